@@ -1,0 +1,93 @@
+GPU=0
+CUDNN=0
+CUDNN_HALF=0
+DEBUG=0
+
+# make              the darknet command, libdarknet.so, libdarknet.a, and the examples in build/
+# make GPU=1        with darknet_cuda.cu; add CUDNN=1 for cuDNN. ARCH holds nvcc's -gencode options
+# make test         the tests, which end in "N passed, N failed, N skipped"
+# make docs         docs/cfg.md, from the declarations in darknet.h
+
+BUILD ?= build
+BIN ?= .
+CFLAGS ?= -O2
+NVCC ?= $(firstword $(shell command -v nvcc) /usr/local/cuda/bin/nvcc)
+PYTHON ?= python3
+
+ifeq ($(DEBUG),1)
+override CFLAGS += -O0 -g
+endif
+COMPILE = $(CC) -std=c11 -Wall -Wextra -I. -isystem $(STB) $(CPPFLAGS) $(CFLAGS) -pthread
+LIBS = -lm -pthread
+LIBRARY = $(BUILD)/libdarknet.o
+COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/cli/*.c))
+EXAMPLES = $(BUILD)/detect $(BUILD)/classify
+
+ifeq ($(GPU),1)
+CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
+CUDA_LIBS = $(wildcard $(CUDA_HOME)/lib64 $(CUDA_HOME)/lib)
+ARCH ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),-arch=native,-arch=all-major)
+USE_CUDNN = $(filter 1,$(CUDNN) $(CUDNN_HALF))
+CUDA_COMPILE = $(NVCC) -O2 -I. $(ARCH) $(if $(USE_CUDNN),-DDARKNET_CUDNN) -Xcompiler -fPIC,-Wall,-Wextra $(NVCCFLAGS)
+COMPILE += -DDARKNET_GPU
+LIBRARY += $(BUILD)/darknet_cuda.o
+LIBS += $(foreach folder,$(CUDA_LIBS),-L$(folder) -Wl,-rpath,$(folder))
+LIBS += $(if $(USE_CUDNN),-lcudnn) -lcudart_static -lstdc++ -ldl -lrt
+endif
+
+all: $(BIN)/darknet $(BIN)/libdarknet.so $(BIN)/libdarknet.a $(EXAMPLES)
+
+$(BIN)/darknet: $(COMMAND) $(LIBRARY)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+
+$(BIN)/libdarknet.so: $(LIBRARY)
+	$(CC) -shared $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+
+$(BIN)/libdarknet.a: $(LIBRARY)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+# stb: the system's, or else two headers fetched into the build folder. STB=FOLDER names your own.
+STB ?= $(firstword $(patsubst %/stb_image.h,%,$(wildcard $(addsuffix /stb_image.h, \
+         /usr/include/stb /usr/local/include/stb /opt/homebrew/include/stb))) $(BUILD)/stb)
+STB_COMMIT = f58f558c120e9b32c217290b80bad1a0729fbb2c
+STB_HEADERS = stb_image_write.h stb_image.h
+
+# From Debian's package, with lists of our own so that no root is needed; elsewhere from stb's repository.
+$(BUILD)/stb/stb_image.h:
+	@rm -rf $(@D) && mkdir -p $(@D)/fetch/lists/partial
+	@cd $(@D)/fetch && apt="apt-get -qq -o Dir::State::Lists=$$PWD/lists -o Dir::Cache=$$PWD -o Debug::NoLocking=1" && \
+	if { apt-get -qq download libstb-dev || { $$apt update && $$apt download libstb-dev; }; } >/dev/null 2>&1; then \
+	    dpkg-deb -x libstb-dev*.deb . && cp $(addprefix usr/include/stb/,$(STB_HEADERS)) .; \
+	else \
+	    for header in $(STB_HEADERS); do \
+	        url=https://raw.githubusercontent.com/nothings/stb/$(STB_COMMIT)/$$header; \
+	        curl -fsSLO $$url || wget -q $$url || break; \
+	    done; \
+	fi; \
+	mv $(STB_HEADERS) .. || { echo "Put stb_image.h and stb_image_write.h into a folder, and run make STB=FOLDER"; exit 1; }
+	@rm -rf $(@D)/fetch
+
+# Everything is rebuilt when a switch changes.
+FLAGS = $(COMPILE) $(CUDA_COMPILE) $(LDFLAGS) $(LIBS)
+NEEDS = darknet.h $(BUILD)/flags $(STB)/stb_image.h
+$(BUILD)/flags: FORCE
+	@mkdir -p $(BUILD)/cli $(BIN)
+	@echo '$(FLAGS)' | cmp -s - $@ || echo '$(FLAGS)' > $@
+
+$(BUILD)/libdarknet.o: examples/libdarknet.c $(NEEDS)
+	$(COMPILE) -fPIC -Wno-unused-function -c $< -o $@
+
+$(BUILD)/darknet_cuda.o: darknet_cuda.cu darknet.h $(BUILD)/flags
+	$(CUDA_COMPILE) -c $< -o $@
+
+$(BUILD)/cli/%.o: examples/cli/%.c examples/cli/cli.h $(NEEDS)
+	$(COMPILE) -c $< -o $@
+
+$(EXAMPLES): $(BUILD)/%: examples/%.c $(NEEDS)
+	$(COMPILE) $(LDFLAGS) $< -lm -o $@
+
+clean:
+	rm -rf $(BUILD) $(BIN)/darknet $(BIN)/libdarknet.so $(BIN)/libdarknet.a
+
+.PHONY: all clean FORCE

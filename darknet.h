@@ -1,0 +1,7198 @@
+/* darknet.h - Darknet (YOLO) networks in one C header. MIT licence or public domain; see the end of the file.
+ *
+ * Runs the .cfg and .weights files of the pjreddie, AlexeyAB and hank-ai lines of Darknet. C99, also valid C++.
+ * Needs libc, libm and threads. The instruction set is chosen at run time, so `cc -O2 app.c -lm` gives full speed.
+ *
+ * SET-UP
+ *
+ * In one source file of your program:
+ *
+ *     #define STB_IMAGE_IMPLEMENTATION
+ *     #include "stb_image.h"              // optional: reads JPEG, PNG, BMP, GIF and TGA
+ *     #define STB_IMAGE_WRITE_IMPLEMENTATION
+ *     #include "stb_image_write.h"        // optional: writes JPEG, PNG and BMP
+ *     #define DARKNET_IMPLEMENTATION
+ *     #include "darknet.h"
+ *
+ * Everywhere else, include darknet.h alone. Without stb, pixels in memory and PPM files still work.
+ *
+ * DETECTING
+ *
+ *     dn_net *net;
+ *     dn_image image = {0};
+ *     dn_detections found = {0};
+ *     dn_error error;
+ *     if (dn_net_load(&net, "yolo.cfg", "yolo.weights", NULL, &error) ||
+ *         dn_image_load(&image, "dog.jpg", NULL, &error) ||
+ *         dn_detect(net, &image, NULL, &found, &error))
+ *         fprintf(stderr, "%s\n", error.message);
+ *     for (int i = 0; i < found.count; i++)
+ *         printf("class %d: %.2f\n", found.items[i].class_id, found.items[i].score);
+ *     dn_image_free(&image);
+ *     dn_net_free(net);
+ *
+ * For a camera frame, fill in a dn_image yourself. For a GPU, compile darknet_cuda.cu too and pass
+ * &(dn_options){.backend = dn_cuda()}.
+ *
+ * RULES
+ *
+ * - A call that can fail returns a dn_status, which is zero on success, and explains itself in its dn_error. The
+ *   error may be NULL. The library never prints, exits or keeps state outside its objects.
+ * - In a struct of options, zero means default, and a NULL struct means all defaults. Structs grow at their end.
+ * - What a _load or _clone call gives you goes to the matching _free, which also accepts what a failed call left.
+ *   All other pointers belong to the object that returned them.
+ * - A network takes all its memory when it loads. Running it allocates nothing.
+ * - One thread at a time may use a dn_net. Give each thread a dn_net_clone: clones share the weights.
+ * - Paths are UTF-8.
+ *
+ * SWITCHES, defined before the implementation
+ *
+ *     DARKNET_NO_THREADS   everything runs on the calling thread
+ *     DARKNET_SELF         the name under which this file can include itself, if you renamed it: "yolo.h"
+ *     DARKNET_API          stands before every public function, for example __declspec(dllexport)
+ *
+ * CONTENTS
+ *
+ * Search for "== Name". A section uses only those above it.
+ *
+ *     API, Contract, Definitions, Platform, Memory, Thread pool, Files, Text, Kernel table, CPU backend,
+ *     Cfg reader, Graph, Layers, Passes, Planner, Weights, Network, Pictures, Drawing, Detection, Data files, Kernels
+ */
+#ifndef DN__KERNELS /* set only while the last section is included again, once per instruction set */
+
+/* == API ==============================================================================================================
+ * All that a program may use. Names with two underscores, further down, are private. */
+#ifndef DARKNET_H
+#define DARKNET_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define DN_VERSION "0.1.0"
+
+#ifndef DARKNET_API
+#define DARKNET_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* -- Errors and hooks -- */
+
+typedef enum dn_status {
+    DN_OK,
+    DN_ERROR_ARGUMENT,    /* the call itself is wrong */
+    DN_ERROR_FILE,        /* a file cannot be opened, read or written */
+    DN_ERROR_FORMAT,      /* a file's content is wrong */
+    DN_ERROR_UNSUPPORTED, /* valid, but beyond this build or this machine */
+    DN_ERROR_MEMORY,      /* on the host or on the device */
+    DN_ERROR_DEVICE       /* the GPU is absent or has failed */
+} dn_status;
+
+typedef struct dn_error {
+    dn_status status;
+    char message[1020]; /* one line: the file, the line, the cause and the fix */
+} dn_error;
+
+/* The library's only ways into its host. Objects keep a copy. */
+typedef struct dn_hooks {
+    void *(*allocate)(void *user, size_t bytes); /* default malloc. May return NULL; any alignment will do */
+    void (*release)(void *user, void *memory);   /* default free. Set both or neither */
+    void (*log)(void *user, const char *line);   /* receives warnings; by default they are dropped */
+    void *user;
+} dn_hooks;
+
+/* -- Pictures -- */
+
+typedef enum dn_format { DN_RGB, DN_BGR, DN_RGBA, DN_BGRA, DN_GREY } dn_format; /* a byte each; alpha is ignored */
+
+typedef struct dn_image {
+    unsigned char *pixels; /* the top row first */
+    int width, height;
+    int stride; /* bytes from a row to the next; 0 if the rows are packed */
+    dn_format format;
+    void *memory; /* what dn_image_free releases; NULL when the pixels are yours */
+} dn_image;
+
+/* Loads a picture as DN_RGB, turned upright by its EXIF orientation. */
+DARKNET_API dn_status dn_image_load(dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error);
+DARKNET_API dn_status dn_image_load_memory(dn_image *image, const void *file, size_t bytes, const dn_hooks *hooks,
+                                           dn_error *error);
+/* The path's extension chooses the format: .jpg, .png, .bmp or .ppm. */
+DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error);
+DARKNET_API void dn_image_free(dn_image *image);
+
+/* -- Networks -- */
+
+typedef struct dn_net dn_net;
+typedef struct dn_backend dn_backend;
+
+/* The GPU backend. It exists when darknet_cuda.cu is linked in. */
+DARKNET_API const dn_backend *dn_cuda(void);
+
+typedef enum dn_isa {
+    DN_ISA_BEST,
+    DN_ISA_PLAIN, /* no vectors, no fusion: each op as it is defined. Slow; the judge of the others */
+    DN_ISA_PORTABLE,
+    DN_ISA_NEON,
+    DN_ISA_AVX2,
+    DN_ISA_AVX512
+} dn_isa;
+
+typedef struct dn_options {
+    int width, height;         /* of the network's input; default: as in the cfg */
+    int batch;                 /* the most pictures in one call; default 1, whatever the cfg says */
+    int threads;               /* the most to use; default: one for each CPU that the process may use */
+    dn_isa isa;                /* one that this CPU lacks is an error */
+    const dn_backend *backend; /* default: the CPU */
+    int device;                /* which GPU */
+    const int *keep;           /* layers that dn_net_read can read afterwards, besides the outputs */
+    int keep_count;
+    int dry_run; /* plan only: the network can be described but not run, and takes almost no memory */
+    const dn_hooks *hooks;
+} dn_options;
+
+/* The weights must fit the cfg exactly. NULL weights give random ones, for timing. */
+DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *weights, const dn_options *options,
+                                  dn_error *error);
+/* The same from the two files' contents, which are not needed afterwards. */
+DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t cfg_bytes, const void *weights,
+                                         size_t weights_bytes, const dn_options *options, dn_error *error);
+/* Makes another network over the same weights, for another thread, size or batch. Of the options only width,
+ * height, batch and threads count, and they default to the source's. Either network may be freed first. */
+DARKNET_API dn_status dn_net_clone(dn_net **net, const dn_net *source, const dn_options *options, dn_error *error);
+DARKNET_API void dn_net_free(dn_net *net);
+
+typedef struct dn_shape {
+    int width, height, channels;
+} dn_shape;
+
+typedef struct dn_info {
+    dn_shape input;
+    int batch;
+    int layers;
+    int heads;   /* detection heads; 0 in a classifier */
+    int classes; /* of the heads, or else the number of output values */
+    int threads;
+    const char *device;  /* the instruction set, or the card's name */
+    double flops;        /* for one picture, counted as Darknet does */
+    size_t parameters;   /* floats in the weights file */
+    size_t weight_bytes; /* memory that clones share */
+    size_t work_bytes;   /* memory that each clone needs for itself */
+    uint64_t seen;       /* pictures that the weights were trained on */
+} dn_info;
+
+typedef struct dn_layer {
+    const char *type; /* the section's name in the cfg, such as "convolutional" */
+    dn_shape input, output;
+    int size, stride, groups; /* 0 where the layer has none */
+    const int *sources;       /* the layers that it names in `layers` or `from` */
+    int source_count;
+    double flops;
+    int is_output; /* it feeds a detection head, or ends a network that has none */
+} dn_layer;
+
+DARKNET_API const dn_info *dn_net_info(const dn_net *net);
+DARKNET_API const dn_layer *dn_net_layer(const dn_net *net, int index); /* NULL past the last */
+
+/* Runs `count` inputs, each of [channels][height][width] floats. A picture's values are byte / 255, in RGB order. */
+DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error);
+/* Copies out what an output layer or a kept one gave in the last run: [count][channels][height][width] floats. */
+DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, dn_error *error);
+
+/* -- Detection and classification -- */
+
+typedef enum dn_fit {
+    DN_FIT_DEFAULT,   /* detectors stretch, unless the cfg says letter_box=1; classifiers crop */
+    DN_FIT_STRETCH,   /* to the network's size */
+    DN_FIT_LETTERBOX, /* keep the aspect, and fill the rest with grey */
+    DN_FIT_CROP       /* keep the aspect, and take the centre */
+} dn_fit;
+
+/* Non-maximum suppression: how much two boxes of one class overlap. d is the distance of their centres, over the
+ * diagonal of the rectangle around both. */
+typedef enum dn_nms {
+    DN_NMS_DEFAULT, /* as the cfg's last head says */
+    DN_NMS_IOU,
+    DN_NMS_GREEDY, /* IoU - (d^2)^0.6 */
+    DN_NMS_DIOU,   /* IoU - (d^2)^beta_nms */
+    DN_NMS_NONE
+} dn_nms;
+
+typedef struct dn_detect_options {
+    float threshold; /* scores must lie above it; default 0.25 */
+    float overlap;   /* a box that overlaps a better one by more is dropped; default 0.45 */
+    dn_nms nms;
+    dn_fit fit;
+} dn_detect_options;
+
+typedef struct dn_box {
+    float x, y, width, height; /* centre and size, as fractions of the picture; not clipped to it */
+} dn_box;
+
+typedef struct dn_detection {
+    dn_box box;
+    float score;
+    int class_id;
+    int box_id; /* a box that scores in several classes gives several detections with one box_id */
+} dn_detection;
+
+typedef struct dn_detections {
+    const dn_detection *items; /* the best first; valid until the network runs again or is freed */
+    int count;
+    int truncated; /* over 131,072 candidates passed the threshold, so only the best of them were considered */
+} dn_detections;
+
+DARKNET_API dn_status dn_detect(dn_net *net, const dn_image *image, const dn_detect_options *options,
+                                dn_detections *found, dn_error *error);
+/* The same for `count` pictures of any sizes, up to the network's batch. Fills found[0] to found[count - 1]. */
+DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int count, const dn_detect_options *options,
+                                      dn_detections *found, dn_error *error);
+
+typedef struct dn_class {
+    int class_id;
+    float score;
+} dn_class;
+
+/* Gives the `count` best classes, the best first. */
+DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, dn_fit fit, dn_class *best, int count,
+                                  dn_error *error);
+
+/* -- Names and .data files -- */
+
+typedef struct dn_names {
+    const char *const *items; /* one for each line of the file */
+    int count;
+    void *memory;
+} dn_names;
+
+/* A file with fewer names than `classes` is an error. */
+DARKNET_API dn_status dn_names_load(dn_names *names, const char *path, int classes, const dn_hooks *hooks,
+                                    dn_error *error);
+DARKNET_API void dn_names_free(dn_names *names);
+
+/* A .data file. What it leaves out is 0 or NULL. Its paths are resolved: from the working directory if the file is
+ * found there, else from the folder of the .data file. */
+typedef struct dn_data {
+    int classes, top;
+    const char *names, *labels, *train, *valid, *backup;
+    void *memory;
+} dn_data;
+
+DARKNET_API dn_status dn_data_load(dn_data *data, const char *path, const dn_hooks *hooks, dn_error *error);
+DARKNET_API void dn_data_free(dn_data *data);
+
+/* Draws boxes and labels into the picture. Without names, the labels give class numbers. */
+DARKNET_API void dn_draw(dn_image *image, const dn_detections *found, const dn_names *names);
+
+#ifdef __cplusplus
+}
+#endif
+#endif /* DARKNET_H */
+
+#if (defined(DARKNET_IMPLEMENTATION) || defined(DN__BACKEND)) && !defined(DN__CONTRACT)
+/* == Contract =========================================================================================================
+ * What a backend is given, a plan of ops over tensors, and the table of functions that it gives back. With the next
+ * section, this is all that darknet_cuda.cu sees. Uses: API. */
+#define DN__CONTRACT 1 /* rises with every change to this section, so that two files that do not match say so */
+
+#include <float.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define DN__MATH static inline __host__ __device__
+#else
+#define DN__MATH static inline
+#endif
+
+#if defined(__GNUC__) && !defined(__MINGW32__)
+#define DN__PRINTF(text, first) __attribute__((format(printf, text, first)))
+#else
+#define DN__PRINTF(text, first)
+#endif
+
+/* Leaves the function when a call fails. */
+#define DN__TRY(call)                                                                                                  \
+    do {                                                                                                               \
+        dn_status dn__status = (call);                                                                                 \
+        if (dn__status)                                                                                                \
+            return dn__status;                                                                                         \
+    } while (0)
+
+/* Values [n][c][h][w], with the channels in blocks of 2^shift. The three steps express planes (blocks of one),
+ * the CPU's [n][block][h][w][lane] and the GPU's [n][h][w][c] alike, and a run of whole blocks is again a tensor.
+ * Lanes past the last channel hold finite junk: a writer may fill them, and no result may depend on them. */
+typedef struct dn__tensor {
+    void *data; /* in the device's memory */
+    int c, h, w;
+    int shift;
+    size_t image_step, block_step, pixel_step; /* in elements */
+} dn__tensor;
+
+typedef enum dn__activation {
+    DN__LINEAR,
+    DN__LEAKY,
+    DN__RELU,
+    DN__RELIE,
+    DN__LOGISTIC,
+    DN__SWISH,
+    DN__MISH,
+    DN__RELU6,
+    DN__TANH,
+    DN__LOGGY,
+    DN__GELU,
+    DN__RAMP,
+    DN__ELU,
+    DN__SELU,
+    DN__HARD_MISH,
+    DN__HARDTAN,
+    DN__LHTAN,
+    DN__PLSE,
+    DN__STAIR
+} dn__activation;
+
+/* Every layer lowers to these. Definitions says what each one computes. */
+typedef enum dn__op_kind {
+    DN__CONVOLVE,  /* out = last_activation(activation(in * weights + bias) + other) */
+    DN__NORMALIZE, /* batch norm; the passes fold it into a convolution, so no backend meets it */
+    DN__DROPOUT,   /* likewise removed */
+    DN__ACTIVATE,
+    DN__ADD,      /* out = activation(alpha in + beta other) where the two overlap */
+    DN__MULTIPLY, /* out = activation(in other), with `other` repeated along its axes of length 1 */
+    DN__POOL,     /* out = alpha pool(in) */
+    DN__UPSAMPLE, /* out = alpha in, repeated `stride` times along both axes */
+    DN__COPY,     /* channels [to, to + count) of out = the values of in, starting at its channel `from` */
+    DN__PERMUTE,
+    DN__SOFTMAX, /* of alpha in, over `groups` runs of values */
+    DN__HEAD     /* a detection head's own activations */
+} dn__op_kind;
+
+typedef enum dn__variant {
+    DN__ONLY_VARIANT,
+    DN__POOL_MAX,
+    DN__POOL_MEAN,
+    DN__POOL_CHANNELS,
+    DN__PERMUTE_REORG,
+    DN__PERMUTE_REORG_BACK,
+    DN__PERMUTE_REORG3D,
+    DN__PERMUTE_REORG3D_BACK,
+    DN__PERMUTE_INTERLEAVE,
+    DN__PERMUTE_INTERLEAVE_BACK,
+    DN__SOFTMAX_FLAT,   /* equal stretches of the flattened tensor */
+    DN__SOFTMAX_PIXELS, /* the channels of each pixel, as are the next three */
+    DN__SHARES_RELU,
+    DN__SHARES_EXP,
+    DN__SHARES_EXP_MAX
+} dn__variant;
+
+/* A window along one axis: tap t of output i reads input i * stride + t * dilation - pad. */
+typedef struct dn__window {
+    int size, stride, dilation, pad;
+} dn__window;
+
+typedef enum dn__head_kind { DN__YOLO, DN__GAUSSIAN, DN__REGION } dn__head_kind;
+
+/* Each cell has `slots` boxes, and each box `entries` channels: coordinates, objectness, classes. */
+typedef struct dn__head {
+    dn__head_kind kind;
+    int slots, entries, classes;
+    int new_coords, softmax;
+    float scale_xy;
+    float corner; /* from the predicted point to the centre, in box sizes: 0, 0.5 or -0.5 */
+} dn__head;
+
+typedef struct dn__op {
+    dn__op_kind kind;
+    dn__variant variant;
+    int layer;
+    dn__tensor in, other, out; /* other.c is 0 where there is no second operand */
+    dn__window x, y;
+    int groups;
+    int from, to, count;
+    float alpha, beta;
+    dn__activation activation, last_activation;
+    dn__head head;
+    int passes_on; /* only the next op reads `out`, as its `in` */
+
+    /* Set by the backend's `choose`. */
+    int algorithm;
+    const char *algorithm_name;
+    int joined;          /* it runs as one with the next op, so `out` gets no memory. Needs passes_on */
+    size_t weight_bytes; /* may depend on the filters' shape alone, as plans of all sizes share the weights */
+    void *weights;       /* set by the planner: that many bytes, for `store` to fill */
+} dn__op;
+
+#define DN__MAX_SLOTS 32
+
+/* A detection head and the raw values that feed it. */
+typedef struct dn__grid {
+    dn__head head;
+    dn__tensor in;
+    float anchors[DN__MAX_SLOTS][2]; /* as fractions of the network's input */
+    int first_box_id;
+} dn__grid;
+
+/* Where a picture lies on the network's input once it is resized, in the input's pixels. */
+typedef struct dn__placement {
+    int left, top, width, height;
+    int repeat_edges; /* outside it; otherwise the input is grey there */
+} dn__placement;
+
+/* One network at one size and batch, and the state of the backend that runs it. */
+typedef struct dn__plan {
+    dn_options options; /* with the defaults filled in */
+    dn__op *ops;
+    int op_count;
+    dn__grid *grids;
+    int grid_count;
+    dn__tensor input;     /* planes of floats */
+    int capacity;         /* the most detections that `decode` may write for a picture */
+    void *state;          /* the backend's own. It and the next three are set by `open` */
+    char device[96];      /* its name, for users */
+    int shift;            /* of its tensors */
+    int threads;          /* that it will use */
+    size_t scratch_bytes; /* set by `choose` */
+    void *scratch;
+} dn__plan;
+
+/* A backend. The functions stand in the order of their first call. `write`, `place` and `run` may return before the
+ * device has finished, though not before they have read the caller's memory; `read` and `decode` wait for it. */
+struct dn_backend {
+    int contract; /* DN__CONTRACT */
+    dn_status (*open)(dn__plan *plan, dn_error *error);
+    /* Fills in the steps of a tensor that has a shape and a shift. Returns its bytes per picture. */
+    size_t (*lay_out)(const dn__plan *plan, dn__tensor *tensor);
+    /* Picks an algorithm for each op. The tensors have shapes and steps, but no data yet. */
+    dn_status (*choose)(dn__plan *plan, dn_error *error);
+    dn_status (*allocate)(dn__plan *plan, size_t bytes, void **memory, dn_error *error);
+    /* Takes filters [first, first + count) of a convolution, [filter][channel][y][x], with batch norm folded in.
+     * `first` is a multiple of DN__FILTER_RUN. */
+    dn_status (*store)(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
+                       const float *biases, dn_error *error);
+    /* Everything now has its address. */
+    dn_status (*prepare)(dn__plan *plan, dn_error *error);
+    /* Each of these two fills the input: from floats, or from picture number `index` of the batch. */
+    dn_status (*write)(dn__plan *plan, const float *inputs, int images, dn_error *error);
+    dn_status (*place)(dn__plan *plan, int index, const dn_image *image, const dn__placement *at, dn_error *error);
+    dn_status (*run)(dn__plan *plan, int images, dn_error *error);
+    dn_status (*read)(dn__plan *plan, const dn__tensor *tensor, int images, float *planes, dn_error *error);
+    /* For pictures [first, first + images): counts what scores above the threshold, and writes up to `capacity` of
+     * each picture's, in any order, at found + picture * capacity. */
+    dn_status (*decode)(dn__plan *plan, int first, int images, float threshold, dn_detection *found, int *counts,
+                        dn_error *error);
+    void (*release)(dn__plan *plan, void *memory); /* also memory that another plan of the same model allocated */
+    void (*close)(dn__plan *plan);                 /* also after a failed `open` */
+};
+
+#define DN__FILTER_RUN 32
+
+/* Fills in an error, and returns its status. Control codes from paths and files cannot reach a terminal. */
+DN__PRINTF(3, 4) static inline dn_status dn__fail(dn_error *error, dn_status status, const char *format, ...)
+{
+    if (!error)
+        return status;
+    char message[sizeof error->message]; /* apart, so that the old message can be an argument */
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    for (char *c = message; *c; c++)
+        if ((unsigned char)*c < ' ' || *c == 127)
+            *c = '?';
+    memcpy(error->message, message, strlen(message) + 1);
+    error->status = status;
+    return status;
+}
+
+/* == Definitions ======================================================================================================
+ * What every op, resize and box means, one value at a time. The CPU and the GPU both compile this: it is the last of
+ * each backend's algorithms, and the judge of the fast ones. Uses: Contract. */
+
+DN__MATH int dn__min(int a, int b) { return a < b ? a : b; }
+DN__MATH int dn__max(int a, int b) { return a > b ? a : b; }
+DN__MATH int dn__clamp(int x, int low, int high) { return dn__min(dn__max(x, low), high); }
+DN__MATH int dn__ceil_div(int a, int b) { return (a + b - 1) / b; }
+DN__MATH size_t dn__round_up(size_t a, size_t b) { return (a + b - 1) / b * b; }
+DN__MATH float dn__minf(float a, float b) { return a < b ? a : b; }
+DN__MATH float dn__maxf(float a, float b) { return a > b ? a : b; }
+
+/* By its bits, as -ffast-math would remove any other test. */
+DN__MATH int dn__is_finite(float x)
+{
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (bits & 0x7f800000) != 0x7f800000;
+}
+
+/* -- Activations -- */
+
+DN__MATH float dn__logistic(float x) { return 1 / (1 + expf(x < -80 ? 80 : -x)); }
+
+/* x tanh(ln(1 + e^x)), with one exponential. */
+DN__MATH float dn__mish(float x)
+{
+    float e = expf(x > 20 ? 20 : x), n = e * (e + 2);
+    return x * (n / (n + 2));
+}
+
+DN__MATH float dn__stair(float x)
+{
+    float whole = floorf(x), half = floorf(x / 2);
+    return whole == 2 * half ? half : x - whole + half;
+}
+
+/* The activations that are max(x, leak x) have a leak from 0 to 1; the others have -1. */
+DN__MATH float dn__leak(dn__activation activation)
+{
+    switch (activation) {
+    case DN__LINEAR: return 1;
+    case DN__LEAKY: return .1f;
+    case DN__RELIE: return .01f;
+    case DN__RELU: return 0;
+    default: return -1;
+    }
+}
+
+DN__MATH float dn__activate(dn__activation activation, float x)
+{
+    switch (activation) {
+    case DN__LOGISTIC: return dn__logistic(x);
+    case DN__SWISH: return x * dn__logistic(x);
+    case DN__MISH: return dn__mish(x);
+    case DN__RELU6: return dn__minf(dn__maxf(x, 0), 6);
+    case DN__TANH: return tanhf(x);
+    case DN__LOGGY: return 2 * dn__logistic(x) - 1;
+    case DN__GELU: return .5f * x * (1 + tanhf(.797885f * x + .035677f * x * x * x));
+    case DN__RAMP: return dn__maxf(x, 0) + .1f * x;
+    case DN__ELU: return x >= 0 ? x : expf(x) - 1;
+    case DN__SELU: return 1.0507f * (x >= 0 ? x : 1.6732f * (expf(x) - 1));
+    case DN__HARD_MISH: return x > 0 ? x : x > -2 ? x * x / 2 + x : 0;
+    case DN__HARDTAN: return dn__minf(dn__maxf(x, -1), 1);
+    case DN__LHTAN: return x < 0 ? .001f * x : x > 1 ? 1 + .001f * (x - 1) : x;
+    case DN__PLSE: return x < -4 ? .01f * (x + 4) : x > 4 ? 1 + .01f * (x - 4) : x / 8 + .5f;
+    case DN__STAIR: return dn__stair(x);
+    default: return x > 0 ? x : dn__leak(activation) * x;
+    }
+}
+
+/* -- Tensors -- */
+
+DN__MATH int dn__size(const dn__tensor *t) { return t->c * t->h * t->w; }
+DN__MATH int dn__blocks(const dn__tensor *t) { return dn__ceil_div(t->c, 1 << t->shift); }
+
+/* A pixel is y * w + x. */
+DN__MATH size_t dn__offset(const dn__tensor *t, int n, int c, int pixel)
+{
+    return n * t->image_step + (c >> t->shift) * t->block_step + pixel * t->pixel_step + (c & ((1 << t->shift) - 1));
+}
+
+DN__MATH float dn__get(const dn__tensor *t, int n, int c, int pixel)
+{
+    return ((const float *)t->data)[dn__offset(t, n, c, pixel)];
+}
+
+/* Whoever writes the last channel clears the lanes after it. */
+DN__MATH void dn__put(const dn__tensor *t, int n, int c, int pixel, float value)
+{
+    float *at = (float *)t->data + dn__offset(t, n, c, pixel);
+    *at = value;
+    if (c == t->c - 1)
+        while (++c & ((1 << t->shift) - 1))
+            *++at = 0;
+}
+
+/* Darknet's own order: index = (c * h + y) * w + x. */
+DN__MATH float dn__get_flat(const dn__tensor *t, int n, int index)
+{
+    return dn__get(t, n, index / (t->h * t->w), index % (t->h * t->w));
+}
+
+/* -- Ops -- */
+
+DN__MATH int dn__tap(const dn__window *window, int output, int tap)
+{
+    return output * window->stride + tap * window->dilation - window->pad;
+}
+
+/* The weights of one filter. */
+DN__MATH int dn__fan_in(const dn__op *op) { return op->in.c / op->groups * op->y.size * op->x.size; }
+
+/* This reads the weights as a file has them: the biases, then [filter][channel][y][x]. */
+DN__MATH float dn__convolve_at(const dn__op *op, int n, int filter, int y, int x)
+{
+    const dn__tensor *in = &op->in;
+    const float *biases = (const float *)op->weights, *weight = biases + op->out.c + (size_t)filter * dn__fan_in(op);
+    int channels = in->c / op->groups, first = filter / (op->out.c / op->groups) * channels;
+    float sum = 0;
+    for (int c = first; c < first + channels; c++)
+        for (int i = 0; i < op->y.size; i++)
+            for (int j = 0; j < op->x.size; j++, weight++) {
+                int row = dn__tap(&op->y, y, i), column = dn__tap(&op->x, x, j);
+                if (row >= 0 && row < in->h && column >= 0 && column < in->w)
+                    sum += *weight * dn__get(in, n, c, row * in->w + column);
+            }
+    sum = dn__activate(op->activation, sum + biases[filter]);
+    if (op->other.c)
+        sum += dn__get(&op->other, n, filter, y * op->out.w + x);
+    return dn__activate(op->last_activation, sum);
+}
+
+/* Between unequal sizes a shortcut takes every k-th cell of the larger side. Returns -1 where nothing meets `i`. */
+DN__MATH int dn__meeting(int i, int length, int other_length)
+{
+    if (other_length >= length)
+        return i * (other_length / length);
+    int step = length / other_length;
+    return i % step == 0 && i / step < other_length ? i / step : -1;
+}
+
+DN__MATH float dn__add_at(const dn__op *op, int n, int c, int y, int x)
+{
+    const dn__tensor *other = &op->other;
+    int row = dn__meeting(y, op->in.h, other->h), column = dn__meeting(x, op->in.w, other->w);
+    float value = dn__get(&op->in, n, c, y * op->in.w + x);
+    if (c >= other->c || row < 0 || column < 0)
+        return value;
+    return op->alpha * value + op->beta * dn__get(other, n, c, row * other->w + column);
+}
+
+/* Cells outside the input are left out, not taken as zero. */
+DN__MATH float dn__pool_at(const dn__op *op, int n, int c, int y, int x)
+{
+    const dn__tensor *in = &op->in;
+    float most = -FLT_MAX, sum = 0;
+    if (op->variant == DN__POOL_CHANNELS) {
+        for (; c < in->c; c += op->out.c)
+            most = dn__maxf(most, dn__get(in, n, c, y * in->w + x));
+        return most;
+    }
+    int top = dn__max(dn__tap(&op->y, y, 0), 0), bottom = dn__min(dn__tap(&op->y, y, op->y.size), in->h);
+    int left = dn__max(dn__tap(&op->x, x, 0), 0), right = dn__min(dn__tap(&op->x, x, op->x.size), in->w);
+    for (int row = top; row < bottom; row++)
+        for (int column = left; column < right; column++) {
+            float value = dn__get(in, n, c, row * in->w + column);
+            most = dn__maxf(most, value);
+            sum += value;
+        }
+    return op->variant == DN__POOL_MAX ? most : op->alpha * sum / (float)((bottom - top) * (right - left));
+}
+
+/* Every kind of reorg pairs a deep tensor, w x h x c, with a wide one, ws x hs x c/s^2. These two lead from a flat
+ * index in one to the flat index in the other. */
+DN__MATH int dn__wide_index(int deep, int w, int h, int c, int s)
+{
+    int x = deep % w, y = deep / w % h, k = deep / w / h, planes = c / (s * s), part = k / planes;
+    return (k % planes * h * s + y * s + part / s) * w * s + x * s + part % s;
+}
+
+DN__MATH int dn__deep_index(int wide, int w, int h, int c, int s)
+{
+    int x = wide % (w * s), y = wide / (w * s) % (h * s), k = wide / (w * s) / (h * s), part = y % s * s + x % s;
+    return ((part * (c / (s * s)) + k) * h + y / s) * w + x / s;
+}
+
+/* [reorg] takes its input's shape for the deep one although the output is the deep one, and [reorg3d] makes the
+ * mirrored slip in reverse. Trained weights depend on both. */
+DN__MATH int dn__permuted(const dn__op *op, int index)
+{
+    const dn__tensor *in = &op->in, *out = &op->out;
+    int s = op->x.stride, pixels = in->h * in->w;
+    switch (op->variant) {
+    case DN__PERMUTE_REORG: return dn__wide_index(index, in->w, in->h, in->c, s);
+    case DN__PERMUTE_REORG_BACK: return dn__deep_index(index, in->w, in->h, in->c, s);
+    case DN__PERMUTE_REORG3D: return dn__wide_index(index, out->w, out->h, out->c, s);
+    case DN__PERMUTE_REORG3D_BACK: return dn__deep_index(index, out->w, out->h, out->c, s);
+    case DN__PERMUTE_INTERLEAVE: return index % in->c * pixels + index / in->c;
+    default: return index % pixels * in->c + index / pixels;
+    }
+}
+
+/* Past the end of its input, a copy gives zeros. */
+DN__MATH float dn__copy_at(const dn__op *op, int n, int c, int pixel)
+{
+    int pixels = op->out.h * op->out.w, source = c - op->to + op->from;
+    if (op->in.h * op->in.w == pixels)
+        return source < op->in.c ? dn__get(&op->in, n, source, pixel) : 0;
+    int index = op->from * op->in.h * op->in.w + (c - op->to) * pixels + pixel;
+    return index < dn__size(&op->in) ? dn__get_flat(&op->in, n, index) : 0;
+}
+
+DN__MATH int dn__objectness_entry(const dn__head *head) { return head->entries - head->classes - 1; }
+
+/* Entry `entry` of a box, after the head's activation; the classes of a softmax head are not defined here. */
+DN__MATH float dn__head_entry(const dn__head *head, int entry, float raw)
+{
+    int stretch = head->kind == DN__GAUSSIAN ? 2 : 1; /* there, each coordinate is followed by its uncertainty */
+    if (entry == 2 * stretch || entry == 3 * stretch)
+        return raw;
+    float value = head->new_coords ? raw : dn__logistic(raw);
+    return entry == 0 || entry == stretch ? value * head->scale_xy - (head->scale_xy - 1) / 2 : value;
+}
+
+/* The logarithm of the sum of e^value, over `count` channels of a pixel. */
+DN__MATH float dn__log_sum_exp(const dn__tensor *t, int n, int first, int count, int pixel)
+{
+    float most = -FLT_MAX, sum = 0;
+    for (int c = first; c < first + count; c++)
+        most = dn__maxf(most, dn__get(t, n, c, pixel));
+    for (int c = first; c < first + count; c++)
+        sum += expf(dn__get(t, n, c, pixel) - most);
+    return most + logf(sum);
+}
+
+DN__MATH float dn__head_at(const dn__op *op, int n, int c, int pixel)
+{
+    const dn__head *head = &op->head;
+    int entry = c % head->entries, first_class = head->entries - head->classes;
+    float raw = dn__get(&op->in, n, c, pixel);
+    if (head->softmax && entry >= first_class)
+        return expf(raw - dn__log_sum_exp(&op->in, n, c - entry + first_class, head->classes, pixel));
+    return dn__head_entry(head, entry, raw);
+}
+
+/* One output value of any op but softmax. An op writes channels [to, to + count). */
+DN__MATH float dn__op_at(const dn__op *op, int n, int c, int y, int x)
+{
+    const dn__tensor *in = &op->in, *other = &op->other;
+    int pixel = y * op->out.w + x;
+    switch (op->kind) {
+    case DN__CONVOLVE: return dn__convolve_at(op, n, c, y, x);
+    case DN__ADD: return dn__activate(op->activation, dn__add_at(op, n, c, y, x));
+    case DN__MULTIPLY:
+        return dn__activate(op->activation, dn__get(in, n, c, pixel) * dn__get(other, n, other->c > 1 ? c : 0,
+                                                                               other->h * other->w > 1 ? pixel : 0));
+    case DN__POOL: return dn__pool_at(op, n, c, y, x);
+    case DN__UPSAMPLE: return op->alpha * dn__get(in, n, c, y / op->y.stride * in->w + x / op->x.stride);
+    case DN__COPY: return dn__copy_at(op, n, c, pixel);
+    case DN__PERMUTE: return dn__get_flat(in, n, dn__permuted(op, c * op->out.h * op->out.w + pixel));
+    case DN__HEAD: return dn__head_at(op, n, c, pixel);
+    default: return dn__activate(op->activation, dn__get(in, n, c, pixel));
+    }
+}
+
+DN__MATH float dn__softmax_term(const dn__op *op, float value, float most)
+{
+    return op->variant == DN__SHARES_RELU ? dn__maxf(value, 0) : expf(op->alpha * (value - most));
+}
+
+/* Writes one of a softmax's `groups` runs. The DN__SHARES kinds are the normalize_channels activations. */
+DN__MATH void dn__softmax_run(const dn__op *op, int n, int run)
+{
+    const dn__tensor *in = &op->in;
+    int pixels = in->h * in->w, length = dn__size(in) / op->groups, flat = op->variant == DN__SOFTMAX_FLAT;
+    int first = flat ? run * length : run, step = flat ? 1 : pixels;
+    float most = -FLT_MAX, sum = flat || op->variant == DN__SOFTMAX_PIXELS ? 0 : 1e-4f;
+    for (int i = 0; i < length; i++)
+        most = dn__maxf(most, dn__get_flat(in, n, first + i * step));
+    if (op->variant == DN__SHARES_EXP)
+        most = dn__maxf(most - 60, 0); /* as good as subtracting nothing, but it cannot overflow */
+    for (int i = 0; i < length; i++)
+        sum += dn__softmax_term(op, dn__get_flat(in, n, first + i * step), most);
+    for (int i = 0, index = first; i < length; i++, index += step)
+        dn__put(&op->out, n, index / pixels, index % pixels,
+                dn__softmax_term(op, dn__get_flat(in, n, index), most) / sum);
+}
+
+/* -- Pictures -- */
+
+DN__MATH int dn__pixel_bytes(dn_format format) { return format == DN_GREY ? 1 : format >= DN_RGBA ? 4 : 3; }
+
+DN__MATH size_t dn__row_bytes(const dn_image *image)
+{
+    return image->stride ? (size_t)image->stride : (size_t)image->width * dn__pixel_bytes(image->format);
+}
+
+/* Where red (0), green (1) or blue (2) lies in a pixel. */
+DN__MATH int dn__colour_byte(dn_format format, int colour)
+{
+    return format == DN_GREY ? 0 : format == DN_BGR || format == DN_BGRA ? 2 - colour : colour;
+}
+
+DN__MATH float dn__luma(float red, float green, float blue) { return .299f * red + .587f * green + .114f * blue; }
+
+/* A place between two source pixels. */
+typedef struct dn__sample {
+    int low, high;
+    float fraction;
+} dn__sample;
+
+/* Darknet's resize is bilinear, with the corner pixels of both sizes aligned. */
+DN__MATH dn__sample dn__sample_at(int i, int length, int source_length)
+{
+    float step = length > 1 ? (float)(source_length - 1) / (float)(length - 1) : 0;
+    float place = (float)dn__clamp(i, 0, length - 1) * step;
+    dn__sample sample;
+    sample.low = dn__min((int)place, source_length - 1);
+    sample.high = dn__min(sample.low + 1, source_length - 1);
+    sample.fraction = place - (float)sample.low;
+    return sample;
+}
+
+DN__MATH float dn__blend(float low, float high, float fraction) { return low + (high - low) * fraction; }
+
+/* Writes one pixel of the network's input, which has one channel or three. */
+DN__MATH void dn__place_at(const dn__tensor *input, int n, const dn_image *image, const dn__placement *at, int y, int x)
+{
+    float rgb[3] = {.5f, .5f, .5f};
+    int row = y - at->top, column = x - at->left, bytes = dn__pixel_bytes(image->format);
+    if (at->repeat_edges || (row >= 0 && row < at->height && column >= 0 && column < at->width)) {
+        dn__sample down = dn__sample_at(row, at->height, image->height);
+        dn__sample across = dn__sample_at(column, at->width, image->width);
+        size_t left = (size_t)across.low * bytes, right = (size_t)across.high * bytes;
+        for (int c = 0; c < 3; c++) {
+            const unsigned char *colour = image->pixels + dn__colour_byte(image->format, c);
+            const unsigned char *upper = colour + down.low * dn__row_bytes(image);
+            const unsigned char *lower = colour + down.high * dn__row_bytes(image);
+            rgb[c] = dn__blend(dn__blend(upper[left], lower[left], down.fraction),
+                               dn__blend(upper[right], lower[right], down.fraction), across.fraction) *
+                     (1.f / 255);
+        }
+    }
+    float *out = (float *)input->data + dn__offset(input, n, 0, y * input->w + x);
+    if (input->c == 1)
+        out[0] = dn__luma(rgb[0], rgb[1], rgb[2]);
+    else
+        for (int c = 0; c < 3; c++)
+            out[c * input->block_step] = rgb[c];
+}
+
+/* -- Boxes -- */
+
+/* One slot of one cell of a grid. */
+typedef struct dn__slot {
+    int n, pixel, first_channel;
+    float confidence; /* the factor that its class scores share */
+    float log_sum;    /* of a softmax over its classes */
+    dn_detection detection;
+} dn__slot;
+
+DN__MATH float dn__slot_entry(const dn__grid *grid, const dn__slot *slot, int entry)
+{
+    return dn__head_entry(&grid->head, entry, dn__get(&grid->in, slot->n, slot->first_channel + entry, slot->pixel));
+}
+
+/* Decodes a slot's box, unless its objectness fails the threshold. */
+DN__MATH int dn__open_slot(const dn__grid *grid, int n, int pixel, int index, float threshold, dn__slot *slot)
+{
+    const dn__head *head = &grid->head;
+    int stretch = head->kind == DN__GAUSSIAN ? 2 : 1, objectness = dn__objectness_entry(head);
+    slot->n = n;
+    slot->pixel = pixel;
+    slot->first_channel = index * head->entries;
+    slot->confidence = dn__slot_entry(grid, slot, objectness);
+    if (!(slot->confidence > threshold))
+        return 0;
+
+    dn_box *box = &slot->detection.box;
+    int row = pixel / grid->in.w, column = pixel % grid->in.w;
+    float width = dn__slot_entry(grid, slot, 2 * stretch), height = dn__slot_entry(grid, slot, 3 * stretch);
+    box->width = grid->anchors[index][0] * (head->new_coords ? 4 * width * width : expf(width));
+    box->height = grid->anchors[index][1] * (head->new_coords ? 4 * height * height : expf(height));
+    box->x = ((float)column + dn__slot_entry(grid, slot, 0)) / (float)grid->in.w + head->corner * box->width;
+    box->y = ((float)row + dn__slot_entry(grid, slot, stretch)) / (float)grid->in.h + head->corner * box->height;
+    slot->detection.box_id = grid->first_box_id + pixel * head->slots + index;
+    if (head->kind == DN__GAUSSIAN) {
+        float doubt = 0;
+        for (int entry = 1; entry < 8; entry += 2)
+            doubt += dn__slot_entry(grid, slot, entry) / 4;
+        slot->confidence *= 1 - doubt;
+    }
+    slot->log_sum =
+        head->softmax ? dn__log_sum_exp(&grid->in, n, slot->first_channel + objectness + 1, head->classes, pixel) : 0;
+    return dn__is_finite(box->x + box->y + box->width + box->height);
+}
+
+/* The detection that an open slot makes of one class. */
+DN__MATH dn_detection dn__slot_class(const dn__grid *grid, const dn__slot *slot, int class_id)
+{
+    const dn__head *head = &grid->head;
+    int entry = head->entries - head->classes + class_id;
+    float raw = dn__get(&grid->in, slot->n, slot->first_channel + entry, slot->pixel);
+    dn_detection detection = slot->detection;
+    detection.class_id = class_id;
+    detection.score = slot->confidence * (head->softmax ? expf(raw - slot->log_sum) : dn__head_entry(head, entry, raw));
+    return detection;
+}
+
+DN__MATH float dn__iou(dn_box a, dn_box b)
+{
+    float width = dn__minf(a.x + a.width / 2, b.x + b.width / 2) - dn__maxf(a.x - a.width / 2, b.x - b.width / 2);
+    float height = dn__minf(a.y + a.height / 2, b.y + b.height / 2) - dn__maxf(a.y - a.height / 2, b.y - b.height / 2);
+    if (width <= 0 || height <= 0)
+        return 0;
+    return width * height / (a.width * a.height + b.width * b.height - width * height);
+}
+
+/* The squared distance of the centres, over the squared diagonal of the rectangle around both boxes. */
+DN__MATH float dn__remoteness(dn_box a, dn_box b)
+{
+    float width = dn__maxf(a.x + a.width / 2, b.x + b.width / 2) - dn__minf(a.x - a.width / 2, b.x - b.width / 2);
+    float height = dn__maxf(a.y + a.height / 2, b.y + b.height / 2) - dn__minf(a.y - a.height / 2, b.y - b.height / 2);
+    float diagonal = width * width + height * height;
+    return diagonal > 0 ? ((a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y)) / diagonal : 0;
+}
+
+#endif /* DN__CONTRACT */
+
+#if defined(DARKNET_IMPLEMENTATION) && !defined(DN__IMPLEMENTED)
+#define DN__IMPLEMENTED
+/* == Platform =========================================================================================================
+ * Every difference between compilers, processors and systems, apart from the vector vocabulary. The host may have
+ * chosen a strict standard and included system headers before us, so nothing here needs a feature macro. */
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#define DN__COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+#if (defined(__x86_64__) || defined(__i386__) || defined(_M_X64)) && (defined(__GNUC__) || defined(_MSC_VER)) &&       \
+    !defined(__TINYC__)
+#define DN__X86
+#include <immintrin.h>
+#ifdef _MSC_VER
+#include <intrin.h>
+#else
+#include <cpuid.h>
+#endif
+#elif defined(__aarch64__) || defined(_M_ARM64)
+#define DN__ARM64
+#include <arm_neon.h>
+#endif
+
+#if !defined(DARKNET_NO_THREADS) && (defined(__TINYC__) || (defined(__wasm__) && !defined(__EMSCRIPTEN_PTHREADS__)))
+#define DARKNET_NO_THREADS
+#endif
+
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+#ifndef DARKNET_NO_THREADS
+#include <pthread.h>
+#include <sched.h>
+#endif
+#endif
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+/* -- The processor -- */
+
+#ifdef DN__X86
+static void dn__cpuid(unsigned leaf, unsigned registers[4])
+{
+#ifdef _MSC_VER
+    __cpuidex((int *)registers, (int)leaf, 0);
+#else
+    __cpuid_count(leaf, 0, registers[0], registers[1], registers[2], registers[3]);
+#endif
+}
+
+/* The register files that the system saves for a thread. */
+static unsigned dn__saved_registers(void)
+{
+#ifdef _MSC_VER
+    return (unsigned)_xgetbv(0);
+#else
+    unsigned low, high;
+    __asm__("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return low;
+#endif
+}
+#endif
+
+static dn_isa dn__best_isa(void)
+{
+#if defined(DN__X86)
+    const unsigned fma_xsave_avx = 1u << 12 | 1u << 27 | 1u << 28, avx2 = 1u << 5, avx512f = 1u << 16;
+    unsigned leaves[4], basic[4], extended[4];
+    dn__cpuid(0, leaves);
+    dn__cpuid(1, basic);
+    if (leaves[0] < 7 || (basic[2] & fma_xsave_avx) != fma_xsave_avx)
+        return DN_ISA_PORTABLE;
+    dn__cpuid(7, extended);
+    unsigned saved = dn__saved_registers();
+    if (!(extended[1] & avx2) || (saved & 0x06) != 0x06)
+        return DN_ISA_PORTABLE;
+    return extended[1] & avx512f && (saved & 0xe0) == 0xe0 ? DN_ISA_AVX512 : DN_ISA_AVX2;
+#elif defined(DN__ARM64)
+    return DN_ISA_NEON;
+#else
+    return DN_ISA_PORTABLE;
+#endif
+}
+
+/* The size of one core's second-level cache. */
+static size_t dn__cache_bytes(void)
+{
+#ifdef DN__X86
+    unsigned registers[4];
+    dn__cpuid(0x80000006, registers);
+    return (size_t)dn__clamp((int)(registers[2] >> 16), 256, 2048) << 10;
+#else
+    return 512 << 10;
+#endif
+}
+
+/* Subnormal numbers can cost x86 a hundred cycles each, so our work flushes them to zero. Returns the old mode. */
+static unsigned dn__flush_subnormals(void)
+{
+#if defined(DN__X86) && (defined(__SSE2__) || defined(_M_X64))
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | 0x8040);
+    return mode;
+#else
+    return 0;
+#endif
+}
+
+static void dn__restore_float_mode(unsigned mode)
+{
+#if defined(DN__X86) && (defined(__SSE2__) || defined(_M_X64))
+    _mm_setcsr(mode);
+#else
+    (void)mode;
+#endif
+}
+
+/* -- Time, memory and files -- */
+
+static double dn__seconds(void)
+{
+#if defined(_WIN32)
+    LARGE_INTEGER count, rate;
+    QueryPerformanceCounter(&count);
+    QueryPerformanceFrequency(&rate);
+    return (double)count.QuadPart / (double)rate.QuadPart;
+#elif defined(CLOCK_MONOTONIC)
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+#else
+    struct timeval now;
+    gettimeofday(&now, NULL);
+    return (double)now.tv_sec + 1e-6 * (double)now.tv_usec;
+#endif
+}
+
+#if defined(__linux__) && !defined(MADV_HUGEPAGE) && !defined(__cplusplus)
+int madvise(void *, size_t, int); /* hidden by -std=c99 */
+#endif
+
+/* Huge pages spare a large block most of its page faults and TLB misses. */
+static void dn__prefer_huge_pages(char *memory, size_t bytes)
+{
+#ifdef __linux__
+    const size_t page = 2 << 20, skip = (0 - (uintptr_t)memory) % page;
+    if (bytes >= skip + page)
+        madvise(memory + skip, (bytes - skip) / page * page, 14 /* MADV_HUGEPAGE */);
+#else
+    (void)memory, (void)bytes;
+#endif
+}
+
+#define DN__MAX_PATH 4096
+
+static FILE *dn__fopen(const char *path, int writing)
+{
+#ifdef _WIN32
+    wchar_t wide[DN__MAX_PATH];
+    if (MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path, -1, wide, DN__MAX_PATH))
+        return _wfopen(wide, writing ? L"wb" : L"rb");
+#endif
+    return fopen(path, writing ? "wb" : "rb");
+}
+
+/* Returns the new position, or -1. */
+static int64_t dn__seek(FILE *file, int64_t offset, int origin)
+{
+#ifdef _WIN32
+    return _fseeki64(file, offset, origin) ? -1 : _ftelli64(file);
+#else
+    return offset != (long)offset || fseek(file, (long)offset, origin) ? -1 : ftell(file);
+#endif
+}
+
+/* -- Threads -- */
+
+#if defined(DARKNET_NO_THREADS)
+static int dn__atomic_get(int *at) { return *at; }
+static int dn__atomic_add(int *at, int amount) { return (*at += amount) - amount; }
+#elif defined(__GNUC__)
+static int dn__atomic_get(int *at) { return __atomic_load_n(at, __ATOMIC_SEQ_CST); }
+static int dn__atomic_add(int *at, int amount) { return __atomic_fetch_add(at, amount, __ATOMIC_SEQ_CST); }
+#else
+static int dn__atomic_get(int *at) { return (int)InterlockedOr((volatile LONG *)at, 0); }
+static int dn__atomic_add(int *at, int amount) { return (int)InterlockedExchangeAdd((volatile LONG *)at, amount); }
+#endif
+
+static void dn__pause(void)
+{
+#if defined(DN__X86) && (defined(__SSE2__) || defined(_M_X64))
+    _mm_pause();
+#endif
+}
+
+/* A thread runs `main(argument)`. A signal is a lock and a condition to wait on. */
+#if defined(DARKNET_NO_THREADS)
+typedef int dn__thread_handle;
+typedef int dn__signal;
+#elif defined(_WIN32)
+typedef HANDLE dn__thread_handle;
+typedef struct dn__signal {
+    SRWLOCK lock;
+    CONDITION_VARIABLE changed;
+} dn__signal;
+#else
+typedef pthread_t dn__thread_handle;
+typedef struct dn__signal {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+} dn__signal;
+#endif
+
+typedef struct dn__thread {
+    dn__thread_handle handle;
+    void (*main)(void *);
+    void *argument;
+} dn__thread;
+
+#if defined(DARKNET_NO_THREADS)
+static int dn__thread_start(dn__thread *thread) { return (void)thread, 0; }
+static void dn__thread_join(dn__thread *thread) { (void)thread; }
+static void dn__thread_yield(void) {}
+static int dn__signal_open(dn__signal *signal) { return (void)signal, 0; }
+static void dn__signal_close(dn__signal *signal) { (void)signal; }
+static void dn__signal_wake(dn__signal *signal) { (void)signal; }
+static void dn__signal_wait(dn__signal *signal, int *word, int old) { (void)signal, (void)word, (void)old; }
+static int dn__cpu_count(void) { return 1; }
+
+#elif defined(_WIN32)
+static DWORD WINAPI dn__thread_entry(void *thread)
+{
+    ((dn__thread *)thread)->main(((dn__thread *)thread)->argument);
+    return 0;
+}
+
+static int dn__thread_start(dn__thread *thread)
+{
+    thread->handle = CreateThread(NULL, 0, dn__thread_entry, thread, 0, NULL);
+    return thread->handle != NULL;
+}
+
+static void dn__thread_join(dn__thread *thread)
+{
+    WaitForSingleObject(thread->handle, INFINITE);
+    CloseHandle(thread->handle);
+}
+
+static void dn__thread_yield(void) { SwitchToThread(); }
+static void dn__signal_close(dn__signal *signal) { (void)signal; }
+
+static int dn__signal_open(dn__signal *signal)
+{
+    InitializeSRWLock(&signal->lock);
+    InitializeConditionVariable(&signal->changed);
+    return 1;
+}
+
+static void dn__signal_wake(dn__signal *signal)
+{
+    AcquireSRWLockExclusive(&signal->lock);
+    WakeAllConditionVariable(&signal->changed);
+    ReleaseSRWLockExclusive(&signal->lock);
+}
+
+static void dn__signal_wait(dn__signal *signal, int *word, int old)
+{
+    AcquireSRWLockExclusive(&signal->lock);
+    while (dn__atomic_get(word) == old)
+        SleepConditionVariableSRW(&signal->changed, &signal->lock, INFINITE, 0);
+    ReleaseSRWLockExclusive(&signal->lock);
+}
+
+static int dn__cpu_count(void)
+{
+    SYSTEM_INFO system;
+    GetSystemInfo(&system);
+    return (int)system.dwNumberOfProcessors;
+}
+
+#else
+static void *dn__thread_entry(void *thread)
+{
+    ((dn__thread *)thread)->main(((dn__thread *)thread)->argument);
+    return NULL;
+}
+
+static int dn__thread_start(dn__thread *thread)
+{
+    return !pthread_create(&thread->handle, NULL, dn__thread_entry, thread);
+}
+
+static void dn__thread_join(dn__thread *thread) { pthread_join(thread->handle, NULL); }
+static void dn__thread_yield(void) { sched_yield(); }
+
+static int dn__signal_open(dn__signal *signal)
+{
+    if (pthread_mutex_init(&signal->lock, NULL))
+        return 0;
+    if (!pthread_cond_init(&signal->changed, NULL))
+        return 1;
+    pthread_mutex_destroy(&signal->lock);
+    return 0;
+}
+
+static void dn__signal_close(dn__signal *signal)
+{
+    pthread_cond_destroy(&signal->changed);
+    pthread_mutex_destroy(&signal->lock);
+}
+
+static void dn__signal_wake(dn__signal *signal)
+{
+    pthread_mutex_lock(&signal->lock);
+    pthread_cond_broadcast(&signal->changed);
+    pthread_mutex_unlock(&signal->lock);
+}
+
+/* Sleeps until a word that changes before each wake is no longer `old`. */
+static void dn__signal_wait(dn__signal *signal, int *word, int old)
+{
+    pthread_mutex_lock(&signal->lock);
+    while (dn__atomic_get(word) == old)
+        pthread_cond_wait(&signal->changed, &signal->lock);
+    pthread_mutex_unlock(&signal->lock);
+}
+
+/* Reads the start of a small system file. One that is missing reads as empty. */
+static const char *dn__system_file(const char *path, char *text, size_t size)
+{
+    FILE *file = fopen(path, "r");
+    text[file ? fread(text, 1, size - 1, file) : 0] = 0;
+    if (file)
+        fclose(file);
+    return text;
+}
+
+/* On Linux, an affinity mask or a container's quota may leave us fewer than the machine has. */
+static int dn__cpu_count(void)
+{
+    char text[4096], *rest;
+    int count = (int)sysconf(_SC_NPROCESSORS_ONLN), allowed = 0;
+    const char *mask = strstr(dn__system_file("/proc/self/status", text, sizeof text), "Cpus_allowed:");
+    for (const char *c = mask ? strchr(mask, ':') : ""; *c && *c != '\n'; c++)
+        for (int bits = *c >= 'a' ? *c - 'a' + 10 : *c >= '0' && *c <= '9' ? *c - '0' : 0; bits; bits >>= 1)
+            allowed += bits & 1;
+    if (allowed)
+        count = dn__min(count, allowed);
+
+    long quota = strtol(dn__system_file("/sys/fs/cgroup/cpu.max", text, sizeof text), &rest, 10);
+    long period = strtol(rest, NULL, 10);
+    if (!*text) {
+        quota = strtol(dn__system_file("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", text, sizeof text), NULL, 10);
+        period = strtol(dn__system_file("/sys/fs/cgroup/cpu/cpu.cfs_period_us", text, sizeof text), NULL, 10);
+    }
+    if (quota > 0 && period > 0 && quota / period < count)
+        count = (int)((quota + period - 1) / period);
+    return dn__max(count, 1);
+}
+#endif
+
+/* == Memory ===========================================================================================================
+ * Aligned blocks from the host's allocator, and arenas of them, so that a failed load has one thing to free.
+ * Also warnings and random numbers. Uses: Platform. */
+
+#define DN__ALIGNMENT 64
+
+/* Stands just before each block, so that a block can be freed by its address alone. */
+typedef struct dn__block {
+    void *start;
+    void (*release)(void *user, void *memory);
+    void *user;
+    void *next; /* a block that is freed with this one */
+} dn__block;
+
+static dn_status dn__out_of_memory(dn_error *error, size_t bytes)
+{
+    return dn__fail(error, DN_ERROR_MEMORY, "out of memory: could not get %llu KiB more",
+                    (unsigned long long)(bytes / 1024 + 1));
+}
+
+static void *dn__allocate(const dn_hooks *hooks, size_t bytes)
+{
+    const size_t extra = sizeof(dn__block) + DN__ALIGNMENT;
+    int hooked = hooks && hooks->allocate && hooks->release;
+    if (bytes > SIZE_MAX / 2)
+        return NULL;
+    char *start = (char *)(hooked ? hooks->allocate(hooks->user, bytes + extra) : malloc(bytes + extra));
+    if (!start)
+        return NULL;
+    if (!hooked)
+        dn__prefer_huge_pages(start, bytes);
+    char *memory = start + extra - (uintptr_t)(start + extra) % DN__ALIGNMENT;
+    dn__block *block = (dn__block *)(void *)memory - 1;
+    block->start = start;
+    block->release = hooked ? hooks->release : NULL;
+    block->user = hooked ? hooks->user : NULL;
+    block->next = NULL;
+    return memory;
+}
+
+/* Frees a block and those that follow it. */
+static void dn__release(void *memory)
+{
+    while (memory) {
+        dn__block block = ((dn__block *)memory)[-1];
+        memory = block.next;
+        if (block.release)
+            block.release(block.user, block.start);
+        else
+            free(block.start);
+    }
+}
+
+/* Hands out zeroed memory. dn__release(arena.blocks) frees all of it. */
+typedef struct dn__arena {
+    const dn_hooks *hooks;
+    void *blocks;
+    char *spare;
+    size_t spare_bytes;
+} dn__arena;
+
+#define DN__NEW(arena, type, count) ((type *)dn__take(arena, (size_t)(count) * sizeof(type)))
+
+static dn__arena dn__arena_on(const dn_hooks *hooks)
+{
+    dn__arena arena = {hooks, NULL, NULL, 0};
+    return arena;
+}
+
+static void *dn__take(dn__arena *arena, size_t bytes)
+{
+    const size_t least = 16 << 10;
+    bytes = dn__round_up(bytes + !bytes, 16);
+    if (bytes > arena->spare_bytes) {
+        size_t size = bytes > least ? bytes : least;
+        char *block = (char *)dn__allocate(arena->hooks, size);
+        if (!block)
+            return NULL;
+        ((dn__block *)(void *)block)[-1].next = arena->blocks;
+        arena->blocks = arena->spare = block;
+        arena->spare_bytes = size;
+    }
+    arena->spare += bytes;
+    arena->spare_bytes -= bytes;
+    return memset(arena->spare - bytes, 0, bytes);
+}
+
+/* Makes room for one more item in an array that grew only through this call. Returns the array, or NULL. */
+static void *dn__grow(dn__arena *arena, void *items, int count, size_t item_bytes)
+{
+    if (count && (count < 16 || count & (count - 1)))
+        return items;
+    void *larger = dn__take(arena, (size_t)(count ? 2 * count : 16) * item_bytes);
+    return larger && count ? memcpy(larger, items, count * item_bytes) : larger;
+}
+
+static void dn__log(const dn_hooks *hooks, const dn_error *warning)
+{
+    if (hooks && hooks->log)
+        hooks->log(hooks->user, warning->message);
+}
+
+/* Uniform in [-1, 1), and a pure function of its index: SplitMix64. */
+static float dn__random(uint64_t index)
+{
+    uint64_t x = (index + 1) * 0x9e3779b97f4a7c15u;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
+    x = (x ^ x >> 27) * 0x94d049bb133111ebu;
+    return (float)(int)(x >> 40) / (1 << 23) - 1;
+}
+
+/* == Thread pool ======================================================================================================
+ * Runs numbered tasks on all threads, the caller's included. Each thread starts on its own stretch of the numbers,
+ * so that it meets the same rows in layer after layer, and then helps the others. The caller never waits for a thread
+ * that is asleep or has no core. Uses: Memory. */
+
+#define DN__SPIN_SECONDS 1e-3 /* longer than the gaps between layers; after it, an idle thread sleeps */
+#define DN__MAX_THREADS 256
+
+typedef void dn__task(void *context, int task, int thread);
+
+typedef struct dn__worker {
+    struct dn__pool *pool;
+    dn__thread thread;
+    int next, end;                 /* of its stretch */
+    char apart[2 * DN__ALIGNMENT]; /* keeps the counters of two workers out of one cache line */
+} dn__worker;
+
+typedef struct dn__pool {
+    dn__worker *workers;
+    int threads;
+    dn__task *task; /* NULL tells the workers to end */
+    void *context;
+    int round; /* odd while tasks are on offer */
+    int busy, asleep;
+    int has_signal;
+    dn__signal signal;
+} dn__pool;
+
+static void dn__pool_work(dn__pool *pool, int thread)
+{
+    unsigned mode = dn__flush_subnormals();
+    for (int i = 0; i < pool->threads; i++) {
+        dn__worker *owner = &pool->workers[(thread + i) % pool->threads];
+        while (dn__atomic_get(&owner->next) < owner->end) {
+            int task = dn__atomic_add(&owner->next, 1);
+            if (task < owner->end)
+                pool->task(pool->context, task, thread);
+        }
+    }
+    dn__restore_float_mode(mode);
+}
+
+static void dn__pool_await_round(dn__pool *pool, int old)
+{
+    double deadline = 0;
+    for (int spins = 1; dn__atomic_get(&pool->round) == old; spins++) {
+        dn__pause();
+        if (spins % 256)
+            continue;
+        dn__thread_yield();
+        double now = dn__seconds();
+        if (spins == 256)
+            deadline = now + DN__SPIN_SECONDS;
+        if (now > deadline) {
+            dn__atomic_add(&pool->asleep, 1);
+            dn__signal_wait(&pool->signal, &pool->round, old);
+            dn__atomic_add(&pool->asleep, -1);
+        }
+    }
+}
+
+static void dn__worker_main(void *argument)
+{
+    dn__worker *worker = (dn__worker *)argument;
+    dn__pool *pool = worker->pool;
+    for (int round = 0, ending = 0; !ending;) {
+        dn__pool_await_round(pool, round);
+        round = dn__atomic_get(&pool->round);
+        if (!(round & 1))
+            continue;
+        dn__atomic_add(&pool->busy, 1);
+        if (dn__atomic_get(&pool->round) == round) { /* still on offer, and now it cannot change under us */
+            ending = !pool->task;
+            if (!ending)
+                dn__pool_work(pool, (int)(worker - pool->workers));
+        }
+        dn__atomic_add(&pool->busy, -1);
+    }
+}
+
+static void dn__pool_offer(dn__pool *pool, dn__task *task, void *context)
+{
+    pool->task = task;
+    pool->context = context;
+    dn__atomic_add(&pool->round, 1);
+    if (dn__atomic_get(&pool->asleep))
+        dn__signal_wake(&pool->signal);
+}
+
+static void dn__pool_run(dn__pool *pool, int tasks, dn__task *task, void *context)
+{
+    if (tasks == 1 || pool->threads == 1) {
+        unsigned mode = dn__flush_subnormals();
+        for (int i = 0; i < tasks; i++)
+            task(context, i, 0);
+        dn__restore_float_mode(mode);
+        return;
+    }
+    for (int i = 0; i < pool->threads; i++) {
+        pool->workers[i].next = (int)((int64_t)tasks * i / pool->threads);
+        pool->workers[i].end = (int)((int64_t)tasks * (i + 1) / pool->threads);
+    }
+    dn__pool_offer(pool, task, context);
+    dn__pool_work(pool, 0);
+    dn__atomic_add(&pool->round, 1);
+    for (unsigned spins = 1; dn__atomic_get(&pool->busy); spins++) {
+        dn__pause();
+        if (spins % 256 == 0)
+            dn__thread_yield();
+    }
+}
+
+/* A thread that cannot start leaves the pool smaller. Fails only for want of memory. */
+static int dn__pool_open(dn__pool *pool, int threads, dn__arena *arena)
+{
+    pool->workers = DN__NEW(arena, dn__worker, threads);
+    if (!pool->workers)
+        return 0;
+    pool->has_signal = threads > 1 && dn__signal_open(&pool->signal);
+    for (pool->threads = 1; pool->has_signal && pool->threads < threads; pool->threads++) {
+        dn__worker *worker = &pool->workers[pool->threads];
+        worker->pool = pool;
+        worker->thread.main = dn__worker_main;
+        worker->thread.argument = worker;
+        if (!dn__thread_start(&worker->thread))
+            break;
+    }
+    return 1;
+}
+
+static void dn__pool_close(dn__pool *pool)
+{
+    if (!pool->has_signal)
+        return;
+    dn__pool_offer(pool, NULL, NULL);
+    for (int i = 1; i < pool->threads; i++)
+        dn__thread_join(&pool->workers[i].thread);
+    dn__signal_close(&pool->signal);
+}
+
+/* == Files ============================================================================================================
+ * Reading from a path or from memory alike, writing with every failure noticed, and telling what a wrong file really
+ * is. Uses: Memory. */
+
+static dn_status dn__file_error(dn_error *error, const char *path, const char *action, int code)
+{
+    /* Not strerror, which follows the host's locale and is not safe on threads. */
+    const char *cause = code == ENOENT || code == ENOTDIR ? "no such file or folder; check the path"
+                        : code == EACCES || code == EPERM ? "permission denied"
+                        : code == EISDIR                  ? "it is a folder; name a file in it"
+                        : code == ENOSPC                  ? "the disk is full"
+                        : code == EROFS                   ? "the disk is read-only"
+                        : code == ESPIPE                  ? "it is a pipe; save it as a file first"
+                        : code == ENAMETOOLONG            ? "the name is too long"
+                                                          : NULL;
+    if (cause)
+        return dn__fail(error, DN_ERROR_FILE, "%s: cannot %s: %s", path, action, cause);
+    return dn__fail(error, DN_ERROR_FILE, "%s: cannot %s: system error %d", path, action, code);
+}
+
+typedef struct dn__source {
+    const char *name;
+    FILE *file;                  /* or else */
+    const unsigned char *memory; /* the whole content */
+    uint64_t size;
+    unsigned char start[512]; /* its first bytes, then zeros */
+} dn__source;
+
+static dn__source dn__source_in_memory(const char *name, const void *memory, size_t bytes)
+{
+    dn__source source = {name, NULL, (const unsigned char *)memory, bytes, {0}};
+    if (bytes)
+        memcpy(source.start, memory, bytes < sizeof source.start ? bytes : sizeof source.start);
+    return source;
+}
+
+/* Close it whatever this returns. */
+static dn_status dn__source_open(dn__source *source, const char *path, dn_error *error)
+{
+    *source = dn__source_in_memory(path, NULL, 0);
+    if (!path || !*path)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "a file's path is empty");
+    source->file = dn__fopen(path, 0);
+    if (!source->file)
+        return dn__file_error(error, path, "open it", errno);
+    if (fread(source->start, 1, sizeof source->start, source->file) < sizeof source->start && ferror(source->file))
+        return dn__file_error(error, path, "read it", errno);
+    int64_t size = dn__seek(source->file, 0, SEEK_END);
+    source->size = (uint64_t)size;
+    return size < 0 ? dn__file_error(error, path, "read it", errno) : DN_OK;
+}
+
+static void dn__source_close(dn__source *source)
+{
+    if (source->file)
+        fclose(source->file);
+    source->file = NULL;
+}
+
+static dn_status dn__source_read(dn__source *source, uint64_t offset, void *into, size_t bytes, dn_error *error)
+{
+    if (!bytes)
+        return DN_OK;
+    if (source->memory)
+        memcpy(into, source->memory + offset, bytes);
+    else if (dn__seek(source->file, (int64_t)offset, SEEK_SET) < 0 || fread(into, 1, bytes, source->file) != bytes)
+        return feof(source->file) ? dn__fail(error, DN_ERROR_FILE, "%s: it shrank while being read", source->name)
+                                  : dn__file_error(error, source->name, "read it", errno);
+    return DN_OK;
+}
+
+/* Gives the whole content, for as long as the arena and the source's own memory live. */
+static dn_status dn__source_whole(dn__source *source, int most_mib, dn__arena *arena, const unsigned char **bytes,
+                                  dn_error *error)
+{
+    if (source->size > (uint64_t)most_mib << 20)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: it has %llu MiB, and the limit for such a file is %d MiB",
+                        source->name, (unsigned long long)(source->size >> 20), most_mib);
+    *bytes = source->memory;
+    if (*bytes)
+        return DN_OK;
+    unsigned char *copy = DN__NEW(arena, unsigned char, source->size);
+    if (!copy)
+        return dn__out_of_memory(error, (size_t)source->size);
+    *bytes = copy;
+    return dn__source_read(source, 0, copy, (size_t)source->size, error);
+}
+
+static uint32_t dn__little32(const unsigned char *b)
+{
+    return b[0] | (uint32_t)b[1] << 8 | (uint32_t)b[2] << 16 | (uint32_t)b[3] << 24;
+}
+
+static int dn__starts_with(const dn__source *source, int offset, const char *magic)
+{
+    return !memcmp(source->start + offset, magic, strlen(magic));
+}
+
+static int dn__looks_like_weights(const dn__source *source)
+{
+    const unsigned char *b = source->start;
+    return source->size >= 16 && dn__little32(b) == 0 && dn__little32(b + 4) - 1 < 9 && dn__little32(b + 8) < 100;
+}
+
+static int dn__looks_like_text(const dn__source *source)
+{
+    for (size_t i = 0; i < sizeof source->start && i < source->size; i++)
+        if (source->start[i] < '\t')
+            return 0;
+    return 1;
+}
+
+/* Names what a file is, if it is of a kind that users pass by mistake. */
+static const char *dn__identify(const dn__source *source)
+{
+    static const struct {
+        int offset;
+        char magic[24], name[96];
+    } kinds[] = {
+        {0, "version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the real file"},
+        {0, "<!DOCTYPE", "an HTML page; the download failed, so fetch the raw file"},
+        {0, "<!doctype", "an HTML page; the download failed, so fetch the raw file"},
+        {0, "<html", "an HTML page; the download failed, so fetch the raw file"},
+        {0, "<HTML", "an HTML page; the download failed, so fetch the raw file"},
+        {0, "<?xml", "an XML document"},
+        {0, "{\\rtf", "an RTF document; save it as plain text"},
+        {0, "PK\3\4", "a ZIP archive or a PyTorch model"},
+        {0, "\x1f\x8b\x08", "a gzip archive; unpack it first"},
+        {0, "\x89HDF", "an HDF5 (Keras) model"},
+        {0, "%PDF", "a PDF document"},
+        {0, "\xff\xd8\xff", "a JPEG picture"},
+        {0, "\x89PNG", "a PNG picture"},
+        {0, "GIF8", "a GIF picture"},
+        {0, "II*", "a TIFF picture"},
+        {8, "WEBP", "a WebP picture"},
+        {4, "ftyphei", "a HEIC picture"},
+        {4, "ftypmif1", "a HEIC picture"},
+        {4, "ftypavi", "an AVIF picture"},
+        {4, "ftyp", "an MP4 or QuickTime video"},
+        {8, "AVI ", "an AVI video"},
+    };
+    if (!source->size)
+        return "empty";
+    int blank = 0;
+    while (blank < 256 && source->start[blank] && strchr(" \t\r\n\xef\xbb\xbf", source->start[blank]))
+        blank++;
+    for (int i = 0; i < DN__COUNT(kinds); i++)
+        if (dn__starts_with(source, kinds[i].magic[0] == '<' ? blank : kinds[i].offset, kinds[i].magic))
+            return kinds[i].name;
+    if (!memcmp(source->start, "MM\0*", 4))
+        return "a TIFF picture";
+    return dn__looks_like_weights(source) ? "a weights file; check the order of the arguments" : NULL;
+}
+
+static int dn__file_exists(const char *path)
+{
+    FILE *file = dn__fopen(path, 0);
+    if (file)
+        fclose(file);
+    return file != NULL;
+}
+
+/* A file being written. The first failure sticks, and dn__sink_close reports it. */
+typedef struct dn__sink {
+    const char *path;
+    FILE *file;
+    int failure;
+} dn__sink;
+
+static dn__sink dn__sink_open(const char *path)
+{
+    dn__sink sink = {path, dn__fopen(path, 1), 0};
+    if (!sink.file)
+        sink.failure = errno ? errno : EIO;
+    return sink;
+}
+
+static void dn__sink_write(dn__sink *sink, const void *bytes, size_t count)
+{
+    if (!sink->failure && fwrite(bytes, 1, count, sink->file) != count)
+        sink->failure = errno ? errno : EIO;
+}
+
+static dn_status dn__sink_close(dn__sink *sink, dn_error *error)
+{
+    if (sink->file && fclose(sink->file) && !sink->failure)
+        sink->failure = errno ? errno : EIO;
+    return sink->failure ? dn__file_error(error, sink->path, "write it", sink->failure) : DN_OK;
+}
+
+/* == Text =============================================================================================================
+ * The one reader of text files, in whatever form an editor saved them, and words and numbers without the locale.
+ * Uses: Files. */
+
+typedef struct dn__text {
+    const char *name;
+    char *rest; /* UTF-8 */
+    int line;   /* the number of the line that was last taken */
+} dn__text;
+
+static char *dn__put_utf8(char *out, uint32_t code)
+{
+    int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+    *out++ = (char)(more ? 0xff80u >> more | code >> 6 * more : code);
+    while (more--)
+        *out++ = (char)(0x80 | (code >> 6 * more & 63));
+    return out;
+}
+
+/* Tells UTF-16 and UTF-32 by a byte-order mark, or else by the zeros around a first ASCII letter. Returns the bytes
+ * in a code unit. */
+static int dn__code_unit(const dn__source *source, int *big_endian)
+{
+    const unsigned char *b = source->start;
+    *big_endian = !b[0] || (b[0] == 0xfe && b[1] == 0xff);
+    if (source->size >= 4 && (*big_endian ? !b[0] && !b[1] : !b[2] && !b[3]))
+        return 4;
+    return source->size >= 2 && (*big_endian || !b[1] || (b[0] == 0xff && b[1] == 0xfe)) ? 2 : 1;
+}
+
+static uint32_t dn__unit_at(const unsigned char *bytes, int unit, int big_endian)
+{
+    uint32_t code = 0;
+    for (int i = 0; i < unit; i++)
+        code = code << 8 | bytes[big_endian ? i : unit - 1 - i];
+    return code;
+}
+
+/* `what` completes "this should be ...". */
+static dn_status dn__text_read(dn__text *text, dn__source *source, const char *what, dn__arena *arena, dn_error *error)
+{
+    const unsigned char *bytes = NULL;
+    const char *kind = dn__identify(source);
+    if (kind)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be %s, but it is %s", source->name, what, kind);
+    DN__TRY(dn__source_whole(source, 64, arena, &bytes, error));
+    size_t size = (size_t)source->size;
+    int big_endian, unit = dn__code_unit(source, &big_endian);
+    char *out = DN__NEW(arena, char, (unit == 2 ? size / 2 * 3 : size) + 1);
+    if (!out)
+        return dn__out_of_memory(error, size);
+    text->name = source->name;
+    text->rest = out;
+    text->line = 0;
+
+    while (unit == 1 && size && (!bytes[size - 1] || bytes[size - 1] == 0x1a))
+        size--; /* the end of a C string, or of a DOS file */
+    for (size_t i = 0; i + unit <= size; i += unit) {
+        uint32_t code = dn__unit_at(bytes + i, unit, big_endian);
+        if (unit == 2 && code >> 10 == 0xd800 >> 10 && i + 4 <= size)
+            code = 0x10000 + ((code & 1023) << 10 | (dn__unit_at(bytes + (i += 2), 2, big_endian) & 1023));
+        if (code < '\t' || code > 0x10ffff)
+            return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be %s, but byte %llu is not text", source->name,
+                            what, (unsigned long long)i);
+        if (unit == 1)
+            *out++ = (char)code;
+        else
+            out = dn__put_utf8(out, code);
+    }
+    return DN_OK;
+}
+
+/* The length of the blank at the start of a string, or 0. Besides ASCII's, these come with pasted text: the no-break
+ * space, the byte-order mark, the zero-width space and the ideographic space. */
+static int dn__blank(const char *s)
+{
+    if (*s == ' ' || (*s >= '\t' && *s <= '\r'))
+        return 1;
+    if (!strncmp(s, "\xc2\xa0", 2))
+        return 2;
+    return !strncmp(s, "\xef\xbb\xbf", 3) || !strncmp(s, "\xe2\x80\x8b", 3) || !strncmp(s, "\xe3\x80\x80", 3) ? 3 : 0;
+}
+
+static size_t dn__blanks(const char *s)
+{
+    size_t length = 0;
+    while (dn__blank(s + length))
+        length += dn__blank(s + length);
+    return length;
+}
+
+static char *dn__trim(char *s)
+{
+    s += dn__blanks(s);
+    char *end = s;
+    for (char *c = s; *c; c += dn__blanks(c))
+        end = ++c;
+    *end = 0;
+    return s;
+}
+
+/* Takes the next line, trimmed. Lines end in LF, CRLF or CR. Returns NULL after the last. */
+static char *dn__text_line(dn__text *text)
+{
+    char *line = text->rest, *end = line + strcspn(line, "\r\n"), *next = end + strspn(end, "\r");
+    if (!*line)
+        return NULL;
+    text->rest = *next == '\n' ? next + 1 : *end ? end + 1 : end;
+    text->line++;
+    *end = 0;
+    return dn__trim(line);
+}
+
+/* Cuts a line at `#`, `;` or `//`. Where values are paths, these must start a word, and `//` does not count. */
+static char *dn__cut_comment(char *line, int has_paths)
+{
+    for (char *c = line; *c; c++) {
+        int starts_word = c == line || c[-1] == ' ' || c[-1] == '\t';
+        if (has_paths ? starts_word && strchr("#;", *c) : strchr("#;", *c) || (starts_word && !strncmp(c, "//", 2))) {
+            *c = 0;
+            break;
+        }
+    }
+    return dn__trim(line);
+}
+
+static char *dn__unquote(char *s)
+{
+    size_t length = strlen(s);
+    if (length < 2 || (*s != '"' && *s != '\'') || s[length - 1] != *s)
+        return s;
+    s[length - 1] = 0;
+    return s + 1;
+}
+
+static int dn__lower(int c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
+static int dn__is_digit(int c) { return c >= '0' && c <= '9'; }
+
+/* A list of words is written "one|two|three". Returns the word after the first, or NULL. */
+static const char *dn__next_word(const char *words)
+{
+    const char *bar = strchr(words, '|');
+    return bar ? bar + 1 : NULL;
+}
+
+/* Compares with the first of some words, in any letter case. */
+static int dn__same_word(const char *word, const char *words)
+{
+    while (*word && *word != '|' && dn__lower(*word) == dn__lower(*words))
+        word++, words++;
+    return !*word && (!*words || *words == '|');
+}
+
+static int dn__word_index(const char *word, const char *words)
+{
+    for (int i = 0; words; words = dn__next_word(words), i++)
+        if (dn__same_word(word, words))
+            return i;
+    return -1;
+}
+
+/* Finds the known word that is nearest to a misspelt one. */
+typedef struct dn__guess {
+    const char *word;
+    int distance;
+    char hint[80]; /* "; did you mean ...?", or empty */
+} dn__guess;
+
+static dn__guess dn__guess_for(const char *word)
+{
+    dn__guess guess = {word, 2 + (int)(strlen(word) > 4) + (int)(strlen(word) > 10), {0}};
+    return guess;
+}
+
+static void dn__guess_among(dn__guess *guess, const char *words)
+{
+    enum { longest = 40 };
+    for (; words && strlen(guess->word) < longest; words = dn__next_word(words)) {
+        int length = dn__min((int)strcspn(words, "|"), longest), edits[longest + 1];
+        for (int j = 0; j <= length; j++)
+            edits[j] = j;
+        for (const char *c = guess->word; *c; c++)
+            for (int j = 1, diagonal = edits[0]++; j <= length; j++) {
+                int replaced = diagonal + (dn__lower(*c) != dn__lower(words[j - 1]));
+                diagonal = edits[j];
+                edits[j] = dn__min(replaced, dn__min(edits[j], edits[j - 1]) + 1);
+            }
+        if (edits[length] < guess->distance) {
+            guess->distance = edits[length];
+            snprintf(guess->hint, sizeof guess->hint, "; did you mean %.*s?", length, words);
+        }
+    }
+}
+
+/* Reads a decimal number, and returns what follows it, or NULL. `points` holds the marks that may start a fraction. */
+static const char *dn__scan_number(const char *s, const char *points, double *number)
+{
+    int long_minus = !strncmp(s, "\xe2\x88\x92", 3) || !strncmp(s, "\xe2\x80\x93", 3); /* from a word processor */
+    int negative = long_minus || *s == '-', digits = 0, exponent = 0;
+    double value = 0;
+    s += long_minus ? 3 : *s == '-' || *s == '+';
+    for (int fraction = 0; dn__is_digit(*s) || (!fraction && *s && strchr(points, *s)); s++) {
+        if (!dn__is_digit(*s)) {
+            fraction = 1;
+        } else if (value < 1e18) {
+            value = value * 10 + (*s - '0');
+            exponent -= fraction;
+            digits++;
+        } else {
+            exponent += !fraction;
+        }
+    }
+    if (dn__lower(*s) == 'e' && dn__is_digit(s[1 + (s[1] == '-' || s[1] == '+')])) {
+        int sign = s[1] == '-' ? -1 : 1, power = 0;
+        for (s += 1 + !dn__is_digit(s[1]); dn__is_digit(*s); s++)
+            power = dn__min(power * 10 + (*s - '0'), 999);
+        exponent += sign * power;
+    }
+    exponent = dn__clamp(exponent, -200, 200);
+    value = exponent < 0 ? value / pow(10, -exponent) : value * pow(10, exponent);
+    *number = negative ? -value : value;
+    return digits && value <= FLT_MAX ? s : NULL;
+}
+
+/* A value that is one number, with a decimal point or comma. */
+static int dn__parse_number(const char *s, double *number)
+{
+    s = dn__scan_number(s, ".,", number);
+    return s && !*s;
+}
+
+static int dn__is_whole(double number) { return number == floor(number) && fabs(number) <= INT_MAX; }
+
+/* Reads numbers parted by commas or blanks, keeping the first `room`. Returns their count, or -1. */
+static int dn__parse_list(const char *s, double *numbers, int room)
+{
+    for (int count = 0;; count++) {
+        while (dn__blank(s) || (*s && strchr(",[]()", *s)))
+            s += dn__max(dn__blank(s), 1);
+        if (!*s)
+            return count;
+        double number;
+        s = dn__scan_number(s, ".", &number);
+        if (!s || (*s && !dn__blank(s) && !strchr(",])", *s)))
+            return -1;
+        if (count < room)
+            numbers[count] = number;
+    }
+}
+
+/* == Kernel table =====================================================================================================
+ * The vector kernels know arrays, not networks. They are written once, in the last section, which is included here
+ * for each instruction set. A "vector" is `lanes` floats: one pixel of one block of channels. Uses: Definitions. */
+
+/* out[vector][row] = leaky(start + sum over k of in[k][row] * weights[k][vector]), for one or two vectors. */
+typedef struct dn__product {
+    const float *in; /* [block][row][lane]: `blocks` whole ones, then `ragged` ones of `tail` lanes each */
+    size_t in_step;  /* from block to block */
+    int blocks, ragged, tail;
+    int planar;           /* `in` is [k][row] instead, with `blocks` values of k */
+    const float *weights; /* [k][vector][lane] */
+    const float *biases;  /* the start; NULL for zero */
+    int accumulate;       /* start from `out` instead */
+    float leak;
+    float *out;
+    size_t out_step; /* from vector to vector */
+    int rows, vectors;
+    size_t ahead;        /* this far beyond each input lies one that is needed soon */
+    const char *warming; /* memory to fetch meanwhile, a line per block of each tile. The kernel advances it */
+    size_t warming_step;
+} dn__product;
+
+/* A window that slides over one block of channels. */
+typedef struct dn__slide {
+    const float *in; /* at row in_top */
+    int in_top, h, w;
+    dn__window x, y;
+    float *out; /* at row `top` */
+    int top, bottom, out_w;
+} dn__slide;
+
+/* A row of Winograd tiles, in one block of channels. A tile gives m x m outputs, by way of (m + 2)^2 positions. */
+typedef struct dn__tiles {
+    int m, count;
+    float *plane; /* the pixels, h x w of them */
+    int h, w, top, left;
+    float *positions; /* [position][tile] */
+    size_t position_step;
+} dn__tiles;
+
+#define DN__MAX_LANES 16
+#define DN__MAX_TILE 8 /* m + 2 */
+#define DN__TILE_RUN 8 /* the most tiles in one call of winograd_in */
+
+typedef struct dn__kernels {
+    const char *name;
+    int shift, tile_rows;
+    void (*product)(dn__product *product);
+    void (*gather)(const dn__slide *slide, int tap, int first_pixel, int pixels);
+    void (*gather_plane)(const dn__slide *slide, int tap, int first_pixel, int pixels);
+    void (*depthwise)(const dn__slide *slide, const float *weights, const float *biases, float leak);
+    void (*pool)(const dn__slide *slide, int mean, float scale, float *row);
+    void (*winograd_in)(const dn__tiles *tiles, float *columns);
+    void (*winograd_weights)(int m, int row, const float *filters, int vectors, float *out, size_t out_step);
+    void (*winograd_out)(const dn__tiles *tiles, const float *biases, float leak);
+    void (*activate)(float *out, const float *in, size_t vectors, dn__activation activation);
+    void (*add)(float *out, const float *a, const float *b, size_t vectors, float alpha, float beta);
+    void (*multiply)(float *out, const float *a, const float *b, size_t vectors, int b_repeats);
+    void (*repeat)(float *out, const float *in, int vectors, int times, float scale);
+    void (*blend_bytes)(float *out, const unsigned char *low, const unsigned char *high, float fraction, int count);
+} dn__kernels;
+
+/* Winograd's F(m, 3) evaluates at 0, at the first (m + 1) / 2 of these pairs of points, and for even m at infinity.
+ * Fewer multiplications remain, (m + 2)^2 for 9 m^2, while the error stays below 1e-5 of the values' size. */
+static const float dn__winograd_points[3] = {1, 2, .5f};
+
+typedef struct dn__winograd_basis {
+    float all[3];       /* the product of x^2 - p^2 over the points, as coefficients of 1, x^2, x^4 below a leading 1 */
+    float others[3][2]; /* the same without each point in turn */
+    float scale[3];     /* 1 / (2 p^2 others(p^2)), which completes each point's Lagrange polynomial */
+} dn__winograd_basis;
+
+static const dn__winograd_basis dn__winograd_bases[3] = {
+    {{-1, 0, 0}, {{0, 0}, {0, 0}, {0, 0}}, {1 / 2.f, 0, 0}},
+    {{4, -5, 0}, {{-4, 0}, {-1, 0}, {0, 0}}, {-1 / 6.f, 1 / 24.f, 0}},
+    {{-1, 5.25f, -5.25f}, {{1, -4.25f}, {.25f, -1.25f}, {4, -5}}, {-2 / 9.f, 1 / 90.f, 32 / 45.f}},
+};
+
+static const float dn__zeros[DN__MAX_LANES] = {0};
+
+/* A tile's sums stay in registers only if its loops are unrolled and its size is a constant after inlining. */
+#if defined(__clang__)
+#define DN__UNROLL _Pragma("clang loop unroll(full)")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define DN__UNROLL _Pragma("GCC unroll 32")
+#else
+#define DN__UNROLL
+#endif
+
+#if defined(__GNUC__) && !defined(__TINYC__)
+#define DN__GNU
+#define DN__KERNEL static DN__TARGET
+#define DN__INLINE static inline __attribute__((always_inline)) DN__TARGET
+#define dn__prefetch(at) __builtin_prefetch(at)
+#define dn__prefetch_far(at) __builtin_prefetch(at, 0, 2)
+#else
+#define DN__KERNEL static
+#ifdef _MSC_VER
+#define DN__INLINE static __forceinline
+#else
+#define DN__INLINE static inline
+#endif
+#define dn__prefetch(at) (void)(at)
+#define dn__prefetch_far(at) (void)(at)
+#endif
+
+#ifndef DARKNET_SELF
+#define DARKNET_SELF "darknet.h" /* not __FILE__, which is relative to the compiler's folder */
+#endif
+
+#if defined(DN__GNU) && !defined(__clang__) && !defined(__OPTIMIZE__)
+#pragma GCC push_options
+#pragma GCC optimize("O2") /* a host that builds at -O0 still gets usable kernels */
+#endif
+
+#define DN__KERNELS 1
+#include DARKNET_SELF
+#ifdef DN__ARM64
+#define DN__KERNELS 2
+#include DARKNET_SELF
+#endif
+#ifdef DN__X86
+#define DN__KERNELS 3
+#include DARKNET_SELF
+#define DN__KERNELS 4
+#include DARKNET_SELF
+#endif
+
+#if defined(DN__GNU) && !defined(__clang__) && !defined(__OPTIMIZE__)
+#pragma GCC pop_options
+#endif
+
+/* NULL for a set that this processor lacks. */
+static const dn__kernels *dn__kernels_for(dn_isa isa)
+{
+    dn_isa best = dn__best_isa();
+    if (isa == DN_ISA_BEST)
+        isa = best;
+#ifdef DN__X86
+    if ((isa == DN_ISA_AVX2 || isa == DN_ISA_AVX512) && isa <= best)
+        return isa == DN_ISA_AVX2 ? &dn__table_avx2 : &dn__table_avx512;
+#endif
+#ifdef DN__ARM64
+    if (isa == DN_ISA_NEON)
+        return &dn__table_neon;
+#endif
+    return isa == DN_ISA_PORTABLE ? &dn__table_portable : NULL;
+}
+
+/* == CPU backend ======================================================================================================
+ * Tensors are [n][block][h][w][lane], with a block as wide as a vector. Each op takes the first willing algorithm of a
+ * list that ends in its definition. An algorithm computes a region of the output on one thread; the executor deals
+ * regions out, or runs a chain of ops over strips of rows that stay in the cache. The order of every sum depends on
+ * the shapes alone, so results do not change with the threads or the batch. Uses: Thread pool, Kernel table. */
+
+/* The rows of one picture's tensor that are at hand: all of them, or a strip. */
+typedef struct dn__rows {
+    float *data;
+    size_t block_step, row_step;
+    int top;
+} dn__rows;
+
+typedef struct dn__region {
+    int n, top, bottom;
+    int share, shares; /* of those rows, in units of the algorithm's choosing */
+    int first_block, last_block;
+    dn__rows in, other, out;
+    float *scratch;
+    int warm; /* the scratch is as this thread left it, after other blocks of the same share */
+} dn__region;
+
+/* How some rows of an op's output can be divided. */
+typedef struct dn__division {
+    int shares;       /* at least so many, to fit the scratch */
+    int most_shares;  /* and beyond so many, speed is lost */
+    int grain;        /* blocks are dealt out in multiples of this */
+    int least_blocks; /* and with fewer than this, speed is lost */
+    size_t scratch;   /* floats, for these rows or fewer */
+    double cycles;    /* a rough cost */
+} dn__division;
+
+#define DN__MAX_CHAIN 6
+#ifndef DN__TUNE
+#define DN__TUNE(name, value) (value)
+#endif
+
+/* What is settled for each op. */
+typedef struct dn__step {
+    dn__division division;
+    int strip_rows;      /* in a chain: the most rows of its output at a time */
+    size_t strip_offset; /* and their place in the scratch */
+} dn__step;
+
+typedef struct dn__cpu {
+    const dn__kernels *kernels; /* NULL for DN_ISA_PLAIN */
+    int lanes;
+    size_t cache_floats; /* of the second level */
+    dn__arena arena;
+    dn__pool pool;
+    dn__step *steps;
+    size_t scratch_floats; /* for each thread; a first cache line says which share the rest holds */
+} dn__cpu;
+
+static float *dn__row(const dn__rows *rows, int block, int y)
+{
+    return rows->data + block * rows->block_step + (y - rows->top) * rows->row_step;
+}
+
+static dn__rows dn__rows_of(const dn__tensor *t, int n)
+{
+    dn__rows rows = {t->data ? (float *)t->data + n * t->image_step : NULL, t->block_step, t->w * t->pixel_step, 0};
+    return rows;
+}
+
+/* Where part `i` starts, of `parts` nearly equal ones. */
+static int dn__part(int total, int i, int parts) { return (int)((int64_t)total * i / parts); }
+
+static int dn__share_top(const dn__region *r, int end)
+{
+    return r->top + dn__part(r->bottom - r->top, r->share + end, r->shares);
+}
+
+/* Arrays that are walked side by side must not lie a power of two apart, or they evict each other. */
+static size_t dn__staggered(size_t floats) { return dn__round_up(floats, 32) + 16; }
+
+static dn__slide dn__slide_of(const dn__op *op, const dn__region *r, int block)
+{
+    dn__slide slide = {dn__row(&r->in, block, r->in.top), r->in.top, op->in.h, op->in.w, op->x, op->y, NULL, 0, 0, 0};
+    slide.top = dn__share_top(r, 0);
+    slide.bottom = dn__share_top(r, 1);
+    slide.out_w = op->out.w;
+    return slide;
+}
+
+/* For algorithms that work row by row, at about `cycles` for each vector of the output. */
+static dn__division dn__divide_rows(const dn__op *op, int rows, double cycles, size_t scratch)
+{
+    dn__division division = {1, rows, 1, 1, scratch, cycles * rows * op->out.w * dn__blocks(&op->out)};
+    return division;
+}
+
+/* -- Convolution: weights --
+ * The filters are packed once, in panels of one or two vectors: [panel][input block][tap][input lane][filter]. The
+ * biases come first. Every algorithm and size uses the same packing, which is no larger than the file's. */
+
+typedef struct dn__panel {
+    int vectors;
+    int first_block, channels; /* of the input, that its filters read */
+    float *biases, *weights;
+} dn__panel;
+
+static int dn__is_depthwise(const dn__op *op) { return op->groups == op->in.c && op->groups == op->out.c; }
+static int dn__taps(const dn__op *op) { return op->x.size * op->y.size; }
+
+static int dn__panel_vectors(const dn__cpu *cpu, const dn__op *op)
+{
+    return op->groups == 1 || op->out.c / op->groups % (2 * cpu->lanes) == 0 ? 2 : 1;
+}
+
+/* The floats of a panel's weights, for each of its filters. Groups that do not fill whole vectors share a panel, with
+ * zeros where a filter does not read a channel. */
+static size_t dn__panel_depth(const dn__cpu *cpu, const dn__op *op)
+{
+    int lanes = cpu->lanes, reads = op->in.c / op->groups, filters = op->out.c / op->groups;
+    int groups = filters % lanes == 0 ? 1 : lanes % filters == 0 ? lanes / filters : (lanes - 1) / filters + 2;
+    int64_t span = (int64_t)groups * reads;
+    span += span % lanes || (filters % lanes && lanes % filters) ? lanes - 1 : 0; /* it may start inside a block */
+    return (size_t)dn__taps(op) * (dn__is_depthwise(op) ? 1 : span < op->in.c ? (size_t)span : (size_t)op->in.c);
+}
+
+static dn__panel dn__panel_at(const dn__cpu *cpu, const dn__op *op, int block)
+{
+    int lanes = cpu->lanes, blocks = dn__blocks(&op->out);
+    int reads = op->in.c / op->groups, filters = op->out.c / op->groups;
+    dn__panel panel;
+    panel.vectors = dn__is_depthwise(op) ? 1 : dn__min(dn__panel_vectors(cpu, op), blocks - block);
+    int last_filter = dn__min((block + panel.vectors) * lanes, op->out.c) - 1;
+    panel.first_block = block * lanes / filters * reads / lanes;
+    panel.channels = (last_filter / filters + 1) * reads - panel.first_block * lanes;
+    panel.biases = (float *)op->weights + (size_t)block * lanes;
+    panel.weights = (float *)op->weights + dn__round_up((size_t)blocks * lanes, DN__MAX_LANES) +
+                    (size_t)block * lanes * dn__panel_depth(cpu, op);
+    return panel;
+}
+
+static size_t dn__packed_floats(const dn__cpu *cpu, const dn__op *op)
+{
+    if (!cpu->kernels)
+        return (size_t)op->out.c * (dn__fan_in(op) + 1);
+    size_t filters = (size_t)dn__blocks(&op->out) * cpu->lanes;
+    return dn__round_up(filters, DN__MAX_LANES) + filters * dn__panel_depth(cpu, op);
+}
+
+typedef struct dn__packing {
+    const dn__cpu *cpu;
+    const dn__op *op;
+    int first, count, panel_filters;
+    const float *weights, *biases;
+} dn__packing;
+
+static void dn__pack_panel(void *context, int task, int thread)
+{
+    const dn__packing *job = (const dn__packing *)context;
+    const dn__op *op = job->op;
+    int lanes = job->cpu->lanes, taps = dn__taps(op), reads = op->in.c / op->groups, skip = task * job->panel_filters;
+    dn__panel panel = dn__panel_at(job->cpu, op, (job->first + skip) / lanes);
+    int width = panel.vectors * lanes, filters = dn__min(width, job->count - skip), depthwise = dn__is_depthwise(op);
+    (void)thread;
+    memset(panel.biases, 0, width * sizeof(float));
+    memcpy(panel.biases, job->biases + skip, filters * sizeof(float));
+    if (filters < width || op->groups > 1)
+        memset(panel.weights, 0, width * dn__panel_depth(job->cpu, op) * sizeof(float));
+
+    int channels = depthwise ? 1 : panel.channels;
+    for (int block = 0; block < channels; block += lanes) /* outermost, so that the scattered writes stay in L1 */
+        for (int f = 0; f < filters; f++) {
+            int group = (job->first + skip + f) / (op->out.c / op->groups);
+            int start = depthwise ? 0 : group * reads - panel.first_block * lanes;
+            size_t tap_step = (size_t)dn__min(lanes, channels - block) * width;
+            for (int c = dn__max(block, start); c < dn__min(block + lanes, start + reads); c++) {
+                const float *from = job->weights + ((size_t)(skip + f) * reads + c - start) * taps;
+                float *to = panel.weights + ((size_t)block * taps + c - block) * width + f;
+                for (int tap = 0; tap < taps; tap++)
+                    to[tap * tap_step] = from[tap];
+            }
+        }
+}
+
+static dn_status dn__cpu_store(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
+                               const float *biases, dn_error *error)
+{
+    dn__cpu *cpu = (dn__cpu *)plan->state;
+    (void)error;
+    if (cpu->kernels) {
+        int panel_filters = cpu->lanes * (dn__is_depthwise(op) ? 1 : dn__panel_vectors(cpu, op));
+        dn__packing job = {cpu, op, first, count, panel_filters, weights, biases};
+        dn__pool_run(&cpu->pool, dn__ceil_div(count, panel_filters), dn__pack_panel, &job);
+    } else {
+        size_t fan_in = (size_t)dn__fan_in(op);
+        memcpy((float *)op->weights + first, biases, count * sizeof(float));
+        memcpy((float *)op->weights + op->out.c + first * fan_in, weights, count * fan_in * sizeof(float));
+    }
+    return DN_OK;
+}
+
+/* Kernels apply a leaky activation in registers. */
+static float dn__kernel_leak(const dn__op *op) { return dn__leak(op->activation) < 0 ? 1 : dn__leak(op->activation); }
+
+/* The rest of a convolution, on some pixels that a kernel has just written. */
+static void dn__finish(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int y, int x, int pixels)
+{
+    size_t skip = (size_t)x * cpu->lanes;
+    float *out = dn__row(&r->out, block, y) + skip;
+    if (dn__leak(op->activation) < 0)
+        cpu->kernels->activate(out, out, pixels, op->activation);
+    if (op->other.c)
+        cpu->kernels->add(out, out, dn__row(&r->other, block, y) + skip, pixels, 1, 1);
+    cpu->kernels->activate(out, out, pixels, op->last_activation);
+}
+
+/* -- Convolution: depthwise -- */
+
+static int dn__depthwise_willing(const dn__cpu *cpu, const dn__op *op)
+{
+    return (void)cpu, op->kind == DN__CONVOLVE && dn__is_depthwise(op);
+}
+
+static dn__division dn__depthwise_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    return (void)cpu, dn__divide_rows(op, rows, 2 + dn__taps(op) / 2., 0);
+}
+
+static void dn__depthwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    dn__panel panel = dn__panel_at(cpu, op, r->first_block);
+    dn__slide slide = dn__slide_of(op, r, r->first_block);
+    for (int block = r->first_block; block < r->last_block; block++) {
+        slide.in = dn__row(&r->in, block, r->in.top);
+        slide.out = dn__row(&r->out, block, slide.top);
+        cpu->kernels->depthwise(&slide, panel.weights, panel.biases, dn__kernel_leak(op));
+        dn__finish(cpu, op, r, block, slide.top, 0, (slide.bottom - slide.top) * op->out.w);
+        panel.biases += cpu->lanes;
+        panel.weights += (size_t)cpu->lanes * dn__taps(op);
+    }
+}
+
+/* -- Convolution: as a matrix product --
+ * Pixels times filters, over slices of the depth such that a panel's slice stays in L1 and the pixels' slice in L2.
+ * A 1x1 convolution reads its input in place; any other gathers the slice first, tap by tap. */
+
+#define DN__SLICE_FLOATS 4096 /* half of the smallest L1 */
+
+static int dn__is_pointwise(const dn__op *op)
+{
+    return dn__taps(op) == 1 && op->x.stride * op->y.stride == 1 && !op->x.pad && !op->y.pad &&
+           op->in.shift == op->out.shift;
+}
+
+static int dn__product_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__CONVOLVE; }
+
+/* The depth is counted in units of one tap of one block. */
+static int dn__slice_units(const dn__cpu *cpu) { return DN__SLICE_FLOATS / (2 * cpu->lanes * cpu->lanes); }
+
+static dn__division dn__product_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    int pixels = rows * op->out.w, blocks = dn__blocks(&op->out), planar = op->in.shift != op->out.shift;
+    int units = dn__min(dn__blocks(&op->in) * dn__taps(op), dn__slice_units(cpu));
+    size_t depth = planar ? (size_t)dn__fan_in(op) : (size_t)units * cpu->lanes;
+    size_t fitting = (planar ? DN__SLICE_FLOATS : cpu->cache_floats * 3 / 8) / depth;
+    int most = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 384), pixels);
+    dn__division division;
+    division.shares = dn__ceil_div(pixels, most);
+    division.most_shares = pixels / 80;
+    division.grain = dn__panel_vectors(cpu, op);
+    division.least_blocks = dn__is_pointwise(op) ? 2 : 128 / cpu->lanes; /* each task gathers for itself */
+    division.scratch = dn__is_pointwise(op) ? 0 : depth * (most + DN__MAX_LANES);
+    division.cycles = (double)pixels * blocks * (2 + (double)dn__panel_depth(cpu, op) / 2);
+    return division;
+}
+
+/* Points the product at units [first, last) of a panel's depth. */
+static void dn__product_input(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
+                              int first, int last, int first_pixel, dn__product *p)
+{
+    int taps = dn__taps(op), whole = dn__clamp(panel->channels / cpu->lanes * taps, first, last);
+    p->blocks = whole - first;
+    p->ragged = last - whole;
+    p->tail = panel->channels % cpu->lanes;
+    p->ahead = (size_t)cpu->kernels->tile_rows * cpu->lanes;
+    if (dn__is_pointwise(op)) {
+        p->in = dn__row(&r->in, panel->first_block + first, r->top) + (size_t)first_pixel * cpu->lanes;
+        p->in_step = r->in.block_step;
+        return;
+    }
+    dn__slide slide = dn__slide_of(op, r, 0);
+    slide.top = r->top;
+    p->planar = op->in.shift != op->out.shift;
+    p->in = slide.out = r->scratch;
+    p->in_step = p->planar ? dn__round_up(p->rows, cpu->lanes) : (size_t)(p->rows | 1) * cpu->lanes;
+    if (p->planar) {
+        p->blocks = (last - first) * op->in.c;
+        p->ragged = 0;
+    }
+    for (int i = 0; i < p->blocks + p->ragged; i++, slide.out += p->in_step) {
+        int block = p->planar ? i % op->in.c : panel->first_block + (first + i) / taps;
+        slide.in = dn__row(&r->in, block, r->in.top);
+        if (p->planar)
+            cpu->kernels->gather_plane(&slide, first + i / op->in.c, first_pixel, p->rows);
+        else
+            cpu->kernels->gather(&slide, (first + i) % taps, first_pixel, p->rows);
+    }
+}
+
+/* Blocks [block, end) of the output, whose panels all read the same channels. */
+static void dn__product_panels(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int end)
+{
+    int lanes = cpu->lanes, taps = dn__taps(op), pixels = (r->bottom - r->top) * op->out.w;
+    int first_pixel = dn__part(pixels, r->share, r->shares);
+    dn__panel panel = dn__panel_at(cpu, op, block);
+    int units = dn__ceil_div(panel.channels, lanes) * taps;
+    int slices = op->in.shift != op->out.shift ? 1 : dn__ceil_div(units, dn__slice_units(cpu));
+    size_t block_floats = lanes * dn__panel_depth(cpu, op), done = 0;
+    dn__product p;
+    memset(&p, 0, sizeof p);
+    p.rows = dn__part(pixels, r->share + 1, r->shares) - first_pixel;
+    p.out_step = r->out.block_step;
+    for (int slice = 0; slice < slices; slice++) {
+        dn__product_input(cpu, op, r, &panel, dn__part(units, slice, slices), dn__part(units, slice + 1, slices),
+                          first_pixel, &p);
+        size_t depth = p.planar ? (size_t)p.blocks : (size_t)p.blocks * lanes + (size_t)p.ragged * p.tail;
+        p.accumulate = slice > 0;
+        p.leak = slice == slices - 1 ? dn__kernel_leak(op) : 1;
+        p.warming_step = 64;
+        for (int b = block; b < end; b += p.vectors) {
+            p.vectors = dn__min(panel.vectors, end - b);
+            p.biases = panel.biases + (size_t)(b - block) * lanes;
+            p.weights = panel.weights + (b - block) * block_floats + done * p.vectors * lanes;
+            p.out = dn__row(&r->out, b, r->top) + (size_t)first_pixel * lanes;
+            p.warming = (const char *)(b + p.vectors < end || slice == slices - 1
+                                           ? p.weights + p.vectors * block_floats
+                                           : panel.weights + (done + depth) * panel.vectors * lanes);
+            cpu->kernels->product(&p);
+            for (int v = 0; slice == slices - 1 && v < p.vectors; v++)
+                dn__finish(cpu, op, r, b + v, r->top, first_pixel, p.rows);
+        }
+        done += depth;
+    }
+}
+
+static void dn__product_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    int filters = op->out.c / op->groups, alike = filters % cpu->lanes ? 1 : filters / cpu->lanes;
+    for (int block = r->first_block, end; block < r->last_block; block = end) {
+        end = op->groups == 1 ? r->last_block : dn__min((block / alike + 1) * alike, r->last_block);
+        dn__product_panels(cpu, op, r, block, end);
+    }
+}
+
+/* -- Convolution: Winograd --
+ * Tiles of the input are transformed, multiplied with transformed filters position by position, and transformed back.
+ * The filters are transformed on the fly, a slice at a time, into L1. That costs as much as two more tiles, and in
+ * return they cross the memory bus at a quarter of the size or less, and are never stored enlarged. */
+
+static int dn__winograd_tiles(const dn__op *op, int m)
+{
+    return dn__ceil_div(op->out.h, m) * dn__ceil_div(op->out.w, m);
+}
+
+/* The most tiles in a share: what fits the cache, but enough to repay the filters' transform. */
+static int dn__winograd_share(const dn__cpu *cpu, const dn__op *op, int m)
+{
+    size_t tile_floats = (size_t)(m + 2) * (m + 2) * (dn__blocks(&op->in) + 2) * cpu->lanes;
+    return dn__clamp((int)(cpu->cache_floats * 3 / 4 / tile_floats), DN__TUNE("TMIN", 54), 96);
+}
+
+static double dn__winograd_cycles(const dn__cpu *cpu, const dn__op *op, int m)
+{
+    int tiles = dn__winograd_tiles(op, m), shares = dn__ceil_div(tiles, dn__winograd_share(cpu, op, m));
+    double products = (tiles + 3. * shares) * op->in.c * dn__blocks(&op->out) / 2;
+    return (m + 2) * (m + 2) * (products + (double)tiles * (5 * dn__blocks(&op->in) + 4 * dn__blocks(&op->out)));
+}
+
+/* The cheapest tile size, or 0 if the matrix product is cheaper still. */
+static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
+{
+    double least = (double)op->out.h * op->out.w * 9 * (op->in.c * dn__blocks(&op->out) / 2. + 2 * dn__blocks(&op->in));
+    int best = 0;
+    if (DN__TUNE("M", 0))
+        return DN__TUNE("M", 0);
+    for (int m = 2; m <= DN__MAX_TILE - 2; m += m == 2 ? 2 : 1)
+        if (dn__winograd_cycles(cpu, op, m) < least) {
+            least = dn__winograd_cycles(cpu, op, m);
+            best = m;
+        }
+    return best;
+}
+
+static int dn__winograd_willing(const dn__cpu *cpu, const dn__op *op)
+{
+    return op->kind == DN__CONVOLVE && op->groups == 1 && op->in.shift == op->out.shift && op->x.size == 3 &&
+           op->y.size == 3 && op->x.stride * op->y.stride * op->x.dilation * op->y.dilation == 1 &&
+           dn__winograd_size(cpu, op);
+}
+
+/* One share's places in the scratch, and the steps from position to position. */
+typedef struct dn__winograd {
+    int m, first_tile, tiles, slice_blocks;
+    size_t inputs_step, filters_step, sums_step;
+    size_t inputs, filters, sums, end; /* [position][block][tile], [column][channel][2], [position][2][tile] */
+} dn__winograd;
+
+static dn__winograd dn__winograd_layout(const dn__cpu *cpu, const dn__op *op, int m, int first_tile, int tiles)
+{
+    size_t lanes = (size_t)cpu->lanes, n = (size_t)m + 2;
+    dn__winograd w;
+    w.m = m;
+    w.first_tile = first_tile;
+    w.tiles = tiles;
+    w.slice_blocks = DN__TUNE("KC", 64) / cpu->lanes;
+    w.inputs_step = dn__staggered(lanes * tiles * dn__blocks(&op->in));
+    w.filters_step = dn__staggered(lanes * 2 * lanes * w.slice_blocks);
+    w.sums_step = dn__staggered(lanes * 2 * tiles);
+    w.inputs = dn__staggered(lanes * n * (DN__TILE_RUN * m + 2)); /* after winograd_in's columns */
+    w.filters = w.inputs + n * n * w.inputs_step;
+    w.sums = w.filters + n * w.filters_step;
+    w.end = w.sums + n * n * w.sums_step;
+    return w;
+}
+
+static dn__division dn__winograd_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    int m = dn__winograd_size(cpu, op), tiles = dn__winograd_tiles(op, m);
+    dn__division division;
+    (void)rows; /* always all of them */
+    division.shares = dn__ceil_div(tiles, dn__winograd_share(cpu, op, m));
+    division.most_shares = tiles / 36;
+    division.grain = division.least_blocks = 2;
+    division.scratch = dn__winograd_layout(cpu, op, m, 0, dn__ceil_div(tiles, division.shares)).end;
+    division.cycles = dn__winograd_cycles(cpu, op, m);
+    return division;
+}
+
+/* The tiles from number `i` of the share to the end of their row, or the first `most` of them. */
+static dn__tiles dn__winograd_row(const dn__op *op, const dn__winograd *w, int i, int most)
+{
+    int across = dn__ceil_div(op->out.w, w->m), tile = w->first_tile + i;
+    dn__tiles tiles = {w->m, 0, NULL, 0, 0, tile / across * w->m, tile % across * w->m, NULL, 0};
+    tiles.count = dn__min(dn__min(across - tile % across, w->tiles - i), most);
+    return tiles;
+}
+
+static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__winograd *w)
+{
+    for (int block = 0; block < dn__blocks(&op->in); block++)
+        for (int i = 0; i < w->tiles;) {
+            dn__tiles tiles = dn__winograd_row(op, w, i, DN__TILE_RUN);
+            tiles.plane = dn__row(&r->in, block, 0);
+            tiles.h = op->in.h;
+            tiles.w = op->in.w;
+            tiles.top -= op->y.pad;
+            tiles.left -= op->x.pad;
+            tiles.positions = r->scratch + w->inputs + ((size_t)block * w->tiles + i) * cpu->lanes;
+            tiles.position_step = w->inputs_step;
+            cpu->kernels->winograd_in(&tiles, r->scratch);
+            i += tiles.count;
+        }
+}
+
+/* Adds input blocks [first, last) to a panel's sums. */
+static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn__winograd *w, const dn__panel *panel,
+                               int first, int last)
+{
+    int lanes = cpu->lanes, n = w->m + 2, channels = dn__min(last * lanes, panel->channels) - first * lanes;
+    size_t block_floats = (size_t)lanes * lanes * panel->vectors;
+    const float *filters = panel->weights + first * block_floats * 9;
+    dn__product p;
+    memset(&p, 0, sizeof p);
+    p.in_step = p.out_step = (size_t)w->tiles * lanes;
+    p.blocks = channels / lanes;
+    p.tail = channels % lanes;
+    p.ragged = p.tail > 0;
+    p.accumulate = first > 0;
+    p.leak = 1;
+    p.rows = w->tiles;
+    p.vectors = panel->vectors;
+    p.ahead = w->inputs_step;
+    p.warming = (const char *)(filters + (size_t)channels * lanes * panel->vectors * 9);
+    p.warming_step =
+        dn__min(64, 1 + 9 * 4 * lanes * lanes * p.vectors / (n * n * dn__ceil_div(p.rows, cpu->kernels->tile_rows)));
+    for (int row = 0; row < n; row++) {
+        for (int b = 0; b < p.blocks + p.ragged; b++)
+            cpu->kernels->winograd_weights(w->m, row, filters + b * block_floats * 9,
+                                           (b < p.blocks ? lanes : p.tail) * p.vectors,
+                                           r->scratch + w->filters + b * block_floats, w->filters_step);
+        for (int column = 0; column < n; column++) {
+            p.in = r->scratch + w->inputs + (row * n + column) * w->inputs_step + first * p.in_step;
+            p.weights = r->scratch + w->filters + column * w->filters_step;
+            p.out = r->scratch + w->sums + (row * n + column) * w->sums_step;
+            cpu->kernels->product(&p);
+        }
+    }
+}
+
+static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__winograd *w,
+                                 int block, int vector)
+{
+    for (int i = 0; i < w->tiles;) {
+        dn__tiles tiles = dn__winograd_row(op, w, i, w->tiles);
+        tiles.plane = dn__row(&r->out, block, 0);
+        tiles.h = op->out.h;
+        tiles.w = op->out.w;
+        tiles.positions = r->scratch + w->sums + ((size_t)vector * w->tiles + i) * cpu->lanes;
+        tiles.position_step = w->sums_step;
+        cpu->kernels->winograd_out(&tiles, (const float *)op->weights + (size_t)block * cpu->lanes,
+                                   dn__kernel_leak(op));
+        for (int y = tiles.top; y < dn__min(tiles.top + w->m, tiles.h); y++)
+            dn__finish(cpu, op, r, block, y, tiles.left, dn__min(tiles.count * w->m, tiles.w - tiles.left));
+        i += tiles.count;
+    }
+}
+
+static void dn__winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    int m = dn__winograd_size(cpu, op), tiles = dn__winograd_tiles(op, m), blocks = dn__blocks(&op->in);
+    int first_tile = dn__part(tiles, r->share, r->shares);
+    dn__winograd w = dn__winograd_layout(cpu, op, m, first_tile, dn__part(tiles, r->share + 1, r->shares) - first_tile);
+    if (!r->warm)
+        dn__winograd_inputs(cpu, op, r, &w);
+    for (int block = r->first_block; block < r->last_block; block += 2) {
+        dn__panel panel = dn__panel_at(cpu, op, block);
+        for (int first = 0; first < blocks; first += w.slice_blocks)
+            dn__winograd_slice(cpu, r, &w, &panel, first, dn__min(first + w.slice_blocks, blocks));
+        for (int v = 0; v < panel.vectors; v++)
+            dn__winograd_outputs(cpu, op, r, &w, block + v, v);
+    }
+}
+
+/* -- The other ops -- */
+
+static int dn__pool_willing(const dn__cpu *cpu, const dn__op *op)
+{
+    return (void)cpu, op->kind == DN__POOL && op->variant != DN__POOL_CHANNELS;
+}
+
+static dn__division dn__pool_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    return dn__divide_rows(op, rows, 4. + op->y.size * op->x.stride + op->x.size, (size_t)op->in.w * cpu->lanes);
+}
+
+static void dn__pool_op_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    for (int block = r->first_block; block < r->last_block; block++) {
+        dn__slide slide = dn__slide_of(op, r, block);
+        slide.out = dn__row(&r->out, block, slide.top);
+        cpu->kernels->pool(&slide, op->variant == DN__POOL_MEAN, op->alpha, r->scratch);
+    }
+}
+
+/* Ops that treat whole vectors alike. */
+static int dn__vectors_willing(const dn__cpu *cpu, const dn__op *op)
+{
+    const dn__tensor *in = &op->in, *other = &op->other;
+    if (in->shift != op->out.shift)
+        return 0;
+    if (op->kind == DN__ADD)
+        return other->h == in->h && other->w == in->w && (other->c >= in->c || other->c % cpu->lanes == 0);
+    if (op->kind == DN__MULTIPLY)
+        return other->c == in->c;
+    if (op->kind == DN__COPY)
+        return in->h == op->out.h && in->w == op->out.w && (op->from | op->to) % cpu->lanes == 0 &&
+               op->from + op->count <= in->c; /* a ragged end is overwritten by the copy that comes next */
+    return op->kind == DN__ACTIVATE || op->kind == DN__UPSAMPLE;
+}
+
+static dn__division dn__vectors_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    return (void)cpu, dn__divide_rows(op, rows, 4, 0);
+}
+
+static void dn__vectors_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    const dn__kernels *k = cpu->kernels;
+    int top = dn__share_top(r, 0), bottom = dn__share_top(r, 1), one_gate = op->other.h * op->other.w == 1;
+    int first = dn__max(r->first_block, op->to / cpu->lanes);
+    int last = dn__min(r->last_block, dn__ceil_div(op->to + op->count, cpu->lanes));
+    size_t vectors = (size_t)(bottom - top) * op->out.w;
+    for (int block = first; block < last; block++) {
+        float *out = dn__row(&r->out, block, top);
+        if (op->kind == DN__UPSAMPLE) {
+            for (int y = top; y < bottom; y++)
+                k->repeat(dn__row(&r->out, block, y), dn__row(&r->in, block, y / op->y.stride), op->in.w, op->x.stride,
+                          op->alpha);
+            continue;
+        }
+        const float *in = dn__row(&r->in, block + (op->from - op->to) / cpu->lanes, top);
+        if (op->kind == DN__MULTIPLY)
+            k->multiply(out, in, dn__row(&r->other, block, one_gate ? 0 : top), vectors, one_gate);
+        else if (op->kind == DN__ADD && block < dn__blocks(&op->other))
+            k->add(out, in, dn__row(&r->other, block, top), vectors, op->alpha, op->beta);
+        else
+            memcpy(out, in, vectors * cpu->lanes * sizeof(float));
+        k->activate(out, out, vectors, op->activation);
+    }
+}
+
+static int dn__plain_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, (void)op, 1; }
+
+static dn__division dn__plain_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    dn__division division = dn__divide_rows(op, rows, 30. * cpu->lanes * (op->weight_bytes ? dn__fan_in(op) : 1), 0);
+    if (op->kind == DN__SOFTMAX) {
+        division.most_shares = op->groups;
+        division.grain = dn__blocks(&op->out);
+    }
+    return division;
+}
+
+static void dn__plain_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    if (op->kind == DN__SOFTMAX) {
+        int last = dn__part(op->groups, r->share + 1, r->shares);
+        for (int run = dn__part(op->groups, r->share, r->shares); run < last; run++)
+            dn__softmax_run(op, r->n, run);
+        return;
+    }
+    int first = dn__max(r->first_block * cpu->lanes, op->to), bottom = dn__share_top(r, 1);
+    int last = dn__min(r->last_block * cpu->lanes, op->to + op->count);
+    for (int y = dn__share_top(r, 0); y < bottom; y++)
+        for (int c = first; c < last; c++)
+            for (int x = 0; x < op->out.w; x++)
+                dn__put(&op->out, r->n, c, y * op->out.w + x, dn__op_at(op, r->n, c, y, x));
+}
+
+typedef struct dn__algorithm {
+    const char *name;
+    int on_strips; /* it can read and write a few rows at a time, and so be part of a chain */
+    int (*willing)(const dn__cpu *cpu, const dn__op *op);
+    dn__division (*divide)(const dn__cpu *cpu, const dn__op *op, int rows);
+    void (*run)(const dn__cpu *cpu, const dn__op *op, const dn__region *region);
+} dn__algorithm;
+
+static const dn__algorithm dn__algorithms[] = {
+    {"depthwise", 1, dn__depthwise_willing, dn__depthwise_divide, dn__depthwise_run},
+    {"winograd", 0, dn__winograd_willing, dn__winograd_divide, dn__winograd_run},
+    {"product", 1, dn__product_willing, dn__product_divide, dn__product_run},
+    {"pool", 1, dn__pool_willing, dn__pool_divide, dn__pool_op_run},
+    {"vectors", 0, dn__vectors_willing, dn__vectors_divide, dn__vectors_run},
+    {"plain", 0, dn__plain_willing, dn__plain_divide, dn__plain_run},
+};
+
+/* -- Chains --
+ * Ops with few sums for each value, such as expand, depthwise and project, are bound by the traffic of the tensors
+ * between them. In a chain those tensors exist only as strips of rows in each thread's scratch. */
+
+static int dn__reach(const dn__window *window) { return (window->size - 1) * window->dilation + 1; }
+
+/* Gives each op of a chain its rows for a strip of `rows` at the chain's end. Returns the floats that they take. */
+static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__step *steps, int length, int rows)
+{
+    size_t floats = 0;
+    steps[length - 1].strip_rows = rows;
+    for (int i = length - 2; i >= 0; i--) {
+        const dn__tensor *out = &ops[i].out;
+        rows = dn__min((rows - 1) * ops[i + 1].y.stride + dn__reach(&ops[i + 1].y), out->h);
+        steps[i].strip_rows = rows;
+        steps[i].strip_offset = floats;
+        floats += dn__blocks(out) * dn__staggered((size_t)rows * out->w * cpu->lanes);
+    }
+    return floats;
+}
+
+/* Whether one more op is worth adding to a chain of `length`. */
+static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__step *steps, int length)
+{
+    const dn__cpu *cpu = (const dn__cpu *)plan->state;
+    const dn__op *last = &ops[length - 1], *next = &ops[length];
+    if (length == DN__TUNE("CHAIN", DN__MAX_CHAIN) || !last->passes_on || !dn__algorithms[last->algorithm].on_strips ||
+        !dn__algorithms[next->algorithm].on_strips)
+        return 0;
+    size_t weights = 0, between = (size_t)dn__blocks(&last->out) * cpu->lanes * last->out.h * last->out.w;
+    int light = next->kind == DN__POOL || dn__is_depthwise(next) || (last->weight_bytes && dn__is_depthwise(last));
+    if (!light && between < 2 * cpu->cache_floats * cpu->pool.threads)
+        return 0;
+
+    /* Where two threads' bands meet, both compute the rows that the windows share. */
+    int band = dn__ceil_div(next->out.h, dn__ceil_div(cpu->pool.threads, plan->options.batch)), stride = 1;
+    double alone = 0, chained = 0;
+    dn__chain_strips(cpu, ops, steps, length + 1, band);
+    for (int i = length; i >= 0; stride *= ops[i--].y.stride) {
+        weights += ops[i].weight_bytes / sizeof(float);
+        alone += steps[i].division.cycles * plan->options.batch / cpu->pool.threads;
+        chained += steps[i].division.cycles * steps[i].strip_rows / ops[i].out.h *
+                   dn__max(plan->options.batch / cpu->pool.threads, 1);
+    }
+    return chained < alone * 1.25 + 4000. * length && weights < cpu->cache_floats / 2 &&
+           dn__chain_strips(cpu, ops, steps, length + 1, 1) < cpu->cache_floats;
+}
+
+/* Settles the chain that starts at an op, which may be of that op alone. Returns its length. */
+static int dn__chain_settle(dn__plan *plan, int first)
+{
+    dn__cpu *cpu = (dn__cpu *)plan->state;
+    dn__op *ops = plan->ops + first;
+    dn__step *steps = cpu->steps + first;
+    int length = 1;
+    while (first + length < plan->op_count && dn__chain_extends(plan, ops, steps, length))
+        ops[length++ - 1].joined = 1;
+
+    int rows = ops[length - 1].out.h;
+    while (rows > 1 && dn__chain_strips(cpu, ops, steps, length, rows) > cpu->cache_floats / DN__TUNE("STRIP", 3))
+        rows--;
+    size_t strips = dn__chain_strips(cpu, ops, steps, length, rows);
+    steps[length - 1].strip_offset = strips; /* where the algorithms' own scratch starts */
+    for (int i = 0; i < length; i++) {
+        size_t floats = strips + dn__algorithms[ops[i].algorithm].divide(cpu, &ops[i], steps[i].strip_rows).scratch;
+        cpu->scratch_floats = floats > cpu->scratch_floats ? floats : cpu->scratch_floats;
+    }
+    return length;
+}
+
+/* -- The executor -- */
+
+/* An op or a chain, dealt out as tasks: pictures x shares x groups of blocks. */
+typedef struct dn__job {
+    const dn__plan *plan;
+    int first, length;
+    int shares, groups;
+} dn__job;
+
+/* What a thread's scratch holds. */
+typedef struct dn__held {
+    int op, share;
+} dn__held;
+
+static dn__held *dn__held_by(const dn__plan *plan, int thread)
+{
+    return (dn__held *)(void *)((float *)plan->scratch + thread * ((const dn__cpu *)plan->state)->scratch_floats);
+}
+
+static float *dn__scratch_of(const dn__plan *plan, int thread)
+{
+    return (float *)(void *)dn__held_by(plan, thread) + DN__MAX_LANES;
+}
+
+static dn__region dn__whole_region(const dn__op *op, int n, float *scratch)
+{
+    dn__region region = {n,
+                         0,
+                         op->out.h,
+                         0,
+                         1,
+                         0,
+                         dn__blocks(&op->out),
+                         dn__rows_of(&op->in, n),
+                         dn__rows_of(&op->other, n),
+                         dn__rows_of(&op->out, n),
+                         scratch,
+                         0};
+    return region;
+}
+
+static void dn__op_task(void *context, int task, int thread)
+{
+    const dn__job *job = (const dn__job *)context;
+    const dn__cpu *cpu = (const dn__cpu *)job->plan->state;
+    const dn__op *op = &job->plan->ops[job->first];
+    dn__held *held = dn__held_by(job->plan, thread);
+    int share = task / job->groups, group = task % job->groups, grain = cpu->steps[job->first].division.grain;
+    dn__region r = dn__whole_region(op, share / job->shares, dn__scratch_of(job->plan, thread));
+    int grains = dn__ceil_div(r.last_block, grain);
+    r.share = share % job->shares;
+    r.shares = job->shares;
+    r.first_block = dn__part(grains, group, job->groups) * grain;
+    r.last_block = dn__min(dn__part(grains, group + 1, job->groups) * grain, r.last_block);
+    r.warm = held->op == job->first && held->share == share;
+    held->op = job->first;
+    held->share = share;
+    dn__algorithms[op->algorithm].run(cpu, op, &r);
+}
+
+/* Moves a strip down to start at row `top`, keeping the rows from there to `bottom`. */
+static void dn__strip_advance(dn__rows *strip, int blocks, int top, int bottom)
+{
+    for (int block = 0; top > strip->top && bottom > top && block < blocks; block++)
+        memmove(dn__row(strip, block, strip->top), dn__row(strip, block, top),
+                (bottom - top) * strip->row_step * sizeof(float));
+    strip->top = top;
+}
+
+/* One band of the chain's output rows, strip by strip. */
+static void dn__chain_task(void *context, int task, int thread)
+{
+    const dn__job *job = (const dn__job *)context;
+    const dn__cpu *cpu = (const dn__cpu *)job->plan->state;
+    const dn__op *ops = job->plan->ops + job->first;
+    const dn__step *steps = cpu->steps + job->first;
+    int last = job->length - 1, band = task % job->shares, needed[DN__MAX_CHAIN];
+    float *scratch = dn__scratch_of(job->plan, thread);
+    dn__region regions[DN__MAX_CHAIN];
+    for (int i = 0; i <= last; i++) {
+        regions[i] = dn__whole_region(&ops[i], task / job->shares, scratch + steps[last].strip_offset);
+        regions[i].bottom = 0;
+        if (i < last) {
+            regions[i].out.data = scratch + steps[i].strip_offset;
+            regions[i].out.block_step = dn__staggered(steps[i].strip_rows * regions[i].out.row_step);
+        }
+    }
+    int top = dn__part(ops[last].out.h, band, job->shares);
+    int rows = dn__part(ops[last].out.h, band + 1, job->shares) - top;
+    for (int strip = 0, strips = dn__ceil_div(rows, steps[last].strip_rows); strip < strips; strip++) {
+        int start = last; /* the first op that has new rows to make */
+        regions[last].top = top + dn__part(rows, strip, strips);
+        regions[last].bottom = top + dn__part(rows, strip + 1, strips);
+        for (; start > 0 && regions[start].top < regions[start].bottom; start--) {
+            const dn__window *y = &ops[start].y;
+            dn__region *before = &regions[start - 1];
+            needed[start - 1] = dn__clamp(dn__tap(y, regions[start].top, 0), 0, ops[start].in.h);
+            before->top = dn__max(before->bottom, needed[start - 1]);
+            before->bottom =
+                dn__clamp(dn__tap(y, regions[start].bottom - 1, y->size - 1) + 1, before->top, ops[start].in.h);
+        }
+        for (int i = start; i <= last; i++) {
+            dn__region *r = &regions[i];
+            if (i < last)
+                dn__strip_advance(&r->out, r->last_block, needed[i], r->top);
+            if (i > 0)
+                r->in = regions[i - 1].out;
+            const dn__algorithm *algorithm = &dn__algorithms[ops[i].algorithm];
+            r->shares = r->top < r->bottom ? algorithm->divide(cpu, &ops[i], r->bottom - r->top).shares : 0;
+            for (r->share = 0; r->share < r->shares; r->share++)
+                algorithm->run(cpu, &ops[i], r);
+        }
+    }
+}
+
+/* Runs the op or chain that starts at `first`. Returns its length. */
+static int dn__cpu_run_from(dn__plan *plan, int first, int images)
+{
+    dn__cpu *cpu = (dn__cpu *)plan->state;
+    const dn__division *division = &cpu->steps[first].division;
+    int threads = cpu->pool.threads, each = dn__ceil_div(threads, images);
+    dn__job job = {plan, first, 1, division->shares, 1};
+    while (plan->ops[first + job.length - 1].joined)
+        job.length++;
+    if (job.length > 1) {
+        job.shares = dn__min(images % threads ? each : 1, plan->ops[first + job.length - 1].out.h);
+        dn__pool_run(&cpu->pool, images * job.shares, dn__chain_task, &job);
+        return job.length;
+    }
+
+    /* Up to 8 tasks for each thread even out cores of unequal speed, but a task should take some microseconds. */
+    double affordable = division->cycles / 20000;
+    int wanted = threads == 1 || affordable < .5 ? 1 : each * (int)fmin(fmax(affordable / each, 1), 8);
+    int rounded = (int)dn__round_up(dn__max(job.shares, dn__min(wanted, division->most_shares / each * each)), each);
+    if (wanted > 1 && rounded <= division->most_shares)
+        job.shares = rounded;
+    int grains = dn__ceil_div(dn__blocks(&plan->ops[first].out), division->grain);
+    int most_groups = dn__max(grains * division->grain / division->least_blocks, dn__ceil_div(each, job.shares));
+    job.groups = dn__min(dn__ceil_div(wanted, job.shares), dn__min(most_groups, grains));
+    dn__pool_run(&cpu->pool, images * job.shares * job.groups, dn__op_task, &job);
+    return 1;
+}
+
+static dn_status dn__cpu_run(dn__plan *plan, int images, dn_error *error)
+{
+    (void)error;
+    for (int thread = 0; thread < plan->threads; thread++)
+        dn__held_by(plan, thread)->op = -1;
+    for (int i = 0; i < plan->op_count;)
+        i += dn__cpu_run_from(plan, i, images);
+    return DN_OK;
+}
+
+/* -- Pictures in, values and boxes out -- */
+
+#define DN__BLEND_FLOATS (16 << 10) /* the widest source row that is resized with vectors */
+
+typedef struct dn__placing {
+    const dn__plan *plan;
+    int index, bands;
+    const dn_image *image;
+    const dn__placement *at;
+} dn__placing;
+
+/* Resizes across, from a source row that is already blended down. */
+static void dn__place_row(const dn__tensor *input, float *out, const float *row, const dn__sample *across, int count,
+                          dn_format format)
+{
+    const float *red = row + dn__colour_byte(format, 0), *green = row + dn__colour_byte(format, 1);
+    const float *blue = row + dn__colour_byte(format, 2);
+    size_t plane = input->block_step;
+    for (int x = 0, grey = input->c == 1; x < count; x++) {
+        dn__sample s = across[x];
+        float r = dn__blend(red[s.low], red[s.high], s.fraction),
+              g = dn__blend(green[s.low], green[s.high], s.fraction);
+        float b = dn__blend(blue[s.low], blue[s.high], s.fraction);
+        if (grey) {
+            out[x] = dn__luma(r, g, b);
+        } else {
+            out[x] = r;
+            out[x + plane] = g;
+            out[x + 2 * plane] = b;
+        }
+    }
+}
+
+static void dn__place_task(void *context, int band, int thread)
+{
+    const dn__placing *job = (const dn__placing *)context;
+    const dn__kernels *kernels = ((const dn__cpu *)job->plan->state)->kernels;
+    const dn__tensor *input = &job->plan->input;
+    const dn_image *image = job->image;
+    const dn__placement *at = job->at;
+    int bytes = dn__pixel_bytes(image->format);
+    int left = dn__max(at->left, 0), right = dn__min(at->left + at->width, input->w);
+    int fast = kernels && image->width <= DN__BLEND_FLOATS / bytes;
+    float *row = dn__scratch_of(job->plan, thread);
+    dn__sample *across = (dn__sample *)(void *)(row + DN__BLEND_FLOATS);
+    for (int x = left; x < right; x++) {
+        across[x] = dn__sample_at(x - at->left, at->width, image->width);
+        across[x].low *= bytes;
+        across[x].high *= bytes;
+    }
+    for (int y = dn__part(input->h, band, job->bands); y < dn__part(input->h, band + 1, job->bands); y++) {
+        int inside = fast && y >= at->top && y < at->top + at->height;
+        for (int x = 0; x < (inside ? left : input->w); x++)
+            dn__place_at(input, job->index, image, at, y, x);
+        if (!inside)
+            continue;
+        dn__sample down = dn__sample_at(y - at->top, at->height, image->height);
+        kernels->blend_bytes(row, image->pixels + down.low * dn__row_bytes(image),
+                             image->pixels + down.high * dn__row_bytes(image), down.fraction, image->width * bytes);
+        dn__place_row(input, (float *)input->data + dn__offset(input, job->index, 0, y * input->w + left), row,
+                      across + left, right - left, image->format);
+        for (int x = right; x < input->w; x++)
+            dn__place_at(input, job->index, image, at, y, x);
+    }
+}
+
+static dn_status dn__cpu_place(dn__plan *plan, int index, const dn_image *image, const dn__placement *at,
+                               dn_error *error)
+{
+    dn__placing job = {plan, index, plan->threads == 1 ? 1 : 4 * plan->threads, image, at};
+    (void)error;
+    dn__pool_run(&((dn__cpu *)plan->state)->pool, job.bands, dn__place_task, &job);
+    return DN_OK;
+}
+
+/* Between a tensor and the caller's planes, in bands of pixels like those that the ops deal out. */
+typedef struct dn__transfer {
+    const dn__tensor *tensor;
+    const float *from;
+    float *to;
+    int bands;
+} dn__transfer;
+
+static void dn__transfer_task(void *context, int task, int thread)
+{
+    const dn__transfer *job = (const dn__transfer *)context;
+    const dn__tensor *t = job->tensor;
+    int n = task / job->bands, pixels = t->h * t->w, first = dn__part(pixels, task % job->bands, job->bands);
+    int count = dn__part(pixels, task % job->bands + 1, job->bands) - first;
+    (void)thread;
+    for (int c = 0; c < t->c; c++) {
+        float *values = (float *)t->data + dn__offset(t, n, c, first);
+        size_t plane = ((size_t)n * t->c + c) * pixels + first;
+        if (job->from)
+            memcpy(values, job->from + plane, count * sizeof(float));
+        else
+            for (int i = 0; i < count; i++)
+                job->to[plane + i] = values[i * t->pixel_step];
+    }
+}
+
+static dn_status dn__cpu_transfer(dn__plan *plan, const dn__tensor *tensor, int images, const float *from, float *to)
+{
+    dn__transfer job = {tensor, from, to, dn__size(tensor) < 16384 ? 1 : plan->threads};
+    dn__pool_run(&((dn__cpu *)plan->state)->pool, images * job.bands, dn__transfer_task, &job);
+    return DN_OK;
+}
+
+static dn_status dn__cpu_write(dn__plan *plan, const float *inputs, int images, dn_error *error)
+{
+    return (void)error, dn__cpu_transfer(plan, &plan->input, images, inputs, NULL);
+}
+
+static dn_status dn__cpu_read(dn__plan *plan, const dn__tensor *tensor, int images, float *planes, dn_error *error)
+{
+    return (void)error, dn__cpu_transfer(plan, tensor, images, NULL, planes);
+}
+
+/* Adds one grid's detections to the `count` that a picture has. */
+static int dn__decode_grid(const dn__grid *grid, int n, float threshold, dn_detection *found, int count, int capacity)
+{
+    const dn__head *head = &grid->head;
+    /* Nearly every cell fails, so first compare the raw value, with a margin for rounding. */
+    float least = (head->new_coords ? threshold : logf(threshold / (1.001f - threshold))) - .01f;
+    for (int index = 0; index < head->slots; index++)
+        for (int pixel = 0; pixel < grid->in.h * grid->in.w; pixel++) {
+            dn__slot slot;
+            if (dn__get(&grid->in, n, index * head->entries + dn__objectness_entry(head), pixel) < least ||
+                !dn__open_slot(grid, n, pixel, index, threshold, &slot))
+                continue;
+            for (int c = 0; c < head->classes; c++) {
+                dn_detection detection = dn__slot_class(grid, &slot, c);
+                if (detection.score > threshold && count++ < capacity)
+                    found[count - 1] = detection;
+            }
+        }
+    return count;
+}
+
+static dn_status dn__cpu_decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found,
+                                int *counts, dn_error *error)
+{
+    (void)error;
+    for (int n = first; n < first + images; n++) {
+        counts[n] = 0;
+        for (int i = 0; i < plan->grid_count; i++)
+            counts[n] = dn__decode_grid(&plan->grids[i], n, threshold, found + (size_t)n * plan->capacity, counts[n],
+                                        plan->capacity);
+    }
+    return DN_OK;
+}
+
+/* -- Setting up -- */
+
+static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
+{
+    const dn_options *options = &plan->options;
+    const dn__kernels *kernels = dn__kernels_for(options->isa);
+    if (!kernels && options->isa != DN_ISA_PLAIN)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "this processor lacks the instruction set that was asked for; its best is %s",
+                        dn__kernels_for(DN_ISA_BEST)->name);
+    dn__arena arena = dn__arena_on(options->hooks);
+    dn__cpu *cpu = DN__NEW(&arena, dn__cpu, 1);
+    if (!cpu)
+        return dn__out_of_memory(error, sizeof *cpu);
+    plan->state = cpu;
+    plan->shift = kernels ? kernels->shift : 0;
+    snprintf(plan->device, sizeof plan->device, "%s", kernels ? kernels->name : "plain");
+    cpu->arena = arena;
+    cpu->kernels = kernels;
+    cpu->lanes = 1 << plan->shift;
+    cpu->cache_floats = dn__cache_bytes() / sizeof(float);
+    int threads = dn__min(dn__min(dn__cpu_count(), DN__MAX_THREADS), options->threads ? options->threads : INT_MAX);
+    if (!dn__pool_open(&cpu->pool, threads, &cpu->arena))
+        return dn__out_of_memory(error, threads * sizeof(dn__worker));
+    plan->threads = cpu->pool.threads;
+    return DN_OK;
+}
+
+static size_t dn__cpu_lay_out(const dn__plan *plan, dn__tensor *tensor)
+{
+    size_t floats = (size_t)tensor->h * tensor->w << tensor->shift;
+    tensor->pixel_step = (size_t)1 << tensor->shift;
+    tensor->block_step = floats >= 256 && floats % 128 == 0 ? floats + 112 : floats; /* as in dn__staggered */
+    tensor->image_step = tensor->block_step * dn__blocks(tensor);
+    return (void)plan, tensor->image_step * sizeof(float);
+}
+
+static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
+{
+    dn__cpu *cpu = (dn__cpu *)plan->state;
+    cpu->steps = DN__NEW(&cpu->arena, dn__step, plan->op_count);
+    if (!cpu->steps)
+        return dn__out_of_memory(error, plan->op_count * sizeof(dn__step));
+    for (int i = 0; i < plan->op_count; i++) {
+        dn__op *op = &plan->ops[i];
+        op->algorithm = cpu->kernels ? 0 : DN__COUNT(dn__algorithms) - 1;
+        while (!dn__algorithms[op->algorithm].willing(cpu, op))
+            op->algorithm++;
+        op->algorithm_name = dn__algorithms[op->algorithm].name;
+        op->weight_bytes = op->kind == DN__CONVOLVE ? dn__packed_floats(cpu, op) * sizeof(float) : 0;
+        cpu->steps[i].division = dn__algorithms[op->algorithm].divide(cpu, op, op->out.h);
+    }
+    cpu->scratch_floats = DN__BLEND_FLOATS + (size_t)plan->input.w * sizeof(dn__sample) / sizeof(float);
+    for (int i = 0; i < plan->op_count;)
+        i += dn__chain_settle(plan, i);
+    cpu->scratch_floats = dn__round_up(cpu->scratch_floats + DN__MAX_LANES, 1024);
+    plan->scratch_bytes = cpu->scratch_floats * sizeof(float) * plan->threads;
+    return DN_OK;
+}
+
+static dn_status dn__cpu_allocate(dn__plan *plan, size_t bytes, void **memory, dn_error *error)
+{
+    *memory = dn__allocate(plan->options.hooks, bytes);
+    return *memory ? DN_OK : dn__out_of_memory(error, bytes);
+}
+
+static dn_status dn__cpu_prepare(dn__plan *plan, dn_error *error) { return (void)plan, (void)error, DN_OK; }
+static void dn__cpu_release(dn__plan *plan, void *memory) { (void)plan, dn__release(memory); }
+
+static void dn__cpu_close(dn__plan *plan)
+{
+    dn__cpu *cpu = (dn__cpu *)plan->state;
+    if (!cpu)
+        return;
+    dn__pool_close(&cpu->pool);
+    dn__release(cpu->arena.blocks);
+}
+
+static const dn_backend dn__cpu_backend = {
+    DN__CONTRACT,  dn__cpu_open,  dn__cpu_lay_out, dn__cpu_choose, dn__cpu_allocate, dn__cpu_store,   dn__cpu_prepare,
+    dn__cpu_write, dn__cpu_place, dn__cpu_run,     dn__cpu_read,   dn__cpu_decode,   dn__cpu_release, dn__cpu_close,
+};
+
+/* == Cfg reader =======================================================================================================
+ * Splits a cfg into sections and entries, and checks each entry against its key's declaration. A key is declared once:
+ * its default, the "did you mean" hints and docs/cfg.md all come from there. Uses: Text. */
+
+#define DN__MAX_LAYERS 20000
+#define DN__MAX_ENTRIES 256 /* in one section */
+#define DN__MAX_NUMBER (1 << 24)
+
+enum {
+    /* What a value looks like. */
+    DN__POSITIVE, /* 1 to DN__MAX_NUMBER */
+    DN__NATURAL,  /* 0 to DN__MAX_NUMBER; also switches */
+    DN__INTEGER,
+    DN__REAL,
+    DN__LIST,
+    DN__WORD, /* one of those in `fallback`, of which the first is the default */
+    DN__ACTIVATION,
+    DN__PATH,
+    DN__FORM = 15,
+    /* And when it matters, if not always. */
+    DN__TRAINING = 16,   /* a bad value is only a warning when running */
+    DN__IGNORED = 32,    /* earns a warning */
+    DN__UNSUPPORTED = 64 /* anything but the default is refused, as the results would be wrong */
+};
+
+typedef struct dn__key {
+    const char *name;
+    int type;
+    const char *fallback; /* the default, or words for one that the layer works out; empty for none */
+    const char *meaning;
+} dn__key;
+
+typedef struct dn__keys {
+    const dn__key *items;
+    int count;
+} dn__keys;
+
+/* clang-format off */
+#define DN__KEYS(array) {array, DN__COUNT(array)}
+#define DN__NO_KEYS {NULL, 0}
+/* clang-format on */
+
+typedef struct dn__entry {
+    const char *name, *value;
+    int line;
+} dn__entry;
+
+typedef struct dn__section {
+    const char *name;
+    int line;
+    dn__entry *entries;
+    int entry_count;
+    dn__keys keys[3]; /* its own, its family's and any layer's */
+} dn__section;
+
+typedef struct dn__cfg {
+    const char *name;
+    dn__section *sections; /* [net], then the layers */
+    int section_count;
+} dn__cfg;
+
+/* In the order of dn__activation, then of the DN__SHARES variants; the last is another name for leaky. */
+static const char dn__activation_names[] =
+    "linear|leaky|relu|relie|logistic|swish|mish|relu6|tanh|loggy|gelu|ramp|elu|selu|hard_mish|hardtan|lhtan|plse|"
+    "stair|normalize_channels|normalize_channels_softmax|normalize_channels_softmax_maxval|revleaky";
+
+/* Warns once for each subject, and for no more than a screenful of them. */
+typedef struct dn__warnings {
+    const dn_hooks *hooks;
+    const char *subjects[32];
+    int count;
+} dn__warnings;
+
+static void dn__warn(dn__warnings *warnings, const char *subject, const dn_error *warning)
+{
+    if (!warnings || warnings->count == DN__COUNT(warnings->subjects))
+        return;
+    for (int i = 0; i < warnings->count; i++)
+        if (dn__same_word(subject, warnings->subjects[i]))
+            return;
+    warnings->subjects[warnings->count++] = subject;
+    dn__log(warnings->hooks, warning);
+}
+
+static const dn__entry *dn__find_entry(const dn__section *section, const char *name)
+{
+    for (int i = 0; i < section->entry_count; i++)
+        if (dn__same_word(section->entries[i].name, name))
+            return &section->entries[i];
+    return NULL;
+}
+
+static const dn__key *dn__find_key(const dn__section *section, const char *name)
+{
+    for (int table = 0; table < DN__COUNT(section->keys); table++)
+        for (int i = 0; i < section->keys[table].count; i++)
+            if (dn__same_word(name, section->keys[table].items[i].name))
+                return &section->keys[table].items[i];
+    return NULL;
+}
+
+/* Adds a `key = value` line to a section of a cfg or a .data file. */
+static dn_status dn__read_entry(const dn__text *text, char *line, const char *marks, dn__section *section,
+                                dn__arena *arena, dn__warnings *warnings, dn_error *error)
+{
+    char *mark = strpbrk(line, marks);
+    const char *value = mark ? dn__unquote(dn__trim(mark + 1)) : "";
+    if (mark)
+        *mark = 0;
+    dn__entry entry = {dn__trim(line), value, text->line};
+    const dn__entry *earlier = dn__find_entry(section, entry.name);
+    dn_error warning;
+    if (earlier || !*value) {
+        if (earlier)
+            dn__fail(&warning, DN_OK, "%s:%d: %.60s is given twice; the first, on line %d, wins", text->name,
+                     text->line, entry.name, earlier->line);
+        else
+            dn__fail(&warning, DN_OK, "%s:%d: \"%.60s\" sets nothing and is skipped; write key=value", text->name,
+                     text->line, entry.name);
+        dn__warn(warnings, entry.name, &warning);
+        return DN_OK;
+    }
+    if (section->entry_count == DN__MAX_ENTRIES)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: over %d keys in one section", text->name, text->line,
+                        DN__MAX_ENTRIES);
+    section->entries = (dn__entry *)dn__grow(arena, section->entries, section->entry_count, sizeof entry);
+    if (!section->entries)
+        return dn__out_of_memory(error, sizeof entry);
+    section->entries[section->entry_count++] = entry;
+    return DN_OK;
+}
+
+static dn_status dn__read_heading(dn__cfg *cfg, const dn__text *text, char *line, dn__arena *arena, dn_error *error)
+{
+    char *end = strchr(line, ']');
+    if (!end)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: %.60s lacks its closing ]", text->name, text->line, line);
+    if (strpbrk(end, "=["))
+        return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: more follows the ]; start a new line for it", text->name,
+                        text->line);
+    if (cfg->section_count > DN__MAX_LAYERS)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: over %d layers", text->name, text->line, DN__MAX_LAYERS);
+    cfg->sections = (dn__section *)dn__grow(arena, cfg->sections, cfg->section_count, sizeof(dn__section));
+    if (!cfg->sections)
+        return dn__out_of_memory(error, sizeof(dn__section));
+    *end = 0;
+    cfg->sections[cfg->section_count].name = dn__trim(line + 1);
+    cfg->sections[cfg->section_count++].line = text->line;
+    return DN_OK;
+}
+
+static dn_status dn__read_cfg(dn__cfg *cfg, dn__source *source, dn__arena *arena, dn__warnings *warnings,
+                              dn_error *error)
+{
+    dn__text text;
+    char *name = DN__NEW(arena, char, strlen(source->name) + 1);
+    if (!name)
+        return dn__out_of_memory(error, 1);
+    cfg->name = (const char *)memcpy(name, source->name, strlen(source->name) + 1);
+    DN__TRY(dn__text_read(&text, source, "a cfg", arena, error));
+    for (char *line; (line = dn__text_line(&text)) != NULL;) {
+        line = dn__cut_comment(line, 0);
+        if (*line == '[')
+            DN__TRY(dn__read_heading(cfg, &text, line, arena, error));
+        else if (*line && cfg->section_count)
+            DN__TRY(dn__read_entry(&text, line, "=", &cfg->sections[cfg->section_count - 1], arena, warnings, error));
+        else if (*line)
+            return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: a cfg starts with [net], not with \"%.60s\"%s", name,
+                            text.line, line,
+                            strstr(line, "classes") || strstr(line, "train")
+                                ? "; this looks like a .data file, so check the order of the arguments"
+                                : "");
+    }
+    if (cfg->section_count < 2)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: there are no layers; a cfg is [net], then a section for each",
+                        name);
+    return DN_OK;
+}
+
+/* Says what is wrong with a value, or returns 0. */
+static int dn__value_problem(const dn__key *key, const char *value, char *problem, size_t size)
+{
+    int form = key->type & DN__FORM;
+    double number = 0;
+    if (form == DN__WORD || form == DN__ACTIVATION) {
+        const char *words = form == DN__WORD ? key->fallback : dn__activation_names;
+        dn__guess guess = dn__guess_for(value);
+        dn__guess_among(&guess, words);
+        return dn__word_index(value, words) < 0 &&
+               snprintf(problem, size, "is not known%s%s", *guess.hint ? guess.hint : "; use one of ",
+                        *guess.hint ? "" : words);
+    }
+    if (form == DN__LIST)
+        return dn__parse_list(value, NULL, 0) < 1 && snprintf(problem, size, "is not a list of numbers, such as 1,2,3");
+    if (form == DN__PATH)
+        return 0;
+    if (!dn__parse_number(value, &number))
+        return snprintf(problem, size, "is not a number");
+    if (form != DN__REAL && (!dn__is_whole(number) || (number != 0 && strchr(value, ','))))
+        return snprintf(problem, size, "is not a whole number; write it with digits only");
+    int least = form == DN__POSITIVE, bounded = form == DN__POSITIVE || form == DN__NATURAL;
+    return bounded && (number < least || number > DN__MAX_NUMBER) &&
+           snprintf(problem, size, "is not between %d and %d", least, DN__MAX_NUMBER);
+}
+
+static int dn__is_default(const dn__key *key, const char *value)
+{
+    double given, fallback;
+    return dn__same_word(value, key->fallback) ||
+           (dn__parse_number(value, &given) && dn__parse_number(key->fallback, &fallback) && given == fallback);
+}
+
+static dn_status dn__check_entry(const dn__cfg *cfg, const dn__section *section, const dn__entry *entry,
+                                 dn__warnings *warnings, dn_error *error)
+{
+    const dn__key *key = dn__find_key(section, entry->name);
+    dn_status status = DN_OK;
+    char problem[400];
+    if (!key) {
+        dn__guess guess = dn__guess_for(entry->name);
+        for (int table = 0; table < DN__COUNT(section->keys); table++)
+            for (int i = 0; i < section->keys[table].count; i++)
+                dn__guess_among(&guess, section->keys[table].items[i].name);
+        snprintf(problem, sizeof problem, "is skipped, as the key is not known%s", guess.hint);
+    } else if (key->type & DN__IGNORED) {
+        snprintf(problem, sizeof problem, "has no effect here");
+    } else if (dn__value_problem(key, entry->value, problem, sizeof problem)) {
+        status = key->type & DN__TRAINING ? DN_OK : DN_ERROR_FORMAT;
+    } else if (key->type & DN__UNSUPPORTED && !dn__is_default(key, entry->value)) {
+        status = DN_ERROR_UNSUPPORTED;
+        snprintf(problem, sizeof problem, "is not supported by darknet.h " DN_VERSION);
+    } else {
+        return DN_OK;
+    }
+    dn_error warning;
+    dn__fail(status ? error : &warning, status, "%s:%d: [%s] %.60s=%.60s %s", cfg->name, entry->line, section->name,
+             entry->name, entry->value, problem);
+    if (!status)
+        dn__warn(warnings, entry->name, &warning);
+    return status;
+}
+
+/* == Graph ============================================================================================================
+ * A network at one size: values, the nodes that compute them, and parameters in the order of the weights file. Layers
+ * build it through the functions here. Errors stick: after one, these go on returning harmless things, so a layer
+ * needs no checks of its own calls. Uses: Cfg reader, Definitions. */
+
+#define DN__MAX_SIDE 65536
+#define DN__MAX_VALUES (1 << 30) /* in one picture's tensor, and in one array of parameters */
+
+typedef int dn__value; /* an index into the graph's variables */
+enum { DN__NO_VALUE, DN__INPUT };
+
+typedef struct dn__variable {
+    dn__tensor tensor;
+    int kept; /* the user can read it after a run */
+    /* For the passes. */
+    int readers, last_reader, last_writer;
+    dn__value parent; /* it is a view of this one's channels, from `channel` on */
+    int channel;
+    /* For the planner. */
+    int born, dies;
+    size_t offset, bytes;
+    dn__value next_placed;
+} dn__variable;
+
+typedef enum dn__role { DN__BIASES, DN__WEIGHTS, DN__SCALES, DN__MEANS, DN__VARIANCES } dn__role;
+
+typedef struct dn__parameter {
+    dn__role role;
+    int layer;
+    int rows, row_length; /* a row for each filter */
+    int stored_rows;      /* those that the file holds */
+    int transposed;       /* in the file */
+    uint64_t offset;      /* in floats, after the header */
+} dn__parameter;
+
+/* Parameters are referred to by index, with 0 for none. */
+typedef struct dn__node {
+    dn__op op;
+    dn__value in, other, out;
+    int weights, biases;
+    int scales, shifts; /* of a batch norm; the means and variances follow the scales */
+    int removed;
+} dn__node;
+
+typedef struct dn__graph {
+    dn__variable *variables;
+    dn__node *nodes;
+    dn__parameter *parameters;
+    dn__grid *grids;
+    int variable_count, node_count, parameter_count, grid_count;
+    dn_layer *layers;
+    dn__value *outputs; /* of each layer */
+    int *grid_layers;   /* the layer of each grid's head */
+    int layer_count;
+    int boxes; /* that the heads predict */
+    uint64_t floats;
+    int letterbox;
+    dn_nms nms;
+    float beta_nms;
+} dn__graph;
+
+/* What the weights' header tells about their layout. */
+typedef struct dn__dialect {
+    int pjreddie;
+    int transposed; /* [connected] weights, in the oldest files */
+} dn__dialect;
+
+typedef struct dn__builder {
+    dn__graph *graph;
+    dn__arena *arena;
+    const dn__cfg *cfg;
+    const dn__section *section;
+    dn__dialect dialect;
+    int layer;
+    dn__value previous;
+    dn__warnings *warnings;
+    dn_status status;
+    dn_error *error;
+    int size_matters; /* another input size might mend the error */
+} dn__builder;
+
+/* Blames a key of a section, or with a key that is not there, its heading. */
+DN__PRINTF(4, 5)
+static dn__value dn__reject_in(dn__builder *b, const dn__section *section, const char *key, const char *format, ...)
+{
+    char cause[600];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    const dn__entry *entry = dn__find_entry(section, key);
+    if (!b->status)
+        b->status = dn__fail(b->error, DN_ERROR_FORMAT, "%s:%d: [%s] %s%s%s", b->cfg->name,
+                             entry ? entry->line : section->line, section->name, key, *key ? ": " : "", cause);
+    return DN__NO_VALUE;
+}
+
+#define dn__reject(b, ...) dn__reject_in(b, (b)->section, __VA_ARGS__)
+#define dn__reject_size(b, ...) ((b)->size_matters |= !(b)->status, dn__reject(b, __VA_ARGS__))
+
+/* Returns a longer copy of an array, with a new item at its end; on failure, NULL. */
+static void *dn__append(dn__builder *b, void *items, int count, size_t item_bytes)
+{
+    void *longer = b->status ? NULL : dn__grow(b->arena, items, count, item_bytes);
+    if (!longer && !b->status)
+        b->status = dn__out_of_memory(b->error, 2 * item_bytes * count);
+    return longer;
+}
+
+/* -- Options -- */
+
+static int dn__has(const dn__builder *b, const char *key) { return dn__find_entry(b->section, key) != NULL; }
+
+static const char *dn__option(const dn__builder *b, const char *key)
+{
+    const dn__entry *entry = dn__find_entry(b->section, key);
+    return entry ? entry->value : dn__find_key(b->section, key)->fallback;
+}
+
+static double dn__number(const dn__builder *b, const char *key)
+{
+    double number;
+    return dn__parse_number(dn__option(b, key), &number) ? number : 0;
+}
+
+static int dn__int(const dn__builder *b, const char *key) { return (int)dn__number(b, key); }
+static float dn__real(const dn__builder *b, const char *key) { return (float)dn__number(b, key); }
+static int dn__int_or(const dn__builder *b, const char *key, int otherwise)
+{
+    return dn__has(b, key) ? dn__int(b, key) : otherwise;
+}
+
+/* The place of a word among those declared. */
+static int dn__choice(const dn__builder *b, const char *key)
+{
+    return dn__has(b, key) ? dn__word_index(dn__option(b, key), dn__find_key(b->section, key)->fallback) : 0;
+}
+
+static int dn__list(dn__builder *b, const char *key, double *numbers, int room)
+{
+    int count = dn__has(b, key) ? dn__parse_list(dn__option(b, key), numbers, room) : 0;
+    return count <= room ? count : dn__reject(b, key, "%d numbers are too many; the limit is %d", count, room);
+}
+
+#define DN__MAX_SOURCES 64
+
+/* Reads a list of earlier layers, and gives their outputs. Returns their count, which is at least 1. */
+static int dn__sources(dn__builder *b, const char *key, dn__value *values, int room)
+{
+    double numbers[DN__MAX_SOURCES];
+    int count = dn__list(b, key, numbers, room), *layers = DN__NEW(b->arena, int, count);
+    values[0] = DN__NO_VALUE;
+    if (!layers && !b->status)
+        b->status = dn__out_of_memory(b->error, sizeof numbers);
+    if (!count)
+        dn__reject(b, key, "it is missing; name an earlier layer, as in %s=-1", key);
+    for (int i = 0; i < count && !b->status; i++) {
+        if (!dn__is_whole(numbers[i]) || numbers[i] < -b->layer || numbers[i] >= b->layer) {
+            dn__reject(b, key, "%.60s is out of range: this is layer %d, so use -1 to -%d, or 0 to %d",
+                       dn__option(b, key), b->layer, b->layer, b->layer - 1);
+            break;
+        }
+        layers[i] = (int)numbers[i] + (numbers[i] < 0 ? b->layer : 0);
+        values[i] = b->graph->outputs[layers[i]];
+    }
+    if (b->status)
+        return 1;
+    b->graph->layers[b->layer].sources = layers;
+    return b->graph->layers[b->layer].source_count = count;
+}
+
+/* -- Values, parameters and nodes -- */
+
+static dn__tensor dn__shape(const dn__builder *b, dn__value value) { return b->graph->variables[value].tensor; }
+
+static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
+{
+    dn__graph *graph = b->graph;
+    if (h < 1 || w < 1)
+        return dn__reject_size(b, "", "its input is too small to leave any output");
+    if (h > DN__MAX_SIDE || w > DN__MAX_SIDE || c > DN__MAX_NUMBER || (c + 15) / 16 * 16 * h * w > DN__MAX_VALUES)
+        return dn__reject(b, "", "%lld x %lld x %lld is too large; the limits are %d a side and %d values",
+                          (long long)w, (long long)h, (long long)c, DN__MAX_SIDE, DN__MAX_VALUES);
+    void *variables = dn__append(b, graph->variables, graph->variable_count, sizeof(dn__variable));
+    if (!variables)
+        return DN__NO_VALUE;
+    graph->variables = (dn__variable *)variables;
+    dn__tensor *tensor = &graph->variables[graph->variable_count].tensor;
+    tensor->c = (int)c;
+    tensor->h = (int)h;
+    tensor->w = (int)w;
+    return graph->variable_count++;
+}
+
+/* Declares the next array of the weights file, which holds `stored_rows` of its rows. */
+static int dn__new_parameter(dn__builder *b, dn__role role, int rows, double row_length, int stored_rows)
+{
+    dn__graph *graph = b->graph;
+    if (rows * row_length > DN__MAX_VALUES)
+        return dn__reject(b, "", "it has too many weights; the limit is %d", DN__MAX_VALUES);
+    void *parameters = dn__append(b, graph->parameters, graph->parameter_count, sizeof(dn__parameter));
+    if (!parameters)
+        return 0;
+    dn__parameter parameter = {role, b->layer, rows, (int)row_length, stored_rows, 0, graph->floats};
+    if (b->layer >= 0 && dn__int(b, "dontload"))
+        parameter.stored_rows = 0;
+    graph->floats += (uint64_t)parameter.stored_rows * parameter.row_length;
+    graph->parameters = (dn__parameter *)parameters;
+    graph->parameters[graph->parameter_count] = parameter;
+    return graph->parameter_count++;
+}
+
+/* A batch norm's scales, means and variances. */
+static int dn__new_statistics(dn__builder *b, int rows, int stored_rows)
+{
+    stored_rows = dn__int(b, "dontloadscales") ? 0 : stored_rows;
+    int scales = dn__new_parameter(b, DN__SCALES, rows, 1, stored_rows);
+    dn__new_parameter(b, DN__MEANS, rows, 1, stored_rows);
+    dn__new_parameter(b, DN__VARIANCES, rows, 1, stored_rows);
+    return scales;
+}
+
+static dn__node dn__node_of(dn__op_kind kind, dn__value in)
+{
+    const dn__window point = {1, 1, 1, 0};
+    dn__node node;
+    memset(&node, 0, sizeof node);
+    node.in = in;
+    node.op.kind = kind;
+    node.op.x = node.op.y = point;
+    node.op.groups = 1;
+    node.op.alpha = node.op.beta = 1;
+    return node;
+}
+
+/* Adds a node that writes `out`, and returns that. */
+static dn__value dn__emit(dn__builder *b, dn__node node, dn__value out)
+{
+    dn__graph *graph = b->graph;
+    void *nodes = dn__append(b, graph->nodes, graph->node_count, sizeof node);
+    if (!nodes)
+        return DN__NO_VALUE;
+    node.out = out;
+    node.op.layer = dn__max(b->layer, 0);
+    if (node.op.kind != DN__COPY)
+        node.op.count = dn__shape(b, out).c;
+    graph->nodes = (dn__node *)nodes;
+    graph->nodes[graph->node_count++] = node;
+    return out;
+}
+
+/* The same, with an output of the input's shape. */
+static dn__value dn__emit_alike(dn__builder *b, dn__node node)
+{
+    dn__tensor in = dn__shape(b, node.in);
+    return dn__emit(b, node, dn__new_value(b, in.c, in.h, in.w));
+}
+
+static dn__value dn__copy(dn__builder *b, dn__value in, int from, dn__value out, int to, int count)
+{
+    dn__node node = dn__node_of(DN__COPY, in);
+    node.op.from = from;
+    node.op.to = to;
+    node.op.count = count;
+    return dn__emit(b, node, out);
+}
+
+static dn__value dn__normalize(dn__builder *b, dn__value in, int scales, int shifts)
+{
+    dn__node node = dn__node_of(DN__NORMALIZE, in);
+    node.scales = scales;
+    node.shifts = shifts;
+    return dn__emit_alike(b, node);
+}
+
+/* Applies the section's `activation`. */
+static dn__value dn__activation_of(dn__builder *b, dn__value in)
+{
+    int index = dn__word_index(dn__option(b, "activation"), dn__activation_names), across = index - DN__STAIR - 1;
+    dn__node node = dn__node_of(DN__ACTIVATE, in);
+    if (across >= 0 && across < 3) {
+        node.op.kind = DN__SOFTMAX;
+        node.op.variant = (dn__variant)(DN__SHARES_RELU + across);
+        node.op.groups = dn__shape(b, in).h * dn__shape(b, in).w;
+    } else {
+        node.op.activation = across < 0 ? (dn__activation)index : DN__LEAKY;
+    }
+    return index == DN__LINEAR ? in : dn__emit_alike(b, node);
+}
+
+/* Notes a window in the layer's description, and counts `flops` for each value of `out`. */
+static dn__value dn__describe(dn__builder *b, const dn__op *op, dn__value out, double flops)
+{
+    dn_layer *layer = &b->graph->layers[b->layer];
+    dn__tensor shape = dn__shape(b, out);
+    layer->size = op->x.size;
+    layer->stride = op->x.stride;
+    layer->groups = op->groups;
+    layer->flops += flops * dn__size(&shape);
+    return out;
+}
+
+/* The outputs of a window along an axis, with `padding` over both sides together. */
+static int64_t dn__slid(int length, int64_t padding, const dn__window *window)
+{
+    return length + padding < window->size ? 0 : (length + padding - window->size) / window->stride + 1;
+}
+
+/* == Layers ===========================================================================================================
+ * A layer is its keys, one build function and one row of the table at the end. The function reads its options,
+ * declares its parameters in the order of the weights file, and emits ops. Uses: Graph. */
+
+/* clang-format off */
+static const dn__key dn__net_keys[] = {
+    {"width", DN__NATURAL, "0", "Of the input, in pixels"},
+    {"height", DN__NATURAL, "0", "Of the input, in pixels"},
+    {"channels", DN__NATURAL, "0", "Of the input: 3 for colour, 1 for grey"},
+    {"inputs", DN__NATURAL, "0", "The length of a flat input, instead of the three above"},
+    {"letter_box", DN__NATURAL, "0", "Keep a picture's aspect and pad it with grey, instead of stretching it"},
+    {"batch", DN__POSITIVE | DN__TRAINING, "1", "Pictures for each update"},
+    {"subdivisions", DN__POSITIVE | DN__TRAINING, "1", "The parts in which a batch passes through the network"},
+    {"time_steps", DN__POSITIVE | DN__TRAINING, "1", "The length of a sequence"},
+    {"max_batches", DN__INTEGER | DN__TRAINING, "0", "The iteration at which training ends"},
+    {"learning_rate", DN__REAL | DN__TRAINING, ".001", "The rate that `policy` starts from"},
+    {"momentum", DN__REAL | DN__TRAINING, ".9", "The share of the last step that the next one keeps"},
+    {"decay", DN__REAL | DN__TRAINING, ".0001", "Weight decay; it spares biases and scales"},
+    {"adam", DN__NATURAL | DN__TRAINING, "0", "Use Adam instead of SGD"},
+    {"B1", DN__REAL | DN__TRAINING, ".9", "Adam's memory of the gradient"},
+    {"B2", DN__REAL | DN__TRAINING, ".999", "Adam's memory of the squared gradient"},
+    {"eps", DN__REAL | DN__TRAINING, ".000001", "Added to Adam's divisor"},
+    {"policy", DN__WORD | DN__TRAINING, "constant|steps|step|poly|exp|sigmoid|random|sgdr", "How the rate changes"},
+    {"burn_in", DN__NATURAL | DN__TRAINING, "0", "Iterations over which the rate rises from zero"},
+    {"power", DN__REAL | DN__TRAINING, "4", "The exponent of the burn-in, and of `poly` and `random`"},
+    {"steps", DN__LIST | DN__TRAINING, "", "`steps`: the iterations at which the rate changes"},
+    {"scales", DN__LIST | DN__TRAINING, "", "`steps`: the factor at each of them"},
+    {"step", DN__INTEGER | DN__TRAINING, "1", "`step`: the iterations between changes; `sigmoid`: its midpoint"},
+    {"scale", DN__REAL | DN__TRAINING, "1", "`step`: the factor at each change"},
+    {"gamma", DN__REAL | DN__TRAINING, "1", "`exp`: the factor at each iteration; `sigmoid`: its steepness"},
+    {"learning_rate_min", DN__REAL | DN__TRAINING, ".00001", "`sgdr`: the rate at the end of a cycle"},
+    {"sgdr_cycle", DN__INTEGER | DN__TRAINING, "max_batches", "`sgdr`: the length of the first cycle"},
+    {"sgdr_mult", DN__INTEGER | DN__TRAINING, "2", "`sgdr`: each cycle is so many times longer than the last"},
+    {"ema_alpha", DN__REAL | DN__TRAINING, "0", "The memory of a running mean of the weights; 0 for none"},
+    {"hue", DN__REAL | DN__TRAINING, "0", "The largest random shift of hue, as a fraction of the circle"},
+    {"saturation", DN__REAL | DN__TRAINING, "1", "The largest random factor on saturation, up or down"},
+    {"exposure", DN__REAL | DN__TRAINING, "1", "The largest random factor on brightness, up or down"},
+    {"flip", DN__NATURAL | DN__TRAINING, "1", "Mirror half of the pictures"},
+    {"blur", DN__NATURAL | DN__TRAINING, "0", "1 blurs backgrounds at random; more is a kernel size for the whole"},
+    {"gaussian_noise", DN__NATURAL | DN__TRAINING, "0", "The deviation of random noise, in byte values"},
+    {"mixup", DN__NATURAL | DN__TRAINING, "0", "Blend two pictures"},
+    {"cutmix", DN__NATURAL | DN__TRAINING, "0", "Classifiers: paste a part of one picture into another"},
+    {"mosaic", DN__NATURAL | DN__TRAINING, "0", "Join parts of four pictures"},
+    {"mosaic_bound", DN__NATURAL | DN__TRAINING, "0", "Clip boxes to their quarter of a mosaic"},
+    {"resize_step", DN__POSITIVE | DN__TRAINING, "32", "The sizes that a head's `random` draws are multiples of this"},
+    {"angle", DN__REAL | DN__TRAINING, "0", "Classifiers: the largest random rotation, in degrees"},
+    {"aspect", DN__REAL | DN__TRAINING, "1", "Classifiers: the largest random stretch"},
+    {"min_crop", DN__NATURAL | DN__TRAINING, "width", "Classifiers: the least length of the shorter side"},
+    {"max_crop", DN__NATURAL | DN__TRAINING, "2 * width", "Classifiers: the greatest length of the shorter side"},
+    {"min_ratio", DN__REAL | DN__TRAINING, "min_crop / width", "Classifiers: `min_crop` as a ratio"},
+    {"max_ratio", DN__REAL | DN__TRAINING, "max_crop / width", "Classifiers: `max_crop` as a ratio"},
+    {"center", DN__NATURAL | DN__TRAINING, "0", "Classifiers: always crop the centre"},
+    {"random", DN__NATURAL | DN__TRAINING, "0", "Classifiers: vary the input size"},
+    {"label_smooth_eps", DN__REAL | DN__TRAINING, "0", "Classifiers: the share of a target that goes to the others"},
+    {"clip", DN__REAL | DN__TRAINING, "0", "Every layer's `clip`"},
+    {"notruth", DN__NATURAL | DN__TRAINING, "0", "Train without labels"},
+    {"track", DN__NATURAL | DN__TRAINING, "0", "Train on runs of consecutive frames"},
+    {"augment_speed", DN__NATURAL | DN__TRAINING, "2", "The largest step between such frames"},
+    {"sequential_subdivisions", DN__NATURAL | DN__TRAINING, "subdivisions", "Parts that continue one sequence"},
+    {"seq_scales", DN__LIST | DN__TRAINING, "", "Factors on `sequential_subdivisions` at each of `steps`"},
+    {"contrastive", DN__NATURAL | DN__TRAINING, "0", "Load each picture twice, for a contrastive loss"},
+    {"contrastive_jit_flip", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in jitter and mirroring"},
+    {"contrastive_color", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in colour"},
+    {"unsupervised", DN__NATURAL | DN__TRAINING, "0", "Each picture is its own class"},
+    {"loss_scale", DN__REAL | DN__IGNORED, "1", "A factor on the loss, for half precision"},
+    {"dynamic_minibatch", DN__NATURAL | DN__IGNORED, "0", "Larger parts at small `random` sizes"},
+    {"try_fix_nan", DN__NATURAL | DN__IGNORED, "0", "Replaces values that are not finite"},
+    {"adversarial_lr", DN__REAL | DN__IGNORED, "0", "Self-adversarial training"},
+    {"attention", DN__NATURAL | DN__IGNORED, "0", "Shows where self-adversarial training looks"},
+    {"weights_reject_freq", DN__NATURAL | DN__IGNORED, "0", "Resets similar filters"},
+    {"equidistant_point", DN__NATURAL | DN__IGNORED, "0", "Rejects doubtful labels from this iteration on"},
+    {"badlabels_rejection_percentage", DN__REAL | DN__IGNORED, "0", "Rejects this share of the labels"},
+    {"num_sigmas_reject_badlabels", DN__REAL | DN__IGNORED, "0", "Rejects labels with a loss this unusual"},
+    {"optimized_memory", DN__NATURAL | DN__IGNORED, "0", "Memory is always planned"},
+    {"workspace_size_limit_MB", DN__NATURAL | DN__IGNORED, "1024", "Workspaces are planned with the rest"},
+    {"use_cuda_graph", DN__NATURAL | DN__IGNORED, "0", "The GPU backend decides"},
+    {"max_chart_loss", DN__REAL | DN__IGNORED, "20", "The top of the loss chart"},
+    {"show_receptive_field", DN__NATURAL | DN__IGNORED, "0", "Prints each layer's field of view"},
+};
+
+static const dn__key dn__any_layer_keys[] = {
+    {"dontload", DN__NATURAL, "0", "The weights file does not hold this layer, which keeps its initial values"},
+    {"dontloadscales", DN__NATURAL, "0", "The weights file does not hold this layer's batch norm"},
+    {"learning_rate", DN__REAL | DN__TRAINING, "1", "A factor on this layer's rate"},
+    {"stopbackward", DN__NATURAL | DN__TRAINING, "0", "Freezes all earlier layers; above 1, until that iteration"},
+    {"onlyforward", DN__NATURAL | DN__TRAINING, "0", "No gradient passes back through this layer"},
+    {"dont_update", DN__NATURAL | DN__TRAINING, "0", "No update until this iteration"},
+    {"burnin_update", DN__NATURAL | DN__TRAINING, "0", "No update until so many times `burn_in`"},
+    {"train_only_bn", DN__NATURAL | DN__TRAINING, "0", "Up to this layer, only batch norm statistics change"},
+    {"clip", DN__REAL | DN__TRAINING, "0", "Keeps the weights within plus and minus this; 0 for no limit"},
+    {"dontsave", DN__NATURAL | DN__TRAINING, "0", "Leave this layer out of saved weights"},
+    {"truth", DN__NATURAL | DN__TRAINING, "0", "This layer's output is the target of later ones"},
+    {"smooth", DN__REAL | DN__TRAINING, "0", "Label smoothing in a cost"},
+};
+/* clang-format on */
+
+/* [net] gives the input. Ops read it through a copy in the backend's layout. */
+static dn__value dn__build_net(dn__builder *b, int width, int height)
+{
+    int channels = dn__int(b, "channels");
+    width = width ? width : dn__int(b, "width");
+    height = height ? height : dn__int(b, "height");
+    if (!(width && height && channels) && dn__int(b, "inputs")) {
+        width = height = 1;
+        channels = dn__int(b, "inputs");
+    }
+    if (!width || !height || !channels)
+        return dn__reject(b,
+                          !width    ? "width"
+                          : !height ? "height"
+                                    : "channels",
+                          "it is missing or 0; the input needs a width, a height and channels, such as 416, 416 and 3");
+    b->graph->letterbox = dn__int(b, "letter_box");
+    dn__value input = dn__new_value(b, channels, height, width);
+    return dn__copy(b, input, 0, dn__new_value(b, channels, height, width), 0, channels);
+}
+
+/* -- Layers with weights -- */
+
+/* clang-format off */
+static const dn__key dn__convolutional_keys[] = {
+    {"filters", DN__POSITIVE, "1", "Output channels"},
+    {"size", DN__POSITIVE, "1", "The side of the window"},
+    {"stride", DN__POSITIVE, "1", "The step of the window"},
+    {"stride_x", DN__INTEGER, "stride", "The step across"},
+    {"stride_y", DN__INTEGER, "stride", "The step down"},
+    {"dilation", DN__POSITIVE, "1", "The distance between taps; it multiplies the padding too"},
+    {"pad", DN__NATURAL, "0", "A switch: pad each side with size / 2 zeros"},
+    {"padding", DN__NATURAL, "0", "Zeros on each side, if `pad` is off"},
+    {"groups", DN__POSITIVE, "1", "Each of so many groups of filters reads its own share of the channels"},
+    {"batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"},
+    {"cbn", DN__NATURAL, "0", "The same, with statistics pooled over the subdivisions"},
+    {"activation", DN__ACTIVATION, "logistic", "Applied last"},
+    {"flipped", DN__NATURAL, "0", "The file holds the weights transposed"},
+    {"numload", DN__NATURAL, "filters", "The file holds only so many filters"},
+    {"antialiasing", DN__NATURAL | DN__UNSUPPORTED, "0", "A blur takes the stride"},
+    {"share_index", DN__INTEGER | DN__UNSUPPORTED, "", "Use another layer's weights"},
+    {"binary", DN__NATURAL | DN__UNSUPPORTED, "0", "Only the signs of the weights count"},
+    {"xnor", DN__NATURAL | DN__UNSUPPORTED, "0", "Only the signs of the weights and inputs count"},
+    {"coordconv", DN__NATURAL | DN__UNSUPPORTED, "0", "Three channels become coordinates"},
+    {"bin_output", DN__NATURAL | DN__IGNORED, "0", "A hint for `xnor`"},
+    {"sway", DN__NATURAL | DN__IGNORED, "0", "Ties filters to turned copies in training"},
+    {"rotate", DN__NATURAL | DN__IGNORED, "0", "Ties filters to rotated copies in training"},
+    {"stretch", DN__NATURAL | DN__IGNORED, "0", "Ties filters to stretched copies in training"},
+    {"stretch_sway", DN__NATURAL | DN__IGNORED, "0", "Both `stretch` and `sway`"},
+    {"angle", DN__REAL | DN__IGNORED, "15", "The angle of `sway`"},
+    {"assisted_excitation", DN__NATURAL | DN__IGNORED, "0", "Raises outputs inside the labels early in training"},
+    {"grad_centr", DN__NATURAL | DN__IGNORED, "0", "Centres the gradients"},
+    {"reverse", DN__REAL | DN__IGNORED, "0", "Inverts small gradients"},
+    {"dot", DN__REAL | DN__IGNORED, "0", "Unused in every Darknet"},
+    {"stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to run on"},
+    {"wait_stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to wait for"},
+};
+/* clang-format on */
+
+static void dn__read_strides(const dn__builder *b, dn__op *op)
+{
+    op->x.stride = dn__int(b, "stride_x") > 0 ? dn__int(b, "stride_x") : dn__int(b, "stride");
+    op->y.stride = dn__int(b, "stride_y") > 0 ? dn__int(b, "stride_y") : dn__int(b, "stride");
+    op->x.stride = dn__min(op->x.stride, DN__MAX_NUMBER);
+    op->y.stride = dn__min(op->y.stride, DN__MAX_NUMBER);
+}
+
+/* Under a batch norm, the biases are added after it. */
+static dn__value dn__convolve(dn__builder *b, dn__node node, dn__value out, int transposed)
+{
+    int scales = node.scales, biases = node.biases;
+    b->graph->parameters[node.weights].transposed = transposed;
+    node.scales = 0;
+    node.biases = scales ? 0 : biases;
+    dn__emit(b, node, out);
+    return dn__activation_of(b, scales ? dn__normalize(b, out, scales, biases) : out);
+}
+
+static dn__value dn__build_convolutional(dn__builder *b)
+{
+    dn__tensor in = dn__shape(b, b->previous);
+    dn__node node = dn__node_of(DN__CONVOLVE, b->previous);
+    int filters = dn__int(b, "filters"), size = dn__int(b, "size"), groups = dn__int(b, "groups");
+    int padding = dn__int(b, "pad") ? size / 2 : dn__int(b, "padding"),
+        dilation = size > 1 ? dn__int(b, "dilation") : 1;
+    int stored = dn__int(b, "numload") ? dn__min(dn__int(b, "numload"), filters) : filters;
+    if (in.c % groups || filters % groups)
+        return dn__reject(b, "groups", "%d must divide both the %d input channels and the %d filters", groups, in.c,
+                          filters);
+    if ((int64_t)dilation * dn__max(size, padding) > DN__MAX_SIDE)
+        return dn__reject(b, "size", "the window or its padding is wider than the limit of %d", DN__MAX_SIDE);
+    dn__window window = {size, 1, dilation, padding * dilation};
+    node.op.x = node.op.y = window;
+    node.op.groups = groups;
+    dn__read_strides(b, &node.op);
+
+    int reads = in.c / groups;
+    double fan_in = (double)reads * size * size;
+    node.biases = dn__new_parameter(b, DN__BIASES, filters, 1, stored);
+    if (dn__int(b, "batch_normalize") || dn__int(b, "cbn"))
+        node.scales = dn__new_statistics(b, filters, stored);
+    node.weights = dn__new_parameter(b, DN__WEIGHTS, filters, fan_in, stored);
+    /* The output's size ignores the dilation, as in Darknet. */
+    dn__value out = dn__new_value(b, filters, dn__slid(in.h, 2 * (int64_t)padding, &node.op.y),
+                                  dn__slid(in.w, 2 * (int64_t)padding, &node.op.x));
+    return dn__convolve(b, node, dn__describe(b, &node.op, out, 2 * fan_in), dn__int(b, "flipped"));
+}
+
+static const dn__key dn__connected_keys[] = {
+    {"output", DN__POSITIVE, "1", "Output values"},
+    {"batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"},
+    {"activation", DN__ACTIVATION, "logistic", "Applied last"},
+};
+
+/* A convolution whose window is its whole input. In the file, its batch norm follows the weights. */
+static dn__value dn__build_connected(dn__builder *b)
+{
+    dn__tensor in = dn__shape(b, b->previous);
+    dn__node node = dn__node_of(DN__CONVOLVE, b->previous);
+    int outputs = dn__int(b, "output");
+    node.op.x.size = in.w;
+    node.op.y.size = in.h;
+    node.biases = dn__new_parameter(b, DN__BIASES, outputs, 1, outputs);
+    node.weights = dn__new_parameter(b, DN__WEIGHTS, outputs, dn__size(&in), outputs);
+    if (dn__int(b, "batch_normalize"))
+        node.scales = dn__new_statistics(b, outputs, outputs);
+    return dn__convolve(b, node, dn__new_value(b, outputs, 1, 1), b->dialect.transposed);
+}
+
+static dn__value dn__build_batchnorm(dn__builder *b)
+{
+    int channels = dn__shape(b, b->previous).c;
+    int biases = dn__new_parameter(b, DN__BIASES, channels, 1, b->dialect.pjreddie ? 0 : channels);
+    return dn__normalize(b, b->previous, dn__new_statistics(b, channels, channels), biases);
+}
+
+/* -- Pooling and resizing -- */
+
+static const dn__key dn__pool_keys[] = {
+    {"stride", DN__POSITIVE, "1", "The step of the window"},
+    {"stride_x", DN__INTEGER, "stride", "The step across"},
+    {"stride_y", DN__INTEGER, "stride", "The step down"},
+    {"size", DN__POSITIVE, "stride", "The side of the window"},
+    {"padding", DN__NATURAL, "size - 1", "Over both sides together, with the smaller half at the top and left"},
+};
+
+static dn__value dn__pool_windows(dn__builder *b, dn__variant variant)
+{
+    dn__tensor in = dn__shape(b, b->previous);
+    dn__node node = dn__node_of(DN__POOL, b->previous);
+    dn__window *x = &node.op.x, *y = &node.op.y;
+    int size = dn__int_or(b, "size", dn__int(b, "stride")), padding = dn__int_or(b, "padding", size - 1);
+    node.op.variant = variant;
+    x->size = y->size = size;
+    x->pad = y->pad = padding / 2;
+    dn__read_strides(b, &node.op);
+    int64_t h = dn__slid(in.h, padding, y), w = dn__slid(in.w, padding, x);
+    if (x->pad >= size || (h - 1) * y->stride - y->pad >= in.h || (w - 1) * x->stride - x->pad >= in.w)
+        return dn__reject(b, "padding", "%d leaves a window outside the input; use at most %d", padding, 2 * size - 2);
+    return dn__emit(b, node, dn__describe(b, &node.op, dn__new_value(b, in.c, h, w), (double)size * size));
+}
+
+static const dn__key dn__maxpool_keys[] = {
+    {"maxpool_depth", DN__NATURAL, "0", "Take the maximum over channels instead"},
+    {"out_channels", DN__POSITIVE, "1", "With `maxpool_depth`: channel k goes to output k modulo this"},
+    {"antialiasing", DN__NATURAL | DN__UNSUPPORTED, "0", "A blur takes the stride"},
+    {"maxpool_zero_nonmax", DN__NATURAL | DN__UNSUPPORTED, "0", "Keep only the cells that are a maximum"},
+};
+
+static dn__value dn__build_maxpool(dn__builder *b)
+{
+    if (!dn__int(b, "maxpool_depth"))
+        return dn__pool_windows(b, DN__POOL_MAX);
+    dn__tensor in = dn__shape(b, b->previous);
+    dn__node node = dn__node_of(DN__POOL, b->previous);
+    int channels = dn__int(b, "out_channels");
+    if (channels > in.c)
+        return dn__reject(b, "out_channels", "%d is more than the %d input channels", channels, in.c);
+    node.op.variant = DN__POOL_CHANNELS;
+    return dn__emit(b, node, dn__new_value(b, channels, in.h, in.w));
+}
+
+static dn__value dn__build_local_avgpool(dn__builder *b) { return dn__pool_windows(b, DN__POOL_MEAN); }
+
+static dn__value dn__build_avgpool(dn__builder *b)
+{
+    dn__tensor in = dn__shape(b, b->previous);
+    dn__node node = dn__node_of(DN__POOL, b->previous);
+    node.op.variant = DN__POOL_MEAN;
+    node.op.x.size = in.w;
+    node.op.y.size = in.h;
+    return dn__emit(b, node, dn__new_value(b, in.c, 1, 1));
+}
+
+static const dn__key dn__upsample_keys[] = {
+    {"stride", DN__INTEGER, "2", "Each cell becomes stride x stride cells; if negative, such blocks are summed"},
+    {"scale", DN__REAL, "1", "A factor on the output"},
+};
+
+static dn__value dn__build_upsample(dn__builder *b)
+{
+    dn__tensor in = dn__shape(b, b->previous);
+    int stride = dn__int(b, "stride"), side = abs(stride);
+    if (!stride)
+        return dn__reject(b, "stride", "it cannot be 0; use 2 to double the size");
+    dn__node node = dn__node_of(stride > 0 ? DN__UPSAMPLE : DN__POOL, b->previous);
+    node.op.x.stride = node.op.y.stride = side;
+    node.op.alpha = dn__real(b, "scale");
+    b->graph->layers[b->layer].stride = stride;
+    if (stride > 0)
+        return dn__emit(b, node, dn__new_value(b, in.c, (int64_t)in.h * side, (int64_t)in.w * side));
+    node.op.variant = DN__POOL_MEAN;
+    node.op.x.size = node.op.y.size = side;
+    node.op.alpha *= (float)side * (float)side;
+    return dn__emit(b, node, dn__new_value(b, in.c, in.h / side, in.w / side));
+}
+
+static const dn__key dn__space_to_depth_keys[] = {
+    {"stride", DN__POSITIVE, "1", "Each block of stride x stride cells becomes channels"},
+    {"reverse", DN__NATURAL, "0", "From channels to cells instead"},
+};
+
+/* `forward` is followed by its reverse among the variants. */
+static dn__value dn__space_to_depth(dn__builder *b, dn__variant forward)
+{
+    dn__tensor in = dn__shape(b, b->previous);
+    dn__node node = dn__node_of(DN__PERMUTE, b->previous);
+    int reverse = dn__int(b, "reverse") != 0;
+    int64_t s = b->graph->layers[b->layer].stride = node.op.x.stride = dn__int(b, "stride");
+    node.op.variant = (dn__variant)(forward + reverse);
+    if ((reverse || forward == DN__PERMUTE_REORG) && in.c % (s * s))
+        return dn__reject(b, "stride", "its square must divide the %d input channels", in.c);
+    if (node.op.variant == DN__PERMUTE_REORG3D_BACK && in.c / (s * s) % (s * s))
+        return dn__reject(b, "stride", "in reverse, its fourth power must divide the %d input channels", in.c);
+    if (reverse)
+        return dn__emit(b, node, dn__new_value(b, in.c / (s * s), in.h * s, in.w * s));
+    if (in.h % s || in.w % s)
+        return dn__reject_size(b, "stride", "%d does not divide its input of %d x %d", (int)s, in.w, in.h);
+    return dn__emit(b, node, dn__new_value(b, in.c * s * s, in.h / s, in.w / s));
+}
+
+static const dn__key dn__reorg_keys[] = {
+    {"flatten", DN__NATURAL, "0", "Instead, reorder the values as [row][column][channel]"},
+    {"extra", DN__NATURAL, "0", "Instead, flatten the input and add so many zeros"},
+};
+
+static dn__value dn__build_reorg(dn__builder *b)
+{
+    dn__tensor in = dn__shape(b, b->previous);
+    int length = dn__size(&in) + dn__int(b, "extra");
+    if (dn__int(b, "extra"))
+        return dn__copy(b, b->previous, 0, dn__new_value(b, length, 1, 1), 0, length);
+    if (!dn__int(b, "flatten"))
+        return dn__space_to_depth(b, DN__PERMUTE_REORG);
+    dn__node node = dn__node_of(DN__PERMUTE, b->previous);
+    node.op.variant = dn__int(b, "reverse") ? DN__PERMUTE_INTERLEAVE_BACK : DN__PERMUTE_INTERLEAVE;
+    return dn__emit_alike(b, node);
+}
+
+static dn__value dn__build_reorg3d(dn__builder *b) { return dn__space_to_depth(b, DN__PERMUTE_REORG3D); }
+
+/* -- Layers that join others -- */
+
+static const dn__key dn__route_keys[] = {
+    {"layers", DN__LIST, "", "The layers to join: from 0 at the top, or negative to count back from this one"},
+    {"groups", DN__POSITIVE, "1", "Cut each of them into so many equal runs of channels"},
+    {"group_id", DN__NATURAL, "0", "The run to take from each"},
+    {"stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to run on"},
+    {"wait_stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to wait for"},
+};
+
+/* Layers of unequal sizes can be joined as one flat run of values, for a next layer that takes such a run. */
+static int dn__next_is_flat(const dn__builder *b)
+{
+    return b->layer + 2 == b->cfg->section_count ||
+           dn__word_index(b->section[1].name, "connected|conn|softmax|soft|dropout|cost") >= 0;
+}
+
+static dn__value dn__build_route(dn__builder *b)
+{
+    dn__value parts[DN__MAX_SOURCES];
+    int count = dn__sources(b, "layers", parts, DN__MAX_SOURCES), flat = 0;
+    int groups = dn__int(b, "groups"), group = dn__int(b, "group_id");
+    dn__tensor first = dn__shape(b, parts[0]);
+    int64_t channels = 0, values = 0;
+    if (group >= groups)
+        return dn__reject(b, "group_id", "%d is out of range: with groups=%d, use 0 to %d", group, groups, groups - 1);
+    for (int i = 0; i < count && !b->status; i++) {
+        dn__tensor part = dn__shape(b, parts[i]);
+        const int *sources = b->graph->layers[b->layer].sources;
+        if (part.c % groups)
+            return dn__reject(b, "groups", "%d does not divide the %d channels of layer %d", groups, part.c,
+                              sources[i]);
+        flat |= part.h != first.h || part.w != first.w;
+        if (flat && !dn__next_is_flat(b))
+            return dn__reject_size(b, "layers", "layer %d is %d x %d, but layer %d is %d x %d", sources[0], first.w,
+                                   first.h, sources[i], part.w, part.h);
+        channels += part.c / groups;
+        values += dn__size(&part) / groups;
+    }
+    if (b->status || (count == 1 && groups == 1))
+        return parts[0];
+    dn__value out = flat ? dn__new_value(b, values, 1, 1) : dn__new_value(b, channels, first.h, first.w);
+    for (int i = 0, to = 0; i < count && !b->status; i++) {
+        dn__tensor part = dn__shape(b, parts[i]);
+        int length = (flat ? dn__size(&part) : part.c) / groups;
+        dn__copy(b, parts[i], group * (part.c / groups), out, to, length);
+        to += length;
+    }
+    return out;
+}
+
+static const dn__key dn__shortcut_keys[] = {
+    {"from", DN__LIST, "", "The layers to add to the previous one, numbered as in a route"},
+    {"activation", DN__ACTIVATION, "linear", "Applied to the sum"},
+    {"alpha", DN__REAL, "1", "A factor on the previous layer, where the two overlap"},
+    {"beta", DN__REAL, "1", "A factor on the others"},
+    {"weights_type", DN__WORD | DN__UNSUPPORTED, "none|per_feature|per_layer|per_channel", "Learned factors"},
+    {"weights_normalization", DN__WORD | DN__UNSUPPORTED, "none|relu|avg_relu|softmax", "Makes those sum to 1"},
+};
+
+static dn__value dn__build_shortcut(dn__builder *b)
+{
+    dn__value others[DN__MAX_SOURCES], sum = b->previous;
+    dn__tensor in = dn__shape(b, sum);
+    for (int i = 0, count = dn__sources(b, "from", others, DN__MAX_SOURCES); i < count; i++) {
+        dn__node node = dn__node_of(DN__ADD, sum);
+        node.other = others[i];
+        node.op.alpha = i ? 1 : dn__real(b, "alpha");
+        node.op.beta = dn__real(b, "beta");
+        sum = dn__emit_alike(b, node);
+        b->graph->layers[b->layer].flops += dn__size(&in);
+    }
+    return dn__activation_of(b, sum);
+}
+
+static const dn__key dn__gate_keys[] = {
+    {"from", DN__LIST, "", "The layer that the previous one multiplies, numbered as in a route"},
+    {"activation", DN__ACTIVATION, "linear", "Applied to the product"},
+};
+
+/* Multiplies `from` by the previous layer, which has a value for each channel, each pixel, or both. */
+static dn__value dn__gate(dn__builder *b, int per_channel, int per_pixel)
+{
+    dn__node node = dn__node_of(DN__MULTIPLY, DN__NO_VALUE);
+    dn__sources(b, "from", &node.in, 1);
+    node.other = b->previous;
+    dn__tensor in = dn__shape(b, node.in), gate = dn__shape(b, node.other);
+    int c = per_channel ? in.c : 1, h = per_pixel ? in.h : 1, w = per_pixel ? in.w : 1;
+    if (gate.c != c || gate.h != h || gate.w != w)
+        return dn__reject_size(b, "from", "for that layer, the previous one must be %d x %d x %d, not %d x %d x %d", w,
+                               h, c, gate.w, gate.h, gate.c);
+    return dn__activation_of(b, dn__emit_alike(b, node));
+}
+
+static const dn__key dn__scale_channels_keys[] = {
+    {"scale_wh", DN__NATURAL, "0", "The previous layer has a factor for each pixel instead"},
+};
+
+static dn__value dn__build_scale_channels(dn__builder *b)
+{
+    return dn__gate(b, !dn__int(b, "scale_wh"), dn__int(b, "scale_wh"));
+}
+
+static dn__value dn__build_sam(dn__builder *b) { return dn__gate(b, 1, 1); }
+
+/* -- Layers that keep their input's shape -- */
+
+static const dn__key dn__activation_keys[] = {
+    {"activation", DN__ACTIVATION, "linear", "The function to apply"},
+};
+
+static dn__value dn__build_activation(dn__builder *b) { return dn__activation_of(b, b->previous); }
+static dn__value dn__build_identity(dn__builder *b) { return b->previous; }
+
+static const dn__key dn__dropout_keys[] = {
+    {"probability", DN__REAL | DN__TRAINING, ".2", "That a value is zeroed"},
+    {"dropblock", DN__NATURAL | DN__TRAINING, "0", "Zero a square in each channel instead"},
+    {"dropblock_size_rel", DN__REAL | DN__TRAINING, "0", "The square's side, as a fraction"},
+    {"dropblock_size_abs", DN__NATURAL | DN__TRAINING, "7", "The square's side, in cells"},
+};
+
+static dn__value dn__build_dropout(dn__builder *b) { return dn__emit_alike(b, dn__node_of(DN__DROPOUT, b->previous)); }
+
+static const dn__key dn__softmax_keys[] = {
+    {"groups", DN__POSITIVE, "1", "Cut the flattened input into so many runs, each with its own softmax"},
+    {"temperature", DN__REAL, "1", "Divides the input"},
+    {"spatial", DN__NATURAL, "0", "A softmax over the channels of each pixel instead"},
+    {"noloss", DN__NATURAL | DN__TRAINING, "0", "Give no cross-entropy loss"},
+    {"tree", DN__PATH | DN__UNSUPPORTED, "", "A hierarchy of classes"},
+};
+
+static dn__value dn__build_softmax(dn__builder *b)
+{
+    dn__tensor in = dn__shape(b, b->previous);
+    dn__node node = dn__node_of(DN__SOFTMAX, b->previous);
+    if (dn__real(b, "temperature") < 1e-30f)
+        return dn__reject(b, "temperature", "it must be above 0");
+    node.op.variant = dn__int(b, "spatial") ? DN__SOFTMAX_PIXELS : DN__SOFTMAX_FLAT;
+    node.op.groups = dn__int(b, "spatial") ? in.h * in.w : dn__int(b, "groups");
+    node.op.alpha = 1 / dn__real(b, "temperature");
+    if (dn__size(&in) % node.op.groups)
+        return dn__reject(b, "groups", "%d does not divide the %d input values", node.op.groups, dn__size(&in));
+    return dn__emit_alike(b, node);
+}
+
+static const dn__key dn__cost_keys[] = {
+    {"type", DN__WORD | DN__TRAINING, "sse|masked|smooth|L1|seg|wgan", "The loss"},
+    {"scale", DN__REAL | DN__TRAINING, "1", "A factor on its gradient"},
+    {"ratio", DN__REAL | DN__TRAINING, "0", "The share of the smallest errors that give no gradient"},
+    {"noobj", DN__REAL | DN__TRAINING, "1", "`seg`: a factor where the target is 0"},
+    {"thresh", DN__REAL | DN__TRAINING, "0", "Errors below it give no gradient"},
+};
+
+/* -- Detection heads -- */
+
+#define DN__MAX_ANCHORS 128
+
+/* clang-format off */
+static const dn__key dn__yolo_family_keys[] = {
+    {"classes", DN__POSITIVE, "20", "The same in every head"},
+    {"anchors", DN__LIST, "", "Width and height pairs, in pixels of the input, for all the heads together"},
+    {"num", DN__POSITIVE, "1", "The number of those pairs"},
+    {"mask", DN__LIST, "all", "The pairs that this head uses, from 0"},
+    {"scale_x_y", DN__REAL, "1", "Widens the range of a centre around its cell"},
+    {"nms_kind", DN__WORD, "default|greedynms|diounms|cornersnms", "How boxes suppress each other; the last head's counts"},
+    {"beta_nms", DN__REAL, ".6", "`diounms`: the exponent of the distance"},
+    {"max", DN__POSITIVE | DN__TRAINING, "200", "The most labels in a picture"},
+    {"jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"},
+    {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
+    {"random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"},
+    {"ignore_thresh", DN__REAL | DN__TRAINING, ".5", "A box that overlaps a label by more is not punished"},
+    {"truth_thresh", DN__REAL | DN__TRAINING, "1", "A box that overlaps a label by more learns that label"},
+    {"iou_thresh", DN__REAL | DN__TRAINING, "1", "Other anchors that fit a label better than this learn it too"},
+    {"iou_thresh_kind", DN__WORD | DN__TRAINING, "iou|giou|diou|ciou", "How that fit is measured"},
+    {"iou_loss", DN__WORD | DN__TRAINING, "mse|iou|giou|diou|ciou", "The loss of the box"},
+    {"iou_normalizer", DN__REAL | DN__TRAINING, ".75", "A factor on the box's gradient"},
+    {"obj_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's gradient"},
+    {"cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the true class's, with `counters_per_class` only"},
+    {"delta_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the whole gradient"},
+    {"max_delta", DN__REAL | DN__TRAINING, "", "A limit on the box's gradient, and on class weights"},
+    {"objectness_smooth", DN__NATURAL | DN__TRAINING, "0", "Objectness aims at the box's IoU"},
+    {"label_smooth_eps", DN__REAL | DN__TRAINING, "0", "Class targets move this far towards each other"},
+    {"counters_per_class", DN__LIST | DN__TRAINING, "", "The labels of each class; rarer ones weigh more"},
+    {"map", DN__PATH | DN__TRAINING, "", "A file that renumbers the labels' classes"},
+};
+
+static const dn__key dn__yolo_keys[] = {
+    {"new_coords", DN__NATURAL, "0", "The layer before ends in a logistic, and a size is 4 x value^2 x anchor"},
+    {"focal_loss", DN__NATURAL | DN__TRAINING, "0", "Easy classes weigh less"},
+    {"show_details", DN__NATURAL | DN__IGNORED, "1", "Prints the parts of the loss"},
+    {"embedding_layer", DN__INTEGER | DN__IGNORED, "", "A layer with a vector for each box, for tracking"},
+    {"track_history_size", DN__NATURAL | DN__IGNORED, "5", "Tracking: the frames to remember"},
+    {"sim_thresh", DN__REAL | DN__IGNORED, ".8", "Tracking: the similarity that makes a match"},
+    {"dets_for_track", DN__NATURAL | DN__IGNORED, "1", "Tracking: the sightings that start a track"},
+    {"dets_for_show", DN__NATURAL | DN__IGNORED, "1", "Tracking: the sightings before it is shown"},
+    {"track_ciou_norm", DN__REAL | DN__IGNORED, ".01", "Tracking: the weight of overlap in a match"},
+};
+
+static const dn__key dn__gaussian_yolo_keys[] = {
+    {"yolo_point", DN__WORD, "center|left_top|right_bottom", "The point of the box that is predicted"},
+    {"uc_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the uncertainties' gradient"},
+};
+
+static const dn__key dn__region_keys[] = {
+    {"classes", DN__POSITIVE, "20", "The same in every head"},
+    {"anchors", DN__LIST, "", "Width and height pairs, in cells of this layer's grid"},
+    {"num", DN__POSITIVE, "1", "The number of those pairs"},
+    {"coords", DN__POSITIVE, "4", "Values before the objectness; at least 4"},
+    {"softmax", DN__NATURAL, "0", "Classes compete in a softmax; otherwise each is a logistic"},
+    {"max", DN__POSITIVE | DN__TRAINING, "200", "The most labels in a picture"},
+    {"jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"},
+    {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
+    {"random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"},
+    {"thresh", DN__REAL | DN__TRAINING, ".5", "A box that overlaps a label by more is not punished"},
+    {"rescore", DN__NATURAL | DN__TRAINING, "0", "Objectness aims at the box's IoU"},
+    {"bias_match", DN__NATURAL | DN__TRAINING, "0", "A label goes to the best anchor, not the best predicted size"},
+    {"classfix", DN__INTEGER | DN__TRAINING, "0", "1 and 2 train classes on ignored boxes; -1 aims them at their IoU"},
+    {"coord_scale", DN__REAL | DN__TRAINING, "1", "A factor on the box's gradient"},
+    {"object_scale", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's, where there is an object"},
+    {"noobject_scale", DN__REAL | DN__TRAINING, "1", "And where there is none"},
+    {"class_scale", DN__REAL | DN__TRAINING, "1", "A factor on the classes'"},
+    {"mask_scale", DN__REAL | DN__TRAINING, "1", "A factor on that of the values after the first 4 `coords`"},
+    {"focal_loss", DN__NATURAL | DN__TRAINING, "0", "Easy classes weigh less"},
+    {"map", DN__PATH | DN__TRAINING, "", "A file that renumbers the labels' classes"},
+    {"tree", DN__PATH | DN__UNSUPPORTED, "", "A hierarchy of classes"},
+    {"background", DN__NATURAL | DN__UNSUPPORTED, "0", "The objectness is a background class"},
+    {"absolute", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"},
+    {"log", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"},
+    {"sqrt", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"},
+};
+/* clang-format on */
+
+/* Picks the head's anchors, which the cfg gives in units of which the input has `across` x `down`. */
+static void dn__read_anchors(dn__builder *b, dn__grid *grid, int masked, int across, int down)
+{
+    double anchors[2 * DN__MAX_ANCHORS], mask[DN__MAX_SLOTS];
+    int pairs = dn__list(b, "anchors", anchors, DN__COUNT(anchors)) / 2, num = dn__int(b, "num");
+    int listed = masked ? dn__list(b, "mask", mask, DN__COUNT(mask)) : 0, known = dn__max(num, pairs);
+    grid->head.slots = listed ? listed : num;
+    if (grid->head.slots > DN__MAX_SLOTS)
+        dn__reject(b, "num", "a head can use at most %d anchors", DN__MAX_SLOTS);
+    for (int slot = 0; slot < grid->head.slots && !b->status; slot++) {
+        double index = listed ? mask[slot] : slot;
+        if (!dn__is_whole(index) || index < 0 || index >= known) {
+            dn__reject(b, "mask", "%.60s is out of range: there are %d anchors, so use 0 to %d", dn__option(b, "mask"),
+                       known, known - 1);
+            break;
+        }
+        const double *pair = index < pairs ? &anchors[2 * (size_t)index] : NULL;
+        grid->anchors[slot][0] = (float)(pair ? pair[0] : .5) / (float)across;
+        grid->anchors[slot][1] = (float)(pair ? pair[1] : .5) / (float)down;
+    }
+    if (pairs != num && !b->status) {
+        dn_error warning;
+        dn__fail(&warning, DN_OK, "%s:%d: [%s] has num=%d but %d pairs of anchors%s", b->cfg->name, b->section->line,
+                 b->section->name, num, pairs, pairs < num ? "; the missing ones are 0.5 x 0.5" : "");
+        dn__warn(b->warnings, "anchors", &warning);
+    }
+}
+
+/* The commonest mistake of all is a head whose classes do not match the filters before it. */
+static void dn__check_head(dn__builder *b, const dn__head *head)
+{
+    const dn__graph *graph = b->graph;
+    int channels = dn__shape(b, b->previous).c, fixed = head->entries - head->classes;
+    long long needed = (long long)head->slots * head->entries;
+    if (graph->grid_count && graph->grids[0].head.classes != head->classes)
+        dn__reject(b, "classes", "%d, but the head on line %d has %d; every head needs the same number", head->classes,
+                   b->cfg->sections[graph->grid_layers[0] + 1].line, graph->grids[0].head.classes);
+    else if (channels != needed && dn__find_key(b->section - 1, "filters"))
+        dn__reject_in(b, b->section - 1, "filters",
+                      "%d does not fit the [%s] on line %d; set filters=%lld, which is %d anchors x (%d classes + %d)",
+                      channels, b->section->name, b->section->line, needed, head->slots, head->classes, fixed);
+    else if (channels != needed)
+        dn__reject(b, "classes", "its input has %d channels, but needs %lld, which is %d anchors x (%d classes + %d)",
+                   channels, needed, head->slots, head->classes, fixed);
+}
+
+static dn__grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordinates)
+{
+    dn__grid grid;
+    memset(&grid, 0, sizeof grid);
+    grid.head.kind = kind;
+    grid.head.classes = dn__int(b, "classes");
+    grid.head.entries = coordinates + 1 + grid.head.classes;
+    grid.head.scale_xy = 1;
+    return grid;
+}
+
+/* Boxes are decoded from the head's input, so its own op runs only if something reads it. */
+static dn__value dn__add_head(dn__builder *b, dn__grid *grid)
+{
+    dn__graph *graph = b->graph;
+    dn__tensor in = dn__shape(b, b->previous);
+    dn__check_head(b, &grid->head);
+    if (!b->layer)
+        dn__reject(b, "", "a head cannot be the first layer");
+    if (!b->status && graph->boxes + (double)dn__size(&in) > DN__MAX_VALUES)
+        dn__reject(b, "", "the heads predict too many boxes");
+    void *grids = dn__append(b, graph->grids, graph->grid_count, sizeof *grid);
+    if (!grids)
+        return DN__NO_VALUE;
+    grid->first_box_id = graph->boxes;
+    graph->boxes += in.h * in.w * grid->head.slots;
+    graph->grids = (dn__grid *)grids;
+    graph->grids[graph->grid_count] = *grid;
+    graph->grid_layers[graph->grid_count++] = b->layer;
+    graph->layers[b->layer - 1].is_output = 1;
+    dn__node node = dn__node_of(DN__HEAD, b->previous);
+    node.op.head = grid->head;
+    return dn__emit_alike(b, node);
+}
+
+static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid)
+{
+    static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_IOU};
+    dn__tensor input = dn__shape(b, DN__INPUT);
+    dn__read_anchors(b, grid, 1, input.w, input.h);
+    grid->head.scale_xy = dn__real(b, "scale_x_y");
+    b->graph->nms = kinds[dn__choice(b, "nms_kind")];
+    b->graph->beta_nms = dn__real(b, "beta_nms");
+    return dn__add_head(b, grid);
+}
+
+static dn__value dn__build_yolo(dn__builder *b)
+{
+    dn__grid grid = dn__grid_of(b, DN__YOLO, 4);
+    grid.head.new_coords = dn__int(b, "new_coords");
+    return dn__add_yolo_head(b, &grid);
+}
+
+static dn__value dn__build_gaussian_yolo(dn__builder *b)
+{
+    static const float corners[] = {0, .5f, -.5f};
+    dn__grid grid = dn__grid_of(b, DN__GAUSSIAN, 8);
+    grid.head.corner = corners[dn__choice(b, "yolo_point")];
+    return dn__add_yolo_head(b, &grid);
+}
+
+static dn__value dn__build_region(dn__builder *b)
+{
+    dn__tensor in = dn__shape(b, b->previous);
+    dn__grid grid = dn__grid_of(b, DN__REGION, dn__int(b, "coords"));
+    if (dn__int(b, "coords") < 4)
+        return dn__reject(b, "coords", "a box needs at least 4");
+    dn__read_anchors(b, &grid, 0, in.w, in.h);
+    grid.head.softmax = dn__int(b, "softmax");
+    b->graph->nms = DN_NMS_IOU;
+    return dn__add_head(b, &grid);
+}
+
+/* -- The table -- */
+
+typedef struct dn__layer_type {
+    const char *name, *alias;
+    dn__value (*build)(dn__builder *b);
+    dn__keys keys, family_keys;
+    const char *meaning;
+} dn__layer_type;
+
+/* clang-format off */
+static const dn__layer_type dn__layer_types[] = {
+    {"convolutional", "conv", dn__build_convolutional, DN__KEYS(dn__convolutional_keys), DN__NO_KEYS,
+     "Slides filters over its input."},
+    {"connected", "conn", dn__build_connected, DN__KEYS(dn__connected_keys), DN__NO_KEYS,
+     "Each output weighs every input value. It ties the network to one input size."},
+    {"batchnorm", "", dn__build_batchnorm, DN__NO_KEYS, DN__NO_KEYS,
+     "Normalises each channel, then scales and shifts it."},
+    {"maxpool", "max", dn__build_maxpool, DN__KEYS(dn__maxpool_keys), DN__KEYS(dn__pool_keys),
+     "The greatest value in each window. Cells outside the input are left out."},
+    {"local_avgpool", "local_avg", dn__build_local_avgpool, DN__NO_KEYS, DN__KEYS(dn__pool_keys),
+     "The mean of each window. Cells outside the input are left out."},
+    {"avgpool", "avg", dn__build_avgpool, DN__NO_KEYS, DN__NO_KEYS,
+     "The mean of each whole channel."},
+    {"upsample", "", dn__build_upsample, DN__KEYS(dn__upsample_keys), DN__NO_KEYS,
+     "Enlarges by repeating cells."},
+    {"reorg", "", dn__build_reorg, DN__KEYS(dn__reorg_keys), DN__KEYS(dn__space_to_depth_keys),
+     "Trades size for channels, in the peculiar order of YOLOv2."},
+    {"reorg3d", "", dn__build_reorg3d, DN__NO_KEYS, DN__KEYS(dn__space_to_depth_keys),
+     "Trades size for channels: a true space-to-depth."},
+    {"route", "", dn__build_route, DN__KEYS(dn__route_keys), DN__NO_KEYS,
+     "Joins the channels of earlier layers, and ignores the previous one unless it is listed."},
+    {"shortcut", "", dn__build_shortcut, DN__KEYS(dn__shortcut_keys), DN__NO_KEYS,
+     "Adds earlier layers to the previous one, in the channels that both have. Of unequal sizes, the larger is sampled."},
+    {"scale_channels", "", dn__build_scale_channels, DN__KEYS(dn__scale_channels_keys), DN__KEYS(dn__gate_keys),
+     "Multiplies each channel of an earlier layer by one value of the previous layer."},
+    {"sam", "", dn__build_sam, DN__NO_KEYS, DN__KEYS(dn__gate_keys),
+     "Multiplies an earlier layer by the previous one, value by value."},
+    {"activation", "", dn__build_activation, DN__KEYS(dn__activation_keys), DN__NO_KEYS,
+     "An activation on its own."},
+    {"empty", "silence", dn__build_identity, DN__NO_KEYS, DN__NO_KEYS,
+     "Passes its input on."},
+    {"dropout", "", dn__build_dropout, DN__KEYS(dn__dropout_keys), DN__NO_KEYS,
+     "Zeroes random values in training, and otherwise passes its input on."},
+    {"softmax", "soft", dn__build_softmax, DN__KEYS(dn__softmax_keys), DN__NO_KEYS,
+     "Turns values into probabilities."},
+    {"cost", "", dn__build_identity, DN__KEYS(dn__cost_keys), DN__NO_KEYS,
+     "A loss in training, and otherwise passes its input on."},
+    {"yolo", "", dn__build_yolo, DN__KEYS(dn__yolo_keys), DN__KEYS(dn__yolo_family_keys),
+     "The detection head of YOLOv3 and later. The layer before needs (classes + 5) filters for each entry of `mask`."},
+    {"Gaussian_yolo", "", dn__build_gaussian_yolo, DN__KEYS(dn__gaussian_yolo_keys), DN__KEYS(dn__yolo_family_keys),
+     "A yolo head whose scores fall with the box's uncertainty. It needs (classes + 9) filters for each entry of `mask`."},
+    {"region", "", dn__build_region, DN__KEYS(dn__region_keys), DN__NO_KEYS,
+     "The detection head of YOLOv2. The layer before needs num x (coords + 1 + classes) filters."},
+};
+/* clang-format on */
+
+/* Sections that some Darknet has, and this one has not. */
+static const char dn__unsupported_layers[] = "detection|crop|local|deconvolutional|deconv|rnn|gru|lstm|crnn|conv_lstm|"
+                                             "history|implicit|normalization|lrn|l2norm|logistic|contrastive|iseg";
+
+static const dn__layer_type *dn__layer_type_of(const dn__section *section)
+{
+    for (int i = 0; i < DN__COUNT(dn__layer_types) && *section->name; i++)
+        if (dn__same_word(section->name, dn__layer_types[i].name) ||
+            dn__same_word(section->name, dn__layer_types[i].alias))
+            return &dn__layer_types[i];
+    return NULL;
+}
+
+static dn_status dn__unknown_section(const dn__cfg *cfg, const dn__section *section, dn_error *error)
+{
+    dn__guess guess = dn__guess_for(section->name);
+    for (int i = 0; i < DN__COUNT(dn__layer_types); i++)
+        dn__guess_among(&guess, dn__layer_types[i].name);
+    if (dn__word_index(section->name, dn__unsupported_layers) >= 0)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s:%d: [%s] is not supported by darknet.h " DN_VERSION, cfg->name,
+                        section->line, section->name);
+    return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: [%.60s] is not a kind of layer%s", cfg->name, section->line,
+                    section->name, *guess.hint ? guess.hint : "; docs/cfg.md lists them");
+}
+
+/* Gives each section its keys, and checks every entry. Afterwards the cfg is only read. */
+static dn_status dn__check_cfg(dn__cfg *cfg, dn__warnings *warnings, dn_error *error)
+{
+    const dn__keys net_keys = DN__KEYS(dn__net_keys), any_layer_keys = DN__KEYS(dn__any_layer_keys);
+    if (dn__word_index(cfg->sections[0].name, "net|network") < 0)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: a cfg starts with [net], not with [%.60s]", cfg->name,
+                        cfg->sections[0].line, cfg->sections[0].name);
+    cfg->sections[0].keys[0] = net_keys;
+    for (int i = 0; i < cfg->section_count; i++) {
+        dn__section *section = &cfg->sections[i];
+        const dn__layer_type *type = dn__layer_type_of(section);
+        if (i && !type)
+            return dn__unknown_section(cfg, section, error);
+        if (i) {
+            section->keys[0] = type->keys;
+            section->keys[1] = type->family_keys;
+            section->keys[2] = any_layer_keys;
+        }
+        for (int j = 0; j < section->entry_count; j++)
+            DN__TRY(dn__check_entry(cfg, section, &section->entries[j], warnings, error));
+    }
+    return DN_OK;
+}
+
+static dn_shape dn__public_shape(dn__tensor tensor)
+{
+    dn_shape shape = {tensor.w, tensor.h, tensor.c};
+    return shape;
+}
+
+/* Builds a checked cfg. A width or height of 0 is the cfg's own. */
+static dn_status dn__build(dn__builder *b, int width, int height)
+{
+    dn__graph *graph = b->graph;
+    memset(graph, 0, sizeof *graph);
+    graph->layer_count = b->cfg->section_count - 1;
+    graph->layers = DN__NEW(b->arena, dn_layer, graph->layer_count);
+    graph->outputs = DN__NEW(b->arena, dn__value, graph->layer_count);
+    graph->grid_layers = DN__NEW(b->arena, int, graph->layer_count);
+    if (!graph->layers || !graph->outputs || !graph->grid_layers)
+        return dn__out_of_memory(b->error, graph->layer_count * sizeof(dn_layer));
+    b->section = b->cfg->sections;
+    b->layer = -1;
+    b->status = DN_OK;
+    dn__new_value(b, 1, 1, 1);                 /* DN__NO_VALUE */
+    dn__new_parameter(b, DN__BIASES, 0, 0, 0); /* and no parameter */
+    b->previous = b->status ? DN__NO_VALUE : dn__build_net(b, width, height);
+
+    int last = 0;
+    for (b->layer = 0; b->layer < graph->layer_count && !b->status; b->layer++) {
+        dn_layer *layer = &graph->layers[b->layer];
+        const dn__layer_type *type = dn__layer_type_of(++b->section);
+        layer->type = type->name;
+        layer->input = dn__public_shape(dn__shape(b, b->previous));
+        b->previous = graph->outputs[b->layer] = type->build(b);
+        layer->output = dn__public_shape(dn__shape(b, b->previous));
+        last = strcmp(type->name, "cost") ? b->layer : last;
+    }
+    graph->layers[last].is_output |= !graph->grid_count;
+    return b->status;
+}
+
+static int dn__builds_at(const dn__builder *failed, int side)
+{
+    dn__graph graph;
+    dn__arena arena = dn__arena_on(failed->arena->hooks);
+    dn__builder b = {&graph, &arena, failed->cfg, NULL, failed->dialect, 0, 0, NULL, DN_OK, NULL, 0};
+    int builds = side > 0 && !dn__build(&b, side, side);
+    dn__release(arena.blocks);
+    return builds;
+}
+
+/* After an error that the input's size may have caused, looks for multiples of 32 that work. */
+static void dn__suggest_sizes(const dn__builder *b)
+{
+    dn__tensor input = dn__shape(b, DN__INPUT);
+    int across = !dn__builds_at(b, input.w), side = across ? input.w : input.h, below = 0, above = 0;
+    for (int i = 0; i < 8; i++) {
+        int lower = (side - 1) / 32 * 32 - 32 * i, higher = side / 32 * 32 + 32 * (i + 1);
+        below = !below && dn__builds_at(b, lower) ? lower : below;
+        above = !above && dn__builds_at(b, higher) ? higher : above;
+    }
+    char nearest[40];
+    snprintf(nearest, sizeof nearest, below && above ? "%d or %d" : "%d", below ? below : above, above);
+    if (below || above)
+        dn__fail(b->error, b->status, "%s; this network cannot take a %s of %d, so use %s", b->error->message,
+                 across ? "width" : "height", side, nearest);
+}
+
+/* == Passes ===========================================================================================================
+ * Turn the graph that the layers built, which could be trained, into one that only runs. Uses: Graph. */
+
+/* Removes the nodes that nothing needs, and counts the readers and writers of the rest. */
+static void dn__prune(dn__graph *graph)
+{
+    dn__variable *variables = graph->variables;
+    for (int v = 0; v < graph->variable_count; v++) {
+        variables[v].readers = variables[v].kept;
+        variables[v].last_reader = variables[v].last_writer = -1;
+    }
+    for (int i = graph->node_count - 1; i >= 0; i--) {
+        dn__node *node = &graph->nodes[i];
+        node->removed |= !variables[node->out].readers;
+        if (node->removed)
+            continue;
+        variables[node->out].last_writer = dn__max(variables[node->out].last_writer, i);
+        for (int j = 0; j < 2; j++) {
+            dn__variable *operand = &variables[j ? node->other : node->in];
+            operand->readers++;
+            operand->last_reader = dn__max(operand->last_reader, i);
+        }
+    }
+}
+
+/* `parent` serves here to rename a dropout's output as its input. */
+static void dn__remove_dropout(dn__graph *graph)
+{
+    dn__variable *variables = graph->variables;
+    for (int i = 0; i < graph->node_count; i++) {
+        dn__node *node = &graph->nodes[i];
+        node->in = variables[node->in].parent ? variables[node->in].parent : node->in;
+        node->other = variables[node->other].parent ? variables[node->other].parent : node->other;
+        node->removed = node->op.kind == DN__DROPOUT;
+        if (node->removed)
+            variables[node->out].parent = node->in;
+    }
+    for (int i = 0; i < graph->layer_count; i++)
+        if (variables[graph->outputs[i]].parent)
+            graph->outputs[i] = variables[graph->outputs[i]].parent;
+}
+
+static int dn__same_shape(const dn__tensor *a, const dn__tensor *b)
+{
+    return a->c == b->c && a->h == b->h && a->w == b->w;
+}
+
+/* Makes node `index` do the work of `next`, the only reader of its output, if it can. */
+static int dn__absorb(dn__graph *graph, int index, const dn__node *next, int only_fold)
+{
+    dn__node *node = &graph->nodes[index];
+    dn__op *op = &node->op;
+    int convolves = op->kind == DN__CONVOLVE, ends = convolves && node->other;
+    if (next->op.kind == DN__NORMALIZE && convolves && !node->scales && !op->activation && !ends) {
+        node->scales = next->scales;
+        node->shifts = next->shifts;
+        return 1;
+    }
+    if (only_fold)
+        return 0;
+    dn__activation *activation = ends ? &op->last_activation : &op->activation;
+    if (next->op.kind == DN__ACTIVATE && !*activation &&
+        (convolves || op->kind == DN__ADD || op->kind == DN__MULTIPLY)) {
+        *activation = next->op.activation;
+        return 1;
+    }
+    dn__value other = next->in == node->out ? next->other : next->in;
+    if (next->op.kind != DN__ADD || !convolves || ends || next->op.alpha != 1 || next->op.beta != 1 ||
+        !dn__same_shape(&graph->variables[other].tensor, &graph->variables[node->out].tensor) ||
+        graph->variables[other].last_writer > index)
+        return 0;
+    node->other = other;
+    return 1;
+}
+
+/* Folds batch norm, activation and shortcut into the convolution before them. A batch norm with none before it becomes
+ * a depthwise convolution whose weights are all 1. */
+static void dn__fuse(dn__graph *graph, int only_fold)
+{
+    for (int i = 0; i < graph->node_count; i++) {
+        dn__node *node = &graph->nodes[i];
+        if (node->op.kind == DN__NORMALIZE && !node->removed) {
+            node->op.kind = DN__CONVOLVE;
+            node->op.groups = node->op.count;
+        }
+        while (!node->removed) {
+            const dn__variable *out = &graph->variables[node->out];
+            if (out->readers != 1 || out->kept || !dn__absorb(graph, i, &graph->nodes[out->last_reader], only_fold))
+                break;
+            graph->nodes[out->last_reader].removed = 1;
+            node->out = graph->nodes[out->last_reader].out;
+            graph->variables[node->out].last_writer = i;
+        }
+    }
+}
+
+/* A picture's few channels would waste most of a block, so a dense convolution reads their planes directly. */
+static void dn__read_planes(dn__graph *graph)
+{
+    dn__value copy = graph->nodes[0].out;
+    for (int i = 1; i < graph->node_count; i++) {
+        dn__node *node = &graph->nodes[i];
+        if (node->in == copy && node->op.kind == DN__CONVOLVE && node->op.groups == 1 && node->op.count > 1 &&
+            graph->variables[copy].tensor.c <= 4)
+            node->in = DN__INPUT;
+    }
+}
+
+/* A copy of whole blocks need not happen: a slice can be a view of its source, and a part of a route can be born
+ * inside it. A part that ends in a ragged block must end its parent too. */
+static void dn__make_views(dn__graph *graph, int block)
+{
+    for (int i = 1; i < graph->node_count; i++) {
+        dn__node *node = &graph->nodes[i];
+        const dn__op *op = &node->op;
+        dn__variable *in = &graph->variables[node->in], *out = &graph->variables[node->out];
+        if (node->removed || op->kind != DN__COPY || (op->from | op->to) % block || in->tensor.h != out->tensor.h ||
+            in->tensor.w != out->tensor.w)
+            continue;
+        int ragged = op->count % block;
+        if (op->count == out->tensor.c && op->from + op->count <= in->tensor.c &&
+            (!ragged || op->from + op->count == in->tensor.c)) {
+            out->parent = node->in;
+            out->channel = op->from;
+        } else if (op->count == in->tensor.c && !in->parent && (!ragged || op->to + op->count == out->tensor.c)) {
+            in->parent = node->out;
+            in->channel = op->to;
+        } else {
+            continue;
+        }
+        node->removed = 1;
+    }
+}
+
+/* With a block of 0 there are no views. */
+static void dn__optimize(dn__graph *graph, const dn_options *options, int only_fold, int block)
+{
+    dn__remove_dropout(graph);
+    for (int i = 0; i < graph->layer_count; i++)
+        graph->variables[graph->outputs[i]].kept |= graph->layers[i].is_output;
+    for (int i = 0; i < options->keep_count; i++)
+        graph->variables[graph->outputs[options->keep[i]]].kept = 1;
+    dn__prune(graph);
+    dn__fuse(graph, only_fold);
+    dn__read_planes(graph);
+    dn__prune(graph);
+    if (block)
+        dn__make_views(graph, block);
+
+    int count = 0;
+    for (int i = 0; i < graph->node_count; i++)
+        if (!graph->nodes[i].removed)
+            graph->nodes[count++] = graph->nodes[i];
+    graph->node_count = count;
+}
+
+/* == Planner ==========================================================================================================
+ * Makes a backend's plan of a graph, and gives every tensor a place in one block of memory. Tensors whose lives never
+ * overlap share a place. Uses: Passes. */
+
+#define DN__TENSOR_ALIGNMENT 256
+
+/* The variable whose memory a value lies in, and the channel at which it starts there. */
+static dn__variable *dn__root(const dn__graph *graph, dn__value value, int *channel)
+{
+    dn__variable *variable = &graph->variables[value];
+    for (*channel = 0; variable->parent; variable = &graph->variables[variable->parent])
+        *channel += variable->channel;
+    return variable;
+}
+
+/* Without memory, the tensor has its steps but no data. */
+static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory)
+{
+    int channel;
+    const dn__variable *root = dn__root(graph, value, &channel);
+    dn__tensor tensor = root->tensor;
+    tensor.c = value ? graph->variables[value].tensor.c : 0;
+    if (memory && root->born <= root->dies)
+        tensor.data = (float *)(void *)(memory + root->offset) + dn__offset(&tensor, 0, channel, 0);
+    return tensor;
+}
+
+static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
+{
+    plan->input = dn__bind(graph, DN__INPUT, memory);
+    for (int i = 0; i < graph->node_count; i++) {
+        plan->ops[i].in = dn__bind(graph, graph->nodes[i].in, memory);
+        plan->ops[i].other = dn__bind(graph, graph->nodes[i].other, memory);
+        plan->ops[i].out = dn__bind(graph, graph->nodes[i].out, memory);
+    }
+    for (int i = 0; i < graph->grid_count; i++)
+        plan->grids[i].in = dn__bind(graph, graph->outputs[graph->grid_layers[i] - 1], memory);
+}
+
+/* Gives every variable its layout and bytes, and the plan its ops. */
+static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__plan *plan, dn__arena *arena,
+                               dn_error *error)
+{
+    for (int v = DN__INPUT; v < graph->variable_count; v++) {
+        dn__variable *variable = &graph->variables[v];
+        dn__tensor *tensor = &variable->tensor;
+        if (v == DN__INPUT) {
+            tensor->pixel_step = 1;
+            tensor->block_step = (size_t)tensor->h * tensor->w;
+            tensor->image_step = tensor->block_step * tensor->c;
+            variable->bytes = tensor->image_step * sizeof(float);
+        } else {
+            tensor->shift = plan->shift;
+            variable->bytes = backend->lay_out(plan, tensor);
+        }
+        if ((tensor->c + 16.) * tensor->h * tensor->w * sizeof(float) * plan->options.batch > (double)(SIZE_MAX / 4))
+            return dn__fail(error, DN_ERROR_MEMORY, "the network is too large for this machine; use a smaller batch");
+        variable->bytes = dn__round_up(variable->bytes * plan->options.batch, DN__TENSOR_ALIGNMENT);
+    }
+    plan->grids = graph->grids;
+    plan->grid_count = graph->grid_count;
+    plan->op_count = graph->node_count;
+    plan->ops = DN__NEW(arena, dn__op, graph->node_count);
+    if (!plan->ops)
+        return dn__out_of_memory(error, graph->node_count * sizeof(dn__op));
+    for (int i = 0; i < graph->node_count; i++) {
+        const dn__node *node = &graph->nodes[i];
+        const dn__variable *out = &graph->variables[node->out];
+        plan->ops[i] = node->op;
+        plan->ops[i].passes_on = i + 1 < graph->node_count && node[1].in == node->out && out->readers == 1 &&
+                                 !out->parent && node->op.kind != DN__COPY;
+    }
+    dn__bind_plan(graph, plan, NULL);
+    return backend->choose(plan, error);
+}
+
+static void dn__live(const dn__graph *graph, dn__value value, int from, int until)
+{
+    int channel;
+    dn__variable *root = dn__root(graph, value, &channel);
+    if (value) {
+        root->born = dn__min(root->born, from);
+        root->dies = dn__max(root->dies, until);
+    }
+}
+
+/* Time is counted in ops, and ops that are joined happen at once. */
+static void dn__find_lives(dn__graph *graph, const dn__plan *plan)
+{
+    for (int v = 0; v < graph->variable_count; v++) {
+        graph->variables[v].born = INT_MAX;
+        graph->variables[v].dies = -1;
+    }
+    for (int i = 0, now = 0; i < graph->node_count; now += !plan->ops[i++].joined) {
+        if (!i || !plan->ops[i - 1].joined)
+            dn__live(graph, graph->nodes[i].in, now, now);
+        dn__live(graph, graph->nodes[i].other, now, now);
+        if (!plan->ops[i].joined)
+            dn__live(graph, graph->nodes[i].out, now, now);
+    }
+    dn__live(graph, DN__INPUT, 0, INT_MAX);
+    for (int v = 0; v < graph->variable_count; v++)
+        if (graph->variables[v].kept)
+            dn__live(graph, v, INT_MAX, INT_MAX);
+}
+
+/* The largest goes first, each into the lowest gap that is free for its whole life. Returns the bytes in all. */
+static uint64_t dn__place_variables(dn__graph *graph)
+{
+    dn__variable *variables = graph->variables, *list = &variables[DN__NO_VALUE]; /* the placed ones, by offset */
+    uint64_t total = 0;
+    for (size_t bytes = SIZE_MAX, smaller = 0; bytes; bytes = smaller, smaller = 0)
+        for (dn__value v = DN__INPUT; v < graph->variable_count; v++) {
+            dn__variable *variable = &variables[v], *before = list;
+            if (variable->bytes < bytes && variable->bytes > smaller)
+                smaller = variable->bytes;
+            if (variable->bytes != bytes || variable->born > variable->dies)
+                continue;
+            uint64_t offset = 0;
+            for (dn__value o = list->next_placed; o && variables[o].offset < offset + bytes;
+                 o = variables[o].next_placed)
+                if (variables[o].born <= variable->dies && variable->born <= variables[o].dies &&
+                    (uint64_t)variables[o].offset + variables[o].bytes > offset)
+                    offset = (uint64_t)variables[o].offset + variables[o].bytes;
+            while (before->next_placed && variables[before->next_placed].offset < offset)
+                before = &variables[before->next_placed];
+            variable->offset = (size_t)offset;
+            variable->next_placed = before->next_placed;
+            before->next_placed = v;
+            total = offset + bytes > total ? offset + bytes : total;
+        }
+    return total;
+}
+
+/* Gives each op its place in the block of weights. Returns that block's bytes. */
+static uint64_t dn__place_weights(dn__plan *plan, char *memory)
+{
+    uint64_t total = 0;
+    for (int i = 0; i < plan->op_count; i++) {
+        plan->ops[i].weights = memory ? memory + total : NULL;
+        total += dn__round_up(plan->ops[i].weight_bytes, DN__TENSOR_ALIGNMENT);
+    }
+    return total;
+}
+
+/* == Weights ==========================================================================================================
+ * A weights file is a header and bare floats, so its length is the only check that it belongs to a cfg. It is read a
+ * few filters at a time, with batch norm folded in on the way. Uses: Graph. */
+
+typedef struct dn__weights {
+    dn__source *source; /* NULL for random values */
+    uint64_t header_bytes, seen;
+    dn__dialect dialect;
+} dn__weights;
+
+static dn_status dn__read_header(dn__weights *weights, dn_error *error)
+{
+    const dn__source *source = weights->source;
+    const unsigned char *b = source->start;
+    const char *kind = dn__looks_like_weights(source) ? NULL : dn__identify(source);
+    if (!kind && dn__looks_like_text(source))
+        kind = memchr(b, '=', sizeof source->start) ? "text, such as a cfg; check the order of the arguments" : "text";
+    if (!kind && source->size < 16)
+        kind = "shorter than a header";
+    if (kind)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be weights, but it is %s", source->name, kind);
+
+    uint32_t major = dn__little32(b), minor = dn__little32(b + 4), revision = dn__little32(b + 8);
+    weights->dialect.pjreddie = revision != 5;
+    weights->dialect.transposed = major > 1000 || minor > 1000;
+    /* pjreddie's 32-bit builds claim the wide count but write the narrow one, and a float then stands in its top. */
+    int wide = !weights->dialect.transposed && major * 10 + minor >= 2 && source->size >= 20 &&
+               (revision || dn__little32(b + 16) < 1 << 16);
+    weights->header_bytes = wide ? 20 : 16;
+    weights->seen = dn__little32(b + 12) | (wide ? (uint64_t)dn__little32(b + 16) << 32 : 0);
+    return DN_OK;
+}
+
+static uint64_t dn__expected_bytes(const dn__weights *weights, const dn__graph *graph)
+{
+    return weights->header_bytes + graph->floats * sizeof(float);
+}
+
+/* The number of classes with which the cfg would fit the file, or 0. */
+static long long dn__classes_that_fit(const dn__weights *weights, const dn__graph *graph)
+{
+    long long per_class = 0, surplus = (long long)weights->source->size - (long long)dn__expected_bytes(weights, graph);
+    for (int g = 0; g < graph->grid_count; g++)
+        for (int i = 1; i < graph->parameter_count; i++)
+            if (graph->parameters[i].layer == graph->grid_layers[g] - 1)
+                per_class += 4LL * graph->grids[g].head.slots * graph->parameters[i].row_length;
+    const dn__parameter *last = &graph->parameters[graph->parameter_count - 1];
+    for (const dn__parameter *p = last; !graph->grid_count && p->rows && p->layer == last->layer; p--)
+        per_class += 4LL * p->row_length;
+    if (!per_class || surplus % per_class)
+        return 0;
+    long long classes = (graph->grid_count ? graph->grids[0].head.classes : last->rows) + surplus / per_class;
+    return classes > 0 ? classes : 0;
+}
+
+static dn_status dn__length_error(const dn__weights *weights, const dn__graph *graph, const dn__cfg *cfg,
+                                  dn_error *error)
+{
+    unsigned long long size = weights->source->size, expected = dn__expected_bytes(weights, graph);
+    const dn__parameter *p = graph->parameters, *last = p + graph->parameter_count - 1;
+    while (p < last && weights->header_bytes + p[1].offset * sizeof(float) <= size)
+        p++;
+    int between_layers =
+        p->rows && p[-1].layer != p->layer && weights->header_bytes + p->offset * sizeof(float) == size;
+    long long classes = dn__classes_that_fit(weights, graph);
+    char advice[160];
+    if (classes && graph->grid_count)
+        snprintf(advice, sizeof advice, "it would fit with classes=%lld, and filters to match before each head",
+                 classes);
+    else if (classes)
+        snprintf(advice, sizeof advice, "it would fit with %lld classes as the outputs of layer %d", classes,
+                 last->layer);
+    else
+        snprintf(advice, sizeof advice, "%s",
+                 size > expected  ? "use the cfg that it was trained with"
+                 : between_layers ? "it is a backbone (.conv.N) to start training from, not a trained model"
+                                  : "download it again, or use the cfg that it was trained with");
+    return dn__fail(error, DN_ERROR_FORMAT, "%s: it has %llu bytes, but %s needs %llu: it %s layer %d (line %d); %s",
+                    weights->source->name, size, cfg->name, expected,
+                    size > expected  ? "goes on after"
+                    : between_layers ? "ends before"
+                                     : "ends inside",
+                    dn__max(p->layer, 0), cfg->sections[p->layer + 1].line, advice);
+}
+
+/* Reads rows [first, first + count) of a parameter. Those that the file lacks get values that keep the outputs in
+ * range. `spare` has room for `count` floats. */
+static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *p, int first, int count, float *values,
+                               float *spare, dn_error *error)
+{
+    size_t length = (size_t)p->row_length;
+    size_t stored = weights->source ? (size_t)dn__clamp(p->stored_rows - first, 0, count) : 0;
+    uint64_t start = weights->header_bytes + p->offset * sizeof(float);
+    float spread = sqrtf(3.f / (float)length), constant = p->role == DN__SCALES || p->role == DN__VARIANCES ? 1.f : 0.f;
+    for (size_t i = stored * length; i < count * length; i++)
+        values[i] =
+            p->role == DN__WEIGHTS ? spread * dn__random(((uint64_t)p->layer << 32) + first * length + i) : constant;
+    if (!p->transposed)
+        return dn__source_read(weights->source, start + (uint64_t)first * length * sizeof(float), values,
+                               stored * length * sizeof(float), error);
+    for (size_t k = 0; k < length; k++) {
+        DN__TRY(dn__source_read(weights->source, start + ((uint64_t)k * p->stored_rows + first) * sizeof(float), spare,
+                                stored * sizeof(float), error));
+        for (size_t row = 0; row < stored; row++)
+            values[row * length + k] = spare[row];
+    }
+    return DN_OK;
+}
+
+/* Multiplies a row by a factor. Returns whether all of it is finite. */
+static int dn__scale_row(float *row, size_t length, float factor)
+{
+    enum { run = 16 }; /* a fixed count, which compilers turn into vectors even at -O2 */
+    int finite = 1;
+    size_t i = 0;
+    for (; i + run <= length; i += run)
+        for (int j = 0; j < run; j++)
+            finite &= dn__is_finite(row[i + j] *= factor);
+    for (; i < length; i++)
+        finite &= dn__is_finite(row[i] *= factor);
+    return finite;
+}
+
+/* A run of one convolution's filters, with batch norm folded in. */
+typedef struct dn__filters {
+    int first, count;
+    float *weights, *biases;
+} dn__filters;
+
+/* How many filters to read at a time: about what a cache holds. */
+static int dn__filter_run(const dn__graph *graph, const dn__node *node)
+{
+    const dn__parameter *p = &graph->parameters[node->weights];
+    int runs = dn__max((64 << 10) / DN__FILTER_RUN / dn__max(p->row_length, 1), 2);
+    return p->transposed ? node->op.count : dn__min(runs * DN__FILTER_RUN, node->op.count);
+}
+
+/* The floats that dn__read_filters needs as its buffer, for any node. */
+static size_t dn__filter_buffer(const dn__graph *graph)
+{
+    size_t most = 0;
+    for (int i = 0; i < graph->node_count; i++) {
+        const dn__node *node = &graph->nodes[i];
+        size_t floats = dn__filter_run(graph, node) * ((size_t)graph->parameters[node->weights].row_length + 6);
+        most = node->op.kind == DN__CONVOLVE && floats > most ? floats : most;
+    }
+    return most;
+}
+
+static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *graph, const dn__node *node, int first,
+                                  float *buffer, dn__filters *filters, dn_error *error)
+{
+    int count = dn__min(dn__filter_run(graph, node), node->op.count - first);
+    size_t length = (size_t)dn__max(graph->parameters[node->weights].row_length, 1);
+    float *biases = buffer, *shifts = biases + count, *scales = shifts + count, *means = scales + count;
+    float *variances = means + count, *rows = variances + count;
+    const int indices[] = {node->biases, node->shifts, node->scales, node->scales + 1, node->scales + 2};
+    if (node->weights)
+        DN__TRY(dn__read_rows(weights, &graph->parameters[node->weights], first, count, rows, biases, error));
+    memset(biases, 0, count * sizeof(float));
+    for (int i = !node->biases; i < (node->scales ? DN__COUNT(indices) : 1); i++)
+        DN__TRY(dn__read_rows(weights, &graph->parameters[indices[i]], first, count, buffer + (size_t)i * count, NULL,
+                              error));
+
+    for (int f = 0; f < count; f++) {
+        float factor = 1;
+        int sound = !node->scales || (dn__is_finite(variances[f]) && variances[f] > -1e-5f);
+        if (node->scales && sound) {
+            factor = scales[f] / sqrtf(variances[f] + 1e-5f);
+            biases[f] = (biases[f] - means[f]) * factor + shifts[f];
+        }
+        if (!node->weights)
+            rows[f] = 1;
+        if (!sound || !dn__scale_row(rows + f * length, length, factor) || !dn__is_finite(biases[f]))
+            return dn__fail(error, DN_ERROR_FORMAT,
+                            "%s: filter %d of layer %d holds NaN, infinity or a negative variance; if training "
+                            "diverged, use an earlier checkpoint, and otherwise the cfg that it was trained with",
+                            weights->source ? weights->source->name : "weights", first + f, node->op.layer);
+    }
+    dn__filters result = {first, count, rows, biases};
+    *filters = result;
+    return DN_OK;
+}
+
+/* == Network ==========================================================================================================
+ * A model is a cfg and its weights, on a backend. A network is a plan over a model, with memory to run in; its clones
+ * are other plans over the same model. Uses: CPU backend, Layers, Planner, Weights. */
+
+#define DN__MAX_BATCH 4096
+#define DN__MAX_CANDIDATES (1 << 17)
+
+typedef struct dn__model {
+    dn__arena arena;
+    int users;
+    dn_hooks hooks;
+    dn_options options;
+    dn__cfg cfg;
+    dn__dialect dialect;
+    uint64_t seen;
+    void *weights;
+} dn__model;
+
+struct dn_net {
+    dn__arena arena;
+    dn__model *model;
+    const dn_backend *backend;
+    dn__graph graph;
+    dn__plan plan;
+    dn_info info;
+    char *memory; /* on the device: the tensors, then the backend's scratch */
+    size_t tensor_bytes;
+    void *results; /* on the host: a detector's detections, or a classifier's scores */
+    int *counts;   /* of each picture's detections */
+    int images;    /* in the last run */
+};
+
+static dn_status dn__check_options(const dn_options *options, dn_error *error)
+{
+    if (options->width < 0 || options->height < 0 || options->threads < 0 || options->device < 0 ||
+        options->keep_count < 0 || (options->keep_count && !options->keep))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "an option is negative or missing; use 0 for a default");
+    if (options->batch < 0 || options->batch > DN__MAX_BATCH)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "a batch of %d is out of range; use 1 to %d", options->batch,
+                        DN__MAX_BATCH);
+    if (options->hooks && !options->hooks->allocate != !options->hooks->release)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the hooks need both `allocate` and `release`, or neither");
+    if (options->backend && options->backend->contract != DN__CONTRACT)
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "darknet_cuda.cu was compiled with another version of darknet.h; compile it again");
+    return DN_OK;
+}
+
+static dn_status dn__model_open(dn__model **out, dn__source *cfg, const dn_options *options, dn__warnings *warnings,
+                                dn_error *error)
+{
+    dn__arena arena = dn__arena_on(options->hooks);
+    dn__model *model = *out = DN__NEW(&arena, dn__model, 1);
+    if (!model)
+        return dn__out_of_memory(error, sizeof *model);
+    if (options->hooks)
+        model->hooks = *options->hooks;
+    model->users = 1;
+    model->arena = arena;
+    model->options = *options;
+    model->options.hooks = model->arena.hooks = &model->hooks;
+    DN__TRY(dn__read_cfg(&model->cfg, cfg, &model->arena, warnings, error));
+    DN__TRY(dn__check_cfg(&model->cfg, warnings, error));
+
+    int *keep = DN__NEW(&model->arena, int, options->keep_count), layers = model->cfg.section_count - 1;
+    if (!keep)
+        return dn__out_of_memory(error, options->keep_count * sizeof *keep);
+    model->options.keep = keep;
+    for (int i = 0; i < options->keep_count; i++) {
+        keep[i] = options->keep[i];
+        if (keep[i] < 0 || keep[i] >= layers)
+            return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no layer %d; its layers are 0 to %d", cfg->name, keep[i],
+                            layers - 1);
+    }
+    return DN_OK;
+}
+
+static dn_status dn__model_build(const dn__model *model, const dn_options *options, dn__graph *graph, dn__arena *arena,
+                                 dn__warnings *warnings, dn_error *error)
+{
+    dn__builder b = {graph, arena, &model->cfg, NULL, model->dialect, 0, 0, warnings, DN_OK, error, 0};
+    dn_status status = dn__build(&b, options->width, options->height);
+    if (status && error && b.size_matters)
+        dn__suggest_sizes(&b);
+    return status;
+}
+
+/* Builds the graph in the layout that fits the weights' length. The header only hints at the layout, since any
+ * Darknet that saves a file stamps its own version on it. */
+static dn_status dn__model_fit(dn__model *model, dn__weights *weights, dn__graph *graph, dn__arena *arena,
+                               dn__warnings *warnings, dn_error *error)
+{
+    if (weights->source)
+        DN__TRY(dn__read_header(weights, error));
+    model->dialect = weights->dialect;
+    model->seen = weights->seen;
+    DN__TRY(dn__model_build(model, &model->options, graph, arena, warnings, error));
+    if (!weights->source || dn__expected_bytes(weights, graph) == weights->source->size)
+        return DN_OK;
+    dn__graph hinted = *graph;
+    model->dialect.pjreddie ^= 1;
+    DN__TRY(dn__model_build(model, &model->options, graph, arena, NULL, error));
+    if (dn__expected_bytes(weights, graph) == weights->source->size)
+        return DN_OK;
+    return dn__length_error(weights, &hinted, &model->cfg, error);
+}
+
+static dn_status dn__net_new(dn_net **out, const dn_hooks *hooks, dn_error *error)
+{
+    dn__arena arena = dn__arena_on(hooks);
+    dn_net *net = *out = DN__NEW(&arena, dn_net, 1);
+    if (!net)
+        return dn__out_of_memory(error, sizeof *net);
+    net->arena = arena;
+    return DN_OK;
+}
+
+static int dn__output_layer(const dn__graph *graph)
+{
+    int layer = graph->layer_count - 1;
+    while (!graph->layers[layer].is_output)
+        layer--;
+    return layer;
+}
+
+static size_t dn__result_bytes(const dn_net *net)
+{
+    return net->info.batch *
+           (net->info.heads ? net->plan.capacity * sizeof(dn_detection) : (size_t)net->info.classes * sizeof(float));
+}
+
+/* Plans the network's graph, and so knows what memory it needs. */
+static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *error)
+{
+    dn__graph *graph = &net->graph;
+    dn__plan *plan = &net->plan;
+    dn_info *info = &net->info;
+    plan->options = *options;
+    plan->options.batch = info->batch = dn__max(options->batch, 1);
+    net->backend = options->backend ? options->backend : &dn__cpu_backend;
+    DN__TRY(net->backend->open(plan, error));
+    int plain = options->isa == DN_ISA_PLAIN;
+    dn__optimize(graph, options, plain, plain ? 0 : 1 << plan->shift);
+
+    info->input = dn__public_shape(graph->variables[DN__INPUT].tensor);
+    info->layers = graph->layer_count;
+    info->heads = graph->grid_count;
+    info->classes = info->heads ? graph->grids[0].head.classes
+                                : dn__size(&graph->variables[graph->outputs[dn__output_layer(graph)]].tensor);
+    info->threads = plan->threads;
+    info->device = plan->device;
+    info->parameters = (size_t)graph->floats;
+    info->seen = net->model->seen;
+    for (int i = 0; i < graph->layer_count; i++)
+        info->flops += graph->layers[i].flops;
+    plan->capacity = (int)fmin((double)graph->boxes * info->classes, DN__MAX_CANDIDATES);
+
+    DN__TRY(dn__make_plan(graph, net->backend, plan, &net->arena, error));
+    dn__find_lives(graph, plan);
+    uint64_t tensor_bytes = dn__place_variables(graph), weight_bytes = dn__place_weights(plan, NULL);
+    if (tensor_bytes > SIZE_MAX / 2 || weight_bytes > SIZE_MAX / 2)
+        return dn__fail(error, DN_ERROR_MEMORY, "%s: the network is too large for this machine", net->model->cfg.name);
+    net->tensor_bytes = (size_t)tensor_bytes;
+    info->weight_bytes = (size_t)weight_bytes;
+    info->work_bytes = net->tensor_bytes + plan->scratch_bytes + dn__result_bytes(net);
+    return DN_OK;
+}
+
+static dn_status dn__net_store_weights(dn_net *net, const dn__weights *weights, float *buffer, dn_error *error)
+{
+    for (int i = 0; i < net->graph.node_count; i++) {
+        const dn__node *node = &net->graph.nodes[i];
+        dn__filters filters = {0, 0, NULL, NULL};
+        for (int first = 0; node->op.kind == DN__CONVOLVE && first < node->op.count; first += filters.count) {
+            DN__TRY(dn__read_filters(weights, &net->graph, node, first, buffer, &filters, error));
+            DN__TRY(net->backend->store(&net->plan, &net->plan.ops[i], first, filters.count, filters.weights,
+                                        filters.biases, error));
+        }
+    }
+    return DN_OK;
+}
+
+/* Takes the memory that was planned. The first network of a model also loads the weights. */
+static dn_status dn__net_commit(dn_net *net, const dn__weights *weights, dn_error *error)
+{
+    dn__plan *plan = &net->plan;
+    dn__model *model = net->model;
+    void *memory = NULL;
+    if (plan->options.dry_run)
+        return DN_OK;
+    if (weights)
+        DN__TRY(net->backend->allocate(plan, net->info.weight_bytes, &model->weights, error));
+    DN__TRY(net->backend->allocate(plan, net->tensor_bytes + plan->scratch_bytes, &memory, error));
+    net->memory = (char *)memory;
+    net->results = dn__allocate(&model->hooks, dn__result_bytes(net));
+    net->counts = DN__NEW(&net->arena, int, net->info.batch);
+    if (!net->results || !net->counts)
+        return dn__out_of_memory(error, dn__result_bytes(net));
+    plan->scratch = net->memory + net->tensor_bytes;
+    dn__place_weights(plan, (char *)model->weights);
+    dn__bind_plan(&net->graph, plan, net->memory);
+    if (weights) {
+        size_t bytes = dn__filter_buffer(&net->graph) * sizeof(float);
+        float *buffer = (float *)dn__allocate(&model->hooks, bytes);
+        dn_status status =
+            buffer ? dn__net_store_weights(net, weights, buffer, error) : dn__out_of_memory(error, bytes);
+        dn__release(buffer);
+        DN__TRY(status);
+    }
+    return net->backend->prepare(plan, error);
+}
+
+/* A failed call leaves NULL. */
+static dn_status dn__net_finish(dn_net **net, dn_status status)
+{
+    if (status) {
+        dn_net_free(*net);
+        *net = NULL;
+    }
+    return status;
+}
+
+static dn_status dn__net_load(dn_net **out, dn__source *cfg, dn__source *source, const dn_options *options,
+                              dn_error *error)
+{
+    dn_options defaults;
+    memset(&defaults, 0, sizeof defaults);
+    options = options ? options : &defaults;
+    dn__warnings warnings = {options->hooks, {NULL}, 0};
+    dn__weights weights = {source, 0, 0, {0, 0}};
+    DN__TRY(dn__check_options(options, error));
+    DN__TRY(dn__net_new(out, options->hooks, error));
+    dn_net *net = *out;
+    DN__TRY(dn__model_open(&net->model, cfg, options, &warnings, error));
+    net->arena.hooks = &net->model->hooks;
+    DN__TRY(dn__model_fit(net->model, &weights, &net->graph, &net->arena, &warnings, error));
+    DN__TRY(dn__net_plan(net, &net->model->options, error));
+    return dn__net_commit(net, &weights, error);
+}
+
+DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *weights, const dn_options *options,
+                                  dn_error *error)
+{
+    if (!net)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load needs a place for the network");
+    *net = NULL;
+    dn__source cfg_source, weights_source = dn__source_in_memory(weights, NULL, 0);
+    dn_status status = dn__source_open(&cfg_source, cfg, error);
+    if (!status && weights)
+        status = dn__source_open(&weights_source, weights, error);
+    if (!status)
+        status = dn__net_load(net, &cfg_source, weights ? &weights_source : NULL, options, error);
+    dn__source_close(&cfg_source);
+    dn__source_close(&weights_source);
+    return dn__net_finish(net, status);
+}
+
+DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t cfg_bytes, const void *weights,
+                                         size_t weights_bytes, const dn_options *options, dn_error *error)
+{
+    if (net)
+        *net = NULL;
+    if (!net || !cfg)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load_memory needs a cfg and a place for the network");
+    dn__source cfg_source = dn__source_in_memory("cfg", cfg, cfg_bytes);
+    dn__source weights_source = dn__source_in_memory("weights", weights, weights ? weights_bytes : 0);
+    return dn__net_finish(net, dn__net_load(net, &cfg_source, weights ? &weights_source : NULL, options, error));
+}
+
+/* A [connected] layer's filters span its input, so they fit one size only. */
+static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source, dn_error *error)
+{
+    const dn__plan *plan = &net->plan, *old = &source->plan;
+    for (int i = 0, j = 0; i < plan->op_count; i++) {
+        const dn__op *op = &plan->ops[i];
+        if (op->kind != DN__CONVOLVE)
+            continue;
+        while (j < old->op_count && old->ops[j].kind != DN__CONVOLVE)
+            j++;
+        const dn__op *was = &old->ops[j++];
+        if (j > old->op_count || op->in.c != was->in.c || op->x.size != was->x.size || op->y.size != was->y.size)
+            return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the weights of layer %d fit only an input of %d x %d",
+                            net->model->cfg.name, op->layer, source->info.input.width, source->info.input.height);
+    }
+    return DN_OK;
+}
+
+static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_options *changes, dn_error *error)
+{
+    dn_options options = source->plan.options;
+    if (changes) {
+        options.width = changes->width ? changes->width : options.width;
+        options.height = changes->height ? changes->height : options.height;
+        options.batch = changes->batch ? changes->batch : options.batch;
+        options.threads = changes->threads ? changes->threads : options.threads;
+    }
+    DN__TRY(dn__check_options(&options, error));
+    DN__TRY(dn__net_new(out, options.hooks, error));
+    dn_net *net = *out;
+    net->model = source->model;
+    dn__atomic_add(&net->model->users, 1);
+    DN__TRY(dn__model_build(net->model, &options, &net->graph, &net->arena, NULL, error));
+    DN__TRY(dn__net_plan(net, &options, error));
+    DN__TRY(dn__check_same_filters(net, source, error));
+    return dn__net_commit(net, NULL, error);
+}
+
+DARKNET_API dn_status dn_net_clone(dn_net **net, const dn_net *source, const dn_options *options, dn_error *error)
+{
+    if (net)
+        *net = NULL;
+    if (!net || !source)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_clone needs a source and a place for the clone");
+    return dn__net_finish(net, dn__net_clone(net, source, options, error));
+}
+
+DARKNET_API void dn_net_free(dn_net *net)
+{
+    if (!net)
+        return;
+    dn__model *model = net->model && dn__atomic_add(&net->model->users, -1) == 1 ? net->model : NULL;
+    const dn_backend *backend = net->backend;
+    if (net->memory)
+        backend->release(&net->plan, net->memory);
+    if (model && model->weights)
+        backend->release(&net->plan, model->weights);
+    if (backend)
+        backend->close(&net->plan);
+    dn__release(net->results);
+    dn__release(net->arena.blocks);
+    if (model)
+        dn__release(model->arena.blocks);
+}
+
+DARKNET_API const dn_info *dn_net_info(const dn_net *net) { return net ? &net->info : NULL; }
+
+DARKNET_API const dn_layer *dn_net_layer(const dn_net *net, int index)
+{
+    return net && index >= 0 && index < net->graph.layer_count ? &net->graph.layers[index] : NULL;
+}
+
+/* What every run checks first. */
+static dn_status dn__net_begin(dn_net *net, const void *inputs, int count, dn_error *error)
+{
+    if (!net || !inputs)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the %s is NULL", net ? "input" : "network");
+    if (!net->memory)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the network was loaded as a dry run, so it cannot run");
+    if (count < 1 || count > net->info.batch)
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "%d inputs are out of range: the network takes 1 to %d; load it with "
+                        "a larger `batch` for more",
+                        count, net->info.batch);
+    net->images = 0;
+    return DN_OK;
+}
+
+static dn_status dn__net_run(dn_net *net, int count, dn_error *error)
+{
+    DN__TRY(net->backend->run(&net->plan, count, error));
+    net->images = count;
+    return DN_OK;
+}
+
+DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error)
+{
+    DN__TRY(dn__net_begin(net, inputs, count, error));
+    DN__TRY(net->backend->write(&net->plan, inputs, count, error));
+    return dn__net_run(net, count, error);
+}
+
+DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, dn_error *error)
+{
+    if (!values || !dn_net_layer(net, layer))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_read needs a network, one of its layers and room for values");
+    if (!net->graph.variables[net->graph.outputs[layer]].kept)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "layer %d is not an output; list it in the options' `keep`", layer);
+    if (!net->images)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "there is nothing to read until the network has run");
+    dn__tensor tensor = dn__bind(&net->graph, net->graph.outputs[layer], net->memory);
+    return net->backend->read(&net->plan, &tensor, net->images, values, error);
+}
+
+/* == Pictures =========================================================================================================
+ * Loading and saving. PPM and PGM are our own; the other formats go through the host's stb, if it was included before
+ * us. Uses: Files, Definitions. */
+
+#define DN__MAX_PIXELS 400000000
+
+static dn_status dn__check_image(const dn_image *image, dn_error *error)
+{
+    if (!image || !image->pixels || image->width < 1 || image->height < 1)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the picture has no pixels");
+    if ((unsigned)image->format > DN_GREY)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the picture's format is not a dn_format");
+    if ((int64_t)image->width * image->height > DN__MAX_PIXELS)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the picture has over %d pixels", DN__MAX_PIXELS);
+    if (image->stride && image->stride < image->width * dn__pixel_bytes(image->format))
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "a stride of %d bytes is less than a row of the picture, which has %d", image->stride,
+                        image->width * dn__pixel_bytes(image->format));
+    return DN_OK;
+}
+
+static dn_status dn__check_picture_size(const char *name, int64_t width, int64_t height, dn_error *error)
+{
+    if (width < 1 || height < 1 || width * height > DN__MAX_PIXELS)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: it is %lld x %lld, and a picture must have 1 to %d pixels", name,
+                        (long long)width, (long long)height, DN__MAX_PIXELS);
+    return DN_OK;
+}
+
+static dn_status dn__image_new(dn_image *image, int width, int height, const dn_hooks *hooks, dn_error *error)
+{
+    size_t bytes = (size_t)width * height * 3;
+    image->memory = image->pixels = (unsigned char *)dn__allocate(hooks, bytes);
+    if (!image->memory)
+        return dn__out_of_memory(error, bytes);
+    image->width = width;
+    image->height = height;
+    image->stride = width * 3;
+    image->format = DN_RGB;
+    return DN_OK;
+}
+
+static dn_status dn__cut_short(const char *name, dn_error *error)
+{
+    return dn__fail(error, DN_ERROR_FORMAT, "%s: the picture is cut short; copy or download it again", name);
+}
+
+/* -- PPM and PGM -- */
+
+typedef struct dn__bytes {
+    const unsigned char *at, *end;
+    int ran_out; /* something tried to read past the end */
+} dn__bytes;
+
+/* Reads a number in text, and the blank after it. Returns -1 if there is none. */
+static int dn__pnm_number(dn__bytes *in)
+{
+    int number = -1;
+    for (int comment = 0; in->at < in->end && (comment || *in->at <= ' ' || *in->at == '#'); in->at++)
+        comment = *in->at == '#' || (comment && *in->at != '\n' && *in->at != '\r');
+    for (; in->at < in->end && dn__is_digit(*in->at); in->at++)
+        number = dn__min(dn__max(number, 0), DN__MAX_NUMBER) * 10 + (*in->at - '0');
+    in->at += in->at < in->end;
+    return number;
+}
+
+static dn_status dn__load_pnm(dn_image *image, const char *name, dn__bytes in, const dn_hooks *hooks, dn_error *error)
+{
+    int channels = in.at[1] == '3' || in.at[1] == '6' ? 3 : 1, in_text = in.at[1] < '5';
+    in.at += 2;
+    int width = dn__pnm_number(&in), height = dn__pnm_number(&in), white = dn__pnm_number(&in);
+    if (width < 0 || height < 0 || white < 1 || white > 65535)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: its PPM header is damaged; save the picture again", name);
+    DN__TRY(dn__check_picture_size(name, width, height, error));
+    size_t samples = (size_t)width * height * channels, bytes = white > 255 && !in_text ? 2 : 1;
+    if ((size_t)(in.end - in.at) / bytes < samples)
+        return dn__cut_short(name, error);
+    DN__TRY(dn__image_new(image, width, height, hooks, error));
+    if (channels == 3 && white == 255 && !in_text) {
+        memcpy(image->pixels, in.at, samples);
+        return DN_OK;
+    }
+    unsigned char *out = image->pixels;
+    for (size_t i = 0; i < samples; i++) {
+        int value = in_text ? dn__pnm_number(&in) : (int)dn__unit_at(in.at + i * bytes, (int)bytes, 1);
+        if (value < 0)
+            return dn__cut_short(name, error);
+        for (int copy = 0; copy < 3 / channels; copy++)
+            *out++ = (unsigned char)((dn__min(value, white) * 255 + white / 2) / white);
+    }
+    return DN_OK;
+}
+
+/* -- Through stb_image -- */
+
+#ifdef STBI_INCLUDE_STB_IMAGE_H
+/* The orientation in an EXIF block, which is a small TIFF file: 1 to 8. */
+static int dn__tiff_orientation(const unsigned char *tiff, size_t size)
+{
+    int big_endian = size >= 8 && tiff[0] == 'M';
+    size_t at = size >= 8 ? dn__unit_at(tiff + 4, 4, big_endian) : size;
+    if (size < 8 || at > size - 2)
+        return 1;
+    uint32_t entries = dn__unit_at(tiff + at, 2, big_endian);
+    for (at += 2; entries && size - at >= 12; entries--, at += 12)
+        if (dn__unit_at(tiff + at, 2, big_endian) == 0x112) {
+            int is_long = dn__unit_at(tiff + at + 2, 2, big_endian) == 4;
+            uint32_t orientation = dn__unit_at(tiff + at + 8, is_long ? 4 : 2, big_endian);
+            return orientation >= 1 && orientation <= 8 ? (int)orientation : 1;
+        }
+    return 1;
+}
+
+/* Looks through a JPEG's segments or a PNG's chunks for EXIF. */
+static int dn__orientation(const unsigned char *file, size_t size)
+{
+    int jpeg = size > 8 && file[0] == 0xff, png = size > 8 && file[0] == 0x89;
+    for (size_t at = 2, length; jpeg && size - at > 10 && file[at] == 0xff && file[at + 1] != 0xda; at += length) {
+        length = file[at + 1] == 0xff ? 1 : 2 + dn__unit_at(file + at + 2, 2, 1);
+        if (length > size - at)
+            break;
+        if (file[at + 1] == 0xe1 && length > 10 && !memcmp(file + at + 4, "Exif", 5))
+            return dn__tiff_orientation(file + at + 10, length - 10);
+    }
+    for (size_t at = 8, length; png && size - at > 12; at += length + 12) {
+        length = dn__unit_at(file + at, 4, 1);
+        if (length > size - at - 12)
+            break;
+        if (!memcmp(file + at + 4, "eXIf", 4))
+            return dn__tiff_orientation(file + at + 8, length);
+    }
+    return 1;
+}
+
+/* Copies a decoded picture upright. `flipped` says that its rows are also in reverse. */
+static void dn__turn_upright(dn_image *image, const unsigned char *pixels, int orientation, int flipped)
+{
+    int sideways = orientation > 4, mirrored = orientation == 2 || orientation == 3 || orientation > 6;
+    int width = sideways ? image->height : image->width, height = sideways ? image->width : image->height;
+    int upside_down = (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) != flipped;
+    ptrdiff_t across = mirrored ? -3 : 3, down = (upside_down ? -3 : 3) * (ptrdiff_t)width;
+    pixels += ((upside_down ? (size_t)(height - 1) * width : 0) + (mirrored ? width - 1 : 0)) * 3;
+    for (int y = 0; y < image->height; y++) {
+        const unsigned char *from = pixels + y * (sideways ? across : down);
+        unsigned char *to = image->pixels + (size_t)y * image->stride;
+        if (!sideways && !mirrored)
+            memcpy(to, from, (size_t)image->stride);
+        for (ptrdiff_t x = 0; (sideways || mirrored) && x < image->width; x++)
+            memcpy(to + 3 * x, from + x * (sideways ? down : across), 3);
+    }
+}
+
+/* The host may have called stbi_set_flip_vertically_on_load, which cannot be read back. So decode a picture that is
+ * darker at the top, in the first of three formats that its build of stb has. */
+static int dn__stb_flips(void)
+{
+    static const char pgm[] = "P5 1 2 255 \0\xff";
+    static const char png[] = "\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\2\x08\0\0\0\0----"
+                              "\0\0\0\x0fIDAT\x78\1\1\4\0\xfb\xff\0\0\0\xff--------\0\0\0\0IEND----";
+    static const char jpeg[] =
+        "\xff\xd8\xff\xdb\0\x43\0" /* 64 quantisers, a frame of 1 x 9, two codes, two blocks */
+        "@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@"
+        "\xff\xc0\0\x0b\x08\0\x09\0\1\1\1\x11\0"
+        "\xff\xc4\0\x26\0\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\2\x10\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+        "\xff\xda\0\x08\1\1\0\0\x3f\0\x06\xff\xd9";
+    const char *const probes[] = {pgm, png, jpeg};
+    const int sizes[] = {sizeof pgm - 1, sizeof png - 1, sizeof jpeg - 1};
+    for (int i = 0; i < DN__COUNT(probes); i++) {
+        int width, height, channels;
+        stbi_uc *pixels = stbi_load_from_memory((const stbi_uc *)probes[i], sizes[i], &width, &height, &channels, 1);
+        int flips = pixels && pixels[0] > pixels[height - 1];
+        if (pixels) {
+            stbi_image_free(pixels);
+            return flips;
+        }
+    }
+    return 0;
+}
+
+/* stb pads a file that is cut short with zeros, so it reads through these, which notice. */
+static int dn__stb_read(void *user, char *into, int wanted)
+{
+    dn__bytes *in = (dn__bytes *)user;
+    int count = in->end - in->at < wanted ? (int)(in->end - in->at) : wanted;
+    in->ran_out |= count < wanted && (!count || wanted != 128); /* 128 is the buffer that it fills ahead */
+    memcpy(into, in->at, (size_t)count);
+    in->at += count;
+    return count;
+}
+
+static void dn__stb_skip(void *user, int count)
+{
+    dn__bytes *in = (dn__bytes *)user;
+    in->at += count < 0 ? 0 : in->end - in->at < count ? in->end - in->at : count;
+}
+
+static int dn__stb_at_end(void *user) { return ((dn__bytes *)user)->at == ((dn__bytes *)user)->end; }
+
+static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn__bytes in, const dn_hooks *hooks,
+                                   dn_error *error)
+{
+    const stbi_io_callbacks callbacks = {dn__stb_read, dn__stb_skip, dn__stb_at_end};
+    int width, height, channels, size = (int)(in.end - in.at), orientation = dn__orientation(in.at, (size_t)size);
+    int known = stbi_info_from_memory(in.at, size, &width, &height, &channels);
+    if (known)
+        DN__TRY(dn__check_picture_size(source->name, width, height < 0 ? -(int64_t)height : height, error));
+    int flipped = dn__stb_flips();
+    stbi_uc *pixels = stbi_load_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
+    const char *kind = dn__identify(source), *reason = stbi_failure_reason();
+    int ours = known || dn__starts_with(source, 0, "\xff\xd8") || dn__starts_with(source, 1, "PNG");
+    dn_status status;
+    if (!pixels && !ours)
+        status = dn__fail(error, kind && strstr(kind, "picture") ? DN_ERROR_UNSUPPORTED : DN_ERROR_FORMAT,
+                          "%s: this should be a JPEG, PNG, BMP, GIF, TGA or PPM picture, but it is %s%s", source->name,
+                          kind                          ? kind
+                          : dn__looks_like_text(source) ? "text"
+                                                        : "none of them",
+                          kind && strstr(kind, "picture") ? "; convert it" : "");
+    else if (in.ran_out)
+        status = dn__cut_short(source->name, error);
+    else if (!pixels)
+        status = dn__fail(error, reason && !strcmp(reason, "outofmem") ? DN_ERROR_MEMORY : DN_ERROR_FORMAT,
+                          "%s: stb_image cannot decode it (%s); save the picture again as a plain JPEG or PNG",
+                          source->name, reason && *reason ? reason : "damaged");
+    else
+        status = dn__image_new(image, orientation > 4 ? height : width, orientation > 4 ? width : height, hooks, error);
+    if (!status)
+        dn__turn_upright(image, pixels, orientation, flipped);
+    if (pixels)
+        stbi_image_free(pixels);
+    return status;
+}
+#else
+static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn__bytes in, const dn_hooks *hooks,
+                                   dn_error *error)
+{
+    (void)image, (void)in, (void)hooks;
+    return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                    "%s: it is %s, and only PPM can be read without stb; before darknet.h's implementation, add "
+                    "#define STB_IMAGE_IMPLEMENTATION and #include \"stb_image.h\"",
+                    source->name, dn__identify(source) ? dn__identify(source) : "not PPM");
+}
+#endif
+
+static dn_status dn__image_load(dn_image *image, dn__source *source, const dn_hooks *hooks, dn_error *error)
+{
+    if (!source->size)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be a picture, but it is empty", source->name);
+    dn__arena arena = dn__arena_on(hooks);
+    dn__bytes in = {NULL, NULL, 0};
+    dn_status status = dn__source_whole(source, 2000, &arena, &in.at, error);
+    if (!status) {
+        in.end = in.at + source->size;
+        int is_pnm = source->start[0] == 'P' && source->start[1] && strchr("2356", source->start[1]);
+        status = is_pnm ? dn__load_pnm(image, source->name, in, hooks, error)
+                        : dn__load_with_stb(image, source, in, hooks, error);
+    }
+    dn__release(arena.blocks);
+    if (status)
+        dn_image_free(image);
+    return status;
+}
+
+DARKNET_API dn_status dn_image_load(dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error)
+{
+    if (!image)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load needs a place for the picture");
+    memset(image, 0, sizeof *image);
+    dn__source source;
+    dn_status status = dn__source_open(&source, path, error);
+    if (!status)
+        status = dn__image_load(image, &source, hooks, error);
+    dn__source_close(&source);
+    return status;
+}
+
+DARKNET_API dn_status dn_image_load_memory(dn_image *image, const void *file, size_t bytes, const dn_hooks *hooks,
+                                           dn_error *error)
+{
+    if (image)
+        memset(image, 0, sizeof *image);
+    if (!image || !file)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load_memory needs a file and a place for the picture");
+    dn__source source = dn__source_in_memory("picture", file, bytes);
+    return dn__image_load(image, &source, hooks, error);
+}
+
+DARKNET_API void dn_image_free(dn_image *image)
+{
+    if (!image)
+        return;
+    dn__release(image->memory);
+    memset(image, 0, sizeof *image);
+}
+
+/* -- Saving -- */
+
+static const char dn__picture_extensions[] = "ppm|png|bmp|jpg|jpeg";
+
+#ifdef INCLUDE_STB_IMAGE_WRITE_H
+#define DN__WRITABLE_EXTENSIONS 5
+
+static void dn__stb_write(void *sink, void *bytes, int count)
+{
+    dn__sink_write((dn__sink *)sink, bytes, (size_t)count);
+}
+static void dn__stb_keep_last(void *last, void *bytes, int count)
+{
+    if (count > 0)
+        *(unsigned char *)last = ((unsigned char *)bytes)[count - 1];
+}
+
+/* The host may have called stbi_flip_vertically_on_write. A BMP ends with its top row, which is black here. */
+static int dn__stb_flips_on_write(void)
+{
+    const unsigned char rows[8] = {0, 0, 0, 0, 255, 255, 255, 255};
+    unsigned char last = 0;
+    stbi_write_bmp_to_func(dn__stb_keep_last, &last, 4, 2, 1, rows);
+    return last != 0;
+}
+
+static int dn__write_with_stb(dn__sink *sink, const dn_image *rgb, int extension)
+{
+    if (extension == 1)
+        return stbi_write_png_to_func(dn__stb_write, sink, rgb->width, rgb->height, 3, rgb->pixels, rgb->stride);
+    if (extension == 2)
+        return stbi_write_bmp_to_func(dn__stb_write, sink, rgb->width, rgb->height, 3, rgb->pixels);
+    return stbi_write_jpg_to_func(dn__stb_write, sink, rgb->width, rgb->height, 3, rgb->pixels, 92);
+}
+#else
+#define DN__WRITABLE_EXTENSIONS 1
+static int dn__stb_flips_on_write(void) { return 0; }
+static int dn__write_with_stb(dn__sink *sink, const dn_image *rgb, int extension)
+{
+    return (void)sink, (void)rgb, (void)extension, 0;
+}
+#endif
+
+DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error)
+{
+    DN__TRY(dn__check_image(image, error));
+    const char *dot = path ? strrchr(path, '.') : NULL;
+    int extension = dot ? dn__word_index(dot + 1, dn__picture_extensions) : -1;
+    if (extension < 0)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s: end the name with .jpg, .png, .bmp or .ppm",
+                        path ? path : "NULL");
+    if (extension >= DN__WRITABLE_EXTENSIONS)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "%s: only PPM can be written without stb; before darknet.h's implementation, add "
+                        "#define STB_IMAGE_WRITE_IMPLEMENTATION and #include \"stb_image_write.h\"",
+                        path);
+    if (extension > 2 && dn__max(image->width, image->height) > 65535)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a JPEG has at most 65535 pixels a side; use .png", path);
+
+    dn_image rgb = {NULL, 0, 0, 0, DN_RGB, NULL};
+    DN__TRY(dn__image_new(&rgb, image->width, image->height, hooks, error));
+    int flips = extension && dn__stb_flips_on_write(), bytes = dn__pixel_bytes(image->format), encoded = 1;
+    unsigned char *out = rgb.pixels;
+    for (int y = 0; y < image->height; y++) {
+        const unsigned char *pixel = image->pixels + (flips ? image->height - 1 - y : y) * dn__row_bytes(image);
+        for (int x = 0; x < image->width; x++, pixel += bytes)
+            for (int c = 0; c < 3; c++)
+                *out++ = pixel[dn__colour_byte(image->format, c)];
+    }
+    dn__sink sink = dn__sink_open(path);
+    if (extension) {
+        encoded = dn__write_with_stb(&sink, &rgb, extension);
+    } else {
+        char header[40];
+        dn__sink_write(&sink, header,
+                       (size_t)snprintf(header, sizeof header, "P6\n%d %d\n255\n", rgb.width, rgb.height));
+        dn__sink_write(&sink, rgb.pixels, (size_t)(out - rgb.pixels));
+    }
+    dn__release(rgb.memory);
+    DN__TRY(dn__sink_close(&sink, error));
+    return encoded ? DN_OK : dn__out_of_memory(error, (size_t)image->width * image->height * 3);
+}
+
+/* == Drawing ==========================================================================================================
+ * Boxes, and labels in a font of pen strokes, which is smooth at any size. Uses: Pictures. */
+
+/* The glyphs from ' ' to '~', each ended by '|'. A stroke is a run of points, and a point two digits: x from 0 to 4,
+ * then y, with 0 the top of a capital, 2 that of a small letter, 6 the baseline and 8 the end of a tail. */
+/* clang-format off */
+static const char dn__font[] =
+    "|0004 0606|0001 2021|1016 3036 0242 0444|41110213334435 3505 2026|0640 0010110100 3545463635|"
+    "46121120310405162644|0001|10010516|00111506|2125 0244 0442|2125 0343|151607|0333|0606|0630|"
+    "103041453616050110|112026 1636|01103041420646|01103041423323 334445361605|36300444|400003324345361605|"
+    "30100105163645443303|004016|103041423313020110 1304051636454433|16364541301001021343|0202 0606|1212 151607|"
+    "410345|0242 0444|014305|01103041422324 2626|3432221314 1444413010010516 1636|"
+    "062046 1434|060030414233 0333444536 3606|4130100105163645|00304145360600|40000646 0333|400006 0333|"
+    "41301001051636454323|0006 4046 0343|0020 1016 0626|3035261605|0006 4004 1346|000646|0600234046|06004640|"
+    "103041453616050110|06003041423303|103041453616050110 2447|06003041423303 2346|413010010213334445361605|"
+    "0040 2026|000516364540|002640|0016223640|0046 4006|002340 2326|00400646|20000626|0036|00202606|022042|0747|0011|"
+    "12324346 441405163645|0006 0312324345361605|4332120305163645|4046 4332120305163645|04444332120305163646|"
+    "30201116 0232|4247381808 4332120305163645|0006 0312324346|0206 0000|12170818 1010|0006 3204 1336|000516|"
+    "0602 03122326 23324346|0602 0312324346|123243453616050312|0208 0312324345361605|4248 4332120305163645|"
+    "0206 04132232|42120314344536 3606|10152636 0232|0205163645 4246|022642|0216233642|0246 4206|0226 42261808|"
+    "02420646|20111203141526|0007|00111223141506|03123443|";
+/* clang-format on */
+
+typedef struct dn__rectangle {
+    int left, top, right, bottom;
+} dn__rectangle;
+
+static void dn__paint(dn_image *image, int x, int y, const unsigned char rgb[3], float cover)
+{
+    unsigned char *pixel = image->pixels + y * dn__row_bytes(image) + (size_t)x * dn__pixel_bytes(image->format);
+    for (int c = 0; c < (image->format == DN_GREY ? 1 : 3); c++) {
+        unsigned char *byte = pixel + dn__colour_byte(image->format, c);
+        float colour = image->format == DN_GREY ? dn__luma(rgb[0], rgb[1], rgb[2]) : (float)rgb[c];
+        *byte = (unsigned char)lrintf(dn__blend(*byte, colour, cover));
+    }
+}
+
+static void dn__fill(dn_image *image, int left, int top, int right, int bottom, const unsigned char rgb[3])
+{
+    for (int y = dn__max(top, 0); y < dn__min(bottom, image->height); y++)
+        for (int x = dn__max(left, 0); x < dn__min(right, image->width); x++)
+            dn__paint(image, x, y, rgb, 1);
+}
+
+static const char *dn__glyph(char letter)
+{
+    const char *glyph = dn__font;
+    for (int i = ' '; i < letter; i++)
+        glyph = dn__next_word(glyph);
+    return glyph;
+}
+
+/* In units of the font, with the gap after it. */
+static int dn__glyph_width(const char *glyph)
+{
+    int width = *glyph == '|';
+    for (; *glyph != '|'; glyph += *glyph == ' ' ? 1 : 2)
+        width = *glyph == ' ' ? width : dn__max(width, *glyph - '0');
+    return width + 2;
+}
+
+/* From a point to the nearest stroke. */
+static float dn__glyph_distance(const char *glyph, float x, float y)
+{
+    float least = FLT_MAX;
+    for (; *glyph != '|'; glyph += *glyph == ' ' ? 1 : 2) {
+        if (*glyph == ' ' || !dn__is_digit(glyph[2]))
+            continue;
+        float across = x - (float)(glyph[0] - '0'), down = y - (float)(glyph[1] - '0');
+        float dx = (float)(glyph[2] - glyph[0]), dy = (float)(glyph[3] - glyph[1]);
+        float along = dn__minf(dn__maxf((across * dx + down * dy) / dn__maxf(dx * dx + dy * dy, 1), 0), 1);
+        least =
+            dn__minf(least, (across - along * dx) * (across - along * dx) + (down - along * dy) * (down - along * dy));
+    }
+    return sqrtf(least);
+}
+
+static dn__rectangle dn__text_size(const char *text, float unit)
+{
+    int width = 1;
+    for (; *text; text++)
+        width += dn__glyph_width(dn__glyph(*text));
+    dn__rectangle size = {0, 0, (int)ceilf((float)width * unit), (int)ceilf(10.5f * unit)};
+    return size;
+}
+
+/* Writes printable ASCII into the rectangle that dn__text_size gave, with `unit` pixels to a unit of the font. */
+static void dn__write_text(dn_image *image, const char *text, dn__rectangle at, float unit, const unsigned char rgb[3])
+{
+    float pen = dn__maxf(.48f * unit, .6f), top = floorf((float)at.top + 1.6f * unit);
+    for (float left = (float)at.left + 1.5f * unit; *text; text++) {
+        const char *glyph = dn__glyph(*text);
+        int start = (int)left, right = dn__min(start + (int)(6 * unit), dn__min(at.right, image->width));
+        for (int y = dn__max(at.top, 0); y < dn__min(at.bottom, image->height); y++)
+            for (int x = dn__max(start - (int)unit - 1, 0); x < right; x++) {
+                float distance = unit * dn__glyph_distance(glyph, (float)(x - start) / unit, ((float)y - top) / unit);
+                if (distance < pen + .5f)
+                    dn__paint(image, x, y, rgb, dn__minf(pen + .5f - distance, 1));
+            }
+        left += (float)dn__glyph_width(glyph) * unit;
+    }
+}
+
+/* Light colours, so that black text reads on them, with hues a golden angle apart. */
+static void dn__class_colour(int class_id, unsigned char rgb[3])
+{
+    for (int c = 0; c < 3; c++) {
+        float turn = fmodf((float)(class_id & 1023) * .618034f + .12f + (float)(3 - c) / 3, 1);
+        rgb[c] = (unsigned char)(90 + 165 * dn__minf(dn__maxf(fabsf(6 * turn - 3) - 1, 0), 1));
+    }
+}
+
+static dn__rectangle dn__box_pixels(const dn_image *image, dn_box box)
+{
+    float edges[4] = {box.x - box.width / 2, box.y - box.height / 2, box.x + box.width / 2, box.y + box.height / 2};
+    int pixels[4];
+    for (int i = 0; i < 4; i++)
+        pixels[i] = (int)lrintf(dn__minf(dn__maxf(edges[i], 0), 1) * (float)(i % 2 ? image->height : image->width));
+    dn__rectangle rectangle = {pixels[0], pixels[1], pixels[2], pixels[3]};
+    return rectangle;
+}
+
+static const char *dn__name_of(const dn_names *names, int class_id)
+{
+    return names && class_id >= 0 && class_id < names->count ? names->items[class_id] : "";
+}
+
+/* Accented Latin letters lose their accents. A name in another script gives way to its class's number. */
+static void dn__label_text(char *text, size_t size, const char *name, const dn_detection *detection)
+{
+    static const char latin[] = "AAAAAAACEEEEIIIIDNOOOOOxOUUUUYPsaaaaaaaceeeeiiiidnooooo/ouuuuypy";
+    size_t length = 0;
+    for (const unsigned char *c = (const unsigned char *)name; *c && length < size - 16; c++) {
+        if (*c == 0xc3 && c[1] >> 6 == 2) {
+            text[length++] = latin[*++c & 63];
+        } else if (*c <= '~') {
+            text[length++] = (char)dn__max(*c, ' ');
+        } else {
+            length = 0;
+            break;
+        }
+    }
+    if (!length)
+        length = (size_t)snprintf(text, size, "class %d", detection->class_id);
+    snprintf(text + length, size - length, " %d%%", (int)lrintf(dn__minf(dn__maxf(detection->score, 0), 1) * 100));
+}
+
+/* Tries above the box, then inside its top, downwards, and last below it, for a place that hides no other label. */
+static dn__rectangle dn__label_place(const dn_image *image, dn__rectangle box, dn__rectangle size,
+                                     const dn__rectangle *taken, int taken_count)
+{
+    dn__rectangle best = size;
+    double least = DBL_MAX;
+    for (int i = 0; i < 12 && least > 0; i++) {
+        int top = i < 10 ? dn__min(box.top + (i / 2 - 1) * size.bottom, box.bottom) : box.bottom;
+        dn__rectangle at;
+        at.left = dn__max(dn__min(i % 2 ? box.right - size.right : box.left, image->width - size.right), 0);
+        at.top = dn__max(dn__min(top, image->height - size.bottom), 0);
+        at.right = at.left + size.right;
+        at.bottom = at.top + size.bottom;
+        double hidden = 0;
+        for (int j = 0; j < taken_count; j++)
+            hidden += (double)dn__max(dn__min(at.right, taken[j].right) - dn__max(at.left, taken[j].left), 0) *
+                      dn__max(dn__min(at.bottom, taken[j].bottom) - dn__max(at.top, taken[j].top), 0);
+        if (hidden < least) {
+            least = hidden;
+            best = at;
+        }
+    }
+    return best;
+}
+
+/* As in Darknet, a class whose name starts with dont_show is not drawn. */
+DARKNET_API void dn_draw(dn_image *image, const dn_detections *found, const dn_names *names)
+{
+    if (dn__check_image(image, NULL) || !found)
+        return;
+    const unsigned char black[3] = {0, 0, 0};
+    float unit = dn__maxf(sqrtf((float)image->width * (float)image->height) / 340, 1.34f);
+    unsigned char colour[3];
+    for (int i = found->count - 1, line = (int)(unit + .5f); i >= 0; i--) {
+        dn__rectangle r = dn__box_pixels(image, found->items[i].box);
+        if (!strncmp(dn__name_of(names, found->items[i].class_id), "dont_show", 9))
+            continue;
+        dn__class_colour(found->items[i].class_id, colour);
+        dn__fill(image, r.left, r.top, r.right, r.top + line, colour);
+        dn__fill(image, r.left, r.bottom - line, r.right, r.bottom, colour);
+        dn__fill(image, r.left, r.top, r.left + line, r.bottom, colour);
+        dn__fill(image, r.right - line, r.top, r.right, r.bottom, colour);
+    }
+    dn__rectangle taken[256]; /* the best boxes get labels; more would bury the picture */
+    for (int i = 0, labels = 0; i < found->count && labels < DN__COUNT(taken); i++) {
+        const char *name = dn__name_of(names, found->items[i].class_id);
+        char text[64];
+        if (!strncmp(name, "dont_show", 9))
+            continue;
+        dn__label_text(text, sizeof text, name, &found->items[i]);
+        dn__rectangle at = dn__label_place(image, dn__box_pixels(image, found->items[i].box), dn__text_size(text, unit),
+                                           taken, labels);
+        taken[labels++] = at;
+        dn__class_colour(found->items[i].class_id, colour);
+        dn__fill(image, at.left, at.top, at.right, at.bottom, colour);
+        dn__write_text(image, text, at, unit, black);
+    }
+}
+
+/* == Detection ========================================================================================================
+ * From pictures to boxes or classes: place, run, decode, suppress. Uses: Network, Pictures. */
+
+static dn__placement dn__placement_of(const dn__tensor *input, const dn_image *image, dn_fit fit)
+{
+    dn__placement at = {0, 0, input->w, input->h, fit == DN_FIT_CROP};
+    int64_t width = image->width, height = image->height;
+    int wider = input->w * height < input->h * width; /* than the input */
+    if (fit == DN_FIT_LETTERBOX ? wider : fit == DN_FIT_CROP && !wider)
+        at.height = (int)fmin(fmax(floor((double)(height * input->w) / (double)width), 1), DN__MAX_VALUES);
+    else if (fit != DN_FIT_STRETCH)
+        at.width = (int)fmin(fmax(floor((double)(width * input->h) / (double)height), 1), DN__MAX_VALUES);
+    at.left = (input->w - at.width) / 2;
+    at.top = (input->h - at.height) / 2;
+    return at;
+}
+
+static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, dn_fit fit, dn_error *error)
+{
+    int channels = net->info.input.channels;
+    if (channels != 1 && channels != 3)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and a picture has 1 or 3; use dn_forward",
+                        net->model->cfg.name, channels);
+    if ((unsigned)fit > DN_FIT_CROP)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the fit is not a dn_fit");
+    for (int i = 0; i < count; i++)
+        DN__TRY(dn__check_image(&images[i], error));
+    for (int i = 0; i < count; i++) {
+        dn__placement at = dn__placement_of(&net->plan.input, &images[i], fit);
+        DN__TRY(net->backend->place(&net->plan, i, &images[i], &at, error));
+    }
+    return dn__net_run(net, count, error);
+}
+
+/* A total order, so that the result does not depend on the order in which a backend found them. */
+static int dn__ranks_before(const dn_detection *a, const dn_detection *b, int by_class)
+{
+    if (by_class && a->class_id != b->class_id)
+        return a->class_id < b->class_id;
+    if (a->score != b->score)
+        return a->score > b->score;
+    return a->box_id != b->box_id ? a->box_id < b->box_id : a->class_id < b->class_id;
+}
+
+/* Heapsort, as qsort may allocate. */
+static void dn__sort_detections(dn_detection *items, int count, int by_class)
+{
+    for (int start = count / 2, end = count; end > 1;) {
+        dn_detection sinking = start ? items[--start] : items[--end];
+        if (end < count)
+            items[end] = items[0];
+        int at = start;
+        for (int child; (child = 2 * at + 1) < end; at = child) {
+            child += child + 1 < end && dn__ranks_before(&items[child], &items[child + 1], by_class);
+            if (!dn__ranks_before(&sinking, &items[child], by_class))
+                break;
+            items[at] = items[child];
+        }
+        items[at] = sinking;
+    }
+}
+
+/* Keeps each detection that no better one of its class overlaps too much. A `beta` of 0 means plain IoU. */
+static int dn__suppress(dn_detection *items, int count, float overlap, float beta)
+{
+    int kept = 0;
+    dn__sort_detections(items, count, 1);
+    for (int i = 0; i < count; i++) {
+        int beaten = 0;
+        for (int j = kept - 1; !beaten && j >= 0 && items[j].class_id == items[i].class_id; j--) {
+            float iou = dn__iou(items[i].box, items[j].box);
+            beaten = iou > overlap && (!beta || iou - powf(dn__remoteness(items[i].box, items[j].box), beta) > overlap);
+        }
+        if (!beaten)
+            items[kept++] = items[i];
+    }
+    return kept;
+}
+
+/* With too many candidates, halves its way to a threshold that nearly fills the room. */
+static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
+{
+    dn__plan *plan = &net->plan;
+    float high = 1;
+    for (int step = 0; step <= 24; step++) {
+        float threshold = step < 24 ? (low + high) / 2 : low; /* at the last, ties are cut where the room ends */
+        DN__TRY(net->backend->decode(plan, n, 1, threshold, (dn_detection *)net->results, net->counts, error));
+        if (net->counts[n] <= plan->capacity && net->counts[n] >= plan->capacity / 2)
+            break;
+        *(net->counts[n] > plan->capacity ? &low : &high) = threshold;
+    }
+    net->counts[n] = dn__min(net->counts[n], plan->capacity);
+    return DN_OK;
+}
+
+/* From fractions of the input to fractions of the picture. The margin is not rounded as the placement's was, which
+ * leaves up to half a pixel, as in Darknet. */
+static void dn__unplace(dn_detection *items, int count, const dn__tensor *input, dn__placement at)
+{
+    float across = (float)input->w / (float)at.width, down = (float)input->h / (float)at.height;
+    for (int i = 0; i < count && (across != 1 || down != 1); i++) {
+        dn_box *box = &items[i].box;
+        box->x = (box->x - .5f) * across + .5f;
+        box->y = (box->y - .5f) * down + .5f;
+        box->width *= across;
+        box->height *= down;
+    }
+}
+
+/* Fills in the defaults. */
+static dn_status dn__settle_detect_options(const dn_net *net, dn_detect_options *options, dn_error *error)
+{
+    if (!net->info.heads)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no [yolo] or [region] head, so it can only classify",
+                        net->model->cfg.name);
+    if (!dn__is_finite(options->threshold + options->overlap) || options->threshold < 0 || options->threshold > 1 ||
+        options->overlap < 0 || options->overlap > 1)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the threshold and the overlap must be from 0 to 1: 0.5 for 50%%");
+    if ((unsigned)options->nms > DN_NMS_NONE)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the kind of suppression is not a dn_nms");
+    options->threshold = options->threshold ? options->threshold : .25f;
+    options->overlap = options->overlap ? options->overlap : .45f;
+    options->nms = options->nms ? options->nms : net->graph.nms;
+    options->fit = options->fit ? options->fit : net->graph.letterbox ? DN_FIT_LETTERBOX : DN_FIT_STRETCH;
+    return DN_OK;
+}
+
+DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int count, const dn_detect_options *options,
+                                      dn_detections *found, dn_error *error)
+{
+    dn_detect_options settled = {0, 0, DN_NMS_DEFAULT, DN_FIT_DEFAULT};
+    if (!found)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "there is no place for the detections");
+    memset(found, 0, sizeof *found * (size_t)dn__max(count, 0));
+    if (options)
+        settled = *options;
+    DN__TRY(dn__net_begin(net, images, count, error));
+    DN__TRY(dn__settle_detect_options(net, &settled, error));
+    DN__TRY(dn__run_images(net, images, count, settled.fit, error));
+
+    dn__plan *plan = &net->plan;
+    dn_detection *items = (dn_detection *)net->results;
+    float beta = settled.nms == DN_NMS_IOU ? 0 : settled.nms == DN_NMS_GREEDY ? .6f : net->graph.beta_nms;
+    DN__TRY(net->backend->decode(plan, 0, count, settled.threshold, items, net->counts, error));
+    for (int n = 0; n < count; n++, items += plan->capacity) {
+        found[n].truncated = net->counts[n] > plan->capacity;
+        if (found[n].truncated)
+            DN__TRY(dn__decode_best(net, n, settled.threshold, error));
+        int kept = net->counts[n];
+        dn__unplace(items, kept, &plan->input, dn__placement_of(&plan->input, &images[n], settled.fit));
+        if (settled.nms != DN_NMS_NONE)
+            kept = dn__suppress(items, kept, settled.overlap, beta);
+        dn__sort_detections(items, kept, 0);
+        found[n].items = items;
+        found[n].count = kept;
+    }
+    return DN_OK;
+}
+
+DARKNET_API dn_status dn_detect(dn_net *net, const dn_image *image, const dn_detect_options *options,
+                                dn_detections *found, dn_error *error)
+{
+    return dn_detect_batch(net, image, 1, options, found, error);
+}
+
+DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, dn_fit fit, dn_class *best, int count,
+                                  dn_error *error)
+{
+    DN__TRY(dn__net_begin(net, image, 1, error));
+    if (net->info.heads)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s is a detector, not a classifier", net->model->cfg.name);
+    if (!best || count < 1 || count > net->info.classes)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "ask for 1 to %d classes, with room for them", net->info.classes);
+    float *scores = (float *)net->results;
+    DN__TRY(dn__run_images(net, image, 1, fit ? fit : DN_FIT_CROP, error));
+    DN__TRY(dn_net_read(net, dn__output_layer(&net->graph), scores, error));
+    for (int id = 0; id < net->info.classes; id++) {
+        dn_class entry = {id, scores[id]};
+        int at = dn__min(id, count);
+        for (; at > 0 && best[at - 1].score < entry.score; at--)
+            if (at < count)
+                best[at] = best[at - 1];
+        if (at < count)
+            best[at] = entry;
+    }
+    return DN_OK;
+}
+
+/* == Data files =======================================================================================================
+ * The .names and .data files that go with a model. Uses: Cfg reader. */
+
+static dn_status dn__text_load(dn__text *text, const char *path, const char *what, dn__arena *arena, dn_error *error)
+{
+    dn__source source;
+    dn_status status = dn__source_open(&source, path, error);
+    if (!status)
+        status = dn__text_read(text, &source, what, arena, error);
+    dn__source_close(&source);
+    return status;
+}
+
+/* Blank lines count as names, as in Darknet, unless the others are just enough without them. */
+static dn_status dn__read_names(dn_names *names, const char *path, int classes, dn__arena *arena, dn_error *error)
+{
+    dn__text text;
+    const char **items = NULL;
+    int count = 0, named = 0;
+    DN__TRY(dn__text_load(&text, path, "a list of names", arena, error));
+    for (char *line; (line = dn__text_line(&text)) != NULL; count++) {
+        items = (const char **)dn__grow(arena, (void *)items, count, sizeof *items);
+        if (!items)
+            return dn__out_of_memory(error, count * sizeof *items);
+        items[count] = line;
+        named += *line != 0;
+    }
+    while (count && !*items[count - 1])
+        count--;
+    for (int i = 0; i < count; i++)
+        if (*items[i] || named < classes || (named > classes && classes))
+            items[names->count++] = items[i];
+    names->items = items;
+    if (names->count < classes)
+        return dn__fail(error, DN_ERROR_FORMAT,
+                        "%s: it has %d names, but the network has %d classes; give each class "
+                        "a line",
+                        path, names->count, classes);
+    return DN_OK;
+}
+
+DARKNET_API dn_status dn_names_load(dn_names *names, const char *path, int classes, const dn_hooks *hooks,
+                                    dn_error *error)
+{
+    if (!names)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_names_load needs a place for the names");
+    memset(names, 0, sizeof *names);
+    dn__arena arena = dn__arena_on(hooks);
+    dn_status status = dn__read_names(names, path, classes, &arena, error);
+    names->memory = arena.blocks;
+    if (status)
+        dn_names_free(names);
+    return status;
+}
+
+DARKNET_API void dn_names_free(dn_names *names)
+{
+    if (!names)
+        return;
+    dn__release(names->memory);
+    memset(names, 0, sizeof *names);
+}
+
+/* Resolves a path that the file `holder` gives: as it stands, with its backslashes as slashes, then from the holder's
+ * folder. If none exists, it stays as it stands. Returns NULL only for want of memory. */
+static const char *dn__resolve_path(const char *path, const char *holder, dn__arena *arena)
+{
+    size_t folder = strlen(holder), length = strlen(path);
+    while (folder && holder[folder - 1] != '/' && holder[folder - 1] != '\\')
+        folder--;
+    if (dn__file_exists(path))
+        return path;
+    char *joined = DN__NEW(arena, char, folder + length + 1);
+    if (!joined)
+        return NULL;
+    memcpy(joined, holder, folder);
+    for (size_t i = 0; i < length; i++)
+        joined[folder + i] = (char)(path[i] == '\\' ? '/' : path[i]);
+    return dn__file_exists(joined + folder) ? joined + folder : dn__file_exists(joined) ? joined : path;
+}
+
+static dn_status dn__read_data_entry(dn_data *data, const char *path, const dn__entry *entry, dn__arena *arena,
+                                     dn__warnings *warnings, dn_error *error)
+{
+    static const char keys[] = "classes|top|names|labels|train|valid|backup|"
+                               "results|eval|map|difficult|saveweights|savelast|leaves|tree|tag|test";
+    const char **paths[] = {&data->names, &data->labels, &data->train, &data->valid, &data->backup};
+    int index = dn__word_index(entry->name, keys);
+    double number;
+    if (index < 0) {
+        dn_error warning;
+        dn__guess guess = dn__guess_for(entry->name);
+        dn__guess_among(&guess, keys);
+        dn__fail(&warning, DN_OK, "%s:%d: %.60s is skipped, as the key is not known%s", path, entry->line, entry->name,
+                 guess.hint);
+        dn__warn(warnings, entry->name, &warning);
+    } else if (index < 2) {
+        const char *rest = dn__scan_number(entry->value, ".", &number);
+        if (!rest || !strchr("#;", *rest) || !dn__is_whole(number) || number < 1)
+            return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: %s=%.60s is not a whole number above 0", path, entry->line,
+                            entry->name, entry->value);
+        *(index ? &data->top : &data->classes) = (int)number;
+    } else if (index - 2 < DN__COUNT(paths)) {
+        *paths[index - 2] = dn__resolve_path(entry->value, path, arena);
+        if (!*paths[index - 2])
+            return dn__out_of_memory(error, strlen(path));
+    }
+    return DN_OK;
+}
+
+static dn_status dn__read_data(dn_data *data, const char *path, dn__arena *arena, dn_error *error)
+{
+    dn__text text;
+    dn__section section;
+    dn__warnings warnings = {arena->hooks, {NULL}, 0};
+    memset(&section, 0, sizeof section);
+    DN__TRY(dn__text_load(&text, path, "a .data file", arena, error));
+    for (char *line; (line = dn__text_line(&text)) != NULL;) {
+        line = dn__cut_comment(line, 1);
+        if (*line == '[')
+            return dn__fail(error, DN_ERROR_FORMAT,
+                            "%s:%d: this should be a .data file, but %.40s looks like a cfg; "
+                            "check the order of the arguments",
+                            path, text.line, line);
+        if (*line)
+            DN__TRY(dn__read_entry(&text, line, "=:", &section, arena, &warnings, error));
+    }
+    if (!section.entry_count)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be a .data file, with lines such as names=obj.names",
+                        path);
+    for (int i = 0; i < section.entry_count; i++)
+        DN__TRY(dn__read_data_entry(data, path, &section.entries[i], arena, &warnings, error));
+    return DN_OK;
+}
+
+DARKNET_API dn_status dn_data_load(dn_data *data, const char *path, const dn_hooks *hooks, dn_error *error)
+{
+    if (!data)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_data_load needs a place for the data");
+    memset(data, 0, sizeof *data);
+    dn__arena arena = dn__arena_on(hooks);
+    dn_status status = dn__read_data(data, path, &arena, error);
+    data->memory = arena.blocks;
+    if (status)
+        dn_data_free(data);
+    return status;
+}
+
+DARKNET_API void dn_data_free(dn_data *data)
+{
+    if (!data)
+        return;
+    dn__release(data->memory);
+    memset(data, 0, sizeof *data);
+}
+
+#endif /* DARKNET_IMPLEMENTATION */
+
+#else /* DN__KERNELS */
+/* == Kernels ==========================================================================================================
+ * Included by Kernel table, once for each instruction set. First comes the set's vocabulary, the only place with
+ * intrinsics. Then come the kernels, as ordinary loops over it. Uses: Kernel table. */
+
+#if DN__KERNELS == 4
+#define DN__ISA(name) name##_avx512
+#define DN__NAME "avx512"
+#define DN__TARGET __attribute__((target("avx512f,avx2,fma")))
+#define DN__SHIFT 4
+#define DN__ROWS 12 /* 12 x 2 sums, 2 weights and 1 input take 27 of the 32 registers */
+#define dn__vec __m512
+#define dn__load _mm512_loadu_ps
+#define dn__store _mm512_storeu_ps
+#define dn__splat _mm512_set1_ps
+#define dn__add _mm512_add_ps
+#define dn__sub _mm512_sub_ps
+#define dn__mul _mm512_mul_ps
+#define dn__div _mm512_div_ps
+#define dn__fma _mm512_fmadd_ps
+/* The masked forms, as the plain ones make g++ 12 warn about its own header. */
+#define dn__greater(a, b) _mm512_maskz_max_ps(0xffff, a, b)
+#define dn__lesser(a, b) _mm512_maskz_min_ps(0xffff, a, b)
+#define dn__nearest(a) _mm512_maskz_roundscale_ps((__mmask16)-1, a, 8)
+#define dn__ldexp(a, n) _mm512_maskz_scalef_ps(0xffff, a, n)
+#define dn__evens(a, b)                                                                                                \
+    _mm512_permutex2var_ps(a, _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0), b)
+#define dn__load_bytes(at)                                                                                             \
+    _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepu8_epi32(0xffff, _mm_loadu_si128((const __m128i *)(at))))
+
+#elif DN__KERNELS == 3
+#define DN__ISA(name) name##_avx2
+#define DN__NAME "avx2"
+#define DN__TARGET __attribute__((target("avx2,fma")))
+#define DN__SHIFT 3
+#define DN__ROWS 6 /* 6 x 2 sums, 2 weights and 1 input take 15 of the 16 registers */
+#define dn__vec __m256
+#define dn__load _mm256_loadu_ps
+#define dn__store _mm256_storeu_ps
+#define dn__splat _mm256_set1_ps
+#define dn__add _mm256_add_ps
+#define dn__sub _mm256_sub_ps
+#define dn__mul _mm256_mul_ps
+#define dn__div _mm256_div_ps
+#define dn__fma _mm256_fmadd_ps
+#define dn__greater _mm256_max_ps
+#define dn__lesser _mm256_min_ps
+#define dn__nearest(a) _mm256_round_ps(a, 8)
+#define dn__ldexp(a, n)                                                                                                \
+    _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_slli_epi32(_mm256_cvtps_epi32(n), 23)))
+#define dn__evens(a, b) _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a, b, 0x88)), 0xd8))
+#define dn__load_bytes(at) _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(at))))
+
+#elif DN__KERNELS == 2
+#define DN__ISA(name) name##_neon
+#define DN__NAME "neon"
+#define DN__TARGET
+#define DN__SHIFT 2
+#define DN__ROWS 8 /* 8 x 2 sums, 2 weights and 8 inputs, which compilers like to load ahead, take 26 of 32 */
+#define dn__vec float32x4_t
+#define dn__load vld1q_f32
+#define dn__store vst1q_f32
+#define dn__splat vdupq_n_f32
+#define dn__add vaddq_f32
+#define dn__sub vsubq_f32
+#define dn__mul vmulq_f32
+#define dn__div vdivq_f32
+#define dn__fma(a, b, c) vfmaq_f32(c, a, b)
+#define dn__greater vmaxq_f32
+#define dn__lesser vminq_f32
+#define dn__nearest vrndnq_f32
+#define dn__ldexp(a, n) vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(a), vshlq_n_s32(vcvtq_s32_f32(n), 23)))
+#define dn__evens vuzp1q_f32
+#define dn__load_bytes(at) vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(dn__little32(at))))))
+
+#else
+#define DN__ISA(name) name##_portable
+#define DN__NAME "portable"
+#define DN__TARGET
+#define DN__ROWS 6
+#define dn__vec dn__portable
+#define dn__add(a, b) ((a) + (b))
+#define dn__sub(a, b) ((a) - (b))
+#define dn__mul(a, b) ((a) * (b))
+#define dn__div(a, b) ((a) / (b))
+#define dn__fma(a, b, c) ((a) * (b) + (c))
+#if defined(DN__GNU) && (defined(__clang__) || __GNUC__ >= 9) && (!defined(__i386__) || defined(__SSE2__))
+/* The compiler's own vectors, which become SSE2, 32-bit NEON, WebAssembly SIMD or four scalars. */
+#define DN__SHIFT 2
+typedef float dn__portable __attribute__((vector_size(16)));
+typedef float dn__unaligned __attribute__((vector_size(16), aligned(4), may_alias));
+typedef int32_t dn__ints __attribute__((vector_size(16)));
+typedef uint32_t dn__bits __attribute__((vector_size(16)));
+#define dn__load(at) dn__four_at(at)
+#define dn__store(at, a) (*(dn__unaligned *)(at) = (a))
+#define dn__splat(x) dn__four(x, x, x, x)
+#define dn__greater(a, b) dn__where((a) > (b), a, b)
+#define dn__lesser(a, b) dn__where((a) < (b), a, b)
+#define dn__nearest(a) __builtin_convertvector(__builtin_convertvector((a) + 128.5f, dn__ints) - 128, dn__portable)
+#define dn__ldexp(a, n) (dn__portable)((dn__bits)(a) + ((dn__bits) __builtin_convertvector(n, dn__ints) << 23))
+#define dn__evens(a, b) dn__four((a)[0], (a)[2], (b)[0], (b)[2])
+#define dn__load_bytes(at) dn__four((at)[0], (at)[1], (at)[2], (at)[3])
+
+DN__INLINE dn__portable dn__four_at(const float *at) { return *(const dn__unaligned *)at; }
+
+DN__INLINE dn__portable dn__four(float a, float b, float c, float d)
+{
+    dn__portable four = {a, b, c, d};
+    return four;
+}
+
+DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
+{
+    return (dn__portable)((mask & (dn__ints)a) | (~mask & (dn__ints)b));
+}
+#else
+#define DN__SHIFT 0
+typedef float dn__portable;
+#define dn__load(at) (*(at))
+#define dn__store(at, a) (*(at) = (a))
+#define dn__splat(x) ((float)(x))
+#define dn__greater dn__maxf
+#define dn__lesser dn__minf
+#define dn__nearest(a) floorf((a) + .5f)
+#define dn__ldexp(a, n) ldexpf(a, (int)(n))
+#define dn__evens(a, b) ((void)(b), (a))
+#define dn__load_bytes(at) ((float)*(at))
+#endif
+
+/* What follows holds for every set. Each inclusion's functions get their set's suffix. */
+#define DN__LANES (1 << DN__SHIFT)
+#define dn__leaky DN__ISA(dn__leaky)
+#define dn__exp DN__ISA(dn__exp)
+#define dn__sigmoid DN__ISA(dn__sigmoid)
+#define dn__curve DN__ISA(dn__curve)
+#define dn__curves DN__ISA(dn__curves)
+#define dn__activate_vectors DN__ISA(dn__activate_vectors)
+#define dn__add_vectors DN__ISA(dn__add_vectors)
+#define dn__multiply_vectors DN__ISA(dn__multiply_vectors)
+#define dn__repeat_vectors DN__ISA(dn__repeat_vectors)
+#define dn__blend_bytes DN__ISA(dn__blend_bytes)
+#define dn__tile_step DN__ISA(dn__tile_step)
+#define dn__product_tiles DN__ISA(dn__product_tiles)
+#define dn__product_shape DN__ISA(dn__product_shape)
+#define dn__product_rows DN__ISA(dn__product_rows)
+#define dn__multiply_matrices DN__ISA(dn__multiply_matrices)
+#define dn__gather DN__ISA(dn__gather)
+#define dn__gather_plane DN__ISA(dn__gather_plane)
+#define dn__depthwise_tiles DN__ISA(dn__depthwise_tiles)
+#define dn__depthwise_shape DN__ISA(dn__depthwise_shape)
+#define dn__depthwise DN__ISA(dn__depthwise)
+#define dn__pool_rows DN__ISA(dn__pool_rows)
+#define dn__pool_vectors DN__ISA(dn__pool_vectors)
+#define dn__polynomial DN__ISA(dn__polynomial)
+#define dn__spread_inputs DN__ISA(dn__spread_inputs)
+#define dn__collect_sums DN__ISA(dn__collect_sums)
+#define dn__winograd_in_sized DN__ISA(dn__winograd_in_sized)
+#define dn__winograd_weights_sized DN__ISA(dn__winograd_weights_sized)
+#define dn__winograd_out_sized DN__ISA(dn__winograd_out_sized)
+#define dn__winograd_in DN__ISA(dn__winograd_in)
+#define dn__winograd_weights DN__ISA(dn__winograd_weights)
+#define dn__winograd_out DN__ISA(dn__winograd_out)
+#endif
+
+/* -- Value by value -- */
+
+DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec leak) { return dn__greater(dn__mul(x, leak), x); }
+
+/* e^x = 2^n e^r, with |r| <= ln(2) / 2 and six terms of the series. Within 4e-6, for x from -80 to 80. */
+DN__INLINE dn__vec dn__exp(dn__vec x, float most)
+{
+    x = dn__lesser(dn__greater(x, dn__splat(-80)), dn__splat(most));
+    dn__vec n = dn__nearest(dn__mul(x, dn__splat(1.44269504f))), r = dn__fma(n, dn__splat(-.693147181f), x);
+    dn__vec sum = dn__fma(r, dn__splat(1 / 120.f), dn__splat(1 / 24.f));
+    sum = dn__fma(r, dn__fma(r, sum, dn__splat(1 / 6.f)), dn__splat(.5f));
+    sum = dn__fma(r, dn__fma(r, sum, dn__splat(1)), dn__splat(1));
+    return dn__ldexp(sum, n);
+}
+
+/* scale * logistic(x) */
+DN__INLINE dn__vec dn__sigmoid(dn__vec scale, dn__vec x)
+{
+    return dn__div(scale, dn__add(dn__splat(1), dn__exp(dn__sub(dn__splat(0), x), 80)));
+}
+
+DN__INLINE dn__vec dn__curve(dn__activation activation, dn__vec x)
+{
+    if (activation == DN__LOGISTIC)
+        return dn__sigmoid(dn__splat(1), x);
+    if (activation == DN__SWISH)
+        return dn__sigmoid(x, x);
+    if (activation == DN__RELU6)
+        return dn__lesser(dn__greater(x, dn__splat(0)), dn__splat(6));
+    dn__vec e = dn__exp(x, 20), n = dn__mul(e, dn__add(e, dn__splat(2)));
+    return dn__mul(x, dn__div(n, dn__add(n, dn__splat(2))));
+}
+
+DN__INLINE void dn__curves(float *out, const float *in, size_t floats, dn__activation activation)
+{
+    for (size_t i = 0; i < floats; i += DN__LANES)
+        dn__store(out + i, dn__curve(activation, dn__load(in + i)));
+}
+
+DN__KERNEL void dn__activate_vectors(float *out, const float *in, size_t vectors, dn__activation activation)
+{
+    size_t floats = vectors * DN__LANES;
+    if (activation == DN__LINEAR && out == in)
+        return;
+    switch (activation) {
+    case DN__LOGISTIC: dn__curves(out, in, floats, DN__LOGISTIC); return;
+    case DN__SWISH: dn__curves(out, in, floats, DN__SWISH); return;
+    case DN__MISH: dn__curves(out, in, floats, DN__MISH); return;
+    case DN__RELU6: dn__curves(out, in, floats, DN__RELU6); return;
+    default: break;
+    }
+    float leak = dn__leak(activation);
+    for (size_t i = 0; leak >= 0 && i < floats; i += DN__LANES)
+        dn__store(out + i, dn__leaky(dn__load(in + i), dn__splat(leak)));
+    for (size_t i = 0; leak < 0 && i < floats; i++)
+        out[i] = dn__activate(activation, in[i]);
+}
+
+DN__KERNEL void dn__add_vectors(float *out, const float *a, const float *b, size_t vectors, float alpha, float beta)
+{
+    for (size_t i = 0; i < vectors * DN__LANES; i += DN__LANES)
+        dn__store(out + i, dn__fma(dn__splat(alpha), dn__load(a + i), dn__mul(dn__splat(beta), dn__load(b + i))));
+}
+
+DN__KERNEL void dn__multiply_vectors(float *out, const float *a, const float *b, size_t vectors, int b_repeats)
+{
+    for (size_t i = 0; i < vectors * DN__LANES; i += DN__LANES)
+        dn__store(out + i, dn__mul(dn__load(a + i), dn__load(b + (b_repeats ? 0 : i))));
+}
+
+DN__KERNEL void dn__repeat_vectors(float *out, const float *in, int vectors, int times, float scale)
+{
+    for (int i = 0; i < vectors; i++, in += DN__LANES)
+        for (int j = 0; j < times; j++, out += DN__LANES)
+            dn__store(out, dn__mul(dn__splat(scale), dn__load(in)));
+}
+
+/* Also brings the bytes to the range 0 to 1. */
+DN__KERNEL void dn__blend_bytes(float *out, const unsigned char *low, const unsigned char *high, float fraction,
+                                int count)
+{
+    float of_low = (1 - fraction) / 255, of_high = fraction / 255;
+    int i = 0;
+    for (; i + DN__LANES <= count; i += DN__LANES)
+        dn__store(out + i, dn__fma(dn__load_bytes(low + i), dn__splat(of_low),
+                                   dn__mul(dn__load_bytes(high + i), dn__splat(of_high))));
+    for (; i < count; i++)
+        out[i] = (float)low[i] * of_low + (float)high[i] * of_high;
+}
+
+/* -- The matrix product -- */
+
+DN__INLINE void dn__tile_step(dn__vec sums[][2], const float *in, const float *weights, int rows, int vectors,
+                              int row_step)
+{
+    dn__vec first = dn__load(weights), second = dn__load(weights + (vectors - 1) * DN__LANES);
+    DN__UNROLL
+    for (int r = 0; r < rows; r++) {
+        dn__vec x = dn__splat(in[r * row_step]);
+        sums[r][0] = dn__fma(x, first, sums[r][0]);
+        if (vectors == 2)
+            sums[r][1] = dn__fma(x, second, sums[r][1]);
+    }
+}
+
+/* `count` tiles of rows x vectors sums, from row `first` on. */
+DN__INLINE void dn__product_tiles(dn__product *p, int first, int count, int rows, int vectors, int planar)
+{
+    const int row_step = planar ? 1 : DN__LANES, width = vectors * DN__LANES, run = DN__LANES < 4 ? DN__LANES : 4;
+    const size_t in_step = p->in_step, out_step = p->out_step;
+    for (; count--; first += rows) {
+        dn__vec sums[12][2];
+        const float *in = p->in + (size_t)first * row_step, *weights = p->weights;
+        float *out = p->out + (size_t)first * DN__LANES;
+        DN__UNROLL
+        for (int v = 0; v < vectors; v++) {
+            dn__vec bias = dn__load(p->biases ? p->biases + v * DN__LANES : dn__zeros);
+            DN__UNROLL
+            for (int r = 0; r < rows; r++)
+                sums[r][v] = bias;
+        }
+        if (p->accumulate) {
+            DN__UNROLL
+            for (int i = 0; i < rows * vectors; i++)
+                sums[i % rows][i / rows] = dn__load(out + i / rows * out_step + i % rows * DN__LANES);
+        }
+
+        const char *warming = p->warming;
+        for (int block = p->blocks; block; block--, in += in_step) {
+            if (planar) {
+                dn__tile_step(sums, in, weights, rows, vectors, row_step);
+                weights += width;
+                continue;
+            }
+            dn__prefetch_far(warming);
+            warming += p->warming_step;
+            for (int k = 0; k < DN__LANES; k += run) {
+                DN__UNROLL
+                for (int i = 0; i < rows * run; i += 16)
+                    dn__prefetch(in + p->ahead + k * rows + i);
+                DN__UNROLL
+                for (int i = 0; i < run; i++, weights += width)
+                    dn__tile_step(sums, in + k + i, weights, rows, vectors, row_step);
+            }
+        }
+        p->warming = warming;
+        for (int block = planar ? 0 : p->ragged; block; block--, in += in_step)
+            for (int k = 0; k < p->tail; k++, weights += width)
+                dn__tile_step(sums, in + k, weights, rows, vectors, row_step);
+
+        if (p->leak != 1) {
+            dn__vec leak = dn__splat(p->leak);
+            DN__UNROLL
+            for (int i = 0; i < rows * vectors; i++)
+                sums[i % rows][i / rows] = dn__leaky(sums[i % rows][i / rows], leak);
+        }
+        DN__UNROLL
+        for (int i = 0; i < rows * vectors; i++)
+            dn__store(out + i / rows * out_step + i % rows * DN__LANES, sums[i % rows][i / rows]);
+    }
+}
+
+DN__INLINE void dn__product_shape(dn__product *p, int first, int count, int rows)
+{
+    if (p->vectors == 1)
+        dn__product_tiles(p, first, count, rows, 1, 0);
+    else if (rows <= DN__ROWS)
+        dn__product_tiles(p, first, count, rows, 2, 0);
+}
+
+DN__KERNEL void dn__product_rows(dn__product *p, int first, int count, int rows)
+{
+    switch (count ? rows : 0) {
+    case 1: dn__product_shape(p, first, count, 1); break;
+    case 2: dn__product_shape(p, first, count, 2); break;
+    case 3: dn__product_shape(p, first, count, 3); break;
+    case 4: dn__product_shape(p, first, count, 4); break;
+    case 5: dn__product_shape(p, first, count, 5); break;
+    case 6: dn__product_shape(p, first, count, 6); break;
+    case 7: dn__product_shape(p, first, count, 7); break;
+    case 8: dn__product_shape(p, first, count, 8); break;
+    case 9: dn__product_shape(p, first, count, 9); break;
+    case 10: dn__product_shape(p, first, count, 10); break;
+    case 11: dn__product_shape(p, first, count, 11); break;
+    case 12: dn__product_shape(p, first, count, 12); break;
+    default: break;
+    }
+}
+
+/* The rows are cut into tiles of nearly equal height, since a low one would wait on its few sums. */
+DN__KERNEL void dn__multiply_matrices(dn__product *p)
+{
+    int most = p->vectors == 1 ? 12 : DN__ROWS;
+    if (!p->planar) {
+        int tiles = dn__ceil_div(p->rows, most), rows = p->rows / tiles, taller = p->rows % tiles;
+        dn__product_rows(p, 0, taller, rows + 1);
+        dn__product_rows(p, taller * (rows + 1), tiles - taller, rows);
+    } else if (p->vectors == 1) {
+        dn__product_tiles(p, 0, p->rows / 12, 12, 1, 1);
+        dn__product_tiles(p, p->rows / 12 * 12, p->rows % 12, 1, 1, 1);
+    } else {
+        dn__product_tiles(p, 0, p->rows / DN__ROWS, DN__ROWS, 2, 1);
+        dn__product_tiles(p, p->rows / DN__ROWS * DN__ROWS, p->rows % DN__ROWS, 1, 2, 1);
+    }
+}
+
+/* Copies what one tap reads for some output pixels, which are counted from the start of row `top`. */
+DN__KERNEL void dn__gather(const dn__slide *s, int tap, int first_pixel, int pixels)
+{
+    const int stride = s->x.stride, w = s->w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
+    float *out = s->out;
+    for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
+        int row = dn__tap(&s->y, y, tap_row), column = dn__tap(&s->x, x, tap_column);
+        int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0;
+        const float *in = s->in + (size_t)(inside ? row - s->in_top : 0) * w * DN__LANES;
+        for (pixels -= count; count--; column += stride, out += DN__LANES)
+            dn__store(out, dn__load((unsigned)column < (unsigned)inside ? in + (size_t)column * DN__LANES : dn__zeros));
+    }
+}
+
+/* The same from a plane, a float for each pixel. */
+DN__KERNEL void dn__gather_plane(const dn__slide *s, int tap, int first_pixel, int pixels)
+{
+    const int stride = s->x.stride, w = s->w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
+    float *out = s->out;
+    for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
+        int row = dn__tap(&s->y, y, tap_row), column = dn__tap(&s->x, x, tap_column);
+        int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0, i = 0;
+        const float *in = s->in + (size_t)(inside ? row - s->in_top : 0) * w;
+        for (; i < count && column < 0; i++, column += stride)
+            out[i] = 0;
+        for (; stride <= 2 && i + DN__LANES <= count && column + stride * DN__LANES <= inside; i += DN__LANES) {
+            const float *at = in + column;
+            dn__store(out + i, stride == 1 ? dn__load(at) : dn__evens(dn__load(at), dn__load(at + DN__LANES)));
+            column += stride * DN__LANES;
+        }
+        for (; i < count; i++, column += stride)
+            out[i] = column < inside ? in[column] : 0;
+        out += count;
+        pixels -= count;
+    }
+}
+
+/* -- Depthwise convolution and pooling -- */
+
+/* Tiles of `width` outputs along each row; the last one overlaps its neighbour. Each input is loaded once for each
+ * row of taps, and only the outer size / 2 of them can lie in the padding. */
+DN__INLINE void dn__depthwise_tiles(const dn__slide *slide, const float *weights, const float *biases, float leak,
+                                    int size, int stride, int width)
+{
+    const dn__slide s = *slide;
+    const int span = (width - 1) * stride + size;
+    for (int y = s.top; y < s.bottom; y++) {
+        int row = y * s.y.stride - s.y.pad, first = dn__max(-row, 0), last = dn__min(s.h - row, s.y.size);
+        for (int next = 0; next < s.out_w; next += width) {
+            int x = dn__min(next, s.out_w - width), column = x * stride - s.x.pad;
+            dn__vec sums[10];
+            DN__UNROLL
+            for (int i = 0; i < width; i++)
+                sums[i] = dn__load(biases);
+            for (int tap_row = first; tap_row < last; tap_row++) {
+                const float *in = s.in + ((ptrdiff_t)(row + tap_row - s.in_top) * s.w + column) * DN__LANES;
+                const float *taps = weights + tap_row * size * DN__LANES;
+                DN__UNROLL
+                for (int j = 0; j < span; j++) {
+                    if (j < size / 2 ? column + j < 0 : j >= span - size / 2 && column + j >= s.w)
+                        continue;
+                    dn__vec value = dn__load(in + j * DN__LANES);
+                    DN__UNROLL
+                    for (int tap = 0; tap < size; tap++)
+                        if (j >= tap && (j - tap) % stride == 0 && (j - tap) / stride < width)
+                            sums[(j - tap) / stride] =
+                                dn__fma(value, dn__load(taps + tap * DN__LANES), sums[(j - tap) / stride]);
+                }
+            }
+            float *out = s.out + ((size_t)(y - s.top) * s.out_w + x) * DN__LANES;
+            DN__UNROLL
+            for (int i = 0; i < width; i++)
+                dn__store(out + i * DN__LANES, dn__leaky(sums[i], dn__splat(leak)));
+        }
+    }
+}
+
+DN__INLINE void dn__depthwise_shape(const dn__slide *s, const float *weights, const float *biases, float leak, int size,
+                                    int stride)
+{
+    if (s->out_w >= 10 && dn__round_up(s->out_w, 10) * 6 <= dn__round_up(s->out_w, 7) * 7)
+        dn__depthwise_tiles(s, weights, biases, leak, size, stride, 10);
+    else
+        dn__depthwise_tiles(s, weights, biases, leak, size, stride, 7);
+}
+
+DN__KERNEL void dn__depthwise(const dn__slide *s, const float *weights, const float *biases, float leak)
+{
+    int size = s->x.size, stride = s->x.stride;
+    int usual = s->out_w >= 7 && stride <= 2 && s->x.dilation * s->y.dilation == 1 && s->x.pad <= size / 2;
+    switch (usual ? size * 10 + stride : 0) {
+    case 31: dn__depthwise_shape(s, weights, biases, leak, 3, 1); return;
+    case 32: dn__depthwise_shape(s, weights, biases, leak, 3, 2); return;
+    case 51: dn__depthwise_shape(s, weights, biases, leak, 5, 1); return;
+    case 52: dn__depthwise_shape(s, weights, biases, leak, 5, 2); return;
+    default: break;
+    }
+    float *out = s->out;
+    for (int y = s->top; y < s->bottom; y++)
+        for (int x = 0; x < s->out_w; x++, out += DN__LANES) {
+            dn__vec sum = dn__load(biases);
+            for (int i = 0; i < s->y.size; i++) {
+                int row = dn__tap(&s->y, y, i);
+                for (int j = 0; row >= 0 && row < s->h && j < size; j++) {
+                    int column = dn__tap(&s->x, x, j);
+                    if (column >= 0 && column < s->w)
+                        sum = dn__fma(dn__load(s->in + ((size_t)(row - s->in_top) * s->w + column) * DN__LANES),
+                                      dn__load(weights + ((size_t)i * size + j) * DN__LANES), sum);
+                }
+            }
+            dn__store(out, dn__leaky(sum, dn__splat(leak)));
+        }
+}
+
+/* A window's rows are reduced into `row`, then its columns: 2 size steps for each output instead of size^2. */
+DN__INLINE void dn__pool_rows(const dn__slide *slide, int mean, float scale, float *row)
+{
+    const dn__slide s = *slide;
+    const size_t row_floats = (size_t)s.w * DN__LANES;
+    float *out = s.out;
+    for (int y = s.top; y < s.bottom; y++) {
+        int top = dn__max(dn__tap(&s.y, y, 0), 0), bottom = dn__min(dn__tap(&s.y, y, s.y.size), s.h);
+        const float *reduced = s.in + (top - s.in_top) * row_floats, *in = reduced;
+        for (int i = top + 1; i < bottom; i++, reduced = row) {
+            in += row_floats;
+            for (size_t j = 0; j < row_floats; j += DN__LANES)
+                dn__store(row + j, mean ? dn__add(dn__load(reduced + j), dn__load(in + j))
+                                        : dn__greater(dn__load(reduced + j), dn__load(in + j)));
+        }
+        for (int x = 0; x < s.out_w; x++, out += DN__LANES) {
+            int left = dn__max(dn__tap(&s.x, x, 0), 0), right = dn__min(dn__tap(&s.x, x, s.x.size), s.w);
+            dn__vec value = dn__load(reduced + (size_t)left * DN__LANES);
+            for (size_t j = (size_t)(left + 1) * DN__LANES; j < (size_t)right * DN__LANES; j += DN__LANES)
+                value = mean ? dn__add(value, dn__load(reduced + j)) : dn__greater(value, dn__load(reduced + j));
+            dn__store(out, mean ? dn__mul(value, dn__splat(scale / (float)((bottom - top) * (right - left)))) : value);
+        }
+    }
+}
+
+DN__KERNEL void dn__pool_vectors(const dn__slide *slide, int mean, float scale, float *row)
+{
+    if (mean)
+        dn__pool_rows(slide, 1, scale, row);
+    else
+        dn__pool_rows(slide, 0, scale, row);
+}
+
+/* -- Winograd transforms --
+ * The positions along an axis stand for the points 0, +p, -p, ... and infinity. The two points of a pair share the
+ * even and the odd half of their work. */
+
+/* d[2 degree] + the sum of coefficients[j] d[2 j] */
+DN__INLINE dn__vec dn__polynomial(const dn__vec *d, const float *coefficients, int degree)
+{
+    dn__vec sum = d[2 * degree];
+    DN__UNROLL
+    for (int j = 0; j < degree; j++)
+        sum = dn__fma(dn__splat(coefficients[j]), d[2 * j], sum);
+    return sum;
+}
+
+/* From m + 2 inputs to as many positions. */
+DN__INLINE void dn__spread_inputs(int m, const dn__vec *d, float *out, size_t step)
+{
+    const int pairs = (m + 1) / 2;
+    const dn__winograd_basis *basis = &dn__winograd_bases[pairs - 1];
+    dn__store(out, dn__polynomial(d, basis->all, pairs));
+    DN__UNROLL
+    for (int i = 0; i < pairs; i++) {
+        dn__vec even = dn__polynomial(d + 2, basis->others[i], pairs - 1);
+        dn__vec odd = dn__polynomial(d + 1, basis->others[i], pairs - 1);
+        dn__store(out += step, i ? dn__fma(dn__splat(dn__winograd_points[i]), odd, even) : dn__add(even, odd));
+        dn__store(out += step, i ? dn__fma(dn__splat(-dn__winograd_points[i]), odd, even) : dn__sub(even, odd));
+    }
+    if (m % 2 == 0)
+        dn__store(out + step, dn__polynomial(d + 1, basis->all, pairs));
+}
+
+/* From m + 2 positions to m outputs. */
+DN__INLINE void dn__collect_sums(int m, const float *in, size_t step, dn__vec *outputs)
+{
+    const int pairs = (m + 1) / 2;
+    const dn__winograd_basis *basis = &dn__winograd_bases[pairs - 1];
+    outputs[0] = dn__mul(dn__splat(1 / basis->all[0]), dn__load(in));
+    DN__UNROLL
+    for (int i = 0; i < pairs; i++, in += 2 * step) {
+        dn__vec plus = dn__load(in + step), minus = dn__load(in + 2 * step);
+        dn__vec halves[2] = {dn__add(plus, minus), dn__sub(plus, minus)};
+        float factor = basis->scale[i];
+        DN__UNROLL
+        for (int k = 0; k < m; k++, factor *= dn__winograd_points[i])
+            outputs[k] = i || !k ? dn__fma(dn__splat(factor), halves[k % 2], outputs[k])
+                                 : dn__mul(dn__splat(factor), halves[k % 2]);
+    }
+    if (m % 2 == 0)
+        outputs[m - 1] = dn__add(outputs[m - 1], dn__load(in + step));
+}
+
+/* Neighbouring tiles share two columns, so all columns are transformed first. */
+DN__INLINE void dn__winograd_in_sized(const dn__tiles *tiles, float *columns, int m)
+{
+    const dn__tiles t = *tiles;
+    const int n = m + 2, whole = t.top >= 0 && t.top + n <= t.h;
+    const ptrdiff_t row_step = (ptrdiff_t)t.w * DN__LANES;
+    dn__vec d[DN__MAX_TILE];
+    for (int j = 0; j < t.count * m + 2; j++) {
+        int x = t.left + j, inside = x >= 0 && x < t.w ? t.h : 0;
+        ptrdiff_t at = t.top * row_step + (ptrdiff_t)x * DN__LANES;
+        if (whole && inside) {
+            DN__UNROLL
+            for (int i = 0; i < n; i++)
+                d[i] = dn__load(t.plane + at + i * row_step);
+        } else {
+            DN__UNROLL
+            for (int i = 0; i < n; i++)
+                d[i] = dn__load((unsigned)(t.top + i) < (unsigned)inside ? t.plane + (at + i * row_step) : dn__zeros);
+        }
+        dn__spread_inputs(m, d, columns + (size_t)j * n * DN__LANES, DN__LANES);
+    }
+    for (int i = 0; i < n; i++)
+        for (size_t tile = 0; tile < (size_t)t.count; tile++) {
+            DN__UNROLL
+            for (int j = 0; j < n; j++)
+                d[j] = dn__load(columns + ((tile * m + j) * n + i) * DN__LANES);
+            dn__spread_inputs(m, d, t.positions + i * n * t.position_step + tile * DN__LANES, t.position_step);
+        }
+}
+
+/* One row of positions, for filters that are stored [tap][vector]. */
+DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int vectors, float *out, size_t out_step,
+                                           int m)
+{
+    const size_t step = (size_t)vectors * DN__LANES;
+    const int pairs = (m + 1) / 2, finite = row > 0 && row <= 2 * pairs;
+    const float point = finite ? dn__winograd_points[(row - 1) / 2] : 0;
+    const dn__vec p = dn__splat(row % 2 ? point : -point);
+    filters += row > 2 * pairs ? 6 * step : 0;
+    for (const float *end = filters + step; filters < end; filters += DN__LANES, out += DN__LANES) {
+        dn__vec g[3];
+        DN__UNROLL
+        for (int j = 0; j < 3; j++)
+            g[j] = dn__load(filters + j * step);
+        if (finite) {
+            DN__UNROLL
+            for (int j = 0; j < 3; j++)
+                g[j] = dn__fma(p, dn__fma(p, dn__load(filters + (6 + j) * step), dn__load(filters + (3 + j) * step)),
+                               g[j]);
+        }
+        dn__store(out, g[0]);
+        DN__UNROLL
+        for (int i = 0; i < pairs; i++) {
+            float q = dn__winograd_points[i];
+            dn__vec even = i ? dn__fma(dn__splat(q * q), g[2], g[0]) : dn__add(g[2], g[0]);
+            dn__store(out + (2 * i + 1) * out_step, i ? dn__fma(dn__splat(q), g[1], even) : dn__add(even, g[1]));
+            dn__store(out + (2 * i + 2) * out_step, i ? dn__fma(dn__splat(-q), g[1], even) : dn__sub(even, g[1]));
+        }
+        if (m % 2 == 0)
+            dn__store(out + (m + 1) * out_step, g[2]);
+    }
+}
+
+DN__INLINE void dn__winograd_out_sized(const dn__tiles *tiles, const float *biases, float leak, int m)
+{
+    const dn__tiles t = *tiles;
+    const int n = m + 2, rows = dn__min(m, t.h - t.top);
+    dn__vec half[DN__MAX_TILE - 2][DN__MAX_TILE], outputs[DN__MAX_TILE - 2];
+    for (int tile = 0, x = t.left; tile < t.count; tile++, x += m) {
+        for (int j = 0; j < n; j++) {
+            dn__collect_sums(m, t.positions + j * t.position_step + (size_t)tile * DN__LANES, n * t.position_step,
+                             outputs);
+            DN__UNROLL
+            for (int i = 0; i < m; i++)
+                half[i][j] = outputs[i];
+        }
+        for (int i = 0; i < rows; i++) {
+            float *out = t.plane + ((size_t)(t.top + i) * t.w + x) * DN__LANES;
+            dn__collect_sums(m, (const float *)half[i], DN__LANES, outputs);
+            DN__UNROLL
+            for (int j = 0; j < m; j++)
+                if (x + j < t.w)
+                    dn__store(out + j * DN__LANES, dn__leaky(dn__add(outputs[j], dn__load(biases)), dn__splat(leak)));
+        }
+    }
+}
+
+DN__KERNEL void dn__winograd_in(const dn__tiles *tiles, float *columns)
+{
+    switch (tiles->m) {
+    case 2: dn__winograd_in_sized(tiles, columns, 2); break;
+    case 4: dn__winograd_in_sized(tiles, columns, 4); break;
+    case 5: dn__winograd_in_sized(tiles, columns, 5); break;
+    default: dn__winograd_in_sized(tiles, columns, 6); break;
+    }
+}
+
+DN__KERNEL void dn__winograd_weights(int m, int row, const float *filters, int vectors, float *out, size_t out_step)
+{
+    switch (m) {
+    case 2: dn__winograd_weights_sized(row, filters, vectors, out, out_step, 2); break;
+    case 4: dn__winograd_weights_sized(row, filters, vectors, out, out_step, 4); break;
+    case 5: dn__winograd_weights_sized(row, filters, vectors, out, out_step, 5); break;
+    default: dn__winograd_weights_sized(row, filters, vectors, out, out_step, 6); break;
+    }
+}
+
+DN__KERNEL void dn__winograd_out(const dn__tiles *tiles, const float *biases, float leak)
+{
+    switch (tiles->m) {
+    case 2: dn__winograd_out_sized(tiles, biases, leak, 2); break;
+    case 4: dn__winograd_out_sized(tiles, biases, leak, 4); break;
+    case 5: dn__winograd_out_sized(tiles, biases, leak, 5); break;
+    default: dn__winograd_out_sized(tiles, biases, leak, 6); break;
+    }
+}
+
+static const dn__kernels DN__ISA(dn__table) = {
+    DN__NAME,           DN__SHIFT,
+    DN__ROWS,           dn__multiply_matrices,
+    dn__gather,         dn__gather_plane,
+    dn__depthwise,      dn__pool_vectors,
+    dn__winograd_in,    dn__winograd_weights,
+    dn__winograd_out,   dn__activate_vectors,
+    dn__add_vectors,    dn__multiply_vectors,
+    dn__repeat_vectors, dn__blend_bytes,
+};
+
+#undef DN__KERNELS
+#undef DN__ISA
+#undef DN__NAME
+#undef DN__TARGET
+#undef DN__SHIFT
+#undef DN__ROWS
+#undef dn__vec
+#undef dn__load
+#undef dn__store
+#undef dn__splat
+#undef dn__add
+#undef dn__sub
+#undef dn__mul
+#undef dn__div
+#undef dn__fma
+#undef dn__greater
+#undef dn__lesser
+#undef dn__nearest
+#undef dn__ldexp
+#undef dn__evens
+#undef dn__load_bytes
+#endif /* DN__KERNELS */
+
+/* Choose the licence that suits you: MIT, or the public domain by way of the Unlicense. LICENSE has both texts.
+ *
+ * This is free and unencumbered software released into the public domain. Anyone is free to copy, modify, publish,
+ * use, compile, sell, or distribute it, for any purpose and by any means. It is provided "as is", without warranty
+ * of any kind. */

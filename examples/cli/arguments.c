@@ -1,0 +1,145 @@
+/* The flags. They may stand anywhere, with one dash or two, and a value may follow a blank or an equals sign. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+typedef enum flag_kind { SWITCH, WHOLE, REAL, TEXT } flag_kind;
+
+#define NOWHERE ((size_t)-1) /* an upstream flag that is accepted, and changes nothing here */
+#define AT(field) offsetof(arguments, field)
+
+typedef struct flag {
+    const char *name, *value;
+    flag_kind kind;
+    size_t offset;
+    double least, most;
+    const char *meaning; /* NULL keeps it out of the help */
+} flag;
+
+/* clang-format off */
+static const flag flags[] = {
+    {"thresh", "T", REAL, AT(threshold), 0, 1, "report scores above T (detect 0.24, detector test 0.25)"},
+    {"nms", "T", REAL, AT(overlap), 0, 1, "drop a box that overlaps a better one by more than T (0.45)"},
+    {"nms_kind", "KIND", TEXT, AT(nms), 0, 0, "iou, greedynms, diounms or none (as in the cfg)"},
+    {"letter_box", "", SWITCH, AT(letter_box), 0, 0, "keep the picture's aspect instead of stretching or cropping it"},
+    {"names", "FILE", TEXT, AT(names), 0, 0, "the class names, one on each line"},
+    {"out", "FILE", TEXT, AT(out), 0, 0, "write JSON; a picture's name, or one without a dot, replaces predictions.jpg"},
+    {"ext_output", "", SWITCH, AT(ext_output), 0, 0, "print each box too"},
+    {"save_labels", "", SWITCH, AT(save_labels), 0, 0, "overwrite each picture's label file with what was found"},
+    {"t", "N", WHOLE, AT(top), 0, 1e9, "print the N best classes (the .data file's `top`, or 1)"},
+    {"width", "N", WHOLE, AT(width), 1, 65536, "of the network's input (as in the cfg)"},
+    {"height", "N", WHOLE, AT(height), 1, 65536, "likewise"},
+    {"batch", "N", WHOLE, AT(batch), 1, 4096, "info, bench: pictures at a time (1)"},
+    {"seconds", "S", REAL, AT(seconds), 0, 1e6, "bench: how long each measurement takes (1)"},
+    {"layers", "I,J", TEXT, AT(layers), 0, 0, "forward: the layers to write (the outputs)"},
+    {"threads", "N", WHOLE, AT(threads), 1, 1e6, "the most threads to use (one for each CPU)"},
+    {"isa", "NAME", TEXT, AT(isa), 0, 0, "avx512, avx2, neon, portable or plain (the best that the CPU has)"},
+    {"i", "N", WHOLE, AT(device), -1, 1e3, "use GPU number N, or fail"},
+    {"gpus", "N", WHOLE, AT(device), 0, 1e3, NULL},
+    {"nogpu", "", SWITCH, AT(no_gpu), 0, 0, "use the CPU"},
+    {"dont_show", "", SWITCH, NOWHERE, 0, 0, "accepted; no window is ever opened"},
+    {"hier", "T", REAL, NOWHERE, 0, 1, NULL},
+    {"help", "", SWITCH, AT(help), 0, 0, NULL},
+    {"h", "", SWITCH, AT(help), 0, 0, NULL},
+    {"version", "", SWITCH, AT(version), 0, 0, NULL},
+};
+/* clang-format on */
+
+void print_flags(void)
+{
+    for (const flag *f = flags; f < flags + COUNT(flags); f++)
+        if (f->meaning)
+            printf("  -%s %-*s %s\n", f->name, 18 - (int)strlen(f->name), f->value, f->meaning);
+}
+
+int edit_distance(const char *a, const char *b)
+{
+    int row[64], length = (int)strlen(b) < COUNT(row) ? (int)strlen(b) : COUNT(row) - 1;
+    for (int j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *a; a++)
+        for (int j = 1, diagonal = row[0]++; j <= length; j++) {
+            int changed = diagonal + (*a != b[j - 1]), longer = 1 + (row[j] < row[j - 1] ? row[j] : row[j - 1]);
+            diagonal = row[j];
+            row[j] = changed < longer ? changed : longer;
+        }
+    return row[length];
+}
+
+int choose(const char *flag_name, const char *word, const char *const *choices, int count)
+{
+    char list[256] = "";
+    for (int i = 0; i < count; i++) {
+        if (!strcmp(word, choices[i]))
+            return i;
+        snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i ? ", " : "", choices[i]);
+    }
+    return -fail("-%s %s is not known; use one of %s", flag_name, word, list);
+}
+
+static int set_number(const flag *f, const char *value, void *field)
+{
+    char text[64], *end;
+    snprintf(text, sizeof text, "%s", value);
+    if (f->kind == REAL && strchr(text, ','))
+        *strchr(text, ',') = '.';
+    double number = strtod(text, &end);
+    if (!*text || *end || !(number >= f->least && number <= f->most) || (f->kind == WHOLE && number != floor(number)))
+        return fail("-%s %s is not %s from %.0f to %.0f%s", f->name, value,
+                    f->kind == WHOLE ? "a whole number" : "a number", f->least, f->most,
+                    f->most == 1 && number > 1 ? "; write 50% as 0.5" : "");
+    if (field && f->kind == WHOLE)
+        *(int *)field = (int)number;
+    else if (field)
+        *(double *)field = number;
+    return 0;
+}
+
+static const flag *find_flag(const char *word)
+{
+    char name[64];
+    const char *bare = word + (word[1] == '-' ? 2 : 1);
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(bare, "="), bare);
+    for (char *c = name; *c; c++)
+        *c = (char)(*c == '-' ? '_' : *c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
+    const flag *nearest = flags;
+    for (const flag *f = flags; f < flags + COUNT(flags); f++)
+        if (edit_distance(name, f->name) < edit_distance(name, nearest->name))
+            nearest = f;
+    int distance = edit_distance(name, nearest->name);
+    if (distance && 2 * distance <= (int)strlen(name))
+        fail("%s is not a flag; did you mean -%s?", word, nearest->name);
+    else if (distance)
+        fail("%s is not a flag; `darknet help` lists them", word);
+    return distance ? NULL : nearest;
+}
+
+int parse_arguments(arguments *args, int argc, char **argv)
+{
+    *args = (arguments){.program = argv[0], .words = argv + 1, .threshold = -1, .overlap = -1, .seconds = 1};
+    args->device = -2;
+    for (int i = 1; i < argc; i++) {
+        if (argv[i][0] != '-' || !argv[i][1]) {
+            args->words[args->count++] = argv[i];
+            continue;
+        }
+        const flag *f = find_flag(argv[i]);
+        if (!f)
+            return 1;
+        const char *value = strchr(argv[i], '=') ? strchr(argv[i], '=') + 1 : NULL;
+        void *field = f->offset == NOWHERE ? NULL : (char *)args + f->offset;
+        if (f->kind == SWITCH && value)
+            return fail("-%s takes no value", f->name);
+        if (f->kind != SWITCH && !value && !(value = argv[++i]))
+            return fail("-%s needs a value: -%s %s", f->name, f->name, f->value);
+        if (f->kind == SWITCH && field)
+            *(int *)field = 1;
+        else if (f->kind == TEXT && field)
+            *(const char **)field = value;
+        else if (f->kind != SWITCH && set_number(f, value, field))
+            return 1;
+    }
+    return 0;
+}

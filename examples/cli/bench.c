@@ -1,0 +1,111 @@
+/* darknet bench: how long a network takes here. */
+#include <stdlib.h>
+
+#include "cli.h"
+
+enum { FRAME_WIDTH = 768, FRAME_HEIGHT = 576, MAX_RUNS = 20000 };
+
+typedef struct bench {
+    dn_net *net;
+    const dn_info *info;
+    float *inputs, *outputs;
+    dn_image *frames;
+    dn_detections *found;
+    double *times;
+    dn_detect_options options;
+    dn_error error;
+} bench;
+
+/* From floats in the caller's memory to floats in the caller's memory. */
+static dn_status forward(bench *b)
+{
+    dn_status status = dn_forward(b->net, b->inputs, b->info->batch, &b->error);
+    for (int i = 0; i < b->info->layers && !status; i++)
+        if (dn_net_layer(b->net, i)->is_output)
+            status = dn_net_read(b->net, i, b->outputs, &b->error);
+    return status;
+}
+
+static dn_status detect(bench *b)
+{
+    return dn_detect_batch(b->net, b->frames, b->info->batch, &b->options, b->found, &b->error);
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static int measure(bench *b, const char *what, dn_status (*run)(bench *), double seconds)
+{
+    int runs = -1; /* the first only warms up */
+    for (double end = 0; runs < 3 || (runs < MAX_RUNS && seconds_now() < end); runs++) {
+        double start = seconds_now();
+        if (run(b))
+            return fail("%s", b->error.message);
+        if (runs < 0)
+            end = seconds_now() + seconds;
+        else
+            b->times[runs] = seconds_now() - start;
+    }
+    qsort(b->times, (size_t)runs, sizeof *b->times, compare_times);
+    double median = b->times[runs / 2], rate = b->info->batch / median;
+    printf("%-8s %9.3f ms (median of %d, best %.3f), %.1f pictures/s, %.1f GFLOP/s\n", what, median * 1e3, runs,
+           b->times[0] * 1e3, rate, b->info->flops * rate / 1e9);
+    return 0;
+}
+
+static size_t values_in(dn_shape shape) { return (size_t)shape.width * shape.height * shape.channels; }
+
+/* Noise, as zeros can run faster than real data. */
+static int make_inputs(bench *b, unsigned char *pixels)
+{
+    size_t batch = (size_t)b->info->batch, inputs = values_in(b->info->input) * batch, outputs = 1;
+    for (int i = 0; i < b->info->layers; i++)
+        if (dn_net_layer(b->net, i)->is_output && values_in(dn_net_layer(b->net, i)->output) > outputs)
+            outputs = values_in(dn_net_layer(b->net, i)->output);
+    b->inputs = malloc(inputs * sizeof(float));
+    b->outputs = malloc(outputs * batch * sizeof(float));
+    b->frames = malloc(batch * sizeof *b->frames);
+    b->found = malloc(batch * sizeof *b->found);
+    b->times = malloc(MAX_RUNS * sizeof *b->times);
+    if (!pixels || !b->inputs || !b->outputs || !b->frames || !b->found || !b->times)
+        return fail("out of memory");
+    uint32_t noise = 1;
+    for (size_t i = 0; i < inputs; i++)
+        b->inputs[i] = (float)((noise = noise * 1664525 + 1013904223) >> 24) / 255;
+    for (int i = 0; i < FRAME_WIDTH * FRAME_HEIGHT * 3; i++)
+        pixels[i] = (unsigned char)((noise = noise * 1664525 + 1013904223) >> 24);
+    for (size_t i = 0; i < batch; i++)
+        b->frames[i] = (dn_image){.pixels = pixels, .width = FRAME_WIDTH, .height = FRAME_HEIGHT};
+    return 0;
+}
+
+int run_bench(const arguments *args)
+{
+    bench b = {0};
+    const char *weights = args->count > 1 ? args->words[1] : NULL;
+    double start = seconds_now();
+    if (load_network(&b.net, args, args->words[0], weights, (dn_options){.batch = args->batch}))
+        return 1;
+    b.info = dn_net_info(b.net);
+    print_text(stdout, args->words[0]);
+    printf(": %d x %d, batch %d, on %s with %d thread%s; loaded in %.0f ms\n", b.info->input.width,
+           b.info->input.height, b.info->batch, b.info->device, b.info->threads, b.info->threads == 1 ? "" : "s",
+           (seconds_now() - start) * 1e3);
+
+    /* Random weights score about 0.25 everywhere, which would time a flood of boxes that no model gives. */
+    b.options.threshold = args->threshold >= 0 ? (float)args->threshold : weights ? 0 : .9f;
+    unsigned char *pixels = malloc((size_t)FRAME_WIDTH * FRAME_HEIGHT * 3);
+    int detects = b.info->heads && (b.info->input.channels == 1 || b.info->input.channels == 3);
+    int failed = make_inputs(&b, pixels) || measure(&b, "forward", forward, args->seconds) ||
+                 (detects && measure(&b, "detect", detect, args->seconds));
+    free(pixels);
+    free(b.inputs);
+    free(b.outputs);
+    free(b.frames);
+    free(b.found);
+    free(b.times);
+    dn_net_free(b.net);
+    return failed;
+}

@@ -1,0 +1,127 @@
+/* What every command needs: messages, the clock, paths, and a network on the right device. */
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+#include <time.h>
+
+#include "cli.h"
+
+void print_text(FILE *file, const char *text)
+{
+    for (; *text; text++)
+        fputc((unsigned char)*text < ' ' || *text == 127 ? (*text == '\t' ? ' ' : '?') : *text, file);
+}
+
+static void print_warning(void *user, const char *line)
+{
+    (void)user;
+    fprintf(stderr, "warning: %s\n", line);
+}
+
+const dn_hooks warn_on_stderr = {.log = print_warning};
+
+int fail(const char *format, ...)
+{
+    char message[2 * MAX_PATH_BYTES];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    fflush(stdout);
+    fputs("darknet: ", stderr);
+    print_text(stderr, message);
+    fputc('\n', stderr);
+    return 1;
+}
+
+double seconds_now(void)
+{
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+int has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+    while (dot && *extension && (*dot | 32) == *extension)
+        dot++, extension++;
+    return dot && !*dot && !*extension;
+}
+
+int file_exists(const char *path)
+{
+    FILE *file = fopen(path, "rb");
+    if (file)
+        fclose(file);
+    return file != NULL;
+}
+
+/* Also takes the NULL of a file that could not be opened. */
+int close_written(FILE *file, const char *path)
+{
+    int failed = !file || ferror(file);
+    failed |= file && fclose(file);
+    return failed ? fail("%s: cannot write it: %s", path, strerror(errno)) : 0;
+}
+
+int load_network(dn_net **net, const arguments *args, const char *cfg, const char *weights, dn_options options)
+{
+    static const char *const isas[] = {"best", "plain", "portable", "neon", "avx2", "avx512"}; /* as in dn_isa */
+    int isa = args->isa ? choose("isa", args->isa, isas, COUNT(isas)) : 0, named_gpu = args->device >= 0;
+    dn_error error;
+    if (isa < 0)
+        return 1;
+    if (named_gpu && args->no_gpu)
+        return fail("-i names a GPU and -nogpu forbids one; drop one of them");
+    options.width = options.width ? options.width : args->width;
+    options.height = options.height ? options.height : args->height;
+    options.threads = args->threads;
+    options.isa = (dn_isa)isa;
+    options.hooks = &warn_on_stderr;
+#ifdef DARKNET_GPU
+    if (named_gpu || (!args->no_gpu && args->device != -1 && !args->isa)) {
+        options.backend = dn_cuda();
+        options.device = named_gpu ? args->device : 0;
+        dn_status status = dn_net_load(net, cfg, weights, &options, &error);
+        if (status != DN_ERROR_DEVICE || named_gpu)
+            return status ? fail("%s", error.message) : 0;
+        fprintf(stderr, "warning: running on the CPU: %s\n", error.message);
+        options.backend = NULL;
+    }
+#else
+    if (named_gpu)
+        return fail("-i %d names a GPU, but this darknet was built without one; run `make GPU=1`", args->device);
+#endif
+    return dn_net_load(net, cfg, weights, &options, &error) ? fail("%s", error.message) : 0;
+}
+
+/* A list from Windows has carriage returns and may start with a byte-order mark; a dragged file comes in quotes. */
+static char *clean_path(char *line)
+{
+    line += strncmp(line, "\xef\xbb\xbf", 3) ? 0 : 3;
+    line += strspn(line, " \t");
+    size_t length = strlen(line);
+    while (length && strchr(" \t\r\n", line[length - 1]))
+        line[--length] = 0;
+    if (length < 2 || !strchr("\"'", *line) || line[length - 1] != *line)
+        return line;
+    line[length - 1] = 0;
+    return line + 1;
+}
+
+int for_each_picture(char **paths, int count, int (*visit)(void *context, const char *path), void *context)
+{
+    int failed = 0;
+    for (int i = 0; i < count; i++)
+        failed |= visit(context, paths[i]);
+    for (char line[MAX_PATH_BYTES]; !count;) {
+        printf("Enter Image Path: ");
+        fflush(stdout);
+        if (!fgets(line, sizeof line, stdin))
+            break;
+        const char *path = clean_path(line);
+        failed |= *path && visit(context, path);
+    }
+    return failed;
+}

@@ -1,0 +1,74 @@
+/* darknet forward: raw tensors in and out, for comparing with other implementations. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cli.h"
+
+#ifdef _WIN32
+#include <direct.h>
+#define mkdir(path, mode) _mkdir(path)
+#endif
+
+static int parse_layers(const char *text, int *layers, int *count)
+{
+    for (char *end; text && *text; text = end + (*end == ',')) {
+        long layer = strtol(text, &end, 10);
+        if (end == text || layer < 0 || layer > 1 << 24)
+            return fail("-layers takes layer numbers from 0, such as -layers 3,7");
+        layers[(*count)++] = (int)layer;
+    }
+    return 0;
+}
+
+static int write_layer(dn_net *net, int layer, int pictures, const char *folder)
+{
+    dn_shape output = dn_net_layer(net, layer)->output;
+    const int shape[4] = {pictures, output.channels, output.height, output.width};
+    char path[MAX_PATH_BYTES];
+    dn_error error = {DN_ERROR_MEMORY, "out of memory"};
+    snprintf(path, sizeof path, "%s/%d.npy", folder, layer);
+    float *values = malloc(sizeof(float) * pictures * output.channels * output.height * output.width);
+    int failed =
+        !values || dn_net_read(net, layer, values, &error) ? fail("%s", error.message) : npy_write(path, values, shape);
+    free(values);
+    return failed;
+}
+
+static int forward(dn_net *net, const arguments *args, const float *inputs, const int shape[4],
+                   const dn_options *options)
+{
+    const dn_info *info = dn_net_info(net);
+    dn_error error;
+    if (shape[1] != info->input.channels || shape[2] != info->input.height || shape[3] != info->input.width)
+        return fail("%s: its shape is (%d, %d, %d, %d), but %s takes (N, %d, %d, %d); -width and -height change that",
+                    args->words[2], shape[0], shape[1], shape[2], shape[3], args->words[0], info->input.channels,
+                    info->input.height, info->input.width);
+    if (dn_forward(net, inputs, shape[0], &error))
+        return fail("%s", error.message);
+    mkdir(args->words[3], 0777); /* if this fails, so will the writing, which says why */
+    int failed = 0;
+    for (int i = 0; i < options->keep_count && !failed; i++)
+        failed = write_layer(net, options->keep[i], shape[0], args->words[3]);
+    for (int i = 0; i < info->layers && !options->keep_count && !failed; i++)
+        failed = dn_net_layer(net, i)->is_output && write_layer(net, i, shape[0], args->words[3]);
+    return failed;
+}
+
+int run_forward(const arguments *args)
+{
+    int shape[4] = {0}, *layers = calloc(args->layers ? strlen(args->layers) + 1 : 1, sizeof *layers);
+    dn_options options = {.keep = layers};
+    float *inputs = NULL;
+    dn_net *net = NULL;
+    if (!layers)
+        return fail("out of memory");
+    int failed = parse_layers(args->layers, layers, &options.keep_count) || npy_read(args->words[2], &inputs, shape);
+    options.batch = shape[0];
+    failed = failed || load_network(&net, args, args->words[0], args->words[1], options) ||
+             forward(net, args, inputs, shape, &options);
+    dn_net_free(net);
+    free(inputs);
+    free(layers);
+    return failed;
+}

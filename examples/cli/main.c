@@ -1,0 +1,96 @@
+/* The darknet command: finds the command that the first words name, and runs it. */
+#include <limits.h>
+#include <string.h>
+
+#include "cli.h"
+
+static int run_help(const arguments *args);
+
+static int run_version(const arguments *args)
+{
+    (void)args;
+    printf("darknet.h %s\n", DN_VERSION);
+    return 0;
+}
+
+typedef struct command {
+    const char *name, *usage;
+    int least, most; /* words after the name */
+    int (*run)(const arguments *args);
+    const char *meaning;
+} command;
+
+/* clang-format off */
+static const command commands[] = {
+    {"detect", "CFG WEIGHTS [PICTURE...]", 2, INT_MAX, run_detect,
+     "Finds objects, and draws them into predictions.jpg. Without pictures, reads their paths from the input."},
+    {"detector test", "DATA CFG WEIGHTS [PICTURE...]", 3, INT_MAX, run_detector_test,
+     "The same, with the class names of a .data file."},
+    {"classifier predict", "DATA CFG WEIGHTS [PICTURE...]", 3, INT_MAX, run_classifier_predict,
+     "Prints a picture's likeliest classes."},
+    {"info", "CFG [WEIGHTS]", 1, 2, run_info,
+     "Prints the layers, the arithmetic and the memory needed."},
+    {"bench", "CFG [WEIGHTS]", 1, 2, run_bench,
+     "Times the forward pass, and detection in a 768 x 576 frame."},
+    {"forward", "CFG WEIGHTS INPUT.npy FOLDER", 4, 4, run_forward,
+     "Runs float32 inputs, and writes each output layer to FOLDER/LAYER.npy."},
+    {"version", "", 0, 0, run_version,
+     "Prints the version."},
+    {"help", "", 0, INT_MAX, run_help,
+     "Prints this."},
+};
+/* clang-format on */
+
+static int run_help(const arguments *args)
+{
+    (void)args;
+    puts("Usage: darknet COMMAND [FLAGS]\n\nCommands:");
+    for (const command *c = commands; c < commands + COUNT(commands); c++)
+        printf("  %s %s\n      %s\n", c->name, c->usage, c->meaning);
+    puts("\nFlags, with their defaults:");
+    print_flags();
+    puts("\nExample: darknet detect cfg/yolov4-tiny.cfg yolov4-tiny.weights dog.jpg -thresh 0.4");
+    return 0;
+}
+
+/* Writes the first words as a name of as many words as this command's. Returns their count. */
+static int name_like(const command *c, const arguments *args, char *name, size_t size)
+{
+    int two = strchr(c->name, ' ') && args->count > 1;
+    snprintf(name, size, "%s%s%s", args->words[0], two ? " " : "", two ? args->words[1] : "");
+    return 1 + two;
+}
+
+static int run_command(arguments *args)
+{
+    const command *nearest = commands;
+    char name[64];
+    int least = INT_MAX;
+    for (const command *c = commands; c < commands + COUNT(commands); c++) {
+        name_like(c, args, name, sizeof name);
+        int same_family = !strncmp(c->name, name, strlen(args->words[0]) + 1) && strcmp(c->name, name);
+        int distance = same_family ? 1 : edit_distance(name, c->name);
+        if (distance < least) {
+            least = distance;
+            nearest = c;
+        }
+    }
+    int words = name_like(nearest, args, name, sizeof name);
+    if (least)
+        return 2 * least > (int)strlen(name) ? fail("`%s` is not a command; `darknet help` lists them", args->words[0])
+                                             : fail("`%s` is not a command; the nearest is `%s`", name, nearest->name);
+    args->words += words;
+    args->count -= words;
+    if (args->count < nearest->least || args->count > nearest->most)
+        return fail("usage: darknet %s %s", nearest->name, nearest->usage);
+    return nearest->run(args);
+}
+
+int main(int argc, char **argv)
+{
+    arguments args;
+    if (parse_arguments(&args, argc, argv))
+        return 1;
+    int failed = args.version ? run_version(&args) : args.help || !args.count ? run_help(&args) : run_command(&args);
+    return fflush(stdout) || ferror(stdout) ? fail("cannot write the output") : failed;
+}

@@ -1,0 +1,142 @@
+/* Runs the tests whose file or name contains one of the arguments, or all of them. */
+#define _XOPEN_SOURCE 700
+#include "harness.h"
+
+#include <ftw.h>
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef enum outcome { PASSED, FAILED, SKIPPED } outcome;
+
+typedef struct test {
+    const char *file, *name;
+    void (*run)(void);
+} test;
+
+typedef union allocation {
+    union allocation *next;
+    max_align_t alignment;
+} allocation;
+
+static test tests[1024];
+static int test_count;
+static const test *current;
+static jmp_buf test_end;
+static allocation *allocations;
+static char repository[4096];
+
+void register_test(const char *file, const char *name, void (*run)(void))
+{
+    if (test_count == COUNT(tests))
+        abort();
+    tests[test_count++] = (test){file, name, run};
+}
+
+void fail_test(const char *file, int line, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    printf("FAIL %s (%s:%d): ", current->name, file, line);
+    vprintf(format, values);
+    putchar('\n');
+    va_end(values);
+    longjmp(test_end, FAILED);
+}
+
+void skip_test(const char *reason)
+{
+    printf("skip %s: %s\n", current->name, reason);
+    longjmp(test_end, SKIPPED);
+}
+
+void check_contains(const char *file, int line, const char *text, const char *part)
+{
+    if (!strstr(text, part))
+        fail_test(file, line, "\"%s\" lacks \"%s\"", text, part);
+}
+
+void check_near(const char *file, int line, const char *what, double got, double wanted, double tolerance)
+{
+    if (!(fabs(got - wanted) <= tolerance))
+        fail_test(file, line, "%s is %.9g, not %.9g within %.3g", what, got, wanted, tolerance);
+}
+
+void *test_memory(size_t bytes)
+{
+    allocation *block = calloc(1, sizeof *block + bytes);
+    CHECK(block);
+    block->next = allocations;
+    allocations = block;
+    return block + 1;
+}
+
+char *test_text(const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, values) + 1;
+    va_end(values);
+    char *text = test_memory(size);
+    va_start(values, format);
+    vsnprintf(text, size, format, values);
+    va_end(values);
+    return text;
+}
+
+const char *repository_path(const char *relative) { return test_text("%s/%s", repository, relative); }
+
+const char *write_file(const char *name, const void *bytes, size_t count)
+{
+    FILE *file = fopen(name, "wb");
+    CHECK(file);
+    size_t written = fwrite(bytes, 1, count, file);
+    CHECK(!fclose(file) && written == count);
+    return name;
+}
+
+static outcome run_test(const test *t)
+{
+    current = t;
+    switch (setjmp(test_end)) {
+    case FAILED: return FAILED;
+    case SKIPPED: return SKIPPED;
+    default: t->run(); return PASSED;
+    }
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+int main(int argc, char **argv)
+{
+    char scratch[] = "/tmp/darknet-tests-XXXXXX";
+    int counts[3] = {0};
+    if (!getcwd(repository, sizeof repository) || !mkdtemp(scratch) || chdir(scratch)) {
+        perror(scratch);
+        return 1;
+    }
+    for (const test *t = tests; t < tests + test_count; t++) {
+        int selected = argc == 1;
+        for (int i = 1; i < argc; i++)
+            selected |= strstr(t->file, argv[i]) || strstr(t->name, argv[i]);
+        if (selected)
+            counts[run_test(t)]++;
+        fflush(stdout);
+        while (allocations) {
+            allocation *next = allocations->next;
+            free(allocations);
+            allocations = next;
+        }
+    }
+    nftw(scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    printf("%d passed, %d failed, %d skipped\n", counts[PASSED], counts[FAILED], counts[SKIPPED]);
+    return counts[FAILED] || !(counts[PASSED] + counts[SKIPPED]);
+}
