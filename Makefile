@@ -6,6 +6,7 @@ DEBUG=0
 # make              the darknet command, libdarknet.so, libdarknet.a, and the examples in build/
 # make GPU=1        with darknet_cuda.cu; add CUDNN=1 for cuDNN. ARCH holds nvcc's -gencode options
 # make test         the tests, which end in "N passed, N failed, N skipped"
+# make bench        times the CPU backend beside OpenVINO, ONNX Runtime, ncnn and OpenCV
 # make docs         docs/cfg.md, from the declarations in darknet.h
 
 BUILD ?= build
@@ -86,6 +87,8 @@ $(BUILD)/cli/%.o: examples/cli/%.c examples/cli/cli.h $(NEEDS)
 
 $(EXAMPLES): $(BUILD)/%: examples/%.c $(NEEDS)
 	$(COMPILE) $(LDFLAGS) $< -lm -o $@
+
+include tests/bench/bench.mk
 
 clean:
 	rm -rf $(BUILD) $(BIN)/darknet $(BIN)/libdarknet.so $(BIN)/libdarknet.a

@@ -56,7 +56,8 @@
  * Search for "== Name". A section uses only those above it.
  *
  *     API, Contract, Definitions, Platform, Memory, Thread pool, Files, Text, Kernel table, CPU backend,
- *     Cfg reader, Graph, Layers, Passes, Planner, Weights, Network, Pictures, Drawing, Detection, Data files, Kernels
+ *     Cfg reader, Graph, Layers, Passes, Planner, Weights, Network, Pictures, Drawing, Detection, Data files, Export,
+ *     Kernels
  */
 #ifndef DN__KERNELS /* set only while the last section is included again, once per instruction set */
 
@@ -151,6 +152,7 @@ typedef struct dn_options {
     int keep_count;
     int dry_run; /* plan only: the network can be described but not run, and takes almost no memory */
     const dn_hooks *hooks;
+    int lean; /* for small devices: take the least memory to work in, at some cost in speed */
 } dn_options;
 
 /* The weights must fit the cfg exactly. NULL weights give random ones, for timing. */
@@ -200,6 +202,24 @@ DARKNET_API const dn_layer *dn_net_layer(const dn_net *net, int index); /* NULL 
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error);
 /* Copies out what an output layer or a kept one gave in the last run: [count][channels][height][width] floats. */
 DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, dn_error *error);
+
+typedef struct dn_timing {
+    double seconds;
+    const char *algorithm; /* NULL if the layer needs no work of its own: it is part of another, or a view */
+} dn_timing;
+
+/* Runs the last inputs again, and times each layer. Fills one dn_timing for each. */
+DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *error);
+
+typedef enum dn_outputs {
+    DN_OUTPUTS_RAW,  /* "layer_N" for each output layer, as dn_net_read gives it */
+    DN_OUTPUTS_BOXES /* "boxes", [batch][box][4] as in dn_box, and "scores", [batch][box][class], before suppression */
+} dn_outputs;
+
+/* Writes a model as ONNX, with one "input" as dn_forward takes it. Of the options, the size, batch, kept layers and
+ * hooks count. If this fails, a file that was at `path` stays as it was. */
+DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const char *weights, const dn_options *options,
+                                     dn_outputs outputs, dn_error *error);
 
 /* -- Detection and classification -- */
 
@@ -420,7 +440,7 @@ typedef struct dn__op {
 
     /* Set by the backend's `choose`. */
     int algorithm;
-    const char *algorithm_name;
+    char algorithm_name[32];
     int joined;          /* it runs as one with the next op, so `out` gets no memory. Needs passes_on */
     size_t weight_bytes; /* may depend on the filters' shape alone, as plans of all sizes share the weights */
     void *weights;       /* set by the planner: that many bytes, for `store` to fill */
@@ -478,7 +498,8 @@ struct dn_backend {
     /* Each of these two fills the input: from floats, or from picture number `index` of the batch. */
     dn_status (*write)(dn__plan *plan, const float *inputs, int images, dn_error *error);
     dn_status (*place)(dn__plan *plan, int index, const dn_image *image, const dn__placement *at, dn_error *error);
-    dn_status (*run)(dn__plan *plan, int images, dn_error *error);
+    /* Given `seconds`, it also waits for each op, and notes its time there. */
+    dn_status (*run)(dn__plan *plan, int images, double *seconds, dn_error *error);
     dn_status (*read)(dn__plan *plan, const dn__tensor *tensor, int images, float *planes, dn_error *error);
     /* For pictures [first, first + images): counts what scores above the threshold, and writes up to `capacity` of
      * each picture's, in any order, at found + picture * capacity. */
@@ -1111,6 +1132,21 @@ static FILE *dn__fopen(const char *path, int writing)
     return fopen(path, writing ? "wb" : "rb");
 }
 
+/* Puts a file in another's place, in one step. Returns 0, or an errno. */
+static int dn__replace_file(const char *from, const char *to)
+{
+#ifdef _WIN32
+    wchar_t wide[2][DN__MAX_PATH];
+    return MultiByteToWideChar(CP_UTF8, 0, from, -1, wide[0], DN__MAX_PATH) &&
+                   MultiByteToWideChar(CP_UTF8, 0, to, -1, wide[1], DN__MAX_PATH) &&
+                   MoveFileExW(wide[0], wide[1], MOVEFILE_REPLACE_EXISTING)
+               ? 0
+               : EACCES;
+#else
+    return rename(from, to) ? errno : 0;
+#endif
+}
+
 /* Returns the new position, or -1. */
 static int64_t dn__seek(FILE *file, int64_t offset, int origin)
 {
@@ -1720,32 +1756,69 @@ static int dn__file_exists(const char *path)
     return file != NULL;
 }
 
-/* A file being written. The first failure sticks, and dn__sink_close reports it. */
+/* A file being written. The first failure sticks, and closing reports it. */
 typedef struct dn__sink {
     const char *path;
     FILE *file;
+    uint64_t size;
     int failure;
 } dn__sink;
 
+static void dn__sink_check(dn__sink *sink, int succeeded)
+{
+    if (!succeeded && !sink->failure)
+        sink->failure = errno ? errno : EIO;
+}
+
 static dn__sink dn__sink_open(const char *path)
 {
-    dn__sink sink = {path, dn__fopen(path, 1), 0};
-    if (!sink.file)
-        sink.failure = errno ? errno : EIO;
+    dn__sink sink = {path, dn__fopen(path, 1), 0, 0};
+    dn__sink_check(&sink, sink.file != NULL);
     return sink;
 }
 
 static void dn__sink_write(dn__sink *sink, const void *bytes, size_t count)
 {
-    if (!sink->failure && fwrite(bytes, 1, count, sink->file) != count)
-        sink->failure = errno ? errno : EIO;
+    dn__sink_check(sink, sink->failure || fwrite(bytes, 1, count, sink->file) == count);
+    sink->size += count;
+}
+
+static void dn__sink_seek(dn__sink *sink, uint64_t offset)
+{
+    dn__sink_check(sink, sink->failure || dn__seek(sink->file, (int64_t)offset, SEEK_SET) >= 0);
 }
 
 static dn_status dn__sink_close(dn__sink *sink, dn_error *error)
 {
-    if (sink->file && fclose(sink->file) && !sink->failure)
-        sink->failure = errno ? errno : EIO;
+    dn__sink_check(sink, !sink->file || !fclose(sink->file));
     return sink->failure ? dn__file_error(error, sink->path, "write it", sink->failure) : DN_OK;
+}
+
+/* A draft is written beside its path, and takes that only when it is whole. */
+static int dn__draft_path(char draft[DN__MAX_PATH], const char *path)
+{
+    return snprintf(draft, DN__MAX_PATH, "%s.draft", path) < DN__MAX_PATH;
+}
+
+static void dn__sink_open_draft(dn__sink *sink, const char *path)
+{
+    char draft[DN__MAX_PATH];
+    const dn__sink too_long = {path, NULL, 0, ENAMETOOLONG};
+    *sink = dn__draft_path(draft, path) ? dn__sink_open(draft) : too_long;
+    sink->path = path;
+}
+
+/* Closes a draft. `status` says how the writing went otherwise. */
+static dn_status dn__sink_commit(dn__sink *sink, dn_status status, dn_error *error)
+{
+    char draft[DN__MAX_PATH];
+    int opened = dn__draft_path(draft, sink->path) && sink->file;
+    dn_status closed = dn__sink_close(sink, status ? NULL : error);
+    int failure = status || closed ? 0 : dn__replace_file(draft, sink->path);
+    status = status ? status : failure ? dn__file_error(error, sink->path, "write it", failure) : closed;
+    if (status && opened)
+        remove(draft);
+    return status;
 }
 
 /* == Text =============================================================================================================
@@ -2195,6 +2268,7 @@ typedef struct dn__cpu {
     const dn__kernels *kernels; /* NULL for DN_ISA_PLAIN */
     int lanes;
     size_t cache_floats; /* of the second level */
+    int lean;
     dn__arena arena;
     dn__pool pool;
     dn__step *steps;
@@ -2510,7 +2584,8 @@ static int dn__winograd_tiles(const dn__op *op, int m)
 static int dn__winograd_share(const dn__cpu *cpu, const dn__op *op, int m)
 {
     size_t tile_floats = (size_t)(m + 2) * (m + 2) * (dn__blocks(&op->in) + 2) * cpu->lanes;
-    return dn__clamp((int)(cpu->cache_floats * 3 / 4 / tile_floats), DN__TUNE("TMIN", 54), 96);
+    return dn__clamp((int)(cpu->cache_floats * 3 / 4 / tile_floats), cpu->lean ? 12 : DN__TUNE("TMIN", 54),
+                     DN__TUNE("TMAX", 96));
 }
 
 static double dn__winograd_cycles(const dn__cpu *cpu, const dn__op *op, int m)
@@ -2865,6 +2940,7 @@ typedef struct dn__job {
     const dn__plan *plan;
     int first, length;
     int shares, groups;
+    double *seconds; /* when profiling a chain: what each op takes on the calling thread */
 } dn__job;
 
 /* What a thread's scratch holds. */
@@ -2967,19 +3043,22 @@ static void dn__chain_task(void *context, int task, int thread)
                 r->in = regions[i - 1].out;
             const dn__algorithm *algorithm = &dn__algorithms[ops[i].algorithm];
             r->shares = r->top < r->bottom ? algorithm->divide(cpu, &ops[i], r->bottom - r->top).shares : 0;
+            double begin = job->seconds ? dn__seconds() : 0;
             for (r->share = 0; r->share < r->shares; r->share++)
                 algorithm->run(cpu, &ops[i], r);
+            if (job->seconds && !thread)
+                job->seconds[i] += dn__seconds() - begin;
         }
     }
 }
 
 /* Runs the op or chain that starts at `first`. Returns its length. */
-static int dn__cpu_run_from(dn__plan *plan, int first, int images)
+static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *seconds)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
     const dn__division *division = &cpu->steps[first].division;
     int threads = cpu->pool.threads, each = dn__ceil_div(threads, images);
-    dn__job job = {plan, first, 1, division->shares, 1};
+    dn__job job = {plan, first, 1, division->shares, 1, seconds};
     while (plan->ops[first + job.length - 1].joined)
         job.length++;
     if (job.length > 1) {
@@ -3001,13 +3080,29 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images)
     return 1;
 }
 
-static dn_status dn__cpu_run(dn__plan *plan, int images, dn_error *error)
+/* Divides a chain's time among its ops, as they took it on one thread. */
+static void dn__apportion(double *seconds, int length, double total)
+{
+    double sum = 0;
+    for (int i = 0; i < length; i++)
+        sum += seconds[i];
+    for (int i = 0; i < length; i++)
+        seconds[i] = total * (sum > 0 ? seconds[i] / sum : 1. / length);
+}
+
+static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
     (void)error;
     for (int thread = 0; thread < plan->threads; thread++)
         dn__held_by(plan, thread)->op = -1;
-    for (int i = 0; i < plan->op_count;)
-        i += dn__cpu_run_from(plan, i, images);
+    if (seconds)
+        memset(seconds, 0, plan->op_count * sizeof *seconds);
+    for (int i = 0, length; i < plan->op_count; i += length) {
+        double begin = seconds ? dn__seconds() : 0;
+        length = dn__cpu_run_from(plan, i, images, seconds ? seconds + i : NULL);
+        if (seconds)
+            dn__apportion(seconds + i, length, dn__seconds() - begin);
+    }
     return DN_OK;
 }
 
@@ -3182,8 +3277,9 @@ static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
     snprintf(plan->device, sizeof plan->device, "%s", kernels ? kernels->name : "plain");
     cpu->arena = arena;
     cpu->kernels = kernels;
+    cpu->lean = options->lean;
     cpu->lanes = 1 << plan->shift;
-    cpu->cache_floats = dn__cache_bytes() / sizeof(float);
+    cpu->cache_floats = (options->lean ? 256 << 10 : dn__cache_bytes()) / sizeof(float);
     int threads = dn__min(dn__min(dn__cpu_count(), DN__MAX_THREADS), options->threads ? options->threads : INT_MAX);
     if (!dn__pool_open(&cpu->pool, threads, &cpu->arena))
         return dn__out_of_memory(error, threads * sizeof(dn__worker));
@@ -3211,13 +3307,21 @@ static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
         op->algorithm = cpu->kernels ? 0 : DN__COUNT(dn__algorithms) - 1;
         while (!dn__algorithms[op->algorithm].willing(cpu, op))
             op->algorithm++;
-        op->algorithm_name = dn__algorithms[op->algorithm].name;
+
         op->weight_bytes = op->kind == DN__CONVOLVE ? dn__packed_floats(cpu, op) * sizeof(float) : 0;
         cpu->steps[i].division = dn__algorithms[op->algorithm].divide(cpu, op, op->out.h);
     }
     cpu->scratch_floats = DN__BLEND_FLOATS + (size_t)plan->input.w * sizeof(dn__sample) / sizeof(float);
     for (int i = 0; i < plan->op_count;)
         i += dn__chain_settle(plan, i);
+    for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
+        const dn__algorithm *algorithm = &dn__algorithms[op->algorithm];
+        if (algorithm->run == dn__winograd_run)
+            snprintf(op->algorithm_name, sizeof op->algorithm_name, "winograd F(%d,3)", dn__winograd_size(cpu, op));
+        else
+            snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s%s", algorithm->name,
+                     op->joined ? ", chained" : "");
+    }
     cpu->scratch_floats = dn__round_up(cpu->scratch_floats + DN__MAX_LANES, 1024);
     plan->scratch_bytes = cpu->scratch_floats * sizeof(float) * plan->threads;
     return DN_OK;
@@ -5068,7 +5172,7 @@ static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *
     size_t length = (size_t)p->row_length;
     size_t stored = weights->source ? (size_t)dn__clamp(p->stored_rows - first, 0, count) : 0;
     uint64_t start = weights->header_bytes + p->offset * sizeof(float);
-    float spread = sqrtf(3.f / (float)length), constant = p->role == DN__SCALES || p->role == DN__VARIANCES ? 1.f : 0.f;
+    float spread = sqrtf(5.f / (float)length), constant = p->role == DN__SCALES || p->role == DN__VARIANCES ? 1.f : 0.f;
     for (size_t i = stored * length; i < count * length; i++)
         values[i] =
             p->role == DN__WEIGHTS ? spread * dn__random(((uint64_t)p->layer << 32) + first * length + i) : constant;
@@ -5186,9 +5290,10 @@ struct dn_net {
     dn_info info;
     char *memory; /* on the device: the tensors, then the backend's scratch */
     size_t tensor_bytes;
-    void *results; /* on the host: a detector's detections, or a classifier's scores */
-    int *counts;   /* of each picture's detections */
-    int images;    /* in the last run */
+    void *results;   /* on the host: a detector's detections, or a classifier's scores */
+    int *counts;     /* of each picture's detections */
+    double *seconds; /* of each op */
+    int images;      /* in the last run */
 };
 
 static dn_status dn__check_options(const dn_options *options, dn_error *error)
@@ -5355,7 +5460,8 @@ static dn_status dn__net_commit(dn_net *net, const dn__weights *weights, dn_erro
     net->memory = (char *)memory;
     net->results = dn__allocate(&model->hooks, dn__result_bytes(net));
     net->counts = DN__NEW(&net->arena, int, net->info.batch);
-    if (!net->results || !net->counts)
+    net->seconds = DN__NEW(&net->arena, double, plan->op_count);
+    if (!net->results || !net->counts || !net->seconds)
         return dn__out_of_memory(error, dn__result_bytes(net));
     plan->scratch = net->memory + net->tensor_bytes;
     dn__place_weights(plan, (char *)model->weights);
@@ -5381,22 +5487,37 @@ static dn_status dn__net_finish(dn_net **net, dn_status status)
     return status;
 }
 
-static dn_status dn__net_load(dn_net **out, dn__source *cfg, dn__source *source, const dn_options *options,
-                              dn_error *error)
+/* A network as far as its graph. */
+static dn_status dn__net_build(dn_net **out, dn__source *cfg, dn__weights *weights, const dn_options *options,
+                               dn_error *error)
 {
     dn_options defaults;
     memset(&defaults, 0, sizeof defaults);
     options = options ? options : &defaults;
     dn__warnings warnings = {options->hooks, {NULL}, 0};
-    dn__weights weights = {source, 0, 0, {0, 0}};
     DN__TRY(dn__check_options(options, error));
     DN__TRY(dn__net_new(out, options->hooks, error));
     dn_net *net = *out;
     DN__TRY(dn__model_open(&net->model, cfg, options, &warnings, error));
     net->arena.hooks = &net->model->hooks;
-    DN__TRY(dn__model_fit(net->model, &weights, &net->graph, &net->arena, &warnings, error));
-    DN__TRY(dn__net_plan(net, &net->model->options, error));
-    return dn__net_commit(net, &weights, error);
+    return dn__model_fit(net->model, weights, &net->graph, &net->arena, &warnings, error);
+}
+
+static dn_status dn__net_load(dn_net **net, dn__source *cfg, dn__source *source, const dn_options *options,
+                              dn_error *error)
+{
+    dn__weights weights = {source, 0, 0, {0, 0}};
+    DN__TRY(dn__net_build(net, cfg, &weights, options, error));
+    DN__TRY(dn__net_plan(*net, &(*net)->model->options, error));
+    return dn__net_commit(*net, &weights, error);
+}
+
+/* Close both, whatever this returns. */
+static dn_status dn__open_model_files(dn__source sources[2], const char *cfg, const char *weights, dn_error *error)
+{
+    sources[1] = dn__source_in_memory(weights, NULL, 0);
+    DN__TRY(dn__source_open(&sources[0], cfg, error));
+    return weights ? dn__source_open(&sources[1], weights, error) : DN_OK;
 }
 
 DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *weights, const dn_options *options,
@@ -5405,14 +5526,12 @@ DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *wei
     if (!net)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load needs a place for the network");
     *net = NULL;
-    dn__source cfg_source, weights_source = dn__source_in_memory(weights, NULL, 0);
-    dn_status status = dn__source_open(&cfg_source, cfg, error);
-    if (!status && weights)
-        status = dn__source_open(&weights_source, weights, error);
+    dn__source sources[2];
+    dn_status status = dn__open_model_files(sources, cfg, weights, error);
     if (!status)
-        status = dn__net_load(net, &cfg_source, weights ? &weights_source : NULL, options, error);
-    dn__source_close(&cfg_source);
-    dn__source_close(&weights_source);
+        status = dn__net_load(net, &sources[0], weights ? &sources[1] : NULL, options, error);
+    dn__source_close(&sources[0]);
+    dn__source_close(&sources[1]);
     return dn__net_finish(net, status);
 }
 
@@ -5518,7 +5637,7 @@ static dn_status dn__net_begin(dn_net *net, const void *inputs, int count, dn_er
 
 static dn_status dn__net_run(dn_net *net, int count, dn_error *error)
 {
-    DN__TRY(net->backend->run(&net->plan, count, error));
+    DN__TRY(net->backend->run(&net->plan, count, NULL, error));
     net->images = count;
     return DN_OK;
 }
@@ -5540,6 +5659,21 @@ DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, dn_erro
         return dn__fail(error, DN_ERROR_ARGUMENT, "there is nothing to read until the network has run");
     dn__tensor tensor = dn__bind(&net->graph, net->graph.outputs[layer], net->memory);
     return net->backend->read(&net->plan, &tensor, net->images, values, error);
+}
+
+DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *error)
+{
+    if (!net || !timings || !net->images)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_profile needs a network that has run, and room for timings");
+    memset(timings, 0, sizeof *timings * net->info.layers);
+    DN__TRY(net->backend->run(&net->plan, net->images, net->seconds, error));
+    for (int i = 0; i < net->plan.op_count; i++) {
+        const dn__op *op = &net->plan.ops[i];
+        timings[op->layer].seconds += net->seconds[i];
+        if (op->kind == DN__CONVOLVE || !timings[op->layer].algorithm)
+            timings[op->layer].algorithm = op->algorithm_name;
+    }
+    return DN_OK;
 }
 
 /* == Pictures =========================================================================================================
@@ -6468,6 +6602,603 @@ DARKNET_API void dn_data_free(dn_data *data)
         return;
     dn__release(data->memory);
     memset(data, 0, sizeof *data);
+}
+
+/* == Export ===========================================================================================================
+ * Writes a graph as an ONNX model, in operator set 13, which nearly every runtime reads. ONNX is a protocol buffer:
+ * each field is a number and a type, then an integer or a run of bytes with its length. Uses: Network. */
+
+/* A message small enough to build in memory. */
+typedef struct dn__message {
+    unsigned char bytes[1536];
+    size_t size;
+} dn__message;
+
+static void dn__put_varint(dn__message *m, uint64_t value)
+{
+    for (; value > 127; value >>= 7)
+        m->bytes[m->size++] = (unsigned char)(value | 128);
+    m->bytes[m->size++] = (unsigned char)value;
+}
+
+static void dn__put_int(dn__message *m, int field, int64_t value)
+{
+    dn__put_varint(m, (uint64_t)field << 3);
+    dn__put_varint(m, (uint64_t)value);
+}
+
+/* Without bytes, only their length: they follow the message. */
+static void dn__put_bytes(dn__message *m, int field, const void *bytes, size_t size)
+{
+    dn__put_varint(m, (uint64_t)field << 3 | 2);
+    dn__put_varint(m, size);
+    if (bytes) {
+        memcpy(m->bytes + m->size, bytes, size);
+        m->size += size;
+    }
+}
+
+static void dn__put_string(dn__message *m, int field, const char *text) { dn__put_bytes(m, field, text, strlen(text)); }
+
+/* Tensors are known by numbers: 0 is the input, and -1 an operand that is left out. */
+typedef int dn__name;
+
+static void dn__put_name(dn__message *m, int field, dn__name name)
+{
+    char text[16] = "";
+    if (name >= 0)
+        snprintf(text, sizeof text, name ? "t%d" : "input", name);
+    dn__put_string(m, field, text);
+}
+
+typedef struct dn__exporter {
+    dn__sink sink;
+    const dn__graph *graph;
+    const dn__weights *weights;
+    float *buffer;
+    dn__name *names;                 /* of each of the graph's values */
+    dn__name parts[DN__MAX_SOURCES]; /* of the route that is being joined */
+    dn__name last_name;
+    int part_count, batch;
+    dn__message node; /* the attributes of the next node */
+} dn__exporter;
+
+/* Writes a field of the graph. `more` bytes of it are still to come. */
+static void dn__onnx_field(dn__exporter *x, int field, const dn__message *m, size_t more)
+{
+    dn__message head;
+    head.size = 0;
+    dn__put_bytes(&head, field, NULL, m->size + more);
+    dn__sink_write(&x->sink, head.bytes, head.size);
+    dn__sink_write(&x->sink, m->bytes, m->size);
+}
+
+enum { DN__ONNX_FLOAT = 1, DN__ONNX_INT64 = 7 };
+
+/* Starts a constant. The caller writes its values. */
+static dn__name dn__onnx_constant(dn__exporter *x, int type, const int *shape, int rank)
+{
+    dn__message m;
+    size_t bytes = type == DN__ONNX_FLOAT ? 4 : 8;
+    m.size = 0;
+    for (int i = 0; i < rank; bytes *= (size_t)shape[i++])
+        dn__put_int(&m, 1, shape[i]);
+    dn__put_int(&m, 2, type);
+    dn__put_name(&m, 8, ++x->last_name);
+    dn__put_bytes(&m, 9, NULL, bytes);
+    dn__onnx_field(x, 5, &m, bytes);
+    return x->last_name;
+}
+
+static void dn__onnx_put_float(dn__exporter *x, float value) { dn__sink_write(&x->sink, &value, sizeof value); }
+static void dn__onnx_put_index(dn__exporter *x, int64_t value) { dn__sink_write(&x->sink, &value, sizeof value); }
+
+static dn__name dn__onnx_scalar(dn__exporter *x, float value)
+{
+    dn__name name = dn__onnx_constant(x, DN__ONNX_FLOAT, NULL, 0);
+    dn__onnx_put_float(x, value);
+    return name;
+}
+
+/* A constant of `count` ints, which follow. */
+static dn__name dn__onnx_ints(dn__exporter *x, int count, ...)
+{
+    dn__name name = dn__onnx_constant(x, DN__ONNX_INT64, &count, 1);
+    va_list values;
+    va_start(values, count);
+    while (count--)
+        dn__onnx_put_index(x, va_arg(values, int));
+    va_end(values);
+    return name;
+}
+
+static void dn__onnx_attribute(dn__exporter *x, dn__message *value, const char *name, int type)
+{
+    dn__put_string(value, 1, name);
+    dn__put_int(value, 20, type);
+    dn__put_bytes(&x->node, 5, value->bytes, value->size);
+}
+
+/* Gives the next node a list of `count` ints, or with a count of 0, a single one. */
+static void dn__onnx_set(dn__exporter *x, const char *name, int count, ...)
+{
+    dn__message value;
+    va_list values;
+    value.size = 0;
+    va_start(values, count);
+    for (int i = 0; i < dn__max(count, 1); i++)
+        dn__put_int(&value, count ? 8 : 3, va_arg(values, int));
+    va_end(values);
+    dn__onnx_attribute(x, &value, name, count ? 7 : 2);
+}
+
+static void dn__onnx_set_word(dn__exporter *x, const char *name, const char *word)
+{
+    dn__message value;
+    value.size = 0;
+    dn__put_string(&value, 4, word);
+    dn__onnx_attribute(x, &value, name, 3);
+}
+
+/* Without a name for its output, that gets the next number. */
+static dn__name dn__onnx_node(dn__exporter *x, const char *type, const dn__name *inputs, int count, const char *output)
+{
+    for (int i = 0; i < count; i++)
+        dn__put_name(&x->node, 1, inputs[i]);
+    if (output)
+        dn__put_string(&x->node, 2, output);
+    else
+        dn__put_name(&x->node, 2, ++x->last_name);
+    dn__put_string(&x->node, 4, type);
+    dn__onnx_field(x, 1, &x->node, 0);
+    x->node.size = 0;
+    return x->last_name;
+}
+
+static dn__name dn__onnx_unary(dn__exporter *x, const char *type, dn__name a)
+{
+    return dn__onnx_node(x, type, &a, 1, NULL);
+}
+
+static dn__name dn__onnx_binary(dn__exporter *x, const char *type, dn__name a, dn__name b)
+{
+    const dn__name inputs[] = {a, b};
+    return dn__onnx_node(x, type, inputs, 2, NULL);
+}
+
+static dn__name dn__onnx_scaled(dn__exporter *x, dn__name a, float factor)
+{
+    return factor == 1 ? a : dn__onnx_binary(x, "Mul", a, dn__onnx_scalar(x, factor));
+}
+
+static dn__name dn__onnx_reshaped(dn__exporter *x, dn__name a, int c, int h, int w)
+{
+    return dn__onnx_binary(x, "Reshape", a, dn__onnx_ints(x, 4, 0, c, h, w));
+}
+
+static dn__name dn__onnx_slice(dn__exporter *x, dn__name a, int axis, int first, int count, int step)
+{
+    dn__name inputs[5] = {a, 0, 0, 0, 0};
+    const int bounds[] = {first, first + (count - 1) * step + 1, axis, step};
+    for (int i = 0; i < 4; i++)
+        inputs[i + 1] = dn__onnx_ints(x, 1, bounds[i]);
+    return dn__onnx_node(x, "Slice", inputs, 5, NULL);
+}
+
+static dn__name dn__onnx_gather(dn__exporter *x, dn__name a, int axis, dn__name indices)
+{
+    dn__onnx_set(x, "axis", 0, axis);
+    return dn__onnx_binary(x, "Gather", a, indices);
+}
+
+static dn__name dn__onnx_joined(dn__exporter *x, const dn__name *parts, int count, int axis)
+{
+    if (count == 1)
+        return parts[0];
+    dn__onnx_set(x, "axis", 0, axis);
+    return dn__onnx_node(x, "Concat", parts, count, NULL);
+}
+
+/* Works out a formula in reverse Polish notation, of "x", numbers and ONNX's operators. */
+static dn__name dn__onnx_formula(dn__exporter *x, const char *formula, dn__name argument)
+{
+    dn__name stack[8];
+    int depth = 0;
+    for (char word[16]; *formula; formula += strlen(word) + (formula[strlen(word)] == ' ')) {
+        double number;
+        snprintf(word, sizeof word, "%.*s", (int)strcspn(formula, " "), formula);
+        if (!strcmp(word, "x") || dn__parse_number(word, &number)) {
+            stack[depth++] = *word == 'x' ? argument : dn__onnx_scalar(x, (float)number);
+            continue;
+        }
+        int operands = !strcmp(word, "Clip") ? 3 : dn__word_index(word, "Add|Sub|Mul") >= 0 ? 2 : 1;
+        depth -= operands;
+        stack[depth] = dn__onnx_node(x, word, stack + depth, operands, NULL);
+        depth++;
+    }
+    return stack[0];
+}
+
+static dn__name dn__onnx_activate(dn__exporter *x, dn__activation activation, dn__name a)
+{
+    switch (activation) {
+    case DN__LINEAR: return a;
+    case DN__RELU: return dn__onnx_formula(x, "x Relu", a);
+    case DN__LOGISTIC: return dn__onnx_formula(x, "x Sigmoid", a);
+    case DN__SWISH: return dn__onnx_formula(x, "x x Sigmoid Mul", a);
+    case DN__MISH: return dn__onnx_formula(x, "x x Softplus Tanh Mul", a);
+    case DN__RELU6: return dn__onnx_formula(x, "x 0 6 Clip", a);
+    case DN__TANH: return dn__onnx_formula(x, "x Tanh", a);
+    case DN__LOGGY: return dn__onnx_formula(x, "x .5 Mul Tanh", a);
+    case DN__GELU: return dn__onnx_formula(x, "x x Mul .035677 Mul .797885 Add x Mul Tanh 1 Add x Mul .5 Mul", a);
+    case DN__RAMP: return dn__onnx_formula(x, "x Relu x .1 Mul Add", a);
+    case DN__ELU: return dn__onnx_formula(x, "x Elu", a);
+    case DN__SELU: return dn__onnx_formula(x, "x Selu", a);
+    case DN__HARD_MISH: return dn__onnx_formula(x, "x -2 0 Clip .5 Mul 1 Add x Mul", a);
+    case DN__HARDTAN: return dn__onnx_formula(x, "x -1 1 Clip", a);
+    case DN__LHTAN: return dn__onnx_formula(x, "x 0 1 Clip .999 Mul x .001 Mul Add", a);
+    case DN__PLSE: return dn__onnx_formula(x, "x -4 4 Clip .115 Mul x .01 Mul Add .5 Add", a);
+    case DN__STAIR: return dn__onnx_formula(x, "x x .5 Mul Floor 2 Mul Sub 1 Sub Relu x .5 Mul Floor Add", a);
+    default: break;
+    }
+    dn__message value;
+    float leak = dn__leak(activation);
+    value.bytes[0] = 2 << 3 | 5; /* field 2, of four bytes */
+    memcpy(value.bytes + 1, &leak, sizeof leak);
+    value.size = 1 + sizeof leak;
+    dn__onnx_attribute(x, &value, "alpha", 1);
+    return dn__onnx_unary(x, "LeakyRelu", a);
+}
+
+/* The padding after an axis that gives Darknet's number of outputs, or else the least that gives more. */
+static int dn__onnx_end_pad(const dn__window *window, int length, int outputs)
+{
+    int needed = dn__tap(window, outputs - 1, window->size - 1) + 1 - length;
+    return window->pad >= needed && window->pad < needed + window->stride ? window->pad : dn__max(needed, 0);
+}
+
+static dn__name dn__onnx_windowed(dn__exporter *x, const char *type, const dn__op *op, const dn__name *inputs,
+                                  int count)
+{
+    int bottom = dn__onnx_end_pad(&op->y, op->in.h, op->out.h), right = dn__onnx_end_pad(&op->x, op->in.w, op->out.w);
+    dn__onnx_set(x, "kernel_shape", 2, op->y.size, op->x.size);
+    dn__onnx_set(x, "strides", 2, op->y.stride, op->x.stride);
+    dn__onnx_set(x, "pads", 4, op->y.pad, op->x.pad, bottom, right);
+    dn__name out = dn__onnx_node(x, type, inputs, count, NULL);
+    if (dn__tap(&op->y, op->out.h, op->y.size - 1) < op->in.h + bottom)
+        out = dn__onnx_slice(x, out, 2, 0, op->out.h, 1);
+    if (dn__tap(&op->x, op->out.w, op->x.size - 1) < op->in.w + right)
+        out = dn__onnx_slice(x, out, 3, 0, op->out.w, 1);
+    return out;
+}
+
+/* The filters are read twice: for their weights, and for their biases. */
+static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const dn__op *op, dn__name *out,
+                                   dn_error *error)
+{
+    const int shape[] = {op->out.c, op->in.c / op->groups, op->y.size, op->x.size};
+    dn__name inputs[3] = {x->names[node->in], 0, 0};
+    for (int biases = 0; biases < 2; biases++) {
+        dn__filters filters = {0, 0, NULL, NULL};
+        inputs[1 + biases] = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, biases ? 1 : 4);
+        for (int first = 0; first < op->out.c; first += filters.count) {
+            DN__TRY(dn__read_filters(x->weights, x->graph, node, first, x->buffer, &filters, error));
+            dn__sink_write(&x->sink, biases ? filters.biases : filters.weights,
+                           sizeof(float) * filters.count * (biases ? 1 : dn__fan_in(op)));
+        }
+    }
+    dn__onnx_set(x, "group", 0, op->groups);
+    dn__onnx_set(x, "dilations", 2, op->y.dilation, op->x.dilation);
+    *out = dn__onnx_windowed(x, "Conv", op, inputs, 3);
+    return DN_OK;
+}
+
+/* Between unequal shapes: in + mask ((alpha - 1) in + beta other), with `other` gathered along each axis. */
+static dn__name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__name in, dn__name other)
+{
+    const int lengths[] = {op->in.c, op->in.h, op->in.w}, others[] = {op->other.c, op->other.h, op->other.w};
+    if (dn__same_shape(&op->in, &op->other)) {
+        in = dn__onnx_scaled(x, in, op->alpha);
+        return dn__onnx_binary(x, "Add", in, dn__onnx_scaled(x, other, op->beta));
+    }
+    for (int axis = 0; axis < 3; axis++) {
+        if (lengths[axis] == others[axis])
+            continue;
+        dn__name indices = dn__onnx_constant(x, DN__ONNX_INT64, &lengths[axis], 1);
+        for (int i = 0; i < lengths[axis]; i++)
+            dn__onnx_put_index(x,
+                               dn__clamp(axis ? dn__meeting(i, lengths[axis], others[axis]) : i, 0, others[axis] - 1));
+        other = dn__onnx_gather(x, other, axis + 1, indices);
+    }
+    other = dn__onnx_scaled(x, other, op->beta);
+    if (op->alpha != 1)
+        other = dn__onnx_binary(x, "Add", other, dn__onnx_scaled(x, in, op->alpha - 1));
+    for (int axis = 0; axis < 3; axis++) {
+        const int shape[] = {lengths[axis], 1, 1};
+        if (lengths[axis] <= others[axis])
+            continue;
+        dn__name mask = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 3 - axis);
+        for (int i = 0; i < lengths[axis]; i++)
+            dn__onnx_put_float(x, (float)(axis ? dn__meeting(i, lengths[axis], others[axis]) >= 0 : i < others[0]));
+        other = dn__onnx_binary(x, "Mul", other, mask);
+    }
+    return dn__onnx_binary(x, "Add", in, other);
+}
+
+static dn__name dn__onnx_pool(dn__exporter *x, const dn__op *op, dn__name in)
+{
+    if (op->variant == DN__POOL_MAX)
+        return dn__onnx_windowed(x, "MaxPool", op, &in, 1);
+    if (op->variant == DN__POOL_MEAN)
+        return dn__onnx_scaled(x, dn__onnx_windowed(x, "AveragePool", op, &in, 1), op->alpha);
+    const int shape[] = {dn__ceil_div(op->in.c, op->out.c), op->out.c};
+    dn__name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 2);
+    for (int i = 0; i < shape[0] * shape[1]; i++)
+        dn__onnx_put_index(x, i < op->in.c ? i : i % op->out.c);
+    in = dn__onnx_gather(x, in, 1, indices);
+    dn__onnx_set(x, "axes", 1, 1);
+    dn__onnx_set(x, "keepdims", 0, 0);
+    return dn__onnx_unary(x, "ReduceMax", in);
+}
+
+static dn__name dn__onnx_upsample(dn__exporter *x, const dn__op *op, dn__name in)
+{
+    const int rank = 4;
+    const dn__name inputs[] = {in, -1, dn__onnx_constant(x, DN__ONNX_FLOAT, &rank, 1)};
+    for (int axis = 0; axis < rank; axis++)
+        dn__onnx_put_float(x, axis < 2 ? 1 : (float)op->x.stride);
+    dn__onnx_set_word(x, "mode", "nearest");
+    dn__onnx_set_word(x, "nearest_mode", "floor");
+    dn__onnx_set_word(x, "coordinate_transformation_mode", "asymmetric");
+    return dn__onnx_scaled(x, dn__onnx_node(x, "Resize", inputs, 3, NULL), op->alpha);
+}
+
+/* The copies into one value follow each other, and the last joins them. */
+static dn__name dn__onnx_copy(dn__exporter *x, const dn__op *op, dn__name part)
+{
+    int pixels = op->in.h * op->in.w, flat = op->out.h * op->out.w != pixels;
+    int length = flat ? dn__size(&op->in) : op->in.c;
+    if (flat)
+        part = dn__onnx_reshaped(x, part, length, 1, 1);
+    if (op->count < length)
+        part = dn__onnx_slice(x, part, 1, op->from * (flat ? pixels : 1), op->count, 1);
+    if (op->count > length)
+        part = dn__onnx_binary(x, "Pad", part, dn__onnx_ints(x, 8, 0, 0, 0, 0, 0, op->count - length, 0, 0));
+    x->part_count = op->to ? x->part_count : 0;
+    x->parts[x->part_count++] = part;
+    return op->to + op->count < op->out.c ? part : dn__onnx_joined(x, x->parts, x->part_count, 1);
+}
+
+static dn__name dn__onnx_permute(dn__exporter *x, const dn__op *op, dn__name in)
+{
+    const int shape[] = {op->out.c, op->out.h, op->out.w};
+    dn__name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 3);
+    for (int i = 0; i < dn__size(&op->out); i++)
+        dn__onnx_put_index(x, dn__permuted(op, i));
+    return dn__onnx_gather(x, dn__onnx_unary(x, "Flatten", in), 1, indices);
+}
+
+static dn__name dn__onnx_softmax(dn__exporter *x, const dn__op *op, dn__name in)
+{
+    int flat = op->variant == DN__SOFTMAX_FLAT;
+    if (flat || op->variant == DN__SOFTMAX_PIXELS) {
+        in = dn__onnx_scaled(x, flat ? dn__onnx_reshaped(x, in, 1, op->groups, -1) : in, op->alpha);
+        dn__onnx_set(x, "axis", 0, flat ? 3 : 1);
+        in = dn__onnx_unary(x, "Softmax", in);
+        return flat ? dn__onnx_reshaped(x, in, op->out.c, op->out.h, op->out.w) : in;
+    }
+    if (op->variant == DN__SHARES_EXP_MAX) {
+        dn__onnx_set(x, "axes", 1, 1);
+        in = dn__onnx_binary(x, "Sub", in, dn__onnx_unary(x, "ReduceMax", in));
+    }
+    in = dn__onnx_unary(x, op->variant == DN__SHARES_RELU ? "Relu" : "Exp", in);
+    dn__name sum = dn__onnx_binary(x, "ReduceSum", in, dn__onnx_ints(x, 1, 1));
+    return dn__onnx_binary(x, "Div", in, dn__onnx_formula(x, "x 1e-4 Add", sum));
+}
+
+static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *error)
+{
+    const dn__variable *variables = x->graph->variables;
+    dn__op op = node->op;
+    dn__name in = x->names[node->in], other = x->names[node->other], *out = &x->names[node->out];
+    op.in = variables[node->in].tensor;
+    op.other = variables[node->other].tensor;
+    op.out = variables[node->out].tensor;
+    switch (op.kind) {
+    case DN__CONVOLVE: return dn__onnx_convolve(x, node, &op, out, error);
+    case DN__ACTIVATE: *out = dn__onnx_activate(x, op.activation, in); break;
+    case DN__ADD: *out = dn__onnx_add(x, &op, in, other); break;
+    case DN__MULTIPLY: *out = dn__onnx_binary(x, "Mul", in, other); break;
+    case DN__POOL: *out = dn__onnx_pool(x, &op, in); break;
+    case DN__UPSAMPLE: *out = dn__onnx_upsample(x, &op, in); break;
+    case DN__COPY: *out = dn__onnx_copy(x, &op, in); break;
+    case DN__PERMUTE: *out = dn__onnx_permute(x, &op, in); break;
+    case DN__SOFTMAX: *out = dn__onnx_softmax(x, &op, in); break;
+    default:
+        return dn__fail(
+            error, DN_ERROR_UNSUPPORTED,
+            "layer %d is a head whose own output is used, which cannot be exported; use the layer before it", op.layer);
+    }
+    return DN_OK;
+}
+
+/* Declares an input (field 11) or an output (12), of the batch and `rank` more axes. */
+static void dn__onnx_declare(dn__exporter *x, int field, const char *name, const int *shape, int rank)
+{
+    dn__message axes, outer, inner;
+    axes.size = 0;
+    for (int i = -1; i < rank; i++) {
+        inner.size = 0;
+        dn__put_int(&inner, 1, i < 0 ? x->batch : shape[i]);
+        dn__put_bytes(&axes, 1, inner.bytes, inner.size);
+    }
+    inner.size = outer.size = 0;
+    dn__put_int(&inner, 1, DN__ONNX_FLOAT);
+    dn__put_bytes(&inner, 2, axes.bytes, axes.size);
+    dn__put_bytes(&outer, 1, inner.bytes, inner.size);
+    inner.size = 0;
+    dn__put_string(&inner, 1, name);
+    dn__put_bytes(&inner, 2, outer.bytes, outer.size);
+    dn__onnx_field(x, field, &inner, 0);
+}
+
+static void dn__onnx_output(dn__exporter *x, const char *name, dn__name value, const int *shape, int rank)
+{
+    dn__onnx_node(x, "Identity", &value, 1, name);
+    dn__onnx_declare(x, 12, name, shape, rank);
+}
+
+/* For each box of a grid, a pair: the centre of its cell less the reach of scale_x_y, or else its anchor. */
+static dn__name dn__onnx_box_pairs(dn__exporter *x, const dn__grid *grid, const dn__tensor *in, int anchors)
+{
+    const int slots = grid->head.slots, shape[] = {in->h * in->w * slots, 2};
+    const float reach = (grid->head.scale_xy - 1) / 2;
+    dn__name name = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 2);
+    for (int i = 0; i < shape[0]; i++) {
+        int row = i / slots / in->w, column = i / slots % in->w;
+        dn__onnx_put_float(x, anchors ? grid->anchors[i % slots][0] : ((float)column - reach) / (float)in->w);
+        dn__onnx_put_float(x, anchors ? grid->anchors[i % slots][1] : ((float)row - reach) / (float)in->h);
+    }
+    return name;
+}
+
+/* dn__open_slot and dn__slot_class, for a whole grid. */
+static void dn__onnx_decode(dn__exporter *x, int index, dn__name *boxes, dn__name *scores)
+{
+    const dn__grid *grid = &x->graph->grids[index];
+    const dn__head *head = &grid->head;
+    dn__value value = x->graph->outputs[x->graph->grid_layers[index] - 1];
+    const dn__tensor *in = &x->graph->variables[value].tensor;
+    const char *logistic = head->new_coords ? "x" : "x Sigmoid";
+    const int stretch = head->kind == DN__GAUSSIAN ? 2 : 1, objectness = dn__objectness_entry(head), two = 2;
+    dn__onnx_set(x, "perm", 4, 0, 2, 3, 1);
+    dn__name raw = dn__onnx_unary(x, "Transpose", x->names[value]), box[2];
+    raw = dn__onnx_binary(x, "Reshape", raw, dn__onnx_ints(x, 3, 0, -1, head->entries));
+
+    dn__name cell = dn__onnx_constant(x, DN__ONNX_FLOAT, &two, 1);
+    dn__onnx_put_float(x, head->scale_xy / (float)in->w);
+    dn__onnx_put_float(x, head->scale_xy / (float)in->h);
+    box[0] = dn__onnx_binary(x, "Mul", dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, 0, 2, stretch)), cell);
+    box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_box_pairs(x, grid, in, 0));
+    box[1] = dn__onnx_slice(x, raw, 2, 2 * stretch, 2, stretch);
+    box[1] = dn__onnx_formula(x, head->new_coords ? "x x Mul 4 Mul" : "x Exp", box[1]);
+    box[1] = dn__onnx_binary(x, "Mul", box[1], dn__onnx_box_pairs(x, grid, in, 1));
+    if (head->corner != 0)
+        box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_scaled(x, box[1], head->corner));
+    *boxes = dn__onnx_joined(x, box, 2, 2);
+
+    dn__name confidence = dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, objectness, 1, 1));
+    if (head->kind == DN__GAUSSIAN) {
+        dn__name certainties = dn__onnx_formula(x, "1 x Sigmoid Sub", dn__onnx_slice(x, raw, 2, 1, 4, 2));
+        dn__onnx_set(x, "axes", 1, 2);
+        confidence = dn__onnx_binary(x, "Mul", confidence, dn__onnx_unary(x, "ReduceMean", certainties));
+    }
+    dn__name classes = dn__onnx_slice(x, raw, 2, objectness + 1, head->classes, 1);
+    *scores =
+        dn__onnx_binary(x, "Mul", confidence, dn__onnx_formula(x, head->softmax ? "x Softmax" : logistic, classes));
+}
+
+static void dn__onnx_outputs(dn__exporter *x, const dn_options *options, int decoded)
+{
+    const dn__graph *graph = x->graph;
+    dn__name boxes[2] = {0, 0}, scores[2] = {0, 0};
+    for (int i = 0; decoded && i < graph->grid_count; i++) {
+        dn__onnx_decode(x, i, &boxes[i > 0], &scores[i > 0]);
+        boxes[0] = dn__onnx_joined(x, boxes, 1 + (i > 0), 1);
+        scores[0] = dn__onnx_joined(x, scores, 1 + (i > 0), 1);
+    }
+    if (decoded) {
+        const int box_shape[] = {graph->boxes, 4}, score_shape[] = {graph->boxes, graph->grids[0].head.classes};
+        dn__onnx_output(x, "boxes", boxes[0], box_shape, 2);
+        dn__onnx_output(x, "scores", scores[0], score_shape, 2);
+    }
+    for (int layer = 0; layer < graph->layer_count; layer++) {
+        const dn_shape *output = &graph->layers[layer].output;
+        const int shape[] = {output->channels, output->height, output->width};
+        int wanted = graph->layers[layer].is_output && !decoded;
+        char name[24];
+        for (int i = 0; i < options->keep_count; i++)
+            wanted |= options->keep[i] == layer;
+        snprintf(name, sizeof name, "layer_%d", layer);
+        if (wanted)
+            dn__onnx_output(x, name, x->names[graph->outputs[layer]], shape, 3);
+    }
+}
+
+/* The graph is the model's last field. Its length is known only at the end, so it gets five bytes, the most that it
+ * can need. */
+static dn_status dn__onnx_model(dn__exporter *x, const dn_options *options, int decoded, dn_error *error)
+{
+    const dn__tensor *input = &x->graph->variables[DN__INPUT].tensor;
+    const int shape[] = {input->c, input->h, input->w};
+    unsigned char length[5] = {0};
+    dn__message head, inner;
+    head.size = inner.size = 0;
+    dn__put_int(&head, 1, 7); /* the version of the format */
+    dn__put_string(&head, 2, "darknet.h");
+    dn__put_string(&head, 3, DN_VERSION);
+    dn__put_int(&inner, 2, 13);
+    dn__put_bytes(&head, 8, inner.bytes, inner.size);
+    dn__put_varint(&head, 7 << 3 | 2);
+    inner.size = 0;
+    dn__put_string(&inner, 2, "darknet");
+    dn__sink_write(&x->sink, head.bytes, head.size);
+    dn__sink_write(&x->sink, length, sizeof length);
+    dn__sink_write(&x->sink, inner.bytes, inner.size);
+
+    dn__onnx_declare(x, 11, "input", shape, 3);
+    for (int i = 0; i < x->graph->node_count && !x->sink.failure; i++)
+        DN__TRY(dn__onnx_op(x, &x->graph->nodes[i], error));
+    dn__onnx_outputs(x, options, decoded);
+
+    if (x->sink.size > INT32_MAX)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: the model is over ONNX's limit of 2 GiB", x->sink.path);
+    for (int i = 0; i < 5; i++)
+        length[i] = (unsigned char)(((x->sink.size - head.size - sizeof length) >> 7 * i & 127) | (i < 4 ? 128 : 0));
+    dn__sink_seek(&x->sink, head.size);
+    dn__sink_write(&x->sink, length, sizeof length);
+    return DN_OK;
+}
+
+/* `net` has a graph, but no plan. */
+static dn_status dn__export(dn_net *net, const dn__weights *weights, const char *path, int decoded, dn_error *error)
+{
+    const dn_options *options = &net->model->options;
+    if (decoded && !net->graph.grid_count)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no [yolo] or [region] head, so it has no boxes to decode",
+                        net->model->cfg.name);
+    dn__optimize(&net->graph, options, 1, 0);
+    dn__exporter *x = DN__NEW(&net->arena, dn__exporter, 1);
+    dn__name *names = DN__NEW(&net->arena, dn__name, net->graph.variable_count);
+    float *buffer = DN__NEW(&net->arena, float, dn__filter_buffer(&net->graph));
+    if (!x || !names || !buffer)
+        return dn__out_of_memory(error, dn__filter_buffer(&net->graph) * sizeof(float));
+    x->graph = &net->graph;
+    x->weights = weights;
+    x->buffer = buffer;
+    x->names = names;
+    x->batch = dn__max(options->batch, 1);
+    dn__sink_open_draft(&x->sink, path);
+    return dn__sink_commit(&x->sink, dn__onnx_model(x, options, decoded, error), error);
+}
+
+DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const char *weights, const dn_options *options,
+                                     dn_outputs outputs, dn_error *error)
+{
+    if (!path || (unsigned)outputs > DN_OUTPUTS_BOXES)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_export_onnx needs a path and a dn_outputs");
+    dn_net *net = NULL;
+    dn__source sources[2];
+    dn__weights parameters = {weights ? &sources[1] : NULL, 0, 0, {0, 0}};
+    dn_status status = dn__open_model_files(sources, cfg, weights, error);
+    if (!status)
+        status = dn__net_build(&net, &sources[0], &parameters, options, error);
+    if (!status)
+        status = dn__export(net, &parameters, path, outputs == DN_OUTPUTS_BOXES, error);
+    dn__source_close(&sources[0]);
+    dn__source_close(&sources[1]);
+    dn_net_free(net);
+    return status;
 }
 
 #endif /* DARKNET_IMPLEMENTATION */

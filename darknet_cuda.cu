@@ -235,7 +235,7 @@ size_t found_bytes(const dn__plan *plan)
 dn_status choose(dn__plan *plan, dn_error *)
 {
     for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
-        op->algorithm_name = "plain";
+        strcpy(op->algorithm_name, "plain");
         op->weight_bytes = op->kind == DN__CONVOLVE ? (size_t)op->out.c * (dn__fan_in(op) + 1) * sizeof(float) : 0;
     }
     plan->scratch_bytes = STAGING_BYTES + found_bytes(plan) + plan->options.batch * sizeof(int);
@@ -313,7 +313,7 @@ dn_status place(dn__plan *plan, int index, const dn_image *image, const dn__plac
     return check(cudaGetLastError(), "resize a picture", error);
 }
 
-dn_status run(dn__plan *plan, int images, dn_error *error)
+dn_status run(dn__plan *plan, int images, double *, dn_error *error)
 {
     OnDevice scope(plan);
     Gpu *gpu = gpu_of(plan);

@@ -3,7 +3,7 @@
 
 #include "cli.h"
 
-enum { FRAME_WIDTH = 768, FRAME_HEIGHT = 576, MAX_RUNS = 20000 };
+enum { FRAME_WIDTH = 768, FRAME_HEIGHT = 576, MAX_RUNS = 20000, MAX_PROFILES = 200 };
 
 typedef struct bench {
     dn_net *net;
@@ -55,6 +55,53 @@ static int measure(bench *b, const char *what, dn_status (*run)(bench *), double
     return 0;
 }
 
+static void print_timing(const char *number, const char *type, double flops, double seconds, const char *algorithm)
+{
+    char rate[16] = "";
+    if (flops > 0 && seconds > 0)
+        snprintf(rate, sizeof rate, "%.1f", flops / seconds / 1e9);
+    printf("%5s %-44s %9.4f %8s  %s\n", number, type, seconds * 1e3, rate, algorithm);
+}
+
+/* `times` is [layer][run]. */
+static void print_timings(dn_net *net, int pictures, const dn_timing *timings, double *times, int runs)
+{
+    double total = 0;
+    printf("%5s %-44s %9s %8s  %s\n", "layer", "type, input -> channels, size / stride", "ms", "GFLOP/s", "algorithm");
+    for (int i = 0; i < dn_net_info(net)->layers; i++, times += MAX_PROFILES) {
+        const dn_layer *layer = dn_net_layer(net, i);
+        char number[16], type[96];
+        snprintf(number, sizeof number, "%d", i);
+        snprintf(type, sizeof type, layer->size ? "%s %dx%dx%d -> %d, %d/%d" : "%s %dx%dx%d -> %d", layer->type,
+                 layer->input.width, layer->input.height, layer->input.channels, layer->output.channels, layer->size,
+                 layer->stride);
+        qsort(times, (size_t)runs, sizeof *times, compare_times);
+        total += times[runs / 2];
+        if (timings[i].algorithm)
+            print_timing(number, type, layer->flops * pictures, times[runs / 2], timings[i].algorithm);
+    }
+    print_timing("", "all; the layers left out need no work", dn_net_info(net)->flops * pictures, total, "");
+}
+
+int print_profile(dn_net *net, int pictures, double seconds)
+{
+    size_t layers = (size_t)dn_net_info(net)->layers;
+    dn_timing *timings = malloc(layers * sizeof *timings);
+    double *times = malloc(layers * MAX_PROFILES * sizeof *times), end = seconds_now() + seconds;
+    dn_error error = {DN_ERROR_MEMORY, "out of memory"};
+    int failed = !timings || !times, runs = 0;
+    for (; !failed && (runs < 3 || (runs < MAX_PROFILES && seconds_now() < end)); runs++) {
+        failed = dn_net_profile(net, timings, &error) != DN_OK;
+        for (size_t i = 0; i < layers && !failed; i++)
+            times[i * MAX_PROFILES + runs] = timings[i].seconds;
+    }
+    if (!failed)
+        print_timings(net, pictures, timings, times, runs);
+    free(timings);
+    free(times);
+    return failed && fail("%s", error.message);
+}
+
 static size_t values_in(dn_shape shape) { return (size_t)shape.width * shape.height * shape.channels; }
 
 /* Noise, as zeros can run faster than real data. */
@@ -99,7 +146,8 @@ int run_bench(const arguments *args)
     unsigned char *pixels = malloc((size_t)FRAME_WIDTH * FRAME_HEIGHT * 3);
     int detects = b.info->heads && (b.info->input.channels == 1 || b.info->input.channels == 3);
     int failed = make_inputs(&b, pixels) || measure(&b, "forward", forward, args->seconds) ||
-                 (detects && measure(&b, "detect", detect, args->seconds));
+                 (detects && measure(&b, "detect", detect, args->seconds)) ||
+                 (args->benchmark_layers && print_profile(b.net, b.info->batch, args->seconds));
     free(pixels);
     free(b.inputs);
     free(b.outputs);

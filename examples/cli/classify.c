@@ -8,7 +8,7 @@ typedef struct classifier {
     dn_names names;
     dn_fit fit;
     dn_class *best;
-    int top;
+    int top, profile;
 } classifier;
 
 static int classify_picture(void *context, const char *path)
@@ -29,7 +29,7 @@ static int classify_picture(void *context, const char *path)
         print_text(stdout, c->names.items[c->best[i].class_id]);
         printf(": %f\n", c->best[i].score);
     }
-    return 0;
+    return c->profile && print_profile(c->net, 1, 0);
 }
 
 static int classify(classifier *c, const arguments *args, const dn_data *data)
@@ -54,7 +54,7 @@ static int classify(classifier *c, const arguments *args, const dn_data *data)
 
 int run_classifier_predict(const arguments *args)
 {
-    classifier c = {0};
+    classifier c = {.profile = args->benchmark_layers};
     dn_data data;
     dn_error error;
     int failed = dn_data_load(&data, args->words[0], &warn_on_stderr, &error) ? fail("%s", error.message)

@@ -25,7 +25,7 @@ typedef struct arguments {
     double threshold, overlap, seconds;
     int width, height, batch, threads, top;
     int device, no_gpu; /* the device is -2 unless -i names one */
-    int letter_box, ext_output, save_labels, benchmark_layers;
+    int letter_box, ext_output, save_labels, benchmark_layers, boxes, lean;
     const char *isa, *nms, *out, *names, *layers;
 } arguments;
 
@@ -63,6 +63,11 @@ void json_end(FILE *file);
 int npy_read(const char *path, float **values, int shape[4]);
 int npy_write(const char *path, const float *values, const int shape[4]);
 
+/* -- bench.c -- */
+
+/* Runs the network's last inputs again for so long, and prints each layer's median time. */
+int print_profile(dn_net *net, int pictures, double seconds);
+
 /* -- The commands -- */
 
 int run_detect(const arguments *args);
@@ -71,5 +76,6 @@ int run_classifier_predict(const arguments *args);
 int run_info(const arguments *args);
 int run_bench(const arguments *args);
 int run_forward(const arguments *args);
+int run_export(const arguments *args);
 
 #endif

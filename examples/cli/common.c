@@ -77,6 +77,7 @@ int load_network(dn_net **net, const arguments *args, const char *cfg, const cha
     options.width = options.width ? options.width : args->width;
     options.height = options.height ? options.height : args->height;
     options.threads = args->threads;
+    options.lean = args->lean;
     options.isa = (dn_isa)isa;
     options.hooks = &warn_on_stderr;
 #ifdef DARKNET_GPU

@@ -104,7 +104,7 @@ static int detect_picture(void *context, const char *path)
     if (!failed) {
         print_text(stdout, path);
         printf(": Predicted in %f milli-seconds.\n", (seconds_now() - start) * 1e3);
-        failed = report(d, path, &image, &found);
+        failed = report(d, path, &image, &found) || (d->args->benchmark_layers && print_profile(d->net, 1, 0));
     }
     dn_image_free(&image);
     return failed;

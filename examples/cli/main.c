@@ -34,6 +34,8 @@ static const command commands[] = {
      "Times the forward pass, and detection in a 768 x 576 frame."},
     {"forward", "CFG WEIGHTS INPUT.npy FOLDER", 4, 4, run_forward,
      "Runs float32 inputs, and writes each output layer to FOLDER/LAYER.npy."},
+    {"export", "CFG WEIGHTS MODEL.onnx", 3, 3, run_export,
+     "Writes the model as ONNX, for other runtimes."},
     {"version", "", 0, 0, run_version,
      "Prints the version."},
     {"help", "", 0, INT_MAX, run_help,

@@ -1,0 +1,21 @@
+# make bench times the CPU backend beside its peers. BENCH="..." passes options on; --help lists them.
+PEERS ?= $(BUILD)/peers
+BENCH_TOOLS = $(BUILD)/bench/worker $(BUILD)/bench/peak
+
+$(PEERS)/installed: tests/bench/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet -r $<
+	touch $@
+
+$(BUILD)/bench/worker: tests/bench/worker.c $(LIBRARY)
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) $^ $(LIBS) -o $@
+
+$(BUILD)/bench/peak: tests/bench/peak.c
+	@mkdir -p $(@D)
+	$(COMPILE) -O2 -ffp-contract=fast $< -o $@
+
+bench: $(BIN)/darknet $(BENCH_TOOLS) $(PEERS)/installed
+	$(PEERS)/bin/python tests/bench/bench.py --darknet $(abspath $(BIN)/darknet) --tools $(BUILD)/bench $(BENCH)
+
+.PHONY: bench

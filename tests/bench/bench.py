@@ -1,0 +1,208 @@
+"""Times darknet.h beside its peers on the CPU, and prints Markdown tables. docs/performance.md gives the method."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ncnn_model
+import networks
+import numpy as np
+import onnx
+from networks import Network
+
+OURS = "darknet.h"
+PEERS = ["openvino", "onnxruntime", "ncnn", "opencv"]
+HELD_TO_AVX2 = {  # ONNX Runtime and ncnn have no such switch
+    "openvino": {"ONEDNN_MAX_CPU_ISA": "AVX2", "OV_CPU_MAX_ISA": "AVX2"},
+    "opencv": {"OPENCV_CPU_DISABLE": "AVX512-SKX"},
+}
+TOLERANCE = 2e-3  # of the outputs' RMS
+SETTLE_SECONDS = 0.15  # for the last engine's threads to stop spinning
+
+
+@dataclass(frozen=True)
+class Setting:
+    threads: int
+    isa: str  # "best" or "avx2"
+
+
+@dataclass
+class Engine:
+    """A running worker.c or peer.py."""
+
+    process: subprocess.Popen[str]
+    version: str
+    start_ms: float
+    times: list[float] = field(default_factory=list)
+
+    def ask(self, request: str) -> float:
+        assert self.process.stdin
+        assert self.process.stdout
+        print(request, file=self.process.stdin, flush=True)
+        return float(self.process.stdout.readline())
+
+    def stop(self) -> None:
+        self.process.communicate()
+
+
+def start(command: Sequence[object], environment: dict[str, str]) -> Engine:
+    """A peer reports its own start, without Python's; ours is timed from outside, as a whole process."""
+    time.sleep(SETTLE_SECONDS)
+    began = time.perf_counter()
+    words = [str(word) for word in command]
+    process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | environment)
+    assert process.stdout
+    version, *own = process.stdout.readline().split() or sys.exit(f"{' '.join(words)} failed")
+    return Engine(process, version, float(own[0]) if own else (time.perf_counter() - began) * 1e3)
+
+
+def start_ours(args: argparse.Namespace, network: Network, setting: Setting, lean: bool = False) -> Engine:
+    return start([args.tools / "worker", network.stem, setting.threads, setting.isa, int(lean)], {})
+
+
+def start_peer(name: str, network: Network, setting: Setting) -> Engine:
+    outputs = network.file("names").read_text()
+    command = [sys.executable, Path(__file__).with_name("peer.py"), name, network.stem, setting.threads, outputs]
+    return start(command, HELD_TO_AVX2[name] if setting.isa == "avx2" else {})
+
+
+def export(args: argparse.Namespace, network: Network) -> None:
+    subprocess.check_call([args.darknet, "export", *map(network.file, ["cfg", "weights", "onnx"])])
+    network.file("names").write_text(",".join(output.name for output in onnx.load(network.file("onnx")).graph.output))
+    if "ncnn" in args.peers:
+        ncnn_model.convert(*map(network.file, ["onnx", "param", "bin"]))
+
+
+def compare_outputs(network: Network, engines: dict[str, Engine]) -> float:
+    """The largest difference between a peer and us, over the RMS. A peer that computes something else stops the run."""
+    outputs = {}
+    for name, engine in engines.items():
+        engine.ask(f"outputs {network.file('outputs')}")
+        outputs[name] = np.fromfile(network.file("outputs"), np.float32)
+    ours = outputs.pop(OURS)
+    errors = {name: float(np.abs(values - ours).max() / np.sqrt(np.mean(ours**2))) for name, values in outputs.items()}
+    if not all(error < TOLERANCE for error in errors.values()):
+        sys.exit(f"{network.name}: the outputs differ: {errors}")
+    return max(errors.values())
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(f"{cell:.{1 if cell >= 10 else 2}f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+
+
+def heading(title: str, *cells: str) -> None:
+    print(f"\n{title}\n")
+    row(*cells)
+    print("|---" + "|--:" * (len(cells) - 1) + "|")
+
+
+def flops(args: argparse.Namespace, network: Network) -> float:
+    table = subprocess.check_output([args.darknet, "info", network.file("cfg"), "-nogpu"], text=True)
+    return float(re.findall(r"Total BFLOPS (\S+)", table)[0]) * 1e9
+
+
+def forward_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
+    peers = [name for name in args.peers if setting.isa == "best" or name in HELD_TO_AVX2]
+    ratios, worst, peak = [], 0.0, 0.0
+    for network in nets:
+        engines = {OURS: start_ours(args, network, setting)} | {name: start_peer(name, network, setting) for name in peers}
+        if not peak:
+            peak = float(subprocess.check_output([args.tools / "peak", str(setting.threads), engines[OURS].version]))
+            title = f"Forward pass in ms, {setting.threads} thread(s), {engines[OURS].version}; FMA peak {peak:.0f} GFLOP/s"
+            names = [OURS] + [f"{name} {engines[name].version}" for name in peers]
+            heading(title, "Network", *names, "Times as fast", "Share of peak")
+        worst = max(worst, compare_outputs(network, engines))
+        for _ in range(args.rounds):
+            for engine in engines.values():
+                time.sleep(SETTLE_SECONDS)
+                engine.times.append(engine.ask(f"forward {args.seconds}"))
+        ours, *others = (min(engine.times) for engine in engines.values())
+        ratios.append(min(others) / ours)
+        row(network.name, ours, *others, ratios[-1], f"{flops(args, network) / ours / peak / 1e6:.0%}")
+        for engine in engines.values():
+            engine.stop()
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}. Outputs agree within {worst:.0e}.")
+
+
+def start_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
+    heading("Start to first result, in ms", "Network", OURS, *args.peers, "Share of the fastest")
+    for network in nets:
+        best: dict[str, float] = {}
+        for name in [OURS, *args.peers] * 3:
+            engine = start_ours(args, network, setting) if name == OURS else start_peer(name, network, setting)
+            best[name] = min(best.get(name, engine.start_ms), engine.start_ms)
+            engine.stop()
+        ours, *others = best.values()
+        row(network.name, ours, *others, ours / min(others))
+
+
+def footprint_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
+    columns = ["Weights, MB", "Peak, MB", "Lean peak, MB", "Lean time", "Detect less forward, ms", "4 x threads"]
+    heading("Memory and overheads; the times are over the default's", "Network", *columns)
+    for network in nets:
+        crowded = Setting(4 * setting.threads, setting.isa)
+        engines = [start_ours(args, network, setting), start_ours(args, network, setting, True), start_ours(args, network, crowded)]
+        for engine in engines * args.rounds:
+            engine.times.append(engine.ask(f"detect {args.seconds}"))
+        usual, lean, many = (min(engine.times) for engine in engines)
+        peaks = [engine.ask("memory -") / 1e6 for engine in engines[:2]]
+        extra = engines[0].ask(f"extra {args.seconds * args.rounds}")
+        row(network.name, network.file("weights").stat().st_size / 1e6, *peaks, lean / usual, extra, many / usual)
+        for engine in engines:
+            engine.stop()
+
+
+def compile_time(args: argparse.Namespace, folder: Path) -> None:
+    began = time.perf_counter()
+    header = networks.ROOT / "darknet.h"
+    subprocess.check_call([args.cc, "-O2", "-DDARKNET_IMPLEMENTATION", "-xc", "-c", header, "-o", folder / "darknet.o"])
+    print(f"\nCompiling the header with {args.cc} -O2 takes {time.perf_counter() - began:.1f} s.")
+
+
+def main() -> None:
+    tables = ["cores", "one", "avx2", "start", "footprint", "compile"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("networks", nargs="*", default=networks.USUAL, help="NAME:SIZE from cfg/, or PATH.cfg:SIZE")
+    parser.add_argument("--darknet", type=Path, default=networks.ROOT / "darknet")
+    parser.add_argument("--tools", type=Path, default=networks.ROOT / "build/bench", help="has worker and peak")
+    parser.add_argument("--cc", default="gcc")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--seconds", type=float, default=0.6, help="for each engine in each round")
+    parser.add_argument("--peers", type=lambda text: text.split(","), default=PEERS, help=",".join(PEERS))
+    parser.add_argument("--tables", type=lambda text: text.split(","), default=tables, help=",".join(tables))
+    args = parser.parse_args()
+
+    processor = Path("/proc/cpuinfo").read_text()
+    print("Processor:", *re.findall(r"model name\s*: (.*)", processor)[:1])
+    with tempfile.TemporaryDirectory() as folder:
+        nets = [networks.prepare(spec, args.darknet, Path(folder)) for spec in args.networks]
+        for network in nets:
+            export(args, network)
+        cores = Setting(args.threads, "best")
+        if "cores" in args.tables:
+            forward_table(args, nets, cores)
+        if "one" in args.tables:
+            forward_table(args, nets, Setting(1, "best"))
+        if "avx2" in args.tables and "avx512f" in processor:  # elsewhere, the first table is that one
+            forward_table(args, nets, Setting(args.threads, "avx2"))
+        if "start" in args.tables:
+            start_table(args, nets, cores)
+        if "footprint" in args.tables:
+            footprint_table(args, nets, cores)
+        if "compile" in args.tables:
+            compile_time(args, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

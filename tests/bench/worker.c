@@ -1,0 +1,139 @@
+/* Our side of the benchmark: worker STEM THREADS ISA LEAN. It prints a line once it has its first result, and then a
+ * number for each request on its input: "forward SECONDS" and "detect SECONDS" give a median in milliseconds, "extra
+ * SECONDS" what detecting costs beyond the forward pass, "outputs PATH" writes those, and "memory -" gives its peak. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "darknet.h"
+
+enum { FRAME_WIDTH = 768, FRAME_HEIGHT = 576, MAX_RUNS = 4096, MAX_PATH = 4096 };
+
+static dn_net *net;
+static dn_error error;
+static float *input, *outputs;
+static size_t output_count;
+static unsigned char pixels[FRAME_WIDTH * FRAME_HEIGHT * 3];
+
+static void require(int succeeded, const char *message)
+{
+    if (succeeded)
+        return;
+    fprintf(stderr, "worker: %s\n", message);
+    exit(1);
+}
+
+static double milliseconds(void)
+{
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static size_t values_in(dn_shape shape) { return (size_t)shape.width * shape.height * shape.channels; }
+
+/* Like the peers: from planes in the caller's memory to planes in the caller's memory. */
+static double forward(void)
+{
+    double start = milliseconds();
+    float *next = outputs;
+    require(!dn_forward(net, input, 1, &error), error.message);
+    for (int i = 0; i < dn_net_info(net)->layers; i++)
+        if (dn_net_layer(net, i)->is_output) {
+            require(!dn_net_read(net, i, next, &error), error.message);
+            next += values_in(dn_net_layer(net, i)->output);
+        }
+    return milliseconds() - start;
+}
+
+static double detect(void)
+{
+    dn_image frame = {.pixels = pixels, .width = FRAME_WIDTH, .height = FRAME_HEIGHT};
+    dn_detections found;
+    double start = milliseconds();
+    require(!dn_detect(net, &frame, NULL, &found, &error), error.message);
+    return milliseconds() - start;
+}
+
+/* In pairs, as the machine's drift is larger than the difference. This forward pass reads no outputs. */
+static double extra(void)
+{
+    double start = milliseconds();
+    require(!dn_forward(net, input, 1, &error), error.message);
+    double bare = milliseconds() - start;
+    return detect() - bare;
+}
+
+static int compare(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double (*run)(void), double seconds)
+{
+    static double times[MAX_RUNS];
+    size_t runs = 0;
+    run();
+    for (double end = milliseconds() + seconds * 1e3; runs < 3 || (runs < MAX_RUNS && milliseconds() < end);)
+        times[runs++] = run();
+    qsort(times, runs, sizeof *times, compare);
+    return times[runs / 2];
+}
+
+static double write_outputs(const char *path)
+{
+    FILE *file = fopen(path, "wb");
+    forward();
+    require(file && fwrite(outputs, sizeof *outputs, output_count, file) == output_count && !fclose(file), path);
+    return 0;
+}
+
+static double peak_memory(void)
+{
+    char status[4096] = "";
+    FILE *file = fopen("/proc/self/status", "r");
+    require(file && fread(status, 1, sizeof status - 1, file) && !fclose(file) && strstr(status, "VmHWM:"), "no VmHWM");
+    return strtod(strstr(status, "VmHWM:") + strlen("VmHWM:"), NULL) * 1024;
+}
+
+static void load(const char *stem, const dn_options *options)
+{
+    char cfg[MAX_PATH], weights[MAX_PATH], picture[MAX_PATH];
+    snprintf(cfg, sizeof cfg, "%s.cfg", stem);
+    snprintf(weights, sizeof weights, "%s.weights", stem);
+    snprintf(picture, sizeof picture, "%s.input", stem);
+    require(!dn_net_load(&net, cfg, weights, options, &error), error.message);
+    for (int i = 0; i < dn_net_info(net)->layers; i++)
+        output_count += dn_net_layer(net, i)->is_output ? values_in(dn_net_layer(net, i)->output) : 0;
+    size_t input_count = values_in(dn_net_info(net)->input);
+    FILE *file = fopen(picture, "rb");
+    input = malloc(input_count * sizeof *input);
+    outputs = malloc((output_count + 1) * sizeof *outputs);
+    require(file && input && outputs && fread(input, sizeof *input, input_count, file) == input_count, picture);
+    fclose(file);
+}
+
+int main(int argc, char **argv)
+{
+    require(argc == 5, "usage: worker STEM THREADS ISA LEAN");
+    dn_options options = {.threads = (int)strtol(argv[2], NULL, 10), .lean = !strcmp(argv[4], "1")};
+    options.isa = strcmp(argv[3], "avx2") ? DN_ISA_BEST : DN_ISA_AVX2;
+    load(argv[1], &options);
+    forward();
+    printf("%s\n", dn_net_info(net)->device);
+    fflush(stdout);
+
+    for (uint32_t i = 0, noise = 1; i < sizeof pixels; i++)
+        pixels[i] = (unsigned char)((noise = noise * 1664525 + 1013904223) >> 24);
+    for (char line[MAX_PATH]; fgets(line, sizeof line, stdin) && strchr(line, ' '); fflush(stdout)) {
+        line[strcspn(line, "\n")] = 0;
+        const char *argument = strchr(line, ' ') + 1;
+        double (*run)(void) = *line == 'f' ? forward : *line == 'd' ? detect : *line == 'e' ? extra : NULL;
+        printf("%f\n", run            ? median(run, strtod(argument, NULL))
+                       : *line == 'o' ? write_outputs(argument)
+                                      : peak_memory());
+    }
+    dn_net_free(net);
+    return 0;
+}
