@@ -1692,6 +1692,8 @@ static const char *dn__identify(const dn__source *source)
         {0, "\x89PNG", "a PNG picture"},
         {0, "GIF8", "a GIF picture"},
         {0, "II*", "a TIFF picture"},
+        {4, "jP  \r\n", "a JPEG 2000 picture"},
+        {4, "JXL \r\n", "a JPEG XL picture"},
         {8, "WEBP", "a WebP picture"},
         {4, "ftyphei", "a HEIC picture"},
         {4, "ftypmif1", "a HEIC picture"},
@@ -5751,7 +5753,8 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn
     int flipped = dn__stb_flips();
     stbi_uc *pixels = stbi_load_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
     const char *kind = dn__identify(source), *reason = stbi_failure_reason();
-    int ours = known || dn__starts_with(source, 0, "\xff\xd8") || dn__starts_with(source, 1, "PNG");
+    int ours = known || dn__starts_with(source, 0, "\xff\xd8") || dn__starts_with(source, 1, "PNG") ||
+               dn__starts_with(source, 0, "GIF8") || (dn__starts_with(source, 0, "BM") && !dn__looks_like_text(source));
     dn_status status;
     if (!pixels && !ours)
         status = dn__fail(error, kind && strstr(kind, "picture") ? DN_ERROR_UNSUPPORTED : DN_ERROR_FORMAT,
