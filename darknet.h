@@ -1706,8 +1706,9 @@ static const char *dn__identify(const dn__source *source)
     int blank = 0;
     while (blank < 256 && source->start[blank] && strchr(" \t\r\n\xef\xbb\xbf", source->start[blank]))
         blank++;
-    for (int i = 0; i < DN__COUNT(kinds); i++)
-        if (dn__starts_with(source, kinds[i].magic[0] == '<' ? blank : kinds[i].offset, kinds[i].magic))
+    for (int i = 0; i < DN__COUNT(kinds); i++) /* a magic word further in can be a part of a text by chance */
+        if (dn__starts_with(source, kinds[i].magic[0] == '<' ? blank : kinds[i].offset, kinds[i].magic) &&
+            !(kinds[i].offset && dn__looks_like_text(source)))
             return kinds[i].name;
     if (!memcmp(source->start, "MM\0*", 4))
         return "a TIFF picture";
@@ -6330,6 +6331,12 @@ static dn_status dn__text_load(dn__text *text, const char *path, const char *wha
     return status;
 }
 
+static int dn__sets_key(const char *line, const char *key)
+{
+    size_t length = strlen(key);
+    return !strncmp(line, key, length) && line[length + dn__blanks(line + length)] == '=';
+}
+
 /* Blank lines count as names, as in Darknet, unless the others are just enough without them. */
 static dn_status dn__read_names(dn_names *names, const char *path, int classes, dn__arena *arena, dn_error *error)
 {
@@ -6341,6 +6348,11 @@ static dn_status dn__read_names(dn_names *names, const char *path, int classes, 
         items = (const char **)dn__grow(arena, (void *)items, count, sizeof *items);
         if (!items)
             return dn__out_of_memory(error, count * sizeof *items);
+        if (dn__word_index(line, "[net]|[network]") >= 0 || dn__sets_key(line, "classes") ||
+            dn__sets_key(line, "names"))
+            return dn__fail(error, DN_ERROR_FORMAT,
+                            "%s:%d: this should be a list of names, but %.40s looks like a %s; name the .names file",
+                            path, text.line, line, *line == '[' ? "cfg" : ".data file");
         items[count] = line;
         named += *line != 0;
     }
