@@ -4670,11 +4670,13 @@ static void dn__suggest_sizes(const dn__builder *b)
         below = !below && dn__builds_at(b, lower) ? lower : below;
         above = !above && dn__builds_at(b, higher) ? higher : above;
     }
-    char nearest[40];
+    char nearest[40], other[60] = "";
+    if (across && !dn__builds_at(b, input.h))
+        snprintf(other, sizeof other, "; the height of %d needs such a change too", input.h);
     snprintf(nearest, sizeof nearest, below && above ? "%d or %d" : "%d", below ? below : above, above);
     if (below || above)
-        dn__fail(b->error, b->status, "%s; this network cannot take a %s of %d, so use %s", b->error->message,
-                 across ? "width" : "height", side, nearest);
+        dn__fail(b->error, b->status, "%s; this network cannot take a %s of %d, so use %s%s", b->error->message,
+                 across ? "width" : "height", side, nearest, other);
 }
 
 /* == Passes ===========================================================================================================
