@@ -4405,6 +4405,8 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, int masked, int acr
             break;
         }
         const double *pair = index < pairs ? &anchors[2 * (size_t)index] : NULL;
+        if (pair && (pair[0] < 0 || pair[1] < 0))
+            dn__reject(b, "anchors", "pair %d is negative; each is a width and a height", (int)index);
         grid->anchors[slot][0] = (float)(pair ? pair[0] : .5) / (float)across;
         grid->anchors[slot][1] = (float)(pair ? pair[1] : .5) / (float)down;
     }
