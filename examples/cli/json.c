@@ -33,6 +33,7 @@ static void json_string(FILE *file, const char *text)
 void json_begin(FILE *file) { fputs("[\n", file); }
 void json_end(FILE *file) { fputs("\n]", file); }
 
+/* As in Darknet, scores up to 0.005 are left out, whatever the threshold. */
 void json_frame(FILE *file, int number, const char *path, const dn_detections *found, const dn_names *names)
 {
     fprintf(file, "%s{\n \"frame_id\":%d, \n \"filename\":", number > 1 ? ", \n" : "", number);
@@ -40,7 +41,7 @@ void json_frame(FILE *file, int number, const char *path, const dn_detections *f
     fputs(", \n \"objects\": [ \n", file);
     for (int i = 0, written = 0; i < found->count; i++) {
         dn_detection d = found->items[i];
-        if (!strncmp(names->items[d.class_id], "dont_show", 9))
+        if (d.score <= .005f || !strncmp(names->items[d.class_id], "dont_show", 9))
             continue;
         fprintf(file, "%s  {\"class_id\":%d, \"name\":", written++ ? ", \n" : "", d.class_id);
         json_string(file, names->items[d.class_id]);
