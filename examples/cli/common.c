@@ -96,13 +96,57 @@ int load_network(dn_net **net, const arguments *args, const char *cfg, const cha
     return dn_net_load(net, cfg, weights, &options, &error) ? fail("%s", error.message) : 0;
 }
 
-/* A list from Windows has carriage returns and may start with a byte-order mark; a dragged file comes in quotes. */
+/* The standard input. It is in UTF-16 if it starts with that byte-order mark, as after PowerShell's `>`. */
+typedef struct path_list {
+    enum { UNREAD, BYTES, LITTLE_UNITS, BIG_UNITS } form;
+    long last; /* the code before this one */
+} path_list;
+
+static long read_unit(path_list *list)
+{
+    int first = getchar();
+    if (list->form == UNREAD) {
+        int second = first >= 0xfe ? getchar() : EOF;
+        list->form = first + second != 0xfe + 0xff ? BYTES : first == 0xff ? LITTLE_UNITS : BIG_UNITS;
+        if (list->form == BYTES)
+            ungetc(second, stdin);
+        else
+            first = getchar();
+    }
+    if (list->form == BYTES)
+        return first;
+    int second = getchar();
+    return second == EOF ? EOF : list->form == BIG_UNITS ? first << 8 | second : second << 8 | first;
+}
+
+/* Gives a line as UTF-8, cut to MAX_PATH_BYTES. Lines end in LF, CRLF or CR. Returns 0 after the last. */
+static int read_line(path_list *list, char *line)
+{
+    long code = read_unit(list);
+    int length = 0;
+    if (code == '\n' && list->last == '\r')
+        code = read_unit(list);
+    for (; code != EOF && code != '\n' && code != '\r'; code = read_unit(list)) {
+        if (code >= 0xd800 && code < 0xdc00)
+            code = 0x10000 + ((code & 1023) << 10 | (read_unit(list) & 1023));
+        int more = list->form == BYTES || code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+        for (int i = more; i >= 0 && length < MAX_PATH_BYTES - 1; i--)
+            line[length++] = (char)(!more       ? code
+                                    : i == more ? 0xff80 >> more | code >> 6 * i
+                                                : 0x80 | (code >> 6 * i & 63));
+    }
+    line[length] = 0;
+    list->last = code;
+    return length || code != EOF;
+}
+
+/* A list from Windows may start with a byte-order mark, and a dragged file comes in quotes. */
 static char *clean_path(char *line)
 {
     line += strncmp(line, "\xef\xbb\xbf", 3) ? 0 : 3;
     line += strspn(line, " \t");
     size_t length = strlen(line);
-    while (length && strchr(" \t\r\n", line[length - 1]))
+    while (length && strchr(" \t", line[length - 1]))
         line[--length] = 0;
     if (length < 2 || !strchr("\"'", *line) || line[length - 1] != *line)
         return line;
@@ -110,18 +154,30 @@ static char *clean_path(char *line)
     return line + 1;
 }
 
+/* Turns backslashes into slashes, if only that finds the file. */
+static const char *mend_slashes(char *path)
+{
+    char mended[MAX_PATH_BYTES];
+    if (!strchr(path, '\\') || strlen(path) >= sizeof mended || file_exists(path))
+        return path;
+    for (char *c = strcpy(mended, path); (c = strchr(c, '\\')) != NULL;)
+        *c = '/';
+    return file_exists(mended) ? strcpy(path, mended) : path;
+}
+
 int for_each_picture(char **paths, int count, int (*visit)(void *context, const char *path), void *context)
 {
+    path_list list = {UNREAD, 0};
     int failed = 0;
     for (int i = 0; i < count; i++)
-        failed |= visit(context, paths[i]);
+        failed |= visit(context, mend_slashes(paths[i]));
     for (char line[MAX_PATH_BYTES]; !count;) {
         printf("Enter Image Path: ");
         fflush(stdout);
-        if (!fgets(line, sizeof line, stdin))
+        if (!read_line(&list, line))
             break;
-        const char *path = clean_path(line);
-        failed |= *path && visit(context, path);
+        char *path = clean_path(line);
+        failed |= *path && visit(context, mend_slashes(path));
     }
     return failed;
 }
