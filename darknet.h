@@ -5768,6 +5768,11 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn
                           : dn__looks_like_text(source) ? "text"
                                                         : "none of them",
                           kind && strstr(kind, "picture") ? "; convert it" : "");
+    else if (!pixels && kind && reason && !strcmp(reason, "unknown image type") && source->size > 32)
+        status = dn__fail(error, DN_ERROR_UNSUPPORTED,
+                          "%s: it starts as %s, but is damaged, or of a format that this program left out of "
+                          "stb_image with STBI_ONLY_ or STBI_NO_",
+                          source->name, kind);
     else if (in.ran_out)
         status = dn__cut_short(source->name, error);
     else if (!pixels)
