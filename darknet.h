@@ -5683,6 +5683,28 @@ static int dn__orientation(const unsigned char *file, size_t size)
     return 1;
 }
 
+/* stb_image before 2.28 writes past its arrays when a damaged JPEG has a Huffman table of over 256 codes. */
+static int dn__has_overlong_table(const unsigned char *file, size_t size)
+{
+    for (size_t at = 2; size > 2 && file[0] == 0xff && at + 4 < size; at++) {
+        int marker = file[at] == 0xff ? file[at + 1] : 0;
+        if (marker == 0xd9)
+            break;
+        if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd8))
+            continue; /* it starts no segment */
+        size_t end = at + 2 + dn__unit_at(file + at + 2, 2, 1);
+        for (size_t table = at + 4, codes = 0; marker == 0xc4 && table < end; table += 17 + codes) {
+            codes = 0;
+            for (size_t i = table + 1; i <= table + 16 && i < size; i++)
+                codes += file[i];
+            if (codes > 256)
+                return 1;
+        }
+        at = end - 1;
+    }
+    return 0;
+}
+
 /* Copies a decoded picture upright. `flipped` says that its rows are also in reverse. */
 static void dn__turn_upright(dn_image *image, const unsigned char *pixels, int orientation, int flipped)
 {
@@ -5752,6 +5774,8 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn
 {
     const stbi_io_callbacks callbacks = {dn__stb_read, dn__stb_skip, dn__stb_at_end};
     int width, height, channels, size = (int)(in.end - in.at), orientation = dn__orientation(in.at, (size_t)size);
+    if (dn__has_overlong_table(in.at, (size_t)size))
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: the JPEG is damaged; copy or download it again", source->name);
     int known = stbi_info_from_memory(in.at, size, &width, &height, &channels);
     if (known)
         DN__TRY(dn__check_picture_size(source->name, width, height < 0 ? -(int64_t)height : height, error));
