@@ -3954,12 +3954,17 @@ static const dn__key dn__convolutional_keys[] = {
 };
 /* clang-format on */
 
-static void dn__read_strides(const dn__builder *b, dn__op *op)
+#define DN__MAX_WINDOW 32768 /* so that the backends can multiply two sides or steps as ints */
+
+/* Completes a window that has its size and dilation. */
+static void dn__read_strides(dn__builder *b, dn__op *op)
 {
     op->x.stride = dn__int(b, "stride_x") > 0 ? dn__int(b, "stride_x") : dn__int(b, "stride");
     op->y.stride = dn__int(b, "stride_y") > 0 ? dn__int(b, "stride_y") : dn__int(b, "stride");
-    op->x.stride = dn__min(op->x.stride, DN__MAX_NUMBER);
-    op->y.stride = dn__min(op->y.stride, DN__MAX_NUMBER);
+    int stride = dn__max(op->x.stride, op->y.stride), most = DN__MAX_WINDOW / op->x.dilation;
+    if (stride > most || op->x.size > most)
+        dn__reject(b, stride > most ? "stride" : "size", "%d is over the limit of %d",
+                   stride > most ? stride : op->x.size, most);
 }
 
 /* Under a batch norm, the biases are added after it. */
