@@ -1728,6 +1728,8 @@ static const char *dn__identify(const dn__source *source)
         {0, "\x89PNG", "a PNG picture"},
         {0, "GIF8", "a GIF picture"},
         {0, "II*", "a TIFF picture"},
+        {4, "jP  \r\n", "a JPEG 2000 picture"},
+        {4, "JXL \r\n", "a JPEG XL picture"},
         {8, "WEBP", "a WebP picture"},
         {4, "ftyphei", "a HEIC picture"},
         {4, "ftypmif1", "a HEIC picture"},
@@ -1740,8 +1742,9 @@ static const char *dn__identify(const dn__source *source)
     int blank = 0;
     while (blank < 256 && source->start[blank] && strchr(" \t\r\n\xef\xbb\xbf", source->start[blank]))
         blank++;
-    for (int i = 0; i < DN__COUNT(kinds); i++)
-        if (dn__starts_with(source, kinds[i].magic[0] == '<' ? blank : kinds[i].offset, kinds[i].magic))
+    for (int i = 0; i < DN__COUNT(kinds); i++) /* a magic word further in can be a part of a text by chance */
+        if (dn__starts_with(source, kinds[i].magic[0] == '<' ? blank : kinds[i].offset, kinds[i].magic) &&
+            !(kinds[i].offset && dn__looks_like_text(source)))
             return kinds[i].name;
     if (!memcmp(source->start, "MM\0*", 4))
         return "a TIFF picture";
@@ -4055,12 +4058,17 @@ static const dn__key dn__convolutional_keys[] = {
 };
 /* clang-format on */
 
-static void dn__read_strides(const dn__builder *b, dn__op *op)
+#define DN__MAX_WINDOW 32768 /* so that the backends can multiply two sides or steps as ints */
+
+/* Completes a window that has its size and dilation. */
+static void dn__read_strides(dn__builder *b, dn__op *op)
 {
     op->x.stride = dn__int(b, "stride_x") > 0 ? dn__int(b, "stride_x") : dn__int(b, "stride");
     op->y.stride = dn__int(b, "stride_y") > 0 ? dn__int(b, "stride_y") : dn__int(b, "stride");
-    op->x.stride = dn__min(op->x.stride, DN__MAX_NUMBER);
-    op->y.stride = dn__min(op->y.stride, DN__MAX_NUMBER);
+    int stride = dn__max(op->x.stride, op->y.stride), most = DN__MAX_WINDOW / op->x.dilation;
+    if (stride > most || op->x.size > most)
+        dn__reject(b, stride > most ? "stride" : "size", "%d is over the limit of %d",
+                   stride > most ? stride : op->x.size, most);
 }
 
 /* Under a batch norm, the biases are added after it. */
@@ -4506,6 +4514,8 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, int masked, int acr
             break;
         }
         const double *pair = index < pairs ? &anchors[2 * (size_t)index] : NULL;
+        if (pair && (pair[0] < 0 || pair[1] < 0))
+            dn__reject(b, "anchors", "pair %d is negative; each is a width and a height", (int)index);
         grid->anchors[slot][0] = (float)(pair ? pair[0] : .5) / (float)across;
         grid->anchors[slot][1] = (float)(pair ? pair[1] : .5) / (float)down;
     }
@@ -4771,11 +4781,13 @@ static void dn__suggest_sizes(const dn__builder *b)
         below = !below && dn__builds_at(b, lower) ? lower : below;
         above = !above && dn__builds_at(b, higher) ? higher : above;
     }
-    char nearest[40];
+    char nearest[40], other[60] = "";
+    if (across && !dn__builds_at(b, input.h))
+        snprintf(other, sizeof other, "; the height of %d needs such a change too", input.h);
     snprintf(nearest, sizeof nearest, below && above ? "%d or %d" : "%d", below ? below : above, above);
     if (below || above)
-        dn__fail(b->error, b->status, "%s; this network cannot take a %s of %d, so use %s", b->error->message,
-                 across ? "width" : "height", side, nearest);
+        dn__fail(b->error, b->status, "%s; this network cannot take a %s of %d, so use %s%s", b->error->message,
+                 across ? "width" : "height", side, nearest, other);
 }
 
 /* == Passes ===========================================================================================================
@@ -5810,6 +5822,28 @@ static int dn__orientation(const unsigned char *file, size_t size)
     return 1;
 }
 
+/* stb_image before 2.28 writes past its arrays when a damaged JPEG has a Huffman table of over 256 codes. */
+static int dn__has_overlong_table(const unsigned char *file, size_t size)
+{
+    for (size_t at = 2; size > 2 && file[0] == 0xff && at + 4 < size; at++) {
+        int marker = file[at] == 0xff ? file[at + 1] : 0;
+        if (marker == 0xd9)
+            break;
+        if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd8))
+            continue; /* it starts no segment */
+        size_t end = at + 2 + dn__unit_at(file + at + 2, 2, 1);
+        for (size_t table = at + 4, codes = 0; marker == 0xc4 && table < end; table += 17 + codes) {
+            codes = 0;
+            for (size_t i = table + 1; i <= table + 16 && i < size; i++)
+                codes += file[i];
+            if (codes > 256)
+                return 1;
+        }
+        at = end - 1;
+    }
+    return 0;
+}
+
 /* Copies a decoded picture upright. `flipped` says that its rows are also in reverse. */
 static void dn__turn_upright(dn_image *image, const unsigned char *pixels, int orientation, int flipped)
 {
@@ -5879,13 +5913,16 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn
 {
     const stbi_io_callbacks callbacks = {dn__stb_read, dn__stb_skip, dn__stb_at_end};
     int width, height, channels, size = (int)(in.end - in.at), orientation = dn__orientation(in.at, (size_t)size);
+    if (dn__has_overlong_table(in.at, (size_t)size))
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: the JPEG is damaged; copy or download it again", source->name);
     int known = stbi_info_from_memory(in.at, size, &width, &height, &channels);
     if (known)
         DN__TRY(dn__check_picture_size(source->name, width, height < 0 ? -(int64_t)height : height, error));
     int flipped = dn__stb_flips();
     stbi_uc *pixels = stbi_load_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
     const char *kind = dn__identify(source), *reason = stbi_failure_reason();
-    int ours = known || dn__starts_with(source, 0, "\xff\xd8") || dn__starts_with(source, 1, "PNG");
+    int ours = known || dn__starts_with(source, 0, "\xff\xd8") || dn__starts_with(source, 1, "PNG") ||
+               dn__starts_with(source, 0, "GIF8") || (dn__starts_with(source, 0, "BM") && !dn__looks_like_text(source));
     dn_status status;
     if (!pixels && !ours)
         status = dn__fail(error, kind && strstr(kind, "picture") ? DN_ERROR_UNSUPPORTED : DN_ERROR_FORMAT,
@@ -5894,6 +5931,11 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn
                           : dn__looks_like_text(source) ? "text"
                                                         : "none of them",
                           kind && strstr(kind, "picture") ? "; convert it" : "");
+    else if (!pixels && kind && reason && !strcmp(reason, "unknown image type") && source->size > 32)
+        status = dn__fail(error, DN_ERROR_UNSUPPORTED,
+                          "%s: it starts as %s, but is damaged, or of a format that this program left out of "
+                          "stb_image with STBI_ONLY_ or STBI_NO_",
+                          source->name, kind);
     else if (in.ran_out)
         status = dn__cut_short(source->name, error);
     else if (!pixels)
@@ -6063,7 +6105,7 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
 static const char dn__font[] =
     "|0004 0606|0001 2021|1016 3036 0242 0444|41110213334435 3505 2026|0640 0010110100 3545463635|"
     "46121120310405162644|0001|10010516|00111506|2125 0244 0442|2125 0343|151607|0333|0606|0630|"
-    "103041453616050110|112026 1636|01103041420646|01103041423323 334445361605|36300444|400003324345361605|"
+    "102031352616050110|112026 1636|01103041420646|01103041423323 334445361605|36300444|400003324345361605|"
     "30100105163645443303|004016|103041423313020110 1304051636454433|16364541301001021343|0202 0606|1212 151607|"
     "410345|0242 0444|014305|01103041422324 2626|3432221314 1444413010010516 1636|"
     "062046 1434|060030414233 0333444536 3606|4130100105163645|00304145360600|40000646 0333|400006 0333|"
@@ -6461,6 +6503,12 @@ static dn_status dn__text_load(dn__text *text, const char *path, const char *wha
     return status;
 }
 
+static int dn__sets_key(const char *line, const char *key)
+{
+    size_t length = strlen(key);
+    return !strncmp(line, key, length) && line[length + dn__blanks(line + length)] == '=';
+}
+
 /* Blank lines count as names, as in Darknet, unless the others are just enough without them. */
 static dn_status dn__read_names(dn_names *names, const char *path, int classes, dn__arena *arena, dn_error *error)
 {
@@ -6472,6 +6520,11 @@ static dn_status dn__read_names(dn_names *names, const char *path, int classes, 
         items = (const char **)dn__grow(arena, (void *)items, count, sizeof *items);
         if (!items)
             return dn__out_of_memory(error, count * sizeof *items);
+        if (dn__word_index(line, "[net]|[network]") >= 0 || dn__sets_key(line, "classes") ||
+            dn__sets_key(line, "names"))
+            return dn__fail(error, DN_ERROR_FORMAT,
+                            "%s:%d: this should be a list of names, but %.40s looks like a %s; name the .names file",
+                            path, text.line, line, *line == '[' ? "cfg" : ".data file");
         items[count] = line;
         named += *line != 0;
     }
