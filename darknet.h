@@ -2245,14 +2245,15 @@ typedef struct dn__region {
     int warm; /* the scratch is as this thread left it, after other blocks of the same share */
 } dn__region;
 
-/* How some rows of an op's output can be divided. */
+/* How some rows of an op's output can be divided: into shares of its units, and groups of its blocks. */
 typedef struct dn__division {
-    int shares;       /* at least so many, to fit the scratch */
-    int most_shares;  /* and beyond so many, speed is lost */
-    int grain;        /* blocks are dealt out in multiples of this */
-    int least_blocks; /* and with fewer than this, speed is lost */
-    size_t scratch;   /* floats, for these rows or fewer */
-    double cycles;    /* a rough cost */
+    int units;      /* rows, pixels or tiles */
+    int shares;     /* at least so many, to fit the scratch */
+    int grain;      /* blocks are dealt out in multiples of this */
+    size_t scratch; /* floats, for these rows or fewer */
+    /* Rough costs: of the work itself, and of what each share and each group repeats. */
+    double cycles, share_cycles, group_cycles;
+    int stays_warm; /* a thread repeats nothing for further groups of the same share */
 } dn__division;
 
 #define DN__MAX_CHAIN 6
@@ -2263,6 +2264,7 @@ typedef struct dn__division {
 /* What is settled for each op. */
 typedef struct dn__step {
     dn__division division;
+    int shares, groups;  /* as it is dealt out */
     int strip_rows;      /* in a chain: the most rows of its output at a time */
     size_t strip_offset; /* and their place in the scratch */
 } dn__step;
@@ -2275,6 +2277,7 @@ typedef struct dn__cpu {
     dn__arena arena;
     dn__pool pool;
     dn__step *steps;
+    int dealt_for;         /* the number of pictures */
     size_t scratch_floats; /* for each thread; a first cache line says which share the rest holds */
 } dn__cpu;
 
@@ -2312,7 +2315,9 @@ static dn__slide dn__slide_of(const dn__op *op, const dn__region *r, int block)
 /* For algorithms that work row by row, at about `cycles` for each vector of the output. */
 static dn__division dn__divide_rows(const dn__op *op, int rows, double cycles, size_t scratch)
 {
-    dn__division division = {1, rows, 1, 1, scratch, cycles * rows * op->out.w * dn__blocks(&op->out)};
+    cycles *= (double)rows * op->out.w * dn__blocks(&op->out);
+    /* Groups cost a little, as the next op will want its rows from one core's cache. */
+    dn__division division = {rows, 1, 1, scratch, cycles, 50. * dn__blocks(&op->out), cycles / 20, 0};
     return division;
 }
 
@@ -2487,11 +2492,13 @@ static dn__division dn__product_divide(const dn__cpu *cpu, const dn__op *op, int
     int most = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 384), pixels);
     dn__division division;
     division.shares = dn__ceil_div(pixels, most);
-    division.most_shares = pixels / 80;
+    division.units = pixels;
     division.grain = dn__panel_vectors(cpu, op);
-    division.least_blocks = dn__is_pointwise(op) ? 2 : 128 / cpu->lanes; /* each task gathers for itself */
-    division.scratch = dn__is_pointwise(op) ? 0 : depth * (most + DN__MAX_LANES);
+    division.scratch = dn__is_pointwise(op) ? 0 : depth * (most + 2 * DN__MAX_LANES);
     division.cycles = (double)pixels * blocks * (2 + (double)dn__panel_depth(cpu, op) / 2);
+    division.share_cycles = (double)dn__panel_depth(cpu, op) * blocks * cpu->lanes / 4;
+    division.group_cycles = (double)pixels * dn__fan_in(op) / op->groups * (dn__is_pointwise(op) ? .25 : .4);
+    division.stays_warm = 0;
     return division;
 }
 
@@ -2513,7 +2520,7 @@ static void dn__product_input(const dn__cpu *cpu, const dn__op *op, const dn__re
     slide.top = r->top;
     p->planar = op->in.shift != op->out.shift;
     p->in = slide.out = r->scratch;
-    p->in_step = p->planar ? dn__round_up(p->rows, cpu->lanes) : (size_t)(p->rows | 1) * cpu->lanes;
+    p->in_step = p->planar ? dn__round_up(p->rows, cpu->lanes) + cpu->lanes : (size_t)(p->rows | 1) * cpu->lanes;
     if (p->planar) {
         p->blocks = (last - first) * op->in.c;
         p->ragged = 0;
@@ -2591,11 +2598,16 @@ static int dn__winograd_share(const dn__cpu *cpu, const dn__op *op, int m)
                      DN__TUNE("TMAX", 96));
 }
 
-static double dn__winograd_cycles(const dn__cpu *cpu, const dn__op *op, int m)
+/* Without the scratch. A share transforms the filters, and a group the inputs. */
+static dn__division dn__winograd_costs(const dn__cpu *cpu, const dn__op *op, int m)
 {
-    int tiles = dn__winograd_tiles(op, m), shares = dn__ceil_div(tiles, dn__winograd_share(cpu, op, m));
-    double products = (tiles + 3. * shares) * op->in.c * dn__blocks(&op->out) / 2;
-    return (m + 2) * (m + 2) * (products + (double)tiles * (5 * dn__blocks(&op->in) + 4 * dn__blocks(&op->out)));
+    double positions = (m + 2) * (m + 2), filters = (double)op->in.c * dn__blocks(&op->out);
+    dn__division division = {dn__winograd_tiles(op, m), 0, 2, 0, 0, 0, 0, 1};
+    division.shares = dn__ceil_div(division.units, dn__winograd_share(cpu, op, m));
+    division.cycles = positions * division.units * (filters / 2 + DN__TUNE("OUT", 4) * dn__blocks(&op->out));
+    division.share_cycles = positions * filters * DN__TUNE("WT", 25) / 10 * cpu->lanes / 8;
+    division.group_cycles = positions * division.units * DN__TUNE("IN", 5) * dn__blocks(&op->in);
+    return division;
 }
 
 /* The cheapest tile size, or 0 if the matrix product is cheaper still. */
@@ -2605,11 +2617,12 @@ static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
     int best = 0;
     if (DN__TUNE("M", 0))
         return DN__TUNE("M", 0);
-    for (int m = 2; m <= DN__MAX_TILE - 2; m += m == 2 ? 2 : 1)
-        if (dn__winograd_cycles(cpu, op, m) < least) {
-            least = dn__winograd_cycles(cpu, op, m);
-            best = m;
-        }
+    for (int m = 2; m <= DN__MAX_TILE - 2; m += m == 2 ? 2 : 1) {
+        dn__division costs = dn__winograd_costs(cpu, op, m);
+        double cycles = costs.cycles + costs.shares * costs.share_cycles + costs.group_cycles;
+        best = cycles < least ? m : best;
+        least = cycles < least ? cycles : least;
+    }
     return best;
 }
 
@@ -2647,14 +2660,10 @@ static dn__winograd dn__winograd_layout(const dn__cpu *cpu, const dn__op *op, in
 
 static dn__division dn__winograd_divide(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    int m = dn__winograd_size(cpu, op), tiles = dn__winograd_tiles(op, m);
-    dn__division division;
+    int m = dn__winograd_size(cpu, op);
+    dn__division division = dn__winograd_costs(cpu, op, m);
     (void)rows; /* always all of them */
-    division.shares = dn__ceil_div(tiles, dn__winograd_share(cpu, op, m));
-    division.most_shares = tiles / 36;
-    division.grain = division.least_blocks = 2;
-    division.scratch = dn__winograd_layout(cpu, op, m, 0, dn__ceil_div(tiles, division.shares)).end;
-    division.cycles = dn__winograd_cycles(cpu, op, m);
+    division.scratch = dn__winograd_layout(cpu, op, m, 0, dn__ceil_div(division.units, division.shares)).end;
     return division;
 }
 
@@ -2827,7 +2836,7 @@ static dn__division dn__plain_divide(const dn__cpu *cpu, const dn__op *op, int r
 {
     dn__division division = dn__divide_rows(op, rows, 30. * cpu->lanes * (op->weight_bytes ? dn__fan_in(op) : 1), 0);
     if (op->kind == DN__SOFTMAX) {
-        division.most_shares = op->groups;
+        division.units = op->groups;
         division.grain = dn__blocks(&op->out);
     }
     return division;
@@ -3055,32 +3064,52 @@ static void dn__chain_task(void *context, int task, int thread)
     }
 }
 
+/* When the last thread would finish, in cycles. Cores run unevenly, so some idle for a part of a task at the end. */
+static double dn__finishing_time(const dn__division *d, int grains, int images, int threads, int shares, int groups)
+{
+    double part = (double)dn__ceil_div(d->units, shares) / d->units,
+           width = (double)dn__ceil_div(grains, groups) / grains;
+    double tasks = (double)images * shares * groups, rounds = ceil(tasks / threads);
+    double task = 400 + (d->cycles * part + d->share_cycles) * width, warming = rounds;
+    if (d->stays_warm)
+        warming = fmin(rounds, ceil(rounds / groups) + (fmod(rounds, groups) != 0 && fmod(groups, rounds) != 0));
+    return rounds * task + warming * d->group_cycles * part + (tasks > 1 && threads > 1 ? 3000 + .4 * task : 0);
+}
+
+/* Tries ever finer shares and groups. */
+static void dn__deal(const dn__op *op, dn__step *step, int images, int threads)
+{
+    const dn__division *d = &step->division;
+    int grains = dn__ceil_div(dn__blocks(&op->out), d->grain), most = dn__min(d->units, d->shares + 8 * threads);
+    double least = DBL_MAX;
+    for (int shares = d->shares; shares <= most; shares += shares % threads || shares < 2 * threads ? 1 : threads)
+        for (int groups = 1; groups < 2 * grains; groups *= 2) {
+            double time = dn__finishing_time(d, grains, images, threads, shares, dn__min(groups, grains));
+            if (time < least) {
+                least = time;
+                step->shares = shares;
+                step->groups = dn__min(groups, grains);
+            }
+        }
+}
+
 /* Runs the op or chain that starts at `first`. Returns its length. */
 static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *seconds)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
-    const dn__division *division = &cpu->steps[first].division;
-    int threads = cpu->pool.threads, each = dn__ceil_div(threads, images);
-    dn__job job = {plan, first, 1, division->shares, 1, seconds};
+    int threads = cpu->pool.threads;
+    dn__job job = {plan, first, 1, cpu->steps[first].shares, cpu->steps[first].groups, seconds};
     while (plan->ops[first + job.length - 1].joined)
         job.length++;
-    if (job.length > 1) {
-        job.shares = dn__min(images % threads ? each : 1, plan->ops[first + job.length - 1].out.h);
-        dn__pool_run(&cpu->pool, images * job.shares, dn__chain_task, &job);
-        return job.length;
+    if (job.length == 1) {
+        dn__pool_run(&cpu->pool, images * job.shares * job.groups, dn__op_task, &job);
+        return 1;
     }
-
-    /* Up to 8 tasks for each thread even out cores of unequal speed, but a task should take some microseconds. */
-    double affordable = division->cycles / 20000;
-    int wanted = threads == 1 || affordable < .5 ? 1 : each * (int)fmin(fmax(affordable / each, 1), 8);
-    int rounded = (int)dn__round_up(dn__max(job.shares, dn__min(wanted, division->most_shares / each * each)), each);
-    if (wanted > 1 && rounded <= division->most_shares)
-        job.shares = rounded;
-    int grains = dn__ceil_div(dn__blocks(&plan->ops[first].out), division->grain);
-    int most_groups = dn__max(grains * division->grain / division->least_blocks, dn__ceil_div(each, job.shares));
-    job.groups = dn__min(dn__ceil_div(wanted, job.shares), dn__min(most_groups, grains));
-    dn__pool_run(&cpu->pool, images * job.shares * job.groups, dn__op_task, &job);
-    return 1;
+    /* A band for each thread, or several where they are tall enough to make little of the rows that they repeat. */
+    int rows = plan->ops[first + job.length - 1].out.h, each = images % threads ? dn__ceil_div(threads, images) : 1;
+    job.shares = dn__min(each * (threads > 1 ? dn__clamp(rows / (DN__TUNE("BAND", 20) * each), 1, 4) : 1), rows);
+    dn__pool_run(&cpu->pool, images * job.shares, dn__chain_task, &job);
+    return job.length;
 }
 
 /* Divides a chain's time among its ops, as they took it on one thread. */
@@ -3095,7 +3124,11 @@ static void dn__apportion(double *seconds, int length, double total)
 
 static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
+    dn__cpu *cpu = (dn__cpu *)plan->state;
     (void)error;
+    for (int i = 0; i < plan->op_count && cpu->dealt_for != images; i++)
+        dn__deal(&plan->ops[i], &cpu->steps[i], images, plan->threads);
+    cpu->dealt_for = images;
     for (int thread = 0; thread < plan->threads; thread++)
         dn__held_by(plan, thread)->op = -1;
     if (seconds)
@@ -7640,7 +7673,8 @@ DN__KERNEL void dn__gather(const dn__slide *s, int tap, int first_pixel, int pix
     }
 }
 
-/* The same from a plane, a float for each pixel. */
+/* The same from a plane, a float for each pixel. Whole vectors run on into the neighbouring rows, and up to a vector
+ * past the end of `out`; what belongs to the padding is cleared afterwards. */
 DN__KERNEL void dn__gather_plane(const dn__slide *s, int tap, int first_pixel, int pixels)
 {
     const int stride = s->x.stride, w = s->w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
@@ -7648,16 +7682,16 @@ DN__KERNEL void dn__gather_plane(const dn__slide *s, int tap, int first_pixel, i
     for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
         int row = dn__tap(&s->y, y, tap_row), column = dn__tap(&s->x, x, tap_column);
         int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0, i = 0;
-        const float *in = s->in + (size_t)(inside ? row - s->in_top : 0) * w;
-        for (; i < count && column < 0; i++, column += stride)
+        ptrdiff_t at = (ptrdiff_t)row * w + column, last = (ptrdiff_t)s->h * w - stride * DN__LANES;
+        for (; inside && stride <= 2 && i < count && at >= 0 && at <= last; i += DN__LANES, at += stride * DN__LANES)
+            dn__store(out + i, stride == 1 ? dn__load(s->in + at)
+                                           : dn__evens(dn__load(s->in + at), dn__load(s->in + at + DN__LANES)));
+        for (; i < count; i++, at += stride)
+            out[i] = (unsigned)(column + i * stride) < (unsigned)inside ? s->in[at] : 0;
+        for (i = 0; i < count && column + i * stride < 0; i++)
             out[i] = 0;
-        for (; stride <= 2 && i + DN__LANES <= count && column + stride * DN__LANES <= inside; i += DN__LANES) {
-            const float *at = in + column;
-            dn__store(out + i, stride == 1 ? dn__load(at) : dn__evens(dn__load(at), dn__load(at + DN__LANES)));
-            column += stride * DN__LANES;
-        }
-        for (; i < count; i++, column += stride)
-            out[i] = column < inside ? in[column] : 0;
+        for (i = count - 1; i >= 0 && column + i * stride >= w; i--)
+            out[i] = 0;
         out += count;
         pixels -= count;
     }

@@ -141,8 +141,8 @@ int run_bench(const arguments *args)
            b.info->input.height, b.info->batch, b.info->device, b.info->threads, b.info->threads == 1 ? "" : "s",
            (seconds_now() - start) * 1e3);
 
-    /* Random weights score about 0.25 everywhere, which would time a flood of boxes that no model gives. */
-    b.options.threshold = args->threshold >= 0 ? (float)args->threshold : weights ? 0 : .9f;
+    /* Random weights would give a flood of boxes that no model gives, so none may pass. */
+    b.options.threshold = args->threshold >= 0 ? (float)args->threshold : weights ? 0 : 1;
     unsigned char *pixels = malloc((size_t)FRAME_WIDTH * FRAME_HEIGHT * 3);
     int detects = b.info->heads && (b.info->input.channels == 1 || b.info->input.channels == 3);
     int failed = make_inputs(&b, pixels) || measure(&b, "forward", forward, args->seconds) ||
