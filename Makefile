@@ -93,4 +93,6 @@ include tests/bench/bench.mk
 clean:
 	rm -rf $(BUILD) $(BIN)/darknet $(BIN)/libdarknet.so $(BIN)/libdarknet.a
 
+include tests/tests.mk
+
 .PHONY: all clean FORCE

@@ -1,0 +1,256 @@
+#include "engines.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ENGINE_TOLERANCE 2e-4 /* the rounding of Winograd's largest tiles, through a few layers */
+
+static void *allocate_poisoned(void *user, size_t bytes)
+{
+    char *memory = malloc(bytes + 1);
+    (void)user;
+    return memory ? (char *)memset(memory, 0xff, bytes + 1) + 1 : NULL;
+}
+
+static void release_poisoned(void *user, void *memory)
+{
+    (void)user;
+    free((char *)memory - 1);
+}
+
+static const dn_hooks poisoning = {allocate_poisoned, release_poisoned, NULL, NULL};
+
+static dn_options engine_unless(dn_options engine, dn_status absence)
+{
+    dn_net *net;
+    dn_error error;
+    dn_status status = try_load(&net, (model){.cfg = cfg_of(1, 1, 1, "[conv]")}, engine, &error);
+    dn_net_free(net);
+    if (status == absence)
+        skip_test(error.message);
+    CHECK_OK(status);
+    return engine;
+}
+
+dn_options cpu_engine(dn_isa isa)
+{
+    return engine_unless((dn_options){.isa = isa, .hooks = &poisoning}, DN_ERROR_UNSUPPORTED);
+}
+
+dn_options gpu_engine(void)
+{
+#ifdef DARKNET_GPU
+    return engine_unless((dn_options){.backend = dn_cuda(), .hooks = &poisoning}, DN_ERROR_DEVICE);
+#else
+    skip_test("built without GPU=1");
+#endif
+}
+
+int random_below(uint64_t *state, int count)
+{
+    *state = *state * 6364136223846793005u + 1442695040888963407u;
+    return (int)((*state >> 33) % (unsigned)count);
+}
+
+float random_between(uint64_t *state, float low, float high)
+{
+    return low + (high - low) * (float)random_below(state, 1 << 24) / (1 << 24);
+}
+
+static float *fill(float *values, size_t count, uint64_t *state, float low, float high)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = random_between(state, low, high);
+    return values + count;
+}
+
+float *random_values(uint64_t seed, size_t count)
+{
+    float *values = test_memory(count * sizeof *values);
+    fill(values, count, &seed, -1.7f, 1.7f);
+    return values;
+}
+
+const char *cfg_of(int width, int height, int channels, const char *layers, ...)
+{
+    char text[4096];
+    va_list values;
+    va_start(values, layers);
+    int length = vsnprintf(text, sizeof text, layers, values);
+    va_end(values);
+    CHECK(length < COUNT(text));
+    char *cfg = test_text("[net] width=%d height=%d channels=%d %s ", width, height, channels, text);
+    for (char *space = cfg; (space = strchr(space, ' '));)
+        *space = '\n';
+    return cfg;
+}
+
+static const char *on_one_line(const char *cfg)
+{
+    char *line = test_text("%s", cfg);
+    for (char *end = line; (end = strchr(end, '\n'));)
+        *end = ' ';
+    return line;
+}
+
+model model_of(const char *cfg, const float *values, size_t count)
+{
+    const uint32_t header[5] = {0, 2, 5, 6400, 0};
+    model m = {cfg, NULL, sizeof header + count * sizeof(float), NULL};
+    m.weights = memcpy(test_memory(m.weights_bytes), header, sizeof header);
+    m.values = (float *)m.weights + COUNT(header);
+    if (values)
+        memcpy(m.values, values, count * sizeof(float));
+    return m;
+}
+
+static float *fill_statistics(float *values, size_t filters, uint64_t *state)
+{
+    values = fill(values, filters, state, .6f, 1.5f);
+    values = fill(values, filters, state, -.4f, .4f);
+    return fill(values, filters, state, .5f, 2);
+}
+
+/* Writes a layer's parameters in the order of a weights file, and returns their end. */
+static float *fill_layer(float *values, const dn_layer *layer, int normalized, uint64_t *state)
+{
+    int convolves = !strcmp(layer->type, "convolutional"), connects = !strcmp(layer->type, "connected");
+    size_t filters = (size_t)layer->output.channels;
+    if (!strcmp(layer->type, "batchnorm"))
+        return fill_statistics(fill(values, filters, state, -.5f, .5f), filters, state);
+    if (!convolves && !connects)
+        return values;
+    size_t fan_in =
+        connects ? size_of(layer->input) : (size_t)layer->input.channels / layer->groups * layer->size * layer->size;
+    float spread = sqrtf(3.f / (float)fan_in);
+    values = fill(values, filters, state, -.5f, .5f);
+    if (normalized && convolves)
+        values = fill_statistics(values, filters, state);
+    values = fill(values, filters * fan_in, state, -spread, spread);
+    return normalized && connects ? fill_statistics(values, filters, state) : values;
+}
+
+model random_model(const char *cfg)
+{
+    dn_net *net = load((model){.cfg = cfg}, (dn_options){.dry_run = 1, .threads = 1});
+    size_t count = dn_net_info(net)->parameters;
+    model m = model_of(cfg, NULL, count);
+    float *values = m.values;
+    uint64_t state = count;
+    const char *section = strchr(cfg + 1, '[');
+    for (int i = 0; section; i++) {
+        const char *next = strchr(section + 1, '['), *key = strstr(section, "batch_normalize=1");
+        values = fill_layer(values, dn_net_layer(net, i), key && (!next || key < next), &state);
+        section = next;
+    }
+    dn_net_free(net);
+    CHECK(values == m.values + count);
+    return m;
+}
+
+dn_status try_load(dn_net **net, model m, dn_options options, dn_error *error)
+{
+    return dn_net_load_memory(net, m.cfg, strlen(m.cfg), m.weights, m.weights_bytes, &options, error);
+}
+
+dn_net *load(model m, dn_options options)
+{
+    dn_net *net;
+    dn_error error;
+    if (try_load(&net, m, options, &error))
+        FAIL("%s, in %s", error.message, on_one_line(m.cfg));
+    return net;
+}
+
+size_t size_of(dn_shape shape) { return (size_t)shape.width * shape.height * shape.channels; }
+
+static float *read_layer(dn_net *net, int layer, int count)
+{
+    dn_error error;
+    float *values = test_memory(count * size_of(dn_net_layer(net, layer)->output) * sizeof *values);
+    CHECK_OK(dn_net_read(net, layer, values, &error));
+    return values;
+}
+
+float *forward(dn_net *net, const float *inputs, int count)
+{
+    dn_error error;
+    CHECK_OK(dn_forward(net, inputs, count, &error));
+    return read_layer(net, dn_net_info(net)->layers - 1, count);
+}
+
+float *forward_once(model m, dn_options options, const float *input)
+{
+    dn_net *net = load(m, options);
+    float *values = forward(net, input, 1);
+    dn_net_free(net);
+    return values;
+}
+
+void check_values(const char *what, const float *got, const float *wanted, size_t count, double tolerance)
+{
+    double squares = 0;
+    for (size_t i = 0; i < count; i++)
+        squares += (double)wanted[i] * wanted[i];
+    double rms = sqrt(squares / (double)count);
+    CHECK(isfinite(rms));
+    for (size_t i = 0; i < count; i++)
+        if (!(fabs((double)got[i] - wanted[i]) <= tolerance * rms))
+            FAIL("value %zu of %zu is %.9g, not %.9g (RMS %.3g), in %s", i, count, got[i], wanted[i], rms,
+                 on_one_line(what));
+}
+
+static int is_readable(const dn_net *net, const dn_options *options, int layer)
+{
+    for (int i = 0; i < options->keep_count; i++)
+        if (options->keep[i] == layer)
+            return 1;
+    return dn_net_layer(net, layer)->is_output;
+}
+
+/* Compares the `count` inputs that `net` last ran with those of `judge`, from number `first` of its three on. */
+static void check_layers(const char *what, const dn_options *engine, dn_net *net, int count, dn_net *judge, int first,
+                         double tolerance)
+{
+    for (int i = 0; dn_net_layer(net, i); i++) {
+        size_t size = size_of(dn_net_layer(net, i)->output);
+        if (is_readable(net, engine, i))
+            check_values(test_text("layer %d %s", i, what), read_layer(net, i, count),
+                         read_layer(judge, i, 3) + first * size, count * size, tolerance);
+    }
+}
+
+void check_against_plain(dn_options engine, const char *cfg)
+{
+    static const struct {
+        int threads, batch, first, count;
+    } runs[] = {{1, 1, 2, 1}, {2, 1, 1, 1}, {7, 1, 0, 1}, {2, 2, 1, 2}, {3, 4, 0, 3}};
+    model m = random_model(cfg);
+    dn_error error;
+    engine.threads = 1;
+    engine.batch = 3;
+    dn_options plain_options = engine;
+    plain_options.backend = NULL;
+    plain_options.isa = DN_ISA_PLAIN;
+    dn_net *plain = load(m, plain_options), *alone = load(m, engine);
+    size_t size = size_of(dn_net_info(plain)->input);
+    const float *inputs = random_values(size, 3 * size);
+    CHECK_OK(dn_forward(plain, inputs + 2 * size, 1, &error));
+    CHECK_OK(dn_forward(alone, inputs, 3, &error));
+    check_layers(test_text("by plain, against the engine: %s", cfg), &engine, plain, 1, alone, 2, ENGINE_TOLERANCE);
+    dn_net_free(plain);
+
+    for (int i = 0; i < COUNT(runs); i++) {
+        engine.threads = runs[i].threads;
+        engine.batch = runs[i].batch;
+        dn_net *net = load(m, engine);
+        CHECK_OK(dn_forward(net, inputs + runs[i].first * size, runs[i].count, &error));
+        check_layers(test_text("with %d threads and a batch of %d: %s", engine.threads, engine.batch, cfg), &engine,
+                     net, runs[i].count, alone, runs[i].first, engine.backend ? ENGINE_TOLERANCE : 0);
+        dn_net_free(net);
+    }
+    dn_net_free(alone);
+}

@@ -1,0 +1,64 @@
+/* What the numeric tests share: engines to run on, random networks, and the comparison with the plain definitions.
+ * An engine is a dn_options that names an instruction set or the GPU. */
+#ifndef TESTS_ENGINES_H
+#define TESTS_ENGINES_H
+
+#include "harness.h"
+
+#define TEST_ON(name, suffix, engine)                                                                                  \
+    TEST(name##_on_##suffix) { name(engine); }
+
+/* One test for each fast engine, which skips where that is absent. Its body finds the options in `engine`. */
+#define FAST_ENGINE_TEST(name)                                                                                         \
+    static void name(dn_options engine);                                                                               \
+    TEST_ON(name, portable, cpu_engine(DN_ISA_PORTABLE))                                                               \
+    TEST_ON(name, neon, cpu_engine(DN_ISA_NEON))                                                                       \
+    TEST_ON(name, avx2, cpu_engine(DN_ISA_AVX2))                                                                       \
+    TEST_ON(name, avx512, cpu_engine(DN_ISA_AVX512))                                                                   \
+    TEST_ON(name, gpu, gpu_engine())                                                                                   \
+    static void name(dn_options engine)
+
+/* The same for a test with a judge of its own, which the plain definitions must satisfy too. */
+#define ENGINE_TEST(name)                                                                                              \
+    static void name(dn_options engine);                                                                               \
+    TEST_ON(name, plain, cpu_engine(DN_ISA_PLAIN))                                                                     \
+    FAST_ENGINE_TEST(name)
+
+/* Their allocator gives odd addresses full of NaN, so that a read of unwritten memory shows in the results. */
+dn_options cpu_engine(dn_isa isa);
+dn_options gpu_engine(void);
+
+/* Seeded random numbers: from 0 to count - 1, and from low to high. */
+int random_below(uint64_t *state, int count);
+float random_between(uint64_t *state, float low, float high);
+float *random_values(uint64_t seed, size_t count);
+
+/* A cfg with the given input, from layers in which a space stands for a line break. */
+__attribute__((format(printf, 4, 5))) const char *cfg_of(int width, int height, int channels, const char *layers, ...);
+
+typedef struct model {
+    const char *cfg;
+    void *weights; /* the whole file */
+    size_t weights_bytes;
+    float *values; /* what follows its header */
+} model;
+
+model model_of(const char *cfg, const float *values, size_t count);
+/* Weights that keep each layer's values near 1, with biases and batch norms that matter. */
+model random_model(const char *cfg);
+dn_status try_load(dn_net **net, model m, dn_options options, dn_error *error);
+dn_net *load(model m, dn_options options);
+
+size_t size_of(dn_shape shape);
+/* The values of the last layer, for `count` inputs. */
+float *forward(dn_net *net, const float *inputs, int count);
+float *forward_once(model m, dn_options options, const float *input);
+
+/* No value may be further off than `tolerance` times the root mean square of the wanted ones. */
+void check_values(const char *what, const float *got, const float *wanted, size_t count, double tolerance);
+
+/* Compares the outputs and the layers in engine.keep with DN_ISA_PLAIN, at several batches and thread counts. On the
+ * CPU, those must also agree with each other to the bit. */
+void check_against_plain(dn_options engine, const char *cfg);
+
+#endif

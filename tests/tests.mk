@@ -1,0 +1,45 @@
+# The tests and docs/cfg.md. Included by the Makefile.
+#
+# make test             everything; `build/tests WORD...` then runs the C tests whose file or name has one of the words
+# make test-sanitize    the C tests under ASan and UBSan, and those with threads under TSan
+# make test-neon        the C tests of the NEON kernels, under qemu
+
+TEST_OBJECTS = $(patsubst tests/%.c,$(BUILD)/test_objects/%.o,$(wildcard tests/*.c))
+NEON_CC ?= aarch64-linux-gnu-gcc
+QEMU ?= qemu-aarch64
+
+$(BUILD)/test_objects/%.o: tests/%.c $(wildcard tests/*.h) $(NEEDS)
+	@mkdir -p $(@D)
+	$(COMPILE) -c $< -o $@
+
+$(BUILD)/tests: $(TEST_OBJECTS) $(LIBRARY)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+
+$(BUILD)/cfg_reference: tests/tools/cfg_reference.c $(NEEDS)
+	$(COMPILE) -O1 -Wno-unused-function $(LDFLAGS) $< -lm -o $@
+
+test: all $(BUILD)/tests $(BUILD)/cfg_reference
+	@DARKNET=$(abspath $(BIN)/darknet) BUILD=$(abspath $(BUILD)) STB=$(abspath $(STB)) $(PYTHON) tests/run.py
+
+docs: $(BUILD)/cfg_reference
+	$< > $(BUILD)/cfg.md
+	mv $(BUILD)/cfg.md docs/cfg.md
+
+# The arguments with which make builds the test binary for the CPU alone, in the subfolder $(1).
+variant = --no-print-directory GPU=0 DEBUG=0 BUILD=$(BUILD)/$(1) BIN=$(BUILD)/$(1) STB=$(STB) $(BUILD)/$(1)/tests
+
+test-sanitize: test-asan test-tsan
+
+test-asan: $(STB)/stb_image.h
+	$(MAKE) $(call variant,asan) CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+	ASAN_OPTIONS=allocator_may_return_null=1 $(BUILD)/asan/tests
+
+test-tsan: $(STB)/stb_image.h
+	$(MAKE) $(call variant,tsan) CFLAGS='-O1 -g1 -fsanitize=thread'
+	TSAN_OPTIONS=halt_on_error=1 $(BUILD)/tsan/tests test_threads
+
+test-neon: $(STB)/stb_image.h
+	$(MAKE) $(call variant,neon) CC=$(NEON_CC) LDFLAGS=-static
+	$(QEMU) $(BUILD)/neon/tests _on_neon
+
+.PHONY: test test-sanitize test-asan test-tsan test-neon docs

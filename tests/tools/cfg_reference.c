@@ -1,0 +1,169 @@
+/* Prints docs/cfg.md, from the declarations of the keys and layers in darknet.h. */
+#define DARKNET_API static /* so that the compiler drops all that the tables do not lead to */
+#define DARKNET_IMPLEMENTATION
+#include "darknet.h"
+
+static const char introduction[] =
+    "# The .cfg format\n"
+    "\n"
+    "<!-- Written by `make docs`. Edit the declarations in darknet.h, or tests/tools/cfg_reference.c. -->\n"
+    "\n"
+    "A cfg describes a network: first `[net]`, then a section for each layer. This page lists every section and key\n"
+    "that darknet.h knows. This version runs networks and does not train them, so keys for training are accepted and\n"
+    "unused. `./darknet info FILE.cfg` checks a file and prints its layers.\n"
+    "\n"
+    "```ini\n"
+    "[net]\n"
+    "width=416\n"
+    "height=416\n"
+    "channels=3\n"
+    "\n"
+    "[convolutional]     # layer 0\n"
+    "filters=32\n"
+    "size=3\n"
+    "pad=1\n"
+    "activation=leaky\n"
+    "```\n"
+    "\n"
+    "## Syntax\n"
+    "\n"
+    "| Topic | Rule |\n"
+    "|---|---|\n"
+    "| Layers | They are numbered from 0, and each reads the one before it. In `layers` and `from`, a negative number "
+    "counts back from the layer that holds it |\n"
+    "| Text | UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Lines end in LF, CRLF or CR |\n"
+    "| Lines | One `[section]` or one `key=value` each. Blanks around names and values are dropped, as are quotes "
+    "around a value. Letter case does not matter |\n"
+    "| Comments | From `#`, `;` or a `//` that starts a word, to the end of the line |\n"
+    "| Numbers | `3`, `-1`, `.5`, `1e-5`. Outside lists, `0,5` is a half. A count or a size must be whole |\n"
+    "| Switches | 0 is off, and any larger whole number is on |\n"
+    "| Lists | Numbers parted by commas or blanks. Brackets and a last comma are ignored |\n"
+    "| A key given twice | The first wins, with a warning |\n"
+    "| An unknown key, or one without a value | It is skipped, with a warning |\n"
+    "| An unknown section, or a bad value | An error that names the line |\n"
+    "\n"
+    "The tables mark the keys that do not affect a run:\n"
+    "\n"
+    "| Use | Meaning |\n"
+    "|---|---|\n"
+    "| training | Only training reads it. A bad value is a warning |\n"
+    "| no effect | Another Darknet reads it. Here it is skipped, with a warning |\n"
+    "| unsupported | Any value but the default is an error, since the results would be wrong |\n";
+
+static const struct {
+    const char *name, *formula;
+} formulas[] = {
+    {"linear", "x"},
+    {"leaky", "max(x, 0.1 x)"},
+    {"relu", "max(x, 0)"},
+    {"relie", "max(x, 0.01 x)"},
+    {"logistic", "1 / (1 + e^-x)"},
+    {"swish", "x logistic(x)"},
+    {"mish", "x tanh(ln(1 + e^x))"},
+    {"relu6", "min(max(x, 0), 6)"},
+    {"tanh", "tanh(x)"},
+    {"loggy", "2 logistic(x) - 1"},
+    {"gelu", "0.5 x (1 + tanh(0.797885 x + 0.035677 x^3))"},
+    {"ramp", "max(x, 0) + 0.1 x"},
+    {"elu", "x from 0 up; e^x - 1 below"},
+    {"selu", "1.0507 x from 0 up; 1.0507 * 1.6732 (e^x - 1) below"},
+    {"hard_mish", "x above 0; x^2 / 2 + x down to -2; 0 below"},
+    {"hardtan", "min(max(x, -1), 1)"},
+    {"lhtan", "0.001 x below 0; 1 + 0.001 (x - 1) above 1; x between"},
+    {"plse", "0.01 (x + 4) below -4; 1 + 0.01 (x - 4) above 4; x / 8 + 0.5 between"},
+    {"stair", "floor(x / 2), plus x - floor(x) where floor(x) is odd"},
+    {"normalize_channels", "max(x, 0) / (0.0001 + the sum of that over the pixel's channels)"},
+    {"normalize_channels_softmax", "e^x / (0.0001 + the sum of that over the pixel's channels)"},
+    {"normalize_channels_softmax_maxval", "The same, after the pixel's greatest value is subtracted from x"},
+    {"revleaky", "The same as leaky"},
+};
+
+static int word_length(const char *words) { return (int)strcspn(words, "|"); }
+
+static void print_words(const char *words, const char *before, const char *after)
+{
+    for (; words; words = dn__next_word(words))
+        printf("%s%.*s%s%s", before, word_length(words), words, after, dn__next_word(words) ? ", " : "");
+}
+
+static void print_key(const dn__key *key)
+{
+    int form = key->type & DN__FORM;
+    printf("| `%s` | %.*s | ", key->name, word_length(key->fallback), key->fallback);
+    printf("%s | %s",
+           key->type & DN__UNSUPPORTED ? "unsupported"
+           : key->type & DN__IGNORED   ? "no effect"
+           : key->type & DN__TRAINING  ? "training"
+                                       : "",
+           key->meaning);
+    if (form == DN__WORD) {
+        printf(". One of ");
+        print_words(key->fallback, "`", "`");
+    }
+    puts(form == DN__ACTIVATION ? ". See [Activations](#activations) |" : " |");
+}
+
+/* Those that affect a run come first. */
+static void print_keys(dn__keys first, dn__keys second)
+{
+    static const int uses[] = {0, DN__TRAINING, DN__UNSUPPORTED, DN__IGNORED};
+    if (first.count + second.count)
+        puts("\n| Key | Default | Use | Meaning |\n|---|---|---|---|");
+    for (int use = 0; use < DN__COUNT(uses); use++)
+        for (int i = 0; i < first.count + second.count; i++) {
+            const dn__key *key = i < first.count ? &first.items[i] : &second.items[i - first.count];
+            if ((key->type & ~DN__FORM) == uses[use])
+                print_key(key);
+        }
+}
+
+static void print_layers(void)
+{
+    puts("\n## Layers\n");
+    for (int i = 0; i < DN__COUNT(dn__layer_types); i++) {
+        printf("[%s](#", dn__layer_types[i].name);
+        for (const char *c = dn__layer_types[i].name; *c; c++)
+            putchar(dn__lower(*c));
+        puts(i + 1 < DN__COUNT(dn__layer_types) ? ")," : ").");
+    }
+    printf("\nThese sections of other Darknets are refused as unsupported: ");
+    print_words(dn__unsupported_layers, "`[", "]`");
+    puts(".");
+    for (int i = 0; i < DN__COUNT(dn__layer_types); i++) {
+        const dn__layer_type *type = &dn__layer_types[i];
+        printf("\n### [%s]\n\n%s", type->name, type->meaning);
+        if (*type->alias)
+            printf(" Also written `[%s]`.", type->alias);
+        putchar('\n');
+        print_keys(type->family_keys, type->keys);
+    }
+}
+
+/* Fails if darknet.h has an activation that lacks a formula here. */
+static int print_activations(void)
+{
+    puts("\n## Activations\n\n| Name | Value |\n|---|---|");
+    for (const char *name = dn__activation_names; name; name = dn__next_word(name)) {
+        int i = 0;
+        while (i < DN__COUNT(formulas) && !dn__same_word(formulas[i].name, name))
+            i++;
+        if (i == DN__COUNT(formulas)) {
+            fprintf(stderr, "%s: add a formula for %.*s\n", __FILE__, word_length(name), name);
+            return 1;
+        }
+        printf("| `%s` | %s |\n", formulas[i].name, formulas[i].formula);
+    }
+    return 0;
+}
+
+int main(void)
+{
+    const dn__keys net = DN__KEYS(dn__net_keys), any_layer = DN__KEYS(dn__any_layer_keys), none = DN__NO_KEYS;
+    puts(introduction);
+    puts("## [net]\n\nThe input, and the settings of training. Also written `[network]`.");
+    print_keys(net, none);
+    puts("\n## Keys of any layer");
+    print_keys(any_layer, none);
+    print_layers();
+    return print_activations();
+}
