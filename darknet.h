@@ -2901,10 +2901,10 @@ static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__step *
         return 0;
 
     /* Where two threads' bands meet, both compute the rows that the windows share. */
-    int band = dn__ceil_div(next->out.h, dn__ceil_div(cpu->pool.threads, plan->options.batch)), stride = 1;
+    int band = dn__ceil_div(next->out.h, dn__ceil_div(cpu->pool.threads, plan->options.batch));
     double alone = 0, chained = 0;
     dn__chain_strips(cpu, ops, steps, length + 1, band);
-    for (int i = length; i >= 0; stride *= ops[i--].y.stride) {
+    for (int i = length; i >= 0; i--) {
         weights += ops[i].weight_bytes / sizeof(float);
         alone += steps[i].division.cycles * plan->options.batch / cpu->pool.threads;
         chained += steps[i].division.cycles * steps[i].strip_rows / ops[i].out.h *
