@@ -1,7 +1,7 @@
 """Runs the C tests and the Python tests, and ends with one line that counts both. `make test` calls it.
 
-The environment names what was built: DARKNET is the command, BUILD the folder of the other programs, and STB the
-folder of stb's headers.
+The environment names what was built: DARKNET is the command, BUILD the folder of the other programs, OBJECT the
+compiled library, and STB the folder of stb's headers.
 """
 
 import os
@@ -64,7 +64,9 @@ def main() -> int:
         print(f"skipping {count}: {reason}")
     for failure in failures:
         print(failure)
-    print(f"{sum(outcome.passed for outcome in outcomes)} passed, {len(failures)} failed, {sum(skips.values())} skipped")
+    print(
+        f"{sum(outcome.passed for outcome in outcomes)} passed, {len(failures)} failed, {sum(skips.values())} skipped"
+    )
     return 1 if failures else 0
 
 

@@ -32,7 +32,7 @@ class Compiling(ToolTest):
         hosts = {
             "declarations, twice": '#include "darknet.h"\n#include "darknet.h"\n',
             "without stb": IMPLEMENTATION,
-            "with stb, after the declarations": f'#include <stdio.h>\n#include "darknet.h"\n{STB_FIRST}{IMPLEMENTATION}',
+            "with stb": f'#include <stdio.h>\n#include "darknet.h"\n{STB_FIRST}{IMPLEMENTATION}',
             "without threads": f"#define DARKNET_NO_THREADS\n{IMPLEMENTATION}",
         }
         flags = [*WARNINGS, "-x", language, f"-std={standard}", "-fsyntax-only", "-I.", "-isystem", STB]
@@ -71,7 +71,7 @@ class Compiling(ToolTest):
 class Object(ToolTest):
     def symbols(self):
         """The name, nm's letter and the section of each."""
-        lines = self.output_of("nm", "--format=sysv", BUILD / "libdarknet.o").splitlines()
+        lines = self.output_of("nm", "--format=sysv", os.environ["OBJECT"]).splitlines()
         rows = [[field.strip() for field in line.split("|")] for line in lines if "|" in line]
         return [(row[0], row[2], row[6]) for row in rows]
 

@@ -19,7 +19,8 @@ $(BUILD)/cfg_reference: tests/tools/cfg_reference.c $(NEEDS)
 	$(COMPILE) -O1 -Wno-unused-function $(LDFLAGS) $< -lm -o $@
 
 test: all $(BUILD)/tests $(BUILD)/cfg_reference
-	@DARKNET=$(abspath $(BIN)/darknet) BUILD=$(abspath $(BUILD)) STB=$(abspath $(STB)) $(PYTHON) tests/run.py
+	@DARKNET=$(abspath $(BIN)/darknet) BUILD=$(abspath $(BUILD)) STB=$(abspath $(STB)) \
+	    OBJECT=$(abspath $(BUILD)/libdarknet.o) $(PYTHON) tests/run.py
 
 docs: $(BUILD)/cfg_reference
 	$< > $(BUILD)/cfg.md
