@@ -226,8 +226,8 @@ static void check_layers(const char *what, const dn_options *engine, dn_net *net
 void check_against_plain(dn_options engine, const char *cfg)
 {
     static const struct {
-        int threads, batch, first, count;
-    } runs[] = {{1, 1, 2, 1}, {2, 1, 1, 1}, {7, 1, 0, 1}, {2, 2, 1, 2}, {3, 4, 0, 3}};
+        int threads, batch, first, count, lean;
+    } runs[] = {{1, 1, 2, 1, 0}, {2, 1, 1, 1, 0}, {7, 1, 0, 1, 1}, {2, 2, 1, 2, 0}, {3, 4, 0, 3, 0}};
     model m = random_model(cfg);
     dn_error error;
     engine.threads = 1;
@@ -246,10 +246,11 @@ void check_against_plain(dn_options engine, const char *cfg)
     for (int i = 0; i < COUNT(runs); i++) {
         engine.threads = runs[i].threads;
         engine.batch = runs[i].batch;
+        engine.lean = runs[i].lean;
         dn_net *net = load(m, engine);
         CHECK_OK(dn_forward(net, inputs + runs[i].first * size, runs[i].count, &error));
         check_layers(test_text("with %d threads and a batch of %d: %s", engine.threads, engine.batch, cfg), &engine,
-                     net, runs[i].count, alone, runs[i].first, engine.backend ? ENGINE_TOLERANCE : 0);
+                     net, runs[i].count, alone, runs[i].first, engine.backend || engine.lean ? ENGINE_TOLERANCE : 0);
         dn_net_free(net);
     }
     dn_net_free(alone);

@@ -131,6 +131,22 @@ TEST(only_outputs_and_kept_layers_can_be_read_and_only_after_a_run)
     dn_net_free(net);
 }
 
+TEST(a_profile_names_each_algorithm_and_keeps_the_results)
+{
+    dn_net *net = load(random_model(classifier()), (dn_options){0});
+    dn_timing timings[5];
+    float after[210];
+    dn_error error;
+    CHECK_REFUSED(dn_net_profile(net, timings, &error), "has run");
+    const float *before = forward(net, random_values(1, 360), 1);
+    CHECK_OK(dn_net_profile(net, timings, &error));
+    CHECK_OK(dn_net_read(net, 4, after, &error));
+    check_values("after the profile", after, before, 210, 0);
+    CHECK(!strcmp(timings[0].algorithm, "product") && !strcmp(timings[1].algorithm, "winograd"));
+    CHECK(!timings[2].algorithm && timings[2].seconds == 0 && !strcmp(timings[3].algorithm, "pool"));
+    dn_net_free(net);
+}
+
 static void release_nothing(void *user, void *memory) { (void)user, (void)memory; }
 
 TEST(wrong_options_are_refused)
