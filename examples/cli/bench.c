@@ -19,6 +19,7 @@ typedef struct bench {
 /* From floats in the caller's memory to floats in the caller's memory. */
 static dn_status forward(bench *b)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the inputs, which run_bench frees */
     dn_status status = dn_forward(b->net, b->inputs, b->info->batch, &b->error);
     for (int i = 0; i < b->info->layers && !status; i++)
         if (dn_net_layer(b->net, i)->is_output)

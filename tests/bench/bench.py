@@ -60,7 +60,9 @@ def start(command: Sequence[object], environment: dict[str, str]) -> Engine:
     time.sleep(SETTLE_SECONDS)
     began = time.perf_counter()
     words = [str(word) for word in command]
-    process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | environment)
+    process = subprocess.Popen(
+        words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | environment
+    )
     assert process.stdout
     version, *own = process.stdout.readline().split() or sys.exit(f"{' '.join(words)} failed")
     return Engine(process, version, float(own[0]) if own else (time.perf_counter() - began) * 1e3)
@@ -97,7 +99,12 @@ def compare_outputs(network: Network, engines: dict[str, Engine]) -> float:
 
 
 def row(*cells: object) -> None:
-    print("|", " | ".join(f"{cell:.{1 if cell >= 10 else 2}f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+    print(
+        "|",
+        " | ".join(f"{cell:.{1 if cell >= 10 else 2}f}" if isinstance(cell, float) else str(cell) for cell in cells),
+        "|",
+        flush=True,
+    )
 
 
 def heading(title: str, *cells: str) -> None:
@@ -115,10 +122,14 @@ def forward_table(args: argparse.Namespace, nets: list[Network], setting: Settin
     peers = [name for name in args.peers if setting.isa == "best" or name in HELD_TO_AVX2]
     ratios, worst, peak = [], 0.0, 0.0
     for network in nets:
-        engines = {OURS: start_ours(args, network, setting)} | {name: start_peer(name, network, setting) for name in peers}
+        engines = {OURS: start_ours(args, network, setting)} | {
+            name: start_peer(name, network, setting) for name in peers
+        }
         if not peak:
             peak = float(subprocess.check_output([args.tools / "peak", str(setting.threads), engines[OURS].version]))
-            title = f"Forward pass in ms, {setting.threads} thread(s), {engines[OURS].version}; FMA peak {peak:.0f} GFLOP/s"
+            title = (
+                f"Forward pass in ms, {setting.threads} thread(s), {engines[OURS].version}; FMA peak {peak:.0f} GFLOP/s"
+            )
             names = [OURS] + [f"{name} {engines[name].version}" for name in peers]
             heading(title, "Network", *names, "Times as fast", "Share of peak")
         worst = max(worst, compare_outputs(network, engines))
@@ -131,7 +142,8 @@ def forward_table(args: argparse.Namespace, nets: list[Network], setting: Settin
         row(network.name, ours, *others, ratios[-1], f"{flops(args, network) / ours / peak / 1e6:.0%}")
         for engine in engines.values():
             engine.stop()
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}. Outputs agree within {worst:.0e}.")
+    mean = statistics.geometric_mean(ratios)
+    print(f"\nGeometric mean {mean:.2f}, least {min(ratios):.2f}. Outputs agree within {worst:.0e}.")
 
 
 def start_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
@@ -151,7 +163,11 @@ def footprint_table(args: argparse.Namespace, nets: list[Network], setting: Sett
     heading("Memory and overheads; the times are over the default's", "Network", *columns)
     for network in nets:
         crowded = Setting(4 * setting.threads, setting.isa)
-        engines = [start_ours(args, network, setting), start_ours(args, network, setting, True), start_ours(args, network, crowded)]
+        engines = [
+            start_ours(args, network, setting),
+            start_ours(args, network, setting, True),
+            start_ours(args, network, crowded),
+        ]
         for engine in engines * args.rounds:
             engine.times.append(engine.ask(f"detect {args.seconds}"))
         usual, lean, many = (min(engine.times) for engine in engines)

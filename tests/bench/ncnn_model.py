@@ -11,7 +11,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 FUSED = {"Relu": "9=1", "LeakyRelu": "9=2 -23310=1,{alpha:e}", "Sigmoid": "9=4", "Softplus": "9=5"}
-ALONE = {"Relu": ("ReLU", ""), "LeakyRelu": ("ReLU", "0={alpha:e}"), "Sigmoid": ("Sigmoid", ""), "Softplus": ("Mish", "")}
+ALONE = {
+    "Relu": ("ReLU", ""),
+    "LeakyRelu": ("ReLU", "0={alpha:e}"),
+    "Sigmoid": ("Sigmoid", ""),
+    "Softplus": ("Mish", ""),
+}
 
 
 @dataclass
@@ -25,20 +30,29 @@ class Layer:
 def plain_layer(kind: str, keys: dict[str, Any], constants: list[Any]) -> tuple[str, str]:
     """ncnn's name and numbered options for an operator."""
     if kind in ("Conv", "MaxPool", "AveragePool"):
-        (height, width), (down, across), (top, left, bottom, right) = (keys[k] for k in ("kernel_shape", "strides", "pads"))
+        (height, width), (down, across), (top, left, bottom, right) = (
+            keys[k] for k in ("kernel_shape", "strides", "pads")
+        )
         if kind != "Conv":
             pads = f"3={left} 13={top} 14={right} 15={bottom}"
             return "Pooling", f"0={int(kind != 'MaxPool')} 1={width} 11={height} 2={across} 12={down} {pads} 5=1"
         options = f"0={len(constants[0])} 1={width} 11={height} 2={keys['dilations'][0]} 3={across} 13={down} "
         options += f"4={left} 14={top} 15={right} 16={bottom} 5=1 6={constants[0].size}"
-        return ("ConvolutionDepthWise", f"{options} 7={keys['group']}") if keys["group"] > 1 else ("Convolution", options)
+        return (
+            ("ConvolutionDepthWise", f"{options} 7={keys['group']}") if keys["group"] > 1 else ("Convolution", options)
+        )
     if kind == "Resize":
         return "Interp", f"0=1 1={constants[0][2]:e} 2={constants[0][3]:e}"
     if kind == "Slice":
         return "Crop", f"-23309=1,{constants[0][0]} -23310=1,{constants[1][0]} -23311=1,{constants[2][0] - 1}"
     if kind in ALONE:
         return ALONE[kind][0], ALONE[kind][1].format(**keys)
-    return {"Add": ("BinaryOp", "0=0"), "Mul": ("BinaryOp", "0=2"), "Concat": ("Concat", "0=0"), "Identity": ("Noop", "")}[kind]
+    return {
+        "Add": ("BinaryOp", "0=0"),
+        "Mul": ("BinaryOp", "0=2"),
+        "Concat": ("Concat", "0=0"),
+        "Identity": ("Noop", ""),
+    }[kind]
 
 
 def with_splits(layers: list[Layer]) -> list[Layer]:
