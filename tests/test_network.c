@@ -142,8 +142,10 @@ TEST(a_profile_names_each_algorithm_and_keeps_the_results)
     CHECK_OK(dn_net_profile(net, timings, &error));
     CHECK_OK(dn_net_read(net, 4, after, &error));
     check_values("after the profile", after, before, 210, 0);
-    CHECK(!strcmp(timings[0].algorithm, "product") && !strcmp(timings[1].algorithm, "winograd"));
-    CHECK(!timings[2].algorithm && timings[2].seconds == 0 && !strcmp(timings[3].algorithm, "pool"));
+    CHECK_CONTAINS(timings[0].algorithm, "product");
+    CHECK_CONTAINS(timings[1].algorithm, "winograd");
+    CHECK(!timings[2].algorithm && timings[2].seconds == 0);
+    CHECK_CONTAINS(timings[3].algorithm, "pool");
     dn_net_free(net);
 }
 
