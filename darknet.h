@@ -2257,9 +2257,6 @@ typedef struct dn__division {
 } dn__division;
 
 #define DN__MAX_CHAIN 6
-#ifndef DN__TUNE
-#define DN__TUNE(name, value) (value)
-#endif
 
 /* What is settled for each op. */
 typedef struct dn__step {
@@ -2488,8 +2485,8 @@ static dn__division dn__product_divide(const dn__cpu *cpu, const dn__op *op, int
     int pixels = rows * op->out.w, blocks = dn__blocks(&op->out), planar = op->in.shift != op->out.shift;
     int units = dn__min(dn__blocks(&op->in) * dn__taps(op), dn__slice_units(cpu));
     size_t depth = planar ? (size_t)dn__fan_in(op) : (size_t)units * cpu->lanes;
-    size_t fitting = (planar ? DN__SLICE_FLOATS : cpu->cache_floats * 3 / 8) / depth;
-    int most = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 384), pixels);
+    size_t fitting = cpu->cache_floats * 3 / 8 / depth;
+    int most = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 768), pixels);
     dn__division division;
     division.shares = dn__ceil_div(pixels, most);
     division.units = pixels;
@@ -2582,7 +2579,7 @@ static void dn__product_run(const dn__cpu *cpu, const dn__op *op, const dn__regi
 
 /* -- Convolution: Winograd --
  * Tiles of the input are transformed, multiplied with transformed filters position by position, and transformed back.
- * The filters are transformed on the fly, a slice at a time, into L1. That costs as much as two more tiles, and in
+ * The filters are transformed on the fly, a slice at a time, in the cache. That costs about five more tiles, and in
  * return they cross the memory bus at a quarter of the size or less, and are never stored enlarged. */
 
 static int dn__winograd_tiles(const dn__op *op, int m)
@@ -2594,8 +2591,7 @@ static int dn__winograd_tiles(const dn__op *op, int m)
 static int dn__winograd_share(const dn__cpu *cpu, const dn__op *op, int m)
 {
     size_t tile_floats = (size_t)(m + 2) * (m + 2) * (dn__blocks(&op->in) + 2) * cpu->lanes;
-    return dn__clamp((int)(cpu->cache_floats * 3 / 4 / tile_floats), cpu->lean ? 12 : DN__TUNE("TMIN", 54),
-                     DN__TUNE("TMAX", 96));
+    return dn__clamp((int)(cpu->cache_floats * 3 / 4 / tile_floats), cpu->lean ? 12 : 54, 96);
 }
 
 /* Without the scratch. A share transforms the filters, and a group the inputs. */
@@ -2604,9 +2600,9 @@ static dn__division dn__winograd_costs(const dn__cpu *cpu, const dn__op *op, int
     double positions = (m + 2) * (m + 2), filters = (double)op->in.c * dn__blocks(&op->out);
     dn__division division = {dn__winograd_tiles(op, m), 0, 2, 0, 0, 0, 0, 1};
     division.shares = dn__ceil_div(division.units, dn__winograd_share(cpu, op, m));
-    division.cycles = positions * division.units * (filters / 2 + DN__TUNE("OUT", 4) * dn__blocks(&op->out));
-    division.share_cycles = positions * filters * DN__TUNE("WT", 25) / 10 * cpu->lanes / 8;
-    division.group_cycles = positions * division.units * DN__TUNE("IN", 5) * dn__blocks(&op->in);
+    division.cycles = positions * division.units * (filters / 2 + 4 * dn__blocks(&op->out));
+    division.share_cycles = positions * filters * 2.5 * cpu->lanes / 8;
+    division.group_cycles = positions * division.units * 5 * dn__blocks(&op->in);
     return division;
 }
 
@@ -2615,8 +2611,7 @@ static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
 {
     double least = (double)op->out.h * op->out.w * 9 * (op->in.c * dn__blocks(&op->out) / 2. + 2 * dn__blocks(&op->in));
     int best = 0;
-    if (DN__TUNE("M", 0))
-        return DN__TUNE("M", 0);
+
     for (int m = 2; m <= DN__MAX_TILE - 2; m += m == 2 ? 2 : 1) {
         dn__division costs = dn__winograd_costs(cpu, op, m);
         double cycles = costs.cycles + costs.shares * costs.share_cycles + costs.group_cycles;
@@ -2647,7 +2642,7 @@ static dn__winograd dn__winograd_layout(const dn__cpu *cpu, const dn__op *op, in
     w.m = m;
     w.first_tile = first_tile;
     w.tiles = tiles;
-    w.slice_blocks = DN__TUNE("KC", 64) / cpu->lanes;
+    w.slice_blocks = 128 / cpu->lanes;
     w.inputs_step = dn__staggered(lanes * tiles * dn__blocks(&op->in));
     w.filters_step = dn__staggered(lanes * 2 * lanes * w.slice_blocks);
     w.sums_step = dn__staggered(lanes * 2 * tiles);
@@ -2901,7 +2896,7 @@ static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__step *
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
     const dn__op *last = &ops[length - 1], *next = &ops[length];
-    if (length == DN__TUNE("CHAIN", DN__MAX_CHAIN) || !last->passes_on || !dn__algorithms[last->algorithm].on_strips ||
+    if (length == DN__MAX_CHAIN || !last->passes_on || !dn__algorithms[last->algorithm].on_strips ||
         !dn__algorithms[next->algorithm].on_strips)
         return 0;
     size_t weights = 0, between = (size_t)dn__blocks(&last->out) * cpu->lanes * last->out.h * last->out.w;
@@ -2934,7 +2929,7 @@ static int dn__chain_settle(dn__plan *plan, int first)
         ops[length++ - 1].joined = 1;
 
     int rows = ops[length - 1].out.h;
-    while (rows > 1 && dn__chain_strips(cpu, ops, steps, length, rows) > cpu->cache_floats / DN__TUNE("STRIP", 3))
+    while (rows > 1 && dn__chain_strips(cpu, ops, steps, length, rows) > cpu->cache_floats / 3)
         rows--;
     size_t strips = dn__chain_strips(cpu, ops, steps, length, rows);
     steps[length - 1].strip_offset = strips; /* where the algorithms' own scratch starts */
@@ -3107,7 +3102,7 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *secon
     }
     /* A band for each thread, or several where they are tall enough to make little of the rows that they repeat. */
     int rows = plan->ops[first + job.length - 1].out.h, each = images % threads ? dn__ceil_div(threads, images) : 1;
-    job.shares = dn__min(each * (threads > 1 ? dn__clamp(rows / (DN__TUNE("BAND", 20) * each), 1, 4) : 1), rows);
+    job.shares = dn__min(each * (threads > 1 ? dn__clamp(rows / (20 * each), 1, 4) : 1), rows);
     dn__pool_run(&cpu->pool, images * job.shares, dn__chain_task, &job);
     return job.length;
 }
@@ -7434,6 +7429,7 @@ typedef float dn__portable;
 #define dn__product_tiles DN__ISA(dn__product_tiles)
 #define dn__product_shape DN__ISA(dn__product_shape)
 #define dn__product_rows DN__ISA(dn__product_rows)
+#define dn__product_planes DN__ISA(dn__product_planes)
 #define dn__multiply_matrices DN__ISA(dn__multiply_matrices)
 #define dn__gather DN__ISA(dn__gather)
 #define dn__gather_plane DN__ISA(dn__gather_plane)
@@ -7642,20 +7638,27 @@ DN__KERNEL void dn__product_rows(dn__product *p, int first, int count, int rows)
     }
 }
 
+/* Planes are multiplied in one go, so a last tile can overlap the one before it. */
+DN__INLINE void dn__product_planes(dn__product *p, int rows, int vectors)
+{
+    for (int last = 0; last < 2 && p->rows >= rows; last++)
+        dn__product_tiles(p, last ? p->rows - rows : 0, last ? p->rows % rows > 0 : p->rows / rows, rows, vectors, 1);
+    if (p->rows < rows)
+        dn__product_tiles(p, 0, p->rows, 1, vectors, 1);
+}
+
 /* The rows are cut into tiles of nearly equal height, since a low one would wait on its few sums. */
 DN__KERNEL void dn__multiply_matrices(dn__product *p)
 {
-    int most = p->vectors == 1 ? 12 : DN__ROWS;
-    if (!p->planar) {
-        int tiles = dn__ceil_div(p->rows, most), rows = p->rows / tiles, taller = p->rows % tiles;
+    if (p->planar && p->vectors == 1) {
+        dn__product_planes(p, 12, 1);
+    } else if (p->planar) {
+        dn__product_planes(p, DN__ROWS, 2);
+    } else {
+        int tiles = dn__ceil_div(p->rows, p->vectors == 1 ? 12 : DN__ROWS), rows = p->rows / tiles,
+            taller = p->rows % tiles;
         dn__product_rows(p, 0, taller, rows + 1);
         dn__product_rows(p, taller * (rows + 1), tiles - taller, rows);
-    } else if (p->vectors == 1) {
-        dn__product_tiles(p, 0, p->rows / 12, 12, 1, 1);
-        dn__product_tiles(p, p->rows / 12 * 12, p->rows % 12, 1, 1, 1);
-    } else {
-        dn__product_tiles(p, 0, p->rows / DN__ROWS, DN__ROWS, 2, 1);
-        dn__product_tiles(p, p->rows / DN__ROWS * DN__ROWS, p->rows % DN__ROWS, 1, 2, 1);
     }
 }
 
@@ -7677,17 +7680,20 @@ DN__KERNEL void dn__gather(const dn__slide *s, int tap, int first_pixel, int pix
  * past the end of `out`; what belongs to the padding is cleared afterwards. */
 DN__KERNEL void dn__gather_plane(const dn__slide *s, int tap, int first_pixel, int pixels)
 {
-    const int stride = s->x.stride, w = s->w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
+    const int stride = s->x.stride, w = s->w, size = s->h * w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
+    const float *in = s->in;
     float *out = s->out;
     for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
         int row = dn__tap(&s->y, y, tap_row), column = dn__tap(&s->x, x, tap_column);
         int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0, i = 0;
-        ptrdiff_t at = (ptrdiff_t)row * w + column, last = (ptrdiff_t)s->h * w - stride * DN__LANES;
-        for (; inside && stride <= 2 && i < count && at >= 0 && at <= last; i += DN__LANES, at += stride * DN__LANES)
-            dn__store(out + i, stride == 1 ? dn__load(s->in + at)
-                                           : dn__evens(dn__load(s->in + at), dn__load(s->in + at + DN__LANES)));
-        for (; i < count; i++, at += stride)
-            out[i] = (unsigned)(column + i * stride) < (unsigned)inside ? s->in[at] : 0;
+        int at = inside ? row * w + column : -1,
+            whole = stride <= 2 && at >= 0 && at + stride * (count + DN__LANES) <= size ? count : 0;
+        for (; stride == 1 && i < whole; i += DN__LANES)
+            dn__store(out + i, dn__load(in + at + i));
+        for (; stride == 2 && i < whole; i += DN__LANES)
+            dn__store(out + i, dn__evens(dn__load(in + at + 2 * i), dn__load(in + at + 2 * i + DN__LANES)));
+        for (; i < count; i++)
+            out[i] = (unsigned)(column + i * stride) < (unsigned)inside ? in[at + i * stride] : 0;
         for (i = 0; i < count && column + i * stride < 0; i++)
             out[i] = 0;
         for (i = count - 1; i >= 0 && column + i * stride >= w; i--)
