@@ -27,9 +27,17 @@ EXAMPLES = $(BUILD)/detect $(BUILD)/classify
 ifeq ($(GPU),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 CUDA_LIBS = $(wildcard $(CUDA_HOME)/lib64 $(CUDA_HOME)/lib)
-ARCH ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),-arch=native,-arch=all-major)
+# Code for the cards in this machine, or without any, for each major kind that nvcc knows; and PTX for later ones.
+KNOWN_CARDS := $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code | sort -t_ -k2 -n))
+OWN_CARDS := $(filter $(KNOWN_CARDS),$(sort $(subst .,,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null))))
+CARDS = $(or $(OWN_CARDS),$(filter 50 60 70 75 80 90 100 120,$(KNOWN_CARDS)))
+# CUDA 12 brought 90a, which adds the H100's own matrix instructions.
+CODES = $(patsubst 90,$(if $(shell $(NVCC) --help | grep sm_90a),90a,90),$(CARDS))
+ARCH ?= $(foreach code,$(CODES),-gencode arch=compute_$(code),code=sm_$(code)) \
+        -gencode arch=compute_$(lastword $(CARDS)),code=compute_$(lastword $(CARDS))
 USE_CUDNN = $(filter 1,$(CUDNN) $(CUDNN_HALF))
-CUDA_COMPILE = $(NVCC) -O2 -I. $(ARCH) $(if $(USE_CUDNN),-DDARKNET_CUDNN) -Xcompiler -fPIC,-Wall,-Wextra $(NVCCFLAGS)
+CUDA_SWITCHES = $(if $(USE_CUDNN),-DDARKNET_CUDNN) $(if $(filter 1,$(CUDNN_HALF)),-DDARKNET_HALF)
+CUDA_COMPILE = $(NVCC) -O2 -I. --threads 0 -Wno-deprecated-gpu-targets $(ARCH) $(CUDA_SWITCHES) -Xcompiler -fPIC,-Wall,-Wextra $(NVCCFLAGS)
 COMPILE += -DDARKNET_GPU
 LIBRARY += $(BUILD)/darknet_cuda.o
 LIBS += $(foreach folder,$(CUDA_LIBS),-L$(folder) -Wl,-rpath,$(folder))

@@ -131,6 +131,10 @@ typedef struct dn_backend dn_backend;
 
 /* The GPU backend. It exists when darknet_cuda.cu is linked in. */
 DARKNET_API const dn_backend *dn_cuda(void);
+/* Writes some lines on a backend, or for NULL on the CPU: the device, and the versions that were compiled and loaded.
+ * If they do not go together, the lines are still written, and the error gives the fix. */
+DARKNET_API dn_status dn_backend_describe(const dn_backend *backend, int device, char *text, size_t size,
+                                          dn_error *error);
 
 typedef enum dn_isa {
     DN_ISA_BEST,
@@ -140,6 +144,14 @@ typedef enum dn_isa {
     DN_ISA_AVX2,
     DN_ISA_AVX512
 } dn_isa;
+
+/* Of the GPU's tensors and weights; sums are always in fp32, and so is everything on the CPU. */
+typedef enum dn_precision {
+    DN_PRECISION_DEFAULT, /* fp32; with DARKNET_HALF, fp16 on a card that has tensor cores */
+    DN_FP32,
+    DN_TF32, /* stored as fp32, multiplied with 11 bits; on a card without it, fp32 */
+    DN_FP16  /* values beyond its range are rescaled, at the cost of a few more runs when they first appear */
+} dn_precision;
 
 typedef struct dn_options {
     int width, height;         /* of the network's input; default: as in the cfg */
@@ -152,7 +164,11 @@ typedef struct dn_options {
     int keep_count;
     int dry_run; /* plan only: the network can be described but not run, and takes almost no memory */
     const dn_hooks *hooks;
-    int lean; /* for small devices: take the least memory to work in, at some cost in speed */
+    int lean;            /* for small devices: take the least memory to work in, at some cost in speed */
+    size_t memory_limit; /* a hard one, on dn_info's weight_bytes and work_bytes together; near it, `lean` sets in */
+    dn_precision precision;
+    int fall_back;  /* if the GPU cannot be used, log why and run on the CPU */
+    int debug_sync; /* wait for each layer on the GPU, so that an error names the right one. Slow */
 } dn_options;
 
 /* The weights must fit the cfg exactly. NULL weights give random ones, for timing. */
@@ -181,8 +197,10 @@ typedef struct dn_info {
     double flops;        /* for one picture, counted as Darknet does */
     size_t parameters;   /* floats in the weights file */
     size_t weight_bytes; /* memory that clones share */
-    size_t work_bytes;   /* memory that each clone needs for itself */
+    size_t work_bytes;   /* memory that each clone needs for itself; on a GPU, all the rest above a bare context */
     uint64_t seen;       /* pictures that the weights were trained on */
+    const dn_backend *backend; /* NULL for the CPU */
+    dn_precision precision;
 } dn_info;
 
 typedef struct dn_layer {
@@ -198,7 +216,8 @@ typedef struct dn_layer {
 DARKNET_API const dn_info *dn_net_info(const dn_net *net);
 DARKNET_API const dn_layer *dn_net_layer(const dn_net *net, int index); /* NULL past the last */
 
-/* Runs `count` inputs, each of [channels][height][width] floats. A picture's values are byte / 255, in RGB order. */
+/* Runs `count` inputs, each of [channels][height][width] floats. A picture's values are byte / 255, in RGB order.
+ * NULL runs the last inputs again, which times the network without the copy. */
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error);
 /* Copies out what an output layer or a kept one gave in the last run: [count][channels][height][width] floats. */
 DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, dn_error *error);
@@ -351,6 +370,11 @@ typedef struct dn__tensor {
     int c, h, w;
     int shift;
     size_t image_step, block_step, pixel_step; /* in elements */
+    int storage;                               /* tensors that are views of one another have the same number */
+    /* A backend may keep values in 16 bits. It then defines DN__LOAD and DN__STORE, and these three are its own. */
+    int half;
+    float unit;
+    int *marks;
 } dn__tensor;
 
 typedef enum dn__activation {
@@ -462,6 +486,8 @@ typedef struct dn__placement {
     int repeat_edges; /* outside it; otherwise the input is grey there */
 } dn__placement;
 
+typedef void dn__task(void *context, int task, int thread);
+
 /* One network at one size and batch, and the state of the backend that runs it. */
 typedef struct dn__plan {
     dn_options options; /* with the defaults filled in */
@@ -469,37 +495,51 @@ typedef struct dn__plan {
     int op_count;
     dn__grid *grids;
     int grid_count;
-    dn__tensor input;     /* planes of floats */
-    int capacity;         /* the most detections that `decode` may write for a picture */
-    void *state;          /* the backend's own. It and the next three are set by `open` */
-    char device[96];      /* its name, for users */
-    int shift;            /* of its tensors */
-    int threads;          /* that it will use */
-    size_t scratch_bytes; /* set by `choose` */
+    dn__tensor input; /* planes of floats */
+    int capacity;     /* the most detections that `decode` may write for a picture */
+    int storage_count;
+    void *(*take)(void *arena, size_t bytes); /* zeroed host memory that lasts as long as the plan, or NULL */
+    void *arena;
+    struct dn__pool *pool; /* ready after `open` */
+    void (*in_parallel)(struct dn__pool *pool, int tasks, dn__task *task, void *context);
+
+    /* Set by the backend's `open`. */
+    void *state; /* its own */
+    char device[96];
+    dn_precision precision;
+    int shift;
+    int threads;       /* the most that it has a use for; then lowered to those that the pool has */
+    size_t free_bytes; /* on the device; 0 if it is not known */
+    /* Set by its `choose`. */
+    size_t scratch_bytes, overhead_bytes; /* the second is what it takes for itself, besides `allocate` */
     void *scratch;
 } dn__plan;
 
 /* A backend. The functions stand in the order of their first call. `write`, `place` and `run` may return before the
- * device has finished, though not before they have read the caller's memory; `read` and `decode` wait for it. */
+ * device has finished, though not before they have read the caller's memory; `wait` and `decode` wait for it. */
 struct dn_backend {
     int contract; /* DN__CONTRACT */
+    dn_status (*describe)(int device, char *text, size_t size, dn_error *error);
     dn_status (*open)(dn__plan *plan, dn_error *error);
     /* Fills in the steps of a tensor that has a shape and a shift. Returns its bytes per picture. */
     size_t (*lay_out)(const dn__plan *plan, dn__tensor *tensor);
     /* Picks an algorithm for each op. The tensors have shapes and steps, but no data yet. */
     dn_status (*choose)(dn__plan *plan, dn_error *error);
     dn_status (*allocate)(dn__plan *plan, size_t bytes, void **memory, dn_error *error);
+    /* Everything now has its address. */
+    dn_status (*attach)(dn__plan *plan, dn_error *error);
     /* Takes filters [first, first + count) of a convolution, [filter][channel][y][x], with batch norm folded in.
-     * `first` is a multiple of DN__FILTER_RUN. */
+     * `first` is a multiple of DN__FILTER_RUN. Several threads call this at once, in any order. */
     dn_status (*store)(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
                        const float *biases, dn_error *error);
-    /* Everything now has its address. */
+    /* The weights are in place. */
     dn_status (*prepare)(dn__plan *plan, dn_error *error);
     /* Each of these two fills the input: from floats, or from picture number `index` of the batch. */
     dn_status (*write)(dn__plan *plan, const float *inputs, int images, dn_error *error);
     dn_status (*place)(dn__plan *plan, int index, const dn_image *image, const dn__placement *at, dn_error *error);
     /* Given `seconds`, it also waits for each op, and notes its time there. */
     dn_status (*run)(dn__plan *plan, int images, double *seconds, dn_error *error);
+    dn_status (*wait)(dn__plan *plan, dn_error *error);
     dn_status (*read)(dn__plan *plan, const dn__tensor *tensor, int images, float *planes, dn_error *error);
     /* For pictures [first, first + images): counts what scores above the threshold, and writes up to `capacity` of
      * each picture's, in any order, at found + picture * capacity. */
@@ -611,19 +651,21 @@ DN__MATH size_t dn__offset(const dn__tensor *t, int n, int c, int pixel)
     return n * t->image_step + (c >> t->shift) * t->block_step + pixel * t->pixel_step + (c & ((1 << t->shift) - 1));
 }
 
-DN__MATH float dn__get(const dn__tensor *t, int n, int c, int pixel)
-{
-    return ((const float *)t->data)[dn__offset(t, n, c, pixel)];
-}
+#ifndef DN__LOAD
+#define DN__LOAD(t, offset) (((const float *)(t)->data)[offset])
+#define DN__STORE(t, offset, value) (((float *)(t)->data)[offset] = (value))
+#endif
+
+DN__MATH float dn__get(const dn__tensor *t, int n, int c, int pixel) { return DN__LOAD(t, dn__offset(t, n, c, pixel)); }
 
 /* Whoever writes the last channel clears the lanes after it. */
 DN__MATH void dn__put(const dn__tensor *t, int n, int c, int pixel, float value)
 {
-    float *at = (float *)t->data + dn__offset(t, n, c, pixel);
-    *at = value;
+    size_t offset = dn__offset(t, n, c, pixel);
+    DN__STORE(t, offset, value);
     if (c == t->c - 1)
         while (++c & ((1 << t->shift) - 1))
-            *++at = 0;
+            DN__STORE(t, ++offset, 0);
 }
 
 /* Darknet's own order: index = (c * h + y) * w + x. */
@@ -793,6 +835,23 @@ DN__MATH float dn__op_at(const dn__op *op, int n, int c, int y, int x)
     case DN__HEAD: return dn__head_at(op, n, c, pixel);
     default: return dn__activate(op->activation, dn__get(in, n, c, pixel));
     }
+}
+
+/* Whether each block of an op's output comes, lane by lane, from one block of each operand. */
+DN__MATH int dn__treats_blocks_alike(const dn__op *op)
+{
+    const dn__tensor *in = &op->in, *other = &op->other;
+    int lanes = 1 << op->out.shift;
+    if (in->shift != op->out.shift)
+        return 0;
+    if (op->kind == DN__ADD)
+        return other->h == in->h && other->w == in->w && (other->c >= in->c || other->c % lanes == 0);
+    if (op->kind == DN__MULTIPLY)
+        return other->c == in->c;
+    if (op->kind == DN__COPY) /* a ragged end is overwritten by the copy that comes next */
+        return in->h == op->out.h && in->w == op->out.w && (op->from | op->to) % lanes == 0 &&
+               op->from + op->count <= in->c;
+    return op->kind == DN__ACTIVATE || op->kind == DN__UPSAMPLE;
 }
 
 DN__MATH float dn__softmax_term(const dn__op *op, float value, float most)
@@ -1108,12 +1167,12 @@ static double dn__seconds(void)
 int madvise(void *, size_t, int); /* hidden by -std=c99 */
 #endif
 
-/* Huge pages spare a large block most of its page faults and TLB misses. */
+/* Huge pages spare a large block most of its page faults and TLB misses. A small one may go mostly unused. */
 static void dn__prefer_huge_pages(char *memory, size_t bytes)
 {
 #ifdef __linux__
     const size_t page = 2 << 20, skip = (0 - (uintptr_t)memory) % page;
-    if (bytes >= skip + page)
+    if (bytes >= 4 * page)
         madvise(memory + skip, (bytes - skip) / page * page, 14 /* MADV_HUGEPAGE */);
 #else
     (void)memory, (void)bytes;
@@ -1462,8 +1521,6 @@ static float dn__random(uint64_t index)
 #define DN__SPIN_SECONDS 1e-3 /* longer than the gaps between layers; after it, an idle thread sleeps */
 #define DN__MAX_THREADS 256
 
-typedef void dn__task(void *context, int task, int thread);
-
 typedef struct dn__worker {
     struct dn__pool *pool;
     dn__thread thread;
@@ -1620,11 +1677,12 @@ typedef struct dn__source {
     const unsigned char *memory; /* the whole content */
     uint64_t size;
     unsigned char start[512]; /* its first bytes, then zeros */
+    int tickets, served;      /* threads take turns at the file */
 } dn__source;
 
 static dn__source dn__source_in_memory(const char *name, const void *memory, size_t bytes)
 {
-    dn__source source = {name, NULL, (const unsigned char *)memory, bytes, {0}};
+    dn__source source = {name, NULL, (const unsigned char *)memory, bytes, {0}, 0, 0};
     if (bytes)
         memcpy(source.start, memory, bytes < sizeof source.start ? bytes : sizeof source.start);
     return source;
@@ -1655,14 +1713,18 @@ static void dn__source_close(dn__source *source)
 
 static dn_status dn__source_read(dn__source *source, uint64_t offset, void *into, size_t bytes, dn_error *error)
 {
-    if (!bytes)
-        return DN_OK;
-    if (source->memory)
+    dn_status status = DN_OK;
+    if (bytes && source->memory)
         memcpy(into, source->memory + offset, bytes);
-    else if (dn__seek(source->file, (int64_t)offset, SEEK_SET) < 0 || fread(into, 1, bytes, source->file) != bytes)
-        return feof(source->file) ? dn__fail(error, DN_ERROR_FILE, "%s: it shrank while being read", source->name)
-                                  : dn__file_error(error, source->name, "read it", errno);
-    return DN_OK;
+    if (!bytes || source->memory)
+        return DN_OK;
+    for (int ticket = dn__atomic_add(&source->tickets, 1); dn__atomic_get(&source->served) != ticket;)
+        dn__thread_yield();
+    if (dn__seek(source->file, (int64_t)offset, SEEK_SET) < 0 || fread(into, 1, bytes, source->file) != bytes)
+        status = feof(source->file) ? dn__fail(error, DN_ERROR_FILE, "%s: it shrank while being read", source->name)
+                                    : dn__file_error(error, source->name, "read it", errno);
+    dn__atomic_add(&source->served, 1);
+    return status;
 }
 
 /* Gives the whole content, for as long as the arena and the source's own memory live. */
@@ -2271,8 +2333,6 @@ typedef struct dn__cpu {
     int lanes;
     size_t cache_floats; /* of the second level */
     int lean;
-    dn__arena arena;
-    dn__pool pool;
     dn__step *steps;
     int dealt_for;         /* the number of pictures */
     size_t scratch_floats; /* for each thread; a first cache line says which share the rest holds */
@@ -2370,52 +2430,44 @@ static size_t dn__packed_floats(const dn__cpu *cpu, const dn__op *op)
     return dn__round_up(filters, DN__MAX_LANES) + filters * dn__panel_depth(cpu, op);
 }
 
-typedef struct dn__packing {
-    const dn__cpu *cpu;
-    const dn__op *op;
-    int first, count, panel_filters;
-    const float *weights, *biases;
-} dn__packing;
-
-static void dn__pack_panel(void *context, int task, int thread)
+/* Packs the panel that starts at filter `first`, from the `count` filters at hand. Returns its width. */
+static int dn__pack_panel(const dn__cpu *cpu, const dn__op *op, int first, int count, const float *weights,
+                          const float *biases)
 {
-    const dn__packing *job = (const dn__packing *)context;
-    const dn__op *op = job->op;
-    int lanes = job->cpu->lanes, taps = dn__taps(op), reads = op->in.c / op->groups, skip = task * job->panel_filters;
-    dn__panel panel = dn__panel_at(job->cpu, op, (job->first + skip) / lanes);
-    int width = panel.vectors * lanes, filters = dn__min(width, job->count - skip), depthwise = dn__is_depthwise(op);
-    (void)thread;
+    dn__panel panel = dn__panel_at(cpu, op, first / cpu->lanes);
+    int lanes = cpu->lanes, taps = dn__taps(op), reads = op->in.c / op->groups, depthwise = dn__is_depthwise(op);
+    int width = panel.vectors * lanes, filters = dn__min(width, count), channels = depthwise ? 1 : panel.channels;
     memset(panel.biases, 0, width * sizeof(float));
-    memcpy(panel.biases, job->biases + skip, filters * sizeof(float));
+    memcpy(panel.biases, biases, filters * sizeof(float));
     if (filters < width || op->groups > 1)
-        memset(panel.weights, 0, width * dn__panel_depth(job->cpu, op) * sizeof(float));
+        memset(panel.weights, 0, width * dn__panel_depth(cpu, op) * sizeof(float));
 
-    int channels = depthwise ? 1 : panel.channels;
     for (int block = 0; block < channels; block += lanes) /* outermost, so that the scattered writes stay in L1 */
         for (int f = 0; f < filters; f++) {
-            int group = (job->first + skip + f) / (op->out.c / op->groups);
-            int start = depthwise ? 0 : group * reads - panel.first_block * lanes;
+            int start = op->groups == 1 || depthwise
+                            ? 0
+                            : (first + f) / (op->out.c / op->groups) * reads - panel.first_block * lanes;
+            int low = dn__max(block, start), high = dn__min(block + lanes, start + reads);
             size_t tap_step = (size_t)dn__min(lanes, channels - block) * width;
-            for (int c = dn__max(block, start); c < dn__min(block + lanes, start + reads); c++) {
-                const float *from = job->weights + ((size_t)(skip + f) * reads + c - start) * taps;
-                float *to = panel.weights + ((size_t)block * taps + c - block) * width + f;
-                for (int tap = 0; tap < taps; tap++)
-                    to[tap * tap_step] = from[tap];
+            for (int tap = 0; tap < taps && low < high; tap++) {
+                const float *from = weights + ((size_t)f * reads + low - start) * taps + tap;
+                float *to = panel.weights + ((size_t)block * taps + low - block) * width + tap * tap_step + f;
+                for (size_t c = 0; c < (size_t)(high - low); c++)
+                    to[c * width] = from[c * taps];
             }
         }
+    return width;
 }
 
 static dn_status dn__cpu_store(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
                                const float *biases, dn_error *error)
 {
-    dn__cpu *cpu = (dn__cpu *)plan->state;
+    const dn__cpu *cpu = (const dn__cpu *)plan->state;
+    size_t fan_in = (size_t)dn__fan_in(op);
     (void)error;
-    if (cpu->kernels) {
-        int panel_filters = cpu->lanes * (dn__is_depthwise(op) ? 1 : dn__panel_vectors(cpu, op));
-        dn__packing job = {cpu, op, first, count, panel_filters, weights, biases};
-        dn__pool_run(&cpu->pool, dn__ceil_div(count, panel_filters), dn__pack_panel, &job);
-    } else {
-        size_t fan_in = (size_t)dn__fan_in(op);
+    for (int f = 0; cpu->kernels && f < count;)
+        f += dn__pack_panel(cpu, op, first + f, count - f, weights + f * fan_in, biases + f);
+    if (!cpu->kernels) {
         memcpy((float *)op->weights + first, biases, count * sizeof(float));
         memcpy((float *)op->weights + op->out.c + first * fan_in, weights, count * fan_in * sizeof(float));
     }
@@ -2778,21 +2830,7 @@ static void dn__pool_op_run(const dn__cpu *cpu, const dn__op *op, const dn__regi
     }
 }
 
-/* Ops that treat whole vectors alike. */
-static int dn__vectors_willing(const dn__cpu *cpu, const dn__op *op)
-{
-    const dn__tensor *in = &op->in, *other = &op->other;
-    if (in->shift != op->out.shift)
-        return 0;
-    if (op->kind == DN__ADD)
-        return other->h == in->h && other->w == in->w && (other->c >= in->c || other->c % cpu->lanes == 0);
-    if (op->kind == DN__MULTIPLY)
-        return other->c == in->c;
-    if (op->kind == DN__COPY)
-        return in->h == op->out.h && in->w == op->out.w && (op->from | op->to) % cpu->lanes == 0 &&
-               op->from + op->count <= in->c; /* a ragged end is overwritten by the copy that comes next */
-    return op->kind == DN__ACTIVATE || op->kind == DN__UPSAMPLE;
-}
+static int dn__vectors_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, dn__treats_blocks_alike(op); }
 
 static dn__division dn__vectors_divide(const dn__cpu *cpu, const dn__op *op, int rows)
 {
@@ -2901,18 +2939,18 @@ static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__step *
         return 0;
     size_t weights = 0, between = (size_t)dn__blocks(&last->out) * cpu->lanes * last->out.h * last->out.w;
     int light = next->kind == DN__POOL || dn__is_depthwise(next) || (last->weight_bytes && dn__is_depthwise(last));
-    if (!light && between < 2 * cpu->cache_floats * cpu->pool.threads)
+    if (!light && between < 2 * cpu->cache_floats * plan->threads)
         return 0;
 
     /* Where two threads' bands meet, both compute the rows that the windows share. */
-    int band = dn__ceil_div(next->out.h, dn__ceil_div(cpu->pool.threads, plan->options.batch));
+    int band = dn__ceil_div(next->out.h, dn__ceil_div(plan->threads, plan->options.batch));
     double alone = 0, chained = 0;
     dn__chain_strips(cpu, ops, steps, length + 1, band);
     for (int i = length; i >= 0; i--) {
         weights += ops[i].weight_bytes / sizeof(float);
-        alone += steps[i].division.cycles * plan->options.batch / cpu->pool.threads;
+        alone += steps[i].division.cycles * plan->options.batch / plan->threads;
         chained += steps[i].division.cycles * steps[i].strip_rows / ops[i].out.h *
-                   dn__max(plan->options.batch / cpu->pool.threads, 1);
+                   dn__max(plan->options.batch / plan->threads, 1);
     }
     return chained < alone * 1.25 + 4000. * length && weights < cpu->cache_floats / 2 &&
            dn__chain_strips(cpu, ops, steps, length + 1, 1) < cpu->cache_floats;
@@ -3092,18 +3130,18 @@ static void dn__deal(const dn__op *op, dn__step *step, int images, int threads)
 static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *seconds)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
-    int threads = cpu->pool.threads;
+    int threads = plan->threads;
     dn__job job = {plan, first, 1, cpu->steps[first].shares, cpu->steps[first].groups, seconds};
     while (plan->ops[first + job.length - 1].joined)
         job.length++;
     if (job.length == 1) {
-        dn__pool_run(&cpu->pool, images * job.shares * job.groups, dn__op_task, &job);
+        dn__pool_run(plan->pool, images * job.shares * job.groups, dn__op_task, &job);
         return 1;
     }
     /* A band for each thread, or several where they are tall enough to make little of the rows that they repeat. */
     int rows = plan->ops[first + job.length - 1].out.h, each = images % threads ? dn__ceil_div(threads, images) : 1;
     job.shares = dn__min(each * (threads > 1 ? dn__clamp(rows / (20 * each), 1, 4) : 1), rows);
-    dn__pool_run(&cpu->pool, images * job.shares, dn__chain_task, &job);
+    dn__pool_run(plan->pool, images * job.shares, dn__chain_task, &job);
     return job.length;
 }
 
@@ -3208,7 +3246,7 @@ static dn_status dn__cpu_place(dn__plan *plan, int index, const dn_image *image,
 {
     dn__placing job = {plan, index, plan->threads == 1 ? 1 : 4 * plan->threads, image, at};
     (void)error;
-    dn__pool_run(&((dn__cpu *)plan->state)->pool, job.bands, dn__place_task, &job);
+    dn__pool_run(plan->pool, job.bands, dn__place_task, &job);
     return DN_OK;
 }
 
@@ -3241,7 +3279,7 @@ static void dn__transfer_task(void *context, int task, int thread)
 static dn_status dn__cpu_transfer(dn__plan *plan, const dn__tensor *tensor, int images, const float *from, float *to)
 {
     dn__transfer job = {tensor, from, to, dn__size(tensor) < 16384 ? 1 : plan->threads};
-    dn__pool_run(&((dn__cpu *)plan->state)->pool, images * job.bands, dn__transfer_task, &job);
+    dn__pool_run(plan->pool, images * job.bands, dn__transfer_task, &job);
     return DN_OK;
 }
 
@@ -3291,6 +3329,13 @@ static dn_status dn__cpu_decode(dn__plan *plan, int first, int images, float thr
 
 /* -- Setting up -- */
 
+static dn_status dn__cpu_describe(int device, char *text, size_t size, dn_error *error)
+{
+    (void)device, (void)error;
+    snprintf(text, size, "CPU: %s, threads: %d\n", dn__kernels_for(DN_ISA_BEST)->name, dn__cpu_count());
+    return DN_OK;
+}
+
 static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
 {
     const dn_options *options = &plan->options;
@@ -3299,22 +3344,19 @@ static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
         return dn__fail(error, DN_ERROR_UNSUPPORTED,
                         "this processor lacks the instruction set that was asked for; its best is %s",
                         dn__kernels_for(DN_ISA_BEST)->name);
-    dn__arena arena = dn__arena_on(options->hooks);
-    dn__cpu *cpu = DN__NEW(&arena, dn__cpu, 1);
+    dn__cpu *cpu = (dn__cpu *)plan->take(plan->arena, sizeof *cpu);
     if (!cpu)
         return dn__out_of_memory(error, sizeof *cpu);
     plan->state = cpu;
     plan->shift = kernels ? kernels->shift : 0;
     snprintf(plan->device, sizeof plan->device, "%s", kernels ? kernels->name : "plain");
-    cpu->arena = arena;
+
     cpu->kernels = kernels;
     cpu->lean = options->lean;
     cpu->lanes = 1 << plan->shift;
     cpu->cache_floats = (options->lean ? 256 << 10 : dn__cache_bytes()) / sizeof(float);
-    int threads = dn__min(dn__min(dn__cpu_count(), DN__MAX_THREADS), options->threads ? options->threads : INT_MAX);
-    if (!dn__pool_open(&cpu->pool, threads, &cpu->arena))
-        return dn__out_of_memory(error, threads * sizeof(dn__worker));
-    plan->threads = cpu->pool.threads;
+    plan->threads = DN__MAX_THREADS;
+    plan->precision = DN_FP32;
     return DN_OK;
 }
 
@@ -3330,7 +3372,7 @@ static size_t dn__cpu_lay_out(const dn__plan *plan, dn__tensor *tensor)
 static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
-    cpu->steps = DN__NEW(&cpu->arena, dn__step, plan->op_count);
+    cpu->steps = (dn__step *)plan->take(plan->arena, plan->op_count * sizeof(dn__step));
     if (!cpu->steps)
         return dn__out_of_memory(error, plan->op_count * sizeof(dn__step));
     for (int i = 0; i < plan->op_count; i++) {
@@ -3364,21 +3406,15 @@ static dn_status dn__cpu_allocate(dn__plan *plan, size_t bytes, void **memory, d
     return *memory ? DN_OK : dn__out_of_memory(error, bytes);
 }
 
-static dn_status dn__cpu_prepare(dn__plan *plan, dn_error *error) { return (void)plan, (void)error, DN_OK; }
+static dn_status dn__cpu_nothing(dn__plan *plan, dn_error *error) { return (void)plan, (void)error, DN_OK; }
 static void dn__cpu_release(dn__plan *plan, void *memory) { (void)plan, dn__release(memory); }
 
-static void dn__cpu_close(dn__plan *plan)
-{
-    dn__cpu *cpu = (dn__cpu *)plan->state;
-    if (!cpu)
-        return;
-    dn__pool_close(&cpu->pool);
-    dn__release(cpu->arena.blocks);
-}
+static void dn__cpu_close(dn__plan *plan) { (void)plan; }
 
 static const dn_backend dn__cpu_backend = {
-    DN__CONTRACT,  dn__cpu_open,  dn__cpu_lay_out, dn__cpu_choose, dn__cpu_allocate, dn__cpu_store,   dn__cpu_prepare,
-    dn__cpu_write, dn__cpu_place, dn__cpu_run,     dn__cpu_read,   dn__cpu_decode,   dn__cpu_release, dn__cpu_close,
+    DN__CONTRACT,    dn__cpu_describe, dn__cpu_open,    dn__cpu_lay_out, dn__cpu_choose, dn__cpu_allocate,
+    dn__cpu_nothing, dn__cpu_store,    dn__cpu_nothing, dn__cpu_write,   dn__cpu_place,  dn__cpu_run,
+    dn__cpu_nothing, dn__cpu_read,     dn__cpu_decode,  dn__cpu_release, dn__cpu_close,
 };
 
 /* == Cfg reader =======================================================================================================
@@ -4914,6 +4950,30 @@ static void dn__fuse(dn__graph *graph, int only_fold)
     }
 }
 
+/* The side of a max pool that is centred on every cell, or 0. */
+static int dn__centred_pool(const dn__graph *graph, const dn__node *node)
+{
+    const dn__op *op = &node->op;
+    return !node->removed && op->variant == DN__POOL_MAX && op->x.stride == 1 && op->y.stride == 1 &&
+                   op->x.size == 2 * op->x.pad + 1 &&
+                   dn__same_shape(&graph->variables[node->in].tensor, &graph->variables[node->out].tensor)
+               ? op->x.size
+               : 0;
+}
+
+/* A pyramid of such pools over one tensor, 5, 9 and 13 say, is a chain of small ones: 5, 5 and 5. */
+static void dn__cascade_pools(dn__graph *graph)
+{
+    for (dn__node *node = graph->nodes + graph->node_count - 1; node > graph->nodes; node--) {
+        int size = dn__centred_pool(graph, node), smaller = size ? dn__centred_pool(graph, node - 1) : 0;
+        if (!smaller || smaller >= size || node[-1].in != node->in)
+            continue;
+        node->in = node[-1].out;
+        node->op.x.size = node->op.y.size = size - smaller + 1;
+        node->op.x.pad = node->op.y.pad = (size - smaller) / 2;
+    }
+}
+
 /* A picture's few channels would waste most of a block, so a dense convolution reads their planes directly. */
 static void dn__read_planes(dn__graph *graph)
 {
@@ -4962,6 +5022,8 @@ static void dn__optimize(dn__graph *graph, const dn_options *options, int only_f
         graph->variables[graph->outputs[options->keep[i]]].kept = 1;
     dn__prune(graph);
     dn__fuse(graph, only_fold);
+    if (!only_fold)
+        dn__cascade_pools(graph);
     dn__read_planes(graph);
     dn__prune(graph);
     if (block)
@@ -4997,7 +5059,7 @@ static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory
     dn__tensor tensor = root->tensor;
     tensor.c = value ? graph->variables[value].tensor.c : 0;
     if (memory && root->born <= root->dies)
-        tensor.data = (float *)(void *)(memory + root->offset) + dn__offset(&tensor, 0, channel, 0);
+        tensor.data = memory + root->offset + dn__offset(&tensor, 0, channel, 0) * (tensor.half ? 2 : sizeof(float));
     return tensor;
 }
 
@@ -5020,6 +5082,7 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
     for (int v = DN__INPUT; v < graph->variable_count; v++) {
         dn__variable *variable = &graph->variables[v];
         dn__tensor *tensor = &variable->tensor;
+        tensor->storage = v;
         if (v == DN__INPUT) {
             tensor->pixel_step = 1;
             tensor->block_step = (size_t)tensor->h * tensor->w;
@@ -5033,6 +5096,7 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
             return dn__fail(error, DN_ERROR_MEMORY, "the network is too large for this machine; use a smaller batch");
         variable->bytes = dn__round_up(variable->bytes * plan->options.batch, DN__TENSOR_ALIGNMENT);
     }
+    plan->storage_count = graph->variable_count;
     plan->grids = graph->grids;
     plan->grid_count = graph->grid_count;
     plan->op_count = graph->node_count;
@@ -5252,7 +5316,7 @@ typedef struct dn__filters {
 static int dn__filter_run(const dn__graph *graph, const dn__node *node)
 {
     const dn__parameter *p = &graph->parameters[node->weights];
-    int runs = dn__max((64 << 10) / DN__FILTER_RUN / dn__max(p->row_length, 1), 2);
+    int runs = dn__max((64 << 10) / DN__FILTER_RUN / dn__max(p->row_length, 1), 1);
     return p->transposed ? node->op.count : dn__min(runs * DN__FILTER_RUN, node->op.count);
 }
 
@@ -5327,6 +5391,7 @@ struct dn_net {
     const dn_backend *backend;
     dn__graph graph;
     dn__plan plan;
+    dn__pool pool;
     dn_info info;
     char *memory; /* on the device: the tensors, then the backend's scratch */
     size_t tensor_bytes;
@@ -5344,6 +5409,8 @@ static dn_status dn__check_options(const dn_options *options, dn_error *error)
     if (options->batch < 0 || options->batch > DN__MAX_BATCH)
         return dn__fail(error, DN_ERROR_ARGUMENT, "a batch of %d is out of range; use 1 to %d", options->batch,
                         DN__MAX_BATCH);
+    if ((unsigned)options->precision > DN_FP16)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the precision is not a dn_precision");
     if (options->hooks && !options->hooks->allocate != !options->hooks->release)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the hooks need both `allocate` and `release`, or neither");
     if (options->backend && options->backend->contract != DN__CONTRACT)
@@ -5435,20 +5502,51 @@ static size_t dn__result_bytes(const dn_net *net)
            (net->info.heads ? net->plan.capacity * sizeof(dn_detection) : (size_t)net->info.classes * sizeof(float));
 }
 
+static void *dn__take_for_backend(void *arena, size_t bytes) { return dn__take((dn__arena *)arena, bytes); }
+
+static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *error)
+{
+    dn__plan *plan = &net->plan;
+    dn_error cause = {DN_OK, ""};
+    plan->options = *options;
+    plan->options.batch = dn__max(options->batch, 1);
+    plan->take = dn__take_for_backend;
+    plan->arena = &net->arena;
+    plan->in_parallel = dn__pool_run;
+    plan->pool = &net->pool;
+    net->backend = options->backend ? options->backend : &dn__cpu_backend;
+    dn_status status = net->backend->open(plan, &cause);
+    if (status != DN_ERROR_DEVICE || !options->fall_back || net->model->weights)
+        return status ? dn__fail(error, status, "%s", cause.message) : DN_OK;
+
+    dn__fail(&cause, status, "running on the CPU, as %s", cause.message);
+    dn__log(options->hooks, &cause);
+    net->backend->close(plan);
+    net->backend = &dn__cpu_backend;
+    plan->state = NULL;
+    plan->options.backend = NULL;
+    plan->options.memory_limit = plan->free_bytes = 0; /* both were the card's */
+    return net->backend->open(plan, error);
+}
+
 /* Plans the network's graph, and so knows what memory it needs. */
 static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *error)
 {
     dn__graph *graph = &net->graph;
     dn__plan *plan = &net->plan;
     dn_info *info = &net->info;
-    plan->options = *options;
-    plan->options.batch = info->batch = dn__max(options->batch, 1);
-    net->backend = options->backend ? options->backend : &dn__cpu_backend;
-    DN__TRY(net->backend->open(plan, error));
-    int plain = options->isa == DN_ISA_PLAIN;
+    DN__TRY(dn__net_open(net, options, error));
+    int threads = dn__min(dn__min(dn__cpu_count(), plan->threads), options->threads ? options->threads : INT_MAX);
+    if (!dn__pool_open(&net->pool, threads, &net->arena))
+        return dn__out_of_memory(error, threads * sizeof(dn__worker));
+    plan->threads = net->pool.threads;
+    int plain = options->isa == DN_ISA_PLAIN && !plan->options.backend;
     dn__optimize(graph, options, plain, plain ? 0 : 1 << plan->shift);
 
     info->input = dn__public_shape(graph->variables[DN__INPUT].tensor);
+    info->batch = plan->options.batch;
+    info->backend = plan->options.backend;
+    info->precision = plan->precision;
     info->layers = graph->layer_count;
     info->heads = graph->grid_count;
     info->classes = info->heads ? graph->grids[0].head.classes
@@ -5468,22 +5566,153 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
         return dn__fail(error, DN_ERROR_MEMORY, "%s: the network is too large for this machine", net->model->cfg.name);
     net->tensor_bytes = (size_t)tensor_bytes;
     info->weight_bytes = (size_t)weight_bytes;
-    info->work_bytes = net->tensor_bytes + plan->scratch_bytes + dn__result_bytes(net);
+    info->work_bytes =
+        net->tensor_bytes + plan->scratch_bytes + (info->backend ? plan->overhead_bytes : dn__result_bytes(net));
     return DN_OK;
 }
 
-static dn_status dn__net_store_weights(dn_net *net, const dn__weights *weights, float *buffer, dn_error *error)
+/* Another plan over a model. */
+static dn_status dn__net_derive(dn_net **out, dn__model *model, const dn_options *options, dn_error *error)
 {
-    for (int i = 0; i < net->graph.node_count; i++) {
-        const dn__node *node = &net->graph.nodes[i];
-        dn__filters filters = {0, 0, NULL, NULL};
-        for (int first = 0; node->op.kind == DN__CONVOLVE && first < node->op.count; first += filters.count) {
-            DN__TRY(dn__read_filters(weights, &net->graph, node, first, buffer, &filters, error));
-            DN__TRY(net->backend->store(&net->plan, &net->plan.ops[i], first, filters.count, filters.weights,
-                                        filters.biases, error));
+    DN__TRY(dn__net_new(out, options->hooks, error));
+    (*out)->model = model;
+    dn__atomic_add(&model->users, 1);
+    DN__TRY(dn__model_build(model, options, &(*out)->graph, &(*out)->arena, NULL, error));
+    return dn__net_plan(*out, options, error);
+}
+
+static size_t dn__needed_bytes(const dn_net *net) { return net->info.weight_bytes + net->info.work_bytes; }
+
+/* What the limit and the device leave for the weights and the work together. */
+static size_t dn__room_bytes(const dn_net *net)
+{
+    const dn__plan *plan = &net->plan;
+    size_t limit = plan->options.memory_limit ? plan->options.memory_limit : SIZE_MAX;
+    size_t spare = plan->free_bytes + (net->model->weights ? net->info.weight_bytes : 0);
+    return plan->free_bytes && !plan->options.dry_run && spare < limit ? spare : limit;
+}
+
+static int dn__would_fit(const dn_net *net, const dn_options *options)
+{
+    dn_net *trial = NULL;
+    int fits = !dn__net_derive(&trial, net->model, options, NULL) && dn__needed_bytes(trial) <= dn__room_bytes(net);
+    dn_net_free(trial);
+    return fits;
+}
+
+/* Finds a batch that fits, or else the largest size, in steps of 32 and of the same aspect. */
+static void dn__advise_on_memory(const dn_net *net, char *advice, size_t size)
+{
+    dn_options options = net->plan.options;
+    dn_shape input = net->info.input;
+    snprintf(advice, size, "even its smallest size is too much, so use a smaller network%s",
+             net->info.backend && net->info.precision != DN_FP16 ? " or fp16" : "");
+    for (int batch = options.batch; batch > 1;) {
+        options.batch = batch = batch * 3 / 4;
+        if (dn__would_fit(net, &options)) {
+            snprintf(advice, size, "a batch of %d would fit", batch);
+            return;
         }
     }
-    return DN_OK;
+    for (int low = 0, high = dn__ceil_div(input.width, 32); high - low > 1;) {
+        int middle = (low + high) / 2;
+        options.width = 32 * middle;
+        options.height = 32 * dn__max((int)((int64_t)middle * input.height / input.width), 1);
+        *(dn__would_fit(net, &options) ? &low : &high) = middle;
+        if (low == middle)
+            snprintf(advice, size, "width=%d and height=%d would fit%s", options.width, options.height,
+                     net->info.batch > 1 ? ", at a batch of 1" : "");
+    }
+}
+
+/* Replaces a planned network that needs too much by a lean one, if that is enough. */
+static dn_status dn__net_fit_memory(dn_net **net, dn_error *error)
+{
+    if (dn__needed_bytes(*net) > dn__room_bytes(*net) && !(*net)->plan.options.lean) {
+        dn_net *lean = NULL;
+        dn_options options = (*net)->plan.options;
+        options.lean = 1;
+        dn_status status = dn__net_derive(&lean, (*net)->model, &options, error);
+        dn_net_free(*net);
+        *net = lean;
+        DN__TRY(status);
+    }
+    const dn__plan *plan = &(*net)->plan;
+    if (dn__needed_bytes(*net) <= dn__room_bytes(*net))
+        return DN_OK;
+    char advice[100], limit[48] = "", spare[48] = "";
+    dn__advise_on_memory(*net, advice, sizeof advice);
+    if (plan->options.memory_limit)
+        snprintf(limit, sizeof limit, "the limit is %llu MiB", (unsigned long long)plan->options.memory_limit >> 20);
+    if (plan->free_bytes)
+        snprintf(spare, sizeof spare, "%s%llu MiB are free", *limit ? " and " : "",
+                 (unsigned long long)plan->free_bytes >> 20);
+    return dn__fail(error, DN_ERROR_MEMORY, "%s needs %llu MiB on %s, but %s%s; %s", (*net)->model->cfg.name,
+                    ((unsigned long long)dn__needed_bytes(*net) >> 20) + 1, plan->device, limit, spare, advice);
+}
+
+/* Each run of filters is a task. */
+typedef struct dn__run {
+    int node, first;
+} dn__run;
+
+/* A thread has a buffer, and keeps the error of its earliest task. */
+typedef struct dn__loader {
+    float *buffer;
+    int failed_task;
+    dn_error error;
+} dn__loader;
+
+typedef struct dn__loading {
+    dn_net *net;
+    const dn__weights *weights;
+    dn__run *runs;
+    dn__loader *loaders;
+} dn__loading;
+
+static void dn__load_task(void *context, int task, int thread)
+{
+    const dn__loading *job = (const dn__loading *)context;
+    dn_net *net = job->net;
+    dn__loader *loader = &job->loaders[thread];
+    dn__run run = job->runs[task];
+    dn__filters filters;
+    if (loader->error.status && loader->failed_task < task)
+        return;
+    if (dn__read_filters(job->weights, &net->graph, &net->graph.nodes[run.node], run.first, loader->buffer, &filters,
+                         &loader->error) ||
+        net->backend->store(&net->plan, &net->plan.ops[run.node], run.first, filters.count, filters.weights,
+                            filters.biases, &loader->error))
+        loader->failed_task = task;
+}
+
+static dn_status dn__net_store_weights(dn_net *net, const dn__weights *weights, dn__arena *arena, dn_error *error)
+{
+    const dn__graph *graph = &net->graph;
+    const size_t floats = dn__filter_buffer(graph);
+    int tasks = 0, threads = net->plan.threads;
+    dn__loading job = {net, weights, NULL, DN__NEW(arena, dn__loader, threads)};
+    float *buffers = DN__NEW(arena, float, floats *threads);
+    if (!job.loaders || !buffers)
+        return dn__out_of_memory(error, floats * threads * sizeof(float));
+    for (int i = 0; i < threads; i++)
+        job.loaders[i].buffer = buffers + i * floats;
+    for (dn__run run = {0, 0}; run.node < graph->node_count; run.node++) {
+        const dn__node *node = &graph->nodes[run.node];
+        for (run.first = 0; node->op.kind == DN__CONVOLVE && run.first < node->op.count;
+             run.first += dn__filter_run(graph, node)) {
+            job.runs = (dn__run *)dn__grow(arena, job.runs, tasks, sizeof run);
+            if (!job.runs)
+                return dn__out_of_memory(error, tasks * sizeof run);
+            job.runs[tasks++] = run;
+        }
+    }
+    dn__pool_run(&net->pool, tasks, dn__load_task, &job);
+    const dn__loader *first = job.loaders;
+    for (const dn__loader *loader = job.loaders; loader < job.loaders + threads; loader++)
+        if (loader->error.status && (!first->error.status || loader->failed_task < first->failed_task))
+            first = loader;
+    return first->error.status ? dn__fail(error, first->error.status, "%s", first->error.message) : DN_OK;
 }
 
 /* Takes the memory that was planned. The first network of a model also loads the weights. */
@@ -5506,12 +5735,11 @@ static dn_status dn__net_commit(dn_net *net, const dn__weights *weights, dn_erro
     plan->scratch = net->memory + net->tensor_bytes;
     dn__place_weights(plan, (char *)model->weights);
     dn__bind_plan(&net->graph, plan, net->memory);
+    DN__TRY(net->backend->attach(plan, error));
     if (weights) {
-        size_t bytes = dn__filter_buffer(&net->graph) * sizeof(float);
-        float *buffer = (float *)dn__allocate(&model->hooks, bytes);
-        dn_status status =
-            buffer ? dn__net_store_weights(net, weights, buffer, error) : dn__out_of_memory(error, bytes);
-        dn__release(buffer);
+        dn__arena arena = dn__arena_on(&model->hooks);
+        dn_status status = dn__net_store_weights(net, weights, &arena, error);
+        dn__release(arena.blocks);
         DN__TRY(status);
     }
     return net->backend->prepare(plan, error);
@@ -5549,6 +5777,7 @@ static dn_status dn__net_load(dn_net **net, dn__source *cfg, dn__source *source,
     dn__weights weights = {source, 0, 0, {0, 0}};
     DN__TRY(dn__net_build(net, cfg, &weights, options, error));
     DN__TRY(dn__net_plan(*net, &(*net)->model->options, error));
+    DN__TRY(dn__net_fit_memory(net, error));
     return dn__net_commit(*net, &weights, error);
 }
 
@@ -5615,14 +5844,10 @@ static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_opti
         options.threads = changes->threads ? changes->threads : options.threads;
     }
     DN__TRY(dn__check_options(&options, error));
-    DN__TRY(dn__net_new(out, options.hooks, error));
-    dn_net *net = *out;
-    net->model = source->model;
-    dn__atomic_add(&net->model->users, 1);
-    DN__TRY(dn__model_build(net->model, &options, &net->graph, &net->arena, NULL, error));
-    DN__TRY(dn__net_plan(net, &options, error));
-    DN__TRY(dn__check_same_filters(net, source, error));
-    return dn__net_commit(net, NULL, error);
+    DN__TRY(dn__net_derive(out, source->model, &options, error));
+    DN__TRY(dn__check_same_filters(*out, source, error));
+    DN__TRY(dn__net_fit_memory(out, error));
+    return dn__net_commit(*out, NULL, error);
 }
 
 DARKNET_API dn_status dn_net_clone(dn_net **net, const dn_net *source, const dn_options *options, dn_error *error)
@@ -5646,10 +5871,25 @@ DARKNET_API void dn_net_free(dn_net *net)
         backend->release(&net->plan, model->weights);
     if (backend)
         backend->close(&net->plan);
+    dn__pool_close(&net->pool);
     dn__release(net->results);
     dn__release(net->arena.blocks);
     if (model)
         dn__release(model->arena.blocks);
+}
+
+DARKNET_API dn_status dn_backend_describe(const dn_backend *backend, int device, char *text, size_t size,
+                                          dn_error *error)
+{
+    dn_options options;
+    memset(&options, 0, sizeof options);
+    options.backend = backend;
+    options.device = device;
+    if (!text || !size)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_backend_describe needs room for the text");
+    *text = 0;
+    DN__TRY(dn__check_options(&options, error));
+    return (backend ? backend : &dn__cpu_backend)->describe(device, text, size, error);
 }
 
 DARKNET_API const dn_info *dn_net_info(const dn_net *net) { return net ? &net->info : NULL; }
@@ -5684,9 +5924,12 @@ static dn_status dn__net_run(dn_net *net, int count, dn_error *error)
 
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error)
 {
-    DN__TRY(dn__net_begin(net, inputs, count, error));
-    DN__TRY(net->backend->write(&net->plan, inputs, count, error));
-    return dn__net_run(net, count, error);
+    if (inputs || !net || count < 1 || count > net->images) {
+        DN__TRY(dn__net_begin(net, inputs, count, error));
+        DN__TRY(net->backend->write(&net->plan, inputs, count, error));
+    }
+    DN__TRY(dn__net_run(net, count, error));
+    return net->backend->wait(&net->plan, error);
 }
 
 DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, dn_error *error)
@@ -6505,6 +6748,7 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, dn_fit fit
         return dn__fail(error, DN_ERROR_ARGUMENT, "ask for 1 to %d classes, with room for them", net->info.classes);
     float *scores = (float *)net->results;
     DN__TRY(dn__run_images(net, image, 1, fit ? fit : DN_FIT_CROP, error));
+    DN__TRY(net->backend->wait(&net->plan, error));
     DN__TRY(dn_net_read(net, dn__output_layer(&net->graph), scores, error));
     for (int id = 0; id < net->info.classes; id++) {
         dn_class entry = {id, scores[id]};

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ENGINE_TOLERANCE 2e-4 /* the rounding of Winograd's largest tiles, through a few layers */
+#define ELEVEN_BITS_TOLERANCE 3e-2 /* tf32 and fp16: the worst value, through a few layers */
+#define ENGINE_TOLERANCE 2e-4      /* the rounding of Winograd's largest tiles, through a few layers */
 
 static void *allocate_poisoned(void *user, size_t bytes)
 {
@@ -43,7 +44,8 @@ dn_options cpu_engine(dn_isa isa)
 dn_options gpu_engine(void)
 {
 #ifdef DARKNET_GPU
-    return engine_unless((dn_options){.backend = dn_cuda(), .hooks = &poisoning}, DN_ERROR_DEVICE);
+    return engine_unless((dn_options){.backend = dn_cuda(), .precision = DN_FP32, .hooks = &poisoning},
+                         DN_ERROR_DEVICE);
 #else
     skip_test("built without GPU=1");
 #endif
@@ -251,6 +253,15 @@ void check_against_plain(dn_options engine, const char *cfg)
         CHECK_OK(dn_forward(net, inputs + runs[i].first * size, runs[i].count, &error));
         check_layers(test_text("with %d threads and a batch of %d: %s", engine.threads, engine.batch, cfg), &engine,
                      net, runs[i].count, alone, runs[i].first, engine.backend || engine.lean ? ENGINE_TOLERANCE : 0);
+        dn_net_free(net);
+    }
+    for (int i = 0; engine.backend && i < 3; i++) {
+        engine.precision = i ? DN_FP16 : DN_TF32;
+        engine.batch = i == 2 ? 1 : 3;
+        dn_net *net = load(m, engine);
+        CHECK_OK(dn_forward(net, inputs, engine.batch, &error));
+        check_layers(test_text("in %s: %s", i ? "fp16" : "tf32", cfg), &engine, net, engine.batch, alone, 0,
+                     ELEVEN_BITS_TOLERANCE);
         dn_net_free(net);
     }
     dn_net_free(alone);

@@ -58,7 +58,8 @@ float *forward_once(model m, dn_options options, const float *input);
 void check_values(const char *what, const float *got, const float *wanted, size_t count, double tolerance);
 
 /* Compares the outputs and the layers in engine.keep with DN_ISA_PLAIN, at several batches and thread counts. On the
- * CPU, those must also agree with each other to the bit, except for one that is `lean`. */
+ * CPU, those must also agree with each other to the bit, except for one that is `lean`. On the GPU, tf32 and fp16
+ * are compared too. */
 void check_against_plain(dn_options engine, const char *cfg);
 
 #endif

@@ -84,7 +84,7 @@ class Tools(CommandTest):
         for words in [], ["help"], ["--help"], ["detect", "-h"]:
             self.assert_has(self.darknet(*words)[0], "detector test DATA CFG WEIGHTS", "-thresh", "-threads")
         for word in "version", "--version":
-            self.assertRegex(self.darknet(word)[0], r"\Adarknet\.h \d+\.\d+\.\d+\n\Z")
+            self.assertRegex(self.darknet(word)[0], r"\Adarknet\.h \d+\.\d+\.\d+\nCPU: \w+, threads: \d+\nGPU")
 
     def test_a_wrong_command_says_what_would_be_right(self):
         self.assert_refused(["detcet"], "`detect`")

@@ -27,6 +27,9 @@ static dn_status forward(bench *b)
     return status;
 }
 
+/* With the inputs already on the GPU, and the outputs left there. */
+static dn_status alone(bench *b) { return dn_forward(b->net, NULL, b->info->batch, &b->error); }
+
 static dn_status detect(bench *b)
 {
     return dn_detect_batch(b->net, b->frames, b->info->batch, &b->options, b->found, &b->error);
@@ -132,6 +135,7 @@ static int make_inputs(bench *b, unsigned char *pixels)
 int run_bench(const arguments *args)
 {
     bench b = {0};
+    char device[128];
     const char *weights = args->count > 1 ? args->words[1] : NULL;
     double start = seconds_now();
     if (load_network(&b.net, args, args->words[0], weights, (dn_options){.batch = args->batch}))
@@ -139,14 +143,15 @@ int run_bench(const arguments *args)
     b.info = dn_net_info(b.net);
     print_text(stdout, args->words[0]);
     printf(": %d x %d, batch %d, on %s with %d thread%s; loaded in %.0f ms\n", b.info->input.width,
-           b.info->input.height, b.info->batch, b.info->device, b.info->threads, b.info->threads == 1 ? "" : "s",
-           (seconds_now() - start) * 1e3);
+           b.info->input.height, b.info->batch, device_name(b.info, device), b.info->threads,
+           b.info->threads == 1 ? "" : "s", (seconds_now() - start) * 1e3);
 
     /* Random weights would give a flood of boxes that no model gives, so none may pass. */
     b.options.threshold = args->threshold >= 0 ? (float)args->threshold : weights ? 0 : 1;
     unsigned char *pixels = malloc((size_t)FRAME_WIDTH * FRAME_HEIGHT * 3);
     int detects = b.info->heads && (b.info->input.channels == 1 || b.info->input.channels == 3);
     int failed = make_inputs(&b, pixels) || measure(&b, "forward", forward, args->seconds) ||
+                 (b.info->backend && measure(&b, "alone", alone, args->seconds)) ||
                  (detects && measure(&b, "detect", detect, args->seconds)) ||
                  (args->benchmark_layers && print_profile(b.net, b.info->batch, args->seconds));
     free(pixels);

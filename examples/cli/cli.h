@@ -23,10 +23,10 @@ typedef struct arguments {
     int count;
     int help, version;
     double threshold, overlap, seconds;
-    int width, height, batch, threads, top;
+    int width, height, batch, threads, top, gpu_memory;
     int device, no_gpu; /* the device is -2 unless -i names one */
-    int letter_box, ext_output, save_labels, benchmark_layers, boxes, lean;
-    const char *isa, *nms, *out, *names, *layers;
+    int letter_box, ext_output, save_labels, benchmark_layers, boxes, lean, debug_sync;
+    const char *isa, *precision, *nms, *out, *names, *layers;
 } arguments;
 
 int parse_arguments(arguments *args, int argc, char **argv);
@@ -46,6 +46,8 @@ double seconds_now(void);
 int has_extension(const char *path, const char *extension);
 int file_exists(const char *path);
 int close_written(FILE *file, const char *path);
+/* Such as "avx2", or a card's name and the precision. */
+const char *device_name(const dn_info *info, char name[128]);
 /* Completes the options from the flags, picks the device and loads. */
 int load_network(dn_net **net, const arguments *args, const char *cfg, const char *weights, dn_options options);
 /* Calls `visit` for each path, or without any, for each line of the standard input. A failure stops nothing. */
@@ -77,5 +79,6 @@ int run_info(const arguments *args);
 int run_bench(const arguments *args);
 int run_forward(const arguments *args);
 int run_export(const arguments *args);
+int run_version(const arguments *args);
 
 #endif

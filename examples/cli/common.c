@@ -65,36 +65,58 @@ int close_written(FILE *file, const char *path)
     return failed ? fail("%s: cannot write it: %s", path, strerror(errno)) : 0;
 }
 
+static const char *const precisions[] = {"default", "fp32", "tf32", "fp16"}; /* as in dn_precision */
+
+const char *device_name(const dn_info *info, char name[128])
+{
+    snprintf(name, 128, info->backend ? "%s in %s" : "%s", info->device, precisions[info->precision]);
+    return name;
+}
+
+/* A build with the GPU uses it, unless a flag says otherwise. Only one that -i named is worth failing for. */
+static int choose_device(const arguments *args, dn_options *options)
+{
+    int named = args->device >= 0;
+    if (named && args->no_gpu)
+        return fail("-i names a GPU and -nogpu forbids one; drop one of them");
+#ifdef DARKNET_GPU
+    if (named || (!args->no_gpu && args->device != -1 && !args->isa)) {
+        options->backend = dn_cuda();
+        options->device = named ? args->device : 0;
+        options->fall_back = !named;
+        options->memory_limit = (size_t)args->gpu_memory << 20;
+        options->debug_sync = args->debug_sync;
+    }
+#else
+    (void)options;
+    if (named)
+        return fail("-i %d names a GPU, but this darknet was built without one; run `make GPU=1`", args->device);
+#endif
+    return 0;
+}
+
 int load_network(dn_net **net, const arguments *args, const char *cfg, const char *weights, dn_options options)
 {
     static const char *const isas[] = {"best", "plain", "portable", "neon", "avx2", "avx512"}; /* as in dn_isa */
-    int isa = args->isa ? choose("isa", args->isa, isas, COUNT(isas)) : 0, named_gpu = args->device >= 0;
+    int isa = args->isa ? choose("isa", args->isa, isas, COUNT(isas)) : 0;
+    int precision = args->precision ? choose("precision", args->precision, precisions, COUNT(precisions)) : 0;
     dn_error error;
-    if (isa < 0)
+    if (isa < 0 || precision < 0 || choose_device(args, &options))
         return 1;
-    if (named_gpu && args->no_gpu)
-        return fail("-i names a GPU and -nogpu forbids one; drop one of them");
+    options.precision = (dn_precision)precision;
     options.width = options.width ? options.width : args->width;
     options.height = options.height ? options.height : args->height;
     options.threads = args->threads;
     options.lean = args->lean;
     options.isa = (dn_isa)isa;
     options.hooks = &warn_on_stderr;
-#ifdef DARKNET_GPU
-    if (named_gpu || (!args->no_gpu && args->device != -1 && !args->isa)) {
-        options.backend = dn_cuda();
-        options.device = named_gpu ? args->device : 0;
-        dn_status status = dn_net_load(net, cfg, weights, &options, &error);
-        if (status != DN_ERROR_DEVICE || named_gpu)
-            return status ? fail("%s", error.message) : 0;
-        fprintf(stderr, "warning: running on the CPU: %s\n", error.message);
-        options.backend = NULL;
-    }
-#else
-    if (named_gpu)
-        return fail("-i %d names a GPU, but this darknet was built without one; run `make GPU=1`", args->device);
-#endif
-    return dn_net_load(net, cfg, weights, &options, &error) ? fail("%s", error.message) : 0;
+    if (dn_net_load(net, cfg, weights, &options, &error))
+        return fail("%s", error.message);
+    const dn_info *info = dn_net_info(*net);
+    if (precision && options.precision != info->precision)
+        fprintf(stderr, "warning: %s has no %s, so it runs in fp32\n", info->backend ? info->device : "the CPU",
+                args->precision);
+    return 0;
 }
 
 /* The standard input. It is in UTF-16 if it starts with that byte-order mark, as after PowerShell's `>`. */

@@ -26,6 +26,7 @@ int run_info(const arguments *args)
         return 1;
     const dn_info *info = dn_net_info(net);
     const double mib = 1 << 20;
+    char device[128];
     printf("%5s %-14s %-23s %18s    %18s\n", "layer", "type", "size / stride, sources", "input", "output");
     for (int i = 0; i < info->layers; i++)
         print_layer(i, dn_net_layer(net, i));
@@ -34,8 +35,8 @@ int run_info(const arguments *args)
     printf("Parameters: %zu, which make a weights file of %zu bytes\n", info->parameters, 20 + 4 * info->parameters);
     if (weights)
         printf("Trained on: %llu pictures\n", (unsigned long long)info->seen);
-    printf("Memory on %s at batch %d: %.1f MiB (%.1f for the weights, %.1f to work in)\n", info->device, info->batch,
-           (double)(info->weight_bytes + info->work_bytes) / mib, (double)info->weight_bytes / mib,
+    printf("Memory on %s at batch %d: %.1f MiB (%.1f for the weights, %.1f to work in)\n", device_name(info, device),
+           info->batch, (double)(info->weight_bytes + info->work_bytes) / mib, (double)info->weight_bytes / mib,
            (double)info->work_bytes / mib);
     dn_net_free(net);
     return 0;

@@ -6,13 +6,6 @@
 
 static int run_help(const arguments *args);
 
-static int run_version(const arguments *args)
-{
-    (void)args;
-    printf("darknet.h %s\n", DN_VERSION);
-    return 0;
-}
-
 typedef struct command {
     const char *name, *usage;
     int least, most; /* words after the name */
@@ -37,7 +30,7 @@ static const command commands[] = {
     {"export", "CFG WEIGHTS MODEL.onnx", 3, 3, run_export,
      "Writes the model as ONNX, for other runtimes."},
     {"version", "", 0, 0, run_version,
-     "Prints the version."},
+     "Prints the versions of darknet.h, the driver, CUDA and cuDNN, and names any mismatch."},
     {"help", "", 0, INT_MAX, run_help,
      "Prints this."},
 };

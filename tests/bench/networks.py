@@ -75,7 +75,8 @@ def write_weights(cfg: str, table: str, path: Path) -> None:
             if keys.get("batch_normalize"):
                 scale = 0.3 if following.startswith(("shortcut", "dropout")) else 1
                 arrays += [np.full(filters, scale), random.normal(0, 0.1, filters), random.uniform(0.8, 1.2, filters)]
-            arrays.append(random.uniform(-1, 1, filters * fan_in) * (5.4 / fan_in) ** 0.5)
+            gain = 1.0 if keys.get("batch_normalize") and "linear" in section else 1.8
+            arrays.append(random.uniform(-1, 1, filters * fan_in) * (3 * gain / fan_in) ** 0.5)
             file.write(np.concatenate(arrays).astype("<f4").tobytes())
 
 
