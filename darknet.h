@@ -38,7 +38,8 @@
  *
  * - A call that can fail returns a dn_status, which is zero on success, and explains itself in its dn_error. The
  *   error may be NULL. The library never prints, exits or keeps state outside its objects.
- * - In a struct of options, zero means default, and a NULL struct means all defaults. Structs grow at their end.
+ * - In a struct of options, zero means default, and a NULL struct means all defaults.
+ * - Structs grow at their end, so a program must be compiled with the darknet.h of the library that it links.
  * - What a _load or _clone call gives you goes to the matching _free, which also accepts what a failed call left.
  *   All other pointers belong to the object that returned them.
  * - A network takes all its memory when it loads. Running it allocates nothing.
@@ -150,7 +151,7 @@ typedef enum dn_precision {
     DN_PRECISION_DEFAULT, /* fp32; with DARKNET_HALF, fp16 on a card that has tensor cores */
     DN_FP32,
     DN_TF32, /* stored as fp32, multiplied with 11 bits; on a card without it, fp32 */
-    DN_FP16  /* values beyond its range are rescaled, at the cost of a few more runs when they first appear */
+    DN_FP16  /* a tensor that overflows is rescaled; the call in which it first does takes a few runs */
 } dn_precision;
 
 typedef struct dn_options {
@@ -162,7 +163,8 @@ typedef struct dn_options {
     int device;                /* which GPU */
     const int *keep;           /* layers that dn_net_read can read afterwards, besides the outputs */
     int keep_count;
-    int dry_run; /* plan only: the network can be described but not run, and takes almost no memory */
+    int random_weights; /* accept NULL for the weights, and make some up: for timing */
+    int dry_run;        /* plan only: the network can be described but not run, and takes almost no memory */
     const dn_hooks *hooks;
     int lean;            /* for small devices: take the least memory to work in, at some cost in speed */
     size_t memory_limit; /* a hard one, on dn_info's weight_bytes and work_bytes together; near it, `lean` sets in */
@@ -171,14 +173,14 @@ typedef struct dn_options {
     int debug_sync; /* wait for each layer on the GPU, so that an error names the right one. Slow */
 } dn_options;
 
-/* The weights must fit the cfg exactly. NULL weights give random ones, for timing. */
+/* The weights must fit the cfg exactly. They may be NULL for a dry run. */
 DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *weights, const dn_options *options,
                                   dn_error *error);
 /* The same from the two files' contents, which are not needed afterwards. */
 DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t cfg_bytes, const void *weights,
                                          size_t weights_bytes, const dn_options *options, dn_error *error);
-/* Makes another network over the same weights, for another thread, size or batch. Of the options only width,
- * height, batch and threads count, and they default to the source's. Either network may be freed first. */
+/* Makes another network over the same weights, for another thread, size or batch. The options may change
+ * the width, height, batch, threads, lean and memory_limit; all default to the source's. Either may be freed first. */
 DARKNET_API dn_status dn_net_clone(dn_net **net, const dn_net *source, const dn_options *options, dn_error *error);
 DARKNET_API void dn_net_free(dn_net *net);
 
@@ -219,8 +221,9 @@ DARKNET_API const dn_layer *dn_net_layer(const dn_net *net, int index); /* NULL 
 /* Runs `count` inputs, each of [channels][height][width] floats. A picture's values are byte / 255, in RGB order.
  * NULL runs the last inputs again, which times the network without the copy. */
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error);
-/* Copies out what an output layer or a kept one gave in the last run: [count][channels][height][width] floats. */
-DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, dn_error *error);
+/* Copies out what an output layer or a kept one gave for the first `count` inputs of the last run:
+ * [count][channels][height][width] floats. */
+DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, int count, dn_error *error);
 
 typedef struct dn_timing {
     double seconds;
@@ -260,7 +263,7 @@ typedef enum dn_nms {
 } dn_nms;
 
 typedef struct dn_detect_options {
-    float threshold; /* scores must lie above it; default 0.25 */
+    float threshold; /* scores must lie above it; default 0.25, so for none use FLT_MIN */
     float overlap;   /* a box that overlaps a better one by more is dropped; default 0.45 */
     dn_nms nms;
     dn_fit fit;
@@ -294,9 +297,13 @@ typedef struct dn_class {
     float score;
 } dn_class;
 
+typedef struct dn_classify_options {
+    dn_fit fit;
+} dn_classify_options;
+
 /* Gives the `count` best classes, the best first. */
-DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, dn_fit fit, dn_class *best, int count,
-                                  dn_error *error);
+DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_classify_options *options,
+                                  dn_class *best, int count, dn_error *error);
 
 /* -- Names and .data files -- */
 
@@ -4798,6 +4805,7 @@ static dn_status dn__build(dn__builder *b, int width, int height)
 {
     dn__graph *graph = b->graph;
     memset(graph, 0, sizeof *graph);
+    graph->beta_nms = .6f;
     graph->layer_count = b->cfg->section_count - 1;
     graph->layers = DN__NEW(b->arena, dn_layer, graph->layer_count);
     graph->outputs = DN__NEW(b->arena, dn__value, graph->layer_count);
@@ -5395,10 +5403,10 @@ struct dn_net {
     dn_info info;
     char *memory; /* on the device: the tensors, then the backend's scratch */
     size_t tensor_bytes;
-    void *results;   /* on the host: a detector's detections, or a classifier's scores */
-    int *counts;     /* of each picture's detections */
-    double *seconds; /* of each op */
-    int images;      /* in the last run */
+    void *results;      /* on the host: a detector's detections, or a classifier's scores */
+    int *counts;        /* of each picture's detections */
+    double *seconds;    /* of each op */
+    int inputs, images; /* that are in place, and that the last run had */
 };
 
 static dn_status dn__check_options(const dn_options *options, dn_error *error)
@@ -5516,7 +5524,7 @@ static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *
     plan->pool = &net->pool;
     net->backend = options->backend ? options->backend : &dn__cpu_backend;
     dn_status status = net->backend->open(plan, &cause);
-    if (status != DN_ERROR_DEVICE || !options->fall_back || net->model->weights)
+    if (!status || !options->backend || !options->fall_back || net->model->weights)
         return status ? dn__fail(error, status, "%s", cause.message) : DN_OK;
 
     dn__fail(&cause, status, "running on the CPU, as %s", cause.message);
@@ -5651,68 +5659,54 @@ static dn_status dn__net_fit_memory(dn_net **net, dn_error *error)
                     ((unsigned long long)dn__needed_bytes(*net) >> 20) + 1, plan->device, limit, spare, advice);
 }
 
-/* Each run of filters is a task. */
-typedef struct dn__run {
-    int node, first;
-} dn__run;
+#define DN__LOADING_FLOATS (2 << 20) /* of all the buffers together, unless one alone needs more */
 
-/* A thread has a buffer, and keeps the error of its earliest task. */
-typedef struct dn__loader {
-    float *buffer;
-    int failed_task;
-    dn_error error;
-} dn__loader;
-
+/* Each loader takes an equal stretch of the weights, through a buffer of its own. */
 typedef struct dn__loading {
     dn_net *net;
     const dn__weights *weights;
-    dn__run *runs;
-    dn__loader *loaders;
+    int loaders;
+    size_t buffer_floats;
+    float *buffers;
+    dn_error *errors;
 } dn__loading;
 
-static void dn__load_task(void *context, int task, int thread)
+static void dn__load_task(void *context, int loader, int thread)
 {
     const dn__loading *job = (const dn__loading *)context;
-    dn_net *net = job->net;
-    dn__loader *loader = &job->loaders[thread];
-    dn__run run = job->runs[task];
-    dn__filters filters;
-    if (loader->error.status && loader->failed_task < task)
-        return;
-    if (dn__read_filters(job->weights, &net->graph, &net->graph.nodes[run.node], run.first, loader->buffer, &filters,
-                         &loader->error) ||
-        net->backend->store(&net->plan, &net->plan.ops[run.node], run.first, filters.count, filters.weights,
-                            filters.biases, &loader->error))
-        loader->failed_task = task;
+    dn__plan *plan = &job->net->plan;
+    const dn__graph *graph = &job->net->graph;
+    dn_error *error = &job->errors[loader];
+    double before = 0, stretch = (double)job->net->info.weight_bytes / job->loaders;
+    (void)thread;
+    for (int i = 0; i < plan->op_count; before += (double)plan->ops[i++].weight_bytes) {
+        const dn__op *op = &plan->ops[i];
+        for (int first = 0; op->kind == DN__CONVOLVE && first < op->count;
+             first += dn__filter_run(graph, &graph->nodes[i])) {
+            dn__filters filters;
+            if ((int)((before + (double)op->weight_bytes * first / op->count) / stretch) == loader &&
+                (dn__read_filters(job->weights, graph, &graph->nodes[i], first,
+                                  job->buffers + loader * job->buffer_floats, &filters, error) ||
+                 job->net->backend->store(plan, op, first, filters.count, filters.weights, filters.biases, error)))
+                return;
+        }
+    }
 }
 
 static dn_status dn__net_store_weights(dn_net *net, const dn__weights *weights, dn__arena *arena, dn_error *error)
 {
-    const dn__graph *graph = &net->graph;
-    const size_t floats = dn__filter_buffer(graph);
-    int tasks = 0, threads = net->plan.threads;
-    dn__loading job = {net, weights, NULL, DN__NEW(arena, dn__loader, threads)};
-    float *buffers = DN__NEW(arena, float, floats *threads);
-    if (!job.loaders || !buffers)
-        return dn__out_of_memory(error, floats * threads * sizeof(float));
-    for (int i = 0; i < threads; i++)
-        job.loaders[i].buffer = buffers + i * floats;
-    for (dn__run run = {0, 0}; run.node < graph->node_count; run.node++) {
-        const dn__node *node = &graph->nodes[run.node];
-        for (run.first = 0; node->op.kind == DN__CONVOLVE && run.first < node->op.count;
-             run.first += dn__filter_run(graph, node)) {
-            job.runs = (dn__run *)dn__grow(arena, job.runs, tasks, sizeof run);
-            if (!job.runs)
-                return dn__out_of_memory(error, tasks * sizeof run);
-            job.runs[tasks++] = run;
-        }
-    }
-    dn__pool_run(&net->pool, tasks, dn__load_task, &job);
-    const dn__loader *first = job.loaders;
-    for (const dn__loader *loader = job.loaders; loader < job.loaders + threads; loader++)
-        if (loader->error.status && (!first->error.status || loader->failed_task < first->failed_task))
-            first = loader;
-    return first->error.status ? dn__fail(error, first->error.status, "%s", first->error.message) : DN_OK;
+    dn__loading job = {net, weights, 0, dn__filter_buffer(&net->graph) + 1, NULL, NULL};
+    job.loaders =
+        net->plan.options.lean ? 1 : dn__clamp((int)(DN__LOADING_FLOATS / job.buffer_floats), 1, net->plan.threads);
+    job.errors = DN__NEW(arena, dn_error, job.loaders);
+    job.buffers = DN__NEW(arena, float, job.buffer_floats *job.loaders);
+    if (!job.errors || !job.buffers)
+        return dn__out_of_memory(error, job.buffer_floats * job.loaders * sizeof(float));
+    dn__pool_run(&net->pool, job.loaders, dn__load_task, &job);
+    for (const dn_error *first = job.errors; first < job.errors + job.loaders; first++)
+        if (first->status)
+            return dn__fail(error, first->status, "%s", first->message);
+    return DN_OK;
 }
 
 /* Takes the memory that was planned. The first network of a model also loads the weights. */
@@ -5764,6 +5758,9 @@ static dn_status dn__net_build(dn_net **out, dn__source *cfg, dn__weights *weigh
     options = options ? options : &defaults;
     dn__warnings warnings = {options->hooks, {NULL}, 0};
     DN__TRY(dn__check_options(options, error));
+    if (!weights->source && !options->random_weights && !options->dry_run)
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "the weights are NULL; to time a network without any, set `random_weights`");
     DN__TRY(dn__net_new(out, options->hooks, error));
     dn_net *net = *out;
     DN__TRY(dn__model_open(&net->model, cfg, options, &warnings, error));
@@ -5842,6 +5839,16 @@ static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_opti
         options.height = changes->height ? changes->height : options.height;
         options.batch = changes->batch ? changes->batch : options.batch;
         options.threads = changes->threads ? changes->threads : options.threads;
+        options.lean |= changes->lean;
+        options.memory_limit = changes->memory_limit ? changes->memory_limit : options.memory_limit;
+        if ((changes->backend && changes->backend != options.backend) ||
+            (changes->device && changes->device != options.device) || (changes->isa && changes->isa != options.isa) ||
+            (changes->precision && changes->precision != source->info.precision) ||
+            (changes->keep_count && changes->keep_count != options.keep_count) ||
+            (changes->dry_run && !options.dry_run))
+            return dn__fail(error, DN_ERROR_ARGUMENT,
+                            "a clone has its source's device, instruction set, precision and kept layers; load the "
+                            "model again for others");
     }
     DN__TRY(dn__check_options(&options, error));
     DN__TRY(dn__net_derive(out, source->model, &options, error));
@@ -5911,7 +5918,7 @@ static dn_status dn__net_begin(dn_net *net, const void *inputs, int count, dn_er
                         "%d inputs are out of range: the network takes 1 to %d; load it with "
                         "a larger `batch` for more",
                         count, net->info.batch);
-    net->images = 0;
+    net->inputs = net->images = 0;
     return DN_OK;
 }
 
@@ -5919,12 +5926,13 @@ static dn_status dn__net_run(dn_net *net, int count, dn_error *error)
 {
     DN__TRY(net->backend->run(&net->plan, count, NULL, error));
     net->images = count;
+    net->inputs = dn__max(net->inputs, count);
     return DN_OK;
 }
 
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error)
 {
-    if (inputs || !net || count < 1 || count > net->images) {
+    if (inputs || !net || count < 1 || count > net->inputs) {
         DN__TRY(dn__net_begin(net, inputs, count, error));
         DN__TRY(net->backend->write(&net->plan, inputs, count, error));
     }
@@ -5932,7 +5940,7 @@ DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn
     return net->backend->wait(&net->plan, error);
 }
 
-DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, dn_error *error)
+DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, int count, dn_error *error)
 {
     if (!values || !dn_net_layer(net, layer))
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_read needs a network, one of its layers and room for values");
@@ -5940,8 +5948,11 @@ DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, dn_erro
         return dn__fail(error, DN_ERROR_ARGUMENT, "layer %d is not an output; list it in the options' `keep`", layer);
     if (!net->images)
         return dn__fail(error, DN_ERROR_ARGUMENT, "there is nothing to read until the network has run");
+    if (count < 1 || count > net->images)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%d inputs are out of range: the last run had %d", count,
+                        net->images);
     dn__tensor tensor = dn__bind(&net->graph, net->graph.outputs[layer], net->memory);
-    return net->backend->read(&net->plan, &tensor, net->images, values, error);
+    return net->backend->read(&net->plan, &tensor, count, values, error);
 }
 
 DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *error)
@@ -5950,6 +5961,7 @@ DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_profile needs a network that has run, and room for timings");
     memset(timings, 0, sizeof *timings * net->info.layers);
     DN__TRY(net->backend->run(&net->plan, net->images, net->seconds, error));
+    DN__TRY(net->backend->wait(&net->plan, error));
     for (int i = 0; i < net->plan.op_count; i++) {
         const dn__op *op = &net->plan.ops[i];
         timings[op->layer].seconds += net->seconds[i];
@@ -6657,12 +6669,13 @@ static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
 {
     dn__plan *plan = &net->plan;
     float high = 1;
-    for (int step = 0; step <= 24; step++) {
-        float threshold = step < 24 ? (low + high) / 2 : low; /* at the last, ties are cut where the room ends */
+    for (int step = 0, *count = &net->counts[n]; step < 26; step++) {
+        /* Ties may leave no such threshold. Then they all go, unless they are all there is. */
+        float threshold = step < 24 ? (low + high) / 2 : step == 24 ? high : low;
         DN__TRY(net->backend->decode(plan, n, 1, threshold, (dn_detection *)net->results, net->counts, error));
-        if (net->counts[n] <= plan->capacity && net->counts[n] >= plan->capacity / 2)
+        if (*count <= plan->capacity && *count >= (step < 24 ? plan->capacity / 2 : 1))
             break;
-        *(net->counts[n] > plan->capacity ? &low : &high) = threshold;
+        *(*count > plan->capacity ? &low : &high) = threshold;
     }
     net->counts[n] = dn__min(net->counts[n], plan->capacity);
     return DN_OK;
@@ -6738,8 +6751,8 @@ DARKNET_API dn_status dn_detect(dn_net *net, const dn_image *image, const dn_det
     return dn_detect_batch(net, image, 1, options, found, error);
 }
 
-DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, dn_fit fit, dn_class *best, int count,
-                                  dn_error *error)
+DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_classify_options *options,
+                                  dn_class *best, int count, dn_error *error)
 {
     DN__TRY(dn__net_begin(net, image, 1, error));
     if (net->info.heads)
@@ -6747,9 +6760,9 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, dn_fit fit
     if (!best || count < 1 || count > net->info.classes)
         return dn__fail(error, DN_ERROR_ARGUMENT, "ask for 1 to %d classes, with room for them", net->info.classes);
     float *scores = (float *)net->results;
-    DN__TRY(dn__run_images(net, image, 1, fit ? fit : DN_FIT_CROP, error));
+    DN__TRY(dn__run_images(net, image, 1, options && options->fit ? options->fit : DN_FIT_CROP, error));
     DN__TRY(net->backend->wait(&net->plan, error));
-    DN__TRY(dn_net_read(net, dn__output_layer(&net->graph), scores, error));
+    DN__TRY(dn_net_read(net, dn__output_layer(&net->graph), scores, 1, error));
     for (int id = 0; id < net->info.classes; id++) {
         dn_class entry = {id, scores[id]};
         int at = dn__min(id, count);

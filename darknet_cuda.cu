@@ -40,8 +40,9 @@ static __host__ __device__ inline void store_value(const dn__tensor *tensor, siz
  * Tensors are [n][h][w][c], with c padded to a multiple of 8, in fp32 or fp16. All arithmetic is in fp32.
  *
  * An fp16 tensor holds its values divided by its `unit`, a power of two that starts at 1. A value that does not fit is
- * clipped and leaves a mark; the host then raises the unit and runs again. So fp16 has the range of fp32, at no cost to
- * the models that do not need it. Uses: darknet.h's Contract and Definitions. */
+ * clipped and leaves a mark; the host then raises the unit and runs again. That costs nothing in the models
+ * that do not need it. Values over 2^22 times smaller than a rescaled tensor's largest lose bits. Uses: darknet.h's
+ * Contract and Definitions. */
 
 #define HALF_MAX 65504.f
 
@@ -879,6 +880,13 @@ __global__ void softmax_kernel(const dn__op op, size_t runs)
 /* == Pictures and boxes ===============================================================================================
  * Only bytes go up, and only the boxes that pass the threshold come down. Uses: Other convolutions. */
 
+/* Reads pinned host memory. For a frame, that is sooner done than handing over to a copy engine and back. */
+__global__ void fetch_kernel(uint4 *to, const uint4 *from, size_t chunks)
+{
+    if (thread_index() < chunks)
+        to[thread_index()] = __ldcv(from + thread_index());
+}
+
 __global__ void place_kernel(const dn__tensor input, int n, const dn_image image, const dn__placement at, int top,
                              int bottom)
 {
@@ -987,6 +995,7 @@ struct Gpu {
     int unchecked_images; /* of a run whose marks the host has not seen */
     int storage_count;
     float *units; /* of each storage */
+    bool has_rescaled;
 
     std::mutex storing;
     char *pinned; /* the bays, then the report */
@@ -1040,41 +1049,50 @@ dn_status check_op(cudaError_t status, const dn__op &op, dn_error *error)
     return check(status, doing, error);
 }
 
+/* The driver's functions, where the runtime's would disturb the host. */
+template <class Function> Function driver_function(const char *name)
+{
+    void *function = nullptr;
+#if CUDART_VERSION >= 12050
+    cudaGetDriverEntryPointByVersion(name, &function, 11030, cudaEnableDefault);
+#else
+    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
+#endif
+    return reinterpret_cast<Function>(function);
+}
+
+/* cudaFuncSetAttribute would clear the thread's last error. */
+cudaError_t allow_shared_memory(const void *kernel, int bytes)
+{
+    static const auto set = driver_function<int (*)(cudaFunction_t, int, int)>("cuFuncSetAttribute");
+    cudaFunction_t function;
+    cudaError_t status = set ? cudaGetFuncBySymbol(&function, kernel) : cudaErrorInsufficientDriver;
+    return status ? status : (cudaError_t)set(function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+}
+
 /* Selects our card, and at the end of the scope gives the thread back the context that it had. cudaSetDevice cannot do
  * that: it would make a context on a card that the host may never use. */
 class OnCard
 {
-    typedef int (*GetContext)(void **);
-    typedef int (*SetContext)(void *);
-    void *context = nullptr, *get = nullptr, *set = nullptr;
-
-    static void *driver_function(const char *name)
-    {
-        void *function = nullptr;
-#if CUDART_VERSION >= 12050
-        cudaGetDriverEntryPointByVersion(name, &function, 11030, cudaEnableDefault);
-#else
-        cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
-#endif
-        return function;
-    }
+    void *context = nullptr;
+    int (*restore)(void *) = nullptr;
 
   public:
     cudaError_t status;
 
     explicit OnCard(const dn__plan *plan)
     {
-        static void *const getter = driver_function("cuCtxGetCurrent"), *const setter =
-                                                                            driver_function("cuCtxSetCurrent");
-        if (getter && !reinterpret_cast<GetContext>(getter)(&context))
-            set = setter;
+        static const auto get = driver_function<int (*)(void **)>("cuCtxGetCurrent");
+        static const auto set = driver_function<int (*)(void *)>("cuCtxSetCurrent");
+        if (get && !get(&context))
+            restore = set;
         status = cudaSetDevice(plan->options.device);
     }
 
     ~OnCard()
     {
-        if (set)
-            reinterpret_cast<SetContext>(set)(context);
+        if (restore)
+            restore(context);
     }
 };
 
@@ -1180,16 +1198,22 @@ Slide slide_of(const Gpu *gpu, const dn__op &op, int images, int vectors)
 const bool HAS_CUDNN = true;
 const size_t CUDNN_WORKSPACE_LIMIT = 64 * MIB;
 
+/* cuDNN stores its raw sums, so in fp16 it must undo the size of the stored weights. */
+__host__ __device__ inline float cudnn_scale(const dn__tensor &out) { return out.half ? 1 / 65536.f : 1; }
+
 __global__ void finish_kernel(const Slide s)
 {
     if (thread_index() >= (size_t)s.items)
         return;
     const Spot at(s, (int)thread_index());
-    Vector factors = load_floats(s.finish.factors + at.channel);
-    FOR_LANES (i)
-        factors.lane[i] *= s.in.unit / s.finish.out.unit;
-    finish(s.finish, at.pixel, at.channel, factors, load_floats(s.finish.biases + at.channel),
-           load_vector(s.finish.out, at.pixel, at.channel));
+    const dn__tensor &out = s.finish.out;
+    Vector factors = load_floats(s.finish.factors + at.channel), sums = load_vector(out, at.pixel, at.channel);
+    FOR_LANES (i) {
+        factors.lane[i] *= s.in.unit / out.unit / cudnn_scale(out);
+        if (out.half && !dn__is_finite(sums.lane[i]))
+            out.marks[OVERFLOWED] = 1;
+    }
+    finish(s.finish, at.pixel, at.channel, factors, load_floats(s.finish.biases + at.channel), sums);
 }
 
 /* Code for one major version of cuDNN cannot use another. */
@@ -1278,10 +1302,10 @@ bool cudnn_choose(const dn__plan *plan, const dn__op &op, Step *step)
 bool cudnn_convolve(const dn__plan *plan, const dn__op &op, const Step &step, int images, cudaError_t *status)
 {
     const Gpu *gpu = gpu_of(plan);
-    const float one = 1, zero = 0;
+    const float scale = cudnn_scale(op.out), zero = 0;
     const Slide slide = slide_of(gpu, op, images, dn__blocks(&op.out));
     if (!cudnn_describe(plan, op, images) ||
-        cudnnConvolutionForward(gpu->cudnn, &one, gpu->in, op.in.data, gpu->filters, slide.weights, gpu->convolution,
+        cudnnConvolutionForward(gpu->cudnn, &scale, gpu->in, op.in.data, gpu->filters, slide.weights, gpu->convolution,
                                 (cudnnConvolutionFwdAlgo_t)step.cudnn_algorithm, gpu->workspace, gpu->workspace_bytes,
                                 &zero, gpu->out, op.out.data))
         return false;
@@ -1585,8 +1609,9 @@ dn_status upload(dn__plan *plan, void *to, Rows rows, size_t total, dn_error *er
         Staging staging = {rows, nullptr, done, total - done < piece ? total - done : piece};
         DN__TRY(reserve(gpu, staging.bytes, &staging.room, error));
         plan->in_parallel(plan->pool, (int)((staging.bytes - 1) / PART_BYTES + 1), stage_part, &staging);
-        DN__TRY(check(cudaMemcpyAsync(static_cast<char *>(to) + done, staging.room, staging.bytes,
-                                      cudaMemcpyHostToDevice, gpu->stream),
+        const size_t chunks = dn__round_up(staging.bytes, 16) / 16; /* both sides are padded */
+        DN__TRY(check(launch(gpu, for_items(chunks, false), fetch_kernel, static_cast<uint4 *>(to) + done / 16,
+                             reinterpret_cast<uint4 *>(staging.room), chunks),
                       "upload", error));
     }
     return DN_OK;
@@ -1598,7 +1623,7 @@ dn_status download(Gpu *gpu, void *to, const void *from, size_t bytes, dn_error 
     return check(cudaStreamSynchronize(gpu->stream), "download", error);
 }
 
-/* The power of two that brings a filter's largest weight to between 1/8 and 1/4, well inside the range of fp16. */
+/* The power of two that brings a filter's largest weight near the top of fp16, which leaves most room below it. */
 float factor_for(const float *weights, size_t count)
 {
     int32_t largest[8] = {1 << 23}; /* the bits of floats order like their sizes, and integers are quicker to compare */
@@ -1613,7 +1638,7 @@ float factor_for(const float *weights, size_t count)
     }
     for (int j = 1; j < 8; j++)
         largest[0] = dn__max(largest[0], largest[j]);
-    return ldexpf(1, dn__min((largest[0] >> 23) - 124, 126));
+    return ldexpf(1, dn__max((largest[0] >> 23) - 127 - 13, -100));
 }
 
 dn_status upload_alone(Gpu *gpu, void *to, const float *from, size_t count, dn_error *error)
@@ -1715,23 +1740,23 @@ dn_status launch_ops(dn__plan *plan, int images, bool wait_for_each, dn_error *e
     return DN_OK;
 }
 
-dn_status capture(dn__plan *plan, dn_error *error)
+/* Another thread of the host can spoil a capture, by waiting for the whole card. Runs then go without a graph. */
+void capture(dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
     cudaGraph_t graph = nullptr;
-    if (gpu->graph)
-        DN__TRY(check(cudaGraphExecDestroy(gpu->graph), "drop a graph", error));
+    bool failed = gpu->graph && cudaGraphExecDestroy(gpu->graph);
     gpu->graph = nullptr;
-    if (plan->options.debug_sync)
-        return DN_OK;
-    DN__TRY(check(cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeRelaxed), "record a graph", error));
-    dn_status status = launch_ops(plan, plan->options.batch, false, error);
-    cudaError_t ended = cudaStreamEndCapture(gpu->stream, &graph);
-    if (!status && !ended)
-        ended = cudaGraphInstantiateWithFlags(&gpu->graph, graph, 0);
-    if (graph)
-        cudaGraphDestroy(graph);
-    return status ? status : check(ended, "record a graph", error);
+    if (!plan->options.debug_sync &&
+        !(failed |= cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeRelaxed) != cudaSuccess)) {
+        failed = launch_ops(plan, plan->options.batch, false, nullptr);
+        failed |= cudaStreamEndCapture(gpu->stream, &graph) != cudaSuccess;
+        if (failed || (failed = cudaGraphInstantiateWithFlags(&gpu->graph, graph, 0)))
+            gpu->graph = nullptr;
+        failed |= graph && cudaGraphDestroy(graph);
+    }
+    if (failed)
+        cudaGetLastError();
 }
 
 /* Each op is repeated, as a single short kernel cannot be told from the cost of timing it. */
@@ -1813,7 +1838,14 @@ dn_status settle(dn__plan *plan, bool *ran_again, dn_error *error)
         DN__TRY(report(plan, 0, 0, error));
     }
     *ran_again = rounds > 0;
-    return rounds ? capture(plan, error) : DN_OK;
+    if (rounds)
+        capture(plan);
+    if (rounds && !gpu->has_rescaled && plan->options.hooks->log)
+        plan->options.hooks->log(plan->options.hooks->user,
+                                 "some values overflow fp16, so their tensors were rescaled; if those also hold much "
+                                 "smaller values, use tf32 or fp32");
+    gpu->has_rescaled |= rounds > 0;
+    return DN_OK;
 }
 
 dn_status wait(dn__plan *plan, dn_error *error)
@@ -2089,13 +2121,14 @@ dn_status prepare(dn__plan *plan, dn_error *error)
         used[gpu->steps[i].tile] |= plan->ops[i].algorithm == PRODUCT;
     for (int i = 0; i < TILE_KINDS; i++)
         if (used[i] && gpu->shared_per_block > 48 << 10)
-            DN__TRY(check(cudaFuncSetAttribute(tile_kinds[i].kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                               gpu->shared_per_block),
-                          "load the kernels", error));
+            DN__TRY(
+                check(allow_shared_memory(reinterpret_cast<const void *>(tile_kinds[i].kernel), gpu->shared_per_block),
+                      "load the kernels", error));
     DN__TRY(launch_ops(plan, plan->options.batch, plan->options.debug_sync, error));
     DN__TRY(report(plan, 0, 0, error));
     memset(gpu->host.marks, 0, gpu->storage_count * MARKS * sizeof(int));
-    return capture(plan, error);
+    capture(plan);
+    return DN_OK;
 }
 
 /* From here on nothing can be reported, and after a device error every call fails; the driver frees the rest. */

@@ -14,8 +14,7 @@ int main(int argc, char **argv)
     int failed = argc != 5 || dn_net_load(&net, argv[1], argv[2], NULL, &error);
     int classes = failed ? 0 : dn_net_info(net)->classes, count = classes < 5 ? classes : 5;
     failed = failed || dn_names_load(&names, argv[3], classes, NULL, &error) ||
-             dn_image_load(&image, argv[4], NULL, &error) ||
-             dn_classify(net, &image, DN_FIT_DEFAULT, best, count, &error);
+             dn_image_load(&image, argv[4], NULL, &error) || dn_classify(net, &image, NULL, best, count, &error);
     if (failed)
         fprintf(stderr, "%s\n", error.message);
 

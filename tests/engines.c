@@ -155,6 +155,7 @@ model random_model(const char *cfg)
 
 dn_status try_load(dn_net **net, model m, dn_options options, dn_error *error)
 {
+    options.random_weights = !m.weights;
     return dn_net_load_memory(net, m.cfg, strlen(m.cfg), m.weights, m.weights_bytes, &options, error);
 }
 
@@ -173,7 +174,7 @@ static float *read_layer(dn_net *net, int layer, int count)
 {
     dn_error error;
     float *values = test_memory(count * size_of(dn_net_layer(net, layer)->output) * sizeof *values);
-    CHECK_OK(dn_net_read(net, layer, values, &error));
+    CHECK_OK(dn_net_read(net, layer, values, count, &error));
     return values;
 }
 
@@ -192,7 +193,9 @@ float *forward_once(model m, dn_options options, const float *input)
     return values;
 }
 
-void check_values(const char *what, const float *got, const float *wanted, size_t count, double tolerance)
+/* `relative` allows for a format that rounds each value. */
+static void compare(const char *what, const float *got, const float *wanted, size_t count, double tolerance,
+                    double relative)
 {
     double squares = 0;
     for (size_t i = 0; i < count; i++)
@@ -200,9 +203,14 @@ void check_values(const char *what, const float *got, const float *wanted, size_
     double rms = sqrt(squares / (double)count);
     CHECK(isfinite(rms));
     for (size_t i = 0; i < count; i++)
-        if (!(fabs((double)got[i] - wanted[i]) <= tolerance * rms))
+        if (!(fabs((double)got[i] - wanted[i]) <= tolerance * rms + relative * fabsf(wanted[i])))
             FAIL("value %zu of %zu is %.9g, not %.9g (RMS %.3g), in %s", i, count, got[i], wanted[i], rms,
                  on_one_line(what));
+}
+
+void check_values(const char *what, const float *got, const float *wanted, size_t count, double tolerance)
+{
+    compare(what, got, wanted, count, tolerance, 0);
 }
 
 static int is_readable(const dn_net *net, const dn_options *options, int layer)
@@ -220,8 +228,9 @@ static void check_layers(const char *what, const dn_options *engine, dn_net *net
     for (int i = 0; dn_net_layer(net, i); i++) {
         size_t size = size_of(dn_net_layer(net, i)->output);
         if (is_readable(net, engine, i))
-            check_values(test_text("layer %d %s", i, what), read_layer(net, i, count),
-                         read_layer(judge, i, 3) + first * size, count * size, tolerance);
+            compare(test_text("layer %d %s", i, what), read_layer(net, i, count),
+                    read_layer(judge, i, 3) + first * size, count * size, tolerance,
+                    dn_net_info(net)->precision == DN_FP32 ? 0 : tolerance / 3);
     }
 }
 
@@ -245,7 +254,7 @@ void check_against_plain(dn_options engine, const char *cfg)
     check_layers(test_text("by plain, against the engine: %s", cfg), &engine, plain, 1, alone, 2, ENGINE_TOLERANCE);
     dn_net_free(plain);
 
-    for (int i = 0; i < COUNT(runs); i++) {
+    for (int i = 0; i < COUNT(runs); i += engine.backend ? 4 : 1) { /* threads mean nothing to the GPU */
         engine.threads = runs[i].threads;
         engine.batch = runs[i].batch;
         engine.lean = runs[i].lean;

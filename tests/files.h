@@ -114,7 +114,7 @@ static inline dn_error load_error(const char *cfg, const char *weights)
 {
     dn_net *net;
     dn_error error = {DN_OK, ""};
-    dn_status status = dn_net_load(&net, cfg, weights, &(dn_options){.threads = 1}, &error);
+    dn_status status = dn_net_load(&net, cfg, weights, &(dn_options){.threads = 1, .random_weights = 1}, &error);
     CHECK(status == error.status && !net == (status != DN_OK));
     dn_net_free(net);
     return error;

@@ -70,7 +70,7 @@ ENGINE_TEST(running_allocates_nothing)
     dn_error error;
     int calls = books.calls;
     CHECK_OK(dn_detect(detector, &image, &(dn_detect_options){.threshold = .01f}, &found, &error));
-    CHECK_OK(dn_classify(classifier, &image, DN_FIT_DEFAULT, &best, 1, &error));
+    CHECK_OK(dn_classify(classifier, &image, NULL, &best, 1, &error));
     forward(classifier, random_values(1, 192), 1);
     CHECK(found.count > 0 && books.calls == calls);
     dn_net_free(detector);

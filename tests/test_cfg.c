@@ -12,7 +12,8 @@ static dn_detections detections_of(const char *cfg, warning_log *log)
     dn_error error;
     for (int i = 0; i < COUNT(pixels); i++)
         pixels[i] = (unsigned char)(i * 37);
-    CHECK_OK(dn_net_load(&net, cfg, NULL, &(dn_options){.threads = 1, .hooks = &log->hooks}, &error));
+    CHECK_OK(
+        dn_net_load(&net, cfg, NULL, &(dn_options){.threads = 1, .random_weights = 1, .hooks = &log->hooks}, &error));
     CHECK(dn_net_info(net)->batch == 1);
     CHECK_OK(dn_detect(net, &(dn_image){.pixels = pixels, .width = 20, .height = 20},
                        &(dn_detect_options){.threshold = .01f}, &found, &error));
@@ -98,8 +99,8 @@ TEST(a_cfg_in_memory_needs_no_final_zero_and_may_have_one)
         size_t bytes = strlen(detector_cfg()) + zero;
         dn_net *net;
         dn_error error;
-        CHECK_OK(
-            dn_net_load_memory(&net, memcpy(test_memory(bytes), detector_cfg(), bytes), bytes, NULL, 0, NULL, &error));
+        CHECK_OK(dn_net_load_memory(&net, memcpy(test_memory(bytes), detector_cfg(), bytes), bytes, NULL, 0,
+                                    &(dn_options){.dry_run = 1}, &error));
         CHECK(dn_net_info(net)->layers == 9 && dn_net_info(net)->parameters == DETECTOR_FLOATS);
         dn_net_free(net);
     }

@@ -202,5 +202,21 @@ ENGINE_TEST(of_too_many_candidates_the_best_remain)
     memset(image.pixels, 200, (size_t)side * side);
     found = detect(net, image, (dn_detect_options){.nms = DN_NMS_NONE});
     CHECK(found.truncated && found.count == room);
+
+    image.pixels[side * side - 1] = 255; /* the one object comes last, after a flat background */
+    found = detect(net, image, (dn_detect_options){.nms = DN_NMS_NONE});
+    CHECK(found.truncated && found.count == 3);
+    CHECK_NEAR(found.items[0].score, 1, 1e-5);
+    dn_net_free(net);
+}
+
+TEST(a_region_head_can_use_diou)
+{
+    const float raw[] = {0, 0, 0, 0, 9, 9};
+    unsigned char pixel[3] = {0};
+    dn_image image = {.pixels = pixel, .width = 1, .height = 1};
+    dn_net *net = constant_head((dn_options){0}, 16, raw, 6, "[region] classes=1 anchors=2.8,.5");
+    CHECK(detect(net, image, (dn_detect_options){.nms = DN_NMS_IOU}).count == 6); /* neighbours overlap by 0.47 */
+    CHECK(detect(net, image, (dn_detect_options){.nms = DN_NMS_DIOU}).count == 12);
     dn_net_free(net);
 }

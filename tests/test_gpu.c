@@ -143,7 +143,7 @@ TEST(pictures_larger_than_the_staging_memory_are_resized_as_on_the_cpu_on_gpu)
         planes[on_cpu] = test_memory(sizeof(float) * COUNT(images) * 96 * 64 * 3);
         CHECK_OK(
             dn_detect_batch(net, images, COUNT(images), &(dn_detect_options){.fit = DN_FIT_LETTERBOX}, found, &error));
-        CHECK_OK(dn_net_read(net, layer, planes[on_cpu], &error));
+        CHECK_OK(dn_net_read(net, layer, planes[on_cpu], COUNT(images), &error));
         dn_net_free(net);
     }
     check_values("the inputs", planes[0], planes[1], (size_t)COUNT(images) * 96 * 64 * 3, 1e-2);
@@ -157,6 +157,7 @@ TEST(a_network_takes_no_more_than_it_planned_on_gpu)
     dn_net *net;
     dn_error error;
     options.memory_limit = (size_t)300 << 20;
+    options.random_weights = 1;
     CHECK(!cudaMemGetInfo(&before, &total));
     CHECK_OK(dn_net_load(&net, repository_path("cfg/yolov3.cfg"), NULL, &options, &error));
     CHECK_OK(dn_forward(net, random_values(1, size_of(dn_net_info(net)->input)), 1, &error));

@@ -81,7 +81,7 @@ TEST(a_clone_inherits_what_it_does_not_change)
     const dn_info *info = dn_net_info(second);
     CHECK(info->input.width == 30 && info->input.height == 4 && info->batch == 3 && info->threads == 1);
     CHECK_OK(dn_forward(second, random_values(1, 360), 1, &error));
-    CHECK_OK(dn_net_read(second, 1, test_memory(2400 * sizeof(float)), &error));
+    CHECK_OK(dn_net_read(second, 1, test_memory(2400 * sizeof(float)), 1, &error));
     dn_net_free(second);
 }
 
@@ -123,11 +123,11 @@ TEST(only_outputs_and_kept_layers_can_be_read_and_only_after_a_run)
     dn_net *net = load(random_model(classifier()), (dn_options){0});
     float *values = random_values(1, 2400);
     dn_error error;
-    CHECK_REFUSED(dn_net_read(net, 4, values, &error), "until the network has run");
+    CHECK_REFUSED(dn_net_read(net, 4, values, 1, &error), "until the network has run");
     CHECK_OK(dn_forward(net, values, 1, &error));
-    CHECK_REFUSED(dn_net_read(net, 0, values, &error), "keep");
-    CHECK_REFUSED(dn_net_read(net, 5, values, &error), "one of its layers");
-    CHECK_REFUSED(dn_net_read(net, 4, NULL, &error), "room for values");
+    CHECK_REFUSED(dn_net_read(net, 0, values, 1, &error), "keep");
+    CHECK_REFUSED(dn_net_read(net, 5, values, 1, &error), "one of its layers");
+    CHECK_REFUSED(dn_net_read(net, 4, NULL, 1, &error), "room for values");
     dn_net_free(net);
 }
 
@@ -140,7 +140,7 @@ TEST(a_profile_names_each_algorithm_and_keeps_the_results)
     CHECK_REFUSED(dn_net_profile(net, timings, &error), "has run");
     const float *before = forward(net, random_values(1, 360), 1);
     CHECK_OK(dn_net_profile(net, timings, &error));
-    CHECK_OK(dn_net_read(net, 4, after, &error));
+    CHECK_OK(dn_net_read(net, 4, after, 1, &error));
     check_values("after the profile", after, before, 210, 0);
     CHECK_CONTAINS(timings[0].algorithm, "product");
     CHECK_CONTAINS(timings[1].algorithm, "winograd");
@@ -224,7 +224,7 @@ TEST(wrong_runs_are_refused_and_leave_the_network_usable)
     CHECK_REFUSED(dn_detect(net, &image, &(dn_detect_options){.nms = 9}, &found, &error), "dn_nms");
     CHECK_REFUSED(dn_detect(net, &image, &(dn_detect_options){.fit = 9}, &found, &error), "dn_fit");
     CHECK(found.count == 0);
-    CHECK_REFUSED(dn_classify(net, &image, DN_FIT_DEFAULT, &(dn_class){0}, 1, &error), "not a classifier");
+    CHECK_REFUSED(dn_classify(net, &image, NULL, &(dn_class){0}, 1, &error), "not a classifier");
     CHECK_OK(dn_detect(net, &image, NULL, &found, &error));
     dn_net_free(net);
 }
@@ -236,7 +236,37 @@ TEST(a_classifier_refuses_what_it_cannot_do)
     dn_class best[3];
     dn_error error;
     CHECK_REFUSED(dn_detect(net, &image, NULL, &(dn_detections){0}, &error), "can only classify");
-    CHECK_REFUSED(dn_classify(net, &image, DN_FIT_DEFAULT, best, 3, &error), "1 to 2 classes");
-    CHECK_REFUSED(dn_classify(net, &image, DN_FIT_DEFAULT, best, 1, &error), "use dn_forward");
+    CHECK_REFUSED(dn_classify(net, &image, NULL, best, 3, &error), "1 to 2 classes");
+    CHECK_REFUSED(dn_classify(net, &image, NULL, best, 1, &error), "use dn_forward");
+    dn_net_free(net);
+}
+
+TEST(missing_weights_are_never_made_up_unasked)
+{
+    dn_net *net;
+    dn_error error;
+    const char *cfg = cfg_of(2, 2, 1, "[conv]");
+    CHECK_REFUSED(dn_net_load_memory(&net, cfg, strlen(cfg), NULL, 28, NULL, &error), "random_weights");
+}
+
+TEST(a_clone_refuses_options_that_it_cannot_honour)
+{
+    dn_net *net = load(random_model(cfg_of(2, 2, 1, "[conv]")), (dn_options){0}), *clone;
+    dn_error error;
+    CHECK_REFUSED(dn_net_clone(&clone, net, &(dn_options){.device = 3}, &error), "load the model again");
+    CHECK(dn_net_clone(&clone, net, &(dn_options){.memory_limit = 1}, &error) == DN_ERROR_MEMORY);
+    dn_net_free(net);
+}
+
+ENGINE_TEST(the_last_inputs_can_run_again)
+{
+    dn_error error;
+    engine.batch = 2;
+    dn_net *net = load(random_model(cfg_of(2, 2, 1, "[conv] filters=2")), engine);
+    const float *first = forward(net, random_values(1, 8), 2);
+    float again[16];
+    CHECK_OK(dn_forward(net, NULL, 1, &error));
+    CHECK_REFUSED(dn_net_read(net, 0, again, 2, &error), "the last run had 1");
+    check_values("again", forward(net, NULL, 2), first, 16, 0);
     dn_net_free(net);
 }

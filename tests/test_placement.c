@@ -54,8 +54,8 @@ static void check_placement(dn_options engine, int channels, dn_image image, dn_
     dn_net *net = load((model){.cfg = cfg_of(width, height, channels, "[empty]")}, engine);
     dn_class best;
     dn_error error;
-    CHECK_OK(dn_classify(net, &image, fit, &best, 1, &error));
-    CHECK_OK(dn_net_read(net, 0, got, &error));
+    CHECK_OK(dn_classify(net, &image, &(dn_classify_options){fit}, &best, 1, &error));
+    CHECK_OK(dn_net_read(net, 0, got, 1, &error));
     dn_net_free(net);
     check_values(test_text("%d x %d, format %d, fit %d", image.width, image.height, image.format, fit), got, wanted,
                  (size_t)channels * pixels, 1e-4);
@@ -100,7 +100,7 @@ ENGINE_TEST(classes_come_best_first)
     dn_image image = random_image(3, 3, DN_RGB, 0);
     dn_class best[3];
     dn_error error;
-    CHECK_OK(dn_classify(net, &image, DN_FIT_DEFAULT, best, 3, &error));
+    CHECK_OK(dn_classify(net, &image, NULL, best, 3, &error));
     dn_net_free(net);
     CHECK(best[0].class_id == 3 && best[1].class_id == 1 && best[2].class_id == 4);
     CHECK_NEAR(best[1].score, .7, 1e-6);

@@ -37,7 +37,7 @@ static void check_outputs(const char *layers, const char *weights, const float *
     float outputs[8];
     CHECK_OK(dn_net_load(&net, two_channel_cfg(layers), weights, &(dn_options){.threads = 1}, &error));
     CHECK_OK(dn_forward(net, (const float[]){1, 10}, 1, &error));
-    CHECK_OK(dn_net_read(net, dn_net_info(net)->layers - 1, outputs, &error));
+    CHECK_OK(dn_net_read(net, dn_net_info(net)->layers - 1, outputs, 1, &error));
     CHECK(dn_net_info(net)->seen == SEEN);
     dn_net_free(net);
     for (int i = 0; i < count; i++)

@@ -2,6 +2,7 @@
 #
 # make test             everything; `build/tests WORD...` then runs the C tests whose file or name has one of the words
 # make test-sanitize    the C tests under ASan and UBSan, and those with threads under TSan
+# make test-gpu GPU=1   the C tests of the GPU, plain and under compute-sanitizer's three checkers
 # make test-neon        the C tests of the NEON kernels, under qemu
 
 TEST_OBJECTS = $(patsubst tests/%.c,$(BUILD)/test_objects/%.o,$(wildcard tests/*.c))
@@ -44,4 +45,10 @@ test-neon: $(STB)/stb_image.h
 	$(MAKE) $(call variant,neon) CC=$(NEON_CC) LDFLAGS=-static
 	$(QEMU) $(BUILD)/neon/tests _on_neon
 
-.PHONY: test test-sanitize test-asan test-tsan test-neon docs
+test-gpu: $(BUILD)/tests
+	$< gpu
+	for tool in memcheck racecheck initcheck; do \
+	    compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 $< gpu || exit; \
+	done
+
+.PHONY: test test-gpu test-sanitize test-asan test-tsan test-neon docs

@@ -1,4 +1,6 @@
 /* darknet bench: how long a network takes here. */
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "cli.h"
@@ -23,7 +25,7 @@ static dn_status forward(bench *b)
     dn_status status = dn_forward(b->net, b->inputs, b->info->batch, &b->error);
     for (int i = 0; i < b->info->layers && !status; i++)
         if (dn_net_layer(b->net, i)->is_output)
-            status = dn_net_read(b->net, i, b->outputs, &b->error);
+            status = dn_net_read(b->net, i, b->outputs, b->info->batch, &b->error);
     return status;
 }
 
@@ -138,7 +140,7 @@ int run_bench(const arguments *args)
     char device[128];
     const char *weights = args->count > 1 ? args->words[1] : NULL;
     double start = seconds_now();
-    if (load_network(&b.net, args, args->words[0], weights, (dn_options){.batch = args->batch}))
+    if (load_network(&b.net, args, args->words[0], weights, (dn_options){.batch = args->batch, .random_weights = 1}))
         return 1;
     b.info = dn_net_info(b.net);
     print_text(stdout, args->words[0]);
@@ -147,7 +149,7 @@ int run_bench(const arguments *args)
            b.info->threads == 1 ? "" : "s", (seconds_now() - start) * 1e3);
 
     /* Random weights would give a flood of boxes that no model gives, so none may pass. */
-    b.options.threshold = args->threshold >= 0 ? (float)args->threshold : weights ? 0 : 1;
+    b.options.threshold = args->threshold >= 0 ? fmaxf((float)args->threshold, FLT_MIN) : weights ? 0 : 1;
     unsigned char *pixels = malloc((size_t)FRAME_WIDTH * FRAME_HEIGHT * 3);
     int detects = b.info->heads && (b.info->input.channels == 1 || b.info->input.channels == 3);
     int failed = make_inputs(&b, pixels) || measure(&b, "forward", forward, args->seconds) ||

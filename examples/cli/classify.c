@@ -6,7 +6,7 @@
 typedef struct classifier {
     dn_net *net;
     dn_names names;
-    dn_fit fit;
+    dn_classify_options options;
     dn_class *best;
     int top, profile;
 } classifier;
@@ -19,7 +19,7 @@ static int classify_picture(void *context, const char *path)
     if (dn_image_load(&image, path, &warn_on_stderr, &error))
         return fail("%s", error.message);
     double start = seconds_now();
-    dn_status status = dn_classify(c->net, &image, c->fit, c->best, c->top, &error);
+    dn_status status = dn_classify(c->net, &image, &c->options, c->best, c->top, &error);
     dn_image_free(&image);
     if (status)
         return fail("%s", error.message);
@@ -45,7 +45,7 @@ static int classify(classifier *c, const arguments *args, const dn_data *data)
         return fail("%s is a detector; use `darknet detector test`", args->words[1]);
     if (dn_names_load(&c->names, names, info->classes, NULL, &error))
         return fail("%s", error.message);
-    c->fit = args->letter_box ? DN_FIT_LETTERBOX : DN_FIT_DEFAULT;
+    c->options.fit = args->letter_box ? DN_FIT_LETTERBOX : DN_FIT_DEFAULT;
     c->top = args->top ? args->top : data->top ? data->top : 1;
     c->top = c->top < info->classes ? c->top : info->classes;
     c->best = malloc(sizeof *c->best * c->top);

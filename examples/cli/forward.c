@@ -29,8 +29,8 @@ static int write_layer(dn_net *net, int layer, int pictures, const char *folder)
     dn_error error = {DN_ERROR_MEMORY, "out of memory"};
     snprintf(path, sizeof path, "%s/%d.npy", folder, layer);
     float *values = malloc(sizeof(float) * pictures * output.channels * output.height * output.width);
-    int failed =
-        !values || dn_net_read(net, layer, values, &error) ? fail("%s", error.message) : npy_write(path, values, shape);
+    int failed = !values || dn_net_read(net, layer, values, pictures, &error) ? fail("%s", error.message)
+                                                                              : npy_write(path, values, shape);
     free(values);
     return failed;
 }

@@ -41,7 +41,7 @@ static double forward(void)
     require(!dn_forward(net, input, 1, &error), error.message);
     for (int i = 0; i < dn_net_info(net)->layers; i++)
         if (dn_net_layer(net, i)->is_output) {
-            require(!dn_net_read(net, i, next, &error), error.message);
+            require(!dn_net_read(net, i, next, 1, &error), error.message);
             next += values_in(dn_net_layer(net, i)->output);
         }
     return milliseconds() - start;
