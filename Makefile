@@ -4,7 +4,8 @@ CUDNN_HALF=0
 DEBUG=0
 
 # make              the darknet command, libdarknet.so, libdarknet.a, and the examples in build/
-# make GPU=1        with darknet_cuda.cu; add CUDNN=1 for cuDNN. ARCH holds nvcc's -gencode options
+# make GPU=1        with darknet_cuda.cu; add CUDNN=1 for cuDNN, or CUDNN_HALF=1 for cuDNN and fp16 by default.
+#                   NVCC names the compiler, and ARCH replaces the -gencode options that are chosen for it
 # make test         the tests, which end in "N passed, N failed, N skipped"
 # make bench        times the CPU backend beside OpenVINO, ONNX Runtime, ncnn and OpenCV
 # make docs         docs/cfg.md, from the declarations in darknet.h
@@ -25,18 +26,22 @@ COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/cli/*.c))
 EXAMPLES = $(BUILD)/detect $(BUILD)/classify
 
 ifeq ($(GPU),1)
-CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
+# The libraries must be nvcc's own, whatever the environment says. It may be behind a script, so ask it where it is.
+NVCC_FOLDER := $(shell $(NVCC) --dryrun -E darknet_cuda.cu 2>&1 | sed -n 's/.* _HERE_=//p')
+CUDA_HOME := $(abspath $(dir $(realpath $(NVCC_FOLDER)/nvcc))..)
 CUDA_LIBS = $(wildcard $(CUDA_HOME)/lib64 $(CUDA_HOME)/lib)
 # Code for the cards in this machine, or without any, for each major kind that nvcc knows; and PTX for later ones.
 KNOWN_CARDS := $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code | sort -t_ -k2 -n))
-OWN_CARDS := $(filter $(KNOWN_CARDS),$(sort $(subst .,,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null))))
+SEEN_CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -x '[0-9.]*')
+OWN_CARDS = $(filter $(subst .,,$(SEEN_CARDS)),$(KNOWN_CARDS))
 CARDS = $(or $(OWN_CARDS),$(filter 50 60 70 75 80 90 100 120,$(KNOWN_CARDS)))
 # CUDA 12 brought 90a, which adds the H100's own matrix instructions.
 CODES = $(patsubst 90,$(if $(shell $(NVCC) --help | grep sm_90a),90a,90),$(CARDS))
 ARCH ?= $(foreach code,$(CODES),-gencode arch=compute_$(code),code=sm_$(code)) \
         -gencode arch=compute_$(lastword $(CARDS)),code=compute_$(lastword $(CARDS))
 USE_CUDNN = $(filter 1,$(CUDNN) $(CUDNN_HALF))
-CUDA_SWITCHES = $(if $(USE_CUDNN),-DDARKNET_CUDNN) $(if $(filter 1,$(CUDNN_HALF)),-DDARKNET_HALF)
+# conda puts cudnn.h beside the toolkit, but not where nvcc looks.
+CUDA_SWITCHES = $(if $(USE_CUDNN),-DDARKNET_CUDNN -I$(CUDA_HOME)/include) $(if $(filter 1,$(CUDNN_HALF)),-DDARKNET_HALF)
 CUDA_COMPILE = $(NVCC) -O2 -I. --threads 0 -Wno-deprecated-gpu-targets $(ARCH) $(CUDA_SWITCHES) -Xcompiler -fPIC,-Wall,-Wextra $(NVCCFLAGS)
 COMPILE += -DDARKNET_GPU
 LIBRARY += $(BUILD)/darknet_cuda.o
@@ -77,17 +82,18 @@ $(BUILD)/stb/stb_image.h:
 	mv $(STB_HEADERS) .. || { echo "Put stb_image.h and stb_image_write.h into a folder, and run make STB=FOLDER"; exit 1; }
 	@rm -rf $(@D)/fetch
 
-# Everything is rebuilt when a switch changes.
-FLAGS = $(COMPILE) $(CUDA_COMPILE) $(LDFLAGS) $(LIBS)
+# What a switch affects is rebuilt when it changes.
 NEEDS = darknet.h $(BUILD)/flags $(STB)/stb_image.h
-$(BUILD)/flags: FORCE
+$(BUILD)/flags: FLAGS = $(COMPILE) $(LDFLAGS)
+$(BUILD)/cuda_flags: FLAGS = $(CUDA_COMPILE) $(LIBS)
+$(BUILD)/flags $(BUILD)/cuda_flags: FORCE
 	@mkdir -p $(BUILD)/cli $(BIN)
 	@echo '$(FLAGS)' | cmp -s - $@ || echo '$(FLAGS)' > $@
 
 $(BUILD)/libdarknet.o: examples/libdarknet.c $(NEEDS)
 	$(COMPILE) -fPIC -Wno-unused-function -c $< -o $@
 
-$(BUILD)/darknet_cuda.o: darknet_cuda.cu darknet.h $(BUILD)/flags
+$(BUILD)/darknet_cuda.o: darknet_cuda.cu darknet.h $(BUILD)/cuda_flags
 	$(CUDA_COMPILE) -c $< -o $@
 
 $(BUILD)/cli/%.o: examples/cli/%.c examples/cli/cli.h $(NEEDS)

@@ -4,8 +4,9 @@
  *
  *     nvcc -O2 -arch=native app.c darknet_cuda.cu -o app
  *
- * Then load a network with &(dn_options){.backend = dn_cuda()}. It needs CUDA 11.3 or later, and no other library.
- * On an H100, -gencode arch=compute_90a,code=sm_90a instead of -arch adds that card's own matrix instructions.
+ * Then load a network with &(dn_options){.backend = dn_cuda()}. It needs CUDA 11.4 or later, and no other library.
+ * Without a card, or before CUDA 11.6, name the card's kind instead of native: -arch=sm_75. On an H100 with CUDA 12 or
+ * later, -gencode arch=compute_90a,code=sm_90a instead of -arch adds that card's own matrix instructions.
  *
  * SWITCHES
  *
@@ -246,7 +247,9 @@ __device__ inline void let_next_kernel_start()
 #endif
 }
 
+#if ARCH >= 750
 __device__ inline unsigned shared_address(const void *at) { return (unsigned)__cvta_generic_to_shared(at); }
+#endif
 
 /* Starts copying 16 bytes into shared memory; if they are not `present`, zeros, and `from` is not read.
  * `Again` keeps them in L1 for another tap. */
@@ -1046,7 +1049,7 @@ class OnCard
 {
     typedef int (*GetContext)(void **);
     typedef int (*SetContext)(void *);
-    void *context = nullptr, *get = nullptr, *set = nullptr;
+    void *context = nullptr, *set = nullptr;
 
     static void *driver_function(const char *name)
     {
