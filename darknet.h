@@ -1186,6 +1186,18 @@ static void dn__prefer_huge_pages(char *memory, size_t bytes)
 #endif
 }
 
+/* Takes a small block's page faults in one call, which is quicker than one by one. Kernels before 5.14 refuse. */
+static void dn__prefault(char *memory, size_t bytes)
+{
+#ifdef __linux__
+    const size_t page = 4096, skip = (0 - (uintptr_t)memory) % page;
+    if (bytes >= 16 * page && bytes < 8 << 20)
+        madvise(memory + skip, (bytes - skip) / page * page, 23 /* MADV_POPULATE_WRITE */);
+#else
+    (void)memory, (void)bytes;
+#endif
+}
+
 #define DN__MAX_PATH 4096
 
 static FILE *dn__fopen(const char *path, int writing)
@@ -3410,6 +3422,8 @@ static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
 static dn_status dn__cpu_allocate(dn__plan *plan, size_t bytes, void **memory, dn_error *error)
 {
     *memory = dn__allocate(plan->options.hooks, bytes);
+    if (*memory)
+        dn__prefault((char *)*memory, bytes);
     return *memory ? DN_OK : dn__out_of_memory(error, bytes);
 }
 
@@ -3610,10 +3624,11 @@ static int dn__value_problem(const dn__key *key, const char *value, char *proble
     double number = 0;
     if (form == DN__WORD || form == DN__ACTIVATION) {
         const char *words = form == DN__WORD ? key->fallback : dn__activation_names;
+        if (dn__word_index(value, words) >= 0)
+            return 0;
         dn__guess guess = dn__guess_for(value);
         dn__guess_among(&guess, words);
-        return dn__word_index(value, words) < 0 &&
-               snprintf(problem, size, "is not known%s%s", *guess.hint ? guess.hint : "; use one of ",
+        return snprintf(problem, size, "is not known%s%s", *guess.hint ? guess.hint : "; use one of ",
                         *guess.hint ? "" : words);
     }
     if (form == DN__LIST)

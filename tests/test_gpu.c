@@ -1,5 +1,6 @@
 /* What only the GPU backend promises. Its ops are compared with the CPU's wherever a test runs on every engine. */
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "engines.h"
@@ -18,6 +19,9 @@ static int cudaSetDevice(int device) { return device; }
 #define DETECTOR                                                                                                       \
     "[conv] filters=16 size=3 pad=1 stride=2 activation=leaky [conv] filters=24 size=3 pad=1 activation=mish "         \
     "[conv] filters=14 activation=linear [yolo] classes=2 num=2 anchors=4,6,9,5"
+
+/* compute-sanitizer takes memory of its own, and minutes over a large network. */
+static int is_sanitized(void) { return getenv("GPU_SANITIZER") != NULL; }
 
 static dn_options gpu_in(dn_precision precision)
 {
@@ -40,7 +44,7 @@ TEST(every_kind_of_tile_gives_the_cpus_values_on_gpu)
 {
     static const int shapes[][4] = {{5, 1000, 40, 3}, {13, 512, 200, 3}, {38, 136, 520, 1},  {77, 64, 72, 3},
                                     {150, 24, 30, 3}, {150, 72, 60, 3},  {131, 128, 250, 3}, {181, 64, 128, 1}};
-    for (int i = 0; i < COUNT(shapes); i++) {
+    for (int i = 0; i < (is_sanitized() ? 4 : COUNT(shapes)); i++) {
         const char *cfg = cfg_of(shapes[i][0], shapes[i][0], 3,
                                  "[conv] filters=%d activation=leaky [conv] filters=%d size=%d pad=1 activation=mish",
                                  shapes[i][1], shapes[i][2], shapes[i][3]);
@@ -62,6 +66,8 @@ TEST(a_large_convolution_is_the_same_with_and_without_cudnn_on_gpu)
                                   "[conv] filters=516 activation=leaky [route] layers=0,0 [route] layers=0 "
                                   "[conv] filters=516 size=3 pad=1 activation=swish [shortcut] from=0"));
     const float *input = random_values(1, (size_t)96 * 96 * 3);
+    if (is_sanitized())
+        skip_test("too large for compute-sanitizer");
     for (options.precision = DN_TF32; options.precision <= DN_FP16; options.precision++) {
         options.lean = 0;
         const float *usual = forward_once(m, options, input);
@@ -156,6 +162,8 @@ TEST(a_network_takes_no_more_than_it_planned_on_gpu)
     dn_options options = gpu_in(DN_FP16);
     dn_net *net;
     dn_error error;
+    if (is_sanitized())
+        skip_test("compute-sanitizer takes memory too");
     options.memory_limit = (size_t)300 << 20;
     options.random_weights = 1;
     CHECK(!cudaMemGetInfo(&before, &total));

@@ -48,7 +48,7 @@ test-neon: $(STB)/stb_image.h
 test-gpu: $(BUILD)/tests
 	$< gpu
 	for tool in memcheck racecheck initcheck; do \
-	    compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 $< gpu || exit; \
+	    GPU_SANITIZER=1 compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 $< gpu || exit; \
 	done
 
 .PHONY: test test-gpu test-sanitize test-asan test-tsan test-neon docs

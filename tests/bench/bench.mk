@@ -7,9 +7,9 @@ $(PEERS)/installed: tests/bench/requirements.txt
 	$(PEERS)/bin/pip install --quiet -r $<
 	touch $@
 
-$(BUILD)/bench/worker: tests/bench/worker.c $(LIBRARY)
+$(BUILD)/bench/worker: tests/bench/worker.c $(NEEDS)
 	@mkdir -p $(@D)
-	$(COMPILE) $(LDFLAGS) $^ $(LIBS) -o $@
+	$(COMPILE) $(LDFLAGS) $< -lm -o $@
 
 $(BUILD)/bench/peak: tests/bench/peak.c
 	@mkdir -p $(@D)

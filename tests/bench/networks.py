@@ -71,11 +71,12 @@ def write_weights(cfg: str, table: str, path: Path) -> None:
                 continue
             keys = {key: int(value) for key, value in reversed(re.findall(r"(\w+)\s*=\s*(\d+)", section))}
             filters, fan_in = keys["filters"], channels // keys.get("groups", 1) * keys.get("size", 1) ** 2
-            arrays = [random.normal(-5 if following.startswith(("yolo", "region")) else 0, 0.1, filters)]
+            feeds_head = following.startswith(("yolo", "region"))
+            arrays = [random.normal(-5 if feeds_head else 0, 0.1, filters)]
             if keys.get("batch_normalize"):
                 scale = 0.3 if following.startswith(("shortcut", "dropout")) else 1
                 arrays += [np.full(filters, scale), random.normal(0, 0.1, filters), random.uniform(0.8, 1.2, filters)]
-            gain = 1.0 if keys.get("batch_normalize") and "linear" in section else 1.8
+            gain = 0.2 if feeds_head else 1.0 if "linear" in section else 1.8
             arrays.append(random.uniform(-1, 1, filters * fan_in) * (3 * gain / fan_in) ** 0.5)
             file.write(np.concatenate(arrays).astype("<f4").tobytes())
 

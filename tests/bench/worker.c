@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#define DARKNET_IMPLEMENTATION /* to time the backend's `run` inside dn_detect */
 #include "darknet.h"
 
 enum { FRAME_WIDTH = 768, FRAME_HEIGHT = 576, MAX_RUNS = 4096, MAX_PATH = 4096 };
@@ -56,13 +57,25 @@ static double detect(void)
     return milliseconds() - start;
 }
 
-/* In pairs, as the machine's drift is larger than the difference. This forward pass reads no outputs. */
-static double extra(void)
+static double run_milliseconds;
+
+static dn_status timed_run(dn__plan *plan, int images, double *seconds, dn_error *run_error)
 {
     double start = milliseconds();
-    require(!dn_forward(net, input, 1, &error), error.message);
-    double bare = milliseconds() - start;
-    return detect() - bare;
+    dn_status status = dn__cpu_backend.run(plan, images, seconds, run_error);
+    run_milliseconds = milliseconds() - start;
+    return status;
+}
+
+/* Within one call, as two forward passes differ by more than all the rest takes. */
+static double extra(void)
+{
+    static dn_backend timed;
+    timed = dn__cpu_backend;
+    timed.run = timed_run;
+    net->backend = &timed;
+    double total = detect();
+    return total - run_milliseconds;
 }
 
 static int compare(const void *a, const void *b)
