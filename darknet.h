@@ -1186,18 +1186,6 @@ static void dn__prefer_huge_pages(char *memory, size_t bytes)
 #endif
 }
 
-/* Takes a small block's page faults in one call, which is quicker than one by one. Kernels before 5.14 refuse. */
-static void dn__prefault(char *memory, size_t bytes)
-{
-#ifdef __linux__
-    const size_t page = 4096, skip = (0 - (uintptr_t)memory) % page;
-    if (bytes >= 16 * page && bytes < 8 << 20)
-        madvise(memory + skip, (bytes - skip) / page * page, 23 /* MADV_POPULATE_WRITE */);
-#else
-    (void)memory, (void)bytes;
-#endif
-}
-
 #define DN__MAX_PATH 4096
 
 static FILE *dn__fopen(const char *path, int writing)
@@ -1572,6 +1560,13 @@ static void dn__pool_work(dn__pool *pool, int thread)
     dn__restore_float_mode(mode);
 }
 
+static void dn__pool_sleep(dn__pool *pool, int round)
+{
+    dn__atomic_add(&pool->asleep, 1);
+    dn__signal_wait(&pool->signal, &pool->round, round);
+    dn__atomic_add(&pool->asleep, -1);
+}
+
 static void dn__pool_await_round(dn__pool *pool, int old)
 {
     double deadline = 0;
@@ -1583,11 +1578,8 @@ static void dn__pool_await_round(dn__pool *pool, int old)
         double now = dn__seconds();
         if (spins == 256)
             deadline = now + DN__SPIN_SECONDS;
-        if (now > deadline) {
-            dn__atomic_add(&pool->asleep, 1);
-            dn__signal_wait(&pool->signal, &pool->round, old);
-            dn__atomic_add(&pool->asleep, -1);
-        }
+        if (now > deadline)
+            dn__pool_sleep(pool, old);
     }
 }
 
@@ -1595,6 +1587,7 @@ static void dn__worker_main(void *argument)
 {
     dn__worker *worker = (dn__worker *)argument;
     dn__pool *pool = worker->pool;
+    dn__pool_sleep(pool, 0); /* Linux often starts a thread on its creator's core, but wakes it on an idle one */
     for (int round = 0, ending = 0; !ending;) {
         dn__pool_await_round(pool, round);
         round = dn__atomic_get(&pool->round);
@@ -1657,6 +1650,8 @@ static int dn__pool_open(dn__pool *pool, int threads, dn__arena *arena)
         if (!dn__thread_start(&worker->thread))
             break;
     }
+    for (int i = 0; i < 1000 && dn__atomic_get(&pool->asleep) < pool->threads - 1; i++)
+        dn__thread_yield();
     return 1;
 }
 
@@ -3422,8 +3417,7 @@ static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
 static dn_status dn__cpu_allocate(dn__plan *plan, size_t bytes, void **memory, dn_error *error)
 {
     *memory = dn__allocate(plan->options.hooks, bytes);
-    if (*memory)
-        dn__prefault((char *)*memory, bytes);
+
     return *memory ? DN_OK : dn__out_of_memory(error, bytes);
 }
 

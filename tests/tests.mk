@@ -2,7 +2,7 @@
 #
 # make test             everything; `build/tests WORD...` then runs the C tests whose file or name has one of the words
 # make test-sanitize    the C tests under ASan and UBSan, and those with threads under TSan
-# make test-gpu GPU=1   the C tests of the GPU, plain and under compute-sanitizer's three checkers
+# make test-gpu GPU=1   the C tests of the GPU, plain and under compute-sanitizer; its racecheck takes many minutes
 # make test-neon        the C tests of the NEON kernels, under qemu
 
 TEST_OBJECTS = $(patsubst tests/%.c,$(BUILD)/test_objects/%.o,$(wildcard tests/*.c))

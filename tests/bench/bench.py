@@ -42,7 +42,8 @@ class Engine:
 
     process: subprocess.Popen[str]
     version: str
-    start_ms: float
+    process_ms: float  # from its start to its first result
+    own_ms: float  # the same without the start of Python and NumPy
     times: list[float] = field(default_factory=list)
 
     def ask(self, request: str) -> float:
@@ -56,7 +57,6 @@ class Engine:
 
 
 def start(command: Sequence[object], environment: dict[str, str]) -> Engine:
-    """A peer reports its own start, without Python's; ours is timed from outside, as a whole process."""
     time.sleep(SETTLE_SECONDS)
     began = time.perf_counter()
     words = [str(word) for word in command]
@@ -65,7 +65,8 @@ def start(command: Sequence[object], environment: dict[str, str]) -> Engine:
     )
     assert process.stdout
     version, *own = process.stdout.readline().split() or sys.exit(f"{' '.join(words)} failed")
-    return Engine(process, version, float(own[0]) if own else (time.perf_counter() - began) * 1e3)
+    whole = (time.perf_counter() - began) * 1e3
+    return Engine(process, version, whole, float(own[0]) if own else whole)
 
 
 def start_ours(args: argparse.Namespace, network: Network, setting: Setting, lean: bool = False) -> Engine:
@@ -147,15 +148,18 @@ def forward_table(args: argparse.Namespace, nets: list[Network], setting: Settin
 
 
 def start_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
-    heading("Start to first result, in ms", "Network", OURS, *args.peers, "Share of the fastest")
+    title = "Process start to first result, in ms; in brackets, without Python's own start"
+    heading(title, "Network", OURS, *args.peers, "Share of the fastest")
     for network in nets:
-        best: dict[str, float] = {}
-        for name in [OURS, *args.peers] * 3:
+        starts: dict[str, list[Engine]] = {name: [] for name in [OURS, *args.peers]}
+        for name in [*starts] * args.rounds:
             engine = start_ours(args, network, setting) if name == OURS else start_peer(name, network, setting)
-            best[name] = min(best.get(name, engine.start_ms), engine.start_ms)
             engine.stop()
-        ours, *others = best.values()
-        row(network.name, ours, *others, ours / min(others))
+            starts[name].append(engine)
+        ours, *whole = (min(engine.process_ms for engine in engines) for engines in starts.values())
+        own = [min(engine.own_ms for engine in starts[name]) for name in args.peers]
+        peers = [f"{first:.0f} ({second:.0f})" for first, second in zip(whole, own, strict=True)]
+        row(network.name, f"{ours:.0f}", *peers, f"{ours / min(whole):.2f} ({ours / min(own):.2f})")
 
 
 def footprint_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
@@ -193,7 +197,7 @@ def main() -> None:
     parser.add_argument("--tools", type=Path, default=networks.ROOT / "build/bench", help="has worker and peak")
     parser.add_argument("--cc", default="gcc")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.6, help="for each engine in each round")
     parser.add_argument("--peers", type=lambda text: text.split(","), default=PEERS, help=",".join(PEERS))
     parser.add_argument("--tables", type=lambda text: text.split(","), default=tables, help=",".join(tables))
