@@ -14,8 +14,8 @@ except ImportError:
     onnxruntime = None
 
 ACTIVATIONS = (
-    "linear leaky relu relie logistic swish mish relu6 tanh loggy gelu ramp elu selu hard_mish hardtan lhtan plse stair "
-    "normalize_channels normalize_channels_softmax normalize_channels_softmax_maxval"
+    "linear leaky relu relie logistic swish mish relu6 tanh loggy gelu ramp elu selu hard_mish hardtan lhtan "
+    "plse stair normalize_channels normalize_channels_softmax normalize_channels_softmax_maxval"
 )
 STEM = "[conv] filters=8 size=3 pad=1 activation=leaky "
 NETWORKS = {
@@ -33,9 +33,10 @@ NETWORKS = {
     "softmax": STEM + "[dropout] [softmax] spatial=1 temperature=2",
 }
 HEADS = {
-    "two heads": "[conv] filters=14 activation=linear [yolo] classes=2 num=3 mask=1,2 anchors=1,2,3,4,5,3 scale_x_y=1.2 "
-    "[route] layers=0 [conv] filters=7 stride=2 [yolo] classes=2 num=3 mask=0 anchors=1,2,3,4,5,3 new_coords=1",
-    "gaussian": "[conv] filters=22 activation=linear [Gaussian_yolo] classes=2 num=2 anchors=1,2,3,4 yolo_point=left_top",
+    "two heads": "[conv] filters=14 activation=linear [yolo] classes=2 num=3 mask=1,2 anchors=1,2,3,4,5,3 "
+    "scale_x_y=1.2 [route] layers=0 [conv] filters=7 stride=2 [yolo] classes=2 anchors=1,2 new_coords=1",
+    "gaussian": "[conv] filters=22 activation=linear [Gaussian_yolo] classes=2 num=2 anchors=1,2,3,4 "
+    "yolo_point=left_top",
     "region": "[conv] filters=14 activation=linear [region] classes=2 num=2 anchors=1,2,3,4 softmax=1",
 }
 
