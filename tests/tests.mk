@@ -45,9 +45,10 @@ test-neon: $(STB)/stb_image.h
 	$(MAKE) $(call variant,neon) CC=$(NEON_CC) LDFLAGS=-static
 	$(QEMU) $(BUILD)/neon/tests _on_neon
 
+# Only the product kernel uses shared memory, which is all that racecheck looks at.
 test-gpu: $(BUILD)/tests
 	$< gpu
-	for tool in memcheck racecheck initcheck; do \
+	for tool in memcheck initcheck 'racecheck --kernel-name kns=product_kernel'; do \
 	    GPU_SANITIZER=1 compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 $< gpu || exit; \
 	done
 
