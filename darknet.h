@@ -42,7 +42,8 @@
  * - Structs grow at their end, so a program must be compiled with the darknet.h of the library that it links.
  * - What a _load or _clone call gives you goes to the matching _free, which also accepts what a failed call left.
  *   All other pointers belong to the object that returned them.
- * - A network takes all its memory when it loads. Running it allocates nothing.
+ * - A network takes all its memory when it loads. Running it allocates nothing, except that a GPU records its graph
+ *   again when it rescales an fp16 tensor.
  * - One thread at a time may use a dn_net. Give each thread a dn_net_clone: clones share the weights.
  * - Paths are UTF-8.
  *
@@ -2213,7 +2214,7 @@ typedef struct dn__kernels {
 } dn__kernels;
 
 /* Winograd's F(m, 3) evaluates at 0, at the first (m + 1) / 2 of these pairs of points, and for even m at infinity.
- * Fewer multiplications remain, (m + 2)^2 for 9 m^2, while the error stays below 1e-5 of the values' size. */
+ * Fewer multiplications remain, (m + 2)^2 for 9 m^2, for errors of about 1e-5 of the values' size. */
 static const float dn__winograd_points[3] = {1, 2, .5f};
 
 typedef struct dn__winograd_basis {
