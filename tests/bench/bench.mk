@@ -1,5 +1,6 @@
 # make bench times the CPU backend beside its peers. BENCH="..." passes options on; --help lists them.
 # make bench-train shows only the training step.
+# make bench-gpu GPU=1 CUDNN_HALF=1 times the GPU beside PyTorch, and measures its memory.
 # make bench-scale shows how time and memory grow with a job, and tries the refusals under a cap on both.
 PEERS ?= $(BUILD)/peers
 BENCH_TOOLS = $(BUILD)/bench/worker $(BUILD)/bench/train_worker $(BUILD)/bench/peak
@@ -27,7 +28,10 @@ bench: $(BIN)/darknet $(BENCH_TOOLS) $(PEERS)/installed
 bench-train: $(BIN)/darknet $(BUILD)/bench/train_worker $(PEERS)/installed
 	$(PEERS)/bin/python tests/bench/training.py --darknet $(abspath $(BIN)/darknet) --tools $(BUILD)/bench $(BENCH)
 
+bench-gpu: $(BIN)/darknet $(PEERS)/installed
+	$(PEERS)/bin/python tests/bench/gpu.py --darknet $(BIN)/darknet $(BENCH)
+
 bench-scale: $(BUILD)/tests
 	$(PYTHON) tests/bench/scale.py $(abspath $<)
 
-.PHONY: bench bench-train bench-scale
+.PHONY: bench bench-train bench-gpu bench-scale

@@ -1,0 +1,183 @@
+"""Times detection and training on the first GPU, beside PyTorch, and measures their memory. Nothing else may use it."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import networks
+import numpy as np
+from networks import Network
+from timing import heading, row, start
+
+MIB = 1 << 20
+LARGE_BATCH = 32
+FIRST_TIMED, ITERATIONS = 30, 99  # by then the pictures are decoded, and the first checkpoint comes after
+
+
+@dataclass(frozen=True)
+class Case:
+    job: str  # a line of `darknet bench`, or "train"
+    network: Network
+    batch: int
+
+
+class Card:
+    """Sees the memory that other processes take. Its own context shows what a bare one costs."""
+
+    def __init__(self) -> None:
+        try:
+            self.driver = ctypes.CDLL("libcuda.so.1")
+        except OSError:
+            sys.exit("there is no NVIDIA driver")
+        context = ctypes.c_void_p()
+        if self.driver.cuInit(0) or self.driver.cuCtxCreate_v2(ctypes.byref(context), 0, 0):
+            sys.exit("there is no GPU")
+        self.bare = self.used_mib()
+
+    def used_mib(self) -> int:
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        if self.driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)):
+            sys.exit("the GPU does not tell its memory")
+        return (total.value - free.value) // MIB
+
+    def mib_above_context(self) -> int:
+        """Of the one other process on the card."""
+        return self.used_mib() - 2 * self.bare
+
+
+def launch(args: argparse.Namespace, *words: object) -> subprocess.Popen[str]:
+    command = [str(word) for word in (args.darknet, *words, "-i", 0)]
+    return subprocess.Popen(command, cwd=args.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def output_of(process: subprocess.Popen[str], earlier: str = "") -> str:
+    output = earlier + process.communicate()[0]
+    return sys.exit(output[-2000:]) if process.returncode else output
+
+
+def bench(args: argparse.Namespace, case: Case, precision: str) -> subprocess.Popen[str]:
+    model = case.network.file("cfg"), case.network.file("weights")
+    return launch(args, "bench", *model, "-batch", case.batch, "-precision", precision, "-seconds", args.seconds)
+
+
+def bench_ms(args: argparse.Namespace, case: Case, precision: str) -> dict[str, float]:
+    lines = re.findall(r"(?m)^(\w+) +([\d.]+) ms", output_of(bench(args, case, precision)))
+    return {job: float(ms) for job, ms in lines}
+
+
+def bench_mib(args: argparse.Namespace, card: Card, case: Case, precision: str) -> int:
+    process, peak = bench(args, case, precision), 0
+    while process.poll() is None:
+        peak = max(peak, card.mib_above_context())
+        time.sleep(0.01)
+    output_of(process)
+    return peak
+
+
+def process_seconds(args: argparse.Namespace, network: Network, picture: Path) -> float:
+    began = time.perf_counter()
+    model = network.file("cfg"), network.file("weights")
+    output_of(launch(args, "detect", *model, picture, "-dont_draw", "-precision", "fp16"))
+    return time.perf_counter() - began
+
+
+def write_pictures(folder: Path) -> Path:
+    """Noise with ten boxes each. Gives their list."""
+    random, paths = np.random.default_rng(0), [folder / f"{i}.ppm" for i in range(256)]
+    for path in paths:
+        path.write_bytes(b"P6 640 480 255\n" + random.bytes(640 * 480 * 3))
+        boxes = random.uniform((0.2, 0.2, 0.05, 0.05), (0.8, 0.8, 0.4, 0.4), (10, 4))
+        np.savetxt(path.with_suffix(".txt"), boxes, "0 %f %f %f %f")
+    (folder / "pictures.list").write_text("".join(f"{path}\n" for path in paths))
+    return folder / "pictures.list"
+
+
+def train(args: argparse.Namespace, card: Card, case: Case, *flags: object) -> tuple[int, list[int]]:
+    """Pictures a second, and the MiB after each iteration but the last."""
+    cfg = case.network.file("cfg").read_text()
+    for key, value in {"batch": case.batch, "subdivisions": 1, "max_batches": ITERATIONS, "random": 0}.items():
+        cfg = re.sub(rf"(?m)^{key}\s*=.*", f"{key}={value}", cfg)
+    case.network.file("train.cfg").write_text(cfg)
+    case.network.file("data").write_text(f"classes=80\ntrain={args.pictures}\n")
+    process = launch(args, "detector", "train", case.network.file("data"), case.network.file("train.cfg"), *flags)
+    times: list[float] = []
+    lines, memory = [], []
+    for line in process.stdout or []:
+        lines.append(line)
+        if "avg loss" in line and len(times) < ITERATIONS - 1:
+            times.append(time.perf_counter())
+            memory.append(card.mib_above_context())
+    output_of(process, "".join(lines))
+    timed = times[FIRST_TIMED - 1 :]
+    return round(case.batch * (len(timed) - 1) / (timed[-1] - timed[0])), memory
+
+
+def time_peer(args: argparse.Namespace, case: Case) -> tuple[float, float]:
+    """PyTorch's milliseconds and bytes. It has the card to itself, also while it tunes its kernels."""
+    model = case.network.file("cfg"), case.network.file("weights")
+    peer = start([sys.executable, Path(__file__).with_name("gpu_peer.py"), *model, case.job, case.batch], {})
+    figures = peer.ask(f"time {args.seconds}"), peer.ask("memory -")
+    peer.stop()
+    return figures
+
+
+def detection_table(args: argparse.Namespace, card: Card, cases: list[Case]) -> None:
+    picture = args.pictures.parent / args.pictures.read_text().splitlines()[0]
+    names = "fp16", "PyTorch, fp16", "tf32", "fp32", "Whole process, s", "MiB in fp16", "MiB in fp32"
+    heading("From a frame to its boxes, ms", "Network", *names)
+    for case in cases:
+        peer_ms, _ = time_peer(args, case)
+        ours = [bench_ms(args, case, precision)["detect"] for precision in ("fp16", "tf32", "fp32")]
+        seconds = statistics.median(process_seconds(args, case.network, picture) for _ in range(3))
+        memory = [bench_mib(args, card, case, precision) for precision in ("fp16", "fp32")]
+        row(case.network.name, *(f"{ms:.3f}" for ms in (ours[0], peer_ms, *ours[1:])), seconds, *memory)
+
+
+def batch_table(args: argparse.Namespace, cases: list[Case]) -> None:
+    heading(f"Batch {LARGE_BATCH} in fp16, pictures a second", "Network", "Alone", "PyTorch, alone", "Frames to boxes")
+    for case in cases:
+        peer_ms, _ = time_peer(args, case)
+        ours = bench_ms(args, case, "fp16")
+        row(case.network.name, *(round(case.batch * 1e3 / ms) for ms in (ours["alone"], peer_ms, ours["detect"])))
+
+
+def training_table(args: argparse.Namespace, card: Card, cases: list[Case]) -> None:
+    names = "fp16", "PyTorch", "tf32", "fp16, no cache", "Its peak MiB", "Growth, MiB", "PyTorch's tensors, MiB"
+    heading("Training, pictures a second", "Network, mini-batch", *names)
+    for case in cases:
+        peer_ms, peer_bytes = time_peer(args, case)
+        fp16, tf32 = (train(args, card, case, "-precision", precision)[0] for precision in ("fp16", "tf32"))
+        streamed, memory = train(args, card, case, "-precision", "fp16", "-cache", 1)
+        rates = fp16, round(case.batch * 1e3 / peer_ms), tf32, streamed
+        row(f"{case.network.name}, {case.batch}", *rates, max(memory), max(memory) - memory[0], round(peer_bytes / MIB))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--darknet", type=Path, default=networks.ROOT / "darknet")
+    parser.add_argument("--pictures", type=Path, help="a list of labelled pictures to train on, instead of noise")
+    parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
+    args = parser.parse_args()
+    card = Card()
+    with tempfile.TemporaryDirectory() as scratch:
+        args.folder, args.darknet = Path(scratch), args.darknet.resolve()
+        args.pictures = (args.pictures or write_pictures(args.folder)).resolve()
+        specs = "yolov4-tiny:416", "yolov3:608", "yolov4:608"
+        tiny, v3, v4 = (networks.prepare(spec, args.darknet, args.folder) for spec in specs)
+        print(subprocess.check_output([args.darknet, "version"], text=True), end="")
+        detection_table(args, card, [Case("detect", network, 1) for network in (tiny, v3, v4)])
+        batch_table(args, [Case("alone", network, LARGE_BATCH) for network in (tiny, v4)])
+        training_table(args, card, [Case("train", tiny, 64), Case("train", v4, 16)])
+
+
+if __name__ == "__main__":
+    main()

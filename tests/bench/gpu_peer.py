@@ -1,0 +1,89 @@
+"""PyTorch's side of the GPU benchmark: gpu_peer.py CFG WEIGHTS JOB BATCH, where JOB is detect, alone or train.
+
+Each job is one CUDA graph. It answers "time SECONDS" with milliseconds, and "memory -" with its tensors' peak bytes.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from peer import median_ms
+from torch_net import Net
+
+Job = Callable[[], object]
+
+
+def compiled_in_fp16(net: Net) -> Any:
+    net.eval().requires_grad_(False)
+    for layer in net.layers:
+        if isinstance(layer, torch.nn.Sequential) and layer[0].bias is None:
+            layer[0], layer[1] = torch.nn.utils.fuse_conv_bn_eval(layer[0], layer[1]), torch.nn.Identity()
+    return torch.compile(net.to(torch.float16, memory_format=torch.channels_last), dynamic=False)
+
+
+def alone(net: Net, planes: Any) -> Job:
+    """The input is on the card, and the heads' inputs stay there."""
+    network, halves = compiled_in_fp16(net), planes.half()
+    return lambda: network(halves)
+
+
+def detect(net: Net, planes: Any) -> Job:
+    """From floats of the network's size in pinned memory to the heads' inputs there."""
+    network, source = compiled_in_fp16(net), planes.cpu().pin_memory()
+    heads = [head.cpu().pin_memory() for head in network(planes.half())]
+
+    def job() -> None:
+        results = network(planes.copy_(source, non_blocking=True).half())
+        for head, result in zip(heads, results, strict=True):
+            head.copy_(result, non_blocking=True)
+
+    return job
+
+
+def train(net: Net, planes: Any) -> Job:
+    """In bfloat16, with the same batch each time, and the heads' mean square for a loss."""
+    optimiser = torch.optim.SGD(net.parameters(), 1e-5, 0.9, weight_decay=5e-4, fused=True)
+
+    def job() -> None:
+        optimiser.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
+            heads = net(planes)
+        torch.stack([head.square().mean() for head in heads]).sum().backward()
+        optimiser.step()
+
+    return job
+
+
+def main() -> None:
+    cfg, weights, name, batch = sys.argv[1:]
+    torch.backends.cudnn.benchmark = True
+    net = Net(Path(cfg).read_text())
+    net.load(Path(weights))
+    planes = torch.rand(int(batch), *(int(net.settings[key]) for key in ("channels", "height", "width")))
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.set_stream(stream)  # the default stream cannot be captured
+    net, planes = (it.to("cuda", memory_format=torch.channels_last) for it in (net, planes))
+    job = {"alone": alone, "detect": detect, "train": train}[name](net, planes)
+    for _ in range(3):
+        job()
+    torch.cuda.reset_peak_memory_stats()  # which forgets the workspaces of cuDNN's trials
+    with torch.cuda.graph(graph, stream=stream):
+        job()
+
+    def replay() -> None:
+        graph.replay()
+        stream.synchronize()
+
+    print(torch.__version__.split("+")[0], flush=True)
+    for line in sys.stdin:
+        request, argument = line.split()
+        answer = median_ms(replay, float(argument)) if request == "time" else torch.cuda.max_memory_allocated()
+        print(answer, flush=True)
+
+
+if __name__ == "__main__":
+    main()
