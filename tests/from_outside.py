@@ -1,6 +1,6 @@
 """Each way to get darknet.h, followed from an empty folder to a detection. `make test-packages` runs this.
 
-Every test compiles the library. Those that use git see the committed HEAD, and pip fetches from PyPI.
+Every test compiles the library. Those that use git see the committed HEAD, CMake fetches stb, and pip from PyPI.
 """
 
 import shutil
@@ -11,6 +11,7 @@ from command import REPOSITORY, STB
 from packages import PackageTest
 
 URL = REPOSITORY.as_uri()
+WITHOUT_STB = f"-DCMAKE_IGNORE_PATH={STB};/usr/include/stb"
 SCRIPT = """\
 import darknet, sys
 assert darknet.__file__.startswith(sys.prefix) and darknet.Network().names == ["person"]
@@ -42,21 +43,26 @@ class Copied(PackageTest):
 class CMake(PackageTest):
     def test_fetch_content_builds_the_library_alone(self):
         commit = self.output_of("git", "-C", REPOSITORY, "rev-parse", "HEAD").strip()
-        self.check_cmake(f"""
+        lines = f"""
             include(FetchContent)
             FetchContent_Declare(darknet GIT_REPOSITORY "{URL}" GIT_TAG {commit})
             FetchContent_MakeAvailable(darknet)
-        """)
+        """
+        self.check_cmake(lines, WITHOUT_STB)
+        self.assertEqual(self.files("host/build/_deps/darknet-build/stb/*"), ["stb_image.h", "stb_image_write.h"])
         objects = {path.name for path in self.folder.glob("host/build/**/*.c.o")}
-        self.assertEqual(objects, {"host.c.o", "libdarknet.c.o"})
+        self.assertEqual(objects, {"host.c.o", "detect.c.o", "libdarknet.c.o"})
 
     @unittest.skipUnless(shutil.which("dpkg-shlibdeps"), "needs dpkg-dev")
     def test_the_deb_holds_all_that_make_installs(self):
-        self.output_of("cmake", "-S", REPOSITORY, "-B", "build", "-DDARKNET_TESTS=0", "-DDARKNET_EXAMPLES=0")
+        self.output_of(
+            "cmake", "-S", REPOSITORY, "-B", "build", "-DDARKNET_TESTS=0", "-DDARKNET_EXAMPLES=0", WITHOUT_STB
+        )
         self.output_of("cmake", "--build", "build", "--target", "package")
         [package] = self.folder.glob("build/darknet-h_*.deb")
         self.assertIn("libc6", self.output_of("dpkg-deb", "--field", package, "Depends"))
         self.output_of("dpkg-deb", "--extract", package, "root")
+        shutil.rmtree(self.folder / "build/stb")  # which was fetched, and does not travel with the package
         prefix = self.folder / "root/usr"
         self.assertIn("90%", self.output_of(prefix / "bin/darknet", "detect", "pets.cfg", "pets.weights", "a.ppm"))
         self.check_pkg_config(prefix / "lib")

@@ -1,6 +1,7 @@
-"""For the tests of the packages: a user's program, which includes darknet.h and links the library."""
+"""For the tests of the packages: a user's program, which only links the library, and examples/detect.c as it is."""
 
 import os
+import shutil
 
 from command import REPOSITORY, CommandTest
 
@@ -23,15 +24,19 @@ PROJECT = """\
 cmake_minimum_required(VERSION 3.24)
 project(host C)
 {}
-add_executable(detect host.c)
-target_link_libraries(detect darknet::darknet)
+foreach(program host detect)
+    add_executable(${{program}} ${{program}}.c)
+    target_link_libraries(${{program}} darknet::darknet)
+endforeach()
 """
+QUICK_CC = shutil.which("clang") or "cc"  # gcc optimises the kernels even at -O0
 
 
 class PackageTest(CommandTest):
     def setUp(self):
         super().setUp()
         self.write("host/host.c", SOURCE)
+        shutil.copy(REPOSITORY / "examples/detect.c", self.folder / "host")
 
     def output_of(self, *words, status=0, **settings):
         """Runs without the settings of the make that runs the tests."""
@@ -57,10 +62,13 @@ class PackageTest(CommandTest):
         self.assert_detects("./shared", LD_LIBRARY_PATH=str(libraries))
         self.output_of("cc", "-static", "host/host.c", *flags("--static", "--cflags", "--libs"), "-o", "static")
         self.assert_detects("./static")
+        self.output_of(QUICK_CC, "host/detect.c", *flags("--cflags", "--libs"), "-o", "detect")
+        self.assert_detects("./detect", LD_LIBRARY_PATH=str(libraries))
 
     def check_cmake(self, lines, *settings):
-        """Builds the program in a project that gets darknet::darknet with these lines."""
+        """Builds both programs in a project that gets darknet::darknet with these lines."""
         self.write("host/CMakeLists.txt", PROJECT.format(lines))
-        self.output_of("cmake", "-S", "host", "-B", "host/build", *settings)
+        self.output_of("cmake", "-S", "host", "-B", "host/build", *settings, CC=QUICK_CC)
         self.output_of("cmake", "--build", "host/build")
+        self.assert_detects("host/build/host")
         self.assert_detects("host/build/detect")

@@ -1,4 +1,4 @@
-"""make's switches, and what make install leaves. Nothing is compiled again; from_outside.py has the slow checks."""
+"""make's switches, and what make install leaves. The library is not built again; from_outside.py does that."""
 
 import ctypes
 import os

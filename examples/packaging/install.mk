@@ -26,10 +26,11 @@ $(BUILD)/darknet.pc $(CMAKE_PACKAGE): $(BUILD)/%: examples/packaging/%.in FORCE
 
 install: $(BIN)/darknet $(BIN)/libdarknet.a $(BUILD)/libdarknet.so.$(VERSION) $(BUILD)/darknet.pc $(CMAKE_PACKAGE)
 	$(if $(filter /%,$(LIB_IN_PREFIX)),$(error LIBDIR must lie inside PREFIX, as lib64 does))
-	umask 022 && mkdir -p "$(INSTALLED)/bin" "$(INSTALLED)/include" "$(INSTALLED_LIB)/pkgconfig" \
+	umask 022 && mkdir -p "$(INSTALLED)/bin" "$(INSTALLED)/include/darknet" "$(INSTALLED_LIB)/pkgconfig" \
 	    "$(INSTALLED_LIB)/cmake/darknet" "$(INSTALLED)/share/darknet/cfg" "$(INSTALLED)/share/doc/darknet/docs"
 	install -m 755 $(BIN)/darknet "$(INSTALLED)/bin"
 	install -m 644 darknet.h "$(INSTALLED)/include"
+	install -m 644 $(addprefix $(STB)/,$(STB_HEADERS)) "$(INSTALLED)/include/darknet"
 	install -m 644 $(BIN)/libdarknet.a $(BUILD)/libdarknet.so.$(VERSION) "$(INSTALLED_LIB)"
 	ln -sf libdarknet.so.$(VERSION) "$(INSTALLED_LIB)/$(SONAME)"
 	ln -sf $(SONAME) "$(INSTALLED_LIB)/libdarknet.so"
@@ -41,12 +42,13 @@ install: $(BIN)/darknet $(BIN)/libdarknet.a $(BUILD)/libdarknet.so.$(VERSION) $(
 
 uninstall:
 	rm -f "$(INSTALLED)/bin/darknet" "$(INSTALLED)/include/darknet.h" "$(INSTALLED_LIB)/pkgconfig/darknet.pc" \
+	    $(foreach file,$(STB_HEADERS),"$(INSTALLED)/include/darknet/$(file)") \
 	    $(foreach file,libdarknet.a libdarknet.so $(SONAME) libdarknet.so.$(VERSION),"$(INSTALLED_LIB)/$(file)") \
 	    $(foreach file,$(notdir $(CMAKE_PACKAGE)),"$(INSTALLED_LIB)/cmake/darknet/$(file)") \
 	    $(foreach file,$(MODEL_FILES),"$(INSTALLED)/share/darknet/$(file)") \
 	    $(foreach file,README.md LICENSE $(wildcard docs/*.md),"$(INSTALLED)/share/doc/darknet/$(file)")
 
-# Uses each package from outside the checkout. It compiles the library several times, and fetches from PyPI.
+# Uses each package from outside the checkout. It compiles the library several times, and fetches stb and from PyPI.
 test-packages: $(STB)/stb_image.h
 	cd tests && STB=$(abspath $(STB)) $(PYTHON) -m unittest -v from_outside
 
