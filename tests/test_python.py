@@ -135,6 +135,35 @@ class Running(ModuleTest):
         for mode in ("RGB", "P", "CMYK"):
             self.assertEqual(net.classify(image.convert(mode)), net.classify(self.read("a.ppm")))
 
+    @unittest.skipUnless(importlib.util.find_spec("PIL"), "needs Pillow")
+    def test_a_pillow_image_gives_the_pixels_of_its_file(self):
+        from PIL import Image
+
+        noise = np.random.default_rng(0).integers(0, 65536, (5, 7, 4), np.uint16)
+        deep, colours = Image.fromarray(noise[..., 0]), Image.fromarray(noise.astype(np.uint8))
+        path, exif = self.folder / "a.png", Image.Exif()
+        for image in deep, *(colours.convert(mode) for mode in ("1", "L", "LA", "RGB", "RGBA")):
+            for orientation in range(1, 9):
+                exif[0x112] = orientation
+                image.save(path, exif=exif)
+                with self.subTest(mode=image.mode, orientation=orientation), Image.open(path) as opened:
+                    np.testing.assert_array_equal(darknet.draw(opened, []), darknet.load_image(path))
+        self.write("a.pgm", b"P5 2 1 65535 \x40\x40\xc0\xc0")
+        with Image.open(self.folder / "a.pgm") as opened:
+            self.assertEqual(darknet.draw(opened, []).tolist(), [[[64] * 3, [192] * 3]])
+        net = self.network("colours")
+        self.assertEqual(net.classify(colours, bgr=True), net.classify(colours))
+        for mode in "I", "F":
+            self.assertRaisesRegex(darknet.ArgumentError, f"mode {mode}", net.classify, colours.convert(mode))
+        self.assertRaisesRegex(darknet.ArgumentError, "call detect", self.network("pets").detect_many, colours)
+
+    def test_detect_many_takes_a_stack_but_not_one_picture(self):
+        net, rgb = self.network("pets"), darknet.load_image(self.folder / "a.ppm")
+        for picture in rgb, rgb[..., 0], rgb[..., :1]:
+            self.assertEqual(net.detect_many(np.stack([picture] * 2)), [net.detect(picture)] * 2)
+        for picture in rgb, rgb[..., 0], rgb[..., :1], self.folder / "a.ppm", self.read("a.ppm"):
+            self.assertRaisesRegex(darknet.ArgumentError, "call detect", net.detect_many, picture)
+
     def test_forward_gives_the_output_layers(self):
         inputs = np.random.default_rng(0).random((2, 3, 4, 4))
         [outputs] = self.network("colours", batch=2).forward(inputs).values()

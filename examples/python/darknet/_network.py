@@ -15,7 +15,7 @@ from . import _api as api
 from ._datasets import Dataset, Metrics, evaluate
 from ._errors import ArgumentError, UnsupportedError
 from ._library import HOME, HOOKS, Closable, FilePath, c_enum, c_fraction, c_path, call, library, logger, own
-from ._pictures import Detection, Picture, opened, to_pixels
+from ._pictures import Detection, Picture, is_one_picture, opened, to_pixels
 
 Fit = Literal["default", "stretch", "letterbox", "crop"]
 Suppression = Literal["default", "iou", "greedy", "diou", "none"]
@@ -143,7 +143,7 @@ class Network(Closable):
         bgr: bool = False,
     ) -> list[list[Detection]]:
         """The same for any number of pictures of any sizes, a batch at a time."""
-        if isinstance(pictures, (str, bytes)):
+        if is_one_picture(pictures):
             raise ArgumentError("detect_many takes a list of pictures; for one, call detect")
         options = api.dn_detect_options(
             threshold=c_fraction(threshold),

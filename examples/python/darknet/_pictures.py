@@ -6,7 +6,7 @@ import ctypes
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +17,7 @@ from ._library import HOOKS, FilePath, c_names, c_path, call, library
 
 # A path, a file's content, a Pillow image, or bytes of shape (height, width) or (height, width, 1, 3 or 4).
 Picture = Union[FilePath, bytes, ArrayLike]
+CHANNELS = ((), (1,), (3,), (4,))  # what may follow the height and the width
 
 
 class Box(NamedTuple):
@@ -53,14 +54,35 @@ def to_fractions(box: Sequence[float], image: api.dn_image) -> api.dn_box:
     )
 
 
+def is_pillow(picture: object) -> bool:
+    return hasattr(picture, "convert")
+
+
+def from_pillow(picture: Any) -> NDArray[np.uint8]:
+    """The RGB that the library reads from the picture's file. Pillow's bytes may be a palette's indices or inks."""
+    from PIL import ImageOps
+
+    upright = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith("I;16") or (picture.mode == "I" and picture.format in ("PNG", "PPM")):
+        return np.dstack([(np.asarray(upright) >> 8).astype(np.uint8)] * 3)  # 16 bits, which convert would clip
+    if picture.mode in ("I", "F"):
+        raise ArgumentError(f"a Pillow image of mode {picture.mode} has no fixed white; scale it, and convert it to L")
+    return np.asarray((upright.convert("LA") if picture.mode == "La" else upright).convert("RGB"))
+
+
+def is_one_picture(given: object) -> bool:
+    """As against several. An array of shape (count, height, width) is several, unless the width could be channels."""
+    shape = tuple(getattr(given, "shape", ()))
+    is_array = len(shape) >= 2 and shape[2:] in CHANNELS
+    return is_array or is_pillow(given) or isinstance(given, (str, bytes, os.PathLike))
+
+
 def as_pixels(picture: ArrayLike) -> NDArray[np.uint8]:
     """Packed rows of shape (height, width, channels). They are copied only if they are not packed already."""
-    if hasattr(picture, "convert"):  # one of Pillow's, whose bytes may be a palette's indices or inks
-        picture = picture.convert("RGB")
-    pixels = np.ascontiguousarray(picture)
+    pixels = np.ascontiguousarray(from_pillow(picture) if is_pillow(picture) else picture)
     if pixels.dtype != np.uint8:
         raise ArgumentError(f"a picture must be a path or an array of uint8, not of {pixels.dtype}")
-    if pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)) or not pixels.size:
+    if pixels.ndim < 2 or pixels.shape[2:] not in CHANNELS or not pixels.size:
         raise ArgumentError(f"a picture's shape must be (height, width) or (height, width, 1|3|4), not {pixels.shape}")
     return pixels if pixels.ndim == 3 else pixels[..., None]
 
@@ -82,7 +104,7 @@ def opened(picture: Picture, bgr: bool = False) -> Iterator[api.dn_image]:
             call(library.dn_image_load_memory, image, picture, len(picture), HOOKS)
         else:
             pixels = as_pixels(picture)
-            image = wrap(pixels, bgr)
+            image = wrap(pixels, bgr and not is_pillow(picture))
         yield image
     finally:
         library.dn_image_free(image)
