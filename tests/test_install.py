@@ -7,7 +7,7 @@ import shutil
 import sys
 import unittest
 
-from command import DARKNET, REPOSITORY, STB
+from command import DARKNET, REPOSITORY, STB, weights
 from packages import PackageTest
 
 VERSION = re.search(r'#define DN_VERSION "(.+)"', (REPOSITORY / "darknet.h").read_text())[1]
@@ -61,6 +61,25 @@ class Install(PackageTest):
         self.assertTrue((self.prefix / "share/darknet/cfg/person.weights").exists())
         self.install(goal="uninstall")
         self.assertEqual(self.installed(self.folder / "stage"), [])
+
+    def write_finder(self, classes):
+        """A model that finds one object, of the last class."""
+        head = f"[convolutional]\nfilters={classes + 5}\nactivation=linear\n[yolo]\nclasses={classes}\nanchors=1,1\n"
+        values = [0, 0, 0, 0, 30] + [-30] * (classes - 1) + [30] + [0] * 3 * (classes + 5)
+        self.write("last.cfg", "[net]\nwidth=1\nheight=1\nchannels=3\n" + head)
+        return "last.cfg", self.write("last.weights", weights(values))
+
+    def test_the_command_finds_its_class_names_however_it_is_started(self):
+        self.install()
+        program = self.prefix / "bin/darknet"
+        for name, classes, last in ("coco", 80, "toothbrush"), ("voc", 20, "tvmonitor"):
+            words = "detector", "test", self.prefix / f"share/darknet/cfg/{name}.data", *self.write_finder(classes)
+            self.assertIn(f"{last}: 100%", self.output_of(program, *words, "a.ppm"))
+        (self.folder / "link").symlink_to(program)
+        self.write("darknet/a folder of that name", "")
+        for start in program, "./link", "darknet":
+            words = start, "detect", *self.write_finder(80), "a.ppm"
+            self.assertIn("toothbrush: 100%", self.output_of(*words, PATH=f"/absent:{self.folder}:{program.parent}"))
 
     @unittest.skipUnless(shutil.which("pkg-config"), "needs pkg-config")
     def test_pkg_config_links_a_program_to_this_series_only(self):

@@ -19,16 +19,40 @@ static int try_names(detector *d, const char *path)
     return d->names.count;
 }
 
-/* Without a .data file: names beside the cfg, or else COCO's, from the working directory or beside the program. */
+/* Whether the program's own file is found, as a shell finds it. Gives its path, past any links. */
+static int find_program(char result[MAX_PATH_BYTES], const char *name)
+{
+    const char *extension = BACKSLASH_PARTS_FOLDERS && !has_extension(name, ".exe") ? ".exe" : "";
+    const char *folders = name == file_name(name) && getenv("PATH") ? getenv("PATH") : "";
+    char path[MAX_PATH_BYTES];
+    do {
+        int length = (int)strcspn(folders, BACKSLASH_PARTS_FOLDERS ? ";" : ":");
+        snprintf(path, sizeof path, "%.*s%s%s%s", length, folders, length ? "/" : "", name, extension);
+        if (file_exists(path) && !is_folder(path))
+            return !absolute_path(result, path);
+        folders += length;
+    } while (*folders++);
+    return 0;
+}
+
+/* COCO's names come with the program: beside it in a checkout, and in its prefix once installed. */
+static int try_own_names(detector *d)
+{
+    static const char *const places[] = {"cfg/coco.names", "../share/darknet/cfg/coco.names"};
+    char program[MAX_PATH_BYTES] = "", path[MAX_PATH_BYTES];
+    int folder = find_program(program, d->args->program) ? (int)(file_name(program) - program) : 0;
+    for (int i = 0; i < COUNT(places); i++)
+        if (snprintf(path, sizeof path, "%.*s%s", folder, program, places[i]) < MAX_PATH_BYTES && try_names(d, path))
+            return 1;
+    return 0;
+}
+
+/* Without a .data file: names beside the cfg, or else COCO's, from the working directory or the program's own. */
 static int find_names(detector *d, const char *cfg)
 {
     char path[MAX_PATH_BYTES];
-    const char *program = d->args->program, *slash = strrchr(program, '/');
     sibling(path, cfg, ".names");
-    if (try_names(d, path) || try_names(d, "cfg/coco.data"))
-        return 1;
-    snprintf(path, sizeof path, "%.*scfg/coco.names", slash ? (int)(slash + 1 - program) : 0, program);
-    return try_names(d, path);
+    return try_names(d, path) || try_names(d, "cfg/coco.data") || try_own_names(d);
 }
 
 /* The built-in model has one class. */
