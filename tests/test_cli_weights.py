@@ -166,6 +166,43 @@ class Inputs(WeightsTest):
         self.model(("[convolutional]\nfilters=3\ngroups=3\n", arrays(3, 1, False)))
         self.assert_refused(["rgbgr", "net.cfg", "in.weights", "out"], "three colours")
 
+    def test_both_are_right_after_layers_that_pass_the_input_on(self):
+        swapped = [self.inputs[n * INPUTS + (2 - c) * 16 + i] for n in range(2) for c in range(3) for i in range(16)]
+        former_inputs = {"rgbgr": swapped, "rescale": [2 * value - 1 for value in self.inputs]}
+        crop = "[crop]\ncrop_width=3\ncrop_height=3\n"
+        pools = "[maxpool]\nsize=2\n", "[local_avgpool]\nsize=2\n", "[avgpool]\n"
+        later = ("[conv]\nfilters=4\nbinary=1\n[shortcut]\nfrom=1\n", arrays(4, 4, False))
+        for text in crop, crop + "noadjust=1\n", "[dropout]\n", "[empty]\n", "[reorg3d]\nstride=2\n", *pools:
+            channels = 12 if "reorg3d" in text else 3
+            self.model((text, []), ("[conv]\nfilters=4\nxnor=0\n", arrays(4, channels, False)), later)
+            for command in former_inputs if channels == 3 else ["rescale"]:
+                with self.subTest(command=command, first=text):
+                    self.darknet(command, "net.cfg", "in.weights", "out.weights")
+                    expected = self.forward("net.cfg", "in.weights", former_inputs[command])
+                    self.assert_close(self.forward("net.cfg", "out.weights"), expected)
+
+    def test_both_refuse_where_the_first_filters_are_not_all_that_reads_the_input(self):
+        empty, square = ("[empty]\n", []), ("[conv]\nfilters=3\n", arrays(3, 3, False))
+        for sections, part in (
+            ([("[batchnorm]\n", arrays(3, 0, True)), square], "layer 0, a [batchnorm]"),
+            ([empty, ("[activation]\nactivation=relu\n", []), square], "layer 1, a [activation]"),
+            ([layers(False)["crnn"], ("[conv]\n", arrays(1, 5, False))], "layer 0, a [crnn]"),
+            ([layers(False)["deconvolutional"], ("[conv]\n", arrays(1, 4, False))], "layer 0, a [deconvolutional]"),
+            ([empty, square, ("[route]\nlayers=1,0\n", [])], "layer 2, a [route], reads the input too"),
+            ([empty, square, ("[shortcut]\nfrom=-2\n", [])], "layer 2, a [shortcut], reads the input too"),
+            ([square, ("[conv]\nfilters=3\nshare_index=0\n", [])], "layer 1 shares the weights of layer 0"),
+        ):
+            self.model(*sections)
+            for command in "rescale", "rgbgr":
+                self.assert_refused([command, "net.cfg", "in.weights", "out"], part)
+        self.assertEqual(self.files("out"), [])
+
+    def test_only_rescale_refuses_filters_of_signs(self):
+        for option in "xnor=1\n", " Binary = 1 # signs\n":
+            self.model(("[dropout]\n", []), convolution(True, option))
+            self.assert_refused(["rescale", "net.cfg", "in.weights", "out"], "layer 1 is xnor or binary")
+            self.darknet("rgbgr", "net.cfg", "in.weights", "out")
+
 
 class Average(WeightsTest):
     def test_every_value_is_the_mean(self):
