@@ -105,6 +105,37 @@ class Tools(CommandTest):
         self.assert_refused(["zzzzzzzz"], "darknet help")
         self.assert_refused(["detect", "pets.cfg"], "usage: darknet detect CFG WEIGHTS")
 
+    def test_a_command_of_another_darknet_names_its_replacement_before_its_flags_are_read(self):
+        for words, part in (
+            ("classify a.cfg a.weights a.ppm", "`darknet classifier predict"),
+            ("classifier test a.data a.cfg", "`darknet classifier predict`"),
+            ("-i 0 nightmare a.cfg a.weights a.ppm 10 -rounds 4", "examples/nightmare.c"),
+            ("rnn generate a.cfg a.weights -len 100", "examples/writer.c"),
+            ("segmenter train", "examples/segmenter.c"),
+            ("help yolo", "`darknet detect`"),
+            ("help detector valid2", "`darknet detector valid`"),
+            ("go engine", "nothing replaces it"),
+        ):
+            self.assert_refused(words.split(), part)
+        self.assert_refused(["info", "yolo"], "yolo: cannot open")
+
+    def test_the_manual_lists_those_commands_and_their_programs_exist(self):
+        manual = (REPOSITORY / "docs/migrating.md").read_text().split("## Commands that are gone")[1].split("##")[0]
+        for listed, instead in re.findall(r"^\| (`.*) \| (.*) \|", manual, re.MULTILINE):
+            for group in listed.split(";"):
+                first, *others = re.findall(r"`(.*?)`", group)
+                *family, first = first.split()
+                for name in first, *others:
+                    _, errors = self.darknet(*family, name, status=1)
+                    self.assertIn("is not a command of this Darknet", errors)
+                    self.assertEqual("nothing replaces it" in errors, instead == "Nothing")
+                    self.assertTrue(all((REPOSITORY / path).exists() for path in re.findall(r"examples/\S+", errors)))
+
+    def test_h_before_a_number_is_a_cameras_height(self):
+        for flag in ["-h", "480"], ["-h=480"]:
+            self.assert_refused(["detector", "demo", "pets.data", "pets.cfg", "pets.weights", *flag], "-height")
+        self.assertIn("Usage: darknet detect", self.darknet("detect", "-h", "480.jpg")[0])
+
 
 class Examples(CommandTest):
     def test_detect_prints_a_line_for_each_object(self):

@@ -98,6 +98,28 @@ static const char *const replaced_flags[][2] = {
     {"fps", "a camera gives its own rate; -s N skips frames"},
     {"fullscreen", "press F in the window"},
 };
+
+/* Their commands likewise: the word before, if there is one, and the names, each between blanks. */
+static const char *const replaced_commands[][3] = {
+    {"", " classify ", "run `darknet classifier predict DATA CFG WEIGHTS PICTURE -t 5`"},
+    {"", " yolo coco ", "`darknet detect` and the `darknet detector` commands take YOLOv1 too"},
+    {"", " cifar ", "`darknet classifier train` and `darknet classifier valid` take lists of its pictures"},
+    {"", " cfglayers ", "run `darknet info CFG`"},
+    {"", " imtest test ", "`darknet detector train -show_imgs` writes augmented pictures, and `darknet detector test` detects"},
+    {"", " oneoff oneoff2 ", "`darknet partial` cuts weights, and training can start from a model with other classes"},
+    {"", " nightmare ", "see the program examples/nightmare.c"},
+    {"", " regressor ", "see the program examples/regressor.c"},
+    {"", " rnn ", "see the program examples/writer.c"},
+    {"", " segmenter ", "see the program examples/segmenter.c"},
+    {"", " super ", "see the program examples/super.c"},
+    {"", " tag ", "see the program examples/tagger.c"},
+    {"", " 3d art attention captcha compare dice go isegmenter lsd mkimg vid voxel writing ", "nothing replaces it"},
+    {"detector", " valid2 ", "`darknet detector valid` does the same without the mirrored pass"},
+    {"detector", " draw ", "nothing replaces it"},
+    {"classifier", " test label try csv ", "`darknet classifier predict` takes pictures, or their paths on its input"},
+    {"classifier", " valid10 validmulti validcrop validfull ", "`darknet classifier valid` measures on one view of each picture"},
+    {"classifier", " demo gun threat ", "nothing replaces it"},
+};
 /* clang-format on */
 
 void print_flags(const char *list)
@@ -214,6 +236,29 @@ static void take_word(arguments *args, char **argv, int index)
     args->words[args->count++] = word;
 }
 
+/* Fails if the last word ends the name of such a command. That is told at once, as its flags may be unknown too. */
+static int check_not_replaced(const arguments *args)
+{
+    int before = args->count - 1 - !strcmp(args->words[0], "help");
+    if (before != 0 && before != 1)
+        return 0;
+    const char *name = args->words[args->count - 1], *family = before ? args->words[args->count - 2] : "";
+    char word[64];
+    snprintf(word, sizeof word, " %s ", name);
+    for (int i = 0; i < COUNT(replaced_commands); i++)
+        if (!strcmp(family, replaced_commands[i][0]) && strstr(replaced_commands[i][1], word))
+            return fail("`%s%s%s` is not a command of this Darknet; %s", family, before ? " " : "", name,
+                        replaced_commands[i][2]);
+    return 0;
+}
+
+/* Before a number, -h is the height of pjreddie's camera. */
+static int check_not_height(const flag *f, const char *next)
+{
+    return !strcmp(f->name, "h") && next && *next && !next[strspn(next, "0123456789")] &&
+           fail("-h %s is not a flag of this Darknet; a camera gives its own size; -height sets the network's", next);
+}
+
 int parse_arguments(arguments *args, int argc, char **argv)
 {
     *args = (arguments){.program = argv[0], .words = argv + 1, .threshold = -1, .overlap = -1, .seconds = 1};
@@ -224,6 +269,8 @@ int parse_arguments(arguments *args, int argc, char **argv)
     for (int i = 1; i < argc; i++) {
         if (argv[i][0] != '-' || !argv[i][1]) {
             take_word(args, argv, i);
+            if (check_not_replaced(args))
+                return 1;
             continue;
         }
         const flag *f = find_flag(argv[i]);
@@ -231,6 +278,8 @@ int parse_arguments(arguments *args, int argc, char **argv)
             return 1;
         const char *value = strchr(argv[i], '=') ? strchr(argv[i], '=') + 1 : NULL;
         void *field = f->offset == NOWHERE ? NULL : (char *)args + f->offset;
+        if (check_not_height(f, value ? value : argv[i + 1]))
+            return 1;
         if (f->kind == SWITCH && value)
             return fail("-%s takes no value", f->name);
         if (f->kind != SWITCH && !value)
