@@ -73,6 +73,7 @@ class Layout:
             ("network_predict_image", Floats, [c_void_p, Image]),
             ("network_predict_image_letterbox", Floats, [c_void_p, Image]),
             ("get_network_boxes", boxes, [c_void_p, *where, POINTER(c_int), *[c_int] * len(cls.letter)]),
+            ("make_network_boxes", boxes, [c_void_p, c_float, POINTER(c_int)]),  # darknet.py declares too few
             ("network_predict_batch", POINTER(cls.Pair), [c_void_p, Image, c_int, *where, c_int]),
             ("do_nms_sort", None, [boxes, c_int, c_int, c_float]),
             ("do_nms_obj", None, [boxes, c_int, c_int, c_float]),
@@ -142,6 +143,22 @@ class Layout:
         self.assertGreater(held, heaps[0])
         self.assert_like_command(rows, "wide.ppm", *self.flags)
         self.assert_no_growth(heaps)
+
+    def test_make_network_boxes_has_room_for_each_box_above_the_threshold(self):
+        net, counts = self.load(), []
+        self.detect(net, "wide.ppm")
+        before = self.live_blocks()
+        for threshold in 0.001, THRESHOLD, 0.999:
+            made, found = c_int(-1), c_int()
+            room = self.lib.make_network_boxes(net, threshold, made)
+            dets = self.lib.get_network_boxes(net, 1, 1, threshold, 0.5, None, 1, found, *self.letter)
+            self.assertEqual([d.classes for d in room[: made.value] if d.prob], [CLASSES] * found.value)
+            counts.append(made.value)
+            self.lib.free_detections(room, made)
+            self.lib.free_detections(dets, found)
+        self.assertEqual((counts[0], counts[-1]), (4 * 4 * 2, 0))
+        self.assert_no_growth([before, self.live_blocks()])
+        self.lib.free_network_ptr(net)
 
     def test_suppression_by_objectness_clears_whole_boxes(self):
         scores = [(c_float * 1)(0.5) for _ in range(3)]
