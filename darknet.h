@@ -1262,7 +1262,9 @@ typedef struct dn__linking {
     /* Queues a sum behind the plan's work so far. It runs beside the work that follows. */
     dn_status (*sum)(void *link, dn__plan *plan, float *values, size_t count, dn_error *error);
     dn_status (*wait)(void *link, dn__plan *plan, dn_error *error); /* once every rank has queued its sums */
-    void (*close)(void *link, dn__plan *plan); /* gives up those that have not ended; also after a failed `open` */
+    /* Gives up those that have not ended; also after a failed `open`. Unless it is urgent, it waits a while for the
+     * other ranks to do the same. */
+    void (*close)(void *link, dn__plan *plan, int is_urgent);
 } dn__linking;
 
 /* A backend. The functions stand in the order of their first call. `write`, `place` and `run` may return before the
@@ -13150,29 +13152,35 @@ static dn_status dn__exchange_open(dn__exchange *x, size_t floats, int on_device
     return on_device && !x->staging ? dn__out_of_memory(error, x->bucket_floats * sizeof(float)) : DN_OK;
 }
 
+static void dn__exchange_unlink(dn__exchange *x, dn_net *net, int is_urgent)
+{
+    if (x->link)
+        net->backend->linking->close(x->link, &net->plan, is_urgent);
+    x->link = NULL;
+}
+
 /* Opens a link if every rank can, and no two have the same device. `net` must last as long as the link. */
 static dn_status dn__exchange_link(dn__exchange *x, dn_net *net, int sharers, dn_error *error)
 {
     const dn__linking *linking = net->backend->linking;
     float objections = (float)(!linking || sharers > 1);
     dn__vote vote = {{DN_OK, ""}, {0}, 0, 0, 0};
+    dn_error failure;
     DN__TRY(dn__sum_over(&x->ranks, &objections, 1, error));
     if (objections > 0 || !linking)
         return DN_OK;
     linking->open(&x->link, &net->plan, &x->ranks, &vote.outcome);
-    return dn__agree(&x->ranks, &vote, NULL, error);
-}
-
-static void dn__exchange_unlink(dn__exchange *x, dn_net *net)
-{
-    if (x->link)
-        net->backend->linking->close(x->link, &net->plan);
-    x->link = NULL;
+    if (!dn__agree(&x->ranks, &vote, NULL, &failure))
+        return DN_OK;
+    dn__exchange_unlink(x, net, 0);
+    DN__TRY(dn__sum_over(&x->ranks, &objections, 1, error)); /* which fails if it is the host that has lost touch */
+    dn__note(&net->model->hooks, "%s; the ranks sum through the host instead", failure.message);
+    return DN_OK;
 }
 
 static void dn__exchange_close(dn__exchange *x, dn_net *net)
 {
-    dn__exchange_unlink(x, net);
+    dn__exchange_unlink(x, net, 0);
     if (x->has_signal)
         dn__signal_close(&x->signal);
 }
@@ -15139,7 +15147,7 @@ static dn_status dn__sum_the_rest(dn_trainer *t, dn_status status, dn_error *err
     if (!status && t->exchange.link)
         status = t->net->backend->linking->wait(t->exchange.link, &t->net->plan, error);
     if (status)
-        dn__exchange_unlink(&t->exchange, t->net);
+        dn__exchange_unlink(&t->exchange, t->net, 1); /* the launcher leaves little time to save */
     if (status && !dn__move_rolling(t, t->rolling[0], 1, NULL))
         dn__clear_momentum(t, NULL);
     if (!status)
@@ -16903,13 +16911,17 @@ static float *dn__legacy_run(network *net, const float *inputs, int count)
     return net->outputs;
 }
 
+/* The forks' scripts load every picture in colour, also for a grey network. */
 static float *dn__legacy_run_image(network *net, image im, image (*fit)(image, int, int))
 {
-    if (!net || !im.data || im.c != net->info.input.channels)
+    const int to_grey = net && net->info.input.channels == 1 && im.c == 3;
+    if (!net || !im.data || (im.c != net->info.input.channels && !to_grey))
         return dn__legacy_run(net, NULL, 1);
-    if (im.w == network_width(net) && im.h == network_height(net))
+    if (im.w == network_width(net) && im.h == network_height(net) && !to_grey)
         return dn__legacy_run(net, im.data, 1);
     image input = fit(im, network_width(net), network_height(net));
+    for (size_t i = 0, plane = (size_t)input.w * input.h; to_grey && i < plane; i++)
+        input.data[i] = .299f * input.data[i] + .587f * input.data[plane + i] + .114f * input.data[2 * plane + i];
     float *outputs = dn__legacy_run(net, input.data, 1);
     free_image(input);
     return outputs;

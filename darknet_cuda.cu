@@ -11,7 +11,7 @@
  * SWITCHES
  *
  *     DARKNET_CUDNN   use cuDNN 8 or 9 for the convolutions where it is faster; link with -lcudnn
- *     DARKNET_NCCL    ranks that each have a GPU of their own sum their deltas with NCCL 2.9 or later; link with -lnccl
+ *     DARKNET_NCCL    ranks that each have a GPU of their own sum their deltas with NCCL 2.14 or later; link -lnccl
  *     DARKNET_HALF    on a card with tensor cores, the default precision is fp16 instead of fp32
  *
  * CONTENTS
@@ -30,7 +30,7 @@
 #include <cudnn.h>
 #endif
 #ifdef DARKNET_NCCL
-#include <chrono>
+#include <future>
 #include <nccl.h>
 #include <thread>
 #endif
@@ -2148,11 +2148,6 @@ bool cudnn_describe(cudnnTensorDescriptor_t descriptor, const dn__tensor &t, int
                                          (int)t.pixel_step * t.w, (int)t.pixel_step);
 }
 
-cudnnMathType_t cudnn_math(const dn__plan *plan)
-{
-    return plan->precision == DN_FP32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH;
-}
-
 /* False also where Darknet's size of a dilated output is not cuDNN's. */
 bool cudnn_describe(const dn__plan *plan, const dn__op &op, int images)
 {
@@ -2161,12 +2156,10 @@ bool cudnn_describe(const dn__plan *plan, const dn__op &op, int images)
     int n, c, h, w;
     return cudnn_describe(gpu->in, op.in, images) && cudnn_describe(gpu->out, op.out, images) &&
            !cudnnSetFilter4dDescriptor(gpu->filters, op.in.half ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC,
-                                       layout.bundles * layout.bundle_filters, layout.bundle_channels, op.y.size,
-                                       op.x.size) &&
+                                       layout.bundle_filters, layout.bundle_channels, op.y.size, op.x.size) &&
            !cudnnSetConvolution2dDescriptor(gpu->convolution, op.y.pad, op.x.pad, op.y.stride, op.x.stride,
                                             op.y.dilation, op.x.dilation, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT) &&
-           !cudnnSetConvolutionGroupCount(gpu->convolution, layout.bundles) &&
-           !cudnnSetConvolutionMathType(gpu->convolution, cudnn_math(plan)) &&
+           !cudnnSetConvolutionMathType(gpu->convolution, CUDNN_TENSOR_OP_MATH) &&
            !cudnnGetConvolution2dForwardOutputDim(gpu->convolution, gpu->in, gpu->filters, &n, &c, &h, &w) &&
            h == op.out.h && w == op.out.w;
 }
@@ -3140,13 +3133,47 @@ struct Link {
     ncclComm_t ranks;
     cudaStream_t stream;
     cudaEvent_t ready;
+    float *trial;
 };
 
-dn_status check(ncclResult_t status, const char *doing, dn_error *error)
+/* Waits for the call that gave `status`, or also for the card's sums. It polls, as neither ends if a rank has failed.
+ */
+dn_status await(const Link *link, ncclResult_t status, bool for_sums, const char *doing, dn_error *error)
 {
-    return status == ncclSuccess ? DN_OK
-                                 : dn__fail(error, DN_ERROR_RANKS, "NCCL failed to %s: %s; NCCL_DEBUG=WARN shows more",
-                                            doing, ncclGetErrorString(status));
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+    while (link->ranks && (status == ncclSuccess || status == ncclInProgress)) {
+        ncclCommGetAsyncError(link->ranks, &status);
+        if (status == ncclSuccess && (!for_sums || cudaStreamQuery(link->stream) != cudaErrorNotReady))
+            break;
+        if (std::chrono::steady_clock::now() > deadline)
+            return dn__fail(error, DN_ERROR_RANKS, "NCCL failed to %s in two minutes; a rank may have died", doing);
+        std::this_thread::yield();
+    }
+    if (status != ncclSuccess)
+        return dn__fail(error, DN_ERROR_RANKS, "NCCL failed to %s: %s", doing, ncclGetErrorString(status));
+    return for_sums ? check(cudaStreamQuery(link->stream), doing, error) : DN_OK;
+}
+
+/* NCCL opens its channels only for the first sum, so there is a trial. */
+dn_status connect(Link *link, const dn_ranks *ranks, const ncclUniqueId &id, dn_error *error)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclResult_t status = ncclCommInitRankConfig(&link->ranks, ranks->count, id, ranks->rank, &config);
+    DN__TRY(await(link, status, false, "connect the GPUs", error));
+    DN__TRY(check(cudaMemsetAsync(link->trial, 0, sizeof(float), link->stream), "try a sum", error));
+    status = ncclAllReduce(link->trial, link->trial, 1, ncclFloat, ncclSum, link->ranks, link->stream);
+    return await(link, status, true, "try a sum", error);
+}
+
+dn_status prepare_link(Link *link, int rank, ncclUniqueId *id, dn_error *error)
+{
+    if (!link)
+        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+    DN__TRY(check(cudaStreamCreateWithFlags(&link->stream, cudaStreamNonBlocking), "start", error));
+    DN__TRY(check(cudaEventCreateWithFlags(&link->ready, cudaEventDisableTiming), "start", error));
+    DN__TRY(check(cudaMalloc(&link->trial, sizeof(float)), "start", error));
+    return rank ? DN_OK : await(link, ncclGetUniqueId(id), false, "start", error);
 }
 
 /* The ranks first tell each other whether they are ready, as NCCL would wait for one that is not. */
@@ -3155,20 +3182,12 @@ dn_status open_link(void **state, dn__plan *plan, const dn_ranks *ranks, dn_erro
     OnCard on_card(plan);
     Link *link = static_cast<Link *>(*state = plan->take(plan->arena, sizeof(Link)));
     ncclUniqueId id = {};
-    dn_status status =
-        link ? check(on_card.status, "select the GPU", error) : dn__fail(error, DN_ERROR_MEMORY, "out of memory");
-    if (!status)
-        status = check(cudaStreamCreateWithFlags(&link->stream, cudaStreamNonBlocking), "start", error);
-    if (!status)
-        status = check(cudaEventCreateWithFlags(&link->ready, cudaEventDisableTiming), "start", error);
-    if (!status && !ranks->rank)
-        status = check(ncclGetUniqueId(&id), "start", error);
+    dn_status status = check(on_card.status, "select the GPU", error);
+    status = status ? status : prepare_link(link, ranks->rank, &id, error);
     float failures = status != DN_OK;
     if (ranks->sum(ranks->user, &failures, 1) || ranks->broadcast(ranks->user, 0, &id, sizeof id))
         return dn__fail(error, DN_ERROR_RANKS, "rank %d has lost touch with the others", ranks->rank);
-    if (failures > 0)
-        return status;
-    return check(ncclCommInitRank(&link->ranks, ranks->count, id, ranks->rank), "connect the GPUs", error);
+    return failures > 0 ? status : connect(link, ranks, id, error);
 }
 
 dn_status sum_on_link(void *state, dn__plan *plan, float *values, size_t count, dn_error *error)
@@ -3177,36 +3196,35 @@ dn_status sum_on_link(void *state, dn__plan *plan, float *values, size_t count, 
     const Link *link = static_cast<Link *>(state);
     DN__TRY(check(gpu_of(plan), cudaEventRecord(link->ready, gpu_of(plan)->stream), "sum the deltas", error));
     DN__TRY(check(gpu_of(plan), cudaStreamWaitEvent(link->stream, link->ready, 0), "sum the deltas", error));
-    return check(ncclAllReduce(values, values, count, ncclFloat, ncclSum, link->ranks, link->stream), "sum the deltas",
-                 error);
+    const ncclResult_t status = ncclAllReduce(values, values, count, ncclFloat, ncclSum, link->ranks, link->stream);
+    return await(link, status, false, "sum the deltas", error);
 }
 
-/* It polls, as a sum never ends once a rank has died. */
 dn_status wait_for_link(void *state, dn__plan *plan, dn_error *error)
 {
     ON_CARD(plan, error);
-    const Link *link = static_cast<Link *>(state);
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    cudaError_t status;
-    while ((status = cudaStreamQuery(link->stream)) == cudaErrorNotReady) {
-        ncclResult_t failure = ncclSuccess;
-        DN__TRY(check(ncclCommGetAsyncError(link->ranks, &failure), "sum the deltas", error));
-        DN__TRY(check(failure, "sum the deltas", error));
-        if (std::chrono::steady_clock::now() > deadline)
-            return dn__fail(error, DN_ERROR_RANKS, "NCCL has not summed the deltas in a minute; a rank may have died");
-        std::this_thread::yield();
-    }
-    return check(status, "sum the deltas", error);
+    return await(static_cast<Link *>(state), ncclSuccess, true, "sum the deltas", error);
 }
 
-/* Unlike ncclCommDestroy, ncclCommAbort waits for no other rank. */
-void close_link(void *state, dn__plan *plan)
+/* Aborting ends the sums at once, but may then wait for ranks that never come, so it has a thread of its own. */
+void abort_sums(ncclComm_t ranks, int seconds)
+try {
+    std::packaged_task<ncclResult_t(ncclComm_t)> task(ncclCommAbort);
+    const auto end = task.get_future();
+    std::thread(std::move(task), ranks).detach();
+    end.wait_for(std::chrono::seconds(seconds));
+} catch (const std::exception &) {
+    ncclCommAbort(ranks);
+}
+
+void close_link(void *state, dn__plan *plan, int is_urgent)
 {
     OnCard on_card(plan);
     const Link *link = static_cast<Link *>(state);
     if (link->ranks)
-        ncclCommAbort(link->ranks);
+        abort_sums(link->ranks, is_urgent ? 0 : 10);
     bool failed = link->stream && cudaStreamSynchronize(link->stream);
+    failed |= link->trial && cudaFree(link->trial);
     failed |= link->ready && cudaEventDestroy(link->ready);
     failed |= link->stream && cudaStreamDestroy(link->stream);
     if (failed)

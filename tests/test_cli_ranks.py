@@ -123,6 +123,7 @@ class Threads(Ranks, CommandTest):
     def test_a_failure_of_one_rank_is_told_under_its_number(self):
         self.write("net.cfg", CFG.format(1, 20))
         self.assert_refused([*TRAIN[:-1], "-gpus", "-1,999"], "rank 1: ", "GPU")
+        self.assert_refused([*TRAIN, "-gpus", "0"], "-gpus names a GPU")
 
 
 @unittest.skipUnless(WITH_MPI.exists() and shutil.which("mpirun") and Path("/proc/self").exists(), "no MPI")
@@ -191,7 +192,17 @@ class Processes(Ranks, CommandTest):
         for data, cfg, subject in [("set.data", "other.cfg", "cfg"), ("other.data", "net.cfg", "pictures or labels")]:
             second = (":", "-n", "1", WITH_MPI, *TRAIN[:2], data, cfg, "-nogpu")
             self.assertEqual(self.together(1, *TRAIN, *second, status=1)[1].count(f"differ in their {subject}"), 1)
+        self.write("unlike.data", "train=set.txt\nvalid=other.txt\nnames=pets.names\n")
+        for data, flags in [("unlike.data", ["-map"]), ("set.data", [])]:
+            second = (":", "-n", "1", WITH_MPI, *TRAIN[:2], data, *TRAIN[3:], *flags)
+            errors = self.together(1, *TRAIN, "-map", *second, status=1)[1]
+            self.assertEqual(errors.count("rank 1: its pictures to evaluate are not rank 0's"), 1)
         self.assertEqual(self.files("backup/*"), [])
+
+    def test_a_warning_that_only_a_follower_has_is_told_under_its_number(self):
+        self.write("net.cfg", CFG.format(1, 2) + "colour=red\n")
+        _, errors = self.together(1, *TRAIN, ":", "-n", "1", WITH_MPI, *TRAIN, "-batch", "4")
+        self.assertEqual((errors.count("warning: rank 1: -batch has no effect"), errors.count("colour")), (1, 1))
 
 
 class WithoutMpi(CommandTest):

@@ -160,6 +160,15 @@ class Layout:
         self.assert_no_growth([before, self.live_blocks()])
         self.lib.free_network_ptr(net)
 
+    def test_a_grey_network_takes_a_picture_in_colour(self):
+        dice = random.Random(2)
+        self.write("net.cfg", CFG.replace("channels=3", "channels=1"))
+        self.write("net.weights", weights([0] * 16 + [dice.uniform(-0.15, 0.15) for _ in range(16 * 64)]))
+        net = self.load()
+        rows = self.detect(net, "square.ppm")
+        self.lib.free_network_ptr(net)
+        self.assert_like_command(rows, "square.ppm")
+
     def test_suppression_by_objectness_clears_whole_boxes(self):
         scores = [(c_float * 1)(0.5) for _ in range(3)]
         places = [(0.5, 0.6), (0.52, 0.9), (0.1, 0.7)]

@@ -193,10 +193,13 @@ void free_strings(string_list *set);
 extern const dn_hooks warn_on_stderr;
 PRINTF_LIKE(1) int fail(const char *format, ...);
 PRINTF_LIKE(1) void warning(const char *format, ...);
-/* A follower starts out quiet, as rank 0 says the same: its thread only holds its first failure. Once it has work of
- * its own, it speaks up, under its rank. */
+/* A follower starts out quiet, as rank 0 says the same: its thread only holds its first failure, and its warnings.
+ * Once it has work of its own, it speaks up, under its rank. */
+enum { HELD_BYTES = 4096 };
 void speak_as(int rank);
 const char *held_failure(void);
+const char *held_warnings(void);
+void release_warnings(const char *told); /* a quiet follower prints those that rank 0 has not told */
 void speak_up(void);
 /* Prints a line that has names or paths in it, as print_text does, and ends it. */
 PRINTF_LIKE(2) void print_line(FILE *file, const char *format, ...);

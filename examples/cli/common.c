@@ -10,12 +10,25 @@
 
 static _Thread_local struct {
     int rank, is_quiet;
-    char failure[1024];
+    char failure[1024], warnings[HELD_BYTES]; /* the second has each between line breaks */
 } voice;
 
 void speak_as(int rank) { voice.is_quiet = (voice.rank = rank) != 0; }
 const char *held_failure(void) { return voice.failure; }
+const char *held_warnings(void) { return voice.warnings; }
 void speak_up(void) { voice.is_quiet = 0; }
+
+void release_warnings(const char *told)
+{
+    for (char *start = voice.warnings, *end; voice.is_quiet && *start && (end = strchr(start + 1, '\n')) != NULL;
+         start = end) {
+        char line[HELD_BYTES];
+        snprintf(line, sizeof line, "%.*s", (int)(end + 1 - start), start);
+        if (!strstr(told, line))
+            print_line(stderr, "warning: rank %d: %.*s", voice.rank, (int)(end - start - 1), start + 1);
+    }
+    *voice.warnings = 0;
+}
 
 void show_status(const char *line)
 {
@@ -34,32 +47,32 @@ const char *progress_bar(char bar[64], int done, int total)
     return bar;
 }
 
-static void print_values(FILE *file, const char *start, const char *format, va_list values)
-{
-    char line[2 * MAX_PATH_BYTES], clean[2 * sizeof line];
-    vsnprintf(line, sizeof line, format, values);
-    clean_text(clean, line);
-    fprintf(file, "%s%s\n", start, clean); /* in one piece, as another thread or program may print too */
-}
-
 void print_line(FILE *file, const char *format, ...)
 {
+    char line[2 * MAX_PATH_BYTES], clean[2 * sizeof line];
     va_list values;
     va_start(values, format);
-    print_values(file, "", format, values);
+    vsnprintf(line, sizeof line, format, values);
     va_end(values);
+    clean_text(clean, line);
+    fprintf(file, "%s\n", clean); /* in one piece, as another thread or program may print too */
 }
 
 static void print_message(int is_failure, const char *format, va_list values)
 {
-    char start[40];
-    snprintf(start, sizeof start, voice.rank ? "%s: rank %d: " : "%s: ", is_failure ? "darknet" : "warning",
-             voice.rank);
+    char text[2 * MAX_PATH_BYTES];
+    const char *kind = is_failure ? "darknet" : "warning";
+    size_t held = strlen(voice.warnings);
+    vsnprintf(text, sizeof text, format, values);
     show_status("");
-    if (!voice.is_quiet)
-        print_values(stderr, start, format, values);
+    if (!voice.is_quiet && voice.rank)
+        print_line(stderr, "%s: rank %d: %s", kind, voice.rank, text);
+    else if (!voice.is_quiet)
+        print_line(stderr, "%s: %s", kind, text);
     else if (is_failure && !*voice.failure)
-        vsnprintf(voice.failure, sizeof voice.failure, format, values);
+        snprintf(voice.failure, sizeof voice.failure, "%.1000s", text);
+    if (!is_failure)
+        snprintf(voice.warnings + held, sizeof voice.warnings - held, "%s%.1000s\n", held ? "" : "\n", text);
 }
 
 int fail(const char *format, ...)
@@ -135,7 +148,7 @@ static int choose_device(const arguments *args, dn_options *options)
 {
     int named = args->device >= 0;
     if (named && args->no_gpu)
-        return fail("-i names a GPU and -nogpu forbids one; drop one of them");
+        return fail("%s names a GPU and -nogpu forbids one; drop one of them", args->device_count ? "-gpus" : "-i");
 #ifdef DARKNET_GPU
     if (named || (!args->no_gpu && args->device != -1 && !args->isa)) {
         options->backend = dn_cuda();
@@ -147,7 +160,8 @@ static int choose_device(const arguments *args, dn_options *options)
 #else
     (void)options;
     if (named)
-        return fail("-i %d names a GPU, but this darknet was built without one; run `make GPU=1`", args->device);
+        return fail("%s names GPU %d, but this darknet was built without one; run `make GPU=1`",
+                    args->device_count ? "-gpus" : "-i", args->device);
 #endif
     return 0;
 }

@@ -56,7 +56,7 @@ static int sum(void *user, float *values, size_t count)
         if (MPI_Iallreduce(MPI_IN_PLACE, values + done, part_of(count - done), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
                            &request) ||
             await(&request))
-            return 1;
+            return world.is_broken = 1;
     return 0;
 }
 
@@ -67,7 +67,7 @@ static int broadcast(void *user, int from, void *bytes, size_t count)
     for (size_t done = 0; done < count; done += LARGEST_MESSAGE)
         if (MPI_Ibcast((char *)bytes + done, part_of(count - done), MPI_BYTE, from, MPI_COMM_WORLD, &request) ||
             await(&request))
-            return 1;
+            return world.is_broken = 1;
     return 0;
 }
 

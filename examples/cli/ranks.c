@@ -21,11 +21,21 @@ void abandon_team(const arguments *args)
 int share_bytes(const arguments *args, int from, void *bytes, size_t count)
 {
     const dn_ranks *ranks = ranks_of(args);
-    if (!ranks || !count || (!args->team->is_broken && !ranks->broadcast(ranks->user, from, bytes, count)))
+    const int was_broken = ranks && args->team->is_broken;
+    if (!ranks || !count || (!was_broken && !ranks->broadcast(ranks->user, from, bytes, count)))
         return 0;
-    int is_news = !args->team->is_broken && !ranks->rank;
     abandon_team(args);
-    return is_news ? fail("the other ranks are out of reach; one may have died") : 1;
+    return was_broken || ranks->rank ? 1 : fail("the other ranks are out of reach; one may have died");
+}
+
+static int compare_warnings(const arguments *args)
+{
+    char told[HELD_BYTES] = "";
+    snprintf(told, sizeof told, "%s", held_warnings());
+    if (share_bytes(args, 0, told, sizeof told))
+        return 1;
+    release_warnings(told);
+    return 0;
 }
 
 int any_failed(const arguments *args, int failed)
@@ -33,6 +43,8 @@ int any_failed(const arguments *args, int failed)
     int any = 0;
     if (!args->team)
         return failed;
+    if (compare_warnings(args))
+        return 1;
     for (int from = 0; from < args->team->ranks.count; from++) {
         char message[MESSAGE_BYTES] = "";
         if (failed)
@@ -58,6 +70,8 @@ typedef struct member {
     int status;
 } member;
 
+static int meet_the_others(member *m) { return m->team.is_broken |= meet(m->team.meeting); }
+
 /* Each adds up a slice of all the offers, always in one order, and gives it back to all. */
 static int sum_in_memory(void *user, float *values, size_t count)
 {
@@ -65,7 +79,7 @@ static int sum_in_memory(void *user, float *values, size_t count)
     const size_t ranks = (size_t)m->team.ranks.count, rank = (size_t)m->team.ranks.rank;
     const size_t start = count / ranks * rank, length = rank + 1 < ranks ? count / ranks : count - start;
     m->offer = values;
-    if (meet(m->team.meeting))
+    if (meet_the_others(m))
         return 1;
     float *sums = (float *)all[0].offer + start;
     for (size_t other = 1; other < ranks; other++)
@@ -73,18 +87,18 @@ static int sum_in_memory(void *user, float *values, size_t count)
             sums[i] += ((const float *)all[other].offer)[start + i];
     for (size_t other = 1; other < ranks; other++)
         memcpy((float *)all[other].offer + start, sums, length * sizeof *sums);
-    return meet(m->team.meeting);
+    return meet_the_others(m);
 }
 
 static int broadcast_in_memory(void *user, int from, void *bytes, size_t count)
 {
     member *m = user;
     m->offer = bytes;
-    if (meet(m->team.meeting))
+    if (meet_the_others(m))
         return 1;
     if (m->team.ranks.rank != from)
         memcpy(bytes, m->first[from].offer, count);
-    return meet(m->team.meeting);
+    return meet_the_others(m);
 }
 
 /* Whoever leaves ends the meeting, so that nobody waits for it. */

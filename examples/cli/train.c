@@ -218,10 +218,11 @@ static int step_now(run *r)
     const arguments *args = r->project.args;
     dn_error error;
     dn_status status = dn_trainer_step(r->trainer, &error);
+    const int is_shared_news = status == DN_ERROR_DIVERGED || (args->team && args->team->is_broken);
     r->spoilt = status == DN_ERROR_DIVERGED || status == DN_ERROR_DEVICE;
     if (status && status != DN_ERROR_DIVERGED)
         abandon_team(args);
-    if (status && !(is_follower(args) && (status == DN_ERROR_DIVERGED || status == DN_ERROR_RANKS)))
+    if (status && !(is_follower(args) && is_shared_news))
         fail("%s%s", error.message,
              status == DN_ERROR_RANKS ? "; the weights are sound, but the momentum is lost" : "");
     return status != DN_OK;
@@ -316,6 +317,27 @@ static int prepare_backup(run *r)
     return 0;
 }
 
+static uint64_t checksum_of_labels(const dn_dataset *dataset)
+{
+    uint64_t sum = 0;
+    const dn_sample *sample;
+    for (int i = 0; dataset && (sample = dn_dataset_sample(dataset, i)) != NULL; i++) {
+        sum = sum * 257 + 256;
+        for (size_t byte = 0; byte < sample->count * sizeof *sample->labels; byte++)
+            sum = sum * 257 + ((const unsigned char *)sample->labels)[byte];
+    }
+    return sum;
+}
+
+/* The library compares them too, but only when the first evaluation is due. */
+static int compare_validation_sets(const project *p)
+{
+    uint64_t own = checksum_of_labels(p->valid), leaders = own;
+    return share_bytes(p->args, 0, &leaders, sizeof leaders) ||
+           (own != leaders &&
+            fail("its pictures to evaluate are not rank 0's; give every rank the same files and flags"));
+}
+
 static int load_trainer(run *r)
 {
     const arguments *args = r->project.args;
@@ -345,7 +367,7 @@ int run_train(const arguments *args)
     run r = {0};
     int status =
         any_failed(args, check_flags(args) || open_project(&r.project, args, TO_TRAIN) || prepare_backup(&r)) ||
-        load_trainer(&r) ||
+        any_failed(args, compare_validation_sets(&r.project)) || load_trainer(&r) ||
         any_failed(args, !is_follower(args) && open_history(&r.history, r.prefix, args->chart, r.progress));
     if (!status) {
         catch_stop_signals("\nSaving after this iteration. Another Ctrl-C ends at once, without saving.\n");
