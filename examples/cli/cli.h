@@ -113,6 +113,8 @@ int is_link(const char *path);
 int same_file(const char *a, const char *b);
 /* Of a file or folder that exists. */
 int absolute_path(char result[MAX_PATH_BYTES], const char *path);
+/* Whether a program's file is found, as a shell finds it. Gives its path, past any links. */
+int find_program(char result[MAX_PATH_BYTES], const char *name);
 /* Visits each name in a folder, but for hidden ones. A failure stops nothing. */
 int list_folder(const char *path, int (*visit)(void *context, const char *name), void *context);
 
@@ -386,6 +388,7 @@ int is_type(const dn_layer *layer, const char *type);
 /* These two include the layers that are made of such parts. */
 int is_connected(const dn_layer *layer);
 int is_convolution(const dn_layer *layer);
+int sets_key(const char *line, const char *key); /* of a cfg, without its leading blanks */
 
 /* -- project.c: what the commands that take DATA CFG [WEIGHTS] start from -- */
 

@@ -19,22 +19,6 @@ static int try_names(detector *d, const char *path)
     return d->names.count;
 }
 
-/* Whether the program's own file is found, as a shell finds it. Gives its path, past any links. */
-static int find_program(char result[MAX_PATH_BYTES], const char *name)
-{
-    const char *extension = BACKSLASH_PARTS_FOLDERS && !has_extension(name, ".exe") ? ".exe" : "";
-    const char *folders = name == file_name(name) && getenv("PATH") ? getenv("PATH") : "";
-    char path[MAX_PATH_BYTES];
-    do {
-        int length = (int)strcspn(folders, BACKSLASH_PARTS_FOLDERS ? ";" : ":");
-        snprintf(path, sizeof path, "%.*s%s%s%s", length, folders, length ? "/" : "", name, extension);
-        if (file_exists(path) && !is_folder(path))
-            return !absolute_path(result, path);
-        folders += length;
-    } while (*folders++);
-    return 0;
-}
-
 /* COCO's names come with the program: beside it in a checkout, and in its prefix once installed. */
 static int try_own_names(detector *d)
 {

@@ -112,3 +112,18 @@ int make_folder(const char *path)
     remove(part);
     return written ? 0 : fail("%s: cannot write into this folder: %s; name another", path, strerror(cause));
 }
+
+int find_program(char result[MAX_PATH_BYTES], const char *name)
+{
+    const char *extension = BACKSLASH_PARTS_FOLDERS && !has_extension(name, ".exe") ? ".exe" : "";
+    const char *folders = name == file_name(name) && getenv("PATH") ? getenv("PATH") : "";
+    char path[MAX_PATH_BYTES];
+    do {
+        int length = (int)strcspn(folders, BACKSLASH_PARTS_FOLDERS ? ";" : ":");
+        snprintf(path, sizeof path, "%.*s%s%s%s", length, folders, length ? "/" : "", name, extension);
+        if (file_exists(path) && !is_folder(path))
+            return !absolute_path(result, path);
+        folders += length;
+    } while (*folders++);
+    return 0;
+}

@@ -90,14 +90,6 @@ static int save_regrouped(const model *m, int normalized, const char *path)
 
 /* -- The cfg that goes with them -- */
 
-static int sets_key(const char *line, const char *key)
-{
-    for (; *key; line++, key++)
-        if ((*line | 32) != (*key | 32))
-            return 0;
-    return *skip_blanks(line) == '=';
-}
-
 /* A layer's batch_normalize moves to just below its heading. */
 static void copy_cfg(const string_list *lines, FILE *to, const dn_net *net, int normalized)
 {

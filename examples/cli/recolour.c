@@ -1,6 +1,6 @@
 /* darknet rescale and rgbgr: the first convolution is changed to take its input in another form. */
-#include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli.h"
 
@@ -8,13 +8,10 @@
 static double setting(const string_list *cfg, int layer, const char *key)
 {
     for (int i = 0, section = -2; i < cfg->count; i++) {
-        const char *text = skip_blanks(cfg->items[i]), *rest = key;
+        const char *text = skip_blanks(cfg->items[i]);
         section += *text == '[';
-        for (; *rest && tolower((unsigned char)*text) == *rest; rest++)
-            text++;
-        text = skip_blanks(text);
-        if (section == layer && !*rest && *text == '=')
-            return strtod(skip_blanks(text + 1), NULL);
+        if (section == layer && sets_key(text, key))
+            return strtod(skip_blanks(strchr(text, '=') + 1), NULL);
     }
     return 0;
 }

@@ -67,3 +67,11 @@ int check_saved(const record *r, const char *cfg)
                         cfg, p->layer);
     return 0;
 }
+
+int sets_key(const char *line, const char *key)
+{
+    for (; *key; line++, key++)
+        if ((*line | 32) != (*key | 32))
+            return 0;
+    return *skip_blanks(line) == '=';
+}
