@@ -2822,7 +2822,8 @@ DN__MATH void dn__value_loss(const dn__op *op, const dn__course *course, int n, 
     float delta = rules->cost == DN__MASKED && target == -1234 ? 0 : target - taught * output, size = fabsf(delta);
     float error = delta * delta;
     if (rules->cost == DN__ENTROPY) {
-        error = target != 0 ? -logf(output < FLT_MIN ? FLT_MIN : output) : 0;
+        const float least = op->in.half ? 6e-8f : FLT_MIN; /* that the tensor tells from 0 */
+        error = target != 0 ? -logf(output < least ? least : output) : 0;
     } else if (rules->cost == DN__BINARY_ENTROPY) {
         error = -target * logf(output + 1e-7f) - (1 - target) * logf(1 - output + 1e-7f);
     } else if (rules->cost == DN__WGAN) {

@@ -146,6 +146,18 @@ TEST(deltas_too_large_for_fp16_are_rescaled_on_gpu)
     dn_dataset_free(dataset);
 }
 
+TEST(a_probability_too_small_for_fp16_does_not_swell_the_loss_on_gpu)
+{
+    dn_options gpu = gpu_in(DN_FP16);
+    const float biases_and_weights[8] = {18, 0};
+    float loss;
+    const char *cfg = training_cfg(1, 1, "", "[conn] output=2 activation=linear [softmax]");
+    dn_dataset *dataset = dataset_of(noise_picture(1, 1, 1), &(dn_label){.class_id = 1}, 1);
+    first_change(gpu, having_seen(model_of(cfg, biases_and_weights, 8), 0), dataset, &loss);
+    CHECK_NEAR(loss, 18, 1.5);
+    dn_dataset_free(dataset);
+}
+
 TEST(a_divergence_is_not_hidden_by_clipping_on_gpu)
 {
     dn_options gpu = gpu_in(DN_FP16);

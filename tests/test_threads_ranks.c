@@ -205,6 +205,22 @@ ENGINE_TEST(a_single_rank_sums_with_itself_and_changes_nothing)
     dn_dataset_free(dataset);
 }
 
+TEST(ranks_sum_through_the_host_if_nccl_fails_on_gpu)
+{
+    dn_options gpu = gpu_engine();
+    dn_dataset *dataset = noise_dataset(7, 2, 2);
+    crew *alone = run(crew_of(1, 4, gpu, large_model(), dataset)), *one = crew_of(1, 4, gpu, large_model(), dataset);
+    one->always_sums = 1;
+    setenv("NCCL_NET", "absent", 1);
+    dn_error error = run(one)->ranks->error;
+    unsetenv("NCCL_NET");
+    CHECK_OK(error.status);
+    CHECK(!dn_trainer_progress(one->ranks->trainer)->link);
+    check_like(one, alone->ranks);
+    disband(alone);
+    dn_dataset_free(dataset);
+}
+
 TEST(a_large_networks_deltas_are_summed_in_buckets_beside_the_backward_pass)
 {
     model m = large_model();
