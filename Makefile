@@ -22,6 +22,7 @@ LEGACY=alexeyab
 # make install      into PREFIX, by default /usr/local, under DESTDIR. Repeat the switches of the build
 # make test         the tests, which end in "N passed, N failed, N skipped"
 # make bench        times the CPU backend beside OpenVINO, ONNX Runtime, ncnn and OpenCV
+# make bench-gpu    with GPU=1: times the GPU beside PyTorch
 # make docs         docs/cfg.md, from the declarations in darknet.h
 
 BUILD ?= build
