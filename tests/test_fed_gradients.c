@@ -56,10 +56,9 @@ ENGINE_TEST(gradients_pass_through_the_rare_layers_and_through_time)
 
 FAST_ENGINE_TEST(the_rare_layers_learn_as_their_plain_definitions_do)
 {
-    const char *settings = is_sanitized() ? "batch=5 time_steps=2" : "batch=10 subdivisions=2 time_steps=4";
     engine.threads = 2;
     for (int i = 0; i < COUNT(rare_layers); i++) {
-        experiment e = experiment_on(engine, rare_cfg(settings, i), 1);
+        experiment e = experiment_on(engine, rare_cfg("batch=10 subdivisions=2 time_steps=4", i), 1);
         float loss, wanted_loss;
         check_same_change(e.m.cfg, fed_change(engine, e.m, e.food, &loss),
                           fed_change(plain, e.m, e.food, &wanted_loss));

@@ -127,7 +127,7 @@ static void check_saved_weights(dn_options engine, model m)
 
 ENGINE_TEST(what_a_trainer_loads_and_saves_runs_the_same_in_inference)
 {
-    for (int i = 0; i < COUNT(rare_layers); i += is_sanitized() ? 7 : 1) {
+    for (int i = 0; i < COUNT(rare_layers); i++) {
         model m = untrained_model(rare_cfg("batch=2 time_steps=3 learning_rate=.02", i));
         if (!engine.backend || i % 2)
             check_saved_weights(engine, m);

@@ -207,12 +207,10 @@ FAST_ENGINE_TEST(a_detector_learns_from_nothing)
     dn_net *net;
     dn_metrics metrics;
     dn_error error;
-    const dn_progress *progress = take_steps(trainer, is_sanitized() ? 10 : 300);
-    CHECK(progress->finished == !is_sanitized());
+    CHECK(take_steps(trainer, 300)->finished);
     CHECK_OK(dn_trainer_net(trainer, &net, &error));
     CHECK_OK(dn_evaluate(net, unseen, NULL, &metrics, &error));
-    if (!is_sanitized())
-        CHECK_NEAR(metrics.score, 1, .15);
+    CHECK_NEAR(metrics.score, 1, .15);
     dn_metrics_free(&metrics);
     dn_trainer_free(trainer);
     dn_dataset_free(training);
