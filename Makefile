@@ -137,10 +137,10 @@ $(BUILD)/legacy.o: examples/legacy.c $(NEEDS) $(BUILD)/layout
 $(BUILD)/darknet_cuda.o: darknet_cuda.cu darknet.h $(BUILD)/cuda_flags
 	$(CUDA_COMPILE) -c $< -o $@
 
-$(BUILD)/cli/%.o: examples/cli/%.c examples/cli/cli.h $(NEEDS)
+$(BUILD)/cli/%.o: examples/cli/%.c $(wildcard examples/cli/*.h) $(NEEDS)
 	$(COMPILE) -c $< -o $@
 
-$(BUILD)/cli/mpi.o: examples/cli/mpi.c examples/cli/cli.h $(NEEDS) $(BUILD)/command_cc
+$(BUILD)/cli/mpi.o: examples/cli/mpi.c $(wildcard examples/cli/*.h) $(NEEDS) $(BUILD)/command_cc
 	$(COMMAND_CC) $(C_OPTIONS) -c $< -o $@
 
 # The command carries the built-in model: cfg/person.cfg becomes person_cfg[] and person_cfg_bytes, and so on.

@@ -85,25 +85,6 @@ void print_json_string(FILE *file, const char *text);
 void print_csv_string(FILE *file, const char *text);
 void print_c_string(FILE *file, const char *text);
 
-/* -- system.c: the clock, the terminal and signals -- */
-
-double seconds_now(void);
-/* Drops all from the file's position on. Only errno tells of a failure. */
-int cut_file(FILE *file);
-/* Of the standard output; 0 unless it is a terminal that can redraw a line. */
-int terminal_width(void);
-/* Prints a blank and a word, in quotes if a shell would need them. */
-void print_shell_word(FILE *file, const char *word);
-/* The same, and so that it cannot be taken for a flag. */
-void print_shell_path(FILE *file, const char *path);
-/* From now on, passing the limit on a file's size is an error to report, and not the end of the program. */
-void survive_size_limit(void);
-/* From now on, a signal to stop is only noted. Ctrl-C prints the text, and a second one ends the program. */
-void catch_stop_signals(const char *text);
-int stop_signal(void); /* the first that came, or 0 */
-/* One came from the parent. If that is a launcher, SIGKILL follows. */
-int is_about_to_be_killed(void);
-
 /* -- folders.c -- */
 
 /* Makes a folder and its parents, and proves that files can be written there. */
@@ -117,36 +98,6 @@ int absolute_path(char result[MAX_PATH_BYTES], const char *path);
 int find_program(char result[MAX_PATH_BYTES], const char *name);
 /* Visits each name in a folder, but for hidden ones. A failure stops nothing. */
 int list_folder(const char *path, int (*visit)(void *context, const char *name), void *context);
-
-/* -- process.c and meeting.c: threads, and other programs -- */
-
-typedef struct task task;
-
-/* Does the work on another thread, or if there is none to be had, at once. */
-task *start_task(void (*work)(void *context), void *context);
-/* The same, but without a thread it returns NULL. */
-task *start_thread_task(void (*work)(void *context), void *context);
-void finish_task(task *t);
-
-typedef struct meeting meeting;
-
-/* Of so many threads, for free(); NULL for want of memory. */
-meeting *new_meeting(int members);
-/* Waits for all the others. Returns 1 instead once the meeting has ended. */
-int meet(meeting *m);
-void end_meeting(meeting *m);
-
-typedef struct child {
-    FILE *pipe; /* NULL unless it runs */
-    intptr_t process;
-} child;
-
-/* Starts a program of the PATH, without a shell, and with a pipe to its input or else from its output. The words end in
- * NULL. Only errno tells of a failure. From now on, writing to a closed pipe is only an error. */
-int start_child(child *c, const char *const *words, int to_input);
-/* Closes the pipe and waits. Returns 0 if the program succeeded, or if there is none. */
-int finish_child(child *c);
-void kill_child(child *c);
 
 /* -- ranks.c and mpi.c: a command on several GPUs or machines -- */
 
@@ -311,44 +262,6 @@ int detect_in_pictures(detector *d, char **inputs, int count);
 /* Without a video, watches a camera. `usual_output` is the video to write unless a flag names one, and may be NULL. */
 int detect_in_video(detector *d, const char *video, const char *usual_output);
 
-/* -- ffmpeg.c: frames from ffmpeg, and to it or to ffplay -- */
-
-typedef struct footage {
-    child decoder;
-    const char *name;
-    dn_image image;
-    unsigned char *planes;
-    int rate[2];         /* so many frames in so many seconds */
-    int pixel_aspect[2]; /* a width to a height; 0 to 1 if it is not known */
-} footage;
-
-/* Without a name, opens the camera. Whether or not this fails, close_footage must follow. */
-int open_footage(footage *f, const char *name, int camera);
-/* Fills the image. Returns 0 after the last frame. */
-int next_frame(footage *f);
-/* Fails if the footage was read to its end, and ffmpeg did. */
-int close_footage(footage *f);
-int start_encoder(child *encoder, const footage *f, const char *path);
-/* Only warns if there can be no window. */
-void start_window(child *window, const footage *f);
-/* Returns 1, unreported, if the program has ended. */
-int send_frame(child *c, const dn_image *image);
-
-/* -- tailor.c: fits a detector's cfg to a dataset -- */
-
-typedef struct recipe {
-    const dn_dataset *train;
-    int classes, iterations;
-    int batch;                 /* 0 keeps the cfg's, */
-    double learning_rate;      /* as here, */
-    double resize, iou_thresh; /* and for each head, here */
-} recipe;
-
-/* Fails unless the cfg is a sound detector's. */
-int check_tailorable(const arguments *args, const char *cfg);
-/* The two paths may be the same. */
-int tailor_cfg(const arguments *args, const char *cfg, const char *out, const recipe *wanted);
-
 /* -- npy.c: NumPy files of float32 -- */
 
 /* Gives the values, for free(), and the shape as [n][c][h][w]. Without a place for values, only checks the file. */
@@ -390,91 +303,9 @@ int is_connected(const dn_layer *layer);
 int is_convolution(const dn_layer *layer);
 int sets_key(const char *line, const char *key); /* of a cfg, without its leading blanks */
 
-/* -- project.c: what the commands that take DATA CFG [WEIGHTS] start from -- */
-
-typedef struct project {
-    const arguments *args;
-    int is_detector, classes;
-    dn_data data;
-    dn_names names, words; /* a classifier finds its words in the pictures' paths */
-    void *numbers;
-    dn_net *net; /* a trainer has its own */
-    dn_dataset *train, *valid, *difficult;
-    dn_detect_options detect;
-    dn_evaluate_options evaluate;
-} project;
-
-typedef enum purpose { TO_TRAIN, TO_MEASURE, TO_PREDICT } purpose; /* the last needs no labels */
-
-/* Loads and checks all that the purpose needs. Whether or not that fails, close_project must follow. */
-int open_project(project *p, const arguments *args, purpose aim);
-void close_project(project *p);
-/* The file of class names that the flags or a .data file give, or Darknet's usual one, or NULL. */
-const char *names_file(const arguments *args, const dn_data *data);
-/* The list of pictures to train on; NULL, once reported, if there is none. */
-const char *training_list(const dn_data *data, const char *data_path);
-/* Makes the folder that a .data file names, or else the usual one, and gives its path with plain slashes. */
-int output_folder(char folder[MAX_PATH_BYTES], const char *named, const char *usual);
-/* The image of an unreadable picture is NULL. */
-typedef int visitor(void *user, int index, const dn_image *image, const dn_detections *found);
-/* Runs the valid list, or this rank's share of it, through `visit`, which may be NULL, and fills the metrics. A signal
- * to stop cuts it short. */
-int evaluate(const project *p, dn_net *net, visitor *visit, void *user, dn_metrics *metrics);
-/* Fails if pictures were unreadable. */
-int check_readable(const dn_metrics *metrics);
-
-/* -- anchors.c -- */
-
-/* Without a cfg, nothing else bounds the classes. These fail if a .data file or a label has more than can be meant. */
-int check_class_count(const dn_data *data, const char *data_path);
-int check_class_ids(const dn_dataset *dataset);
-/* One more than the highest class of any label. */
-int classes_in(const dn_dataset *dataset);
-/* Gives the number of labels in each class, for free(), or NULL for want of memory. No label's class may be higher. */
-int *count_by_class(const dn_dataset *dataset, int classes);
-
-/* -- map.c -- */
-
-void print_map(const project *p, const dn_metrics *metrics);
-
-/* -- history.c: a run's CSV and its chart -- */
-
-typedef struct history {
-    char path[MAX_PATH_BYTES], chart_copy[MAX_PATH_BYTES];
-    const char *chart; /* NULL once it has proved unwritable */
-    int chart_failed;
-    FILE *file;
-    dn_chart_point *points;
-    int count, capacity, iterations;
-    double next_drawing;
-} history;
-
-/* Keeps the rows that an earlier run wrote up to this progress; a fresh start moves them aside. `prefix` is that of the
- * checkpoints. */
-int open_history(history *h, const char *prefix, const char *chart, const dn_progress *progress);
-int record_iteration(history *h, const dn_progress *progress);
-/* Adds a score to the last row. */
-int record_score(history *h, double score);
-/* Draws the chart a last time, and fails if that ever did. */
-int close_history(history *h);
-
-/* -- progress.c: a bar on a terminal, and Darknet's lines elsewhere -- */
-
-typedef struct reporter {
-    const project *project;
-    const dn_progress *progress;
-    int on_terminal;
-    int first_iteration; /* that this process finished, */
-    double first_time;   /* and when */
-    double next_bar;
-    double score; /* of the last evaluation; -1 before the first */
-} reporter;
-
-void report_start(const reporter *r, const char *prefix);
-void report_iteration(reporter *r, int next_evaluation);
-void report_evaluation(reporter *r, const dn_metrics *metrics, int is_best);
-void report_saving(const reporter *r, const char *path);
-void report_end(const reporter *r, const char *prefix);
+#include "system.h"
+#include "training.h"
+#include "video.h"
 
 /* -- The commands -- */
 
