@@ -143,6 +143,22 @@ typedef struct dn_hooks {
     void *user;
 } dn_hooks;
 
+/* -- Atomic file output -- */
+
+/* A file that is written under a temporary name and then renamed, so that readers see the old file or the whole new
+ * one. Every save of the library works this way. Any number of threads and processes may write to one target. */
+typedef struct dn_draft {
+    char path[4096];   /* write here: a new hidden file beside the target, with the target's extension */
+    char target[4096]; /* the file that the draft replaces, past any links; empty if no rename is pending */
+} dn_draft;
+
+/* Creates the empty draft. For a device or a pipe, draft->path is `path` itself. A read-only target is an error. */
+DARKNET_API dn_status dn_draft_begin(dn_draft *draft, const char *path, dn_error *error);
+/* Renames the draft, which you have closed, and gives it the target's permissions. On failure it is removed. */
+DARKNET_API dn_status dn_draft_commit(dn_draft *draft, dn_error *error);
+/* Removes the draft. Does nothing to one that is zeroed, has failed or was committed. */
+DARKNET_API void dn_draft_discard(dn_draft *draft);
+
 /* -- Pictures -- */
 
 typedef struct dn_shape {
@@ -501,6 +517,10 @@ typedef struct dn_dataset_options {
  * number, and the log the others. A NULL list gives an empty dataset. */
 DARKNET_API dn_status dn_dataset_load(dn_dataset **dataset, const char *list, const dn_dataset_options *options,
                                       dn_error *error);
+/* Gives the label file that dn_dataset_load reads for an image, and returns 1. If there is none, gives the path where a
+ * new one belongs and returns 0: in the dataset's labels/ tree if it has one, else beside the image. Returns -1 if the
+ * path does not fit into `size` bytes. */
+DARKNET_API int dn_label_path(char *path, size_t size, const char *image);
 /* Copies a picture and its labels in. Not while a trainer uses the dataset. */
 DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image, const dn_label *labels, int count,
                                      dn_error *error);
@@ -651,6 +671,9 @@ DARKNET_API dn_status dn_trainer_save(dn_trainer *trainer, const char *path, dn_
  * `path`. Weights there that another run left are moved to PATH.previous. `saved` may be NULL. */
 DARKNET_API dn_status dn_trainer_keep_best(dn_trainer *trainer, double score, const char *path, int *saved,
                                            dn_error *error);
+/* Replaces the run's best score, or with -1 forgets it: for when the validation set has changed. dn_trainer_keep_best
+ * then takes the checkpoint at its path for this run's, and ignores the score that was saved with it. */
+DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score);
 /* These two lend the weights as they are now, until the next step. Do not free them. */
 DARKNET_API dn_status dn_trainer_net(dn_trainer *trainer, dn_net **net, dn_error *error);
 DARKNET_API dn_status dn_trainer_weights(dn_trainer *trainer, const dn_weights **weights, dn_error *error);
@@ -1264,7 +1287,7 @@ typedef struct dn__linking {
     dn_status (*wait)(void *link, dn__plan *plan, dn_error *error); /* once every rank has queued its sums */
     /* Gives up those that have not ended; also after a failed `open`. Unless it is urgent, it waits a while for the
      * other ranks to do the same. */
-    void (*close)(void *link, dn__plan *plan, int is_urgent);
+    void (*close)(void *link, dn__plan *plan, int skips_sync);
 } dn__linking;
 
 /* A backend. The functions stand in the order of their first call. `write`, `place` and `run` may return before the
@@ -2917,6 +2940,7 @@ DARKNET_API const char *dn_version(void) { return DN_VERSION; }
 #include <windows.h>
 #else
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <time.h>
@@ -3016,6 +3040,12 @@ static void dn__restore_float_mode(unsigned mode)
 
 #define DN__MAX_PATH 4096
 
+#ifdef _WIN32
+#define DN__BACKSLASH_SEPARATES 1
+#else
+#define DN__BACKSLASH_SEPARATES 0 /* it may be a letter of a file's name */
+#endif
+
 #ifdef EDQUOT
 #define DN__OVER_QUOTA EDQUOT
 #else
@@ -3035,6 +3065,16 @@ static int dn__fclose(FILE *file) { return (void)file, 0; }
 static void dn__remove_file(const char *path) { (void)path; }
 static int dn__sync_file(const char *path) { return (void)path, ENOSYS; }
 static int dn__replace_file(const char *from, const char *to) { return (void)from, (void)to, ENOSYS; }
+static int dn__create_file(const char *path) { return (void)path, ENOSYS; }
+static int dn__is_stream(const char *path) { return (void)path, 0; }
+static int dn__is_folder(const char *path) { return (void)path, 0; }
+static int dn__is_read_only(const char *path) { return (void)path, 0; }
+static int dn__follow_links(char path[DN__MAX_PATH]) { return (void)path, 0; }
+static void dn__copy_permissions(const char *from, const char *to, int writable)
+{
+    (void)from, (void)to, (void)writable;
+}
+static void dn__sleep_ms(int milliseconds) { (void)milliseconds; }
 static int64_t dn__seek(FILE *file, int64_t offset, int origin) { return (void)file, (void)offset, (void)origin, -1; }
 static size_t dn__machine_bytes(void) { return 0; }
 
@@ -3073,26 +3113,136 @@ static void dn__prefer_huge_pages(char *memory, size_t bytes)
 #endif
 }
 
-#ifndef _WIN32
-/* Or a pipe. Opening one may wait for ever. */
+static void dn__sleep_ms(int milliseconds)
+{
+#ifdef _WIN32
+    Sleep((DWORD)milliseconds);
+#else
+    poll(NULL, 0, milliseconds);
+#endif
+}
+
+#ifdef _WIN32
+/* Converts a UTF-8 path for Windows' wide functions. One that is invalid or too long becomes empty, which they refuse.
+ */
+static const wchar_t *dn__wide_path(wchar_t wide[DN__MAX_PATH], const char *path)
+{
+    if (!MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path, -1, wide, DN__MAX_PATH))
+        wide[0] = 0;
+    return wide;
+}
+
+static int dn__has_attribute(const char *path, DWORD attribute)
+{
+    wchar_t wide[DN__MAX_PATH];
+    DWORD attributes = GetFileAttributesW(dn__wide_path(wide, path));
+    return attributes != INVALID_FILE_ATTRIBUTES && attributes & attribute;
+}
+
+static int dn__is_folder(const char *path) { return dn__has_attribute(path, FILE_ATTRIBUTE_DIRECTORY); }
+static int dn__is_read_only(const char *path) { return dn__has_attribute(path, FILE_ATTRIBUTE_READONLY); }
+static int dn__follow_links(char path[DN__MAX_PATH]) { return (void)path, 0; }
+
+static int dn__is_stream(const char *path)
+{
+    return !lstrcmpiA(path, "NUL") || !lstrcmpiA(path, "CON") || !strncmp(path, "\\\\.\\", 4);
+}
+
+/* A new file inherits its folder's permissions, as the old one did. */
+static void dn__copy_permissions(const char *from, const char *to, int writable)
+{
+    (void)from, (void)to, (void)writable;
+}
+
+#else
+#if !defined(__cplusplus) && !defined(AT_FDCWD)
+ssize_t readlink(const char *, char *, size_t); /* hidden by -std=c99, as AT_FDCWD is */
+#endif
+
+/* A device or a pipe. Opening one may wait for ever. */
 static int dn__is_device(const char *path)
 {
     struct stat facts;
     return !stat(path, &facts) && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode);
 }
+
+static int dn__is_folder(const char *path)
+{
+    struct stat facts;
+    return !stat(path, &facts) && S_ISDIR(facts.st_mode);
+}
+
+static int dn__is_read_only(const char *path) { return access(path, W_OK) && errno == EACCES; }
+
+/* What can only be written in place: a device, a pipe, or a name for an open file descriptor, such as /dev/stdout. */
+static int dn__is_stream(const char *path)
+{
+    return dn__is_device(path) || !strncmp(path, "/dev/std", 8) || !strncmp(path, "/dev/fd/", 8) ||
+           !strncmp(path, "/proc/self/fd/", 14);
+}
+
+/* Replaces the path of a symbolic link by that of its file, which need not exist. Returns 0, or an errno. */
+static int dn__follow_links(char path[DN__MAX_PATH])
+{
+    for (int depth = 0; depth < 40; depth++) {
+        char link[DN__MAX_PATH];
+        ssize_t length = readlink(path, link, sizeof link);
+        if (length <= 0)
+            return 0;
+        const char *slash = strrchr(path, '/');
+        size_t folder = slash && *link != '/' ? (size_t)(slash + 1 - path) : 0;
+        if (folder + length >= DN__MAX_PATH)
+            return ENAMETOOLONG;
+        memcpy(path + folder, link, (size_t)length);
+        path[folder + length] = 0;
+    }
+    return ELOOP;
+}
+
+/* Copies the mode, and the owner and group as far as this process may. `writable` adds the owner's write permission. */
+static void dn__copy_permissions(const char *from, const char *to, int writable)
+{
+#ifdef __wasi__
+    (void)from, (void)to, (void)writable;
+#else
+    struct stat facts;
+    if (stat(from, &facts))
+        return;
+    if (chown(to, facts.st_uid, facts.st_gid) && chown(to, getuid(), facts.st_gid))
+        facts.st_mode &= ~070u | facts.st_mode << 3; /* another group gets no more than everyone had */
+    chmod(to, (facts.st_mode & 0777) | (writable ? S_IWUSR : 0));
 #endif
+}
+#endif
+
+/* Creates an empty file, atomically. Returns 0, EEXIST if there is one already, or another errno. */
+static int dn__create_file(const char *path)
+{
+#ifdef _WIN32
+    wchar_t wide[DN__MAX_PATH];
+    HANDLE file = CreateFileW(dn__wide_path(wide, path), GENERIC_WRITE, 0, NULL, CREATE_NEW, 0, NULL);
+    if (file != INVALID_HANDLE_VALUE)
+        return CloseHandle(file), 0;
+    switch (GetLastError()) {
+    case ERROR_FILE_EXISTS: return EEXIST;
+    case ERROR_PATH_NOT_FOUND: return ENOENT;
+    case ERROR_DISK_FULL: return ENOSPC;
+    default: return EACCES;
+    }
+#else
+    int file = open(path, O_WRONLY | O_CREAT | O_EXCL, 0666);
+    return file < 0 ? errno : (close(file), 0);
+#endif
+}
 
 static FILE *dn__fopen(const char *path, int writing)
 {
 #ifdef _WIN32
     wchar_t wide[DN__MAX_PATH];
-    if (MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path, -1, wide, DN__MAX_PATH)) {
-        FILE *file = _wfopen(wide, writing ? L"wb" : L"rb");
-        DWORD kind = file ? INVALID_FILE_ATTRIBUTES : GetFileAttributesW(wide);
-        if (kind != INVALID_FILE_ATTRIBUTES && kind & FILE_ATTRIBUTE_DIRECTORY)
-            errno = EISDIR;
-        return file;
-    }
+    if (dn__is_folder(path))
+        return errno = EISDIR, (FILE *)NULL;
+    if (*dn__wide_path(wide, path))
+        return _wfopen(wide, writing ? L"wb" : L"rb");
 #else
     if (dn__is_device(path))
         return errno = ENODEV, (FILE *)NULL;
@@ -3114,8 +3264,7 @@ static void dn__remove_file(const char *path)
 {
 #ifdef _WIN32
     wchar_t wide[DN__MAX_PATH];
-    if (MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, DN__MAX_PATH))
-        DeleteFileW(wide);
+    DeleteFileW(dn__wide_path(wide, path));
 #else
     remove(path);
 #endif
@@ -3126,9 +3275,7 @@ static int dn__sync_file(const char *path)
 {
 #ifdef _WIN32
     wchar_t wide[DN__MAX_PATH];
-    HANDLE file = MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, DN__MAX_PATH)
-                      ? CreateFileW(wide, GENERIC_WRITE, 0, NULL, OPEN_EXISTING, 0, NULL)
-                      : INVALID_HANDLE_VALUE;
+    HANDLE file = CreateFileW(dn__wide_path(wide, path), GENERIC_WRITE, 0, NULL, OPEN_EXISTING, 0, NULL);
     if (file == INVALID_HANDLE_VALUE)
         return 0;
     int failure = !FlushFileBuffers(file) && GetLastError() == ERROR_DISK_FULL ? ENOSPC : 0;
@@ -3151,11 +3298,16 @@ static int dn__replace_file(const char *from, const char *to)
 {
 #ifdef _WIN32
     wchar_t wide[2][DN__MAX_PATH];
-    return MultiByteToWideChar(CP_UTF8, 0, from, -1, wide[0], DN__MAX_PATH) &&
-                   MultiByteToWideChar(CP_UTF8, 0, to, -1, wide[1], DN__MAX_PATH) &&
-                   MoveFileExW(wide[0], wide[1], MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH)
-               ? 0
-               : EACCES;
+    /* A reader, a virus scanner or another rename may hold the target for a moment, so try for about two seconds. */
+    for (int wait_ms = 1; wait_ms <= 1024; wait_ms *= 2) {
+        if (MoveFileExW(dn__wide_path(wide[0], from), dn__wide_path(wide[1], to),
+                        MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH))
+            return 0;
+        if (GetLastError() == ERROR_FILE_NOT_FOUND || GetLastError() == ERROR_PATH_NOT_FOUND)
+            return ENOENT;
+        dn__sleep_ms(wait_ms);
+    }
+    return EACCES;
 #else
     return dn__is_device(to) ? ENODEV : rename(from, to) ? errno : 0;
 #endif
@@ -3862,13 +4014,20 @@ static int dn__file_exists(const char *path)
     return file || errno == EACCES || errno == EMFILE || errno == ENFILE;
 }
 
+/* The length of a path without its file name. */
+static int dn__folder_length(const char *path)
+{
+    int length = (int)strlen(path);
+    while (length && path[length - 1] != '/' && !(DN__BACKSLASH_SEPARATES && path[length - 1] == '\\'))
+        length--;
+    return length;
+}
+
 /* Resolves a path that the file `holder` gives: as it stands, with its backslashes as slashes, then from the holder's
  * folder. If none exists, it stays as it stands. Returns NULL only for want of memory. */
 static const char *dn__resolve_path(const char *path, const char *holder, dn__arena *arena)
 {
-    size_t folder = strlen(holder), length = strlen(path);
-    while (folder && holder[folder - 1] != '/' && holder[folder - 1] != '\\')
-        folder--;
+    size_t folder = (size_t)dn__folder_length(holder), length = strlen(path);
     if (dn__file_exists(path))
         return path;
     char *joined = DN__NEW(arena, char, folder + length + 1);
@@ -3880,14 +4039,112 @@ static const char *dn__resolve_path(const char *path, const char *holder, dn__ar
     return dn__file_exists(joined + folder) ? joined + folder : dn__file_exists(joined) ? joined : path;
 }
 
-/* A file being written, as a draft beside its path. The first failure sticks, and closing reports it. */
+/* The length of a path without its extension. */
+static int dn__stem_length(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    return (int)(dot && !strpbrk(dot, "/\\") ? (size_t)(dot - path) : strlen(path));
+}
+
+/* Appends an ending to a path. Returns 0 if the result is too long. */
+static int dn__path_with(char longer[DN__MAX_PATH], const char *path, const char *ending)
+{
+    return snprintf(longer, DN__MAX_PATH, "%s%s", path, ending) < DN__MAX_PATH;
+}
+
+/* -- Atomic output -- */
+
+/* Creates FOLDER/.draft-RANDOM.EXTENSION beside the target. Returns 0, or an errno. */
+static int dn__create_draft(dn_draft *draft)
+{
+    const char *target = draft->target, *extension = target + dn__stem_length(target);
+    dn__dice rng = (uint64_t)(dn__seconds() * 1e9) ^ (uintptr_t)draft;
+    int failure = EEXIST;
+    for (int attempt = 0; attempt < 100 && failure == EEXIST; attempt++) {
+        if (snprintf(draft->path, sizeof draft->path, "%.*s.draft-%08x%s", dn__folder_length(target), target,
+                     (unsigned)dn__pick(&rng, INT_MAX), strlen(extension) < 16 ? extension : "") >= DN__MAX_PATH)
+            return ENAMETOOLONG;
+        failure = dn__create_file(draft->path);
+    }
+    return failure;
+}
+
+/* dn_draft_begin, but it returns 0 or an errno, and may replace a symbolic link instead of the link's file. */
+static int dn__draft_begin(dn_draft *draft, const char *path, int replaces_link)
+{
+    *draft->path = *draft->target = 0;
+    if (dn__is_stream(path))
+        return dn__path_with(draft->path, path, "") ? 0 : ENAMETOOLONG;
+    int failure = dn__path_with(draft->target, path, "") ? dn__follow_links(draft->target) : ENAMETOOLONG;
+    if (!failure && dn__is_folder(path))
+        failure = EISDIR;
+    if (!failure && replaces_link && strcmp(draft->target, path))
+        dn__path_with(draft->target, path, "");
+    else if (!failure && dn__is_read_only(path))
+        failure = EACCES;
+    if (!failure)
+        failure = dn__create_draft(draft);
+    if (failure)
+        *draft->path = *draft->target = 0;
+    else
+        dn__copy_permissions(draft->target, draft->path, 1);
+    return failure;
+}
+
+DARKNET_API void dn_draft_discard(dn_draft *draft)
+{
+    if (!draft || !*draft->target)
+        return;
+    dn__remove_file(draft->path);
+    *draft->target = 0;
+}
+
+/* Renames a closed draft to `path`, with its target's permissions, or else removes it. Returns 0, or an errno. */
+static int dn__draft_rename(dn_draft *draft, const char *path)
+{
+    if (!*draft->target)
+        return 0;
+    dn__copy_permissions(draft->target, draft->path, 0);
+    int failure = dn__replace_file(draft->path, path);
+    if (failure)
+        dn__remove_file(draft->path);
+    *draft->target = 0;
+    return failure;
+}
+
+DARKNET_API dn_status dn_draft_begin(dn_draft *draft, const char *path, dn_error *error)
+{
+    if (draft)
+        *draft->path = *draft->target = 0;
+    if (!draft || !path || !*path)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_draft_begin needs a place for the draft, and a path");
+    int failure = dn__draft_begin(draft, path, 0);
+    return failure ? dn__file_error(error, path, "write it", failure) : DN_OK;
+}
+
+/* Only a draft that replaces a file waits for the disk: a power cut could otherwise lose both. */
+DARKNET_API dn_status dn_draft_commit(dn_draft *draft, dn_error *error)
+{
+    char target[DN__MAX_PATH];
+    if (!draft)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_draft_commit needs a draft");
+    dn__path_with(target, draft->target, "");
+    int failure = dn__file_exists(target) ? dn__sync_file(draft->path) : 0;
+    if (failure)
+        dn_draft_discard(draft);
+    else
+        failure = dn__draft_rename(draft, target);
+    return failure ? dn__file_error(error, target, "write it", failure) : DN_OK;
+}
+
+/* A draft that the library is writing. The first failure sticks, and closing reports it. */
 typedef struct dn__sink {
-    const char *path;
-    char draft[DN__MAX_PATH]; /* empty unless there is one */
-    FILE *file;
-    uint64_t size;
-    int failure;
-    int is_urgent; /* do not wait for the disk */
+    const char *path; /* as the caller gave it, for messages */
+    dn_draft draft;
+    FILE *file;     /* NULL once closed */
+    uint64_t size;  /* bytes written so far */
+    int failure;    /* the first errno, or 0 */
+    int skips_sync; /* do not wait for the disk, as the file is cheap to make again */
 } dn__sink;
 
 static void dn__sink_check(dn__sink *sink, int succeeded)
@@ -3896,20 +4153,14 @@ static void dn__sink_check(dn__sink *sink, int succeeded)
         sink->failure = errno ? errno : EIO;
 }
 
-static int dn__path_with(char longer[DN__MAX_PATH], const char *path, const char *ending)
-{
-    return snprintf(longer, DN__MAX_PATH, "%s%s", path, ending) < DN__MAX_PATH;
-}
-
+/* A symbolic link at the path is replaced: it often leads into a cache or to a shared model, which must not change. */
 static void dn__sink_open(dn__sink *sink, const char *path)
 {
     memset(sink, 0, sizeof *sink);
     sink->path = path;
-    sink->failure = dn__path_with(sink->draft, path, ".draft") ? 0 : ENAMETOOLONG;
-    sink->file = sink->failure ? NULL : dn__fopen(sink->draft, 1);
+    sink->failure = dn__is_stream(path) ? ENODEV : dn__draft_begin(&sink->draft, path, 1);
+    sink->file = sink->failure ? NULL : dn__fopen(sink->draft.path, 1);
     dn__sink_check(sink, sink->file != NULL);
-    if (!sink->file)
-        *sink->draft = 0;
 }
 
 static void dn__sink_write(dn__sink *sink, const void *bytes, size_t count)
@@ -3927,22 +4178,22 @@ static void dn__sink_seek(dn__sink *sink, uint64_t offset)
 static dn_status dn__sink_close(dn__sink *sink, dn_status status, dn_error *error)
 {
     dn__sink_check(sink, !sink->file || dn__fclose(sink->file));
-    if (sink->file && !status && !sink->failure && !sink->is_urgent)
-        sink->failure = dn__sync_file(sink->draft);
+    if (sink->file && !status && !sink->failure && !sink->skips_sync)
+        sink->failure = dn__sync_file(sink->draft.path);
     sink->file = NULL;
     if (!status && sink->failure)
         status = dn__file_error(error, sink->path, "write it", sink->failure);
-    if (status && *sink->draft)
-        dn__remove_file(sink->draft);
+    if (status)
+        dn_draft_discard(&sink->draft);
     return status;
 }
 
-/* The same, and then the draft takes its path. */
+/* Closes the sink, and renames its draft to its target. */
 static dn_status dn__sink_commit(dn__sink *sink, dn_status status, dn_error *error)
 {
     DN__TRY(dn__sink_close(sink, status, error));
-    sink->failure = dn__replace_file(sink->draft, sink->path);
-    return dn__sink_close(sink, DN_OK, error);
+    int failure = dn__draft_rename(&sink->draft, sink->draft.target);
+    return failure ? dn__file_error(error, sink->path, "write it", failure) : DN_OK;
 }
 
 /* == Text =============================================================================================================
@@ -11052,7 +11303,7 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
         dn__sink_write(&sink, rgb.pixels, (size_t)rgb.stride * rgb.height);
     }
     dn__release(rgb.memory);
-    sink.is_urgent = !dn__file_exists(path);
+    sink.skips_sync = !dn__file_exists(path);
     return dn__sink_commit(&sink, encoded ? DN_OK : dn__out_of_memory(error, (size_t)rgb.stride * rgb.height), error);
 }
 
@@ -12652,13 +12903,6 @@ static size_t dn__pictures_word(const char *s)
     return 0;
 }
 
-/* Of a path without its extension. */
-static int dn__stem_length(const char *path)
-{
-    const char *dot = strrchr(path, '.');
-    return (int)(dot && !strpbrk(dot, "/\\") ? (size_t)(dot - path) : strlen(path));
-}
-
 /* The place for a picture's labels that comes after `*at`, which starts at -1: first beside it, then with each word
  * for pictures in its path as "labels", from the last to the first. Returns 0 after the last. */
 static int dn__next_label_path(const char *picture, int *at, char path[DN__MAX_PATH])
@@ -12671,17 +12915,62 @@ static int dn__next_label_path(const char *picture, int *at, char path[DN__MAX_P
                                 dn__max(stem - *at - word, 0), picture + *at + word) < DN__MAX_PATH;
 }
 
+/* Looks for a label file at a path from dn__next_label_path, also as .TXT and in Labels/. If there is none, the path is
+ * left as it was. */
+static int dn__label_file_exists(char path[DN__MAX_PATH], int word_offset)
+{
+    char *extension = path + strlen(path) - 3, letter = path[word_offset];
+    for (int spelling = 0; spelling < (letter == 'l' ? 3 : 2); spelling++) {
+        memcpy(extension, spelling == 1 ? "TXT" : "txt", 3);
+        path[word_offset] = (char)(spelling == 2 ? 'L' : letter);
+        if (dn__file_exists(path))
+            return 1;
+    }
+    memcpy(extension, "txt", 3);
+    path[word_offset] = letter;
+    return 0;
+}
+
+/* Whether a path from dn__next_label_path lies in a labels/ tree that exists, in either letter case, or that VOC and
+ * COCO have by convention. Leaves the path in the tree's spelling. */
+static int dn__in_labels_tree(char path[DN__MAX_PATH], int word_offset, const char *image)
+{
+    const char *word = image + word_offset;
+    char *end = path + word_offset + strcspn(path + word_offset, "/\\"), separator = *end;
+    if (!separator) /* the word is in the file's name, or this is the place beside the image */
+        return 0;
+    *end = 0;
+    path[word_offset] = dn__is_folder(path) ? 'l' : 'L';
+    int exists = dn__is_folder(path);
+    *end = separator;
+    if (exists)
+        return 1;
+    path[word_offset] = 'l';
+    return !strncmp(word, "JPEGImages/", 11) || !strncmp(word, "images/train201", 15) ||
+           !strncmp(word, "images/val201", 13);
+}
+
+DARKNET_API int dn_label_path(char *path, size_t size, const char *image)
+{
+    char candidate[DN__MAX_PATH], best[DN__MAX_PATH] = "";
+    int exists = 0, in_tree = 0;
+    for (int at = -1; path && image && !exists && dn__next_label_path(image, &at, candidate);) {
+        exists = dn__label_file_exists(candidate, at);
+        int is_first_tree = !exists && !in_tree && dn__in_labels_tree(candidate, at, image);
+        if (exists || is_first_tree || !*best)
+            dn__path_with(best, candidate, "");
+        in_tree |= is_first_tree;
+    }
+    return *best && (size_t)snprintf(path, size, "%s", best) < size ? exists : -1;
+}
+
 static dn_status dn__find_labels(dn__survey *survey, const char *picture, dn_error *error)
 {
     char path[DN__MAX_PATH], tried[700] = "";
     for (int at = -1; dn__next_label_path(picture, &at, path);) {
+        if (dn__label_file_exists(path, at))
+            return dn__read_labels(survey, path, error);
         snprintf(tried + strlen(tried), sizeof tried - strlen(tried), "%s%.300s", *tried ? " and " : "", path);
-        for (int capitals = 0; capitals < (path[at] == 'l' ? 3 : 2); capitals++) {
-            memcpy(path + strlen(path) - 3, capitals == 1 ? "TXT" : "txt", 3);
-            path[at] = (char)(capitals == 2 ? 'L' : path[at]);
-            if (dn__file_exists(path))
-                return dn__read_labels(survey, path, error);
-        }
     }
     if (survey->options->thorough)
         dn__note(&survey->dataset->hooks, "%s: it has no label file, and counts as background", picture);
@@ -13153,10 +13442,10 @@ static dn_status dn__exchange_open(dn__exchange *x, size_t floats, int on_device
     return on_device && !x->staging ? dn__out_of_memory(error, x->bucket_floats * sizeof(float)) : DN_OK;
 }
 
-static void dn__exchange_unlink(dn__exchange *x, dn_net *net, int is_urgent)
+static void dn__exchange_unlink(dn__exchange *x, dn_net *net, int skips_sync)
 {
     if (x->link)
-        net->backend->linking->close(x->link, &net->plan, is_urgent);
+        net->backend->linking->close(x->link, &net->plan, skips_sync);
     x->link = NULL;
 }
 
@@ -15552,35 +15841,65 @@ static int dn__open_state(dn__source *source, char path[DN__MAX_PATH], const cha
     return opened && dn__starts_with(source, 0, dn__state_magic);
 }
 
-/* Both drafts are whole before either takes its place, and the weights' is the first to come and to go. So a draft of
- * the state alone belongs to the weights in place: resuming reads it, and the next save first moves it home. */
+/* Takes a lock that is held for a few renames, by creating its file. One that outlasts the wait was left by a process
+ * that was killed, and is taken over. Removing the file releases it. */
+static void dn__take_brief_lock(const char *path)
+{
+    for (int waited_ms = 0; waited_ms < 3000 && dn__create_file(path) == EEXIST; waited_ms += 2)
+        dn__sleep_ms(2);
+}
+
+/* Renames the two whole drafts of a checkpoint so that a kill at any point leaves weights with their own state:
+ *   1. the weights to PATH.draft, then the state to PATH.state.draft
+ *   2. PATH.draft to PATH, then PATH.state.draft to PATH.state
+ * So a PATH.state.draft without a PATH.draft belongs to the weights in place. Resuming reads it, and the next save
+ * first completes its rename. Returns 0, or an errno. */
+static int dn__commit_checkpoint(const char *path, dn_draft *weights, dn_draft *state)
+{
+    char state_path[DN__MAX_PATH], next_weights[DN__MAX_PATH], next_state[DN__MAX_PATH], lock[DN__MAX_PATH];
+    if (!dn__path_with(state_path, path, ".state") || !dn__path_with(next_weights, path, ".draft") ||
+        !dn__path_with(next_state, path, ".state.draft") || !dn__path_with(lock, path, ".saving"))
+        return ENAMETOOLONG;
+    dn__take_brief_lock(lock);
+    dn__source source;
+    dn__state header;
+    int has_pending_state = dn__open_state(&source, next_state, path, 1, &header);
+    dn__source_close(&source);
+    if (dn__file_exists(next_weights))
+        dn__remove_file(next_state);
+    else if (has_pending_state)
+        dn__replace_file(next_state, state_path);
+
+    int failure = dn__draft_rename(weights, next_weights);
+    if (!failure)
+        failure = dn__draft_rename(state, next_state);
+    if (!failure)
+        failure = dn__replace_file(next_weights, path);
+    if (failure) {
+        dn__remove_file(next_state);
+        dn__remove_file(next_weights);
+    } else {
+        failure = dn__replace_file(next_state, state_path);
+    }
+    dn__remove_file(lock);
+    return failure;
+}
+
 static dn_status dn__save_checkpoint(dn_trainer *t, const char *path, dn_error *error)
 {
     char state_path[DN__MAX_PATH];
     dn__sink weights, state;
-    if (!dn__path_with(state.draft, path, ".state.draft") || !dn__path_with(weights.draft, path, ".draft") ||
-        !dn__path_with(state_path, path, ".state"))
+    if (!dn__path_with(state_path, path, ".state"))
         return dn__file_error(error, path, "write it", ENAMETOOLONG);
-    dn__source source;
-    dn__state header;
-    int has_draft = dn__open_state(&source, state.draft, path, 1, &header);
-    dn__source_close(&source);
-    if (dn__file_exists(weights.draft))
-        dn__remove_file(state.draft);
-    else if (has_draft)
-        dn__replace_file(state.draft, state_path);
-
     dn__sink_open(&weights, path);
     dn__write_weights(&weights, &t->weights, 0);
     DN__TRY(dn__sink_close(&weights, DN_OK, error));
     dn__sink_open(&state, state_path);
     dn_status status = dn__sink_close(&state, dn__write_state(t, &state, error), error);
-    weights.failure = status ? 0 : dn__replace_file(weights.draft, path);
-    if (weights.failure)
-        dn__remove_file(state.draft);
-    DN__TRY(dn__sink_close(&weights, status, error));
-    int failure = dn__replace_file(state.draft, state_path);
-    return failure ? dn__file_error(error, state_path, "write it", failure) : DN_OK;
+    int failure = status ? 0 : dn__commit_checkpoint(path, &weights.draft, &state.draft);
+    dn_draft_discard(&weights.draft);
+    dn_draft_discard(&state.draft);
+    return failure ? dn__file_error(error, path, "write it", failure) : status;
 }
 
 /* The running mean has the place of all parameters but the rolling statistics. */
@@ -15620,6 +15939,19 @@ DARKNET_API dn_status dn_trainer_save(dn_trainer *trainer, const char *path, dn_
     return what == DN_SAVE_AVERAGE ? dn__save_average(trainer, path, error) : dn__save_checkpoint(trainer, path, error);
 }
 
+/* Renames a checkpoint and its state to PATH.previous, or if that is taken to PATH.previous2 and so on. Returns 0, or
+ * an errno. */
+static int dn__move_aside(const char *path, char new_path[DN__MAX_PATH])
+{
+    char ending[32] = ".previous", state[2][DN__MAX_PATH];
+    for (int number = 2; dn__path_with(new_path, path, ending) && dn__file_exists(new_path); number++)
+        snprintf(ending, sizeof ending, ".previous%d", number);
+    if (!dn__path_with(state[0], path, ".state") || !dn__path_with(state[1], new_path, ".state"))
+        return ENAMETOOLONG;
+    int failure = dn__replace_file(path, new_path);
+    return failure || !dn__file_exists(state[0]) ? failure : dn__replace_file(state[0], state[1]);
+}
+
 /* Takes the score of the run's own best checkpoint. Any other weights at its path are moved aside. */
 static dn_status dn__meet_best(dn_trainer *t, const char *path, dn_error *error)
 {
@@ -15638,7 +15970,7 @@ static dn_status dn__meet_best(dn_trainer *t, const char *path, dn_error *error)
     }
     if (is_own)
         return DN_OK;
-    int failure = dn__path_with(other_path, path, ".previous") ? dn__replace_file(path, other_path) : ENAMETOOLONG;
+    int failure = dn__move_aside(path, other_path);
     if (failure)
         return dn__file_error(error, other_path, "write it", failure);
     dn__note(t->options.hooks, "%s is not known to be this run's, so it is now %s", path, other_path);
@@ -15665,6 +15997,14 @@ DARKNET_API dn_status dn_trainer_keep_best(dn_trainer *trainer, double score, co
     if (saved)
         *saved = !status;
     return status;
+}
+
+DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score)
+{
+    if (!trainer)
+        return;
+    trainer->progress.best_score = score >= 0 ? score : -1;
+    trainer->has_met_best = 1;
 }
 
 /* Takes a state that belongs to the weights, and then sets `taken`. */
