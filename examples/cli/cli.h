@@ -85,7 +85,55 @@ void print_json_string(FILE *file, const char *text);
 void print_csv_string(FILE *file, const char *text);
 void print_c_string(FILE *file, const char *text);
 
+/* -- outputs.c: no output replaces an input, and none is ever seen half written -- */
+
+/* Notes a file that this run reads. main.c notes the command's arguments, -names, a redirected standard input and the
+ * files that a .data file names; add_list notes its list. Takes NULL, folders and missing files, and ignores them.
+ * For the main thread. On a rank other than 0, which writes nothing, the functions of this group do nothing. */
+void protect_input(const char *path);
+void protect_dataset(const dn_dataset *dataset); /* its images */
+void protect_data_file(const char *path);        /* and the files that it names */
+/* The path under which this file was noted, or NULL. */
+const char *find_input(const char *path);
+/* Fails if the path leads to a file that was noted. */
+int check_output(const char *path);
+
+/* A file that is written under a hidden name, and takes its place when it is whole. */
+typedef struct output_file {
+    const char *path; /* the final name */
+    FILE *file;       /* to write to; NULL unless it is open */
+    dn_draft draft;   /* the hidden file */
+} output_file;
+
+/* Includes check_output. After a success, one of the next two must follow. */
+int open_output(output_file *out, const char *path);
+/* Puts the file in its place, unless a write has failed. */
+int close_output(output_file *out);
+/* Leaves the earlier file as it was. Accepts a zeroed, failed or closed output. */
+void discard_output(output_file *out);
+
+/* -- drawings.c -- */
+
+/* Whether the extension names a format that can be written. */
+int can_save_image(const char *path);
+/* dn_image_save after check_output. */
+int save_image(const dn_image *image, const char *path);
+/* Like save_image, and marks the file so that add_folder passes over it. Use it for every image that is no photo:
+ * detections, drawn video frames, augmented samples and charts. */
+int save_drawing(const dn_image *image, const char *path);
+/* Whether save_drawing wrote this file. */
+int is_drawing(const char *path);
+
 /* -- folders.c -- */
+
+/* What all the paths and links of one file share. */
+typedef struct file_id {
+    uint64_t volume; /* the device that holds it */
+    uint64_t number; /* its inode, or Windows' file index */
+} file_id;
+
+/* Returns whether the path leads to a regular file, and then gives its identity. */
+int identify_file(const char *path, file_id *id);
 
 /* Makes a folder and its parents, and proves that files can be written there. */
 int make_folder(const char *path);
@@ -135,7 +183,8 @@ int join_path(char result[MAX_PATH_BYTES], const char *folder, const char *name)
 /* The path with another extension. */
 void sibling(char result[MAX_PATH_BYTES], const char *path, const char *extension);
 int add_string(string_list *set, const char *text);
-/* Adds the wanted files of a folder and all below it, in order, except those in the folder `but`, which may be NULL. */
+/* Adds the wanted files of a folder and all below it, in order, except those in the folder `but`, which may be NULL.
+ * The command's own drawings are left out, unless there is nothing else. */
 int add_folder(string_list *set, const char *folder, int (*wanted)(const char *path), const char *but);
 int add_list(string_list *set, const char *list);
 void sort_strings(char **items, int count);
@@ -150,6 +199,7 @@ PRINTF_LIKE(1) void warning(const char *format, ...);
  * Once it has work of its own, it speaks up, under its rank. */
 enum { HELD_BYTES = 4096 };
 void speak_as(int rank);
+int current_rank(void); /* of the calling thread */
 const char *held_failure(void);
 const char *held_warnings(void);
 void release_warnings(const char *told); /* a quiet follower prints those that rank 0 has not told */

@@ -14,6 +14,7 @@ static _Thread_local struct {
 } voice;
 
 void speak_as(int rank) { voice.is_quiet = (voice.rank = rank) != 0; }
+int current_rank(void) { return voice.rank; }
 const char *held_failure(void) { return voice.failure; }
 const char *held_warnings(void) { return voice.warnings; }
 void speak_up(void) { voice.is_quiet = 0; }

@@ -12,6 +12,7 @@
 #include <direct.h>
 #include <io.h>
 #include <process.h>
+#include <windows.h>
 
 static int make_one_folder(const char *path) { return _mkdir(path); }
 static int process_number(void) { return _getpid(); }
@@ -20,9 +21,28 @@ static char *resolve(char *result, const char *path) { return _fullpath(result, 
 /* _fullpath does not see through links, so nothing would come of telling them apart. */
 int is_link(const char *path) { return (void)path, 0; }
 
+int identify_file(const char *path, file_id *id)
+{
+    BY_HANDLE_FILE_INFORMATION facts;
+    if (!strncmp(path, "\\\\.\\", 4)) /* to open a named pipe would use up its connection */
+        return 0;
+    HANDLE file =
+        CreateFileA(path, 0, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL, OPEN_EXISTING, 0, NULL);
+    if (file == INVALID_HANDLE_VALUE)
+        return 0;
+    int is_regular = GetFileType(file) == FILE_TYPE_DISK && GetFileInformationByHandle(file, &facts);
+    CloseHandle(file);
+    if (is_regular)
+        *id = (file_id){facts.dwVolumeSerialNumber, (uint64_t)facts.nFileIndexHigh << 32 | facts.nFileIndexLow};
+    return is_regular;
+}
+
 int same_file(const char *a, const char *b)
 {
     char first[MAX_PATH_BYTES], second[MAX_PATH_BYTES];
+    file_id first_id, second_id;
+    if (identify_file(a, &first_id) && identify_file(b, &second_id))
+        return first_id.volume == second_id.volume && first_id.number == second_id.number;
     return resolve(first, a) && resolve(second, b) && !_stricmp(first, second);
 }
 
@@ -53,6 +73,15 @@ int is_link(const char *path)
 {
     struct stat facts;
     return !lstat(path, &facts) && S_ISLNK(facts.st_mode);
+}
+
+int identify_file(const char *path, file_id *id)
+{
+    struct stat facts;
+    if (stat(path, &facts) || !S_ISREG(facts.st_mode))
+        return 0;
+    *id = (file_id){(uint64_t)facts.st_dev, (uint64_t)facts.st_ino};
+    return 1;
 }
 
 int same_file(const char *a, const char *b)

@@ -177,6 +177,25 @@ static int run_help(const arguments *args)
     return 0;
 }
 
+/* Every argument is an input, except the one that the usage calls OUT or MODEL. */
+static void protect_arguments(const command *c, const arguments *args)
+{
+    int output = -1;
+    if (strstr(c->usage, "CFG OUT"))
+        output = 1;
+    else if (strstr(c->usage, "WEIGHTS OUT"))
+        output = 2;
+    else if (strstr(c->usage, "MODEL."))
+        output = args->count - 1;
+    for (int i = 0; i < args->count; i++)
+        if (i != output)
+            protect_input(args->words[i]);
+    if (!strncmp(c->usage, "DATA", 4))
+        protect_data_file(args->words[0]);
+    protect_input(args->names);
+    protect_input("/dev/stdin");
+}
+
 static int run_command(arguments *args)
 {
     const command *c = find_command(args);
@@ -188,6 +207,7 @@ static int run_command(arguments *args)
     args->count -= words;
     if (args->count < c->least || args->count > c->most)
         return fail("usage: darknet %s %s", c->name, c->usage);
+    protect_arguments(c, args);
     return run_on_ranks(args, c->run, strstr(c->flags, " gpus ") != NULL);
 }
 

@@ -75,6 +75,7 @@ typedef struct walk {
     int (*wanted)(const char *path);
     string_list folders, links; /* that were found, and wait for their turn */
     string_list seen;           /* the true paths of those that were read, sorted */
+    string_list drawings;       /* wanted files that the command itself has drawn */
 } walk;
 
 static int add_entry(void *context, const char *name)
@@ -85,7 +86,9 @@ static int add_entry(void *context, const char *name)
         return 1;
     if (is_folder(path))
         return add_string(is_link(path) ? &w->links : &w->folders, path);
-    return w->wanted(path) && add_string(w->set, path);
+    if (!w->wanted(path))
+        return 0;
+    return add_string(is_drawing(path) ? &w->drawings : w->set, path);
 }
 
 /* The first place in a sorted list whose item does not come before the text. */
@@ -133,11 +136,15 @@ int add_folder(string_list *set, const char *folder, int (*wanted)(const char *p
         const char *next = folders < w.folders.count ? w.folders.items[folders++] : w.links.items[links++];
         failed |= !(but && same_file(next, but)) && read_once(&w, next);
     }
+    if (set->count == first)
+        for (int i = 0; i < w.drawings.count; i++)
+            failed |= add_string(set, w.drawings.items[i]);
     if (set->count > first)
         sort_strings(set->items + first, set->count - first);
     free_strings(&w.folders);
     free_strings(&w.links);
     free_strings(&w.seen);
+    free_strings(&w.drawings);
     return failed;
 }
 
@@ -145,6 +152,7 @@ int add_list(string_list *set, const char *list)
 {
     dn_dataset *dataset;
     dn_error error;
+    protect_input(list);
     int failed = dn_dataset_load(&dataset, list, &(dn_dataset_options){.unlabelled = 1, .unchecked = 1}, &error) &&
                  fail("%s", error.message);
     for (int i = 0; !failed && i < dn_dataset_count(dataset); i++)

@@ -146,15 +146,15 @@ static const char *settle_outputs(job *j, char **inputs, int count)
 {
     const arguments *args = j->args;
     const char *out = args->out ? args->out : "predictions";
-    int bare = !strchr(file_name(out), '.') && strncmp(out, "/dev/", 5), is_drawing = bare || can_be_saved(out);
-    int named = args->out && is_drawing, has_group = 0;
+    int bare = !strchr(file_name(out), '.') && strncmp(out, "/dev/", 5), draws = bare || can_be_saved(out);
+    int named = args->out && draws, has_group = 0;
     for (int i = 0; i < count; i++)
         has_group |= is_folder(inputs[i]) || is_list(inputs[i]);
     if (!args->dont_draw)
         j->folder = args->out_dir ? args->out_dir : has_group || (count > 1 && !named) ? "predictions" : NULL;
     if (!args->dont_draw && (named || !(has_group || args->out_dir)))
-        snprintf(j->drawing, sizeof j->drawing, "%s%s", is_drawing ? out : "predictions.jpg", bare ? ".jpg" : "");
-    return is_drawing ? NULL : out;
+        snprintf(j->drawing, sizeof j->drawing, "%s%s", draws ? out : "predictions.jpg", bare ? ".jpg" : "");
+    return draws ? NULL : out;
 }
 
 static int add_input(job *j, char *input)
