@@ -104,7 +104,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define DN_VERSION "0.1.0"
+#define DN_VERSION "0.2.0"
 
 #ifndef DARKNET_API
 #define DARKNET_API
@@ -127,7 +127,8 @@ typedef enum dn_status {
     DN_ERROR_MEMORY,      /* on the host or on the device */
     DN_ERROR_DEVICE,      /* the GPU is absent or has failed */
     DN_ERROR_DIVERGED,    /* training has reached NaN or infinity */
-    DN_ERROR_RANKS        /* the other ranks of a shared job are out of reach */
+    DN_ERROR_RANKS,       /* the other ranks of a shared job are out of reach */
+    DN_ERROR_STOPPED      /* the should_stop hook asked for it */
 } dn_status;
 
 typedef struct dn_error {
@@ -140,7 +141,10 @@ typedef struct dn_hooks {
     void *(*allocate)(void *user, size_t bytes); /* default malloc. May return NULL; any alignment will do */
     void (*release)(void *user, void *memory);   /* default free. Set both or neither */
     void (*log)(void *user, const char *line);   /* receives warnings; by default they are dropped */
-    void *user;
+    void *user;                                  /* passed to each hook */
+    /* Polled between images by dn_dataset_load, dn_evaluate and tiled detection, and between the rounds of
+     * dn_dataset_anchors, on the calling thread. If it returns nonzero, the call fails with DN_ERROR_STOPPED. */
+    int (*should_stop)(void *user);
 } dn_hooks;
 
 /* -- Atomic file output -- */
@@ -1287,7 +1291,7 @@ typedef struct dn__linking {
     dn_status (*wait)(void *link, dn__plan *plan, dn_error *error); /* once every rank has queued its sums */
     /* Gives up those that have not ended; also after a failed `open`. Unless it is urgent, it waits a while for the
      * other ranks to do the same. */
-    void (*close)(void *link, dn__plan *plan, int skips_sync);
+    void (*close)(void *link, dn__plan *plan, int is_urgent);
 } dn__linking;
 
 /* A backend. The functions stand in the order of their first call. `write`, `place` and `run` may return before the
@@ -2948,6 +2952,7 @@ DARKNET_API const char *dn_version(void) { return DN_VERSION; }
 #ifndef DARKNET_NO_THREADS
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #endif
 #ifdef __linux__
 #include <sys/mman.h>
@@ -3068,6 +3073,7 @@ static int dn__replace_file(const char *from, const char *to) { return (void)fro
 static int dn__create_file(const char *path) { return (void)path, ENOSYS; }
 static int dn__is_stream(const char *path) { return (void)path, 0; }
 static int dn__is_folder(const char *path) { return (void)path, 0; }
+static int dn__is_same_file(const char *a, const char *b) { return (void)a, (void)b, 0; }
 static int dn__is_read_only(const char *path) { return (void)path, 0; }
 static int dn__follow_links(char path[DN__MAX_PATH]) { return (void)path, 0; }
 static void dn__copy_permissions(const char *from, const char *to, int writable)
@@ -3142,6 +3148,8 @@ static int dn__has_attribute(const char *path, DWORD attribute)
 static int dn__is_folder(const char *path) { return dn__has_attribute(path, FILE_ATTRIBUTE_DIRECTORY); }
 static int dn__is_read_only(const char *path) { return dn__has_attribute(path, FILE_ATTRIBUTE_READONLY); }
 static int dn__follow_links(char path[DN__MAX_PATH]) { return (void)path, 0; }
+/* Another spelling needs no test, as Windows refuses to replace a file that we have open. */
+static int dn__is_same_file(const char *a, const char *b) { return !lstrcmpiA(a, b); }
 
 static int dn__is_stream(const char *path)
 {
@@ -3170,6 +3178,12 @@ static int dn__is_folder(const char *path)
 {
     struct stat facts;
     return !stat(path, &facts) && S_ISDIR(facts.st_mode);
+}
+
+static int dn__is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
 static int dn__is_read_only(const char *path) { return access(path, W_OK) && errno == EACCES; }
@@ -3393,6 +3407,7 @@ typedef pthread_t dn__thread_handle;
 typedef struct dn__signal {
     pthread_mutex_t lock;
     pthread_cond_t changed;
+    long process; /* the id of the process that opened it */
 } dn__signal;
 #endif
 
@@ -3400,11 +3415,13 @@ typedef struct dn__thread {
     dn__thread_handle handle;
     void (*main)(void *);
     void *argument;
+    long process; /* on POSIX, the id of the process that started it */
 } dn__thread;
 
 #if defined(DARKNET_NO_THREADS)
 static int dn__thread_start(dn__thread *thread) { return (void)thread, 0; }
 static void dn__thread_join(dn__thread *thread) { (void)thread; }
+static int dn__lost_in_fork(const dn__thread *thread) { return (void)thread, 0; }
 static void dn__thread_yield(void) {}
 static int dn__signal_open(dn__signal *signal) { return (void)signal, 0; }
 static void dn__signal_close(dn__signal *signal) { (void)signal; }
@@ -3431,6 +3448,7 @@ static void dn__thread_join(dn__thread *thread)
     CloseHandle(thread->handle);
 }
 
+static int dn__lost_in_fork(const dn__thread *thread) { return (void)thread, 0; }
 static void dn__thread_yield(void) { SwitchToThread(); }
 static void dn__signal_close(dn__signal *signal) { (void)signal; }
 
@@ -3470,16 +3488,58 @@ static void *dn__thread_entry(void *thread)
     return NULL;
 }
 
+#if defined(SIG_SETMASK) && (defined(CLOCK_MONOTONIC) || !defined(__linux__))
+typedef sigset_t dn__sigset;
+#define DN__SIG_SETMASK SIG_SETMASK
+#else /* Linux's declarations, which -std=c99 hides */
+#ifdef SIG_SETMASK
+typedef sigset_t dn__sigset;
+#else
+typedef struct dn__sigset {
+    uint64_t bits[16];
+} dn__sigset;
+int sigfillset(dn__sigset *set);
+int sigdelset(dn__sigset *set, int number);
+#endif
+int pthread_sigmask(int how, const dn__sigset *set, dn__sigset *old);
+#ifdef __mips__
+#define DN__SIG_SETMASK 3
+#else
+#define DN__SIG_SETMASK 2
+#endif
+#endif
+
+/* The new thread blocks every signal but those of its own faults, so that the host's threads receive them. */
 static int dn__thread_start(dn__thread *thread)
 {
-    return !pthread_create(&thread->handle, NULL, dn__thread_entry, thread);
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    dn__sigset blocked, old;
+    sigfillset(&blocked);
+    for (int i = 0; i < DN__COUNT(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    thread->process = getpid();
+    int is_masked = !pthread_sigmask(DN__SIG_SETMASK, &blocked, &old);
+    int started = !pthread_create(&thread->handle, NULL, dn__thread_entry, thread);
+    if (is_masked)
+        pthread_sigmask(DN__SIG_SETMASK, &old, NULL);
+    return started;
 }
 
-static void dn__thread_join(dn__thread *thread) { pthread_join(thread->handle, NULL); }
+/* A forked child has a copy of our objects, but none of their threads, and their locks may be held for ever. So in a
+ * child, joining a thread and using a dn__signal do nothing, and the caller's thread does all the work. */
+static int dn__lost_in_fork(const dn__thread *thread) { return thread->process != getpid(); }
+
+static void dn__thread_join(dn__thread *thread)
+{
+    if (!dn__lost_in_fork(thread))
+        pthread_join(thread->handle, NULL);
+}
+
 static void dn__thread_yield(void) { sched_yield(); }
 
 static int dn__signal_open(dn__signal *signal)
 {
+    signal->process = getpid();
     if (pthread_mutex_init(&signal->lock, NULL))
         return 0;
     if (!pthread_cond_init(&signal->changed, NULL))
@@ -3490,12 +3550,16 @@ static int dn__signal_open(dn__signal *signal)
 
 static void dn__signal_close(dn__signal *signal)
 {
+    if (signal->process != getpid())
+        return;
     pthread_cond_destroy(&signal->changed);
     pthread_mutex_destroy(&signal->lock);
 }
 
 static void dn__signal_wake(dn__signal *signal)
 {
+    if (signal->process != getpid())
+        return;
     pthread_mutex_lock(&signal->lock);
     pthread_cond_broadcast(&signal->changed);
     pthread_mutex_unlock(&signal->lock);
@@ -3670,6 +3734,13 @@ static void *dn__enlarge(const dn_hooks *hooks, void *items, int count, int *roo
     return larger;
 }
 
+static dn_status dn__poll_stop(const dn_hooks *hooks, dn_error *error)
+{
+    if (hooks && hooks->should_stop && hooks->should_stop(hooks->user))
+        return dn__fail(error, DN_ERROR_STOPPED, "the call was stopped by the should_stop hook");
+    return DN_OK;
+}
+
 static void dn__log(const dn_hooks *hooks, const dn_error *warning)
 {
     if (hooks && hooks->log)
@@ -3797,8 +3868,11 @@ static void dn__pool_run(dn__pool *pool, int tasks, dn__task *task, void *contex
     dn__atomic_add(&pool->round, 1);
     for (unsigned spins = 1; dn__atomic_get(&pool->busy); spins++) {
         dn__pause();
-        if (spins % 256 == 0)
-            dn__thread_yield();
+        if (spins % 256)
+            continue;
+        if (dn__lost_in_fork(&pool->workers[1].thread))
+            pool->busy = 0;
+        dn__thread_yield();
     }
 }
 
@@ -4023,20 +4097,34 @@ static int dn__folder_length(const char *path)
     return length;
 }
 
-/* Resolves a path that the file `holder` gives: as it stands, with its backslashes as slashes, then from the holder's
- * folder. If none exists, it stays as it stands. Returns NULL only for want of memory. */
+/* Whether a backslash escapes the next character, as in a shell (My\ Drive), rather than ending a Windows folder's
+ * name. Before punctuation it may do either, and the path's other separators decide. */
+static int dn__is_escape(const char *path, const char *c)
+{
+    return c[0] == '\\' && (c[1] == ' ' || (c[1] && strchr("()[]&'", c[1]) && strchr(path, '/')));
+}
+
+/* Resolves a path that the file `holder` gives. It tries the path as it stands; then without its shell escapes and with
+ * its other backslashes as slashes; then the latter from the holder's folder. If none exists, only the escapes are
+ * dropped. Returns NULL only for want of memory. */
 static const char *dn__resolve_path(const char *path, const char *holder, dn__arena *arena)
 {
-    size_t folder = (size_t)dn__folder_length(holder), length = strlen(path);
     if (dn__file_exists(path))
         return path;
-    char *joined = DN__NEW(arena, char, folder + length + 1);
-    if (!joined)
+    size_t folder = (size_t)dn__folder_length(holder), length = 0;
+    char *unescaped = DN__NEW(arena, char, strlen(path) + 1), *joined = DN__NEW(arena, char, folder + strlen(path) + 1);
+    if (!unescaped || !joined)
         return NULL;
     memcpy(joined, holder, folder);
-    for (size_t i = 0; i < length; i++)
-        joined[folder + i] = (char)(path[i] == '\\' ? '/' : path[i]);
-    return dn__file_exists(joined + folder) ? joined + folder : dn__file_exists(joined) ? joined : path;
+    for (const char *c = path; *c; c++) {
+        if (dn__is_escape(path, c))
+            continue;
+        unescaped[length] = *c;
+        joined[folder + length++] = (char)(*c == '\\' ? '/' : *c);
+    }
+    if (dn__file_exists(joined + folder))
+        return joined + folder;
+    return dn__file_exists(joined) ? joined : unescaped;
 }
 
 /* The length of a path without its extension. */
@@ -8646,7 +8734,7 @@ static const dn__key dn__yolo_family_keys[] = {
     {"scale_x_y", DN__REAL, "1", "Widens the range of a centre around its cell"},
     {"nms_kind", DN__WORD, "default|greedynms|diounms|cornersnms", "How boxes suppress others; the last head's wins"},
     {"beta_nms", DN__REAL, ".6", "`diounms`: the exponent of the distance"},
-    {"max", DN__POSITIVE | DN__TRAINING, "200", "The most labels in a picture"},
+    {"max", DN__POSITIVE | DN__TRAINING, "200", "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
     {"jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"},
     {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
     {"random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"},
@@ -8684,7 +8772,7 @@ static const dn__key dn__gaussian_yolo_keys[] = {
 };
 
 static const dn__key dn__early_head_keys[] = {
-    {"max", DN__POSITIVE | DN__TRAINING, "200", "The most labels in a picture"},
+    {"max", DN__POSITIVE | DN__TRAINING, "200", "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
     {"jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"},
     {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
     {"rescore", DN__NATURAL | DN__TRAINING, "0", "Objectness aims at the box's IoU"},
@@ -8830,7 +8918,8 @@ static void dn__read_class_weights(dn__builder *b, int classes, dn__criterion *r
     dn__graph *graph = b->graph;
     const char *list = dn__option(b, "counters_per_class");
     if (dn__parse_list(list, NULL, 0) != classes) {
-        dn__reject(b, "counters_per_class", "it has %d numbers, but there are %d classes; calc_anchors counts them",
+        dn__reject(b, "counters_per_class",
+                   "it has %d numbers, but there are %d classes; give each class its count of labels",
                    dn__parse_list(list, NULL, 0), classes);
         return;
     }
@@ -10659,10 +10748,20 @@ static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source,
     return DN_OK;
 }
 
+/* Whether dn_net_read can read each of the layers that some options keep. */
+static int dn__keeps_all(const dn_net *net, const dn_options *options)
+{
+    for (int i = 0; i < options->keep_count; i++)
+        if (!dn_net_layer(net, options->keep[i]) || !net->graph.variables[net->graph.outputs[options->keep[i]]].kept)
+            return 0;
+    return 1;
+}
+
 static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_options *changes, dn_error *error)
 {
     dn_options options = source->plan.options;
     if (changes) {
+        DN__TRY(dn__check_options(changes, error));
         options.width = changes->width ? changes->width : options.width;
         options.height = changes->height ? changes->height : options.height;
         options.batch = changes->batch ? changes->batch : options.batch;
@@ -10671,8 +10770,7 @@ static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_opti
         options.memory_limit = changes->memory_limit ? changes->memory_limit : options.memory_limit;
         if ((changes->backend && changes->backend != options.backend) ||
             (changes->device && changes->device != options.device) || (changes->isa && changes->isa != options.isa) ||
-            (changes->precision && changes->precision != source->info.precision) ||
-            (changes->keep_count && changes->keep_count != options.keep_count) ||
+            (changes->precision && changes->precision != source->info.precision) || !dn__keeps_all(source, changes) ||
             (changes->dry_run && !options.dry_run) || (changes->embeddings && !options.embeddings) ||
             (changes->debug_sync && !options.debug_sync) ||
             (changes->hooks && memcmp(changes->hooks, options.hooks, sizeof *options.hooks) != 0))
@@ -10891,6 +10989,29 @@ static dn_status dn__cut_short(const char *name, dn_error *error)
     return dn__fail(error, DN_ERROR_FORMAT, "%s: the picture is cut short; copy or download it again", name);
 }
 
+/* Cameras with 10 to 14 bits often save their samples unscaled in 16. Reduced to bytes those are nearly black, and the
+ * file does not say what their white is. A dark image that was widened from 8 bits has only multiples of 257. */
+typedef struct dn__sample_range {
+    unsigned highest;  /* of the 16-bit samples so far */
+    int needs_16_bits; /* one of them is no multiple of 257 */
+} dn__sample_range;
+
+static void dn__add_to_range(dn__sample_range *range, unsigned sample)
+{
+    range->highest = sample > range->highest ? sample : range->highest;
+    range->needs_16_bits |= sample % 257 != 0;
+}
+
+static dn_status dn__check_sample_range(const char *name, dn__sample_range range, dn_error *error)
+{
+    if (range.needs_16_bits && range.highest < 1 << 14)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "%s: its 16-bit samples reach only %u of 65535, so it would come out nearly black; scale the "
+                        "camera's range to all 16 bits, or to 8",
+                        name, range.highest);
+    return DN_OK;
+}
+
 /* -- PPM and PGM -- */
 
 typedef struct dn__bytes {
@@ -10927,14 +11048,16 @@ static dn_status dn__load_pnm(dn_image *image, const char *name, dn__bytes in, c
         return DN_OK;
     }
     unsigned char *out = image->pixels;
+    dn__sample_range range = {0, 0};
     for (size_t i = 0; i < samples; i++) {
         int value = in_text ? dn__pnm_number(&in) : (int)dn__unit_at(in.at + i * bytes, (int)bytes, 1);
         if (value < 0)
             return dn__cut_short(name, error);
         for (int copy = 0; copy < 3 / channels; copy++)
             *out++ = (unsigned char)((dn__min(value, white) * 255 + white / 2) / white);
+        dn__add_to_range(&range, (unsigned)value);
     }
-    return DN_OK;
+    return white == 65535 ? dn__check_sample_range(name, range, error) : DN_OK;
 }
 
 /* -- Through stb_image -- */
@@ -11103,7 +11226,18 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn
     int width, height, channels, size = (int)(in.end - in.at), orientation = dn__orientation(in.at, (size_t)size);
     DN__TRY(dn__check_content(source->name, in.at, size, error));
     int flipped = dn__stb_flips();
-    stbi_uc *pixels = stbi_load_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
+    dn__sample_range range = {0, 0};
+    stbi_uc *pixels;
+    if (stbi_is_16_bit_from_memory(in.at, size)) {
+        stbi_us *samples = stbi_load_16_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
+        pixels = (stbi_uc *)samples; /* narrowed in place */
+        for (size_t i = 0; samples && i < (size_t)width * height * 3; i++) {
+            dn__add_to_range(&range, samples[i]);
+            pixels[i] = (stbi_uc)(samples[i] >> 8);
+        }
+    } else {
+        pixels = stbi_load_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
+    }
     const char *kind = dn__identify(source), *reason = stbi_failure_reason();
     dn_status status;
     if (!pixels && kind && reason && !strcmp(reason, "unknown image type") && source->size > 32)
@@ -11118,6 +11252,8 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn
                           "%s: stb_image cannot decode it (%s); save the picture again as a plain JPEG or PNG",
                           source->name, reason && *reason ? reason : "damaged");
     else
+        status = dn__check_sample_range(source->name, range, error);
+    if (!status)
         status = dn__image_new(image, orientation > 4 ? height : width, orientation > 4 ? width : height, hooks, error);
     if (!status)
         dn__turn_upright(image, pixels, orientation, flipped);
@@ -12037,6 +12173,7 @@ static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const d
                                    NULL};
             tiles[count] = tile;
         }
+        DN__TRY(dn__poll_stop(&net->model->hooks, error));
         dn_net_reset(net);
         if (count)
             DN__TRY(dn__detect(net, tiles, count, options, found, error));
@@ -12342,6 +12479,7 @@ static dn_status dn__read_names(dn_names *names, const char *path, int classes, 
     const char **items = NULL;
     int count = 0, named = 0;
     DN__TRY(dn__text_load(&text, path, "a list of names", DN__MAX_TEXT_MIB, arena, error));
+    const char *extension = path + dn__stem_length(path);
     for (char *line; (line = dn__text_line(&text)) != NULL; count++) {
         items = (const char **)dn__grow(arena, (void *)items, count, sizeof *items);
         if (!items)
@@ -12351,6 +12489,12 @@ static dn_status dn__read_names(dn_names *names, const char *path, int classes, 
             return dn__fail(error, DN_ERROR_FORMAT,
                             "%s:%d: this should be a list of names, but %.40s looks like a %s; name the .names file",
                             path, text.line, line, *line == '[' ? "cfg" : ".data file");
+        if (!strncmp(line, "names:", 6) || !strncmp(line, "nc:", 3) ||
+            dn__word_index(extension, ".yaml|.yml|.json") >= 0)
+            return dn__fail(error, DN_ERROR_FORMAT,
+                            "%s:%d: this should be a list of names, but it is %s; write each class's name alone on "
+                            "a line of a .names file",
+                            path, text.line, dn__same_word(extension, ".json") ? "JSON" : "YAML");
         items[count] = line;
         named += *line != 0;
     }
@@ -12848,17 +12992,24 @@ static dn_status dn__read_label_line(dn__survey *survey, const dn__text *text, c
 {
     int count = dn__parse_list(line, NULL, 0);
     int labels = count == 6 ? 1 : count % 5 ? 0 : dn__min(count / 5, DN__MAX_LABELS + 1);
-    double one[5], *numbers = labels > 1 ? DN__NEW(&survey->scratch, double, 5 * labels) : one;
+    double one[6], *numbers = labels > 1 ? DN__NEW(&survey->scratch, double, 5 * labels) : one;
     if (!numbers)
         return dn__out_of_memory(error, count * sizeof *numbers);
-    dn__parse_list(line, numbers, 5 * labels);
+    dn_error mistake;
+    dn__parse_list(line, numbers, count == 6 ? 6 : 5 * labels);
+    if (count == 6 && (numbers[5] < 0 || numbers[5] > 1)) {
+        dn__fail(&mistake, DN_ERROR_FORMAT,
+                 "%s:%d: the sixth number is not a score from 0 to 1. If it is an angle, export upright boxes instead; "
+                 "otherwise remove that column",
+                 text->name, text->line);
+        return dn__note_mistake(survey, &mistake, error);
+    }
     for (int i = 1; i < labels; i++)
         labels = dn__is_whole(numbers[5 * (size_t)i]) ? labels : 0;
     for (int i = 0; i < labels; i++)
         DN__TRY(dn__take_label(survey, text, &numbers[5 * (size_t)i], error));
     if (labels || !count)
         return DN_OK;
-    dn_error mistake;
     dn__fail(&mistake, DN_ERROR_FORMAT, "%s:%d: \"%.40s\" %s; a label is five numbers: class, x, y, width and height",
              text->name, text->line, line,
              count < 0   ? "is not all numbers"
@@ -13113,6 +13264,7 @@ static dn_status dn__read_list(dn_dataset *dataset, const char *path, const dn_d
     for (char *line; (line = dn__text_line(&list)) != NULL;) {
         if (!*line || (*line == '#' && !dn__file_exists(line)))
             continue;
+        DN__TRY(dn__poll_stop(&dataset->hooks, error));
         survey.scratch = dn__arena_on(&dataset->hooks);
         dn_status status = dn__survey_picture(&survey, &list, dn__unquote(line), error);
         dn__release(survey.scratch.blocks);
@@ -13247,11 +13399,13 @@ static void dn__seed_anchors(const dn_box *sizes, int total, dn_box *anchors, in
     }
 }
 
-/* Moves each anchor to the mean of its sizes until none moves. Returns the mean IoU. */
-static double dn__settle_anchors(const dn_box *sizes, int total, dn_box *anchors, int count)
+/* Lloyd's algorithm: moves each anchor to the mean of the sizes that are nearest to it, until none moves. */
+static dn_status dn__settle_anchors(const dn_box *sizes, int total, dn_box *anchors, int count, double *mean_iou,
+                                    const dn_hooks *hooks, dn_error *error)
 {
     double fit = 0;
     for (int round = 0, moved = 1; moved && round < 1000; round++) {
+        DN__TRY(dn__poll_stop(hooks, error));
         double sums[DN__MAX_ANCHORS][3] = {{0}};
         fit = moved = 0;
         for (int i = 0; i < total; i++) {
@@ -13269,7 +13423,8 @@ static double dn__settle_anchors(const dn_box *sizes, int total, dn_box *anchors
             anchors[k] = mean;
         }
     }
-    return fit / total;
+    *mean_iou = fit / total;
+    return DN_OK;
 }
 
 static void dn__write_anchors(const dn_box *found, int count, float *anchors)
@@ -13305,9 +13460,11 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
 
     dn__dice dice = dn__scramble(seed);
     double best = -1;
-    for (int tries = dn__clamp(500000 / total, 1, 10); tries; tries--) {
+    dn_status status = DN_OK;
+    for (int tries = dn__clamp(500000 / total, 1, 10); tries && !status; tries--) {
         dn__seed_anchors(sizes, total, found, count, &dice);
-        double fit = dn__settle_anchors(sizes, total, found, count);
+        double fit = -1;
+        status = dn__settle_anchors(sizes, total, found, count, &fit, &dataset->hooks, error);
         if (fit > best)
             dn__write_anchors(found, count, anchors);
         best = fmax(best, fit);
@@ -13315,7 +13472,7 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
     dn__release(sizes);
     if (mean_iou)
         *mean_iou = (float)best;
-    return DN_OK;
+    return status;
 }
 
 /* == Ranks ============================================================================================================
@@ -13442,10 +13599,10 @@ static dn_status dn__exchange_open(dn__exchange *x, size_t floats, int on_device
     return on_device && !x->staging ? dn__out_of_memory(error, x->bucket_floats * sizeof(float)) : DN_OK;
 }
 
-static void dn__exchange_unlink(dn__exchange *x, dn_net *net, int skips_sync)
+static void dn__exchange_unlink(dn__exchange *x, dn_net *net, int is_urgent)
 {
     if (x->link)
-        net->backend->linking->close(x->link, &net->plan, skips_sync);
+        net->backend->linking->close(x->link, &net->plan, is_urgent);
     x->link = NULL;
 }
 
@@ -13564,7 +13721,10 @@ static dn_status dn__run_and_sum(dn__exchange *x, dn_net *pass, dn_error *error)
 #define DN__COCO_LEVELS 10      /* of IoU, from 0.5 to 0.95 */
 #define DN__COCO_DETECTIONS 100 /* the most of one class in a picture */
 
-#define DN__RANKED 4096 /* the most of a picture's detections that count towards a precision */
+/* An untrained detector gives a detection for nearly every box and class. To bound the memory, an image's best
+ * DN__RANKED detections are ranked, and DN__RANKED_PER_LABEL more for each of its labels. */
+#define DN__RANKED 4096
+#define DN__RANKED_PER_LABEL 64
 
 /* The bits of a verdict. The first says that it is right by Darknet's rule, and the next ten, by COCO's. */
 enum { DN__RIGHT = 1, DN__COCO_RIGHT = 2, DN__COCO_COUNTS = DN__COCO_RIGHT << DN__COCO_LEVELS };
@@ -13662,7 +13822,7 @@ static dn_status dn__judge_detections(dn__evaluation *e, int index, const dn_det
             e->metrics->mean_iou += right ? iou : 0;
         }
         e->metrics->detections += e->metrics->detections < INT_MAX;
-        if (i < DN__RANKED)
+        if (i < DN__RANKED + DN__RANKED_PER_LABEL * sample->count)
             DN__TRY(dn__add_verdict(e, verdict, error));
     }
     return DN_OK;
@@ -13764,6 +13924,7 @@ static void dn__sum_up(dn__evaluation *e)
 static dn_status dn__evaluate_batch(dn__evaluation *e, int at, int count, dn_error *error)
 {
     dn_net *net = e->net;
+    DN__TRY(dn__poll_stop(&net->model->hooks, error));
     DN__TRY(dn__net_begin(net, e->images, count, error));
     DN__TRY(net->info.heads ? dn_detect_batch(net, e->images + at, count, &e->detect, e->found, error)
                             : dn__classify(net, e->images + at, count, e->detect.fit, error));
@@ -14003,7 +14164,7 @@ typedef struct dn__dish {
 } dn__dish;
 
 /* `b` is at [net]. Jitter and zoom come from the last head. */
-static void dn__read_variety(dn__builder *b, int last_head, dn__variety *v)
+static void dn__read_variety(dn__builder *b, int last_head, const dn_dataset *dataset, dn__variety *v)
 {
     static const char crops[2][2][12] = {{"min_crop", "min_ratio"}, {"max_crop", "max_ratio"}};
     v->detects = last_head >= 0;
@@ -14035,6 +14196,8 @@ static void dn__read_variety(dn__builder *b, int last_head, dn__variety *v)
     if (!v->detects)
         return;
     v->most_labels = dn__int(dn__turn_to(b, last_head), "max");
+    if (!dn__has(b, "max") && dataset && dataset->most_labels > v->most_labels)
+        v->most_labels = 4 * dataset->most_labels; /* a mosaic shows four images */
     v->jitter = dn__real_in(b, "jitter", 0, 1);
     v->resize = dn__real_in(b, "resize", .01f, 100);
 }
@@ -14493,6 +14656,9 @@ static dn_status dn__replace_photo(dn__loader *loader, int task, dn_error *error
 /* Waits until every dish has its photos. */
 static dn_status dn__loader_finish(dn__loader *loader, dn_net *net, dn_error *error)
 {
+    if (loader->is_running && dn__lost_in_fork(&loader->thread))
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "the trainer was loaded before a fork; load it again in this process");
     dn__loader_join(loader);
     for (int task = 0; task < 4 * loader->count; task++) {
         dn__dish *dish = &loader->dishes[task / 4];
@@ -15146,7 +15312,7 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     course->betas[1] = dn__real_in(b, "B2", 0, 1);
     course->epsilon = dn__maxf(dn__real(b, "eps"), 1e-30f);
     course->ema_alpha = dn__real_in(b, "ema_alpha", 0, 1);
-    dn__read_variety(b, last_head, &t->variety);
+    dn__read_variety(b, last_head, t->loader.dataset, &t->variety);
     dn__read_schedule(dn__turn_to(b, -1), last_head, &t->schedule);
     DN__TRY(b->status);
     DN__TRY(dn__check_lessons(t, b));
@@ -15169,7 +15335,7 @@ static dn_status dn__take_start(dn_trainer *t, const dn__weights *file, const dn
         return dn__fail(
             error, DN_ERROR_ARGUMENT,
             "%s: it has seen %llu pictures, which is iteration %llu, and max_batches is %d; to start afresh "
-            "from these weights, add -clear, or to go on, raise max_batches",
+            "from these weights, use the option `clear`, or to go on, raise max_batches",
             file->source->name, (unsigned long long)t->weights.seen, (unsigned long long)iteration, p->iterations);
     t->weights_at = t->net_at = p->iteration = (int)iteration;
     t->run = options->seed + dn__cfg_checksum(t->net) + (t->loader.dataset ? t->loader.dataset->checksum : 0);
@@ -16815,6 +16981,9 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
 {
     if (!path || (unsigned)outputs > DN_OUTPUTS_BOXES)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_export_onnx needs a path and a dn_outputs");
+    if ((cfg && dn__is_same_file(path, cfg)) || (weights && dn__is_same_file(path, weights)))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the export would replace the model's own file; name another",
+                        path);
     dn_net *net = NULL;
     dn__files files;
     dn_status status = dn__files_open(&files, cfg, weights, error);
@@ -16960,12 +17129,109 @@ static struct {
     FILE *stream;
 } dn__legacy;
 
+/* -- Threads --
+ * The old API predicts in one call and fetches the boxes in another, and scripts share a network between threads. So
+ * each thread predicts in a session of its own, which passes to a new thread once its owner has ended. */
+
+#if defined(DARKNET_NO_THREADS) || defined(__TINYC__) || (defined(__wasm__) && !defined(__EMSCRIPTEN_PTHREADS__))
+typedef int dn__legacy_lock, dn__legacy_thread;
+static void dn__legacy_lock_open(dn__legacy_lock *lock) { (void)lock; }
+static void dn__legacy_acquire(dn__legacy_lock *lock) { (void)lock; }
+static void dn__legacy_release(dn__legacy_lock *lock) { (void)lock; }
+static dn__legacy_thread dn__legacy_hold_thread(void) { return 1; }
+static void dn__legacy_drop_thread(dn__legacy_thread thread) { (void)thread; }
+static int dn__legacy_is_caller(dn__legacy_thread thread) { return thread; }
+static int dn__legacy_has_ended(dn__legacy_thread thread) { return !thread; }
+
+#elif defined(_WIN32)
+#include <windows.h>
+
+typedef SRWLOCK dn__legacy_lock;
+typedef HANDLE dn__legacy_thread;
+static void dn__legacy_lock_open(dn__legacy_lock *lock) { InitializeSRWLock(lock); }
+static void dn__legacy_acquire(dn__legacy_lock *lock) { AcquireSRWLockExclusive(lock); }
+static void dn__legacy_release(dn__legacy_lock *lock) { ReleaseSRWLockExclusive(lock); }
+static dn__legacy_thread dn__legacy_hold_thread(void)
+{
+    return OpenThread(SYNCHRONIZE | THREAD_QUERY_INFORMATION, FALSE, GetCurrentThreadId());
+}
+static void dn__legacy_drop_thread(dn__legacy_thread thread) { CloseHandle(thread); }
+static int dn__legacy_is_caller(dn__legacy_thread thread) { return GetThreadId(thread) == GetCurrentThreadId(); }
+static int dn__legacy_has_ended(dn__legacy_thread thread) { return WaitForSingleObject(thread, 0) == WAIT_OBJECT_0; }
+
+#else
+#include <pthread.h>
+
+typedef pthread_mutex_t dn__legacy_lock;
+static void dn__legacy_lock_open(dn__legacy_lock *lock) { pthread_mutex_init(lock, NULL); }
+static void dn__legacy_acquire(dn__legacy_lock *lock) { pthread_mutex_lock(lock); }
+static void dn__legacy_release(dn__legacy_lock *lock) { pthread_mutex_unlock(lock); }
+
+/* A thread is known by a reference count: 1 for the thread itself while it lives, and 2 for each session that it owns.
+ */
+typedef int *dn__legacy_thread;
+static pthread_key_t dn__legacy_key;
+static int dn__legacy_has_key;
+
+static void dn__legacy_unreference(dn__legacy_thread thread, int amount)
+{
+    if (!__atomic_sub_fetch(thread, amount, __ATOMIC_SEQ_CST))
+        free(thread);
+}
+
+static void dn__legacy_end_thread(void *thread) { dn__legacy_unreference((dn__legacy_thread)thread, 1); }
+static void dn__legacy_drop_thread(dn__legacy_thread thread) { dn__legacy_unreference(thread, 2); }
+static void dn__legacy_make_key(void)
+{
+    dn__legacy_has_key = !pthread_key_create(&dn__legacy_key, dn__legacy_end_thread);
+}
+
+/* After dlclose, a thread that ends must not call into this library. */
+__attribute__((destructor)) static void dn__legacy_delete_key(void)
+{
+    if (dn__legacy_has_key)
+        pthread_key_delete(dn__legacy_key);
+}
+
+/* Gives a reference to the calling thread, or NULL. */
+static dn__legacy_thread dn__legacy_hold_thread(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (pthread_once(&once, dn__legacy_make_key) || !dn__legacy_has_key)
+        return NULL;
+    dn__legacy_thread thread = (dn__legacy_thread)pthread_getspecific(dn__legacy_key);
+    if (!thread) {
+        thread = (dn__legacy_thread)malloc(sizeof *thread);
+        if (!thread || pthread_setspecific(dn__legacy_key, thread)) {
+            free(thread);
+            return NULL;
+        }
+        *thread = 1;
+    }
+    __atomic_add_fetch(thread, 2, __ATOMIC_SEQ_CST);
+    return thread;
+}
+
+static int dn__legacy_is_caller(dn__legacy_thread thread) { return thread == pthread_getspecific(dn__legacy_key); }
+static int dn__legacy_has_ended(dn__legacy_thread thread) { return __atomic_load_n(thread, __ATOMIC_SEQ_CST) % 2 == 0; }
+#endif
+
+/* One thread's last prediction. */
+typedef struct dn__legacy_session {
+    dn_net *net;             /* the loaded network in the first session, and a clone of it in the others */
+    dn__legacy_thread owner; /* 0 until a thread predicts in it */
+    int inputs;              /* in that prediction; 0 if there is none */
+    float *outputs;          /* the values of the output layer */
+    struct dn__legacy_session *next;
+} dn__legacy_session;
+
 struct network {
-    dn_net *net;
     dn_info info;
-    int output_layer, inputs; /* the second of the last run */
-    float *outputs;
-    char *skipped; /* for each class */
+    int output_layer;           /* whose values network_predict returns */
+    char *skipped;              /* a flag for each class */
+    dn__legacy_lock lock;       /* held while a thread predicts or decodes */
+    dn__legacy_session first;   /* the head of the list */
+    dn__legacy_session *latest; /* that of the last prediction by any thread; may be NULL */
 };
 
 static void dn__legacy_say(void *user, const char *line)
@@ -16976,7 +17242,7 @@ static void dn__legacy_say(void *user, const char *line)
     (void)user;
 }
 
-static const dn_hooks dn__legacy_hooks = {NULL, NULL, dn__legacy_say, NULL};
+static const dn_hooks dn__legacy_hooks = {NULL, NULL, dn__legacy_say, NULL, NULL};
 
 static int dn__legacy_failed(dn_status status, const dn_error *error)
 {
@@ -17157,12 +17423,66 @@ DARKNET_API metadata get_metadata(const char *path)
 
 /* -- Networks -- */
 
+static void dn__legacy_close_session(dn__legacy_session *session)
+{
+    if (session->owner)
+        dn__legacy_drop_thread(session->owner);
+    dn_net_free(session->net);
+    free(session->outputs);
+}
+
+/* The session that the calling thread owns, or NULL. The lock must be held. */
+static dn__legacy_session *dn__legacy_own_session(network *net)
+{
+    dn__legacy_session *session = &net->first;
+    while (session && !(session->owner && dn__legacy_is_caller(session->owner)))
+        session = session->next;
+    return session;
+}
+
+/* The session whose boxes the calling thread gets: its own, or if it has never predicted, that of the last thread that
+ * has. The lock must be held. */
+static dn__legacy_session *dn__legacy_session_to_read(network *net)
+{
+    dn__legacy_session *own = dn__legacy_own_session(net);
+    return own ? own : net->latest;
+}
+
+/* Gives the calling thread a session: its own, one whose owner has ended, or a new one. NULL after a failure, which it
+ * has reported. The lock must be held. */
+static dn__legacy_session *dn__legacy_session_to_run(network *net)
+{
+    dn__legacy_session *session = dn__legacy_own_session(net), **link = &net->first.next;
+    dn_error error;
+    if (session)
+        return session;
+    for (session = &net->first; session && session->owner && !dn__legacy_has_ended(session->owner); session = *link)
+        link = &session->next;
+    if (!session && (session = *link = (dn__legacy_session *)dn__legacy_new(1, sizeof *session)) == NULL)
+        return NULL;
+    if (!session->net && dn__legacy_failed(dn_net_clone(&session->net, net->first.net, NULL, &error), &error))
+        return NULL;
+    const dn_shape *shape = &dn_net_layer(session->net, net->output_layer)->output;
+    if (!session->outputs)
+        session->outputs = (float *)dn__legacy_new(
+            (double)shape->width * shape->height * shape->channels * net->info.batch, sizeof(float));
+    if (session->owner)
+        dn__legacy_drop_thread(session->owner);
+    session->owner = dn__legacy_hold_thread();
+    session->inputs = 0;
+    return session->outputs ? session : NULL;
+}
+
 DARKNET_API void free_network_ptr(network *net)
 {
     if (!net)
         return;
-    dn_net_free(net->net);
-    free(net->outputs);
+    dn__legacy_close_session(&net->first);
+    for (dn__legacy_session *session = net->first.next, *next; session; session = next) {
+        next = session->next;
+        dn__legacy_close_session(session);
+        free(session);
+    }
     free(net->skipped);
     free(net);
 }
@@ -17179,19 +17499,20 @@ DARKNET_API network *load_network_custom(const char *cfg, const char *weights, i
     options.hooks = &dn__legacy_hooks;
     options.random_weights = options.fall_back = options.embeddings = 1;
     (void)clear; /* it matters only to training */
-    if (!net || dn__legacy_failed(dn_net_load(&net->net, cfg, weights && *weights ? weights : NULL, &options, &error),
-                                  &error)) {
+    if (!net ||
+        dn__legacy_failed(dn_net_load(&net->first.net, cfg, weights && *weights ? weights : NULL, &options, &error),
+                          &error)) {
         free_network_ptr(net);
         return NULL;
     }
-    net->info = *dn_net_info(net->net);
+    dn__legacy_lock_open(&net->lock);
+    net->latest = &net->first;
+    net->info = *dn_net_info(net->first.net);
     for (int layer = 0; layer < net->info.layers; layer++)
-        net->output_layer = dn_net_layer(net->net, layer)->is_output ? layer : net->output_layer;
-    const dn_shape *output = &dn_net_layer(net->net, net->output_layer)->output;
-    net->outputs = (float *)dn__legacy_new((double)output->width * output->height * output->channels * net->info.batch,
-                                           sizeof(float));
+        if (dn_net_layer(net->first.net, layer)->is_output)
+            net->output_layer = layer;
     net->skipped = (char *)dn__legacy_new(net->info.classes, 1);
-    if (!net->outputs || !net->skipped) {
+    if (!net->skipped) {
         free_network_ptr(net);
         return NULL;
     }
@@ -17208,7 +17529,15 @@ DARKNET_API network *load_network(const char *cfg, const char *weights, int clea
 }
 DARKNET_API int network_width(network *net) { return net ? net->info.input.width : 0; }
 DARKNET_API int network_height(network *net) { return net ? net->info.input.height : 0; }
-DARKNET_API void reset_rnn(network *net) { dn_net_reset(net ? net->net : NULL); }
+DARKNET_API void reset_rnn(network *net)
+{
+    if (!net)
+        return;
+    dn__legacy_acquire(&net->lock);
+    const dn__legacy_session *session = dn__legacy_session_to_read(net);
+    dn_net_reset(session ? session->net : NULL);
+    dn__legacy_release(&net->lock);
+}
 
 DARKNET_API void darknet_network_dimensions(network *net, int *w, int *h, int *c)
 {
@@ -17238,18 +17567,23 @@ DARKNET_API void darknet_clear_skipped_classes(network *net)
 static float *dn__legacy_run(network *net, const float *inputs, int count)
 {
     dn_error error;
-    if (net)
-        net->inputs = 0;
-    if (!net || !inputs) {
-        dn__legacy_say(NULL, net ? "the image is empty, or its channels or its size are not the network's"
-                                 : "the network is NULL, as its load failed");
+    float *outputs = NULL;
+    if (!net) {
+        dn__legacy_say(NULL, "the network is NULL, as its load failed");
         return NULL;
     }
-    if (dn__legacy_failed(dn_forward(net->net, inputs, count, &error), &error) ||
-        dn__legacy_failed(dn_net_read(net->net, net->output_layer, net->outputs, count, &error), &error))
-        return NULL;
-    net->inputs = count;
-    return net->outputs;
+    if (!inputs)
+        dn__legacy_say(NULL, "the image is empty, or its channels or its size are not the network's");
+    dn__legacy_acquire(&net->lock);
+    dn__legacy_session *session = dn__legacy_session_to_run(net);
+    if (session && inputs && !dn__legacy_failed(dn_forward(session->net, inputs, count, &error), &error) &&
+        !dn__legacy_failed(dn_net_read(session->net, net->output_layer, session->outputs, count, &error), &error))
+        outputs = session->outputs;
+    if (session)
+        session->inputs = outputs ? count : 0;
+    net->latest = session; /* after a failure, no thread may take another's boxes for its own */
+    dn__legacy_release(&net->lock);
+    return outputs;
 }
 
 /* The forks' scripts load every picture in colour, also for a grey network. */
@@ -17311,8 +17645,8 @@ typedef struct dn__legacy_request {
 } dn__legacy_request;
 
 /* Starts a box from its best detection. Returns 0 for want of memory. */
-static int dn__legacy_box(network *net, int index, const dn_detection *best, const dn__legacy_request *request,
-                          detection *det)
+static int dn__legacy_box(const network *net, dn_net *source, int index, const dn_detection *best,
+                          const dn__legacy_request *request, detection *det)
 {
     dn_shape input = net->info.input;
     image inner = dn__legacy_inner(request->w, request->h, input.width, input.height);
@@ -17328,12 +17662,12 @@ static int dn__legacy_box(network *net, int index, const dn_detection *best, con
 #if DN__FORK != DN_LEGACY_PJREDDIE
     const float *values;
     det->best_class_idx = best->class_id;
-    if (det->prob && net->info.embedding_size && !dn_net_embedding(net->net, index, best, &values, NULL))
+    if (det->prob && net->info.embedding_size && !dn_net_embedding(source, index, best, &values, NULL))
         det->embeddings = (float *)dn__legacy_new(net->info.embedding_size, sizeof(float));
     if (det->embeddings)
         memcpy(det->embeddings, values, (det->embedding_size = net->info.embedding_size) * sizeof(float));
 #endif
-    return (void)index, det->prob != NULL;
+    return (void)source, (void)index, det->prob != NULL;
 }
 
 static int dn__legacy_by_box(const void *first, const void *second)
@@ -17349,8 +17683,11 @@ static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_r
         fmaxf(request->thresh, FLT_MIN), 0, DN_NMS_NONE, DN_FIT_DEFAULT, fmaxf(request->hier, FLT_MIN), 0, 0};
     dn_detections found = {NULL, 0, 0};
     dn_error error;
-    if (net && index < net->inputs)
-        dn__legacy_failed(dn_decode(net->net, index, &options, &found, &error), &error);
+    if (net)
+        dn__legacy_acquire(&net->lock);
+    const dn__legacy_session *session = net ? dn__legacy_session_to_read(net) : NULL;
+    if (session && index < session->inputs)
+        dn__legacy_failed(dn_decode(session->net, index, &options, &found, &error), &error);
     dn_detection *items = (dn_detection *)dn__legacy_new(found.count, sizeof *items);
     det_num_pair pair = {0, items ? (detection *)dn__legacy_new(found.count, sizeof(detection)) : NULL};
     int count = 0;
@@ -17361,12 +17698,14 @@ static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_r
         qsort(items, (size_t)count, sizeof *items, dn__legacy_by_box);
     for (int i = 0; i < count; i++) {
         if (!i || items[i].box_id != items[i - 1].box_id) {
-            if (!dn__legacy_box(net, index, &items[i], request, &pair.dets[pair.num]))
+            if (!dn__legacy_box(net, session->net, index, &items[i], request, &pair.dets[pair.num]))
                 break;
             pair.num++;
         }
         pair.dets[pair.num - 1].prob[items[i].class_id] = items[i].score;
     }
+    if (net)
+        dn__legacy_release(&net->lock);
     free(items);
     return pair;
 }
