@@ -13,7 +13,7 @@ PRECISIONS = ("default", "fp32", "tf32", "fp16")
 FITS = ("default", "stretch", "letterbox", "crop")
 SUPPRESSIONS = ("default", "iou", "greedy", "diou", "none")
 SAVES = ("checkpoint", "weights", "average")
-STATUSES = ("ok", "argument", "file", "format", "unsupported", "memory", "device", "diverged", "ranks")
+STATUSES = ("ok", "argument", "file", "format", "unsupported", "memory", "device", "diverged", "ranks", "stopped")
 
 Log = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
 
@@ -37,7 +37,7 @@ class dn_error(Struct):
 
 
 class dn_hooks(Struct):
-    _fields_ = fields((c_void_p, "allocate release"), (Log, "log"), (c_void_p, "user"))
+    _fields_ = fields((c_void_p, "allocate release"), (Log, "log"), (c_void_p, "user should_stop"))
 
 
 class dn_shape(Struct):

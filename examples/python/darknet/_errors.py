@@ -42,4 +42,5 @@ BY_STATUS: dict[str, type[Error]] = {
     "device": DeviceError,
     "diverged": DivergedError,
     "ranks": Error,
+    "stopped": Error,
 }
