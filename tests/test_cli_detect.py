@@ -58,8 +58,8 @@ class Output(CommandTest):
         self.darknet(*TEST, "a.ppm", "-out", "result.json", "-thresh", "1")
         empty = b'[\n{\n "frame_id":1, \n "filename":"a.ppm", \n "objects": [ \n\n ] \n}\n]'
         self.assertEqual(self.read("result.json"), empty)
-        self.darknet(*TEST, "-out", "result.json")
-        self.assertEqual(json.loads(self.read("result.json")), [])
+        self.darknet(*TEST, "-out", "new.json")
+        self.assertEqual(json.loads(self.read("new.json")), [])
 
     def test_json_leaves_out_scores_up_to_half_a_percent(self):
         self.assertIn("dog: 0%", self.darknet(*TEST, "a.ppm", "-out", "result.json", "-thresh", "0")[0])
@@ -93,7 +93,7 @@ class Output(CommandTest):
 
     def test_save_labels_writes_each_box_with_its_best_class(self):
         self.write("voc/labels/b.txt", "old")
-        self.darknet(*TEST, "a.ppm", self.write("voc/JPEGImages/b.ppm", ppm(8, 8)), "-save_labels")
+        self.darknet(*TEST, "a.ppm", self.write("voc/JPEGImages/b.ppm", ppm(8, 8)), "-save_labels", "-overwrite")
         for labels in "a.txt", "voc/labels/b.txt":
             self.assertEqual(self.read(labels), b"0 0.2500 0.2500 0.6250 0.2500\n1 0.7500 0.5000 0.2500 0.5000\n")
 

@@ -95,6 +95,7 @@ class Map(Pets):
 
     def test_without_a_valid_list_or_names_it_makes_do(self):
         self.write("pets.data", "classes=3\ntrain=valid.txt\n")
+        (self.folder / "pets.names").unlink()
         output, errors = self.darknet(*MAP)
         self.assert_has(output, "name = class 1,", "= 0.750000")
         self.assert_has(errors, "no line valid=", "classes=3")
@@ -277,7 +278,7 @@ class Partial(CommandTest):
 
     def test_the_first_layers_are_written_as_unseen(self):
         for layers, floats in (1, 4), (2, 4), (3, 10):
-            self.darknet("partial", "net.cfg", "net.weights", "net.conv", str(layers))
+            self.darknet("partial", "net.cfg", "net.weights", "net.conv", str(layers), "-overwrite")
             self.assertEqual(self.read("net.conv"), struct.pack(f"<3iQ{floats}f", 0, 2, 5, 0, *range(floats)))
 
     def test_only_layers_that_the_file_fills_are_written(self):

@@ -102,7 +102,7 @@ class SameResult(InputTest):
                 self.assertEqual(output.replace("Enter Image Path: ", ""), clean)
 
     def rewritten_cfgs(self):
-        self.darknet("normalize", *MODEL, "out")
+        self.darknet("normalize", *MODEL, "out", "-overwrite")
         self.darknet("init", "set", "pets.cfg", "-overwrite", "-names", "colours.names")
         return [re.findall("[!-~]+", self.read(name).decode()) for name in ("out.cfg", "project/obj.cfg")]
 

@@ -180,7 +180,7 @@ class Outputs(LimitTest):
         self.assertRegex(self.within(1000, *TRAIN), r"darknet: backup/pets_final\.weights.*: cannot write it")
 
     def test_weights_that_do_not_fit_leave_the_old_file_and_say_why(self):
-        errors = self.within(100, "reset", *MODEL, self.write("w", "old"))
+        errors = self.within(100, "reset", *MODEL, self.write("w", "old"), "-overwrite")
         self.assertEqual((self.read("w"), self.files("w*")), (b"old", ["w"]))
         self.assertRegex(errors, "darknet: w: cannot write it: .*too large")
 

@@ -90,7 +90,7 @@ class Many(CommandTest):
         self.addCleanup(os.close, theirs)
         subprocess.run([DARKNET, *DETECT, "in"], cwd=self.folder, stdout=theirs, env={"TERM": "xterm"}, check=True)
         shown = b""
-        while b"3 pictures in" not in shown:
+        while b"3 images in" not in shown:
             shown += os.read(ours, 4096)
         self.assertIn(b"[########----] 2/3", shown)
         self.assertNotIn("#", self.darknet(*DETECT, "in")[0])

@@ -37,6 +37,7 @@ class Classifier(CommandTest):
         self.assert_refused(["classifier", "predict", "pets.data", "pets.cfg", "pets.weights"], "detector test")
         self.assert_refused([*PREDICT, "-names", "pets.names"], "2 names", "3 classes")
         self.write("colours.data", "classes=3\n")
+        (self.folder / "colours.names").unlink()
         self.assert_refused(PREDICT, "colours.data", "names=")
 
 
@@ -44,7 +45,7 @@ class Tools(CommandTest):
     def test_info_describes_a_network(self):
         output, _ = self.darknet("info", "pets.cfg", "pets.weights")
         self.assertRegex(output, r"0 convolutional +4 x 4 / 1 +4 x +4 x +3 -> +1 x +1 x +14")
-        self.assert_has(output, "Classes: 2\n", f"{len(self.read('pets.weights'))} bytes", "640 pictures", "MiB")
+        self.assert_has(output, "Classes: 2\n", f"{len(self.read('pets.weights'))} bytes", "640 images", "MiB")
 
     def test_info_counts_as_darknet_does_at_any_size(self):
         cfg = REPOSITORY / "cfg/yolov3-tiny.cfg"

@@ -182,9 +182,9 @@ class Terminal(TextTest):
             ("classifier", "predict", self.data, "colours.cfg", "colours.weights", *self.pictures, "-t", "3"),
             ("check", self.data, self.cfg),
             ("init", ODD, self.cfg, "-out", "project" + ODD, "-overwrite"),
-            ("partial", *model, out, "1"),
-            ("average", self.cfg, out, self.weights),
-            *((tool, *model, out) for tool in ("normalize", "denormalize", "reset", "rescale", "rgbgr")),
+            ("partial", *model, out, "1", "-overwrite"),
+            ("average", self.cfg, out, self.weights, "-overwrite"),
+            *((tool, *model, out, "-overwrite") for tool in ("normalize", "denormalize", "reset", "rescale", "rgbgr")),
             ("visualize", *model, "-out", f"{ODD}/filters"),
             ("bench", *model, "-seconds", "0"),
         ):
@@ -206,7 +206,7 @@ class Terminal(TextTest):
             ("info", "pets.cfg", "-isa", ODD),
             ("info", "pets.cfg", "-width", ODD),
             ("forward", *MODEL, ODD + ".npy", "out"),
-            ("embed", *MODEL, f"absent/{ODD}.h"),
+            ("embed", *MODEL, self.write(f"{ODD}.h", "int mine;")),
         ):
             with self.subTest(words):
                 self.assert_harmless(*words, status=1)

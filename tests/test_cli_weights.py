@@ -101,7 +101,10 @@ class BatchNorm(WeightsTest):
             for name, layer in layers(normalized).items():
                 with self.subTest(command=command, layer=name):
                     self.model(layer)
-                    self.assertIn("out.weights.cfg", self.darknet(command, "net.cfg", "in.weights", "out.weights")[1])
+                    self.assertIn(
+                        "out.weights.cfg",
+                        self.darknet(command, "net.cfg", "in.weights", "out.weights", "-overwrite")[1],
+                    )
                     self.assert_same_outputs("out.weights.cfg")
                     size = sum(count for count, _, _ in layers(not normalized)[name][1])
                     self.assertEqual(len(self.floats("out.weights")), size)
@@ -110,18 +113,18 @@ class BatchNorm(WeightsTest):
         for name, layer in layers(True).items():
             with self.subTest(name):
                 self.model(layer)
-                self.darknet("reset", "net.cfg", "in.weights", "out.weights")
+                self.darknet("reset", "net.cfg", "in.weights", "out.weights", "-overwrite")
                 self.assert_same_outputs("net.cfg")
 
     def test_reset_leaves_a_neutral_batch_norm(self):
         self.model(convolution(True))
-        self.darknet("reset", "net.cfg", "in.weights", "out.weights")
+        self.darknet("reset", "net.cfg", "in.weights", "out.weights", "-overwrite")
         self.assert_close(self.floats("out.weights")[4:16], [1] * 4 + [0] * 4 + [1] * 4)
 
     def test_pjreddies_gates_stay_in_their_order(self):
         self.model(layers(True)["lstm"])
         self.write("in.weights", struct.pack("<3i", 0, 2, 0) + self.read("in.weights")[12:])
-        self.darknet("denormalize", "net.cfg", "in.weights", "out.weights")
+        self.darknet("denormalize", "net.cfg", "in.weights", "out.weights", "-overwrite")
         self.assert_same_outputs("out.weights.cfg")
 
     def test_a_mixed_network_and_an_untidy_cfg_are_converted(self):
@@ -134,12 +137,12 @@ class BatchNorm(WeightsTest):
         )
         self.write("net.cfg", "\ufeff" + self.read("net.cfg").decode().replace("\n", "\r\n"))
         for command in "normalize", "denormalize":
-            self.darknet(command, "net.cfg", "in.weights", "out.weights")
+            self.darknet(command, "net.cfg", "in.weights", "out.weights", "-overwrite")
             self.assert_same_outputs("out.weights.cfg")
 
     def test_what_cannot_be_converted_is_refused(self):
         self.model(convolution(True))
-        self.assert_refused(["denormalize", "net.cfg", "in.weights", "./net"], "net.cfg would be overwritten")
+        self.assert_refused(["denormalize", "net.cfg", "in.weights", "./net"], "would replace the input net.cfg")
         self.assert_refused(["denormalize", "net.cfg", "pets.weights", "out"], "pets.weights", "bytes")
         self.assert_refused(["normalize", "net.cfg", "in.weights", "absent/out"], "absent/out")
         self.model((convolution(True, "dontloadscales=1\n")[0], arrays(4, 27, False)))
@@ -151,13 +154,13 @@ class Inputs(WeightsTest):
         swapped = [self.inputs[n * INPUTS + (2 - c) * 16 + i] for n in range(2) for c in range(3) for i in range(16)]
         for name in "convolutional", "flipped":
             self.model(layers(True)[name], ("[connected]\noutput=3\n", arrays(3, 16, False, True)))
-            self.darknet("rgbgr", "net.cfg", "in.weights", "out.weights")
+            self.darknet("rgbgr", "net.cfg", "in.weights", "out.weights", "-overwrite")
             self.assert_close(self.forward("net.cfg", "out.weights", swapped), self.forward("net.cfg", "in.weights"))
 
     def test_rescale_takes_values_from_zero(self):
         for normalized in False, True:
             self.model(convolution(normalized))
-            self.darknet("rescale", "net.cfg", "in.weights", "out.weights")
+            self.darknet("rescale", "net.cfg", "in.weights", "out.weights", "-overwrite")
             expected = self.forward("net.cfg", "in.weights", [2 * value - 1 for value in self.inputs])
             self.assert_close(self.forward("net.cfg", "out.weights"), expected)
 
@@ -177,7 +180,7 @@ class Inputs(WeightsTest):
             self.model((text, []), ("[conv]\nfilters=4\nxnor=0\n", arrays(4, channels, False)), later)
             for command in former_inputs if channels == 3 else ["rescale"]:
                 with self.subTest(command=command, first=text):
-                    self.darknet(command, "net.cfg", "in.weights", "out.weights")
+                    self.darknet(command, "net.cfg", "in.weights", "out.weights", "-overwrite")
                     expected = self.forward("net.cfg", "in.weights", former_inputs[command])
                     self.assert_close(self.forward("net.cfg", "out.weights"), expected)
 
@@ -200,8 +203,8 @@ class Inputs(WeightsTest):
     def test_only_rescale_refuses_filters_of_signs(self):
         for option in "xnor=1\n", " Binary = 1 # signs\n":
             self.model(("[dropout]\n", []), convolution(True, option))
-            self.assert_refused(["rescale", "net.cfg", "in.weights", "out"], "layer 1 is xnor or binary")
-            self.darknet("rgbgr", "net.cfg", "in.weights", "out")
+            self.assert_refused(["rescale", "net.cfg", "in.weights", "new"], "layer 1 is xnor or binary")
+            self.darknet("rgbgr", "net.cfg", "in.weights", "out", "-overwrite")
 
 
 class Average(WeightsTest):
@@ -210,7 +213,7 @@ class Average(WeightsTest):
         files = [self.model(*sections, name=name) for name in "abc"]
         self.darknet("average", "net.cfg", "out.weights", *"abc")
         self.assert_close(self.floats("out.weights"), [sum(values) / 3 for values in zip(*files, strict=True)])
-        self.darknet("average", "net.cfg", "out.weights", "a")
+        self.darknet("average", "net.cfg", "out.weights", "a", "-overwrite")
         self.assertEqual(self.read("out.weights"), self.read("a"))
 
     def test_files_that_do_not_go_together_are_refused(self):

@@ -6,7 +6,7 @@ typedef struct tally {
     int first, among_top;
 } tally;
 
-static int count_picture(void *user, int index, const dn_image *image, const dn_detections *found)
+static int count_image(void *user, int index, const dn_image *image, const dn_detections *found)
 {
     tally *t = user;
     const dn_sample *sample = dn_dataset_sample(t->project->valid, index);
@@ -26,7 +26,7 @@ int run_classifier_valid(const arguments *args)
     project p;
     tally t = {.project = &p};
     dn_metrics metrics = {0};
-    int failed = open_project(&p, args, TO_MEASURE) || evaluate(&p, p.net, count_picture, &t, &metrics) ||
+    int failed = open_project(&p, args, TO_MEASURE) || evaluate(&p, p.net, count_image, &t, &metrics) ||
                  check_readable(&metrics);
     dn_metrics_free(&metrics);
     close_project(&p);

@@ -11,10 +11,11 @@ typedef enum flag_kind { SWITCH, WHOLE, REAL, TEXT } flag_kind;
 #define AT(field) offsetof(arguments, field)
 
 typedef struct flag {
-    const char *name, *value;
-    flag_kind kind;
-    size_t offset;
-    double least, most;
+    const char *name;    /* without its dash */
+    const char *value;   /* what the help calls its value; empty for a switch */
+    flag_kind kind;      /* the type of its value */
+    size_t offset;       /* of its field in `arguments`, or NOWHERE */
+    double least, most;  /* the range of a number */
     const char *meaning; /* NULL keeps it out of the help */
 } flag;
 
@@ -24,41 +25,41 @@ static const flag flags[] = {
     {"nms", "T", REAL, AT(overlap), 0, 1, "drop a box that overlaps a better one by more than T (0.45; valid 0.6; recall 0.4)"},
     {"nms_kind", "KIND", TEXT, AT(nms), 0, 0, "iou, greedynms, diounms or none (as in the cfg)"},
     {"hier", "T", REAL, AT(hierarchy), 0, 1, "with a tree of classes, name the deepest that is likelier than T (0.5)"},
-    {"letter_box", "", SWITCH, AT(letter_box), 0, 0, "keep the picture's aspect instead of stretching or cropping it"},
+    {"letter_box", "", SWITCH, AT(letter_box), 0, 0, "keep the image's aspect instead of stretching or cropping it"},
     {"names", "FILE", TEXT, AT(names), 0, 0, "the class names, one on each line"},
-    {"out", "FILE", TEXT, AT(out), 0, 0, "a JSON or CSV file, or the drawn picture or video. init, visualize: the folder"},
-    {"out_dir", "FOLDER", TEXT, AT(out_dir), 0, 0, "draw each picture into this folder (for several pictures, predictions)"},
-    {"labels_dir", "FOLDER", TEXT, AT(labels_dir), 0, 0, "write a YOLO label file for each picture into this folder"},
-    {"overwrite", "", SWITCH, AT(overwrite), 0, 0, "let -labels_dir and init replace files"},
-    {"dont_draw", "", SWITCH, AT(dont_draw), 0, 0, "write no drawn pictures; in a video, draw no boxes"},
+    {"out", "FILE", TEXT, AT(out), 0, 0, "a JSON or CSV file, or the drawn image or video. init, visualize: the folder"},
+    {"out_dir", "FOLDER", TEXT, AT(out_dir), 0, 0, "draw each image into this folder (for several images, predictions)"},
+    {"labels_dir", "FOLDER", TEXT, AT(labels_dir), 0, 0, "write a YOLO label file for each image into this folder"},
+    {"overwrite", "", SWITCH, AT(overwrite), 0, 0, "replace existing labels, weights, projects and other files of yours"},
+    {"dont_draw", "", SWITCH, AT(dont_draw), 0, 0, "write no drawn images; in a video, draw no boxes"},
     {"dontdraw_bbox", "", SWITCH, AT(dont_draw), 0, 0, NULL},
-    {"tile", "N", WHOLE, AT(tile), 16, 65536, "also search squares of N pixels, for small objects in large pictures"},
+    {"tile", "N", WHOLE, AT(tile), 16, 65536, "also detect in squares of N pixels, for small objects in large images"},
     {"tile_overlap", "T", REAL, AT(tile_overlap), 0, 1, "the part of a tile that the next one shares (0.2)"},
     {"track", "", SWITCH, AT(track), 0, 0, "video: give each object an id that it keeps"},
     {"c", "N", WHOLE, AT(camera), 0, 1e3, "video: watch camera N (0)"},
-    {"s", "N", WHOLE, AT(skip), 0, 1e6, "video: after each search, let N frames keep its boxes (0)"},
+    {"s", "N", WHOLE, AT(skip), 0, 1e6, "video: skip N frames after each detection; they keep its boxes (0)"},
     {"out_filename", "FILE", TEXT, AT(out_video), 0, 0, "video: write the drawn video"},
     {"json_file_output", "FILE", TEXT, AT(out_json), 0, 0, "video: write JSON for each frame"},
     {"prefix", "NAME", TEXT, AT(prefix), 0, 0, "video: write each drawn frame as NAME_00000001.jpg, and open no window"},
     {"time_limit_sec", "S", REAL, AT(time_limit), 0, 1e9, "video: stop after S seconds"},
     {"dont_show", "", SWITCH, AT(dont_show), 0, 0, "video: open no window"},
     {"avgframes", "N", WHOLE, NOWHERE, 0, 1e3, NULL},
-    {"iterations", "N", WHOLE, AT(iterations), 1, 1e9, "init: how long to train (by the number of pictures and classes)"},
+    {"iterations", "N", WHOLE, AT(iterations), 1, 1e9, "init: how long to train (by the number of images and classes)"},
     {"ext_output", "", SWITCH, AT(ext_output), 0, 0, "print each box too"},
-    {"save_labels", "", SWITCH, AT(save_labels), 0, 0, "overwrite each picture's label file with what was found"},
+    {"save_labels", "", SWITCH, AT(save_labels), 0, 0, "write each image's label file where training reads it"},
     {"t", "N", WHOLE, AT(top), 0, 1e9, "print the N best classes (the .data file's `top`, or 1)"},
     {"width", "N", WHOLE, AT(width), 1, 65536, "of the network's input (as in the cfg)"},
-    {"height", "N", WHOLE, AT(height), 1, 65536, "likewise"},
-    {"batch", "N", WHOLE, AT(batch), 1, 4096, "pictures at a time, except to train (1; to evaluate on a GPU, 8)"},
+    {"height", "N", WHOLE, AT(height), 1, 65536, "of the network's input (as in the cfg)"},
+    {"batch", "N", WHOLE, AT(batch), 1, 4096, "images at a time, except to train (1; to evaluate on a GPU, 8)"},
     {"map", "", SWITCH, AT(evaluate), 0, 0, "train: evaluate now and then, and keep the best weights"},
     {"topk", "", SWITCH, AT(evaluate), 0, 0, "the same, by its name for classifiers"},
     {"map_epochs", "N", WHOLE, AT(epochs), 1, 1e6, "train: evaluate every N epochs (4; a classifier 2)"},
     {"clear", "", SWITCH, AT(clear), 0, 0, "train: start at iteration 0, whatever the weights have seen"},
     {"saveweights", "N", WHOLE, AT(save_every), 1, 1e9, "train: keep a numbered checkpoint every N iterations"},
-    {"show_imgs", "", SWITCH, AT(show_pictures), 0, 0, "train: write the first augmented pictures as aug_*.jpg"},
+    {"show_imgs", "", SWITCH, AT(show_pictures), 0, 0, "train: write the first augmented images as aug_*.jpg"},
     {"chart", "FILE", TEXT, AT(chart), 0, 0, "train: where to draw the loss and the score (chart.png)"},
     {"seed", "N", WHOLE, AT(seed), 0, 2147483647, "train, calc_anchors, init: for all that is random (0)"},
-    {"cache", "MB", WHOLE, AT(cache), 0, 1e9, "train: for decoded pictures (1024; on a GPU, half of what is free)"},
+    {"cache", "MB", WHOLE, AT(cache), 0, 1e9, "train: for decoded images (1024; on a GPU, half of what is free)"},
     {"iou_thresh", "T", REAL, AT(iou), 0, 1, "map, recall: a box must overlap a label by more than T (0.5)"},
     {"points", "N", WHOLE, AT(points), 0, 1e6, "map: average the precision at N recalls (0: the exact area)"},
     {"coco", "", SWITCH, AT(coco), 0, 0, "map: also print COCO's AP, AP50 and AP75"},
@@ -87,6 +88,21 @@ static const flag flags[] = {
     {"version", "", SWITCH, AT(version), 0, 0, NULL},
 };
 
+/* Flags that ask for a file, or say what goes into one. A command whose row in main.c lacks one refuses it. */
+static const char file_output_flags[] = " out out_dir labels_dir save_labels out_filename json_file_output prefix "
+                                        "chart show_imgs saveweights show layers boxes ";
+/* Flags that ask for more lines. Scripts for the other Darknets pass them to any command, so they only get a warning. */
+static const char printing_flags[] = " ext_output benchmark_layers coco ";
+
+/* The fields of the library's option structs, and the flags that set them. */
+static const char *const option_flags[][2] = {
+    {"batch", "-batch"}, {"cache_bytes", "-cache"}, {"clear", "-clear"}, {"debug_sync", "-cuda_debug_sync"},
+    {"device", "-i"}, {"height", "-height"}, {"hierarchy", "-hier"}, {"iou", "-iou_thresh"}, {"isa", "-isa"},
+    {"keep", "-layers"}, {"lean", "-lean"}, {"memory_limit", "-gpu_memory"}, {"overlap", "-nms"},
+    {"points", "-points"}, {"precision", "-precision"}, {"seed", "-seed"}, {"threads", "-threads"},
+    {"threshold", "-thresh"}, {"tile", "-tile"}, {"tile_overlap", "-tile_overlap"}, {"width", "-width"},
+};
+
 /* Flags of the other Darknets, and what to do instead. */
 static const char *const replaced_flags[][2] = {
     {"benchmark", "run `darknet bench CFG`, or add -benchmark_layers"},
@@ -101,11 +117,11 @@ static const char *const replaced_flags[][2] = {
 
 /* Their commands likewise: the word before, if there is one, and the names, each between blanks. */
 static const char *const replaced_commands[][3] = {
-    {"", " classify ", "run `darknet classifier predict DATA CFG WEIGHTS PICTURE -t 5`"},
+    {"", " classify ", "run `darknet classifier predict DATA CFG WEIGHTS IMAGE -t 5`"},
     {"", " yolo coco ", "`darknet detect` and the `darknet detector` commands take YOLOv1 too"},
-    {"", " cifar ", "`darknet classifier train` and `darknet classifier valid` take lists of its pictures"},
+    {"", " cifar ", "`darknet classifier train` and `darknet classifier valid` take lists of its images"},
     {"", " cfglayers ", "run `darknet info CFG`"},
-    {"", " imtest test ", "`darknet detector train -show_imgs` writes augmented pictures, and `darknet detector test` detects"},
+    {"", " imtest test ", "`darknet detector train -show_imgs` writes augmented images, and `darknet detector test` detects"},
     {"", " oneoff oneoff2 ", "`darknet partial` cuts weights, and training can start from a model with other classes"},
     {"", " nightmare ", "see the program examples/nightmare.c"},
     {"", " regressor ", "see the program examples/regressor.c"},
@@ -116,20 +132,26 @@ static const char *const replaced_commands[][3] = {
     {"", " 3d art attention captcha compare dice go isegmenter lsd mkimg vid voxel writing ", "nothing replaces it"},
     {"detector", " valid2 ", "`darknet detector valid` does the same without the mirrored pass"},
     {"detector", " draw ", "nothing replaces it"},
-    {"classifier", " test label try csv ", "`darknet classifier predict` takes pictures, or their paths on its input"},
-    {"classifier", " valid10 validmulti validcrop validfull ", "`darknet classifier valid` measures on one view of each picture"},
+    {"classifier", " test label try csv ", "`darknet classifier predict` takes images, or their paths on its input"},
+    {"classifier", " valid10 validmulti validcrop validfull ", "`darknet classifier valid` measures on one view of each image"},
     {"classifier", " demo gun threat ", "nothing replaces it"},
 };
 /* clang-format on */
 
+_Static_assert(COUNT(flags) <= MAX_FLAGS, "arguments.given needs a place for each flag");
+
+static int is_in_list(const flag *f, const char *list)
+{
+    char word[64];
+    snprintf(word, sizeof word, " %s ", f->name);
+    return strstr(list, word) != NULL;
+}
+
 void print_flags(const char *list)
 {
-    for (const flag *f = flags; f < flags + COUNT(flags); f++) {
-        char word[64];
-        snprintf(word, sizeof word, " %s ", f->name);
-        if (f->meaning && (!list || strstr(list, word)))
+    for (const flag *f = flags; f < flags + COUNT(flags); f++)
+        if (f->meaning && (!list || is_in_list(f, list)))
             printf("  -%s %-*s %s\n", f->name, 20 - (int)strlen(f->name), f->value, f->meaning);
-    }
 }
 
 int edit_distance(const char *a, const char *b)
@@ -212,6 +234,42 @@ void repeat_flags(FILE *file, const arguments *args, const char *but)
     }
 }
 
+const char *first_flag_given(const arguments *args, const char *list)
+{
+    for (int i = 0; i < COUNT(flags); i++)
+        if (args->given[i] && is_in_list(&flags[i], list))
+            return flags[i].name;
+    return NULL;
+}
+
+int check_output_flags(const arguments *args, const char *accepted)
+{
+    for (int i = 0; i < COUNT(flags); i++) {
+        const flag *f = &flags[i];
+        if (!args->given[i] || is_in_list(f, accepted))
+            continue;
+        if (is_in_list(f, file_output_flags))
+            return fail("`%s` has no output for -%s; `darknet help %s` lists its flags", args->command, f->name,
+                        args->command);
+        if (is_in_list(f, printing_flags))
+            warning("-%s adds nothing to what `%s` prints", f->name, args->command);
+    }
+    return 0;
+}
+
+void name_flags(char *message)
+{
+    for (int i = 0; i < COUNT(option_flags); i++) {
+        char phrase[64];
+        size_t length = (size_t)snprintf(phrase, sizeof phrase, "the option `%s`", option_flags[i][0]);
+        size_t flag_length = strlen(option_flags[i][1]); /* always less than the phrase's */
+        for (char *at = message; (at = strstr(at, phrase)) != NULL;) {
+            memmove(at + flag_length, at + length, strlen(at + length) + 1);
+            memcpy(at, option_flags[i][1], flag_length);
+        }
+    }
+}
+
 static int set_devices(const flag *f, const char *list, arguments *args)
 {
     args->device_count = 0;
@@ -259,6 +317,13 @@ static int check_not_height(const flag *f, const char *next)
            fail("-h %s is not a flag of this Darknet; a camera gives its own size; -height sets the network's", next);
 }
 
+static int check_single_output(const flag *f, const char *earlier, const char *value)
+{
+    if (earlier && strcmp(earlier, value) && is_in_list(f, file_output_flags))
+        return fail("-%s is given twice, as %s and as %s; it takes one value", f->name, earlier, value);
+    return 0;
+}
+
 int parse_arguments(arguments *args, int argc, char **argv)
 {
     *args = (arguments){.program = argv[0], .words = argv + 1, .threshold = -1, .overlap = -1, .seconds = 1};
@@ -286,6 +351,9 @@ int parse_arguments(arguments *args, int argc, char **argv)
             value = argv[++i];
         if (f->kind != SWITCH && (!value || !*value))
             return fail("-%s needs a value: -%s %s", f->name, f->name, f->value);
+        if (f->kind == TEXT && field && check_single_output(f, *(const char **)field, value))
+            return 1;
+        args->given[f - flags] = 1;
         if (f->kind == SWITCH && field)
             *(int *)field = 1;
         else if (f->kind == TEXT && field)

@@ -25,6 +25,8 @@ int run_average(const arguments *args)
     const char *cfg = args->words[0];
     char **files = args->words + 2;
     model mean, next;
+    if (check_weights_output(args, args->words[1], files, args->count - 2))
+        return 1;
     int failed = open_model(&mean, args, cfg, files[0]);
     for (int i = 1; i < args->count - 2 && !failed; i++) {
         failed = open_model(&next, args, cfg, files[i]);

@@ -57,7 +57,7 @@ static int measure(bench *b, const char *what, dn_status (*run)(bench *), double
     }
     qsort(b->times, (size_t)runs, sizeof *b->times, compare_times);
     double median = b->times[runs / 2], rate = b->info->batch / median;
-    printf("%-8s %9.3f ms (median of %d, best %.3f), %.1f pictures/s, %.1f GFLOP/s\n", what, median * 1e3, runs,
+    printf("%-8s %9.3f ms (median of %d, best %.3f), %.1f images/s, %.1f GFLOP/s\n", what, median * 1e3, runs,
            b->times[0] * 1e3, rate, b->info->flops * rate / 1e9);
     return 0;
 }
@@ -71,7 +71,7 @@ static void print_timing(const char *number, const char *type, double flops, dou
 }
 
 /* `times` is [layer][run]. */
-static void print_timings(dn_net *net, int pictures, const dn_timing *timings, double *times, int runs)
+static void print_timings(dn_net *net, int images, const dn_timing *timings, double *times, int runs)
 {
     double total = 0;
     printf("%5s %-44s %9s %8s  %s\n", "layer", "type, input -> channels, size / stride", "ms", "GFLOP/s", "algorithm");
@@ -85,12 +85,12 @@ static void print_timings(dn_net *net, int pictures, const dn_timing *timings, d
         qsort(times, (size_t)runs, sizeof *times, compare_times);
         total += times[runs / 2];
         if (timings[i].algorithm)
-            print_timing(number, type, layer->flops * pictures, times[runs / 2], timings[i].algorithm);
+            print_timing(number, type, layer->flops * images, times[runs / 2], timings[i].algorithm);
     }
-    print_timing("", "all; the layers left out need no work", dn_net_info(net)->flops * pictures, total, "");
+    print_timing("", "all; the layers left out need no work", dn_net_info(net)->flops * images, total, "");
 }
 
-int print_profile(dn_net *net, int pictures, double seconds)
+int print_profile(dn_net *net, int images, double seconds)
 {
     size_t layers = (size_t)dn_net_info(net)->layers;
     dn_timing *timings = malloc(layers * sizeof *timings);
@@ -103,7 +103,7 @@ int print_profile(dn_net *net, int pictures, double seconds)
             times[i * MAX_PROFILES + runs] = timings[i].seconds;
     }
     if (!failed)
-        print_timings(net, pictures, timings, times, runs);
+        print_timings(net, images, timings, times, runs);
     free(timings);
     free(times);
     return failed && fail("%s", error.message);

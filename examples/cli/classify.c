@@ -11,14 +11,14 @@ typedef struct classifier {
     int top, profile;
 } classifier;
 
-static int classify_picture(void *context, const char *path)
+static int classify_image(void *context, const char *path)
 {
     classifier *c = context;
     dn_image image;
     dn_error error;
     if (dn_image_load(&image, path, &warn_on_stderr, &error))
         return fail("%s", error.message);
-    dn_net_reset(c->net); /* separate pictures are no sequence */
+    dn_net_reset(c->net); /* separate images are no sequence */
     double start = seconds_now();
     dn_status status = dn_classify(c->net, &image, &c->options, c->best, c->top, &error);
     dn_image_free(&image);
@@ -50,7 +50,7 @@ static int classify(classifier *c, const arguments *args, const dn_data *data)
     c->top = args->top ? args->top : data->top ? data->top : 1;
     c->top = c->top < info->classes ? c->top : info->classes;
     c->best = malloc(sizeof *c->best * c->top);
-    return c->best ? for_each_picture(args->words + 3, args->count - 3, classify_picture, c) : fail("out of memory");
+    return c->best ? for_each_image(args->words + 3, args->count - 3, classify_image, c) : fail("out of memory");
 }
 
 int run_classifier_predict(const arguments *args)

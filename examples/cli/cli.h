@@ -11,8 +11,10 @@
 
 #ifdef _WIN32
 #define BACKSLASH_PARTS_FOLDERS 1
+#define CAN_RENAME_OPEN_FILE 0
 #else
 #define BACKSLASH_PARTS_FOLDERS 0 /* it may be a letter of a name */
+#define CAN_RENAME_OPEN_FILE 1
 #endif
 
 #if defined(__GNUC__) && !defined(__MINGW32__)
@@ -28,7 +30,7 @@ extern const int person_cfg_bytes, person_weights_bytes;
 
 /* -- arguments.c -- */
 
-enum { MAX_DEVICES = 64 };
+enum { MAX_DEVICES = 64, MAX_FLAGS = 128 };
 
 /* This rank's view of those that run the command together. */
 typedef struct team {
@@ -37,32 +39,72 @@ typedef struct team {
     struct meeting *meeting; /* of threads; NULL for MPI's processes */
 } team;
 
+/* The command line. A flag that was not given is 0 or NULL, unless its comment names a default. */
 typedef struct arguments {
-    team *team; /* NULL for a command that runs alone */
-    const char *program, *command;
-    char **words; /* those that are no flags; a command sees only the ones after its name. The flags follow them */
-    int count;
-    int help, version;
-    double threshold, overlap, hierarchy, seconds;
-    int width, height, batch, threads, top, gpu_memory;
-    int device, no_gpu;                     /* the device is -2 unless -i names one */
-    int devices[MAX_DEVICES], device_count; /* of -gpus */
-    int letter_box, ext_output, save_labels, benchmark_layers, boxes, lean, debug_sync, sequence;
-    const char *isa, *precision, *nms, *out, *names, *layers;
-    double iou;
-    int points, coco, clusters, show;
-    int evaluate, epochs, clear, show_pictures, save_every, seed, cache, port;
-    const char *chart;
-    int tile, dont_draw, overwrite, iterations;
-    double tile_overlap, time_limit;
-    const char *out_dir, *labels_dir;
-    int camera, skip, track, dont_show;
-    const char *out_video, *out_json, *prefix;
+    team *team;          /* NULL for a command that runs alone */
+    const char *program; /* argv[0] */
+    const char *command; /* its name, such as "detector test" */
+    char **words;        /* the arguments after the command's name, without the flags, which follow them */
+    int count;           /* of those arguments */
+    int help, version;   /* -help, -version */
+
+    /* The model, and where it runs */
+    const char *names;                      /* -names */
+    int width, height, batch;               /* -width, -height, -batch */
+    int threads, lean;                      /* -threads, -lean */
+    const char *isa, *precision;            /* -isa, -precision */
+    int device;                             /* -i, or the first of -gpus; default -2 */
+    int devices[MAX_DEVICES], device_count; /* -gpus */
+    int no_gpu, gpu_memory, debug_sync;     /* -nogpu, -gpu_memory, -cuda_debug_sync */
+
+    /* Detection and evaluation */
+    double threshold, overlap; /* -thresh, -nms; default -1 */
+    const char *nms;           /* -nms_kind */
+    double hierarchy, iou;     /* -hier, -iou_thresh; default 0.5 */
+    int letter_box, top;       /* -letter_box, -t */
+    int tile;                  /* -tile */
+    double tile_overlap;       /* -tile_overlap; default 0.2 */
+    int points, coco;          /* -points, -coco */
+
+    /* Outputs */
+    const char *out, *out_dir, *labels_dir; /* -out, -out_dir, -labels_dir */
+    int save_labels, dont_draw, overwrite;  /* -save_labels, -dont_draw, -overwrite */
+    int ext_output, benchmark_layers;       /* -ext_output, -benchmark_layers */
+
+    /* Video */
+    int camera;                       /* -c; default -1 */
+    int skip, track, dont_show;       /* -s, -track, -dont_show */
+    double time_limit;                /* -time_limit_sec */
+    const char *out_video, *out_json; /* -out_filename, -json_file_output */
+    const char *prefix;               /* -prefix */
+    int port;                         /* -mjpeg_port */
+
+    /* Training and init */
+    int evaluate, epochs;          /* -map or -topk, -map_epochs */
+    int clear, seed, iterations;   /* -clear, -seed, -iterations */
+    int show_pictures, save_every; /* -show_imgs, -saveweights */
+    int cache;                     /* -cache; default -1 */
+    const char *chart;             /* -chart */
+
+    /* Tools */
+    int clusters, show;  /* -num_of_clusters, -show */
+    double seconds;      /* -seconds; default 1 */
+    const char *layers;  /* -layers */
+    int sequence, boxes; /* -sequence, -boxes */
+
+    char given[MAX_FLAGS]; /* for each row of the table in arguments.c, whether that flag was given */
 } arguments;
 
 int parse_arguments(arguments *args, int argc, char **argv);
 /* Describes the flags whose names stand in the list, between blanks; for NULL, all. */
 void print_flags(const char *list);
+/* The name of a flag that was given and stands in the list, between blanks; or NULL. */
+const char *first_flag_given(const arguments *args, const char *list);
+/* Fails if an output flag was given that is not among those that the command accepts. */
+int check_output_flags(const arguments *args, const char *accepted);
+/* Rewrites a message of the library for the command's users: "the option `clear`" becomes "-clear". fail and warning
+ * do so themselves. */
+void name_flags(char *message);
 /* Repeats the flags that were given, but for one, as a shell would take them. */
 void repeat_flags(FILE *file, const arguments *args, const char *but);
 /* The place of a flag's word among the choices; -1, once reported, if it is not there. */
@@ -97,6 +139,9 @@ void protect_data_file(const char *path);        /* and the files that it names 
 const char *find_input(const char *path);
 /* Fails if the path leads to a file that was noted. */
 int check_output(const char *path);
+/* Notes a file that this run has written for the input `source`, which output_source then gives; or else NULL. */
+int note_output(const char *path, const char *source);
+const char *output_source(const char *path);
 
 /* A file that is written under a hidden name, and takes its place when it is whole. */
 typedef struct output_file {
@@ -123,6 +168,8 @@ int save_image(const dn_image *image, const char *path);
 int save_drawing(const dn_image *image, const char *path);
 /* Whether save_drawing wrote this file. */
 int is_drawing(const char *path);
+/* For a name that the user did not choose: check_output, and without -overwrite, only a drawing may be replaced. */
+int check_drawing_path(const char *path, int overwrite);
 
 /* -- folders.c -- */
 
@@ -134,6 +181,11 @@ typedef struct file_id {
 
 /* Returns whether the path leads to a regular file, and then gives its identity. */
 int identify_file(const char *path, file_id *id);
+int is_regular_file(const char *path);
+/* A device, a pipe, or the name of an open file such as /dev/stdout: what can only be written in place. */
+int is_pipe_or_device(const char *path);
+/* Waits until the standard input has a byte or has ended. Returns 0 instead after a signal to stop. */
+int wait_for_stdin(void);
 
 /* Makes a folder and its parents, and proves that files can be written there. */
 int make_folder(const char *path);
@@ -215,6 +267,10 @@ int has_extension(const char *path, const char *extension);
 const char *stem(const char *path, int *length);
 int file_exists(const char *path);
 int close_written(FILE *file, const char *path);
+/* For catch_stop_signals, in a command that keeps its results so far. */
+extern const char finishing_notice[];
+/* Once those are saved: if a signal to stop has come, the program ends by it, so that a shell's loop ends too. */
+void end_if_stopped(void);
 size_t values_in(dn_shape shape);
 /* In bytes, or as many as there can be. */
 size_t mebibytes(int count);
@@ -240,33 +296,31 @@ const char *skip_blanks(const char *text);
 /* Turns backslashes into slashes, if only that finds the file. */
 const char *mend_slashes(char *path);
 /* Calls `visit` for each path, or without any, for each line of the standard input. A failure stops nothing. */
-int for_each_picture(char **paths, int count, int (*visit)(void *context, const char *path), void *context);
+int for_each_image(char **paths, int count, int (*visit)(void *context, const char *path), void *context);
 
 /* -- detector.c: a detection model, and its lines of output -- */
 
 typedef struct detector {
-    const arguments *args;
-    dn_net *net;
-    dn_names names;
-    void *numbers;
-    dn_detect_options options;
+    const arguments *args;     /* the flags */
+    dn_net *net;               /* the loaded model */
+    dn_names names;            /* at least one for each class */
+    void *numbers;             /* holds the names if the classes are numbered */
+    dn_detect_options options; /* from the flags */
 } detector;
 
-/* What was found in a picture, or in a frame of a video. */
+/* What was found in an image, or in a frame of a video. */
 typedef struct frame {
     const char *path;
     dn_image image;
     dn_detections found;
     const int *ids;    /* NULL without tracking */
-    double time, rate; /* in seconds, and in frames a second; both 0 for a picture */
+    double time, rate; /* in seconds, and in frames a second; both 0 for an image */
 } frame;
 
 /* Without a cfg, takes the built-in model; without names, looks for some. Whether or not this fails, close_detector
  * must follow. */
 int open_detector(detector *d, const char *cfg, const char *weights, const char *names, double threshold);
 void close_detector(detector *d);
-/* The part of opening that names the classes of a network that is loaded. */
-int load_class_names(detector *d, const char *cfg, const char *path);
 int is_shown(const dn_names *names, int class_id);
 void warn_of_truncation(const dn_detections *found);
 int find_objects(detector *d, frame *f);
@@ -274,41 +328,64 @@ int print_objects(const detector *d, const frame *f);
 /* Writes a label file, with the best class of each box. */
 int write_labels(const char *path, const frame *f);
 
+/* -- names.c: class names that neither -names nor a .data file gives -- */
+
+/* A model's own names file: the .names namesake of its cfg or of its weights, which may be NULL, or the one that the
+ * cfg's .data namesake gives. Returns whether there is one. */
+int find_model_names(char path[MAX_PATH_BYTES], const char *cfg, const char *weights);
+/* For a command that takes DATA CFG: if nothing names the classes, sets -names to the model's own file. */
+void adopt_model_names(arguments *args);
+/* Names the classes of a loaded network: from `path`, or else from the model's own file, by a guess or by number. */
+int load_class_names(detector *d, const char *cfg, const char *weights, const char *path);
+
 /* -- results.c: Darknet's -out result.json, or the same as CSV -- */
 
+/* JSON takes the place of an earlier file when it is closed. CSV does so with its first frame, and then grows. */
 typedef struct result_file {
-    const char *path;
-    FILE *file;
-    int is_csv, frames;
+    const char *path;   /* the final name, or NULL */
+    FILE *file;         /* to write to; NULL unless it is open */
+    output_file output; /* open until the file has its final name */
+    int is_csv;         /* or else JSON */
+    int frames;         /* added so far */
 } result_file;
 
-/* Without a path, nothing is written. */
+/* Whether the path ends in .json or .csv, or is a pipe or a device. */
+int names_results(const char *path);
+/* Without a path, nothing is written. Refuses an input, and any other extension. */
 int open_results(result_file *r, const char *path);
 /* A file that has failed is closed, and takes no more. */
 int add_results(result_file *r, const frame *f, const dn_names *names);
+/* If no frame was added, an earlier file stays as it is. */
 int close_results(result_file *r);
 
-/* -- search.c: pictures that are loaded ahead, and searched by the ranks in turn -- */
+/* -- inference.c: images that are loaded ahead, and shared out among the ranks -- */
 
-/* One picture on its way. Rank 0 has the pixels of another rank's only if it draws. */
-typedef struct search {
-    frame frame;
-    double seconds;
-    dn_error error;
-} search;
+typedef struct inference {
+    frame frame;    /* rank 0 has the pixels of another rank's image only if it draws */
+    double seconds; /* that detection took */
+    dn_error error; /* of loading or of detection */
+} inference;
 
-/* Loads and searches on this rank. A failure is only noted in the error. */
-void search_at_once(detector *d, search *s);
+/* Loads an image and detects on this rank. A failure is only noted in the error. */
+void infer_one(detector *d, inference *s);
 /* Gives the followers rank 0's paths, of which there may be none. */
 int share_paths(const arguments *args, string_list *paths);
-/* Shares the paths, and on rank 0 hands each search to `visit`, in order. Returns how many visits failed. */
-int search_in_turn(detector *d, string_list *paths, int draws, int (*visit)(void *context, search *s), void *context);
-int search_for_leader(detector *d);
+/* Shares the paths, and on rank 0 hands each result to `visit`, in order, until a signal to stop. Returns how many
+ * visits failed. */
+int infer_all(detector *d, string_list *paths, int draws, int (*visit)(void *context, inference *s), void *context);
+int infer_for_leader(detector *d);
 
-/* -- pictures.c and video.c -- */
+/* -- image_files.c: an image's own outputs. `name` is its path within the folder -- */
+
+int draw_into_folder(const frame *f, const char *folder, const char *name, int overwrite);
+int label_into_folder(const frame *f, const char *folder, const char *name, int overwrite);
+/* Where training will look for them. */
+int label_in_dataset(const frame *f, int overwrite);
+
+/* -- images.c and video.c -- */
 
 /* Takes files, folders and lists; without any, paths from the standard input. */
-int detect_in_pictures(detector *d, char **inputs, int count);
+int detect_in_images(detector *d, char **inputs, int count);
 /* Without a video, watches a camera. `usual_output` is the video to write unless a flag names one, and may be NULL. */
 int detect_in_video(detector *d, const char *video, const char *usual_output);
 
@@ -321,7 +398,7 @@ int npy_write(const char *path, const float *values, const int shape[4]);
 /* -- bench.c -- */
 
 /* Runs the network's last inputs again for so long, and prints each layer's median time. */
-int print_profile(dn_net *net, int pictures, double seconds);
+int print_profile(dn_net *net, int images, double seconds);
 
 /* -- records.c: what the weight tools start from -- */
 
@@ -340,6 +417,8 @@ typedef struct record {
 /* Without weights, makes some up. Whether or not this fails, close_model must follow. */
 int open_model(model *m, const arguments *args, const char *cfg, const char *weights);
 void close_model(model *m);
+/* Fails unless the path is new, one of the weights files `sources`, or allowed by -overwrite. */
+int check_weights_output(const arguments *args, const char *path, char **sources, int count);
 int save_weights(const dn_weights *weights, const char *path, int layers);
 size_t parameter_size(const dn_parameter *p);
 /* Moves to the next record, or from a zeroed one to the first. Returns 0 after the last. */

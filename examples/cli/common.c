@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <float.h>
 #include <math.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,6 +66,7 @@ static void print_message(int is_failure, const char *format, va_list values)
     const char *kind = is_failure ? "darknet" : "warning";
     size_t held = strlen(voice.warnings);
     vsnprintf(text, sizeof text, format, values);
+    name_flags(text);
     show_status("");
     if (!voice.is_quiet && voice.rank)
         print_line(stderr, "%s: rank %d: %s", kind, voice.rank, text);
@@ -130,6 +132,18 @@ int close_written(FILE *file, const char *path)
     int failed = !file || ferror(file);
     failed |= file && fclose(file);
     return failed ? fail("%s: cannot write it: %s", path, strerror(errno)) : 0;
+}
+
+const char finishing_notice[] = "\nFinishing the files. Another Ctrl-C ends at once.\n";
+
+void end_if_stopped(void)
+{
+    int number = stop_signal();
+    if (!number)
+        return;
+    fflush(stdout);
+    signal(number, SIG_DFL);
+    raise(number);
 }
 
 size_t values_in(dn_shape shape) { return (size_t)shape.width * shape.height * shape.channels; }

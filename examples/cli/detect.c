@@ -1,4 +1,4 @@
-/* darknet detect, detector test and detector demo: which model, and which pictures or video. */
+/* darknet detect, detector test and detector demo: which model, and which images or video. */
 #include "cli.h"
 
 static int is_input(const char *path) { return is_picture(path) || is_video(path) || is_folder(path); }
@@ -11,21 +11,32 @@ static int names_model(char **words, int count)
     return !is_input(words[0]) && !(is_list(words[0]) && (is_input(words[1]) || is_list(words[1])));
 }
 
+static int check_flags(const arguments *args, int is_video_run)
+{
+    const char *image_flag = first_flag_given(args, " out_dir labels_dir save_labels ");
+    const char *video_flag = first_flag_given(args, " track out_filename json_file_output prefix ");
+    if (is_video_run && image_flag)
+        return fail("-%s is for images; a video's outputs are -out, -out_filename and -prefix", image_flag);
+    if (!is_video_run && video_flag)
+        return fail("-%s is for one video alone, or a camera (-c 0); the outputs for images are -out and -out_dir",
+                    video_flag);
+    return 0;
+}
+
 static int detect_in(detector *d, char **inputs, int count)
 {
-    int is_camera = d->args->camera >= 0 && !count,
-        is_clip = count == 1 && is_video(inputs[0]) && !is_folder(inputs[0]);
+    int is_camera = d->args->camera >= 0 && !count;
+    int is_clip = count == 1 && is_video(inputs[0]) && !is_folder(inputs[0]);
     if (is_follower(d->args))
-        return search_for_leader(d);
-    if ((is_camera || is_clip || d->args->track) && share_paths(d->args, &(string_list){0}))
+        return infer_for_leader(d);
+    int failed = check_flags(d->args, is_camera || is_clip);
+    if (!failed && !is_camera && !is_clip)
+        return detect_in_images(d, inputs, count);
+    if (share_paths(d->args, &(string_list){0}) || failed) /* the followers have nothing to do */
         return 1;
     if (is_camera)
         return detect_in_video(d, NULL, NULL);
-    if (is_clip)
-        return detect_in_video(d, inputs[0], d->args->dont_draw ? NULL : "predictions.mp4");
-    if (d->args->track)
-        return fail("-track follows objects through a video; give one video alone, or a camera with -c 0");
-    return detect_in_pictures(d, inputs, count);
+    return detect_in_video(d, inputs[0], d->args->dont_draw ? NULL : "predictions.mp4");
 }
 
 static int watch(detector *d, char **inputs, int count) { return detect_in_video(d, count ? inputs[0] : NULL, NULL); }

@@ -6,65 +6,6 @@
 
 #include "cli.h"
 
-/* Takes the names of a .data or .names file, if it has exactly one for each class. */
-static int try_names(detector *d, const char *path)
-{
-    dn_data data = {0};
-    int classes = dn_net_info(d->net)->classes;
-    if (has_extension(path, ".data"))
-        path = dn_data_load(&data, path, NULL, NULL) ? NULL : data.names;
-    if (!dn_names_load(&d->names, path, classes, NULL, NULL) && d->names.count != classes)
-        dn_names_free(&d->names);
-    dn_data_free(&data);
-    return d->names.count;
-}
-
-/* COCO's names come with the program: beside it in a checkout, and in its prefix once installed. */
-static int try_own_names(detector *d)
-{
-    static const char *const places[] = {"cfg/coco.names", "../share/darknet/cfg/coco.names"};
-    char program[MAX_PATH_BYTES] = "", path[MAX_PATH_BYTES];
-    int folder = find_program(program, d->args->program) ? (int)(file_name(program) - program) : 0;
-    for (int i = 0; i < COUNT(places); i++)
-        if (snprintf(path, sizeof path, "%.*s%s", folder, program, places[i]) < MAX_PATH_BYTES && try_names(d, path))
-            return 1;
-    return 0;
-}
-
-/* Without a .data file: names beside the cfg, or else COCO's, from the working directory or the program's own. */
-static int find_names(detector *d, const char *cfg)
-{
-    char path[MAX_PATH_BYTES];
-    sibling(path, cfg, ".names");
-    return try_names(d, path) || try_names(d, "cfg/coco.data") || try_own_names(d);
-}
-
-/* The built-in model has one class. */
-static int take_built_in_name(detector *d)
-{
-    static char name[32];
-    static const char *const items[] = {name};
-    const char *text = (const char *)person_names;
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(text, "\r\n"), text);
-    d->names = (dn_names){items, 1, NULL};
-    return 0;
-}
-
-int load_class_names(detector *d, const char *cfg, const char *path)
-{
-    dn_error error;
-    int classes = dn_net_info(d->net)->classes;
-    if (path)
-        return dn_names_load(&d->names, path, classes, NULL, &error) && fail("%s", error.message);
-    if (!cfg)
-        return take_built_in_name(d);
-    if (find_names(d, cfg))
-        return 0;
-    warning("the %d classes have no names, so they are numbered; give -names FILE", classes);
-    d->numbers = number_classes(&d->names, classes);
-    return !d->numbers && fail("out of memory");
-}
-
 int open_detector(detector *d, const char *cfg, const char *weights, const char *names, double threshold)
 {
     if (load_network(&d->net, d->args, cfg, weights, (dn_options){0}))
@@ -73,7 +14,7 @@ int open_detector(detector *d, const char *cfg, const char *weights, const char 
         return fail("%s has no [yolo] or [region] head; for a classifier, use `darknet classifier predict`", cfg);
     d->options.tile = d->args->tile;
     d->options.tile_overlap = fmaxf((float)d->args->tile_overlap, FLT_MIN);
-    return load_class_names(d, cfg, names) || detect_options(&d->options, d->args, threshold, .45);
+    return load_class_names(d, cfg, weights, names) || detect_options(&d->options, d->args, threshold, .45);
 }
 
 void close_detector(detector *d)
@@ -153,12 +94,13 @@ int write_labels(const char *path, const frame *f)
     const dn_detection **sorted = sort_for_print(&f->found);
     if (!sorted)
         return fail("out of memory");
-    FILE *file = fopen(path, "w");
-    for (int i = 0; file && sorted[i]; i++) {
+    output_file out;
+    int failed = open_output(&out, path);
+    for (int i = 0; !failed && sorted[i]; i++) {
         dn_box box = sorted[i]->box;
         if (!i || sorted[i]->box_id != sorted[i - 1]->box_id)
-            fprintf(file, "%d %.4f %.4f %.4f %.4f\n", sorted[i]->class_id, box.x, box.y, box.width, box.height);
+            fprintf(out.file, "%d %.4f %.4f %.4f %.4f\n", sorted[i]->class_id, box.x, box.y, box.width, box.height);
     }
     free(sorted);
-    return close_written(file, path);
+    return failed || close_output(&out);
 }

@@ -7,8 +7,10 @@
 
 enum { BYTES_IN_LINE = 28 };
 
+#define FIRST_WORDS "/* A model, written by `darknet embed`."
+
 typedef struct header {
-    FILE *file;
+    FILE *file;    /* its draft */
     char name[64]; /* that all its identifiers start with */
 } header;
 
@@ -71,13 +73,14 @@ static void write_code(const header *h, const char *text)
 
 static int write_header(const char *path, const char *cfg, const char *weights, const dn_names *names)
 {
-    header h = {.file = fopen(path, "wb")};
-    if (!h.file)
-        return close_written(NULL, path);
+    output_file out;
+    if (open_output(&out, path))
+        return 1;
+    header h = {.file = out.file};
     name_after(&h, path);
-    write_code(&h, "/* A model, written by `darknet embed`. Include it after darknet.h, in one source file.\n"
-                   " * @_load takes the place of dn_net_load, and @_names gives the class names. */\n"
-                   "#ifndef @_EMBEDDED\n#define @_EMBEDDED\n\n");
+    write_code(&h, FIRST_WORDS " Include it after darknet.h, in one source file.\n"
+                               " * @_load takes the place of dn_net_load, and @_names gives the class names. */\n"
+                               "#ifndef @_EMBEDDED\n#define @_EMBEDDED\n\n");
     write_names(&h, names);
     int failed = write_array(&h, "cfg", cfg, person_cfg, person_cfg_bytes) ||
                  write_array(&h, "weights", weights, person_weights, person_weights_bytes);
@@ -87,7 +90,21 @@ static int write_header(const char *path, const char *cfg, const char *weights, 
                    "static inline dn_status @_load(dn_net **net, const dn_options *options, dn_error *error)\n{\n"
                    "    return dn_net_load_memory(net, (const char *)@_cfg, sizeof @_cfg,\n"
                    "                              @_weights, sizeof @_weights, options, error);\n}\n\n#endif\n");
-    return close_written(h.file, path) || failed;
+    if (failed)
+        discard_output(&out);
+    return failed || close_output(&out);
+}
+
+/* Whether the file has content that this command did not write. */
+static int is_users_header(const char *path)
+{
+    char start[sizeof FIRST_WORDS] = "";
+    FILE *file = is_regular_file(path) ? fopen(path, "rb") : NULL;
+    if (!file)
+        return 0;
+    size_t length = fread(start, 1, sizeof start - 1, file);
+    fclose(file);
+    return length && strcmp(start, FIRST_WORDS);
 }
 
 int run_embed(const arguments *args)
@@ -96,9 +113,11 @@ int run_embed(const arguments *args)
     const char *cfg = args->count > 1 ? args->words[0] : NULL, *weights = cfg ? args->words[1] : NULL;
     if (args->count == 2 || !(has_extension(out, ".h") || has_extension(out, ".hpp")))
         return fail("usage: darknet embed [CFG WEIGHTS] MODEL.h");
+    if (is_users_header(out) && !args->overwrite)
+        return fail("%s exists, and is not a model that `embed` wrote; name a new file, or add -overwrite", out);
     detector d = {.args = args};
-    int failed = load_network(&d.net, args, cfg, weights, (dn_options){0}) || load_class_names(&d, cfg, args->names) ||
-                 write_header(out, cfg, weights, &d.names);
+    int failed = load_network(&d.net, args, cfg, weights, (dn_options){0}) ||
+                 load_class_names(&d, cfg, weights, args->names) || write_header(out, cfg, weights, &d.names);
     close_detector(&d);
     return failed;
 }

@@ -1,4 +1,4 @@
-/* Folders, on each operating system. */
+/* Files and folders, on each operating system. */
 #define _XOPEN_SOURCE 700
 #define _DARWIN_C_SOURCE
 #include <errno.h>
@@ -16,15 +16,24 @@
 
 static int make_one_folder(const char *path) { return _mkdir(path); }
 static int process_number(void) { return _getpid(); }
+static int is_named_pipe(const char *path) { return !strncmp(path, "\\\\.\\", 4); }
 static char *resolve(char *result, const char *path) { return _fullpath(result, path, MAX_PATH_BYTES); }
 
 /* _fullpath does not see through links, so nothing would come of telling them apart. */
 int is_link(const char *path) { return (void)path, 0; }
 
+int is_pipe_or_device(const char *path)
+{
+    return !_stricmp(path, "NUL") || !_stricmp(path, "CON") || is_named_pipe(path);
+}
+
+/* Ctrl-C ends a read from the console by itself. */
+int wait_for_stdin(void) { return !stop_signal(); }
+
 int identify_file(const char *path, file_id *id)
 {
     BY_HANDLE_FILE_INFORMATION facts;
-    if (!strncmp(path, "\\\\.\\", 4)) /* to open a named pipe would use up its connection */
+    if (is_named_pipe(path)) /* to open it would use up its connection */
         return 0;
     HANDLE file =
         CreateFileA(path, 0, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL, OPEN_EXISTING, 0, NULL);
@@ -63,6 +72,7 @@ int list_folder(const char *path, int (*visit)(void *context, const char *name),
 
 #else
 #include <dirent.h>
+#include <sys/select.h>
 #include <unistd.h>
 
 static int make_one_folder(const char *path) { return mkdir(path, 0777); }
@@ -73,6 +83,28 @@ int is_link(const char *path)
 {
     struct stat facts;
     return !lstat(path, &facts) && S_ISLNK(facts.st_mode);
+}
+
+int is_pipe_or_device(const char *path)
+{
+    struct stat facts;
+    if (!strncmp(path, "/dev/std", 8) || !strncmp(path, "/dev/fd/", 8) || !strncmp(path, "/proc/self/fd/", 14))
+        return 1;
+    return !stat(path, &facts) && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode);
+}
+
+/* The timeout covers a signal that comes just before the wait, or that another thread takes. */
+int wait_for_stdin(void)
+{
+    while (!stop_signal()) {
+        fd_set readable;
+        FD_ZERO(&readable);
+        FD_SET(STDIN_FILENO, &readable);
+        int ready = select(STDIN_FILENO + 1, &readable, NULL, NULL, &(struct timeval){.tv_usec = 200000});
+        if (ready > 0 || (ready < 0 && errno != EINTR))
+            return 1;
+    }
+    return 0;
 }
 
 int identify_file(const char *path, file_id *id)
@@ -102,6 +134,12 @@ int list_folder(const char *path, int (*visit)(void *context, const char *name),
     return failed;
 }
 #endif
+
+int is_regular_file(const char *path)
+{
+    file_id id;
+    return identify_file(path, &id);
+}
 
 int is_folder(const char *path)
 {

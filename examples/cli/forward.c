@@ -29,16 +29,16 @@ static dn_status read_layer(dn_net *net, int layer, const float *steps, int coun
     return DN_OK;
 }
 
-static int write_layer(dn_net *net, int layer, const float *steps, int pictures, const char *folder)
+static int write_layer(dn_net *net, int layer, const float *steps, int images, const char *folder)
 {
     dn_shape output = dn_net_layer(net, layer)->output;
-    const int shape[4] = {pictures, output.channels, output.height, output.width};
+    const int shape[4] = {images, output.channels, output.height, output.width};
     char path[MAX_PATH_BYTES];
     dn_error error = {DN_ERROR_MEMORY, "out of memory"};
     snprintf(path, sizeof path, "%s/%d.npy", folder, layer);
-    float *values = malloc(sizeof(float) * pictures * values_in(output));
-    int failed = !values || read_layer(net, layer, steps, pictures, values, &error) ? fail("%s", error.message)
-                                                                                    : npy_write(path, values, shape);
+    float *values = malloc(sizeof(float) * images * values_in(output));
+    int failed = !values || read_layer(net, layer, steps, images, values, &error) ? fail("%s", error.message)
+                                                                                  : npy_write(path, values, shape);
     free(values);
     return failed;
 }

@@ -34,7 +34,7 @@ int run_info(const arguments *args)
     printf("Classes: %d\n", info->classes);
     printf("Parameters: %zu, which make a weights file of %zu bytes\n", info->parameters, 20 + 4 * info->parameters);
     if (weights)
-        printf("Trained on: %llu pictures\n", (unsigned long long)info->seen);
+        printf("Trained on: %llu images\n", (unsigned long long)info->seen);
     printf("Memory on %s at batch %d: %.1f MiB (%.1f for the weights, %.1f to work in)\n",
            device_name(info->device_name, info->backend, info->precision, device), info->batch,
            (double)(info->weight_bytes + info->work_bytes) / mib, (double)info->weight_bytes / mib,

@@ -6,11 +6,22 @@
 #include "cli.h"
 
 typedef struct reader {
-    FILE *file;
-    int unit, big_endian; /* the bytes in a code unit; 0 until the first is read */
-    int ahead[4], taken, held;
-    long last; /* the code before this one */
+    FILE *file;     /* a text file, or stdin */
+    int unit;       /* the bytes in a code unit; 0 until the first is read */
+    int big_endian; /* the byte order of UTF-16 or UTF-32 */
+    int ahead[4];   /* bytes that were read to find the encoding */
+    int held;       /* how many of those there are */
+    int taken;      /* how many of those have been used */
+    long last;      /* the code that ended the previous line */
 } reader;
+
+/* A signal to stop ends the standard input, which is unbuffered so that the wait sees all that is left. */
+static int read_byte(reader *in)
+{
+    if (in->file == stdin && !wait_for_stdin())
+        return EOF;
+    return getc(in->file);
+}
 
 /* Tells UTF-16 and UTF-32 by a byte-order mark, as after PowerShell's `>`, or else by the zeros around a first ASCII
  * letter. It waits for no more than the first line of a person who types. */
@@ -18,15 +29,15 @@ static void find_form(reader *in)
 {
     int *b = in->ahead;
     in->unit = 1;
-    b[in->held++] = getc(in->file);
+    b[in->held++] = read_byte(in);
     if (b[0] == '\n' || b[0] == EOF)
         return;
-    b[in->held++] = getc(in->file);
+    b[in->held++] = read_byte(in);
     in->big_endian = !b[0] || (b[0] == 0xfe && b[1] == 0xff);
     if (!in->big_endian && b[1] && !(b[0] == 0xff && b[1] == 0xfe))
         return;
     while (in->held < 4)
-        b[in->held++] = getc(in->file);
+        b[in->held++] = read_byte(in);
     in->unit = (in->big_endian ? !b[0] && !b[1] : !b[2] && !b[3]) ? 4 : 2;
 }
 
@@ -36,7 +47,7 @@ static long read_unit(reader *in)
     if (!in->unit)
         find_form(in);
     for (int i = 0; i < in->unit; i++) {
-        int byte = in->taken < in->held ? in->ahead[in->taken++] : getc(in->file);
+        int byte = in->taken < in->held ? in->ahead[in->taken++] : read_byte(in);
         if (byte == EOF)
             return EOF;
         code |= (unsigned long)byte << 8 * (in->big_endian ? in->unit - 1 - i : i);
@@ -129,16 +140,20 @@ const char *mend_slashes(char *path)
     return file_exists(mended) ? strcpy(path, mended) : path;
 }
 
-int for_each_picture(char **paths, int count, int (*visit)(void *context, const char *path), void *context)
+int for_each_image(char **paths, int count, int (*visit)(void *context, const char *path), void *context)
 {
     reader in = {.file = stdin};
     int failed = 0;
     for (int i = 0; i < count; i++)
         failed |= visit(context, mend_slashes(paths[i]));
-    for (char line[MAX_PATH_BYTES]; !count;) {
+    if (count)
+        return failed;
+    setvbuf(stdin, NULL, _IONBF, 0);
+    while (!stop_signal()) {
+        char line[MAX_PATH_BYTES];
         printf("Enter Image Path: ");
         fflush(stdout);
-        if (!read_line(&in, line, sizeof line))
+        if (!read_line(&in, line, sizeof line) || stop_signal())
             break;
         char *path = clean_path(line);
         failed |= *path && visit(context, mend_slashes(path));

@@ -7,43 +7,46 @@
 static int run_help(const arguments *args);
 
 typedef struct command {
-    const char *name, *usage;
-    int least, most; /* words after the name */
-    int (*run)(const arguments *args);
-    const char *meaning, *example, *flags;
+    const char *name;                  /* one or two words */
+    const char *usage;                 /* its arguments; DATA, OUT and MODEL also tell protect_arguments their roles */
+    int least, most;                   /* how many arguments it takes */
+    int (*run)(const arguments *args); /* returns the exit status */
+    const char *meaning;               /* a sentence for the help */
+    const char *example;               /* arguments for the help */
+    const char *flags;                 /* that it takes, each between blanks; any other output flag is refused */
 } command;
 
 /* Flags that several commands take, each between blanks. Those that take -gpus share their work out among ranks. */
 #define RUNNING " width height threads lean isa i nogpu precision gpu_memory "
 #define MEASURING " thresh nms nms_kind hier letter_box names batch "
 #define FINDING " thresh nms nms_kind hier letter_box names out ext_output dont_draw tile tile_overlap "
-#define PICTURES " gpus out_dir labels_dir overwrite save_labels benchmark_layers "
+#define IMAGES " gpus out_dir labels_dir overwrite save_labels benchmark_layers "
 #define VIDEO " track c s out_filename json_file_output prefix time_limit_sec dont_show "
 #define TRAINING " gpus map topk map_epochs clear saveweights show_imgs chart seed cache "
 
 /* clang-format off */
 static const command commands[] = {
-    {"detect", "[CFG WEIGHTS] [PICTURE|FOLDER|LIST...|VIDEO]", 0, INT_MAX, run_detect,
-     "Finds objects and draws them; without a model, people. Without pictures, reads their paths from the input.",
-     "photo.jpg -thresh 0.4", FINDING PICTURES VIDEO RUNNING},
+    {"detect", "[CFG WEIGHTS] [IMAGE|FOLDER|LIST...|VIDEO]", 0, INT_MAX, run_detect,
+     "Finds objects and draws them; without a model, people. Without images, reads their paths from the input.",
+     "photo.jpg -thresh 0.4", FINDING IMAGES VIDEO RUNNING},
     {"init", "FOLDER [CFG [WEIGHTS]]", 1, 3, run_init,
-     "Writes all that training needs for a folder of labelled pictures, and prints the command that trains.",
-     "my_pictures -out my_detector", " out names iterations width height seed overwrite "},
+     "Writes all that training needs for a folder of labelled images, and prints the command that trains.",
+     "my_images -out my_detector", " out names iterations width height seed overwrite "},
     {"check", "DATA [CFG]", 1, 2, run_check,
      "Lists every problem of a dataset, and counts its classes.",
      "obj.data obj.cfg", " names width height "},
     {"embed", "[CFG WEIGHTS] MODEL.h", 1, 3, run_embed,
      "Writes a model as a C header, for a program that needs no files.",
-     "obj.cfg obj.weights model.h -names obj.names", " names "},
-    {"detector test", "DATA CFG WEIGHTS [PICTURE|FOLDER|LIST...]", 3, INT_MAX, run_detector_test,
+     "obj.cfg obj.weights model.h -names obj.names", " names overwrite "},
+    {"detector test", "DATA CFG WEIGHTS [IMAGE|FOLDER|LIST...]", 3, INT_MAX, run_detector_test,
      "Does as `detect` does, with the class names of a .data file.",
-     "obj.data obj.cfg backup/obj_best.weights photos -out result.csv", FINDING PICTURES RUNNING},
+     "obj.data obj.cfg backup/obj_best.weights photos -out result.csv", FINDING IMAGES VIDEO RUNNING},
     {"detector demo", "DATA CFG WEIGHTS [VIDEO|URL]", 3, 4, run_detector_demo,
      "Finds objects in a video, a stream or a camera, and shows them in a window. Needs ffmpeg.",
      "obj.data obj.cfg backup/obj_best.weights clip.mp4 -track -out_filename drawn.mp4", FINDING VIDEO RUNNING},
     {"detector train", "DATA CFG [WEIGHTS]", 2, 3, run_train,
      "Trains from nothing, a backbone or another model, or resumes from a checkpoint.",
-     "obj.data obj.cfg backbone.weights -map", TRAINING RUNNING},
+     "obj.data obj.cfg backbone.weights -map", " coco " TRAINING RUNNING},
     {"detector map", "DATA CFG WEIGHTS", 3, 3, run_map,
      "Measures the mean average precision on the valid list.",
      "obj.data obj.cfg backup/obj_best.weights -coco", MEASURING "iou_thresh points coco gpus " RUNNING},
@@ -55,10 +58,10 @@ static const command commands[] = {
      "obj.data obj.cfg backup/obj_best.weights", MEASURING "iou_thresh " RUNNING},
     {"detector calc_anchors", "DATA", 1, 1, run_calc_anchors,
      "Finds anchors that fit the labels of the train list.",
-     "obj.data -num_of_clusters 6 -width 416 -height 416", " num_of_clusters width height seed show "},
-    {"classifier predict", "DATA CFG WEIGHTS [PICTURE...]", 3, INT_MAX, run_classifier_predict,
-     "Prints a picture's likeliest classes.",
-     "pets.data pets.cfg pets.weights photo.jpg -t 3", " t names letter_box " RUNNING},
+     "obj.data -num_of_clusters 6 -width 416 -height 416", " num_of_clusters width height seed show overwrite "},
+    {"classifier predict", "DATA CFG WEIGHTS [IMAGE...]", 3, INT_MAX, run_classifier_predict,
+     "Prints an image's likeliest classes.",
+     "pets.data pets.cfg pets.weights photo.jpg -t 3", " t names letter_box benchmark_layers " RUNNING},
     {"classifier train", "DATA CFG [WEIGHTS]", 2, 3, run_train,
      "Trains a classifier, as `detector train` does a detector.",
      "pets.data pets.cfg -topk", TRAINING RUNNING},
@@ -67,31 +70,31 @@ static const command commands[] = {
      "pets.data pets.cfg pets.weights", " t batch letter_box " RUNNING},
     {"partial", "CFG WEIGHTS OUT N", 4, 4, run_partial,
      "Writes the weights of the first N layers, as a backbone to train from.",
-     "cfg/yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.conv.29 29", ""},
+     "cfg/yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.conv.29 29", " overwrite "},
     {"average", "CFG OUT WEIGHTS...", 3, INT_MAX, run_average,
      "Writes the mean of several checkpoints.",
-     "obj.cfg mean.weights backup/obj_1000.weights backup/obj_2000.weights", ""},
+     "obj.cfg mean.weights backup/obj_1000.weights backup/obj_2000.weights", " overwrite "},
     {"normalize", "CFG WEIGHTS OUT", 3, 3, run_normalize,
      "Gives every layer a batch norm that changes nothing. The cfg for that goes into OUT.cfg.",
-     "obj.cfg obj.weights new.weights", ""},
+     "obj.cfg obj.weights new.weights", " overwrite "},
     {"denormalize", "CFG WEIGHTS OUT", 3, 3, run_denormalize,
      "Folds batch norm into the weights. The cfg without it goes into OUT.cfg.",
-     "obj.cfg obj.weights new.weights", ""},
+     "obj.cfg obj.weights new.weights", " overwrite "},
     {"reset", "CFG WEIGHTS OUT", 3, 3, run_reset,
      "Folds batch norm into the weights, and leaves one that changes nothing.",
-     "obj.cfg obj.weights new.weights", ""},
+     "obj.cfg obj.weights new.weights", " overwrite "},
     {"rescale", "CFG WEIGHTS OUT", 3, 3, run_rescale,
      "Makes a model that takes values from -1 to 1 take them from 0 to 1.",
-     "obj.cfg obj.weights new.weights", ""},
+     "obj.cfg obj.weights new.weights", " overwrite "},
     {"rgbgr", "CFG WEIGHTS OUT", 3, 3, run_rgbgr,
      "Makes a model that takes BGR take RGB, or the other way.",
-     "obj.cfg obj.weights new.weights", ""},
+     "obj.cfg obj.weights new.weights", " overwrite "},
     {"statistics", "CFG WEIGHTS", 2, 2, run_statistics,
      "Prints the size, mean and variance of each layer's parameters.",
      "obj.cfg obj.weights", ""},
     {"visualize", "CFG WEIGHTS", 2, 2, run_visualize,
      "Draws each convolution's filters into filters/LAYER.png.",
-     "obj.cfg obj.weights -out filters", " out "},
+     "obj.cfg obj.weights -out filters", " out overwrite "},
     {"info", "CFG [WEIGHTS]", 1, 2, run_info,
      "Prints the layers, the arithmetic and the memory needed.",
      "cfg/yolov4-tiny.cfg -width 320 -height 320", " batch " RUNNING},
@@ -207,6 +210,10 @@ static int run_command(arguments *args)
     args->count -= words;
     if (args->count < c->least || args->count > c->most)
         return fail("usage: darknet %s %s", c->name, c->usage);
+    if (check_output_flags(args, c->flags))
+        return 1;
+    if (!strncmp(c->usage, "DATA", 4))
+        adopt_model_names(args);
     protect_arguments(c, args);
     return run_on_ranks(args, c->run, strstr(c->flags, " gpus ") != NULL);
 }

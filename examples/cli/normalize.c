@@ -104,17 +104,16 @@ static void copy_cfg(const string_list *lines, FILE *to, const dn_net *net, int 
     }
 }
 
-static int write_cfg(const char *path, const char *source, const dn_net *net, int normalized)
+/* Leaves the file open, so that it replaces an earlier one only if the weights are saved too. */
+static int draft_cfg(output_file *out, const char *path, const char *source, const dn_net *net, int normalized)
 {
-    int length;
-    if (file_exists(path) && !strcmp(stem(path, &length), stem(source, &length))) /* it may be the source itself */
-        return fail("%s would be overwritten by the new cfg; give the weights another name", path);
     string_list lines = {0};
-    int failed = read_lines(&lines, source);
-    FILE *to = failed ? NULL : fopen(path, "wb");
-    if (to)
-        copy_cfg(&lines, to, net, normalized);
-    failed = failed || close_written(to, path);
+    int failed = read_lines(&lines, source) || open_output(out, path);
+    if (!failed) {
+        copy_cfg(&lines, out->file, net, normalized);
+        if (fflush(out->file) || ferror(out->file))
+            failed = close_output(out);
+    }
     free_strings(&lines);
     return failed;
 }
@@ -137,11 +136,18 @@ static int convert(const arguments *args, int normalized)
 {
     const char *cfg = args->words[0], *out = args->words[2];
     char new_cfg[MAX_PATH_BYTES];
+    output_file cfg_file = {0};
     model m;
     snprintf(new_cfg, sizeof new_cfg, "%s.cfg", out);
+    if (check_weights_output(args, out, &args->words[1], 1) || check_output(new_cfg))
+        return 1;
+    if (is_regular_file(new_cfg) && !args->overwrite)
+        return fail("%s exists, and the new cfg would go there; give the weights another name, or add -overwrite",
+                    new_cfg);
     int failed = open_model(&m, args, cfg, args->words[1]) || (!normalized && fold(&m, cfg)) ||
-                 write_cfg(new_cfg, cfg, m.net, normalized) || save_regrouped(&m, normalized, out) ||
-                 check_fit(args, new_cfg, out);
+                 draft_cfg(&cfg_file, new_cfg, cfg, m.net, normalized) || save_regrouped(&m, normalized, out) ||
+                 close_output(&cfg_file) || check_fit(args, new_cfg, out);
+    discard_output(&cfg_file);
     close_model(&m);
     return failed;
 }
@@ -152,6 +158,8 @@ int run_denormalize(const arguments *args) { return convert(args, 0); }
 int run_reset(const arguments *args)
 {
     model m;
+    if (check_weights_output(args, args->words[2], &args->words[1], 1))
+        return 1;
     int failed = open_model(&m, args, args->words[0], args->words[1]) || fold(&m, args->words[0]) ||
                  save_weights(&m.weights, args->words[2], 0);
     close_model(&m);

@@ -39,8 +39,8 @@ static int read_shape(FILE *file, const char *path, int shape[4])
 
     int sides[4], axes = parse_sides(strchr(header, '('), sides);
     if (!axes)
-        return fail("%s: the shape must be (pictures, channels, height, width), each from 1 to %d", path, LONGEST_SIDE);
-    for (int i = 0, first = axes % 2; i < 4; i++) /* with 1 or 3 axes, there is one picture */
+        return fail("%s: the shape must be (images, channels, height, width), each from 1 to %d", path, LONGEST_SIDE);
+    for (int i = 0, first = axes % 2; i < 4; i++) /* with 1 or 3 axes, there is one image */
         shape[i] = i >= first && i - first < axes ? sides[i - first] : 1;
     return 0;
 }
@@ -83,10 +83,10 @@ int npy_write(const char *path, const float *values, const int shape[4])
     char header[header_bytes];
     snprintf(header, sizeof header, "{'descr': '<f4', 'fortran_order': False, 'shape': (%d, %d, %d, %d), }", shape[0],
              shape[1], shape[2], shape[3]);
-    FILE *file = fopen(path, "wb");
-    if (file) {
-        fprintf(file, "%s%c%c%c%c%-*s\n", magic, 1, 0, header_bytes, 0, header_bytes - 1, header);
-        fwrite(values, sizeof(float), (size_t)shape[0] * shape[1] * shape[2] * shape[3], file);
-    }
-    return close_written(file, path);
+    output_file out;
+    if (open_output(&out, path))
+        return 1;
+    fprintf(out.file, "%s%c%c%c%c%-*s\n", magic, 1, 0, header_bytes, 0, header_bytes - 1, header);
+    fwrite(values, sizeof(float), (size_t)shape[0] * shape[1] * shape[2] * shape[3], out.file);
+    return close_output(&out);
 }

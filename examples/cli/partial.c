@@ -23,6 +23,8 @@ int run_partial(const arguments *args)
     dn_options options = {.width = args->width, .height = args->height, .random_weights = 1, .hooks = &warn_on_stderr};
     dn_weights weights;
     dn_error error;
+    if (check_weights_output(args, args->words[2], &args->words[1], 1))
+        return 1;
     int failed = dn_weights_load(&weights, args->words[0], args->words[1], &options, &error)
                      ? fail("%s", error.message)
                      : save_backbone(&weights, args);

@@ -39,7 +39,7 @@ static int count_boxes(tally *t, const dn_detections *found)
 }
 
 /* As in Darknet, the running line goes to the standard error. */
-static int count_picture(void *user, int index, const dn_image *image, const dn_detections *found)
+static int count_image(void *user, int index, const dn_image *image, const dn_detections *found)
 {
     tally *t = user;
     const dn_sample *sample = dn_dataset_sample(t->project->valid, index);
@@ -65,7 +65,7 @@ int run_recall(const arguments *args)
     tally t = {.project = &p};
     dn_metrics metrics = {0};
     int failed = open_project(&p, args, TO_MEASURE) || detect_options(&p.detect, args, .001, .4) ||
-                 evaluate(&p, p.net, count_picture, &t, &metrics) || t.failed || check_readable(&metrics);
+                 evaluate(&p, p.net, count_image, &t, &metrics) || t.failed || check_readable(&metrics);
     dn_metrics_free(&metrics);
     close_project(&p);
     return failed;

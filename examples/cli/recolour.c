@@ -108,6 +108,8 @@ static int change_first_convolution(const arguments *args, int (*change)(const r
     const char *cfg = args->words[0];
     model m;
     record r = {0};
+    if (check_weights_output(args, args->words[2], &args->words[1], 1))
+        return 1;
     int failed = open_model(&m, args, cfg, args->words[1]) || find_first_convolution(&m, &r, cfg) || change(&r, cfg) ||
                  save_weights(&m.weights, args->words[2], 0);
     close_model(&m);

@@ -22,6 +22,24 @@ void close_model(model *m)
     dn_net_free(m->net);
 }
 
+int check_weights_output(const arguments *args, const char *path, char **sources, int count)
+{
+    static const char *const other_kinds[] = {".cfg", ".data", ".names", ".txt", ".json", ".onnx", ".h", ".npy", NULL};
+    int is_in_place = 0;
+    for (int i = 0; i < count; i++)
+        is_in_place |= same_file(path, sources[i]);
+    if (is_in_place)
+        return 0;
+    if (check_output(path))
+        return 1;
+    if (has_any_extension(path, other_kinds) || is_picture(path) || is_video(path))
+        return fail("%s: `%s` writes Darknet weights, so give them a name such as new.weights", path, args->command);
+    if (is_regular_file(path) && !args->overwrite)
+        return fail("%s exists, and `%s` would write its output there; name a new file, or add -overwrite", path,
+                    args->command);
+    return 0;
+}
+
 int save_weights(const dn_weights *weights, const char *path, int layers)
 {
     dn_error error;

@@ -1,4 +1,6 @@
 /* Darknet's -out result.json, down to its blanks, but always valid; or the same as CSV. */
+#include <string.h>
+
 #include "cli.h"
 
 /* As in Darknet, scores up to 0.005 are left out, whatever the threshold. */
@@ -52,32 +54,73 @@ static void csv_frame(FILE *file, int number, const frame *f, const dn_names *na
     }
 }
 
+int names_results(const char *path)
+{
+    return has_extension(path, ".json") || has_extension(path, ".csv") || is_pipe_or_device(path);
+}
+
 int open_results(result_file *r, const char *path)
 {
     if (!path)
         return 0;
-    *r = (result_file){path, fopen(path, "wb"), .is_csv = has_extension(path, ".csv")};
-    if (!r->file)
-        return close_written(NULL, path);
+    if (!names_results(path) && strchr(file_name(path), '.'))
+        return fail("%s: the name of a results file must end in .json or .csv", path);
+    *r = (result_file){.path = path, .is_csv = has_extension(path, ".csv")};
+    if (open_output(&r->output, path))
+        return 1;
+    r->file = r->output.file;
     fputs(r->is_csv ? "frame_id,filename,class_id,name,confidence,left,top,width,height,track_id\n" : "[\n", r->file);
     return 0;
+}
+
+/* Gives a CSV file its final name and goes on appending to it, so that a long run can be followed with `tail -f`. Where
+ * possible, the file stays open meanwhile, as another run may put its own under that name at any moment. */
+static int publish(result_file *r)
+{
+    FILE *same = CAN_RENAME_OPEN_FILE ? fopen(r->output.draft.path, "ab") : NULL;
+    r->file = NULL;
+    if (close_output(&r->output)) {
+        if (same)
+            fclose(same);
+        return 1;
+    }
+    r->file = same ? same : fopen(r->path, "ab");
+    return !r->file && close_written(NULL, r->path);
+}
+
+static int close_file(result_file *r)
+{
+    int failed = r->output.file ? close_output(&r->output) : close_written(r->file, r->path);
+    r->file = NULL;
+    return failed;
 }
 
 int add_results(result_file *r, const frame *f, const dn_names *names)
 {
     if (!r->file)
         return 0;
-    (r->is_csv ? csv_frame : json_frame)(r->file, ++r->frames, f, names);
-    if (!ferror(r->file))
-        return 0;
-    close_written(r->file, r->path);
-    r->file = NULL;
-    return 1;
+    r->frames++;
+    if (r->is_csv)
+        csv_frame(r->file, r->frames, f, names);
+    else
+        json_frame(r->file, r->frames, f, names);
+    if (fflush(r->file) || ferror(r->file))
+        return close_file(r);
+    if (r->is_csv && r->frames == 1 && !is_pipe_or_device(r->path))
+        return publish(r);
+    return 0;
 }
 
 int close_results(result_file *r)
 {
-    if (r->file && !r->is_csv)
+    if (!r->file)
+        return 0;
+    if (!r->frames && !is_pipe_or_device(r->path) && is_regular_file(r->path)) {
+        discard_output(&r->output);
+        r->file = NULL;
+        return 0;
+    }
+    if (!r->is_csv)
         fputs("\n]", r->file);
-    return r->file && close_written(r->file, r->path);
+    return close_file(r);
 }

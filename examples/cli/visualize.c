@@ -1,10 +1,10 @@
-/* darknet visualize: a picture of each convolution's filters. */
+/* darknet visualize: an image of each convolution's filters. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "cli.h"
 
-enum { SMALLEST_SIDE = 256 }; /* a smaller picture is enlarged */
+enum { SMALLEST_SIDE = 256 }; /* a smaller image is enlarged */
 
 /* Filters that read three channels are coloured tiles in a square. Others get a row each, with a grey tile for each
  * channel. A black line runs between tiles that have more than one weight. */
@@ -52,19 +52,18 @@ static void draw_filter(const sheet *s, const dn_parameter *weights, int filter)
         draw_tile(s, (size_t)filter * tiles + t, values + t * tile_size, low, high);
 }
 
-static int write_sheet(const record *r, const char *folder)
+static int write_sheet(const record *r, const char *folder, int overwrite)
 {
     const dn_parameter *weights = r->arrays[DN_WEIGHTS];
     sheet s = lay_out(weights, r->layer->size);
     char path[MAX_PATH_BYTES];
-    dn_error error;
     s.image.pixels = calloc((size_t)s.image.width * s.image.height, 3);
     if (!s.image.pixels)
         return fail("out of memory");
     for (int f = 0; f < weights->rows; f++)
         draw_filter(&s, weights, f);
     snprintf(path, sizeof path, "%s/%d.png", folder, weights->layer);
-    int failed = dn_image_save(&s.image, path, NULL, &error) && fail("%s", error.message);
+    int failed = check_drawing_path(path, overwrite) || save_drawing(&s.image, path);
     if (!failed)
         print_line(stdout, "Layer %d: %s", weights->layer, path);
     free(s.image.pixels);
@@ -78,7 +77,7 @@ int run_visualize(const arguments *args)
     int failed = open_model(&m, args, args->words[0], args->words[1]), written = 0;
     for (record r = {0}; !failed && next_record(&m, &r);)
         if (is_type(r.layer, "convolutional"))
-            failed = (!written++ && make_folder(folder)) || write_sheet(&r, folder);
+            failed = (!written++ && make_folder(folder)) || write_sheet(&r, folder, args->overwrite);
     close_model(&m);
     return failed || (!written && fail("%s has no [convolutional] layer to draw", args->words[0]));
 }
