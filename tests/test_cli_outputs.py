@@ -338,6 +338,16 @@ class Classes(OutputTest):
         self.write("pets.data", "names=best.names\n")
         self.assertIn("dog: ", self.darknet(*DETECT, "a.ppm")[0])
 
+    def test_training_does_not_take_the_names_of_its_start_weights(self):
+        (self.folder / "pets.names").unlink()
+        self.write("pets.cfg", DETECTOR_CFG.replace("[net]", "[net]\nbatch=1\nmax_batches=1"))
+        self.write("start.weights", detector_weights())
+        self.name("start.names", "bird", 2)
+        self.write("a.txt", LABELS)
+        self.write("pets.data", f"train={self.write('list.txt', 'a.ppm')}\n")
+        words = "detector", "train", "pets.data", "pets.cfg", "start.weights", "-clear", "-map", "-nogpu"
+        self.assertIn("name = class 1", self.darknet(*words)[0])
+
     def test_a_guess_is_called_a_guess(self):
         self.model_of(80)
         for name in "pets.names", "pets.data":

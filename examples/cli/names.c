@@ -37,7 +37,9 @@ void adopt_model_names(arguments *args)
     int has_default_words = !strncmp(args->command, "classifier", 10) && file_exists("data/labels.list");
     if (args->names || args->count < 2 || has_default_words || names_in_data(path, args->words[0]))
         return;
-    if (find_model_names(path, args->words[1], args->count > 2 ? args->words[2] : NULL))
+    /* Training may start from the weights of a model with other classes. */
+    const char *weights = args->count > 2 && !strstr(args->command, "train") ? args->words[2] : NULL;
+    if (find_model_names(path, args->words[1], weights))
         args->names = path;
 }
 
