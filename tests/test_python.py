@@ -39,7 +39,9 @@ STRUCTS = {struct.__name__: struct for struct in api.Struct.__subclasses__()}
 def ctypes_for(declaration):
     """The types that may stand for a C declaration: the exact one, and for a pointer also c_void_p."""
     if "(" in declaration:
-        return [ctypes.c_void_p, api.Log]
+        return [ctypes.c_void_p, api.Log, api.ShouldStop]
+    if declaration.split() == ["void", "*user"]:
+        return [ctypes.c_void_p, ctypes.py_object]
     base, stars = re.sub(r"\bconst\b", "", declaration).replace("*", " ").split()[0], declaration.count("*")
     exact = SCALARS.get(base) or STRUCTS.get(base)
     for _ in range(stars):
@@ -156,6 +158,25 @@ class Running(ModuleTest):
         for mode in "I", "F":
             self.assertRaisesRegex(darknet.ArgumentError, f"mode {mode}", net.classify, colours.convert(mode))
         self.assertRaisesRegex(darknet.ArgumentError, "call detect", self.network("pets").detect_many, colours)
+
+    @unittest.skipUnless(importlib.util.find_spec("PIL"), "needs Pillow")
+    def test_unscaled_16_bit_samples_are_refused_in_a_pillow_image_as_in_its_file(self):
+        from PIL import Image
+
+        image, path = Image.fromarray(np.full((4, 4), 4095, np.uint16)), self.folder / "a.png"
+        image.save(path)
+        for given in image, path:
+            self.assertRaisesRegex(darknet.UnsupportedError, "only 4095 of 65535", darknet.draw, given, [])
+        dark = Image.fromarray(np.full((1, 1), 3 * 257, np.uint16))
+        self.assertEqual(darknet.draw(dark, []).tolist(), [[[3, 3, 3]]])
+
+    def test_a_models_own_names_file_is_used_or_refused(self):
+        files = self.folder / "pets.cfg", self.folder / "pets.weights"
+        self.assertEqual(darknet.Network(*files).names, ["cat", "dog"])
+        self.write("pets.names", "cat\n")
+        self.assertRaisesRegex(darknet.FormatError, "pets.names", darknet.Network, *files)
+        (self.folder / "pets.names").unlink()
+        self.assertEqual(darknet.Network(*files).names, ["0", "1"])
 
     def test_detect_many_takes_a_stack_but_not_one_picture(self):
         net, rgb = self.network("pets"), darknet.load_image(self.folder / "a.ppm")
@@ -305,6 +326,46 @@ class Training(ModuleTest):
             trainer.train()
             trainer.save(self.folder / name, "weights")
         self.assertEqual(self.read("resumed"), self.read("whole"))
+
+    def test_the_best_checkpoint_is_scored_again_on_a_changed_validation_set(self):
+        cfg, best = detector(max_batches=700), self.folder / "best.weights"
+        trainer, easy = self.trainer(cfg), darknet.Dataset(self.squares(20, 1))
+        unlabelled = [(pixels, []) for pixels, _ in self.squares(20, 1)]
+        hard = darknet.Dataset([*unlabelled, *self.squares(20, 1)])
+        trainer.train(lambda progress: progress.iteration == 600)
+        old_score = trainer.evaluate(easy).score
+        self.assertTrue(trainer.keep_best(old_score, best))
+        checkpoint = {name: self.read(name) for name in ("best.weights", "best.weights.state")}
+        for field in "score", "coco_ap":
+            for name, content in checkpoint.items():
+                self.write(name, content)
+            resumed = self.trainer(cfg, best)
+            score = getattr(resumed.evaluate(hard, coco=True), field)
+            self.assertTrue(0 < score < old_score)
+            self.assertFalse(resumed.keep_best(score + 0.001, best), "a score of the caller's own has no new bar")
+            self.assertEqual([resumed.keep_best(value, best) for value in (score, score - 0.001)], [True, False])
+        self.assertTrue(resumed.keep_best(0.001, best, reset=True))
+        self.assertEqual(self.files("*.previous*"), [])
+
+    def test_worse_weights_do_not_replace_the_best_after_a_resume(self):
+        cfg, best, early = detector(max_batches=600), self.folder / "best.weights", self.folder / "early.weights"
+        trainer, unseen = self.trainer(cfg), darknet.Dataset(self.squares(20, 1))
+        trainer.train(lambda progress: progress.iteration == 60)
+        trainer.save(early)
+        trainer.train()
+        self.assertTrue(trainer.keep_best(trainer.evaluate(unseen).score, best))
+        before, resumed = self.read("best.weights"), self.trainer(cfg, early)
+        score = resumed.evaluate(unseen).score
+        self.assertGreater(score, 0)
+        self.assertFalse(resumed.keep_best(score, best))
+        self.assertEqual(self.read("best.weights"), before)
+
+    def test_a_reset_still_moves_another_runs_best_aside(self):
+        self.write("best.weights", "another run's")
+        trainer = self.trainer(detector(max_batches=9))
+        with self.assertLogs("darknet"):
+            self.assertTrue(trainer.keep_best(0.5, self.folder / "best.weights", reset=True))
+        self.assertEqual(self.read("best.weights.previous"), b"another run's")
 
     def test_an_exception_in_the_callback_leaves_the_trainer_whole(self):
         trainer = self.trainer(detector(max_batches=3))

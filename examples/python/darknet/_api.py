@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import POINTER, c_char, c_char_p, c_double, c_float, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_double, c_float, c_int, c_size_t, c_uint64, c_void_p, py_object
 from numbers import Integral
 from typing import Any
 
@@ -15,7 +15,8 @@ SUPPRESSIONS = ("default", "iou", "greedy", "diou", "none")
 SAVES = ("checkpoint", "weights", "average")
 STATUSES = ("ok", "argument", "file", "format", "unsupported", "memory", "device", "diverged", "ranks", "stopped")
 
-Log = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
+Log = ctypes.CFUNCTYPE(None, py_object, c_char_p)
+ShouldStop = ctypes.CFUNCTYPE(c_int, py_object)
 
 
 class Struct(ctypes.Structure):
@@ -37,7 +38,7 @@ class dn_error(Struct):
 
 
 class dn_hooks(Struct):
-    _fields_ = fields((c_void_p, "allocate release"), (Log, "log"), (c_void_p, "user should_stop"))
+    _fields_ = fields((c_void_p, "allocate release"), (Log, "log"), (py_object, "user"), (ShouldStop, "should_stop"))
 
 
 class dn_shape(Struct):
@@ -228,5 +229,6 @@ INFALLIBLE: dict[str, tuple[Any, list[Any]]] = {
     "dn_dataset_count": (c_int, [Handle]),
     "dn_metrics_free": (None, [POINTER(dn_metrics)]),
     "dn_trainer_free": (None, [Handle]),
+    "dn_trainer_set_best_score": (None, [Handle, c_double]),
     "dn_trainer_progress": (POINTER(dn_progress), [Handle]),
 }

@@ -1,4 +1,4 @@
-"""Labelled pictures, and how well a network does on them."""
+"""Labelled images, and how well a network does on them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from . import _api as api
-from ._library import HOOKS, FilePath, c_fraction, c_names, c_path, call, library, own
+from ._calls import HOOKS, call, run_interruptibly
+from ._handles import Handle
+from ._library import FilePath, c_fraction, c_names, c_path, library
 from ._pictures import Picture, opened, to_fractions
 
 
@@ -18,7 +20,7 @@ class Label(NamedTuple):
 
 
 class Metrics(NamedTuple):
-    score: float  # Darknet's mAP; of a classifier, the share of pictures that it gets right
+    score: float  # Darknet's mAP; of a classifier, the share of images that it gets right
     average_precisions: list[float]  # of each class
     coco_ap: float | None
     pictures: int
@@ -28,7 +30,7 @@ class Metrics(NamedTuple):
 
 
 class Dataset:
-    """Either Darknet's list of pictures, whose label files are all checked, or pairs of a picture and its labels.
+    """Either Darknet's list of images, whose label files are all checked, or pairs of an image and its labels.
 
     With `classes`, a higher class is an error. A classifier's list needs `words`: each class's word in the paths.
     """
@@ -44,10 +46,14 @@ class Dataset:
         options = api.dn_dataset_options(classes=classes, hooks=HOOKS)
         if words is not None:
             options.words = ctypes.pointer(c_names(words))
-        path, samples = (source, ()) if isinstance(source, (str, os.PathLike)) else (None, source)
-        self._handle = own(self, library.dn_dataset_load, library.dn_dataset_free, c_path(path), options)
-        for picture, labels in samples:
-            self._add(picture, labels, bgr)
+        self._handle = Handle(library.dn_dataset_free)
+        if isinstance(source, (str, os.PathLike)):
+            path = c_path(source)
+            run_interruptibly(lambda: self._handle.load(library.dn_dataset_load, path, options))
+        else:
+            self._handle.load(library.dn_dataset_load, None, options)
+            for picture, labels in source:
+                self._add(picture, labels, bgr)
 
     def _add(self, picture: Picture, labels: Sequence[Label], bgr: bool) -> None:
         with opened(picture, bgr) as image:

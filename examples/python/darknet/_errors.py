@@ -33,6 +33,10 @@ class DivergedError(Error):
     """Training has reached NaN or infinity."""
 
 
+class StoppedError(Error):
+    """Ends a call whose caller was interrupted. The caller gets the signal handler's exception instead."""
+
+
 BY_STATUS: dict[str, type[Error]] = {
     "argument": ArgumentError,
     "file": FileError,
@@ -42,5 +46,5 @@ BY_STATUS: dict[str, type[Error]] = {
     "device": DeviceError,
     "diverged": DivergedError,
     "ranks": Error,
-    "stopped": Error,
+    "stopped": StoppedError,
 }

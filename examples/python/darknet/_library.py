@@ -1,21 +1,17 @@
-"""Finds the library, calls it, and owns what it returns. ctypes releases the GIL for every call."""
+"""Finds and opens the library, and converts arguments for it."""
 
 from __future__ import annotations
 
 import ctypes
-import logging
 import os
 import re
 import sys
-import threading
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Callable, TypeVar, Union
+from typing import Union
 
 from . import _api as api
-from ._errors import BY_STATUS, ArgumentError
+from ._errors import ArgumentError
 
 FilePath = Union[str, "os.PathLike[str]"]
 
@@ -52,16 +48,6 @@ def check_version(opened: ctypes.CDLL, path: str) -> None:
 
 
 library = open_library()
-logger = logging.getLogger("darknet")
-HOOKS = ctypes.pointer(api.dn_hooks(log=api.Log(lambda _, line: logger.warning(line.decode(errors="replace")))))
-
-
-def call(function: Callable[..., int], *arguments: Any) -> None:
-    """Calls a function that ends in a dn_error, and raises its failure."""
-    error = api.dn_error()
-    status = function(*arguments, error)
-    if status:
-        raise BY_STATUS[api.STATUSES[status]](error.message.decode(errors="replace"))
 
 
 def c_path(path: FilePath | None) -> bytes | None:
@@ -86,58 +72,3 @@ def c_fraction(value: float) -> float:
 
 def c_names(names: Sequence[str]) -> api.dn_names:
     return api.dn_names(items=(ctypes.c_char_p * len(names))(*(name.encode() for name in names)), count=len(names))
-
-
-class Handle:
-    """A pointer to one of the library's objects. Threads take turns with it, and none frees it under another."""
-
-    def __init__(self, pointer: ctypes.c_void_p, free: Callable[[ctypes.c_void_p], None], needs: object) -> None:
-        self.pointer: ctypes.c_void_p | None = pointer
-        self.free = free
-        self.needs = needs  # what must outlive the object
-        self.lock = threading.RLock()
-        self.process = os.getpid()
-
-    @contextmanager
-    def use(self) -> Iterator[ctypes.c_void_p]:
-        if self.process != os.getpid():
-            raise ArgumentError("this was loaded before a fork, which its threads did not survive; load it again here")
-        with self.lock:
-            if self.pointer is None:
-                raise ArgumentError("this object is closed")
-            yield self.pointer
-
-    def close(self) -> None:
-        if self.process != os.getpid():
-            return
-        with self.lock:
-            pointer, self.pointer = self.pointer, None
-            if pointer is not None:
-                self.free(pointer)
-            self.needs = None
-
-
-def own(owner: object, load: Any, free: Any, *arguments: Any, needs: object = None) -> Handle:
-    """Calls a _load or _clone function. What it gives is freed with the owner at the latest."""
-    pointer = ctypes.c_void_p()
-    handle = Handle(pointer, free, needs)
-    weakref.finalize(owner, handle.close)
-    call(load, pointer, *arguments)
-    return handle
-
-
-Self = TypeVar("Self", bound="Closable")
-
-
-class Closable:
-    _handle: Handle
-
-    def close(self) -> None:
-        """Frees the memory and the threads now, rather than when the object is collected."""
-        self._handle.close()
-
-    def __enter__(self: Self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

@@ -6,15 +6,19 @@ import ctypes
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _api as api
+from ._calls import HOOKS, call, run_interruptibly, warn
 from ._datasets import Dataset, Metrics, evaluate
 from ._errors import ArgumentError, UnsupportedError
-from ._library import HOME, HOOKS, Closable, FilePath, c_enum, c_fraction, c_path, call, library, logger, own
+from ._handles import Closable, Handle
+from ._library import HOME, FilePath, c_enum, c_fraction, c_path, library
 from ._pictures import Detection, Picture, is_one_picture, opened, to_pixels
 
 Fit = Literal["default", "stretch", "letterbox", "crop"]
@@ -45,6 +49,12 @@ def cuda() -> int:
     return int(library.dn_cuda())
 
 
+def own_names_file(cfg: FilePath, weights: FilePath) -> Path | None:
+    """The .names file that lies beside the weights or the cfg, under the same stem."""
+    candidates = (Path(file).with_suffix(".names") for file in (weights, cfg))
+    return next((path for path in candidates if path.exists()), None)
+
+
 def read_names(names: FilePath | Sequence[str] | None, classes: int) -> list[str]:
     if names is None:
         return [str(class_id) for class_id in range(classes)]
@@ -63,7 +73,8 @@ def read_names(names: FilePath | Sequence[str] | None, classes: int) -> list[str
 class Network(Closable):
     """A detector or a classifier. Without a cfg and weights, it is the built-in person detector.
 
-    `names` is a .names file or a list. `gpu` is the number of a card. The rest is as in dn_options: zero means default.
+    `names` is a .names file or a list; by default, the file with the stem of the weights or the cfg, if there is one.
+    `gpu` is the number of a card. The rest is as in dn_options: zero means default.
     Threads may share a network, but take turns; to run side by side, each needs a clone.
     """
 
@@ -88,12 +99,13 @@ class Network(Closable):
         options = c_options(
             gpu, precision, width=width, height=height, batch=batch, threads=threads, memory_limit=memory_limit
         )
-        self._handle = own(self, library.dn_net_load, library.dn_net_free, c_path(cfg), c_path(weights), options)
-        self._describe(names)
+        handle = self._handle = Handle(library.dn_net_free)
+        run_interruptibly(partial(handle.load, library.dn_net_load, c_path(cfg), c_path(weights), options))
+        self._describe(own_names_file(cfg, weights) if names is None else names)
 
     def _describe(self, names: FilePath | Sequence[str] | None) -> None:
-        with self._handle.use() as net:
-            info = library.dn_net_info(net).contents
+        with self._handle.lock:
+            info = library.dn_net_info(self._handle.pointer).contents
             self._batch: int = info.batch
             self._input: tuple[int, int, int] = (info.input.channels, info.input.height, info.input.width)
             self._classes: int = info.classes
@@ -109,8 +121,9 @@ class Network(Closable):
         """Another network over the same weights, for another thread, size or batch."""
         clone = Network.__new__(Network)
         options = api.dn_options(width=width, height=height, batch=batch, threads=threads)
-        with self._handle.use() as net:
-            clone._handle = own(clone, library.dn_net_clone, library.dn_net_free, net, options)
+        clone._handle = Handle(library.dn_net_free)
+        with self._handle.lock:
+            clone._handle.load(library.dn_net_clone, self._handle.pointer, options)
             same_classes = library.dn_net_info(clone._handle.pointer).contents.classes == self._classes
         clone._describe(self.names if same_classes else None)
         return clone
@@ -127,9 +140,8 @@ class Network(Closable):
         bgr: bool = False,
     ) -> list[Detection]:
         """The best first. The options are those of dn_detect_options; `bgr` is for OpenCV's arrays."""
-        return self.detect_many([picture], threshold=threshold, overlap=overlap, nms=nms, fit=fit, tile=tile, bgr=bgr)[
-            0
-        ]
+        found = self.detect_many([picture], threshold=threshold, overlap=overlap, nms=nms, fit=fit, tile=tile, bgr=bgr)
+        return found[0]
 
     def detect_many(
         self,
@@ -142,9 +154,9 @@ class Network(Closable):
         tile: int = 0,
         bgr: bool = False,
     ) -> list[list[Detection]]:
-        """The same for any number of pictures of any sizes, a batch at a time."""
+        """The same for any number of images of any sizes, a batch at a time."""
         if is_one_picture(pictures):
-            raise ArgumentError("detect_many takes a list of pictures; for one, call detect")
+            raise ArgumentError("detect_many takes a list of images; for one, call detect")
         options = api.dn_detect_options(
             threshold=c_fraction(threshold),
             overlap=c_fraction(overlap),
@@ -154,20 +166,23 @@ class Network(Closable):
         )
         results = []
         for first in range(0, len(pictures), self._batch):
-            with ExitStack() as stack:
-                batch = [stack.enter_context(opened(one, bgr)) for one in pictures[first : first + self._batch]]
-                results += self._detect_batch(batch, options)
+            detect_batch = partial(self._detect_batch, pictures[first : first + self._batch], options, bgr)
+            results += run_interruptibly(detect_batch) if tile else detect_batch()
         return results
 
-    def _detect_batch(self, batch: list[api.dn_image], options: api.dn_detect_options) -> list[list[Detection]]:
-        images, found = (api.dn_image * len(batch))(*batch), (api.dn_detections * len(batch))()
-        with self._handle.use() as net:
-            call(library.dn_detect_batch, net, images, len(images), options, found)
-            return [self._copy_out(found[index], image) for index, image in enumerate(batch)]
+    def _detect_batch(
+        self, pictures: Sequence[Picture] | NDArray[np.uint8], options: api.dn_detect_options, bgr: bool
+    ) -> list[list[Detection]]:
+        with ExitStack() as stack:
+            batch = [stack.enter_context(opened(one, bgr)) for one in pictures]
+            images, found = (api.dn_image * len(batch))(*batch), (api.dn_detections * len(batch))()
+            with self._handle.lock:
+                call(library.dn_detect_batch, self._handle.pointer, images, len(images), options, found)
+                return [self._copy_out(found[index], image) for index, image in enumerate(batch)]
 
     def _copy_out(self, found: api.dn_detections, image: api.dn_image) -> list[Detection]:
         if found.truncated:
-            logger.warning("so many boxes passed the threshold that only the best were considered")
+            warn("so many boxes passed the threshold that only the best were considered")
         items = found.items[: found.count]
         return [
             Detection(self.names[one.class_id], one.score, to_pixels(one.box, image), one.class_id) for one in items
@@ -179,8 +194,8 @@ class Network(Closable):
             raise ArgumentError(f"top is {top}, but must be at least 1")
         best = (api.dn_class * min(top, self._classes))()
         options = api.dn_classify_options(fit=c_enum("fit", fit, api.FITS))
-        with opened(picture, bgr) as image, self._handle.use() as net:
-            call(library.dn_classify, net, image, options, best, len(best))
+        with opened(picture, bgr) as image, self._handle.lock:
+            call(library.dn_classify, self._handle.pointer, image, options, best, len(best))
         return [Class(self.names[one.class_id], one.score, one.class_id) for one in best]
 
     def forward(self, inputs: ArrayLike) -> dict[int, NDArray[np.float32]]:
@@ -189,7 +204,8 @@ class Network(Closable):
         if values.shape[1:] != self._input:
             raise ArgumentError(f"the inputs must be a batch of shape {self._input} each, not {values.shape}")
         outputs = {}
-        with self._handle.use() as net:
+        with self._handle.lock:
+            net = self._handle.pointer
             call(library.dn_forward, net, values.ctypes.data, len(values))
             for index in range(library.dn_net_info(net).contents.layers):
                 layer = library.dn_net_layer(net, index).contents
@@ -201,9 +217,8 @@ class Network(Closable):
 
     def reset(self) -> None:
         """Starts the sequences of a recurrent network anew."""
-        with self._handle.use() as net:
-            library.dn_net_reset(net)
+        with self._handle.lock:
+            library.dn_net_reset(self._handle.pointer)
 
     def evaluate(self, dataset: Dataset, *, iou: float = 0.5, coco: bool = False) -> Metrics:
-        with self._handle.use() as net:
-            return evaluate(net, dataset, iou, coco)
+        return self._handle.run(lambda net: evaluate(net, dataset, iou, coco))

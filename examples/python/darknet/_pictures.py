@@ -1,4 +1,4 @@
-"""Pictures, and what is found in them."""
+"""Images, and the detections in them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _api as api
-from ._errors import ArgumentError
-from ._library import HOOKS, FilePath, c_names, c_path, call, library
+from ._calls import HOOKS, call
+from ._errors import ArgumentError, UnsupportedError
+from ._library import FilePath, c_names, c_path, library
 
 # A path, a file's content, a Pillow image, or bytes of shape (height, width) or (height, width, 1, 3 or 4).
 Picture = Union[FilePath, bytes, ArrayLike]
@@ -21,7 +22,7 @@ CHANNELS = ((), (1,), (3,), (4,))  # what may follow the height and the width
 
 
 class Box(NamedTuple):
-    """In pixels. A detection's may reach past the picture's edges."""
+    """In pixels. A detection's may reach past the image's edges."""
 
     left: float
     top: float
@@ -58,13 +59,24 @@ def is_pillow(picture: object) -> bool:
     return hasattr(picture, "convert")
 
 
+def from_16_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
+    """Refuses the unscaled samples of a camera with 10 to 14 bits, by the library's rule for files."""
+    highest = samples.max(initial=0)
+    if highest < 1 << 14 and (samples % 257).any():
+        raise UnsupportedError(
+            f"the image's 16-bit samples reach only {highest} of 65535, so it would come out nearly black; "
+            "scale the camera's range to all 16 bits, or to 8"
+        )
+    return (samples >> 8).astype(np.uint8)
+
+
 def from_pillow(picture: Any) -> NDArray[np.uint8]:
-    """The RGB that the library reads from the picture's file. Pillow's bytes may be a palette's indices or inks."""
+    """The RGB that the library reads from the image's file. Pillow's bytes may be a palette's indices or inks."""
     from PIL import ImageOps
 
     upright = ImageOps.exif_transpose(picture)
     if picture.mode.startswith("I;16") or (picture.mode == "I" and picture.format in ("PNG", "PPM")):
-        return np.dstack([(np.asarray(upright) >> 8).astype(np.uint8)] * 3)  # 16 bits, which convert would clip
+        return np.dstack([from_16_bits(np.asarray(upright))] * 3)  # convert would clip them
     if picture.mode in ("I", "F"):
         raise ArgumentError(f"a Pillow image of mode {picture.mode} has no fixed white; scale it, and convert it to L")
     return np.asarray((upright.convert("LA") if picture.mode == "La" else upright).convert("RGB"))
@@ -81,9 +93,9 @@ def as_pixels(picture: ArrayLike) -> NDArray[np.uint8]:
     """Packed rows of shape (height, width, channels). They are copied only if they are not packed already."""
     pixels = np.ascontiguousarray(from_pillow(picture) if is_pillow(picture) else picture)
     if pixels.dtype != np.uint8:
-        raise ArgumentError(f"a picture must be a path or an array of uint8, not of {pixels.dtype}")
+        raise ArgumentError(f"an image must be a path or an array of uint8, not of {pixels.dtype}")
     if pixels.ndim < 2 or pixels.shape[2:] not in CHANNELS or not pixels.size:
-        raise ArgumentError(f"a picture's shape must be (height, width) or (height, width, 1|3|4), not {pixels.shape}")
+        raise ArgumentError(f"an image's shape must be (height, width) or (height, width, 1|3|4), not {pixels.shape}")
     return pixels if pixels.ndim == 3 else pixels[..., None]
 
 
@@ -130,7 +142,7 @@ def save_image(path: FilePath, picture: Picture, *, bgr: bool = False) -> None:
 
 
 def draw(picture: Picture, detections: Sequence[Detection], *, bgr: bool = False) -> NDArray[np.uint8]:
-    """Gives a copy of the picture, with boxes and labels."""
+    """Gives a copy of the image, with boxes and labels."""
     with opened(picture, bgr) as image:
         pixels = copy_of(image)
         image_copy = wrap(pixels, api.FORMATS[image.format].startswith("bgr"))

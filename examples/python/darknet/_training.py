@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import math
+import os
+from functools import partial
 from typing import Callable, Literal, NamedTuple
 
 from . import _api as api
+from ._calls import call, run_interruptibly, should_stop
 from ._datasets import Dataset, Metrics, evaluate
-from ._library import Closable, FilePath, c_enum, c_path, call, library, own
+from ._handles import Closable, Handle
+from ._library import FilePath, c_enum, c_path, library
 from ._network import Precision, c_options
 
 
@@ -22,6 +27,19 @@ class Progress(NamedTuple):
     rate: float
     seen: int
     seconds: float
+
+
+def read_progress(trainer: ctypes.c_void_p) -> Progress:
+    now = library.dn_trainer_progress(trainer).contents
+    return Progress(*(getattr(now, name) for name in Progress._fields))._replace(finished=bool(now.finished))
+
+
+class Measure(NamedTuple):
+    """How a score was measured. Two scores can be compared only if this is the same."""
+
+    dataset: Dataset
+    iou: float
+    field: str  # of Metrics
 
 
 class Trainer(Closable):
@@ -47,20 +65,28 @@ class Trainer(Closable):
     ) -> None:
         network = c_options(gpu, precision, width=width, height=height, threads=threads, memory_limit=memory_limit)
         options = api.dn_train_options(network=ctypes.pointer(network), seed=seed, clear=clear)
+        handle = self._handle = Handle(library.dn_trainer_free, dependency=dataset._handle)
         arguments = c_path(cfg), c_path(weights), dataset._handle.pointer, options
-        self._handle = own(self, library.dn_trainer_load, library.dn_trainer_free, *arguments, needs=dataset)
+        run_interruptibly(partial(handle.load, library.dn_trainer_load, *arguments))
+        self._cfg, self._network_options = os.path.abspath(cfg), network
+        self._last_scores: dict[Measure, float | None] = {}  # of the last evaluation
+        self._best_measure: Measure | None = None  # of the run's best score, if it is known
+        self._best_path: str | None = None  # where keep_best last saved
 
     @property
     def progress(self) -> Progress:
-        with self._handle.use() as trainer:
-            now = library.dn_trainer_progress(trainer).contents
-            return Progress(*(getattr(now, name) for name in Progress._fields))._replace(finished=bool(now.finished))
+        with self._handle.lock:
+            return read_progress(self._handle.pointer)
 
     def step(self) -> Progress:
-        """One iteration."""
-        with self._handle.use() as trainer:
-            call(library.dn_trainer_step, trainer)
-            return self.progress
+        """One iteration. If it is interrupted, it ends in the background, and the trainer's next call waits for it."""
+
+        def work(trainer: ctypes.c_void_p) -> Progress:
+            if not should_stop():
+                call(library.dn_trainer_step, trainer)
+            return read_progress(trainer)
+
+        return self._handle.run(work)
 
     def train(self, callback: Callable[[Progress], object] | None = None) -> Progress:
         """Steps until max_batches, or until the callback, which follows each step, returns something true.
@@ -75,19 +101,55 @@ class Trainer(Closable):
 
     def evaluate(self, dataset: Dataset, *, iou: float = 0.5, coco: bool = False) -> Metrics:
         """Measures the weights as they are now."""
-        net = ctypes.c_void_p()
-        with self._handle.use() as trainer:
+
+        def work(trainer: ctypes.c_void_p) -> Metrics:
+            net = ctypes.c_void_p()
             call(library.dn_trainer_net, trainer, net)
             return evaluate(net, dataset, iou, coco)
 
-    def save(self, path: FilePath, what: Literal["checkpoint", "weights", "average"] = "checkpoint") -> None:
-        """A checkpoint is the weights, and in PATH.state all else that a resumed run needs."""
-        with self._handle.use() as trainer:
-            call(library.dn_trainer_save, trainer, c_path(path), c_enum("what", what, api.SAVES))
+        metrics = self._handle.run(work)
+        self._last_scores = {Measure(dataset, iou, field): getattr(metrics, field) for field in ("score", "coco_ap")}
+        return metrics
 
-    def keep_best(self, score: float, path: FilePath) -> bool:
-        """Saves a checkpoint unless the run has had a higher score, and says whether it did."""
-        saved = ctypes.c_int()
-        with self._handle.use() as trainer:
+    def save(self, path: FilePath, what: Literal["checkpoint", "weights", "average"] = "checkpoint") -> None:
+        """A checkpoint is the weights, and in PATH.state all else that a resumed run needs.
+
+        If it is interrupted, it ends in the background, and Python waits for it before it exits.
+        """
+        arguments = c_path(path), c_enum("what", what, api.SAVES)
+        self._handle.run(lambda trainer: call(library.dn_trainer_save, trainer, *arguments))
+
+    def keep_best(self, score: float, path: FilePath, *, reset: bool = False) -> bool:
+        """Saves a checkpoint unless the run has had a higher score, and says whether it did.
+
+        If `score` comes from `evaluate`, and the best checkpoint may have been scored on another dataset, as in a
+        resumed run, that checkpoint is scored again first. `reset` forgets the best score instead.
+        """
+        # Any metric can be zero, so a zero does not tell which one the caller uses.
+        measure = next((measure for measure, value in self._last_scores.items() if score and value == score), None)
+
+        def work(trainer: ctypes.c_void_p) -> bool:
+            saved = ctypes.c_int()
+            # NaN is never saved. This reads the score of the checkpoint at `path`, or moves another run's aside.
+            call(library.dn_trainer_keep_best, trainer, math.nan, c_path(path), saved)
+            has_best = library.dn_trainer_progress(trainer).contents.best_score >= 0
+            if reset:
+                library.dn_trainer_set_best_score(trainer, -1)
+            elif has_best and measure and measure != self._best_measure:
+                library.dn_trainer_set_best_score(trainer, self._score_checkpoint(self._best_path or path, measure))
+            self._best_measure = measure or self._best_measure
             call(library.dn_trainer_keep_best, trainer, score, c_path(path), saved)
-        return bool(saved)
+            if saved:
+                self._best_path = os.path.abspath(path)
+            return bool(saved)
+
+        return self._handle.run(work)
+
+    def _score_checkpoint(self, path: FilePath, measure: Measure) -> float:
+        """Gives -1 if the file is gone."""
+        if not os.path.exists(path):
+            return -1
+        net = Handle(library.dn_net_free)
+        net.load(library.dn_net_load, c_path(self._cfg), c_path(path), self._network_options)
+        metrics = evaluate(net.pointer, measure.dataset, measure.iou, coco=measure.field == "coco_ap")
+        return float(getattr(metrics, measure.field))
