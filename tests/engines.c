@@ -23,7 +23,7 @@ static void release_poisoned(void *user, void *memory)
     free((char *)memory - 1);
 }
 
-static const dn_hooks poisoning = {allocate_poisoned, release_poisoned, NULL, NULL};
+static const dn_hooks poisoning = {.allocate = allocate_poisoned, .release = release_poisoned};
 
 static dn_options engine_unless(dn_options engine, dn_status absence)
 {

@@ -10,7 +10,9 @@
 /* Checks an error's status, and that its message has each of the parts. */
 #define CHECK_ERROR(error, wanted, ...)                                                                                \
     check_error(__FILE__, __LINE__, error, wanted, (const char *const[]){__VA_ARGS__, NULL})
-#define CHECK_TEXT(got, wanted) ((got) && !strcmp(got, wanted) ? (void)0 : FAIL("%s is not \"%s\"", #got, wanted))
+#define CHECK_TEXT(got, wanted) (is_text(got, wanted) ? (void)0 : FAIL("%s is not \"%s\"", #got, wanted))
+
+static inline int is_text(const char *got, const char *wanted) { return got && !strcmp(got, wanted); }
 
 static inline void check_error(const char *file, int line, dn_error error, dn_status wanted, const char *const *parts)
 {

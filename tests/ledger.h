@@ -43,4 +43,9 @@ static inline void release(void *user, void *memory)
     free(block);
 }
 
+static inline dn_hooks ledger_hooks(ledger *books)
+{
+    return (dn_hooks){.allocate = allocate, .release = release, .user = books};
+}
+
 #endif

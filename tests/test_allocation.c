@@ -15,7 +15,7 @@ static model long_detector(void)
 TEST(the_hooks_supply_the_memory_that_the_info_states)
 {
     ledger books = {0};
-    dn_hooks hooks = {allocate, release, NULL, &books};
+    dn_hooks hooks = {.allocate = allocate, .release = release, .user = &books};
     model m = {.cfg = cfg_of(200, 200, 64, "[conv] filters=1024 size=3 stride=8")};
     dn_net *net = load(m, (dn_options){.hooks = &hooks}), *clone;
     hooks = (dn_hooks){0}; /* the network has a copy */
@@ -31,14 +31,15 @@ TEST(the_hooks_supply_the_memory_that_the_info_states)
     CHECK(books.live == 0);
 
     books.bytes = 0;
-    dn_net_free(load(m, (dn_options){.hooks = &(dn_hooks){allocate, release, NULL, &books}, .dry_run = 1}));
+    dn_net_free(load(
+        m, (dn_options){.hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &books}, .dry_run = 1}));
     CHECK(books.bytes < slack && books.live == 0);
 }
 
 ENGINE_TEST(running_allocates_nothing)
 {
     ledger books = {0};
-    engine.hooks = &(dn_hooks){allocate, release, NULL, &books};
+    engine.hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &books};
     dn_net *detector = load(long_detector(), engine);
     dn_net *classifier = load(random_model(cfg_of(8, 8, 3, "[connected] output=5 [softmax]")), engine);
     const dn_image image = {test_memory((size_t)640 * 480 * 3), 640, 480, 0, DN_RGB, NULL};
@@ -59,7 +60,7 @@ ENGINE_TEST(any_allocation_may_fail)
 {
     model m = long_detector();
     ledger books = {0};
-    engine.hooks = &(dn_hooks){allocate, release, NULL, &books};
+    engine.hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &books};
     for (int failing = 1, done = 0; !done; failing++) {
         dn_net *net, *clone = NULL;
         dn_error error;

@@ -131,7 +131,7 @@ TEST(finished_weights_need_clear)
     run r = {.weights = weights_at(2020)};
     dn_error error;
     CHECK(try_start(&r, &error) && !r.trainer);
-    CHECK_CONTAINS(error.message, "clear");
+    CHECK_CONTAINS(error.message, "`clear`");
     r.options.clear = 1;
     CHECK(start(&r, 1)->iteration == 1);
     stop(&r);
@@ -253,6 +253,41 @@ TEST(the_best_weights_survive_worse_ones_and_a_resume)
     r.options.clear = 1;
     start(&r, 0);
     CHECK(keeps(&r, .1));
+    stop(&r);
+}
+
+TEST(the_best_checkpoints_of_earlier_runs_are_all_kept_with_their_states)
+{
+    static const char *const paths[] = {"best.weights.previous", "best.weights.previous2", "best.weights"};
+    file_content weights[COUNT(paths)], states[COUNT(paths)];
+    for (int i = 0; i < COUNT(paths); i++) {
+        run r = {.options.seed = 1 + (uint64_t)i};
+        start(&r, 0);
+        CHECK(keeps(&r, .5));
+        stop(&r);
+        weights[i] = read_file("best.weights");
+        states[i] = read_file("best.weights.state");
+    }
+    for (int i = 0; i < COUNT(paths); i++) {
+        CHECK(same_content(read_file(paths[i]), weights[i]));
+        CHECK(same_content(read_file(test_text("%s.state", paths[i])), states[i]));
+    }
+}
+
+TEST(a_best_score_that_is_set_replaces_the_saved_one)
+{
+    run r = {0};
+    start(&r, 0);
+    CHECK(keeps(&r, .9));
+    stop(&r);
+    r.weights = "best.weights";
+    const dn_progress *progress = start(&r, 0);
+    dn_trainer_set_best_score(r.trainer, .4);
+    CHECK(progress->best_score == .4 && !keeps(&r, .3) && keeps(&r, .5));
+    dn_trainer_set_best_score(r.trainer, -1);
+    CHECK(progress->best_score == -1 && keeps(&r, .1));
+    stop(&r);
+    CHECK(start(&r, 0)->best_score == .1);
     stop(&r);
 }
 

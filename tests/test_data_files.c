@@ -135,3 +135,28 @@ TEST(a_wrong_data_file_is_named_with_its_line)
     CHECK_ERROR(data_error("cat\ndog\n"), DN_ERROR_FORMAT, "my.data", "names=obj.names");
     CHECK_ERROR(data_error(""), DN_ERROR_FORMAT, "my.data", "empty");
 }
+
+TEST(yaml_and_json_are_not_lists_of_names)
+{
+    dn_names names;
+    dn_error error;
+    CHECK_ERROR(names_error("path: ../pets\nnames:\n  0: cat\n  1: dog\n", 2), DN_ERROR_FORMAT, "my.names:2", "YAML");
+    CHECK_ERROR(names_error("nc: 2\nnames: [cat, dog]\n", 2), DN_ERROR_FORMAT, "my.names:1", "YAML");
+    dn_names_load(&names, write_text("data.yml", "- cat\n- dog\n"), 2, NULL, &error);
+    CHECK_ERROR(error, DN_ERROR_FORMAT, "data.yml", "YAML");
+    dn_names_load(&names, write_text("data.JSON", "{\n\"0\": \"cat\"\n}\n"), 2, NULL, &error);
+    CHECK_ERROR(error, DN_ERROR_FORMAT, "data.JSON", "it is JSON");
+    CHECK_TEXT(names_in(write_text("my.names", "names\nsign: stop\n"), 2), "names|sign: stop|");
+}
+
+TEST(a_backslash_before_a_blank_is_an_escape_whether_or_not_the_path_exists)
+{
+    const char *text = "names = My\\ Drive/a\\ \\(1\\).names\n";
+    CHECK_TEXT(names_path_in("my.data", text), "My Drive/a (1).names");
+    CHECK(make_folder("set") && make_folder("set/My Drive") && make_folder("set/(old)"));
+    write_text("set/My Drive/a (1).names", "cat\n");
+    CHECK_TEXT(names_path_in("set/my.data", text), "set/My Drive/a (1).names");
+    write_text("set/(old)/a.names", "cat\n");
+    CHECK_TEXT(replaced(test_text("\\%s", names_path_in("my.data", "names = set\\(old)\\a.names\n")), "\\", "/"),
+               "/set/(old)/a.names");
+}

@@ -287,3 +287,72 @@ TEST(anchors_find_the_clusters_of_sizes)
           dn_dataset_anchors(dataset, 0, 0, anchors, NULL, NULL));
     dn_dataset_free(dataset);
 }
+
+TEST(a_sixth_column_is_a_score_and_never_an_angle)
+{
+    CHECK(!label_error("0 .5 .5 .2 .2 0\n0 .5 .5 .2 .2 .87\n0 .5 .5 .2 .2 1\n").status);
+    CHECK_ERROR(label_error("0 .5 .5 .2 .2 .5\n0 .5 .5 .2 .2 45\n"), DN_ERROR_FORMAT, "bad/a.txt:2", "angle");
+    CHECK_ERROR(label_error("0 .5 .5 .2 .2 -0.3\n"), DN_ERROR_FORMAT, "bad/a.txt:1", "angle");
+}
+
+TEST(a_list_may_escape_blanks_as_a_shell_does)
+{
+    labelled_picture("My Drive/a (1).ppm", "My Drive/a (1).txt", clean_labels);
+    check_clean("an escaped path", list_of("My\\ Drive/a\\ \\(1\\).ppm"), 1);
+}
+
+/* Writing labels where dn_label_path says makes dn_dataset_load read them. */
+static void check_label_path(const char *image, const char *wanted)
+{
+    char path[100];
+    small_picture(image);
+    CHECK(dn_label_path(path, sizeof path, image) == 0);
+    CHECK_TEXT(path, wanted);
+    labelled_picture(image, path, clean_labels);
+    check_clean(image, list_of(image), 1);
+    CHECK(dn_label_path(path, sizeof path, image) == 1);
+    CHECK_TEXT(path, wanted);
+    CHECK(dn_label_path(path, strlen(wanted), image) == -1);
+}
+
+TEST(a_new_label_file_belongs_in_the_labels_tree_or_else_beside_its_image)
+{
+    make_folders("tree/labels/");
+    check_label_path("a.b.ppm", "a.b.txt");
+    check_label_path("flat/images/a.ppm", "flat/images/a.txt");
+    check_label_path("tree/images/train/a.ppm", "tree/labels/train/a.txt");
+    check_label_path("voc/JPEGImages/a.ppm", "voc/labels/a.txt");
+}
+
+TEST(a_label_file_that_exists_comes_before_the_labels_tree)
+{
+    char path[100];
+    make_folders("tree/labels/");
+    labelled_picture("tree/images/a.ppm", "tree/images/a.txt", clean_labels);
+    CHECK(dn_label_path(path, sizeof path, "tree/images/a.ppm") == 1);
+    CHECK_TEXT(path, "tree/images/a.txt");
+}
+
+/* The number of labels that training takes from an image that has 300. */
+static int labels_learned(const char *head_settings)
+{
+    dn_label labels[300];
+    for (int i = 0; i < COUNT(labels); i++) {
+        const int column = i % 20, row = i / 20;
+        labels[i] = (dn_label){{(column + .5f) / 20, (row + .5f) / 15, .05f, .05f}, 0};
+    }
+    dn_dataset *dataset = dataset_of(noise_picture(1, 64, 64), labels, COUNT(labels));
+    const char *layers = test_text("[conv] filters=6 stride=2 [yolo] classes=1 anchors=3,3 jitter=0 %s", head_settings);
+    dn_trainer *trainer = trainer_on((dn_options){0}, (model){.cfg = training_cfg(64, 64, "", layers)}, dataset);
+    take_steps(trainer, 1);
+    const int count = preview_of(trainer, 0).sample.count;
+    dn_trainer_free(trainer);
+    dn_dataset_free(dataset);
+    return count;
+}
+
+TEST(all_labels_of_a_dense_image_are_learned_unless_the_cfg_sets_max)
+{
+    CHECK(labels_learned("") == 300);
+    CHECK(labels_learned("max=200") == 200);
+}

@@ -209,3 +209,19 @@ TEST(a_classifier_is_scored_by_its_best_and_its_top_classes)
     CHECK_NEAR(m.score, .6, 1e-6);
     CHECK_NEAR(m.top_score, .8, 1e-6);
 }
+
+TEST(a_perfect_detector_of_6400_objects_in_one_image_scores_1)
+{
+    enum { SIDE = 80 };
+    const float values[6 * 4] = {0, 0, 0, 0, 9, 9};
+    const char *cfg = cfg_of(SIDE, SIDE, 3, "[conv] filters=6 activation=linear [yolo] classes=1 anchors=1,1");
+    dn_label *labels = test_memory(sizeof *labels * SIDE * SIDE);
+    for (int y = 0; y < SIDE; y++)
+        for (int x = 0; x < SIDE; x++)
+            labels[y * SIDE + x].box = (dn_box){(x + .5f) / SIDE, (y + .5f) / SIDE, 1.f / SIDE, 1.f / SIDE};
+    dn_net *net = load(model_of(cfg, values, COUNT(values)), (dn_options){0});
+    dn_dataset *dataset = dataset_of(flat_picture(SIDE, SIDE, 0, 0, 0), labels, SIDE * SIDE);
+    const dn_metrics metrics = evaluate_with(net, dataset, (dn_evaluate_options){0});
+    CHECK(metrics.true_positives == SIDE * SIDE);
+    CHECK_NEAR(metrics.score, 1, 1e-9);
+}

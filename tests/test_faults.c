@@ -2,10 +2,8 @@
  * test_allocation.c and test_trainer.c deny memory to loading and training, and test_checkpoints.c loses pictures. */
 #define _GNU_SOURCE
 #include "files.h"
-#include "ledger.h"
-#include "training.h"
+#include "saves.h"
 
-#include <dirent.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -84,7 +82,7 @@ TEST(any_allocation_of_the_other_calls_may_fail)
         for (int failing = 1, done = 0; !done; failing++) {
             ledger books = {.failing_call = failing};
             dn_error error = {DN_OK, ""};
-            dn_status status = jobs[i](&(dn_hooks){allocate, release, NULL, &books}, &error);
+            dn_status status = jobs[i](&(dn_hooks){.allocate = allocate, .release = release, .user = &books}, &error);
             done = !books.refusals;
             if (books.live || status != (done ? DN_OK : DN_ERROR_MEMORY) || (done && failing < 4))
                 FAIL("job %d, allocation %d: %d blocks are left, after \"%s\"", i, failing, books.live, error.message);
@@ -93,76 +91,20 @@ TEST(any_allocation_of_the_other_calls_may_fail)
 
 /* -- Disks -- */
 
-typedef struct saver {
-    dn_dataset *dataset;
-    dn_trainer *trainer;
-    ledger books;
-} saver;
-
-static const char *const outputs[] = {"out/a.weights", "out/b.weights", "out/c.weights",      "out/d.png",
-                                      "out/e.ppm",     "out/f.onnx",    "out/a.weights.state"};
-enum { KINDS = COUNT(outputs) - 1 };
-
-static dn_status save(saver *s, int kind, dn_error *error)
-{
-    const dn_hooks hooks = {allocate, release, NULL, &s->books};
-    const dn_image image = noise_picture((uint64_t)dn_trainer_progress(s->trainer)->iteration, 50, 40);
-    if (kind < 3)
-        return dn_trainer_save(s->trainer, outputs[kind], (dn_save)kind, error);
-    if (kind < 5)
-        return dn_image_save(&image, outputs[kind], &hooks, error);
-    return dn_export_onnx(outputs[kind], "saver.cfg", NULL, &(dn_options){.random_weights = 1, .hooks = &hooks},
-                          DN_OUTPUTS_RAW, error);
-}
-
-/* Saves every kind once, and then goes a step on. */
-static saver *new_saver(void)
-{
-    saver *s = test_memory(sizeof *s);
-    const char *cfg = eventful_cfg("max_batches=3 adam=1");
-    dn_error error;
-    write_text("saver.cfg", cfg);
-    s->dataset = noise_dataset(2, 8, 8);
-    s->trainer = trainer_on((dn_options){0}, (model){.cfg = cfg}, s->dataset);
-    take_steps(s->trainer, 1);
-    make_folder("out");
-    for (int kind = 0; kind < KINDS; kind++)
-        CHECK_OK(save(s, kind, &error));
-    take_steps(s->trainer, 1);
-    return s;
-}
-
-static void free_saver(saver *s)
-{
-    dn_trainer_free(s->trainer);
-    dn_dataset_free(s->dataset);
-    CHECK(s->books.live == 0);
-}
-
-static int files_in(const char *path)
-{
-    DIR *folder = opendir(path);
-    int count = 0;
-    CHECK(folder);
-    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;)
-        count += *entry->d_name != '.';
-    closedir(folder);
-    return count;
-}
-
 /* `hinder` is called with 1 before the save, and with 0 after it. Returns whether the save failed. */
 static int fails_harmlessly(saver *s, int kind, void (*hinder)(int on), const char *cause)
 {
-    const file_content old = read_file(outputs[kind]), old_state = read_file(outputs[KINDS]);
+    const file_content old = read_file(saved_paths[kind]), old_state = read_file(saved_paths[SAVE_KINDS]);
     dn_error error = {DN_OK, ""};
     hinder(1);
     dn_status status = save(s, kind, &error);
     hinder(0);
-    CHECK(files_in("out") == COUNT(outputs));
+    CHECK(count_files("out") == COUNT(saved_paths));
     if (!status)
         return 0;
-    CHECK_ERROR(error, DN_ERROR_FILE, outputs[kind], cause);
-    CHECK(same_content(read_file(outputs[kind]), old) && same_content(read_file(outputs[KINDS]), old_state));
+    CHECK_ERROR(error, DN_ERROR_FILE, saved_paths[kind], cause);
+    CHECK(same_content(read_file(saved_paths[kind]), old) &&
+          same_content(read_file(saved_paths[SAVE_KINDS]), old_state));
     return 1;
 }
 
@@ -179,29 +121,60 @@ static void limit_files(int on)
 
 TEST(a_disk_may_fill_up_at_any_point_of_a_save)
 {
-    saver *s = new_saver();
-    for (int kind = 0; kind < KINDS; kind++) {
+    saver *s = new_saver(1);
+    advance_saver(s, 1);
+    for (int kind = 0; kind < SAVE_KINDS; kind++) {
         for (room_on_disk = 0; fails_harmlessly(s, kind, limit_files, "too large");)
             room_on_disk += 97;
-        CHECK(room_on_disk >= read_file(outputs[kind ? kind : KINDS]).count);
+        CHECK(room_on_disk >= read_file(saved_paths[kind ? kind : SAVE_KINDS]).count);
     }
     free_saver(s);
 }
 
-/* No folder is closed to the superuser, who therefore becomes nobody for a while. */
-static void withdraw_rights(int on)
+/* No file is closed to the superuser, who therefore becomes nobody for a while. The saved user ID stays 0. */
+static void restrict_folder(int on, mode_t mode)
 {
-    if (!on && getuid() == 0)
-        CHECK(!seteuid(0));
-    CHECK(!chmod(".", 0755) && !chmod("out", on ? 0555 : 0755) && !chmod("saver.cfg", 0644));
-    if (on && getuid() == 0 && seteuid(65534))
+    static int has_become_nobody;
+    if (has_become_nobody)
+        CHECK(!seteuid(0) && !setuid(0));
+    CHECK(!chmod(".", 0755) && !chmod("out", on ? mode : 0755) && !chmod("saver.cfg", 0644));
+    has_become_nobody = on && getuid() == 0;
+    if (has_become_nobody && (setreuid(65534, 0) || seteuid(65534)))
         skip_test("the superuser cannot give up its rights here");
+}
+
+static void withdraw_rights(int on) { restrict_folder(on, 0555); }
+
+static void protect_files(int on)
+{
+    if (!on)
+        restrict_folder(0, 0);
+    for (int i = 0; i < COUNT(saved_paths); i++)
+        CHECK(!chmod(saved_paths[i], on ? 0444 : 0644));
+    if (on)
+        restrict_folder(1, 0777);
+}
+
+TEST(a_read_only_file_is_not_replaced_even_in_a_writable_folder)
+{
+    saver *s = new_saver(1);
+    dn_draft draft;
+    dn_error error = {DN_OK, ""};
+    advance_saver(s, 1);
+    for (int kind = 0; kind < SAVE_KINDS; kind++)
+        CHECK(fails_harmlessly(s, kind, protect_files, "permission denied"));
+    protect_files(1);
+    dn_draft_begin(&draft, saved_paths[0], &error);
+    protect_files(0);
+    free_saver(s);
+    CHECK_ERROR(error, DN_ERROR_FILE, saved_paths[0], "permission denied");
 }
 
 TEST(a_read_only_folder_refuses_every_save)
 {
-    saver *s = new_saver();
-    for (int kind = 0; kind < KINDS; kind++)
+    saver *s = new_saver(1);
+    advance_saver(s, 1);
+    for (int kind = 0; kind < SAVE_KINDS; kind++)
         CHECK(fails_harmlessly(s, kind, withdraw_rights, "permission denied"));
     free_saver(s);
 }

@@ -36,6 +36,7 @@ class Compiling(ToolTest):
             "without stb": IMPLEMENTATION,
             "with stb": f'#include <stdio.h>\n#include "darknet.h"\n{STB_FIRST}{IMPLEMENTATION}',
             "without threads": f"#define DARKNET_NO_THREADS\n{IMPLEMENTATION}",
+            "with the old API, after signal.h": f"#include <signal.h>\n#define DARKNET_LEGACY\n{IMPLEMENTATION}",
         }
         flags = [*WARNINGS, "-x", language, f"-std={standard}", "-fsyntax-only", "-I.", "-isystem", STB]
         for name, source in hosts.items():
@@ -52,6 +53,9 @@ class Compiling(ToolTest):
 
     def test_clang_has_no_warnings_as_cpp(self):
         self.check_quiet("clang++", "c++", "c++17")
+
+    def test_mingw_has_no_warnings(self):
+        self.check_quiet("x86_64-w64-mingw32-gcc", "c", "c99")
 
     def check_copy(self, name, prelude):
         with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""The header inside programs that have set up stb or the locale in their own way."""
+"""The header inside programs that have set up stb, signals or the locale in their own way."""
 
 import os
 import shutil
@@ -42,6 +42,28 @@ int main(int argc, char **argv)
         printf("%.3f ", found.items[i].box.width);
     fputs(error.message, stderr);
     dn_image_free(&image);
+    dn_net_free(net);
+    return failed;
+}
+"""
+# Fails if a thread of the library takes a signal that the main thread blocks. The library is compiled apart.
+SIGNAL_HOST = r"""
+#include "darknet.h"
+#include <signal.h>
+#include <unistd.h>
+
+int main(void)
+{
+    dn_net *net;
+    sigset_t terminate, old;
+    if (dn_net_load(&net, "wide.cfg", NULL, &(dn_options){.threads = 3, .random_weights = 1}, NULL))
+        return 1;
+    sigemptyset(&terminate);
+    sigaddset(&terminate, SIGTERM);
+    sigprocmask(SIG_BLOCK, &terminate, &old);
+    kill(getpid(), SIGTERM);
+    usleep(100000);
+    int failed = dn_net_info(net)->threads < 2 || sigismember(&old, SIGTERM);
     dn_net_free(net);
     return failed;
 }
@@ -108,6 +130,15 @@ class Hosts(CommandTest):
         for switch, extension, kind in ("STBI_ONLY_JPEG", "png", "PNG"), ("STBI_ONLY_PNG", "jpg", "JPEG"):
             errors = self.copy(self.host(switch), self.upright(extension), "b.ppm", status=1)
             self.assert_has(errors, f"saved.{extension}", f"a {kind} picture", "STBI_ONLY_")
+
+    def test_worker_threads_block_signals_in_a_strict_c99_build(self):
+        """-std=c99 without -pthread hides the declarations of signal masks."""
+        self.write("wide.cfg", "[net]\nwidth=256\nheight=256\nchannels=3\n[convolutional]\nfilters=64\nsize=3\n")
+        self.write("library.c", '#define DARKNET_IMPLEMENTATION\n#include "darknet.h"\n')
+        compiler = [shutil.which("clang") or "cc", f"-I{REPOSITORY}"]
+        self.run_program(*compiler, "-std=c99", "-c", "library.c")
+        self.run_program(*compiler, self.write("host.c", SIGNAL_HOST), "library.o", "-lm", "-pthread", "-o", "host")
+        self.run_program("./host")
 
     def test_a_decimal_comma_locale_changes_no_number_in_a_cfg(self):
         if shutil.which("localedef"):  # it complains of the categories that are left out, and goes on

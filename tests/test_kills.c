@@ -4,6 +4,7 @@
 #include "training.h"
 
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -90,6 +91,9 @@ static void kill_after(const run *r, double wait)
     CHECK(!close(to_parent[1]) && read(to_parent[0], &word, 1) == 1 && !close(to_parent[0]));
     nanosleep(&(struct timespec){(time_t)wait, (long)((wait - (double)(time_t)wait) * 1e9)}, NULL);
     CHECK(!kill(child, SIGKILL) && waitpid(child, &status, 0) == child && WIFSIGNALED(status));
+    /* The next child would be killed while it waits for a lock that this one has left. */
+    remove(test_text("%s.saving", r->last));
+    remove(test_text("%s.saving", r->best));
 }
 
 TEST(after_200_kills_a_run_ends_with_the_unbroken_ones_bytes)
@@ -108,6 +112,7 @@ TEST(after_200_kills_a_run_ends_with_the_unbroken_ones_bytes)
         iteration_of(&killed, killed.best);
     }
     int end = iteration_of(&killed, killed.last) + 10;
+    CHECK(end > 20);
     finish(&killed, end);
     finish(&unbroken, end);
     dn_dataset_free(killed.dataset);
@@ -116,7 +121,8 @@ TEST(after_200_kills_a_run_ends_with_the_unbroken_ones_bytes)
         CHECK(same_content(read_file(files[i]), read_file(test_text("unbroken_%s", files[i]))));
 }
 
-/* The narrowest gap, twice in a row: first between the two renames, and then in the next save's first write. */
+/* The first kill falls between the last two renames. The next save fails, and the one after it is killed before the
+ * weights are renamed into place. */
 TEST(a_state_that_missed_its_rename_survives_the_next_failed_save)
 {
     run r = {noise_dataset(2, 8, 8), "gap.weights", "gap_best.weights", 0};
@@ -126,11 +132,23 @@ TEST(a_state_that_missed_its_rename_survives_the_next_failed_save)
     dn_trainer *trainer = resume(&r, r.last);
     CHECK(advance(&r, trainer, 2) && !rename("gap.weights.state", "gap.weights.state.draft"));
     write_file("gap.weights.state", older.bytes, older.count);
-    CHECK(iteration_of(&r, r.last) == 2 && !symlink("no/such/folder", "gap.weights.draft"));
+    CHECK(iteration_of(&r, r.last) == 2 && !mkfifo("gap.weights.draft", 0600));
     take_steps(trainer, 1);
     CHECK(dn_trainer_save(trainer, r.last, DN_SAVE_CHECKPOINT, NULL) == DN_ERROR_FILE);
-    write_text("gap.weights.state.draft", "cut short");
+    CHECK(iteration_of(&r, r.last) == 2);
+    write_text("gap.weights.draft", "newer weights");
+    write_text("gap.weights.state.draft", "their state");
     CHECK(iteration_of(&r, r.last) == 2);
     dn_trainer_free(trainer);
+    dn_dataset_free(r.dataset);
+}
+
+TEST(a_save_takes_over_the_lock_of_a_process_that_was_killed)
+{
+    run r = {noise_dataset(2, 8, 8), "last.weights", "best.weights", 0};
+    write_text("killed.cfg", eventful_cfg(""));
+    write_text("last.weights.saving", "");
+    finish(&r, 1);
+    CHECK(iteration_of(&r, r.last) == 1 && access("last.weights.saving", F_OK));
     dn_dataset_free(r.dataset);
 }

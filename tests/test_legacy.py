@@ -8,6 +8,8 @@ import struct
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from ctypes import POINTER, c_char_p, c_float, c_int, c_void_p
 from pathlib import Path
 
@@ -143,6 +145,21 @@ class Layout:
         self.assertGreater(held, heaps[0])
         self.assert_like_command(rows, "wide.ppm", *self.flags)
         self.assert_no_growth(heaps)
+
+    def test_short_lived_threads_get_the_same_boxes_and_leak_nothing(self):
+        before, net, results, heaps = self.live_blocks(), self.load(), [], []
+        expected = self.detect(net, "wide.ppm")
+        for _ in range(40):
+            thread = threading.Thread(target=lambda: results.append(self.detect(net, "wide.ppm")))
+            thread.start()
+            thread.join()
+            while os.path.exists(f"/proc/self/task/{thread.native_id}"):  # join returns before the thread is gone
+                time.sleep(0.001)
+            heaps.append(self.live_blocks())
+        self.lib.free_network_ptr(net)
+        self.assertEqual(results, [expected] * 40)
+        self.assert_no_growth(heaps)
+        self.assertLessEqual(self.live_blocks(), before + 1)  # the record of this thread lasts as long as it does
 
     def test_make_network_boxes_has_room_for_each_box_above_the_threshold(self):
         net, counts = self.load(), []

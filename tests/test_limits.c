@@ -5,7 +5,7 @@
 #include "training.h"
 
 static ledger books;
-static const dn_hooks hooks = {allocate, release, NULL, &books};
+static const dn_hooks hooks = {.allocate = allocate, .release = release, .user = &books};
 
 /* That the calls since the last check have asked for less than so much, and given it back. */
 static void check_frugal(size_t most_mib)

@@ -109,6 +109,22 @@ TEST(a_dry_run_describes_but_does_not_run)
     dn_net_free(real);
 }
 
+TEST(a_clone_keeps_the_layers_that_it_is_asked_to_or_is_refused)
+{
+    dn_net *source = load(random_model(classifier()), (dn_options){.keep = (const int[]){0, 1}, .keep_count = 2});
+    dn_net *clone;
+    dn_error error;
+    static const int others[][2] = {{0, 2}, {0, 5}, {-1, 1}};
+    for (int i = 0; i < COUNT(others); i++)
+        CHECK(dn_net_clone(&clone, source, &(dn_options){.keep = others[i], .keep_count = 2}, NULL) && !clone);
+    CHECK(dn_net_clone(&clone, source, &(dn_options){.keep_count = 2}, NULL) == DN_ERROR_ARGUMENT);
+    CHECK_OK(dn_net_clone(&clone, source, &(dn_options){.keep = (const int[]){1}, .keep_count = 1}, &error));
+    forward(clone, random_values(1, 360), 1);
+    CHECK_OK(dn_net_read(clone, 1, test_memory(2400 * sizeof(float)), 1, &error));
+    dn_net_free(clone);
+    dn_net_free(source);
+}
+
 FAST_ENGINE_TEST(any_layer_can_be_kept_from_fusion_and_reuse)
 {
     engine.keep_count = 1;

@@ -201,7 +201,7 @@ TEST(grey_deep_palette_and_alpha_pngs_become_rgb)
     check_two_pixels(png_of(16, 0, BYTES(""), BYTES("\x33\x30\xff\xff")), grey);
     check_two_pixels(png_of(8, 4, BYTES(""), BYTES("\x33\0\xff\x80")), grey);
     check_two_pixels(png_of(8, 6, BYTES(""), BYTES("\1\2\3\0\4\5\6\x80")), colour);
-    check_two_pixels(png_of(16, 2, BYTES(""), BYTES("\1\0\2\0\3\0\4\0\5\0\6\0")), colour);
+    check_two_pixels(png_of(16, 2, BYTES(""), BYTES("\1\0\2\0\3\0\4\0\5\0\xc0\0")), "\1\2\3\4\5\xc0");
     check_two_pixels(png_of(8, 3, BYTES("\0\0\0\6PLTE\4\5\6\1\2\3----"), BYTES("\1\0")), colour);
 }
 
@@ -267,4 +267,32 @@ TEST(another_file_in_place_of_a_picture_is_told_for_what_it_is)
     CHECK_ERROR(picture_error(BYTES("<!DOCTYPE html>")), DN_ERROR_FORMAT, "HTML page");
     CHECK_ERROR(picture_error(BYTES("BMW/1.jpg\nBMW/2.jpg\n")), DN_ERROR_FORMAT, "it is text");
     CHECK_ERROR(picture_error(BYTES("")), DN_ERROR_FORMAT, "empty");
+}
+
+/* The red of the second pixel, or -1 if the file is refused as nearly black. */
+static int second_pixel(file content)
+{
+    dn_image image;
+    dn_error error;
+    if (dn_image_load_memory(&image, content.bytes, content.size, NULL, &error)) {
+        CHECK_ERROR(error, DN_ERROR_UNSUPPORTED, "4095 of 65535", "nearly black");
+        CHECK(!image.memory);
+        return -1;
+    }
+    const int red = image.pixels[3];
+    dn_image_free(&image);
+    return red;
+}
+
+TEST(unscaled_samples_in_a_16_bit_pgm_are_refused)
+{
+    CHECK(second_pixel(BYTES("P2 2 1 65535 100 4095\n")) == -1);
+    CHECK(second_pixel(BYTES("P2 2 1 4095 100 4095\n")) == 255); /* the file gives its white */
+    CHECK(second_pixel(BYTES("P2 2 1 65535 257 771\n")) == 3);   /* a dark image, widened from 8 bits */
+}
+
+TEST(unscaled_samples_in_a_16_bit_png_are_refused)
+{
+    CHECK(second_pixel(png_of(16, 0, BYTES(""), BYTES("\0\x64\x0f\xff"))) == -1);
+    CHECK(second_pixel(png_of(16, 0, BYTES(""), BYTES("\0\x64\xc0\0"))) == 192);
 }

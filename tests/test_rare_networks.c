@@ -166,7 +166,7 @@ static void fail_each_allocation(dn_status (*use)(model, dn_options, dn_error *)
 {
     for (int failing = 1, done = 0; !done; failing++) {
         ledger books = {.failing_call = failing};
-        dn_hooks hooks = {allocate, release, NULL, &books};
+        dn_hooks hooks = {.allocate = allocate, .release = release, .user = &books};
         dn_error error = {DN_OK, ""};
         dn_status status = use(m, (dn_options){.threads = 1, .hooks = &hooks}, &error);
         done = books.calls < failing;

@@ -180,7 +180,7 @@ TEST(a_photo_of_10_megapixels)
 TEST(memory_stays_flat_over_100000_detections)
 {
     ledger books = {0};
-    const dn_hooks hooks = {allocate, release, NULL, &books};
+    const dn_hooks hooks = {.allocate = allocate, .release = release, .user = &books};
     model m = random_model(cfg_of(2, 1, 1, "[conv] filters=6 [yolo] classes=1 anchors=1,1"));
     dn_net *net = load(m, (dn_options){.threads = 1, .hooks = &hooks});
     dn_tracker *tracker;

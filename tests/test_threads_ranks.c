@@ -346,7 +346,7 @@ TEST(any_allocation_of_one_ranks_start_may_fail)
     for (int failing = 1, done = 0; !done; failing++) {
         ledger books = {.failing_call = failing};
         crew *c = crew_of(2, -1, (dn_options){0}, m, dataset);
-        c->ranks[1].engine.hooks = &(dn_hooks){allocate, release, NULL, &books};
+        c->ranks[1].engine.hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &books};
         done = run(c)->ranks->trainer != NULL;
         CHECK(done == (c->ranks[1].trainer != NULL) && c->ranks->error.status == (done ? DN_OK : DN_ERROR_MEMORY));
         disband(c);

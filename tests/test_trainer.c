@@ -166,8 +166,9 @@ TEST(any_allocation_of_training_may_fail)
         ledger books = {.failing_call = failing};
         error = (dn_error){DN_OK, ""};
         remove("got.weights");
-        use_everything((dn_options){.threads = 2, .hooks = &(dn_hooks){allocate, release, NULL, &books}},
-                       "first.weights", "got.weights", &error);
+        use_everything(
+            (dn_options){.threads = 2, .hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &books}},
+            "first.weights", "got.weights", &error);
         done = books.calls < failing;
         CHECK(books.live == 0 && (!done || (failing > 20 && !error.status)));
         if (error.status)

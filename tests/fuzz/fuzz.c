@@ -28,7 +28,7 @@ void add_text_seeds(fuzz_target *target, const char *text)
 
 const dn_hooks *fuzz_hooks(void)
 {
-    static const dn_hooks hooks = {allocate, release, NULL, &books};
+    static const dn_hooks hooks = {.allocate = allocate, .release = release, .user = &books};
     return &hooks;
 }
 

@@ -42,7 +42,7 @@ class Handle:
     """One of the library's objects. Hold `lock` while using `pointer`, so that threads take turns."""
 
     def __init__(self, free: Callable[[ctypes.c_void_p], None], dependency: Handle | None = None) -> None:
-        self._allocation = Allocation(free, dependency._allocation if dependency else None)
+        self._allocation: Allocation = Allocation(free, dependency._allocation if dependency else None)
         self._lock = threading.RLock()
         self._process = os.getpid()
         ALLOCATIONS[weakref.ref(self, ALLOCATIONS.pop)] = self._allocation

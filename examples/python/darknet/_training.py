@@ -15,6 +15,8 @@ from ._handles import Closable, Handle
 from ._library import FilePath, c_enum, c_path, library
 from ._network import Precision, c_options
 
+QUICK_STEP_SECONDS = 0.1  # a signal can wait for such an iteration, which is then spared the cost of a thread
+
 
 class Progress(NamedTuple):
     """As in dn_progress."""
@@ -79,13 +81,16 @@ class Trainer(Closable):
             return read_progress(self._handle.pointer)
 
     def step(self) -> Progress:
-        """One iteration. If it is interrupted, it ends in the background, and the trainer's next call waits for it."""
+        """One iteration. If a slow one is interrupted, it ends in the background, and the next call waits for it."""
 
         def work(trainer: ctypes.c_void_p) -> Progress:
             if not should_stop():
                 call(library.dn_trainer_step, trainer)
             return read_progress(trainer)
 
+        if 0 < self.progress.seconds < QUICK_STEP_SECONDS:
+            with self._handle.lock:
+                return work(self._handle.pointer)
         return self._handle.run(work)
 
     def train(self, callback: Callable[[Progress], object] | None = None) -> Progress:
