@@ -4,4 +4,11 @@
 int npy_complaints;
 
 int fail(const char *format, ...) { return npy_complaints += *format != 0, 1; }
-int close_written(FILE *file, const char *path) { return !file || !path || fclose(file); }
+
+int open_output(output_file *out, const char *path)
+{
+    out->file = fopen(path, "wb");
+    return !out->file;
+}
+
+int close_output(output_file *out) { return fclose(out->file) != 0; }
