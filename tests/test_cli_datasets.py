@@ -90,9 +90,9 @@ class Inputs(TrainingTest):
         self.write("obj/3.ppm", b"\xff\xd8\xff" + bytes(100) + b"\xff\xd9")
         _, errors = self.darknet(*TRAIN, status=1)
         self.assertEqual(errors.count("obj/3.ppm"), 1)
-        self.assertIn("1 of the pictures to train on", errors)
+        self.assertIn("1 of the images to train on", errors)
         self.assertEqual(self.iteration_of("backup/net_final.weights"), 20)
-        self.assertIn("1 of the pictures to evaluate", self.darknet(*TRAIN, "-map", status=1)[1])
+        self.assertIn("1 of the images to evaluate", self.darknet(*TRAIN, "-map", status=1)[1])
         self.assertEqual(self.iteration_of("backup/net_best.weights"), 20)
 
     def test_the_valid_list_the_names_and_the_backup_folder_are_checked_first(self):

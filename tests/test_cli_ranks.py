@@ -84,6 +84,16 @@ class Ranks:
         self.write("net.cfg", CFG.format(1, 20))
         self.assertEqual(self.together(3, *TRAIN, status=1)[1].count("use batch=9"), 1)
 
+    def test_an_earlier_run_is_moved_aside_and_best_is_scored_again(self):
+        self.write("net.cfg", CFG.format(1, 3))
+        self.together(2, *TRAIN, "-map")
+        first = self.read("backup/net_final.weights")
+        self.assertEqual(self.together(2, *TRAIN, "-map", "-seed", "2")[1].count("now in backup/net_run1."), 1)
+        self.assertEqual((self.read("backup/net_run1/net_final.weights"), self.files("backup/*run2")), (first, []))
+        self.write("net.cfg", CFG.format(1, 6))
+        self.write("set/0.txt", "")
+        self.assertEqual(self.together(2, *TRAIN, "-map", "backup/net_last.weights")[1].count("It scores"), 1)
+
     def test_another_command_runs_once(self):
         output, errors = self.together(2, "ops", "pets.cfg")
         self.assertEqual(output, self.darknet("ops", "pets.cfg")[0])
@@ -115,6 +125,7 @@ class Threads(Ranks, CommandTest):
 
     def test_a_signal_saves_and_ends_all(self):
         job = self.start_endless_run()
+        self.assertEqual(self.together(2, *TRAIN, status=1)[1].count("another training run"), 1)
         job.terminate()
         self.assertIn("To resume", job.communicate(timeout=60)[0])
         self.assertEqual(job.returncode, 128 + signal.SIGTERM)
@@ -196,7 +207,7 @@ class Processes(Ranks, CommandTest):
         for data, flags in [("unlike.data", ["-map"]), ("set.data", [])]:
             second = (":", "-n", "1", WITH_MPI, *TRAIN[:2], data, *TRAIN[3:], *flags)
             errors = self.together(1, *TRAIN, "-map", *second, status=1)[1]
-            self.assertEqual(errors.count("rank 1: its pictures to evaluate are not rank 0's"), 1)
+            self.assertEqual(errors.count("rank 1: its images to evaluate are not rank 0's"), 1)
         self.assertEqual(self.files("backup/*"), [])
 
     def test_a_warning_that_only_a_follower_has_is_told_under_its_number(self):

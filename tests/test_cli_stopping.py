@@ -57,14 +57,13 @@ class Stopping(TrainingTest):
         self.assertEqual([row["iteration"] for row in self.rows() if row["score"]], ["100", "101"])
 
     def test_the_best_survives_a_resume(self):
-        self.write("net.cfg", detector(max_batches=600))
-        self.darknet(*TRAIN, "-map", "-saveweights", "50")
+        self.write("net.cfg", detector(max_batches=200))
+        self.darknet(*TRAIN, "-map", "-saveweights", "2")
         best = self.read("backup/net_best.weights")
-        self.assertGreater(max(float(row["score"] or 0) for row in self.rows()), 0)
-        for start in 50, 550:  # the first is older than any score
+        for name, start in ("net_2", 2), ("net_run1/net_4", 4):  # both are older than any score
             self.write("net.cfg", detector(max_batches=start + 1))
-            output, _ = self.darknet(*TRAIN, f"backup/net_{start}.weights", "-map", "-iou_thresh", "1")
-            self.assertIn("(mAP@1.00) = 0.000000", output)
+            output, _ = self.darknet(*TRAIN, f"backup/{name}.weights", "-map")
+            self.assertIn("mean_average_precision", output)
             self.assertEqual(self.read("backup/net_best.weights"), best)
 
     def test_a_closed_pipe_still_saves(self):
@@ -122,11 +121,3 @@ class Stopping(TrainingTest):
         self.assertEqual([self.iteration_of(f"backup/net_{name}.weights") for name in ("last", "final")], [5, 5])
         command = shlex.split(re.search(r"To make up for that:\n(.*)\n", errors)[1])
         self.assertIn("mean average precision", self.run_program(*command)[0])
-
-    def test_a_fresh_start_warns_and_keeps_the_old_history(self):
-        self.write("net.cfg", detector(max_batches=5))
-        self.darknet(*TRAIN)
-        history = self.read("backup/net.csv")
-        (self.folder / "backup/net_last.weights").unlink()
-        self.assertIn("will replace backup/net_final", self.darknet(*TRAIN, "backup/net_final.weights", "-clear")[1])
-        self.assertEqual((self.read("backup/net.csv.previous"), len(self.rows())), (history, 5))

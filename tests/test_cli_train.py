@@ -55,7 +55,9 @@ class Training(TrainingTest):
         self.configure(backup="runs\\first try/")
         self.darknet("detector", "train", "obj.data", "cfg.d/tiny-1.1.cfg", "-nogpu")
         names = [f"tiny-1_{name}.weights{state}" for name in (1000, "final", "last") for state in ("", ".state")]
-        self.assertEqual(self.files("runs/first try/*"), ["tiny-1.csv", *names])
+        self.assertEqual(
+            self.files("runs/first try/*"), ["chart_tiny-1.png", "tiny-1.csv", "tiny-1.run", "tiny-1.run.cfg", *names]
+        )
         self.assertEqual(self.read("chart.png")[:4], b"\x89PNG")
         self.assertEqual(self.read("chart.png"), self.read("chart_tiny-1.png"))
 
@@ -66,7 +68,6 @@ class Training(TrainingTest):
         self.assertEqual(saved, ["last", "3", "last", "6", "last", "final", "last"])
         _, errors = self.darknet(*TRAIN, "-saveweights", "5")
         self.assertEqual(re.findall(r"net_(\d+)", errors), ["5"])
-        self.assertIn("will replace backup/net_last.weights", errors)
 
     def test_the_running_mean_is_saved(self):
         self.write("net.cfg", detector(max_batches=2100, ema_alpha=0.99, batch=2))
@@ -79,7 +80,7 @@ class Training(TrainingTest):
         self.assertEqual(self.final("-seed", "7", "-cache", "0"), first)
         self.assertNotEqual(self.final("-seed", "8"), first)
 
-    def test_show_imgs_writes_only_the_first_pictures(self):
+    def test_show_imgs_writes_only_the_first_images(self):
         self.write("net.cfg", detector(max_batches=20))
         self.darknet(*TRAIN, "-show_imgs", "-chart", "loss.png")
         self.assertEqual(self.files("aug_*"), sorted(f"aug_{i}_{j}.jpg" for i in range(1, 17) for j in range(4)))

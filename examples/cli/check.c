@@ -7,14 +7,16 @@
 enum { USUAL_SIDE = 416, USUAL_STRIDE = 8 };
 
 typedef struct audit {
-    const arguments *args;
-    dn_data data;
-    dn_names names;
-    dn_dataset *train, *valid;
-    int classes, is_classifier;
-    int width, height, stride; /* of the network's input, and of its finest head */
+    const arguments *args;     /* of the command */
+    dn_data data;              /* the .data file */
+    dn_names names;            /* of the classes; empty if there are none */
+    dn_dataset *train, *valid; /* NULL if they are not named, or do not load */
+    int classes;               /* of the cfg, the .data file or the names; 0 if none says */
+    int is_classifier;         /* or else a detector */
+    int width, height;         /* of the network's input */
+    int stride;                /* of its finest head */
     int stopped;               /* something was found that would stop training */
-    int notes;
+    int notes;                 /* the findings that were printed */
 } audit;
 
 static void note(void *user, const char *line)
@@ -58,18 +60,31 @@ static void check_cfg(audit *a, const char *cfg)
     dn_net_free(net);
 }
 
+/* Beside the words that it finds in paths, a classifier may have names to print. */
+static void check_printed_names(audit *a)
+{
+    const char *path = names_file(a->args, &a->data);
+    dn_names names = {0};
+    dn_error error;
+    if (path != a->data.labels && dn_names_load(&names, path, a->classes, NULL, &error))
+        stop(a, error.message);
+    dn_names_free(&names);
+}
+
 static void check_names(audit *a)
 {
     const char *path = a->is_classifier && a->data.labels ? a->data.labels : names_file(a->args, &a->data);
     dn_error error;
     if (path && dn_names_load(&a->names, path, a->classes, NULL, &error))
         stop(a, error.message);
+    if (a->is_classifier && a->data.labels)
+        check_printed_names(a);
     if (!path && a->is_classifier)
         stop(a, "a classifier needs its classes named in the .data file; add a line such as labels=labels.txt");
     a->classes = a->classes ? a->classes : a->names.count;
 }
 
-/* Training goes on past a picture that only decoding finds fault with, so its own way of loading gives the verdict. */
+/* Training goes on past an image that only decoding finds fault with, so its own way of loading gives the verdict. */
 static void check_list(audit *a, dn_dataset **dataset, const char *list)
 {
     dn_hooks hooks = {.log = note, .user = a};
@@ -98,7 +113,7 @@ static void check_sizes(audit *a, const dn_dataset *dataset)
                 continue;
             snprintf(line, sizeof line,
                      "%s: the box at %.4f %.4f is too small, %.1f x %.1f pixels in a network of %d x %d; raise its "
-                     "width and height, or cut the picture up",
+                     "width and height, or cut the image up",
                      sample->path, l->box.x, l->box.y, width, height, a->width, a->height);
             note(a, line);
         }
@@ -120,7 +135,7 @@ static int check_repeats(audit *a)
     sort_strings(paths.items, paths.count);
     for (int i = 1; i < paths.count; i++)
         if (!strcmp(paths.items[i], paths.items[i - 1])) {
-            snprintf(line, sizeof line, "%s: it is listed twice; in both lists, it flatters the score", paths.items[i]);
+            snprintf(line, sizeof line, "%s: it is listed twice; in both lists, it inflates the score", paths.items[i]);
             note(a, line);
         }
     free_strings(&paths);
@@ -133,7 +148,7 @@ static int print_counts(const audit *a)
     int classes = a->classes ? a->classes : seen_in_train > seen_in_valid ? seen_in_train : seen_in_valid;
     int *train = count_by_class(a->train, classes), *valid = count_by_class(a->valid, classes);
     int failed = (!train || !valid) && fail("out of memory");
-    printf("%s   train    valid\n%8d %8d  pictures\n", a->notes ? "\n" : "", dn_dataset_count(a->train),
+    printf("%s   train    valid\n%8d %8d  images\n", a->notes ? "\n" : "", dn_dataset_count(a->train),
            dn_dataset_count(a->valid));
     for (int i = 0; train && valid && i < classes; i++) {
         printf("%8d %8d  class %d%s", train[i], valid[i], i, i < a->names.count ? ", " : "");
@@ -159,7 +174,7 @@ static int check(audit *a)
     if (valid && !(train && same_file(train, valid)))
         check_list(a, &a->valid, valid);
     else
-        note(a, "there is no valid list apart from the train list, so the score will flatter; set a tenth aside");
+        note(a, "there is no valid list apart from the train list, so the score will be too high; set a tenth aside");
     check_sizes(a, a->train);
     check_sizes(a, a->valid);
     if (check_class_ids(a->train) || check_class_ids(a->valid) || check_repeats(a) || print_counts(a))

@@ -38,73 +38,103 @@ static int read_row(const char *line, dn_chart_point *point)
     return point->iteration;
 }
 
-/* Later rows are dropped: the checkpoint is older than they are, and the run will write them again. */
+/* Drops the rows after the checkpoint's iteration, which the run will write again, and a last row that was cut short.
+ */
 static int keep_rows(history *h, int last_iteration)
 {
     char line[256];
-    dn_chart_point point;
+    dn_chart_point point = {0};
     long end = fgets(line, sizeof line, h->file) && !strcmp(line, heading) ? ftell(h->file) : 0;
     while (end && fgets(line, sizeof line, h->file) && read_row(line, &point) && point.iteration <= last_iteration) {
         if (add_point(h, point))
             return 1;
         end = ftell(h->file);
     }
-    if (fseek(h->file, end, SEEK_SET) || cut_file(h->file) || fputs(end ? "" : heading, h->file) < 0)
+    if (!feof(h->file) && point.iteration <= last_iteration && keep_foreign_file(h->path))
+        return 1;
+    if (fseek(h->file, end, SEEK_SET) || cut_file(h->file) || fputs(end ? "" : heading, h->file) < 0 || fflush(h->file))
         return close_written(NULL, h->path);
     return 0;
 }
 
-static int move_aside(const char *path)
+int has_history(const char *prefix)
 {
-    char previous[MAX_PATH_BYTES + 16];
-    snprintf(previous, sizeof previous, "%s.previous", path);
-    remove(previous); /* Windows does not rename over a file */
-    return rename(path, previous) && close_written(NULL, previous);
+    char path[RUN_PATH_BYTES];
+    unsigned char start[sizeof heading];
+    return read_header(run_path(path, prefix, ".csv"), start, sizeof start);
 }
 
-int open_history(history *h, const char *prefix, const char *chart, const dn_progress *progress)
+int choose_chart_paths(chart_paths *charts, const char *prefix, const char *chart)
 {
-    int length;
-    const char *name = stem(prefix, &length);
-    *h = (history){.chart = chart ? chart : "chart.png", .iterations = progress->iterations};
+    const char *name = file_name(prefix);
+    snprintf(charts->paths[0], RUN_PATH_BYTES, "%.*schart_%s.png", (int)(name - prefix), prefix, name);
+    if (chart) {
+        snprintf(charts->paths[1], RUN_PATH_BYTES, "%s", chart);
+        charts->count = 2;
+    } else {
+        snprintf(charts->paths[1], RUN_PATH_BYTES, "chart_%s.png", name);
+        snprintf(charts->paths[2], RUN_PATH_BYTES, "chart.png");
+        charts->count = 3;
+    }
+    for (int i = 0; i < charts->count; i++)
+        if (check_output(charts->paths[i]))
+            return 1;
+    return 0;
+}
+
+/* A PNG of the chart's size. Its width and height are big-endian, from byte 16 on. */
+static int is_chart(const char *path)
+{
+    static const unsigned char size[] = {0, 0, CHART_WIDTH >> 8,  CHART_WIDTH & 255,
+                                         0, 0, CHART_HEIGHT >> 8, CHART_HEIGHT & 255};
+    unsigned char header[24];
+    return read_header(path, header, sizeof header) && !memcmp(header + 1, "PNG", 3) &&
+           !memcmp(header + 16, size, sizeof size);
+}
+
+int open_history(history *h, const char *prefix, const dn_progress *progress)
+{
+    h->iterations = progress->iterations;
     h->next_drawing = seconds_now() + CHART_SECONDS;
-    snprintf(h->path, sizeof h->path, "%s.csv", prefix);
-    if (!chart)
-        snprintf(h->chart_copy, sizeof h->chart_copy, "chart_%s.png", name);
-    if (!progress->iteration && file_exists(h->path) && move_aside(h->path))
-        return 1;
-    h->file = fopen(h->path, file_exists(h->path) ? "r+b" : "w+b");
+    for (int i = 0; i < h->charts.count; i++)
+        if (is_regular_file(h->charts.paths[i]) && !is_chart(h->charts.paths[i]) &&
+            keep_foreign_file(h->charts.paths[i]))
+            return 1;
+    run_path(h->path, prefix, ".csv");
+    h->file = fopen(h->path, is_regular_file(h->path) ? "r+b" : "w+b");
     return h->file ? keep_rows(h, progress->iteration) : close_written(NULL, h->path);
 }
 
-/* Quicker than compressing the picture twice. */
-static int copy_file(const char *from, const char *to)
+/* Writes the chart to one path, and copies that to the others, which is quicker than compressing it again. */
+static void save_chart(history *h, const dn_image *image)
 {
-    FILE *source = fopen(from, "rb"), *copy = source ? fopen(to, "wb") : NULL;
-    for (int byte; copy && (byte = getc(source)) != EOF;)
-        putc(byte, copy);
-    int failed = close_written(copy, to);
-    if (source)
-        fclose(source);
-    return failed;
+    const char *saved = NULL;
+    for (int i = 0; i < h->charts.count; i++) {
+        char *path = h->charts.paths[i];
+        if (!*path)
+            continue;
+        if (saved ? copy_file(saved, path) : save_drawing(image, path)) {
+            h->chart_failed = 1;
+            warning("training goes on, with no chart at %s", path);
+            *path = 0;
+        } else if (!saved) {
+            saved = path;
+        }
+    }
 }
 
 /* A chart is not worth stopping for, so its failure counts only at the end. */
 static void draw_chart(history *h)
 {
-    if (!h->chart || !h->count)
+    if (!h->count)
         return;
     dn_image image = {.pixels = malloc((size_t)3 * CHART_WIDTH * CHART_HEIGHT), CHART_WIDTH, CHART_HEIGHT};
-    dn_error error = {DN_ERROR_MEMORY, "out of memory"};
-    if (image.pixels)
+    if (image.pixels) {
         dn_draw_chart(&image, h->points, h->count, h->iterations ? h->iterations : h->points[h->count - 1].iteration,
                       NULL);
-    if (!image.pixels || dn_image_save(&image, h->chart, NULL, &error)) {
-        h->chart_failed = fail("%s; this run has no chart", error.message);
-        h->chart = NULL;
-    } else if (*h->chart_copy && copy_file(h->chart, h->chart_copy)) {
-        h->chart_failed = 1;
-        *h->chart_copy = 0;
+        save_chart(h, &image);
+    } else {
+        h->chart_failed = fail("out of memory for the chart");
     }
     free(image.pixels);
     h->next_drawing = seconds_now() + CHART_SECONDS;

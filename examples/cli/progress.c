@@ -16,7 +16,7 @@ void report_start(const reporter *r, const char *prefix)
 {
     const dn_progress *p = r->progress;
     char device[128];
-    printf("Training on %s, with %d pictures: batch %d, subdivisions %d, seed %llu, %.0f MiB\n",
+    printf("Training on %s, with %d images: batch %d, subdivisions %d, seed %llu, %.0f MiB\n",
            device_name(p->device_name, p->backend, p->precision, device), dn_dataset_count(r->project->train), p->batch,
            p->subdivisions, (unsigned long long)p->seed, (double)p->memory_bytes / (1 << 20));
     if (ranks_of(r->project->args))

@@ -26,7 +26,7 @@ const char *training_list(const dn_data *data, const char *data_path)
 {
     const char *list = find_training_list(data);
     if (!list)
-        fail("%s names no list of pictures to train on; add a line such as train=train.txt", data_path);
+        fail("%s names no list of images to train on; add a line such as train=train.txt", data_path);
     return list;
 }
 
@@ -72,19 +72,25 @@ static int load_names(project *p)
     const dn_data *data = &p->data;
     const char *names = p->args->names ? p->args->names : data->names ? data->names : data->labels;
     const char *words = data->labels ? data->labels : or_default(names, "data/labels.list");
+    char beside_cfg[MAX_PATH_BYTES];
     dn_error error;
     if (!p->is_detector && !words)
         return fail("%s does not name the classes; add a line such as labels=labels.txt", p->args->words[0]);
     if (!p->is_detector && dn_names_load(&p->words, words, p->classes, NULL, &error))
         return fail("%s", error.message);
-    names = p->is_detector ? names_file(p->args, data) : names ? names : words;
+    sibling(beside_cfg, p->args->words[1], ".names");
+    if (!names && p->is_detector)
+        names = is_regular_file(beside_cfg) ? beside_cfg : names_file(p->args, data);
+    else if (!names)
+        names = words;
+    protect_input(names);
     if (names)
         return dn_names_load(&p->names, names, p->classes, NULL, &error) && fail("%s", error.message);
     p->numbers = number_classes(&p->names, p->classes);
     return !p->numbers && fail("out of memory");
 }
 
-/* Only before training is every picture opened, as an evaluation goes on past those that are unreadable. */
+/* Only before training is every image opened, as an evaluation goes on past those that are unreadable. */
 static int load_list(const project *p, dn_dataset **dataset, const char *list, purpose aim)
 {
     dn_dataset_options options = {.classes = p->classes,
@@ -100,9 +106,9 @@ static int load_valid_list(project *p, purpose aim)
 {
     const char *data_path = p->args->words[0], *list = p->data.valid ? p->data.valid : find_training_list(&p->data);
     if (!list)
-        return fail("%s names no list of pictures to evaluate; add a line such as valid=valid.txt", data_path);
+        return fail("%s names no list of images to evaluate; add a line such as valid=valid.txt", data_path);
     if (!p->data.valid)
-        warning("%s has no line valid=, so the pictures of %s are evaluated", data_path, list);
+        warning("%s has no line valid=, so the images of %s are evaluated", data_path, list);
     if (load_list(p, &p->valid, list, aim))
         return 1;
     if (!p->data.difficult || !p->is_detector || aim == TO_PREDICT)
@@ -174,7 +180,7 @@ typedef struct evaluation {
     visitor *visit;
     void *user;
     int pictures, visited;
-    int on_terminal, counting; /* the pictures are counted aloud after a second */
+    int on_terminal, counting; /* the images are counted aloud after a second */
     double start;
 } evaluation;
 
@@ -196,7 +202,7 @@ static int visit_picture(void *user, int index, const dn_image *image, const dn_
     e->counting |= e->on_terminal && seconds_now() > e->start + 1;
     if (e->counting) {
         char line[64];
-        snprintf(line, sizeof line, "Evaluating: %d of %d pictures", index + 1, e->pictures);
+        snprintf(line, sizeof line, "Evaluating: %d of %d images", index + 1, e->pictures);
         show_status(line);
     }
     return failed || stop_signal();

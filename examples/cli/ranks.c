@@ -61,13 +61,13 @@ int any_failed(const arguments *args, int failed)
 /* -- Threads, which sum through the host's memory -- */
 
 typedef struct member {
-    team team;
-    arguments args;
-    int (*run)(const arguments *args);
-    struct member *first;
-    void *offer;
-    task *thread;
-    int status;
+    team team;                         /* this rank's view of the others */
+    arguments args;                    /* the command's, with this rank's team and device */
+    int (*run)(const arguments *args); /* the command */
+    struct member *first;              /* the array of all ranks */
+    void *offer;                       /* this rank's buffer in a sum or a broadcast */
+    task *thread;                      /* NULL for rank 0, which has the main thread */
+    int status;                        /* that the command returned */
 } member;
 
 static int meet_the_others(member *m) { return m->team.is_broken |= meet(m->team.meeting); }

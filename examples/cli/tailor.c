@@ -9,7 +9,7 @@ enum { LABELS_PER_ANCHOR = 10, MOST_ANCHORS = 64, USUAL_MAX = 200, MOST_CHANGES 
 
 typedef struct tailor {
     const arguments *args;
-    const recipe *wanted;
+    const cfg_settings *wanted;
     string_list lines;
     dn_net *net; /* a dry run of the cfg as it was */
     int labels, most_labels;
@@ -75,7 +75,7 @@ static void add_change(changes *c, const char *key, double value)
 
 static void change_schedule(const tailor *t, int section, changes *c)
 {
-    const recipe *r = t->wanted;
+    const cfg_settings *r = t->wanted;
     int burn_in = r->iterations < 10000 ? r->iterations / 10 : 1000, first_drop = r->iterations - r->iterations / 5;
     add_change(c, "max_batches", r->iterations);
     add_change(c, "burn_in", burn_in);
@@ -89,6 +89,8 @@ static void change_schedule(const tailor *t, int section, changes *c)
     }
     if (r->learning_rate > 0)
         add_change(c, "learning_rate", r->learning_rate);
+    if (r->learning_rate_min > 0)
+        add_change(c, "learning_rate_min", r->learning_rate_min);
     if (t->args->width)
         add_change(c, "width", t->args->width);
     if (t->args->height)
@@ -151,9 +153,13 @@ static void write_section(const tailor *t, int section, const changes *c, FILE *
 
 static int write_cfg(const tailor *t, const char *path)
 {
+    static const char note[] = "# Fitted to a dataset by `darknet init`.";
     FILE *file = fopen(path, "wb");
     if (file)
-        fputs("# Fitted to a dataset by `darknet init`.\n", file);
+        fprintf(file, "%s\n", note);
+    for (int line = 0, end = section_end(t, -1); file && line < end; line++)
+        if (strcmp(t->lines.items[line], note))
+            fprintf(file, "%s\n", t->lines.items[line]);
     for (int section = section_end(t, -1), layer = -1; file && section < t->lines.count; layer++) {
         changes c = {.count = 0};
         if (layer < 0)
@@ -173,6 +179,12 @@ static int plan(dn_net **net, const char *cfg, const arguments *args)
     dn_error error;
     if (dn_net_load(net, cfg, NULL, &(dn_options){.width = args->width, .height = args->height, .dry_run = 1}, &error))
         return fail("%s", error.message);
+    for (int i = 0; i < dn_net_info(*net)->layers; i++)
+        if (is_type(dn_net_layer(*net, i), "detection"))
+            return fail(
+                "%s: init cannot fit YOLOv1's [detection] head to a dataset; give a cfg with [yolo] or [region] "
+                "heads, or set its classes and the outputs of the layer before it by hand",
+                cfg);
     return !dn_net_info(*net)->heads && fail("%s has no [yolo] or [region] head; give a detector's cfg", cfg);
 }
 
@@ -184,7 +196,7 @@ int check_tailorable(const arguments *args, const char *cfg)
     return failed;
 }
 
-int tailor_cfg(const arguments *args, const char *cfg, const char *out, const recipe *wanted)
+int tailor_cfg(const arguments *args, const char *cfg, const char *out, const cfg_settings *wanted)
 {
     tailor t = {.args = args, .wanted = wanted};
     const dn_sample *sample;

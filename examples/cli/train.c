@@ -4,21 +4,23 @@
 
 #include "cli.h"
 
-enum { LAST_EVERY = 100, WORK_PER_SAVE = 50, SHOWN_PICTURES = 64, NAME_BYTES = MAX_PATH_BYTES + 32 };
+enum { LAST_EVERY = 100, WORK_PER_SAVE = 50, MAX_SAMPLE_IMAGES = 64 };
 
 typedef struct run {
-    project project;
-    dn_trainer *trainer;
-    const dn_progress *progress;
-    reporter reporter;
-    history history;
-    char prefix[MAX_PATH_BYTES]; /* of the checkpoints: backup/yolov4 */
-    char checkpoint[NAME_BYTES]; /* the newest, or empty, */
-    int checkpoint_iteration;    /* and its iteration */
-    double next_last;            /* the earliest time for the next _last */
-    int last_iteration;          /* of _last, or else the one that this run started from */
-    int spoilt;                  /* after NaN or a device error, nothing more is saved */
-    int shown, unreadable;
+    project project;                 /* the .data file and the datasets */
+    dn_trainer *trainer;             /* this rank's */
+    const dn_progress *progress;     /* the trainer's */
+    reporter reporter;               /* prints the progress */
+    history history;                 /* the CSV and the chart; only rank 0 has them */
+    backup backup;                   /* the checkpoints' folder and prefix; only rank 0 has them */
+    best_score best;                 /* of _best */
+    char checkpoint[RUN_PATH_BYTES]; /* the newest checkpoint, or empty */
+    int checkpoint_iteration;        /* of the newest checkpoint */
+    double next_last;                /* the earliest time for the next _last */
+    int last_iteration;              /* of _last, or else the one that this run started from */
+    int has_diverged;                /* after NaN or a device error, nothing more is saved */
+    int saved_samples;               /* the images that -show_imgs has written */
+    int unreadable;                  /* the most images that an evaluation could not read */
 } run;
 
 /* What rank 0 tells the others to do with it. */
@@ -28,9 +30,9 @@ static int give_order(const run *r, order next) { return share_bytes(r->project.
 
 /* -- Checkpoints -- */
 
-static const char *name_weights(const run *r, const char *suffix, char path[NAME_BYTES])
+static const char *name_weights(const run *r, const char *suffix, char path[RUN_PATH_BYTES])
 {
-    snprintf(path, NAME_BYTES, "%s_%s.weights", r->prefix, suffix);
+    snprintf(path, RUN_PATH_BYTES, "%s_%s.weights", r->backup.prefix, suffix);
     return path;
 }
 
@@ -42,7 +44,7 @@ static void note_checkpoint(run *r, const char *path)
 
 static int save(run *r, const char *suffix, dn_save what)
 {
-    char path[NAME_BYTES];
+    char path[RUN_PATH_BYTES];
     dn_error error;
     report_saving(&r->reporter, name_weights(r, suffix, path));
     if (dn_trainer_save(r->trainer, path, what, &error))
@@ -93,11 +95,7 @@ static void print_command(const run *r, const char *command)
 {
     const arguments *args = r->project.args;
     fputc(' ', stderr);
-    if (args->team && !args->team->meeting)
-        fprintf(stderr, " mpirun -n %d --bind-to none", args->team->ranks.count);
-    print_shell_word(stderr, args->program);
-    fprintf(stderr, " %s", command);
-    print_shell_word(stderr, args->words[0]);
+    print_launch(stderr, args, command);
     print_shell_word(stderr, args->words[1]);
     print_shell_path(stderr, r->checkpoint);
     repeat_flags(stderr, args, "clear");
@@ -141,7 +139,7 @@ static int next_evaluation(const run *r)
 
 static int keep_score(run *r, const dn_metrics *metrics)
 {
-    char path[NAME_BYTES];
+    char path[RUN_PATH_BYTES];
     dn_error error;
     int is_best;
     if (dn_trainer_keep_best(r->trainer, metrics->score, name_weights(r, "best", path), &is_best, &error))
@@ -150,9 +148,12 @@ static int keep_score(run *r, const dn_metrics *metrics)
     if (is_best) {
         report_saving(&r->reporter, path);
         note_checkpoint(r, path);
+        r->best.weights = checksum_file(path);
+        r->best.score = metrics->score;
     }
     r->unreadable = metrics->unreadable > r->unreadable ? metrics->unreadable : r->unreadable;
-    return record_score(&r->history, metrics->score);
+    return record_score(&r->history, metrics->score) ||
+           (is_best && write_run_record(r->backup.prefix, r->project.args, &r->best));
 }
 
 /* The history says whether it is still to do, so a resumed run makes up for one that a signal cut short. */
@@ -182,8 +183,8 @@ static int evaluate_if_due(run *r) { return evaluation_is_due(r) && (give_order(
 
 /* -- The loop -- */
 
-/* A classifier's label goes into the file's name, as it would hide a small picture. */
-static int show_picture(const run *r, int index)
+/* A classifier's label goes into the file's name, as it would hide a small image. */
+static int save_sample(const run *r, int index)
 {
     dn_image image;
     dn_sample sample;
@@ -199,15 +200,17 @@ static int show_picture(const run *r, int index)
     if (sample.count && !r->project.is_detector)
         snprintf(label, sizeof label, "_class_%d", sample.labels->class_id);
     snprintf(path, sizeof path, "aug_%d_%d%s.jpg", r->progress->iteration, index, label);
-    int failed = dn_image_save(&image, path, NULL, &error) && fail("%s", error.message);
+    int is_foreign = is_regular_file(path) && !is_drawing(path);
+    int failed = check_output(path) || (is_foreign && keep_foreign_file(path)) || save_drawing(&image, path);
     dn_image_free(&image);
     return failed;
 }
 
-static int show_pictures(run *r)
+static int save_samples(run *r)
 {
-    for (int i = 0; i < r->progress->batch / r->progress->subdivisions && r->shown < SHOWN_PICTURES; i++, r->shown++)
-        if (show_picture(r, i))
+    for (int i = 0; i < r->progress->batch / r->progress->subdivisions && r->saved_samples < MAX_SAMPLE_IMAGES;
+         i++, r->saved_samples++)
+        if (save_sample(r, i))
             return 1;
     return 0;
 }
@@ -219,7 +222,7 @@ static int step_now(run *r)
     dn_error error;
     dn_status status = dn_trainer_step(r->trainer, &error);
     const int is_shared_news = status == DN_ERROR_DIVERGED || (args->team && args->team->is_broken);
-    r->spoilt = status == DN_ERROR_DIVERGED || status == DN_ERROR_DEVICE;
+    r->has_diverged = status == DN_ERROR_DIVERGED || status == DN_ERROR_DEVICE;
     if (status && status != DN_ERROR_DIVERGED)
         abandon_team(args);
     if (status && !(is_follower(args) && is_shared_news))
@@ -243,7 +246,7 @@ static int step(run *r)
     if (give_order(r, STEP) || step_now(r))
         return 1;
     report_iteration(&r->reporter, next_evaluation(r));
-    return record_iteration(&r->history, r->progress) || (r->project.args->show_pictures && show_pictures(r));
+    return record_iteration(&r->history, r->progress) || (r->project.args->show_pictures && save_samples(r));
 }
 
 /* Evaluation comes before saving, so that a checkpoint knows the best score of its own iteration. Only _final does
@@ -253,13 +256,13 @@ static int iterate(run *r)
     int failed = evaluate_if_due(r);
     for (int ending = stop_signal(); !failed && !ending;) {
         failed = step(r);
-        if (r->progress->finished && !r->spoilt)
+        if (r->progress->finished && !r->has_diverged)
             failed |= save(r, "final", DN_SAVE_CHECKPOINT);
         failed = failed || evaluate_if_due(r);
         ending = r->progress->finished || stop_signal();
         failed = failed || save_what_is_due(r, ending);
     }
-    if (failed && !r->spoilt && r->last_iteration < r->progress->iteration)
+    if (failed && !r->has_diverged && r->last_iteration < r->progress->iteration)
         save_last(r);
     return failed;
 }
@@ -267,10 +270,10 @@ static int iterate(run *r)
 static void start_reporting(run *r)
 {
     r->reporter = (reporter){&r->project, r->progress, .on_terminal = terminal_width(), .score = -1};
-    for (int i = 0; i < r->history.count && r->progress->best_score >= 0; i++)
+    for (int i = 0; i < r->history.count && r->progress->best_score >= 0 && !r->best.is_rescored; i++)
         if (r->history.points[i].score >= 0)
             r->reporter.score = r->history.points[i].score;
-    report_start(&r->reporter, r->prefix);
+    report_start(&r->reporter, r->backup.prefix);
 }
 
 static int train(run *r)
@@ -283,12 +286,12 @@ static int train(run *r)
     else if (evaluation_is_due(r))
         print_how_to_evaluate(r);
     else if (!failed)
-        report_end(&r->reporter, r->prefix);
+        report_end(&r->reporter, r->backup.prefix);
     if (failed || stop_signal())
         return failed ? 1 : 128 + stop_signal();
     if (r->progress->unreadable)
-        failed = fail("%d of the pictures to train on could not be read, and were left out", r->progress->unreadable);
-    return r->unreadable ? fail("%d of the pictures to evaluate could not be read", r->unreadable) : failed;
+        failed = fail("%d of the images to train on could not be read, and were left out", r->progress->unreadable);
+    return r->unreadable ? fail("%d of the images to evaluate could not be read", r->unreadable) : failed;
 }
 
 /* -- The start -- */
@@ -304,45 +307,32 @@ static int check_flags(const arguments *args)
     return launcher_problem(args) && fail("%s", launcher_problem(args));
 }
 
+/* Changes no run's files, as loading the trainer may still fail. _best is scored before that takes the memory. */
 static int prepare_backup(run *r)
 {
-    int length;
-    const char *name = stem(r->project.args->words[1], &length);
-    if (is_follower(r->project.args))
+    const arguments *args = r->project.args;
+    if (is_follower(args))
         return 0;
-    if (output_folder(r->prefix, r->project.data.backup, "backup"))
-        return 1;
-    size_t folder = strlen(r->prefix);
-    snprintf(r->prefix + folder, sizeof r->prefix - folder, "/%.*s", length, name);
-    return 0;
-}
-
-static uint64_t checksum_of_labels(const dn_dataset *dataset)
-{
-    uint64_t sum = 0;
-    const dn_sample *sample;
-    for (int i = 0; dataset && (sample = dn_dataset_sample(dataset, i)) != NULL; i++) {
-        sum = sum * 257 + 256;
-        for (size_t byte = 0; byte < sample->count * sizeof *sample->labels; byte++)
-            sum = sum * 257 + ((const unsigned char *)sample->labels)[byte];
-    }
-    return sum;
+    protect_dataset(r->project.train);
+    protect_dataset(r->project.valid);
+    return open_backup(&r->backup, args, r->project.data.backup) ||
+           choose_chart_paths(&r->history.charts, r->backup.prefix, args->chart) ||
+           find_best_score(&r->best, &r->project, &r->backup);
 }
 
 /* The library compares them too, but only when the first evaluation is due. */
 static int compare_validation_sets(const project *p)
 {
-    uint64_t own = checksum_of_labels(p->valid), leaders = own;
+    uint64_t own = checksum_labels(CHECKSUM_START, p->valid), leaders = own;
     return share_bytes(p->args, 0, &leaders, sizeof leaders) ||
            (own != leaders &&
-            fail("its pictures to evaluate are not rank 0's; give every rank the same files and flags"));
+            fail("its images to evaluate are not rank 0's; give every rank the same files and flags"));
 }
 
 static int load_trainer(run *r)
 {
     const arguments *args = r->project.args;
     const char *weights = args->count > 2 ? args->words[2] : NULL;
-    char earlier[NAME_BYTES];
     dn_options network = {0};
     dn_train_options options = {&network, (uint64_t)args->seed, .clear = args->clear};
     dn_error error;
@@ -357,9 +347,33 @@ static int load_trainer(run *r)
     r->last_iteration = r->progress->iteration;
     if (r->progress->iteration)
         note_checkpoint(r, weights);
-    else if (file_exists(name_weights(r, "last", earlier)) || file_exists(name_weights(r, "final", earlier)))
-        warning("this run starts afresh, and will replace %s and the other files of an earlier one", earlier);
     return 0;
+}
+
+/* A rescored _best may soon be replaced, though it is still the best on the earlier validation set. */
+static int adopt_best_score(run *r)
+{
+    if (!r->progress->iteration)
+        r->best = (best_score){.conditions = r->best.conditions, .score = -1};
+    dn_trainer_set_best_score(r->trainer, r->project.valid ? r->best.score : -1);
+    if (!r->best.is_rescored)
+        return 0;
+    if (r->best.score >= 0)
+        print_line(stderr, "%s_best.weights had no score for this validation set, cfg and flags. It scores %.2f%%.",
+                   r->backup.prefix, r->best.score * 100);
+    return keep_checkpoint(&r->backup, "_best.weights");
+}
+
+/* A cfg that is given as PREFIX.run.cfg is its own record. */
+static int start_files(run *r)
+{
+    const char *prefix = r->backup.prefix;
+    char cfg[RUN_PATH_BYTES];
+    if (is_follower(r->project.args))
+        return 0;
+    return claim_backup(&r->backup, r->progress->iteration > 0, &r->history.charts) || adopt_best_score(r) ||
+           open_history(&r->history, prefix, r->progress) || write_run_record(prefix, r->project.args, &r->best) ||
+           (!find_input(run_path(cfg, prefix, ".run.cfg")) && write_run_cfg(prefix, &r->backup.cfg));
 }
 
 int run_train(const arguments *args)
@@ -367,13 +381,15 @@ int run_train(const arguments *args)
     run r = {0};
     int status =
         any_failed(args, check_flags(args) || open_project(&r.project, args, TO_TRAIN) || prepare_backup(&r)) ||
-        any_failed(args, compare_validation_sets(&r.project)) || load_trainer(&r) ||
-        any_failed(args, !is_follower(args) && open_history(&r.history, r.prefix, args->chart, r.progress));
+        any_failed(args, compare_validation_sets(&r.project)) || load_trainer(&r);
     if (!status) {
         catch_stop_signals("\nSaving after this iteration. Another Ctrl-C ends at once, without saving.\n");
-        status = is_follower(args) ? follow(&r) : train(&r);
+        status = any_failed(args, start_files(&r));
     }
+    if (!status)
+        status = is_follower(args) ? follow(&r) : train(&r);
     int unwritten = close_history(&r.history);
+    close_backup(&r.backup);
     dn_trainer_free(r.trainer);
     close_project(&r.project);
     return status ? status : unwritten;

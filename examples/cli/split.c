@@ -1,0 +1,354 @@
+/* Splits a dataset into training, validation and test images. An export's own split stands, whether folders or lists
+ * give it. Without a validation part, every tenth image is set aside, together with its augmented copies. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "init.h"
+
+enum { VALID_EVERY = 10, NO_PART = -1, TOPIC_BYTES = 256 };
+
+typedef struct placement {
+    int listed;          /* the part that lists give the image, or NO_PART */
+    int in_train_folder; /* one of its folders is named for training */
+    int held_out;        /* of the first image of a group of copies: one that is not trained on, or -1 */
+    int rank;            /* of the first image of a group: the group's place among those to train on, from 1; or 0 */
+} placement;
+
+typedef struct split {
+    const dn_dataset *dataset; /* all images */
+    int count;                 /* of the images */
+    const char *folder;        /* which holds them */
+    image_stem *stems;         /* their sorted file names */
+    setup_file *parts;         /* the result, for each image */
+    placement *placements;     /* for each image */
+    int *groups;               /* for each image, the first of its copies */
+} split;
+
+static const char *path_of(const split *s, int image) { return dn_dataset_sample(s->dataset, image)->path; }
+
+static int count_part(const split *s, setup_file part)
+{
+    int count = 0;
+    for (int i = 0; i < s->count; i++)
+        count += s->parts[i] == part;
+    return count;
+}
+
+static void train_on_all(split *s)
+{
+    for (int i = 0; i < s->count; i++)
+        s->parts[i] = TRAIN;
+}
+
+/* The part that the name of a folder or a list stands for, or NO_PART. `topic` gets the words that are neither about
+ * the split nor usual in any dataset: none of obj_Validation_data or val2017, and "VisDroneDET" of VisDrone-DET-val. */
+static int part_named(const char *name, int length, char topic[TOPIC_BYTES])
+{
+    static const char *const part_words[] = {
+        [TRAIN] = " train training trainval trainset traindata trainimages trainvalno ",
+        [VALID] = " val valid validation validate minival eval evaluation valset validset validationset valdata "
+                  "validdata validationdata valimages validimages validationimages ",
+        [TEST] = " test testing testset testdata testimages testdev "};
+    static const char usual[] = " obj data dataset set image images img imgs pics pictures files list split autosplit "
+                                "yolo darknet dev k ";
+    int part = NO_PART;
+    *topic = 0;
+    for (int at = gap_length(name, length); at < length; at += gap_length(name + at, length - at)) {
+        int word = word_length(name + at, length - at), found = NO_PART;
+        for (int i = 0; i < COUNT(part_words); i++)
+            if (is_word_in(name + at, word, part_words[i]))
+                found = i;
+        if (found != NO_PART && part != NO_PART && found != part) /* as in train_test_split */
+            return NO_PART;
+        if (found != NO_PART)
+            part = found;
+        else if (!is_word_in(name + at, word, usual))
+            snprintf(topic + strlen(topic), TOPIC_BYTES - strlen(topic), "%.*s", word, name + at);
+        at += word;
+    }
+    return part;
+}
+
+/* -- By folders -- */
+
+static int contains(const string_list *list, const char *text)
+{
+    for (int i = 0; i < list->count; i++)
+        if (!strcmp(list->items[i], text))
+            return 1;
+    return 0;
+}
+
+/* Moves `name` to the next folder of a path, and gives the length of its name; 0 at the file's name. */
+static int next_folder(const char **name, int previous_length)
+{
+    *name += previous_length;
+    *name += strspn(*name, "/\\");
+    size_t length = strcspn(*name, "/\\");
+    return (*name)[length] ? (int)length : 0;
+}
+
+/* A folder such as cars_test holds test images only if there is a cars_train: test_tubes may be a class. */
+static int split_by_folders(split *s)
+{
+    char topic[TOPIC_BYTES];
+    string_list topics = {0};
+    int failed = add_string(&topics, "");
+    for (int i = 0; i < s->count && !failed; i++) {
+        const char *name = path_of(s, i) + strlen(s->folder);
+        for (int length = 0; !failed && (length = next_folder(&name, length)) > 0;)
+            failed =
+                part_named(name, length, topic) == TRAIN && !contains(&topics, topic) && add_string(&topics, topic);
+    }
+    train_on_all(s);
+    for (int i = 0; i < s->count; i++) {
+        const char *name = path_of(s, i) + strlen(s->folder);
+        for (int length = 0; s->parts[i] == TRAIN && (length = next_folder(&name, length)) > 0;) {
+            int part = part_named(name, length, topic);
+            s->placements[i].in_train_folder |= part == TRAIN;
+            if (part != NO_PART && contains(&topics, topic))
+                s->parts[i] = (setup_file)part;
+        }
+    }
+    if (!count_part(s, TRAIN))
+        train_on_all(s);
+    free_strings(&topics);
+    return failed;
+}
+
+/* -- By lists -- */
+
+static int is_slash(char c) { return c == '/' || c == '\\'; }
+
+/* The number of folders in which two paths end alike, up to the starts of their file names. */
+static int shared_folders(const char *a, const char *b)
+{
+    const char *in_a = file_name(a), *in_b = file_name(b);
+    for (int folders = 0;; folders++) {
+        const char *end_a = in_a, *end_b = in_b;
+        if (in_a == a || in_b == b)
+            return folders;
+        for (in_a--; in_a > a && !is_slash(in_a[-1]);)
+            in_a--;
+        for (in_b--; in_b > b && !is_slash(in_b[-1]);)
+            in_b--;
+        if (end_a - in_a != end_b - in_b || strncmp(in_a, in_b, (size_t)(end_a - in_a - 1)))
+            return folders;
+    }
+}
+
+/* The number of folders with which two paths start alike. */
+static int shared_parents(const char *a, const char *b)
+{
+    int folders = 0;
+    for (; *a && *a == *b; a++, b++)
+        folders += is_slash(*a);
+    return folders;
+}
+
+/* Lists come from other machines, so a line means the image of its name whose path ends most like it. Of several, it
+ * means those nearest to the list, and then those in a folder of its part. A line may also be a bare name, as in Pascal
+ * VOC. Returns whether there was one. */
+static int mark_listed(split *s, const char *list, const char *line, int part, int least_folders)
+{
+    image_stem name = stem_of(line, 0);
+    if (!is_picture(line))
+        name.length = (int)strlen(name.text);
+    const image_stem *first = find_stem(s->stems, s->count, &name), *end = s->stems + s->count;
+    int best = -1;
+    for (int pass = 0; first && pass < 2; pass++)
+        for (const image_stem *image = first; image < end && !compare_stem_texts(image, &name); image++) {
+            const char *path = path_of(s, image->image);
+            int folders = shared_folders(path, line);
+            int likeness =
+                2 * (folders * MAX_PATH_BYTES + shared_parents(path, list)) + ((int)s->parts[image->image] == part);
+            int *listed = &s->placements[image->image].listed;
+            if (folders < least_folders || likeness < best)
+                continue;
+            best = likeness;
+            if (pass == 1 && (*listed == NO_PART || *listed == TRAIN || part == VALID))
+                *listed = part;
+        }
+    return best >= 0;
+}
+
+static char *trim(char *line)
+{
+    line += skip_blanks(line) - line;
+    line += *line == '"';
+    for (size_t length = strlen(line); length && strchr(" \t\"", line[length - 1]);)
+        line[--length] = 0;
+    return line;
+}
+
+/* A list outside the dataset's folder may be another dataset's, so a file name alone does not count there. */
+static int apply_list(split *s, const char *list, int part, int is_outside)
+{
+    string_list lines = {0};
+    int found = 0, failed = read_lines(&lines, list);
+    for (int i = 0; i < lines.count; i++)
+        found += mark_listed(s, list, trim(lines.items[i]), part, is_outside);
+    if (found) {
+        protect_input(list);
+        print_line(stdout, "The split follows %s, which lists %d of the images", list, found);
+    }
+    free_strings(&lines);
+    return failed;
+}
+
+static int part_of_list(const char *path)
+{
+    char topic[TOPIC_BYTES];
+    const image_stem name = stem_of(path, 0);
+    return is_list(path) ? part_named(name.text, name.length, topic) : NO_PART;
+}
+
+static int is_split_file(const char *path)
+{
+    return (part_of_list(path) != NO_PART || has_extension(path, ".data")) && is_regular_file(path) &&
+           !is_written_by_init(path);
+}
+
+/* Darknet's guides put the lists beside the folder of the images. */
+static int add_files_beside(string_list *files, const char *folder)
+{
+    static const char *const names[] = {"train.txt",  "valid.txt",  "val.txt",   "validation.txt",
+                                        "test.txt",   "Train.txt",  "Test.txt",  "Validation.txt",
+                                        "train.list", "valid.list", "test.list", "obj.data"};
+    char path[RUN_PATH_BYTES];
+    for (int i = 0; i < COUNT(names); i++) {
+        snprintf(path, sizeof path, "%.*s%s", (int)(file_name(folder) - folder), folder, names[i]);
+        if (is_split_file(path) && add_string(files, path))
+            return 1;
+    }
+    return 0;
+}
+
+/* Darknet's guides have valid=test.txt, and then that list is for validation, if no other is. */
+static int find_valid_lists(const string_list *files, string_list *names)
+{
+    int failed = 0;
+    for (int i = 0; i < files->count && !failed; i++) {
+        dn_data data;
+        if (!has_extension(files->items[i], ".data") || dn_data_load(&data, files->items[i], NULL, NULL))
+            continue;
+        failed = data.valid && add_string(names, file_name(data.valid));
+        dn_data_free(&data);
+    }
+    return failed;
+}
+
+static int has_valid_image(const split *s)
+{
+    for (int i = 0; i < s->count; i++)
+        if (s->parts[i] == VALID || s->placements[i].listed == VALID)
+            return 1;
+    return 0;
+}
+
+static int read_lists(split *s, const char *out)
+{
+    string_list files = {0}, valid_names = {0};
+    int failed = add_folder(&files, s->folder, is_split_file, out), inside = files.count;
+    failed = failed || add_files_beside(&files, s->folder) || find_valid_lists(&files, &valid_names);
+    for (int part = TRAIN; part <= TEST; part++) {
+        int lacks_valid = !has_valid_image(s);
+        for (int i = 0; i < files.count && !failed; i++) {
+            if (part_of_list(files.items[i]) != part)
+                continue;
+            int validates = part == TEST && lacks_valid && contains(&valid_names, file_name(files.items[i]));
+            failed = apply_list(s, files.items[i], validates ? VALID : part, i >= inside);
+        }
+    }
+    free_strings(&files);
+    free_strings(&valid_names);
+    return failed;
+}
+
+/* An image that a list or its folder holds out is held out, unless the lists would leave nothing to train on. */
+static void split_by_lists(split *s)
+{
+    int left_to_train = 0, listed_to_train = 0, unlisted = 0;
+    for (int i = 0; i < s->count; i++) {
+        listed_to_train += s->placements[i].listed == TRAIN;
+        unlisted += s->parts[i] == TRAIN && s->placements[i].listed == NO_PART;
+        left_to_train +=
+            s->parts[i] == TRAIN && (s->placements[i].listed == NO_PART || s->placements[i].listed == TRAIN);
+    }
+    if (!left_to_train) {
+        warning("the dataset's lists leave no image to train on, so they are not followed");
+        return;
+    }
+    if (listed_to_train && unlisted)
+        warning("%d of the images are in none of the dataset's lists; they are trained on, unless they are copies of "
+                "held-out images",
+                unlisted);
+    for (int i = 0; i < s->count; i++)
+        if (s->placements[i].listed == VALID || s->placements[i].listed == TEST)
+            s->parts[i] = (setup_file)s->placements[i].listed;
+}
+
+/* -- Copies -- */
+
+/* A copy that the export has not placed joins its held-out original. Two folders may well have an image of one name,
+ * so that alone does not make a copy here. */
+static void join_held_out_copies(split *s)
+{
+    int leaks = 0, example = 0, to_train = count_part(s, TRAIN);
+    for (int i = 0; i < s->count; i++)
+        if (s->parts[i] != TRAIN)
+            s->placements[s->groups[i]].held_out = i;
+    for (int i = 0; i < s->count; i++) {
+        int original = s->placements[s->groups[i]].held_out;
+        if (s->parts[i] != TRAIN || original < 0 || !strcmp(file_name(path_of(s, i)), file_name(path_of(s, original))))
+            continue;
+        if (s->placements[i].in_train_folder || s->placements[i].listed == TRAIN) {
+            leaks++;
+            example = i;
+        } else if (to_train > 1) {
+            to_train--;
+            s->parts[i] = s->parts[original];
+        }
+    }
+    if (leaks)
+        warning("the dataset's own split trains on %d images whose names make them copies of held-out ones, such as %s "
+                "of %s; if they are, the score will be too high",
+                leaks, path_of(s, example), path_of(s, s->placements[s->groups[example]].held_out));
+}
+
+/* Takes every tenth group of copies, counted from the last so that a small dataset has one too. */
+static void set_aside_tenth(split *s)
+{
+    int count = 0;
+    for (int i = s->count - 1; i >= 0; i--)
+        if (s->parts[i] == TRAIN && !s->placements[s->groups[i]].rank)
+            s->placements[s->groups[i]].rank = ++count;
+    for (int i = 0; count > 1 && i < s->count; i++)
+        if (s->parts[i] == TRAIN && s->placements[s->groups[i]].rank % VALID_EVERY == 1)
+            s->parts[i] = VALID;
+}
+
+static int place_images(split *s, const char *out)
+{
+    for (int i = 0; i < s->count; i++)
+        s->placements[i] = (placement){.listed = NO_PART, .held_out = -1};
+    if (split_by_folders(s) || read_lists(s, out))
+        return 1;
+    split_by_lists(s);
+    join_held_out_copies(s);
+    if (!count_part(s, VALID))
+        set_aside_tenth(s);
+    return 0;
+}
+
+int split_dataset(const dn_dataset *dataset, const char *folder, const char *out, setup_file *parts)
+{
+    split s = {dataset, dn_dataset_count(dataset), folder, index_stems(dataset), parts, NULL, NULL};
+    s.groups = s.stems ? group_copies(dataset, s.stems) : NULL;
+    s.placements = calloc((size_t)s.count, sizeof *s.placements);
+    int failed = !s.groups || (s.placements ? place_images(&s, out) : fail("out of memory"));
+    free(s.placements);
+    free(s.groups);
+    free(s.stems);
+    return failed;
+}
