@@ -33,8 +33,16 @@ SHOWN = "odd?[2J?2J?2J?"
 MOCK_FFMPEG = r"""#!/bin/sh
 case "$*" in *pipe:0*) role=encoder ;; *) role=decoder ;; esac
 printf '%s\0' "$@" > $role.words
-if [ $role = encoder ]; then cat > /dev/null; else printf 'YUV4MPEG2 W2 H6 F25:1\nFRAME\n123456789012'; fi
+if [ $role = encoder ]; then cat > /dev/null; else cat bin/frame.nut; fi
 """
+# One frame of 2 x 2 in the NUT container: the main header, the stream header, a syncpoint and the frame.
+NUT_FRAME = (
+    b"nut/multimedia container\0"
+    + bytes.fromhex("4e4d7a561f5f04ad 14 03 01 00 01 01 19 21 06 00 01 00 00 00 817f 00 00000000")
+    + bytes.fromhex("4e5311405bf2f9db 16 00 00 0452474218 00 0e 01 00 00 00 02 02 00 00 00 00000000")
+    + bytes.fromhex("4e4be4adeeca4569 06 00 00 00000000")
+    + b"\0\x0c123456789012"
+)
 
 
 def as_text(raw):
@@ -58,6 +66,7 @@ class TextTest(CommandTest):
 
     def with_mock_ffmpeg(self):
         (self.folder / self.write("bin/ffmpeg", MOCK_FFMPEG)).chmod(0o755)
+        self.write("bin/frame.nut", NUT_FRAME)
         return {**os.environ, "PATH": f"{self.folder}/bin:{os.environ['PATH']}"}
 
 
@@ -256,14 +265,16 @@ class Ffmpeg(TextTest):
     def test_a_name_is_one_word_after_file(self):
         env = self.with_mock_ffmpeg()
         starts = "concat:a|b", "subfile,,start,0,end,0,,:a", "pipe:1", "file:a", "data:,a", "./-i -y", "%03d"
+        (self.folder / "-.").mkdir()
         for name in *starts, *map(os.fsdecode, PATHS):
             with self.subTest(name):
                 self.demo(self.write(name + ".mp4", "x"), f"-out_filename=-{name}.mkv", env=env)
                 decoder, encoder = self.words_of("decoder"), self.words_of("encoder")
                 self.assertEqual(decoder[decoder.index("-i") + 1], f"file:{name}.mp4")
                 self.assertEqual(decoder[decoder.index("-protocol_whitelist") + 1], "file")
-                self.assertEqual(encoder[-1], f"file:-{name}.mkv")
-                self.assertEqual(sum(f"{name}.m" in word for word in decoder + encoder), 2)
+                self.assertRegex(encoder[-1], r"(?s)\Afile:.*\.mkv\Z")
+                self.assertTrue((self.folder / f"-{name}.mkv").exists())
+                self.assertEqual(sum(f"{name}.m" in word for word in decoder), 1)
         self.assertEqual(self.files("ran"), [])
 
     def test_a_protocol_that_is_no_file_starts_nothing(self):

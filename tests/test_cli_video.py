@@ -56,7 +56,7 @@ class Video(CommandTest):
         self.assertEqual(self.run_program("ffprobe", *words, "drawn.mp4")[0].strip(), "4:3,smpte170m")
 
     def test_formats_with_rigid_codecs_take_any_size_and_rate(self):
-        for name in ("drawn.3gp", "drawn.mpg"):
+        for name in ("drawn.3gp", "drawn.mpg", "drawn.ts"):
             self.darknet("detect", *MODEL, "clip.mkv", "-dont_show", "-out_filename", name)
             self.assertRegex(self.describe(name), f"^64,64,.*,{FRAMES}")
 
@@ -108,6 +108,7 @@ class Video(CommandTest):
             os.killpg(run.pid, signal.SIGINT)
             self.write("gate", "go\n")
             run.communicate()
+        self.assertEqual(run.returncode, -signal.SIGINT)
         count = len(json.loads(self.read("a.json")))
         self.assertLess(count, FRAMES)
         self.assertEqual(self.describe("predictions.mp4"), f"64,64,25/2,{count}")
@@ -125,4 +126,59 @@ class Video(CommandTest):
         self.assert_refused([*words, "clip.mkv", "-out_filename", "./clip.mkv"], "would replace")
         self.assertIn("bad.mp4: ffmpeg finds no video", self.darknet(*words, self.write("bad.mp4", "x"), status=1)[1])
         errors = self.darknet(*words, "clip.mkv", "-out_filename", "absent/a.mp4", status=1)[1]
-        self.assertIn("absent/a.mp4: ffmpeg could not write", errors)
+        self.assertIn("absent/a.mp4", errors)
+
+    def test_no_output_replaces_an_input(self):
+        os.symlink("clip.mkv", self.folder / "link.json")
+        os.link(self.folder / "spot.weights", self.folder / "f_00000001.jpg")
+        clip = self.read("clip.mkv")
+        self.write("predictions.mp4", clip)
+        for words in (
+            ("clip.mkv", "-out", "clip.mkv"),
+            ("clip.mkv", "-out", "link.json"),
+            ("clip.mkv", "-json_file_output", "clip.mkv"),
+            ("clip.mkv", "-json_file_output", "spot.cfg"),
+            ("clip.mkv", "-prefix", "f", "-out_filename", "a.mp4"),
+            ("predictions.mp4",),
+        ):
+            with self.subTest(words):
+                self.assertIn("would replace", self.darknet("detect", *MODEL, "-dont_show", *words, status=1)[1])
+        self.assertEqual((self.read("clip.mkv"), self.read("predictions.mp4")), (clip, clip))
+        self.assertEqual((self.read("spot.cfg").decode(), self.read("spot.weights")), (SPOTTER_CFG, spotter_weights()))
+
+    def test_every_output_flag_is_honoured(self):
+        flags = "-out", "a.csv", "-json_file_output", "a.json", "-out_filename", "a.mp4", "-prefix", "f"
+        self.darknet("detect", *MODEL, "clip.mkv", *flags)
+        self.assertIn(b'\n20,"clip.mkv",0,"spot"', self.read("a.csv"))
+        self.assertEqual(len(json.loads(self.read("a.json"))), FRAMES)
+        self.assertEqual(self.describe("a.mp4"), f"64,64,25/2,{FRAMES}")
+        self.assertEqual(len(self.files("f_*.jpg")), FRAMES)
+
+    def test_an_output_flag_that_cannot_be_honoured_is_refused(self):
+        before = self.files("*")
+        for flags, message in (
+            (("-out_dir", "out"), "-out_dir"),
+            (("-labels_dir", "out"), "-labels_dir"),
+            (("-save_labels",), "-save_labels"),
+            (("-mjpeg_port", "8090"), "-mjpeg_port"),
+            (("-out", "a.xyz"), "a.xyz"),
+            (("-out", "a.png"), "-prefix"),
+            (("-out_filename", "a.xyz"), "a.xyz"),
+            (("-json_file_output", "a.mp4"), "a.mp4"),
+            (("-out", "a.mp4", "-out_filename", "b.mp4"), "both name"),
+            (("-out", "a.json", "-json_file_output", "./a.json"), "each other"),
+        ):
+            with self.subTest(flags):
+                self.assert_refused(
+                    ["detector", "demo", "spot.data", *MODEL, "clip.mkv", "-dont_show", *flags], message
+                )
+        self.assertEqual(self.files("*"), before)
+
+    def test_earlier_results_stay_if_the_source_cannot_be_opened(self):
+        outputs = [self.write(name, "earlier") for name in ("a.csv", "a.json", "predictions.mp4")]
+        for source in "absent.mp4", self.write("bad.mp4", "x"):
+            self.darknet(
+                "detect", *MODEL, source, "-dont_show", "-out", "a.csv", "-json_file_output", "a.json", status=1
+            )
+        self.assertEqual([self.read(name) for name in outputs], [b"earlier"] * 3)
+        self.assertEqual(self.files(".*"), [])

@@ -1,6 +1,7 @@
 /* The clock, the terminal and signals, on each operating system. */
 #define _POSIX_C_SOURCE 200809L
 #define _DARWIN_C_SOURCE
+#define _FILE_OFFSET_BITS 64
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -31,6 +32,9 @@ static void print_odd_word(FILE *file, const char *word)
 void survive_size_limit(void) {}
 
 int cut_file(FILE *file) { return _chsize(_fileno(file), ftell(file)); }
+int seek_file(FILE *file, int64_t offset) { return _fseeki64(file, offset, SEEK_SET); }
+int64_t file_size(FILE *file) { return _fseeki64(file, 0, SEEK_END) ? -1 : _ftelli64(file); }
+int path_exists(const char *path) { return !strncmp(path, "\\\\.\\", 4) || !_access(path, 0); }
 
 double seconds_now(void)
 {
@@ -85,6 +89,9 @@ static void print_odd_word(FILE *file, const char *word)
 void survive_size_limit(void) { signal(SIGXFSZ, SIG_IGN); }
 
 int cut_file(FILE *file) { return ftruncate(fileno(file), ftell(file)); }
+int seek_file(FILE *file, int64_t offset) { return fseeko(file, (off_t)offset, SEEK_SET); }
+int64_t file_size(FILE *file) { return fseeko(file, 0, SEEK_END) ? -1 : ftello(file); }
+int path_exists(const char *path) { return !access(path, F_OK); }
 
 double seconds_now(void)
 {

@@ -1,4 +1,5 @@
-/* Names and paths on their way out. They may hold any byte, and stay mere text on a terminal, in JSON, CSV and C. */
+/* Names and paths on their way out. They may hold any byte, and stay mere text on a terminal, in JSON, CSV and C.
+ * The credentials of a URL are hidden in all but C. */
 #include <string.h>
 
 #include "cli.h"
@@ -44,6 +45,37 @@ static void print_letter(FILE *file, long code)
 /* Terminals also obey the second range, in which one code stands for ESC and a letter. */
 static int is_control(long code) { return code < ' ' || (code >= 0x7f && code < 0xa0); }
 
+/* Reads text letter by letter, and gives *** in place of each secret of a URL. */
+typedef struct text_reader {
+    const char *start;   /* of the text */
+    const char *next;    /* the first byte not yet read */
+    url_secrets secrets; /* of the latest URL */
+    const char *url_end; /* of the latest URL's secrets, before which no other URL starts */
+    int stars;           /* still to be given */
+} text_reader;
+
+static text_reader start_reading(const char *text) { return (text_reader){text, text, .url_end = text}; }
+
+/* Returns 0 at the end. */
+static long read_letter(text_reader *r)
+{
+    if (r->next > r->start && r->next >= r->url_end && !strncmp(r->next, "://", 3)) {
+        r->secrets = find_url_secrets(r->next + 3, 1);
+        r->url_end = r->secrets.query.end;
+    }
+    const text_span *spans[] = {&r->secrets.login, &r->secrets.query};
+    for (int i = 0; i < COUNT(spans); i++)
+        if (r->next == spans[i]->start && spans[i]->end > r->next) {
+            r->next = spans[i]->end;
+            r->stars = 3;
+        }
+    if (r->stars > 0) {
+        r->stars--;
+        return '*';
+    }
+    return *r->next ? next_letter(&r->next) : 0;
+}
+
 int is_plain_text(const char *text)
 {
     while (*text) {
@@ -59,23 +91,25 @@ static long printable(long code) { return code == '\t' ? ' ' : is_control(code) 
 
 void print_text(FILE *file, const char *text)
 {
-    while (*text)
-        print_letter(file, printable(next_letter(&text)));
+    text_reader reader = start_reading(text);
+    for (long code; (code = read_letter(&reader)) != 0;)
+        print_letter(file, printable(code));
 }
 
 void clean_text(char *clean, const char *text)
 {
-    while (*text)
-        clean += encode_letter(clean, printable(next_letter(&text)));
+    text_reader reader = start_reading(text);
+    for (long code; (code = read_letter(&reader)) != 0;)
+        clean += encode_letter(clean, printable(code));
     *clean = 0;
 }
 
 /* < is escaped so that the file can stand in a page's <script>. */
 void print_json_string(FILE *file, const char *text)
 {
+    text_reader reader = start_reading(text);
     fputc('"', file);
-    while (*text) {
-        long code = next_letter(&text);
+    for (long code; (code = read_letter(&reader)) != 0;) {
         if (code == '"' || code == '\\')
             fputc('\\', file);
         if (is_control(code) || code == '<')
@@ -103,8 +137,8 @@ static int looks_like_formula(const char *text)
 void print_csv_string(FILE *file, const char *text)
 {
     fputs(looks_like_formula(text) ? "\"'" : "\"", file);
-    while (*text) {
-        long code = next_letter(&text);
+    text_reader reader = start_reading(text);
+    for (long code; (code = read_letter(&reader)) != 0;) {
         if (code == '"')
             fputc('"', file);
         print_letter(file, code);
