@@ -35,7 +35,8 @@ class Timing(VideoTest):
                 self.assertEqual(self.result_times(), TIMES)
 
     def test_frames_with_one_timestamp_are_all_kept(self):
-        self.clip("twins.mkv", "-c:v", "mjpeg", "-bsf:v", "setts=ts=floor(N/2)*80")
+        steady = self.clip("steady.mkv", "-c:v", "mjpeg")
+        self.ffmpeg("-i", steady, "-c", "copy", "-bsf:v", "setts=ts=floor(N/2)*80", "twins.mkv")
         self.demo("twins.mkv", "-out_filename", "a.mp4")
         self.assertEqual(self.result_times(), [TIMES[i // 2 * 2] for i in range(FRAMES)])
         self.assertEqual(len(self.frame_times("a.mp4")), FRAMES)

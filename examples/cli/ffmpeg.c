@@ -63,9 +63,7 @@ static int tidy_message(char *line)
 static void take_message(ffmpeg *f, char *line)
 {
     int is_error = tidy_message(line);
-    if (f->on_message)
-        f->on_message(f->owner, line);
-    if (!is_error)
+    if ((f->on_message && !f->on_message(f->owner, line)) || !is_error)
         return;
     if (f->url) {
         remove_phrase(line, f->url); /* our own message names the source */

@@ -162,12 +162,12 @@ static int process_frames(video_run *run)
     return run->args->benchmark_layers && print_profile(run->detector->net, 1, 0);
 }
 
-int detect_in_video(detector *d, const char *source, const char *default_video)
+int detect_in_video(detector *d, const char *video, const char *usual_output)
 {
     video_run run = {.detector = d, .args = d->args};
-    if (check_unsupported_flags(run.args) || choose_outputs(&run, default_video))
+    if (check_unsupported_flags(run.args) || choose_outputs(&run, usual_output))
         return 1;
-    int failed = start_run(&run, source) || process_frames(&run);
+    int failed = start_run(&run, video) || process_frames(&run);
     failed |= close_video_reader(&run.reader);
     for (int i = 0; i < RESULT_FILES; i++)
         failed |= close_results(&run.results[i]);

@@ -48,14 +48,14 @@ typedef struct ffmpeg {
     double stop_grace;         /* replaces stall_seconds once the run should stop */
     int computing_is_progress; /* a program that is slow, as an encoder may be, has not stalled */
     const char *url;           /* whose secrets are masked in the messages, or NULL */
-    void (*on_message)(void *owner, const char *line); /* gets each warning and error; may be NULL */
-    void *owner;                                       /* passed to on_message */
-    child *process;                                    /* NULL unless it runs */
-    double idle_seconds;                               /* that it has been waited for since its last progress */
-    wait_outcome outcome;                              /* whether a wait was given up, and why */
-    int line_length;                                   /* of `line` */
-    char line[FFMPEG_LINE_BYTES];                      /* the message that is being read */
-    char first_error[FFMPEG_LINE_BYTES];               /* usually the cause; empty if there was none */
+    int (*on_message)(void *owner, const char *line); /* gets each message; returns 0 to drop it. May be NULL */
+    void *owner;                                      /* passed to on_message */
+    child *process;                                   /* NULL unless it runs */
+    double idle_seconds;                              /* that it has been waited for since its last progress */
+    wait_outcome outcome;                             /* whether a wait was given up, and why */
+    int line_length;                                  /* of `line` */
+    char line[FFMPEG_LINE_BYTES];                     /* the message that is being read */
+    char first_error[FFMPEG_LINE_BYTES];              /* usually the cause; empty if there was none */
     char last_error[FFMPEG_LINE_BYTES]; /* usually the consequence; empty unless it differs from the first */
 } ffmpeg;
 
@@ -117,7 +117,7 @@ typedef struct video_reader {
     int has_ended;             /* a read has failed */
     int has_started;           /* the first frame has come */
     int undecoded_packets;     /* since the first frame, but for those that hold no frame */
-    int is_open_ended;         /* an HTTP response without a length has ended, which is its normal end */
+    int has_tls_error;         /* ffmpeg has told of one */
     int has_lost_data;         /* ffmpeg has told of a cut or a failed read */
 } video_reader;
 

@@ -45,35 +45,47 @@ static int is_url(const char *source)
     return 0;
 }
 
-/* ffmpeg exits with 0 after most read errors, so only its messages tell of them. */
-static void note_message(void *owner, const char *line)
+/* The normal end of an HTTP response that states no length gives errors: one that names UINT64_MAX as the length, and
+ * an I/O error without a cause. A real break has its own message from the HTTP or TLS layer. */
+static int is_normal_http_end(const video_reader *reader, const char *line)
 {
-    static const char *const read_errors[] = {"Input/output error",       "I/O error",
-                                              "Connection reset by peer", "Connection timed out",
-                                              "Error during demuxing",    NULL};
-    static const char *const losses[] = {"partial file",
+    static const char *const phrases[] = {"should be 18446744073709551615", "Input/output error", "I/O error", NULL};
+    const ffmpeg *decoder = &reader->decoder;
+    return decoder->url && !strncmp(decoder->url, "http", 4) && !reader->has_tls_error && has_any_phrase(line, phrases);
+}
+
+/* ffmpeg exits with 0 after most read errors, so only its messages tell of them. */
+static int note_message(void *owner, const char *line)
+{
+    static const char *const losses[] = {"Input/output error",
+                                         "I/O error",
+                                         "Connection reset by peer",
+                                         "Connection timed out",
+                                         "Error during demuxing",
+                                         "partial file",
                                          "ended prematurely",
                                          "ends prematurely",
                                          "Failed to open segment",
                                          "invalid as first byte of an EBML number",
                                          "exceeds containing master element",
-                                         "[avi] Packet corrupt",
-                                         "[flv] Packet corrupt",
-                                         "[mpeg] Packet corrupt",
+                                         "avi] Packet corrupt",
+                                         "flv] Packet corrupt",
+                                         "mpeg] Packet corrupt",
                                          "mj2] Packet corrupt",
                                          NULL};
     static const char *const decoding_errors[] = {"Error while decoding", "Error submitting packet to decoder",
                                                   "Decoding error", NULL};
     video_reader *reader = owner;
-    if (strstr(line, "should be 18446744073709551615")) { /* UINT64_MAX stands for an unknown length */
-        reader->is_open_ended = 1;
-    } else if (has_any_phrase(line, losses) || (!reader->is_open_ended && has_any_phrase(line, read_errors))) {
+    reader->has_tls_error |= strstr(line, "[tls]") != NULL;
+    if (is_normal_http_end(reader, line))
+        return 0;
+    if (has_any_phrase(line, losses))
         reader->has_lost_data = 1;
-    } else if (reader->has_started && has_any_phrase(line, decoding_errors)) {
+    else if (reader->has_started && has_any_phrase(line, decoding_errors))
         reader->undecoded_packets++;
-    } else if (reader->has_started && strstr(line, "no frame!")) { /* an H.264 packet with only headers */
+    else if (reader->has_started && strstr(line, "no frame!")) /* an H.264 packet with only headers */
         reader->undecoded_packets--;
-    }
+    return 1;
 }
 
 static int start_on_camera(video_reader *reader, int camera)
@@ -220,7 +232,7 @@ static int check_end(video_reader *reader)
                  reader->time);
         return fail_with_ffmpeg_errors(decoder, reader->name, problem);
     }
-    if (*decoder->first_error && !reader->is_open_ended)
+    if (*decoder->first_error)
         warning("%s: ffmpeg says: %s", reader->name, decoder->first_error);
     return 0;
 }

@@ -23,11 +23,12 @@ static int choose_ticks_per_second(const video_format *format)
 }
 
 /* Some versions of ffmpeg exit with 0 after these. */
-static void note_message(void *owner, const char *line)
+static int note_message(void *owner, const char *line)
 {
     static const char *const failures[] = {"Error writing trailer", "Error closing file", NULL};
     video_writer *writer = owner;
     writer->has_failed |= has_any_phrase(line, failures);
+    return 1;
 }
 
 /* Players want yuv420p, and that wants even sides. They take large frames for BT.709 unless the file says otherwise.
