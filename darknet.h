@@ -721,6 +721,22 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 #define DN__EVEN_WORDS
 #endif
 
+/* For rare paths that would otherwise be inlined at every use. */
+#if defined(__CUDACC__)
+#define DN__COLD static __host__ __device__ __noinline__
+#elif defined(__GNUC__) && !defined(__TINYC__)
+#define DN__COLD static __attribute__((noinline, unused))
+#else
+#define DN__COLD static inline
+#endif
+
+/* C99 has no anonymous unions, but every compiler does. */
+#if defined(__GNUC__) && !defined(__cplusplus)
+#define DN__ANONYMOUS __extension__
+#else
+#define DN__ANONYMOUS
+#endif
+
 #define DN__COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 /* Leaves the function when a call fails. */
@@ -774,20 +790,26 @@ DN__MATH int dn__ceil_div(int a, int b) { return (a + b - 1) / b; }
 DN__MATH size_t dn__round_up(size_t a, size_t b) { return (a + b - 1) / b * b; }
 DN__MATH float dn__minf(float a, float b) { return a < b ? a : b; }
 DN__MATH float dn__maxf(float a, float b) { return a > b ? a : b; }
+/* Clamps to the range from 0 to 1. */
 DN__MATH float dn__saturate(float x) { return dn__minf(dn__maxf(x, 0), 1); }
-DN__MATH float dn__blend(float low, float high, float fraction) { return low + (high - low) * fraction; }
+/* Linear interpolation: `low` at a fraction of 0, and `high` at 1. */
+DN__MATH float dn__lerp(float low, float high, float fraction) { return low + (high - low) * fraction; }
 
-/* By its bits, as -ffast-math would remove any other test. */
-DN__MATH int dn__is_finite(float x)
+DN__MATH uint32_t dn__float_bits(float x)
 {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);
-    return (bits & 0x7f800000) != 0x7f800000;
+    return bits;
 }
 
-/* Where part `i` starts, of `parts` nearly equal ones. */
-DN__MATH int dn__part(int total, int i, int parts) { return (int)((int64_t)total * i / parts); }
+/* Neither NaN nor infinity. It looks at the bits, as -ffast-math would remove any other test. */
+DN__MATH int dn__is_finite(float x) { return (dn__float_bits(x) & 0x7f800000) != 0x7f800000; }
 
+/* Cuts `total` items into `parts` nearly equal ranges, and gives the start of range `i`. With i == parts, gives the
+ * total. */
+DN__MATH int dn__split_point(int total, int i, int parts) { return (int)((int64_t)total * i / parts); }
+
+/* Reads a little-endian 32-bit number. */
 DN__MATH uint32_t dn__little32(const unsigned char *b)
 {
     return b[0] | (uint32_t)b[1] << 8 | (uint32_t)b[2] << 16 | (uint32_t)b[3] << 24;
@@ -795,8 +817,8 @@ DN__MATH uint32_t dn__little32(const unsigned char *b)
 
 /* -- Chance -- */
 
-/* Random numbers are pure functions of their index, here by SplitMix64. */
-DN__MATH uint64_t dn__scramble(uint64_t index)
+/* SplitMix64's output function. Our random numbers are hashes of an index, so they need no shared state. */
+DN__MATH uint64_t dn__hash64(uint64_t index)
 {
     uint64_t x = (index + 1) * 0x9e3779b97f4a7c15u;
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
@@ -804,36 +826,39 @@ DN__MATH uint64_t dn__scramble(uint64_t index)
     return x ^ x >> 31;
 }
 
-/* Uniform in [-1, 1). */
-DN__MATH float dn__random(uint64_t index) { return (float)(int)(dn__scramble(index) >> 40) / (1 << 23) - 1; }
+/* A random number for an index, uniform in [-1, 1). */
+DN__MATH float dn__random(uint64_t index) { return (float)(int)(dn__hash64(index) >> 40) / (1 << 23) - 1; }
 
 /* A stream of random numbers, from its seed. */
-typedef uint64_t dn__dice;
+typedef uint64_t dn__rng;
 
-DN__MATH float dn__roll(dn__dice *dice, float low, float high)
+/* The next random number, uniform in [low, high). */
+DN__MATH float dn__uniform(dn__rng *rng, float low, float high)
 {
-    return dn__blend(low, high, (dn__random(++*dice) + 1) / 2);
+    return dn__lerp(low, high, (dn__random(++*rng) + 1) / 2);
 }
 
-DN__MATH int dn__pick(dn__dice *dice, int count) { return (int)(dn__scramble(++*dice) % (uint64_t)count); }
-DN__MATH int dn__toss(dn__dice *dice) { return dn__pick(dice, 2); }
+/* The next random integer, from 0 to count - 1. */
+DN__MATH int dn__random_below(dn__rng *rng, int count) { return (int)(dn__hash64(++*rng) % (uint64_t)count); }
+DN__MATH int dn__coin_flip(dn__rng *rng) { return dn__random_below(rng, 2); }
 
-/* A factor of up to `most`, up or down. */
-DN__MATH float dn__roll_factor(dn__dice *dice, float most)
+/* A random factor from 1 to `most`, or with equal probability its reciprocal, as Darknet's rand_scale. */
+DN__MATH float dn__random_scale(dn__rng *rng, float most)
 {
-    float factor = dn__roll(dice, 1, most);
-    return dn__toss(dice) ? factor : 1 / factor;
+    float factor = dn__uniform(rng, 1, most);
+    return dn__coin_flip(rng) ? factor : 1 / factor;
 }
 
-/* Of so many words of 32 bits. Each is scrambled with its place, or changes that cancel, such as a swap, would pass. */
+/* Adds `count` 32-bit words to a running checksum. Each word is hashed with its index, so that a swap changes the sum.
+ */
 DN__MATH uint64_t dn__checksum(uint64_t sum, const void *words, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         uint32_t bits;
         memcpy(&bits, (const char *)words + i * sizeof bits, sizeof bits);
-        sum += dn__scramble((uint64_t)i << 32 | bits);
+        sum += dn__hash64((uint64_t)i << 32 | bits);
     }
-    return dn__scramble(sum);
+    return dn__hash64(sum);
 }
 
 /* == Activations ======================================================================================================
@@ -863,12 +888,21 @@ typedef enum dn__activation {
     DN__SIGN /* 1 above 0, or else -1; it learns as if it were DN__HARDTAN */
 } dn__activation;
 
+/* Three of a cfg's activations work across the channels of a pixel: y = t(x) / (1e-4 + the sum of t). This is t. */
+typedef enum dn__channel_normalization {
+    DN__NORMALIZE_NONE,
+    DN__NORMALIZE_RELU,         /* max(x, 0) */
+    DN__NORMALIZE_EXP,          /* e^x */
+    DN__NORMALIZE_EXP_MINUS_MAX /* e^(x - the pixel's maximum) */
+} dn__channel_normalization;
+
+/* A row of the table of activations. */
 typedef struct dn__activation_type {
-    const char *name; /* in a cfg, if it has one */
+    const char *name; /* in a cfg; empty if it has none */
     dn__activation activation;
-    int across;          /* above 0, it is instead that one of the DN__SHARES variants, over the channels of a pixel */
-    const char *meaning; /* for docs/cfg.md */
-    const char *onnx;    /* in reverse Polish notation; empty for a leaky one */
+    dn__channel_normalization normalization; /* unless DN__NORMALIZE_NONE, the name stands for this instead */
+    const char *meaning;                     /* for docs/cfg.md */
+    const char *onnx;                        /* its export, in reverse Polish notation; empty for LeakyRelu */
 } dn__activation_type;
 
 /* NULL past the last. */
@@ -876,33 +910,38 @@ static inline const dn__activation_type *dn__activation_type_at(int index)
 {
     /* clang-format off */
     static const dn__activation_type types[] = {
-        {"linear", DN__LINEAR, 0, "x", "x"},
-        {"leaky", DN__LEAKY, 0, "max(x, 0.1 x)", ""},
-        {"relu", DN__RELU, 0, "max(x, 0)", "x Relu"},
-        {"relie", DN__RELIE, 0, "max(x, 0.01 x)", ""},
-        {"logistic", DN__LOGISTIC, 0, "1 / (1 + e^-x)", "x Sigmoid"},
-        {"swish", DN__SWISH, 0, "x logistic(x)", "x x Sigmoid Mul"},
-        {"mish", DN__MISH, 0, "x tanh(ln(1 + e^x))", "x x Softplus Tanh Mul"},
-        {"relu6", DN__RELU6, 0, "min(max(x, 0), 6)", "x 0 6 Clip"},
-        {"tanh", DN__TANH, 0, "tanh(x)", "x Tanh"},
-        {"loggy", DN__LOGGY, 0, "2 logistic(x) - 1", "x .5 Mul Tanh"},
-        {"gelu", DN__GELU, 0, "0.5 x (1 + tanh(0.797885 x + 0.035677 x^3))",
+        {"linear", DN__LINEAR, DN__NORMALIZE_NONE, "x", "x"},
+        {"leaky", DN__LEAKY, DN__NORMALIZE_NONE, "max(x, 0.1 x)", ""},
+        {"relu", DN__RELU, DN__NORMALIZE_NONE, "max(x, 0)", "x Relu"},
+        {"relie", DN__RELIE, DN__NORMALIZE_NONE, "max(x, 0.01 x)", ""},
+        {"logistic", DN__LOGISTIC, DN__NORMALIZE_NONE, "1 / (1 + e^-x)", "x Sigmoid"},
+        {"swish", DN__SWISH, DN__NORMALIZE_NONE, "x logistic(x)", "x x Sigmoid Mul"},
+        {"mish", DN__MISH, DN__NORMALIZE_NONE, "x tanh(ln(1 + e^x))", "x x Softplus Tanh Mul"},
+        {"relu6", DN__RELU6, DN__NORMALIZE_NONE, "min(max(x, 0), 6)", "x 0 6 Clip"},
+        {"tanh", DN__TANH, DN__NORMALIZE_NONE, "tanh(x)", "x Tanh"},
+        {"loggy", DN__LOGGY, DN__NORMALIZE_NONE, "2 logistic(x) - 1", "x .5 Mul Tanh"},
+        {"gelu", DN__GELU, DN__NORMALIZE_NONE, "0.5 x (1 + tanh(0.797885 x + 0.035677 x^3))",
          "x x Mul .035677 Mul .797885 Add x Mul Tanh 1 Add x Mul .5 Mul"},
-        {"ramp", DN__RAMP, 0, "max(x, 0) + 0.1 x", "x Relu x .1 Mul Add"},
-        {"elu", DN__ELU, 0, "x from 0 up; e^x - 1 below", "x Elu"},
-        {"selu", DN__SELU, 0, "1.0507 x from 0 up; 1.0507 * 1.6732 (e^x - 1) below", "x Selu"},
-        {"hard_mish", DN__HARD_MISH, 0, "x above 0; x^2 / 2 + x down to -2; 0 below", "x -2 0 Clip .5 Mul 1 Add x Mul"},
-        {"hardtan", DN__HARDTAN, 0, "min(max(x, -1), 1)", "x -1 1 Clip"},
-        {"lhtan", DN__LHTAN, 0, "0.999 min(max(x, 0), 1) + 0.001 x", "x 0 1 Clip .999 Mul x .001 Mul Add"},
-        {"plse", DN__PLSE, 0, "0.115 min(max(x, -4), 4) + 0.01 x + 0.5", "x -4 4 Clip .115 Mul x .01 Mul Add .5 Add"},
-        {"stair", DN__STAIR, 0, "floor(x / 2), plus x - floor(x) where floor(x) is odd",
+        {"ramp", DN__RAMP, DN__NORMALIZE_NONE, "max(x, 0) + 0.1 x", "x Relu x .1 Mul Add"},
+        {"elu", DN__ELU, DN__NORMALIZE_NONE, "x from 0 up; e^x - 1 below", "x Elu"},
+        {"selu", DN__SELU, DN__NORMALIZE_NONE, "1.0507 x from 0 up; 1.0507 * 1.6732 (e^x - 1) below", "x Selu"},
+        {"hard_mish", DN__HARD_MISH, DN__NORMALIZE_NONE,
+         "x above 0; x^2 / 2 + x down to -2; 0 below", "x -2 0 Clip .5 Mul 1 Add x Mul"},
+        {"hardtan", DN__HARDTAN, DN__NORMALIZE_NONE, "min(max(x, -1), 1)", "x -1 1 Clip"},
+        {"lhtan", DN__LHTAN, DN__NORMALIZE_NONE,
+         "0.999 min(max(x, 0), 1) + 0.001 x", "x 0 1 Clip .999 Mul x .001 Mul Add"},
+        {"plse", DN__PLSE, DN__NORMALIZE_NONE,
+         "0.115 min(max(x, -4), 4) + 0.01 x + 0.5", "x -4 4 Clip .115 Mul x .01 Mul Add .5 Add"},
+        {"stair", DN__STAIR, DN__NORMALIZE_NONE, "floor(x / 2), plus x - floor(x) where floor(x) is odd",
          "x x .5 Mul Floor 2 Mul Sub 1 Sub Relu x .5 Mul Floor Add"},
-        {"normalize_channels", DN__LINEAR, 1, "max(x, 0) / (0.0001 + the sum of that over the pixel's channels)", ""},
-        {"normalize_channels_softmax", DN__LINEAR, 2, "e^x / (0.0001 + the sum of that over the pixel's channels)", ""},
-        {"normalize_channels_softmax_maxval", DN__LINEAR, 3,
+        {"normalize_channels", DN__LINEAR, DN__NORMALIZE_RELU,
+         "max(x, 0) / (0.0001 + the sum of that over the pixel's channels)", ""},
+        {"normalize_channels_softmax", DN__LINEAR, DN__NORMALIZE_EXP,
+         "e^x / (0.0001 + the sum of that over the pixel's channels)", ""},
+        {"normalize_channels_softmax_maxval", DN__LINEAR, DN__NORMALIZE_EXP_MINUS_MAX, 
          "The same, after the pixel's greatest value is subtracted from x", ""},
-        {"revleaky", DN__LEAKY, 0, "The same as leaky", ""},
-        {"", DN__SIGN, 0, "", "x Sign Relu 2 Mul 1 Sub"},
+        {"revleaky", DN__LEAKY, DN__NORMALIZE_NONE, "The same as leaky", ""},
+        {"", DN__SIGN, DN__NORMALIZE_NONE, "", "x Sign Relu 2 Mul 1 Sub"},
     };
     /* clang-format on */
     return index < DN__COUNT(types) ? &types[index] : NULL;
@@ -917,14 +956,15 @@ DN__MATH float dn__mish(float x)
     return x * (n / (n + 2));
 }
 
+/* Darknet's stair activation: flat from each even integer, and with a slope of 1 from each odd one. */
 DN__MATH float dn__stair(float x)
 {
     float whole = floorf(x), half = floorf(x / 2);
     return whole == 2 * half ? half : x - whole + half;
 }
 
-/* The activations that are max(x, leak x) have a leak from 0 to 1; the others have -1. */
-DN__MATH float dn__leak(dn__activation activation)
+/* For the leaky ReLU family, max(x, slope * x), gives the slope, from 0 to 1. For other activations, gives -1. */
+DN__MATH float dn__negative_slope(dn__activation activation)
 {
     switch (activation) {
     case DN__LINEAR: return 1;
@@ -959,12 +999,13 @@ DN__MATH float dn__activate(dn__activation activation, float x)
     case DN__STAIR: return dn__stair(x);
     case DN__SIGN: return x > 0 ? 1.f : -1.f;
     }
-    return x > 0 ? x : dn__leak(activation) * x;
+    return x > 0 ? x : dn__negative_slope(activation) * x;
 }
 
-DN__MATH float dn__slope(dn__activation activation, float x)
+/* The derivative of dn__activate by x. */
+DN__MATH float dn__activation_derivative(dn__activation activation, float x)
 {
-    float y = dn__activate(activation, x), bend;
+    float y = dn__activate(activation, x), t;
     switch (activation) {
     case DN__LINEAR:
     case DN__LEAKY:
@@ -972,13 +1013,13 @@ DN__MATH float dn__slope(dn__activation activation, float x)
     case DN__RELIE: break;
     case DN__LOGISTIC: return y * (1 - y);
     case DN__SWISH: return y + dn__logistic(x) * (1 - y);
-    case DN__MISH: bend = tanhf(logf(1 + expf(dn__minf(x, 20)))); return bend + (x - y * bend) * dn__logistic(x);
+    case DN__MISH: t = tanhf(logf(1 + expf(dn__minf(x, 20)))); return t + (x - y * t) * dn__logistic(x);
     case DN__RELU6: return x > 0 && x < 6 ? 1.f : 0.f;
     case DN__TANH: return 1 - y * y;
     case DN__LOGGY: return (1 - y * y) / 2;
     case DN__GELU:
-        bend = tanhf(.797885f * x + .035677f * x * x * x);
-        return .5f * (1 + bend) + .5f * x * (1 - bend * bend) * (.797885f + .107031f * x * x);
+        t = tanhf(.797885f * x + .035677f * x * x * x);
+        return .5f * (1 + t) + .5f * x * (1 - t * t) * (.797885f + .107031f * x * x);
     case DN__RAMP: return x > 0 ? 1.1f : .1f;
     case DN__ELU: return x >= 0 ? 1 : y + 1;
     case DN__SELU: return x >= 0 ? 1.0507f : y + 1.0507f * 1.6732f;
@@ -989,357 +1030,556 @@ DN__MATH float dn__slope(dn__activation activation, float x)
     case DN__PLSE: return x < -4 || x > 4 ? .01f : .125f;
     case DN__STAIR: return floorf(x) == 2 * floorf(x / 2) ? 0.f : 1.f;
     }
-    return x > 0 ? 1 : dn__leak(activation);
+    return x > 0 ? 1 : dn__negative_slope(activation);
 }
 
 /* == Contract =========================================================================================================
  * What a backend is given, a plan of ops over tensors, and the table of functions that it gives back. Uses:
  * Activations. */
-#define DN__CONTRACT 4 /* rises with every change to this section, so that two files that do not match say so */
+#define DN__CONTRACT 5 /* rises with every change to this section, so that two files that do not match say so */
 
-/* Values [n][c][h][w], with the channels in blocks of 2^shift. The three steps express planes (blocks of one),
- * the CPU's [n][block][h][w][lane] and the GPU's [n][h][w][c] alike, and a run of whole blocks is again a tensor.
- * Lanes past the last channel hold finite junk: a writer may fill them, and no result may depend on them. */
+/* The type of a tensor's elements. One plan may mix them. */
+typedef enum dn__type { DN__F32, DN__F16, DN__BF16, DN__I8, DN__I32 } dn__type;
+
+/* A batch of feature maps, [n][c][h][w], with the channels in blocks of 2^block_shift. The three strides express NCHW
+ * (blocks of one), the CPU's [n][block][h][w][lane] and the GPU's NHWC alike, and a range of whole blocks is again a
+ * tensor. Lanes past the last channel hold finite junk: a writer may fill them, and no result may depend on them. */
 typedef struct dn__tensor {
-    void *data; /* in the device's memory */
-    int c, h, w;
-    int shift;
-    size_t image_step, block_step, pixel_step; /* in elements */
-    int storage;                               /* tensors that are views of one another have the same number */
-    /* A backend may keep values in 16 bits. It then defines DN__LOAD and DN__STORE, and these three are its own. */
-    int half;
-    float unit;
-    int *marks;
+    void *data;      /* in the device's memory */
+    int c, h, w;     /* channels, height and width. An operand that an op does not have has 0 channels */
+    int block_shift; /* log2 of the channels in a block */
+    size_t image_stride, block_stride, pixel_stride; /* in elements */
+    int storage;                                     /* an id that views of the same memory share */
+    dn__type type;                                   /* of the elements */
+    float scale;      /* in all types but DN__F32, value = scale * (element - zero_point) */
+    int zero_point;   /* 0 unless the type is DN__I8 */
+    int *range_flags; /* on a GPU, where kernels note that an fp16 tensor needs another scale */
+    const char *name; /* for messages; in the host's memory */
 } dn__tensor;
 
-/* Every layer lowers to these. Definitions says what each one computes. A new one goes among the first group. */
-typedef enum dn__op_kind {
-    DN__CONVOLVE,  /* out = last_activation(activation(in * weights + bias) + other) */
-    DN__NORMALIZE, /* out = activation(batch norm of in) + other. Only in training: otherwise it is folded away */
-    DN__DROPOUT,   /* with a probability of alpha. Likewise */
-    DN__ACTIVATE,
-    DN__ADD,      /* out = activation(alpha in + beta other) where the two overlap */
-    DN__MULTIPLY, /* out = activation(in other), with `other` repeated along its axes of length 1 */
-    DN__POOL,     /* out = alpha pool(in) */
-    DN__UPSAMPLE, /* out = alpha in, repeated `stride` times along both axes */
-    DN__COPY,     /* channels [to, to + count) of out = the values of in, starting at its channel `from` */
-    DN__PERMUTE,  /* moves the values about, in the way that its variant names */
-    DN__SOFTMAX,  /* of alpha in, over `groups` runs of values */
-    DN__HEAD,     /* a detection head's own activations */
-    DN__FILL,     /* out = alpha; it has no input */
-    DN__UNFOLD,   /* channel c taps + t of out = alpha (what tap t of the window reads in channel c, or 0) + beta */
-    DN__FOLD,     /* the other way: each of those channels, times alpha, is added where its tap reads */
-    DN__BAND,     /* out = alpha times the sum over a window, `y`, that slides along the channels */
-    DN__POWER,    /* out = (in + beta)^alpha */
-    /* The rest are for training. A delta is the negative gradient of the loss, summed over the pictures. */
-    DN__LOSS,  /* out = the delta of in */
-    DN__LEARN, /* a copy of a convolution that writes no tensor: `out` is its output's delta, and gives its weights' */
-    /* out = other + the delta of an op's operand, where `in` is the delta of its output, and `saved` is as noted. */
-    DN__NORMALIZE_BACK, /* its input. Also gives the deltas of the scales and biases */
-    DN__ACTIVATE_BACK,  /* its input */
-    DN__ADD_BACK,       /* to its input; its other operand, for the shape */
-    DN__ADDEND_BACK,    /* to its other operand */
-    DN__GATE_BACK,      /* to a multiplication's other operand; its input */
-    DN__POOL_BACK,      /* its input, unless it takes a mean */
-    DN__COPY_BACK,
-    DN__SHARES_BACK /* its input for DN__SHARES_RELU, or else its output */
-} dn__op_kind;
-
-typedef enum dn__variant {
-    DN__ONLY_VARIANT,
-    DN__POOL_MAX,
-    DN__POOL_MEAN,
-    DN__POOL_CHANNELS,
-    DN__PERMUTE_REORG,
-    DN__PERMUTE_REORG_BACK,
-    DN__PERMUTE_REORG3D,
-    DN__PERMUTE_REORG3D_BACK,
-    DN__PERMUTE_INTERLEAVE, /* from [c][h][w] to [h][w][c] */
-    DN__PERMUTE_INTERLEAVE_BACK,
-    DN__PERMUTE_CELLS, /* YOLOv1's vector as a head's grid, in which every slot of a cell has that cell's classes */
-    DN__PERMUTE_CELLS_BACK,
-    DN__FILL_PLACES,    /* three channels: x and y from -1 to 1, and their distance from the centre */
-    DN__SOFTMAX_TREE,   /* each run of siblings in the tree, which is `other` */
-    DN__SOFTMAX_FLAT,   /* equal stretches of the flattened tensor */
-    DN__SOFTMAX_PIXELS, /* the channels of each pixel, as are the next three */
-    DN__SHARES_RELU,
-    DN__SHARES_EXP,
-    DN__SHARES_EXP_MAX,
-    /* The two convolutions that carry a delta back. Both swap the roles of the weights' filters and channels. */
-    DN__CONVOLVE_MIRRORED,   /* like any other, with the taps in reverse */
-    DN__CONVOLVE_TRANSPOSED, /* the window slides over `out`: tap t of input i adds to output dn__tap(i, t) */
-    DN__NORMALIZE_POOLED,    /* by all of this iteration's passes so far */
-    DN__NORMALIZE_FROZEN,    /* by the rolling statistics, which stay as they are */
-    DN__DROPOUT_BLOCK,       /* a square in each channel, of up to x.size cells, or else beta of the side */
-    DN__WANDERING,     /* a crop, as a fold or unfold, at a random place; with `groups` 2, mirrored half of the time */
-    DN__LOSS_OF_SLOTS, /* a head's; the plain kind is of values */
-    DN__LOSS_OF_PAIRS, /* of embeddings */
-    DN__LOSS_OF_INSTANCES
-} dn__variant;
-
-/* A window along one axis: tap t of output i reads input i * stride + t * dilation - pad. */
+/* A sliding window along one axis: tap t of output i reads input i * stride + t * dilation - pad. */
 typedef struct dn__window {
-    int size, stride, dilation, pad;
+    int size;     /* the number of taps, which is the kernel size */
+    int stride;   /* from one output to the next */
+    int dilation; /* from one tap to the next */
+    int pad;      /* before the first input. The output's length implies the padding after the last */
 } dn__window;
 
-typedef enum dn__head_kind { DN__YOLO, DN__GAUSSIAN, DN__REGION, DN__CELLS } dn__head_kind;
+/* -- Heads -- */
 
-/* Each cell has `slots` boxes, and each box `entries` channels: coordinates, objectness, classes. */
+typedef enum dn__head_kind { DN__HEAD_YOLO, DN__HEAD_GAUSSIAN_YOLO, DN__HEAD_REGION, DN__HEAD_YOLOV1 } dn__head_kind;
+
+/* How an anchor-based head encodes a box. Its channels are x, y, width, height, objectness and the classes; in a
+ * Gaussian head, each of the first four is followed by its uncertainty. */
+typedef struct dn__anchor_encoding {
+    int new_coords;      /* the layer before has applied the logistic, and a size is anchor * 4 * output^2 */
+    int linear_sizes;    /* with new_coords: a size is anchor * 4 * output */
+    int softmax;         /* the classes share a softmax, instead of having a logistic each */
+    float scale_xy;      /* widens the range of the centre around its cell */
+    float centre_offset; /* from the predicted point to the centre, in box sizes: 0, or 0.5 and -0.5 for a corner */
+} dn__anchor_encoding;
+
+/* A detection head: how a tensor's channels encode boxes. The section Head decoding is its interface. */
 typedef struct dn__head {
     dn__head_kind kind;
-    int slots, entries, classes;
-    int new_coords, softmax;
-    int plain_sizes; /* with new_coords, a size is not squared */
-    float scale_xy;
-    float corner; /* from the predicted point to the centre, in box sizes: 0, 0.5 or -0.5 */
+    int classes;
+    int boxes_per_cell;         /* predictions in each cell of the grid */
+    int channels_per_box;       /* consecutive channels of each prediction, of which the classes come last */
+    dn__anchor_encoding anchor; /* only the anchor-based kinds read it */
 } dn__head;
 
-/* A class of a tree. The table lies in a tensor, which holds floats. */
-typedef struct dn__twig {
-    float parent, first_sibling, siblings, first_child; /* the first and the last may be -1 */
-} dn__twig;
+/* A class in a WordTree, YOLO9000's hierarchy of classes. The fields are class indices, held as floats because the
+ * table reaches the device in a tensor. */
+typedef struct dn__tree_node {
+    float parent;        /* -1 for a root */
+    float first_sibling; /* siblings are consecutive, and share a softmax */
+    float siblings;      /* their number, with this class */
+    float first_child;   /* -1 for a leaf */
+} dn__tree_node;
 
+/* -- Ops -- */
+
+/* Every layer of every front end lowers to these. With x = src[0] and y = dst, the comments say what each computes, and
+ * name the member of dn__op's union that holds its parameters. Op definitions has the exact meaning. */
+typedef enum dn__op_kind {
+    DN__OP_CONV,        /* conv: y = residual_activation(activation(x * weights + bias) + src[1]); src[1] is optional */
+    DN__OP_BATCH_NORM,  /* batch_norm: y = activation(batch norm of x) + src[1]. For inference it is folded into a
+                           convolution */
+    DN__OP_DROPOUT,     /* dropout: zeroes random values. For inference it is removed */
+    DN__OP_DROPBLOCK,   /* dropout: zeroes a random square in each channel. For inference it is removed */
+    DN__OP_ACTIVATE,    /* y = activation(x) */
+    DN__OP_ADD,         /* add: y = activation(alpha * x + beta * src[1]) where the two overlap, and elsewhere of x */
+    DN__OP_MULTIPLY,    /* y = activation(x * src[1]), with src[1] broadcast along its axes of length 1 */
+    DN__OP_SCALE,       /* scale: y = factor * x */
+    DN__OP_POWER,       /* power: y = (x + offset)^exponent */
+    DN__OP_CAST,        /* y = x, in another type */
+    DN__OP_POOL,        /* pool: the maximum, or scale times the mean, of each window */
+    DN__OP_CHANNEL_MAX, /* channel c of y is the maximum of x's channels c, c + y.c, c + 2 y.c and so on */
+    DN__OP_CHANNEL_SUM, /* channel_sum: scale times the sum over a window that slides along the channels */
+    DN__OP_UPSAMPLE,    /* upsample: nearest-neighbour enlargement, times scale */
+    DN__OP_COPY,        /* copy: writes a range of y's channels. Slices, concatenations and reshapes are made of it */
+    DN__OP_PERMUTE,     /* permute: moves the values, as in a space-to-depth */
+    DN__OP_SOFTMAX,     /* softmax: of inverse_temperature * x. src[1] is the tree of classes, if it has one */
+    DN__OP_NORMALIZE_CHANNELS, /* normalize_channels: y = t(x) / (1e-4 + the sum of t over the pixel's channels) */
+    DN__OP_HEAD,               /* head: a detection head's activations. src[1] is the tree of classes, if it has one */
+    DN__OP_FILL,               /* fill: y = value. It has no input */
+    DN__OP_COORDINATES, /* CoordConv's channels: x and y from -1 to 1, and the distance from the centre. It has no input
+                         */
+    DN__OP_UNFOLD,      /* unfold: im2col. Channel c * taps + t of y is scale * (what tap t reads in channel c, or 0) +
+                           offset */
+    DN__OP_FOLD,        /* unfold: col2im. Each such channel of x, times scale, is added where its tap reads */
+
+    /* The ops of the backward pass. A delta is Darknet's word for the negative gradient of the loss, summed over the
+     * images. Each has the parameters of its forward op. */
+    DN__OP_LOSS,                 /* loss: y = the delta of x. src[1] is the tree of classes, if it has one */
+    DN__OP_CONV_WEIGHT_GRADIENT, /* adds to the deltas of a convolution's weights, from its input x and its output's
+                                    delta src[2]. No dst */
+    /* In the rest, x is the delta of the forward op's output, and y = the delta of one of its operands + src[1], which
+     * is optional. src[2] is the tensor of the forward pass that the comment names. */
+    DN__OP_BATCH_NORM_BACKWARD,        /* the input. It also adds to the deltas of the scales and biases */
+    DN__OP_ACTIVATE_BACKWARD,          /* the input */
+    DN__OP_ADD_BACKWARD_FIRST,         /* the second operand, for its shape */
+    DN__OP_ADD_BACKWARD_SECOND,        /* none */
+    DN__OP_MULTIPLY_BACKWARD_GATE,     /* the first operand; y is the delta of the second, which was broadcast */
+    DN__OP_POOL_BACKWARD,              /* the input of a max pool, and none for a mean */
+    DN__OP_CHANNEL_MAX_BACKWARD,       /* the input */
+    DN__OP_COPY_BACKWARD,              /* none */
+    DN__OP_NORMALIZE_CHANNELS_BACKWARD /* the input for DN__NORMALIZE_RELU, and otherwise the output */
+} dn__op_kind;
+
+/* The two backward modes give the delta of a convolution's input. They read its weights with filters and channels
+ * swapped. */
+typedef enum dn__conv_mode {
+    DN__CONV_FORWARD,
+    DN__CONV_BACKWARD_FLIPPED, /* an ordinary convolution with the taps reversed; for a forward one that keeps the size
+                                */
+    DN__CONV_BACKWARD_TRANSPOSED /* a transposed convolution: tap t of input i adds to output dn__tap_input(i, t) */
+} dn__conv_mode;
+
+/* In training, the fields named _offset index the arrays of the dn__train_state, or are -1 where the op has no such
+ * parameter. */
+typedef struct dn__conv_params {
+    dn__conv_mode mode;
+    int filters;                        /* the output's channels */
+    int groups;                         /* each group of filters reads its own share of the input's channels */
+    dn__activation residual_activation; /* applied last, after the residual src[1] is added */
+    int64_t weights_offset, biases_offset;
+} dn__conv_params;
+
+/* Which statistics a batch norm uses in training. */
+typedef enum dn__batch_norm_mode {
+    DN__BATCH_NORM_BATCH,       /* those of the micro-batch */
+    DN__BATCH_NORM_CROSS_BATCH, /* those of the iteration's micro-batches so far: YOLOv4's CmBN */
+    DN__BATCH_NORM_FROZEN       /* the running ones, which stay as they are */
+} dn__batch_norm_mode;
+
+typedef struct dn__batch_norm_params {
+    dn__batch_norm_mode mode;
+    int64_t scales_offset; /* the running means and then the running variances follow the scales */
+    int64_t biases_offset;
+    int64_t statistics_offset; /* into the deltas, of the batch's means and then its variances */
+} dn__batch_norm_params;
+
+typedef struct dn__dropout_params {
+    float probability;    /* that a value is zeroed */
+    int block_size;       /* DropBlock: the square's side in cells, or 0 */
+    float block_fraction; /* DropBlock: the side as a fraction of the tensor's shorter one, if block_size is 0 */
+} dn__dropout_params;
+
+typedef enum dn__pool_mode { DN__POOL_MAX, DN__POOL_MEAN } dn__pool_mode;
+
+typedef struct dn__pool_params {
+    dn__pool_mode mode;
+    float scale; /* a factor on a mean */
+} dn__pool_params;
+
+typedef struct dn__channel_sum_params {
+    int size, before; /* output channel c sums the `size` input channels from c - before on */
+    float scale;
+} dn__channel_sum_params;
+
+typedef struct dn__copy_params {
+    int src_channel, dst_channel; /* the first to read, and the first to write */
+    int channels;                 /* of dst, that it writes */
+} dn__copy_params;
+
+typedef enum dn__permutation {
+    DN__PERMUTE_REORG,           /* YOLOv2's space-to-depth */
+    DN__PERMUTE_REORG_REVERSE,   /* [reorg] with reverse=1 */
+    DN__PERMUTE_REORG3D,         /* a true space-to-depth */
+    DN__PERMUTE_REORG3D_REVERSE, /* [reorg3d] with reverse=1 */
+    DN__PERMUTE_CHW_TO_HWC,
+    DN__PERMUTE_HWC_TO_CHW,
+    DN__PERMUTE_YOLOV1_TO_GRID, /* YOLOv1's vector as a head's grid, in which every box of a cell has that cell's
+                                   classes */
+    DN__PERMUTE_GRID_TO_YOLOV1
+} dn__permutation;
+
+typedef struct dn__permute_params {
+    dn__permutation kind;
+    int stride;                  /* a reorg's block size */
+    int boxes_per_cell, classes; /* of YOLOv1's grid */
+} dn__permute_params;
+
+/* The sets of values, called rows, that each have a softmax of their own. */
+typedef enum dn__softmax_axis {
+    DN__SOFTMAX_FLAT,     /* `groups` equal ranges of the tensor in CHW order */
+    DN__SOFTMAX_CHANNELS, /* the channels of each pixel */
+    DN__SOFTMAX_TREE      /* each set of siblings in a tree of classes */
+} dn__softmax_axis;
+
+typedef struct dn__softmax_params {
+    dn__softmax_axis axis;
+    int groups; /* for DN__SOFTMAX_FLAT */
+    float inverse_temperature;
+} dn__softmax_params;
+
+typedef struct dn__unfold_params {
+    float scale, offset;
+    int random_position; /* in training: a 1x1 window crops at a random position, instead of by its padding */
+    int random_flip;     /* such a crop mirrors half of the images */
+} dn__unfold_params;
+
+typedef enum dn__loss_kind {
+    DN__LOSS_ELEMENTWISE, /* each value against its target */
+    DN__LOSS_HEAD,        /* a detection head's, against the labels */
+    DN__LOSS_CONTRASTIVE, /* between the embeddings of pairs of labels */
+    DN__LOSS_INSTANCES    /* [iseg]'s, for instance segmentation */
+} dn__loss_kind;
+
+typedef struct dn__loss_params {
+    dn__loss_kind kind;
+    int index;                               /* of its dn__loss_config and its dn__loss_stats */
+    dn__head head;                           /* for DN__LOSS_HEAD */
+    int embeddings_per_cell, embedding_size; /* for DN__LOSS_CONTRASTIVE */
+    int mask_channels; /* for DN__LOSS_INSTANCES: those before the embedding's, one for each class */
+} dn__loss_params;
+
+#define DN__MAX_SRC 3
+
+/* One operation of a plan. */
 typedef struct dn__op {
     dn__op_kind kind;
-    dn__variant variant;
-    int layer;
-    dn__tensor in, other, saved, out; /* `c` is 0 in those that it does not have. `out` overlaps none of the others */
-    dn__window x, y;
-    int groups;
-    int from, to, count;
-    int copied_from, copied; /* DN__COPY_BACK: the copy's `from` and `count`; its `to` is now `from` */
-    float alpha, beta;
-    dn__activation activation, last_activation;
-    dn__head head;
-    int passes_on; /* only the next op reads `out`, as its `in` */
-    /* In training: its loss, its step in a sequence, and where its parameters start in the course's arrays, or -1. */
-    int loss, step;
-    int64_t weights_at, biases_at, scales_at; /* the means and the variances follow the scales */
-    int64_t statistics_at;                    /* among the deltas: the means and then the variances of the last pass */
+    dn__tensor src[DN__MAX_SRC]; /* the operands, as dn__op_kind describes them */
+    dn__tensor dst;              /* the result, which overlaps no operand */
+    dn__window x, y;             /* of a convolution, a pool, an unfold or a fold; in other ops, a single tap */
+    dn__activation activation;   /* where dn__op_kind names one; in other ops, DN__LINEAR */
+    DN__ANONYMOUS union {
+        dn__conv_params conv;
+        dn__batch_norm_params batch_norm;
+        dn__dropout_params dropout;
+        struct {
+            float alpha, beta;
+        } add;
+        struct {
+            float factor;
+        } scale;
+        struct {
+            float offset, exponent;
+        } power;
+        dn__pool_params pool;
+        dn__channel_sum_params channel_sum;
+        struct {
+            int factor;
+            float scale;
+        } upsample;
+        dn__copy_params copy;
+        dn__permute_params permute;
+        dn__softmax_params softmax;
+        dn__channel_normalization normalize_channels;
+        dn__head head;
+        struct {
+            float value;
+        } fill;
+        dn__unfold_params unfold;
+        dn__loss_params loss;
+    };
+    int layer;           /* of the model, that it comes from */
+    int time_step;       /* in the training of a recurrent network, which is unrolled; otherwise 0 */
+    int feeds_only_next; /* nothing reads dst but the next op, as its src[0] */
 
     /* Set by the backend's `choose`. */
-    int algorithm;
-    char algorithm_name[32];
-    int joined;          /* it runs as one with the next op, so `out` gets no memory. Needs passes_on */
-    size_t weight_bytes; /* may depend on the filters' shape alone, as plans of all sizes share the weights */
-    void *weights;       /* set by the planner: that many bytes, for `store` to fill */
-    int borrows_weights; /* set by the planner: they are an earlier op's, so `pack` may pass over this one */
+    int algorithm;           /* the backend's own number for it */
+    char algorithm_name[32]; /* for profiles */
+    int fused_with_next;     /* it runs as one with the next op, so dst gets no memory. Needs feeds_only_next */
+    int weight_layout;       /* the backend's own number for how the algorithm packs its weights */
+    size_t weight_bytes;     /* Plans of all sizes share the weights, so these two may not depend on the size */
+    /* Set by the planner. */
+    void *weights;      /* weight_bytes for the packed weights */
+    int shares_weights; /* they are those of an earlier time step's op, so they need no packing again */
 } dn__op;
 
-#define DN__MAX_SLOTS 32
+#define DN__MAX_BOXES_PER_CELL 32
 #define DN__MAX_ANCHORS 128
 
-/* A detection head and the raw values that feed it. */
+/* A detection head of a plan, with the tensors that it decodes. */
 typedef struct dn__grid {
     dn__head head;
-    dn__tensor in;
-    float anchors[DN__MAX_SLOTS][2]; /* as fractions of the network's input */
-    int first_box_id;
-    const dn__twig *tree; /* on the device, or NULL */
-    float hierarchy;
+    dn__tensor raw;            /* the head's input, before any of its activations */
+    dn__tensor extras;         /* more values for each box, such as an embedding; 0 channels if there are none */
+    int first_box_id;          /* boxes are numbered through all heads, as [cell][box] */
+    const dn__tree_node *tree; /* a hierarchy of classes, on the device; or NULL */
+    float tree_threshold;      /* a box gets the deepest class of the tree that is likelier than this */
+    float anchors[DN__MAX_BOXES_PER_CELL]
+                 [2]; /* of an anchor-based head: widths and heights, as fractions of the input */
 } dn__grid;
 
-/* Where a picture lies on the network's input once it is resized, in the input's pixels. */
-typedef struct dn__placement {
+/* Where a resized image lies on the network's input, in the input's pixels: stretched over all of it, inside it as a
+ * letterbox, or beyond it as a centre crop. */
+typedef struct dn__image_rect {
     int left, top, width, height;
-    int repeat_edges; /* outside it; otherwise the input is grey there */
-} dn__placement;
+    int repeat_edges; /* pad with the image's edge pixels instead of grey */
+} dn__image_rect;
 
 /* -- Training -- */
 
-/* In the order of a [cost]'s types, and of the measures of a box's fit. */
+/* The elementwise losses. */
 typedef enum dn__cost {
-    DN__SSE,
-    DN__MASKED,
-    DN__SMOOTH,
-    DN__L1,
-    DN__SEG,
-    DN__WGAN,
-    DN__ENTROPY,
-    DN__BINARY_ENTROPY
+    DN__COST_SSE,
+    DN__COST_MASKED_SSE,
+    DN__COST_SMOOTH_L1,
+    DN__COST_L1,
+    DN__COST_SEGMENTATION,
+    DN__COST_WGAN,
+    DN__COST_CROSS_ENTROPY,
+    DN__COST_BINARY_CROSS_ENTROPY
 } dn__cost;
-typedef enum dn__measure { DN__MSE, DN__IOU, DN__GIOU, DN__DIOU, DN__CIOU } dn__measure;
 
-/* A loss's options. The cfg's keys explain them. */
-typedef struct dn__criterion {
-    float scale; /* on the whole delta */
+/* How a predicted box is compared with a label. */
+typedef enum dn__box_metric { DN__MSE, DN__IOU, DN__GIOU, DN__DIOU, DN__CIOU } dn__box_metric;
+
+/* The hyperparameters of one loss. docs/cfg.md explains the keys that are named here. */
+typedef struct dn__loss_config {
+    float scale;           /* a factor on the whole delta: delta_normalizer, or a cost's scale */
+    float max_delta;       /* clips a box's delta; FLT_MAX for no limit */
+    float no_object_scale; /* a factor on the delta where there is no object */
+    /* Elementwise losses. */
     dn__cost cost;
-    float least_error;
-    dn__measure box_measure, anchor_measure;
-    float ignore_thresh, truth_thresh, anchor_thresh, max_delta, smoothing;
-    float box_scale, object_scale, no_object_scale, class_scale, doubt_scale;
-    int objectness_smooth, focal, rescore, bias_match, classfix, forced, random;
-    float temperature, negatives; /* of a contrastive loss */
-    int class_weights;            /* where they start among the course's, or -1 */
-    int anchor_count, mask[DN__MAX_SLOTS];
-    float anchors[DN__MAX_ANCHORS][2]; /* in pixels of the input; a region's in cells */
-} dn__criterion;
+    float min_error; /* smaller errors give no delta */
+    /* Anchor-based heads. */
+    dn__box_metric box_loss;     /* iou_loss */
+    dn__box_metric anchor_match; /* iou_thresh_kind: how an anchor is compared with a label */
+    float ignore_thresh;         /* a box with a higher IoU with some label is not trained as background */
+    float truth_thresh;          /* a box with a higher IoU with some label is trained on that label */
+    float anchor_thresh;         /* iou_thresh: an anchor that matches a label better is assigned to it too */
+    float label_smoothing;       /* label_smooth_eps */
+    float box_scale, object_scale, class_scale; /* factors on the three parts of the delta */
+    float uncertainty_scale;                    /* uc_normalizer: a factor on the deltas of a Gaussian head's sigmas */
+    int objectness_smooth;                      /* the objectness target is the IoU instead of 1 */
+    int focal;                                  /* focal loss for the classes */
+    int rescore;                                /* objectness_smooth, as [region] and [detection] have it */
+    int bias_match;                             /* [region]: assign labels by anchor, not by predicted size */
+    int classfix;                               /* [region]: what ignored boxes are trained on */
+    int forced, random;                /* [detection]: assign labels to a cell's boxes by size, or at random early on */
+    int class_weights_offset;          /* into the training state's class_weights, or -1 */
+    int anchor_count;                  /* of all heads together */
+    int mask[DN__MAX_BOXES_PER_CELL];  /* the anchor of each box in a cell */
+    float anchors[DN__MAX_ANCHORS][2]; /* widths and heights, in pixels of the input; for [region], in cells */
+    /* The contrastive loss. */
+    float temperature;      /* divides the cosine similarities */
+    float negatives_weight; /* of all negative pairs together, in positive pairs */
+} dn__loss_config;
 
-/* What a loss adds up, for display alone. */
-typedef struct dn__tally {
-    float errors, box_errors, misfit, iou, positives;
-} dn__tally;
+/* The sums from which a loss is reported. No gradient depends on them. */
+typedef struct dn__loss_stats {
+    float errors;     /* the loss; of a head, the squared deltas of objectness and classes */
+    float box_errors; /* the squared deltas of the boxes */
+    float iou_loss;   /* 1 - IoU, or 1 - GIoU, over the positives */
+    float iou;        /* over the positives */
+    float positives;  /* the number of boxes that were assigned a label */
+} dn__loss_stats;
 
-/* A source picture, painted over a rectangle of the input. */
+/* One source image, warped into a rectangle of the network's input. A mosaic has four patches, and mixup two. */
 typedef struct dn__patch {
-    const unsigned char *pixels; /* RGB, in packed rows */
-    int width, height;
-    int left, top, right, bottom;
-    float map[2][3]; /* from the input's (x, y, 1) to the source's x and y */
-    float fill[3];   /* outside the source */
-    float hue, saturation, exposure, opacity;
+    const unsigned char *pixels;     /* RGB, in packed rows */
+    int width, height;               /* of the source */
+    int left, top, right, bottom;    /* the rectangle of the input that it covers */
+    float affine[2][3];              /* from the input's (x, y, 1) to the source's x and y */
+    float fill[3];                   /* the colour outside the source */
+    float hue, saturation, exposure; /* HSV jitter: a shift in turns, and two factors */
+    float opacity;                   /* over the earlier patches: 1, or 0.5 for mixup */
 } dn__patch;
 
-/* How one picture of a pass is made. */
-typedef struct dn__recipe {
+/* How one training image is made of its sources. The host draws it, and the backend renders it. */
+typedef struct dn__augmentation {
     dn__patch patches[4];
-    int patch_count, label_count;
-    int blur, spares_labels; /* the side of its kernel, or 0 */
-    float noise;
-    uint64_t seed; /* for the noise, and for dropout */
-} dn__recipe;
+    int patch_count;
+    int label_count;           /* of the augmented image */
+    int blur;                  /* the side of a Gaussian kernel, or 0 */
+    int blurs_background_only; /* the labels' boxes stay sharp */
+    float noise;               /* the standard deviation of Gaussian noise, or 0 */
+    uint64_t seed;             /* for the noise, dropout and random crops */
+} dn__augmentation;
 
-typedef enum dn__averaging { DN__NO_AVERAGE, DN__BEGIN_AVERAGE, DN__KEEP_AVERAGE, DN__END_AVERAGE } dn__averaging;
+typedef enum dn__ema_action { DN__EMA_NONE, DN__EMA_START, DN__EMA_UPDATE, DN__EMA_APPLY } dn__ema_action;
 
-/* What changes from pass to pass. It lies in the device's memory, so that a recorded pass can be played again. */
-typedef struct dn__lesson {
-    int iteration, pass;        /* from 1, and from 0 within that */
-    int seen;                   /* pictures, up to a million */
-    float ripeness;             /* of a dropblock, from 0 to 1 */
-    float rate, corrections[2]; /* the latter are Adam's, 1 / (1 - B^t) */
-    dn__averaging averaging;
-    float damping; /* a factor on the deltas and the momentum */
-} dn__lesson;
+/* What changes from one micro-batch to the next. It lies in the device's memory, so that a CUDA graph can be replayed.
+ */
+typedef struct dn__step_params {
+    int iteration;        /* from 1 */
+    int micro_batch;      /* from 0, within this rank's part of the iteration */
+    int seen;             /* images trained on so far, counted up to a million */
+    float dropblock_ramp; /* from 0 to 1 over the run; it scales DropBlock's size and probability */
+    float learning_rate;
+    float bias_corrections[2]; /* Adam's 1 / (1 - beta1^t) and 1 / (1 - beta2^t) */
+    dn__ema_action ema;        /* what this update does with the moving average of the weights */
+    float damping;             /* a factor on the deltas and the momentum, below 1 after a gradient spike */
+} dn__step_params;
 
-#define DN__STRETCH_FLOATS 8192
+#define DN__PARAM_CHUNK_FLOATS 8192
 
-/* Up to so many parameters, which are updated alike. */
-typedef struct dn__stretch {
-    int64_t first;
-    int count;
-    int begins; /* the first iteration that changes them */
-    float rate, decay, clip;
-} dn__stretch;
+/* Consecutive parameters with the same optimiser settings: one task of the update. */
+typedef struct dn__param_chunk {
+    int64_t first;       /* an index into the training state's arrays */
+    int count;           /* at most DN__PARAM_CHUNK_FLOATS */
+    int first_iteration; /* they are frozen before it */
+    float rate_factor;   /* on the learning rate */
+    float decay;         /* the weight decay */
+    float clip;          /* a limit on their magnitude, or 0 */
+} dn__param_chunk;
 
-/* What a training run keeps on the device, whatever its plan. Every pointer leads there, and none ever changes. */
-typedef struct dn__course {
-    /* The parameters in fp32, in the order of the file. `deltas` also holds the momentum. The others are NULL unless
-     * the cfg needs them. */
-    float *values, *deltas, *adam[2], *averages;
-    const dn__stretch *stretches;
-    int stretch_count;
-    int batch;            /* pictures in an iteration */
-    int sequences, steps; /* of a pass. The ops see the sequences as their batch, and have a copy for each step */
-    float momentum, betas[2], epsilon, ema_alpha;
+/* What a training run keeps on the device, whatever its plan. Every pointer leads to the device, and none ever changes.
+ * An iteration's batch is split into micro-batches, Darknet's subdivisions, whose deltas accumulate. */
+typedef struct dn__train_state {
+    float *values;  /* the parameters in fp32, in the order of the weights file */
+    float *deltas;  /* their accumulated deltas, on top of the momentum; then the batch norms' batch statistics */
+    float *adam[2]; /* Adam's first and second moments, or NULL for SGD */
+    float *ema;     /* the exponential moving average of `values`, or NULL */
+    const dn__param_chunk *chunks; /* all trainable parameters */
+    int chunk_count;
+    int batch;      /* images in an iteration */
+    int sequences;  /* in a micro-batch. The ops see this as their batch size */
+    int time_steps; /* in a sequence, and 1 unless the network is recurrent. Each has its own copy of the ops */
+    float momentum; /* SGD's */
+    float betas[2], epsilon; /* Adam's */
+    float ema_alpha;         /* the share of the moving average that an update keeps */
 
-    const dn__criterion *criteria;
-    const float *class_weights;
-    dn__tally *tallies; /* [pass][loss] */
-    int loss_count;
+    const dn__loss_config *loss_configs; /* [loss] */
+    const float *class_weights;          /* of the losses that weigh their classes */
+    dn__loss_stats *loss_stats;          /* [micro-batch][loss] */
+    int loss_count;                      /* over all time steps */
 
-    const dn__lesson *lesson;
-    const dn__recipe *recipes; /* [picture] */
-    const dn_label *labels;    /* [picture][most_labels] */
-    const int *identities;     /* likewise; the same for two views of one object */
-    const float *targets;      /* [picture][value], for the losses of values */
-    int most_labels;
-    float *spare; /* as large as the input, if the cfg blurs */
-    int rank;     /* above 0, an iteration's first passes are another rank's */
-} dn__course;
+    const dn__step_params *params;
+    const dn__augmentation *augmentations; /* [image] of the micro-batch */
+    const dn_label *labels;                /* [image][max_labels] */
+    const int *identities; /* [image][max_labels]: equal for two views of one object, for the contrastive loss */
+    const float *targets;  /* [image][output value], for the elementwise losses */
+    int max_labels;
+    float *blur_buffer; /* as large as the input, or NULL if nothing is blurred */
+    int rank;           /* in data-parallel training; 0 otherwise */
+} dn__train_state;
 
 /* -- Plans -- */
 
 typedef void dn__task(void *context, int task, int thread);
 
-/* One network at one size and batch, and the state of the backend that runs it. */
+/* One network at one input size and batch size, and the state of the backend that runs it. */
 typedef struct dn__plan {
     dn_options options; /* with the defaults filled in */
-    dn__op *ops;
+    dn__op *ops;        /* in the order in which they run */
     int op_count;
-    dn__grid *grids;
+    dn__grid *grids; /* the detection heads */
     int grid_count;
-    dn__tensor input; /* planes of floats */
-    int capacity;     /* the most detections that `decode` may write for a picture */
-    int storage_count;
-    const dn__course *course;                 /* on the host. NULL unless the plan trains */
-    void *(*take)(void *arena, size_t bytes); /* zeroed host memory that lasts as long as the plan, or NULL */
-    void *arena;
-    struct dn__pool *pool; /* ready after `open` */
-    void (*in_parallel)(struct dn__pool *pool, int tasks, dn__task *task, void *context);
-    void (*reached)(void *listener, int ops); /* if it is set, `run` tells it how many ops it has done or queued */
-    void *listener;
+    dn__tensor input;                                /* NCHW floats */
+    int max_candidates;                              /* the most detections that `decode` may write for an image */
+    int storage_count;                               /* a bound on the tensors' `storage` ids */
+    const struct dn__train_state *train;             /* in the host's memory; NULL for inference */
+    void *(*arena_alloc)(void *arena, size_t bytes); /* zeroed host memory that lasts as long as the plan, or NULL */
+    void *arena;                                     /* its first argument */
+    struct dn__pool *pool;                           /* the host's threads; ready after `open` */
+    void (*parallel_for)(struct dn__pool *pool, int tasks, dn__task *task, void *context);
+    void (*on_progress)(void *context, int ops); /* if set, `run` tells it how many ops it has done or queued */
+    void *progress_context;                      /* its first argument */
 
     /* Set by the backend's `open`. */
-    void *state; /* its own */
-    char device[96];
+    void *state;     /* the backend's own */
+    char device[96]; /* the card's or the instruction set's name */
     dn_precision precision;
-    int shift;
-    uint64_t card;     /* differs from that of any other device */
-    int threads;       /* the most that it has a use for; then lowered to those that the pool has */
-    size_t free_bytes; /* on the device, or all of the host's; 0 if it is not known */
+    int block_shift;    /* of the tensors that the backend lays out */
+    uint64_t device_id; /* differs from that of any other GPU */
+    int threads;        /* the most that the backend can use; then lowered to those that the pool has */
+    size_t free_bytes;  /* on the device, or all of the host's memory; 0 if it is not known */
     /* Set by its `choose`. */
-    size_t scratch_bytes, overhead_bytes; /* the second is what it takes for itself, besides `allocate` */
-    void *scratch;
+    size_t scratch_bytes;  /* of the workspace that its algorithms need */
+    size_t overhead_bytes; /* that it takes for itself, besides what `allocate` gives */
+    void *scratch;         /* the workspace, which the planner provides */
 } dn__plan;
 
-/* Sums from device to device, where each rank has its own. A link outlasts the plans that use it. */
-typedef struct dn__linking {
+/* An all-reduce from device to device, such as NCCL's, where each rank has a GPU of its own. The communicator outlasts
+ * the plans that use it. */
+typedef struct dn__collective {
     const char *name;
-    dn_status (*open)(void **link, dn__plan *plan, const dn_ranks *ranks, dn_error *error);
-    /* Queues a sum behind the plan's work so far. It runs beside the work that follows. */
-    dn_status (*sum)(void *link, dn__plan *plan, float *values, size_t count, dn_error *error);
-    dn_status (*wait)(void *link, dn__plan *plan, dn_error *error); /* once every rank has queued its sums */
-    /* Gives up those that have not ended; also after a failed `open`. Unless it is urgent, it waits a while for the
+    dn_status (*open)(void **communicator, dn__plan *plan, const dn_ranks *ranks, dn_error *error);
+    /* Queues a sum over the ranks behind the plan's work so far. It overlaps the work that follows. */
+    dn_status (*all_reduce)(void *communicator, dn__plan *plan, float *values, size_t count, dn_error *error);
+    /* Waits for the sums. Every rank must have queued its own. */
+    dn_status (*wait)(void *communicator, dn__plan *plan, dn_error *error);
+    /* Aborts the sums that have not ended; also after a failed `open`. Unless it is urgent, it waits a while for the
      * other ranks to do the same. */
-    void (*close)(void *link, dn__plan *plan, int is_urgent);
-} dn__linking;
+    void (*close)(void *communicator, dn__plan *plan, int is_urgent);
+} dn__collective;
 
-/* A backend. The functions stand in the order of their first call. `write`, `place` and `run` may return before the
- * device has finished, though not before they have read the caller's memory; `wait` and `decode` wait for it. */
+/* A backend. The functions stand in the order of their first call. `write`, `preprocess` and `run` may return before
+ * the device has finished, though not before they have read the caller's memory; `wait` and `decode` wait for it. */
 struct dn_backend {
-    int contract; /* DN__CONTRACT */
+    int contract; /* the DN__CONTRACT that it was compiled with */
+    /* As dn_backend_describe. */
     dn_status (*describe)(int device, char *text, size_t size, dn_error *error);
+    /* Opens the device, and fills in its part of the plan. */
     dn_status (*open)(dn__plan *plan, dn_error *error);
-    /* Fills in the steps of a tensor that has a shape and a shift. Returns its bytes per picture. */
+    /* Fills in the strides of a tensor that has a shape, a type and a block_shift. By the plan's precision, it may turn
+     * DN__F32 into a narrower type. Returns the bytes for one image. */
     size_t (*lay_out)(const dn__plan *plan, dn__tensor *tensor);
-    /* Picks an algorithm for each op. The tensors have shapes and steps, but no data yet. */
+    /* Picks an algorithm for each op. The tensors have shapes and strides, but no data yet. */
     dn_status (*choose)(dn__plan *plan, dn_error *error);
     dn_status (*allocate)(dn__plan *plan, size_t bytes, void **memory, dn_error *error);
-    /* Everything now has its address. */
+    /* Called once every tensor, the weights and the workspace have their addresses. */
     dn_status (*attach)(dn__plan *plan, dn_error *error);
-    /* Takes filters [first, first + count) of a convolution, [filter][channel][y][x], with batch norm folded in.
-     * `first` is a multiple of DN__FILTER_RUN. Several threads call this at once, in any order. */
-    dn_status (*store)(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
-                       const float *biases, dn_error *error);
-    /* The weights are in place. */
+    /* Packs filters [first, first + count) of a convolution, given as [filter][channel][y][x] with batch norm folded
+     * in. `first` is a multiple of DN__FILTER_BATCH. Several threads call this at once, in any order. */
+    dn_status (*pack_filters)(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
+                              const float *biases, dn_error *error);
+    /* Called once all weights are packed. */
     dn_status (*prepare)(dn__plan *plan, dn_error *error);
-    /* Each of these two fills the input: from floats, or from picture number `index` of the batch. */
+    /* Fills the input from NCHW floats. */
     dn_status (*write)(dn__plan *plan, const float *inputs, int images, dn_error *error);
-    dn_status (*place)(dn__plan *plan, int index, const dn_image *image, const dn__placement *at, dn_error *error);
-    /* Given `seconds`, it also waits for each op, and notes its time there. */
+    /* Fills item `index` of the input by resizing an image. */
+    dn_status (*preprocess)(dn__plan *plan, int index, const dn_image *image, const dn__image_rect *rect,
+                            dn_error *error);
+    /* Runs the ops. Given `seconds`, it also waits for each op, and notes its time there. */
     dn_status (*run)(dn__plan *plan, int images, double *seconds, dn_error *error);
     dn_status (*wait)(dn__plan *plan, dn_error *error);
+    /* Copies a tensor out as NCHW floats. */
     dn_status (*read)(dn__plan *plan, const dn__tensor *tensor, int images, float *planes, dn_error *error);
-    /* For pictures [first, first + images): counts what scores above the threshold, and writes up to `capacity` of
-     * each picture's, in any order, at found + picture * capacity. */
+    /* For images [first, first + images): counts the candidates that score above the threshold, and writes up to
+     * max_candidates of each image's, in any order, at found + image * max_candidates. */
     dn_status (*decode)(dn__plan *plan, int first, int images, float threshold, dn_detection *found, int *counts,
                         dn_error *error);
+    /* Copies bytes to the device, or zeros if `from` is NULL. It may return once it has read them. */
+    dn_status (*upload)(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error);
+    /* Copies bytes from the device, and waits for them. */
+    dn_status (*download)(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error);
     void (*release)(dn__plan *plan, void *memory); /* also memory that another plan of the same model allocated */
     void (*close)(dn__plan *plan);                 /* also after a failed `open` */
-
-    /* A plan that trains is opened, chosen and attached like any other, in memory that may have served an earlier
-     * one, with its scratch and its ops' weights zeroed. `pack` stands for `store`, and `prepare` must leave the
-     * course as it is. Then each pass is `upload`, `compose` and `run`: all ops, forward and back, on the whole batch.
-     * After an iteration's passes come `update`, `pack`, `wait` and `download`. Only the last two need wait. */
-    dn_status (*upload)(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error); /* NULL: zeros */
-    dn_status (*download)(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error);
-    dn_status (*pack)(dn__plan *plan, dn_error *error); /* fills each convolution's weights from the course's values */
-    dn_status (*compose)(dn__plan *plan, int first, int count, dn_error *error); /* those pictures of the input */
-    dn_status (*update)(dn__plan *plan, dn_error *error);
-    const dn__linking *linking; /* without it, ranks sum through the host */
+    const struct dn__training_backend *training;   /* NULL if it only does inference */
 };
 
-#define DN__FILTER_RUN 32
+#define DN__FILTER_BATCH 32
+
+/* What a backend adds to train. A plan that trains is opened, chosen and attached like any other, in memory that may
+ * have served an earlier one, with its workspace and its ops' weights zeroed. pack_weights stands for pack_filters, and
+ * `prepare` must leave the training state as it is. Each micro-batch is then `upload`, `augment` and `run`, which runs
+ * the forward and the backward ops. After an iteration's micro-batches come `update`, pack_weights, `wait` and
+ * `download`. */
+typedef struct dn__training_backend {
+    /* Packs each convolution's weights from the training state's values. */
+    dn_status (*pack_weights)(dn__plan *plan, dn_error *error);
+    /* Renders images [first, first + count) of the input from their augmentations. */
+    dn_status (*augment)(dn__plan *plan, int first, int count, dn_error *error);
+    /* The optimiser's step, for all parameters. */
+    dn_status (*update)(dn__plan *plan, dn_error *error);
+    const dn__collective *collective; /* NULL if ranks sum through the host */
+} dn__training_backend;
 
 /* == Definitions ======================================================================================================
  * What every op and resize means, one value at a time. This is the last of each backend's algorithms, and the judge of
@@ -1347,33 +1587,117 @@ struct dn_backend {
 
 /* -- Tensors -- */
 
+/* The values of one image. */
 DN__MATH int dn__size(const dn__tensor *t) { return t->c * t->h * t->w; }
-DN__MATH int dn__blocks(const dn__tensor *t) { return dn__ceil_div(t->c, 1 << t->shift); }
+/* The blocks of channels, of which the last may be partial. */
+DN__MATH int dn__blocks(const dn__tensor *t) { return dn__ceil_div(t->c, 1 << t->block_shift); }
 
-/* A pixel is y * w + x. */
+/* The index of an element in the tensor's data. `pixel` is y * w + x. */
 DN__MATH size_t dn__offset(const dn__tensor *t, int n, int c, int pixel)
 {
-    return n * t->image_step + (c >> t->shift) * t->block_step + pixel * t->pixel_step + (c & ((1 << t->shift) - 1));
+    return n * t->image_stride + (c >> t->block_shift) * t->block_stride + pixel * t->pixel_stride +
+           (c & ((1 << t->block_shift) - 1));
 }
 
+DN__MATH size_t dn__type_bytes(dn__type type)
+{
+    switch (type) {
+    case DN__I8: return 1;
+    case DN__F16:
+    case DN__BF16: return 2;
+    case DN__F32:
+    case DN__I32: break;
+    }
+    return 4;
+}
+
+/* IEEE binary16 has a sign, 5 bits of exponent with a bias of 15, and 10 bits of mantissa. */
+DN__MATH float dn__from_f16(uint16_t bits)
+{
+    int exponent = bits >> 10 & 31, mantissa = bits & 1023;
+    float magnitude = exponent ? ldexpf((float)(1024 + mantissa), exponent - 25) : ldexpf((float)mantissa, -24);
+    if (exponent == 31)
+        magnitude = mantissa ? NAN : INFINITY;
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+/* Rounds to the nearest, with ties to even. */
+DN__MATH uint16_t dn__to_f16(float value)
+{
+    uint32_t bits = dn__float_bits(value), sign = bits >> 16 & 0x8000;
+    int exponent = dn__max((int)(bits >> 23 & 255) - 127, -14); /* subnormals share the smallest */
+    if (exponent > 15)
+        return (uint16_t)(sign | ((bits & 0x7fffffff) > 0x7f800000 ? 0x7e00 : 0x7c00));
+    /* The rounded mantissa has its leading 1, which carries into the exponent's field. */
+    return (uint16_t)(sign | (uint32_t)(((exponent + 14) << 10) + (int)rintf(ldexpf(fabsf(value), 10 - exponent))));
+}
+
+/* bfloat16 is the upper half of a float. */
+DN__MATH float dn__from_bf16(uint16_t bits)
+{
+    uint32_t wide = (uint32_t)bits << 16;
+    float value;
+    memcpy(&value, &wide, sizeof value);
+    return value;
+}
+
+/* Rounds to the nearest, with ties to even. */
+DN__MATH uint16_t dn__to_bf16(float value)
+{
+    uint32_t bits = dn__float_bits(value);
+    if ((bits & 0x7fffffff) > 0x7f800000)
+        return 0x7fc0; /* NaN, which rounding could turn into infinity or 0 */
+    return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+/* The value of an element of any type. */
+DN__COLD float dn__load_element(const dn__tensor *t, size_t offset)
+{
+    switch (t->type) {
+    case DN__F16: return t->scale * dn__from_f16(((const uint16_t *)t->data)[offset]);
+    case DN__BF16: return t->scale * dn__from_bf16(((const uint16_t *)t->data)[offset]);
+    case DN__I8: return t->scale * (float)(((const int8_t *)t->data)[offset] - t->zero_point);
+    case DN__I32: return t->scale * (float)((const int32_t *)t->data)[offset];
+    case DN__F32: break;
+    }
+    return ((const float *)t->data)[offset];
+}
+
+/* Stores a value as an element of any type. Integers round to the nearest and saturate, as in ONNX's QuantizeLinear. */
+DN__COLD void dn__store_element(const dn__tensor *t, size_t offset, float value)
+{
+    const float largest_i32 = 2147483520.f; /* the last float below 2^31 */
+    float element = value / t->scale, whole = rintf(element) + (float)t->zero_point;
+    switch (t->type) {
+    case DN__F16: ((uint16_t *)t->data)[offset] = dn__to_f16(element); break;
+    case DN__BF16: ((uint16_t *)t->data)[offset] = dn__to_bf16(element); break;
+    case DN__I8: ((int8_t *)t->data)[offset] = (int8_t)dn__minf(dn__maxf(whole, -128), 127); break;
+    case DN__I32: ((int32_t *)t->data)[offset] = (int32_t)dn__minf(dn__maxf(whole, -2147483648.f), largest_i32); break;
+    case DN__F32: ((float *)t->data)[offset] = value; break;
+    }
+}
+
+/* How the definitions reach memory. A backend may define both macros before it includes this file. */
 #ifndef DN__LOAD
-#define DN__LOAD(t, offset) (((const float *)(t)->data)[offset])
-#define DN__STORE(t, offset, value) (((float *)(t)->data)[offset] = (value))
+#define DN__LOAD(t, offset) ((t)->type == DN__F32 ? ((const float *)(t)->data)[offset] : dn__load_element(t, offset))
+#define DN__STORE(t, offset, value)                                                                                    \
+    ((t)->type == DN__F32 ? (void)(((float *)(t)->data)[offset] = (value)) : dn__store_element(t, offset, value))
 #endif
 
+/* Loads one value. `pixel` is y * w + x. */
 DN__MATH float dn__get(const dn__tensor *t, int n, int c, int pixel) { return DN__LOAD(t, dn__offset(t, n, c, pixel)); }
 
-/* Whoever writes the last channel clears the lanes after it. */
+/* Stores one value. Whoever writes the last channel also clears the lanes after it. */
 DN__MATH void dn__put(const dn__tensor *t, int n, int c, int pixel, float value)
 {
     size_t offset = dn__offset(t, n, c, pixel);
     DN__STORE(t, offset, value);
     if (c == t->c - 1)
-        while (++c & ((1 << t->shift) - 1))
-            DN__STORE(t, ++offset, 0);
+        for (int lane = 1; (c + lane) & ((1 << t->block_shift) - 1); lane++)
+            DN__STORE(t, offset + lane, 0);
 }
 
-/* Darknet's own order: index = (c * h + y) * w + x. */
+/* A value by its index in Darknet's order, which is CHW: index = (c * h + y) * w + x. */
 DN__MATH float dn__get_flat(const dn__tensor *t, int n, int index)
 {
     return dn__get(t, n, index / (t->h * t->w), index % (t->h * t->w));
@@ -1381,45 +1705,48 @@ DN__MATH float dn__get_flat(const dn__tensor *t, int n, int index)
 
 /* -- Ops -- */
 
-DN__MATH int dn__tap(const dn__window *window, int output, int tap)
+/* The input coordinate that a tap of an output's window reads. It may lie in the padding. */
+DN__MATH int dn__tap_input(const dn__window *window, int output, int tap)
 {
     return output * window->stride + tap * window->dilation - window->pad;
 }
 
-/* The other way: the output whose tap reads an input, or a negative number. */
-DN__MATH int dn__untap(const dn__window *window, int input, int tap)
+/* The inverse of dn__tap_input: the output whose tap reads an input coordinate. Negative if there is none. */
+DN__MATH int dn__tap_output(const dn__window *window, int input, int tap)
 {
     int start = input - tap * window->dilation + window->pad;
     return start % window->stride ? -1 : start / window->stride;
 }
 
-/* The weights of one filter. */
-DN__MATH int dn__fan_in(const dn__op *op) { return op->in.c / op->groups * op->y.size * op->x.size; }
+/* The weights in one filter of a convolution. */
+DN__MATH int dn__fan_in(const dn__op *op) { return op->src[0].c / op->conv.groups * op->y.size * op->x.size; }
 
-/* This reads the weights as a file has them: the biases, then [filter][channel][y][x]. */
-DN__MATH float dn__convolve_at(const dn__op *op, int n, int filter, int y, int x)
+/* One output of a convolution with its fused epilogue. The weights are unpacked: the biases, then
+ * [filter][channel][y][x]. */
+DN__MATH float dn__conv_at(const dn__op *op, int n, int filter, int y, int x)
 {
-    const dn__tensor *in = &op->in;
-    const float *biases = (const float *)op->weights, *weight = biases + op->out.c + (size_t)filter * dn__fan_in(op);
-    int channels = in->c / op->groups, first = filter / (op->out.c / op->groups) * channels;
-    int transposed = op->variant == DN__CONVOLVE_TRANSPOSED;
+    const dn__tensor *in = &op->src[0];
+    const float *biases = (const float *)op->weights, *weight = biases + op->dst.c + (size_t)filter * dn__fan_in(op);
+    int channels = in->c / op->conv.groups, first = filter / (op->dst.c / op->conv.groups) * channels;
+    int transposed = op->conv.mode == DN__CONV_BACKWARD_TRANSPOSED;
     float sum = 0;
     for (int c = first; c < first + channels; c++)
         for (int i = 0; i < op->y.size; i++)
             for (int j = 0; j < op->x.size; j++, weight++) {
-                int row = transposed ? dn__untap(&op->y, y, i) : dn__tap(&op->y, y, i);
-                int column = transposed ? dn__untap(&op->x, x, j) : dn__tap(&op->x, x, j);
+                int row = transposed ? dn__tap_output(&op->y, y, i) : dn__tap_input(&op->y, y, i);
+                int column = transposed ? dn__tap_output(&op->x, x, j) : dn__tap_input(&op->x, x, j);
                 if (row >= 0 && row < in->h && column >= 0 && column < in->w)
                     sum += *weight * dn__get(in, n, c, row * in->w + column);
             }
     sum = dn__activate(op->activation, sum + biases[filter]);
-    if (op->other.c)
-        sum += dn__get(&op->other, n, filter, y * op->out.w + x);
-    return dn__activate(op->last_activation, sum);
+    if (op->src[1].c)
+        sum += dn__get(&op->src[1], n, filter, y * op->dst.w + x);
+    return dn__activate(op->conv.residual_activation, sum);
 }
 
-/* Between unequal sizes a shortcut takes every k-th cell of the larger side. Returns -1 where nothing meets `i`. */
-DN__MATH int dn__meeting(int i, int length, int other_length)
+/* Darknet's shortcut between unequal sizes pairs every k-th cell of the larger side with a cell of the smaller. Gives
+ * the coordinate in the other tensor that is paired with `i`, or -1. */
+DN__MATH int dn__shortcut_index(int i, int length, int other_length)
 {
     if (other_length >= length)
         return i * (other_length / length);
@@ -1427,151 +1754,175 @@ DN__MATH int dn__meeting(int i, int length, int other_length)
     return i % step == 0 && i / step < other_length ? i / step : -1;
 }
 
+/* One output of DN__OP_ADD, before its activation. Where the second operand has no value, the first passes unscaled. */
 DN__MATH float dn__add_at(const dn__op *op, int n, int c, int y, int x)
 {
-    const dn__tensor *other = &op->other;
-    int row = dn__meeting(y, op->in.h, other->h), column = dn__meeting(x, op->in.w, other->w);
-    float value = dn__get(&op->in, n, c, y * op->in.w + x);
+    const dn__tensor *other = &op->src[1];
+    int row = dn__shortcut_index(y, op->src[0].h, other->h), column = dn__shortcut_index(x, op->src[0].w, other->w);
+    float value = dn__get(&op->src[0], n, c, y * op->src[0].w + x);
     if (c >= other->c || row < 0 || column < 0)
         return value;
-    return op->alpha * value + op->beta * dn__get(other, n, c, row * other->w + column);
+    return op->add.alpha * value + op->add.beta * dn__get(other, n, c, row * other->w + column);
 }
 
-/* Cells outside the input are left out, not taken as zero. */
+/* One output of DN__OP_POOL. Cells outside the input are left out of the maximum and of the mean, not taken as zero. */
 DN__MATH float dn__pool_at(const dn__op *op, int n, int c, int y, int x)
 {
-    const dn__tensor *in = &op->in;
+    const dn__tensor *in = &op->src[0];
     float most = -FLT_MAX, sum = 0;
-    if (op->variant == DN__POOL_CHANNELS) {
-        for (; c < in->c; c += op->out.c)
-            most = dn__maxf(most, dn__get(in, n, c, y * in->w + x));
-        return most;
-    }
-    int top = dn__max(dn__tap(&op->y, y, 0), 0), bottom = dn__min(dn__tap(&op->y, y, op->y.size), in->h);
-    int left = dn__max(dn__tap(&op->x, x, 0), 0), right = dn__min(dn__tap(&op->x, x, op->x.size), in->w);
+    int top = dn__max(dn__tap_input(&op->y, y, 0), 0), bottom = dn__min(dn__tap_input(&op->y, y, op->y.size), in->h);
+    int left = dn__max(dn__tap_input(&op->x, x, 0), 0), right = dn__min(dn__tap_input(&op->x, x, op->x.size), in->w);
     for (int row = top; row < bottom; row++)
         for (int column = left; column < right; column++) {
             float value = dn__get(in, n, c, row * in->w + column);
             most = dn__maxf(most, value);
             sum += value;
         }
-    return op->variant == DN__POOL_MAX ? most : op->alpha * sum / (float)((bottom - top) * (right - left));
+    return op->pool.mode == DN__POOL_MAX ? most : op->pool.scale * sum / (float)((bottom - top) * (right - left));
 }
 
-/* Every kind of reorg pairs a deep tensor, w x h x c, with a wide one, ws x hs x c/s^2. These two lead from a flat
- * index in one to the flat index in the other. */
-DN__MATH int dn__wide_index(int deep, int w, int h, int c, int s)
+DN__MATH float dn__channel_max_at(const dn__op *op, int n, int c, int pixel)
 {
-    int x = deep % w, y = deep / w % h, k = deep / w / h, planes = c / (s * s), part = k / planes;
+    float most = -FLT_MAX;
+    for (; c < op->src[0].c; c += op->dst.c)
+        most = dn__maxf(most, dn__get(&op->src[0], n, c, pixel));
+    return most;
+}
+
+/* A reorg pairs a tensor of w x h x c with one of ws x hs x c/s^2. Maps a CHW index in the former to that in the
+ * latter. */
+DN__MATH int dn__depth_to_space_index(int index, int w, int h, int c, int s)
+{
+    int x = index % w, y = index / w % h, k = index / w / h, planes = c / (s * s), part = k / planes;
     return (k % planes * h * s + y * s + part / s) * w * s + x * s + part % s;
 }
 
-DN__MATH int dn__deep_index(int wide, int w, int h, int c, int s)
+/* The inverse of dn__depth_to_space_index. */
+DN__MATH int dn__space_to_depth_index(int index, int w, int h, int c, int s)
 {
-    int x = wide % (w * s), y = wide / (w * s) % (h * s), k = wide / (w * s) / (h * s), part = y % s * s + x % s;
+    int x = index % (w * s), y = index / (w * s) % (h * s), k = index / (w * s) / (h * s), part = y % s * s + x % s;
     return ((part * (c / (s * s)) + k) * h + y / s) * w + x / s;
 }
 
-/* YOLOv1's vector holds the classes of all cells, then the confidences of all slots, then their boxes. These two lead
- * from a flat index in the grid to that in the vector, and back. */
-DN__MATH int dn__vector_index(const dn__head *head, int cells, int index)
+/* YOLOv1's output vector holds the classes of all cells, then the confidences of all boxes, then their coordinates.
+ * Maps a CHW index in a head's grid, where a box's channels are x, y, width, height, confidence and the classes, to
+ * that vector. */
+DN__MATH int dn__yolov1_vector_index(const dn__permute_params *grid, int cells, int index)
 {
-    int cell = index % cells, entry = index / cells % head->entries;
-    int slot = cell * head->slots + index / cells / head->entries;
-    if (entry > 4)
-        return cell * head->classes + entry - 5;
-    return cells * head->classes + (entry == 4 ? slot : cells * head->slots + slot * 4 + entry);
+    int channels_per_box = 5 + grid->classes, cell = index % cells, channel = index / cells % channels_per_box;
+    int box = cell * grid->boxes_per_cell + index / cells / channels_per_box;
+    if (channel > 4)
+        return cell * grid->classes + channel - 5;
+    if (channel == 4)
+        return cells * grid->classes + box;
+    return cells * (grid->classes + grid->boxes_per_cell) + box * 4 + channel;
 }
 
-DN__MATH int dn__grid_index(const dn__head *head, int cells, int index)
+/* The inverse of dn__yolov1_vector_index. A cell's classes are taken from its first box. */
+DN__MATH int dn__yolov1_grid_index(const dn__permute_params *grid, int cells, int index)
 {
-    int rest = index - cells * head->classes, coordinate = rest - cells * head->slots;
-    if (rest < 0)
-        return (5 + index % head->classes) * cells + index / head->classes;
-    int slot = coordinate < 0 ? rest : coordinate / 4;
-    return (slot % head->slots * head->entries + (coordinate < 0 ? 4 : coordinate % 4)) * cells + slot / head->slots;
+    int confidence = index - cells * grid->classes, coordinate = confidence - cells * grid->boxes_per_cell;
+    if (confidence < 0)
+        return (5 + index % grid->classes) * cells + index / grid->classes;
+    int box = coordinate < 0 ? confidence : coordinate / 4, channel = coordinate < 0 ? 4 : coordinate % 4;
+    return (box % grid->boxes_per_cell * (5 + grid->classes) + channel) * cells + box / grid->boxes_per_cell;
 }
 
-/* [reorg] takes its input's shape for the deep one although the output is the deep one, and [reorg3d] makes the
- * mirrored slip in reverse. Trained weights depend on both. */
+/* The CHW index in the input from which output `index` of DN__OP_PERMUTE comes. [reorg] uses its input's shape where
+ * its output's would be right, and [reorg3d] does the same in reverse. Trained weights depend on both. */
 DN__MATH int dn__permuted(const dn__op *op, int index)
 {
-    const dn__tensor *in = &op->in, *out = &op->out;
-    int s = op->x.stride, pixels = in->h * in->w;
-    switch (op->variant) {
-    case DN__PERMUTE_REORG: return dn__wide_index(index, in->w, in->h, in->c, s);
-    case DN__PERMUTE_REORG_BACK: return dn__deep_index(index, in->w, in->h, in->c, s);
-    case DN__PERMUTE_REORG3D: return dn__wide_index(index, out->w, out->h, out->c, s);
-    case DN__PERMUTE_REORG3D_BACK: return dn__deep_index(index, out->w, out->h, out->c, s);
-    case DN__PERMUTE_CELLS: return dn__vector_index(&op->head, out->h * out->w, index);
-    case DN__PERMUTE_CELLS_BACK: return dn__grid_index(&op->head, pixels, index);
-    case DN__PERMUTE_INTERLEAVE: return index % in->c * pixels + index / in->c;
-    case DN__PERMUTE_INTERLEAVE_BACK: return index % pixels * in->c + index / pixels;
-    default: return 0;
+    const dn__tensor *in = &op->src[0], *out = &op->dst;
+    int s = op->permute.stride, pixels = in->h * in->w;
+    switch (op->permute.kind) {
+    case DN__PERMUTE_REORG: return dn__depth_to_space_index(index, in->w, in->h, in->c, s);
+    case DN__PERMUTE_REORG_REVERSE: return dn__space_to_depth_index(index, in->w, in->h, in->c, s);
+    case DN__PERMUTE_REORG3D: return dn__depth_to_space_index(index, out->w, out->h, out->c, s);
+    case DN__PERMUTE_REORG3D_REVERSE: return dn__space_to_depth_index(index, out->w, out->h, out->c, s);
+    case DN__PERMUTE_YOLOV1_TO_GRID: return dn__yolov1_vector_index(&op->permute, out->h * out->w, index);
+    case DN__PERMUTE_GRID_TO_YOLOV1: return dn__yolov1_grid_index(&op->permute, pixels, index);
+    case DN__PERMUTE_CHW_TO_HWC: return index % in->c * pixels + index / in->c;
+    case DN__PERMUTE_HWC_TO_CHW: return index % pixels * in->c + index / pixels;
     }
+    return 0;
 }
 
-/* Past the end of its input, a copy gives zeros. */
+/* One output of DN__OP_COPY. Between different shapes it copies in CHW order, and past the end of its input gives
+ * zeros. */
 DN__MATH float dn__copy_at(const dn__op *op, int n, int c, int pixel)
 {
-    int pixels = op->out.h * op->out.w, source = c - op->to + op->from;
-    if (op->in.h * op->in.w == pixels)
-        return source < op->in.c ? dn__get(&op->in, n, source, pixel) : 0;
-    int index = op->from * op->in.h * op->in.w + (c - op->to) * pixels + pixel;
-    return index < dn__size(&op->in) ? dn__get_flat(&op->in, n, index) : 0;
+    int pixels = op->dst.h * op->dst.w, source = c - op->copy.dst_channel + op->copy.src_channel;
+    if (op->src[0].h * op->src[0].w == pixels)
+        return source < op->src[0].c ? dn__get(&op->src[0], n, source, pixel) : 0;
+    int index = op->copy.src_channel * op->src[0].h * op->src[0].w + (c - op->copy.dst_channel) * pixels + pixel;
+    return index < dn__size(&op->src[0]) ? dn__get_flat(&op->src[0], n, index) : 0;
 }
 
-DN__MATH float dn__fill_at(const dn__op *op, int c, int y, int x)
+DN__MATH float dn__coordinate_at(const dn__op *op, int c, int y, int x)
 {
-    float across = 2 * (float)x / (float)op->out.w - 1, down = 2 * (float)y / (float)op->out.h - 1;
-    return op->variant != DN__FILL_PLACES ? op->alpha : c == 0 ? across : c == 1 ? down : hypotf(across, down);
+    float horizontal = 2 * (float)x / (float)op->dst.w - 1, vertical = 2 * (float)y / (float)op->dst.h - 1;
+    if (c == 2)
+        return hypotf(horizontal, vertical);
+    return c == 0 ? horizontal : vertical;
 }
 
-/* These two take the windows apart from the op, as a wandering crop moves them. */
+/* One output of DN__OP_UNFOLD (im2col). The windows are arguments, as a random crop moves them for each image. */
 DN__MATH float dn__unfold_at(const dn__op *op, const dn__window *down, const dn__window *across, int n, int c, int y,
                              int x)
 {
-    int row = dn__tap(down, y, c / across->size % down->size), column = dn__tap(across, x, c % across->size);
-    int inside = row >= 0 && row < op->in.h && column >= 0 && column < op->in.w;
-    return (inside ? op->alpha * dn__get(&op->in, n, c / (down->size * across->size), row * op->in.w + column) : 0) +
-           op->beta;
+    int row = dn__tap_input(down, y, c / across->size % down->size),
+        column = dn__tap_input(across, x, c % across->size);
+    int inside = row >= 0 && row < op->src[0].h && column >= 0 && column < op->src[0].w;
+    return (inside ? op->unfold.scale *
+                         dn__get(&op->src[0], n, c / (down->size * across->size), row * op->src[0].w + column)
+                   : 0) +
+           op->unfold.offset;
 }
 
+/* One output of DN__OP_FOLD (col2im), the adjoint of dn__unfold_at. */
 DN__MATH float dn__fold_at(const dn__op *op, const dn__window *down, const dn__window *across, int n, int c, int y,
                            int x)
 {
     float sum = 0;
     for (int i = 0; i < down->size; i++) {
-        int row = dn__untap(down, y, i);
-        for (int j = 0; row >= 0 && row < op->in.h && j < across->size; j++) {
-            int column = dn__untap(across, x, j);
-            if (column >= 0 && column < op->in.w)
-                sum += dn__get(&op->in, n, (c * down->size + i) * across->size + j, row * op->in.w + column);
+        int row = dn__tap_output(down, y, i);
+        for (int j = 0; row >= 0 && row < op->src[0].h && j < across->size; j++) {
+            int column = dn__tap_output(across, x, j);
+            if (column >= 0 && column < op->src[0].w)
+                sum += dn__get(&op->src[0], n, (c * down->size + i) * across->size + j, row * op->src[0].w + column);
         }
     }
-    return op->alpha * sum;
+    return op->unfold.scale * sum;
 }
 
-DN__MATH float dn__band_at(const dn__op *op, int n, int c, int pixel)
+DN__MATH float dn__channel_sum_at(const dn__op *op, int n, int c, int pixel)
 {
     float sum = 0;
-    for (int k = dn__max(c - op->y.pad, 0); k < dn__min(c - op->y.pad + op->y.size, op->in.c); k++)
-        sum += dn__get(&op->in, n, k, pixel);
-    return op->alpha * sum;
+    for (int k = dn__max(c - op->channel_sum.before, 0);
+         k < dn__min(c - op->channel_sum.before + op->channel_sum.size, op->src[0].c); k++)
+        sum += dn__get(&op->src[0], n, k, pixel);
+    return op->channel_sum.scale * sum;
 }
 
-DN__MATH const dn__twig *dn__tree_of(const dn__op *op) { return op->other.c ? (const dn__twig *)op->other.data : NULL; }
-
-DN__MATH int dn__objectness_entry(const dn__head *head) { return head->entries - head->classes - 1; }
-
-/* Entry `entry` of a box, after the head's activation; the classes of a softmax head are not defined here. */
-DN__MATH float dn__head_entry(const dn__head *head, int entry, float raw)
+/* The tree of classes that a softmax, a head or a loss has as its second operand, or NULL. */
+DN__MATH const dn__tree_node *dn__tree_of(const dn__op *op)
 {
-    int stretch = head->kind == DN__GAUSSIAN ? 2 : 1; /* there, each coordinate is followed by its uncertainty */
-    if (entry == 2 * stretch || entry == 3 * stretch)
+    return op->src[1].c ? (const dn__tree_node *)op->src[1].data : NULL;
+}
+
+/* Of a box's channels, the one after the coordinates and before the classes. */
+DN__MATH int dn__objectness_channel(const dn__head *head) { return head->channels_per_box - head->classes - 1; }
+
+/* Applies an anchor-based head's activation to one channel of a box: a logistic, widened by scale_xy for x and y, and
+ * none for the width and height. Classes that share a softmax are not defined here. */
+DN__MATH float dn__anchor_output(const dn__head *head, int channel, float raw)
+{
+    int spacing =
+        head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1; /* there, each coordinate is followed by its uncertainty */
+    if (channel == 2 * spacing || channel == 3 * spacing)
         return raw;
-    float value = head->new_coords ? raw : dn__logistic(raw);
-    return entry == 0 || entry == stretch ? value * head->scale_xy - (head->scale_xy - 1) / 2 : value;
+    float value = head->anchor.new_coords ? raw : dn__logistic(raw);
+    return channel == 0 || channel == spacing ? value * head->anchor.scale_xy - (head->anchor.scale_xy - 1) / 2 : value;
 }
 
 /* The logarithm of the sum of e^value, over `count` channels of a pixel. */
@@ -1585,99 +1936,141 @@ DN__MATH float dn__log_sum_exp(const dn__tensor *t, int n, int first, int count,
     return most + logf(sum);
 }
 
-/* A class's probability among its siblings, where the classes start at channel `first`. */
-DN__MATH float dn__twig_share(const dn__twig *tree, int class_id, const dn__tensor *t, int n, int first, int pixel)
+/* A class's softmax probability among its siblings in a tree. The classes' logits start at channel `first`. */
+DN__MATH float dn__sibling_probability(const dn__tree_node *tree, int class_id, const dn__tensor *t, int n, int first,
+                                       int pixel)
 {
-    const dn__twig *twig = &tree[class_id];
+    const dn__tree_node *node = &tree[class_id];
     return expf(dn__get(t, n, first + class_id, pixel) -
-                dn__log_sum_exp(t, n, first + (int)twig->first_sibling, (int)twig->siblings, pixel));
+                dn__log_sum_exp(t, n, first + (int)node->first_sibling, (int)node->siblings, pixel));
 }
 
+/* One output of DN__OP_HEAD: the head's input after its activations, as Darknet's layer gives it. */
 DN__MATH float dn__head_at(const dn__op *op, int n, int c, int pixel)
 {
     const dn__head *head = &op->head;
-    int entry = c % head->entries, first_class = head->entries - head->classes;
-    float raw = dn__get(&op->in, n, c, pixel);
-    if (op->other.c && entry >= first_class)
-        return dn__twig_share(dn__tree_of(op), entry - first_class, &op->in, n, c - entry + first_class, pixel);
-    if (head->softmax && entry >= first_class)
-        return expf(raw - dn__log_sum_exp(&op->in, n, c - entry + first_class, head->classes, pixel));
-    return dn__head_entry(head, entry, raw);
+    int channel = c % head->channels_per_box, first_class = head->channels_per_box - head->classes;
+    float raw = dn__get(&op->src[0], n, c, pixel);
+    if (op->src[1].c && channel >= first_class)
+        return dn__sibling_probability(dn__tree_of(op), channel - first_class, &op->src[0], n,
+                                       c - channel + first_class, pixel);
+    if (head->anchor.softmax && channel >= first_class)
+        return expf(raw - dn__log_sum_exp(&op->src[0], n, c - channel + first_class, head->classes, pixel));
+    return dn__anchor_output(head, channel, raw);
 }
 
-/* One output value of any op but softmax, and those of training. An op writes channels [to, to + count). */
+/* One output value of any inference op that does not work on whole rows: see dn__row_count for those. */
 DN__MATH float dn__op_at(const dn__op *op, int n, int c, int y, int x)
 {
-    const dn__tensor *in = &op->in, *other = &op->other;
-    int pixel = y * op->out.w + x;
+    const dn__tensor *in = &op->src[0], *gate = &op->src[1];
+    int pixel = y * op->dst.w + x;
     switch (op->kind) {
-    case DN__CONVOLVE: return dn__convolve_at(op, n, c, y, x);
-    case DN__ADD: return dn__activate(op->activation, dn__add_at(op, n, c, y, x));
-    case DN__MULTIPLY:
-        return dn__activate(op->activation, dn__get(in, n, c, pixel) * dn__get(other, n, other->c > 1 ? c : 0,
-                                                                               other->h * other->w > 1 ? pixel : 0));
-    case DN__POOL: return dn__pool_at(op, n, c, y, x);
-    case DN__UPSAMPLE: return op->alpha * dn__get(in, n, c, y / op->y.stride * in->w + x / op->x.stride);
-    case DN__COPY: return dn__copy_at(op, n, c, pixel);
-    case DN__PERMUTE: return dn__get_flat(in, n, dn__permuted(op, c * op->out.h * op->out.w + pixel));
-    case DN__HEAD: return dn__head_at(op, n, c, pixel);
-    case DN__FILL: return dn__fill_at(op, c, y, x);
-    case DN__UNFOLD: return dn__unfold_at(op, &op->y, &op->x, n, c, y, x);
-    case DN__FOLD: return dn__fold_at(op, &op->y, &op->x, n, c, y, x);
-    case DN__BAND: return dn__band_at(op, n, c, pixel);
-    case DN__POWER: return powf(dn__maxf(dn__get(in, n, c, pixel) + op->beta, 1e-20f), op->alpha);
-    case DN__ACTIVATE: return dn__activate(op->activation, dn__get(in, n, c, pixel));
+    case DN__OP_CONV: return dn__conv_at(op, n, c, y, x);
+    case DN__OP_ACTIVATE: return dn__activate(op->activation, dn__get(in, n, c, pixel));
+    case DN__OP_ADD: return dn__activate(op->activation, dn__add_at(op, n, c, y, x));
+    case DN__OP_MULTIPLY:
+        return dn__activate(op->activation, dn__get(in, n, c, pixel) * dn__get(gate, n, gate->c > 1 ? c : 0,
+                                                                               gate->h * gate->w > 1 ? pixel : 0));
+    case DN__OP_SCALE: return op->scale.factor * dn__get(in, n, c, pixel);
+    case DN__OP_POWER: return powf(dn__maxf(dn__get(in, n, c, pixel) + op->power.offset, 1e-20f), op->power.exponent);
+    case DN__OP_CAST: return dn__get(in, n, c, pixel);
+    case DN__OP_POOL: return dn__pool_at(op, n, c, y, x);
+    case DN__OP_CHANNEL_MAX: return dn__channel_max_at(op, n, c, pixel);
+    case DN__OP_CHANNEL_SUM: return dn__channel_sum_at(op, n, c, pixel);
+    case DN__OP_UPSAMPLE:
+        return op->upsample.scale * dn__get(in, n, c, y / op->upsample.factor * in->w + x / op->upsample.factor);
+    case DN__OP_COPY: return dn__copy_at(op, n, c, pixel);
+    case DN__OP_PERMUTE: return dn__get_flat(in, n, dn__permuted(op, c * op->dst.h * op->dst.w + pixel));
+    case DN__OP_HEAD: return dn__head_at(op, n, c, pixel);
+    case DN__OP_FILL: return op->fill.value;
+    case DN__OP_COORDINATES: return dn__coordinate_at(op, c, y, x);
+    case DN__OP_UNFOLD: return dn__unfold_at(op, &op->y, &op->x, n, c, y, x);
+    case DN__OP_FOLD: return dn__fold_at(op, &op->y, &op->x, n, c, y, x);
     default: return NAN; /* an op without a definition */
     }
 }
 
-/* Whether each block of an op's output comes, lane by lane, from one block of each operand. */
-DN__MATH int dn__treats_blocks_alike(const dn__op *op)
+/* An op writes channels [dn__first_channel, dn__end_channel) of dst, which only for a copy are not all. */
+DN__MATH int dn__first_channel(const dn__op *op) { return op->kind == DN__OP_COPY ? op->copy.dst_channel : 0; }
+
+DN__MATH int dn__end_channel(const dn__op *op)
 {
-    const dn__tensor *in = &op->in, *other = &op->other;
-    int lanes = 1 << op->out.shift;
-    if (in->shift != op->out.shift)
+    return op->kind == DN__OP_COPY ? op->copy.dst_channel + op->copy.channels : op->dst.c;
+}
+
+/* Whether each block of an op's output comes, lane by lane, from one block of each operand, so that it vectorises. */
+DN__MATH int dn__is_blockwise(const dn__op *op)
+{
+    const dn__tensor *in = &op->src[0], *other = &op->src[1];
+    int lanes = 1 << op->dst.block_shift;
+    if (in->block_shift != op->dst.block_shift)
         return 0;
-    if (op->kind == DN__ADD)
-        return other->h == in->h && other->w == in->w && (other->c >= in->c || other->c % lanes == 0);
-    if (op->kind == DN__MULTIPLY)
-        return other->c == in->c;
-    if (op->kind == DN__COPY) /* a ragged end is overwritten by the copy that comes next */
-        return in->h == op->out.h && in->w == op->out.w && (op->from | op->to) % lanes == 0 &&
-               op->from + op->count <= in->c;
-    return op->kind == DN__ACTIVATE || op->kind == DN__UPSAMPLE;
+    switch (op->kind) {
+    case DN__OP_ADD: return other->h == in->h && other->w == in->w && (other->c >= in->c || other->c % lanes == 0);
+    case DN__OP_MULTIPLY: return other->c == in->c;
+    case DN__OP_COPY: /* a partial last block is overwritten by the copy that comes next */
+        return in->h == op->dst.h && in->w == op->dst.w && (op->copy.src_channel | op->copy.dst_channel) % lanes == 0 &&
+               op->copy.src_channel + op->copy.channels <= in->c;
+    case DN__OP_ACTIVATE:
+    case DN__OP_SCALE:
+    case DN__OP_UPSAMPLE: return 1;
+    default: return 0;
+    }
 }
 
-DN__MATH float dn__softmax_term(const dn__op *op, float value, float most)
+/* A softmax and a normalisation of channels divide each row of values by its sum, and are defined a row at a time, by
+ * dn__softmax_row. This gives an image's rows, or 0 for any other op. */
+DN__MATH int dn__row_count(const dn__op *op)
 {
-    return op->variant == DN__SHARES_RELU ? dn__maxf(value, 0) : expf(op->alpha * (value - most));
+    const dn__tensor *in = &op->src[0];
+    if (op->kind == DN__OP_NORMALIZE_CHANNELS)
+        return in->h * in->w;
+    if (op->kind != DN__OP_SOFTMAX)
+        return 0;
+    if (op->softmax.axis == DN__SOFTMAX_TREE)
+        return dn__size(in); /* one for each class, of which only those of first siblings are not empty */
+    return op->softmax.axis == DN__SOFTMAX_FLAT ? op->softmax.groups : in->h * in->w;
 }
 
-/* Writes one of a softmax's `groups` runs. The DN__SHARES kinds are the normalize_channels activations. */
-DN__MATH void dn__softmax_run(const dn__op *op, int n, int run)
+/* One value of a row before it is divided by the row's sum. */
+DN__MATH float dn__softmax_term(const dn__op *op, float value, float shift)
 {
-    const dn__tensor *in = &op->in;
-    const dn__twig *tree = dn__tree_of(op);
-    int pixels = in->h * in->w, length = dn__size(in) / op->groups, flat = tree || op->variant == DN__SOFTMAX_FLAT;
-    int first = flat ? run * length : run, step = flat ? 1 : pixels;
-    float most = -FLT_MAX, sum = op->variant < DN__SHARES_RELU ? 0 : 1e-4f;
-    if (tree) /* it has a run for each class, and those of first siblings do the work */
-        length = (int)tree[run].first_sibling == run ? (int)tree[run].siblings : 0;
+    if (op->kind == DN__OP_SOFTMAX)
+        return expf(op->softmax.inverse_temperature * (value - shift));
+    return op->normalize_channels == DN__NORMALIZE_RELU ? dn__maxf(value, 0) : expf(value - shift);
+}
+
+/* Writes one row of DN__OP_SOFTMAX or DN__OP_NORMALIZE_CHANNELS. */
+DN__MATH void dn__softmax_row(const dn__op *op, int n, int row)
+{
+    const dn__tensor *in = &op->src[0];
+    const dn__tree_node *tree = dn__tree_of(op);
+    int is_softmax = op->kind == DN__OP_SOFTMAX, pixels = in->h * in->w, length = dn__size(in) / dn__row_count(op);
+    int is_contiguous = is_softmax && op->softmax.axis != DN__SOFTMAX_CHANNELS;
+    int first = is_contiguous ? row * length : row, stride = is_contiguous ? 1 : pixels;
+    float shift = -FLT_MAX, sum = is_softmax ? 0 : 1e-4f;
+    if (tree)
+        length = (int)tree[row].first_sibling == row ? (int)tree[row].siblings : 0;
     for (int i = 0; i < length; i++)
-        most = dn__maxf(most, dn__get_flat(in, n, first + i * step));
-    if (op->variant == DN__SHARES_EXP)
-        most = dn__maxf(most - 60, 0); /* as good as subtracting nothing, but it cannot overflow */
+        shift = dn__maxf(shift, dn__get_flat(in, n, first + i * stride));
+    if (!is_softmax && op->normalize_channels == DN__NORMALIZE_EXP)
+        shift = dn__maxf(shift - 60, 0); /* as good as subtracting nothing, but it cannot overflow */
     for (int i = 0; i < length; i++)
-        sum += dn__softmax_term(op, dn__get_flat(in, n, first + i * step), most);
-    for (int i = 0, index = first; i < length; i++, index += step)
-        dn__put(&op->out, n, index / pixels, index % pixels,
-                dn__softmax_term(op, dn__get_flat(in, n, index), most) / sum);
+        sum += dn__softmax_term(op, dn__get_flat(in, n, first + i * stride), shift);
+    for (int i = 0, index = first; i < length; i++, index += stride)
+        dn__put(&op->dst, n, index / pixels, index % pixels,
+                dn__softmax_term(op, dn__get_flat(in, n, index), shift) / sum);
 }
 
 /* -- Pictures -- */
 
-DN__MATH int dn__pixel_bytes(dn_format format) { return format == DN_GREY ? 1 : format >= DN_RGBA ? 4 : 3; }
+/* The bytes of one pixel. */
+DN__MATH int dn__pixel_bytes(dn_format format)
+{
+    return format == DN_GREY ? 1 : format == DN_RGBA || format == DN_BGRA ? 4 : 3;
+}
 
+/* The bytes from one row of an image to the next. */
 DN__MATH size_t dn__row_bytes(const dn_image *image)
 {
     return image->stride ? (size_t)image->stride : (size_t)image->width * dn__pixel_bytes(image->format);
@@ -1689,42 +2082,46 @@ DN__MATH int dn__colour_byte(dn_format format, int colour)
     return format == DN_GREY ? 0 : format == DN_BGR || format == DN_BGRA ? 2 - colour : colour;
 }
 
+/* The grey value of a colour, by BT.601. */
 DN__MATH float dn__luma(float red, float green, float blue) { return .299f * red + .587f * green + .114f * blue; }
 
-/* A place between two source pixels. */
-typedef struct dn__sample {
-    int low, high;
-    float fraction;
+/* The two source pixels along one axis between which bilinear resizing interpolates. */
+typedef struct dn__bilinear_tap {
+    int low, high;  /* their coordinates */
+    float fraction; /* the weight of `high` */
     DN__EVEN_WORDS
-} dn__sample;
+} dn__bilinear_tap;
 
-/* Darknet's resize is bilinear, with the corner pixels of both sizes aligned. */
-DN__MATH dn__sample dn__sample_at(int i, int length, int source_length)
+/* The source pixels for coordinate `i` of a resized axis. Darknet aligns the corner pixels of both sizes
+ * (align_corners). */
+DN__MATH dn__bilinear_tap dn__bilinear_tap_at(int i, int length, int source_length)
 {
     float step = length > 1 ? (float)(source_length - 1) / (float)(length - 1) : 0;
-    float place = (float)dn__clamp(i, 0, length - 1) * step;
-    dn__sample sample;
-    sample.low = dn__min((int)place, source_length - 1);
-    sample.high = dn__min(sample.low + 1, source_length - 1);
-    sample.fraction = place - (float)sample.low;
-    return sample;
+    float position = (float)dn__clamp(i, 0, length - 1) * step;
+    dn__bilinear_tap tap;
+    tap.low = dn__min((int)position, source_length - 1);
+    tap.high = dn__min(tap.low + 1, source_length - 1);
+    tap.fraction = position - (float)tap.low;
+    return tap;
 }
 
-/* Writes one pixel of the network's input, which has one channel or three. */
-DN__MATH void dn__place_at(const dn__tensor *input, int n, const dn_image *image, const dn__placement *at, int y, int x)
+/* Writes one pixel of the network's input, in RGB or grey and from 0 to 1, by resizing an image bilinearly into `rect`.
+ */
+DN__MATH void dn__preprocess_at(const dn__tensor *input, int n, const dn_image *image, const dn__image_rect *rect,
+                                int y, int x)
 {
     float rgb[3] = {.5f, .5f, .5f};
-    int row = y - at->top, column = x - at->left, bytes = dn__pixel_bytes(image->format);
-    if (at->repeat_edges || (row >= 0 && row < at->height && column >= 0 && column < at->width)) {
-        dn__sample down = dn__sample_at(row, at->height, image->height);
-        dn__sample across = dn__sample_at(column, at->width, image->width);
+    int row = y - rect->top, column = x - rect->left, bytes = dn__pixel_bytes(image->format);
+    if (rect->repeat_edges || (row >= 0 && row < rect->height && column >= 0 && column < rect->width)) {
+        dn__bilinear_tap down = dn__bilinear_tap_at(row, rect->height, image->height);
+        dn__bilinear_tap across = dn__bilinear_tap_at(column, rect->width, image->width);
         size_t left = (size_t)across.low * bytes, right = (size_t)across.high * bytes;
         for (int c = 0; c < 3; c++) {
             const unsigned char *colour = image->pixels + dn__colour_byte(image->format, c);
             const unsigned char *upper = colour + down.low * dn__row_bytes(image);
             const unsigned char *lower = colour + down.high * dn__row_bytes(image);
-            rgb[c] = dn__blend(dn__blend(upper[left], lower[left], down.fraction),
-                               dn__blend(upper[right], lower[right], down.fraction), across.fraction) *
+            rgb[c] = dn__lerp(dn__lerp(upper[left], lower[left], down.fraction),
+                              dn__lerp(upper[right], lower[right], down.fraction), across.fraction) *
                      (1.f / 255);
         }
     }
@@ -1733,7 +2130,7 @@ DN__MATH void dn__place_at(const dn__tensor *input, int n, const dn_image *image
         out[0] = dn__luma(rgb[0], rgb[1], rgb[2]);
     else
         for (int c = 0; c < 3; c++)
-            out[c * input->block_step] = rgb[c];
+            out[c * input->block_stride] = rgb[c];
 }
 
 /* == Boxes ============================================================================================================
@@ -1745,19 +2142,21 @@ DN__MATH dn_box dn__box(float x, float y, float width, float height)
     return box;
 }
 
-DN__MATH dn_box dn__box_between(float left, float top, float right, float bottom)
+DN__MATH dn_box dn__box_from_edges(float left, float top, float right, float bottom)
 {
     return dn__box((left + right) / 2, (top + bottom) / 2, right - left, bottom - top);
 }
 
+/* The intersection of two boxes. If they do not overlap, a side is negative. */
 DN__MATH dn_box dn__clip_box(dn_box box, dn_box bounds)
 {
-    return dn__box_between(dn__maxf(box.x - box.width / 2, bounds.x - bounds.width / 2),
-                           dn__maxf(box.y - box.height / 2, bounds.y - bounds.height / 2),
-                           dn__minf(box.x + box.width / 2, bounds.x + bounds.width / 2),
-                           dn__minf(box.y + box.height / 2, bounds.y + bounds.height / 2));
+    return dn__box_from_edges(dn__maxf(box.x - box.width / 2, bounds.x - bounds.width / 2),
+                              dn__maxf(box.y - box.height / 2, bounds.y - bounds.height / 2),
+                              dn__minf(box.x + box.width / 2, bounds.x + bounds.width / 2),
+                              dn__minf(box.y + box.height / 2, bounds.y + bounds.height / 2));
 }
 
+/* Intersection over union. */
 DN__MATH float dn__iou(dn_box a, dn_box b)
 {
     float width = dn__minf(a.x + a.width / 2, b.x + b.width / 2) - dn__maxf(a.x - a.width / 2, b.x - b.width / 2);
@@ -1767,8 +2166,9 @@ DN__MATH float dn__iou(dn_box a, dn_box b)
     return width * height / (a.width * a.height + b.width * b.height - width * height);
 }
 
-/* The squared distance of the centres, over the squared diagonal of the rectangle around both boxes. */
-DN__MATH float dn__remoteness(dn_box a, dn_box b)
+/* DIoU's penalty: the squared distance of the centres, over the squared diagonal of the rectangle that encloses both.
+ */
+DN__MATH float dn__diou_penalty(dn_box a, dn_box b)
 {
     float width = dn__maxf(a.x + a.width / 2, b.x + b.width / 2) - dn__minf(a.x - a.width / 2, b.x - b.width / 2);
     float height = dn__maxf(a.y + a.height / 2, b.y + b.height / 2) - dn__minf(a.y - a.height / 2, b.y - b.height / 2);
@@ -1776,144 +2176,191 @@ DN__MATH float dn__remoteness(dn_box a, dn_box b)
     return diagonal > 0 ? ((a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y)) / diagonal : 0;
 }
 
-/* Of two boxes along one axis: their overlap, which may be negative, and the span that holds both. */
-typedef struct dn__axis {
-    float overlap, span;
-    float low_out, high_out, low_in, high_in; /* 1 where an edge of the first lies outside the second's, or inside */
-} dn__axis;
+/* How two boxes lie along one axis. */
+typedef struct dn__axis_overlap {
+    float overlap;                   /* the length of their intersection; negative for a gap */
+    float span;                      /* the length of the interval that encloses both */
+    float low_outside, high_outside; /* 1 if that edge of the first box lies outside the second, else 0 */
+    float low_inside, high_inside;   /* 1 if it lies inside the second's edge, else 0 */
+} dn__axis_overlap;
 
-DN__MATH dn__axis dn__axis_of(float centre, float size, float other_centre, float other_size)
+DN__MATH dn__axis_overlap dn__axis_overlap_of(float centre, float size, float other_centre, float other_size)
 {
     float low = centre - size / 2, high = centre + size / 2;
     float other_low = other_centre - other_size / 2, other_high = other_centre + other_size / 2;
-    dn__axis axis = {dn__minf(high, other_high) - dn__maxf(low, other_low),
-                     dn__maxf(high, other_high) - dn__minf(low, other_low),
-                     (float)(low < other_low),
-                     (float)(high > other_high),
-                     (float)(low > other_low),
-                     (float)(high < other_high)};
+    dn__axis_overlap axis = {dn__minf(high, other_high) - dn__maxf(low, other_low),
+                             dn__maxf(high, other_high) - dn__minf(low, other_low),
+                             (float)(low < other_low),
+                             (float)(high > other_high),
+                             (float)(low > other_low),
+                             (float)(high < other_high)};
     return axis;
 }
 
 /* -- Decoding -- */
 
-/* One slot of one cell of a grid. */
-typedef struct dn__slot {
-    int n, pixel, first_channel;
-    float confidence; /* the factor that its class scores share */
-    float log_sum;    /* of a softmax over its classes */
-    int winner;       /* its one class, in a tree */
-    dn_detection detection;
-} dn__slot;
+/* One decoded box, from which dn__detection_of makes a detection for each class. */
+typedef struct dn__decoded_box {
+    int n, pixel;           /* the image and the cell */
+    int first_channel;      /* of the box's own */
+    float confidence;       /* the factor that its class scores share */
+    float log_sum_exp;      /* of its class logits, if they share a softmax */
+    int tree_class;         /* its one class, if the classes form a tree */
+    dn_detection detection; /* without a class or a score */
+} dn__decoded_box;
 
-DN__MATH float dn__slot_entry(const dn__grid *grid, const dn__slot *slot, int entry)
+/* One channel of a box, after the head's activation. */
+DN__MATH float dn__box_output(const dn__grid *grid, const dn__decoded_box *decoded, int channel)
 {
-    return dn__head_entry(&grid->head, entry, dn__get(&grid->in, slot->n, slot->first_channel + entry, slot->pixel));
+    return dn__anchor_output(&grid->head, channel,
+                             dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel));
 }
 
-/* On an anchor's side. */
-DN__MATH float dn__size_factor(const dn__head *head, float output)
+/* The factor on an anchor's width or height that a network's output encodes: e^output, or with new_coords 4 output^2.
+ */
+DN__MATH float dn__anchor_factor(const dn__head *head, float output)
 {
-    return head->new_coords ? 4 * output * (head->plain_sizes ? 1 : output) : expf(output);
+    return head->anchor.new_coords ? 4 * output * (head->anchor.linear_sizes ? 1 : output) : expf(output);
 }
 
-/* Goes down from the likeliest root to the likeliest child, for as long as that is likely enough. */
-DN__MATH int dn__descend(const dn__grid *grid, int n, int first_channel, int pixel)
+/* Walks a tree of classes from the likeliest root to the likeliest child, for as long as the product of their
+ * probabilities stays above the tree_threshold. Returns the last class that does, or else the root. */
+DN__MATH int dn__best_tree_class(const dn__grid *grid, int n, int first_channel, int pixel)
 {
-    int winner = -1;
-    float chance = 1;
-    for (int first = 0; first >= 0; first = (int)grid->tree[winner].first_child) {
+    int deepest = -1;
+    float probability = 1;
+    for (int first = 0; first >= 0; first = (int)grid->tree[deepest].first_child) {
         int best = first;
         for (int c = first; c < first + (int)grid->tree[first].siblings; c++)
-            best = dn__get(&grid->in, n, first_channel + c, pixel) > dn__get(&grid->in, n, first_channel + best, pixel)
-                       ? c
-                       : best;
-        chance *= dn__twig_share(grid->tree, best, &grid->in, n, first_channel, pixel);
-        if (!(chance > grid->hierarchy))
-            return winner < 0 ? best : winner;
-        winner = best;
+            if (dn__get(&grid->raw, n, first_channel + c, pixel) > dn__get(&grid->raw, n, first_channel + best, pixel))
+                best = c;
+        probability *= dn__sibling_probability(grid->tree, best, &grid->raw, n, first_channel, pixel);
+        if (!(probability > grid->tree_threshold))
+            return deepest < 0 ? best : deepest;
+        deepest = best;
     }
-    return winner;
+    return deepest;
 }
 
-/* Decodes a slot's box, unless its objectness fails the threshold. YOLOv1's class values can exceed 1. */
-DN__MATH int dn__open_slot(const dn__grid *grid, int n, int pixel, int index, float threshold, dn__slot *slot)
+/* Nearly every box fails the threshold, so decoding first compares one raw value with a cutoff. This is the cutoff for
+ * a threshold, with a margin for rounding. */
+DN__MATH float dn__head_cutoff(const dn__head *head, float threshold)
+{
+    if (head->kind == DN__HEAD_YOLOV1)
+        return -FLT_MAX;
+    return (head->anchor.new_coords ? threshold : logf(threshold / (1.001f - threshold))) - .01f;
+}
+
+/* Whether box `index` of a cell is certain to fail the threshold that the cutoff was made for. */
+DN__MATH int dn__is_below_cutoff(const dn__grid *grid, int n, int pixel, int index, float cutoff)
 {
     const dn__head *head = &grid->head;
-    int stretch = head->kind == DN__GAUSSIAN ? 2 : 1, objectness = dn__objectness_entry(head);
-    slot->n = n;
-    slot->pixel = pixel;
-    slot->first_channel = index * head->entries;
-    slot->confidence = dn__slot_entry(grid, slot, objectness);
-    if (!(slot->confidence > threshold) && head->kind != DN__CELLS)
+    return dn__get(&grid->raw, n, index * head->channels_per_box + dn__objectness_channel(head), pixel) < cutoff;
+}
+
+/* Decodes box `index` of a cell. Returns 0 if no class of it can score above the threshold, or if it is not finite.
+ *   x = (column + logistic(tx)) / grid width;  width = anchor width * e^tw
+ * YOLOv1's class values can exceed 1, so its objectness is no bound on its scores. */
+DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, float threshold,
+                            dn__decoded_box *decoded)
+{
+    const dn__head *head = &grid->head;
+    int spacing = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1, objectness = dn__objectness_channel(head);
+    decoded->n = n;
+    decoded->pixel = pixel;
+    decoded->first_channel = index * head->channels_per_box;
+    decoded->confidence = dn__box_output(grid, decoded, objectness);
+    if (!(decoded->confidence > threshold) && head->kind != DN__HEAD_YOLOV1)
         return 0;
 
-    dn_box *box = &slot->detection.box;
-    int row = pixel / grid->in.w, column = pixel % grid->in.w;
-    float width = dn__slot_entry(grid, slot, 2 * stretch), height = dn__slot_entry(grid, slot, 3 * stretch);
-    box->width = grid->anchors[index][0] * dn__size_factor(head, width);
-    box->height = grid->anchors[index][1] * dn__size_factor(head, height);
-    box->x = ((float)column + dn__slot_entry(grid, slot, 0)) / (float)grid->in.w + head->corner * box->width;
-    box->y = ((float)row + dn__slot_entry(grid, slot, stretch)) / (float)grid->in.h + head->corner * box->height;
-    slot->detection.objectness = slot->confidence;
-    slot->detection.box_id = grid->first_box_id + pixel * head->slots + index;
-    if (head->kind == DN__GAUSSIAN) {
-        float doubt = 0;
-        for (int entry = 1; entry < 8; entry += 2)
-            doubt += dn__slot_entry(grid, slot, entry) / 4;
-        slot->confidence *= 1 - doubt;
+    dn_box *box = &decoded->detection.box;
+    int row = pixel / grid->raw.w, column = pixel % grid->raw.w;
+    float width = dn__box_output(grid, decoded, 2 * spacing), height = dn__box_output(grid, decoded, 3 * spacing);
+    box->width = grid->anchors[index][0] * dn__anchor_factor(head, width);
+    box->height = grid->anchors[index][1] * dn__anchor_factor(head, height);
+    box->x = ((float)column + dn__box_output(grid, decoded, 0)) / (float)grid->raw.w +
+             head->anchor.centre_offset * box->width;
+    box->y = ((float)row + dn__box_output(grid, decoded, spacing)) / (float)grid->raw.h +
+             head->anchor.centre_offset * box->height;
+    decoded->detection.objectness = decoded->confidence;
+    decoded->detection.box_id = grid->first_box_id + pixel * head->boxes_per_cell + index;
+    if (head->kind == DN__HEAD_GAUSSIAN_YOLO) {
+        float uncertainty = 0;
+        for (int channel = 1; channel < 8; channel += 2)
+            uncertainty += dn__box_output(grid, decoded, channel) / 4;
+        decoded->confidence *= 1 - uncertainty;
     }
-    int classes = slot->first_channel + objectness + 1;
-    slot->winner = grid->tree ? dn__descend(grid, n, classes, pixel) : 0;
-    slot->log_sum = head->softmax && !grid->tree ? dn__log_sum_exp(&grid->in, n, classes, head->classes, pixel) : 0;
+    int classes = decoded->first_channel + objectness + 1;
+    decoded->tree_class = grid->tree ? dn__best_tree_class(grid, n, classes, pixel) : 0;
+    decoded->log_sum_exp =
+        head->anchor.softmax && !grid->tree ? dn__log_sum_exp(&grid->raw, n, classes, head->classes, pixel) : 0;
     return dn__is_finite(box->x + box->y + box->width + box->height);
 }
 
-/* The detection that an open slot makes of one class. */
-DN__MATH dn_detection dn__slot_class(const dn__grid *grid, const dn__slot *slot, int class_id)
+/* The detection that a decoded box gives for one class: its score is the box's confidence times the class's
+ * probability. */
+DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_box *decoded, int class_id)
 {
     const dn__head *head = &grid->head;
-    int entry = head->entries - head->classes + class_id;
-    float raw = dn__get(&grid->in, slot->n, slot->first_channel + entry, slot->pixel);
-    dn_detection detection = slot->detection;
+    int channel = head->channels_per_box - head->classes + class_id;
+    float raw = dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel);
+    dn_detection detection = decoded->detection;
     detection.class_id = class_id;
-    detection.score = slot->confidence * (grid->tree      ? (float)(class_id == slot->winner)
-                                          : head->softmax ? expf(raw - slot->log_sum)
-                                                          : dn__head_entry(head, entry, raw));
+    detection.score = decoded->confidence * (grid->tree             ? (float)(class_id == decoded->tree_class)
+                                             : head->anchor.softmax ? expf(raw - decoded->log_sum_exp)
+                                                                    : dn__anchor_output(head, channel, raw));
     return detection;
 }
+
+/* The number of extra values that each of a grid's boxes has. Those of box `index` are consecutive channels of
+ * `extras`, from index times this on. */
+DN__MATH int dn__extras_per_box(const dn__grid *grid) { return grid->extras.c / grid->head.boxes_per_cell; }
 
 /* == Learning =========================================================================================================
  * What the ops of training mean, and how a picture is augmented and a parameter updated: again one value at a time, for
  * both backends. Uses: Definitions. */
 
-/* The picture of the pass that an op sees as number n. */
-DN__MATH size_t dn__picture_of(const dn__op *op, const dn__course *course, int n)
+/* The index in the micro-batch of the image that an op sees as number n. Images lie as [sequence][time step]. */
+DN__MATH size_t dn__image_index(const dn__op *op, const dn__train_state *train, int n)
 {
-    return (size_t)n * course->steps + op->step;
+    return (size_t)n * train->time_steps + op->time_step;
 }
 
 /* -- Convolution -- */
 
-/* The place among the course's values of a convolution's weight, for a channel of the filter's own group. */
+/* The index of a convolution's weight among the training state's parameters. `channel` counts within the filter's
+ * group. A backward convolution reads the forward one's weights with filters and channels swapped. */
 DN__MATH int64_t dn__weight_index(const dn__op *op, int filter, int channel, int tap)
 {
-    int taps = op->x.size * op->y.size, reads = op->in.c / op->groups, filters = op->out.c / op->groups;
-    if (op->variant == DN__ONLY_VARIANT)
-        return op->weights_at + ((int64_t)filter * reads + channel) * taps + tap;
-    return op->weights_at + (((int64_t)filter / filters * reads + channel) * filters + filter % filters) * taps +
-           (op->variant == DN__CONVOLVE_MIRRORED ? taps - 1 - tap : tap);
+    int taps = op->x.size * op->y.size, reads = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
+    if (op->conv.mode == DN__CONV_FORWARD)
+        return op->conv.weights_offset + ((int64_t)filter * reads + channel) * taps + tap;
+    return op->conv.weights_offset +
+           (((int64_t)filter / filters * reads + channel) * filters + filter % filters) * taps +
+           (op->conv.mode == DN__CONV_BACKWARD_FLIPPED ? taps - 1 - tap : tap);
 }
 
-/* What one picture adds to the delta of a weight; for a tap of -1, to that of the filter's bias. */
-DN__MATH float dn__learn_at(const dn__op *op, int n, int filter, int channel, int tap)
+/* The convolution whose weights a DN__OP_CONV_WEIGHT_GRADIENT trains, with the delta of its output in the place of its
+ * output. */
+DN__MATH dn__op dn__forward_conv(const dn__op *op)
 {
-    const dn__tensor *in = &op->in, *delta = &op->out;
+    dn__op conv = *op;
+    conv.kind = DN__OP_CONV;
+    conv.dst = op->src[2];
+    conv.src[2].c = 0;
+    return conv;
+}
+
+/* One image's part of a weight's delta: the sum over the pixels of the output's delta times the input that the tap
+ * read. For a tap of -1, gives that of the filter's bias. `conv` is from dn__forward_conv. */
+DN__MATH float dn__weight_gradient_at(const dn__op *conv, int n, int filter, int channel, int tap)
+{
+    const dn__tensor *in = &conv->src[0], *delta = &conv->dst;
     float sum = 0;
-    channel += filter / (delta->c / op->groups) * (in->c / op->groups);
+    channel += filter / (delta->c / conv->conv.groups) * (in->c / conv->conv.groups);
     for (int pixel = 0; pixel < delta->h * delta->w; pixel++) {
-        int row = dn__tap(&op->y, pixel / delta->w, tap / op->x.size);
-        int column = dn__tap(&op->x, pixel % delta->w, tap % op->x.size);
+        int row = dn__tap_input(&conv->y, pixel / delta->w, tap / conv->x.size);
+        int column = dn__tap_input(&conv->x, pixel % delta->w, tap % conv->x.size);
         if (tap < 0)
             sum += dn__get(delta, n, filter, pixel);
         else if (row >= 0 && row < in->h && column >= 0 && column < in->w)
@@ -1925,72 +2372,85 @@ DN__MATH float dn__learn_at(const dn__op *op, int n, int filter, int channel, in
 /* -- Batch norm --
  * A backend sums over each channel, hands the sums to one of the two functions that settle it, and then maps values. */
 
-#define DN__ROLLING_RATE .01f /* the weight of a pass in the rolling statistics */
+#define DN__BATCH_NORM_MOMENTUM .01f /* the weight of a pass in the rolling statistics */
 
-/* Takes a channel's mean and variance over the `count` values of this pass. */
-DN__MATH void dn__settle_norm(const dn__op *op, const dn__course *course, int c, float mean, float variance,
-                              float count)
+/* Records a channel's mean and variance over the `count` values of this micro-batch, and updates the running
+ * statistics: running = lerp(running, batch, DN__BATCH_NORM_MOMENTUM), with Bessel's correction for the variance Cross
+ * mini-batch normalisation (CmBN) first merges them with those of the iteration's earlier micro-batches. */
+DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_state *train, int c, float mean,
+                                            float variance, float count)
 {
-    float *last = course->deltas + op->statistics_at + c, *rolling = course->values + op->scales_at + op->out.c + c;
-    if (op->variant == DN__NORMALIZE_POOLED && course->lesson->pass) {
-        float share = 1 / (float)(course->lesson->pass + 1), gap = mean - last[0];
-        variance = (1 - share) * (last[op->out.c] + share * gap * gap) + share * variance;
-        mean = last[0] + share * gap;
+    float *batch = train->deltas + op->batch_norm.statistics_offset + c,
+          *running = train->values + op->batch_norm.scales_offset + op->dst.c + c;
+    if (op->batch_norm.mode == DN__BATCH_NORM_CROSS_BATCH && train->params->micro_batch) {
+        float weight = 1 / (float)(train->params->micro_batch + 1), difference = mean - batch[0];
+        variance = (1 - weight) * (batch[op->dst.c] + weight * difference * difference) + weight * variance;
+        mean = batch[0] + weight * difference;
     }
-    last[0] = mean;
-    last[op->out.c] = variance;
-    int is_new = rolling[0] == 0 && rolling[op->out.c] == 0 && !course->rank; /* and so has nothing to keep */
-    float share = is_new ? 1 : DN__ROLLING_RATE;
-    rolling[0] = dn__blend(rolling[0], mean, share);
-    rolling[op->out.c] = dn__blend(rolling[op->out.c], variance * count / dn__maxf(count - 1, 1), share);
+    batch[0] = mean;
+    batch[op->dst.c] = variance;
+    int is_new = running[0] == 0 && running[op->dst.c] == 0 && !train->rank; /* and so has nothing to keep */
+    float weight = is_new ? 1 : DN__BATCH_NORM_MOMENTUM;
+    running[0] = dn__lerp(running[0], mean, weight);
+    running[op->dst.c] = dn__lerp(running[op->dst.c], variance * count / dn__maxf(count - 1, 1), weight);
 }
 
-/* A channel's x becomes activation(factor (x - mean) + bias). */
-typedef struct dn__norm {
-    float mean, inverse_deviation, factor, bias;
-} dn__norm;
+/* One channel of a batch norm: y = factor * (x - mean) + bias. */
+typedef struct dn__batch_norm_channel {
+    float mean;
+    float inverse_std; /* 1 / sqrt(variance + epsilon) */
+    float factor;      /* the learned scale (gamma) times inverse_std */
+    float bias;        /* the learned shift (beta) */
+} dn__batch_norm_channel;
 
-DN__MATH dn__norm dn__norm_of(const dn__op *op, const dn__course *course, int c)
+/* A channel's coefficients, from the batch statistics, or from the running ones if the batch norm is frozen. */
+DN__MATH dn__batch_norm_channel dn__batch_norm_channel_of(const dn__op *op, const dn__train_state *train, int c)
 {
-    const float *means = op->variant == DN__NORMALIZE_FROZEN ? course->values + op->scales_at + op->out.c
-                                                             : course->deltas + op->statistics_at;
-    dn__norm norm;
+    const float *means = op->batch_norm.mode == DN__BATCH_NORM_FROZEN
+                             ? train->values + op->batch_norm.scales_offset + op->dst.c
+                             : train->deltas + op->batch_norm.statistics_offset;
+    dn__batch_norm_channel norm;
     norm.mean = means[c];
-    norm.inverse_deviation = 1 / sqrtf(means[op->out.c + c] + 1e-5f);
-    norm.factor = course->values[op->scales_at + c] * norm.inverse_deviation;
-    norm.bias = course->values[op->biases_at + c];
+    norm.inverse_std = 1 / sqrtf(means[op->dst.c + c] + 1e-5f);
+    norm.factor = train->values[op->batch_norm.scales_offset + c] * norm.inverse_std;
+    norm.bias = train->values[op->batch_norm.biases_offset + c];
     return norm;
 }
 
-/* With g as the output's delta times the activation's slope, the delta of x is factor g + tilt (x - mean) + lift. */
-typedef struct dn__norm_back {
-    float tilt, lift;
-} dn__norm_back;
+/* One channel of a batch norm's backward pass. With g = the output's delta times the activation's derivative,
+ *   delta of x = factor * g + variance_term * (x - mean) + mean_term */
+typedef struct dn__batch_norm_terms {
+    float variance_term; /* through the batch variance: -factor * inverse_std^2 * mean of g (x - mean) */
+    float mean_term;     /* through the batch mean: -factor * mean of g */
+} dn__batch_norm_terms;
 
-/* Takes a channel's sums of g, and of g (x - mean). */
-DN__MATH dn__norm_back dn__settle_norm_back(const dn__op *op, const dn__course *course, int c, float sum, float moment,
-                                            float count)
+/* From a channel's sums of g and of g (x - mean) over `count` values, adds the deltas of its scale and bias, and gives
+ * the terms of its input's delta. A frozen batch norm learns nothing, and its statistics do not depend on x. */
+DN__MATH dn__batch_norm_terms dn__batch_norm_backward_terms(const dn__op *op, const dn__train_state *train, int c,
+                                                            float sum_g, float sum_g_centred, float count)
 {
-    dn__norm norm = dn__norm_of(op, course, c);
-    dn__norm_back back = {0, 0};
-    if (op->variant == DN__NORMALIZE_FROZEN)
-        return back;
-    course->deltas[op->biases_at + c] += sum;
-    course->deltas[op->scales_at + c] += moment * norm.inverse_deviation;
-    back.tilt = -norm.factor * norm.inverse_deviation * norm.inverse_deviation * moment / count;
-    back.lift = -norm.factor * sum / count;
-    return back;
+    dn__batch_norm_channel norm = dn__batch_norm_channel_of(op, train, c);
+    dn__batch_norm_terms terms = {0, 0};
+    if (op->batch_norm.mode == DN__BATCH_NORM_FROZEN)
+        return terms;
+    train->deltas[op->batch_norm.biases_offset + c] += sum_g;
+    train->deltas[op->batch_norm.scales_offset + c] += sum_g_centred * norm.inverse_std;
+    terms.variance_term = -norm.factor * norm.inverse_std * norm.inverse_std * sum_g_centred / count;
+    terms.mean_term = -norm.factor * sum_g / count;
+    return terms;
 }
 
 /* -- Dropout and crops -- */
 
-DN__MATH uint32_t dn__dropout_key(const dn__op *op, const dn__course *course, int n)
+/* The seed of one image's random mask in one layer. The backward pass draws the same mask again. */
+DN__MATH uint32_t dn__dropout_key(const dn__op *op, const dn__train_state *train, int n)
 {
-    return (uint32_t)dn__scramble(course->recipes[dn__picture_of(op, course, n)].seed +
-                                  ((uint64_t)(op->layer + 1) << 40));
+    return (uint32_t)dn__hash64(train->augmentations[dn__image_index(op, train, n)].seed +
+                                ((uint64_t)(op->layer + 1) << 40));
 }
 
-/* From 0 to 1, for value number `index`, counted [pixel][channel]. It hashes in 32 bits, which vectors can multiply. */
+/* A random number from 0 to 1 for value `index`, counted [pixel][channel]. It hashes in 32 bits, which SIMD can
+ * multiply. */
 DN__MATH float dn__dropout_draw(uint32_t key, uint32_t index)
 {
     uint32_t x = (index ^ key) * 0x9e3779b1u;
@@ -1999,52 +2459,56 @@ DN__MATH float dn__dropout_draw(uint32_t key, uint32_t index)
     return (float)(int32_t)(x >> 8) / (1 << 24);
 }
 
+/* Inverted dropout: 0 with the given probability, and otherwise the factor that keeps the mean. */
 DN__MATH float dn__dropout_factor(uint32_t key, uint32_t index, float probability)
 {
     return probability > dn__dropout_draw(key, index) ? 0 : 1 / (1 - probability);
 }
 
-/* A channel loses its square so often that alpha of all values go, and what remains is scaled to keep the mean. */
-DN__MATH float dn__dropblock_factor(const dn__op *op, const dn__course *course, int n, int c, int y, int x)
+/* DropBlock: a channel loses one random square, so often that the op's probability is the share of values dropped.
+ * Gives 0 inside the square, and elsewhere the factor that keeps the mean. Size and probability grow over the run. */
+DN__MATH float dn__dropblock_factor(const dn__op *op, const dn__train_state *train, int n, int c, int y, int x)
 {
-    float ripeness = course->lesson->ripeness, h = (float)op->out.h, w = (float)op->out.w;
-    float wanted = op->x.size ? (float)op->x.size : op->beta * dn__minf(h, w);
-    float side = dn__minf(dn__maxf(floorf(wanted * ripeness), 1), dn__maxf(dn__minf(h, w) - 1, 1));
-    float area = side * side / (h * w), chance = dn__minf(op->alpha * ripeness / area, 1);
-    uint64_t draws = (uint64_t)dn__dropout_key(op, course, n) << 32 | (uint32_t)c * 3;
-    float top = floorf((dn__random(draws) + 1) / 2 * (h - side + 1));
-    float left = floorf((dn__random(draws + 1) + 1) / 2 * (w - side + 1));
-    int dropped = (dn__random(draws + 2) + 1) / 2 < chance && (float)y >= top && (float)y < top + side &&
+    float ramp = train->params->dropblock_ramp, h = (float)op->dst.h, w = (float)op->dst.w;
+    float wanted = op->dropout.block_size ? (float)op->dropout.block_size : op->dropout.block_fraction * dn__minf(h, w);
+    float side = dn__minf(dn__maxf(floorf(wanted * ramp), 1), dn__maxf(dn__minf(h, w) - 1, 1));
+    float area = side * side / (h * w), chance = dn__minf(op->dropout.probability * ramp / area, 1);
+    uint64_t random_index = (uint64_t)dn__dropout_key(op, train, n) << 32 | (uint32_t)c * 3;
+    float top = floorf((dn__random(random_index) + 1) / 2 * (h - side + 1));
+    float left = floorf((dn__random(random_index + 1) + 1) / 2 * (w - side + 1));
+    int dropped = (dn__random(random_index + 2) + 1) / 2 < chance && (float)y >= top && (float)y < top + side &&
                   (float)x >= left && (float)x < left + side;
     return dropped ? 0 : 1 / (1 - chance * area);
 }
 
-DN__MATH float dn__wander_at(const dn__op *op, const dn__course *course, int n, int c, int y, int x)
+/* One output of a random crop (an unfold) or of its backward pass (a fold). Each image gets its own offset and flip. */
+DN__MATH float dn__random_crop_at(const dn__op *op, const dn__train_state *train, int n, int c, int y, int x)
 {
-    const dn__tensor *whole = op->kind == DN__UNFOLD ? &op->in : &op->out,
-                     *part = op->kind == DN__UNFOLD ? &op->out : &op->in;
-    uint64_t draw = dn__scramble(dn__dropout_key(op, course, n));
+    const dn__tensor *whole = op->kind == DN__OP_UNFOLD ? &op->src[0] : &op->dst,
+                     *part = op->kind == DN__OP_UNFOLD ? &op->dst : &op->src[0];
+    uint64_t draw = dn__hash64(dn__dropout_key(op, train, n));
     dn__window down = op->y, across = op->x;
     down.pad = -(int)((draw >> 1 & 0x7fffffff) % (uint64_t)(whole->h - part->h + 1));
     across.pad = -(int)((draw >> 32) % (uint64_t)(whole->w - part->w + 1));
-    if (op->groups == 2 && draw & 1) {
+    if (op->unfold.random_flip && draw & 1) {
         across.stride = -1;
         across.pad -= part->w - 1;
     }
-    return op->kind == DN__UNFOLD ? dn__unfold_at(op, &down, &across, n, c, y, x)
-                                  : dn__fold_at(op, &down, &across, n, c, y, x);
+    return op->kind == DN__OP_UNFOLD ? dn__unfold_at(op, &down, &across, n, c, y, x)
+                                     : dn__fold_at(op, &down, &across, n, c, y, x);
 }
 
 /* -- The way back through the other ops -- */
 
-/* Whether a cell is the first of the greatest in the window of output (i, j). */
-DN__MATH int dn__wins_window(const dn__op *op, int n, int c, int y, int x, int i, int j)
+/* Whether input cell (y, x) is the first maximum in the pooling window of output (i, j). */
+DN__MATH int dn__is_window_argmax(const dn__op *op, int n, int c, int y, int x, int i, int j)
 {
-    const dn__tensor *in = &op->saved;
-    int bottom = dn__min(dn__tap(&op->y, i, op->y.size), in->h), right = dn__min(dn__tap(&op->x, j, op->x.size), in->w);
+    const dn__tensor *in = &op->src[2];
+    int bottom = dn__min(dn__tap_input(&op->y, i, op->y.size), in->h),
+        right = dn__min(dn__tap_input(&op->x, j, op->x.size), in->w);
     float own = dn__get(in, n, c, y * in->w + x);
-    for (int row = dn__max(dn__tap(&op->y, i, 0), 0); row < bottom; row++)
-        for (int column = dn__max(dn__tap(&op->x, j, 0), 0); column < right; column++) {
+    for (int row = dn__max(dn__tap_input(&op->y, i, 0), 0); row < bottom; row++)
+        for (int column = dn__max(dn__tap_input(&op->x, j, 0), 0); column < right; column++) {
             float value = dn__get(in, n, c, row * in->w + column);
             if (value > own || (value == own && row * in->w + column < y * in->w + x))
                 return 0;
@@ -2052,10 +2516,10 @@ DN__MATH int dn__wins_window(const dn__op *op, int n, int c, int y, int x, int i
     return 1;
 }
 
-/* The cells of a window that lie inside the input. */
+/* The taps of an output's window that lie inside an input of `length`. */
 DN__MATH int dn__window_cells(const dn__window *window, int output, int length)
 {
-    return dn__min(dn__tap(window, output, window->size), length) - dn__max(dn__tap(window, output, 0), 0);
+    return dn__min(dn__tap_input(window, output, window->size), length) - dn__max(dn__tap_input(window, output, 0), 0);
 }
 
 /* The first output whose window reaches an input; the last is (input + pad) / stride. */
@@ -2064,216 +2528,255 @@ DN__MATH int dn__first_window(const dn__window *window, int input)
     return dn__ceil_div(dn__max(input + window->pad - window->size + 1, 0), window->stride);
 }
 
-DN__MATH float dn__pool_back_at(const dn__op *op, int n, int c, int y, int x)
+/* The delta of one input of a pool: the sum over the windows that hold it. A mean spreads its delta evenly, and a
+ * maximum gives it to the cell that won. */
+DN__MATH float dn__pool_backward_at(const dn__op *op, int n, int c, int y, int x)
 {
-    const dn__tensor *delta = &op->in, *out = &op->out;
-    if (op->variant == DN__POOL_CHANNELS) {
-        int pixel = y * out->w + x, best = c % delta->c;
-        for (int k = best; k < out->c; k += delta->c)
-            best = dn__get(&op->saved, n, k, pixel) > dn__get(&op->saved, n, best, pixel) ? k : best;
-        return best == c ? dn__get(delta, n, c % delta->c, pixel) : 0;
-    }
+    const dn__tensor *delta = &op->src[0], *out = &op->dst;
     float sum = 0;
     for (int i = dn__first_window(&op->y, y); i <= dn__min((y + op->y.pad) / op->y.stride, delta->h - 1); i++)
-        for (int j = dn__first_window(&op->x, x); j <= dn__min((x + op->x.pad) / op->x.stride, delta->w - 1); j++)
-            sum +=
-                dn__get(delta, n, c, i * delta->w + j) *
-                (op->variant == DN__POOL_MAX
-                     ? (float)dn__wins_window(op, n, c, y, x, i, j)
-                     : op->alpha / (float)(dn__window_cells(&op->y, i, out->h) * dn__window_cells(&op->x, j, out->w)));
+        for (int j = dn__first_window(&op->x, x); j <= dn__min((x + op->x.pad) / op->x.stride, delta->w - 1); j++) {
+            float weight;
+            if (op->pool.mode == DN__POOL_MAX)
+                weight = (float)dn__is_window_argmax(op, n, c, y, x, i, j);
+            else
+                weight =
+                    op->pool.scale / (float)(dn__window_cells(&op->y, i, out->h) * dn__window_cells(&op->x, j, out->w));
+            sum += dn__get(delta, n, c, i * delta->w + j) * weight;
+        }
     return sum;
 }
 
-DN__MATH float dn__add_back_at(const dn__op *op, int n, int c, int y, int x)
+/* The delta of one input of DN__OP_CHANNEL_MAX: its output's if it was the first maximum, and otherwise 0. */
+DN__MATH float dn__channel_max_backward_at(const dn__op *op, int n, int c, int pixel)
 {
-    const dn__tensor *delta = &op->in, *addend = op->kind == DN__ADD_BACK ? &op->saved : &op->out;
-    if (op->kind == DN__ADD_BACK) {
-        int meets =
-            c < addend->c && dn__meeting(y, delta->h, addend->h) >= 0 && dn__meeting(x, delta->w, addend->w) >= 0;
-        return (meets ? op->alpha : 1) * dn__get(delta, n, c, y * delta->w + x);
-    }
-    int row = dn__meeting(y, addend->h, delta->h), column = dn__meeting(x, addend->w, delta->w);
-    return c < delta->c && row >= 0 && column >= 0 ? op->beta * dn__get(delta, n, c, row * delta->w + column) : 0;
+    const dn__tensor *delta = &op->src[0], *input = &op->src[2];
+    int best = c % delta->c;
+    for (int k = best; k < input->c; k += delta->c)
+        if (dn__get(input, n, k, pixel) > dn__get(input, n, best, pixel))
+            best = k;
+    return best == c ? dn__get(delta, n, c % delta->c, pixel) : 0;
 }
 
-DN__MATH float dn__gate_back_at(const dn__op *op, int n, int c, int pixel)
+/* The delta of either operand of DN__OP_ADD. dn__shortcut_index pairs the cells of unequal sizes, as in the forward
+ * pass. */
+DN__MATH float dn__add_backward_at(const dn__op *op, int n, int c, int y, int x)
 {
-    int channels = op->in.c / op->out.c, pixels = op->in.h * op->in.w / (op->out.h * op->out.w);
+    const dn__tensor *delta = &op->src[0], *addend = op->kind == DN__OP_ADD_BACKWARD_FIRST ? &op->src[2] : &op->dst;
+    if (op->kind == DN__OP_ADD_BACKWARD_FIRST) {
+        int meets = c < addend->c && dn__shortcut_index(y, delta->h, addend->h) >= 0 &&
+                    dn__shortcut_index(x, delta->w, addend->w) >= 0;
+        return (meets ? op->add.alpha : 1) * dn__get(delta, n, c, y * delta->w + x);
+    }
+    int row = dn__shortcut_index(y, addend->h, delta->h), column = dn__shortcut_index(x, addend->w, delta->w);
+    return c < delta->c && row >= 0 && column >= 0 ? op->add.beta * dn__get(delta, n, c, row * delta->w + column) : 0;
+}
+
+/* The delta of a broadcast multiplier: the output's delta times the other operand, summed over the broadcast axes. */
+DN__MATH float dn__gate_backward_at(const dn__op *op, int n, int c, int pixel)
+{
+    int channels = op->src[0].c / op->dst.c, pixels = op->src[0].h * op->src[0].w / (op->dst.h * op->dst.w);
     float sum = 0;
     for (int k = c; k < c + channels; k++)
         for (int p = pixel; p < pixel + pixels; p++)
-            sum += dn__get(&op->in, n, k, p) * dn__get(&op->saved, n, k, p);
+            sum += dn__get(&op->src[0], n, k, p) * dn__get(&op->src[2], n, k, p);
     return sum;
 }
 
-DN__MATH float dn__copy_back_at(const dn__op *op, int n, int c, int pixel)
+/* The delta of one input of DN__OP_COPY: that of the output to which it went, or 0 if it was not copied. */
+DN__MATH float dn__copy_backward_at(const dn__op *op, int n, int c, int pixel)
 {
-    int pixels = op->in.h * op->in.w, index = (c - op->copied_from) * op->out.h * op->out.w + pixel;
-    return index >= 0 && index < op->copied * pixels ? dn__get_flat(&op->in, n, op->from * pixels + index) : 0;
+    const dn__tensor *delta = &op->src[0];
+    int pixels = delta->h * delta->w, index = (c - op->copy.src_channel) * op->dst.h * op->dst.w + pixel;
+    if (index < 0 || index >= op->copy.channels * pixels)
+        return 0;
+    return dn__get_flat(delta, n, op->copy.dst_channel * pixels + index);
 }
 
-/* A share is y = t(x) / S, with S = 1e-4 + the sum of t. */
-DN__MATH float dn__shares_back_at(const dn__op *op, int n, int c, int pixel)
+/* The backward pass of y = t(x) / S, with S = 1e-4 + the sum of t over the pixel's channels, and d the output's delta:
+ *   t = exp:   delta = y * (d - sum of y d)
+ *   t = ReLU:  delta = (d - sum of t d / S) / S where x > 0 */
+DN__MATH float dn__normalize_channels_backward_at(const dn__op *op, int n, int c, int pixel)
 {
-    float own = dn__get(&op->saved, n, c, pixel), sum = 1e-4f, weighted = 0;
-    for (int k = 0; k < op->out.c; k++) {
-        float term = dn__maxf(dn__get(&op->saved, n, k, pixel), 0);
+    float value = dn__get(&op->src[2], n, c, pixel), sum = 1e-4f, weighted = 0;
+    for (int k = 0; k < op->dst.c; k++) {
+        float term = dn__maxf(dn__get(&op->src[2], n, k, pixel), 0);
         sum += term;
-        weighted += term * dn__get(&op->in, n, k, pixel);
+        weighted += term * dn__get(&op->src[0], n, k, pixel);
     }
-    if (op->variant != DN__SHARES_RELU)
-        return own * (dn__get(&op->in, n, c, pixel) - weighted);
-    return own > 0 ? (dn__get(&op->in, n, c, pixel) - weighted / sum) / sum : 0;
+    if (op->normalize_channels != DN__NORMALIZE_RELU)
+        return value * (dn__get(&op->src[0], n, c, pixel) - weighted);
+    return value > 0 ? (dn__get(&op->src[0], n, c, pixel) - weighted / sum) / sum : 0;
 }
 
-/* One output value of any op but softmax, the batch norms, DN__LOSS and DN__LEARN. */
-DN__MATH float dn__training_op_at(const dn__op *op, const dn__course *course, int n, int c, int y, int x)
+/* dn__op_at for a plan that trains. It covers the ops that need no sum over the batch: not the batch norms, DN__OP_LOSS
+ * or DN__OP_CONV_WEIGHT_GRADIENT. A backward op adds src[1], the delta that its operand already has from other readers.
+ */
+DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train, int n, int c, int y, int x)
 {
-    int pixel = y * op->out.w + x;
+    int pixel = y * op->dst.w + x;
     float value;
-    if (op->variant == DN__WANDERING)
-        return dn__wander_at(op, course, n, c, y, x);
     switch (op->kind) {
-    case DN__DROPOUT:
-        return dn__get(&op->in, n, c, pixel) *
-               (op->variant == DN__DROPOUT_BLOCK
-                    ? dn__dropblock_factor(op, course, n, c, y, x)
-                    : dn__dropout_factor(dn__dropout_key(op, course, n), (uint32_t)(pixel * op->out.c + c), op->alpha));
-    case DN__ACTIVATE_BACK:
-        value = dn__get(&op->in, n, c, pixel) * dn__slope(op->activation, dn__get(&op->saved, n, c, pixel));
+    case DN__OP_UNFOLD:
+    case DN__OP_FOLD:
+        return op->unfold.random_position ? dn__random_crop_at(op, train, n, c, y, x) : dn__op_at(op, n, c, y, x);
+    case DN__OP_DROPOUT:
+        return dn__get(&op->src[0], n, c, pixel) * dn__dropout_factor(dn__dropout_key(op, train, n),
+                                                                      (uint32_t)(pixel * op->dst.c + c),
+                                                                      op->dropout.probability);
+    case DN__OP_DROPBLOCK: return dn__get(&op->src[0], n, c, pixel) * dn__dropblock_factor(op, train, n, c, y, x);
+    case DN__OP_CHANNEL_MAX_BACKWARD: value = dn__channel_max_backward_at(op, n, c, pixel); break;
+    case DN__OP_ACTIVATE_BACKWARD:
+        value = dn__get(&op->src[0], n, c, pixel) *
+                dn__activation_derivative(op->activation, dn__get(&op->src[2], n, c, pixel));
         break;
-    case DN__ADD_BACK:
-    case DN__ADDEND_BACK: value = dn__add_back_at(op, n, c, y, x); break;
-    case DN__GATE_BACK: value = dn__gate_back_at(op, n, c, pixel); break;
-    case DN__POOL_BACK: value = dn__pool_back_at(op, n, c, y, x); break;
-    case DN__COPY_BACK: value = dn__copy_back_at(op, n, c, pixel); break;
-    case DN__SHARES_BACK: value = dn__shares_back_at(op, n, c, pixel); break;
+    case DN__OP_ADD_BACKWARD_FIRST:
+    case DN__OP_ADD_BACKWARD_SECOND: value = dn__add_backward_at(op, n, c, y, x); break;
+    case DN__OP_MULTIPLY_BACKWARD_GATE: value = dn__gate_backward_at(op, n, c, pixel); break;
+    case DN__OP_POOL_BACKWARD: value = dn__pool_backward_at(op, n, c, y, x); break;
+    case DN__OP_COPY_BACKWARD: value = dn__copy_backward_at(op, n, c, pixel); break;
+    case DN__OP_NORMALIZE_CHANNELS_BACKWARD: value = dn__normalize_channels_backward_at(op, n, c, pixel); break;
     default: return dn__op_at(op, n, c, y, x);
     }
-    return op->other.c ? value + dn__get(&op->other, n, c, pixel) : value;
+    return op->src[1].c ? value + dn__get(&op->src[1], n, c, pixel) : value;
 }
 
 /* -- The update -- */
 
-/* Darknet's: one array is both the sum of an iteration's deltas and the momentum. */
-DN__MATH void dn__update_at(const dn__course *course, const dn__lesson *lesson, const dn__stretch *stretch, int64_t i)
+/* The optimiser's step for parameter i. As in Darknet, one array holds both the accumulated delta and SGD's momentum.
+ *   delta -= decay * batch * value
+ *   SGD:   value += rate / batch * delta, and momentum * delta is what the next iteration accumulates onto
+ *   Adam:  value += rate * m_hat / (sqrt(v_hat) + epsilon)
+ * Then it clips the value, and updates the exponential moving average. */
+DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params *params, const dn__param_chunk *chunk,
+                            int64_t i)
 {
-    float value = course->values[i], rate = lesson->rate * stretch->rate, delta = course->deltas[i];
-    delta = (dn__is_finite(delta) ? lesson->damping * delta : 0) - stretch->decay * (float)course->batch * value;
-    if (lesson->iteration < stretch->begins) {
+    float value = train->values[i], rate = params->learning_rate * chunk->rate_factor, delta = train->deltas[i];
+    delta = (dn__is_finite(delta) ? params->damping * delta : 0) - chunk->decay * (float)train->batch * value;
+    if (params->iteration < chunk->first_iteration) {
         delta = 0;
-    } else if (course->adam[0]) {
-        float mean = course->adam[0][i] = dn__blend(delta, course->adam[0][i], course->betas[0]);
-        float square = course->adam[1][i] = dn__blend(delta * delta, course->adam[1][i], course->betas[1]);
-        value += rate * mean * lesson->corrections[0] / (sqrtf(square * lesson->corrections[1]) + course->epsilon);
+    } else if (train->adam[0]) {
+        float mean = train->adam[0][i] = dn__lerp(delta, train->adam[0][i], train->betas[0]);
+        float square = train->adam[1][i] = dn__lerp(delta * delta, train->adam[1][i], train->betas[1]);
+        value +=
+            rate * mean * params->bias_corrections[0] / (sqrtf(square * params->bias_corrections[1]) + train->epsilon);
         delta = 0;
     } else {
-        value += rate / (float)course->batch * delta;
+        value += rate / (float)train->batch * delta;
     }
-    if (stretch->clip > 0)
-        value = dn__minf(dn__maxf(value, -stretch->clip), stretch->clip);
-    if (lesson->averaging)
-        course->averages[i] =
-            lesson->averaging == DN__BEGIN_AVERAGE ? value : dn__blend(value, course->averages[i], course->ema_alpha);
-    course->values[i] = lesson->averaging == DN__END_AVERAGE ? course->averages[i] : value;
-    course->deltas[i] = delta * course->momentum;
+    if (chunk->clip > 0)
+        value = dn__minf(dn__maxf(value, -chunk->clip), chunk->clip);
+    if (params->ema)
+        train->ema[i] = params->ema == DN__EMA_START ? value : dn__lerp(value, train->ema[i], train->ema_alpha);
+    train->values[i] = params->ema == DN__EMA_APPLY ? train->ema[i] : value;
+    train->deltas[i] = delta * train->momentum;
 }
 
 /* -- Augmentation -- */
 
-/* Turns the hue, and multiplies the saturation and the value, of HSV. */
-DN__MATH void dn__recolour(const dn__patch *patch, float rgb[3])
+/* Colour jitter of one pixel: converts to HSV, shifts the hue, scales the saturation and the value, and converts back.
+ */
+DN__MATH void dn__jitter_hsv(const dn__patch *patch, float rgb[3])
 {
-    float r = rgb[0], g = rgb[1], b = rgb[2], most = dn__maxf(r, dn__maxf(g, b));
-    float range = most - dn__minf(r, dn__minf(g, b)), safe = dn__maxf(range, 1e-10f);
-    float sextant = r == most ? (g - b) / safe : g == most ? 2 + (b - r) / safe : 4 + (r - g) / safe;
-    float value = dn__minf(most * patch->exposure, 1);
-    float chroma = value * dn__minf(range * patch->saturation / dn__maxf(most, 1e-10f), 1);
+    float r = rgb[0], g = rgb[1], b = rgb[2], brightest = dn__maxf(r, dn__maxf(g, b));
+    float range = brightest - dn__minf(r, dn__minf(g, b)), safe = dn__maxf(range, 1e-10f);
+    float sextant = r == brightest ? (g - b) / safe : g == brightest ? 2 + (b - r) / safe : 4 + (r - g) / safe;
+    float value = dn__minf(brightest * patch->exposure, 1);
+    float chroma = value * dn__minf(range * patch->saturation / dn__maxf(brightest, 1e-10f), 1);
     for (int c = 0; c < 3; c++) {
         float turns = (sextant - 2 * (float)c) / 6 + patch->hue; /* from this colour's own hue */
         rgb[c] = value - chroma * dn__saturate(6 * fabsf(turns - floorf(turns + .5f)) - 1);
     }
 }
 
-/* Before it is recoloured. */
-DN__MATH void dn__patch_at(const dn__patch *patch, int y, int x, float rgb[3])
+/* Samples a patch's source bilinearly at pixel (y, x) of the network's input, before any colour jitter. */
+DN__MATH void dn__sample_patch(const dn__patch *patch, int y, int x, float rgb[3])
 {
-    float across = patch->map[0][0] * (float)x + (patch->map[0][1] * (float)y + patch->map[0][2]);
-    float down = patch->map[1][0] * (float)x + (patch->map[1][1] * (float)y + patch->map[1][2]);
+    float source_x = patch->affine[0][0] * (float)x + (patch->affine[0][1] * (float)y + patch->affine[0][2]);
+    float source_y = patch->affine[1][0] * (float)x + (patch->affine[1][1] * (float)y + patch->affine[1][2]);
     float right = (float)patch->width - 1, bottom = (float)patch->height - 1;
-    int inside = across >= -.5f && across <= right + .5f && down >= -.5f && down <= bottom + .5f;
-    across = dn__minf(dn__maxf(across, 0), right);
-    down = dn__minf(dn__maxf(down, 0), bottom);
-    int column = (int)across, row = (int)down, next = column + 1 < patch->width ? 3 : 0;
+    int inside = source_x >= -.5f && source_x <= right + .5f && source_y >= -.5f && source_y <= bottom + .5f;
+    source_x = dn__minf(dn__maxf(source_x, 0), right);
+    source_y = dn__minf(dn__maxf(source_y, 0), bottom);
+    int column = (int)source_x, row = (int)source_y, next = column + 1 < patch->width ? 3 : 0;
     const unsigned char *upper = patch->pixels + ((size_t)row * patch->width + column) * 3;
     const unsigned char *lower = upper + (row + 1 < patch->height ? (size_t)patch->width * 3 : 0);
     for (int c = 0; c < 3; c++)
-        rgb[c] =
-            inside ? dn__blend(dn__blend(upper[c], lower[c], down - (float)row),
-                               dn__blend(upper[c + next], lower[c + next], down - (float)row), across - (float)column) *
-                         (1.f / 255)
-                   : patch->fill[c];
+        rgb[c] = inside ? dn__lerp(dn__lerp(upper[c], lower[c], source_y - (float)row),
+                                   dn__lerp(upper[c + next], lower[c + next], source_y - (float)row),
+                                   source_x - (float)column) *
+                              (1.f / 255)
+                        : patch->fill[c];
 }
 
-DN__MATH float dn__add_noise(const dn__recipe *recipe, int index, float value)
+/* Adds Gaussian noise to value `index` of an image, by the Box-Muller transform. */
+DN__MATH float dn__add_noise(const dn__augmentation *augmentation, int index, float value)
 {
-    if (recipe->noise <= 0)
+    if (augmentation->noise <= 0)
         return value;
-    uint64_t draws = recipe->seed + 2 * (uint64_t)index;
-    float normal = sqrtf(-2 * logf((1 - dn__random(draws)) / 2)) * cosf(3.14159265f * dn__random(draws + 1));
-    return dn__saturate(value + recipe->noise * normal);
+    uint64_t random_index = augmentation->seed + 2 * (uint64_t)index;
+    float normal =
+        sqrtf(-2 * logf((1 - dn__random(random_index)) / 2)) * cosf(3.14159265f * dn__random(random_index + 1));
+    return dn__saturate(value + augmentation->noise * normal);
 }
 
-/* The noise waits for the blur, if there is one. */
-DN__MATH void dn__put_colour(const dn__tensor *input, const dn__recipe *recipe, int n, int pixel, float rgb[3])
+/* Stores a pixel of the input, in RGB or grey. It adds the noise too, unless a blur follows, which then does that. */
+DN__MATH void dn__store_augmented_pixel(const dn__tensor *input, const dn__augmentation *augmentation, int n, int pixel,
+                                        float rgb[3])
 {
-    float *planes = (float *)input->data + n * input->image_step;
+    float *planes = (float *)input->data + n * input->image_stride;
     rgb[0] = input->c == 1 ? dn__luma(rgb[0], rgb[1], rgb[2]) : rgb[0];
     for (int c = 0; c < 3; c++) {
         int index = c * input->h * input->w + pixel;
         if (c < input->c)
-            planes[index] = recipe->blur ? rgb[c] : dn__add_noise(recipe, index, rgb[c]);
+            planes[index] = augmentation->blur ? rgb[c] : dn__add_noise(augmentation, index, rgb[c]);
     }
 }
 
-/* Writes one pixel of a picture of the input. */
-DN__MATH void dn__compose_at(const dn__tensor *input, const dn__recipe *recipe, int n, int y, int x)
+/* Renders one pixel of a training image: blends the patches that cover it, each with its colour jitter. */
+DN__MATH void dn__augment_at(const dn__tensor *input, const dn__augmentation *augmentation, int n, int y, int x)
 {
     float rgb[3] = {0, 0, 0}, colour[3];
-    for (const dn__patch *patch = recipe->patches; patch < recipe->patches + recipe->patch_count; patch++) {
+    for (const dn__patch *patch = augmentation->patches; patch < augmentation->patches + augmentation->patch_count;
+         patch++) {
         if (x < patch->left || x >= patch->right || y < patch->top || y >= patch->bottom)
             continue;
-        dn__patch_at(patch, y, x, colour);
-        dn__recolour(patch, colour);
+        dn__sample_patch(patch, y, x, colour);
+        dn__jitter_hsv(patch, colour);
         for (int c = 0; c < 3; c++)
-            rgb[c] = dn__blend(rgb[c], colour[c], patch->opacity);
+            rgb[c] = dn__lerp(rgb[c], colour[c], patch->opacity);
     }
-    dn__put_colour(input, recipe, n, y * input->w + x, rgb);
+    dn__store_augmented_pixel(input, augmentation, n, y * input->w + x, rgb);
 }
 
-/* If the course has a spare input, the composed pictures are blurred: all across, into the spare, and then all down. */
-DN__MATH void dn__blur_at(const dn__tensor *input, const dn__course *course, int down, int n, int y, int x)
+/* One pixel of a separable Gaussian blur. All images are blurred horizontally into the blur_buffer, and then vertically
+ * back into the input, where the noise is added. */
+DN__MATH void dn__blur_at(const dn__tensor *input, const dn__train_state *train, int is_vertical, int n, int y, int x)
 {
-    const dn__recipe *recipe = &course->recipes[n];
-    const dn_label *labels = course->labels + (size_t)n * course->most_labels;
-    float *planes = (float *)input->data + n * input->image_step, *spare = course->spare + n * input->image_step;
-    int reach = recipe->blur / 2, place = down ? y : x, last = (down ? input->h : input->w) - 1, spared = 0;
-    float deviation = .3f * (float)(reach - 1) + .8f, sums[3] = {0, 0, 0}, total = 0;
-    for (int i = 0; down && recipe->spares_labels && i < recipe->label_count; i++)
-        spared |= fabsf(((float)x + .5f) / (float)input->w - labels[i].box.x) < labels[i].box.width / 2 &&
-                  fabsf(((float)y + .5f) / (float)input->h - labels[i].box.y) < labels[i].box.height / 2;
-    for (int i = -reach; recipe->blur && !spared && i <= reach; i++) {
-        int beside = dn__clamp(place + i, 0, last), pixel = down ? beside * input->w + x : y * input->w + beside;
-        float weight = expf((float)(i * i) / (-2 * deviation * deviation));
+    const dn__augmentation *augmentation = &train->augmentations[n];
+    const dn_label *labels = train->labels + (size_t)n * train->max_labels;
+    float *planes = (float *)input->data + n * input->image_stride,
+          *buffer = train->blur_buffer + n * input->image_stride;
+    int radius = augmentation->blur / 2, position = is_vertical ? y : x, last = (is_vertical ? input->h : input->w) - 1,
+        is_in_label = 0;
+    float sigma = .3f * (float)(radius - 1) + .8f, sums[3] = {0, 0, 0}, total = 0;
+    for (int i = 0; is_vertical && augmentation->blurs_background_only && i < augmentation->label_count; i++)
+        is_in_label |= fabsf(((float)x + .5f) / (float)input->w - labels[i].box.x) < labels[i].box.width / 2 &&
+                       fabsf(((float)y + .5f) / (float)input->h - labels[i].box.y) < labels[i].box.height / 2;
+    for (int i = -radius; augmentation->blur && !is_in_label && i <= radius; i++) {
+        int neighbour = dn__clamp(position + i, 0, last),
+            pixel = is_vertical ? neighbour * input->w + x : y * input->w + neighbour;
+        float weight = expf((float)(i * i) / (-2 * sigma * sigma));
         total += weight;
         for (int c = 0; c < 3; c++)
-            sums[c] += c < input->c ? weight * (down ? spare : planes)[c * input->block_step + pixel] : 0;
+            sums[c] += c < input->c ? weight * (is_vertical ? buffer : planes)[c * input->block_stride + pixel] : 0;
     }
     for (int c = 0; c < 3; c++) {
         int index = (c * input->h + y) * input->w + x;
-        if (recipe->blur && c < input->c)
-            (down ? planes : spare)[index] =
-                down ? dn__add_noise(recipe, index, spared ? planes[index] : sums[c] / total) : sums[c] / total;
+        if (augmentation->blur && c < input->c)
+            (is_vertical ? planes : buffer)[index] =
+                is_vertical ? dn__add_noise(augmentation, index, is_in_label ? planes[index] : sums[c] / total)
+                            : sums[c] / total;
     }
 }
 
@@ -2284,484 +2787,540 @@ DN__MATH void dn__blur_at(const dn__tensor *input, const dn__course *course, int
 
 /* -- How boxes fit -- */
 
-DN__MATH float dn__aspect_gap(dn_box a, dn_box b) { return atanf(b.width / b.height) - atanf(a.width / a.height); }
-
-#define DN__ASPECT_SCALE .405284735f /* 4 / pi^2 */
-
-DN__MATH float dn__fit(dn__measure measure, dn_box a, dn_box b)
+/* The difference of two boxes' aspect angles, from which CIoU's term v = 4 / pi^2 * difference^2 is made. */
+DN__MATH float dn__aspect_difference(dn_box a, dn_box b)
 {
-    float iou = dn__iou(a, b);
-    if (measure == DN__GIOU) {
-        float hull = dn__axis_of(a.x, a.width, b.x, b.width).span * dn__axis_of(a.y, a.height, b.y, b.height).span;
-        return hull > 0 ? iou - 1 + (a.width * a.height + b.width * b.height) / (1 + iou) / hull : iou;
-    }
-    if (measure == DN__DIOU)
-        return iou - powf(dn__remoteness(a, b), .6f);
-    if (measure != DN__CIOU)
-        return iou;
-    float aspect = DN__ASPECT_SCALE * dn__aspect_gap(a, b) * dn__aspect_gap(a, b);
-    return iou - dn__remoteness(a, b) - aspect * aspect / (1 - iou + aspect + 1e-6f);
+    return atanf(b.width / b.height) - atanf(a.width / a.height);
 }
 
-/* The way in which a box's x, y, width and height should move to fit a label. The parts for the sizes are twice the
- * derivative, and the terms for the diagonal and the aspect are Darknet's own. */
-DN__MATH void dn__fit_direction(dn__measure measure, dn_box box, dn_box label, float direction[4])
+#define DN__CIOU_SCALE .405284735f /* 4 / pi^2 */
+
+/* IoU, GIoU, DIoU or CIoU of two boxes, as Darknet computes them. Its DIoU raises the penalty to the power 0.6. */
+DN__MATH float dn__box_similarity(dn__box_metric metric, dn_box a, dn_box b)
 {
-    const dn__axis axes[2] = {dn__axis_of(box.x, box.width, label.x, label.width),
-                              dn__axis_of(box.y, box.height, label.y, label.height)};
-    const float gaps[2] = {label.x - box.x, label.y - box.y}, breadths[2] = {box.height, box.width};
-    float common = axes[0].overlap * axes[1].overlap, hull = axes[0].span * axes[1].span;
-    float both = box.width * box.height + label.width * label.height - common;
+    float iou = dn__iou(a, b);
+    if (metric == DN__GIOU) {
+        float enclosing = dn__axis_overlap_of(a.x, a.width, b.x, b.width).span *
+                          dn__axis_overlap_of(a.y, a.height, b.y, b.height).span;
+        return enclosing > 0 ? iou - 1 + (a.width * a.height + b.width * b.height) / (1 + iou) / enclosing : iou;
+    }
+    if (metric == DN__DIOU)
+        return iou - powf(dn__diou_penalty(a, b), .6f);
+    if (metric != DN__CIOU)
+        return iou;
+    float aspect = DN__CIOU_SCALE * dn__aspect_difference(a, b) * dn__aspect_difference(a, b);
+    return iou - dn__diou_penalty(a, b) - aspect * aspect / (1 - iou + aspect + 1e-6f);
+}
+
+/* The gradient of IoU, GIoU, DIoU or CIoU by a box's x, y, width and height, as Darknet has it: the parts for the sizes
+ * are twice the true derivative, and the terms for the diagonal and the aspect are its own. */
+DN__MATH void dn__box_similarity_gradient(dn__box_metric metric, dn_box box, dn_box label, float gradient[4])
+{
+    const dn__axis_overlap axes[2] = {dn__axis_overlap_of(box.x, box.width, label.x, label.width),
+                                      dn__axis_overlap_of(box.y, box.height, label.y, label.height)};
+    const float offsets[2] = {label.x - box.x, label.y - box.y}, cross_sizes[2] = {box.height, box.width};
+    float intersection = axes[0].overlap * axes[1].overlap, enclosing = axes[0].span * axes[1].span;
+    float union_area = box.width * box.height + label.width * label.height - intersection;
     float diagonal = axes[0].span * axes[0].span + axes[1].span * axes[1].span;
-    float distance = gaps[0] * gaps[0] + gaps[1] * gaps[1];
-    int counts = both > 0 && (measure == DN__IOU || (axes[0].overlap > 0 && axes[1].overlap > 0));
+    float distance = offsets[0] * offsets[0] + offsets[1] * offsets[1];
+    int has_iou_term = union_area > 0 && (metric == DN__IOU || (axes[0].overlap > 0 && axes[1].overlap > 0));
     for (int i = 0; i < 2; i++) {
-        const dn__axis *axis = &axes[i], *cross = &axes[1 - i];
+        const dn__axis_overlap *axis = &axes[i], *cross = &axes[1 - i];
         float edges[2]; /* how the fit grows as the low edge, and the high one, move outwards */
         for (int high = 0; high < 2; high++) {
-            float more_common = cross->overlap * (high ? axis->high_in : axis->low_in);
-            float more_both = breadths[i] - more_common;
-            float more_hull = cross->span * (high ? axis->high_out : axis->low_out);
-            edges[high] = counts ? (both * more_common - common * more_both) / (both * both) : 0;
-            if (measure == DN__GIOU && hull > 0)
-                edges[high] += (hull * more_both - both * more_hull) / (hull * hull);
+            float d_intersection = cross->overlap * (high ? axis->high_inside : axis->low_inside);
+            float d_union = cross_sizes[i] - d_intersection;
+            float d_enclosing = cross->span * (high ? axis->high_outside : axis->low_outside);
+            edges[high] =
+                has_iou_term ? (union_area * d_intersection - intersection * d_union) / (union_area * union_area) : 0;
+            if (metric == DN__GIOU && enclosing > 0)
+                edges[high] += (enclosing * d_union - union_area * d_enclosing) / (enclosing * enclosing);
         }
-        direction[i] = edges[1] - edges[0];
-        direction[2 + i] = edges[1] + edges[0];
-        if (measure >= DN__DIOU && diagonal > 0) {
-            float pull = axis->span * distance / (diagonal * diagonal);
-            direction[i] += 2 * gaps[i] / diagonal - 2 * pull * (axis->high_out - axis->low_out);
-            direction[2 + i] += pull * (axis->high_out + axis->low_out);
+        gradient[i] = edges[1] - edges[0];
+        gradient[2 + i] = edges[1] + edges[0];
+        if ((metric == DN__DIOU || metric == DN__CIOU) && diagonal > 0) {
+            float diagonal_term = axis->span * distance / (diagonal * diagonal);
+            gradient[i] += 2 * offsets[i] / diagonal - 2 * diagonal_term * (axis->high_outside - axis->low_outside);
+            gradient[2 + i] += diagonal_term * (axis->high_outside + axis->low_outside);
         }
     }
-    if (measure == DN__CIOU) {
-        float gap = dn__aspect_gap(box, label), aspect = DN__ASPECT_SCALE * gap * gap;
-        float turn = aspect / (1 - common / both + aspect + 1e-6f) * 2 * DN__ASPECT_SCALE * gap;
-        direction[2] += turn * box.height;
-        direction[3] -= turn * box.width;
+    if (metric == DN__CIOU) {
+        float difference = dn__aspect_difference(box, label), aspect = DN__CIOU_SCALE * difference * difference;
+        float aspect_term = aspect / (1 - intersection / union_area + aspect + 1e-6f) * 2 * DN__CIOU_SCALE * difference;
+        gradient[2] += aspect_term * box.height;
+        gradient[3] -= aspect_term * box.width;
     }
 }
 
 /* -- One slot of a head -- */
 
-#define DN__SLOT_CLASSES 8 /* the most true ones that a slot learns at once */
+#define DN__MAX_TRUE_CLASSES 8 /* the most true ones that a slot learns at once */
 
-/* A slot, and its delta as that takes shape. */
-typedef struct dn__pupil {
+/* One predicted box of an anchor-based head, and its delta as the loss builds it. */
+typedef struct dn__anchor_loss {
     const dn__op *op;
-    const dn__criterion *rules;
+    const dn__loss_config *config;
     const float *class_weights; /* or NULL */
-    int n, pixel, index;
-    float cells[2], cell[2], units[2]; /* the grid's size, the slot's place in it, and the anchors' whole picture */
-    float outputs[4], objectness, log_sum;
-    dn_box box;
+    int n, pixel, index;        /* the image, the cell, and the box in that cell */
+    float grid_size[2];         /* columns and rows */
+    float cell[2];              /* the cell's column and row */
+    float anchor_units[2];      /* the image's width and height in the anchors' unit, which is pixels or cells */
+    float outputs[4];           /* x, y, width and height after the head's activation */
+    float objectness;           /* after the head's activation */
+    float log_sum_exp;          /* of the class logits, if they share a softmax */
+    dn_box box;                 /* decoded, in fractions of the image */
 
-    float box_delta[4], doubt_delta[4], object_delta;
-    float class_factor, class_floor; /* any other class has a delta of factor (floor - output) */
-    int true_count, true_classes[DN__SLOT_CLASSES];
-    float true_deltas[DN__SLOT_CLASSES];
-} dn__pupil;
+    float box_delta[4];
+    float uncertainty_delta[4]; /* of a Gaussian head's sigmas */
+    float object_delta;
+    /* A class that is not among the true ones has the delta class_scale * (negative_target - probability). */
+    float class_scale, negative_target;
+    int true_count; /* 0 if the box has no label, and then its classes have no deltas */
+    int true_classes[DN__MAX_TRUE_CLASSES];
+    float true_deltas[DN__MAX_TRUE_CLASSES];
+} dn__anchor_loss;
 
-DN__MATH float dn__pupil_raw(const dn__pupil *p, int index, int entry)
+/* A channel of box `index` in the same cell, before the head's activation. */
+DN__MATH float dn__raw_prediction(const dn__anchor_loss *p, int index, int channel)
 {
-    return dn__get(&p->op->in, p->n, index * p->op->head.entries + entry, p->pixel);
+    return dn__get(&p->op->src[0], p->n, index * p->op->loss.head.channels_per_box + channel, p->pixel);
 }
 
-DN__MATH float dn__pupil_output(const dn__pupil *p, int entry)
+/* A channel of the box, after the head's activation. */
+DN__MATH float dn__prediction(const dn__anchor_loss *p, int channel)
 {
-    return dn__head_entry(&p->op->head, entry, dn__pupil_raw(p, p->index, entry));
+    return dn__anchor_output(&p->op->loss.head, channel, dn__raw_prediction(p, p->index, channel));
 }
 
-DN__MATH float dn__pupil_class(const dn__pupil *p, int class_id)
+/* The box's probability of a class: among its siblings in a tree, by a softmax, or by a logistic. */
+DN__MATH float dn__class_probability(const dn__anchor_loss *p, int class_id)
 {
-    int entry = p->op->head.entries - p->op->head.classes + class_id;
-    if (p->op->other.c)
-        return dn__twig_share(dn__tree_of(p->op), class_id, &p->op->in, p->n,
-                              p->index * p->op->head.entries + entry - class_id, p->pixel);
-    return p->op->head.softmax ? expf(dn__pupil_raw(p, p->index, entry) - p->log_sum) : dn__pupil_output(p, entry);
+    int channel = p->op->loss.head.channels_per_box - p->op->loss.head.classes + class_id;
+    if (p->op->src[1].c)
+        return dn__sibling_probability(dn__tree_of(p->op), class_id, &p->op->src[0], p->n,
+                                       p->index * p->op->loss.head.channels_per_box + channel - class_id, p->pixel);
+    return p->op->loss.head.anchor.softmax ? expf(dn__raw_prediction(p, p->index, channel) - p->log_sum_exp)
+                                           : dn__prediction(p, channel);
 }
 
-DN__MATH dn_box dn__anchor_box(const dn__pupil *p, int anchor)
+/* An anchor's size in fractions of the image, as a box at the origin. */
+DN__MATH dn_box dn__anchor_box(const dn__anchor_loss *p, int anchor)
 {
-    return dn__box(0, 0, p->rules->anchors[anchor][0] / p->units[0], p->rules->anchors[anchor][1] / p->units[1]);
+    return dn__box(0, 0, p->config->anchors[anchor][0] / p->anchor_units[0],
+                   p->config->anchors[anchor][1] / p->anchor_units[1]);
 }
 
-DN__MATH void dn__open_pupil(dn__pupil *p, const dn__tensor *input)
+/* Fills in the box's outputs and decodes them. `input` is the network's, whose pixels most anchors are measured in. */
+DN__MATH void dn__decode_prediction(dn__anchor_loss *p, const dn__tensor *input)
 {
-    const dn__head *head = &p->op->head;
-    const dn__tensor *in = &p->op->in, *whole = head->kind == DN__REGION ? in : input;
-    int objectness = dn__objectness_entry(head), row = p->pixel / in->w;
-    p->cells[0] = (float)in->w;
-    p->cells[1] = (float)in->h;
+    const dn__head *head = &p->op->loss.head;
+    const dn__tensor *in = &p->op->src[0], *anchor_frame = head->kind == DN__HEAD_REGION ? in : input;
+    int objectness = dn__objectness_channel(head), row = p->pixel / in->w;
+    p->grid_size[0] = (float)in->w;
+    p->grid_size[1] = (float)in->h;
     p->cell[0] = (float)(p->pixel - row * in->w);
     p->cell[1] = (float)row;
-    p->units[0] = (float)whole->w;
-    p->units[1] = (float)whole->h;
+    p->anchor_units[0] = (float)anchor_frame->w;
+    p->anchor_units[1] = (float)anchor_frame->h;
     for (int i = 0; i < 4; i++)
-        p->outputs[i] = dn__pupil_output(p, head->kind == DN__GAUSSIAN ? 2 * i : i);
-    p->objectness = dn__pupil_output(p, objectness);
-    if (head->softmax && !p->op->other.c)
-        p->log_sum = dn__log_sum_exp(in, p->n, p->index * head->entries + objectness + 1, head->classes, p->pixel);
-    p->box = dn__anchor_box(p, p->rules->mask[p->index]);
-    p->box.width *= dn__size_factor(head, p->outputs[2]);
-    p->box.height *= dn__size_factor(head, p->outputs[3]);
-    p->box.x = (p->cell[0] + p->outputs[0]) / p->cells[0] + head->corner * p->box.width;
-    p->box.y = (p->cell[1] + p->outputs[1]) / p->cells[1] + head->corner * p->box.height;
+        p->outputs[i] = dn__prediction(p, head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 * i : i);
+    p->objectness = dn__prediction(p, objectness);
+    if (head->anchor.softmax && !p->op->src[1].c)
+        p->log_sum_exp =
+            dn__log_sum_exp(in, p->n, p->index * head->channels_per_box + objectness + 1, head->classes, p->pixel);
+    p->box = dn__anchor_box(p, p->config->mask[p->index]);
+    p->box.width *= dn__anchor_factor(head, p->outputs[2]);
+    p->box.height *= dn__anchor_factor(head, p->outputs[3]);
+    p->box.x = (p->cell[0] + p->outputs[0]) / p->grid_size[0] + head->anchor.centre_offset * p->box.width;
+    p->box.y = (p->cell[1] + p->outputs[1]) / p->grid_size[1] + head->anchor.centre_offset * p->box.height;
 }
 
-/* The outputs that would give a box exactly, less those that the slot has. */
-DN__MATH void dn__box_errors(const dn__pupil *p, dn_box label, float errors[4])
+/* The regression errors: the x, y, width and height outputs that would encode a label exactly, less the predicted ones.
+ */
+DN__MATH void dn__box_errors(const dn__anchor_loss *p, dn_box label, float errors[4])
 {
-    const dn__head *head = &p->op->head;
-    dn_box anchor = dn__anchor_box(p, p->rules->mask[p->index]);
-    const float centres[2] = {label.x - head->corner * label.width, label.y - head->corner * label.height};
+    const dn__head *head = &p->op->loss.head;
+    dn_box anchor = dn__anchor_box(p, p->config->mask[p->index]);
+    const float centres[2] = {label.x - head->anchor.centre_offset * label.width,
+                              label.y - head->anchor.centre_offset * label.height};
     const float ratios[2] = {label.width / anchor.width, label.height / anchor.height};
     for (int i = 0; i < 2; i++) {
-        errors[i] = centres[i] * p->cells[i] - p->cell[i] - p->outputs[i];
-        errors[2 + i] = (head->plain_sizes  ? ratios[i] / 4
-                         : head->new_coords ? sqrtf(ratios[i] / 4)
-                                            : logf(ratios[i])) -
+        errors[i] = centres[i] * p->grid_size[i] - p->cell[i] - p->outputs[i];
+        errors[2 + i] = (head->anchor.linear_sizes ? ratios[i] / 4
+                         : head->anchor.new_coords ? sqrtf(ratios[i] / 4)
+                                                   : logf(ratios[i])) -
                         p->outputs[2 + i];
     }
 }
 
-DN__MATH int dn__in_cell(const dn__pupil *p, dn_box label)
+/* Whether a label's centre, or the corner that the head predicts, lies in the box's cell. */
+DN__MATH int dn__in_cell(const dn__anchor_loss *p, dn_box label)
 {
-    const dn__tensor *in = &p->op->in;
-    int column = dn__clamp((int)((label.x - p->op->head.corner * label.width) * p->cells[0]), 0, in->w - 1);
-    int row = dn__clamp((int)((label.y - p->op->head.corner * label.height) * p->cells[1]), 0, in->h - 1);
+    const dn__tensor *in = &p->op->src[0];
+    int column = dn__clamp((int)((label.x - p->op->loss.head.anchor.centre_offset * label.width) * p->grid_size[0]), 0,
+                           in->w - 1);
+    int row = dn__clamp((int)((label.y - p->op->loss.head.anchor.centre_offset * label.height) * p->grid_size[1]), 0,
+                        in->h - 1);
     return row * in->w + column == p->pixel;
 }
 
-/* Sets the delta of one true class. */
-DN__MATH void dn__set_true_class(dn__pupil *p, int class_id, float delta)
+/* Marks a class as true for the box, and sets its delta. */
+DN__MATH void dn__set_true_class(dn__anchor_loss *p, int class_id, float delta)
 {
     int i = 0;
     while (i < p->true_count && p->true_classes[i] != class_id)
         i++;
-    if (i == DN__SLOT_CLASSES)
+    if (i == DN__MAX_TRUE_CLASSES)
         return;
     p->true_count = dn__max(p->true_count, i + 1);
     p->true_classes[i] = class_id;
     p->true_deltas[i] = delta;
 }
 
-/* Makes one class the only true one. `weight` is on its own delta, and `scale` on all. */
-DN__MATH void dn__teach_only_class(dn__pupil *p, int class_id, float weight, float scale)
+/* Makes one class the box's only true one: delta = target - probability, with label smoothing or a focal loss's factor.
+ * `weight` multiplies the true class's delta, and `scale` those of all classes. */
+DN__MATH void dn__set_only_true_class(dn__anchor_loss *p, int class_id, float weight, float scale)
 {
-    float output = dn__pupil_class(p, class_id), q = output + 1e-15f;
+    float output = dn__class_probability(p, class_id), q = output + 1e-15f;
     p->true_count = 0;
-    p->class_floor = p->rules->focal ? 0 : p->rules->smoothing / 2;
-    p->class_factor = p->rules->focal ? scale * .5f * (1 - q) * (1 - q - 2 * q * logf(q)) : scale;
-    dn__set_true_class(p, class_id, (p->rules->focal ? 1 : weight) * p->class_factor * (1 - p->class_floor - output));
+    p->negative_target = p->config->focal ? 0 : p->config->label_smoothing / 2;
+    p->class_scale = p->config->focal ? scale * .5f * (1 - q) * (1 - q - 2 * q * logf(q)) : scale;
+    dn__set_true_class(p, class_id,
+                       (p->config->focal ? 1 : weight) * p->class_scale * (1 - p->negative_target - output));
 }
 
-/* In a tree, only the true class, its ancestors and the siblings of those have a delta. */
-DN__MATH float dn__class_delta(const dn__pupil *p, int class_id)
+/* The delta of one class. In a tree, only the true class, its ancestors and their siblings have one. */
+DN__MATH float dn__class_delta(const dn__anchor_loss *p, int class_id)
 {
-    const dn__twig *tree = dn__tree_of(p->op);
+    const dn__tree_node *tree = dn__tree_of(p->op);
     for (int i = 0; i < p->true_count; i++)
         if (p->true_classes[i] == class_id)
             return p->true_deltas[i];
     for (int c = p->true_classes[0]; tree && p->true_count && c >= 0; c = (int)tree[c].parent)
         if (tree[c].first_sibling == tree[class_id].first_sibling)
-            return p->class_factor * ((float)(c == class_id) - dn__pupil_class(p, class_id));
-    return p->true_count && !tree ? p->class_factor * (p->class_floor - dn__pupil_class(p, class_id)) : 0;
+            return p->class_scale * ((float)(c == class_id) - dn__class_probability(p, class_id));
+    return p->true_count && !tree ? p->class_scale * (p->negative_target - dn__class_probability(p, class_id)) : 0;
 }
 
-DN__MATH void dn__count_positive(const dn__pupil *p, dn_box label, dn__tally *tally)
+/* Adds a box that was assigned a label to the reported statistics. */
+DN__MATH void dn__count_positive(const dn__anchor_loss *p, dn_box label, dn__loss_stats *stats)
 {
-    tally->positives++;
-    tally->iou += dn__iou(p->box, label);
-    tally->misfit += 1 - dn__fit(p->rules->box_measure == DN__GIOU ? DN__GIOU : DN__IOU, p->box, label);
+    stats->positives++;
+    stats->iou += dn__iou(p->box, label);
+    stats->iou_loss += 1 - dn__box_similarity(p->config->box_loss == DN__GIOU ? DN__GIOU : DN__IOU, p->box, label);
 }
 
 /* -- yolo and Gaussian_yolo -- */
 
-DN__MATH float dn__class_weight(const dn__pupil *p, const dn_label *label)
+/* The weight that counters_per_class gives a label's class, or 1. */
+DN__MATH float dn__class_weight(const dn__anchor_loss *p, const dn_label *label)
 {
     return p->class_weights ? p->class_weights[label->class_id] : 1;
 }
 
-DN__MATH void dn__teach_yolo_class(dn__pupil *p, const dn_label *label)
+/* Adds a label's class to the box's true classes. A box may be assigned labels of several classes. */
+DN__MATH void dn__yolo_class_loss(dn__anchor_loss *p, const dn_label *label)
 {
     float weight = dn__class_weight(p, label);
     if (p->true_count)
         dn__set_true_class(p, label->class_id,
-                           weight * (1 - p->rules->smoothing / 2 - dn__pupil_class(p, label->class_id)));
+                           weight * (1 - p->config->label_smoothing / 2 - dn__class_probability(p, label->class_id)));
     else
-        dn__teach_only_class(p, label->class_id, p->class_weights ? weight * p->rules->class_scale : 1, 1);
+        dn__set_only_true_class(p, label->class_id, p->class_weights ? weight * p->config->class_scale : 1, 1);
 }
 
-DN__MATH float dn__limited(float delta, float most)
+/* Clips a delta to plus or minus `most`. One that is not finite becomes 0. */
+DN__MATH float dn__clip_delta(float delta, float most)
 {
     return dn__is_finite(delta) ? dn__minf(dn__maxf(delta, -most), most) : 0;
 }
 
-DN__MATH void dn__teach_yolo_box(dn__pupil *p, const dn_label *label)
+/* Adds the box regression delta for one label, weighted by 2 - its area so that small objects count more: of the
+ * squared error, of an IoU loss, or in Gaussian YOLOv3 of the negative log likelihood, which also trains the sigmas. */
+DN__MATH void dn__yolo_box_loss(dn__anchor_loss *p, const dn_label *label)
 {
-    const dn__criterion *rules = p->rules;
-    int gaussian = p->op->head.kind == DN__GAUSSIAN, squared = rules->box_measure == DN__MSE;
-    float errors[4], direction[4], smallness = 2 - label->box.width * label->box.height;
-    float scale = dn__class_weight(p, label) * rules->box_scale;
+    const dn__loss_config *config = p->config;
+    int gaussian = p->op->loss.head.kind == DN__HEAD_GAUSSIAN_YOLO, is_mse = config->box_loss == DN__MSE;
+    float errors[4], gradient[4], size_weight = 2 - label->box.width * label->box.height;
+    float scale = dn__class_weight(p, label) * config->box_scale;
     dn__box_errors(p, label->box, errors);
-    dn__fit_direction(rules->box_measure, p->box, label->box, direction);
+    dn__box_similarity_gradient(config->box_loss, p->box, label->box, gradient);
     for (int i = 0; i < 4; i++) {
-        float delta = smallness * errors[i];
+        float delta = size_weight * errors[i];
         if (gaussian) {
-            float doubt = dn__pupil_output(p, 2 * i + 1), z = errors[i] / doubt;
-            float density = expf(-z * z / 2) / (2.50662827f * (doubt + .3f));
-            float trust = smallness / 2 * density / (density + 1e-9f);
-            delta = trust * z / doubt;
-            p->doubt_delta[i] +=
-                dn__limited(rules->doubt_scale * trust * (z * z / doubt - 1 / (doubt + .3f)), rules->max_delta);
+            float sigma = dn__prediction(p, 2 * i + 1), z = errors[i] / sigma;
+            float density = expf(-z * z / 2) / (2.50662827f * (sigma + .3f));
+            float nll_weight = size_weight / 2 * density / (density + 1e-9f);
+            delta = nll_weight * z / sigma;
+            p->uncertainty_delta[i] += dn__clip_delta(
+                config->uncertainty_scale * nll_weight * (z * z / sigma - 1 / (sigma + .3f)), config->max_delta);
         }
-        if (!squared)
-            delta = direction[i] * (i < 2 || p->op->head.new_coords ? 1 : expf(p->outputs[i]));
-        p->box_delta[i] += dn__limited(scale * delta, squared && !gaussian ? FLT_MAX : rules->max_delta);
+        if (!is_mse)
+            delta = gradient[i] * (i < 2 || p->op->loss.head.anchor.new_coords ? 1 : expf(p->outputs[i]));
+        p->box_delta[i] += dn__clip_delta(scale * delta, is_mse && !gaussian ? FLT_MAX : config->max_delta);
     }
 }
 
-/* Whether a label of this cell belongs to the slot's anchor: the best of all heads', or one that is good enough. */
-DN__MATH int dn__takes_label(const dn__pupil *p, dn_box label)
+/* Label assignment: whether this box's anchor is the best of all heads' for a label's size, or fits it above
+ * iou_thresh. */
+DN__MATH int dn__anchor_matches(const dn__anchor_loss *p, dn_box label)
 {
-    const dn__criterion *rules = p->rules;
+    const dn__loss_config *config = p->config;
     dn_box size = dn__box(0, 0, label.width, label.height);
-    int own = rules->mask[p->index], best = 0;
-    for (int anchor = 1; anchor < rules->anchor_count; anchor++)
+    int own = config->mask[p->index], best = 0;
+    for (int anchor = 1; anchor < config->anchor_count; anchor++)
         best = dn__iou(dn__anchor_box(p, anchor), size) > dn__iou(dn__anchor_box(p, best), size) ? anchor : best;
-    return best == own || (rules->anchor_thresh < 1 &&
-                           dn__fit(rules->anchor_measure, dn__anchor_box(p, own), size) > rules->anchor_thresh);
+    return best == own || (config->anchor_thresh < 1 && dn__box_similarity(config->anchor_match, dn__anchor_box(p, own),
+                                                                           size) > config->anchor_thresh);
 }
 
-/* What a slot learns from the label that its box overlaps most, by `iou`. */
-DN__MATH void dn__teach_yolo_overlap(dn__pupil *p, const dn_label *nearest, float iou)
+/* For the label that the predicted box overlaps most, by `iou`: above ignore_thresh a box that is sure of some class is
+ * no longer trained as background, and above truth_thresh it is trained on that label. */
+DN__MATH void dn__yolo_overlap_loss(dn__anchor_loss *p, const dn_label *nearest, float iou)
 {
-    const dn__criterion *rules = p->rules;
-    int gaussian = p->op->head.kind == DN__GAUSSIAN, smooth = rules->objectness_smooth, has_class = 0;
-    for (int c = 0; iou > rules->ignore_thresh && !has_class && c < p->op->head.classes; c++)
-        has_class = dn__pupil_class(p, c) > .25f;
+    const dn__loss_config *config = p->config;
+    int gaussian = p->op->loss.head.kind == DN__HEAD_GAUSSIAN_YOLO, smooth = config->objectness_smooth, has_class = 0;
+    for (int c = 0; iou > config->ignore_thresh && !has_class && c < p->op->loss.head.classes; c++)
+        has_class = dn__class_probability(p, c) > .25f;
     if (has_class)
-        p->object_delta = smooth ? rules->object_scale * ((gaussian ? iou * iou : iou) - p->objectness) : 0;
+        p->object_delta = smooth ? config->object_scale * ((gaussian ? iou * iou : iou) - p->objectness) : 0;
     if (has_class && smooth && gaussian)
-        dn__teach_yolo_class(p, nearest);
-    if (iou <= rules->truth_thresh)
+        dn__yolo_class_loss(p, nearest);
+    if (iou <= config->truth_thresh)
         return;
-    p->object_delta = rules->object_scale * ((smooth ? iou * iou : 1) - p->objectness);
-    dn__teach_yolo_class(p, nearest);
+    p->object_delta = config->object_scale * ((smooth ? iou * iou : 1) - p->objectness);
+    dn__yolo_class_loss(p, nearest);
     if (smooth)
         dn__set_true_class(p, nearest->class_id,
-                           dn__class_weight(p, nearest) * (iou * iou - dn__pupil_class(p, nearest->class_id)));
-    dn__teach_yolo_box(p, nearest);
+                           dn__class_weight(p, nearest) * (iou * iou - dn__class_probability(p, nearest->class_id)));
+    dn__yolo_box_loss(p, nearest);
 }
 
-DN__MATH void dn__teach_yolo(dn__pupil *p, const dn_label *labels, int count, int nearest, float iou, dn__tally *tally)
+/* The deltas of one box of [yolo] or [Gaussian_yolo]. It starts as background, and becomes a positive for each label of
+ * its cell that its anchor matches. With several classes, its box delta is their mean. `nearest` is the label with the
+ * highest IoU, which is `iou`. */
+DN__MATH void dn__yolo_loss(dn__anchor_loss *p, const dn_label *labels, int count, int nearest, float iou,
+                            dn__loss_stats *stats)
 {
-    const dn__criterion *rules = p->rules;
-    int gaussian = p->op->head.kind == DN__GAUSSIAN, rising = 0;
-    p->object_delta = -rules->object_scale * p->objectness;
+    const dn__loss_config *config = p->config;
+    int gaussian = p->op->loss.head.kind == DN__HEAD_GAUSSIAN_YOLO, positive_classes = 0;
+    p->object_delta = -config->object_scale * p->objectness;
     if (iou > 0)
-        dn__teach_yolo_overlap(p, &labels[nearest], iou);
+        dn__yolo_overlap_loss(p, &labels[nearest], iou);
     for (const dn_label *label = labels; label < labels + count; label++) {
-        if (!dn__in_cell(p, label->box) || !dn__takes_label(p, label->box))
+        if (!dn__in_cell(p, label->box) || !dn__anchor_matches(p, label->box))
             continue;
-        if (!rules->objectness_smooth || gaussian || p->object_delta == 0)
-            p->object_delta = dn__class_weight(p, label) * rules->object_scale * (1 - p->objectness);
-        dn__teach_yolo_class(p, label);
-        dn__teach_yolo_box(p, label);
-        dn__count_positive(p, label->box, tally);
+        if (!config->objectness_smooth || gaussian || p->object_delta == 0)
+            p->object_delta = dn__class_weight(p, label) * config->object_scale * (1 - p->objectness);
+        dn__yolo_class_loss(p, label);
+        dn__yolo_box_loss(p, label);
+        dn__count_positive(p, label->box, stats);
     }
-    if (!p->true_count || p->object_delta == 0 || !(gaussian || rules->anchor_thresh < 1))
+    if (!p->true_count || p->object_delta == 0 || !(gaussian || config->anchor_thresh < 1))
         return;
-    for (int c = 0; c < p->op->head.classes; c++)
-        rising += dn__class_delta(p, c) > 0;
+    for (int c = 0; c < p->op->loss.head.classes; c++)
+        positive_classes += dn__class_delta(p, c) > 0;
     for (int i = 0; i < 4; i++) {
-        p->box_delta[i] /= (float)dn__max(rising, 1);
-        p->doubt_delta[i] /= (float)dn__max(rising, 1);
+        p->box_delta[i] /= (float)dn__max(positive_classes, 1);
+        p->uncertainty_delta[i] /= (float)dn__max(positive_classes, 1);
     }
 }
 
 /* -- region -- */
 
-DN__MATH void dn__teach_region_box(dn__pupil *p, dn_box label, float scale)
+/* Sets the box delta of the squared error. That of x and y passes back through their logistic. */
+DN__MATH void dn__region_box_loss(dn__anchor_loss *p, dn_box label, float scale)
 {
     dn__box_errors(p, label, p->box_delta);
     for (int i = 0; i < 4; i++)
         p->box_delta[i] *= i < 2 ? scale * p->outputs[i] * (1 - p->outputs[i]) : scale;
 }
 
-/* The slot of this cell whose size, or whose anchor's, fits a label best. */
-DN__MATH int dn__region_slot(const dn__pupil *p, dn_box label)
+/* Label assignment of YOLOv2: the box of this cell whose size, or with bias_match whose anchor, has the best IoU with a
+ * label's. */
+DN__MATH int dn__region_best_box(const dn__anchor_loss *p, dn_box label)
 {
-    float most = 0;
+    float best_iou = 0;
     int best = 0;
-    for (int index = 0; index < p->op->head.slots; index++) {
+    for (int index = 0; index < p->op->loss.head.boxes_per_cell; index++) {
         dn_box size = dn__anchor_box(p, index);
-        size.width *= p->rules->bias_match ? 1 : expf(dn__pupil_raw(p, index, 2));
-        size.height *= p->rules->bias_match ? 1 : expf(dn__pupil_raw(p, index, 3));
+        size.width *= p->config->bias_match ? 1 : expf(dn__raw_prediction(p, index, 2));
+        size.height *= p->config->bias_match ? 1 : expf(dn__raw_prediction(p, index, 3));
         float iou = dn__iou(size, dn__box(0, 0, label.width, label.height));
-        best = iou > most ? index : best;
-        most = dn__maxf(most, iou);
+        best = iou > best_iou ? index : best;
+        best_iou = dn__maxf(best_iou, iou);
     }
     return best;
 }
 
-DN__MATH void dn__teach_region(dn__pupil *p, const dn_label *labels, int count, int nearest, float iou, int warming_up,
-                               dn__tally *tally)
+/* The deltas of one box of YOLOv2's [region]. It is background unless its IoU with the `nearest` label passes the
+ * threshold, or it is the best box for a label of its cell. While `warming_up`, every box is also drawn to its anchor.
+ */
+DN__MATH void dn__region_loss(dn__anchor_loss *p, const dn_label *labels, int count, int nearest, float iou,
+                              int warming_up, dn__loss_stats *stats)
 {
-    const dn__criterion *rules = p->rules;
+    const dn__loss_config *config = p->config;
     float slope = p->objectness * (1 - p->objectness);
-    p->object_delta = rules->no_object_scale * ((rules->classfix == -1 ? iou : 0) - p->objectness) * slope;
-    if (rules->classfix != -1 && iou > dn__maxf(rules->ignore_thresh, 0)) {
+    p->object_delta = config->no_object_scale * ((config->classfix == -1 ? iou : 0) - p->objectness) * slope;
+    if (config->classfix != -1 && iou > dn__maxf(config->ignore_thresh, 0)) {
         p->object_delta = 0;
-        if (rules->classfix > 0)
-            dn__teach_only_class(p, labels[nearest].class_id, 1,
-                                 rules->class_scale * (rules->classfix == 2 ? p->objectness : 1));
+        if (config->classfix > 0)
+            dn__set_only_true_class(p, labels[nearest].class_id, 1,
+                                    config->class_scale * (config->classfix == 2 ? p->objectness : 1));
     }
     dn_box anchor = dn__anchor_box(p, p->index);
-    anchor.x = (p->cell[0] + .5f) / p->cells[0];
-    anchor.y = (p->cell[1] + .5f) / p->cells[1];
+    anchor.x = (p->cell[0] + .5f) / p->grid_size[0];
+    anchor.y = (p->cell[1] + .5f) / p->grid_size[1];
     if (warming_up)
-        dn__teach_region_box(p, anchor, .01f);
+        dn__region_box_loss(p, anchor, .01f);
     for (const dn_label *label = labels; label < labels + count; label++) {
-        if (!dn__in_cell(p, label->box) || dn__region_slot(p, label->box) != p->index)
+        if (!dn__in_cell(p, label->box) || dn__region_best_box(p, label->box) != p->index)
             continue;
-        dn__teach_region_box(p, label->box, rules->box_scale);
+        dn__region_box_loss(p, label->box, config->box_scale);
         p->object_delta =
-            rules->object_scale * ((rules->rescore ? dn__iou(p->box, label->box) : 1) - p->objectness) * slope;
-        dn__teach_only_class(p, label->class_id, 1, rules->class_scale);
-        dn__count_positive(p, label->box, tally);
+            config->object_scale * ((config->rescore ? dn__iou(p->box, label->box) : 1) - p->objectness) * slope;
+        dn__set_only_true_class(p, label->class_id, 1, config->class_scale);
+        dn__count_positive(p, label->box, stats);
     }
 }
 
 /* -- detection -- */
 
-/* The slot whose box overlaps a label most, or if none does, whose outputs are nearest to it. */
-DN__MATH int dn__responsible_slot(dn__pupil p, const dn__tensor *input, dn_box label)
+/* Label assignment of YOLOv1: the box of this cell that overlaps a label most, or if none does, the nearest to it. */
+DN__MATH int dn__yolov1_best_box(dn__anchor_loss p, const dn__tensor *input, dn_box label)
 {
-    float most = -FLT_MAX;
+    float best_fit = -FLT_MAX;
     int best = 0;
-    for (p.index = 0; p.index < p.op->head.slots; p.index++) {
-        dn__open_pupil(&p, input);
+    for (p.index = 0; p.index < p.op->loss.head.boxes_per_cell; p.index++) {
+        dn__decode_prediction(&p, input);
         float iou = dn__iou(p.box, label);
         float fit = iou > 0 ? iou
                             : -hypotf(hypotf(p.box.x - label.x, p.box.y - label.y),
                                       hypotf(p.box.width - label.width, p.box.height - label.height));
-        best = fit > most ? p.index : best;
-        most = dn__maxf(most, fit);
+        best = fit > best_fit ? p.index : best;
+        best_fit = dn__maxf(best_fit, fit);
     }
     return best;
 }
 
-/* A cell learns only its first label, and its classes are those of its first slot. `chance` is -1, or picks a slot. */
-DN__MATH void dn__teach_cell(dn__pupil *p, const dn__tensor *input, const dn_label *labels, int count, int chance,
-                             dn__tally *tally)
+/* The deltas of one box of YOLOv1's [detection]. A cell learns only its first label, and its first box carries the
+ * cell's classes. `random_box` is -1, or a random number that picks the responsible box. */
+DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const dn_label *labels, int count,
+                              int random_box, dn__loss_stats *stats)
 {
-    const dn__criterion *rules = p->rules;
+    const dn__loss_config *config = p->config;
     const dn_label *label = labels;
-    int slots = p->op->head.slots;
-    p->object_delta = -rules->no_object_scale * p->objectness;
+    int boxes = p->op->loss.head.boxes_per_cell;
+    p->object_delta = -config->no_object_scale * p->objectness;
     while (label < labels + count && !dn__in_cell(p, label->box))
         label++;
     if (label == labels + count)
         return;
     if (!p->index)
-        dn__teach_only_class(p, label->class_id, 1, rules->class_scale);
-    int slot = chance >= 0     ? chance % slots
-               : rules->forced ? label->box.width * label->box.height < .1f && slots > 1
-                               : dn__responsible_slot(*p, input, label->box);
-    if (slot != p->index)
+        dn__set_only_true_class(p, label->class_id, 1, config->class_scale);
+    int responsible = random_box >= 0  ? random_box % boxes
+                      : config->forced ? label->box.width * label->box.height < .1f && boxes > 1
+                                       : dn__yolov1_best_box(*p, input, label->box);
+    if (responsible != p->index)
         return;
-    p->object_delta = rules->object_scale * ((rules->rescore ? dn__iou(p->box, label->box) : 1) - p->objectness);
+    p->object_delta = config->object_scale * ((config->rescore ? dn__iou(p->box, label->box) : 1) - p->objectness);
     dn__box_errors(p, label->box, p->box_delta);
     for (int i = 0; i < 4; i++)
-        p->box_delta[i] *= rules->box_scale;
-    dn__count_positive(p, label->box, tally);
+        p->box_delta[i] *= config->box_scale;
+    dn__count_positive(p, label->box, stats);
 }
 
 /* -- contrastive --
  * Each label has the embedding of its cell and its best anchor. Pairs of them are drawn together if they show one
  * object, and otherwise pushed apart, by a logistic loss on their cosine. */
 
-#define DN__NEIGHBOURS 8 /* so many pictures of a detector's pass are compared with each other */
+#define DN__CONTRAST_IMAGES 8 /* so many pictures of a detector's pass are compared with each other */
 
-DN__MATH int dn__embedding_item(const dn__op *op, const dn__criterion *rules, const dn__tensor *input, dn_box label)
+/* The embedding that stands for a label, counted [cell][box]: that of the label's cell and its best anchor. */
+DN__MATH int dn__embedding_item(const dn__op *op, const dn__loss_config *config, const dn__tensor *input, dn_box label)
 {
     dn_box size = dn__box(0, 0, label.width * (float)input->w, label.height * (float)input->h);
-    float most = 0;
-    int best = 0, row = dn__clamp((int)(label.y * (float)op->in.h), 0, op->in.h - 1);
-    for (int slot = 0; slot < op->head.slots; slot++) {
-        const float *anchor = rules->anchors[rules->mask[slot]];
+    float best_iou = 0;
+    int best = 0, row = dn__clamp((int)(label.y * (float)op->src[0].h), 0, op->src[0].h - 1);
+    for (int index = 0; index < op->loss.embeddings_per_cell; index++) {
+        const float *anchor = config->anchors[config->mask[index]];
         float iou = dn__iou(size, dn__box(0, 0, anchor[0], anchor[1]));
-        best = iou > most ? slot : best;
-        most = dn__maxf(most, iou);
+        best = iou > best_iou ? index : best;
+        best_iou = dn__maxf(best_iou, iou);
     }
-    return (row * op->in.w + dn__clamp((int)(label.x * (float)op->in.w), 0, op->in.w - 1)) * op->head.slots + best;
+    return (row * op->src[0].w + dn__clamp((int)(label.x * (float)op->src[0].w), 0, op->src[0].w - 1)) *
+               op->loss.embeddings_per_cell +
+           best;
 }
 
-DN__MATH float dn__embedding_at(const dn__op *op, int n, int item, int entry)
+/* One component of embedding `item` in image n. */
+DN__MATH float dn__embedding_at(const dn__op *op, int n, int item, int component)
 {
-    return dn__get(&op->in, n, item % op->head.slots * op->head.entries + entry, item / op->head.slots);
+    return dn__get(&op->src[0], n, item % op->loss.embeddings_per_cell * op->loss.embedding_size + component,
+                   item / op->loss.embeddings_per_cell);
 }
 
-DN__MATH float dn__embedding_product(const dn__op *op, int n, int item, int m, int other)
+/* The dot product of embedding `item` in image n with embedding `other` in image m. */
+DN__MATH float dn__embedding_dot(const dn__op *op, int n, int item, int m, int other)
 {
     float sum = 0;
-    for (int entry = 0; entry < op->head.entries; entry++)
-        sum += dn__embedding_at(op, n, item, entry) * dn__embedding_at(op, m, other, entry);
+    for (int component = 0; component < op->loss.embedding_size; component++)
+        sum += dn__embedding_at(op, n, item, component) * dn__embedding_at(op, m, other, component);
     return sum;
 }
 
-#define DN__EMBEDDING_RUN 32
+#define DN__EMBEDDING_CHUNK 32
 
-/* Adds what a label's pairs give to a run of its embedding's entries. Returns its half of their loss. */
-DN__MATH float dn__contrast_label(const dn__op *op, const dn__course *course, const dn__tensor *input, int n, int item,
-                                  int identity, int first_entry, float deltas[DN__EMBEDDING_RUN])
+/* Compares one label's embedding with those of all other labels in its group of images. A pair's loss is
+ *   -log logistic(sign * logit_scale * (cosine - 0.5)), with sign = 1 for the same object and -1 for another.
+ * Adds the deltas of DN__EMBEDDING_CHUNK components, and returns the label's half of the pairs' loss. */
+DN__MATH float dn__contrastive_pairs(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n,
+                                     int item, int identity, int first_component, float deltas[DN__EMBEDDING_CHUNK])
 {
-    const dn__criterion *rules = &course->criteria[op->loss];
-    int span = rules->anchor_count ? DN__NEIGHBOURS : course->sequences, first = n / span * span, labels = 0;
-    int end = dn__min(first + span, course->sequences),
-        entries = dn__min(op->head.entries - first_entry, DN__EMBEDDING_RUN);
-    float length = sqrtf(dn__embedding_product(op, n, item, n, item) + 1e-12f), sharpness = 5 / rules->temperature,
+    const dn__loss_config *config = &train->loss_configs[op->loss.index];
+    int span = config->anchor_count ? DN__CONTRAST_IMAGES : train->sequences, first = n / span * span, labels = 0;
+    int end = dn__min(first + span, train->sequences),
+        components = dn__min(op->loss.embedding_size - first_component, DN__EMBEDDING_CHUNK);
+    float length = sqrtf(dn__embedding_dot(op, n, item, n, item) + 1e-12f), logit_scale = 5 / config->temperature,
           loss = 0;
     for (int m = first; m < end; m++)
-        labels += course->recipes[dn__picture_of(op, course, m)].label_count;
+        labels += train->augmentations[dn__image_index(op, train, m)].label_count;
     for (int m = first; m < end; m++) {
-        size_t picture = dn__picture_of(op, course, m), at = picture * course->most_labels;
-        for (int i = 0; i < course->recipes[picture].label_count; i++) {
-            int other = dn__embedding_item(op, rules, input, course->labels[at + i].box),
-                same = course->identities[at + i] == identity;
+        size_t index = dn__image_index(op, train, m), at = index * train->max_labels;
+        for (int i = 0; i < train->augmentations[index].label_count; i++) {
+            int other = dn__embedding_item(op, config, input, train->labels[at + i].box),
+                same = train->identities[at + i] == identity;
             if (m == n && other == item)
                 continue;
-            float other_length = sqrtf(dn__embedding_product(op, m, other, m, other) + 1e-12f);
-            float cosine = dn__embedding_product(op, n, item, m, other) / (length * other_length),
-                  sign = same ? 1.f : -1.f;
-            float right = dn__logistic(sign * sharpness * (cosine - .5f)),
-                  weight = same ? 1 : dn__minf(rules->negatives / (float)labels, 1);
-            float pull = weight * sign * sharpness * (1 - right) / length;
-            loss -= weight * logf(right) / 2;
-            for (int k = 0; k < entries; k++)
-                deltas[k] += pull * (dn__embedding_at(op, m, other, first_entry + k) / other_length -
-                                     cosine * dn__embedding_at(op, n, item, first_entry + k) / length);
+            float other_length = sqrtf(dn__embedding_dot(op, m, other, m, other) + 1e-12f);
+            float cosine = dn__embedding_dot(op, n, item, m, other) / (length * other_length), sign = same ? 1.f : -1.f;
+            float p_correct = dn__logistic(sign * logit_scale * (cosine - .5f)),
+                  weight = same ? 1 : dn__minf(config->negatives_weight / (float)labels, 1);
+            float d_cosine = weight * sign * logit_scale * (1 - p_correct) / length;
+            loss -= weight * logf(p_correct) / 2;
+            for (int k = 0; k < components; k++)
+                deltas[k] += d_cosine * (dn__embedding_at(op, m, other, first_component + k) / other_length -
+                                         cosine * dn__embedding_at(op, n, item, first_component + k) / length);
         }
     }
     return loss;
 }
 
-DN__MATH void dn__pair_loss(const dn__op *op, const dn__course *course, const dn__tensor *input, int n, int item,
-                            dn__tally *tally)
+/* Writes the delta of one embedding, which is 0 unless it stands for a label. */
+DN__MATH void dn__contrastive_loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n,
+                                      int item, dn__loss_stats *stats)
 {
-    const dn__criterion *rules = &course->criteria[op->loss];
-    size_t picture = dn__picture_of(op, course, n), at = picture * course->most_labels;
-    for (int first = 0; first < op->head.entries; first += DN__EMBEDDING_RUN) {
-        float deltas[DN__EMBEDDING_RUN] = {0}, loss = 0;
-        for (int i = 0; i < course->recipes[picture].label_count; i++)
-            if (dn__embedding_item(op, rules, input, course->labels[at + i].box) == item)
-                loss += dn__contrast_label(op, course, input, n, item, course->identities[at + i], first, deltas);
-        tally->errors += first ? 0 : loss;
-        for (int k = 0; k < dn__min(op->head.entries - first, DN__EMBEDDING_RUN); k++)
-            dn__put(&op->out, n, item % op->head.slots * op->head.entries + first + k, item / op->head.slots,
-                    dn__limited(rules->scale * deltas[k], rules->max_delta));
+    const dn__loss_config *config = &train->loss_configs[op->loss.index];
+    size_t index = dn__image_index(op, train, n), at = index * train->max_labels;
+    for (int first = 0; first < op->loss.embedding_size; first += DN__EMBEDDING_CHUNK) {
+        float deltas[DN__EMBEDDING_CHUNK] = {0}, loss = 0;
+        for (int i = 0; i < train->augmentations[index].label_count; i++)
+            if (dn__embedding_item(op, config, input, train->labels[at + i].box) == item)
+                loss += dn__contrastive_pairs(op, train, input, n, item, train->identities[at + i], first, deltas);
+        stats->errors += first ? 0 : loss;
+        for (int k = 0; k < dn__min(op->loss.embedding_size - first, DN__EMBEDDING_CHUNK); k++)
+            dn__put(&op->dst, n, item % op->loss.embeddings_per_cell * op->loss.embedding_size + first + k,
+                    item / op->loss.embeddings_per_cell, dn__clip_delta(config->scale * deltas[k], config->max_delta));
     }
 }
 
@@ -2769,123 +3328,155 @@ DN__MATH void dn__pair_loss(const dn__op *op, const dn__course *course, const dn
 
 #define DN__MAX_INSTANCES 32
 
-/* One channel. A class's learns its targets. After the classes, the first target numbers each pixel's instance from 1,
- * and each of those channels steps towards the mean of the pixel's own instance, and away from the others'. */
-DN__MATH void dn__instance_loss(const dn__op *op, const dn__course *course, int n, int c, dn__tally *tally)
+/* Writes one channel's delta for [iseg]. A class channel has a logistic loss against its mask. The target after the
+ * masks numbers each pixel's instance from 1, and an embedding channel takes a small fixed step towards the mean of the
+ * pixel's own instance, and away from the means of the others. */
+DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *train, int n, int c, dn__loss_stats *stats)
 {
-    int pixels = op->in.h * op->in.w, is_class = c < op->head.classes;
-    const float *targets = course->targets + dn__picture_of(op, course, n) * dn__size(&op->in) +
-                           (size_t)dn__min(c, op->head.classes) * pixels;
+    int pixels = op->src[0].h * op->src[0].w, is_class = c < op->loss.mask_channels;
+    const float *targets = train->targets + dn__image_index(op, train, n) * dn__size(&op->src[0]) +
+                           (size_t)dn__min(c, op->loss.mask_channels) * pixels;
     float sums[DN__MAX_INSTANCES] = {0}, counts[DN__MAX_INSTANCES] = {0};
     for (int pixel = 0; pixel < pixels; pixel++)
         if (!is_class && targets[pixel] >= 1 && targets[pixel] <= DN__MAX_INSTANCES) {
-            sums[(int)targets[pixel] - 1] += dn__get(&op->in, n, c, pixel);
+            sums[(int)targets[pixel] - 1] += dn__get(&op->src[0], n, c, pixel);
             counts[(int)targets[pixel] - 1]++;
         }
     for (int pixel = 0; pixel < pixels; pixel++) {
-        float output = dn__get(&op->in, n, c, pixel),
+        float output = dn__get(&op->src[0], n, c, pixel),
               delta = is_class ? targets[pixel] - dn__logistic(output) : -.001f * output;
         for (int i = 0; !is_class && targets[pixel] >= 1 && i < DN__MAX_INSTANCES; i++)
             delta += !counts[i]                                                             ? 0
                      : (sums[i] / counts[i] < output) == (targets[pixel] == (float)(i + 1)) ? -.001f
                                                                                             : .001f;
-        tally->errors += delta * delta;
-        dn__put(&op->out, n, c, pixel, delta);
+        stats->errors += delta * delta;
+        dn__put(&op->dst, n, c, pixel, delta);
     }
 }
 
 /* -- The op -- */
 
-DN__MATH void dn__slot_loss(const dn__op *op, const dn__course *course, const dn__tensor *input, int n, int item,
-                            dn__tally *tally)
+/* The delta of one of a box's channels, once its loss is complete. */
+DN__MATH float dn__channel_delta(const dn__anchor_loss *p, int channel)
 {
-    const dn__head *head = &op->head;
-    const dn__recipe *recipe = &course->recipes[dn__picture_of(op, course, n)];
-    const dn_label *labels = course->labels + dn__picture_of(op, course, n) * course->most_labels;
-    int count = recipe->label_count, seen = course->lesson->seen, nearest = 0, objectness = dn__objectness_entry(head);
-    float most = 0;
-    dn__pupil p;
+    const dn__head *head = &p->op->loss.head;
+    int objectness = dn__objectness_channel(head);
+    if (channel > objectness)
+        return dn__class_delta(p, channel - objectness - 1);
+    if (channel == objectness)
+        return p->object_delta;
+    if (head->kind == DN__HEAD_GAUSSIAN_YOLO)
+        return channel % 2 ? p->uncertainty_delta[channel / 2] : p->box_delta[channel / 2];
+    return channel < 4 ? p->box_delta[channel] : 0;
+}
+
+/* A head's loss: writes the deltas of one box, where `item` counts [cell][box]. Each box looks through its image's
+ * labels for those that are assigned to it, so all boxes can run in parallel. */
+DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n, int item,
+                               dn__loss_stats *stats)
+{
+    const int region_warm_up = 12800, yolov1_random_assignment = 64000; /* in images seen */
+    const dn__head *head = &op->loss.head;
+    const dn__augmentation *augmentation = &train->augmentations[dn__image_index(op, train, n)];
+    const dn_label *labels = train->labels + dn__image_index(op, train, n) * train->max_labels;
+    int count = augmentation->label_count, seen = train->params->seen, nearest = 0;
+    float best_iou = 0;
+    dn__anchor_loss p;
     memset(&p, 0, sizeof p);
     p.op = op;
-    p.rules = &course->criteria[op->loss];
-    p.class_weights = p.rules->class_weights < 0 ? NULL : course->class_weights + p.rules->class_weights;
+    p.config = &train->loss_configs[op->loss.index];
+    p.class_weights = p.config->class_weights_offset < 0 ? NULL : train->class_weights + p.config->class_weights_offset;
     p.n = n;
-    p.pixel = item / head->slots;
-    p.index = item % head->slots;
-    dn__open_pupil(&p, input);
+    p.pixel = item / head->boxes_per_cell;
+    p.index = item % head->boxes_per_cell;
+    dn__decode_prediction(&p, input);
     for (int i = 0; i < count; i++) {
         float iou = dn__iou(p.box, labels[i].box);
-        nearest = iou > most ? i : nearest;
-        most = iou > most ? iou : most;
+        if (iou > best_iou) {
+            nearest = i;
+            best_iou = iou;
+        }
     }
-    if (head->kind == DN__REGION)
-        dn__teach_region(&p, labels, count, nearest, most, seen < 12800, tally);
-    else if (head->kind == DN__CELLS)
-        dn__teach_cell(
-            &p, input, labels, count,
-            p.rules->random && seen < 64000 ? (int)(dn__scramble(recipe->seed - (uint64_t)p.pixel) >> 40) : -1, tally);
-    else
-        dn__teach_yolo(&p, labels, count, nearest, most, tally);
+    if (head->kind == DN__HEAD_REGION) {
+        dn__region_loss(&p, labels, count, nearest, best_iou, seen < region_warm_up, stats);
+    } else if (head->kind == DN__HEAD_YOLOV1) {
+        int random_box = -1;
+        if (p.config->random && seen < yolov1_random_assignment)
+            random_box = (int)(dn__hash64(augmentation->seed - (uint64_t)p.pixel) >> 40);
+        dn__yolov1_loss(&p, input, labels, count, random_box, stats);
+    } else {
+        dn__yolo_loss(&p, labels, count, nearest, best_iou, stats);
+    }
 
-    for (int entry = 0; entry < head->entries; entry++) {
-        float delta = entry > objectness           ? dn__class_delta(&p, entry - objectness - 1)
-                      : entry == objectness        ? p.object_delta
-                      : head->kind == DN__GAUSSIAN ? (entry % 2 ? p.doubt_delta : p.box_delta)[entry / 2]
-                      : entry < 4                  ? p.box_delta[entry]
-                                                   : 0;
-        *(entry < objectness ? &tally->box_errors : &tally->errors) += delta * delta;
-        dn__put(&op->out, n, p.index * head->entries + entry, p.pixel, p.rules->scale * delta);
+    for (int channel = 0; channel < head->channels_per_box; channel++) {
+        float delta = dn__channel_delta(&p, channel);
+        if (channel < dn__objectness_channel(head))
+            stats->box_errors += delta * delta;
+        else
+            stats->errors += delta * delta;
+        dn__put(&op->dst, n, p.index * head->channels_per_box + channel, p.pixel, p.config->scale * delta);
     }
 }
 
-DN__MATH void dn__value_loss(const dn__op *op, const dn__course *course, int n, int index, dn__tally *tally)
+/* Writes the delta of one value, which for most costs is target - output. Under a softmax or a logistic that is already
+ * the cross-entropy's delta of the logit. */
+DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *train, int n, int index,
+                                      dn__loss_stats *stats)
 {
-    const dn__criterion *rules = &course->criteria[op->loss];
-    const dn__twig *twig = op->other.c ? dn__tree_of(op) + index : NULL;
-    const float *targets = course->targets + dn__picture_of(op, course, n) * dn__size(&op->in);
-    float output = dn__get_flat(&op->in, n, index), target = targets[index], taught = twig ? 0.f : 1.f;
-    for (int i = 0; twig && i < (int)twig->siblings; i++) /* a run without a true class learns nothing */
-        taught += targets[(int)twig->first_sibling + i];
-    float delta = rules->cost == DN__MASKED && target == -1234 ? 0 : target - taught * output, size = fabsf(delta);
+    const dn__loss_config *config = &train->loss_configs[op->loss.index];
+    const dn__tree_node *node = op->src[1].c ? dn__tree_of(op) + index : NULL;
+    const float *targets = train->targets + dn__image_index(op, train, n) * dn__size(&op->src[0]);
+    float output = dn__get_flat(&op->src[0], n, index), target = targets[index], true_siblings = node ? 0.f : 1.f;
+    for (int i = 0; node && i < (int)node->siblings; i++) /* a run without a true class learns nothing */
+        true_siblings += targets[(int)node->first_sibling + i];
+    float delta = config->cost == DN__COST_MASKED_SSE && target == -1234 ? 0 : target - true_siblings * output,
+          size = fabsf(delta);
     float error = delta * delta;
-    if (rules->cost == DN__ENTROPY) {
-        const float least = op->in.half ? 6e-8f : FLT_MIN; /* that the tensor tells from 0 */
-        error = target != 0 ? -logf(output < least ? least : output) : 0;
-    } else if (rules->cost == DN__BINARY_ENTROPY) {
+    if (config->cost == DN__COST_CROSS_ENTROPY) {
+        const float smallest = op->src[0].type == DN__F16 ? 6e-8f : FLT_MIN; /* that the tensor tells from 0 */
+        error = target != 0 ? -logf(output < smallest ? smallest : output) : 0;
+    } else if (config->cost == DN__COST_BINARY_CROSS_ENTROPY) {
         error = -target * logf(output + 1e-7f) - (1 - target) * logf(1 - output + 1e-7f);
-    } else if (rules->cost == DN__WGAN) {
+    } else if (config->cost == DN__COST_WGAN) {
         error = target != 0 ? -output : output;
         delta = target > 0 ? 1.f : -1.f;
-    } else if (rules->cost == DN__L1 || (rules->cost == DN__SMOOTH && size >= 1)) {
-        error = rules->cost == DN__L1 ? size : 2 * size - 1;
+    } else if (config->cost == DN__COST_L1 || (config->cost == DN__COST_SMOOTH_L1 && size >= 1)) {
+        error = config->cost == DN__COST_L1 ? size : 2 * size - 1;
         delta = delta > 0 ? 1.f : -1.f;
-    } else if (rules->cost == DN__SEG && target == 0) {
-        delta *= rules->no_object_scale;
+    } else if (config->cost == DN__COST_SEGMENTATION && target == 0) {
+        delta *= config->no_object_scale;
     }
-    tally->errors += error;
-    int pixels = op->in.h * op->in.w;
-    dn__put(&op->out, n, index / pixels, index % pixels, fabsf(delta) < rules->least_error ? 0 : rules->scale * delta);
+    stats->errors += error;
+    int pixels = op->src[0].h * op->src[0].w;
+    dn__put(&op->dst, n, index / pixels, index % pixels, fabsf(delta) < config->min_error ? 0 : config->scale * delta);
 }
 
-/* A loss is so many items for each picture, in any order. Their tallies add up to that of the op and the pass. */
+/* A loss is computed as independent items, in any order, by dn__loss_at. This gives their number for each image. */
 DN__MATH int dn__loss_items(const dn__op *op)
 {
-    return op->variant == DN__LOSS_OF_INSTANCES ? op->in.c
-           : op->variant                        ? op->in.h * op->in.w * op->head.slots
-                                                : dn__size(&op->in);
+    const dn__tensor *in = &op->src[0];
+    switch (op->loss.kind) {
+    case DN__LOSS_HEAD: return in->h * in->w * op->loss.head.boxes_per_cell;
+    case DN__LOSS_CONTRASTIVE: return in->h * in->w * op->loss.embeddings_per_cell;
+    case DN__LOSS_INSTANCES: return in->c;
+    case DN__LOSS_ELEMENTWISE: break;
+    }
+    return dn__size(in);
 }
 
-DN__MATH void dn__loss_item(const dn__op *op, const dn__course *course, const dn__tensor *input, int n, int item,
-                            dn__tally *tally)
+/* Writes the delta of one item of image n, and adds its part of the reported loss to `stats`. `input` is the network's.
+ */
+DN__MATH void dn__loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n, int item,
+                          dn__loss_stats *stats)
 {
-    if (op->variant == DN__LOSS_OF_SLOTS)
-        dn__slot_loss(op, course, input, n, item, tally);
-    else if (op->variant == DN__LOSS_OF_PAIRS)
-        dn__pair_loss(op, course, input, n, item, tally);
-    else if (op->variant == DN__LOSS_OF_INSTANCES)
-        dn__instance_loss(op, course, n, item, tally);
+    if (op->loss.kind == DN__LOSS_HEAD)
+        dn__head_loss_at(op, train, input, n, item, stats);
+    else if (op->loss.kind == DN__LOSS_CONTRASTIVE)
+        dn__contrastive_loss_at(op, train, input, n, item, stats);
+    else if (op->loss.kind == DN__LOSS_INSTANCES)
+        dn__instance_loss_at(op, train, n, item, stats);
     else
-        dn__value_loss(op, course, n, item, tally);
+        dn__elementwise_loss_at(op, train, n, item, stats);
 }
 
 #endif /* DN__CONTRACT */
@@ -3220,7 +3811,8 @@ static void dn__copy_permissions(const char *from, const char *to, int writable)
     (void)from, (void)to, (void)writable;
 #else
     struct stat facts;
-    if (stat(from, &facts))
+    char link[1];
+    if (readlink(from, link, sizeof link) > 0 || stat(from, &facts)) /* a link that is replaced passes nothing on */
         return;
     if (chown(to, facts.st_uid, facts.st_gid) && chown(to, getuid(), facts.st_gid))
         facts.st_mode &= ~070u | facts.st_mode << 3; /* another group gets no more than everyone had */
@@ -4146,11 +4738,12 @@ static int dn__path_with(char longer[DN__MAX_PATH], const char *path, const char
 static int dn__create_draft(dn_draft *draft)
 {
     const char *target = draft->target, *extension = target + dn__stem_length(target);
-    dn__dice rng = (uint64_t)(dn__seconds() * 1e9) ^ (uintptr_t)draft;
+    dn__rng rng = (uint64_t)(dn__seconds() * 1e9) ^ (uintptr_t)draft;
     int failure = EEXIST;
     for (int attempt = 0; attempt < 100 && failure == EEXIST; attempt++) {
         if (snprintf(draft->path, sizeof draft->path, "%.*s.draft-%08x%s", dn__folder_length(target), target,
-                     (unsigned)dn__pick(&rng, INT_MAX), strlen(extension) < 16 ? extension : "") >= DN__MAX_PATH)
+                     (unsigned)dn__random_below(&rng, INT_MAX),
+                     strlen(extension) < 16 ? extension : "") >= DN__MAX_PATH)
             return ENAMETOOLONG;
         failure = dn__create_file(draft->path);
     }
@@ -4601,7 +5194,7 @@ typedef struct dn__outer {
     float *sums;
 } dn__outer;
 
-/* One block of a batch norm's channels, as in dn__norm and dn__norm_back. */
+/* One block of a batch norm's channels, as in dn__batch_norm_channel and dn__batch_norm_terms. */
 typedef struct dn__norms {
     float mean[DN__MAX_LANES], factor[DN__MAX_LANES], bias[DN__MAX_LANES], tilt[DN__MAX_LANES], lift[DN__MAX_LANES];
 } dn__norms;
@@ -4621,12 +5214,12 @@ typedef struct dn__kernels {
     void (*product)(dn__product *product);
     void (*gather)(const dn__slide *slide, int tap, int first_pixel, int pixels);
     void (*gather_plane)(const dn__slide *slide, int tap, int first_pixel, int pixels);
-    void (*depthwise)(const dn__slide *slide, const float *weights, const float *biases, float leak);
+    void (*depthwise)(const dn__slide *slide, const float *weights, const float *biases, float slope);
     void (*pool)(const dn__slide *slide, int mean, float scale, float *row);
     void (*winograd_in)(const dn__tiles *tiles, float *columns);
     void (*winograd_weights)(int m, int stride, int row, const float *filters, int vectors, float *out,
                              size_t out_step);
-    void (*winograd_out)(const dn__tiles *tiles, const float *biases, float leak);
+    void (*winograd_out)(const dn__tiles *tiles, const float *biases, float slope);
     void (*activate)(float *out, const float *in, size_t vectors, dn__activation activation);
     void (*add)(float *out, const float *a, const float *b, size_t vectors, float alpha, float beta);
     void (*multiply)(float *out, const float *a, const float *b, size_t vectors, int b_repeats);
@@ -4784,7 +5377,7 @@ typedef struct dn__cpu {
     int dealt_for;         /* the number of pictures */
     size_t scratch_floats; /* for each thread; a first cache line says which share the rest holds */
     size_t common_floats;  /* after those, for the sums that threads hand to each other */
-    const dn__course *course;
+    const dn__train_state *train;
 } dn__cpu;
 
 /* What a thread's scratch holds. */
@@ -4809,7 +5402,8 @@ static float *dn__row(const dn__rows *rows, int block, int y)
 
 static dn__rows dn__rows_of(const dn__tensor *t, int n)
 {
-    dn__rows rows = {t->data ? (float *)t->data + n * t->image_step : NULL, t->block_step, t->w * t->pixel_step, 0};
+    dn__rows rows = {t->data ? (float *)t->data + n * t->image_stride : NULL, t->block_stride, t->w * t->pixel_stride,
+                     0};
     return rows;
 }
 
@@ -4817,15 +5411,15 @@ static dn__region dn__whole_region(const dn__op *op, int n, float *scratch)
 {
     dn__region region = {n,
                          0,
-                         op->out.h,
+                         op->dst.h,
                          0,
                          1,
                          0,
-                         dn__blocks(&op->out),
-                         dn__rows_of(&op->in, n),
-                         dn__rows_of(&op->other, n),
-                         dn__rows_of(&op->saved, n),
-                         dn__rows_of(&op->out, n),
+                         dn__blocks(&op->dst),
+                         dn__rows_of(&op->src[0], n),
+                         dn__rows_of(&op->src[1], n),
+                         dn__rows_of(&op->src[2], n),
+                         dn__rows_of(&op->dst, n),
                          scratch,
                          0};
     return region;
@@ -4833,7 +5427,7 @@ static dn__region dn__whole_region(const dn__op *op, int n, float *scratch)
 
 static int dn__share_top(const dn__region *r, int end)
 {
-    return r->top + dn__part(r->bottom - r->top, r->share + end, r->shares);
+    return r->top + dn__split_point(r->bottom - r->top, r->share + end, r->shares);
 }
 
 /* Arrays that are walked side by side must not lie a power of two apart, or they evict each other. */
@@ -4841,19 +5435,20 @@ static size_t dn__staggered(size_t floats) { return dn__round_up(floats, 32) + 1
 
 static dn__slide dn__slide_of(const dn__op *op, const dn__region *r, int block)
 {
-    dn__slide slide = {dn__row(&r->in, block, r->in.top), r->in.top, op->in.h, op->in.w, op->x, op->y, NULL, 0, 0, 0};
+    dn__slide slide = {
+        dn__row(&r->in, block, r->in.top), r->in.top, op->src[0].h, op->src[0].w, op->x, op->y, NULL, 0, 0, 0};
     slide.top = dn__share_top(r, 0);
     slide.bottom = dn__share_top(r, 1);
-    slide.out_w = op->out.w;
+    slide.out_w = op->dst.w;
     return slide;
 }
 
 /* For algorithms that work row by row, at about `cycles` for each vector of the output. */
 static dn__division dn__divide_rows(const dn__op *op, int rows, double cycles, size_t scratch)
 {
-    cycles *= (double)rows * op->out.w * dn__blocks(&op->out);
+    cycles *= (double)rows * op->dst.w * dn__blocks(&op->dst);
     /* Groups cost a little, as the next op will want its rows from one core's cache. */
-    dn__division division = {rows, 1, 1, scratch, cycles, 50. * dn__blocks(&op->out), cycles / 20, 0};
+    dn__division division = {rows, 1, 1, scratch, cycles, 50. * dn__blocks(&op->dst), cycles / 20, 0};
     return division;
 }
 
@@ -4868,32 +5463,37 @@ typedef struct dn__panel {
     float *biases, *weights;
 } dn__panel;
 
-static int dn__is_depthwise(const dn__op *op) { return op->groups == op->in.c && op->groups == op->out.c; }
+static int dn__is_depthwise(const dn__op *op)
+{
+    return op->kind == DN__OP_CONV && op->conv.groups == op->src[0].c && op->conv.groups == op->dst.c;
+}
 static int dn__taps(const dn__op *op) { return op->x.size * op->y.size; }
 
 static int dn__panel_vectors(const dn__cpu *cpu, const dn__op *op)
 {
-    return op->groups == 1 || op->out.c / op->groups % (2 * cpu->lanes) == 0 ? 2 : 1;
+    return op->conv.groups == 1 || op->dst.c / op->conv.groups % (2 * cpu->lanes) == 0 ? 2 : 1;
 }
 
 /* The floats of a panel's weights, for each of its filters. Groups that do not fill whole vectors share a panel, with
  * zeros where a filter does not read a channel. */
 static size_t dn__panel_depth(const dn__cpu *cpu, const dn__op *op)
 {
-    int lanes = cpu->lanes, reads = op->in.c / op->groups, filters = op->out.c / op->groups;
+    int lanes = cpu->lanes, reads = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
     int groups = filters % lanes == 0 ? 1 : lanes % filters == 0 ? lanes / filters : (lanes - 1) / filters + 2;
     int64_t span = (int64_t)groups * reads;
     span += span % lanes || (filters % lanes && lanes % filters) ? lanes - 1 : 0; /* it may start inside a block */
-    return (size_t)dn__taps(op) * (dn__is_depthwise(op) ? 1 : span < op->in.c ? (size_t)span : (size_t)op->in.c);
+    return (size_t)dn__taps(op) * (dn__is_depthwise(op)  ? 1
+                                   : span < op->src[0].c ? (size_t)span
+                                                         : (size_t)op->src[0].c);
 }
 
 static dn__panel dn__panel_at(const dn__cpu *cpu, const dn__op *op, int block)
 {
-    int lanes = cpu->lanes, blocks = dn__blocks(&op->out);
-    int reads = op->in.c / op->groups, filters = op->out.c / op->groups;
+    int lanes = cpu->lanes, blocks = dn__blocks(&op->dst);
+    int reads = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
     dn__panel panel;
     panel.vectors = dn__is_depthwise(op) ? 1 : dn__min(dn__panel_vectors(cpu, op), blocks - block);
-    int last_filter = dn__min((block + panel.vectors) * lanes, op->out.c) - 1;
+    int last_filter = dn__min((block + panel.vectors) * lanes, op->dst.c) - 1;
     panel.first_block = block * lanes / filters * reads / lanes;
     panel.channels = (last_filter / filters + 1) * reads - panel.first_block * lanes;
     panel.biases = (float *)op->weights + (size_t)block * lanes;
@@ -4905,8 +5505,8 @@ static dn__panel dn__panel_at(const dn__cpu *cpu, const dn__op *op, int block)
 static size_t dn__packed_floats(const dn__cpu *cpu, const dn__op *op)
 {
     if (!cpu->kernels)
-        return (size_t)op->out.c * (dn__fan_in(op) + 1);
-    size_t filters = (size_t)dn__blocks(&op->out) * cpu->lanes;
+        return (size_t)op->dst.c * (dn__fan_in(op) + 1);
+    size_t filters = (size_t)dn__blocks(&op->dst) * cpu->lanes;
     return dn__round_up(filters, DN__MAX_LANES) + filters * dn__panel_depth(cpu, op);
 }
 
@@ -4915,16 +5515,17 @@ static size_t dn__packed_floats(const dn__cpu *cpu, const dn__op *op)
 static void dn__walk_panel(const dn__cpu *cpu, const dn__op *op, int first, const float *file, float *deltas)
 {
     dn__panel panel = dn__panel_at(cpu, op, first / cpu->lanes);
-    int lanes = cpu->lanes, taps = dn__taps(op), reads = op->in.c / op->groups, depthwise = dn__is_depthwise(op);
-    int width = panel.vectors * lanes, filters = dn__min(width, op->out.c - first);
-    int channels = depthwise ? 1 : panel.channels, by_tap = op->variant == DN__CONVOLVE_TRANSPOSED;
+    int lanes = cpu->lanes, taps = dn__taps(op), reads = op->src[0].c / op->conv.groups,
+        depthwise = dn__is_depthwise(op);
+    int width = panel.vectors * lanes, filters = dn__min(width, op->dst.c - first);
+    int channels = depthwise ? 1 : panel.channels, by_tap = op->conv.mode == DN__CONV_BACKWARD_TRANSPOSED;
     int64_t origin = dn__weight_index(op, first, 0, 0), channel_step = dn__weight_index(op, first, 1, 0) - origin;
-    int tap_direction = op->variant == DN__CONVOLVE_MIRRORED ? -1 : 1;
+    int tap_direction = op->conv.mode == DN__CONV_BACKWARD_FLIPPED ? -1 : 1;
     for (int block = 0; block < channels; block += lanes) /* outermost, so that the scattered side stays in L1 */
         for (int f = 0; f < filters; f++) {
-            int start = op->groups == 1 || depthwise
+            int start = op->conv.groups == 1 || depthwise
                             ? 0
-                            : (first + f) / (op->out.c / op->groups) * reads - panel.first_block * lanes;
+                            : (first + f) / (op->dst.c / op->conv.groups) * reads - panel.first_block * lanes;
             int low = dn__max(block, start), count = dn__min(block + lanes, start + reads) - low;
             size_t tap_step = (size_t)(by_tap ? channels : dn__min(lanes, channels - block)) * width;
             float *packed = panel.weights + ((size_t)block * (by_tap ? 1 : taps) + low - block) * width + f;
@@ -4942,11 +5543,11 @@ static void dn__walk_panel(const dn__cpu *cpu, const dn__op *op, int first, cons
 static int dn__pack_panel(const dn__cpu *cpu, const dn__op *op, int first, const float *weights, const float *biases)
 {
     dn__panel panel = dn__panel_at(cpu, op, first / cpu->lanes);
-    int width = panel.vectors * cpu->lanes, filters = dn__min(width, op->out.c - first);
+    int width = panel.vectors * cpu->lanes, filters = dn__min(width, op->dst.c - first);
     memset(panel.biases, 0, width * sizeof(float));
     if (biases)
         memcpy(panel.biases, biases, filters * sizeof(float));
-    if (filters < width || op->groups > 1)
+    if (filters < width || op->conv.groups > 1)
         memset(panel.weights, 0, width * dn__panel_depth(cpu, op) * sizeof(float));
     dn__walk_panel(cpu, op, first, weights, NULL);
     return width;
@@ -4962,32 +5563,32 @@ static dn_status dn__cpu_store(dn__plan *plan, const dn__op *op, int first, int 
         f += dn__pack_panel(cpu, op, first + f, weights + f * fan_in, biases + f);
     if (!cpu->kernels) {
         memcpy((float *)op->weights + first, biases, count * sizeof(float));
-        memcpy((float *)op->weights + op->out.c + first * fan_in, weights, count * fan_in * sizeof(float));
+        memcpy((float *)op->weights + op->dst.c + first * fan_in, weights, count * fan_in * sizeof(float));
     }
     return DN_OK;
 }
 
 /* Kernels apply a leaky activation in registers. */
-static float dn__kernel_leak(const dn__op *op) { return dn__leak(op->activation) < 0 ? 1 : dn__leak(op->activation); }
+static float dn__kernel_leak(const dn__op *op)
+{
+    return dn__negative_slope(op->activation) < 0 ? 1 : dn__negative_slope(op->activation);
+}
 
 /* The rest of a convolution, on some pixels that a kernel has just written. */
 static void dn__finish(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int y, int x, int pixels)
 {
     size_t skip = (size_t)x * cpu->lanes;
     float *out = dn__row(&r->out, block, y) + skip;
-    if (dn__leak(op->activation) < 0)
+    if (dn__negative_slope(op->activation) < 0)
         cpu->kernels->activate(out, out, pixels, op->activation);
-    if (op->other.c)
+    if (op->src[1].c)
         cpu->kernels->add(out, out, dn__row(&r->other, block, y) + skip, pixels, 1, 1);
-    cpu->kernels->activate(out, out, pixels, op->last_activation);
+    cpu->kernels->activate(out, out, pixels, op->conv.residual_activation);
 }
 
 /* -- Convolution: depthwise -- */
 
-static int dn__depthwise_willing(const dn__cpu *cpu, const dn__op *op)
-{
-    return (void)cpu, op->kind == DN__CONVOLVE && dn__is_depthwise(op);
-}
+static int dn__depthwise_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, dn__is_depthwise(op); }
 
 static dn__division dn__depthwise_divide(const dn__cpu *cpu, const dn__op *op, int rows)
 {
@@ -5002,7 +5603,7 @@ static void dn__depthwise_run(const dn__cpu *cpu, const dn__op *op, const dn__re
         slide.in = dn__row(&r->in, block, r->in.top);
         slide.out = dn__row(&r->out, block, slide.top);
         cpu->kernels->depthwise(&slide, panel.weights, panel.biases, dn__kernel_leak(op));
-        dn__finish(cpu, op, r, block, slide.top, 0, (slide.bottom - slide.top) * op->out.w);
+        dn__finish(cpu, op, r, block, slide.top, 0, (slide.bottom - slide.top) * op->dst.w);
         panel.biases += cpu->lanes;
         panel.weights += (size_t)cpu->lanes * dn__taps(op);
     }
@@ -5017,18 +5618,19 @@ static void dn__depthwise_run(const dn__cpu *cpu, const dn__op *op, const dn__re
 static int dn__is_pointwise(const dn__op *op)
 {
     return dn__taps(op) == 1 && op->x.stride * op->y.stride == 1 && !op->x.pad && !op->y.pad &&
-           op->in.shift == op->out.shift;
+           op->src[0].block_shift == op->dst.block_shift;
 }
 
-static int dn__product_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__CONVOLVE; }
+static int dn__product_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_CONV; }
 
 /* The depth is counted in units of one tap of one block. */
 static int dn__slice_units(const dn__cpu *cpu) { return DN__SLICE_FLOATS / (2 * cpu->lanes * cpu->lanes); }
 
 static dn__division dn__product_divide(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    int pixels = rows * op->out.w, blocks = dn__blocks(&op->out), planar = op->in.shift != op->out.shift;
-    int units = dn__min(dn__blocks(&op->in) * dn__taps(op), dn__slice_units(cpu));
+    int pixels = rows * op->dst.w, blocks = dn__blocks(&op->dst),
+        planar = op->src[0].block_shift != op->dst.block_shift;
+    int units = dn__min(dn__blocks(&op->src[0]) * dn__taps(op), dn__slice_units(cpu));
     size_t depth = planar ? (size_t)dn__fan_in(op) : (size_t)units * cpu->lanes;
     size_t fitting = cpu->cache_floats * 3 / 8 / depth;
     int most = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 768), pixels);
@@ -5039,7 +5641,7 @@ static dn__division dn__product_divide(const dn__cpu *cpu, const dn__op *op, int
     division.scratch = dn__is_pointwise(op) ? 0 : depth * (most + 2 * DN__MAX_LANES);
     division.cycles = (double)pixels * blocks * (2 + (double)dn__panel_depth(cpu, op) / 2);
     division.share_cycles = (double)dn__panel_depth(cpu, op) * blocks * cpu->lanes / 4;
-    division.group_cycles = (double)pixels * dn__fan_in(op) / op->groups * (dn__is_pointwise(op) ? .25 : .4);
+    division.group_cycles = (double)pixels * dn__fan_in(op) / op->conv.groups * (dn__is_pointwise(op) ? .25 : .4);
     division.stays_warm = 0;
     return division;
 }
@@ -5060,18 +5662,18 @@ static void dn__product_input(const dn__cpu *cpu, const dn__op *op, const dn__re
     }
     dn__slide slide = dn__slide_of(op, r, 0);
     slide.top = r->top;
-    p->planar = op->in.shift != op->out.shift;
+    p->planar = op->src[0].block_shift != op->dst.block_shift;
     p->in = slide.out = r->scratch;
     p->in_step = p->planar ? dn__round_up(p->rows, cpu->lanes) + cpu->lanes : (size_t)(p->rows | 1) * cpu->lanes;
     if (p->planar) {
-        p->blocks = (last - first) * op->in.c;
+        p->blocks = (last - first) * op->src[0].c;
         p->ragged = 0;
     }
     for (int i = 0; i < p->blocks + p->ragged; i++, slide.out += p->in_step) {
-        int block = p->planar ? i % op->in.c : panel->first_block + (first + i) / taps;
+        int block = p->planar ? i % op->src[0].c : panel->first_block + (first + i) / taps;
         slide.in = dn__row(&r->in, block, r->in.top);
         if (p->planar)
-            cpu->kernels->gather_plane(&slide, first + i / op->in.c, first_pixel, p->rows);
+            cpu->kernels->gather_plane(&slide, first + i / op->src[0].c, first_pixel, p->rows);
         else
             cpu->kernels->gather(&slide, (first + i) % taps, first_pixel, p->rows);
     }
@@ -5080,19 +5682,19 @@ static void dn__product_input(const dn__cpu *cpu, const dn__op *op, const dn__re
 /* Blocks [block, end) of the output, whose panels all read the same channels. */
 static void dn__product_panels(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int end)
 {
-    int lanes = cpu->lanes, taps = dn__taps(op), pixels = (r->bottom - r->top) * op->out.w;
-    int first_pixel = dn__part(pixels, r->share, r->shares);
+    int lanes = cpu->lanes, taps = dn__taps(op), pixels = (r->bottom - r->top) * op->dst.w;
+    int first_pixel = dn__split_point(pixels, r->share, r->shares);
     dn__panel panel = dn__panel_at(cpu, op, block);
     int units = dn__ceil_div(panel.channels, lanes) * taps;
-    int slices = op->in.shift != op->out.shift ? 1 : dn__ceil_div(units, dn__slice_units(cpu));
+    int slices = op->src[0].block_shift != op->dst.block_shift ? 1 : dn__ceil_div(units, dn__slice_units(cpu));
     size_t block_floats = lanes * dn__panel_depth(cpu, op), done = 0;
     dn__product p;
     memset(&p, 0, sizeof p);
-    p.rows = dn__part(pixels, r->share + 1, r->shares) - first_pixel;
+    p.rows = dn__split_point(pixels, r->share + 1, r->shares) - first_pixel;
     p.out_step = r->out.block_step;
     for (int slice = 0; slice < slices; slice++) {
-        dn__product_input(cpu, op, r, &panel, dn__part(units, slice, slices), dn__part(units, slice + 1, slices),
-                          first_pixel, &p);
+        dn__product_input(cpu, op, r, &panel, dn__split_point(units, slice, slices),
+                          dn__split_point(units, slice + 1, slices), first_pixel, &p);
         size_t depth = p.planar ? (size_t)p.blocks : (size_t)p.blocks * lanes + (size_t)p.ragged * p.tail;
         p.accumulate = slice > 0;
         p.leak = slice == slices - 1 ? dn__kernel_leak(op) : 1;
@@ -5115,9 +5717,9 @@ static void dn__product_panels(const dn__cpu *cpu, const dn__op *op, const dn__r
 
 static void dn__product_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    int filters = op->out.c / op->groups, alike = filters % cpu->lanes ? 1 : filters / cpu->lanes;
+    int filters = op->dst.c / op->conv.groups, alike = filters % cpu->lanes ? 1 : filters / cpu->lanes;
     for (int block = r->first_block, end; block < r->last_block; block = end) {
-        end = op->groups == 1 ? r->last_block : dn__min((block / alike + 1) * alike, r->last_block);
+        end = op->conv.groups == 1 ? r->last_block : dn__min((block / alike + 1) * alike, r->last_block);
         dn__product_panels(cpu, op, r, block, end);
     }
 }
@@ -5129,32 +5731,33 @@ static void dn__product_run(const dn__cpu *cpu, const dn__op *op, const dn__regi
 
 static int dn__winograd_tiles(const dn__op *op, int m)
 {
-    return dn__ceil_div(op->out.h, m) * dn__ceil_div(op->out.w, m);
+    return dn__ceil_div(op->dst.h, m) * dn__ceil_div(op->dst.w, m);
 }
 
 /* The most tiles in a share: what fits the cache, but enough to repay the filters' transform. */
 static int dn__winograd_share(const dn__cpu *cpu, const dn__op *op, int m)
 {
-    size_t n = (size_t)DN__TILE_SPAN(m, op->x.stride), tile_floats = n * n * (dn__blocks(&op->in) + 2) * cpu->lanes;
+    size_t n = (size_t)DN__TILE_SPAN(m, op->x.stride), tile_floats = n * n * (dn__blocks(&op->src[0]) + 2) * cpu->lanes;
     return dn__clamp((int)(cpu->cache_floats * 3 / 4 / tile_floats), cpu->lean ? 12 : 54, 96);
 }
 
 /* Without the scratch. A share transforms the filters, and a group the inputs. */
 static dn__division dn__winograd_costs(const dn__cpu *cpu, const dn__op *op, int m)
 {
-    double n = DN__TILE_SPAN(m, op->x.stride), positions = n * n, filters = (double)op->in.c * dn__blocks(&op->out);
+    double n = DN__TILE_SPAN(m, op->x.stride), positions = n * n, filters = (double)op->src[0].c * dn__blocks(&op->dst);
     dn__division division = {dn__winograd_tiles(op, m), 0, 2, 0, 0, 0, 0, 1};
     division.shares = dn__ceil_div(division.units, dn__winograd_share(cpu, op, m));
-    division.cycles = positions * division.units * (filters / 2 + 4 * dn__blocks(&op->out));
+    division.cycles = positions * division.units * (filters / 2 + 4 * dn__blocks(&op->dst));
     division.share_cycles = (m + 2) * (m + 2) * filters * 2.5 * cpu->lanes / 8;
-    division.group_cycles = positions * division.units * 5 * dn__blocks(&op->in);
+    division.group_cycles = positions * division.units * 5 * dn__blocks(&op->src[0]);
     return division;
 }
 
 /* The cheapest tile size, or 0 if the matrix product is cheaper still. */
 static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
 {
-    double least = (double)op->out.h * op->out.w * 9 * (op->in.c * dn__blocks(&op->out) / 2. + 2 * dn__blocks(&op->in));
+    double least =
+        (double)op->dst.h * op->dst.w * 9 * (op->src[0].c * dn__blocks(&op->dst) / 2. + 2 * dn__blocks(&op->src[0]));
     int best = 0, strided = op->x.stride > 1, largest = strided ? DN__STRIDED_TILE : DN__MAX_TILE;
     for (int m = strided ? largest : 2; m <= largest; m += m == 2 ? 2 : 1) {
         dn__division costs = dn__winograd_costs(cpu, op, m);
@@ -5167,8 +5770,8 @@ static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
 
 static int dn__winograd_willing(const dn__cpu *cpu, const dn__op *op)
 {
-    return op->kind == DN__CONVOLVE && op->groups == 1 && op->in.shift == op->out.shift && op->x.size == 3 &&
-           op->y.size == 3 && op->x.stride <= 2 && op->y.stride == op->x.stride &&
+    return op->kind == DN__OP_CONV && op->conv.groups == 1 && op->src[0].block_shift == op->dst.block_shift &&
+           op->x.size == 3 && op->y.size == 3 && op->x.stride <= 2 && op->y.stride == op->x.stride &&
            op->x.dilation * op->y.dilation == 1 && dn__winograd_size(cpu, op);
 }
 
@@ -5188,7 +5791,7 @@ static dn__winograd dn__winograd_layout(const dn__cpu *cpu, const dn__op *op, in
     w.first_tile = first_tile;
     w.tiles = tiles;
     w.slice_blocks = 128 / cpu->lanes;
-    w.inputs_step = dn__staggered(lanes * tiles * dn__blocks(&op->in));
+    w.inputs_step = dn__staggered(lanes * tiles * dn__blocks(&op->src[0]));
     w.filters_step = dn__staggered(lanes * 2 * lanes * w.slice_blocks);
     w.sums_step = dn__staggered(lanes * 2 * tiles);
     w.inputs = dn__staggered(lanes * n * (DN__TILE_RUN * m + 2)); /* after winograd_in's columns */
@@ -5210,7 +5813,7 @@ static dn__division dn__winograd_divide(const dn__cpu *cpu, const dn__op *op, in
 /* The tiles from number `i` of the share to the end of their row, or the first `most` of them. */
 static dn__tiles dn__winograd_row(const dn__op *op, const dn__winograd *w, int i, int most)
 {
-    int across = dn__ceil_div(op->out.w, w->m), tile = w->first_tile + i;
+    int across = dn__ceil_div(op->dst.w, w->m), tile = w->first_tile + i;
     dn__tiles tiles = {w->m, w->stride, 0, NULL, 0, 0, tile / across * w->m, tile % across * w->m, NULL, 0};
     tiles.count = dn__min(dn__min(across - tile % across, w->tiles - i), most);
     return tiles;
@@ -5218,14 +5821,14 @@ static dn__tiles dn__winograd_row(const dn__op *op, const dn__winograd *w, int i
 
 static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__winograd *w)
 {
-    for (int block = 0; block < dn__blocks(&op->in); block++)
+    for (int block = 0; block < dn__blocks(&op->src[0]); block++)
         for (int i = 0; i < w->tiles;) {
             dn__tiles tiles = dn__winograd_row(op, w, i, DN__TILE_RUN / w->stride);
             tiles.plane = dn__row(&r->in, block, 0);
-            tiles.h = op->in.h;
-            tiles.w = op->in.w;
-            tiles.top = dn__tap(&op->y, tiles.top, 0);
-            tiles.left = dn__tap(&op->x, tiles.left, 0);
+            tiles.h = op->src[0].h;
+            tiles.w = op->src[0].w;
+            tiles.top = dn__tap_input(&op->y, tiles.top, 0);
+            tiles.left = dn__tap_input(&op->x, tiles.left, 0);
             tiles.positions = r->scratch + w->inputs + ((size_t)block * w->tiles + i) * cpu->lanes;
             tiles.position_step = w->inputs_step;
             cpu->kernels->winograd_in(&tiles, r->scratch);
@@ -5275,8 +5878,8 @@ static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn_
     for (int i = 0; i < w->tiles;) {
         dn__tiles tiles = dn__winograd_row(op, w, i, w->tiles);
         tiles.plane = dn__row(&r->out, block, 0);
-        tiles.h = op->out.h;
-        tiles.w = op->out.w;
+        tiles.h = op->dst.h;
+        tiles.w = op->dst.w;
         tiles.positions = r->scratch + w->sums + ((size_t)vector * w->tiles + i) * cpu->lanes;
         tiles.position_step = w->sums_step;
         cpu->kernels->winograd_out(&tiles, (const float *)op->weights + (size_t)block * cpu->lanes,
@@ -5289,9 +5892,10 @@ static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn_
 
 static void dn__winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    int m = dn__winograd_size(cpu, op), tiles = dn__winograd_tiles(op, m), blocks = dn__blocks(&op->in);
-    int first_tile = dn__part(tiles, r->share, r->shares);
-    dn__winograd w = dn__winograd_layout(cpu, op, m, first_tile, dn__part(tiles, r->share + 1, r->shares) - first_tile);
+    int m = dn__winograd_size(cpu, op), tiles = dn__winograd_tiles(op, m), blocks = dn__blocks(&op->src[0]);
+    int first_tile = dn__split_point(tiles, r->share, r->shares);
+    dn__winograd w =
+        dn__winograd_layout(cpu, op, m, first_tile, dn__split_point(tiles, r->share + 1, r->shares) - first_tile);
     if (!r->warm)
         dn__winograd_inputs(cpu, op, r, &w);
     for (int block = r->first_block; block < r->last_block; block += 2) {
@@ -5305,14 +5909,11 @@ static void dn__winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__reg
 
 /* -- The other ops -- */
 
-static int dn__pool_willing(const dn__cpu *cpu, const dn__op *op)
-{
-    return (void)cpu, op->kind == DN__POOL && op->variant != DN__POOL_CHANNELS;
-}
+static int dn__pool_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_POOL; }
 
 static dn__division dn__pool_divide(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    return dn__divide_rows(op, rows, 4. + op->y.size * op->x.stride + op->x.size, (size_t)op->in.w * cpu->lanes);
+    return dn__divide_rows(op, rows, 4. + op->y.size * op->x.stride + op->x.size, (size_t)op->src[0].w * cpu->lanes);
 }
 
 static void dn__pool_op_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
@@ -5320,37 +5921,41 @@ static void dn__pool_op_run(const dn__cpu *cpu, const dn__op *op, const dn__regi
     for (int block = r->first_block; block < r->last_block; block++) {
         dn__slide slide = dn__slide_of(op, r, block);
         slide.out = dn__row(&r->out, block, slide.top);
-        cpu->kernels->pool(&slide, op->variant == DN__POOL_MEAN, op->alpha, r->scratch);
+        cpu->kernels->pool(&slide, op->pool.mode == DN__POOL_MEAN, op->pool.scale, r->scratch);
     }
 }
 
-static int dn__vectors_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, dn__treats_blocks_alike(op); }
+static int dn__vectors_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, dn__is_blockwise(op); }
 
 static dn__division dn__vectors_divide(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     return (void)cpu, dn__divide_rows(op, rows, 4, 0);
 }
 
+/* Runs the ops for which dn__is_blockwise holds, a block of channels at a time. */
 static void dn__vectors_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__kernels *k = cpu->kernels;
-    int top = dn__share_top(r, 0), bottom = dn__share_top(r, 1), one_gate = op->other.h * op->other.w == 1;
-    int first = dn__max(r->first_block, op->to / cpu->lanes);
-    int last = dn__min(r->last_block, dn__ceil_div(op->to + op->count, cpu->lanes));
-    size_t vectors = (size_t)(bottom - top) * op->out.w;
+    int top = dn__share_top(r, 0), bottom = dn__share_top(r, 1), one_gate = op->src[1].h * op->src[1].w == 1;
+    int first = dn__max(r->first_block, dn__first_channel(op) / cpu->lanes);
+    int last = dn__min(r->last_block, dn__ceil_div(dn__end_channel(op), cpu->lanes));
+    int src_offset = op->kind == DN__OP_COPY ? (op->copy.src_channel - op->copy.dst_channel) / cpu->lanes : 0;
+    size_t vectors = (size_t)(bottom - top) * op->dst.w;
     for (int block = first; block < last; block++) {
         float *out = dn__row(&r->out, block, top);
-        if (op->kind == DN__UPSAMPLE) {
+        if (op->kind == DN__OP_UPSAMPLE) {
             for (int y = top; y < bottom; y++)
-                k->repeat(dn__row(&r->out, block, y), dn__row(&r->in, block, y / op->y.stride), op->in.w, op->x.stride,
-                          op->alpha);
+                k->repeat(dn__row(&r->out, block, y), dn__row(&r->in, block, y / op->upsample.factor), op->src[0].w,
+                          op->upsample.factor, op->upsample.scale);
             continue;
         }
-        const float *in = dn__row(&r->in, block + (op->from - op->to) / cpu->lanes, top);
-        if (op->kind == DN__MULTIPLY)
+        const float *in = dn__row(&r->in, block + src_offset, top);
+        if (op->kind == DN__OP_SCALE)
+            k->repeat(out, in, (int)vectors, 1, op->scale.factor);
+        else if (op->kind == DN__OP_MULTIPLY)
             k->multiply(out, in, dn__row(&r->other, block, one_gate ? 0 : top), vectors, one_gate);
-        else if (op->kind == DN__ADD && block < dn__blocks(&op->other))
-            k->add(out, in, dn__row(&r->other, block, top), vectors, op->alpha, op->beta);
+        else if (op->kind == DN__OP_ADD && block < dn__blocks(&op->src[1]))
+            k->add(out, in, dn__row(&r->other, block, top), vectors, op->add.alpha, op->add.beta);
         else
             memcpy(out, in, vectors * cpu->lanes * sizeof(float));
         k->activate(out, out, vectors, op->activation);
@@ -5359,7 +5964,8 @@ static void dn__vectors_run(const dn__cpu *cpu, const dn__op *op, const dn__regi
 
 static int dn__pad_willing(const dn__cpu *cpu, const dn__op *op)
 {
-    return (void)cpu, op->kind == DN__UNFOLD && !op->variant && dn__taps(op) == 1 && op->alpha == 1 && op->beta == 0;
+    return (void)cpu, op->kind == DN__OP_UNFOLD && !op->unfold.random_position && dn__taps(op) == 1 &&
+                          op->unfold.scale == 1 && op->unfold.offset == 0;
 }
 
 static void dn__pad_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
@@ -5367,7 +5973,7 @@ static void dn__pad_run(const dn__cpu *cpu, const dn__op *op, const dn__region *
     for (int block = r->first_block; block < r->last_block; block++) {
         dn__slide slide = dn__slide_of(op, r, block);
         slide.out = dn__row(&r->out, block, slide.top);
-        cpu->kernels->gather(&slide, 0, 0, (slide.bottom - slide.top) * op->out.w);
+        cpu->kernels->gather(&slide, 0, 0, (slide.bottom - slide.top) * op->dst.w);
     }
 }
 
@@ -5376,27 +5982,27 @@ static int dn__plain_willing(const dn__cpu *cpu, const dn__op *op) { return (voi
 static dn__division dn__plain_divide(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     dn__division division = dn__divide_rows(op, rows, 30. * cpu->lanes * (op->weight_bytes ? dn__fan_in(op) : 1), 0);
-    if (op->kind == DN__SOFTMAX) {
-        division.units = op->groups;
-        division.grain = dn__blocks(&op->out);
+    if (dn__row_count(op)) {
+        division.units = dn__row_count(op);
+        division.grain = dn__blocks(&op->dst);
     }
     return division;
 }
 
 static void dn__plain_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    if (op->kind == DN__SOFTMAX) {
-        int last = dn__part(op->groups, r->share + 1, r->shares);
-        for (int run = dn__part(op->groups, r->share, r->shares); run < last; run++)
-            dn__softmax_run(op, r->n, run);
+    if (dn__row_count(op)) {
+        int end = dn__split_point(dn__row_count(op), r->share + 1, r->shares);
+        for (int row = dn__split_point(dn__row_count(op), r->share, r->shares); row < end; row++)
+            dn__softmax_row(op, r->n, row);
         return;
     }
-    int first = dn__max(r->first_block * cpu->lanes, op->to), bottom = dn__share_top(r, 1);
-    int last = dn__min(r->last_block * cpu->lanes, op->to + op->count);
+    int first = dn__max(r->first_block * cpu->lanes, dn__first_channel(op)), bottom = dn__share_top(r, 1);
+    int last = dn__min(r->last_block * cpu->lanes, dn__end_channel(op));
     for (int y = dn__share_top(r, 0); y < bottom; y++)
         for (int c = first; c < last; c++)
-            for (int x = 0; x < op->out.w; x++)
-                dn__put(&op->out, r->n, c, y * op->out.w + x, dn__training_op_at(op, cpu->course, r->n, c, y, x));
+            for (int x = 0; x < op->dst.w; x++)
+                dn__put(&op->dst, r->n, c, y * op->dst.w + x, dn__training_op_at(op, cpu->train, r->n, c, y, x));
 }
 
 /* == CPU learning =====================================================================================================
@@ -5411,33 +6017,49 @@ static float *dn__common_scratch(const dn__plan *plan)
 
 static float *dn__vector_at(const dn__tensor *t, int n, int block, int pixel)
 {
-    return t->c ? (float *)t->data + n * t->image_step + block * t->block_step + pixel * t->pixel_step : NULL;
+    return t->c ? (float *)t->data + n * t->image_stride + block * t->block_stride + pixel * t->pixel_stride : NULL;
 }
 
 /* In training, tensors of one pixel lie as [block][n][lane]. An op that treats its pixels alike then sees them as one
  * picture, with a pixel for each of the batch, and a connected layer becomes one matrix product. */
 static int dn__lies_in_row(const dn__plan *plan, const dn__tensor *t)
 {
-    return plan->course && t->shift && t->h * t->w == 1;
+    return plan->train && t->block_shift && t->h * t->w == 1;
 }
 
+/* Whether an op treats every pixel alike, and by itself. */
+static int dn__is_per_pixel(const dn__op *op)
+{
+    switch (op->kind) {
+    case DN__OP_CONV: return dn__is_pointwise(op);
+    case DN__OP_CONV_WEIGHT_GRADIENT: {
+        const dn__op conv = dn__forward_conv(op);
+        return dn__is_pointwise(&conv);
+    }
+    case DN__OP_BATCH_NORM:
+    case DN__OP_BATCH_NORM_BACKWARD:
+    case DN__OP_ACTIVATE_BACKWARD: return 1;
+    default: return dn__is_blockwise(op);
+    }
+}
+
+/* If all of an op's tensors have the batch in a row, makes the op see one image with a pixel for each of the batch. */
 static void dn__line_up(const dn__plan *plan, dn__op *op)
 {
-    dn__tensor *tensors[] = {&op->in, &op->other, &op->saved, &op->out};
-    int alike = op->kind == DN__CONVOLVE || op->kind == DN__LEARN
-                    ? dn__is_pointwise(op)
-                    : op->kind == DN__NORMALIZE || op->kind == DN__NORMALIZE_BACK || op->kind == DN__ACTIVATE_BACK ||
-                          dn__treats_blocks_alike(op);
+    dn__tensor *tensors[] = {&op->src[0], &op->src[1], &op->src[2], &op->dst};
+    if (!dn__is_per_pixel(op))
+        return;
     for (int i = 0; i < DN__COUNT(tensors); i++)
-        alike &= !tensors[i]->c || dn__lies_in_row(plan, tensors[i]);
-    for (int i = 0; alike && i < DN__COUNT(tensors); i++)
+        if (tensors[i]->c && !dn__lies_in_row(plan, tensors[i]))
+            return;
+    for (int i = 0; i < DN__COUNT(tensors); i++)
         tensors[i]->w = plan->options.batch;
 }
 
 /* The pictures that an op sees, of so many. */
 static int dn__images_of(const dn__op *op, int images)
 {
-    return op->out.w > 1 && op->out.image_step == op->out.pixel_step ? 1 : images;
+    return op->dst.w > 1 && op->dst.image_stride == op->dst.pixel_stride ? 1 : images;
 }
 
 /* An op on its way through the pool. */
@@ -5460,16 +6082,18 @@ static void dn__make_effort(const dn__plan *plan, const dn__op *op, int tasks, d
 
 static dn__division dn__divide_planes(const dn__op *op, double cycles, int grain, size_t scratch)
 {
-    dn__division division = {1, 1, grain, scratch, cycles * op->in.h * op->in.w * dn__blocks(&op->out), 0, 0, 0};
+    dn__division division = {1, 1, grain, scratch, cycles * op->src[0].h * op->src[0].w * dn__blocks(&op->dst),
+                             0, 0, 0};
     return division;
 }
 
 /* Starts the rows of a block from `top` on, as far as the windows of row `y` reach. Returns the first that remains. */
 static int dn__start_rows(const dn__op *op, const dn__region *r, int block, int top, int y)
 {
-    int bottom = y + 1 < op->in.h ? dn__clamp(dn__tap(&op->y, y, op->y.size - 1) + 1, top, op->out.h) : op->out.h;
+    int bottom =
+        y + 1 < op->src[0].h ? dn__clamp(dn__tap_input(&op->y, y, op->y.size - 1) + 1, top, op->dst.h) : op->dst.h;
     size_t bytes = (bottom - top) * r->out.row_step * sizeof(float);
-    if (op->other.c)
+    if (op->src[1].c)
         memcpy(dn__row(&r->out, block, top), dn__row(&r->other, block, top), bytes);
     else
         memset(dn__row(&r->out, block, top), 0, bytes);
@@ -5478,13 +6102,13 @@ static int dn__start_rows(const dn__op *op, const dn__region *r, int block, int 
 
 static dn__slide dn__slide_back(const dn__op *op)
 {
-    dn__slide slide = {NULL, 0, op->out.h, op->out.w, op->x, op->y, NULL, 0, 0, op->in.w};
+    dn__slide slide = {NULL, 0, op->dst.h, op->dst.w, op->x, op->y, NULL, 0, 0, op->src[0].w};
     return slide;
 }
 
 static int dn__transposed_willing(const dn__cpu *cpu, const dn__op *op)
 {
-    return (void)cpu, op->variant == DN__CONVOLVE_TRANSPOSED;
+    return (void)cpu, op->kind == DN__OP_CONV && op->conv.mode == DN__CONV_BACKWARD_TRANSPOSED;
 }
 
 static dn__division dn__transposed_divide(const dn__cpu *cpu, const dn__op *op, int rows)
@@ -5528,13 +6152,13 @@ static void dn__transposed_strip(const dn__cpu *cpu, const dn__op *op, const dn_
 
 static void dn__transposed_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    int pixels = op->in.h * op->in.w, strips = dn__ceil_div(pixels, DN__STRIP_PIXELS);
+    int pixels = op->src[0].h * op->src[0].w, strips = dn__ceil_div(pixels, DN__STRIP_PIXELS);
     for (int block = r->first_block, vectors; block < r->last_block; block += vectors) {
         vectors = dn__panel_at(cpu, op, block).vectors;
         for (int strip = 0, top = 0, bottom = 0; strip < strips; strip++, top = bottom) {
-            int first = dn__part(pixels, strip, strips), end = dn__part(pixels, strip + 1, strips);
+            int first = dn__split_point(pixels, strip, strips), end = dn__split_point(pixels, strip + 1, strips);
             for (int v = 0; v < vectors; v++)
-                bottom = dn__start_rows(op, r, block + v, top, (end - 1) / op->in.w);
+                bottom = dn__start_rows(op, r, block + v, top, (end - 1) / op->src[0].w);
             dn__transposed_strip(cpu, op, r, block, first, end - first);
         }
     }
@@ -5542,7 +6166,7 @@ static void dn__transposed_run(const dn__cpu *cpu, const dn__op *op, const dn__r
 
 static int dn__unpool_willing(const dn__cpu *cpu, const dn__op *op)
 {
-    return (void)cpu, op->kind == DN__POOL_BACK && op->variant != DN__POOL_CHANNELS;
+    return (void)cpu, op->kind == DN__OP_POOL_BACKWARD;
 }
 
 static dn__division dn__unpool_divide(const dn__cpu *cpu, const dn__op *op, int rows)
@@ -5554,12 +6178,12 @@ static void dn__unpool_run(const dn__cpu *cpu, const dn__op *op, const dn__regio
 {
     dn__slide slide = dn__slide_back(op);
     for (int block = r->first_block; block < r->last_block; block++) {
-        slide.in = dn__vector_at(&op->saved, r->n, block, 0);
+        slide.in = dn__vector_at(&op->src[2], r->n, block, 0);
         slide.top = 0;
-        for (int started = 0; slide.top < op->in.h; slide.top++) {
+        for (int started = 0; slide.top < op->src[0].h; slide.top++) {
             started = dn__start_rows(op, r, block, started, slide.top);
             cpu->kernels->pool_back(&slide, dn__row(&r->in, block, slide.top), dn__row(&r->out, block, 0),
-                                    op->variant == DN__POOL_MEAN, op->alpha);
+                                    op->pool.mode == DN__POOL_MEAN, op->pool.scale);
         }
     }
 }
@@ -5568,38 +6192,48 @@ static void dn__unpool_run(const dn__cpu *cpu, const dn__op *op, const dn__regio
 
 static int dn__deltas_willing(const dn__cpu *cpu, const dn__op *op)
 {
-    if (op->kind == DN__COPY_BACK)
-        return op->in.h == op->out.h && op->in.w == op->out.w && op->copied_from + op->copied <= op->out.c &&
-               (op->from | op->copied_from | op->copied) % cpu->lanes == 0;
-    return op->kind == DN__ACTIVATE_BACK || (op->kind == DN__DROPOUT && op->variant != DN__DROPOUT_BLOCK) ||
-           (op->kind == DN__GATE_BACK && op->out.c == op->in.c);
+    const dn__copy_params *copy = &op->copy;
+    switch (op->kind) {
+    case DN__OP_COPY_BACKWARD:
+        return op->src[0].h == op->dst.h && op->src[0].w == op->dst.w &&
+               copy->src_channel + copy->channels <= op->dst.c &&
+               (copy->src_channel | copy->dst_channel | copy->channels) % cpu->lanes == 0;
+    case DN__OP_MULTIPLY_BACKWARD_GATE: return op->dst.c == op->src[0].c;
+    case DN__OP_ACTIVATE_BACKWARD:
+    case DN__OP_DROPOUT: return 1;
+    default: return 0;
+    }
 }
 
 static void dn__deltas_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__kernels *k = cpu->kernels;
-    int lanes = cpu->lanes, top = dn__share_top(r, 0), first = top * op->out.w;
-    int vectors = (dn__share_top(r, 1) - top) * op->out.w;
+    int lanes = cpu->lanes, top = dn__share_top(r, 0), first = top * op->dst.w;
+    int vectors = (dn__share_top(r, 1) - top) * op->dst.w;
     for (int block = r->first_block; block < r->last_block; block++) {
-        int channel = block * lanes - op->copied_from;
-        int has_delta = op->kind != DN__COPY_BACK || (channel >= 0 && channel < op->copied);
-        const float *in = has_delta ? dn__vector_at(&op->in, r->n, (channel + op->from) / lanes, first) : NULL;
-        const float *saved = dn__vector_at(&op->saved, r->n, block, first);
-        const float *other = dn__vector_at(&op->other, r->n, block, first);
+        const float *in = NULL; /* stays so for a block that a copy did not read */
+        int channel = block * lanes;
+        if (op->kind != DN__OP_COPY_BACKWARD)
+            in = dn__vector_at(&op->src[0], r->n, block, first);
+        else if (channel >= op->copy.src_channel && channel < op->copy.src_channel + op->copy.channels)
+            in = dn__vector_at(&op->src[0], r->n, (channel - op->copy.src_channel + op->copy.dst_channel) / lanes,
+                               first);
+        const float *saved = dn__vector_at(&op->src[2], r->n, block, first);
+        const float *other = dn__vector_at(&op->src[1], r->n, block, first);
         float *out = dn__row(&r->out, block, top);
-        if (op->kind == DN__DROPOUT) {
-            k->drop(out, in, vectors, dn__dropout_key(op, cpu->course, r->n), (uint32_t)(first * op->out.c + channel),
-                    (uint32_t)op->out.c, op->alpha);
-        } else if (op->kind == DN__ACTIVATE_BACK) {
+        if (op->kind == DN__OP_DROPOUT) {
+            k->drop(out, in, vectors, dn__dropout_key(op, cpu->train, r->n), (uint32_t)(first * op->dst.c + channel),
+                    (uint32_t)op->dst.c, op->dropout.probability);
+        } else if (op->kind == DN__OP_ACTIVATE_BACKWARD) {
             k->slopes(out, in, saved, vectors, op->activation);
-        } else if (op->kind == DN__GATE_BACK) {
-            dn__outer gate = {saved, (size_t)lanes, 0, 1, in, 0, 0, 1, op->in.h * op->in.w, 0, 1, out};
+        } else if (op->kind == DN__OP_MULTIPLY_BACKWARD_GATE) {
+            dn__outer gate = {saved, (size_t)lanes, 0, 1, in, 0, 0, 1, op->src[0].h * op->src[0].w, 0, 1, out};
             memset(out, 0, lanes * sizeof(float));
             k->outer(&gate);
         } else if (!in && !other) {
             memset(out, 0, (size_t)vectors * lanes * sizeof(float));
         }
-        const float *own = op->kind == DN__COPY_BACK ? in : out;
+        const float *own = op->kind == DN__OP_COPY_BACKWARD ? in : out;
         if (own && other)
             k->add(out, own, other, vectors, 1, 1);
         else if (own || other)
@@ -5620,11 +6254,11 @@ typedef struct dn__tiling {
 static dn__tiling dn__learn_tiling(const dn__plan *plan, const dn__op *op)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
-    int lanes = cpu->lanes, blocks = dn__blocks(&op->out);
+    int lanes = cpu->lanes, blocks = dn__blocks(&op->dst);
     int reads = dn__ceil_div((int)(dn__panel_depth(cpu, op) / dn__taps(op)), lanes);
     dn__tiling t;
-    t.strips = dn__ceil_div(op->out.h, dn__max((DN__STRIP_PIXELS + 8) / op->out.w, 1));
-    t.strip_rows = dn__ceil_div(op->out.h, t.strips);
+    t.strips = dn__ceil_div(op->dst.h, dn__max((DN__STRIP_PIXELS + 8) / op->dst.w, 1));
+    t.strip_rows = dn__ceil_div(op->dst.h, t.strips);
     t.out_groups = dn__ceil_div(blocks, dn__is_depthwise(op) ? 2 : 128 / lanes);
     t.out_blocks = (int)dn__round_up(dn__ceil_div(blocks, t.out_groups), 2);
     t.out_groups = dn__ceil_div(blocks, t.out_blocks);
@@ -5636,30 +6270,35 @@ static dn__tiling dn__learn_tiling(const dn__plan *plan, const dn__op *op)
     return t;
 }
 
-static int dn__learn_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__LEARN; }
+static int dn__learn_willing(const dn__cpu *cpu, const dn__op *op)
+{
+    return (void)cpu, op->kind == DN__OP_CONV_WEIGHT_GRADIENT;
+}
 
 /* From planes, a strip's taps are gathered first: so many floats for each. */
 static size_t dn__gathered_step(const dn__op *op)
 {
-    return dn__staggered((size_t)DN__STRIP_PIXELS + op->out.w + DN__MAX_LANES);
+    return dn__staggered((size_t)DN__STRIP_PIXELS + op->dst.w + DN__MAX_LANES);
 }
 
 static dn__division dn__learn_divide(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    size_t gathered = op->in.shift == op->out.shift ? 0 : (dn__fan_in(op) + 8) * dn__gathered_step(op);
-    return (void)cpu, dn__divide_rows(op, rows, 1, gathered);
+    const dn__op conv = dn__forward_conv(op);
+    int is_planar = conv.src[0].block_shift != conv.dst.block_shift;
+    return (void)cpu, dn__divide_rows(op, rows, 1, is_planar ? (dn__fan_in(&conv) + 8) * dn__gathered_step(&conv) : 0);
 }
 
 static size_t dn__learn_common(const dn__plan *plan, const dn__op *op)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
-    return cpu->kernels ? dn__learn_tiling(plan, op).parts * dn__packed_floats(cpu, op) : 0;
+    const dn__op conv = dn__forward_conv(op);
+    return cpu->kernels ? dn__learn_tiling(plan, &conv).parts * dn__packed_floats(cpu, &conv) : 0;
 }
 
 /* The outputs [range[0], range[1]) of `length`, narrowed to those whose tap lies inside the input. */
 static void dn__narrow_to_tap(const dn__window *window, int tap, int length, int range[2])
 {
-    int start = dn__tap(window, 0, tap);
+    int start = dn__tap_input(window, 0, tap);
     range[0] = dn__max(range[0], dn__ceil_div(dn__max(-start, 0), window->stride));
     range[1] = dn__min(range[1], dn__ceil_div(dn__max(length - start, 0), window->stride));
 }
@@ -5683,15 +6322,15 @@ static void dn__learn_block(const dn__cpu *cpu, const dn__op *op, const dn__regi
                    NULL};
     o.channels = depthwise ? 0 : dn__min(lanes, panel->channels - block * lanes);
     for (int tap = 0; tap < dn__taps(op); tap++) {
-        int down = tap / op->x.size, across = tap % op->x.size, rows[2] = {r->top, r->bottom}, xs[2] = {0, op->out.w};
-        dn__narrow_to_tap(&op->y, down, op->in.h, rows);
-        dn__narrow_to_tap(&op->x, across, op->in.w, xs);
+        int down = tap / op->x.size, across = tap % op->x.size, rows[2] = {r->top, r->bottom}, xs[2] = {0, op->dst.w};
+        dn__narrow_to_tap(&op->y, down, op->src[0].h, rows);
+        dn__narrow_to_tap(&op->x, across, op->src[0].w, xs);
         if (rows[0] >= rows[1] || xs[0] >= xs[1])
             continue;
         o.rows = dn__is_pointwise(op) ? 1 : rows[1] - rows[0];
         o.columns = (xs[1] - xs[0]) * (dn__is_pointwise(op) ? rows[1] - rows[0] : 1);
-        o.in = dn__row(&r->in, panel->first_block + block, dn__tap(&op->y, rows[0], down)) +
-               (size_t)dn__tap(&op->x, xs[0], across) * lanes;
+        o.in = dn__row(&r->in, panel->first_block + block, dn__tap_input(&op->y, rows[0], down)) +
+               (size_t)dn__tap_input(&op->x, xs[0], across) * lanes;
         o.delta = dn__row(&r->out, out_block, rows[0]) + (size_t)xs[0] * lanes;
         o.sums = panel->weights + ((size_t)block * lanes * dn__taps(op) + (size_t)tap * dn__max(o.channels, 1)) * width;
         cpu->kernels->outer(&o);
@@ -5702,9 +6341,9 @@ static void dn__gather_planes(const dn__cpu *cpu, const dn__op *op, const dn__re
 {
     dn__slide slide = dn__slide_of(op, r, 0);
     for (int k = 0; k < dn__fan_in(op); k++) {
-        slide.in = dn__row(&r->in, k % op->in.c, 0);
+        slide.in = dn__row(&r->in, k % op->src[0].c, 0);
         slide.out = r->scratch + k * dn__gathered_step(op);
-        cpu->kernels->gather_plane(&slide, k / op->in.c, 0, (r->bottom - r->top) * op->out.w);
+        cpu->kernels->gather_plane(&slide, k / op->src[0].c, 0, (r->bottom - r->top) * op->dst.w);
     }
 }
 
@@ -5720,7 +6359,8 @@ static void dn__learn_biases(const dn__cpu *cpu, const float *delta, int pixels,
 /* Adds a strip to the sums of a task that has input blocks [first, last). The first strip clears them. */
 static void dn__learn_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int first, int last)
 {
-    int lanes = cpu->lanes, planar = op->in.shift != op->out.shift, pixels = (r->bottom - r->top) * op->out.w;
+    int lanes = cpu->lanes, planar = op->src[0].block_shift != op->dst.block_shift,
+        pixels = (r->bottom - r->top) * op->dst.w;
     if (planar)
         dn__gather_planes(cpu, op, r);
     for (int block = r->first_block, vectors; block < r->last_block; block += vectors) {
@@ -5733,7 +6373,7 @@ static void dn__learn_strip(const dn__cpu *cpu, const dn__op *op, const dn__regi
             memset(panel.weights + channel_floats * first * lanes, 0, channel_floats * count * sizeof(float));
         if (!r->warm && !first)
             memset(panel.biases, 0, (size_t)vectors * lanes * sizeof(float));
-        for (int v = 0; !first && op->biases_at >= 0 && v < vectors; v++)
+        for (int v = 0; !first && op->conv.biases_offset >= 0 && v < vectors; v++)
             dn__learn_biases(cpu, dn__row(&r->out, block + v, r->top), pixels, panel.biases + (size_t)v * lanes);
         dn__outer planes = {r->scratch,
                             1,
@@ -5759,13 +6399,14 @@ static void dn__learn_task(void *context, int task, int thread)
     const dn__effort *e = (const dn__effort *)context;
     const dn__tiling t = dn__learn_tiling(e->plan, e->op);
     int part = task / (t.in_groups * t.out_groups), first = task % t.in_groups * t.in_blocks;
-    int strips = dn__images_of(e->op, e->plan->options.batch) * t.strips, start = dn__part(strips, part, t.parts);
+    int strips = dn__images_of(e->op, e->plan->options.batch) * t.strips,
+        start = dn__split_point(strips, part, t.parts);
     dn__op op = *e->op;
     op.weights = dn__common_scratch(e->plan) + part * dn__packed_floats(e->cpu, &op);
-    for (int strip = start; strip < dn__part(strips, part + 1, t.parts); strip++) {
+    for (int strip = start; strip < dn__split_point(strips, part + 1, t.parts); strip++) {
         dn__region r = dn__whole_region(&op, strip / t.strips, dn__scratch_of(e->plan, thread));
-        r.top = dn__part(op.out.h, strip % t.strips, t.strips);
-        r.bottom = dn__part(op.out.h, strip % t.strips + 1, t.strips);
+        r.top = dn__split_point(op.dst.h, strip % t.strips, t.strips);
+        r.bottom = dn__split_point(op.dst.h, strip % t.strips + 1, t.strips);
         r.first_block = task / t.in_groups % t.out_groups * t.out_blocks;
         r.last_block = dn__min(r.first_block + t.out_blocks, r.last_block);
         r.warm = strip > start;
@@ -5782,7 +6423,7 @@ static void dn__unpack_task(void *context, int task, int thread)
     int lanes = cpu->lanes, parts = dn__learn_tiling(e->plan, &op).parts;
     (void)thread;
     op.weights = dn__common_scratch(e->plan);
-    for (int block = 2 * task, vectors; block < dn__min(2 * task + 2, dn__blocks(&op.out)); block += vectors) {
+    for (int block = 2 * task, vectors; block < dn__min(2 * task + 2, dn__blocks(&op.dst)); block += vectors) {
         dn__panel panel = dn__panel_at(cpu, &op, block);
         size_t depth = (size_t)dn__taps(&op) * (dn__is_depthwise(&op) ? 1 : panel.channels);
         vectors = panel.vectors;
@@ -5791,9 +6432,9 @@ static void dn__unpack_task(void *context, int task, int thread)
             cpu->kernels->add(panel.weights, panel.weights, panel.weights + apart, depth * vectors, 1, 1);
             cpu->kernels->add(panel.biases, panel.biases, panel.biases + apart, vectors, 1, 1);
         }
-        dn__walk_panel(cpu, &op, block * lanes, NULL, cpu->course->deltas + dn__weight_index(&op, block * lanes, 0, 0));
-        for (int f = 0; op.biases_at >= 0 && f < dn__min(vectors * lanes, op.out.c - block * lanes); f++)
-            cpu->course->deltas[op.biases_at + (int64_t)block * lanes + f] += panel.biases[f];
+        dn__walk_panel(cpu, &op, block * lanes, NULL, cpu->train->deltas + dn__weight_index(&op, block * lanes, 0, 0));
+        for (int f = 0; op.conv.biases_offset >= 0 && f < dn__min(vectors * lanes, op.dst.c - block * lanes); f++)
+            cpu->train->deltas[op.conv.biases_offset + (int64_t)block * lanes + f] += panel.biases[f];
     }
 }
 
@@ -5801,26 +6442,27 @@ static void dn__plain_learn_task(void *context, int filter, int thread)
 {
     const dn__effort *e = (const dn__effort *)context;
     const dn__op *op = e->op;
-    float *deltas = e->cpu->course->deltas;
+    float *deltas = e->cpu->train->deltas;
     (void)thread;
     for (int n = 0; n < e->plan->options.batch; n++) {
         for (int k = 0; k < dn__fan_in(op); k++)
             deltas[dn__weight_index(op, filter, 0, k)] +=
-                dn__learn_at(op, n, filter, k / dn__taps(op), k % dn__taps(op));
-        if (op->biases_at >= 0)
-            deltas[op->biases_at + filter] += dn__learn_at(op, n, filter, 0, -1);
+                dn__weight_gradient_at(op, n, filter, k / dn__taps(op), k % dn__taps(op));
+        if (op->conv.biases_offset >= 0)
+            deltas[op->conv.biases_offset + filter] += dn__weight_gradient_at(op, n, filter, 0, -1);
     }
 }
 
 static void dn__learn_all(const dn__plan *plan, const dn__op *op)
 {
+    const dn__op conv = dn__forward_conv(op);
     if (!((const dn__cpu *)plan->state)->kernels) {
-        dn__make_effort(plan, op, op->out.c, dn__plain_learn_task);
+        dn__make_effort(plan, &conv, conv.dst.c, dn__plain_learn_task);
         return;
     }
-    dn__tiling t = dn__learn_tiling(plan, op);
-    dn__make_effort(plan, op, t.parts * t.out_groups * t.in_groups, dn__learn_task);
-    dn__make_effort(plan, op, dn__ceil_div(dn__blocks(&op->out), 2), dn__unpack_task);
+    dn__tiling t = dn__learn_tiling(plan, &conv);
+    dn__make_effort(plan, &conv, t.parts * t.out_groups * t.in_groups, dn__learn_task);
+    dn__make_effort(plan, &conv, dn__ceil_div(dn__blocks(&conv.dst), 2), dn__unpack_task);
 }
 
 /* -- Batch norm --
@@ -5834,7 +6476,7 @@ typedef float dn__piece_sums[2][DN__MAX_LANES];
 
 static int dn__pieces(const dn__plan *plan, const dn__op *op)
 {
-    return dn__images_of(op, plan->options.batch) * dn__ceil_div(op->out.h * op->out.w, DN__PIECE_PIXELS);
+    return dn__images_of(op, plan->options.batch) * dn__ceil_div(op->dst.h * op->dst.w, DN__PIECE_PIXELS);
 }
 
 static size_t dn__norm_block_floats(const dn__plan *plan, const dn__op *op)
@@ -5849,7 +6491,7 @@ static dn__norms *dn__norms_of(const dn__effort *e, int block)
 
 static int dn__norm_willing(const dn__cpu *cpu, const dn__op *op)
 {
-    return (void)cpu, op->kind == DN__NORMALIZE || op->kind == DN__NORMALIZE_BACK;
+    return (void)cpu, op->kind == DN__OP_BATCH_NORM || op->kind == DN__OP_BATCH_NORM_BACKWARD;
 }
 
 static dn__division dn__norm_divide(const dn__cpu *cpu, const dn__op *op, int rows)
@@ -5859,7 +6501,7 @@ static dn__division dn__norm_divide(const dn__cpu *cpu, const dn__op *op, int ro
 
 static size_t dn__norm_common(const dn__plan *plan, const dn__op *op)
 {
-    return dn__blocks(&op->out) * dn__norm_block_floats(plan, op);
+    return dn__blocks(&op->dst) * dn__norm_block_floats(plan, op);
 }
 
 /* Sums a run, or with no room for sums, maps it. This is what the two kernels do, for any activation. */
@@ -5868,7 +6510,7 @@ static void dn__plain_norm_run(const dn__op *op, const dn__norming *run, dn__pie
     const dn__norms *norms = run->norms;
     for (int i = 0; i < run->vectors; i++) {
         float d = run->x[i] - norms->mean[0], z = norms->factor[0] * d + norms->bias[0];
-        float g = run->delta ? run->delta[i] * dn__slope(op->activation, z) : d;
+        float g = run->delta ? run->delta[i] * dn__activation_derivative(op->activation, z) : d;
         float value =
             run->delta ? norms->factor[0] * g + norms->tilt[0] * d + norms->lift[0] : dn__activate(op->activation, z);
         if (sums) {
@@ -5883,7 +6525,7 @@ static void dn__plain_norm_run(const dn__op *op, const dn__norming *run, dn__pie
 static void dn__norm_run(const dn__cpu *cpu, const dn__op *op, dn__norming run, dn__piece_sums *sums, float *scratch)
 {
     const dn__kernels *k = cpu->kernels;
-    int curved = dn__leak(op->activation) < 0;
+    int curved = dn__negative_slope(op->activation) < 0;
     dn__norming line = {run.norms, run.x, NULL, NULL, scratch, run.vectors, 1};
     dn__piece_sums more;
     if (curved && (run.delta || !sums))
@@ -5908,18 +6550,19 @@ static void dn__norm_run(const dn__cpu *cpu, const dn__op *op, dn__norming run, 
 static void dn__norm_piece(const dn__effort *e, int block, int piece, int summing, int thread)
 {
     const dn__op *op = e->op;
-    int back = op->kind == DN__NORMALIZE_BACK, pixels = op->out.h * op->out.w;
-    int each = dn__ceil_div(pixels, DN__PIECE_PIXELS), n = piece / each, end = dn__part(pixels, piece % each + 1, each);
+    int back = op->kind == DN__OP_BATCH_NORM_BACKWARD, pixels = op->dst.h * op->dst.w;
+    int each = dn__ceil_div(pixels, DN__PIECE_PIXELS), n = piece / each,
+        end = dn__split_point(pixels, piece % each + 1, each);
     dn__norms *norms = dn__norms_of(e, block);
     dn__piece_sums *sums = summing ? (dn__piece_sums *)(void *)(norms + 1) + piece : NULL;
     if (sums)
         memset(sums, 0, sizeof *sums);
-    for (int first = dn__part(pixels, piece % each, each); first < end; first += DN__NORM_RUN) {
+    for (int first = dn__split_point(pixels, piece % each, each); first < end; first += DN__NORM_RUN) {
         dn__norming run = {norms,
-                           dn__vector_at(back ? &op->saved : &op->in, n, block, first),
-                           back ? dn__vector_at(&op->in, n, block, first) : NULL,
-                           dn__vector_at(&op->other, n, block, first),
-                           dn__vector_at(&op->out, n, block, first),
+                           dn__vector_at(back ? &op->src[2] : &op->src[0], n, block, first),
+                           back ? dn__vector_at(&op->src[0], n, block, first) : NULL,
+                           dn__vector_at(&op->src[1], n, block, first),
+                           dn__vector_at(&op->dst, n, block, first),
                            dn__min(DN__NORM_RUN, end - first),
                            dn__kernel_leak(op)};
         if (e->cpu->kernels)
@@ -5933,8 +6576,8 @@ static void dn__fetch_norms(const dn__effort *e, int block)
 {
     dn__norms *norms = dn__norms_of(e, block);
     memset(norms, 0, sizeof *norms);
-    for (int i = 0, c = block * e->cpu->lanes; i < e->cpu->lanes && c < e->op->out.c; i++, c++) {
-        dn__norm norm = dn__norm_of(e->op, e->cpu->course, c);
+    for (int i = 0, c = block * e->cpu->lanes; i < e->cpu->lanes && c < e->op->dst.c; i++, c++) {
+        dn__batch_norm_channel norm = dn__batch_norm_channel_of(e->op, e->cpu->train, c);
         norms->mean[i] = norm.mean;
         norms->factor[i] = norm.factor;
         norms->bias[i] = norm.bias;
@@ -5945,10 +6588,10 @@ static void dn__fetch_norms(const dn__effort *e, int block)
 static void dn__begin_norm_task(void *context, int block, int thread)
 {
     const dn__effort *e = (const dn__effort *)context;
-    const dn__tensor *in = &e->op->in;
+    const dn__tensor *in = &e->op->src[0];
     (void)thread;
     dn__fetch_norms(e, block);
-    if (e->op->kind == DN__NORMALIZE && e->op->variant != DN__NORMALIZE_FROZEN)
+    if (e->op->kind == DN__OP_BATCH_NORM && e->op->batch_norm.mode != DN__BATCH_NORM_FROZEN)
         memcpy(dn__norms_of(e, block)->mean, dn__vector_at(in, 0, block, in->h / 2 * in->w + in->w / 2),
                e->cpu->lanes * sizeof(float));
 }
@@ -5959,44 +6602,45 @@ static void dn__settle_norm_task(void *context, int block, int thread)
     const dn__op *op = e->op;
     dn__norms *norms = dn__norms_of(e, block);
     dn__piece_sums *pieces = (dn__piece_sums *)(void *)(norms + 1);
-    double count = (double)dn__images_of(op, e->plan->options.batch) * op->out.h * op->out.w;
+    double count = (double)dn__images_of(op, e->plan->options.batch) * op->dst.h * op->dst.w;
     (void)thread;
-    for (int i = 0, c = block * e->cpu->lanes; i < e->cpu->lanes && c < op->out.c; i++, c++) {
+    for (int i = 0, c = block * e->cpu->lanes; i < e->cpu->lanes && c < op->dst.c; i++, c++) {
         double sum = 0, moment = 0;
         for (int piece = dn__pieces(e->plan, op) - 1; piece >= 0; piece--) {
             sum += pieces[piece][0][i];
             moment += pieces[piece][1][i];
         }
-        if (op->kind == DN__NORMALIZE) {
-            dn__settle_norm(op, e->cpu->course, c, (float)(norms->mean[i] + sum / count),
-                            (float)fabs((moment - sum * sum / count) / count), (float)count);
+        if (op->kind == DN__OP_BATCH_NORM) {
+            dn__batch_norm_set_statistics(op, e->cpu->train, c, (float)(norms->mean[i] + sum / count),
+                                          (float)fabs((moment - sum * sum / count) / count), (float)count);
         } else {
-            dn__norm_back back = dn__settle_norm_back(op, e->cpu->course, c, (float)sum, (float)moment, (float)count);
-            norms->tilt[i] = back.tilt;
-            norms->lift[i] = back.lift;
+            dn__batch_norm_terms back =
+                dn__batch_norm_backward_terms(op, e->cpu->train, c, (float)sum, (float)moment, (float)count);
+            norms->tilt[i] = back.variance_term;
+            norms->lift[i] = back.mean_term;
         }
     }
-    if (op->kind == DN__NORMALIZE)
+    if (op->kind == DN__OP_BATCH_NORM)
         dn__fetch_norms(e, block);
 }
 
 static void dn__sum_piece_task(void *context, int task, int thread)
 {
     const dn__effort *e = (const dn__effort *)context;
-    dn__norm_piece(e, task % dn__blocks(&e->op->out), task / dn__blocks(&e->op->out), 1, thread);
+    dn__norm_piece(e, task % dn__blocks(&e->op->dst), task / dn__blocks(&e->op->dst), 1, thread);
 }
 
 static void dn__map_piece_task(void *context, int task, int thread)
 {
     const dn__effort *e = (const dn__effort *)context;
-    dn__norm_piece(e, task % dn__blocks(&e->op->out), task / dn__blocks(&e->op->out), 0, thread);
+    dn__norm_piece(e, task % dn__blocks(&e->op->dst), task / dn__blocks(&e->op->dst), 0, thread);
 }
 
 static void dn__norm_all(const dn__plan *plan, const dn__op *op)
 {
-    int blocks = dn__blocks(&op->out), tasks = blocks * dn__pieces(plan, op);
+    int blocks = dn__blocks(&op->dst), tasks = blocks * dn__pieces(plan, op);
     dn__make_effort(plan, op, blocks, dn__begin_norm_task);
-    if (op->variant != DN__NORMALIZE_FROZEN) {
+    if (op->batch_norm.mode != DN__BATCH_NORM_FROZEN) {
         dn__make_effort(plan, op, tasks, dn__sum_piece_task);
         dn__make_effort(plan, op, blocks, dn__settle_norm_task);
     }
@@ -6007,35 +6651,35 @@ static void dn__norm_all(const dn__plan *plan, const dn__op *op)
 
 #define DN__LOSS_PARTS 4 /* of a picture */
 
-static int dn__loss_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__LOSS; }
+static int dn__loss_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_LOSS; }
 
 static size_t dn__loss_common(const dn__plan *plan, const dn__op *op)
 {
-    return (void)op, (size_t)plan->options.batch * DN__LOSS_PARTS * sizeof(dn__tally) / sizeof(float);
+    return (void)op, (size_t)plan->options.batch * DN__LOSS_PARTS * sizeof(dn__loss_stats) / sizeof(float);
 }
 
 static void dn__loss_task(void *context, int task, int thread)
 {
     const dn__effort *e = (const dn__effort *)context;
-    int items = dn__loss_items(e->op), end = dn__part(items, task % DN__LOSS_PARTS + 1, DN__LOSS_PARTS);
-    dn__tally tally = {0, 0, 0, 0, 0};
+    int items = dn__loss_items(e->op), end = dn__split_point(items, task % DN__LOSS_PARTS + 1, DN__LOSS_PARTS);
+    dn__loss_stats stats = {0, 0, 0, 0, 0};
     (void)thread;
-    for (int item = dn__part(items, task % DN__LOSS_PARTS, DN__LOSS_PARTS); item < end; item++)
-        dn__loss_item(e->op, e->cpu->course, &e->plan->input, task / DN__LOSS_PARTS, item, &tally);
-    ((dn__tally *)(void *)dn__common_scratch(e->plan))[task] = tally;
+    for (int item = dn__split_point(items, task % DN__LOSS_PARTS, DN__LOSS_PARTS); item < end; item++)
+        dn__loss_at(e->op, e->cpu->train, &e->plan->input, task / DN__LOSS_PARTS, item, &stats);
+    ((dn__loss_stats *)(void *)dn__common_scratch(e->plan))[task] = stats;
 }
 
 static void dn__loss_all(const dn__plan *plan, const dn__op *op)
 {
-    const dn__course *course = plan->course;
-    const dn__tally *parts = (const dn__tally *)(void *)dn__common_scratch(plan);
-    dn__tally *total = &course->tallies[course->lesson->pass * course->loss_count + op->loss];
+    const dn__train_state *train = plan->train;
+    const dn__loss_stats *parts = (const dn__loss_stats *)(void *)dn__common_scratch(plan);
+    dn__loss_stats *total = &train->loss_stats[train->params->micro_batch * train->loss_count + op->loss.index];
     dn__make_effort(plan, op, plan->options.batch * DN__LOSS_PARTS, dn__loss_task);
     *total = parts[0];
     for (int i = 1; i < plan->options.batch * DN__LOSS_PARTS; i++) {
         total->errors += parts[i].errors;
         total->box_errors += parts[i].box_errors;
-        total->misfit += parts[i].misfit;
+        total->iou_loss += parts[i].iou_loss;
         total->iou += parts[i].iou;
         total->positives += parts[i].positives;
     }
@@ -6052,29 +6696,30 @@ static dn_status dn__cpu_copy(dn__plan *plan, void *to, const void *from, size_t
     return (void)plan, (void)error, DN_OK;
 }
 
-/* For DN__FILTER_RUN filters. */
+/* For DN__FILTER_BATCH filters. */
 static void dn__pack_task(void *context, int task, int thread)
 {
     const dn__effort *e = (const dn__effort *)context;
     const dn__op *op = e->op;
-    const float *values = e->cpu->course->values, *biases = op->biases_at < 0 ? NULL : values + op->biases_at;
-    int end = dn__min((task + 1) * DN__FILTER_RUN, op->out.c), fan_in = dn__fan_in(op), taps = dn__taps(op);
+    const float *values = e->cpu->train->values,
+                *biases = op->conv.biases_offset < 0 ? NULL : values + op->conv.biases_offset;
+    int end = dn__min((task + 1) * DN__FILTER_BATCH, op->dst.c), fan_in = dn__fan_in(op), taps = dn__taps(op);
     (void)thread;
-    for (int f = task * DN__FILTER_RUN; e->cpu->kernels && f < end;)
+    for (int f = task * DN__FILTER_BATCH; e->cpu->kernels && f < end;)
         f += dn__pack_panel(e->cpu, op, f, values + dn__weight_index(op, f, 0, 0), biases ? biases + f : NULL);
-    for (int f = task * DN__FILTER_RUN; !e->cpu->kernels && f < end; f++) {
+    for (int f = task * DN__FILTER_BATCH; !e->cpu->kernels && f < end; f++) {
         float *packed = (float *)op->weights;
         packed[f] = biases ? biases[f] : 0;
         for (int k = 0; k < fan_in; k++)
-            packed[op->out.c + (size_t)f * fan_in + k] = values[dn__weight_index(op, f, k / taps, k % taps)];
+            packed[op->dst.c + (size_t)f * fan_in + k] = values[dn__weight_index(op, f, k / taps, k % taps)];
     }
 }
 
 static dn_status dn__cpu_pack(dn__plan *plan, dn_error *error)
 {
     for (const dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++)
-        if (op->kind == DN__CONVOLVE && !op->borrows_weights)
-            dn__make_effort(plan, op, dn__ceil_div(op->out.c, DN__FILTER_RUN), dn__pack_task);
+        if (op->kind == DN__OP_CONV && !op->shares_weights)
+            dn__make_effort(plan, op, dn__ceil_div(op->dst.c, DN__FILTER_BATCH), dn__pack_task);
     return (void)error, DN_OK;
 }
 
@@ -6086,34 +6731,35 @@ static size_t dn__colour_step(const dn__tensor *input) { return (size_t)input->w
 static void dn__sample_row(const dn__kernels *kernels, const dn__patch *patch, int y, float *colours, size_t step,
                            float *row)
 {
-    float down = patch->map[1][1] * (float)y + patch->map[1][2], right = (float)patch->width - 1, rgb[3];
+    float down = patch->affine[1][1] * (float)y + patch->affine[1][2], right = (float)patch->width - 1, rgb[3];
     int upper = (int)dn__minf(dn__maxf(down, 0), (float)patch->height), bytes = 3 * patch->width;
-    int straight = patch->map[0][1] == 0 && patch->map[1][0] == 0 && down >= 0 && upper < patch->height - 1 &&
+    int straight = patch->affine[0][1] == 0 && patch->affine[1][0] == 0 && down >= 0 && upper < patch->height - 1 &&
                    bytes <= DN__BLEND_FLOATS;
     if (straight)
         kernels->blend_bytes(row, patch->pixels + (size_t)upper * bytes, patch->pixels + (size_t)(upper + 1) * bytes,
                              down - (float)upper, bytes);
     for (int x = patch->left; x < patch->right; x++, colours++) {
-        float across = patch->map[0][0] * (float)x + patch->map[0][2];
+        float across = patch->affine[0][0] * (float)x + patch->affine[0][2];
         if (straight && across >= 0 && across < right) {
             const float *left = row + (ptrdiff_t)(int)across * 3, fraction = across - (float)(int)across;
-            colours[0] = dn__blend(left[0], left[3], fraction);
-            colours[step] = dn__blend(left[1], left[4], fraction);
-            colours[2 * step] = dn__blend(left[2], left[5], fraction);
+            colours[0] = dn__lerp(left[0], left[3], fraction);
+            colours[step] = dn__lerp(left[1], left[4], fraction);
+            colours[2 * step] = dn__lerp(left[2], left[5], fraction);
             continue;
         }
-        dn__patch_at(patch, y, x, rgb);
+        dn__sample_patch(patch, y, x, rgb);
         for (int c = 0; c < 3; c++)
             colours[c * step] = rgb[c];
     }
 }
 
-static void dn__compose_row(const dn__kernels *kernels, const dn__tensor *input, const dn__recipe *recipe, int n, int y,
-                            float *scratch)
+static void dn__compose_row(const dn__kernels *kernels, const dn__tensor *input, const dn__augmentation *augmentation,
+                            int n, int y, float *scratch)
 {
     size_t step = dn__colour_step(input);
     float *canvas = scratch + DN__BLEND_FLOATS, *colours = canvas + 3 * step;
-    for (const dn__patch *patch = recipe->patches; patch < recipe->patches + recipe->patch_count; patch++) {
+    for (const dn__patch *patch = augmentation->patches; patch < augmentation->patches + augmentation->patch_count;
+         patch++) {
         int count = y >= patch->top && y < patch->bottom ? patch->right - patch->left : 0;
         if (count <= 0)
             continue;
@@ -6124,17 +6770,17 @@ static void dn__compose_row(const dn__kernels *kernels, const dn__tensor *input,
         for (int c = 0; c < 3; c++) {
             float *to = canvas + c * step + patch->left, *from = colours + c * step;
             for (int x = 0; patch->opacity < 1 && x < count; x++)
-                from[x] = dn__blend(to[x], from[x], patch->opacity);
+                from[x] = dn__lerp(to[x], from[x], patch->opacity);
             memcpy(to, from, count * sizeof(float));
         }
     }
-    int is_done = input->c == 3 && recipe->noise <= 0;
+    int is_done = input->c == 3 && augmentation->noise <= 0;
     for (int c = 0; is_done && c < 3; c++)
         memcpy((float *)input->data + dn__offset(input, n, c, y * input->w), canvas + c * step,
                input->w * sizeof(float));
     for (int x = 0; !is_done && x < input->w; x++) {
         float rgb[3] = {canvas[x], canvas[step + x], canvas[2 * step + x]};
-        dn__put_colour(input, recipe, n, y * input->w + x, rgb);
+        dn__store_augmented_pixel(input, augmentation, n, y * input->w + x, rgb);
     }
 }
 
@@ -6148,37 +6794,37 @@ static void dn__compose_task(void *context, int task, int thread)
 {
     const dn__composing *job = (const dn__composing *)context;
     const dn__tensor *input = &job->plan->input;
-    const dn__course *course = job->plan->course;
+    const dn__train_state *train = job->plan->train;
     int n = job->first + task / input->h, y = task % input->h;
     const dn__kernels *kernels = ((const dn__cpu *)job->plan->state)->kernels;
     if (!job->stage && kernels)
-        dn__compose_row(kernels, input, &course->recipes[n], n, y, dn__scratch_of(job->plan, thread));
+        dn__compose_row(kernels, input, &train->augmentations[n], n, y, dn__scratch_of(job->plan, thread));
     for (int x = 0; !job->stage && !kernels && x < input->w; x++)
-        dn__compose_at(input, &course->recipes[n], n, y, x);
-    for (int x = 0; job->stage && course->recipes[n].blur && x < input->w; x++)
-        dn__blur_at(input, course, job->stage == 2, n, y, x);
+        dn__augment_at(input, &train->augmentations[n], n, y, x);
+    for (int x = 0; job->stage && train->augmentations[n].blur && x < input->w; x++)
+        dn__blur_at(input, train, job->stage == 2, n, y, x);
 }
 
 static dn_status dn__cpu_compose(dn__plan *plan, int first, int count, dn_error *error)
 {
-    for (dn__composing job = {plan, first, 0}; job.stage < (plan->course->spare ? 3 : 1); job.stage++)
+    for (dn__composing job = {plan, first, 0}; job.stage < (plan->train->blur_buffer ? 3 : 1); job.stage++)
         dn__pool_run(plan->pool, count * plan->input.h, dn__compose_task, &job);
     return (void)error, DN_OK;
 }
 
 static void dn__update_task(void *context, int task, int thread)
 {
-    const dn__course course = *((const dn__effort *)context)->cpu->course;
-    const dn__lesson lesson = *course.lesson;
-    const dn__stretch stretch = course.stretches[task];
+    const dn__train_state train = *((const dn__effort *)context)->cpu->train;
+    const dn__step_params params = *train.params;
+    const dn__param_chunk stretch = train.chunks[task];
     (void)thread;
     for (int64_t i = stretch.first; i < stretch.first + stretch.count; i++)
-        dn__update_at(&course, &lesson, &stretch, i);
+        dn__update_at(&train, &params, &stretch, i);
 }
 
 static dn_status dn__cpu_update(dn__plan *plan, dn_error *error)
 {
-    dn__make_effort(plan, NULL, plan->course->stretch_count, dn__update_task);
+    dn__make_effort(plan, NULL, plan->train->chunk_count, dn__update_task);
     return (void)error, DN_OK;
 }
 
@@ -6233,7 +6879,7 @@ static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__step *
     size_t floats = 0;
     steps[length - 1].strip_rows = rows;
     for (int i = length - 2; i >= 0; i--) {
-        const dn__tensor *out = &ops[i].out;
+        const dn__tensor *out = &ops[i].dst;
         rows = dn__min((rows - 1) * ops[i + 1].y.stride + dn__reach(&ops[i + 1].y), out->h);
         steps[i].strip_rows = rows;
         steps[i].strip_offset = floats;
@@ -6247,22 +6893,22 @@ static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__step *
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
     const dn__op *last = &ops[length - 1], *next = &ops[length];
-    if (plan->course || length == DN__MAX_CHAIN || !last->passes_on || !dn__algorithms[last->algorithm].on_strips ||
-        !dn__algorithms[next->algorithm].on_strips)
+    if (plan->train || length == DN__MAX_CHAIN || !last->feeds_only_next ||
+        !dn__algorithms[last->algorithm].on_strips || !dn__algorithms[next->algorithm].on_strips)
         return 0;
-    size_t weights = 0, between = (size_t)dn__blocks(&last->out) * cpu->lanes * last->out.h * last->out.w;
-    int light = next->kind == DN__POOL || dn__is_depthwise(next) || (last->weight_bytes && dn__is_depthwise(last));
+    size_t weights = 0, between = (size_t)dn__blocks(&last->dst) * cpu->lanes * last->dst.h * last->dst.w;
+    int light = next->kind == DN__OP_POOL || dn__is_depthwise(next) || (last->weight_bytes && dn__is_depthwise(last));
     if (!light && between < 2 * cpu->cache_floats * plan->threads)
         return 0;
 
     /* Where two threads' bands meet, both compute the rows that the windows share. */
-    int band = dn__ceil_div(next->out.h, dn__ceil_div(plan->threads, plan->options.batch));
+    int band = dn__ceil_div(next->dst.h, dn__ceil_div(plan->threads, plan->options.batch));
     double alone = 0, chained = 0;
     dn__chain_strips(cpu, ops, steps, length + 1, band);
     for (int i = length; i >= 0; i--) {
         weights += ops[i].weight_bytes / sizeof(float);
         alone += steps[i].division.cycles * plan->options.batch / plan->threads;
-        chained += steps[i].division.cycles * steps[i].strip_rows / ops[i].out.h *
+        chained += steps[i].division.cycles * steps[i].strip_rows / ops[i].dst.h *
                    dn__max(plan->options.batch / plan->threads, 1);
     }
     return chained < alone * 1.25 + 4000. * length && weights < cpu->cache_floats / 2 &&
@@ -6277,9 +6923,9 @@ static int dn__chain_settle(dn__plan *plan, int first)
     dn__step *steps = cpu->steps + first;
     int length = 1;
     while (first + length < plan->op_count && dn__chain_extends(plan, ops, steps, length))
-        ops[length++ - 1].joined = 1;
+        ops[length++ - 1].fused_with_next = 1;
 
-    int rows = ops[length - 1].out.h;
+    int rows = ops[length - 1].dst.h;
     while (rows > 1 && dn__chain_strips(cpu, ops, steps, length, rows) > cpu->cache_floats / 3)
         rows--;
     size_t strips = dn__chain_strips(cpu, ops, steps, length, rows);
@@ -6312,8 +6958,8 @@ static void dn__op_task(void *context, int task, int thread)
     int grains = dn__ceil_div(r.last_block, grain);
     r.share = share % job->shares;
     r.shares = job->shares;
-    r.first_block = dn__part(grains, group, job->groups) * grain;
-    r.last_block = dn__min(dn__part(grains, group + 1, job->groups) * grain, r.last_block);
+    r.first_block = dn__split_point(grains, group, job->groups) * grain;
+    r.last_block = dn__min(dn__split_point(grains, group + 1, job->groups) * grain, r.last_block);
     r.warm = held->op == job->first && held->share == share;
     held->op = job->first;
     held->share = share;
@@ -6336,10 +6982,10 @@ static int dn__trace_rows(const dn__op *ops, dn__region *regions, int start, int
     for (; start > 0 && regions[start].top < regions[start].bottom; start--) {
         const dn__window *y = &ops[start].y;
         dn__region *before = &regions[start - 1];
-        needed[start - 1] = dn__clamp(dn__tap(y, regions[start].top, 0), 0, ops[start].in.h);
+        needed[start - 1] = dn__clamp(dn__tap_input(y, regions[start].top, 0), 0, ops[start].src[0].h);
         before->top = dn__max(before->bottom, needed[start - 1]);
         before->bottom =
-            dn__clamp(dn__tap(y, regions[start].bottom - 1, y->size - 1) + 1, before->top, ops[start].in.h);
+            dn__clamp(dn__tap_input(y, regions[start].bottom - 1, y->size - 1) + 1, before->top, ops[start].src[0].h);
     }
     return start;
 }
@@ -6362,11 +7008,11 @@ static void dn__chain_task(void *context, int task, int thread)
             regions[i].out.block_step = dn__staggered(steps[i].strip_rows * regions[i].out.row_step);
         }
     }
-    int top = dn__part(ops[last].out.h, band, job->shares);
-    int rows = dn__part(ops[last].out.h, band + 1, job->shares) - top;
+    int top = dn__split_point(ops[last].dst.h, band, job->shares);
+    int rows = dn__split_point(ops[last].dst.h, band + 1, job->shares) - top;
     for (int strip = 0, strips = dn__ceil_div(rows, steps[last].strip_rows); strip < strips; strip++) {
-        regions[last].top = top + dn__part(rows, strip, strips);
-        regions[last].bottom = top + dn__part(rows, strip + 1, strips);
+        regions[last].top = top + dn__split_point(rows, strip, strips);
+        regions[last].bottom = top + dn__split_point(rows, strip + 1, strips);
         for (int i = dn__trace_rows(ops, regions, last, needed); i <= last; i++) {
             dn__region *r = &regions[i];
             if (i < last)
@@ -6400,7 +7046,7 @@ static double dn__finishing_time(const dn__division *d, int grains, int images, 
 static void dn__deal(const dn__op *op, dn__step *step, int images, int threads)
 {
     const dn__division *d = &step->division;
-    int grains = dn__ceil_div(dn__blocks(&op->out), d->grain), most = dn__min(d->units, d->shares + 8 * threads);
+    int grains = dn__ceil_div(dn__blocks(&op->dst), d->grain), most = dn__min(d->units, d->shares + 8 * threads);
     double least = DBL_MAX;
     for (int shares = d->shares; shares <= most; shares += shares % threads || shares < 2 * threads ? 1 : threads)
         for (int groups = 1; groups < 2 * grains; groups *= 2) {
@@ -6419,7 +7065,7 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *secon
     dn__cpu *cpu = (dn__cpu *)plan->state;
     int threads = plan->threads;
     dn__job job = {plan, first, 1, cpu->steps[first].shares, cpu->steps[first].groups, seconds};
-    while (plan->ops[first + job.length - 1].joined)
+    while (plan->ops[first + job.length - 1].fused_with_next)
         job.length++;
     if (dn__algorithms[plan->ops[first].algorithm].run_all) {
         dn__algorithms[plan->ops[first].algorithm].run_all(plan, &plan->ops[first]);
@@ -6430,7 +7076,7 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *secon
         return 1;
     }
     /* A band for each thread, or several where they are tall enough to make little of the rows that they repeat. */
-    int rows = plan->ops[first + job.length - 1].out.h, each = images % threads ? dn__ceil_div(threads, images) : 1;
+    int rows = plan->ops[first + job.length - 1].dst.h, each = images % threads ? dn__ceil_div(threads, images) : 1;
     job.shares = dn__min(each * (threads > 1 ? dn__clamp(rows / (20 * each), 1, 4) : 1), rows);
     dn__pool_run(plan->pool, images * job.shares, dn__chain_task, &job);
     return job.length;
@@ -6462,8 +7108,8 @@ static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_err
         length = dn__cpu_run_from(plan, i, images, seconds ? seconds + i : NULL);
         if (seconds)
             dn__apportion(seconds + i, length, dn__seconds() - begin);
-        if (plan->reached)
-            plan->reached(plan->listener, i + length);
+        if (plan->on_progress)
+            plan->on_progress(plan->progress_context, i + length);
     }
     return DN_OK;
 }
@@ -6474,21 +7120,20 @@ typedef struct dn__placing {
     const dn__plan *plan;
     int index, bands;
     const dn_image *image;
-    const dn__placement *at;
+    const dn__image_rect *at;
 } dn__placing;
 
 /* Resizes across, from a source row that is already blended down. */
-static void dn__place_row(const dn__tensor *input, float *out, const float *row, const dn__sample *across, int count,
-                          dn_format format)
+static void dn__place_row(const dn__tensor *input, float *out, const float *row, const dn__bilinear_tap *across,
+                          int count, dn_format format)
 {
     const float *red = row + dn__colour_byte(format, 0), *green = row + dn__colour_byte(format, 1);
     const float *blue = row + dn__colour_byte(format, 2);
-    size_t plane = input->block_step;
+    size_t plane = input->block_stride;
     for (int x = 0, grey = input->c == 1; x < count; x++) {
-        dn__sample s = across[x];
-        float r = dn__blend(red[s.low], red[s.high], s.fraction),
-              g = dn__blend(green[s.low], green[s.high], s.fraction);
-        float b = dn__blend(blue[s.low], blue[s.high], s.fraction);
+        dn__bilinear_tap s = across[x];
+        float r = dn__lerp(red[s.low], red[s.high], s.fraction), g = dn__lerp(green[s.low], green[s.high], s.fraction);
+        float b = dn__lerp(blue[s.low], blue[s.high], s.fraction);
         if (grey) {
             out[x] = dn__luma(r, g, b);
         } else {
@@ -6505,34 +7150,35 @@ static void dn__place_task(void *context, int band, int thread)
     const dn__kernels *kernels = ((const dn__cpu *)job->plan->state)->kernels;
     const dn__tensor *input = &job->plan->input;
     const dn_image *image = job->image;
-    const dn__placement *at = job->at;
+    const dn__image_rect *at = job->at;
     int bytes = dn__pixel_bytes(image->format);
     int left = dn__max(at->left, 0), right = dn__min(at->left + at->width, input->w);
     int fast = kernels && image->width <= DN__BLEND_FLOATS / bytes;
     float *row = dn__scratch_of(job->plan, thread);
-    dn__sample *across = (dn__sample *)(void *)(row + DN__BLEND_FLOATS);
+    dn__bilinear_tap *across = (dn__bilinear_tap *)(void *)(row + DN__BLEND_FLOATS);
     for (int x = left; x < right; x++) {
-        across[x] = dn__sample_at(x - at->left, at->width, image->width);
+        across[x] = dn__bilinear_tap_at(x - at->left, at->width, image->width);
         across[x].low *= bytes;
         across[x].high *= bytes;
     }
-    for (int y = dn__part(input->h, band, job->bands); y < dn__part(input->h, band + 1, job->bands); y++) {
+    for (int y = dn__split_point(input->h, band, job->bands); y < dn__split_point(input->h, band + 1, job->bands);
+         y++) {
         int inside = fast && y >= at->top && y < at->top + at->height;
         for (int x = 0; x < (inside ? left : input->w); x++)
-            dn__place_at(input, job->index, image, at, y, x);
+            dn__preprocess_at(input, job->index, image, at, y, x);
         if (!inside)
             continue;
-        dn__sample down = dn__sample_at(y - at->top, at->height, image->height);
+        dn__bilinear_tap down = dn__bilinear_tap_at(y - at->top, at->height, image->height);
         kernels->blend_bytes(row, image->pixels + down.low * dn__row_bytes(image),
                              image->pixels + down.high * dn__row_bytes(image), down.fraction, image->width * bytes);
         dn__place_row(input, (float *)input->data + dn__offset(input, job->index, 0, y * input->w + left), row,
                       across + left, right - left, image->format);
         for (int x = right; x < input->w; x++)
-            dn__place_at(input, job->index, image, at, y, x);
+            dn__preprocess_at(input, job->index, image, at, y, x);
     }
 }
 
-static dn_status dn__cpu_place(dn__plan *plan, int index, const dn_image *image, const dn__placement *at,
+static dn_status dn__cpu_place(dn__plan *plan, int index, const dn_image *image, const dn__image_rect *at,
                                dn_error *error)
 {
     dn__placing job = {plan, index, plan->threads == 1 ? 1 : 4 * plan->threads, image, at};
@@ -6553,8 +7199,8 @@ static void dn__transfer_task(void *context, int task, int thread)
 {
     const dn__transfer *job = (const dn__transfer *)context;
     const dn__tensor *t = job->tensor;
-    int n = task / job->bands, pixels = t->h * t->w, first = dn__part(pixels, task % job->bands, job->bands);
-    int count = dn__part(pixels, task % job->bands + 1, job->bands) - first;
+    int n = task / job->bands, pixels = t->h * t->w, first = dn__split_point(pixels, task % job->bands, job->bands);
+    int count = dn__split_point(pixels, task % job->bands + 1, job->bands) - first;
     (void)thread;
     for (int c = 0; c < t->c; c++) {
         float *values = (float *)t->data + dn__offset(t, n, c, first);
@@ -6563,7 +7209,7 @@ static void dn__transfer_task(void *context, int task, int thread)
             memcpy(values, job->from + plane, count * sizeof(float));
         else
             for (int i = 0; i < count; i++)
-                job->to[plane + i] = values[i * t->pixel_step];
+                job->to[plane + i] = values[i * t->pixel_stride];
     }
 }
 
@@ -6588,19 +7234,15 @@ static dn_status dn__cpu_read(dn__plan *plan, const dn__tensor *tensor, int imag
 static int dn__decode_grid(const dn__grid *grid, int n, float threshold, dn_detection *found, int count, int capacity)
 {
     const dn__head *head = &grid->head;
-    /* Nearly every cell fails, so first compare the raw value, with a margin for rounding. */
-    float least = (head->kind == DN__CELLS ? -FLT_MAX
-                   : head->new_coords      ? threshold
-                                           : logf(threshold / (1.001f - threshold))) -
-                  .01f;
-    for (int index = 0; index < head->slots; index++)
-        for (int pixel = 0; pixel < grid->in.h * grid->in.w; pixel++) {
-            dn__slot slot;
-            if (dn__get(&grid->in, n, index * head->entries + dn__objectness_entry(head), pixel) < least ||
-                !dn__open_slot(grid, n, pixel, index, threshold, &slot))
+    const float cutoff = dn__head_cutoff(head, threshold);
+    for (int index = 0; index < head->boxes_per_cell; index++)
+        for (int pixel = 0; pixel < grid->raw.h * grid->raw.w; pixel++) {
+            dn__decoded_box slot;
+            if (dn__is_below_cutoff(grid, n, pixel, index, cutoff) ||
+                !dn__decode_box(grid, n, pixel, index, threshold, &slot))
                 continue;
             for (int c = 0; c < head->classes; c++) {
-                dn_detection detection = dn__slot_class(grid, &slot, c);
+                dn_detection detection = dn__detection_of(grid, &slot, c);
                 if (detection.score > threshold && count++ < capacity)
                     found[count - 1] = detection;
             }
@@ -6615,8 +7257,8 @@ static dn_status dn__cpu_decode(dn__plan *plan, int first, int images, float thr
     for (int n = first; n < first + images; n++) {
         counts[n] = 0;
         for (int i = 0; i < plan->grid_count; i++)
-            counts[n] = dn__decode_grid(&plan->grids[i], n, threshold, found + (size_t)n * plan->capacity, counts[n],
-                                        plan->capacity);
+            counts[n] = dn__decode_grid(&plan->grids[i], n, threshold, found + (size_t)n * plan->max_candidates,
+                                        counts[n], plan->max_candidates);
     }
     return DN_OK;
 }
@@ -6638,17 +7280,17 @@ static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
         return dn__fail(error, DN_ERROR_UNSUPPORTED,
                         "this processor lacks the instruction set that was asked for; its best is %s",
                         dn__kernels_for(DN_ISA_BEST)->name);
-    dn__cpu *cpu = (dn__cpu *)plan->take(plan->arena, sizeof *cpu);
+    dn__cpu *cpu = (dn__cpu *)plan->arena_alloc(plan->arena, sizeof *cpu);
     if (!cpu)
         return dn__out_of_memory(error, sizeof *cpu);
     plan->state = cpu;
-    plan->shift = kernels ? kernels->shift : 0;
+    plan->block_shift = kernels ? kernels->shift : 0;
     snprintf(plan->device, sizeof plan->device, "%s", kernels ? kernels->name : "plain");
 
     cpu->kernels = kernels;
     cpu->lean = options->lean;
-    cpu->course = plan->course;
-    cpu->lanes = 1 << plan->shift;
+    cpu->train = plan->train;
+    cpu->lanes = 1 << plan->block_shift;
     cpu->cache_floats = (options->lean ? 256 << 10 : dn__cache_bytes()) / sizeof(float);
     plan->threads = DN__MAX_THREADS;
     plan->free_bytes = dn__machine_bytes();
@@ -6658,22 +7300,22 @@ static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
 
 static size_t dn__cpu_lay_out(const dn__plan *plan, dn__tensor *tensor)
 {
-    size_t floats = (size_t)tensor->h * tensor->w << tensor->shift;
-    tensor->pixel_step = (size_t)1 << tensor->shift;
-    tensor->block_step = floats >= 256 && floats % 128 == 0 ? floats + 112 : floats; /* as in dn__staggered */
-    tensor->image_step = tensor->block_step * dn__blocks(tensor);
+    size_t floats = (size_t)tensor->h * tensor->w << tensor->block_shift;
+    tensor->pixel_stride = (size_t)1 << tensor->block_shift;
+    tensor->block_stride = floats >= 256 && floats % 128 == 0 ? floats + 112 : floats; /* as in dn__staggered */
+    tensor->image_stride = tensor->block_stride * dn__blocks(tensor);
     if (!dn__lies_in_row(plan, tensor))
-        return tensor->image_step * sizeof(float);
-    tensor->image_step = floats;
-    tensor->block_step = floats * (plan->options.batch | 1); /* odd, as in dn__staggered */
-    return dn__round_up(tensor->block_step * dn__blocks(tensor), plan->options.batch) / plan->options.batch *
+        return tensor->image_stride * sizeof(float);
+    tensor->image_stride = floats;
+    tensor->block_stride = floats * (plan->options.batch | 1); /* odd, as in dn__staggered */
+    return dn__round_up(tensor->block_stride * dn__blocks(tensor), plan->options.batch) / plan->options.batch *
            sizeof(float);
 }
 
 static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
-    cpu->steps = (dn__step *)plan->take(plan->arena, plan->op_count * sizeof(dn__step));
+    cpu->steps = (dn__step *)plan->arena_alloc(plan->arena, plan->op_count * sizeof(dn__step));
     if (!cpu->steps)
         return dn__out_of_memory(error, plan->op_count * sizeof(dn__step));
     for (int i = 0; i < plan->op_count; i++) {
@@ -6682,11 +7324,11 @@ static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
         const dn__algorithm *algorithm = &dn__algorithms[op->algorithm = dn__algorithm_for(cpu, op)];
         size_t common = algorithm->common_floats ? algorithm->common_floats(plan, op) : 0;
         cpu->common_floats = common > cpu->common_floats ? common : cpu->common_floats;
-        op->weight_bytes = op->kind == DN__CONVOLVE ? dn__packed_floats(cpu, op) * sizeof(float) : 0;
-        cpu->steps[i].division = algorithm->divide(cpu, op, op->out.h);
+        op->weight_bytes = op->kind == DN__OP_CONV ? dn__packed_floats(cpu, op) * sizeof(float) : 0;
+        cpu->steps[i].division = algorithm->divide(cpu, op, op->dst.h);
     }
     cpu->scratch_floats =
-        DN__BLEND_FLOATS + (plan->course ? 6 : sizeof(dn__sample) / sizeof(float)) * dn__colour_step(&plan->input);
+        DN__BLEND_FLOATS + (plan->train ? 6 : sizeof(dn__bilinear_tap) / sizeof(float)) * dn__colour_step(&plan->input);
     for (int i = 0; i < plan->op_count;)
         i += dn__chain_settle(plan, i);
     for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
@@ -6696,7 +7338,7 @@ static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
                      4 - op->x.stride);
         else
             snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s%s", algorithm->name,
-                     op->joined ? ", chained" : "");
+                     op->fused_with_next ? ", chained" : "");
     }
     cpu->scratch_floats = dn__round_up(cpu->scratch_floats + DN__MAX_LANES, 1024);
     plan->scratch_bytes =
@@ -6722,11 +7364,12 @@ static void dn__cpu_release(dn__plan *plan, void *memory) { (void)plan, dn__rele
 
 static void dn__cpu_close(dn__plan *plan) { (void)plan; }
 
+static const dn__training_backend dn__cpu_training = {dn__cpu_pack, dn__cpu_compose, dn__cpu_update, NULL};
+
 static const dn_backend dn__cpu_backend = {
-    DN__CONTRACT,    dn__cpu_describe, dn__cpu_open,    dn__cpu_lay_out, dn__cpu_choose, dn__cpu_allocate,
-    dn__cpu_attach,  dn__cpu_store,    dn__cpu_nothing, dn__cpu_write,   dn__cpu_place,  dn__cpu_run,
-    dn__cpu_nothing, dn__cpu_read,     dn__cpu_decode,  dn__cpu_release, dn__cpu_close,  dn__cpu_copy,
-    dn__cpu_copy,    dn__cpu_pack,     dn__cpu_compose, dn__cpu_update,  NULL,
+    DN__CONTRACT,   dn__cpu_describe, dn__cpu_open,  dn__cpu_lay_out, dn__cpu_choose, dn__cpu_allocate,  dn__cpu_attach,
+    dn__cpu_store,  dn__cpu_nothing,  dn__cpu_write, dn__cpu_place,   dn__cpu_run,    dn__cpu_nothing,   dn__cpu_read,
+    dn__cpu_decode, dn__cpu_copy,     dn__cpu_copy,  dn__cpu_release, dn__cpu_close,  &dn__cpu_training,
 };
 
 /* == Cfg reader =======================================================================================================
@@ -6781,8 +7424,8 @@ typedef struct dn__section {
     int line;
     dn__entry *entries;
     int entry_count;
-    dn__keys keys[3]; /* its own, its family's and any layer's */
-    dn__twig *tree;   /* from the file that its `tree` names */
+    dn__keys keys[3];    /* its own, its family's and any layer's */
+    dn__tree_node *tree; /* from the file that its `tree` names */
     int twig_count;
 } dn__section;
 
@@ -7010,16 +7653,16 @@ static dn_status dn__read_twigs(dn__section *section, dn__text *text, dn__arena 
             if (++depth > DN__MAX_DEPTH)
                 return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: the tree is over %d classes deep; check the parents",
                                 text->name, text->line, DN__MAX_DEPTH);
-        dn__twig *tree = section->tree = (dn__twig *)dn__grow(arena, section->tree, index, sizeof *tree);
+        dn__tree_node *tree = section->tree = (dn__tree_node *)dn__grow(arena, section->tree, index, sizeof *tree);
         if (!tree)
             return dn__out_of_memory(error, index * sizeof *tree);
-        dn__twig twig = {(float)parent,
-                         index && tree[index - 1].parent == parent ? tree[index - 1].first_sibling : (float)index, 0,
-                         -1};
-        tree[section->twig_count++] = twig;
-        tree[(int)twig.first_sibling].siblings++;
+        dn__tree_node node = {(float)parent,
+                              index && tree[index - 1].parent == parent ? tree[index - 1].first_sibling : (float)index,
+                              0, -1};
+        tree[section->twig_count++] = node;
+        tree[(int)node.first_sibling].siblings++;
         if (parent >= 0)
-            tree[(int)parent].first_child = twig.first_sibling;
+            tree[(int)parent].first_child = node.first_sibling;
     }
     for (int i = 0; i < section->twig_count; i++)
         section->tree[i].siblings = section->tree[(int)section->tree[i].first_sibling].siblings;
@@ -7085,7 +7728,7 @@ typedef struct dn__parameter {
 /* Parameters are referred to by index, with 0 for none. */
 typedef struct dn__node {
     dn__op op;
-    dn__value in, other, saved, out;
+    dn__value src[DN__MAX_SRC], dst;
     int weights, biases;
     int scales, shifts;   /* of a batch norm; the means and variances follow the scales */
     int blocks, straight; /* no delta passes back through it; its delta passes back unchanged */
@@ -7123,7 +7766,7 @@ typedef struct dn__graph {
     dn_nms nms;
     float beta_nms;
     /* If it is built for training. */
-    dn__criterion *criteria;
+    dn__loss_config *loss_configs;
     float *class_weights;
     int loss_count, class_weight_count;
     int64_t statistic_floats;
@@ -7248,6 +7891,12 @@ static int dn__choice(const dn__builder *b, const char *key)
     return dn__has(b, key) ? dn__word_index(dn__option(b, key), dn__find_key(b->section, key)->fallback) : 0;
 }
 
+/* Whether a key whose value is one of some words has this one, given or by default. */
+static int dn__is_word(const dn__builder *b, const char *key, const char *word)
+{
+    return dn__same_word(word, dn__option(b, key));
+}
+
 static int dn__list(dn__builder *b, const char *key, double *numbers, int room)
 {
     int count = dn__has(b, key) ? dn__parse_list(dn__option(b, key), numbers, room) : 0;
@@ -7303,6 +7952,7 @@ static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
     tensor->c = (int)c;
     tensor->h = (int)h;
     tensor->w = (int)w;
+    tensor->scale = 1;
     return graph->variable_count++;
 }
 
@@ -7364,17 +8014,23 @@ static int dn__new_statistics(dn__builder *b, int rows, int stored_rows)
     return scales;
 }
 
+/* A node of one input, whose parameters change nothing until the caller sets them. */
 static dn__node dn__node_of(dn__op_kind kind, dn__value in)
 {
-    const dn__window point = {1, 1, 1, 0};
+    const dn__window single_tap = {1, 1, 1, 0};
     dn__node node;
     memset(&node, 0, sizeof node);
-    node.in = in;
+    node.src[0] = in;
     node.op.kind = kind;
-    node.op.x = node.op.y = point;
-    node.op.groups = 1;
-    node.op.alpha = node.op.beta = 1;
-    node.op.weights_at = node.op.biases_at = node.op.scales_at = -1;
+    node.op.x = node.op.y = single_tap;
+    switch (kind) {
+    case DN__OP_CONV: node.op.conv.groups = 1; break;
+    case DN__OP_ADD: node.op.add.alpha = node.op.add.beta = 1; break;
+    case DN__OP_POOL: node.op.pool.scale = 1; break;
+    case DN__OP_UNFOLD:
+    case DN__OP_FOLD: node.op.unfold.scale = 1; break;
+    default: break;
+    }
     return node;
 }
 
@@ -7388,11 +8044,11 @@ static dn__value dn__emit(dn__builder *b, dn__node node, dn__value out)
     void *nodes = dn__append(b, graph->nodes, graph->node_count, sizeof node);
     if (!nodes)
         return DN__NO_VALUE;
-    node.out = out;
+    node.dst = out;
     node.op.layer = dn__max(b->layer, 0);
-    node.op.step = b->step;
-    if (node.op.kind != DN__COPY && out)
-        node.op.count = dn__shape(b, out).c;
+    node.op.time_step = b->step;
+    if (node.op.kind == DN__OP_CONV)
+        node.op.conv.filters = dn__shape(b, out).c;
     graph->nodes = (dn__node *)nodes;
     graph->nodes[graph->node_count++] = node;
     return out;
@@ -7401,33 +8057,33 @@ static dn__value dn__emit(dn__builder *b, dn__node node, dn__value out)
 /* The same, with an output of the input's shape. */
 static dn__value dn__emit_alike(dn__builder *b, dn__node node)
 {
-    dn__tensor in = dn__shape(b, node.in);
+    dn__tensor in = dn__shape(b, node.src[0]);
     return dn__emit(b, node, dn__new_value(b, in.c, in.h, in.w));
 }
 
 static dn__value dn__copy(dn__builder *b, dn__value in, int from, dn__value out, int to, int count)
 {
-    dn__node node = dn__node_of(DN__COPY, in);
-    node.op.from = from;
-    node.op.to = to;
-    node.op.count = count;
+    dn__node node = dn__node_of(DN__OP_COPY, in);
+    node.op.copy.src_channel = from;
+    node.op.copy.dst_channel = to;
+    node.op.copy.channels = count;
     return dn__emit(b, node, out);
 }
 
 static dn__value dn__block_deltas(dn__builder *b, dn__value in)
 {
-    dn__node node = dn__node_of(DN__COPY, in);
-    node.op.count = dn__shape(b, in).c;
+    dn__node node = dn__node_of(DN__OP_COPY, in);
+    node.op.copy.channels = dn__shape(b, in).c;
     node.blocks = 1;
     return dn__emit_alike(b, node);
 }
 
 static dn__value dn__normalize(dn__builder *b, dn__value in, int scales, int shifts)
 {
-    dn__node node = dn__node_of(DN__NORMALIZE, in);
-    node.op.variant = b->trains && (dn__switch(b, "cbn") || dn__switch(b, "batch_normalize") == 2)
-                          ? DN__NORMALIZE_POOLED
-                          : DN__ONLY_VARIANT;
+    dn__node node = dn__node_of(DN__OP_BATCH_NORM, in);
+    node.op.batch_norm.mode = b->trains && (dn__switch(b, "cbn") || dn__switch(b, "batch_normalize") == 2)
+                                  ? DN__BATCH_NORM_CROSS_BATCH
+                                  : DN__BATCH_NORM_BATCH;
     node.scales = scales;
     node.shifts = shifts;
     return dn__emit_alike(b, node);
@@ -7435,7 +8091,7 @@ static dn__value dn__normalize(dn__builder *b, dn__value in, int scales, int shi
 
 static dn__value dn__activated(dn__builder *b, dn__value in, dn__activation activation)
 {
-    dn__node node = dn__node_of(DN__ACTIVATE, in);
+    dn__node node = dn__node_of(DN__OP_ACTIVATE, in);
     node.op.activation = activation;
     return activation == DN__LINEAR ? in : dn__emit_alike(b, node);
 }
@@ -7444,11 +8100,10 @@ static dn__value dn__activated(dn__builder *b, dn__value in, dn__activation acti
 static dn__value dn__activated_by(dn__builder *b, dn__value in, const char *key)
 {
     const dn__activation_type *type = dn__activation_named(dn__option(b, key));
-    dn__node node = dn__node_of(DN__SOFTMAX, in);
-    if (!type->across)
+    if (type->normalization == DN__NORMALIZE_NONE)
         return dn__activated(b, in, type->activation);
-    node.op.variant = (dn__variant)(DN__SHARES_RELU + type->across - 1);
-    node.op.groups = dn__shape(b, in).h * dn__shape(b, in).w;
+    dn__node node = dn__node_of(DN__OP_NORMALIZE_CHANNELS, in);
+    node.op.normalize_channels = type->normalization;
     return dn__emit_alike(b, node);
 }
 
@@ -7458,17 +8113,17 @@ static dn__value dn__activation_of(dn__builder *b, dn__value in) { return dn__ac
 
 static dn__value dn__constant(dn__builder *b, float value, int c, int h, int w)
 {
-    dn__node node = dn__node_of(DN__FILL, DN__NO_VALUE);
-    node.op.alpha = value;
+    dn__node node = dn__node_of(DN__OP_FILL, DN__NO_VALUE);
+    node.op.fill.value = value;
     return dn__emit(b, node, dn__new_value(b, c, h, w));
 }
 
 /* x + factor y */
 static dn__value dn__sum(dn__builder *b, dn__value x, float factor, dn__value y)
 {
-    dn__node node = dn__node_of(DN__ADD, x);
-    node.other = y;
-    node.op.beta = factor;
+    dn__node node = dn__node_of(DN__OP_ADD, x);
+    node.src[1] = y;
+    node.op.add.beta = factor;
     return dn__emit_alike(b, node);
 }
 
@@ -7481,34 +8136,34 @@ static dn__value dn__plus(dn__builder *b, dn__value x, float number)
 /* `y` may have one channel, or one pixel. */
 static dn__value dn__times(dn__builder *b, dn__value x, dn__value y)
 {
-    dn__node node = dn__node_of(DN__MULTIPLY, x);
-    node.other = y;
+    dn__node node = dn__node_of(DN__OP_MULTIPLY, x);
+    node.src[1] = y;
     return dn__emit_alike(b, node);
 }
 
 static dn__value dn__scaled(dn__builder *b, dn__value x, float factor)
 {
-    dn__node node = dn__node_of(DN__UPSAMPLE, x);
-    node.op.alpha = factor;
+    dn__node node = dn__node_of(DN__OP_SCALE, x);
+    node.op.scale.factor = factor;
     return dn__emit_alike(b, node);
 }
 
 /* (x + offset)^exponent */
 static dn__value dn__power(dn__builder *b, dn__value x, float offset, float exponent)
 {
-    dn__node node = dn__node_of(DN__POWER, x);
-    node.op.alpha = exponent;
-    node.op.beta = offset;
+    dn__node node = dn__node_of(DN__OP_POWER, x);
+    node.op.power.exponent = exponent;
+    node.op.power.offset = offset;
     return dn__emit_alike(b, node);
 }
 
 /* Channel k of the `channels` is the sum of `size` from k - before on, times a factor. */
 static dn__value dn__band(dn__builder *b, dn__value x, int channels, int size, int before, float factor)
 {
-    dn__node node = dn__node_of(DN__BAND, x);
-    node.op.y.size = size;
-    node.op.y.pad = before;
-    node.op.alpha = factor;
+    dn__node node = dn__node_of(DN__OP_CHANNEL_SUM, x);
+    node.op.channel_sum.size = size;
+    node.op.channel_sum.before = before;
+    node.op.channel_sum.scale = factor;
     return dn__emit(b, node, dn__new_value(b, channels, dn__shape(b, x).h, dn__shape(b, x).w));
 }
 
@@ -7540,12 +8195,25 @@ static dn__value dn__joined(dn__builder *b, dn__value x, dn__value y)
     return dn__copy(b, y, 0, out, first.c, second.c);
 }
 
-/* For the permutations that keep the shape. */
-static dn__value dn__rearranged(dn__builder *b, dn__value in, dn__variant variant)
+/* Applies a permutation that keeps the shape. */
+static dn__value dn__rearranged(dn__builder *b, dn__value in, dn__permutation kind)
 {
-    dn__node node = dn__node_of(DN__PERMUTE, in);
-    node.op.variant = variant;
+    dn__node node = dn__node_of(DN__OP_PERMUTE, in);
+    node.op.permute.kind = kind;
     return dn__emit_alike(b, node);
+}
+
+/* x in another type, whose elements stand for scale * (element - zero_point). */
+static inline dn__value dn__cast(dn__builder *b, dn__value x, dn__type type, float scale, int zero_point)
+{
+    dn__value out = dn__emit_alike(b, dn__node_of(DN__OP_CAST, x));
+    if (out) {
+        dn__tensor *tensor = &b->graph->variables[out].tensor;
+        tensor->type = type;
+        tensor->scale = scale;
+        tensor->zero_point = zero_point;
+    }
+    return out;
 }
 
 static dn__node dn__window_node(dn__op_kind kind, dn__value in, dn__window down, dn__window across)
@@ -7553,7 +8221,6 @@ static dn__node dn__window_node(dn__op_kind kind, dn__value in, dn__window down,
     dn__node node = dn__node_of(kind, in);
     node.op.y = down;
     node.op.x = across;
-    node.op.beta = 0;
     return node;
 }
 
@@ -7564,7 +8231,7 @@ static dn__value dn__padded(dn__builder *b, dn__value x, int padding)
     dn__tensor shape = dn__shape(b, x);
     if (!padding)
         return x;
-    return dn__emit(b, dn__window_node(DN__UNFOLD, x, point, point),
+    return dn__emit(b, dn__window_node(DN__OP_UNFOLD, x, point, point),
                     dn__new_value(b, shape.c, shape.h + 2 * (int64_t)padding, shape.w + 2 * (int64_t)padding));
 }
 
@@ -7572,7 +8239,7 @@ static dn__value dn__padded(dn__builder *b, dn__value x, int padding)
  * loaded, packed and learnt like any others. */
 static dn__value dn__learned(dn__builder *b, int parameter, int h, int w)
 {
-    dn__node node = dn__node_of(DN__CONVOLVE, dn__constant(b, 1, 1, h, w));
+    dn__node node = dn__node_of(DN__OP_CONV, dn__constant(b, 1, 1, h, w));
     node.weights = parameter;
     return dn__emit(b, node, dn__new_value(b, b->graph->parameters[parameter].rows, h, w));
 }
@@ -7596,7 +8263,7 @@ static dn__value dn__tree(dn__builder *b, int classes)
         return DN__NO_VALUE;
     if (b->section->twig_count != classes)
         return dn__reject(b, "tree", "it has %d classes, but the layer has %d", b->section->twig_count, classes);
-    return dn__planar_value(b, classes, 1, sizeof(dn__twig) / sizeof(float), b->section->tree);
+    return dn__planar_value(b, classes, 1, sizeof(dn__tree_node) / sizeof(float), b->section->tree);
 }
 
 /* Gives what the layer will dn__remember at this step, as it was at the last: zeros at first. A layer remembers its
@@ -7624,34 +8291,33 @@ static dn__value dn__remember(dn__builder *b, dn__value state)
     return b->graph->carries[b->remembered++].out = state;
 }
 
-static dn__criterion dn__criterion_of(dn__cost cost)
+static dn__loss_config dn__criterion_of(dn__cost cost)
 {
-    dn__criterion criterion;
-    memset(&criterion, 0, sizeof criterion);
-    criterion.cost = cost;
-    criterion.scale = 1;
-    criterion.class_weights = -1;
-    return criterion;
+    dn__loss_config config;
+    memset(&config, 0, sizeof config);
+    config.cost = cost;
+    config.scale = 1;
+    config.class_weights_offset = -1;
+    return config;
 }
 
-static void dn__emit_loss(dn__builder *b, dn__node node, const dn__criterion *criterion)
+static void dn__emit_loss(dn__builder *b, dn__node node, const dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
-    void *criteria = dn__append(b, graph->criteria, graph->loss_count, sizeof *criterion);
+    void *criteria = dn__append(b, graph->loss_configs, graph->loss_count, sizeof *config);
     if (!criteria)
         return;
-    node.op.kind = DN__LOSS;
-    node.op.loss = graph->loss_count++;
-    graph->criteria = (dn__criterion *)criteria;
-    graph->criteria[node.op.loss] = *criterion;
+    node.op.loss.index = graph->loss_count++;
+    graph->loss_configs = (dn__loss_config *)criteria;
+    graph->loss_configs[node.op.loss.index] = *config;
     dn__emit_alike(b, node);
 }
 
 /* In training, judges a node's input: by its variant, its head and the tree that may be its other operand. */
-static void dn__add_loss(dn__builder *b, dn__node node, const dn__criterion *criterion)
+static void dn__add_loss(dn__builder *b, dn__node node, const dn__loss_config *config)
 {
     if (b->trains && !b->cut && !dn__int(b, "onlyforward"))
-        dn__emit_loss(b, node, criterion);
+        dn__emit_loss(b, node, config);
 }
 
 /* Notes a window in the layer's description, and counts `flops` for each value of `out`. */
@@ -7661,7 +8327,7 @@ static dn__value dn__describe(dn__builder *b, const dn__op *op, dn__value out, d
     dn__tensor shape = dn__shape(b, out);
     layer->size = op->x.size;
     layer->stride = op->x.stride;
-    layer->groups = op->groups;
+    layer->groups = op->kind == DN__OP_CONV ? op->conv.groups : 1;
     layer->flops += flops * dn__size(&shape);
     return out;
 }
@@ -7842,7 +8508,7 @@ static void dn__read_strides(dn__builder *b, dn__op *op)
 /* A convolution's node, without its input and its parameters. */
 static dn__node dn__read_window(dn__builder *b)
 {
-    dn__node node = dn__node_of(DN__CONVOLVE, DN__NO_VALUE);
+    dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
     int size = dn__int(b, "size"), padding = dn__int(b, "pad") ? size / 2 : dn__int(b, "padding");
     int dilation = size > 1 ? dn__max(dn__switch(b, "dilation"), 1) : 1;
     if ((int64_t)dilation * dn__max(size, padding) > DN__MAX_SIDE) {
@@ -7851,7 +8517,7 @@ static dn__node dn__read_window(dn__builder *b)
     }
     dn__window window = {size, 1, dilation, padding * dilation};
     node.op.x = node.op.y = window;
-    node.op.groups = dn__switch(b, "xnor") && !dn__is_pjreddie(b) ? 1 : dn__max(dn__switch(b, "groups"), 1);
+    node.op.conv.groups = dn__switch(b, "xnor") && !dn__is_pjreddie(b) ? 1 : dn__max(dn__switch(b, "groups"), 1);
     dn__read_strides(b, &node.op);
     return node;
 }
@@ -7859,11 +8525,12 @@ static dn__node dn__read_window(dn__builder *b)
 /* Declares a convolution's parameters, in the order of the file. */
 static dn__node dn__with_filters(dn__builder *b, dn__node node, int64_t channels, int filters)
 {
-    int groups = node.op.groups, stored = dn__switch(b, "numload") ? dn__min(dn__int(b, "numload"), filters) : filters;
+    int groups = node.op.conv.groups,
+        stored = dn__switch(b, "numload") ? dn__min(dn__int(b, "numload"), filters) : filters;
     if (channels % groups || filters % groups)
         dn__reject(b, "groups", "%d must divide both the %d input channels and the %d filters", groups, (int)channels,
                    filters);
-    node.op.count = filters;
+    node.op.conv.filters = filters;
     node.biases = dn__new_parameter(b, DN_BIASES, filters, 1, stored);
     if (dn__int(b, "batch_normalize") || dn__switch(b, "cbn"))
         node.scales = dn__new_statistics(b, filters, stored);
@@ -7877,8 +8544,8 @@ static dn__node dn__with_filters(dn__builder *b, dn__node node, int64_t channels
 /* The same for a convolution whose window is its whole input. In the file, its batch norm follows the weights. */
 static dn__node dn__with_connections(dn__builder *b, int inputs, int outputs)
 {
-    dn__node node = dn__node_of(DN__CONVOLVE, DN__NO_VALUE);
-    node.op.count = outputs;
+    dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
+    node.op.conv.filters = outputs;
     node.biases = dn__new_parameter(b, DN_BIASES, outputs, 1, outputs);
     node.weights = dn__new_parameter(b, DN_WEIGHTS, outputs, inputs, outputs);
     if (dn__int(b, "batch_normalize"))
@@ -7891,7 +8558,7 @@ static dn__node dn__with_connections(dn__builder *b, int inputs, int outputs)
 static void dn__read_signs(dn__builder *b, dn__node *node)
 {
     int padding = dn__is_pjreddie(b) ? 0 : node->op.x.pad;
-    node->in = dn__activated(b, dn__padded(b, node->in, padding), DN__SIGN);
+    node->src[0] = dn__activated(b, dn__padded(b, node->src[0], padding), DN__SIGN);
     node->op.x.pad = node->op.y.pad -= padding;
 }
 
@@ -7902,11 +8569,12 @@ static dn__value dn__convolve(dn__builder *b, dn__node node, dn__value in)
     const dn__op *op = &node.op;
     dn__tensor shape = dn__shape(b, in);
     int scales = node.scales, biases = node.biases;
-    dn__value out = dn__new_value(b, op->count, dn__slid(shape.h, 2 * (int64_t)(op->y.pad / op->y.dilation), &op->y),
-                                  dn__slid(shape.w, 2 * (int64_t)(op->x.pad / op->x.dilation), &op->x));
+    dn__value out =
+        dn__new_value(b, op->conv.filters, dn__slid(shape.h, 2 * (int64_t)(op->y.pad / op->y.dilation), &op->y),
+                      dn__slid(shape.w, 2 * (int64_t)(op->x.pad / op->x.dilation), &op->x));
     if (dn__find_key(b->section, "size")) /* Darknet counts no arithmetic for connections */
         dn__describe(b, op, out, 2. * b->graph->parameters[node.weights].row_length);
-    node.in = in;
+    node.src[0] = in;
     node.scales = 0;
     node.biases = scales ? 0 : biases;
     if (dn__switch(b, "xnor"))
@@ -7919,8 +8587,8 @@ static dn__value dn__mean_of_fours(dn__builder *b, dn__value in, int down, int a
 {
     const dn__window y = {2, down, 1, 0}, x = {2, across, 1, 0};
     dn__tensor shape = dn__shape(b, in);
-    dn__node node = dn__window_node(DN__POOL, in, y, x);
-    node.op.variant = DN__POOL_MEAN;
+    dn__node node = dn__window_node(DN__OP_POOL, in, y, x);
+    node.op.pool.mode = DN__POOL_MEAN;
     return dn__emit(b, node, dn__new_value(b, shape.c, dn__slid(shape.h, 0, &y), dn__slid(shape.w, 0, &x)));
 }
 
@@ -7946,8 +8614,7 @@ static dn__value dn__antialiased(dn__builder *b, dn__value in, const dn__op *str
 static dn__value dn__with_places(dn__builder *b, dn__value in)
 {
     dn__tensor shape = dn__shape(b, in);
-    dn__node node = dn__node_of(DN__FILL, DN__NO_VALUE);
-    node.op.variant = DN__FILL_PLACES;
+    dn__node node = dn__node_of(DN__OP_COORDINATES, DN__NO_VALUE);
     dn__value places = dn__emit(b, node, dn__new_value(b, dn__min(shape.c, 3), shape.h, shape.w));
     return shape.c > 3 ? dn__joined(b, places, dn__slice(b, in, 3, shape.c - 3)) : places;
 }
@@ -7992,7 +8659,7 @@ static dn__value dn__build_deconvolutional(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
     dn__window window = dn__read_window(b).op.x;
-    dn__node node = dn__node_of(DN__CONVOLVE, b->previous);
+    dn__node node = dn__node_of(DN__OP_CONV, b->previous);
     int filters = dn__int(b, "filters"), biases = dn__new_parameter(b, DN_BIASES, filters, 1, filters);
     int scales = dn__int(b, "batch_normalize") ? dn__new_statistics(b, filters, filters) : 0;
     dn__value windows = dn__new_value(b, (int64_t)filters * window.size * window.size, in.h, in.w);
@@ -8001,7 +8668,7 @@ static dn__value dn__build_deconvolutional(dn__builder *b)
     b->graph->parameters[node.weights].transposed = !b->dialect.upright;
     b->graph->parameters[node.weights].spread =
         sqrtf(2.f / (float)in.c) / (float)dn__ceil_div(window.size, window.stride);
-    dn__node fold = dn__window_node(DN__FOLD, dn__emit(b, node, windows), window, window);
+    dn__node fold = dn__window_node(DN__OP_FOLD, dn__emit(b, node, windows), window, window);
     dn__describe(b, &fold.op, windows, 2. * in.c);
     dn__value out = dn__emit(
         b, fold,
@@ -8024,21 +8691,21 @@ static dn__value dn__build_local(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
     const dn__window window = {dn__int(b, "size"), 1, 1, dn__min(dn__int(b, "pad"), DN__MAX_SIDE)};
-    dn__node unfold = dn__window_node(DN__UNFOLD, b->previous, window, window);
+    dn__node unfold = dn__window_node(DN__OP_UNFOLD, b->previous, window, window);
     dn__read_strides(b, &unfold.op);
     int64_t padding = window.pad ? window.size - 1 : 0, taps = b->status ? 1 : (int64_t)window.size * window.size;
     dn__value windows = dn__emit(
         b, unfold,
         dn__new_value(b, in.c * taps, dn__slid(in.h, padding, &unfold.op.y), dn__slid(in.w, padding, &unfold.op.x)));
     dn__tensor shape = dn__shape(b, windows);
-    dn__node node = dn__node_of(DN__CONVOLVE, dn__flattened(b, dn__rearranged(b, windows, DN__PERMUTE_INTERLEAVE)));
+    dn__node node = dn__node_of(DN__OP_CONV, dn__flattened(b, dn__rearranged(b, windows, DN__PERMUTE_CHW_TO_HWC)));
     int filters = dn__int(b, "filters");
     dn__value flat = dn__new_value(b, (int64_t)filters * shape.h * shape.w, 1, 1);
     int rows = dn__shape(b, flat).c, biases = dn__new_parameter(b, DN_BIASES, rows, 1, rows);
     node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, shape.c, rows);
-    node.op.groups = shape.h * shape.w;
+    node.op.conv.groups = shape.h * shape.w;
     dn__value out = dn__reshaped(b, dn__emit(b, node, flat), 0, filters, shape.h, shape.w);
-    out = dn__describe(b, &unfold.op, dn__rearranged(b, out, DN__PERMUTE_INTERLEAVE_BACK), 2. * shape.c);
+    out = dn__describe(b, &unfold.op, dn__rearranged(b, out, DN__PERMUTE_HWC_TO_CHW), 2. * shape.c);
     return dn__activation_of(
         b, dn__sum(b, out, 1, dn__reshaped(b, dn__learned(b, biases, 1, 1), 0, filters, shape.h, shape.w)));
 }
@@ -8240,7 +8907,7 @@ static dn__value dn__constrained(dn__builder *b, dn__value cell)
 static dn__value dn__build_lstm(dn__builder *b)
 {
     enum { forget, input, fresh, output };
-    dn__node on_cell[4], on_state[4], on_input[4], neck = dn__node_of(DN__CONVOLVE, DN__NO_VALUE);
+    dn__node on_cell[4], on_state[4], on_input[4], neck = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
     dn__value x = dn__recurrent_input(b), gates[4];
     dn__tensor in = dn__shape(b, x);
     const char *order = !dn__has_windows(b) && dn__is_pjreddie(b) ? "1032" : "0123";
@@ -8305,13 +8972,13 @@ static dn__value dn__only_maxima(dn__builder *b, dn__value pooled)
     return dn__times(b, pooled, dn__block_deltas(b, dn__activated(b, dn__scaled(b, beaten, -1), DN__RELU)));
 }
 
-static dn__value dn__pool_windows(dn__builder *b, dn__variant variant)
+static dn__value dn__pool_windows(dn__builder *b, dn__pool_mode mode)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    dn__node node = dn__node_of(DN__POOL, b->previous);
+    dn__node node = dn__node_of(DN__OP_POOL, b->previous);
     dn__window *x = &node.op.x, *y = &node.op.y;
     int size = dn__int_or(b, "size", dn__int(b, "stride")), padding = dn__int_or(b, "padding", size - 1);
-    node.op.variant = variant;
+    node.op.pool.mode = mode;
     x->size = y->size = size;
     x->pad = y->pad = padding / 2;
     dn__read_strides(b, &node.op);
@@ -8335,11 +9002,10 @@ static dn__value dn__build_maxpool(dn__builder *b)
     if (!dn__int(b, "maxpool_depth"))
         return dn__pool_windows(b, DN__POOL_MAX);
     dn__tensor in = dn__shape(b, b->previous);
-    dn__node node = dn__node_of(DN__POOL, b->previous);
+    dn__node node = dn__node_of(DN__OP_CHANNEL_MAX, b->previous);
     int channels = dn__int(b, "out_channels");
     if (channels > in.c)
         return dn__reject(b, "out_channels", "%d is more than the %d input channels", channels, in.c);
-    node.op.variant = DN__POOL_CHANNELS;
     return dn__emit(b, node, dn__new_value(b, channels, in.h, in.w));
 }
 
@@ -8348,8 +9014,8 @@ static dn__value dn__build_local_avgpool(dn__builder *b) { return dn__pool_windo
 static dn__value dn__build_avgpool(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    dn__node node = dn__node_of(DN__POOL, b->previous);
-    node.op.variant = DN__POOL_MEAN;
+    dn__node node = dn__node_of(DN__OP_POOL, b->previous);
+    node.op.pool.mode = DN__POOL_MEAN;
     node.op.x.size = in.w;
     node.op.y.size = in.h;
     return dn__emit(b, node, dn__new_value(b, in.c, 1, 1));
@@ -8366,15 +9032,17 @@ static dn__value dn__build_upsample(dn__builder *b)
     int stride = dn__int(b, "stride"), side = abs(stride);
     if (!stride)
         return dn__reject(b, "stride", "it cannot be 0; use 2 to double the size");
-    dn__node node = dn__node_of(stride > 0 ? DN__UPSAMPLE : DN__POOL, b->previous);
-    node.op.x.stride = node.op.y.stride = side;
-    node.op.alpha = dn__real(b, "scale");
     b->graph->layers[b->layer].stride = stride;
-    if (stride > 0)
+    if (stride > 0) {
+        dn__node node = dn__node_of(DN__OP_UPSAMPLE, b->previous);
+        node.op.upsample.factor = stride;
+        node.op.upsample.scale = dn__real(b, "scale");
         return dn__emit(b, node, dn__new_value(b, in.c, (int64_t)in.h * side, (int64_t)in.w * side));
-    node.op.variant = DN__POOL_MEAN;
-    node.op.x.size = node.op.y.size = side;
-    node.op.alpha *= (float)side * (float)side;
+    }
+    const dn__window block = {side, side, 1, 0};
+    dn__node node = dn__window_node(DN__OP_POOL, b->previous, block, block);
+    node.op.pool.mode = DN__POOL_MEAN;
+    node.op.pool.scale = dn__real(b, "scale") * ((float)side * (float)side); /* which makes the mean a sum */
     return dn__emit(b, node, dn__new_value(b, in.c, in.h / side, in.w / side));
 }
 
@@ -8399,11 +9067,11 @@ static dn__value dn__build_crop(dn__builder *b)
         return dn__reject_size(b, w > in.w ? "crop_width" : "crop_height",
                                "%d x %d is larger than its input of %d x %d", w, h, in.w, in.h);
     const dn__window down = {1, 1, 1, (h - in.h) / 2}, across = {1, 1, 1, (w - in.w) / 2};
-    dn__node node = dn__window_node(DN__UNFOLD, b->previous, down, across);
-    node.op.alpha = adjusts ? 2.f : 1.f;
-    node.op.beta = adjusts ? -1.f : 0.f;
-    node.op.variant = b->trains ? DN__WANDERING : DN__ONLY_VARIANT;
-    node.op.groups = dn__int(b, "flip") ? 2 : 1;
+    dn__node node = dn__window_node(DN__OP_UNFOLD, b->previous, down, across);
+    node.op.unfold.scale = adjusts ? 2.f : 1.f;
+    node.op.unfold.offset = adjusts ? -1.f : 0.f;
+    node.op.unfold.random_position = b->trains;
+    node.op.unfold.random_flip = dn__int(b, "flip");
     return dn__emit(b, node, dn__new_value(b, in.c, h, w));
 }
 
@@ -8412,17 +9080,17 @@ static const dn__key dn__space_to_depth_keys[] = {
     {"reverse", DN__NATURAL, "0", "From channels to cells instead"},
 };
 
-/* `forward` is followed by its reverse among the variants. */
-static dn__value dn__space_to_depth(dn__builder *b, dn__variant forward)
+/* Builds [reorg] or [reorg3d], given the layer's permutation and the one that it has with reverse=1. */
+static dn__value dn__space_to_depth(dn__builder *b, dn__permutation forward, dn__permutation backward)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    dn__node node = dn__node_of(DN__PERMUTE, b->previous);
+    dn__node node = dn__node_of(DN__OP_PERMUTE, b->previous);
     int reverse = dn__int(b, "reverse") != 0;
-    int64_t s = b->graph->layers[b->layer].stride = node.op.x.stride = dn__int(b, "stride");
-    node.op.variant = (dn__variant)(forward + reverse);
+    int64_t s = b->graph->layers[b->layer].stride = node.op.permute.stride = dn__int(b, "stride");
+    node.op.permute.kind = reverse ? backward : forward;
     if ((reverse || forward == DN__PERMUTE_REORG) && in.c % (s * s))
         return dn__reject(b, "stride", "its square must divide the %d input channels", in.c);
-    if (node.op.variant == DN__PERMUTE_REORG3D_BACK && in.c / (s * s) % (s * s))
+    if (node.op.permute.kind == DN__PERMUTE_REORG3D_REVERSE && in.c / (s * s) % (s * s))
         return dn__reject(b, "stride", "in reverse, its fourth power must divide the %d input channels", in.c);
     if (reverse)
         return dn__emit(b, node, dn__new_value(b, in.c / (s * s), in.h * s, in.w * s));
@@ -8443,11 +9111,14 @@ static dn__value dn__build_reorg(dn__builder *b)
     if (dn__int(b, "extra"))
         return dn__copy(b, b->previous, 0, dn__new_value(b, length, 1, 1), 0, length);
     if (!dn__int(b, "flatten"))
-        return dn__space_to_depth(b, DN__PERMUTE_REORG);
-    return dn__rearranged(b, b->previous, dn__int(b, "reverse") ? DN__PERMUTE_INTERLEAVE_BACK : DN__PERMUTE_INTERLEAVE);
+        return dn__space_to_depth(b, DN__PERMUTE_REORG, DN__PERMUTE_REORG_REVERSE);
+    return dn__rearranged(b, b->previous, dn__int(b, "reverse") ? DN__PERMUTE_HWC_TO_CHW : DN__PERMUTE_CHW_TO_HWC);
 }
 
-static dn__value dn__build_reorg3d(dn__builder *b) { return dn__space_to_depth(b, DN__PERMUTE_REORG3D); }
+static dn__value dn__build_reorg3d(dn__builder *b)
+{
+    return dn__space_to_depth(b, DN__PERMUTE_REORG3D, DN__PERMUTE_REORG3D_REVERSE);
+}
 
 /* -- Layers that join others -- */
 
@@ -8513,14 +9184,17 @@ static const dn__key dn__shortcut_keys[] = {
 static dn__value dn__shortcut_weights(dn__builder *b, int terms, int each)
 {
     const float least = .001f;
-    int normalization = dn__choice(b, "weights_normalization");
-    dn__node shares =
-        dn__node_of(DN__SOFTMAX, dn__reshaped(b, dn__new_learned(b, (int64_t)terms * each, 1, 0), 0, terms, each, 1));
-    shares.op.variant = normalization == 3 ? DN__SHARES_EXP_MAX : DN__SHARES_RELU;
-    shares.op.groups = each;
-    if (normalization == 1 || normalization == 2)
-        shares.in = dn__plus(b, dn__activated(b, dn__plus(b, shares.in, -least), DN__RELU), least);
-    return normalization ? dn__emit_alike(b, shares) : shares.in;
+    dn__value weights = dn__reshaped(b, dn__new_learned(b, (int64_t)terms * each, 1, 0), 0, terms, each, 1);
+    if (dn__is_word(b, "weights_normalization", "none"))
+        return weights;
+    dn__node node = dn__node_of(DN__OP_NORMALIZE_CHANNELS, weights);
+    if (dn__is_word(b, "weights_normalization", "softmax")) {
+        node.op.normalize_channels = DN__NORMALIZE_EXP_MINUS_MAX;
+    } else {
+        node.op.normalize_channels = DN__NORMALIZE_RELU;
+        node.src[0] = dn__plus(b, dn__activated(b, dn__plus(b, weights, -least), DN__RELU), least);
+    }
+    return dn__emit_alike(b, node);
 }
 
 static dn__value dn__weighted(dn__builder *b, dn__value term, dn__value weights, int index)
@@ -8538,14 +9212,16 @@ static dn__value dn__build_shortcut(dn__builder *b)
 {
     dn__value others[DN__MAX_SOURCES];
     dn__tensor in = dn__shape(b, b->previous);
-    int count = dn__sources(b, "from", others, DN__MAX_SOURCES), type = dn__choice(b, "weights_type");
-    dn__value weights = type ? dn__shortcut_weights(b, count + 1, type == 3 ? in.c : 1) : DN__NO_VALUE;
+    int count = dn__sources(b, "from", others, DN__MAX_SOURCES);
+    dn__value weights = DN__NO_VALUE;
+    if (!dn__is_word(b, "weights_type", "none"))
+        weights = dn__shortcut_weights(b, count + 1, dn__is_word(b, "weights_type", "per_channel") ? in.c : 1);
     dn__value sum = dn__weighted(b, b->previous, weights, 0);
     for (int i = 0; i < count; i++) {
-        dn__node node = dn__node_of(DN__ADD, sum);
-        node.other = dn__weighted(b, others[i], weights, i + 1);
-        node.op.alpha = i ? 1 : dn__real(b, "alpha");
-        node.op.beta = dn__real(b, "beta");
+        dn__node node = dn__node_of(DN__OP_ADD, sum);
+        node.src[1] = dn__weighted(b, others[i], weights, i + 1);
+        node.op.add.alpha = i ? 1 : dn__real(b, "alpha");
+        node.op.add.beta = dn__real(b, "beta");
         sum = dn__emit_alike(b, node);
         b->graph->layers[b->layer].flops += dn__size(&in);
     }
@@ -8560,10 +9236,10 @@ static const dn__key dn__gate_keys[] = {
 /* Multiplies `from` by the previous layer, which has a value for each channel, each pixel, or both. */
 static dn__value dn__gate(dn__builder *b, int per_channel, int per_pixel)
 {
-    dn__node node = dn__node_of(DN__MULTIPLY, DN__NO_VALUE);
-    dn__sources(b, "from", &node.in, 1);
-    node.other = b->previous;
-    dn__tensor in = dn__shape(b, node.in), gate = dn__shape(b, node.other);
+    dn__node node = dn__node_of(DN__OP_MULTIPLY, DN__NO_VALUE);
+    dn__sources(b, "from", &node.src[0], 1);
+    node.src[1] = b->previous;
+    dn__tensor in = dn__shape(b, node.src[0]), gate = dn__shape(b, node.src[1]);
     int c = per_channel ? in.c : 1, h = per_pixel ? in.h : 1, w = per_pixel ? in.w : 1;
     if (gate.c != c || gate.h != h || gate.w != w)
         return dn__reject_size(b, "from", "for that layer, the previous one must be %d x %d x %d, not %d x %d x %d", w,
@@ -8626,13 +9302,12 @@ static const dn__key dn__dropout_keys[] = {
 
 static dn__value dn__build_dropout(dn__builder *b)
 {
-    dn__node node = dn__node_of(DN__DROPOUT, b->previous);
-    node.op.alpha = b->trains ? dn__real_in(b, "probability", 0, 1) : 0;
-    if (dn__int(b, "dropblock")) {
-        node.op.variant = DN__DROPOUT_BLOCK;
-        node.op.beta = dn__real(b, "dropblock_size_rel");
-        node.op.x.size = node.op.beta > 0 && !dn__has(b, "dropblock_size_abs") ? 0 : dn__int(b, "dropblock_size_abs");
-    }
+    dn__node node = dn__node_of(dn__int(b, "dropblock") ? DN__OP_DROPBLOCK : DN__OP_DROPOUT, b->previous);
+    dn__dropout_params *dropout = &node.op.dropout;
+    dropout->probability = b->trains ? dn__real_in(b, "probability", 0, 1) : 0;
+    dropout->block_fraction = dn__real(b, "dropblock_size_rel");
+    if (dropout->block_fraction <= 0 || dn__has(b, "dropblock_size_abs"))
+        dropout->block_size = dn__int(b, "dropblock_size_abs");
     return dn__emit_alike(b, node);
 }
 
@@ -8647,37 +9322,37 @@ static const dn__key dn__softmax_keys[] = {
 static dn__value dn__build_softmax(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    dn__node node = dn__node_of(DN__SOFTMAX, b->previous);
+    dn__node node = dn__node_of(DN__OP_SOFTMAX, b->previous);
     if (dn__real(b, "temperature") < 1e-30f)
         return dn__reject(b, "temperature", "it must be above 0");
-    node.op.variant = dn__int(b, "spatial") ? DN__SOFTMAX_PIXELS : DN__SOFTMAX_FLAT;
-    node.op.groups = dn__int(b, "spatial") ? in.h * in.w : dn__int(b, "groups");
-    node.op.alpha = 1 / dn__real(b, "temperature");
-    node.straight = 1; /* Darknet's losses have its slope built in */
-    node.other = dn__tree(b, dn__size(&in));
-    if (node.other) {
-        node.op.variant = DN__SOFTMAX_TREE;
-        node.op.groups = dn__size(&in);
-    }
-    if (dn__size(&in) % node.op.groups)
-        return dn__reject(b, "groups", "%d does not divide the %d input values", node.op.groups, dn__size(&in));
-    dn__node loss = dn__node_of(DN__LOSS, dn__emit_alike(b, node));
-    dn__criterion entropy = dn__criterion_of(DN__ENTROPY);
-    loss.other = node.other;
+    dn__softmax_params *softmax = &node.op.softmax;
+    softmax->inverse_temperature = 1 / dn__real(b, "temperature");
+    softmax->groups = dn__int(b, "groups");
+    node.straight = 1; /* Darknet's losses have its derivative built in */
+    node.src[1] = dn__tree(b, dn__size(&in));
+    if (node.src[1])
+        softmax->axis = DN__SOFTMAX_TREE;
+    else
+        softmax->axis = dn__int(b, "spatial") ? DN__SOFTMAX_CHANNELS : DN__SOFTMAX_FLAT;
+    if (softmax->axis == DN__SOFTMAX_FLAT && dn__size(&in) % softmax->groups)
+        return dn__reject(b, "groups", "%d does not divide the %d input values", softmax->groups, dn__size(&in));
+    dn__node loss = dn__node_of(DN__OP_LOSS, dn__emit_alike(b, node));
+    dn__loss_config entropy = dn__criterion_of(DN__COST_CROSS_ENTROPY);
+    loss.src[1] = node.src[1];
     if (!dn__int(b, "noloss"))
         dn__add_loss(b, loss, &entropy);
-    return loss.in;
+    return loss.src[0];
 }
 
 static dn__value dn__build_logistic(dn__builder *b)
 {
-    dn__node node = dn__node_of(DN__ACTIVATE, b->previous);
-    dn__criterion entropy = dn__criterion_of(DN__BINARY_ENTROPY);
+    dn__node node = dn__node_of(DN__OP_ACTIVATE, b->previous);
+    dn__loss_config entropy = dn__criterion_of(DN__COST_BINARY_CROSS_ENTROPY);
     node.op.activation = DN__LOGISTIC;
     node.straight = !b->cut;
-    node = dn__node_of(DN__LOSS, dn__emit_alike(b, node));
+    node = dn__node_of(DN__OP_LOSS, dn__emit_alike(b, node));
     dn__add_loss(b, node, &entropy);
-    return node.in;
+    return node.src[0];
 }
 
 static const dn__key dn__iseg_keys[] = {
@@ -8687,14 +9362,14 @@ static const dn__key dn__iseg_keys[] = {
 
 static dn__value dn__build_iseg(dn__builder *b)
 {
-    dn__node loss = dn__node_of(DN__LOSS, b->previous);
-    dn__criterion rules = dn__criterion_of(DN__SSE);
-    int classes = loss.op.head.classes = dn__int(b, "classes"), channels = dn__shape(b, b->previous).c;
+    dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
+    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
+    int classes = loss.op.loss.mask_channels = dn__int(b, "classes"), channels = dn__shape(b, b->previous).c;
     if (channels != classes + dn__int(b, "ids"))
         return dn__reject(b, "classes", "its input has %d channels, but needs %d, which is classes + ids", channels,
                           classes + dn__int(b, "ids"));
-    loss.op.variant = DN__LOSS_OF_INSTANCES;
-    dn__add_loss(b, loss, &rules);
+    loss.op.loss.kind = DN__LOSS_INSTANCES;
+    dn__add_loss(b, loss, &config);
     dn__value masks = dn__activated(b, dn__slice(b, b->previous, 0, classes), DN__LOGISTIC);
     return dn__joined(b, masks, dn__slice(b, b->previous, classes, channels - classes));
 }
@@ -8709,15 +9384,17 @@ static const dn__key dn__cost_keys[] = {
 
 static dn__value dn__build_cost(dn__builder *b)
 {
-    dn__criterion criterion = dn__criterion_of((dn__cost)dn__max(dn__choice(b, "type"), 0));
-    criterion.scale = dn__real(b, "scale");
-    criterion.no_object_scale = dn__real(b, "noobj");
-    criterion.least_error = dn__real(b, "thresh");
-    dn__node loss = dn__node_of(DN__LOSS, b->previous);
-    for (int i = 0; i < b->graph->node_count && criterion.cost == DN__MASKED; i++)
-        if (b->graph->nodes[i].out == b->previous && b->graph->nodes[i].op.kind == DN__SOFTMAX)
-            loss.other = b->graph->nodes[i].other; /* its tree masks the runs of siblings that have no true class */
-    dn__add_loss(b, loss, &criterion);
+    static const dn__cost costs[] = {DN__COST_SSE, DN__COST_MASKED_SSE,   DN__COST_SMOOTH_L1,
+                                     DN__COST_L1,  DN__COST_SEGMENTATION, DN__COST_WGAN}; /* as `type` lists them */
+    dn__loss_config config = dn__criterion_of(costs[dn__max(dn__choice(b, "type"), 0)]);
+    config.scale = dn__real(b, "scale");
+    config.no_object_scale = dn__real(b, "noobj");
+    config.min_error = dn__real(b, "thresh");
+    dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
+    for (int i = 0; i < b->graph->node_count && config.cost == DN__COST_MASKED_SSE; i++)
+        if (b->graph->nodes[i].dst == b->previous && b->graph->nodes[i].op.kind == DN__OP_SOFTMAX)
+            loss.src[1] = b->graph->nodes[i].src[1]; /* its tree masks the runs of siblings that have no true class */
+    dn__add_loss(b, loss, &config);
     return b->previous;
 }
 
@@ -8804,26 +9481,26 @@ static const dn__key dn__region_keys[] = {
 /* clang-format on */
 
 /* Picks the head's anchors, which the cfg gives in units of which the input has `across` x `down`. */
-static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__criterion *rules, int across, int down)
+static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *config, int across, int down)
 {
-    double anchors[2 * DN__MAX_ANCHORS], mask[DN__MAX_SLOTS];
+    double anchors[2 * DN__MAX_ANCHORS], mask[DN__MAX_BOXES_PER_CELL];
     int pairs = dn__list(b, "anchors", anchors, DN__COUNT(anchors)) / 2, num = dn__int(b, "num");
-    int listed = grid->head.kind == DN__REGION ? 0 : dn__list(b, "mask", mask, DN__COUNT(mask));
+    int listed = grid->head.kind == DN__HEAD_REGION ? 0 : dn__list(b, "mask", mask, DN__COUNT(mask));
     int known = dn__max(num, pairs);
-    rules->anchor_count = dn__min(known, DN__MAX_ANCHORS);
-    for (int i = 0; i < 2 * rules->anchor_count; i++)
-        rules->anchors[i / 2][i % 2] = i < 2 * pairs ? (float)anchors[i] : .5f;
-    grid->head.slots = listed ? listed : num;
-    if (grid->head.slots > DN__MAX_SLOTS)
-        dn__reject(b, "num", "a head can use at most %d anchors", DN__MAX_SLOTS);
-    for (int slot = 0; slot < grid->head.slots && !b->status; slot++) {
+    config->anchor_count = dn__min(known, DN__MAX_ANCHORS);
+    for (int i = 0; i < 2 * config->anchor_count; i++)
+        config->anchors[i / 2][i % 2] = i < 2 * pairs ? (float)anchors[i] : .5f;
+    grid->head.boxes_per_cell = listed ? listed : num;
+    if (grid->head.boxes_per_cell > DN__MAX_BOXES_PER_CELL)
+        dn__reject(b, "num", "a head can use at most %d anchors", DN__MAX_BOXES_PER_CELL);
+    for (int slot = 0; slot < grid->head.boxes_per_cell && !b->status; slot++) {
         double index = listed ? mask[slot] : slot;
         if (!dn__is_whole(index) || index < 0 || index >= known) {
             dn__reject(b, "mask", "%.60s is out of range: there are %d anchors, so use 0 to %d", dn__option(b, "mask"),
                        known, known - 1);
             break;
         }
-        const float *pair = rules->anchors[rules->mask[slot] = dn__min((int)index, DN__MAX_ANCHORS - 1)];
+        const float *pair = config->anchors[config->mask[slot] = dn__min((int)index, DN__MAX_ANCHORS - 1)];
         if (pair[0] < 0 || pair[1] < 0)
             dn__reject(b, "anchors", "pair %d is negative; each is a width and a height", (int)index);
         grid->anchors[slot][0] = pair[0] / (float)across;
@@ -8841,18 +9518,18 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__criterion *rule
 static void dn__check_head(dn__builder *b, const dn__head *head, dn__value in)
 {
     const dn__graph *graph = b->graph;
-    int channels = dn__shape(b, in).c, fixed = head->entries - head->classes;
-    long long needed = (long long)head->slots * head->entries;
+    int channels = dn__shape(b, in).c, fixed = head->channels_per_box - head->classes;
+    long long needed = (long long)head->boxes_per_cell * head->channels_per_box;
     if (graph->grid_count && graph->grids[0].head.classes != head->classes)
         dn__reject(b, "classes", "%d, but the head on line %d has %d; every head needs the same number", head->classes,
                    b->cfg->sections[graph->grid_sources[0].layer + 1].line, graph->grids[0].head.classes);
     else if (channels != needed && dn__find_key(b->section - 1, "filters"))
         dn__reject_in(b, b->section - 1, "filters",
                       "%d does not fit the [%s] on line %d; set filters=%lld, which is %d anchors x (%d classes + %d)",
-                      channels, b->section->name, b->section->line, needed, head->slots, head->classes, fixed);
+                      channels, b->section->name, b->section->line, needed, head->boxes_per_cell, head->classes, fixed);
     else if (channels != needed)
         dn__reject(b, "classes", "its input has %d channels, but needs %lld, which is %d anchors x (%d classes + %d)",
-                   channels, needed, head->slots, head->classes, fixed);
+                   channels, needed, head->boxes_per_cell, head->classes, fixed);
 }
 
 static dn__grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordinates)
@@ -8861,8 +9538,8 @@ static dn__grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordi
     memset(&grid, 0, sizeof grid);
     grid.head.kind = kind;
     grid.head.classes = dn__int(b, "classes");
-    grid.head.entries = coordinates + 1 + grid.head.classes;
-    grid.head.scale_xy = 1;
+    grid.head.channels_per_box = coordinates + 1 + grid.head.classes;
+    grid.head.anchor.scale_xy = 1;
     return grid;
 }
 
@@ -8879,17 +9556,17 @@ static dn__value dn__embeddings(dn__builder *b, const char *key, dn__value value
 }
 
 /* Boxes are decoded from the head's input, so its own op runs only if something reads it. */
-static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, const dn__criterion *rules)
+static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, const dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
     dn__tensor in = dn__shape(b, value);
     dn__grid_source source = {b->layer, value, DN__NO_VALUE, DN__NO_VALUE};
     dn__check_head(b, &grid->head, value);
-    if (grid->head.kind == DN__REGION)
+    if (grid->head.kind == DN__HEAD_REGION)
         source.tree = dn__tree(b, grid->head.classes);
-    if (grid->head.kind == DN__YOLO && dn__has(b, "embedding_layer") &&
+    if (grid->head.kind == DN__HEAD_YOLO && dn__has(b, "embedding_layer") &&
         dn__sources(b, "embedding_layer", &source.embedding, 1) && !b->status)
-        dn__embeddings(b, "embedding_layer", source.embedding, in, grid->head.slots);
+        dn__embeddings(b, "embedding_layer", source.embedding, in, grid->head.boxes_per_cell);
     if (!b->layer)
         dn__reject(b, "", "a head cannot be the first layer");
     if (!b->status && graph->boxes + (double)dn__size(&in) > DN__MAX_VALUES)
@@ -8898,22 +9575,21 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, c
     if (!grids)
         return DN__NO_VALUE;
     grid->first_box_id = graph->boxes;
-    graph->boxes += in.h * in.w * grid->head.slots;
+    graph->boxes += in.h * in.w * grid->head.boxes_per_cell;
     graph->grids = (dn__grid *)grids;
     graph->grids[graph->grid_count] = *grid;
     graph->grid_sources[graph->grid_count++] = source;
     graph->layers[b->layer - 1].is_output = 1;
-    dn__node node = dn__node_of(DN__HEAD, value);
-    node.other = source.tree;
-    node.op.head = grid->head;
-    node.op.variant = DN__LOSS_OF_SLOTS;
-    dn__add_loss(b, node, rules);
-    node.op.variant = DN__ONLY_VARIANT;
+    dn__node node = dn__node_of(DN__OP_HEAD, value), loss = dn__node_of(DN__OP_LOSS, value);
+    node.src[1] = loss.src[1] = source.tree;
+    node.op.head = loss.op.loss.head = grid->head;
+    loss.op.loss.kind = DN__LOSS_HEAD;
+    dn__add_loss(b, loss, config);
     return dn__emit_alike(b, node);
 }
 
 /* Rarer classes weigh more. */
-static void dn__read_class_weights(dn__builder *b, int classes, dn__criterion *rules)
+static void dn__read_class_weights(dn__builder *b, int classes, dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
     const char *list = dn__option(b, "counters_per_class");
@@ -8928,92 +9604,95 @@ static void dn__read_class_weights(dn__builder *b, int classes, dn__criterion *r
         b->status = dn__out_of_memory(b->error, classes * sizeof *counts);
     for (int c = 0, count = b->status ? 0 : dn__parse_list(list, counts, classes); c < count; c++)
         most = fmax(most, counts[c]);
-    rules->class_weights = graph->class_weight_count;
+    config->class_weights_offset = graph->class_weight_count;
     for (int c = 0; c < classes; c++) {
         void *weights = dn__append(b, graph->class_weights, graph->class_weight_count, sizeof(float));
         if (!weights)
             return;
         graph->class_weights = (float *)weights;
-        graph->class_weights[graph->class_weight_count++] = (float)fmin(most / fmax(counts[c], 1), rules->max_delta);
+        graph->class_weights[graph->class_weight_count++] = (float)fmin(most / fmax(counts[c], 1), config->max_delta);
     }
 }
 
-static void dn__read_yolo_rules(dn__builder *b, int classes, dn__criterion *rules)
+static void dn__read_yolo_rules(dn__builder *b, int classes, dn__loss_config *config)
 {
-    rules->scale = dn__real(b, "delta_normalizer");
-    rules->box_measure = (dn__measure)dn__choice(b, "iou_loss");
-    rules->anchor_measure = (dn__measure)(DN__IOU + dn__choice(b, "iou_thresh_kind"));
-    rules->ignore_thresh = dn__real(b, "ignore_thresh");
-    rules->truth_thresh = dn__real(b, "truth_thresh");
-    rules->anchor_thresh = dn__real(b, "iou_thresh");
-    rules->max_delta = dn__has(b, "max_delta") ? dn__real_in(b, "max_delta", 0, FLT_MAX) : FLT_MAX;
-    rules->smoothing = dn__real_in(b, "label_smooth_eps", 0, 1);
-    rules->box_scale = dn__real(b, "iou_normalizer");
-    rules->object_scale = dn__real(b, "obj_normalizer");
-    rules->class_scale = dn__real(b, "cls_normalizer");
-    rules->objectness_smooth = dn__int(b, "objectness_smooth");
+    config->scale = dn__real(b, "delta_normalizer");
+    static const dn__box_metric box_losses[] = {DN__MSE, DN__IOU, DN__GIOU, DN__DIOU,
+                                                DN__CIOU};                           /* as iou_loss lists them */
+    static const dn__box_metric matches[] = {DN__IOU, DN__GIOU, DN__DIOU, DN__CIOU}; /* as iou_thresh_kind does */
+    config->box_loss = box_losses[dn__choice(b, "iou_loss")];
+    config->anchor_match = matches[dn__choice(b, "iou_thresh_kind")];
+    config->ignore_thresh = dn__real(b, "ignore_thresh");
+    config->truth_thresh = dn__real(b, "truth_thresh");
+    config->anchor_thresh = dn__real(b, "iou_thresh");
+    config->max_delta = dn__has(b, "max_delta") ? dn__real_in(b, "max_delta", 0, FLT_MAX) : FLT_MAX;
+    config->label_smoothing = dn__real_in(b, "label_smooth_eps", 0, 1);
+    config->box_scale = dn__real(b, "iou_normalizer");
+    config->object_scale = dn__real(b, "obj_normalizer");
+    config->class_scale = dn__real(b, "cls_normalizer");
+    config->objectness_smooth = dn__int(b, "objectness_smooth");
     if (dn__has(b, "counters_per_class"))
-        dn__read_class_weights(b, classes, rules);
+        dn__read_class_weights(b, classes, config);
 }
 
-static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__criterion *rules)
+static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_config *config)
 {
     static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_IOU};
     dn__tensor input = dn__shape(b, DN__INPUT);
-    dn__read_anchors(b, grid, rules, input.w, input.h);
+    dn__read_anchors(b, grid, config, input.w, input.h);
     if (b->trains)
-        dn__read_yolo_rules(b, grid->head.classes, rules);
-    grid->head.scale_xy = dn__real(b, "scale_x_y");
+        dn__read_yolo_rules(b, grid->head.classes, config);
+    grid->head.anchor.scale_xy = dn__real(b, "scale_x_y");
     b->graph->nms = kinds[dn__choice(b, "nms_kind")];
     b->graph->beta_nms = dn__real(b, "beta_nms");
-    return dn__add_head(b, b->previous, grid, rules);
+    return dn__add_head(b, b->previous, grid, config);
 }
 
 static dn__value dn__build_yolo(dn__builder *b)
 {
-    dn__grid grid = dn__grid_of(b, DN__YOLO, 4);
-    dn__criterion rules = dn__criterion_of(DN__SSE);
-    grid.head.new_coords = dn__int(b, "new_coords");
-    rules.focal = dn__int(b, "focal_loss");
-    return dn__add_yolo_head(b, &grid, &rules);
+    dn__grid grid = dn__grid_of(b, DN__HEAD_YOLO, 4);
+    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
+    grid.head.anchor.new_coords = dn__int(b, "new_coords");
+    config.focal = dn__int(b, "focal_loss");
+    return dn__add_yolo_head(b, &grid, &config);
 }
 
 static dn__value dn__build_gaussian_yolo(dn__builder *b)
 {
     static const float corners[] = {0, .5f, -.5f};
-    dn__grid grid = dn__grid_of(b, DN__GAUSSIAN, 8);
-    dn__criterion rules = dn__criterion_of(DN__SSE);
-    grid.head.corner = corners[dn__choice(b, "yolo_point")];
-    rules.doubt_scale = dn__real(b, "uc_normalizer");
-    return dn__add_yolo_head(b, &grid, &rules);
+    dn__grid grid = dn__grid_of(b, DN__HEAD_GAUSSIAN_YOLO, 8);
+    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
+    grid.head.anchor.centre_offset = corners[dn__choice(b, "yolo_point")];
+    config.uncertainty_scale = dn__real(b, "uc_normalizer");
+    return dn__add_yolo_head(b, &grid, &config);
 }
 
 /* What [region] and [detection] share. */
-static void dn__read_scales(dn__builder *b, dn__criterion *rules)
+static void dn__read_scales(dn__builder *b, dn__loss_config *config)
 {
-    rules->box_scale = dn__real(b, "coord_scale");
-    rules->object_scale = dn__real(b, "object_scale");
-    rules->no_object_scale = dn__real(b, "noobject_scale");
-    rules->class_scale = dn__real(b, "class_scale");
-    rules->rescore = dn__int(b, "rescore");
+    config->box_scale = dn__real(b, "coord_scale");
+    config->object_scale = dn__real(b, "object_scale");
+    config->no_object_scale = dn__real(b, "noobject_scale");
+    config->class_scale = dn__real(b, "class_scale");
+    config->rescore = dn__int(b, "rescore");
     b->graph->nms = DN_NMS_IOU;
 }
 
 static dn__value dn__build_region(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    dn__grid grid = dn__grid_of(b, DN__REGION, dn__int(b, "coords"));
-    dn__criterion rules = dn__criterion_of(DN__SSE);
+    dn__grid grid = dn__grid_of(b, DN__HEAD_REGION, dn__int(b, "coords"));
+    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
     if (dn__int(b, "coords") < 4)
         return dn__reject(b, "coords", "a box needs at least 4");
-    dn__read_anchors(b, &grid, &rules, in.w, in.h);
-    grid.head.softmax = dn__int(b, "softmax");
-    rules.ignore_thresh = dn__real(b, "thresh");
-    rules.focal = dn__int(b, "focal_loss");
-    rules.bias_match = dn__int(b, "bias_match");
-    rules.classfix = dn__int(b, "classfix");
-    dn__read_scales(b, &rules);
-    return dn__add_head(b, b->previous, &grid, &rules);
+    dn__read_anchors(b, &grid, &config, in.w, in.h);
+    grid.head.anchor.softmax = dn__int(b, "softmax");
+    config.ignore_thresh = dn__real(b, "thresh");
+    config.focal = dn__int(b, "focal_loss");
+    config.bias_match = dn__int(b, "bias_match");
+    config.classfix = dn__int(b, "classfix");
+    dn__read_scales(b, &config);
+    return dn__add_head(b, b->previous, &grid, &config);
 }
 
 /* clang-format off */
@@ -9033,35 +9712,37 @@ static const dn__key dn__detection_keys[] = {
 static dn__value dn__build_detection(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous), input = dn__shape(b, DN__INPUT);
-    dn__grid grid = dn__grid_of(b, DN__CELLS, 4);
-    dn__criterion rules = dn__criterion_of(DN__SSE);
-    int side = dn__int(b, "side"), slots = grid.head.slots = dn__int(b, "num");
+    dn__grid grid = dn__grid_of(b, DN__HEAD_YOLOV1, 4);
+    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
+    int side = dn__int(b, "side"), slots = grid.head.boxes_per_cell = dn__int(b, "num");
     double needed = (double)side * side * (5. * slots + grid.head.classes);
-    if (dn__int(b, "coords") != 4 || slots > DN__MAX_SLOTS)
-        return dn__reject(b, slots > DN__MAX_SLOTS ? "num" : "coords", "a cell has at most %d boxes, of 4 coords each",
-                          DN__MAX_SLOTS);
+    if (dn__int(b, "coords") != 4 || slots > DN__MAX_BOXES_PER_CELL)
+        return dn__reject(b, slots > DN__MAX_BOXES_PER_CELL ? "num" : "coords",
+                          "a cell has at most %d boxes, of 4 coords each", DN__MAX_BOXES_PER_CELL);
     if (dn__size(&in) != needed)
         return dn__reject(b, "classes",
                           "its input has %d values, but needs %.0f, which is side x side x (5 num + classes); set the "
                           "output before it to that",
                           dn__size(&in), needed);
-    grid.head.new_coords = 1; /* no logistic, and with anchors of a quarter, a size is its output's square */
-    grid.head.plain_sizes = !dn__int(b, "sqrt");
-    grid.head.softmax = dn__int(b, "softmax");
+    grid.head.anchor.new_coords = 1; /* no logistic, and with anchors of a quarter, a size is its output's square */
+    grid.head.anchor.linear_sizes = !dn__int(b, "sqrt");
+    grid.head.anchor.softmax = dn__int(b, "softmax");
     for (int slot = 0; slot < slots; slot++)
         grid.anchors[slot][0] = grid.anchors[slot][1] = .25f;
-    rules.anchors[0][0] = (float)input.w / 4;
-    rules.anchors[0][1] = (float)input.h / 4;
-    rules.forced = dn__int(b, "forced");
-    rules.random = dn__int(b, "random");
-    dn__read_scales(b, &rules);
+    config.anchors[0][0] = (float)input.w / 4;
+    config.anchors[0][1] = (float)input.h / 4;
+    config.forced = dn__int(b, "forced");
+    config.random = dn__int(b, "random");
+    dn__read_scales(b, &config);
 
-    dn__node node = dn__node_of(DN__PERMUTE, b->previous);
-    node.op.variant = DN__PERMUTE_CELLS;
-    node.op.head = grid.head;
-    node.in = dn__add_head(b, dn__emit(b, node, dn__new_value(b, (int64_t)slots * grid.head.entries, side, side)),
-                           &grid, &rules);
-    node.op.variant = DN__PERMUTE_CELLS_BACK;
+    dn__node node = dn__node_of(DN__OP_PERMUTE, b->previous);
+    node.op.permute.kind = DN__PERMUTE_YOLOV1_TO_GRID;
+    node.op.permute.boxes_per_cell = slots;
+    node.op.permute.classes = grid.head.classes;
+    node.src[0] =
+        dn__add_head(b, dn__emit(b, node, dn__new_value(b, (int64_t)slots * grid.head.channels_per_box, side, side)),
+                     &grid, &config);
+    node.op.permute.kind = DN__PERMUTE_GRID_TO_YOLOV1;
     return dn__emit(b, node, dn__new_value(b, in.c, in.h, in.w));
 }
 
@@ -9079,30 +9760,31 @@ static const dn__key dn__contrastive_keys[] = {
 static dn__value dn__build_contrastive(dn__builder *b)
 {
     const dn__graph *graph = b->graph;
-    dn__node loss = dn__node_of(DN__LOSS, b->previous);
-    dn__criterion rules = dn__criterion_of(DN__SSE);
+    dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
+    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
     dn__value ignored;
-    int g = graph->grid_count - 1, *slots = &loss.op.head.slots;
+    int g = graph->grid_count - 1, *slots = &loss.op.loss.embeddings_per_cell;
     *slots = 1;
     if (dn__has(b, "yolo_layer") && dn__sources(b, "yolo_layer", &ignored, 1) && !b->status) {
         while (g >= 0 && graph->grid_sources[g].layer != graph->layers[b->layer].sources[0])
             g--;
         if (g < 0)
             return dn__reject(b, "yolo_layer", "layer %d is not a head", graph->layers[b->layer].sources[0]);
-        *slots = rules.anchor_count = graph->grids[g].head.slots;
+        *slots = config.anchor_count = graph->grids[g].head.boxes_per_cell;
         dn__embeddings(b, "yolo_layer", b->previous, dn__shape(b, graph->grid_sources[g].in), *slots);
     }
-    for (int slot = 0; slot < rules.anchor_count; slot++) {
-        rules.anchors[rules.mask[slot] = slot][0] = graph->grids[g].anchors[slot][0] * (float)dn__shape(b, DN__INPUT).w;
-        rules.anchors[slot][1] = graph->grids[g].anchors[slot][1] * (float)dn__shape(b, DN__INPUT).h;
+    for (int slot = 0; slot < config.anchor_count; slot++) {
+        config.anchors[config.mask[slot] = slot][0] =
+            graph->grids[g].anchors[slot][0] * (float)dn__shape(b, DN__INPUT).w;
+        config.anchors[slot][1] = graph->grids[g].anchors[slot][1] * (float)dn__shape(b, DN__INPUT).h;
     }
-    loss.op.variant = DN__LOSS_OF_PAIRS;
-    loss.op.head.entries = dn__shape(b, b->previous).c / *slots;
-    rules.temperature = dn__maxf(dn__real(b, "temperature"), .05f);
-    rules.scale = dn__real(b, "cls_normalizer");
-    rules.max_delta = dn__has(b, "max_delta") ? dn__real(b, "max_delta") : FLT_MAX;
-    rules.negatives = dn__real(b, "contrastive_neg_max");
-    dn__add_loss(b, loss, &rules);
+    loss.op.loss.kind = DN__LOSS_CONTRASTIVE;
+    loss.op.loss.embedding_size = dn__shape(b, b->previous).c / *slots;
+    config.temperature = dn__maxf(dn__real(b, "temperature"), .05f);
+    config.scale = dn__real(b, "cls_normalizer");
+    config.max_delta = dn__has(b, "max_delta") ? dn__real(b, "max_delta") : FLT_MAX;
+    config.negatives_weight = dn__real(b, "contrastive_neg_max");
+    dn__add_loss(b, loss, &config);
     return b->previous;
 }
 
@@ -9246,7 +9928,7 @@ static void dn__tell_shape(dn_shape *shape, dn__tensor tensor)
 
 static void dn__build_layer(dn__builder *b)
 {
-    const dn__criterion squares = dn__criterion_of(DN__SSE);
+    const dn__loss_config squares = dn__criterion_of(DN__COST_SSE);
     const dn__layer_type *type = dn__layer_type_of(b->section);
     dn_layer *layer = &b->graph->layers[b->layer];
     layer->type = type->name;
@@ -9255,7 +9937,7 @@ static void dn__build_layer(dn__builder *b)
     if (b->trains && dn__int(b, "onlyforward"))
         b->previous = dn__block_deltas(b, b->previous);
     if (b->layer + 1 == b->cut)
-        dn__emit_loss(b, dn__node_of(DN__LOSS, b->previous), &squares);
+        dn__emit_loss(b, dn__node_of(DN__OP_LOSS, b->previous), &squares);
     b->graph->outputs[b->layer] = b->previous;
     dn__tell_shape(&layer->output, dn__shape(b, b->previous));
 }
@@ -9343,13 +10025,13 @@ static void dn__prune(dn__graph *graph)
     for (int i = graph->node_count - 1; i >= 0; i--) {
         dn__node *node = &graph->nodes[i];
         dn__op_kind kind = node->op.kind;
-        node->removed |=
-            !variables[node->out].readers && kind != DN__LOSS && kind != DN__LEARN && kind != DN__NORMALIZE_BACK;
+        node->removed |= !variables[node->dst].readers && kind != DN__OP_LOSS && kind != DN__OP_CONV_WEIGHT_GRADIENT &&
+                         kind != DN__OP_BATCH_NORM_BACKWARD;
         if (node->removed)
             continue;
-        variables[node->out].last_writer = dn__max(variables[node->out].last_writer, i);
-        for (int j = 0; j < 3; j++) {
-            dn__variable *operand = &variables[j == 0 ? node->in : j == 1 ? node->other : node->saved];
+        variables[node->dst].last_writer = dn__max(variables[node->dst].last_writer, i);
+        for (int j = 0; j < DN__MAX_SRC; j++) {
+            dn__variable *operand = &variables[node->src[j]];
             operand->readers++;
             operand->last_reader = dn__max(operand->last_reader, i);
         }
@@ -9367,11 +10049,11 @@ static void dn__remove_dropout(dn__graph *graph)
     dn__variable *variables = graph->variables;
     for (int i = 0; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
-        node->in = dn__renamed(graph, node->in);
-        node->other = dn__renamed(graph, node->other);
-        node->removed = node->op.kind == DN__DROPOUT;
+        node->src[0] = dn__renamed(graph, node->src[0]);
+        node->src[1] = dn__renamed(graph, node->src[1]);
+        node->removed = node->op.kind == DN__OP_DROPOUT || node->op.kind == DN__OP_DROPBLOCK;
         if (node->removed)
-            variables[node->out].parent = node->in;
+            variables[node->dst].parent = node->src[0];
     }
     for (int i = 0; i < graph->layer_count; i++)
         graph->outputs[i] = dn__renamed(graph, graph->outputs[i]);
@@ -9386,43 +10068,62 @@ static int dn__same_shape(const dn__tensor *a, const dn__tensor *b)
     return a->c == b->c && a->h == b->h && a->w == b->w;
 }
 
-/* Makes node `index` do the work of `next`, the only reader of its output, if it can. */
+/* Whether an op has an epilogue that adds a residual. */
+static int dn__takes_residual(dn__op_kind kind) { return kind == DN__OP_CONV || kind == DN__OP_BATCH_NORM; }
+
+/* The slot in a node's epilogue for an activation that follows it, or NULL. */
+static dn__activation *dn__epilogue_activation(dn__node *node)
+{
+    switch (node->op.kind) {
+    case DN__OP_CONV: return node->src[1] ? &node->op.conv.residual_activation : &node->op.activation;
+    case DN__OP_BATCH_NORM: return node->src[1] ? NULL : &node->op.activation;
+    case DN__OP_ADD:
+    case DN__OP_MULTIPLY: return &node->op.activation;
+    default: return NULL;
+    }
+}
+
+/* Fuses `next`, the only reader of its output, into node `index` if it can: a batch norm into a convolution's weights,
+ * and unless `only_fold` is set, an activation or a residual add into the epilogue. Returns whether it did. */
 static int dn__absorb(dn__graph *graph, int index, const dn__node *next, int only_fold)
 {
     dn__node *node = &graph->nodes[index];
     dn__op *op = &node->op;
-    int leads = op->kind == DN__CONVOLVE || op->kind == DN__NORMALIZE, ends = leads && node->other;
-    if (next->op.kind == DN__NORMALIZE && op->kind == DN__CONVOLVE && !node->scales && !op->activation && !ends) {
+    if (graph->variables[node->dst].tensor.type != DN__F32) /* its rounding is a part of the model */
+        return 0;
+    if (next->op.kind == DN__OP_BATCH_NORM && op->kind == DN__OP_CONV && !node->scales &&
+        op->activation == DN__LINEAR && !node->src[1]) {
         node->scales = next->scales;
         node->shifts = next->shifts;
         return 1;
     }
-    if (only_fold || (next->straight && op->kind == DN__NORMALIZE))
+    if (only_fold || (next->straight && op->kind == DN__OP_BATCH_NORM))
         return 0;
-    dn__activation *activation = ends ? &op->last_activation : &op->activation;
-    if (next->op.kind == DN__ACTIVATE && !*activation &&
-        (op->kind == DN__CONVOLVE || op->kind == DN__ADD || op->kind == DN__MULTIPLY || (leads && !ends))) {
+    dn__activation *activation = dn__epilogue_activation(node);
+    if (next->op.kind == DN__OP_ACTIVATE && activation && *activation == DN__LINEAR) {
         *activation = next->op.activation;
         return 1;
     }
-    dn__value other = next->in == node->out ? next->other : next->in;
-    if (next->op.kind != DN__ADD || !leads || ends || next->op.alpha != 1 || next->op.beta != 1 ||
-        !dn__same_shape(&graph->variables[other].tensor, &graph->variables[node->out].tensor) ||
-        graph->variables[other].last_writer > index)
+    if (next->op.kind != DN__OP_ADD || next->op.add.alpha != 1 || next->op.add.beta != 1 ||
+        !dn__takes_residual(op->kind) || node->src[1])
         return 0;
-    node->other = other;
+    dn__value residual = next->src[0] == node->dst ? next->src[1] : next->src[0];
+    if (!dn__same_shape(&graph->variables[residual].tensor, &graph->variables[node->dst].tensor) ||
+        graph->variables[residual].last_writer > index)
+        return 0;
+    node->src[1] = residual;
     return 1;
 }
 
 static void dn__absorb_readers(dn__graph *graph, int index, int only_fold)
 {
     for (dn__node *node = &graph->nodes[index]; !node->removed;) {
-        const dn__variable *out = &graph->variables[node->out];
+        const dn__variable *out = &graph->variables[node->dst];
         if (out->readers != 1 || out->kept || !dn__absorb(graph, index, &graph->nodes[out->last_reader], only_fold))
             break;
         graph->nodes[out->last_reader].removed = 1;
-        node->out = graph->nodes[out->last_reader].out;
-        graph->variables[node->out].last_writer = index;
+        node->dst = graph->nodes[out->last_reader].dst;
+        graph->variables[node->dst].last_writer = index;
     }
 }
 
@@ -9432,23 +10133,24 @@ static void dn__fuse(dn__graph *graph, int only_fold)
 {
     for (int i = 0; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
-        if (node->op.kind == DN__NORMALIZE && !node->removed) {
-            node->op.kind = DN__CONVOLVE;
-            node->op.groups = node->op.count;
+        if (node->op.kind == DN__OP_BATCH_NORM && !node->removed) {
+            node->op.kind = DN__OP_CONV;
+            node->op.conv = dn__node_of(DN__OP_CONV, DN__NO_VALUE).op.conv;
+            node->op.conv.groups = node->op.conv.filters = graph->variables[node->dst].tensor.c;
         }
         dn__absorb_readers(graph, i, only_fold);
     }
 }
 
-/* The side of a max pool that is centred on every cell, or 0. */
+/* The window size of a max pool that has a stride of 1 and keeps the shape, as in SPP. For any other node, 0. */
 static int dn__centred_pool(const dn__graph *graph, const dn__node *node)
 {
     const dn__op *op = &node->op;
-    return !node->removed && op->variant == DN__POOL_MAX && op->x.stride == 1 && op->y.stride == 1 &&
-                   op->x.size == 2 * op->x.pad + 1 &&
-                   dn__same_shape(&graph->variables[node->in].tensor, &graph->variables[node->out].tensor)
-               ? op->x.size
-               : 0;
+    if (node->removed || op->kind != DN__OP_POOL || op->pool.mode != DN__POOL_MAX || op->x.stride != 1 ||
+        op->y.stride != 1)
+        return 0;
+    int keeps_shape = dn__same_shape(&graph->variables[node->src[0]].tensor, &graph->variables[node->dst].tensor);
+    return keeps_shape && op->x.size == 2 * op->x.pad + 1 ? op->x.size : 0;
 }
 
 /* A pyramid of such pools over one tensor, 5, 9 and 13 say, is a chain of small ones: 5, 5 and 5. */
@@ -9456,9 +10158,9 @@ static void dn__cascade_pools(dn__graph *graph)
 {
     for (dn__node *node = graph->nodes + graph->node_count - 1; node > graph->nodes; node--) {
         int size = dn__centred_pool(graph, node), smaller = size ? dn__centred_pool(graph, node - 1) : 0;
-        if (!smaller || smaller >= size || node[-1].in != node->in)
+        if (!smaller || smaller >= size || node[-1].src[0] != node->src[0])
             continue;
-        node->in = node[-1].out;
+        node->src[0] = node[-1].dst;
         node->op.x.size = node->op.y.size = size - smaller + 1;
         node->op.x.pad = node->op.y.pad = (size - smaller) / 2;
     }
@@ -9467,13 +10169,13 @@ static void dn__cascade_pools(dn__graph *graph)
 /* A picture's few channels would waste most of a block, so a dense convolution reads their planes directly. */
 static void dn__read_planes(dn__graph *graph)
 {
-    dn__value copy = graph->nodes[0].out;
+    dn__value copy = graph->nodes[0].dst;
     for (int i = 1; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
-        if (node->in == copy && node->op.kind == DN__CONVOLVE && node->op.groups == 1 && node->op.count > 1 &&
-            graph->variables[DN__INPUT].tensor.c <= 4 &&
-            graph->nodes[0].op.count == graph->variables[DN__INPUT].tensor.c)
-            node->in = DN__INPUT;
+        if (node->src[0] == copy && node->op.kind == DN__OP_CONV && node->op.conv.groups == 1 &&
+            node->op.conv.filters > 1 && graph->variables[DN__INPUT].tensor.c <= 4 &&
+            graph->nodes[0].op.copy.channels == graph->variables[DN__INPUT].tensor.c)
+            node->src[0] = DN__INPUT;
     }
 }
 
@@ -9484,18 +10186,20 @@ static void dn__make_views(dn__graph *graph, int block)
     for (int i = 0; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
         const dn__op *op = &node->op;
-        dn__variable *in = &graph->variables[node->in], *out = &graph->variables[node->out];
-        if (node->removed || op->kind != DN__COPY || in->planar || (op->from | op->to) % block ||
+        dn__variable *in = &graph->variables[node->src[0]], *out = &graph->variables[node->dst];
+        if (node->removed || op->kind != DN__OP_COPY || in->planar || in->tensor.type != DN__F32 ||
+            out->tensor.type != DN__F32 || (op->copy.src_channel | op->copy.dst_channel) % block ||
             in->tensor.h != out->tensor.h || in->tensor.w != out->tensor.w)
             continue;
-        int ragged = op->count % block;
-        if (op->count == out->tensor.c && op->from + op->count <= in->tensor.c &&
-            (!ragged || op->from + op->count == in->tensor.c)) {
-            out->parent = node->in;
-            out->channel = op->from;
-        } else if (op->count == in->tensor.c && !in->parent && (!ragged || op->to + op->count == out->tensor.c)) {
-            in->parent = node->out;
-            in->channel = op->to;
+        int ragged = op->copy.channels % block;
+        if (op->copy.channels == out->tensor.c && op->copy.src_channel + op->copy.channels <= in->tensor.c &&
+            (!ragged || op->copy.src_channel + op->copy.channels == in->tensor.c)) {
+            out->parent = node->src[0];
+            out->channel = op->copy.src_channel;
+        } else if (op->copy.channels == in->tensor.c && !in->parent &&
+                   (!ragged || op->copy.dst_channel + op->copy.channels == out->tensor.c)) {
+            in->parent = node->dst;
+            in->channel = op->copy.dst_channel;
         } else {
             continue;
         }
@@ -9551,25 +10255,38 @@ typedef struct dn__backward {
 
 static void dn__add_delta(dn__backward *back, dn__value operand, dn__value delta)
 {
-    dn__node sum = dn__node_of(DN__ADD, delta);
-    sum.other = back->deltas[operand];
+    dn__node sum = dn__node_of(DN__OP_ADD, delta);
+    sum.src[1] = back->deltas[operand];
     if (back->wanted[operand])
-        back->deltas[operand] = sum.other ? dn__emit_alike(back->b, sum) : delta;
+        back->deltas[operand] = sum.src[1] ? dn__emit_alike(back->b, sum) : delta;
 }
 
+/* Whether a backward op can add src[1] to its result, which spares a separate DN__OP_ADD. */
 static int dn__adds_to_sum(dn__op_kind kind)
 {
-    return kind == DN__CONVOLVE || (kind >= DN__NORMALIZE_BACK && kind <= DN__SHARES_BACK);
+    switch (kind) {
+    case DN__OP_CONV:
+    case DN__OP_BATCH_NORM_BACKWARD:
+    case DN__OP_ACTIVATE_BACKWARD:
+    case DN__OP_ADD_BACKWARD_FIRST:
+    case DN__OP_ADD_BACKWARD_SECOND:
+    case DN__OP_MULTIPLY_BACKWARD_GATE:
+    case DN__OP_POOL_BACKWARD:
+    case DN__OP_CHANNEL_MAX_BACKWARD:
+    case DN__OP_COPY_BACKWARD:
+    case DN__OP_NORMALIZE_CHANNELS_BACKWARD: return 1;
+    default: return 0;
+    }
 }
 
 /* Emits a node that gives an operand's delta. */
 static void dn__pass_back(dn__backward *back, dn__node node, dn__value operand)
 {
     dn__tensor shape = dn__shape(back->b, operand);
-    if (!back->wanted[operand] && node.op.kind != DN__NORMALIZE_BACK)
+    if (!back->wanted[operand] && node.op.kind != DN__OP_BATCH_NORM_BACKWARD)
         return;
     if (dn__adds_to_sum(node.op.kind)) {
-        node.other = back->deltas[operand];
+        node.src[1] = back->deltas[operand];
         back->deltas[operand] = DN__NO_VALUE;
     }
     dn__add_delta(back, operand, dn__emit(back->b, node, dn__new_value(back->b, shape.c, shape.h, shape.w)));
@@ -9581,7 +10298,7 @@ static dn__node dn__turned(const dn__node *node, dn__op_kind kind, dn__value in,
     dn__node turned = dn__node_of(kind, in);
     turned.op = node->op;
     turned.op.kind = kind;
-    turned.saved = saved;
+    turned.src[2] = saved;
     return turned;
 }
 
@@ -9597,66 +10314,71 @@ static int dn__keeps_size(const dn__window *window)
 
 static void dn__convolve_back(dn__backward *back, const dn__node *node, dn__value delta)
 {
-    dn__node turned = dn__turned(node, DN__CONVOLVE, delta, DN__NO_VALUE);
-    dn__node learn = dn__turned(node, DN__LEARN, node->in, delta);
-    learn.op.weights_at = dn__parameter_place(back->b->graph, node->weights);
+    dn__node turned = dn__turned(node, DN__OP_CONV, delta, DN__NO_VALUE);
+    dn__node learn = dn__turned(node, DN__OP_CONV_WEIGHT_GRADIENT, node->src[0], delta);
+    learn.op.conv.weights_offset = dn__parameter_place(back->b->graph, node->weights);
     if (node->op.layer > back->frozen)
         dn__emit(back->b, learn, DN__NO_VALUE);
-    turned.op.variant =
-        dn__keeps_size(&node->op.x) && dn__keeps_size(&node->op.y) ? DN__CONVOLVE_MIRRORED : DN__CONVOLVE_TRANSPOSED;
-    turned.op.biases_at = -1;
-    dn__pass_back(back, turned, node->in);
+    turned.op.conv.mode = dn__keeps_size(&node->op.x) && dn__keeps_size(&node->op.y) ? DN__CONV_BACKWARD_FLIPPED
+                                                                                     : DN__CONV_BACKWARD_TRANSPOSED;
+    turned.op.conv.biases_offset = -1;
+    dn__pass_back(back, turned, node->src[0]);
 }
 
 static void dn__add_back(dn__backward *back, const dn__node *node, dn__value delta)
 {
-    dn__tensor in = dn__shape(back->b, node->in), other = dn__shape(back->b, node->other);
-    if (node->op.alpha == 1)
-        dn__add_delta(back, node->in, delta);
+    dn__tensor in = dn__shape(back->b, node->src[0]), other = dn__shape(back->b, node->src[1]);
+    if (node->op.add.alpha == 1)
+        dn__add_delta(back, node->src[0], delta);
     else
-        dn__pass_back(back, dn__turned(node, DN__ADD_BACK, delta, node->other), node->in);
-    if (node->op.beta == 1 && dn__same_shape(&in, &other))
-        dn__add_delta(back, node->other, delta);
+        dn__pass_back(back, dn__turned(node, DN__OP_ADD_BACKWARD_FIRST, delta, node->src[1]), node->src[0]);
+    if (node->op.add.beta == 1 && dn__same_shape(&in, &other))
+        dn__add_delta(back, node->src[1], delta);
     else
-        dn__pass_back(back, dn__turned(node, DN__ADDEND_BACK, delta, DN__NO_VALUE), node->other);
+        dn__pass_back(back, dn__turned(node, DN__OP_ADD_BACKWARD_SECOND, delta, DN__NO_VALUE), node->src[1]);
 }
 
 static void dn__multiply_back(dn__backward *back, const dn__node *node, dn__value delta)
 {
-    dn__tensor in = dn__shape(back->b, node->in), other = dn__shape(back->b, node->other);
-    dn__node product = dn__node_of(DN__MULTIPLY, delta);
-    product.other = node->other;
-    dn__pass_back(back, product, node->in);
-    product.other = node->in;
-    dn__pass_back(back, dn__same_shape(&in, &other) ? product : dn__turned(node, DN__GATE_BACK, delta, node->in),
-                  node->other);
+    dn__tensor in = dn__shape(back->b, node->src[0]), other = dn__shape(back->b, node->src[1]);
+    dn__node product = dn__node_of(DN__OP_MULTIPLY, delta);
+    product.src[1] = node->src[1];
+    dn__pass_back(back, product, node->src[0]);
+    product.src[1] = node->src[0];
+    dn__pass_back(back,
+                  dn__same_shape(&in, &other) ? product
+                                              : dn__turned(node, DN__OP_MULTIPLY_BACKWARD_GATE, delta, node->src[0]),
+                  node->src[1]);
 }
 
 /* The delta of a whole part of a route is a slice of the route's, and so mostly a view. */
 static void dn__copy_back(dn__backward *back, const dn__node *node, dn__value delta)
 {
-    dn__tensor in = dn__shape(back->b, node->in), out = dn__shape(back->b, node->out);
-    int whole = in.h == out.h && in.w == out.w && node->op.count == in.c && !node->op.from;
-    dn__node turned = dn__turned(node, whole ? DN__COPY : DN__COPY_BACK, delta, DN__NO_VALUE);
-    turned.op.copied_from = node->op.from;
-    turned.op.copied = node->op.count;
-    turned.op.from = node->op.to;
-    turned.op.to = 0;
-    dn__pass_back(back, turned, node->in);
+    dn__tensor in = dn__shape(back->b, node->src[0]), out = dn__shape(back->b, node->dst);
+    const dn__copy_params *copy = &node->op.copy;
+    int is_whole = in.h == out.h && in.w == out.w && copy->channels == in.c && !copy->src_channel;
+    dn__node turned = dn__turned(node, is_whole ? DN__OP_COPY : DN__OP_COPY_BACKWARD, delta, DN__NO_VALUE);
+    if (is_whole) {
+        turned.op.copy.src_channel = copy->dst_channel;
+        turned.op.copy.dst_channel = 0;
+    }
+    dn__pass_back(back, turned, node->src[0]);
 }
 
-static dn__variant dn__undoing(dn__variant permutation)
+static dn__permutation dn__undoing(dn__permutation permutation)
 {
     switch (permutation) {
-    case DN__PERMUTE_REORG: return DN__PERMUTE_REORG3D_BACK;
-    case DN__PERMUTE_REORG3D_BACK: return DN__PERMUTE_REORG;
-    case DN__PERMUTE_REORG3D: return DN__PERMUTE_REORG_BACK;
-    case DN__PERMUTE_REORG_BACK: return DN__PERMUTE_REORG3D;
-    case DN__PERMUTE_CELLS: return DN__PERMUTE_CELLS_BACK; /* only the loss reads it, and teaches first slots */
-    case DN__PERMUTE_INTERLEAVE: return DN__PERMUTE_INTERLEAVE_BACK;
-    case DN__PERMUTE_INTERLEAVE_BACK: return DN__PERMUTE_INTERLEAVE;
-    default: return DN__ONLY_VARIANT;
+    case DN__PERMUTE_REORG: return DN__PERMUTE_REORG3D_REVERSE;
+    case DN__PERMUTE_REORG3D_REVERSE: return DN__PERMUTE_REORG;
+    case DN__PERMUTE_REORG3D: return DN__PERMUTE_REORG_REVERSE;
+    case DN__PERMUTE_REORG_REVERSE: return DN__PERMUTE_REORG3D;
+    case DN__PERMUTE_YOLOV1_TO_GRID:
+        return DN__PERMUTE_GRID_TO_YOLOV1; /* only the loss reads it, and teaches first slots */
+    case DN__PERMUTE_CHW_TO_HWC: return DN__PERMUTE_HWC_TO_CHW;
+    case DN__PERMUTE_HWC_TO_CHW: return DN__PERMUTE_CHW_TO_HWC;
+    case DN__PERMUTE_GRID_TO_YOLOV1: break;
     }
+    return DN__PERMUTE_YOLOV1_TO_GRID;
 }
 
 static void dn__node_back(dn__backward *back, const dn__node *node, dn__value delta)
@@ -9664,42 +10386,51 @@ static void dn__node_back(dn__backward *back, const dn__node *node, dn__value de
     const dn__op *op = &node->op;
     dn__node turned = dn__turned(node, op->kind, delta, DN__NO_VALUE);
     switch (op->kind) {
-    case DN__CONVOLVE: dn__convolve_back(back, node, delta); return;
-    case DN__ADD: dn__add_back(back, node, delta); return;
-    case DN__MULTIPLY: dn__multiply_back(back, node, delta); return;
-    case DN__COPY: dn__copy_back(back, node, delta); return;
-    case DN__NORMALIZE:
-        dn__add_delta(back, node->other, delta);
-        turned = dn__turned(node, DN__NORMALIZE_BACK, delta, node->in);
+    case DN__OP_CONV: dn__convolve_back(back, node, delta); return;
+    case DN__OP_ADD: dn__add_back(back, node, delta); return;
+    case DN__OP_MULTIPLY: dn__multiply_back(back, node, delta); return;
+    case DN__OP_COPY: dn__copy_back(back, node, delta); return;
+    case DN__OP_BATCH_NORM:
+        dn__add_delta(back, node->src[1], delta);
+        turned = dn__turned(node, DN__OP_BATCH_NORM_BACKWARD, delta, node->src[0]);
         break;
-    case DN__ACTIVATE: turned = dn__turned(node, DN__ACTIVATE_BACK, delta, node->in); break;
-    case DN__POOL: turned = dn__turned(node, DN__POOL_BACK, delta, op->variant == DN__POOL_MEAN ? 0 : node->in); break;
-    case DN__UPSAMPLE:
-        turned.op.kind = DN__POOL;
-        turned.op.variant = DN__POOL_MEAN;
-        turned.op.x.size = turned.op.y.size = op->x.stride;
-        turned.op.alpha *= (float)op->x.stride * (float)op->x.stride;
+    case DN__OP_ACTIVATE: turned = dn__turned(node, DN__OP_ACTIVATE_BACKWARD, delta, node->src[0]); break;
+    case DN__OP_POOL:
+        turned =
+            dn__turned(node, DN__OP_POOL_BACKWARD, delta, op->pool.mode == DN__POOL_MAX ? node->src[0] : DN__NO_VALUE);
         break;
-    case DN__PERMUTE: turned.op.variant = dn__undoing(op->variant); break;
-    case DN__UNFOLD:
-    case DN__FOLD:
-        turned.op.kind = op->kind == DN__FOLD ? DN__UNFOLD : DN__FOLD;
-        turned.op.beta = 0;
+    case DN__OP_CHANNEL_MAX: turned = dn__turned(node, DN__OP_CHANNEL_MAX_BACKWARD, delta, node->src[0]); break;
+    case DN__OP_UPSAMPLE: { /* the sum of each block, as a scaled mean */
+        const dn__window block = {op->upsample.factor, op->upsample.factor, 1, 0};
+        turned = dn__window_node(DN__OP_POOL, delta, block, block);
+        turned.op.pool.mode = DN__POOL_MEAN;
+        turned.op.pool.scale = op->upsample.scale * ((float)block.size * (float)block.size);
         break;
-    case DN__BAND: turned.op.y.pad = op->y.size - 1 - op->y.pad; break;
-    case DN__POWER:
-        turned = dn__node_of(DN__MULTIPLY, dn__scaled(back->b, delta, op->alpha));
-        turned.other = dn__power(back->b, node->in, op->beta, op->alpha - 1);
+    }
+    case DN__OP_PERMUTE: turned.op.permute.kind = dn__undoing(op->permute.kind); break;
+    case DN__OP_UNFOLD:
+    case DN__OP_FOLD:
+        turned.op.kind = op->kind == DN__OP_FOLD ? DN__OP_UNFOLD : DN__OP_FOLD;
+        turned.op.unfold.offset = 0;
         break;
-    case DN__SOFTMAX:
-        turned = dn__turned(node, DN__SHARES_BACK, delta, op->variant == DN__SHARES_RELU ? node->in : node->out);
+    case DN__OP_CHANNEL_SUM: turned.op.channel_sum.before = op->channel_sum.size - 1 - op->channel_sum.before; break;
+    case DN__OP_POWER:
+        turned = dn__node_of(DN__OP_MULTIPLY, dn__scaled(back->b, delta, op->power.exponent));
+        turned.src[1] = dn__power(back->b, node->src[0], op->power.offset, op->power.exponent - 1);
         break;
-    case DN__DROPOUT: break;
-    case DN__HEAD:
-    case DN__FILL: return;
+    case DN__OP_NORMALIZE_CHANNELS:
+        turned = dn__turned(node, DN__OP_NORMALIZE_CHANNELS_BACKWARD, delta,
+                            op->normalize_channels == DN__NORMALIZE_RELU ? node->src[0] : node->dst);
+        break;
+    case DN__OP_SCALE:
+    case DN__OP_DROPOUT:
+    case DN__OP_DROPBLOCK: break; /* each is its own backward op */
+    case DN__OP_COORDINATES:
+    case DN__OP_HEAD:
+    case DN__OP_FILL: return;
     default: dn__reject(back->b, "", "this layer cannot be trained, as one of its ops has no way back"); return;
     }
-    dn__pass_back(back, turned, node->in);
+    dn__pass_back(back, turned, node->src[0]);
 }
 
 /* Layers before `settled` behave as they do outside training. Binary weights act through a copy after all the values,
@@ -9710,18 +10441,25 @@ static void dn__ready_forward(dn__graph *graph, int settled, int only_fold)
     for (int i = 0; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
         dn__op *op = &node->op;
-        op->weights_at = dn__parameter_place(graph, node->weights) +
-                         (graph->parameters[node->weights].binary ? (int64_t)graph->floats : 0);
-        op->biases_at = dn__parameter_place(graph, node->scales ? node->shifts : node->biases);
-        op->scales_at = dn__parameter_place(graph, node->scales);
-        op->statistics_at = (int64_t)graph->floats + graph->statistic_floats;
-        graph->statistic_floats += node->scales ? 2 * op->count : 0;
-        if (op->layer < settled && op->kind == DN__DROPOUT)
-            op->alpha = 0;
-        if (op->layer < settled && (op->kind == DN__NORMALIZE || op->variant == DN__WANDERING))
-            op->variant = op->kind == DN__NORMALIZE ? DN__NORMALIZE_FROZEN : DN__ONLY_VARIANT;
-        if (op->kind == DN__NORMALIZE)
+        int is_frozen = op->layer < settled;
+        if (op->kind == DN__OP_CONV) {
+            op->conv.weights_offset = dn__parameter_place(graph, node->weights);
+            if (graph->parameters[node->weights].binary)
+                op->conv.weights_offset += (int64_t)graph->floats;
+            op->conv.biases_offset = dn__parameter_place(graph, node->biases);
+        } else if (op->kind == DN__OP_BATCH_NORM) {
+            op->batch_norm.scales_offset = dn__parameter_place(graph, node->scales);
+            op->batch_norm.biases_offset = dn__parameter_place(graph, node->shifts);
+            op->batch_norm.statistics_offset = (int64_t)graph->floats + graph->statistic_floats;
+            graph->statistic_floats += 2 * (int64_t)graph->variables[node->dst].tensor.c;
+            if (is_frozen)
+                op->batch_norm.mode = DN__BATCH_NORM_FROZEN;
             dn__absorb_readers(graph, i, only_fold);
+        } else if (is_frozen && (op->kind == DN__OP_DROPOUT || op->kind == DN__OP_DROPBLOCK)) {
+            op->dropout.probability = 0;
+        } else if (is_frozen && op->kind == DN__OP_UNFOLD) {
+            op->unfold.random_position = 0;
+        }
     }
     if (!only_fold)
         dn__cascade_pools(graph);
@@ -9732,7 +10470,7 @@ static void dn__ready_forward(dn__graph *graph, int settled, int only_fold)
 static dn_status dn__differentiate(dn__builder *b, int settled, int frozen, int only_fold, dn__value *input_delta)
 {
     dn__graph *graph = b->graph;
-    dn__value input = graph->nodes[0].out;
+    dn__value input = graph->nodes[0].dst;
     dn__backward back = {b, DN__NEW(b->arena, dn__value, graph->variable_count),
                          DN__NEW(b->arena, char, graph->variable_count), frozen};
     if (!back.deltas || !back.wanted)
@@ -9744,15 +10482,15 @@ static dn_status dn__differentiate(dn__builder *b, int settled, int frozen, int 
     back.wanted[input] = (char)(input_delta != NULL);
     for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         if (!node->removed && !node->blocks &&
-            (back.wanted[node->in] || back.wanted[node->other] ||
+            (back.wanted[node->src[0]] || back.wanted[node->src[1]] ||
              (node->op.layer > frozen && (node->weights || node->scales))))
-            back.wanted[node->out] = 1;
+            back.wanted[node->dst] = 1;
     for (int i = graph->node_count - 1; i > 0 && !b->status; i--) {
         const dn__node node = graph->nodes[i];
-        dn__value delta = node.removed ? DN__NO_VALUE : node.op.kind == DN__LOSS ? node.out : back.deltas[node.out];
-        dn__turn_to(b, node.op.layer)->step = node.op.step;
-        if (delta && (node.op.kind == DN__LOSS || node.straight))
-            dn__add_delta(&back, node.in, delta);
+        dn__value delta = node.removed ? DN__NO_VALUE : node.op.kind == DN__OP_LOSS ? node.dst : back.deltas[node.dst];
+        dn__turn_to(b, node.op.layer)->step = node.op.time_step;
+        if (delta && (node.op.kind == DN__OP_LOSS || node.straight))
+            dn__add_delta(&back, node.src[0], delta);
         else if (delta)
             dn__node_back(&back, &node, delta);
     }
@@ -9789,29 +10527,29 @@ static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory
     dn__tensor tensor = root->tensor;
     tensor.c = value ? graph->variables[value].tensor.c : 0;
     if (memory && root->born <= root->dies)
-        tensor.data = memory + root->offset + dn__offset(&tensor, 0, channel, 0) * (tensor.half ? 2 : sizeof(float));
+        tensor.data = memory + root->offset + dn__offset(&tensor, 0, channel, 0) * dn__type_bytes(tensor.type);
     return tensor;
 }
 
 static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
 {
     plan->input = dn__bind(graph, DN__INPUT, memory);
-    if (plan->course) { /* it is filled picture by picture */
-        plan->input.c /= plan->course->steps;
-        plan->input.image_step /= plan->course->steps;
+    if (plan->train) { /* it is filled picture by picture */
+        plan->input.c /= plan->train->time_steps;
+        plan->input.image_stride /= plan->train->time_steps;
     }
     for (int i = 0; i < graph->node_count; i++) {
         const dn__node *node = &graph->nodes[i];
-        int learns = node->op.kind == DN__LEARN;
-        plan->ops[i].in = dn__bind(graph, node->in, memory);
-        plan->ops[i].other = dn__bind(graph, node->other, memory);
-        plan->ops[i].saved = dn__bind(graph, learns ? DN__NO_VALUE : node->saved, memory);
-        plan->ops[i].out = dn__bind(graph, learns ? node->saved : node->out, memory);
+        for (int j = 0; j < DN__MAX_SRC; j++)
+            plan->ops[i].src[j] = dn__bind(graph, node->src[j], memory);
+        plan->ops[i].dst = dn__bind(graph, node->dst, memory);
     }
     for (int i = 0; i < graph->grid_count; i++) {
         const dn__grid_source *source = &graph->grid_sources[i];
-        plan->grids[i].in = dn__bind(graph, source->in, memory);
-        plan->grids[i].tree = source->tree ? (const dn__twig *)dn__bind(graph, source->tree, memory).data : NULL;
+        plan->grids[i].raw = dn__bind(graph, source->in, memory);
+        plan->grids[i].extras = dn__bind(graph, plan->options.embeddings ? source->embedding : DN__NO_VALUE, memory);
+
+        plan->grids[i].tree = source->tree ? (const dn__tree_node *)dn__bind(graph, source->tree, memory).data : NULL;
     }
 }
 
@@ -9824,12 +10562,12 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
         dn__tensor *tensor = &variable->tensor;
         tensor->storage = v;
         if (variable->planar) {
-            tensor->pixel_step = 1;
-            tensor->block_step = (size_t)tensor->h * tensor->w;
-            tensor->image_step = tensor->block_step * tensor->c;
-            variable->bytes = tensor->image_step * sizeof(float);
+            tensor->pixel_stride = 1;
+            tensor->block_stride = (size_t)tensor->h * tensor->w;
+            tensor->image_stride = tensor->block_stride * tensor->c;
+            variable->bytes = tensor->image_stride * sizeof(float);
         } else {
-            tensor->shift = plan->shift;
+            tensor->block_shift = plan->block_shift;
             variable->bytes = backend->lay_out(plan, tensor);
         }
         if ((tensor->c + 16.) * tensor->h * tensor->w * sizeof(float) * plan->options.batch > (double)(SIZE_MAX / 4))
@@ -9846,10 +10584,10 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
         return dn__out_of_memory(error, graph->node_count * sizeof(dn__op));
     for (int i = 0; i < graph->node_count; i++) {
         const dn__node *node = &graph->nodes[i];
-        const dn__variable *out = &graph->variables[node->out];
+        const dn__variable *out = &graph->variables[node->dst];
         plan->ops[i] = node->op;
-        plan->ops[i].passes_on = i + 1 < graph->node_count && node[1].in == node->out && out->readers == 1 &&
-                                 !out->parent && node->op.kind != DN__COPY;
+        plan->ops[i].feeds_only_next = i + 1 < graph->node_count && node[1].src[0] == node->dst && out->readers == 1 &&
+                                       !out->parent && node->op.kind != DN__OP_COPY;
     }
     dn__bind_plan(graph, plan, NULL);
     return backend->choose(plan, error);
@@ -9872,13 +10610,13 @@ static void dn__find_lives(dn__graph *graph, const dn__plan *plan)
         graph->variables[v].born = INT_MAX;
         graph->variables[v].dies = -1;
     }
-    for (int i = 0, now = 0; i < graph->node_count; now += !plan->ops[i++].joined) {
-        if (!i || !plan->ops[i - 1].joined)
-            dn__live(graph, graph->nodes[i].in, now, now);
-        dn__live(graph, graph->nodes[i].other, now, now);
-        dn__live(graph, graph->nodes[i].saved, now, now);
-        if (!plan->ops[i].joined)
-            dn__live(graph, graph->nodes[i].out, now, now);
+    for (int i = 0, now = 0; i < graph->node_count; now += !plan->ops[i++].fused_with_next) {
+        if (!i || !plan->ops[i - 1].fused_with_next)
+            dn__live(graph, graph->nodes[i].src[0], now, now);
+        dn__live(graph, graph->nodes[i].src[1], now, now);
+        dn__live(graph, graph->nodes[i].src[2], now, now);
+        if (!plan->ops[i].fused_with_next)
+            dn__live(graph, graph->nodes[i].dst, now, now);
     }
     for (int v = 0; v < graph->variable_count; v++)
         if (graph->variables[v].kept || graph->variables[v].planar)
@@ -9936,9 +10674,9 @@ static uint64_t dn__place_in_turn(dn__graph *graph, const dn__plan *plan)
             dn__take_over(variables, variable, &total);
             variable->stage = given_up;
         }
-    for (int i = 0, now = 0, channel; i < graph->node_count; now += !plan->ops[i++].joined) {
+    for (int i = 0, now = 0, channel; i < graph->node_count; now += !plan->ops[i++].fused_with_next) {
         const dn__node *node = &graph->nodes[i];
-        const dn__value operands[] = {node->in, node->other, node->saved, node->out};
+        const dn__value operands[] = {node->src[0], node->src[1], node->src[2], node->dst};
         for (int j = 0; j < DN__COUNT(operands); j++) {
             dn__variable *root = dn__root(graph, operands[j], &channel);
             if (root->stage == unplaced && root->born == now) {
@@ -9955,11 +10693,13 @@ static uint64_t dn__place_in_turn(dn__graph *graph, const dn__plan *plan)
     return total;
 }
 
+/* Whether two ops are the same convolution at different time steps, and pack the same weights in the same way. */
 static int dn__packs_alike(const dn__op *a, const dn__op *b)
 {
-    return a->weights_at == b->weights_at && a->variant == b->variant && a->weight_bytes == b->weight_bytes &&
-           a->algorithm == b->algorithm && a->in.shift == b->in.shift && !memcmp(&a->x, &b->x, sizeof a->x) &&
-           !memcmp(&a->y, &b->y, sizeof a->y);
+    return a->kind == DN__OP_CONV && b->kind == DN__OP_CONV && a->conv.weights_offset == b->conv.weights_offset &&
+           a->conv.mode == b->conv.mode && a->weight_bytes == b->weight_bytes && a->weight_layout == b->weight_layout &&
+           a->algorithm == b->algorithm && a->src[0].block_shift == b->src[0].block_shift &&
+           !memcmp(&a->x, &b->x, sizeof a->x) && !memcmp(&a->y, &b->y, sizeof a->y);
 }
 
 /* Gives each op its place in the block of weights, which the steps of a sequence share. Returns that block's bytes. */
@@ -9967,10 +10707,10 @@ static uint64_t dn__place_weights(dn__plan *plan, char *memory)
 {
     uint64_t total = 0;
     for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
-        int earlier = plan->course && plan->course->steps > 1 && op->weight_bytes ? (int)(op - plan->ops) - 1 : -1;
+        int earlier = plan->train && plan->train->time_steps > 1 && op->weight_bytes ? (int)(op - plan->ops) - 1 : -1;
         while (earlier >= 0 && !dn__packs_alike(&plan->ops[earlier], op))
             earlier--;
-        op->borrows_weights = earlier >= 0;
+        op->shares_weights = earlier >= 0;
         op->weights = earlier >= 0 ? plan->ops[earlier].weights : memory ? memory + total : NULL;
         total += earlier >= 0 ? 0 : dn__round_up(op->weight_bytes, DN__TENSOR_ALIGNMENT);
     }
@@ -10027,9 +10767,9 @@ static int dn__rows_per_class(const dn__graph *graph, const dn__parameter *p)
 {
     for (int g = 0; g < graph->grid_count; g++)
         if (p->layer == graph->grid_sources[g].layer - 1)
-            return graph->grids[g].head.kind == DN__CELLS
-                       ? p->rows / (5 * graph->grids[g].head.slots + graph->grids[g].head.classes)
-                       : graph->grids[g].head.slots;
+            return graph->grids[g].head.kind == DN__HEAD_YOLOV1
+                       ? p->rows / (5 * graph->grids[g].head.boxes_per_cell + graph->grids[g].head.classes)
+                       : graph->grids[g].head.boxes_per_cell;
     return !graph->grid_count && p->layer == graph->parameters[graph->parameter_count - 1].layer;
 }
 
@@ -10153,8 +10893,8 @@ typedef struct dn__filters {
 static int dn__filter_run(const dn__graph *graph, const dn__node *node)
 {
     const dn__parameter *p = &graph->parameters[node->weights];
-    int runs = dn__max((64 << 10) / DN__FILTER_RUN / dn__max(p->row_length, 1), 1);
-    return p->transposed ? node->op.count : dn__min(runs * DN__FILTER_RUN, node->op.count);
+    int runs = dn__max((64 << 10) / DN__FILTER_BATCH / dn__max(p->row_length, 1), 1);
+    return p->transposed ? node->op.conv.filters : dn__min(runs * DN__FILTER_BATCH, node->op.conv.filters);
 }
 
 /* The floats that dn__read_filters needs as its buffer, for any node. */
@@ -10163,8 +10903,10 @@ static size_t dn__filter_buffer(const dn__graph *graph)
     size_t most = 0;
     for (int i = 0; i < graph->node_count; i++) {
         const dn__node *node = &graph->nodes[i];
+        if (node->op.kind != DN__OP_CONV)
+            continue;
         size_t floats = dn__filter_run(graph, node) * ((size_t)graph->parameters[node->weights].row_length + 6);
-        most = node->op.kind == DN__CONVOLVE && floats > most ? floats : most;
+        most = floats > most ? floats : most;
     }
     return most;
 }
@@ -10172,7 +10914,7 @@ static size_t dn__filter_buffer(const dn__graph *graph)
 static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *graph, const dn__node *node, int first,
                                   float *buffer, dn__filters *filters, dn_error *error)
 {
-    int count = dn__min(dn__filter_run(graph, node), node->op.count - first);
+    int count = dn__min(dn__filter_run(graph, node), node->op.conv.filters - first);
     size_t length = (size_t)dn__max(graph->parameters[node->weights].row_length, 1);
     float *biases = buffer, *shifts = biases + count, *scales = shifts + count, *means = scales + count;
     float *variances = means + count, *rows = variances + count;
@@ -10346,7 +11088,7 @@ static int dn__output_layer(const dn__graph *graph)
 }
 
 /* That of a classifier's last softmax, or NULL. */
-static const dn__twig *dn__class_tree(const dn_net *net)
+static const dn__tree_node *dn__class_tree(const dn_net *net)
 {
     return net->info.heads ? NULL : net->model->cfg.sections[dn__output_layer(&net->graph) + 1].tree;
 }
@@ -10354,7 +11096,7 @@ static const dn__twig *dn__class_tree(const dn_net *net)
 static size_t dn__result_bytes(const dn_net *net)
 {
     const dn_info *info = &net->info;
-    return info->heads ? dn__array_bytes(net->plan.capacity, info->batch * sizeof(dn_detection) + 2 * sizeof(int))
+    return info->heads ? dn__array_bytes(net->plan.max_candidates, info->batch * sizeof(dn_detection) + 2 * sizeof(int))
                        : dn__array_bytes((uint64_t)info->batch * info->classes, sizeof(float));
 }
 
@@ -10366,9 +11108,9 @@ static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *
     dn_error cause = {DN_OK, ""};
     plan->options = *options;
     plan->options.batch = dn__max(options->batch, 1);
-    plan->take = dn__take_for_backend;
+    plan->arena_alloc = dn__take_for_backend;
     plan->arena = &net->arena;
-    plan->in_parallel = dn__pool_run;
+    plan->parallel_for = dn__pool_run;
     plan->pool = &net->pool;
     net->backend = options->backend ? options->backend : &dn__cpu_backend;
     dn_status status = net->backend->open(plan, &cause);
@@ -10411,7 +11153,7 @@ static void dn__fill_info(dn_net *net)
     for (int g = 0; g < graph->grid_count && plan->options.embeddings && !info->embedding_size; g++)
         if (graph->grid_sources[g].embedding)
             info->embedding_size =
-                graph->variables[graph->grid_sources[g].embedding].tensor.c / graph->grids[g].head.slots;
+                graph->variables[graph->grid_sources[g].embedding].tensor.c / graph->grids[g].head.boxes_per_cell;
     for (int i = 0; i < graph->layer_count; i++)
         info->flops += graph->layers[i].flops;
 }
@@ -10428,12 +11170,12 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
         return dn__out_of_memory(error, threads * sizeof(dn__worker));
     plan->threads = net->pool.threads;
     int plain = options->isa == DN_ISA_PLAIN && !plan->options.backend;
-    if (!plan->course)
+    if (!plan->train)
         dn__optimize(graph, options, plain);
-    dn__tighten(graph, plain ? 0 : 1 << plan->shift);
+    dn__tighten(graph, plain ? 0 : 1 << plan->block_shift);
 
     dn__fill_info(net);
-    plan->capacity = (int)fmin((double)graph->boxes * info->classes, DN__MAX_CANDIDATES);
+    plan->max_candidates = (int)fmin((double)graph->boxes * info->classes, DN__MAX_CANDIDATES);
 
     DN__TRY(dn__make_plan(graph, net->backend, plan, &net->arena, error));
     dn__find_lives(graph, plan);
@@ -10557,13 +11299,14 @@ static void dn__load_task(void *context, int loader, int thread)
     (void)thread;
     for (int i = 0; i < plan->op_count; before += (double)plan->ops[i++].weight_bytes) {
         const dn__op *op = &plan->ops[i];
-        for (int first = 0; op->kind == DN__CONVOLVE && first < op->count;
+        for (int first = 0; op->kind == DN__OP_CONV && first < op->conv.filters;
              first += dn__filter_run(graph, &graph->nodes[i])) {
             dn__filters filters;
-            if ((int)((before + (double)op->weight_bytes * first / op->count) / stretch) == loader &&
+            if ((int)((before + (double)op->weight_bytes * first / op->conv.filters) / stretch) == loader &&
                 (dn__read_filters(job->weights, graph, &graph->nodes[i], first,
                                   job->buffers + loader * job->buffer_floats, &filters, error) ||
-                 job->net->backend->store(plan, op, first, filters.count, filters.weights, filters.biases, error)))
+                 job->net->backend->pack_filters(plan, op, first, filters.count, filters.weights, filters.biases,
+                                                 error)))
                 return;
         }
     }
@@ -10735,13 +11478,13 @@ static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source,
     const dn__plan *plan = &net->plan, *old = &source->plan;
     for (int i = 0, j = 0; i < plan->op_count; i++) {
         const dn__op *op = &plan->ops[i];
-        if (op->kind != DN__CONVOLVE)
+        if (op->kind != DN__OP_CONV)
             continue;
-        while (j < old->op_count && old->ops[j].kind != DN__CONVOLVE)
+        while (j < old->op_count && old->ops[j].kind != DN__OP_CONV)
             j++;
         const dn__op *was = &old->ops[j++];
-        if (j > old->op_count || op->in.c != was->in.c || op->out.c != was->out.c || op->x.size != was->x.size ||
-            op->y.size != was->y.size)
+        if (j > old->op_count || op->src[0].c != was->src[0].c || op->dst.c != was->dst.c ||
+            op->x.size != was->x.size || op->y.size != was->y.size)
             return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the weights of layer %d fit only an input of %d x %d",
                             net->model->cfg.name, op->layer, source->info.input.width, source->info.input.height);
     }
@@ -10859,7 +11602,7 @@ static dn_status dn__carry_states(dn_net *net, dn_error *error)
     for (int i = 0; i < graph->carry_count; i++) {
         const dn__carry *carry = &graph->carries[i];
         dn__tensor in = dn__bind(graph, carry->in, net->memory), out = dn__bind(graph, carry->out, net->memory);
-        size_t bytes = in.image_step * sizeof(float) * (net->carrying < 0 ? net->info.batch : net->carrying);
+        size_t bytes = in.image_stride * sizeof(float) * (net->carrying < 0 ? net->info.batch : net->carrying);
         if (net->carrying > 0)
             DN__TRY(net->backend->read(&net->plan, &out, net->carrying, net->spare, error));
         DN__TRY(net->backend->upload(&net->plan, in.data, net->carrying < 0 ? NULL : net->spare, bytes, error));
@@ -10917,7 +11660,7 @@ DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *
     for (int i = 0; i < net->plan.op_count; i++) {
         const dn__op *op = &net->plan.ops[i];
         timings[op->layer].seconds += net->seconds[i];
-        if (op->kind == DN__CONVOLVE || !timings[op->layer].algorithm)
+        if (op->kind == DN__OP_CONV || !timings[op->layer].algorithm)
             timings[op->layer].algorithm = op->algorithm_name;
     }
     return DN_OK;
@@ -11344,12 +12087,18 @@ DARKNET_API dn_status dn_image_to_planes(const dn_image *image, dn_shape shape, 
 {
     DN__TRY(dn__check_image(image, error));
     DN__TRY(dn__check_planes(shape, planes, error));
-    const dn__tensor tensor = {
-        planes, shape.channels, shape.height, shape.width, 0, 0, (size_t)shape.width * shape.height, 1, 0, 0, 0, NULL};
-    const dn__placement whole = {0, 0, shape.width, shape.height, 0};
+    dn__tensor tensor;
+    memset(&tensor, 0, sizeof tensor);
+    tensor.data = planes;
+    tensor.c = shape.channels;
+    tensor.h = shape.height;
+    tensor.w = shape.width;
+    tensor.block_stride = (size_t)shape.width * shape.height;
+    tensor.pixel_stride = 1;
+    const dn__image_rect whole = {0, 0, shape.width, shape.height, 0};
     for (int y = 0; y < shape.height; y++)
         for (int x = 0; x < shape.width; x++)
-            dn__place_at(&tensor, 0, image, &whole, y, x);
+            dn__preprocess_at(&tensor, 0, image, &whole, y, x);
     return DN_OK;
 }
 
@@ -11472,7 +12221,7 @@ static void dn__paint(dn_image *image, int x, int y, const unsigned char rgb[3],
     for (int c = 0; c < (image->format == DN_GREY ? 1 : 3); c++) {
         unsigned char *byte = pixel + dn__colour_byte(image->format, c);
         float colour = image->format == DN_GREY ? dn__luma(rgb[0], rgb[1], rgb[2]) : (float)rgb[c];
-        *byte = (unsigned char)lrintf(dn__blend(*byte, colour, cover));
+        *byte = (unsigned char)lrintf(dn__lerp(*byte, colour, cover));
     }
 }
 
@@ -11699,13 +12448,13 @@ static void dn__stroke(const dn__chart *chart, const float from[2], const float 
 
 static float dn__chart_x(const dn__chart *chart, double iteration)
 {
-    return dn__blend((float)chart->plot.left, (float)chart->plot.right,
-                     dn__saturate((float)(iteration / chart->iterations)));
+    return dn__lerp((float)chart->plot.left, (float)chart->plot.right,
+                    dn__saturate((float)(iteration / chart->iterations)));
 }
 
 static float dn__chart_y(const dn__chart *chart, float height)
 {
-    return dn__blend((float)chart->plot.bottom, (float)chart->plot.top, dn__saturate(height));
+    return dn__lerp((float)chart->plot.bottom, (float)chart->plot.top, dn__saturate(height));
 }
 
 static void dn__chart_axes(const dn__chart *chart)
@@ -11848,7 +12597,7 @@ static uint32_t dn__cell_key(int level, double place)
     uint64_t bits;
     double cell = floor(place) + .5;
     memcpy(&bits, &cell, sizeof bits);
-    return (uint32_t)dn__scramble(bits + (uint64_t)level);
+    return (uint32_t)dn__hash64(bits + (uint64_t)level);
 }
 
 static int *dn__bucket_of(const dn__sieve *sieve, uint32_t across, uint32_t down)
@@ -11876,7 +12625,7 @@ static int dn__beats(const dn__sieve *sieve, int index, dn_box box)
     dn_box better = sieve->kept[index].box;
     float iou = dn__iou(box, better);
     return iou > sieve->overlap &&
-           (!sieve->beta || iou - powf(dn__remoteness(box, better), sieve->beta) > sieve->overlap);
+           (!sieve->beta || iou - powf(dn__diou_penalty(box, better), sieve->beta) > sieve->overlap);
 }
 
 static int dn__is_beaten(const dn__sieve *sieve, dn_box box)
@@ -11931,9 +12680,9 @@ static int dn__suppress(dn_detection *items, int count, float overlap, float bet
 /* == Detection ========================================================================================================
  * From pictures to boxes: place, run, decode, suppress. Uses: Network, Pictures, Suppression. */
 
-static dn__placement dn__placement_of(const dn__tensor *input, const dn_image *image, dn_fit fit)
+static dn__image_rect dn__placement_of(const dn__tensor *input, const dn_image *image, dn_fit fit)
 {
-    dn__placement at = {0, 0, input->w, input->h, fit == DN_FIT_CROP};
+    dn__image_rect at = {0, 0, input->w, input->h, fit == DN_FIT_CROP};
     int64_t width = image->width, height = image->height;
     int wider = input->w * height < input->h * width; /* than the input */
     if (fit == DN_FIT_LETTERBOX ? wider : fit == DN_FIT_CROP && !wider)
@@ -11956,8 +12705,8 @@ static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, 
     for (int i = 0; i < count; i++)
         DN__TRY(dn__check_image(&images[i], error));
     for (int i = 0; i < count; i++) {
-        dn__placement at = dn__placement_of(&net->plan.input, &images[i], fit);
-        DN__TRY(net->backend->place(&net->plan, i, &images[i], &at, error));
+        dn__image_rect at = dn__placement_of(&net->plan.input, &images[i], fit);
+        DN__TRY(net->backend->preprocess(&net->plan, i, &images[i], &at, error));
     }
     return dn__net_run(net, count, error);
 }
@@ -11971,17 +12720,17 @@ static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
         /* Ties may leave no such threshold. Then they all go, unless they are all there is. */
         float threshold = step < 24 ? (low + high) / 2 : step == 24 ? high : low;
         DN__TRY(net->backend->decode(plan, n, 1, threshold, (dn_detection *)net->results, net->counts, error));
-        if (*count <= plan->capacity && *count >= (step < 24 ? plan->capacity / 2 : 1))
+        if (*count <= plan->max_candidates && *count >= (step < 24 ? plan->max_candidates / 2 : 1))
             break;
-        *(*count > plan->capacity ? &low : &high) = threshold;
+        *(*count > plan->max_candidates ? &low : &high) = threshold;
     }
-    net->counts[n] = dn__min(net->counts[n], plan->capacity);
+    net->counts[n] = dn__min(net->counts[n], plan->max_candidates);
     return DN_OK;
 }
 
 /* From fractions of the input to fractions of the picture. The margin is not rounded as the placement's was, which
  * leaves up to half a pixel, as in Darknet. */
-static void dn__unplace(dn_detection *items, int count, const dn__tensor *input, dn__placement at)
+static void dn__unplace(dn_detection *items, int count, const dn__tensor *input, dn__image_rect at)
 {
     float across = (float)input->w / (float)at.width, down = (float)input->h / (float)at.height;
     for (int i = 0; i < count && (across != 1 || down != 1); i++) {
@@ -12028,14 +12777,14 @@ static dn_status dn__decode(dn_net *net, int first, int count, const dn_image *i
                             dn_detections *found, dn_error *error)
 {
     dn__plan *plan = &net->plan;
-    int *table = (int *)(void *)((dn_detection *)net->results + (size_t)net->info.batch * plan->capacity);
+    int *table = (int *)(void *)((dn_detection *)net->results + (size_t)net->info.batch * plan->max_candidates);
     for (int g = 0; g < plan->grid_count; g++)
-        plan->grids[g].hierarchy = options->hierarchy ? options->hierarchy : .5f;
+        plan->grids[g].tree_threshold = options->hierarchy ? options->hierarchy : .5f;
     DN__TRY(
         net->backend->decode(plan, first, count, options->threshold, (dn_detection *)net->results, net->counts, error));
     for (int n = first; n < first + count; n++, found++) {
-        dn_detection *items = (dn_detection *)net->results + (size_t)n * plan->capacity;
-        found->truncated = net->counts[n] > plan->capacity;
+        dn_detection *items = (dn_detection *)net->results + (size_t)n * plan->max_candidates;
+        found->truncated = net->counts[n] > plan->max_candidates;
         if (found->truncated)
             DN__TRY(dn__decode_best(net, n, options->threshold, error));
         int kept = net->counts[n];
@@ -12083,7 +12832,7 @@ static int dn__tile_at(const dn_image *image, const dn_detect_options *options, 
         int step = dn__max((int)((float)sides[axis] * (1 - options->tile_overlap)), 1),
             slack = lengths[axis] - sides[axis];
         int tiles = dn__ceil_div(slack, step) + 1;
-        starts[axis] = dn__part(slack, index % tiles, dn__max(tiles - 1, 1));
+        starts[axis] = dn__split_point(slack, index % tiles, dn__max(tiles - 1, 1));
         index /= tiles;
     }
     const dn__rectangle tile = {starts[0], starts[1], starts[0] + sides[0], starts[1] + sides[1]};
@@ -12115,19 +12864,20 @@ static dn_status dn__gather_tile(dn_net *net, const dn_image *image, dn__rectang
 static int dn__join_pieces(dn_detection *kept, const dn_detection *piece)
 {
     dn_box a = kept->box, b = piece->box;
-    dn__axis x = dn__axis_of(a.x, a.width, b.x, b.width), y = dn__axis_of(a.y, a.height, b.y, b.height);
+    dn__axis_overlap x = dn__axis_overlap_of(a.x, a.width, b.x, b.width),
+                     y = dn__axis_overlap_of(a.y, a.height, b.y, b.height);
     if (x.overlap <= 0 || y.overlap <= 0 || (x.overlap < .6f * x.span && y.overlap < .6f * y.span))
         return 0;
     float left = dn__minf(a.x - a.width / 2, b.x - b.width / 2), top = dn__minf(a.y - a.height / 2, b.y - b.height / 2);
-    kept->box = dn__box_between(left, top, left + x.span, top + y.span);
+    kept->box = dn__box_from_edges(left, top, left + x.span, top + y.span);
     kept->score = dn__minf(kept->score, piece->score);
     return 1;
 }
 
 static int dn__lies_within(dn_box piece, dn_box whole)
 {
-    float across = dn__axis_of(piece.x, piece.width, whole.x, whole.width).overlap;
-    return across > 0 && across * dn__axis_of(piece.y, piece.height, whole.y, whole.height).overlap >
+    float across = dn__axis_overlap_of(piece.x, piece.width, whole.x, whole.width).overlap;
+    return across > 0 && across * dn__axis_overlap_of(piece.y, piece.height, whole.y, whole.height).overlap >
                              .6f * piece.width * piece.height;
 }
 
@@ -12253,14 +13003,14 @@ DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detectio
     int g = graph->grid_count - 1;
     while (graph->grids[g].first_box_id > detection->box_id)
         g--;
-    int slots = graph->grids[g].head.slots, box = detection->box_id - graph->grids[g].first_box_id;
-    dn__tensor pixel = dn__bind(graph, graph->grid_sources[g].embedding, net->memory);
-    if (!net->info.embedding_size || pixel.c != slots * net->info.embedding_size)
+    int slots = graph->grids[g].head.boxes_per_cell, box = detection->box_id - graph->grids[g].first_box_id;
+    dn__tensor pixel = graph->grids[g].extras;
+    if (!net->info.embedding_size || dn__extras_per_box(&graph->grids[g]) != net->info.embedding_size)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "%s: embeddings need the option `embeddings`, and in each head an embedding_layer with as many "
                         "values for a box",
                         net->model->cfg.name);
-    pixel.data = (char *)pixel.data + dn__offset(&pixel, index, 0, box / slots) * (pixel.half ? 2 : sizeof(float));
+    pixel.data = (char *)pixel.data + dn__offset(&pixel, index, 0, box / slots) * dn__type_bytes(pixel.type);
     pixel.h = pixel.w = 1;
     *values = net->spare + (size_t)(box % slots) * net->info.embedding_size;
     return net->backend->read(&net->plan, &pixel, 1, net->spare, error);
@@ -12270,7 +13020,7 @@ DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detectio
  * From pictures to their likeliest classes. Uses: Detection. */
 
 /* A leaf's probability is the product along its path, and only leaves compete. */
-static void dn__score_leaves(const dn__twig *tree, float *scores, int classes)
+static void dn__score_leaves(const dn__tree_node *tree, float *scores, int classes)
 {
     for (int c = 0; c < classes; c++)
         scores[c] *= tree[c].parent < 0 ? 1 : scores[(int)tree[c].parent];
@@ -12392,8 +13142,8 @@ static int dn__sight(dn__object *object, const dn_detection *detection)
 {
     const float moves[2] = {detection->box.x - object->box.x, detection->box.y - object->box.y};
     for (int axis = 0; axis < 2; axis++)
-        object->speed[axis] = dn__blend(object->speed[axis], moves[axis] / (float)object->unseen,
-                                        1 / (float)dn__max(object->sightings, 1));
+        object->speed[axis] = dn__lerp(object->speed[axis], moves[axis] / (float)object->unseen,
+                                       1 / (float)dn__max(object->sightings, 1));
     object->box = detection->box;
     object->sightings = dn__min(object->sightings + 1, 3);
     object->unseen = 0;
@@ -12628,16 +13378,16 @@ DARKNET_API void dn_data_free(dn_data *data)
  * new_coords' are. */
 static void dn__expect_few_objects(float *biases, int rows, const dn__head *head)
 {
-    int is_steep = (head->kind == DN__YOLO || head->kind == DN__GAUSSIAN) && !head->new_coords;
-    if (!is_steep || rows != head->slots * head->entries)
+    int is_steep = (head->kind == DN__HEAD_YOLO || head->kind == DN__HEAD_GAUSSIAN_YOLO) && !head->anchor.new_coords;
+    if (!is_steep || rows != head->boxes_per_cell * head->channels_per_box)
         return;
-    for (int row = dn__objectness_entry(head); row < rows; row += head->entries)
+    for (int row = dn__objectness_channel(head); row < rows; row += head->channels_per_box)
         biases[row] = DN__OBJECT_PRIOR;
 }
 
 static void dn__initialize(float *values, const dn__graph *graph, const dn__parameter *p, uint64_t seed)
 {
-    uint64_t first = dn__scramble(dn__scramble(seed) + p->offset + ((uint64_t)p->layer << 40));
+    uint64_t first = dn__hash64(dn__hash64(seed) + p->offset + ((uint64_t)p->layer << 40));
     for (size_t i = 0; i < (size_t)p->rows * p->row_length; i++)
         values[i] = p->mean + p->spread * dn__random(first + i);
     for (int g = 0; p->role == DN_BIASES && g < graph->grid_count; g++)
@@ -13385,7 +14135,7 @@ static int dn__nearest_anchor(dn_box size, const dn_box *anchors, int count, flo
 }
 
 /* As in k-means++, each next anchor is a size that those so far are likely to fit badly. */
-static void dn__seed_anchors(const dn_box *sizes, int total, dn_box *anchors, int count, dn__dice *dice)
+static void dn__seed_anchors(const dn_box *sizes, int total, dn_box *anchors, int count, dn__rng *rng)
 {
     for (int k = 0; k < count; k++) {
         float iou, sum = 0;
@@ -13393,7 +14143,7 @@ static void dn__seed_anchors(const dn_box *sizes, int total, dn_box *anchors, in
         for (int i = 0; i < total; i++) {
             dn__nearest_anchor(sizes[i], anchors, k, &iou);
             float weight = (1 - iou) * (1 - iou);
-            if (dn__roll(dice, 0, sum += weight) < weight)
+            if (dn__uniform(rng, 0, sum += weight) < weight)
                 anchors[k] = sizes[i];
         }
     }
@@ -13458,11 +14208,11 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
         for (int i = 0; i < example->sample.count; i++)
             *size++ = dn__box(0, 0, example->sample.labels[i].box.width, example->sample.labels[i].box.height);
 
-    dn__dice dice = dn__scramble(seed);
+    dn__rng rng = dn__hash64(seed);
     double best = -1;
     dn_status status = DN_OK;
     for (int tries = dn__clamp(500000 / total, 1, 10); tries && !status; tries--) {
-        dn__seed_anchors(sizes, total, found, count, &dice);
+        dn__seed_anchors(sizes, total, found, count, &rng);
         double fit = -1;
         status = dn__settle_anchors(sizes, total, found, count, &fit, &dataset->hooks, error);
         if (fit > best)
@@ -13550,8 +14300,8 @@ static dn_status dn__agree(const dn_ranks *ranks, dn__vote *own, const char *sub
 static uint64_t dn__text_checksum(uint64_t sum, const char *text)
 {
     for (; *text; text++)
-        sum = dn__scramble(sum + (unsigned char)dn__lower(*text));
-    return dn__scramble(sum);
+        sum = dn__hash64(sum + (unsigned char)dn__lower(*text));
+    return dn__hash64(sum);
 }
 
 /* Comments and blanks do not count. */
@@ -13602,14 +14352,14 @@ static dn_status dn__exchange_open(dn__exchange *x, size_t floats, int on_device
 static void dn__exchange_unlink(dn__exchange *x, dn_net *net, int is_urgent)
 {
     if (x->link)
-        net->backend->linking->close(x->link, &net->plan, is_urgent);
+        net->backend->training->collective->close(x->link, &net->plan, is_urgent);
     x->link = NULL;
 }
 
 /* Opens a link if every rank can, and no two have the same device. `net` must last as long as the link. */
 static dn_status dn__exchange_link(dn__exchange *x, dn_net *net, int sharers, dn_error *error)
 {
-    const dn__linking *linking = net->backend->linking;
+    const dn__collective *linking = net->backend->training->collective;
     float objections = (float)(!linking || sharers > 1);
     dn__vote vote = {{DN_OK, ""}, {0}, 0, 0, 0};
     dn_error failure;
@@ -13641,9 +14391,9 @@ static dn_status dn__sum_bucket(dn__exchange *x, int bucket, dn_error *error)
 {
     dn__plan *plan = &x->pass->plan;
     size_t start = dn__bucket_start(x, bucket), count = dn__bucket_start(x, bucket - 1) - start;
-    float *deltas = plan->course->deltas + start;
+    float *deltas = plan->train->deltas + start;
     if (x->link)
-        return x->pass->backend->linking->sum(x->link, plan, deltas, count, error);
+        return x->pass->backend->training->collective->all_reduce(x->link, plan, deltas, count, error);
     if (x->staging)
         DN__TRY(x->pass->backend->download(plan, x->staging, deltas, count * sizeof *deltas, error));
     DN__TRY(dn__sum_over(&x->ranks, x->staging ? x->staging : deltas, count, error));
@@ -13673,14 +14423,20 @@ static void dn__exchange_reached(void *listener, int ops)
     }
 }
 
-/* The end of the deltas that an op adds to, or 0. */
+/* The end of the range of parameter deltas that an op adds to, or 0 if it adds to none. */
 static int64_t dn__learning_end(const dn__op *op)
 {
-    int64_t end =
-        op->kind == DN__LEARN ? op->weights_at + (int64_t)op->out.c * dn__fan_in(op) : op->scales_at + op->out.c;
-    if (op->kind != DN__LEARN && op->kind != DN__NORMALIZE_BACK)
+    int64_t end, biases_end;
+    if (op->kind == DN__OP_CONV_WEIGHT_GRADIENT) {
+        end = op->conv.weights_offset + (int64_t)op->conv.filters * dn__fan_in(op);
+        biases_end = op->conv.biases_offset + op->conv.filters;
+    } else if (op->kind == DN__OP_BATCH_NORM_BACKWARD) {
+        end = op->batch_norm.scales_offset + op->dst.c;
+        biases_end = op->batch_norm.biases_offset + op->dst.c;
+    } else {
         return 0;
-    return end > op->biases_at + op->out.c ? end : op->biases_at + op->out.c;
+    }
+    return end > biases_end ? end : biases_end;
 }
 
 /* Runs an iteration's last pass, and leaves every rank with the sum of the deltas of all; a link, with that queued. */
@@ -13700,11 +14456,11 @@ static dn_status dn__run_and_sum(dn__exchange *x, dn_net *pass, dn_error *error)
             --*ops;
     }
     x->thread.main = dn__exchange_main;
-    x->thread.argument = plan->listener = x;
+    x->thread.argument = plan->progress_context = x;
     x->is_running = x->has_signal && x->buckets > 1 && dn__thread_start(&x->thread);
-    plan->reached = x->link || x->is_running ? dn__exchange_reached : NULL;
-    dn_status status = pass->backend->run(plan, plan->course->sequences, NULL, error);
-    plan->reached = NULL;
+    plan->on_progress = x->link || x->is_running ? dn__exchange_reached : NULL;
+    dn_status status = pass->backend->run(plan, plan->train->sequences, NULL, error);
+    plan->on_progress = NULL;
     dn__atomic_add(&x->is_abandoned, status != DN_OK);
     dn__exchange_reached(x, plan->op_count);
     if (x->is_running)
@@ -13962,8 +14718,8 @@ static void dn__decode_task(void *context, int task, int thread)
 static dn_status dn__evaluate_all(dn__evaluation *e, dn_error *error)
 {
     dn_status status = DN_OK;
-    int batch = e->net->info.batch, end = dn__part(e->dataset->count, e->ranks.rank + 1, e->ranks.count);
-    e->first = dn__part(e->dataset->count, e->ranks.rank, e->ranks.count);
+    int batch = e->net->info.batch, end = dn__split_point(e->dataset->count, e->ranks.rank + 1, e->ranks.count);
+    e->first = dn__split_point(e->dataset->count, e->ranks.rank, e->ranks.count);
     for (; !status && !e->has_ended && e->first < end; e->first += e->room) {
         int count = dn__min(e->room, end - e->first);
         dn__pool_run(e->pool, count, dn__decode_task, e);
@@ -14136,7 +14892,7 @@ typedef struct dn__variety {
     /* So many pictures in a row are views of one, or with a speed, frames of one film. They may differ in these ways.
      */
     int views, speed, views_move, views_recolour, unsupervised;
-    const dn__twig *tree; /* of a classifier */
+    const dn__tree_node *tree; /* of a classifier */
 } dn__variety;
 
 /* A decoded picture. One that is much larger than the input is held smaller, by a whole factor. */
@@ -14152,11 +14908,11 @@ typedef enum dn__mix { DN__UNMIXED, DN__MIXUP, DN__CUTMIX, DN__MOSAIC } dn__mix;
 
 /* One picture for the network: which of the dataset's go into it, and then its recipe and labels. */
 typedef struct dn__dish {
-    dn__dice dice, tints;
+    dn__rng rng, tints;
     dn__mix mix;
     int count, indices[4];
     dn__photo photos[4];
-    dn__recipe *recipe;
+    dn__augmentation *recipe;
     dn_label *labels;
     int *identities;
     float *targets;
@@ -14205,28 +14961,28 @@ static void dn__read_variety(dn__builder *b, int last_head, const dn_dataset *da
 /* Pictures are drawn with replacement. If the cfg mixes them, half of the dishes are mixed. */
 static void dn__order_dish(dn__dish *dish, const dn__variety *v, uint64_t seed, uint64_t place, int pictures)
 {
-    dn__dice *dice = &dish->dice;
+    dn__rng *rng = &dish->rng;
     uint64_t view = place % (uint64_t)v->views;
-    *dice = dn__scramble(dn__scramble(seed) + place - view);
-    dish->mix = !dn__toss(dice)                               ? DN__UNMIXED
-                : v->mosaic && (!v->cutmix || dn__toss(dice)) ? DN__MOSAIC
-                : v->cutmix                                   ? DN__CUTMIX
-                : v->mixup                                    ? DN__MIXUP
-                                                              : DN__UNMIXED;
+    *rng = dn__hash64(dn__hash64(seed) + place - view);
+    dish->mix = !dn__coin_flip(rng)                               ? DN__UNMIXED
+                : v->mosaic && (!v->cutmix || dn__coin_flip(rng)) ? DN__MOSAIC
+                : v->cutmix                                       ? DN__CUTMIX
+                : v->mixup                                        ? DN__MIXUP
+                                                                  : DN__UNMIXED;
     dish->count = dish->mix == DN__MOSAIC ? 4 : dish->mix ? 2 : 1;
-    uint64_t later = v->speed ? view * (uint64_t)(1 + dn__pick(dice, v->speed)) : 0;
+    uint64_t later = v->speed ? view * (uint64_t)(1 + dn__random_below(rng, v->speed)) : 0;
     for (int i = 0; i < dish->count; i++)
-        dish->indices[i] = (int)(((uint64_t)dn__pick(dice, pictures) + later) % (uint64_t)pictures);
-    dish->tints = dn__scramble(~*dice + (v->views_recolour ? view : 0));
-    *dice = v->views_move && view ? dn__scramble(*dice - view) : *dice;
+        dish->indices[i] = (int)(((uint64_t)dn__random_below(rng, pictures) + later) % (uint64_t)pictures);
+    dish->tints = dn__hash64(~*rng + (v->views_recolour ? view : 0));
+    *rng = v->views_move && view ? dn__hash64(*rng - view) : *rng;
 }
 
 /* Gives the patches their rectangles and colours. */
 static void dn__lay_patches(dn__dish *dish, const dn__variety *v)
 {
-    dn__dice *dice = &dish->dice;
-    int cut_x = (int)((float)v->width * dn__roll(dice, .2f, .8f)),
-        cut_y = (int)((float)v->height * dn__roll(dice, .2f, .8f));
+    dn__rng *rng = &dish->rng;
+    int cut_x = (int)((float)v->width * dn__uniform(rng, .2f, .8f)),
+        cut_y = (int)((float)v->height * dn__uniform(rng, .2f, .8f));
     for (int i = 0; i < dish->count; i++) {
         dn__patch *patch = &dish->recipe->patches[i];
         patch->width = dish->photos[i].image.width;
@@ -14234,17 +14990,17 @@ static void dn__lay_patches(dn__dish *dish, const dn__variety *v)
         patch->right = v->width;
         patch->bottom = v->height;
         patch->opacity = dish->mix == DN__MIXUP && i ? .5f : 1;
-        patch->hue = dn__roll(&dish->tints, -v->hue, v->hue);
-        patch->saturation = dn__roll_factor(&dish->tints, v->saturation);
-        patch->exposure = dn__roll_factor(&dish->tints, v->exposure);
+        patch->hue = dn__uniform(&dish->tints, -v->hue, v->hue);
+        patch->saturation = dn__random_scale(&dish->tints, v->saturation);
+        patch->exposure = dn__random_scale(&dish->tints, v->exposure);
         if (dish->mix == DN__MOSAIC) {
             *(i % 2 ? &patch->left : &patch->right) = cut_x;
             *(i / 2 ? &patch->top : &patch->bottom) = cut_y;
         } else if (dish->mix == DN__CUTMIX && i) {
-            int width = (int)((float)v->width * dn__roll(dice, .3f, .8f));
-            int height = (int)((float)v->height * dn__roll(dice, .3f, .8f));
-            patch->right = (patch->left = dn__pick(dice, v->width - width + 1)) + width;
-            patch->bottom = (patch->top = dn__pick(dice, v->height - height + 1)) + height;
+            int width = (int)((float)v->width * dn__uniform(rng, .3f, .8f));
+            int height = (int)((float)v->height * dn__uniform(rng, .3f, .8f));
+            patch->right = (patch->left = dn__random_below(rng, v->width - width + 1)) + width;
+            patch->bottom = (patch->top = dn__random_below(rng, v->height - height + 1)) + height;
         }
     }
 }
@@ -14254,9 +15010,9 @@ static void dn__lay_patches(dn__dish *dish, const dn__variety *v)
 static void dn__set_map(dn__patch *patch, const dn__photo *photo, int axis, float by_x, float by_y, float origin)
 {
     float shrink = 1 / (float)photo->shrunk_by;
-    patch->map[axis][0] = by_x * shrink;
-    patch->map[axis][1] = by_y * shrink;
-    patch->map[axis][2] = (origin + (by_x + by_y) / 2) * shrink - .5f;
+    patch->affine[axis][0] = by_x * shrink;
+    patch->affine[axis][1] = by_y * shrink;
+    patch->affine[axis][2] = (origin + (by_x + by_y) / 2) * shrink - .5f;
 }
 
 /* -- Detectors -- */
@@ -14273,19 +15029,19 @@ static float dn__crop_scale(const dn__crop *crop)
     return dn__maxf(crop->source - crop->margins[0] - crop->margins[1], crop->source / 10) / crop->input;
 }
 
-static void dn__roll_crops(dn__dice *dice, const dn__variety *v, dn__crop crops[2])
+static void dn__roll_crops(dn__rng *rng, const dn__variety *v, dn__crop crops[2])
 {
     float zoom = dn__maxf(v->resize, 1 / v->resize), most = v->resize < 1 ? 0 : (1 - 1 / zoom) / 2;
     float wider = crops[0].source * crops[1].input / (crops[1].source * crops[0].input); /* than the input */
     for (int side = 0; side < 2; side++) {
-        float inwards = dn__roll(dice, (1 - zoom) / 2, most);
+        float inwards = dn__uniform(rng, (1 - zoom) / 2, most);
         for (int axis = 0; axis < 2; axis++) {
             float length = crops[axis].source, reach = floorf(length * v->jitter);
             float bars = v->letterbox ? dn__maxf((axis ? wider : 1 / wider) - 1, 0) / 2 : 0;
-            crops[axis].margins[side] = truncf(dn__roll(dice, -reach, reach)) + truncf(length * (inwards - bars));
+            crops[axis].margins[side] = truncf(dn__uniform(rng, -reach, reach)) + truncf(length * (inwards - bars));
         }
     }
-    crops[0].mirrored = v->flip && dn__toss(dice);
+    crops[0].mirrored = v->flip && dn__coin_flip(rng);
 }
 
 /* A quarter of a mosaic shows the opposite corner of its picture, less what is only fill there. */
@@ -14317,7 +15073,7 @@ static void dn__crop_extent(const dn__crop *crop, float *centre, float *size)
 /* Labels end up shuffled, and if they are too many, a fair sample. */
 static void dn__serve_label(dn__dish *dish, const dn__variety *v, dn_label label, int identity)
 {
-    int place = (int)(dn__scramble(dish->recipe->seed - (uint64_t)dish->labels_met) % (uint64_t)(dish->labels_met + 1));
+    int place = (int)(dn__hash64(dish->recipe->seed - (uint64_t)dish->labels_met) % (uint64_t)(dish->labels_met + 1));
     int *count = &dish->recipe->label_count;
     dish->labels_met++;
     if (*count < v->most_labels) {
@@ -14336,8 +15092,8 @@ static void dn__crop_labels(dn__dish *dish, const dn__variety *v, const dn__patc
 {
     float w = (float)v->width, h = (float)v->height;
     dn_box bounds = dish->mix == DN__MOSAIC && v->mosaic_bound
-                        ? dn__box_between((float)patch->left / w, (float)patch->top / h, (float)patch->right / w,
-                                          (float)patch->bottom / h)
+                        ? dn__box_from_edges((float)patch->left / w, (float)patch->top / h, (float)patch->right / w,
+                                             (float)patch->bottom / h)
                         : dn__box(.5f, .5f, 1, 1);
     for (int i = 0; i < sample->count; i++) {
         dn_label label = sample->labels[i];
@@ -14348,7 +15104,7 @@ static void dn__crop_labels(dn__dish *dish, const dn__variety *v, const dn__patc
             (dish->mix != DN__MOSAIC || (label.box.width < 1 && label.box.height < 1)))
             dn__serve_label(
                 dish, v, label,
-                (int)(dn__scramble((uint64_t)dish->indices[patch - dish->recipe->patches] << 32 | (uint32_t)i) >> 33));
+                (int)(dn__hash64((uint64_t)dish->indices[patch - dish->recipe->patches] << 32 | (uint32_t)i) >> 33));
     }
 }
 
@@ -14358,9 +15114,9 @@ static void dn__crop_patch(dn__dish *dish, const dn__variety *v, int i, const dn
     dn__patch *patch = &dish->recipe->patches[i];
     dn__crop crops[2] = {{(float)photo->width, (float)v->width, {0, 0}, 0, 0},
                          {(float)photo->height, (float)v->height, {0, 0}, 0, 0}};
-    dn__roll_crops(&dish->dice, v, crops);
+    dn__roll_crops(&dish->rng, v, crops);
     if (dish->mix == DN__MOSAIC) {
-        int merges = dn__toss(&dish->dice);
+        int merges = dn__coin_flip(&dish->rng);
         dn__show_corner(&crops[0], i % 2, i % 2 ? patch->left : patch->right, merges);
         dn__show_corner(&crops[1], i / 2, i / 2 ? patch->top : patch->bottom, merges);
     }
@@ -14378,15 +15134,15 @@ static void dn__crop_patch(dn__dish *dish, const dn__variety *v, int i, const dn
 /* A third are sharp, and a third have a blurred background. The rest follow the cfg, within what the labels bear. */
 static void dn__blur_detection(dn__dish *dish, const dn__variety *v)
 {
-    dn__recipe *recipe = dish->recipe;
-    int mode = v->blur ? dn__pick(&dish->dice, 3) : 0, kernel = mode == 2 ? v->blur : mode;
-    recipe->spares_labels = kernel == 1;
-    for (int i = 0; i < recipe->label_count; i++) {
+    dn__augmentation *augmentation = dish->recipe;
+    int mode = v->blur ? dn__random_below(&dish->rng, 3) : 0, kernel = mode == 2 ? v->blur : mode;
+    augmentation->blurs_background_only = kernel == 1;
+    for (int i = 0; i < augmentation->label_count; i++) {
         dn_box box = dish->labels[i].box;
         kernel = dn__min(kernel, (int)dn__minf(box.width * (float)v->width, box.height * (float)v->height) / 8);
     }
-    recipe->blur = recipe->spares_labels ? 17 : kernel > 1 ? dn__min(kernel, 255) | 1 : 0;
-    recipe->noise = dn__toss(&dish->dice) ? (float)v->noise / 255 : 0;
+    augmentation->blur = augmentation->blurs_background_only ? 17 : kernel > 1 ? dn__min(kernel, 255) | 1 : 0;
+    augmentation->noise = dn__coin_flip(&dish->rng) ? (float)v->noise / 255 : 0;
 }
 
 /* -- Classifiers -- */
@@ -14394,16 +15150,16 @@ static void dn__blur_detection(dn__dish *dish, const dn__variety *v)
 /* Stretches, scales and turns the source about a point near its centre. */
 static void dn__turn_patch(dn__dish *dish, const dn__variety *v, int i)
 {
-    dn__dice *dice = &dish->dice;
+    dn__rng *rng = &dish->rng;
     const dn__photo *photo = &dish->photos[i];
     const float source[2] = {(float)photo->width, (float)photo->height}, input[2] = {(float)v->width, (float)v->height};
-    const float stretches[2] = {dn__roll_factor(dice, v->aspect), 1};
-    float side = dn__maxf(roundf(input[0] * dn__roll(dice, v->crops[0], v->crops[1])), 1);
-    float scale = side / dn__minf(source[0] * stretches[0], source[1]), angle = dn__roll(dice, -v->angle, v->angle);
-    float mirror = v->flip && dn__toss(dice) ? -1.f : 1.f, centre[2];
+    const float stretches[2] = {dn__random_scale(rng, v->aspect), 1};
+    float side = dn__maxf(roundf(input[0] * dn__uniform(rng, v->crops[0], v->crops[1])), 1);
+    float scale = side / dn__minf(source[0] * stretches[0], source[1]), angle = dn__uniform(rng, -v->angle, v->angle);
+    float mirror = v->flip && dn__coin_flip(rng) ? -1.f : 1.f, centre[2];
     for (int axis = 0; axis < 2; axis++) {
         float slack = v->centre ? 0 : dn__maxf(source[axis] * stretches[axis] * scale - input[axis], 0) / 2;
-        centre[axis] = input[axis] / 2 + dn__roll(dice, -slack, slack);
+        centre[axis] = input[axis] / 2 + dn__uniform(rng, -slack, slack);
     }
     for (int axis = 0; axis < 2; axis++) {
         float by_x = mirror * (axis ? sinf(angle) : cosf(angle)) / (scale * stretches[axis]);
@@ -14439,7 +15195,7 @@ static void dn__write_recipe(dn__dish *dish, const dn__variety *v, const dn_data
 {
     memset(dish->recipe, 0, sizeof *dish->recipe);
     dish->recipe->patch_count = dish->count;
-    dish->recipe->seed = dn__scramble(++dish->dice);
+    dish->recipe->seed = dn__hash64(++dish->rng);
     dish->labels_met = 0;
     dn__lay_patches(dish, v);
     for (int i = 0; i < dish->count; i++)
@@ -14452,7 +15208,7 @@ static void dn__write_recipe(dn__dish *dish, const dn__variety *v, const dn_data
         return;
     }
     dn__set_targets(dish, v, dataset);
-    if (v->blur && !dn__pick(&dish->dice, 4))
+    if (v->blur && !dn__random_below(&dish->rng, 4))
         dish->recipe->blur = v->blur == 1 ? 15 : dn__min(v->blur, 255) | 1;
 }
 
@@ -14786,7 +15542,7 @@ static double dn__rate_at(const dn__schedule *s, int iteration, uint64_t seed)
     case DN__POLY: return rate * pow(fmax(1 - n / s->iterations, 0), s->power);
     case DN__EXP: return rate * pow(s->gamma, n);
     case DN__SIGMOID: return rate / (1 + exp(s->gamma * (n - s->step)));
-    case DN__RANDOM: return rate * pow((dn__random(~dn__scramble(seed) + (uint64_t)iteration) + 1.) / 2, s->power);
+    case DN__RANDOM: return rate * pow((dn__random(~dn__hash64(seed) + (uint64_t)iteration) + 1.) / 2, s->power);
     case DN__SGDR:
         while (n > cycle) {
             n -= cycle;
@@ -14798,13 +15554,13 @@ static double dn__rate_at(const dn__schedule *s, int iteration, uint64_t seed)
 }
 
 /* The running mean starts half way, and replaces the weights 1000 iterations before the end, if that is later. */
-static dn__averaging dn__averaging_at(const dn__schedule *s, int iteration, int has_begun)
+static dn__ema_action dn__averaging_at(const dn__schedule *s, int iteration, int has_begun)
 {
     int start = s->iterations / 2, end = s->iterations - 1000 > start ? s->iterations - 1000 : INT_MAX;
-    return iteration < start || iteration > end ? DN__NO_AVERAGE
-           : !has_begun                         ? DN__BEGIN_AVERAGE
-           : iteration == end                   ? DN__END_AVERAGE
-                                                : DN__KEEP_AVERAGE;
+    return iteration < start || iteration > end ? DN__EMA_NONE
+           : !has_begun                         ? DN__EMA_START
+           : iteration == end                   ? DN__EMA_APPLY
+                                                : DN__EMA_UPDATE;
 }
 
 static int dn__stop_at(const dn__schedule *s, int iteration)
@@ -14820,14 +15576,14 @@ static int dn__stop_at(const dn__schedule *s, int iteration)
 static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t seed)
 {
     int period = s->size_factor < 0 ? 40 : 10, first = (iteration - 1) / period * period;
-    dn__dice dice = dn__scramble(~dn__scramble(seed) - (uint64_t)first);
+    dn__rng rng = dn__hash64(~dn__hash64(seed) - (uint64_t)first);
     dn__phase phase = {s->width, s->height, dn__stop_at(s, iteration)};
     if (s->size_factor < 0)
-        phase.width = phase.height = first ? 128 + 32 * dn__pick(&dice, 11) : 448;
+        phase.width = phase.height = first ? 128 + 32 * dn__random_below(&rng, 11) : 448;
     if (s->size_factor <= 0)
         return phase;
     float most = dn__maxf(s->size_factor, 1 / s->size_factor), step = (float)s->size_step;
-    float factor = !first || s->iterations - first < 100 ? most : dn__roll_factor(&dice, most);
+    float factor = !first || s->iterations - first < 100 ? most : dn__random_scale(&rng, most);
     int width = (int)(dn__minf(roundf(factor * (float)s->width / step + 1) * step, DN__MAX_NUMBER));
     int height = (int)(dn__minf(roundf(factor * (float)s->height / step + 1) * step, DN__MAX_NUMBER));
     if (factor >= 1 || (width <= s->width && height <= s->height)) {
@@ -14881,8 +15637,8 @@ struct dn_trainer {
     dn__value input_delta;
     int weights_at, net_at; /* the iterations that those two reflect */
 
-    dn__course course;
-    dn__course mirror;      /* what goes to the device and comes back, as it lies on the host */
+    dn__train_state course;
+    dn__train_state mirror; /* what goes to the device and comes back, as it lies on the host */
     size_t feed_bytes;      /* of the lesson, the labels and the targets, which lie together */
     unsigned char *landing; /* on a GPU, for photos that are not kept there */
     size_t landing_bytes;
@@ -14933,8 +15689,9 @@ static void dn__check_losses(const dn_trainer *t, dn__builder *b)
                    !graph->loss_count ? "the network has no loss to learn from; end it with [yolo], [softmax] or [cost]"
                                       : "the network has no weights to train");
     for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        int size = dn__size(&graph->variables[node->in].tensor);
-        if (node->op.kind == DN__LOSS && (!node->op.variant || node->op.variant == DN__LOSS_OF_INSTANCES) &&
+        int size = dn__size(&graph->variables[node->src[0]].tensor);
+        if (node->op.kind == DN__OP_LOSS &&
+            (node->op.loss.kind == DN__LOSS_ELEMENTWISE || node->op.loss.kind == DN__LOSS_INSTANCES) &&
             (t->variety.detects || size != t->variety.classes))
             dn__reject(dn__turn_to(b, node->op.layer), "",
                        "there are no targets for its %d values; remove it, or set onlyforward=1 or noloss=1", size);
@@ -14950,7 +15707,7 @@ static dn_status dn__plan_pass(dn_trainer *t, dn_net **out, dn__phase phase, int
     DN__TRY(dn__net_over(out, model, error));
     dn__builder b = dn__builder_on(&model->cfg, model->dialect, &(*out)->graph, &(*out)->arena, error);
     b.trains = 1;
-    b.steps = t->course.steps;
+    b.steps = t->course.time_steps;
     b.cut = t->cut;
     DN__TRY(dn__build(&b, phase.width, phase.height));
     dn__check_losses(t, &b);
@@ -14958,7 +15715,7 @@ static dn_status dn__plan_pass(dn_trainer *t, dn_net **out, dn__phase phase, int
     int settled = t->fixed ? INT_MAX : phase.stop;
     DN__TRY(dn__differentiate(&b, settled, dn__max(settled, t->schedule.last_statistics_only),
                               options.isa == DN_ISA_PLAIN && !options.backend, t->fixed ? &t->input_delta : NULL));
-    (*out)->plan.course = &t->course;
+    (*out)->plan.train = &t->course;
     return dn__net_plan(*out, &options, error);
 }
 
@@ -15016,7 +15773,7 @@ static dn_status dn__pack(dn_trainer *t, dn_error *error)
             dn__binarize(t->signs + row * length, t->signs + row * length, length);
         DN__TRY(dn__upload(t, t->course.values + t->floats + p->offset, t->signs, bytes, error));
     }
-    return t->pass->backend->pack(&t->pass->plan, error);
+    return t->pass->backend->training->pack_weights(&t->pass->plan, error);
 }
 
 /* The course's values must be in place. */
@@ -15044,35 +15801,35 @@ static void *dn__carve(dn__carver *carver, size_t bytes)
 }
 
 /* The parts of a course that the host has a mirror of, and that depend on the pictures in a pass. */
-static void dn__carve_feed(dn_trainer *t, dn__carver *carver, dn__course *course)
+static void dn__carve_feed(dn_trainer *t, dn__carver *carver, dn__train_state *train)
 {
     size_t start = carver->used;
     uint64_t pictures = (uint64_t)t->pictures;
-    course->lesson = DN__CARVE(carver, dn__lesson, 1);
-    course->labels = DN__CARVE(carver, dn_label, pictures * t->course.most_labels);
-    course->identities = DN__CARVE(carver, int, pictures * t->course.most_labels);
-    course->targets = DN__CARVE(carver, float, t->variety.detects ? 0 : pictures * t->variety.classes);
+    train->params = DN__CARVE(carver, dn__step_params, 1);
+    train->labels = DN__CARVE(carver, dn_label, pictures * t->course.max_labels);
+    train->identities = DN__CARVE(carver, int, pictures * t->course.max_labels);
+    train->targets = DN__CARVE(carver, float, t->variety.detects ? 0 : pictures * t->variety.classes);
     t->feed_bytes = carver->used - start;
-    course->recipes = DN__CARVE(carver, dn__recipe, pictures);
-    course->tallies = DN__CARVE(carver, dn__tally, (uint64_t)t->progress.subdivisions * t->course.loss_count);
+    train->augmentations = DN__CARVE(carver, dn__augmentation, pictures);
+    train->loss_stats = DN__CARVE(carver, dn__loss_stats, (uint64_t)t->progress.subdivisions * t->course.loss_count);
 }
 
 static size_t dn__carve_course(dn_trainer *t, char *memory)
 {
     dn__carver carver = {memory, 0};
-    dn__course *course = &t->course;
+    dn__train_state *train = &t->course;
     uint64_t input_floats = (uint64_t)t->largest.width * t->largest.height * t->net->info.input.channels;
-    course->values = t->options.backend || t->signs ? DN__CARVE(&carver, float, t->signs ? 2 * t->floats : t->floats)
-                                                    : dn__host_values(t);
-    course->deltas = DN__CARVE(&carver, float, t->floats + t->statistic_floats);
+    train->values = t->options.backend || t->signs ? DN__CARVE(&carver, float, t->signs ? 2 * t->floats : t->floats)
+                                                   : dn__host_values(t);
+    train->deltas = DN__CARVE(&carver, float, t->floats + t->statistic_floats);
     for (int i = 0; i < 2; i++)
-        course->adam[i] = DN__CARVE(&carver, float, t->adam ? t->floats : 0);
-    course->averages = DN__CARVE(&carver, float, course->ema_alpha > 0 ? t->floats : 0);
-    course->stretches = DN__CARVE(&carver, dn__stretch, course->stretch_count);
-    course->criteria = DN__CARVE(&carver, dn__criterion, course->loss_count);
-    course->class_weights = DN__CARVE(&carver, float, t->class_weight_count);
-    dn__carve_feed(t, &carver, course);
-    course->spare = DN__CARVE(&carver, float, t->variety.blur ? t->pictures *input_floats : 0);
+        train->adam[i] = DN__CARVE(&carver, float, t->adam ? t->floats : 0);
+    train->ema = DN__CARVE(&carver, float, train->ema_alpha > 0 ? t->floats : 0);
+    train->chunks = DN__CARVE(&carver, dn__param_chunk, train->chunk_count);
+    train->loss_configs = DN__CARVE(&carver, dn__loss_config, train->loss_count);
+    train->class_weights = DN__CARVE(&carver, float, t->class_weight_count);
+    dn__carve_feed(t, &carver, train);
+    train->blur_buffer = DN__CARVE(&carver, float, t->variety.blur ? t->pictures *input_floats : 0);
     t->landing_bytes =
         t->options.backend && t->loader.dataset ? 4 * dn__round_up(3 * t->loader.most_pixels, DN__TENSOR_ALIGNMENT) : 0;
     t->landing = DN__CARVE(&carver, unsigned char, t->landing_bytes);
@@ -15146,7 +15903,7 @@ static dn_status dn__find_room(dn_trainer *t, dn_error *error)
     size_t bytes = t->net->plan.free_bytes;
     t->options = t->net->plan.options;
     t->options.fall_back = t->options.dry_run = 0;
-    int linked = t->ranks.count > 1 && t->net->backend->linking;
+    int linked = t->ranks.count > 1 && t->net->backend->training->collective;
     double reserve = fmin(DN__CARD_RESERVE, (double)bytes / 2) + linked * fmin(DN__LINK_RESERVE, (double)bytes / 4);
     dn__settle_room(t, t->options.backend ? bytes - (size_t)reserve : bytes / 4 * 3);
     return DN_OK;
@@ -15170,14 +15927,14 @@ static dn_status dn__fit_subdivisions(dn_trainer *t, dn_error *error)
 {
     dn_progress *p = &t->progress;
     const char *name = t->net->model->cfg.name;
-    int asked = 0, sequences = p->batch / t->course.steps;
+    int asked = 0, sequences = p->batch / t->course.time_steps;
     unsigned long long first_need = 0;
     if (sequences % t->ranks.count)
         return dn__fail(error, DN_ERROR_FORMAT, "%s: %d ranks cannot share a batch of %d evenly; use batch=%d", name,
                         t->ranks.count, sequences, (int)dn__round_up(sequences, t->ranks.count));
     for (;; p->subdivisions++) {
         t->course.sequences = sequences / p->subdivisions;
-        t->pictures = t->course.sequences * t->course.steps;
+        t->pictures = t->course.sequences * t->course.time_steps;
         if (sequences % p->subdivisions || p->subdivisions % t->ranks.count || t->course.sequences > DN__MAX_BATCH)
             continue;
         asked = asked ? asked : p->subdivisions;
@@ -15213,7 +15970,7 @@ static dn_status dn__share_room(dn_trainer *t, int sharers, dn_error *error)
 /* -- Setting up -- */
 
 /* Cuts the parameters that learn into stretches; without room for those, only counts them. */
-static int dn__cut_stretches(const dn_trainer *t, dn__builder *b, dn__stretch *stretches)
+static int dn__cut_stretches(const dn_trainer *t, dn__builder *b, dn__param_chunk *stretches)
 {
     float decay = dn__real(dn__turn_to(b, -1), "decay"), clip = dn__real(b, "clip");
     int count = 0;
@@ -15221,15 +15978,15 @@ static int dn__cut_stretches(const dn_trainer *t, dn__builder *b, dn__stretch *s
         if (p->role == DN_MEANS || p->role == DN_VARIANCES)
             continue;
         dn__turn_to(b, p->layer);
-        dn__stretch stretch = {p->values - dn__host_values(t),
-                               0,
-                               t->cut && p->layer >= t->cut ? INT_MAX : dn__first_update(b, &t->schedule),
-                               dn__real(b, "learning_rate"),
-                               p->role == DN_WEIGHTS || t->adam ? decay : 0,
-                               0};
+        dn__param_chunk stretch = {p->values - dn__host_values(t),
+                                   0,
+                                   t->cut && p->layer >= t->cut ? INT_MAX : dn__first_update(b, &t->schedule),
+                                   dn__real(b, "learning_rate"),
+                                   p->role == DN_WEIGHTS || t->adam ? decay : 0,
+                                   0};
         stretch.clip = p->role != DN_WEIGHTS ? 0 : dn__has(b, "clip") ? dn__real(b, "clip") : clip;
         for (int left = p->rows * p->columns; left; left -= stretch.count, stretch.first += stretch.count, count++) {
-            stretch.count = dn__min(left, DN__STRETCH_FLOATS);
+            stretch.count = dn__min(left, DN__PARAM_CHUNK_FLOATS);
             if (stretches)
                 stretches[count] = stretch;
         }
@@ -15243,7 +16000,7 @@ static void dn__read_batch(dn_trainer *t, dn__builder *b)
 {
     dn_progress *p = &t->progress;
     int batch = t->fixed ? t->options.batch : dn__int(b, "batch");
-    p->time_steps = t->course.steps = t->fixed ? 1 : dn__int(b, "time_steps");
+    p->time_steps = t->course.time_steps = t->fixed ? 1 : dn__int(b, "time_steps");
     p->subdivisions = t->fixed ? 1 : dn__min(dn__int(b, "subdivisions"), batch);
     if ((double)b->graph->node_count * p->time_steps > DN__MAX_OPS)
         p->time_steps = 1 + dn__reject(b, "time_steps", "a pass would need over %d operations; use fewer", DN__MAX_OPS);
@@ -15296,7 +16053,7 @@ static int dn__read_aim(dn_trainer *t, const dn__graph *graph)
 static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
 {
     const dn__graph *graph = b->graph;
-    dn__course *course = &t->course;
+    dn__train_state *train = &t->course;
     if (t->cut < 0 || t->cut > graph->layer_count)
         return dn__fail(b->error, DN_ERROR_ARGUMENT, "%s cannot end after %d layers, as it has %d", b->cfg->name,
                         t->cut, graph->layer_count);
@@ -15307,20 +16064,20 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     if (!t->schedule.stops)
         return dn__out_of_memory(b->error, graph->layer_count * sizeof(int));
     dn__read_batch(t, b);
-    course->momentum = dn__real_in(b, "momentum", 0, 1);
-    course->betas[0] = dn__real_in(b, "B1", 0, 1);
-    course->betas[1] = dn__real_in(b, "B2", 0, 1);
-    course->epsilon = dn__maxf(dn__real(b, "eps"), 1e-30f);
-    course->ema_alpha = dn__real_in(b, "ema_alpha", 0, 1);
+    train->momentum = dn__real_in(b, "momentum", 0, 1);
+    train->betas[0] = dn__real_in(b, "B1", 0, 1);
+    train->betas[1] = dn__real_in(b, "B2", 0, 1);
+    train->epsilon = dn__maxf(dn__real(b, "eps"), 1e-30f);
+    train->ema_alpha = dn__real_in(b, "ema_alpha", 0, 1);
     dn__read_variety(b, last_head, t->loader.dataset, &t->variety);
     dn__read_schedule(dn__turn_to(b, -1), last_head, &t->schedule);
     DN__TRY(b->status);
     DN__TRY(dn__check_lessons(t, b));
     t->schedule.size_factor = t->loader.dataset ? t->schedule.size_factor : 0;
     t->schedule.iterations = t->fixed ? 0 : t->schedule.iterations;
-    course->most_labels = t->variety.most_labels =
+    train->max_labels = t->variety.most_labels =
         dn__clamp(4 * (t->loader.dataset ? t->loader.dataset->most_labels : 0), 1, t->variety.most_labels);
-    course->stretch_count = dn__cut_stretches(t, b, NULL);
+    train->chunk_count = dn__cut_stretches(t, b, NULL);
     t->progress.iterations = t->schedule.iterations;
     t->progress.burn_in = t->schedule.burn_in;
     return b->status;
@@ -15396,39 +16153,50 @@ static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *er
         loader->host_room = spare;
     DN__TRY(dn__loader_open(loader, t->pictures, dn__thread_count(&t->options), error));
     for (size_t n = 0; n < (size_t)t->pictures; n++) {
-        loader->dishes[n].recipe = (dn__recipe *)t->mirror.recipes + n;
-        loader->dishes[n].labels = (dn_label *)t->mirror.labels + n * t->course.most_labels;
-        loader->dishes[n].identities = (int *)t->mirror.identities + n * t->course.most_labels;
+        loader->dishes[n].recipe = (dn__augmentation *)t->mirror.augmentations + n;
+        loader->dishes[n].labels = (dn_label *)t->mirror.labels + n * t->course.max_labels;
+        loader->dishes[n].identities = (int *)t->mirror.identities + n * t->course.max_labels;
         loader->dishes[n].targets = t->variety.detects ? NULL : (float *)t->mirror.targets + n * t->variety.classes;
     }
     return DN_OK;
 }
 
+static const char *dn__box_metric_name(dn__box_metric metric)
+{
+    switch (metric) {
+    case DN__IOU: return "iou";
+    case DN__GIOU: return "giou";
+    case DN__DIOU: return "diou";
+    case DN__CIOU: return "ciou";
+    case DN__MSE: break;
+    }
+    return "mse";
+}
+
 static void dn__name_losses(dn_trainer *t)
 {
-    static const char kinds[][8] = {"mse", "iou", "giou", "diou", "ciou"};
     const dn__plan *plan = &t->pass->plan;
     for (const dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
-        if (op->kind != DN__LOSS)
+        if (op->kind != DN__OP_LOSS)
             continue;
-        const dn__criterion *rules = &t->pass->graph.criteria[op->loss];
+        const dn__loss_config *config = &t->pass->graph.loss_configs[op->loss.index];
         dn_loss loss = {op->layer,
-                        op->variant == DN__LOSS_OF_SLOTS ? kinds[rules->box_measure] : NULL,
-                        {rules->box_scale, rules->object_scale, rules->class_scale},
+                        op->loss.kind == DN__LOSS_HEAD ? dn__box_metric_name(config->box_loss) : NULL,
+                        {config->box_scale, config->object_scale, config->class_scale},
                         0,
                         0,
                         0,
                         0};
-        t->losses[op->loss] = loss;
+        t->losses[op->loss.index] = loss;
     }
     t->progress.losses = t->losses;
-    t->progress.loss_count = t->course.loss_count / t->course.steps;
+    t->progress.loss_count = t->course.loss_count / t->course.time_steps;
 }
 
 /* The optimiser's arrays; NULL for those that the cfg does not need. */
-static float *dn__optimizer_array(const dn__course *course, int index)
+static float *dn__optimizer_array(const dn__train_state *train, int index)
 {
-    return index == 0 ? course->deltas : index < 3 ? course->adam[index - 1] : course->averages;
+    return index == 0 ? train->deltas : index < 3 ? train->adam[index - 1] : train->ema;
 }
 
 static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
@@ -15441,17 +16209,18 @@ static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
 
 static dn_status dn__fill_course(dn_trainer *t, dn__builder *b, dn_error *error)
 {
-    const dn__course *course = &t->course;
+    const dn__train_state *train = &t->course;
     const dn__graph *graph = &t->pass->graph;
-    dn__stretch *stretches = DN__NEW(&t->arena, dn__stretch, course->stretch_count);
+    dn__param_chunk *stretches = DN__NEW(&t->arena, dn__param_chunk, train->chunk_count);
     if (!stretches)
-        return dn__out_of_memory(error, course->stretch_count * sizeof *stretches);
+        return dn__out_of_memory(error, train->chunk_count * sizeof *stretches);
     dn__cut_stretches(t, b, stretches);
-    DN__TRY(dn__upload(t, course->stretches, stretches, course->stretch_count * sizeof *stretches, error));
-    DN__TRY(dn__upload(t, course->criteria, graph->criteria, course->loss_count * sizeof(dn__criterion), error));
-    DN__TRY(dn__upload(t, course->class_weights, graph->class_weights, t->class_weight_count * sizeof(float), error));
-    DN__TRY(dn__upload(t, course->values, dn__host_values(t), t->floats * sizeof(float), error));
-    DN__TRY(dn__upload(t, course->deltas + t->floats, NULL, t->statistic_floats * sizeof(float), error));
+    DN__TRY(dn__upload(t, train->chunks, stretches, train->chunk_count * sizeof *stretches, error));
+    DN__TRY(
+        dn__upload(t, train->loss_configs, graph->loss_configs, train->loss_count * sizeof(dn__loss_config), error));
+    DN__TRY(dn__upload(t, train->class_weights, graph->class_weights, t->class_weight_count * sizeof(float), error));
+    DN__TRY(dn__upload(t, train->values, dn__host_values(t), t->floats * sizeof(float), error));
+    DN__TRY(dn__upload(t, train->deltas + t->floats, NULL, t->statistic_floats * sizeof(float), error));
     return dn__clear_optimizer(t, error);
 }
 
@@ -15563,8 +16332,9 @@ static float dn__retention(const dn_trainer *t, const dn_parameter *means)
     int64_t scales_at = means->values - means->rows - dn__host_values(t);
     int uses = 0;
     for (const dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++)
-        uses += op->kind == DN__NORMALIZE && op->variant != DN__NORMALIZE_FROZEN && op->scales_at == scales_at;
-    return (float)pow(1. - DN__ROLLING_RATE, (double)uses * dn__own_passes(t));
+        uses += op->kind == DN__OP_BATCH_NORM && op->batch_norm.mode != DN__BATCH_NORM_FROZEN &&
+                op->batch_norm.scales_offset == scales_at;
+    return (float)pow(1. - DN__BATCH_NORM_MOMENTUM, (double)uses * dn__own_passes(t));
 }
 
 /* A rank's part of a rolling statistic is what its passes added, faded by those of the later ranks. */
@@ -15588,10 +16358,10 @@ static dn_status dn__sum_rolling(dn_trainer *t, dn_error *error)
 /* Gives the mirror the tallies of every pass. */
 static dn_status dn__gather_tallies(dn_trainer *t, dn_error *error)
 {
-    size_t own = (size_t)dn__own_passes(t) * t->course.loss_count, bytes = own * sizeof(dn__tally);
-    memset(t->mirror.tallies, 0, bytes * t->ranks.count);
-    DN__TRY(dn__download(t, t->mirror.tallies + t->ranks.rank * own, t->course.tallies, bytes, error));
-    return dn__sum_over(&t->ranks, (float *)t->mirror.tallies, bytes * t->ranks.count / sizeof(float), error);
+    size_t own = (size_t)dn__own_passes(t) * t->course.loss_count, bytes = own * sizeof(dn__loss_stats);
+    memset(t->mirror.loss_stats, 0, bytes * t->ranks.count);
+    DN__TRY(dn__download(t, t->mirror.loss_stats + t->ranks.rank * own, t->course.loss_stats, bytes, error));
+    return dn__sum_over(&t->ranks, (float *)t->mirror.loss_stats, bytes * t->ranks.count / sizeof(float), error);
 }
 
 /* All that can fail for want of the others comes before the update. So without the momentum, which is now mixed with
@@ -15601,7 +16371,7 @@ static dn_status dn__sum_the_rest(dn_trainer *t, dn_status status, dn_error *err
     status = status ? status : dn__sum_rolling(t, error);
     status = status ? status : dn__gather_tallies(t, error);
     if (!status && t->exchange.link)
-        status = t->net->backend->linking->wait(t->exchange.link, &t->net->plan, error);
+        status = t->net->backend->training->collective->wait(t->exchange.link, &t->net->plan, error);
     if (status)
         dn__exchange_unlink(&t->exchange, t->net, 1); /* the launcher leaves little time to save */
     if (status && !dn__move_rolling(t, t->rolling[0], 1, NULL))
@@ -15615,9 +16385,9 @@ static dn_status dn__sum_the_rest(dn_trainer *t, dn_status status, dn_error *err
 
 static dn_status dn__compose(dn_trainer *t, int first, int end, dn_error *error)
 {
-    DN__TRY(
-        dn__upload(t, t->course.recipes + first, t->mirror.recipes + first, (end - first) * sizeof(dn__recipe), error));
-    return t->pass->backend->compose(&t->pass->plan, first, end - first, error);
+    DN__TRY(dn__upload(t, t->course.augmentations + first, t->mirror.augmentations + first,
+                       (end - first) * sizeof(dn__augmentation), error));
+    return t->pass->backend->training->augment(&t->pass->plan, first, end - first, error);
 }
 
 static size_t dn__landing_bytes(const dn_trainer *t, const dn__photo *photo)
@@ -15670,7 +16440,7 @@ static dn_status dn__serve_pictures(dn_trainer *t, uint64_t next_place, dn_error
         dn__write_recipe(&t->loader.dishes[n], &t->variety, t->loader.dataset);
         t->sources[n] = dn_dataset_sample(t->loader.dataset, t->loader.dishes[n].indices[0])->path;
     }
-    DN__TRY(dn__upload(t, t->course.lesson, t->mirror.lesson, t->feed_bytes, error));
+    DN__TRY(dn__upload(t, t->course.params, t->mirror.params, t->feed_bytes, error));
     DN__TRY(dn__serve_dishes(t, error));
     dn__loader_start(&t->loader, &t->variety, t->progress.seed, next_place);
     return DN_OK;
@@ -15681,22 +16451,23 @@ static dn_status dn__serve_meal(dn_trainer *t, const dn__meal *meal, uint64_t pl
     size_t first = (size_t)(place - t->progress.seen), targets = (size_t)t->variety.classes;
     memcpy((float *)t->mirror.targets, meal->targets + first * targets, t->pictures * targets * sizeof(float));
     for (int n = 0; n < t->pictures; n++)
-        ((dn__recipe *)t->mirror.recipes)[n].seed = dn__scramble(dn__scramble(t->progress.seed) + place++);
-    DN__TRY(dn__upload(t, t->course.lesson, t->mirror.lesson, t->feed_bytes, error));
-    DN__TRY(dn__upload(t, t->course.recipes, t->mirror.recipes, t->pictures * sizeof(dn__recipe), error));
-    return t->pass->backend->write(&t->pass->plan, meal->inputs + first * t->pass->plan.input.image_step, t->pictures,
+        ((dn__augmentation *)t->mirror.augmentations)[n].seed = dn__hash64(dn__hash64(t->progress.seed) + place++);
+    DN__TRY(dn__upload(t, t->course.params, t->mirror.params, t->feed_bytes, error));
+    DN__TRY(
+        dn__upload(t, t->course.augmentations, t->mirror.augmentations, t->pictures * sizeof(dn__augmentation), error));
+    return t->pass->backend->write(&t->pass->plan, meal->inputs + first * t->pass->plan.input.image_stride, t->pictures,
                                    error);
 }
 
-static dn_status dn__run_pass(dn_trainer *t, dn__lesson *lesson, const dn__meal *meal, dn_error *error)
+static dn_status dn__run_pass(dn_trainer *t, dn__step_params *params, const dn__meal *meal, dn_error *error)
 {
     dn_net *pass = t->pass;
-    uint64_t place = dn__place_of(t, lesson->pass);
+    uint64_t place = dn__place_of(t, params->micro_batch);
     size_t first = (size_t)(place - t->progress.seen);
-    lesson->seen = (int)fmin((double)place + t->pictures, 1e6);
+    params->seen = (int)fmin((double)place + t->pictures, 1e6);
     DN__TRY(meal ? dn__serve_meal(t, meal, place, error)
-                 : dn__serve_pictures(t, dn__place_of(t, lesson->pass + 1), error));
-    DN__TRY(t->ranks.sum && lesson->pass + 1 == dn__own_passes(t)
+                 : dn__serve_pictures(t, dn__place_of(t, params->micro_batch + 1), error));
+    DN__TRY(t->ranks.sum && params->micro_batch + 1 == dn__own_passes(t)
                 ? dn__run_and_sum(&t->exchange, pass, error)
                 : pass->backend->run(&pass->plan, t->course.sequences, NULL, error));
     if (!meal || !meal->input_deltas)
@@ -15722,23 +16493,22 @@ static void dn__note_energy(dn_trainer *t)
     float *last = &t->energies[0], *usual = &t->energies[1];
     *last = 0;
     for (int i = 0; i < t->progress.subdivisions * t->course.loss_count; i++)
-        *last += t->mirror.tallies[i].errors + t->mirror.tallies[i].box_errors;
-    *usual = *usual > 0 ? dn__blend(*usual, dn__minf(*last, DN__LEAP * *usual), .1f) : *last;
+        *last += t->mirror.loss_stats[i].errors + t->mirror.loss_stats[i].box_errors;
+    *usual = *usual > 0 ? dn__lerp(*usual, dn__minf(*last, DN__LEAP * *usual), .1f) : *last;
 }
 
-static dn__lesson *dn__begin_lesson(dn_trainer *t)
+static dn__step_params *dn__begin_lesson(dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
-    dn__lesson *lesson = (dn__lesson *)t->mirror.lesson;
-    lesson->iteration = p->iteration + 1;
-    lesson->damping = dn__damping(t);
-    lesson->ripeness = p->iterations ? dn__minf((float)lesson->iteration / (.85f * (float)p->iterations), 1) : 1;
-    lesson->rate = (float)dn__rate_at(&t->schedule, lesson->iteration, p->seed);
+    dn__step_params *params = (dn__step_params *)t->mirror.params;
+    params->iteration = p->iteration + 1;
+    params->damping = dn__damping(t);
+    params->dropblock_ramp = p->iterations ? dn__minf((float)params->iteration / (.85f * (float)p->iterations), 1) : 1;
+    params->learning_rate = (float)dn__rate_at(&t->schedule, params->iteration, p->seed);
     for (int i = 0; i < 2; i++)
-        lesson->corrections[i] = (float)(1 / (1 - pow(t->course.betas[i], t->updates + 1.)));
-    lesson->averaging =
-        t->course.averages ? dn__averaging_at(&t->schedule, lesson->iteration, p->averaging) : DN__NO_AVERAGE;
-    return lesson;
+        params->bias_corrections[i] = (float)(1 / (1 - pow(t->course.betas[i], t->updates + 1.)));
+    params->ema = t->course.ema ? dn__averaging_at(&t->schedule, params->iteration, p->averaging) : DN__EMA_NONE;
+    return params;
 }
 
 /* Darknet reports the mean of the losses. A head with an IoU loss counts its boxes by their mean misfit. */
@@ -15747,15 +16517,16 @@ static void dn__report_losses(dn_trainer *t)
     dn_progress *p = &t->progress;
     p->loss = 0;
     for (int i = 0; i < p->loss_count; i++) {
-        const dn__criterion *rules = &t->pass->graph.criteria[i];
-        int by_fit = rules->box_measure != DN__MSE && !strcmp(t->pass->graph.layers[t->losses[i].layer].type, "yolo");
+        const dn__loss_config *config = &t->pass->graph.loss_configs[i];
+        int by_fit = config->box_loss != DN__MSE && !strcmp(t->pass->graph.layers[t->losses[i].layer].type, "yolo");
         float errors = 0, box_errors = 0, iou = 0, positives = 0;
         for (int pass = 0; pass < p->subdivisions * p->time_steps; pass++) { /* a step counts as a pass */
-            const dn__tally *tally = &t->mirror.tallies[pass * p->loss_count + i];
-            errors += by_fit ? rules->object_scale * tally->errors : tally->errors;
-            box_errors += by_fit ? rules->box_scale * tally->misfit / dn__maxf(tally->positives, 1) : tally->box_errors;
-            iou += tally->iou;
-            positives += tally->positives;
+            const dn__loss_stats *stats = &t->mirror.loss_stats[pass * p->loss_count + i];
+            errors += by_fit ? config->object_scale * stats->errors : stats->errors;
+            box_errors +=
+                by_fit ? config->box_scale * stats->iou_loss / dn__maxf(stats->positives, 1) : stats->box_errors;
+            iou += stats->iou;
+            positives += stats->positives;
         }
         t->losses[i].loss = (errors + box_errors) / (float)p->batch;
         t->losses[i].box_loss = box_errors / (float)p->batch;
@@ -15763,14 +16534,14 @@ static void dn__report_losses(dn_trainer *t)
         t->losses[i].positives = (int)positives;
         p->loss += t->losses[i].loss / (float)p->loss_count;
     }
-    p->average_loss = t->updates ? dn__blend(p->average_loss, p->loss, .1f) : p->loss;
+    p->average_loss = t->updates ? dn__lerp(p->average_loss, p->loss, .1f) : p->loss;
 }
 
 static dn_status dn__diverged(const dn_trainer *t, const char *what, int iteration, dn_error *error)
 {
     int is_unlimited = 0;
     for (int i = 0; t->variety.detects && i < t->progress.loss_count; i++)
-        is_unlimited |= t->pass->graph.criteria[i].max_delta == FLT_MAX;
+        is_unlimited |= t->pass->graph.loss_configs[i].max_delta == FLT_MAX;
     return dn__fail(
         error, DN_ERROR_DIVERGED,
         "%s: %s NaN or infinity at iteration %d; try a lower learning_rate, a longer burn_in or a larger batch%s",
@@ -15786,13 +16557,13 @@ static dn_status dn__iterate(dn_trainer *t, const dn__meal *meal, dn_error *erro
         DN__TRY(dn__ready_pass(t, error));
     }
     const dn_backend *backend = t->pass->backend;
-    dn__lesson *lesson = dn__begin_lesson(t);
+    dn__step_params *params = dn__begin_lesson(t);
     dn_status status = DN_OK;
-    for (lesson->pass = 0; lesson->pass < dn__own_passes(t) && !status; lesson->pass++)
-        status = dn__run_pass(t, lesson, meal, error);
+    for (params->micro_batch = 0; params->micro_batch < dn__own_passes(t) && !status; params->micro_batch++)
+        status = dn__run_pass(t, params, meal, error);
     DN__TRY(t->ranks.sum ? dn__sum_the_rest(t, status, error) : status);
     if (!t->fixed) {
-        DN__TRY(backend->update(&t->pass->plan, error));
+        DN__TRY(backend->training->update(&t->pass->plan, error));
         DN__TRY(dn__pack(t, error));
     }
     if (t->ranks.rank)
@@ -15803,13 +16574,13 @@ static dn_status dn__iterate(dn_trainer *t, const dn__meal *meal, dn_error *erro
     dn__report_losses(t);
     dn__note_energy(t);
     if (!dn__is_finite(p->loss))
-        return dn__diverged(t, "the loss became", lesson->iteration, error);
+        return dn__diverged(t, "the loss became", params->iteration, error);
     t->updates++;
     p->iteration++;
     p->finished = p->iterations && p->iteration >= p->iterations;
     p->seen += (uint64_t)p->batch;
-    p->rate = lesson->rate;
-    p->averaging |= lesson->averaging != DN__NO_AVERAGE;
+    p->rate = params->learning_rate;
+    p->averaging |= params->ema != DN__EMA_NONE;
     p->width = t->variety.width;
     p->height = t->variety.height;
     p->cached_bytes = t->loader.kept_bytes;
@@ -15897,12 +16668,13 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
     if (image)
         memset(image, 0, sizeof *image);
     DN__TRY(dn__check_trainer(trainer, image, error));
-    if (index < 0 || index >= trainer->pictures || !trainer->mirror.recipes->patch_count || trainer->failure.status)
+    if (index < 0 || index >= trainer->pictures || !trainer->mirror.augmentations->patch_count ||
+        trainer->failure.status)
         return dn__fail(error, DN_ERROR_ARGUMENT, "after a step, there are pictures 0 to %d to preview",
                         trainer->pictures - 1);
     const dn__tensor *input = &trainer->pass->plan.input;
     const dn_shape shape = {input->w, input->h, input->c};
-    size_t bytes = input->image_step * sizeof(float);
+    size_t bytes = input->image_stride * sizeof(float);
     float *planes = (float *)dn__allocate(trainer->options.hooks, bytes);
     dn_status status = planes ? dn__download(trainer, planes, (char *)input->data + index * bytes, bytes, error)
                               : dn__out_of_memory(error, bytes);
@@ -15910,7 +16682,7 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
         status = dn_image_from_planes(image, shape, planes, trainer->options.hooks, error);
     dn__release(planes);
     const dn_sample shown = {trainer->sources[index], trainer->loader.dishes[index].labels,
-                             trainer->mirror.recipes[index].label_count};
+                             trainer->mirror.augmentations[index].label_count};
     if (sample)
         *sample = shown;
     return status;
@@ -16079,7 +16851,7 @@ static dn_status dn__save_average(dn_trainer *t, const char *path, dn_error *err
     dn_status status = dn__weights_new(&average, &t->net->graph, t->options.hooks, error);
     for (int i = 0; !status && i < average.count; i++) {
         const dn_parameter *own = &t->weights.items[i];
-        const float *array = own->role == DN_MEANS || own->role == DN_VARIANCES ? t->course.values : t->course.averages;
+        const float *array = own->role == DN_MEANS || own->role == DN_VARIANCES ? t->course.values : t->course.ema;
         ((dn_parameter *)average.memory)[i].transposed = own->transposed;
         status = dn__download(t, average.items[i].values, array + (own->values - dn__host_values(t)),
                               (size_t)own->rows * own->columns * sizeof(float), error);
@@ -16204,7 +16976,7 @@ static dn_status dn__take_state(dn_trainer *t, dn__source *source, const dn__sta
     t->progress.seed = own.seed ? own.seed : state->seed;
     t->progress.best_score = state->best_score;
     t->progress.average_loss = state->average_loss;
-    t->progress.averaging = state->arrays & 8 && t->course.averages;
+    t->progress.averaging = state->arrays & 8 && t->course.ema;
     return DN_OK;
 }
 
@@ -16261,7 +17033,7 @@ static dn_status dn__vote_on_start(const dn_ranks *ranks, const dn_trainer *t, d
         vote->facts[2] = dn__checksum(0, start, sizeof start / 4);
         vote->facts[3] = dn__checksum(0, dn__host_values(t), t->floats);
         vote->need = t->progress.subdivisions;
-        vote->card = t->options.backend ? t->net->plan.card : 0;
+        vote->card = t->options.backend ? t->net->plan.device_id : 0;
     }
     return dn__agree(ranks, vote, "cfg|pictures or labels|seed, iteration or .state file|weights", error);
 }
@@ -16293,7 +17065,7 @@ static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__
         status = dn__vote_on_start(&ranks, t, &vote, error);
     }
     if (!status && ranks.sum && (status = dn__exchange_link(&t->exchange, t->net, vote.sharers, error)) == DN_OK)
-        t->progress.link = t->exchange.link ? t->net->backend->linking->name : NULL;
+        t->progress.link = t->exchange.link ? t->net->backend->training->collective->name : NULL;
     if (status)
         dn_trainer_free(t);
     else if (dataset)
@@ -16576,10 +17348,10 @@ static dn__name dn__onnx_activate(dn__exporter *x, dn__activation activation, dn
     if (*dn__activation_type_at(index)->onnx)
         return dn__onnx_formula(x, dn__activation_type_at(index)->onnx, a);
     dn__message value;
-    float leak = dn__leak(activation);
+    float slope = dn__negative_slope(activation);
     value.bytes[0] = 2 << 3 | 5; /* field 2, of four bytes */
-    memcpy(value.bytes + 1, &leak, sizeof leak);
-    value.size = 1 + sizeof leak;
+    memcpy(value.bytes + 1, &slope, sizeof slope);
+    value.size = 1 + sizeof slope;
     dn__onnx_attribute(x, &value, "alpha", 1);
     return dn__onnx_unary(x, "LeakyRelu", a);
 }
@@ -16587,22 +17359,23 @@ static dn__name dn__onnx_activate(dn__exporter *x, dn__activation activation, dn
 /* The padding after an axis that gives Darknet's number of outputs, or else the least that gives more. */
 static int dn__onnx_end_pad(const dn__window *window, int length, int outputs)
 {
-    int needed = dn__tap(window, outputs - 1, window->size - 1) + 1 - length;
+    int needed = dn__tap_input(window, outputs - 1, window->size - 1) + 1 - length;
     return window->pad >= needed && window->pad < needed + window->stride ? window->pad : dn__max(needed, 0);
 }
 
 static dn__name dn__onnx_windowed(dn__exporter *x, const char *type, const dn__op *op, const dn__name *inputs,
                                   int count)
 {
-    int bottom = dn__onnx_end_pad(&op->y, op->in.h, op->out.h), right = dn__onnx_end_pad(&op->x, op->in.w, op->out.w);
+    int bottom = dn__onnx_end_pad(&op->y, op->src[0].h, op->dst.h),
+        right = dn__onnx_end_pad(&op->x, op->src[0].w, op->dst.w);
     dn__onnx_set(x, "kernel_shape", 2, op->y.size, op->x.size);
     dn__onnx_set(x, "strides", 2, op->y.stride, op->x.stride);
     dn__onnx_set(x, "pads", 4, op->y.pad, op->x.pad, bottom, right);
     dn__name out = dn__onnx_node(x, type, inputs, count, NULL);
-    if (dn__tap(&op->y, op->out.h, op->y.size - 1) < op->in.h + bottom)
-        out = dn__onnx_slice(x, out, 2, 0, op->out.h, 1);
-    if (dn__tap(&op->x, op->out.w, op->x.size - 1) < op->in.w + right)
-        out = dn__onnx_slice(x, out, 3, 0, op->out.w, 1);
+    if (dn__tap_input(&op->y, op->dst.h, op->y.size - 1) < op->src[0].h + bottom)
+        out = dn__onnx_slice(x, out, 2, 0, op->dst.h, 1);
+    if (dn__tap_input(&op->x, op->dst.w, op->x.size - 1) < op->src[0].w + right)
+        out = dn__onnx_slice(x, out, 3, 0, op->dst.w, 1);
     return out;
 }
 
@@ -16610,18 +17383,18 @@ static dn__name dn__onnx_windowed(dn__exporter *x, const char *type, const dn__o
 static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const dn__op *op, dn__name *out,
                                    dn_error *error)
 {
-    const int shape[] = {op->out.c, op->in.c / op->groups, op->y.size, op->x.size};
-    dn__name inputs[3] = {x->names[node->in], 0, 0};
+    const int shape[] = {op->dst.c, op->src[0].c / op->conv.groups, op->y.size, op->x.size};
+    dn__name inputs[3] = {x->names[node->src[0]], 0, 0};
     for (int biases = 0; biases < 2; biases++) {
         dn__filters filters = {0, 0, NULL, NULL};
         inputs[1 + biases] = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, biases ? 1 : 4);
-        for (int first = 0; first < op->out.c; first += filters.count) {
+        for (int first = 0; first < op->dst.c; first += filters.count) {
             DN__TRY(dn__read_filters(x->weights, x->graph, node, first, x->buffer, &filters, error));
             dn__sink_write(&x->sink, biases ? filters.biases : filters.weights,
                            sizeof(float) * filters.count * (biases ? 1 : dn__fan_in(op)));
         }
     }
-    dn__onnx_set(x, "group", 0, op->groups);
+    dn__onnx_set(x, "group", 0, op->conv.groups);
     dn__onnx_set(x, "dilations", 2, op->y.dilation, op->x.dilation);
     *out = dn__onnx_windowed(x, "Conv", op, inputs, 3);
     return DN_OK;
@@ -16630,30 +17403,32 @@ static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const 
 /* Between unequal shapes: in + mask ((alpha - 1) in + beta other), with `other` gathered along each axis. */
 static dn__name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__name in, dn__name other)
 {
-    const int lengths[] = {op->in.c, op->in.h, op->in.w}, others[] = {op->other.c, op->other.h, op->other.w};
-    if (dn__same_shape(&op->in, &op->other)) {
-        in = dn__onnx_scaled(x, in, op->alpha);
-        return dn__onnx_binary(x, "Add", in, dn__onnx_scaled(x, other, op->beta));
+    const int lengths[] = {op->src[0].c, op->src[0].h, op->src[0].w},
+              others[] = {op->src[1].c, op->src[1].h, op->src[1].w};
+    if (dn__same_shape(&op->src[0], &op->src[1])) {
+        in = dn__onnx_scaled(x, in, op->add.alpha);
+        return dn__onnx_binary(x, "Add", in, dn__onnx_scaled(x, other, op->add.beta));
     }
     for (int axis = 0; axis < 3; axis++) {
         if (lengths[axis] == others[axis])
             continue;
         dn__name indices = dn__onnx_constant(x, DN__ONNX_INT64, &lengths[axis], 1);
         for (int i = 0; i < lengths[axis]; i++)
-            dn__onnx_put_index(x,
-                               dn__clamp(axis ? dn__meeting(i, lengths[axis], others[axis]) : i, 0, others[axis] - 1));
+            dn__onnx_put_index(
+                x, dn__clamp(axis ? dn__shortcut_index(i, lengths[axis], others[axis]) : i, 0, others[axis] - 1));
         other = dn__onnx_gather(x, other, axis + 1, indices);
     }
-    other = dn__onnx_scaled(x, other, op->beta);
-    if (op->alpha != 1)
-        other = dn__onnx_binary(x, "Add", other, dn__onnx_scaled(x, in, op->alpha - 1));
+    other = dn__onnx_scaled(x, other, op->add.beta);
+    if (op->add.alpha != 1)
+        other = dn__onnx_binary(x, "Add", other, dn__onnx_scaled(x, in, op->add.alpha - 1));
     for (int axis = 0; axis < 3; axis++) {
         const int shape[] = {lengths[axis], 1, 1};
         if (lengths[axis] <= others[axis])
             continue;
         dn__name mask = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 3 - axis);
         for (int i = 0; i < lengths[axis]; i++)
-            dn__onnx_put_float(x, (float)(axis ? dn__meeting(i, lengths[axis], others[axis]) >= 0 : i < others[0]));
+            dn__onnx_put_float(x,
+                               (float)(axis ? dn__shortcut_index(i, lengths[axis], others[axis]) >= 0 : i < others[0]));
         other = dn__onnx_binary(x, "Mul", other, mask);
     }
     return dn__onnx_binary(x, "Add", in, other);
@@ -16661,14 +17436,18 @@ static dn__name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__name in, dn_
 
 static dn__name dn__onnx_pool(dn__exporter *x, const dn__op *op, dn__name in)
 {
-    if (op->variant == DN__POOL_MAX)
+    if (op->pool.mode == DN__POOL_MAX)
         return dn__onnx_windowed(x, "MaxPool", op, &in, 1);
-    if (op->variant == DN__POOL_MEAN)
-        return dn__onnx_scaled(x, dn__onnx_windowed(x, "AveragePool", op, &in, 1), op->alpha);
-    const int shape[] = {dn__ceil_div(op->in.c, op->out.c), op->out.c};
+    return dn__onnx_scaled(x, dn__onnx_windowed(x, "AveragePool", op, &in, 1), op->pool.scale);
+}
+
+/* Gathers the channels into [k][output channel], and takes the maximum over k. */
+static dn__name dn__onnx_channel_max(dn__exporter *x, const dn__op *op, dn__name in)
+{
+    const int shape[] = {dn__ceil_div(op->src[0].c, op->dst.c), op->dst.c};
     dn__name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 2);
     for (int i = 0; i < shape[0] * shape[1]; i++)
-        dn__onnx_put_index(x, i < op->in.c ? i : i % op->out.c);
+        dn__onnx_put_index(x, i < op->src[0].c ? i : i % op->dst.c);
     in = dn__onnx_gather(x, in, 1, indices);
     dn__onnx_set(x, "axes", 1, 1);
     dn__onnx_set(x, "keepdims", 0, 0);
@@ -16680,58 +17459,67 @@ static dn__name dn__onnx_upsample(dn__exporter *x, const dn__op *op, dn__name in
     const int rank = 4;
     const dn__name inputs[] = {in, -1, dn__onnx_constant(x, DN__ONNX_FLOAT, &rank, 1)};
     for (int axis = 0; axis < rank; axis++)
-        dn__onnx_put_float(x, axis < 2 ? 1 : (float)op->x.stride);
+        dn__onnx_put_float(x, axis < 2 ? 1 : (float)op->upsample.factor);
     dn__onnx_set_word(x, "mode", "nearest");
     dn__onnx_set_word(x, "nearest_mode", "floor");
     dn__onnx_set_word(x, "coordinate_transformation_mode", "asymmetric");
-    return dn__onnx_scaled(x, dn__onnx_node(x, "Resize", inputs, 3, NULL), op->alpha);
+    return dn__onnx_scaled(x, dn__onnx_node(x, "Resize", inputs, 3, NULL), op->upsample.scale);
 }
 
 /* The copies into one value follow each other, and the last joins them. */
 static dn__name dn__onnx_copy(dn__exporter *x, const dn__op *op, dn__name part)
 {
-    int flat = op->out.h != op->in.h || op->out.w != op->in.w, length = flat ? dn__size(&op->in) : op->in.c;
-    int from = op->from * (flat ? op->in.h * op->in.w : 1), count = op->count * (flat ? op->out.h * op->out.w : 1);
+    int flat = op->dst.h != op->src[0].h || op->dst.w != op->src[0].w,
+        length = flat ? dn__size(&op->src[0]) : op->src[0].c;
+    int from = op->copy.src_channel * (flat ? op->src[0].h * op->src[0].w : 1),
+        count = op->copy.channels * (flat ? op->dst.h * op->dst.w : 1);
     if (flat)
         part = dn__onnx_reshaped(x, part, length, 1, 1);
     if (count < length)
         part = dn__onnx_slice(x, part, 1, from, count, 1);
     if (count > length)
         part = dn__onnx_binary(x, "Pad", part, dn__onnx_ints(x, 8, 0, 0, 0, 0, 0, count - length, 0, 0));
-    if (count != op->count)
-        part = dn__onnx_reshaped(x, part, op->count, op->out.h, op->out.w);
-    x->part_count = op->to ? x->part_count : 0;
+    if (count != op->copy.channels)
+        part = dn__onnx_reshaped(x, part, op->copy.channels, op->dst.h, op->dst.w);
+    x->part_count = op->copy.dst_channel ? x->part_count : 0;
     x->parts[x->part_count++] = part;
-    return op->to + op->count < op->out.c ? part : dn__onnx_joined(x, x->parts, x->part_count, 1);
+    return op->copy.dst_channel + op->copy.channels < op->dst.c ? part : dn__onnx_joined(x, x->parts, x->part_count, 1);
 }
 
+/* DN__OP_FILL or DN__OP_COORDINATES, as a constant that is expanded to the whole batch. */
 static dn__name dn__onnx_fill(dn__exporter *x, const dn__op *op)
 {
-    const int shape[] = {op->out.c, op->out.h, op->out.w}, pixels = op->out.h * op->out.w;
-    dn__name values = op->variant ? dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 3) : dn__onnx_scalar(x, op->alpha);
-    for (int i = 0; op->variant && i < dn__size(&op->out); i++)
-        dn__onnx_put_float(x, dn__fill_at(op, i / pixels, i % pixels / op->out.w, i % op->out.w));
+    const int shape[] = {op->dst.c, op->dst.h, op->dst.w}, pixels = op->dst.h * op->dst.w;
+    dn__name values;
+    if (op->kind == DN__OP_FILL) {
+        values = dn__onnx_scalar(x, op->fill.value);
+    } else {
+        values = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 3);
+        for (int i = 0; i < dn__size(&op->dst); i++)
+            dn__onnx_put_float(x, dn__coordinate_at(op, i / pixels, i % pixels / op->dst.w, i % op->dst.w));
+    }
     return dn__onnx_binary(x, "Expand", values, dn__onnx_ints(x, 4, x->batch, shape[0], shape[1], shape[2]));
 }
 
 /* Either is a depthwise convolution, the second a transposed one, in which each filter picks one tap. */
 static dn__name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__name in)
 {
-    int unfolds = op->kind == DN__UNFOLD, taps = op->x.size * op->y.size, channels = unfolds ? op->in.c : op->out.c;
+    int unfolds = op->kind == DN__OP_UNFOLD, taps = op->x.size * op->y.size,
+        channels = unfolds ? op->src[0].c : op->dst.c;
     const int shape[] = {channels * taps, 1, op->y.size, op->x.size};
     dn__op cropped = *op;
     if (op->x.pad < 0 || op->y.pad < 0) {
-        in = dn__onnx_slice(x, dn__onnx_slice(x, in, 2, -op->y.pad, op->out.h, 1), 3, -op->x.pad, op->out.w, 1);
-        cropped.in = op->out;
+        in = dn__onnx_slice(x, dn__onnx_slice(x, in, 2, -op->y.pad, op->dst.h, 1), 3, -op->x.pad, op->dst.w, 1);
+        cropped.src[0] = op->dst;
         cropped.x.pad = cropped.y.pad = 0;
     }
     const dn__name inputs[] = {in, dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 4)};
     for (int64_t i = 0; i < (int64_t)channels * taps * taps; i++)
-        dn__onnx_put_float(x, i % taps == i / taps % taps ? op->alpha : 0);
+        dn__onnx_put_float(x, i % taps == i / taps % taps ? op->unfold.scale : 0);
     dn__onnx_set(x, "group", 0, channels);
     if (unfolds) {
         in = dn__onnx_windowed(x, "Conv", &cropped, inputs, 2);
-        return op->beta == 0 ? in : dn__onnx_binary(x, "Add", in, dn__onnx_scalar(x, op->beta));
+        return op->unfold.offset == 0 ? in : dn__onnx_binary(x, "Add", in, dn__onnx_scalar(x, op->unfold.offset));
     }
     dn__onnx_set(x, "strides", 2, op->y.stride, op->x.stride);
     dn__onnx_set(x, "pads", 4, op->y.pad, op->x.pad, op->y.pad, op->x.pad);
@@ -16740,37 +17528,41 @@ static dn__name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__name in)
 
 static dn__name dn__onnx_band(dn__exporter *x, const dn__op *op, dn__name in)
 {
-    const int shape[] = {op->out.c, op->in.c, 1, 1};
+    const int shape[] = {op->dst.c, op->src[0].c, 1, 1};
     dn__name weights = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 4);
-    for (int c = 0; c < op->out.c; c++)
-        for (int k = op->y.pad - c; k < op->y.pad - c + op->in.c; k++)
-            dn__onnx_put_float(x, k >= 0 && k < op->y.size ? op->alpha : 0);
+    for (int c = 0; c < op->dst.c; c++)
+        for (int k = op->channel_sum.before - c; k < op->channel_sum.before - c + op->src[0].c; k++)
+            dn__onnx_put_float(x, k >= 0 && k < op->channel_sum.size ? op->channel_sum.scale : 0);
     return dn__onnx_binary(x, "Conv", in, weights);
 }
 
 static dn__name dn__onnx_permute(dn__exporter *x, const dn__op *op, dn__name in)
 {
-    const int shape[] = {op->out.c, op->out.h, op->out.w};
+    const int shape[] = {op->dst.c, op->dst.h, op->dst.w};
     dn__name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 3);
-    for (int i = 0; i < dn__size(&op->out); i++)
+    for (int i = 0; i < dn__size(&op->dst); i++)
         dn__onnx_put_index(x, dn__permuted(op, i));
     return dn__onnx_gather(x, dn__onnx_unary(x, "Flatten", in), 1, indices);
 }
 
 static dn__name dn__onnx_softmax(dn__exporter *x, const dn__op *op, dn__name in)
 {
-    int flat = op->variant == DN__SOFTMAX_FLAT;
-    if (flat || op->variant == DN__SOFTMAX_PIXELS) {
-        in = dn__onnx_scaled(x, flat ? dn__onnx_reshaped(x, in, 1, op->groups, -1) : in, op->alpha);
-        dn__onnx_set(x, "axis", 0, flat ? 3 : 1);
-        in = dn__onnx_unary(x, "Softmax", in);
-        return flat ? dn__onnx_reshaped(x, in, op->out.c, op->out.h, op->out.w) : in;
-    }
-    if (op->variant == DN__SHARES_EXP_MAX) {
+    int flat = op->softmax.axis == DN__SOFTMAX_FLAT;
+    if (flat)
+        in = dn__onnx_reshaped(x, in, 1, op->softmax.groups, -1);
+    in = dn__onnx_scaled(x, in, op->softmax.inverse_temperature);
+    dn__onnx_set(x, "axis", 0, flat ? 3 : 1);
+    in = dn__onnx_unary(x, "Softmax", in);
+    return flat ? dn__onnx_reshaped(x, in, op->dst.c, op->dst.h, op->dst.w) : in;
+}
+
+static dn__name dn__onnx_normalize_channels(dn__exporter *x, const dn__op *op, dn__name in)
+{
+    if (op->normalize_channels == DN__NORMALIZE_EXP_MINUS_MAX) {
         dn__onnx_set(x, "axes", 1, 1);
         in = dn__onnx_binary(x, "Sub", in, dn__onnx_unary(x, "ReduceMax", in));
     }
-    in = dn__onnx_unary(x, op->variant == DN__SHARES_RELU ? "Relu" : "Exp", in);
+    in = dn__onnx_unary(x, op->normalize_channels == DN__NORMALIZE_RELU ? "Relu" : "Exp", in);
     dn__name sum = dn__onnx_binary(x, "ReduceSum", in, dn__onnx_ints(x, 1, 1));
     return dn__onnx_binary(x, "Div", in, dn__onnx_formula(x, "x 1e-4 Add", sum));
 }
@@ -16779,29 +17571,33 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
 {
     const dn__variable *variables = x->graph->variables;
     dn__op op = node->op;
-    dn__name in = x->names[node->in], other = x->names[node->other], *out = &x->names[node->out];
-    op.in = variables[node->in].tensor;
-    op.other = variables[node->other].tensor;
-    op.out = variables[node->out].tensor;
+    dn__name in = x->names[node->src[0]], other = x->names[node->src[1]], *out = &x->names[node->dst];
+    op.src[0] = variables[node->src[0]].tensor;
+    op.src[1] = variables[node->src[1]].tensor;
+    op.dst = variables[node->dst].tensor;
     switch (op.kind) {
-    case DN__CONVOLVE: return dn__onnx_convolve(x, node, &op, out, error);
-    case DN__ACTIVATE: *out = dn__onnx_activate(x, op.activation, in); break;
-    case DN__ADD: *out = dn__onnx_add(x, &op, in, other); break;
-    case DN__MULTIPLY: *out = dn__onnx_binary(x, "Mul", in, other); break;
-    case DN__POOL: *out = dn__onnx_pool(x, &op, in); break;
-    case DN__UPSAMPLE: *out = dn__onnx_upsample(x, &op, in); break;
-    case DN__COPY: *out = dn__onnx_copy(x, &op, in); break;
-    case DN__PERMUTE: *out = dn__onnx_permute(x, &op, in); break;
-    case DN__SOFTMAX: *out = dn__onnx_softmax(x, &op, in); break;
-    case DN__FILL: *out = dn__onnx_fill(x, &op); break;
-    case DN__UNFOLD:
-    case DN__FOLD: *out = dn__onnx_fold(x, &op, in); break;
-    case DN__BAND: *out = dn__onnx_band(x, &op, in); break;
-    case DN__POWER:
-        in = dn__onnx_binary(x, "Add", in, dn__onnx_scalar(x, op.beta));
-        *out = dn__onnx_binary(x, "Pow", in, dn__onnx_scalar(x, op.alpha));
+    case DN__OP_CONV: return dn__onnx_convolve(x, node, &op, out, error);
+    case DN__OP_ACTIVATE: *out = dn__onnx_activate(x, op.activation, in); break;
+    case DN__OP_ADD: *out = dn__onnx_add(x, &op, in, other); break;
+    case DN__OP_MULTIPLY: *out = dn__onnx_binary(x, "Mul", in, other); break;
+    case DN__OP_POOL: *out = dn__onnx_pool(x, &op, in); break;
+    case DN__OP_UPSAMPLE: *out = dn__onnx_upsample(x, &op, in); break;
+    case DN__OP_COPY: *out = dn__onnx_copy(x, &op, in); break;
+    case DN__OP_PERMUTE: *out = dn__onnx_permute(x, &op, in); break;
+    case DN__OP_SOFTMAX: *out = dn__onnx_softmax(x, &op, in); break;
+    case DN__OP_SCALE: *out = dn__onnx_scaled(x, in, op.scale.factor); break;
+    case DN__OP_CHANNEL_MAX: *out = dn__onnx_channel_max(x, &op, in); break;
+    case DN__OP_NORMALIZE_CHANNELS: *out = dn__onnx_normalize_channels(x, &op, in); break;
+    case DN__OP_COORDINATES:
+    case DN__OP_FILL: *out = dn__onnx_fill(x, &op); break;
+    case DN__OP_UNFOLD:
+    case DN__OP_FOLD: *out = dn__onnx_fold(x, &op, in); break;
+    case DN__OP_CHANNEL_SUM: *out = dn__onnx_band(x, &op, in); break;
+    case DN__OP_POWER:
+        in = dn__onnx_binary(x, "Add", in, dn__onnx_scalar(x, op.power.offset));
+        *out = dn__onnx_binary(x, "Pow", in, dn__onnx_scalar(x, op.power.exponent));
         break;
-    case DN__HEAD:
+    case DN__OP_HEAD:
         return dn__fail(
             error, DN_ERROR_UNSUPPORTED,
             "layer %d is a head whose own output is used, which cannot be exported; use the layer before it", op.layer);
@@ -16839,8 +17635,8 @@ static void dn__onnx_output(dn__exporter *x, const char *name, dn__name value, c
 /* For each box of a grid, a pair: the centre of its cell less the reach of scale_x_y, or else its anchor. */
 static dn__name dn__onnx_box_pairs(dn__exporter *x, const dn__grid *grid, const dn__tensor *in, int anchors)
 {
-    const int slots = grid->head.slots, shape[] = {in->h * in->w * slots, 2};
-    const float reach = (grid->head.scale_xy - 1) / 2;
+    const int slots = grid->head.boxes_per_cell, shape[] = {in->h * in->w * slots, 2};
+    const float reach = (grid->head.anchor.scale_xy - 1) / 2;
     dn__name name = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 2);
     for (int i = 0; i < shape[0]; i++) {
         int row = i / slots / in->w, column = i / slots % in->w;
@@ -16850,40 +17646,45 @@ static dn__name dn__onnx_box_pairs(dn__exporter *x, const dn__grid *grid, const 
     return name;
 }
 
-/* dn__open_slot and dn__slot_class, for a whole grid. */
+/* dn__decode_box and dn__detection_of, for a whole grid. */
 static void dn__onnx_decode(dn__exporter *x, int index, dn__name *boxes, dn__name *scores)
 {
     const dn__grid *grid = &x->graph->grids[index];
     const dn__head *head = &grid->head;
     dn__value value = x->graph->grid_sources[index].in;
     const dn__tensor *in = &x->graph->variables[value].tensor;
-    const char *logistic = head->new_coords ? "x" : "x Sigmoid";
-    const int stretch = head->kind == DN__GAUSSIAN ? 2 : 1, objectness = dn__objectness_entry(head), two = 2;
+    const char *logistic = head->anchor.new_coords ? "x" : "x Sigmoid";
+    const int stretch = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1, objectness = dn__objectness_channel(head),
+              two = 2;
     dn__onnx_set(x, "perm", 4, 0, 2, 3, 1);
     dn__name raw = dn__onnx_unary(x, "Transpose", x->names[value]), box[2];
-    raw = dn__onnx_binary(x, "Reshape", raw, dn__onnx_ints(x, 3, 0, -1, head->entries));
+    raw = dn__onnx_binary(x, "Reshape", raw, dn__onnx_ints(x, 3, 0, -1, head->channels_per_box));
 
     dn__name cell = dn__onnx_constant(x, DN__ONNX_FLOAT, &two, 1);
-    dn__onnx_put_float(x, head->scale_xy / (float)in->w);
-    dn__onnx_put_float(x, head->scale_xy / (float)in->h);
+    dn__onnx_put_float(x, head->anchor.scale_xy / (float)in->w);
+    dn__onnx_put_float(x, head->anchor.scale_xy / (float)in->h);
     box[0] = dn__onnx_binary(x, "Mul", dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, 0, 2, stretch)), cell);
     box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_box_pairs(x, grid, in, 0));
     box[1] = dn__onnx_slice(x, raw, 2, 2 * stretch, 2, stretch);
-    box[1] = dn__onnx_formula(x, head->plain_sizes ? "x 4 Mul" : head->new_coords ? "x x Mul 4 Mul" : "x Exp", box[1]);
+    box[1] = dn__onnx_formula(x,
+                              head->anchor.linear_sizes ? "x 4 Mul"
+                              : head->anchor.new_coords ? "x x Mul 4 Mul"
+                                                        : "x Exp",
+                              box[1]);
     box[1] = dn__onnx_binary(x, "Mul", box[1], dn__onnx_box_pairs(x, grid, in, 1));
-    if (head->corner != 0)
-        box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_scaled(x, box[1], head->corner));
+    if (head->anchor.centre_offset != 0)
+        box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_scaled(x, box[1], head->anchor.centre_offset));
     *boxes = dn__onnx_joined(x, box, 2, 2);
 
     dn__name confidence = dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, objectness, 1, 1));
-    if (head->kind == DN__GAUSSIAN) {
+    if (head->kind == DN__HEAD_GAUSSIAN_YOLO) {
         dn__name certainties = dn__onnx_formula(x, "1 x Sigmoid Sub", dn__onnx_slice(x, raw, 2, 1, 4, 2));
         dn__onnx_set(x, "axes", 1, 2);
         confidence = dn__onnx_binary(x, "Mul", confidence, dn__onnx_unary(x, "ReduceMean", certainties));
     }
     dn__name classes = dn__onnx_slice(x, raw, 2, objectness + 1, head->classes, 1);
-    *scores =
-        dn__onnx_binary(x, "Mul", confidence, dn__onnx_formula(x, head->softmax ? "x Softmax" : logistic, classes));
+    *scores = dn__onnx_binary(x, "Mul", confidence,
+                              dn__onnx_formula(x, head->anchor.softmax ? "x Softmax" : logistic, classes));
 }
 
 static void dn__onnx_outputs(dn__exporter *x, const dn_options *options, int decoded)
@@ -17991,7 +18792,7 @@ typedef float dn__portable;
 
 /* -- Value by value -- */
 
-DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec leak) { return dn__greater(dn__mul(x, leak), x); }
+DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec slope) { return dn__greater(dn__mul(x, slope), x); }
 
 /* e^x = 2^n e^r, with |r| <= ln(2) / 2 and six terms of the series. Within 4e-6, for x from -80 to 80. */
 DN__INLINE dn__vec dn__exp(dn__vec x, float most)
@@ -18040,10 +18841,10 @@ DN__KERNEL void dn__activate_vectors(float *out, const float *in, size_t vectors
     case DN__RELU6: dn__curves(out, in, floats, DN__RELU6); return;
     default: break;
     }
-    float leak = dn__leak(activation);
-    for (size_t i = 0; leak >= 0 && i < floats; i += DN__LANES)
-        dn__store(out + i, dn__leaky(dn__load(in + i), dn__splat(leak)));
-    for (size_t i = 0; leak < 0 && i < floats; i++)
+    float slope = dn__negative_slope(activation);
+    for (size_t i = 0; slope >= 0 && i < floats; i += DN__LANES)
+        dn__store(out + i, dn__leaky(dn__load(in + i), dn__splat(slope)));
+    for (size_t i = 0; slope < 0 && i < floats; i++)
         out[i] = dn__activate(activation, in[i]);
 }
 
@@ -18141,10 +18942,10 @@ DN__INLINE void dn__product_tiles(dn__product *p, int first, int count, int rows
                 dn__tile_step(sums, in + k, weights, rows, vectors, row_step);
 
         if (p->leak != 1) {
-            dn__vec leak = dn__splat(p->leak);
+            dn__vec slope = dn__splat(p->leak);
             DN__UNROLL
             for (int i = 0; i < rows * vectors; i++)
-                sums[i % rows][i / rows] = dn__leaky(sums[i % rows][i / rows], leak);
+                sums[i % rows][i / rows] = dn__leaky(sums[i % rows][i / rows], slope);
         }
         DN__UNROLL
         for (int i = 0; i < rows * vectors; i++)
@@ -18209,7 +19010,7 @@ DN__KERNEL void dn__gather(const dn__slide *s, int tap, int first_pixel, int pix
     const int stride = s->x.stride, w = s->w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
     float *out = s->out;
     for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
-        int row = dn__tap(&s->y, y, tap_row), column = dn__tap(&s->x, x, tap_column);
+        int row = dn__tap_input(&s->y, y, tap_row), column = dn__tap_input(&s->x, x, tap_column);
         int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0;
         const float *in = s->in + (size_t)(inside ? row - s->in_top : 0) * w * DN__LANES;
         for (pixels -= count; count--; column += stride, out += DN__LANES)
@@ -18225,7 +19026,7 @@ DN__KERNEL void dn__gather_plane(const dn__slide *s, int tap, int first_pixel, i
     const float *in = s->in;
     float *out = s->out;
     for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
-        int row = dn__tap(&s->y, y, tap_row), column = dn__tap(&s->x, x, tap_column);
+        int row = dn__tap_input(&s->y, y, tap_row), column = dn__tap_input(&s->x, x, tap_column);
         int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0, i = 0;
         int at = inside ? row * w + column : -1,
             whole = stride <= 2 && at >= 0 && at + stride * (count + DN__LANES) <= size ? count : 0;
@@ -18248,7 +19049,7 @@ DN__KERNEL void dn__gather_plane(const dn__slide *s, int tap, int first_pixel, i
 
 /* Tiles of `width` outputs along each row; the last one overlaps its neighbour. Each input is loaded once for each
  * row of taps, and only the outer size / 2 of them can lie in the padding. */
-DN__INLINE void dn__depthwise_tiles(const dn__slide *slide, const float *weights, const float *biases, float leak,
+DN__INLINE void dn__depthwise_tiles(const dn__slide *slide, const float *weights, const float *biases, float slope,
                                     int size, int stride, int width)
 {
     const dn__slide s = *slide;
@@ -18279,29 +19080,29 @@ DN__INLINE void dn__depthwise_tiles(const dn__slide *slide, const float *weights
             float *out = s.out + ((size_t)(y - s.top) * s.out_w + x) * DN__LANES;
             DN__UNROLL
             for (int i = 0; i < width; i++)
-                dn__store(out + i * DN__LANES, dn__leaky(sums[i], dn__splat(leak)));
+                dn__store(out + i * DN__LANES, dn__leaky(sums[i], dn__splat(slope)));
         }
     }
 }
 
-DN__INLINE void dn__depthwise_shape(const dn__slide *s, const float *weights, const float *biases, float leak, int size,
-                                    int stride)
+DN__INLINE void dn__depthwise_shape(const dn__slide *s, const float *weights, const float *biases, float slope,
+                                    int size, int stride)
 {
     if (s->out_w >= 10 && dn__round_up(s->out_w, 10) * 6 <= dn__round_up(s->out_w, 7) * 7)
-        dn__depthwise_tiles(s, weights, biases, leak, size, stride, 10);
+        dn__depthwise_tiles(s, weights, biases, slope, size, stride, 10);
     else
-        dn__depthwise_tiles(s, weights, biases, leak, size, stride, 7);
+        dn__depthwise_tiles(s, weights, biases, slope, size, stride, 7);
 }
 
-DN__KERNEL void dn__depthwise(const dn__slide *s, const float *weights, const float *biases, float leak)
+DN__KERNEL void dn__depthwise(const dn__slide *s, const float *weights, const float *biases, float slope)
 {
     int size = s->x.size, stride = s->x.stride;
     int usual = s->out_w >= 7 && stride <= 2 && s->x.dilation * s->y.dilation == 1 && s->x.pad <= size / 2;
     switch (usual ? size * 10 + stride : 0) {
-    case 31: dn__depthwise_shape(s, weights, biases, leak, 3, 1); return;
-    case 32: dn__depthwise_shape(s, weights, biases, leak, 3, 2); return;
-    case 51: dn__depthwise_shape(s, weights, biases, leak, 5, 1); return;
-    case 52: dn__depthwise_shape(s, weights, biases, leak, 5, 2); return;
+    case 31: dn__depthwise_shape(s, weights, biases, slope, 3, 1); return;
+    case 32: dn__depthwise_shape(s, weights, biases, slope, 3, 2); return;
+    case 51: dn__depthwise_shape(s, weights, biases, slope, 5, 1); return;
+    case 52: dn__depthwise_shape(s, weights, biases, slope, 5, 2); return;
     default: break;
     }
     float *out = s->out;
@@ -18309,15 +19110,15 @@ DN__KERNEL void dn__depthwise(const dn__slide *s, const float *weights, const fl
         for (int x = 0; x < s->out_w; x++, out += DN__LANES) {
             dn__vec sum = dn__load(biases);
             for (int i = 0; i < s->y.size; i++) {
-                int row = dn__tap(&s->y, y, i);
+                int row = dn__tap_input(&s->y, y, i);
                 for (int j = 0; row >= 0 && row < s->h && j < size; j++) {
-                    int column = dn__tap(&s->x, x, j);
+                    int column = dn__tap_input(&s->x, x, j);
                     if (column >= 0 && column < s->w)
                         sum = dn__fma(dn__load(s->in + ((size_t)(row - s->in_top) * s->w + column) * DN__LANES),
                                       dn__load(weights + ((size_t)i * size + j) * DN__LANES), sum);
                 }
             }
-            dn__store(out, dn__leaky(sum, dn__splat(leak)));
+            dn__store(out, dn__leaky(sum, dn__splat(slope)));
         }
 }
 
@@ -18328,7 +19129,7 @@ DN__INLINE void dn__pool_rows(const dn__slide *slide, int mean, float scale, flo
     const size_t row_floats = (size_t)s.w * DN__LANES;
     float *out = s.out;
     for (int y = s.top; y < s.bottom; y++) {
-        int top = dn__max(dn__tap(&s.y, y, 0), 0), bottom = dn__min(dn__tap(&s.y, y, s.y.size), s.h);
+        int top = dn__max(dn__tap_input(&s.y, y, 0), 0), bottom = dn__min(dn__tap_input(&s.y, y, s.y.size), s.h);
         const float *reduced = s.in + (top - s.in_top) * row_floats, *in = reduced;
         for (int i = top + 1; i < bottom; i++, reduced = row) {
             in += row_floats;
@@ -18337,7 +19138,7 @@ DN__INLINE void dn__pool_rows(const dn__slide *slide, int mean, float scale, flo
                                         : dn__greater(dn__load(reduced + j), dn__load(in + j)));
         }
         for (int x = 0; x < s.out_w; x++, out += DN__LANES) {
-            int left = dn__max(dn__tap(&s.x, x, 0), 0), right = dn__min(dn__tap(&s.x, x, s.x.size), s.w);
+            int left = dn__max(dn__tap_input(&s.x, x, 0), 0), right = dn__min(dn__tap_input(&s.x, x, s.x.size), s.w);
             dn__vec value = dn__load(reduced + (size_t)left * DN__LANES);
             for (size_t j = (size_t)(left + 1) * DN__LANES; j < (size_t)right * DN__LANES; j += DN__LANES)
                 value = mean ? dn__add(value, dn__load(reduced + j)) : dn__greater(value, dn__load(reduced + j));
@@ -18481,7 +19282,7 @@ DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int ve
     }
 }
 
-DN__INLINE void dn__winograd_out_sized(const dn__tiles *tiles, const float *biases, float leak, int m, int stride)
+DN__INLINE void dn__winograd_out_sized(const dn__tiles *tiles, const float *biases, float slope, int m, int stride)
 {
     const dn__tiles t = *tiles;
     const int n = DN__TILE_SPAN(m, stride), rows = dn__min(m, t.h - t.top);
@@ -18500,7 +19301,7 @@ DN__INLINE void dn__winograd_out_sized(const dn__tiles *tiles, const float *bias
             DN__UNROLL
             for (int j = 0; j < m; j++)
                 if (x + j < t.w)
-                    dn__store(out + j * DN__LANES, dn__leaky(dn__add(outputs[j], dn__load(biases)), dn__splat(leak)));
+                    dn__store(out + j * DN__LANES, dn__leaky(dn__add(outputs[j], dn__load(biases)), dn__splat(slope)));
         }
     }
 }
@@ -18528,14 +19329,14 @@ DN__KERNEL void dn__winograd_weights(int m, int stride, int row, const float *fi
     }
 }
 
-DN__KERNEL void dn__winograd_out(const dn__tiles *tiles, const float *biases, float leak)
+DN__KERNEL void dn__winograd_out(const dn__tiles *tiles, const float *biases, float slope)
 {
     switch (tiles->stride == 1 ? tiles->m : 0) {
-    case 0: dn__winograd_out_sized(tiles, biases, leak, DN__STRIDED_TILE, 2); break;
-    case 2: dn__winograd_out_sized(tiles, biases, leak, 2, 1); break;
-    case 4: dn__winograd_out_sized(tiles, biases, leak, 4, 1); break;
-    case 5: dn__winograd_out_sized(tiles, biases, leak, 5, 1); break;
-    default: dn__winograd_out_sized(tiles, biases, leak, 6, 1); break;
+    case 0: dn__winograd_out_sized(tiles, biases, slope, DN__STRIDED_TILE, 2); break;
+    case 2: dn__winograd_out_sized(tiles, biases, slope, 2, 1); break;
+    case 4: dn__winograd_out_sized(tiles, biases, slope, 4, 1); break;
+    case 5: dn__winograd_out_sized(tiles, biases, slope, 5, 1); break;
+    default: dn__winograd_out_sized(tiles, biases, slope, 6, 1); break;
     }
 }
 
@@ -18611,7 +19412,7 @@ DN__KERNEL void dn__scatter(const dn__slide *s, int tap, int first_pixel, int pi
     const dn__vec factor = factors ? dn__load(factors) : dn__splat(1);
     const float *in = s->in;
     for (int y = first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
-        int row = dn__tap(&s->y, y, tap_row), column = dn__tap(&s->x, x, tap_column);
+        int row = dn__tap_input(&s->y, y, tap_row), column = dn__tap_input(&s->x, x, tap_column);
         int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0;
         float *out = s->out + (size_t)(inside ? row : 0) * w * DN__LANES;
         for (pixels -= count; count--; column += stride, in += DN__LANES)
@@ -18626,11 +19427,12 @@ DN__KERNEL void dn__pool_back(const dn__slide *slide, const float *delta, float 
 {
     const dn__slide s = *slide;
     const dn__vec zero = dn__splat(0);
-    const size_t row_floats = (size_t)s.w * DN__LANES, top = dn__max(dn__tap(&s.y, s.top, 0), 0) * row_floats;
+    const size_t row_floats = (size_t)s.w * DN__LANES, top = dn__max(dn__tap_input(&s.y, s.top, 0), 0) * row_floats;
     const int rows = dn__window_cells(&s.y, s.top, s.h);
     for (int x = 0; x < s.out_w; x++, delta += DN__LANES) {
         const int columns = dn__window_cells(&s.x, x, s.w);
-        const size_t first = top + (size_t)dn__max(dn__tap(&s.x, x, 0), 0) * DN__LANES, end = first + rows * row_floats;
+        const size_t first = top + (size_t)dn__max(dn__tap_input(&s.x, x, 0), 0) * DN__LANES,
+                     end = first + rows * row_floats;
         dn__vec rest = dn__mul(dn__load(delta), dn__splat(mean ? scale / (float)(rows * columns) : 1));
         dn__vec most = dn__splat(-FLT_MAX);
         for (size_t row = first; !mean && row < end; row += row_floats)
@@ -18645,21 +19447,21 @@ DN__KERNEL void dn__pool_back(const dn__slide *slide, const float *delta, float 
     }
 }
 
-DN__INLINE dn__vec dn__leaky_delta(dn__vec delta, dn__vec x, dn__vec leak)
+DN__INLINE dn__vec dn__leaky_delta(dn__vec delta, dn__vec x, dn__vec slope)
 {
-    return dn__if_above(x, dn__splat(0), delta, dn__mul(delta, leak));
+    return dn__if_above(x, dn__splat(0), delta, dn__mul(delta, slope));
 }
 
 /* With d = x - mean: the sums of d and d^2, or on the way back, of g and g d. */
 DN__KERNEL void dn__moments(const dn__norming *run, float sums[2][DN__MAX_LANES])
 {
     const dn__vec mean = dn__load(run->norms->mean), factor = dn__load(run->norms->factor);
-    const dn__vec bias = dn__load(run->norms->bias), leak = dn__splat(run->leak);
+    const dn__vec bias = dn__load(run->norms->bias), slope = dn__splat(run->leak);
     const float *x = run->x, *delta = run->delta;
     dn__vec first = dn__splat(0), second = first;
     for (size_t i = 0; i < (size_t)run->vectors * DN__LANES; i += DN__LANES) {
         dn__vec d = dn__sub(dn__load(x + i), mean);
-        dn__vec g = delta ? dn__leaky_delta(dn__load(delta + i), dn__fma(d, factor, bias), leak) : d;
+        dn__vec g = delta ? dn__leaky_delta(dn__load(delta + i), dn__fma(d, factor, bias), slope) : d;
         first = dn__add(first, g);
         second = dn__add(second, dn__mul(g, d));
     }
@@ -18671,12 +19473,12 @@ DN__KERNEL void dn__normalize_vectors(const dn__norming *run)
 {
     const dn__norming r = *run;
     const dn__vec mean = dn__load(r.norms->mean), factor = dn__load(r.norms->factor), bias = dn__load(r.norms->bias);
-    const dn__vec tilt = dn__load(r.norms->tilt), lift = dn__load(r.norms->lift), leak = dn__splat(r.leak);
+    const dn__vec tilt = dn__load(r.norms->tilt), lift = dn__load(r.norms->lift), slope = dn__splat(r.leak);
     for (size_t i = 0; i < (size_t)r.vectors * DN__LANES; i += DN__LANES) {
         dn__vec d = dn__sub(dn__load(r.x + i), mean), z = dn__fma(d, factor, bias);
         dn__vec value = r.delta
-                            ? dn__fma(dn__leaky_delta(dn__load(r.delta + i), z, leak), factor, dn__fma(d, tilt, lift))
-                            : dn__leaky(z, leak);
+                            ? dn__fma(dn__leaky_delta(dn__load(r.delta + i), z, slope), factor, dn__fma(d, tilt, lift))
+                            : dn__leaky(z, slope);
         dn__store(r.out + i, r.other ? dn__add(value, dn__load(r.other + i)) : value);
     }
 }
@@ -18711,11 +19513,11 @@ DN__KERNEL void dn__slopes(float *out, const float *delta, const float *x, size_
     case DN__RELU6: dn__curve_slopes(out, delta, x, floats, DN__RELU6); return;
     default: break;
     }
-    float leak = dn__leak(activation);
-    for (size_t i = 0; leak >= 0 && i < floats; i += DN__LANES)
-        dn__store(out + i, dn__leaky_delta(dn__load(delta + i), dn__load(x + i), dn__splat(leak)));
-    for (size_t i = 0; leak < 0 && i < floats; i++)
-        out[i] = delta[i] * dn__slope(activation, x[i]);
+    float slope = dn__negative_slope(activation);
+    for (size_t i = 0; slope >= 0 && i < floats; i += DN__LANES)
+        dn__store(out + i, dn__leaky_delta(dn__load(delta + i), dn__load(x + i), dn__splat(slope)));
+    for (size_t i = 0; slope < 0 && i < floats; i++)
+        out[i] = delta[i] * dn__activation_derivative(activation, x[i]);
 }
 
 /* The vocabulary has no integers, but compilers make vectors of the hashing. */
@@ -18731,7 +19533,7 @@ DN__KERNEL void dn__drop(float *out, const float *in, int vectors, uint32_t key,
     }
 }
 
-/* As dn__recolour, on three planes that are padded to whole vectors. */
+/* As dn__jitter_hsv, on three planes that are padded to whole vectors. */
 DN__KERNEL void dn__recolour_vectors(float *rgb, size_t plane_step, int count, const dn__patch *patch)
 {
     const dn__vec zero = dn__splat(0), one = dn__splat(1), tiny = dn__splat(1e-10f);
