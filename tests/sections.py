@@ -36,7 +36,7 @@ class Section:
 
     def mentions(self) -> set[str]:
         """Neither a guard nor a pointer to a struct needs what it names."""
-        code = re.sub(r"^#if.*|\bstruct \w+ \*", "", self.code, flags=re.MULTILINE)
+        code = re.sub(r"^#(?:el)?if.*|\bstruct \w+ \*", "", self.code, flags=re.MULTILINE)
         return set(re.findall(r"(?<![.>\w])[A-Za-z_]\w*", code))
 
 
@@ -78,11 +78,17 @@ def problems_of(sections: list[Section], is_private: str) -> list[str]:
 
 
 def header_problems() -> list[str]:
-    """Kernel table includes Kernels, so the two count as one. All that follows the declarations may use them."""
-    sections = sections_of("darknet.h")
-    kernels = sections.pop()
-    table = next(section for section in sections if section.name == "Kernel table")
-    table.code += kernels.code
+    """A kernel table includes its kernels, so they count as one. All that follows the declarations may use them."""
+    included_by = {
+        "Instruction sets": "Kernel table",
+        "Vector vocabulary": "Kernel table",
+        "Inference kernels": "Kernel table",
+        "Training kernels": "Training kernel table",
+    }
+    by_name = {section.name: section for section in sections_of("darknet.h")}
+    for kernels, table in included_by.items():
+        by_name[table].code += by_name.pop(kernels).code
+    sections = list(by_name.values())
     for section in sections:
         if section.name in ("API", "Legacy"):  # these need only the declarations of public names
             section.code = re.sub(r"\bdn_[a-z]\w*(?=\()", "", section.code)
