@@ -55,7 +55,9 @@ C_OPTIONS = -std=c11 -Wall -Wextra -I. -isystem $(STB) $(CPPFLAGS) $(CFLAGS) -pt
 COMPILE = $(CC) $(C_OPTIONS)
 LIBS = -lm -pthread
 LIBRARY = $(BUILD)/libdarknet.o
-COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/cli/*.c)) $(BUILD)/cli/person.o
+COMMAND_FILES = $(wildcard examples/cli/*.[ch] examples/cli/*/*.[ch] examples/cli/*/*/*.[ch])
+COMMAND_HEADERS = $(filter %.h,$(COMMAND_FILES))
+COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(filter %.c,$(COMMAND_FILES))) $(BUILD)/cli/person.o
 EXAMPLES = $(BUILD)/detect $(BUILD)/classify $(BUILD)/train
 LINKED_EXAMPLES = $(addprefix $(BUILD)/,writer segmenter regressor tagger super nightmare train_person)
 
@@ -137,10 +139,12 @@ $(BUILD)/legacy.o: examples/legacy.c $(NEEDS) $(BUILD)/layout
 $(BUILD)/darknet_cuda.o: darknet_cuda.cu darknet.h $(BUILD)/cuda_flags
 	$(CUDA_COMPILE) -c $< -o $@
 
-$(BUILD)/cli/%.o: examples/cli/%.c $(wildcard examples/cli/*.h) $(NEEDS)
+$(BUILD)/cli/%.o: examples/cli/%.c $(COMMAND_HEADERS) $(NEEDS)
+	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
-$(BUILD)/cli/mpi.o: examples/cli/mpi.c $(wildcard examples/cli/*.h) $(NEEDS) $(BUILD)/command_cc
+$(filter %/mpi.o,$(COMMAND)): $(filter %/mpi.c,$(COMMAND_FILES)) $(COMMAND_HEADERS) $(NEEDS) $(BUILD)/command_cc
+	@mkdir -p $(@D)
 	$(COMMAND_CC) $(C_OPTIONS) -c $< -o $@
 
 # The command carries the built-in model: cfg/person.cfg becomes person_cfg[] and person_cfg_bytes, and so on.

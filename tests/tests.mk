@@ -18,7 +18,7 @@ $(BUILD)/test_objects/%.o: tests/%.c $(wildcard tests/*.h tests/fuzz/*.h) $(NEED
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
-$(BUILD)/test_objects/fuzz/npy_reader.o: examples/cli/npy.c
+$(BUILD)/test_objects/fuzz/npy_reader.o: examples/cli/support/npy.c
 
 $(BUILD)/tests: $(TEST_OBJECTS) $(LIBRARY)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
@@ -27,7 +27,7 @@ $(BUILD)/cfg_reference: tests/tools/cfg_reference.c $(NEEDS)
 	$(COMPILE) -O1 -Wno-unused-function $(LDFLAGS) $< -lm -o $@
 
 # The command with MPI, for tests/test_cli_ranks.py, if MPI is installed.
-$(BUILD)/darknet_mpi: examples/cli/mpi.c $(filter-out %/mpi.o,$(COMMAND)) $(LIBRARY)
+$(BUILD)/darknet_mpi: examples/cli/support/training/mpi.c $(filter-out %/mpi.o,$(COMMAND)) $(LIBRARY)
 	$(MPICC) -DDARKNET_MPI $(C_OPTIONS) $(LDFLAGS) $^ $(LIBS) -o $@
 
 test-programs: all $(BUILD)/tests $(BUILD)/cfg_reference $(if $(shell command -v $(MPICC)),$(BUILD)/darknet_mpi)

@@ -432,9 +432,9 @@ int is_connected(const dn_layer *layer);
 int is_convolution(const dn_layer *layer);
 int sets_key(const char *line, const char *key); /* of a cfg, without its leading blanks */
 
-#include "system.h"
-#include "training.h"
-#include "video.h"
+#include "support/system/system.h"
+#include "support/training/training.h"
+#include "support/video/video.h"
 
 /* -- The commands -- */
 

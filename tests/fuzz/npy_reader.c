@@ -1,5 +1,5 @@
 /* The command's .npy code on its own, with stand-ins for the rest of the command. */
-#include "../../examples/cli/npy.c" /* NOLINT(bugprone-suspicious-include) */
+#include "../../examples/cli/support/npy.c" /* NOLINT(bugprone-suspicious-include) */
 
 int npy_complaints;
 

@@ -1,0 +1,105 @@
+/* darknet forward: raw tensors in and out, for comparing with other implementations. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "../cli.h"
+
+static int parse_layers(const char *text, int *layers, int *count)
+{
+    for (char *end; text && *text; text = end + (*end == ',')) {
+        long layer = strtol(text, &end, 10);
+        if (end == text || layer < 0 || layer > 1 << 24)
+            return fail("-layers takes layer numbers from 0, such as -layers 3,7");
+        layers[(*count)++] = (int)layer;
+    }
+    return 0;
+}
+
+/* A batch has been run already. The steps of a sequence share one place in the network, so each layer runs them anew.
+ */
+static dn_status read_layer(dn_net *net, int layer, const float *steps, int count, float *values, dn_error *error)
+{
+    if (!steps)
+        return dn_net_read(net, layer, values, count, error);
+    dn_net_reset(net);
+    for (int i = 0; i < count; i++)
+        if (dn_forward(net, steps + i * values_in(dn_net_info(net)->input), 1, error) ||
+            dn_net_read(net, layer, values + i * values_in(dn_net_layer(net, layer)->output), 1, error))
+            return error->status;
+    return DN_OK;
+}
+
+static int write_layer(dn_net *net, int layer, const float *steps, int images, const char *folder)
+{
+    dn_shape output = dn_net_layer(net, layer)->output;
+    const int shape[4] = {images, output.channels, output.height, output.width};
+    char path[MAX_PATH_BYTES];
+    dn_error error = {DN_ERROR_MEMORY, "out of memory"};
+    snprintf(path, sizeof path, "%s/%d.npy", folder, layer);
+    float *values = malloc(sizeof(float) * images * values_in(output));
+    int failed = !values || read_layer(net, layer, steps, images, values, &error) ? fail("%s", error.message)
+                                                                                  : npy_write(path, values, shape);
+    free(values);
+    return failed;
+}
+
+static int check_shape(dn_net *net, const arguments *args, const int shape[4])
+{
+    dn_shape input = dn_net_info(net)->input;
+    if (shape[1] != input.channels || shape[2] != input.height || shape[3] != input.width)
+        return fail("%s: its shape is (%d, %d, %d, %d), but %s takes (N, %d, %d, %d); -width and -height change that",
+                    args->words[2], shape[0], shape[1], shape[2], shape[3], args->words[0], input.channels,
+                    input.height, input.width);
+    return 0;
+}
+
+/* Refuses a wrong file before any memory is taken for it, or for a network of its batch. */
+static int check_input(const arguments *args)
+{
+    dn_options options = {.width = args->width, .height = args->height, .dry_run = 1};
+    dn_net *net = NULL;
+    dn_error error;
+    int shape[4] = {0};
+    int failed = npy_read(args->words[2], NULL, shape) ||
+                 (dn_net_load(&net, args->words[0], NULL, &options, &error) && fail("%s", error.message)) ||
+                 check_shape(net, args, shape);
+    dn_net_free(net);
+    return failed;
+}
+
+static int forward(dn_net *net, const arguments *args, const float *inputs, const int shape[4],
+                   const dn_options *options)
+{
+    const dn_info *info = dn_net_info(net);
+    dn_error error;
+    if (check_shape(net, args, shape)) /* the files may have changed */
+        return 1;
+    const float *steps = args->sequence ? inputs : NULL;
+    if (!steps && dn_forward(net, inputs, shape[0], &error))
+        return fail("%s", error.message);
+    int failed = make_folder(args->words[3]);
+    for (int i = 0; i < options->keep_count && !failed; i++)
+        failed = write_layer(net, options->keep[i], steps, shape[0], args->words[3]);
+    for (int i = 0; i < info->layers && !options->keep_count && !failed; i++)
+        failed = dn_net_layer(net, i)->is_output && write_layer(net, i, steps, shape[0], args->words[3]);
+    return failed;
+}
+
+int run_forward(const arguments *args)
+{
+    int shape[4] = {0}, *layers = calloc(args->layers ? strlen(args->layers) + 1 : 1, sizeof *layers);
+    dn_options options = {.keep = layers};
+    float *inputs = NULL;
+    dn_net *net = NULL;
+    if (!layers)
+        return fail("out of memory");
+    int failed = parse_layers(args->layers, layers, &options.keep_count) || check_input(args) ||
+                 npy_read(args->words[2], &inputs, shape);
+    options.batch = args->sequence ? 1 : shape[0];
+    failed = failed || load_network(&net, args, args->words[0], args->words[1], options) ||
+             forward(net, args, inputs, shape, &options);
+    dn_net_free(net);
+    free(inputs);
+    free(layers);
+    return failed;
+}

@@ -1,0 +1,67 @@
+/* darknet info and ops: a network's layers, arithmetic and memory, without running it. */
+#include "../cli.h"
+
+static void print_layer(int index, const dn_layer *layer)
+{
+    char detail[256] = "";
+    int length = 0;
+    for (int i = 0; i < layer->source_count && length < 200; i++)
+        length += snprintf(detail + length, sizeof detail - length, "%s%d", i ? "," : "", layer->sources[i]);
+    if (layer->size)
+        snprintf(detail, sizeof detail, layer->groups > 1 ? "%d x %d / %d, %d groups" : "%d x %d / %d", layer->size,
+                 layer->size, layer->stride, layer->groups);
+    else if (layer->stride)
+        snprintf(detail, sizeof detail, "stride %d", layer->stride);
+    printf("%5d %-14s %-23s %4d x %4d x %4d -> %4d x %4d x %4d", index, layer->type, detail, layer->input.width,
+           layer->input.height, layer->input.channels, layer->output.width, layer->output.height,
+           layer->output.channels);
+    printf(layer->flops > 0 ? " %7.3f BF\n" : "\n", layer->flops / 1e9);
+}
+
+int run_info(const arguments *args)
+{
+    dn_net *net;
+    const char *weights = args->count > 1 ? args->words[1] : NULL;
+    if (load_network(&net, args, args->words[0], weights, (dn_options){.batch = args->batch, .dry_run = 1}))
+        return 1;
+    const dn_info *info = dn_net_info(net);
+    const double mib = 1 << 20;
+    char device[128];
+    printf("%5s %-14s %-23s %18s    %18s\n", "layer", "type", "size / stride, sources", "input", "output");
+    for (int i = 0; i < info->layers; i++)
+        print_layer(i, dn_net_layer(net, i));
+    printf("Total BFLOPS %.3f\n", info->flops / 1e9);
+    printf("Classes: %d\n", info->classes);
+    printf("Parameters: %zu, which make a weights file of %zu bytes\n", info->parameters, 20 + 4 * info->parameters);
+    if (weights)
+        printf("Trained on: %llu images\n", (unsigned long long)info->seen);
+    printf("Memory on %s at batch %d: %.1f MiB (%.1f for the weights, %.1f to work in)\n",
+           device_name(info->device_name, info->backend, info->precision, device), info->batch,
+           (double)(info->weight_bytes + info->work_bytes) / mib, (double)info->weight_bytes / mib,
+           (double)info->work_bytes / mib);
+    dn_net_free(net);
+    return 0;
+}
+
+/* Darknet's BFLOPS leave out the connected layers, which use each weight once. */
+static double count_operations(const model *m)
+{
+    double operations = 0;
+    for (int i = 0; i < m->weights.layers; i++)
+        operations += is_convolution(dn_net_layer(m->net, i)) ? dn_net_layer(m->net, i)->flops : 0;
+    for (record r = {0}; next_record(m, &r);)
+        operations += is_connected(r.layer) ? 2. * (double)parameter_size(r.arrays[DN_WEIGHTS]) : 0;
+    return operations;
+}
+
+int run_ops(const arguments *args)
+{
+    model m;
+    int failed = open_model(&m, args, args->words[0], NULL);
+    if (!failed) {
+        double count = count_operations(&m);
+        printf("Floating Point Operations: %.0f\nFloating Point Operations: %.2f Bn\n", count, count / 1e9);
+    }
+    close_model(&m);
+    return failed;
+}

@@ -1,0 +1,72 @@
+/* darknet detector recall: how many labels any box covers, whatever its class. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "../cli.h"
+
+typedef struct tally {
+    const project *project;
+    int labels, covered, failed;
+    double boxes, iou_sum;
+} tally;
+
+static float shared_length(float a, float a_size, float b, float b_size)
+{
+    return fmaxf(0, fminf(a + a_size / 2, b + b_size / 2) - fmaxf(a - a_size / 2, b - b_size / 2));
+}
+
+static float iou(dn_box a, dn_box b)
+{
+    float shared = shared_length(a.x, a.width, b.x, b.width) * shared_length(a.y, a.height, b.y, b.height);
+    return shared > 0 ? shared / (a.width * a.height + b.width * b.height - shared) : 0;
+}
+
+/* A box that scores in several classes counts once. */
+static int count_boxes(tally *t, const dn_detections *found)
+{
+    int last = 0;
+    for (int i = 0; i < found->count; i++)
+        last = found->items[i].box_id > last ? found->items[i].box_id : last;
+    char *met = calloc((size_t)last + 1, 1);
+    if (!met)
+        return fail("out of memory");
+    for (int i = 0; i < found->count; i++) {
+        t->boxes += !met[found->items[i].box_id];
+        met[found->items[i].box_id] = 1;
+    }
+    free(met);
+    return 0;
+}
+
+/* As in Darknet, the running line goes to the standard error. */
+static int count_image(void *user, int index, const dn_image *image, const dn_detections *found)
+{
+    tally *t = user;
+    const dn_sample *sample = dn_dataset_sample(t->project->valid, index);
+    (void)image;
+    for (int i = 0; i < sample->count; i++) {
+        float best = 0;
+        for (int j = 0; j < found->count; j++)
+            best = fmaxf(best, iou(found->items[j].box, sample->labels[i].box));
+        t->labels++;
+        t->covered += best > t->project->evaluate.iou;
+        t->iou_sum += best;
+    }
+    t->failed = count_boxes(t, found);
+    double percent = t->labels ? 100. / t->labels : 0;
+    fprintf(stderr, "%5d %5d %5d\tRPs/Img: %.2f\tIOU: %.2f%%\tRecall:%.2f%%\n", index, t->covered, t->labels,
+            t->boxes / (index + 1), t->iou_sum * percent, t->covered * percent);
+    return t->failed;
+}
+
+int run_recall(const arguments *args)
+{
+    project p;
+    tally t = {.project = &p};
+    dn_metrics metrics = {0};
+    int failed = open_project(&p, args, TO_MEASURE) || detect_options(&p.detect, args, .001, .4) ||
+                 evaluate(&p, p.net, count_image, &t, &metrics) || t.failed || check_readable(&metrics);
+    dn_metrics_free(&metrics);
+    close_project(&p);
+    return failed;
+}

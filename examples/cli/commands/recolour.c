@@ -1,0 +1,120 @@
+/* darknet rescale and rgbgr: the first convolution is changed to take its input in another form. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "../cli.h"
+
+/* The number that a layer's section gives a key, or 0. */
+static double setting(const string_list *cfg, int layer, const char *key)
+{
+    for (int i = 0, section = -2; i < cfg->count; i++) {
+        const char *text = skip_blanks(cfg->items[i]);
+        section += *text == '[';
+        if (section == layer && sets_key(text, key))
+            return strtod(skip_blanks(strchr(text, '=') + 1), NULL);
+    }
+    return 0;
+}
+
+/* Only the cfg's text tells. */
+static int check_not_binary(int layer, const char *cfg)
+{
+    string_list lines = {0};
+    int failed = read_lines(&lines, cfg);
+    if (!failed && (setting(&lines, layer, "xnor") != 0 || setting(&lines, layer, "binary") != 0))
+        failed = fail("%s: layer %d is xnor or binary, so it works on signs, which cannot be rescaled", cfg, layer);
+    free_strings(&lines);
+    return failed;
+}
+
+/* w (2x - 1) = 2w x - sum(w). Batch norm sees that sum before the bias does, so there it goes into the mean. */
+static int rescale(const record *r, const char *cfg)
+{
+    const dn_parameter *weights = r->arrays[DN_WEIGHTS];
+    if (check_not_binary(weights->layer, cfg))
+        return 1;
+    for (int f = 0; f < weights->rows; f++) {
+        float *filter = weights->values + (size_t)f * weights->columns, sum = 0;
+        for (int i = 0; i < weights->columns; i++) {
+            sum += filter[i];
+            filter[i] *= 2;
+        }
+        if (r->arrays[DN_MEANS])
+            r->arrays[DN_MEANS]->values[f] += sum;
+        else
+            r->arrays[DN_BIASES]->values[f] -= sum;
+    }
+    return 0;
+}
+
+static int swap_red_and_blue(const record *r, const char *cfg)
+{
+    const dn_parameter *weights = r->arrays[DN_WEIGHTS];
+    int area = r->layer->size * r->layer->size;
+    if (r->layer->input.channels != 3 || weights->columns != 3 * area)
+        return fail("%s: the filters of layer %d do not each read three colours, so there are none to swap", cfg,
+                    weights->layer);
+    for (float *red = weights->values; red < weights->values + parameter_size(weights); red += 3 * area)
+        for (int i = 0; i < area; i++) {
+            float blue = red[2 * area + i];
+            red[2 * area + i] = red[i];
+            red[i] = blue;
+        }
+    return 0;
+}
+
+/* Whether either change may as well be made after this layer as before it. [crop]'s own 2x - 1 is rescale's map, so the
+ * order of those two does not matter either. */
+static int passes_input_on(const dn_layer *layer)
+{
+    static const char *const types[] = {"crop", "dropout", "empty", "maxpool", "local_avgpool", "avgpool", "reorg3d"};
+    for (int i = 0; i < COUNT(types); i++)
+        if (is_type(layer, types[i]))
+            return 1;
+    return 0;
+}
+
+/* All of the input must pass through the filters of layer `first`, and nothing else may. */
+static int check_sole_reader(const dn_net *net, int first, const char *cfg)
+{
+    const dn_layer *layer;
+    for (int i = 0; (layer = dn_net_layer(net, i)) != NULL; i++) {
+        if (i < first && !passes_input_on(layer))
+            return fail("%s: the input passes through layer %d, a [%s], so the first [convolutional] does not read it "
+                        "as it is",
+                        cfg, i, layer->type);
+        for (int s = 0; s < layer->source_count; s++) {
+            if (layer->sources[s] < first)
+                return fail("%s: layer %d, a [%s], reads the input too, so it is not enough to change layer %d", cfg, i,
+                            layer->type, first);
+            if (layer->sources[s] == first && is_type(layer, "convolutional"))
+                return fail("%s: layer %d shares the weights of layer %d, so it would change too", cfg, i, first);
+        }
+    }
+    return 0;
+}
+
+static int find_first_convolution(const model *m, record *r, const char *cfg)
+{
+    while (next_record(m, r))
+        if (is_type(r->layer, "convolutional"))
+            return check_sole_reader(m->net, r->first->layer, cfg) || check_saved(r, cfg);
+    fail("%s has no [convolutional] layer to change", cfg);
+    return 1;
+}
+
+static int change_first_convolution(const arguments *args, int (*change)(const record *r, const char *cfg))
+{
+    const char *cfg = args->words[0];
+    model m;
+    record r = {0};
+    if (check_weights_output(args, args->words[2], &args->words[1], 1))
+        return 1;
+    int failed = open_model(&m, args, cfg, args->words[1]) || find_first_convolution(&m, &r, cfg) || change(&r, cfg) ||
+                 save_weights(&m.weights, args->words[2], 0);
+    close_model(&m);
+    return failed;
+}
+
+int run_rescale(const arguments *args) { return change_first_convolution(args, rescale); }
+int run_rgbgr(const arguments *args) { return change_first_convolution(args, swap_red_and_blue); }

@@ -1,0 +1,126 @@
+/* Darknet's -out result.json, down to its blanks, but always valid; or the same as CSV. */
+#include <string.h>
+
+#include "../../cli.h"
+
+/* As in Darknet, scores up to 0.005 are left out, whatever the threshold. */
+static int is_listed(const dn_detection *d, const dn_names *names)
+{
+    return d->score > .005f && is_shown(names, d->class_id);
+}
+
+static void json_frame(FILE *file, int number, const frame *f, const dn_names *names)
+{
+    fprintf(file, "%s{\n \"frame_id\":%d, \n ", number > 1 ? ", \n" : "", number);
+    if (f->rate > 0) {
+        fprintf(file, "\"time\":%f, \n \"frame_rate\":%f", f->time, f->rate);
+    } else {
+        fputs("\"filename\":", file);
+        print_json_string(file, f->path);
+    }
+    fputs(", \n \"objects\": [ \n", file);
+    for (int i = 0, written = 0; i < f->found.count; i++) {
+        dn_detection d = f->found.items[i];
+        if (!is_listed(&d, names))
+            continue;
+        fprintf(file, "%s  {\"class_id\":%d, \"name\":", written++ ? ", \n" : "", d.class_id);
+        print_json_string(file, names->items[d.class_id]);
+        if (f->ids)
+            fprintf(file, ", \"track_id\":%d", f->ids[i]);
+        fprintf(file,
+                ", \"relative_coordinates\":{\"center_x\":%f, \"center_y\":%f, \"width\":%f, \"height\":%f}, "
+                "\"confidence\":%f}",
+                d.box.x, d.box.y, d.box.width, d.box.height, d.score);
+    }
+    fputs("\n ] \n}", file);
+}
+
+static void csv_frame(FILE *file, int number, const frame *f, const dn_names *names)
+{
+    double width = f->image.width, height = f->image.height;
+    for (int i = 0; i < f->found.count; i++) {
+        dn_detection d = f->found.items[i];
+        if (!is_listed(&d, names))
+            continue;
+        fprintf(file, "%d,", number);
+        print_csv_string(file, f->path);
+        fprintf(file, ",%d,", d.class_id);
+        print_csv_string(file, names->items[d.class_id]);
+        fprintf(file, ",%f,%.1f,%.1f,%.1f,%.1f,", d.score, (d.box.x - d.box.width / 2) * width,
+                (d.box.y - d.box.height / 2) * height, d.box.width * width, d.box.height * height);
+        if (f->ids)
+            fprintf(file, "%d", f->ids[i]);
+        fputc('\n', file);
+    }
+}
+
+int names_results(const char *path)
+{
+    return has_extension(path, ".json") || has_extension(path, ".csv") || is_pipe_or_device(path);
+}
+
+int open_results(result_file *r, const char *path)
+{
+    if (!path)
+        return 0;
+    if (!names_results(path) && strchr(file_name(path), '.'))
+        return fail("%s: the name of a results file must end in .json or .csv", path);
+    *r = (result_file){.path = path, .is_csv = has_extension(path, ".csv")};
+    if (open_output(&r->output, path))
+        return 1;
+    r->file = r->output.file;
+    fputs(r->is_csv ? "frame_id,filename,class_id,name,confidence,left,top,width,height,track_id\n" : "[\n", r->file);
+    return 0;
+}
+
+/* Gives a CSV file its final name and goes on appending to it, so that a long run can be followed with `tail -f`. Where
+ * possible, the file stays open meanwhile, as another run may put its own under that name at any moment. */
+static int publish(result_file *r)
+{
+    FILE *same = CAN_RENAME_OPEN_FILE ? fopen(r->output.draft.path, "ab") : NULL;
+    r->file = NULL;
+    if (close_output(&r->output)) {
+        if (same)
+            fclose(same);
+        return 1;
+    }
+    r->file = same ? same : fopen(r->path, "ab");
+    return !r->file && close_written(NULL, r->path);
+}
+
+static int close_file(result_file *r)
+{
+    int failed = r->output.file ? close_output(&r->output) : close_written(r->file, r->path);
+    r->file = NULL;
+    return failed;
+}
+
+int add_results(result_file *r, const frame *f, const dn_names *names)
+{
+    if (!r->file)
+        return 0;
+    r->frames++;
+    if (r->is_csv)
+        csv_frame(r->file, r->frames, f, names);
+    else
+        json_frame(r->file, r->frames, f, names);
+    if (fflush(r->file) || ferror(r->file))
+        return close_file(r);
+    if (r->is_csv && r->frames == 1 && !is_pipe_or_device(r->path))
+        return publish(r);
+    return 0;
+}
+
+int close_results(result_file *r)
+{
+    if (!r->file)
+        return 0;
+    if (!r->frames && !is_pipe_or_device(r->path) && is_regular_file(r->path)) {
+        discard_output(&r->output);
+        r->file = NULL;
+        return 0;
+    }
+    if (!r->is_csv)
+        fputs("\n]", r->file);
+    return close_file(r);
+}

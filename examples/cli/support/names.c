@@ -1,0 +1,137 @@
+/* A model's class names, where neither -names nor a .data file gives them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "../cli.h"
+
+/* Gives the names file that a .data file names, if it does. */
+static int names_in_data(char path[MAX_PATH_BYTES], const char *data_path)
+{
+    dn_data data;
+    if (dn_data_load(&data, data_path, NULL, NULL))
+        return 0;
+    const char *names = data.names ? data.names : data.labels;
+    int found = names != NULL;
+    if (found)
+        snprintf(path, MAX_PATH_BYTES, "%s", names);
+    dn_data_free(&data);
+    return found;
+}
+
+int find_model_names(char path[MAX_PATH_BYTES], const char *cfg, const char *weights)
+{
+    char data_path[MAX_PATH_BYTES];
+    const char *files[] = {cfg, weights};
+    for (int i = 0; i < COUNT(files) && files[i]; i++) {
+        sibling(path, files[i], ".names");
+        if (is_regular_file(path) || is_link(path))
+            return 1;
+    }
+    sibling(data_path, cfg, ".data");
+    return names_in_data(path, data_path) && is_regular_file(path);
+}
+
+void adopt_model_names(arguments *args)
+{
+    static char path[MAX_PATH_BYTES];
+    int has_default_words = !strncmp(args->command, "classifier", 10) && file_exists("data/labels.list");
+    if (args->names || args->count < 2 || has_default_words || names_in_data(path, args->words[0]))
+        return;
+    /* Training may start from the weights of a model with other classes. */
+    const char *weights = args->count > 2 && !strstr(args->command, "train") ? args->words[2] : NULL;
+    if (find_model_names(path, args->words[1], weights))
+        args->names = path;
+}
+
+/* -- Guesses -- */
+
+static int has_one_name_per_class(const char *path, int classes)
+{
+    dn_names names;
+    int fits = !dn_names_load(&names, path, classes, NULL, NULL) && names.count == classes;
+    dn_names_free(&names);
+    return fits;
+}
+
+/* Darknet takes them from cfg/coco.data. They also come with the program: beside it in a checkout, and in its prefix
+ * once installed. */
+static int find_coco_names(char path[MAX_PATH_BYTES], const char *program_name, int classes)
+{
+    static const char *const places[] = {"cfg/coco.names", "../share/darknet/cfg/coco.names"};
+    char program[MAX_PATH_BYTES] = "";
+    if (names_in_data(path, "cfg/coco.data") && has_one_name_per_class(path, classes))
+        return 1;
+    int folder = find_program(program, program_name) ? (int)(file_name(program) - program) : 0;
+    for (int i = 0; i < COUNT(places); i++)
+        if (snprintf(path, MAX_PATH_BYTES, "%.*s%s", folder, program, places[i]) < MAX_PATH_BYTES &&
+            has_one_name_per_class(path, classes))
+            return 1;
+    return 0;
+}
+
+typedef struct names_search {
+    char folder[MAX_PATH_BYTES]; /* of the cfg; empty for the working directory */
+    int classes;                 /* of the network */
+    int count;                   /* of the .names files there that have one name for each class */
+    char found[MAX_PATH_BYTES];  /* the last of those */
+} names_search;
+
+static int consider_names(void *context, const char *name)
+{
+    names_search *search = context;
+    char path[MAX_PATH_BYTES];
+    if (has_extension(name, ".names") && !join_path(path, search->folder, name) &&
+        has_one_name_per_class(path, search->classes)) {
+        search->count++;
+        strcpy(search->found, path);
+    }
+    return 0;
+}
+
+/* COCO's names, if their number fits. But if a single .names file beside the cfg fits too, that is the better guess. */
+static int guess_names(char path[MAX_PATH_BYTES], const char *program, const char *cfg, int classes)
+{
+    names_search search = {.classes = classes};
+    if (!find_coco_names(path, program, classes))
+        return 0;
+    snprintf(search.folder, sizeof search.folder, "%.*s", (int)(file_name(cfg) - cfg), cfg);
+    list_folder(*search.folder ? search.folder : ".", consider_names, &search);
+    if (search.count == 1)
+        strcpy(path, search.found);
+    int is_coco = !strcmp(file_name(path), "coco.names");
+    warning("%s has no names file of its own, so %s are a guess; to be sure, give -names %s", cfg,
+            is_coco ? "COCO's names" : "the class names", path);
+    return 1;
+}
+
+/* -- Loading -- */
+
+/* The built-in model has one class. */
+static void take_built_in_name(dn_names *names)
+{
+    static char name[32];
+    static const char *const items[] = {name};
+    const char *text = (const char *)person_names;
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(text, "\r\n"), text);
+    *names = (dn_names){items, 1, NULL};
+}
+
+int load_class_names(detector *d, const char *cfg, const char *weights, const char *path)
+{
+    char found[MAX_PATH_BYTES];
+    dn_error error;
+    int classes = dn_net_info(d->net)->classes;
+    if (!path && !cfg) {
+        take_built_in_name(&d->names);
+        return 0;
+    }
+    if (!path && (find_model_names(found, cfg, weights) || guess_names(found, d->args->program, cfg, classes)))
+        path = found;
+    if (path) {
+        protect_input(path);
+        return dn_names_load(&d->names, path, classes, NULL, &error) && fail("%s", error.message);
+    }
+    warning("the %d classes have no names, so they are numbered; give -names FILE", classes);
+    d->numbers = number_classes(&d->names, classes);
+    return !d->numbers && fail("out of memory");
+}

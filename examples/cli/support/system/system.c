@@ -1,0 +1,178 @@
+/* The clock, the terminal and signals, on each operating system. */
+#define _POSIX_C_SOURCE 200809L
+#define _DARWIN_C_SOURCE
+#define _FILE_OFFSET_BITS 64
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../../cli.h"
+
+static volatile sig_atomic_t first_signal, is_urgent;
+static const char *notice;
+
+int stop_signal(void) { return first_signal; }
+int is_about_to_be_killed(void) { return is_urgent; }
+
+#ifdef _WIN32
+#include <io.h>
+#include <windows.h>
+
+static const char plain_marks[] = "_-+=.:/\\", quote[] = "\"", quoted_quote[] = "\"\"";
+
+/* cmd has no way to write a control code. */
+static void print_odd_word(FILE *file, const char *word)
+{
+    fputs(" \"", file);
+    print_text(file, word);
+    fputc('"', file);
+}
+
+void survive_size_limit(void) {}
+
+int cut_file(FILE *file) { return _chsize(_fileno(file), ftell(file)); }
+int seek_file(FILE *file, int64_t offset) { return _fseeki64(file, offset, SEEK_SET); }
+int64_t file_size(FILE *file) { return _fseeki64(file, 0, SEEK_END) ? -1 : _ftelli64(file); }
+int path_exists(const char *path) { return !strncmp(path, "\\\\.\\", 4) || !_access(path, 0); }
+
+double seconds_now(void)
+{
+    LARGE_INTEGER ticks, rate;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&rate);
+    return (double)ticks.QuadPart / (double)rate.QuadPart;
+}
+
+int terminal_width(void)
+{
+    HANDLE console = GetStdHandle(STD_OUTPUT_HANDLE);
+    CONSOLE_SCREEN_BUFFER_INFO screen;
+    DWORD mode;
+    int redraws = GetConsoleMode(console, &mode) && SetConsoleMode(console, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
+    return redraws && GetConsoleScreenBufferInfo(console, &screen) ? screen.dwSize.X : 0;
+}
+
+/* Windows puts the default action back before it calls this. */
+static void note_signal(int number)
+{
+    first_signal = number;
+    if (_isatty(2))
+        _write(2, notice, (unsigned)strlen(notice));
+}
+
+void catch_stop_signals(const char *text)
+{
+    notice = text;
+    signal(SIGINT, note_signal);
+    signal(SIGTERM, note_signal);
+    signal(SIGBREAK, note_signal);
+}
+
+#else
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+static const char plain_marks[] = "_-+=.:/,@%", quote[] = "'", quoted_quote[] = "'\\''";
+
+/* Between $' and ', a shell takes bytes by their numbers. */
+static void print_odd_word(FILE *file, const char *word)
+{
+    fputs(" $'", file);
+    for (const unsigned char *c = (const unsigned char *)word; *c; c++)
+        fprintf(file, *c < ' ' || *c > '~' || strchr("'\\!", *c) ? "\\%03o" : "%c", *c);
+    fputc('\'', file);
+}
+
+void survive_size_limit(void) { signal(SIGXFSZ, SIG_IGN); }
+
+int cut_file(FILE *file) { return ftruncate(fileno(file), ftell(file)); }
+int seek_file(FILE *file, int64_t offset) { return fseeko(file, (off_t)offset, SEEK_SET); }
+int64_t file_size(FILE *file) { return fseeko(file, 0, SEEK_END) ? -1 : ftello(file); }
+int path_exists(const char *path) { return !access(path, F_OK); }
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* mpirun gives each rank a terminal, which may well lead to a file, and stops reading it once it is told to end. */
+static int is_relayed(void) { return getenv("OMPI_COMM_WORLD_SIZE") != NULL; }
+
+int terminal_width(void)
+{
+    const char *kind = getenv("TERM");
+    struct winsize size;
+    if (!isatty(STDOUT_FILENO) || (kind && !strcmp(kind, "dumb")) || is_relayed())
+        return 0;
+    return !ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) && size.ws_col ? size.ws_col : 80;
+}
+
+static int drops_output;
+
+/* `timeout` and some launchers deliver one signal twice, so a second Ctrl-C counts only at a human's pace. */
+static void note_signal(int number, siginfo_t *origin, void *context)
+{
+    static double first_time;
+    int interrupted_errno = errno;
+    (void)context;
+    is_urgent |= origin->si_pid == getppid();
+    for (int file = STDOUT_FILENO; is_urgent && drops_output && file <= STDERR_FILENO; file++)
+        fcntl(file, F_SETFL, fcntl(file, F_GETFL) | O_NONBLOCK);
+    if (!first_signal) {
+        first_time = seconds_now();
+        first_signal = number;
+        if (number == SIGINT && isatty(STDERR_FILENO))
+            (void)!write(STDERR_FILENO, notice, (unsigned)strlen(notice));
+    } else if (number == SIGINT && seconds_now() > first_time + .2) {
+        signal(SIGINT, SIG_DFL);
+        raise(SIGINT);
+    }
+    errno = interrupted_errno;
+}
+
+/* SIGPIPE is among them because Ctrl-C also ends the `tee` that keeps the log. */
+void catch_stop_signals(const char *text)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    struct sigaction action = {.sa_sigaction = note_signal, .sa_flags = SA_RESTART | SA_SIGINFO}, before;
+    notice = text;
+    drops_output = is_relayed();
+    sigfillset(&action.sa_mask);
+    for (int i = 0; i < COUNT(numbers); i++) {
+        sigaction(numbers[i], NULL, &before);
+        if (numbers[i] != SIGHUP || before.sa_handler != SIG_IGN) /* as under nohup */
+            sigaction(numbers[i], &action, NULL);
+    }
+}
+#endif
+
+void print_shell_word(FILE *file, const char *word)
+{
+    if (!is_plain_text(word)) {
+        print_odd_word(file, word);
+        return;
+    }
+    int plain = *word != 0;
+    for (const unsigned char *c = (const unsigned char *)word; *c; c++)
+        plain &=
+            *c > 127 || (*c >= '0' && *c <= '9') || ((*c | 32) >= 'a' && (*c | 32) <= 'z') || strchr(plain_marks, *c);
+    fprintf(file, " %s", plain ? "" : quote);
+    for (; *word; word++)
+        if (*word == *quote)
+            fputs(quoted_quote, file);
+        else
+            fputc(*word, file);
+    fputs(plain ? "" : quote, file);
+}
+
+void print_shell_path(FILE *file, const char *path)
+{
+    char word[2 * MAX_PATH_BYTES];
+    snprintf(word, sizeof word, "%s%s", *path == '-' ? "./" : "", path);
+    print_shell_word(file, word);
+}

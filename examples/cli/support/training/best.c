@@ -1,0 +1,85 @@
+/* The score that a resumed run must beat to replace _best. A score holds only for the images, labels, network and
+ * flags that it was measured with, so after any change of those, _best is evaluated again. */
+#include <string.h>
+
+#include "../../cli.h"
+
+static uint64_t add_text(uint64_t sum, const char *text) { return checksum_bytes(sum, text, strlen(text) + 1); }
+
+uint64_t checksum_labels(uint64_t sum, const dn_dataset *dataset)
+{
+    for (int i = 0; i < dn_dataset_count(dataset); i++) {
+        const dn_sample *sample = dn_dataset_sample(dataset, i);
+        sum = checksum_bytes(sum, &sample->count, sizeof sample->count);
+        sum = checksum_bytes(sum, sample->labels, sample->count * sizeof *sample->labels);
+    }
+    return sum;
+}
+
+/* These keys are the ones to change before a resume, and none of them moves a score. */
+static int sets_schedule(const char *line)
+{
+    static const char *const keys[] = {"max_batches", "learning_rate", "burn_in", "steps", "scales", "subdivisions"};
+    for (int i = 0; i < COUNT(keys); i++)
+        if (sets_key(skip_blanks(line), keys[i]))
+            return 1;
+    return 0;
+}
+
+static uint64_t checksum_conditions(const project *p, const string_list *cfg)
+{
+    const double flags[] = {p->args->width,    p->args->height, p->evaluate.iou, p->evaluate.points,
+                            p->detect.overlap, p->detect.nms,   p->detect.fit,   p->detect.hierarchy};
+    uint64_t sum = checksum_bytes(CHECKSUM_START, flags, sizeof flags);
+    sum = checksum_labels(checksum_labels(sum, p->valid), p->difficult);
+    for (int i = 0; i < dn_dataset_count(p->valid); i++) {
+        uint64_t image = checksum_file(dn_dataset_sample(p->valid, i)->path);
+        sum = checksum_bytes(sum, &image, sizeof image);
+    }
+    for (int i = 0; i < cfg->count; i++)
+        if (!sets_schedule(cfg->items[i]))
+            sum = add_text(sum, cfg->items[i]);
+    return sum;
+}
+
+/* Rank 0 evaluates alone, as the others may not see its backup folder. Weights that do not load get the score -1. */
+static int score_weights(const project *p, const char *path, double *score)
+{
+    arguments args = *p->args;
+    project alone = *p;
+    dn_options options = {0};
+    dn_metrics metrics = {0};
+    dn_net *net;
+    dn_error error;
+    args.team = NULL;
+    alone.args = &args;
+    *score = -1;
+    if (network_options(&options, &args))
+        return 1;
+    options.hooks = NULL; /* the trainer gives the cfg's warnings */
+    if (dn_net_load(&net, args.words[1], path, &options, &error)) {
+        warning("%s; so it has no score", error.message);
+        return 0;
+    }
+    int failed = evaluate(&alone, net, NULL, NULL, &metrics);
+    *score = metrics.score;
+    dn_metrics_free(&metrics);
+    dn_net_free(net);
+    return failed;
+}
+
+int find_best_score(best_score *best, const project *p, const backup *b)
+{
+    char path[RUN_PATH_BYTES];
+    best_score recorded = {.score = -1};
+    int has_best = find_origins_best(b, path);
+    if (has_best && read_best_score(b->origin, &recorded))
+        return 1;
+    if (!p->valid) {
+        *best = recorded;
+        return 0;
+    }
+    *best = (best_score){checksum_conditions(p, &b->cfg), has_best ? checksum_file(path) : 0, recorded.score, 0};
+    best->is_rescored = has_best && (best->conditions != recorded.conditions || best->weights != recorded.weights);
+    return best->is_rescored && score_weights(p, path, &best->score);
+}

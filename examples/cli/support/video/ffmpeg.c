@@ -1,0 +1,165 @@
+/* A running ffmpeg or ffplay. Its messages come through a pipe, and never reach the terminal as they are. Every wait
+ * for it ends at a signal, at the time limit, or when it has stalled. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../../cli.h"
+
+#if defined(_WIN32)
+#define HOW_TO_INSTALL "winget install ffmpeg"
+#elif defined(__APPLE__)
+#define HOW_TO_INSTALL "brew install ffmpeg"
+#else
+#define HOW_TO_INSTALL "sudo apt install ffmpeg"
+#endif
+
+enum { DEFAULT_STALL_SECONDS = 20 };
+
+int read_video_limits(video_limits *limits, const arguments *args)
+{
+    const char *setting = getenv("DARKNET_STALL_SECONDS");
+    char *end;
+    limits->deadline = args->time_limit > 0 ? seconds_now() + args->time_limit : 0;
+    limits->stall_seconds = DEFAULT_STALL_SECONDS;
+    if (!setting || !*setting)
+        return 0;
+    limits->stall_seconds = strtod(setting, &end);
+    if (*end || !(limits->stall_seconds > 0))
+        return fail("DARKNET_STALL_SECONDS=%s is not a number of seconds above 0", setting);
+    return 0;
+}
+
+int should_stop(const video_limits *limits)
+{
+    return stop_signal() || (limits->deadline > 0 && seconds_now() > limits->deadline);
+}
+
+int has_any_phrase(const char *line, const char *const *phrases)
+{
+    while (*phrases && !strstr(line, *phrases))
+        phrases++;
+    return *phrases != NULL;
+}
+
+/* Returns whether the line had the phrase. */
+static int remove_phrase(char *line, const char *phrase)
+{
+    char *start = strstr(line, phrase);
+    if (start)
+        memmove(start, start + strlen(phrase), strlen(start) - strlen(phrase) + 1);
+    return start != NULL;
+}
+
+/* Turns "[h264 @ 0x55d0] [error] no frame!" into "[h264] no frame!". Returns whether it is an error. */
+static int tidy_message(char *line)
+{
+    for (char *address, *end; (address = strstr(line, " @ ")) != NULL && (end = strchr(address, ']')) != NULL;)
+        memmove(address, end, strlen(end) + 1);
+    remove_phrase(line, "[warning] ");
+    return remove_phrase(line, "[error] ") || remove_phrase(line, "[fatal] ") || remove_phrase(line, "[panic] ");
+}
+
+static void take_message(ffmpeg *f, char *line)
+{
+    int is_error = tidy_message(line);
+    if ((f->on_message && !f->on_message(f->owner, line)) || !is_error)
+        return;
+    if (f->url) {
+        remove_phrase(line, f->url); /* our own message names the source */
+        mask_url_fragments(line, f->url);
+        line += strspn(line, ": ");
+    }
+    if (!*f->first_error)
+        strcpy(f->first_error, line);
+    else if (strcmp(f->first_error, line))
+        strcpy(f->last_error, line);
+}
+
+/* The end of an overlong line is dropped. */
+void read_ffmpeg_messages(ffmpeg *f)
+{
+    char text[4096];
+    for (size_t count; (count = read_child_messages(f->process, text, sizeof text)) > 0;) {
+        for (size_t i = 0; i < count; i++) {
+            if (text[i] == '\n') {
+                f->line[f->line_length] = 0;
+                f->line_length = 0;
+                take_message(f, f->line);
+            } else if (text[i] != '\r' && f->line_length < FFMPEG_LINE_BYTES - 1) {
+                f->line[f->line_length++] = text[i];
+            }
+        }
+    }
+}
+
+/* Idle time is counted in polls and not by the clock, so that Ctrl-Z or a suspended machine is no stall. */
+static int keep_waiting_for_ffmpeg(void *context)
+{
+    ffmpeg *f = context;
+    read_ffmpeg_messages(f);
+    if (f->computing_is_progress && is_child_busy(f->process))
+        f->idle_seconds = 0;
+    else
+        f->idle_seconds += CHILD_POLL_MS * 1e-3;
+    if (should_stop(&f->limits) && f->idle_seconds >= f->stop_grace)
+        f->outcome = WAIT_STOPPED;
+    else if (f->idle_seconds >= f->limits.stall_seconds)
+        f->outcome = WAIT_STALLED;
+    return f->outcome == WAIT_NOT_GIVEN_UP;
+}
+
+int start_ffmpeg(ffmpeg *f, const char *const *words, child_role role)
+{
+    f->process = start_child(words, role);
+    if (f->process)
+        return 0;
+    return fail("video needs the program ffmpeg, which cannot be started: %s; install it with `" HOW_TO_INSTALL
+                "`, or from ffmpeg.org",
+                strerror(errno));
+}
+
+int ffmpeg_transfer(ffmpeg *f, void *bytes, size_t count)
+{
+    if (f->outcome != WAIT_NOT_GIVEN_UP || transfer_bytes(f->process, bytes, count, keep_waiting_for_ffmpeg, f))
+        return 1;
+    f->idle_seconds = 0;
+    return 0;
+}
+
+void kill_ffmpeg(ffmpeg *f)
+{
+    free_child(f->process);
+    f->process = NULL;
+}
+
+int finish_ffmpeg(ffmpeg *f)
+{
+    if (!f->process)
+        return 0;
+    int failed = f->outcome != WAIT_NOT_GIVEN_UP || wait_for_child(f->process, keep_waiting_for_ffmpeg, f);
+    read_ffmpeg_messages(f);
+    kill_ffmpeg(f);
+    return failed;
+}
+
+/* -fps_mode came with ffmpeg 5.1, and -vsync went with 9. */
+const char *fps_mode_option(const video_limits *limits)
+{
+    static const char *const words[] = {"ffmpeg", "-v", "quiet", "-vsync", "passthrough", "-version", NULL};
+    static const char *option;
+    if (option)
+        return option;
+    ffmpeg probe = {.limits = *limits, .stop_grace = 1, .process = start_child(words, CHILD_SINK)};
+    option = probe.process && !finish_ffmpeg(&probe) ? "-vsync" : "-fps_mode";
+    return option;
+}
+
+int fail_with_ffmpeg_errors(const ffmpeg *f, const char *name, const char *problem)
+{
+    char errors[3 * FFMPEG_LINE_BYTES];
+    if (!*f->first_error)
+        return fail("%s: %s", name, problem);
+    snprintf(errors, sizeof errors, "%s%s%s", f->first_error, *f->last_error ? "; " : "", f->last_error);
+    return fail("%s: %s; ffmpeg says: %s", name, problem, errors);
+}
