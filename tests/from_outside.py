@@ -7,8 +7,8 @@ import shutil
 import sys
 import unittest
 
-from command import REPOSITORY, STB
-from packages import PackageTest
+from support.command import REPOSITORY, STB
+from support.packages import PackageTest
 
 URL = REPOSITORY.as_uri()
 WITHOUT_STB = f"-DCMAKE_IGNORE_PATH={STB};/usr/include/stb"

@@ -19,8 +19,12 @@ BUILD = Path(os.environ.get("BUILD", "build"))
 STB = os.environ.get("STB", "/usr/include/stb")
 STRICT = "-Wall -Wextra -Werror -Wno-unused-function"
 MINGW = "x86_64-w64-mingw32-gcc"
-IN_MEMORY = "detection tiles tracking"
-CORE = f"{IN_MEMORY} convolution layers definitions cfg weights paths pictures data_files network losses checkpoints"
+# Files of tests: "inference/tiles" stands for tests/inference/test_tiles.c.
+IN_MEMORY = "inference/detection inference/tiles inference/tracking"
+CORE = (
+    f"{IN_MEMORY} inference/convolution inference/layers inference/definitions inference/network formats/cfg "
+    "formats/weights formats/paths formats/data_files images/images training/losses training/checkpoints"
+)
 ENVIRONMENT = {
     **os.environ,
     "LC_ALL": "C.UTF-8",
@@ -47,10 +51,13 @@ def tested(compiler: str, runner: str = "", tests: str = CORE, output: str = "te
     """`output` is the program's name, and any flags for the linker."""
 
     def check(folder: Path) -> str:
-        sources = ["harness", "engines", "plain", "training", *(f"test_{name}" for name in tests.split())]
+        sources = [
+            *Path("tests/support").glob("*.c"),
+            *(f"tests/{name.replace('/', '/test_')}.c" for name in tests.split()),
+        ]
         flags = f"{compiler} {STRICT} -Wno-format -I. -isystem {STB}"
         run(f"{flags} -Wformat -O2 -c examples/libdarknet.c -o {folder}/libdarknet.o")
-        paths = " ".join(f"tests/{source}.c" for source in sources)
+        paths = " ".join(sources)
         run(f"{flags} -O1 {paths} {folder}/libdarknet.o -lm -o {folder}/{output}")
         return run(f"{runner} {folder}/{output.split()[0]}").splitlines()[-1]
 
@@ -59,7 +66,7 @@ def tested(compiler: str, runner: str = "", tests: str = CORE, output: str = "te
 
 def windows(folder: Path) -> str:
     """The core tests, and then the command, on a picture whose name is in no one code page."""
-    counts = tested(f"{MINGW} -static -pthread", "wine", f"{CORE} threads", "tests.exe")(folder)
+    counts = tested(f"{MINGW} -static -pthread", "wine", f"{CORE} threads/inference", "tests.exe")(folder)
     run(f"make --silent BUILD={folder} STB={STB} {folder}/cli/person.c")
     run(f"x86_64-w64-mingw32-windres -I examples/cli examples/cli/windows.rc {folder}/windows.o")
     sources = " ".join(map(str, [*Path("examples/cli").glob("*.c"), folder / "cli/person.c", *folder.glob("*.o")]))
@@ -161,7 +168,7 @@ PLATFORMS = {
         "gcc-i686-linux-gnu libc6-dev-i386-cross qemu-user",
         tested("i686-linux-gnu-gcc -msse2 -mfpmath=sse -static -pthread", "qemu-i386"),
     ),
-    "musl": Platform("musl-gcc", "musl-tools", tested("musl-gcc -static -pthread", tests=f"{CORE} threads")),
+    "musl": Platform("musl-gcc", "musl-tools", tested("musl-gcc -static -pthread", tests=f"{CORE} threads/inference")),
     "tcc": Platform("tcc", "tcc", tested("tcc -DSTBI_NO_SIMD")),
     "wasm": Platform(
         "emcc node",

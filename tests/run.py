@@ -1,6 +1,6 @@
 """Runs the C tests and the Python tests, and ends with one line that counts both. `make test` calls it.
 
-Any arguments are patterns that pick among the Python tests' files.
+With arguments, it runs only the Python tests whose file matches one of those patterns, such as "cli/test_video*".
 
 The environment names what was built: DARKNET is the command, BUILD the folder of the other programs, OBJECT the
 compiled library, and STB the folder of stb's headers.
@@ -48,19 +48,23 @@ class Result(unittest.TestResult):
         self.passed += 1
 
 
-def run_python_tests(file: str) -> Outcome:
+def run_python_tests(file: Path) -> Outcome:
     result = Result()
-    unittest.TestLoader().discover(str(ROOT / "tests"), file).run(result)
+    unittest.TestLoader().discover(str(file.parent), file.name, top_level_dir=str(ROOT / "tests")).run(result)
     failures = [f"FAIL {test}\n{trace}" for test, trace in result.failures + result.errors]
     failures += [f"FAIL {test}: it was expected to fail" for test in result.unexpectedSuccesses]
     return Outcome(result.passed, failures, [reason for _, reason in result.skipped])
 
 
 def main() -> int:
-    files = sorted(path.name for pattern in sys.argv[1:] or ["test_*.py"] for path in ROOT.glob(f"tests/{pattern}"))
+    patterns = sys.argv[1:]
+    files = sorted(path for path in ROOT.glob("tests/*/test_*.py") if not patterns or any(map(path.match, patterns)))
+    if not files:
+        sys.exit(f"no file of tests matches {' '.join(patterns)}")
     with ProcessPoolExecutor(min((os.cpu_count() or 1) + 1, 8)) as pool:  # some tests mostly wait
-        c_tests = pool.submit(run_c_tests)
-        outcomes = [*pool.map(run_python_tests, files), c_tests.result()]
+        jobs = [] if patterns else [pool.submit(run_c_tests)]
+        jobs += [pool.submit(run_python_tests, file) for file in files]
+        outcomes = [job.result() for job in jobs]
     failures = [failure for outcome in outcomes for failure in outcome.failures]
     skips = Counter(reason for outcome in outcomes for reason in outcome.skip_reasons)
     for reason, count in skips.most_common():

@@ -48,7 +48,7 @@ def tests_in(name: str) -> list[tuple[str, str]]:
 def show_growth(program: str) -> bool:
     print("| The usual job | Seconds | At ten times the size | MB | At ten times the size |\n|---|--:|--:|--:|--:|")
     sound = True
-    for test in (name for name, body in tests_in("test_scale.c") if "scaled(" in body):
+    for test in (name for name, body in tests_in("system/test_scale.c") if "scaled(" in body):
         usual, large = run(program, test), run(program, test, 10)
         grows_in_step = (
             large.seconds < MOST_GROWTH * max(usual.seconds, 0.01) and large.megabytes < 10 * usual.megabytes
@@ -60,7 +60,7 @@ def show_growth(program: str) -> bool:
 
 
 def show_refusals(program: str) -> bool:
-    costs = {test: run(program, test, caps=CAPS) for test, _ in tests_in("test_limits.c")}
+    costs = {test: run(program, test, caps=CAPS) for test, _ in tests_in("system/test_limits.c")}
     failed = [test for test, cost in costs.items() if not cost.passed]
     print(
         f"\nUnder a cap of 1 GB and 2 s, {len(costs) - len(failed)} of {len(costs)} tests of the limits pass.",

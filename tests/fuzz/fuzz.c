@@ -1,5 +1,5 @@
 #include "fuzz.h"
-#include "../ledger.h"
+#include "../support/ledger.h"
 
 #include <ctype.h>
 #include <time.h>

@@ -3,8 +3,8 @@
 #ifndef TESTS_FUZZ_H
 #define TESTS_FUZZ_H
 
-#include "../files.h"
-#include "../training.h"
+#include "../support/files.h"
+#include "../support/training.h"
 
 typedef struct fuzz_target {
     void (*run)(file_content input); /* the input ends in a zero that is not counted, and may be changed */

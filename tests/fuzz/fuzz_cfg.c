@@ -1,5 +1,5 @@
 /* Any text as a cfg: it is planned, and if it is small, run, exported and trained. */
-#include "../rare_layers.h"
+#include "../support/rare_layers.h"
 #include "fuzz.h"
 
 static const char *manual; /* docs/cfg.md, which lists every section and key */

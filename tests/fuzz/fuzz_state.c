@@ -1,5 +1,5 @@
 /* Any bytes as the state beside a checkpoint. A damaged one is never taken, and a forged one does no harm. */
-#include "../state_file.h"
+#include "../support/state_file.h"
 #include "fuzz.h"
 
 static file_content true_states[2]; /* of SGD and of Adam */

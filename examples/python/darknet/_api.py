@@ -1,4 +1,4 @@
-"""The part of darknet.h that the module uses, under the header's own names. tests/test_python.py compares the two."""
+"""The part of darknet.h that the module uses, under the header's own names. A test compares the two."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class dn_options(Struct):
         (c_void_p, "backend"),
         (c_int, "isa device precision fall_back debug_sync"),
         (POINTER(c_int), "keep"),
-        (c_int, "keep_count embeddings random_weights dry_run"),
+        (c_int, "keep_count embeddings random_weights dry_run oversubscribe"),
     )
 
 
@@ -83,6 +83,7 @@ class dn_layer(Struct):
         (c_int, "source_count"),
         (c_double, "flops"),
         (c_int, "is_output"),
+        (c_char_p, "name"),
     )
 
 

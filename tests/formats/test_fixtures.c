@@ -1,0 +1,61 @@
+/* Each folder of tests/fixtures/ is a version of the checkpoint's format, as the release that had it wrote it. They
+ * never change. 4.weights and its state are a run's with seed 7 after four meals, at a best score of 0.625;
+ * 5.weights and mean.weights are its weights and their running mean after the fifth. */
+#include "../support/files.h"
+#include "../support/training.h"
+
+enum { VERSIONS = 1 };
+
+static const char *fixture(int version, const char *name)
+{
+    return repository_path(test_text("tests/fixtures/%d/%s", version, name));
+}
+
+static void feed_next_meal(dn_trainer *trainer)
+{
+    float inputs[4 * 48], targets[4 * 2];
+    for (int i = 0; i < COUNT(inputs); i++)
+        inputs[i] = targets[i % COUNT(targets)] =
+            (float)((i * i + 5 * dn_trainer_progress(trainer)->iteration) % 13) / 13;
+    feed(trainer, (meal){inputs, targets}, NULL);
+}
+
+static void check_saves_like(dn_trainer *trainer, dn_save what, const char *wanted_path)
+{
+    dn_error error;
+    CHECK_OK(dn_trainer_save(trainer, "now.weights", what, &error));
+    file_content got = read_file("now.weights"), wanted = read_file(wanted_path);
+    CHECK(got.count == wanted.count && !memcmp(got.bytes, wanted.bytes, 20));
+    check_values(wanted_path, (float *)(got.bytes + 20), (float *)(wanted.bytes + 20), got.count / 4 - 5, 1e-4);
+}
+
+ENGINE_TEST(a_checkpoint_of_every_version_resumes_whole)
+{
+    for (int version = 1; version <= VERSIONS; version++) {
+        warning_log *log = new_warning_log();
+        dn_trainer *trainer;
+        dn_error error;
+        engine.hooks = &log->hooks;
+        CHECK_OK(dn_trainer_load(&trainer, fixture(version, "net.cfg"), fixture(version, "4.weights"), NULL,
+                                 &(dn_train_options){.network = &engine}, &error));
+        const dn_progress *p = dn_trainer_progress(trainer);
+        CHECK(!log->count && p->iteration == 4 && p->seed == 7 && p->best_score == .625 && p->averaging);
+        feed_next_meal(trainer);
+        check_saves_like(trainer, DN_SAVE_WEIGHTS, fixture(version, "5.weights"));
+        check_saves_like(trainer, DN_SAVE_AVERAGE, fixture(version, "mean.weights"));
+        dn_trainer_free(trainer);
+    }
+}
+
+/* If this fails, the format has changed: raise its version, and add a folder for it. */
+TEST(the_last_version_is_still_what_is_written)
+{
+    dn_trainer *trainer;
+    dn_error error;
+    CHECK_OK(
+        dn_trainer_load(&trainer, fixture(VERSIONS, "net.cfg"), fixture(VERSIONS, "4.weights"), NULL, NULL, &error));
+    CHECK_OK(dn_trainer_save(trainer, "4.weights", DN_SAVE_CHECKPOINT, &error));
+    dn_trainer_free(trainer);
+    CHECK(same_content(read_file("4.weights"), read_file(fixture(VERSIONS, "4.weights"))));
+    CHECK(same_content(read_file("4.weights.state"), read_file(fixture(VERSIONS, "4.weights.state"))));
+}

@@ -1,0 +1,98 @@
+"""Each example that trains beats its baseline on unseen data, both on what it makes and on what it is given."""
+
+import random
+import re
+
+from support.command import BUILD, CommandTest, ppm
+from support.squares import square
+
+
+class ExampleTest(CommandTest):
+    def run_example(self, name, *words):
+        """Gives the score, the baseline's, and the whole output."""
+        output, errors = self.run_program(BUILD / name, *words)
+        self.assertEqual(errors, "")
+        score, baseline = re.search(r": ([\d.]+); by .*: ([\d.]+)\n", output).groups()
+        return float(score), float(baseline), output
+
+    def assert_png(self, name):
+        self.assertEqual(self.read(name)[:4], b"\x89PNG")
+
+
+class OwnData(ExampleTest):
+    def test_the_writer_learns_its_grammar(self):
+        bits, baseline, output = self.run_example("writer")
+        self.assertLess(bits, baseline / 2)
+        sentences = output.partition("alone")[2].splitlines()[1:-1]
+        grammar = r"(One \w+[^s] \w+s|(Two|Three|Four) \w+s \w+[^s]) the \w+ (square|disc|triangle|star)\."
+        self.assertGreater(sum(bool(re.fullmatch(grammar, line)) for line in sentences), len(sentences) / 2)
+
+    def test_the_segmenter_finds_the_shapes(self):
+        iou, baseline, _ = self.run_example("segmenter")
+        self.assertGreater(iou, max(baseline, 0.6))  # outlines without their classes would give 0.33
+        self.assert_png("segmenter.png")
+
+    def test_the_regressor_finds_the_box(self):
+        error, baseline, _ = self.run_example("regressor")
+        self.assertLess(error, baseline / 3)
+
+    def test_the_tagger_names_the_shapes(self):
+        right, baseline, _ = self.run_example("tagger")
+        self.assertLess(1 - right, (1 - baseline) / 3)
+
+    def test_super_beats_interpolation(self):
+        psnr, baseline, _ = self.run_example("super")
+        self.assertGreater(psnr, baseline + 1)
+        self.assert_png("super.png")
+
+    def test_nightmare_excites_a_layer_of_its_own_or_of_a_given_network(self):
+        for words in [], ["nightmare.cfg", "nightmare.weights", "a.ppm", "1"]:
+            gain, baseline, _ = self.run_example("nightmare", *words)
+            self.assertGreater(gain, 2 * max(baseline, 1))
+            self.assert_png("nightmare.png")
+            (self.folder / "nightmare.png").unlink()
+
+
+class GivenData(ExampleTest):
+    def setUp(self):
+        super().setUp()
+        self.chance = random.Random(0)
+        for i in range(200):
+            pixels, label = square(i % 2, self.chance.randrange(11), self.chance.randrange(11))
+            self.write(f"{i}.ppm", pixels)
+            self.write(f"{i}.ppm.mask.png", pixels)  # a picture is known by its content, not by its name
+            self.write(f"{i}.txt", label)
+        self.write("list.txt", "".join(f"{i}.ppm\n" for i in range(200)))
+
+    def test_a_list_of_pictures(self):
+        for name in "segmenter", "tagger":
+            self.assertGreater(self.run_example(name, "list.txt")[0], 0.8, name)
+        error, baseline, output = self.run_example("regressor", "list.txt")
+        self.assertLess(error, baseline / 2)
+        self.assertIn("on 40 unseen", output)
+
+    def test_a_text(self):
+        self.write("text", "".join(f"{n}={n}\n" for n in self.chance.choices(range(10), k=2000)))
+        bits, baseline, output = self.run_example("writer", "text")
+        self.assertLess(bits, baseline / 1.5)
+        self.assertRegex(output, r"(\n(\d)=\2){3}")
+
+    def test_a_picture(self):
+        blocks = [[self.chance.randbytes(3) * 8 for _ in range(40)] for _ in range(20)]
+        self.write("blocks.ppm", b"P6\n320 160\n255\n" + b"".join(b"".join(row) * 8 for row in blocks))
+        psnr, baseline, output = self.run_example("super", "blocks.ppm")
+        self.assertGreater(psnr, baseline + 1)
+        self.assertIn("on 10 unseen", output)
+
+    def test_what_is_missing_or_too_small_is_explained(self):
+        self.write("short.txt", "0.ppm\n")
+        self.write("small.ppm", ppm(40, 40))
+        for name, *words, part in (
+            *((name, "absent", "absent") for name in ("writer", "segmenter", "regressor", "tagger", "super")),
+            ("writer", "short.txt", "at least 320"),
+            ("tagger", "short.txt", "at least 5"),
+            ("super", "small.ppm", "at least 5"),
+            ("nightmare", "pets.cfg", "usage: nightmare"),
+            ("nightmare", "pets.cfg", "pets.weights", "a.ppm", "9", "pets.cfg"),
+        ):
+            self.assertIn(part, self.run_program(BUILD / name, *words, status=1)[1])

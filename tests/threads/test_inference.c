@@ -1,0 +1,95 @@
+/* Work on several threads. `make test-sanitize` also runs this file under TSan. */
+#include "../support/engines.h"
+
+#include <pthread.h>
+#include <string.h>
+
+/* It has every algorithm, each with enough work to be dealt out. */
+static const char *busy_cfg(void)
+{
+    return cfg_of(48, 40, 3,
+                  "[conv] filters=24 size=3 pad=1 activation=leaky [conv] filters=24 size=3 pad=1 activation=mish "
+                  "[conv] filters=48 [conv] filters=48 groups=48 size=3 pad=1 [conv] filters=24 [shortcut] from=1 "
+                  "[maxpool] stride=2 [upsample] [route] layers=-1,0 [softmax] spatial=1 "
+                  "[conv] filters=6 size=3 stride=4 activation=linear [yolo] classes=1 anchors=9,9");
+}
+
+FAST_ENGINE_TEST(threads_do_not_change_results) { check_against_plain(engine, busy_cfg()); }
+
+typedef struct worker {
+    pthread_t thread;
+    const dn_net *source;
+    dn_net *net;
+    dn_image image;
+    dn_detection *wanted;
+    int count, steady;
+    dn_status status;
+    dn_error error;
+} worker;
+
+static void detect_repeatedly(worker *w)
+{
+    w->steady = 1;
+    for (int i = 0; i < 4 && !w->status; i++) {
+        dn_detections found;
+        w->status = dn_detect(w->net, &w->image, &(dn_detect_options){.threshold = .01f}, &found, &w->error);
+        w->steady &= found.count == w->count && !memcmp(found.items, w->wanted, found.count * sizeof *w->wanted);
+    }
+}
+
+/* Clones the source unless it was given a network, and frees what it ran. */
+static void *work(void *argument)
+{
+    worker *w = argument;
+    if (!w->net)
+        w->status = dn_net_clone(&w->net, w->source, NULL, &w->error);
+    detect_repeatedly(w);
+    dn_net_free(w->net);
+    return NULL;
+}
+
+static void check_workers(dn_options engine, int source_goes_first)
+{
+    worker workers[8] = {0};
+    dn_net *source = load(random_model(busy_cfg()), engine);
+    dn_error error;
+    for (int i = 0; i < COUNT(workers); i++) {
+        worker *w = &workers[i];
+        dn_detections found;
+        w->source = source;
+        w->image = (dn_image){(unsigned char *)random_values((uint64_t)i, 900), 30, 30, 0, DN_RGBA, NULL};
+        CHECK_OK(dn_detect(source, &w->image, &(dn_detect_options){.threshold = .01f}, &found, &error));
+        CHECK(found.count > 0);
+        w->count = found.count;
+        w->wanted = memcpy(test_memory(found.count * sizeof *w->wanted), found.items, found.count * sizeof *w->wanted);
+        if (source_goes_first)
+            CHECK_OK(dn_net_clone(&w->net, source, NULL, &error));
+    }
+    int started = 0;
+    while (started < COUNT(workers) && !pthread_create(&workers[started].thread, NULL, work, &workers[started]))
+        started++;
+    if (source_goes_first)
+        dn_net_free(source);
+    for (int i = 0; i < started; i++)
+        pthread_join(workers[i].thread, NULL);
+    if (!source_goes_first)
+        dn_net_free(source);
+    for (int i = 0; i < COUNT(workers); i++) {
+        error = workers[i].error;
+        CHECK_OK(workers[i].status);
+        CHECK(workers[i].steady);
+    }
+}
+
+FAST_ENGINE_TEST(threads_may_clone_one_source_at_once) { check_workers(engine, 0); }
+
+FAST_ENGINE_TEST(the_last_thread_to_finish_frees_the_weights) { check_workers(engine, 1); }
+
+TEST(a_network_uses_no_more_threads_than_it_is_allowed)
+{
+    for (int threads = 1; threads <= 4; threads++) {
+        dn_net *net = load((model){.cfg = busy_cfg()}, (dn_options){.threads = threads});
+        CHECK(dn_net_info(net)->threads >= 1 && dn_net_info(net)->threads <= threads);
+        dn_net_free(net);
+    }
+}
