@@ -51,10 +51,8 @@ def tested(compiler: str, runner: str = "", tests: str = CORE, output: str = "te
     """`output` is the program's name, and any flags for the linker."""
 
     def check(folder: Path) -> str:
-        sources = [
-            *Path("tests/support").glob("*.c"),
-            *(f"tests/{name.replace('/', '/test_')}.c" for name in tests.split()),
-        ]
+        sources = [str(path) for path in Path("tests/support").glob("*.c")]
+        sources += [f"tests/{name.replace('/', '/test_')}.c" for name in tests.split()]
         flags = f"{compiler} {STRICT} -Wno-format -I. -isystem {STB}"
         run(f"{flags} -Wformat -O2 -c examples/libdarknet.c -o {folder}/libdarknet.o")
         paths = " ".join(sources)
@@ -69,7 +67,7 @@ def windows(folder: Path) -> str:
     counts = tested(f"{MINGW} -static -pthread", "wine", f"{CORE} threads/inference", "tests.exe")(folder)
     run(f"make --silent BUILD={folder} STB={STB} {folder}/cli/person.c")
     run(f"x86_64-w64-mingw32-windres -I examples/cli examples/cli/windows.rc {folder}/windows.o")
-    sources = " ".join(map(str, [*Path("examples/cli").glob("*.c"), folder / "cli/person.c", *folder.glob("*.o")]))
+    sources = " ".join(map(str, [*Path("examples/cli").rglob("*.c"), folder / "cli/person.c", *folder.glob("*.o")]))
     run(f"{MINGW} -static -std=c11 {STRICT} -I. -isystem {STB} {sources} -o {folder}/darknet.exe")
     command, pictures = f"wine {folder}/darknet.exe", folder / "犬é"
     pictures.mkdir(exist_ok=True)

@@ -1,6 +1,6 @@
 # The tests and docs/cfg.md. Included by the Makefile.
 #
-# make test             everything; `build/tests WORD...` then runs the C tests whose file or name has one of the words
+# make test             everything; `build/tests WORD...` then runs the C tests whose path or name has one of the words
 # make test-sanitize    the C tests under ASan and UBSan, and those with threads under TSan
 # make test-gpu GPU=1   the C tests of the GPU, plain and under compute-sanitizer; its racecheck takes many minutes
 # make test-neon        the C tests of the NEON kernels, under qemu
@@ -8,13 +8,13 @@
 # make test-coverage    the share of darknet.h's lines that the C tests run
 # make fuzz             each fuzz target under libFuzzer, for FUZZ_SECONDS of a core; `make fuzz-cfg` runs one
 
-TEST_SUPPORT = $(filter-out tests/test_%,$(wildcard tests/*.c))
-TEST_SOURCES = $(wildcard tests/*.c tests/fuzz/*.c)
+TEST_SUPPORT = $(wildcard tests/support/*.c)
+TEST_SOURCES = $(filter-out tests/bench/% tests/tools/%,$(wildcard tests/*/*.c))
 TEST_OBJECTS = $(patsubst tests/%.c,$(BUILD)/test_objects/%.o,$(TEST_SOURCES))
 NEON_CC ?= aarch64-linux-gnu-gcc
 QEMU ?= qemu-aarch64
 
-$(BUILD)/test_objects/%.o: tests/%.c $(wildcard tests/*.h tests/fuzz/*.h) $(NEEDS)
+$(BUILD)/test_objects/%.o: tests/%.c $(wildcard tests/support/*.h tests/fuzz/*.h) $(NEEDS)
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
@@ -26,7 +26,7 @@ $(BUILD)/tests: $(TEST_OBJECTS) $(LIBRARY)
 $(BUILD)/cfg_reference: tests/tools/cfg_reference.c $(NEEDS)
 	$(COMPILE) -O1 -Wno-unused-function $(LDFLAGS) $< -lm -o $@
 
-# The command with MPI, for tests/test_cli_ranks.py, if MPI is installed.
+# The command with MPI, for tests/cli/test_ranks.py, if MPI is installed.
 $(BUILD)/darknet_mpi: examples/cli/support/training/mpi.c $(filter-out %/mpi.o,$(COMMAND)) $(LIBRARY)
 	$(MPICC) -DDARKNET_MPI $(C_OPTIONS) $(LDFLAGS) $^ $(LIBS) -o $@
 
@@ -54,8 +54,8 @@ test-asan: $(STB)/stb_image.h
 
 test-tsan: $(STB)/stb_image.h
 	$(MAKE) $(call variant,tsan) CFLAGS='-O1 -g1 -fsanitize=thread' \
-	    TEST_SOURCES='$(TEST_SUPPORT) $(wildcard tests/test_threads*.c)'
-	TSAN_OPTIONS=halt_on_error=1 $(BUILD)/tsan/tests test_threads
+	    TEST_SOURCES='$(TEST_SUPPORT) $(wildcard tests/threads/*.c)'
+	TSAN_OPTIONS=halt_on_error=1 $(BUILD)/tsan/tests
 
 # Of the kernels, only those that this machine compiles count. build/coverage/darknet.h.gcov marks the lines.
 test-coverage: $(STB)/stb_image.h
