@@ -13,7 +13,7 @@ DEBUG=0
 LEGACY=alexeyab
 
 # make              the darknet command, libdarknet.so, libdarknet.a, and the examples in build/
-# make demo         finds a person in a photograph with the built-in model
+# make demo         finds a person in a sample image with the built-in model
 # make GPU=1        with darknet_cuda.cu; add CUDNN=1 for cuDNN, or CUDNN_HALF=1 for cuDNN and fp16 by default.
 #                   NVCC names the compiler, and ARCH replaces the -gencode options that are chosen for it
 # make NCCL=1       with GPU=1: several GPUs sum their gradients with NCCL, and not through the host
@@ -31,10 +31,12 @@ CFLAGS ?= -O2
 NVCC ?= $(firstword $(shell command -v nvcc) /usr/local/cuda/bin/nvcc)
 PYTHON ?= python3
 MPICC ?= mpicc
+# Compiles the two programs that run during the build. It differs from CC when cross-compiling.
+HOST_CC ?= $(if $(shell command -v cc),cc,$(CC))
 COMMAND_CC = $(if $(filter 1,$(MPI)),$(MPICC) -DDARKNET_MPI,$(CC))
 
 # Upstream's other switches are accepted, and say what replaces them.
-OPENCV_NOTE = pictures, mosaic and charts are built in; video and its window use the programs ffmpeg and ffplay
+OPENCV_NOTE = image formats, mosaic and charts are built in; video and its window use the programs ffmpeg and ffplay
 AVX_NOTE = AVX2 and AVX-512 are always built, and chosen at run time
 OPENMP_NOTE = every core is always used; the command's -threads sets a limit
 LIBSO_NOTE = libdarknet.so is always built
@@ -66,15 +68,10 @@ ifeq ($(GPU),1)
 NVCC_FOLDER := $(shell $(NVCC) --dryrun -E darknet_cuda.cu 2>&1 | sed -n 's/.* _HERE_=//p')
 CUDA_HOME := $(abspath $(dir $(realpath $(NVCC_FOLDER)/nvcc))..)
 CUDA_LIBS = $(wildcard $(CUDA_HOME)/lib64 $(CUDA_HOME)/lib)
-# Code for the cards in this machine, or without any, for each major kind that nvcc knows; and PTX for later ones.
-KNOWN_CARDS := $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code | sort -t_ -k2 -n))
-SEEN_CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -x '[0-9.]*')
-OWN_CARDS = $(filter $(subst .,,$(SEEN_CARDS)),$(KNOWN_CARDS))
-CARDS = $(or $(OWN_CARDS),$(filter 50 60 70 75 80 90 100 120,$(KNOWN_CARDS)))
-# CUDA 12 brought 90a, which adds the H100's own matrix instructions.
-CODES = $(patsubst 90,$(if $(shell $(NVCC) --help | grep sm_90a),90a,90),$(CARDS))
-ARCH ?= $(foreach code,$(CODES),-gencode arch=compute_$(code),code=sm_$(code)) \
-        -gencode arch=compute_$(lastword $(CARDS)),code=compute_$(lastword $(CARDS))
+ifeq ($(origin ARCH),undefined)
+ARCH := $(shell mkdir -p $(BUILD) && $(HOST_CC) examples/packaging/gpu_architectures.c -o $(BUILD)/gpu_architectures && \
+                $(BUILD)/gpu_architectures '$(NVCC)')
+endif
 USE_CUDNN = $(filter 1,$(CUDNN) $(CUDNN_HALF))
 USE_NCCL = $(filter 1,$(NCCL))
 # conda puts cudnn.h and nccl.h beside the toolkit, but not where nvcc looks.
@@ -147,14 +144,14 @@ $(filter %/mpi.o,$(COMMAND)): $(filter %/mpi.c,$(COMMAND_FILES)) $(COMMAND_HEADE
 	@mkdir -p $(@D)
 	$(COMMAND_CC) $(C_OPTIONS) -c $< -o $@
 
-# The command carries the built-in model: cfg/person.cfg becomes person_cfg[] and person_cfg_bytes, and so on.
-$(BUILD)/cli/person.c: $(wildcard cfg/person.cfg cfg/person.names cfg/person.weights)
-	@mkdir -p $(@D) && for file in $^; do \
-	    name=person_$${file##*.}; \
-	    echo "const unsigned char $$name[] ="; \
-	    od -An -v -to1 $$file | LC_ALL=C sed 's/ *$$//; s/  */\\/g; s/.*/"&"/'; \
-	    echo "; const int $${name}_bytes = sizeof $$name - 1;"; \
-	done > $@.part && mv $@.part $@
+$(BUILD)/embed_files: examples/packaging/embed_files.c
+	@mkdir -p $(@D)
+	$(HOST_CC) $< -o $@
+
+# The built-in model, as C arrays.
+$(BUILD)/cli/person.c: $(BUILD)/embed_files cfg/person.cfg cfg/person.names cfg/person.weights
+	@mkdir -p $(@D)
+	$< $@ $(filter cfg/%,$^)
 
 $(BUILD)/cli/person.o: $(BUILD)/cli/person.c $(NEEDS)
 	$(COMPILE) -c $< -o $@
