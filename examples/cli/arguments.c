@@ -154,20 +154,6 @@ void print_flags(const char *list)
             printf("  -%s %-*s %s\n", f->name, 20 - (int)strlen(f->name), f->value, f->meaning);
 }
 
-int edit_distance(const char *a, const char *b)
-{
-    int row[64], length = (int)strlen(b) < COUNT(row) ? (int)strlen(b) : COUNT(row) - 1;
-    for (int j = 0; j <= length; j++)
-        row[j] = j;
-    for (; *a; a++)
-        for (int j = 1, diagonal = row[0]++; j <= length; j++) {
-            int changed = diagonal + (*a != b[j - 1]), longer = 1 + (row[j] < row[j - 1] ? row[j] : row[j - 1]);
-            diagonal = row[j];
-            row[j] = changed < longer ? changed : longer;
-        }
-    return row[length];
-}
-
 int choose(const char *flag_name, const char *word, const char *const *choices, int count)
 {
     char list[256] = "";
@@ -211,9 +197,9 @@ static const flag *find_flag(const char *word)
         }
     const flag *nearest = flags;
     for (const flag *f = flags; f < flags + COUNT(flags); f++)
-        if (edit_distance(name, f->name) < edit_distance(name, nearest->name))
+        if (dn_edit_distance(name, f->name) < dn_edit_distance(name, nearest->name))
             nearest = f;
-    int distance = edit_distance(name, nearest->name);
+    int distance = dn_edit_distance(name, nearest->name);
     if (distance && file_exists(word))
         fail("%s is not a flag; to name the file, write ./%s", word, word);
     else if (distance && 2 * distance <= (int)strlen(name))

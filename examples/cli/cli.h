@@ -109,13 +109,9 @@ void name_flags(char *message);
 void repeat_flags(FILE *file, const arguments *args, const char *but);
 /* The place of a flag's word among the choices; -1, once reported, if it is not there. */
 int choose(const char *flag, const char *word, const char *const *choices, int count);
-/* How many letters must change to turn one word into the other. */
-int edit_distance(const char *a, const char *b);
 
 /* -- text.c: names and paths, of any bytes, on their way out -- */
 
-/* As UTF-8. Returns the number of bytes. */
-int encode_letter(char bytes[4], long code);
 /* Whether it is UTF-8 without control codes. */
 int is_plain_text(const char *text);
 /* For a terminal: as UTF-8, and without control codes. */
@@ -282,6 +278,8 @@ int network_options(dn_options *options, const arguments *args);
 void check_precision(const arguments *args, const char *device, const dn_backend *backend, dn_precision precision);
 /* Does both, and loads; without a cfg, the built-in model. */
 int load_network(dn_net **net, const arguments *args, const char *cfg, const char *weights, dn_options options);
+int plan_network(dn_net **net, const arguments *args, const char *cfg, const char *weights);
+int load_cfg(dn_cfg **cfg, const char *path);
 /* Fills the options from the flags. The two numbers are the command's defaults. */
 int detect_options(dn_detect_options *options, const arguments *args, double threshold, double overlap);
 /* Calls the classes by their numbers. Returns what to free() afterwards, or NULL for want of memory. */
@@ -290,9 +288,7 @@ void *number_classes(dn_names *names, int classes);
 /* -- lines.c: text from a file or the standard input -- */
 
 /* Adds the lines of a text file, as UTF-8. */
-int read_lines(string_list *lines, const char *path);
-/* Past all that the library takes for a blank. */
-const char *skip_blanks(const char *text);
+int read_lines(dn_lines *lines, const char *path);
 /* Turns backslashes into slashes, if only that finds the file. */
 const char *mend_slashes(char *path);
 /* Calls `visit` for each path, or without any, for each line of the standard input. A failure stops nothing. */
@@ -430,7 +426,6 @@ int is_type(const dn_layer *layer, const char *type);
 /* These two include the layers that are made of such parts. */
 int is_connected(const dn_layer *layer);
 int is_convolution(const dn_layer *layer);
-int sets_key(const char *line, const char *key); /* of a cfg, without its leading blanks */
 
 #include "support/system/system.h"
 #include "support/training/training.h"

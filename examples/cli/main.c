@@ -150,7 +150,7 @@ static const command *find_command(const arguments *args)
     for (const command *c = commands; c < commands + COUNT(commands); c++) {
         name_like(c, args, name, sizeof name);
         int same_family = !strncmp(c->name, name, strlen(args->words[0]) + 1) && strcmp(c->name, name);
-        int distance = edit_distance(name, c->name), rank = same_family ? distance : 100 * distance;
+        int distance = dn_edit_distance(name, c->name), rank = same_family ? distance : 100 * distance;
         if (rank < best_rank) {
             best_rank = rank;
             least = same_family ? 1 : distance;

@@ -19,11 +19,14 @@ typedef struct audit {
     int notes;                 /* the findings that were printed */
 } audit;
 
+/* Prints a finding, with the library's options named by their flags. It is the library's log hook. */
 static void note(void *user, const char *line)
 {
+    char text[2 * MAX_PATH_BYTES];
     ((audit *)user)->notes++;
-    print_text(stdout, line);
-    putchar('\n');
+    snprintf(text, sizeof text, "%s", line);
+    name_flags(text);
+    print_line(stdout, "%s", text);
 }
 
 static void stop(audit *a, const char *line)

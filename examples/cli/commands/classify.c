@@ -35,9 +35,11 @@ static int classify_image(void *context, const char *path)
 
 static int classify(classifier *c, const arguments *args, const dn_data *data)
 {
-    const char *names = args->names ? args->names : data->names ? data->names : data->labels;
+    const char *names = given_names_file(args, data);
     dn_error error;
-    if (!names && !file_exists(names = "data/labels.list"))
+    if (!names && file_exists("data/labels.list"))
+        names = "data/labels.list";
+    if (!names)
         return fail("%s does not name the classes; add a line such as names=obj.names", args->words[0]);
     if (load_network(&c->net, args, args->words[1], args->words[2], (dn_options){0}))
         return 1;

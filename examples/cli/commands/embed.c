@@ -98,13 +98,10 @@ static int write_header(const char *path, const char *cfg, const char *weights, 
 /* Whether the file has content that this command did not write. */
 static int is_users_header(const char *path)
 {
-    char start[sizeof FIRST_WORDS] = "";
-    FILE *file = is_regular_file(path) ? fopen(path, "rb") : NULL;
-    if (!file)
-        return 0;
-    size_t length = fread(start, 1, sizeof start - 1, file);
-    fclose(file);
-    return length && strcmp(start, FIRST_WORDS);
+    unsigned char start[sizeof FIRST_WORDS - 1];
+    int is_empty = !read_header(path, start, 1);
+    read_header(path, start, sizeof start);
+    return !is_empty && memcmp(start, FIRST_WORDS, sizeof start);
 }
 
 int run_embed(const arguments *args)

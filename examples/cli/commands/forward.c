@@ -56,13 +56,11 @@ static int check_shape(dn_net *net, const arguments *args, const int shape[4])
 /* Refuses a wrong file before any memory is taken for it, or for a network of its batch. */
 static int check_input(const arguments *args)
 {
-    dn_options options = {.width = args->width, .height = args->height, .dry_run = 1};
     dn_net *net = NULL;
-    dn_error error;
     int shape[4] = {0};
-    int failed = npy_read(args->words[2], NULL, shape) ||
-                 (dn_net_load(&net, args->words[0], NULL, &options, &error) && fail("%s", error.message)) ||
-                 check_shape(net, args, shape);
+    if (npy_read(args->words[2], NULL, shape) || plan_network(&net, args, args->words[0], NULL))
+        return 1;
+    int failed = check_shape(net, args, shape);
     dn_net_free(net);
     return failed;
 }

@@ -1,7 +1,5 @@
 /* darknet normalize, denormalize and reset: batch norm is added, folded away or both, and the outputs stay the same. */
-#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "../cli.h"
 
@@ -21,27 +19,11 @@ static void make_neutral(const dn_parameter norm[3])
     }
 }
 
-static void fold_record(const record *r)
+static int fold(model *m, const char *cfg)
 {
-    int filters = r->arrays[DN_BIASES]->rows;
-    size_t length = parameter_size(r->arrays[DN_WEIGHTS]) / filters; /* in [deconvolutional], of several rows */
-    for (int f = 0; f < filters; f++) {
-        float factor = r->arrays[DN_SCALES]->values[f] / sqrtf(r->arrays[DN_VARIANCES]->values[f] + EPSILON);
-        r->arrays[DN_BIASES]->values[f] -= r->arrays[DN_MEANS]->values[f] * factor;
-        for (size_t i = 0; i < length; i++)
-            r->arrays[DN_WEIGHTS]->values[f * length + i] *= factor;
-    }
-    make_neutral(r->arrays[DN_SCALES]);
-}
-
-static int fold(const model *m, const char *cfg)
-{
-    for (record r = {0}; next_record(m, &r);)
-        if (can_normalize(r.layer) && r.arrays[DN_SCALES]) {
-            if (check_saved(&r, cfg))
-                return 1;
-            fold_record(&r);
-        }
+    dn_error error;
+    if (dn_weights_fold_batch_norm(&m->weights, &error))
+        return fail("%s: %s", cfg, error.message);
     return 0;
 }
 
@@ -90,31 +72,34 @@ static int save_regrouped(const model *m, int normalized, const char *path)
 
 /* -- The cfg that goes with them -- */
 
-/* A layer's batch_normalize moves to just below its heading. */
-static void copy_cfg(const string_list *lines, FILE *to, const dn_net *net, int normalized)
+/* Turns batch norm on or off in each layer that can have it, and lends the cfg's new text. */
+static int edit_cfg(dn_cfg *cfg, const dn_net *net, int normalized, const char **text)
 {
-    for (int i = 0, layer = -2; i < lines->count; i++) {
-        const char *text = skip_blanks(lines->items[i]);
-        layer += *text == '[';
-        int changes = dn_net_layer(net, layer) && can_normalize(dn_net_layer(net, layer));
-        if (!changes || !(sets_key(text, "batch_normalize") || sets_key(text, "cbn")))
-            fprintf(to, "%s\n", lines->items[i]);
-        if (*text == '[' && changes && normalized)
-            fputs("batch_normalize=1\n", to);
+    dn_error error;
+    for (int layer = 0; layer < dn_net_info(net)->layers; layer++) {
+        if (!can_normalize(dn_net_layer(net, layer)))
+            continue;
+        if (dn_cfg_set(cfg, layer, "cbn", NULL, &error) ||
+            dn_cfg_set(cfg, layer, "batch_normalize", normalized ? "1" : NULL, &error))
+            return fail("%s", error.message);
     }
+    if (dn_cfg_text(cfg, text, &error))
+        return fail("%s", error.message);
+    return 0;
 }
 
 /* Leaves the file open, so that it replaces an earlier one only if the weights are saved too. */
 static int draft_cfg(output_file *out, const char *path, const char *source, const dn_net *net, int normalized)
 {
-    string_list lines = {0};
-    int failed = read_lines(&lines, source) || open_output(out, path);
+    dn_cfg *cfg;
+    const char *text = "";
+    int failed = load_cfg(&cfg, source) || edit_cfg(cfg, net, normalized, &text) || open_output(out, path);
     if (!failed) {
-        copy_cfg(&lines, out->file, net, normalized);
+        fputs(text, out->file);
         if (fflush(out->file) || ferror(out->file))
             failed = close_output(out);
     }
-    free_strings(&lines);
+    dn_cfg_free(cfg);
     return failed;
 }
 

@@ -1,30 +1,17 @@
 /* darknet rescale and rgbgr: the first convolution is changed to take its input in another form. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "../cli.h"
 
-/* The number that a layer's section gives a key, or 0. */
-static double setting(const string_list *cfg, int layer, const char *key)
+static int check_not_binary(int layer, const char *path)
 {
-    for (int i = 0, section = -2; i < cfg->count; i++) {
-        const char *text = skip_blanks(cfg->items[i]);
-        section += *text == '[';
-        if (section == layer && sets_key(text, key))
-            return strtod(skip_blanks(strchr(text, '=') + 1), NULL);
-    }
+    dn_cfg *cfg;
+    if (load_cfg(&cfg, path))
+        return 1;
+    int is_binary = dn_cfg_number(cfg, layer, "xnor") != 0 || dn_cfg_number(cfg, layer, "binary") != 0;
+    dn_cfg_free(cfg);
+    if (is_binary)
+        return fail("%s: layer %d is xnor or binary, so it works on signs, which cannot be rescaled", path, layer);
     return 0;
-}
-
-/* Only the cfg's text tells. */
-static int check_not_binary(int layer, const char *cfg)
-{
-    string_list lines = {0};
-    int failed = read_lines(&lines, cfg);
-    if (!failed && (setting(&lines, layer, "xnor") != 0 || setting(&lines, layer, "binary") != 0))
-        failed = fail("%s: layer %d is xnor or binary, so it works on signs, which cannot be rescaled", cfg, layer);
-    free_strings(&lines);
-    return failed;
 }
 
 /* w (2x - 1) = 2w x - sum(w). Batch norm sees that sum before the bias does, so there it goes into the mean. */

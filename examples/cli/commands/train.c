@@ -373,7 +373,7 @@ static int start_files(run *r)
         return 0;
     return claim_backup(&r->backup, r->progress->iteration > 0, &r->history.charts) || adopt_best_score(r) ||
            open_history(&r->history, prefix, r->progress) || write_run_record(prefix, r->project.args, &r->best) ||
-           (!find_input(run_path(cfg, prefix, ".run.cfg")) && write_run_cfg(prefix, &r->backup.cfg));
+           (!find_input(run_path(cfg, prefix, ".run.cfg")) && write_run_cfg(prefix, r->backup.cfg_text));
 }
 
 int run_train(const arguments *args)

@@ -246,3 +246,20 @@ void *number_classes(dn_names *names, int classes)
     *names = (dn_names){items, classes, NULL};
     return (void *)items;
 }
+
+int plan_network(dn_net **net, const arguments *args, const char *cfg, const char *weights)
+{
+    dn_options options = {.width = args->width, .height = args->height, .dry_run = 1};
+    dn_error error;
+    if (dn_net_load(net, cfg, weights, &options, &error))
+        return fail("%s", error.message);
+    return 0;
+}
+
+int load_cfg(dn_cfg **cfg, const char *path)
+{
+    dn_error error;
+    if (dn_cfg_load(cfg, path, NULL, &error))
+        return fail("%s", error.message);
+    return 0;
+}

@@ -1,162 +1,118 @@
-/* Lines of text, from a file or the standard input, in every form that the library reads. */
-#include <errno.h>
+/* Lines of text from a file, and image paths from the standard input. The library decodes both. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "../cli.h"
 
-typedef struct reader {
-    FILE *file;     /* a text file, or stdin */
-    int unit;       /* the bytes in a code unit; 0 until the first is read */
-    int big_endian; /* the byte order of UTF-16 or UTF-32 */
-    int ahead[4];   /* bytes that were read to find the encoding */
-    int held;       /* how many of those there are */
-    int taken;      /* how many of those have been used */
-    long last;      /* the code that ended the previous line */
-} reader;
-
-/* A signal to stop ends the standard input, which is unbuffered so that the wait sees all that is left. */
-static int read_byte(reader *in)
+int read_lines(dn_lines *lines, const char *path)
 {
-    if (in->file == stdin && !wait_for_stdin())
-        return EOF;
-    return getc(in->file);
+    dn_error error;
+    if (dn_lines_load(lines, path, NULL, &error))
+        return fail("%s", error.message);
+    return 0;
 }
 
-/* Tells UTF-16 and UTF-32 by a byte-order mark, as after PowerShell's `>`, or else by the zeros around a first ASCII
- * letter. It waits for no more than the first line of a person who types. */
-static void find_form(reader *in)
-{
-    int *b = in->ahead;
-    in->unit = 1;
-    b[in->held++] = read_byte(in);
-    if (b[0] == '\n' || b[0] == EOF)
-        return;
-    b[in->held++] = read_byte(in);
-    in->big_endian = !b[0] || (b[0] == 0xfe && b[1] == 0xff);
-    if (!in->big_endian && b[1] && !(b[0] == 0xff && b[1] == 0xfe))
-        return;
-    while (in->held < 4)
-        b[in->held++] = read_byte(in);
-    in->unit = (in->big_endian ? !b[0] && !b[1] : !b[2] && !b[3]) ? 4 : 2;
-}
+/* The standard input is decoded a line at a time, so that each path is answered before the next is typed. Only UTF-16,
+ * as after PowerShell's `>`, is read to its end first. */
+typedef struct stdin_reader {
+    char *bytes;     /* the last line with its line end, or all of a UTF-16 input */
+    size_t length;   /* of the bytes in use */
+    size_t capacity; /* of the bytes allocated */
+    dn_lines lines;  /* decoded from the bytes */
+    int next_line;   /* the index of the first of those lines that has not been taken */
+    int has_failed;  /* the input is not text, or memory ran out; that has been reported */
+} stdin_reader;
 
-static long read_unit(reader *in)
+/* A stop signal ends the input. stdin must be unbuffered, so that the wait sees all that is left. */
+static int read_byte(void) { return wait_for_stdin() ? getchar() : EOF; }
+
+static int append_byte(stdin_reader *in, int byte)
 {
-    unsigned long code = 0;
-    if (!in->unit)
-        find_form(in);
-    for (int i = 0; i < in->unit; i++) {
-        int byte = in->taken < in->held ? in->ahead[in->taken++] : read_byte(in);
-        if (byte == EOF)
-            return EOF;
-        code |= (unsigned long)byte << 8 * (in->big_endian ? in->unit - 1 - i : i);
+    if (in->length == in->capacity) {
+        size_t capacity = 2 * in->capacity + MAX_PATH_BYTES;
+        char *bytes = realloc(in->bytes, capacity);
+        if (!bytes)
+            return fail("out of memory");
+        in->bytes = bytes;
+        in->capacity = capacity;
     }
-    return code > 0x10ffff ? '?' : (long)code;
+    in->bytes[in->length++] = (char)byte;
+    return 0;
 }
 
-/* Gives a line as UTF-8, cut to its room. Lines end in LF, CRLF or CR. Returns 0 after the last. */
-static int read_line(reader *in, char *line, size_t room)
+static int has_utf16_mark(const stdin_reader *in)
 {
-    long code = read_unit(in);
-    size_t length = 0;
-    if (code == '\n' && in->last == '\r')
-        code = read_unit(in);
-    for (; code != EOF && code != '\n' && code != '\r'; code = read_unit(in)) {
-        if (in->unit == 2 && code >= 0xd800 && code < 0xdc00)
-            code = 0x10000 + ((code & 1023) << 10 | (read_unit(in) & 1023));
-        char bytes[4] = {(char)code};
-        for (int i = 0, count = in->unit == 1 ? 1 : encode_letter(bytes, code); i < count && length + 1 < room; i++)
-            line[length++] = bytes[i];
+    return in->length >= 2 && (!memcmp(in->bytes, "\xff\xfe", 2) || !memcmp(in->bytes, "\xfe\xff", 2));
+}
+
+/* Replaces the lines with the next ones, of which there are none at the end. Lines end in LF, CRLF or CR. */
+static int read_more_lines(stdin_reader *in)
+{
+    dn_error error;
+    int follows_cr = in->length && in->bytes[in->length - 1] == '\r';
+    int byte = read_byte();
+    if (follows_cr && byte == '\n')
+        byte = read_byte();
+    for (in->length = 0; byte != EOF; byte = read_byte()) {
+        if (append_byte(in, byte))
+            return 1;
+        if ((byte == '\n' || byte == '\r') && !has_utf16_mark(in))
+            break;
     }
-    line[length] = 0;
-    in->last = code;
-    return length || code != EOF;
+    dn_lines_free(&in->lines);
+    in->next_line = 0;
+    if (dn_lines_load_memory(&in->lines, in->bytes, in->length, NULL, &error))
+        return fail("the standard %s", error.message); /* which starts with "input:" */
+    return 0;
 }
 
-static char *skip_order_mark(char *line) { return line + (strncmp(line, "\xef\xbb\xbf", 3) ? 0 : 3); }
-
-/* The room is for the whole file, in which two bytes may become three. */
-static int read_whole_lines(reader *in, string_list *lines, const char *path)
+/* Returns NULL at the end of the input, and after a failure. */
+static const char *read_stdin_line(stdin_reader *in)
 {
-    long size = fseek(in->file, 0, SEEK_END) ? -1 : ftell(in->file);
-    if (size < 0 || fseek(in->file, 0, SEEK_SET))
-        return fail("%s: cannot read it: %s", path, strerror(errno));
-    size_t room = (size_t)size / 2 * 3 + 2;
-    char *line = malloc(room);
-    int failed = !line && fail("out of memory");
-    while (line && !failed && read_line(in, line, room))
-        failed = add_string(lines, skip_order_mark(line));
-    free(line);
-    return failed;
+    if (in->next_line == in->lines.count)
+        in->has_failed = read_more_lines(in);
+    if (in->has_failed || in->next_line == in->lines.count)
+        return NULL;
+    return in->lines.items[in->next_line++];
 }
 
-int read_lines(string_list *lines, const char *path)
+/* A file that is dragged onto a terminal comes in quotes. */
+static void copy_unquoted(char path[MAX_PATH_BYTES], const char *line)
 {
-    reader in = {.file = fopen(path, "rb")};
-    if (!in.file)
-        return fail("%s: cannot open it: %s", path, strerror(errno));
-    int failed = read_whole_lines(&in, lines, path);
-    fclose(in.file);
-    return failed;
+    size_t length = strlen(line);
+    if (length >= 2 && strchr("\"'", *line) && line[length - 1] == *line)
+        snprintf(path, MAX_PATH_BYTES, "%.*s", (int)(length - 2), line + 1);
+    else
+        snprintf(path, MAX_PATH_BYTES, "%s", line);
 }
 
-/* Pasted text also has the no-break space, the byte-order mark, the zero-width space and the ideographic space. */
-const char *skip_blanks(const char *text)
+static int for_each_stdin_path(int (*visit)(void *context, const char *path), void *context)
 {
-    static const char *const blanks[] = {" ",        "\t",           "\v",           "\f",
-                                         "\xc2\xa0", "\xef\xbb\xbf", "\xe2\x80\x8b", "\xe3\x80\x80"};
-    for (int i = 0; i < COUNT(blanks);)
-        if (strncmp(text, blanks[i], strlen(blanks[i]))) {
-            i++;
-        } else {
-            text += strlen(blanks[i]);
-            i = 0;
-        }
-    return text;
-}
-
-/* A dragged file comes in quotes. */
-static char *clean_path(char *line)
-{
-    line += skip_blanks(line) - line;
-    size_t length = 0;
-    while (*skip_blanks(line + length))
-        length = (size_t)(skip_blanks(line + length) - line) + 1;
-    line[length] = 0;
-    if (length < 2 || !strchr("\"'", *line) || line[length - 1] != *line)
-        return line;
-    line[length - 1] = 0;
-    return line + 1;
-}
-
-const char *mend_slashes(char *path)
-{
-    char mended[MAX_PATH_BYTES];
-    if (!strchr(path, '\\') || strlen(path) >= sizeof mended || file_exists(path))
-        return path;
-    for (char *c = strcpy(mended, path); (c = strchr(c, '\\')) != NULL;)
-        *c = '/';
-    return file_exists(mended) ? strcpy(path, mended) : path;
+    stdin_reader in = {0};
+    int failed = 0;
+    setvbuf(stdin, NULL, _IONBF, 0);
+    while (!stop_signal()) {
+        char path[MAX_PATH_BYTES];
+        printf("Enter Image Path: ");
+        fflush(stdout);
+        const char *line = read_stdin_line(&in);
+        if (!line || stop_signal())
+            break;
+        copy_unquoted(path, line);
+        if (*path)
+            failed |= visit(context, mend_slashes(path));
+    }
+    dn_lines_free(&in.lines);
+    free(in.bytes);
+    return failed || in.has_failed;
 }
 
 int for_each_image(char **paths, int count, int (*visit)(void *context, const char *path), void *context)
 {
-    reader in = {.file = stdin};
     int failed = 0;
+    if (!count)
+        return for_each_stdin_path(visit, context);
     for (int i = 0; i < count; i++)
         failed |= visit(context, mend_slashes(paths[i]));
-    if (count)
-        return failed;
-    setvbuf(stdin, NULL, _IONBF, 0);
-    while (!stop_signal()) {
-        char line[MAX_PATH_BYTES];
-        printf("Enter Image Path: ");
-        fflush(stdout);
-        if (!read_line(&in, line, sizeof line) || stop_signal())
-            break;
-        char *path = clean_path(line);
-        failed |= *path && visit(context, mend_slashes(path));
-    }
     return failed;
 }

@@ -168,3 +168,13 @@ void free_strings(string_list *set)
     free(set->items);
     *set = (string_list){0};
 }
+
+const char *mend_slashes(char *path)
+{
+    char mended[MAX_PATH_BYTES];
+    if (!strchr(path, '\\') || strlen(path) >= sizeof mended || file_exists(path))
+        return path;
+    for (char *c = strcpy(mended, path); (c = strchr(c, '\\')) != NULL;)
+        *c = '/';
+    return file_exists(mended) ? strcpy(path, mended) : path;
+}

@@ -12,7 +12,7 @@ int open_model(model *m, const arguments *args, const char *cfg, const char *wei
     if (dn_weights_load(&m->weights, cfg, weights, &options, &error))
         return fail("%s", error.message);
     options.dry_run = 1;
-    options.hooks = NULL; /* the warnings have been given */
+    options.hooks = NULL; /* dn_weights_load has given the warnings */
     return dn_net_load(&m->net, cfg, weights, &options, &error) && fail("%s", error.message);
 }
 
@@ -84,12 +84,4 @@ int check_saved(const record *r, const char *cfg)
                         "dontloadscales or numload",
                         cfg, p->layer);
     return 0;
-}
-
-int sets_key(const char *line, const char *key)
-{
-    for (; *key; line++, key++)
-        if ((*line | 32) != (*key | 32))
-            return 0;
-    return *skip_blanks(line) == '=';
 }

@@ -27,7 +27,8 @@ static long next_letter(const char **text)
     return code;
 }
 
-int encode_letter(char bytes[4], long code)
+/* Writes a code point as UTF-8, and returns the number of bytes. */
+static int encode_letter(char bytes[4], long code)
 {
     int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
     bytes[0] = (char)(more ? 0xff80 >> more | code >> 6 * more : code);

@@ -13,7 +13,7 @@ typedef struct setup_files {
     char folder[MAX_PATH_BYTES];             /* absolute, so that training works from any directory */
     char paths[SETUP_FILES][MAX_PATH_BYTES]; /* each file's usual path, until choose_setup_path gives it another */
     dn_draft drafts[SETUP_FILES];            /* the new contents; zeroed for a file that is not needed */
-    string_list manifest;                    /* the checksum and the name of each file that init has written here */
+    dn_lines manifest;                       /* the checksum and the name of each file that init has written here */
 } setup_files;
 
 /* Without `overwrite`, fails if the folder holds a set-up. Whether or not this fails, close_setup_files must follow. */
@@ -32,7 +32,26 @@ void close_setup_files(setup_files *files);
 /* Whether a file in any folder is part of an earlier set-up, and so no part of a dataset. */
 int is_written_by_init(const char *path);
 
-/* -- dataset_names.c -- */
+/* -- tailor.c: fits a detector's cfg to the dataset -- */
+
+/* What init sets in a cfg. Fields from `batch` on keep the cfg's value if they are 0. */
+typedef struct cfg_settings {
+    const dn_dataset *train;  /* gives the anchors, and the most labels in an image */
+    int classes;              /* the key `classes` of each head */
+    int iterations;           /* the key `max_batches` of [net] */
+    int batch;                /* the key `batch` of [net]; it also sets subdivisions=1 */
+    double learning_rate;     /* the key `learning_rate` of [net] */
+    double learning_rate_min; /* the key `learning_rate_min` of [net] */
+    double resize;            /* the key `resize` of each head */
+    double iou_thresh;        /* the key `iou_thresh` of each head */
+} cfg_settings;
+
+/* Fails unless tailor_cfg could fit this cfg to a dataset. */
+int check_tailorable(const arguments *args, const char *path);
+/* Writes the cfg at `path` to `out`, which may be the same file, with the settings and with -width and -height. */
+int tailor_cfg(const arguments *args, const char *path, const char *out, const cfg_settings *settings);
+
+/* -- dataset_names.c: the class names that come with a dataset -- */
 
 /* Loads the names file `given`, or for NULL the one that the dataset has. Without any, leaves the names empty. */
 int load_dataset_names(dn_names *names, const char *given, const char *folder, const char *out);

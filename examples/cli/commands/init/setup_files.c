@@ -88,19 +88,19 @@ void choose_setup_path(setup_files *files, setup_file which)
 }
 
 /* Entries of earlier set-ups stay, so the manifest is true of each file whether or not its draft is then committed. */
-static int write_manifest(setup_files *files)
+static int write_manifest(const setup_files *files)
 {
     char path[MAX_PATH_BYTES], entry[ENTRY_BYTES];
     output_file out;
-    for (int i = 0; i < SETUP_FILES; i++) {
-        format_entry(entry, files->paths[i], files->drafts[i].path);
-        if (*files->drafts[i].path && !has_entry(files, entry) && add_string(&files->manifest, entry))
-            return 1;
-    }
     if (join_path(path, files->folder, manifest_name) || open_output(&out, path))
         return 1;
     for (int i = 0; i < files->manifest.count; i++)
         fprintf(out.file, "%s\n", files->manifest.items[i]);
+    for (int i = 0; i < SETUP_FILES; i++) {
+        format_entry(entry, files->paths[i], files->drafts[i].path);
+        if (*files->drafts[i].path && !has_entry(files, entry))
+            fprintf(out.file, "%s\n", entry);
+    }
     return close_output(&out);
 }
 
@@ -131,7 +131,7 @@ void close_setup_files(setup_files *files)
 {
     for (int i = 0; i < SETUP_FILES; i++)
         dn_draft_discard(&files->drafts[i]);
-    free_strings(&files->manifest);
+    dn_lines_free(&files->manifest);
 }
 
 static const char *neighbour(char result[RUN_PATH_BYTES], const char *path, const char *name)
@@ -144,13 +144,13 @@ static const char *neighbour(char result[RUN_PATH_BYTES], const char *path, cons
 int is_written_by_init(const char *path)
 {
     char other[RUN_PATH_BYTES];
-    string_list manifest = {0};
+    dn_lines manifest = {0};
     if (!is_regular_file(neighbour(other, path, manifest_name)))
         return is_regular_file(neighbour(other, path, usual_names[IMAGES])) &&
                is_regular_file(neighbour(other, path, usual_names[DATA]));
     int is_listed = 0, failed = read_lines(&manifest, other);
     for (int i = 0; !failed && i < manifest.count; i++) /* by name alone, as it may have been edited since */
         is_listed |= strchr(manifest.items[i], ' ') && !strcmp(strchr(manifest.items[i], ' ') + 1, file_name(path));
-    free_strings(&manifest);
+    dn_lines_free(&manifest);
     return is_listed;
 }

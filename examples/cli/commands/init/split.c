@@ -172,27 +172,30 @@ static int mark_listed(split *s, const char *list, const char *line, int part, i
     return best >= 0;
 }
 
-static char *trim(char *line)
+/* Copies a line of a list without the quotes that may stand around its path. */
+static const char *unquote(char path[MAX_PATH_BYTES], const char *line)
 {
-    line += skip_blanks(line) - line;
-    line += *line == '"';
-    for (size_t length = strlen(line); length && strchr(" \t\"", line[length - 1]);)
-        line[--length] = 0;
-    return line;
+    snprintf(path, MAX_PATH_BYTES, "%s", *line == '"' ? line + 1 : line);
+    size_t length = strlen(path);
+    while (length && strchr(" \t\"", path[length - 1]))
+        length--;
+    path[length] = 0;
+    return path;
 }
 
 /* A list outside the dataset's folder may be another dataset's, so a file name alone does not count there. */
 static int apply_list(split *s, const char *list, int part, int is_outside)
 {
-    string_list lines = {0};
+    char path[MAX_PATH_BYTES];
+    dn_lines lines = {0};
     int found = 0, failed = read_lines(&lines, list);
     for (int i = 0; i < lines.count; i++)
-        found += mark_listed(s, list, trim(lines.items[i]), part, is_outside);
+        found += mark_listed(s, list, unquote(path, lines.items[i]), part, is_outside);
     if (found) {
         protect_input(list);
         print_line(stdout, "The split follows %s, which lists %d of the images", list, found);
     }
-    free_strings(&lines);
+    dn_lines_free(&lines);
     return failed;
 }
 

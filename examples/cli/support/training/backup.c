@@ -67,6 +67,14 @@ static void find_origin(backup *b, const char *weights)
     snprintf(b->origin, sizeof b->origin, "%s", b->own_start || is_copy_of_own ? b->prefix : "");
 }
 
+static int load_cfg_text(backup *b, const char *path)
+{
+    dn_error error;
+    if (dn_cfg_load(&b->cfg, path, NULL, &error) || dn_cfg_text(b->cfg, &b->cfg_text, &error))
+        return fail("%s", error.message);
+    return 0;
+}
+
 int open_backup(backup *b, const arguments *args, const char *folder)
 {
     int length;
@@ -78,7 +86,7 @@ int open_backup(backup *b, const arguments *args, const char *folder)
         return 1;
     run_path(b->staging, b->prefix, ".moving");
     if (check_output(run_path(path, b->prefix, ".csv")) || check_output(run_path(path, b->prefix, ".run")) ||
-        read_lines(&b->cfg, args->words[1]) || lock_prefix(b) || undo_move(b) ||
+        load_cfg_text(b, args->words[1]) || lock_prefix(b) || undo_move(b) ||
         list_checkpoints(&b->checkpoints, b->folder, b->prefix))
         return 1;
     if (args->count > 2 && !args->clear)
@@ -90,7 +98,7 @@ void close_backup(backup *b)
 {
     release_lock(&b->lock);
     free(b->checkpoints.items);
-    free_strings(&b->cfg);
+    dn_cfg_free(b->cfg);
 }
 
 int find_origins_best(const backup *b, char path[RUN_PATH_BYTES])
@@ -230,7 +238,7 @@ static int report_move(const backup *b, const char *subfolder)
         fputs("That run has finished. To resume it, raise max_batches in its cfg, and run:\n", stderr);
     else
         fputs("To resume that run:\n", stderr);
-    return print_earlier_command(prefix, run_path(weights, prefix, newest->suffix), b->args, &b->cfg);
+    return print_earlier_command(prefix, run_path(weights, prefix, newest->suffix), b->args, b->cfg_text);
 }
 
 static int move_run_aside(backup *b, const chart_paths *charts)

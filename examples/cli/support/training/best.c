@@ -4,8 +4,6 @@
 
 #include "../../cli.h"
 
-static uint64_t add_text(uint64_t sum, const char *text) { return checksum_bytes(sum, text, strlen(text) + 1); }
-
 uint64_t checksum_labels(uint64_t sum, const dn_dataset *dataset)
 {
     for (int i = 0; i < dn_dataset_count(dataset); i++) {
@@ -16,17 +14,29 @@ uint64_t checksum_labels(uint64_t sum, const dn_dataset *dataset)
     return sum;
 }
 
-/* These keys are the ones to change before a resume, and none of them moves a score. */
-static int sets_schedule(const char *line)
+/* Continues a checksum over a cfg without its schedule, which users change before they resume and no score depends on.
+ */
+static int checksum_network(uint64_t *sum, const char *cfg_text)
 {
-    static const char *const keys[] = {"max_batches", "learning_rate", "burn_in", "steps", "scales", "subdivisions"};
-    for (int i = 0; i < COUNT(keys); i++)
-        if (sets_key(skip_blanks(line), keys[i]))
-            return 1;
-    return 0;
+    static const char *const schedule_keys[] = {"max_batches", "learning_rate", "burn_in",
+                                                "steps",       "scales",        "subdivisions"};
+    dn_cfg *cfg;
+    dn_error error;
+    const char *text = "";
+    dn_status status = dn_cfg_load_memory(&cfg, cfg_text, strlen(cfg_text), NULL, &error);
+    for (int layer = -1; dn_cfg_type(cfg, layer); layer++)
+        for (int i = 0; i < COUNT(schedule_keys) && !status; i++)
+            status = dn_cfg_set(cfg, layer, schedule_keys[i], NULL, &error);
+    if (!status)
+        status = dn_cfg_text(cfg, &text, &error);
+    if (!status)
+        *sum = checksum_bytes(*sum, text, strlen(text));
+    dn_cfg_free(cfg);
+    return status ? fail("%s", error.message) : 0;
 }
 
-static uint64_t checksum_conditions(const project *p, const string_list *cfg)
+/* A checksum of the validation images, their labels, and the flags that change a score. */
+static uint64_t checksum_validation(const project *p)
 {
     const double flags[] = {p->args->width,    p->args->height, p->evaluate.iou, p->evaluate.points,
                             p->detect.overlap, p->detect.nms,   p->detect.fit,   p->detect.hierarchy};
@@ -36,9 +46,7 @@ static uint64_t checksum_conditions(const project *p, const string_list *cfg)
         uint64_t image = checksum_file(dn_dataset_sample(p->valid, i)->path);
         sum = checksum_bytes(sum, &image, sizeof image);
     }
-    for (int i = 0; i < cfg->count; i++)
-        if (!sets_schedule(cfg->items[i]))
-            sum = add_text(sum, cfg->items[i]);
+
     return sum;
 }
 
@@ -79,7 +87,9 @@ int find_best_score(best_score *best, const project *p, const backup *b)
         *best = recorded;
         return 0;
     }
-    *best = (best_score){checksum_conditions(p, &b->cfg), has_best ? checksum_file(path) : 0, recorded.score, 0};
+    *best = (best_score){checksum_validation(p), has_best ? checksum_file(path) : 0, recorded.score, 0};
+    if (checksum_network(&best->conditions, b->cfg_text))
+        return 1;
     best->is_rescored = has_best && (best->conditions != recorded.conditions || best->weights != recorded.weights);
     return best->is_rescored && score_weights(p, path, &best->score);
 }

@@ -17,9 +17,16 @@ static const char *find_training_list(const dn_data *data)
     return or_default(or_default(data->train, "data/train.txt"), "data/train.list");
 }
 
+const char *given_names_file(const arguments *args, const dn_data *data)
+{
+    if (args->names)
+        return args->names;
+    return data->names ? data->names : data->labels;
+}
+
 const char *names_file(const arguments *args, const dn_data *data)
 {
-    return or_default(args->names ? args->names : data->names ? data->names : data->labels, "data/names.list");
+    return or_default(given_names_file(args, data), "data/names.list");
 }
 
 const char *training_list(const dn_data *data, const char *data_path)
@@ -45,14 +52,13 @@ static int take_classes(project *p, const dn_info *info)
     return 0;
 }
 
-/* Without hooks, as the trainer reads the cfg again and gives its warnings. */
-static int look_at_cfg(project *p)
+/* Takes the number of classes from the cfg, without loading the network. */
+static int read_cfg_classes(project *p)
 {
-    dn_options options = {.width = p->args->width, .height = p->args->height, .dry_run = 1};
     dn_net *net;
-    dn_error error;
-    int failed = dn_net_load(&net, p->args->words[1], NULL, &options, &error) ? fail("%s", error.message)
-                                                                              : take_classes(p, dn_net_info(net));
+    if (plan_network(&net, p->args, p->args->words[1], NULL))
+        return 1;
+    int failed = take_classes(p, dn_net_info(net));
     dn_net_free(net);
     return failed;
 }
@@ -67,27 +73,28 @@ static int load_model(project *p)
     return load_network(&p->net, args, args->words[1], args->words[2], options) || take_classes(p, dn_net_info(p->net));
 }
 
+/* A model's own names file counts as given here, as adopt_model_names has made it the value of -names. */
 static int load_names(project *p)
 {
-    const dn_data *data = &p->data;
-    const char *names = p->args->names ? p->args->names : data->names ? data->names : data->labels;
-    const char *words = data->labels ? data->labels : or_default(names, "data/labels.list");
-    char beside_cfg[MAX_PATH_BYTES];
+    const char *names = given_names_file(p->args, &p->data);
     dn_error error;
-    if (!p->is_detector && !words)
-        return fail("%s does not name the classes; add a line such as labels=labels.txt", p->args->words[0]);
-    if (!p->is_detector && dn_names_load(&p->words, words, p->classes, NULL, &error))
-        return fail("%s", error.message);
-    sibling(beside_cfg, p->args->words[1], ".names");
-    if (!names && p->is_detector)
-        names = is_regular_file(beside_cfg) ? beside_cfg : names_file(p->args, data);
-    else if (!names)
-        names = words;
+    if (p->is_detector) {
+        names = names_file(p->args, &p->data);
+    } else {
+        const char *words = p->data.labels ? p->data.labels : or_default(names, "data/labels.list");
+        if (!words)
+            return fail("%s does not name the classes; add a line such as labels=labels.txt", p->args->words[0]);
+        if (dn_names_load(&p->words, words, p->classes, NULL, &error))
+            return fail("%s", error.message);
+        if (!names)
+            names = words;
+    }
+    if (!names) {
+        p->numbers = number_classes(&p->names, p->classes);
+        return p->numbers ? 0 : fail("out of memory");
+    }
     protect_input(names);
-    if (names)
-        return dn_names_load(&p->names, names, p->classes, NULL, &error) && fail("%s", error.message);
-    p->numbers = number_classes(&p->names, p->classes);
-    return !p->numbers && fail("out of memory");
+    return dn_names_load(&p->names, names, p->classes, NULL, &error) && fail("%s", error.message);
 }
 
 /* Only before training is every image opened, as an evaluation goes on past those that are unreadable. */
@@ -148,7 +155,7 @@ int open_project(project *p, const arguments *args, purpose aim)
         return fail("%s", error.message);
     if (aim != TO_TRAIN)
         return load_model(p) || load_names(p) || settle_evaluation(p, 1) || load_valid_list(p, aim);
-    return look_at_cfg(p) || load_names(p) || settle_evaluation(p, 5) ||
+    return read_cfg_classes(p) || load_names(p) || settle_evaluation(p, 5) ||
            load_list(p, &p->train, training_list(&p->data, args->words[0]), aim) ||
            (args->evaluate && load_valid_list(p, aim));
 }

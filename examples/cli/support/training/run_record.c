@@ -21,7 +21,9 @@ int write_run_record(const char *prefix, const arguments *args, const best_score
     output_file out;
     if (absolute_path(folder, ".") || open_output(&out, run_path(path, prefix, ".run")))
         return 1;
-    fprintf(out.file, "directory=%s\ncommand=", is_plain_text(folder) ? folder : "");
+    const char *guard = folder[strlen(folder) - 1] == ' ' ? "/" : ""; /* read_lines would drop a final blank */
+    fprintf(out.file, "directory=%s%s\ncommand=", is_plain_text(folder) ? folder : "",
+            is_plain_text(folder) ? guard : "");
     print_launch(out.file, args, args->command);
     fputs("\nflags=", out.file);
     repeat_flags(out.file, args, "clear");
@@ -29,26 +31,27 @@ int write_run_record(const char *prefix, const arguments *args, const best_score
     return close_output(&out);
 }
 
-int write_run_cfg(const char *prefix, const string_list *cfg)
+int write_run_cfg(const char *prefix, const char *cfg_text)
 {
     char path[RUN_PATH_BYTES];
     output_file out;
     if (open_output(&out, run_path(path, prefix, ".run.cfg")))
         return 1;
-    for (int i = 0; i < cfg->count; i++)
-        fprintf(out.file, "%s\n", cfg->items[i]);
+    fputs(cfg_text, out.file);
     return close_output(&out);
 }
 
-/* A file that is not there has no lines. */
-static int read_run_file(string_list *lines, const char *prefix, const char *suffix)
+/* Leaves the lines empty if there is no PREFIX.run. */
+static int read_run_record(dn_lines *lines, const char *prefix)
 {
     char path[RUN_PATH_BYTES];
-    return is_regular_file(run_path(path, prefix, suffix)) && read_lines(lines, path);
+    if (!is_regular_file(run_path(path, prefix, ".run")))
+        return 0;
+    return read_lines(lines, path);
 }
 
 /* The rest of the line that starts with the key, or an empty text. */
-static const char *value_of(const string_list *lines, const char *key)
+static const char *value_of(const dn_lines *lines, const char *key)
 {
     for (int i = 0; i < lines->count; i++)
         if (!strncmp(lines->items[i], key, strlen(key)))
@@ -58,22 +61,14 @@ static const char *value_of(const string_list *lines, const char *key)
 
 int read_best_score(const char *prefix, best_score *best)
 {
-    string_list lines = {0};
+    dn_lines lines = {0};
     char *end;
-    int failed = read_run_file(&lines, prefix, ".run");
+    int failed = read_run_record(&lines, prefix);
     best->conditions = strtoull(value_of(&lines, "best="), &end, 16);
     best->weights = strtoull(end, &end, 16);
     best->score = best->weights ? strtod(end, NULL) : -1;
-    free_strings(&lines);
+    dn_lines_free(&lines);
     return failed;
-}
-
-static int same_lines(const string_list *a, const string_list *b)
-{
-    for (int i = 0; i < a->count && i < b->count; i++)
-        if (strcmp(a->items[i], b->items[i]))
-            return 0;
-    return a->count == b->count;
 }
 
 static void print_path(const char *path, int as_absolute)
@@ -82,11 +77,11 @@ static void print_path(const char *path, int as_absolute)
     print_shell_path(stderr, as_absolute && !absolute_path(absolute, path) ? absolute : path);
 }
 
-int print_earlier_command(const char *prefix, const char *weights, const arguments *args, const string_list *cfg)
+int print_earlier_command(const char *prefix, const char *weights, const arguments *args, const char *cfg_text)
 {
     char path[RUN_PATH_BYTES];
-    string_list record = {0}, earlier_cfg = {0};
-    int failed = read_run_file(&record, prefix, ".run") || read_run_file(&earlier_cfg, prefix, ".run.cfg");
+    dn_lines record = {0};
+    int failed = read_run_record(&record, prefix);
     const char *directory = value_of(&record, "directory="), *command = value_of(&record, "command=");
     int is_elsewhere = is_folder(directory) && !same_file(directory, ".");
     fputc(' ', stderr);
@@ -99,8 +94,9 @@ int print_earlier_command(const char *prefix, const char *weights, const argumen
         print_text(stderr, command);
     else
         print_launch(stderr, args, args->command);
-    if (earlier_cfg.count && !same_lines(&earlier_cfg, cfg))
-        print_path(run_path(path, prefix, ".run.cfg"), is_elsewhere);
+    uint64_t earlier_cfg = checksum_file(run_path(path, prefix, ".run.cfg"));
+    if (earlier_cfg && earlier_cfg != checksum_bytes(CHECKSUM_START, cfg_text, strlen(cfg_text)))
+        print_path(path, is_elsewhere);
     else
         print_path(args->words[1], is_elsewhere);
     print_path(weights, is_elsewhere);
@@ -108,7 +104,6 @@ int print_earlier_command(const char *prefix, const char *weights, const argumen
     if (!*command && is_regular_file(run_path(path, prefix, "_best.weights")))
         fputs(" -map", stderr);
     fputc('\n', stderr);
-    free_strings(&record);
-    free_strings(&earlier_cfg);
+    dn_lines_free(&record);
     return failed;
 }

@@ -2,25 +2,6 @@
 #ifndef DARKNET_CLI_TRAINING_H
 #define DARKNET_CLI_TRAINING_H
 
-/* -- tailor.c: fits a detector's cfg to a dataset -- */
-
-/* What the cfg is fitted to. From `batch` on, 0 keeps the cfg's value. */
-typedef struct cfg_settings {
-    const dn_dataset *train;  /* gives the anchors, and the most labels in an image */
-    int classes;              /* of each head */
-    int iterations;           /* max_batches */
-    int batch;                /* of [net] */
-    double learning_rate;     /* of [net] */
-    double learning_rate_min; /* of [net] */
-    double resize;            /* of each head */
-    double iou_thresh;        /* of each head */
-} cfg_settings;
-
-/* Fails unless the cfg is a sound detector's. */
-int check_tailorable(const arguments *args, const char *cfg);
-/* The two paths may be the same. */
-int tailor_cfg(const arguments *args, const char *cfg, const char *out, const cfg_settings *wanted);
-
 /* -- project.c: what the commands that take DATA CFG [WEIGHTS] start from -- */
 
 typedef struct project {
@@ -43,7 +24,9 @@ typedef enum purpose { TO_TRAIN, TO_MEASURE, TO_PREDICT } purpose; /* the last n
 /* Loads and checks all that the purpose needs. Whether or not that fails, close_project must follow. */
 int open_project(project *p, const arguments *args, purpose aim);
 void close_project(project *p);
-/* The file of class names that the flags or a .data file give, or Darknet's usual one, or NULL. */
+/* The file of class names that -names or else a .data file gives, or NULL. */
+const char *given_names_file(const arguments *args, const dn_data *data);
+/* given_names_file, or else Darknet's default data/names.list if it exists, or NULL. */
 const char *names_file(const arguments *args, const dn_data *data);
 /* The list of images to train on; NULL, once reported, if there is none. */
 const char *training_list(const dn_data *data, const char *data_path);
@@ -171,7 +154,8 @@ typedef struct backup {
     char prefix[MAX_PATH_BYTES];  /* of the run's files: backup/yolov4 */
     char staging[RUN_PATH_BYTES]; /* the folder that gathers an earlier run's files */
     file_lock lock;               /* keeps other processes off the prefix */
-    string_list cfg;              /* the lines of this run's cfg */
+    dn_cfg *cfg;                  /* owns cfg_text */
+    const char *cfg_text;         /* this run's cfg, as UTF-8 with LF line ends */
     checkpoint_list checkpoints;  /* that had the prefix when the folder was opened */
     checkpoint start;             /* the start weights; zeroed without any, and with -clear */
     const checkpoint *own_start;  /* the start weights among `checkpoints`, or NULL */
@@ -206,12 +190,12 @@ uint64_t checksum_labels(uint64_t sum, const dn_dataset *dataset);
 /* -- run_record.c: PREFIX.run and PREFIX.run.cfg -- */
 
 int write_run_record(const char *prefix, const arguments *args, const best_score *best);
-int write_run_cfg(const char *prefix, const string_list *cfg);
+int write_run_cfg(const char *prefix, const char *cfg_text);
 int read_best_score(const char *prefix, best_score *best);
 /* Prints a command up to its .data file, as a shell would take it. */
 void print_launch(FILE *file, const arguments *args, const char *command);
 /* Prints the command that resumes the run at `prefix`. What it has not recorded is taken from the present run. */
-int print_earlier_command(const char *prefix, const char *weights, const arguments *args, const string_list *cfg);
+int print_earlier_command(const char *prefix, const char *weights, const arguments *args, const char *cfg_text);
 
 /* -- progress.c: a bar on a terminal, and Darknet's lines elsewhere -- */
 
