@@ -173,7 +173,7 @@ DARKNET_API dn_status dn_draft_commit(dn_draft *draft, dn_error *error);
 /* Removes the draft. Does nothing to one that is zeroed, has failed or was committed. */
 DARKNET_API void dn_draft_discard(dn_draft *draft);
 
-/* -- Pictures -- */
+/* -- Images -- */
 
 typedef struct dn_shape {
     int width, height, channels;
@@ -189,16 +189,16 @@ typedef struct dn_image {
     void *memory; /* what dn_image_free releases; NULL when the pixels are yours */
 } dn_image;
 
-/* Loads a picture as DN_RGB, turned upright by its EXIF orientation. */
+/* Loads an image as DN_RGB, turned upright by its EXIF orientation. */
 DARKNET_API dn_status dn_image_load(dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error);
 DARKNET_API dn_status dn_image_load_memory(dn_image *image, const void *file, size_t bytes, const dn_hooks *hooks,
                                            dn_error *error);
 /* The path's extension chooses the format: .jpg, .png, .bmp or .ppm. If this fails, a file that was there stays. */
 DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error);
 DARKNET_API void dn_image_free(dn_image *image);
-/* Stretches a picture, as detection does, to planes of floats from 0 to 1, as dn_forward takes them: 1 or 3. */
+/* Stretches an image, as detection does, to planes of floats from 0 to 1, as dn_forward takes them: 1 or 3. */
 DARKNET_API dn_status dn_image_to_planes(const dn_image *image, dn_shape shape, float *planes, dn_error *error);
-/* The other way, with values clipped. The picture is for dn_image_free. */
+/* The other way, with values clipped. The image is for dn_image_free. */
 DARKNET_API dn_status dn_image_from_planes(dn_image *image, dn_shape shape, const float *planes, const dn_hooks *hooks,
                                            dn_error *error);
 
@@ -233,7 +233,7 @@ typedef enum dn_precision {
 
 typedef struct dn_options {
     int width, height;   /* of the network's input; default: as in the cfg */
-    int batch;           /* the most pictures in one call; default 1, whatever the cfg says */
+    int batch;           /* the most images in one call; default 1, whatever the cfg says */
     int threads;         /* the most to use; default: one for each CPU that the process may use */
     int lean;            /* for small devices: take the least memory to work in, at some cost in speed */
     size_t memory_limit; /* a hard one, on dn_info's weight_bytes and work_bytes together; near it, `lean` sets in */
@@ -275,11 +275,11 @@ typedef struct dn_info {
     int classes; /* of the heads, or else the number of output values */
     int threads;
     const char *device_name; /* the instruction set, or the card's name */
-    double flops;            /* for one picture, counted as Darknet does */
+    double flops;            /* for one image, counted as Darknet does */
     size_t parameters;       /* floats in the weights file */
     size_t weight_bytes;     /* memory that clones share */
     size_t work_bytes;       /* memory that each clone needs for itself; on a GPU, all the rest above a bare context */
-    uint64_t seen;           /* pictures that the weights were trained on */
+    uint64_t seen;           /* images that the weights were trained on */
     const dn_backend *backend; /* NULL for the CPU */
     dn_precision precision;
     int states;         /* tensors that recurrent layers carry from one run to the next */
@@ -302,7 +302,7 @@ DARKNET_API const dn_layer *dn_net_layer(const dn_net *net, int index); /* NULL 
 /* The index of the layer whose output has this name, for dn_net_read; or -1. */
 DARKNET_API int dn_net_find_layer(const dn_net *net, const char *name);
 
-/* Runs `count` inputs, each of [channels][height][width] floats. A picture's values are byte / 255, in RGB order.
+/* Runs `count` inputs, each of [channels][height][width] floats. An image's values are byte / 255, in RGB order.
  * NULL runs the last inputs again, which times the network without the copy. */
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error);
 /* Copies out what an output layer or a kept one gave for the first `count` inputs of the last run:
@@ -356,14 +356,14 @@ typedef struct dn_detect_options {
     dn_nms nms;
     dn_fit fit;
     float hierarchy; /* with a tree of classes, a box gets the deepest that is likelier than this; default 0.5 */
-    /* Above 0, the picture is also searched in overlapping squares of so many pixels, for objects that are too small
+    /* Above 0, the image is also searched in overlapping squares of so many pixels, for objects that are too small
      * in the whole. Boxes that their edges cut are joined. Such a call may allocate, and gives no embeddings. */
     int tile;
     float tile_overlap; /* as a fraction of a tile; default 0.2 */
 } dn_detect_options;
 
 typedef struct dn_box {
-    float x, y, width, height; /* centre and size, as fractions of the picture; not clipped to it */
+    float x, y, width, height; /* centre and size, as fractions of the image; not clipped to it */
 } dn_box;
 
 typedef struct dn_detection {
@@ -383,7 +383,7 @@ typedef struct dn_detections {
 /* Resizes, runs, decodes and suppresses. After a failure, `found` is empty. */
 DARKNET_API dn_status dn_detect(dn_net *net, const dn_image *image, const dn_detect_options *options,
                                 dn_detections *found, dn_error *error);
-/* The same for `count` pictures of any sizes, up to the network's batch. Fills found[0] to found[count - 1]. */
+/* The same for `count` images of any sizes, up to the network's batch. Fills found[0] to found[count - 1]. */
 DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int count, const dn_detect_options *options,
                                       dn_detections *found, dn_error *error);
 
@@ -392,7 +392,7 @@ DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int c
 DARKNET_API dn_status dn_decode(dn_net *net, int index, const dn_detect_options *options, dn_detections *found,
                                 dn_error *error);
 
-/* Lends the embedding_size values that describe a detection in picture `index` of the last run, until the next such. */
+/* Lends the embedding_size values that describe a detection in image `index` of the last run, until the next such. */
 DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detection *detection, const float **values,
                                        dn_error *error);
 
@@ -459,7 +459,7 @@ typedef struct dn_data {
     int top;                      /* the classes that a classifier may name */
     int saveweights, savelast;    /* iterations from one numbered checkpoint to the next, and between the others */
     const char *names, *labels;   /* files of the classes' names, and of a classifier's words for them */
-    const char *train, *valid;    /* lists of pictures */
+    const char *train, *valid;    /* lists of images */
     const char *difficult;        /* a list like `valid`, whose labels count neither for nor against */
     const char *backup, *results; /* folders for checkpoints, and for result files */
     const char *eval, *map;       /* the form of those, such as "coco", and a file that renumbers their classes */
@@ -476,7 +476,7 @@ typedef struct dn_draw_options {
     const int *ids;        /* as dn_track gives them: each label then has its id, and each id a colour */
 } dn_draw_options;
 
-/* Draws boxes and labels into the picture. A negative score is not shown. */
+/* Draws boxes and labels into the image. A negative score is not shown. */
 DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const dn_draw_options *options,
                               dn_error *error);
 
@@ -485,7 +485,7 @@ typedef struct dn_chart_point {
     float loss, score; /* either is negative where there is none */
 } dn_chart_point;
 
-/* Fills the picture with a chart of a training run of so many iterations. 1000 x 600 suits it. */
+/* Fills the image with a chart of a training run of so many iterations. 1000 x 600 suits it. */
 DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *points, int count, int iterations,
                                     dn_error *error);
 
@@ -557,21 +557,21 @@ typedef struct dn_label {
 } dn_label;
 
 typedef struct dn_sample {
-    const char *path; /* NULL for a picture from memory */
+    const char *path; /* NULL for an image from memory */
     const dn_label *labels;
     int count;
 } dn_sample;
 
 typedef struct dn_dataset_options {
     int classes;           /* a label with a higher class is an error; default: no limit */
-    const dn_names *words; /* for a classifier: each class's word in the paths of its pictures */
+    const dn_names *words; /* for a classifier: each class's word in the paths of its images */
     int unlabelled;        /* look for no labels */
-    int unchecked;         /* do not open the pictures; dn_evaluate goes on past those that are unreadable */
-    int thorough;          /* decode every picture, log every mistake and warning, and go on without what is wrong */
+    int unchecked;         /* do not open the images; dn_evaluate goes on past those that are unreadable */
+    int thorough;          /* decode every image, log every mistake and warning, and go on without what is wrong */
     const dn_hooks *hooks;
 } dn_dataset_options;
 
-/* Reads a list of pictures and their label files, and checks them all. The error gives the first mistake and their
+/* Reads a list of images and their label files, and checks them all. The error gives the first mistake and their
  * number, and the log the others. A NULL list gives an empty dataset. */
 DARKNET_API dn_status dn_dataset_load(dn_dataset **dataset, const char *list, const dn_dataset_options *options,
                                       dn_error *error);
@@ -579,7 +579,7 @@ DARKNET_API dn_status dn_dataset_load(dn_dataset **dataset, const char *list, co
  * new one belongs and returns 0: in the dataset's labels/ tree if it has one, else beside the image. Returns -1 if the
  * path does not fit into `size` bytes. */
 DARKNET_API int dn_label_path(char *path, size_t size, const char *image);
-/* Copies a picture and its labels in. Not while a trainer uses the dataset. */
+/* Copies an image and its labels in. Not while a trainer uses the dataset. */
 DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image, const dn_label *labels, int count,
                                      dn_error *error);
 DARKNET_API void dn_dataset_free(dn_dataset *dataset);
@@ -587,7 +587,7 @@ DARKNET_API int dn_dataset_count(const dn_dataset *dataset);
 DARKNET_API int dn_dataset_mistakes(const dn_dataset *dataset); /* that a thorough load went past */
 DARKNET_API const dn_sample *dn_dataset_sample(const dn_dataset *dataset, int index); /* NULL past the last */
 
-/* Finds `count` sizes that fit the labels, by k-means. Writes as many widths and heights, as fractions of a picture and
+/* Finds `count` sizes that fit the labels, by k-means. Writes as many widths and heights, as fractions of an image and
  * the smallest first, and the mean IoU of a label with its nearest. `mean_iou` may be NULL. */
 DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, uint64_t seed, float *anchors,
                                          float *mean_iou, dn_error *error);
@@ -624,12 +624,12 @@ typedef struct dn_evaluate_options {
     int points;                      /* average the precision at so many recalls; default: the exact area */
     int coco;                        /* also measure as COCO does */
     int top;                         /* for a classifier's top_score; default 1 */
-    const dn_dataset *difficult;     /* for each picture, objects that count neither for nor against */
-    /* Sees each picture in turn. A classifier's detections are its `top` classes. Anything but 0 ends the evaluation,
-     * with the metrics of the pictures so far. */
+    const dn_dataset *difficult;     /* for each image, objects that count neither for nor against */
+    /* Sees each image in turn. A classifier's detections are its `top` classes. Anything but 0 ends the evaluation,
+     * with the metrics of the images so far. */
     int (*visit)(void *user, int index, const dn_image *image, const dn_detections *found);
     void *user;
-    const dn_ranks *ranks; /* each judges, and visits, a stretch of the pictures; all get the metrics of the whole */
+    const dn_ranks *ranks; /* each judges, and visits, a stretch of the images; all get the metrics of the whole */
 } dn_evaluate_options;
 
 typedef struct dn_class_metrics {
@@ -638,7 +638,7 @@ typedef struct dn_class_metrics {
 } dn_class_metrics;
 
 typedef struct dn_metrics {
-    double score;     /* Darknet's mAP, over all classes; of a classifier, the share of pictures that it gets right */
+    double score;     /* Darknet's mAP, over all classes; of a classifier, the share of images that it gets right */
     double top_score; /* of a classifier: the share whose class is among the `top` */
     double coco_ap, coco_ap50, coco_ap75;
     int pictures, unreadable; /* the second kind is logged, and counts as giving no detections */
@@ -649,7 +649,7 @@ typedef struct dn_metrics {
     void *memory;
 } dn_metrics;
 
-/* Runs as many pictures at a time as the network's batch. A recurrent network sees them in turn, so give it 1. The
+/* Runs as many images at a time as the network's batch. A recurrent network sees them in turn, so give it 1. The
  * metrics are for dn_metrics_free. */
 DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const dn_evaluate_options *options,
                                   dn_metrics *metrics, dn_error *error);
@@ -665,7 +665,7 @@ typedef struct dn_train_options {
     const dn_options *network;
     uint64_t seed;      /* for all that is random; default: a resumed run's own, or else 0 */
     int clear;          /* start at iteration 0, whatever the weights have seen */
-    size_t cache_bytes; /* for decoded pictures; default 1 GiB, or on a GPU half of what training leaves free */
+    size_t cache_bytes; /* for decoded images; default 1 GiB, or on a GPU half of what training leaves free */
     int layers;         /* above 0, the network ends after so many, in a [cost] of type sse instead of its own losses */
     int fixed; /* nothing learns, and all layers act as outside training, on the network's batch: for input deltas */
     /* Each takes its share of the subdivisions, and all hold the same weights. Only rank 0 can save a checkpoint.
@@ -678,7 +678,7 @@ typedef struct dn_loss {
     int layer;
     const char *kind;     /* of a head, the loss of its boxes: "mse", "iou", "giou", "diou" or "ciou"; or else NULL */
     float normalizers[3]; /* a head's, for the box, the objectness and the classes */
-    float loss, box_loss; /* for each picture; the second is a part of the first */
+    float loss, box_loss; /* for each image; the second is a part of the first */
     float mean_iou;       /* of the slots that had a label to learn, */
     int positives;        /* and their number */
 } dn_loss;
@@ -687,7 +687,7 @@ typedef struct dn_progress {
     int iteration, iterations; /* those done, and max_batches; a classifier with 0 never finishes */
     int finished;
     int burn_in;
-    int batch, subdivisions; /* pictures in an iteration, and the passes that they take on all ranks */
+    int batch, subdivisions; /* images in an iteration, and the passes that they take on all ranks */
     int width, height;       /* of the last iteration */
     uint64_t seen, seed;
     float loss, average_loss, rate; /* as Darknet reports them */
@@ -695,12 +695,12 @@ typedef struct dn_progress {
     int loss_count;
     int averaging;                   /* a running mean of the weights exists, as the cfg sets ema_alpha */
     double best_score;               /* that dn_trainer_keep_best has met; -1 before the first */
-    double seconds, waiting_seconds; /* that the last iteration took, and of those, that it waited for pictures */
+    double seconds, waiting_seconds; /* that the last iteration took, and of those, that it waited for images */
     const char *device_name;
     const dn_backend *backend;
     dn_precision precision;
-    size_t memory_bytes, cached_bytes; /* that training and evaluation took at the start; that pictures take by now */
-    int unreadable;                    /* pictures that were logged and left out */
+    size_t memory_bytes, cached_bytes; /* that training and evaluation took at the start; that images take by now */
+    int unreadable;                    /* images that were logged and left out */
     dn_shape input;                    /* what dn_trainer_feed takes for each sample, */
     int targets;                       /* and the values that it must be taught */
     int time_steps;                    /* samples in a sequence. `batch` counts samples */
@@ -746,7 +746,7 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score);
 /* These two lend the weights as they are now, until the next step. Do not free them. */
 DARKNET_API dn_status dn_trainer_net(dn_trainer *trainer, dn_net **net, dn_error *error);
 DARKNET_API dn_status dn_trainer_weights(dn_trainer *trainer, const dn_weights **weights, dn_error *error);
-/* Gives a picture of the last pass as the network saw it, for dn_image_free, and its labels until the next step. The
+/* Gives an image of the last pass as the network saw it, for dn_image_free, and its labels until the next step. The
  * index is below batch / subdivisions. */
 DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_image *image, dn_sample *sample,
                                          dn_error *error);
@@ -1466,8 +1466,8 @@ typedef struct dn__plan {
     int time_steps;                                  /* that a training plan is unrolled over; 0 for inference */
     void *(*arena_alloc)(void *arena, size_t bytes); /* zeroed host memory that lasts as long as the plan, or NULL */
     void *arena;                                     /* its first argument */
-    struct dn__pool *pool;                           /* the host's threads; ready after `open` */
-    void (*parallel_for)(struct dn__pool *pool, int tasks, dn__task *task, void *context);
+    struct dn__thread_pool *pool;                    /* the host's threads; ready after `open` */
+    void (*parallel_for)(struct dn__thread_pool *pool, int tasks, dn__task *task, void *context);
     void (*on_progress)(void *context, int ops); /* if set, `run` tells it how many ops it has done or queued */
     void *progress_context;                      /* its first argument */
 
@@ -2034,7 +2034,7 @@ DN__MATH int dn__yolov1_grid_index(const dn__permute_params *grid, int cells, in
 
 /* The CHW index in the input from which output `index` of DN__OP_PERMUTE comes. [reorg] uses its input's shape where
  * its output's would be right, and [reorg3d] does the same in reverse. Trained weights depend on both. */
-DN__MATH int dn__permuted(const dn__op *op, int index)
+DN__MATH int dn__permute_source(const dn__op *op, int index)
 {
     const dn__tensor *in = &op->src[0], *out = &op->dst;
     int s = op->permute.stride, pixels = in->h * in->w;
@@ -2129,7 +2129,7 @@ DN__MATH float dn__op_at(const dn__op *op, int n, int c, int y, int x)
     case DN__OP_UPSAMPLE:
         return op->upsample.scale * dn__get(in, n, c, y / op->upsample.factor * in->w + x / op->upsample.factor);
     case DN__OP_COPY: return dn__copy_at(op, n, c, pixel);
-    case DN__OP_PERMUTE: return dn__get_flat(in, n, dn__permuted(op, c * op->dst.h * op->dst.w + pixel));
+    case DN__OP_PERMUTE: return dn__get_flat(in, n, dn__permute_source(op, c * op->dst.h * op->dst.w + pixel));
     case DN__OP_HEAD: return dn__head_at(op, n, c, pixel);
     case DN__OP_FILL: return op->fill.value;
     case DN__OP_COORDINATES: return dn__coordinate_at(op, c, y, x);
@@ -2359,6 +2359,7 @@ DARKNET_API const char *dn_version(void) { return DN_VERSION; }
 /* -- The processor -- */
 
 #ifdef DN__X86
+/* Runs the CPUID instruction for a leaf, with subleaf 0. Gives EAX, EBX, ECX and EDX. */
 static void dn__cpuid(unsigned leaf, unsigned registers[4])
 {
 #ifdef _MSC_VER
@@ -2368,7 +2369,7 @@ static void dn__cpuid(unsigned leaf, unsigned registers[4])
 #endif
 }
 
-/* The register files that the system saves for a thread. */
+/* XCR0: the register files that the operating system saves for a thread. */
 static unsigned dn__saved_registers(void)
 {
 #if defined(_MSC_VER) && !defined(__clang__)
@@ -2413,7 +2414,7 @@ static unsigned dn__cpu_features(void)
 }
 
 /* The size of one core's second-level cache. */
-static size_t dn__cache_bytes(void)
+static size_t dn__l2_cache_bytes(void)
 {
 #ifdef DN__X86
     unsigned registers[4];
@@ -2436,6 +2437,7 @@ static unsigned dn__flush_subnormals(void)
 #endif
 }
 
+/* Undoes dn__flush_subnormals. */
 static void dn__restore_float_mode(unsigned mode)
 {
 #if defined(DN__X86) && (defined(__SSE2__) || defined(_M_X64))
@@ -2790,6 +2792,7 @@ static int dn__atomic_get(int *at) { return (int)InterlockedOr((volatile LONG *)
 static int dn__atomic_add(int *at, int amount) { return (int)InterlockedExchangeAdd((volatile LONG *)at, amount); }
 #endif
 
+/* A hint to the core inside a spin loop. */
 static void dn__pause(void)
 {
 #if defined(DN__X86) && (defined(__SSE2__) || defined(_M_X64))
@@ -2800,20 +2803,20 @@ static void dn__pause(void)
 /* A thread runs `main(argument)`. A signal is a lock and a condition to wait on. */
 #if defined(DARKNET_NO_THREADS)
 typedef int dn__thread_handle;
-typedef int dn__signal;
+typedef int dn__condition;
 #elif defined(_WIN32)
 typedef HANDLE dn__thread_handle;
-typedef struct dn__signal {
+typedef struct dn__condition {
     SRWLOCK lock;
     CONDITION_VARIABLE changed;
-} dn__signal;
+} dn__condition;
 #else
 typedef pthread_t dn__thread_handle;
-typedef struct dn__signal {
+typedef struct dn__condition {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     long process; /* the id of the process that opened it */
-} dn__signal;
+} dn__condition;
 #endif
 
 typedef struct dn__thread {
@@ -2828,10 +2831,10 @@ static int dn__thread_start(dn__thread *thread) { return (void)thread, 0; }
 static void dn__thread_join(dn__thread *thread) { (void)thread; }
 static int dn__lost_in_fork(const dn__thread *thread) { return (void)thread, 0; }
 static void dn__thread_yield(void) {}
-static int dn__signal_open(dn__signal *signal) { return (void)signal, 0; }
-static void dn__signal_close(dn__signal *signal) { (void)signal; }
-static void dn__signal_wake(dn__signal *signal) { (void)signal; }
-static void dn__signal_wait(dn__signal *signal, int *word, int old) { (void)signal, (void)word, (void)old; }
+static int dn__condition_open(dn__condition *signal) { return (void)signal, 0; }
+static void dn__condition_close(dn__condition *signal) { (void)signal; }
+static void dn__condition_broadcast(dn__condition *signal) { (void)signal; }
+static void dn__condition_wait(dn__condition *signal, int *word, int old) { (void)signal, (void)word, (void)old; }
 static int dn__cpu_count(void) { return 1; }
 
 #elif defined(_WIN32)
@@ -2855,23 +2858,23 @@ static void dn__thread_join(dn__thread *thread)
 
 static int dn__lost_in_fork(const dn__thread *thread) { return (void)thread, 0; }
 static void dn__thread_yield(void) { SwitchToThread(); }
-static void dn__signal_close(dn__signal *signal) { (void)signal; }
+static void dn__condition_close(dn__condition *signal) { (void)signal; }
 
-static int dn__signal_open(dn__signal *signal)
+static int dn__condition_open(dn__condition *signal)
 {
     InitializeSRWLock(&signal->lock);
     InitializeConditionVariable(&signal->changed);
     return 1;
 }
 
-static void dn__signal_wake(dn__signal *signal)
+static void dn__condition_broadcast(dn__condition *signal)
 {
     AcquireSRWLockExclusive(&signal->lock);
     WakeAllConditionVariable(&signal->changed);
     ReleaseSRWLockExclusive(&signal->lock);
 }
 
-static void dn__signal_wait(dn__signal *signal, int *word, int old)
+static void dn__condition_wait(dn__condition *signal, int *word, int old)
 {
     AcquireSRWLockExclusive(&signal->lock);
     while (dn__atomic_get(word) == old)
@@ -2931,7 +2934,7 @@ static int dn__thread_start(dn__thread *thread)
 }
 
 /* A forked child has a copy of our objects, but none of their threads, and their locks may be held for ever. So in a
- * child, joining a thread and using a dn__signal do nothing, and the caller's thread does all the work. */
+ * child, joining a thread and using a dn__condition do nothing, and the caller's thread does all the work. */
 static int dn__lost_in_fork(const dn__thread *thread) { return thread->process != getpid(); }
 
 static void dn__thread_join(dn__thread *thread)
@@ -2942,7 +2945,7 @@ static void dn__thread_join(dn__thread *thread)
 
 static void dn__thread_yield(void) { sched_yield(); }
 
-static int dn__signal_open(dn__signal *signal)
+static int dn__condition_open(dn__condition *signal)
 {
     signal->process = getpid();
     if (pthread_mutex_init(&signal->lock, NULL))
@@ -2953,7 +2956,7 @@ static int dn__signal_open(dn__signal *signal)
     return 0;
 }
 
-static void dn__signal_close(dn__signal *signal)
+static void dn__condition_close(dn__condition *signal)
 {
     if (signal->process != getpid())
         return;
@@ -2961,7 +2964,7 @@ static void dn__signal_close(dn__signal *signal)
     pthread_mutex_destroy(&signal->lock);
 }
 
-static void dn__signal_wake(dn__signal *signal)
+static void dn__condition_broadcast(dn__condition *signal)
 {
     if (signal->process != getpid())
         return;
@@ -2971,7 +2974,7 @@ static void dn__signal_wake(dn__signal *signal)
 }
 
 /* Sleeps until a word that changes before each wake is no longer `old`. */
-static void dn__signal_wait(dn__signal *signal, int *word, int old)
+static void dn__condition_wait(dn__condition *signal, int *word, int old)
 {
     pthread_mutex_lock(&signal->lock);
     while (dn__atomic_get(word) == old)
@@ -3009,22 +3012,24 @@ static int dn__cpu_count(void)
 
 #define DN__ALIGNMENT 64
 
-/* Stands just before each block, so that a block can be freed by its address alone. */
-typedef struct dn__block {
-    void *start;
-    void (*release)(void *user, void *memory);
-    void *user;
-    void *next; /* a block that is freed with this one */
-} dn__block;
+/* The header just before each aligned block, so that a block can be freed by its address alone. */
+typedef struct dn__allocation {
+    void *start;                               /* what the allocator returned */
+    void (*release)(void *user, void *memory); /* the host's hook, or NULL for free() */
+    void *user;                                /* its first argument */
+    void *next;                                /* a block that is freed with this one, or NULL */
+} dn__allocation;
 
 /* Sizes stop growing at this one, which is never granted, instead of wrapping round. */
 #define DN__TOO_MUCH (SIZE_MAX / 2)
 
+/* count * item_bytes, saturating at DN__TOO_MUCH. */
 static size_t dn__array_bytes(uint64_t count, size_t item_bytes)
 {
     return item_bytes && count >= DN__TOO_MUCH / item_bytes ? DN__TOO_MUCH : (size_t)count * item_bytes;
 }
 
+/* a + b, saturating at DN__TOO_MUCH. */
 static size_t dn__add_bytes(uint64_t a, uint64_t b)
 {
     return a >= DN__TOO_MUCH || b >= DN__TOO_MUCH - a ? DN__TOO_MUCH : (size_t)(a + b);
@@ -3036,9 +3041,10 @@ static dn_status dn__out_of_memory(dn_error *error, size_t bytes)
                     (unsigned long long)(bytes / 1024 + 1));
 }
 
+/* Returns a block aligned to DN__ALIGNMENT, for dn__release; or NULL. `hooks` may be NULL. */
 static void *dn__allocate(const dn_hooks *hooks, size_t bytes)
 {
-    const size_t extra = sizeof(dn__block) + DN__ALIGNMENT;
+    const size_t extra = sizeof(dn__allocation) + DN__ALIGNMENT;
     int hooked = hooks && hooks->allocate && hooks->release;
     size_t machine = !hooked && bytes > 256 << 20 ? dn__machine_bytes() : 0; /* Linux would grant more, and then kill */
     if (bytes >= DN__TOO_MUCH || (machine && bytes > machine))
@@ -3049,7 +3055,7 @@ static void *dn__allocate(const dn_hooks *hooks, size_t bytes)
     if (!hooked)
         dn__prefer_huge_pages(start, bytes);
     char *memory = start + extra - (uintptr_t)(start + extra) % DN__ALIGNMENT;
-    dn__block *block = (dn__block *)(void *)memory - 1;
+    dn__allocation *block = (dn__allocation *)(void *)memory - 1;
     block->start = start;
     block->release = hooked ? hooks->release : NULL;
     block->user = hooked ? hooks->user : NULL;
@@ -3061,7 +3067,7 @@ static void *dn__allocate(const dn_hooks *hooks, size_t bytes)
 static void dn__release(void *memory)
 {
     while (memory) {
-        dn__block block = ((dn__block *)memory)[-1];
+        dn__allocation block = ((dn__allocation *)memory)[-1];
         memory = block.next;
         if (block.release)
             block.release(block.user, block.start);
@@ -3070,15 +3076,15 @@ static void dn__release(void *memory)
     }
 }
 
-/* Hands out zeroed memory. dn__release(arena.blocks) frees all of it. */
+/* A bump allocator of zeroed memory. dn__release(arena.blocks) frees all of it. */
 typedef struct dn__arena {
     const dn_hooks *hooks;
-    void *blocks;
-    char *spare;
-    size_t spare_bytes;
+    void *blocks; /* the newest, which leads to the others */
+    char *unused; /* the rest of the newest block */
+    size_t unused_bytes;
 } dn__arena;
 
-#define DN__NEW(arena, type, count) ((type *)dn__take(arena, dn__array_bytes((uint64_t)(count), sizeof(type))))
+#define DN__NEW(arena, type, count) ((type *)dn__arena_alloc(arena, dn__array_bytes((uint64_t)(count), sizeof(type))))
 
 static dn__arena dn__arena_on(const dn_hooks *hooks)
 {
@@ -3086,7 +3092,8 @@ static dn__arena dn__arena_on(const dn_hooks *hooks)
     return arena;
 }
 
-static void *dn__take(dn__arena *arena, size_t bytes)
+/* Returns zeroed memory that is aligned to 16 bytes, or NULL. */
+static void *dn__arena_alloc(dn__arena *arena, size_t bytes)
 {
 #ifdef DN__SANITIZED
     const size_t least = 0; /* each part is a block, whose bounds are then checked, and which a test can deny */
@@ -3094,18 +3101,18 @@ static void *dn__take(dn__arena *arena, size_t bytes)
     const size_t least = 16 << 10;
 #endif
     bytes = dn__round_up(dn__add_bytes(bytes, !bytes), 16);
-    if (bytes > arena->spare_bytes) {
+    if (bytes > arena->unused_bytes) {
         size_t size = bytes > least ? bytes : least;
         char *block = (char *)dn__allocate(arena->hooks, size);
         if (!block)
             return NULL;
-        ((dn__block *)(void *)block)[-1].next = arena->blocks;
-        arena->blocks = arena->spare = block;
-        arena->spare_bytes = size;
+        ((dn__allocation *)(void *)block)[-1].next = arena->blocks;
+        arena->blocks = arena->unused = block;
+        arena->unused_bytes = size;
     }
-    arena->spare += bytes;
-    arena->spare_bytes -= bytes;
-    return memset(arena->spare - bytes, 0, bytes);
+    arena->unused += bytes;
+    arena->unused_bytes -= bytes;
+    return memset(arena->unused - bytes, 0, bytes);
 }
 
 static char *dn__copy_text(dn__arena *arena, const char *text)
@@ -3119,14 +3126,15 @@ static void *dn__grow(dn__arena *arena, void *items, int count, size_t item_byte
 {
     if (count && (count < 16 || count & (count - 1)))
         return items;
-    void *larger = count < 1 << 30 ? dn__take(arena, dn__array_bytes(count ? 2 * count : 16, item_bytes)) : NULL;
+    void *larger = count < 1 << 30 ? dn__arena_alloc(arena, dn__array_bytes(count ? 2 * count : 16, item_bytes)) : NULL;
     return larger && count ? memcpy(larger, items, count * item_bytes) : larger;
 }
 
-/* The same for a block of its own, with room for `*room` items. After a failure, the old block still stands. */
-static void *dn__enlarge(const dn_hooks *hooks, void *items, int count, int *room, size_t item_bytes)
+/* Makes room for one more item in a growing array that is a block of its own. Returns the array, or NULL; the old block
+ * then still stands. */
+static void *dn__enlarge(const dn_hooks *hooks, void *items, int count, int *capacity, size_t item_bytes)
 {
-    if (count < *room)
+    if (count < *capacity)
         return items;
     size_t more = 2 * (size_t)count + 64;
     void *larger = more < INT_MAX / item_bytes ? dn__allocate(hooks, more * item_bytes) : NULL;
@@ -3135,10 +3143,11 @@ static void *dn__enlarge(const dn_hooks *hooks, void *items, int count, int *roo
     if (count)
         memcpy(larger, items, count * item_bytes);
     dn__release(items);
-    *room = (int)more;
+    *capacity = (int)more;
     return larger;
 }
 
+/* Fails with DN_ERROR_STOPPED if the host's should_stop hook asks for it. */
 static dn_status dn__poll_stop(const dn_hooks *hooks, dn_error *error)
 {
     if (hooks && hooks->should_stop && hooks->should_stop(hooks->user))
@@ -3146,13 +3155,15 @@ static dn_status dn__poll_stop(const dn_hooks *hooks, dn_error *error)
     return DN_OK;
 }
 
+/* Hands a warning to the host's log hook, if it has one. */
 static void dn__log(const dn_hooks *hooks, const dn_error *warning)
 {
     if (hooks && hooks->log)
         hooks->log(hooks->user, warning->message);
 }
 
-DN__PRINTF(2, 3) static void dn__note(const dn_hooks *hooks, const char *format, ...)
+/* Formats a warning, and hands it to the host's log hook. */
+DN__PRINTF(2, 3) static void dn__log_format(const dn_hooks *hooks, const char *format, ...)
 {
     dn_error note;
     va_list arguments;
@@ -3171,25 +3182,28 @@ DN__PRINTF(2, 3) static void dn__note(const dn_hooks *hooks, const char *format,
 #define DN__SPIN_SECONDS 1e-3 /* longer than the gaps between layers; after it, an idle thread sleeps */
 #define DN__MAX_THREADS 256
 
+/* One thread of a pool. The first is the caller's. */
 typedef struct dn__worker {
-    struct dn__pool *pool;
+    struct dn__thread_pool *pool;
     dn__thread thread;
-    int next, end;                 /* of its stretch */
-    char apart[2 * DN__ALIGNMENT]; /* keeps the counters of two workers out of one cache line */
+    int next, end;                   /* its range of tasks; any thread may take the next, atomically */
+    char padding[2 * DN__ALIGNMENT]; /* keeps the counters of two workers out of one cache line */
 } dn__worker;
 
-typedef struct dn__pool {
+typedef struct dn__thread_pool {
     dn__worker *workers;
-    int threads;
-    dn__task *task; /* NULL tells the workers to end */
-    void *context;
-    int round; /* odd while tasks are on offer */
-    int busy, asleep;
-    int has_signal;
-    dn__signal signal;
-} dn__pool;
+    int threads;       /* with the caller's */
+    dn__task *task;    /* the function of the current parallel for; NULL tells the workers to end */
+    void *context;     /* its first argument */
+    int generation;    /* rises at the start and at the end of each parallel for, so it is odd during one */
+    int busy;          /* the workers that are inside the current parallel for */
+    int asleep;        /* the workers that wait on the condition */
+    int has_condition; /* it was opened, which it is only for more than one thread */
+    dn__condition condition;
+} dn__thread_pool;
 
-static void dn__pool_work(dn__pool *pool, int thread)
+/* Runs this thread's range of the tasks, and then steals what is left of the others'. */
+static void dn__run_tasks(dn__thread_pool *pool, int thread)
 {
     unsigned mode = dn__flush_subnormals();
     for (int i = 0; i < pool->threads; i++) {
@@ -3203,17 +3217,19 @@ static void dn__pool_work(dn__pool *pool, int thread)
     dn__restore_float_mode(mode);
 }
 
-static void dn__pool_sleep(dn__pool *pool, int round)
+/* Blocks until the pool's generation has changed. */
+static void dn__sleep_until_next(dn__thread_pool *pool, int generation)
 {
     dn__atomic_add(&pool->asleep, 1);
-    dn__signal_wait(&pool->signal, &pool->round, round);
+    dn__condition_wait(&pool->condition, &pool->generation, generation);
     dn__atomic_add(&pool->asleep, -1);
 }
 
-static void dn__pool_await_round(dn__pool *pool, int old)
+/* Waits until the pool's generation is no longer `old`: by spinning at first, and then by sleeping. */
+static void dn__spin_until_next(dn__thread_pool *pool, int old)
 {
     double deadline = 0;
-    for (int spins = 1; dn__atomic_get(&pool->round) == old; spins++) {
+    for (int spins = 1; dn__atomic_get(&pool->generation) == old; spins++) {
         dn__pause();
         if (spins % 256)
             continue;
@@ -3222,40 +3238,43 @@ static void dn__pool_await_round(dn__pool *pool, int old)
         if (spins == 256)
             deadline = now + DN__SPIN_SECONDS;
         if (now > deadline)
-            dn__pool_sleep(pool, old);
+            dn__sleep_until_next(pool, old);
     }
 }
 
+/* A worker thread: waits for a parallel for, takes part in it, and waits again. */
 static void dn__worker_main(void *argument)
 {
     dn__worker *worker = (dn__worker *)argument;
-    dn__pool *pool = worker->pool;
-    dn__pool_sleep(pool, 0); /* Linux often starts a thread on its creator's core, but wakes it on an idle one */
-    for (int round = 0, ending = 0; !ending;) {
-        dn__pool_await_round(pool, round);
-        round = dn__atomic_get(&pool->round);
-        if (!(round & 1))
+    dn__thread_pool *pool = worker->pool;
+    dn__sleep_until_next(pool, 0); /* Linux often starts a thread on its creator's core, but wakes it on an idle one */
+    for (int generation = 0, ending = 0; !ending;) {
+        dn__spin_until_next(pool, generation);
+        generation = dn__atomic_get(&pool->generation);
+        if (!(generation & 1))
             continue;
         dn__atomic_add(&pool->busy, 1);
-        if (dn__atomic_get(&pool->round) == round) { /* still on offer, and now it cannot change under us */
+        if (dn__atomic_get(&pool->generation) == generation) { /* still on offer, and now it cannot change under us */
             ending = !pool->task;
             if (!ending)
-                dn__pool_work(pool, (int)(worker - pool->workers));
+                dn__run_tasks(pool, (int)(worker - pool->workers));
         }
         dn__atomic_add(&pool->busy, -1);
     }
 }
 
-static void dn__pool_offer(dn__pool *pool, dn__task *task, void *context)
+/* Publishes a parallel for, whose ranges are set. */
+static void dn__wake_workers(dn__thread_pool *pool, dn__task *task, void *context)
 {
     pool->task = task;
     pool->context = context;
-    dn__atomic_add(&pool->round, 1);
+    dn__atomic_add(&pool->generation, 1);
     if (dn__atomic_get(&pool->asleep))
-        dn__signal_wake(&pool->signal);
+        dn__condition_broadcast(&pool->condition);
 }
 
-static void dn__pool_run(dn__pool *pool, int tasks, dn__task *task, void *context)
+/* Runs task(context, i, thread) for each i below `tasks`, and returns when all have ended. */
+static void dn__parallel_for(dn__thread_pool *pool, int tasks, dn__task *task, void *context)
 {
     if (tasks == 1 || pool->threads == 1) {
         unsigned mode = dn__flush_subnormals();
@@ -3268,9 +3287,9 @@ static void dn__pool_run(dn__pool *pool, int tasks, dn__task *task, void *contex
         pool->workers[i].next = (int)((int64_t)tasks * i / pool->threads);
         pool->workers[i].end = (int)((int64_t)tasks * (i + 1) / pool->threads);
     }
-    dn__pool_offer(pool, task, context);
-    dn__pool_work(pool, 0);
-    dn__atomic_add(&pool->round, 1);
+    dn__wake_workers(pool, task, context);
+    dn__run_tasks(pool, 0);
+    dn__atomic_add(&pool->generation, 1);
     for (unsigned spins = 1; dn__atomic_get(&pool->busy); spins++) {
         dn__pause();
         if (spins % 256)
@@ -3281,14 +3300,14 @@ static void dn__pool_run(dn__pool *pool, int tasks, dn__task *task, void *contex
     }
 }
 
-/* A thread that cannot start leaves the pool smaller. Fails only for want of memory. */
-static int dn__pool_open(dn__pool *pool, int threads, dn__arena *arena)
+/* Starts the workers. A thread that cannot start leaves the pool smaller. Returns 0 only for want of memory. */
+static int dn__thread_pool_open(dn__thread_pool *pool, int threads, dn__arena *arena)
 {
     pool->workers = DN__NEW(arena, dn__worker, threads);
     if (!pool->workers)
         return 0;
-    pool->has_signal = threads > 1 && dn__signal_open(&pool->signal);
-    for (pool->threads = 1; pool->has_signal && pool->threads < threads; pool->threads++) {
+    pool->has_condition = threads > 1 && dn__condition_open(&pool->condition);
+    for (pool->threads = 1; pool->has_condition && pool->threads < threads; pool->threads++) {
         dn__worker *worker = &pool->workers[pool->threads];
         worker->pool = pool;
         worker->thread.main = dn__worker_main;
@@ -3301,20 +3320,21 @@ static int dn__pool_open(dn__pool *pool, int threads, dn__arena *arena)
     return 1;
 }
 
-static void dn__pool_close(dn__pool *pool)
+static void dn__thread_pool_close(dn__thread_pool *pool)
 {
-    if (!pool->has_signal)
+    if (!pool->has_condition)
         return;
-    dn__pool_offer(pool, NULL, NULL);
+    dn__wake_workers(pool, NULL, NULL);
     for (int i = 1; i < pool->threads; i++)
         dn__thread_join(&pool->workers[i].thread);
-    dn__signal_close(&pool->signal);
+    dn__condition_close(&pool->condition);
 }
 
 /* == Files ============================================================================================================
  * Reading from a path or from memory alike, writing atomically with every failure noticed, and telling what a wrong
  * file really is. Uses: Memory. */
 
+/* Fails with the message "PATH: cannot ACTION: CAUSE", for an errno. */
 static dn_status dn__file_error(dn_error *error, const char *path, const char *action, int code)
 {
     /* Not strerror, which follows the host's locale and is not safe on threads. */
@@ -3335,27 +3355,28 @@ static dn_status dn__file_error(dn_error *error, const char *path, const char *a
     return dn__fail(error, DN_ERROR_FILE, "%.800s: cannot %s: system error %d", path, action, code);
 }
 
-typedef struct dn__source {
-    const char *name;
-    FILE *file;                  /* or else */
-    const unsigned char *memory; /* the whole content */
-    uint64_t size;
-    unsigned char start[512]; /* its first bytes, then zeros */
-    int tickets, served;      /* threads take turns at the file */
-} dn__source;
+/* A file that is open for reading, or its content in memory. Several threads may read it at once. */
+typedef struct dn__reader {
+    const char *name;             /* for messages */
+    FILE *file;                   /* NULL if it is in memory */
+    const unsigned char *memory;  /* the whole content, or NULL for a file */
+    uint64_t size;                /* in bytes */
+    unsigned char start[512];     /* its first bytes, then zeros */
+    int next_ticket, now_serving; /* a ticket lock around each seek and read */
+} dn__reader;
 
-static dn__source dn__source_in_memory(const char *name, const void *memory, size_t bytes)
+static dn__reader dn__reader_in_memory(const char *name, const void *memory, size_t bytes)
 {
-    dn__source source = {name, NULL, (const unsigned char *)memory, bytes, {0}, 0, 0};
+    dn__reader source = {name, NULL, (const unsigned char *)memory, bytes, {0}, 0, 0};
     if (bytes)
         memcpy(source.start, memory, bytes < sizeof source.start ? bytes : sizeof source.start);
     return source;
 }
 
-/* Close it whatever this returns. */
-static dn_status dn__source_open(dn__source *source, const char *path, dn_error *error)
+/* Opens a file, and reads its size and its first bytes. Close the reader whatever this returns. */
+static dn_status dn__reader_open(dn__reader *source, const char *path, dn_error *error)
 {
-    *source = dn__source_in_memory(path, NULL, 0);
+    *source = dn__reader_in_memory(path, NULL, 0);
     if (!path || !*path)
         return dn__fail(error, DN_ERROR_ARGUMENT, "a file's path is empty");
     source->file = dn__fopen(path, 0);
@@ -3369,38 +3390,40 @@ static dn_status dn__source_open(dn__source *source, const char *path, dn_error 
     return size < 0 ? dn__file_error(error, path, "read it", errno) : DN_OK;
 }
 
-static void dn__source_close(dn__source *source)
+static void dn__reader_close(dn__reader *source)
 {
     if (source->file)
         dn__fclose(source->file);
     source->file = NULL;
 }
 
-static dn_status dn__source_read(dn__source *source, uint64_t offset, void *into, size_t bytes, dn_error *error)
+/* Reads a range that the caller knows to lie inside the file. */
+static dn_status dn__read_at(dn__reader *source, uint64_t offset, void *into, size_t bytes, dn_error *error)
 {
     if (bytes && source->memory)
         memcpy(into, source->memory + offset, bytes);
     if (!bytes || source->memory)
         return DN_OK;
-    for (int ticket = dn__atomic_add(&source->tickets, 1); dn__atomic_get(&source->served) != ticket;)
+    for (int ticket = dn__atomic_add(&source->next_ticket, 1); dn__atomic_get(&source->now_serving) != ticket;)
         dn__thread_yield();
     int failure = dn__seek(source->file, (int64_t)offset, SEEK_SET) >= 0 ? dn__fread(source->file, into, bytes)
                   : errno                                                ? errno
                                                                          : EIO;
-    dn__atomic_add(&source->served, 1);
+    dn__atomic_add(&source->now_serving, 1);
     if (failure == EOF)
         return dn__fail(error, DN_ERROR_FILE, "%s: it shrank while being read", source->name);
     return failure ? dn__file_error(error, source->name, "read it", failure) : DN_OK;
 }
 
-/* Gives the whole content, for as long as the arena and the source's own memory live. */
-static dn_status dn__source_whole(dn__source *source, int most_mib, dn__arena *arena, const unsigned char **bytes,
-                                  dn_error *error)
+/* Gives the whole content, for as long as the arena and the reader's own memory live. Refuses a file above the limit.
+ */
+static dn_status dn__read_all(dn__reader *source, int limit_mib, dn__arena *arena, const unsigned char **bytes,
+                              dn_error *error)
 {
-    if (source->size > (uint64_t)most_mib << 20)
+    if (source->size > (uint64_t)limit_mib << 20)
         return dn__fail(error, DN_ERROR_FORMAT,
                         "%s: it has %llu MiB, and the limit for such a file is %d MiB; check that it is the right one",
-                        source->name, (unsigned long long)((source->size - 1) >> 20) + 1, most_mib);
+                        source->name, (unsigned long long)((source->size - 1) >> 20) + 1, limit_mib);
     *bytes = source->memory;
     if (*bytes)
         return DN_OK;
@@ -3408,30 +3431,33 @@ static dn_status dn__source_whole(dn__source *source, int most_mib, dn__arena *a
     if (!copy)
         return dn__out_of_memory(error, (size_t)source->size);
     *bytes = copy;
-    return dn__source_read(source, 0, copy, (size_t)source->size, error);
+    return dn__read_at(source, 0, copy, (size_t)source->size, error);
 }
 
-/* A number of so many bytes. */
-static uint32_t dn__unit_at(const unsigned char *bytes, int unit, int big_endian)
+/* Reads an unsigned number of `size` bytes, in either byte order. */
+static uint32_t dn__read_uint(const unsigned char *bytes, int size, int big_endian)
 {
     uint32_t code = 0;
-    for (int i = 0; i < unit; i++)
-        code = code << 8 | bytes[big_endian ? i : unit - 1 - i];
+    for (int i = 0; i < size; i++)
+        code = code << 8 | bytes[big_endian ? i : size - 1 - i];
     return code;
 }
 
-static int dn__starts_with(const dn__source *source, int offset, const char *magic)
+/* Whether a file has these bytes at an offset within its first 512. */
+static int dn__has_magic(const dn__reader *source, int offset, const char *magic)
 {
     return !memcmp(source->start + offset, magic, strlen(magic));
 }
 
-static int dn__looks_like_weights(const dn__source *source)
+/* Whether a file starts with the version numbers of a Darknet weights header. */
+static int dn__looks_like_weights(const dn__reader *source)
 {
     const unsigned char *b = source->start;
     return source->size >= 16 && dn__little32(b) == 0 && dn__little32(b + 4) - 1 < 9 && dn__little32(b + 8) < 100;
 }
 
-static int dn__looks_like_text(const dn__source *source)
+/* Whether a file's first bytes are free of control codes. */
+static int dn__looks_like_text(const dn__reader *source)
 {
     for (size_t i = 0; i < sizeof source->start && i < source->size; i++)
         if (source->start[i] < '\t')
@@ -3440,7 +3466,7 @@ static int dn__looks_like_text(const dn__source *source)
 }
 
 /* Names what a file is, if it is of a kind that users pass by mistake. */
-static const char *dn__identify(const dn__source *source)
+static const char *dn__identify(const dn__reader *source)
 {
     static const struct {
         int offset;
@@ -3457,16 +3483,16 @@ static const char *dn__identify(const dn__source *source)
         {0, "\x1f\x8b\x08", "a gzip archive; unpack it first"},
         {0, "\x89HDF", "an HDF5 (Keras) model"},
         {0, "%PDF", "a PDF document"},
-        {0, "\xff\xd8\xff", "a JPEG picture"},
-        {0, "\x89PNG", "a PNG picture"},
-        {0, "GIF8", "a GIF picture"},
-        {0, "II*", "a TIFF picture"},
-        {4, "jP  \r\n", "a JPEG 2000 picture"},
-        {4, "JXL \r\n", "a JPEG XL picture"},
-        {8, "WEBP", "a WebP picture"},
-        {4, "ftyphei", "a HEIC picture"},
-        {4, "ftypmif1", "a HEIC picture"},
-        {4, "ftypavi", "an AVIF picture"},
+        {0, "\xff\xd8\xff", "a JPEG image"},
+        {0, "\x89PNG", "a PNG image"},
+        {0, "GIF8", "a GIF image"},
+        {0, "II*", "a TIFF image"},
+        {4, "jP  \r\n", "a JPEG 2000 image"},
+        {4, "JXL \r\n", "a JPEG XL image"},
+        {8, "WEBP", "a WebP image"},
+        {4, "ftyphei", "a HEIC image"},
+        {4, "ftypmif1", "a HEIC image"},
+        {4, "ftypavi", "an AVIF image"},
         {4, "ftyp", "an MP4 or QuickTime video"},
         {8, "AVI ", "an AVI video"},
     };
@@ -3476,15 +3502,15 @@ static const char *dn__identify(const dn__source *source)
     while (blank < 256 && source->start[blank] && strchr(" \t\r\n\xef\xbb\xbf", source->start[blank]))
         blank++;
     for (int i = 0; i < DN__COUNT(kinds); i++) /* a magic word further in can be a part of a text by chance */
-        if (dn__starts_with(source, kinds[i].magic[0] == '<' ? blank : kinds[i].offset, kinds[i].magic) &&
+        if (dn__has_magic(source, kinds[i].magic[0] == '<' ? blank : kinds[i].offset, kinds[i].magic) &&
             !(kinds[i].offset && dn__looks_like_text(source)))
             return kinds[i].name;
     if (!memcmp(source->start, "MM\0*", 4))
-        return "a TIFF picture";
+        return "a TIFF image";
     return dn__looks_like_weights(source) ? "a weights file; check the order of the arguments" : NULL;
 }
 
-/* One that we may not open counts, so that reading it says why. */
+/* A file that we may not open counts as existing, so that reading it then says why. */
 static int dn__file_exists(const char *path)
 {
     FILE *file = dn__fopen(path, 0);
@@ -3632,57 +3658,58 @@ DARKNET_API dn_status dn_draft_commit(dn_draft *draft, dn_error *error)
 }
 
 /* A draft that the library is writing. The first failure sticks, and closing reports it. */
-typedef struct dn__sink {
+typedef struct dn__writer {
     const char *path; /* as the caller gave it, for messages */
     dn_draft draft;
     FILE *file;     /* NULL once closed */
     uint64_t size;  /* bytes written so far */
     int failure;    /* the first errno, or 0 */
     int skips_sync; /* do not wait for the disk, as the file is cheap to make again */
-} dn__sink;
+} dn__writer;
 
-static void dn__sink_check(dn__sink *sink, int succeeded)
+/* Records errno as the writer's failure, unless the operation succeeded or one has failed before. */
+static void dn__writer_check(dn__writer *writer, int succeeded)
 {
-    if (!succeeded && !sink->failure)
-        sink->failure = errno ? errno : EIO;
+    if (!succeeded && !writer->failure)
+        writer->failure = errno ? errno : EIO;
 }
 
 /* A symbolic link at the path is replaced: it often leads into a cache or to a shared model, which must not change. */
-static void dn__sink_open(dn__sink *sink, const char *path)
+static void dn__writer_open(dn__writer *writer, const char *path)
 {
-    memset(sink, 0, sizeof *sink);
-    sink->path = path;
-    sink->failure = dn__is_stream(path) ? ENODEV : dn__draft_begin(&sink->draft, path, 1);
-    sink->file = sink->failure ? NULL : dn__fopen(sink->draft.path, 1);
-    dn__sink_check(sink, sink->file != NULL);
+    memset(writer, 0, sizeof *writer);
+    writer->path = path;
+    writer->failure = dn__is_stream(path) ? ENODEV : dn__draft_begin(&writer->draft, path, 1);
+    writer->file = writer->failure ? NULL : dn__fopen(writer->draft.path, 1);
+    dn__writer_check(writer, writer->file != NULL);
 }
 
-static void dn__sink_write(dn__sink *sink, const void *bytes, size_t count)
+static void dn__write(dn__writer *writer, const void *bytes, size_t count)
 {
-    dn__sink_check(sink, sink->failure || dn__fwrite(sink->file, bytes, count));
-    sink->size += count;
+    dn__writer_check(writer, writer->failure || dn__fwrite(writer->file, bytes, count));
+    writer->size += count;
 }
 
 /* Leaves the draft whole on the disk, or removes it. `status` says how the writing went otherwise. */
-static dn_status dn__sink_close(dn__sink *sink, dn_status status, dn_error *error)
+static dn_status dn__writer_close(dn__writer *writer, dn_status status, dn_error *error)
 {
-    dn__sink_check(sink, !sink->file || dn__fclose(sink->file));
-    if (sink->file && !status && !sink->failure && !sink->skips_sync)
-        sink->failure = dn__sync_file(sink->draft.path);
-    sink->file = NULL;
-    if (!status && sink->failure)
-        status = dn__file_error(error, sink->path, "write it", sink->failure);
+    dn__writer_check(writer, !writer->file || dn__fclose(writer->file));
+    if (writer->file && !status && !writer->failure && !writer->skips_sync)
+        writer->failure = dn__sync_file(writer->draft.path);
+    writer->file = NULL;
+    if (!status && writer->failure)
+        status = dn__file_error(error, writer->path, "write it", writer->failure);
     if (status)
-        dn_draft_discard(&sink->draft);
+        dn_draft_discard(&writer->draft);
     return status;
 }
 
 /* Closes the sink, and renames its draft to its target. */
-static dn_status dn__sink_commit(dn__sink *sink, dn_status status, dn_error *error)
+static dn_status dn__writer_commit(dn__writer *writer, dn_status status, dn_error *error)
 {
-    DN__TRY(dn__sink_close(sink, status, error));
-    int failure = dn__draft_rename(&sink->draft, sink->draft.target);
-    return failure ? dn__file_error(error, sink->path, "write it", failure) : DN_OK;
+    DN__TRY(dn__writer_close(writer, status, error));
+    int failure = dn__draft_rename(&writer->draft, writer->draft.target);
+    return failure ? dn__file_error(error, writer->path, "write it", failure) : DN_OK;
 }
 
 /* == Text =============================================================================================================
@@ -3692,12 +3719,14 @@ static dn_status dn__sink_commit(dn__sink *sink, dn_status status, dn_error *err
 #define DN__MAX_LIST_MIB 1024
 #define DN__MAX_NUMBER (1 << 24) /* floats hold every whole number up to it */
 
+/* A text file in memory, which is cut into lines in place as they are taken. */
 typedef struct dn__text {
-    const char *name;
-    char *rest; /* UTF-8 */
-    int line;   /* the number of the line that was last taken */
+    const char *name; /* of the file, for messages */
+    char *rest;       /* the lines that are yet to be taken */
+    int line;         /* the number of the line that was last taken, from 1 */
 } dn__text;
 
+/* Encodes one code point, and returns the end of its bytes. */
 static char *dn__put_utf8(char *out, uint32_t code)
 {
     int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
@@ -3711,10 +3740,10 @@ static char *dn__put_utf8(char *out, uint32_t code)
 static char *dn__from_utf16(char *out, const unsigned char *bytes, size_t size, int big_endian)
 {
     for (size_t i = 0; i + 2 <= size; i += 2) {
-        uint32_t code = dn__unit_at(bytes + i, 2, big_endian);
+        uint32_t code = dn__read_uint(bytes + i, 2, big_endian);
         if (code >= 0xd800 && code < 0xdc00 && i + 4 <= size) { /* a surrogate pair */
             i += 2;
-            code = 0x10000 + ((code & 1023) << 10 | (dn__unit_at(bytes + i, 2, big_endian) & 1023));
+            code = 0x10000 + ((code & 1023) << 10 | (dn__read_uint(bytes + i, 2, big_endian) & 1023));
         }
         out = dn__put_utf8(out, code);
     }
@@ -3723,20 +3752,20 @@ static char *dn__from_utf16(char *out, const unsigned char *bytes, size_t size, 
 
 /* Reads a whole text file. After a byte-order mark it is UTF-16, and otherwise its bytes pass through. `what` completes
  * "this should be ...". A large file that does not start as text is refused before it is read. */
-static dn_status dn__text_read(dn__text *text, dn__source *source, const char *what, int most_mib, dn__arena *arena,
+static dn_status dn__text_read(dn__text *text, dn__reader *source, const char *what, int most_mib, dn__arena *arena,
                                dn_error *error)
 {
     const unsigned char *bytes = NULL;
     const char *kind = dn__identify(source),
                *advice = "; if it is UTF-32, or UTF-16 without a byte-order mark, save it as UTF-8";
-    int big_endian = dn__starts_with(source, 0, "\xfe\xff"),
-        is_utf16 = big_endian || dn__starts_with(source, 0, "\xff\xfe");
+    int big_endian = dn__has_magic(source, 0, "\xfe\xff"),
+        is_utf16 = big_endian || dn__has_magic(source, 0, "\xff\xfe");
     if (kind)
         return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be %s, but it is %s", source->name, what, kind);
     if (source->size > 1 << 20 && !is_utf16 && !dn__looks_like_text(source))
         return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be %s, but it is not text%s", source->name, what,
                         advice);
-    DN__TRY(dn__source_whole(source, most_mib, arena, &bytes, error));
+    DN__TRY(dn__read_all(source, most_mib, arena, &bytes, error));
     size_t size = (size_t)source->size;
     char *start = DN__NEW(arena, char, (is_utf16 ? size / 2 * 3 : size) + 1);
     if (!start)
@@ -3757,14 +3786,15 @@ static dn_status dn__text_read(dn__text *text, dn__source *source, const char *w
     return DN_OK;
 }
 
+/* Opens, reads and closes a text file, as dn__text_read. */
 static dn_status dn__text_load(dn__text *text, const char *path, const char *what, int most_mib, dn__arena *arena,
                                dn_error *error)
 {
-    dn__source source;
-    dn_status status = dn__source_open(&source, path, error);
+    dn__reader source;
+    dn_status status = dn__reader_open(&source, path, error);
     if (!status)
         status = dn__text_read(text, &source, what, most_mib, arena, error);
-    dn__source_close(&source);
+    dn__reader_close(&source);
     return status;
 }
 
@@ -3779,6 +3809,7 @@ static int dn__blank(const char *s)
     return !strncmp(s, "\xef\xbb\xbf", 3) || !strncmp(s, "\xe2\x80\x8b", 3) || !strncmp(s, "\xe3\x80\x80", 3) ? 3 : 0;
 }
 
+/* The length in bytes of the blanks at the start of a string. */
 static size_t dn__blanks(const char *s)
 {
     size_t length = 0;
@@ -3787,6 +3818,7 @@ static size_t dn__blanks(const char *s)
     return length;
 }
 
+/* Removes the blanks at both ends, in place. */
 static char *dn__trim(char *s)
 {
     s += dn__blanks(s);
@@ -3819,7 +3851,7 @@ static char *dn__text_line(dn__text *text)
     return line ? dn__trim(line) : NULL;
 }
 
-static dn_status dn__read_lines(dn_lines *lines, dn__source *source, dn__arena *arena, dn_error *error)
+static dn_status dn__read_lines(dn_lines *lines, dn__reader *source, dn__arena *arena, dn_error *error)
 {
     dn__text text = {source->name, NULL, 0};
     const char **items = NULL;
@@ -3836,7 +3868,7 @@ static dn_status dn__read_lines(dn_lines *lines, dn__source *source, dn__arena *
 }
 
 /* Reads from a source, if opening it has given the `status` DN_OK, and closes it. */
-static dn_status dn__lines_load(dn_lines *lines, dn__source *source, dn_status status, const dn_hooks *hooks,
+static dn_status dn__lines_load(dn_lines *lines, dn__reader *source, dn_status status, const dn_hooks *hooks,
                                 dn_error *error)
 {
     dn__arena arena = dn__arena_on(hooks);
@@ -3850,20 +3882,20 @@ static dn_status dn__lines_load(dn_lines *lines, dn__source *source, dn_status s
     }
     if (status)
         dn_lines_free(lines);
-    dn__source_close(source);
+    dn__reader_close(source);
     return status;
 }
 
 DARKNET_API dn_status dn_lines_load(dn_lines *lines, const char *path, const dn_hooks *hooks, dn_error *error)
 {
-    dn__source source;
-    return dn__lines_load(lines, &source, dn__source_open(&source, path, error), hooks, error);
+    dn__reader source;
+    return dn__lines_load(lines, &source, dn__reader_open(&source, path, error), hooks, error);
 }
 
 DARKNET_API dn_status dn_lines_load_memory(dn_lines *lines, const void *text, size_t bytes, const dn_hooks *hooks,
                                            dn_error *error)
 {
-    dn__source source = dn__source_in_memory("input", text, text ? bytes : 0);
+    dn__reader source = dn__reader_in_memory("input", text, text ? bytes : 0);
     return dn__lines_load(lines, &source, DN_OK, hooks, error);
 }
 
@@ -3888,6 +3920,7 @@ static char *dn__cut_comment(char *line, int has_paths)
     return dn__trim(line);
 }
 
+/* Removes a pair of quotes around a string, in place. */
 static char *dn__unquote(char *s)
 {
     size_t length = strlen(s);
@@ -3915,6 +3948,7 @@ static int dn__same_word(const char *word, const char *words)
     return !*word && (!*words || *words == '|');
 }
 
+/* The index of a word in a list such as "one|two|three", in any letter case; or -1. */
 static int dn__word_index(const char *word, const char *words)
 {
     for (int i = 0; words; words = dn__next_word(words), i++)
@@ -3923,16 +3957,17 @@ static int dn__word_index(const char *word, const char *words)
     return -1;
 }
 
-/* Finds the known word that is nearest to a misspelt one. */
-typedef struct dn__guess {
-    const char *word;
-    int distance;
-    char hint[80]; /* "; did you mean ...?", or empty */
-} dn__guess;
+/* The search for the known word that is nearest to a misspelt one. */
+typedef struct dn__spelling_hint {
+    const char *word; /* the misspelt one */
+    int distance;     /* the edit distance that a known word must beat */
+    char hint[80];    /* "; did you mean ...?", or empty */
+} dn__spelling_hint;
 
-static dn__guess dn__guess_for(const char *word)
+/* Starts a search. A longer word may be further from its match. */
+static dn__spelling_hint dn__spelling_hint_for(const char *word)
 {
-    dn__guess guess = {word, 2 + (int)(strlen(word) > 4) + (int)(strlen(word) > 10), {0}};
+    dn__spelling_hint guess = {word, 2 + (int)(strlen(word) > 4) + (int)(strlen(word) > 10), {0}};
     return guess;
 }
 
@@ -3960,7 +3995,7 @@ DARKNET_API int dn_edit_distance(const char *a, const char *b)
 }
 
 /* Takes the nearest of a list of words for the guess, if it is nearer than all so far. */
-static void dn__guess_among(dn__guess *guess, const char *words)
+static void dn__consider_words(dn__spelling_hint *guess, const char *words)
 {
     for (; words && strlen(guess->word) < 40; words = dn__next_word(words)) {
         int length = (int)strcspn(words, "|"), distance = dn__edit_distance(guess->word, words, (size_t)length);
@@ -4014,6 +4049,7 @@ static int dn__parse_number(const char *s, double *number)
     return s && !*s;
 }
 
+/* Whether a number is an integer that an int can hold. */
 static int dn__is_whole(double number) { return number == floor(number) && fabs(number) <= INT_MAX; }
 
 /* Reads numbers parted by commas or blanks, keeping the first `room`. Returns their count, or -1. */
@@ -4033,14 +4069,14 @@ static int dn__parse_list(const char *s, double *numbers, int room)
     }
 }
 
-/* Warns once for each subject, and for no more than a screenful of them. */
+/* Warns once for each subject, such as a key's name, and for no more than a screenful of them. */
 typedef struct dn__warnings {
     const dn_hooks *hooks;
-    const char *subjects[32];
+    const char *subjects[32]; /* that have had their warning */
     int count;
 } dn__warnings;
 
-static void dn__warn(dn__warnings *warnings, const char *subject, const dn_error *warning)
+static void dn__warn_once(dn__warnings *warnings, const char *subject, const dn_error *warning)
 {
     if (!warnings || warnings->count == DN__COUNT(warnings->subjects))
         return;
@@ -4056,46 +4092,55 @@ static void dn__warn(dn__warnings *warnings, const char *subject, const dn_error
  * here for each instruction set. Each job has a table of its own: this is that of inference. A "vector" is `lanes`
  * floats: one pixel of one block of channels. Uses: Platform, Op definitions. */
 
-/* out[vector][row] = leaky(start + sum over k of in[k][row] * weights[k][vector]), for one or two vectors. */
-typedef struct dn__product {
-    const float *in; /* [block][row][lane]: `blocks` whole ones, then `ragged` ones of `tail` lanes each */
-    size_t in_step;  /* from block to block */
-    int blocks, ragged, tail;
-    int planar;           /* `in` is [k][row] instead, with `blocks` values of k */
-    const float *weights; /* [k][vector][lane] */
-    const float *biases;  /* the start; NULL for zero */
-    int accumulate;       /* start from `out` instead */
-    float leak;
-    float *out;
-    size_t out_step; /* from vector to vector */
-    int rows, vectors;
-    size_t ahead;        /* this far beyond each input lies one that is needed soon */
-    const char *warming; /* memory to fetch meanwhile, a line per block of each tile. The kernel advances it */
-    size_t warming_step;
-} dn__product;
+/* One call of the GEMM micro-kernel, for a panel of one or two vectors of filters. A row is a pixel, or a Winograd
+ * tile. out[vector][row] = leaky_relu(start + the sum over k of in[k][row] * weights[k][vector]) */
+typedef struct dn__gemm_args {
+    const float *in;                   /* [block][row][lane], where k counts the lanes of one block after another */
+    size_t in_stride;                  /* from block to block */
+    int blocks;                        /* that are full */
+    int partial_blocks, partial_lanes; /* the blocks after those, and the lanes that count in each */
+    int planar;                        /* `in` is [k][row] instead, with `blocks` values of k */
+    const float *weights;              /* [k][vector][lane] */
+    const float *biases;               /* the start of the sums; NULL for zero */
+    int accumulate;                    /* start from `out` instead */
+    float negative_slope;              /* of the leaky ReLU; 1 for none */
+    float *out;                        /* [vector][row][lane] */
+    size_t out_stride;                 /* from vector to vector */
+    int rows;
+    int vectors;                /* of filters: 1 or 2 */
+    size_t prefetch_offset;     /* this far beyond each input lies one that is needed soon */
+    const char *next_weights;   /* to prefetch into L2 meanwhile, a line for each block. The kernel advances it */
+    size_t next_weights_stride; /* the bytes by which it does */
+} dn__gemm_args;
 
-/* A window that slides over one block of channels. */
-typedef struct dn__slide {
-    const float *in; /* at row in_top */
-    int in_top, h, w;
+/* The arguments of a kernel that slides a window over one block of channels. */
+typedef struct dn__window_args {
+    const float *in; /* [y][x][lane], from row in_top on */
+    int in_top;
+    int h, w; /* of the whole input */
     dn__window x, y;
-    float *out; /* at row `top` */
-    int top, bottom, out_w;
-} dn__slide;
+    float *out;      /* [y][x][lane], from row `top` on */
+    int top, bottom; /* the rows of the output to compute */
+    int out_w;       /* the output's width */
+} dn__window_args;
 
-/* A row of Winograd tiles, in one block of channels. A tile gives m x m outputs, by way of one position per input. */
-typedef struct dn__tiles {
-    int m, stride, count;
-    float *plane; /* the pixels, h x w of them */
-    int h, w, top, left;
-    float *positions; /* [position][tile] */
-    size_t position_step;
-} dn__tiles;
+/* A row of Winograd tiles, in one block of channels. The transform of a tile has one position for each of its inputs.
+ */
+typedef struct dn__tile_row {
+    int m;            /* a tile gives m x m outputs */
+    int stride;       /* of the convolution */
+    int count;        /* of the tiles */
+    float *plane;     /* the pixels that are read or written, as [y][x][lane] */
+    int h, w;         /* of the plane */
+    int top, left;    /* of the first tile in the plane */
+    float *positions; /* the transformed values, as [position][tile][lane] */
+    size_t position_stride;
+} dn__tile_row;
 
 #define DN__MAX_LANES 16
-#define DN__MAX_TILE 6     /* m */
-#define DN__STRIDED_TILE 4 /* the only m at a stride of 2 */
-#define DN__TILE_RUN 8     /* the most tiles times their stride in one call of winograd_in */
+#define DN__MAX_TILE 6       /* m */
+#define DN__STRIDED_TILE 4   /* the only m at a stride of 2 */
+#define DN__TILES_PER_CALL 8 /* the most tiles times their stride in one call of winograd_in */
 #define DN__TILE_SPAN(m, stride) (((m)-1) * (stride) + 3) /* the inputs along one side */
 #define DN__MAX_SPAN DN__TILE_SPAN(DN__STRIDED_TILE, 2)
 
@@ -4104,22 +4149,22 @@ typedef struct dn__kernels {
     const char *name;
     dn_isa isa;
     unsigned features; /* the DN__CPU_ bits that they need */
-    int shift;         /* log2 of the floats in a vector */
+    int block_shift;   /* log2 of the floats in a vector */
     int tile_rows;     /* of the GEMM's register tile, which is two vectors wide */
-    void (*product)(dn__product *gemm);
-    void (*gather)(const dn__slide *window, int tap, int first_pixel, int pixels);
-    void (*gather_plane)(const dn__slide *window, int tap, int first_pixel, int pixels);
-    void (*depthwise)(const dn__slide *window, const float *weights, const float *biases, float slope);
-    void (*pool)(const dn__slide *window, int mean, float scale, float *row);
-    void (*winograd_in)(const dn__tiles *tiles, float *columns);
+    void (*gemm)(dn__gemm_args *args);
+    void (*im2col)(const dn__window_args *args, int tap, int first_pixel, int pixels);
+    void (*im2col_planar)(const dn__window_args *args, int tap, int first_pixel, int pixels);
+    void (*depthwise)(const dn__window_args *args, const float *weights, const float *biases, float slope);
+    void (*pool)(const dn__window_args *args, int mean, float scale, float *row);
+    void (*winograd_in)(const dn__tile_row *tiles, float *columns);
     void (*winograd_weights)(int m, int stride, int row, const float *filters, int vectors, float *out,
-                             size_t out_step);
-    void (*winograd_out)(const dn__tiles *tiles, const float *biases, float slope);
+                             size_t out_stride);
+    void (*winograd_out)(const dn__tile_row *tiles, const float *biases, float slope);
     void (*activate)(float *out, const float *in, size_t vectors, dn__activation activation);
     void (*add)(float *out, const float *a, const float *b, size_t vectors, float alpha, float beta);
     void (*multiply)(float *out, const float *a, const float *b, size_t vectors, int b_repeats);
     void (*repeat)(float *out, const float *in, int vectors, int times, float scale);
-    void (*blend_bytes)(float *out, const unsigned char *low, const unsigned char *high, float fraction, int count);
+    void (*lerp_bytes)(float *out, const unsigned char *low, const unsigned char *high, float fraction, int count);
 } dn__kernels;
 
 /* Winograd's F(m, 3) evaluates at 0, at the first (m + 1) / 2 of these pairs of points, and for even m at infinity.
@@ -4238,56 +4283,61 @@ static const char *dn__kernels_name(const dn__kernels *kernels) { return kernels
  * an op's output on one thread, and owns the packing of its weights. The order of every sum depends on the shapes
  * alone, so results do not change with the threads or the batch. Uses: Kernel table. */
 
-/* The rows of one picture's tensor that are at hand: all of them, or a strip. */
-typedef struct dn__rows {
-    float *data;
-    size_t block_step, row_step;
-    int top;
-} dn__rows;
+/* The rows of one image's tensor that are in memory: all of them, or a strip. */
+typedef struct dn__row_view {
+    float *data;                     /* [block][y - top][x][lane] */
+    size_t block_stride, row_stride; /* in floats */
+    int top;                         /* the first row */
+} dn__row_view;
 
+/* One task's share of an op: a spatial part of some rows of one image, for a range of the output's blocks. */
 typedef struct dn__region {
-    int n, top, bottom;
-    int share, shares; /* of those rows, in units of the algorithm's choosing */
-    int first_block, last_block;
-    dn__rows in, other, saved, out;
-    float *scratch;
-    int warm; /* the scratch is as this thread left it, after other blocks of the same share */
+    int n;           /* the image */
+    int top, bottom; /* rows of the output */
+    int part, parts; /* those rows are split into `parts`, by rows, pixels or tiles as the algorithm likes */
+    int first_block, end_block;
+    dn__row_view in, other, out; /* src[0], src[1] and dst */
+    float *scratch;              /* this thread's workspace */
+    int reuses_scratch; /* the workspace is as this thread left it, after other blocks of the same spatial part */
 } dn__region;
 
-/* How some rows of an op's output can be divided: into shares of its units, and groups of its blocks. */
-typedef struct dn__division {
-    int units;      /* rows, pixels or tiles */
-    int shares;     /* at least so many, to fit the scratch */
-    int grain;      /* blocks are dealt out in multiples of this */
-    size_t scratch; /* floats, for these rows or fewer */
-    /* Rough costs: of the work itself, and of what each share and each group repeats. */
-    double cycles, share_cycles, group_cycles;
-    int stays_warm; /* a thread repeats nothing for further groups of the same share */
-} dn__division;
+/* How some rows of an op's output can be split into tasks, spatially and by channels, and roughly at what cost. */
+typedef struct dn__work_estimate {
+    int units;            /* the rows, pixels or tiles that can be split */
+    int min_parts;        /* the fewest spatial parts, with which each fits the workspace */
+    int block_multiple;   /* a task's blocks are a multiple of this */
+    size_t scratch;       /* the floats of workspace, for these rows or fewer */
+    double cycles;        /* of the arithmetic itself */
+    double weight_cycles; /* of fetching or transforming the weights, which each spatial part repeats */
+    double input_cycles;  /* of fetching or transforming the input, which each channel part repeats */
+    int keeps_input;      /* a thread does not repeat the latter for further channel parts of one spatial part */
+} dn__work_estimate;
 
 #define DN__MAX_CHAIN 6
 
-/* What is settled for each op. */
-typedef struct dn__step {
-    dn__division division;
-    int shares, groups;  /* as it is dealt out */
-    int strip_rows;      /* in a chain: the most rows of its output at a time */
-    size_t strip_offset; /* and their place in the scratch */
-} dn__step;
+/* How one op is run. */
+typedef struct dn__op_schedule {
+    dn__work_estimate work;
+    int spatial_parts, channel_parts; /* an image has a task for each pair of these */
+    int strip_rows;                   /* in a fused chain: the most rows of its output that exist at a time */
+    size_t strip_offset;              /* where those rows lie in a thread's workspace, in floats */
+} dn__op_schedule;
 
+/* The CPU backend's state for one plan. */
 typedef struct dn__cpu {
     const dn__kernels *kernels; /* NULL for DN_ISA_PLAIN */
-    int lanes;
-    size_t cache_floats; /* of the second level */
-    int lean;
-    dn__step *steps;
-    int dealt_for;         /* the number of pictures */
-    size_t scratch_floats; /* for each thread; a first cache line says which share the rest holds */
-    size_t common_floats;  /* after those, for the sums that threads hand to each other */
-    const struct dn__algorithm *const *algorithms;
+    int lanes;                  /* the floats in a vector, and so the channels in a block */
+    size_t cache_floats;        /* that one core's L2 cache holds */
+    int lean;                   /* prefer a small workspace to speed */
+    dn__op_schedule *schedules; /* one for each op */
+    int scheduled_images;       /* the batch size for which their tasks were last chosen */
+    size_t scratch_floats;      /* of each thread's workspace, which starts with a dn__scratch_tag */
+    size_t shared_floats;       /* after those, for the partial sums that threads hand to each other */
+    const struct dn__algorithm *const *algorithms; /* that the ops' `algorithm` indexes */
+    /* The definitions that the reference algorithm runs: those of inference, or those of training. */
     float (*op_at)(const struct dn__cpu *cpu, const dn__op *op, int n, int c, int y, int x);
-    const struct dn__training_kernels *training_kernels;
-    const struct dn__train_state *train;
+    const struct dn__training_kernels *training_kernels; /* NULL for inference and for DN_ISA_PLAIN */
+    const struct dn__train_state *train;                 /* NULL for inference */
 } dn__cpu;
 
 /* A layout of a convolution's weights. Algorithms among which the input's size decides must have the same one, as plans
@@ -4305,44 +4355,49 @@ enum { DN__UNPACKED_LAYOUT = 1, DN__PANEL_LAYOUT };
 /* One way to compute some kinds of op. */
 typedef struct dn__algorithm {
     const char *name;  /* for profiles */
-    int needs_kernels; /* and fp32 tensors */
+    int needs_kernels; /* it needs SIMD kernels, and fp32 tensors */
     int on_strips;     /* it can read and write a few rows at a time, and so be part of a fused chain */
-    int (*willing)(const dn__cpu *cpu, const dn__op *op);
+    int (*supports)(const dn__cpu *cpu, const dn__op *op);
     /* How so many rows of the output can be split into tasks, and at what cost. */
-    dn__division (*divide)(const dn__cpu *cpu, const dn__op *op, int rows);
+    dn__work_estimate (*estimate)(const dn__cpu *cpu, const dn__op *op, int rows);
     /* Computes one task on the calling thread. */
     void (*run)(const dn__cpu *cpu, const dn__op *op, const dn__region *region);
     const dn__packing *packing; /* NULL unless it has weights */
-    /* Instead of `run`, for an algorithm that sums over the whole batch and starts its own tasks; and the floats that
-     * those tasks share. */
+    /* Instead of `run`, for an algorithm that sums over the whole batch and starts its own tasks. */
     void (*run_all)(const dn__plan *plan, const dn__op *op);
-    size_t (*common_floats)(const dn__plan *plan, const dn__op *op);
+    /* The floats of workspace that those tasks share. */
+    size_t (*shared_floats)(const dn__plan *plan, const dn__op *op);
 } dn__algorithm;
 
-/* What a thread's scratch holds. */
-typedef struct dn__held {
-    int op, share;
-} dn__held;
+/* The first cache line of a thread's workspace says whose transformed input the rest holds. */
+typedef struct dn__scratch_tag {
+    int op;   /* its index, or -1 */
+    int part; /* counted [image][spatial part] */
+} dn__scratch_tag;
 
-static dn__held *dn__held_by(const dn__plan *plan, int thread)
+static dn__scratch_tag *dn__scratch_tag_of(const dn__plan *plan, int thread)
 {
-    return (dn__held *)(void *)((float *)plan->scratch + thread * ((const dn__cpu *)plan->state)->scratch_floats);
+    return (dn__scratch_tag *)(void *)((float *)plan->scratch +
+                                       thread * ((const dn__cpu *)plan->state)->scratch_floats);
 }
 
+/* A thread's workspace, after its tag. */
 static float *dn__scratch_of(const dn__plan *plan, int thread)
 {
-    return (float *)(void *)dn__held_by(plan, thread) + DN__MAX_LANES;
+    return (float *)(void *)dn__scratch_tag_of(plan, thread) + DN__MAX_LANES;
 }
 
-static float *dn__row(const dn__rows *rows, int block, int y)
+/* The start of row y in one block of channels. */
+static float *dn__row(const dn__row_view *rows, int block, int y)
 {
-    return rows->data + block * rows->block_step + (y - rows->top) * rows->row_step;
+    return rows->data + block * rows->block_stride + (y - rows->top) * rows->row_stride;
 }
 
-static dn__rows dn__rows_of(const dn__tensor *t, int n)
+/* All rows of image n of a tensor. */
+static dn__row_view dn__row_view_of(const dn__tensor *t, int n)
 {
-    dn__rows rows = {t->data ? (float *)t->data + n * t->image_stride : NULL, t->block_stride, t->w * t->pixel_stride,
-                     0};
+    dn__row_view rows = {t->data ? (float *)t->data + n * t->image_stride : NULL, t->block_stride,
+                         t->w * t->pixel_stride, 0};
     return rows;
 }
 
@@ -4355,40 +4410,44 @@ static dn__region dn__whole_region(const dn__op *op, int n, float *scratch)
                          1,
                          0,
                          dn__blocks(&op->dst),
-                         dn__rows_of(&op->src[0], n),
-                         dn__rows_of(&op->src[1], n),
-                         dn__rows_of(&op->src[2], n),
-                         dn__rows_of(&op->dst, n),
+                         dn__row_view_of(&op->src[0], n),
+                         dn__row_view_of(&op->src[1], n),
+
+                         dn__row_view_of(&op->dst, n),
                          scratch,
                          0};
     return region;
 }
 
-static int dn__share_top(const dn__region *r, int end)
+/* For an algorithm that splits by rows: the first row of the region's part, or with `end` set, the one after its last.
+ */
+static int dn__part_row(const dn__region *r, int end)
 {
-    return r->top + dn__split_point(r->bottom - r->top, r->share + end, r->shares);
+    return r->top + dn__split_point(r->bottom - r->top, r->part + end, r->parts);
 }
 
-/* Arrays that are walked side by side must not lie a power of two apart, or they evict each other. */
+/* Pads an array's length. Arrays that are walked side by side must not lie a power of two apart, or they evict each
+ * other from the cache. */
 static size_t dn__staggered(size_t floats) { return dn__round_up(floats, 32) + 16; }
 
-static dn__slide dn__slide_of(const dn__op *op, const dn__region *r, int block)
+/* The arguments of a window kernel for one block of a region. The caller sets `out`. */
+static dn__window_args dn__window_args_of(const dn__op *op, const dn__region *r, int block)
 {
-    dn__slide slide = {
+    dn__window_args args = {
         dn__row(&r->in, block, r->in.top), r->in.top, op->src[0].h, op->src[0].w, op->x, op->y, NULL, 0, 0, 0};
-    slide.top = dn__share_top(r, 0);
-    slide.bottom = dn__share_top(r, 1);
-    slide.out_w = op->dst.w;
-    return slide;
+    args.top = dn__part_row(r, 0);
+    args.bottom = dn__part_row(r, 1);
+    args.out_w = op->dst.w;
+    return args;
 }
 
 /* For algorithms that work row by row, at about `cycles` for each vector of the output. */
-static dn__division dn__divide_rows(const dn__op *op, int rows, double cycles, size_t scratch)
+static dn__work_estimate dn__estimate_by_rows(const dn__op *op, int rows, double cycles, size_t scratch)
 {
     cycles *= (double)rows * op->dst.w * dn__blocks(&op->dst);
     /* Groups cost a little, as the next op will want its rows from one core's cache. */
-    dn__division division = {rows, 1, 1, scratch, cycles, 50. * dn__blocks(&op->dst), cycles / 20, 0};
-    return division;
+    dn__work_estimate estimate = {rows, 1, 1, scratch, cycles, 50. * dn__blocks(&op->dst), cycles / 20, 0};
+    return estimate;
 }
 
 /* -- Convolution: weights --
@@ -4396,83 +4455,90 @@ static dn__division dn__divide_rows(const dn__op *op, int rows, double cycles, s
  * biases come first. Every algorithm and size uses the same packing, which is no larger than the file's; only a
  * transposed convolution has its taps before its blocks. */
 
+/* The packed weights of one or two vectors of filters: the GEMM's B panel. */
 typedef struct dn__panel {
     int vectors;
     int first_block, channels; /* of the input, that its filters read */
-    float *biases, *weights;
+    float *biases;             /* [vector][lane] */
+    float *weights;            /* [input block][tap][input lane][vector][lane] */
 } dn__panel;
 
 static int dn__is_depthwise(const dn__op *op)
 {
     return op->kind == DN__OP_CONV && op->conv.groups == op->src[0].c && op->conv.groups == op->dst.c;
 }
+/* The kernel's size: height times width. */
 static int dn__taps(const dn__op *op) { return op->x.size * op->y.size; }
 
+/* The width of a convolution's panels: two vectors, unless that would cut across a group of filters. */
 static int dn__panel_vectors(const dn__cpu *cpu, const dn__op *op)
 {
     return op->conv.groups == 1 || op->dst.c / op->conv.groups % (2 * cpu->lanes) == 0 ? 2 : 1;
 }
 
-/* The floats of a panel's weights, for each of its filters. Groups that do not fill whole vectors share a panel, with
- * zeros where a filter does not read a channel. */
+/* The GEMM's K: the floats of a panel's weights for each of its filters. Groups that do not fill whole vectors share a
+ * panel, with zeros where a filter does not read a channel. */
 static size_t dn__panel_depth(const dn__cpu *cpu, const dn__op *op)
 {
-    int lanes = cpu->lanes, reads = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
+    int lanes = cpu->lanes, group_channels = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
     int groups = filters % lanes == 0 ? 1 : lanes % filters == 0 ? lanes / filters : (lanes - 1) / filters + 2;
-    int64_t span = (int64_t)groups * reads;
+    int64_t span = (int64_t)groups * group_channels;
     span += span % lanes || (filters % lanes && lanes % filters) ? lanes - 1 : 0; /* it may start inside a block */
     return (size_t)dn__taps(op) * (dn__is_depthwise(op)  ? 1
                                    : span < op->src[0].c ? (size_t)span
                                                          : (size_t)op->src[0].c);
 }
 
+/* The panel that starts at a block of the output's channels. */
 static dn__panel dn__panel_at(const dn__cpu *cpu, const dn__op *op, int block)
 {
     int lanes = cpu->lanes, blocks = dn__blocks(&op->dst);
-    int reads = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
+    int group_channels = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
     dn__panel panel;
     panel.vectors = dn__is_depthwise(op) ? 1 : dn__min(dn__panel_vectors(cpu, op), blocks - block);
     int last_filter = dn__min((block + panel.vectors) * lanes, op->dst.c) - 1;
-    panel.first_block = block * lanes / filters * reads / lanes;
-    panel.channels = (last_filter / filters + 1) * reads - panel.first_block * lanes;
+    panel.first_block = block * lanes / filters * group_channels / lanes;
+    panel.channels = (last_filter / filters + 1) * group_channels - panel.first_block * lanes;
     panel.biases = (float *)op->weights + (size_t)block * lanes;
     panel.weights = (float *)op->weights + dn__round_up((size_t)blocks * lanes, DN__MAX_LANES) +
                     (size_t)block * lanes * dn__panel_depth(cpu, op);
     return panel;
 }
 
-static size_t dn__packed_floats(const dn__cpu *cpu, const dn__op *op)
+/* The floats of all of a convolution's panels and biases. */
+static size_t dn__panel_floats(const dn__cpu *cpu, const dn__op *op)
 {
 
     size_t filters = (size_t)dn__blocks(&op->dst) * cpu->lanes;
     return dn__round_up(filters, DN__MAX_LANES) + filters * dn__panel_depth(cpu, op);
 }
 
-/* Walks a panel beside the same filters in the file's order, which `file` holds from the panel's first weight on.
- * It fills the panel, or if that holds sums, adds them to `deltas`, which is laid out like `file`. */
-static void dn__walk_panel(const dn__cpu *cpu, const dn__op *op, int first, const float *file, float *deltas)
+/* Moves values between the panel that starts at filter `first` and the same filters in the order of dn__weight_index.
+ * Given `unpacked`, it packs those weights. Given `deltas` instead, the panel holds weight gradients, and is added to
+ * them. */
+static void dn__transfer_panel(const dn__cpu *cpu, const dn__op *op, int first, const float *unpacked, float *deltas)
 {
     dn__panel panel = dn__panel_at(cpu, op, first / cpu->lanes);
-    int lanes = cpu->lanes, taps = dn__taps(op), reads = op->src[0].c / op->conv.groups,
+    int lanes = cpu->lanes, taps = dn__taps(op), group_channels = op->src[0].c / op->conv.groups,
         depthwise = dn__is_depthwise(op);
     int width = panel.vectors * lanes, filters = dn__min(width, op->dst.c - first);
     int channels = depthwise ? 1 : panel.channels, by_tap = op->conv.mode == DN__CONV_BACKWARD_TRANSPOSED;
-    int64_t origin = dn__weight_index(op, first, 0, 0), channel_step = dn__weight_index(op, first, 1, 0) - origin;
+    int64_t origin = dn__weight_index(op, first, 0, 0), channel_stride = dn__weight_index(op, first, 1, 0) - origin;
     int tap_direction = op->conv.mode == DN__CONV_BACKWARD_FLIPPED ? -1 : 1;
     for (int block = 0; block < channels; block += lanes) /* outermost, so that the scattered side stays in L1 */
         for (int f = 0; f < filters; f++) {
             int start = op->conv.groups == 1 || depthwise
                             ? 0
-                            : (first + f) / (op->dst.c / op->conv.groups) * reads - panel.first_block * lanes;
-            int low = dn__max(block, start), count = dn__min(block + lanes, start + reads) - low;
-            size_t tap_step = (size_t)(by_tap ? channels : dn__min(lanes, channels - block)) * width;
+                            : (first + f) / (op->dst.c / op->conv.groups) * group_channels - panel.first_block * lanes;
+            int low = dn__max(block, start), count = dn__min(block + lanes, start + group_channels) - low;
+            size_t tap_stride = (size_t)(by_tap ? channels : dn__min(lanes, channels - block)) * width;
             float *packed = panel.weights + ((size_t)block * (by_tap ? 1 : taps) + low - block) * width + f;
             int64_t at = dn__weight_index(op, first + f, low - start, 0) - origin;
             for (int tap = 0; tap < taps; tap++, at += tap_direction) {
-                for (ptrdiff_t c = 0; file && c < count; c++)
-                    packed[tap * tap_step + c * width] = file[at + c * channel_step];
+                for (ptrdiff_t c = 0; unpacked && c < count; c++)
+                    packed[tap * tap_stride + c * width] = unpacked[at + c * channel_stride];
                 for (ptrdiff_t c = 0; deltas && c < count; c++)
-                    deltas[at + c * channel_step] += packed[tap * tap_step + c * width];
+                    deltas[at + c * channel_stride] += packed[tap * tap_stride + c * width];
             }
         }
 }
@@ -4487,7 +4553,7 @@ static int dn__pack_panel(const dn__cpu *cpu, const dn__op *op, int first, const
         memcpy(panel.biases, biases, filters * sizeof(float));
     if (filters < width || op->conv.groups > 1)
         memset(panel.weights, 0, width * dn__panel_depth(cpu, op) * sizeof(float));
-    dn__walk_panel(cpu, op, first, weights, NULL);
+    dn__transfer_panel(cpu, op, first, weights, NULL);
     return width;
 }
 
@@ -4500,16 +4566,19 @@ static void dn__pack_panels(const dn__cpu *cpu, const dn__op *op, int first, int
     }
 }
 
-static const dn__packing dn__panel_packing = {DN__PANEL_LAYOUT, dn__packed_floats, dn__pack_panels};
+static const dn__packing dn__panel_packing = {DN__PANEL_LAYOUT, dn__panel_floats, dn__pack_panels};
 
-/* Kernels apply a leaky activation in registers. */
-static float dn__kernel_leak(const dn__op *op)
+/* The negative slope with which a kernel applies the op's activation in registers: 1, for none, unless it is a leaky
+ * ReLU. */
+static float dn__fused_slope(const dn__op *op)
 {
     return dn__negative_slope(op->activation) < 0 ? 1 : dn__negative_slope(op->activation);
 }
 
-/* The rest of a convolution, on some pixels that a kernel has just written. */
-static void dn__finish(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int y, int x, int pixels)
+/* The rest of a convolution's epilogue, on pixels that a kernel has just written: an activation that it could not fuse,
+ * the residual add, and the activation after that. */
+static void dn__conv_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int y, int x,
+                              int pixels)
 {
     size_t skip = (size_t)x * cpu->lanes;
     float *out = dn__row(&r->out, block, y) + skip;
@@ -4522,323 +4591,345 @@ static void dn__finish(const dn__cpu *cpu, const dn__op *op, const dn__region *r
 
 /* -- Convolution: depthwise -- */
 
-static int dn__depthwise_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, dn__is_depthwise(op); }
+static int dn__depthwise_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, dn__is_depthwise(op); }
 
-static dn__division dn__depthwise_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__depthwise_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    return (void)cpu, dn__divide_rows(op, rows, 2 + dn__taps(op) / 2., 0);
+    return (void)cpu, dn__estimate_by_rows(op, rows, 2 + dn__taps(op) / 2., 0);
 }
 
+/* A direct depthwise convolution, one block of channels at a time. */
 static void dn__depthwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     dn__panel panel = dn__panel_at(cpu, op, r->first_block);
-    dn__slide slide = dn__slide_of(op, r, r->first_block);
-    for (int block = r->first_block; block < r->last_block; block++) {
-        slide.in = dn__row(&r->in, block, r->in.top);
-        slide.out = dn__row(&r->out, block, slide.top);
-        cpu->kernels->depthwise(&slide, panel.weights, panel.biases, dn__kernel_leak(op));
-        dn__finish(cpu, op, r, block, slide.top, 0, (slide.bottom - slide.top) * op->dst.w);
+    dn__window_args args = dn__window_args_of(op, r, r->first_block);
+    for (int block = r->first_block; block < r->end_block; block++) {
+        args.in = dn__row(&r->in, block, r->in.top);
+        args.out = dn__row(&r->out, block, args.top);
+        cpu->kernels->depthwise(&args, panel.weights, panel.biases, dn__fused_slope(op));
+        dn__conv_epilogue(cpu, op, r, block, args.top, 0, (args.bottom - args.top) * op->dst.w);
         panel.biases += cpu->lanes;
         panel.weights += (size_t)cpu->lanes * dn__taps(op);
     }
 }
 
 static const dn__algorithm dn__depthwise_algorithm = {
-    "depthwise", 1, 1, dn__depthwise_willing, dn__depthwise_divide, dn__depthwise_run, &dn__panel_packing, NULL, NULL};
+    "depthwise",        1,    1,   dn__depthwise_supports, dn__depthwise_estimate, dn__depthwise_run,
+    &dn__panel_packing, NULL, NULL};
 
 /* -- Convolution: as a matrix product --
  * Pixels times filters, over slices of the depth such that a panel's slice stays in L1 and the pixels' slice in L2.
  * A 1x1 convolution reads its input in place; any other gathers the slice first, tap by tap. */
 
-#define DN__SLICE_FLOATS 4096 /* half of the smallest L1 */
+#define DN__K_SLICE_FLOATS 4096 /* half of the smallest L1 */
 
+/* Whether a convolution is 1x1 over a blocked input, which the GEMM then reads in place, without im2col. */
 static int dn__is_pointwise(const dn__op *op)
 {
     return dn__taps(op) == 1 && op->x.stride * op->y.stride == 1 && !op->x.pad && !op->y.pad &&
            op->src[0].block_shift == op->dst.block_shift;
 }
 
-static int dn__product_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_CONV; }
+static int dn__gemm_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_CONV; }
 
-/* The depth is counted in units of one tap of one block. */
-static int dn__slice_units(const dn__cpu *cpu) { return DN__SLICE_FLOATS / (2 * cpu->lanes * cpu->lanes); }
+/* The length of a slice of K whose weights fit L1, in units of one tap of one input block. */
+static int dn__k_slice_units(const dn__cpu *cpu) { return DN__K_SLICE_FLOATS / (2 * cpu->lanes * cpu->lanes); }
 
-static dn__division dn__product_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+/* A spatial part has as many pixels as keep a slice of their im2col matrix in L2. */
+static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int pixels = rows * op->dst.w, blocks = dn__blocks(&op->dst),
         planar = op->src[0].block_shift != op->dst.block_shift;
-    int units = dn__min(dn__blocks(&op->src[0]) * dn__taps(op), dn__slice_units(cpu));
+    int units = dn__min(dn__blocks(&op->src[0]) * dn__taps(op), dn__k_slice_units(cpu));
     size_t depth = planar ? (size_t)dn__fan_in(op) : (size_t)units * cpu->lanes;
     size_t fitting = cpu->cache_floats * 3 / 8 / depth;
-    int most = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 768), pixels);
-    dn__division division;
-    division.shares = dn__ceil_div(pixels, most);
-    division.units = pixels;
-    division.grain = dn__panel_vectors(cpu, op);
-    division.scratch = dn__is_pointwise(op) ? 0 : depth * (most + 2 * DN__MAX_LANES);
-    division.cycles = (double)pixels * blocks * (2 + (double)dn__panel_depth(cpu, op) / 2);
-    division.share_cycles = (double)dn__panel_depth(cpu, op) * blocks * cpu->lanes / 4;
-    division.group_cycles = (double)pixels * dn__fan_in(op) / op->conv.groups * (dn__is_pointwise(op) ? .25 : .4);
-    division.stays_warm = 0;
-    return division;
+    int max_pixels = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 768), pixels);
+    dn__work_estimate estimate;
+    estimate.min_parts = dn__ceil_div(pixels, max_pixels);
+    estimate.units = pixels;
+    estimate.block_multiple = dn__panel_vectors(cpu, op);
+    estimate.scratch = dn__is_pointwise(op) ? 0 : depth * (max_pixels + 2 * DN__MAX_LANES);
+    estimate.cycles = (double)pixels * blocks * (2 + (double)dn__panel_depth(cpu, op) / 2);
+    estimate.weight_cycles = (double)dn__panel_depth(cpu, op) * blocks * cpu->lanes / 4;
+    estimate.input_cycles = (double)pixels * dn__fan_in(op) / op->conv.groups * (dn__is_pointwise(op) ? .25 : .4);
+    estimate.keeps_input = 0;
+    return estimate;
 }
 
-/* Points the product at units [first, last) of a panel's depth. */
-static void dn__product_input(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
-                              int first, int last, int first_pixel, dn__product *p)
+/* Points the GEMM at units [first, end) of K, for its pixels: in the input itself, or after im2col in the workspace. */
+static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
+                                   int first, int end, int first_pixel, dn__gemm_args *p)
 {
-    int taps = dn__taps(op), whole = dn__clamp(panel->channels / cpu->lanes * taps, first, last);
-    p->blocks = whole - first;
-    p->ragged = last - whole;
-    p->tail = panel->channels % cpu->lanes;
-    p->ahead = (size_t)cpu->kernels->tile_rows * cpu->lanes;
+    int taps = dn__taps(op), full_end = dn__clamp(panel->channels / cpu->lanes * taps, first, end);
+    p->blocks = full_end - first;
+    p->partial_blocks = end - full_end;
+    p->partial_lanes = panel->channels % cpu->lanes;
+    p->prefetch_offset = (size_t)cpu->kernels->tile_rows * cpu->lanes;
     if (dn__is_pointwise(op)) {
         p->in = dn__row(&r->in, panel->first_block + first, r->top) + (size_t)first_pixel * cpu->lanes;
-        p->in_step = r->in.block_step;
+        p->in_stride = r->in.block_stride;
         return;
     }
-    dn__slide slide = dn__slide_of(op, r, 0);
-    slide.top = r->top;
+    dn__window_args args = dn__window_args_of(op, r, 0);
+    args.top = r->top;
     p->planar = op->src[0].block_shift != op->dst.block_shift;
-    p->in = slide.out = r->scratch;
-    p->in_step = p->planar ? dn__round_up(p->rows, cpu->lanes) + cpu->lanes : (size_t)(p->rows | 1) * cpu->lanes;
+    p->in = args.out = r->scratch;
+    p->in_stride = p->planar ? dn__round_up(p->rows, cpu->lanes) + cpu->lanes : (size_t)(p->rows | 1) * cpu->lanes;
     if (p->planar) {
-        p->blocks = (last - first) * op->src[0].c;
-        p->ragged = 0;
+        p->blocks = (end - first) * op->src[0].c;
+        p->partial_blocks = 0;
     }
-    for (int i = 0; i < p->blocks + p->ragged; i++, slide.out += p->in_step) {
+    for (int i = 0; i < p->blocks + p->partial_blocks; i++, args.out += p->in_stride) {
         int block = p->planar ? i % op->src[0].c : panel->first_block + (first + i) / taps;
-        slide.in = dn__row(&r->in, block, r->in.top);
+        args.in = dn__row(&r->in, block, r->in.top);
         if (p->planar)
-            cpu->kernels->gather_plane(&slide, first + i / op->src[0].c, first_pixel, p->rows);
+            cpu->kernels->im2col_planar(&args, first + i / op->src[0].c, first_pixel, p->rows);
         else
-            cpu->kernels->gather(&slide, (first + i) % taps, first_pixel, p->rows);
+            cpu->kernels->im2col(&args, (first + i) % taps, first_pixel, p->rows);
     }
 }
 
-/* Blocks [block, end) of the output, whose panels all read the same channels. */
-static void dn__product_panels(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int end)
+/* Computes blocks [block, end) of the output, whose panels all read the same channels. For each slice of K it prepares
+ * the input once, and multiplies every panel with it. The last slice applies the epilogue. */
+static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int end)
 {
     int lanes = cpu->lanes, taps = dn__taps(op), pixels = (r->bottom - r->top) * op->dst.w;
-    int first_pixel = dn__split_point(pixels, r->share, r->shares);
+    int first_pixel = dn__split_point(pixels, r->part, r->parts);
     dn__panel panel = dn__panel_at(cpu, op, block);
     int units = dn__ceil_div(panel.channels, lanes) * taps;
-    int slices = op->src[0].block_shift != op->dst.block_shift ? 1 : dn__ceil_div(units, dn__slice_units(cpu));
-    size_t block_floats = lanes * dn__panel_depth(cpu, op), done = 0;
-    dn__product p;
+    int slices = op->src[0].block_shift != op->dst.block_shift ? 1 : dn__ceil_div(units, dn__k_slice_units(cpu));
+    size_t block_floats = lanes * dn__panel_depth(cpu, op), k_done = 0;
+    dn__gemm_args p;
     memset(&p, 0, sizeof p);
-    p.rows = dn__split_point(pixels, r->share + 1, r->shares) - first_pixel;
-    p.out_step = r->out.block_step;
+    p.rows = dn__split_point(pixels, r->part + 1, r->parts) - first_pixel;
+    p.out_stride = r->out.block_stride;
     for (int slice = 0; slice < slices; slice++) {
-        dn__product_input(cpu, op, r, &panel, dn__split_point(units, slice, slices),
-                          dn__split_point(units, slice + 1, slices), first_pixel, &p);
-        size_t depth = p.planar ? (size_t)p.blocks : (size_t)p.blocks * lanes + (size_t)p.ragged * p.tail;
+        dn__gemm_prepare_input(cpu, op, r, &panel, dn__split_point(units, slice, slices),
+                               dn__split_point(units, slice + 1, slices), first_pixel, &p);
+        size_t depth =
+            p.planar ? (size_t)p.blocks : (size_t)p.blocks * lanes + (size_t)p.partial_blocks * p.partial_lanes;
         p.accumulate = slice > 0;
-        p.leak = slice == slices - 1 ? dn__kernel_leak(op) : 1;
-        p.warming_step = 64;
+        p.negative_slope = slice == slices - 1 ? dn__fused_slope(op) : 1;
+        p.next_weights_stride = 64;
         for (int b = block; b < end; b += p.vectors) {
             p.vectors = dn__min(panel.vectors, end - b);
             p.biases = panel.biases + (size_t)(b - block) * lanes;
-            p.weights = panel.weights + (b - block) * block_floats + done * p.vectors * lanes;
+            p.weights = panel.weights + (b - block) * block_floats + k_done * p.vectors * lanes;
             p.out = dn__row(&r->out, b, r->top) + (size_t)first_pixel * lanes;
-            p.warming = (const char *)(b + p.vectors < end || slice == slices - 1
-                                           ? p.weights + p.vectors * block_floats
-                                           : panel.weights + (done + depth) * panel.vectors * lanes);
-            cpu->kernels->product(&p);
+            p.next_weights = (const char *)(b + p.vectors < end || slice == slices - 1
+                                                ? p.weights + p.vectors * block_floats
+                                                : panel.weights + (k_done + depth) * panel.vectors * lanes);
+            cpu->kernels->gemm(&p);
             for (int v = 0; slice == slices - 1 && v < p.vectors; v++)
-                dn__finish(cpu, op, r, b + v, r->top, first_pixel, p.rows);
+                dn__conv_epilogue(cpu, op, r, b + v, r->top, first_pixel, p.rows);
         }
-        done += depth;
+        k_done += depth;
     }
 }
 
-static void dn__product_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+/* Runs one GEMM for each group of filters in the region. */
+static void dn__gemm_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    int filters = op->dst.c / op->conv.groups, alike = filters % cpu->lanes ? 1 : filters / cpu->lanes;
-    for (int block = r->first_block, end; block < r->last_block; block = end) {
-        end = op->conv.groups == 1 ? r->last_block : dn__min((block / alike + 1) * alike, r->last_block);
-        dn__product_panels(cpu, op, r, block, end);
+    int filters = op->dst.c / op->conv.groups, group_blocks = filters % cpu->lanes ? 1 : filters / cpu->lanes;
+    for (int block = r->first_block, end; block < r->end_block; block = end) {
+        end = op->conv.groups == 1 ? r->end_block : dn__min((block / group_blocks + 1) * group_blocks, r->end_block);
+        dn__gemm_panels(cpu, op, r, block, end);
     }
 }
 
 static const dn__algorithm dn__gemm_algorithm = {
-    "gemm", 1, 1, dn__product_willing, dn__product_divide, dn__product_run, &dn__panel_packing, NULL, NULL};
+    "gemm", 1, 1, dn__gemm_supports, dn__gemm_estimate, dn__gemm_run, &dn__panel_packing, NULL, NULL};
 
 /* -- Convolution: Winograd --
  * Tiles of the input are transformed, multiplied with transformed filters position by position, and transformed back.
  * The filters are transformed on the fly, a slice at a time, in the cache. That costs about five more tiles, and in
  * return they cross the memory bus at a quarter of the size or less, and are never stored enlarged. */
 
-static int dn__winograd_tiles(const dn__op *op, int m)
+/* The m x m tiles that cover the output. */
+static int dn__winograd_tile_count(const dn__op *op, int m)
 {
     return dn__ceil_div(op->dst.h, m) * dn__ceil_div(op->dst.w, m);
 }
 
-/* The most tiles in a share: what fits the cache, but enough to repay the filters' transform. */
-static int dn__winograd_share(const dn__cpu *cpu, const dn__op *op, int m)
+/* The most tiles in a spatial part: as many as fit L2 once transformed, but enough to repay the filters' transform. */
+static int dn__winograd_tiles_per_part(const dn__cpu *cpu, const dn__op *op, int m)
 {
     size_t n = (size_t)DN__TILE_SPAN(m, op->x.stride), tile_floats = n * n * (dn__blocks(&op->src[0]) + 2) * cpu->lanes;
     return dn__clamp((int)(cpu->cache_floats * 3 / 4 / tile_floats), cpu->lean ? 12 : 54, 96);
 }
 
-/* Without the scratch. A share transforms the filters, and a group the inputs. */
-static dn__division dn__winograd_costs(const dn__cpu *cpu, const dn__op *op, int m)
+/* The cost model of F(m, 3), without the workspace. Each spatial part transforms the filters, and each channel part the
+ * inputs. */
+static dn__work_estimate dn__winograd_costs(const dn__cpu *cpu, const dn__op *op, int m)
 {
     double n = DN__TILE_SPAN(m, op->x.stride), positions = n * n, filters = (double)op->src[0].c * dn__blocks(&op->dst);
-    dn__division division = {dn__winograd_tiles(op, m), 0, 2, 0, 0, 0, 0, 1};
-    division.shares = dn__ceil_div(division.units, dn__winograd_share(cpu, op, m));
-    division.cycles = positions * division.units * (filters / 2 + 4 * dn__blocks(&op->dst));
-    division.share_cycles = (m + 2) * (m + 2) * filters * 2.5 * cpu->lanes / 8;
-    division.group_cycles = positions * division.units * 5 * dn__blocks(&op->src[0]);
-    return division;
+    dn__work_estimate estimate = {dn__winograd_tile_count(op, m), 0, 2, 0, 0, 0, 0, 1};
+    estimate.min_parts = dn__ceil_div(estimate.units, dn__winograd_tiles_per_part(cpu, op, m));
+    estimate.cycles = positions * estimate.units * (filters / 2 + 4 * dn__blocks(&op->dst));
+    estimate.weight_cycles = (m + 2) * (m + 2) * filters * 2.5 * cpu->lanes / 8;
+    estimate.input_cycles = positions * estimate.units * 5 * dn__blocks(&op->src[0]);
+    return estimate;
 }
 
-/* The cheapest tile size, or 0 if the matrix product is cheaper still. */
+/* The m of the cheapest F(m, 3) by the cost model, or 0 if the direct GEMM is cheaper still. */
 static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
 {
     double least =
         (double)op->dst.h * op->dst.w * 9 * (op->src[0].c * dn__blocks(&op->dst) / 2. + 2 * dn__blocks(&op->src[0]));
     int best = 0, strided = op->x.stride > 1, largest = strided ? DN__STRIDED_TILE : DN__MAX_TILE;
     for (int m = strided ? largest : 2; m <= largest; m += m == 2 ? 2 : 1) {
-        dn__division costs = dn__winograd_costs(cpu, op, m);
-        double cycles = costs.cycles + costs.shares * costs.share_cycles + costs.group_cycles;
+        dn__work_estimate costs = dn__winograd_costs(cpu, op, m);
+        double cycles = costs.cycles + costs.min_parts * costs.weight_cycles + costs.input_cycles;
         best = cycles < least ? m : best;
         least = cycles < least ? cycles : least;
     }
     return best;
 }
 
-static int dn__winograd_willing(const dn__cpu *cpu, const dn__op *op)
+static int dn__winograd_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return op->kind == DN__OP_CONV && op->conv.groups == 1 && op->src[0].block_shift == op->dst.block_shift &&
            op->x.size == 3 && op->y.size == 3 && op->x.stride <= 2 && op->y.stride == op->x.stride &&
            op->x.dilation * op->y.dilation == 1 && dn__winograd_size(cpu, op);
 }
 
-/* One share's places in the scratch, and the steps from position to position. */
-typedef struct dn__winograd {
-    int m, stride, first_tile, tiles, slice_blocks;
-    size_t inputs_step, filters_step, sums_step;
-    size_t inputs, filters, sums, end; /* [position][block][tile], [column][channel][2], [position][2][tile] */
-} dn__winograd;
+/* One spatial part of a Winograd convolution, and its workspace. Offsets and strides are in floats. */
+typedef struct dn__winograd_part {
+    int m, stride;
+    int first_tile, tiles;                             /* counted row by row */
+    int slice_blocks;                                  /* the input blocks whose filters are transformed at a time */
+    size_t inputs_stride, filters_stride, sums_stride; /* from position to position */
+    size_t inputs;  /* the offset of the transformed inputs, [position][block][tile] */
+    size_t filters; /* of one row of the transformed filters' positions, [column][channel][2 vectors] */
+    size_t sums;    /* of their products, [position][2 vectors][tile] */
+    size_t end;     /* of the workspace */
+} dn__winograd_part;
 
-static dn__winograd dn__winograd_layout(const dn__cpu *cpu, const dn__op *op, int m, int first_tile, int tiles)
+/* Lays out the workspace for so many tiles. */
+static dn__winograd_part dn__winograd_layout(const dn__cpu *cpu, const dn__op *op, int m, int first_tile, int tiles)
 {
     size_t lanes = (size_t)cpu->lanes, n = (size_t)DN__TILE_SPAN(m, op->x.stride);
-    dn__winograd w;
+    dn__winograd_part w;
     w.m = m;
     w.stride = op->x.stride;
     w.first_tile = first_tile;
     w.tiles = tiles;
     w.slice_blocks = 128 / cpu->lanes;
-    w.inputs_step = dn__staggered(lanes * tiles * dn__blocks(&op->src[0]));
-    w.filters_step = dn__staggered(lanes * 2 * lanes * w.slice_blocks);
-    w.sums_step = dn__staggered(lanes * 2 * tiles);
-    w.inputs = dn__staggered(lanes * n * (DN__TILE_RUN * m + 2)); /* after winograd_in's columns */
-    w.filters = w.inputs + n * n * w.inputs_step;
-    w.sums = w.filters + (m + 2) * w.filters_step;
-    w.end = w.sums + n * n * w.sums_step;
+    w.inputs_stride = dn__staggered(lanes * tiles * dn__blocks(&op->src[0]));
+    w.filters_stride = dn__staggered(lanes * 2 * lanes * w.slice_blocks);
+    w.sums_stride = dn__staggered(lanes * 2 * tiles);
+    w.inputs = dn__staggered(lanes * n * (DN__TILES_PER_CALL * m + 2)); /* after winograd_in's columns */
+    w.filters = w.inputs + n * n * w.inputs_stride;
+    w.sums = w.filters + (m + 2) * w.filters_stride;
+    w.end = w.sums + n * n * w.sums_stride;
     return w;
 }
 
-static dn__division dn__winograd_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__winograd_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int m = dn__winograd_size(cpu, op);
-    dn__division division = dn__winograd_costs(cpu, op, m);
+    dn__work_estimate estimate = dn__winograd_costs(cpu, op, m);
     (void)rows; /* always all of them */
-    division.scratch = dn__winograd_layout(cpu, op, m, 0, dn__ceil_div(division.units, division.shares)).end;
-    return division;
+    estimate.scratch = dn__winograd_layout(cpu, op, m, 0, dn__ceil_div(estimate.units, estimate.min_parts)).end;
+    return estimate;
 }
 
-/* The tiles from number `i` of the share to the end of their row, or the first `most` of them. */
-static dn__tiles dn__winograd_row(const dn__op *op, const dn__winograd *w, int i, int most)
+/* The tiles from number `i` of the part to the end of their row, or the first `most` of them. */
+static dn__tile_row dn__winograd_row(const dn__op *op, const dn__winograd_part *w, int i, int most)
 {
     int across = dn__ceil_div(op->dst.w, w->m), tile = w->first_tile + i;
-    dn__tiles tiles = {w->m, w->stride, 0, NULL, 0, 0, tile / across * w->m, tile % across * w->m, NULL, 0};
+    dn__tile_row tiles = {w->m, w->stride, 0, NULL, 0, 0, tile / across * w->m, tile % across * w->m, NULL, 0};
     tiles.count = dn__min(dn__min(across - tile % across, w->tiles - i), most);
     return tiles;
 }
 
-static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__winograd *w)
+/* The input transform, B^T d B, of all the part's tiles and channels. */
+static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__winograd_part *w)
 {
     for (int block = 0; block < dn__blocks(&op->src[0]); block++)
         for (int i = 0; i < w->tiles;) {
-            dn__tiles tiles = dn__winograd_row(op, w, i, DN__TILE_RUN / w->stride);
+            dn__tile_row tiles = dn__winograd_row(op, w, i, DN__TILES_PER_CALL / w->stride);
             tiles.plane = dn__row(&r->in, block, 0);
             tiles.h = op->src[0].h;
             tiles.w = op->src[0].w;
             tiles.top = dn__tap_input(&op->y, tiles.top, 0);
             tiles.left = dn__tap_input(&op->x, tiles.left, 0);
             tiles.positions = r->scratch + w->inputs + ((size_t)block * w->tiles + i) * cpu->lanes;
-            tiles.position_step = w->inputs_step;
+            tiles.position_stride = w->inputs_stride;
             cpu->kernels->winograd_in(&tiles, r->scratch);
             i += tiles.count;
         }
 }
 
-/* Adds input blocks [first, last) to a panel's sums. Along each side, positions from m + 1 on have the same filters. */
-static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn__winograd *w, const dn__panel *panel,
-                               int first, int last)
+/* For input blocks [first, end): transforms a panel's filters, G g G^T, a row of positions at a time, and adds a GEMM
+ * for each position to the sums. At a stride of 2, the positions from m + 1 on along each side have the same filters.
+ */
+static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn__winograd_part *w,
+                               const dn__panel *panel, int first, int end)
 {
     int lanes = cpu->lanes, n = DN__TILE_SPAN(w->m, w->stride);
-    int channels = dn__min(last * lanes, panel->channels) - first * lanes;
+    int channels = dn__min(end * lanes, panel->channels) - first * lanes;
     size_t block_floats = (size_t)lanes * lanes * panel->vectors;
     const float *filters = panel->weights + first * block_floats * 9;
-    dn__product p;
+    dn__gemm_args p;
     memset(&p, 0, sizeof p);
-    p.in_step = p.out_step = (size_t)w->tiles * lanes;
+    p.in_stride = p.out_stride = (size_t)w->tiles * lanes;
     p.blocks = channels / lanes;
-    p.tail = channels % lanes;
-    p.ragged = p.tail > 0;
+    p.partial_lanes = channels % lanes;
+    p.partial_blocks = p.partial_lanes > 0;
     p.accumulate = first > 0;
-    p.leak = 1;
+    p.negative_slope = 1;
     p.rows = w->tiles;
     p.vectors = panel->vectors;
-    p.ahead = w->inputs_step;
-    p.warming = (const char *)(filters + (size_t)channels * lanes * panel->vectors * 9);
-    p.warming_step =
+    p.prefetch_offset = w->inputs_stride;
+    p.next_weights = (const char *)(filters + (size_t)channels * lanes * panel->vectors * 9);
+    p.next_weights_stride =
         dn__min(64, 1 + 9 * 4 * lanes * lanes * p.vectors / (n * n * dn__ceil_div(p.rows, cpu->kernels->tile_rows)));
     for (int row = 0; row < n; row++) {
-        for (int b = 0; row <= w->m + 1 && b < p.blocks + p.ragged; b++)
+        for (int b = 0; row <= w->m + 1 && b < p.blocks + p.partial_blocks; b++)
             cpu->kernels->winograd_weights(w->m, w->stride, row, filters + b * block_floats * 9,
-                                           (b < p.blocks ? lanes : p.tail) * p.vectors,
-                                           r->scratch + w->filters + b * block_floats, w->filters_step);
+                                           (b < p.blocks ? lanes : p.partial_lanes) * p.vectors,
+                                           r->scratch + w->filters + b * block_floats, w->filters_stride);
         for (int column = 0; column < n; column++) {
-            p.in = r->scratch + w->inputs + (row * n + column) * w->inputs_step + first * p.in_step;
-            p.weights = r->scratch + w->filters + dn__min(column, w->m + 1) * w->filters_step;
-            p.out = r->scratch + w->sums + (row * n + column) * w->sums_step;
-            cpu->kernels->product(&p);
+            p.in = r->scratch + w->inputs + (row * n + column) * w->inputs_stride + first * p.in_stride;
+            p.weights = r->scratch + w->filters + dn__min(column, w->m + 1) * w->filters_stride;
+            p.out = r->scratch + w->sums + (row * n + column) * w->sums_stride;
+            cpu->kernels->gemm(&p);
         }
     }
 }
 
-static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__winograd *w,
+/* The output transform, A^T sums A, and the epilogue, for one block of channels. `vector` is that block's index in its
+ * panel. */
+static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__winograd_part *w,
                                  int block, int vector)
 {
     for (int i = 0; i < w->tiles;) {
-        dn__tiles tiles = dn__winograd_row(op, w, i, w->tiles);
+        dn__tile_row tiles = dn__winograd_row(op, w, i, w->tiles);
         tiles.plane = dn__row(&r->out, block, 0);
         tiles.h = op->dst.h;
         tiles.w = op->dst.w;
         tiles.positions = r->scratch + w->sums + ((size_t)vector * w->tiles + i) * cpu->lanes;
-        tiles.position_step = w->sums_step;
+        tiles.position_stride = w->sums_stride;
         cpu->kernels->winograd_out(&tiles, (const float *)op->weights + (size_t)block * cpu->lanes,
-                                   dn__kernel_leak(op));
+                                   dn__fused_slope(op));
         for (int y = tiles.top; y < dn__min(tiles.top + w->m, tiles.h); y++)
-            dn__finish(cpu, op, r, block, y, tiles.left, dn__min(tiles.count * w->m, tiles.w - tiles.left));
+            dn__conv_epilogue(cpu, op, r, block, y, tiles.left, dn__min(tiles.count * w->m, tiles.w - tiles.left));
         i += tiles.count;
     }
 }
 
+/* Transforms the part's inputs, unless this thread has just done so, and then computes one panel of filters after
+ * another. */
 static void dn__winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    int m = dn__winograd_size(cpu, op), tiles = dn__winograd_tiles(op, m), blocks = dn__blocks(&op->src[0]);
-    int first_tile = dn__split_point(tiles, r->share, r->shares);
-    dn__winograd w =
-        dn__winograd_layout(cpu, op, m, first_tile, dn__split_point(tiles, r->share + 1, r->shares) - first_tile);
-    if (!r->warm)
+    int m = dn__winograd_size(cpu, op), tiles = dn__winograd_tile_count(op, m), blocks = dn__blocks(&op->src[0]);
+    int first_tile = dn__split_point(tiles, r->part, r->parts);
+    dn__winograd_part w =
+        dn__winograd_layout(cpu, op, m, first_tile, dn__split_point(tiles, r->part + 1, r->parts) - first_tile);
+    if (!r->reuses_scratch)
         dn__winograd_inputs(cpu, op, r, &w);
-    for (int block = r->first_block; block < r->last_block; block += 2) {
+    for (int block = r->first_block; block < r->end_block; block += 2) {
         dn__panel panel = dn__panel_at(cpu, op, block);
         for (int first = 0; first < blocks; first += w.slice_blocks)
             dn__winograd_slice(cpu, r, &w, &panel, first, dn__min(first + w.slice_blocks, blocks));
@@ -4848,43 +4939,44 @@ static void dn__winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__reg
 }
 
 static const dn__algorithm dn__winograd_algorithm = {
-    "winograd", 1, 0, dn__winograd_willing, dn__winograd_divide, dn__winograd_run, &dn__panel_packing, NULL, NULL};
+    "winograd", 1, 0, dn__winograd_supports, dn__winograd_estimate, dn__winograd_run, &dn__panel_packing, NULL, NULL};
 
 /* -- The other ops -- */
 
-static int dn__pool_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_POOL; }
+static int dn__pool_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_POOL; }
 
-static dn__division dn__pool_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__pool_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    return dn__divide_rows(op, rows, 4. + op->y.size * op->x.stride + op->x.size, (size_t)op->src[0].w * cpu->lanes);
+    return dn__estimate_by_rows(op, rows, 4. + op->y.size * op->x.stride + op->x.size,
+                                (size_t)op->src[0].w * cpu->lanes);
 }
 
-static void dn__pool_op_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__pool_region(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    for (int block = r->first_block; block < r->last_block; block++) {
-        dn__slide slide = dn__slide_of(op, r, block);
-        slide.out = dn__row(&r->out, block, slide.top);
-        cpu->kernels->pool(&slide, op->pool.mode == DN__POOL_MEAN, op->pool.scale, r->scratch);
+    for (int block = r->first_block; block < r->end_block; block++) {
+        dn__window_args args = dn__window_args_of(op, r, block);
+        args.out = dn__row(&r->out, block, args.top);
+        cpu->kernels->pool(&args, op->pool.mode == DN__POOL_MEAN, op->pool.scale, r->scratch);
     }
 }
 
 static const dn__algorithm dn__pooling_algorithm = {
-    "pool", 1, 1, dn__pool_willing, dn__pool_divide, dn__pool_op_run, NULL, NULL, NULL};
+    "pool", 1, 1, dn__pool_supports, dn__pool_estimate, dn__pool_region, NULL, NULL, NULL};
 
-static int dn__vectors_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, dn__is_blockwise(op); }
+static int dn__elementwise_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, dn__is_blockwise(op); }
 
-static dn__division dn__vectors_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__elementwise_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    return (void)cpu, dn__divide_rows(op, rows, 4, 0);
+    return (void)cpu, dn__estimate_by_rows(op, rows, 4, 0);
 }
 
 /* Runs the ops for which dn__is_blockwise holds, a block of channels at a time. */
-static void dn__vectors_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__kernels *k = cpu->kernels;
-    int top = dn__share_top(r, 0), bottom = dn__share_top(r, 1), one_gate = op->src[1].h * op->src[1].w == 1;
+    int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1), one_gate = op->src[1].h * op->src[1].w == 1;
     int first = dn__max(r->first_block, dn__first_channel(op) / cpu->lanes);
-    int last = dn__min(r->last_block, dn__ceil_div(dn__end_channel(op), cpu->lanes));
+    int last = dn__min(r->end_block, dn__ceil_div(dn__end_channel(op), cpu->lanes));
     int src_offset = op->kind == DN__OP_COPY ? (op->copy.src_channel - op->copy.dst_channel) / cpu->lanes : 0;
     size_t vectors = (size_t)(bottom - top) * op->dst.w;
     for (int block = first; block < last; block++) {
@@ -4909,9 +5001,10 @@ static void dn__vectors_run(const dn__cpu *cpu, const dn__op *op, const dn__regi
 }
 
 static const dn__algorithm dn__elementwise_algorithm = {
-    "elementwise", 1, 0, dn__vectors_willing, dn__vectors_divide, dn__vectors_run, NULL, NULL, NULL};
+    "elementwise", 1, 0, dn__elementwise_supports, dn__elementwise_estimate, dn__elementwise_run, NULL, NULL, NULL};
 
-static int dn__pad_willing(const dn__cpu *cpu, const dn__op *op)
+/* An unfold with one tap only pads or crops. */
+static int dn__pad_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, op->kind == DN__OP_UNFOLD && !op->unfold.random_position && dn__taps(op) == 1 &&
                           op->unfold.scale == 1 && op->unfold.offset == 0;
@@ -4919,15 +5012,15 @@ static int dn__pad_willing(const dn__cpu *cpu, const dn__op *op)
 
 static void dn__pad_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    for (int block = r->first_block; block < r->last_block; block++) {
-        dn__slide slide = dn__slide_of(op, r, block);
-        slide.out = dn__row(&r->out, block, slide.top);
-        cpu->kernels->gather(&slide, 0, 0, (slide.bottom - slide.top) * op->dst.w);
+    for (int block = r->first_block; block < r->end_block; block++) {
+        dn__window_args args = dn__window_args_of(op, r, block);
+        args.out = dn__row(&r->out, block, args.top);
+        cpu->kernels->im2col(&args, 0, 0, (args.bottom - args.top) * op->dst.w);
     }
 }
 
-static const dn__algorithm dn__pad_algorithm = {"pad", 1,    0,   dn__pad_willing, dn__vectors_divide, dn__pad_run,
-                                                NULL,  NULL, NULL};
+static const dn__algorithm dn__pad_algorithm = {
+    "pad", 1, 0, dn__pad_supports, dn__elementwise_estimate, dn__pad_run, NULL, NULL, NULL};
 
 /* -- The reference algorithm --
  * It runs any op on any type, by the op's definition, a value at a time. */
@@ -4954,36 +5047,37 @@ static void dn__copy_filters(const dn__cpu *cpu, const dn__op *op, int first, in
 
 static const dn__packing dn__no_packing = {DN__UNPACKED_LAYOUT, dn__unpacked_floats, dn__copy_filters};
 
-static int dn__plain_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, (void)op, 1; }
+static int dn__reference_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, (void)op, 1; }
 
-static dn__division dn__plain_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    dn__division division = dn__divide_rows(op, rows, 30. * cpu->lanes * (op->weight_bytes ? dn__fan_in(op) : 1), 0);
+    dn__work_estimate estimate =
+        dn__estimate_by_rows(op, rows, 30. * cpu->lanes * (op->weight_bytes ? dn__fan_in(op) : 1), 0);
     if (dn__row_count(op)) {
-        division.units = dn__row_count(op);
-        division.grain = dn__blocks(&op->dst);
+        estimate.units = dn__row_count(op);
+        estimate.block_multiple = dn__blocks(&op->dst);
     }
-    return division;
+    return estimate;
 }
 
-static void dn__plain_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__reference_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     if (dn__row_count(op)) {
-        int end = dn__split_point(dn__row_count(op), r->share + 1, r->shares);
-        for (int row = dn__split_point(dn__row_count(op), r->share, r->shares); row < end; row++)
+        int end = dn__split_point(dn__row_count(op), r->part + 1, r->parts);
+        for (int row = dn__split_point(dn__row_count(op), r->part, r->parts); row < end; row++)
             dn__softmax_row(op, r->n, row);
         return;
     }
-    int first = dn__max(r->first_block * cpu->lanes, dn__first_channel(op)), bottom = dn__share_top(r, 1);
-    int last = dn__min(r->last_block * cpu->lanes, dn__end_channel(op));
-    for (int y = dn__share_top(r, 0); y < bottom; y++)
+    int first = dn__max(r->first_block * cpu->lanes, dn__first_channel(op)), bottom = dn__part_row(r, 1);
+    int last = dn__min(r->end_block * cpu->lanes, dn__end_channel(op));
+    for (int y = dn__part_row(r, 0); y < bottom; y++)
         for (int c = first; c < last; c++)
             for (int x = 0; x < op->dst.w; x++)
                 dn__put(&op->dst, r->n, c, y * op->dst.w + x, cpu->op_at(cpu, op, r->n, c, y, x));
 }
 
 static const dn__algorithm dn__reference_algorithm = {
-    "plain", 0, 0, dn__plain_willing, dn__plain_divide, dn__plain_run, &dn__no_packing, NULL, NULL};
+    "plain", 0, 0, dn__reference_supports, dn__reference_estimate, dn__reference_run, &dn__no_packing, NULL, NULL};
 
 /* == CPU backend ======================================================================================================
  * Each op takes the first algorithm that supports it, from a list that ends in the reference one. The executor splits
@@ -4996,7 +5090,9 @@ static const dn__algorithm *const dn__inference_algorithms[] = {
     &dn__elementwise_algorithm, &dn__pad_algorithm,      &dn__reference_algorithm,
 };
 
-/* The pictures that an op sees, of so many. */
+/* The batch size that an op sees. That is 1 if training has laid the batch out as a row of pixels: see
+ * dn__has_batch_as_row.
+ */
 static int dn__images_of(const dn__op *op, int images)
 {
     return op->dst.w > 1 && op->dst.image_stride == op->dst.pixel_stride ? 1 : images;
@@ -5009,13 +5105,13 @@ static int dn__algorithm_for(const dn__cpu *cpu, const dn__op *op)
     for (int i = 0; i < DN__MAX_SRC; i++)
         has_kernels &= op->src[i].type == DN__F32;
     int index = 0;
-    while ((cpu->algorithms[index]->needs_kernels && !has_kernels) || !cpu->algorithms[index]->willing(cpu, op))
+    while ((cpu->algorithms[index]->needs_kernels && !has_kernels) || !cpu->algorithms[index]->supports(cpu, op))
         index++;
     return index;
 }
 
-static dn_status dn__cpu_store(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
-                               const float *biases, dn_error *error)
+static dn_status dn__cpu_pack_filters(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
+                                      const float *biases, dn_error *error)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
     cpu->algorithms[op->algorithm]->packing->pack(cpu, op, first, count, weights, biases);
@@ -5026,67 +5122,73 @@ static dn_status dn__cpu_store(dn__plan *plan, const dn__op *op, int first, int 
  * Ops with few sums for each value, such as expand, depthwise and project, are bound by the traffic of the tensors
  * between them. In a chain those tensors exist only as strips of rows in each thread's scratch. */
 
-static int dn__reach(const dn__window *window) { return (window->size - 1) * window->dilation + 1; }
+/* The inputs from a window's first tap to its last. */
+static int dn__window_extent(const dn__window *window) { return (window->size - 1) * window->dilation + 1; }
 
-/* Gives each op of a chain its rows for a strip of `rows` at the chain's end. Returns the floats that they take. */
-static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__step *steps, int length, int rows)
+/* Gives each op of a chain the rows of its output that a strip of `rows` at the chain's end needs. Returns the floats
+ * of workspace that those strips take. */
+static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__op_schedule *schedules, int length, int rows)
 {
     size_t floats = 0;
-    steps[length - 1].strip_rows = rows;
+    schedules[length - 1].strip_rows = rows;
     for (int i = length - 2; i >= 0; i--) {
         const dn__tensor *out = &ops[i].dst;
-        rows = dn__min((rows - 1) * ops[i + 1].y.stride + dn__reach(&ops[i + 1].y), out->h);
-        steps[i].strip_rows = rows;
-        steps[i].strip_offset = floats;
+        rows = dn__min((rows - 1) * ops[i + 1].y.stride + dn__window_extent(&ops[i + 1].y), out->h);
+        schedules[i].strip_rows = rows;
+        schedules[i].strip_offset = floats;
         floats += dn__blocks(out) * dn__staggered((size_t)rows * out->w * cpu->lanes);
     }
     return floats;
 }
 
-/* Whether one more op is worth adding to a chain of `length`. */
-static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__step *steps, int length)
+/* Whether to fuse one more op into a chain of `length`: if the tensor between them would leave the cache or the op is
+ * bound by memory, the rows that threads recompute cost little, and the weights and strips fit L2. */
+static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__op_schedule *schedules, int length)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
     const dn__op *last = &ops[length - 1], *next = &ops[length];
     if (plan->train || length == DN__MAX_CHAIN || !last->feeds_only_next ||
         !cpu->algorithms[last->algorithm]->on_strips || !cpu->algorithms[next->algorithm]->on_strips)
         return 0;
-    size_t weights = 0, between = (size_t)dn__blocks(&last->dst) * cpu->lanes * last->dst.h * last->dst.w;
-    int light = next->kind == DN__OP_POOL || dn__is_depthwise(next) || (last->weight_bytes && dn__is_depthwise(last));
-    if (!light && between < 2 * cpu->cache_floats * plan->threads)
+    size_t weights = 0, intermediate = (size_t)dn__blocks(&last->dst) * cpu->lanes * last->dst.h * last->dst.w;
+    int is_memory_bound =
+        next->kind == DN__OP_POOL || dn__is_depthwise(next) || (last->weight_bytes && dn__is_depthwise(last));
+    if (!is_memory_bound && intermediate < 2 * cpu->cache_floats * plan->threads)
         return 0;
 
     /* Where two threads' bands meet, both compute the rows that the windows share. */
     int band = dn__ceil_div(next->dst.h, dn__ceil_div(plan->threads, plan->options.batch));
     double alone = 0, chained = 0;
-    dn__chain_strips(cpu, ops, steps, length + 1, band);
+    dn__chain_strips(cpu, ops, schedules, length + 1, band);
     for (int i = length; i >= 0; i--) {
         weights += ops[i].weight_bytes / sizeof(float);
-        alone += steps[i].division.cycles * plan->options.batch / plan->threads;
-        chained += steps[i].division.cycles * steps[i].strip_rows / ops[i].dst.h *
+        alone += schedules[i].work.cycles * plan->options.batch / plan->threads;
+        chained += schedules[i].work.cycles * schedules[i].strip_rows / ops[i].dst.h *
                    dn__max(plan->options.batch / plan->threads, 1);
     }
     return chained < alone * 1.25 + 4000. * length && weights < cpu->cache_floats / 2 &&
-           dn__chain_strips(cpu, ops, steps, length + 1, 1) < cpu->cache_floats;
+           dn__chain_strips(cpu, ops, schedules, length + 1, 1) < cpu->cache_floats;
 }
 
-/* Settles the chain that starts at an op, which may be of that op alone. Returns its length. */
-static int dn__chain_settle(dn__plan *plan, int first)
+/* Fuses as many ops as pays into the chain that starts at `first`, which may be that op alone, and sizes its strips and
+ * the workspace. Returns its length. */
+static int dn__plan_chain(dn__plan *plan, int first)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
     dn__op *ops = plan->ops + first;
-    dn__step *steps = cpu->steps + first;
+    dn__op_schedule *schedules = cpu->schedules + first;
     int length = 1;
-    while (first + length < plan->op_count && dn__chain_extends(plan, ops, steps, length))
+    while (first + length < plan->op_count && dn__chain_extends(plan, ops, schedules, length))
         ops[length++ - 1].fused_with_next = 1;
 
     int rows = ops[length - 1].dst.h;
-    while (rows > 1 && dn__chain_strips(cpu, ops, steps, length, rows) > cpu->cache_floats / 3)
+    while (rows > 1 && dn__chain_strips(cpu, ops, schedules, length, rows) > cpu->cache_floats / 3)
         rows--;
-    size_t strips = dn__chain_strips(cpu, ops, steps, length, rows);
-    steps[length - 1].strip_offset = strips; /* where the algorithms' own scratch starts */
+    size_t strips = dn__chain_strips(cpu, ops, schedules, length, rows);
+    schedules[length - 1].strip_offset = strips; /* where the algorithms' own scratch starts */
     for (int i = 0; i < length; i++) {
-        size_t floats = strips + cpu->algorithms[ops[i].algorithm]->divide(cpu, &ops[i], steps[i].strip_rows).scratch;
+        size_t floats =
+            strips + cpu->algorithms[ops[i].algorithm]->estimate(cpu, &ops[i], schedules[i].strip_rows).scratch;
         cpu->scratch_floats = floats > cpu->scratch_floats ? floats : cpu->scratch_floats;
     }
     return length;
@@ -5094,44 +5196,47 @@ static int dn__chain_settle(dn__plan *plan, int first)
 
 /* -- The executor -- */
 
-/* An op or a chain, dealt out as tasks: pictures x shares x groups of blocks. */
+/* An op or a fused chain on its way through the thread pool. Its tasks are [image][spatial part][channel part]. */
 typedef struct dn__job {
     const dn__plan *plan;
-    int first, length;
-    int shares, groups;
+    int first, length; /* of the ops */
+    int spatial_parts, channel_parts;
     double *seconds; /* when profiling a chain: what each op takes on the calling thread */
 } dn__job;
 
+/* Runs one task of a single op. */
 static void dn__op_task(void *context, int task, int thread)
 {
     const dn__job *job = (const dn__job *)context;
     const dn__cpu *cpu = (const dn__cpu *)job->plan->state;
     const dn__op *op = &job->plan->ops[job->first];
-    dn__held *held = dn__held_by(job->plan, thread);
-    int share = task / job->groups, group = task % job->groups, grain = cpu->steps[job->first].division.grain;
-    dn__region r = dn__whole_region(op, share / job->shares, dn__scratch_of(job->plan, thread));
-    int grains = dn__ceil_div(r.last_block, grain);
-    r.share = share % job->shares;
-    r.shares = job->shares;
-    r.first_block = dn__split_point(grains, group, job->groups) * grain;
-    r.last_block = dn__min(dn__split_point(grains, group + 1, job->groups) * grain, r.last_block);
-    r.warm = held->op == job->first && held->share == share;
-    held->op = job->first;
-    held->share = share;
+    dn__scratch_tag *tag = dn__scratch_tag_of(job->plan, thread);
+    int part = task / job->channel_parts, channel_part = task % job->channel_parts,
+        multiple = cpu->schedules[job->first].work.block_multiple;
+    dn__region r = dn__whole_region(op, part / job->spatial_parts, dn__scratch_of(job->plan, thread));
+    int multiples = dn__ceil_div(r.end_block, multiple);
+    r.part = part % job->spatial_parts;
+    r.parts = job->spatial_parts;
+    r.first_block = dn__split_point(multiples, channel_part, job->channel_parts) * multiple;
+    r.end_block = dn__min(dn__split_point(multiples, channel_part + 1, job->channel_parts) * multiple, r.end_block);
+    r.reuses_scratch = tag->op == job->first && tag->part == part;
+    tag->op = job->first;
+    tag->part = part;
     cpu->algorithms[op->algorithm]->run(cpu, op, &r);
 }
 
-/* Moves a strip down to start at row `top`, keeping the rows from there to `bottom`. */
-static void dn__strip_advance(dn__rows *strip, int blocks, int top, int bottom)
+/* Slides a strip down to start at row `top`, keeping the rows from there to `bottom`, which the next window needs
+ * again. */
+static void dn__strip_advance(dn__row_view *strip, int blocks, int top, int bottom)
 {
     for (int block = 0; top > strip->top && bottom > top && block < blocks; block++)
         memmove(dn__row(strip, block, strip->top), dn__row(strip, block, top),
-                (bottom - top) * strip->row_step * sizeof(float));
+                (bottom - top) * strip->row_stride * sizeof(float));
     strip->top = top;
 }
 
-/* From the rows that a chain's op `start` is to make, finds those that each one before it must add, and the first that
- * is still needed. Returns the first op that has new rows to make. */
+/* Walks a chain backwards from the rows that op `start` is to make: sets the new rows of each earlier op's region, and
+ * in `needed` the first row of its output that is still read. Returns the first op that has new rows to make. */
 static int dn__trace_rows(const dn__op *ops, dn__region *regions, int start, int *needed)
 {
     for (; start > 0 && regions[start].top < regions[start].bottom; start--) {
@@ -5145,39 +5250,39 @@ static int dn__trace_rows(const dn__op *ops, dn__region *regions, int start, int
     return start;
 }
 
-/* One band of the chain's output rows, strip by strip. */
+/* Computes one horizontal band of a fused chain's output, strip by strip. */
 static void dn__chain_task(void *context, int task, int thread)
 {
     const dn__job *job = (const dn__job *)context;
     const dn__cpu *cpu = (const dn__cpu *)job->plan->state;
     const dn__op *ops = job->plan->ops + job->first;
-    const dn__step *steps = cpu->steps + job->first;
-    int last = job->length - 1, band = task % job->shares, needed[DN__MAX_CHAIN];
+    const dn__op_schedule *schedules = cpu->schedules + job->first;
+    int last = job->length - 1, band = task % job->spatial_parts, needed[DN__MAX_CHAIN];
     float *scratch = dn__scratch_of(job->plan, thread);
     dn__region regions[DN__MAX_CHAIN];
     for (int i = 0; i <= last; i++) {
-        regions[i] = dn__whole_region(&ops[i], task / job->shares, scratch + steps[last].strip_offset);
+        regions[i] = dn__whole_region(&ops[i], task / job->spatial_parts, scratch + schedules[last].strip_offset);
         regions[i].bottom = 0;
         if (i < last) {
-            regions[i].out.data = scratch + steps[i].strip_offset;
-            regions[i].out.block_step = dn__staggered(steps[i].strip_rows * regions[i].out.row_step);
+            regions[i].out.data = scratch + schedules[i].strip_offset;
+            regions[i].out.block_stride = dn__staggered(schedules[i].strip_rows * regions[i].out.row_stride);
         }
     }
-    int top = dn__split_point(ops[last].dst.h, band, job->shares);
-    int rows = dn__split_point(ops[last].dst.h, band + 1, job->shares) - top;
-    for (int strip = 0, strips = dn__ceil_div(rows, steps[last].strip_rows); strip < strips; strip++) {
+    int top = dn__split_point(ops[last].dst.h, band, job->spatial_parts);
+    int rows = dn__split_point(ops[last].dst.h, band + 1, job->spatial_parts) - top;
+    for (int strip = 0, strips = dn__ceil_div(rows, schedules[last].strip_rows); strip < strips; strip++) {
         regions[last].top = top + dn__split_point(rows, strip, strips);
         regions[last].bottom = top + dn__split_point(rows, strip + 1, strips);
         for (int i = dn__trace_rows(ops, regions, last, needed); i <= last; i++) {
             dn__region *r = &regions[i];
             if (i < last)
-                dn__strip_advance(&r->out, r->last_block, needed[i], r->top);
+                dn__strip_advance(&r->out, r->end_block, needed[i], r->top);
             if (i > 0)
                 r->in = regions[i - 1].out;
             const dn__algorithm *algorithm = cpu->algorithms[ops[i].algorithm];
-            r->shares = r->top < r->bottom ? algorithm->divide(cpu, &ops[i], r->bottom - r->top).shares : 0;
+            r->parts = r->top < r->bottom ? algorithm->estimate(cpu, &ops[i], r->bottom - r->top).min_parts : 0;
             double begin = job->seconds ? dn__seconds() : 0;
-            for (r->share = 0; r->share < r->shares; r->share++)
+            for (r->part = 0; r->part < r->parts; r->part++)
                 algorithm->run(cpu, &ops[i], r);
             if (job->seconds && !thread)
                 job->seconds[i] += dn__seconds() - begin;
@@ -5185,31 +5290,37 @@ static void dn__chain_task(void *context, int task, int thread)
     }
 }
 
-/* When the last thread would finish, in cycles. Cores run unevenly, so some idle for a part of a task at the end. */
-static double dn__finishing_time(const dn__division *d, int grains, int images, int threads, int shares, int groups)
+/* The cost model of a split: the cycles until the last thread would finish. Cores run unevenly, so some idle for a part
+ * of a task at the end. */
+static double dn__makespan(const dn__work_estimate *d, int multiples, int images, int threads, int spatial_parts,
+                           int channel_parts)
 {
-    double part = (double)dn__ceil_div(d->units, shares) / d->units,
-           width = (double)dn__ceil_div(grains, groups) / grains;
-    double tasks = (double)images * shares * groups, rounds = ceil(tasks / threads);
-    double task = 400 + (d->cycles * part + d->share_cycles) * width, warming = rounds;
-    if (d->stays_warm)
-        warming = fmin(rounds, ceil(rounds / groups) + (fmod(rounds, groups) != 0 && fmod(groups, rounds) != 0));
-    return rounds * task + warming * d->group_cycles * part + (tasks > 1 && threads > 1 ? 3000 + .4 * task : 0);
+    double spatial_fraction = (double)dn__ceil_div(d->units, spatial_parts) / d->units,
+           channel_fraction = (double)dn__ceil_div(multiples, channel_parts) / multiples;
+    double tasks = (double)images * spatial_parts * channel_parts, rounds = ceil(tasks / threads);
+    double task = 400 + (d->cycles * spatial_fraction + d->weight_cycles) * channel_fraction, input_passes = rounds;
+    if (d->keeps_input)
+        input_passes = fmin(rounds, ceil(rounds / channel_parts) +
+                                        (fmod(rounds, channel_parts) != 0 && fmod(channel_parts, rounds) != 0));
+    return rounds * task + input_passes * d->input_cycles * spatial_fraction +
+           (tasks > 1 && threads > 1 ? 3000 + .4 * task : 0);
 }
 
-/* Tries ever finer shares and groups. */
-static void dn__deal(const dn__op *op, dn__step *step, int images, int threads)
+/* Chooses the spatial and channel parts of an op that finish soonest. */
+static void dn__partition(const dn__op *op, dn__op_schedule *schedule, int images, int threads)
 {
-    const dn__division *d = &step->division;
-    int grains = dn__ceil_div(dn__blocks(&op->dst), d->grain), most = dn__min(d->units, d->shares + 8 * threads);
+    const dn__work_estimate *d = &schedule->work;
+    int multiples = dn__ceil_div(dn__blocks(&op->dst), d->block_multiple),
+        most = dn__min(d->units, d->min_parts + 8 * threads);
     double least = DBL_MAX;
-    for (int shares = d->shares; shares <= most; shares += shares % threads || shares < 2 * threads ? 1 : threads)
-        for (int groups = 1; groups < 2 * grains; groups *= 2) {
-            double time = dn__finishing_time(d, grains, images, threads, shares, dn__min(groups, grains));
+    for (int spatial_parts = d->min_parts; spatial_parts <= most;
+         spatial_parts += spatial_parts % threads || spatial_parts < 2 * threads ? 1 : threads)
+        for (int channel_parts = 1; channel_parts < 2 * multiples; channel_parts *= 2) {
+            double time = dn__makespan(d, multiples, images, threads, spatial_parts, dn__min(channel_parts, multiples));
             if (time < least) {
                 least = time;
-                step->shares = shares;
-                step->groups = dn__min(groups, grains);
+                schedule->spatial_parts = spatial_parts;
+                schedule->channel_parts = dn__min(channel_parts, multiples);
             }
         }
 }
@@ -5219,7 +5330,7 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *secon
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
     int threads = plan->threads;
-    dn__job job = {plan, first, 1, cpu->steps[first].shares, cpu->steps[first].groups, seconds};
+    dn__job job = {plan, first, 1, cpu->schedules[first].spatial_parts, cpu->schedules[first].channel_parts, seconds};
     while (plan->ops[first + job.length - 1].fused_with_next)
         job.length++;
     if (cpu->algorithms[plan->ops[first].algorithm]->run_all) {
@@ -5227,17 +5338,18 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *secon
         return 1;
     }
     if (job.length == 1) {
-        dn__pool_run(plan->pool, dn__images_of(&plan->ops[first], images) * job.shares * job.groups, dn__op_task, &job);
+        dn__parallel_for(plan->pool, dn__images_of(&plan->ops[first], images) * job.spatial_parts * job.channel_parts,
+                         dn__op_task, &job);
         return 1;
     }
     /* A band for each thread, or several where they are tall enough to make little of the rows that they repeat. */
     int rows = plan->ops[first + job.length - 1].dst.h, each = images % threads ? dn__ceil_div(threads, images) : 1;
-    job.shares = dn__min(each * (threads > 1 ? dn__clamp(rows / (20 * each), 1, 4) : 1), rows);
-    dn__pool_run(plan->pool, images * job.shares, dn__chain_task, &job);
+    job.spatial_parts = dn__min(each * (threads > 1 ? dn__clamp(rows / (20 * each), 1, 4) : 1), rows);
+    dn__parallel_for(plan->pool, images * job.spatial_parts, dn__chain_task, &job);
     return job.length;
 }
 
-/* Divides a chain's time among its ops, as they took it on one thread. */
+/* Divides a fused chain's total time among its ops, in the proportions that one thread measured. */
 static void dn__apportion(double *seconds, int length, double total)
 {
     double sum = 0;
@@ -5251,11 +5363,11 @@ static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_err
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
     (void)error;
-    for (int i = 0; i < plan->op_count && cpu->dealt_for != images; i++)
-        dn__deal(&plan->ops[i], &cpu->steps[i], dn__images_of(&plan->ops[i], images), plan->threads);
-    cpu->dealt_for = images;
+    for (int i = 0; i < plan->op_count && cpu->scheduled_images != images; i++)
+        dn__partition(&plan->ops[i], &cpu->schedules[i], dn__images_of(&plan->ops[i], images), plan->threads);
+    cpu->scheduled_images = images;
     for (int thread = 0; thread < plan->threads; thread++)
-        dn__held_by(plan, thread)->op = -1;
+        dn__scratch_tag_of(plan, thread)->op = -1;
     if (seconds)
         memset(seconds, 0, plan->op_count * sizeof *seconds);
     for (int i = 0, length; i < plan->op_count; i += length) {
@@ -5271,26 +5383,30 @@ static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_err
 
 /* -- Images in, values and boxes out -- */
 
-#define DN__BLEND_FLOATS (16 << 10) /* the widest source row that is resized with vectors */
+#define DN__SOURCE_ROW_FLOATS (16 << 10) /* the widest source row that is resized with vectors */
 
-static size_t dn__colour_step(const dn__tensor *input) { return (size_t)input->w + DN__MAX_LANES; }
+/* The floats of a buffer for one row of the input, padded for whole vectors. */
+static size_t dn__row_buffer_floats(const dn__tensor *input) { return (size_t)input->w + DN__MAX_LANES; }
 
-typedef struct dn__placing {
+/* An image that is being resized into the input, with a task for each horizontal band. */
+typedef struct dn__preprocess_job {
     const dn__plan *plan;
-    int index, bands;
+    int index; /* in the batch */
+    int bands;
     const dn_image *image;
-    const dn__image_rect *at;
-} dn__placing;
+    const dn__image_rect *rect;
+} dn__preprocess_job;
 
-/* Resizes across, from a source row that is already blended down. */
-static void dn__place_row(const dn__tensor *input, float *out, const float *row, const dn__bilinear_tap *across,
-                          int count, dn_format format)
+/* The horizontal half of bilinear resizing: from a source row that is already interpolated vertically, to `count`
+ * pixels of the input's planes. */
+static void dn__resize_row(const dn__tensor *input, float *out, const float *row, const dn__bilinear_tap *taps,
+                           int count, dn_format format)
 {
     const float *red = row + dn__colour_byte(format, 0), *green = row + dn__colour_byte(format, 1);
     const float *blue = row + dn__colour_byte(format, 2);
     size_t plane = input->block_stride;
     for (int x = 0, grey = input->c == 1; x < count; x++) {
-        dn__bilinear_tap s = across[x];
+        dn__bilinear_tap s = taps[x];
         float r = dn__lerp(red[s.low], red[s.high], s.fraction), g = dn__lerp(green[s.low], green[s.high], s.fraction);
         float b = dn__lerp(blue[s.low], blue[s.high], s.fraction);
         if (grey) {
@@ -5303,54 +5419,57 @@ static void dn__place_row(const dn__tensor *input, float *out, const float *row,
     }
 }
 
-static void dn__place_task(void *context, int band, int thread)
+/* Resizes one band of the input. The padding, and all of an image too wide for the row buffer, go through the
+ * definition. */
+static void dn__preprocess_task(void *context, int band, int thread)
 {
-    const dn__placing *job = (const dn__placing *)context;
+    const dn__preprocess_job *job = (const dn__preprocess_job *)context;
     const dn__kernels *kernels = ((const dn__cpu *)job->plan->state)->kernels;
     const dn__tensor *input = &job->plan->input;
     const dn_image *image = job->image;
-    const dn__image_rect *at = job->at;
+    const dn__image_rect *rect = job->rect;
     int bytes = dn__pixel_bytes(image->format);
-    int left = dn__max(at->left, 0), right = dn__min(at->left + at->width, input->w);
-    int fast = kernels && image->width <= DN__BLEND_FLOATS / bytes;
+    int left = dn__max(rect->left, 0), right = dn__min(rect->left + rect->width, input->w);
+    int fast = kernels && image->width <= DN__SOURCE_ROW_FLOATS / bytes;
     float *row = dn__scratch_of(job->plan, thread);
-    dn__bilinear_tap *across = (dn__bilinear_tap *)(void *)(row + DN__BLEND_FLOATS);
+    dn__bilinear_tap *taps = (dn__bilinear_tap *)(void *)(row + DN__SOURCE_ROW_FLOATS);
     for (int x = left; x < right; x++) {
-        across[x] = dn__bilinear_tap_at(x - at->left, at->width, image->width);
-        across[x].low *= bytes;
-        across[x].high *= bytes;
+        taps[x] = dn__bilinear_tap_at(x - rect->left, rect->width, image->width);
+        taps[x].low *= bytes;
+        taps[x].high *= bytes;
     }
     for (int y = dn__split_point(input->h, band, job->bands); y < dn__split_point(input->h, band + 1, job->bands);
          y++) {
-        int inside = fast && y >= at->top && y < at->top + at->height;
+        int inside = fast && y >= rect->top && y < rect->top + rect->height;
         for (int x = 0; x < (inside ? left : input->w); x++)
-            dn__preprocess_at(input, job->index, image, at, y, x);
+            dn__preprocess_at(input, job->index, image, rect, y, x);
         if (!inside)
             continue;
-        dn__bilinear_tap down = dn__bilinear_tap_at(y - at->top, at->height, image->height);
-        kernels->blend_bytes(row, image->pixels + down.low * dn__row_bytes(image),
-                             image->pixels + down.high * dn__row_bytes(image), down.fraction, image->width * bytes);
-        dn__place_row(input, (float *)input->data + dn__offset(input, job->index, 0, y * input->w + left), row,
-                      across + left, right - left, image->format);
+        dn__bilinear_tap vertical = dn__bilinear_tap_at(y - rect->top, rect->height, image->height);
+        kernels->lerp_bytes(row, image->pixels + vertical.low * dn__row_bytes(image),
+                            image->pixels + vertical.high * dn__row_bytes(image), vertical.fraction,
+                            image->width * bytes);
+        dn__resize_row(input, (float *)input->data + dn__offset(input, job->index, 0, y * input->w + left), row,
+                       taps + left, right - left, image->format);
         for (int x = right; x < input->w; x++)
-            dn__preprocess_at(input, job->index, image, at, y, x);
+            dn__preprocess_at(input, job->index, image, rect, y, x);
     }
 }
 
-static dn_status dn__cpu_place(dn__plan *plan, int index, const dn_image *image, const dn__image_rect *at,
-                               dn_error *error)
+static dn_status dn__cpu_preprocess(dn__plan *plan, int index, const dn_image *image, const dn__image_rect *rect,
+                                    dn_error *error)
 {
-    dn__placing job = {plan, index, plan->threads == 1 ? 1 : 4 * plan->threads, image, at};
+    dn__preprocess_job job = {plan, index, plan->threads == 1 ? 1 : 4 * plan->threads, image, rect};
     (void)error;
-    dn__pool_run(plan->pool, job.bands, dn__place_task, &job);
+    dn__parallel_for(plan->pool, job.bands, dn__preprocess_task, &job);
     return DN_OK;
 }
 
-/* Between a tensor and the caller's planes, in bands of pixels like those that the ops deal out. */
+/* A copy between a tensor and the caller's NCHW floats, with a task for each image and band of pixels. */
 typedef struct dn__transfer {
     const dn__tensor *tensor;
-    const float *from;
-    float *to;
+    const float *from; /* to write into the tensor, which must be planar; or NULL */
+    float *to;         /* to read the tensor into; or NULL */
     int bands;
 } dn__transfer;
 
@@ -5378,7 +5497,7 @@ static void dn__transfer_task(void *context, int task, int thread)
 static dn_status dn__cpu_transfer(dn__plan *plan, const dn__tensor *tensor, int images, const float *from, float *to)
 {
     dn__transfer job = {tensor, from, to, dn__size(tensor) < 16384 ? 1 : plan->threads};
-    dn__pool_run(plan->pool, images * job.bands, dn__transfer_task, &job);
+    dn__parallel_for(plan->pool, images * job.bands, dn__transfer_task, &job);
     return DN_OK;
 }
 
@@ -5392,19 +5511,20 @@ static dn_status dn__cpu_read(dn__plan *plan, const dn__tensor *tensor, int imag
     return (void)error, dn__cpu_transfer(plan, tensor, images, NULL, planes);
 }
 
-/* Adds one grid's detections to the `count` that a picture has. */
+/* Appends one head's candidates for image n to the `count` that it has, as far as `capacity` allows. Returns the new
+ * count, which may exceed that. */
 static int dn__decode_grid(const dn__grid *grid, int n, float threshold, dn_detection *found, int count, int capacity)
 {
     const dn__head *head = &grid->head;
     const float cutoff = dn__head_cutoff(head, threshold);
     for (int index = 0; index < head->boxes_per_cell; index++)
         for (int pixel = 0; pixel < grid->raw.h * grid->raw.w; pixel++) {
-            dn__decoded_box slot;
+            dn__decoded_box decoded;
             if (dn__is_below_cutoff(grid, n, pixel, index, cutoff) ||
-                !dn__decode_box(grid, n, pixel, index, threshold, &slot))
+                !dn__decode_box(grid, n, pixel, index, threshold, &decoded))
                 continue;
             for (int c = 0; c < head->classes; c++) {
-                dn_detection detection = dn__detection_of(grid, &slot, c);
+                dn_detection detection = dn__detection_of(grid, &decoded, c);
                 if (detection.score > threshold && count++ < capacity)
                     found[count - 1] = detection;
             }
@@ -5439,6 +5559,7 @@ static float dn__inference_op_at(const dn__cpu *cpu, const dn__op *op, int n, in
     return (void)cpu, dn__op_at(op, n, c, y, x);
 }
 
+/* Picks the kernels for the options' instruction set. */
 static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
 {
     const dn_options *options = &plan->options;
@@ -5451,7 +5572,7 @@ static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
     if (!cpu)
         return dn__out_of_memory(error, sizeof *cpu);
     plan->state = cpu;
-    plan->block_shift = kernels ? kernels->shift : 0;
+    plan->block_shift = kernels ? kernels->block_shift : 0;
     snprintf(plan->device, sizeof plan->device, "%s", dn__kernels_name(kernels));
 
     cpu->kernels = kernels;
@@ -5459,13 +5580,14 @@ static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
     cpu->algorithms = dn__inference_algorithms;
     cpu->op_at = dn__inference_op_at;
     cpu->lanes = 1 << plan->block_shift;
-    cpu->cache_floats = (options->lean ? 256 << 10 : dn__cache_bytes()) / sizeof(float);
+    cpu->cache_floats = (options->lean ? 256 << 10 : dn__l2_cache_bytes()) / sizeof(float);
     plan->threads = DN__MAX_THREADS;
     plan->free_bytes = dn__machine_bytes();
     plan->precision = DN_FP32;
     return DN_OK;
 }
 
+/* Lays a tensor out as [n][block][h][w][lane], with blocks that are not a power of two apart. */
 static size_t dn__cpu_lay_out(const dn__plan *plan, dn__tensor *tensor)
 {
     size_t floats = (size_t)tensor->h * tensor->w << tensor->block_shift;
@@ -5475,28 +5597,29 @@ static size_t dn__cpu_lay_out(const dn__plan *plan, dn__tensor *tensor)
     return (void)plan, tensor->image_stride * dn__type_bytes(tensor->type);
 }
 
+/* Picks each op's algorithm, fuses chains, and sizes the workspace. */
 static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
-    cpu->steps = (dn__step *)plan->arena_alloc(plan->arena, plan->op_count * sizeof(dn__step));
-    if (!cpu->steps)
-        return dn__out_of_memory(error, plan->op_count * sizeof(dn__step));
+    cpu->schedules = (dn__op_schedule *)plan->arena_alloc(plan->arena, plan->op_count * sizeof(dn__op_schedule));
+    if (!cpu->schedules)
+        return dn__out_of_memory(error, plan->op_count * sizeof(dn__op_schedule));
     for (int i = 0; i < plan->op_count; i++) {
         dn__op *op = &plan->ops[i];
         op->algorithm = dn__algorithm_for(cpu, op);
         const dn__algorithm *algorithm = cpu->algorithms[op->algorithm];
-        size_t common = algorithm->common_floats ? algorithm->common_floats(plan, op) : 0;
-        cpu->common_floats = common > cpu->common_floats ? common : cpu->common_floats;
+        size_t common = algorithm->shared_floats ? algorithm->shared_floats(plan, op) : 0;
+        cpu->shared_floats = common > cpu->shared_floats ? common : cpu->shared_floats;
         if (op->kind == DN__OP_CONV) {
             op->weight_layout = algorithm->packing->layout;
             op->weight_bytes = algorithm->packing->floats(cpu, op) * sizeof(float);
         }
-        cpu->steps[i].division = algorithm->divide(cpu, op, op->dst.h);
+        cpu->schedules[i].work = algorithm->estimate(cpu, op, op->dst.h);
     }
-    cpu->scratch_floats +=
-        DN__BLEND_FLOATS + sizeof(dn__bilinear_tap) / sizeof(float) * dn__colour_step(&plan->input); /* for resizing */
+    cpu->scratch_floats += DN__SOURCE_ROW_FLOATS + sizeof(dn__bilinear_tap) / sizeof(float) *
+                                                       dn__row_buffer_floats(&plan->input); /* for resizing */
     for (int i = 0; i < plan->op_count;)
-        i += dn__chain_settle(plan, i);
+        i += dn__plan_chain(plan, i);
     for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
         const dn__algorithm *algorithm = cpu->algorithms[op->algorithm];
         if (algorithm == &dn__winograd_algorithm)
@@ -5508,7 +5631,7 @@ static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
     }
     cpu->scratch_floats = dn__round_up(cpu->scratch_floats + DN__MAX_LANES, 1024);
     plan->scratch_bytes =
-        dn__array_bytes((uint64_t)cpu->scratch_floats * plan->threads + cpu->common_floats, sizeof(float));
+        dn__array_bytes((uint64_t)cpu->scratch_floats * plan->threads + cpu->shared_floats, sizeof(float));
     return DN_OK;
 }
 
@@ -5518,6 +5641,7 @@ static dn_status dn__cpu_allocate(dn__plan *plan, size_t bytes, void **memory, d
     return *memory ? DN_OK : dn__out_of_memory(error, bytes);
 }
 
+/* `upload` and `download`, which on the CPU are one. */
 static dn_status dn__cpu_copy(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error)
 {
     if (!from)
@@ -5527,16 +5651,17 @@ static dn_status dn__cpu_copy(dn__plan *plan, void *to, const void *from, size_t
     return (void)plan, (void)error, DN_OK;
 }
 
+/* For the steps that a CPU does not need: it has nothing to attach, to prepare or to wait for. */
 static dn_status dn__cpu_nothing(dn__plan *plan, dn_error *error) { return (void)plan, (void)error, DN_OK; }
 static void dn__cpu_release(dn__plan *plan, void *memory) { (void)plan, dn__release(memory); }
 
 static void dn__cpu_close(dn__plan *plan) { (void)plan; }
 
 static const dn_backend dn__cpu_backend = {
-    DN__CONTRACT,     dn__cpu_describe, dn__cpu_open,    dn__cpu_lay_out, dn__cpu_choose,
-    dn__cpu_allocate, dn__cpu_nothing,  dn__cpu_store,   dn__cpu_nothing, dn__cpu_write,
-    dn__cpu_place,    dn__cpu_run,      dn__cpu_nothing, dn__cpu_read,    dn__cpu_decode,
-    dn__cpu_copy,     dn__cpu_copy,     dn__cpu_release, dn__cpu_close,   NULL,
+    DN__CONTRACT,       dn__cpu_describe, dn__cpu_open,         dn__cpu_lay_out, dn__cpu_choose,
+    dn__cpu_allocate,   dn__cpu_nothing,  dn__cpu_pack_filters, dn__cpu_nothing, dn__cpu_write,
+    dn__cpu_preprocess, dn__cpu_run,      dn__cpu_nothing,      dn__cpu_read,    dn__cpu_decode,
+    dn__cpu_copy,       dn__cpu_copy,     dn__cpu_release,      dn__cpu_close,   NULL,
 };
 
 /* == Graph ============================================================================================================
@@ -5546,84 +5671,100 @@ static const dn_backend dn__cpu_backend = {
 
 #define DN__MAX_SIDE 65536
 #define DN__MAX_OPS (1 << 18)    /* in training, of all the steps of a sequence, forward and back */
-#define DN__MAX_VALUES (1 << 30) /* in one picture's tensor, and in one array of parameters */
+#define DN__MAX_VALUES (1 << 30) /* in one image's tensor, and in one array of parameters */
 
 typedef int dn__value; /* an index into the graph's variables */
 enum { DN__NO_VALUE, DN__INPUT };
 
-typedef struct dn__variable {
-    dn__tensor tensor;
-    int kept;          /* it can be read after a run */
-    int planar;        /* planes of floats that the host fills: the input, a state or a table */
-    const void *table; /* its content, which is the same for all pictures */
-    /* For the passes. */
-    int readers, last_reader, last_writer;
-    dn__value parent; /* it is a view of this one's channels, from `channel` on */
+/* All that the graph knows of one value. */
+typedef struct dn__value_info {
+    dn__tensor tensor;    /* its shape and type; the planner adds its strides */
+    int kept;             /* it can be read after a run, so its memory is never reused */
+    int planar;           /* NCHW floats that the host fills: the input, a recurrent state or a constant */
+    const void *constant; /* a constant's content, which is the same for all images; or NULL */
+    /* Set by the passes. */
+    int readers;                  /* the nodes that read it, plus one if it is kept */
+    int last_reader, last_writer; /* indices of nodes, or -1 */
+    dn__value parent;             /* it is a view of this value's channels, from `channel` on; or DN__NO_VALUE */
     int channel;
-    /* For the planner. */
-    int born, dies, stage;
-    size_t offset, bytes;
-    dn__value next_placed;
-} dn__variable;
+    dn__value alias; /* the input of the dropout that made it, once that is removed */
+    /* Set by the planner. */
+    int first_use, last_use; /* its lifetime, counted in ops; first_use > last_use if it needs no memory */
+    int assignment;          /* how far dn__assign_memory_linearly has got with it */
+    size_t offset, bytes;    /* in the plan's block of memory */
+    dn__value next_assigned; /* links the planner's lists */
+} dn__value_info;
 
+/* An array of learned values, and where the model's file holds it. */
 typedef struct dn__parameter {
     dn_role role;
     int layer;
     int rows, row_length; /* a row for each filter */
-    int stored_rows;      /* those that the file holds */
-    int transposed;       /* in the file */
-    uint64_t offset;      /* in floats, after the header */
-    float mean, spread;   /* of its initial values */
-    int binary;           /* a filter acts as its signs, times its mean size */
+    int stored_rows;      /* the first so many are in the file; the others keep their initial values */
+    int transposed;       /* the file has it column by column */
+    uint64_t offset;      /* in floats, after the file's header */
+    float mean, spread;   /* its initial values are uniform in mean - spread to mean + spread */
+    int binary;           /* XNOR-Net's weights: a filter acts as its signs, times its mean magnitude */
 } dn__parameter;
 
-/* Parameters are referred to by index, with 0 for none. */
+/* An op in a graph. Its tensors are still values, and its parameters indices into the graph's, with 0 for none. */
 typedef struct dn__node {
     dn__op op;
     dn__value src[DN__MAX_SRC], dst;
-    int weights, biases;
-    int scales, shifts;   /* of a batch norm; the means and variances follow the scales */
-    int blocks, straight; /* no delta passes back through it; its delta passes back unchanged */
-    int removed;
+    int weights, biases;  /* of a convolution */
+    int scales, shifts;   /* of a batch norm, or of one that is folded in. The means and variances follow the scales */
+    int stops_gradient;   /* no delta passes back through it */
+    int straight_through; /* its output's delta passes back unchanged, as the loss includes its derivative */
+    int removed;          /* by a pass */
 } dn__node;
 
-/* The values that a grid is bound to. */
+/* The values that a dn__grid's tensors are bound to. */
 typedef struct dn__grid_source {
-    int layer; /* of its head */
-    dn__value in, tree, embedding;
+    int layer;        /* of the head */
+    dn__value raw;    /* the head's input */
+    dn__value tree;   /* a constant with its tree of classes, or DN__NO_VALUE */
+    dn__value extras; /* more values for each box, or DN__NO_VALUE */
 } dn__grid_source;
 
-/* What a recurrent layer hands from one step to the next. In training, only `out` exists. */
-typedef struct dn__carry {
-    dn__value in, out;
-} dn__carry;
+/* What a recurrent layer hands from one time step to the next. */
+typedef struct dn__recurrent_state {
+    dn__value in;  /* the state before the step. Training unrolls the steps, and has none */
+    dn__value out; /* the state after it */
+} dn__recurrent_state;
 
 typedef struct dn__graph {
-    const struct dn__description *description;
-    const dn__tree_node *class_tree;
-    dn__variable *variables;
-    dn__node *nodes;
-    dn__parameter *parameters;
-    dn__grid *grids;
-    int variable_count, node_count, parameter_count, grid_count;
-    dn_layer *layers;
+    const struct dn__description *description; /* that it was built from */
+    dn__value_info *values;                    /* indexed by dn__value */
+    int value_count;
+    dn__node *nodes; /* in the order in which they run */
+    int node_count;
+    dn__parameter *parameters; /* in the order of the file, from index 1 */
+    int parameter_count;
+    uint64_t parameter_floats;   /* that the file holds */
+    int depends_on_dialect;      /* the parameters' order or meaning differs between variants of the file format */
+    dn__recurrent_state *states; /* of the recurrent layers */
+    int state_count;
+
+    dn_layer *layers;      /* as the user sees them */
     dn__value *outputs;    /* of each layer */
-    int *first_parameters; /* likewise, or 0 */
-    dn__grid_source *grid_sources;
-    dn__carry *carries;
-    int carry_count;
-    int follows_fork; /* its layout or its meaning depends on the dialect's fork */
+    int *first_parameters; /* of each layer, or 0 if it has none */
     int layer_count;
-    int boxes; /* that the heads predict */
-    uint64_t floats;
-    int letterbox;
-    dn_nms nms;
-    float beta_nms;
-    /* If it is built for training. */
+
+    dn__grid *grids;               /* the detection heads */
+    dn__grid_source *grid_sources; /* one for each */
+    int grid_count;
+    int boxes;                       /* that all heads predict for an image */
+    const dn__tree_node *class_tree; /* of a classifier's output, or NULL */
+    int letterbox;                   /* the model's default preprocessing keeps the aspect */
+    dn_nms nms;                      /* the model's default */
+    float beta_nms;                  /* DIoU-NMS's exponent */
+
+    /* Only in a graph that is built for training. */
     dn__loss_config *loss_configs;
-    float *class_weights;
-    int loss_count, class_weight_count;
-    int64_t statistic_floats;
+    int loss_count;
+    float *class_weights; /* of all losses that have some */
+    int class_weight_count;
+    int64_t statistic_floats; /* for the batch statistics of all batch norms */
 } dn__graph;
 
 struct dn__builder;
@@ -5637,7 +5778,7 @@ typedef struct dn__description {
 
 /* The file from which a front end reads a model's parameters. It is open only while the model loads. */
 typedef struct dn__weights {
-    dn__source *source;    /* NULL for random values */
+    dn__reader *source;    /* NULL for random values */
     uint64_t header_bytes; /* before the parameter whose offset is 0 */
     uint64_t seen;         /* the images that they were trained on, or 0 */
 } dn__weights;
@@ -5668,10 +5809,10 @@ typedef struct dn__builder {
     dn_error *error;        /* that error's message; may be NULL */
     int size_matters;       /* another input size might mend the error */
     int next_parameter; /* above 0, a layer that shares weights is given this parameter again instead of a new one */
-    int recalled, remembered; /* the recurrent states that have been read and written at this time step */
-    int trains;               /* the layers add their losses, and are built again for each time step */
-    int step, steps;          /* the time step that is being built, and their number */
-    int cut;                  /* above 0, the only loss is a squared error after so many layers */
+    int states_read, states_written; /* the recurrent states so far, at this time step */
+    int trains;                      /* the layers add their losses, and are built again for each time step */
+    int time_step, time_steps;       /* the one that is being built, and their number */
+    int loss_after_layers;           /* above 0, the only loss is a squared error after so many layers */
 } dn__builder;
 
 static dn__builder dn__builder_on(const dn__description *description, dn__graph *graph, dn__arena *arena,
@@ -5684,7 +5825,7 @@ static dn__builder dn__builder_on(const dn__description *description, dn__graph 
     b.description = description;
     b.layer = -1;
     b.error = error;
-    b.steps = 1;
+    b.time_steps = 1;
     return b;
 }
 
@@ -5703,7 +5844,8 @@ DN__PRINTF(2, 3) static dn__value dn__build_error(dn__builder *b, const char *fo
     return DN__NO_VALUE;
 }
 
-/* Returns a longer copy of an array, with a new item at its end; on failure, NULL. */
+/* Makes room for one more item in one of the graph's arrays. Returns the array; or NULL, with the builder's error set.
+ */
 static void *dn__append(dn__builder *b, void *items, int count, size_t item_bytes)
 {
     void *longer = b->status ? NULL : dn__grow(b->arena, items, count, item_bytes);
@@ -5714,8 +5856,10 @@ static void *dn__append(dn__builder *b, void *items, int count, size_t item_byte
 
 /* -- Values, parameters and nodes -- */
 
-static dn__tensor dn__shape(const dn__builder *b, dn__value value) { return b->graph->variables[value].tensor; }
+/* A value's tensor, of which only the shape and type are known so far. */
+static dn__tensor dn__shape(const dn__builder *b, dn__value value) { return b->graph->values[value].tensor; }
 
+/* Adds an fp32 value of this shape, if it is within the limits. */
 static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
 {
     dn__graph *graph = b->graph;
@@ -5726,17 +5870,17 @@ static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
     if (h > DN__MAX_SIDE || w > DN__MAX_SIDE || c > DN__MAX_NUMBER || (c + 15) / 16 * 16 * h * w > DN__MAX_VALUES)
         return dn__build_error(b, "%lld x %lld x %lld is too large; the limits are %d a side and %d values",
                                (long long)w, (long long)h, (long long)c, DN__MAX_SIDE, DN__MAX_VALUES);
-    void *variables = dn__append(b, graph->variables, graph->variable_count, sizeof(dn__variable));
-    if (!variables)
+    void *infos = dn__append(b, graph->values, graph->value_count, sizeof(dn__value_info));
+    if (!infos)
         return DN__NO_VALUE;
-    graph->variables = (dn__variable *)variables;
-    dn__tensor *tensor = &graph->variables[graph->variable_count].tensor;
+    graph->values = (dn__value_info *)infos;
+    dn__tensor *tensor = &graph->values[graph->value_count].tensor;
     tensor->c = (int)c;
     tensor->h = (int)h;
     tensor->w = (int)w;
     tensor->scale = 1;
     tensor->name = b->layer < 0 ? "input" : graph->layers[b->layer].name;
-    return graph->variable_count++;
+    return graph->value_count++;
 }
 
 /* Declares a parameter of the current layer, whose file holds the first `stored_rows` of its rows, just after those of
@@ -5756,12 +5900,12 @@ static int dn__add_parameter(dn__builder *b, dn_role role, int rows, double row_
     parameter->rows = rows;
     parameter->row_length = (int)row_length;
     parameter->stored_rows = stored_rows;
-    parameter->offset = graph->floats;
+    parameter->offset = graph->parameter_floats;
     parameter->mean = role == DN_SCALES ? 1.f : 0.f;
     parameter->spread = role == DN_WEIGHTS ? sqrtf(2 / (float)row_length) : 0;
     if (b->layer >= 0 && !graph->first_parameters[b->layer])
         graph->first_parameters[b->layer] = graph->parameter_count;
-    graph->floats += (uint64_t)stored_rows * parameter->row_length;
+    graph->parameter_floats += (uint64_t)stored_rows * parameter->row_length;
     return graph->parameter_count++;
 }
 
@@ -5791,13 +5935,13 @@ static dn__value dn__emit(dn__builder *b, dn__node node, dn__value out)
     dn__graph *graph = b->graph;
     if (graph->node_count == DN__MAX_OPS)
         return dn__build_error(b, "the network needs over %d operations; use fewer %s", DN__MAX_OPS,
-                               b->steps > 1 ? "time_steps" : "layers");
+                               b->time_steps > 1 ? "time_steps" : "layers");
     void *nodes = dn__append(b, graph->nodes, graph->node_count, sizeof node);
     if (!nodes)
         return DN__NO_VALUE;
     node.dst = out;
     node.op.layer = dn__max(b->layer, 0);
-    node.op.time_step = b->step;
+    node.op.time_step = b->time_step;
     if (node.op.kind == DN__OP_CONV)
         node.op.conv.filters = dn__shape(b, out).c;
     graph->nodes = (dn__node *)nodes;
@@ -5805,13 +5949,14 @@ static dn__value dn__emit(dn__builder *b, dn__node node, dn__value out)
     return out;
 }
 
-/* The same, with an output of the input's shape. */
-static dn__value dn__emit_alike(dn__builder *b, dn__node node)
+/* Adds a node whose output is a new value of its input's shape, and returns that. */
+static dn__value dn__emit_same_shape(dn__builder *b, dn__node node)
 {
     dn__tensor in = dn__shape(b, node.src[0]);
     return dn__emit(b, node, dn__new_value(b, in.c, in.h, in.w));
 }
 
+/* Copies from channel `from` of `in` to channels [to, to + count) of `out`. */
 static dn__value dn__copy(dn__builder *b, dn__value in, int from, dn__value out, int to, int count)
 {
     dn__node node = dn__node_of(DN__OP_COPY, in);
@@ -5821,23 +5966,26 @@ static dn__value dn__copy(dn__builder *b, dn__value in, int from, dn__value out,
     return dn__emit(b, node, out);
 }
 
-static dn__value dn__block_deltas(dn__builder *b, dn__value in)
+/* A copy through which no delta passes back. */
+static dn__value dn__stop_gradient(dn__builder *b, dn__value in)
 {
     dn__node node = dn__node_of(DN__OP_COPY, in);
     node.op.copy.channels = dn__shape(b, in).c;
-    node.blocks = 1;
-    return dn__emit_alike(b, node);
+    node.stops_gradient = 1;
+    return dn__emit_same_shape(b, node);
 }
 
+/* activation(in) */
 static dn__value dn__activated(dn__builder *b, dn__value in, dn__activation activation)
 {
     dn__node node = dn__node_of(DN__OP_ACTIVATE, in);
     node.op.activation = activation;
-    return activation == DN__LINEAR ? in : dn__emit_alike(b, node);
+    return activation == DN__LINEAR ? in : dn__emit_same_shape(b, node);
 }
 
 /* -- Arithmetic, from which layers are composed -- */
 
+/* A value of this shape that is the same everywhere. */
 static dn__value dn__constant(dn__builder *b, float value, int c, int h, int w)
 {
     dn__node node = dn__node_of(DN__OP_FILL, DN__NO_VALUE);
@@ -5851,28 +5999,30 @@ static dn__value dn__sum(dn__builder *b, dn__value x, float factor, dn__value y)
     dn__node node = dn__node_of(DN__OP_ADD, x);
     node.src[1] = y;
     node.op.add.beta = factor;
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
+/* x + number */
 static dn__value dn__plus(dn__builder *b, dn__value x, float number)
 {
     dn__tensor shape = dn__shape(b, x);
     return dn__sum(b, x, 1, dn__constant(b, number, shape.c, shape.h, shape.w));
 }
 
-/* `y` may have one channel, or one pixel. */
+/* x * y, where `y` may have one channel, or one pixel, and is then broadcast. */
 static dn__value dn__times(dn__builder *b, dn__value x, dn__value y)
 {
     dn__node node = dn__node_of(DN__OP_MULTIPLY, x);
     node.src[1] = y;
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
+/* factor * x */
 static dn__value dn__scaled(dn__builder *b, dn__value x, float factor)
 {
     dn__node node = dn__node_of(DN__OP_SCALE, x);
     node.op.scale.factor = factor;
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
 /* (x + offset)^exponent */
@@ -5881,11 +6031,11 @@ static dn__value dn__power(dn__builder *b, dn__value x, float offset, float expo
     dn__node node = dn__node_of(DN__OP_POWER, x);
     node.op.power.exponent = exponent;
     node.op.power.offset = offset;
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
-/* Channel k of the `channels` is the sum of `size` from k - before on, times a factor. */
-static dn__value dn__band(dn__builder *b, dn__value x, int channels, int size, int before, float factor)
+/* Output channel k, of `channels`, is the factor times the sum of x's `size` channels from k - before on. */
+static dn__value dn__channel_sum(dn__builder *b, dn__value x, int channels, int size, int before, float factor)
 {
     dn__node node = dn__node_of(DN__OP_CHANNEL_SUM, x);
     node.op.channel_sum.size = size;
@@ -5894,7 +6044,7 @@ static dn__value dn__band(dn__builder *b, dn__value x, int channels, int size, i
     return dn__emit(b, node, dn__new_value(b, channels, dn__shape(b, x).h, dn__shape(b, x).w));
 }
 
-/* The values from channel `from` on, in Darknet's order, in another shape. */
+/* x from channel `from` on, in CHW order, in another shape. */
 static dn__value dn__reshaped(dn__builder *b, dn__value x, int from, int64_t c, int h, int w)
 {
     dn__tensor shape = dn__shape(b, x);
@@ -5903,18 +6053,21 @@ static dn__value dn__reshaped(dn__builder *b, dn__value x, int from, int64_t c, 
     return dn__copy(b, x, from, dn__new_value(b, c, h, w), 0, (int)c);
 }
 
+/* x as channels of one pixel. */
 static dn__value dn__flattened(dn__builder *b, dn__value x)
 {
     dn__tensor shape = dn__shape(b, x);
     return dn__reshaped(b, x, 0, dn__size(&shape), 1, 1);
 }
 
+/* Channels [from, from + count) of x. */
 static dn__value dn__slice(dn__builder *b, dn__value x, int from, int count)
 {
     return dn__reshaped(b, x, from, count, dn__shape(b, x).h, dn__shape(b, x).w);
 }
 
-static dn__value dn__joined(dn__builder *b, dn__value x, dn__value y)
+/* The channels of x, and then those of y. */
+static dn__value dn__concat(dn__builder *b, dn__value x, dn__value y)
 {
     dn__tensor first = dn__shape(b, x), second = dn__shape(b, y);
     dn__value out = dn__new_value(b, (int64_t)first.c + second.c, first.h, first.w);
@@ -5923,19 +6076,19 @@ static dn__value dn__joined(dn__builder *b, dn__value x, dn__value y)
 }
 
 /* Applies a permutation that keeps the shape. */
-static dn__value dn__rearranged(dn__builder *b, dn__value in, dn__permutation kind)
+static dn__value dn__permute(dn__builder *b, dn__value in, dn__permutation kind)
 {
     dn__node node = dn__node_of(DN__OP_PERMUTE, in);
     node.op.permute.kind = kind;
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
 /* x in another type, whose elements stand for scale * (element - zero_point). */
 static inline dn__value dn__cast(dn__builder *b, dn__value x, dn__type type, float scale, int zero_point)
 {
-    dn__value out = dn__emit_alike(b, dn__node_of(DN__OP_CAST, x));
+    dn__value out = dn__emit_same_shape(b, dn__node_of(DN__OP_CAST, x));
     if (out) {
-        dn__tensor *tensor = &b->graph->variables[out].tensor;
+        dn__tensor *tensor = &b->graph->values[out].tensor;
         tensor->type = type;
         tensor->scale = scale;
         tensor->zero_point = zero_point;
@@ -5943,6 +6096,7 @@ static inline dn__value dn__cast(dn__builder *b, dn__value x, dn__type type, flo
     return out;
 }
 
+/* A node that slides these windows over its input. */
 static dn__node dn__window_node(dn__op_kind kind, dn__value in, dn__window down, dn__window across)
 {
     dn__node node = dn__node_of(kind, in);
@@ -5951,7 +6105,7 @@ static dn__node dn__window_node(dn__op_kind kind, dn__value in, dn__window down,
     return node;
 }
 
-/* With so many zeros on each side. */
+/* x with `padding` zeros on each side. */
 static dn__value dn__padded(dn__builder *b, dn__value x, int padding)
 {
     const dn__window point = {1, 1, 1, padding};
@@ -5962,9 +6116,9 @@ static dn__value dn__padded(dn__builder *b, dn__value x, int padding)
                     dn__new_value(b, shape.c, shape.h + 2 * (int64_t)padding, shape.w + 2 * (int64_t)padding));
 }
 
-/* A parameter of one column as a value, with a row in each channel. As the weights of a convolution over ones, it is
- * loaded, packed and learnt like any others. */
-static dn__value dn__learned(dn__builder *b, int parameter, int h, int w)
+/* A parameter of one column as a value of h x w pixels, with a row in each channel. It is computed as a 1x1 convolution
+ * over ones, so that it is loaded, packed and trained like any other weights. */
+static dn__value dn__parameter_value(dn__builder *b, int parameter, int h, int w)
 {
     dn__node node = dn__node_of(DN__OP_CONV, dn__constant(b, 1, 1, h, w));
     node.weights = parameter;
@@ -5973,42 +6127,44 @@ static dn__value dn__learned(dn__builder *b, int parameter, int h, int w)
 
 /* -- Trees, states and losses -- */
 
-static dn__value dn__planar_value(dn__builder *b, int64_t c, int h, int w, const void *table)
+/* Adds a value that the host fills: with a `constant` once, or else before each run. */
+static dn__value dn__planar_value(dn__builder *b, int64_t c, int h, int w, const void *constant)
 {
     dn__value value = dn__new_value(b, c, h, w);
     if (value) {
-        b->graph->variables[value].planar = 1;
-        b->graph->variables[value].table = table;
+        b->graph->values[value].planar = 1;
+        b->graph->values[value].constant = constant;
     }
     return value;
 }
 
-/* Gives what the layer will dn__remember at this step, as it was at the last: zeros at first. A layer remembers its
- * states in the order in which it recalled them. */
-static dn__value dn__recall(dn__builder *b, int64_t c, int h, int w)
+/* A recurrent state as the last time step left it, or zeros at the first. A layer must then dn__write_state_value its
+ * states in the order in which it read them. */
+static dn__value dn__read_state(dn__builder *b, int64_t c, int h, int w)
 {
     dn__graph *graph = b->graph;
-    if (b->step)
-        return graph->carries[b->recalled++].out;
-    void *carries = dn__append(b, graph->carries, graph->carry_count, sizeof(dn__carry));
+    if (b->time_step)
+        return graph->states[b->states_read++].out;
+    void *carries = dn__append(b, graph->states, graph->state_count, sizeof(dn__recurrent_state));
     if (!carries)
         return DN__NO_VALUE;
-    graph->carries = (dn__carry *)carries;
-    dn__value in = graph->carries[graph->carry_count++].in =
+    graph->states = (dn__recurrent_state *)carries;
+    dn__value in = graph->states[graph->state_count++].in =
         b->trains ? DN__NO_VALUE : dn__planar_value(b, c, h, w, NULL);
     return b->trains ? dn__constant(b, 0, (int)fmin((double)c, INT_MAX), h, w)
                      : dn__copy(b, in, 0, dn__new_value(b, c, h, w), 0, (int)c);
 }
 
-static dn__value dn__remember(dn__builder *b, dn__value state)
+/* Hands a recurrent state on to the next time step, and returns it. */
+static dn__value dn__write_state_value(dn__builder *b, dn__value state)
 {
     if (b->status)
         return DN__NO_VALUE;
-    b->graph->variables[state].kept |= !b->trains;
-    return b->graph->carries[b->remembered++].out = state;
+    b->graph->values[state].kept |= !b->trains;
+    return b->graph->states[b->states_written++].out = state;
 }
 
-static dn__loss_config dn__criterion_of(dn__cost cost)
+static dn__loss_config dn__default_loss_config(dn__cost cost)
 {
     dn__loss_config config;
     memset(&config, 0, sizeof config);
@@ -6018,6 +6174,7 @@ static dn__loss_config dn__criterion_of(dn__cost cost)
     return config;
 }
 
+/* Adds a DN__OP_LOSS node with its hyperparameters. */
 static void dn__emit_loss(dn__builder *b, dn__node node, const dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
@@ -6027,11 +6184,11 @@ static void dn__emit_loss(dn__builder *b, dn__node node, const dn__loss_config *
     node.op.loss.index = graph->loss_count++;
     graph->loss_configs = (dn__loss_config *)criteria;
     graph->loss_configs[node.op.loss.index] = *config;
-    dn__emit_alike(b, node);
+    dn__emit_same_shape(b, node);
 }
 
-/* Notes a window in the layer's description, and counts `flops` for each value of `out`. */
-static dn__value dn__describe(dn__builder *b, const dn__op *op, dn__value out, double flops)
+/* Notes an op's window in the layer's dn_layer, and counts `flops` for each value of `out`, which it returns. */
+static dn__value dn__describe_layer(dn__builder *b, const dn__op *op, dn__value out, double flops)
 {
     dn_layer *layer = &b->graph->layers[b->layer];
     dn__tensor shape = dn__shape(b, out);
@@ -6042,8 +6199,8 @@ static dn__value dn__describe(dn__builder *b, const dn__op *op, dn__value out, d
     return out;
 }
 
-/* The outputs of a window along an axis, with `padding` over both sides together. */
-static int64_t dn__slid(int length, int64_t padding, const dn__window *window)
+/* The number of outputs of a window along an axis, with `padding` over both sides together. It ignores the dilation. */
+static int64_t dn__output_length(int length, int64_t padding, const dn__window *window)
 {
     return length + padding < window->size ? 0 : (length + padding - window->size) / window->stride + 1;
 }
@@ -6075,15 +6232,15 @@ static int dn__begin_graph(dn__builder *b, int layer_count)
 static dn__value dn__read_input(dn__builder *b)
 {
     dn__tensor input = dn__shape(b, DN__INPUT);
-    int channels = input.c / b->steps;
-    return dn__copy(b, DN__INPUT, b->step * channels, dn__new_value(b, channels, input.h, input.w), 0, channels);
+    int channels = input.c / b->time_steps;
+    return dn__copy(b, DN__INPUT, b->time_step * channels, dn__new_value(b, channels, input.h, input.w), 0, channels);
 }
 
 /* Registers a detection head that decodes the values of `source`. */
 static void dn__add_grid(dn__builder *b, dn__grid *grid, dn__grid_source source)
 {
     dn__graph *graph = b->graph;
-    dn__tensor raw = dn__shape(b, source.in);
+    dn__tensor raw = dn__shape(b, source.raw);
     if (graph->boxes + (double)dn__size(&raw) > DN__MAX_VALUES)
         dn__build_error(b, "the heads predict too many boxes");
     void *grids = dn__append(b, graph->grids, graph->grid_count, sizeof *grid);
@@ -6096,7 +6253,7 @@ static void dn__add_grid(dn__builder *b, dn__grid *grid, dn__grid_source source)
     graph->grid_sources[graph->grid_count++] = source;
 }
 
-static void dn__tell_shape(dn_shape *shape, dn__tensor tensor)
+static void dn__store_shape(dn_shape *shape, dn__tensor tensor)
 {
     const dn_shape told = {tensor.w, tensor.h, tensor.c};
     *shape = told;
@@ -6109,6 +6266,7 @@ static dn_status dn__build(dn__builder *b, int width, int height)
     return b->status;
 }
 
+/* Whether the model that a builder has failed on can be built for a square input of this side. */
 static int dn__builds_at(const dn__builder *failed, int side)
 {
     dn__graph graph;
@@ -6141,52 +6299,54 @@ static void dn__suggest_sizes(const dn__builder *b)
 /* == Passes ===========================================================================================================
  * Graph optimisation: dead code elimination, operator fusion, and turning copies into views. Uses: Graph. */
 
-/* Removes the nodes that nothing needs, and counts the readers and writers of the rest. */
+/* Dead code elimination: removes the nodes that no kept value and no gradient needs. Counts the readers and writers of
+ * the rest. */
 static void dn__prune(dn__graph *graph)
 {
-    dn__variable *variables = graph->variables;
-    for (int v = 0; v < graph->variable_count; v++) {
-        variables[v].readers = variables[v].kept;
-        variables[v].last_reader = variables[v].last_writer = -1;
+    dn__value_info *infos = graph->values;
+    for (int v = 0; v < graph->value_count; v++) {
+        infos[v].readers = infos[v].kept;
+        infos[v].last_reader = infos[v].last_writer = -1;
     }
     for (int i = graph->node_count - 1; i >= 0; i--) {
         dn__node *node = &graph->nodes[i];
         dn__op_kind kind = node->op.kind;
-        node->removed |= !variables[node->dst].readers && kind != DN__OP_LOSS && kind != DN__OP_CONV_WEIGHT_GRADIENT &&
+        node->removed |= !infos[node->dst].readers && kind != DN__OP_LOSS && kind != DN__OP_CONV_WEIGHT_GRADIENT &&
                          kind != DN__OP_BATCH_NORM_BACKWARD;
         if (node->removed)
             continue;
-        variables[node->dst].last_writer = dn__max(variables[node->dst].last_writer, i);
+        infos[node->dst].last_writer = dn__max(infos[node->dst].last_writer, i);
         for (int j = 0; j < DN__MAX_SRC; j++) {
-            dn__variable *operand = &variables[node->src[j]];
+            dn__value_info *operand = &infos[node->src[j]];
             operand->readers++;
             operand->last_reader = dn__max(operand->last_reader, i);
         }
     }
 }
 
-/* `parent` serves here to rename a dropout's output as its input. */
-static dn__value dn__renamed(const dn__graph *graph, dn__value value)
+/* The value that stands for another once dropout is removed. */
+static dn__value dn__resolve_alias(const dn__graph *graph, dn__value value)
 {
-    return graph->variables[value].parent ? graph->variables[value].parent : value;
+    return graph->values[value].alias ? graph->values[value].alias : value;
 }
 
+/* For inference a dropout is the identity, so its readers read its input instead. */
 static void dn__remove_dropout(dn__graph *graph)
 {
-    dn__variable *variables = graph->variables;
+    dn__value_info *infos = graph->values;
     for (int i = 0; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
-        node->src[0] = dn__renamed(graph, node->src[0]);
-        node->src[1] = dn__renamed(graph, node->src[1]);
+        node->src[0] = dn__resolve_alias(graph, node->src[0]);
+        node->src[1] = dn__resolve_alias(graph, node->src[1]);
         node->removed = node->op.kind == DN__OP_DROPOUT || node->op.kind == DN__OP_DROPBLOCK;
         if (node->removed)
-            variables[node->dst].parent = node->src[0];
+            infos[node->dst].alias = node->src[0];
     }
     for (int i = 0; i < graph->layer_count; i++)
-        graph->outputs[i] = dn__renamed(graph, graph->outputs[i]);
+        graph->outputs[i] = dn__resolve_alias(graph, graph->outputs[i]);
     for (dn__grid_source *source = graph->grid_sources; source < graph->grid_sources + graph->grid_count; source++) {
-        source->in = dn__renamed(graph, source->in);
-        source->embedding = dn__renamed(graph, source->embedding);
+        source->raw = dn__resolve_alias(graph, source->raw);
+        source->extras = dn__resolve_alias(graph, source->extras);
     }
 }
 
@@ -6212,11 +6372,11 @@ static dn__activation *dn__epilogue_activation(dn__node *node)
 
 /* Fuses `next`, the only reader of its output, into node `index` if it can: a batch norm into a convolution's weights,
  * and unless `only_fold` is set, an activation or a residual add into the epilogue. Returns whether it did. */
-static int dn__absorb(dn__graph *graph, int index, const dn__node *next, int only_fold)
+static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, int only_fold)
 {
     dn__node *node = &graph->nodes[index];
     dn__op *op = &node->op;
-    if (graph->variables[node->dst].tensor.type != DN__F32) /* its rounding is a part of the model */
+    if (graph->values[node->dst].tensor.type != DN__F32) /* its rounding is a part of the model */
         return 0;
     if (next->op.kind == DN__OP_BATCH_NORM && op->kind == DN__OP_CONV && !node->scales &&
         op->activation == DN__LINEAR && !node->src[1]) {
@@ -6224,7 +6384,7 @@ static int dn__absorb(dn__graph *graph, int index, const dn__node *next, int onl
         node->shifts = next->shifts;
         return 1;
     }
-    if (only_fold || (next->straight && op->kind == DN__OP_BATCH_NORM))
+    if (only_fold || (next->straight_through && op->kind == DN__OP_BATCH_NORM))
         return 0;
     dn__activation *activation = dn__epilogue_activation(node);
     if (next->op.kind == DN__OP_ACTIVATE && activation && *activation == DN__LINEAR) {
@@ -6235,22 +6395,24 @@ static int dn__absorb(dn__graph *graph, int index, const dn__node *next, int onl
         !dn__takes_residual(op->kind) || node->src[1])
         return 0;
     dn__value residual = next->src[0] == node->dst ? next->src[1] : next->src[0];
-    if (!dn__same_shape(&graph->variables[residual].tensor, &graph->variables[node->dst].tensor) ||
-        graph->variables[residual].last_writer > index)
+    if (!dn__same_shape(&graph->values[residual].tensor, &graph->values[node->dst].tensor) ||
+        graph->values[residual].last_writer > index)
         return 0;
     node->src[1] = residual;
     return 1;
 }
 
-static void dn__absorb_readers(dn__graph *graph, int index, int only_fold)
+/* Fuses into node `index` one reader after another, for as long as its output has only one. */
+static void dn__fuse_readers(dn__graph *graph, int index, int only_fold)
 {
     for (dn__node *node = &graph->nodes[index]; !node->removed;) {
-        const dn__variable *out = &graph->variables[node->dst];
-        if (out->readers != 1 || out->kept || !dn__absorb(graph, index, &graph->nodes[out->last_reader], only_fold))
+        const dn__value_info *out = &graph->values[node->dst];
+        if (out->readers != 1 || out->kept ||
+            !dn__fuse_reader(graph, index, &graph->nodes[out->last_reader], only_fold))
             break;
         graph->nodes[out->last_reader].removed = 1;
         node->dst = graph->nodes[out->last_reader].dst;
-        graph->variables[node->dst].last_writer = index;
+        graph->values[node->dst].last_writer = index;
     }
 }
 
@@ -6263,9 +6425,9 @@ static void dn__fuse(dn__graph *graph, int only_fold)
         if (node->op.kind == DN__OP_BATCH_NORM && !node->removed) {
             node->op.kind = DN__OP_CONV;
             node->op.conv = dn__node_of(DN__OP_CONV, DN__NO_VALUE).op.conv;
-            node->op.conv.groups = node->op.conv.filters = graph->variables[node->dst].tensor.c;
+            node->op.conv.groups = node->op.conv.filters = graph->values[node->dst].tensor.c;
         }
-        dn__absorb_readers(graph, i, only_fold);
+        dn__fuse_readers(graph, i, only_fold);
     }
 }
 
@@ -6276,11 +6438,11 @@ static int dn__centred_pool(const dn__graph *graph, const dn__node *node)
     if (node->removed || op->kind != DN__OP_POOL || op->pool.mode != DN__POOL_MAX || op->x.stride != 1 ||
         op->y.stride != 1)
         return 0;
-    int keeps_shape = dn__same_shape(&graph->variables[node->src[0]].tensor, &graph->variables[node->dst].tensor);
+    int keeps_shape = dn__same_shape(&graph->values[node->src[0]].tensor, &graph->values[node->dst].tensor);
     return keeps_shape && op->x.size == 2 * op->x.pad + 1 ? op->x.size : 0;
 }
 
-/* A pyramid of such pools over one tensor, 5, 9 and 13 say, is a chain of small ones: 5, 5 and 5. */
+/* Turns SPP into SPPF: max pools of 5, 9 and 13 over one tensor equal a chain of three pools of 5. */
 static void dn__cascade_pools(dn__graph *graph)
 {
     for (dn__node *node = graph->nodes + graph->node_count - 1; node > graph->nodes; node--) {
@@ -6293,38 +6455,38 @@ static void dn__cascade_pools(dn__graph *graph)
     }
 }
 
-/* A picture's few channels would waste most of a block, so a dense convolution reads their planes directly. */
-static void dn__read_planes(dn__graph *graph)
+/* An image's few channels would waste most of a block, so a dense convolution reads the planar input directly. */
+static void dn__bypass_input_copy(dn__graph *graph)
 {
     dn__value copy = graph->nodes[0].dst;
     for (int i = 1; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
         if (node->src[0] == copy && node->op.kind == DN__OP_CONV && node->op.conv.groups == 1 &&
-            node->op.conv.filters > 1 && graph->variables[DN__INPUT].tensor.c <= 4 &&
-            graph->nodes[0].op.copy.channels == graph->variables[DN__INPUT].tensor.c)
+            node->op.conv.filters > 1 && graph->values[DN__INPUT].tensor.c <= 4 &&
+            graph->nodes[0].op.copy.channels == graph->values[DN__INPUT].tensor.c)
             node->src[0] = DN__INPUT;
     }
 }
 
-/* A copy of whole blocks need not happen: a slice can be a view of its source, and a part of a route can be born
- * inside it. A part that ends in a ragged block must end its parent too. */
+/* Removes copies of whole blocks of channels: a slice becomes a view of its source, and the input of a concatenation a
+ * view of its output. A view that ends in a partial block must end its parent too. */
 static void dn__make_views(dn__graph *graph, int block)
 {
     for (int i = 0; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
         const dn__op *op = &node->op;
-        dn__variable *in = &graph->variables[node->src[0]], *out = &graph->variables[node->dst];
+        dn__value_info *in = &graph->values[node->src[0]], *out = &graph->values[node->dst];
         if (node->removed || op->kind != DN__OP_COPY || in->planar || in->tensor.type != DN__F32 ||
             out->tensor.type != DN__F32 || (op->copy.src_channel | op->copy.dst_channel) % block ||
             in->tensor.h != out->tensor.h || in->tensor.w != out->tensor.w)
             continue;
-        int ragged = op->copy.channels % block;
+        int remainder = op->copy.channels % block;
         if (op->copy.channels == out->tensor.c && op->copy.src_channel + op->copy.channels <= in->tensor.c &&
-            (!ragged || op->copy.src_channel + op->copy.channels == in->tensor.c)) {
+            (!remainder || op->copy.src_channel + op->copy.channels == in->tensor.c)) {
             out->parent = node->src[0];
             out->channel = op->copy.src_channel;
         } else if (op->copy.channels == in->tensor.c && !in->parent &&
-                   (!ragged || op->copy.dst_channel + op->copy.channels == out->tensor.c)) {
+                   (!remainder || op->copy.dst_channel + op->copy.channels == out->tensor.c)) {
             in->parent = node->dst;
             in->channel = op->copy.dst_channel;
         } else {
@@ -6334,28 +6496,29 @@ static void dn__make_views(dn__graph *graph, int block)
     }
 }
 
-/* For a graph that only runs. */
+/* The passes for inference. With `only_fold`, batch norm is folded but no other ops are fused. */
 static void dn__optimize(dn__graph *graph, const dn_options *options, int only_fold)
 {
     dn__remove_dropout(graph);
     for (int i = 0; i < graph->layer_count; i++)
-        graph->variables[graph->outputs[i]].kept |= graph->layers[i].is_output;
+        graph->values[graph->outputs[i]].kept |= graph->layers[i].is_output;
     for (int i = 0; i < options->keep_count; i++)
-        graph->variables[graph->outputs[options->keep[i]]].kept = 1;
+        graph->values[graph->outputs[options->keep[i]]].kept = 1;
     for (const dn__grid_source *source = graph->grid_sources; source < graph->grid_sources + graph->grid_count;
          source++) {
-        graph->variables[source->in].kept = 1;
-        graph->variables[source->embedding].kept |= options->embeddings && source->embedding;
+        graph->values[source->raw].kept = 1;
+        graph->values[source->extras].kept |= options->embeddings && source->extras;
     }
     dn__prune(graph);
     dn__fuse(graph, only_fold);
     if (!only_fold)
         dn__cascade_pools(graph);
-    dn__read_planes(graph);
+    dn__bypass_input_copy(graph);
 }
 
-/* Comes last. With a block of 0 there are no views. */
-static void dn__tighten(dn__graph *graph, int block)
+/* The last passes: prunes, makes views of tensors with `block` channels in a block, or for 0 none, and drops removed
+ * nodes. */
+static void dn__finalize_graph(dn__graph *graph, int block)
 {
     dn__prune(graph);
     if (block)
@@ -6373,29 +6536,31 @@ static void dn__tighten(dn__graph *graph, int block)
  * never overlap share memory. Uses: Passes. */
 
 #define DN__TENSOR_ALIGNMENT 256
-#define DN__SEARCHED_OPS 2000 /* above all published networks in training, unless they unroll a sequence */
+#define DN__MAX_GREEDY_OPS 2000 /* above all published networks in training, unless they unroll a sequence */
 
 /* The variable whose memory a value lies in, and the channel at which it starts there. */
-static dn__variable *dn__root(const dn__graph *graph, dn__value value, int *channel)
+static dn__value_info *dn__view_root(const dn__graph *graph, dn__value value, int *channel)
 {
-    dn__variable *variable = &graph->variables[value];
-    for (*channel = 0; variable->parent; variable = &graph->variables[variable->parent])
-        *channel += variable->channel;
-    return variable;
+    dn__value_info *info = &graph->values[value];
+    for (*channel = 0; info->parent; info = &graph->values[info->parent])
+        *channel += info->channel;
+    return info;
 }
 
-/* Without memory, the tensor has its steps but no data. */
+/* A value's tensor, with its address in the plan's block of `memory`. Without memory, it has its strides but no data.
+ */
 static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory)
 {
     int channel;
-    const dn__variable *root = dn__root(graph, value, &channel);
+    const dn__value_info *root = dn__view_root(graph, value, &channel);
     dn__tensor tensor = root->tensor;
-    tensor.c = value ? graph->variables[value].tensor.c : 0;
-    if (memory && root->born <= root->dies)
+    tensor.c = value ? graph->values[value].tensor.c : 0;
+    if (memory && root->first_use <= root->last_use)
         tensor.data = memory + root->offset + dn__offset(&tensor, 0, channel, 0) * dn__type_bytes(tensor.type);
     return tensor;
 }
 
+/* Gives the plan's input, ops and heads their tensors, as dn__bind makes them. */
 static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
 {
     plan->input = dn__bind(graph, DN__INPUT, memory);
@@ -6411,36 +6576,36 @@ static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
     }
     for (int i = 0; i < graph->grid_count; i++) {
         const dn__grid_source *source = &graph->grid_sources[i];
-        plan->grids[i].raw = dn__bind(graph, source->in, memory);
-        plan->grids[i].extras = dn__bind(graph, plan->options.embeddings ? source->embedding : DN__NO_VALUE, memory);
+        plan->grids[i].raw = dn__bind(graph, source->raw, memory);
+        plan->grids[i].extras = dn__bind(graph, plan->options.embeddings ? source->extras : DN__NO_VALUE, memory);
 
         plan->grids[i].tree = source->tree ? (const dn__tree_node *)dn__bind(graph, source->tree, memory).data : NULL;
     }
 }
 
-/* Gives every variable its layout and bytes, and the plan its ops. */
+/* Has the backend lay out every value, turns the nodes into the plan's ops, and has the backend choose their
+ * algorithms. */
 static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__plan *plan, dn__arena *arena,
                                dn_error *error)
 {
-    for (int v = DN__INPUT; v < graph->variable_count; v++) {
-        dn__variable *variable = &graph->variables[v];
-        dn__tensor *tensor = &variable->tensor;
+    for (int v = DN__INPUT; v < graph->value_count; v++) {
+        dn__value_info *info = &graph->values[v];
+        dn__tensor *tensor = &info->tensor;
         tensor->storage = v;
-        if (variable->planar) {
+        if (info->planar) {
             tensor->pixel_stride = 1;
             tensor->block_stride = (size_t)tensor->h * tensor->w;
             tensor->image_stride = tensor->block_stride * tensor->c;
-            variable->bytes = tensor->image_stride * sizeof(float);
+            info->bytes = tensor->image_stride * sizeof(float);
         } else {
             tensor->block_shift = plan->block_shift;
-            variable->bytes = backend->lay_out(plan, tensor);
+            info->bytes = backend->lay_out(plan, tensor);
         }
         if ((tensor->c + 16.) * tensor->h * tensor->w * sizeof(float) * plan->options.batch > (double)(SIZE_MAX / 4))
             return dn__fail(error, DN_ERROR_MEMORY, "the network is too large for this machine; use a smaller batch");
-        variable->bytes =
-            dn__round_up(variable->bytes * (variable->table ? 1 : plan->options.batch), DN__TENSOR_ALIGNMENT);
+        info->bytes = dn__round_up(info->bytes * (info->constant ? 1 : plan->options.batch), DN__TENSOR_ALIGNMENT);
     }
-    plan->storage_count = graph->variable_count;
+    plan->storage_count = graph->value_count;
     plan->grids = graph->grids;
     plan->grid_count = graph->grid_count;
     plan->op_count = graph->node_count;
@@ -6449,7 +6614,7 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
         return dn__out_of_memory(error, graph->node_count * sizeof(dn__op));
     for (int i = 0; i < graph->node_count; i++) {
         const dn__node *node = &graph->nodes[i];
-        const dn__variable *out = &graph->variables[node->dst];
+        const dn__value_info *out = &graph->values[node->dst];
         plan->ops[i] = node->op;
         plan->ops[i].feeds_only_next = i + 1 < graph->node_count && node[1].src[0] == node->dst && out->readers == 1 &&
                                        !out->parent && node->op.kind != DN__OP_COPY;
@@ -6458,101 +6623,104 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
     return backend->choose(plan, error);
 }
 
-static void dn__live(const dn__graph *graph, dn__value value, int from, int until)
+/* Makes the memory that a value lies in live from op `from` to op `until`, at least. */
+static void dn__extend_lifetime(const dn__graph *graph, dn__value value, int from, int until)
 {
     int channel;
-    dn__variable *root = dn__root(graph, value, &channel);
+    dn__value_info *root = dn__view_root(graph, value, &channel);
     if (value) {
-        root->born = dn__min(root->born, from);
-        root->dies = dn__max(root->dies, until);
+        root->first_use = dn__min(root->first_use, from);
+        root->last_use = dn__max(root->last_use, until);
     }
 }
 
-/* Time is counted in ops, and ops that are joined happen at once. */
-static void dn__find_lives(dn__graph *graph, const dn__plan *plan)
+/* Liveness analysis. Time is counted in ops, and a fused chain counts as one, with no memory for the tensors inside it.
+ */
+static void dn__find_lifetimes(dn__graph *graph, const dn__plan *plan)
 {
-    for (int v = 0; v < graph->variable_count; v++) {
-        graph->variables[v].born = INT_MAX;
-        graph->variables[v].dies = -1;
+    for (int v = 0; v < graph->value_count; v++) {
+        graph->values[v].first_use = INT_MAX;
+        graph->values[v].last_use = -1;
     }
     for (int i = 0, now = 0; i < graph->node_count; now += !plan->ops[i++].fused_with_next) {
         if (!i || !plan->ops[i - 1].fused_with_next)
-            dn__live(graph, graph->nodes[i].src[0], now, now);
-        dn__live(graph, graph->nodes[i].src[1], now, now);
-        dn__live(graph, graph->nodes[i].src[2], now, now);
+            dn__extend_lifetime(graph, graph->nodes[i].src[0], now, now);
+        dn__extend_lifetime(graph, graph->nodes[i].src[1], now, now);
+        dn__extend_lifetime(graph, graph->nodes[i].src[2], now, now);
         if (!plan->ops[i].fused_with_next)
-            dn__live(graph, graph->nodes[i].dst, now, now);
+            dn__extend_lifetime(graph, graph->nodes[i].dst, now, now);
     }
-    for (int v = 0; v < graph->variable_count; v++)
-        if (graph->variables[v].kept || graph->variables[v].planar)
-            dn__live(graph, v, graph->variables[v].planar ? 0 : INT_MAX, INT_MAX);
+    for (int v = 0; v < graph->value_count; v++)
+        if (graph->values[v].kept || graph->values[v].planar)
+            dn__extend_lifetime(graph, v, graph->values[v].planar ? 0 : INT_MAX, INT_MAX);
 }
 
-/* The largest goes first, each into the lowest gap that is free for its whole life. Returns the bytes in all. */
-static uint64_t dn__place_variables(dn__graph *graph)
+/* Greedy by size: the largest value goes first, each into the lowest gap that is free for its whole lifetime. Returns
+ * the bytes in all. */
+static uint64_t dn__assign_memory_by_size(dn__graph *graph)
 {
-    dn__variable *variables = graph->variables, *list = &variables[DN__NO_VALUE]; /* the placed ones, by offset */
+    dn__value_info *infos = graph->values, *list = &infos[DN__NO_VALUE]; /* the placed ones, by offset */
     uint64_t total = 0;
     for (size_t bytes = SIZE_MAX, smaller = 0; bytes; bytes = smaller, smaller = 0)
-        for (dn__value v = DN__INPUT; v < graph->variable_count; v++) {
-            dn__variable *variable = &variables[v], *before = list;
-            if (variable->bytes < bytes && variable->bytes > smaller)
-                smaller = variable->bytes;
-            if (variable->bytes != bytes || variable->born > variable->dies)
+        for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
+            dn__value_info *info = &infos[v], *before = list;
+            if (info->bytes < bytes && info->bytes > smaller)
+                smaller = info->bytes;
+            if (info->bytes != bytes || info->first_use > info->last_use)
                 continue;
             uint64_t offset = 0;
-            for (dn__value o = list->next_placed; o && variables[o].offset < offset + bytes;
-                 o = variables[o].next_placed)
-                if (variables[o].born <= variable->dies && variable->born <= variables[o].dies &&
-                    (uint64_t)variables[o].offset + variables[o].bytes > offset)
-                    offset = (uint64_t)variables[o].offset + variables[o].bytes;
-            while (before->next_placed && variables[before->next_placed].offset < offset)
-                before = &variables[before->next_placed];
-            variable->offset = (size_t)offset;
-            variable->next_placed = before->next_placed;
-            before->next_placed = v;
+            for (dn__value o = list->next_assigned; o && infos[o].offset < offset + bytes; o = infos[o].next_assigned)
+                if (infos[o].first_use <= info->last_use && info->first_use <= infos[o].last_use &&
+                    (uint64_t)infos[o].offset + infos[o].bytes > offset)
+                    offset = (uint64_t)infos[o].offset + infos[o].bytes;
+            while (before->next_assigned && infos[before->next_assigned].offset < offset)
+                before = &infos[before->next_assigned];
+            info->offset = (size_t)offset;
+            info->next_assigned = before->next_assigned;
+            before->next_assigned = v;
             total = offset + bytes > total ? offset + bytes : total;
         }
     return total;
 }
 
-/* Gives a variable the place of one of its size that is dead, or else a new one. */
-static void dn__take_over(dn__variable *variables, dn__variable *variable, uint64_t *total)
+/* Gives a value the memory of a dead one of its size from the free list, or else new memory at the end of the `total`.
+ */
+static void dn__reuse_or_extend(dn__value_info *infos, dn__value_info *info, uint64_t *total)
 {
-    dn__value *link = &variables[DN__NO_VALUE].next_placed;
-    while (*link && (variables[*link].bytes != variable->bytes || variables[*link].dies >= variable->born))
-        link = &variables[*link].next_placed;
-    variable->offset = *link ? variables[*link].offset : (size_t)*total;
-    *total += *link ? 0 : variable->bytes;
-    *link = *link ? variables[*link].next_placed : DN__NO_VALUE;
+    dn__value *link = &infos[DN__NO_VALUE].next_assigned;
+    while (*link && (infos[*link].bytes != info->bytes || infos[*link].last_use >= info->first_use))
+        link = &infos[*link].next_assigned;
+    info->offset = *link ? infos[*link].offset : (size_t)*total;
+    *total += *link ? 0 : info->bytes;
+    *link = *link ? infos[*link].next_assigned : DN__NO_VALUE;
 }
 
-/* The search above grows with the square of the ops, which would be minutes for a long sequence. This one goes through
- * them once, with a list of the places that are given up. It wastes little where a few sizes repeat. */
-static uint64_t dn__place_in_turn(dn__graph *graph, const dn__plan *plan)
+/* A linear scan over the ops with a free list, for graphs such as long unrolled sequences, on which
+ * dn__assign_memory_by_size would take minutes. It wastes little where a few sizes repeat. Returns the bytes in all. */
+static uint64_t dn__assign_memory_linearly(dn__graph *graph, const dn__plan *plan)
 {
-    enum { unplaced, placed, given_up };
-    dn__variable *variables = graph->variables;
+    enum { unassigned, assigned, freed };
+    dn__value_info *infos = graph->values;
     uint64_t total = 0;
-    for (dn__variable *variable = variables + DN__INPUT; variable < variables + graph->variable_count; variable++)
-        if (variable->dies == INT_MAX) {
-            dn__take_over(variables, variable, &total);
-            variable->stage = given_up;
+    for (dn__value_info *info = infos + DN__INPUT; info < infos + graph->value_count; info++)
+        if (info->last_use == INT_MAX) {
+            dn__reuse_or_extend(infos, info, &total);
+            info->assignment = freed;
         }
     for (int i = 0, now = 0, channel; i < graph->node_count; now += !plan->ops[i++].fused_with_next) {
         const dn__node *node = &graph->nodes[i];
         const dn__value operands[] = {node->src[0], node->src[1], node->src[2], node->dst};
         for (int j = 0; j < DN__COUNT(operands); j++) {
-            dn__variable *root = dn__root(graph, operands[j], &channel);
-            if (root->stage == unplaced && root->born == now) {
-                dn__take_over(variables, root, &total);
-                root->stage = placed;
+            dn__value_info *root = dn__view_root(graph, operands[j], &channel);
+            if (root->assignment == unassigned && root->first_use == now) {
+                dn__reuse_or_extend(infos, root, &total);
+                root->assignment = assigned;
             }
-            if (root->stage != placed || root->dies != now)
+            if (root->assignment != assigned || root->last_use != now)
                 continue;
-            root->stage = given_up;
-            root->next_placed = variables[DN__NO_VALUE].next_placed;
-            variables[DN__NO_VALUE].next_placed = (dn__value)(root - variables);
+            root->assignment = freed;
+            root->next_assigned = infos[DN__NO_VALUE].next_assigned;
+            infos[DN__NO_VALUE].next_assigned = (dn__value)(root - infos);
         }
     }
     return total;
@@ -6567,8 +6735,9 @@ static int dn__packs_alike(const dn__op *a, const dn__op *b)
            !memcmp(&a->x, &b->x, sizeof a->x) && !memcmp(&a->y, &b->y, sizeof a->y);
 }
 
-/* Gives each op its place in the block of weights, which the steps of a sequence share. Returns that block's bytes. */
-static uint64_t dn__place_weights(dn__plan *plan, char *memory)
+/* Gives each op its offset in the block of packed weights, where the time steps of a sequence share theirs. `memory`
+ * may be NULL, only to measure. Returns the block's bytes. */
+static uint64_t dn__assign_weight_memory(dn__plan *plan, char *memory)
 {
     uint64_t total = 0;
     for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
@@ -6600,16 +6769,17 @@ static int dn__scale_row(float *row, size_t length, float factor)
     return finite;
 }
 
+/* XNOR-Net's weights: each becomes its sign times the row's mean magnitude. The two arrays may be the same. */
 static void dn__binarize(float *signs, const float *row, size_t length)
 {
-    float size = 0;
+    float magnitude = 0;
     for (size_t i = 0; i < length; i++)
-        size += fabsf(row[i]) / (float)length;
+        magnitude += fabsf(row[i]) / (float)length;
     for (size_t i = 0; i < length; i++)
-        signs[i] = row[i] > 0 ? size : -size;
+        signs[i] = row[i] > 0 ? magnitude : -magnitude;
 }
 
-static dn_status dn__unsound(const dn__weights *weights, int filter, int layer, dn_error *error)
+static dn_status dn__invalid_weights_error(const dn__weights *weights, int filter, int layer, dn_error *error)
 {
     return dn__fail(
         error, DN_ERROR_FORMAT,
@@ -6618,14 +6788,15 @@ static dn_status dn__unsound(const dn__weights *weights, int filter, int layer, 
         weights->source ? weights->source->name : "weights", filter, layer);
 }
 
-/* A run of one convolution's filters, with batch norm folded in. */
+/* Some consecutive filters of a convolution, with batch norm folded in. */
 typedef struct dn__filters {
     int first, count;
-    float *weights, *biases;
+    float *weights; /* [filter][channel][y][x] */
+    float *biases;  /* [filter] */
 } dn__filters;
 
 /* How many filters to read at a time: about what a cache holds. */
-static int dn__filter_run(const dn__graph *graph, const dn__node *node)
+static int dn__filters_per_read(const dn__graph *graph, const dn__node *node)
 {
     const dn__parameter *p = &graph->parameters[node->weights];
     int runs = dn__max((64 << 10) / DN__FILTER_BATCH / dn__max(p->row_length, 1), 1);
@@ -6640,16 +6811,19 @@ static size_t dn__filter_buffer(const dn__graph *graph)
         const dn__node *node = &graph->nodes[i];
         if (node->op.kind != DN__OP_CONV)
             continue;
-        size_t floats = dn__filter_run(graph, node) * ((size_t)graph->parameters[node->weights].row_length + 6);
+        size_t floats = dn__filters_per_read(graph, node) * ((size_t)graph->parameters[node->weights].row_length + 6);
         most = floats > most ? floats : most;
     }
     return most;
 }
 
+/* Reads the next filters of a convolution, from `first` on, into `buffer`, and folds its batch norm in:
+ *   factor = scale / sqrt(variance + epsilon);  weight *= factor;  bias = (bias - mean) * factor + shift
+ * A convolution without weights is a batch norm alone, and gets weights of 1. */
 static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *graph, const dn__node *node, int first,
                                   float *buffer, dn__filters *filters, dn_error *error)
 {
-    int count = dn__min(dn__filter_run(graph, node), node->op.conv.filters - first);
+    int count = dn__min(dn__filters_per_read(graph, node), node->op.conv.filters - first);
     size_t length = (size_t)dn__max(graph->parameters[node->weights].row_length, 1);
     float *biases = buffer, *shifts = biases + count, *scales = shifts + count, *means = scales + count;
     float *variances = means + count, *rows = variances + count;
@@ -6664,8 +6838,8 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
 
     for (int f = 0; f < count; f++) {
         float factor = 1;
-        int sound = !node->scales || (dn__is_finite(variances[f]) && variances[f] > -DN__BATCH_NORM_EPSILON);
-        if (node->scales && sound) {
+        int is_valid = !node->scales || (dn__is_finite(variances[f]) && variances[f] > -DN__BATCH_NORM_EPSILON);
+        if (node->scales && is_valid) {
             factor = scales[f] / sqrtf(variances[f] + DN__BATCH_NORM_EPSILON);
             biases[f] = (biases[f] - means[f]) * factor + shifts[f];
         }
@@ -6673,8 +6847,8 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
             rows[f] = 1;
         if (graph->parameters[node->weights].binary)
             dn__binarize(rows + f * length, rows + f * length, length);
-        if (!sound || !dn__scale_row(rows + f * length, length, factor) || !dn__is_finite(biases[f]))
-            return dn__unsound(weights, first + f, node->op.layer, error);
+        if (!is_valid || !dn__scale_row(rows + f * length, length, factor) || !dn__is_finite(biases[f]))
+            return dn__invalid_weights_error(weights, first + f, node->op.layer, error);
     }
     dn__filters result = {first, count, rows, biases};
     *filters = result;
@@ -6688,14 +6862,15 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
 #define DN__MAX_BATCH 4096
 #define DN__MAX_CANDIDATES (1 << 17)
 
+/* What a network shares with its clones. */
 typedef struct dn__model {
     dn__arena arena;
-    int users;
+    int references; /* the networks over it; changed atomically */
     dn_hooks hooks;
-    dn_options options;
+    dn_options options; /* as it was loaded, pointing to its own hooks and `keep` */
     dn__description description;
-    uint64_t seen;
-    void *weights;
+    uint64_t seen; /* the images that the weights were trained on */
+    void *weights; /* the packed weights of all ops, on the device; NULL until they are loaded */
 } dn__model;
 
 struct dn_net {
@@ -6704,18 +6879,22 @@ struct dn_net {
     const dn_backend *backend;
     dn__graph graph;
     dn__plan plan;
-    dn__pool pool;
+    dn__thread_pool pool;
     dn_info info;
-    char *memory; /* on the device: the tensors, then the backend's scratch */
-    size_t tensor_bytes;
-    void *results;          /* on the host: a detector's detections and suppression's table, or a classifier's scores */
-    int *counts;            /* of each picture's detections */
-    double *seconds;        /* of each op */
-    int inputs, images;     /* that are in place, and that the last run had */
-    float *spare;           /* on the host: room for a state of the whole batch, or for a pixel of embeddings */
-    dn_detection *gathered; /* from tiles */
-    int gathered_count, gathered_room;
-    int carrying; /* the inputs of the last run, whose states the next one takes; -1 to clear all */
+    char *memory;        /* on the device: the tensors, then the backend's workspace. NULL in a dry run */
+    size_t tensor_bytes; /* of the former */
+
+    int inputs_set;      /* the items of the input that hold values */
+    int last_batch;      /* the images of the last run, whose outputs can be read; or 0 */
+    int stateful_images; /* the images whose recurrent states the next run takes over; -1 to clear all */
+
+    /* On the host. */
+    void *results;       /* a detector's candidates and NMS's hash table, or a classifier's scores */
+    int *counts;         /* of each image's candidates */
+    double *seconds;     /* of each op, for profiles */
+    float *staging;      /* room for a recurrent state of the whole batch, or for one cell's extra values */
+    dn_detection *tiled; /* the detections of all tiles */
+    int tiled_count, tiled_capacity;
 };
 
 static dn_status dn__check_options(const dn_options *options, dn_error *error)
@@ -6745,7 +6924,7 @@ static dn_status dn__model_new(dn__model **out, const dn_options *options, dn_er
         return dn__out_of_memory(error, sizeof *model);
     if (options->hooks)
         model->hooks = *options->hooks;
-    model->users = 1;
+    model->references = 1;
     model->arena = arena;
     model->options = *options;
     model->options.hooks = model->arena.hooks = &model->hooks;
@@ -6758,6 +6937,7 @@ static dn_status dn__model_new(dn__model **out, const dn_options *options, dn_er
     return DN_OK;
 }
 
+/* Builds a model's graph at the options' size. An error that the size may have caused suggests others. */
 static dn_status dn__model_build(const dn__model *model, const dn_options *options, dn__graph *graph, dn__arena *arena,
                                  dn__warnings *warnings, dn_error *error)
 {
@@ -6783,6 +6963,7 @@ static dn_status dn__net_new(dn_net **out, const dn_hooks *hooks, dn_error *erro
     return DN_OK;
 }
 
+/* The last layer that is an output. */
 static int dn__output_layer(const dn__graph *graph)
 {
     int layer = graph->layer_count - 1;
@@ -6791,6 +6972,7 @@ static int dn__output_layer(const dn__graph *graph)
     return layer;
 }
 
+/* The size of a network's `results`. */
 static size_t dn__result_bytes(const dn_net *net)
 {
     const dn_info *info = &net->info;
@@ -6798,17 +6980,18 @@ static size_t dn__result_bytes(const dn_net *net)
                        : dn__array_bytes((uint64_t)info->batch * info->classes, sizeof(float));
 }
 
-static void *dn__take_for_backend(void *arena, size_t bytes) { return dn__take((dn__arena *)arena, bytes); }
+static void *dn__backend_arena_alloc(void *arena, size_t bytes) { return dn__arena_alloc((dn__arena *)arena, bytes); }
 
+/* Opens the plan on its backend. With the option fall_back, a GPU that fails gives way to the CPU. */
 static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *error)
 {
     dn__plan *plan = &net->plan;
     dn_error cause = {DN_OK, ""};
     plan->options = *options;
     plan->options.batch = dn__max(options->batch, 1);
-    plan->arena_alloc = dn__take_for_backend;
+    plan->arena_alloc = dn__backend_arena_alloc;
     plan->arena = &net->arena;
-    plan->parallel_for = dn__pool_run;
+    plan->parallel_for = dn__parallel_for;
     plan->pool = &net->pool;
     if (options->backend)
         net->backend = options->backend;
@@ -6818,7 +7001,7 @@ static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *
     if (!status || !options->backend || !options->fall_back || net->model->weights)
         return status ? dn__fail(error, status, "%s", cause.message) : DN_OK;
 
-    dn__note(options->hooks, "running on the CPU, as %s", cause.message);
+    dn__log_format(options->hooks, "running on the CPU, as %s", cause.message);
     net->backend->close(plan);
     net->backend = &dn__cpu_backend;
     plan->state = NULL;
@@ -6827,40 +7010,41 @@ static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *
     return net->backend->open(plan, error);
 }
 
+/* The threads that the options ask for, within the CPUs that the process may use. */
 static int dn__thread_count(const dn_options *options)
 {
     int wanted = options->threads ? options->threads : dn__cpu_count();
     return dn__min(options->oversubscribe ? wanted : dn__min(wanted, dn__cpu_count()), DN__MAX_THREADS);
 }
 
-/* All but the memory. */
+/* Fills in a planned network's dn_info, but for the memory. */
 static void dn__fill_info(dn_net *net)
 {
     const dn__graph *graph = &net->graph;
     const dn__plan *plan = &net->plan;
     dn_info *info = &net->info;
-    dn__tell_shape(&info->input, graph->variables[DN__INPUT].tensor);
+    dn__store_shape(&info->input, graph->values[DN__INPUT].tensor);
     info->batch = plan->options.batch;
     info->backend = plan->options.backend;
     info->precision = plan->precision;
     info->layers = graph->layer_count;
     info->heads = graph->grid_count;
     info->classes = info->heads ? graph->grids[0].head.classes
-                                : dn__size(&graph->variables[graph->outputs[dn__output_layer(graph)]].tensor);
+                                : dn__size(&graph->values[graph->outputs[dn__output_layer(graph)]].tensor);
     info->threads = plan->threads;
     info->device_name = plan->device;
-    info->parameters = (size_t)graph->floats;
+    info->parameters = (size_t)graph->parameter_floats;
     info->seen = net->model->seen;
-    info->states = graph->carry_count;
+    info->states = graph->state_count;
     for (int g = 0; g < graph->grid_count && plan->options.embeddings && !info->embedding_size; g++)
-        if (graph->grid_sources[g].embedding)
+        if (graph->grid_sources[g].extras)
             info->embedding_size =
-                graph->variables[graph->grid_sources[g].embedding].tensor.c / graph->grids[g].head.boxes_per_cell;
+                graph->values[graph->grid_sources[g].extras].tensor.c / graph->grids[g].head.boxes_per_cell;
     for (int i = 0; i < graph->layer_count; i++)
         info->flops += graph->layers[i].flops;
 }
 
-/* Plans the network's graph, and so knows what memory it needs. */
+/* Optimises and plans the network's graph, and so learns what memory it needs, without taking that. */
 static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *error)
 {
     dn__graph *graph = &net->graph;
@@ -6868,22 +7052,22 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
     dn_info *info = &net->info;
     DN__TRY(dn__net_open(net, options, error));
     int threads = dn__min(dn__thread_count(options), plan->threads);
-    if (!dn__pool_open(&net->pool, threads, &net->arena))
+    if (!dn__thread_pool_open(&net->pool, threads, &net->arena))
         return dn__out_of_memory(error, threads * sizeof(dn__worker));
     plan->threads = net->pool.threads;
     int plain = options->isa == DN_ISA_PLAIN && !plan->options.backend;
     if (!plan->train)
         dn__optimize(graph, options, plain);
-    dn__tighten(graph, plain ? 0 : 1 << plan->block_shift);
+    dn__finalize_graph(graph, plain ? 0 : 1 << plan->block_shift);
 
     dn__fill_info(net);
     plan->max_candidates = (int)fmin((double)graph->boxes * info->classes, DN__MAX_CANDIDATES);
 
     DN__TRY(dn__make_plan(graph, net->backend, plan, &net->arena, error));
-    dn__find_lives(graph, plan);
-    uint64_t tensor_bytes =
-        plan->op_count > DN__SEARCHED_OPS ? dn__place_in_turn(graph, plan) : dn__place_variables(graph);
-    uint64_t weight_bytes = dn__place_weights(plan, NULL);
+    dn__find_lifetimes(graph, plan);
+    uint64_t tensor_bytes = plan->op_count > DN__MAX_GREEDY_OPS ? dn__assign_memory_linearly(graph, plan)
+                                                                : dn__assign_memory_by_size(graph);
+    uint64_t weight_bytes = dn__assign_weight_memory(plan, NULL);
     info->work_bytes = dn__add_bytes(dn__add_bytes(tensor_bytes, plan->scratch_bytes),
                                      info->backend ? plan->overhead_bytes : dn__result_bytes(net));
     if (dn__add_bytes(info->work_bytes, weight_bytes) == DN__TOO_MUCH)
@@ -6894,18 +7078,19 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
     return DN_OK;
 }
 
-static dn_status dn__net_over(dn_net **out, dn__model *model, dn_error *error)
+/* Makes an empty network that holds a reference to a model. */
+static dn_status dn__net_for_model(dn_net **out, dn__model *model, dn_error *error)
 {
     DN__TRY(dn__net_new(out, &model->hooks, error));
     (*out)->model = model;
-    dn__atomic_add(&model->users, 1);
+    dn__atomic_add(&model->references, 1);
     return DN_OK;
 }
 
-/* Another plan over a model. */
-static dn_status dn__net_derive(dn_net **out, dn__model *model, const dn_options *options, dn_error *error)
+/* Makes a network over a model with other options, as far as its plan. */
+static dn_status dn__net_replan(dn_net **out, dn__model *model, const dn_options *options, dn_error *error)
 {
-    DN__TRY(dn__net_over(out, model, error));
+    DN__TRY(dn__net_for_model(out, model, error));
     DN__TRY(dn__model_build(model, options, &(*out)->graph, &(*out)->arena, NULL, error));
     return dn__net_plan(*out, options, error);
 }
@@ -6913,23 +7098,25 @@ static dn_status dn__net_derive(dn_net **out, dn__model *model, const dn_options
 static size_t dn__needed_bytes(const dn_net *net) { return net->info.weight_bytes + net->info.work_bytes; }
 
 /* What the limit and the device leave for the weights and the work together. */
-static size_t dn__room_bytes(const dn_net *net)
+static size_t dn__budget_bytes(const dn_net *net)
 {
     const dn__plan *plan = &net->plan;
     size_t limit = plan->options.memory_limit ? plan->options.memory_limit : SIZE_MAX;
-    size_t spare = plan->free_bytes + (net->model->weights ? net->info.weight_bytes : 0);
-    return plan->free_bytes && !plan->options.dry_run && spare < limit ? spare : limit;
+    size_t available = plan->free_bytes + (net->model->weights ? net->info.weight_bytes : 0);
+    return plan->free_bytes && !plan->options.dry_run && available < limit ? available : limit;
 }
 
+/* Whether the network's model would fit its memory budget with other options. */
 static int dn__would_fit(const dn_net *net, const dn_options *options)
 {
     dn_net *trial = NULL;
-    int fits = !dn__net_derive(&trial, net->model, options, NULL) && dn__needed_bytes(trial) <= dn__room_bytes(net);
+    int fits = !dn__net_replan(&trial, net->model, options, NULL) && dn__needed_bytes(trial) <= dn__budget_bytes(net);
     dn_net_free(trial);
     return fits;
 }
 
-/* Finds a batch that fits, or else the largest size, in steps of 32 and of the same aspect. */
+/* Writes the advice for a network that is too large: a batch that fits, or else the largest size, in steps of 32 and of
+ * the same aspect. */
 static void dn__advise_on_memory(const dn_net *net, char *advice, size_t size)
 {
     dn_options options = net->plan.options;
@@ -6954,58 +7141,61 @@ static void dn__advise_on_memory(const dn_net *net, char *advice, size_t size)
     }
 }
 
-/* Replaces a planned network that needs too much by a lean one, if that is enough. */
+/* Holds a planned network to its memory budget: replaces it by a lean one if need be, and fails if that is too large as
+ * well. */
 static dn_status dn__net_fit_memory(dn_net **net, dn_error *error)
 {
-    if (dn__needed_bytes(*net) > dn__room_bytes(*net) && !(*net)->plan.options.lean) {
+    if (dn__needed_bytes(*net) > dn__budget_bytes(*net) && !(*net)->plan.options.lean) {
         dn_net *lean = NULL;
         dn_options options = (*net)->plan.options;
         options.lean = 1;
-        dn_status status = dn__net_derive(&lean, (*net)->model, &options, error);
+        dn_status status = dn__net_replan(&lean, (*net)->model, &options, error);
         dn_net_free(*net);
         *net = lean;
         DN__TRY(status);
     }
     const dn__plan *plan = &(*net)->plan;
-    if (dn__needed_bytes(*net) <= dn__room_bytes(*net))
+    if (dn__needed_bytes(*net) <= dn__budget_bytes(*net))
         return DN_OK;
-    char advice[100], limit[48] = "", spare[48] = "";
+    char advice[100], limit[48] = "", available[48] = "";
     dn__advise_on_memory(*net, advice, sizeof advice);
     if (plan->options.memory_limit)
         snprintf(limit, sizeof limit, "the limit is %llu MiB", (unsigned long long)plan->options.memory_limit >> 20);
     if (plan->free_bytes)
-        snprintf(spare, sizeof spare, "%s%llu MiB are %s", *limit ? " and " : "",
+        snprintf(available, sizeof available, "%s%llu MiB are %s", *limit ? " and " : "",
                  (unsigned long long)plan->free_bytes >> 20, plan->options.backend ? "free" : "installed");
     return dn__fail(error, DN_ERROR_MEMORY, "%s needs %llu MiB on %s, but %s%s; %s", (*net)->model->description.name,
-                    ((unsigned long long)dn__needed_bytes(*net) >> 20) + 1, plan->device, limit, spare, advice);
+                    ((unsigned long long)dn__needed_bytes(*net) >> 20) + 1, plan->device, limit, available, advice);
 }
 
 #define DN__LOADING_FLOATS (2 << 20) /* of all the buffers together, unless one alone needs more */
 
-/* Each loader takes an equal stretch of the weights, through a buffer of its own. */
+/* The parallel loading of a model's weights. Each loader takes an equal range of their bytes, through a buffer of its
+ * own. */
 typedef struct dn__loading {
     dn_net *net;
     const dn__weights *weights;
     int loaders;
-    size_t buffer_floats;
+    size_t buffer_floats; /* of each loader */
     float *buffers;
-    dn_error *errors;
+    dn_error *errors; /* one for each loader */
 } dn__loading;
 
+/* Reads, folds and packs the filters that fall into one loader's range. */
 static void dn__load_task(void *context, int loader, int thread)
 {
     const dn__loading *job = (const dn__loading *)context;
     dn__plan *plan = &job->net->plan;
     const dn__graph *graph = &job->net->graph;
     dn_error *error = &job->errors[loader];
-    double before = 0, stretch = (double)job->net->info.weight_bytes / job->loaders;
+    double bytes_before = 0, bytes_each = (double)job->net->info.weight_bytes / job->loaders;
     (void)thread;
-    for (int i = 0; i < plan->op_count; before += (double)plan->ops[i++].weight_bytes) {
+    for (int i = 0; i < plan->op_count; bytes_before += (double)plan->ops[i++].weight_bytes) {
         const dn__op *op = &plan->ops[i];
         for (int first = 0; op->kind == DN__OP_CONV && first < op->conv.filters;
-             first += dn__filter_run(graph, &graph->nodes[i])) {
+             first += dn__filters_per_read(graph, &graph->nodes[i])) {
             dn__filters filters;
-            if ((int)((before + (double)op->weight_bytes * first / op->conv.filters) / stretch) == loader &&
+            if ((int)((bytes_before + (double)op->weight_bytes * first / op->conv.filters) / bytes_each) == loader &&
                 (dn__read_filters(job->weights, graph, &graph->nodes[i], first,
                                   job->buffers + loader * job->buffer_floats, &filters, error) ||
                  job->net->backend->pack_filters(plan, op, first, filters.count, filters.weights, filters.biases,
@@ -7015,7 +7205,8 @@ static void dn__load_task(void *context, int loader, int thread)
     }
 }
 
-static dn_status dn__net_store_weights(dn_net *net, const dn__weights *weights, dn_error *error)
+/* Loads all of a network's weights into their packed form, on its threads. */
+static dn_status dn__net_pack_weights(dn_net *net, const dn__weights *weights, dn_error *error)
 {
     dn__arena arena = dn__arena_on(&net->model->hooks);
     dn__loading job = {net, weights, 0, dn__filter_buffer(&net->graph) + 1, NULL, NULL};
@@ -7026,37 +7217,40 @@ static dn_status dn__net_store_weights(dn_net *net, const dn__weights *weights, 
     dn_status status =
         job.errors && job.buffers ? DN_OK : dn__out_of_memory(error, job.buffer_floats * job.loaders * sizeof(float));
     if (!status)
-        dn__pool_run(&net->pool, job.loaders, dn__load_task, &job);
+        dn__parallel_for(&net->pool, job.loaders, dn__load_task, &job);
     for (int i = 0; !status && i < job.loaders; i++)
         status = job.errors[i].status ? dn__fail(error, job.errors[i].status, "%s", job.errors[i].message) : DN_OK;
     dn__release(arena.blocks);
     return status;
 }
 
-static dn_status dn__upload_tables(dn_net *net, char *memory, dn_error *error)
+/* Fills the graph's constants, in the plan's block of `memory`. */
+static dn_status dn__upload_constants(dn_net *net, char *memory, dn_error *error)
 {
-    for (dn__value v = DN__INPUT; v < net->graph.variable_count; v++) {
+    for (dn__value v = DN__INPUT; v < net->graph.value_count; v++) {
         const dn__tensor tensor = dn__bind(&net->graph, v, memory);
-        if (net->graph.variables[v].table)
-            DN__TRY(net->backend->upload(&net->plan, tensor.data, net->graph.variables[v].table,
+        if (net->graph.values[v].constant)
+            DN__TRY(net->backend->upload(&net->plan, tensor.data, net->graph.values[v].constant,
                                          dn__size(&tensor) * sizeof(float), error));
     }
     return DN_OK;
 }
 
-static size_t dn__spare_floats(const dn_net *net)
+/* The size of a network's `staging`. */
+static size_t dn__staging_floats(const dn_net *net)
 {
     const dn__graph *graph = &net->graph;
     double most = 0;
-    for (int i = 0; i < graph->carry_count; i++)
-        most = fmax(most, (double)dn__size(&graph->variables[graph->carries[i].in].tensor) * net->info.batch);
+    for (int i = 0; i < graph->state_count; i++)
+        most = fmax(most, (double)dn__size(&graph->values[graph->states[i].in].tensor) * net->info.batch);
     for (int g = 0; g < graph->grid_count; g++)
-        most = fmax(most, graph->variables[graph->grid_sources[g].embedding].tensor.c);
+        most = fmax(most, graph->values[graph->grid_sources[g].extras].tensor.c);
     return (size_t)most;
 }
 
-/* Takes the memory that was planned. The first network of a model also loads the weights. */
-static dn_status dn__net_commit(dn_net *net, const dn__weights *weights, dn_error *error)
+/* Takes the memory that was planned, and readies the backend. Given the `weights`, as a model's first network is, it
+ * also loads those. */
+static dn_status dn__net_allocate(dn_net *net, const dn__weights *weights, dn_error *error)
 {
     dn__plan *plan = &net->plan;
     dn__model *model = net->model;
@@ -7070,22 +7264,22 @@ static dn_status dn__net_commit(dn_net *net, const dn__weights *weights, dn_erro
     net->results = dn__allocate(&model->hooks, dn__result_bytes(net));
     net->counts = DN__NEW(&net->arena, int, net->info.batch);
     net->seconds = DN__NEW(&net->arena, double, plan->op_count);
-    net->spare = DN__NEW(&net->arena, float, dn__spare_floats(net));
-    net->carrying = -1;
-    if (!net->results || !net->counts || !net->seconds || !net->spare)
+    net->staging = DN__NEW(&net->arena, float, dn__staging_floats(net));
+    net->stateful_images = -1;
+    if (!net->results || !net->counts || !net->seconds || !net->staging)
         return dn__out_of_memory(error, dn__result_bytes(net));
     plan->scratch = net->memory + net->tensor_bytes;
-    dn__place_weights(plan, (char *)model->weights);
+    dn__assign_weight_memory(plan, (char *)model->weights);
     dn__bind_plan(&net->graph, plan, net->memory);
     DN__TRY(net->backend->attach(plan, error));
-    DN__TRY(dn__upload_tables(net, net->memory, error));
+    DN__TRY(dn__upload_constants(net, net->memory, error));
     if (weights)
-        DN__TRY(dn__net_store_weights(net, weights, error));
+        DN__TRY(dn__net_pack_weights(net, weights, error));
     return net->backend->prepare(plan, error);
 }
 
-/* A failed call leaves NULL. */
-static dn_status dn__net_finish(dn_net **net, dn_status status)
+/* Frees the network and sets it to NULL if `status` is a failure. Returns the status. */
+static dn_status dn__free_on_failure(dn_net **net, dn_status status)
 {
     if (status) {
         dn_net_free(*net);
@@ -7112,10 +7306,10 @@ static dn_status dn__net_end_load(dn_net **net, const dn__weights *weights, dn_e
 {
     DN__TRY(dn__net_plan(*net, &(*net)->model->options, error));
     DN__TRY(dn__net_fit_memory(net, error));
-    return dn__net_commit(*net, weights, error);
+    return dn__net_allocate(*net, weights, error);
 }
 
-/* A [connected] layer's filters span its input, so they fit one size only. */
+/* Fails unless a clone can use its source's packed weights. A fully connected layer's fit one input size only. */
 static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source, dn_error *error)
 {
     const dn__plan *plan = &net->plan, *old = &source->plan;
@@ -7139,7 +7333,7 @@ static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source,
 static int dn__keeps_all(const dn_net *net, const dn_options *options)
 {
     for (int i = 0; i < options->keep_count; i++)
-        if (!dn_net_layer(net, options->keep[i]) || !net->graph.variables[net->graph.outputs[options->keep[i]]].kept)
+        if (!dn_net_layer(net, options->keep[i]) || !net->graph.values[net->graph.outputs[options->keep[i]]].kept)
             return 0;
     return 1;
 }
@@ -7168,10 +7362,10 @@ static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_opti
                 "model again for others");
     }
     DN__TRY(dn__check_options(&options, error));
-    DN__TRY(dn__net_derive(out, source->model, &options, error));
+    DN__TRY(dn__net_replan(out, source->model, &options, error));
     DN__TRY(dn__check_same_filters(*out, source, error));
     DN__TRY(dn__net_fit_memory(out, error));
-    return dn__net_commit(*out, NULL, error);
+    return dn__net_allocate(*out, NULL, error);
 }
 
 DARKNET_API dn_status dn_net_clone(dn_net **net, const dn_net *source, const dn_options *options, dn_error *error)
@@ -7180,14 +7374,14 @@ DARKNET_API dn_status dn_net_clone(dn_net **net, const dn_net *source, const dn_
         *net = NULL;
     if (!net || !source)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_clone needs a source and a place for the clone");
-    return dn__net_finish(net, dn__net_clone(net, source, options, error));
+    return dn__free_on_failure(net, dn__net_clone(net, source, options, error));
 }
 
 DARKNET_API void dn_net_free(dn_net *net)
 {
     if (!net)
         return;
-    dn__model *model = net->model && dn__atomic_add(&net->model->users, -1) == 1 ? net->model : NULL;
+    dn__model *model = net->model && dn__atomic_add(&net->model->references, -1) == 1 ? net->model : NULL;
     const dn_backend *backend = net->backend;
     if (net->memory)
         backend->release(&net->plan, net->memory);
@@ -7195,9 +7389,9 @@ DARKNET_API void dn_net_free(dn_net *net)
         backend->release(&net->plan, model->weights);
     if (backend)
         backend->close(&net->plan);
-    dn__pool_close(&net->pool);
+    dn__thread_pool_close(&net->pool);
     dn__release(net->results);
-    dn__release(net->gathered);
+    dn__release(net->tiled);
     dn__release(net->arena.blocks);
     if (model)
         dn__release(model->arena.blocks);
@@ -7232,8 +7426,8 @@ DARKNET_API int dn_net_find_layer(const dn_net *net, const char *name)
     return -1;
 }
 
-/* What every run checks first. */
-static dn_status dn__net_begin(dn_net *net, const void *inputs, int count, dn_error *error)
+/* Checks the arguments that every run has, and forgets the last run's inputs and outputs. */
+static dn_status dn__check_run(dn_net *net, const void *inputs, int count, dn_error *error)
 {
     if (!net || !inputs)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the %s is NULL", net ? "input" : "network");
@@ -7244,21 +7438,24 @@ static dn_status dn__net_begin(dn_net *net, const void *inputs, int count, dn_er
                         "%d inputs are out of range: the network takes 1 to %d; load it with "
                         "a larger `batch` for more",
                         count, net->info.batch);
-    net->inputs = net->images = 0;
+    net->inputs_set = net->last_batch = 0;
     return DN_OK;
 }
 
-/* States pass through the host between runs, so that a backend may repeat a run without taking a step. */
-static dn_status dn__carry_states(dn_net *net, dn_error *error)
+/* Copies the recurrent states that the last run wrote to where the next reads them. They pass through the host, so that
+ * a backend may repeat a run without taking a time step. */
+static dn_status dn__advance_states(dn_net *net, dn_error *error)
 {
     const dn__graph *graph = &net->graph;
-    for (int i = 0; i < graph->carry_count; i++) {
-        const dn__carry *carry = &graph->carries[i];
-        dn__tensor in = dn__bind(graph, carry->in, net->memory), out = dn__bind(graph, carry->out, net->memory);
-        size_t bytes = in.image_stride * sizeof(float) * (net->carrying < 0 ? net->info.batch : net->carrying);
-        if (net->carrying > 0)
-            DN__TRY(net->backend->read(&net->plan, &out, net->carrying, net->spare, error));
-        DN__TRY(net->backend->upload(&net->plan, in.data, net->carrying < 0 ? NULL : net->spare, bytes, error));
+    for (int i = 0; i < graph->state_count; i++) {
+        const dn__recurrent_state *state = &graph->states[i];
+        dn__tensor in = dn__bind(graph, state->in, net->memory), out = dn__bind(graph, state->out, net->memory);
+        size_t bytes =
+            in.image_stride * sizeof(float) * (net->stateful_images < 0 ? net->info.batch : net->stateful_images);
+        if (net->stateful_images > 0)
+            DN__TRY(net->backend->read(&net->plan, &out, net->stateful_images, net->staging, error));
+        DN__TRY(
+            net->backend->upload(&net->plan, in.data, net->stateful_images < 0 ? NULL : net->staging, bytes, error));
     }
     return DN_OK;
 }
@@ -7266,22 +7463,23 @@ static dn_status dn__carry_states(dn_net *net, dn_error *error)
 DARKNET_API void dn_net_reset(dn_net *net)
 {
     if (net)
-        net->carrying = -1;
+        net->stateful_images = -1;
 }
 
+/* Runs `count` inputs that are in place, without waiting for the device. */
 static dn_status dn__net_run(dn_net *net, int count, dn_error *error)
 {
-    DN__TRY(dn__carry_states(net, error));
+    DN__TRY(dn__advance_states(net, error));
     DN__TRY(net->backend->run(&net->plan, count, NULL, error));
-    net->images = net->carrying = count;
-    net->inputs = dn__max(net->inputs, count);
+    net->last_batch = net->stateful_images = count;
+    net->inputs_set = dn__max(net->inputs_set, count);
     return DN_OK;
 }
 
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error)
 {
-    if (inputs || !net || count < 1 || count > net->inputs) {
-        DN__TRY(dn__net_begin(net, inputs, count, error));
+    if (inputs || !net || count < 1 || count > net->inputs_set) {
+        DN__TRY(dn__check_run(net, inputs, count, error));
         DN__TRY(net->backend->write(&net->plan, inputs, count, error));
     }
     DN__TRY(dn__net_run(net, count, error));
@@ -7292,23 +7490,23 @@ DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, int cou
 {
     if (!values || !dn_net_layer(net, layer))
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_read needs a network, one of its layers and room for values");
-    if (!net->graph.variables[net->graph.outputs[layer]].kept)
+    if (!net->graph.values[net->graph.outputs[layer]].kept)
         return dn__fail(error, DN_ERROR_ARGUMENT, "layer %d is not an output; list it in the options' `keep`", layer);
-    if (!net->images)
+    if (!net->last_batch)
         return dn__fail(error, DN_ERROR_ARGUMENT, "there is nothing to read until the network has run");
-    if (count < 1 || count > net->images)
+    if (count < 1 || count > net->last_batch)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%d inputs are out of range: the last run had %d", count,
-                        net->images);
+                        net->last_batch);
     dn__tensor tensor = dn__bind(&net->graph, net->graph.outputs[layer], net->memory);
     return net->backend->read(&net->plan, &tensor, count, values, error);
 }
 
 DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *error)
 {
-    if (!net || !timings || !net->images)
+    if (!net || !timings || !net->last_batch)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_profile needs a network that has run, and room for timings");
     memset(timings, 0, sizeof *timings * net->info.layers);
-    DN__TRY(net->backend->run(&net->plan, net->images, net->seconds, error));
+    DN__TRY(net->backend->run(&net->plan, net->last_batch, net->seconds, error));
     DN__TRY(net->backend->wait(&net->plan, error));
     for (int i = 0; i < net->plan.op_count; i++) {
         const dn__op *op = &net->plan.ops[i];
@@ -7344,11 +7542,12 @@ enum {
     DN__UNSUPPORTED = 64 /* anything but the default is refused, as the results would be wrong */
 };
 
+/* The declaration of a key of a cfg. */
 typedef struct dn__key {
     const char *name;
-    int type;
+    int type;             /* one of the forms, such as DN__REAL, with any of the flags, such as DN__TRAINING */
     const char *fallback; /* the default, or words for one that the layer works out; empty for none */
-    const char *meaning;
+    const char *meaning;  /* for docs/cfg.md */
 } dn__key;
 
 typedef struct dn__keys {
@@ -7361,27 +7560,29 @@ typedef struct dn__keys {
 #define DN__NO_KEYS {NULL, 0}
 /* clang-format on */
 
+/* A line `name=value` of a cfg or a .data file. */
 typedef struct dn__entry {
     const char *name, *value;
-    int line;
+    int line; /* from 1 */
 } dn__entry;
 
+/* A heading of a cfg, such as [convolutional], and the entries below it. */
 typedef struct dn__section {
     const char *name;
-    int line;
+    int line; /* of the heading */
     dn__entry *entries;
     int entry_count;
-    dn__keys keys[3];    /* its own, its family's and any layer's */
-    dn__tree_node *tree; /* from the file that its `tree` names */
-    int twig_count;
+    dn__keys keys[3];    /* that it may have: its own, its family's and any layer's */
+    dn__tree_node *tree; /* the classes of the file that its `tree` names, or NULL */
+    int tree_size;
 } dn__section;
 
-/* What the weights' header tells about their layout. */
+/* The variant of the weights file's layout, which differs between the forks of Darknet. */
 typedef struct dn__dialect {
-    int pjreddie;
-    int transposed; /* [connected] weights, in the oldest files */
-    int whole;      /* as we save them: with what the cfg's dontload and numload leave out */
-    int upright;    /* as we hold them: whatever the cfg's flipped says */
+    int pjreddie;         /* his order of recurrent gates, and no biases in [batchnorm]; otherwise AlexeyAB's */
+    int transposed;       /* the weights of [connected] are transposed, as in the oldest files */
+    int holds_all_rows;   /* it also has what the cfg's dontload and numload leave out, as our trainer saves it */
+    int never_transposed; /* whatever the cfg's `flipped` says, as the trainer holds weights in memory */
 } dn__dialect;
 
 typedef struct dn__cfg {
@@ -7392,6 +7593,7 @@ typedef struct dn__cfg {
     dn__dialect dialect;
 } dn__cfg;
 
+/* The row of the table of activations with this name, or NULL. */
 static const dn__activation_type *dn__activation_named(const char *name)
 {
     const dn__activation_type *type;
@@ -7400,7 +7602,7 @@ static const dn__activation_type *dn__activation_named(const char *name)
     return type;
 }
 
-/* As a list of words. */
+/* Writes the names of all activations as a list of words, "linear|leaky|...", and returns that. */
 static const char *dn__activation_names(char *names, size_t size)
 {
     *names = 0;
@@ -7411,6 +7613,7 @@ static const char *dn__activation_names(char *names, size_t size)
     return names;
 }
 
+/* The entry with this name in any letter case, or NULL. */
 static const dn__entry *dn__find_entry(const dn__section *section, const char *name)
 {
     for (int i = 0; i < section->entry_count; i++)
@@ -7419,6 +7622,7 @@ static const dn__entry *dn__find_entry(const dn__section *section, const char *n
     return NULL;
 }
 
+/* The declaration of a key that the section may have, or NULL. */
 static const dn__key *dn__find_key(const dn__section *section, const char *name)
 {
     for (int table = 0; table < DN__COUNT(section->keys); table++)
@@ -7429,13 +7633,13 @@ static const dn__key *dn__find_key(const dn__section *section, const char *name)
 }
 
 /* Adds a `key = value` line to a section of a cfg or a .data file. */
-static dn_status dn__read_entry(const dn__text *text, char *line, const char *marks, dn__section *section,
+static dn_status dn__read_entry(const dn__text *text, char *line, const char *separators, dn__section *section,
                                 dn__arena *arena, dn__warnings *warnings, dn_error *error)
 {
-    char *mark = strpbrk(line, marks);
-    const char *value = mark ? dn__unquote(dn__trim(mark + 1)) : "";
-    if (mark)
-        *mark = 0;
+    char *separator = strpbrk(line, separators);
+    const char *value = separator ? dn__unquote(dn__trim(separator + 1)) : "";
+    if (separator)
+        *separator = 0;
     dn__entry entry = {dn__trim(line), value, text->line};
     const dn__entry *earlier = dn__find_entry(section, entry.name);
     dn_error warning;
@@ -7446,7 +7650,7 @@ static dn_status dn__read_entry(const dn__text *text, char *line, const char *ma
         else
             dn__fail(&warning, DN_OK, "%s:%d: \"%.60s\" sets nothing and is skipped; write key=value", text->name,
                      text->line, entry.name);
-        dn__warn(warnings, entry.name, &warning);
+        dn__warn_once(warnings, entry.name, &warning);
         return DN_OK;
     }
     if (section->entry_count == DN__MAX_ENTRIES)
@@ -7459,6 +7663,7 @@ static dn_status dn__read_entry(const dn__text *text, char *line, const char *ma
     return DN_OK;
 }
 
+/* Starts a new section at a line such as [yolo]. */
 static dn_status dn__read_heading(dn__cfg *cfg, const dn__text *text, char *line, dn__arena *arena, dn_error *error)
 {
     char *end = strchr(line, ']');
@@ -7478,7 +7683,8 @@ static dn_status dn__read_heading(dn__cfg *cfg, const dn__text *text, char *line
     return DN_OK;
 }
 
-static dn_status dn__read_cfg(dn__cfg *cfg, dn__source *source, dn__arena *arena, dn__warnings *warnings,
+/* Splits a cfg into sections and entries, without looking at what they mean. */
+static dn_status dn__read_cfg(dn__cfg *cfg, dn__reader *source, dn__arena *arena, dn__warnings *warnings,
                               dn_error *error)
 {
     dn__text text;
@@ -7505,7 +7711,7 @@ static dn_status dn__read_cfg(dn__cfg *cfg, dn__source *source, dn__arena *arena
     return DN_OK;
 }
 
-/* Says what is wrong with a value, or returns 0. */
+/* If a value does not have its key's form, writes what is wrong with it and returns nonzero. */
 static int dn__value_problem(const dn__key *key, const char *value, char *problem, size_t size)
 {
     int form = key->type & DN__FORM;
@@ -7515,8 +7721,8 @@ static int dn__value_problem(const dn__key *key, const char *value, char *proble
         const char *words = form == DN__WORD ? key->fallback : dn__activation_names(names, sizeof names);
         if (dn__word_index(value, words) >= 0)
             return 0;
-        dn__guess guess = dn__guess_for(value);
-        dn__guess_among(&guess, words);
+        dn__spelling_hint guess = dn__spelling_hint_for(value);
+        dn__consider_words(&guess, words);
         return snprintf(problem, size, "is not known%s%s", *guess.hint ? guess.hint : "; use one of ",
                         *guess.hint ? "" : words);
     }
@@ -7534,6 +7740,7 @@ static int dn__value_problem(const dn__key *key, const char *value, char *proble
            snprintf(problem, size, "is not between %d and %d", least, DN__MAX_NUMBER);
 }
 
+/* Whether a value equals its key's default, as a word or as a number. */
 static int dn__is_default(const dn__key *key, const char *value)
 {
     double given, fallback;
@@ -7541,6 +7748,8 @@ static int dn__is_default(const dn__key *key, const char *value)
            (dn__parse_number(value, &given) && dn__parse_number(key->fallback, &fallback) && given == fallback);
 }
 
+/* Checks an entry against its key's declaration. An unknown or ignored key is a warning, and a bad or unsupported value
+ * an error. */
 static dn_status dn__check_entry(const dn__cfg *cfg, const dn__section *section, const dn__entry *entry,
                                  dn__warnings *warnings, dn_error *error)
 {
@@ -7548,10 +7757,10 @@ static dn_status dn__check_entry(const dn__cfg *cfg, const dn__section *section,
     dn_status status = DN_OK;
     char problem[400];
     if (!key) {
-        dn__guess guess = dn__guess_for(entry->name);
+        dn__spelling_hint guess = dn__spelling_hint_for(entry->name);
         for (int table = 0; table < DN__COUNT(section->keys); table++)
             for (int i = 0; i < section->keys[table].count; i++)
-                dn__guess_among(&guess, section->keys[table].items[i].name);
+                dn__consider_words(&guess, section->keys[table].items[i].name);
         snprintf(problem, sizeof problem, "is skipped, as the key is not known%s", guess.hint);
     } else if (key->type & DN__IGNORED &&
                (!(key->type & DN__TRAINING) || (cfg->trains && !dn__is_default(key, entry->value)))) {
@@ -7568,17 +7777,17 @@ static dn_status dn__check_entry(const dn__cfg *cfg, const dn__section *section,
     dn__fail(status ? error : &warning, status, "%s:%d: [%s] %.60s=%.60s %s", cfg->name, entry->line, section->name,
              entry->name, entry->value, problem);
     if (!status)
-        dn__warn(warnings, entry->name, &warning);
+        dn__warn_once(warnings, entry->name, &warning);
     return status;
 }
 
-/* Each line is a name and the number of its parent's line, from 0, or -1. A run with one parent is a run of siblings.
- */
-static dn_status dn__read_twigs(dn__section *section, dn__text *text, dn__arena *arena, dn_error *error)
+/* Parses a tree of classes. Each line is a name and the index of its parent, or -1. Consecutive lines with one parent
+ * are siblings. */
+static dn_status dn__read_tree_nodes(dn__section *section, dn__text *text, dn__arena *arena, dn_error *error)
 {
     for (char *line; (line = dn__text_line(text)) != NULL;) {
         const char *word = line + strlen(line);
-        int index = section->twig_count;
+        int index = section->tree_size;
         double parent;
         while (word > line && !dn__blank(word - 1))
             word--;
@@ -7598,17 +7807,18 @@ static dn_status dn__read_twigs(dn__section *section, dn__text *text, dn__arena 
         dn__tree_node node = {(float)parent,
                               index && tree[index - 1].parent == parent ? tree[index - 1].first_sibling : (float)index,
                               0, -1};
-        tree[section->twig_count++] = node;
+        tree[section->tree_size++] = node;
         tree[(int)node.first_sibling].siblings++;
         if (parent >= 0)
             tree[(int)parent].first_child = node.first_sibling;
     }
-    for (int i = 0; i < section->twig_count; i++)
+    for (int i = 0; i < section->tree_size; i++)
         section->tree[i].siblings = section->tree[(int)section->tree[i].first_sibling].siblings;
     return DN_OK;
 }
 
-/* The file is sought as Darknet does, then from the cfg's folder, and last by its bare name there. */
+/* Loads the tree of classes that a section names, if any. The file is sought as Darknet does, then from the cfg's
+ * folder, and last by its bare name there. */
 static dn_status dn__read_tree(const dn__cfg *cfg, dn__section *section, dn__arena *arena, dn_error *error)
 {
     const dn__entry *entry = dn__find_key(section, "tree") ? dn__find_entry(section, "tree") : NULL;
@@ -7623,7 +7833,7 @@ static dn_status dn__read_tree(const dn__cfg *cfg, dn__section *section, dn__are
     if (dn__text_load(&text, dn__file_exists(bare) ? bare : path, "a tree of classes", DN__MAX_TEXT_MIB, arena, &cause))
         return dn__fail(error, cause.status, "%s:%d: [%s] tree: %s", cfg->name, entry->line, section->name,
                         cause.message);
-    return dn__read_twigs(section, &text, arena, error);
+    return dn__read_tree_nodes(section, &text, arena, error);
 }
 
 /* == Cfg options ======================================================================================================
@@ -7636,7 +7846,7 @@ static const dn__cfg *dn__cfg_of(const dn__builder *b) { return (const dn__cfg *
 static const dn__section *dn__section_of(const dn__builder *b) { return &dn__cfg_of(b)->sections[b->layer + 1]; }
 
 /* Makes the builder read the options of another layer, or for -1 those of [net]. Returns the builder. */
-static dn__builder *dn__turn_to(dn__builder *b, int layer)
+static dn__builder *dn__select_layer(dn__builder *b, int layer)
 {
     b->layer = layer;
     return b;
@@ -7663,38 +7873,42 @@ static dn__value dn__reject_in(dn__builder *b, const dn__section *section, const
 
 /* -- Options -- */
 
+/* Whether the layer sets a key. */
 static int dn__has(const dn__builder *b, const char *key) { return dn__find_entry(dn__section_of(b), key) != NULL; }
 
+/* The text of a key's value, or else of its default. */
 static const char *dn__option(const dn__builder *b, const char *key)
 {
     const dn__entry *entry = dn__find_entry(dn__section_of(b), key);
     return entry ? entry->value : dn__find_key(dn__section_of(b), key)->fallback;
 }
 
+/* A key's value or default as a number; 0 if it is none. */
 static double dn__number(const dn__builder *b, const char *key)
 {
     double number;
     return dn__parse_number(dn__option(b, key), &number) ? number : 0;
 }
 
-/* A key of training may hold any number, unless the network trains. */
+/* A key's value or default as an int. It is clamped, as a key of training is not checked unless the network trains. */
 static int dn__int(const dn__builder *b, const char *key)
 {
     return (int)fmin(fmax(dn__number(b, key), -INT_MAX), INT_MAX);
 }
 static float dn__real(const dn__builder *b, const char *key) { return (float)dn__number(b, key); }
+/* A key's value as an int, or if the layer leaves it out, `otherwise`. */
 static int dn__int_or(const dn__builder *b, const char *key, int otherwise)
 {
     return dn__has(b, key) ? dn__int(b, key) : otherwise;
 }
 
-/* For a key that only some of the layers that share a function declare. */
-static int dn__switch(const dn__builder *b, const char *key)
+/* As dn__int, or 0 if this kind of layer has no such key: for functions that several kinds share. */
+static int dn__int_if_declared(const dn__builder *b, const char *key)
 {
     return dn__find_key(dn__section_of(b), key) ? dn__int(b, key) : 0;
 }
 
-/* A number that must be at least `least`, and below `limit`. */
+/* A key's number, which must be at least `least`, and below `limit`. */
 static float dn__real_in(dn__builder *b, const char *key, float least, float limit)
 {
     float number = dn__real(b, key);
@@ -7704,7 +7918,7 @@ static float dn__real_in(dn__builder *b, const char *key, float least, float lim
     return number;
 }
 
-/* The place of a word among those declared. */
+/* The index of a key's word among those that it declares. */
 static int dn__choice(const dn__builder *b, const char *key)
 {
     return dn__has(b, key) ? dn__word_index(dn__option(b, key), dn__find_key(dn__section_of(b), key)->fallback) : 0;
@@ -7716,19 +7930,21 @@ static int dn__is_word(const dn__builder *b, const char *key, const char *word)
     return dn__same_word(word, dn__option(b, key));
 }
 
-static int dn__list(dn__builder *b, const char *key, double *numbers, int room)
+/* Reads a key's list of numbers, and returns their count, which is 0 if the key is left out. */
+static int dn__list(dn__builder *b, const char *key, double *numbers, int capacity)
 {
-    int count = dn__has(b, key) ? dn__parse_list(dn__option(b, key), numbers, room) : 0;
-    return count <= room ? count : dn__reject(b, key, "%d numbers are too many; the limit is %d", count, room);
+    int count = dn__has(b, key) ? dn__parse_list(dn__option(b, key), numbers, capacity) : 0;
+    return count <= capacity ? count : dn__reject(b, key, "%d numbers are too many; the limit is %d", count, capacity);
 }
 
 #define DN__MAX_SOURCES 64
 
-/* Reads a list of earlier layers, and gives their outputs. Returns their count, which is at least 1. */
-static int dn__sources(dn__builder *b, const char *key, dn__value *values, int room)
+/* Reads a key that lists earlier layers, absolutely or counting back, and gives their outputs. Returns their count,
+ * which is at least 1. */
+static int dn__source_layers(dn__builder *b, const char *key, dn__value *values, int capacity)
 {
     double numbers[DN__MAX_SOURCES];
-    int count = dn__list(b, key, numbers, room), *layers = DN__NEW(b->arena, int, count);
+    int count = dn__list(b, key, numbers, capacity), *layers = DN__NEW(b->arena, int, count);
     values[0] = DN__NO_VALUE;
     if (!layers && !b->status)
         b->status = dn__out_of_memory(b->error, sizeof numbers);
@@ -7753,6 +7969,7 @@ static int dn__sources(dn__builder *b, const char *key, dn__value *values, int r
 
 /* -- Parameters -- */
 
+/* For a layer that shares weights: the next of the other layer's parameters, which must have this shape. */
 static int dn__reuse_parameter(dn__builder *b, dn_role role, int rows, double row_length)
 {
     const dn__graph *graph = b->graph;
@@ -7770,21 +7987,22 @@ static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_
 {
     if (b->next_parameter)
         return dn__reuse_parameter(b, role, rows, row_length);
-    if (dn__cfg_of(b)->dialect.whole)
+    if (dn__cfg_of(b)->dialect.holds_all_rows)
         stored_rows = rows;
     else if (dn__int(b, "dontload"))
         stored_rows = 0;
     return dn__add_parameter(b, role, rows, row_length, stored_rows);
 }
 
+/* Whether the weights are in pjreddie's dialect. Asking notes that the dialect matters to this graph. */
 static int dn__is_pjreddie(dn__builder *b)
 {
-    b->graph->follows_fork = 1;
+    b->graph->depends_on_dialect = 1;
     return dn__cfg_of(b)->dialect.pjreddie;
 }
 
-/* A batch norm's scales, means and variances. */
-static int dn__new_statistics(dn__builder *b, int rows, int stored_rows)
+/* Declares a batch norm's scales, means and variances, and returns the index of the first. */
+static int dn__new_batch_norm(dn__builder *b, int rows, int stored_rows)
 {
     stored_rows = dn__int(b, "dontloadscales") ? 0 : stored_rows;
     int scales = dn__new_parameter(b, DN_SCALES, rows, 1, stored_rows);
@@ -7795,15 +8013,17 @@ static int dn__new_statistics(dn__builder *b, int rows, int stored_rows)
 
 /* -- Ops that options choose -- */
 
-static dn__value dn__normalize(dn__builder *b, dn__value in, int scales, int shifts)
+/* Applies a batch norm with these parameters. In training, cbn=1 or batch_normalize=2 make it CmBN. */
+static dn__value dn__batch_norm(dn__builder *b, dn__value in, int scales, int shifts)
 {
     dn__node node = dn__node_of(DN__OP_BATCH_NORM, in);
-    node.op.batch_norm.mode = b->trains && (dn__switch(b, "cbn") || dn__switch(b, "batch_normalize") == 2)
-                                  ? DN__BATCH_NORM_CROSS_BATCH
-                                  : DN__BATCH_NORM_BATCH;
+    node.op.batch_norm.mode =
+        b->trains && (dn__int_if_declared(b, "cbn") || dn__int_if_declared(b, "batch_normalize") == 2)
+            ? DN__BATCH_NORM_CROSS_BATCH
+            : DN__BATCH_NORM_BATCH;
     node.scales = scales;
     node.shifts = shifts;
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
 /* Applies the activation that a key names. */
@@ -7814,25 +8034,26 @@ static dn__value dn__activated_by(dn__builder *b, dn__value in, const char *key)
         return dn__activated(b, in, type->activation);
     dn__node node = dn__node_of(DN__OP_NORMALIZE_CHANNELS, in);
     node.op.normalize_channels = type->normalization;
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
-static dn__value dn__activation_of(dn__builder *b, dn__value in) { return dn__activated_by(b, in, "activation"); }
+/* Applies the layer's `activation`. */
+static dn__value dn__layer_activation(dn__builder *b, dn__value in) { return dn__activated_by(b, in, "activation"); }
 
-/* The section's tree, if it has one. */
-static dn__value dn__tree(dn__builder *b, int classes)
+/* The layer's tree of classes as a constant, or DN__NO_VALUE if it has none. */
+static dn__value dn__tree_constant(dn__builder *b, int classes)
 {
     if (!dn__has(b, "tree"))
         return DN__NO_VALUE;
-    if (dn__section_of(b)->twig_count != classes)
-        return dn__reject(b, "tree", "it has %d classes, but the layer has %d", dn__section_of(b)->twig_count, classes);
+    if (dn__section_of(b)->tree_size != classes)
+        return dn__reject(b, "tree", "it has %d classes, but the layer has %d", dn__section_of(b)->tree_size, classes);
     return dn__planar_value(b, classes, 1, sizeof(dn__tree_node) / sizeof(float), dn__section_of(b)->tree);
 }
 
-/* In training, judges a node's input: by its variant, its head and the tree that may be its other operand. */
+/* Adds a DN__OP_LOSS node, if the graph is for training and the layer's loss is not switched off. */
 static void dn__add_loss(dn__builder *b, dn__node node, const dn__loss_config *config)
 {
-    if (b->trains && !b->cut && !dn__int(b, "onlyforward"))
+    if (b->trains && !b->loss_after_layers && !dn__int(b, "onlyforward"))
         dn__emit_loss(b, node, config);
 }
 
@@ -7846,8 +8067,8 @@ static const dn__key dn__net_keys[] = {
     {"height", DN__NATURAL, "0", "Of the input, in pixels"},
     {"channels", DN__NATURAL, "0", "Of the input: 3 for colour, 1 for grey"},
     {"inputs", DN__NATURAL, "0", "The length of a flat input, instead of the three above"},
-    {"letter_box", DN__NATURAL, "0", "Keep a picture's aspect and pad it with grey, instead of stretching it"},
-    {"batch", DN__POSITIVE | DN__TRAINING, "1", "Pictures for each update"},
+    {"letter_box", DN__NATURAL, "0", "Keep an image's aspect and pad it with grey, instead of stretching it"},
+    {"batch", DN__POSITIVE | DN__TRAINING, "1", "Images for each update"},
     {"subdivisions", DN__POSITIVE | DN__TRAINING, "1", "The parts in which a batch passes through the network"},
     {"time_steps", DN__POSITIVE | DN__TRAINING, "1", "The length of a sequence"},
     {"max_batches", DN__INTEGER | DN__TRAINING, "0", "The iteration at which training ends"},
@@ -7873,12 +8094,12 @@ static const dn__key dn__net_keys[] = {
     {"hue", DN__REAL | DN__TRAINING, "0", "The largest random shift of hue, as a fraction of the circle"},
     {"saturation", DN__REAL | DN__TRAINING, "1", "The largest random factor on saturation, up or down"},
     {"exposure", DN__REAL | DN__TRAINING, "1", "The largest random factor on brightness, up or down"},
-    {"flip", DN__NATURAL | DN__TRAINING, "1", "Mirror half of the pictures"},
+    {"flip", DN__NATURAL | DN__TRAINING, "1", "Mirror half of the images"},
     {"blur", DN__NATURAL | DN__TRAINING, "0", "1 blurs backgrounds at random; more is a kernel size for the whole"},
     {"gaussian_noise", DN__NATURAL | DN__TRAINING, "0", "The deviation of random noise, in byte values"},
-    {"mixup", DN__NATURAL | DN__TRAINING, "0", "Blend two pictures"},
-    {"cutmix", DN__NATURAL | DN__TRAINING, "0", "Classifiers: paste a part of one picture into another"},
-    {"mosaic", DN__NATURAL | DN__TRAINING, "0", "Join parts of four pictures"},
+    {"mixup", DN__NATURAL | DN__TRAINING, "0", "Blend two images"},
+    {"cutmix", DN__NATURAL | DN__TRAINING, "0", "Classifiers: paste a part of one image into another"},
+    {"mosaic", DN__NATURAL | DN__TRAINING, "0", "Join parts of four images"},
     {"mosaic_bound", DN__NATURAL | DN__TRAINING, "0", "Clip boxes to their quarter of a mosaic"},
     {"resize_step", DN__POSITIVE | DN__TRAINING, "32", "The sizes that a head's `random` draws are multiples of this"},
     {"angle", DN__REAL | DN__TRAINING, "0", "Classifiers: the largest random rotation, in degrees"},
@@ -7896,10 +8117,10 @@ static const dn__key dn__net_keys[] = {
     {"augment_speed", DN__NATURAL | DN__TRAINING, "2", "The largest step between such frames"},
     {"sequential_subdivisions", DN__NATURAL | DN__TRAINING | DN__IGNORED, "subdivisions", "Parts that continue one sequence"},
     {"seq_scales", DN__LIST | DN__TRAINING | DN__IGNORED, "", "Factors on `sequential_subdivisions` at each of `steps`"},
-    {"contrastive", DN__NATURAL | DN__TRAINING, "0", "Load each picture twice, for a contrastive loss"},
+    {"contrastive", DN__NATURAL | DN__TRAINING, "0", "Load each image twice, for a contrastive loss"},
     {"contrastive_jit_flip", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in jitter and mirroring"},
     {"contrastive_color", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in colour"},
-    {"unsupervised", DN__NATURAL | DN__TRAINING, "0", "Each picture is its own class"},
+    {"unsupervised", DN__NATURAL | DN__TRAINING, "0", "Each image is its own class"},
     {"loss_scale", DN__REAL | DN__IGNORED, "1", "A factor on the loss, for half precision"},
     {"dynamic_minibatch", DN__NATURAL | DN__IGNORED, "0", "Larger parts at small `random` sizes"},
     {"try_fix_nan", DN__NATURAL | DN__IGNORED, "0", "Replaces values that are not finite"},
@@ -7932,7 +8153,7 @@ static const dn__key dn__any_layer_keys[] = {
 };
 /* clang-format on */
 
-/* [net] gives the input, with the steps of a sequence as more channels. */
+/* Adds the input that [net] describes. In training, the time steps of a sequence are more channels of it. */
 static void dn__build_net(dn__builder *b, int width, int height)
 {
     int channels = dn__int(b, "channels");
@@ -7949,7 +8170,7 @@ static void dn__build_net(dn__builder *b, int width, int height)
                              : "channels",
                    "it is missing or 0; the input needs a width, a height and channels, such as 416, 416 and 3");
     b->graph->letterbox = dn__int(b, "letter_box");
-    dn__planar_value(b, (int64_t)channels * b->steps, height, width, NULL);
+    dn__planar_value(b, (int64_t)channels * b->time_steps, height, width, NULL);
 }
 
 /* -- Layers with weights -- */
@@ -7995,8 +8216,8 @@ static const dn__key dn__convolutional_keys[] = {
 /* Completes a window that has its size and dilation. */
 static void dn__read_strides(dn__builder *b, dn__op *op)
 {
-    op->x.stride = dn__switch(b, "stride_x") > 0 ? dn__int(b, "stride_x") : dn__int(b, "stride");
-    op->y.stride = dn__switch(b, "stride_y") > 0 ? dn__int(b, "stride_y") : dn__int(b, "stride");
+    op->x.stride = dn__int_if_declared(b, "stride_x") > 0 ? dn__int(b, "stride_x") : dn__int(b, "stride");
+    op->y.stride = dn__int_if_declared(b, "stride_y") > 0 ? dn__int(b, "stride_y") : dn__int(b, "stride");
     int stride = dn__max(op->x.stride, op->y.stride), most = DN__MAX_WINDOW / op->x.dilation;
     if (stride > most || op->x.size > most)
         dn__reject(b, stride > most ? "stride" : "size", "%d is over the limit of %d",
@@ -8008,120 +8229,127 @@ static dn__node dn__read_window(dn__builder *b)
 {
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
     int size = dn__int(b, "size"), padding = dn__int(b, "pad") ? size / 2 : dn__int(b, "padding");
-    int dilation = size > 1 ? dn__max(dn__switch(b, "dilation"), 1) : 1;
+    int dilation = size > 1 ? dn__max(dn__int_if_declared(b, "dilation"), 1) : 1;
     if ((int64_t)dilation * dn__max(size, padding) > DN__MAX_SIDE) {
         dn__reject(b, "size", "the window or its padding is wider than the limit of %d", DN__MAX_SIDE);
         return node;
     }
     dn__window window = {size, 1, dilation, padding * dilation};
     node.op.x = node.op.y = window;
-    node.op.conv.groups = dn__switch(b, "xnor") && !dn__is_pjreddie(b) ? 1 : dn__max(dn__switch(b, "groups"), 1);
+    node.op.conv.groups =
+        dn__int_if_declared(b, "xnor") && !dn__is_pjreddie(b) ? 1 : dn__max(dn__int_if_declared(b, "groups"), 1);
     dn__read_strides(b, &node.op);
     return node;
 }
 
-/* Declares a convolution's parameters, in the order of the file. */
-static dn__node dn__with_filters(dn__builder *b, dn__node node, int64_t channels, int filters)
+/* Declares a convolution's biases, batch norm and weights, in the order of the file, and returns the node with them. */
+static dn__node dn__declare_conv_parameters(dn__builder *b, dn__node node, int64_t channels, int filters)
 {
     int groups = node.op.conv.groups,
-        stored = dn__switch(b, "numload") ? dn__min(dn__int(b, "numload"), filters) : filters;
+        stored = dn__int_if_declared(b, "numload") ? dn__min(dn__int(b, "numload"), filters) : filters;
     if (channels % groups || filters % groups)
         dn__reject(b, "groups", "%d must divide both the %d input channels and the %d filters", groups, (int)channels,
                    filters);
     node.op.conv.filters = filters;
     node.biases = dn__new_parameter(b, DN_BIASES, filters, 1, stored);
-    if (dn__int(b, "batch_normalize") || dn__switch(b, "cbn"))
-        node.scales = dn__new_statistics(b, filters, stored);
+    if (dn__int(b, "batch_normalize") || dn__int_if_declared(b, "cbn"))
+        node.scales = dn__new_batch_norm(b, filters, stored);
     node.weights =
         dn__new_parameter(b, DN_WEIGHTS, filters, (double)channels / groups * node.op.x.size * node.op.y.size, stored);
-    b->graph->parameters[node.weights].transposed |= dn__switch(b, "flipped") && !dn__cfg_of(b)->dialect.upright;
-    b->graph->parameters[node.weights].binary |= dn__switch(b, "binary") || dn__switch(b, "xnor");
+    b->graph->parameters[node.weights].transposed |=
+        dn__int_if_declared(b, "flipped") && !dn__cfg_of(b)->dialect.never_transposed;
+    b->graph->parameters[node.weights].binary |= dn__int_if_declared(b, "binary") || dn__int_if_declared(b, "xnor");
     return node;
 }
 
-/* The same for a convolution whose window is its whole input. In the file, its batch norm follows the weights. */
-static dn__node dn__with_connections(dn__builder *b, int inputs, int outputs)
+/* Declares the parameters of a fully connected layer, as a convolution's node. In the file, its batch norm follows the
+ * weights. */
+static dn__node dn__declare_connected_parameters(dn__builder *b, int inputs, int outputs)
 {
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
     node.op.conv.filters = outputs;
     node.biases = dn__new_parameter(b, DN_BIASES, outputs, 1, outputs);
     node.weights = dn__new_parameter(b, DN_WEIGHTS, outputs, inputs, outputs);
     if (dn__int(b, "batch_normalize"))
-        node.scales = dn__new_statistics(b, outputs, outputs);
+        node.scales = dn__new_batch_norm(b, outputs, outputs);
     b->graph->parameters[node.weights].transposed = dn__cfg_of(b)->dialect.transposed;
     return node;
 }
 
-/* With xnor, pjreddie's padding counts as 0 and AlexeyAB's as -1, the sign of 0. */
-static void dn__read_signs(dn__builder *b, dn__node *node)
+/* With xnor=1, a convolution reads the signs of its input. pjreddie's padding counts as 0, and AlexeyAB's as -1, the
+ * sign of 0. */
+static void dn__binarize_input(dn__builder *b, dn__node *node)
 {
     int padding = dn__is_pjreddie(b) ? 0 : node->op.x.pad;
     node->src[0] = dn__activated(b, dn__padded(b, node->src[0], padding), DN__SIGN);
     node->op.x.pad = node->op.y.pad -= padding;
 }
 
-/* Applies either kind, without an activation. Under a batch norm, the biases are added after it. The output's size
- * ignores the dilation, as in Darknet. */
+/* Applies a convolution or a fully connected layer whose parameters are declared, with its batch norm but no
+ * activation. Under a batch norm, the biases are added after it. The output's size ignores the dilation, as in Darknet.
+ */
 static dn__value dn__convolve(dn__builder *b, dn__node node, dn__value in)
 {
     const dn__op *op = &node.op;
     dn__tensor shape = dn__shape(b, in);
     int scales = node.scales, biases = node.biases;
-    dn__value out =
-        dn__new_value(b, op->conv.filters, dn__slid(shape.h, 2 * (int64_t)(op->y.pad / op->y.dilation), &op->y),
-                      dn__slid(shape.w, 2 * (int64_t)(op->x.pad / op->x.dilation), &op->x));
+    dn__value out = dn__new_value(b, op->conv.filters,
+                                  dn__output_length(shape.h, 2 * (int64_t)(op->y.pad / op->y.dilation), &op->y),
+                                  dn__output_length(shape.w, 2 * (int64_t)(op->x.pad / op->x.dilation), &op->x));
     if (dn__find_key(dn__section_of(b), "size")) /* Darknet counts no arithmetic for connections */
-        dn__describe(b, op, out, 2. * b->graph->parameters[node.weights].row_length);
+        dn__describe_layer(b, op, out, 2. * b->graph->parameters[node.weights].row_length);
     node.src[0] = in;
     node.scales = 0;
     node.biases = scales ? 0 : biases;
-    if (dn__switch(b, "xnor"))
-        dn__read_signs(b, &node);
+    if (dn__int_if_declared(b, "xnor"))
+        dn__binarize_input(b, &node);
     dn__emit(b, node, out);
-    return scales ? dn__normalize(b, out, scales, biases) : out;
+    return scales ? dn__batch_norm(b, out, scales, biases) : out;
 }
 
-static dn__value dn__mean_of_fours(dn__builder *b, dn__value in, int down, int across)
+static dn__value dn__mean_pool_2x2(dn__builder *b, dn__value in, int stride_y, int stride_x)
 {
-    const dn__window y = {2, down, 1, 0}, x = {2, across, 1, 0};
+    const dn__window y = {2, stride_y, 1, 0}, x = {2, stride_x, 1, 0};
     dn__tensor shape = dn__shape(b, in);
     dn__node node = dn__window_node(DN__OP_POOL, in, y, x);
     node.op.pool.mode = DN__POOL_MEAN;
-    return dn__emit(b, node, dn__new_value(b, shape.c, dn__slid(shape.h, 0, &y), dn__slid(shape.w, 0, &x)));
+    return dn__emit(b, node,
+                    dn__new_value(b, shape.c, dn__output_length(shape.h, 0, &y), dn__output_length(shape.w, 0, &x)));
 }
 
-/* With antialiasing, takes an op's strides from it, and returns them. */
-static dn__op dn__take_strides(dn__builder *b, dn__op *op)
+/* With antialiasing, the op runs at a stride of 1, and a blur takes its strides. Returns the op as it was. */
+static dn__op dn__defer_strides(dn__builder *b, dn__op *op)
 {
     dn__op strided = *op;
-    if (dn__switch(b, "antialiasing"))
+    if (dn__int_if_declared(b, "antialiasing"))
         op->x.stride = op->y.stride = 1;
     return strided;
 }
 
-/* The blur of 1, 2, 1 is a mean of fours, twice over. */
+/* BlurPool: with antialiasing, blurs and then takes the strides. Two 2x2 means make the kernel 1, 2, 1. */
 static dn__value dn__antialiased(dn__builder *b, dn__value in, const dn__op *strided)
 {
-    int kind = dn__switch(b, "antialiasing");
+    int kind = dn__int_if_declared(b, "antialiasing");
     if (!kind)
         return in;
-    in = kind == 2 ? in : dn__mean_of_fours(b, dn__padded(b, in, 1), 1, 1);
-    return dn__mean_of_fours(b, in, strided->y.stride, strided->x.stride);
+    in = kind == 2 ? in : dn__mean_pool_2x2(b, dn__padded(b, in, 1), 1, 1);
+    return dn__mean_pool_2x2(b, in, strided->y.stride, strided->x.stride);
 }
 
-static dn__value dn__with_places(dn__builder *b, dn__value in)
+/* CoordConv, as AlexeyAB has it: the first three channels are replaced by coordinates. */
+static dn__value dn__with_coordinates(dn__builder *b, dn__value in)
 {
     dn__tensor shape = dn__shape(b, in);
     dn__node node = dn__node_of(DN__OP_COORDINATES, DN__NO_VALUE);
-    dn__value places = dn__emit(b, node, dn__new_value(b, dn__min(shape.c, 3), shape.h, shape.w));
-    return shape.c > 3 ? dn__joined(b, places, dn__slice(b, in, 3, shape.c - 3)) : places;
+    dn__value coordinates = dn__emit(b, node, dn__new_value(b, dn__min(shape.c, 3), shape.h, shape.w));
+    return shape.c > 3 ? dn__concat(b, coordinates, dn__slice(b, in, 3, shape.c - 3)) : coordinates;
 }
 
 /* The first parameter of the layer whose weights this one uses, or 0. */
 static int dn__shared_parameter(dn__builder *b)
 {
     dn__value ignored;
-    if (!dn__has(b, "share_index") || !dn__sources(b, "share_index", &ignored, 1) || b->status)
+    if (!dn__has(b, "share_index") || !dn__source_layers(b, "share_index", &ignored, 1) || b->status)
         return 0;
     int source = b->graph->layers[b->layer].sources[0];
     if (strcmp(b->graph->layers[source].type, "convolutional") != 0)
@@ -8129,15 +8357,17 @@ static int dn__shared_parameter(dn__builder *b)
     return b->graph->first_parameters[b->layer] = b->graph->first_parameters[source];
 }
 
+/* Convolution, batch norm, activation, and then the optional blur and coordinates. */
 static dn__value dn__build_convolutional(dn__builder *b)
 {
     int own = b->next_parameter, shared = dn__shared_parameter(b);
     b->next_parameter = shared ? shared : own;
-    dn__node node = dn__with_filters(b, dn__read_window(b), dn__shape(b, b->previous).c, dn__int(b, "filters"));
+    dn__node node =
+        dn__declare_conv_parameters(b, dn__read_window(b), dn__shape(b, b->previous).c, dn__int(b, "filters"));
     b->next_parameter = shared ? own : b->next_parameter;
-    dn__op strided = dn__take_strides(b, &node.op);
-    dn__value out = dn__antialiased(b, dn__activation_of(b, dn__convolve(b, node, b->previous)), &strided);
-    return dn__int(b, "coordconv") ? dn__with_places(b, out) : out;
+    dn__op strided = dn__defer_strides(b, &node.op);
+    dn__value out = dn__antialiased(b, dn__layer_activation(b, dn__convolve(b, node, b->previous)), &strided);
+    return dn__int(b, "coordconv") ? dn__with_coordinates(b, out) : out;
 }
 
 /* clang-format off */
@@ -8152,28 +8382,29 @@ static const dn__key dn__deconvolutional_keys[] = {
 };
 /* clang-format on */
 
-/* Each pixel gives a whole window for each filter, and the windows are added up where they overlap. */
+/* A transposed convolution, as a 1x1 convolution that gives each pixel a whole window for each filter, and then col2im.
+ */
 static dn__value dn__build_deconvolutional(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
     dn__window window = dn__read_window(b).op.x;
     dn__node node = dn__node_of(DN__OP_CONV, b->previous);
     int filters = dn__int(b, "filters"), biases = dn__new_parameter(b, DN_BIASES, filters, 1, filters);
-    int scales = dn__int(b, "batch_normalize") ? dn__new_statistics(b, filters, filters) : 0;
-    dn__value windows = dn__new_value(b, (int64_t)filters * window.size * window.size, in.h, in.w);
-    int rows = dn__shape(b, windows).c, margin = window.size - window.stride - 2 * window.pad;
+    int scales = dn__int(b, "batch_normalize") ? dn__new_batch_norm(b, filters, filters) : 0;
+    dn__value columns = dn__new_value(b, (int64_t)filters * window.size * window.size, in.h, in.w);
+    int rows = dn__shape(b, columns).c, margin = window.size - window.stride - 2 * window.pad;
     node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, in.c, rows);
-    b->graph->parameters[node.weights].transposed = !dn__cfg_of(b)->dialect.upright;
+    b->graph->parameters[node.weights].transposed = !dn__cfg_of(b)->dialect.never_transposed;
     b->graph->parameters[node.weights].spread =
         sqrtf(2.f / (float)in.c) / (float)dn__ceil_div(window.size, window.stride);
-    dn__node fold = dn__window_node(DN__OP_FOLD, dn__emit(b, node, windows), window, window);
-    dn__describe(b, &fold.op, windows, 2. * in.c);
+    dn__node fold = dn__window_node(DN__OP_FOLD, dn__emit(b, node, columns), window, window);
+    dn__describe_layer(b, &fold.op, columns, 2. * in.c);
     dn__value out = dn__emit(
         b, fold,
         dn__new_value(b, filters, (int64_t)in.h * window.stride + margin, (int64_t)in.w * window.stride + margin));
     dn__tensor shape = dn__shape(b, out);
-    return dn__activation_of(b, scales ? dn__normalize(b, out, scales, biases)
-                                       : dn__sum(b, out, 1, dn__learned(b, biases, shape.h, shape.w)));
+    return dn__layer_activation(b, scales ? dn__batch_norm(b, out, scales, biases)
+                                          : dn__sum(b, out, 1, dn__parameter_value(b, biases, shape.h, shape.w)));
 }
 
 static const dn__key dn__local_keys[] = {
@@ -8184,7 +8415,8 @@ static const dn__key dn__local_keys[] = {
     {"activation", DN__ACTIVATION, "logistic", "Applied last"},
 };
 
-/* All windows lie side by side as channels, and each is one group of a convolution. */
+/* A locally connected layer: im2col lays all windows side by side as channels, and each is one group of a convolution.
+ */
 static dn__value dn__build_local(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -8192,20 +8424,20 @@ static dn__value dn__build_local(dn__builder *b)
     dn__node unfold = dn__window_node(DN__OP_UNFOLD, b->previous, window, window);
     dn__read_strides(b, &unfold.op);
     int64_t padding = window.pad ? window.size - 1 : 0, taps = b->status ? 1 : (int64_t)window.size * window.size;
-    dn__value windows = dn__emit(
-        b, unfold,
-        dn__new_value(b, in.c * taps, dn__slid(in.h, padding, &unfold.op.y), dn__slid(in.w, padding, &unfold.op.x)));
+    dn__value windows = dn__emit(b, unfold,
+                                 dn__new_value(b, in.c * taps, dn__output_length(in.h, padding, &unfold.op.y),
+                                               dn__output_length(in.w, padding, &unfold.op.x)));
     dn__tensor shape = dn__shape(b, windows);
-    dn__node node = dn__node_of(DN__OP_CONV, dn__flattened(b, dn__rearranged(b, windows, DN__PERMUTE_CHW_TO_HWC)));
+    dn__node node = dn__node_of(DN__OP_CONV, dn__flattened(b, dn__permute(b, windows, DN__PERMUTE_CHW_TO_HWC)));
     int filters = dn__int(b, "filters");
     dn__value flat = dn__new_value(b, (int64_t)filters * shape.h * shape.w, 1, 1);
     int rows = dn__shape(b, flat).c, biases = dn__new_parameter(b, DN_BIASES, rows, 1, rows);
     node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, shape.c, rows);
     node.op.conv.groups = shape.h * shape.w;
     dn__value out = dn__reshaped(b, dn__emit(b, node, flat), 0, filters, shape.h, shape.w);
-    out = dn__describe(b, &unfold.op, dn__rearranged(b, out, DN__PERMUTE_HWC_TO_CHW), 2. * shape.c);
-    return dn__activation_of(
-        b, dn__sum(b, out, 1, dn__reshaped(b, dn__learned(b, biases, 1, 1), 0, filters, shape.h, shape.w)));
+    out = dn__describe_layer(b, &unfold.op, dn__permute(b, out, DN__PERMUTE_HWC_TO_CHW), 2. * shape.c);
+    return dn__layer_activation(
+        b, dn__sum(b, out, 1, dn__reshaped(b, dn__parameter_value(b, biases, 1, 1), 0, filters, shape.h, shape.w)));
 }
 
 static const dn__key dn__implicit_keys[] = {
@@ -8215,20 +8447,22 @@ static const dn__key dn__implicit_keys[] = {
     {"std", DN__REAL | DN__TRAINING, ".2", "They lie within so much of the mean"},
 };
 
-/* Learned values, as channels of one pixel. */
-static dn__value dn__new_learned(dn__builder *b, int64_t count, float mean, float spread)
+/* Declares `count` learned values, and gives them as the channels of one pixel. */
+static dn__value dn__new_parameter_value(dn__builder *b, int64_t count, float mean, float spread)
 {
     int rows = (int)fmin((double)count, DN__MAX_VALUES), parameter = dn__new_parameter(b, DN_WEIGHTS, rows, 1, rows);
     b->graph->parameters[parameter].mean = mean;
     b->graph->parameters[parameter].spread = spread;
-    return dn__learned(b, parameter, 1, 1);
+    return dn__parameter_value(b, parameter, 1, 1);
 }
 
+/* YOLOR's implicit knowledge: a learned tensor that ignores the input. */
 static dn__value dn__build_implicit(dn__builder *b)
 {
     int filters = dn__int(b, "filters"), atoms = dn__int(b, "atoms");
-    return dn__reshaped(b, dn__new_learned(b, (int64_t)filters * atoms, dn__real(b, "mean"), dn__real(b, "std")), 0,
-                        filters, atoms, 1);
+    return dn__reshaped(b,
+                        dn__new_parameter_value(b, (int64_t)filters * atoms, dn__real(b, "mean"), dn__real(b, "std")),
+                        0, filters, atoms, 1);
 }
 
 static const dn__key dn__connected_keys[] = {
@@ -8237,22 +8471,23 @@ static const dn__key dn__connected_keys[] = {
     {"activation", DN__ACTIVATION, "logistic", "Applied last"},
 };
 
-/* Training flattens the input first, which makes one matrix product of the whole batch. */
+/* A fully connected layer, as a convolution whose window is its whole input. Training flattens the input first, which
+ * makes one GEMM of the whole batch. */
 static dn__value dn__build_connected(dn__builder *b)
 {
     dn__value in = b->trains ? dn__flattened(b, b->previous) : b->previous;
     dn__tensor shape = dn__shape(b, in);
-    dn__node node = dn__with_connections(b, dn__size(&shape), dn__int(b, "output"));
+    dn__node node = dn__declare_connected_parameters(b, dn__size(&shape), dn__int(b, "output"));
     node.op.x.size = shape.w;
     node.op.y.size = shape.h;
-    return dn__activation_of(b, dn__convolve(b, node, in));
+    return dn__layer_activation(b, dn__convolve(b, node, in));
 }
 
 static dn__value dn__build_batchnorm(dn__builder *b)
 {
     int channels = dn__shape(b, b->previous).c;
     int biases = dn__new_parameter(b, DN_BIASES, channels, 1, dn__cfg_of(b)->dialect.pjreddie ? 0 : channels);
-    return dn__normalize(b, b->previous, dn__new_statistics(b, channels, channels), biases);
+    return dn__batch_norm(b, b->previous, dn__new_batch_norm(b, channels, channels), biases);
 }
 
 /* -- Recurrent layers --
@@ -8302,19 +8537,21 @@ static const dn__key dn__conv_lstm_keys[] = {
 };
 /* clang-format on */
 
-static int dn__has_windows(const dn__builder *b) { return dn__find_key(dn__section_of(b), "size") != NULL; }
+/* Whether a recurrent layer's sublayers are convolutions, as in [crnn] and [conv_lstm], or else fully connected. */
+static int dn__is_convolutional_rnn(const dn__builder *b) { return dn__find_key(dn__section_of(b), "size") != NULL; }
 
+/* The input, flattened for fully connected sublayers. */
 static dn__value dn__recurrent_input(dn__builder *b)
 {
-    return dn__has_windows(b) ? b->previous : dn__flattened(b, b->previous);
+    return dn__is_convolutional_rnn(b) ? b->previous : dn__flattened(b, b->previous);
 }
 
-/* Only the parts that read the input have a stride. */
-static dn__node dn__new_part(dn__builder *b, int64_t channels, int outputs, int reads_input)
+/* Declares one sublayer of a recurrent layer. Only those that read the layer's input have a stride. */
+static dn__node dn__new_sublayer(dn__builder *b, int64_t channels, int outputs, int reads_input)
 {
     const dn__window padded = {3, 1, 1, 1};
-    if (!dn__has_windows(b))
-        return dn__with_connections(b, (int)channels, outputs);
+    if (!dn__is_convolutional_rnn(b))
+        return dn__declare_connected_parameters(b, (int)channels, outputs);
     dn__node node = dn__read_window(b);
     if (dn__has(b, "output_filters") || dn__has(b, "hidden_filters"))
         node.op.x = node.op.y = padded;
@@ -8322,53 +8559,61 @@ static dn__node dn__new_part(dn__builder *b, int64_t channels, int outputs, int 
         node.op.x.stride = node.op.y.stride = 1;
     if (2 * node.op.x.pad != (node.op.x.size - 1) * node.op.x.dilation)
         dn__reject(b, "pad", "the state must keep its size; use an odd size, and pad=1");
-    return dn__with_filters(b, node, channels, outputs);
+    return dn__declare_conv_parameters(b, node, channels, outputs);
 }
 
-static dn__value dn__apply_part(dn__builder *b, dn__node part, dn__value in)
+/* Applies a sublayer, with the layer's `activation` if it has that key. */
+static dn__value dn__apply_sublayer(dn__builder *b, dn__node sublayer, dn__value in)
 {
-    dn__value out = dn__convolve(b, part, in);
-    return dn__find_key(dn__section_of(b), "activation") ? dn__activation_of(b, out) : out;
+    dn__value out = dn__convolve(b, sublayer, in);
+    return dn__find_key(dn__section_of(b), "activation") ? dn__layer_activation(b, out) : out;
 }
 
-static dn__value dn__recall_alike(dn__builder *b, dn__value like)
+/* A recurrent state of another value's shape. */
+static dn__value dn__read_state_like(dn__builder *b, dn__value like)
 {
     dn__tensor shape = dn__shape(b, like);
-    return dn__recall(b, shape.c, shape.h, shape.w);
+    return dn__read_state(b, shape.c, shape.h, shape.w);
 }
 
+/* [rnn] and [crnn]: state = In(x) + Self(old state), plus the old state with shortcut=1; output = Out(state). */
 static dn__value dn__build_rnn(dn__builder *b)
 {
     dn__value x = dn__recurrent_input(b);
     int outputs = dn__int_or(b, "output_filters", dn__int(b, "output")), logistic = dn__int(b, "logistic");
     int hidden = dn__int_or(b, "hidden_filters", dn__int_or(b, "hidden", outputs));
-    hidden = hidden != outputs && !dn__has_windows(b) && dn__is_pjreddie(b) ? outputs : hidden;
-    dn__node in = dn__new_part(b, dn__shape(b, x).c, hidden, 1);
-    dn__node self = dn__new_part(b, hidden, hidden, 0);
-    dn__node out = dn__new_part(b, hidden, outputs, 0);
+    hidden = hidden != outputs && !dn__is_convolutional_rnn(b) && dn__is_pjreddie(b) ? outputs : hidden;
+    dn__node in = dn__new_sublayer(b, dn__shape(b, x).c, hidden, 1);
+    dn__node self = dn__new_sublayer(b, hidden, hidden, 0);
+    dn__node out = dn__new_sublayer(b, hidden, outputs, 0);
 
-    dn__value news = dn__apply_part(b, in, x), old = dn__recall_alike(b, news);
-    dn__value echo = logistic ? dn__activated(b, dn__convolve(b, self, old), logistic == 2 ? DN__LOGGY : DN__LOGISTIC)
-                              : dn__apply_part(b, self, old);
-    dn__value state = dn__sum(b, news, 1, echo);
-    return dn__apply_part(b, out, dn__remember(b, dn__int(b, "shortcut") ? dn__sum(b, state, 1, old) : state));
+    dn__value from_input = dn__apply_sublayer(b, in, x), old = dn__read_state_like(b, from_input);
+    dn__value from_state = logistic
+                               ? dn__activated(b, dn__convolve(b, self, old), logistic == 2 ? DN__LOGGY : DN__LOGISTIC)
+                               : dn__apply_sublayer(b, self, old);
+    dn__value state = dn__sum(b, from_input, 1, from_state);
+    return dn__apply_sublayer(b, out,
+                              dn__write_state_value(b, dn__int(b, "shortcut") ? dn__sum(b, state, 1, old) : state));
 }
 
-/* Declares a part for each of some gates, which are digits in the order of the file. */
-static void dn__new_gates(dn__builder *b, dn__node *parts, const char *order, int channels, int reads_input)
+/* Declares a sublayer for each of some gates. `order` has their indices as digits, in the order of the file. */
+static void dn__new_gates(dn__builder *b, dn__node *sublayers, const char *order, int channels, int reads_input)
 {
     for (; *order; order++)
-        parts[*order - '0'] = dn__new_part(b, channels, dn__int(b, "output"), reads_input);
+        sublayers[*order - '0'] = dn__new_sublayer(b, channels, dn__int(b, "output"), reads_input);
 }
 
-static dn__value dn__plus_part(dn__builder *b, dn__value sum, dn__node part, dn__value in)
+/* sum + sublayer(in), or the sum alone if the layer lacks that sublayer. */
+static dn__value dn__add_sublayer(dn__builder *b, dn__value sum, dn__node sublayer, dn__value in)
 {
-    return part.weights ? dn__sum(b, sum, 1, dn__apply_part(b, part, in)) : sum;
+    return sublayer.weights ? dn__sum(b, sum, 1, dn__apply_sublayer(b, sublayer, in)) : sum;
 }
 
+/* With a sublayer W on the input and one U on the state for each gate:
+ *   z, r = logistic(W x + U h);  c = tanh or logistic of (W x + U (r * h));  h' = c + z * (h - c) */
 static dn__value dn__build_gru(dn__builder *b)
 {
-    enum { update, reset, fresh };
+    enum { update, reset, candidate };
     dn__node on_input[3], on_state[3];
     dn__value x = dn__recurrent_input(b), gates[2];
     int outputs = dn__int(b, "output");
@@ -8377,61 +8622,65 @@ static dn__value dn__build_gru(dn__builder *b)
         dn__new_gates(b, reads_input ? on_input : on_state, "012", reads_input ? dn__shape(b, x).c : outputs,
                       reads_input);
     }
-    dn__value old = dn__recall(b, outputs, 1, 1);
+    dn__value old = dn__read_state(b, outputs, 1, 1);
     for (int i = update; i <= reset; i++)
-        gates[i] =
-            dn__activated(b, dn__plus_part(b, dn__apply_part(b, on_input[i], x), on_state[i], old), DN__LOGISTIC);
-    dn__value value = dn__apply_part(b, on_input[fresh], x);
-    value = dn__plus_part(b, value, on_state[fresh], dn__times(b, gates[reset], old));
+        gates[i] = dn__activated(b, dn__add_sublayer(b, dn__apply_sublayer(b, on_input[i], x), on_state[i], old),
+                                 DN__LOGISTIC);
+    dn__value value = dn__apply_sublayer(b, on_input[candidate], x);
+    value = dn__add_sublayer(b, value, on_state[candidate], dn__times(b, gates[reset], old));
     value = dn__activated(b, value, dn__int(b, "tanh") ? DN__TANH : DN__LOGISTIC);
-    return dn__remember(b, dn__sum(b, value, 1, dn__times(b, gates[update], dn__sum(b, old, -1, value))));
+    return dn__write_state_value(b, dn__sum(b, value, 1, dn__times(b, gates[update], dn__sum(b, old, -1, value))));
 }
 
-static dn__value dn__squashed(dn__builder *b, dn__value x)
+/* tanh, or a [conv_lstm]'s lstm_activation. */
+static dn__value dn__lstm_activation(dn__builder *b, dn__value x)
 {
-    return dn__has_windows(b) ? dn__activated_by(b, x, "lstm_activation") : dn__activated(b, x, DN__TANH);
+    return dn__is_convolutional_rnn(b) ? dn__activated_by(b, x, "lstm_activation") : dn__activated(b, x, DN__TANH);
 }
 
-static dn__value dn__constrained(dn__builder *b, dn__value cell)
+/* A [conv_lstm] clips its cell to plus or minus state_constrain. */
+static dn__value dn__clip_cell(dn__builder *b, dn__value cell)
 {
     dn__builder net = *b;
     float limit =
-        (float)dn__int_or(b, "state_constrain", 32 * dn__max(dn__int(dn__turn_to(&net, -1), "time_steps"), 1));
-    return dn__has_windows(b) ? dn__scaled(b, dn__activated(b, dn__scaled(b, cell, 1 / limit), DN__HARDTAN), limit)
-                              : cell;
+        (float)dn__int_or(b, "state_constrain", 32 * dn__max(dn__int(dn__select_layer(&net, -1), "time_steps"), 1));
+    return dn__is_convolutional_rnn(b)
+               ? dn__scaled(b, dn__activated(b, dn__scaled(b, cell, 1 / limit), DN__HARDTAN), limit)
+               : cell;
 }
 
-/* Also [conv_lstm]. */
+/* [lstm] and [conv_lstm]. Each gate has a sublayer W on the input and one U on the state, and with peephole=1, P on the
+ * cell: f, i, o = logistic(W x + U h + P c);  c' = f * c + i * tanh(W x + U h);  h' = o * tanh(c') */
 static dn__value dn__build_lstm(dn__builder *b)
 {
-    enum { forget, input, fresh, output };
-    dn__node on_cell[4], on_state[4], on_input[4], neck = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
+    enum { forget, input, candidate, output };
+    dn__node on_cell[4], on_state[4], on_input[4], bottleneck = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
     dn__value x = dn__recurrent_input(b), gates[4];
     dn__tensor in = dn__shape(b, x);
-    const char *order = !dn__has_windows(b) && dn__is_pjreddie(b) ? "1032" : "0123";
-    int outputs = dn__int(b, "output"), narrows = dn__switch(b, "bottleneck"),
-        stride = dn__max(dn__switch(b, "stride"), 1);
+    const char *order = !dn__is_convolutional_rnn(b) && dn__is_pjreddie(b) ? "1032" : "0123";
+    int outputs = dn__int(b, "output"), has_bottleneck = dn__int_if_declared(b, "bottleneck"),
+        stride = dn__max(dn__int_if_declared(b, "stride"), 1);
     memset(on_cell, 0, sizeof on_cell);
     memset(on_state, 0, sizeof on_state);
-    if (narrows && (in.c != outputs || stride > 1))
+    if (has_bottleneck && (in.c != outputs || stride > 1))
         return dn__reject(b, "bottleneck", "it needs stride=1, and output=%d, like the layer before", in.c);
-    dn__new_gates(b, on_cell, dn__switch(b, "peephole") ? "013" : "", outputs, 0);
-    neck = narrows ? dn__new_part(b, 2 * (int64_t)outputs, outputs, 0) : neck;
-    dn__new_gates(b, on_state, narrows ? "" : order, outputs, 0);
+    dn__new_gates(b, on_cell, dn__int_if_declared(b, "peephole") ? "013" : "", outputs, 0);
+    bottleneck = has_bottleneck ? dn__new_sublayer(b, 2 * (int64_t)outputs, outputs, 0) : bottleneck;
+    dn__new_gates(b, on_state, has_bottleneck ? "" : order, outputs, 0);
     dn__new_gates(b, on_input, order, in.c, 1);
 
-    dn__value state = dn__recall(b, outputs, dn__ceil_div(in.h, stride), dn__ceil_div(in.w, stride));
-    dn__value cell = dn__recall_alike(b, state);
-    x = narrows ? dn__squashed(b, dn__apply_part(b, neck, dn__joined(b, state, x))) : x;
+    dn__value state = dn__read_state(b, outputs, dn__ceil_div(in.h, stride), dn__ceil_div(in.w, stride));
+    dn__value cell = dn__read_state_like(b, state);
+    x = has_bottleneck ? dn__lstm_activation(b, dn__apply_sublayer(b, bottleneck, dn__concat(b, state, x))) : x;
     for (int i = forget; i <= output; i++)
-        gates[i] = dn__plus_part(b, dn__apply_part(b, on_input[i], x), on_state[i], state);
+        gates[i] = dn__add_sublayer(b, dn__apply_sublayer(b, on_input[i], x), on_state[i], state);
     for (int i = forget; i <= input; i++)
-        gates[i] = dn__activated(b, dn__plus_part(b, gates[i], on_cell[i], cell), DN__LOGISTIC);
+        gates[i] = dn__activated(b, dn__add_sublayer(b, gates[i], on_cell[i], cell), DN__LOGISTIC);
     dn__value kept = dn__times(b, gates[forget], cell);
-    cell = dn__sum(b, kept, 1, dn__times(b, gates[input], dn__squashed(b, gates[fresh])));
-    gates[output] = dn__activated(b, dn__plus_part(b, gates[output], on_cell[output], cell), DN__LOGISTIC);
-    state = dn__remember(b, dn__times(b, gates[output], dn__squashed(b, cell)));
-    dn__remember(b, dn__constrained(b, cell));
+    cell = dn__sum(b, kept, 1, dn__times(b, gates[input], dn__lstm_activation(b, gates[candidate])));
+    gates[output] = dn__activated(b, dn__add_sublayer(b, gates[output], on_cell[output], cell), DN__LOGISTIC);
+    state = dn__write_state_value(b, dn__times(b, gates[output], dn__lstm_activation(b, cell)));
+    dn__write_state_value(b, dn__clip_cell(b, cell));
     return state;
 }
 
@@ -8439,14 +8688,15 @@ static const dn__key dn__history_keys[] = {
     {"history_size", DN__POSITIVE, "4", "The steps to keep"},
 };
 
+/* Concatenates the input with those of the earlier time steps, the newest first. */
 static dn__value dn__build_history(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
     int64_t older = (int64_t)in.c * (dn__int(b, "history_size") - 1);
     if (!older)
         return b->previous;
-    dn__value out = dn__joined(b, b->previous, dn__recall(b, older, in.h, in.w));
-    dn__remember(b, dn__slice(b, out, 0, (int)older));
+    dn__value out = dn__concat(b, b->previous, dn__read_state(b, older, in.h, in.w));
+    dn__write_state_value(b, dn__slice(b, out, 0, (int)older));
     return out;
 }
 
@@ -8460,17 +8710,18 @@ static const dn__key dn__pool_keys[] = {
     {"padding", DN__NATURAL, "size - 1", "Over both sides together, with the smaller half at the top and left"},
 };
 
-/* Zeroes the pooled cells that are greater than the input was there. */
+/* For maxpool_zero_nonmax: zeroes the pooled cells where the input itself was not the window's maximum. */
 static dn__value dn__only_maxima(dn__builder *b, dn__value pooled)
 {
     dn__tensor in = dn__shape(b, b->previous), out = dn__shape(b, pooled);
     if (in.h != out.h || in.w != out.w)
         return dn__reject(b, "maxpool_zero_nonmax", "it needs a pool that keeps the size; use stride=1");
-    dn__value beaten = dn__activated(b, dn__sum(b, pooled, -1, b->previous), DN__SIGN);
-    return dn__times(b, pooled, dn__block_deltas(b, dn__activated(b, dn__scaled(b, beaten, -1), DN__RELU)));
+    dn__value is_not_maximum = dn__activated(b, dn__sum(b, pooled, -1, b->previous), DN__SIGN);
+    return dn__times(b, pooled, dn__stop_gradient(b, dn__activated(b, dn__scaled(b, is_not_maximum, -1), DN__RELU)));
 }
 
-static dn__value dn__pool_windows(dn__builder *b, dn__pool_mode mode)
+/* Builds a max or mean pool over sliding windows. */
+static dn__value dn__build_pool(dn__builder *b, dn__pool_mode mode)
 {
     dn__tensor in = dn__shape(b, b->previous);
     dn__node node = dn__node_of(DN__OP_POOL, b->previous);
@@ -8480,12 +8731,13 @@ static dn__value dn__pool_windows(dn__builder *b, dn__pool_mode mode)
     x->size = y->size = size;
     x->pad = y->pad = padding / 2;
     dn__read_strides(b, &node.op);
-    dn__op strided = dn__take_strides(b, &node.op);
-    int64_t h = dn__slid(in.h, padding, y), w = dn__slid(in.w, padding, x);
+    dn__op strided = dn__defer_strides(b, &node.op);
+    int64_t h = dn__output_length(in.h, padding, y), w = dn__output_length(in.w, padding, x);
     if (x->pad >= size || (h - 1) * y->stride - y->pad >= in.h || (w - 1) * x->stride - x->pad >= in.w)
         return dn__reject(b, "padding", "%d leaves a window outside the input; use at most %d", padding, 2 * size - 2);
-    dn__value out = dn__emit(b, node, dn__describe(b, &node.op, dn__new_value(b, in.c, h, w), (double)size * size));
-    return dn__antialiased(b, dn__switch(b, "maxpool_zero_nonmax") ? dn__only_maxima(b, out) : out, &strided);
+    dn__value out =
+        dn__emit(b, node, dn__describe_layer(b, &node.op, dn__new_value(b, in.c, h, w), (double)size * size));
+    return dn__antialiased(b, dn__int_if_declared(b, "maxpool_zero_nonmax") ? dn__only_maxima(b, out) : out, &strided);
 }
 
 static const dn__key dn__maxpool_keys[] = {
@@ -8498,7 +8750,7 @@ static const dn__key dn__maxpool_keys[] = {
 static dn__value dn__build_maxpool(dn__builder *b)
 {
     if (!dn__int(b, "maxpool_depth"))
-        return dn__pool_windows(b, DN__POOL_MAX);
+        return dn__build_pool(b, DN__POOL_MAX);
     dn__tensor in = dn__shape(b, b->previous);
     dn__node node = dn__node_of(DN__OP_CHANNEL_MAX, b->previous);
     int channels = dn__int(b, "out_channels");
@@ -8507,8 +8759,9 @@ static dn__value dn__build_maxpool(dn__builder *b)
     return dn__emit(b, node, dn__new_value(b, channels, in.h, in.w));
 }
 
-static dn__value dn__build_local_avgpool(dn__builder *b) { return dn__pool_windows(b, DN__POOL_MEAN); }
+static dn__value dn__build_local_avgpool(dn__builder *b) { return dn__build_pool(b, DN__POOL_MEAN); }
 
+/* Global average pooling. */
 static dn__value dn__build_avgpool(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -8549,7 +8802,7 @@ static const dn__key dn__crop_keys[] = {
     {"crop_width", DN__POSITIVE, "1", "Of the output"},
     {"crop_height", DN__POSITIVE, "1", "Of the output"},
     {"noadjust", DN__NATURAL, "0", "Leave the values as they are, instead of making each 2 x - 1"},
-    {"flip", DN__NATURAL | DN__TRAINING, "0", "Mirror half of the pictures"},
+    {"flip", DN__NATURAL | DN__TRAINING, "0", "Mirror half of the images"},
     {"angle", DN__REAL | DN__TRAINING | DN__IGNORED, "0", "Set it in [net] instead"},
     {"saturation", DN__REAL | DN__TRAINING | DN__IGNORED, "1", "Set it in [net] instead"},
     {"exposure", DN__REAL | DN__TRAINING | DN__IGNORED, "1", "Set it in [net] instead"},
@@ -8610,7 +8863,7 @@ static dn__value dn__build_reorg(dn__builder *b)
         return dn__copy(b, b->previous, 0, dn__new_value(b, length, 1, 1), 0, length);
     if (!dn__int(b, "flatten"))
         return dn__space_to_depth(b, DN__PERMUTE_REORG, DN__PERMUTE_REORG_REVERSE);
-    return dn__rearranged(b, b->previous, dn__int(b, "reverse") ? DN__PERMUTE_HWC_TO_CHW : DN__PERMUTE_CHW_TO_HWC);
+    return dn__permute(b, b->previous, dn__int(b, "reverse") ? DN__PERMUTE_HWC_TO_CHW : DN__PERMUTE_CHW_TO_HWC);
 }
 
 static dn__value dn__build_reorg3d(dn__builder *b)
@@ -8628,17 +8881,18 @@ static const dn__key dn__route_keys[] = {
     {"wait_stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to wait for"},
 };
 
-/* Layers of unequal sizes can be joined as one flat run of values, for a next layer that takes such a run. */
+/* Whether the next layer takes a flat vector, for which a route may join layers of unequal sizes. */
 static int dn__next_is_flat(const dn__builder *b)
 {
     return b->layer + 2 == dn__cfg_of(b)->section_count ||
            dn__word_index(dn__section_of(b)[1].name, "connected|conn|softmax|soft|dropout|cost") >= 0;
 }
 
+/* Concatenates the channels of earlier layers, or with `groups`, one equal range of each one's channels. */
 static dn__value dn__build_route(dn__builder *b)
 {
     dn__value parts[DN__MAX_SOURCES];
-    int count = dn__sources(b, "layers", parts, DN__MAX_SOURCES), flat = 0;
+    int count = dn__source_layers(b, "layers", parts, DN__MAX_SOURCES), flat = 0;
     int groups = dn__int(b, "groups"), group = dn__int(b, "group_id");
     dn__tensor first = dn__shape(b, parts[0]);
     int64_t channels = 0, values = 0;
@@ -8678,11 +8932,12 @@ static const dn__key dn__shortcut_keys[] = {
     {"weights_normalization", DN__WORD, "none|relu|avg_relu|softmax", "Makes those sum to 1"},
 };
 
-/* The learned factors of so many terms, with a channel for each, and a pixel for each channel that has its own. */
+/* The learned factors of a weighted shortcut, as in EfficientDet's BiFPN: a channel for each of the `terms`, and `each`
+ * rows, which is 1 or one for each input channel. They may be normalised to sum to 1. */
 static dn__value dn__shortcut_weights(dn__builder *b, int terms, int each)
 {
     const float least = .001f;
-    dn__value weights = dn__reshaped(b, dn__new_learned(b, (int64_t)terms * each, 1, 0), 0, terms, each, 1);
+    dn__value weights = dn__reshaped(b, dn__new_parameter_value(b, (int64_t)terms * each, 1, 0), 0, terms, each, 1);
     if (dn__is_word(b, "weights_normalization", "none"))
         return weights;
     dn__node node = dn__node_of(DN__OP_NORMALIZE_CHANNELS, weights);
@@ -8692,9 +8947,10 @@ static dn__value dn__shortcut_weights(dn__builder *b, int terms, int each)
         node.op.normalize_channels = DN__NORMALIZE_RELU;
         node.src[0] = dn__plus(b, dn__activated(b, dn__plus(b, weights, -least), DN__RELU), least);
     }
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
+/* Term `index` of a shortcut times its learned factors, if there are any. */
 static dn__value dn__weighted(dn__builder *b, dn__value term, dn__value weights, int index)
 {
     if (!weights)
@@ -8702,15 +8958,16 @@ static dn__value dn__weighted(dn__builder *b, dn__value term, dn__value weights,
     int channels = dn__min(dn__shape(b, term).c, dn__shape(b, b->previous).c);
     dn__value gate = dn__shape(b, weights).h > 1
                          ? dn__reshaped(b, weights, index, channels, 1, 1)
-                         : dn__band(b, dn__slice(b, weights, index, 1), channels, channels, channels - 1, 1);
+                         : dn__channel_sum(b, dn__slice(b, weights, index, 1), channels, channels, channels - 1, 1);
     return dn__times(b, dn__slice(b, term, 0, channels), gate);
 }
 
+/* activation(alpha * previous + beta * each of `from`): a residual connection. */
 static dn__value dn__build_shortcut(dn__builder *b)
 {
     dn__value others[DN__MAX_SOURCES];
     dn__tensor in = dn__shape(b, b->previous);
-    int count = dn__sources(b, "from", others, DN__MAX_SOURCES);
+    int count = dn__source_layers(b, "from", others, DN__MAX_SOURCES);
     dn__value weights = DN__NO_VALUE;
     if (!dn__is_word(b, "weights_type", "none"))
         weights = dn__shortcut_weights(b, count + 1, dn__is_word(b, "weights_type", "per_channel") ? in.c : 1);
@@ -8720,10 +8977,10 @@ static dn__value dn__build_shortcut(dn__builder *b)
         node.src[1] = dn__weighted(b, others[i], weights, i + 1);
         node.op.add.alpha = i ? 1 : dn__real(b, "alpha");
         node.op.add.beta = dn__real(b, "beta");
-        sum = dn__emit_alike(b, node);
+        sum = dn__emit_same_shape(b, node);
         b->graph->layers[b->layer].flops += dn__size(&in);
     }
-    return dn__activation_of(b, sum);
+    return dn__layer_activation(b, sum);
 }
 
 static const dn__key dn__gate_keys[] = {
@@ -8735,14 +8992,14 @@ static const dn__key dn__gate_keys[] = {
 static dn__value dn__gate(dn__builder *b, int per_channel, int per_pixel)
 {
     dn__node node = dn__node_of(DN__OP_MULTIPLY, DN__NO_VALUE);
-    dn__sources(b, "from", &node.src[0], 1);
+    dn__source_layers(b, "from", &node.src[0], 1);
     node.src[1] = b->previous;
     dn__tensor in = dn__shape(b, node.src[0]), gate = dn__shape(b, node.src[1]);
     int c = per_channel ? in.c : 1, h = per_pixel ? in.h : 1, w = per_pixel ? in.w : 1;
     if (gate.c != c || gate.h != h || gate.w != w)
         return dn__reject_size(b, "from", "for that layer, the previous one must be %d x %d x %d, not %d x %d x %d", w,
                                h, c, gate.w, gate.h, gate.c);
-    return dn__activation_of(b, dn__emit_alike(b, node));
+    return dn__layer_activation(b, dn__emit_same_shape(b, node));
 }
 
 static const dn__key dn__scale_channels_keys[] = {
@@ -8762,7 +9019,7 @@ static const dn__key dn__activation_keys[] = {
     {"activation", DN__ACTIVATION, "linear", "The function to apply"},
 };
 
-static dn__value dn__build_activation(dn__builder *b) { return dn__activation_of(b, b->previous); }
+static dn__value dn__build_activation(dn__builder *b) { return dn__layer_activation(b, b->previous); }
 static dn__value dn__build_identity(dn__builder *b) { return b->previous; }
 
 static const dn__key dn__normalization_keys[] = {
@@ -8772,22 +9029,24 @@ static const dn__key dn__normalization_keys[] = {
     {"kappa", DN__REAL, "1", "Added to the sum"},
 };
 
-/* Darknet leaves the square of channel size / 2 out of every sum, and trained weights depend on that. */
+/* Local response normalisation across channels. Darknet leaves the square of channel size / 2 out of every sum, and
+ * trained weights depend on that. */
 static dn__value dn__build_normalization(dn__builder *b)
 {
     int size = dn__int(b, "size"), channels = dn__shape(b, b->previous).c;
     dn__value squares = dn__times(b, b->previous, b->previous);
-    dn__value sums = dn__band(b, squares, channels, size, (size - 1) / 2, dn__real(b, "alpha"));
+    dn__value sums = dn__channel_sum(b, squares, channels, size, (size - 1) / 2, dn__real(b, "alpha"));
     if (size / 2 < channels)
-        sums = dn__sum(
-            b, sums, -1,
-            dn__band(b, dn__slice(b, squares, size / 2, 1), channels, channels, channels - 1, dn__real(b, "alpha")));
+        sums = dn__sum(b, sums, -1,
+                       dn__channel_sum(b, dn__slice(b, squares, size / 2, 1), channels, channels, channels - 1,
+                                       dn__real(b, "alpha")));
     return dn__times(b, b->previous, dn__power(b, sums, dn__real(b, "kappa"), -dn__real(b, "beta")));
 }
 
+/* x / sqrt(the sum of x^2 over the pixel's channels) */
 static dn__value dn__build_l2norm(dn__builder *b)
 {
-    dn__value sums = dn__band(b, dn__times(b, b->previous, b->previous), 1, dn__shape(b, b->previous).c, 0, 1);
+    dn__value sums = dn__channel_sum(b, dn__times(b, b->previous, b->previous), 1, dn__shape(b, b->previous).c, 0, 1);
     return dn__times(b, b->previous, dn__power(b, sums, 1e-12f, -.5f));
 }
 
@@ -8806,7 +9065,7 @@ static dn__value dn__build_dropout(dn__builder *b)
     dropout->block_fraction = dn__real(b, "dropblock_size_rel");
     if (dropout->block_fraction <= 0 || dn__has(b, "dropblock_size_abs"))
         dropout->block_size = dn__int(b, "dropblock_size_abs");
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
 static const dn__key dn__softmax_keys[] = {
@@ -8817,6 +9076,7 @@ static const dn__key dn__softmax_keys[] = {
     {"tree", DN__PATH, "", "A hierarchy of classes"},
 };
 
+/* A softmax, and in training its cross-entropy loss. */
 static dn__value dn__build_softmax(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -8826,29 +9086,30 @@ static dn__value dn__build_softmax(dn__builder *b)
     dn__softmax_params *softmax = &node.op.softmax;
     softmax->inverse_temperature = 1 / dn__real(b, "temperature");
     softmax->groups = dn__int(b, "groups");
-    node.straight = 1; /* Darknet's losses have its derivative built in */
-    node.src[1] = dn__tree(b, dn__size(&in));
+    node.straight_through = 1; /* Darknet's losses have its derivative built in */
+    node.src[1] = dn__tree_constant(b, dn__size(&in));
     if (node.src[1])
         softmax->axis = DN__SOFTMAX_TREE;
     else
         softmax->axis = dn__int(b, "spatial") ? DN__SOFTMAX_CHANNELS : DN__SOFTMAX_FLAT;
     if (softmax->axis == DN__SOFTMAX_FLAT && dn__size(&in) % softmax->groups)
         return dn__reject(b, "groups", "%d does not divide the %d input values", softmax->groups, dn__size(&in));
-    dn__node loss = dn__node_of(DN__OP_LOSS, dn__emit_alike(b, node));
-    dn__loss_config entropy = dn__criterion_of(DN__COST_CROSS_ENTROPY);
+    dn__node loss = dn__node_of(DN__OP_LOSS, dn__emit_same_shape(b, node));
+    dn__loss_config entropy = dn__default_loss_config(DN__COST_CROSS_ENTROPY);
     loss.src[1] = node.src[1];
     if (!dn__int(b, "noloss"))
         dn__add_loss(b, loss, &entropy);
     return loss.src[0];
 }
 
+/* A logistic, and in training its binary cross-entropy loss. */
 static dn__value dn__build_logistic(dn__builder *b)
 {
     dn__node node = dn__node_of(DN__OP_ACTIVATE, b->previous);
-    dn__loss_config entropy = dn__criterion_of(DN__COST_BINARY_CROSS_ENTROPY);
+    dn__loss_config entropy = dn__default_loss_config(DN__COST_BINARY_CROSS_ENTROPY);
     node.op.activation = DN__LOGISTIC;
-    node.straight = !b->cut;
-    node = dn__node_of(DN__OP_LOSS, dn__emit_alike(b, node));
+    node.straight_through = !b->loss_after_layers;
+    node = dn__node_of(DN__OP_LOSS, dn__emit_same_shape(b, node));
     dn__add_loss(b, node, &entropy);
     return node.src[0];
 }
@@ -8858,10 +9119,11 @@ static const dn__key dn__iseg_keys[] = {
     {"ids", DN__POSITIVE, "32", "The others, which tell instances apart"},
 };
 
+/* Instance segmentation: a logistic on the class masks, and the instance embeddings as they are. */
 static dn__value dn__build_iseg(dn__builder *b)
 {
     dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
-    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
+    dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     int classes = loss.op.loss.mask_channels = dn__int(b, "classes"), channels = dn__shape(b, b->previous).c;
     if (channels != classes + dn__int(b, "ids"))
         return dn__reject(b, "classes", "its input has %d channels, but needs %d, which is classes + ids", channels,
@@ -8869,7 +9131,7 @@ static dn__value dn__build_iseg(dn__builder *b)
     loss.op.loss.kind = DN__LOSS_INSTANCES;
     dn__add_loss(b, loss, &config);
     dn__value masks = dn__activated(b, dn__slice(b, b->previous, 0, classes), DN__LOGISTIC);
-    return dn__joined(b, masks, dn__slice(b, b->previous, classes, channels - classes));
+    return dn__concat(b, masks, dn__slice(b, b->previous, classes, channels - classes));
 }
 
 static const dn__key dn__cost_keys[] = {
@@ -8880,11 +9142,12 @@ static const dn__key dn__cost_keys[] = {
     {"thresh", DN__REAL | DN__TRAINING, "0", "Errors below it give no gradient"},
 };
 
+/* An elementwise loss in training, and otherwise the identity. */
 static dn__value dn__build_cost(dn__builder *b)
 {
     static const dn__cost costs[] = {DN__COST_SSE, DN__COST_MASKED_SSE,   DN__COST_SMOOTH_L1,
                                      DN__COST_L1,  DN__COST_SEGMENTATION, DN__COST_WGAN}; /* as `type` lists them */
-    dn__loss_config config = dn__criterion_of(costs[dn__max(dn__choice(b, "type"), 0)]);
+    dn__loss_config config = dn__default_loss_config(costs[dn__max(dn__choice(b, "type"), 0)]);
     config.scale = dn__real(b, "scale");
     config.no_object_scale = dn__real(b, "noobj");
     config.min_error = dn__real(b, "thresh");
@@ -8978,8 +9241,9 @@ static const dn__key dn__region_keys[] = {
 };
 /* clang-format on */
 
-/* Picks the head's anchors, which the cfg gives in units of which the input has `across` x `down`. */
-static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *config, int across, int down)
+/* Reads all anchors into the loss's config, and the head's own, by its `mask`, into the grid. The cfg gives them in
+ * units of which an image has frame_width x frame_height. */
+static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *config, int frame_width, int frame_height)
 {
     double anchors[2 * DN__MAX_ANCHORS], mask[DN__MAX_BOXES_PER_CELL];
     int pairs = dn__list(b, "anchors", anchors, DN__COUNT(anchors)) / 2, num = dn__int(b, "num");
@@ -8991,25 +9255,25 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *co
     grid->head.boxes_per_cell = listed ? listed : num;
     if (grid->head.boxes_per_cell > DN__MAX_BOXES_PER_CELL)
         dn__reject(b, "num", "a head can use at most %d anchors", DN__MAX_BOXES_PER_CELL);
-    for (int slot = 0; slot < grid->head.boxes_per_cell && !b->status; slot++) {
-        double index = listed ? mask[slot] : slot;
+    for (int box = 0; box < grid->head.boxes_per_cell && !b->status; box++) {
+        double index = listed ? mask[box] : box;
         if (!dn__is_whole(index) || index < 0 || index >= known) {
             dn__reject(b, "mask", "%.60s is out of range: there are %d anchors, so use 0 to %d", dn__option(b, "mask"),
                        known, known - 1);
             break;
         }
-        const float *pair = config->anchors[config->mask[slot] = dn__min((int)index, DN__MAX_ANCHORS - 1)];
+        const float *pair = config->anchors[config->mask[box] = dn__min((int)index, DN__MAX_ANCHORS - 1)];
         if (pair[0] < 0 || pair[1] < 0)
             dn__reject(b, "anchors", "pair %d is negative; each is a width and a height", (int)index);
-        grid->anchors[slot][0] = pair[0] / (float)across;
-        grid->anchors[slot][1] = pair[1] / (float)down;
+        grid->anchors[box][0] = pair[0] / (float)frame_width;
+        grid->anchors[box][1] = pair[1] / (float)frame_height;
     }
     if (pairs != num && !b->status) {
         dn_error warning;
         dn__fail(&warning, DN_OK, "%s:%d: [%s] has num=%d but %d pairs of anchors%s", b->description->name,
                  dn__section_of(b)->line, dn__section_of(b)->name, num, pairs,
                  pairs < num ? "; the missing ones are 0.5 x 0.5" : "");
-        dn__warn(b->warnings, "anchors", &warning);
+        dn__warn_once(b->warnings, "anchors", &warning);
     }
 }
 
@@ -9032,6 +9296,7 @@ static void dn__check_head(dn__builder *b, const dn__head *head, dn__value in)
                    channels, needed, head->boxes_per_cell, head->classes, fixed);
 }
 
+/* The start of an anchor-based head, whose boxes have so many coordinates, an objectness and the classes. */
 static dn__grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordinates)
 {
     dn__grid grid;
@@ -9043,19 +9308,21 @@ static dn__grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordi
     return grid;
 }
 
-/* A layer with a vector for each slot of each cell of a grid. */
-static dn__value dn__embeddings(dn__builder *b, const char *key, dn__value value, dn__tensor grid, int slots)
+/* Checks that a value has an embedding for each box of each cell of a grid, and returns it. */
+static dn__value dn__check_embeddings(dn__builder *b, const char *key, dn__value value, dn__tensor grid,
+                                      int boxes_per_cell)
 {
     dn__tensor shape = dn__shape(b, value);
-    if (shape.h != grid.h || shape.w != grid.w || shape.c % slots)
+    if (shape.h != grid.h || shape.w != grid.w || shape.c % boxes_per_cell)
         return dn__reject(b, key,
                           "the embeddings are %d x %d x %d, but must be %d x %d like the head, with a multiple of its "
                           "%d anchors as channels",
-                          shape.w, shape.h, shape.c, grid.w, grid.h, slots);
+                          shape.w, shape.h, shape.c, grid.w, grid.h, boxes_per_cell);
     return value;
 }
 
-/* Boxes are decoded from the head's input, so its own op runs only if something reads it. */
+/* Registers a head over `value`, with its loss, and returns its activated output. Boxes are decoded from the head's
+ * input, so that output is computed only if something reads it. */
 static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, const dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
@@ -9063,10 +9330,10 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, c
     dn__grid_source source = {b->layer, value, DN__NO_VALUE, DN__NO_VALUE};
     dn__check_head(b, &grid->head, value);
     if (grid->head.kind == DN__HEAD_REGION)
-        source.tree = dn__tree(b, grid->head.classes);
+        source.tree = dn__tree_constant(b, grid->head.classes);
     if (grid->head.kind == DN__HEAD_YOLO && dn__has(b, "embedding_layer") &&
-        dn__sources(b, "embedding_layer", &source.embedding, 1) && !b->status)
-        dn__embeddings(b, "embedding_layer", source.embedding, in, grid->head.boxes_per_cell);
+        dn__source_layers(b, "embedding_layer", &source.extras, 1) && !b->status)
+        dn__check_embeddings(b, "embedding_layer", source.extras, in, grid->head.boxes_per_cell);
     if (!b->layer)
         dn__reject(b, "", "a head cannot be the first layer");
     dn__add_grid(b, grid, source);
@@ -9078,10 +9345,10 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, c
     node.op.head = loss.op.loss.head = grid->head;
     loss.op.loss.kind = DN__LOSS_HEAD;
     dn__add_loss(b, loss, config);
-    return dn__emit_alike(b, node);
+    return dn__emit_same_shape(b, node);
 }
 
-/* Rarer classes weigh more. */
+/* From counters_per_class: a class weighs the commonest class's count over its own, up to max_delta. */
 static void dn__read_class_weights(dn__builder *b, int classes, dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
@@ -9107,7 +9374,7 @@ static void dn__read_class_weights(dn__builder *b, int classes, dn__loss_config 
     }
 }
 
-static void dn__read_yolo_rules(dn__builder *b, int classes, dn__loss_config *config)
+static void dn__read_yolo_loss_config(dn__builder *b, int classes, dn__loss_config *config)
 {
     config->scale = dn__real(b, "delta_normalizer");
     static const dn__box_metric box_losses[] = {DN__MSE, DN__IOU, DN__GIOU, DN__DIOU,
@@ -9128,13 +9395,14 @@ static void dn__read_yolo_rules(dn__builder *b, int classes, dn__loss_config *co
         dn__read_class_weights(b, classes, config);
 }
 
+/* What [yolo] and [Gaussian_yolo] share. */
 static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_config *config)
 {
     static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_IOU};
     dn__tensor input = dn__shape(b, DN__INPUT);
     dn__read_anchors(b, grid, config, input.w, input.h);
     if (b->trains)
-        dn__read_yolo_rules(b, grid->head.classes, config);
+        dn__read_yolo_loss_config(b, grid->head.classes, config);
     grid->head.anchor.scale_xy = dn__real(b, "scale_x_y");
     b->graph->nms = kinds[dn__choice(b, "nms_kind")];
     b->graph->beta_nms = dn__real(b, "beta_nms");
@@ -9144,7 +9412,7 @@ static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_conf
 static dn__value dn__build_yolo(dn__builder *b)
 {
     dn__grid grid = dn__grid_of(b, DN__HEAD_YOLO, 4);
-    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
+    dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     grid.head.anchor.new_coords = dn__int(b, "new_coords");
     config.focal = dn__int(b, "focal_loss");
     return dn__add_yolo_head(b, &grid, &config);
@@ -9154,13 +9422,13 @@ static dn__value dn__build_gaussian_yolo(dn__builder *b)
 {
     static const float corners[] = {0, .5f, -.5f};
     dn__grid grid = dn__grid_of(b, DN__HEAD_GAUSSIAN_YOLO, 8);
-    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
+    dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     grid.head.anchor.centre_offset = corners[dn__choice(b, "yolo_point")];
     config.uncertainty_scale = dn__real(b, "uc_normalizer");
     return dn__add_yolo_head(b, &grid, &config);
 }
 
-/* What [region] and [detection] share. */
+/* The factors on the loss, and the NMS, that [region] and [detection] share. */
 static void dn__read_scales(dn__builder *b, dn__loss_config *config)
 {
     config->box_scale = dn__real(b, "coord_scale");
@@ -9175,7 +9443,7 @@ static dn__value dn__build_region(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
     dn__grid grid = dn__grid_of(b, DN__HEAD_REGION, dn__int(b, "coords"));
-    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
+    dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     if (dn__int(b, "coords") < 4)
         return dn__reject(b, "coords", "a box needs at least 4");
     dn__read_anchors(b, &grid, &config, in.w, in.h);
@@ -9197,20 +9465,22 @@ static const dn__key dn__detection_keys[] = {
     {"softmax", DN__NATURAL, "0", "A cell's classes compete in a softmax"},
     {"sqrt", DN__NATURAL, "0", "The sizes are given as their square roots"},
     {"forced", DN__NATURAL | DN__TRAINING, "0", "The second box learns the small labels, and the first the others"},
-    {"random", DN__NATURAL | DN__TRAINING, "0", "For the first 64,000 pictures, a random box learns each label"},
+    {"random", DN__NATURAL | DN__TRAINING, "0", "For the first 64,000 images, a random box learns each label"},
     {"reorg", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"},
 };
 /* clang-format on */
 
+/* YOLOv1's head. Its input vector is permuted into a grid, decoded like that of the later heads, and permuted back as
+ * the output. */
 static dn__value dn__build_detection(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous), input = dn__shape(b, DN__INPUT);
     dn__grid grid = dn__grid_of(b, DN__HEAD_YOLOV1, 4);
-    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
-    int side = dn__int(b, "side"), slots = grid.head.boxes_per_cell = dn__int(b, "num");
-    double needed = (double)side * side * (5. * slots + grid.head.classes);
-    if (dn__int(b, "coords") != 4 || slots > DN__MAX_BOXES_PER_CELL)
-        return dn__reject(b, slots > DN__MAX_BOXES_PER_CELL ? "num" : "coords",
+    dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
+    int side = dn__int(b, "side"), boxes = grid.head.boxes_per_cell = dn__int(b, "num");
+    double needed = (double)side * side * (5. * boxes + grid.head.classes);
+    if (dn__int(b, "coords") != 4 || boxes > DN__MAX_BOXES_PER_CELL)
+        return dn__reject(b, boxes > DN__MAX_BOXES_PER_CELL ? "num" : "coords",
                           "a cell has at most %d boxes, of 4 coords each", DN__MAX_BOXES_PER_CELL);
     if (dn__size(&in) != needed)
         return dn__reject(b, "classes",
@@ -9220,8 +9490,8 @@ static dn__value dn__build_detection(dn__builder *b)
     grid.head.anchor.new_coords = 1; /* no logistic, and with anchors of a quarter, a size is its output's square */
     grid.head.anchor.linear_sizes = !dn__int(b, "sqrt");
     grid.head.anchor.softmax = dn__int(b, "softmax");
-    for (int slot = 0; slot < slots; slot++)
-        grid.anchors[slot][0] = grid.anchors[slot][1] = .25f;
+    for (int box = 0; box < boxes; box++)
+        grid.anchors[box][0] = grid.anchors[box][1] = .25f;
     config.anchors[0][0] = (float)input.w / 4;
     config.anchors[0][1] = (float)input.h / 4;
     config.forced = dn__int(b, "forced");
@@ -9230,10 +9500,10 @@ static dn__value dn__build_detection(dn__builder *b)
 
     dn__node node = dn__node_of(DN__OP_PERMUTE, b->previous);
     node.op.permute.kind = DN__PERMUTE_YOLOV1_TO_GRID;
-    node.op.permute.boxes_per_cell = slots;
+    node.op.permute.boxes_per_cell = boxes;
     node.op.permute.classes = grid.head.classes;
     node.src[0] =
-        dn__add_head(b, dn__emit(b, node, dn__new_value(b, (int64_t)slots * grid.head.channels_per_box, side, side)),
+        dn__add_head(b, dn__emit(b, node, dn__new_value(b, (int64_t)boxes * grid.head.channels_per_box, side, side)),
                      &grid, &config);
     node.op.permute.kind = DN__PERMUTE_GRID_TO_YOLOV1;
     return dn__emit(b, node, dn__new_value(b, in.c, in.h, in.w));
@@ -9241,7 +9511,7 @@ static dn__value dn__build_detection(dn__builder *b)
 
 /* clang-format off */
 static const dn__key dn__contrastive_keys[] = {
-    {"yolo_layer", DN__INTEGER, "", "The head whose boxes the input has embeddings for; without it, one for the picture"},
+    {"yolo_layer", DN__INTEGER, "", "The head whose boxes the input has embeddings for; without it, one for the image"},
     {"temperature", DN__REAL | DN__TRAINING, "1", "Divides the similarities"},
     {"cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the gradient"},
     {"max_delta", DN__REAL | DN__TRAINING, "", "A limit on it"},
@@ -9250,29 +9520,29 @@ static const dn__key dn__contrastive_keys[] = {
 };
 /* clang-format on */
 
+/* A contrastive loss on the input's embeddings: one for each box of the yolo_layer, or else one for each cell. */
 static dn__value dn__build_contrastive(dn__builder *b)
 {
     const dn__graph *graph = b->graph;
     dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
-    dn__loss_config config = dn__criterion_of(DN__COST_SSE);
+    dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     dn__value ignored;
-    int g = graph->grid_count - 1, *slots = &loss.op.loss.embeddings_per_cell;
-    *slots = 1;
-    if (dn__has(b, "yolo_layer") && dn__sources(b, "yolo_layer", &ignored, 1) && !b->status) {
+    int g = graph->grid_count - 1, *per_cell = &loss.op.loss.embeddings_per_cell;
+    *per_cell = 1;
+    if (dn__has(b, "yolo_layer") && dn__source_layers(b, "yolo_layer", &ignored, 1) && !b->status) {
         while (g >= 0 && graph->grid_sources[g].layer != graph->layers[b->layer].sources[0])
             g--;
         if (g < 0)
             return dn__reject(b, "yolo_layer", "layer %d is not a head", graph->layers[b->layer].sources[0]);
-        *slots = config.anchor_count = graph->grids[g].head.boxes_per_cell;
-        dn__embeddings(b, "yolo_layer", b->previous, dn__shape(b, graph->grid_sources[g].in), *slots);
+        *per_cell = config.anchor_count = graph->grids[g].head.boxes_per_cell;
+        dn__check_embeddings(b, "yolo_layer", b->previous, dn__shape(b, graph->grid_sources[g].raw), *per_cell);
     }
-    for (int slot = 0; slot < config.anchor_count; slot++) {
-        config.anchors[config.mask[slot] = slot][0] =
-            graph->grids[g].anchors[slot][0] * (float)dn__shape(b, DN__INPUT).w;
-        config.anchors[slot][1] = graph->grids[g].anchors[slot][1] * (float)dn__shape(b, DN__INPUT).h;
+    for (int box = 0; box < config.anchor_count; box++) {
+        config.anchors[config.mask[box] = box][0] = graph->grids[g].anchors[box][0] * (float)dn__shape(b, DN__INPUT).w;
+        config.anchors[box][1] = graph->grids[g].anchors[box][1] * (float)dn__shape(b, DN__INPUT).h;
     }
     loss.op.loss.kind = DN__LOSS_CONTRASTIVE;
-    loss.op.loss.embedding_size = dn__shape(b, b->previous).c / *slots;
+    loss.op.loss.embedding_size = dn__shape(b, b->previous).c / *per_cell;
     config.temperature = dn__maxf(dn__real(b, "temperature"), .05f);
     config.scale = dn__real(b, "cls_normalizer");
     config.max_delta = dn__has(b, "max_delta") ? dn__real(b, "max_delta") : FLT_MAX;
@@ -9285,11 +9555,12 @@ static dn__value dn__build_contrastive(dn__builder *b)
  * Names every kind of layer, checks a cfg against those, and builds its graph layer by layer. Uses: Layers, Head
  * layers. */
 
+/* A kind of section in a cfg. */
 typedef struct dn__layer_type {
-    const char *name, *alias;
-    dn__value (*build)(dn__builder *b);
-    dn__keys keys, family_keys;
-    const char *meaning;
+    const char *name, *alias;           /* for its heading; the second may be empty */
+    dn__value (*build)(dn__builder *b); /* returns the layer's output */
+    dn__keys keys, family_keys;         /* its own, and those that it shares with its kin */
+    const char *meaning;                /* for docs/cfg.md */
 } dn__layer_type;
 
 /* clang-format off */
@@ -9371,6 +9642,7 @@ static const dn__layer_type dn__layer_types[] = {
 };
 /* clang-format on */
 
+/* NULL for a heading that is not known. */
 static const dn__layer_type *dn__layer_type_of(const dn__section *section)
 {
     for (int i = 0; i < DN__COUNT(dn__layer_types) && *section->name; i++)
@@ -9382,9 +9654,9 @@ static const dn__layer_type *dn__layer_type_of(const dn__section *section)
 
 static dn_status dn__unknown_section(const dn__cfg *cfg, const dn__section *section, dn_error *error)
 {
-    dn__guess guess = dn__guess_for(section->name);
+    dn__spelling_hint guess = dn__spelling_hint_for(section->name);
     for (int i = 0; i < DN__COUNT(dn__layer_types); i++)
-        dn__guess_among(&guess, dn__layer_types[i].name);
+        dn__consider_words(&guess, dn__layer_types[i].name);
     return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: [%.60s] is not a kind of layer%s", cfg->name, section->line,
                     section->name, *guess.hint ? guess.hint : "; docs/cfg.md lists them");
 }
@@ -9414,31 +9686,32 @@ static dn_status dn__check_cfg(dn__cfg *cfg, dn__arena *arena, dn__warnings *war
     return DN_OK;
 }
 
+/* Builds the builder's current layer, and fills in its dn_layer. */
 static void dn__build_layer(dn__builder *b)
 {
-    const dn__loss_config squares = dn__criterion_of(DN__COST_SSE);
+    const dn__loss_config squared_error = dn__default_loss_config(DN__COST_SSE);
     const dn__layer_type *type = dn__layer_type_of(dn__section_of(b));
     dn_layer *layer = &b->graph->layers[b->layer];
     layer->type = type->name;
-    dn__tell_shape(&layer->input, dn__shape(b, b->previous));
+    dn__store_shape(&layer->input, dn__shape(b, b->previous));
     b->previous = type->build(b);
     if (b->trains && dn__int(b, "onlyforward"))
-        b->previous = dn__block_deltas(b, b->previous);
-    if (b->layer + 1 == b->cut)
-        dn__emit_loss(b, dn__node_of(DN__OP_LOSS, b->previous), &squares);
+        b->previous = dn__stop_gradient(b, b->previous);
+    if (b->layer + 1 == b->loss_after_layers)
+        dn__emit_loss(b, dn__node_of(DN__OP_LOSS, b->previous), &squared_error);
     b->graph->outputs[b->layer] = b->previous;
-    dn__tell_shape(&layer->output, dn__shape(b, b->previous));
+    dn__store_shape(&layer->output, dn__shape(b, b->previous));
 }
 
 /* Builds all layers for one time step. Later steps use the first one's parameters. */
-static void dn__build_step(dn__builder *b)
+static void dn__build_time_step(dn__builder *b)
 {
     dn__graph *graph = b->graph;
-    b->previous = dn__read_input(dn__turn_to(b, -1));
-    b->next_parameter = b->step > 0;
-    b->recalled = b->remembered = graph->grid_count = graph->boxes = 0;
+    b->previous = dn__read_input(dn__select_layer(b, -1));
+    b->next_parameter = b->time_step > 0;
+    b->states_read = b->states_written = graph->grid_count = graph->boxes = 0;
     for (int layer = 0; layer < graph->layer_count && !b->status; layer++)
-        dn__build_layer(dn__turn_to(b, layer));
+        dn__build_layer(dn__select_layer(b, layer));
 }
 
 /* A cfg's layers have only numbers, so their names are "layer_0" and so on. */
@@ -9463,8 +9736,8 @@ static void dn__build_cfg(dn__builder *b, int width, int height)
         dn__name_layers(b);
     if (!b->status)
         dn__build_net(b, width, height);
-    for (b->step = 0; b->step < b->steps && !b->status; b->step++)
-        dn__build_step(b);
+    for (b->time_step = 0; b->time_step < b->time_steps && !b->status; b->time_step++)
+        dn__build_time_step(b);
     if (b->status)
         return;
     while (last > 0 && !strcmp(graph->layers[last].type, "cost"))
@@ -9479,9 +9752,11 @@ static void dn__build_cfg(dn__builder *b, int width, int height)
  * Darknet's weights file is a header and bare floats, so its length is the only check that it belongs to a cfg. Uses:
  * Cfg reader, Graph. */
 
+/* Reads the header of a weights file: three int32 of a version, and the images seen in 32 or 64 bits. Sets the dialect
+ * that the version hints at. */
 static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_error *error)
 {
-    const dn__source *source = weights->source;
+    const dn__reader *source = weights->source;
     const unsigned char *b = source->start;
     const char *kind = dn__looks_like_weights(source) ? NULL : dn__identify(source);
     if (!kind && dn__looks_like_text(source))
@@ -9502,12 +9777,14 @@ static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_
     return DN_OK;
 }
 
+/* The length of a weights file that fits the graph. */
 static uint64_t dn__expected_bytes(const dn__weights *weights, const dn__graph *graph)
 {
-    return weights->header_bytes + graph->floats * sizeof(float);
+    return weights->header_bytes + graph->parameter_floats * sizeof(float);
 }
 
-/* The rows that a parameter has for each class: it feeds a head, or belongs to a classifier's last weights. */
+/* The rows that a parameter has for each class, which are 0 unless it feeds a head or belongs to a classifier's last
+ * weights. */
 static int dn__rows_per_class(const dn__graph *graph, const dn__parameter *p)
 {
     for (int g = 0; g < graph->grid_count; g++)
@@ -9518,6 +9795,7 @@ static int dn__rows_per_class(const dn__graph *graph, const dn__parameter *p)
     return !graph->grid_count && p->layer == graph->parameters[graph->parameter_count - 1].layer;
 }
 
+/* The classes that the cfg has. */
 static int dn__own_classes(const dn__graph *graph)
 {
     return graph->grid_count ? graph->grids[0].head.classes : graph->parameters[graph->parameter_count - 1].rows;
@@ -9544,6 +9822,7 @@ static const dn__parameter *dn__end_of_file(const dn__weights *weights, const dn
     return p;
 }
 
+/* Explains why a weights file's length does not fit the cfg: where it ends, and the likely fix. */
 static dn_status dn__length_error(const dn__weights *weights, const dn__graph *graph, const dn__cfg *cfg,
                                   dn_error *error)
 {
@@ -9572,8 +9851,7 @@ static dn_status dn__length_error(const dn__weights *weights, const dn__graph *g
                     dn__max(p->layer, 0), cfg->sections[p->layer + 1].line, advice);
 }
 
-/* Reads rows [first, first + count) of a parameter. Those that the file lacks get values that keep the outputs in
- * range. `spare` has room for `count` floats. */
+/* The front end's read_parameter. Rows that the file lacks get random values that keep the outputs in range. */
 static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *p, int first, int count, float *values,
                                float *spare, dn_error *error)
 {
@@ -9585,11 +9863,11 @@ static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *
                         ? 1
                         : p->mean + 1.58f * p->spread * dn__random(((uint64_t)p->layer << 32) + first * length + i);
     if (!p->transposed)
-        return dn__source_read(weights->source, start + (uint64_t)first * length * sizeof(float), values,
-                               stored * length * sizeof(float), error);
+        return dn__read_at(weights->source, start + (uint64_t)first * length * sizeof(float), values,
+                           stored * length * sizeof(float), error);
     for (size_t k = 0; k < length; k++) {
-        DN__TRY(dn__source_read(weights->source, start + ((uint64_t)k * p->stored_rows + first) * sizeof(float), spare,
-                                stored * sizeof(float), error));
+        DN__TRY(dn__read_at(weights->source, start + ((uint64_t)k * p->stored_rows + first) * sizeof(float), spare,
+                            stored * sizeof(float), error));
         for (size_t row = 0; row < stored; row++)
             values[row * length + k] = spare[row];
     }
@@ -9633,7 +9911,7 @@ static dn__cfg *dn__net_cfg(const dn_net *net) { return (dn__cfg *)net->model->d
 
 /* A model's cfg and its weights file, which may be left out. */
 typedef struct dn__files {
-    dn__source cfg, source; /* the second is the weights file */
+    dn__reader cfg, source; /* the second is the weights file */
     dn__weights weights;    /* its `source` is NULL if there is none */
     int may_mismatch;       /* weights that do not fit the cfg are no error, as only the layers that fit are wanted */
 } dn__files;
@@ -9643,23 +9921,23 @@ static dn_status dn__files_open(dn__files *files, const char *cfg, const char *w
 {
     memset(files, 0, sizeof *files);
     files->weights.source = weights ? &files->source : NULL;
-    DN__TRY(dn__source_open(&files->cfg, cfg, error));
-    return weights ? dn__source_open(&files->source, weights, error) : DN_OK;
+    DN__TRY(dn__reader_open(&files->cfg, cfg, error));
+    return weights ? dn__reader_open(&files->source, weights, error) : DN_OK;
 }
 
 static void dn__files_in_memory(dn__files *files, const char *cfg, size_t cfg_bytes, const void *weights,
                                 size_t weights_bytes)
 {
     memset(files, 0, sizeof *files);
-    files->cfg = dn__source_in_memory("cfg", cfg, cfg_bytes);
-    files->source = dn__source_in_memory("weights", weights, weights ? weights_bytes : 0);
+    files->cfg = dn__reader_in_memory("cfg", cfg, cfg_bytes);
+    files->source = dn__reader_in_memory("weights", weights, weights ? weights_bytes : 0);
     files->weights.source = weights ? &files->source : NULL;
 }
 
 static dn_status dn__files_close(dn__files *files, dn_status status)
 {
-    dn__source_close(&files->cfg);
-    dn__source_close(&files->source);
+    dn__reader_close(&files->cfg);
+    dn__reader_close(&files->source);
     return status;
 }
 
@@ -9681,7 +9959,7 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
     const dn__dialect hinted = cfg->dialect;
     for (int attempt = 0; attempt < 3; attempt++) { /* the other fork; whole; and both */
         cfg->dialect.pjreddie = attempt == 1 ? hinted.pjreddie : !hinted.pjreddie;
-        cfg->dialect.whole = attempt > 0;
+        cfg->dialect.holds_all_rows = attempt > 0;
         dn_status status = dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, NULL);
         if (status == DN_ERROR_MEMORY)
             return dn__out_of_memory(error, sizeof net->graph);
@@ -9730,7 +10008,7 @@ DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *wei
     dn_status status = dn__files_open(&files, cfg, weights, error);
     if (!status)
         status = dn__net_load(net, &files, options, error);
-    return dn__net_finish(net, dn__files_close(&files, status));
+    return dn__free_on_failure(net, dn__files_close(&files, status));
 }
 
 DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t cfg_bytes, const void *weights,
@@ -9742,7 +10020,7 @@ DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t c
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load_memory needs a cfg and a place for the network");
     dn__files files;
     dn__files_in_memory(&files, cfg, cfg_bytes, weights, weights_bytes);
-    return dn__net_finish(net, dn__net_load(net, &files, options, error));
+    return dn__free_on_failure(net, dn__net_load(net, &files, options, error));
 }
 
 /* == Parameters =======================================================================================================
@@ -9751,10 +10029,10 @@ DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t c
 
 #define DN__OBJECT_PRIOR (-4.5f) /* the logit of 1% */
 
-/* A head that starts by seeing an object in every other slot unlearns that by bending the layers before it, and
- * training is unsteady from then on. So its objectness starts low, unless its loss is flat there, as region's and
- * new_coords' are. */
-static void dn__expect_few_objects(float *biases, int rows, const dn__head *head)
+/* Starts a new head's objectness at a low prior, as RetinaNet does. One that starts by seeing an object in every other
+ * box unlearns that by bending the layers before it, and training is unsteady from then on. Where the loss is flat at a
+ * low objectness, as region's and new_coords' are, the biases stay. */
+static void dn__init_head_biases(float *biases, int rows, const dn__head *head)
 {
     int is_steep = (head->kind == DN__HEAD_YOLO || head->kind == DN__HEAD_GAUSSIAN_YOLO) && !head->anchor.new_coords;
     if (!is_steep || rows != head->boxes_per_cell * head->channels_per_box)
@@ -9763,6 +10041,7 @@ static void dn__expect_few_objects(float *biases, int rows, const dn__head *head
         biases[row] = DN__OBJECT_PRIOR;
 }
 
+/* Fills a parameter with its random initial values. */
 static void dn__initialize(float *values, const dn__graph *graph, const dn__parameter *p, uint64_t seed)
 {
     uint64_t first = dn__hash64(dn__hash64(seed) + p->offset + ((uint64_t)p->layer << 40));
@@ -9770,11 +10049,11 @@ static void dn__initialize(float *values, const dn__graph *graph, const dn__para
         values[i] = p->mean + p->spread * dn__random(first + i);
     for (int g = 0; p->role == DN_BIASES && g < graph->grid_count; g++)
         if (p->layer == graph->grid_sources[g].layer - 1)
-            dn__expect_few_objects(values, p->rows, &graph->grids[g].head);
+            dn__init_head_biases(values, p->rows, &graph->grids[g].head);
 }
 
-/* The first row that holds what no training could have left, or -1. */
-static int dn__unsound_row(const dn_parameter *p)
+/* The first row that holds NaN, infinity or a negative variance, or -1. */
+static int dn__invalid_row(const dn_parameter *p)
 {
     for (size_t i = 0; i < (size_t)p->rows * p->columns; i++)
         if (!dn__is_finite(p->values[i]) || (p->role == DN_VARIANCES && p->values[i] <= -DN__BATCH_NORM_EPSILON))
@@ -9782,7 +10061,7 @@ static int dn__unsound_row(const dn_parameter *p)
     return -1;
 }
 
-/* The values lie in one block, in the file's order. */
+/* Allocates all of a graph's parameters in one block, in the file's order, without values. */
 static dn_status dn__weights_new(dn_weights *out, const dn__graph *graph, const dn_hooks *hooks, dn_error *error)
 {
     size_t head = dn__round_up(graph->parameter_count * sizeof(dn_parameter), DN__ALIGNMENT);
@@ -9807,16 +10086,17 @@ static dn_status dn__weights_new(dn_weights *out, const dn__graph *graph, const 
     return DN_OK;
 }
 
-/* How a file that is not the cfg's own may still fill some layers. */
-typedef struct dn__match {
-    long long classes; /* it has so many instead, so only the layers that depend on them do not fit; or else */
+/* How much of a weights file can be used, although it is not the cfg's own: for transfer learning. */
+typedef struct dn__file_match {
+    long long classes; /* the file is for so many classes, and fits but for the layers that depend on them; or 0 */
     int end;           /* the first layer that it does not hold whole */
-    int is_certain;    /* otherwise nothing but sound batch norms shows how far it belongs to this cfg */
-} dn__match;
+    int is_certain;    /* its length shows that; otherwise only valid batch norms show how far it belongs to this cfg */
+} dn__file_match;
 
-static dn__match dn__match_file(const dn__weights *weights, const dn__graph *graph)
+/* Tells from its length whether a file is the cfg's own, a backbone, or the same model with other classes. */
+static dn__file_match dn__match_file(const dn__weights *weights, const dn__graph *graph)
 {
-    dn__match match = {0, weights->source ? graph->layer_count : 0, 1};
+    dn__file_match match = {0, weights->source ? graph->layer_count : 0, 1};
     if (!weights->source || dn__expected_bytes(weights, graph) == weights->source->size)
         return match;
     int between_layers, layer = dn__end_of_file(weights, graph, &between_layers)->layer;
@@ -9827,62 +10107,66 @@ static dn__match dn__match_file(const dn__weights *weights, const dn__graph *gra
     return match;
 }
 
-static int dn__fills(const dn__match *match, const dn__graph *graph, const dn__parameter *p)
+/* Whether a parameter gets its values from the file. */
+static int dn__file_fills(const dn__file_match *match, const dn__graph *graph, const dn__parameter *p)
 {
     return p->layer < match->end && !(match->classes && dn__rows_per_class(graph, p));
 }
 
-/* Reads what the match allows, and ends an uncertain one after its last sound batch norm. The first proves nothing
- * about any weights, as it stands before them. */
+/* Reads the parameters that a match allows. An uncertain match is ended after the last batch norm whose variances are
+ * valid, which a misread file's hardly ever are. The first batch norm proves nothing, as it stands before any weights.
+ */
 static dn_status dn__read_matching(const dn_weights *out, const dn__weights *weights, const dn__graph *graph,
-                                   dn__match *match, float *spare, dn_error *error)
+                                   dn__file_match *match, float *spare, dn_error *error)
 {
     long long shift = 0;
-    int proved = 0, normalized = -1, norms = 0;
+    int proven_end = 0, last_norm_layer = -1, norms = 0;
     for (int i = 0; i < out->count && out->items[i].layer < match->end; i++) {
         dn__parameter p = graph->parameters[i + 1];
         p.offset += (uint64_t)shift;
-        proved = p.layer > normalized && norms > 1 ? normalized + 1 : proved;
-        if (!dn__fills(match, graph, &p)) {
+        proven_end = p.layer > last_norm_layer && norms > 1 ? last_norm_layer + 1 : proven_end;
+        if (!dn__file_fills(match, graph, &p)) {
             shift += (match->classes - dn__own_classes(graph)) * dn__rows_per_class(graph, &p) * p.row_length;
             continue;
         }
         DN__TRY(dn__read_rows(weights, &p, 0, p.stored_rows, out->items[i].values, spare, error));
-        int row = dn__unsound_row(&out->items[i]);
+        int row = dn__invalid_row(&out->items[i]);
         if (row >= 0) {
-            match->end = proved;
-            return match->is_certain ? dn__unsound(weights, row, p.layer, error) : DN_OK;
+            match->end = proven_end;
+            return match->is_certain ? dn__invalid_weights_error(weights, row, p.layer, error) : DN_OK;
         }
-        normalized = p.role == DN_VARIANCES ? p.layer : normalized;
+        last_norm_layer = p.role == DN_VARIANCES ? p.layer : last_norm_layer;
         norms += p.role == DN_VARIANCES;
     }
-    match->end = match->is_certain ? match->end : norms > 1 ? normalized + 1 : 0;
+    match->end = match->is_certain ? match->end : norms > 1 ? last_norm_layer + 1 : 0;
     return DN_OK;
 }
 
+/* Logs which layers were loaded, and which start from random values. */
 static void dn__report_match(const dn_weights *out, const dn__weights *weights, const dn__graph *graph,
-                             const dn__match *match, const dn_hooks *hooks)
+                             const dn__file_match *match, const dn_hooks *hooks)
 {
     char layers[120] = "";
     for (int i = 1, last = -1; match->classes && i < graph->parameter_count; i++)
-        if (!dn__fills(match, graph, &graph->parameters[i]) && graph->parameters[i].layer != last)
+        if (!dn__file_fills(match, graph, &graph->parameters[i]) && graph->parameters[i].layer != last)
             snprintf(layers + strlen(layers), sizeof layers - strlen(layers), "%s%d", *layers ? ", " : "",
                      last = graph->parameters[i].layer);
     if (match->classes)
-        dn__note(hooks, "%s: it has %lld classes instead of %d, so all layers are loaded but %s, which start afresh",
-                 weights->source->name, match->classes, dn__own_classes(graph), layers);
+        dn__log_format(hooks,
+                       "%s: it has %lld classes instead of %d, so all layers are loaded but %s, which start afresh",
+                       weights->source->name, match->classes, dn__own_classes(graph), layers);
     else
-        dn__note(hooks, "%s: %slayers 0 to %d are loaded, and %d to %d start afresh", weights->source->name,
-                 match->is_certain ? "" : "it is cut short or for another cfg, so only ", out->loaded - 1, out->loaded,
-                 out->layers - 1);
+        dn__log_format(hooks, "%s: %slayers 0 to %d are loaded, and %d to %d start afresh", weights->source->name,
+                       match->is_certain ? "" : "it is cut short or for another cfg, so only ", out->loaded - 1,
+                       out->loaded, out->layers - 1);
 }
 
-/* For a network that is built. Free `out` whatever this returns. */
+/* Reads as many of a built network's parameters as fit, and initialises the rest. Free `out` whatever this returns. */
 static dn_status dn__read_parameters(dn_weights *out, dn_net *net, const dn__weights *weights, uint64_t seed,
                                      dn_error *error)
 {
     const dn__graph *graph = &net->graph;
-    dn__match match = dn__match_file(weights, graph);
+    dn__file_match match = dn__match_file(weights, graph);
     int rows = 0;
     DN__TRY(dn__weights_new(out, graph, &net->model->hooks, error));
     for (int i = 0; i < out->count; i++) {
@@ -9897,7 +10181,7 @@ static dn_status dn__read_parameters(dn_weights *out, dn_net *net, const dn__wei
     if (weights->source && !match.end)
         return dn__length_error(weights, graph, dn__net_cfg(net), error);
     for (int i = out->count - 1; i >= 0; i--)
-        if (!dn__fills(&match, graph, &graph->parameters[i + 1])) {
+        if (!dn__file_fills(&match, graph, &graph->parameters[i + 1])) {
             dn__initialize(out->items[i].values, graph, &graph->parameters[i + 1], seed);
             out->loaded = weights->source ? out->items[i].layer : 0;
         }
@@ -9932,18 +10216,19 @@ DARKNET_API dn_status dn_weights_load(dn_weights *weights, const char *cfg, cons
     return status;
 }
 
-static void dn__write_weights(dn__sink *sink, const dn_weights *weights, int layers)
+/* Writes a weights file's header and the parameters of its first `layers`, or for 0 of all. */
+static void dn__write_weights(dn__writer *writer, const dn_weights *weights, int layers)
 {
     const uint32_t seen[2] = {(uint32_t)weights->seen, (uint32_t)(weights->seen >> 32)};
-    dn__sink_write(sink, weights->version, sizeof weights->version);
-    dn__sink_write(sink, seen, weights->narrow_seen ? sizeof *seen : sizeof seen);
+    dn__write(writer, weights->version, sizeof weights->version);
+    dn__write(writer, seen, weights->narrow_seen ? sizeof *seen : sizeof seen);
     for (int i = 0; i < weights->count && (!layers || weights->items[i].layer < layers); i++) {
         const dn_parameter *p = &weights->items[i];
         size_t rows = (size_t)dn__max(p->rows - p->unsaved_rows, 0), floats = rows * p->columns;
         if (!p->transposed)
-            dn__sink_write(sink, p->values, floats * sizeof(float));
+            dn__write(writer, p->values, floats * sizeof(float));
         for (size_t k = 0; p->transposed && k < floats; k++)
-            dn__sink_write(sink, &p->values[k % rows * p->columns + k / rows], sizeof(float));
+            dn__write(writer, &p->values[k % rows * p->columns + k / rows], sizeof(float));
     }
 }
 
@@ -9954,10 +10239,10 @@ DARKNET_API dn_status dn_weights_save(const dn_weights *weights, const char *pat
     if (layers < 0 || layers > weights->layers)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s: %d layers are out of range; the network has %d", path, layers,
                         weights->layers);
-    dn__sink sink;
-    dn__sink_open(&sink, path);
-    dn__write_weights(&sink, weights, layers);
-    return dn__sink_commit(&sink, DN_OK, error);
+    dn__writer writer;
+    dn__writer_open(&writer, path);
+    dn__write_weights(&writer, weights, layers);
+    return dn__writer_commit(&writer, DN_OK, error);
 }
 
 DARKNET_API void dn_weights_free(dn_weights *weights)
@@ -10035,7 +10320,7 @@ struct dn_cfg {
     char *text; /* that dn_cfg_text has lent: a block of its own, or NULL */
 };
 
-static dn_status dn__cfg_open(dn_cfg **out, dn__source *source, const dn_hooks *hooks, dn_error *error)
+static dn_status dn__cfg_open(dn_cfg **out, dn__reader *source, const dn_hooks *hooks, dn_error *error)
 {
     dn__arena arena = dn__arena_on(hooks);
     dn__warnings warnings = {hooks, {NULL}, 0};
@@ -10061,14 +10346,14 @@ static dn_status dn__cfg_open(dn_cfg **out, dn__source *source, const dn_hooks *
 }
 
 /* Reads from a source, if opening it has given the `status` DN_OK, and closes it. */
-static dn_status dn__cfg_load(dn_cfg **out, dn__source *source, dn_status status, const dn_hooks *hooks,
+static dn_status dn__cfg_load(dn_cfg **out, dn__reader *source, dn_status status, const dn_hooks *hooks,
                               dn_error *error)
 {
     dn_cfg *cfg = NULL;
     if (!status)
         status = out ? dn__cfg_open(&cfg, source, hooks, error)
                      : dn__fail(error, DN_ERROR_ARGUMENT, "there is no place for the cfg");
-    dn__source_close(source);
+    dn__reader_close(source);
     if (status)
         dn_cfg_free(cfg);
     if (out)
@@ -10078,14 +10363,14 @@ static dn_status dn__cfg_load(dn_cfg **out, dn__source *source, dn_status status
 
 DARKNET_API dn_status dn_cfg_load(dn_cfg **cfg, const char *path, const dn_hooks *hooks, dn_error *error)
 {
-    dn__source source;
-    return dn__cfg_load(cfg, &source, dn__source_open(&source, path, error), hooks, error);
+    dn__reader source;
+    return dn__cfg_load(cfg, &source, dn__reader_open(&source, path, error), hooks, error);
 }
 
 DARKNET_API dn_status dn_cfg_load_memory(dn_cfg **cfg, const char *text, size_t bytes, const dn_hooks *hooks,
                                          dn_error *error)
 {
-    dn__source source = dn__source_in_memory("cfg", text, text ? bytes : 0);
+    dn__reader source = dn__reader_in_memory("cfg", text, text ? bytes : 0);
     return dn__cfg_load(cfg, &source, DN_OK, hooks, error);
 }
 
@@ -10231,13 +10516,13 @@ DARKNET_API dn_status dn_cfg_text(dn_cfg *cfg, const char **text, dn_error *erro
 DARKNET_API dn_status dn_cfg_save(dn_cfg *cfg, const char *path, dn_error *error)
 {
     const char *text;
-    dn__sink sink;
+    dn__writer writer;
     if (!path || !*path)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_cfg_save needs a path");
     DN__TRY(dn_cfg_text(cfg, &text, error));
-    dn__sink_open(&sink, path);
-    dn__sink_write(&sink, text, strlen(text));
-    return dn__sink_commit(&sink, DN_OK, error);
+    dn__writer_open(&writer, path);
+    dn__write(&writer, text, strlen(text));
+    return dn__writer_commit(&writer, DN_OK, error);
 }
 
 /* == Images ===========================================================================================================
@@ -10245,7 +10530,7 @@ DARKNET_API dn_status dn_cfg_save(dn_cfg *cfg, const char *path, dn_error *error
  * us. Uses: Text, Preprocessing. */
 
 #define DN__MAX_PIXELS 400000000
-#define DN__MAX_PICTURE_MIB 2000 /* stb counts bytes in an int */
+#define DN__MAX_IMAGE_MIB 2000 /* stb counts bytes in an int */
 
 typedef struct dn__rectangle {
     int left, top, right, bottom;
@@ -10254,26 +10539,26 @@ typedef struct dn__rectangle {
 static dn_status dn__check_image(const dn_image *image, dn_error *error)
 {
     if (!image || !image->pixels || image->width < 1 || image->height < 1)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "the picture has no pixels");
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the image has no pixels");
     if ((unsigned)image->format > DN_GREY)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "the picture's format is not a dn_format");
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the image's format is not a dn_format");
     if ((int64_t)image->width * image->height > DN__MAX_PIXELS)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "the picture has over %d pixels", DN__MAX_PIXELS);
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the image has over %d pixels", DN__MAX_PIXELS);
     if (image->stride && image->stride < image->width * dn__pixel_bytes(image->format))
-        return dn__fail(error, DN_ERROR_ARGUMENT,
-                        "a stride of %d bytes is less than a row of the picture, which has %d", image->stride,
-                        image->width * dn__pixel_bytes(image->format));
+        return dn__fail(error, DN_ERROR_ARGUMENT, "a stride of %d bytes is less than a row of the image, which has %d",
+                        image->stride, image->width * dn__pixel_bytes(image->format));
     return DN_OK;
 }
 
-static dn_status dn__check_picture_size(const char *name, int64_t width, int64_t height, dn_error *error)
+static dn_status dn__check_image_size(const char *name, int64_t width, int64_t height, dn_error *error)
 {
     if (width < 1 || height < 1 || width * height > DN__MAX_PIXELS)
-        return dn__fail(error, DN_ERROR_FORMAT, "%s: it is %lld x %lld, and a picture must have 1 to %d pixels", name,
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: it is %lld x %lld, and an image must have 1 to %d pixels", name,
                         (long long)width, (long long)height, DN__MAX_PIXELS);
     return DN_OK;
 }
 
+/* Allocates a packed RGB image, without values. */
 static dn_status dn__image_new(dn_image *image, int width, int height, const dn_hooks *hooks, dn_error *error)
 {
     size_t bytes = (size_t)width * height * 3;
@@ -10287,6 +10572,7 @@ static dn_status dn__image_new(dn_image *image, int width, int height, const dn_
     return DN_OK;
 }
 
+/* Copies an image of any format as packed RGB, and if it `flips`, upside down. */
 static dn_status dn__copy_as_rgb(dn_image *rgb, const dn_image *image, int flips, const dn_hooks *hooks,
                                  dn_error *error)
 {
@@ -10303,7 +10589,7 @@ static dn_status dn__copy_as_rgb(dn_image *rgb, const dn_image *image, int flips
 
 static dn_status dn__cut_short(const char *name, dn_error *error)
 {
-    return dn__fail(error, DN_ERROR_FORMAT, "%s: the picture is cut short; copy or download it again", name);
+    return dn__fail(error, DN_ERROR_FORMAT, "%s: the image is cut short; copy or download it again", name);
 }
 
 /* Cameras with 10 to 14 bits often save their samples unscaled in 16. Reduced to bytes those are nearly black, and the
@@ -10331,13 +10617,14 @@ static dn_status dn__check_sample_range(const char *name, dn__sample_range range
 
 /* -- PPM and PGM -- */
 
-typedef struct dn__bytes {
+/* An image file in memory, as a decoder goes through it. */
+typedef struct dn__byte_stream {
     const unsigned char *at, *end;
-    int ran_out; /* something tried to read past the end */
-} dn__bytes;
+    int ran_out; /* the decoder tried to read past the end */
+} dn__byte_stream;
 
 /* Reads a number in text, and the blank after it. Returns -1 if there is none. */
-static int dn__pnm_number(dn__bytes *in)
+static int dn__pnm_number(dn__byte_stream *in)
 {
     int number = -1;
     for (int comment = 0; in->at < in->end && (comment || *in->at <= ' ' || *in->at == '#'); in->at++)
@@ -10348,14 +10635,16 @@ static int dn__pnm_number(dn__bytes *in)
     return number;
 }
 
-static dn_status dn__load_pnm(dn_image *image, const char *name, dn__bytes in, const dn_hooks *hooks, dn_error *error)
+/* Decodes a PGM or PPM file, in text (P2, P3) or in bytes (P5, P6), of any depth. */
+static dn_status dn__load_pnm(dn_image *image, const char *name, dn__byte_stream in, const dn_hooks *hooks,
+                              dn_error *error)
 {
     int channels = in.at[1] == '3' || in.at[1] == '6' ? 3 : 1, in_text = in.at[1] < '5';
     in.at += 2;
     int width = dn__pnm_number(&in), height = dn__pnm_number(&in), white = dn__pnm_number(&in);
     if (width < 0 || height < 0 || white < 1 || white > 65535)
-        return dn__fail(error, DN_ERROR_FORMAT, "%s: its PPM header is damaged; save the picture again", name);
-    DN__TRY(dn__check_picture_size(name, width, height, error));
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: its PPM header is damaged; save the image again", name);
+    DN__TRY(dn__check_image_size(name, width, height, error));
     size_t samples = (size_t)width * height * channels, bytes = white > 255 && !in_text ? 2 : 1;
     if ((size_t)(in.end - in.at) / bytes < samples)
         return dn__cut_short(name, error);
@@ -10367,7 +10656,7 @@ static dn_status dn__load_pnm(dn_image *image, const char *name, dn__bytes in, c
     unsigned char *out = image->pixels;
     dn__sample_range range = {0, 0};
     for (size_t i = 0; i < samples; i++) {
-        int value = in_text ? dn__pnm_number(&in) : (int)dn__unit_at(in.at + i * bytes, (int)bytes, 1);
+        int value = in_text ? dn__pnm_number(&in) : (int)dn__read_uint(in.at + i * bytes, (int)bytes, 1);
         if (value < 0)
             return dn__cut_short(name, error);
         for (int copy = 0; copy < 3 / channels; copy++)
@@ -10384,14 +10673,14 @@ static dn_status dn__load_pnm(dn_image *image, const char *name, dn__bytes in, c
 static int dn__tiff_orientation(const unsigned char *tiff, size_t size)
 {
     int big_endian = size >= 8 && tiff[0] == 'M';
-    size_t at = size >= 8 ? dn__unit_at(tiff + 4, 4, big_endian) : size;
+    size_t at = size >= 8 ? dn__read_uint(tiff + 4, 4, big_endian) : size;
     if (size < 8 || at > size - 2)
         return 1;
-    uint32_t entries = dn__unit_at(tiff + at, 2, big_endian);
+    uint32_t entries = dn__read_uint(tiff + at, 2, big_endian);
     for (at += 2; entries && size - at >= 12; entries--, at += 12)
-        if (dn__unit_at(tiff + at, 2, big_endian) == 0x112) {
-            int is_long = dn__unit_at(tiff + at + 2, 2, big_endian) == 4;
-            uint32_t orientation = dn__unit_at(tiff + at + 8, is_long ? 4 : 2, big_endian);
+        if (dn__read_uint(tiff + at, 2, big_endian) == 0x112) {
+            int is_long = dn__read_uint(tiff + at + 2, 2, big_endian) == 4;
+            uint32_t orientation = dn__read_uint(tiff + at + 8, is_long ? 4 : 2, big_endian);
             return orientation >= 1 && orientation <= 8 ? (int)orientation : 1;
         }
     return 1;
@@ -10402,14 +10691,14 @@ static int dn__orientation(const unsigned char *file, size_t size)
 {
     int jpeg = size > 8 && file[0] == 0xff, png = size > 8 && file[0] == 0x89;
     for (size_t at = 2, length; jpeg && size - at > 10 && file[at] == 0xff && file[at + 1] != 0xda; at += length) {
-        length = file[at + 1] == 0xff ? 1 : 2 + dn__unit_at(file + at + 2, 2, 1);
+        length = file[at + 1] == 0xff ? 1 : 2 + dn__read_uint(file + at + 2, 2, 1);
         if (length > size - at)
             break;
         if (file[at + 1] == 0xe1 && length > 10 && !memcmp(file + at + 4, "Exif", 5))
             return dn__tiff_orientation(file + at + 10, length - 10);
     }
     for (size_t at = 8, length; png && size - at > 12; at += length + 12) {
-        length = dn__unit_at(file + at, 4, 1);
+        length = dn__read_uint(file + at, 4, 1);
         if (length > size - at - 12)
             break;
         if (!memcmp(file + at + 4, "eXIf", 4))
@@ -10427,7 +10716,7 @@ static int dn__has_overlong_table(const unsigned char *file, size_t size)
             break;
         if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd8))
             continue; /* it starts no segment */
-        size_t end = at + 2 + dn__unit_at(file + at + 2, 2, 1);
+        size_t end = at + 2 + dn__read_uint(file + at + 2, 2, 1);
         for (size_t table = at + 4, codes = 0; marker == 0xc4 && table < end; table += 17 + codes) {
             codes = 0;
             for (size_t i = table + 1; i <= table + 16 && i < size; i++)
@@ -10440,25 +10729,25 @@ static int dn__has_overlong_table(const unsigned char *file, size_t size)
     return 0;
 }
 
-/* Copies a decoded picture upright. `flipped` says that its rows are also in reverse. */
+/* Copies a decoded image upright by its EXIF orientation. `flipped` says that its rows are also in reverse. */
 static void dn__turn_upright(dn_image *image, const unsigned char *pixels, int orientation, int flipped)
 {
     int sideways = orientation > 4, mirrored = orientation == 2 || orientation == 3 || orientation > 6;
     int width = sideways ? image->height : image->width, height = sideways ? image->width : image->height;
     int upside_down = (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) != flipped;
-    ptrdiff_t across = mirrored ? -3 : 3, down = (upside_down ? -3 : 3) * (ptrdiff_t)width;
+    ptrdiff_t x_stride = mirrored ? -3 : 3, y_stride = (upside_down ? -3 : 3) * (ptrdiff_t)width;
     pixels += ((upside_down ? (size_t)(height - 1) * width : 0) + (mirrored ? width - 1 : 0)) * 3;
     for (int y = 0; y < image->height; y++) {
-        const unsigned char *from = pixels + y * (sideways ? across : down);
+        const unsigned char *from = pixels + y * (sideways ? x_stride : y_stride);
         unsigned char *to = image->pixels + (size_t)y * image->stride;
         if (!sideways && !mirrored)
             memcpy(to, from, (size_t)image->stride);
         for (ptrdiff_t x = 0; (sideways || mirrored) && x < image->width; x++)
-            memcpy(to + 3 * x, from + x * (sideways ? down : across), 3);
+            memcpy(to + 3 * x, from + x * (sideways ? y_stride : x_stride), 3);
     }
 }
 
-/* The host may have called stbi_set_flip_vertically_on_load, which cannot be read back. So decode a picture that is
+/* The host may have called stbi_set_flip_vertically_on_load, which cannot be read back. So decode an image that is
  * darker at the top, in the first of three formats that its build of stb has. */
 static int dn__stb_flips(void)
 {
@@ -10488,7 +10777,7 @@ static int dn__stb_flips(void)
 /* stb pads a file that is cut short with zeros, so it reads through these callbacks, which notice a read at the end. */
 static int dn__stb_read(void *user, char *into, int wanted)
 {
-    dn__bytes *in = (dn__bytes *)user;
+    dn__byte_stream *in = (dn__byte_stream *)user;
     int count = in->end - in->at < wanted ? (int)(in->end - in->at) : wanted;
     in->ran_out |= wanted && !count;
     memcpy(into, in->at, (size_t)count);
@@ -10498,31 +10787,31 @@ static int dn__stb_read(void *user, char *into, int wanted)
 
 static void dn__stb_skip(void *user, int count)
 {
-    dn__bytes *in = (dn__bytes *)user;
+    dn__byte_stream *in = (dn__byte_stream *)user;
     in->at += count < 0 ? 0 : in->end - in->at < count ? in->end - in->at : count;
 }
 
-static int dn__stb_at_end(void *user) { return ((dn__bytes *)user)->at == ((dn__bytes *)user)->end; }
+static int dn__stb_at_end(void *user) { return ((dn__byte_stream *)user)->at == ((dn__byte_stream *)user)->end; }
 
 /* By its first bytes, so that a video or an archive is refused before it is read. */
-static dn_status dn__check_format(const dn__source *source, dn_error *error)
+static dn_status dn__check_format(const dn__reader *source, dn_error *error)
 {
     int width, height, channels,
         size = (int)(source->size < sizeof source->start ? source->size : sizeof source->start);
     const char *kind = dn__identify(source);
-    if (dn__starts_with(source, 0, "\xff\xd8") || dn__starts_with(source, 1, "PNG") ||
-        dn__starts_with(source, 0, "GIF8") || (dn__starts_with(source, 0, "BM") && !dn__looks_like_text(source)) ||
+    if (dn__has_magic(source, 0, "\xff\xd8") || dn__has_magic(source, 1, "PNG") || dn__has_magic(source, 0, "GIF8") ||
+        (dn__has_magic(source, 0, "BM") && !dn__looks_like_text(source)) ||
         stbi_info_from_memory(source->start, size, &width, &height, &channels))
         return DN_OK;
-    return dn__fail(error, kind && strstr(kind, "picture") ? DN_ERROR_UNSUPPORTED : DN_ERROR_FORMAT,
-                    "%s: this should be a JPEG, PNG, BMP, GIF, TGA or PPM picture, but it is %s%s", source->name,
+    return dn__fail(error, kind && strstr(kind, "image") ? DN_ERROR_UNSUPPORTED : DN_ERROR_FORMAT,
+                    "%s: this should be a JPEG, PNG, BMP, GIF, TGA or PPM image, but it is %s%s", source->name,
                     kind                          ? kind
                     : dn__looks_like_text(source) ? "text"
                                                   : "none of them",
-                    kind && strstr(kind, "picture") ? "; convert it" : "");
+                    kind && strstr(kind, "image") ? "; convert it" : "");
 }
 
-/* What can be told before stb takes memory for the pixels. */
+/* Refuses a file that would harm stb or take undue memory, as far as that can be told before decoding. */
 static dn_status dn__check_content(const char *name, const unsigned char *file, int size, dn_error *error)
 {
     const int densest = 8 * 1032; /* pixels in a byte: one bit each, deflated as far as that goes */
@@ -10532,14 +10821,14 @@ static dn_status dn__check_content(const char *name, const unsigned char *file, 
     if (!stbi_info_from_memory(file, size, &width, &height, &channels))
         return DN_OK;
     int64_t rows = height < 0 ? -(int64_t)height : height;
-    DN__TRY(dn__check_picture_size(name, width, rows, error));
+    DN__TRY(dn__check_image_size(name, width, rows, error));
     int is_raw_tga = size > 18 && file[1] == 0 && (file[2] == 2 || file[2] == 3); /* whose last row comes in one read */
     if (is_raw_tga && 18 + file[0] + width * rows * ((file[16] + 7) / 8) > size)
         return dn__cut_short(name, error);
     return width * rows > (1 << 22) + (int64_t)densest * size ? dn__cut_short(name, error) : DN_OK;
 }
 
-static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn__bytes in, const dn_hooks *hooks,
+static dn_status dn__load_with_stb(dn_image *image, const dn__reader *source, dn__byte_stream in, const dn_hooks *hooks,
                                    dn_error *error)
 {
     const stbi_io_callbacks callbacks = {dn__stb_read, dn__stb_skip, dn__stb_at_end};
@@ -10571,7 +10860,7 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn
         status = dn__cut_short(source->name, error);
     else if (!pixels)
         status = dn__fail(error, errno == ENOMEM ? DN_ERROR_MEMORY : DN_ERROR_FORMAT,
-                          "%s: stb_image cannot decode it (%s); save the picture again as a plain JPEG or PNG",
+                          "%s: stb_image cannot decode it (%s); save the image again as a plain JPEG or PNG",
                           source->name, reason && *reason ? reason : "damaged");
     else
         status = dn__check_sample_range(source->name, range, error);
@@ -10584,7 +10873,7 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn
     return status;
 }
 #else
-static dn_status dn__check_format(const dn__source *source, dn_error *error)
+static dn_status dn__check_format(const dn__reader *source, dn_error *error)
 {
     return dn__fail(error, DN_ERROR_UNSUPPORTED,
                     "%s: it is %s, and only PPM can be read without stb; before darknet.h's implementation, add "
@@ -10592,23 +10881,24 @@ static dn_status dn__check_format(const dn__source *source, dn_error *error)
                     source->name, dn__identify(source) ? dn__identify(source) : "not PPM");
 }
 
-static dn_status dn__load_with_stb(dn_image *image, const dn__source *source, dn__bytes in, const dn_hooks *hooks,
+static dn_status dn__load_with_stb(dn_image *image, const dn__reader *source, dn__byte_stream in, const dn_hooks *hooks,
                                    dn_error *error)
 {
     return (void)image, (void)in, (void)hooks, dn__check_format(source, error);
 }
 #endif
 
-static dn_status dn__image_load(dn_image *image, dn__source *source, const dn_hooks *hooks, dn_error *error)
+/* Decodes a file of any format that this build reads. */
+static dn_status dn__image_load(dn_image *image, dn__reader *source, const dn_hooks *hooks, dn_error *error)
 {
     if (!source->size)
-        return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be a picture, but it is empty", source->name);
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be an image, but it is empty", source->name);
     int is_pnm = source->start[0] == 'P' && source->start[1] && strchr("2356", source->start[1]);
     if (!is_pnm)
         DN__TRY(dn__check_format(source, error));
     dn__arena arena = dn__arena_on(hooks);
-    dn__bytes in = {NULL, NULL, 0};
-    dn_status status = dn__source_whole(source, DN__MAX_PICTURE_MIB, &arena, &in.at, error);
+    dn__byte_stream in = {NULL, NULL, 0};
+    dn_status status = dn__read_all(source, DN__MAX_IMAGE_MIB, &arena, &in.at, error);
     if (!status) {
         in.end = in.at + source->size;
         status = is_pnm ? dn__load_pnm(image, source->name, in, hooks, error)
@@ -10623,13 +10913,13 @@ static dn_status dn__image_load(dn_image *image, dn__source *source, const dn_ho
 DARKNET_API dn_status dn_image_load(dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error)
 {
     if (!image)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load needs a place for the picture");
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load needs a place for the image");
     memset(image, 0, sizeof *image);
-    dn__source source;
-    dn_status status = dn__source_open(&source, path, error);
+    dn__reader source;
+    dn_status status = dn__reader_open(&source, path, error);
     if (!status)
         status = dn__image_load(image, &source, hooks, error);
-    dn__source_close(&source);
+    dn__reader_close(&source);
     return status;
 }
 
@@ -10639,8 +10929,8 @@ DARKNET_API dn_status dn_image_load_memory(dn_image *image, const void *file, si
     if (image)
         memset(image, 0, sizeof *image);
     if (!image || !file)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load_memory needs a file and a place for the picture");
-    dn__source source = dn__source_in_memory("picture", file, bytes);
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load_memory needs a file and a place for the image");
+    dn__reader source = dn__reader_in_memory("image", file, bytes);
     return dn__image_load(image, &source, hooks, error);
 }
 
@@ -10658,7 +10948,7 @@ static dn_status dn__check_planes(dn_shape shape, const float *planes, dn_error 
 {
     if (!planes || (shape.channels != 1 && shape.channels != 3) || shape.width < 1 || shape.height < 1 ||
         (int64_t)shape.width * shape.height > DN__MAX_PIXELS)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "a picture needs 1 or 3 planes, of 1 to %d pixels", DN__MAX_PIXELS);
+        return dn__fail(error, DN_ERROR_ARGUMENT, "an image needs 1 or 3 planes, of 1 to %d pixels", DN__MAX_PIXELS);
     return DN_OK;
 }
 
@@ -10685,7 +10975,7 @@ DARKNET_API dn_status dn_image_from_planes(dn_image *image, dn_shape shape, cons
                                            dn_error *error)
 {
     if (!image)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_from_planes needs a place for the picture");
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_from_planes needs a place for the image");
     memset(image, 0, sizeof *image);
     DN__TRY(dn__check_planes(shape, planes, error));
     DN__TRY(dn__image_new(image, shape.width, shape.height, hooks, error));
@@ -10696,14 +10986,14 @@ DARKNET_API dn_status dn_image_from_planes(dn_image *image, dn_shape shape, cons
 
 /* -- Saving -- */
 
-static const char dn__picture_extensions[] = "ppm|png|bmp|jpg|jpeg";
+static const char dn__image_extensions[] = "ppm|png|bmp|jpg|jpeg";
 
 #ifdef INCLUDE_STB_IMAGE_WRITE_H
 #define DN__WRITABLE_EXTENSIONS 5
 
-static void dn__stb_write(void *sink, void *bytes, int count)
+static void dn__stb_write(void *writer, void *bytes, int count)
 {
-    dn__sink_write((dn__sink *)sink, bytes, (size_t)count);
+    dn__write((dn__writer *)writer, bytes, (size_t)count);
 }
 static void dn__stb_keep_last(void *last, void *bytes, int count)
 {
@@ -10720,20 +11010,20 @@ static int dn__stb_flips_on_write(void)
     return last != 0;
 }
 
-static int dn__write_with_stb(dn__sink *sink, const dn_image *rgb, int extension)
+static int dn__write_with_stb(dn__writer *writer, const dn_image *rgb, int extension)
 {
     if (extension == 1)
-        return stbi_write_png_to_func(dn__stb_write, sink, rgb->width, rgb->height, 3, rgb->pixels, rgb->stride);
+        return stbi_write_png_to_func(dn__stb_write, writer, rgb->width, rgb->height, 3, rgb->pixels, rgb->stride);
     if (extension == 2)
-        return stbi_write_bmp_to_func(dn__stb_write, sink, rgb->width, rgb->height, 3, rgb->pixels);
-    return stbi_write_jpg_to_func(dn__stb_write, sink, rgb->width, rgb->height, 3, rgb->pixels, 92);
+        return stbi_write_bmp_to_func(dn__stb_write, writer, rgb->width, rgb->height, 3, rgb->pixels);
+    return stbi_write_jpg_to_func(dn__stb_write, writer, rgb->width, rgb->height, 3, rgb->pixels, 92);
 }
 #else
 #define DN__WRITABLE_EXTENSIONS 1
 static int dn__stb_flips_on_write(void) { return 0; }
-static int dn__write_with_stb(dn__sink *sink, const dn_image *rgb, int extension)
+static int dn__write_with_stb(dn__writer *writer, const dn_image *rgb, int extension)
 {
-    return (void)sink, (void)rgb, (void)extension, 0;
+    return (void)writer, (void)rgb, (void)extension, 0;
 }
 #endif
 
@@ -10741,7 +11031,7 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
 {
     DN__TRY(dn__check_image(image, error));
     const char *dot = path ? strrchr(path, '.') : NULL;
-    int extension = dot ? dn__word_index(dot + 1, dn__picture_extensions) : -1;
+    int extension = dot ? dn__word_index(dot + 1, dn__image_extensions) : -1;
     if (extension < 0)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s: end the name with .jpg, .png, .bmp or .ppm",
                         path ? path : "NULL");
@@ -10756,19 +11046,19 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
     dn_image rgb = {NULL, 0, 0, 0, DN_RGB, NULL};
     int encoded = 1;
     DN__TRY(dn__copy_as_rgb(&rgb, image, extension && dn__stb_flips_on_write(), hooks, error));
-    dn__sink sink;
-    dn__sink_open(&sink, path);
+    dn__writer writer;
+    dn__writer_open(&writer, path);
     if (extension) {
-        encoded = dn__write_with_stb(&sink, &rgb, extension);
+        encoded = dn__write_with_stb(&writer, &rgb, extension);
     } else {
         char header[40];
-        dn__sink_write(&sink, header,
-                       (size_t)snprintf(header, sizeof header, "P6\n%d %d\n255\n", rgb.width, rgb.height));
-        dn__sink_write(&sink, rgb.pixels, (size_t)rgb.stride * rgb.height);
+        dn__write(&writer, header, (size_t)snprintf(header, sizeof header, "P6\n%d %d\n255\n", rgb.width, rgb.height));
+        dn__write(&writer, rgb.pixels, (size_t)rgb.stride * rgb.height);
     }
     dn__release(rgb.memory);
-    sink.skips_sync = !dn__file_exists(path);
-    return dn__sink_commit(&sink, encoded ? DN_OK : dn__out_of_memory(error, (size_t)rgb.stride * rgb.height), error);
+    writer.skips_sync = !dn__file_exists(path);
+    return dn__writer_commit(&writer, encoded ? DN_OK : dn__out_of_memory(error, (size_t)rgb.stride * rgb.height),
+                             error);
 }
 
 /* == Drawing ==========================================================================================================
@@ -10794,23 +11084,26 @@ static const char dn__font[] =
     "02420646|20111203141526|0007|00111223141506|03123443|";
 /* clang-format on */
 
-static void dn__paint(dn_image *image, int x, int y, const unsigned char rgb[3], float cover)
+/* Blends a colour into one pixel. */
+static void dn__paint(dn_image *image, int x, int y, const unsigned char rgb[3], float alpha)
 {
     unsigned char *pixel = image->pixels + y * dn__row_bytes(image) + (size_t)x * dn__pixel_bytes(image->format);
     for (int c = 0; c < (image->format == DN_GREY ? 1 : 3); c++) {
         unsigned char *byte = pixel + dn__colour_byte(image->format, c);
         float colour = image->format == DN_GREY ? dn__luma(rgb[0], rgb[1], rgb[2]) : (float)rgb[c];
-        *byte = (unsigned char)lrintf(dn__lerp(*byte, colour, cover));
+        *byte = (unsigned char)lrintf(dn__lerp(*byte, colour, alpha));
     }
 }
 
-static void dn__fill(dn_image *image, int left, int top, int right, int bottom, const unsigned char rgb[3])
+/* Paints the part of a rectangle that lies inside the image. */
+static void dn__fill_rectangle(dn_image *image, int left, int top, int right, int bottom, const unsigned char rgb[3])
 {
     for (int y = dn__max(top, 0); y < dn__min(bottom, image->height); y++)
         for (int x = dn__max(left, 0); x < dn__min(right, image->width); x++)
             dn__paint(image, x, y, rgb, 1);
 }
 
+/* A printable ASCII letter's strokes in the font. */
 static const char *dn__glyph(char letter)
 {
     const char *glyph = dn__font;
@@ -10819,7 +11112,7 @@ static const char *dn__glyph(char letter)
     return glyph;
 }
 
-/* In units of the font, with the gap after it. */
+/* A glyph's advance, in units of the font. */
 static int dn__glyph_width(const char *glyph)
 {
     int width = *glyph == '|';
@@ -10828,7 +11121,7 @@ static int dn__glyph_width(const char *glyph)
     return width + 2;
 }
 
-/* From a point to the nearest stroke. */
+/* The distance from a point to a glyph's nearest stroke, in units of the font. */
 static float dn__glyph_distance(const char *glyph, float x, float y)
 {
     float least = FLT_MAX;
@@ -10844,6 +11137,7 @@ static float dn__glyph_distance(const char *glyph, float x, float y)
     return sqrtf(least);
 }
 
+/* The rectangle that a text needs, at the origin, with `unit` pixels to a unit of the font. */
 static dn__rectangle dn__text_size(const char *text, float unit)
 {
     int width = 1;
@@ -10879,6 +11173,7 @@ static void dn__class_colour(int class_id, unsigned char rgb[3])
     }
 }
 
+/* A box's edges in pixels, clipped to the image. */
 static dn__rectangle dn__box_pixels(const dn_image *image, dn_box box)
 {
     float edges[4] = {box.x - box.width / 2, box.y - box.height / 2, box.x + box.width / 2, box.y + box.height / 2};
@@ -10894,7 +11189,8 @@ static const char *dn__name_of(const dn_names *names, int class_id)
     return names && class_id >= 0 && class_id < names->count ? names->items[class_id] : "";
 }
 
-/* Accented Latin letters lose their accents. A name in another script gives way to its class's number. */
+/* Writes a detection's caption, "name #id 87%", in ASCII. Accented Latin letters lose their accents, and a name in
+ * another script gives way to its class's number. */
 static void dn__label_text(char *text, size_t size, const char *name, const dn_detection *detection, int id)
 {
     static const char latin[] = "AAAAAAACEEEEIIIIDNOOOOOxOUUUUYPsaaaaaaaceeeeiiiidnooooo/ouuuuypy";
@@ -10918,9 +11214,10 @@ static void dn__label_text(char *text, size_t size, const char *name, const dn_d
         snprintf(text + length, size - length, " %d%%", (int)lrintf(dn__minf(dn__maxf(detection->score, 0), 1) * 100));
 }
 
-/* Tries above the box, then inside its top, downwards, and last below it, for a place that hides no other label. */
-static dn__rectangle dn__label_place(const dn_image *image, dn__rectangle box, dn__rectangle size,
-                                     const dn__rectangle *taken, int taken_count)
+/* Finds where a caption of this size hides least of the earlier ones: above the box, then inside it from the top down,
+ * and last below it. */
+static dn__rectangle dn__label_position(const dn_image *image, dn__rectangle box, dn__rectangle size,
+                                        const dn__rectangle *taken, int taken_count)
 {
     dn__rectangle best = size;
     double least = DBL_MAX;
@@ -10960,23 +11257,23 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
         if (!strncmp(dn__name_of(names, found->items[i].class_id), "dont_show", 9))
             continue;
         dn__class_colour(ids ? ids[i] : found->items[i].class_id, colour);
-        dn__fill(image, r.left, r.top, r.right, r.top + line, colour);
-        dn__fill(image, r.left, r.bottom - line, r.right, r.bottom, colour);
-        dn__fill(image, r.left, r.top, r.left + line, r.bottom, colour);
-        dn__fill(image, r.right - line, r.top, r.right, r.bottom, colour);
+        dn__fill_rectangle(image, r.left, r.top, r.right, r.top + line, colour);
+        dn__fill_rectangle(image, r.left, r.bottom - line, r.right, r.bottom, colour);
+        dn__fill_rectangle(image, r.left, r.top, r.left + line, r.bottom, colour);
+        dn__fill_rectangle(image, r.right - line, r.top, r.right, r.bottom, colour);
     }
-    dn__rectangle taken[256]; /* the best boxes get labels; more would bury the picture */
+    dn__rectangle taken[256]; /* the best boxes get labels; more would bury the image */
     for (int i = 0, labels = 0; i < found->count && labels < DN__COUNT(taken); i++) {
         const char *name = dn__name_of(names, found->items[i].class_id);
         char text[80];
         if (!strncmp(name, "dont_show", 9))
             continue;
         dn__label_text(text, sizeof text, name, &found->items[i], ids ? ids[i] : 0);
-        dn__rectangle at = dn__label_place(image, dn__box_pixels(image, found->items[i].box), dn__text_size(text, unit),
-                                           taken, labels);
+        dn__rectangle at = dn__label_position(image, dn__box_pixels(image, found->items[i].box),
+                                              dn__text_size(text, unit), taken, labels);
         taken[labels++] = at;
         dn__class_colour(ids ? ids[i] : found->items[i].class_id, colour);
-        dn__fill(image, at.left, at.top, at.right, at.bottom, colour);
+        dn__fill_rectangle(image, at.left, at.top, at.right, at.bottom, colour);
         dn__write_text(image, text, at, unit, black);
     }
     return DN_OK;
@@ -10987,7 +11284,8 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
  * can only be suppressed by one of a like size, nearby. So in a crowd, the kept boxes go into a spatial hash, by the
  * power of two above each side, and by the cell of that size in which their centre lies. Uses: Boxes. */
 
-/* A total order, so that the result does not depend on the order in which a backend found them. */
+/* Orders detections by falling score, or first by class. Ties are broken, so that the result does not depend on the
+ * order in which a backend found them. */
 static int dn__comes_first(const dn_detection *a, const dn_detection *b, int by_class)
 {
     if (by_class && a->class_id != b->class_id)
@@ -11019,41 +11317,47 @@ static int dn__comes_first(const dn_detection *a, const dn_detection *b, int by_
 
 DN__DEFINE_SORT(dn__sort_detections, dn_detection, dn__comes_first)
 
-#define DN__CROWD 256 /* below it, comparing with all is faster */
+#define DN__MIN_HASHED_BOXES 256 /* below it, comparing with all is faster */
 #define DN__NEAR_CELLS 64
 
-typedef struct dn__sieve {
-    dn_detection *kept; /* of one class */
+/* The greedy NMS of one class. */
+typedef struct dn__nms_state {
+    dn_detection *kept; /* so far, the best first */
     int count;
-    float overlap, beta; /* a beta of 0 means plain IoU */
-    int buckets;         /* 0 for no table */
-    int *first, *next;   /* in a bucket, counted from 1 */
-} dn__sieve;
+    float overlap;     /* the IoU threshold */
+    float beta;        /* DIoU-NMS's exponent, or 0 for plain IoU */
+    int buckets;       /* of the spatial hash; 0 for none */
+    int *first, *next; /* each bucket's chain of kept boxes, counted from 1 and ended by 0 */
+} dn__nms_state;
 
-static int dn__level_of(double size)
+/* The exponent of the power of two above a size. */
+static int dn__size_level(double size)
 {
     int level;
     return frexp(size, &level), level;
 }
 
-static uint32_t dn__cell_key(int level, double place)
+/* The hash of a grid cell along one axis. `coordinate` is in cells, whose side is 2^level. */
+static uint32_t dn__cell_key(int level, double coordinate)
 {
     uint64_t bits;
-    double cell = floor(place) + .5;
+    double cell = floor(coordinate) + .5;
     memcpy(&bits, &cell, sizeof bits);
     return (uint32_t)dn__hash64(bits + (uint64_t)level);
 }
 
-static int *dn__bucket_of(const dn__sieve *sieve, uint32_t across, uint32_t down)
+/* The head of the chain for a cell's two keys. */
+static int *dn__bucket_of(const dn__nms_state *nms, uint32_t x_key, uint32_t y_key)
 {
-    return &sieve->first[(uint64_t)(uint32_t)(across + 3 * down) * (uint32_t)sieve->buckets >> 32];
+    return &nms->first[(uint64_t)(uint32_t)(x_key + 3 * y_key) * (uint32_t)nms->buckets >> 32];
 }
 
-/* The cells along one axis in which a rival can lie. Returns their count, or 0 if they are too many. */
+/* The keys of the cells along one axis that can hold a box whose IoU with this one exceeds `overlap`. Returns their
+ * count, or 0 if they are too many. */
 static int dn__cells_near(double centre, double size, double overlap, uint32_t keys[DN__NEAR_CELLS])
 {
     int count = 0;
-    for (int level = dn__level_of(size * overlap * .99); level <= dn__level_of(size / overlap * 1.01); level++) {
+    for (int level = dn__size_level(size * overlap * .99); level <= dn__size_level(size / overlap * 1.01); level++) {
         double reach = (ldexp(size, -level) + 1) / 2, start = floor(ldexp(centre, -level) - reach);
         double cells = floor(ldexp(centre, -level) + reach) - start + 1;
         if (count + cells > DN__NEAR_CELLS)
@@ -11064,59 +11368,62 @@ static int dn__cells_near(double centre, double size, double overlap, uint32_t k
     return count;
 }
 
-static int dn__beats(const dn__sieve *sieve, int index, dn_box box)
+/* Whether kept box `index` suppresses a box. */
+static int dn__suppresses(const dn__nms_state *nms, int index, dn_box box)
 {
-    dn_box better = sieve->kept[index].box;
+    dn_box better = nms->kept[index].box;
     float iou = dn__iou(box, better);
-    return iou > sieve->overlap &&
-           (!sieve->beta || iou - powf(dn__diou_penalty(box, better), sieve->beta) > sieve->overlap);
+    return iou > nms->overlap && (!nms->beta || iou - powf(dn__diou_penalty(box, better), nms->beta) > nms->overlap);
 }
 
-static int dn__is_beaten(const dn__sieve *sieve, dn_box box)
+/* Whether any kept box suppresses a box: one in the nearby cells of the hash, or while they are few, any at all. */
+static int dn__is_suppressed(const dn__nms_state *nms, dn_box box)
 {
-    uint32_t across[DN__NEAR_CELLS], down[DN__NEAR_CELLS];
+    uint32_t x_keys[DN__NEAR_CELLS], y_keys[DN__NEAR_CELLS];
     if (box.width <= 0 || box.height <= 0)
         return 0;
-    int columns = sieve->count < DN__CROWD ? 0 : dn__cells_near(box.x, box.width, sieve->overlap, across);
-    int cells = columns ? columns * dn__cells_near(box.y, box.height, sieve->overlap, down) : 0;
+    int columns = nms->count < DN__MIN_HASHED_BOXES ? 0 : dn__cells_near(box.x, box.width, nms->overlap, x_keys);
+    int cells = columns ? columns * dn__cells_near(box.y, box.height, nms->overlap, y_keys) : 0;
     for (int cell = 0; cell < cells; cell++)
-        for (int i = *dn__bucket_of(sieve, across[cell % columns], down[cell / columns]); i; i = sieve->next[i - 1])
-            if (dn__beats(sieve, i - 1, box))
+        for (int i = *dn__bucket_of(nms, x_keys[cell % columns], y_keys[cell / columns]); i; i = nms->next[i - 1])
+            if (dn__suppresses(nms, i - 1, box))
                 return 1;
-    for (int i = sieve->count - 1; !cells && i >= 0; i--)
-        if (dn__beats(sieve, i, box))
+    for (int i = nms->count - 1; !cells && i >= 0; i--)
+        if (dn__suppresses(nms, i, box))
             return 1;
     return 0;
 }
 
-static void dn__keep(dn__sieve *sieve, dn_detection detection)
+/* Adds a detection to the kept ones, and to the hash. */
+static void dn__nms_keep(dn__nms_state *nms, dn_detection detection)
 {
-    sieve->kept[sieve->count++] = detection;
-    if (!sieve->buckets)
+    nms->kept[nms->count++] = detection;
+    if (!nms->buckets)
         return;
     dn_box box = detection.box;
-    int across = dn__level_of(box.width), down = dn__level_of(box.height);
-    int *first =
-        dn__bucket_of(sieve, dn__cell_key(across, ldexp(box.x, -across)), dn__cell_key(down, ldexp(box.y, -down)));
-    sieve->next[sieve->count - 1] = *first;
-    *first = sieve->count;
+    int x_level = dn__size_level(box.width), y_level = dn__size_level(box.height);
+    int *first = dn__bucket_of(nms, dn__cell_key(x_level, ldexp(box.x, -x_level)),
+                               dn__cell_key(y_level, ldexp(box.y, -y_level)));
+    nms->next[nms->count - 1] = *first;
+    *first = nms->count;
 }
 
-/* Keeps each detection that no better one of its class overlaps too much. The table has two ints for each. */
-static int dn__suppress(dn_detection *items, int count, float overlap, float beta, int *table)
+/* Keeps each detection that no better one of its class overlaps too much, in place, and returns their count. `table`
+ * has room for two ints for each detection. */
+static int dn__nms(dn_detection *items, int count, float overlap, float beta, int *table)
 {
     int kept = 0;
     dn__sort_detections(items, count, 1);
     for (int first = 0, end = 0; first < count; first = end) {
         while (end < count && items[end].class_id == items[first].class_id)
             end++;
-        dn__sieve sieve = {items + kept, 0, overlap, beta, end - first > DN__CROWD ? end - first : 0, table,
-                           table + count};
-        memset(table, 0, sieve.buckets * sizeof *table);
+        dn__nms_state nms = {
+            items + kept, 0, overlap, beta, end - first > DN__MIN_HASHED_BOXES ? end - first : 0, table, table + count};
+        memset(table, 0, nms.buckets * sizeof *table);
         for (int i = first; i < end; i++)
-            if (!dn__is_beaten(&sieve, items[i].box))
-                dn__keep(&sieve, items[i]);
-        kept += sieve.count;
+            if (!dn__is_suppressed(&nms, items[i].box))
+                dn__nms_keep(&nms, items[i]);
+        kept += nms.count;
     }
     return kept;
 }
@@ -11124,38 +11431,41 @@ static int dn__suppress(dn_detection *items, int count, float overlap, float bet
 /* == Detection ========================================================================================================
  * From images to boxes: preprocess, run, decode and NMS. Uses: Network, Images, NMS. */
 
-static dn__image_rect dn__placement_of(const dn__tensor *input, const dn_image *image, dn_fit fit)
+/* Where an image lies on the input once it is stretched, letterboxed or centre-cropped. */
+static dn__image_rect dn__image_rect_of(const dn__tensor *input, const dn_image *image, dn_fit fit)
 {
-    dn__image_rect at = {0, 0, input->w, input->h, fit == DN_FIT_CROP};
+    dn__image_rect rect = {0, 0, input->w, input->h, fit == DN_FIT_CROP};
     int64_t width = image->width, height = image->height;
     int wider = input->w * height < input->h * width; /* than the input */
     if (fit == DN_FIT_LETTERBOX ? wider : fit == DN_FIT_CROP && !wider)
-        at.height = (int)fmin(fmax(floor((double)(height * input->w) / (double)width), 1), DN__MAX_VALUES);
+        rect.height = (int)fmin(fmax(floor((double)(height * input->w) / (double)width), 1), DN__MAX_VALUES);
     else if (fit != DN_FIT_STRETCH)
-        at.width = (int)fmin(fmax(floor((double)(width * input->h) / (double)height), 1), DN__MAX_VALUES);
-    at.left = (input->w - at.width) / 2;
-    at.top = (input->h - at.height) / 2;
-    return at;
+        rect.width = (int)fmin(fmax(floor((double)(width * input->h) / (double)height), 1), DN__MAX_VALUES);
+    rect.left = (input->w - rect.width) / 2;
+    rect.top = (input->h - rect.height) / 2;
+    return rect;
 }
 
+/* Preprocesses images into the input, and runs the network. */
 static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, dn_fit fit, dn_error *error)
 {
     int channels = net->info.input.channels;
     if (channels != 1 && channels != 3)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and a picture has 1 or 3; use dn_forward",
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and an image has 1 or 3; use dn_forward",
                         net->model->description.name, channels);
     if ((unsigned)fit > DN_FIT_CROP)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the fit is not a dn_fit");
     for (int i = 0; i < count; i++)
         DN__TRY(dn__check_image(&images[i], error));
     for (int i = 0; i < count; i++) {
-        dn__image_rect at = dn__placement_of(&net->plan.input, &images[i], fit);
-        DN__TRY(net->backend->preprocess(&net->plan, i, &images[i], &at, error));
+        dn__image_rect rect = dn__image_rect_of(&net->plan.input, &images[i], fit);
+        DN__TRY(net->backend->preprocess(&net->plan, i, &images[i], &rect, error));
     }
     return dn__net_run(net, count, error);
 }
 
-/* With too many candidates, halves its way to a threshold that nearly fills the room. */
+/* For an image with more candidates than there is room for: bisects between the threshold `low` and 1 for one that
+ * nearly fills the room, and decodes with that. */
 static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
 {
     dn__plan *plan = &net->plan;
@@ -11172,23 +11482,23 @@ static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
     return DN_OK;
 }
 
-/* From fractions of the input to fractions of the picture. The margin is not rounded as the placement's was, which
- * leaves up to half a pixel, as in Darknet. */
-static void dn__unplace(dn_detection *items, int count, const dn__tensor *input, dn__image_rect at)
+/* Undoes a letterbox or a crop: from fractions of the input to fractions of the image. The margin is not rounded as it
+ * was in preprocessing, which leaves up to half a pixel, as in Darknet. */
+static void dn__boxes_to_image(dn_detection *items, int count, const dn__tensor *input, dn__image_rect rect)
 {
-    float across = (float)input->w / (float)at.width, down = (float)input->h / (float)at.height;
-    for (int i = 0; i < count && (across != 1 || down != 1); i++) {
+    float scale_x = (float)input->w / (float)rect.width, scale_y = (float)input->h / (float)rect.height;
+    for (int i = 0; i < count && (scale_x != 1 || scale_y != 1); i++) {
         dn_box *box = &items[i].box;
-        box->x = (box->x - .5f) * across + .5f;
-        box->y = (box->y - .5f) * down + .5f;
-        box->width *= across;
-        box->height *= down;
+        box->x = (box->x - .5f) * scale_x + .5f;
+        box->y = (box->y - .5f) * scale_y + .5f;
+        box->width *= scale_x;
+        box->height *= scale_y;
     }
 }
 
-/* Fills in the defaults. */
-static dn_status dn__settle_detect_options(const dn_net *net, const dn_detect_options *given,
-                                           dn_detect_options *options, dn_error *error)
+/* Checks the options of detection, and fills in their defaults. */
+static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_options *given,
+                                            dn_detect_options *options, dn_error *error)
 {
     memset(options, 0, sizeof *options);
     if (given)
@@ -11211,12 +11521,14 @@ static dn_status dn__settle_detect_options(const dn_net *net, const dn_detect_op
     return DN_OK;
 }
 
+/* The exponent of the distance penalty for the options' kind of NMS, or 0 for none. */
 static float dn__nms_beta(const dn_net *net, const dn_detect_options *options)
 {
     return options->nms == DN_NMS_IOU ? 0 : options->nms == DN_NMS_GREEDY ? .6f : net->graph.beta_nms;
 }
 
-/* For inputs [first, first + count) of the last run. Without the pictures, the boxes are those in the input. */
+/* Decodes and suppresses inputs [first, first + count) of the last run. Without the `images`, the boxes are fractions
+ * of the input. */
 static dn_status dn__decode(dn_net *net, int first, int count, const dn_image *images, const dn_detect_options *options,
                             dn_detections *found, dn_error *error)
 {
@@ -11233,9 +11545,9 @@ static dn_status dn__decode(dn_net *net, int first, int count, const dn_image *i
             DN__TRY(dn__decode_best(net, n, options->threshold, error));
         int kept = net->counts[n];
         if (images)
-            dn__unplace(items, kept, &plan->input, dn__placement_of(&plan->input, &images[n], options->fit));
+            dn__boxes_to_image(items, kept, &plan->input, dn__image_rect_of(&plan->input, &images[n], options->fit));
         if (options->nms != DN_NMS_NONE)
-            kept = dn__suppress(items, kept, options->overlap, dn__nms_beta(net, options), table);
+            kept = dn__nms(items, kept, options->overlap, dn__nms_beta(net, options), table);
         dn__sort_detections(items, kept, 0);
         found->items = items;
         found->count = kept;
@@ -11255,18 +11567,18 @@ static dn_status dn__detect(dn_net *net, const dn_image *images, int count, cons
 
 #define DN__TILES_AT_ONCE 16
 
-static dn_status dn__gather_detection(dn_net *net, dn_detection detection, dn_error *error)
+static dn_status dn__add_tiled_detection(dn_net *net, dn_detection detection, dn_error *error)
 {
-    void *items =
-        dn__enlarge(&net->model->hooks, net->gathered, net->gathered_count, &net->gathered_room, sizeof detection);
+    void *items = dn__enlarge(&net->model->hooks, net->tiled, net->tiled_count, &net->tiled_capacity, sizeof detection);
     if (!items)
-        return dn__out_of_memory(error, net->gathered_count * sizeof detection);
-    net->gathered = (dn_detection *)items;
-    net->gathered[net->gathered_count++] = detection;
+        return dn__out_of_memory(error, net->tiled_count * sizeof detection);
+    net->tiled = (dn_detection *)items;
+    net->tiled[net->tiled_count++] = detection;
     return DN_OK;
 }
 
-/* Tile number `index`, counted row by row, or for -1 the whole picture. Returns 0 past the last. */
+/* Gives tile `index`, counted row by row, or for -1 the whole image. The tiles are spread evenly, and overlap at least
+ * as the options ask. Returns 0 past the last. */
 static int dn__tile_at(const dn_image *image, const dn_detect_options *options, int index, dn__rectangle *at)
 {
     const int lengths[2] = {image->width, image->height};
@@ -11284,8 +11596,10 @@ static int dn__tile_at(const dn_image *image, const dn_detect_options *options, 
     return index < 0 || (!index && options->tile < dn__max(image->width, image->height));
 }
 
-static dn_status dn__gather_tile(dn_net *net, const dn_image *image, dn__rectangle at, int index,
-                                 const dn_detections *found, dn_error *error)
+/* Moves one tile's detections into the image's frame, and negates the scores of those that touch an inner edge of the
+ * tile. */
+static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn__rectangle at, int index,
+                                         const dn_detections *found, dn_error *error)
 {
     const float margin = .02f, width = (float)(at.right - at.left), height = (float)(at.bottom - at.top);
     for (int i = 0; i < found->count; i++) {
@@ -11299,12 +11613,13 @@ static dn_status dn__gather_tile(dn_net *net, const dn_image *image, dn__rectang
                         box.width * width / (float)image->width, box.height * height / (float)image->height);
         d.score = is_cut ? -d.score : d.score;
         d.box_id = (int)(((int64_t)(index + 1) * net->graph.boxes + d.box_id) % INT_MAX);
-        DN__TRY(dn__gather_detection(net, d, error));
+        DN__TRY(dn__add_tiled_detection(net, d, error));
     }
     return DN_OK;
 }
 
-/* Two pieces are of one object if they meet, and agree along one axis. */
+/* Two cut pieces are of one object if they overlap, and agree along one axis. If so, grows `kept` around both and
+ * returns 1. */
 static int dn__join_pieces(dn_detection *kept, const dn_detection *piece)
 {
     dn_box a = kept->box, b = piece->box;
@@ -11318,6 +11633,7 @@ static int dn__join_pieces(dn_detection *kept, const dn_detection *piece)
     return 1;
 }
 
+/* Whether most of a piece's area is inside another box. */
 static int dn__lies_within(dn_box piece, dn_box whole)
 {
     float across = dn__axis_overlap_of(piece.x, piece.width, whole.x, whole.width).overlap;
@@ -11326,7 +11642,7 @@ static int dn__lies_within(dn_box piece, dn_box whole)
 }
 
 /* Drops the pieces of objects that were also seen whole, and joins the others. Returns the count that remains. */
-static int dn__mend_cuts(dn_detection *items, int count)
+static int dn__merge_cut_boxes(dn_detection *items, int count)
 {
     int kept = 0;
     dn__sort_detections(items, count, 1); /* in each class, the whole ones come first */
@@ -11347,11 +11663,12 @@ static int dn__mend_cuts(dn_detection *items, int count)
     return kept;
 }
 
-/* Adds one picture's detections to those gathered, and gives their count. */
+/* Sliced inference, as in SAHI: detects in the whole image and in each tile, merges the pieces, and suppresses. The
+ * result stays at the end of the network's `tiled`. */
 static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const dn_detect_options *options,
                                      dn_detections *result, dn_error *error)
 {
-    int start = net->gathered_count, most = dn__min(net->info.batch, DN__TILES_AT_ONCE);
+    int start = net->tiled_count, most = dn__min(net->info.batch, DN__TILES_AT_ONCE);
     DN__TRY(dn__check_image(image, error));
     for (int first = -1, count = most; count == most; first += count) {
         dn__rectangle at[DN__TILES_AT_ONCE];
@@ -11373,22 +11690,22 @@ static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const d
             DN__TRY(dn__detect(net, tiles, count, options, found, error));
         for (int i = 0; i < count; i++) {
             result->truncated |= found[i].truncated;
-            DN__TRY(dn__gather_tile(net, image, at[i], first + i, &found[i], error));
+            DN__TRY(dn__add_tile_detections(net, image, at[i], first + i, &found[i], error));
         }
     }
-    if (net->gathered_count == start)
+    if (net->tiled_count == start)
         return DN_OK;
-    dn_detection *items = net->gathered + start;
-    size_t table_bytes = dn__array_bytes(net->gathered_count - start, 2 * sizeof(int));
+    dn_detection *items = net->tiled + start;
+    size_t table_bytes = dn__array_bytes(net->tiled_count - start, 2 * sizeof(int));
     int *table = (int *)dn__allocate(&net->model->hooks, table_bytes);
     if (!table)
         return dn__out_of_memory(error, table_bytes);
-    result->count = dn__mend_cuts(items, net->gathered_count - start);
+    result->count = dn__merge_cut_boxes(items, net->tiled_count - start);
     if (options->nms != DN_NMS_NONE)
-        result->count = dn__suppress(items, result->count, options->overlap, dn__nms_beta(net, options), table);
+        result->count = dn__nms(items, result->count, options->overlap, dn__nms_beta(net, options), table);
     dn__release(table);
     dn__sort_detections(items, result->count, 0);
-    net->gathered_count = start + result->count;
+    net->tiled_count = start + result->count;
     return DN_OK;
 }
 
@@ -11401,17 +11718,17 @@ DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int c
     if (!found)
         return dn__fail(error, DN_ERROR_ARGUMENT, "there is no place for the detections");
     memset(found, 0, sizeof *found * (size_t)dn__max(count, 0));
-    DN__TRY(dn__net_begin(net, images, count, error));
-    DN__TRY(dn__settle_detect_options(net, options, &settled, error));
+    DN__TRY(dn__check_run(net, images, count, error));
+    DN__TRY(dn__resolve_detect_options(net, options, &settled, error));
     if (!settled.tile)
         return dn__detect(net, images, count, &settled, found, error);
     dn_status status = DN_OK;
-    net->gathered_count = 0;
+    net->tiled_count = 0;
     for (int n = 0; n < count && !status; n++)
         status = dn__detect_in_tiles(net, &images[n], &settled, &found[n], error);
     for (int n = 0, start = 0; n < count; start += found[n++].count)
-        found[n].items = found[n].count ? net->gathered + start : NULL;
-    net->images = 0; /* its tensors hold only the last tiles */
+        found[n].items = found[n].count ? net->tiled + start : NULL;
+    net->last_batch = 0; /* its tensors hold only the last tiles */
     if (status)
         memset(found, 0, sizeof *found * (size_t)count);
     return status;
@@ -11429,17 +11746,17 @@ DARKNET_API dn_status dn_decode(dn_net *net, int index, const dn_detect_options 
     dn_detect_options settled;
     if (found)
         memset(found, 0, sizeof *found);
-    if (!net || !found || index < 0 || index >= net->images)
+    if (!net || !found || index < 0 || index >= net->last_batch)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_decode needs an input of the network's last run, and a place for the detections");
-    DN__TRY(dn__settle_detect_options(net, options, &settled, error));
+    DN__TRY(dn__resolve_detect_options(net, options, &settled, error));
     return dn__decode(net, index, 1, NULL, &settled, found, error);
 }
 
 DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detection *detection, const float **values,
                                        dn_error *error)
 {
-    if (!net || !detection || !values || index < 0 || index >= net->images || detection->box_id < 0 ||
+    if (!net || !detection || !values || index < 0 || index >= net->last_batch || detection->box_id < 0 ||
         detection->box_id >= net->graph.boxes)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_net_embedding needs a detection of the last run, and a place for the values");
@@ -11447,17 +11764,17 @@ DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detectio
     int g = graph->grid_count - 1;
     while (graph->grids[g].first_box_id > detection->box_id)
         g--;
-    int slots = graph->grids[g].head.boxes_per_cell, box = detection->box_id - graph->grids[g].first_box_id;
+    int boxes_per_cell = graph->grids[g].head.boxes_per_cell, box = detection->box_id - graph->grids[g].first_box_id;
     dn__tensor pixel = graph->grids[g].extras;
     if (!net->info.embedding_size || dn__extras_per_box(&graph->grids[g]) != net->info.embedding_size)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "%s: embeddings need the option `embeddings`, and in each head an embedding_layer with as many "
                         "values for a box",
                         net->model->description.name);
-    pixel.data = (char *)pixel.data + dn__offset(&pixel, index, 0, box / slots) * dn__type_bytes(pixel.type);
+    pixel.data = (char *)pixel.data + dn__offset(&pixel, index, 0, box / boxes_per_cell) * dn__type_bytes(pixel.type);
     pixel.h = pixel.w = 1;
-    *values = net->spare + (size_t)(box % slots) * net->info.embedding_size;
-    return net->backend->read(&net->plan, &pixel, 1, net->spare, error);
+    *values = net->staging + (size_t)(box % boxes_per_cell) * net->info.embedding_size;
+    return net->backend->read(&net->plan, &pixel, 1, net->staging, error);
 }
 
 /* == Classification ===================================================================================================
@@ -11472,7 +11789,7 @@ static void dn__score_leaves(const dn__tree_node *tree, float *scores, int class
         scores[c] = tree[c].first_child < 0 ? scores[c] : 0;
 }
 
-/* Leaves each picture's scores in the network's results. */
+/* Runs a classifier, and leaves each image's scores in the network's `results`. */
 static dn_status dn__classify(dn_net *net, const dn_image *images, int count, dn_fit fit, dn_error *error)
 {
     float *scores = (float *)net->results;
@@ -11484,6 +11801,7 @@ static dn_status dn__classify(dn_net *net, const dn_image *images, int count, dn
     return DN_OK;
 }
 
+/* Gives the top `count` classes, by insertion. */
 static void dn__best_classes(const float *scores, int classes, dn_class *best, int count)
 {
     for (int id = 0; id < classes; id++) {
@@ -11500,7 +11818,7 @@ static void dn__best_classes(const float *scores, int classes, dn_class *best, i
 DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_classify_options *options,
                                   dn_class *best, int count, dn_error *error)
 {
-    DN__TRY(dn__net_begin(net, image, 1, error));
+    DN__TRY(dn__check_run(net, image, 1, error));
     if (net->info.heads)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s is a detector, not a classifier", net->model->description.name);
     if (!best || count < 1 || count > net->info.classes)
@@ -11514,21 +11832,25 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_c
  * An IoU tracker with a constant-velocity model. Detections and tracks of one class are matched greedily, the most
  * alike first; a detection that is left over starts a new track. Uses: Memory, Boxes. */
 
-typedef struct dn__object {
-    dn_box box; /* as last seen */
-    float speed[2];
-    int id, class_id, sightings;
-    int unseen;  /* frames since then */
-    int suitor;  /* in a round of pairing: the detection that is most like it, */
-    float offer; /* and how much; 0 for none */
-} dn__object;
+/* An object that the tracker follows. */
+typedef struct dn__track {
+    dn_box box;        /* as it was last seen */
+    float velocity[2]; /* of its centre, in fractions of the image for each frame */
+    int id, class_id;
+    int hits;              /* the frames in which it was seen, counted up to 3 */
+    int frames_unseen;     /* since then; 0 once it is matched in this frame */
+    int best_detection;    /* in a round of matching: of the detections that chose it, the most alike */
+    float best_similarity; /* that detection's; 0 for none */
+} dn__track;
 
 struct dn_tracker {
-    dn_track_options options;
+    dn_track_options options; /* with the defaults filled in */
     dn_hooks hooks;
-    dn__object *objects;
-    int *ids;
-    int count, room, id_room, last_id;
+    dn__track *tracks;
+    int count, capacity; /* of the tracks */
+    int *ids;            /* of the last frame's detections; 0 while one is unmatched */
+    int id_capacity;
+    int last_id; /* that was given to a track */
 };
 
 DARKNET_API dn_status dn_tracker_new(dn_tracker **tracker, const dn_track_options *options, dn_error *error)
@@ -11551,75 +11873,77 @@ DARKNET_API dn_status dn_tracker_new(dn_tracker **tracker, const dn_track_option
     return DN_OK;
 }
 
-/* An object may also have stopped. */
-static float dn__resemblance(const dn__object *object, dn_box box)
+/* The IoU of a box with where a track's velocity would take it; or, as it may have stopped, half that with where it
+ * was. */
+static float dn__track_similarity(const dn__track *track, dn_box box)
 {
-    dn_box expected = object->box;
-    expected.x += object->speed[0] * (float)object->unseen;
-    expected.y += object->speed[1] * (float)object->unseen;
-    return dn__maxf(dn__iou(expected, box), dn__iou(object->box, box) / 2);
+    dn_box expected = track->box;
+    expected.x += track->velocity[0] * (float)track->frames_unseen;
+    expected.y += track->velocity[1] * (float)track->frames_unseen;
+    return dn__maxf(dn__iou(expected, box), dn__iou(track->box, box) / 2);
 }
 
-/* A detection turns to the object that is most like it, of those not yet seen in this frame, and rather a recent one.
- */
-static void dn__propose(dn_tracker *tracker, const dn_detections *found, int index)
+/* An unmatched detection chooses the unmatched track of its class that is most like it, preferring one seen in the last
+ * frame. */
+static void dn__choose_track(dn_tracker *tracker, const dn_detections *found, int index)
 {
     const dn_detection *detection = &found->items[index];
-    dn__object *best = NULL;
+    dn__track *best = NULL;
     float most = 0;
     for (int i = 0; i < tracker->count; i++) {
-        dn__object *object = &tracker->objects[i];
-        float fit =
-            object->unseen && object->class_id == detection->class_id ? dn__resemblance(object, detection->box) : 0;
-        float rank = fit > tracker->options.least_iou ? fit * (object->unseen == 1 ? 1 : .5f) : 0;
-        best = rank > most ? object : best;
+        dn__track *track = &tracker->tracks[i];
+        float fit = track->frames_unseen && track->class_id == detection->class_id
+                        ? dn__track_similarity(track, detection->box)
+                        : 0;
+        float rank = fit > tracker->options.least_iou ? fit * (track->frames_unseen == 1 ? 1 : .5f) : 0;
+        best = rank > most ? track : best;
         most = dn__maxf(most, rank);
     }
-    if (best && most > best->offer) {
-        best->suitor = index;
-        best->offer = most;
+    if (best && most > best->best_similarity) {
+        best->best_detection = index;
+        best->best_similarity = most;
     }
 }
 
-/* Returns the object's id. */
-static int dn__sight(dn__object *object, const dn_detection *detection)
+/* Moves a track to its matched detection, updates its velocity as a moving average, and returns its id. */
+static int dn__update_track(dn__track *track, const dn_detection *detection)
 {
-    const float moves[2] = {detection->box.x - object->box.x, detection->box.y - object->box.y};
+    const float moves[2] = {detection->box.x - track->box.x, detection->box.y - track->box.y};
     for (int axis = 0; axis < 2; axis++)
-        object->speed[axis] = dn__lerp(object->speed[axis], moves[axis] / (float)object->unseen,
-                                       1 / (float)dn__max(object->sightings, 1));
-    object->box = detection->box;
-    object->sightings = dn__min(object->sightings + 1, 3);
-    object->unseen = 0;
-    object->offer = 0;
-    return object->id;
+        track->velocity[axis] = dn__lerp(track->velocity[axis], moves[axis] / (float)track->frames_unseen,
+                                         1 / (float)dn__max(track->hits, 1));
+    track->box = detection->box;
+    track->hits = dn__min(track->hits + 1, 3);
+    track->frames_unseen = 0;
+    track->best_similarity = 0;
+    return track->id;
 }
 
-/* In each round, every object takes its best suitor, and the others try again. */
-static void dn__pair_up(dn_tracker *tracker, const dn_detections *found)
+/* Greedy matching in rounds: each track takes the best of the detections that chose it, and the others choose again. */
+static void dn__match_tracks(dn_tracker *tracker, const dn_detections *found)
 {
     for (int pairs = 1; pairs;) {
         pairs = 0;
         for (int i = 0; i < found->count; i++)
             if (!tracker->ids[i])
-                dn__propose(tracker, found, i);
+                dn__choose_track(tracker, found, i);
         for (int i = 0; i < tracker->count; i++) {
-            dn__object *object = &tracker->objects[i];
-            pairs += object->offer > 0;
-            if (object->offer > 0)
-                tracker->ids[object->suitor] = dn__sight(object, &found->items[object->suitor]);
+            dn__track *track = &tracker->tracks[i];
+            pairs += track->best_similarity > 0;
+            if (track->best_similarity > 0)
+                tracker->ids[track->best_detection] = dn__update_track(track, &found->items[track->best_detection]);
         }
     }
 }
 
-static dn_status dn__add_object(dn_tracker *tracker, const dn_detection *detection, int *id, dn_error *error)
+static dn_status dn__start_track(dn_tracker *tracker, const dn_detection *detection, int *id, dn_error *error)
 {
-    const dn__object fresh = {detection->box, {0, 0}, tracker->last_id % INT_MAX + 1, detection->class_id, 1, 0, 0, 0};
-    void *objects = dn__enlarge(&tracker->hooks, tracker->objects, tracker->count, &tracker->room, sizeof fresh);
-    if (!objects)
+    const dn__track fresh = {detection->box, {0, 0}, tracker->last_id % INT_MAX + 1, detection->class_id, 1, 0, 0, 0};
+    void *tracks = dn__enlarge(&tracker->hooks, tracker->tracks, tracker->count, &tracker->capacity, sizeof fresh);
+    if (!tracks)
         return dn__out_of_memory(error, tracker->count * sizeof fresh);
-    tracker->objects = (dn__object *)objects;
-    tracker->objects[tracker->count++] = fresh;
+    tracker->tracks = (dn__track *)tracks;
+    tracker->tracks[tracker->count++] = fresh;
     *id = tracker->last_id = fresh.id;
     return DN_OK;
 }
@@ -11630,20 +11954,20 @@ DARKNET_API dn_status dn_track(dn_tracker *tracker, const dn_detections *found, 
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_track needs a tracker, detections and a place for the ids");
     int kept = 0;
     for (int i = 0; i < tracker->count; i++)
-        if (tracker->objects[i].unseen++ <= tracker->options.patience)
-            tracker->objects[kept++] = tracker->objects[i];
+        if (tracker->tracks[i].frames_unseen++ <= tracker->options.patience)
+            tracker->tracks[kept++] = tracker->tracks[i];
     tracker->count = kept;
     for (int i = 0; i < found->count; i++) {
-        void *room = dn__enlarge(&tracker->hooks, tracker->ids, i, &tracker->id_room, sizeof *tracker->ids);
+        void *room = dn__enlarge(&tracker->hooks, tracker->ids, i, &tracker->id_capacity, sizeof *tracker->ids);
         if (!room)
             return dn__out_of_memory(error, i * sizeof *tracker->ids);
         tracker->ids = (int *)room;
         tracker->ids[i] = 0;
     }
-    dn__pair_up(tracker, found);
+    dn__match_tracks(tracker, found);
     for (int i = 0; i < found->count; i++)
         if (!tracker->ids[i])
-            DN__TRY(dn__add_object(tracker, &found->items[i], &tracker->ids[i], error));
+            DN__TRY(dn__start_track(tracker, &found->items[i], &tracker->ids[i], error));
     *ids = tracker->ids;
     return DN_OK;
 }
@@ -11652,7 +11976,7 @@ DARKNET_API void dn_tracker_free(dn_tracker *tracker)
 {
     if (!tracker)
         return;
-    dn__release(tracker->objects);
+    dn__release(tracker->tracks);
     dn__release(tracker->ids);
     dn__release(tracker);
 }
@@ -11660,13 +11984,15 @@ DARKNET_API void dn_tracker_free(dn_tracker *tracker)
 /* == Data files =======================================================================================================
  * The .names and .data files that go with a model. Uses: Cfg reader. */
 
+/* Whether a line is `key=...`. */
 static int dn__sets_key(const char *line, const char *key)
 {
     size_t length = strlen(key);
     return !strncmp(line, key, length) && line[length + dn__blanks(line + length)] == '=';
 }
 
-/* Blank lines count as names, as in Darknet, unless the others are just enough without them. */
+/* Reads a name from each line. Blank lines count as names, as in Darknet, unless the others are just enough without
+ * them. */
 static dn_status dn__read_names(dn_names *names, const char *path, int classes, dn__arena *arena, dn_error *error)
 {
     dn__text text;
@@ -11728,6 +12054,7 @@ DARKNET_API void dn_names_free(dn_names *names)
     memset(names, 0, sizeof *names);
 }
 
+/* Stores one entry of a .data file: a number, a path that it resolves, or `eval`. */
 static dn_status dn__read_data_entry(dn_data *data, const char *path, const dn__entry *entry, dn__arena *arena,
                                      dn__warnings *warnings, dn_error *error)
 {
@@ -11740,11 +12067,11 @@ static dn_status dn__read_data_entry(dn_data *data, const char *path, const dn__
     dn_error warning;
     double number;
     if (index < 0) {
-        dn__guess guess = dn__guess_for(entry->name);
-        dn__guess_among(&guess, keys);
+        dn__spelling_hint guess = dn__spelling_hint_for(entry->name);
+        dn__consider_words(&guess, keys);
         dn__fail(&warning, DN_OK, "%s:%d: %.60s is skipped, as the key is not known%s", path, entry->line, entry->name,
                  guess.hint);
-        dn__warn(warnings, entry->name, &warning);
+        dn__warn_once(warnings, entry->name, &warning);
     } else if (path_index < 0) {
         const char *rest = dn__scan_number(entry->value, ".", &number);
         if (rest && strchr("#;", *rest) && dn__is_whole(number) && number >= 1) {
@@ -11754,7 +12081,7 @@ static dn_status dn__read_data_entry(dn_data *data, const char *path, const dn__
         DN__TRY(dn__fail(index < 2 ? error : &warning, index < 2 ? DN_ERROR_FORMAT : DN_OK,
                          "%s:%d: %s=%.60s is not a whole number above 0", path, entry->line, entry->name,
                          entry->value));
-        dn__warn(warnings, entry->name, &warning);
+        dn__warn_once(warnings, entry->name, &warning);
     } else if (path_index < DN__COUNT(paths)) {
         *paths[path_index] = dn__resolve_path(entry->value, path, arena);
         if (!*paths[path_index])
@@ -11817,26 +12144,29 @@ DARKNET_API void dn_data_free(dn_data *data)
  * each field is a number and a type, then an integer or a run of bytes with its length. Uses: Cfg front end. */
 
 /* A message small enough to build in memory. */
-typedef struct dn__message {
+typedef struct dn__protobuf {
     unsigned char bytes[1536];
     size_t size;
-} dn__message;
+} dn__protobuf;
 
-static void dn__put_varint(dn__message *m, uint64_t value)
+/* Appends a number in base 128, the lowest digit first. */
+static void dn__put_varint(dn__protobuf *m, uint64_t value)
 {
     for (; value > 127; value >>= 7)
         m->bytes[m->size++] = (unsigned char)(value | 128);
     m->bytes[m->size++] = (unsigned char)value;
 }
 
-static void dn__put_int(dn__message *m, int field, int64_t value)
+/* Appends an integer field. */
+static void dn__put_int(dn__protobuf *m, int field, int64_t value)
 {
     dn__put_varint(m, (uint64_t)field << 3);
     dn__put_varint(m, (uint64_t)value);
 }
 
-/* Without bytes, only their length: they follow the message. */
-static void dn__put_bytes(dn__message *m, int field, const void *bytes, size_t size)
+/* Appends a length-delimited field. With NULL for the bytes it appends only their length, and they must follow the
+ * message. */
+static void dn__put_bytes(dn__protobuf *m, int field, const void *bytes, size_t size)
 {
     dn__put_varint(m, (uint64_t)field << 3 | 2);
     dn__put_varint(m, size);
@@ -11846,12 +12176,15 @@ static void dn__put_bytes(dn__message *m, int field, const void *bytes, size_t s
     }
 }
 
-static void dn__put_string(dn__message *m, int field, const char *text) { dn__put_bytes(m, field, text, strlen(text)); }
+static void dn__put_string(dn__protobuf *m, int field, const char *text)
+{
+    dn__put_bytes(m, field, text, strlen(text));
+}
 
 /* Tensors are known by numbers: 0 is the input, and -1 an operand that is left out. */
-typedef int dn__name;
+typedef int dn__onnx_name;
 
-static void dn__put_name(dn__message *m, int field, dn__name name)
+static void dn__put_name(dn__protobuf *m, int field, dn__onnx_name name)
 {
     char text[16] = "";
     if (name >= 0)
@@ -11859,34 +12192,36 @@ static void dn__put_name(dn__message *m, int field, dn__name name)
     dn__put_string(m, field, text);
 }
 
+/* An ONNX file while it is written, node by node. */
 typedef struct dn__exporter {
-    dn__sink sink;
+    dn__writer writer;
     const dn__graph *graph;
     const dn__weights *weights;
-    float *buffer;
-    dn__name *names;                 /* of each of the graph's values */
-    dn__name parts[DN__MAX_SOURCES]; /* of the route that is being joined */
-    dn__name last_name;
-    int part_count, batch;
-    dn__message node; /* the attributes of the next node */
+    float *buffer;                        /* for dn__read_filters */
+    dn__onnx_name *names;                 /* of each of the graph's values */
+    dn__onnx_name parts[DN__MAX_SOURCES]; /* the inputs so far of the Concat that is being collected */
+    int part_count;
+    dn__onnx_name last_name; /* that has been given out */
+    int batch;
+    dn__protobuf node; /* the attributes of the next node */
 } dn__exporter;
 
 /* Writes a field of the graph. `more` bytes of it are still to come. */
-static void dn__onnx_field(dn__exporter *x, int field, const dn__message *m, size_t more)
+static void dn__onnx_field(dn__exporter *x, int field, const dn__protobuf *m, size_t more)
 {
-    dn__message head;
+    dn__protobuf head;
     head.size = 0;
     dn__put_bytes(&head, field, NULL, m->size + more);
-    dn__sink_write(&x->sink, head.bytes, head.size);
-    dn__sink_write(&x->sink, m->bytes, m->size);
+    dn__write(&x->writer, head.bytes, head.size);
+    dn__write(&x->writer, m->bytes, m->size);
 }
 
 enum { DN__ONNX_FLOAT = 1, DN__ONNX_INT64 = 7 };
 
 /* Starts a constant. The caller writes its values. */
-static dn__name dn__onnx_constant(dn__exporter *x, int type, const int *shape, int rank)
+static dn__onnx_name dn__onnx_constant(dn__exporter *x, int type, const int *shape, int rank)
 {
-    dn__message m;
+    dn__protobuf m;
     size_t bytes = type == DN__ONNX_FLOAT ? 4 : 8;
     m.size = 0;
     for (int i = 0; i < rank; bytes *= (size_t)shape[i++])
@@ -11898,20 +12233,20 @@ static dn__name dn__onnx_constant(dn__exporter *x, int type, const int *shape, i
     return x->last_name;
 }
 
-static void dn__onnx_put_float(dn__exporter *x, float value) { dn__sink_write(&x->sink, &value, sizeof value); }
-static void dn__onnx_put_index(dn__exporter *x, int64_t value) { dn__sink_write(&x->sink, &value, sizeof value); }
+static void dn__onnx_put_float(dn__exporter *x, float value) { dn__write(&x->writer, &value, sizeof value); }
+static void dn__onnx_put_index(dn__exporter *x, int64_t value) { dn__write(&x->writer, &value, sizeof value); }
 
-static dn__name dn__onnx_scalar(dn__exporter *x, float value)
+static dn__onnx_name dn__onnx_scalar(dn__exporter *x, float value)
 {
-    dn__name name = dn__onnx_constant(x, DN__ONNX_FLOAT, NULL, 0);
+    dn__onnx_name name = dn__onnx_constant(x, DN__ONNX_FLOAT, NULL, 0);
     dn__onnx_put_float(x, value);
     return name;
 }
 
 /* A constant of `count` ints, which follow. */
-static dn__name dn__onnx_ints(dn__exporter *x, int count, ...)
+static dn__onnx_name dn__onnx_ints(dn__exporter *x, int count, ...)
 {
-    dn__name name = dn__onnx_constant(x, DN__ONNX_INT64, &count, 1);
+    dn__onnx_name name = dn__onnx_constant(x, DN__ONNX_INT64, &count, 1);
     va_list values;
     va_start(values, count);
     while (count--)
@@ -11920,7 +12255,8 @@ static dn__name dn__onnx_ints(dn__exporter *x, int count, ...)
     return name;
 }
 
-static void dn__onnx_attribute(dn__exporter *x, dn__message *value, const char *name, int type)
+/* Completes an AttributeProto that holds its value, and adds it to the next node. */
+static void dn__onnx_attribute(dn__exporter *x, dn__protobuf *value, const char *name, int type)
 {
     dn__put_string(value, 1, name);
     dn__put_int(value, 20, type);
@@ -11930,7 +12266,7 @@ static void dn__onnx_attribute(dn__exporter *x, dn__message *value, const char *
 /* Gives the next node a list of `count` ints, or with a count of 0, a single one. */
 static void dn__onnx_set(dn__exporter *x, const char *name, int count, ...)
 {
-    dn__message value;
+    dn__protobuf value;
     va_list values;
     value.size = 0;
     va_start(values, count);
@@ -11942,14 +12278,16 @@ static void dn__onnx_set(dn__exporter *x, const char *name, int count, ...)
 
 static void dn__onnx_set_word(dn__exporter *x, const char *name, const char *word)
 {
-    dn__message value;
+    dn__protobuf value;
     value.size = 0;
     dn__put_string(&value, 4, word);
     dn__onnx_attribute(x, &value, name, 3);
 }
 
-/* Without a name for its output, that gets the next number. */
-static dn__name dn__onnx_node(dn__exporter *x, const char *type, const dn__name *inputs, int count, const char *output)
+/* Writes a node with the attributes that have been set. Without a name for its output, that gets the next number, which
+ * it returns. */
+static dn__onnx_name dn__onnx_node(dn__exporter *x, const char *type, const dn__onnx_name *inputs, int count,
+                                   const char *output)
 {
     for (int i = 0; i < count; i++)
         dn__put_name(&x->node, 1, inputs[i]);
@@ -11963,43 +12301,44 @@ static dn__name dn__onnx_node(dn__exporter *x, const char *type, const dn__name 
     return x->last_name;
 }
 
-static dn__name dn__onnx_unary(dn__exporter *x, const char *type, dn__name a)
+static dn__onnx_name dn__onnx_unary(dn__exporter *x, const char *type, dn__onnx_name a)
 {
     return dn__onnx_node(x, type, &a, 1, NULL);
 }
 
-static dn__name dn__onnx_binary(dn__exporter *x, const char *type, dn__name a, dn__name b)
+static dn__onnx_name dn__onnx_binary(dn__exporter *x, const char *type, dn__onnx_name a, dn__onnx_name b)
 {
-    const dn__name inputs[] = {a, b};
+    const dn__onnx_name inputs[] = {a, b};
     return dn__onnx_node(x, type, inputs, 2, NULL);
 }
 
-static dn__name dn__onnx_scaled(dn__exporter *x, dn__name a, float factor)
+static dn__onnx_name dn__onnx_scaled(dn__exporter *x, dn__onnx_name a, float factor)
 {
     return factor == 1 ? a : dn__onnx_binary(x, "Mul", a, dn__onnx_scalar(x, factor));
 }
 
-static dn__name dn__onnx_reshaped(dn__exporter *x, dn__name a, int c, int h, int w)
+static dn__onnx_name dn__onnx_reshaped(dn__exporter *x, dn__onnx_name a, int c, int h, int w)
 {
     return dn__onnx_binary(x, "Reshape", a, dn__onnx_ints(x, 4, 0, c, h, w));
 }
 
-static dn__name dn__onnx_slice(dn__exporter *x, dn__name a, int axis, int first, int count, int step)
+/* `count` items along an axis, from `first` on, `step` apart. */
+static dn__onnx_name dn__onnx_slice(dn__exporter *x, dn__onnx_name a, int axis, int first, int count, int step)
 {
-    dn__name inputs[5] = {a, 0, 0, 0, 0};
+    dn__onnx_name inputs[5] = {a, 0, 0, 0, 0};
     const int bounds[] = {first, first + (count - 1) * step + 1, axis, step};
     for (int i = 0; i < 4; i++)
         inputs[i + 1] = dn__onnx_ints(x, 1, bounds[i]);
     return dn__onnx_node(x, "Slice", inputs, 5, NULL);
 }
 
-static dn__name dn__onnx_gather(dn__exporter *x, dn__name a, int axis, dn__name indices)
+static dn__onnx_name dn__onnx_gather(dn__exporter *x, dn__onnx_name a, int axis, dn__onnx_name indices)
 {
     dn__onnx_set(x, "axis", 0, axis);
     return dn__onnx_binary(x, "Gather", a, indices);
 }
 
-static dn__name dn__onnx_joined(dn__exporter *x, const dn__name *parts, int count, int axis)
+static dn__onnx_name dn__onnx_joined(dn__exporter *x, const dn__onnx_name *parts, int count, int axis)
 {
     if (count == 1)
         return parts[0];
@@ -12009,9 +12348,9 @@ static dn__name dn__onnx_joined(dn__exporter *x, const dn__name *parts, int coun
 
 /* Works out a formula in reverse Polish notation, of "x", numbers and those of ONNX's operators that need no attribute.
  */
-static dn__name dn__onnx_formula(dn__exporter *x, const char *formula, dn__name argument)
+static dn__onnx_name dn__onnx_formula(dn__exporter *x, const char *formula, dn__onnx_name argument)
 {
-    dn__name stack[8];
+    dn__onnx_name stack[8];
     int depth = 0;
     for (char word[16]; *formula; formula += strlen(word) + (formula[strlen(word)] == ' ')) {
         double number;
@@ -12030,14 +12369,15 @@ static dn__name dn__onnx_formula(dn__exporter *x, const char *formula, dn__name 
     return stack[0];
 }
 
-static dn__name dn__onnx_activate(dn__exporter *x, dn__activation activation, dn__name a)
+/* Writes an activation by its formula in the table, or as a LeakyRelu. */
+static dn__onnx_name dn__onnx_activate(dn__exporter *x, dn__activation activation, dn__onnx_name a)
 {
     int index = 0;
     while (dn__activation_type_at(index)->activation != activation)
         index++;
     if (*dn__activation_type_at(index)->onnx)
         return dn__onnx_formula(x, dn__activation_type_at(index)->onnx, a);
-    dn__message value;
+    dn__protobuf value;
     float slope = dn__negative_slope(activation);
     value.bytes[0] = 2 << 3 | 5; /* field 2, of four bytes */
     memcpy(value.bytes + 1, &slope, sizeof slope);
@@ -12053,15 +12393,16 @@ static int dn__onnx_end_pad(const dn__window *window, int length, int outputs)
     return window->pad >= needed && window->pad < needed + window->stride ? window->pad : dn__max(needed, 0);
 }
 
-static dn__name dn__onnx_windowed(dn__exporter *x, const char *type, const dn__op *op, const dn__name *inputs,
-                                  int count)
+/* Writes a Conv or a pool with the op's windows, and slices off any outputs that ONNX's rounding adds. */
+static dn__onnx_name dn__onnx_windowed(dn__exporter *x, const char *type, const dn__op *op, const dn__onnx_name *inputs,
+                                       int count)
 {
     int bottom = dn__onnx_end_pad(&op->y, op->src[0].h, op->dst.h),
         right = dn__onnx_end_pad(&op->x, op->src[0].w, op->dst.w);
     dn__onnx_set(x, "kernel_shape", 2, op->y.size, op->x.size);
     dn__onnx_set(x, "strides", 2, op->y.stride, op->x.stride);
     dn__onnx_set(x, "pads", 4, op->y.pad, op->x.pad, bottom, right);
-    dn__name out = dn__onnx_node(x, type, inputs, count, NULL);
+    dn__onnx_name out = dn__onnx_node(x, type, inputs, count, NULL);
     if (dn__tap_input(&op->y, op->dst.h, op->y.size - 1) < op->src[0].h + bottom)
         out = dn__onnx_slice(x, out, 2, 0, op->dst.h, 1);
     if (dn__tap_input(&op->x, op->dst.w, op->x.size - 1) < op->src[0].w + right)
@@ -12069,19 +12410,19 @@ static dn__name dn__onnx_windowed(dn__exporter *x, const char *type, const dn__o
     return out;
 }
 
-/* The filters are read twice: for their weights, and for their biases. */
-static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const dn__op *op, dn__name *out,
+/* Writes a Conv. Its filters are read twice, for the weights and for the biases, so that neither is held whole. */
+static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const dn__op *op, dn__onnx_name *out,
                                    dn_error *error)
 {
     const int shape[] = {op->dst.c, op->src[0].c / op->conv.groups, op->y.size, op->x.size};
-    dn__name inputs[3] = {x->names[node->src[0]], 0, 0};
+    dn__onnx_name inputs[3] = {x->names[node->src[0]], 0, 0};
     for (int biases = 0; biases < 2; biases++) {
         dn__filters filters = {0, 0, NULL, NULL};
         inputs[1 + biases] = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, biases ? 1 : 4);
         for (int first = 0; first < op->dst.c; first += filters.count) {
             DN__TRY(dn__read_filters(x->weights, x->graph, node, first, x->buffer, &filters, error));
-            dn__sink_write(&x->sink, biases ? filters.biases : filters.weights,
-                           sizeof(float) * filters.count * (biases ? 1 : dn__fan_in(op)));
+            dn__write(&x->writer, biases ? filters.biases : filters.weights,
+                      sizeof(float) * filters.count * (biases ? 1 : dn__fan_in(op)));
         }
     }
     dn__onnx_set(x, "group", 0, op->conv.groups);
@@ -12091,7 +12432,7 @@ static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const 
 }
 
 /* Between unequal shapes: in + mask ((alpha - 1) in + beta other), with `other` gathered along each axis. */
-static dn__name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__name in, dn__name other)
+static dn__onnx_name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__onnx_name in, dn__onnx_name other)
 {
     const int lengths[] = {op->src[0].c, op->src[0].h, op->src[0].w},
               others[] = {op->src[1].c, op->src[1].h, op->src[1].w};
@@ -12102,7 +12443,7 @@ static dn__name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__name in, dn_
     for (int axis = 0; axis < 3; axis++) {
         if (lengths[axis] == others[axis])
             continue;
-        dn__name indices = dn__onnx_constant(x, DN__ONNX_INT64, &lengths[axis], 1);
+        dn__onnx_name indices = dn__onnx_constant(x, DN__ONNX_INT64, &lengths[axis], 1);
         for (int i = 0; i < lengths[axis]; i++)
             dn__onnx_put_index(
                 x, dn__clamp(axis ? dn__shortcut_index(i, lengths[axis], others[axis]) : i, 0, others[axis] - 1));
@@ -12115,7 +12456,7 @@ static dn__name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__name in, dn_
         const int shape[] = {lengths[axis], 1, 1};
         if (lengths[axis] <= others[axis])
             continue;
-        dn__name mask = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 3 - axis);
+        dn__onnx_name mask = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 3 - axis);
         for (int i = 0; i < lengths[axis]; i++)
             dn__onnx_put_float(x,
                                (float)(axis ? dn__shortcut_index(i, lengths[axis], others[axis]) >= 0 : i < others[0]));
@@ -12124,7 +12465,7 @@ static dn__name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__name in, dn_
     return dn__onnx_binary(x, "Add", in, other);
 }
 
-static dn__name dn__onnx_pool(dn__exporter *x, const dn__op *op, dn__name in)
+static dn__onnx_name dn__onnx_pool(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     if (op->pool.mode == DN__POOL_MAX)
         return dn__onnx_windowed(x, "MaxPool", op, &in, 1);
@@ -12132,10 +12473,10 @@ static dn__name dn__onnx_pool(dn__exporter *x, const dn__op *op, dn__name in)
 }
 
 /* Gathers the channels into [k][output channel], and takes the maximum over k. */
-static dn__name dn__onnx_channel_max(dn__exporter *x, const dn__op *op, dn__name in)
+static dn__onnx_name dn__onnx_channel_max(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     const int shape[] = {dn__ceil_div(op->src[0].c, op->dst.c), op->dst.c};
-    dn__name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 2);
+    dn__onnx_name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 2);
     for (int i = 0; i < shape[0] * shape[1]; i++)
         dn__onnx_put_index(x, i < op->src[0].c ? i : i % op->dst.c);
     in = dn__onnx_gather(x, in, 1, indices);
@@ -12144,10 +12485,10 @@ static dn__name dn__onnx_channel_max(dn__exporter *x, const dn__op *op, dn__name
     return dn__onnx_unary(x, "ReduceMax", in);
 }
 
-static dn__name dn__onnx_upsample(dn__exporter *x, const dn__op *op, dn__name in)
+static dn__onnx_name dn__onnx_upsample(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     const int rank = 4;
-    const dn__name inputs[] = {in, -1, dn__onnx_constant(x, DN__ONNX_FLOAT, &rank, 1)};
+    const dn__onnx_name inputs[] = {in, -1, dn__onnx_constant(x, DN__ONNX_FLOAT, &rank, 1)};
     for (int axis = 0; axis < rank; axis++)
         dn__onnx_put_float(x, axis < 2 ? 1 : (float)op->upsample.factor);
     dn__onnx_set_word(x, "mode", "nearest");
@@ -12156,8 +12497,9 @@ static dn__name dn__onnx_upsample(dn__exporter *x, const dn__op *op, dn__name in
     return dn__onnx_scaled(x, dn__onnx_node(x, "Resize", inputs, 3, NULL), op->upsample.scale);
 }
 
-/* The copies into one value follow each other, and the last joins them. */
-static dn__name dn__onnx_copy(dn__exporter *x, const dn__op *op, dn__name part)
+/* Writes one copy as a Slice, Pad and Reshape. The copies into one value follow each other, and the last writes their
+ * Concat. */
+static dn__onnx_name dn__onnx_copy(dn__exporter *x, const dn__op *op, dn__onnx_name part)
 {
     int flat = op->dst.h != op->src[0].h || op->dst.w != op->src[0].w,
         length = flat ? dn__size(&op->src[0]) : op->src[0].c;
@@ -12177,10 +12519,10 @@ static dn__name dn__onnx_copy(dn__exporter *x, const dn__op *op, dn__name part)
 }
 
 /* DN__OP_FILL or DN__OP_COORDINATES, as a constant that is expanded to the whole batch. */
-static dn__name dn__onnx_fill(dn__exporter *x, const dn__op *op)
+static dn__onnx_name dn__onnx_fill(dn__exporter *x, const dn__op *op)
 {
     const int shape[] = {op->dst.c, op->dst.h, op->dst.w}, pixels = op->dst.h * op->dst.w;
-    dn__name values;
+    dn__onnx_name values;
     if (op->kind == DN__OP_FILL) {
         values = dn__onnx_scalar(x, op->fill.value);
     } else {
@@ -12191,8 +12533,8 @@ static dn__name dn__onnx_fill(dn__exporter *x, const dn__op *op)
     return dn__onnx_binary(x, "Expand", values, dn__onnx_ints(x, 4, x->batch, shape[0], shape[1], shape[2]));
 }
 
-/* Either is a depthwise convolution, the second a transposed one, in which each filter picks one tap. */
-static dn__name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__name in)
+/* An unfold is a depthwise Conv, and a fold a ConvTranspose, in which each filter picks one tap. */
+static dn__onnx_name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     int unfolds = op->kind == DN__OP_UNFOLD, taps = op->x.size * op->y.size,
         channels = unfolds ? op->src[0].c : op->dst.c;
@@ -12203,7 +12545,7 @@ static dn__name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__name in)
         cropped.src[0] = op->dst;
         cropped.x.pad = cropped.y.pad = 0;
     }
-    const dn__name inputs[] = {in, dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 4)};
+    const dn__onnx_name inputs[] = {in, dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 4)};
     for (int64_t i = 0; i < (int64_t)channels * taps * taps; i++)
         dn__onnx_put_float(x, i % taps == i / taps % taps ? op->unfold.scale : 0);
     dn__onnx_set(x, "group", 0, channels);
@@ -12216,26 +12558,28 @@ static dn__name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__name in)
     return dn__onnx_node(x, "ConvTranspose", inputs, 2, NULL);
 }
 
-static dn__name dn__onnx_band(dn__exporter *x, const dn__op *op, dn__name in)
+/* A sum over channels is a 1x1 Conv with a band matrix. */
+static dn__onnx_name dn__onnx_channel_sum(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     const int shape[] = {op->dst.c, op->src[0].c, 1, 1};
-    dn__name weights = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 4);
+    dn__onnx_name weights = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 4);
     for (int c = 0; c < op->dst.c; c++)
         for (int k = op->channel_sum.before - c; k < op->channel_sum.before - c + op->src[0].c; k++)
             dn__onnx_put_float(x, k >= 0 && k < op->channel_sum.size ? op->channel_sum.scale : 0);
     return dn__onnx_binary(x, "Conv", in, weights);
 }
 
-static dn__name dn__onnx_permute(dn__exporter *x, const dn__op *op, dn__name in)
+/* A permutation is a Gather from the flattened input. */
+static dn__onnx_name dn__onnx_permute(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     const int shape[] = {op->dst.c, op->dst.h, op->dst.w};
-    dn__name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 3);
+    dn__onnx_name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 3);
     for (int i = 0; i < dn__size(&op->dst); i++)
-        dn__onnx_put_index(x, dn__permuted(op, i));
+        dn__onnx_put_index(x, dn__permute_source(op, i));
     return dn__onnx_gather(x, dn__onnx_unary(x, "Flatten", in), 1, indices);
 }
 
-static dn__name dn__onnx_softmax(dn__exporter *x, const dn__op *op, dn__name in)
+static dn__onnx_name dn__onnx_softmax(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     int flat = op->softmax.axis == DN__SOFTMAX_FLAT;
     if (flat)
@@ -12246,25 +12590,26 @@ static dn__name dn__onnx_softmax(dn__exporter *x, const dn__op *op, dn__name in)
     return flat ? dn__onnx_reshaped(x, in, op->dst.c, op->dst.h, op->dst.w) : in;
 }
 
-static dn__name dn__onnx_normalize_channels(dn__exporter *x, const dn__op *op, dn__name in)
+static dn__onnx_name dn__onnx_normalize_channels(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     if (op->normalize_channels == DN__NORMALIZE_EXP_MINUS_MAX) {
         dn__onnx_set(x, "axes", 1, 1);
         in = dn__onnx_binary(x, "Sub", in, dn__onnx_unary(x, "ReduceMax", in));
     }
     in = dn__onnx_unary(x, op->normalize_channels == DN__NORMALIZE_RELU ? "Relu" : "Exp", in);
-    dn__name sum = dn__onnx_binary(x, "ReduceSum", in, dn__onnx_ints(x, 1, 1));
+    dn__onnx_name sum = dn__onnx_binary(x, "ReduceSum", in, dn__onnx_ints(x, 1, 1));
     return dn__onnx_binary(x, "Div", in, dn__onnx_formula(x, "x 1e-4 Add", sum));
 }
 
+/* Writes one node of the graph. */
 static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *error)
 {
-    const dn__variable *variables = x->graph->variables;
+    const dn__value_info *infos = x->graph->values;
     dn__op op = node->op;
-    dn__name in = x->names[node->src[0]], other = x->names[node->src[1]], *out = &x->names[node->dst];
-    op.src[0] = variables[node->src[0]].tensor;
-    op.src[1] = variables[node->src[1]].tensor;
-    op.dst = variables[node->dst].tensor;
+    dn__onnx_name in = x->names[node->src[0]], other = x->names[node->src[1]], *out = &x->names[node->dst];
+    op.src[0] = infos[node->src[0]].tensor;
+    op.src[1] = infos[node->src[1]].tensor;
+    op.dst = infos[node->dst].tensor;
     switch (op.kind) {
     case DN__OP_CONV: return dn__onnx_convolve(x, node, &op, out, error);
     case DN__OP_ACTIVATE: *out = dn__onnx_activate(x, op.activation, in); break;
@@ -12282,7 +12627,7 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
     case DN__OP_FILL: *out = dn__onnx_fill(x, &op); break;
     case DN__OP_UNFOLD:
     case DN__OP_FOLD: *out = dn__onnx_fold(x, &op, in); break;
-    case DN__OP_CHANNEL_SUM: *out = dn__onnx_band(x, &op, in); break;
+    case DN__OP_CHANNEL_SUM: *out = dn__onnx_channel_sum(x, &op, in); break;
     case DN__OP_POWER:
         in = dn__onnx_binary(x, "Add", in, dn__onnx_scalar(x, op.power.offset));
         *out = dn__onnx_binary(x, "Pow", in, dn__onnx_scalar(x, op.power.exponent));
@@ -12299,7 +12644,7 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
 /* Declares an input (field 11) or an output (12), of the batch and `rank` more axes. */
 static void dn__onnx_declare(dn__exporter *x, int field, const char *name, const int *shape, int rank)
 {
-    dn__message axes, outer, inner;
+    dn__protobuf axes, outer, inner;
     axes.size = 0;
     for (int i = -1; i < rank; i++) {
         inner.size = 0;
@@ -12316,46 +12661,47 @@ static void dn__onnx_declare(dn__exporter *x, int field, const char *name, const
     dn__onnx_field(x, field, &inner, 0);
 }
 
-static void dn__onnx_output(dn__exporter *x, const char *name, dn__name value, const int *shape, int rank)
+static void dn__onnx_output(dn__exporter *x, const char *name, dn__onnx_name value, const int *shape, int rank)
 {
     dn__onnx_node(x, "Identity", &value, 1, name);
     dn__onnx_declare(x, 12, name, shape, rank);
 }
 
-/* For each box of a grid, a pair: the centre of its cell less the reach of scale_x_y, or else its anchor. */
-static dn__name dn__onnx_box_pairs(dn__exporter *x, const dn__grid *grid, const dn__tensor *in, int anchors)
+/* A constant of two numbers for each box of a grid: its anchor, or else its cell's corner less the margin that scale_xy
+ * adds. */
+static dn__onnx_name dn__onnx_box_pairs(dn__exporter *x, const dn__grid *grid, const dn__tensor *in, int anchors)
 {
-    const int slots = grid->head.boxes_per_cell, shape[] = {in->h * in->w * slots, 2};
+    const int boxes_per_cell = grid->head.boxes_per_cell, shape[] = {in->h * in->w * boxes_per_cell, 2};
     const float reach = (grid->head.anchor.scale_xy - 1) / 2;
-    dn__name name = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 2);
+    dn__onnx_name name = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 2);
     for (int i = 0; i < shape[0]; i++) {
-        int row = i / slots / in->w, column = i / slots % in->w;
-        dn__onnx_put_float(x, anchors ? grid->anchors[i % slots][0] : ((float)column - reach) / (float)in->w);
-        dn__onnx_put_float(x, anchors ? grid->anchors[i % slots][1] : ((float)row - reach) / (float)in->h);
+        int row = i / boxes_per_cell / in->w, column = i / boxes_per_cell % in->w;
+        dn__onnx_put_float(x, anchors ? grid->anchors[i % boxes_per_cell][0] : ((float)column - reach) / (float)in->w);
+        dn__onnx_put_float(x, anchors ? grid->anchors[i % boxes_per_cell][1] : ((float)row - reach) / (float)in->h);
     }
     return name;
 }
 
 /* dn__decode_box and dn__detection_of, for a whole grid. */
-static void dn__onnx_decode(dn__exporter *x, int index, dn__name *boxes, dn__name *scores)
+static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
 {
     const dn__grid *grid = &x->graph->grids[index];
     const dn__head *head = &grid->head;
-    dn__value value = x->graph->grid_sources[index].in;
-    const dn__tensor *in = &x->graph->variables[value].tensor;
+    dn__value value = x->graph->grid_sources[index].raw;
+    const dn__tensor *in = &x->graph->values[value].tensor;
     const char *logistic = head->anchor.new_coords ? "x" : "x Sigmoid";
-    const int stretch = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1, objectness = dn__objectness_channel(head),
+    const int spacing = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1, objectness = dn__objectness_channel(head),
               two = 2;
     dn__onnx_set(x, "perm", 4, 0, 2, 3, 1);
-    dn__name raw = dn__onnx_unary(x, "Transpose", x->names[value]), box[2];
+    dn__onnx_name raw = dn__onnx_unary(x, "Transpose", x->names[value]), box[2];
     raw = dn__onnx_binary(x, "Reshape", raw, dn__onnx_ints(x, 3, 0, -1, head->channels_per_box));
 
-    dn__name cell = dn__onnx_constant(x, DN__ONNX_FLOAT, &two, 1);
+    dn__onnx_name cell = dn__onnx_constant(x, DN__ONNX_FLOAT, &two, 1);
     dn__onnx_put_float(x, head->anchor.scale_xy / (float)in->w);
     dn__onnx_put_float(x, head->anchor.scale_xy / (float)in->h);
-    box[0] = dn__onnx_binary(x, "Mul", dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, 0, 2, stretch)), cell);
+    box[0] = dn__onnx_binary(x, "Mul", dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, 0, 2, spacing)), cell);
     box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_box_pairs(x, grid, in, 0));
-    box[1] = dn__onnx_slice(x, raw, 2, 2 * stretch, 2, stretch);
+    box[1] = dn__onnx_slice(x, raw, 2, 2 * spacing, 2, spacing);
     box[1] = dn__onnx_formula(x,
                               head->anchor.linear_sizes ? "x 4 Mul"
                               : head->anchor.new_coords ? "x x Mul 4 Mul"
@@ -12366,23 +12712,24 @@ static void dn__onnx_decode(dn__exporter *x, int index, dn__name *boxes, dn__nam
         box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_scaled(x, box[1], head->anchor.centre_offset));
     *boxes = dn__onnx_joined(x, box, 2, 2);
 
-    dn__name confidence = dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, objectness, 1, 1));
+    dn__onnx_name confidence = dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, objectness, 1, 1));
     if (head->kind == DN__HEAD_GAUSSIAN_YOLO) {
-        dn__name certainties = dn__onnx_formula(x, "1 x Sigmoid Sub", dn__onnx_slice(x, raw, 2, 1, 4, 2));
+        dn__onnx_name certainties = dn__onnx_formula(x, "1 x Sigmoid Sub", dn__onnx_slice(x, raw, 2, 1, 4, 2));
         dn__onnx_set(x, "axes", 1, 2);
         confidence = dn__onnx_binary(x, "Mul", confidence, dn__onnx_unary(x, "ReduceMean", certainties));
     }
-    dn__name classes = dn__onnx_slice(x, raw, 2, objectness + 1, head->classes, 1);
+    dn__onnx_name classes = dn__onnx_slice(x, raw, 2, objectness + 1, head->classes, 1);
     *scores = dn__onnx_binary(x, "Mul", confidence,
                               dn__onnx_formula(x, head->anchor.softmax ? "x Softmax" : logistic, classes));
 }
 
+/* Declares the outputs: the decoded boxes and scores or else the output layers, and the kept layers. */
 static void dn__onnx_outputs(dn__exporter *x, const dn_options *options, int decoded)
 {
     const dn__graph *graph = x->graph;
-    dn__name boxes[2] = {0, 0}, scores[2] = {0, 0};
+    dn__onnx_name boxes[2] = {0, 0}, scores[2] = {0, 0};
     for (int i = 0; decoded && i < graph->grid_count; i++) {
-        dn__onnx_decode(x, i, &boxes[i > 0], &scores[i > 0]);
+        dn__onnx_decode_anchor_head(x, i, &boxes[i > 0], &scores[i > 0]);
         boxes[0] = dn__onnx_joined(x, boxes, 1 + (i > 0), 1);
         scores[0] = dn__onnx_joined(x, scores, 1 + (i > 0), 1);
     }
@@ -12402,19 +12749,19 @@ static void dn__onnx_outputs(dn__exporter *x, const dn_options *options, int dec
     }
 }
 
-static void dn__sink_seek(dn__sink *sink, uint64_t offset)
+static void dn__writer_seek(dn__writer *writer, uint64_t offset)
 {
-    dn__sink_check(sink, sink->failure || dn__seek(sink->file, (int64_t)offset, SEEK_SET) >= 0);
+    dn__writer_check(writer, writer->failure || dn__seek(writer->file, (int64_t)offset, SEEK_SET) >= 0);
 }
 
 /* The graph is the model's last field. Its length is known only at the end, so it gets five bytes, the most that it
  * can need. */
 static dn_status dn__onnx_model(dn__exporter *x, const dn_options *options, int decoded, dn_error *error)
 {
-    const dn__tensor *input = &x->graph->variables[DN__INPUT].tensor;
+    const dn__tensor *input = &x->graph->values[DN__INPUT].tensor;
     const int shape[] = {input->c, input->h, input->w};
     unsigned char length[5] = {0};
-    dn__message head, inner;
+    dn__protobuf head, inner;
     head.size = inner.size = 0;
     dn__put_int(&head, 1, 7); /* the version of the format */
     dn__put_string(&head, 2, "darknet.h");
@@ -12424,25 +12771,25 @@ static dn_status dn__onnx_model(dn__exporter *x, const dn_options *options, int 
     dn__put_varint(&head, 7 << 3 | 2);
     inner.size = 0;
     dn__put_string(&inner, 2, "darknet");
-    dn__sink_write(&x->sink, head.bytes, head.size);
-    dn__sink_write(&x->sink, length, sizeof length);
-    dn__sink_write(&x->sink, inner.bytes, inner.size);
+    dn__write(&x->writer, head.bytes, head.size);
+    dn__write(&x->writer, length, sizeof length);
+    dn__write(&x->writer, inner.bytes, inner.size);
 
     dn__onnx_declare(x, 11, "input", shape, 3);
-    for (int i = 0; i < x->graph->node_count && !x->sink.failure; i++)
+    for (int i = 0; i < x->graph->node_count && !x->writer.failure; i++)
         DN__TRY(dn__onnx_op(x, &x->graph->nodes[i], error));
     dn__onnx_outputs(x, options, decoded);
 
-    if (x->sink.size > INT32_MAX)
-        return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: the model is over ONNX's limit of 2 GiB", x->sink.path);
+    if (x->writer.size > INT32_MAX)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: the model is over ONNX's limit of 2 GiB", x->writer.path);
     for (int i = 0; i < 5; i++)
-        length[i] = (unsigned char)(((x->sink.size - head.size - sizeof length) >> 7 * i & 127) | (i < 4 ? 128 : 0));
-    dn__sink_seek(&x->sink, head.size);
-    dn__sink_write(&x->sink, length, sizeof length);
+        length[i] = (unsigned char)(((x->writer.size - head.size - sizeof length) >> 7 * i & 127) | (i < 4 ? 128 : 0));
+    dn__writer_seek(&x->writer, head.size);
+    dn__write(&x->writer, length, sizeof length);
     return DN_OK;
 }
 
-/* `net` has a graph, but no plan. */
+/* Exports a network that has a graph but no plan. */
 static dn_status dn__export(dn_net *net, const dn__weights *weights, const char *path, int decoded, dn_error *error)
 {
     const dn_options *options = &net->model->options;
@@ -12450,14 +12797,14 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no [yolo] or [region] head, so it has no boxes to decode",
                         net->model->description.name);
     dn__optimize(&net->graph, options, 1);
-    dn__tighten(&net->graph, 0);
-    for (const dn__variable *v = net->graph.variables + DN__INPUT + 1;
-         v < net->graph.variables + net->graph.variable_count; v++)
+    dn__finalize_graph(&net->graph, 0);
+    for (const dn__value_info *v = net->graph.values + DN__INPUT + 1; v < net->graph.values + net->graph.value_count;
+         v++)
         if (v->planar && (v->readers || decoded))
             return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a network with %s cannot be exported",
-                            net->model->description.name, v->table ? "a tree of classes" : "recurrent layers");
+                            net->model->description.name, v->constant ? "a tree of classes" : "recurrent layers");
     dn__exporter *x = DN__NEW(&net->arena, dn__exporter, 1);
-    dn__name *names = DN__NEW(&net->arena, dn__name, net->graph.variable_count);
+    dn__onnx_name *names = DN__NEW(&net->arena, dn__onnx_name, net->graph.value_count);
     float *buffer = DN__NEW(&net->arena, float, dn__filter_buffer(&net->graph));
     if (!x || !names || !buffer)
         return dn__out_of_memory(error, dn__filter_buffer(&net->graph) * sizeof(float));
@@ -12466,8 +12813,8 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
     x->buffer = buffer;
     x->names = names;
     x->batch = dn__max(options->batch, 1);
-    dn__sink_open(&x->sink, path);
-    return dn__sink_commit(&x->sink, dn__onnx_model(x, options, decoded, error), error);
+    dn__writer_open(&x->writer, path);
+    return dn__writer_commit(&x->writer, dn__onnx_model(x, options, decoded, error), error);
 }
 
 DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const char *weights, const dn_options *options,
@@ -13524,7 +13871,7 @@ DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const
  * Each label has the embedding of its cell and its best anchor. Pairs of them are drawn together if they show one
  * object, and otherwise pushed apart, by a logistic loss on their cosine. */
 
-#define DN__CONTRAST_IMAGES 8 /* so many pictures of a detector's pass are compared with each other */
+#define DN__CONTRAST_IMAGES 8 /* so many images of a detector's pass are compared with each other */
 
 /* The embedding that stands for a label, counted [cell][box]: that of the label's cell and its best anchor. */
 DN__MATH int dn__embedding_item(const dn__op *op, const dn__loss_config *config, const dn__tensor *input, dn_box label)
@@ -13777,42 +14124,49 @@ DN__MATH void dn__loss_at(const dn__op *op, const dn__train_state *train, const 
 /* == Training kernel table ============================================================================================
  * The SIMD kernels that only training needs, for each instruction set. Uses: Kernel table, Training definitions. */
 
-/* sums[channel][vector] += the sum over a rectangle of pixels of in[pixel][channel] * delta[vector][pixel] */
-typedef struct dn__outer {
-    const float *in;
-    size_t pixel_step, row_step, channel_step; /* of `in`, which is read up to a multiple of 8 channels */
-    const float *delta;
-    size_t delta_row_step, delta_step; /* the second from vector to vector */
-    int rows, columns;
-    int channels, vectors; /* with 0 channels, the two are multiplied lane by lane */
+/* One call of the weight gradient's kernel, for one tap. Over a rectangle of output pixels,
+ *   sums[channel][vector] += in[pixel][channel] * delta[vector][pixel] */
+typedef struct dn__weight_gradient_args {
+    const float *in; /* the input that the tap reads for the first pixel. Its channels are read up to a multiple of 8 */
+    size_t pixel_stride, row_stride, channel_stride; /* of `in` */
+    const float *delta;                              /* of the convolution's output, as [vector][y][x][lane] */
+    size_t delta_row_stride, delta_vector_stride;
+    int rows, columns; /* of the rectangle */
+    int channels;      /* of `in`; 0 for a depthwise convolution, where the two are multiplied lane by lane */
+    int vectors;       /* of filters: 1 or 2 */
     float *sums;
-} dn__outer;
+} dn__weight_gradient_args;
 
-/* One block of a batch norm's channels, as in dn__batch_norm_channel and dn__batch_norm_terms. */
-typedef struct dn__norms {
-    float mean[DN__MAX_LANES], factor[DN__MAX_LANES], bias[DN__MAX_LANES], tilt[DN__MAX_LANES], lift[DN__MAX_LANES];
-} dn__norms;
+/* The coefficients of dn__batch_norm_channel and dn__batch_norm_terms, for one block of channels. */
+typedef struct dn__batch_norm_block {
+    float mean[DN__MAX_LANES], factor[DN__MAX_LANES], bias[DN__MAX_LANES];
+    float variance_term[DN__MAX_LANES], mean_term[DN__MAX_LANES];
+} dn__batch_norm_block;
 
-/* A run of vectors x on its way through a batch norm and a leaky activation; with a delta, on its way back. */
-typedef struct dn__norming {
-    const dn__norms *norms;
-    const float *x, *delta, *other;
+/* The arguments of the batch norm kernels: consecutive pixels of one block of channels, with a fused leaky ReLU. */
+typedef struct dn__batch_norm_args {
+    const dn__batch_norm_block *coefficients;
+    const float *x;      /* the batch norm's input */
+    const float *delta;  /* of its output in the backward pass; NULL in the forward pass */
+    const float *addend; /* is added to the result: a residual, or the delta so far. May be NULL */
     float *out;
-    int vectors;
-    float leak;
-} dn__norming;
+    int vectors;          /* one for each pixel */
+    float negative_slope; /* of the leaky ReLU; 1 for none */
+} dn__batch_norm_args;
 
 /* The fp32 kernels that training needs besides those of inference. The section Training kernels describes each. */
 typedef struct dn__training_kernels {
     dn_isa isa;
-    void (*outer)(const dn__outer *outer);
-    void (*scatter)(const dn__slide *window, int tap, int first_pixel, int pixels, const float *factors);
-    void (*pool_back)(const dn__slide *window, const float *delta, float *out, int mean, float scale);
-    void (*moments)(const dn__norming *run, float sums[2][DN__MAX_LANES]);
-    void (*normalize)(const dn__norming *run);
-    void (*slopes)(float *out, const float *delta, const float *x, size_t vectors, dn__activation activation);
-    void (*drop)(float *out, const float *in, int vectors, uint32_t key, uint32_t index, uint32_t step, float chance);
-    void (*recolour)(float *rgb, size_t plane_step, int count, const dn__patch *patch);
+    void (*weight_gradient)(const dn__weight_gradient_args *args);
+    void (*col2im)(const dn__window_args *args, int tap, int first_pixel, int pixels, const float *factors);
+    void (*pool_backward)(const dn__window_args *args, const float *delta, float *out, int mean, float scale);
+    void (*batch_norm_sums)(const dn__batch_norm_args *args, float sums[2][DN__MAX_LANES]);
+    void (*batch_norm_apply)(const dn__batch_norm_args *args);
+    void (*activate_backward)(float *out, const float *delta, const float *x, size_t vectors,
+                              dn__activation activation);
+    void (*dropout)(float *out, const float *in, int vectors, uint32_t key, uint32_t index, uint32_t stride,
+                    float probability);
+    void (*jitter_hsv)(float *rgb, size_t plane_stride, int count, const dn__patch *patch);
 } dn__training_kernels;
 
 #define DN__KERNEL_JOB DN__TRAINING_JOB
@@ -13850,19 +14204,21 @@ static const dn__training_kernels *dn__training_kernels_for(const dn__kernels *k
  * their own tasks, and hand partial sums on through the shared scratch, to be added in an order that depends only on
  * the number of threads. Uses: CPU backend, Training kernel table, Augmentation definitions, Losses. */
 
-static float *dn__common_scratch(const dn__plan *plan)
+/* The workspace through which the tasks of one op hand on partial sums. It follows the threads' own. */
+static float *dn__shared_scratch(const dn__plan *plan)
 {
     return (float *)plan->scratch + plan->threads * ((const dn__cpu *)plan->state)->scratch_floats;
 }
 
+/* The address of one pixel's block of channels, or NULL if the op lacks that tensor. */
 static float *dn__vector_at(const dn__tensor *t, int n, int block, int pixel)
 {
     return t->c ? (float *)t->data + n * t->image_stride + block * t->block_stride + pixel * t->pixel_stride : NULL;
 }
 
-/* In training, tensors of one pixel lie as [block][n][lane]. An op that treats its pixels alike then sees them as one
- * picture, with a pixel for each of the batch, and a connected layer becomes one matrix product. */
-static int dn__lies_in_row(const dn__tensor *t) { return t->block_shift && t->h * t->w == 1; }
+/* In training, a tensor of one pixel is laid out as [block][n][lane]. An op that works pixel by pixel can then see the
+ * batch as one image with a row of pixels, and a fully connected layer becomes one GEMM. */
+static int dn__has_batch_as_row(const dn__tensor *t) { return t->block_shift && t->h * t->w == 1; }
 
 /* Whether an op treats every pixel alike, and by itself. */
 static int dn__is_per_pixel(const dn__op *op)
@@ -13881,29 +14237,30 @@ static int dn__is_per_pixel(const dn__op *op)
 }
 
 /* If all of an op's tensors have the batch in a row, makes the op see one image with a pixel for each of the batch. */
-static void dn__line_up(const dn__plan *plan, dn__op *op)
+static void dn__view_batch_as_row(const dn__plan *plan, dn__op *op)
 {
     dn__tensor *tensors[] = {&op->src[0], &op->src[1], &op->src[2], &op->dst};
     if (!dn__is_per_pixel(op))
         return;
     for (int i = 0; i < DN__COUNT(tensors); i++)
-        if (tensors[i]->c && !dn__lies_in_row(tensors[i]))
+        if (tensors[i]->c && !dn__has_batch_as_row(tensors[i]))
             return;
     for (int i = 0; i < DN__COUNT(tensors); i++)
         tensors[i]->w = plan->options.batch;
 }
 
-/* An op on its way through the pool. */
-typedef struct dn__effort {
+/* What the tasks of an op that starts its own are given. */
+typedef struct dn__op_context {
     const dn__plan *plan;
     const dn__cpu *cpu;
     const dn__op *op;
-} dn__effort;
+} dn__op_context;
 
-static void dn__make_effort(const dn__plan *plan, const dn__op *op, int tasks, dn__task *task)
+/* Runs so many tasks of an op on the thread pool. Each gets a dn__op_context as its context. */
+static void dn__run_op_tasks(const dn__plan *plan, const dn__op *op, int tasks, dn__task *task)
 {
-    dn__effort effort = {plan, (const dn__cpu *)plan->state, op};
-    dn__pool_run(plan->pool, tasks, task, &effort);
+    dn__op_context context = {plan, (const dn__cpu *)plan->state, op};
+    dn__parallel_for(plan->pool, tasks, task, &context);
 }
 
 /* -- Deltas that are spread over windows --
@@ -13911,19 +14268,21 @@ static void dn__make_effort(const dn__plan *plan, const dn__op *op, int tasks, d
 
 #define DN__STRIP_PIXELS 168 /* two blocks of so many, and one of the other operand, stay in L1 */
 
-static dn__division dn__divide_planes(const dn__op *op, double cycles, int grain, size_t scratch)
+/* For the algorithms that cannot be split spatially, at about `cycles` for each vector of their input. */
+static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycles, int block_multiple, size_t scratch)
 {
-    dn__division division = {1, 1, grain, scratch, cycles * op->src[0].h * op->src[0].w * dn__blocks(&op->dst),
-                             0, 0, 0};
-    return division;
+    dn__work_estimate estimate = {
+        1, 1, block_multiple, scratch, cycles * op->src[0].h * op->src[0].w * dn__blocks(&op->dst), 0, 0, 0};
+    return estimate;
 }
 
-/* Starts the rows of a block from `top` on, as far as the windows of row `y` reach. Returns the first that remains. */
-static int dn__start_rows(const dn__op *op, const dn__region *r, int block, int top, int y)
+/* Before deltas are scattered into a block of dst: sets its rows from `top` on, as far as the windows of row `y` reach,
+ * to src[1] or to zero. Returns the first row that is still unset. */
+static int dn__init_delta_rows(const dn__op *op, const dn__region *r, int block, int top, int y)
 {
     int bottom =
         y + 1 < op->src[0].h ? dn__clamp(dn__tap_input(&op->y, y, op->y.size - 1) + 1, top, op->dst.h) : op->dst.h;
-    size_t bytes = (bottom - top) * r->out.row_step * sizeof(float);
+    size_t bytes = (bottom - top) * r->out.row_stride * sizeof(float);
     if (op->src[1].c)
         memcpy(dn__row(&r->out, block, top), dn__row(&r->other, block, top), bytes);
     else
@@ -13931,104 +14290,116 @@ static int dn__start_rows(const dn__op *op, const dn__region *r, int block, int 
     return bottom;
 }
 
-static dn__slide dn__slide_back(const dn__op *op)
+/* The arguments of a kernel that scatters over windows, where the op's dst is the forward input and its src[0] the
+ * output. */
+static dn__window_args dn__backward_window_args(const dn__op *op)
 {
-    dn__slide slide = {NULL, 0, op->dst.h, op->dst.w, op->x, op->y, NULL, 0, 0, op->src[0].w};
-    return slide;
+    dn__window_args args = {NULL, 0, op->dst.h, op->dst.w, op->x, op->y, NULL, 0, 0, op->src[0].w};
+    return args;
 }
 
-static int dn__transposed_willing(const dn__cpu *cpu, const dn__op *op)
+static int dn__transposed_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, op->kind == DN__OP_CONV && op->conv.mode == DN__CONV_BACKWARD_TRANSPOSED;
 }
 
-static dn__division dn__transposed_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__transposed_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     (void)rows;
-    return dn__divide_planes(op, (double)dn__panel_depth(cpu, op) / 2 + 2 * dn__taps(op), dn__panel_vectors(cpu, op),
-                             (size_t)2 * DN__STRIP_PIXELS * cpu->lanes);
+    return dn__estimate_by_channels(op, (double)dn__panel_depth(cpu, op) / 2 + 2 * dn__taps(op),
+                                    dn__panel_vectors(cpu, op), (size_t)2 * DN__STRIP_PIXELS * cpu->lanes);
 }
 
-/* Tap by tap, multiplies some pixels with a panel, and adds the products where they belong. */
+/* A transposed convolution of consecutive input pixels with one panel of filters: for each tap, a GEMM into the
+ * workspace, and then col2im. A depthwise one needs no GEMM, as col2im multiplies by the tap's weights. */
 static void dn__transposed_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int first,
                                  int pixels)
 {
     dn__panel panel = dn__panel_at(cpu, op, block);
-    dn__slide slide = dn__slide_back(op);
+    dn__window_args args = dn__backward_window_args(op);
     int lanes = cpu->lanes, depthwise = dn__is_depthwise(op);
-    dn__product p;
+    dn__gemm_args p;
     memset(&p, 0, sizeof p);
     p.in = dn__row(&r->in, panel.first_block, 0) + (size_t)first * lanes;
-    p.in_step = r->in.block_step;
+    p.in_stride = r->in.block_stride;
     p.blocks = panel.channels / lanes;
-    p.tail = panel.channels % lanes;
-    p.ragged = p.tail > 0;
-    p.leak = 1;
+    p.partial_lanes = panel.channels % lanes;
+    p.partial_blocks = p.partial_lanes > 0;
+    p.negative_slope = 1;
     p.out = r->scratch;
-    p.out_step = (size_t)pixels * lanes;
+    p.out_stride = (size_t)pixels * lanes;
     p.rows = pixels;
     p.vectors = panel.vectors;
     for (int tap = 0; tap < dn__taps(op); tap++) {
         p.weights = panel.weights + (size_t)tap * (depthwise ? 1 : panel.channels) * panel.vectors * lanes;
-        p.warming = (const char *)p.weights;
+        p.next_weights = (const char *)p.weights;
         if (!depthwise)
-            cpu->kernels->product(&p);
+            cpu->kernels->gemm(&p);
         for (int v = 0; v < panel.vectors; v++) {
-            slide.in = depthwise ? p.in : p.out + v * p.out_step;
-            slide.out = dn__row(&r->out, block + v, 0);
-            cpu->training_kernels->scatter(&slide, tap, first, pixels, depthwise ? p.weights : NULL);
+            args.in = depthwise ? p.in : p.out + v * p.out_stride;
+            args.out = dn__row(&r->out, block + v, 0);
+            cpu->training_kernels->col2im(&args, tap, first, pixels, depthwise ? p.weights : NULL);
         }
     }
 }
 
+/* The input gradient of a convolution that changes the size: panel by panel, over strips of pixels that stay in L1. */
 static void dn__transposed_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     int pixels = op->src[0].h * op->src[0].w, strips = dn__ceil_div(pixels, DN__STRIP_PIXELS);
-    for (int block = r->first_block, vectors; block < r->last_block; block += vectors) {
+    for (int block = r->first_block, vectors; block < r->end_block; block += vectors) {
         vectors = dn__panel_at(cpu, op, block).vectors;
         for (int strip = 0, top = 0, bottom = 0; strip < strips; strip++, top = bottom) {
             int first = dn__split_point(pixels, strip, strips), end = dn__split_point(pixels, strip + 1, strips);
             for (int v = 0; v < vectors; v++)
-                bottom = dn__start_rows(op, r, block + v, top, (end - 1) / op->src[0].w);
+                bottom = dn__init_delta_rows(op, r, block + v, top, (end - 1) / op->src[0].w);
             dn__transposed_strip(cpu, op, r, block, first, end - first);
         }
     }
 }
 
 static const dn__algorithm dn__transposed_algorithm = {
-    "transposed",       1,    0,   dn__transposed_willing, dn__transposed_divide, dn__transposed_run,
+    "transposed",       1,    0,   dn__transposed_supports, dn__transposed_estimate, dn__transposed_run,
     &dn__panel_packing, NULL, NULL};
 
-static int dn__unpool_willing(const dn__cpu *cpu, const dn__op *op)
+static int dn__pool_backward_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, op->kind == DN__OP_POOL_BACKWARD;
 }
 
-static dn__division dn__unpool_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__pool_backward_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    return (void)cpu, (void)rows, dn__divide_planes(op, 6. * op->x.size * op->y.size, 1, 0);
+    return (void)cpu, (void)rows, dn__estimate_by_channels(op, 6. * op->x.size * op->y.size, 1, 0);
 }
 
-static void dn__unpool_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+/* The backward pass of a pool, one block of channels and one row of windows at a time. */
+static void dn__pool_backward_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    dn__slide slide = dn__slide_back(op);
-    for (int block = r->first_block; block < r->last_block; block++) {
-        slide.in = dn__vector_at(&op->src[2], r->n, block, 0);
-        slide.top = 0;
-        for (int started = 0; slide.top < op->src[0].h; slide.top++) {
-            started = dn__start_rows(op, r, block, started, slide.top);
-            cpu->training_kernels->pool_back(&slide, dn__row(&r->in, block, slide.top), dn__row(&r->out, block, 0),
-                                             op->pool.mode == DN__POOL_MEAN, op->pool.scale);
+    dn__window_args args = dn__backward_window_args(op);
+    for (int block = r->first_block; block < r->end_block; block++) {
+        args.in = dn__vector_at(&op->src[2], r->n, block, 0);
+        args.top = 0;
+        for (int started = 0; args.top < op->src[0].h; args.top++) {
+            started = dn__init_delta_rows(op, r, block, started, args.top);
+            cpu->training_kernels->pool_backward(&args, dn__row(&r->in, block, args.top), dn__row(&r->out, block, 0),
+                                                 op->pool.mode == DN__POOL_MEAN, op->pool.scale);
         }
     }
 }
 
-static const dn__algorithm dn__pool_backward_algorithm = {
-    "pool backward", 1, 0, dn__unpool_willing, dn__unpool_divide, dn__unpool_run, NULL, NULL, NULL};
+static const dn__algorithm dn__pool_backward_algorithm = {"pool backward",
+                                                          1,
+                                                          0,
+                                                          dn__pool_backward_supports,
+                                                          dn__pool_backward_estimate,
+                                                          dn__pool_backward_run,
+                                                          NULL,
+                                                          NULL,
+                                                          NULL};
 
 /* -- Deltas that go block by block -- */
 
-static int dn__deltas_willing(const dn__cpu *cpu, const dn__op *op)
+static int dn__elementwise_backward_supports(const dn__cpu *cpu, const dn__op *op)
 {
     const dn__copy_params *copy = &op->copy;
     switch (op->kind) {
@@ -14043,12 +14414,14 @@ static int dn__deltas_willing(const dn__cpu *cpu, const dn__op *op)
     }
 }
 
-static void dn__deltas_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+/* Dropout, and the backward ops that work a block of channels at a time: of an activation, of a multiplication by a
+ * gate for each channel, and of a copy of whole blocks. Each then adds src[1], the delta so far. */
+static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__kernels *k = cpu->kernels;
-    int lanes = cpu->lanes, top = dn__share_top(r, 0), first = top * op->dst.w;
-    int vectors = (dn__share_top(r, 1) - top) * op->dst.w;
-    for (int block = r->first_block; block < r->last_block; block++) {
+    int lanes = cpu->lanes, top = dn__part_row(r, 0), first = top * op->dst.w;
+    int vectors = (dn__part_row(r, 1) - top) * op->dst.w;
+    for (int block = r->first_block; block < r->end_block; block++) {
         const float *in = NULL; /* stays so for a block that a copy did not read */
         int channel = block * lanes;
         if (op->kind != DN__OP_COPY_BACKWARD)
@@ -14060,84 +14433,100 @@ static void dn__deltas_run(const dn__cpu *cpu, const dn__op *op, const dn__regio
         const float *other = dn__vector_at(&op->src[1], r->n, block, first);
         float *out = dn__row(&r->out, block, top);
         if (op->kind == DN__OP_DROPOUT) {
-            cpu->training_kernels->drop(out, in, vectors, dn__dropout_key(op, cpu->train, r->n),
-                                        (uint32_t)(first * op->dst.c + channel), (uint32_t)op->dst.c,
-                                        op->dropout.probability);
+            cpu->training_kernels->dropout(out, in, vectors, dn__dropout_key(op, cpu->train, r->n),
+                                           (uint32_t)(first * op->dst.c + channel), (uint32_t)op->dst.c,
+                                           op->dropout.probability);
         } else if (op->kind == DN__OP_ACTIVATE_BACKWARD) {
-            cpu->training_kernels->slopes(out, in, saved, vectors, op->activation);
+            cpu->training_kernels->activate_backward(out, in, saved, vectors, op->activation);
         } else if (op->kind == DN__OP_MULTIPLY_BACKWARD_GATE) {
-            dn__outer gate = {saved, (size_t)lanes, 0, 1, in, 0, 0, 1, op->src[0].h * op->src[0].w, 0, 1, out};
+            dn__weight_gradient_args gate = {saved, (size_t)lanes, 0, 1, in, 0, 0, 1, op->src[0].h * op->src[0].w, 0, 1,
+                                             out};
             memset(out, 0, lanes * sizeof(float));
-            cpu->training_kernels->outer(&gate);
+            cpu->training_kernels->weight_gradient(&gate);
         } else if (!in && !other) {
             memset(out, 0, (size_t)vectors * lanes * sizeof(float));
         }
-        const float *own = op->kind == DN__OP_COPY_BACKWARD ? in : out;
-        if (own && other)
-            k->add(out, own, other, vectors, 1, 1);
-        else if (own || other)
-            k->activate(out, own ? own : other, vectors, DN__LINEAR);
+        const float *result = op->kind == DN__OP_COPY_BACKWARD ? in : out;
+        if (result && other)
+            k->add(out, result, other, vectors, 1, 1);
+        else if (result || other)
+            k->activate(out, result ? result : other, vectors, DN__LINEAR);
     }
 }
 
-static const dn__algorithm dn__elementwise_backward_algorithm = {
-    "elementwise backward", 1, 0, dn__deltas_willing, dn__vectors_divide, dn__deltas_run, NULL, NULL, NULL};
+static const dn__algorithm dn__elementwise_backward_algorithm = {"elementwise backward",
+                                                                 1,
+                                                                 0,
+                                                                 dn__elementwise_backward_supports,
+                                                                 dn__elementwise_estimate,
+                                                                 dn__elementwise_backward_run,
+                                                                 NULL,
+                                                                 NULL,
+                                                                 NULL};
 
 /* -- The deltas of a convolution's weights --
  * A task sums some panels, over some blocks of the input and a part of the batch, into that part's own copy of the
  * packed weights. Then the parts are added up, and unpacked. */
 
-typedef struct dn__tiling {
-    int strip_rows, strips;    /* of the output; the second in a picture */
-    int out_blocks, in_blocks; /* of one task */
-    int out_groups, in_groups, parts;
-} dn__tiling;
+/* How the weight gradient of a convolution is split into tasks: [batch part][filter part][input part]. */
+typedef struct dn__gradient_split {
+    int strips, strip_rows;          /* each image's output is walked in so many strips, of at most so many rows */
+    int filter_blocks, filter_parts; /* the blocks of filters in a task, and the number of such parts */
+    int input_blocks, input_parts;   /* the same for the input's channels */
+    int batch_parts;                 /* split-K: each sums some of the batch's strips into a copy of its own */
+} dn__gradient_split;
 
-static dn__tiling dn__learn_tiling(const dn__plan *plan, const dn__op *op)
+/* Splits so that a task's sums fit L2, and splits the batch too if that leaves under four tasks for each thread. */
+static dn__gradient_split dn__gradient_split_of(const dn__plan *plan, const dn__op *op)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
     int lanes = cpu->lanes, blocks = dn__blocks(&op->dst);
-    int reads = dn__ceil_div((int)(dn__panel_depth(cpu, op) / dn__taps(op)), lanes);
-    dn__tiling t;
-    t.strips = dn__ceil_div(op->dst.h, dn__max((DN__STRIP_PIXELS + 8) / op->dst.w, 1));
-    t.strip_rows = dn__ceil_div(op->dst.h, t.strips);
-    t.out_groups = dn__ceil_div(blocks, dn__is_depthwise(op) ? 2 : 128 / lanes);
-    t.out_blocks = (int)dn__round_up(dn__ceil_div(blocks, t.out_groups), 2);
-    t.out_groups = dn__ceil_div(blocks, t.out_blocks);
-    size_t block_floats = (size_t)dn__taps(op) * lanes * lanes * t.out_blocks;
-    t.in_groups = dn__ceil_div(reads, dn__max((int)(cpu->cache_floats / 3 / block_floats), 1));
-    t.in_blocks = dn__ceil_div(reads, t.in_groups);
-    t.parts = plan->threads == 1 ? 1 : dn__ceil_div(4 * plan->threads, t.out_groups * t.in_groups);
-    t.parts = dn__min(t.parts, dn__images_of(op, plan->options.batch) * t.strips);
-    return t;
+    int input_blocks = dn__ceil_div((int)(dn__panel_depth(cpu, op) / dn__taps(op)), lanes);
+    dn__gradient_split split;
+    split.strips = dn__ceil_div(op->dst.h, dn__max((DN__STRIP_PIXELS + 8) / op->dst.w, 1));
+    split.strip_rows = dn__ceil_div(op->dst.h, split.strips);
+    split.filter_parts = dn__ceil_div(blocks, dn__is_depthwise(op) ? 2 : 128 / lanes);
+    split.filter_blocks = (int)dn__round_up(dn__ceil_div(blocks, split.filter_parts), 2);
+    split.filter_parts = dn__ceil_div(blocks, split.filter_blocks);
+    size_t block_floats = (size_t)dn__taps(op) * lanes * lanes * split.filter_blocks;
+    split.input_parts = dn__ceil_div(input_blocks, dn__max((int)(cpu->cache_floats / 3 / block_floats), 1));
+    split.input_blocks = dn__ceil_div(input_blocks, split.input_parts);
+    split.batch_parts =
+        plan->threads == 1 ? 1 : dn__ceil_div(4 * plan->threads, split.filter_parts * split.input_parts);
+    split.batch_parts = dn__min(split.batch_parts, dn__images_of(op, plan->options.batch) * split.strips);
+    return split;
 }
 
-static int dn__learn_willing(const dn__cpu *cpu, const dn__op *op)
+static int dn__weight_gradient_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, op->kind == DN__OP_CONV_WEIGHT_GRADIENT;
 }
 
-/* From planes, a strip's taps are gathered first: so many floats for each. */
-static size_t dn__gathered_step(const dn__op *op)
+/* A planar input goes through im2col first. This is the floats from one row of that matrix, a tap of a channel, to the
+ * next. */
+static size_t dn__im2col_stride(const dn__op *op)
 {
     return dn__staggered((size_t)DN__STRIP_PIXELS + op->dst.w + DN__MAX_LANES);
 }
 
-static dn__division dn__learn_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__weight_gradient_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__op conv = dn__forward_conv(op);
     int is_planar = conv.src[0].block_shift != conv.dst.block_shift;
-    return (void)cpu, dn__divide_rows(op, rows, 1, is_planar ? (dn__fan_in(&conv) + 8) * dn__gathered_step(&conv) : 0);
+    return (void)cpu,
+           dn__estimate_by_rows(op, rows, 1, is_planar ? (dn__fan_in(&conv) + 8) * dn__im2col_stride(&conv) : 0);
 }
 
-static size_t dn__learn_common(const dn__plan *plan, const dn__op *op)
+/* A copy of the packed weights for each part of the batch. */
+static size_t dn__weight_gradient_shared_floats(const dn__plan *plan, const dn__op *op)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
     const dn__op conv = dn__forward_conv(op);
-    return cpu->kernels ? dn__learn_tiling(plan, &conv).parts * dn__packed_floats(cpu, &conv) : 0;
+    return cpu->kernels ? dn__gradient_split_of(plan, &conv).batch_parts * dn__panel_floats(cpu, &conv) : 0;
 }
 
-/* The outputs [range[0], range[1]) of `length`, narrowed to those whose tap lies inside the input. */
+/* Narrows the outputs [range[0], range[1]) to those whose tap lies inside an input of `length`, and not in the padding.
+ */
 static void dn__narrow_to_tap(const dn__window *window, int tap, int length, int range[2])
 {
     int start = dn__tap_input(window, 0, tap);
@@ -14145,144 +14534,155 @@ static void dn__narrow_to_tap(const dn__window *window, int tap, int length, int
     range[1] = dn__min(range[1], dn__ceil_div(dn__max(length - start, 0), window->stride));
 }
 
-/* Adds a strip of rows to a panel's sums for one block of the input, which is counted from the panel's first. */
-static void dn__learn_block(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
-                            int out_block, int block)
+/* Adds one strip's weight gradients, for every tap, to a panel's sums for one block of the input, which is counted from
+ * the panel's first. */
+static void dn__weight_gradient_block(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
+                                      int out_block, int block)
 {
     int lanes = cpu->lanes, depthwise = dn__is_depthwise(op), width = panel->vectors * lanes;
-    dn__outer o = {NULL,
-                   (size_t)op->x.stride * lanes,
-                   op->y.stride * r->in.row_step,
-                   1,
-                   NULL,
-                   r->out.row_step,
-                   r->out.block_step,
-                   0,
-                   0,
-                   0,
-                   panel->vectors,
-                   NULL};
-    o.channels = depthwise ? 0 : dn__min(lanes, panel->channels - block * lanes);
+    dn__weight_gradient_args args = {NULL,
+                                     (size_t)op->x.stride * lanes,
+                                     op->y.stride * r->in.row_stride,
+                                     1,
+                                     NULL,
+                                     r->out.row_stride,
+                                     r->out.block_stride,
+                                     0,
+                                     0,
+                                     0,
+                                     panel->vectors,
+                                     NULL};
+    args.channels = depthwise ? 0 : dn__min(lanes, panel->channels - block * lanes);
     for (int tap = 0; tap < dn__taps(op); tap++) {
-        int down = tap / op->x.size, across = tap % op->x.size, rows[2] = {r->top, r->bottom}, xs[2] = {0, op->dst.w};
-        dn__narrow_to_tap(&op->y, down, op->src[0].h, rows);
-        dn__narrow_to_tap(&op->x, across, op->src[0].w, xs);
-        if (rows[0] >= rows[1] || xs[0] >= xs[1])
+        int tap_y = tap / op->x.size, tap_x = tap % op->x.size, rows[2] = {r->top, r->bottom},
+            columns[2] = {0, op->dst.w};
+        dn__narrow_to_tap(&op->y, tap_y, op->src[0].h, rows);
+        dn__narrow_to_tap(&op->x, tap_x, op->src[0].w, columns);
+        if (rows[0] >= rows[1] || columns[0] >= columns[1])
             continue;
-        o.rows = dn__is_pointwise(op) ? 1 : rows[1] - rows[0];
-        o.columns = (xs[1] - xs[0]) * (dn__is_pointwise(op) ? rows[1] - rows[0] : 1);
-        o.in = dn__row(&r->in, panel->first_block + block, dn__tap_input(&op->y, rows[0], down)) +
-               (size_t)dn__tap_input(&op->x, xs[0], across) * lanes;
-        o.delta = dn__row(&r->out, out_block, rows[0]) + (size_t)xs[0] * lanes;
-        o.sums = panel->weights + ((size_t)block * lanes * dn__taps(op) + (size_t)tap * dn__max(o.channels, 1)) * width;
-        cpu->training_kernels->outer(&o);
+        args.rows = dn__is_pointwise(op) ? 1 : rows[1] - rows[0];
+        args.columns = (columns[1] - columns[0]) * (dn__is_pointwise(op) ? rows[1] - rows[0] : 1);
+        args.in = dn__row(&r->in, panel->first_block + block, dn__tap_input(&op->y, rows[0], tap_y)) +
+                  (size_t)dn__tap_input(&op->x, columns[0], tap_x) * lanes;
+        args.delta = dn__row(&r->out, out_block, rows[0]) + (size_t)columns[0] * lanes;
+        args.sums =
+            panel->weights + ((size_t)block * lanes * dn__taps(op) + (size_t)tap * dn__max(args.channels, 1)) * width;
+        cpu->training_kernels->weight_gradient(&args);
     }
 }
 
-static void dn__gather_planes(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+/* im2col of a strip of a planar input, into the workspace, as [tap][channel][pixel]. */
+static void dn__im2col_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    dn__slide slide = dn__slide_of(op, r, 0);
+    dn__window_args args = dn__window_args_of(op, r, 0);
     for (int k = 0; k < dn__fan_in(op); k++) {
-        slide.in = dn__row(&r->in, k % op->src[0].c, 0);
-        slide.out = r->scratch + k * dn__gathered_step(op);
-        cpu->kernels->gather_plane(&slide, k / op->src[0].c, 0, (r->bottom - r->top) * op->dst.w);
+        args.in = dn__row(&r->in, k % op->src[0].c, 0);
+        args.out = r->scratch + k * dn__im2col_stride(op);
+        cpu->kernels->im2col_planar(&args, k / op->src[0].c, 0, (r->bottom - r->top) * op->dst.w);
     }
 }
 
-static void dn__learn_biases(const dn__cpu *cpu, const float *delta, int pixels, float *biases)
+/* Adds the sum of a block's deltas over some pixels to its bias gradients. */
+static void dn__bias_gradient(const dn__cpu *cpu, const float *delta, int pixels, float *biases)
 {
-    static const dn__norms none = {{0}, {0}, {0}, {0}, {0}};
-    dn__norming run = {&none, delta, NULL, NULL, NULL, pixels, 1};
+    static const dn__batch_norm_block none = {{0}, {0}, {0}, {0}, {0}};
+    dn__batch_norm_args args = {&none, delta, NULL, NULL, NULL, pixels, 1};
     float sums[2][DN__MAX_LANES];
-    cpu->training_kernels->moments(&run, sums);
+    cpu->training_kernels->batch_norm_sums(&args, sums);
     cpu->kernels->add(biases, biases, sums[0], 1, 1, 1);
 }
 
-/* Adds a strip to the sums of a task that has input blocks [first, last). The first strip clears them. */
-static void dn__learn_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int first, int last)
+/* Adds one strip's weight and bias gradients to the sums of a task, which has the region's filters and input blocks
+ * [first, end). The task's first strip clears the sums. */
+static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int first, int end)
 {
     int lanes = cpu->lanes, planar = op->src[0].block_shift != op->dst.block_shift,
         pixels = (r->bottom - r->top) * op->dst.w;
     if (planar)
-        dn__gather_planes(cpu, op, r);
-    for (int block = r->first_block, vectors; block < r->last_block; block += vectors) {
+        dn__im2col_strip(cpu, op, r);
+    for (int block = r->first_block, vectors; block < r->end_block; block += vectors) {
         dn__panel panel = dn__panel_at(cpu, op, block);
         int channels = dn__is_depthwise(op) ? 1 : panel.channels,
-            count = dn__min(last * lanes, channels) - first * lanes;
+            count = dn__min(end * lanes, channels) - first * lanes;
         size_t channel_floats = (size_t)dn__taps(op) * panel.vectors * lanes;
         vectors = panel.vectors;
-        if (!r->warm && count > 0)
+        if (!r->reuses_scratch && count > 0)
             memset(panel.weights + channel_floats * first * lanes, 0, channel_floats * count * sizeof(float));
-        if (!r->warm && !first)
+        if (!r->reuses_scratch && !first)
             memset(panel.biases, 0, (size_t)vectors * lanes * sizeof(float));
         for (int v = 0; !first && op->conv.biases_offset >= 0 && v < vectors; v++)
-            dn__learn_biases(cpu, dn__row(&r->out, block + v, r->top), pixels, panel.biases + (size_t)v * lanes);
-        dn__outer planes = {r->scratch,
-                            1,
-                            0,
-                            dn__gathered_step(op),
-                            dn__row(&r->out, block, r->top),
-                            0,
-                            r->out.block_step,
-                            1,
-                            pixels,
-                            dn__fan_in(op),
-                            vectors,
-                            panel.weights};
+            dn__bias_gradient(cpu, dn__row(&r->out, block + v, r->top), pixels, panel.biases + (size_t)v * lanes);
+        dn__weight_gradient_args planes = {r->scratch,
+                                           1,
+                                           0,
+                                           dn__im2col_stride(op),
+                                           dn__row(&r->out, block, r->top),
+                                           0,
+                                           r->out.block_stride,
+                                           1,
+                                           pixels,
+                                           dn__fan_in(op),
+                                           vectors,
+                                           panel.weights};
         if (planar)
-            cpu->training_kernels->outer(&planes);
-        for (int b = first; !planar && b < last && b * lanes < channels; b++)
-            dn__learn_block(cpu, op, r, &panel, block, b);
+            cpu->training_kernels->weight_gradient(&planes);
+        for (int b = first; !planar && b < end && b * lanes < channels; b++)
+            dn__weight_gradient_block(cpu, op, r, &panel, block, b);
     }
 }
 
-static void dn__learn_task(void *context, int task, int thread)
+/* Sums one task of a dn__gradient_split over its strips. The sums are laid out as packed weights, in its batch part's
+ * copy. */
+static void dn__weight_gradient_task(void *context, int task, int thread)
 {
-    const dn__effort *e = (const dn__effort *)context;
-    const dn__tiling t = dn__learn_tiling(e->plan, e->op);
-    int part = task / (t.in_groups * t.out_groups), first = task % t.in_groups * t.in_blocks;
-    int strips = dn__images_of(e->op, e->plan->options.batch) * t.strips,
-        start = dn__split_point(strips, part, t.parts);
+    const dn__op_context *e = (const dn__op_context *)context;
+    const dn__gradient_split split = dn__gradient_split_of(e->plan, e->op);
+    int part = task / (split.input_parts * split.filter_parts), first = task % split.input_parts * split.input_blocks;
+    int strips = dn__images_of(e->op, e->plan->options.batch) * split.strips,
+        start = dn__split_point(strips, part, split.batch_parts);
     dn__op op = *e->op;
-    op.weights = dn__common_scratch(e->plan) + part * dn__packed_floats(e->cpu, &op);
-    for (int strip = start; strip < dn__split_point(strips, part + 1, t.parts); strip++) {
-        dn__region r = dn__whole_region(&op, strip / t.strips, dn__scratch_of(e->plan, thread));
-        r.top = dn__split_point(op.dst.h, strip % t.strips, t.strips);
-        r.bottom = dn__split_point(op.dst.h, strip % t.strips + 1, t.strips);
-        r.first_block = task / t.in_groups % t.out_groups * t.out_blocks;
-        r.last_block = dn__min(r.first_block + t.out_blocks, r.last_block);
-        r.warm = strip > start;
-        dn__learn_strip(e->cpu, &op, &r, first, first + t.in_blocks);
+    op.weights = dn__shared_scratch(e->plan) + part * dn__panel_floats(e->cpu, &op);
+    for (int strip = start; strip < dn__split_point(strips, part + 1, split.batch_parts); strip++) {
+        dn__region r = dn__whole_region(&op, strip / split.strips, dn__scratch_of(e->plan, thread));
+        r.top = dn__split_point(op.dst.h, strip % split.strips, split.strips);
+        r.bottom = dn__split_point(op.dst.h, strip % split.strips + 1, split.strips);
+        r.first_block = task / split.input_parts % split.filter_parts * split.filter_blocks;
+        r.end_block = dn__min(r.first_block + split.filter_blocks, r.end_block);
+        r.reuses_scratch = strip > start;
+        dn__weight_gradient_strip(e->cpu, &op, &r, first, first + split.input_blocks);
     }
 }
 
-/* For a pair of blocks. */
-static void dn__unpack_task(void *context, int task, int thread)
+/* For two blocks of filters: adds up the copies of all batch parts, and adds that, unpacked, to the parameters' deltas.
+ */
+static void dn__reduce_gradient_task(void *context, int task, int thread)
 {
-    const dn__effort *e = (const dn__effort *)context;
+    const dn__op_context *e = (const dn__op_context *)context;
     const dn__cpu *cpu = e->cpu;
     dn__op op = *e->op;
-    int lanes = cpu->lanes, parts = dn__learn_tiling(e->plan, &op).parts;
+    int lanes = cpu->lanes, parts = dn__gradient_split_of(e->plan, &op).batch_parts;
     (void)thread;
-    op.weights = dn__common_scratch(e->plan);
+    op.weights = dn__shared_scratch(e->plan);
     for (int block = 2 * task, vectors; block < dn__min(2 * task + 2, dn__blocks(&op.dst)); block += vectors) {
         dn__panel panel = dn__panel_at(cpu, &op, block);
         size_t depth = (size_t)dn__taps(&op) * (dn__is_depthwise(&op) ? 1 : panel.channels);
         vectors = panel.vectors;
         for (int part = 1; part < parts; part++) {
-            size_t apart = part * dn__packed_floats(cpu, &op);
-            cpu->kernels->add(panel.weights, panel.weights, panel.weights + apart, depth * vectors, 1, 1);
-            cpu->kernels->add(panel.biases, panel.biases, panel.biases + apart, vectors, 1, 1);
+            size_t offset = part * dn__panel_floats(cpu, &op);
+            cpu->kernels->add(panel.weights, panel.weights, panel.weights + offset, depth * vectors, 1, 1);
+            cpu->kernels->add(panel.biases, panel.biases, panel.biases + offset, vectors, 1, 1);
         }
-        dn__walk_panel(cpu, &op, block * lanes, NULL, cpu->train->deltas + dn__weight_index(&op, block * lanes, 0, 0));
+        dn__transfer_panel(cpu, &op, block * lanes, NULL,
+                           cpu->train->deltas + dn__weight_index(&op, block * lanes, 0, 0));
         for (int f = 0; op.conv.biases_offset >= 0 && f < dn__min(vectors * lanes, op.dst.c - block * lanes); f++)
             cpu->train->deltas[op.conv.biases_offset + (int64_t)block * lanes + f] += panel.biases[f];
     }
 }
 
-static void dn__plain_learn_task(void *context, int filter, int thread)
+/* The weight and bias gradients of one filter, by their definition. */
+static void dn__reference_gradient_task(void *context, int filter, int thread)
 {
-    const dn__effort *e = (const dn__effort *)context;
+    const dn__op_context *e = (const dn__op_context *)context;
     const dn__op *op = e->op;
     float *deltas = e->cpu->train->deltas;
     (void)thread;
@@ -14295,234 +14695,273 @@ static void dn__plain_learn_task(void *context, int filter, int thread)
     }
 }
 
-static void dn__learn_all(const dn__plan *plan, const dn__op *op)
+/* Runs a DN__OP_CONV_WEIGHT_GRADIENT: the partial sums, and then their reduction. */
+static void dn__weight_gradient_run(const dn__plan *plan, const dn__op *op)
 {
     const dn__op conv = dn__forward_conv(op);
     if (!((const dn__cpu *)plan->state)->kernels) {
-        dn__make_effort(plan, &conv, conv.dst.c, dn__plain_learn_task);
+        dn__run_op_tasks(plan, &conv, conv.dst.c, dn__reference_gradient_task);
         return;
     }
-    dn__tiling t = dn__learn_tiling(plan, &conv);
-    dn__make_effort(plan, &conv, t.parts * t.out_groups * t.in_groups, dn__learn_task);
-    dn__make_effort(plan, &conv, dn__ceil_div(dn__blocks(&conv.dst), 2), dn__unpack_task);
+    dn__gradient_split split = dn__gradient_split_of(plan, &conv);
+    dn__run_op_tasks(plan, &conv, split.batch_parts * split.filter_parts * split.input_parts, dn__weight_gradient_task);
+    dn__run_op_tasks(plan, &conv, dn__ceil_div(dn__blocks(&conv.dst), 2), dn__reduce_gradient_task);
 }
 
-static const dn__algorithm dn__weight_gradient_algorithm = {
-    "weight gradient", 0, 0, dn__learn_willing, dn__learn_divide, NULL, NULL, dn__learn_all, dn__learn_common};
+static const dn__algorithm dn__weight_gradient_algorithm = {"weight gradient",
+                                                            0,
+                                                            0,
+                                                            dn__weight_gradient_supports,
+                                                            dn__weight_gradient_estimate,
+                                                            NULL,
+                                                            NULL,
+                                                            dn__weight_gradient_run,
+                                                            dn__weight_gradient_shared_floats};
 
 /* -- Batch norm --
  * Forwards and back, it sums over pieces of each block, settles the block, and maps the pieces. */
 
-#define DN__PIECE_PIXELS 2048
-#define DN__NORM_RUN 128 /* vectors that pass through the scratch at a time, where the activation is not leaky */
+#define DN__SEGMENT_PIXELS 2048
+#define DN__BATCH_NORM_VECTORS                                                                                         \
+    128 /* vectors that pass through the scratch at a time, where the activation is not leaky */
 
-/* In the common scratch, each block has its dn__norms, and then these for each piece. */
-typedef float dn__piece_sums[2][DN__MAX_LANES];
+/* In the common scratch, each block has its dn__batch_norm_block, and then these for each piece. */
+typedef float dn__segment_sums[2][DN__MAX_LANES];
 
-static int dn__pieces(const dn__plan *plan, const dn__op *op)
+/* A batch norm's tasks are segments: up to DN__SEGMENT_PIXELS pixels of one image. This is their number for one block.
+ */
+static int dn__segment_count(const dn__plan *plan, const dn__op *op)
 {
-    return dn__images_of(op, plan->options.batch) * dn__ceil_div(op->dst.h * op->dst.w, DN__PIECE_PIXELS);
+    return dn__images_of(op, plan->options.batch) * dn__ceil_div(op->dst.h * op->dst.w, DN__SEGMENT_PIXELS);
 }
 
-static size_t dn__norm_block_floats(const dn__plan *plan, const dn__op *op)
+/* The shared workspace of one block of channels. */
+static size_t dn__batch_norm_block_floats(const dn__plan *plan, const dn__op *op)
 {
-    return (sizeof(dn__norms) + dn__pieces(plan, op) * sizeof(dn__piece_sums)) / sizeof(float);
+    return (sizeof(dn__batch_norm_block) + dn__segment_count(plan, op) * sizeof(dn__segment_sums)) / sizeof(float);
 }
 
-static dn__norms *dn__norms_of(const dn__effort *e, int block)
+/* A block's coefficients in the shared workspace. */
+static dn__batch_norm_block *dn__batch_norm_block_of(const dn__op_context *e, int block)
 {
-    return (dn__norms *)(void *)(dn__common_scratch(e->plan) + block * dn__norm_block_floats(e->plan, e->op));
+    return (dn__batch_norm_block *)(void *)(dn__shared_scratch(e->plan) +
+                                            block * dn__batch_norm_block_floats(e->plan, e->op));
 }
 
-static int dn__norm_willing(const dn__cpu *cpu, const dn__op *op)
+static int dn__batch_norm_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, op->kind == DN__OP_BATCH_NORM || op->kind == DN__OP_BATCH_NORM_BACKWARD;
 }
 
-static dn__division dn__norm_divide(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__batch_norm_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    return dn__divide_rows(op, rows, 1, (size_t)DN__NORM_RUN * cpu->lanes);
+    return dn__estimate_by_rows(op, rows, 1, (size_t)DN__BATCH_NORM_VECTORS * cpu->lanes);
 }
 
-static size_t dn__norm_common(const dn__plan *plan, const dn__op *op)
+static size_t dn__batch_norm_shared_floats(const dn__plan *plan, const dn__op *op)
 {
-    return dn__blocks(&op->dst) * dn__norm_block_floats(plan, op);
+    return dn__blocks(&op->dst) * dn__batch_norm_block_floats(plan, op);
 }
 
-/* Sums a run, or with no room for sums, maps it. This is what the two kernels do, for any activation. */
-static void dn__plain_norm_run(const dn__op *op, const dn__norming *run, dn__piece_sums *sums)
+/* What the kernels batch_norm_sums and batch_norm_apply do, for one channel and any activation. Given `sums` it adds to
+ * those, and otherwise it writes the output. */
+static void dn__reference_batch_norm(const dn__op *op, const dn__batch_norm_args *args, dn__segment_sums *sums)
 {
-    const dn__norms *norms = run->norms;
-    for (int i = 0; i < run->vectors; i++) {
-        float d = run->x[i] - norms->mean[0], z = norms->factor[0] * d + norms->bias[0];
-        float g = run->delta ? run->delta[i] * dn__activation_derivative(op->activation, z) : d;
-        float value =
-            run->delta ? norms->factor[0] * g + norms->tilt[0] * d + norms->lift[0] : dn__activate(op->activation, z);
+    const dn__batch_norm_block *coefficients = args->coefficients;
+    for (int i = 0; i < args->vectors; i++) {
+        float centred = args->x[i] - coefficients->mean[0],
+              z = coefficients->factor[0] * centred + coefficients->bias[0];
+        float g = args->delta ? args->delta[i] * dn__activation_derivative(op->activation, z) : centred;
+        float value = args->delta ? coefficients->factor[0] * g + coefficients->variance_term[0] * centred +
+                                        coefficients->mean_term[0]
+                                  : dn__activate(op->activation, z);
         if (sums) {
             (*sums)[0][0] += g;
-            (*sums)[1][0] += g * d;
+            (*sums)[1][0] += g * centred;
         } else {
-            run->out[i] = run->other ? value + run->other[i] : value;
+            args->out[i] = args->addend ? value + args->addend[i] : value;
         }
     }
 }
 
-static void dn__norm_run(const dn__cpu *cpu, const dn__op *op, dn__norming run, dn__piece_sums *sums, float *scratch)
+/* Given `sums`, adds some vectors to those, and otherwise writes their output. The kernels fuse only a leaky ReLU. Any
+ * other activation, or its derivative, is applied separately, by way of the workspace. */
+static void dn__batch_norm_vectors(const dn__cpu *cpu, const dn__op *op, dn__batch_norm_args args,
+                                   dn__segment_sums *sums, float *scratch)
 {
     const dn__kernels *k = cpu->kernels;
-    int curved = dn__negative_slope(op->activation) < 0;
-    dn__norming line = {run.norms, run.x, NULL, NULL, scratch, run.vectors, 1};
-    dn__piece_sums more;
-    if (curved && (run.delta || !sums))
-        cpu->training_kernels->normalize(&line);
-    if (curved && run.delta) {
-        cpu->training_kernels->slopes(scratch, run.delta, scratch, run.vectors, op->activation);
-        run.delta = scratch;
+    int is_nonlinear = dn__negative_slope(op->activation) < 0;
+    dn__batch_norm_args linear = {args.coefficients, args.x, NULL, NULL, scratch, args.vectors, 1};
+    dn__segment_sums partial;
+    if (is_nonlinear && (args.delta || !sums))
+        cpu->training_kernels->batch_norm_apply(&linear);
+    if (is_nonlinear && args.delta) {
+        cpu->training_kernels->activate_backward(scratch, args.delta, scratch, args.vectors, op->activation);
+        args.delta = scratch;
     }
     if (sums) {
-        cpu->training_kernels->moments(&run, more);
+        cpu->training_kernels->batch_norm_sums(&args, partial);
         for (int i = 0; i < 2; i++)
-            k->add((*sums)[i], (*sums)[i], more[i], 1, 1, 1);
-    } else if (curved && !run.delta) {
-        k->activate(run.other ? scratch : run.out, scratch, run.vectors, op->activation);
-        if (run.other)
-            k->add(run.out, scratch, run.other, run.vectors, 1, 1);
+            k->add((*sums)[i], (*sums)[i], partial[i], 1, 1, 1);
+    } else if (is_nonlinear && !args.delta) {
+        k->activate(args.addend ? scratch : args.out, scratch, args.vectors, op->activation);
+        if (args.addend)
+            k->add(args.out, scratch, args.addend, args.vectors, 1, 1);
     } else {
-        cpu->training_kernels->normalize(&run);
+        cpu->training_kernels->batch_norm_apply(&args);
     }
 }
 
-static void dn__norm_piece(const dn__effort *e, int block, int piece, int summing, int thread)
+/* One segment of one block of a batch norm, forward or backward: its sums if `summing`, and otherwise its output. */
+static void dn__batch_norm_segment(const dn__op_context *e, int block, int segment, int summing, int thread)
 {
     const dn__op *op = e->op;
-    int back = op->kind == DN__OP_BATCH_NORM_BACKWARD, pixels = op->dst.h * op->dst.w;
-    int each = dn__ceil_div(pixels, DN__PIECE_PIXELS), n = piece / each,
-        end = dn__split_point(pixels, piece % each + 1, each);
-    dn__norms *norms = dn__norms_of(e, block);
-    dn__piece_sums *sums = summing ? (dn__piece_sums *)(void *)(norms + 1) + piece : NULL;
+    int is_backward = op->kind == DN__OP_BATCH_NORM_BACKWARD, pixels = op->dst.h * op->dst.w;
+    int per_image = dn__ceil_div(pixels, DN__SEGMENT_PIXELS), n = segment / per_image,
+        end = dn__split_point(pixels, segment % per_image + 1, per_image);
+    dn__batch_norm_block *coefficients = dn__batch_norm_block_of(e, block);
+    dn__segment_sums *sums = summing ? (dn__segment_sums *)(void *)(coefficients + 1) + segment : NULL;
     if (sums)
         memset(sums, 0, sizeof *sums);
-    for (int first = dn__split_point(pixels, piece % each, each); first < end; first += DN__NORM_RUN) {
-        dn__norming run = {norms,
-                           dn__vector_at(back ? &op->src[2] : &op->src[0], n, block, first),
-                           back ? dn__vector_at(&op->src[0], n, block, first) : NULL,
-                           dn__vector_at(&op->src[1], n, block, first),
-                           dn__vector_at(&op->dst, n, block, first),
-                           dn__min(DN__NORM_RUN, end - first),
-                           dn__kernel_leak(op)};
+    for (int first = dn__split_point(pixels, segment % per_image, per_image); first < end;
+         first += DN__BATCH_NORM_VECTORS) {
+        dn__batch_norm_args args = {coefficients,
+                                    dn__vector_at(is_backward ? &op->src[2] : &op->src[0], n, block, first),
+                                    is_backward ? dn__vector_at(&op->src[0], n, block, first) : NULL,
+                                    dn__vector_at(&op->src[1], n, block, first),
+                                    dn__vector_at(&op->dst, n, block, first),
+                                    dn__min(DN__BATCH_NORM_VECTORS, end - first),
+                                    dn__fused_slope(op)};
         if (e->cpu->kernels)
-            dn__norm_run(e->cpu, op, run, sums, dn__scratch_of(e->plan, thread));
+            dn__batch_norm_vectors(e->cpu, op, args, sums, dn__scratch_of(e->plan, thread));
         else
-            dn__plain_norm_run(op, &run, sums);
+            dn__reference_batch_norm(op, &args, sums);
     }
 }
 
-static void dn__fetch_norms(const dn__effort *e, int block)
+/* Fills a block's coefficients from the training state, with zeros in the lanes past the last channel. */
+static void dn__load_batch_norm_block(const dn__op_context *e, int block)
 {
-    dn__norms *norms = dn__norms_of(e, block);
-    memset(norms, 0, sizeof *norms);
+    dn__batch_norm_block *coefficients = dn__batch_norm_block_of(e, block);
+    memset(coefficients, 0, sizeof *coefficients);
     for (int i = 0, c = block * e->cpu->lanes; i < e->cpu->lanes && c < e->op->dst.c; i++, c++) {
         dn__batch_norm_channel norm = dn__batch_norm_channel_of(e->op, e->cpu->train, c);
-        norms->mean[i] = norm.mean;
-        norms->factor[i] = norm.factor;
-        norms->bias[i] = norm.bias;
+        coefficients->mean[i] = norm.mean;
+        coefficients->factor[i] = norm.factor;
+        coefficients->bias[i] = norm.bias;
     }
 }
 
-/* Forwards, the sums are taken about one of the values, so that a large mean cannot drown a small variance. */
-static void dn__begin_norm_task(void *context, int block, int thread)
+/* Loads a block's coefficients. In the forward pass the mean is not known yet, and one of the values stands in for it:
+ * sums of such shifted data keep a large mean from drowning a small variance. */
+static void dn__batch_norm_begin_task(void *context, int block, int thread)
 {
-    const dn__effort *e = (const dn__effort *)context;
+    const dn__op_context *e = (const dn__op_context *)context;
     const dn__tensor *in = &e->op->src[0];
     (void)thread;
-    dn__fetch_norms(e, block);
+    dn__load_batch_norm_block(e, block);
     if (e->op->kind == DN__OP_BATCH_NORM && e->op->batch_norm.mode != DN__BATCH_NORM_FROZEN)
-        memcpy(dn__norms_of(e, block)->mean, dn__vector_at(in, 0, block, in->h / 2 * in->w + in->w / 2),
+        memcpy(dn__batch_norm_block_of(e, block)->mean, dn__vector_at(in, 0, block, in->h / 2 * in->w + in->w / 2),
                e->cpu->lanes * sizeof(float));
 }
 
-static void dn__settle_norm_task(void *context, int block, int thread)
+/* Adds up a block's segment sums in a fixed order. In the forward pass they give the batch's mean and variance, and in
+ * the backward pass the parameters' deltas and the terms of the input's. */
+static void dn__batch_norm_reduce_task(void *context, int block, int thread)
 {
-    const dn__effort *e = (const dn__effort *)context;
+    const dn__op_context *e = (const dn__op_context *)context;
     const dn__op *op = e->op;
-    dn__norms *norms = dn__norms_of(e, block);
-    dn__piece_sums *pieces = (dn__piece_sums *)(void *)(norms + 1);
+    dn__batch_norm_block *coefficients = dn__batch_norm_block_of(e, block);
+    dn__segment_sums *segments = (dn__segment_sums *)(void *)(coefficients + 1);
     double count = (double)dn__images_of(op, e->plan->options.batch) * op->dst.h * op->dst.w;
     (void)thread;
     for (int i = 0, c = block * e->cpu->lanes; i < e->cpu->lanes && c < op->dst.c; i++, c++) {
-        double sum = 0, moment = 0;
-        for (int piece = dn__pieces(e->plan, op) - 1; piece >= 0; piece--) {
-            sum += pieces[piece][0][i];
-            moment += pieces[piece][1][i];
+        double sum = 0, second_sum = 0;
+        for (int segment = dn__segment_count(e->plan, op) - 1; segment >= 0; segment--) {
+            sum += segments[segment][0][i];
+            second_sum += segments[segment][1][i];
         }
         if (op->kind == DN__OP_BATCH_NORM) {
-            dn__batch_norm_set_statistics(op, e->cpu->train, c, (float)(norms->mean[i] + sum / count),
-                                          (float)fabs((moment - sum * sum / count) / count), (float)count);
+            dn__batch_norm_set_statistics(op, e->cpu->train, c, (float)(coefficients->mean[i] + sum / count),
+                                          (float)fabs((second_sum - sum * sum / count) / count), (float)count);
         } else {
-            dn__batch_norm_terms back =
-                dn__batch_norm_backward_terms(op, e->cpu->train, c, (float)sum, (float)moment, (float)count);
-            norms->tilt[i] = back.variance_term;
-            norms->lift[i] = back.mean_term;
+            dn__batch_norm_terms terms =
+                dn__batch_norm_backward_terms(op, e->cpu->train, c, (float)sum, (float)second_sum, (float)count);
+            coefficients->variance_term[i] = terms.variance_term;
+            coefficients->mean_term[i] = terms.mean_term;
         }
     }
     if (op->kind == DN__OP_BATCH_NORM)
-        dn__fetch_norms(e, block);
+        dn__load_batch_norm_block(e, block);
 }
 
-static void dn__sum_piece_task(void *context, int task, int thread)
+/* The sums of one [segment][block]. */
+static void dn__batch_norm_sum_task(void *context, int task, int thread)
 {
-    const dn__effort *e = (const dn__effort *)context;
-    dn__norm_piece(e, task % dn__blocks(&e->op->dst), task / dn__blocks(&e->op->dst), 1, thread);
+    const dn__op_context *e = (const dn__op_context *)context;
+    dn__batch_norm_segment(e, task % dn__blocks(&e->op->dst), task / dn__blocks(&e->op->dst), 1, thread);
 }
 
-static void dn__map_piece_task(void *context, int task, int thread)
+/* The output of one [segment][block]. */
+static void dn__batch_norm_apply_task(void *context, int task, int thread)
 {
-    const dn__effort *e = (const dn__effort *)context;
-    dn__norm_piece(e, task % dn__blocks(&e->op->dst), task / dn__blocks(&e->op->dst), 0, thread);
+    const dn__op_context *e = (const dn__op_context *)context;
+    dn__batch_norm_segment(e, task % dn__blocks(&e->op->dst), task / dn__blocks(&e->op->dst), 0, thread);
 }
 
-static void dn__norm_all(const dn__plan *plan, const dn__op *op)
+/* Runs a batch norm, forward or backward: sums over the batch, reduces the sums, and applies the result. */
+static void dn__batch_norm_run(const dn__plan *plan, const dn__op *op)
 {
-    int blocks = dn__blocks(&op->dst), tasks = blocks * dn__pieces(plan, op);
-    dn__make_effort(plan, op, blocks, dn__begin_norm_task);
+    int blocks = dn__blocks(&op->dst), tasks = blocks * dn__segment_count(plan, op);
+    dn__run_op_tasks(plan, op, blocks, dn__batch_norm_begin_task);
     if (op->batch_norm.mode != DN__BATCH_NORM_FROZEN) {
-        dn__make_effort(plan, op, tasks, dn__sum_piece_task);
-        dn__make_effort(plan, op, blocks, dn__settle_norm_task);
+        dn__run_op_tasks(plan, op, tasks, dn__batch_norm_sum_task);
+        dn__run_op_tasks(plan, op, blocks, dn__batch_norm_reduce_task);
     }
-    dn__make_effort(plan, op, tasks, dn__map_piece_task);
+    dn__run_op_tasks(plan, op, tasks, dn__batch_norm_apply_task);
 }
 
-static const dn__algorithm dn__batch_norm_algorithm = {
-    "batch norm", 0, 0, dn__norm_willing, dn__norm_divide, NULL, NULL, dn__norm_all, dn__norm_common};
+static const dn__algorithm dn__batch_norm_algorithm = {"batch norm",
+                                                       0,
+                                                       0,
+                                                       dn__batch_norm_supports,
+                                                       dn__batch_norm_estimate,
+                                                       NULL,
+                                                       NULL,
+                                                       dn__batch_norm_run,
+                                                       dn__batch_norm_shared_floats};
 
 /* -- Losses -- */
 
-#define DN__LOSS_PARTS 4 /* of a picture */
+#define DN__LOSS_PARTS 4 /* of an image */
 
-static int dn__loss_willing(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_LOSS; }
+static int dn__loss_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_LOSS; }
 
-static size_t dn__loss_common(const dn__plan *plan, const dn__op *op)
+static size_t dn__loss_shared_floats(const dn__plan *plan, const dn__op *op)
 {
     return (void)op, (size_t)plan->options.batch * DN__LOSS_PARTS * sizeof(dn__loss_stats) / sizeof(float);
 }
 
+/* Computes one of an image's DN__LOSS_PARTS ranges of loss items, and leaves their statistics in the shared workspace.
+ */
 static void dn__loss_task(void *context, int task, int thread)
 {
-    const dn__effort *e = (const dn__effort *)context;
+    const dn__op_context *e = (const dn__op_context *)context;
     int items = dn__loss_items(e->op), end = dn__split_point(items, task % DN__LOSS_PARTS + 1, DN__LOSS_PARTS);
     dn__loss_stats stats = {0, 0, 0, 0, 0};
     (void)thread;
     for (int item = dn__split_point(items, task % DN__LOSS_PARTS, DN__LOSS_PARTS); item < end; item++)
         dn__loss_at(e->op, e->cpu->train, &e->plan->input, task / DN__LOSS_PARTS, item, &stats);
-    ((dn__loss_stats *)(void *)dn__common_scratch(e->plan))[task] = stats;
+    ((dn__loss_stats *)(void *)dn__shared_scratch(e->plan))[task] = stats;
 }
 
-static void dn__loss_all(const dn__plan *plan, const dn__op *op)
+/* Runs a DN__OP_LOSS, and adds up its tasks' statistics in a fixed order. */
+static void dn__loss_run(const dn__plan *plan, const dn__op *op)
 {
     const dn__train_state *train = plan->train;
-    const dn__loss_stats *parts = (const dn__loss_stats *)(void *)dn__common_scratch(plan);
+    const dn__loss_stats *parts = (const dn__loss_stats *)(void *)dn__shared_scratch(plan);
     dn__loss_stats *total = &train->loss_stats[train->params->micro_batch * train->loss_count + op->loss.index];
-    dn__make_effort(plan, op, plan->options.batch * DN__LOSS_PARTS, dn__loss_task);
+    dn__run_op_tasks(plan, op, plan->options.batch * DN__LOSS_PARTS, dn__loss_task);
     *total = parts[0];
     for (int i = 1; i < plan->options.batch * DN__LOSS_PARTS; i++) {
         total->errors += parts[i].errors;
@@ -14534,14 +14973,14 @@ static void dn__loss_all(const dn__plan *plan, const dn__op *op)
 }
 
 static const dn__algorithm dn__loss_algorithm = {
-    "loss", 0, 0, dn__loss_willing, dn__vectors_divide, NULL, NULL, dn__loss_all, dn__loss_common};
+    "loss", 0, 0, dn__loss_supports, dn__elementwise_estimate, NULL, NULL, dn__loss_run, dn__loss_shared_floats};
 
 /* -- Around the passes -- */
 
-/* For DN__FILTER_BATCH filters. */
+/* Packs DN__FILTER_BATCH filters of a convolution from the training state's values. */
 static void dn__pack_task(void *context, int task, int thread)
 {
-    const dn__effort *e = (const dn__effort *)context;
+    const dn__op_context *e = (const dn__op_context *)context;
     const dn__op *op = e->op;
     const float *values = e->cpu->train->values,
                 *biases = op->conv.biases_offset < 0 ? NULL : values + op->conv.biases_offset;
@@ -14551,67 +14990,71 @@ static void dn__pack_task(void *context, int task, int thread)
         e->cpu, op, first, count, values + dn__weight_index(op, first, 0, 0), biases ? biases + first : NULL);
 }
 
-static dn_status dn__cpu_pack(dn__plan *plan, dn_error *error)
+/* Packs every convolution's weights again, after an update has changed them. */
+static dn_status dn__cpu_pack_weights(dn__plan *plan, dn_error *error)
 {
     for (const dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++)
         if (op->kind == DN__OP_CONV && !op->shares_weights)
-            dn__make_effort(plan, op, dn__ceil_div(op->dst.c, DN__FILTER_BATCH), dn__pack_task);
+            dn__run_op_tasks(plan, op, dn__ceil_div(op->dst.c, DN__FILTER_BATCH), dn__pack_task);
     return (void)error, DN_OK;
 }
 
-/* A patch that is not turned draws a whole row from two of its source's, which are blended first. */
-static void dn__sample_row(const dn__kernels *kernels, const dn__patch *patch, int y, float *colours, size_t step,
-                           float *row)
+/* Samples one row of a patch into three planes of `colours`. If the patch is not rotated, the row comes from two rows
+ * of the source, which are first interpolated with vectors into the workspace `row`. */
+static void dn__sample_patch_row(const dn__kernels *kernels, const dn__patch *patch, int y, float *colours,
+                                 size_t stride, float *row)
 {
-    float down = patch->affine[1][1] * (float)y + patch->affine[1][2], right = (float)patch->width - 1, rgb[3];
-    int upper = (int)dn__minf(dn__maxf(down, 0), (float)patch->height), bytes = 3 * patch->width;
-    int straight = patch->affine[0][1] == 0 && patch->affine[1][0] == 0 && down >= 0 && upper < patch->height - 1 &&
-                   bytes <= DN__BLEND_FLOATS;
-    if (straight)
-        kernels->blend_bytes(row, patch->pixels + (size_t)upper * bytes, patch->pixels + (size_t)(upper + 1) * bytes,
-                             down - (float)upper, bytes);
+    float source_y = patch->affine[1][1] * (float)y + patch->affine[1][2], right = (float)patch->width - 1, rgb[3];
+    int upper = (int)dn__minf(dn__maxf(source_y, 0), (float)patch->height), bytes = 3 * patch->width;
+    int is_axis_aligned = patch->affine[0][1] == 0 && patch->affine[1][0] == 0 && source_y >= 0 &&
+                          upper < patch->height - 1 && bytes <= DN__SOURCE_ROW_FLOATS;
+    if (is_axis_aligned)
+        kernels->lerp_bytes(row, patch->pixels + (size_t)upper * bytes, patch->pixels + (size_t)(upper + 1) * bytes,
+                            source_y - (float)upper, bytes);
     for (int x = patch->left; x < patch->right; x++, colours++) {
-        float across = patch->affine[0][0] * (float)x + patch->affine[0][2];
-        if (straight && across >= 0 && across < right) {
-            const float *left = row + (ptrdiff_t)(int)across * 3, fraction = across - (float)(int)across;
+        float source_x = patch->affine[0][0] * (float)x + patch->affine[0][2];
+        if (is_axis_aligned && source_x >= 0 && source_x < right) {
+            const float *left = row + (ptrdiff_t)(int)source_x * 3, fraction = source_x - (float)(int)source_x;
             colours[0] = dn__lerp(left[0], left[3], fraction);
-            colours[step] = dn__lerp(left[1], left[4], fraction);
-            colours[2 * step] = dn__lerp(left[2], left[5], fraction);
+            colours[stride] = dn__lerp(left[1], left[4], fraction);
+            colours[2 * stride] = dn__lerp(left[2], left[5], fraction);
             continue;
         }
         dn__sample_patch(patch, y, x, rgb);
         for (int c = 0; c < 3; c++)
-            colours[c * step] = rgb[c];
+            colours[c * stride] = rgb[c];
     }
 }
 
-static void dn__compose_row(const dn__cpu *cpu, const dn__tensor *input, const dn__augmentation *augmentation, int n,
+/* dn__augment_at for a whole row, with vectors: samples each patch, jitters its colours, and blends it onto the canvas.
+ */
+static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const dn__augmentation *augmentation, int n,
                             int y, float *scratch)
 {
-    size_t step = dn__colour_step(input);
-    float *canvas = scratch + DN__BLEND_FLOATS, *colours = canvas + 3 * step;
+    size_t stride = dn__row_buffer_floats(input);
+    float *canvas = scratch + DN__SOURCE_ROW_FLOATS, *colours = canvas + 3 * stride;
     for (const dn__patch *patch = augmentation->patches; patch < augmentation->patches + augmentation->patch_count;
          patch++) {
         int count = y >= patch->top && y < patch->bottom ? patch->right - patch->left : 0;
         if (count <= 0)
             continue;
-        dn__sample_row(cpu->kernels, patch, y, colours, step, scratch);
+        dn__sample_patch_row(cpu->kernels, patch, y, colours, stride, scratch);
         for (int c = 0; c < 3; c++)
-            memset(colours + c * step + count, 0, DN__MAX_LANES * sizeof(float));
-        cpu->training_kernels->recolour(colours, step, count, patch);
+            memset(colours + c * stride + count, 0, DN__MAX_LANES * sizeof(float));
+        cpu->training_kernels->jitter_hsv(colours, stride, count, patch);
         for (int c = 0; c < 3; c++) {
-            float *to = canvas + c * step + patch->left, *from = colours + c * step;
+            float *to = canvas + c * stride + patch->left, *from = colours + c * stride;
             for (int x = 0; patch->opacity < 1 && x < count; x++)
                 from[x] = dn__lerp(to[x], from[x], patch->opacity);
             memcpy(to, from, count * sizeof(float));
         }
     }
-    int is_done = input->c == 3 && augmentation->noise <= 0;
-    for (int c = 0; is_done && c < 3; c++)
-        memcpy((float *)input->data + dn__offset(input, n, c, y * input->w), canvas + c * step,
+    int needs_only_copy = input->c == 3 && augmentation->noise <= 0;
+    for (int c = 0; needs_only_copy && c < 3; c++)
+        memcpy((float *)input->data + dn__offset(input, n, c, y * input->w), canvas + c * stride,
                input->w * sizeof(float));
-    for (int x = 0; !is_done && x < input->w; x++) {
-        float rgb[3] = {canvas[x], canvas[step + x], canvas[2 * step + x]};
+    for (int x = 0; !needs_only_copy && x < input->w; x++) {
+        float rgb[3] = {canvas[x], canvas[stride + x], canvas[2 * stride + x]};
         dn__store_augmented_pixel(input, augmentation, n, y * input->w + x, rgb);
     }
 }
@@ -14619,16 +15062,16 @@ static void dn__compose_row(const dn__cpu *cpu, const dn__tensor *input, const d
 typedef enum dn__augment_stage { DN__RENDER_PATCHES, DN__BLUR_HORIZONTALLY, DN__BLUR_VERTICALLY } dn__augment_stage;
 
 /* One stage of rendering some images of the input, with a task for each row. */
-typedef struct dn__composing {
+typedef struct dn__augment_job {
     const dn__plan *plan;
     int first; /* image */
     dn__augment_stage stage;
-} dn__composing;
+} dn__augment_job;
 
-/* For a row of a picture. */
-static void dn__compose_task(void *context, int task, int thread)
+/* One stage of one row of one image. */
+static void dn__augment_task(void *context, int task, int thread)
 {
-    const dn__composing *job = (const dn__composing *)context;
+    const dn__augment_job *job = (const dn__augment_job *)context;
     const dn__tensor *input = &job->plan->input;
     const dn__train_state *train = job->plan->train;
     int n = job->first + task / input->h, y = task % input->h;
@@ -14638,36 +15081,39 @@ static void dn__compose_task(void *context, int task, int thread)
         for (int x = 0; augmentation->blur && x < input->w; x++)
             dn__blur_at(input, train, job->stage == DN__BLUR_VERTICALLY, n, y, x);
     } else if (cpu->kernels) {
-        dn__compose_row(cpu, input, augmentation, n, y, dn__scratch_of(job->plan, thread));
+        dn__augment_row(cpu, input, augmentation, n, y, dn__scratch_of(job->plan, thread));
     } else {
         for (int x = 0; x < input->w; x++)
             dn__augment_at(input, augmentation, n, y, x);
     }
 }
 
-static dn_status dn__cpu_compose(dn__plan *plan, int first, int count, dn_error *error)
+/* Renders training images: the patches, and then if the cfg blurs, the two halves of the blur. */
+static dn_status dn__cpu_augment(dn__plan *plan, int first, int count, dn_error *error)
 {
     static const dn__augment_stage stages[] = {DN__RENDER_PATCHES, DN__BLUR_HORIZONTALLY, DN__BLUR_VERTICALLY};
     for (int i = 0; i < (plan->train->blur_buffer ? DN__COUNT(stages) : 1); i++) {
-        dn__composing job = {plan, first, stages[i]};
-        dn__pool_run(plan->pool, count * plan->input.h, dn__compose_task, &job);
+        dn__augment_job job = {plan, first, stages[i]};
+        dn__parallel_for(plan->pool, count * plan->input.h, dn__augment_task, &job);
     }
     return (void)error, DN_OK;
 }
 
+/* The optimiser's step for one chunk of parameters. Local copies of the settings let the compiler keep them in
+ * registers. */
 static void dn__update_task(void *context, int task, int thread)
 {
-    const dn__train_state train = *((const dn__effort *)context)->cpu->train;
+    const dn__train_state train = *((const dn__op_context *)context)->cpu->train;
     const dn__step_params params = *train.params;
-    const dn__param_chunk stretch = train.chunks[task];
+    const dn__param_chunk chunk = train.chunks[task];
     (void)thread;
-    for (int64_t i = stretch.first; i < stretch.first + stretch.count; i++)
-        dn__update_at(&train, &params, &stretch, i);
+    for (int64_t i = chunk.first; i < chunk.first + chunk.count; i++)
+        dn__update_at(&train, &params, &chunk, i);
 }
 
 static dn_status dn__cpu_update(dn__plan *plan, dn_error *error)
 {
-    dn__make_effort(plan, NULL, plan->train->chunk_count, dn__update_task);
+    dn__run_op_tasks(plan, NULL, plan->train->chunk_count, dn__update_task);
     return (void)error, DN_OK;
 }
 
@@ -14706,11 +15152,11 @@ static dn_status dn__cpu_training_open(dn__plan *plan, dn_error *error)
     return DN_OK;
 }
 
-/* As for inference, but for the tensors of one pixel that dn__lies_in_row describes. */
+/* As for inference, but for the tensors of one pixel that dn__has_batch_as_row describes. */
 static size_t dn__cpu_training_lay_out(const dn__plan *plan, dn__tensor *tensor)
 {
     size_t bytes = dn__cpu_lay_out(plan, tensor), batch = (size_t)plan->options.batch;
-    if (!dn__lies_in_row(tensor))
+    if (!dn__has_batch_as_row(tensor))
         return bytes;
     tensor->image_stride = tensor->pixel_stride;
     tensor->block_stride = tensor->pixel_stride * (batch | 1); /* odd, so that blocks do not evict each other */
@@ -14721,19 +15167,19 @@ static size_t dn__cpu_training_lay_out(const dn__plan *plan, dn__tensor *tensor)
 static dn_status dn__cpu_training_attach(dn__plan *plan, dn_error *error)
 {
     for (int i = 0; i < plan->op_count; i++)
-        dn__line_up(plan, &plan->ops[i]);
+        dn__view_batch_as_row(plan, &plan->ops[i]);
     return (void)error, DN_OK;
 }
 
 static dn_status dn__cpu_training_choose(dn__plan *plan, dn_error *error)
 {
     ((dn__cpu *)plan->state)->scratch_floats =
-        3 * dn__colour_step(&plan->input); /* that dn__compose_row needs beyond resizing */
+        3 * dn__row_buffer_floats(&plan->input); /* that dn__augment_row needs beyond resizing */
     DN__TRY(dn__cpu_training_attach(plan, error));
     return dn__cpu_choose(plan, error);
 }
 
-static const dn__training_backend dn__cpu_training = {dn__cpu_pack, dn__cpu_compose, dn__cpu_update, NULL};
+static const dn__training_backend dn__cpu_training = {dn__cpu_pack_weights, dn__cpu_augment, dn__cpu_update, NULL};
 
 /* It stands apart from dn__cpu_backend, so that a linker can drop it from a program that never trains. */
 static const dn_backend dn__cpu_training_backend = {
@@ -14744,10 +15190,10 @@ static const dn_backend dn__cpu_training_backend = {
     dn__cpu_training_choose,
     dn__cpu_allocate,
     dn__cpu_training_attach,
-    dn__cpu_store,
+    dn__cpu_pack_filters,
     dn__cpu_nothing,
     dn__cpu_write,
-    dn__cpu_place,
+    dn__cpu_preprocess,
     dn__cpu_run,
     dn__cpu_nothing,
     dn__cpu_read,
@@ -14764,23 +15210,25 @@ static const dn_backend dn__cpu_training_backend = {
  * output on to its operands. A delta is a value like any other, written once, so the passes and the planner need know
  * nothing more. Uses: Passes. */
 
+/* A backward pass while it is being added to a graph. The arrays are indexed by the forward pass's values. */
 typedef struct dn__backward {
     dn__builder *b;
-    dn__value *deltas; /* of each forward value: the sum so far, if there is one */
-    char *wanted;      /* whether a parameter that learns lies behind it */
-    int frozen;        /* the last layer that does not learn */
+    dn__value *deltas; /* the sum of each value's deltas so far, or DN__NO_VALUE */
+    char *needs_delta; /* a trainable parameter, or an input whose delta is asked for, lies before the value */
+    int last_frozen;   /* the last layer whose parameters are not trained, or -1 */
 } dn__backward;
 
-static void dn__add_delta(dn__backward *back, dn__value operand, dn__value delta)
+/* Adds a delta to those that a forward value has from its other readers. */
+static void dn__accumulate_delta(dn__backward *back, dn__value operand, dn__value delta)
 {
     dn__node sum = dn__node_of(DN__OP_ADD, delta);
     sum.src[1] = back->deltas[operand];
-    if (back->wanted[operand])
-        back->deltas[operand] = sum.src[1] ? dn__emit_alike(back->b, sum) : delta;
+    if (back->needs_delta[operand])
+        back->deltas[operand] = sum.src[1] ? dn__emit_same_shape(back->b, sum) : delta;
 }
 
 /* Whether a backward op can add src[1] to its result, which spares a separate DN__OP_ADD. */
-static int dn__adds_to_sum(dn__op_kind kind)
+static int dn__can_accumulate(dn__op_kind kind)
 {
     switch (kind) {
     case DN__OP_CONV:
@@ -14797,93 +15245,105 @@ static int dn__adds_to_sum(dn__op_kind kind)
     }
 }
 
-/* Emits a node that gives an operand's delta. */
-static void dn__pass_back(dn__backward *back, dn__node node, dn__value operand)
+/* Emits a backward node that gives the delta of a forward operand, if that is needed. A batch norm's is always emitted,
+ * as it also gives the deltas of its parameters. */
+static void dn__emit_backward(dn__backward *back, dn__node node, dn__value operand)
 {
     dn__tensor shape = dn__shape(back->b, operand);
-    if (!back->wanted[operand] && node.op.kind != DN__OP_BATCH_NORM_BACKWARD)
+    if (!back->needs_delta[operand] && node.op.kind != DN__OP_BATCH_NORM_BACKWARD)
         return;
-    if (dn__adds_to_sum(node.op.kind)) {
+    if (dn__can_accumulate(node.op.kind)) {
         node.src[1] = back->deltas[operand];
         back->deltas[operand] = DN__NO_VALUE;
     }
-    dn__add_delta(back, operand, dn__emit(back->b, node, dn__new_value(back->b, shape.c, shape.h, shape.w)));
+    dn__accumulate_delta(back, operand, dn__emit(back->b, node, dn__new_value(back->b, shape.c, shape.h, shape.w)));
 }
 
-/* A forward node's options, as another kind of node. */
-static dn__node dn__turned(const dn__node *node, dn__op_kind kind, dn__value in, dn__value saved)
+/* A node of another kind with a forward node's parameters. `saved` is the tensor of the forward pass that it needs, if
+ * any. */
+static dn__node dn__backward_node(const dn__node *node, dn__op_kind kind, dn__value in, dn__value saved)
 {
-    dn__node turned = dn__node_of(kind, in);
-    turned.op = node->op;
-    turned.op.kind = kind;
-    turned.src[2] = saved;
-    return turned;
+    dn__node backward = dn__node_of(kind, in);
+    backward.op = node->op;
+    backward.op.kind = kind;
+    backward.src[2] = saved;
+    return backward;
 }
 
-static int64_t dn__parameter_place(const dn__graph *graph, int index)
+/* A parameter's index in the training state's arrays, or -1 for none. */
+static int64_t dn__parameter_offset(const dn__graph *graph, int index)
 {
     return index ? (int64_t)graph->parameters[index].offset : -1;
 }
 
+/* Whether a window has "same" padding and a stride of 1. */
 static int dn__keeps_size(const dn__window *window)
 {
     return window->stride == 1 && 2 * window->pad == (window->size - 1) * window->dilation;
 }
 
-static void dn__convolve_back(dn__backward *back, const dn__node *node, dn__value delta)
+/* Emits a convolution's weight gradient, unless it is frozen, and its input gradient: a convolution with flipped
+ * weights if it keeps the size, and otherwise a transposed one. */
+static void dn__conv_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
-    dn__node turned = dn__turned(node, DN__OP_CONV, delta, DN__NO_VALUE);
-    dn__node learn = dn__turned(node, DN__OP_CONV_WEIGHT_GRADIENT, node->src[0], delta);
-    learn.op.conv.weights_offset = dn__parameter_place(back->b->graph, node->weights);
-    if (node->op.layer > back->frozen)
-        dn__emit(back->b, learn, DN__NO_VALUE);
-    turned.op.conv.mode = dn__keeps_size(&node->op.x) && dn__keeps_size(&node->op.y) ? DN__CONV_BACKWARD_FLIPPED
-                                                                                     : DN__CONV_BACKWARD_TRANSPOSED;
-    turned.op.conv.biases_offset = -1;
-    dn__pass_back(back, turned, node->src[0]);
+    dn__node input_gradient = dn__backward_node(node, DN__OP_CONV, delta, DN__NO_VALUE);
+    dn__node weight_gradient = dn__backward_node(node, DN__OP_CONV_WEIGHT_GRADIENT, node->src[0], delta);
+    weight_gradient.op.conv.weights_offset = dn__parameter_offset(back->b->graph, node->weights);
+    if (node->op.layer > back->last_frozen)
+        dn__emit(back->b, weight_gradient, DN__NO_VALUE);
+    input_gradient.op.conv.mode = dn__keeps_size(&node->op.x) && dn__keeps_size(&node->op.y)
+                                      ? DN__CONV_BACKWARD_FLIPPED
+                                      : DN__CONV_BACKWARD_TRANSPOSED;
+    input_gradient.op.conv.biases_offset = -1;
+    dn__emit_backward(back, input_gradient, node->src[0]);
 }
 
-static void dn__add_back(dn__backward *back, const dn__node *node, dn__value delta)
+/* The operands of a plain sum share the output's delta. A factor, or unequal shapes, need an op. */
+static void dn__add_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     dn__tensor in = dn__shape(back->b, node->src[0]), other = dn__shape(back->b, node->src[1]);
     if (node->op.add.alpha == 1)
-        dn__add_delta(back, node->src[0], delta);
+        dn__accumulate_delta(back, node->src[0], delta);
     else
-        dn__pass_back(back, dn__turned(node, DN__OP_ADD_BACKWARD_FIRST, delta, node->src[1]), node->src[0]);
+        dn__emit_backward(back, dn__backward_node(node, DN__OP_ADD_BACKWARD_FIRST, delta, node->src[1]), node->src[0]);
     if (node->op.add.beta == 1 && dn__same_shape(&in, &other))
-        dn__add_delta(back, node->src[1], delta);
+        dn__accumulate_delta(back, node->src[1], delta);
     else
-        dn__pass_back(back, dn__turned(node, DN__OP_ADD_BACKWARD_SECOND, delta, DN__NO_VALUE), node->src[1]);
+        dn__emit_backward(back, dn__backward_node(node, DN__OP_ADD_BACKWARD_SECOND, delta, DN__NO_VALUE), node->src[1]);
 }
 
-static void dn__multiply_back(dn__backward *back, const dn__node *node, dn__value delta)
+/* The product rule: each operand's delta is the output's times the other operand, summed over the axes that were
+ * broadcast. */
+static void dn__multiply_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     dn__tensor in = dn__shape(back->b, node->src[0]), other = dn__shape(back->b, node->src[1]);
     dn__node product = dn__node_of(DN__OP_MULTIPLY, delta);
     product.src[1] = node->src[1];
-    dn__pass_back(back, product, node->src[0]);
+    dn__emit_backward(back, product, node->src[0]);
     product.src[1] = node->src[0];
-    dn__pass_back(back,
-                  dn__same_shape(&in, &other) ? product
-                                              : dn__turned(node, DN__OP_MULTIPLY_BACKWARD_GATE, delta, node->src[0]),
-                  node->src[1]);
+    dn__emit_backward(back,
+                      dn__same_shape(&in, &other)
+                          ? product
+                          : dn__backward_node(node, DN__OP_MULTIPLY_BACKWARD_GATE, delta, node->src[0]),
+                      node->src[1]);
 }
 
-/* The delta of a whole part of a route is a slice of the route's, and so mostly a view. */
-static void dn__copy_back(dn__backward *back, const dn__node *node, dn__value delta)
+/* The delta of a whole input of a concatenation is a slice of the output's, which mostly becomes a view. */
+static void dn__copy_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     dn__tensor in = dn__shape(back->b, node->src[0]), out = dn__shape(back->b, node->dst);
     const dn__copy_params *copy = &node->op.copy;
     int is_whole = in.h == out.h && in.w == out.w && copy->channels == in.c && !copy->src_channel;
-    dn__node turned = dn__turned(node, is_whole ? DN__OP_COPY : DN__OP_COPY_BACKWARD, delta, DN__NO_VALUE);
+    dn__node backward = dn__backward_node(node, is_whole ? DN__OP_COPY : DN__OP_COPY_BACKWARD, delta, DN__NO_VALUE);
     if (is_whole) {
-        turned.op.copy.src_channel = copy->dst_channel;
-        turned.op.copy.dst_channel = 0;
+        backward.op.copy.src_channel = copy->dst_channel;
+        backward.op.copy.dst_channel = 0;
     }
-    dn__pass_back(back, turned, node->src[0]);
+    dn__emit_backward(back, backward, node->src[0]);
 }
 
-static dn__permutation dn__undoing(dn__permutation permutation)
+/* The permutation that takes a delta back through another. */
+static dn__permutation dn__inverse_permutation(dn__permutation permutation)
 {
     switch (permutation) {
     case DN__PERMUTE_REORG: return DN__PERMUTE_REORG3D_REVERSE;
@@ -14899,46 +15359,49 @@ static dn__permutation dn__undoing(dn__permutation permutation)
     return DN__PERMUTE_YOLOV1_TO_GRID;
 }
 
-static void dn__node_back(dn__backward *back, const dn__node *node, dn__value delta)
+/* Emits the nodes that take the delta of a node's output back to its operands. */
+static void dn__node_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     const dn__op *op = &node->op;
-    dn__node turned = dn__turned(node, op->kind, delta, DN__NO_VALUE);
+    dn__node backward = dn__backward_node(node, op->kind, delta, DN__NO_VALUE);
     switch (op->kind) {
-    case DN__OP_CONV: dn__convolve_back(back, node, delta); return;
-    case DN__OP_ADD: dn__add_back(back, node, delta); return;
-    case DN__OP_MULTIPLY: dn__multiply_back(back, node, delta); return;
-    case DN__OP_COPY: dn__copy_back(back, node, delta); return;
+    case DN__OP_CONV: dn__conv_backward(back, node, delta); return;
+    case DN__OP_ADD: dn__add_backward(back, node, delta); return;
+    case DN__OP_MULTIPLY: dn__multiply_backward(back, node, delta); return;
+    case DN__OP_COPY: dn__copy_backward(back, node, delta); return;
     case DN__OP_BATCH_NORM:
-        dn__add_delta(back, node->src[1], delta);
-        turned = dn__turned(node, DN__OP_BATCH_NORM_BACKWARD, delta, node->src[0]);
+        dn__accumulate_delta(back, node->src[1], delta);
+        backward = dn__backward_node(node, DN__OP_BATCH_NORM_BACKWARD, delta, node->src[0]);
         break;
-    case DN__OP_ACTIVATE: turned = dn__turned(node, DN__OP_ACTIVATE_BACKWARD, delta, node->src[0]); break;
+    case DN__OP_ACTIVATE: backward = dn__backward_node(node, DN__OP_ACTIVATE_BACKWARD, delta, node->src[0]); break;
     case DN__OP_POOL:
-        turned =
-            dn__turned(node, DN__OP_POOL_BACKWARD, delta, op->pool.mode == DN__POOL_MAX ? node->src[0] : DN__NO_VALUE);
+        backward = dn__backward_node(node, DN__OP_POOL_BACKWARD, delta,
+                                     op->pool.mode == DN__POOL_MAX ? node->src[0] : DN__NO_VALUE);
         break;
-    case DN__OP_CHANNEL_MAX: turned = dn__turned(node, DN__OP_CHANNEL_MAX_BACKWARD, delta, node->src[0]); break;
+    case DN__OP_CHANNEL_MAX:
+        backward = dn__backward_node(node, DN__OP_CHANNEL_MAX_BACKWARD, delta, node->src[0]);
+        break;
     case DN__OP_UPSAMPLE: { /* the sum of each block, as a scaled mean */
         const dn__window block = {op->upsample.factor, op->upsample.factor, 1, 0};
-        turned = dn__window_node(DN__OP_POOL, delta, block, block);
-        turned.op.pool.mode = DN__POOL_MEAN;
-        turned.op.pool.scale = op->upsample.scale * ((float)block.size * (float)block.size);
+        backward = dn__window_node(DN__OP_POOL, delta, block, block);
+        backward.op.pool.mode = DN__POOL_MEAN;
+        backward.op.pool.scale = op->upsample.scale * ((float)block.size * (float)block.size);
         break;
     }
-    case DN__OP_PERMUTE: turned.op.permute.kind = dn__undoing(op->permute.kind); break;
+    case DN__OP_PERMUTE: backward.op.permute.kind = dn__inverse_permutation(op->permute.kind); break;
     case DN__OP_UNFOLD:
     case DN__OP_FOLD:
-        turned.op.kind = op->kind == DN__OP_FOLD ? DN__OP_UNFOLD : DN__OP_FOLD;
-        turned.op.unfold.offset = 0;
+        backward.op.kind = op->kind == DN__OP_FOLD ? DN__OP_UNFOLD : DN__OP_FOLD;
+        backward.op.unfold.offset = 0;
         break;
-    case DN__OP_CHANNEL_SUM: turned.op.channel_sum.before = op->channel_sum.size - 1 - op->channel_sum.before; break;
+    case DN__OP_CHANNEL_SUM: backward.op.channel_sum.before = op->channel_sum.size - 1 - op->channel_sum.before; break;
     case DN__OP_POWER:
-        turned = dn__node_of(DN__OP_MULTIPLY, dn__scaled(back->b, delta, op->power.exponent));
-        turned.src[1] = dn__power(back->b, node->src[0], op->power.offset, op->power.exponent - 1);
+        backward = dn__node_of(DN__OP_MULTIPLY, dn__scaled(back->b, delta, op->power.exponent));
+        backward.src[1] = dn__power(back->b, node->src[0], op->power.offset, op->power.exponent - 1);
         break;
     case DN__OP_NORMALIZE_CHANNELS:
-        turned = dn__turned(node, DN__OP_NORMALIZE_CHANNELS_BACKWARD, delta,
-                            op->normalize_channels == DN__NORMALIZE_RELU ? node->src[0] : node->dst);
+        backward = dn__backward_node(node, DN__OP_NORMALIZE_CHANNELS_BACKWARD, delta,
+                                     op->normalize_channels == DN__NORMALIZE_RELU ? node->src[0] : node->dst);
         break;
     case DN__OP_SCALE:
     case DN__OP_DROPOUT:
@@ -14948,31 +15411,32 @@ static void dn__node_back(dn__backward *back, const dn__node *node, dn__value de
     case DN__OP_FILL: return;
     default: dn__build_error(back->b, "this layer cannot be trained, as one of its ops has no way back"); return;
     }
-    dn__pass_back(back, turned, node->src[0]);
+    dn__emit_backward(back, backward, node->src[0]);
 }
 
-/* Layers before `settled` behave as they do outside training. Binary weights act through a copy after all the values,
- * and each batch norm's statistics lie after all the deltas. */
-static void dn__ready_forward(dn__graph *graph, int settled, int only_fold)
+/* Readies the forward nodes for training: gives them the offsets of their parameters, makes the layers before
+ * first_training_layer act as in inference, and fuses each batch norm's epilogue. Binary weights are read from a
+ * binarised copy after all the values, and the batch statistics lie after all the deltas. */
+static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int only_fold)
 {
     dn__prune(graph);
     for (int i = 0; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
         dn__op *op = &node->op;
-        int is_frozen = op->layer < settled;
+        int is_frozen = op->layer < first_training_layer;
         if (op->kind == DN__OP_CONV) {
-            op->conv.weights_offset = dn__parameter_place(graph, node->weights);
+            op->conv.weights_offset = dn__parameter_offset(graph, node->weights);
             if (graph->parameters[node->weights].binary)
-                op->conv.weights_offset += (int64_t)graph->floats;
-            op->conv.biases_offset = dn__parameter_place(graph, node->biases);
+                op->conv.weights_offset += (int64_t)graph->parameter_floats;
+            op->conv.biases_offset = dn__parameter_offset(graph, node->biases);
         } else if (op->kind == DN__OP_BATCH_NORM) {
-            op->batch_norm.scales_offset = dn__parameter_place(graph, node->scales);
-            op->batch_norm.biases_offset = dn__parameter_place(graph, node->shifts);
-            op->batch_norm.statistics_offset = (int64_t)graph->floats + graph->statistic_floats;
-            graph->statistic_floats += 2 * (int64_t)graph->variables[node->dst].tensor.c;
+            op->batch_norm.scales_offset = dn__parameter_offset(graph, node->scales);
+            op->batch_norm.biases_offset = dn__parameter_offset(graph, node->shifts);
+            op->batch_norm.statistics_offset = (int64_t)graph->parameter_floats + graph->statistic_floats;
+            graph->statistic_floats += 2 * (int64_t)graph->values[node->dst].tensor.c;
             if (is_frozen)
                 op->batch_norm.mode = DN__BATCH_NORM_FROZEN;
-            dn__absorb_readers(graph, i, only_fold);
+            dn__fuse_readers(graph, i, only_fold);
         } else if (is_frozen && (op->kind == DN__OP_DROPOUT || op->kind == DN__OP_DROPBLOCK)) {
             op->dropout.probability = 0;
         } else if (is_frozen && op->kind == DN__OP_UNFOLD) {
@@ -14983,40 +15447,42 @@ static void dn__ready_forward(dn__graph *graph, int settled, int only_fold)
         dn__cascade_pools(graph);
 }
 
-/* The graph must be built in the whole dialect. Only layers after `frozen` learn. Given a place for the input's delta,
- * it carries the deltas all the way back. */
-static dn_status dn__differentiate(dn__builder *b, int settled, int frozen, int only_fold, dn__value *input_delta)
+/* Adds the backward pass to a graph with losses, whose parameters must hold all their rows. Layers before
+ * first_training_layer act as in inference, and only those after last_frozen get parameter deltas. Given a place for
+ * `input_delta`, it carries the deltas all the way to the input. */
+static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int last_frozen, int only_fold,
+                                   dn__value *input_delta)
 {
     dn__graph *graph = b->graph;
     dn__value input = graph->nodes[0].dst;
-    dn__backward back = {b, DN__NEW(b->arena, dn__value, graph->variable_count),
-                         DN__NEW(b->arena, char, graph->variable_count), frozen};
-    if (!back.deltas || !back.wanted)
-        return dn__out_of_memory(b->error, graph->variable_count * sizeof(dn__value));
-    dn__ready_forward(graph, settled, only_fold);
+    dn__backward back = {b, DN__NEW(b->arena, dn__value, graph->value_count),
+                         DN__NEW(b->arena, char, graph->value_count), last_frozen};
+    if (!back.deltas || !back.needs_delta)
+        return dn__out_of_memory(b->error, graph->value_count * sizeof(dn__value));
+    dn__prepare_forward(graph, first_training_layer, only_fold);
     if (!input_delta)
-        dn__read_planes(graph);
+        dn__bypass_input_copy(graph);
     dn__prune(graph);
-    back.wanted[input] = (char)(input_delta != NULL);
+    back.needs_delta[input] = (char)(input_delta != NULL);
     for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (!node->removed && !node->blocks &&
-            (back.wanted[node->src[0]] || back.wanted[node->src[1]] ||
-             (node->op.layer > frozen && (node->weights || node->scales))))
-            back.wanted[node->dst] = 1;
+        if (!node->removed && !node->stops_gradient &&
+            (back.needs_delta[node->src[0]] || back.needs_delta[node->src[1]] ||
+             (node->op.layer > last_frozen && (node->weights || node->scales))))
+            back.needs_delta[node->dst] = 1;
     for (int i = graph->node_count - 1; i > 0 && !b->status; i--) {
         const dn__node node = graph->nodes[i];
         dn__value delta = node.removed ? DN__NO_VALUE : node.op.kind == DN__OP_LOSS ? node.dst : back.deltas[node.dst];
         b->layer = node.op.layer;
-        b->step = node.op.time_step;
-        if (delta && (node.op.kind == DN__OP_LOSS || node.straight))
-            dn__add_delta(&back, node.src[0], delta);
+        b->time_step = node.op.time_step;
+        if (delta && (node.op.kind == DN__OP_LOSS || node.straight_through))
+            dn__accumulate_delta(&back, node.src[0], delta);
         else if (delta)
-            dn__node_back(&back, &node, delta);
+            dn__node_backward(&back, &node, delta);
     }
     if (input_delta) {
         dn__tensor shape = dn__shape(b, input);
         *input_delta = back.deltas[input] ? back.deltas[input] : dn__constant(b, 0, shape.c, shape.h, shape.w);
-        graph->variables[*input_delta].kept = 1;
+        graph->values[*input_delta].kept = 1;
     }
     graph->grid_count = 0; /* no boxes are decoded */
     return b->status;
@@ -15027,16 +15493,17 @@ static dn_status dn__differentiate(dn__builder *b, int settled, int frozen, int 
 
 typedef struct dn__chart {
     dn_image *image;
-    dn__rectangle plot;
-    float unit;      /* of the font */
-    float low, high; /* the logarithms of the losses at the bottom and the top */
-    int iterations;
+    dn__rectangle plot; /* the area inside the axes */
+    float unit;         /* pixels to a unit of the font */
+    float low, high;    /* the base-10 logarithms of the losses at the bottom and the top */
+    int iterations;     /* at the right edge */
 } dn__chart;
 
 static const unsigned char dn__ink[3] = {60, 60, 60}, dn__rule[3] = {226, 226, 226};
 static const unsigned char dn__loss_ink[3] = {30, 100, 200}, dn__score_ink[3] = {214, 70, 40};
 
-/* `align` is 0 for text that starts at x, 1 for centred text and 2 for text that ends there. */
+/* Writes text centred on y. `align` is 0 for text that starts at x, 1 for centred text and 2 for text that ends there.
+ */
 static void dn__caption(const dn__chart *chart, const char *text, float x, float y, int align, const unsigned char *rgb)
 {
     dn__rectangle at = dn__text_size(text, chart->unit);
@@ -15047,8 +15514,9 @@ static void dn__caption(const dn__chart *chart, const char *text, float x, float
     dn__write_text(chart->image, text, at, chart->unit, rgb);
 }
 
-static void dn__stroke(const dn__chart *chart, const float from[2], const float to[2], float radius,
-                       const unsigned char *rgb)
+/* Draws an antialiased line with round ends. */
+static void dn__draw_line(const dn__chart *chart, const float from[2], const float to[2], float radius,
+                          const unsigned char *rgb)
 {
     float dx = to[0] - from[0], dy = to[1] - from[1], length = dn__maxf(dx * dx + dy * dy, 1e-6f);
     int left = dn__max((int)(dn__minf(from[0], to[0]) - radius), 0),
@@ -15059,23 +15527,26 @@ static void dn__stroke(const dn__chart *chart, const float from[2], const float 
         for (int x = left; x < right; x++) {
             float across = (float)x - from[0], down = (float)y - from[1];
             float along = dn__saturate((across * dx + down * dy) / length);
-            float cover = radius + .5f - hypotf(across - along * dx, down - along * dy);
-            if (cover > 0)
-                dn__paint(chart->image, x, y, rgb, dn__minf(cover, 1));
+            float alpha = radius + .5f - hypotf(across - along * dx, down - along * dy);
+            if (alpha > 0)
+                dn__paint(chart->image, x, y, rgb, dn__minf(alpha, 1));
         }
 }
 
+/* The pixel column of an iteration. */
 static float dn__chart_x(const dn__chart *chart, double iteration)
 {
     return dn__lerp((float)chart->plot.left, (float)chart->plot.right,
                     dn__saturate((float)(iteration / chart->iterations)));
 }
 
+/* The pixel row of a height from 0 to 1. */
 static float dn__chart_y(const dn__chart *chart, float height)
 {
     return dn__lerp((float)chart->plot.bottom, (float)chart->plot.top, dn__saturate(height));
 }
 
+/* Draws the grid and its labels: iterations below, the loss on the left, and the score on the right. */
 static void dn__chart_axes(const dn__chart *chart)
 {
     const dn__rectangle plot = chart->plot;
@@ -15085,7 +15556,7 @@ static void dn__chart_axes(const dn__chart *chart)
     for (int i = 0; i * step <= chart->iterations; i++) {
         float x = dn__chart_x(chart, i * step);
         snprintf(text, sizeof text, "%d", (int)(i * step));
-        dn__fill(chart->image, (int)x, plot.top, (int)x + 1, plot.bottom, dn__rule);
+        dn__fill_rectangle(chart->image, (int)x, plot.top, (int)x + 1, plot.bottom, dn__rule);
         dn__caption(chart, text, x, (float)plot.bottom + 8 * chart->unit, 1, dn__ink);
     }
     for (int percent = 0; percent <= 100; percent += 10) {
@@ -15101,7 +15572,7 @@ static void dn__chart_axes(const dn__chart *chart)
             snprintf(text, sizeof text, "0.%.*s%d", dn__min(-decade - 1, 8), "00000000", digit);
         else
             snprintf(text, sizeof text, "%d", digit * (int)powf(10, (float)decade));
-        dn__fill(chart->image, plot.left, (int)y, plot.right + 1, (int)y + 1, dn__rule);
+        dn__fill_rectangle(chart->image, plot.left, (int)y, plot.right + 1, (int)y + 1, dn__rule);
         dn__caption(chart, text, (float)plot.left - chart->unit, y, 2, dn__loss_ink);
     }
 }
@@ -15117,9 +15588,9 @@ static float dn__chart_curve(const dn__chart *chart, const dn_chart_point *point
             continue;
         float height = scores ? value : (log10f(dn__maxf(value, FLT_MIN)) - chart->low) / (chart->high - chart->low);
         const float to[2] = {dn__chart_x(chart, point->iteration), dn__chart_y(chart, height)};
-        dn__stroke(chart, last < 0 ? to : from, to, .5f * chart->unit, rgb);
+        dn__draw_line(chart, last < 0 ? to : from, to, .5f * chart->unit, rgb);
         if (scores)
-            dn__stroke(chart, to, to, 2 * chart->unit, rgb);
+            dn__draw_line(chart, to, to, 2 * chart->unit, rgb);
         memcpy(from, to, sizeof from);
         last = value;
     }
@@ -15144,7 +15615,7 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
     }
     chart.low = floorf(log10f(dn__minf(dn__maxf(dn__minf(least, most), 1e-5f), 1e6f)));
     chart.high = dn__maxf(ceilf(log10f(dn__minf(most, 1e7f))), chart.low + 1);
-    dn__fill(image, 0, 0, image->width, image->height, paper);
+    dn__fill_rectangle(image, 0, 0, image->width, image->height, paper);
     dn__chart_axes(&chart);
 
     char text[48];
@@ -15162,80 +15633,88 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
  * is loaded. Uses: Network, Images. */
 
 #define DN__LOGGED_MISTAKES 20
-#define DN__MAX_LABELS 100000 /* in one picture */
+#define DN__MAX_LABELS 100000 /* in one image */
 
-typedef struct dn__example {
-    dn_sample sample;
-    dn_image image; /* if it came from memory */
-} dn__example;
+typedef struct dn__dataset_item {
+    dn_sample sample; /* its path and its labels */
+    dn_image image;   /* its pixels if it came from memory, and otherwise empty */
+} dn__dataset_item;
 
 struct dn_dataset {
     dn__arena arena;
     dn_hooks hooks;
-    const char *name;
-    dn__example *examples;
-    int count, classes, mistakes, label_count;
-    int most_labels;   /* in a picture */
+    const char *name; /* of its list, for messages */
+    dn__dataset_item *items;
+    int count;         /* of the items */
+    int classes;       /* the bound on its labels' classes, or 0 for none */
+    int mistakes;      /* that a thorough load has gone past */
+    int label_count;   /* in all images */
+    int max_labels;    /* in one image */
     uint64_t checksum; /* of the labels, and of the pixels or the files' lengths */
 };
 
-/* A list being loaded. */
-typedef struct dn__survey {
+/* A list of images while it is being loaded and checked. */
+typedef struct dn__list_loader {
     dn_dataset *dataset;
     const dn_dataset_options *options;
-    dn__arena scratch; /* for one picture */
+    dn__arena scratch; /* freed after each image */
     dn__warnings warnings;
-    dn_label *labels;
-    int label_count, label_files, mistakes;
-    dn_error first_mistake, first_missing;
-} dn__survey;
+    dn_label *labels; /* of the current image */
+    int label_count;
+    int label_files; /* the images so far that have labels: a file, or for a classifier a word in their path */
+    int mistakes;    /* so far; a thorough load counts them in the dataset instead */
+    dn_error first_mistake;
+    dn_error first_missing; /* says where the first missing label file was sought */
+} dn__list_loader;
 
-/* Notes a failure and lets the survey go on, unless memory has run out. */
-static dn_status dn__note_mistake(dn__survey *survey, const dn_error *mistake, dn_error *error)
+/* Records a mistake and lets the loading go on, so that all are reported together. Only running out of memory ends it.
+ */
+static dn_status dn__note_mistake(dn__list_loader *loader, const dn_error *mistake, dn_error *error)
 {
     if (mistake->status == DN_ERROR_MEMORY)
         return dn__fail(error, mistake->status, "%s", mistake->message);
-    if (survey->options->thorough)
-        survey->dataset->mistakes++;
-    else if (!survey->mistakes++)
-        survey->first_mistake = *mistake;
-    if (survey->mistakes != 1 && survey->mistakes <= DN__LOGGED_MISTAKES)
-        dn__log(&survey->dataset->hooks, mistake);
+    if (loader->options->thorough)
+        loader->dataset->mistakes++;
+    else if (!loader->mistakes++)
+        loader->first_mistake = *mistake;
+    if (loader->mistakes != 1 && loader->mistakes <= DN__LOGGED_MISTAKES)
+        dn__log(&loader->dataset->hooks, mistake);
     return DN_OK;
 }
 
-static void dn__note_doubt(dn__survey *survey, const char *subject, const dn_error *doubt)
+/* Logs a warning: once for each subject, or in a thorough load every time. */
+static void dn__note_warning(dn__list_loader *loader, const char *subject, const dn_error *warning)
 {
-    if (survey->options->thorough)
-        dn__log(&survey->dataset->hooks, doubt);
+    if (loader->options->thorough)
+        dn__log(&loader->dataset->hooks, warning);
     else
-        dn__warn(&survey->warnings, subject, doubt);
+        dn__warn_once(&loader->warnings, subject, warning);
 }
 
-static dn_status dn__add_example(dn_dataset *dataset, const char *path, const dn_label *labels, int count,
-                                 dn_error *error)
+/* Appends an image's path, which may be NULL, and a copy of its labels. */
+static dn_status dn__add_item(dn_dataset *dataset, const char *path, const dn_label *labels, int count, dn_error *error)
 {
     if (count > INT_MAX - dataset->label_count)
         return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: it has over %d labels; split it", dataset->name, INT_MAX);
-    void *examples = dn__grow(&dataset->arena, dataset->examples, dataset->count, sizeof(dn__example));
+    void *items = dn__grow(&dataset->arena, dataset->items, dataset->count, sizeof(dn__dataset_item));
     dn_label *copies = DN__NEW(&dataset->arena, dn_label, count);
     const char *name = path ? dn__copy_text(&dataset->arena, path) : NULL;
-    if (!examples || !copies || (path && !name))
-        return dn__out_of_memory(error, dataset->count * sizeof(dn__example));
+    if (!items || !copies || (path && !name))
+        return dn__out_of_memory(error, dataset->count * sizeof(dn__dataset_item));
     dn_sample sample = {name, copies, count};
     if (count)
         memcpy(copies, labels, count * sizeof *labels);
-    dataset->examples = (dn__example *)examples;
-    dataset->examples[dataset->count++].sample = sample;
+    dataset->items = (dn__dataset_item *)items;
+    dataset->items[dataset->count++].sample = sample;
     dataset->label_count += count;
-    dataset->most_labels = dn__max(dataset->most_labels, count);
+    dataset->max_labels = dn__max(dataset->max_labels, count);
     dataset->checksum = dn__checksum(dataset->checksum, copies, count * sizeof *copies / 4);
     return DN_OK;
 }
 
 /* -- Labels -- */
 
-/* Says what is wrong with a label, or returns 0. */
+/* If a label is invalid, writes what is wrong with it and returns nonzero. */
 static int dn__label_problem(double class_id, dn_box box, int classes, char *problem, size_t size)
 {
     dn_box inside = dn__clip_box(box, dn__box(.5f, .5f, 1, 1));
@@ -15247,43 +15726,44 @@ static int dn__label_problem(double class_id, dn_box box, int classes, char *pro
     if (!dn__is_finite(box.x + box.y + box.width + box.height) || box.width < 0 || box.height < 0)
         return snprintf(problem, size, "the box's size is negative, or no number; give its centre, width and height");
     if (dn__maxf(dn__maxf(box.x, box.y), dn__maxf(box.width, box.height)) > 2)
-        return snprintf(problem, size, "the box seems to be in pixels; divide by the picture's width and height");
+        return snprintf(problem, size, "the box seems to be in pixels; divide by the image's width and height");
     return (inside.width < 0 || inside.height < 0) &&
-           snprintf(problem, size, "the box lies outside the picture; give its centre and size as fractions, 0 to 1");
+           snprintf(problem, size, "the box lies outside the image; give its centre and size as fractions, 0 to 1");
 }
 
-/* Takes five numbers of a label file. */
-static dn_status dn__take_label(dn__survey *survey, const dn__text *text, const double *numbers, dn_error *error)
+/* Checks the five numbers of a label, class, x, y, width and height, clips its box to the image, and adds it. */
+static dn_status dn__add_label(dn__list_loader *loader, const dn__text *text, const double *numbers, dn_error *error)
 {
     const float slack = 1e-3f; /* for rounding */
     dn_label label = {dn__box((float)numbers[1], (float)numbers[2], (float)numbers[3], (float)numbers[4]), 0};
     dn_box inside = dn__clip_box(label.box, dn__box(.5f, .5f, 1, 1));
     char problem[160];
     dn_error note;
-    if (dn__label_problem(numbers[0], label.box, survey->options->classes, problem, sizeof problem)) {
+    if (dn__label_problem(numbers[0], label.box, loader->options->classes, problem, sizeof problem)) {
         dn__fail(&note, DN_ERROR_FORMAT, "%s:%d: %s", text->name, text->line, problem);
-        return dn__note_mistake(survey, &note, error);
+        return dn__note_mistake(loader, &note, error);
     }
     if (inside.width <= 0 || inside.height <= 0) {
         dn__fail(&note, DN_OK, "%s:%d: the box has no area; all such boxes are skipped", text->name, text->line);
-        dn__note_doubt(survey, "area", &note);
+        dn__note_warning(loader, "area", &note);
         return DN_OK;
     }
     if (inside.width < label.box.width - slack || inside.height < label.box.height - slack) {
-        dn__fail(&note, DN_OK, "%s:%d: the box reaches outside its picture; all such boxes are clipped", text->name,
+        dn__fail(&note, DN_OK, "%s:%d: the box reaches outside its image; all such boxes are clipped", text->name,
                  text->line);
-        dn__note_doubt(survey, "outside", &note);
+        dn__note_warning(loader, "outside", &note);
         label.box = inside;
     }
     label.class_id = (int)numbers[0];
-    survey->labels = (dn_label *)dn__grow(&survey->scratch, survey->labels, survey->label_count, sizeof label);
-    if (!survey->labels)
-        return dn__out_of_memory(error, survey->label_count * sizeof label);
-    survey->labels[survey->label_count++] = label;
+    loader->labels = (dn_label *)dn__grow(&loader->scratch, loader->labels, loader->label_count, sizeof label);
+    if (!loader->labels)
+        return dn__out_of_memory(error, loader->label_count * sizeof label);
+    loader->labels[loader->label_count++] = label;
     return DN_OK;
 }
 
-/* A semicolon before a number parts columns. Commas do too, unless something else does and there is no point. */
+/* Rewrites a line as spreadsheets and other locales save it into plain numbers, without its comment. A semicolon
+ * between numbers separates columns. Commas are decimal commas if blanks separate the columns and there is no point. */
 static char *dn__tidy_label_line(char *line)
 {
     for (char *c = line; *c && *c != '#'; c++)
@@ -15297,12 +15777,12 @@ static char *dn__tidy_label_line(char *line)
     return line;
 }
 
-/* A line is a label, perhaps with a score after it, or several labels. */
-static dn_status dn__read_label_line(dn__survey *survey, const dn__text *text, const char *line, dn_error *error)
+/* Parses one line of a label file: a label, perhaps with a score after it, or several labels. */
+static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *text, const char *line, dn_error *error)
 {
     int count = dn__parse_list(line, NULL, 0);
     int labels = count == 6 ? 1 : count % 5 ? 0 : dn__min(count / 5, DN__MAX_LABELS + 1);
-    double one[6], *numbers = labels > 1 ? DN__NEW(&survey->scratch, double, 5 * labels) : one;
+    double one[6], *numbers = labels > 1 ? DN__NEW(&loader->scratch, double, 5 * labels) : one;
     if (!numbers)
         return dn__out_of_memory(error, count * sizeof *numbers);
     dn_error mistake;
@@ -15312,12 +15792,12 @@ static dn_status dn__read_label_line(dn__survey *survey, const dn__text *text, c
                  "%s:%d: the sixth number is not a score from 0 to 1. If it is an angle, export upright boxes instead; "
                  "otherwise remove that column",
                  text->name, text->line);
-        return dn__note_mistake(survey, &mistake, error);
+        return dn__note_mistake(loader, &mistake, error);
     }
     for (int i = 1; i < labels; i++)
         labels = dn__is_whole(numbers[5 * (size_t)i]) ? labels : 0;
     for (int i = 0; i < labels; i++)
-        DN__TRY(dn__take_label(survey, text, &numbers[5 * (size_t)i], error));
+        DN__TRY(dn__add_label(loader, text, &numbers[5 * (size_t)i], error));
     if (labels || !count)
         return DN_OK;
     dn__fail(&mistake, DN_ERROR_FORMAT, "%s:%d: \"%.40s\" %s; a label is five numbers: class, x, y, width and height",
@@ -15325,33 +15805,34 @@ static dn_status dn__read_label_line(dn__survey *survey, const dn__text *text, c
              count < 0   ? "is not all numbers"
              : count < 5 ? "is too short"
                          : "seems to be a polygon, so export boxes instead");
-    return dn__note_mistake(survey, &mistake, error);
+    return dn__note_mistake(loader, &mistake, error);
 }
 
-static dn_status dn__read_labels(dn__survey *survey, const char *path, dn_error *error)
+/* Reads an image's label file. An empty one means background. */
+static dn_status dn__read_labels(dn__list_loader *loader, const char *path, dn_error *error)
 {
-    dn__source source;
+    dn__reader source;
     dn__text text = {path, NULL, 0};
     dn_error mistake;
     int failed =
-        dn__source_open(&source, path, &mistake) ||
-        (source.size && dn__text_read(&text, &source, "a label file", DN__MAX_TEXT_MIB, &survey->scratch, &mistake));
-    dn__source_close(&source);
-    survey->label_files++;
+        dn__reader_open(&source, path, &mistake) ||
+        (source.size && dn__text_read(&text, &source, "a label file", DN__MAX_TEXT_MIB, &loader->scratch, &mistake));
+    dn__reader_close(&source);
+    loader->label_files++;
     if (failed)
-        return dn__note_mistake(survey, &mistake, error);
-    for (char *line; survey->label_count <= DN__MAX_LABELS && text.rest && (line = dn__text_line(&text)) != NULL;)
-        DN__TRY(dn__read_label_line(survey, &text, dn__tidy_label_line(line), error));
-    if (survey->label_count <= DN__MAX_LABELS)
+        return dn__note_mistake(loader, &mistake, error);
+    for (char *line; loader->label_count <= DN__MAX_LABELS && text.rest && (line = dn__text_line(&text)) != NULL;)
+        DN__TRY(dn__read_label_line(loader, &text, dn__tidy_label_line(line), error));
+    if (loader->label_count <= DN__MAX_LABELS)
         return DN_OK;
-    survey->label_count = 0;
-    dn__fail(&mistake, DN_ERROR_FORMAT, "%s:%d: a picture can have at most %d labels; cut it into parts", path,
+    loader->label_count = 0;
+    dn__fail(&mistake, DN_ERROR_FORMAT, "%s:%d: an image can have at most %d labels; cut it into parts", path,
              text.line, DN__MAX_LABELS);
-    return dn__note_mistake(survey, &mistake, error);
+    return dn__note_mistake(loader, &mistake, error);
 }
 
-/* The length of a word for a folder of pictures that starts here, or 0. */
-static size_t dn__pictures_word(const char *s)
+/* The length of "images", "JPEGImages" or "raw" if a string starts with one, in any letter case; or else 0. */
+static size_t dn__images_word_length(const char *s)
 {
     static const char words[][12] = {"jpegimages", "images", "raw"};
     for (int i = 0; i < DN__COUNT(words); i++) {
@@ -15364,16 +15845,17 @@ static size_t dn__pictures_word(const char *s)
     return 0;
 }
 
-/* The place for a picture's labels that comes after `*at`, which starts at -1: first beside it, then with each word
- * for pictures in its path as "labels", from the last to the first. Returns 0 after the last. */
-static int dn__next_label_path(const char *picture, int *at, char path[DN__MAX_PATH])
+/* Iterates over the paths where an image's labels may be: first beside it, and then with each word such as "images" in
+ * its path replaced by "labels", from the last to the first. `*at` starts at -1, and is set to that word's offset.
+ * Returns 0 after the last. */
+static int dn__next_label_path(const char *image, int *at, char path[DN__MAX_PATH])
 {
-    int stem = dn__stem_length(picture), word = 0;
+    int stem = dn__stem_length(image), word = 0;
     int beside = *at < 0;
-    for (*at = beside ? stem : *at - 1; !beside && *at >= 0 && !(word = (int)dn__pictures_word(picture + *at));)
+    for (*at = beside ? stem : *at - 1; !beside && *at >= 0 && !(word = (int)dn__images_word_length(image + *at));)
         --*at;
-    return *at >= 0 && snprintf(path, DN__MAX_PATH, "%.*s%s%.*s.txt", *at, picture, beside ? "" : "labels",
-                                dn__max(stem - *at - word, 0), picture + *at + word) < DN__MAX_PATH;
+    return *at >= 0 && snprintf(path, DN__MAX_PATH, "%.*s%s%.*s.txt", *at, image, beside ? "" : "labels",
+                                dn__max(stem - *at - word, 0), image + *at + word) < DN__MAX_PATH;
 }
 
 /* Looks for a label file at a path from dn__next_label_path, also as .TXT and in Labels/. If there is none, the path is
@@ -15425,18 +15907,19 @@ DARKNET_API int dn_label_path(char *path, size_t size, const char *image)
     return *best && (size_t)snprintf(path, size, "%s", best) < size ? exists : -1;
 }
 
-static dn_status dn__find_labels(dn__survey *survey, const char *picture, dn_error *error)
+/* Finds and reads an image's label file. An image without one counts as background. */
+static dn_status dn__find_labels(dn__list_loader *loader, const char *image, dn_error *error)
 {
     char path[DN__MAX_PATH], tried[700] = "";
-    for (int at = -1; dn__next_label_path(picture, &at, path);) {
+    for (int at = -1; dn__next_label_path(image, &at, path);) {
         if (dn__label_file_exists(path, at))
-            return dn__read_labels(survey, path, error);
+            return dn__read_labels(loader, path, error);
         snprintf(tried + strlen(tried), sizeof tried - strlen(tried), "%s%.300s", *tried ? " and " : "", path);
     }
-    if (survey->options->thorough)
-        dn__note(&survey->dataset->hooks, "%s: it has no label file, and counts as background", picture);
-    if (!survey->first_missing.status)
-        dn__fail(&survey->first_missing, DN_ERROR_FILE, "for %s, the places tried were %s", picture, tried);
+    if (loader->options->thorough)
+        dn__log_format(&loader->dataset->hooks, "%s: it has no label file, and counts as background", image);
+    if (!loader->first_missing.status)
+        dn__fail(&loader->first_missing, DN_ERROR_FILE, "for %s, the places tried were %s", image, tried);
     return DN_OK;
 }
 
@@ -15445,8 +15928,8 @@ static int dn__is_letter_or_digit(int c)
     return dn__is_digit(c) || (dn__lower(c) >= 'a' && dn__lower(c) <= 'z') || c & 128;
 }
 
-/* How surely a word at this place of a path names the picture's class. Best is the whole name of the file or its
- * folder, then a word of its own, then a part of one; of two alike, the later and then the longer. */
+/* A score for how surely a class's word at this position of a path names the image's class. Best is the whole name of
+ * the file or its folder, then a word of its own, then a part of one; of two alike, the later and then the longer. */
 static size_t dn__class_evidence(const char *path, const char *stem_end, const char *at, size_t length)
 {
     const char *end = at + length, *part_end = end - 1 + strcspn(end - 1, "/\\");
@@ -15454,133 +15937,139 @@ static size_t dn__class_evidence(const char *path, const char *stem_end, const c
         (at == path || !dn__is_letter_or_digit((unsigned char)at[-1])) && !dn__is_letter_or_digit((unsigned char)*end);
     int is_name = (at == path || strchr("/\\", at[-1])) &&
                   (end == stem_end || (end == part_end && *end && !strpbrk(end + 1, "/\\")));
-    size_t place =
+    size_t position =
         is_name && end != stem_end ? DN__MAX_PATH - 1 : (size_t)(part_end - path); /* a folder before 3/7.png */
-    return end > stem_end ? 0 : (((size_t)is_word + is_name) * DN__MAX_PATH + place) * DN__MAX_PATH + length;
+    return end > stem_end ? 0 : (((size_t)is_word + is_name) * DN__MAX_PATH + position) * DN__MAX_PATH + length;
 }
 
-static dn_status dn__find_class(dn__survey *survey, const char *picture, dn_error *error)
+/* Labels a classifier's image with the class whose word has the best evidence in its path. */
+static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_error *error)
 {
-    const dn_names *words = survey->options->words;
-    const char *stem_end = picture + dn__stem_length(picture);
+    const dn_names *words = loader->options->words;
+    const char *stem_end = image + dn__stem_length(image);
     size_t best = 0, second = 0;
     dn_label label = {dn__box(.5f, .5f, 1, 1), -1};
     for (int id = 0; id < words->count; id++)
-        for (const char *at = picture; *words->items[id] && (at = strstr(at, words->items[id])) != NULL; at++) {
-            size_t evidence = dn__class_evidence(picture, stem_end, at, strlen(words->items[id]));
+        for (const char *at = image; *words->items[id] && (at = strstr(at, words->items[id])) != NULL; at++) {
+            size_t evidence = dn__class_evidence(image, stem_end, at, strlen(words->items[id]));
             size_t loser = evidence > best ? best : evidence;
             second = id != label.class_id && loser > second ? loser : second;
             label.class_id = evidence > best ? id : label.class_id;
             best = evidence > best ? evidence : best;
         }
     if (best && best == second) {
-        dn_error doubt;
-        dn__fail(&doubt, DN_OK,
-                 "%s: its name holds several classes' labels, and %.60s is taken; give each class a folder", picture,
+        dn_error warning;
+        dn__fail(&warning, DN_OK,
+                 "%s: its name holds several classes' labels, and %.60s is taken; give each class a folder", image,
                  words->items[label.class_id]);
-        dn__note_doubt(survey, "several", &doubt);
+        dn__note_warning(loader, "several", &warning);
     }
-    if (label.class_id < 0 || (survey->options->classes && label.class_id >= survey->options->classes)) {
+    if (label.class_id < 0 || (loader->options->classes && label.class_id >= loader->options->classes)) {
         dn_error mistake;
-        dn__fail(&mistake, DN_ERROR_FORMAT, "%s: %s", picture,
+        dn__fail(&mistake, DN_ERROR_FORMAT, "%s: %s", image,
                  label.class_id < 0
                      ? "no class's label is a part of this path; put one in the name of the file or its folder"
                      : "its label comes after the network's last class; give the network more outputs");
-        return dn__note_mistake(survey, &mistake, error);
+        return dn__note_mistake(loader, &mistake, error);
     }
-    survey->labels = DN__NEW(&survey->scratch, dn_label, 1);
-    if (!survey->labels)
+    loader->labels = DN__NEW(&loader->scratch, dn_label, 1);
+    if (!loader->labels)
         return dn__out_of_memory(error, sizeof label);
-    survey->labels[survey->label_count++] = label;
-    survey->label_files++;
+    loader->labels[loader->label_count++] = label;
+    loader->label_files++;
     return DN_OK;
 }
 
 /* -- Lists -- */
 
-/* A JPEG or PNG that ends as it should is taken on trust, unless it is to be `decoded`. */
-static dn_status dn__check_picture(dn_dataset *dataset, const char *path, int decoded, dn_error *error)
+/* Checks that an image can be read. A JPEG or PNG that ends as it should is taken on trust, unless it is to be
+ * `decoded`. */
+static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int decoded, dn_error *error)
 {
-    dn__source source;
+    dn__reader source;
     dn_image image = {NULL, 0, 0, 0, DN_RGB, NULL};
     unsigned char end[8] = {0};
-    dn_status status = dn__source_open(&source, path, error);
+    dn_status status = dn__reader_open(&source, path, error);
     if (!status && source.size > sizeof end)
-        status = dn__source_read(&source, source.size - sizeof end, end, sizeof end, error);
-    int whole = (dn__starts_with(&source, 0, "\xff\xd8\xff") && !memcmp(end + 6, "\xff\xd9", 2)) ||
-                (dn__starts_with(&source, 0, "\x89PNG") && !memcmp(end, "IEND", 4));
-    if (!status && (decoded || !whole))
+        status = dn__read_at(&source, source.size - sizeof end, end, sizeof end, error);
+    int ends_properly = (dn__has_magic(&source, 0, "\xff\xd8\xff") && !memcmp(end + 6, "\xff\xd9", 2)) ||
+                        (dn__has_magic(&source, 0, "\x89PNG") && !memcmp(end, "IEND", 4));
+    if (!status && (decoded || !ends_properly))
         status = dn__image_load(&image, &source, &dataset->hooks, error);
     dataset->checksum += source.size;
-    dn__source_close(&source);
+    dn__reader_close(&source);
     dn_image_free(&image);
     return status;
 }
 
-static dn_status dn__survey_picture(dn__survey *survey, const dn__text *list, const char *line, dn_error *error)
+/* Checks the image that one line of a list names, reads its labels, and adds it to the dataset. */
+static dn_status dn__load_list_line(dn__list_loader *loader, const dn__text *list, const char *line, dn_error *error)
 {
-    dn_dataset *dataset = survey->dataset;
-    const char *path = dn__resolve_path(line, list->name, &survey->scratch);
+    dn_dataset *dataset = loader->dataset;
+    const char *path = dn__resolve_path(line, list->name, &loader->scratch);
     dn_error mistake;
-    survey->labels = NULL;
-    survey->label_count = 0;
+    loader->labels = NULL;
+    loader->label_count = 0;
     if (!path)
         return dn__out_of_memory(error, strlen(line));
-    if (!survey->options->unchecked &&
-        dn__check_picture(dataset, path, !dataset->count || survey->options->thorough, &mistake)) {
+    if (!loader->options->unchecked &&
+        dn__check_image_file(dataset, path, !dataset->count || loader->options->thorough, &mistake)) {
         dn__fail(&mistake, mistake.status, "%s:%d: %s", list->name, list->line, mistake.message);
-        return dn__note_mistake(survey, &mistake, error);
+        return dn__note_mistake(loader, &mistake, error);
     }
-    if (!survey->options->unlabelled)
-        DN__TRY(survey->options->words ? dn__find_class(survey, path, error) : dn__find_labels(survey, path, error));
-    return dn__add_example(dataset, path, survey->labels, survey->label_count, error);
+    if (!loader->options->unlabelled)
+        DN__TRY(loader->options->words ? dn__find_class(loader, path, error) : dn__find_labels(loader, path, error));
+    return dn__add_item(dataset, path, loader->labels, loader->label_count, error);
 }
 
-static dn_status dn__conclude_survey(const dn__survey *survey, dn_error *error)
+/* After the last line: fails with the first mistake, or for a list without images or labels, and warns of missing label
+ * files. */
+static dn_status dn__finish_list(const dn__list_loader *loader, dn_error *error)
 {
-    const dn_dataset *dataset = survey->dataset;
-    const dn_error *first = &survey->first_mistake;
-    if (survey->mistakes > 1)
+    const dn_dataset *dataset = loader->dataset;
+    const dn_error *first = &loader->first_mistake;
+    if (loader->mistakes > 1)
         return dn__fail(error, first->status, "%.800s (the first of %d mistakes in %s)", first->message,
-                        survey->mistakes, dataset->name);
-    if (survey->mistakes)
+                        loader->mistakes, dataset->name);
+    if (loader->mistakes)
         return dn__fail(error, first->status, "%s", first->message);
     if (!dataset->count && !dataset->mistakes)
-        return dn__fail(error, DN_ERROR_FORMAT, "%s: it lists no pictures; give each one's path a line", dataset->name);
-    if (survey->options->unlabelled || !survey->first_missing.status ||
-        (survey->options->thorough && survey->label_files))
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: it lists no images; give each one's path a line", dataset->name);
+    if (loader->options->unlabelled || !loader->first_missing.status ||
+        (loader->options->thorough && loader->label_files))
         return DN_OK;
-    if (!survey->label_files)
-        return dn__fail(error, DN_ERROR_FILE, "%s: none of its pictures has a label file; %s", dataset->name,
-                        survey->first_missing.message);
-    dn__note(&dataset->hooks, "%s: %d of its %d pictures have no label file, and count as background; %s",
-             dataset->name, dataset->count - survey->label_files, dataset->count, survey->first_missing.message);
+    if (!loader->label_files)
+        return dn__fail(error, DN_ERROR_FILE, "%s: none of its images has a label file; %s", dataset->name,
+                        loader->first_missing.message);
+    dn__log_format(&dataset->hooks, "%s: %d of its %d images have no label file, and count as background; %s",
+                   dataset->name, dataset->count - loader->label_files, dataset->count, loader->first_missing.message);
     return DN_OK;
 }
 
+/* Loads a list that has an image's path on each line. */
 static dn_status dn__read_list(dn_dataset *dataset, const char *path, const dn_dataset_options *options,
                                dn__arena *arena, dn_error *error)
 {
-    dn__survey survey;
+    dn__list_loader loader;
     dn__text list;
     dataset->name = dn__copy_text(&dataset->arena, path);
     if (!dataset->name)
         return dn__out_of_memory(error, strlen(path));
-    memset(&survey, 0, sizeof survey);
-    survey.dataset = dataset;
-    survey.options = options;
-    survey.warnings.hooks = &dataset->hooks;
-    DN__TRY(dn__text_load(&list, path, "a list of pictures", DN__MAX_LIST_MIB, arena, error));
+    memset(&loader, 0, sizeof loader);
+    loader.dataset = dataset;
+    loader.options = options;
+    loader.warnings.hooks = &dataset->hooks;
+    DN__TRY(dn__text_load(&list, path, "a list of images", DN__MAX_LIST_MIB, arena, error));
     for (char *line; (line = dn__text_line(&list)) != NULL;) {
         if (!*line || (*line == '#' && !dn__file_exists(line)))
             continue;
         DN__TRY(dn__poll_stop(&dataset->hooks, error));
-        survey.scratch = dn__arena_on(&dataset->hooks);
-        dn_status status = dn__survey_picture(&survey, &list, dn__unquote(line), error);
-        dn__release(survey.scratch.blocks);
+        loader.scratch = dn__arena_on(&dataset->hooks);
+        dn_status status = dn__load_list_line(&loader, &list, dn__unquote(line), error);
+        dn__release(loader.scratch.blocks);
         DN__TRY(status);
     }
-    return dn__conclude_survey(&survey, error);
+    return dn__finish_list(&loader, error);
 }
 
 DARKNET_API dn_status dn_dataset_load(dn_dataset **dataset, const char *list, const dn_dataset_options *options,
@@ -15623,22 +16112,22 @@ DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image,
     DN__TRY(dn__check_image(image, error));
     for (int i = 0; i < count; i++)
         if (dn__label_problem(labels[i].class_id, labels[i].box, dataset->classes, problem, sizeof problem))
-            return dn__fail(error, DN_ERROR_ARGUMENT, "label %d of picture %d: %s", i, dataset->count, problem);
+            return dn__fail(error, DN_ERROR_ARGUMENT, "label %d of image %d: %s", i, dataset->count, problem);
     dn_image copy = {NULL, 0, 0, 0, DN_RGB, NULL};
     DN__TRY(dn__copy_as_rgb(&copy, image, 0, &dataset->hooks, error));
     dataset->checksum = dn__checksum(dataset->checksum, copy.pixels, (size_t)copy.stride * copy.height / 4);
-    dn_status status = dn__add_example(dataset, NULL, labels, count, error);
+    dn_status status = dn__add_item(dataset, NULL, labels, count, error);
     if (status)
         dn_image_free(&copy);
     else
-        dataset->examples[dataset->count - 1].image = copy;
+        dataset->items[dataset->count - 1].image = copy;
     return status;
 }
 
 DARKNET_API void dn_dataset_free(dn_dataset *dataset)
 {
     for (int i = 0; dataset && i < dataset->count; i++)
-        dn_image_free(&dataset->examples[i].image);
+        dn_image_free(&dataset->items[i].image);
     if (dataset)
         dn__release(dataset->arena.blocks);
 }
@@ -15648,40 +16137,42 @@ DARKNET_API int dn_dataset_mistakes(const dn_dataset *dataset) { return dataset 
 
 DARKNET_API const dn_sample *dn_dataset_sample(const dn_dataset *dataset, int index)
 {
-    return index >= 0 && index < dn_dataset_count(dataset) ? &dataset->examples[index].sample : NULL;
+    return index >= 0 && index < dn_dataset_count(dataset) ? &dataset->items[index].sample : NULL;
 }
 
-/* Gives a picture for dn_image_free, which leaves the pixels of one from memory alone. */
-static dn_status dn__dataset_picture(const dn_dataset *dataset, int index, dn_image *image, const dn_hooks *hooks,
-                                     dn_error *error)
+/* Decodes a dataset's image, or lends one that came from memory. Either is for dn_image_free. */
+static dn_status dn__dataset_image(const dn_dataset *dataset, int index, dn_image *image, const dn_hooks *hooks,
+                                   dn_error *error)
 {
-    const dn__example *example = &dataset->examples[index];
-    *image = example->image;
+    const dn__dataset_item *item = &dataset->items[index];
+    *image = item->image;
     image->memory = NULL;
-    return example->sample.path ? dn_image_load(image, example->sample.path, hooks, error) : DN_OK;
+    return item->sample.path ? dn_image_load(image, item->sample.path, hooks, error) : DN_OK;
 }
 
-/* A dataset may have been loaded without a limit on its classes, or for another network. */
+/* Checks that a dataset suits a network of so many classes. It may have been loaded without a limit on those, or for
+ * another. */
 static dn_status dn__check_dataset(const dn_dataset *dataset, const dn_net *net, int classes, dn_error *error)
 {
-    int channels = net->graph.variables[DN__INPUT].tensor.c;
+    int channels = net->graph.values[DN__INPUT].tensor.c;
     if (!dn_dataset_count(dataset))
-        return dn__fail(error, DN_ERROR_ARGUMENT, "the dataset has no pictures");
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the dataset has no images");
     if (channels != 1 && channels != 3)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and a picture has 1 or 3",
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and an image has 1 or 3",
                         net->model->description.name, channels);
-    for (const dn__example *example = dataset->examples; example < dataset->examples + dataset->count; example++)
-        for (int i = 0; i < example->sample.count; i++)
-            if (example->sample.labels[i].class_id >= classes)
+    for (const dn__dataset_item *item = dataset->items; item < dataset->items + dataset->count; item++)
+        for (int i = 0; i < item->sample.count; i++)
+            if (item->sample.labels[i].class_id >= classes)
                 return dn__fail(error, DN_ERROR_FORMAT, "%s: it has a label of class %d, but %s has only 0 to %d",
-                                example->sample.path ? example->sample.path : dataset->name,
-                                example->sample.labels[i].class_id, net->model->description.name, classes - 1);
+                                item->sample.path ? item->sample.path : dataset->name, item->sample.labels[i].class_id,
+                                net->model->description.name, classes - 1);
     return DN_OK;
 }
 
 /* == Anchors ==========================================================================================================
  * The sizes that fit a dataset's labels best, by k-means with the IoU as its measure, as in YOLOv2. Uses: Datasets. */
 
+/* The index of the anchor whose IoU with a box of this size is highest, and that IoU. */
 static int dn__nearest_anchor(dn_box size, const dn_box *anchors, int count, float *iou)
 {
     int best = 0;
@@ -15694,7 +16185,7 @@ static int dn__nearest_anchor(dn_box size, const dn_box *anchors, int count, flo
     return best;
 }
 
-/* As in k-means++, each next anchor is a size that those so far are likely to fit badly. */
+/* k-means++ initialisation: each next anchor is a label's size, drawn with a weight of (1 - its best IoU so far)^2. */
 static void dn__seed_anchors(const dn_box *sizes, int total, dn_box *anchors, int count, dn__rng *rng)
 {
     for (int k = 0; k < count; k++) {
@@ -15710,21 +16201,21 @@ static void dn__seed_anchors(const dn_box *sizes, int total, dn_box *anchors, in
 }
 
 /* Lloyd's algorithm: moves each anchor to the mean of the sizes that are nearest to it, until none moves. */
-static dn_status dn__settle_anchors(const dn_box *sizes, int total, dn_box *anchors, int count, double *mean_iou,
-                                    const dn_hooks *hooks, dn_error *error)
+static dn_status dn__kmeans(const dn_box *sizes, int total, dn_box *anchors, int count, double *mean_iou,
+                            const dn_hooks *hooks, dn_error *error)
 {
-    double fit = 0;
-    for (int round = 0, moved = 1; moved && round < 1000; round++) {
+    double iou_sum = 0;
+    for (int iteration = 0, moved = 1; moved && iteration < 1000; iteration++) {
         DN__TRY(dn__poll_stop(hooks, error));
         double sums[DN__MAX_ANCHORS][3] = {{0}};
-        fit = moved = 0;
+        iou_sum = moved = 0;
         for (int i = 0; i < total; i++) {
             float iou;
             double *sum = sums[dn__nearest_anchor(sizes[i], anchors, count, &iou)];
             sum[0] += sizes[i].width;
             sum[1] += sizes[i].height;
             sum[2]++;
-            fit += iou;
+            iou_sum += iou;
         }
         for (int k = 0; k < count; k++) {
             dn_box mean = sums[k][2] ? dn__box(0, 0, (float)(sums[k][0] / sums[k][2]), (float)(sums[k][1] / sums[k][2]))
@@ -15733,10 +16224,11 @@ static dn_status dn__settle_anchors(const dn_box *sizes, int total, dn_box *anch
             anchors[k] = mean;
         }
     }
-    *mean_iou = fit / total;
+    *mean_iou = iou_sum / total;
     return DN_OK;
 }
 
+/* Writes the anchors' widths and heights, sorted by area, the smallest first. */
 static void dn__write_anchors(const dn_box *found, int count, float *anchors)
 {
     for (int k = 0; k < count; k++) {
@@ -15764,7 +16256,7 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
         *sizes = (dn_box *)dn__allocate(&dataset->hooks, dn__array_bytes(total, sizeof *sizes)), *size = sizes;
     if (!sizes)
         return dn__out_of_memory(error, total * sizeof *sizes);
-    for (const dn__example *example = dataset->examples; example < dataset->examples + dataset->count; example++)
+    for (const dn__dataset_item *example = dataset->items; example < dataset->items + dataset->count; example++)
         for (int i = 0; i < example->sample.count; i++)
             *size++ = dn__box(0, 0, example->sample.labels[i].box.width, example->sample.labels[i].box.height);
 
@@ -15774,7 +16266,7 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
     for (int tries = dn__clamp(500000 / total, 1, 10); tries && !status; tries--) {
         dn__seed_anchors(sizes, total, found, count, &rng);
         double fit = -1;
-        status = dn__settle_anchors(sizes, total, found, count, &fit, &dataset->hooks, error);
+        status = dn__kmeans(sizes, total, found, count, &fit, &dataset->hooks, error);
         if (fit > best)
             dn__write_anchors(found, count, anchors);
         best = fmax(best, fit);
@@ -15872,8 +16364,8 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
         DN__TRY(dn__cfg_set_int(cfg, layer, "classes", classes, error));
         DN__TRY(dn__tailor_anchors(cfg, layer, graph->layers[head->kind == DN__HEAD_REGION ? layer : 0].input, dataset,
                                    seed, &anchors, error));
-        if (dataset->most_labels > dn_cfg_number(cfg, layer, "max"))
-            DN__TRY(dn__cfg_set_int(cfg, layer, "max", dataset->most_labels, error));
+        if (dataset->max_labels > dn_cfg_number(cfg, layer, "max"))
+            DN__TRY(dn__cfg_set_int(cfg, layer, "max", dataset->max_labels, error));
     }
     return DN_OK;
 }
@@ -15906,8 +16398,8 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
                         "dn_cfg_tailor needs a cfg and a dataset, and no option may be negative");
     int highest_class = 0;
     for (int i = 0; i < dataset->count; i++)
-        for (int k = 0; k < dataset->examples[i].sample.count; k++)
-            highest_class = dn__max(highest_class, dataset->examples[i].sample.labels[k].class_id);
+        for (int k = 0; k < dataset->items[i].sample.count; k++)
+            highest_class = dn__max(highest_class, dataset->items[i].sample.labels[k].class_id);
     int classes = options->classes ? options->classes : dn__min(highest_class, DN__MAX_NUMBER) + 1;
     dn_net *before = NULL, *after = NULL;
     dn_status status = dn__build_edited(&before, cfg, error);
@@ -15926,7 +16418,8 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
  * Data parallelism over the host's two collectives: the ranks agree at the start, and all-reduce the deltas of a
  * backward pass while it goes on. Uses: Network, Training contract. */
 
-static dn_status dn__settle_ranks(dn_ranks *ranks, const dn_ranks *given, dn_error *error)
+/* Checks the host's ranks and copies them; without any, makes a single rank that has no collectives. */
+static dn_status dn__resolve_ranks(dn_ranks *ranks, const dn_ranks *given, dn_error *error)
 {
     const dn_ranks alone = {0, 1, NULL, NULL, NULL};
     *ranks = alone;
@@ -15936,66 +16429,69 @@ static dn_status dn__settle_ranks(dn_ranks *ranks, const dn_ranks *given, dn_err
     return DN_OK;
 }
 
-static dn_status dn__check_reach(const dn_ranks *ranks, int failed, dn_error *error)
+/* Turns the failure of one of the host's collectives into an error. */
+static dn_status dn__collective_status(const dn_ranks *ranks, int failed, dn_error *error)
 {
     return failed ? dn__fail(error, DN_ERROR_RANKS,
                              "rank %d has lost touch with the others, of which one may have died", ranks->rank)
                   : DN_OK;
 }
 
+/* Gives every rank the bytes of rank `from`. Does nothing for a single rank. */
 static dn_status dn__broadcast(const dn_ranks *ranks, int from, void *bytes, size_t count, dn_error *error)
 {
-    return dn__check_reach(ranks, count && ranks->broadcast && ranks->broadcast(ranks->user, from, bytes, count),
-                           error);
+    return dn__collective_status(ranks, count && ranks->broadcast && ranks->broadcast(ranks->user, from, bytes, count),
+                                 error);
 }
 
-static dn_status dn__sum_over(const dn_ranks *ranks, float *values, size_t count, dn_error *error)
+/* Sums host floats over the ranks, in place. Does nothing for a single rank. */
+static dn_status dn__all_reduce(const dn_ranks *ranks, float *values, size_t count, dn_error *error)
 {
-    return dn__check_reach(ranks, count && ranks->sum && ranks->sum(ranks->user, values, count), error);
+    return dn__collective_status(ranks, count && ranks->sum && ranks->sum(ranks->user, values, count), error);
 }
 
 /* -- Agreeing -- */
 
-/* What a rank says of itself. */
-typedef struct dn__vote {
-    dn_error outcome;
-    uint64_t facts[4]; /* checksums */
-    int need;
-    uint64_t card; /* 0 for the CPU */
-    int sharers;   /* of that card, as the vote shows */
-} dn__vote;
+/* What each rank tells the others before they start, so that all fail or go on together. */
+typedef struct dn__rank_report {
+    dn_error outcome;      /* of its set-up so far */
+    uint64_t checksums[4]; /* of what must be the same on all ranks */
+    int subdivisions;      /* that it needs to fit its memory; dn__agree raises it to the most of any rank */
+    uint64_t device_id;    /* of its GPU; 0 for the CPU */
+    int ranks_on_device;   /* set by dn__agree: the ranks that use this GPU, itself included */
+} dn__rank_report;
 
-/* Gives every rank the first failure of any, or else the first difference; and the greatest need, and its sharers.
- * `subjects` names the facts. */
-static dn_status dn__agree(const dn_ranks *ranks, dn__vote *own, const char *subjects, dn_error *error)
+/* Exchanges the ranks' reports. Every rank then fails alike: with the first failure of any, or else at the first
+ * checksum that differs from rank 0's. `subjects` names the checksums, as "cfg|weights". */
+static dn_status dn__agree(const dn_ranks *ranks, dn__rank_report *own, const char *subjects, dn_error *error)
 {
-    dn__vote first = *own;
+    dn__rank_report first = *own;
     dn_error failure = {DN_OK, ""}, difference = failure;
-    int need = own->need, sharers = 0;
+    int subdivisions = own->subdivisions, ranks_on_device = 0;
     for (int from = 0; from < ranks->count; from++) {
-        dn__vote vote = *own;
-        DN__TRY(dn__broadcast(ranks, from, &vote, sizeof vote, error));
-        first = from ? first : vote;
-        need = dn__max(need, vote.need);
-        sharers += from == ranks->rank || (vote.card && vote.card == own->card);
-        if (vote.outcome.status && !failure.status && from)
-            dn__fail(&vote.outcome, vote.outcome.status, "rank %d: %.1000s", from, vote.outcome.message);
-        failure = failure.status ? failure : vote.outcome;
+        dn__rank_report report = *own;
+        DN__TRY(dn__broadcast(ranks, from, &report, sizeof report, error));
+        first = from ? first : report;
+        subdivisions = dn__max(subdivisions, report.subdivisions);
+        ranks_on_device += from == ranks->rank || (report.device_id && report.device_id == own->device_id);
+        if (report.outcome.status && !failure.status && from)
+            dn__fail(&report.outcome, report.outcome.status, "rank %d: %.1000s", from, report.outcome.message);
+        failure = failure.status ? failure : report.outcome;
         const char *subject = subjects;
         for (int i = 0; subject && !difference.status; i++, subject = dn__next_word(subject))
-            if (vote.facts[i] != first.facts[i])
+            if (report.checksums[i] != first.checksums[i])
                 dn__fail(&difference, DN_ERROR_ARGUMENT,
                          "ranks 0 and %d differ in their %.*s; give every rank the same files and options", from,
                          (int)strcspn(subject, "|"), subject);
     }
-    own->need = need;
-    own->sharers = sharers;
+    own->subdivisions = subdivisions;
+    own->ranks_on_device = ranks_on_device;
     failure = failure.status ? failure : difference;
     return failure.status ? dn__fail(error, failure.status, "%s", failure.message) : DN_OK;
 }
 
 /* A checksum of a network's structure and input size. */
-static uint64_t dn__cfg_checksum(const dn_net *net)
+static uint64_t dn__net_checksum(const dn_net *net)
 {
     const dn__description *description = &net->model->description;
     return description->front_end->checksum(description,
@@ -16008,30 +16504,37 @@ static uint64_t dn__cfg_checksum(const dn_net *net)
  * pass through the host once its whole pass has ended. */
 
 #define DN__BUCKETS 16
-#define DN__LEAST_BUCKET (1 << 16) /* floats */
+#define DN__MIN_BUCKET_FLOATS (1 << 16) /* floats */
 
-typedef struct dn__exchange {
+/* The bucketed all-reduce of the parameters' deltas. Bucket 0 holds the last layers', which are ready first. */
+typedef struct dn__gradient_sync {
     dn_ranks ranks;
-    dn_net *pass;
-    size_t floats, bucket_floats;
-    float *staging;                /* a bucket, for a GPU */
-    int buckets, ops[DN__BUCKETS]; /* that must have finished before each */
-    int ready, is_abandoned;       /* the first counts buckets */
-    dn_error failure;
+    dn_net *net;          /* the training network whose backward pass is running */
+    size_t floats;        /* of all deltas */
+    size_t bucket_floats; /* of each bucket but the last */
+    int buckets;
+    int ops_needed[DN__BUCKETS]; /* the ops that must have finished before each bucket is complete */
+    int ready_buckets;           /* that are complete so far; changed atomically */
+    int is_abandoned;            /* the backward pass has failed, so nothing more is summed */
+    dn_error failure;            /* of a sum */
+    void *communicator;          /* of the backend's dn__collective, or NULL to sum through the host */
+    float *staging;              /* for a GPU without one: a bucket in the host's memory */
+    /* On the CPU, a thread sums beside the backward pass. */
     dn__thread thread;
-    dn__signal signal;
-    int has_signal, is_running;
-    void *link;
-} dn__exchange;
+    dn__condition condition; /* wakes it when ready_buckets rises */
+    int has_condition, is_running;
+} dn__gradient_sync;
 
-static dn_status dn__exchange_open(dn__exchange *x, size_t floats, int on_device, dn__arena *arena, dn_error *error)
+/* Cuts so many deltas into buckets. */
+static dn_status dn__gradient_sync_open(dn__gradient_sync *sync, size_t floats, int on_device, dn__arena *arena,
+                                        dn_error *error)
 {
-    x->floats = floats;
-    x->buckets = (int)fmin(fmax((double)floats / DN__LEAST_BUCKET, 1), DN__BUCKETS);
-    x->bucket_floats = (floats + x->buckets - 1) / x->buckets;
-    x->has_signal = !on_device && dn__signal_open(&x->signal);
-    x->staging = on_device ? DN__NEW(arena, float, x->bucket_floats) : NULL;
-    return on_device && !x->staging ? dn__out_of_memory(error, x->bucket_floats * sizeof(float)) : DN_OK;
+    sync->floats = floats;
+    sync->buckets = (int)fmin(fmax((double)floats / DN__MIN_BUCKET_FLOATS, 1), DN__BUCKETS);
+    sync->bucket_floats = (floats + sync->buckets - 1) / sync->buckets;
+    sync->has_condition = !on_device && dn__condition_open(&sync->condition);
+    sync->staging = on_device ? DN__NEW(arena, float, sync->bucket_floats) : NULL;
+    return on_device && !sync->staging ? dn__out_of_memory(error, sync->bucket_floats * sizeof(float)) : DN_OK;
 }
 
 /* The all-reduce of a network's GPU backend, or NULL. */
@@ -16040,82 +16543,91 @@ static const dn__collective *dn__collective_of(const dn_net *net)
     return net->backend->training ? net->backend->training->collective : NULL;
 }
 
-static void dn__exchange_unlink(dn__exchange *x, dn_net *net, int is_urgent)
+/* Closes the GPUs' communicator, if there is one, so that later sums go through the host. */
+static void dn__close_communicator(dn__gradient_sync *sync, dn_net *net, int is_urgent)
 {
-    if (x->link)
-        net->backend->training->collective->close(x->link, &net->plan, is_urgent);
-    x->link = NULL;
+    if (sync->communicator)
+        net->backend->training->collective->close(sync->communicator, &net->plan, is_urgent);
+    sync->communicator = NULL;
 }
 
-/* Opens a link if every rank can, and no two have the same device. `net` must last as long as the link. */
-static dn_status dn__exchange_link(dn__exchange *x, dn_net *net, int sharers, dn_error *error)
+/* Opens the backend's communicator if every rank has one and a GPU of its own. If any fails to, all sum through the
+ * host instead. `net` must last as long as the communicator. */
+static dn_status dn__open_communicator(dn__gradient_sync *sync, dn_net *net, int ranks_on_device, dn_error *error)
 {
-    const dn__collective *linking = dn__collective_of(net);
-    float objections = (float)(!linking || sharers > 1);
-    dn__vote vote = {{DN_OK, ""}, {0}, 0, 0, 0};
+    const dn__collective *collective = dn__collective_of(net);
+    float objections = (float)(!collective || ranks_on_device > 1);
+    dn__rank_report report = {{DN_OK, ""}, {0}, 0, 0, 0};
     dn_error failure;
-    DN__TRY(dn__sum_over(&x->ranks, &objections, 1, error));
-    if (objections > 0 || !linking)
+    DN__TRY(dn__all_reduce(&sync->ranks, &objections, 1, error));
+    if (objections > 0 || !collective)
         return DN_OK;
-    linking->open(&x->link, &net->plan, &x->ranks, &vote.outcome);
-    if (!dn__agree(&x->ranks, &vote, NULL, &failure))
+    collective->open(&sync->communicator, &net->plan, &sync->ranks, &report.outcome);
+    if (!dn__agree(&sync->ranks, &report, NULL, &failure))
         return DN_OK;
-    dn__exchange_unlink(x, net, 0);
-    DN__TRY(dn__sum_over(&x->ranks, &objections, 1, error)); /* which fails if it is the host that has lost touch */
-    dn__note(&net->model->hooks, "%s; the ranks sum through the host instead", failure.message);
+    dn__close_communicator(sync, net, 0);
+    DN__TRY(
+        dn__all_reduce(&sync->ranks, &objections, 1, error)); /* which fails if it is the host that has lost touch */
+    dn__log_format(&net->model->hooks, "%s; the ranks sum through the host instead", failure.message);
     return DN_OK;
 }
 
-static void dn__exchange_close(dn__exchange *x, dn_net *net)
+static void dn__gradient_sync_close(dn__gradient_sync *sync, dn_net *net)
 {
-    dn__exchange_unlink(x, net, 0);
-    if (x->has_signal)
-        dn__signal_close(&x->signal);
+    dn__close_communicator(sync, net, 0);
+    if (sync->has_condition)
+        dn__condition_close(&sync->condition);
 }
 
-static size_t dn__bucket_start(const dn__exchange *x, int bucket)
+/* The index of a bucket's first delta. Buckets run backwards, so bucket -1 gives the end of all. */
+static size_t dn__bucket_start(const dn__gradient_sync *sync, int bucket)
 {
-    return bucket + 1 < x->buckets ? x->floats - (bucket + 1) * x->bucket_floats : 0;
+    return bucket + 1 < sync->buckets ? sync->floats - (bucket + 1) * sync->bucket_floats : 0;
 }
 
-static dn_status dn__sum_bucket(dn__exchange *x, int bucket, dn_error *error)
+/* Sums one bucket over the ranks: on the GPUs' communicator, or through the host. */
+static dn_status dn__all_reduce_bucket(dn__gradient_sync *sync, int bucket, dn_error *error)
 {
-    dn__plan *plan = &x->pass->plan;
-    size_t start = dn__bucket_start(x, bucket), count = dn__bucket_start(x, bucket - 1) - start;
+    dn__plan *plan = &sync->net->plan;
+    size_t start = dn__bucket_start(sync, bucket), count = dn__bucket_start(sync, bucket - 1) - start;
     float *deltas = plan->train->deltas + start;
-    if (x->link)
-        return x->pass->backend->training->collective->all_reduce(x->link, plan, deltas, count, error);
-    if (x->staging)
-        DN__TRY(x->pass->backend->download(plan, x->staging, deltas, count * sizeof *deltas, error));
-    DN__TRY(dn__sum_over(&x->ranks, x->staging ? x->staging : deltas, count, error));
-    return x->staging ? x->pass->backend->upload(plan, deltas, x->staging, count * sizeof *deltas, error) : DN_OK;
+    if (sync->communicator)
+        return sync->net->backend->training->collective->all_reduce(sync->communicator, plan, deltas, count, error);
+    if (sync->staging)
+        DN__TRY(sync->net->backend->download(plan, sync->staging, deltas, count * sizeof *deltas, error));
+    DN__TRY(dn__all_reduce(&sync->ranks, sync->staging ? sync->staging : deltas, count, error));
+    return sync->staging ? sync->net->backend->upload(plan, deltas, sync->staging, count * sizeof *deltas, error)
+                         : DN_OK;
 }
 
-static void dn__exchange_main(void *context)
+/* Sums one bucket after another through the host, waiting until each is complete. */
+static void dn__all_reduce_buckets(void *context)
 {
-    dn__exchange *x = (dn__exchange *)context;
-    for (int bucket = 0; bucket < x->buckets; bucket++) {
-        if (dn__atomic_get(&x->ready) == bucket)
-            dn__signal_wait(&x->signal, &x->ready, bucket);
-        if (dn__atomic_get(&x->is_abandoned) || dn__sum_bucket(x, bucket, &x->failure))
+    dn__gradient_sync *sync = (dn__gradient_sync *)context;
+    for (int bucket = 0; bucket < sync->buckets; bucket++) {
+        if (dn__atomic_get(&sync->ready_buckets) == bucket)
+            dn__condition_wait(&sync->condition, &sync->ready_buckets, bucket);
+        if (dn__atomic_get(&sync->is_abandoned) || dn__all_reduce_bucket(sync, bucket, &sync->failure))
             return;
     }
 }
 
-static void dn__exchange_reached(void *listener, int ops)
+/* The plan's on_progress: marks the buckets that so many finished ops complete, and starts their sums. */
+static void dn__on_backward_progress(void *context, int ops)
 {
-    dn__exchange *x = (dn__exchange *)listener;
-    for (int bucket = dn__atomic_get(&x->ready); bucket < x->buckets && x->ops[bucket] <= ops; bucket++) {
-        dn__atomic_add(&x->ready, 1);
-        if (x->is_running)
-            dn__signal_wake(&x->signal);
-        if (x->link && !x->is_abandoned && !x->failure.status)
-            dn__sum_bucket(x, bucket, &x->failure);
+    dn__gradient_sync *sync = (dn__gradient_sync *)context;
+    for (int bucket = dn__atomic_get(&sync->ready_buckets); bucket < sync->buckets && sync->ops_needed[bucket] <= ops;
+         bucket++) {
+        dn__atomic_add(&sync->ready_buckets, 1);
+        if (sync->is_running)
+            dn__condition_broadcast(&sync->condition);
+        if (sync->communicator && !sync->is_abandoned && !sync->failure.status)
+            dn__all_reduce_bucket(sync, bucket, &sync->failure);
     }
 }
 
 /* The end of the range of parameter deltas that an op adds to, or 0 if it adds to none. */
-static int64_t dn__learning_end(const dn__op *op)
+static int64_t dn__delta_range_end(const dn__op *op)
 {
     int64_t end, biases_end;
     if (op->kind == DN__OP_CONV_WEIGHT_GRADIENT) {
@@ -16130,35 +16642,37 @@ static int64_t dn__learning_end(const dn__op *op)
     return end > biases_end ? end : biases_end;
 }
 
-/* Runs an iteration's last pass, and leaves every rank with the sum of the deltas of all; a link, with that queued. */
-static dn_status dn__run_and_sum(dn__exchange *x, dn_net *pass, dn_error *error)
+/* Runs an iteration's last micro-batch, overlapped with the all-reduce of the deltas. Afterwards every rank has their
+ * sum, or with a communicator, has that queued. */
+static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn_error *error)
 {
-    dn__plan *plan = &pass->plan;
+    dn__plan *plan = &net->plan;
     float nothing = 0;
-    if (x->link) /* the ranks meet first, as one that still allocates could wait for ever on another's sum */
-        DN__TRY(dn__sum_over(&x->ranks, &nothing, 1, error));
-    x->pass = pass;
-    x->ready = x->is_abandoned = 0;
-    x->failure.status = DN_OK;
-    for (int bucket = 0; bucket < x->buckets; bucket++) {
-        int *ops = &x->ops[bucket];
+    if (sync->communicator) /* the ranks meet first, as one that still allocates could wait for ever on another's sum */
+        DN__TRY(dn__all_reduce(&sync->ranks, &nothing, 1, error));
+    sync->net = net;
+    sync->ready_buckets = sync->is_abandoned = 0;
+    sync->failure.status = DN_OK;
+    for (int bucket = 0; bucket < sync->buckets; bucket++) {
+        int *ops = &sync->ops_needed[bucket];
         for (*ops = plan->op_count;
-             *ops && dn__learning_end(&plan->ops[*ops - 1]) <= (int64_t)dn__bucket_start(x, bucket);)
+             *ops && dn__delta_range_end(&plan->ops[*ops - 1]) <= (int64_t)dn__bucket_start(sync, bucket);)
             --*ops;
     }
-    x->thread.main = dn__exchange_main;
-    x->thread.argument = plan->progress_context = x;
-    x->is_running = x->has_signal && x->buckets > 1 && dn__thread_start(&x->thread);
-    plan->on_progress = x->link || x->is_running ? dn__exchange_reached : NULL;
-    dn_status status = pass->backend->run(plan, plan->train->sequences, NULL, error);
+    sync->thread.main = dn__all_reduce_buckets;
+    sync->thread.argument = plan->progress_context = sync;
+    sync->is_running = sync->has_condition && sync->buckets > 1 && dn__thread_start(&sync->thread);
+    plan->on_progress = sync->communicator || sync->is_running ? dn__on_backward_progress : NULL;
+    dn_status status = net->backend->run(plan, plan->train->sequences, NULL, error);
     plan->on_progress = NULL;
-    dn__atomic_add(&x->is_abandoned, status != DN_OK);
-    dn__exchange_reached(x, plan->op_count);
-    if (x->is_running)
-        dn__thread_join(&x->thread);
-    else if (!x->link)
-        dn__exchange_main(x);
-    return status || !x->failure.status ? status : dn__fail(error, x->failure.status, "%s", x->failure.message);
+    dn__atomic_add(&sync->is_abandoned, status != DN_OK);
+    dn__on_backward_progress(sync, plan->op_count);
+    if (sync->is_running)
+        dn__thread_join(&sync->thread);
+    else if (!sync->communicator)
+        dn__all_reduce_buckets(sync);
+    return status || !sync->failure.status ? status
+                                           : dn__fail(error, sync->failure.status, "%s", sync->failure.message);
 }
 
 /* == Evaluation =======================================================================================================
@@ -16166,8 +16680,8 @@ static dn_status dn__run_and_sum(dn__exchange *x, dn_net *pass, dn_error *error)
  * the better ones in its own image, so each image is matched as it comes, and only the outcomes are kept. Uses:
  * Datasets, Classification, Ranks. */
 
-#define DN__COCO_LEVELS 10      /* of IoU, from 0.5 to 0.95 */
-#define DN__COCO_DETECTIONS 100 /* the most of one class in a picture */
+#define DN__COCO_THRESHOLDS 10  /* of IoU, from 0.5 to 0.95 */
+#define DN__COCO_DETECTIONS 100 /* the most of one class in an image */
 
 /* An untrained detector gives a detection for nearly every box and class. To bound the memory, an image's best
  * DN__RANKED detections are ranked, and DN__RANKED_PER_LABEL more for each of its labels. */
@@ -16175,205 +16689,233 @@ static dn_status dn__run_and_sum(dn__exchange *x, dn_net *pass, dn_error *error)
 #define DN__RANKED_PER_LABEL 64
 
 /* The bits of a verdict. The first says that it is right by Darknet's rule, and the next ten, by COCO's. */
-enum { DN__RIGHT = 1, DN__COCO_RIGHT = 2, DN__COCO_COUNTS = DN__COCO_RIGHT << DN__COCO_LEVELS };
+enum {
+    DN__TRUE_POSITIVE = 1,
+    DN__COCO_TRUE_POSITIVE = 2,
+    DN__COCO_COUNTED = DN__COCO_TRUE_POSITIVE << DN__COCO_THRESHOLDS
+};
 
-typedef struct dn__verdict {
+/* All that the average precision needs of one detection. */
+typedef struct dn__scored_match {
     float score;
-    int class_id, order, bits;
-} dn__verdict;
+    int class_id;
+    int order; /* in which it was found, which breaks ties */
+    int flags; /* DN__TRUE_POSITIVE, and COCO's */
+} dn__scored_match;
 
+/* One call of dn_evaluate. */
 typedef struct dn__evaluation {
     dn_net *net;
     const dn_dataset *dataset;
-    dn_evaluate_options options;
-    dn_ranks ranks;
+    dn_evaluate_options options; /* with the defaults filled in */
     dn_detect_options detect;
-    dn_metrics *metrics;
-    dn_class_metrics *classes;
+    dn_ranks ranks;
     dn__arena arena;
-    dn__pool own_pool, *pool; /* a GPU's network has few threads */
-    dn__verdict *verdicts;
-    int verdict_count, verdict_room;
-    int *taken, *counts; /* in one picture: the bits with which each label was taken; the detections of each class */
-    dn_class *best;
-    dn_detection *guesses; /* the same as `best`, for the visitor */
-    int has_ended;
-    /* The pictures that are decoded at once. */
-    int first, room;
-    dn_image *images;
-    dn_error *errors;
-    dn_detections *found;
+    dn_metrics *metrics;       /* until dn__finish_metrics, its means are sums */
+    dn_class_metrics *classes; /* its per_class */
+    int has_ended;             /* the `visit` callback has asked to stop */
+
+    dn__scored_match *matches; /* of all images so far */
+    int match_count, match_capacity;
+    int *label_flags;             /* for each label of the current image: the flags under which it is matched already */
+    int *class_counts;            /* of the current image's detections, for COCO's limit */
+    dn_class *top_classes;        /* a classifier's, for the current image */
+    dn_detection *top_detections; /* the same, as `visit` takes them */
+
+    /* Images are decoded in parallel, a group at a time. */
+    dn__thread_pool *pool; /* the network's, or own_pool for a GPU's network, which has few threads */
+    dn__thread_pool own_pool;
+    int first, group_size; /* the dataset's index of the group's first image, and the most in a group */
+    dn_image *images;      /* of the group */
+    dn_error *errors;      /* of their decoding */
+    dn_detections *found;  /* for one batch */
 } dn__evaluation;
 
-/* The label of a detection's class that it overlaps most, of those not taken with this bit; -1 if there is none. */
-static int dn__nearest_label(const dn_sample *sample, const dn_detection *detection, const int *taken, int bit,
+/* The label of a detection's class that it overlaps most, and that IoU; or -1. With a `flag`, labels that are already
+ * matched under it are passed over. */
+static int dn__nearest_label(const dn_sample *sample, const dn_detection *detection, const int *label_flags, int flag,
                              float *iou)
 {
     int best = -1;
     *iou = 0;
     for (int i = 0; i < sample->count; i++) {
-        if (sample->labels[i].class_id != detection->class_id || (bit && taken[i] & bit))
+        if (sample->labels[i].class_id != detection->class_id || (flag && label_flags[i] & flag))
             continue;
-        float fit = dn__iou(detection->box, sample->labels[i].box);
-        best = fit > *iou ? i : best;
-        *iou = dn__maxf(*iou, fit);
+        float overlap = dn__iou(detection->box, sample->labels[i].box);
+        best = overlap > *iou ? i : best;
+        *iou = dn__maxf(*iou, overlap);
     }
     return best;
 }
 
-/* COCO lets a detection fall back on the best label that is still free. */
-static int dn__coco_bits(dn__evaluation *e, const dn_sample *sample, const dn_detection *detection)
+/* Matches a detection by COCO's rule, at each IoU threshold: to the best label that is still unmatched. */
+static int dn__coco_flags(dn__evaluation *e, const dn_sample *sample, const dn_detection *detection)
 {
-    int bits = e->options.coco && e->counts[detection->class_id]++ < DN__COCO_DETECTIONS ? DN__COCO_COUNTS : 0;
-    for (int level = 0; bits && level < DN__COCO_LEVELS; level++) {
+    int flags = e->options.coco && e->class_counts[detection->class_id]++ < DN__COCO_DETECTIONS ? DN__COCO_COUNTED : 0;
+    for (int level = 0; flags && level < DN__COCO_THRESHOLDS; level++) {
         float iou;
-        int bit = DN__COCO_RIGHT << level, label = dn__nearest_label(sample, detection, e->taken, bit, &iou);
+        int flag = DN__COCO_TRUE_POSITIVE << level,
+            label = dn__nearest_label(sample, detection, e->label_flags, flag, &iou);
         if (iou >= .5 + .05 * level) {
-            e->taken[label] |= bit;
-            bits |= bit;
+            e->label_flags[label] |= flag;
+            flags |= flag;
         }
     }
-    return bits;
+    return flags;
 }
 
-static dn_status dn__add_verdict(dn__evaluation *e, dn__verdict verdict, dn_error *error)
+static dn_status dn__add_match(dn__evaluation *e, dn__scored_match match, dn_error *error)
 {
-    void *verdicts = dn__enlarge(e->arena.hooks, e->verdicts, e->verdict_count, &e->verdict_room, sizeof verdict);
-    if (!verdicts)
-        return dn__out_of_memory(error, e->verdict_count * sizeof verdict);
-    e->verdicts = (dn__verdict *)verdicts;
-    e->verdicts[e->verdict_count++] = verdict;
+    void *matches = dn__enlarge(e->arena.hooks, e->matches, e->match_count, &e->match_capacity, sizeof match);
+    if (!matches)
+        return dn__out_of_memory(error, e->match_count * sizeof match);
+    e->matches = (dn__scored_match *)matches;
+    e->matches[e->match_count++] = match;
     return DN_OK;
 }
 
-static dn_status dn__judge_detections(dn__evaluation *e, int index, const dn_detections *found, dn_error *error)
+/* Matches one image's detections, the best first, by the VOC rule: a detection is a true positive if the label that it
+ * overlaps most passes the IoU threshold and is not yet matched. One that only overlaps a difficult object is left out.
+ */
+static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_detections *found, dn_error *error)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index),
-                    *hard = dn_dataset_sample(e->options.difficult, index);
-    memset(e->taken, 0, sample->count * sizeof *e->taken);
-    memset(e->counts, 0, e->metrics->classes * sizeof *e->counts);
+                    *difficult = dn_dataset_sample(e->options.difficult, index);
+    memset(e->label_flags, 0, sample->count * sizeof *e->label_flags);
+    memset(e->class_counts, 0, e->metrics->classes * sizeof *e->class_counts);
     for (int i = 0; i < found->count; i++) {
         const dn_detection *detection = &found->items[i];
-        float iou, excuse = 0;
+        float iou, difficult_iou = 0;
         int label = dn__nearest_label(sample, detection, NULL, 0, &iou);
-        if (hard && iou <= e->options.iou)
-            dn__nearest_label(hard, detection, NULL, 0, &excuse);
-        if (excuse > e->options.iou)
+        if (difficult && iou <= e->options.iou)
+            dn__nearest_label(difficult, detection, NULL, 0, &difficult_iou);
+        if (difficult_iou > e->options.iou)
             continue;
-        int right = iou > e->options.iou && !(e->taken[label] & DN__RIGHT);
-        dn__verdict verdict = {detection->score, detection->class_id, e->verdict_count,
-                               right | dn__coco_bits(e, sample, detection)};
-        if (right)
-            e->taken[label] |= DN__RIGHT;
+        int is_true_positive = iou > e->options.iou && !(e->label_flags[label] & DN__TRUE_POSITIVE);
+        dn__scored_match match = {detection->score, detection->class_id, e->match_count,
+                                  is_true_positive | dn__coco_flags(e, sample, detection)};
+        if (is_true_positive)
+            e->label_flags[label] |= DN__TRUE_POSITIVE;
         if (detection->score > e->options.threshold) {
-            ++*(right ? &e->classes[verdict.class_id].true_positives : &e->classes[verdict.class_id].false_positives);
-            e->metrics->mean_iou += right ? iou : 0;
+            ++*(is_true_positive ? &e->classes[match.class_id].true_positives
+                                 : &e->classes[match.class_id].false_positives);
+            e->metrics->mean_iou += is_true_positive ? iou : 0;
         }
         e->metrics->detections += e->metrics->detections < INT_MAX;
         if (i < DN__RANKED + DN__RANKED_PER_LABEL * sample->count)
-            DN__TRY(dn__add_verdict(e, verdict, error));
+            DN__TRY(dn__add_match(e, match, error));
     }
     return DN_OK;
 }
 
-static dn_detections dn__judge_classes(dn__evaluation *e, int index, const float *scores)
+/* Counts one image towards a classifier's top-1 and top-k accuracy, and returns its top classes as detections. */
+static dn_detections dn__score_classification(dn__evaluation *e, int index, const float *scores)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
-    dn_detections found = {e->guesses, e->options.top, 0};
+    dn_detections found = {e->top_detections, e->options.top, 0};
     int rank = found.count;
-    dn__best_classes(scores, e->metrics->classes, e->best, found.count);
+    dn__best_classes(scores, e->metrics->classes, e->top_classes, found.count);
     for (int k = found.count - 1; k >= 0; k--) {
-        dn_detection guess = {dn__box(.5f, .5f, 1, 1), e->best[k].score, e->best[k].class_id, 0, 1};
-        e->guesses[k] = guess;
+        dn_detection prediction = {dn__box(.5f, .5f, 1, 1), e->top_classes[k].score, e->top_classes[k].class_id, 0, 1};
+        e->top_detections[k] = prediction;
         for (int i = 0; i < sample->count; i++)
-            rank = sample->labels[i].class_id == guess.class_id ? k : rank;
+            rank = sample->labels[i].class_id == prediction.class_id ? k : rank;
     }
-    ++*(rank ? &e->classes[e->best->class_id].false_positives : &e->classes[e->best->class_id].true_positives);
+    ++*(rank ? &e->classes[e->top_classes->class_id].false_positives
+             : &e->classes[e->top_classes->class_id].true_positives);
     e->metrics->top_score += rank < found.count;
     return found;
 }
 
-/* Of one class's verdicts that have the bits `counted`, best first. With 0 points, the exact area. */
-static double dn__average_precision(const dn__verdict *verdicts, int count, int counted, int bit, int labels,
+/* The average precision of one class, from its matches sorted by falling score. Those without the `required` flags are
+ * skipped. precision(k) = the true positives among the first k, divided by k envelope(r)  = the highest precision at
+ * any recall >= r With points == 0, the area under the envelope (VOC 2010); otherwise its mean at so many recalls (11
+ * for VOC 2007, 101 for COCO). */
+static double dn__average_precision(const dn__scored_match *matches, int count, int required, int true_flag, int labels,
                                     int points)
 {
     double sum = 0, precision = 0, step = 1. / dn__max(points - 1, 1);
-    int rank = 0, hits = 0, point = points - 1;
+    int rank = 0, true_positives = 0, point = points - 1;
     for (int i = 0; i < count; i++) {
-        rank += (verdicts[i].bits & counted) == counted;
-        hits += (verdicts[i].bits & bit) != 0;
+        rank += (matches[i].flags & required) == required;
+        true_positives += (matches[i].flags & true_flag) != 0;
     }
-    while (point > 0 && point * step > (double)hits / dn__max(labels, 1))
+    while (point > 0 && point * step > (double)true_positives / dn__max(labels, 1))
         point--;
-    for (int i = count - 1; hits; i--) {
-        if (verdicts[i].bits & bit) {
-            precision = fmax(precision, (double)hits-- / rank);
-            for (; point >= 0 && (!hits || point * step > (double)hits / labels); point--)
+    for (int i = count - 1; true_positives; i--) {
+        if (matches[i].flags & true_flag) {
+            precision = fmax(precision, (double)true_positives-- / rank);
+            for (; point >= 0 && (!true_positives || point * step > (double)true_positives / labels); point--)
                 sum += precision / points;
             sum += points ? 0 : precision / labels;
         }
-        rank -= (verdicts[i].bits & counted) == counted;
+        rank -= (matches[i].flags & required) == required;
     }
     return sum;
 }
 
-static int dn__counts_before(const dn__verdict *a, const dn__verdict *b, int by_class)
+/* Orders matches by class, then by falling score, then as they were found. */
+static int dn__match_comes_first(const dn__scored_match *a, const dn__scored_match *b, int by_class)
 {
     if (by_class && a->class_id != b->class_id)
         return a->class_id < b->class_id;
     return a->score != b->score ? a->score > b->score : a->order < b->order;
 }
 
-DN__DEFINE_SORT(dn__sort_verdicts, dn__verdict, dn__counts_before)
+DN__DEFINE_SORT(dn__sort_matches, dn__scored_match, dn__match_comes_first)
 
-static void dn__sum_up_precision(dn__evaluation *e)
+/* Computes each class's average precision, and their means: Darknet's over all classes, and COCO's over those that have
+ * labels. */
+static void dn__compute_map(dn__evaluation *e)
 {
     dn_metrics *m = e->metrics;
     int labelled = 0;
-    dn__sort_verdicts(e->verdicts, e->verdict_count, 1);
+    dn__sort_matches(e->matches, e->match_count, 1);
     for (int c = 0; c < m->classes; c++)
         labelled += e->classes[c].labels > 0;
-    for (int first = 0, end = 0; first < e->verdict_count; first = end) {
-        const dn__verdict *verdicts = &e->verdicts[first];
-        dn_class_metrics *own = &e->classes[verdicts->class_id];
-        while (end < e->verdict_count && e->verdicts[end].class_id == verdicts->class_id)
+    for (int first = 0, end = 0; first < e->match_count; first = end) {
+        const dn__scored_match *matches = &e->matches[first];
+        dn_class_metrics *class_metrics = &e->classes[matches->class_id];
+        while (end < e->match_count && e->matches[end].class_id == matches->class_id)
             end++;
-        own->average_precision =
-            dn__average_precision(verdicts, end - first, 0, DN__RIGHT, own->labels, e->options.points);
-        m->score += own->average_precision / m->classes;
-        for (int level = 0; e->options.coco && own->labels && level < DN__COCO_LEVELS; level++) {
-            double share = dn__average_precision(verdicts, end - first, DN__COCO_COUNTS, DN__COCO_RIGHT << level,
-                                                 own->labels, 101) /
-                           labelled;
-            m->coco_ap += share / DN__COCO_LEVELS;
-            m->coco_ap50 += level == 0 ? share : 0;
-            m->coco_ap75 += level == 5 ? share : 0;
+        class_metrics->average_precision =
+            dn__average_precision(matches, end - first, 0, DN__TRUE_POSITIVE, class_metrics->labels, e->options.points);
+        m->score += class_metrics->average_precision / m->classes;
+        for (int level = 0; e->options.coco && class_metrics->labels && level < DN__COCO_THRESHOLDS; level++) {
+            double part = dn__average_precision(matches, end - first, DN__COCO_COUNTED, DN__COCO_TRUE_POSITIVE << level,
+                                                class_metrics->labels, 101) /
+                          labelled;
+            m->coco_ap += part / DN__COCO_THRESHOLDS;
+            m->coco_ap50 += level == 0 ? part : 0;
+            m->coco_ap75 += level == 5 ? part : 0;
         }
     }
 }
 
-static void dn__sum_up(dn__evaluation *e)
+/* Turns the sums of an evaluation into its metrics. */
+static void dn__finish_metrics(dn__evaluation *e)
 {
     dn_metrics *m = e->metrics;
-    for (const dn_class_metrics *own = e->classes; own < e->classes + m->classes; own++) {
-        m->labels += own->labels;
-        m->true_positives += own->true_positives;
-        m->false_positives += own->false_positives;
+    for (const dn_class_metrics *class_metrics = e->classes; class_metrics < e->classes + m->classes; class_metrics++) {
+        m->labels += class_metrics->labels;
+        m->true_positives += class_metrics->true_positives;
+        m->false_positives += class_metrics->false_positives;
     }
     m->mean_iou /= dn__max(m->true_positives + m->false_positives, 1);
     m->top_score /= dn__max(m->pictures, 1);
     if (e->net->info.heads)
-        dn__sum_up_precision(e);
+        dn__compute_map(e);
     else
         m->score = (double)m->true_positives / dn__max(m->pictures, 1);
 }
 
-/* Judges the decoded pictures from number `at` on. The network takes a blank in place of one that is unreadable. */
+/* Runs and scores `count` decoded images, from number `at` of the group on. An unreadable one counts as giving no
+ * detections. */
 static dn_status dn__evaluate_batch(dn__evaluation *e, int at, int count, dn_error *error)
 {
     dn_net *net = e->net;
     DN__TRY(dn__poll_stop(&net->model->hooks, error));
-    DN__TRY(dn__net_begin(net, e->images, count, error));
+    DN__TRY(dn__check_run(net, e->images, count, error));
     DN__TRY(net->info.heads ? dn_detect_batch(net, e->images + at, count, &e->detect, e->found, error)
                             : dn__classify(net, e->images + at, count, e->detect.fit, error));
     for (int i = 0; i < count && !e->has_ended; i++) {
@@ -16388,33 +16930,36 @@ static dn_status dn__evaluate_batch(dn__evaluation *e, int at, int count, dn_err
             continue;
         }
         if (net->info.heads)
-            DN__TRY(dn__judge_detections(e, index, &e->found[i], error));
+            DN__TRY(dn__match_detections(e, index, &e->found[i], error));
         else
-            e->found[i] = dn__judge_classes(e, index, (const float *)net->results + (size_t)i * net->info.classes);
+            e->found[i] =
+                dn__score_classification(e, index, (const float *)net->results + (size_t)i * net->info.classes);
         e->has_ended = e->options.visit && e->options.visit(e->options.user, index, &e->images[at + i], &e->found[i]);
     }
     return DN_OK;
 }
 
-static void dn__decode_task(void *context, int task, int thread)
+/* Decodes one image of the group. The network gets a black pixel in place of one that is unreadable. */
+static void dn__decode_image_task(void *context, int task, int thread)
 {
     static const unsigned char black = 0;
     const dn_image blank = {(unsigned char *)&black, 1, 1, 0, DN_GREY, NULL};
     dn__evaluation *e = (dn__evaluation *)context;
     (void)thread;
     e->errors[task].status = DN_OK;
-    if (dn__dataset_picture(e->dataset, e->first + task, &e->images[task], &e->net->model->hooks, &e->errors[task]))
+    if (dn__dataset_image(e->dataset, e->first + task, &e->images[task], &e->net->model->hooks, &e->errors[task]))
         e->images[task] = blank;
 }
 
+/* Decodes and scores this rank's range of the dataset, a group at a time. */
 static dn_status dn__evaluate_all(dn__evaluation *e, dn_error *error)
 {
     dn_status status = DN_OK;
     int batch = e->net->info.batch, end = dn__split_point(e->dataset->count, e->ranks.rank + 1, e->ranks.count);
     e->first = dn__split_point(e->dataset->count, e->ranks.rank, e->ranks.count);
-    for (; !status && !e->has_ended && e->first < end; e->first += e->room) {
-        int count = dn__min(e->room, end - e->first);
-        dn__pool_run(e->pool, count, dn__decode_task, e);
+    for (; !status && !e->has_ended && e->first < end; e->first += e->group_size) {
+        int count = dn__min(e->group_size, end - e->first);
+        dn__parallel_for(e->pool, count, dn__decode_image_task, e);
         for (int i = 0; i < count && !status; i++)
             status = e->errors[i].status == DN_ERROR_MEMORY
                          ? dn__fail(error, DN_ERROR_MEMORY, "%s", e->errors[i].message)
@@ -16427,64 +16972,66 @@ static dn_status dn__evaluate_all(dn__evaluation *e, dn_error *error)
     return status;
 }
 
-/* What one rank has judged. */
-typedef struct dn__share {
-    dn_metrics metrics;
-    int verdict_count;
-    dn_class_metrics *classes;
-    dn__verdict *verdicts;
-} dn__share;
+/* One rank's part of an evaluation. */
+typedef struct dn__rank_results {
+    dn_metrics metrics; /* its sums */
+    int match_count;
+    dn_class_metrics *classes; /* the arrays are broadcast separately */
+    dn__scored_match *matches;
+} dn__rank_results;
 
-static dn_status dn__take_share(dn__evaluation *e, int from, const dn__share *own, dn_error *error)
+/* Broadcasts the results of rank `from`, and adds them to the evaluation's. `own` are this rank's. */
+static dn_status dn__add_rank_results(dn__evaluation *e, int from, const dn__rank_results *own, dn_error *error)
 {
-    dn__share share = *own;
+    dn__rank_results results = *own;
     dn_metrics *m = e->metrics;
-    DN__TRY(dn__broadcast(&e->ranks, from, &share, offsetof(dn__share, classes), error));
+    DN__TRY(dn__broadcast(&e->ranks, from, &results, offsetof(dn__rank_results, classes), error));
     if (from != e->ranks.rank) {
-        share.classes = DN__NEW(&e->arena, dn_class_metrics, m->classes);
-        share.verdicts = DN__NEW(&e->arena, dn__verdict, share.verdict_count);
+        results.classes = DN__NEW(&e->arena, dn_class_metrics, m->classes);
+        results.matches = DN__NEW(&e->arena, dn__scored_match, results.match_count);
     }
-    if (!share.classes || (share.verdict_count && !share.verdicts))
-        return dn__out_of_memory(error, share.verdict_count * sizeof(dn__verdict));
-    DN__TRY(dn__broadcast(&e->ranks, from, share.classes, m->classes * sizeof *share.classes, error));
-    DN__TRY(dn__broadcast(&e->ranks, from, share.verdicts, share.verdict_count * sizeof *share.verdicts, error));
-    m->pictures += share.metrics.pictures;
-    m->unreadable += share.metrics.unreadable;
-    m->detections += dn__min(share.metrics.detections, INT_MAX - m->detections);
-    m->mean_iou += share.metrics.mean_iou;
-    m->top_score += share.metrics.top_score;
+    if (!results.classes || (results.match_count && !results.matches))
+        return dn__out_of_memory(error, results.match_count * sizeof(dn__scored_match));
+    DN__TRY(dn__broadcast(&e->ranks, from, results.classes, m->classes * sizeof *results.classes, error));
+    DN__TRY(dn__broadcast(&e->ranks, from, results.matches, results.match_count * sizeof *results.matches, error));
+    m->pictures += results.metrics.pictures;
+    m->unreadable += results.metrics.unreadable;
+    m->detections += dn__min(results.metrics.detections, INT_MAX - m->detections);
+    m->mean_iou += results.metrics.mean_iou;
+    m->top_score += results.metrics.top_score;
     for (int c = 0; c < m->classes; c++) {
-        e->classes[c].labels += share.classes[c].labels;
-        e->classes[c].true_positives += share.classes[c].true_positives;
-        e->classes[c].false_positives += share.classes[c].false_positives;
+        e->classes[c].labels += results.classes[c].labels;
+        e->classes[c].true_positives += results.classes[c].true_positives;
+        e->classes[c].false_positives += results.classes[c].false_positives;
     }
-    for (int i = 0; i < share.verdict_count; i++) {
-        share.verdicts[i].order = e->verdict_count;
-        DN__TRY(dn__add_verdict(e, share.verdicts[i], error));
+    for (int i = 0; i < results.match_count; i++) {
+        results.matches[i].order = e->match_count;
+        DN__TRY(dn__add_match(e, results.matches[i], error));
     }
     return DN_OK;
 }
 
-/* Starts afresh, and adds the shares of all ranks in the order of the pictures. */
-static dn_status dn__gather_shares(dn__evaluation *e, dn_error *error)
+/* Replaces this rank's results by those of all ranks together, in the order of the images. */
+static dn_status dn__gather_results(dn__evaluation *e, dn_error *error)
 {
     dn_metrics *m = e->metrics;
-    const dn__share own = {*m, e->verdict_count, DN__NEW(&e->arena, dn_class_metrics, m->classes), e->verdicts};
+    const dn__rank_results own = {*m, e->match_count, DN__NEW(&e->arena, dn_class_metrics, m->classes), e->matches};
     if (!own.classes)
         return dn__out_of_memory(error, m->classes * sizeof *own.classes);
     memcpy(own.classes, e->classes, m->classes * sizeof *own.classes);
     memset(e->classes, 0, m->classes * sizeof *own.classes);
     m->mean_iou = m->top_score = m->pictures = m->unreadable = m->detections = 0;
-    e->verdicts = NULL;
-    e->verdict_count = e->verdict_room = 0;
+    e->matches = NULL;
+    e->match_count = e->match_capacity = 0;
     dn_status status = DN_OK;
     for (int from = 0; from < e->ranks.count && !status; from++)
-        status = dn__take_share(e, from, &own, error);
-    dn__release(own.verdicts);
+        status = dn__add_rank_results(e, from, &own, error);
+    dn__release(own.matches);
     return status;
 }
 
-static dn_status dn__settle_evaluation(dn__evaluation *e, dn_error *error)
+/* Checks the dataset and the options of an evaluation, and fills in the defaults. */
+static dn_status dn__resolve_evaluate_options(dn__evaluation *e, dn_error *error)
 {
     dn_evaluate_options *options = &e->options;
     DN__TRY(dn__check_dataset(e->dataset, e->net, e->net->info.classes, error));
@@ -16493,7 +17040,7 @@ static dn_status dn__settle_evaluation(dn__evaluation *e, dn_error *error)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "the IoU and the threshold must be from 0 to 1, and the points 0, or 2 or more");
     if (options->difficult && options->difficult->count != e->dataset->count)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s has %d pictures, but must match the %d of %s line by line",
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s has %d images, but must match the %d of %s line by line",
                         options->difficult->name, options->difficult->count, e->dataset->count, e->dataset->name);
     if (options->detect)
         e->detect = *options->detect;
@@ -16504,25 +17051,26 @@ static dn_status dn__settle_evaluation(dn__evaluation *e, dn_error *error)
     return DN_OK;
 }
 
+/* Takes the memory and the threads of an evaluation. */
 static dn_status dn__open_evaluation(dn__evaluation *e, dn_error *error)
 {
     const dn_info *info = &e->net->info;
     size_t bytes = info->classes * sizeof *e->classes;
     e->arena = dn__arena_on(&e->net->model->hooks);
     e->pool = info->backend ? &e->own_pool : &e->net->pool;
-    if (info->backend && !dn__pool_open(e->pool, dn__thread_count(&e->net->plan.options), &e->arena))
+    if (info->backend && !dn__thread_pool_open(e->pool, dn__thread_count(&e->net->plan.options), &e->arena))
         return dn__out_of_memory(error, sizeof(dn__worker));
-    e->room = (int)dn__round_up(e->pool->threads, info->batch);
-    e->images = DN__NEW(&e->arena, dn_image, e->room);
-    e->errors = DN__NEW(&e->arena, dn_error, e->room);
+    e->group_size = (int)dn__round_up(e->pool->threads, info->batch);
+    e->images = DN__NEW(&e->arena, dn_image, e->group_size);
+    e->errors = DN__NEW(&e->arena, dn_error, e->group_size);
     e->found = DN__NEW(&e->arena, dn_detections, info->batch);
-    e->taken = DN__NEW(&e->arena, int, e->dataset->most_labels);
-    e->counts = DN__NEW(&e->arena, int, info->classes);
-    e->best = DN__NEW(&e->arena, dn_class, e->options.top);
-    e->guesses = DN__NEW(&e->arena, dn_detection, e->options.top);
+    e->label_flags = DN__NEW(&e->arena, int, e->dataset->max_labels);
+    e->class_counts = DN__NEW(&e->arena, int, info->classes);
+    e->top_classes = DN__NEW(&e->arena, dn_class, e->options.top);
+    e->top_detections = DN__NEW(&e->arena, dn_detection, e->options.top);
     e->metrics->memory = dn__allocate(e->arena.hooks, bytes);
-    if (!e->images || !e->errors || !e->found || !e->taken || !e->counts || !e->best || !e->guesses ||
-        !e->metrics->memory)
+    if (!e->images || !e->errors || !e->found || !e->label_flags || !e->class_counts || !e->top_classes ||
+        !e->top_detections || !e->metrics->memory)
         return dn__out_of_memory(error, bytes);
     e->metrics->per_class = e->classes = (dn_class_metrics *)memset(e->metrics->memory, 0, bytes);
     e->metrics->classes = info->classes;
@@ -16543,22 +17091,22 @@ DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const 
     e.metrics = metrics;
     if (options)
         e.options = *options;
-    DN__TRY(dn__settle_ranks(&e.ranks, e.options.ranks, error));
-    dn__vote vote = {{DN_OK, ""}, {dn__cfg_checksum(net), dataset ? dataset->checksum : 0}, 0, 0, 0};
-    if (!dn__settle_evaluation(&e, &vote.outcome))
+    DN__TRY(dn__resolve_ranks(&e.ranks, e.options.ranks, error));
+    dn__rank_report vote = {{DN_OK, ""}, {dn__net_checksum(net), dataset ? dataset->checksum : 0}, 0, 0, 0};
+    if (!dn__resolve_evaluate_options(&e, &vote.outcome))
         dn__open_evaluation(&e, &vote.outcome);
     dn_net_reset(net);
-    dn_status status = dn__agree(&e.ranks, &vote, "cfg|pictures or labels to evaluate", error);
+    dn_status status = dn__agree(&e.ranks, &vote, "cfg|images or labels to evaluate", error);
     if (!status)
         status = dn__evaluate_all(&e, error);
     if (!status && e.ranks.count > 1)
-        status = dn__gather_shares(&e, error);
+        status = dn__gather_results(&e, error);
     if (status)
         dn_metrics_free(metrics);
     else
-        dn__sum_up(&e);
-    dn__pool_close(&e.own_pool);
-    dn__release(e.verdicts);
+        dn__finish_metrics(&e);
+    dn__thread_pool_close(&e.own_pool);
+    dn__release(e.matches);
     dn__release(e.arena.blocks);
     return status;
 }
@@ -16576,182 +17124,221 @@ DARKNET_API void dn_metrics_free(dn_metrics *metrics)
  * renders it. All is a function of the seed and the image's index in the run, so there is no other random state. Uses:
  * Datasets, Cfg options, Training contract. */
 
-/* The cfg's options, and the input's present size. */
-typedef struct dn__variety {
-    int detects, letterbox, flip, blur, noise, mixup, cutmix, mosaic, mosaic_bound, centre;
-    float hue, saturation, exposure, jitter, resize, angle, aspect, smoothing;
-    float crops[2]; /* the least and the greatest shorter side, over the input's width */
-    int width, height, classes, most_labels;
-    /* So many pictures in a row are views of one, or with a speed, frames of one film. They may differ in these ways.
-     */
-    int views, speed, views_move, views_recolour, unsupervised;
-    const dn__tree_node *tree; /* of a classifier */
-} dn__variety;
+/* The cfg's options for augmentation, and the input's present size. docs/cfg.md explains the keys of the same names. */
+typedef struct dn__augment_options {
+    int is_detector;   /* otherwise it is a classifier, which has no boxes to transform */
+    int width, height; /* of the input */
+    int classes;
+    int max_labels;            /* that an augmented image keeps */
+    const dn__tree_node *tree; /* a classifier's hierarchy of classes, or NULL */
 
-/* A decoded picture. One that is much larger than the input is held smaller, by a whole factor. */
-typedef struct dn__photo {
-    dn_image image; /* without pixels, if they are only on the device */
-    const unsigned char *on_device;
-    int width, height, shrunk_by; /* the first two as it came; 0 until it is decoded */
-    float mean[3];
-    int unreadable;
-} dn__photo;
+    int letterbox, flip, mixup, cutmix, mosaic, mosaic_bound; /* switches */
+    float hue, saturation, exposure;                          /* the largest HSV jitter */
+    int blur;  /* 0 for none, 1 for the background, or else a kernel size */
+    int noise; /* the standard deviation of Gaussian noise, in byte values */
+    /* Detectors. */
+    float jitter; /* the largest crop or margin on each side, as a fraction */
+    float resize; /* the largest zoom */
+    /* Classifiers. */
+    float angle;         /* the largest rotation, in radians */
+    float aspect;        /* the largest stretch */
+    float crop_range[2]; /* the least and the greatest length of the shorter side, over the input's width */
+    int centre;          /* always crop the centre */
+    float label_smoothing;
+    /* Consecutive examples may be views of one image, for a contrastive loss, or frames of one sequence. */
+    int views;          /* in such a group; 1 for none */
+    int max_frame_step; /* for a sequence: the largest step from one frame to the next. 0 otherwise */
+    int views_differ_in_geometry, views_differ_in_colour;
+    int unsupervised; /* each image is its own class in the contrastive loss */
+} dn__augment_options;
+
+/* A decoded training image. One that is much larger than the input is held downscaled, by a whole factor. */
+typedef struct dn__decoded_image {
+    dn_image image;                 /* without pixels, if they are only on the device */
+    const unsigned char *on_device; /* its pixels there, or NULL */
+    int width, height;              /* before downscaling; 0 until it is decoded */
+    int downscale;                  /* the factor */
+    float mean[3];                  /* its mean colour, with which crops are padded */
+    int unreadable;                 /* decoding has failed, so another image takes its place */
+} dn__decoded_image;
 
 typedef enum dn__mix { DN__UNMIXED, DN__MIXUP, DN__CUTMIX, DN__MOSAIC } dn__mix;
 
-/* One picture for the network: which of the dataset's go into it, and then its recipe and labels. */
-typedef struct dn__dish {
-    dn__rng rng, tints;
+/* One input of a micro-batch: which of the dataset's images go into it, and then its augmentation and labels. */
+typedef struct dn__train_example {
+    dn__rng rng;        /* for its geometry */
+    dn__rng colour_rng; /* for its colour jitter, so that views can share either */
     dn__mix mix;
-    int count, indices[4];
-    dn__photo photos[4];
-    dn__augmentation *recipe;
+    int count;      /* of its source images: 4 in a mosaic, 2 in mixup and cutmix, and otherwise 1 */
+    int indices[4]; /* of those in the dataset */
+    dn__decoded_image sources[4];
+    /* These lead into the trainer's host copy of what it uploads. */
+    dn__augmentation *augmentation;
     dn_label *labels;
-    int *identities;
-    float *targets;
-    int labels_met;
-} dn__dish;
+    int *identities;    /* of the labels' objects */
+    float *targets;     /* a classifier's, one for each class */
+    int labels_offered; /* so far, of which max_labels are kept */
+} dn__train_example;
 
-/* `b` is at [net]. Jitter and zoom come from the last head. */
-static void dn__read_variety(dn__builder *b, int last_head, const dn_dataset *dataset, dn__variety *v)
+/* Reads the options of augmentation from [net], where the builder must be, and a detector's jitter, resize and max from
+ * `last_head`. That is -1 for a classifier. */
+static void dn__read_augment_options(dn__builder *b, int last_head, const dn_dataset *dataset,
+                                     dn__augment_options *options)
 {
     static const char crops[2][2][12] = {{"min_crop", "min_ratio"}, {"max_crop", "max_ratio"}};
-    v->detects = last_head >= 0;
-    v->letterbox = dn__int(b, "letter_box");
-    v->flip = dn__int(b, "flip");
-    v->blur = dn__int(b, "blur");
-    v->noise = dn__min(dn__int(b, "gaussian_noise"), 127);
-    v->mixup = dn__int(b, "mixup");
-    v->cutmix = dn__int(b, "cutmix") && !v->detects;
-    v->mosaic = dn__int(b, "mosaic");
-    v->mosaic_bound = dn__int(b, "mosaic_bound");
-    v->centre = dn__int(b, "center");
-    v->hue = dn__real(b, "hue");
-    v->saturation = dn__real_in(b, "saturation", .01f, 100);
-    v->exposure = dn__real_in(b, "exposure", .01f, 100);
-    v->angle = dn__real(b, "angle") * 3.14159265f / 180;
-    v->aspect = dn__real_in(b, "aspect", .01f, 100);
-    v->smoothing = dn__real_in(b, "label_smooth_eps", 0, 1);
-    v->most_labels = 4;
-    v->speed = dn__int(b, "track") ? dn__max(dn__int(b, "augment_speed"), 1) : 0;
-    v->views = v->speed ? dn__int(b, "time_steps") : dn__int(b, "contrastive") ? 2 : 1;
-    v->views_move = !v->speed && (!v->detects || dn__int(b, "contrastive_jit_flip"));
-    v->views_recolour = !v->speed && (!v->detects || dn__int(b, "contrastive_color"));
-    v->unsupervised = dn__int(b, "unsupervised");
+    options->is_detector = last_head >= 0;
+    options->letterbox = dn__int(b, "letter_box");
+    options->flip = dn__int(b, "flip");
+    options->blur = dn__int(b, "blur");
+    options->noise = dn__min(dn__int(b, "gaussian_noise"), 127);
+    options->mixup = dn__int(b, "mixup");
+    options->cutmix = dn__int(b, "cutmix") && !options->is_detector;
+    options->mosaic = dn__int(b, "mosaic");
+    options->mosaic_bound = dn__int(b, "mosaic_bound");
+    options->centre = dn__int(b, "center");
+    options->hue = dn__real(b, "hue");
+    options->saturation = dn__real_in(b, "saturation", .01f, 100);
+    options->exposure = dn__real_in(b, "exposure", .01f, 100);
+    options->angle = dn__real(b, "angle") * 3.14159265f / 180;
+    options->aspect = dn__real_in(b, "aspect", .01f, 100);
+    options->label_smoothing = dn__real_in(b, "label_smooth_eps", 0, 1);
+    options->max_labels = 4;
+    options->max_frame_step = dn__int(b, "track") ? dn__max(dn__int(b, "augment_speed"), 1) : 0;
+    options->views = options->max_frame_step ? dn__int(b, "time_steps") : dn__int(b, "contrastive") ? 2 : 1;
+    options->views_differ_in_geometry =
+        !options->max_frame_step && (!options->is_detector || dn__int(b, "contrastive_jit_flip"));
+    options->views_differ_in_colour =
+        !options->max_frame_step && (!options->is_detector || dn__int(b, "contrastive_color"));
+    options->unsupervised = dn__int(b, "unsupervised");
     for (int i = 0; i < 2; i++)
-        v->crops[i] = dn__int(b, crops[i][0]) ? (float)dn__int(b, crops[i][0]) / (float)dn__max(dn__int(b, "width"), 1)
-                      : dn__has(b, crops[i][1]) ? dn__real_in(b, crops[i][1], .01f, 100)
-                                                : (float)(i + 1);
-    if (!v->detects)
+        options->crop_range[i] = dn__int(b, crops[i][0])
+                                     ? (float)dn__int(b, crops[i][0]) / (float)dn__max(dn__int(b, "width"), 1)
+                                 : dn__has(b, crops[i][1]) ? dn__real_in(b, crops[i][1], .01f, 100)
+                                                           : (float)(i + 1);
+    if (!options->is_detector)
         return;
-    v->most_labels = dn__int(dn__turn_to(b, last_head), "max");
-    if (!dn__has(b, "max") && dataset && dataset->most_labels > v->most_labels)
-        v->most_labels = 4 * dataset->most_labels; /* a mosaic shows four images */
-    v->jitter = dn__real_in(b, "jitter", 0, 1);
-    v->resize = dn__real_in(b, "resize", .01f, 100);
+    options->max_labels = dn__int(dn__select_layer(b, last_head), "max");
+    if (!dn__has(b, "max") && dataset && dataset->max_labels > options->max_labels)
+        options->max_labels = 4 * dataset->max_labels; /* a mosaic shows four images */
+    options->jitter = dn__real_in(b, "jitter", 0, 1);
+    options->resize = dn__real_in(b, "resize", .01f, 100);
 }
 
-/* Pictures are drawn with replacement. If the cfg mixes them, half of the dishes are mixed. */
-static void dn__order_dish(dn__dish *dish, const dn__variety *v, uint64_t seed, uint64_t place, int pictures)
+/* Chooses which of the dataset's images go into an example, from the seed and the example's index in the run. They are
+ * sampled with replacement. If the cfg mixes images, half of the examples are mixed. */
+static void dn__choose_sources(dn__train_example *example, const dn__augment_options *options, uint64_t seed,
+                               uint64_t example_index, int dataset_size)
 {
-    dn__rng *rng = &dish->rng;
-    uint64_t view = place % (uint64_t)v->views;
-    *rng = dn__hash64(dn__hash64(seed) + place - view);
-    dish->mix = !dn__coin_flip(rng)                               ? DN__UNMIXED
-                : v->mosaic && (!v->cutmix || dn__coin_flip(rng)) ? DN__MOSAIC
-                : v->cutmix                                       ? DN__CUTMIX
-                : v->mixup                                        ? DN__MIXUP
-                                                                  : DN__UNMIXED;
-    dish->count = dish->mix == DN__MOSAIC ? 4 : dish->mix ? 2 : 1;
-    uint64_t later = v->speed ? view * (uint64_t)(1 + dn__random_below(rng, v->speed)) : 0;
-    for (int i = 0; i < dish->count; i++)
-        dish->indices[i] = (int)(((uint64_t)dn__random_below(rng, pictures) + later) % (uint64_t)pictures);
-    dish->tints = dn__hash64(~*rng + (v->views_recolour ? view : 0));
-    *rng = v->views_move && view ? dn__hash64(*rng - view) : *rng;
+    dn__rng *rng = &example->rng;
+    uint64_t view = example_index % (uint64_t)options->views;
+    *rng = dn__hash64(dn__hash64(seed) + example_index - view);
+    example->mix = !dn__coin_flip(rng)                                           ? DN__UNMIXED
+                   : options->mosaic && (!options->cutmix || dn__coin_flip(rng)) ? DN__MOSAIC
+                   : options->cutmix                                             ? DN__CUTMIX
+                   : options->mixup                                              ? DN__MIXUP
+                                                                                 : DN__UNMIXED;
+    example->count = example->mix == DN__MOSAIC ? 4 : example->mix ? 2 : 1;
+    uint64_t frame_offset =
+        options->max_frame_step ? view * (uint64_t)(1 + dn__random_below(rng, options->max_frame_step)) : 0;
+    for (int i = 0; i < example->count; i++)
+        example->indices[i] =
+            (int)(((uint64_t)dn__random_below(rng, dataset_size) + frame_offset) % (uint64_t)dataset_size);
+    example->colour_rng = dn__hash64(~*rng + (options->views_differ_in_colour ? view : 0));
+    *rng = options->views_differ_in_geometry && view ? dn__hash64(*rng - view) : *rng;
 }
 
-/* Gives the patches their rectangles and colours. */
-static void dn__lay_patches(dn__dish *dish, const dn__variety *v)
+/* Gives each patch its colour jitter and its rectangle of the input: all of it, a quadrant of a mosaic, or cutmix's
+ * random box. */
+static void dn__lay_out_patches(dn__train_example *example, const dn__augment_options *options)
 {
-    dn__rng *rng = &dish->rng;
-    int cut_x = (int)((float)v->width * dn__uniform(rng, .2f, .8f)),
-        cut_y = (int)((float)v->height * dn__uniform(rng, .2f, .8f));
-    for (int i = 0; i < dish->count; i++) {
-        dn__patch *patch = &dish->recipe->patches[i];
-        patch->width = dish->photos[i].image.width;
-        patch->height = dish->photos[i].image.height;
-        patch->right = v->width;
-        patch->bottom = v->height;
-        patch->opacity = dish->mix == DN__MIXUP && i ? .5f : 1;
-        patch->hue = dn__uniform(&dish->tints, -v->hue, v->hue);
-        patch->saturation = dn__random_scale(&dish->tints, v->saturation);
-        patch->exposure = dn__random_scale(&dish->tints, v->exposure);
-        if (dish->mix == DN__MOSAIC) {
+    dn__rng *rng = &example->rng;
+    int cut_x = (int)((float)options->width * dn__uniform(rng, .2f, .8f)),
+        cut_y = (int)((float)options->height * dn__uniform(rng, .2f, .8f));
+    for (int i = 0; i < example->count; i++) {
+        dn__patch *patch = &example->augmentation->patches[i];
+        patch->width = example->sources[i].image.width;
+        patch->height = example->sources[i].image.height;
+        patch->right = options->width;
+        patch->bottom = options->height;
+        patch->opacity = example->mix == DN__MIXUP && i ? .5f : 1;
+        patch->hue = dn__uniform(&example->colour_rng, -options->hue, options->hue);
+        patch->saturation = dn__random_scale(&example->colour_rng, options->saturation);
+        patch->exposure = dn__random_scale(&example->colour_rng, options->exposure);
+        if (example->mix == DN__MOSAIC) {
             *(i % 2 ? &patch->left : &patch->right) = cut_x;
             *(i / 2 ? &patch->top : &patch->bottom) = cut_y;
-        } else if (dish->mix == DN__CUTMIX && i) {
-            int width = (int)((float)v->width * dn__uniform(rng, .3f, .8f));
-            int height = (int)((float)v->height * dn__uniform(rng, .3f, .8f));
-            patch->right = (patch->left = dn__random_below(rng, v->width - width + 1)) + width;
-            patch->bottom = (patch->top = dn__random_below(rng, v->height - height + 1)) + height;
+        } else if (example->mix == DN__CUTMIX && i) {
+            int width = (int)((float)options->width * dn__uniform(rng, .3f, .8f));
+            int height = (int)((float)options->height * dn__uniform(rng, .3f, .8f));
+            patch->right = (patch->left = dn__random_below(rng, options->width - width + 1)) + width;
+            patch->bottom = (patch->top = dn__random_below(rng, options->height - height + 1)) + height;
         }
     }
 }
 
-/* Sets a patch's map along one axis from one between places, where pixel i is the stretch from i to i + 1 and the
- * source has the size in which it came. */
-static void dn__set_map(dn__patch *patch, const dn__photo *photo, int axis, float by_x, float by_y, float origin)
+/* Sets one row of a patch's affine map from source = by_x * x + by_y * y + origin. That is in continuous coordinates of
+ * the source before downscaling, where pixel i reaches from i to i + 1; the map is between the pixels' indices. */
+static void dn__set_affine_row(dn__patch *patch, const dn__decoded_image *source, int axis, float by_x, float by_y,
+                               float origin)
 {
-    float shrink = 1 / (float)photo->shrunk_by;
-    patch->affine[axis][0] = by_x * shrink;
-    patch->affine[axis][1] = by_y * shrink;
-    patch->affine[axis][2] = (origin + (by_x + by_y) / 2) * shrink - .5f;
+    float scale = 1 / (float)source->downscale;
+    patch->affine[axis][0] = by_x * scale;
+    patch->affine[axis][1] = by_y * scale;
+    patch->affine[axis][2] = (origin + (by_x + by_y) / 2) * scale - .5f;
 }
 
 /* -- Detectors -- */
 
-/* One axis of a detector's patch. A margin cuts into the source, or if it is negative, extends it. */
-typedef struct dn__crop {
-    float source, input, margins[2];
-    float shift; /* of the stretched source, against the input */
+/* A detector's random crop, along one axis. */
+typedef struct dn__crop_axis {
+    float source, input; /* the lengths of the source image and of the network's input */
+    float margins[2];    /* at the start and at the end, in the source's pixels: cut off, or if negative, padded */
+    float shift;         /* of the resized crop against the input, in the input's pixels: for a mosaic */
     int mirrored;
-} dn__crop;
+} dn__crop_axis;
 
-static float dn__crop_scale(const dn__crop *crop)
+/* The source's pixels for each pixel of the input. A crop keeps at least a tenth of the source. */
+static float dn__crop_scale(const dn__crop_axis *crop)
 {
     return dn__maxf(crop->source - crop->margins[0] - crop->margins[1], crop->source / 10) / crop->input;
 }
 
-static void dn__roll_crops(dn__rng *rng, const dn__variety *v, dn__crop crops[2])
+/* Draws the margins of both axes, as Darknet does: the jitter of each side, plus a zoom that the axes share, less the
+ * letterbox's padding. Also draws the horizontal flip. */
+static void dn__random_crop(dn__rng *rng, const dn__augment_options *options, dn__crop_axis crops[2])
 {
-    float zoom = dn__maxf(v->resize, 1 / v->resize), most = v->resize < 1 ? 0 : (1 - 1 / zoom) / 2;
-    float wider = crops[0].source * crops[1].input / (crops[1].source * crops[0].input); /* than the input */
+    float zoom = dn__maxf(options->resize, 1 / options->resize), most = options->resize < 1 ? 0 : (1 - 1 / zoom) / 2;
+    float aspect_ratio = crops[0].source * crops[1].input / (crops[1].source * crops[0].input); /* than the input */
     for (int side = 0; side < 2; side++) {
         float inwards = dn__uniform(rng, (1 - zoom) / 2, most);
         for (int axis = 0; axis < 2; axis++) {
-            float length = crops[axis].source, reach = floorf(length * v->jitter);
-            float bars = v->letterbox ? dn__maxf((axis ? wider : 1 / wider) - 1, 0) / 2 : 0;
-            crops[axis].margins[side] = truncf(dn__uniform(rng, -reach, reach)) + truncf(length * (inwards - bars));
+            float length = crops[axis].source, max_jitter = floorf(length * options->jitter);
+            float letterbox_margin =
+                options->letterbox ? dn__maxf((axis ? aspect_ratio : 1 / aspect_ratio) - 1, 0) / 2 : 0;
+            crops[axis].margins[side] =
+                truncf(dn__uniform(rng, -max_jitter, max_jitter)) + truncf(length * (inwards - letterbox_margin));
         }
     }
-    crops[0].mirrored = v->flip && dn__coin_flip(rng);
+    crops[0].mirrored = options->flip && dn__coin_flip(rng);
 }
 
-/* A quarter of a mosaic shows the opposite corner of its picture, less what is only fill there. */
-static void dn__show_corner(dn__crop *crop, int is_second, int cut, int merges)
+/* Along one axis, shifts a crop so that a mosaic's quadrant shows the opposite corner of its image, less what is only
+ * padding there. `cut` is where the quadrants meet. With `merges`, both margins move to that corner's side. */
+static void dn__shift_for_mosaic(dn__crop_axis *crop, int is_second, int cut, int merges)
 {
     float *corner = &crop->margins[!is_second], *far_side = &crop->margins[is_second];
-    float room = is_second ? (float)cut : crop->input - (float)cut;
+    float outside = is_second ? (float)cut : crop->input - (float)cut;
     if (merges) {
         *corner += *far_side;
         *far_side = 0;
     }
-    float hidden = room - dn__minf(dn__maxf(-*corner * crop->input / crop->source, 0), room);
+    float hidden = outside - dn__minf(dn__maxf(-*corner * crop->input / crop->source, 0), outside);
     crop->shift = is_second ? -hidden : hidden;
 }
 
-/* Moves a centre and a size from the source to the input, all as fractions, and cuts off what the crop does. */
-static void dn__crop_extent(const dn__crop *crop, float *centre, float *size)
+/* Transforms a box's centre and size along one axis from the source to the input, both as fractions, and clips it to
+ * the crop. */
+static void dn__transform_extent(const dn__crop_axis *crop, float *centre, float *size)
 {
     float edges[2];
     for (int i = 0; i < 2; i++) {
@@ -16763,146 +17350,160 @@ static void dn__crop_extent(const dn__crop *crop, float *centre, float *size)
     *size = edges[1] - edges[0];
 }
 
-/* Labels end up shuffled, and if they are too many, a fair sample. */
-static void dn__serve_label(dn__dish *dish, const dn__variety *v, dn_label label, int identity)
+/* Adds a label to an example by reservoir sampling: the labels end up shuffled, and if they are too many, a fair
+ * sample. */
+static void dn__sample_label(dn__train_example *example, const dn__augment_options *options, dn_label label,
+                             int identity)
 {
-    int place = (int)(dn__hash64(dish->recipe->seed - (uint64_t)dish->labels_met) % (uint64_t)(dish->labels_met + 1));
-    int *count = &dish->recipe->label_count;
-    dish->labels_met++;
-    if (*count < v->most_labels) {
-        dish->labels[*count] = dish->labels[place];
-        dish->identities[*count] = dish->identities[place];
+    int position = (int)(dn__hash64(example->augmentation->seed - (uint64_t)example->labels_offered) %
+                         (uint64_t)(example->labels_offered + 1));
+    int *count = &example->augmentation->label_count;
+    example->labels_offered++;
+    if (*count < options->max_labels) {
+        example->labels[*count] = example->labels[position];
+        example->identities[*count] = example->identities[position];
         ++*count;
     }
-    if (place < v->most_labels) {
-        dish->labels[place] = label;
-        dish->identities[place] = identity;
+    if (position < options->max_labels) {
+        example->labels[position] = label;
+        example->identities[position] = identity;
     }
 }
 
-static void dn__crop_labels(dn__dish *dish, const dn__variety *v, const dn__patch *patch, const dn__crop crops[2],
-                            const dn_sample *sample)
+/* Transforms a source image's labels by its crop, and adds those that are still at least a pixel wide and high. */
+static void dn__transform_labels(dn__train_example *example, const dn__augment_options *options, const dn__patch *patch,
+                                 const dn__crop_axis crops[2], const dn_sample *sample)
 {
-    float w = (float)v->width, h = (float)v->height;
-    dn_box bounds = dish->mix == DN__MOSAIC && v->mosaic_bound
+    float w = (float)options->width, h = (float)options->height;
+    dn_box bounds = example->mix == DN__MOSAIC && options->mosaic_bound
                         ? dn__box_from_edges((float)patch->left / w, (float)patch->top / h, (float)patch->right / w,
                                              (float)patch->bottom / h)
                         : dn__box(.5f, .5f, 1, 1);
     for (int i = 0; i < sample->count; i++) {
         dn_label label = sample->labels[i];
-        dn__crop_extent(&crops[0], &label.box.x, &label.box.width);
-        dn__crop_extent(&crops[1], &label.box.y, &label.box.height);
+        dn__transform_extent(&crops[0], &label.box.x, &label.box.width);
+        dn__transform_extent(&crops[1], &label.box.y, &label.box.height);
         label.box = dn__clip_box(label.box, bounds);
         if (label.box.width * w >= 1 && label.box.height * h >= 1 &&
-            (dish->mix != DN__MOSAIC || (label.box.width < 1 && label.box.height < 1)))
-            dn__serve_label(
-                dish, v, label,
-                (int)(dn__hash64((uint64_t)dish->indices[patch - dish->recipe->patches] << 32 | (uint32_t)i) >> 33));
+            (example->mix != DN__MOSAIC || (label.box.width < 1 && label.box.height < 1)))
+            dn__sample_label(example, options, label,
+                             (int)(dn__hash64((uint64_t)example->indices[patch - example->augmentation->patches] << 32 |
+                                              (uint32_t)i) >>
+                                   33));
     }
 }
 
-static void dn__crop_patch(dn__dish *dish, const dn__variety *v, int i, const dn_sample *sample)
+/* Draws the crop and flip of a detector's patch `i`, and sets its affine map and its labels. */
+static void dn__augment_detector_patch(dn__train_example *example, const dn__augment_options *options, int i,
+                                       const dn_sample *sample)
 {
-    const dn__photo *photo = &dish->photos[i];
-    dn__patch *patch = &dish->recipe->patches[i];
-    dn__crop crops[2] = {{(float)photo->width, (float)v->width, {0, 0}, 0, 0},
-                         {(float)photo->height, (float)v->height, {0, 0}, 0, 0}};
-    dn__roll_crops(&dish->rng, v, crops);
-    if (dish->mix == DN__MOSAIC) {
-        int merges = dn__coin_flip(&dish->rng);
-        dn__show_corner(&crops[0], i % 2, i % 2 ? patch->left : patch->right, merges);
-        dn__show_corner(&crops[1], i / 2, i / 2 ? patch->top : patch->bottom, merges);
+    const dn__decoded_image *source = &example->sources[i];
+    dn__patch *patch = &example->augmentation->patches[i];
+    dn__crop_axis crops[2] = {{(float)source->width, (float)options->width, {0, 0}, 0, 0},
+                              {(float)source->height, (float)options->height, {0, 0}, 0, 0}};
+    dn__random_crop(&example->rng, options, crops);
+    if (example->mix == DN__MOSAIC) {
+        int merges = dn__coin_flip(&example->rng);
+        dn__shift_for_mosaic(&crops[0], i % 2, i % 2 ? patch->left : patch->right, merges);
+        dn__shift_for_mosaic(&crops[1], i / 2, i / 2 ? patch->top : patch->bottom, merges);
     }
     for (int axis = 0; axis < 2; axis++) {
-        const dn__crop *crop = &crops[axis];
+        const dn__crop_axis *crop = &crops[axis];
         float scale = dn__crop_scale(crop), origin = crop->margins[0] + crop->shift * scale;
         scale *= crop->mirrored ? -1.f : 1.f;
-        dn__set_map(patch, photo, axis, axis ? 0 : scale, axis ? scale : 0,
-                    crop->mirrored ? crop->source - origin : origin);
+        dn__set_affine_row(patch, source, axis, axis ? 0 : scale, axis ? scale : 0,
+                           crop->mirrored ? crop->source - origin : origin);
     }
-    memcpy(patch->fill, photo->mean, sizeof patch->fill);
-    dn__crop_labels(dish, v, patch, crops, sample);
+    memcpy(patch->fill, source->mean, sizeof patch->fill);
+    dn__transform_labels(example, options, patch, crops, sample);
 }
 
-/* A third are sharp, and a third have a blurred background. The rest follow the cfg, within what the labels bear. */
-static void dn__blur_detection(dn__dish *dish, const dn__variety *v)
+/* With `blur`, a third of a detector's examples stay sharp, and a third get a blurred background. The rest get the
+ * cfg's kernel, up to an eighth of the smallest label's side. Half of all get noise. */
+static void dn__draw_blur_and_noise(dn__train_example *example, const dn__augment_options *options)
 {
-    dn__augmentation *augmentation = dish->recipe;
-    int mode = v->blur ? dn__random_below(&dish->rng, 3) : 0, kernel = mode == 2 ? v->blur : mode;
+    dn__augmentation *augmentation = example->augmentation;
+    int mode = options->blur ? dn__random_below(&example->rng, 3) : 0, kernel = mode == 2 ? options->blur : mode;
     augmentation->blurs_background_only = kernel == 1;
     for (int i = 0; i < augmentation->label_count; i++) {
-        dn_box box = dish->labels[i].box;
-        kernel = dn__min(kernel, (int)dn__minf(box.width * (float)v->width, box.height * (float)v->height) / 8);
+        dn_box box = example->labels[i].box;
+        kernel =
+            dn__min(kernel, (int)dn__minf(box.width * (float)options->width, box.height * (float)options->height) / 8);
     }
     augmentation->blur = augmentation->blurs_background_only ? 17 : kernel > 1 ? dn__min(kernel, 255) | 1 : 0;
-    augmentation->noise = dn__coin_flip(&dish->rng) ? (float)v->noise / 255 : 0;
+    augmentation->noise = dn__coin_flip(&example->rng) ? (float)options->noise / 255 : 0;
 }
 
 /* -- Classifiers -- */
 
-/* Stretches, scales and turns the source about a point near its centre. */
-static void dn__turn_patch(dn__dish *dish, const dn__variety *v, int i)
+/* Draws a classifier's random aspect, scale, rotation, flip and offset for patch `i`, and sets its affine map. */
+static void dn__augment_classifier_patch(dn__train_example *example, const dn__augment_options *options, int i)
 {
-    dn__rng *rng = &dish->rng;
-    const dn__photo *photo = &dish->photos[i];
-    const float source[2] = {(float)photo->width, (float)photo->height}, input[2] = {(float)v->width, (float)v->height};
-    const float stretches[2] = {dn__random_scale(rng, v->aspect), 1};
-    float side = dn__maxf(roundf(input[0] * dn__uniform(rng, v->crops[0], v->crops[1])), 1);
-    float scale = side / dn__minf(source[0] * stretches[0], source[1]), angle = dn__uniform(rng, -v->angle, v->angle);
-    float mirror = v->flip && dn__coin_flip(rng) ? -1.f : 1.f, centre[2];
+    dn__rng *rng = &example->rng;
+    const dn__decoded_image *decoded = &example->sources[i];
+    const float source[2] = {(float)decoded->width, (float)decoded->height},
+                input[2] = {(float)options->width, (float)options->height};
+    const float stretches[2] = {dn__random_scale(rng, options->aspect), 1};
+    float side = dn__maxf(roundf(input[0] * dn__uniform(rng, options->crop_range[0], options->crop_range[1])), 1);
+    float scale = side / dn__minf(source[0] * stretches[0], source[1]),
+          angle = dn__uniform(rng, -options->angle, options->angle);
+    float mirror = options->flip && dn__coin_flip(rng) ? -1.f : 1.f, centre[2];
     for (int axis = 0; axis < 2; axis++) {
-        float slack = v->centre ? 0 : dn__maxf(source[axis] * stretches[axis] * scale - input[axis], 0) / 2;
+        float slack = options->centre ? 0 : dn__maxf(source[axis] * stretches[axis] * scale - input[axis], 0) / 2;
         centre[axis] = input[axis] / 2 + dn__uniform(rng, -slack, slack);
     }
     for (int axis = 0; axis < 2; axis++) {
         float by_x = mirror * (axis ? sinf(angle) : cosf(angle)) / (scale * stretches[axis]);
         float by_y = (axis ? cosf(angle) : -sinf(angle)) / (scale * stretches[axis]);
-        dn__set_map(&dish->recipe->patches[i], photo, axis, by_x, by_y,
-                    source[axis] / 2 - by_x * centre[0] - by_y * centre[1]);
+        dn__set_affine_row(&example->augmentation->patches[i], decoded, axis, by_x, by_y,
+                           source[axis] / 2 - by_x * centre[0] - by_y * centre[1]);
     }
 }
 
-/* Each patch's classes, and their ancestors in a tree, count by the share of the input that it shows. */
-static void dn__set_targets(dn__dish *dish, const dn__variety *v, const dn_dataset *dataset)
+/* Sets a classifier's soft targets, with label smoothing: each patch's class, and its ancestors in a tree, counts by
+ * the share of the input that the patch shows. */
+static void dn__set_targets(dn__train_example *example, const dn__augment_options *options, const dn_dataset *dataset)
 {
-    float least = v->smoothing / (float)dn__max(v->classes - 1, 1), rest = 1;
-    for (int c = 0; c < v->classes; c++)
-        dish->targets[c] = least;
-    for (int i = dish->count - 1; i >= 0; i--) {
-        const dn__patch *patch = &dish->recipe->patches[i];
-        const dn_sample *sample = dn_dataset_sample(dataset, dish->indices[i]);
+    float negative_target = options->label_smoothing / (float)dn__max(options->classes - 1, 1), rest = 1;
+    for (int c = 0; c < options->classes; c++)
+        example->targets[c] = negative_target;
+    for (int i = example->count - 1; i >= 0; i--) {
+        const dn__patch *patch = &example->augmentation->patches[i];
+        const dn_sample *sample = dn_dataset_sample(dataset, example->indices[i]);
         float area = (float)(patch->right - patch->left) * (float)(patch->bottom - patch->top);
-        float share = i ? patch->opacity * area / ((float)v->width * (float)v->height) : rest;
+        float share = i ? patch->opacity * area / ((float)options->width * (float)options->height) : rest;
         rest -= share;
         for (int k = 0; k < sample->count; k++) {
-            for (int c = sample->labels[k].class_id; c >= 0; c = v->tree ? (int)v->tree[c].parent : -1)
-                dish->targets[c] += share * (1 - v->smoothing - least);
-            dn__serve_label(dish, v, sample->labels[k],
-                            v->unsupervised ? dish->indices[i] : sample->labels[k].class_id);
+            for (int c = sample->labels[k].class_id; c >= 0; c = options->tree ? (int)options->tree[c].parent : -1)
+                example->targets[c] += share * (1 - options->label_smoothing - negative_target);
+            dn__sample_label(example, options, sample->labels[k],
+                             options->unsupervised ? example->indices[i] : sample->labels[k].class_id);
         }
     }
 }
 
-/* Needs the dish's photos, and leaves the patches without their pixels. */
-static void dn__write_recipe(dn__dish *dish, const dn__variety *v, const dn_dataset *dataset)
+/* Draws an example's whole augmentation, and its labels or targets. Its sources must be decoded. The patches get their
+ * pixels later, when it is known where on the device those lie. */
+static void dn__draw_augmentation(dn__train_example *example, const dn__augment_options *options,
+                                  const dn_dataset *dataset)
 {
-    memset(dish->recipe, 0, sizeof *dish->recipe);
-    dish->recipe->patch_count = dish->count;
-    dish->recipe->seed = dn__hash64(++dish->rng);
-    dish->labels_met = 0;
-    dn__lay_patches(dish, v);
-    for (int i = 0; i < dish->count; i++)
-        if (v->detects)
-            dn__crop_patch(dish, v, i, dn_dataset_sample(dataset, dish->indices[i]));
+    memset(example->augmentation, 0, sizeof *example->augmentation);
+    example->augmentation->patch_count = example->count;
+    example->augmentation->seed = dn__hash64(++example->rng);
+    example->labels_offered = 0;
+    dn__lay_out_patches(example, options);
+    for (int i = 0; i < example->count; i++)
+        if (options->is_detector)
+            dn__augment_detector_patch(example, options, i, dn_dataset_sample(dataset, example->indices[i]));
         else
-            dn__turn_patch(dish, v, i);
-    if (v->detects) {
-        dn__blur_detection(dish, v);
+            dn__augment_classifier_patch(example, options, i);
+    if (options->is_detector) {
+        dn__draw_blur_and_noise(example, options);
         return;
     }
-    dn__set_targets(dish, v, dataset);
-    if (v->blur && !dn__random_below(&dish->rng, 4))
-        dish->recipe->blur = v->blur == 1 ? 15 : dn__min(v->blur, 255) | 1;
+    dn__set_targets(example, options, dataset);
+    if (options->blur && !dn__random_below(&example->rng, 4))
+        example->augmentation->blur = options->blur == 1 ? 15 : dn__min(options->blur, 255) | 1;
 }
 
 /* == Data loader ======================================================================================================
@@ -16910,36 +17511,43 @@ static void dn__write_recipe(dn__dish *dish, const dn__variety *v, const dn_data
  * the GPU first, until the cache is full. None is ever evicted: they are sampled uniformly, with no epochs, so any is
  * as good as another. Uses: Augmentation. */
 
-#define DN__DETAIL 6 /* a photo has at most so many times the pixels that the network can use */
-#define DN__SHELF_BYTES (64 << 20)
+#define DN__MAX_OVERSAMPLING 6 /* a photo has at most so many times the pixels that the network can use */
+#define DN__CACHE_BLOCK_BYTES (64 << 20)
 
-typedef struct dn__loader {
-    const dn_dataset *dataset;
+typedef struct dn__data_loader {
+    const dn_dataset *dataset; /* NULL for a trainer that is fed */
     const dn_hooks *hooks;
     dn__arena *arena;
-    dn__photo *photos; /* those that are kept, for each of the dataset's */
-    int kept, unreadable;
-    size_t most_pixels;
+    size_t max_pixels; /* a larger image is downscaled */
+    int unreadable;    /* the images that have failed to decode */
 
-    dn__dish *dishes; /* of the next pass */
-    dn_error *errors; /* for each of their photos */
-    int count;
-    dn__pool pool;
-    dn__thread thread;
+    /* The next micro-batch, which is decoded in the background. */
+    dn__train_example *examples;
+    int count;            /* of the examples */
+    dn_error *errors;     /* [example][4]: of decoding each source */
+    dn__thread_pool pool; /* the threads that decode */
+    dn__thread thread;    /* that drives the pool */
     int is_running;
 
-    size_t host_room, device_room, kept_bytes;
-    void **shelves; /* blocks of the device's memory */
-    int shelf_count;
-    size_t shelf_bytes, shelf_used; /* of the last */
-} dn__loader;
+    /* The cache of decoded images. */
+    dn__decoded_image *cache; /* one for each of the dataset's images; its width is 0 unless it is cached */
+    int cached_count;
+    size_t cached_bytes;
+    size_t host_budget, device_budget; /* the bytes that it may still take in each memory */
+    void **device_blocks;              /* that it has taken on the device */
+    int device_block_count;
+    size_t block_bytes, block_used; /* of the last of those */
+} dn__data_loader;
 
-static size_t dn__photo_bytes(const dn__photo *photo) { return (size_t)photo->image.width * photo->image.height * 3; }
-
-/* Each pixel is the mean of a square. */
-static void dn__shrink(dn_image *shrunk, const dn_image *image, int factor)
+static size_t dn__decoded_bytes(const dn__decoded_image *decoded)
 {
-    unsigned char *out = shrunk->pixels;
+    return (size_t)decoded->image.width * decoded->image.height * 3;
+}
+
+/* Area downscaling by a whole factor: each pixel is the mean of a square. */
+static void dn__downscale(dn_image *small, const dn_image *image, int factor)
+{
+    unsigned char *out = small->pixels;
     for (int top = 0; top < image->height; top += factor)
         for (int left = 0; left < image->width; left += factor, out += 3) {
             int rows = dn__min(factor, image->height - top), columns = dn__min(factor, image->width - left);
@@ -16955,74 +17563,80 @@ static void dn__shrink(dn_image *shrunk, const dn_image *image, int factor)
         }
 }
 
-static dn_status dn__develop(const dn__loader *loader, int index, dn__photo *photo, dn_error *error)
+/* Decodes one of the dataset's images, downscales it if it is too large, and finds its mean colour. */
+static dn_status dn__decode_source(const dn__data_loader *loader, int index, dn__decoded_image *decoded,
+                                   dn_error *error)
 {
     dn_image image;
     unsigned char mean[3];
-    dn_image speck = {mean, 1, 1, 0, DN_RGB, NULL};
-    memset(photo, 0, sizeof *photo);
-    DN__TRY(dn__dataset_picture(loader->dataset, index, &image, loader->hooks, error));
+    dn_image one_pixel = {mean, 1, 1, 0, DN_RGB, NULL};
+    memset(decoded, 0, sizeof *decoded);
+    DN__TRY(dn__dataset_image(loader->dataset, index, &image, loader->hooks, error));
     int factor = 1, width = image.width, height = image.height;
-    while ((size_t)dn__ceil_div(width, factor) * dn__ceil_div(height, factor) > loader->most_pixels)
+    while ((size_t)dn__ceil_div(width, factor) * dn__ceil_div(height, factor) > loader->max_pixels)
         factor++;
-    photo->image = image;
+    decoded->image = image;
     if (factor > 1) {
-        dn_status status = dn__image_new(&photo->image, dn__ceil_div(width, factor), dn__ceil_div(height, factor),
+        dn_status status = dn__image_new(&decoded->image, dn__ceil_div(width, factor), dn__ceil_div(height, factor),
                                          loader->hooks, error);
         if (!status)
-            dn__shrink(&photo->image, &image, factor);
+            dn__downscale(&decoded->image, &image, factor);
         dn_image_free(&image);
         DN__TRY(status);
     }
-    dn__shrink(&speck, &photo->image, dn__max(width, height));
+    dn__downscale(&one_pixel, &decoded->image, dn__max(width, height));
     for (int c = 0; c < 3; c++)
-        photo->mean[c] = (float)mean[c] / 255;
-    photo->width = width;
-    photo->height = height;
-    photo->shrunk_by = factor;
+        decoded->mean[c] = (float)mean[c] / 255;
+    decoded->width = width;
+    decoded->height = height;
+    decoded->downscale = factor;
     return DN_OK;
 }
 
-/* Fetches one photo of one dish. The next picture stands in for one that is known to be unreadable. */
+/* Gives source `task % 4` of example `task / 4` its pixels: from the cache, or by decoding. The dataset's next image
+ * stands in for one that is known to be unreadable. */
 static void dn__fetch_task(void *context, int task, int thread)
 {
-    const dn__loader *loader = (const dn__loader *)context;
-    dn__dish *dish = &loader->dishes[task / 4];
-    int *index = &dish->indices[task % 4];
+    const dn__data_loader *loader = (const dn__data_loader *)context;
+    dn__train_example *example = &loader->examples[task / 4];
+    int *index = &example->indices[task % 4];
     (void)thread;
     loader->errors[task].status = DN_OK;
-    if (task % 4 >= dish->count)
+    if (task % 4 >= example->count)
         return;
-    while (loader->photos[*index].unreadable)
+    while (loader->cache[*index].unreadable)
         *index = (*index + 1) % loader->dataset->count;
-    dish->photos[task % 4] = loader->photos[*index];
-    dish->photos[task % 4].image.memory = NULL;
-    if (!loader->photos[*index].width)
-        dn__develop(loader, *index, &dish->photos[task % 4], &loader->errors[task]);
+    example->sources[task % 4] = loader->cache[*index];
+    example->sources[task % 4].image.memory = NULL;
+    if (!loader->cache[*index].width)
+        dn__decode_source(loader, *index, &example->sources[task % 4], &loader->errors[task]);
 }
 
+/* The loader's thread: fetches all sources of the next micro-batch. */
 static void dn__loader_main(void *context)
 {
-    dn__loader *loader = (dn__loader *)context;
-    dn__pool_run(&loader->pool, 4 * loader->count, dn__fetch_task, loader);
+    dn__data_loader *loader = (dn__data_loader *)context;
+    dn__parallel_for(&loader->pool, 4 * loader->count, dn__fetch_task, loader);
 }
 
-/* Frees the photos of the last pass that were not kept. */
-static void dn__clear_dishes(dn__loader *loader)
+/* Frees the last micro-batch's images that the cache did not take. */
+static void dn__free_uncached_sources(dn__data_loader *loader)
 {
-    for (int i = 0; loader->dishes && i < 4 * loader->count; i++)
-        dn_image_free(&loader->dishes[i / 4].photos[i % 4].image);
+    for (int i = 0; loader->examples && i < 4 * loader->count; i++)
+        dn_image_free(&loader->examples[i / 4].sources[i % 4].image);
 }
 
-/* Starts on the pass whose first picture has this place in the run. */
-static void dn__loader_start(dn__loader *loader, const dn__variety *v, uint64_t seed, uint64_t place)
+/* Chooses the sources of the micro-batch whose first example has this index in the run, and starts to decode those that
+ * are not cached, in the background. */
+static void dn__loader_start(dn__data_loader *loader, const dn__augment_options *options, uint64_t seed,
+                             uint64_t example_index)
 {
     int misses = 0;
-    dn__clear_dishes(loader);
-    for (dn__dish *dish = loader->dishes; dish < loader->dishes + loader->count; dish++) {
-        dn__order_dish(dish, v, seed, place++, loader->dataset->count);
-        for (int i = 0; i < dish->count; i++)
-            misses += !loader->photos[dish->indices[i]].width;
+    dn__free_uncached_sources(loader);
+    for (dn__train_example *example = loader->examples; example < loader->examples + loader->count; example++) {
+        dn__choose_sources(example, options, seed, example_index++, loader->dataset->count);
+        for (int i = 0; i < example->count; i++)
+            misses += !loader->cache[example->indices[i]].width;
     }
     loader->thread.main = dn__loader_main;
     loader->thread.argument = loader;
@@ -17031,114 +17645,122 @@ static void dn__loader_start(dn__loader *loader, const dn__variety *v, uint64_t 
         dn__fetch_task(loader, task, 0);
 }
 
-static void dn__loader_join(dn__loader *loader)
+/* Waits for the background decoding, if any is running. */
+static void dn__loader_join(dn__data_loader *loader)
 {
     if (loader->is_running)
         dn__thread_join(&loader->thread);
     loader->is_running = 0;
 }
 
-/* Room on the device for a photo, or NULL. The cache is a luxury, so a failure only ends its growth. */
-static unsigned char *dn__shelve(dn__loader *loader, dn_net *net, size_t bytes)
+/* Memory in the device's cache for one image, or NULL. The cache is optional, so a failed allocation only ends its
+ * growth. */
+static unsigned char *dn__device_cache_alloc(dn__data_loader *loader, dn_net *net, size_t bytes)
 {
     bytes = dn__round_up(bytes, DN__TENSOR_ALIGNMENT);
-    if (loader->shelf_used + bytes > loader->shelf_bytes) {
-        double likely =
-            fmin((double)bytes * (loader->dataset->count - loader->kept), fmax(DN__SHELF_BYTES, (double)bytes));
-        size_t size = (size_t)fmin(likely, (double)loader->device_room);
+    if (loader->block_used + bytes > loader->block_bytes) {
+        double expected = fmin((double)bytes * (loader->dataset->count - loader->cached_count),
+                               fmax(DN__CACHE_BLOCK_BYTES, (double)bytes));
+        size_t size = (size_t)fmin(expected, (double)loader->device_budget);
         if (size < bytes)
             return NULL;
-        void **shelves =
-            (void **)dn__grow(loader->arena, (void *)loader->shelves, loader->shelf_count, sizeof *shelves);
-        loader->shelves = shelves ? shelves : loader->shelves;
-        if (!shelves || net->backend->allocate(&net->plan, size, &shelves[loader->shelf_count], NULL)) {
-            loader->device_room = 0;
+        void **blocks =
+            (void **)dn__grow(loader->arena, (void *)loader->device_blocks, loader->device_block_count, sizeof *blocks);
+        loader->device_blocks = blocks ? blocks : loader->device_blocks;
+        if (!blocks || net->backend->allocate(&net->plan, size, &blocks[loader->device_block_count], NULL)) {
+            loader->device_budget = 0;
             return NULL;
         }
-        loader->shelf_count++;
-        loader->device_room -= loader->shelf_bytes = size;
-        loader->shelf_used = 0;
+        loader->device_block_count++;
+        loader->device_budget -= loader->block_bytes = size;
+        loader->block_used = 0;
     }
-    loader->shelf_used += bytes;
-    return (unsigned char *)loader->shelves[loader->shelf_count - 1] + loader->shelf_used - bytes;
+    loader->block_used += bytes;
+    return (unsigned char *)loader->device_blocks[loader->device_block_count - 1] + loader->block_used - bytes;
 }
 
-static dn_status dn__keep_photo(dn__loader *loader, dn_net *net, int index, dn__photo *photo, dn_error *error)
+/* Adds a decoded image to the cache, on the device if there is room, or else on the host if there is. The cache then
+ * owns it. */
+static dn_status dn__cache_image(dn__data_loader *loader, dn_net *net, int index, dn__decoded_image *decoded,
+                                 dn_error *error)
 {
-    if (loader->photos[index].width)
+    if (loader->cache[index].width)
         return DN_OK;
-    size_t bytes = dn__photo_bytes(photo), cost = photo->image.memory ? bytes : 0;
-    unsigned char *shelf = dn__shelve(loader, net, bytes);
-    if (!shelf && cost > loader->host_room)
+    size_t bytes = dn__decoded_bytes(decoded), host_bytes = decoded->image.memory ? bytes : 0;
+    unsigned char *on_device = dn__device_cache_alloc(loader, net, bytes);
+    if (!on_device && host_bytes > loader->host_budget)
         return DN_OK;
-    if (shelf) {
-        DN__TRY(net->backend->upload(&net->plan, shelf, photo->image.pixels, bytes, error));
-        dn__release(photo->image.memory);
-        photo->image.memory = photo->image.pixels = NULL;
-        photo->on_device = shelf;
+    if (on_device) {
+        DN__TRY(net->backend->upload(&net->plan, on_device, decoded->image.pixels, bytes, error));
+        dn__release(decoded->image.memory);
+        decoded->image.memory = decoded->image.pixels = NULL;
+        decoded->on_device = on_device;
     }
-    loader->host_room -= shelf ? 0 : cost;
-    loader->kept_bytes += shelf ? bytes : cost;
-    loader->kept++;
-    loader->photos[index] = *photo;
-    photo->image.memory = NULL;
+    loader->host_budget -= on_device ? 0 : host_bytes;
+    loader->cached_bytes += on_device ? bytes : host_bytes;
+    loader->cached_count++;
+    loader->cache[index] = *decoded;
+    decoded->image.memory = NULL;
     return DN_OK;
 }
 
-/* A picture that has become unreadable is logged and replaced, unless so many have that a disk must be gone. */
-static dn_status dn__replace_photo(dn__loader *loader, int task, dn_error *error)
+/* After a source has failed to decode: logs that, marks the image unreadable, and fetches another. Fails once over half
+ * of the dataset is unreadable, as a disk must then be gone. */
+static dn_status dn__replace_unreadable(dn__data_loader *loader, int task, dn_error *error)
 {
     dn_error *cause = &loader->errors[task];
-    dn__photo *photo = &loader->photos[loader->dishes[task / 4].indices[task % 4]];
+    dn__decoded_image *cached = &loader->cache[loader->examples[task / 4].indices[task % 4]];
     if (cause->status == DN_ERROR_MEMORY)
         return dn__fail(error, cause->status, "%s", cause->message);
-    if (!photo->unreadable && ++loader->unreadable > loader->dataset->count / 2)
-        return dn__fail(error, cause->status, "%.800s; over half of the pictures in %s have become unreadable",
+    if (!cached->unreadable && ++loader->unreadable > loader->dataset->count / 2)
+        return dn__fail(error, cause->status, "%.800s; over half of the images in %s have become unreadable",
                         cause->message, loader->dataset->name);
-    if (!photo->unreadable && loader->unreadable <= DN__LOGGED_MISTAKES)
-        dn__note(loader->hooks, "%.900s; training goes on without it", cause->message);
-    photo->unreadable = 1;
+    if (!cached->unreadable && loader->unreadable <= DN__LOGGED_MISTAKES)
+        dn__log_format(loader->hooks, "%.900s; training goes on without it", cause->message);
+    cached->unreadable = 1;
     dn__fetch_task(loader, task, 0);
     return DN_OK;
 }
 
-/* Waits until every dish has its photos. */
-static dn_status dn__loader_finish(dn__loader *loader, dn_net *net, dn_error *error)
+/* Waits until every example of the next micro-batch has its sources, and caches the new ones. */
+static dn_status dn__loader_finish(dn__data_loader *loader, dn_net *net, dn_error *error)
 {
     if (loader->is_running && dn__lost_in_fork(&loader->thread))
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "the trainer was loaded before a fork; load it again in this process");
     dn__loader_join(loader);
     for (int task = 0; task < 4 * loader->count; task++) {
-        dn__dish *dish = &loader->dishes[task / 4];
+        dn__train_example *example = &loader->examples[task / 4];
         while (loader->errors[task].status)
-            DN__TRY(dn__replace_photo(loader, task, error));
-        if (task % 4 < dish->count)
-            DN__TRY(dn__keep_photo(loader, net, dish->indices[task % 4], &dish->photos[task % 4], error));
+            DN__TRY(dn__replace_unreadable(loader, task, error));
+        if (task % 4 < example->count)
+            DN__TRY(dn__cache_image(loader, net, example->indices[task % 4], &example->sources[task % 4], error));
     }
     return DN_OK;
 }
 
-static dn_status dn__loader_open(dn__loader *loader, int count, int threads, dn_error *error)
+/* Takes the memory and the threads for micro-batches of `count` examples. */
+static dn_status dn__loader_open(dn__data_loader *loader, int count, int threads, dn_error *error)
 {
-    loader->photos = DN__NEW(loader->arena, dn__photo, loader->dataset->count);
-    loader->dishes = DN__NEW(loader->arena, dn__dish, count);
+    loader->cache = DN__NEW(loader->arena, dn__decoded_image, loader->dataset->count);
+    loader->examples = DN__NEW(loader->arena, dn__train_example, count);
     loader->errors = DN__NEW(loader->arena, dn_error, 4 * count);
     loader->count = count;
-    if (!loader->photos || !loader->dishes || !loader->errors || !dn__pool_open(&loader->pool, threads, loader->arena))
-        return dn__out_of_memory(error, loader->dataset->count * sizeof(dn__photo));
+    if (!loader->cache || !loader->examples || !loader->errors ||
+        !dn__thread_pool_open(&loader->pool, threads, loader->arena))
+        return dn__out_of_memory(error, loader->dataset->count * sizeof(dn__decoded_image));
     return DN_OK;
 }
 
-static void dn__loader_close(dn__loader *loader, dn_net *net)
+static void dn__loader_close(dn__data_loader *loader, dn_net *net)
 {
     dn__loader_join(loader);
-    dn__pool_close(&loader->pool);
-    dn__clear_dishes(loader);
-    for (int i = 0; loader->photos && i < loader->dataset->count; i++)
-        dn__release(loader->photos[i].image.memory);
-    for (int i = 0; i < loader->shelf_count; i++)
-        net->backend->release(&net->plan, loader->shelves[i]);
+    dn__thread_pool_close(&loader->pool);
+    dn__free_uncached_sources(loader);
+    for (int i = 0; loader->cache && i < loader->dataset->count; i++)
+        dn__release(loader->cache[i].image.memory);
+    for (int i = 0; i < loader->device_block_count; i++)
+        net->backend->release(&net->plan, loader->device_blocks[i]);
 }
 
 /* == Schedule =========================================================================================================
@@ -17147,108 +17769,127 @@ static void dn__loader_close(dn__loader *loader, dn_net *net)
 
 #define DN__MAX_STEPS 64
 
-typedef enum dn__policy {
-    DN__CONSTANT,
-    DN__STEPS,
-    DN__STEP,
-    DN__POLY,
-    DN__EXP,
-    DN__SIGMOID,
-    DN__RANDOM,
-    DN__SGDR
-} dn__policy;
+typedef enum dn__rate_policy {
+    DN__POLICY_CONSTANT,
+    DN__POLICY_STEPS,
+    DN__POLICY_STEP,
+    DN__POLICY_POLY,
+    DN__POLICY_EXP,
+    DN__POLICY_SIGMOID,
+    DN__POLICY_RANDOM,
+    DN__POLICY_SGDR
+} dn__rate_policy;
 
 typedef struct dn__schedule {
-    dn__policy policy;
-    int iterations, burn_in, step, step_count, cycle, cycle_factor;
-    double rate, least_rate, power, scale, gamma, steps[DN__MAX_STEPS], scales[DN__MAX_STEPS];
-    int width, height, size_step;
-    float size_factor; /* 0 for one size; for a classifier, negative */
-    int *stops;        /* for each layer, the iteration until which it stops the backward pass */
-    int layer_count, last_statistics_only;
+    int iterations; /* max_batches; 0 for no end */
+
+    /* The learning rate. docs/cfg.md explains the keys of the same names. */
+    dn__rate_policy policy;
+    double rate; /* learning_rate */
+    int burn_in; /* the iterations of warm-up */
+    double power, scale, gamma;
+    int step;
+    double steps[DN__MAX_STEPS], scales[DN__MAX_STEPS];
+    int step_count;
+    double min_rate;         /* SGDR's, at the end of a cycle */
+    int cycle, cycle_factor; /* the iterations of SGDR's first cycle, and how much longer each next one is */
+
+    /* Multi-scale training. */
+    int width, height;          /* the cfg's own input size */
+    int size_step;              /* a random size is a multiple of this */
+    float size_factor;          /* a detector's size varies by up to this factor; 0 for a fixed size */
+    int random_classifier_size; /* a classifier's size varies from 128 to 448 */
+
+    /* Frozen layers. */
+    int *stop_backward_until; /* for each layer: the backward pass ends there before this iteration */
+    int layer_count;
+    int last_statistics_only; /* train_only_bn: up to this layer only the running statistics change; or -1 */
 } dn__schedule;
 
-/* What a plan is made for. */
+/* What the training network's plan depends on. When it changes, the network is planned anew. */
 typedef struct dn__phase {
-    int width, height;
-    int stop; /* the layer at which the backward pass ends, or -1 */
+    int width, height; /* of the input */
+    int stop_layer;    /* at which the backward pass ends, or -1 */
     DN__EVEN_WORDS
 } dn__phase;
 
+/* Reads and checks the learning rate's keys from [net], where the builder must be. */
 static void dn__read_policy(dn__builder *b, dn__schedule *s)
 {
-    s->policy = (dn__policy)dn__choice(b, "policy");
+    s->policy = (dn__rate_policy)dn__choice(b, "policy");
     s->iterations = dn__max(dn__int(b, "max_batches"), 0);
     s->burn_in = dn__int(b, "burn_in");
     s->rate = dn__real_in(b, "learning_rate", 0, FLT_MAX);
-    s->least_rate = dn__number(b, "learning_rate_min");
+    s->min_rate = dn__number(b, "learning_rate_min");
     s->power = dn__number(b, "power");
     s->scale = dn__number(b, "scale");
     s->gamma = dn__number(b, "gamma");
-    s->step = s->policy == DN__STEP ? (int)dn__real_in(b, "step", 1, FLT_MAX) : dn__int(b, "step");
+    s->step = s->policy == DN__POLICY_STEP ? (int)dn__real_in(b, "step", 1, FLT_MAX) : dn__int(b, "step");
     s->cycle = dn__int_or(b, "sgdr_cycle", s->iterations);
     s->cycle_factor = dn__max(dn__int(b, "sgdr_mult"), 1);
     s->step_count = dn__list(b, "steps", s->steps, DN__MAX_STEPS);
     int scale_count = dn__list(b, "scales", s->scales, DN__MAX_STEPS);
-    if (s->policy == DN__STEPS && (!s->step_count || scale_count < s->step_count))
+    if (s->policy == DN__POLICY_STEPS && (!s->step_count || scale_count < s->step_count))
         dn__reject(b, s->step_count ? "scales" : "steps",
                    "policy=steps needs a scale for each step, as in steps=4800,5400 and scales=.1,.1");
-    if (s->policy == DN__STEPS && scale_count > s->step_count && s->scales[0] == 0)
+    if (s->policy == DN__POLICY_STEPS && scale_count > s->step_count && s->scales[0] == 0)
         dn__reject(b, "scales", "in a list, write decimals with a point, as in scales=.1,.1");
-    if (s->policy == DN__SGDR && s->cycle < 1)
+    if (s->policy == DN__POLICY_SGDR && s->cycle < 1)
         dn__reject(b, "sgdr_cycle", "policy=sgdr needs it, or max_batches, to be above 0");
 }
 
-/* `b` is at [net] of a graph that is built. */
+/* Reads the whole schedule. The builder must be at [net] of a graph that is built. `last_head` is -1 for a classifier.
+ */
 static void dn__read_schedule(dn__builder *b, int last_head, dn__schedule *s)
 {
     dn__read_policy(b, s);
-    if (!s->iterations && (last_head >= 0 || s->policy == DN__POLY))
+    if (!s->iterations && (last_head >= 0 || s->policy == DN__POLICY_POLY))
         dn__reject(b, "max_batches",
                    "it is missing or 0; set it to the number of iterations, such as 2000 for each class");
     s->width = dn__shape(b, DN__INPUT).w;
     s->height = dn__shape(b, DN__INPUT).h;
     s->size_step = dn__int(b, "resize_step");
     s->size_factor =
-        last_head < 0 ? -(float)dn__int(b, "random") : dn__real_in(dn__turn_to(b, last_head), "random", 0, 16);
+        last_head < 0 ? -(float)dn__int(b, "random") : dn__real_in(dn__select_layer(b, last_head), "random", 0, 16);
     s->size_factor = s->size_factor == 1 ? 1.4f : s->size_factor;
     s->last_statistics_only = -1;
     s->layer_count = b->graph->layer_count;
     for (int layer = 0; layer < s->layer_count; layer++) {
-        int until = dn__int(dn__turn_to(b, layer), "stopbackward");
-        s->stops[layer] = until == 1 ? INT_MAX : until;
+        int until = dn__int(dn__select_layer(b, layer), "stopbackward");
+        s->stop_backward_until[layer] = until == 1 ? INT_MAX : until;
         s->last_statistics_only = dn__int(b, "train_only_bn") ? layer : s->last_statistics_only;
     }
 }
 
-/* Iterations are counted from 1. */
-static double dn__rate_at(const dn__schedule *s, int iteration, uint64_t seed)
+/* The learning rate of an iteration, counted from 1: a polynomial warm-up, and then the policy's. */
+static double dn__learning_rate_at(const dn__schedule *s, int iteration, uint64_t seed)
 {
     double rate = s->rate, n = iteration, cycle = s->cycle;
     if (iteration < s->burn_in)
         return rate * pow(n / s->burn_in, s->power);
     switch (s->policy) {
-    case DN__STEPS:
+    case DN__POLICY_STEPS:
         for (int i = 0; i < s->step_count && s->steps[i] <= n; i++)
             rate *= s->scales[i];
         return rate;
-    case DN__STEP: return rate * pow(s->scale, floor(n / s->step));
-    case DN__POLY: return rate * pow(fmax(1 - n / s->iterations, 0), s->power);
-    case DN__EXP: return rate * pow(s->gamma, n);
-    case DN__SIGMOID: return rate / (1 + exp(s->gamma * (n - s->step)));
-    case DN__RANDOM: return rate * pow((dn__random(~dn__hash64(seed) + (uint64_t)iteration) + 1.) / 2, s->power);
-    case DN__SGDR:
+    case DN__POLICY_STEP: return rate * pow(s->scale, floor(n / s->step));
+    case DN__POLICY_POLY: return rate * pow(fmax(1 - n / s->iterations, 0), s->power);
+    case DN__POLICY_EXP: return rate * pow(s->gamma, n);
+    case DN__POLICY_SIGMOID: return rate / (1 + exp(s->gamma * (n - s->step)));
+    case DN__POLICY_RANDOM: return rate * pow((dn__random(~dn__hash64(seed) + (uint64_t)iteration) + 1.) / 2, s->power);
+    case DN__POLICY_SGDR:
         while (n > cycle) {
             n -= cycle;
             cycle *= s->cycle_factor;
         }
-        return s->least_rate + (rate - s->least_rate) * (1 + cos(3.14159265358979 * n / cycle)) / 2;
+        return s->min_rate + (rate - s->min_rate) * (1 + cos(3.14159265358979 * n / cycle)) / 2;
     default: return rate;
     }
 }
 
-/* The running mean starts half way, and replaces the weights 1000 iterations before the end, if that is later. */
-static dn__ema_action dn__averaging_at(const dn__schedule *s, int iteration, int has_begun)
+/* As in AlexeyAB's Darknet, the EMA of the weights starts half way through the run, and replaces the weights 1000
+ * iterations before the end, if that is later. */
+static dn__ema_action dn__ema_action_at(const dn__schedule *s, int iteration, int has_begun)
 {
     int start = s->iterations / 2, end = s->iterations - 1000 > start ? s->iterations - 1000 : INT_MAX;
     return iteration < start || iteration > end ? DN__EMA_NONE
@@ -17257,27 +17898,28 @@ static dn__ema_action dn__averaging_at(const dn__schedule *s, int iteration, int
                                                 : DN__EMA_UPDATE;
 }
 
-static int dn__stop_at(const dn__schedule *s, int iteration)
+/* The last layer whose stopbackward still holds at an iteration, or -1. */
+static int dn__stop_layer_at(const dn__schedule *s, int iteration)
 {
     int layer = s->layer_count - 1;
-    while (layer >= 0 && iteration >= s->stops[layer])
+    while (layer >= 0 && iteration >= s->stop_backward_until[layer])
         layer--;
     return layer;
 }
 
-/* A detector draws a size every 10 iterations, and takes the largest at the start and for the last 100. A classifier
- * draws one every 40. */
+/* The input size and the frozen layers of an iteration. A detector draws a size every 10 iterations, and takes the
+ * largest at the start and for the last 100. A classifier draws one every 40. */
 static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t seed)
 {
     int period = s->size_factor < 0 ? 40 : 10, first = (iteration - 1) / period * period;
     dn__rng rng = dn__hash64(~dn__hash64(seed) - (uint64_t)first);
-    dn__phase phase = {s->width, s->height, dn__stop_at(s, iteration)};
+    dn__phase phase = {s->width, s->height, dn__stop_layer_at(s, iteration)};
     if (s->size_factor < 0)
         phase.width = phase.height = first ? 128 + 32 * dn__random_below(&rng, 11) : 448;
     if (s->size_factor <= 0)
         return phase;
-    float most = dn__maxf(s->size_factor, 1 / s->size_factor), step = (float)s->size_step;
-    float factor = !first || s->iterations - first < 100 ? most : dn__random_scale(&rng, most);
+    float max_factor = dn__maxf(s->size_factor, 1 / s->size_factor), step = (float)s->size_step;
+    float factor = !first || s->iterations - first < 100 ? max_factor : dn__random_scale(&rng, max_factor);
     int width = (int)(dn__minf(roundf(factor * (float)s->width / step + 1) * step, DN__MAX_NUMBER));
     int height = (int)(dn__minf(roundf(factor * (float)s->height / step + 1) * step, DN__MAX_NUMBER));
     if (factor >= 1 || (width <= s->width && height <= s->height)) {
@@ -17287,12 +17929,13 @@ static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t see
     return phase;
 }
 
-/* The first iteration that updates a layer; `b` is at that layer. */
+/* The first iteration that updates the builder's layer, by dont_update, burnin_update, train_only_bn and the
+ * stopbackward of later layers. */
 static int dn__first_update(const dn__builder *b, const dn__schedule *s)
 {
     double first = fmax(dn__int(b, "dont_update") + 1., (double)dn__int(b, "burnin_update") * s->burn_in);
     for (int layer = b->layer + 1; layer < s->layer_count; layer++)
-        first = fmax(first, s->stops[layer]);
+        first = fmax(first, s->stop_backward_until[layer]);
     return b->layer <= s->last_statistics_only ? INT_MAX : (int)fmin(first, INT_MAX);
 }
 
@@ -17302,466 +17945,550 @@ static int dn__first_update(const dn__builder *b, const dn__schedule *s)
  * memory is taken before the first iteration. Uses: CPU training, Backward pass, Parameters, Ranks, Data loader,
  * Schedule. */
 
-#define DN__CARD_RESERVE (64 << 20) /* of a GPU's free memory, for what its driver takes as we go */
-#define DN__LINK_RESERVE 2e9        /* and for a link to other GPUs: NCCL's users report 0.5 to 1.6 GB */
+#define DN__DRIVER_RESERVE (64 << 20) /* of a GPU's free memory, for what its driver takes as we go */
+#define DN__COMMUNICATOR_RESERVE 2e9  /* and for a link to other GPUs: NCCL's users report 0.5 to 1.6 GB */
+
+/* The model's parameters, which the training state holds on the device. */
+typedef struct dn__trained_parameters {
+    dn_weights host;         /* their copy on the host. On the CPU, this is the only one */
+    size_t floats;           /* of all together */
+    size_t statistic_floats; /* of the batch statistics, which follow their deltas */
+    float *binarized;        /* room on the host for the largest binary weights; NULL if there are none */
+    int host_iteration;      /* after which the host's copy was last brought up to date */
+    int inference_iteration; /* after which the inference network's weights were */
+} dn__trained_parameters;
+
+/* What the host knows of the optimiser. */
+typedef struct dn__optimizer {
+    int uses_adam;         /* instead of SGD with momentum */
+    int updates;           /* that its arrays have seen, for Adam's bias correction */
+    float delta_energy[2]; /* the sum of the losses' squared deltas: in the last iteration, and its moving average */
+} dn__optimizer;
+
+/* The network that runs the forward and the backward pass of a micro-batch. */
+typedef struct dn__training_net {
+    dn_net *net;            /* planned for the current phase; NULL if that has failed */
+    dn__phase phase;        /* as the schedule asked for it, although the network may have another size */
+    dn__phase largest;      /* that the memory was measured for */
+    char *memory;           /* on the device; every phase's plan lies in it */
+    size_t bytes;           /* of that */
+    dn__value input_delta;  /* in a `fixed` trainer's graph */
+    int class_weight_count; /* of its losses */
+} dn__training_net;
+
+/* What each micro-batch sends to the device, and gets back. */
+typedef struct dn__feed {
+    int images; /* in a micro-batch: its sequences times their time steps */
+    dn__train_state
+        host;            /* the host's copy of the arrays that dn__lay_out_feed lays out; the other fields are unused */
+    size_t upload_bytes; /* of the step's parameters, the labels and the targets together */
+    unsigned char *staging; /* on a GPU, for the source images that are not cached there; NULL on the CPU */
+    size_t staging_bytes;
+    const char **paths; /* of each example's first source, for dn_trainer_preview */
+} dn__feed;
+
+typedef struct dn__trainer_memory {
+    size_t free_bytes;   /* on the device for this trainer when it was loaded, less a reserve; 0 if it is not known */
+    size_t budget_bytes; /* the lesser of those and the memory_limit */
+    char *train_state;   /* the block on the device that the training state's arrays lie in */
+} dn__trainer_memory;
+
+/* What tells a run's checkpoints from those of another. */
+typedef struct dn__run_identity {
+    uint64_t id;          /* a checksum of all that the run first started from, which its checkpoints carry on */
+    int has_resumed;      /* its optimiser was restored from a state file */
+    int has_adopted_best; /* the file at the path of the best checkpoint is known to be this run's */
+} dn__run_identity;
+
+/* What only a trainer with other ranks needs. */
+typedef struct dn__data_parallel {
+    dn__gradient_sync sync;
+    float *running[2];     /* on the host: all running statistics after the last iteration, and room for the next */
+    size_t running_floats; /* in each */
+} dn__data_parallel;
 
 struct dn_trainer {
     dn__arena arena;
-    dn_options options;
-    dn_progress progress;
-    dn_error failure;
-    dn__schedule schedule;
-    dn__variety variety;
-    dn__loader loader;
-    int adam;
-    int cut, fixed;    /* the options `layers` and `fixed` */
-    int pictures;      /* in a pass: its sequences times their steps */
-    int updates;       /* that the optimiser remembers */
-    float energies[2]; /* of the heads' deltas: the last iteration's sum of squares, and the usual one */
-    uint64_t run;      /* a checksum of all that the run started from */
-    int has_resumed, has_met_best;
-
-    dn_net *net, *pass;
-    dn__phase phase, largest; /* the first as it was asked for */
-    char *pass_memory, *course_memory;
-    size_t pass_bytes, spare, room; /* the second is what the device has, and the third our part of that */
-
-    dn_weights weights;
-    size_t floats, statistic_floats;
-    float *signs; /* room for the largest binary weights, if there are any */
-    dn__value input_delta;
-    int weights_at, net_at; /* the iterations that those two reflect */
-
-    dn__train_state course;
-    dn__train_state mirror; /* what goes to the device and comes back, as it lies on the host */
-    size_t feed_bytes;      /* of the lesson, the labels and the targets, which lie together */
-    unsigned char *landing; /* on a GPU, for photos that are not kept there */
-    size_t landing_bytes;
-    int class_weight_count;
-    dn_loss *losses;
-    const char **sources; /* of each picture of the last pass */
-
+    dn_options options;    /* of its networks */
+    int loss_after_layers; /* the option `layers` */
+    int fixed;             /* the option of that name */
     dn_ranks ranks;
-    dn__exchange exchange;
-    float *rolling[2]; /* with other ranks: all means and variances after the last iteration, and room for the next */
-    size_t rolling_floats;
+    dn_progress progress;
+    dn_loss *losses;  /* that the progress lends */
+    dn_error failure; /* of the step that ended the training, or DN_OK */
+
+    dn__schedule schedule;
+    dn__augment_options augment;
+    dn__data_loader loader;
+    dn__feed feed;
+    dn__train_state train;
+    dn__trained_parameters parameters;
+    dn__optimizer optimizer;
+    dn__training_net training;
+    dn_net *inference_net; /* for evaluation. It also owns the model, and the device's memory is taken through it */
+    dn__trainer_memory memory;
+    dn__run_identity run;
+    dn__data_parallel parallel;
 };
 
-/* Of an iteration's subdivisions, each rank runs so many in a row. */
-static int dn__own_passes(const dn_trainer *t) { return t->progress.subdivisions / t->ranks.count; }
+/* Each rank runs so many consecutive micro-batches of an iteration's subdivisions. */
+static int dn__micro_batches_per_rank(const dn_trainer *t) { return t->progress.subdivisions / t->ranks.count; }
 
-/* The place in the run of the first picture of one of those. The one after the last is the next iteration's first. */
-static uint64_t dn__place_of(const dn_trainer *t, int pass)
+/* The index in the run of the first example of one of this rank's micro-batches. The micro-batch after its last is the
+ * next iteration's first. */
+static uint64_t dn__first_example_index(const dn_trainer *t, int micro_batch)
 {
-    int passes = dn__own_passes(t);
-    return t->progress.seen + (uint64_t)(pass / passes) * t->progress.batch +
-           (uint64_t)(t->ranks.rank * passes + pass % passes) * t->pictures;
+    int count = dn__micro_batches_per_rank(t);
+    return t->progress.seen + (uint64_t)(micro_batch / count) * t->progress.batch +
+           (uint64_t)(t->ranks.rank * count + micro_batch % count) * t->feed.images;
 }
 
-static float *dn__host_values(const dn_trainer *t) { return t->weights.count ? t->weights.items->values : NULL; }
+/* The host's copy of all parameters, as one array. */
+static float *dn__host_values(const dn_trainer *t)
+{
+    return t->parameters.host.count ? t->parameters.host.items->values : NULL;
+}
 
+/* Copies bytes, or for NULL zeros, to the device, in order with the training network's work. */
 static dn_status dn__upload(dn_trainer *t, const void *to, const void *from, size_t bytes, dn_error *error)
 {
-    return bytes ? t->pass->backend->upload(&t->pass->plan, (void *)to, from, bytes, error) : DN_OK;
+    return bytes ? t->training.net->backend->upload(&t->training.net->plan, (void *)to, from, bytes, error) : DN_OK;
 }
 
+/* Copies bytes from the device, and waits for them. */
 static dn_status dn__download(dn_trainer *t, void *to, const void *from, size_t bytes, dn_error *error)
 {
-    dn_net *net = t->pass ? t->pass : t->net; /* a failure may have left no pass */
+    dn_net *net = t->training.net ? t->training.net : t->inference_net; /* a failure may have left no pass */
     return bytes ? net->backend->download(&net->plan, to, from, bytes, error) : DN_OK;
 }
 
 /* -- Passes -- */
 
-/* Pictures give a detector labels, and a classifier a target for each output. */
+/* Checks a graph that is built for training: it must have a loss and weights, and each elementwise loss its targets. A
+ * dataset gives a detector only labels, and a classifier one target for each output. */
 static void dn__check_losses(const dn_trainer *t, dn__builder *b)
 {
     const dn__graph *graph = b->graph;
-    if (graph->floats != t->floats)
-        dn__reject(dn__turn_to(b, -1), "", "its weights fit only one size of input");
-    if (!graph->loss_count || (!graph->floats && !t->fixed))
-        dn__reject(dn__turn_to(b, graph->layer_count - 1), "", "%s",
+    if (graph->parameter_floats != t->parameters.floats)
+        dn__reject(dn__select_layer(b, -1), "", "its weights fit only one size of input");
+    if (!graph->loss_count || (!graph->parameter_floats && !t->fixed))
+        dn__reject(dn__select_layer(b, graph->layer_count - 1), "", "%s",
                    !graph->loss_count ? "the network has no loss to learn from; end it with [yolo], [softmax] or [cost]"
                                       : "the network has no weights to train");
     for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        int size = dn__size(&graph->variables[node->src[0]].tensor);
+        int size = dn__size(&graph->values[node->src[0]].tensor);
         if (node->op.kind == DN__OP_LOSS &&
             (node->op.loss.kind == DN__LOSS_ELEMENTWISE || node->op.loss.kind == DN__LOSS_INSTANCES) &&
-            (t->variety.detects || size != t->variety.classes))
-            dn__reject(dn__turn_to(b, node->op.layer), "",
+            (t->augment.is_detector || size != t->augment.classes))
+            dn__reject(dn__select_layer(b, node->op.layer), "",
                        "there are no targets for its %d values; remove it, or set onlyforward=1 or noloss=1", size);
     }
 }
 
-static dn_status dn__plan_pass(dn_trainer *t, dn_net **out, dn__phase phase, int lean, dn_error *error)
+/* Builds the forward and backward graph for a phase, and plans it, without taking its memory. */
+static dn_status dn__plan_training_net(dn_trainer *t, dn_net **out, dn__phase phase, int lean, dn_error *error)
 {
-    dn__model *model = t->net->model;
+    dn__model *model = t->inference_net->model;
     dn_options options = t->options;
-    options.batch = t->course.sequences;
+    options.batch = t->train.sequences;
     options.lean |= lean;
-    DN__TRY(dn__net_over(out, model, error));
+    DN__TRY(dn__net_for_model(out, model, error));
     dn__builder b = dn__builder_on(&model->description, &(*out)->graph, &(*out)->arena, error);
     b.trains = 1;
-    b.steps = t->course.time_steps;
-    b.cut = t->cut;
+    b.time_steps = t->train.time_steps;
+    b.loss_after_layers = t->loss_after_layers;
     DN__TRY(dn__build(&b, phase.width, phase.height));
     dn__check_losses(t, &b);
     DN__TRY(b.status);
-    int settled = t->fixed ? INT_MAX : phase.stop;
-    DN__TRY(dn__differentiate(&b, settled, dn__max(settled, t->schedule.last_statistics_only),
-                              options.isa == DN_ISA_PLAIN && !options.backend, t->fixed ? &t->input_delta : NULL));
-    (*out)->plan.train = &t->course;
-    (*out)->plan.time_steps = t->course.time_steps;
+    int first_training_layer = t->fixed ? INT_MAX : phase.stop_layer;
+    DN__TRY(dn__differentiate(&b, first_training_layer, dn__max(first_training_layer, t->schedule.last_statistics_only),
+                              options.isa == DN_ISA_PLAIN && !options.backend,
+                              t->fixed ? &t->training.input_delta : NULL));
+    (*out)->plan.train = &t->train;
+    (*out)->plan.time_steps = t->train.time_steps;
     (*out)->backend = options.backend ? options.backend : &dn__cpu_training_backend;
     return dn__net_plan(*out, &options, error);
 }
 
-static size_t dn__pass_bytes(const dn_net *pass)
+/* The device memory of a training network: its tensors, its packed weights and its workspace. */
+static size_t dn__training_net_bytes(const dn_net *net)
 {
-    return pass->tensor_bytes + pass->info.weight_bytes + pass->plan.scratch_bytes;
+    return net->tensor_bytes + net->info.weight_bytes + net->plan.scratch_bytes;
 }
 
-/* A size that the network cannot take, or that is past the memory even when lean, gives way to the cfg's own. */
-static dn_status dn__plan_fitting_pass(dn_trainer *t, dn_net **out, dn__phase phase, dn_error *error)
+/* Plans a phase within the memory that was taken for the training network. It tries the phase's size, then that with a
+ * lean workspace, and then both at the cfg's own size. */
+static dn_status dn__plan_within_memory(dn_trainer *t, dn_net **out, dn__phase phase, dn_error *error)
 {
     dn_status status = DN_OK;
-    phase.width = dn__min(phase.width, t->largest.width);
-    phase.height = dn__min(phase.height, t->largest.height);
+    phase.width = dn__min(phase.width, t->training.largest.width);
+    phase.height = dn__min(phase.height, t->training.largest.height);
     for (int attempt = 0; attempt < 4; attempt++) {
         phase.width = attempt < 2 ? phase.width : t->schedule.width;
         phase.height = attempt < 2 ? phase.height : t->schedule.height;
-        status = dn__plan_pass(t, out, phase, attempt % 2, error);
-        if (!status && dn__pass_bytes(*out) > t->pass_bytes)
+        status = dn__plan_training_net(t, out, phase, attempt % 2, error);
+        if (!status && dn__training_net_bytes(*out) > t->training.bytes)
             status = dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a pass needs more memory than was planned for it",
-                              t->net->model->description.name);
-        if (dn__net_finish(out, status) != DN_ERROR_FORMAT && status != DN_ERROR_UNSUPPORTED)
+                              t->inference_net->model->description.name);
+        if (dn__free_on_failure(out, status) != DN_ERROR_FORMAT && status != DN_ERROR_UNSUPPORTED)
             break;
     }
     return status;
 }
 
-/* The plan that was in use has finished its work, and is freed first so that two never hold the device at once. */
+/* Replaces the training network by one for another phase, in the same memory. The old one has finished its work, and is
+ * freed first, so that two never hold the device at once. */
 static dn_status dn__enter_phase(dn_trainer *t, dn__phase phase, dn_error *error)
 {
-    dn_net_free(t->pass);
-    t->pass = NULL;
-    DN__TRY(dn__plan_fitting_pass(t, &t->pass, phase, error));
-    dn_net *pass = t->pass;
-    char *weights = t->pass_memory + pass->tensor_bytes;
-    t->phase = phase;
-    t->variety.width = pass->info.input.width;
-    t->variety.height = pass->info.input.height;
-    pass->plan.scratch = weights + pass->info.weight_bytes;
-    dn__place_weights(&pass->plan, weights);
-    dn__bind_plan(&pass->graph, &pass->plan, t->pass_memory);
-    DN__TRY(pass->backend->attach(&pass->plan, error));
-    DN__TRY(dn__upload_tables(pass, t->pass_memory, error));
-    return dn__upload(t, weights, NULL, pass->info.weight_bytes + pass->plan.scratch_bytes, error);
+    dn_net_free(t->training.net);
+    t->training.net = NULL;
+    DN__TRY(dn__plan_within_memory(t, &t->training.net, phase, error));
+    dn_net *net = t->training.net;
+    char *weights = t->training.memory + net->tensor_bytes;
+    t->training.phase = phase;
+    t->augment.width = net->info.input.width;
+    t->augment.height = net->info.input.height;
+    net->plan.scratch = weights + net->info.weight_bytes;
+    dn__assign_weight_memory(&net->plan, weights);
+    dn__bind_plan(&net->graph, &net->plan, t->training.memory);
+    DN__TRY(net->backend->attach(&net->plan, error));
+    DN__TRY(dn__upload_constants(net, t->training.memory, error));
+    return dn__upload(t, weights, NULL, net->info.weight_bytes + net->plan.scratch_bytes, error);
 }
 
-/* Binary weights are rare, so their copies are made on the host. */
-static dn_status dn__pack(dn_trainer *t, dn_error *error)
+/* Packs the current values for the training network's convolutions. Binary weights are rare, so their binarised copies
+ * are made on the host. */
+static dn_status dn__repack_weights(dn_trainer *t, dn_error *error)
 {
-    for (int i = 0; t->signs && i < t->weights.count; i++) {
-        const dn__parameter *p = &t->net->graph.parameters[i + 1];
+    for (int i = 0; t->parameters.binarized && i < t->parameters.host.count; i++) {
+        const dn__parameter *p = &t->inference_net->graph.parameters[i + 1];
         size_t length = (size_t)p->row_length, bytes = p->binary ? p->rows * length * sizeof(float) : 0;
-        DN__TRY(dn__download(t, t->signs, t->course.values + p->offset, bytes, error));
+        DN__TRY(dn__download(t, t->parameters.binarized, t->train.values + p->offset, bytes, error));
         for (int row = 0; p->binary && row < p->rows; row++)
-            dn__binarize(t->signs + row * length, t->signs + row * length, length);
-        DN__TRY(dn__upload(t, t->course.values + t->floats + p->offset, t->signs, bytes, error));
+            dn__binarize(t->parameters.binarized + row * length, t->parameters.binarized + row * length, length);
+        DN__TRY(
+            dn__upload(t, t->train.values + t->parameters.floats + p->offset, t->parameters.binarized, bytes, error));
     }
-    return t->pass->backend->training->pack_weights(&t->pass->plan, error);
+    return t->training.net->backend->training->pack_weights(&t->training.net->plan, error);
 }
 
-/* The course's values must be in place. */
-static dn_status dn__ready_pass(dn_trainer *t, dn_error *error)
+/* Packs the weights of a new training network and readies its backend. The training state's values must be in place. */
+static dn_status dn__prepare_training_net(dn_trainer *t, dn_error *error)
 {
-    DN__TRY(dn__pack(t, error));
-    return t->pass->backend->prepare(&t->pass->plan, error);
+    DN__TRY(dn__repack_weights(t, error));
+    return t->training.net->backend->prepare(&t->training.net->plan, error);
 }
 
 /* -- Memory -- */
 
-/* Deals out a block of memory; with a null one, only measures. */
-typedef struct dn__carver {
-    char *memory;
-    size_t used;
-} dn__carver;
+/* Lays arrays out one after another in a block of memory. */
+typedef struct dn__block_layout {
+    char *memory; /* NULL only to measure */
+    size_t used;  /* bytes */
+} dn__block_layout;
 
-#define DN__CARVE(carver, type, count) ((type *)dn__carve(carver, dn__array_bytes((uint64_t)(count), sizeof(type))))
+#define DN__NEXT_ARRAY(carver, type, count)                                                                            \
+    ((type *)dn__next_array(carver, dn__array_bytes((uint64_t)(count), sizeof(type))))
 
-static void *dn__carve(dn__carver *carver, size_t bytes)
+/* The next aligned array of the block; NULL if it is empty, or if the layout only measures. */
+static void *dn__next_array(dn__block_layout *layout, size_t bytes)
 {
-    size_t start = carver->used;
-    carver->used = dn__add_bytes(start, dn__round_up(bytes, DN__TENSOR_ALIGNMENT));
-    return carver->memory && bytes ? carver->memory + start : NULL;
+    size_t start = layout->used;
+    layout->used = dn__add_bytes(start, dn__round_up(bytes, DN__TENSOR_ALIGNMENT));
+    return layout->memory && bytes ? layout->memory + start : NULL;
 }
 
-/* The parts of a course that the host has a mirror of, and that depend on the pictures in a pass. */
-static void dn__carve_feed(dn_trainer *t, dn__carver *carver, dn__train_state *train)
+/* Lays out the arrays of a training state that change with each micro-batch, on the device or in their host copy. The
+ * step's parameters, labels and targets lie together, so that one upload moves them. */
+static void dn__lay_out_feed(dn_trainer *t, dn__block_layout *layout, dn__train_state *train)
 {
-    size_t start = carver->used;
-    uint64_t pictures = (uint64_t)t->pictures;
-    train->params = DN__CARVE(carver, dn__step_params, 1);
-    train->labels = DN__CARVE(carver, dn_label, pictures * t->course.max_labels);
-    train->identities = DN__CARVE(carver, int, pictures * t->course.max_labels);
-    train->targets = DN__CARVE(carver, float, t->variety.detects ? 0 : pictures * t->variety.classes);
-    t->feed_bytes = carver->used - start;
-    train->augmentations = DN__CARVE(carver, dn__augmentation, pictures);
-    train->loss_stats = DN__CARVE(carver, dn__loss_stats, (uint64_t)t->progress.subdivisions * t->course.loss_count);
+    size_t start = layout->used;
+    uint64_t images = (uint64_t)t->feed.images;
+    train->params = DN__NEXT_ARRAY(layout, dn__step_params, 1);
+    train->labels = DN__NEXT_ARRAY(layout, dn_label, images * t->train.max_labels);
+    train->identities = DN__NEXT_ARRAY(layout, int, images * t->train.max_labels);
+    train->targets = DN__NEXT_ARRAY(layout, float, t->augment.is_detector ? 0 : images * t->augment.classes);
+    t->feed.upload_bytes = layout->used - start;
+    train->augmentations = DN__NEXT_ARRAY(layout, dn__augmentation, images);
+    train->loss_stats =
+        DN__NEXT_ARRAY(layout, dn__loss_stats, (uint64_t)t->progress.subdivisions * t->train.loss_count);
 }
 
-static size_t dn__carve_course(dn_trainer *t, char *memory)
+/* Lays the whole training state out in a block of the device's memory, and returns its bytes. With NULL, only measures.
+ */
+static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
 {
-    dn__carver carver = {memory, 0};
-    dn__train_state *train = &t->course;
-    uint64_t input_floats = (uint64_t)t->largest.width * t->largest.height * t->net->info.input.channels;
-    train->values = t->options.backend || t->signs ? DN__CARVE(&carver, float, t->signs ? 2 * t->floats : t->floats)
-                                                   : dn__host_values(t);
-    train->deltas = DN__CARVE(&carver, float, t->floats + t->statistic_floats);
+    dn__block_layout layout = {memory, 0};
+    dn__train_state *train = &t->train;
+    uint64_t input_floats =
+        (uint64_t)t->training.largest.width * t->training.largest.height * t->inference_net->info.input.channels;
+    train->values =
+        t->options.backend || t->parameters.binarized
+            ? DN__NEXT_ARRAY(&layout, float, t->parameters.binarized ? 2 * t->parameters.floats : t->parameters.floats)
+            : dn__host_values(t);
+    train->deltas = DN__NEXT_ARRAY(&layout, float, t->parameters.floats + t->parameters.statistic_floats);
     for (int i = 0; i < 2; i++)
-        train->adam[i] = DN__CARVE(&carver, float, t->adam ? t->floats : 0);
-    train->ema = DN__CARVE(&carver, float, train->ema_alpha > 0 ? t->floats : 0);
-    train->chunks = DN__CARVE(&carver, dn__param_chunk, train->chunk_count);
-    train->loss_configs = DN__CARVE(&carver, dn__loss_config, train->loss_count);
-    train->class_weights = DN__CARVE(&carver, float, t->class_weight_count);
-    dn__carve_feed(t, &carver, train);
-    train->blur_buffer = DN__CARVE(&carver, float, t->variety.blur ? t->pictures *input_floats : 0);
-    t->landing_bytes =
-        t->options.backend && t->loader.dataset ? 4 * dn__round_up(3 * t->loader.most_pixels, DN__TENSOR_ALIGNMENT) : 0;
-    t->landing = DN__CARVE(&carver, unsigned char, t->landing_bytes);
-    return carver.used;
+        train->adam[i] = DN__NEXT_ARRAY(&layout, float, t->optimizer.uses_adam ? t->parameters.floats : 0);
+    train->ema = DN__NEXT_ARRAY(&layout, float, train->ema_alpha > 0 ? t->parameters.floats : 0);
+    train->chunks = DN__NEXT_ARRAY(&layout, dn__param_chunk, train->chunk_count);
+    train->loss_configs = DN__NEXT_ARRAY(&layout, dn__loss_config, train->loss_count);
+    train->class_weights = DN__NEXT_ARRAY(&layout, float, t->training.class_weight_count);
+    dn__lay_out_feed(t, &layout, train);
+    train->blur_buffer = DN__NEXT_ARRAY(&layout, float, t->augment.blur ? t->feed.images *input_floats : 0);
+    t->feed.staging_bytes =
+        t->options.backend && t->loader.dataset ? 4 * dn__round_up(3 * t->loader.max_pixels, DN__TENSOR_ALIGNMENT) : 0;
+    t->feed.staging = DN__NEXT_ARRAY(&layout, unsigned char, t->feed.staging_bytes);
+    return layout.used;
 }
 
-/* Raises the bytes of a pass to what this phase needs. */
-static dn_status dn__measure_pass(dn_trainer *t, dn__phase phase, size_t *overhead, dn_error *error)
+/* Plans a phase, and raises the bytes of the training network, and the backend's `overhead`, to what it needs. */
+static dn_status dn__measure_phase(dn_trainer *t, dn__phase phase, size_t *overhead, dn_error *error)
 {
-    dn_net *pass = NULL;
-    dn_status status = dn__plan_pass(t, &pass, phase, 0, error);
+    dn_net *net = NULL;
+    dn_status status = dn__plan_training_net(t, &net, phase, 0, error);
     if (!status) {
-        t->pass_bytes = dn__pass_bytes(pass) > t->pass_bytes ? dn__pass_bytes(pass) : t->pass_bytes;
-        *overhead = pass->plan.overhead_bytes > *overhead ? pass->plan.overhead_bytes : *overhead;
-        t->course.loss_count = pass->graph.loss_count;
-        t->statistic_floats = (size_t)pass->graph.statistic_floats;
-        t->class_weight_count = pass->graph.class_weight_count;
+        t->training.bytes =
+            dn__training_net_bytes(net) > t->training.bytes ? dn__training_net_bytes(net) : t->training.bytes;
+        *overhead = net->plan.overhead_bytes > *overhead ? net->plan.overhead_bytes : *overhead;
+        t->train.loss_count = net->graph.loss_count;
+        t->parameters.statistic_floats = (size_t)net->graph.statistic_floats;
+        t->training.class_weight_count = net->graph.class_weight_count;
     }
-    dn_net_free(pass);
+    dn_net_free(net);
     return status;
 }
 
-/* Plans the evaluation, and measures the cfg's own size and the largest that the network can take, with as many layers
- * learning as ever will. */
-static dn_status dn__measure_all(dn_trainer *t, int evaluated_at_once, dn_error *error)
+/* Works out all the memory of the run, for the present micro-batch size: plans the inference network, and measures the
+ * training network at the cfg's own size and at the largest random size that it can take, with as many layers training
+ * as ever will. */
+static dn_status dn__measure_memory(dn_trainer *t, int evaluation_batch, dn_error *error)
 {
     const dn__schedule *s = &t->schedule;
-    const dn__phase own = {s->width, s->height, dn__stop_at(s, s->iterations ? s->iterations : INT_MAX - 1)};
+    const dn__phase base = {s->width, s->height, dn__stop_layer_at(s, s->iterations ? s->iterations : INT_MAX - 1)};
     dn_net *net = NULL;
     size_t overhead = 0;
-    t->options.batch = evaluated_at_once                            ? evaluated_at_once
-                       : t->options.backend && !t->net->info.states ? dn__min(t->pictures, 8)
-                                                                    : 1;
-    DN__TRY(dn__net_finish(&net, dn__net_derive(&net, t->net->model, &t->options, error)));
-    dn_net_free(t->net);
-    t->net = net;
-    t->pass_bytes = 0;
-    DN__TRY(dn__measure_pass(t, own, &overhead, error));
+    t->options.batch = evaluation_batch                                       ? evaluation_batch
+                       : t->options.backend && !t->inference_net->info.states ? dn__min(t->feed.images, 8)
+                                                                              : 1;
+    DN__TRY(dn__free_on_failure(&net, dn__net_replan(&net, t->inference_net->model, &t->options, error)));
+    dn_net_free(t->inference_net);
+    t->inference_net = net;
+    t->training.bytes = 0;
+    DN__TRY(dn__measure_phase(t, base, &overhead, error));
 
     dn_status status = DN_ERROR_FORMAT;
-    t->largest = dn__phase_at(s, 1, 0);
-    t->largest.stop = own.stop;
-    while (t->largest.width > own.width && t->largest.height > own.height &&
-           (status = dn__measure_pass(t, t->largest, &overhead, error)) == DN_ERROR_FORMAT) {
-        t->largest.width -= s->size_step;
-        t->largest.height -= s->size_step;
+    t->training.largest = dn__phase_at(s, 1, 0);
+    t->training.largest.stop_layer = base.stop_layer;
+    while (t->training.largest.width > base.width && t->training.largest.height > base.height &&
+           (status = dn__measure_phase(t, t->training.largest, &overhead, error)) == DN_ERROR_FORMAT) {
+        t->training.largest.width -= s->size_step;
+        t->training.largest.height -= s->size_step;
     }
     if (status && status != DN_ERROR_FORMAT)
         return status;
-    t->largest = status ? own : t->largest;
-    float reach = t->variety.detects ? 1 : dn__maxf(dn__maxf(t->variety.crops[0], t->variety.crops[1]), 1);
-    t->loader.most_pixels =
-        (size_t)fmin((double)DN__DETAIL * t->largest.width * t->largest.height * reach * reach, DN__MAX_PIXELS);
-    t->progress.memory_bytes =
-        dn__add_bytes(dn__add_bytes(dn__add_bytes(t->pass_bytes, overhead), dn__carve_course(t, NULL)),
-                      dn__add_bytes(dn__needed_bytes(net), t->options.backend ? 0 : t->floats * sizeof(float)));
+    t->training.largest = status ? base : t->training.largest;
+    float zoom = t->augment.is_detector ? 1 : dn__maxf(dn__maxf(t->augment.crop_range[0], t->augment.crop_range[1]), 1);
+    t->loader.max_pixels = (size_t)fmin((double)DN__MAX_OVERSAMPLING * t->training.largest.width *
+                                            t->training.largest.height * zoom * zoom,
+                                        DN__MAX_PIXELS);
+    t->progress.memory_bytes = dn__add_bytes(
+        dn__add_bytes(dn__add_bytes(t->training.bytes, overhead), dn__lay_out_train_state(t, NULL)),
+        dn__add_bytes(dn__needed_bytes(net), t->options.backend ? 0 : t->parameters.floats * sizeof(float)));
     return DN_OK;
 }
 
-static void dn__settle_room(dn_trainer *t, size_t spare)
+/* Sets the budget from the bytes that are free for this trainer, or 0 if that is not known, and the memory_limit. */
+static void dn__set_memory_budget(dn_trainer *t, size_t free_bytes)
 {
-    t->spare = spare;
-    t->room = t->options.memory_limit && (!spare || t->options.memory_limit < spare) ? t->options.memory_limit : spare;
-    t->room = t->room ? t->room : DN__TOO_MUCH - 1;
+    t->memory.free_bytes = free_bytes;
+    t->memory.budget_bytes = t->options.memory_limit && (!free_bytes || t->options.memory_limit < free_bytes)
+                                 ? t->options.memory_limit
+                                 : free_bytes;
+    t->memory.budget_bytes = t->memory.budget_bytes ? t->memory.budget_bytes : DN__TOO_MUCH - 1;
 }
 
-/* The first plan decides between the GPU and the CPU, and learns how much memory there is. */
-static dn_status dn__find_room(dn_trainer *t, dn_error *error)
+/* Plans the inference network a first time, which decides between the GPU and the CPU, and tells how much memory there
+ * is. */
+static dn_status dn__find_memory_budget(dn_trainer *t, dn_error *error)
 {
-    DN__TRY(dn__net_plan(t->net, &t->net->model->options, error));
-    if (t->net->plan.options.backend && !t->net->backend->training)
+    DN__TRY(dn__net_plan(t->inference_net, &t->inference_net->model->options, error));
+    if (t->inference_net->plan.options.backend && !t->inference_net->backend->training)
         return dn__fail(error, DN_ERROR_UNSUPPORTED,
                         "darknet_cuda.cu was compiled with DARKNET_NO_TRAINING; compile it again without");
-    size_t bytes = t->net->plan.free_bytes;
-    t->options = t->net->plan.options;
+    size_t bytes = t->inference_net->plan.free_bytes;
+    t->options = t->inference_net->plan.options;
     t->options.fall_back = t->options.dry_run = 0;
-    int linked = t->ranks.count > 1 && dn__collective_of(t->net);
-    double reserve = fmin(DN__CARD_RESERVE, (double)bytes / 2) + linked * fmin(DN__LINK_RESERVE, (double)bytes / 4);
-    dn__settle_room(t, t->options.backend ? bytes - (size_t)reserve : bytes / 4 * 3);
+    int has_communicator = t->ranks.count > 1 && dn__collective_of(t->inference_net);
+    double reserve = fmin(DN__DRIVER_RESERVE, (double)bytes / 2) +
+                     has_communicator * fmin(DN__COMMUNICATOR_RESERVE, (double)bytes / 4);
+    dn__set_memory_budget(t, t->options.backend ? bytes - (size_t)reserve : bytes / 4 * 3);
     return DN_OK;
 }
 
-/* Lean plans are the first resort, as they do not change what is learnt. */
-static dn_status dn__measure_fitting(dn_trainer *t, dn_error *error)
+/* Measures the run's memory, and if it is over the budget, again with lean workspaces, which do not change what is
+ * learnt. */
+static dn_status dn__measure_lean_if_needed(dn_trainer *t, dn_error *error)
 {
-    const dn_options *own = &t->net->model->options;
-    t->options.lean = own->lean;
-    DN__TRY(dn__measure_all(t, own->batch, error));
-    if (t->progress.memory_bytes <= t->room || own->lean)
+    const dn_options *given = &t->inference_net->model->options;
+    t->options.lean = given->lean;
+    DN__TRY(dn__measure_memory(t, given->batch, error));
+    if (t->progress.memory_bytes <= t->memory.budget_bytes || given->lean)
         return DN_OK;
     t->options.lean = 1;
-    return dn__measure_all(t, own->batch, error);
+    return dn__measure_memory(t, given->batch, error);
 }
 
-/* The subdivisions rise among the divisors of the batch, so that the batch stays as it is, and the ranks' shares equal.
- */
+/* Raises the subdivisions until a micro-batch fits the memory budget. They stay a divisor of the batch and a multiple
+ * of the ranks, so that the batch stays as it is, and the ranks' parts equal. */
 static dn_status dn__fit_subdivisions(dn_trainer *t, dn_error *error)
 {
     dn_progress *p = &t->progress;
-    const char *name = t->net->model->description.name;
-    int asked = 0, sequences = p->batch / t->course.time_steps;
-    unsigned long long first_need = 0;
+    const char *name = t->inference_net->model->description.name;
+    int asked = 0, sequences = p->batch / t->train.time_steps;
+    unsigned long long first_mib = 0;
     if (sequences % t->ranks.count)
         return dn__fail(error, DN_ERROR_FORMAT, "%s: %d ranks cannot share a batch of %d evenly; use batch=%d", name,
                         t->ranks.count, sequences, (int)dn__round_up(sequences, t->ranks.count));
     for (;; p->subdivisions++) {
-        t->course.sequences = sequences / p->subdivisions;
-        t->pictures = t->course.sequences * t->course.time_steps;
-        if (sequences % p->subdivisions || p->subdivisions % t->ranks.count || t->course.sequences > DN__MAX_BATCH)
+        t->train.sequences = sequences / p->subdivisions;
+        t->feed.images = t->train.sequences * t->train.time_steps;
+        if (sequences % p->subdivisions || p->subdivisions % t->ranks.count || t->train.sequences > DN__MAX_BATCH)
             continue;
         asked = asked ? asked : p->subdivisions;
-        dn_status status = dn__measure_fitting(t, error);
-        if (status == DN_ERROR_UNSUPPORTED && t->course.sequences > 1) /* a tensor is too large for the backend */
+        dn_status status = dn__measure_lean_if_needed(t, error);
+        if (status == DN_ERROR_UNSUPPORTED && t->train.sequences > 1) /* a tensor is too large for the backend */
             continue;
         DN__TRY(status);
-        first_need = first_need ? first_need : (p->memory_bytes >> 20) + 1;
-        if (p->memory_bytes <= t->room)
+        first_mib = first_mib ? first_mib : (p->memory_bytes >> 20) + 1;
+        if (p->memory_bytes <= t->memory.budget_bytes)
             break;
-        if (t->course.sequences == 1)
+        if (t->train.sequences == 1)
             return dn__fail(
                 error, DN_ERROR_MEMORY,
                 "%s needs %llu MiB to train on %s, even with subdivisions=%d, but there is room for %llu MiB; "
                 "use a smaller width and height%s, or a smaller network",
-                name, (unsigned long long)(p->memory_bytes >> 20) + 1, t->net->info.device_name, p->subdivisions,
-                (unsigned long long)t->room >> 20, t->schedule.size_factor ? ", random=0" : "");
+                name, (unsigned long long)(p->memory_bytes >> 20) + 1, t->inference_net->info.device_name,
+                p->subdivisions, (unsigned long long)t->memory.budget_bytes >> 20,
+                t->schedule.size_factor ? ", random=0" : "");
     }
     if (p->subdivisions > asked)
-        dn__note(t->options.hooks,
-                 "%s: subdivisions=%d needs %llu MiB, and there is room for %llu MiB, so it is raised to %d", name,
-                 asked, first_need, (unsigned long long)t->room >> 20, p->subdivisions);
+        dn__log_format(t->options.hooks,
+                       "%s: subdivisions=%d needs %llu MiB, and there is room for %llu MiB, so it is raised to %d",
+                       name, asked, first_mib, (unsigned long long)t->memory.budget_bytes >> 20, p->subdivisions);
     return DN_OK;
 }
 
-/* For one of several ranks on a card. */
-static dn_status dn__share_room(dn_trainer *t, int sharers, dn_error *error)
+/* Divides the budget among the ranks that use one GPU, and fits the subdivisions to that. */
+static dn_status dn__share_memory_budget(dn_trainer *t, int ranks_on_device, dn_error *error)
 {
-    dn__settle_room(t, t->spare / sharers);
+    dn__set_memory_budget(t, t->memory.free_bytes / ranks_on_device);
     return dn__fit_subdivisions(t, error);
 }
 
 /* -- Setting up -- */
 
-/* Cuts the parameters that learn into stretches; without room for those, only counts them. */
-static int dn__cut_stretches(const dn_trainer *t, dn__builder *b, dn__param_chunk *stretches)
+/* Cuts the trainable parameters into chunks, each with its layer's optimiser settings, and returns their number. With
+ * NULL for the chunks, only counts them. SGD decays only the weights, and Adam all. */
+static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_chunk *chunks)
 {
-    float decay = dn__real(dn__turn_to(b, -1), "decay"), clip = dn__real(b, "clip");
+    float decay = dn__real(dn__select_layer(b, -1), "decay"), clip = dn__real(b, "clip");
     int count = 0;
-    for (const dn_parameter *p = t->weights.items; p < t->weights.items + t->weights.count; p++) {
+    for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
+         p++) {
         if (p->role == DN_MEANS || p->role == DN_VARIANCES)
             continue;
-        dn__turn_to(b, p->layer);
-        dn__param_chunk stretch = {p->values - dn__host_values(t),
-                                   0,
-                                   t->cut && p->layer >= t->cut ? INT_MAX : dn__first_update(b, &t->schedule),
-                                   dn__real(b, "learning_rate"),
-                                   p->role == DN_WEIGHTS || t->adam ? decay : 0,
-                                   0};
-        stretch.clip = p->role != DN_WEIGHTS ? 0 : dn__has(b, "clip") ? dn__real(b, "clip") : clip;
-        for (int left = p->rows * p->columns; left; left -= stretch.count, stretch.first += stretch.count, count++) {
-            stretch.count = dn__min(left, DN__PARAM_CHUNK_FLOATS);
-            if (stretches)
-                stretches[count] = stretch;
+        dn__select_layer(b, p->layer);
+        dn__param_chunk chunk = {
+            p->values - dn__host_values(t),
+            0,
+            t->loss_after_layers && p->layer >= t->loss_after_layers ? INT_MAX : dn__first_update(b, &t->schedule),
+            dn__real(b, "learning_rate"),
+            p->role == DN_WEIGHTS || t->optimizer.uses_adam ? decay : 0,
+            0};
+        chunk.clip = p->role != DN_WEIGHTS ? 0 : dn__has(b, "clip") ? dn__real(b, "clip") : clip;
+        for (int left = p->rows * p->columns; left; left -= chunk.count, chunk.first += chunk.count, count++) {
+            chunk.count = dn__min(left, DN__PARAM_CHUNK_FLOATS);
+            if (chunks)
+                chunks[count] = chunk;
         }
     }
     return count;
 }
 
-#define dn__advise(b, format, ...) dn__note((b)->arena->hooks, "%s: " format, (b)->description->name, __VA_ARGS__)
+#define dn__warn_of_cfg(b, format, ...)                                                                                \
+    dn__log_format((b)->arena->hooks, "%s: " format, (b)->description->name, __VA_ARGS__)
 
+/* Reads batch, subdivisions and time_steps from [net], where the builder must be. The progress counts each time step as
+ * an image. */
 static void dn__read_batch(dn_trainer *t, dn__builder *b)
 {
     dn_progress *p = &t->progress;
     int batch = t->fixed ? t->options.batch : dn__int(b, "batch");
-    p->time_steps = t->course.time_steps = t->fixed ? 1 : dn__int(b, "time_steps");
+    p->time_steps = t->train.time_steps = t->fixed ? 1 : dn__int(b, "time_steps");
     p->subdivisions = t->fixed ? 1 : dn__min(dn__int(b, "subdivisions"), batch);
     if ((double)b->graph->node_count * p->time_steps > DN__MAX_OPS)
         p->time_steps = 1 + dn__reject(b, "time_steps", "a pass would need over %d operations; use fewer", DN__MAX_OPS);
     if ((double)batch * p->time_steps > DN__MAX_NUMBER)
         p->time_steps = 1 + dn__reject(b, "time_steps", "times the batch, it must not exceed %d", DN__MAX_NUMBER);
-    p->batch = t->course.batch = batch / p->subdivisions * p->subdivisions * p->time_steps;
+    p->batch = t->train.batch = batch / p->subdivisions * p->subdivisions * p->time_steps;
     if (p->batch == 1 && !t->fixed)
-        dn__advise(b, "batch=%d is for detecting, and trains badly; try batch=64", p->batch);
+        dn__warn_of_cfg(b, "batch=%d is for detecting, and trains badly; try batch=64", p->batch);
     if (batch % p->subdivisions)
-        dn__advise(b, "subdivisions=%d does not divide batch=%d, so the batch is %d", p->subdivisions, batch,
-                   p->batch / p->time_steps);
+        dn__warn_of_cfg(b, "subdivisions=%d does not divide batch=%d, so the batch is %d", p->subdivisions, batch,
+                        p->batch / p->time_steps);
 }
 
-/* Mistakes that would let a run go on to its end, and waste it. */
-static dn_status dn__check_lessons(const dn_trainer *t, dn__builder *b)
+/* Checks that the cfg, the options and the dataset go together, and warns of mistakes that would waste a whole run. */
+static dn_status dn__check_training_setup(const dn_trainer *t, dn__builder *b)
 {
     const dn__schedule *s = &t->schedule;
     const dn_dataset *dataset = t->loader.dataset;
     if (s->iterations && s->burn_in >= s->iterations && !t->fixed)
-        dn__advise(b, "burn_in=%d lasts beyond max_batches=%d, so the rate stays low; try a tenth of the run",
-                   s->burn_in, s->iterations);
+        dn__warn_of_cfg(b, "burn_in=%d lasts beyond max_batches=%d, so the rate stays low; try a tenth of the run",
+                        s->burn_in, s->iterations);
     if (!dataset)
-        return t->variety.detects ? dn__fail(b->error, DN_ERROR_ARGUMENT, "%s is a detector, so it needs a dataset",
-                                             b->description->name)
-                                  : DN_OK;
-    if (t->fixed || t->cut)
+        return t->augment.is_detector ? dn__fail(b->error, DN_ERROR_ARGUMENT, "%s is a detector, so it needs a dataset",
+                                                 b->description->name)
+                                      : DN_OK;
+    if (t->fixed || t->loss_after_layers)
         return dn__fail(b->error, DN_ERROR_ARGUMENT,
                         "a trainer that is `fixed` or ends after some `layers` takes no dataset; feed it");
-    if (t->variety.detects && dataset->most_labels > t->variety.most_labels)
-        dn__advise(
+    if (t->augment.is_detector && dataset->max_labels > t->augment.max_labels)
+        dn__warn_of_cfg(
             b,
-            "a picture has %d labels, but max=%d, so the others are learnt as background; raise `max` in the last head",
-            dataset->most_labels, t->variety.most_labels);
-    if (!dataset->most_labels)
-        dn__advise(b, "no picture in %s has a label, so there is only background to learn", dataset->name);
-    return dn__check_dataset(dataset, t->net, t->variety.classes, b->error);
+            "an image has %d labels, but max=%d, so the others are learnt as background; raise `max` in the last head",
+            dataset->max_labels, t->augment.max_labels);
+    if (!dataset->max_labels)
+        dn__warn_of_cfg(b, "no image in %s has a label, so there is only background to learn", dataset->name);
+    return dn__check_dataset(dataset, t->inference_net, t->augment.classes, b->error);
 }
 
-/* Settles what the network is taught: labels by its heads, or else so many targets. Returns its last head, or -1. */
-static int dn__read_aim(dn_trainer *t, const dn__graph *graph)
+/* Works out what the network is trained on: labels if it has heads, or else a target for each output value. Returns the
+ * layer of its last head, or -1. */
+static int dn__resolve_targets(dn_trainer *t, const dn__graph *graph)
 {
-    const dn_shape *end = t->cut ? &graph->layers[t->cut - 1].output : NULL;
-    t->variety.classes = end ? end->width * end->height * end->channels : t->net->info.classes;
-    t->variety.tree = t->net->graph.class_tree;
-    t->progress.input = t->net->info.input;
-    t->progress.targets = graph->grid_count && !end ? 0 : t->variety.classes;
-    return graph->grid_count && !end ? graph->grid_sources[graph->grid_count - 1].layer : -1;
+    const dn_shape *last_output = t->loss_after_layers ? &graph->layers[t->loss_after_layers - 1].output : NULL;
+    t->augment.classes =
+        last_output ? last_output->width * last_output->height * last_output->channels : t->inference_net->info.classes;
+    t->augment.tree = t->inference_net->graph.class_tree;
+    t->progress.input = t->inference_net->info.input;
+    t->progress.targets = graph->grid_count && !last_output ? 0 : t->augment.classes;
+    return graph->grid_count && !last_output ? graph->grid_sources[graph->grid_count - 1].layer : -1;
 }
 
+/* Reads all that the cfg says about training: the batch, the optimiser, the augmentation and the schedule. */
 static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
 {
     const dn__graph *graph = b->graph;
-    dn__train_state *train = &t->course;
-    if (t->cut < 0 || t->cut > graph->layer_count)
+    dn__train_state *train = &t->train;
+    if (t->loss_after_layers < 0 || t->loss_after_layers > graph->layer_count)
         return dn__fail(b->error, DN_ERROR_ARGUMENT, "%s cannot end after %d layers, as it has %d",
-                        b->description->name, t->cut, graph->layer_count);
+                        b->description->name, t->loss_after_layers, graph->layer_count);
     if (t->fixed && t->ranks.sum)
         return dn__fail(b->error, DN_ERROR_ARGUMENT, "a `fixed` trainer learns nothing, so it takes no ranks");
-    int last_head = dn__read_aim(t, graph);
-    t->schedule.stops = DN__NEW(b->arena, int, graph->layer_count);
-    if (!t->schedule.stops)
+    int last_head = dn__resolve_targets(t, graph);
+    t->schedule.stop_backward_until = DN__NEW(b->arena, int, graph->layer_count);
+    if (!t->schedule.stop_backward_until)
         return dn__out_of_memory(b->error, graph->layer_count * sizeof(int));
     dn__read_batch(t, b);
     train->momentum = dn__real_in(b, "momentum", 0, 1);
@@ -17769,94 +18496,103 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     train->betas[1] = dn__real_in(b, "B2", 0, 1);
     train->epsilon = dn__maxf(dn__real(b, "eps"), 1e-30f);
     train->ema_alpha = dn__real_in(b, "ema_alpha", 0, 1);
-    dn__read_variety(b, last_head, t->loader.dataset, &t->variety);
-    dn__read_schedule(dn__turn_to(b, -1), last_head, &t->schedule);
+    dn__read_augment_options(b, last_head, t->loader.dataset, &t->augment);
+    dn__read_schedule(dn__select_layer(b, -1), last_head, &t->schedule);
     DN__TRY(b->status);
-    DN__TRY(dn__check_lessons(t, b));
+    DN__TRY(dn__check_training_setup(t, b));
     t->schedule.size_factor = t->loader.dataset ? t->schedule.size_factor : 0;
     t->schedule.iterations = t->fixed ? 0 : t->schedule.iterations;
-    train->max_labels = t->variety.most_labels =
-        dn__clamp(4 * (t->loader.dataset ? t->loader.dataset->most_labels : 0), 1, t->variety.most_labels);
-    train->chunk_count = dn__cut_stretches(t, b, NULL);
+    train->max_labels = t->augment.max_labels =
+        dn__clamp(4 * (t->loader.dataset ? t->loader.dataset->max_labels : 0), 1, t->augment.max_labels);
+    train->chunk_count = dn__make_param_chunks(t, b, NULL);
     t->progress.iterations = t->schedule.iterations;
     t->progress.burn_in = t->schedule.burn_in;
     return b->status;
 }
 
-static dn_status dn__take_start(dn_trainer *t, const dn__weights *file, const dn_train_options *options,
-                                dn_error *error)
+/* Sets the iteration that the run starts at, from the images that its weights have seen, and the run's id and seed. */
+static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file, const dn_train_options *options,
+                                         dn_error *error)
 {
     dn_progress *p = &t->progress;
-    uint64_t iteration = options->clear || t->fixed ? 0 : t->weights.seen / (uint64_t)p->batch;
+    uint64_t iteration = options->clear || t->fixed ? 0 : t->parameters.host.seen / (uint64_t)p->batch;
     if (iteration >= (uint64_t)(p->iterations ? p->iterations : INT_MAX))
-        return dn__fail(
-            error, DN_ERROR_ARGUMENT,
-            "%s: it has seen %llu pictures, which is iteration %llu, and max_batches is %d; to start afresh "
-            "from these weights, use the option `clear`, or to go on, raise max_batches",
-            file->source->name, (unsigned long long)t->weights.seen, (unsigned long long)iteration, p->iterations);
-    t->weights_at = t->net_at = p->iteration = (int)iteration;
-    t->run = options->seed + dn__cfg_checksum(t->net) + (t->loader.dataset ? t->loader.dataset->checksum : 0);
-    t->run = dn__checksum(t->run, dn__host_values(t), t->floats);
-    t->weights.seen = p->seen = iteration * (uint64_t)p->batch;
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "%s: it has seen %llu images, which is iteration %llu, and max_batches is %d; to start afresh "
+                        "from these weights, use the option `clear`, or to go on, raise max_batches",
+                        file->source->name, (unsigned long long)t->parameters.host.seen, (unsigned long long)iteration,
+                        p->iterations);
+    t->parameters.host_iteration = t->parameters.inference_iteration = p->iteration = (int)iteration;
+    t->run.id =
+        options->seed + dn__net_checksum(t->inference_net) + (t->loader.dataset ? t->loader.dataset->checksum : 0);
+    t->run.id = dn__checksum(t->run.id, dn__host_values(t), t->parameters.floats);
+    t->parameters.host.seen = p->seen = iteration * (uint64_t)p->batch;
     p->seed = options->seed;
     p->best_score = p->average_loss = -1;
     /* A new batch norm that is frozen would never get a variance. */
-    int settled = t->fixed ? INT_MAX : dn__stop_at(&t->schedule, p->iteration + 1);
-    for (const dn_parameter *item = t->weights.items; item < t->weights.items + t->weights.count; item++)
-        for (int c = 0; item->role == DN_VARIANCES && item->layer < settled && c < item->rows; c++)
-            item->values[c] = item->layer >= t->weights.loaded && item->values[c] == 0 ? 1 : item->values[c];
+    int first_training_layer = t->fixed ? INT_MAX : dn__stop_layer_at(&t->schedule, p->iteration + 1);
+    for (const dn_parameter *item = t->parameters.host.items;
+         item < t->parameters.host.items + t->parameters.host.count; item++)
+        for (int c = 0; item->role == DN_VARIANCES && item->layer < first_training_layer && c < item->rows; c++)
+            item->values[c] = item->layer >= t->parameters.host.loaded && item->values[c] == 0 ? 1 : item->values[c];
     return DN_OK;
 }
 
-/* As if from a file. */
-static dn_status dn__with_own_weights(dn_trainer *t, dn_status (*use)(dn_net *, const dn__weights *, dn_error *),
-                                      dn_error *error)
+/* Has `use` load the host's copy of the parameters into the inference network, as if they were a weights file without a
+ * header. */
+static dn_status dn__load_inference_net(dn_trainer *t, dn_status (*use)(dn_net *, const dn__weights *, dn_error *),
+                                        dn_error *error)
 {
-    dn__source source = dn__source_in_memory("the trained weights", dn__host_values(t), t->floats * sizeof(float));
+    dn__reader source =
+        dn__reader_in_memory("the trained weights", dn__host_values(t), t->parameters.floats * sizeof(float));
     const dn__weights weights = {&source, 0, 0};
-    t->net->info.seen = t->net->model->seen = t->weights.seen;
-    return use(t->net, &weights, error);
+    t->inference_net->info.seen = t->inference_net->model->seen = t->parameters.host.seen;
+    return use(t->inference_net, &weights, error);
 }
 
-static dn_status dn__take_memory(dn_trainer *t, dn_error *error)
+/* Takes all the memory that was measured: the inference network's, the training state's, the training network's, and
+ * the host's. */
+static dn_status dn__allocate_trainer(dn_trainer *t, dn_error *error)
 {
-    dn__plan *plan = &t->net->plan;
-    dn__carver mirror = {NULL, 0};
+    dn__plan *plan = &t->inference_net->plan;
+    dn__block_layout host_layout = {NULL, 0};
     void *memory = NULL;
-    DN__TRY(dn__with_own_weights(t, dn__net_commit, error));
-    DN__TRY(t->net->backend->allocate(plan, dn__carve_course(t, NULL), &memory, error));
-    dn__carve_course(t, t->course_memory = (char *)memory);
-    DN__TRY(t->net->backend->allocate(plan, t->pass_bytes, &memory, error));
-    t->pass_memory = (char *)memory;
-    DN__TRY(t->net->backend->wait(plan, error)); /* the pass will not queue behind this network */
+    DN__TRY(dn__load_inference_net(t, dn__net_allocate, error));
+    DN__TRY(t->inference_net->backend->allocate(plan, dn__lay_out_train_state(t, NULL), &memory, error));
+    dn__lay_out_train_state(t, t->memory.train_state = (char *)memory);
+    DN__TRY(t->inference_net->backend->allocate(plan, t->training.bytes, &memory, error));
+    t->training.memory = (char *)memory;
+    DN__TRY(t->inference_net->backend->wait(plan, error)); /* the pass will not queue behind this network */
 
-    dn__carve_feed(t, &mirror, &t->mirror);
-    mirror.memory = DN__NEW(&t->arena, char, mirror.used);
-    t->losses = DN__NEW(&t->arena, dn_loss, t->course.loss_count);
-    t->sources = DN__NEW(&t->arena, const char *, t->pictures);
-    if (!mirror.memory || !t->losses || !t->sources)
-        return dn__out_of_memory(error, mirror.used);
-    mirror.used = 0;
-    dn__carve_feed(t, &mirror, &t->mirror);
+    dn__lay_out_feed(t, &host_layout, &t->feed.host);
+    host_layout.memory = DN__NEW(&t->arena, char, host_layout.used);
+    t->losses = DN__NEW(&t->arena, dn_loss, t->train.loss_count);
+    t->feed.paths = DN__NEW(&t->arena, const char *, t->feed.images);
+    if (!host_layout.memory || !t->losses || !t->feed.paths)
+        return dn__out_of_memory(error, host_layout.used);
+    host_layout.used = 0;
+    dn__lay_out_feed(t, &host_layout, &t->feed.host);
     return DN_OK;
 }
 
+/* Starts the data loader. Its cache gets half of the budget that training leaves, or `cache_bytes`. */
 static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *error)
 {
-    dn__loader *loader = &t->loader;
+    dn__data_loader *loader = &t->loader;
     if (!loader->dataset)
         return DN_OK;
-    size_t spare = (t->room - t->progress.memory_bytes) / 2;
-    loader->device_room = !t->options.backend ? 0 : cache_bytes && cache_bytes < spare ? cache_bytes : spare;
-    loader->host_room = cache_bytes ? cache_bytes - loader->device_room : (size_t)1 << 30;
-    if (!t->options.backend && (!cache_bytes || t->options.memory_limit) && spare < loader->host_room)
-        loader->host_room = spare;
-    DN__TRY(dn__loader_open(loader, t->pictures, dn__thread_count(&t->options), error));
-    for (size_t n = 0; n < (size_t)t->pictures; n++) {
-        loader->dishes[n].recipe = (dn__augmentation *)t->mirror.augmentations + n;
-        loader->dishes[n].labels = (dn_label *)t->mirror.labels + n * t->course.max_labels;
-        loader->dishes[n].identities = (int *)t->mirror.identities + n * t->course.max_labels;
-        loader->dishes[n].targets = t->variety.detects ? NULL : (float *)t->mirror.targets + n * t->variety.classes;
+    size_t unused = (t->memory.budget_bytes - t->progress.memory_bytes) / 2;
+    loader->device_budget = !t->options.backend ? 0 : cache_bytes && cache_bytes < unused ? cache_bytes : unused;
+    loader->host_budget = cache_bytes ? cache_bytes - loader->device_budget : (size_t)1 << 30;
+    if (!t->options.backend && (!cache_bytes || t->options.memory_limit) && unused < loader->host_budget)
+        loader->host_budget = unused;
+    DN__TRY(dn__loader_open(loader, t->feed.images, dn__thread_count(&t->options), error));
+    for (size_t n = 0; n < (size_t)t->feed.images; n++) {
+        loader->examples[n].augmentation = (dn__augmentation *)t->feed.host.augmentations + n;
+        loader->examples[n].labels = (dn_label *)t->feed.host.labels + n * t->train.max_labels;
+        loader->examples[n].identities = (int *)t->feed.host.identities + n * t->train.max_labels;
+        loader->examples[n].targets =
+            t->augment.is_detector ? NULL : (float *)t->feed.host.targets + n * t->augment.classes;
     }
     return DN_OK;
 }
@@ -17873,13 +18609,14 @@ static const char *dn__box_metric_name(dn__box_metric metric)
     return "mse";
 }
 
-static void dn__name_losses(dn_trainer *t)
+/* Fills in what is constant in the dn_loss of each loss. */
+static void dn__describe_losses(dn_trainer *t)
 {
-    const dn__plan *plan = &t->pass->plan;
+    const dn__plan *plan = &t->training.net->plan;
     for (const dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
         if (op->kind != DN__OP_LOSS)
             continue;
-        const dn__loss_config *config = &t->pass->graph.loss_configs[op->loss.index];
+        const dn__loss_config *config = &t->training.net->graph.loss_configs[op->loss.index];
         dn_loss loss = {op->layer,
                         op->loss.kind == DN__LOSS_HEAD ? dn__box_metric_name(config->box_loss) : NULL,
                         {config->box_scale, config->object_scale, config->class_scale},
@@ -17890,56 +18627,65 @@ static void dn__name_losses(dn_trainer *t)
         t->losses[op->loss.index] = loss;
     }
     t->progress.losses = t->losses;
-    t->progress.loss_count = t->course.loss_count / t->course.time_steps;
+    t->progress.loss_count = t->train.loss_count / t->train.time_steps;
 }
 
-/* The optimiser's arrays; NULL for those that the cfg does not need. */
+/* Array `index` of the optimiser: the momentum, Adam's two moments, or the EMA. NULL for one that the cfg does not
+ * need. */
 static float *dn__optimizer_array(const dn__train_state *train, int index)
 {
     return index == 0 ? train->deltas : index < 3 ? train->adam[index - 1] : train->ema;
 }
 
+/* Zeroes all of the optimiser's arrays. */
 static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
 {
     for (int i = 0; i < 4; i++)
-        if (dn__optimizer_array(&t->course, i))
-            DN__TRY(dn__upload(t, dn__optimizer_array(&t->course, i), NULL, t->floats * sizeof(float), error));
+        if (dn__optimizer_array(&t->train, i))
+            DN__TRY(
+                dn__upload(t, dn__optimizer_array(&t->train, i), NULL, t->parameters.floats * sizeof(float), error));
     return DN_OK;
 }
 
-static dn_status dn__fill_course(dn_trainer *t, dn__builder *b, dn_error *error)
+/* Uploads the parts of the training state that are set once: the chunks, the losses' settings and the initial
+ * parameters. */
+static dn_status dn__upload_train_state(dn_trainer *t, dn__builder *b, dn_error *error)
 {
-    const dn__train_state *train = &t->course;
-    const dn__graph *graph = &t->pass->graph;
-    dn__param_chunk *stretches = DN__NEW(&t->arena, dn__param_chunk, train->chunk_count);
-    if (!stretches)
-        return dn__out_of_memory(error, train->chunk_count * sizeof *stretches);
-    dn__cut_stretches(t, b, stretches);
-    DN__TRY(dn__upload(t, train->chunks, stretches, train->chunk_count * sizeof *stretches, error));
+    const dn__train_state *train = &t->train;
+    const dn__graph *graph = &t->training.net->graph;
+    dn__param_chunk *chunks = DN__NEW(&t->arena, dn__param_chunk, train->chunk_count);
+    if (!chunks)
+        return dn__out_of_memory(error, train->chunk_count * sizeof *chunks);
+    dn__make_param_chunks(t, b, chunks);
+    DN__TRY(dn__upload(t, train->chunks, chunks, train->chunk_count * sizeof *chunks, error));
     DN__TRY(
         dn__upload(t, train->loss_configs, graph->loss_configs, train->loss_count * sizeof(dn__loss_config), error));
-    DN__TRY(dn__upload(t, train->class_weights, graph->class_weights, t->class_weight_count * sizeof(float), error));
-    DN__TRY(dn__upload(t, train->values, dn__host_values(t), t->floats * sizeof(float), error));
-    DN__TRY(dn__upload(t, train->deltas + t->floats, NULL, t->statistic_floats * sizeof(float), error));
+    DN__TRY(dn__upload(t, train->class_weights, graph->class_weights, t->training.class_weight_count * sizeof(float),
+                       error));
+    DN__TRY(dn__upload(t, train->values, dn__host_values(t), t->parameters.floats * sizeof(float), error));
+    DN__TRY(dn__upload(t, train->deltas + t->parameters.floats, NULL, t->parameters.statistic_floats * sizeof(float),
+                       error));
     return dn__clear_optimizer(t, error);
 }
 
-/* They will be saved whole, and as AlexeyAB's unless the other fork's header says something about them. */
+/* Makes the loaded weights the trainer's own: they will be saved with all their rows, and in AlexeyAB's dialect unless
+ * the graph depends on pjreddie's. */
 static dn_status dn__adopt_weights(dn_trainer *t, dn_error *error)
 {
-    const dn__graph *graph = &t->net->graph;
-    const int version[3] = {0, 2, graph->follows_fork && dn__net_cfg(t->net)->dialect.pjreddie ? 0 : 5};
+    const dn__graph *graph = &t->inference_net->graph;
+    const int version[3] = {0, 2, graph->depends_on_dialect && dn__net_cfg(t->inference_net)->dialect.pjreddie ? 0 : 5};
     size_t binary_floats = 0;
-    memcpy(t->weights.version, version, sizeof version);
-    t->weights.narrow_seen = 0;
-    for (dn_parameter *p = (dn_parameter *)t->weights.memory; p < t->weights.items + t->weights.count; p++) {
-        size_t floats = graph->parameters[p - t->weights.items + 1].binary ? (size_t)p->rows * p->columns : 0;
+    memcpy(t->parameters.host.version, version, sizeof version);
+    t->parameters.host.narrow_seen = 0;
+    for (dn_parameter *p = (dn_parameter *)t->parameters.host.memory;
+         p < t->parameters.host.items + t->parameters.host.count; p++) {
+        size_t floats = graph->parameters[p - t->parameters.host.items + 1].binary ? (size_t)p->rows * p->columns : 0;
         binary_floats = floats > binary_floats ? floats : binary_floats;
         p->transposed &= strstr(graph->layers[p->layer].type, "convolutional") != NULL;
         p->unsaved_rows = 0;
     }
-    t->signs = binary_floats ? DN__NEW(&t->arena, float, binary_floats) : NULL;
-    return binary_floats && !t->signs ? dn__out_of_memory(error, binary_floats * sizeof(float)) : DN_OK;
+    t->parameters.binarized = binary_floats ? DN__NEW(&t->arena, float, binary_floats) : NULL;
+    return binary_floats && !t->parameters.binarized ? dn__out_of_memory(error, binary_floats * sizeof(float)) : DN_OK;
 }
 
 static size_t dn__weights_floats(const dn_weights *weights)
@@ -17948,49 +18694,51 @@ static size_t dn__weights_floats(const dn_weights *weights)
     return last ? (size_t)(last->values - weights->items->values) + (size_t)last->rows * last->columns : 0;
 }
 
-/* As far as the number of subdivisions that this rank needs. */
+/* The first half of loading a trainer, which takes no device memory: reads the cfg and the weights, and finds the
+ * subdivisions that this rank needs. */
 static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_train_options *options, dn_error *error)
 {
     files->may_mismatch = t->options.random_weights = 1;
-    DN__TRY(dn__net_build(&t->net, files, 1, &t->options, error));
-    dn__model *model = t->net->model;
-    const dn__dialect own = {dn__net_cfg(t->net)->dialect.pjreddie, 0, 1, 1};
+    DN__TRY(dn__net_build(&t->inference_net, files, 1, &t->options, error));
+    dn__model *model = t->inference_net->model;
+    const dn__dialect dialect = {dn__net_cfg(t->inference_net)->dialect.pjreddie, 0, 1, 1};
     t->loader.hooks = t->arena.hooks = &model->hooks;
     t->loader.arena = &t->arena;
-    DN__TRY(dn__read_parameters(&t->weights, t->net, &files->weights, options->seed, error));
-    t->floats = dn__weights_floats(&t->weights);
-    dn__net_cfg(t->net)->dialect = own;
-    DN__TRY(dn__find_room(t, error));
+    DN__TRY(dn__read_parameters(&t->parameters.host, t->inference_net, &files->weights, options->seed, error));
+    t->parameters.floats = dn__weights_floats(&t->parameters.host);
+    dn__net_cfg(t->inference_net)->dialect = dialect;
+    DN__TRY(dn__find_memory_budget(t, error));
     DN__TRY(dn__adopt_weights(t, error));
 
-    dn__builder b = dn__builder_on(&model->description, &t->net->graph, &t->arena, error);
-    t->adam = dn__int(&b, "adam");
-    t->course.rank = t->ranks.rank;
+    dn__builder b = dn__builder_on(&model->description, &t->inference_net->graph, &t->arena, error);
+    t->optimizer.uses_adam = dn__int(&b, "adam");
+    t->train.rank = t->ranks.rank;
     DN__TRY(dn__read_training_options(t, &b));
-    DN__TRY(dn__take_start(t, &files->weights, options, error));
+    DN__TRY(dn__set_start_iteration(t, &files->weights, options, error));
     return dn__fit_subdivisions(t, error);
 }
 
-/* All the rest but the saved state of the optimiser, and the first pictures. */
+/* The second half of loading a trainer, with the subdivisions that the ranks have agreed on: takes the memory, and
+ * readies the first phase. The optimiser's saved state and the first images are still to come. */
 static dn_status dn__trainer_open(dn_trainer *t, int subdivisions, const dn_train_options *options, dn_error *error)
 {
-    const dn__model *model = t->net->model;
+    const dn__model *model = t->inference_net->model;
     dn__builder b = dn__builder_on(&model->description, NULL, &t->arena, error);
     if (subdivisions > t->progress.subdivisions) {
         t->progress.subdivisions = subdivisions;
         DN__TRY(dn__fit_subdivisions(t, error));
     }
-    DN__TRY(dn__take_memory(t, error));
+    DN__TRY(dn__allocate_trainer(t, error));
     DN__TRY(dn__open_loader(t, options->cache_bytes, error));
     DN__TRY(dn__enter_phase(t, dn__phase_at(&t->schedule, t->progress.iteration + 1, options->seed), error));
-    DN__TRY(dn__fill_course(t, &b, error));
-    dn__name_losses(t);
-    t->progress.width = t->variety.width;
-    t->progress.height = t->variety.height;
-    t->progress.device_name = t->net->info.device_name;
-    t->progress.backend = t->net->info.backend;
-    t->progress.precision = t->net->info.precision;
-    return dn__ready_pass(t, error);
+    DN__TRY(dn__upload_train_state(t, &b, error));
+    dn__describe_losses(t);
+    t->progress.width = t->augment.width;
+    t->progress.height = t->augment.height;
+    t->progress.device_name = t->inference_net->info.device_name;
+    t->progress.backend = t->inference_net->info.backend;
+    t->progress.precision = t->inference_net->info.precision;
+    return dn__prepare_training_net(t, error);
 }
 
 /* == Iterations =======================================================================================================
@@ -18000,237 +18748,268 @@ static dn_status dn__trainer_open(dn_trainer *t, int subdivisions, const dn_trai
  * They end each iteration as one trainer would that ran all their passes in turn. The deltas hold the momentum too, so
  * only rank 0 keeps them from one iteration to the next. */
 
+/* Zeroes the parameters' deltas, which hold SGD's momentum between iterations. */
 static dn_status dn__clear_momentum(dn_trainer *t, dn_error *error)
 {
-    return dn__upload(t, t->course.deltas, NULL, t->floats * sizeof(float), error);
+    return dn__upload(t, t->train.deltas, NULL, t->parameters.floats * sizeof(float), error);
 }
 
-/* Copies all means and variances from the course to the host, or back. */
-static dn_status dn__move_rolling(dn_trainer *t, float *rolling, int back, dn_error *error)
+/* Copies the running means and variances of all batch norms from the device to one array on the host, or back. */
+static dn_status dn__copy_running_statistics(dn_trainer *t, float *host, int to_device, dn_error *error)
 {
-    for (const dn_parameter *p = t->weights.items; p < t->weights.items + t->weights.count; p++) {
-        float *means = t->course.values + (p->values - dn__host_values(t));
+    for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
+         p++) {
+        float *means = t->train.values + (p->values - dn__host_values(t));
         size_t floats = p->role == DN_MEANS ? 2 * (size_t)p->rows : 0;
-        DN__TRY(back ? dn__upload(t, means, rolling, floats * sizeof *means, error)
-                     : dn__download(t, rolling, means, floats * sizeof *means, error));
-        rolling += floats;
+        DN__TRY(to_device ? dn__upload(t, means, host, floats * sizeof *means, error)
+                          : dn__download(t, host, means, floats * sizeof *means, error));
+        host += floats;
     }
     return DN_OK;
 }
 
-static dn_status dn__join_ranks(dn_trainer *t, dn_error *error)
+/* Readies a trainer for data-parallel training. Only rank 0 keeps the momentum. */
+static dn_status dn__open_data_parallel(dn_trainer *t, dn_error *error)
 {
-    for (int i = 0; i < t->weights.count; i++)
-        t->rolling_floats += t->weights.items[i].role == DN_MEANS ? 2 * (size_t)t->weights.items[i].rows : 0;
+    for (int i = 0; i < t->parameters.host.count; i++)
+        t->parallel.running_floats +=
+            t->parameters.host.items[i].role == DN_MEANS ? 2 * (size_t)t->parameters.host.items[i].rows : 0;
     for (int i = 0; i < 2; i++)
-        if ((t->rolling[i] = DN__NEW(&t->arena, float, t->rolling_floats)) == NULL)
-            return dn__out_of_memory(error, t->rolling_floats * sizeof(float));
-    t->exchange.ranks = t->ranks;
-    DN__TRY(dn__exchange_open(&t->exchange, t->floats, t->options.backend != NULL, &t->arena, error));
-    DN__TRY(dn__move_rolling(t, t->rolling[0], 0, error));
+        if ((t->parallel.running[i] = DN__NEW(&t->arena, float, t->parallel.running_floats)) == NULL)
+            return dn__out_of_memory(error, t->parallel.running_floats * sizeof(float));
+    t->parallel.sync.ranks = t->ranks;
+    DN__TRY(
+        dn__gradient_sync_open(&t->parallel.sync, t->parameters.floats, t->options.backend != NULL, &t->arena, error));
+    DN__TRY(dn__copy_running_statistics(t, t->parallel.running[0], 0, error));
     return t->ranks.rank ? dn__clear_momentum(t, error) : DN_OK;
 }
 
-/* The share of a batch norm's rolling statistics that outlasts one rank's passes. */
-static float dn__retention(const dn_trainer *t, const dn_parameter *means)
+/* The factor by which one rank's micro-batches of an iteration decay a batch norm's running statistics: (1 -
+ * momentum)^updates. */
+static float dn__running_retention(const dn_trainer *t, const dn_parameter *means)
 {
-    const dn__plan *plan = &t->pass->plan;
+    const dn__plan *plan = &t->training.net->plan;
     int64_t scales_at = means->values - means->rows - dn__host_values(t);
     int uses = 0;
     for (const dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++)
         uses += op->kind == DN__OP_BATCH_NORM && op->batch_norm.mode != DN__BATCH_NORM_FROZEN &&
                 op->batch_norm.scales_offset == scales_at;
-    return (float)pow(1. - DN__BATCH_NORM_MOMENTUM, (double)uses * dn__own_passes(t));
+    return (float)pow(1. - DN__BATCH_NORM_MOMENTUM, (double)uses * dn__micro_batches_per_rank(t));
 }
 
-/* A rank's part of a rolling statistic is what its passes added, faded by those of the later ranks. */
-static dn_status dn__sum_rolling(dn_trainer *t, dn_error *error)
+/* Gives every rank the running statistics that one trainer would have after all ranks' micro-batches in turn. With r as
+ * one rank's retention, rank k of K contributes (its new value - r * the old one) * r^(K - 1 - k), and rank 0 the old
+ * value too. */
+static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
 {
-    float *before = t->rolling[0], *part = t->rolling[1];
-    DN__TRY(dn__move_rolling(t, part, 0, error));
-    for (const dn_parameter *p = t->weights.items; p < t->weights.items + t->weights.count; p++) {
+    float *before = t->parallel.running[0], *part = t->parallel.running[1];
+    DN__TRY(dn__copy_running_statistics(t, part, 0, error));
+    for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
+         p++) {
         if (p->role != DN_MEANS)
             continue;
-        float kept = dn__retention(t, p), fading = powf(kept, (float)(t->ranks.count - 1 - t->ranks.rank));
+        float retention = dn__running_retention(t, p),
+              later_retention = powf(retention, (float)(t->ranks.count - 1 - t->ranks.rank));
         for (int i = 0; i < 2 * p->rows; i++)
-            part[i] = fading * (part[i] - (t->ranks.rank ? kept * before[i] : 0));
+            part[i] = later_retention * (part[i] - (t->ranks.rank ? retention * before[i] : 0));
         before += 2 * (size_t)p->rows;
         part += 2 * (size_t)p->rows;
     }
-    DN__TRY(dn__sum_over(&t->ranks, t->rolling[1], t->rolling_floats, error));
-    return dn__move_rolling(t, t->rolling[1], 1, error);
+    DN__TRY(dn__all_reduce(&t->ranks, t->parallel.running[1], t->parallel.running_floats, error));
+    return dn__copy_running_statistics(t, t->parallel.running[1], 1, error);
 }
 
-/* Gives the mirror the tallies of every pass. */
-static dn_status dn__gather_tallies(dn_trainer *t, dn_error *error)
+/* Brings the loss statistics of all micro-batches, of all ranks, to the host. */
+static dn_status dn__gather_loss_stats(dn_trainer *t, dn_error *error)
 {
-    size_t own = (size_t)dn__own_passes(t) * t->course.loss_count, bytes = own * sizeof(dn__loss_stats);
-    memset(t->mirror.loss_stats, 0, bytes * t->ranks.count);
-    DN__TRY(dn__download(t, t->mirror.loss_stats + t->ranks.rank * own, t->course.loss_stats, bytes, error));
-    return dn__sum_over(&t->ranks, (float *)t->mirror.loss_stats, bytes * t->ranks.count / sizeof(float), error);
+    size_t count = (size_t)dn__micro_batches_per_rank(t) * t->train.loss_count, bytes = count * sizeof(dn__loss_stats);
+    memset(t->feed.host.loss_stats, 0, bytes * t->ranks.count);
+    DN__TRY(dn__download(t, t->feed.host.loss_stats + t->ranks.rank * count, t->train.loss_stats, bytes, error));
+    return dn__all_reduce(&t->ranks, (float *)t->feed.host.loss_stats, bytes * t->ranks.count / sizeof(float), error);
 }
 
-/* All that can fail for want of the others comes before the update. So without the momentum, which is now mixed with
- * parts of sums, the last iteration's weights can still be saved. */
-static dn_status dn__sum_the_rest(dn_trainer *t, dn_status status, dn_error *error)
+/* After an iteration's micro-batches, which ended with `status`: merges the running statistics and the losses, and
+ * waits for the all-reduce. All that can fail for want of the other ranks comes here, before the update. After a
+ * failure it restores the statistics and clears the momentum, which is mixed with partial sums, so that the last
+ * iteration's weights can be saved. */
+static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, dn_error *error)
 {
-    status = status ? status : dn__sum_rolling(t, error);
-    status = status ? status : dn__gather_tallies(t, error);
-    if (!status && t->exchange.link)
-        status = t->net->backend->training->collective->wait(t->exchange.link, &t->net->plan, error);
+    status = status ? status : dn__merge_running_statistics(t, error);
+    status = status ? status : dn__gather_loss_stats(t, error);
+    if (!status && t->parallel.sync.communicator)
+        status = t->inference_net->backend->training->collective->wait(t->parallel.sync.communicator,
+                                                                       &t->inference_net->plan, error);
     if (status)
-        dn__exchange_unlink(&t->exchange, t->net, 1); /* the launcher leaves little time to save */
-    if (status && !dn__move_rolling(t, t->rolling[0], 1, NULL))
+        dn__close_communicator(&t->parallel.sync, t->inference_net, 1); /* the launcher leaves little time to save */
+    if (status && !dn__copy_running_statistics(t, t->parallel.running[0], 1, NULL))
         dn__clear_momentum(t, NULL);
     if (!status)
-        memcpy(t->rolling[0], t->rolling[1], t->rolling_floats * sizeof(float));
+        memcpy(t->parallel.running[0], t->parallel.running[1], t->parallel.running_floats * sizeof(float));
     return status;
 }
 
 /* -- An iteration -- */
 
-static dn_status dn__compose(dn_trainer *t, int first, int end, dn_error *error)
+/* Uploads the augmentations of examples [first, end), and has the backend render them into the input. */
+static dn_status dn__render_examples(dn_trainer *t, int first, int end, dn_error *error)
 {
-    DN__TRY(dn__upload(t, t->course.augmentations + first, t->mirror.augmentations + first,
+    DN__TRY(dn__upload(t, t->train.augmentations + first, t->feed.host.augmentations + first,
                        (end - first) * sizeof(dn__augmentation), error));
-    return t->pass->backend->training->augment(&t->pass->plan, first, end - first, error);
+    return t->training.net->backend->training->augment(&t->training.net->plan, first, end - first, error);
 }
 
-static size_t dn__landing_bytes(const dn_trainer *t, const dn__photo *photo)
+/* The bytes that a source takes in the device's staging buffer: 0 on the CPU, and for one that is cached on the device.
+ */
+static size_t dn__staged_bytes(const dn_trainer *t, const dn__decoded_image *source)
 {
-    return t->landing && !photo->on_device ? dn__round_up(dn__photo_bytes(photo), DN__TENSOR_ALIGNMENT) : 0;
+    return t->feed.staging && !source->on_device ? dn__round_up(dn__decoded_bytes(source), DN__TENSOR_ALIGNMENT) : 0;
 }
 
-/* Gives the patches their pixels. Whenever the landing is full, the pictures so far are composed. */
-static dn_status dn__serve_dishes(dn_trainer *t, dn_error *error)
+/* Points each patch to its source's pixels, uploading those that are not on the device yet, and renders the examples.
+ * Whenever the staging buffer is full, the examples so far are rendered to free it. */
+static dn_status dn__upload_and_render(dn_trainer *t, dn_error *error)
 {
     size_t used = 0;
     int first = 0;
-    for (int n = 0; n < t->pictures; n++) {
-        dn__dish *dish = &t->loader.dishes[n];
+    for (int n = 0; n < t->feed.images; n++) {
+        dn__train_example *example = &t->loader.examples[n];
         size_t wanted = used;
-        for (int i = 0; i < dish->count; i++)
-            wanted += dn__landing_bytes(t, &dish->photos[i]);
-        if (wanted > t->landing_bytes) {
-            DN__TRY(dn__compose(t, first, n, error));
+        for (int i = 0; i < example->count; i++)
+            wanted += dn__staged_bytes(t, &example->sources[i]);
+        if (wanted > t->feed.staging_bytes) {
+            DN__TRY(dn__render_examples(t, first, n, error));
             first = n;
             used = 0;
         }
-        for (int i = 0; i < dish->count; i++) {
-            const dn__photo *photo = &dish->photos[i];
-            size_t bytes = dn__landing_bytes(t, photo);
-            const unsigned char *pixels = bytes              ? t->landing + used
-                                          : photo->on_device ? photo->on_device
-                                                             : photo->image.pixels;
-            DN__TRY(dn__upload(t, pixels, photo->image.pixels, bytes ? dn__photo_bytes(photo) : 0, error));
-            dish->recipe->patches[i].pixels = pixels;
+        for (int i = 0; i < example->count; i++) {
+            const dn__decoded_image *source = &example->sources[i];
+            size_t bytes = dn__staged_bytes(t, source);
+            const unsigned char *pixels = bytes               ? t->feed.staging + used
+                                          : source->on_device ? source->on_device
+                                                              : source->image.pixels;
+            DN__TRY(dn__upload(t, pixels, source->image.pixels, bytes ? dn__decoded_bytes(source) : 0, error));
+            example->augmentation->patches[i].pixels = pixels;
             used += bytes;
         }
     }
-    return dn__compose(t, first, t->pictures, error);
+    return dn__render_examples(t, first, t->feed.images, error);
 }
 
-/* What the caller gives instead of a dataset. */
-typedef struct dn__meal {
+/* The arguments of dn_trainer_feed: a whole batch from the caller, instead of from a dataset. */
+typedef struct dn__fed_batch {
     const float *inputs, *targets;
-    float *input_deltas;
-} dn__meal;
+    float *input_deltas; /* to be filled, or NULL */
+} dn__fed_batch;
 
-/* Also starts on the next pass, whose first picture has this place in the run. */
-static dn_status dn__serve_pictures(dn_trainer *t, uint64_t next_place, dn_error *error)
+/* Fills the input and the labels with the next micro-batch from the dataset, and starts the loader on the one after,
+ * whose first example has the index `next_index` in the run. */
+static dn_status dn__load_micro_batch(dn_trainer *t, uint64_t next_index, dn_error *error)
 {
     double start = dn__seconds();
-    DN__TRY(dn__loader_finish(&t->loader, t->pass, error));
+    DN__TRY(dn__loader_finish(&t->loader, t->training.net, error));
     t->progress.waiting_seconds += dn__seconds() - start;
-    for (int n = 0; n < t->pictures; n++) {
-        dn__write_recipe(&t->loader.dishes[n], &t->variety, t->loader.dataset);
-        t->sources[n] = dn_dataset_sample(t->loader.dataset, t->loader.dishes[n].indices[0])->path;
+    for (int n = 0; n < t->feed.images; n++) {
+        dn__draw_augmentation(&t->loader.examples[n], &t->augment, t->loader.dataset);
+        t->feed.paths[n] = dn_dataset_sample(t->loader.dataset, t->loader.examples[n].indices[0])->path;
     }
-    DN__TRY(dn__upload(t, t->course.params, t->mirror.params, t->feed_bytes, error));
-    DN__TRY(dn__serve_dishes(t, error));
-    dn__loader_start(&t->loader, &t->variety, t->progress.seed, next_place);
+    DN__TRY(dn__upload(t, t->train.params, t->feed.host.params, t->feed.upload_bytes, error));
+    DN__TRY(dn__upload_and_render(t, error));
+    dn__loader_start(&t->loader, &t->augment, t->progress.seed, next_index);
     return DN_OK;
 }
 
-static dn_status dn__serve_meal(dn_trainer *t, const dn__meal *meal, uint64_t place, dn_error *error)
+/* Fills the input and the targets with the micro-batch of a fed batch whose first example has this index in the run. */
+static dn_status dn__feed_micro_batch(dn_trainer *t, const dn__fed_batch *batch, uint64_t index, dn_error *error)
 {
-    size_t first = (size_t)(place - t->progress.seen), targets = (size_t)t->variety.classes;
-    memcpy((float *)t->mirror.targets, meal->targets + first * targets, t->pictures * targets * sizeof(float));
-    for (int n = 0; n < t->pictures; n++)
-        ((dn__augmentation *)t->mirror.augmentations)[n].seed = dn__hash64(dn__hash64(t->progress.seed) + place++);
-    DN__TRY(dn__upload(t, t->course.params, t->mirror.params, t->feed_bytes, error));
-    DN__TRY(
-        dn__upload(t, t->course.augmentations, t->mirror.augmentations, t->pictures * sizeof(dn__augmentation), error));
-    return t->pass->backend->write(&t->pass->plan, meal->inputs + first * t->pass->plan.input.image_stride, t->pictures,
-                                   error);
+    size_t first = (size_t)(index - t->progress.seen), targets = (size_t)t->augment.classes;
+    memcpy((float *)t->feed.host.targets, batch->targets + first * targets, t->feed.images * targets * sizeof(float));
+    for (int n = 0; n < t->feed.images; n++)
+        ((dn__augmentation *)t->feed.host.augmentations)[n].seed = dn__hash64(dn__hash64(t->progress.seed) + index++);
+    DN__TRY(dn__upload(t, t->train.params, t->feed.host.params, t->feed.upload_bytes, error));
+    DN__TRY(dn__upload(t, t->train.augmentations, t->feed.host.augmentations, t->feed.images * sizeof(dn__augmentation),
+                       error));
+    return t->training.net->backend->write(&t->training.net->plan,
+                                           batch->inputs + first * t->training.net->plan.input.image_stride,
+                                           t->feed.images, error);
 }
 
-static dn_status dn__run_pass(dn_trainer *t, dn__step_params *params, const dn__meal *meal, dn_error *error)
+/* Loads one micro-batch, from the fed `batch` or else from the dataset, and runs its forward and backward pass. */
+static dn_status dn__run_micro_batch(dn_trainer *t, dn__step_params *params, const dn__fed_batch *batch,
+                                     dn_error *error)
 {
-    dn_net *pass = t->pass;
-    uint64_t place = dn__place_of(t, params->micro_batch);
-    size_t first = (size_t)(place - t->progress.seen);
-    params->seen = (int)fmin((double)place + t->pictures, 1e6);
-    DN__TRY(meal ? dn__serve_meal(t, meal, place, error)
-                 : dn__serve_pictures(t, dn__place_of(t, params->micro_batch + 1), error));
-    DN__TRY(t->ranks.sum && params->micro_batch + 1 == dn__own_passes(t)
-                ? dn__run_and_sum(&t->exchange, pass, error)
-                : pass->backend->run(&pass->plan, t->course.sequences, NULL, error));
-    if (!meal || !meal->input_deltas)
+    dn_net *net = t->training.net;
+    uint64_t index = dn__first_example_index(t, params->micro_batch);
+    size_t first = (size_t)(index - t->progress.seen);
+    params->seen = (int)fmin((double)index + t->feed.images, 1e6);
+    DN__TRY(batch ? dn__feed_micro_batch(t, batch, index, error)
+                  : dn__load_micro_batch(t, dn__first_example_index(t, params->micro_batch + 1), error));
+    DN__TRY(t->ranks.sum && params->micro_batch + 1 == dn__micro_batches_per_rank(t)
+                ? dn__run_and_all_reduce(&t->parallel.sync, net, error)
+                : net->backend->run(&net->plan, t->train.sequences, NULL, error));
+    if (!batch || !batch->input_deltas)
         return DN_OK;
-    dn__tensor delta = dn__bind(&pass->graph, t->input_delta, t->pass_memory);
-    return pass->backend->read(&pass->plan, &delta, t->pictures, meal->input_deltas + first * dn__size(&delta), error);
+    dn__tensor delta = dn__bind(&net->graph, t->training.input_delta, t->training.memory);
+    return net->backend->read(&net->plan, &delta, t->feed.images, batch->input_deltas + first * dn__size(&delta),
+                              error);
 }
 
-#define DN__LEAP 2 /* times the usual energy of a detector's deltas */
+#define DN__SPIKE_RATIO 2 /* times the usual energy of a detector's deltas */
 
-/* Published rates lie near the edge of stability. When a detector's deltas leap, the momentum would repeat the leap
- * for many iterations, and Darknet's IoU losses then run away. So the next update is damped by as much. */
+/* The factor on the next update. Published learning rates lie near the edge of stability: after a spike in a detector's
+ * deltas, the momentum would repeat it for many iterations, and Darknet's IoU losses then diverge. So an update after a
+ * spike is scaled down by as much. */
 static float dn__damping(const dn_trainer *t)
 {
-    const int settling = 20; /* updates before the usual size is known */
-    return t->variety.detects && t->updates >= settling && t->energies[0] > DN__LEAP * t->energies[1]
-               ? t->energies[1] / t->energies[0]
+    const int warm_up = 20; /* updates before the usual size is known */
+    return t->augment.is_detector && t->optimizer.updates >= warm_up &&
+                   t->optimizer.delta_energy[0] > DN__SPIKE_RATIO * t->optimizer.delta_energy[1]
+               ? t->optimizer.delta_energy[1] / t->optimizer.delta_energy[0]
                : 1;
 }
 
-static void dn__note_energy(dn_trainer *t)
+/* Records the sum of the squared deltas of this iteration's losses, and updates its moving average, in which a spike is
+ * clipped. */
+static void dn__track_delta_energy(dn_trainer *t)
 {
-    float *last = &t->energies[0], *usual = &t->energies[1];
+    float *last = &t->optimizer.delta_energy[0], *usual = &t->optimizer.delta_energy[1];
     *last = 0;
-    for (int i = 0; i < t->progress.subdivisions * t->course.loss_count; i++)
-        *last += t->mirror.loss_stats[i].errors + t->mirror.loss_stats[i].box_errors;
-    *usual = *usual > 0 ? dn__lerp(*usual, dn__minf(*last, DN__LEAP * *usual), .1f) : *last;
+    for (int i = 0; i < t->progress.subdivisions * t->train.loss_count; i++)
+        *last += t->feed.host.loss_stats[i].errors + t->feed.host.loss_stats[i].box_errors;
+    *usual = *usual > 0 ? dn__lerp(*usual, dn__minf(*last, DN__SPIKE_RATIO * *usual), .1f) : *last;
 }
 
-static dn__step_params *dn__begin_lesson(dn_trainer *t)
+/* Fills in the host's step parameters for the next iteration, and returns them. */
+static dn__step_params *dn__next_step_params(dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
-    dn__step_params *params = (dn__step_params *)t->mirror.params;
+    dn__step_params *params = (dn__step_params *)t->feed.host.params;
     params->iteration = p->iteration + 1;
     params->damping = dn__damping(t);
     params->dropblock_ramp = p->iterations ? dn__minf((float)params->iteration / (.85f * (float)p->iterations), 1) : 1;
-    params->learning_rate = (float)dn__rate_at(&t->schedule, params->iteration, p->seed);
+    params->learning_rate = (float)dn__learning_rate_at(&t->schedule, params->iteration, p->seed);
     for (int i = 0; i < 2; i++)
-        params->bias_corrections[i] = (float)(1 / (1 - pow(t->course.betas[i], t->updates + 1.)));
-    params->ema = t->course.ema ? dn__averaging_at(&t->schedule, params->iteration, p->averaging) : DN__EMA_NONE;
+        params->bias_corrections[i] = (float)(1 / (1 - pow(t->train.betas[i], t->optimizer.updates + 1.)));
+    params->ema = t->train.ema ? dn__ema_action_at(&t->schedule, params->iteration, p->averaging) : DN__EMA_NONE;
     return params;
 }
 
-/* Darknet reports the mean of the losses. A head with an IoU loss counts its boxes by their mean misfit. */
+/* Computes the reported losses from the iteration's statistics, as Darknet does: each loss for each image, and their
+ * mean. A [yolo] head with an IoU loss reports its boxes by their mean 1 - IoU instead of their squared deltas. */
 static void dn__report_losses(dn_trainer *t)
 {
     dn_progress *p = &t->progress;
     p->loss = 0;
     for (int i = 0; i < p->loss_count; i++) {
-        const dn__loss_config *config = &t->pass->graph.loss_configs[i];
-        int by_fit = config->box_loss != DN__MSE && !strcmp(t->pass->graph.layers[t->losses[i].layer].type, "yolo");
+        const dn__loss_config *config = &t->training.net->graph.loss_configs[i];
+        int uses_iou_loss =
+            config->box_loss != DN__MSE && !strcmp(t->training.net->graph.layers[t->losses[i].layer].type, "yolo");
         float errors = 0, box_errors = 0, iou = 0, positives = 0;
-        for (int pass = 0; pass < p->subdivisions * p->time_steps; pass++) { /* a step counts as a pass */
-            const dn__loss_stats *stats = &t->mirror.loss_stats[pass * p->loss_count + i];
-            errors += by_fit ? config->object_scale * stats->errors : stats->errors;
+        for (int micro_batch = 0; micro_batch < p->subdivisions * p->time_steps;
+             micro_batch++) { /* a step counts as a micro_batch */
+            const dn__loss_stats *stats = &t->feed.host.loss_stats[micro_batch * p->loss_count + i];
+            errors += uses_iou_loss ? config->object_scale * stats->errors : stats->errors;
             box_errors +=
-                by_fit ? config->box_scale * stats->iou_loss / dn__maxf(stats->positives, 1) : stats->box_errors;
+                uses_iou_loss ? config->box_scale * stats->iou_loss / dn__maxf(stats->positives, 1) : stats->box_errors;
             iou += stats->iou;
             positives += stats->positives;
         }
@@ -18240,61 +19019,66 @@ static void dn__report_losses(dn_trainer *t)
         t->losses[i].positives = (int)positives;
         p->loss += t->losses[i].loss / (float)p->loss_count;
     }
-    p->average_loss = t->updates ? dn__lerp(p->average_loss, p->loss, .1f) : p->loss;
+    p->average_loss = t->optimizer.updates ? dn__lerp(p->average_loss, p->loss, .1f) : p->loss;
 }
 
+/* Fails with DN_ERROR_DIVERGED, and advice. `what` is the subject and verb of the message. */
 static dn_status dn__diverged(const dn_trainer *t, const char *what, int iteration, dn_error *error)
 {
     int is_unlimited = 0;
-    for (int i = 0; t->variety.detects && i < t->progress.loss_count; i++)
-        is_unlimited |= t->pass->graph.loss_configs[i].max_delta == FLT_MAX;
+    for (int i = 0; t->augment.is_detector && i < t->progress.loss_count; i++)
+        is_unlimited |= t->training.net->graph.loss_configs[i].max_delta == FLT_MAX;
     return dn__fail(
         error, DN_ERROR_DIVERGED,
         "%s: %s NaN or infinity at iteration %d; try a lower learning_rate, a longer burn_in or a larger batch%s",
-        t->net->model->description.name, what, iteration, is_unlimited ? ", and max_delta=5 in each [yolo]" : "");
+        t->inference_net->model->description.name, what, iteration,
+        is_unlimited ? ", and max_delta=5 in each [yolo]" : "");
 }
 
-static dn_status dn__iterate(dn_trainer *t, const dn__meal *meal, dn_error *error)
+/* One training step: the micro-batches' forward and backward passes, the all-reduce, the optimiser's update, and the
+ * progress. */
+static dn_status dn__train_iteration(dn_trainer *t, const dn__fed_batch *batch, dn_error *error)
 {
     dn_progress *p = &t->progress;
     dn__phase phase = dn__phase_at(&t->schedule, p->iteration + 1, p->seed);
-    if (memcmp(&phase, &t->phase, sizeof phase) != 0) {
+    if (memcmp(&phase, &t->training.phase, sizeof phase) != 0) {
         DN__TRY(dn__enter_phase(t, phase, error));
-        DN__TRY(dn__ready_pass(t, error));
+        DN__TRY(dn__prepare_training_net(t, error));
     }
-    const dn_backend *backend = t->pass->backend;
-    dn__step_params *params = dn__begin_lesson(t);
+    const dn_backend *backend = t->training.net->backend;
+    dn__step_params *params = dn__next_step_params(t);
     dn_status status = DN_OK;
-    for (params->micro_batch = 0; params->micro_batch < dn__own_passes(t) && !status; params->micro_batch++)
-        status = dn__run_pass(t, params, meal, error);
-    DN__TRY(t->ranks.sum ? dn__sum_the_rest(t, status, error) : status);
+    for (params->micro_batch = 0; params->micro_batch < dn__micro_batches_per_rank(t) && !status; params->micro_batch++)
+        status = dn__run_micro_batch(t, params, batch, error);
+    DN__TRY(t->ranks.sum ? dn__finish_data_parallel_step(t, status, error) : status);
     if (!t->fixed) {
-        DN__TRY(backend->training->update(&t->pass->plan, error));
-        DN__TRY(dn__pack(t, error));
+        DN__TRY(backend->training->update(&t->training.net->plan, error));
+        DN__TRY(dn__repack_weights(t, error));
     }
     if (t->ranks.rank)
         DN__TRY(dn__clear_momentum(t, error));
-    DN__TRY(backend->wait(&t->pass->plan, error));
+    DN__TRY(backend->wait(&t->training.net->plan, error));
     if (!t->ranks.sum)
-        DN__TRY(dn__gather_tallies(t, error));
+        DN__TRY(dn__gather_loss_stats(t, error));
     dn__report_losses(t);
-    dn__note_energy(t);
+    dn__track_delta_energy(t);
     if (!dn__is_finite(p->loss))
         return dn__diverged(t, "the loss became", params->iteration, error);
-    t->updates++;
+    t->optimizer.updates++;
     p->iteration++;
     p->finished = p->iterations && p->iteration >= p->iterations;
     p->seen += (uint64_t)p->batch;
     p->rate = params->learning_rate;
     p->averaging |= params->ema != DN__EMA_NONE;
-    p->width = t->variety.width;
-    p->height = t->variety.height;
-    p->cached_bytes = t->loader.kept_bytes;
+    p->width = t->augment.width;
+    p->height = t->augment.height;
+    p->cached_bytes = t->loader.cached_bytes;
     p->unreadable = t->loader.unreadable;
     return DN_OK;
 }
 
-/* What every call on a trainer checks first. Some failures of a step leave the weights as sound as before it. */
+/* What every call on a trainer checks first. After a divergence or a device error the weights are lost; other failures
+ * of a step leave them valid. */
 static dn_status dn__check_trainer(const dn_trainer *t, const void *argument, dn_error *error)
 {
     if (!t || !argument)
@@ -18304,17 +19088,18 @@ static dn_status dn__check_trainer(const dn_trainer *t, const void *argument, dn
                                                                     : DN_OK;
 }
 
-static dn_status dn__trainer_step(dn_trainer *t, const dn__meal *meal, dn_error *error)
+/* Runs and times one iteration, on a fed batch or for NULL on the dataset. A failure is kept, and ends the training. */
+static dn_status dn__trainer_step(dn_trainer *t, const dn__fed_batch *batch, dn_error *error)
 {
     double start = dn__seconds();
     dn_error failure;
     DN__TRY(dn__check_trainer(t, t, error));
-    if (!meal == !t->loader.dataset || (meal && meal->input_deltas && !t->fixed))
+    if (!batch == !t->loader.dataset || (batch && batch->input_deltas && !t->fixed))
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "a trainer with a dataset takes dn_trainer_step, and one without, dn_trainer_feed; only a "
                         "`fixed` one gives input deltas");
     t->progress.waiting_seconds = 0;
-    if (!t->failure.status && dn__iterate(t, meal, &failure))
+    if (!t->failure.status && dn__train_iteration(t, batch, &failure))
         t->failure = failure;
     t->progress.seconds = dn__seconds() - start;
     return t->failure.status ? dn__fail(error, t->failure.status, "%s", t->failure.message) : DN_OK;
@@ -18328,30 +19113,31 @@ DARKNET_API dn_status dn_trainer_step(dn_trainer *trainer, dn_error *error)
 DARKNET_API dn_status dn_trainer_feed(dn_trainer *trainer, const float *inputs, const float *targets,
                                       float *input_deltas, dn_error *error)
 {
-    const dn__meal meal = {inputs, targets, input_deltas};
+    const dn__fed_batch meal = {inputs, targets, input_deltas};
     DN__TRY(dn__check_trainer(trainer, inputs ? targets : NULL, error));
     return dn__trainer_step(trainer, &meal, error);
 }
 
 /* -- What it has learnt -- */
 
+/* Brings the host's copy of the parameters up to date, and checks that they are finite. */
 static dn_status dn__fetch_weights(dn_trainer *t, dn_error *error)
 {
-    if (t->weights_at == t->progress.iteration)
+    if (t->parameters.host_iteration == t->progress.iteration)
         return DN_OK;
-    DN__TRY(dn__download(t, dn__host_values(t), t->course.values, t->floats * sizeof(float), error));
-    for (int i = 0; i < t->weights.count; i++)
-        if (dn__unsound_row(&t->weights.items[i]) >= 0)
+    DN__TRY(dn__download(t, dn__host_values(t), t->train.values, t->parameters.floats * sizeof(float), error));
+    for (int i = 0; i < t->parameters.host.count; i++)
+        if (dn__invalid_row(&t->parameters.host.items[i]) >= 0)
             return dn__diverged(t, "the weights hold", t->progress.iteration, error);
-    t->weights.seen = t->progress.seen;
-    t->weights_at = t->progress.iteration;
+    t->parameters.host.seen = t->progress.seen;
+    t->parameters.host_iteration = t->progress.iteration;
     return DN_OK;
 }
 
 DARKNET_API dn_status dn_trainer_weights(dn_trainer *trainer, const dn_weights **weights, dn_error *error)
 {
     DN__TRY(dn__check_trainer(trainer, (const void *)weights, error));
-    *weights = &trainer->weights;
+    *weights = &trainer->parameters.host;
     return dn__fetch_weights(trainer, error);
 }
 
@@ -18359,12 +19145,12 @@ DARKNET_API dn_status dn_trainer_net(dn_trainer *trainer, dn_net **net, dn_error
 {
     DN__TRY(dn__check_trainer(trainer, (const void *)net, error));
     DN__TRY(dn__fetch_weights(trainer, error));
-    if (trainer->net_at != trainer->progress.iteration) {
-        DN__TRY(dn__with_own_weights(trainer, dn__net_store_weights, error));
-        DN__TRY(trainer->net->backend->wait(&trainer->net->plan, error));
+    if (trainer->parameters.inference_iteration != trainer->progress.iteration) {
+        DN__TRY(dn__load_inference_net(trainer, dn__net_pack_weights, error));
+        DN__TRY(trainer->inference_net->backend->wait(&trainer->inference_net->plan, error));
     }
-    trainer->net_at = trainer->progress.iteration;
-    *net = trainer->net;
+    trainer->parameters.inference_iteration = trainer->progress.iteration;
+    *net = trainer->inference_net;
     return DN_OK;
 }
 
@@ -18374,11 +19160,11 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
     if (image)
         memset(image, 0, sizeof *image);
     DN__TRY(dn__check_trainer(trainer, image, error));
-    if (index < 0 || index >= trainer->pictures || !trainer->mirror.augmentations->patch_count ||
+    if (index < 0 || index >= trainer->feed.images || !trainer->feed.host.augmentations->patch_count ||
         trainer->failure.status)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "after a step, there are pictures 0 to %d to preview",
-                        trainer->pictures - 1);
-    const dn__tensor *input = &trainer->pass->plan.input;
+        return dn__fail(error, DN_ERROR_ARGUMENT, "after a step, there are images 0 to %d to preview",
+                        trainer->feed.images - 1);
+    const dn__tensor *input = &trainer->training.net->plan.input;
     const dn_shape shape = {input->w, input->h, input->c};
     size_t bytes = input->image_stride * sizeof(float);
     float *planes = (float *)dn__allocate(trainer->options.hooks, bytes);
@@ -18387,74 +19173,82 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
     if (!status)
         status = dn_image_from_planes(image, shape, planes, trainer->options.hooks, error);
     dn__release(planes);
-    const dn_sample shown = {trainer->sources[index], trainer->loader.dishes[index].labels,
-                             trainer->mirror.augmentations[index].label_count};
+    const dn_sample shown = {trainer->feed.paths[index], trainer->loader.examples[index].labels,
+                             trainer->feed.host.augmentations[index].label_count};
     if (sample)
         *sample = shown;
     return status;
 }
 
 /* == Checkpoints ======================================================================================================
- * A checkpoint is a weights file as Darknet has it, and PATH.state beside it: a dn__state, then each of the optimiser's
- * arrays that it lists, as long as the weights, then a checksum of it all. All is little-endian. Uses: Iterations. */
+ * A checkpoint is a weights file as Darknet has it, and PATH.state beside it: a dn__state_header, then each of the
+ * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. All is little-endian. Uses:
+ * Iterations. */
 
 #define DN__STATE_VERSION 1
 #define DN__CHUNK_FLOATS (1 << 18)
 
-typedef struct dn__state {
+/* The start of a .state file, byte for byte. */
+typedef struct dn__state_header {
     char magic[8];
     uint32_t version;
-    uint32_t arrays;                 /* a bit each for the momentum, Adam's two and the running mean */
+    uint32_t arrays; /* which follow: bit 0 for the momentum, 1 and 2 for Adam's moments, and 3 for the EMA */
     uint64_t floats, seen, checksum; /* of the weights that it belongs to */
-    uint64_t seed, run;
+    uint64_t seed;
+    uint64_t run_id;
     double best_score;
-    float average_loss, energies[2];
-    int32_t updates, batch, unused;
-} dn__state;
+    float average_loss;
+    float delta_energy[2]; /* as the optimiser has them */
+    int32_t updates;       /* that the optimiser has made */
+    int32_t batch;         /* images in an iteration */
+    int32_t unused;
+} dn__state_header;
 
 static const char dn__state_magic[] = "dnstate\n";
 
-/* The host's weights must be up to date. */
-static dn__state dn__state_of(const dn_trainer *t)
+/* The header for a trainer as it is now. The host's copy of the parameters must be up to date. */
+static dn__state_header dn__state_header_of(const dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
-    dn__state state = {{0},
-                       DN__STATE_VERSION,
-                       0,
-                       t->floats,
-                       p->seen,
-                       dn__checksum(0, dn__host_values(t), t->floats),
-                       p->seed,
-                       t->run,
-                       p->best_score,
-                       p->average_loss,
-                       {t->energies[0], t->energies[1]},
-                       t->updates,
-                       p->batch,
-                       0};
+    dn__state_header state = {{0},
+                              DN__STATE_VERSION,
+                              0,
+                              t->parameters.floats,
+                              p->seen,
+                              dn__checksum(0, dn__host_values(t), t->parameters.floats),
+                              p->seed,
+                              t->run.id,
+                              p->best_score,
+                              p->average_loss,
+                              {t->optimizer.delta_energy[0], t->optimizer.delta_energy[1]},
+                              t->optimizer.updates,
+                              p->batch,
+                              0};
     memcpy(state.magic, dn__state_magic, sizeof state.magic);
-    state.arrays = 1 | (t->course.adam[0] ? 6 : 0) | (p->averaging ? 8 : 0);
+    state.arrays = 1 | (t->train.adam[0] ? 6 : 0) | (p->averaging ? 8 : 0);
     return state;
 }
 
-/* Moves the arrays to a sink or from a source, a chunk at a time, and sums them. */
-static dn_status dn__move_arrays(dn_trainer *t, uint32_t arrays, dn__sink *sink, dn__source *source, uint64_t *sum,
-                                 dn_error *error)
+/* Writes the optimiser's `arrays` to a writer, or else reads them from a reader, a chunk at a time, and adds them to a
+ * checksum. */
+static dn_status dn__transfer_optimizer_arrays(dn_trainer *t, uint32_t arrays, dn__writer *writer, dn__reader *reader,
+                                               uint64_t *sum, dn_error *error)
 {
     float *chunk = (float *)dn__allocate(t->options.hooks, DN__CHUNK_FLOATS * sizeof *chunk);
     dn_status status = chunk ? DN_OK : dn__out_of_memory(error, DN__CHUNK_FLOATS * sizeof *chunk);
-    uint64_t offset = sizeof(dn__state);
+    uint64_t offset = sizeof(dn__state_header);
     for (int i = 0; i < 4; i++)
-        for (size_t first = 0; arrays >> i & 1 && !status && first < t->floats; first += DN__CHUNK_FLOATS) {
-            size_t count = t->floats - first < DN__CHUNK_FLOATS ? t->floats - first : DN__CHUNK_FLOATS;
+        for (size_t first = 0; arrays >> i & 1 && !status && first < t->parameters.floats; first += DN__CHUNK_FLOATS) {
+            size_t count =
+                t->parameters.floats - first < DN__CHUNK_FLOATS ? t->parameters.floats - first : DN__CHUNK_FLOATS;
             size_t bytes = count * sizeof *chunk;
-            float *array = dn__optimizer_array(&t->course, i);
-            status = sink ? dn__download(t, chunk, array + first, bytes, error)
-                          : dn__source_read(source, offset, chunk, bytes, error);
+            float *array = dn__optimizer_array(&t->train, i);
+            status = writer ? dn__download(t, chunk, array + first, bytes, error)
+                            : dn__read_at(reader, offset, chunk, bytes, error);
             if (status)
                 break;
-            if (sink)
-                dn__sink_write(sink, chunk, bytes);
+            if (writer)
+                dn__write(writer, chunk, bytes);
             else if (array)
                 status = dn__upload(t, array + first, chunk, bytes, error);
             *sum = dn__checksum(*sum, chunk, count);
@@ -18464,25 +19258,28 @@ static dn_status dn__move_arrays(dn_trainer *t, uint32_t arrays, dn__sink *sink,
     return status;
 }
 
-static uint64_t dn__state_checksum(const dn__state *state) { return dn__checksum(0, state, sizeof *state / 4); }
+static uint64_t dn__state_checksum(const dn__state_header *state) { return dn__checksum(0, state, sizeof *state / 4); }
 
-static dn_status dn__write_state(dn_trainer *t, dn__sink *sink, dn_error *error)
+/* Writes a whole .state file. */
+static dn_status dn__write_state(dn_trainer *t, dn__writer *writer, dn_error *error)
 {
-    const dn__state state = dn__state_of(t);
+    const dn__state_header state = dn__state_header_of(t);
     uint64_t sum = dn__state_checksum(&state);
-    dn__sink_write(sink, &state, sizeof state);
-    DN__TRY(dn__move_arrays(t, state.arrays, sink, NULL, &sum, error));
-    dn__sink_write(sink, &sum, sizeof sum);
+    dn__write(writer, &state, sizeof state);
+    DN__TRY(dn__transfer_optimizer_arrays(t, state.arrays, writer, NULL, &sum, error));
+    dn__write(writer, &sum, sizeof sum);
     return DN_OK;
 }
 
-/* Says whether there is a state file of any version. Close the source whatever this returns. */
-static int dn__open_state(dn__source *source, char path[DN__MAX_PATH], const char *weights, int draft, dn__state *state)
+/* Opens WEIGHTS.state, or with `draft` WEIGHTS.state.draft, and reads its header and gives its path. Returns whether it
+ * is a state file of any version. Close the reader whatever this returns. */
+static int dn__open_state(dn__reader *reader, char path[DN__MAX_PATH], const char *weights, int draft,
+                          dn__state_header *state)
 {
     int opened =
-        !dn__source_open(source, dn__path_with(path, weights, draft ? ".state.draft" : ".state") ? path : "", NULL);
-    memcpy(state, source->start, sizeof *state);
-    return opened && dn__starts_with(source, 0, dn__state_magic);
+        !dn__reader_open(reader, dn__path_with(path, weights, draft ? ".state.draft" : ".state") ? path : "", NULL);
+    memcpy(state, reader->start, sizeof *state);
+    return opened && dn__has_magic(reader, 0, dn__state_magic);
 }
 
 /* Takes a lock that is held for a few renames, by creating its file. One that outlasts the wait was left by a process
@@ -18505,10 +19302,10 @@ static int dn__commit_checkpoint(const char *path, dn_draft *weights, dn_draft *
         !dn__path_with(next_state, path, ".state.draft") || !dn__path_with(lock, path, ".saving"))
         return ENAMETOOLONG;
     dn__take_brief_lock(lock);
-    dn__source source;
-    dn__state header;
+    dn__reader source;
+    dn__state_header header;
     int has_pending_state = dn__open_state(&source, next_state, path, 1, &header);
-    dn__source_close(&source);
+    dn__reader_close(&source);
     if (dn__file_exists(next_weights))
         dn__remove_file(next_state);
     else if (has_pending_state)
@@ -18529,41 +19326,43 @@ static int dn__commit_checkpoint(const char *path, dn_draft *weights, dn_draft *
     return failure;
 }
 
+/* Writes the weights and the state as drafts, and then commits both. */
 static dn_status dn__save_checkpoint(dn_trainer *t, const char *path, dn_error *error)
 {
     char state_path[DN__MAX_PATH];
-    dn__sink weights, state;
+    dn__writer weights, state;
     if (!dn__path_with(state_path, path, ".state"))
         return dn__file_error(error, path, "write it", ENAMETOOLONG);
-    dn__sink_open(&weights, path);
-    dn__write_weights(&weights, &t->weights, 0);
-    DN__TRY(dn__sink_close(&weights, DN_OK, error));
-    dn__sink_open(&state, state_path);
-    dn_status status = dn__sink_close(&state, dn__write_state(t, &state, error), error);
+    dn__writer_open(&weights, path);
+    dn__write_weights(&weights, &t->parameters.host, 0);
+    DN__TRY(dn__writer_close(&weights, DN_OK, error));
+    dn__writer_open(&state, state_path);
+    dn_status status = dn__writer_close(&state, dn__write_state(t, &state, error), error);
     int failure = status ? 0 : dn__commit_checkpoint(path, &weights.draft, &state.draft);
     dn_draft_discard(&weights.draft);
     dn_draft_discard(&state.draft);
     return failure ? dn__file_error(error, path, "write it", failure) : status;
 }
 
-/* The running mean has the place of all parameters but the rolling statistics. */
-static dn_status dn__save_average(dn_trainer *t, const char *path, dn_error *error)
+/* Saves the EMA of the parameters as a weights file, with the current running statistics, which have no EMA. */
+static dn_status dn__save_ema(dn_trainer *t, const char *path, dn_error *error)
 {
     dn_weights average;
     memset(&average, 0, sizeof average);
     if (!t->progress.averaging)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s: there is no running mean; with ema_alpha, it starts half way",
                         path);
-    dn_status status = dn__weights_new(&average, &t->net->graph, t->options.hooks, error);
+    dn_status status = dn__weights_new(&average, &t->inference_net->graph, t->options.hooks, error);
     for (int i = 0; !status && i < average.count; i++) {
-        const dn_parameter *own = &t->weights.items[i];
-        const float *array = own->role == DN_MEANS || own->role == DN_VARIANCES ? t->course.values : t->course.ema;
-        ((dn_parameter *)average.memory)[i].transposed = own->transposed;
-        status = dn__download(t, average.items[i].values, array + (own->values - dn__host_values(t)),
-                              (size_t)own->rows * own->columns * sizeof(float), error);
+        const dn_parameter *current = &t->parameters.host.items[i];
+        const float *array =
+            current->role == DN_MEANS || current->role == DN_VARIANCES ? t->train.values : t->train.ema;
+        ((dn_parameter *)average.memory)[i].transposed = current->transposed;
+        status = dn__download(t, average.items[i].values, array + (current->values - dn__host_values(t)),
+                              (size_t)current->rows * current->columns * sizeof(float), error);
     }
     average.seen = t->progress.seen;
-    memcpy(average.version, t->weights.version, sizeof average.version);
+    memcpy(average.version, t->parameters.host.version, sizeof average.version);
     status = status ? status : dn_weights_save(&average, path, 0, error);
     dn_weights_free(&average);
     return status;
@@ -18579,8 +19378,8 @@ DARKNET_API dn_status dn_trainer_save(dn_trainer *trainer, const char *path, dn_
                         path);
     DN__TRY(dn__fetch_weights(trainer, error));
     if (what == DN_SAVE_WEIGHTS)
-        return dn_weights_save(&trainer->weights, path, 0, error);
-    return what == DN_SAVE_AVERAGE ? dn__save_average(trainer, path, error) : dn__save_checkpoint(trainer, path, error);
+        return dn_weights_save(&trainer->parameters.host, path, 0, error);
+    return what == DN_SAVE_AVERAGE ? dn__save_ema(trainer, path, error) : dn__save_checkpoint(trainer, path, error);
 }
 
 /* Renames a checkpoint and its state to PATH.previous, or if that is taken to PATH.previous2 and so on. Returns 0, or
@@ -18596,28 +19395,29 @@ static int dn__move_aside(const char *path, char new_path[DN__MAX_PATH])
     return failure || !dn__file_exists(state[0]) ? failure : dn__replace_file(state[0], state[1]);
 }
 
-/* Takes the score of the run's own best checkpoint. Any other weights at its path are moved aside. */
-static dn_status dn__meet_best(dn_trainer *t, const char *path, dn_error *error)
+/* Before the first best checkpoint is saved at `path`: if one of this run is there, takes over its score, and if
+ * another run's is, moves that aside. */
+static dn_status dn__adopt_best_checkpoint(dn_trainer *t, const char *path, dn_error *error)
 {
     char other_path[DN__MAX_PATH];
-    int is_own = !dn__file_exists(path);
+    int is_this_runs = !dn__file_exists(path);
     int draft_counts = !dn__path_with(other_path, path, ".draft") || !dn__file_exists(other_path);
-    for (int draft = 0, files = is_own ? 0 : 1 + draft_counts; draft < files; draft++) {
-        dn__source source;
-        dn__state state;
+    for (int draft = 0, files = is_this_runs ? 0 : 1 + draft_counts; draft < files; draft++) {
+        dn__reader source;
+        dn__state_header state;
         int matches = dn__open_state(&source, other_path, path, draft, &state) && state.version == DN__STATE_VERSION &&
-                      state.run == t->run;
-        if (matches && t->has_resumed)
+                      state.run_id == t->run.id;
+        if (matches && t->run.has_resumed)
             t->progress.best_score = fmax(t->progress.best_score, state.best_score);
-        is_own |= matches;
-        dn__source_close(&source);
+        is_this_runs |= matches;
+        dn__reader_close(&source);
     }
-    if (is_own)
+    if (is_this_runs)
         return DN_OK;
     int failure = dn__move_aside(path, other_path);
     if (failure)
         return dn__file_error(error, other_path, "write it", failure);
-    dn__note(t->options.hooks, "%s is not known to be this run's, so it is now %s", path, other_path);
+    dn__log_format(t->options.hooks, "%s is not known to be this run's, so it is now %s", path, other_path);
     t->progress.best_score = -1;
     return DN_OK;
 }
@@ -18629,9 +19429,9 @@ DARKNET_API dn_status dn_trainer_keep_best(dn_trainer *trainer, double score, co
         *saved = 0;
     DN__TRY(dn__check_trainer(trainer, path, error));
     double *best = &trainer->progress.best_score;
-    if (!trainer->has_met_best && !trainer->ranks.rank)
-        DN__TRY(dn__meet_best(trainer, path, error));
-    trainer->has_met_best = 1;
+    if (!trainer->run.has_adopted_best && !trainer->ranks.rank)
+        DN__TRY(dn__adopt_best_checkpoint(trainer, path, error));
+    trainer->run.has_adopted_best = 1;
     double before = *best;
     if (!(score >= before))
         return DN_OK;
@@ -18648,63 +19448,68 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score)
     if (!trainer)
         return;
     trainer->progress.best_score = score >= 0 ? score : -1;
-    trainer->has_met_best = 1;
+    trainer->run.has_adopted_best = 1;
 }
 
-/* Takes a state that belongs to the weights, and then sets `taken`. */
-static dn_status dn__take_state(dn_trainer *t, dn__source *source, const dn__state *state, int *taken, dn_error *error)
+/* Restores the optimiser from a state file and sets `restored`, unless the file is damaged, or for other weights or
+ * another optimiser. */
+static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__state_header *state, int *restored,
+                                   dn_error *error)
 {
-    const dn__state own = dn__state_of(t);
-    uint64_t sum = dn__state_checksum(state), stored_sum, bytes = sizeof own;
+    const dn__state_header current = dn__state_header_of(t);
+    uint64_t sum = dn__state_checksum(state), stored_sum, bytes = sizeof current;
     if (state->version > DN__STATE_VERSION)
         return dn__fail(
             error, DN_ERROR_UNSUPPORTED,
             "%s: it is of version %u, from a newer darknet.h; use that, or remove the file to resume without "
             "the optimiser's state",
-            source->name, (unsigned)state->version);
+            reader->name, (unsigned)state->version);
     for (int i = 0; i < 4; i++)
-        bytes += (state->arrays >> i & 1) * own.floats * sizeof(float);
-    if (state->floats != own.floats || state->checksum != own.checksum || (state->arrays & 7) != (own.arrays & 7) ||
-        state->updates < 0 || state->updates == INT_MAX || source->size != bytes + sizeof sum)
+        bytes += (state->arrays >> i & 1) * current.floats * sizeof(float);
+    if (state->floats != current.floats || state->checksum != current.checksum ||
+        (state->arrays & 7) != (current.arrays & 7) || state->updates < 0 || state->updates == INT_MAX ||
+        reader->size != bytes + sizeof sum)
         return DN_OK;
-    DN__TRY(dn__source_read(source, bytes, &stored_sum, sizeof stored_sum, error));
-    DN__TRY(dn__move_arrays(t, state->arrays, NULL, source, &sum, error));
+    DN__TRY(dn__read_at(reader, bytes, &stored_sum, sizeof stored_sum, error));
+    DN__TRY(dn__transfer_optimizer_arrays(t, state->arrays, NULL, reader, &sum, error));
     if (sum != stored_sum)
         return dn__clear_optimizer(t, error);
-    if (state->batch != own.batch)
-        dn__note(t->options.hooks,
-                 "%s: the batch was %d and is now %d, so the same number of pictures is now iteration %d", source->name,
-                 (int)state->batch, own.batch, t->progress.iteration);
-    *taken = t->has_resumed = 1;
-    t->run = state->run;
-    t->updates = state->updates;
-    memcpy(t->energies, state->energies, sizeof t->energies);
-    t->progress.seed = own.seed ? own.seed : state->seed;
+    if (state->batch != current.batch)
+        dn__log_format(t->options.hooks,
+                       "%s: the batch was %d and is now %d, so the same number of images is now iteration %d",
+                       reader->name, (int)state->batch, current.batch, t->progress.iteration);
+    *restored = t->run.has_resumed = 1;
+    t->run.id = state->run_id;
+    t->optimizer.updates = state->updates;
+    memcpy(t->optimizer.delta_energy, state->delta_energy, sizeof t->optimizer.delta_energy);
+    t->progress.seed = current.seed ? current.seed : state->seed;
     t->progress.best_score = state->best_score;
     t->progress.average_loss = state->average_loss;
-    t->progress.averaging = state->arrays & 8 && t->course.ema;
+    t->progress.averaging = state->arrays & 8 && t->train.ema;
     return DN_OK;
 }
 
+/* Restores the optimiser from the state beside the weights, or else from the one that a killed save left. Without
+ * either, it warns, and the optimiser starts afresh. */
 static dn_status dn__resume(dn_trainer *t, const char *weights, dn_error *error)
 {
     char path[DN__MAX_PATH];
-    int taken = 0, exists = 0;
-    for (int draft = 0; draft < 2 && !taken; draft++) {
-        dn__source source;
-        dn__state state;
-        dn_status status = dn__open_state(&source, path, weights, draft, &state)
-                               ? dn__take_state(t, &source, &state, &taken, error)
+    int restored = 0, exists = 0;
+    for (int draft = 0; draft < 2 && !restored; draft++) {
+        dn__reader reader;
+        dn__state_header state;
+        dn_status status = dn__open_state(&reader, path, weights, draft, &state)
+                               ? dn__restore_state(t, &reader, &state, &restored, error)
                                : DN_OK;
-        exists |= source.file && !draft;
-        dn__source_close(&source);
+        exists |= reader.file && !draft;
+        dn__reader_close(&reader);
         DN__TRY(status);
     }
-    if (!taken)
-        dn__note(t->options.hooks,
-                 "%s.state %s, so the run goes on from iteration %d with the optimiser's state afresh", weights,
-                 exists ? "is damaged, or for other weights or another optimiser" : "is not there",
-                 t->progress.iteration);
+    if (!restored)
+        dn__log_format(t->options.hooks,
+                       "%s.state %s, so the run goes on from iteration %d with the optimiser's state afresh", weights,
+                       exists ? "is damaged, or for other weights or another optimiser" : "is not there",
+                       t->progress.iteration);
     return DN_OK;
 }
 
@@ -18722,61 +19527,64 @@ static dn_status dn__trainer_new(dn_trainer **out, const dn_dataset *dataset, co
     t->arena = arena;
     t->ranks = *ranks;
     t->loader.dataset = dataset;
-    t->cut = options->layers;
+    t->loss_after_layers = options->layers;
     t->fixed = options->fixed;
     if (options->network)
         t->options = *options->network;
     return DN_OK;
 }
 
-/* Ranks compare what they start from: when each has planned, when it knows its share of a card, and when it is ready.
- */
-static dn_status dn__vote_on_start(const dn_ranks *ranks, const dn_trainer *t, dn__vote *vote, dn_error *error)
+/* Has the ranks compare what they start from: the cfg, the dataset, the seed and iteration, and the weights. */
+static dn_status dn__agree_on_start(const dn_ranks *ranks, const dn_trainer *t, dn__rank_report *report,
+                                    dn_error *error)
 {
-    if (!vote->outcome.status && ranks->sum) {
-        const uint64_t start[] = {t->progress.seed, t->progress.seen, (uint64_t)t->updates};
-        vote->facts[0] = dn__cfg_checksum(t->net);
-        vote->facts[1] = t->loader.dataset ? t->loader.dataset->checksum : 0;
-        vote->facts[2] = dn__checksum(0, start, sizeof start / 4);
-        vote->facts[3] = dn__checksum(0, dn__host_values(t), t->floats);
-        vote->need = t->progress.subdivisions;
-        vote->card = t->options.backend ? t->net->plan.device_id : 0;
+    if (!report->outcome.status && ranks->sum) {
+        const uint64_t start[] = {t->progress.seed, t->progress.seen, (uint64_t)t->optimizer.updates};
+        report->checksums[0] = dn__net_checksum(t->inference_net);
+        report->checksums[1] = t->loader.dataset ? t->loader.dataset->checksum : 0;
+        report->checksums[2] = dn__checksum(0, start, sizeof start / 4);
+        report->checksums[3] = dn__checksum(0, dn__host_values(t), t->parameters.floats);
+        report->subdivisions = t->progress.subdivisions;
+        report->device_id = t->options.backend ? t->inference_net->plan.device_id : 0;
     }
-    return dn__agree(ranks, vote, "cfg|pictures or labels|seed, iteration or .state file|weights", error);
+    return dn__agree(ranks, report, "cfg|images or labels|seed, iteration or .state file|weights", error);
 }
 
-/* `opened` says how opening the files went. */
+/* Loads a trainer on every rank, or fails on all. The ranks compare their outcomes when each has planned, when each
+ * knows its part of a shared GPU, and when each is ready. `opened` says how opening the files went. */
 static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__files *files, const dn_dataset *dataset,
                                   const dn_train_options *options, dn_error *error)
 {
     static const dn_train_options defaults = {NULL, 0, 0, 0, 0, 0, NULL};
     dn_trainer *t = NULL;
     dn_ranks ranks;
-    dn__vote vote = {*opened, {0}, 0, 0, 0};
-    dn_error *own = &vote.outcome;
+    dn__rank_report report = {*opened, {0}, 0, 0, 0};
+    dn_error *outcome = &report.outcome;
     options = options ? options : &defaults;
-    DN__TRY(dn__settle_ranks(&ranks, options->ranks, error));
-    if (!own->status && !dn__trainer_new(&t, dataset, options, &ranks, own))
-        own->status = dn__trainer_plan(t, files, options, own);
-    dn_status status = dn__vote_on_start(&ranks, t, &vote, error);
+    DN__TRY(dn__resolve_ranks(&ranks, options->ranks, error));
+    if (!outcome->status && !dn__trainer_new(&t, dataset, options, &ranks, outcome))
+        outcome->status = dn__trainer_plan(t, files, options, outcome);
+    dn_status status = dn__agree_on_start(&ranks, t, &report, error);
     if (!status) {
-        own->status = vote.sharers > 1 ? dn__share_room(t, vote.sharers, own) : DN_OK;
-        status = dn__vote_on_start(&ranks, t, &vote, error);
+        outcome->status =
+            report.ranks_on_device > 1 ? dn__share_memory_budget(t, report.ranks_on_device, outcome) : DN_OK;
+        status = dn__agree_on_start(&ranks, t, &report, error);
     }
     if (!status) {
-        own->status = dn__trainer_open(t, vote.need, options, own);
-        if (!own->status && files->source.file && t->progress.iteration)
-            own->status = dn__resume(t, files->source.name, own);
-        if (!own->status && ranks.sum)
-            own->status = dn__join_ranks(t, own);
-        status = dn__vote_on_start(&ranks, t, &vote, error);
+        outcome->status = dn__trainer_open(t, report.subdivisions, options, outcome);
+        if (!outcome->status && files->source.file && t->progress.iteration)
+            outcome->status = dn__resume(t, files->source.name, outcome);
+        if (!outcome->status && ranks.sum)
+            outcome->status = dn__open_data_parallel(t, outcome);
+        status = dn__agree_on_start(&ranks, t, &report, error);
     }
-    if (!status && ranks.sum && (status = dn__exchange_link(&t->exchange, t->net, vote.sharers, error)) == DN_OK)
-        t->progress.link = t->exchange.link ? t->net->backend->training->collective->name : NULL;
+    if (!status && ranks.sum &&
+        (status = dn__open_communicator(&t->parallel.sync, t->inference_net, report.ranks_on_device, error)) == DN_OK)
+        t->progress.link = t->parallel.sync.communicator ? t->inference_net->backend->training->collective->name : NULL;
     if (status)
         dn_trainer_free(t);
     else if (dataset)
-        dn__loader_start(&t->loader, &t->variety, t->progress.seed, dn__place_of(t, 0));
+        dn__loader_start(&t->loader, &t->augment, t->progress.seed, dn__first_example_index(t, 0));
     *out = status ? NULL : t;
     return status;
 }
@@ -18811,15 +19619,15 @@ DARKNET_API void dn_trainer_free(dn_trainer *trainer)
 {
     if (!trainer)
         return;
-    dn_net *net = trainer->net;
-    dn__exchange_close(&trainer->exchange, net);
-    dn_net_free(trainer->pass);
+    dn_net *net = trainer->inference_net;
+    dn__gradient_sync_close(&trainer->parallel.sync, net);
+    dn_net_free(trainer->training.net);
     dn__loader_close(&trainer->loader, net);
-    if (trainer->pass_memory)
-        net->backend->release(&net->plan, trainer->pass_memory);
-    if (trainer->course_memory)
-        net->backend->release(&net->plan, trainer->course_memory);
-    dn_weights_free(&trainer->weights);
+    if (trainer->training.memory)
+        net->backend->release(&net->plan, trainer->training.memory);
+    if (trainer->memory.train_state)
+        net->backend->release(&net->plan, trainer->memory.train_state);
+    dn_weights_free(&trainer->parameters.host);
     dn_net_free(net);
     dn__release(trainer->arena.blocks);
 }
@@ -19069,6 +19877,7 @@ struct network {
     dn__legacy_session *latest; /* that of the last prediction by any thread; may be NULL */
 };
 
+/* Prints a line to the legacy output stream. It is also the log hook. */
 static void dn__legacy_say(void *user, const char *line)
 {
     FILE *stream = dn__legacy.stream ? dn__legacy.stream : stderr;
@@ -19079,6 +19888,7 @@ static void dn__legacy_say(void *user, const char *line)
 
 static const dn_hooks dn__legacy_hooks = {NULL, NULL, dn__legacy_say, NULL, NULL};
 
+/* Prints an error if the status is one, and says whether it is. */
 static int dn__legacy_failed(dn_status status, const dn_error *error)
 {
     if (status)
@@ -19086,6 +19896,7 @@ static int dn__legacy_failed(dn_status status, const dn_error *error)
     return status != DN_OK;
 }
 
+/* calloc for `count` items and one more, with a message if that fails. */
 static void *dn__legacy_new(double count, size_t item_bytes)
 {
     void *memory = count >= 0 && count * (double)item_bytes < (double)(SIZE_MAX / 2)
@@ -19130,7 +19941,7 @@ DARKNET_API void darknet_set_output_stream(const char *path)
         dn__legacy_say(NULL, "the output stream's file cannot be opened, so messages stay here");
 }
 
-/* -- Pictures -- */
+/* -- Images -- */
 
 DARKNET_API image make_image(int w, int h, int c)
 {
@@ -19196,7 +20007,7 @@ static void dn__legacy_paste(image to, image from, int w, int h)
         }
 }
 
-/* The size of a picture in a letterbox. */
+/* The size of an image in a letterbox. */
 static image dn__legacy_inner(int picture_w, int picture_h, int w, int h)
 {
     image inner = {w, h, 0, NULL};
@@ -19399,6 +20210,7 @@ DARKNET_API void darknet_clear_skipped_classes(network *net)
         memset(net->skipped, 0, (size_t)net->info.classes);
 }
 
+/* Runs NCHW inputs in the calling thread's session, and returns the output layer's values; or NULL, once reported. */
 static float *dn__legacy_run(network *net, const float *inputs, int count)
 {
     dn_error error;
@@ -19421,7 +20233,7 @@ static float *dn__legacy_run(network *net, const float *inputs, int count)
     return outputs;
 }
 
-/* The forks' scripts load every picture in colour, also for a grey network. */
+/* The forks' scripts load every image in colour, also for a grey network. */
 static float *dn__legacy_run_image(network *net, image im, image (*fit)(image, int, int))
 {
     const int to_grey = net && net->info.input.channels == 1 && im.c == 3;
@@ -19824,48 +20636,48 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__leaky DN__ISA(dn__leaky)
 #define dn__exp DN__ISA(dn__exp)
 #define dn__sigmoid DN__ISA(dn__sigmoid)
-#define dn__curve DN__ISA(dn__curve)
-#define dn__curves DN__ISA(dn__curves)
+#define dn__nonlinear DN__ISA(dn__nonlinear)
+#define dn__apply_nonlinear DN__ISA(dn__apply_nonlinear)
 #define dn__activate_vectors DN__ISA(dn__activate_vectors)
 #define dn__add_vectors DN__ISA(dn__add_vectors)
 #define dn__multiply_vectors DN__ISA(dn__multiply_vectors)
 #define dn__repeat_vectors DN__ISA(dn__repeat_vectors)
-#define dn__blend_bytes DN__ISA(dn__blend_bytes)
-#define dn__tile_step DN__ISA(dn__tile_step)
-#define dn__product_tiles DN__ISA(dn__product_tiles)
-#define dn__product_shape DN__ISA(dn__product_shape)
-#define dn__product_rows DN__ISA(dn__product_rows)
-#define dn__product_planes DN__ISA(dn__product_planes)
-#define dn__multiply_matrices DN__ISA(dn__multiply_matrices)
-#define dn__gather DN__ISA(dn__gather)
-#define dn__gather_plane DN__ISA(dn__gather_plane)
+#define dn__lerp_bytes DN__ISA(dn__lerp_bytes)
+#define dn__gemm_rank1_update DN__ISA(dn__gemm_rank1_update)
+#define dn__gemm_tiles DN__ISA(dn__gemm_tiles)
+#define dn__gemm_with_rows DN__ISA(dn__gemm_with_rows)
+#define dn__gemm_dispatch_rows DN__ISA(dn__gemm_dispatch_rows)
+#define dn__gemm_planar DN__ISA(dn__gemm_planar)
+#define dn__gemm DN__ISA(dn__gemm)
+#define dn__im2col DN__ISA(dn__im2col)
+#define dn__im2col_planar DN__ISA(dn__im2col_planar)
 #define dn__depthwise_tiles DN__ISA(dn__depthwise_tiles)
-#define dn__depthwise_shape DN__ISA(dn__depthwise_shape)
+#define dn__depthwise_with_window DN__ISA(dn__depthwise_with_window)
 #define dn__depthwise DN__ISA(dn__depthwise)
 #define dn__pool_rows DN__ISA(dn__pool_rows)
 #define dn__pool_vectors DN__ISA(dn__pool_vectors)
 #define dn__polynomial DN__ISA(dn__polynomial)
-#define dn__spread_inputs DN__ISA(dn__spread_inputs)
-#define dn__collect_sums DN__ISA(dn__collect_sums)
+#define dn__winograd_input_1d DN__ISA(dn__winograd_input_1d)
+#define dn__winograd_output_1d DN__ISA(dn__winograd_output_1d)
 #define dn__winograd_in_sized DN__ISA(dn__winograd_in_sized)
 #define dn__winograd_weights_sized DN__ISA(dn__winograd_weights_sized)
 #define dn__winograd_out_sized DN__ISA(dn__winograd_out_sized)
 #define dn__winograd_in DN__ISA(dn__winograd_in)
 #define dn__winograd_weights DN__ISA(dn__winograd_weights)
 #define dn__winograd_out DN__ISA(dn__winograd_out)
-#define dn__outer_tile DN__ISA(dn__outer_tile)
-#define dn__outer_lanes DN__ISA(dn__outer_lanes)
-#define dn__outer_product DN__ISA(dn__outer_product)
-#define dn__scatter DN__ISA(dn__scatter)
-#define dn__pool_back DN__ISA(dn__pool_back)
+#define dn__weight_gradient_tile DN__ISA(dn__weight_gradient_tile)
+#define dn__depthwise_weight_gradient DN__ISA(dn__depthwise_weight_gradient)
+#define dn__weight_gradient DN__ISA(dn__weight_gradient)
+#define dn__col2im DN__ISA(dn__col2im)
+#define dn__pool_backward DN__ISA(dn__pool_backward)
 #define dn__leaky_delta DN__ISA(dn__leaky_delta)
-#define dn__moments DN__ISA(dn__moments)
-#define dn__normalize_vectors DN__ISA(dn__normalize_vectors)
-#define dn__curve_slope DN__ISA(dn__curve_slope)
-#define dn__curve_slopes DN__ISA(dn__curve_slopes)
-#define dn__slopes DN__ISA(dn__slopes)
-#define dn__drop DN__ISA(dn__drop)
-#define dn__recolour_vectors DN__ISA(dn__recolour_vectors)
+#define dn__batch_norm_sums DN__ISA(dn__batch_norm_sums)
+#define dn__batch_norm_apply DN__ISA(dn__batch_norm_apply)
+#define dn__nonlinear_derivative DN__ISA(dn__nonlinear_derivative)
+#define dn__nonlinear_backward DN__ISA(dn__nonlinear_backward)
+#define dn__activate_backward DN__ISA(dn__activate_backward)
+#define dn__dropout_vectors DN__ISA(dn__dropout_vectors)
+#define dn__jitter_hsv_vectors DN__ISA(dn__jitter_hsv_vectors)
 #endif
 
 #if DN__KERNEL_JOB == DN__INFERENCE_JOB
@@ -19875,6 +20687,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 
 /* -- Value by value -- */
 
+/* Leaky ReLU: max(x * slope, x). */
 DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec slope) { return dn__greater(dn__mul(x, slope), x); }
 
 /* e^x = 2^n e^r, with |r| <= ln(2) / 2 and six terms of the series. Within 4e-6, for x from -80 to 80. */
@@ -19894,7 +20707,8 @@ DN__INLINE dn__vec dn__sigmoid(dn__vec scale, dn__vec x)
     return dn__div(scale, dn__add(dn__splat(1), dn__exp(dn__sub(dn__splat(0), x), 80)));
 }
 
-DN__INLINE dn__vec dn__curve(dn__activation activation, dn__vec x)
+/* The activations besides the leaky ReLUs that have a vector form: logistic, swish (SiLU), ReLU6 and mish. */
+DN__INLINE dn__vec dn__nonlinear(dn__activation activation, dn__vec x)
 {
     if (activation == DN__LOGISTIC)
         return dn__sigmoid(dn__splat(1), x);
@@ -19906,22 +20720,23 @@ DN__INLINE dn__vec dn__curve(dn__activation activation, dn__vec x)
     return dn__mul(x, dn__div(n, dn__add(n, dn__splat(2))));
 }
 
-DN__INLINE void dn__curves(float *out, const float *in, size_t floats, dn__activation activation)
+DN__INLINE void dn__apply_nonlinear(float *out, const float *in, size_t floats, dn__activation activation)
 {
     for (size_t i = 0; i < floats; i += DN__LANES)
-        dn__store(out + i, dn__curve(activation, dn__load(in + i)));
+        dn__store(out + i, dn__nonlinear(activation, dn__load(in + i)));
 }
 
+/* out = activation(in), which may be in place. Activations without a vector form go a float at a time. */
 DN__KERNEL void dn__activate_vectors(float *out, const float *in, size_t vectors, dn__activation activation)
 {
     size_t floats = vectors * DN__LANES;
     if (activation == DN__LINEAR && out == in)
         return;
     switch (activation) {
-    case DN__LOGISTIC: dn__curves(out, in, floats, DN__LOGISTIC); return;
-    case DN__SWISH: dn__curves(out, in, floats, DN__SWISH); return;
-    case DN__MISH: dn__curves(out, in, floats, DN__MISH); return;
-    case DN__RELU6: dn__curves(out, in, floats, DN__RELU6); return;
+    case DN__LOGISTIC: dn__apply_nonlinear(out, in, floats, DN__LOGISTIC); return;
+    case DN__SWISH: dn__apply_nonlinear(out, in, floats, DN__SWISH); return;
+    case DN__MISH: dn__apply_nonlinear(out, in, floats, DN__MISH); return;
+    case DN__RELU6: dn__apply_nonlinear(out, in, floats, DN__RELU6); return;
     default: break;
     }
     float slope = dn__negative_slope(activation);
@@ -19931,18 +20746,21 @@ DN__KERNEL void dn__activate_vectors(float *out, const float *in, size_t vectors
         out[i] = dn__activate(activation, in[i]);
 }
 
+/* out = alpha * a + beta * b */
 DN__KERNEL void dn__add_vectors(float *out, const float *a, const float *b, size_t vectors, float alpha, float beta)
 {
     for (size_t i = 0; i < vectors * DN__LANES; i += DN__LANES)
         dn__store(out + i, dn__fma(dn__splat(alpha), dn__load(a + i), dn__mul(dn__splat(beta), dn__load(b + i))));
 }
 
+/* out = a * b, where b is a single vector if it repeats. */
 DN__KERNEL void dn__multiply_vectors(float *out, const float *a, const float *b, size_t vectors, int b_repeats)
 {
     for (size_t i = 0; i < vectors * DN__LANES; i += DN__LANES)
         dn__store(out + i, dn__mul(dn__load(a + i), dn__load(b + (b_repeats ? 0 : i))));
 }
 
+/* Writes each vector so many times in a row, scaled: one row of nearest-neighbour upsampling. */
 DN__KERNEL void dn__repeat_vectors(float *out, const float *in, int vectors, int times, float scale)
 {
     for (int i = 0; i < vectors; i++, in += DN__LANES)
@@ -19950,9 +20768,9 @@ DN__KERNEL void dn__repeat_vectors(float *out, const float *in, int vectors, int
             dn__store(out, dn__mul(dn__splat(scale), dn__load(in)));
 }
 
-/* Also brings the bytes to the range 0 to 1. */
-DN__KERNEL void dn__blend_bytes(float *out, const unsigned char *low, const unsigned char *high, float fraction,
-                                int count)
+/* The vertical half of bilinear resizing: interpolates two rows of bytes into floats from 0 to 1. */
+DN__KERNEL void dn__lerp_bytes(float *out, const unsigned char *low, const unsigned char *high, float fraction,
+                               int count)
 {
     float of_low = (1 - fraction) / 255, of_high = fraction / 255;
     int i = 0;
@@ -19965,28 +20783,31 @@ DN__KERNEL void dn__blend_bytes(float *out, const unsigned char *low, const unsi
 
 /* -- The matrix product -- */
 
-DN__INLINE void dn__tile_step(dn__vec sums[][2], const float *in, const float *weights, int rows, int vectors,
-                              int row_step)
+/* One step of K: adds the outer product of `rows` inputs and one or two vectors of weights to the register tile. */
+DN__INLINE void dn__gemm_rank1_update(dn__vec sums[][2], const float *in, const float *weights, int rows, int vectors,
+                                      int row_stride)
 {
     dn__vec first = dn__load(weights), second = dn__load(weights + (vectors - 1) * DN__LANES);
     DN__UNROLL
     for (int r = 0; r < rows; r++) {
-        dn__vec x = dn__splat(in[r * row_step]);
+        dn__vec x = dn__splat(in[r * row_stride]);
         sums[r][0] = dn__fma(x, first, sums[r][0]);
         if (vectors == 2)
             sums[r][1] = dn__fma(x, second, sums[r][1]);
     }
 }
 
-/* `count` tiles of rows x vectors sums, from row `first` on. */
-DN__INLINE void dn__product_tiles(dn__product *p, int first, int count, int rows, int vectors, int planar)
+/* The GEMM micro-kernel: `count` register tiles of rows x vectors, from row `first` on. Each is initialised,
+ * accumulated over all of K with prefetching, put through the leaky ReLU, and stored. The sizes must be constants after
+ * inlining. */
+DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows, int vectors, int planar)
 {
-    const int row_step = planar ? 1 : DN__LANES, width = vectors * DN__LANES;
-    const int run = DN__LANES < 4 || DN__ROWS > 8 ? 1 : 4; /* unrolled, a tall tile makes gcc spill its sums */
-    const size_t in_step = p->in_step, out_step = p->out_step;
+    const int row_stride = planar ? 1 : DN__LANES, width = vectors * DN__LANES;
+    const int unroll = DN__LANES < 4 || DN__ROWS > 8 ? 1 : 4; /* unrolled, a tall tile makes gcc spill its sums */
+    const size_t in_stride = p->in_stride, out_stride = p->out_stride;
     for (; count--; first += rows) {
         dn__vec sums[12][2];
-        const float *in = p->in + (size_t)first * row_step, *weights = p->weights;
+        const float *in = p->in + (size_t)first * row_stride, *weights = p->weights;
         float *out = p->out + (size_t)first * DN__LANES;
         DN__UNROLL
         for (int v = 0; v < vectors; v++) {
@@ -19998,97 +20819,102 @@ DN__INLINE void dn__product_tiles(dn__product *p, int first, int count, int rows
         if (p->accumulate) {
             DN__UNROLL
             for (int i = 0; i < rows * vectors; i++)
-                sums[i % rows][i / rows] = dn__load(out + i / rows * out_step + i % rows * DN__LANES);
+                sums[i % rows][i / rows] = dn__load(out + i / rows * out_stride + i % rows * DN__LANES);
         }
 
-        const char *warming = p->warming;
-        for (int block = p->blocks; block; block--, in += in_step) {
+        const char *next_weights = p->next_weights;
+        for (int block = p->blocks; block; block--, in += in_stride) {
             if (planar) {
-                dn__tile_step(sums, in, weights, rows, vectors, row_step);
+                dn__gemm_rank1_update(sums, in, weights, rows, vectors, row_stride);
                 weights += width;
                 continue;
             }
-            dn__prefetch_far(warming);
-            warming += p->warming_step;
-            for (int k = 0; k < DN__LANES; k += run) {
+            dn__prefetch_far(next_weights);
+            next_weights += p->next_weights_stride;
+            for (int k = 0; k < DN__LANES; k += unroll) {
                 DN__UNROLL
-                for (int i = 0; i < rows * run; i += 16)
-                    dn__prefetch(in + p->ahead + k * rows + i);
+                for (int i = 0; i < rows * unroll; i += 16)
+                    dn__prefetch(in + p->prefetch_offset + k * rows + i);
                 DN__UNROLL
-                for (int i = 0; i < run; i++, weights += width)
-                    dn__tile_step(sums, in + k + i, weights, rows, vectors, row_step);
+                for (int i = 0; i < unroll; i++, weights += width)
+                    dn__gemm_rank1_update(sums, in + k + i, weights, rows, vectors, row_stride);
             }
         }
-        p->warming = warming;
-        for (int block = planar ? 0 : p->ragged; block; block--, in += in_step)
-            for (int k = 0; k < p->tail; k++, weights += width)
-                dn__tile_step(sums, in + k, weights, rows, vectors, row_step);
+        p->next_weights = next_weights;
+        for (int block = planar ? 0 : p->partial_blocks; block; block--, in += in_stride)
+            for (int k = 0; k < p->partial_lanes; k++, weights += width)
+                dn__gemm_rank1_update(sums, in + k, weights, rows, vectors, row_stride);
 
-        if (p->leak != 1) {
-            dn__vec slope = dn__splat(p->leak);
+        if (p->negative_slope != 1) {
+            dn__vec slope = dn__splat(p->negative_slope);
             DN__UNROLL
             for (int i = 0; i < rows * vectors; i++)
                 sums[i % rows][i / rows] = dn__leaky(sums[i % rows][i / rows], slope);
         }
         DN__UNROLL
         for (int i = 0; i < rows * vectors; i++)
-            dn__store(out + i / rows * out_step + i % rows * DN__LANES, sums[i % rows][i / rows]);
+            dn__store(out + i / rows * out_stride + i % rows * DN__LANES, sums[i % rows][i / rows]);
     }
 }
 
-DN__INLINE void dn__product_shape(dn__product *p, int first, int count, int rows)
+/* Makes the panel's width a constant. */
+DN__INLINE void dn__gemm_with_rows(dn__gemm_args *p, int first, int count, int rows)
 {
     if (p->vectors == 1)
-        dn__product_tiles(p, first, count, rows, 1, 0);
+        dn__gemm_tiles(p, first, count, rows, 1, 0);
     else if (rows <= DN__ROWS)
-        dn__product_tiles(p, first, count, rows, 2, 0);
+        dn__gemm_tiles(p, first, count, rows, 2, 0);
 }
 
-DN__KERNEL void dn__product_rows(dn__product *p, int first, int count, int rows)
+/* Makes the tile's height a constant. */
+DN__KERNEL void dn__gemm_dispatch_rows(dn__gemm_args *p, int first, int count, int rows)
 {
     switch (count ? rows : 0) {
-    case 1: dn__product_shape(p, first, count, 1); break;
-    case 2: dn__product_shape(p, first, count, 2); break;
-    case 3: dn__product_shape(p, first, count, 3); break;
-    case 4: dn__product_shape(p, first, count, 4); break;
-    case 5: dn__product_shape(p, first, count, 5); break;
-    case 6: dn__product_shape(p, first, count, 6); break;
-    case 7: dn__product_shape(p, first, count, 7); break;
-    case 8: dn__product_shape(p, first, count, 8); break;
-    case 9: dn__product_shape(p, first, count, 9); break;
-    case 10: dn__product_shape(p, first, count, 10); break;
-    case 11: dn__product_shape(p, first, count, 11); break;
-    case 12: dn__product_shape(p, first, count, 12); break;
+    case 1: dn__gemm_with_rows(p, first, count, 1); break;
+    case 2: dn__gemm_with_rows(p, first, count, 2); break;
+    case 3: dn__gemm_with_rows(p, first, count, 3); break;
+    case 4: dn__gemm_with_rows(p, first, count, 4); break;
+    case 5: dn__gemm_with_rows(p, first, count, 5); break;
+    case 6: dn__gemm_with_rows(p, first, count, 6); break;
+    case 7: dn__gemm_with_rows(p, first, count, 7); break;
+    case 8: dn__gemm_with_rows(p, first, count, 8); break;
+    case 9: dn__gemm_with_rows(p, first, count, 9); break;
+    case 10: dn__gemm_with_rows(p, first, count, 10); break;
+    case 11: dn__gemm_with_rows(p, first, count, 11); break;
+    case 12: dn__gemm_with_rows(p, first, count, 12); break;
     default: break;
     }
 }
 
-/* Planes are multiplied in one go, so a last tile can overlap the one before it. */
-DN__INLINE void dn__product_planes(dn__product *p, int rows, int vectors)
+/* For a planar input. All of K is done in one call, so the last tile can overlap the one before it instead of being
+ * lower. */
+DN__INLINE void dn__gemm_planar(dn__gemm_args *p, int rows, int vectors)
 {
     for (int last = 0; last < 2 && p->rows >= rows; last++)
-        dn__product_tiles(p, last ? p->rows - rows : 0, last ? p->rows % rows > 0 : p->rows / rows, rows, vectors, 1);
+        dn__gemm_tiles(p, last ? p->rows - rows : 0, last ? p->rows % rows > 0 : p->rows / rows, rows, vectors, 1);
     if (p->rows < rows)
-        dn__product_tiles(p, 0, p->rows, 1, vectors, 1);
+        dn__gemm_tiles(p, 0, p->rows, 1, vectors, 1);
 }
 
-/* The rows are cut into tiles of nearly equal height, since a low one would wait on its few sums. */
-DN__KERNEL void dn__multiply_matrices(dn__product *p)
+/* The GEMM of dn__gemm_args. The rows are cut into tiles of nearly equal height, since a low one would wait on its few
+ * sums. */
+DN__KERNEL void dn__gemm(dn__gemm_args *p)
 {
     if (p->planar && p->vectors == 1) {
-        dn__product_planes(p, 12, 1);
+        dn__gemm_planar(p, 12, 1);
     } else if (p->planar) {
-        dn__product_planes(p, DN__ROWS, 2);
+        dn__gemm_planar(p, DN__ROWS, 2);
     } else {
         int tiles = dn__ceil_div(p->rows, p->vectors == 1 ? 12 : DN__ROWS), rows = p->rows / tiles,
             taller = p->rows % tiles;
-        dn__product_rows(p, 0, taller, rows + 1);
-        dn__product_rows(p, taller * (rows + 1), tiles - taller, rows);
+        dn__gemm_dispatch_rows(p, 0, taller, rows + 1);
+        dn__gemm_dispatch_rows(p, taller * (rows + 1), tiles - taller, rows);
     }
 }
 
-/* Copies what one tap reads for some output pixels, which are counted from the start of row `top`. */
-DN__KERNEL void dn__gather(const dn__slide *s, int tap, int first_pixel, int pixels)
+/* im2col for one tap of one block: copies what the tap reads for some output pixels, or zeros in the padding. The
+ * pixels are counted from the start of row `top`. */
+DN__KERNEL void dn__im2col(const dn__window_args *s, int tap, int first_pixel, int pixels)
 {
     const int stride = s->x.stride, w = s->w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
     float *out = s->out;
@@ -20101,9 +20927,9 @@ DN__KERNEL void dn__gather(const dn__slide *s, int tap, int first_pixel, int pix
     }
 }
 
-/* The same from a plane, a float for each pixel. Whole vectors run on into the neighbouring rows, and up to a vector
- * past the end of `out`; what belongs to the padding is cleared afterwards. */
-DN__KERNEL void dn__gather_plane(const dn__slide *s, int tap, int first_pixel, int pixels)
+/* im2col for one tap of a planar channel, a float for each pixel. Whole vectors run on into the neighbouring rows, and
+ * up to a vector past the end of `out`; what belongs to the padding is cleared afterwards. */
+DN__KERNEL void dn__im2col_planar(const dn__window_args *s, int tap, int first_pixel, int pixels)
 {
     const int stride = s->x.stride, w = s->w, size = s->h * w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
     const float *in = s->in;
@@ -20132,10 +20958,10 @@ DN__KERNEL void dn__gather_plane(const dn__slide *s, int tap, int first_pixel, i
 
 /* Tiles of `width` outputs along each row; the last one overlaps its neighbour. Each input is loaded once for each
  * row of taps, and only the outer size / 2 of them can lie in the padding. */
-DN__INLINE void dn__depthwise_tiles(const dn__slide *slide, const float *weights, const float *biases, float slope,
+DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *weights, const float *biases, float slope,
                                     int size, int stride, int width)
 {
-    const dn__slide s = *slide;
+    const dn__window_args s = *args;
     const int span = (width - 1) * stride + size;
     for (int y = s.top; y < s.bottom; y++) {
         int row = y * s.y.stride - s.y.pad, first = dn__max(-row, 0), last = dn__min(s.h - row, s.y.size);
@@ -20168,8 +20994,9 @@ DN__INLINE void dn__depthwise_tiles(const dn__slide *slide, const float *weights
     }
 }
 
-DN__INLINE void dn__depthwise_shape(const dn__slide *s, const float *weights, const float *biases, float slope,
-                                    int size, int stride)
+/* Picks the tile's width, 10 or 7 outputs, by which wastes less of a row. */
+DN__INLINE void dn__depthwise_with_window(const dn__window_args *s, const float *weights, const float *biases,
+                                          float slope, int size, int stride)
 {
     if (s->out_w >= 10 && dn__round_up(s->out_w, 10) * 6 <= dn__round_up(s->out_w, 7) * 7)
         dn__depthwise_tiles(s, weights, biases, slope, size, stride, 10);
@@ -20177,15 +21004,17 @@ DN__INLINE void dn__depthwise_shape(const dn__slide *s, const float *weights, co
         dn__depthwise_tiles(s, weights, biases, slope, size, stride, 7);
 }
 
-DN__KERNEL void dn__depthwise(const dn__slide *s, const float *weights, const float *biases, float slope)
+/* A depthwise convolution of one block of channels: unrolled for 3x3 and 5x5 at strides 1 and 2, and otherwise in plain
+ * loops. */
+DN__KERNEL void dn__depthwise(const dn__window_args *s, const float *weights, const float *biases, float slope)
 {
     int size = s->x.size, stride = s->x.stride;
     int usual = s->out_w >= 7 && stride <= 2 && s->x.dilation * s->y.dilation == 1 && s->x.pad <= size / 2;
     switch (usual ? size * 10 + stride : 0) {
-    case 31: dn__depthwise_shape(s, weights, biases, slope, 3, 1); return;
-    case 32: dn__depthwise_shape(s, weights, biases, slope, 3, 2); return;
-    case 51: dn__depthwise_shape(s, weights, biases, slope, 5, 1); return;
-    case 52: dn__depthwise_shape(s, weights, biases, slope, 5, 2); return;
+    case 31: dn__depthwise_with_window(s, weights, biases, slope, 3, 1); return;
+    case 32: dn__depthwise_with_window(s, weights, biases, slope, 3, 2); return;
+    case 51: dn__depthwise_with_window(s, weights, biases, slope, 5, 1); return;
+    case 52: dn__depthwise_with_window(s, weights, biases, slope, 5, 2); return;
     default: break;
     }
     float *out = s->out;
@@ -20205,10 +21034,11 @@ DN__KERNEL void dn__depthwise(const dn__slide *s, const float *weights, const fl
         }
 }
 
-/* A window's rows are reduced into `row`, then its columns: 2 size steps for each output instead of size^2. */
-DN__INLINE void dn__pool_rows(const dn__slide *slide, int mean, float scale, float *row)
+/* Separable pooling: a window's rows are reduced into `row`, and then its columns, which takes 2 * size steps for each
+ * output instead of size^2. */
+DN__INLINE void dn__pool_rows(const dn__window_args *args, int mean, float scale, float *row)
 {
-    const dn__slide s = *slide;
+    const dn__window_args s = *args;
     const size_t row_floats = (size_t)s.w * DN__LANES;
     float *out = s.out;
     for (int y = s.top; y < s.bottom; y++) {
@@ -20230,12 +21060,13 @@ DN__INLINE void dn__pool_rows(const dn__slide *slide, int mean, float scale, flo
     }
 }
 
-DN__KERNEL void dn__pool_vectors(const dn__slide *slide, int mean, float scale, float *row)
+/* A max or mean pool of one block of channels. `row` is workspace for one row of the input. */
+DN__KERNEL void dn__pool_vectors(const dn__window_args *args, int mean, float scale, float *row)
 {
     if (mean)
-        dn__pool_rows(slide, 1, scale, row);
+        dn__pool_rows(args, 1, scale, row);
     else
-        dn__pool_rows(slide, 0, scale, row);
+        dn__pool_rows(args, 0, scale, row);
 }
 
 /* -- Winograd transforms --
@@ -20252,8 +21083,9 @@ DN__INLINE dn__vec dn__polynomial(const dn__vec *d, int step, const float *coeff
     return sum;
 }
 
-/* From one side's inputs to as many positions. */
-DN__INLINE void dn__spread_inputs(int m, int stride, const dn__vec *d, float *out, size_t step)
+/* The one-dimensional input transform, B^T d: from a tile's inputs along one side to as many positions, `step` apart.
+ */
+DN__INLINE void dn__winograd_input_1d(int m, int stride, const dn__vec *d, float *out, size_t step)
 {
     const int pairs = (m + 1) / 2;
     const dn__winograd_basis *basis = &dn__winograd_bases[pairs - 1];
@@ -20274,8 +21106,8 @@ DN__INLINE void dn__spread_inputs(int m, int stride, const dn__vec *d, float *ou
     }
 }
 
-/* From one side's positions to m outputs. */
-DN__INLINE void dn__collect_sums(int m, int stride, const float *in, size_t step, dn__vec *outputs)
+/* The one-dimensional output transform, A^T: from the positions along one side, `step` apart, to m outputs. */
+DN__INLINE void dn__winograd_output_1d(int m, int stride, const float *in, size_t step, dn__vec *outputs)
 {
     const int pairs = (m + 1) / 2;
     const dn__winograd_basis *basis = &dn__winograd_bases[pairs - 1];
@@ -20299,39 +21131,41 @@ DN__INLINE void dn__collect_sums(int m, int stride, const float *in, size_t step
     }
 }
 
-/* Neighbouring tiles share columns, so all columns are transformed first. */
-DN__INLINE void dn__winograd_in_sized(const dn__tiles *tiles, float *columns, int m, int stride)
+/* The input transform of a row of tiles, for a constant m and stride. Neighbouring tiles share columns, so all columns
+ * are transformed first, into the workspace `columns`, and then each tile's rows. */
+DN__INLINE void dn__winograd_in_sized(const dn__tile_row *tiles, float *columns, int m, int stride)
 {
-    const dn__tiles t = *tiles;
+    const dn__tile_row t = *tiles;
     const int n = DN__TILE_SPAN(m, stride), whole = t.top >= 0 && t.top + n <= t.h;
-    const ptrdiff_t row_step = (ptrdiff_t)t.w * DN__LANES;
+    const ptrdiff_t row_stride = (ptrdiff_t)t.w * DN__LANES;
     dn__vec d[DN__MAX_SPAN];
     for (int j = 0; j < DN__TILE_SPAN(t.count * m, stride); j++) {
         int x = t.left + j, inside = x >= 0 && x < t.w ? t.h : 0;
-        ptrdiff_t at = t.top * row_step + (ptrdiff_t)x * DN__LANES;
+        ptrdiff_t at = t.top * row_stride + (ptrdiff_t)x * DN__LANES;
         if (whole && inside) {
             DN__UNROLL
             for (int i = 0; i < n; i++)
-                d[i] = dn__load(t.plane + at + i * row_step);
+                d[i] = dn__load(t.plane + at + i * row_stride);
         } else {
             DN__UNROLL
             for (int i = 0; i < n; i++)
-                d[i] = dn__load((unsigned)(t.top + i) < (unsigned)inside ? t.plane + (at + i * row_step) : dn__zeros);
+                d[i] = dn__load((unsigned)(t.top + i) < (unsigned)inside ? t.plane + (at + i * row_stride) : dn__zeros);
         }
-        dn__spread_inputs(m, stride, d, columns + (size_t)j * n * DN__LANES, DN__LANES);
+        dn__winograd_input_1d(m, stride, d, columns + (size_t)j * n * DN__LANES, DN__LANES);
     }
     for (int i = 0; i < n; i++)
         for (size_t tile = 0; tile < (size_t)t.count; tile++) {
             DN__UNROLL
             for (int j = 0; j < n; j++)
                 d[j] = dn__load(columns + ((tile * m * stride + j) * n + i) * DN__LANES);
-            dn__spread_inputs(m, stride, d, t.positions + i * n * t.position_step + tile * DN__LANES, t.position_step);
+            dn__winograd_input_1d(m, stride, d, t.positions + i * n * t.position_stride + tile * DN__LANES,
+                                  t.position_stride);
         }
 }
 
 /* One row of m + 2 positions, for filters that are stored [tap][vector]. The points evaluate a polynomial whose linear
  * term is tap number `stride`. The other tap stands alone in the last position, and at stride 1 is the square's. */
-DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int vectors, float *out, size_t out_step,
+DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int vectors, float *out, size_t out_stride,
                                            int m, int stride)
 {
     const size_t step = (size_t)vectors * DN__LANES;
@@ -20357,30 +21191,32 @@ DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int ve
             float q = dn__winograd_points[i];
             dn__vec even = stride == 2 ? g[0] : i ? dn__fma(dn__splat(q * q), g[2], g[0]) : dn__add(g[2], g[0]);
             dn__vec odd = g[stride];
-            dn__store(out + (2 * i + 1) * out_step, i ? dn__fma(dn__splat(q), odd, even) : dn__add(even, odd));
-            dn__store(out + (2 * i + 2) * out_step, i ? dn__fma(dn__splat(-q), odd, even) : dn__sub(even, odd));
+            dn__store(out + (2 * i + 1) * out_stride, i ? dn__fma(dn__splat(q), odd, even) : dn__add(even, odd));
+            dn__store(out + (2 * i + 2) * out_stride, i ? dn__fma(dn__splat(-q), odd, even) : dn__sub(even, odd));
         }
         if (m % 2 == 0)
-            dn__store(out + (m + 1) * out_step, g[alone]);
+            dn__store(out + (m + 1) * out_stride, g[alone]);
     }
 }
 
-DN__INLINE void dn__winograd_out_sized(const dn__tiles *tiles, const float *biases, float slope, int m, int stride)
+/* The output transform of a row of tiles, for a constant m and stride: down the columns, then along the rows, with the
+ * bias and the leaky ReLU. */
+DN__INLINE void dn__winograd_out_sized(const dn__tile_row *tiles, const float *biases, float slope, int m, int stride)
 {
-    const dn__tiles t = *tiles;
+    const dn__tile_row t = *tiles;
     const int n = DN__TILE_SPAN(m, stride), rows = dn__min(m, t.h - t.top);
     dn__vec half[DN__MAX_TILE][DN__MAX_SPAN], outputs[DN__MAX_TILE];
     for (int tile = 0, x = t.left; tile < t.count; tile++, x += m) {
         for (int j = 0; j < n; j++) {
-            dn__collect_sums(m, stride, t.positions + j * t.position_step + (size_t)tile * DN__LANES,
-                             n * t.position_step, outputs);
+            dn__winograd_output_1d(m, stride, t.positions + j * t.position_stride + (size_t)tile * DN__LANES,
+                                   n * t.position_stride, outputs);
             DN__UNROLL
             for (int i = 0; i < m; i++)
                 half[i][j] = outputs[i];
         }
         for (int i = 0; i < rows; i++) {
             float *out = t.plane + ((size_t)(t.top + i) * t.w + x) * DN__LANES;
-            dn__collect_sums(m, stride, (const float *)half[i], DN__LANES, outputs);
+            dn__winograd_output_1d(m, stride, (const float *)half[i], DN__LANES, outputs);
             DN__UNROLL
             for (int j = 0; j < m; j++)
                 if (x + j < t.w)
@@ -20389,7 +21225,8 @@ DN__INLINE void dn__winograd_out_sized(const dn__tiles *tiles, const float *bias
     }
 }
 
-DN__KERNEL void dn__winograd_in(const dn__tiles *tiles, float *columns)
+/* Makes m and the stride constants for dn__winograd_in_sized. */
+DN__KERNEL void dn__winograd_in(const dn__tile_row *tiles, float *columns)
 {
     switch (tiles->stride == 1 ? tiles->m : 0) {
     case 0: dn__winograd_in_sized(tiles, columns, DN__STRIDED_TILE, 2); break;
@@ -20400,19 +21237,21 @@ DN__KERNEL void dn__winograd_in(const dn__tiles *tiles, float *columns)
     }
 }
 
+/* Makes m and the stride constants for dn__winograd_weights_sized. */
 DN__KERNEL void dn__winograd_weights(int m, int stride, int row, const float *filters, int vectors, float *out,
-                                     size_t out_step)
+                                     size_t out_stride)
 {
     switch (stride == 1 ? m : 0) {
-    case 0: dn__winograd_weights_sized(row, filters, vectors, out, out_step, DN__STRIDED_TILE, 2); break;
-    case 2: dn__winograd_weights_sized(row, filters, vectors, out, out_step, 2, 1); break;
-    case 4: dn__winograd_weights_sized(row, filters, vectors, out, out_step, 4, 1); break;
-    case 5: dn__winograd_weights_sized(row, filters, vectors, out, out_step, 5, 1); break;
-    default: dn__winograd_weights_sized(row, filters, vectors, out, out_step, 6, 1); break;
+    case 0: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, DN__STRIDED_TILE, 2); break;
+    case 2: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, 2, 1); break;
+    case 4: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, 4, 1); break;
+    case 5: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, 5, 1); break;
+    default: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, 6, 1); break;
     }
 }
 
-DN__KERNEL void dn__winograd_out(const dn__tiles *tiles, const float *biases, float slope)
+/* Makes m and the stride constants for dn__winograd_out_sized. */
+DN__KERNEL void dn__winograd_out(const dn__tile_row *tiles, const float *biases, float slope)
 {
     switch (tiles->stride == 1 ? tiles->m : 0) {
     case 0: dn__winograd_out_sized(tiles, biases, slope, DN__STRIDED_TILE, 2); break;
@@ -20426,13 +21265,13 @@ DN__KERNEL void dn__winograd_out(const dn__tiles *tiles, const float *biases, fl
 static const dn__kernels DN__ISA(dn__inference_table) = {
     DN__NAME,           DN__ISA_ID,
     DN__FEATURES,       DN__SHIFT,
-    DN__ROWS,           dn__multiply_matrices,
-    dn__gather,         dn__gather_plane,
+    DN__ROWS,           dn__gemm,
+    dn__im2col,         dn__im2col_planar,
     dn__depthwise,      dn__pool_vectors,
     dn__winograd_in,    dn__winograd_weights,
     dn__winograd_out,   dn__activate_vectors,
     dn__add_vectors,    dn__multiply_vectors,
-    dn__repeat_vectors, dn__blend_bytes,
+    dn__repeat_vectors, dn__lerp_bytes,
 };
 
 #elif DN__KERNEL_JOB == DN__TRAINING_JOB
@@ -20440,71 +21279,78 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
  * The fp32 kernels of dn__training_kernels: weight gradients, batch norm, the backward ops and colour jitter. Uses:
  * Inference kernels, Training kernel table. */
 
-#define DN__OUTER_CHANNELS (DN__LANES == 16 ? 8 : DN__LANES == 1 ? 1 : 4)
+#define DN__GRADIENT_CHANNELS (DN__LANES == 16 ? 8 : DN__LANES == 1 ? 1 : 4)
 
-DN__INLINE void dn__outer_tile(const dn__outer *o, int first, int vectors, size_t channel_step)
+/* The register tile of the weight gradient: DN__GRADIENT_CHANNELS input channels from `first` on, by one or two vectors
+ * of filters, summed over the rectangle of pixels. */
+DN__INLINE void dn__weight_gradient_tile(const dn__weight_gradient_args *args, int first, int vectors,
+                                         size_t channel_stride)
 {
-    const size_t pixel_step = o->pixel_step, delta_step = o->delta_step;
-    dn__vec sums[DN__OUTER_CHANNELS][2];
+    const size_t pixel_stride = args->pixel_stride, delta_stride = args->delta_vector_stride;
+    dn__vec sums[DN__GRADIENT_CHANNELS][2];
     DN__UNROLL
-    for (int i = 0; i < 2 * DN__OUTER_CHANNELS; i++)
+    for (int i = 0; i < 2 * DN__GRADIENT_CHANNELS; i++)
         sums[i / 2][i % 2] = dn__splat(0);
-    for (int y = 0; y < o->rows; y++) {
-        const float *in = o->in + y * o->row_step + first * channel_step, *delta = o->delta + y * o->delta_row_step;
-        for (int x = o->columns; x; x--, in += pixel_step, delta += DN__LANES) {
-            dn__vec left = dn__load(delta), right = dn__load(delta + (vectors - 1) * delta_step);
+    for (int y = 0; y < args->rows; y++) {
+        const float *in = args->in + y * args->row_stride + first * channel_stride,
+                    *delta = args->delta + y * args->delta_row_stride;
+        for (int x = args->columns; x; x--, in += pixel_stride, delta += DN__LANES) {
+            dn__vec left = dn__load(delta), right = dn__load(delta + (vectors - 1) * delta_stride);
             DN__UNROLL
-            for (int c = 0; c < DN__OUTER_CHANNELS; c++) {
-                dn__vec value = dn__splat(in[c * channel_step]);
+            for (int c = 0; c < DN__GRADIENT_CHANNELS; c++) {
+                dn__vec value = dn__splat(in[c * channel_stride]);
                 sums[c][0] = dn__fma(value, left, sums[c][0]);
                 if (vectors == 2)
                     sums[c][1] = dn__fma(value, right, sums[c][1]);
             }
         }
     }
-    float *out = o->sums + (size_t)first * vectors * DN__LANES;
-    const int count = (o->channels - first) * vectors;
+    float *out = args->sums + (size_t)first * vectors * DN__LANES;
+    const int count = (args->channels - first) * vectors;
     DN__UNROLL
-    for (int i = 0; i < DN__OUTER_CHANNELS * vectors; i++, out += DN__LANES)
+    for (int i = 0; i < DN__GRADIENT_CHANNELS * vectors; i++, out += DN__LANES)
         if (i < count)
             dn__store(out, dn__add(dn__load(out), sums[i / vectors][i % vectors]));
 }
 
-DN__INLINE void dn__outer_lanes(const dn__outer *o)
+/* The weight gradient of one tap of a depthwise convolution. Four partial sums hide the latency of the FMA. */
+DN__INLINE void dn__depthwise_weight_gradient(const dn__weight_gradient_args *args)
 {
-    dn__vec sums[4] = {dn__load(o->sums), dn__splat(0), dn__splat(0), dn__splat(0)};
-    for (int y = 0; y < o->rows; y++) {
-        const float *in = o->in + y * o->row_step, *delta = o->delta + y * o->delta_row_step;
-        int x = o->columns;
+    dn__vec sums[4] = {dn__load(args->sums), dn__splat(0), dn__splat(0), dn__splat(0)};
+    for (int y = 0; y < args->rows; y++) {
+        const float *in = args->in + y * args->row_stride, *delta = args->delta + y * args->delta_row_stride;
+        int x = args->columns;
         for (; x >= 4; x -= 4) {
             DN__UNROLL
-            for (int i = 0; i < 4; i++, in += o->pixel_step, delta += DN__LANES)
+            for (int i = 0; i < 4; i++, in += args->pixel_stride, delta += DN__LANES)
                 sums[i] = dn__fma(dn__load(in), dn__load(delta), sums[i]);
         }
-        for (; x; x--, in += o->pixel_step, delta += DN__LANES)
+        for (; x; x--, in += args->pixel_stride, delta += DN__LANES)
             sums[0] = dn__fma(dn__load(in), dn__load(delta), sums[0]);
     }
-    dn__store(o->sums, dn__add(dn__add(sums[0], sums[1]), dn__add(sums[2], sums[3])));
+    dn__store(args->sums, dn__add(dn__add(sums[0], sums[1]), dn__add(sums[2], sums[3])));
 }
 
-DN__KERNEL void dn__outer_product(const dn__outer *o)
+/* The kernel of dn__weight_gradient_args: makes the tile's width and a unit channel stride constants. */
+DN__KERNEL void dn__weight_gradient(const dn__weight_gradient_args *args)
 {
-    if (!o->channels)
-        dn__outer_lanes(o);
-    for (int first = 0; first < o->channels; first += DN__OUTER_CHANNELS) {
-        if (o->channel_step == 1 && o->vectors == 2)
-            dn__outer_tile(o, first, 2, 1);
-        else if (o->channel_step == 1)
-            dn__outer_tile(o, first, 1, 1);
-        else if (o->vectors == 2)
-            dn__outer_tile(o, first, 2, o->channel_step);
+    if (!args->channels)
+        dn__depthwise_weight_gradient(args);
+    for (int first = 0; first < args->channels; first += DN__GRADIENT_CHANNELS) {
+        if (args->channel_stride == 1 && args->vectors == 2)
+            dn__weight_gradient_tile(args, first, 2, 1);
+        else if (args->channel_stride == 1)
+            dn__weight_gradient_tile(args, first, 1, 1);
+        else if (args->vectors == 2)
+            dn__weight_gradient_tile(args, first, 2, args->channel_stride);
         else
-            dn__outer_tile(o, first, 1, o->channel_step);
+            dn__weight_gradient_tile(args, first, 1, args->channel_stride);
     }
 }
 
-/* The reverse of a gather: adds vectors from `in`, times the factors, where a tap reads in the plane `out`. */
-DN__KERNEL void dn__scatter(const dn__slide *s, int tap, int first_pixel, int pixels, const float *factors)
+/* col2im for one tap, the adjoint of dn__im2col: adds vectors from `in`, times the `factors` if there are any, to the
+ * plane `out` where the tap reads. */
+DN__KERNEL void dn__col2im(const dn__window_args *s, int tap, int first_pixel, int pixels, const float *factors)
 {
     const int stride = s->x.stride, w = s->w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
     const dn__vec factor = factors ? dn__load(factors) : dn__splat(1);
@@ -20520,10 +21366,11 @@ DN__KERNEL void dn__scatter(const dn__slide *s, int tap, int first_pixel, int pi
     }
 }
 
-/* Adds the deltas of the outputs in row `top` to the plane `out`: evenly, or to each window's first maximum. */
-DN__KERNEL void dn__pool_back(const dn__slide *slide, const float *delta, float *out, int mean, float scale)
+/* The backward pass of a pool for the outputs in row `top`: adds their deltas to the plane `out`, spread evenly for a
+ * mean, or else to each window's first maximum. */
+DN__KERNEL void dn__pool_backward(const dn__window_args *args, const float *delta, float *out, int mean, float scale)
 {
-    const dn__slide s = *slide;
+    const dn__window_args s = *args;
     const dn__vec zero = dn__splat(0);
     const size_t row_floats = (size_t)s.w * DN__LANES, top = dn__max(dn__tap_input(&s.y, s.top, 0), 0) * row_floats;
     const int rows = dn__window_cells(&s.y, s.top, s.h);
@@ -20531,33 +21378,35 @@ DN__KERNEL void dn__pool_back(const dn__slide *slide, const float *delta, float 
         const int columns = dn__window_cells(&s.x, x, s.w);
         const size_t first = top + (size_t)dn__max(dn__tap_input(&s.x, x, 0), 0) * DN__LANES,
                      end = first + rows * row_floats;
-        dn__vec rest = dn__mul(dn__load(delta), dn__splat(mean ? scale / (float)(rows * columns) : 1));
+        dn__vec remaining = dn__mul(dn__load(delta), dn__splat(mean ? scale / (float)(rows * columns) : 1));
         dn__vec most = dn__splat(-FLT_MAX);
         for (size_t row = first; !mean && row < end; row += row_floats)
             for (size_t at = row; at < row + (size_t)columns * DN__LANES; at += DN__LANES)
                 most = dn__greater(most, dn__load(s.in + at));
         for (size_t row = first; row < end; row += row_floats)
             for (size_t at = row; at < row + (size_t)columns * DN__LANES; at += DN__LANES) {
-                dn__vec share = mean ? rest : dn__if_above(most, dn__load(s.in + at), zero, rest);
-                rest = mean ? rest : dn__sub(rest, share);
-                dn__store(out + at, dn__add(dn__load(out + at), share));
+                dn__vec part = mean ? remaining : dn__if_above(most, dn__load(s.in + at), zero, remaining);
+                remaining = mean ? remaining : dn__sub(remaining, part);
+                dn__store(out + at, dn__add(dn__load(out + at), part));
             }
     }
 }
 
+/* The delta of a leaky ReLU's input x, from that of its output. */
 DN__INLINE dn__vec dn__leaky_delta(dn__vec delta, dn__vec x, dn__vec slope)
 {
     return dn__if_above(x, dn__splat(0), delta, dn__mul(delta, slope));
 }
 
-/* With d = x - mean: the sums of d and d^2, or on the way back, of g and g d. */
-DN__KERNEL void dn__moments(const dn__norming *run, float sums[2][DN__MAX_LANES])
+/* The sums that a batch norm needs, for each lane. With d = x - mean, they are those of d and d^2 in the forward pass.
+ * In the backward pass they are those of g and g * d, where g is the delta before the leaky ReLU. */
+DN__KERNEL void dn__batch_norm_sums(const dn__batch_norm_args *args, float sums[2][DN__MAX_LANES])
 {
-    const dn__vec mean = dn__load(run->norms->mean), factor = dn__load(run->norms->factor);
-    const dn__vec bias = dn__load(run->norms->bias), slope = dn__splat(run->leak);
-    const float *x = run->x, *delta = run->delta;
+    const dn__vec mean = dn__load(args->coefficients->mean), factor = dn__load(args->coefficients->factor);
+    const dn__vec bias = dn__load(args->coefficients->bias), slope = dn__splat(args->negative_slope);
+    const float *x = args->x, *delta = args->delta;
     dn__vec first = dn__splat(0), second = first;
-    for (size_t i = 0; i < (size_t)run->vectors * DN__LANES; i += DN__LANES) {
+    for (size_t i = 0; i < (size_t)args->vectors * DN__LANES; i += DN__LANES) {
         dn__vec d = dn__sub(dn__load(x + i), mean);
         dn__vec g = delta ? dn__leaky_delta(dn__load(delta + i), dn__fma(d, factor, bias), slope) : d;
         first = dn__add(first, g);
@@ -20567,21 +21416,27 @@ DN__KERNEL void dn__moments(const dn__norming *run, float sums[2][DN__MAX_LANES]
     dn__store(sums[1], second);
 }
 
-DN__KERNEL void dn__normalize_vectors(const dn__norming *run)
+/* With d = x - mean and z = factor * d + bias, writes the addend plus
+ *   forward:   leaky_relu(z)
+ *   backward:  factor * g + variance_term * d + mean_term, where g is the delta of z */
+DN__KERNEL void dn__batch_norm_apply(const dn__batch_norm_args *args)
 {
-    const dn__norming r = *run;
-    const dn__vec mean = dn__load(r.norms->mean), factor = dn__load(r.norms->factor), bias = dn__load(r.norms->bias);
-    const dn__vec tilt = dn__load(r.norms->tilt), lift = dn__load(r.norms->lift), slope = dn__splat(r.leak);
+    const dn__batch_norm_args r = *args;
+    const dn__vec mean = dn__load(r.coefficients->mean), factor = dn__load(r.coefficients->factor),
+                  bias = dn__load(r.coefficients->bias);
+    const dn__vec variance_term = dn__load(r.coefficients->variance_term),
+                  mean_term = dn__load(r.coefficients->mean_term), slope = dn__splat(r.negative_slope);
     for (size_t i = 0; i < (size_t)r.vectors * DN__LANES; i += DN__LANES) {
         dn__vec d = dn__sub(dn__load(r.x + i), mean), z = dn__fma(d, factor, bias);
-        dn__vec value = r.delta
-                            ? dn__fma(dn__leaky_delta(dn__load(r.delta + i), z, slope), factor, dn__fma(d, tilt, lift))
-                            : dn__leaky(z, slope);
-        dn__store(r.out + i, r.other ? dn__add(value, dn__load(r.other + i)) : value);
+        dn__vec value = r.delta ? dn__fma(dn__leaky_delta(dn__load(r.delta + i), z, slope), factor,
+                                          dn__fma(d, variance_term, mean_term))
+                                : dn__leaky(z, slope);
+        dn__store(r.out + i, r.addend ? dn__add(value, dn__load(r.addend + i)) : value);
     }
 }
 
-DN__INLINE dn__vec dn__curve_slope(dn__activation activation, dn__vec x)
+/* The derivative of dn__nonlinear. */
+DN__INLINE dn__vec dn__nonlinear_derivative(dn__activation activation, dn__vec x)
 {
     const dn__vec zero = dn__splat(0), one = dn__splat(1), two = dn__splat(2);
     if (activation == DN__RELU6)
@@ -20594,21 +21449,23 @@ DN__INLINE dn__vec dn__curve_slope(dn__activation activation, dn__vec x)
     return activation == DN__SWISH ? dn__fma(x, slope, s) : slope;
 }
 
-DN__INLINE void dn__curve_slopes(float *out, const float *delta, const float *x, size_t floats,
-                                 dn__activation activation)
+DN__INLINE void dn__nonlinear_backward(float *out, const float *delta, const float *x, size_t floats,
+                                       dn__activation activation)
 {
     for (size_t i = 0; i < floats; i += DN__LANES)
-        dn__store(out + i, dn__mul(dn__load(delta + i), dn__curve_slope(activation, dn__load(x + i))));
+        dn__store(out + i, dn__mul(dn__load(delta + i), dn__nonlinear_derivative(activation, dn__load(x + i))));
 }
 
-DN__KERNEL void dn__slopes(float *out, const float *delta, const float *x, size_t vectors, dn__activation activation)
+/* out = delta * the activation's derivative at x */
+DN__KERNEL void dn__activate_backward(float *out, const float *delta, const float *x, size_t vectors,
+                                      dn__activation activation)
 {
     size_t floats = vectors * DN__LANES;
     switch (activation) {
-    case DN__LOGISTIC: dn__curve_slopes(out, delta, x, floats, DN__LOGISTIC); return;
-    case DN__SWISH: dn__curve_slopes(out, delta, x, floats, DN__SWISH); return;
-    case DN__MISH: dn__curve_slopes(out, delta, x, floats, DN__MISH); return;
-    case DN__RELU6: dn__curve_slopes(out, delta, x, floats, DN__RELU6); return;
+    case DN__LOGISTIC: dn__nonlinear_backward(out, delta, x, floats, DN__LOGISTIC); return;
+    case DN__SWISH: dn__nonlinear_backward(out, delta, x, floats, DN__SWISH); return;
+    case DN__MISH: dn__nonlinear_backward(out, delta, x, floats, DN__MISH); return;
+    case DN__RELU6: dn__nonlinear_backward(out, delta, x, floats, DN__RELU6); return;
     default: break;
     }
     float slope = dn__negative_slope(activation);
@@ -20618,26 +21475,28 @@ DN__KERNEL void dn__slopes(float *out, const float *delta, const float *x, size_
         out[i] = delta[i] * dn__activation_derivative(activation, x[i]);
 }
 
-/* The vocabulary has no integers, but compilers make vectors of the hashing. */
-DN__KERNEL void dn__drop(float *out, const float *in, int vectors, uint32_t key, uint32_t index, uint32_t step,
-                         float chance)
+/* Inverted dropout of consecutive pixels of one block. `index` numbers the first value for dn__dropout_draw, and rises
+ * by `stride` for each pixel. The vocabulary has no integers, but compilers vectorise the hashing. */
+DN__KERNEL void dn__dropout_vectors(float *out, const float *in, int vectors, uint32_t key, uint32_t index,
+                                    uint32_t stride, float probability)
 {
-    for (const dn__vec factor = dn__splat(1 / (1 - chance)); vectors--;
-         in += DN__LANES, out += DN__LANES, index += step) {
+    for (const dn__vec factor = dn__splat(1 / (1 - probability)); vectors--;
+         in += DN__LANES, out += DN__LANES, index += stride) {
         float draws[DN__LANES];
         for (uint32_t i = 0; i < DN__LANES; i++)
             draws[i] = dn__dropout_draw(key, index + i);
-        dn__store(out, dn__if_above(dn__splat(chance), dn__load(draws), dn__splat(0), dn__mul(dn__load(in), factor)));
+        dn__store(out,
+                  dn__if_above(dn__splat(probability), dn__load(draws), dn__splat(0), dn__mul(dn__load(in), factor)));
     }
 }
 
 /* As dn__jitter_hsv, on three planes that are padded to whole vectors. */
-DN__KERNEL void dn__recolour_vectors(float *rgb, size_t plane_step, int count, const dn__patch *patch)
+DN__KERNEL void dn__jitter_hsv_vectors(float *rgb, size_t plane_stride, int count, const dn__patch *patch)
 {
     const dn__vec zero = dn__splat(0), one = dn__splat(1), tiny = dn__splat(1e-10f);
     const float hue = patch->hue - floorf(patch->hue);
     for (const float *end = rgb + count; rgb < end; rgb += DN__LANES) {
-        dn__vec r = dn__load(rgb), g = dn__load(rgb + plane_step), b = dn__load(rgb + 2 * plane_step);
+        dn__vec r = dn__load(rgb), g = dn__load(rgb + plane_stride), b = dn__load(rgb + 2 * plane_stride);
         dn__vec most = dn__greater(r, dn__greater(g, b)), range = dn__sub(most, dn__lesser(r, dn__lesser(g, b)));
         dn__vec lead = dn__if_above(most, g, dn__fma(dn__splat(4), range, dn__sub(r, g)),
                                     dn__fma(dn__splat(2), range, dn__sub(b, r)));
@@ -20649,14 +21508,15 @@ DN__KERNEL void dn__recolour_vectors(float *rgb, size_t plane_step, int count, c
             dn__vec turns = dn__fma(sextant, dn__splat(1 / 6.f), dn__splat(hue - (float)c / 3));
             dn__vec off = dn__sub(turns, dn__nearest(turns));
             dn__vec share = dn__fma(dn__greater(off, dn__sub(zero, off)), dn__splat(6), dn__splat(-1));
-            dn__store(rgb + c * plane_step, dn__sub(value, dn__mul(chroma, dn__lesser(dn__greater(share, zero), one))));
+            dn__store(rgb + c * plane_stride,
+                      dn__sub(value, dn__mul(chroma, dn__lesser(dn__greater(share, zero), one))));
         }
     }
 }
 
 static const dn__training_kernels DN__ISA(dn__training_table) = {
-    DN__ISA_ID, dn__outer_product, dn__scatter,          dn__pool_back, dn__moments, dn__normalize_vectors,
-    dn__slopes, dn__drop,          dn__recolour_vectors,
+    DN__ISA_ID,           dn__weight_gradient,   dn__col2im,          dn__pool_backward,      dn__batch_norm_sums,
+    dn__batch_norm_apply, dn__activate_backward, dn__dropout_vectors, dn__jitter_hsv_vectors,
 };
 #endif /* DN__KERNEL_JOB */
 
