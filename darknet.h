@@ -438,7 +438,7 @@ DARKNET_API dn_status dn_lines_load(dn_lines *lines, const char *path, const dn_
 DARKNET_API dn_status dn_lines_load_memory(dn_lines *lines, const void *text, size_t bytes, const dn_hooks *hooks,
                                            dn_error *error);
 DARKNET_API void dn_lines_free(dn_lines *lines);
-/* The Levenshtein distance of two words, in any letter case, from which "did you mean" hints are made. */
+/* The Levenshtein distance of two words of up to 63 bytes, in any letter case, for "did you mean" hints. */
 DARKNET_API int dn_edit_distance(const char *a, const char *b);
 
 typedef struct dn_names {
@@ -2090,11 +2090,13 @@ DN__MATH float dn__fold_at(const dn__op *op, const dn__window *down, const dn__w
     float sum = 0;
     for (int i = 0; i < down->size; i++) {
         int row = dn__tap_output(down, y, i);
-        for (int j = 0; row >= 0 && row < op->src[0].h && j < across->size; j++) {
-            int column = dn__tap_output(across, x, j);
-            if (column >= 0 && column < op->src[0].w)
-                sum += dn__get(&op->src[0], n, (c * down->size + i) * across->size + j, row * op->src[0].w + column);
-        }
+        if (row >= 0)
+            for (int j = 0; row < op->src[0].h && j < across->size; j++) {
+                int column = dn__tap_output(across, x, j);
+                if (column >= 0 && column < op->src[0].w)
+                    sum +=
+                        dn__get(&op->src[0], n, (c * down->size + i) * across->size + j, row * op->src[0].w + column);
+            }
     }
     return op->unfold.scale * sum;
 }
@@ -2772,7 +2774,8 @@ static size_t dn__machine_bytes(void)
     for (int i = 0; i < DN__COUNT(limits); i++) {
         char text[32];
         double limit = (double)strtoull(dn__system_file(limits[i], text, sizeof text), NULL, 10);
-        bytes = limit > 0 && limit < bytes ? limit : bytes;
+        if (limit > 0 && limit < bytes)
+            bytes = limit;
     }
 #endif
     return (size_t)fmin(bytes, (double)(SIZE_MAX / 2));
@@ -3503,7 +3506,7 @@ static const char *dn__identify(const dn__reader *source)
         blank++;
     for (int i = 0; i < DN__COUNT(kinds); i++) /* a magic word further in can be a part of a text by chance */
         if (dn__has_magic(source, kinds[i].magic[0] == '<' ? blank : kinds[i].offset, kinds[i].magic) &&
-            !(kinds[i].offset && dn__looks_like_text(source)))
+            !((kinds[i].offset || strchr("GI", kinds[i].magic[0])) && dn__looks_like_text(source)))
             return kinds[i].name;
     if (!memcmp(source->start, "MM\0*", 4))
         return "a TIFF image";
@@ -3907,16 +3910,25 @@ DARKNET_API void dn_lines_free(dn_lines *lines)
     memset(lines, 0, sizeof *lines);
 }
 
-/* Cuts a line at `#`, `;` or `//`. Where values are paths, these must start a word, and `//` does not count. */
+/* The offset at which a line's comment starts (`#`, `;` or `//`), or the line's length. Where values are paths, `#` and
+ * `;` count only at the start of a word, and `//` never does. */
+static size_t dn__comment_start(const char *line, int has_paths)
+{
+    const char *c = line;
+    for (; *c; c++) {
+        int starts_word = c == line || c[-1] == ' ' || c[-1] == '\t';
+        if (strchr("#;", *c) && (starts_word || !has_paths))
+            break;
+        if (starts_word && !has_paths && !strncmp(c, "//", 2))
+            break;
+    }
+    return (size_t)(c - line);
+}
+
+/* Cuts a line's comment off in place, and returns the rest without its surrounding blanks. */
 static char *dn__cut_comment(char *line, int has_paths)
 {
-    for (char *c = line; *c; c++) {
-        int starts_word = c == line || c[-1] == ' ' || c[-1] == '\t';
-        if (has_paths ? starts_word && strchr("#;", *c) : strchr("#;", *c) || (starts_word && !strncmp(c, "//", 2))) {
-            *c = 0;
-            break;
-        }
-    }
+    line[dn__comment_start(line, has_paths)] = 0;
     return dn__trim(line);
 }
 
@@ -4535,8 +4547,9 @@ static void dn__transfer_panel(const dn__cpu *cpu, const dn__op *op, int first, 
             float *packed = panel.weights + ((size_t)block * (by_tap ? 1 : taps) + low - block) * width + f;
             int64_t at = dn__weight_index(op, first + f, low - start, 0) - origin;
             for (int tap = 0; tap < taps; tap++, at += tap_direction) {
-                for (ptrdiff_t c = 0; unpacked && c < count; c++)
-                    packed[tap * tap_stride + c * width] = unpacked[at + c * channel_stride];
+                if (unpacked)
+                    for (ptrdiff_t c = 0; c < count; c++)
+                        packed[tap * tap_stride + c * width] = unpacked[at + c * channel_stride];
                 for (ptrdiff_t c = 0; deltas && c < count; c++)
                     deltas[at + c * channel_stride] += packed[tap * tap_stride + c * width];
             }
@@ -4720,8 +4733,9 @@ static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__regi
                                                 ? p.weights + p.vectors * block_floats
                                                 : panel.weights + (k_done + depth) * panel.vectors * lanes);
             cpu->kernels->gemm(&p);
-            for (int v = 0; slice == slices - 1 && v < p.vectors; v++)
-                dn__conv_epilogue(cpu, op, r, b + v, r->top, first_pixel, p.rows);
+            if (slice == slices - 1)
+                for (int v = 0; v < p.vectors; v++)
+                    dn__conv_epilogue(cpu, op, r, b + v, r->top, first_pixel, p.rows);
         }
         k_done += depth;
     }
@@ -4780,8 +4794,10 @@ static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
     for (int m = strided ? largest : 2; m <= largest; m += m == 2 ? 2 : 1) {
         dn__work_estimate costs = dn__winograd_costs(cpu, op, m);
         double cycles = costs.cycles + costs.min_parts * costs.weight_cycles + costs.input_cycles;
-        best = cycles < least ? m : best;
-        least = cycles < least ? cycles : least;
+        if (cycles < least)
+            best = m;
+        if (cycles < least)
+            least = cycles;
     }
     return best;
 }
@@ -4886,10 +4902,11 @@ static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn
     p.next_weights_stride =
         dn__min(64, 1 + 9 * 4 * lanes * lanes * p.vectors / (n * n * dn__ceil_div(p.rows, cpu->kernels->tile_rows)));
     for (int row = 0; row < n; row++) {
-        for (int b = 0; row <= w->m + 1 && b < p.blocks + p.partial_blocks; b++)
-            cpu->kernels->winograd_weights(w->m, w->stride, row, filters + b * block_floats * 9,
-                                           (b < p.blocks ? lanes : p.partial_lanes) * p.vectors,
-                                           r->scratch + w->filters + b * block_floats, w->filters_stride);
+        if (row <= w->m + 1)
+            for (int b = 0; b < p.blocks + p.partial_blocks; b++)
+                cpu->kernels->winograd_weights(w->m, w->stride, row, filters + b * block_floats * 9,
+                                               (b < p.blocks ? lanes : p.partial_lanes) * p.vectors,
+                                               r->scratch + w->filters + b * block_floats, w->filters_stride);
         for (int column = 0; column < n; column++) {
             p.in = r->scratch + w->inputs + (row * n + column) * w->inputs_stride + first * p.in_stride;
             p.weights = r->scratch + w->filters + dn__min(column, w->m + 1) * w->filters_stride;
@@ -5189,7 +5206,8 @@ static int dn__plan_chain(dn__plan *plan, int first)
     for (int i = 0; i < length; i++) {
         size_t floats =
             strips + cpu->algorithms[ops[i].algorithm]->estimate(cpu, &ops[i], schedules[i].strip_rows).scratch;
-        cpu->scratch_floats = floats > cpu->scratch_floats ? floats : cpu->scratch_floats;
+        if (floats > cpu->scratch_floats)
+            cpu->scratch_floats = floats;
     }
     return length;
 }
@@ -5229,9 +5247,10 @@ static void dn__op_task(void *context, int task, int thread)
  * again. */
 static void dn__strip_advance(dn__row_view *strip, int blocks, int top, int bottom)
 {
-    for (int block = 0; top > strip->top && bottom > top && block < blocks; block++)
-        memmove(dn__row(strip, block, strip->top), dn__row(strip, block, top),
-                (bottom - top) * strip->row_stride * sizeof(float));
+    if (top > strip->top && bottom > top)
+        for (int block = 0; block < blocks; block++)
+            memmove(dn__row(strip, block, strip->top), dn__row(strip, block, top),
+                    (bottom - top) * strip->row_stride * sizeof(float));
     strip->top = top;
 }
 
@@ -5609,7 +5628,8 @@ static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
         op->algorithm = dn__algorithm_for(cpu, op);
         const dn__algorithm *algorithm = cpu->algorithms[op->algorithm];
         size_t common = algorithm->shared_floats ? algorithm->shared_floats(plan, op) : 0;
-        cpu->shared_floats = common > cpu->shared_floats ? common : cpu->shared_floats;
+        if (common > cpu->shared_floats)
+            cpu->shared_floats = common;
         if (op->kind == DN__OP_CONV) {
             op->weight_layout = algorithm->packing->layout;
             op->weight_bytes = algorithm->packing->floats(cpu, op) * sizeof(float);
@@ -6284,8 +6304,10 @@ static void dn__suggest_sizes(const dn__builder *b)
     int across = !dn__builds_at(b, input.w), side = across ? input.w : input.h, below = 0, above = 0;
     for (int i = 0; i < 8; i++) {
         int lower = (side - 1) / 32 * 32 - 32 * i, higher = side / 32 * 32 + 32 * (i + 1);
-        below = !below && dn__builds_at(b, lower) ? lower : below;
-        above = !above && dn__builds_at(b, higher) ? higher : above;
+        if (!below && dn__builds_at(b, lower))
+            below = lower;
+        if (!above && dn__builds_at(b, higher))
+            above = higher;
     }
     char nearest[40], other[60] = "";
     if (across && !dn__builds_at(b, input.h))
@@ -6678,7 +6700,8 @@ static uint64_t dn__assign_memory_by_size(dn__graph *graph)
             info->offset = (size_t)offset;
             info->next_assigned = before->next_assigned;
             before->next_assigned = v;
-            total = offset + bytes > total ? offset + bytes : total;
+            if (offset + bytes > total)
+                total = offset + bytes;
         }
     return total;
 }
@@ -6812,7 +6835,8 @@ static size_t dn__filter_buffer(const dn__graph *graph)
         if (node->op.kind != DN__OP_CONV)
             continue;
         size_t floats = dn__filters_per_read(graph, node) * ((size_t)graph->parameters[node->weights].row_length + 6);
-        most = floats > most ? floats : most;
+        if (floats > most)
+            most = floats;
     }
     return most;
 }
@@ -7192,16 +7216,17 @@ static void dn__load_task(void *context, int loader, int thread)
     (void)thread;
     for (int i = 0; i < plan->op_count; bytes_before += (double)plan->ops[i++].weight_bytes) {
         const dn__op *op = &plan->ops[i];
-        for (int first = 0; op->kind == DN__OP_CONV && first < op->conv.filters;
-             first += dn__filters_per_read(graph, &graph->nodes[i])) {
-            dn__filters filters;
-            if ((int)((bytes_before + (double)op->weight_bytes * first / op->conv.filters) / bytes_each) == loader &&
-                (dn__read_filters(job->weights, graph, &graph->nodes[i], first,
-                                  job->buffers + loader * job->buffer_floats, &filters, error) ||
-                 job->net->backend->pack_filters(plan, op, first, filters.count, filters.weights, filters.biases,
-                                                 error)))
-                return;
-        }
+        if (op->kind == DN__OP_CONV)
+            for (int first = 0; first < op->conv.filters; first += dn__filters_per_read(graph, &graph->nodes[i])) {
+                dn__filters filters;
+                if ((int)((bytes_before + (double)op->weight_bytes * first / op->conv.filters) / bytes_each) ==
+                        loader &&
+                    (dn__read_filters(job->weights, graph, &graph->nodes[i], first,
+                                      job->buffers + loader * job->buffer_floats, &filters, error) ||
+                     job->net->backend->pack_filters(plan, op, first, filters.count, filters.weights, filters.biases,
+                                                     error)))
+                    return;
+            }
     }
 }
 
@@ -7293,7 +7318,8 @@ static dn_status dn__net_begin_load(dn_net **out, const dn_options *options, dn_
 {
     dn_options defaults;
     memset(&defaults, 0, sizeof defaults);
-    options = options ? options : &defaults;
+    if (!options)
+        options = &defaults;
     DN__TRY(dn__check_options(options, error));
     DN__TRY(dn__net_new(out, options->hooks, error));
     DN__TRY(dn__model_new(&(*out)->model, options, error));
@@ -7343,13 +7369,18 @@ static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_opti
     dn_options options = source->plan.options;
     if (changes) {
         DN__TRY(dn__check_options(changes, error));
-        options.width = changes->width ? changes->width : options.width;
-        options.height = changes->height ? changes->height : options.height;
-        options.batch = changes->batch ? changes->batch : options.batch;
-        options.threads = changes->threads ? changes->threads : options.threads;
+        if (changes->width)
+            options.width = changes->width;
+        if (changes->height)
+            options.height = changes->height;
+        if (changes->batch)
+            options.batch = changes->batch;
+        if (changes->threads)
+            options.threads = changes->threads;
         options.lean |= changes->lean;
         options.oversubscribe |= changes->oversubscribe;
-        options.memory_limit = changes->memory_limit ? changes->memory_limit : options.memory_limit;
+        if (changes->memory_limit)
+            options.memory_limit = changes->memory_limit;
         if ((changes->backend && changes->backend != options.backend) ||
             (changes->device && changes->device != options.device) || (changes->isa && changes->isa != options.isa) ||
             (changes->precision && changes->precision != source->info.precision) || !dn__keeps_all(source, changes) ||
@@ -7420,9 +7451,10 @@ DARKNET_API const dn_layer *dn_net_layer(const dn_net *net, int index)
 
 DARKNET_API int dn_net_find_layer(const dn_net *net, const char *name)
 {
-    for (int i = 0; net && name && i < net->graph.layer_count; i++)
-        if (!strcmp(net->graph.layers[i].name, name))
-            return i;
+    if (net && name)
+        for (int i = 0; i < net->graph.layer_count; i++)
+            if (!strcmp(net->graph.layers[i].name, name))
+                return i;
     return -1;
 }
 
@@ -8004,7 +8036,8 @@ static int dn__is_pjreddie(dn__builder *b)
 /* Declares a batch norm's scales, means and variances, and returns the index of the first. */
 static int dn__new_batch_norm(dn__builder *b, int rows, int stored_rows)
 {
-    stored_rows = dn__int(b, "dontloadscales") ? 0 : stored_rows;
+    if (dn__int(b, "dontloadscales"))
+        stored_rows = 0;
     int scales = dn__new_parameter(b, DN_SCALES, rows, 1, stored_rows);
     dn__new_parameter(b, DN_MEANS, rows, 1, stored_rows);
     dn__new_parameter(b, DN_VARIANCES, rows, 1, stored_rows);
@@ -8157,8 +8190,10 @@ static const dn__key dn__any_layer_keys[] = {
 static void dn__build_net(dn__builder *b, int width, int height)
 {
     int channels = dn__int(b, "channels");
-    width = width ? width : dn__int(b, "width");
-    height = height ? height : dn__int(b, "height");
+    if (!width)
+        width = dn__int(b, "width");
+    if (!height)
+        height = dn__int(b, "height");
     if (!(width && height && channels) && dn__int(b, "inputs")) {
         width = height = 1;
         channels = dn__int(b, "inputs");
@@ -8364,7 +8399,8 @@ static dn__value dn__build_convolutional(dn__builder *b)
     b->next_parameter = shared ? shared : own;
     dn__node node =
         dn__declare_conv_parameters(b, dn__read_window(b), dn__shape(b, b->previous).c, dn__int(b, "filters"));
-    b->next_parameter = shared ? own : b->next_parameter;
+    if (shared)
+        b->next_parameter = own;
     dn__op strided = dn__defer_strides(b, &node.op);
     dn__value out = dn__antialiased(b, dn__layer_activation(b, dn__convolve(b, node, b->previous)), &strided);
     return dn__int(b, "coordconv") ? dn__with_coordinates(b, out) : out;
@@ -8582,7 +8618,8 @@ static dn__value dn__build_rnn(dn__builder *b)
     dn__value x = dn__recurrent_input(b);
     int outputs = dn__int_or(b, "output_filters", dn__int(b, "output")), logistic = dn__int(b, "logistic");
     int hidden = dn__int_or(b, "hidden_filters", dn__int_or(b, "hidden", outputs));
-    hidden = hidden != outputs && !dn__is_convolutional_rnn(b) && dn__is_pjreddie(b) ? outputs : hidden;
+    if (hidden != outputs && !dn__is_convolutional_rnn(b) && dn__is_pjreddie(b))
+        hidden = outputs;
     dn__node in = dn__new_sublayer(b, dn__shape(b, x).c, hidden, 1);
     dn__node self = dn__new_sublayer(b, hidden, hidden, 0);
     dn__node out = dn__new_sublayer(b, hidden, outputs, 0);
@@ -8665,13 +8702,15 @@ static dn__value dn__build_lstm(dn__builder *b)
     if (has_bottleneck && (in.c != outputs || stride > 1))
         return dn__reject(b, "bottleneck", "it needs stride=1, and output=%d, like the layer before", in.c);
     dn__new_gates(b, on_cell, dn__int_if_declared(b, "peephole") ? "013" : "", outputs, 0);
-    bottleneck = has_bottleneck ? dn__new_sublayer(b, 2 * (int64_t)outputs, outputs, 0) : bottleneck;
+    if (has_bottleneck)
+        bottleneck = dn__new_sublayer(b, 2 * (int64_t)outputs, outputs, 0);
     dn__new_gates(b, on_state, has_bottleneck ? "" : order, outputs, 0);
     dn__new_gates(b, on_input, order, in.c, 1);
 
     dn__value state = dn__read_state(b, outputs, dn__ceil_div(in.h, stride), dn__ceil_div(in.w, stride));
     dn__value cell = dn__read_state_like(b, state);
-    x = has_bottleneck ? dn__lstm_activation(b, dn__apply_sublayer(b, bottleneck, dn__concat(b, state, x))) : x;
+    if (has_bottleneck)
+        x = dn__lstm_activation(b, dn__apply_sublayer(b, bottleneck, dn__concat(b, state, x)));
     for (int i = forget; i <= output; i++)
         gates[i] = dn__add_sublayer(b, dn__apply_sublayer(b, on_input[i], x), on_state[i], state);
     for (int i = forget; i <= input; i++)
@@ -10047,9 +10086,10 @@ static void dn__initialize(float *values, const dn__graph *graph, const dn__para
     uint64_t first = dn__hash64(dn__hash64(seed) + p->offset + ((uint64_t)p->layer << 40));
     for (size_t i = 0; i < (size_t)p->rows * p->row_length; i++)
         values[i] = p->mean + p->spread * dn__random(first + i);
-    for (int g = 0; p->role == DN_BIASES && g < graph->grid_count; g++)
-        if (p->layer == graph->grid_sources[g].layer - 1)
-            dn__init_head_biases(values, p->rows, &graph->grids[g].head);
+    if (p->role == DN_BIASES)
+        for (int g = 0; g < graph->grid_count; g++)
+            if (p->layer == graph->grid_sources[g].layer - 1)
+                dn__init_head_biases(values, p->rows, &graph->grids[g].head);
 }
 
 /* The first row that holds NaN, infinity or a negative variance, or -1. */
@@ -10124,7 +10164,8 @@ static dn_status dn__read_matching(const dn_weights *out, const dn__weights *wei
     for (int i = 0; i < out->count && out->items[i].layer < match->end; i++) {
         dn__parameter p = graph->parameters[i + 1];
         p.offset += (uint64_t)shift;
-        proven_end = p.layer > last_norm_layer && norms > 1 ? last_norm_layer + 1 : proven_end;
+        if (p.layer > last_norm_layer && norms > 1)
+            proven_end = last_norm_layer + 1;
         if (!dn__file_fills(match, graph, &p)) {
             shift += (match->classes - dn__own_classes(graph)) * dn__rows_per_class(graph, &p) * p.row_length;
             continue;
@@ -10135,7 +10176,8 @@ static dn_status dn__read_matching(const dn_weights *out, const dn__weights *wei
             match->end = proven_end;
             return match->is_certain ? dn__invalid_weights_error(weights, row, p.layer, error) : DN_OK;
         }
-        last_norm_layer = p.role == DN_VARIANCES ? p.layer : last_norm_layer;
+        if (p.role == DN_VARIANCES)
+            last_norm_layer = p.layer;
         norms += p.role == DN_VARIANCES;
     }
     match->end = match->is_certain ? match->end : norms > 1 ? last_norm_layer + 1 : 0;
@@ -10147,10 +10189,11 @@ static void dn__report_match(const dn_weights *out, const dn__weights *weights, 
                              const dn__file_match *match, const dn_hooks *hooks)
 {
     char layers[120] = "";
-    for (int i = 1, last = -1; match->classes && i < graph->parameter_count; i++)
-        if (!dn__file_fills(match, graph, &graph->parameters[i]) && graph->parameters[i].layer != last)
-            snprintf(layers + strlen(layers), sizeof layers - strlen(layers), "%s%d", *layers ? ", " : "",
-                     last = graph->parameters[i].layer);
+    if (match->classes)
+        for (int i = 1, last = -1; i < graph->parameter_count; i++)
+            if (!dn__file_fills(match, graph, &graph->parameters[i]) && graph->parameters[i].layer != last)
+                snprintf(layers + strlen(layers), sizeof layers - strlen(layers), "%s%d", *layers ? ", " : "",
+                         last = graph->parameters[i].layer);
     if (match->classes)
         dn__log_format(hooks,
                        "%s: it has %lld classes instead of %d, so all layers are loaded but %s, which start afresh",
@@ -10188,8 +10231,9 @@ static dn_status dn__read_parameters(dn_weights *out, dn_net *net, const dn__wei
     int is_own = weights->source && dn__expected_bytes(weights, graph) == weights->source->size;
     out->seen = is_own ? weights->seen : 0;
     out->narrow_seen = weights->header_bytes == 16;
-    for (size_t i = 0; weights->source && i < 3; i++)
-        out->version[i] = (int)dn__little32(weights->source->start + 4 * i);
+    if (weights->source)
+        for (size_t i = 0; i < 3; i++)
+            out->version[i] = (int)dn__little32(weights->source->start + 4 * i);
     if (weights->source && out->loaded < out->layers)
         dn__report_match(out, weights, graph, &match, &net->model->hooks);
     return DN_OK;
@@ -10427,7 +10471,8 @@ DARKNET_API dn_status dn_cfg_set(dn_cfg *cfg, int layer, const char *key, const 
     if (value && !declared)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s:%d: [%s] has no key %.60s", cfg->parsed.name, section->line,
                         section->name, key);
-    if (value && (!*value || strpbrk(value, "\r\n#;") || dn__value_problem(declared, value, problem, sizeof problem)))
+    if (value && (!*value || strpbrk(value, "\r\n") || value[dn__comment_start(value, 0)] ||
+                  dn__value_problem(declared, value, problem, sizeof problem)))
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s:%d: [%s] %s=%.60s %s", cfg->parsed.name, section->line,
                         section->name, key, value, problem);
     const char *copy = value ? dn__copy_text(&cfg->arena, value) : NULL;
@@ -10462,14 +10507,16 @@ static void dn__append_text(dn__text_buffer *buffer, const char *text)
 static void dn__append_entry(dn__text_buffer *buffer, const dn__entry *entry, const char *comment)
 {
     const char *const parts[] = {entry->name, "=", entry->value, *comment ? " " : "", comment, "\n"};
-    for (int i = 0; entry->value && i < DN__COUNT(parts); i++)
-        dn__append_text(buffer, parts[i]);
+    if (entry->value)
+        for (int i = 0; i < DN__COUNT(parts); i++)
+            dn__append_text(buffer, parts[i]);
 }
 
 /* The entry whose key a line of a section sets, if that key was edited; or else NULL. */
 static const dn__entry *dn__edited_entry(const dn_cfg *cfg, const dn__section *section, const char *line)
 {
     char key[64];
+    line += dn__blanks(line);
     snprintf(key, sizeof key, "%.*s", (int)strcspn(line, "="), line);
     const dn__entry *entry = strchr(line, '=') ? dn__find_entry(section, dn__trim(key)) : NULL;
     return entry && entry->line && cfg->lines[entry->line - 1].is_edited ? entry : NULL;
@@ -10487,7 +10534,7 @@ static void dn__write_cfg(const dn_cfg *cfg, dn__text_buffer *buffer)
             dn__append_text(buffer, line);
             dn__append_text(buffer, "\n");
         } else if (edited->line == number) {
-            dn__append_entry(buffer, edited, line + strcspn(line, "#;"));
+            dn__append_entry(buffer, edited, line + dn__comment_start(line, 0));
         }
         if (next == end || next->line != number)
             continue;
@@ -10601,7 +10648,8 @@ typedef struct dn__sample_range {
 
 static void dn__add_to_range(dn__sample_range *range, unsigned sample)
 {
-    range->highest = sample > range->highest ? sample : range->highest;
+    if (sample > range->highest)
+        range->highest = sample;
     range->needs_16_bits |= sample % 257 != 0;
 }
 
@@ -10690,42 +10738,46 @@ static int dn__tiff_orientation(const unsigned char *tiff, size_t size)
 static int dn__orientation(const unsigned char *file, size_t size)
 {
     int jpeg = size > 8 && file[0] == 0xff, png = size > 8 && file[0] == 0x89;
-    for (size_t at = 2, length; jpeg && size - at > 10 && file[at] == 0xff && file[at + 1] != 0xda; at += length) {
-        length = file[at + 1] == 0xff ? 1 : 2 + dn__read_uint(file + at + 2, 2, 1);
-        if (length > size - at)
-            break;
-        if (file[at + 1] == 0xe1 && length > 10 && !memcmp(file + at + 4, "Exif", 5))
-            return dn__tiff_orientation(file + at + 10, length - 10);
-    }
-    for (size_t at = 8, length; png && size - at > 12; at += length + 12) {
-        length = dn__read_uint(file + at, 4, 1);
-        if (length > size - at - 12)
-            break;
-        if (!memcmp(file + at + 4, "eXIf", 4))
-            return dn__tiff_orientation(file + at + 8, length);
-    }
+    if (jpeg)
+        for (size_t at = 2, length; size - at > 10 && file[at] == 0xff && file[at + 1] != 0xda; at += length) {
+            length = file[at + 1] == 0xff ? 1 : 2 + dn__read_uint(file + at + 2, 2, 1);
+            if (length > size - at)
+                break;
+            if (file[at + 1] == 0xe1 && length > 10 && !memcmp(file + at + 4, "Exif", 5))
+                return dn__tiff_orientation(file + at + 10, length - 10);
+        }
+    if (png)
+        for (size_t at = 8, length; size - at > 12; at += length + 12) {
+            length = dn__read_uint(file + at, 4, 1);
+            if (length > size - at - 12)
+                break;
+            if (!memcmp(file + at + 4, "eXIf", 4))
+                return dn__tiff_orientation(file + at + 8, length);
+        }
     return 1;
 }
 
 /* stb_image before 2.28 writes past its arrays when a damaged JPEG has a Huffman table of over 256 codes. */
 static int dn__has_overlong_table(const unsigned char *file, size_t size)
 {
-    for (size_t at = 2; size > 2 && file[0] == 0xff && at + 4 < size; at++) {
-        int marker = file[at] == 0xff ? file[at + 1] : 0;
-        if (marker == 0xd9)
-            break;
-        if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd8))
-            continue; /* it starts no segment */
-        size_t end = at + 2 + dn__read_uint(file + at + 2, 2, 1);
-        for (size_t table = at + 4, codes = 0; marker == 0xc4 && table < end; table += 17 + codes) {
-            codes = 0;
-            for (size_t i = table + 1; i <= table + 16 && i < size; i++)
-                codes += file[i];
-            if (codes > 256)
-                return 1;
+    if (size > 2 && file[0] == 0xff)
+        for (size_t at = 2; at + 4 < size; at++) {
+            int marker = file[at] == 0xff ? file[at + 1] : 0;
+            if (marker == 0xd9)
+                break;
+            if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd8))
+                continue; /* it starts no segment */
+            size_t end = at + 2 + dn__read_uint(file + at + 2, 2, 1);
+            if (marker == 0xc4)
+                for (size_t table = at + 4, codes = 0; table < end; table += 17 + codes) {
+                    codes = 0;
+                    for (size_t i = table + 1; i <= table + 16 && i < size; i++)
+                        codes += file[i];
+                    if (codes > 256)
+                        return 1;
+                }
+            at = end - 1;
         }
-        at = end - 1;
-    }
     return 0;
 }
 
@@ -10742,8 +10794,9 @@ static void dn__turn_upright(dn_image *image, const unsigned char *pixels, int o
         unsigned char *to = image->pixels + (size_t)y * image->stride;
         if (!sideways && !mirrored)
             memcpy(to, from, (size_t)image->stride);
-        for (ptrdiff_t x = 0; (sideways || mirrored) && x < image->width; x++)
-            memcpy(to + 3 * x, from + x * (sideways ? y_stride : x_stride), 3);
+        if ((sideways || mirrored))
+            for (ptrdiff_t x = 0; x < image->width; x++)
+                memcpy(to + 3 * x, from + x * (sideways ? y_stride : x_stride), 3);
     }
 }
 
@@ -10842,17 +10895,20 @@ static dn_status dn__load_with_stb(dn_image *image, const dn__reader *source, dn
     if (stbi_is_16_bit_from_memory(in.at, size)) {
         stbi_us *samples = stbi_load_16_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
         pixels = (stbi_uc *)samples; /* narrowed in place */
-        for (size_t i = 0; samples && i < (size_t)width * height * 3; i++) {
-            dn__add_to_range(&range, samples[i]);
-            pixels[i] = (stbi_uc)(samples[i] >> 8);
-        }
+        if (samples)
+            for (size_t i = 0; i < (size_t)width * height * 3; i++) {
+                dn__add_to_range(&range, samples[i]);
+                pixels[i] = (stbi_uc)(samples[i] >> 8);
+            }
     } else {
         pixels = stbi_load_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
     }
     const char *kind = dn__identify(source), *reason = stbi_failure_reason();
     dn_status status;
+    if (!pixels && is_recognised && dn__has_magic(source, 1, "PNG") && memcmp(in.end - 8, "IEND", 4) != 0)
+        in.ran_out = 1; /* it lacks its last chunk */
     if (!pixels && !is_recognised && kind && !in.ran_out)
-        status = dn__fail(error, DN_ERROR_UNSUPPORTED,
+        status = dn__fail(error, DN_ERROR_FORMAT,
                           "%s: it starts as %s, but is damaged, or of a format that this program left out of "
                           "stb_image with STBI_ONLY_ or STBI_NO_",
                           source->name, kind);
@@ -11388,9 +11444,10 @@ static int dn__is_suppressed(const dn__nms_state *nms, dn_box box)
         for (int i = *dn__bucket_of(nms, x_keys[cell % columns], y_keys[cell / columns]); i; i = nms->next[i - 1])
             if (dn__suppresses(nms, i - 1, box))
                 return 1;
-    for (int i = nms->count - 1; !cells && i >= 0; i--)
-        if (dn__suppresses(nms, i, box))
-            return 1;
+    if (!cells)
+        for (int i = nms->count - 1; i >= 0; i--)
+            if (dn__suppresses(nms, i, box))
+                return 1;
     return 0;
 }
 
@@ -11511,12 +11568,16 @@ static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_o
         return dn__fail(error, DN_ERROR_ARGUMENT, "the threshold and the overlap must be from 0 to 1: 0.5 for 50%%");
     if ((options->tile && options->tile < 16) || !(options->tile_overlap >= 0 && options->tile_overlap <= .9f))
         return dn__fail(error, DN_ERROR_ARGUMENT, "a tile must have 16 pixels a side or more, and overlap by 0 to 0.9");
-    options->tile_overlap = options->tile_overlap ? options->tile_overlap : .2f;
+    if (!options->tile_overlap)
+        options->tile_overlap = .2f;
     if ((unsigned)options->nms > DN_NMS_NONE)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the kind of suppression is not a dn_nms");
-    options->threshold = options->threshold ? options->threshold : .25f;
-    options->overlap = options->overlap ? options->overlap : .45f;
-    options->nms = options->nms ? options->nms : net->graph.nms;
+    if (!options->threshold)
+        options->threshold = .25f;
+    if (!options->overlap)
+        options->overlap = .45f;
+    if (!options->nms)
+        options->nms = net->graph.nms;
     options->fit = options->fit ? options->fit : net->graph.letterbox ? DN_FIT_LETTERBOX : DN_FIT_STRETCH;
     return DN_OK;
 }
@@ -11611,7 +11672,8 @@ static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn_
         d.box = dn__box(((float)at.left + box.x * width) / (float)image->width,
                         ((float)at.top + box.y * height) / (float)image->height,
                         box.width * width / (float)image->width, box.height * height / (float)image->height);
-        d.score = is_cut ? -d.score : d.score;
+        if (is_cut)
+            d.score = -d.score;
         d.box_id = (int)(((int64_t)(index + 1) * net->graph.boxes + d.box_id) % INT_MAX);
         DN__TRY(dn__add_tiled_detection(net, d, error));
     }
@@ -11796,8 +11858,9 @@ static dn_status dn__classify(dn_net *net, const dn_image *images, int count, dn
     DN__TRY(dn__run_images(net, images, count, fit ? fit : DN_FIT_CROP, error));
     DN__TRY(net->backend->wait(&net->plan, error));
     DN__TRY(dn_net_read(net, dn__output_layer(&net->graph), scores, count, error));
-    for (int n = 0; net->graph.class_tree && n < count; n++)
-        dn__score_leaves(net->graph.class_tree, scores + (size_t)n * net->info.classes, net->info.classes);
+    if (net->graph.class_tree)
+        for (int n = 0; n < count; n++)
+            dn__score_leaves(net->graph.class_tree, scores + (size_t)n * net->info.classes, net->info.classes);
     return DN_OK;
 }
 
@@ -11856,7 +11919,8 @@ struct dn_tracker {
 DARKNET_API dn_status dn_tracker_new(dn_tracker **tracker, const dn_track_options *options, dn_error *error)
 {
     static const dn_track_options defaults = {0, 0, NULL};
-    options = options ? options : &defaults;
+    if (!options)
+        options = &defaults;
     if (tracker)
         *tracker = NULL;
     if (!tracker || options->patience < 0 || !(options->least_iou >= 0 && options->least_iou <= 1))
@@ -11867,7 +11931,8 @@ DARKNET_API dn_status dn_tracker_new(dn_tracker **tracker, const dn_track_option
     if (!t)
         return dn__out_of_memory(error, sizeof *t);
     memset(t, 0, sizeof *t);
-    t->hooks = options->hooks ? *options->hooks : t->hooks;
+    if (options->hooks)
+        t->hooks = *options->hooks;
     t->options.patience = options->patience ? options->patience : 30;
     t->options.least_iou = options->least_iou ? options->least_iou : .1f;
     return DN_OK;
@@ -11896,7 +11961,8 @@ static void dn__choose_track(dn_tracker *tracker, const dn_detections *found, in
                         ? dn__track_similarity(track, detection->box)
                         : 0;
         float rank = fit > tracker->options.least_iou ? fit * (track->frames_unseen == 1 ? 1 : .5f) : 0;
-        best = rank > most ? track : best;
+        if (rank > most)
+            best = track;
         most = dn__maxf(most, rank);
     }
     if (best && most > best->best_similarity) {
@@ -12513,7 +12579,8 @@ static dn__onnx_name dn__onnx_copy(dn__exporter *x, const dn__op *op, dn__onnx_n
         part = dn__onnx_binary(x, "Pad", part, dn__onnx_ints(x, 8, 0, 0, 0, 0, 0, count - length, 0, 0));
     if (count != op->copy.channels)
         part = dn__onnx_reshaped(x, part, op->copy.channels, op->dst.h, op->dst.w);
-    x->part_count = op->copy.dst_channel ? x->part_count : 0;
+    if (!op->copy.dst_channel)
+        x->part_count = 0;
     x->parts[x->part_count++] = part;
     return op->copy.dst_channel + op->copy.channels < op->dst.c ? part : dn__onnx_joined(x, x->parts, x->part_count, 1);
 }
@@ -12728,11 +12795,12 @@ static void dn__onnx_outputs(dn__exporter *x, const dn_options *options, int dec
 {
     const dn__graph *graph = x->graph;
     dn__onnx_name boxes[2] = {0, 0}, scores[2] = {0, 0};
-    for (int i = 0; decoded && i < graph->grid_count; i++) {
-        dn__onnx_decode_anchor_head(x, i, &boxes[i > 0], &scores[i > 0]);
-        boxes[0] = dn__onnx_joined(x, boxes, 1 + (i > 0), 1);
-        scores[0] = dn__onnx_joined(x, scores, 1 + (i > 0), 1);
-    }
+    if (decoded)
+        for (int i = 0; i < graph->grid_count; i++) {
+            dn__onnx_decode_anchor_head(x, i, &boxes[i > 0], &scores[i > 0]);
+            boxes[0] = dn__onnx_joined(x, boxes, 1 + (i > 0), 1);
+            scores[0] = dn__onnx_joined(x, scores, 1 + (i > 0), 1);
+        }
     if (decoded) {
         const int box_shape[] = {graph->boxes, 4}, score_shape[] = {graph->boxes, graph->grids[0].head.classes};
         dn__onnx_output(x, "boxes", boxes[0], box_shape, 2);
@@ -13363,7 +13431,8 @@ DN__MATH void dn__store_augmented_pixel(const dn__tensor *input, const dn__augme
                                         float rgb[3])
 {
     float *planes = (float *)input->data + n * input->image_stride;
-    rgb[0] = input->c == 1 ? dn__luma(rgb[0], rgb[1], rgb[2]) : rgb[0];
+    if (input->c == 1)
+        rgb[0] = dn__luma(rgb[0], rgb[1], rgb[2]);
     for (int c = 0; c < 3; c++) {
         int index = c * input->h * input->w + pixel;
         if (c < input->c)
@@ -13398,17 +13467,19 @@ DN__MATH void dn__blur_at(const dn__tensor *input, const dn__train_state *train,
     int radius = augmentation->blur / 2, position = is_vertical ? y : x, last = (is_vertical ? input->h : input->w) - 1,
         is_in_label = 0;
     float sigma = .3f * (float)(radius - 1) + .8f, sums[3] = {0, 0, 0}, total = 0;
-    for (int i = 0; is_vertical && augmentation->blurs_background_only && i < augmentation->label_count; i++)
-        is_in_label |= fabsf(((float)x + .5f) / (float)input->w - labels[i].box.x) < labels[i].box.width / 2 &&
-                       fabsf(((float)y + .5f) / (float)input->h - labels[i].box.y) < labels[i].box.height / 2;
-    for (int i = -radius; augmentation->blur && !is_in_label && i <= radius; i++) {
-        int neighbour = dn__clamp(position + i, 0, last),
-            pixel = is_vertical ? neighbour * input->w + x : y * input->w + neighbour;
-        float weight = expf((float)(i * i) / (-2 * sigma * sigma));
-        total += weight;
-        for (int c = 0; c < 3; c++)
-            sums[c] += c < input->c ? weight * (is_vertical ? buffer : planes)[c * input->block_stride + pixel] : 0;
-    }
+    if (is_vertical && augmentation->blurs_background_only)
+        for (int i = 0; i < augmentation->label_count; i++)
+            is_in_label |= fabsf(((float)x + .5f) / (float)input->w - labels[i].box.x) < labels[i].box.width / 2 &&
+                           fabsf(((float)y + .5f) / (float)input->h - labels[i].box.y) < labels[i].box.height / 2;
+    if (augmentation->blur && !is_in_label)
+        for (int i = -radius; i <= radius; i++) {
+            int neighbour = dn__clamp(position + i, 0, last),
+                pixel = is_vertical ? neighbour * input->w + x : y * input->w + neighbour;
+            float weight = expf((float)(i * i) / (-2 * sigma * sigma));
+            total += weight;
+            for (int c = 0; c < 3; c++)
+                sums[c] += c < input->c ? weight * (is_vertical ? buffer : planes)[c * input->block_stride + pixel] : 0;
+        }
     for (int c = 0; c < 3; c++) {
         int index = (c * input->h + y) * input->w + x;
         if (augmentation->blur && c < input->c)
@@ -13633,9 +13704,10 @@ DN__MATH float dn__class_delta(const dn__anchor_loss *p, int class_id)
     for (int i = 0; i < p->true_count; i++)
         if (p->true_classes[i] == class_id)
             return p->true_deltas[i];
-    for (int c = p->true_classes[0]; tree && p->true_count && c >= 0; c = (int)tree[c].parent)
-        if (tree[c].first_sibling == tree[class_id].first_sibling)
-            return p->class_scale * ((float)(c == class_id) - dn__class_probability(p, class_id));
+    if (tree && p->true_count)
+        for (int c = p->true_classes[0]; c >= 0; c = (int)tree[c].parent)
+            if (tree[c].first_sibling == tree[class_id].first_sibling)
+                return p->class_scale * ((float)(c == class_id) - dn__class_probability(p, class_id));
     return p->true_count && !tree ? p->class_scale * (p->negative_target - dn__class_probability(p, class_id)) : 0;
 }
 
@@ -13706,7 +13778,8 @@ DN__MATH int dn__anchor_matches(const dn__anchor_loss *p, dn_box label)
     dn_box size = dn__box(0, 0, label.width, label.height);
     int own = config->mask[p->index], best = 0;
     for (int anchor = 1; anchor < config->anchor_count; anchor++)
-        best = dn__iou(dn__anchor_box(p, anchor), size) > dn__iou(dn__anchor_box(p, best), size) ? anchor : best;
+        if (dn__iou(dn__anchor_box(p, anchor), size) > dn__iou(dn__anchor_box(p, best), size))
+            best = anchor;
     return best == own || (config->anchor_thresh < 1 && dn__box_similarity(config->anchor_match, dn__anchor_box(p, own),
                                                                            size) > config->anchor_thresh);
 }
@@ -13717,8 +13790,9 @@ DN__MATH void dn__yolo_overlap_loss(dn__anchor_loss *p, const dn_label *nearest,
 {
     const dn__loss_config *config = p->config;
     int gaussian = p->op->loss.head.kind == DN__HEAD_GAUSSIAN_YOLO, smooth = config->objectness_smooth, has_class = 0;
-    for (int c = 0; iou > config->ignore_thresh && !has_class && c < p->op->loss.head.classes; c++)
-        has_class = dn__class_probability(p, c) > .25f;
+    if (iou > config->ignore_thresh)
+        for (int c = 0; !has_class && c < p->op->loss.head.classes; c++)
+            has_class = dn__class_probability(p, c) > .25f;
     if (has_class)
         p->object_delta = smooth ? config->object_scale * ((gaussian ? iou * iou : iou) - p->objectness) : 0;
     if (has_class && smooth && gaussian)
@@ -13784,7 +13858,8 @@ DN__MATH int dn__region_best_box(const dn__anchor_loss *p, dn_box label)
         size.width *= p->config->bias_match ? 1 : expf(dn__raw_prediction(p, index, 2));
         size.height *= p->config->bias_match ? 1 : expf(dn__raw_prediction(p, index, 3));
         float iou = dn__iou(size, dn__box(0, 0, label.width, label.height));
-        best = iou > best_iou ? index : best;
+        if (iou > best_iou)
+            best = index;
         best_iou = dn__maxf(best_iou, iou);
     }
     return best;
@@ -13834,7 +13909,8 @@ DN__MATH int dn__yolov1_best_box(dn__anchor_loss p, const dn__tensor *input, dn_
         float fit = iou > 0 ? iou
                             : -hypotf(hypotf(p.box.x - label.x, p.box.y - label.y),
                                       hypotf(p.box.width - label.width, p.box.height - label.height));
-        best = fit > best_fit ? p.index : best;
+        if (fit > best_fit)
+            best = p.index;
         best_fit = dn__maxf(best_fit, fit);
     }
     return best;
@@ -13882,7 +13958,8 @@ DN__MATH int dn__embedding_item(const dn__op *op, const dn__loss_config *config,
     for (int index = 0; index < op->loss.embeddings_per_cell; index++) {
         const float *anchor = config->anchors[config->mask[index]];
         float iou = dn__iou(size, dn__box(0, 0, anchor[0], anchor[1]));
-        best = iou > best_iou ? index : best;
+        if (iou > best_iou)
+            best = index;
         best_iou = dn__maxf(best_iou, iou);
     }
     return (row * op->src[0].w + dn__clamp((int)(label.x * (float)op->src[0].w), 0, op->src[0].w - 1)) *
@@ -13982,10 +14059,11 @@ DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *trai
     for (int pixel = 0; pixel < pixels; pixel++) {
         float output = dn__get(&op->src[0], n, c, pixel),
               delta = is_class ? targets[pixel] - dn__logistic(output) : -.001f * output;
-        for (int i = 0; !is_class && targets[pixel] >= 1 && i < DN__MAX_INSTANCES; i++)
-            delta += !counts[i]                                                             ? 0
-                     : (sums[i] / counts[i] < output) == (targets[pixel] == (float)(i + 1)) ? -.001f
-                                                                                            : .001f;
+        if (!is_class && targets[pixel] >= 1)
+            for (int i = 0; i < DN__MAX_INSTANCES; i++)
+                delta += !counts[i]                                                             ? 0
+                         : (sums[i] / counts[i] < output) == (targets[pixel] == (float)(i + 1)) ? -.001f
+                                                                                                : .001f;
         stats->errors += delta * delta;
         dn__put(&op->dst, n, c, pixel, delta);
     }
@@ -14064,8 +14142,9 @@ DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *t
     const dn__tree_node *node = op->src[1].c ? dn__tree_of(op) + index : NULL;
     const float *targets = train->targets + dn__image_index(op, train, n) * dn__size(&op->src[0]);
     float output = dn__get_flat(&op->src[0], n, index), target = targets[index], true_siblings = node ? 0.f : 1.f;
-    for (int i = 0; node && i < (int)node->siblings; i++) /* a run without a true class learns nothing */
-        true_siblings += targets[(int)node->first_sibling + i];
+    if (node)
+        for (int i = 0; i < (int)node->siblings; i++) /* a run without a true class learns nothing */
+            true_siblings += targets[(int)node->first_sibling + i];
     float delta = config->cost == DN__COST_MASKED_SSE && target == -1234 ? 0 : target - true_siblings * output,
           size = fabsf(delta);
     float error = delta * delta;
@@ -14610,8 +14689,9 @@ static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, cons
             memset(panel.weights + channel_floats * first * lanes, 0, channel_floats * count * sizeof(float));
         if (!r->reuses_scratch && !first)
             memset(panel.biases, 0, (size_t)vectors * lanes * sizeof(float));
-        for (int v = 0; !first && op->conv.biases_offset >= 0 && v < vectors; v++)
-            dn__bias_gradient(cpu, dn__row(&r->out, block + v, r->top), pixels, panel.biases + (size_t)v * lanes);
+        if (!first && op->conv.biases_offset >= 0)
+            for (int v = 0; v < vectors; v++)
+                dn__bias_gradient(cpu, dn__row(&r->out, block + v, r->top), pixels, panel.biases + (size_t)v * lanes);
         dn__weight_gradient_args planes = {r->scratch,
                                            1,
                                            0,
@@ -14626,8 +14706,9 @@ static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, cons
                                            panel.weights};
         if (planar)
             cpu->training_kernels->weight_gradient(&planes);
-        for (int b = first; !planar && b < end && b * lanes < channels; b++)
-            dn__weight_gradient_block(cpu, op, r, &panel, block, b);
+        if (!planar)
+            for (int b = first; b < end && b * lanes < channels; b++)
+                dn__weight_gradient_block(cpu, op, r, &panel, block, b);
     }
 }
 
@@ -14674,8 +14755,9 @@ static void dn__reduce_gradient_task(void *context, int task, int thread)
         }
         dn__transfer_panel(cpu, &op, block * lanes, NULL,
                            cpu->train->deltas + dn__weight_index(&op, block * lanes, 0, 0));
-        for (int f = 0; op.conv.biases_offset >= 0 && f < dn__min(vectors * lanes, op.dst.c - block * lanes); f++)
-            cpu->train->deltas[op.conv.biases_offset + (int64_t)block * lanes + f] += panel.biases[f];
+        if (op.conv.biases_offset >= 0)
+            for (int f = 0; f < dn__min(vectors * lanes, op.dst.c - block * lanes); f++)
+                cpu->train->deltas[op.conv.biases_offset + (int64_t)block * lanes + f] += panel.biases[f];
     }
 }
 
@@ -15044,19 +15126,22 @@ static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const d
         cpu->training_kernels->jitter_hsv(colours, stride, count, patch);
         for (int c = 0; c < 3; c++) {
             float *to = canvas + c * stride + patch->left, *from = colours + c * stride;
-            for (int x = 0; patch->opacity < 1 && x < count; x++)
-                from[x] = dn__lerp(to[x], from[x], patch->opacity);
+            if (patch->opacity < 1)
+                for (int x = 0; x < count; x++)
+                    from[x] = dn__lerp(to[x], from[x], patch->opacity);
             memcpy(to, from, count * sizeof(float));
         }
     }
     int needs_only_copy = input->c == 3 && augmentation->noise <= 0;
-    for (int c = 0; needs_only_copy && c < 3; c++)
-        memcpy((float *)input->data + dn__offset(input, n, c, y * input->w), canvas + c * stride,
-               input->w * sizeof(float));
-    for (int x = 0; !needs_only_copy && x < input->w; x++) {
-        float rgb[3] = {canvas[x], canvas[stride + x], canvas[2 * stride + x]};
-        dn__store_augmented_pixel(input, augmentation, n, y * input->w + x, rgb);
-    }
+    if (needs_only_copy)
+        for (int c = 0; c < 3; c++)
+            memcpy((float *)input->data + dn__offset(input, n, c, y * input->w), canvas + c * stride,
+                   input->w * sizeof(float));
+    if (!needs_only_copy)
+        for (int x = 0; x < input->w; x++) {
+            float rgb[3] = {canvas[x], canvas[stride + x], canvas[2 * stride + x]};
+            dn__store_augmented_pixel(input, augmentation, n, y * input->w + x, rgb);
+        }
 }
 
 typedef enum dn__augment_stage { DN__RENDER_PATCHES, DN__BLUR_HORIZONTALLY, DN__BLUR_VERTICALLY } dn__augment_stage;
@@ -15078,8 +15163,9 @@ static void dn__augment_task(void *context, int task, int thread)
     const dn__cpu *cpu = (const dn__cpu *)job->plan->state;
     const dn__augmentation *augmentation = &train->augmentations[n];
     if (job->stage != DN__RENDER_PATCHES) {
-        for (int x = 0; augmentation->blur && x < input->w; x++)
-            dn__blur_at(input, train, job->stage == DN__BLUR_VERTICALLY, n, y, x);
+        if (augmentation->blur)
+            for (int x = 0; x < input->w; x++)
+                dn__blur_at(input, train, job->stage == DN__BLUR_VERTICALLY, n, y, x);
     } else if (cpu->kernels) {
         dn__augment_row(cpu, input, augmentation, n, y, dn__scratch_of(job->plan, thread));
     } else {
@@ -15582,18 +15668,20 @@ static float dn__chart_curve(const dn__chart *chart, const dn_chart_point *point
 {
     const unsigned char *rgb = scores ? dn__score_ink : dn__loss_ink;
     float last = -1, from[2] = {0, 0};
-    for (const dn_chart_point *point = points; count > 0 && point < points + count; point++) {
-        float value = scores ? point->score : point->loss;
-        if (!dn__is_finite(value) || value < 0)
-            continue;
-        float height = scores ? value : (log10f(dn__maxf(value, FLT_MIN)) - chart->low) / (chart->high - chart->low);
-        const float to[2] = {dn__chart_x(chart, point->iteration), dn__chart_y(chart, height)};
-        dn__draw_line(chart, last < 0 ? to : from, to, .5f * chart->unit, rgb);
-        if (scores)
-            dn__draw_line(chart, to, to, 2 * chart->unit, rgb);
-        memcpy(from, to, sizeof from);
-        last = value;
-    }
+    if (count > 0)
+        for (const dn_chart_point *point = points; point < points + count; point++) {
+            float value = scores ? point->score : point->loss;
+            if (!dn__is_finite(value) || value < 0)
+                continue;
+            float height =
+                scores ? value : (log10f(dn__maxf(value, FLT_MIN)) - chart->low) / (chart->high - chart->low);
+            const float to[2] = {dn__chart_x(chart, point->iteration), dn__chart_y(chart, height)};
+            dn__draw_line(chart, last < 0 ? to : from, to, .5f * chart->unit, rgb);
+            if (scores)
+                dn__draw_line(chart, to, to, 2 * chart->unit, rgb);
+            memcpy(from, to, sizeof from);
+            last = value;
+        }
     return last;
 }
 
@@ -15607,10 +15695,13 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
     dn__rectangle plot = {(int)(50 * unit), (int)(24 * unit), image->width - (int)(36 * unit),
                           image->height - (int)(20 * unit)};
     dn__chart chart = {image, plot, unit, 0, 0, dn__max(iterations, 1)};
-    count = points ? count : 0;
+    if (!points)
+        count = 0;
     for (int i = 0; i < count; i++) {
-        least = points[i].loss > 0 ? dn__minf(least, points[i].loss) : least;
-        most = points[i].loss > 0 ? dn__maxf(most, points[i].loss) : most;
+        if (points[i].loss > 0)
+            least = dn__minf(least, points[i].loss);
+        if (points[i].loss > 0)
+            most = dn__maxf(most, points[i].loss);
         chart.iterations = dn__max(chart.iterations, points[i].iteration);
     }
     chart.low = floorf(log10f(dn__minf(dn__maxf(dn__minf(least, most), 1e-5f), 1e6f)));
@@ -15771,9 +15862,10 @@ static char *dn__tidy_label_line(char *line)
             *c = ' ';
     line = dn__cut_comment(line, 0);
     int decimal_commas = !strchr(line, '.') && strpbrk(line, " \t");
-    for (char *c = line; decimal_commas && *c; c++)
-        if (*c == ',' && dn__is_digit(c[1]))
-            *c = '.';
+    if (decimal_commas)
+        for (char *c = line; *c; c++)
+            if (*c == ',' && dn__is_digit(c[1]))
+                *c = '.';
     return line;
 }
 
@@ -15800,11 +15892,12 @@ static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *te
         DN__TRY(dn__add_label(loader, text, &numbers[5 * (size_t)i], error));
     if (labels || !count)
         return DN_OK;
-    dn__fail(&mistake, DN_ERROR_FORMAT, "%s:%d: \"%.40s\" %s; a label is five numbers: class, x, y, width and height",
+    dn__fail(&mistake, DN_ERROR_FORMAT, "%s:%d: \"%.40s\" %s; a label is five numbers: class, x, y, width and height%s",
              text->name, text->line, line,
              count < 0   ? "is not all numbers"
              : count < 5 ? "is too short"
-                         : "seems to be a polygon, so export boxes instead");
+                         : "seems to be a polygon, so export boxes instead",
+             dn__dash_advice(line));
     return dn__note_mistake(loader, &mistake, error);
 }
 
@@ -15852,8 +15945,11 @@ static int dn__next_label_path(const char *image, int *at, char path[DN__MAX_PAT
 {
     int stem = dn__stem_length(image), word = 0;
     int beside = *at < 0;
-    for (*at = beside ? stem : *at - 1; !beside && *at >= 0 && !(word = (int)dn__images_word_length(image + *at));)
-        --*at;
+    if (beside)
+        *at = stem;
+    else
+        while (!word && --*at >= 0)
+            word = (int)dn__images_word_length(image + *at);
     return *at >= 0 && snprintf(path, DN__MAX_PATH, "%.*s%s%.*s.txt", *at, image, beside ? "" : "labels",
                                 dn__max(stem - *at - word, 0), image + *at + word) < DN__MAX_PATH;
 }
@@ -15897,13 +15993,14 @@ DARKNET_API int dn_label_path(char *path, size_t size, const char *image)
 {
     char candidate[DN__MAX_PATH], best[DN__MAX_PATH] = "";
     int exists = 0, in_tree = 0;
-    for (int at = -1; path && image && !exists && dn__next_label_path(image, &at, candidate);) {
-        exists = dn__label_file_exists(candidate, at);
-        int is_first_tree = !exists && !in_tree && dn__in_labels_tree(candidate, at, image);
-        if (exists || is_first_tree || !*best)
-            dn__path_with(best, candidate, "");
-        in_tree |= is_first_tree;
-    }
+    if (path && image)
+        for (int at = -1; !exists && dn__next_label_path(image, &at, candidate);) {
+            exists = dn__label_file_exists(candidate, at);
+            int is_first_tree = !exists && !in_tree && dn__in_labels_tree(candidate, at, image);
+            if (exists || is_first_tree || !*best)
+                dn__path_with(best, candidate, "");
+            in_tree |= is_first_tree;
+        }
     return *best && (size_t)snprintf(path, size, "%s", best) < size ? exists : -1;
 }
 
@@ -15950,13 +16047,17 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
     size_t best = 0, second = 0;
     dn_label label = {dn__box(.5f, .5f, 1, 1), -1};
     for (int id = 0; id < words->count; id++)
-        for (const char *at = image; *words->items[id] && (at = strstr(at, words->items[id])) != NULL; at++) {
-            size_t evidence = dn__class_evidence(image, stem_end, at, strlen(words->items[id]));
-            size_t loser = evidence > best ? best : evidence;
-            second = id != label.class_id && loser > second ? loser : second;
-            label.class_id = evidence > best ? id : label.class_id;
-            best = evidence > best ? evidence : best;
-        }
+        if (*words->items[id])
+            for (const char *at = image; (at = strstr(at, words->items[id])) != NULL; at++) {
+                size_t evidence = dn__class_evidence(image, stem_end, at, strlen(words->items[id]));
+                size_t loser = evidence > best ? best : evidence;
+                if (id != label.class_id && loser > second)
+                    second = loser;
+                if (evidence > best)
+                    label.class_id = id;
+                if (evidence > best)
+                    best = evidence;
+            }
     if (best && best == second) {
         dn_error warning;
         dn__fail(&warning, DN_OK,
@@ -16076,7 +16177,8 @@ DARKNET_API dn_status dn_dataset_load(dn_dataset **dataset, const char *list, co
                                       dn_error *error)
 {
     static const dn_dataset_options defaults = {0, NULL, 0, 0, 0, NULL};
-    options = options ? options : &defaults;
+    if (!options)
+        options = &defaults;
     if (dataset)
         *dataset = NULL;
     if (!dataset || options->classes < 0)
@@ -16179,7 +16281,8 @@ static int dn__nearest_anchor(dn_box size, const dn_box *anchors, int count, flo
     *iou = 0;
     for (int i = 0; i < count; i++) {
         float fit = dn__iou(size, anchors[i]);
-        best = fit > *iou ? i : best;
+        if (fit > *iou)
+            best = i;
         *iou = dn__maxf(*iou, fit);
     }
     return best;
@@ -16359,6 +16462,9 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
         int layer = graph->grid_sources[g].layer, conv = layer - 1;
         while (conv >= 0 && strcmp(graph->layers[conv].type, "convolutional") != 0)
             conv--;
+        if (conv < 0)
+            return dn__fail(error, DN_ERROR_FORMAT, "%s: layer %d is a head, but no [convolutional] comes before it",
+                            cfg->parsed.name, layer);
         long long filters = (long long)head->boxes_per_cell * (head->channels_per_box - head->classes + classes);
         DN__TRY(dn__cfg_set_int(cfg, conv, "filters", filters, error));
         DN__TRY(dn__cfg_set_int(cfg, layer, "classes", classes, error));
@@ -16392,7 +16498,8 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
                                     dn_error *error)
 {
     static const dn_tailor_options defaults = {0, 0, 0};
-    options = options ? options : &defaults;
+    if (!options)
+        options = &defaults;
     if (!cfg || !dataset || options->classes < 0 || options->iterations < 0)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_cfg_tailor needs a cfg and a dataset, and no option may be negative");
@@ -16401,6 +16508,9 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
         for (int k = 0; k < dataset->items[i].sample.count; k++)
             highest_class = dn__max(highest_class, dataset->items[i].sample.labels[k].class_id);
     int classes = options->classes ? options->classes : dn__min(highest_class, DN__MAX_NUMBER) + 1;
+    if (classes <= highest_class)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the dataset has a label of class %d, so %d classes are too few",
+                        cfg->parsed.name, highest_class, classes);
     dn_net *before = NULL, *after = NULL;
     dn_status status = dn__build_edited(&before, cfg, error);
     if (!status)
@@ -16471,12 +16581,14 @@ static dn_status dn__agree(const dn_ranks *ranks, dn__rank_report *own, const ch
     for (int from = 0; from < ranks->count; from++) {
         dn__rank_report report = *own;
         DN__TRY(dn__broadcast(ranks, from, &report, sizeof report, error));
-        first = from ? first : report;
+        if (!from)
+            first = report;
         subdivisions = dn__max(subdivisions, report.subdivisions);
         ranks_on_device += from == ranks->rank || (report.device_id && report.device_id == own->device_id);
         if (report.outcome.status && !failure.status && from)
             dn__fail(&report.outcome, report.outcome.status, "rank %d: %.1000s", from, report.outcome.message);
-        failure = failure.status ? failure : report.outcome;
+        if (!failure.status)
+            failure = report.outcome;
         const char *subject = subjects;
         for (int i = 0; subject && !difference.status; i++, subject = dn__next_word(subject))
             if (report.checksums[i] != first.checksums[i])
@@ -16486,7 +16598,8 @@ static dn_status dn__agree(const dn_ranks *ranks, dn__rank_report *own, const ch
     }
     own->subdivisions = subdivisions;
     own->ranks_on_device = ranks_on_device;
-    failure = failure.status ? failure : difference;
+    if (!failure.status)
+        failure = difference;
     return failure.status ? dn__fail(error, failure.status, "%s", failure.message) : DN_OK;
 }
 
@@ -16742,7 +16855,8 @@ static int dn__nearest_label(const dn_sample *sample, const dn_detection *detect
         if (sample->labels[i].class_id != detection->class_id || (flag && label_flags[i] & flag))
             continue;
         float overlap = dn__iou(detection->box, sample->labels[i].box);
-        best = overlap > *iou ? i : best;
+        if (overlap > *iou)
+            best = i;
         *iou = dn__maxf(*iou, overlap);
     }
     return best;
@@ -16819,7 +16933,8 @@ static dn_detections dn__score_classification(dn__evaluation *e, int index, cons
         dn_detection prediction = {dn__box(.5f, .5f, 1, 1), e->top_classes[k].score, e->top_classes[k].class_id, 0, 1};
         e->top_detections[k] = prediction;
         for (int i = 0; i < sample->count; i++)
-            rank = sample->labels[i].class_id == prediction.class_id ? k : rank;
+            if (sample->labels[i].class_id == prediction.class_id)
+                rank = k;
     }
     ++*(rank ? &e->classes[e->top_classes->class_id].false_positives
              : &e->classes[e->top_classes->class_id].true_positives);
@@ -16881,14 +16996,15 @@ static void dn__compute_map(dn__evaluation *e)
         class_metrics->average_precision =
             dn__average_precision(matches, end - first, 0, DN__TRUE_POSITIVE, class_metrics->labels, e->options.points);
         m->score += class_metrics->average_precision / m->classes;
-        for (int level = 0; e->options.coco && class_metrics->labels && level < DN__COCO_THRESHOLDS; level++) {
-            double part = dn__average_precision(matches, end - first, DN__COCO_COUNTED, DN__COCO_TRUE_POSITIVE << level,
-                                                class_metrics->labels, 101) /
-                          labelled;
-            m->coco_ap += part / DN__COCO_THRESHOLDS;
-            m->coco_ap50 += level == 0 ? part : 0;
-            m->coco_ap75 += level == 5 ? part : 0;
-        }
+        if (e->options.coco && class_metrics->labels)
+            for (int level = 0; level < DN__COCO_THRESHOLDS; level++) {
+                double part = dn__average_precision(matches, end - first, DN__COCO_COUNTED,
+                                                    DN__COCO_TRUE_POSITIVE << level, class_metrics->labels, 101) /
+                              labelled;
+                m->coco_ap += part / DN__COCO_THRESHOLDS;
+                m->coco_ap50 += level == 0 ? part : 0;
+                m->coco_ap75 += level == 5 ? part : 0;
+            }
     }
 }
 
@@ -17044,9 +17160,12 @@ static dn_status dn__resolve_evaluate_options(dn__evaluation *e, dn_error *error
                         options->difficult->name, options->difficult->count, e->dataset->count, e->dataset->name);
     if (options->detect)
         e->detect = *options->detect;
-    e->detect.threshold = e->detect.threshold ? e->detect.threshold : .005f;
-    options->iou = options->iou ? options->iou : .5f;
-    options->threshold = options->threshold ? options->threshold : .25f;
+    if (!e->detect.threshold)
+        e->detect.threshold = .005f;
+    if (!options->iou)
+        options->iou = .5f;
+    if (!options->threshold)
+        options->threshold = .25f;
     options->top = dn__clamp(options->top, 1, e->net->info.classes);
     return DN_OK;
 }
@@ -17244,7 +17363,8 @@ static void dn__choose_sources(dn__train_example *example, const dn__augment_opt
         example->indices[i] =
             (int)(((uint64_t)dn__random_below(rng, dataset_size) + frame_offset) % (uint64_t)dataset_size);
     example->colour_rng = dn__hash64(~*rng + (options->views_differ_in_colour ? view : 0));
-    *rng = options->views_differ_in_geometry && view ? dn__hash64(*rng - view) : *rng;
+    if (options->views_differ_in_geometry && view)
+        *rng = dn__hash64(*rng - view);
 }
 
 /* Gives each patch its colour jitter and its rectangle of the input: all of it, a quadrant of a mosaic, or cutmix's
@@ -17641,8 +17761,9 @@ static void dn__loader_start(dn__data_loader *loader, const dn__augment_options 
     loader->thread.main = dn__loader_main;
     loader->thread.argument = loader;
     loader->is_running = misses && dn__thread_start(&loader->thread);
-    for (int task = 0; !loader->is_running && task < 4 * loader->count; task++)
-        dn__fetch_task(loader, task, 0);
+    if (!loader->is_running)
+        for (int task = 0; task < 4 * loader->count; task++)
+            dn__fetch_task(loader, task, 0);
 }
 
 /* Waits for the background decoding, if any is running. */
@@ -17666,7 +17787,8 @@ static unsigned char *dn__device_cache_alloc(dn__data_loader *loader, dn_net *ne
             return NULL;
         void **blocks =
             (void **)dn__grow(loader->arena, (void *)loader->device_blocks, loader->device_block_count, sizeof *blocks);
-        loader->device_blocks = blocks ? blocks : loader->device_blocks;
+        if (blocks)
+            loader->device_blocks = blocks;
         if (!blocks || net->backend->allocate(&net->plan, size, &blocks[loader->device_block_count], NULL)) {
             loader->device_budget = 0;
             return NULL;
@@ -17757,8 +17879,9 @@ static void dn__loader_close(dn__data_loader *loader, dn_net *net)
     dn__loader_join(loader);
     dn__thread_pool_close(&loader->pool);
     dn__free_uncached_sources(loader);
-    for (int i = 0; loader->cache && i < loader->dataset->count; i++)
-        dn__release(loader->cache[i].image.memory);
+    if (loader->cache)
+        for (int i = 0; i < loader->dataset->count; i++)
+            dn__release(loader->cache[i].image.memory);
     for (int i = 0; i < loader->device_block_count; i++)
         net->backend->release(&net->plan, loader->device_blocks[i]);
 }
@@ -17851,13 +17974,15 @@ static void dn__read_schedule(dn__builder *b, int last_head, dn__schedule *s)
     s->size_step = dn__int(b, "resize_step");
     s->size_factor =
         last_head < 0 ? -(float)dn__int(b, "random") : dn__real_in(dn__select_layer(b, last_head), "random", 0, 16);
-    s->size_factor = s->size_factor == 1 ? 1.4f : s->size_factor;
+    if (s->size_factor == 1)
+        s->size_factor = 1.4f;
     s->last_statistics_only = -1;
     s->layer_count = b->graph->layer_count;
     for (int layer = 0; layer < s->layer_count; layer++) {
         int until = dn__int(dn__select_layer(b, layer), "stopbackward");
         s->stop_backward_until[layer] = until == 1 ? INT_MAX : until;
-        s->last_statistics_only = dn__int(b, "train_only_bn") ? layer : s->last_statistics_only;
+        if (dn__int(b, "train_only_bn"))
+            s->last_statistics_only = layer;
     }
 }
 
@@ -18164,8 +18289,9 @@ static dn_status dn__repack_weights(dn_trainer *t, dn_error *error)
         const dn__parameter *p = &t->inference_net->graph.parameters[i + 1];
         size_t length = (size_t)p->row_length, bytes = p->binary ? p->rows * length * sizeof(float) : 0;
         DN__TRY(dn__download(t, t->parameters.binarized, t->train.values + p->offset, bytes, error));
-        for (int row = 0; p->binary && row < p->rows; row++)
-            dn__binarize(t->parameters.binarized + row * length, t->parameters.binarized + row * length, length);
+        if (p->binary)
+            for (int row = 0; row < p->rows; row++)
+                dn__binarize(t->parameters.binarized + row * length, t->parameters.binarized + row * length, length);
         DN__TRY(
             dn__upload(t, t->train.values + t->parameters.floats + p->offset, t->parameters.binarized, bytes, error));
     }
@@ -18247,9 +18373,10 @@ static dn_status dn__measure_phase(dn_trainer *t, dn__phase phase, size_t *overh
     dn_net *net = NULL;
     dn_status status = dn__plan_training_net(t, &net, phase, 0, error);
     if (!status) {
-        t->training.bytes =
-            dn__training_net_bytes(net) > t->training.bytes ? dn__training_net_bytes(net) : t->training.bytes;
-        *overhead = net->plan.overhead_bytes > *overhead ? net->plan.overhead_bytes : *overhead;
+        if (dn__training_net_bytes(net) > t->training.bytes)
+            t->training.bytes = dn__training_net_bytes(net);
+        if (net->plan.overhead_bytes > *overhead)
+            *overhead = net->plan.overhead_bytes;
         t->train.loss_count = net->graph.loss_count;
         t->parameters.statistic_floats = (size_t)net->graph.statistic_floats;
         t->training.class_weight_count = net->graph.class_weight_count;
@@ -18286,7 +18413,8 @@ static dn_status dn__measure_memory(dn_trainer *t, int evaluation_batch, dn_erro
     }
     if (status && status != DN_ERROR_FORMAT)
         return status;
-    t->training.largest = status ? base : t->training.largest;
+    if (status)
+        t->training.largest = base;
     float zoom = t->augment.is_detector ? 1 : dn__maxf(dn__maxf(t->augment.crop_range[0], t->augment.crop_range[1]), 1);
     t->loader.max_pixels = (size_t)fmin((double)DN__MAX_OVERSAMPLING * t->training.largest.width *
                                             t->training.largest.height * zoom * zoom,
@@ -18304,7 +18432,8 @@ static void dn__set_memory_budget(dn_trainer *t, size_t free_bytes)
     t->memory.budget_bytes = t->options.memory_limit && (!free_bytes || t->options.memory_limit < free_bytes)
                                  ? t->options.memory_limit
                                  : free_bytes;
-    t->memory.budget_bytes = t->memory.budget_bytes ? t->memory.budget_bytes : DN__TOO_MUCH - 1;
+    if (!t->memory.budget_bytes)
+        t->memory.budget_bytes = DN__TOO_MUCH - 1;
 }
 
 /* Plans the inference network a first time, which decides between the GPU and the CPU, and tells how much memory there
@@ -18354,12 +18483,14 @@ static dn_status dn__fit_subdivisions(dn_trainer *t, dn_error *error)
         t->feed.images = t->train.sequences * t->train.time_steps;
         if (sequences % p->subdivisions || p->subdivisions % t->ranks.count || t->train.sequences > DN__MAX_BATCH)
             continue;
-        asked = asked ? asked : p->subdivisions;
+        if (!asked)
+            asked = p->subdivisions;
         dn_status status = dn__measure_lean_if_needed(t, error);
         if (status == DN_ERROR_UNSUPPORTED && t->train.sequences > 1) /* a tensor is too large for the backend */
             continue;
         DN__TRY(status);
-        first_mib = first_mib ? first_mib : (p->memory_bytes >> 20) + 1;
+        if (!first_mib)
+            first_mib = (p->memory_bytes >> 20) + 1;
         if (p->memory_bytes <= t->memory.budget_bytes)
             break;
         if (t->train.sequences == 1)
@@ -18500,8 +18631,10 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     dn__read_schedule(dn__select_layer(b, -1), last_head, &t->schedule);
     DN__TRY(b->status);
     DN__TRY(dn__check_training_setup(t, b));
-    t->schedule.size_factor = t->loader.dataset ? t->schedule.size_factor : 0;
-    t->schedule.iterations = t->fixed ? 0 : t->schedule.iterations;
+    if (!t->loader.dataset)
+        t->schedule.size_factor = 0;
+    if (t->fixed)
+        t->schedule.iterations = 0;
     train->max_labels = t->augment.max_labels =
         dn__clamp(4 * (t->loader.dataset ? t->loader.dataset->max_labels : 0), 1, t->augment.max_labels);
     train->chunk_count = dn__make_param_chunks(t, b, NULL);
@@ -18533,8 +18666,10 @@ static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file,
     int first_training_layer = t->fixed ? INT_MAX : dn__stop_layer_at(&t->schedule, p->iteration + 1);
     for (const dn_parameter *item = t->parameters.host.items;
          item < t->parameters.host.items + t->parameters.host.count; item++)
-        for (int c = 0; item->role == DN_VARIANCES && item->layer < first_training_layer && c < item->rows; c++)
-            item->values[c] = item->layer >= t->parameters.host.loaded && item->values[c] == 0 ? 1 : item->values[c];
+        if (item->role == DN_VARIANCES && item->layer < first_training_layer)
+            for (int c = 0; c < item->rows; c++)
+                if (item->layer >= t->parameters.host.loaded && item->values[c] == 0)
+                    item->values[c] = 1;
     return DN_OK;
 }
 
@@ -18680,7 +18815,8 @@ static dn_status dn__adopt_weights(dn_trainer *t, dn_error *error)
     for (dn_parameter *p = (dn_parameter *)t->parameters.host.memory;
          p < t->parameters.host.items + t->parameters.host.count; p++) {
         size_t floats = graph->parameters[p - t->parameters.host.items + 1].binary ? (size_t)p->rows * p->columns : 0;
-        binary_floats = floats > binary_floats ? floats : binary_floats;
+        if (floats > binary_floats)
+            binary_floats = floats;
         p->transposed &= strstr(graph->layers[p->layer].type, "convolutional") != NULL;
         p->unsaved_rows = 0;
     }
@@ -18834,8 +18970,10 @@ static dn_status dn__gather_loss_stats(dn_trainer *t, dn_error *error)
  * iteration's weights can be saved. */
 static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, dn_error *error)
 {
-    status = status ? status : dn__merge_running_statistics(t, error);
-    status = status ? status : dn__gather_loss_stats(t, error);
+    if (!status)
+        status = dn__merge_running_statistics(t, error);
+    if (!status)
+        status = dn__gather_loss_stats(t, error);
     if (!status && t->parallel.sync.communicator)
         status = t->inference_net->backend->training->collective->wait(t->parallel.sync.communicator,
                                                                        &t->inference_net->plan, error);
@@ -19026,8 +19164,9 @@ static void dn__report_losses(dn_trainer *t)
 static dn_status dn__diverged(const dn_trainer *t, const char *what, int iteration, dn_error *error)
 {
     int is_unlimited = 0;
-    for (int i = 0; t->augment.is_detector && i < t->progress.loss_count; i++)
-        is_unlimited |= t->training.net->graph.loss_configs[i].max_delta == FLT_MAX;
+    if (t->augment.is_detector)
+        for (int i = 0; i < t->progress.loss_count; i++)
+            is_unlimited |= t->training.net->graph.loss_configs[i].max_delta == FLT_MAX;
     return dn__fail(
         error, DN_ERROR_DIVERGED,
         "%s: %s NaN or infinity at iteration %d; try a lower learning_rate, a longer burn_in or a larger batch%s",
@@ -19238,22 +19377,23 @@ static dn_status dn__transfer_optimizer_arrays(dn_trainer *t, uint32_t arrays, d
     dn_status status = chunk ? DN_OK : dn__out_of_memory(error, DN__CHUNK_FLOATS * sizeof *chunk);
     uint64_t offset = sizeof(dn__state_header);
     for (int i = 0; i < 4; i++)
-        for (size_t first = 0; arrays >> i & 1 && !status && first < t->parameters.floats; first += DN__CHUNK_FLOATS) {
-            size_t count =
-                t->parameters.floats - first < DN__CHUNK_FLOATS ? t->parameters.floats - first : DN__CHUNK_FLOATS;
-            size_t bytes = count * sizeof *chunk;
-            float *array = dn__optimizer_array(&t->train, i);
-            status = writer ? dn__download(t, chunk, array + first, bytes, error)
-                            : dn__read_at(reader, offset, chunk, bytes, error);
-            if (status)
-                break;
-            if (writer)
-                dn__write(writer, chunk, bytes);
-            else if (array)
-                status = dn__upload(t, array + first, chunk, bytes, error);
-            *sum = dn__checksum(*sum, chunk, count);
-            offset += bytes;
-        }
+        if (arrays >> i & 1)
+            for (size_t first = 0; !status && first < t->parameters.floats; first += DN__CHUNK_FLOATS) {
+                size_t count =
+                    t->parameters.floats - first < DN__CHUNK_FLOATS ? t->parameters.floats - first : DN__CHUNK_FLOATS;
+                size_t bytes = count * sizeof *chunk;
+                float *array = dn__optimizer_array(&t->train, i);
+                status = writer ? dn__download(t, chunk, array + first, bytes, error)
+                                : dn__read_at(reader, offset, chunk, bytes, error);
+                if (status)
+                    break;
+                if (writer)
+                    dn__write(writer, chunk, bytes);
+                else if (array)
+                    status = dn__upload(t, array + first, chunk, bytes, error);
+                *sum = dn__checksum(*sum, chunk, count);
+                offset += bytes;
+            }
     dn__release(chunk);
     return status;
 }
@@ -19363,7 +19503,8 @@ static dn_status dn__save_ema(dn_trainer *t, const char *path, dn_error *error)
     }
     average.seen = t->progress.seen;
     memcpy(average.version, t->parameters.host.version, sizeof average.version);
-    status = status ? status : dn_weights_save(&average, path, 0, error);
+    if (!status)
+        status = dn_weights_save(&average, path, 0, error);
     dn_weights_free(&average);
     return status;
 }
@@ -19560,7 +19701,8 @@ static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__
     dn_ranks ranks;
     dn__rank_report report = {*opened, {0}, 0, 0, 0};
     dn_error *outcome = &report.outcome;
-    options = options ? options : &defaults;
+    if (!options)
+        options = &defaults;
     DN__TRY(dn__resolve_ranks(&ranks, options->ranks, error));
     if (!outcome->status && !dn__trainer_new(&t, dataset, options, &ranks, outcome))
         outcome->status = dn__trainer_plan(t, files, options, outcome);
@@ -19979,11 +20121,12 @@ DARKNET_API image load_image_color(const char *path, int w, int h) { return load
 
 DARKNET_API void rgbgr_image(image im)
 {
-    for (size_t i = 0, pixels = (size_t)im.w * im.h; im.c >= 3 && i < pixels; i++) {
-        float red = im.data[i];
-        im.data[i] = im.data[2 * pixels + i];
-        im.data[2 * pixels + i] = red;
-    }
+    if (im.c >= 3)
+        for (size_t i = 0, pixels = (size_t)im.w * im.h; i < pixels; i++) {
+            float red = im.data[i];
+            im.data[i] = im.data[2 * pixels + i];
+            im.data[2 * pixels + i] = red;
+        }
 }
 
 /* Darknet's resize, into the centre of another image. */
@@ -19991,20 +20134,21 @@ static void dn__legacy_paste(image to, image from, int w, int h)
 {
     float across = w > 1 ? (float)(from.w - 1) / (float)(w - 1) : 0,
           down = h > 1 ? (float)(from.h - 1) / (float)(h - 1) : 0;
-    for (size_t c = 0; from.data && from.w > 0 && from.h > 0 && c < (size_t)to.c; c++)
-        for (int y = 0; y < h; y++) {
-            int row = (int)fminf((float)y * down, (float)(from.h - 1));
-            const float *upper = from.data + (c * from.h + row) * from.w,
-                        *lower = upper + (row + 1 < from.h ? from.w : 0);
-            float *out = to.data + (c * to.h + (to.h - h) / 2 + y) * to.w + (to.w - w) / 2,
-                  dy = (float)y * down - (float)row;
-            for (int x = 0; x < w; x++) {
-                int left = (int)((float)x * across), right = left + 1 < from.w ? left + 1 : (left = from.w - 1);
-                float first = upper[left] + (lower[left] - upper[left]) * dy,
-                      second = upper[right] + (lower[right] - upper[right]) * dy;
-                out[x] = first + (second - first) * ((float)x * across - (float)left);
+    if (from.data && from.w > 0 && from.h > 0)
+        for (size_t c = 0; c < (size_t)to.c; c++)
+            for (int y = 0; y < h; y++) {
+                int row = (int)fminf((float)y * down, (float)(from.h - 1));
+                const float *upper = from.data + (c * from.h + row) * from.w,
+                            *lower = upper + (row + 1 < from.h ? from.w : 0);
+                float *out = to.data + (c * to.h + (to.h - h) / 2 + y) * to.w + (to.w - w) / 2,
+                      dy = (float)y * down - (float)row;
+                for (int x = 0; x < w; x++) {
+                    int left = (int)((float)x * across), right = left + 1 < from.w ? left + 1 : (left = from.w - 1);
+                    float first = upper[left] + (lower[left] - upper[left]) * dy,
+                          second = upper[right] + (lower[right] - upper[right]) * dy;
+                    out[x] = first + (second - first) * ((float)x * across - (float)left);
+                }
             }
-        }
 }
 
 /* The size of an image in a letterbox. */
@@ -20040,8 +20184,9 @@ DARKNET_API image letterbox_image(image im, int w, int h)
 
 DARKNET_API void free_ptrs(void **items, int count)
 {
-    for (int i = 0; items && i < count; i++)
-        free(items[i]);
+    if (items)
+        for (int i = 0; i < count; i++)
+            free(items[i]);
     free((void *)items);
 }
 
@@ -20242,8 +20387,9 @@ static float *dn__legacy_run_image(network *net, image im, image (*fit)(image, i
     if (im.w == network_width(net) && im.h == network_height(net) && !to_grey)
         return dn__legacy_run(net, im.data, 1);
     image input = fit(im, network_width(net), network_height(net));
-    for (size_t i = 0, plane = (size_t)input.w * input.h; to_grey && i < plane; i++)
-        input.data[i] = .299f * input.data[i] + .587f * input.data[plane + i] + .114f * input.data[2 * plane + i];
+    if (to_grey)
+        for (size_t i = 0, plane = (size_t)input.w * input.h; i < plane; i++)
+            input.data[i] = .299f * input.data[i] + .587f * input.data[plane + i] + .114f * input.data[2 * plane + i];
     float *outputs = dn__legacy_run(net, input.data, 1);
     free_image(input);
     return outputs;
@@ -20268,19 +20414,21 @@ DARKNET_API float *network_predict_image(network *net, image im)
 
 DARKNET_API void free_detections(detection *dets, int count)
 {
-    for (int i = 0; dets && i < count; i++) {
-        free(dets[i].prob);
+    if (dets)
+        for (int i = 0; i < count; i++) {
+            free(dets[i].prob);
 #if DN__FORK != DN_LEGACY_PJREDDIE
-        free(dets[i].embeddings);
+            free(dets[i].embeddings);
 #endif
-    }
+        }
     free(dets);
 }
 
 DARKNET_API void free_batch_detections(det_num_pair *pairs, int count)
 {
-    for (int i = 0; pairs && i < count; i++)
-        free_detections(pairs[i].dets, pairs[i].num);
+    if (pairs)
+        for (int i = 0; i < count; i++)
+            free_detections(pairs[i].dets, pairs[i].num);
     free(pairs);
 }
 
@@ -20338,9 +20486,10 @@ static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_r
     dn_detection *items = (dn_detection *)dn__legacy_new(found.count, sizeof *items);
     det_num_pair pair = {0, items ? (detection *)dn__legacy_new(found.count, sizeof(detection)) : NULL};
     int count = 0;
-    for (int i = 0; pair.dets && i < found.count; i++)
-        if (!net->skipped[found.items[i].class_id])
-            items[count++] = found.items[i];
+    if (pair.dets)
+        for (int i = 0; i < found.count; i++)
+            if (!net->skipped[found.items[i].class_id])
+                items[count++] = found.items[i];
     if (count)
         qsort(items, (size_t)count, sizeof *items, dn__legacy_by_box);
     for (int i = 0; i < count; i++) {
@@ -20740,10 +20889,12 @@ DN__KERNEL void dn__activate_vectors(float *out, const float *in, size_t vectors
     default: break;
     }
     float slope = dn__negative_slope(activation);
-    for (size_t i = 0; slope >= 0 && i < floats; i += DN__LANES)
-        dn__store(out + i, dn__leaky(dn__load(in + i), dn__splat(slope)));
-    for (size_t i = 0; slope < 0 && i < floats; i++)
-        out[i] = dn__activate(activation, in[i]);
+    if (slope >= 0)
+        for (size_t i = 0; i < floats; i += DN__LANES)
+            dn__store(out + i, dn__leaky(dn__load(in + i), dn__splat(slope)));
+    if (slope < 0)
+        for (size_t i = 0; i < floats; i++)
+            out[i] = dn__activate(activation, in[i]);
 }
 
 /* out = alpha * a + beta * b */
@@ -20939,10 +21090,12 @@ DN__KERNEL void dn__im2col_planar(const dn__window_args *s, int tap, int first_p
         int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0, i = 0;
         int at = inside ? row * w + column : -1,
             whole = stride <= 2 && at >= 0 && at + stride * (count + DN__LANES) <= size ? count : 0;
-        for (; stride == 1 && i < whole; i += DN__LANES)
-            dn__store(out + i, dn__load(in + at + i));
-        for (; stride == 2 && i < whole; i += DN__LANES)
-            dn__store(out + i, dn__evens(dn__load(in + at + 2 * i), dn__load(in + at + 2 * i + DN__LANES)));
+        if (stride == 1)
+            for (; i < whole; i += DN__LANES)
+                dn__store(out + i, dn__load(in + at + i));
+        if (stride == 2)
+            for (; i < whole; i += DN__LANES)
+                dn__store(out + i, dn__evens(dn__load(in + at + 2 * i), dn__load(in + at + 2 * i + DN__LANES)));
         for (; i < count; i++)
             out[i] = (unsigned)(column + i * stride) < (unsigned)inside ? in[at + i * stride] : 0;
         for (i = 0; i < count && column + i * stride < 0; i++)
@@ -21023,12 +21176,13 @@ DN__KERNEL void dn__depthwise(const dn__window_args *s, const float *weights, co
             dn__vec sum = dn__load(biases);
             for (int i = 0; i < s->y.size; i++) {
                 int row = dn__tap_input(&s->y, y, i);
-                for (int j = 0; row >= 0 && row < s->h && j < size; j++) {
-                    int column = dn__tap_input(&s->x, x, j);
-                    if (column >= 0 && column < s->w)
-                        sum = dn__fma(dn__load(s->in + ((size_t)(row - s->in_top) * s->w + column) * DN__LANES),
-                                      dn__load(weights + ((size_t)i * size + j) * DN__LANES), sum);
-                }
+                if (row >= 0)
+                    for (int j = 0; row < s->h && j < size; j++) {
+                        int column = dn__tap_input(&s->x, x, j);
+                        if (column >= 0 && column < s->w)
+                            sum = dn__fma(dn__load(s->in + ((size_t)(row - s->in_top) * s->w + column) * DN__LANES),
+                                          dn__load(weights + ((size_t)i * size + j) * DN__LANES), sum);
+                    }
             }
             dn__store(out, dn__leaky(sum, dn__splat(slope)));
         }
@@ -21380,13 +21534,15 @@ DN__KERNEL void dn__pool_backward(const dn__window_args *args, const float *delt
                      end = first + rows * row_floats;
         dn__vec remaining = dn__mul(dn__load(delta), dn__splat(mean ? scale / (float)(rows * columns) : 1));
         dn__vec most = dn__splat(-FLT_MAX);
-        for (size_t row = first; !mean && row < end; row += row_floats)
-            for (size_t at = row; at < row + (size_t)columns * DN__LANES; at += DN__LANES)
-                most = dn__greater(most, dn__load(s.in + at));
+        if (!mean)
+            for (size_t row = first; row < end; row += row_floats)
+                for (size_t at = row; at < row + (size_t)columns * DN__LANES; at += DN__LANES)
+                    most = dn__greater(most, dn__load(s.in + at));
         for (size_t row = first; row < end; row += row_floats)
             for (size_t at = row; at < row + (size_t)columns * DN__LANES; at += DN__LANES) {
                 dn__vec part = mean ? remaining : dn__if_above(most, dn__load(s.in + at), zero, remaining);
-                remaining = mean ? remaining : dn__sub(remaining, part);
+                if (!mean)
+                    remaining = dn__sub(remaining, part);
                 dn__store(out + at, dn__add(dn__load(out + at), part));
             }
     }
@@ -21469,10 +21625,12 @@ DN__KERNEL void dn__activate_backward(float *out, const float *delta, const floa
     default: break;
     }
     float slope = dn__negative_slope(activation);
-    for (size_t i = 0; slope >= 0 && i < floats; i += DN__LANES)
-        dn__store(out + i, dn__leaky_delta(dn__load(delta + i), dn__load(x + i), dn__splat(slope)));
-    for (size_t i = 0; slope < 0 && i < floats; i++)
-        out[i] = delta[i] * dn__activation_derivative(activation, x[i]);
+    if (slope >= 0)
+        for (size_t i = 0; i < floats; i += DN__LANES)
+            dn__store(out + i, dn__leaky_delta(dn__load(delta + i), dn__load(x + i), dn__splat(slope)));
+    if (slope < 0)
+        for (size_t i = 0; i < floats; i++)
+            out[i] = delta[i] * dn__activation_derivative(activation, x[i]);
 }
 
 /* Inverted dropout of consecutive pixels of one block. `index` numbers the first value for dn__dropout_draw, and rises
