@@ -146,7 +146,7 @@ typedef struct dn_error {
     char message[1020]; /* one line: the file, the line, the cause and the fix */
 } dn_error;
 
-/* The library's only ways into its host. Objects keep a copy, and clones their source's. */
+/* Callbacks for memory, warnings and cancellation. Objects keep a copy, and clones their source's. */
 typedef struct dn_hooks {
     void *(*allocate)(void *user, size_t bytes); /* default malloc. May return NULL; any alignment will do */
     void (*release)(void *user, void *memory);   /* default free. Set both or neither */
@@ -198,7 +198,7 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
 DARKNET_API void dn_image_free(dn_image *image);
 /* Stretches an image, as detection does, to planes of floats from 0 to 1, as dn_forward takes them: 1 or 3. */
 DARKNET_API dn_status dn_image_to_planes(const dn_image *image, dn_shape shape, float *planes, dn_error *error);
-/* The other way, with values clipped. The image is for dn_image_free. */
+/* Makes an image from such planes, with the values clipped. Free it with dn_image_free. */
 DARKNET_API dn_status dn_image_from_planes(dn_image *image, dn_shape shape, const float *planes, const dn_hooks *hooks,
                                            dn_error *error);
 
@@ -216,7 +216,7 @@ DARKNET_API dn_status dn_backend_describe(const dn_backend *backend, int device,
 
 typedef enum dn_isa {
     DN_ISA_BEST,
-    DN_ISA_PLAIN, /* no vectors, no fusion: each op as it is defined. Slow; the judge of the others */
+    DN_ISA_PLAIN, /* no vectors, no fusion: each op as it is defined. Slow; the reference for the others */
     DN_ISA_PORTABLE,
     DN_ISA_NEON,
     DN_ISA_AVX2,
@@ -258,7 +258,7 @@ typedef struct dn_options {
 /* The weights must fit the cfg exactly. They may be NULL for a dry run. */
 DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *weights, const dn_options *options,
                                   dn_error *error);
-/* The same from the two files' contents, which are not needed afterwards. */
+/* dn_net_load from the two files' contents, which are not needed afterwards. */
 DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t cfg_bytes, const void *weights,
                                          size_t weights_bytes, const dn_options *options, dn_error *error);
 /* Makes another network over the same weights, for another thread, size or batch. The options may change the width,
@@ -356,7 +356,7 @@ typedef struct dn_detect_options {
     dn_nms nms;
     dn_fit fit;
     float hierarchy; /* with a tree of classes, a box gets the deepest that is likelier than this; default 0.5 */
-    /* Above 0, the image is also searched in overlapping squares of so many pixels, for objects that are too small
+    /* Above 0, detection also runs on overlapping squares of so many pixels, for objects that are too small
      * in the whole. Boxes that their edges cut are joined. Such a call may allocate, and gives no embeddings. */
     int tile;
     float tile_overlap; /* as a fraction of a tile; default 0.2 */
@@ -371,7 +371,7 @@ typedef struct dn_detection {
     float score;
     int class_id;
     int box_id;       /* a box that scores in several classes gives several detections with one box_id */
-    float objectness; /* how sure the head is that the box holds anything; the score includes it */
+    float objectness; /* the head's confidence that the box holds any object; the score includes it */
 } dn_detection;
 
 typedef struct dn_detections {
@@ -380,10 +380,11 @@ typedef struct dn_detections {
     int truncated; /* over 131,072 candidates passed the threshold, so only the best of them were considered */
 } dn_detections;
 
-/* Resizes, runs, decodes and suppresses. After a failure, `found` is empty. */
+/* Inference on one image: resizes it, runs the network, decodes the boxes and applies NMS. After a failure, `found` is
+ * empty. */
 DARKNET_API dn_status dn_detect(dn_net *net, const dn_image *image, const dn_detect_options *options,
                                 dn_detections *found, dn_error *error);
-/* The same for `count` images of any sizes, up to the network's batch. Fills found[0] to found[count - 1]. */
+/* dn_detect for `count` images of any sizes, up to the network's batch. Fills found[0] to found[count - 1]. */
 DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int count, const dn_detect_options *options,
                                       dn_detections *found, dn_error *error);
 
@@ -392,7 +393,7 @@ DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int c
 DARKNET_API dn_status dn_decode(dn_net *net, int index, const dn_detect_options *options, dn_detections *found,
                                 dn_error *error);
 
-/* Lends the embedding_size values that describe a detection in image `index` of the last run, until the next such. */
+/* Lends the embedding_size values of a detection in image `index` of the last run, until the next such call. */
 DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detection *detection, const float **values,
                                        dn_error *error);
 
@@ -629,7 +630,7 @@ typedef struct dn_evaluate_options {
      * with the metrics of the images so far. */
     int (*visit)(void *user, int index, const dn_image *image, const dn_detections *found);
     void *user;
-    const dn_ranks *ranks; /* each judges, and visits, a stretch of the images; all get the metrics of the whole */
+    const dn_ranks *ranks; /* each evaluates and visits a range of the images; all get the metrics of the whole */
 } dn_evaluate_options;
 
 typedef struct dn_class_metrics {
@@ -641,7 +642,7 @@ typedef struct dn_metrics {
     double score;     /* Darknet's mAP, over all classes; of a classifier, the share of images that it gets right */
     double top_score; /* of a classifier: the share whose class is among the `top` */
     double coco_ap, coco_ap50, coco_ap75;
-    int pictures, unreadable; /* the second kind is logged, and counts as giving no detections */
+    int pictures, unreadable; /* images evaluated; unreadable ones are logged, and give no detections */
     int detections, labels, true_positives, false_positives;
     double mean_iou; /* of the true and false positives, with the false ones as 0 */
     const dn_class_metrics *per_class;
@@ -667,44 +668,44 @@ typedef struct dn_train_options {
     int clear;          /* start at iteration 0, whatever the weights have seen */
     size_t cache_bytes; /* for decoded images; default 1 GiB, or on a GPU half of what training leaves free */
     int layers;         /* above 0, the network ends after so many, in a [cost] of type sse instead of its own losses */
-    int fixed; /* nothing learns, and all layers act as outside training, on the network's batch: for input deltas */
+    int fixed;          /* no updates; all layers act as in inference, on the network's batch: for input gradients */
     /* Each takes its share of the subdivisions, and all hold the same weights. Only rank 0 can save a checkpoint.
      * Loading fails on all or on none. */
     const dn_ranks *ranks;
 } dn_train_options;
 
-/* What one head, softmax or cost made of the last iteration. */
+/* The loss of one head, softmax or cost layer in the last iteration. */
 typedef struct dn_loss {
     int layer;
     const char *kind;     /* of a head, the loss of its boxes: "mse", "iou", "giou", "diou" or "ciou"; or else NULL */
     float normalizers[3]; /* a head's, for the box, the objectness and the classes */
     float loss, box_loss; /* for each image; the second is a part of the first */
-    float mean_iou;       /* of the slots that had a label to learn, */
-    int positives;        /* and their number */
+    float mean_iou;       /* of the predictions that were assigned a label */
+    int positives;        /* the number of those predictions */
 } dn_loss;
 
 typedef struct dn_progress {
     int iteration, iterations; /* those done, and max_batches; a classifier with 0 never finishes */
     int finished;
     int burn_in;
-    int batch, subdivisions; /* images in an iteration, and the passes that they take on all ranks */
+    int batch, subdivisions; /* images in an iteration, and its micro-batches on all ranks together */
     int width, height;       /* of the last iteration */
     uint64_t seen, seed;
     float loss, average_loss, rate; /* as Darknet reports them */
     const dn_loss *losses;
     int loss_count;
-    int averaging;                   /* a running mean of the weights exists, as the cfg sets ema_alpha */
-    double best_score;               /* that dn_trainer_keep_best has met; -1 before the first */
+    int averaging;                   /* an EMA of the weights exists, as the cfg sets ema_alpha */
+    double best_score;               /* the highest given to dn_trainer_keep_best; -1 before the first */
     double seconds, waiting_seconds; /* that the last iteration took, and of those, that it waited for images */
     const char *device_name;
     const dn_backend *backend;
     dn_precision precision;
     size_t memory_bytes, cached_bytes; /* that training and evaluation took at the start; that images take by now */
     int unreadable;                    /* images that were logged and left out */
-    dn_shape input;                    /* what dn_trainer_feed takes for each sample, */
-    int targets;                       /* and the values that it must be taught */
+    dn_shape input;                    /* the shape of each sample for dn_trainer_feed */
+    int targets;                       /* the number of target values for each sample */
     int time_steps;                    /* samples in a sequence. `batch` counts samples */
-    const char *link;                  /* what sums the ranks' deltas, if their own function does not: "NCCL" */
+    const char *link;                  /* "NCCL" if that all-reduces the gradients; NULL if dn_ranks.sum does */
 } dn_progress;
 
 /* `weights` may be NULL, a backbone, a model with other classes, or a checkpoint to resume from. The dataset must
@@ -720,9 +721,9 @@ DARKNET_API const dn_progress *dn_trainer_progress(const dn_trainer *trainer);
 /* One iteration. After a failure there are no more, but the weights can still be saved, unless they diverged or the
  * device failed: no bad checkpoint replaces a good one. */
 DARKNET_API dn_status dn_trainer_step(dn_trainer *trainer, dn_error *error);
-/* The same on values of your own, for a trainer without a dataset: a batch of inputs as dn_forward takes them, and
+/* One iteration on your own values, for a trainer without a dataset: a batch of inputs as dn_forward takes them, and
  * of targets as dn_net_read would give them, both in the order [sequence][step]. Each sequence starts with a clear
- * state. A `fixed` trainer writes `input_deltas`, each sample's target - output carried back to its input; otherwise
+ * state. A `fixed` trainer writes `input_deltas`, each sample's target - output, backpropagated to its input; otherwise
  * pass NULL.
  */
 DARKNET_API dn_status dn_trainer_feed(dn_trainer *trainer, const float *inputs, const float *targets,
@@ -731,7 +732,7 @@ DARKNET_API dn_status dn_trainer_feed(dn_trainer *trainer, const float *inputs, 
 typedef enum dn_save {
     DN_SAVE_CHECKPOINT, /* the weights, and in PATH.state all else that a resumed run needs to equal an unbroken one */
     DN_SAVE_WEIGHTS,
-    DN_SAVE_AVERAGE /* the running mean of the weights */
+    DN_SAVE_AVERAGE /* the exponential moving average (EMA) of the weights */
 } dn_save;
 
 /* If this fails or is cut short, a whole checkpoint remains: the old one or the new. */
@@ -746,8 +747,8 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score);
 /* These two lend the weights as they are now, until the next step. Do not free them. */
 DARKNET_API dn_status dn_trainer_net(dn_trainer *trainer, dn_net **net, dn_error *error);
 DARKNET_API dn_status dn_trainer_weights(dn_trainer *trainer, const dn_weights **weights, dn_error *error);
-/* Gives an image of the last pass as the network saw it, for dn_image_free, and its labels until the next step. The
- * index is below batch / subdivisions. */
+/* Gives an image of the last micro-batch as the network saw it, for dn_image_free, and its labels until the next step.
+ * The index is below batch / subdivisions. */
 DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_image *image, dn_sample *sample,
                                          dn_error *error);
 
@@ -880,7 +881,7 @@ DN__MATH uint32_t dn__little32(const unsigned char *b)
     return b[0] | (uint32_t)b[1] << 8 | (uint32_t)b[2] << 16 | (uint32_t)b[3] << 24;
 }
 
-/* -- Chance -- */
+/* -- Random numbers -- */
 
 /* SplitMix64's output function. Our random numbers are hashes of an index, so they need no shared state. */
 DN__MATH uint64_t dn__hash64(uint64_t index)
@@ -1883,9 +1884,14 @@ DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_b
     float raw = dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel);
     dn_detection detection = decoded->detection;
     detection.class_id = class_id;
-    detection.score = decoded->confidence * (grid->tree             ? (float)(class_id == decoded->tree_class)
-                                             : head->anchor.softmax ? expf(raw - decoded->log_sum_exp)
-                                                                    : dn__anchor_output(head, channel, raw));
+    float probability;
+    if (grid->tree)
+        probability = (float)(class_id == decoded->tree_class);
+    else if (head->anchor.softmax)
+        probability = expf(raw - decoded->log_sum_exp);
+    else
+        probability = dn__anchor_output(head, channel, raw);
+    detection.score = decoded->confidence * probability;
     return detection;
 }
 
@@ -1894,8 +1900,8 @@ DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_b
 DN__MATH int dn__extras_per_box(const dn__grid *grid) { return grid->extras.c / grid->head.boxes_per_cell; }
 
 /* == Op definitions ===================================================================================================
- * What every op of inference computes, one value at a time. This is each backend's reference algorithm, and the judge
- * of the fast ones. Uses: Head decoding. */
+ * What every op of inference computes, one value at a time. This is each backend's reference algorithm, against
+ * which the fast ones are tested. Uses: Head decoding. */
 
 /* The input coordinate that a tap of an output's window reads. It may lie in the padding. */
 DN__MATH int dn__tap_input(const dn__window *window, int output, int tap)
@@ -2358,7 +2364,7 @@ DARKNET_API const char *dn_version(void) { return DN_VERSION; }
 #endif
 #endif
 
-/* -- The processor -- */
+/* -- CPU features -- */
 
 #ifdef DN__X86
 /* Runs the CPUID instruction for a leaf, with subleaf 0. Gives EAX, EBX, ECX and EDX. */
@@ -3979,8 +3985,8 @@ typedef struct dn__spelling_hint {
 /* Starts a search. A longer word may be further from its match. */
 static dn__spelling_hint dn__spelling_hint_for(const char *word)
 {
-    dn__spelling_hint guess = {word, 2 + (int)(strlen(word) > 4) + (int)(strlen(word) > 10), {0}};
-    return guess;
+    dn__spelling_hint spelling = {word, 2 + (int)(strlen(word) > 4) + (int)(strlen(word) > 10), {0}};
+    return spelling;
 }
 
 /* The Levenshtein distance from a word to the first `length` letters of another, in any letter case. Letters of the
@@ -4006,14 +4012,14 @@ DARKNET_API int dn_edit_distance(const char *a, const char *b)
     return a && b ? dn__edit_distance(a, b, strlen(b)) : INT_MAX;
 }
 
-/* Takes the nearest of a list of words for the guess, if it is nearer than all so far. */
-static void dn__consider_words(dn__spelling_hint *guess, const char *words)
+/* Makes the closest of a list of words the hint, if it is closer than all so far. */
+static void dn__consider_words(dn__spelling_hint *spelling, const char *words)
 {
-    for (; words && strlen(guess->word) < 40; words = dn__next_word(words)) {
-        int length = (int)strcspn(words, "|"), distance = dn__edit_distance(guess->word, words, (size_t)length);
-        if (distance < guess->distance) {
-            guess->distance = distance;
-            snprintf(guess->hint, sizeof guess->hint, "; did you mean %.*s?", length, words);
+    for (; words && strlen(spelling->word) < 40; words = dn__next_word(words)) {
+        int length = (int)strcspn(words, "|"), distance = dn__edit_distance(spelling->word, words, (size_t)length);
+        if (distance < spelling->distance) {
+            spelling->distance = distance;
+            snprintf(spelling->hint, sizeof spelling->hint, "; did you mean %.*s?", length, words);
         }
     }
 }
@@ -4630,9 +4636,10 @@ static const dn__algorithm dn__depthwise_algorithm = {
     "depthwise",        1,    1,   dn__depthwise_supports, dn__depthwise_estimate, dn__depthwise_run,
     &dn__panel_packing, NULL, NULL};
 
-/* -- Convolution: as a matrix product --
- * Pixels times filters, over slices of the depth such that a panel's slice stays in L1 and the pixels' slice in L2.
- * A 1x1 convolution reads its input in place; any other gathers the slice first, tap by tap. */
+/* -- Convolution: implicit GEMM --
+ * output[pixel][filter] = input[pixel][depth] x weights[depth][filter], where the depth is channels x taps. It is cut
+ * into slices such that a panel's slice stays in L1 and the pixels' slice in L2. A 1x1 convolution reads its input in
+ * place; any other runs im2col on one slice at a time. */
 
 #define DN__K_SLICE_FLOATS 4096 /* half of the smallest L1 */
 
@@ -5400,7 +5407,7 @@ static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_err
     return DN_OK;
 }
 
-/* -- Images in, values and boxes out -- */
+/* -- Preprocessing, reading outputs and decoding -- */
 
 #define DN__SOURCE_ROW_FLOATS (16 << 10) /* the widest source row that is resized with vectors */
 
@@ -6768,8 +6775,12 @@ static uint64_t dn__assign_weight_memory(dn__plan *plan, char *memory)
         while (earlier >= 0 && !dn__packs_alike(&plan->ops[earlier], op))
             earlier--;
         op->shares_weights = earlier >= 0;
-        op->weights = earlier >= 0 ? plan->ops[earlier].weights : memory ? memory + total : NULL;
-        total += earlier >= 0 ? 0 : dn__round_up(op->weight_bytes, DN__TENSOR_ALIGNMENT);
+        if (op->shares_weights) {
+            op->weights = plan->ops[earlier].weights;
+        } else {
+            op->weights = memory ? memory + total : NULL;
+            total += dn__round_up(op->weight_bytes, DN__TENSOR_ALIGNMENT);
+        }
     }
     return total;
 }
@@ -7753,10 +7764,10 @@ static int dn__value_problem(const dn__key *key, const char *value, char *proble
         const char *words = form == DN__WORD ? key->fallback : dn__activation_names(names, sizeof names);
         if (dn__word_index(value, words) >= 0)
             return 0;
-        dn__spelling_hint guess = dn__spelling_hint_for(value);
-        dn__consider_words(&guess, words);
-        return snprintf(problem, size, "is not known%s%s", *guess.hint ? guess.hint : "; use one of ",
-                        *guess.hint ? "" : words);
+        dn__spelling_hint spelling = dn__spelling_hint_for(value);
+        dn__consider_words(&spelling, words);
+        return snprintf(problem, size, "is not known%s%s", *spelling.hint ? spelling.hint : "; use one of ",
+                        *spelling.hint ? "" : words);
     }
     if (form == DN__LIST)
         return dn__parse_list(value, NULL, 0) < 1 &&
@@ -7789,11 +7800,11 @@ static dn_status dn__check_entry(const dn__cfg *cfg, const dn__section *section,
     dn_status status = DN_OK;
     char problem[400];
     if (!key) {
-        dn__spelling_hint guess = dn__spelling_hint_for(entry->name);
+        dn__spelling_hint spelling = dn__spelling_hint_for(entry->name);
         for (int table = 0; table < DN__COUNT(section->keys); table++)
             for (int i = 0; i < section->keys[table].count; i++)
-                dn__consider_words(&guess, section->keys[table].items[i].name);
-        snprintf(problem, sizeof problem, "is skipped, as the key is not known%s", guess.hint);
+                dn__consider_words(&spelling, section->keys[table].items[i].name);
+        snprintf(problem, sizeof problem, "is skipped, as the key is not known%s", spelling.hint);
     } else if (key->type & DN__IGNORED &&
                (!(key->type & DN__TRAINING) || (cfg->trains && !dn__is_default(key, entry->value)))) {
         snprintf(problem, sizeof problem, "has no effect here");
@@ -8102,15 +8113,15 @@ static const dn__key dn__net_keys[] = {
     {"inputs", DN__NATURAL, "0", "The length of a flat input, instead of the three above"},
     {"letter_box", DN__NATURAL, "0", "Keep an image's aspect and pad it with grey, instead of stretching it"},
     {"batch", DN__POSITIVE | DN__TRAINING, "1", "Images for each update"},
-    {"subdivisions", DN__POSITIVE | DN__TRAINING, "1", "The parts in which a batch passes through the network"},
+    {"subdivisions", DN__POSITIVE | DN__TRAINING, "1", "The micro-batches into which a batch is split"},
     {"time_steps", DN__POSITIVE | DN__TRAINING, "1", "The length of a sequence"},
     {"max_batches", DN__INTEGER | DN__TRAINING, "0", "The iteration at which training ends"},
     {"learning_rate", DN__REAL | DN__TRAINING, ".001", "The rate that `policy` starts from"},
     {"momentum", DN__REAL | DN__TRAINING, ".9", "The share of the last step that the next one keeps"},
     {"decay", DN__REAL | DN__TRAINING, ".0001", "Weight decay; it spares biases and scales"},
     {"adam", DN__NATURAL | DN__TRAINING, "0", "Use Adam instead of SGD"},
-    {"B1", DN__REAL | DN__TRAINING, ".9", "Adam's memory of the gradient"},
-    {"B2", DN__REAL | DN__TRAINING, ".999", "Adam's memory of the squared gradient"},
+    {"B1", DN__REAL | DN__TRAINING, ".9", "Adam's beta 1: the decay of the gradient's mean"},
+    {"B2", DN__REAL | DN__TRAINING, ".999", "Adam's beta 2: the decay of the squared gradient's mean"},
     {"eps", DN__REAL | DN__TRAINING, ".000001", "Added to Adam's divisor"},
     {"policy", DN__WORD | DN__TRAINING, "constant|steps|step|poly|exp|sigmoid|random|sgdr", "How the rate changes"},
     {"burn_in", DN__NATURAL | DN__TRAINING, "0", "Iterations over which the rate rises from zero"},
@@ -8123,7 +8134,7 @@ static const dn__key dn__net_keys[] = {
     {"learning_rate_min", DN__REAL | DN__TRAINING, ".00001", "`sgdr`: the rate at the end of a cycle"},
     {"sgdr_cycle", DN__INTEGER | DN__TRAINING, "max_batches", "`sgdr`: the length of the first cycle"},
     {"sgdr_mult", DN__INTEGER | DN__TRAINING, "2", "`sgdr`: each cycle is so many times longer than the last"},
-    {"ema_alpha", DN__REAL | DN__TRAINING, "0", "The memory of a running mean of the weights; 0 for none"},
+    {"ema_alpha", DN__REAL | DN__TRAINING, "0", "The decay of an EMA of the weights; 0 for none"},
     {"hue", DN__REAL | DN__TRAINING, "0", "The largest random shift of hue, as a fraction of the circle"},
     {"saturation", DN__REAL | DN__TRAINING, "1", "The largest random factor on saturation, up or down"},
     {"exposure", DN__REAL | DN__TRAINING, "1", "The largest random factor on brightness, up or down"},
@@ -8148,14 +8159,16 @@ static const dn__key dn__net_keys[] = {
     {"notruth", DN__NATURAL | DN__TRAINING | DN__IGNORED, "0", "Train without labels"},
     {"track", DN__NATURAL | DN__TRAINING, "0", "Train on runs of consecutive frames"},
     {"augment_speed", DN__NATURAL | DN__TRAINING, "2", "The largest step between such frames"},
-    {"sequential_subdivisions", DN__NATURAL | DN__TRAINING | DN__IGNORED, "subdivisions", "Parts that continue one sequence"},
-    {"seq_scales", DN__LIST | DN__TRAINING | DN__IGNORED, "", "Factors on `sequential_subdivisions` at each of `steps`"},
+    {"sequential_subdivisions", DN__NATURAL | DN__TRAINING | DN__IGNORED, "subdivisions",
+     "Micro-batches that continue one sequence"},
+    {"seq_scales", DN__LIST | DN__TRAINING | DN__IGNORED, "",
+     "Factors on `sequential_subdivisions` at each of `steps`"},
     {"contrastive", DN__NATURAL | DN__TRAINING, "0", "Load each image twice, for a contrastive loss"},
     {"contrastive_jit_flip", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in jitter and mirroring"},
     {"contrastive_color", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in colour"},
     {"unsupervised", DN__NATURAL | DN__TRAINING, "0", "Each image is its own class"},
     {"loss_scale", DN__REAL | DN__IGNORED, "1", "A factor on the loss, for half precision"},
-    {"dynamic_minibatch", DN__NATURAL | DN__IGNORED, "0", "Larger parts at small `random` sizes"},
+    {"dynamic_minibatch", DN__NATURAL | DN__IGNORED, "0", "Larger micro-batches at small `random` sizes"},
     {"try_fix_nan", DN__NATURAL | DN__IGNORED, "0", "Replaces values that are not finite"},
     {"adversarial_lr", DN__REAL | DN__IGNORED, "0", "Self-adversarial training"},
     {"attention", DN__NATURAL | DN__IGNORED, "0", "Shows where self-adversarial training looks"},
@@ -8214,22 +8227,23 @@ static void dn__build_net(dn__builder *b, int width, int height)
 static const dn__key dn__convolutional_keys[] = {
     {"filters", DN__POSITIVE, "1", "Output channels"},
     {"size", DN__POSITIVE, "1", "The side of the window"},
-    {"stride", DN__POSITIVE, "1", "The step of the window"},
-    {"stride_x", DN__INTEGER, "stride", "The step across"},
-    {"stride_y", DN__INTEGER, "stride", "The step down"},
+    {"stride", DN__POSITIVE, "1", "The stride of the window"},
+    {"stride_x", DN__INTEGER, "stride", "The horizontal stride"},
+    {"stride_y", DN__INTEGER, "stride", "The vertical stride"},
     {"dilation", DN__POSITIVE, "1", "The distance between taps; it multiplies the padding too"},
     {"pad", DN__NATURAL, "0", "A switch: pad each side with size / 2 zeros"},
     {"padding", DN__NATURAL, "0", "Zeros on each side, if `pad` is off"},
     {"groups", DN__POSITIVE, "1", "Each of so many groups of filters reads its own share of the channels"},
     {"batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"},
-    {"cbn", DN__NATURAL, "0", "The same, with statistics pooled over the subdivisions"},
+    {"cbn", DN__NATURAL, "0", "Batch norm with statistics pooled over the subdivisions (CBN)"},
     {"activation", DN__ACTIVATION, "logistic", "Applied last"},
     {"flipped", DN__NATURAL, "0", "The file holds the weights transposed"},
     {"numload", DN__NATURAL, "filters", "The file holds only so many filters"},
     {"antialiasing", DN__NATURAL, "0", "A blur takes the stride: 3 x 3, or for the value 2, 2 x 2"},
     {"share_index", DN__INTEGER, "", "Use the weights of this layer, numbered as in a route"},
     {"binary", DN__NATURAL, "0", "Only the weights' signs count, times their filter's mean size"},
-    {"xnor", DN__NATURAL, "0", "So do the inputs'. Padding counts as -1, or in pjreddie's weights as 0"},
+    {"xnor", DN__NATURAL, "0",
+     "Only the signs of weights and inputs count. Padding counts as -1, or in pjreddie's weights as 0"},
     {"coordconv", DN__NATURAL, "0", "Three channels become coordinates"},
     {"bin_output", DN__NATURAL | DN__IGNORED, "0", "A hint for `xnor`"},
     {"sway", DN__NATURAL | DN__IGNORED, "0", "Ties filters to turned copies in training"},
@@ -8410,7 +8424,7 @@ static dn__value dn__build_convolutional(dn__builder *b)
 static const dn__key dn__deconvolutional_keys[] = {
     {"filters", DN__POSITIVE, "1", "Output channels"},
     {"size", DN__POSITIVE, "1", "The side of the window, in the output"},
-    {"stride", DN__POSITIVE, "1", "The step of the window"},
+    {"stride", DN__POSITIVE, "1", "The stride of the window"},
     {"pad", DN__NATURAL, "0", "A switch: cut size / 2 cells from each side of the output"},
     {"padding", DN__NATURAL, "0", "The cells to cut from each side, if `pad` is off"},
     {"batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"},
@@ -8446,7 +8460,7 @@ static dn__value dn__build_deconvolutional(dn__builder *b)
 static const dn__key dn__local_keys[] = {
     {"filters", DN__POSITIVE, "1", "Output channels"},
     {"size", DN__POSITIVE, "1", "The side of the window"},
-    {"stride", DN__POSITIVE, "1", "The step of the window"},
+    {"stride", DN__POSITIVE, "1", "The stride of the window"},
     {"pad", DN__NATURAL, "0", "Zeros on each side; with any, the output is the input's size over the stride"},
     {"activation", DN__ACTIVATION, "logistic", "Applied last"},
 };
@@ -8532,7 +8546,7 @@ static dn__value dn__build_batchnorm(dn__builder *b)
 /* clang-format off */
 static const dn__key dn__recurrent_window_keys[] = {
     {"size", DN__POSITIVE, "3", "The side of each part's window"},
-    {"stride", DN__POSITIVE, "1", "The step of the parts that read the input"},
+    {"stride", DN__POSITIVE, "1", "The stride of the parts that read the input"},
     {"dilation", DN__POSITIVE, "1", "The distance between taps"},
     {"pad", DN__NATURAL, "0", "A switch: pad each side with size / 2 zeros. The state must keep its size"},
     {"padding", DN__NATURAL, "0", "Zeros on each side, if `pad` is off"},
@@ -8544,7 +8558,7 @@ static const dn__key dn__rnn_keys[] = {
     {"output", DN__POSITIVE, "1", "Output values or channels"},
     {"hidden", DN__POSITIVE, "output", "Those of the state. pjreddie's [rnn] ignores it"},
     {"output_filters", DN__POSITIVE, "output", "pjreddie's [crnn] has this instead, and a padded window of 3 x 3"},
-    {"hidden_filters", DN__POSITIVE, "hidden", "Likewise"},
+    {"hidden_filters", DN__POSITIVE, "hidden", "The state's channels, if `hidden` is not given"},
     {"activation", DN__ACTIVATION, "logistic", "Of each of the three parts"},
     {"logistic", DN__NATURAL, "0", "The part that reads the state ends in logistic instead, or for 2, in loggy"},
     {"shortcut", DN__NATURAL, "0", "Add the old state to the new"},
@@ -8742,9 +8756,9 @@ static dn__value dn__build_history(dn__builder *b)
 /* -- Pooling and resizing -- */
 
 static const dn__key dn__pool_keys[] = {
-    {"stride", DN__POSITIVE, "1", "The step of the window"},
-    {"stride_x", DN__INTEGER, "stride", "The step across"},
-    {"stride_y", DN__INTEGER, "stride", "The step down"},
+    {"stride", DN__POSITIVE, "1", "The stride of the window"},
+    {"stride_x", DN__INTEGER, "stride", "The horizontal stride"},
+    {"stride_y", DN__INTEGER, "stride", "The vertical stride"},
     {"size", DN__POSITIVE, "stride", "The side of the window"},
     {"padding", DN__NATURAL, "size - 1", "Over both sides together, with the smaller half at the top and left"},
 };
@@ -8910,7 +8924,7 @@ static dn__value dn__build_reorg3d(dn__builder *b)
     return dn__space_to_depth(b, DN__PERMUTE_REORG3D, DN__PERMUTE_REORG3D_REVERSE);
 }
 
-/* -- Layers that join others -- */
+/* -- Layers with several inputs -- */
 
 static const dn__key dn__route_keys[] = {
     {"layers", DN__LIST, "", "The layers to join: from 0 at the top, or negative to count back from this one"},
@@ -9090,7 +9104,7 @@ static dn__value dn__build_l2norm(dn__builder *b)
 }
 
 static const dn__key dn__dropout_keys[] = {
-    {"probability", DN__REAL | DN__TRAINING, ".2", "That a value is zeroed"},
+    {"probability", DN__REAL | DN__TRAINING, ".2", "The probability that a value is zeroed"},
     {"dropblock", DN__NATURAL | DN__TRAINING, "0", "Zero a square in each channel instead"},
     {"dropblock_size_rel", DN__REAL | DN__TRAINING, "0", "The square's side, as a fraction"},
     {"dropblock_size_abs", DN__NATURAL | DN__TRAINING, "7", "The square's side, in cells"},
@@ -9211,7 +9225,8 @@ static const dn__key dn__yolo_family_keys[] = {
     {"scale_x_y", DN__REAL, "1", "Widens the range of a centre around its cell"},
     {"nms_kind", DN__WORD, "default|greedynms|diounms|cornersnms", "How boxes suppress others; the last head's wins"},
     {"beta_nms", DN__REAL, ".6", "`diounms`: the exponent of the distance"},
-    {"max", DN__POSITIVE | DN__TRAINING, "200", "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
+    {"max", DN__POSITIVE | DN__TRAINING, "200",
+     "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
     {"jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"},
     {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
     {"random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"},
@@ -9235,7 +9250,8 @@ static const dn__key dn__yolo_keys[] = {
     {"new_coords", DN__NATURAL, "0", "The layer before ends in a logistic, and a size is 4 x value^2 x anchor"},
     {"focal_loss", DN__NATURAL | DN__TRAINING, "0", "Easy classes weigh less"},
     {"show_details", DN__NATURAL | DN__IGNORED, "1", "Prints the parts of the loss"},
-    {"embedding_layer", DN__INTEGER, "", "A layer with a vector for each box, for dn_net_embedding; numbered as in a route"},
+    {"embedding_layer", DN__INTEGER, "",
+     "A layer with a vector for each box, for dn_net_embedding; numbered as in a route"},
     {"track_history_size", DN__NATURAL | DN__IGNORED, "5", "Tracking: the frames to remember"},
     {"sim_thresh", DN__REAL | DN__IGNORED, ".8", "Tracking: the similarity that makes a match"},
     {"dets_for_track", DN__NATURAL | DN__IGNORED, "1", "Tracking: the sightings that start a track"},
@@ -9249,14 +9265,15 @@ static const dn__key dn__gaussian_yolo_keys[] = {
 };
 
 static const dn__key dn__early_head_keys[] = {
-    {"max", DN__POSITIVE | DN__TRAINING, "200", "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
+    {"max", DN__POSITIVE | DN__TRAINING, "200",
+     "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
     {"jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"},
     {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
     {"rescore", DN__NATURAL | DN__TRAINING, "0", "Objectness aims at the box's IoU"},
     {"coord_scale", DN__REAL | DN__TRAINING, "1", "A factor on the box's gradient"},
-    {"object_scale", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's, where there is an object"},
-    {"noobject_scale", DN__REAL | DN__TRAINING, "1", "And where there is none"},
-    {"class_scale", DN__REAL | DN__TRAINING, "1", "A factor on the classes'"},
+    {"object_scale", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's gradient, where there is an object"},
+    {"noobject_scale", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's gradient, where there is no object"},
+    {"class_scale", DN__REAL | DN__TRAINING, "1", "A factor on the classes' gradient"},
 };
 
 static const dn__key dn__region_keys[] = {
@@ -9269,7 +9286,8 @@ static const dn__key dn__region_keys[] = {
     {"thresh", DN__REAL | DN__TRAINING, ".5", "A box that overlaps a label by more is not punished"},
     {"bias_match", DN__NATURAL | DN__TRAINING, "0", "A label goes to the best anchor, not the best predicted size"},
     {"classfix", DN__INTEGER | DN__TRAINING, "0", "1 and 2 train classes on ignored boxes; -1 aims them at their IoU"},
-    {"mask_scale", DN__REAL | DN__TRAINING | DN__IGNORED, "1", "A factor on that of the values after the first 4 `coords`"},
+    {"mask_scale", DN__REAL | DN__TRAINING | DN__IGNORED, "1",
+     "A factor on the gradient of `coords` after the first 4"},
     {"focal_loss", DN__NATURAL | DN__TRAINING, "0", "Easy classes weigh less"},
     {"map", DN__PATH | DN__TRAINING | DN__IGNORED, "", "A file that renumbers the labels' classes"},
     {"tree", DN__PATH, "", "A hierarchy of classes"},
@@ -9553,8 +9571,9 @@ static const dn__key dn__contrastive_keys[] = {
     {"yolo_layer", DN__INTEGER, "", "The head whose boxes the input has embeddings for; without it, one for the image"},
     {"temperature", DN__REAL | DN__TRAINING, "1", "Divides the similarities"},
     {"cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the gradient"},
-    {"max_delta", DN__REAL | DN__TRAINING, "", "A limit on it"},
-    {"contrastive_neg_max", DN__REAL | DN__TRAINING, "3", "All other objects together weigh as much as so many matches"},
+    {"max_delta", DN__REAL | DN__TRAINING, "", "A limit on the gradient"},
+    {"contrastive_neg_max", DN__REAL | DN__TRAINING, "3",
+     "All other objects together weigh as much as so many matches"},
     {"classes", DN__POSITIVE | DN__TRAINING, "1000", "Not needed, as the labels have the classes"},
 };
 /* clang-format on */
@@ -9611,19 +9630,19 @@ static const dn__layer_type dn__layer_types[] = {
     {"deconvolutional", "deconv", dn__build_deconvolutional, DN__KEYS(dn__deconvolutional_keys), DN__NO_KEYS,
      "The transpose of a convolution: each side becomes (side - 1) x stride + size - 2 x padding."},
     {"local", "", dn__build_local, DN__KEYS(dn__local_keys), DN__NO_KEYS,
-     "A convolution with other weights and biases at each place. It ties the network to one input size."},
+     "A convolution with other weights and biases at each position. It ties the network to one input size."},
     {"implicit", "", dn__build_implicit, DN__KEYS(dn__implicit_keys), DN__NO_KEYS,
-     "Ignores its input, and gives values that it has learnt."},
+     "Ignores its input, and gives its trained values."},
     {"rnn", "", dn__build_rnn, DN__KEYS(dn__rnn_keys), DN__NO_KEYS,
      "state = In(input) + Self(state), and output = Out(state), where each part is a connected layer."},
     {"crnn", "", dn__build_rnn, DN__KEYS(dn__rnn_keys), DN__KEYS(dn__recurrent_window_keys),
-     "The same with convolutions."},
+     "An [rnn] with convolutions."},
     {"gru", "", dn__build_gru, DN__KEYS(dn__gru_keys), DN__KEYS(dn__lstm_keys),
      "A gated recurrent unit, of six connected layers."},
     {"lstm", "", dn__build_lstm, DN__NO_KEYS, DN__KEYS(dn__lstm_keys),
      "A long short-term memory, of eight connected layers."},
     {"conv_lstm", "", dn__build_lstm, DN__KEYS(dn__conv_lstm_keys), DN__KEYS(dn__recurrent_window_keys),
-     "The same with convolutions."},
+     "An [lstm] with convolutions."},
     {"history", "", dn__build_history, DN__KEYS(dn__history_keys), DN__NO_KEYS,
      "Joins the channels of its latest inputs, the newest first."},
     {"batchnorm", "", dn__build_batchnorm, DN__NO_KEYS, DN__NO_KEYS,
@@ -9673,7 +9692,7 @@ static const dn__layer_type dn__layer_types[] = {
     {"yolo", "", dn__build_yolo, DN__KEYS(dn__yolo_keys), DN__KEYS(dn__yolo_family_keys),
      "The detection head of YOLOv3 and later. The layer before needs (classes + 5) filters for each entry of `mask`."},
     {"Gaussian_yolo", "", dn__build_gaussian_yolo, DN__KEYS(dn__gaussian_yolo_keys), DN__KEYS(dn__yolo_family_keys),
-     "A yolo head whose scores fall with the box's doubt. It needs (classes + 9) filters for each entry of `mask`."},
+     "A yolo head whose scores fall with uncertainty. It needs (classes + 9) filters for each entry of `mask`."},
     {"region", "", dn__build_region, DN__KEYS(dn__region_keys), DN__KEYS(dn__early_head_keys),
      "The detection head of YOLOv2. The layer before needs num x (coords + 1 + classes) filters."},
     {"detection", "", dn__build_detection, DN__KEYS(dn__detection_keys), DN__KEYS(dn__early_head_keys),
@@ -9693,11 +9712,11 @@ static const dn__layer_type *dn__layer_type_of(const dn__section *section)
 
 static dn_status dn__unknown_section(const dn__cfg *cfg, const dn__section *section, dn_error *error)
 {
-    dn__spelling_hint guess = dn__spelling_hint_for(section->name);
+    dn__spelling_hint spelling = dn__spelling_hint_for(section->name);
     for (int i = 0; i < DN__COUNT(dn__layer_types); i++)
-        dn__consider_words(&guess, dn__layer_types[i].name);
+        dn__consider_words(&spelling, dn__layer_types[i].name);
     return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: [%.60s] is not a kind of layer%s", cfg->name, section->line,
-                    section->name, *guess.hint ? guess.hint : "; docs/cfg.md lists them");
+                    section->name, *spelling.hint ? spelling.hint : "; docs/cfg.md lists them");
 }
 
 /* Gives each section its keys, and checks every entry. Afterwards the cfg is only read. */
@@ -9950,18 +9969,18 @@ static dn__cfg *dn__net_cfg(const dn_net *net) { return (dn__cfg *)net->model->d
 
 /* A model's cfg and its weights file, which may be left out. */
 typedef struct dn__files {
-    dn__reader cfg, source; /* the second is the weights file */
-    dn__weights weights;    /* its `source` is NULL if there is none */
-    int may_mismatch;       /* weights that do not fit the cfg are no error, as only the layers that fit are wanted */
+    dn__reader cfg, weights_file;
+    dn__weights weights; /* its `source` is NULL if there is none */
+    int may_mismatch;    /* weights that do not fit the cfg are no error, as only the layers that fit are wanted */
 } dn__files;
 
 /* Opens both files. Close them, whatever this returns. */
 static dn_status dn__files_open(dn__files *files, const char *cfg, const char *weights, dn_error *error)
 {
     memset(files, 0, sizeof *files);
-    files->weights.source = weights ? &files->source : NULL;
+    files->weights.source = weights ? &files->weights_file : NULL;
     DN__TRY(dn__reader_open(&files->cfg, cfg, error));
-    return weights ? dn__reader_open(&files->source, weights, error) : DN_OK;
+    return weights ? dn__reader_open(&files->weights_file, weights, error) : DN_OK;
 }
 
 static void dn__files_in_memory(dn__files *files, const char *cfg, size_t cfg_bytes, const void *weights,
@@ -9969,14 +9988,14 @@ static void dn__files_in_memory(dn__files *files, const char *cfg, size_t cfg_by
 {
     memset(files, 0, sizeof *files);
     files->cfg = dn__reader_in_memory("cfg", cfg, cfg_bytes);
-    files->source = dn__reader_in_memory("weights", weights, weights ? weights_bytes : 0);
-    files->weights.source = weights ? &files->source : NULL;
+    files->weights_file = dn__reader_in_memory("weights", weights, weights ? weights_bytes : 0);
+    files->weights.source = weights ? &files->weights_file : NULL;
 }
 
 static dn_status dn__files_close(dn__files *files, dn_status status)
 {
     dn__reader_close(&files->cfg);
-    dn__reader_close(&files->source);
+    dn__reader_close(&files->weights_file);
     return status;
 }
 
@@ -10180,7 +10199,8 @@ static dn_status dn__read_matching(const dn_weights *out, const dn__weights *wei
             last_norm_layer = p.layer;
         norms += p.role == DN_VARIANCES;
     }
-    match->end = match->is_certain ? match->end : norms > 1 ? last_norm_layer + 1 : 0;
+    if (!match->is_certain)
+        match->end = norms > 1 ? last_norm_layer + 1 : 0;
     return DN_OK;
 }
 
@@ -10881,6 +10901,8 @@ static dn_status dn__check_content(const char *name, const unsigned char *file, 
     return width * rows > (1 << 22) + (int64_t)densest * size ? dn__cut_short(name, error) : DN_OK;
 }
 
+/* Decodes the file in `in` to 8-bit RGB, and turns it upright. A file that is cut short is an error, although stb
+ * would fill in the rest. */
 static dn_status dn__load_with_stb(dn_image *image, const dn__reader *source, dn__byte_stream in, const dn_hooks *hooks,
                                    dn_error *error)
 {
@@ -11529,11 +11551,16 @@ static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
     float high = 1;
     for (int step = 0, *count = &net->counts[n]; step < 26; step++) {
         /* Ties may leave no such threshold. Then they all go, unless they are all there is. */
-        float threshold = step < 24 ? (low + high) / 2 : step == 24 ? high : low;
+        float threshold = (low + high) / 2;
+        if (step >= 24)
+            threshold = step == 24 ? high : low;
         DN__TRY(net->backend->decode(plan, n, 1, threshold, (dn_detection *)net->results, net->counts, error));
         if (*count <= plan->max_candidates && *count >= (step < 24 ? plan->max_candidates / 2 : 1))
             break;
-        *(*count > plan->max_candidates ? &low : &high) = threshold;
+        if (*count > plan->max_candidates)
+            low = threshold;
+        else
+            high = threshold;
     }
     net->counts[n] = dn__min(net->counts[n], plan->max_candidates);
     return DN_OK;
@@ -11578,7 +11605,8 @@ static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_o
         options->overlap = .45f;
     if (!options->nms)
         options->nms = net->graph.nms;
-    options->fit = options->fit ? options->fit : net->graph.letterbox ? DN_FIT_LETTERBOX : DN_FIT_STRETCH;
+    if (!options->fit)
+        options->fit = net->graph.letterbox ? DN_FIT_LETTERBOX : DN_FIT_STRETCH;
     return DN_OK;
 }
 
@@ -11771,23 +11799,23 @@ static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const d
     return DN_OK;
 }
 
-/* -- The calls -- */
+/* -- Public functions -- */
 
 DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int count, const dn_detect_options *options,
                                       dn_detections *found, dn_error *error)
 {
-    dn_detect_options settled;
+    dn_detect_options resolved;
     if (!found)
         return dn__fail(error, DN_ERROR_ARGUMENT, "there is no place for the detections");
     memset(found, 0, sizeof *found * (size_t)dn__max(count, 0));
     DN__TRY(dn__check_run(net, images, count, error));
-    DN__TRY(dn__resolve_detect_options(net, options, &settled, error));
-    if (!settled.tile)
-        return dn__detect(net, images, count, &settled, found, error);
+    DN__TRY(dn__resolve_detect_options(net, options, &resolved, error));
+    if (!resolved.tile)
+        return dn__detect(net, images, count, &resolved, found, error);
     dn_status status = DN_OK;
     net->tiled_count = 0;
     for (int n = 0; n < count && !status; n++)
-        status = dn__detect_in_tiles(net, &images[n], &settled, &found[n], error);
+        status = dn__detect_in_tiles(net, &images[n], &resolved, &found[n], error);
     for (int n = 0, start = 0; n < count; start += found[n++].count)
         found[n].items = found[n].count ? net->tiled + start : NULL;
     net->last_batch = 0; /* its tensors hold only the last tiles */
@@ -11805,14 +11833,14 @@ DARKNET_API dn_status dn_detect(dn_net *net, const dn_image *image, const dn_det
 DARKNET_API dn_status dn_decode(dn_net *net, int index, const dn_detect_options *options, dn_detections *found,
                                 dn_error *error)
 {
-    dn_detect_options settled;
+    dn_detect_options resolved;
     if (found)
         memset(found, 0, sizeof *found);
     if (!net || !found || index < 0 || index >= net->last_batch)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_decode needs an input of the network's last run, and a place for the detections");
-    DN__TRY(dn__resolve_detect_options(net, options, &settled, error));
-    return dn__decode(net, index, 1, NULL, &settled, found, error);
+    DN__TRY(dn__resolve_detect_options(net, options, &resolved, error));
+    return dn__decode(net, index, 1, NULL, &resolved, found, error);
 }
 
 DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detection *detection, const float **values,
@@ -12133,10 +12161,10 @@ static dn_status dn__read_data_entry(dn_data *data, const char *path, const dn__
     dn_error warning;
     double number;
     if (index < 0) {
-        dn__spelling_hint guess = dn__spelling_hint_for(entry->name);
-        dn__consider_words(&guess, keys);
+        dn__spelling_hint spelling = dn__spelling_hint_for(entry->name);
+        dn__consider_words(&spelling, keys);
         dn__fail(&warning, DN_OK, "%s:%d: %.60s is skipped, as the key is not known%s", path, entry->line, entry->name,
-                 guess.hint);
+                 spelling.hint);
         dn__warn_once(warnings, entry->name, &warning);
     } else if (path_index < 0) {
         const char *rest = dn__scan_number(entry->value, ".", &number);
@@ -13074,9 +13102,10 @@ DN__MATH float dn__weight_gradient_at(const dn__op *conv, int n, int filter, int
 }
 
 /* -- Batch norm --
- * A backend sums over each channel, hands the sums to one of the two functions that settle it, and then maps values. */
+ * Forward and backward each have three stages: a backend reduces each channel to sums, a function here turns the sums
+ * into that channel's coefficients, and the backend applies those to every value. */
 
-#define DN__BATCH_NORM_MOMENTUM .01f /* the weight of a pass in the rolling statistics */
+#define DN__BATCH_NORM_MOMENTUM .01f /* the weight of a micro-batch in the running statistics */
 
 /* Records a channel's mean and variance over the `count` values of this micro-batch, and updates the running
  * statistics: running = lerp(running, batch, DN__BATCH_NORM_MOMENTUM), with Bessel's correction for the variance Cross
@@ -13202,7 +13231,7 @@ DN__MATH float dn__random_crop_at(const dn__op *op, const dn__train_state *train
                                      : dn__fold_at(op, &down, &across, n, c, y, x);
 }
 
-/* -- The way back through the other ops -- */
+/* -- Backward pass of the other ops -- */
 
 /* Whether input cell (y, x) is the first maximum in the pooling window of output (i, j). */
 DN__MATH int dn__is_window_argmax(const dn__op *op, int n, int c, int y, int x, int i, int j)
@@ -13478,14 +13507,17 @@ DN__MATH void dn__blur_at(const dn__tensor *input, const dn__train_state *train,
             float weight = expf((float)(i * i) / (-2 * sigma * sigma));
             total += weight;
             for (int c = 0; c < 3; c++)
-                sums[c] += c < input->c ? weight * (is_vertical ? buffer : planes)[c * input->block_stride + pixel] : 0;
+                if (c < input->c)
+                    sums[c] += weight * (is_vertical ? buffer : planes)[c * input->block_stride + pixel];
         }
     for (int c = 0; c < 3; c++) {
         int index = (c * input->h + y) * input->w + x;
-        if (augmentation->blur && c < input->c)
-            (is_vertical ? planes : buffer)[index] =
-                is_vertical ? dn__add_noise(augmentation, index, is_in_label ? planes[index] : sums[c] / total)
-                            : sums[c] / total;
+        if (!augmentation->blur || c >= input->c)
+            continue;
+        if (is_vertical)
+            planes[index] = dn__add_noise(augmentation, index, is_in_label ? planes[index] : sums[c] / total);
+        else
+            buffer[index] = sums[c] / total;
     }
 }
 
@@ -13493,7 +13525,7 @@ DN__MATH void dn__blur_at(const dn__tensor *input, const dn__train_state *train,
  * Darknet's losses are defined by their deltas, of which several are not the gradient of anything; published cfgs are
  * tuned to them as they are. Uses: Training definitions. */
 
-/* -- How boxes fit -- */
+/* -- IoU and its variants -- */
 
 /* The difference of two boxes' aspect angles, from which CIoU's term v = 4 / pi^2 * difference^2 is made. */
 DN__MATH float dn__aspect_difference(dn_box a, dn_box b)
@@ -13560,9 +13592,9 @@ DN__MATH void dn__box_similarity_gradient(dn__box_metric metric, dn_box box, dn_
     }
 }
 
-/* -- One slot of a head -- */
+/* -- One prediction of a head -- */
 
-#define DN__MAX_TRUE_CLASSES 8 /* the most true ones that a slot learns at once */
+#define DN__MAX_TRUE_CLASSES 8 /* the most classes that one prediction is trained towards */
 
 /* One predicted box of an anchor-based head, and its delta as the loss builds it. */
 typedef struct dn__anchor_loss {
@@ -13931,9 +13963,13 @@ DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const
         return;
     if (!p->index)
         dn__set_only_true_class(p, label->class_id, 1, config->class_scale);
-    int responsible = random_box >= 0  ? random_box % boxes
-                      : config->forced ? label->box.width * label->box.height < .1f && boxes > 1
-                                       : dn__yolov1_best_box(*p, input, label->box);
+    int responsible;
+    if (random_box >= 0)
+        responsible = random_box % boxes;
+    else if (config->forced)
+        responsible = label->box.width * label->box.height < .1f && boxes > 1;
+    else
+        responsible = dn__yolov1_best_box(*p, input, label->box);
     if (responsible != p->index)
         return;
     p->object_delta = config->object_scale * ((config->rescore ? dn__iou(p->box, label->box) : 1) - p->objectness);
@@ -14061,15 +14097,14 @@ DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *trai
               delta = is_class ? targets[pixel] - dn__logistic(output) : -.001f * output;
         if (!is_class && targets[pixel] >= 1)
             for (int i = 0; i < DN__MAX_INSTANCES; i++)
-                delta += !counts[i]                                                             ? 0
-                         : (sums[i] / counts[i] < output) == (targets[pixel] == (float)(i + 1)) ? -.001f
-                                                                                                : .001f;
+                if (counts[i]) /* towards the mean of the pixel's own instance, and away from the others' */
+                    delta += (sums[i] / counts[i] < output) == (targets[pixel] == (float)(i + 1)) ? -.001f : .001f;
         stats->errors += delta * delta;
         dn__put(&op->dst, n, c, pixel, delta);
     }
 }
 
-/* -- The op -- */
+/* -- The loss op -- */
 
 /* The delta of one of a box's channels, once its loss is complete. */
 DN__MATH float dn__channel_delta(const dn__anchor_loss *p, int channel)
@@ -14342,8 +14377,9 @@ static void dn__run_op_tasks(const dn__plan *plan, const dn__op *op, int tasks, 
     dn__parallel_for(plan->pool, tasks, task, &context);
 }
 
-/* -- Deltas that are spread over windows --
- * Windows overlap, so a task takes whole planes. It starts each row only when a window first reaches it. */
+/* -- Backward pass of pooling and other windowed ops --
+ * Each output delta is scattered over its window. Windows overlap, so a task takes whole planes. It initialises each
+ * row only when a window first reaches it. */
 
 #define DN__STRIP_PIXELS 168 /* two blocks of so many, and one of the other operand, stay in L1 */
 
@@ -14476,7 +14512,7 @@ static const dn__algorithm dn__pool_backward_algorithm = {"pool backward",
                                                           NULL,
                                                           NULL};
 
-/* -- Deltas that go block by block -- */
+/* -- Elementwise backward ops -- */
 
 static int dn__elementwise_backward_supports(const dn__cpu *cpu, const dn__op *op)
 {
@@ -14543,9 +14579,9 @@ static const dn__algorithm dn__elementwise_backward_algorithm = {"elementwise ba
                                                                  NULL,
                                                                  NULL};
 
-/* -- The deltas of a convolution's weights --
- * A task sums some panels, over some blocks of the input and a part of the batch, into that part's own copy of the
- * packed weights. Then the parts are added up, and unpacked. */
+/* -- Weight gradient of a convolution --
+ * A task sums some panels, over some blocks of the input and a part of the batch (split-K), into that part's own copy
+ * of the packed weights. Then the parts are added up, and unpacked. */
 
 /* How the weight gradient of a convolution is split into tasks: [batch part][filter part][input part]. */
 typedef struct dn__gradient_split {
@@ -14801,13 +14837,14 @@ static const dn__algorithm dn__weight_gradient_algorithm = {"weight gradient",
                                                             dn__weight_gradient_shared_floats};
 
 /* -- Batch norm --
- * Forwards and back, it sums over pieces of each block, settles the block, and maps the pieces. */
+ * Forward and backward, each channel block is cut into parts. Tasks sum the parts, one task for each block computes its
+ * coefficients, and then tasks apply them to the parts. */
 
 #define DN__SEGMENT_PIXELS 2048
 #define DN__BATCH_NORM_VECTORS                                                                                         \
     128 /* vectors that pass through the scratch at a time, where the activation is not leaky */
 
-/* In the common scratch, each block has its dn__batch_norm_block, and then these for each piece. */
+/* In the common scratch, each block has its dn__batch_norm_block, and then these for each part. */
 typedef float dn__segment_sums[2][DN__MAX_LANES];
 
 /* A batch norm's tasks are segments: up to DN__SEGMENT_PIXELS pixels of one image. This is their number for one block.
@@ -15057,7 +15094,7 @@ static void dn__loss_run(const dn__plan *plan, const dn__op *op)
 static const dn__algorithm dn__loss_algorithm = {
     "loss", 0, 0, dn__loss_supports, dn__elementwise_estimate, NULL, NULL, dn__loss_run, dn__loss_shared_floats};
 
-/* -- Around the passes -- */
+/* -- Augmentation and the optimiser step -- */
 
 /* Packs DN__FILTER_BATCH filters of a convolution from the training state's values. */
 static void dn__pack_task(void *context, int task, int thread)
@@ -15437,7 +15474,7 @@ static dn__permutation dn__inverse_permutation(dn__permutation permutation)
     case DN__PERMUTE_REORG3D: return DN__PERMUTE_REORG_REVERSE;
     case DN__PERMUTE_REORG_REVERSE: return DN__PERMUTE_REORG3D;
     case DN__PERMUTE_YOLOV1_TO_GRID:
-        return DN__PERMUTE_GRID_TO_YOLOV1; /* only the loss reads it, and teaches first slots */
+        return DN__PERMUTE_GRID_TO_YOLOV1; /* only the loss reads it, which puts class deltas in a cell's first box */
     case DN__PERMUTE_CHW_TO_HWC: return DN__PERMUTE_HWC_TO_CHW;
     case DN__PERMUTE_HWC_TO_CHW: return DN__PERMUTE_CHW_TO_HWC;
     case DN__PERMUTE_GRID_TO_YOLOV1: break;
@@ -15495,7 +15532,7 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
     case DN__OP_COORDINATES:
     case DN__OP_HEAD:
     case DN__OP_FILL: return;
-    default: dn__build_error(back->b, "this layer cannot be trained, as one of its ops has no way back"); return;
+    default: dn__build_error(back->b, "this layer cannot be trained, as one of its ops has no backward pass"); return;
     }
     dn__emit_backward(back, backward, node->src[0]);
 }
@@ -15557,7 +15594,9 @@ static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int
             back.needs_delta[node->dst] = 1;
     for (int i = graph->node_count - 1; i > 0 && !b->status; i--) {
         const dn__node node = graph->nodes[i];
-        dn__value delta = node.removed ? DN__NO_VALUE : node.op.kind == DN__OP_LOSS ? node.dst : back.deltas[node.dst];
+        dn__value delta = DN__NO_VALUE;
+        if (!node.removed)
+            delta = node.op.kind == DN__OP_LOSS ? node.dst : back.deltas[node.dst];
         b->layer = node.op.layer;
         b->time_step = node.op.time_step;
         if (delta && (node.op.kind == DN__OP_LOSS || node.straight_through))
@@ -16016,7 +16055,7 @@ static dn_status dn__find_labels(dn__list_loader *loader, const char *image, dn_
     if (loader->options->thorough)
         dn__log_format(&loader->dataset->hooks, "%s: it has no label file, and counts as background", image);
     if (!loader->first_missing.status)
-        dn__fail(&loader->first_missing, DN_ERROR_FILE, "for %s, the places tried were %s", image, tried);
+        dn__fail(&loader->first_missing, DN_ERROR_FILE, "for %s, the paths tried were %s", image, tried);
     return DN_OK;
 }
 
@@ -16560,7 +16599,7 @@ static dn_status dn__all_reduce(const dn_ranks *ranks, float *values, size_t cou
     return dn__collective_status(ranks, count && ranks->sum && ranks->sum(ranks->user, values, count), error);
 }
 
-/* -- Agreeing -- */
+/* -- Checking that the ranks agree -- */
 
 /* What each rank tells the others before they start, so that all fail or go on together. */
 typedef struct dn__rank_report {
@@ -16611,10 +16650,10 @@ static uint64_t dn__net_checksum(const dn_net *net)
                                             (uint64_t)net->info.input.width << 32 | (uint32_t)net->info.input.height);
 }
 
-/* -- Summing --
- * The deltas are cut into buckets, from the last layer's to the first's, and each is summed as soon as the ops that add
- * to it have finished: on the CPU by a thread of its own, and on GPUs by their link. Without a link, a GPU's deltas
- * pass through the host once its whole pass has ended. */
+/* -- Gradient all-reduce --
+ * The deltas are cut into buckets, from the last layer's to the first's, and each is all-reduced as soon as the ops
+ * that add to it have finished, while the backward pass goes on: on the CPU by a thread of its own, and on GPUs by
+ * NCCL. Without NCCL, a GPU's deltas go through the host once its backward pass has ended. */
 
 #define DN__BUCKETS 16
 #define DN__MIN_BUCKET_FLOATS (1 << 16) /* floats */
@@ -16801,7 +16840,8 @@ static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn
 #define DN__RANKED 4096
 #define DN__RANKED_PER_LABEL 64
 
-/* The bits of a verdict. The first says that it is right by Darknet's rule, and the next ten, by COCO's. */
+/* How a detection was matched, as bits: whether it is a true positive by Darknet's rule, and then for each of COCO's
+ * ten IoU thresholds, whether it is one there and whether it counts at all. */
 enum {
     DN__TRUE_POSITIVE = 1,
     DN__COCO_TRUE_POSITIVE = 2,
@@ -16911,8 +16951,8 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_det
         if (is_true_positive)
             e->label_flags[label] |= DN__TRUE_POSITIVE;
         if (detection->score > e->options.threshold) {
-            ++*(is_true_positive ? &e->classes[match.class_id].true_positives
-                                 : &e->classes[match.class_id].false_positives);
+            e->classes[match.class_id].true_positives += is_true_positive != 0;
+            e->classes[match.class_id].false_positives += !is_true_positive;
             e->metrics->mean_iou += is_true_positive ? iou : 0;
         }
         e->metrics->detections += e->metrics->detections < INT_MAX;
@@ -16936,8 +16976,8 @@ static dn_detections dn__score_classification(dn__evaluation *e, int index, cons
             if (sample->labels[i].class_id == prediction.class_id)
                 rank = k;
     }
-    ++*(rank ? &e->classes[e->top_classes->class_id].false_positives
-             : &e->classes[e->top_classes->class_id].true_positives);
+    e->classes[e->top_classes->class_id].true_positives += rank == 0;
+    e->classes[e->top_classes->class_id].false_positives += rank != 0;
     e->metrics->top_score += rank < found.count;
     return found;
 }
@@ -17323,17 +17363,23 @@ static void dn__read_augment_options(dn__builder *b, int last_head, const dn_dat
     options->label_smoothing = dn__real_in(b, "label_smooth_eps", 0, 1);
     options->max_labels = 4;
     options->max_frame_step = dn__int(b, "track") ? dn__max(dn__int(b, "augment_speed"), 1) : 0;
-    options->views = options->max_frame_step ? dn__int(b, "time_steps") : dn__int(b, "contrastive") ? 2 : 1;
+    if (options->max_frame_step)
+        options->views = dn__int(b, "time_steps");
+    else
+        options->views = dn__int(b, "contrastive") ? 2 : 1;
     options->views_differ_in_geometry =
         !options->max_frame_step && (!options->is_detector || dn__int(b, "contrastive_jit_flip"));
     options->views_differ_in_colour =
         !options->max_frame_step && (!options->is_detector || dn__int(b, "contrastive_color"));
     options->unsupervised = dn__int(b, "unsupervised");
-    for (int i = 0; i < 2; i++)
-        options->crop_range[i] = dn__int(b, crops[i][0])
-                                     ? (float)dn__int(b, crops[i][0]) / (float)dn__max(dn__int(b, "width"), 1)
-                                 : dn__has(b, crops[i][1]) ? dn__real_in(b, crops[i][1], .01f, 100)
-                                                           : (float)(i + 1);
+    for (int i = 0; i < 2; i++) {
+        if (dn__int(b, crops[i][0]))
+            options->crop_range[i] = (float)dn__int(b, crops[i][0]) / (float)dn__max(dn__int(b, "width"), 1);
+        else if (dn__has(b, crops[i][1]))
+            options->crop_range[i] = dn__real_in(b, crops[i][1], .01f, 100);
+        else
+            options->crop_range[i] = (float)(i + 1);
+    }
     if (!options->is_detector)
         return;
     options->max_labels = dn__int(dn__select_layer(b, last_head), "max");
@@ -17351,11 +17397,15 @@ static void dn__choose_sources(dn__train_example *example, const dn__augment_opt
     dn__rng *rng = &example->rng;
     uint64_t view = example_index % (uint64_t)options->views;
     *rng = dn__hash64(dn__hash64(seed) + example_index - view);
-    example->mix = !dn__coin_flip(rng)                                           ? DN__UNMIXED
-                   : options->mosaic && (!options->cutmix || dn__coin_flip(rng)) ? DN__MOSAIC
-                   : options->cutmix                                             ? DN__CUTMIX
-                   : options->mixup                                              ? DN__MIXUP
-                                                                                 : DN__UNMIXED;
+    example->mix = DN__UNMIXED;
+    if (dn__coin_flip(rng)) {
+        if (options->mosaic && (!options->cutmix || dn__coin_flip(rng)))
+            example->mix = DN__MOSAIC;
+        else if (options->cutmix)
+            example->mix = DN__CUTMIX;
+        else if (options->mixup)
+            example->mix = DN__MIXUP;
+    }
     example->count = example->mix == DN__MOSAIC ? 4 : example->mix ? 2 : 1;
     uint64_t frame_offset =
         options->max_frame_step ? view * (uint64_t)(1 + dn__random_below(rng, options->max_frame_step)) : 0;
@@ -17385,8 +17435,14 @@ static void dn__lay_out_patches(dn__train_example *example, const dn__augment_op
         patch->saturation = dn__random_scale(&example->colour_rng, options->saturation);
         patch->exposure = dn__random_scale(&example->colour_rng, options->exposure);
         if (example->mix == DN__MOSAIC) {
-            *(i % 2 ? &patch->left : &patch->right) = cut_x;
-            *(i / 2 ? &patch->top : &patch->bottom) = cut_y;
+            if (i % 2)
+                patch->left = cut_x;
+            else
+                patch->right = cut_x;
+            if (i / 2)
+                patch->top = cut_y;
+            else
+                patch->bottom = cut_y;
         } else if (example->mix == DN__CUTMIX && i) {
             int width = (int)((float)options->width * dn__uniform(rng, .3f, .8f));
             int height = (int)((float)options->height * dn__uniform(rng, .3f, .8f));
@@ -17939,7 +17995,10 @@ typedef struct dn__phase {
 /* Reads and checks the learning rate's keys from [net], where the builder must be. */
 static void dn__read_policy(dn__builder *b, dn__schedule *s)
 {
-    s->policy = (dn__rate_policy)dn__choice(b, "policy");
+    static const dn__rate_policy policies[] = {DN__POLICY_CONSTANT, DN__POLICY_STEPS, DN__POLICY_STEP,
+                                               DN__POLICY_POLY,     DN__POLICY_EXP,   DN__POLICY_SIGMOID,
+                                               DN__POLICY_RANDOM,   DN__POLICY_SGDR};
+    s->policy = policies[dn__choice(b, "policy")];
     s->iterations = dn__max(dn__int(b, "max_batches"), 0);
     s->burn_in = dn__int(b, "burn_in");
     s->rate = dn__real_in(b, "learning_rate", 0, FLT_MAX);
@@ -17972,8 +18031,10 @@ static void dn__read_schedule(dn__builder *b, int last_head, dn__schedule *s)
     s->width = dn__shape(b, DN__INPUT).w;
     s->height = dn__shape(b, DN__INPUT).h;
     s->size_step = dn__int(b, "resize_step");
-    s->size_factor =
-        last_head < 0 ? -(float)dn__int(b, "random") : dn__real_in(dn__select_layer(b, last_head), "random", 0, 16);
+    if (last_head < 0)
+        s->random_classifier_size = dn__int(b, "random") != 0;
+    else
+        s->size_factor = dn__real_in(dn__select_layer(b, last_head), "random", 0, 16);
     if (s->size_factor == 1)
         s->size_factor = 1.4f;
     s->last_statistics_only = -1;
@@ -18017,10 +18078,11 @@ static double dn__learning_rate_at(const dn__schedule *s, int iteration, uint64_
 static dn__ema_action dn__ema_action_at(const dn__schedule *s, int iteration, int has_begun)
 {
     int start = s->iterations / 2, end = s->iterations - 1000 > start ? s->iterations - 1000 : INT_MAX;
-    return iteration < start || iteration > end ? DN__EMA_NONE
-           : !has_begun                         ? DN__EMA_START
-           : iteration == end                   ? DN__EMA_APPLY
-                                                : DN__EMA_UPDATE;
+    if (iteration < start || iteration > end)
+        return DN__EMA_NONE;
+    if (!has_begun)
+        return DN__EMA_START;
+    return iteration == end ? DN__EMA_APPLY : DN__EMA_UPDATE;
 }
 
 /* The last layer whose stopbackward still holds at an iteration, or -1. */
@@ -18036,10 +18098,10 @@ static int dn__stop_layer_at(const dn__schedule *s, int iteration)
  * largest at the start and for the last 100. A classifier draws one every 40. */
 static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t seed)
 {
-    int period = s->size_factor < 0 ? 40 : 10, first = (iteration - 1) / period * period;
+    int period = s->random_classifier_size ? 40 : 10, first = (iteration - 1) / period * period;
     dn__rng rng = dn__hash64(~dn__hash64(seed) - (uint64_t)first);
     dn__phase phase = {s->width, s->height, dn__stop_layer_at(s, iteration)};
-    if (s->size_factor < 0)
+    if (s->random_classifier_size)
         phase.width = phase.height = first ? 128 + 32 * dn__random_below(&rng, 11) : 448;
     if (s->size_factor <= 0)
         return phase;
@@ -18071,7 +18133,7 @@ static int dn__first_update(const dn__builder *b, const dn__schedule *s)
  * Schedule. */
 
 #define DN__DRIVER_RESERVE (64 << 20) /* of a GPU's free memory, for what its driver takes as we go */
-#define DN__COMMUNICATOR_RESERVE 2e9  /* and for a link to other GPUs: NCCL's users report 0.5 to 1.6 GB */
+#define DN__COMMUNICATOR_RESERVE 2e9  /* and for an NCCL communicator: NCCL's users report 0.5 to 1.6 GB */
 
 /* The model's parameters, which the training state holds on the device. */
 typedef struct dn__trained_parameters {
@@ -18187,7 +18249,7 @@ static dn_status dn__download(dn_trainer *t, void *to, const void *from, size_t 
     return bytes ? net->backend->download(&net->plan, to, from, bytes, error) : DN_OK;
 }
 
-/* -- Passes -- */
+/* -- Training networks -- */
 
 /* Checks a graph that is built for training: it must have a loss and weights, and each elementwise loss its targets. A
  * dataset gives a detector only labels, and a classifier one target for each output. */
@@ -18253,8 +18315,9 @@ static dn_status dn__plan_within_memory(dn_trainer *t, dn_net **out, dn__phase p
         phase.height = attempt < 2 ? phase.height : t->schedule.height;
         status = dn__plan_training_net(t, out, phase, attempt % 2, error);
         if (!status && dn__training_net_bytes(*out) > t->training.bytes)
-            status = dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a pass needs more memory than was planned for it",
-                              t->inference_net->model->description.name);
+            status =
+                dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a micro-batch needs more memory than was planned for it",
+                         t->inference_net->model->description.name);
         if (dn__free_on_failure(out, status) != DN_ERROR_FORMAT && status != DN_ERROR_UNSUPPORTED)
             break;
     }
@@ -18348,10 +18411,12 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
     dn__train_state *train = &t->train;
     uint64_t input_floats =
         (uint64_t)t->training.largest.width * t->training.largest.height * t->inference_net->info.input.channels;
-    train->values =
-        t->options.backend || t->parameters.binarized
-            ? DN__NEXT_ARRAY(&layout, float, t->parameters.binarized ? 2 * t->parameters.floats : t->parameters.floats)
-            : dn__host_values(t);
+    if (t->parameters.binarized)
+        train->values = DN__NEXT_ARRAY(&layout, float, 2 * t->parameters.floats);
+    else if (t->options.backend)
+        train->values = DN__NEXT_ARRAY(&layout, float, t->parameters.floats);
+    else
+        train->values = dn__host_values(t);
     train->deltas = DN__NEXT_ARRAY(&layout, float, t->parameters.floats + t->parameters.statistic_floats);
     for (int i = 0; i < 2; i++)
         train->adam[i] = DN__NEXT_ARRAY(&layout, float, t->optimizer.uses_adam ? t->parameters.floats : 0);
@@ -18394,9 +18459,9 @@ static dn_status dn__measure_memory(dn_trainer *t, int evaluation_batch, dn_erro
     const dn__phase base = {s->width, s->height, dn__stop_layer_at(s, s->iterations ? s->iterations : INT_MAX - 1)};
     dn_net *net = NULL;
     size_t overhead = 0;
-    t->options.batch = evaluation_batch                                       ? evaluation_batch
-                       : t->options.backend && !t->inference_net->info.states ? dn__min(t->feed.images, 8)
-                                                                              : 1;
+    t->options.batch = evaluation_batch;
+    if (!evaluation_batch)
+        t->options.batch = t->options.backend && !t->inference_net->info.states ? dn__min(t->feed.images, 8) : 1;
     DN__TRY(dn__free_on_failure(&net, dn__net_replan(&net, t->inference_net->model, &t->options, error)));
     dn_net_free(t->inference_net);
     t->inference_net = net;
@@ -18454,8 +18519,8 @@ static dn_status dn__find_memory_budget(dn_trainer *t, dn_error *error)
     return DN_OK;
 }
 
-/* Measures the run's memory, and if it is over the budget, again with lean workspaces, which do not change what is
- * learnt. */
+/* Measures the run's memory, and if it is over the budget, again with lean workspaces, which do not change the
+ * results. */
 static dn_status dn__measure_lean_if_needed(dn_trainer *t, dn_error *error)
 {
     const dn_options *given = &t->inference_net->model->options;
@@ -18500,7 +18565,7 @@ static dn_status dn__fit_subdivisions(dn_trainer *t, dn_error *error)
                 "use a smaller width and height%s, or a smaller network",
                 name, (unsigned long long)(p->memory_bytes >> 20) + 1, t->inference_net->info.device_name,
                 p->subdivisions, (unsigned long long)t->memory.budget_bytes >> 20,
-                t->schedule.size_factor ? ", random=0" : "");
+                t->schedule.size_factor || t->schedule.random_classifier_size ? ", random=0" : "");
     }
     if (p->subdivisions > asked)
         dn__log_format(t->options.hooks,
@@ -18536,7 +18601,9 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
             dn__real(b, "learning_rate"),
             p->role == DN_WEIGHTS || t->optimizer.uses_adam ? decay : 0,
             0};
-        chunk.clip = p->role != DN_WEIGHTS ? 0 : dn__has(b, "clip") ? dn__real(b, "clip") : clip;
+        chunk.clip = 0;
+        if (p->role == DN_WEIGHTS)
+            chunk.clip = dn__has(b, "clip") ? dn__real(b, "clip") : clip;
         for (int left = p->rows * p->columns; left; left -= chunk.count, chunk.first += chunk.count, count++) {
             chunk.count = dn__min(left, DN__PARAM_CHUNK_FLOATS);
             if (chunks)
@@ -18558,7 +18625,8 @@ static void dn__read_batch(dn_trainer *t, dn__builder *b)
     p->time_steps = t->train.time_steps = t->fixed ? 1 : dn__int(b, "time_steps");
     p->subdivisions = t->fixed ? 1 : dn__min(dn__int(b, "subdivisions"), batch);
     if ((double)b->graph->node_count * p->time_steps > DN__MAX_OPS)
-        p->time_steps = 1 + dn__reject(b, "time_steps", "a pass would need over %d operations; use fewer", DN__MAX_OPS);
+        p->time_steps =
+            1 + dn__reject(b, "time_steps", "a micro-batch would need over %d operations; use fewer", DN__MAX_OPS);
     if ((double)batch * p->time_steps > DN__MAX_NUMBER)
         p->time_steps = 1 + dn__reject(b, "time_steps", "times the batch, it must not exceed %d", DN__MAX_NUMBER);
     p->batch = t->train.batch = batch / p->subdivisions * p->subdivisions * p->time_steps;
@@ -18587,7 +18655,7 @@ static dn_status dn__check_training_setup(const dn_trainer *t, dn__builder *b)
     if (t->augment.is_detector && dataset->max_labels > t->augment.max_labels)
         dn__warn_of_cfg(
             b,
-            "an image has %d labels, but max=%d, so the others are learnt as background; raise `max` in the last head",
+            "an image has %d labels, but max=%d, so the others are trained as background; raise `max` in the last head",
             dataset->max_labels, t->augment.max_labels);
     if (!dataset->max_labels)
         dn__warn_of_cfg(b, "no image in %s has a label, so there is only background to learn", dataset->name);
@@ -18631,8 +18699,10 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     dn__read_schedule(dn__select_layer(b, -1), last_head, &t->schedule);
     DN__TRY(b->status);
     DN__TRY(dn__check_training_setup(t, b));
-    if (!t->loader.dataset)
+    if (!t->loader.dataset) {
         t->schedule.size_factor = 0;
+        t->schedule.random_classifier_size = 0;
+    }
     if (t->fixed)
         t->schedule.iterations = 0;
     train->max_labels = t->augment.max_labels =
@@ -18717,7 +18787,8 @@ static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *er
     if (!loader->dataset)
         return DN_OK;
     size_t unused = (t->memory.budget_bytes - t->progress.memory_bytes) / 2;
-    loader->device_budget = !t->options.backend ? 0 : cache_bytes && cache_bytes < unused ? cache_bytes : unused;
+    if (t->options.backend)
+        loader->device_budget = cache_bytes && cache_bytes < unused ? cache_bytes : unused;
     loader->host_budget = cache_bytes ? cache_bytes - loader->device_budget : (size_t)1 << 30;
     if (!t->options.backend && (!cache_bytes || t->options.memory_limit) && unused < loader->host_budget)
         loader->host_budget = unused;
@@ -18880,9 +18951,9 @@ static dn_status dn__trainer_open(dn_trainer *t, int subdivisions, const dn_trai
 /* == Iterations =======================================================================================================
  * The training step: feeds the micro-batches, updates the weights, and reports the loss. Uses: Trainer set-up. */
 
-/* -- With other ranks --
- * They end each iteration as one trainer would that ran all their passes in turn. The deltas hold the momentum too, so
- * only rank 0 keeps them from one iteration to the next. */
+/* -- Data parallelism --
+ * The ranks end each iteration as one trainer would that ran all their micro-batches in turn. The deltas hold the
+ * momentum too, so only rank 0 keeps them from one iteration to the next. */
 
 /* Zeroes the parameters' deltas, which hold SGD's momentum between iterations. */
 static dn_status dn__clear_momentum(dn_trainer *t, dn_error *error)
@@ -19252,12 +19323,12 @@ DARKNET_API dn_status dn_trainer_step(dn_trainer *trainer, dn_error *error)
 DARKNET_API dn_status dn_trainer_feed(dn_trainer *trainer, const float *inputs, const float *targets,
                                       float *input_deltas, dn_error *error)
 {
-    const dn__fed_batch meal = {inputs, targets, input_deltas};
+    const dn__fed_batch batch = {inputs, targets, input_deltas};
     DN__TRY(dn__check_trainer(trainer, inputs ? targets : NULL, error));
-    return dn__trainer_step(trainer, &meal, error);
+    return dn__trainer_step(trainer, &batch, error);
 }
 
-/* -- What it has learnt -- */
+/* -- The trained weights -- */
 
 /* Brings the host's copy of the parameters up to date, and checks that they are finite. */
 static dn_status dn__fetch_weights(dn_trainer *t, dn_error *error)
@@ -19714,8 +19785,8 @@ static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__
     }
     if (!status) {
         outcome->status = dn__trainer_open(t, report.subdivisions, options, outcome);
-        if (!outcome->status && files->source.file && t->progress.iteration)
-            outcome->status = dn__resume(t, files->source.name, outcome);
+        if (!outcome->status && files->weights_file.file && t->progress.iteration)
+            outcome->status = dn__resume(t, files->weights_file.name, outcome);
         if (!outcome->status && ranks.sum)
             outcome->status = dn__open_data_parallel(t, outcome);
         status = dn__agree_on_start(&ranks, t, &report, error);
@@ -20105,15 +20176,15 @@ DARKNET_API void copy_image_from_bytes(image im, const char *bytes)
 DARKNET_API image load_image_v2(const char *path, int w, int h, int channels)
 {
     image im = {0, 0, 0, NULL};
-    dn_image picture;
+    dn_image loaded;
     dn_error error;
-    if (dn__legacy_failed(dn_image_load(&picture, path, NULL, &error), &error))
+    if (dn__legacy_failed(dn_image_load(&loaded, path, NULL, &error), &error))
         return im;
-    const dn_shape shape = {w && h ? w : picture.width, w && h ? h : picture.height, channels == 1 ? 1 : 3};
+    const dn_shape shape = {w && h ? w : loaded.width, w && h ? h : loaded.height, channels == 1 ? 1 : 3};
     im = make_image(shape.width, shape.height, shape.channels);
     if (im.data)
-        dn__legacy_failed(dn_image_to_planes(&picture, shape, im.data, &error), &error);
-    dn_image_free(&picture);
+        dn__legacy_failed(dn_image_to_planes(&loaded, shape, im.data, &error), &error);
+    dn_image_free(&loaded);
     return im;
 }
 
@@ -20539,7 +20610,7 @@ DARKNET_API det_num_pair *network_predict_batch(network *net, image im, int batc
     return (void)map, pairs;
 }
 
-/* -- Suppression -- */
+/* -- NMS -- */
 
 /* The IoU, less a power of how remote the centres are. */
 static float dn__legacy_overlap(box a, box b, float beta)
@@ -20834,7 +20905,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
  * The fp32 kernels of dn__kernels: activations, the GEMM micro-kernel, im2col, depthwise convolution, pooling and the
  * Winograd transforms. Uses: Vector vocabulary. */
 
-/* -- Value by value -- */
+/* -- Elementwise -- */
 
 /* Leaky ReLU: max(x * slope, x). */
 DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec slope) { return dn__greater(dn__mul(x, slope), x); }
@@ -20932,7 +21003,7 @@ DN__KERNEL void dn__lerp_bytes(float *out, const unsigned char *low, const unsig
         out[i] = (float)low[i] * of_low + (float)high[i] * of_high;
 }
 
-/* -- The matrix product -- */
+/* -- GEMM -- */
 
 /* One step of K: adds the outer product of `rows` inputs and one or two vectors of weights to the register tile. */
 DN__INLINE void dn__gemm_rank1_update(dn__vec sums[][2], const float *in, const float *weights, int rows, int vectors,
