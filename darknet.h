@@ -1041,6 +1041,7 @@ DN__MATH float dn__negative_slope(dn__activation activation)
     }
 }
 
+/* An activation function's value at x. */
 DN__MATH float dn__activate(dn__activation activation, float x)
 {
     switch (activation) {
@@ -1709,16 +1710,18 @@ typedef struct dn__axis_overlap {
     float low_inside, high_inside;   /* 1 if it lies inside the second's edge, else 0 */
 } dn__axis_overlap;
 
+/* The intersection and the hull of two intervals, each given by its centre and size. */
 DN__MATH dn__axis_overlap dn__axis_overlap_of(float centre, float size, float other_centre, float other_size)
 {
     float low = centre - size / 2, high = centre + size / 2;
     float other_low = other_centre - other_size / 2, other_high = other_centre + other_size / 2;
-    dn__axis_overlap axis = {dn__minf(high, other_high) - dn__maxf(low, other_low),
-                             dn__maxf(high, other_high) - dn__minf(low, other_low),
-                             (float)(low < other_low),
-                             (float)(high > other_high),
-                             (float)(low > other_low),
-                             (float)(high < other_high)};
+    dn__axis_overlap axis;
+    axis.overlap = dn__minf(high, other_high) - dn__maxf(low, other_low);
+    axis.span = dn__maxf(high, other_high) - dn__minf(low, other_low);
+    axis.low_outside = (float)(low < other_low);
+    axis.high_outside = (float)(high > other_high);
+    axis.low_inside = (float)(low > other_low);
+    axis.high_inside = (float)(high < other_high);
     return axis;
 }
 
@@ -1991,6 +1994,7 @@ DN__MATH float dn__pool_at(const dn__op *op, int n, int c, int y, int x)
     return op->pool.mode == DN__POOL_MAX ? most : op->pool.scale * sum / (float)((bottom - top) * (right - left));
 }
 
+/* The maximum over the input channels c, c + dst.c, c + 2 dst.c and so on, at one pixel. */
 DN__MATH float dn__channel_max_at(const dn__op *op, int n, int c, int pixel)
 {
     float most = -FLT_MAX;
@@ -2068,6 +2072,7 @@ DN__MATH float dn__copy_at(const dn__op *op, int n, int c, int pixel)
     return index < dn__size(&op->src[0]) ? dn__get_flat(&op->src[0], n, index) : 0;
 }
 
+/* CoordConv's three channels: x and y from -1 to 1, and the distance from the centre. */
 DN__MATH float dn__coordinate_at(const dn__op *op, int c, int y, int x)
 {
     float horizontal = 2 * (float)x / (float)op->dst.w - 1, vertical = 2 * (float)y / (float)op->dst.h - 1;
@@ -2377,8 +2382,8 @@ static void dn__cpuid(unsigned leaf, unsigned registers[4])
 #endif
 }
 
-/* XCR0: the register files that the operating system saves for a thread. */
-static unsigned dn__saved_registers(void)
+/* The low half of XCR0, which says which SIMD registers the operating system saves. Needs CPUID's OSXSAVE. */
+static unsigned dn__read_xcr0(void)
 {
 #if defined(_MSC_VER) && !defined(__clang__)
     return (unsigned)_xgetbv(0);
@@ -2410,7 +2415,7 @@ static unsigned dn__cpu_features(void)
     if (leaves[0] < 7 || (basic[2] & fma_xsave_avx) != fma_xsave_avx)
         return 0;
     dn__cpuid(7, extended);
-    unsigned saved = dn__saved_registers();
+    unsigned saved = dn__read_xcr0();
     if (extended[1] & avx2 && (saved & ymm_state) == ymm_state)
         features |= DN__CPU_AVX2;
     if (extended[1] & avx512f && (saved & zmm_state) == zmm_state)
@@ -3628,7 +3633,8 @@ DARKNET_API void dn_draft_discard(dn_draft *draft)
     *draft->target = 0;
 }
 
-/* Renames a closed draft to `path`, with its target's permissions, or else removes it. Returns 0, or an errno. */
+/* Renames a closed temporary file to `path`, with the permissions of draft->target, or deletes it if that fails. Does
+ * nothing if no rename is pending. Returns 0 or an errno. */
 static int dn__draft_rename(dn_draft *draft, const char *path)
 {
     if (!*draft->target)
@@ -3860,6 +3866,7 @@ static char *dn__text_line(dn__text *text)
     return line ? dn__trim(line) : NULL;
 }
 
+/* Reads a text file, and fills in its trimmed lines, which live in the arena. */
 static dn_status dn__read_lines(dn_lines *lines, dn__reader *source, dn__arena *arena, dn_error *error)
 {
     dn__text text = {source->name, NULL, 0};
@@ -4094,6 +4101,7 @@ typedef struct dn__warnings {
     int count;
 } dn__warnings;
 
+/* Logs a warning, unless one on the same subject has been logged, or too many have. */
 static void dn__warn_once(dn__warnings *warnings, const char *subject, const dn_error *warning)
 {
     if (!warnings || warnings->count == DN__COUNT(warnings->subjects))
@@ -4419,21 +4427,22 @@ static dn__row_view dn__row_view_of(const dn__tensor *t, int n)
     return rows;
 }
 
+/* The task that covers all rows and channels of an op's output for image n. */
 static dn__region dn__whole_region(const dn__op *op, int n, float *scratch)
 {
-    dn__region region = {n,
-                         0,
-                         op->dst.h,
-                         0,
-                         1,
-                         0,
-                         dn__blocks(&op->dst),
-                         dn__row_view_of(&op->src[0], n),
-                         dn__row_view_of(&op->src[1], n),
-
-                         dn__row_view_of(&op->dst, n),
-                         scratch,
-                         0};
+    dn__region region;
+    region.n = n;
+    region.top = 0;
+    region.bottom = op->dst.h;
+    region.part = 0;
+    region.parts = 1;
+    region.first_block = 0;
+    region.end_block = dn__blocks(&op->dst);
+    region.in = dn__row_view_of(&op->src[0], n);
+    region.other = dn__row_view_of(&op->src[1], n);
+    region.out = dn__row_view_of(&op->dst, n);
+    region.scratch = scratch;
+    region.reuses_scratch = 0;
     return region;
 }
 
@@ -4451,8 +4460,17 @@ static size_t dn__staggered(size_t floats) { return dn__round_up(floats, 32) + 1
 /* The arguments of a window kernel for one block of a region. The caller sets `out`. */
 static dn__window_args dn__window_args_of(const dn__op *op, const dn__region *r, int block)
 {
-    dn__window_args args = {
-        dn__row(&r->in, block, r->in.top), r->in.top, op->src[0].h, op->src[0].w, op->x, op->y, NULL, 0, 0, 0};
+    dn__window_args args;
+    args.in = dn__row(&r->in, block, r->in.top);
+    args.in_top = r->in.top;
+    args.h = op->src[0].h;
+    args.w = op->src[0].w;
+    args.x = op->x;
+    args.y = op->y;
+    args.out = NULL;
+    args.top = 0;
+    args.bottom = 0;
+    args.out_w = 0;
     args.top = dn__part_row(r, 0);
     args.bottom = dn__part_row(r, 1);
     args.out_w = op->dst.w;
@@ -4576,6 +4594,7 @@ static int dn__pack_panel(const dn__cpu *cpu, const dn__op *op, int first, const
     return width;
 }
 
+/* Packs filters [first, first + count), one panel after another. */
 static void dn__pack_panels(const dn__cpu *cpu, const dn__op *op, int first, int count, const float *weights,
                             const float *biases)
 {
@@ -4848,6 +4867,7 @@ static dn__winograd_part dn__winograd_layout(const dn__cpu *cpu, const dn__op *o
     return w;
 }
 
+/* The cost and scratch of a Winograd convolution, at the tile size that the cost model chooses. */
 static dn__work_estimate dn__winograd_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int m = dn__winograd_size(cpu, op);
@@ -4975,6 +4995,7 @@ static dn__work_estimate dn__pool_estimate(const dn__cpu *cpu, const dn__op *op,
                                 (size_t)op->src[0].w * cpu->lanes);
 }
 
+/* Max or average pooling of one region, a channel block at a time. */
 static void dn__pool_region(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     for (int block = r->first_block; block < r->end_block; block++) {
@@ -5034,6 +5055,7 @@ static int dn__pad_supports(const dn__cpu *cpu, const dn__op *op)
                           op->unfold.scale == 1 && op->unfold.offset == 0;
 }
 
+/* Pads or crops one region, as an im2col of a single tap. */
 static void dn__pad_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     for (int block = r->first_block; block < r->end_block; block++) {
@@ -5073,6 +5095,8 @@ static const dn__packing dn__no_packing = {DN__UNPACKED_LAYOUT, dn__unpacked_flo
 
 static int dn__reference_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, (void)op, 1; }
 
+/* The reference algorithm's cost, at about 30 operations for each product. Ops that work on whole rows of the flattened
+ * tensor are split by those. */
 static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     dn__work_estimate estimate =
@@ -5084,6 +5108,7 @@ static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op
     return estimate;
 }
 
+/* Computes one region by the op's definition. */
 static void dn__reference_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     if (dn__row_count(op)) {
@@ -5385,6 +5410,7 @@ static void dn__apportion(double *seconds, int length, double total)
         seconds[i] = total * (sum > 0 ? seconds[i] / sum : 1. / length);
 }
 
+/* The backend's `run`: partitions the ops among the threads if the batch has changed, and runs them in order. */
 static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
@@ -5499,6 +5525,7 @@ typedef struct dn__transfer {
     int bands;
 } dn__transfer;
 
+/* Copies one band of pixels of one image, between NCHW floats and a tensor. */
 static void dn__transfer_task(void *context, int task, int thread)
 {
     const dn__transfer *job = (const dn__transfer *)context;
@@ -5558,6 +5585,7 @@ static int dn__decode_grid(const dn__grid *grid, int n, float threshold, dn_dete
     return count;
 }
 
+/* The backend's `decode`: collects each image's candidates from all the heads' grids. */
 static dn_status dn__cpu_decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found,
                                 int *counts, dn_error *error)
 {
@@ -5842,6 +5870,7 @@ typedef struct dn__builder {
     int loss_after_layers;           /* above 0, the only loss is a squared error after so many layers */
 } dn__builder;
 
+/* A builder that stands at the input of a graph. */
 static dn__builder dn__builder_on(const dn__description *description, dn__graph *graph, dn__arena *arena,
                                   dn_error *error)
 {
@@ -5956,7 +5985,8 @@ static dn__node dn__node_of(dn__op_kind kind, dn__value in)
     return node;
 }
 
-/* Adds a node that writes `out`, and returns that. */
+/* Appends a node to the graph, with the output `out`, whose channels are a convolution's filter count. Returns `out`,
+ * or DN__NO_VALUE after recording an error in the builder. */
 static dn__value dn__emit(dn__builder *b, dn__node node, dn__value out)
 {
     dn__graph *graph = b->graph;
@@ -6813,6 +6843,7 @@ static void dn__binarize(float *signs, const float *row, size_t length)
         signs[i] = row[i] > 0 ? magnitude : -magnitude;
 }
 
+/* The error for a filter whose folded weights are not finite. */
 static dn_status dn__invalid_weights_error(const dn__weights *weights, int filter, int layer, dn_error *error)
 {
     return dn__fail(
@@ -6932,6 +6963,7 @@ struct dn_net {
     int tiled_count, tiled_capacity;
 };
 
+/* Refuses a dn_options with a value out of range. */
 static dn_status dn__check_options(const dn_options *options, dn_error *error)
 {
     if (options->width < 0 || options->height < 0 || options->threads < 0 || options->device < 0 ||
@@ -6988,6 +7020,7 @@ static dn_status dn__model_build(const dn__model *model, const dn_options *optio
     return status;
 }
 
+/* Allocates a zeroed network inside its own arena. */
 static dn_status dn__net_new(dn_net **out, const dn_hooks *hooks, dn_error *error)
 {
     dn__arena arena = dn__arena_on(hooks);
@@ -7375,6 +7408,7 @@ static int dn__keeps_all(const dn_net *net, const dn_options *options)
     return 1;
 }
 
+/* Plans another network over the source's model, with the source's options except for the `changes`. */
 static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_options *changes, dn_error *error)
 {
     dn_options options = source->plan.options;
@@ -7895,7 +7929,8 @@ static dn__builder *dn__select_layer(dn__builder *b, int layer)
     return b;
 }
 
-/* Blames a key of a section, or with a key that is not there, its heading. */
+/* Records the builder's first error as "FILE:LINE: [section] key: cause". For a key that is empty or left out, the line
+ * is the section's heading. Returns DN__NO_VALUE. */
 DN__PRINTF(4, 5)
 static dn__value dn__reject_in(dn__builder *b, const dn__section *section, const char *key, const char *format, ...)
 {
@@ -7917,7 +7952,7 @@ static dn__value dn__reject_in(dn__builder *b, const dn__section *section, const
 /* -- Options -- */
 
 /* Whether the layer sets a key. */
-static int dn__has(const dn__builder *b, const char *key) { return dn__find_entry(dn__section_of(b), key) != NULL; }
+static int dn__cfg_has(const dn__builder *b, const char *key) { return dn__find_entry(dn__section_of(b), key) != NULL; }
 
 /* The text of a key's value, or else of its default. */
 static const char *dn__option(const dn__builder *b, const char *key)
@@ -7934,27 +7969,27 @@ static double dn__number(const dn__builder *b, const char *key)
 }
 
 /* A key's value or default as an int. It is clamped, as a key of training is not checked unless the network trains. */
-static int dn__int(const dn__builder *b, const char *key)
+static int dn__cfg_int(const dn__builder *b, const char *key)
 {
     return (int)fmin(fmax(dn__number(b, key), -INT_MAX), INT_MAX);
 }
-static float dn__real(const dn__builder *b, const char *key) { return (float)dn__number(b, key); }
+static float dn__cfg_float(const dn__builder *b, const char *key) { return (float)dn__number(b, key); }
 /* A key's value as an int, or if the layer leaves it out, `otherwise`. */
-static int dn__int_or(const dn__builder *b, const char *key, int otherwise)
+static int dn__cfg_int_or(const dn__builder *b, const char *key, int otherwise)
 {
-    return dn__has(b, key) ? dn__int(b, key) : otherwise;
+    return dn__cfg_has(b, key) ? dn__cfg_int(b, key) : otherwise;
 }
 
-/* As dn__int, or 0 if this kind of layer has no such key: for functions that several kinds share. */
+/* As dn__cfg_int, or 0 if this kind of layer has no such key: for functions that several kinds share. */
 static int dn__int_if_declared(const dn__builder *b, const char *key)
 {
-    return dn__find_key(dn__section_of(b), key) ? dn__int(b, key) : 0;
+    return dn__find_key(dn__section_of(b), key) ? dn__cfg_int(b, key) : 0;
 }
 
 /* A key's number, which must be at least `least`, and below `limit`. */
-static float dn__real_in(dn__builder *b, const char *key, float least, float limit)
+static float dn__cfg_float_in(dn__builder *b, const char *key, float least, float limit)
 {
-    float number = dn__real(b, key);
+    float number = dn__cfg_float(b, key);
     if (number < least || number >= limit)
         dn__reject(b, key, "%.60s is out of range: it must be %s %g", dn__option(b, key),
                    number < least ? "at least" : "below", number < least ? least : limit);
@@ -7962,9 +7997,9 @@ static float dn__real_in(dn__builder *b, const char *key, float least, float lim
 }
 
 /* The index of a key's word among those that it declares. */
-static int dn__choice(const dn__builder *b, const char *key)
+static int dn__cfg_choice(const dn__builder *b, const char *key)
 {
-    return dn__has(b, key) ? dn__word_index(dn__option(b, key), dn__find_key(dn__section_of(b), key)->fallback) : 0;
+    return dn__cfg_has(b, key) ? dn__word_index(dn__option(b, key), dn__find_key(dn__section_of(b), key)->fallback) : 0;
 }
 
 /* Whether a key whose value is one of some words has this one, given or by default. */
@@ -7974,9 +8009,9 @@ static int dn__is_word(const dn__builder *b, const char *key, const char *word)
 }
 
 /* Reads a key's list of numbers, and returns their count, which is 0 if the key is left out. */
-static int dn__list(dn__builder *b, const char *key, double *numbers, int capacity)
+static int dn__cfg_list(dn__builder *b, const char *key, double *numbers, int capacity)
 {
-    int count = dn__has(b, key) ? dn__parse_list(dn__option(b, key), numbers, capacity) : 0;
+    int count = dn__cfg_has(b, key) ? dn__parse_list(dn__option(b, key), numbers, capacity) : 0;
     return count <= capacity ? count : dn__reject(b, key, "%d numbers are too many; the limit is %d", count, capacity);
 }
 
@@ -7987,7 +8022,7 @@ static int dn__list(dn__builder *b, const char *key, double *numbers, int capaci
 static int dn__source_layers(dn__builder *b, const char *key, dn__value *values, int capacity)
 {
     double numbers[DN__MAX_SOURCES];
-    int count = dn__list(b, key, numbers, capacity), *layers = DN__NEW(b->arena, int, count);
+    int count = dn__cfg_list(b, key, numbers, capacity), *layers = DN__NEW(b->arena, int, count);
     values[0] = DN__NO_VALUE;
     if (!layers && !b->status)
         b->status = dn__out_of_memory(b->error, sizeof numbers);
@@ -8032,7 +8067,7 @@ static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_
         return dn__reuse_parameter(b, role, rows, row_length);
     if (dn__cfg_of(b)->dialect.holds_all_rows)
         stored_rows = rows;
-    else if (dn__int(b, "dontload"))
+    else if (dn__cfg_int(b, "dontload"))
         stored_rows = 0;
     return dn__add_parameter(b, role, rows, row_length, stored_rows);
 }
@@ -8047,7 +8082,7 @@ static int dn__is_pjreddie(dn__builder *b)
 /* Declares a batch norm's scales, means and variances, and returns the index of the first. */
 static int dn__new_batch_norm(dn__builder *b, int rows, int stored_rows)
 {
-    if (dn__int(b, "dontloadscales"))
+    if (dn__cfg_int(b, "dontloadscales"))
         stored_rows = 0;
     int scales = dn__new_parameter(b, DN_SCALES, rows, 1, stored_rows);
     dn__new_parameter(b, DN_MEANS, rows, 1, stored_rows);
@@ -8087,7 +8122,7 @@ static dn__value dn__layer_activation(dn__builder *b, dn__value in) { return dn_
 /* The layer's tree of classes as a constant, or DN__NO_VALUE if it has none. */
 static dn__value dn__tree_constant(dn__builder *b, int classes)
 {
-    if (!dn__has(b, "tree"))
+    if (!dn__cfg_has(b, "tree"))
         return DN__NO_VALUE;
     if (dn__section_of(b)->tree_size != classes)
         return dn__reject(b, "tree", "it has %d classes, but the layer has %d", dn__section_of(b)->tree_size, classes);
@@ -8097,7 +8132,7 @@ static dn__value dn__tree_constant(dn__builder *b, int classes)
 /* Adds a DN__OP_LOSS node, if the graph is for training and the layer's loss is not switched off. */
 static void dn__add_loss(dn__builder *b, dn__node node, const dn__loss_config *config)
 {
-    if (b->trains && !b->loss_after_layers && !dn__int(b, "onlyforward"))
+    if (b->trains && !b->loss_after_layers && !dn__cfg_int(b, "onlyforward"))
         dn__emit_loss(b, node, config);
 }
 
@@ -8202,14 +8237,14 @@ static const dn__key dn__any_layer_keys[] = {
 /* Adds the input that [net] describes. In training, the time steps of a sequence are more channels of it. */
 static void dn__build_net(dn__builder *b, int width, int height)
 {
-    int channels = dn__int(b, "channels");
+    int channels = dn__cfg_int(b, "channels");
     if (!width)
-        width = dn__int(b, "width");
+        width = dn__cfg_int(b, "width");
     if (!height)
-        height = dn__int(b, "height");
-    if (!(width && height && channels) && dn__int(b, "inputs")) {
+        height = dn__cfg_int(b, "height");
+    if (!(width && height && channels) && dn__cfg_int(b, "inputs")) {
         width = height = 1;
-        channels = dn__int(b, "inputs");
+        channels = dn__cfg_int(b, "inputs");
     }
     if (!width || !height || !channels)
         dn__reject(b,
@@ -8217,7 +8252,7 @@ static void dn__build_net(dn__builder *b, int width, int height)
                    : !height ? "height"
                              : "channels",
                    "it is missing or 0; the input needs a width, a height and channels, such as 416, 416 and 3");
-    b->graph->letterbox = dn__int(b, "letter_box");
+    b->graph->letterbox = dn__cfg_int(b, "letter_box");
     dn__planar_value(b, (int64_t)channels * b->time_steps, height, width, NULL);
 }
 
@@ -8265,8 +8300,8 @@ static const dn__key dn__convolutional_keys[] = {
 /* Completes a window that has its size and dilation. */
 static void dn__read_strides(dn__builder *b, dn__op *op)
 {
-    op->x.stride = dn__int_if_declared(b, "stride_x") > 0 ? dn__int(b, "stride_x") : dn__int(b, "stride");
-    op->y.stride = dn__int_if_declared(b, "stride_y") > 0 ? dn__int(b, "stride_y") : dn__int(b, "stride");
+    op->x.stride = dn__int_if_declared(b, "stride_x") > 0 ? dn__cfg_int(b, "stride_x") : dn__cfg_int(b, "stride");
+    op->y.stride = dn__int_if_declared(b, "stride_y") > 0 ? dn__cfg_int(b, "stride_y") : dn__cfg_int(b, "stride");
     int stride = dn__max(op->x.stride, op->y.stride), most = DN__MAX_WINDOW / op->x.dilation;
     if (stride > most || op->x.size > most)
         dn__reject(b, stride > most ? "stride" : "size", "%d is over the limit of %d",
@@ -8277,7 +8312,7 @@ static void dn__read_strides(dn__builder *b, dn__op *op)
 static dn__node dn__read_window(dn__builder *b)
 {
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
-    int size = dn__int(b, "size"), padding = dn__int(b, "pad") ? size / 2 : dn__int(b, "padding");
+    int size = dn__cfg_int(b, "size"), padding = dn__cfg_int(b, "pad") ? size / 2 : dn__cfg_int(b, "padding");
     int dilation = size > 1 ? dn__max(dn__int_if_declared(b, "dilation"), 1) : 1;
     if ((int64_t)dilation * dn__max(size, padding) > DN__MAX_SIDE) {
         dn__reject(b, "size", "the window or its padding is wider than the limit of %d", DN__MAX_SIDE);
@@ -8295,13 +8330,13 @@ static dn__node dn__read_window(dn__builder *b)
 static dn__node dn__declare_conv_parameters(dn__builder *b, dn__node node, int64_t channels, int filters)
 {
     int groups = node.op.conv.groups,
-        stored = dn__int_if_declared(b, "numload") ? dn__min(dn__int(b, "numload"), filters) : filters;
+        stored = dn__int_if_declared(b, "numload") ? dn__min(dn__cfg_int(b, "numload"), filters) : filters;
     if (channels % groups || filters % groups)
         dn__reject(b, "groups", "%d must divide both the %d input channels and the %d filters", groups, (int)channels,
                    filters);
     node.op.conv.filters = filters;
     node.biases = dn__new_parameter(b, DN_BIASES, filters, 1, stored);
-    if (dn__int(b, "batch_normalize") || dn__int_if_declared(b, "cbn"))
+    if (dn__cfg_int(b, "batch_normalize") || dn__int_if_declared(b, "cbn"))
         node.scales = dn__new_batch_norm(b, filters, stored);
     node.weights =
         dn__new_parameter(b, DN_WEIGHTS, filters, (double)channels / groups * node.op.x.size * node.op.y.size, stored);
@@ -8319,7 +8354,7 @@ static dn__node dn__declare_connected_parameters(dn__builder *b, int inputs, int
     node.op.conv.filters = outputs;
     node.biases = dn__new_parameter(b, DN_BIASES, outputs, 1, outputs);
     node.weights = dn__new_parameter(b, DN_WEIGHTS, outputs, inputs, outputs);
-    if (dn__int(b, "batch_normalize"))
+    if (dn__cfg_int(b, "batch_normalize"))
         node.scales = dn__new_batch_norm(b, outputs, outputs);
     b->graph->parameters[node.weights].transposed = dn__cfg_of(b)->dialect.transposed;
     return node;
@@ -8356,6 +8391,7 @@ static dn__value dn__convolve(dn__builder *b, dn__node node, dn__value in)
     return scales ? dn__batch_norm(b, out, scales, biases) : out;
 }
 
+/* Emits a 2x2 average pool without padding. */
 static dn__value dn__mean_pool_2x2(dn__builder *b, dn__value in, int stride_y, int stride_x)
 {
     const dn__window y = {2, stride_y, 1, 0}, x = {2, stride_x, 1, 0};
@@ -8398,7 +8434,7 @@ static dn__value dn__with_coordinates(dn__builder *b, dn__value in)
 static int dn__shared_parameter(dn__builder *b)
 {
     dn__value ignored;
-    if (!dn__has(b, "share_index") || !dn__source_layers(b, "share_index", &ignored, 1) || b->status)
+    if (!dn__cfg_has(b, "share_index") || !dn__source_layers(b, "share_index", &ignored, 1) || b->status)
         return 0;
     int source = b->graph->layers[b->layer].sources[0];
     if (strcmp(b->graph->layers[source].type, "convolutional") != 0)
@@ -8412,12 +8448,12 @@ static dn__value dn__build_convolutional(dn__builder *b)
     int own = b->next_parameter, shared = dn__shared_parameter(b);
     b->next_parameter = shared ? shared : own;
     dn__node node =
-        dn__declare_conv_parameters(b, dn__read_window(b), dn__shape(b, b->previous).c, dn__int(b, "filters"));
+        dn__declare_conv_parameters(b, dn__read_window(b), dn__shape(b, b->previous).c, dn__cfg_int(b, "filters"));
     if (shared)
         b->next_parameter = own;
     dn__op strided = dn__defer_strides(b, &node.op);
     dn__value out = dn__antialiased(b, dn__layer_activation(b, dn__convolve(b, node, b->previous)), &strided);
-    return dn__int(b, "coordconv") ? dn__with_coordinates(b, out) : out;
+    return dn__cfg_int(b, "coordconv") ? dn__with_coordinates(b, out) : out;
 }
 
 /* clang-format off */
@@ -8439,8 +8475,8 @@ static dn__value dn__build_deconvolutional(dn__builder *b)
     dn__tensor in = dn__shape(b, b->previous);
     dn__window window = dn__read_window(b).op.x;
     dn__node node = dn__node_of(DN__OP_CONV, b->previous);
-    int filters = dn__int(b, "filters"), biases = dn__new_parameter(b, DN_BIASES, filters, 1, filters);
-    int scales = dn__int(b, "batch_normalize") ? dn__new_batch_norm(b, filters, filters) : 0;
+    int filters = dn__cfg_int(b, "filters"), biases = dn__new_parameter(b, DN_BIASES, filters, 1, filters);
+    int scales = dn__cfg_int(b, "batch_normalize") ? dn__new_batch_norm(b, filters, filters) : 0;
     dn__value columns = dn__new_value(b, (int64_t)filters * window.size * window.size, in.h, in.w);
     int rows = dn__shape(b, columns).c, margin = window.size - window.stride - 2 * window.pad;
     node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, in.c, rows);
@@ -8470,7 +8506,7 @@ static const dn__key dn__local_keys[] = {
 static dn__value dn__build_local(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    const dn__window window = {dn__int(b, "size"), 1, 1, dn__min(dn__int(b, "pad"), DN__MAX_SIDE)};
+    const dn__window window = {dn__cfg_int(b, "size"), 1, 1, dn__min(dn__cfg_int(b, "pad"), DN__MAX_SIDE)};
     dn__node unfold = dn__window_node(DN__OP_UNFOLD, b->previous, window, window);
     dn__read_strides(b, &unfold.op);
     int64_t padding = window.pad ? window.size - 1 : 0, taps = b->status ? 1 : (int64_t)window.size * window.size;
@@ -8479,7 +8515,7 @@ static dn__value dn__build_local(dn__builder *b)
                                                dn__output_length(in.w, padding, &unfold.op.x)));
     dn__tensor shape = dn__shape(b, windows);
     dn__node node = dn__node_of(DN__OP_CONV, dn__flattened(b, dn__permute(b, windows, DN__PERMUTE_CHW_TO_HWC)));
-    int filters = dn__int(b, "filters");
+    int filters = dn__cfg_int(b, "filters");
     dn__value flat = dn__new_value(b, (int64_t)filters * shape.h * shape.w, 1, 1);
     int rows = dn__shape(b, flat).c, biases = dn__new_parameter(b, DN_BIASES, rows, 1, rows);
     node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, shape.c, rows);
@@ -8509,10 +8545,10 @@ static dn__value dn__new_parameter_value(dn__builder *b, int64_t count, float me
 /* YOLOR's implicit knowledge: a learned tensor that ignores the input. */
 static dn__value dn__build_implicit(dn__builder *b)
 {
-    int filters = dn__int(b, "filters"), atoms = dn__int(b, "atoms");
-    return dn__reshaped(b,
-                        dn__new_parameter_value(b, (int64_t)filters * atoms, dn__real(b, "mean"), dn__real(b, "std")),
-                        0, filters, atoms, 1);
+    int filters = dn__cfg_int(b, "filters"), atoms = dn__cfg_int(b, "atoms");
+    return dn__reshaped(
+        b, dn__new_parameter_value(b, (int64_t)filters * atoms, dn__cfg_float(b, "mean"), dn__cfg_float(b, "std")), 0,
+        filters, atoms, 1);
 }
 
 static const dn__key dn__connected_keys[] = {
@@ -8527,7 +8563,7 @@ static dn__value dn__build_connected(dn__builder *b)
 {
     dn__value in = b->trains ? dn__flattened(b, b->previous) : b->previous;
     dn__tensor shape = dn__shape(b, in);
-    dn__node node = dn__declare_connected_parameters(b, dn__size(&shape), dn__int(b, "output"));
+    dn__node node = dn__declare_connected_parameters(b, dn__size(&shape), dn__cfg_int(b, "output"));
     node.op.x.size = shape.w;
     node.op.y.size = shape.h;
     return dn__layer_activation(b, dn__convolve(b, node, in));
@@ -8603,7 +8639,7 @@ static dn__node dn__new_sublayer(dn__builder *b, int64_t channels, int outputs, 
     if (!dn__is_convolutional_rnn(b))
         return dn__declare_connected_parameters(b, (int)channels, outputs);
     dn__node node = dn__read_window(b);
-    if (dn__has(b, "output_filters") || dn__has(b, "hidden_filters"))
+    if (dn__cfg_has(b, "output_filters") || dn__cfg_has(b, "hidden_filters"))
         node.op.x = node.op.y = padded;
     if (!reads_input)
         node.op.x.stride = node.op.y.stride = 1;
@@ -8630,8 +8666,8 @@ static dn__value dn__read_state_like(dn__builder *b, dn__value like)
 static dn__value dn__build_rnn(dn__builder *b)
 {
     dn__value x = dn__recurrent_input(b);
-    int outputs = dn__int_or(b, "output_filters", dn__int(b, "output")), logistic = dn__int(b, "logistic");
-    int hidden = dn__int_or(b, "hidden_filters", dn__int_or(b, "hidden", outputs));
+    int outputs = dn__cfg_int_or(b, "output_filters", dn__cfg_int(b, "output")), logistic = dn__cfg_int(b, "logistic");
+    int hidden = dn__cfg_int_or(b, "hidden_filters", dn__cfg_int_or(b, "hidden", outputs));
     if (hidden != outputs && !dn__is_convolutional_rnn(b) && dn__is_pjreddie(b))
         hidden = outputs;
     dn__node in = dn__new_sublayer(b, dn__shape(b, x).c, hidden, 1);
@@ -8644,14 +8680,14 @@ static dn__value dn__build_rnn(dn__builder *b)
                                : dn__apply_sublayer(b, self, old);
     dn__value state = dn__sum(b, from_input, 1, from_state);
     return dn__apply_sublayer(b, out,
-                              dn__write_state_value(b, dn__int(b, "shortcut") ? dn__sum(b, state, 1, old) : state));
+                              dn__write_state_value(b, dn__cfg_int(b, "shortcut") ? dn__sum(b, state, 1, old) : state));
 }
 
 /* Declares a sublayer for each of some gates. `order` has their indices as digits, in the order of the file. */
 static void dn__new_gates(dn__builder *b, dn__node *sublayers, const char *order, int channels, int reads_input)
 {
     for (; *order; order++)
-        sublayers[*order - '0'] = dn__new_sublayer(b, channels, dn__int(b, "output"), reads_input);
+        sublayers[*order - '0'] = dn__new_sublayer(b, channels, dn__cfg_int(b, "output"), reads_input);
 }
 
 /* sum + sublayer(in), or the sum alone if the layer lacks that sublayer. */
@@ -8667,7 +8703,7 @@ static dn__value dn__build_gru(dn__builder *b)
     enum { update, reset, candidate };
     dn__node on_input[3], on_state[3];
     dn__value x = dn__recurrent_input(b), gates[2];
-    int outputs = dn__int(b, "output");
+    int outputs = dn__cfg_int(b, "output");
     for (int i = 0; i < 2; i++) {
         int reads_input = i == dn__is_pjreddie(b);
         dn__new_gates(b, reads_input ? on_input : on_state, "012", reads_input ? dn__shape(b, x).c : outputs,
@@ -8679,7 +8715,7 @@ static dn__value dn__build_gru(dn__builder *b)
                                  DN__LOGISTIC);
     dn__value value = dn__apply_sublayer(b, on_input[candidate], x);
     value = dn__add_sublayer(b, value, on_state[candidate], dn__times(b, gates[reset], old));
-    value = dn__activated(b, value, dn__int(b, "tanh") ? DN__TANH : DN__LOGISTIC);
+    value = dn__activated(b, value, dn__cfg_int(b, "tanh") ? DN__TANH : DN__LOGISTIC);
     return dn__write_state_value(b, dn__sum(b, value, 1, dn__times(b, gates[update], dn__sum(b, old, -1, value))));
 }
 
@@ -8693,8 +8729,8 @@ static dn__value dn__lstm_activation(dn__builder *b, dn__value x)
 static dn__value dn__clip_cell(dn__builder *b, dn__value cell)
 {
     dn__builder net = *b;
-    float limit =
-        (float)dn__int_or(b, "state_constrain", 32 * dn__max(dn__int(dn__select_layer(&net, -1), "time_steps"), 1));
+    float limit = (float)dn__cfg_int_or(b, "state_constrain",
+                                        32 * dn__max(dn__cfg_int(dn__select_layer(&net, -1), "time_steps"), 1));
     return dn__is_convolutional_rnn(b)
                ? dn__scaled(b, dn__activated(b, dn__scaled(b, cell, 1 / limit), DN__HARDTAN), limit)
                : cell;
@@ -8709,7 +8745,7 @@ static dn__value dn__build_lstm(dn__builder *b)
     dn__value x = dn__recurrent_input(b), gates[4];
     dn__tensor in = dn__shape(b, x);
     const char *order = !dn__is_convolutional_rnn(b) && dn__is_pjreddie(b) ? "1032" : "0123";
-    int outputs = dn__int(b, "output"), has_bottleneck = dn__int_if_declared(b, "bottleneck"),
+    int outputs = dn__cfg_int(b, "output"), has_bottleneck = dn__int_if_declared(b, "bottleneck"),
         stride = dn__max(dn__int_if_declared(b, "stride"), 1);
     memset(on_cell, 0, sizeof on_cell);
     memset(on_state, 0, sizeof on_state);
@@ -8745,7 +8781,7 @@ static const dn__key dn__history_keys[] = {
 static dn__value dn__build_history(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    int64_t older = (int64_t)in.c * (dn__int(b, "history_size") - 1);
+    int64_t older = (int64_t)in.c * (dn__cfg_int(b, "history_size") - 1);
     if (!older)
         return b->previous;
     dn__value out = dn__concat(b, b->previous, dn__read_state(b, older, in.h, in.w));
@@ -8779,7 +8815,7 @@ static dn__value dn__build_pool(dn__builder *b, dn__pool_mode mode)
     dn__tensor in = dn__shape(b, b->previous);
     dn__node node = dn__node_of(DN__OP_POOL, b->previous);
     dn__window *x = &node.op.x, *y = &node.op.y;
-    int size = dn__int_or(b, "size", dn__int(b, "stride")), padding = dn__int_or(b, "padding", size - 1);
+    int size = dn__cfg_int_or(b, "size", dn__cfg_int(b, "stride")), padding = dn__cfg_int_or(b, "padding", size - 1);
     node.op.pool.mode = mode;
     x->size = y->size = size;
     x->pad = y->pad = padding / 2;
@@ -8802,11 +8838,11 @@ static const dn__key dn__maxpool_keys[] = {
 
 static dn__value dn__build_maxpool(dn__builder *b)
 {
-    if (!dn__int(b, "maxpool_depth"))
+    if (!dn__cfg_int(b, "maxpool_depth"))
         return dn__build_pool(b, DN__POOL_MAX);
     dn__tensor in = dn__shape(b, b->previous);
     dn__node node = dn__node_of(DN__OP_CHANNEL_MAX, b->previous);
-    int channels = dn__int(b, "out_channels");
+    int channels = dn__cfg_int(b, "out_channels");
     if (channels > in.c)
         return dn__reject(b, "out_channels", "%d is more than the %d input channels", channels, in.c);
     return dn__emit(b, node, dn__new_value(b, channels, in.h, in.w));
@@ -8833,20 +8869,20 @@ static const dn__key dn__upsample_keys[] = {
 static dn__value dn__build_upsample(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    int stride = dn__int(b, "stride"), side = abs(stride);
+    int stride = dn__cfg_int(b, "stride"), side = abs(stride);
     if (!stride)
         return dn__reject(b, "stride", "it cannot be 0; use 2 to double the size");
     b->graph->layers[b->layer].stride = stride;
     if (stride > 0) {
         dn__node node = dn__node_of(DN__OP_UPSAMPLE, b->previous);
         node.op.upsample.factor = stride;
-        node.op.upsample.scale = dn__real(b, "scale");
+        node.op.upsample.scale = dn__cfg_float(b, "scale");
         return dn__emit(b, node, dn__new_value(b, in.c, (int64_t)in.h * side, (int64_t)in.w * side));
     }
     const dn__window block = {side, side, 1, 0};
     dn__node node = dn__window_node(DN__OP_POOL, b->previous, block, block);
     node.op.pool.mode = DN__POOL_MEAN;
-    node.op.pool.scale = dn__real(b, "scale") * ((float)side * (float)side); /* which makes the mean a sum */
+    node.op.pool.scale = dn__cfg_float(b, "scale") * ((float)side * (float)side); /* which makes the mean a sum */
     return dn__emit(b, node, dn__new_value(b, in.c, in.h / side, in.w / side));
 }
 
@@ -8863,10 +8899,11 @@ static const dn__key dn__crop_keys[] = {
 };
 /* clang-format on */
 
+/* [crop]: the centre of the input, or in training a random part, mapped to 2 x - 1 unless `noadjust` is set. */
 static dn__value dn__build_crop(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    int w = dn__int(b, "crop_width"), h = dn__int(b, "crop_height"), adjusts = !dn__int(b, "noadjust");
+    int w = dn__cfg_int(b, "crop_width"), h = dn__cfg_int(b, "crop_height"), adjusts = !dn__cfg_int(b, "noadjust");
     if (w > in.w || h > in.h)
         return dn__reject_size(b, w > in.w ? "crop_width" : "crop_height",
                                "%d x %d is larger than its input of %d x %d", w, h, in.w, in.h);
@@ -8875,7 +8912,7 @@ static dn__value dn__build_crop(dn__builder *b)
     node.op.unfold.scale = adjusts ? 2.f : 1.f;
     node.op.unfold.offset = adjusts ? -1.f : 0.f;
     node.op.unfold.random_position = b->trains;
-    node.op.unfold.random_flip = dn__int(b, "flip");
+    node.op.unfold.random_flip = dn__cfg_int(b, "flip");
     return dn__emit(b, node, dn__new_value(b, in.c, h, w));
 }
 
@@ -8889,8 +8926,8 @@ static dn__value dn__space_to_depth(dn__builder *b, dn__permutation forward, dn_
 {
     dn__tensor in = dn__shape(b, b->previous);
     dn__node node = dn__node_of(DN__OP_PERMUTE, b->previous);
-    int reverse = dn__int(b, "reverse") != 0;
-    int64_t s = b->graph->layers[b->layer].stride = node.op.permute.stride = dn__int(b, "stride");
+    int reverse = dn__cfg_int(b, "reverse") != 0;
+    int64_t s = b->graph->layers[b->layer].stride = node.op.permute.stride = dn__cfg_int(b, "stride");
     node.op.permute.kind = reverse ? backward : forward;
     if ((reverse || forward == DN__PERMUTE_REORG) && in.c % (s * s))
         return dn__reject(b, "stride", "its square must divide the %d input channels", in.c);
@@ -8908,15 +8945,16 @@ static const dn__key dn__reorg_keys[] = {
     {"extra", DN__NATURAL, "0", "Instead, flatten the input and add so many zeros"},
 };
 
+/* [reorg]: YOLOv2's space-to-depth, or with `flatten` or `extra`, a reordering or a padding of the values. */
 static dn__value dn__build_reorg(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    int length = dn__size(&in) + dn__int(b, "extra");
-    if (dn__int(b, "extra"))
+    int length = dn__size(&in) + dn__cfg_int(b, "extra");
+    if (dn__cfg_int(b, "extra"))
         return dn__copy(b, b->previous, 0, dn__new_value(b, length, 1, 1), 0, length);
-    if (!dn__int(b, "flatten"))
+    if (!dn__cfg_int(b, "flatten"))
         return dn__space_to_depth(b, DN__PERMUTE_REORG, DN__PERMUTE_REORG_REVERSE);
-    return dn__permute(b, b->previous, dn__int(b, "reverse") ? DN__PERMUTE_HWC_TO_CHW : DN__PERMUTE_CHW_TO_HWC);
+    return dn__permute(b, b->previous, dn__cfg_int(b, "reverse") ? DN__PERMUTE_HWC_TO_CHW : DN__PERMUTE_CHW_TO_HWC);
 }
 
 static dn__value dn__build_reorg3d(dn__builder *b)
@@ -8946,7 +8984,7 @@ static dn__value dn__build_route(dn__builder *b)
 {
     dn__value parts[DN__MAX_SOURCES];
     int count = dn__source_layers(b, "layers", parts, DN__MAX_SOURCES), flat = 0;
-    int groups = dn__int(b, "groups"), group = dn__int(b, "group_id");
+    int groups = dn__cfg_int(b, "groups"), group = dn__cfg_int(b, "group_id");
     dn__tensor first = dn__shape(b, parts[0]);
     int64_t channels = 0, values = 0;
     if (group >= groups)
@@ -9028,8 +9066,8 @@ static dn__value dn__build_shortcut(dn__builder *b)
     for (int i = 0; i < count; i++) {
         dn__node node = dn__node_of(DN__OP_ADD, sum);
         node.src[1] = dn__weighted(b, others[i], weights, i + 1);
-        node.op.add.alpha = i ? 1 : dn__real(b, "alpha");
-        node.op.add.beta = dn__real(b, "beta");
+        node.op.add.alpha = i ? 1 : dn__cfg_float(b, "alpha");
+        node.op.add.beta = dn__cfg_float(b, "beta");
         sum = dn__emit_same_shape(b, node);
         b->graph->layers[b->layer].flops += dn__size(&in);
     }
@@ -9061,7 +9099,7 @@ static const dn__key dn__scale_channels_keys[] = {
 
 static dn__value dn__build_scale_channels(dn__builder *b)
 {
-    return dn__gate(b, !dn__int(b, "scale_wh"), dn__int(b, "scale_wh"));
+    return dn__gate(b, !dn__cfg_int(b, "scale_wh"), dn__cfg_int(b, "scale_wh"));
 }
 
 static dn__value dn__build_sam(dn__builder *b) { return dn__gate(b, 1, 1); }
@@ -9086,14 +9124,14 @@ static const dn__key dn__normalization_keys[] = {
  * trained weights depend on that. */
 static dn__value dn__build_normalization(dn__builder *b)
 {
-    int size = dn__int(b, "size"), channels = dn__shape(b, b->previous).c;
+    int size = dn__cfg_int(b, "size"), channels = dn__shape(b, b->previous).c;
     dn__value squares = dn__times(b, b->previous, b->previous);
-    dn__value sums = dn__channel_sum(b, squares, channels, size, (size - 1) / 2, dn__real(b, "alpha"));
+    dn__value sums = dn__channel_sum(b, squares, channels, size, (size - 1) / 2, dn__cfg_float(b, "alpha"));
     if (size / 2 < channels)
         sums = dn__sum(b, sums, -1,
                        dn__channel_sum(b, dn__slice(b, squares, size / 2, 1), channels, channels, channels - 1,
-                                       dn__real(b, "alpha")));
-    return dn__times(b, b->previous, dn__power(b, sums, dn__real(b, "kappa"), -dn__real(b, "beta")));
+                                       dn__cfg_float(b, "alpha")));
+    return dn__times(b, b->previous, dn__power(b, sums, dn__cfg_float(b, "kappa"), -dn__cfg_float(b, "beta")));
 }
 
 /* x / sqrt(the sum of x^2 over the pixel's channels) */
@@ -9112,12 +9150,12 @@ static const dn__key dn__dropout_keys[] = {
 
 static dn__value dn__build_dropout(dn__builder *b)
 {
-    dn__node node = dn__node_of(dn__int(b, "dropblock") ? DN__OP_DROPBLOCK : DN__OP_DROPOUT, b->previous);
+    dn__node node = dn__node_of(dn__cfg_int(b, "dropblock") ? DN__OP_DROPBLOCK : DN__OP_DROPOUT, b->previous);
     dn__dropout_params *dropout = &node.op.dropout;
-    dropout->probability = b->trains ? dn__real_in(b, "probability", 0, 1) : 0;
-    dropout->block_fraction = dn__real(b, "dropblock_size_rel");
-    if (dropout->block_fraction <= 0 || dn__has(b, "dropblock_size_abs"))
-        dropout->block_size = dn__int(b, "dropblock_size_abs");
+    dropout->probability = b->trains ? dn__cfg_float_in(b, "probability", 0, 1) : 0;
+    dropout->block_fraction = dn__cfg_float(b, "dropblock_size_rel");
+    if (dropout->block_fraction <= 0 || dn__cfg_has(b, "dropblock_size_abs"))
+        dropout->block_size = dn__cfg_int(b, "dropblock_size_abs");
     return dn__emit_same_shape(b, node);
 }
 
@@ -9134,23 +9172,23 @@ static dn__value dn__build_softmax(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
     dn__node node = dn__node_of(DN__OP_SOFTMAX, b->previous);
-    if (dn__real(b, "temperature") < 1e-30f)
+    if (dn__cfg_float(b, "temperature") < 1e-30f)
         return dn__reject(b, "temperature", "it must be above 0");
     dn__softmax_params *softmax = &node.op.softmax;
-    softmax->inverse_temperature = 1 / dn__real(b, "temperature");
-    softmax->groups = dn__int(b, "groups");
+    softmax->inverse_temperature = 1 / dn__cfg_float(b, "temperature");
+    softmax->groups = dn__cfg_int(b, "groups");
     node.straight_through = 1; /* Darknet's losses have its derivative built in */
     node.src[1] = dn__tree_constant(b, dn__size(&in));
     if (node.src[1])
         softmax->axis = DN__SOFTMAX_TREE;
     else
-        softmax->axis = dn__int(b, "spatial") ? DN__SOFTMAX_CHANNELS : DN__SOFTMAX_FLAT;
+        softmax->axis = dn__cfg_int(b, "spatial") ? DN__SOFTMAX_CHANNELS : DN__SOFTMAX_FLAT;
     if (softmax->axis == DN__SOFTMAX_FLAT && dn__size(&in) % softmax->groups)
         return dn__reject(b, "groups", "%d does not divide the %d input values", softmax->groups, dn__size(&in));
     dn__node loss = dn__node_of(DN__OP_LOSS, dn__emit_same_shape(b, node));
     dn__loss_config entropy = dn__default_loss_config(DN__COST_CROSS_ENTROPY);
     loss.src[1] = node.src[1];
-    if (!dn__int(b, "noloss"))
+    if (!dn__cfg_int(b, "noloss"))
         dn__add_loss(b, loss, &entropy);
     return loss.src[0];
 }
@@ -9177,10 +9215,10 @@ static dn__value dn__build_iseg(dn__builder *b)
 {
     dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
-    int classes = loss.op.loss.mask_channels = dn__int(b, "classes"), channels = dn__shape(b, b->previous).c;
-    if (channels != classes + dn__int(b, "ids"))
+    int classes = loss.op.loss.mask_channels = dn__cfg_int(b, "classes"), channels = dn__shape(b, b->previous).c;
+    if (channels != classes + dn__cfg_int(b, "ids"))
         return dn__reject(b, "classes", "its input has %d channels, but needs %d, which is classes + ids", channels,
-                          classes + dn__int(b, "ids"));
+                          classes + dn__cfg_int(b, "ids"));
     loss.op.loss.kind = DN__LOSS_INSTANCES;
     dn__add_loss(b, loss, &config);
     dn__value masks = dn__activated(b, dn__slice(b, b->previous, 0, classes), DN__LOGISTIC);
@@ -9200,10 +9238,10 @@ static dn__value dn__build_cost(dn__builder *b)
 {
     static const dn__cost costs[] = {DN__COST_SSE, DN__COST_MASKED_SSE,   DN__COST_SMOOTH_L1,
                                      DN__COST_L1,  DN__COST_SEGMENTATION, DN__COST_WGAN}; /* as `type` lists them */
-    dn__loss_config config = dn__default_loss_config(costs[dn__max(dn__choice(b, "type"), 0)]);
-    config.scale = dn__real(b, "scale");
-    config.no_object_scale = dn__real(b, "noobj");
-    config.min_error = dn__real(b, "thresh");
+    dn__loss_config config = dn__default_loss_config(costs[dn__max(dn__cfg_choice(b, "type"), 0)]);
+    config.scale = dn__cfg_float(b, "scale");
+    config.no_object_scale = dn__cfg_float(b, "noobj");
+    config.min_error = dn__cfg_float(b, "thresh");
     dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
     for (int i = 0; i < b->graph->node_count && config.cost == DN__COST_MASKED_SSE; i++)
         if (b->graph->nodes[i].dst == b->previous && b->graph->nodes[i].op.kind == DN__OP_SOFTMAX)
@@ -9303,8 +9341,8 @@ static const dn__key dn__region_keys[] = {
 static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *config, int frame_width, int frame_height)
 {
     double anchors[2 * DN__MAX_ANCHORS], mask[DN__MAX_BOXES_PER_CELL];
-    int pairs = dn__list(b, "anchors", anchors, DN__COUNT(anchors)) / 2, num = dn__int(b, "num");
-    int listed = grid->head.kind == DN__HEAD_REGION ? 0 : dn__list(b, "mask", mask, DN__COUNT(mask));
+    int pairs = dn__cfg_list(b, "anchors", anchors, DN__COUNT(anchors)) / 2, num = dn__cfg_int(b, "num");
+    int listed = grid->head.kind == DN__HEAD_REGION ? 0 : dn__cfg_list(b, "mask", mask, DN__COUNT(mask));
     int known = dn__max(num, pairs);
     config->anchor_count = dn__min(known, DN__MAX_ANCHORS);
     for (int i = 0; i < 2 * config->anchor_count; i++)
@@ -9359,7 +9397,7 @@ static dn__grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordi
     dn__grid grid;
     memset(&grid, 0, sizeof grid);
     grid.head.kind = kind;
-    grid.head.classes = dn__int(b, "classes");
+    grid.head.classes = dn__cfg_int(b, "classes");
     grid.head.channels_per_box = coordinates + 1 + grid.head.classes;
     grid.head.anchor.scale_xy = 1;
     return grid;
@@ -9388,7 +9426,7 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, c
     dn__check_head(b, &grid->head, value);
     if (grid->head.kind == DN__HEAD_REGION)
         source.tree = dn__tree_constant(b, grid->head.classes);
-    if (grid->head.kind == DN__HEAD_YOLO && dn__has(b, "embedding_layer") &&
+    if (grid->head.kind == DN__HEAD_YOLO && dn__cfg_has(b, "embedding_layer") &&
         dn__source_layers(b, "embedding_layer", &source.extras, 1) && !b->status)
         dn__check_embeddings(b, "embedding_layer", source.extras, in, grid->head.boxes_per_cell);
     if (!b->layer)
@@ -9431,24 +9469,25 @@ static void dn__read_class_weights(dn__builder *b, int classes, dn__loss_config 
     }
 }
 
+/* Reads the keys of a yolo or Gaussian_yolo head that only its loss uses. */
 static void dn__read_yolo_loss_config(dn__builder *b, int classes, dn__loss_config *config)
 {
-    config->scale = dn__real(b, "delta_normalizer");
+    config->scale = dn__cfg_float(b, "delta_normalizer");
     static const dn__box_metric box_losses[] = {DN__MSE, DN__IOU, DN__GIOU, DN__DIOU,
                                                 DN__CIOU};                           /* as iou_loss lists them */
     static const dn__box_metric matches[] = {DN__IOU, DN__GIOU, DN__DIOU, DN__CIOU}; /* as iou_thresh_kind does */
-    config->box_loss = box_losses[dn__choice(b, "iou_loss")];
-    config->anchor_match = matches[dn__choice(b, "iou_thresh_kind")];
-    config->ignore_thresh = dn__real(b, "ignore_thresh");
-    config->truth_thresh = dn__real(b, "truth_thresh");
-    config->anchor_thresh = dn__real(b, "iou_thresh");
-    config->max_delta = dn__has(b, "max_delta") ? dn__real_in(b, "max_delta", 0, FLT_MAX) : FLT_MAX;
-    config->label_smoothing = dn__real_in(b, "label_smooth_eps", 0, 1);
-    config->box_scale = dn__real(b, "iou_normalizer");
-    config->object_scale = dn__real(b, "obj_normalizer");
-    config->class_scale = dn__real(b, "cls_normalizer");
-    config->objectness_smooth = dn__int(b, "objectness_smooth");
-    if (dn__has(b, "counters_per_class"))
+    config->box_loss = box_losses[dn__cfg_choice(b, "iou_loss")];
+    config->anchor_match = matches[dn__cfg_choice(b, "iou_thresh_kind")];
+    config->ignore_thresh = dn__cfg_float(b, "ignore_thresh");
+    config->truth_thresh = dn__cfg_float(b, "truth_thresh");
+    config->anchor_thresh = dn__cfg_float(b, "iou_thresh");
+    config->max_delta = dn__cfg_has(b, "max_delta") ? dn__cfg_float_in(b, "max_delta", 0, FLT_MAX) : FLT_MAX;
+    config->label_smoothing = dn__cfg_float_in(b, "label_smooth_eps", 0, 1);
+    config->box_scale = dn__cfg_float(b, "iou_normalizer");
+    config->object_scale = dn__cfg_float(b, "obj_normalizer");
+    config->class_scale = dn__cfg_float(b, "cls_normalizer");
+    config->objectness_smooth = dn__cfg_int(b, "objectness_smooth");
+    if (dn__cfg_has(b, "counters_per_class"))
         dn__read_class_weights(b, classes, config);
 }
 
@@ -9460,9 +9499,9 @@ static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_conf
     dn__read_anchors(b, grid, config, input.w, input.h);
     if (b->trains)
         dn__read_yolo_loss_config(b, grid->head.classes, config);
-    grid->head.anchor.scale_xy = dn__real(b, "scale_x_y");
-    b->graph->nms = kinds[dn__choice(b, "nms_kind")];
-    b->graph->beta_nms = dn__real(b, "beta_nms");
+    grid->head.anchor.scale_xy = dn__cfg_float(b, "scale_x_y");
+    b->graph->nms = kinds[dn__cfg_choice(b, "nms_kind")];
+    b->graph->beta_nms = dn__cfg_float(b, "beta_nms");
     return dn__add_head(b, b->previous, grid, config);
 }
 
@@ -9470,8 +9509,8 @@ static dn__value dn__build_yolo(dn__builder *b)
 {
     dn__grid grid = dn__grid_of(b, DN__HEAD_YOLO, 4);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
-    grid.head.anchor.new_coords = dn__int(b, "new_coords");
-    config.focal = dn__int(b, "focal_loss");
+    grid.head.anchor.new_coords = dn__cfg_int(b, "new_coords");
+    config.focal = dn__cfg_int(b, "focal_loss");
     return dn__add_yolo_head(b, &grid, &config);
 }
 
@@ -9480,35 +9519,35 @@ static dn__value dn__build_gaussian_yolo(dn__builder *b)
     static const float corners[] = {0, .5f, -.5f};
     dn__grid grid = dn__grid_of(b, DN__HEAD_GAUSSIAN_YOLO, 8);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
-    grid.head.anchor.centre_offset = corners[dn__choice(b, "yolo_point")];
-    config.uncertainty_scale = dn__real(b, "uc_normalizer");
+    grid.head.anchor.centre_offset = corners[dn__cfg_choice(b, "yolo_point")];
+    config.uncertainty_scale = dn__cfg_float(b, "uc_normalizer");
     return dn__add_yolo_head(b, &grid, &config);
 }
 
 /* The factors on the loss, and the NMS, that [region] and [detection] share. */
 static void dn__read_scales(dn__builder *b, dn__loss_config *config)
 {
-    config->box_scale = dn__real(b, "coord_scale");
-    config->object_scale = dn__real(b, "object_scale");
-    config->no_object_scale = dn__real(b, "noobject_scale");
-    config->class_scale = dn__real(b, "class_scale");
-    config->rescore = dn__int(b, "rescore");
+    config->box_scale = dn__cfg_float(b, "coord_scale");
+    config->object_scale = dn__cfg_float(b, "object_scale");
+    config->no_object_scale = dn__cfg_float(b, "noobject_scale");
+    config->class_scale = dn__cfg_float(b, "class_scale");
+    config->rescore = dn__cfg_int(b, "rescore");
     b->graph->nms = DN_NMS_IOU;
 }
 
 static dn__value dn__build_region(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    dn__grid grid = dn__grid_of(b, DN__HEAD_REGION, dn__int(b, "coords"));
+    dn__grid grid = dn__grid_of(b, DN__HEAD_REGION, dn__cfg_int(b, "coords"));
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
-    if (dn__int(b, "coords") < 4)
+    if (dn__cfg_int(b, "coords") < 4)
         return dn__reject(b, "coords", "a box needs at least 4");
     dn__read_anchors(b, &grid, &config, in.w, in.h);
-    grid.head.anchor.softmax = dn__int(b, "softmax");
-    config.ignore_thresh = dn__real(b, "thresh");
-    config.focal = dn__int(b, "focal_loss");
-    config.bias_match = dn__int(b, "bias_match");
-    config.classfix = dn__int(b, "classfix");
+    grid.head.anchor.softmax = dn__cfg_int(b, "softmax");
+    config.ignore_thresh = dn__cfg_float(b, "thresh");
+    config.focal = dn__cfg_int(b, "focal_loss");
+    config.bias_match = dn__cfg_int(b, "bias_match");
+    config.classfix = dn__cfg_int(b, "classfix");
     dn__read_scales(b, &config);
     return dn__add_head(b, b->previous, &grid, &config);
 }
@@ -9534,9 +9573,9 @@ static dn__value dn__build_detection(dn__builder *b)
     dn__tensor in = dn__shape(b, b->previous), input = dn__shape(b, DN__INPUT);
     dn__grid grid = dn__grid_of(b, DN__HEAD_YOLOV1, 4);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
-    int side = dn__int(b, "side"), boxes = grid.head.boxes_per_cell = dn__int(b, "num");
+    int side = dn__cfg_int(b, "side"), boxes = grid.head.boxes_per_cell = dn__cfg_int(b, "num");
     double needed = (double)side * side * (5. * boxes + grid.head.classes);
-    if (dn__int(b, "coords") != 4 || boxes > DN__MAX_BOXES_PER_CELL)
+    if (dn__cfg_int(b, "coords") != 4 || boxes > DN__MAX_BOXES_PER_CELL)
         return dn__reject(b, boxes > DN__MAX_BOXES_PER_CELL ? "num" : "coords",
                           "a cell has at most %d boxes, of 4 coords each", DN__MAX_BOXES_PER_CELL);
     if (dn__size(&in) != needed)
@@ -9545,14 +9584,14 @@ static dn__value dn__build_detection(dn__builder *b)
                           "output before it to that",
                           dn__size(&in), needed);
     grid.head.anchor.new_coords = 1; /* no logistic, and with anchors of a quarter, a size is its output's square */
-    grid.head.anchor.linear_sizes = !dn__int(b, "sqrt");
-    grid.head.anchor.softmax = dn__int(b, "softmax");
+    grid.head.anchor.linear_sizes = !dn__cfg_int(b, "sqrt");
+    grid.head.anchor.softmax = dn__cfg_int(b, "softmax");
     for (int box = 0; box < boxes; box++)
         grid.anchors[box][0] = grid.anchors[box][1] = .25f;
     config.anchors[0][0] = (float)input.w / 4;
     config.anchors[0][1] = (float)input.h / 4;
-    config.forced = dn__int(b, "forced");
-    config.random = dn__int(b, "random");
+    config.forced = dn__cfg_int(b, "forced");
+    config.random = dn__cfg_int(b, "random");
     dn__read_scales(b, &config);
 
     dn__node node = dn__node_of(DN__OP_PERMUTE, b->previous);
@@ -9587,7 +9626,7 @@ static dn__value dn__build_contrastive(dn__builder *b)
     dn__value ignored;
     int g = graph->grid_count - 1, *per_cell = &loss.op.loss.embeddings_per_cell;
     *per_cell = 1;
-    if (dn__has(b, "yolo_layer") && dn__source_layers(b, "yolo_layer", &ignored, 1) && !b->status) {
+    if (dn__cfg_has(b, "yolo_layer") && dn__source_layers(b, "yolo_layer", &ignored, 1) && !b->status) {
         while (g >= 0 && graph->grid_sources[g].layer != graph->layers[b->layer].sources[0])
             g--;
         if (g < 0)
@@ -9601,10 +9640,10 @@ static dn__value dn__build_contrastive(dn__builder *b)
     }
     loss.op.loss.kind = DN__LOSS_CONTRASTIVE;
     loss.op.loss.embedding_size = dn__shape(b, b->previous).c / *per_cell;
-    config.temperature = dn__maxf(dn__real(b, "temperature"), .05f);
-    config.scale = dn__real(b, "cls_normalizer");
-    config.max_delta = dn__has(b, "max_delta") ? dn__real(b, "max_delta") : FLT_MAX;
-    config.negatives_weight = dn__real(b, "contrastive_neg_max");
+    config.temperature = dn__maxf(dn__cfg_float(b, "temperature"), .05f);
+    config.scale = dn__cfg_float(b, "cls_normalizer");
+    config.max_delta = dn__cfg_has(b, "max_delta") ? dn__cfg_float(b, "max_delta") : FLT_MAX;
+    config.negatives_weight = dn__cfg_float(b, "contrastive_neg_max");
     dn__add_loss(b, loss, &config);
     return b->previous;
 }
@@ -9753,7 +9792,7 @@ static void dn__build_layer(dn__builder *b)
     layer->type = type->name;
     dn__store_shape(&layer->input, dn__shape(b, b->previous));
     b->previous = type->build(b);
-    if (b->trains && dn__int(b, "onlyforward"))
+    if (b->trains && dn__cfg_int(b, "onlyforward"))
         b->previous = dn__stop_gradient(b, b->previous);
     if (b->layer + 1 == b->loss_after_layers)
         dn__emit_loss(b, dn__node_of(DN__OP_LOSS, b->previous), &squared_error);
@@ -10133,8 +10172,14 @@ static dn_status dn__weights_new(dn_weights *out, const dn__graph *graph, const 
     dn_parameter *items = (dn_parameter *)out->memory;
     float *values = (float *)(void *)((char *)out->memory + head);
     for (const dn__parameter *p = graph->parameters + 1; p < graph->parameters + graph->parameter_count; p++) {
-        dn_parameter item = {values,  p->rows,       p->row_length,           p->layer,
-                             p->role, p->transposed, p->rows - p->stored_rows};
+        dn_parameter item;
+        item.values = values;
+        item.rows = p->rows;
+        item.columns = p->row_length;
+        item.layer = p->layer;
+        item.role = p->role;
+        item.transposed = p->transposed;
+        item.unsaved_rows = p->rows - p->stored_rows;
         items[out->count++] = item;
         values += (size_t)p->rows * p->row_length;
     }
@@ -10384,6 +10429,7 @@ struct dn_cfg {
     char *text; /* that dn_cfg_text has lent: a block of its own, or NULL */
 };
 
+/* Parses and checks a cfg, and keeps its lines as they were typed, for editing. */
 static dn_status dn__cfg_open(dn_cfg **out, dn__reader *source, const dn_hooks *hooks, dn_error *error)
 {
     dn__arena arena = dn__arena_on(hooks);
@@ -10524,6 +10570,7 @@ static void dn__append_text(dn__text_buffer *buffer, const char *text)
     buffer->length += strlen(text);
 }
 
+/* Appends the line "key=value comment", or nothing for a key that was removed. */
 static void dn__append_entry(dn__text_buffer *buffer, const dn__entry *entry, const char *comment)
 {
     const char *const parts[] = {entry->name, "=", entry->value, *comment ? " " : "", comment, "\n"};
@@ -10603,6 +10650,7 @@ typedef struct dn__rectangle {
     int left, top, right, bottom;
 } dn__rectangle;
 
+/* Refuses a dn_image without pixels, or with an impossible size, stride or format. */
 static dn_status dn__check_image(const dn_image *image, dn_error *error)
 {
     if (!image || !image->pixels || image->width < 1 || image->height < 1)
@@ -10662,20 +10710,22 @@ static dn_status dn__cut_short(const char *name, dn_error *error)
 /* Cameras with 10 to 14 bits often save their samples unscaled in 16. Reduced to bytes those are nearly black, and the
  * file does not say what their white is. A dark image that was widened from 8 bits has only multiples of 257. */
 typedef struct dn__sample_range {
-    unsigned highest;  /* of the 16-bit samples so far */
-    int needs_16_bits; /* one of them is no multiple of 257 */
+    unsigned highest;   /* of the 16-bit samples so far */
+    int is_not_widened; /* one of them is no multiple of 257, so they were not widened from 8 bits */
 } dn__sample_range;
 
 static void dn__add_to_range(dn__sample_range *range, unsigned sample)
 {
     if (sample > range->highest)
         range->highest = sample;
-    range->needs_16_bits |= sample % 257 != 0;
+    range->is_not_widened |= sample % 257 != 0;
 }
 
+/* Refuses 16-bit samples that all fit into 14 bits, as unscaled camera data does, unless they were widened from 8 bits.
+ */
 static dn_status dn__check_sample_range(const char *name, dn__sample_range range, dn_error *error)
 {
-    if (range.needs_16_bits && range.highest < 1 << 14)
+    if (range.is_not_widened && range.highest < 1 << 14)
         return dn__fail(error, DN_ERROR_UNSUPPORTED,
                         "%s: its 16-bit samples reach only %u of 65535, so it would come out nearly black; scale the "
                         "camera's range to all 16 bits, or to 8",
@@ -11496,8 +11546,14 @@ static int dn__nms(dn_detection *items, int count, float overlap, float beta, in
     for (int first = 0, end = 0; first < count; first = end) {
         while (end < count && items[end].class_id == items[first].class_id)
             end++;
-        dn__nms_state nms = {
-            items + kept, 0, overlap, beta, end - first > DN__MIN_HASHED_BOXES ? end - first : 0, table, table + count};
+        dn__nms_state nms;
+        nms.kept = items + kept;
+        nms.count = 0;
+        nms.overlap = overlap;
+        nms.beta = beta;
+        nms.buckets = end - first > DN__MIN_HASHED_BOXES ? end - first : 0;
+        nms.first = table;
+        nms.next = table + count;
         memset(table, 0, nms.buckets * sizeof *table);
         for (int i = first; i < end; i++)
             if (!dn__is_suppressed(&nms, items[i].box))
@@ -11656,6 +11712,7 @@ static dn_status dn__detect(dn_net *net, const dn_image *images, int count, cons
 
 #define DN__TILES_AT_ONCE 16
 
+/* Appends to the detections that tiled inference has gathered. */
 static dn_status dn__add_tiled_detection(dn_net *net, dn_detection detection, dn_error *error)
 {
     void *items = dn__enlarge(&net->model->hooks, net->tiled, net->tiled_count, &net->tiled_capacity, sizeof detection);
@@ -11765,13 +11822,14 @@ static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const d
         dn_image tiles[DN__TILES_AT_ONCE];
         dn_detections found[DN__TILES_AT_ONCE];
         for (count = 0; count < most && dn__tile_at(image, options, first + count, &at[count]); count++) {
-            const dn_image tile = {image->pixels + at[count].top * dn__row_bytes(image) +
-                                       (size_t)at[count].left * dn__pixel_bytes(image->format),
-                                   at[count].right - at[count].left,
-                                   at[count].bottom - at[count].top,
-                                   (int)dn__row_bytes(image),
-                                   image->format,
-                                   NULL};
+            dn_image tile;
+            tile.pixels = image->pixels + at[count].top * dn__row_bytes(image) +
+                          (size_t)at[count].left * dn__pixel_bytes(image->format);
+            tile.width = at[count].right - at[count].left;
+            tile.height = at[count].bottom - at[count].top;
+            tile.stride = (int)dn__row_bytes(image);
+            tile.format = image->format;
+            tile.memory = NULL;
             tiles[count] = tile;
         }
         DN__TRY(dn__poll_stop(&net->model->hooks, error));
@@ -12030,6 +12088,7 @@ static void dn__match_tracks(dn_tracker *tracker, const dn_detections *found)
     }
 }
 
+/* Starts a track at a detection that matched none, and gives its new id. */
 static dn_status dn__start_track(dn_tracker *tracker, const dn_detection *detection, int *id, dn_error *error)
 {
     const dn__track fresh = {detection->box, {0, 0}, tracker->last_id % INT_MAX + 1, detection->class_id, 1, 0, 0, 0};
@@ -12186,6 +12245,7 @@ static dn_status dn__read_data_entry(dn_data *data, const char *path, const dn__
     return DN_OK;
 }
 
+/* Parses a .data file, whose lines are key=value or key: value. */
 static dn_status dn__read_data(dn_data *data, const char *path, dn__arena *arena, dn_error *error)
 {
     dn__text text;
@@ -12278,6 +12338,7 @@ static void dn__put_string(dn__protobuf *m, int field, const char *text)
 /* Tensors are known by numbers: 0 is the input, and -1 an operand that is left out. */
 typedef int dn__onnx_name;
 
+/* Writes a tensor's name as a string field: "input", "tN", or "" for an optional input that is left out. */
 static void dn__put_name(dn__protobuf *m, int field, dn__onnx_name name)
 {
     char text[16] = "";
@@ -12370,6 +12431,7 @@ static void dn__onnx_set(dn__exporter *x, const char *name, int count, ...)
     dn__onnx_attribute(x, &value, name, count ? 7 : 2);
 }
 
+/* Gives the next node a string attribute. */
 static void dn__onnx_set_word(dn__exporter *x, const char *name, const char *word)
 {
     dn__protobuf value;
@@ -12432,7 +12494,8 @@ static dn__onnx_name dn__onnx_gather(dn__exporter *x, dn__onnx_name a, int axis,
     return dn__onnx_binary(x, "Gather", a, indices);
 }
 
-static dn__onnx_name dn__onnx_joined(dn__exporter *x, const dn__onnx_name *parts, int count, int axis)
+/* A Concat of the parts along an axis, or the only part itself. */
+static dn__onnx_name dn__onnx_concat(dn__exporter *x, const dn__onnx_name *parts, int count, int axis)
 {
     if (count == 1)
         return parts[0];
@@ -12610,7 +12673,7 @@ static dn__onnx_name dn__onnx_copy(dn__exporter *x, const dn__op *op, dn__onnx_n
     if (!op->copy.dst_channel)
         x->part_count = 0;
     x->parts[x->part_count++] = part;
-    return op->copy.dst_channel + op->copy.channels < op->dst.c ? part : dn__onnx_joined(x, x->parts, x->part_count, 1);
+    return op->copy.dst_channel + op->copy.channels < op->dst.c ? part : dn__onnx_concat(x, x->parts, x->part_count, 1);
 }
 
 /* DN__OP_FILL or DN__OP_COORDINATES, as a constant that is expanded to the whole batch. */
@@ -12805,7 +12868,7 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
     box[1] = dn__onnx_binary(x, "Mul", box[1], dn__onnx_box_pairs(x, grid, in, 1));
     if (head->anchor.centre_offset != 0)
         box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_scaled(x, box[1], head->anchor.centre_offset));
-    *boxes = dn__onnx_joined(x, box, 2, 2);
+    *boxes = dn__onnx_concat(x, box, 2, 2);
 
     dn__onnx_name confidence = dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, objectness, 1, 1));
     if (head->kind == DN__HEAD_GAUSSIAN_YOLO) {
@@ -12826,8 +12889,8 @@ static void dn__onnx_outputs(dn__exporter *x, const dn_options *options, int dec
     if (decoded)
         for (int i = 0; i < graph->grid_count; i++) {
             dn__onnx_decode_anchor_head(x, i, &boxes[i > 0], &scores[i > 0]);
-            boxes[0] = dn__onnx_joined(x, boxes, 1 + (i > 0), 1);
-            scores[0] = dn__onnx_joined(x, scores, 1 + (i > 0), 1);
+            boxes[0] = dn__onnx_concat(x, boxes, 1 + (i > 0), 1);
+            scores[0] = dn__onnx_concat(x, scores, 1 + (i > 0), 1);
         }
     if (decoded) {
         const int box_shape[] = {graph->boxes, 4}, score_shape[] = {graph->boxes, graph->grids[0].head.classes};
@@ -13776,8 +13839,9 @@ DN__MATH float dn__clip_delta(float delta, float most)
     return dn__is_finite(delta) ? dn__minf(dn__maxf(delta, -most), most) : 0;
 }
 
-/* Adds the box regression delta for one label, weighted by 2 - its area so that small objects count more: of the
- * squared error, of an IoU loss, or in Gaussian YOLOv3 of the negative log likelihood, which also trains the sigmas. */
+/* Adds the delta (the negative gradient) of one label's box loss. The squared error and Gaussian YOLOv3's negative log
+ * likelihood (NLL) are weighted by 2 - area, so that small objects count more; the IoU losses are not. A Gaussian head
+ * trains its sigmas by the NLL whatever the box loss is. The plain squared error ignores max_delta. */
 DN__MATH void dn__yolo_box_loss(dn__anchor_loss *p, const dn_label *label)
 {
     const dn__loss_config *config = p->config;
@@ -13789,14 +13853,18 @@ DN__MATH void dn__yolo_box_loss(dn__anchor_loss *p, const dn_label *label)
     for (int i = 0; i < 4; i++) {
         float delta = size_weight * errors[i];
         if (gaussian) {
+            /* Each coordinate's channel is followed by its sigma's. The floor keeps the density finite, as in Darknet.
+             */
+            const float sqrt_2_pi = 2.50662827f, sigma_floor = .3f;
             float sigma = dn__prediction(p, 2 * i + 1), z = errors[i] / sigma;
-            float density = expf(-z * z / 2) / (2.50662827f * (sigma + .3f));
+            float density = expf(-z * z / 2) / (sqrt_2_pi * (sigma + sigma_floor));
             float nll_weight = size_weight / 2 * density / (density + 1e-9f);
             delta = nll_weight * z / sigma;
-            p->uncertainty_delta[i] += dn__clip_delta(
-                config->uncertainty_scale * nll_weight * (z * z / sigma - 1 / (sigma + .3f)), config->max_delta);
+            p->uncertainty_delta[i] +=
+                dn__clip_delta(config->uncertainty_scale * nll_weight * (z * z / sigma - 1 / (sigma + sigma_floor)),
+                               config->max_delta);
         }
-        if (!is_mse)
+        if (!is_mse) /* by the chain rule, through the exponential that encodes a width or a height */
             delta = gradient[i] * (i < 2 || p->op->loss.head.anchor.new_coords ? 1 : expf(p->outputs[i]));
         p->box_delta[i] += dn__clip_delta(scale * delta, is_mse && !gaussian ? FLT_MAX : config->max_delta);
     }
@@ -14386,8 +14454,15 @@ static void dn__run_op_tasks(const dn__plan *plan, const dn__op *op, int tasks, 
 /* For the algorithms that cannot be split spatially, at about `cycles` for each vector of their input. */
 static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycles, int block_multiple, size_t scratch)
 {
-    dn__work_estimate estimate = {
-        1, 1, block_multiple, scratch, cycles * op->src[0].h * op->src[0].w * dn__blocks(&op->dst), 0, 0, 0};
+    dn__work_estimate estimate;
+    estimate.units = 1;
+    estimate.min_parts = 1;
+    estimate.block_multiple = block_multiple;
+    estimate.scratch = scratch;
+    estimate.cycles = cycles * op->src[0].h * op->src[0].w * dn__blocks(&op->dst);
+    estimate.weight_cycles = 0;
+    estimate.input_cycles = 0;
+    estimate.keeps_input = 0;
     return estimate;
 }
 
@@ -14514,6 +14589,7 @@ static const dn__algorithm dn__pool_backward_algorithm = {"pool backward",
 
 /* -- Elementwise backward ops -- */
 
+/* Whether an op of the backward pass maps whole channel blocks of tensors that have one layout. */
 static int dn__elementwise_backward_supports(const dn__cpu *cpu, const dn__op *op)
 {
     const dn__copy_params *copy = &op->copy;
@@ -14554,8 +14630,19 @@ static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, c
         } else if (op->kind == DN__OP_ACTIVATE_BACKWARD) {
             cpu->training_kernels->activate_backward(out, in, saved, vectors, op->activation);
         } else if (op->kind == DN__OP_MULTIPLY_BACKWARD_GATE) {
-            dn__weight_gradient_args gate = {saved, (size_t)lanes, 0, 1, in, 0, 0, 1, op->src[0].h * op->src[0].w, 0, 1,
-                                             out};
+            dn__weight_gradient_args gate;
+            gate.in = saved;
+            gate.pixel_stride = (size_t)lanes;
+            gate.row_stride = 0;
+            gate.channel_stride = 1;
+            gate.delta = in;
+            gate.delta_row_stride = 0;
+            gate.delta_vector_stride = 0;
+            gate.rows = 1;
+            gate.columns = op->src[0].h * op->src[0].w;
+            gate.channels = 0;
+            gate.vectors = 1;
+            gate.sums = out;
             memset(out, 0, lanes * sizeof(float));
             cpu->training_kernels->weight_gradient(&gate);
         } else if (!in && !other) {
@@ -14624,6 +14711,7 @@ static size_t dn__im2col_stride(const dn__op *op)
     return dn__staggered((size_t)DN__STRIP_PIXELS + op->dst.w + DN__MAX_LANES);
 }
 
+/* Only sizes the scratch, which holds the im2col of a planar input: this algorithm starts its own tasks. */
 static dn__work_estimate dn__weight_gradient_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__op conv = dn__forward_conv(op);
@@ -14655,18 +14743,19 @@ static void dn__weight_gradient_block(const dn__cpu *cpu, const dn__op *op, cons
                                       int out_block, int block)
 {
     int lanes = cpu->lanes, depthwise = dn__is_depthwise(op), width = panel->vectors * lanes;
-    dn__weight_gradient_args args = {NULL,
-                                     (size_t)op->x.stride * lanes,
-                                     op->y.stride * r->in.row_stride,
-                                     1,
-                                     NULL,
-                                     r->out.row_stride,
-                                     r->out.block_stride,
-                                     0,
-                                     0,
-                                     0,
-                                     panel->vectors,
-                                     NULL};
+    dn__weight_gradient_args args;
+    args.in = NULL;
+    args.pixel_stride = (size_t)op->x.stride * lanes;
+    args.row_stride = op->y.stride * r->in.row_stride;
+    args.channel_stride = 1;
+    args.delta = NULL;
+    args.delta_row_stride = r->out.row_stride;
+    args.delta_vector_stride = r->out.block_stride;
+    args.rows = 0;
+    args.columns = 0;
+    args.channels = 0;
+    args.vectors = panel->vectors;
+    args.sums = NULL;
     args.channels = depthwise ? 0 : dn__min(lanes, panel->channels - block * lanes);
     for (int tap = 0; tap < dn__taps(op); tap++) {
         int tap_y = tap / op->x.size, tap_x = tap % op->x.size, rows[2] = {r->top, r->bottom},
@@ -14728,18 +14817,19 @@ static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, cons
         if (!first && op->conv.biases_offset >= 0)
             for (int v = 0; v < vectors; v++)
                 dn__bias_gradient(cpu, dn__row(&r->out, block + v, r->top), pixels, panel.biases + (size_t)v * lanes);
-        dn__weight_gradient_args planes = {r->scratch,
-                                           1,
-                                           0,
-                                           dn__im2col_stride(op),
-                                           dn__row(&r->out, block, r->top),
-                                           0,
-                                           r->out.block_stride,
-                                           1,
-                                           pixels,
-                                           dn__fan_in(op),
-                                           vectors,
-                                           panel.weights};
+        dn__weight_gradient_args planes;
+        planes.in = r->scratch;
+        planes.pixel_stride = 1;
+        planes.row_stride = 0;
+        planes.channel_stride = dn__im2col_stride(op);
+        planes.delta = dn__row(&r->out, block, r->top);
+        planes.delta_row_stride = 0;
+        planes.delta_vector_stride = r->out.block_stride;
+        planes.rows = 1;
+        planes.columns = pixels;
+        planes.channels = dn__fan_in(op);
+        planes.vectors = vectors;
+        planes.sums = panel.weights;
         if (planar)
             cpu->training_kernels->weight_gradient(&planes);
         if (!planar)
@@ -14944,13 +15034,14 @@ static void dn__batch_norm_segment(const dn__op_context *e, int block, int segme
         memset(sums, 0, sizeof *sums);
     for (int first = dn__split_point(pixels, segment % per_image, per_image); first < end;
          first += DN__BATCH_NORM_VECTORS) {
-        dn__batch_norm_args args = {coefficients,
-                                    dn__vector_at(is_backward ? &op->src[2] : &op->src[0], n, block, first),
-                                    is_backward ? dn__vector_at(&op->src[0], n, block, first) : NULL,
-                                    dn__vector_at(&op->src[1], n, block, first),
-                                    dn__vector_at(&op->dst, n, block, first),
-                                    dn__min(DN__BATCH_NORM_VECTORS, end - first),
-                                    dn__fused_slope(op)};
+        dn__batch_norm_args args;
+        args.coefficients = coefficients;
+        args.x = dn__vector_at(is_backward ? &op->src[2] : &op->src[0], n, block, first);
+        args.delta = is_backward ? dn__vector_at(&op->src[0], n, block, first) : NULL;
+        args.addend = dn__vector_at(&op->src[1], n, block, first);
+        args.out = dn__vector_at(&op->dst, n, block, first);
+        args.vectors = dn__min(DN__BATCH_NORM_VECTORS, end - first);
+        args.negative_slope = dn__fused_slope(op);
         if (e->cpu->kernels)
             dn__batch_norm_vectors(e->cpu, op, args, sums, dn__scratch_of(e->plan, thread));
         else
@@ -15264,6 +15355,7 @@ static float dn__cpu_training_op_at(const dn__cpu *cpu, const dn__op *op, int n,
     return dn__training_op_at(op, cpu->train, n, c, y, x);
 }
 
+/* Opens the CPU backend, and gives it the algorithms and kernels of training. */
 static dn_status dn__cpu_training_open(dn__plan *plan, dn_error *error)
 {
     DN__TRY(dn__cpu_open(plan, error));
@@ -15838,7 +15930,7 @@ static dn_status dn__add_item(dn_dataset *dataset, const char *path, const dn_la
     dataset->items[dataset->count++].sample = sample;
     dataset->label_count += count;
     dataset->max_labels = dn__max(dataset->max_labels, count);
-    dataset->checksum = dn__checksum(dataset->checksum, copies, count * sizeof *copies / 4);
+    dataset->checksum = dn__checksum(dataset->checksum, copies, count * sizeof *copies / sizeof(uint32_t));
     return DN_OK;
 }
 
@@ -16256,12 +16348,15 @@ DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image,
             return dn__fail(error, DN_ERROR_ARGUMENT, "label %d of image %d: %s", i, dataset->count, problem);
     dn_image copy = {NULL, 0, 0, 0, DN_RGB, NULL};
     DN__TRY(dn__copy_as_rgb(&copy, image, 0, &dataset->hooks, error));
-    dataset->checksum = dn__checksum(dataset->checksum, copy.pixels, (size_t)copy.stride * copy.height / 4);
+    uint64_t old_checksum = dataset->checksum;
+    dataset->checksum = dn__checksum(old_checksum, copy.pixels, (size_t)copy.stride * copy.height / sizeof(uint32_t));
     dn_status status = dn__add_item(dataset, NULL, labels, count, error);
-    if (status)
+    if (status) {
+        dataset->checksum = old_checksum;
         dn_image_free(&copy);
-    else
+    } else {
         dataset->items[dataset->count - 1].image = copy;
+    }
     return status;
 }
 
@@ -16371,16 +16466,17 @@ static dn_status dn__kmeans(const dn_box *sizes, int total, dn_box *anchors, int
 }
 
 /* Writes the anchors' widths and heights, sorted by area, the smallest first. */
-static void dn__write_anchors(const dn_box *found, int count, float *anchors)
+static void dn__sort_anchors_by_area(const dn_box *boxes, int count, float *anchors)
 {
     for (int k = 0; k < count; k++) {
         size_t rank = 0;
         for (int other = 0; other < count; other++) {
-            double excess = (double)found[k].width * found[k].height - (double)found[other].width * found[other].height;
-            rank += other != k && (excess > 0 || (excess == 0 && other < k));
+            double area_difference =
+                (double)boxes[k].width * boxes[k].height - (double)boxes[other].width * boxes[other].height;
+            rank += other != k && (area_difference > 0 || (area_difference == 0 && other < k));
         }
-        anchors[2 * rank] = found[k].width;
-        anchors[2 * rank + 1] = found[k].height;
+        anchors[2 * rank] = boxes[k].width;
+        anchors[2 * rank + 1] = boxes[k].height;
     }
 }
 
@@ -16410,7 +16506,7 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
         double fit = -1;
         status = dn__kmeans(sizes, total, found, count, &fit, &dataset->hooks, error);
         if (fit > best)
-            dn__write_anchors(found, count, anchors);
+            dn__sort_anchors_by_area(found, count, anchors);
         best = fmax(best, fit);
     }
     dn__release(sizes);
@@ -16517,7 +16613,7 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
 
 /* Builds the graph of a cfg as it is now, which checks that its layers fit together. Free `net` whatever this returns.
  */
-static dn_status dn__build_edited(dn_net **net, dn_cfg *cfg, dn_error *error)
+static dn_status dn__dry_build_cfg(dn_net **net, dn_cfg *cfg, dn_error *error)
 {
     const char *text;
     dn__files files;
@@ -16551,13 +16647,13 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the dataset has a label of class %d, so %d classes are too few",
                         cfg->parsed.name, highest_class, classes);
     dn_net *before = NULL, *after = NULL;
-    dn_status status = dn__build_edited(&before, cfg, error);
+    dn_status status = dn__dry_build_cfg(&before, cfg, error);
     if (!status)
         status = dn__tailor_heads(cfg, &before->graph, dataset, classes, options->seed, error);
     if (!status && options->iterations)
         status = dn__tailor_schedule(cfg, options->iterations, error);
     if (!status)
-        status = dn__build_edited(&after, cfg, error);
+        status = dn__dry_build_cfg(&after, cfg, error);
     dn_net_free(before);
     dn_net_free(after);
     return status;
@@ -16918,6 +17014,7 @@ static int dn__coco_flags(dn__evaluation *e, const dn_sample *sample, const dn_d
     return flags;
 }
 
+/* Appends a matched detection to those from which the average precision is computed. */
 static dn_status dn__add_match(dn__evaluation *e, dn__scored_match match, dn_error *error)
 {
     void *matches = dn__enlarge(e->arena.hooks, e->matches, e->match_count, &e->match_capacity, sizeof match);
@@ -17346,47 +17443,47 @@ static void dn__read_augment_options(dn__builder *b, int last_head, const dn_dat
 {
     static const char crops[2][2][12] = {{"min_crop", "min_ratio"}, {"max_crop", "max_ratio"}};
     options->is_detector = last_head >= 0;
-    options->letterbox = dn__int(b, "letter_box");
-    options->flip = dn__int(b, "flip");
-    options->blur = dn__int(b, "blur");
-    options->noise = dn__min(dn__int(b, "gaussian_noise"), 127);
-    options->mixup = dn__int(b, "mixup");
-    options->cutmix = dn__int(b, "cutmix") && !options->is_detector;
-    options->mosaic = dn__int(b, "mosaic");
-    options->mosaic_bound = dn__int(b, "mosaic_bound");
-    options->centre = dn__int(b, "center");
-    options->hue = dn__real(b, "hue");
-    options->saturation = dn__real_in(b, "saturation", .01f, 100);
-    options->exposure = dn__real_in(b, "exposure", .01f, 100);
-    options->angle = dn__real(b, "angle") * 3.14159265f / 180;
-    options->aspect = dn__real_in(b, "aspect", .01f, 100);
-    options->label_smoothing = dn__real_in(b, "label_smooth_eps", 0, 1);
+    options->letterbox = dn__cfg_int(b, "letter_box");
+    options->flip = dn__cfg_int(b, "flip");
+    options->blur = dn__cfg_int(b, "blur");
+    options->noise = dn__min(dn__cfg_int(b, "gaussian_noise"), 127);
+    options->mixup = dn__cfg_int(b, "mixup");
+    options->cutmix = dn__cfg_int(b, "cutmix") && !options->is_detector;
+    options->mosaic = dn__cfg_int(b, "mosaic");
+    options->mosaic_bound = dn__cfg_int(b, "mosaic_bound");
+    options->centre = dn__cfg_int(b, "center");
+    options->hue = dn__cfg_float(b, "hue");
+    options->saturation = dn__cfg_float_in(b, "saturation", .01f, 100);
+    options->exposure = dn__cfg_float_in(b, "exposure", .01f, 100);
+    options->angle = dn__cfg_float(b, "angle") * 3.14159265f / 180;
+    options->aspect = dn__cfg_float_in(b, "aspect", .01f, 100);
+    options->label_smoothing = dn__cfg_float_in(b, "label_smooth_eps", 0, 1);
     options->max_labels = 4;
-    options->max_frame_step = dn__int(b, "track") ? dn__max(dn__int(b, "augment_speed"), 1) : 0;
+    options->max_frame_step = dn__cfg_int(b, "track") ? dn__max(dn__cfg_int(b, "augment_speed"), 1) : 0;
     if (options->max_frame_step)
-        options->views = dn__int(b, "time_steps");
+        options->views = dn__cfg_int(b, "time_steps");
     else
-        options->views = dn__int(b, "contrastive") ? 2 : 1;
+        options->views = dn__cfg_int(b, "contrastive") ? 2 : 1;
     options->views_differ_in_geometry =
-        !options->max_frame_step && (!options->is_detector || dn__int(b, "contrastive_jit_flip"));
+        !options->max_frame_step && (!options->is_detector || dn__cfg_int(b, "contrastive_jit_flip"));
     options->views_differ_in_colour =
-        !options->max_frame_step && (!options->is_detector || dn__int(b, "contrastive_color"));
-    options->unsupervised = dn__int(b, "unsupervised");
+        !options->max_frame_step && (!options->is_detector || dn__cfg_int(b, "contrastive_color"));
+    options->unsupervised = dn__cfg_int(b, "unsupervised");
     for (int i = 0; i < 2; i++) {
-        if (dn__int(b, crops[i][0]))
-            options->crop_range[i] = (float)dn__int(b, crops[i][0]) / (float)dn__max(dn__int(b, "width"), 1);
-        else if (dn__has(b, crops[i][1]))
-            options->crop_range[i] = dn__real_in(b, crops[i][1], .01f, 100);
+        if (dn__cfg_int(b, crops[i][0]))
+            options->crop_range[i] = (float)dn__cfg_int(b, crops[i][0]) / (float)dn__max(dn__cfg_int(b, "width"), 1);
+        else if (dn__cfg_has(b, crops[i][1]))
+            options->crop_range[i] = dn__cfg_float_in(b, crops[i][1], .01f, 100);
         else
             options->crop_range[i] = (float)(i + 1);
     }
     if (!options->is_detector)
         return;
-    options->max_labels = dn__int(dn__select_layer(b, last_head), "max");
-    if (!dn__has(b, "max") && dataset && dataset->max_labels > options->max_labels)
+    options->max_labels = dn__cfg_int(dn__select_layer(b, last_head), "max");
+    if (!dn__cfg_has(b, "max") && dataset && dataset->max_labels > options->max_labels)
         options->max_labels = 4 * dataset->max_labels; /* a mosaic shows four images */
-    options->jitter = dn__real_in(b, "jitter", 0, 1);
-    options->resize = dn__real_in(b, "resize", .01f, 100);
+    options->jitter = dn__cfg_float_in(b, "jitter", 0, 1);
+    options->resize = dn__cfg_float_in(b, "resize", .01f, 100);
 }
 
 /* Chooses which of the dataset's images go into an example, from the seed and the example's index in the run. They are
@@ -17998,19 +18095,19 @@ static void dn__read_policy(dn__builder *b, dn__schedule *s)
     static const dn__rate_policy policies[] = {DN__POLICY_CONSTANT, DN__POLICY_STEPS, DN__POLICY_STEP,
                                                DN__POLICY_POLY,     DN__POLICY_EXP,   DN__POLICY_SIGMOID,
                                                DN__POLICY_RANDOM,   DN__POLICY_SGDR};
-    s->policy = policies[dn__choice(b, "policy")];
-    s->iterations = dn__max(dn__int(b, "max_batches"), 0);
-    s->burn_in = dn__int(b, "burn_in");
-    s->rate = dn__real_in(b, "learning_rate", 0, FLT_MAX);
+    s->policy = policies[dn__cfg_choice(b, "policy")];
+    s->iterations = dn__max(dn__cfg_int(b, "max_batches"), 0);
+    s->burn_in = dn__cfg_int(b, "burn_in");
+    s->rate = dn__cfg_float_in(b, "learning_rate", 0, FLT_MAX);
     s->min_rate = dn__number(b, "learning_rate_min");
     s->power = dn__number(b, "power");
     s->scale = dn__number(b, "scale");
     s->gamma = dn__number(b, "gamma");
-    s->step = s->policy == DN__POLICY_STEP ? (int)dn__real_in(b, "step", 1, FLT_MAX) : dn__int(b, "step");
-    s->cycle = dn__int_or(b, "sgdr_cycle", s->iterations);
-    s->cycle_factor = dn__max(dn__int(b, "sgdr_mult"), 1);
-    s->step_count = dn__list(b, "steps", s->steps, DN__MAX_STEPS);
-    int scale_count = dn__list(b, "scales", s->scales, DN__MAX_STEPS);
+    s->step = s->policy == DN__POLICY_STEP ? (int)dn__cfg_float_in(b, "step", 1, FLT_MAX) : dn__cfg_int(b, "step");
+    s->cycle = dn__cfg_int_or(b, "sgdr_cycle", s->iterations);
+    s->cycle_factor = dn__max(dn__cfg_int(b, "sgdr_mult"), 1);
+    s->step_count = dn__cfg_list(b, "steps", s->steps, DN__MAX_STEPS);
+    int scale_count = dn__cfg_list(b, "scales", s->scales, DN__MAX_STEPS);
     if (s->policy == DN__POLICY_STEPS && (!s->step_count || scale_count < s->step_count))
         dn__reject(b, s->step_count ? "scales" : "steps",
                    "policy=steps needs a scale for each step, as in steps=4800,5400 and scales=.1,.1");
@@ -18030,19 +18127,19 @@ static void dn__read_schedule(dn__builder *b, int last_head, dn__schedule *s)
                    "it is missing or 0; set it to the number of iterations, such as 2000 for each class");
     s->width = dn__shape(b, DN__INPUT).w;
     s->height = dn__shape(b, DN__INPUT).h;
-    s->size_step = dn__int(b, "resize_step");
+    s->size_step = dn__cfg_int(b, "resize_step");
     if (last_head < 0)
-        s->random_classifier_size = dn__int(b, "random") != 0;
+        s->random_classifier_size = dn__cfg_int(b, "random") != 0;
     else
-        s->size_factor = dn__real_in(dn__select_layer(b, last_head), "random", 0, 16);
+        s->size_factor = dn__cfg_float_in(dn__select_layer(b, last_head), "random", 0, 16);
     if (s->size_factor == 1)
         s->size_factor = 1.4f;
     s->last_statistics_only = -1;
     s->layer_count = b->graph->layer_count;
     for (int layer = 0; layer < s->layer_count; layer++) {
-        int until = dn__int(dn__select_layer(b, layer), "stopbackward");
+        int until = dn__cfg_int(dn__select_layer(b, layer), "stopbackward");
         s->stop_backward_until[layer] = until == 1 ? INT_MAX : until;
-        if (dn__int(b, "train_only_bn"))
+        if (dn__cfg_int(b, "train_only_bn"))
             s->last_statistics_only = layer;
     }
 }
@@ -18118,9 +18215,9 @@ static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t see
 
 /* The first iteration that updates the builder's layer, by dont_update, burnin_update, train_only_bn and the
  * stopbackward of later layers. */
-static int dn__first_update(const dn__builder *b, const dn__schedule *s)
+static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule *s)
 {
-    double first = fmax(dn__int(b, "dont_update") + 1., (double)dn__int(b, "burnin_update") * s->burn_in);
+    double first = fmax(dn__cfg_int(b, "dont_update") + 1., (double)dn__cfg_int(b, "burnin_update") * s->burn_in);
     for (int layer = b->layer + 1; layer < s->layer_count; layer++)
         first = fmax(first, s->stop_backward_until[layer]);
     return b->layer <= s->last_statistics_only ? INT_MAX : (int)fmin(first, INT_MAX);
@@ -18584,26 +18681,27 @@ static dn_status dn__share_memory_budget(dn_trainer *t, int ranks_on_device, dn_
 /* -- Setting up -- */
 
 /* Cuts the trainable parameters into chunks, each with its layer's optimiser settings, and returns their number. With
- * NULL for the chunks, only counts them. SGD decays only the weights, and Adam all. */
+ * NULL for the chunks, only counts them. Weight decay applies to the weights alone under SGD, and to every parameter
+ * under Adam. */
 static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_chunk *chunks)
 {
-    float decay = dn__real(dn__select_layer(b, -1), "decay"), clip = dn__real(b, "clip");
+    dn__select_layer(b, -1); /* [net] */
+    float decay = dn__cfg_float(b, "decay"), clip = dn__cfg_float(b, "clip");
     int count = 0;
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
          p++) {
         if (p->role == DN_MEANS || p->role == DN_VARIANCES)
             continue;
         dn__select_layer(b, p->layer);
-        dn__param_chunk chunk = {
-            p->values - dn__host_values(t),
-            0,
-            t->loss_after_layers && p->layer >= t->loss_after_layers ? INT_MAX : dn__first_update(b, &t->schedule),
-            dn__real(b, "learning_rate"),
-            p->role == DN_WEIGHTS || t->optimizer.uses_adam ? decay : 0,
-            0};
+        int is_after_loss = t->loss_after_layers && p->layer >= t->loss_after_layers;
+        dn__param_chunk chunk;
+        chunk.first = p->values - dn__host_values(t);
+        chunk.first_iteration = is_after_loss ? INT_MAX : dn__first_unfrozen_iteration(b, &t->schedule);
+        chunk.rate_factor = dn__cfg_float(b, "learning_rate");
+        chunk.decay = p->role == DN_WEIGHTS || t->optimizer.uses_adam ? decay : 0;
         chunk.clip = 0;
         if (p->role == DN_WEIGHTS)
-            chunk.clip = dn__has(b, "clip") ? dn__real(b, "clip") : clip;
+            chunk.clip = dn__cfg_has(b, "clip") ? dn__cfg_float(b, "clip") : clip;
         for (int left = p->rows * p->columns; left; left -= chunk.count, chunk.first += chunk.count, count++) {
             chunk.count = dn__min(left, DN__PARAM_CHUNK_FLOATS);
             if (chunks)
@@ -18621,9 +18719,9 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
 static void dn__read_batch(dn_trainer *t, dn__builder *b)
 {
     dn_progress *p = &t->progress;
-    int batch = t->fixed ? t->options.batch : dn__int(b, "batch");
-    p->time_steps = t->train.time_steps = t->fixed ? 1 : dn__int(b, "time_steps");
-    p->subdivisions = t->fixed ? 1 : dn__min(dn__int(b, "subdivisions"), batch);
+    int batch = t->fixed ? t->options.batch : dn__cfg_int(b, "batch");
+    p->time_steps = t->train.time_steps = t->fixed ? 1 : dn__cfg_int(b, "time_steps");
+    p->subdivisions = t->fixed ? 1 : dn__min(dn__cfg_int(b, "subdivisions"), batch);
     if ((double)b->graph->node_count * p->time_steps > DN__MAX_OPS)
         p->time_steps =
             1 + dn__reject(b, "time_steps", "a micro-batch would need over %d operations; use fewer", DN__MAX_OPS);
@@ -18690,11 +18788,11 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     if (!t->schedule.stop_backward_until)
         return dn__out_of_memory(b->error, graph->layer_count * sizeof(int));
     dn__read_batch(t, b);
-    train->momentum = dn__real_in(b, "momentum", 0, 1);
-    train->betas[0] = dn__real_in(b, "B1", 0, 1);
-    train->betas[1] = dn__real_in(b, "B2", 0, 1);
-    train->epsilon = dn__maxf(dn__real(b, "eps"), 1e-30f);
-    train->ema_alpha = dn__real_in(b, "ema_alpha", 0, 1);
+    train->momentum = dn__cfg_float_in(b, "momentum", 0, 1);
+    train->betas[0] = dn__cfg_float_in(b, "B1", 0, 1);
+    train->betas[1] = dn__cfg_float_in(b, "B2", 0, 1);
+    train->epsilon = dn__maxf(dn__cfg_float(b, "eps"), 1e-30f);
+    train->ema_alpha = dn__cfg_float_in(b, "ema_alpha", 0, 1);
     dn__read_augment_options(b, last_head, t->loader.dataset, &t->augment);
     dn__read_schedule(dn__select_layer(b, -1), last_head, &t->schedule);
     DN__TRY(b->status);
@@ -18803,6 +18901,7 @@ static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *er
     return DN_OK;
 }
 
+/* A box loss as a cfg spells it. */
 static const char *dn__box_metric_name(dn__box_metric metric)
 {
     switch (metric) {
@@ -18918,7 +19017,7 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
     DN__TRY(dn__adopt_weights(t, error));
 
     dn__builder b = dn__builder_on(&model->description, &t->inference_net->graph, &t->arena, error);
-    t->optimizer.uses_adam = dn__int(&b, "adam");
+    t->optimizer.uses_adam = dn__cfg_int(&b, "adam");
     t->train.rank = t->ranks.rank;
     DN__TRY(dn__read_training_options(t, &b));
     DN__TRY(dn__set_start_iteration(t, &files->weights, options, error));
@@ -19729,6 +19828,7 @@ static dn_status dn__resume(dn_trainer *t, const char *weights, dn_error *error)
  * Loading and freeing a trainer: all ranks plan, agree, take their memory and resume, or none does. Uses: Checkpoints.
  * */
 
+/* Allocates a trainer inside its own arena, and copies the options into it. */
 static dn_status dn__trainer_new(dn_trainer **out, const dn_dataset *dataset, const dn_train_options *options,
                                  const dn_ranks *ranks, dn_error *error)
 {
@@ -20128,6 +20228,7 @@ DARKNET_API const char *darknet_version_string(void) { return "darknet.h " DN_VE
 DARKNET_API const char *darknet_version_short(void) { return dn_version(); }
 DARKNET_API void darknet_set_verbose(bool verbose) { dn__legacy.is_verbose = verbose; }
 
+/* The GPU, if it is linked in and the program has not turned it off; otherwise NULL for the CPU. */
 static const dn_backend *dn__legacy_backend(void)
 {
 #ifdef DARKNET_GPU
@@ -20545,8 +20646,14 @@ static int dn__legacy_by_box(const void *first, const void *second)
 /* One entry for each box that scores in any class, in the order of the heads and their cells. */
 static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_request *request)
 {
-    const dn_detect_options options = {
-        fmaxf(request->thresh, FLT_MIN), 0, DN_NMS_NONE, DN_FIT_DEFAULT, fmaxf(request->hier, FLT_MIN), 0, 0};
+    dn_detect_options options;
+    options.threshold = fmaxf(request->thresh, FLT_MIN);
+    options.overlap = 0;
+    options.nms = DN_NMS_NONE;
+    options.fit = DN_FIT_DEFAULT;
+    options.hierarchy = fmaxf(request->hier, FLT_MIN);
+    options.tile = 0;
+    options.tile_overlap = 0;
     dn_detections found = {NULL, 0, 0};
     dn_error error;
     if (net)
@@ -21020,15 +21127,16 @@ DN__INLINE void dn__gemm_rank1_update(dn__vec sums[][2], const float *in, const 
 }
 
 /* The GEMM micro-kernel: `count` register tiles of rows x vectors, from row `first` on. Each is initialised,
- * accumulated over all of K with prefetching, put through the leaky ReLU, and stored. The sizes must be constants after
- * inlining. */
+ * accumulated over all of K, put through the leaky ReLU, and stored. Blocked input is prefetched. `rows`, `vectors` and
+ * `planar` must be constants after inlining. */
 DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows, int vectors, int planar)
 {
     const int row_stride = planar ? 1 : DN__LANES, width = vectors * DN__LANES;
-    const int unroll = DN__LANES < 4 || DN__ROWS > 8 ? 1 : 4; /* unrolled, a tall tile makes gcc spill its sums */
+    /* K is unrolled within a block, so by no more than the lanes. Unrolled, a tall tile makes gcc spill its sums. */
+    const int unroll = DN__LANES < 4 || DN__ROWS > 8 ? 1 : 4;
     const size_t in_stride = p->in_stride, out_stride = p->out_stride;
     for (; count--; first += rows) {
-        dn__vec sums[12][2];
+        dn__vec sums[12][2]; /* for the tallest tile of any instruction set */
         const float *in = p->in + (size_t)first * row_stride, *weights = p->weights;
         float *out = p->out + (size_t)first * DN__LANES;
         DN__UNROLL
@@ -21055,7 +21163,7 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
             next_weights += p->next_weights_stride;
             for (int k = 0; k < DN__LANES; k += unroll) {
                 DN__UNROLL
-                for (int i = 0; i < rows * unroll; i += 16)
+                for (int i = 0; i < rows * unroll; i += 16) /* the floats in a cache line */
                     dn__prefetch(in + p->prefetch_offset + k * rows + i);
                 DN__UNROLL
                 for (int i = 0; i < unroll; i++, weights += width)
