@@ -1,4 +1,4 @@
-/* nightmare [CFG WEIGHTS PICTURE LAYER] changes a picture to excite one layer of a network, and writes nightmare.png.
+/* nightmare [CFG WEIGHTS IMAGE LAYER] changes an image to excite one layer of a network, and writes nightmare.png.
  * Without arguments, it first trains a network on shapes. Build it with: cc -O2 -I.. nightmare.c libdarknet.c -lm */
 #include "scenes.h"
 
@@ -14,15 +14,15 @@ static const float step_size = .01f; /* the root mean square of a step's change 
 
 static scenes all;
 
-static void make_lesson(int index, float *input, float *target)
+static void make_sample(int index, float *input, float *target)
 {
     memcpy(input, all.items[index].planes, sizeof(float[VALUES]));
     for (int shape = 0; shape < SHAPES; shape++)
         target[shape] = (float)(all.items[index].labels->class_id == shape);
 }
 
-/* Writes the first layers of a model that tells shapes apart, and a picture of some that it has not seen. */
-static void make_files(const char *cfg_path, const char *weights, const char *picture)
+/* Writes the first layers of a model that tells shapes apart, and an image of some that it has not seen. */
+static void make_files(const char *cfg_path, const char *weights, const char *image_path)
 {
     static sheet start;
     dn_trainer *trainer;
@@ -34,30 +34,33 @@ static void make_files(const char *cfg_path, const char *weights, const char *pi
         exit(1);
     }
     draw_scenes(&all, 1);
-    train(&trainer, cfg, &all, make_lesson);
+    train(&trainer, cfg, &all, make_sample);
     check(dn_trainer_weights(trainer, &learnt, &error), &error);
     check(dn_weights_save(learnt, weights, OWN_LAYER + 1, &error), &error);
     dn_trainer_free(trainer);
     for (int i = 0; i < ROWS * COLUMNS; i++)
         paste(start, i / COLUMNS, i % COLUMNS, all.items[first_unseen(&all) + i].planes);
-    save_sheet(start, picture);
+    save_sheet(start, image_path);
 }
 
-typedef struct dream {
-    dn_trainer *trainer;
-    size_t size; /* of the picture, in floats */
-    float *planes, *deltas, *zeros;
-} dream;
+/* Gradient ascent on an image, as in DeepDream. */
+typedef struct ascent {
+    dn_trainer *trainer; /* a `fixed` trainer, whose network ends at the chosen layer */
+    size_t size;         /* the number of floats in the image */
+    float *planes;       /* the image, which each step changes */
+    float *deltas;       /* the negative gradient of the loss with respect to the image */
+    float *zeros;        /* the targets */
+} ascent;
 
 /* Against targets of zero, the loss is the layer's energy, and the deltas show how to lower it. */
-static double energy(const dream *d)
+static double energy(const ascent *d)
 {
     dn_error error;
     check(dn_trainer_feed(d->trainer, d->planes, d->zeros, d->deltas, &error), &error);
     return dn_trainer_progress(d->trainer)->loss;
 }
 
-static void step_against_deltas(const dream *d, float length)
+static void step_against_deltas(const ascent *d, float length)
 {
     double squares = 1e-30;
     for (size_t i = 0; i < d->size; i++)
@@ -67,34 +70,34 @@ static void step_against_deltas(const dream *d, float length)
         d->planes[i] = (float)fmin(1, fmax(0, d->planes[i] - factor * d->deltas[i]));
 }
 
-static void dream_about(const dream *d, const dn_image *picture)
+static void run_ascent(const ascent *d, const dn_image *image)
 {
     dn_shape shape = dn_trainer_progress(d->trainer)->input;
     dn_error error;
-    check(dn_image_to_planes(picture, shape, d->planes, &error), &error);
-    double start = energy(d), dreamt = start;
+    check(dn_image_to_planes(image, shape, d->planes, &error), &error);
+    double start = energy(d), end = start;
     for (int step = 0; step < STEPS; step++) {
         step_against_deltas(d, step_size);
-        dreamt = energy(d);
+        end = energy(d);
     }
     save_planes(d->planes, shape, "nightmare.png");
 
-    check(dn_image_to_planes(picture, shape, d->planes, &error), &error);
+    check(dn_image_to_planes(image, shape, d->planes, &error), &error);
     for (size_t i = 0; i < d->size; i++)
-        d->deltas[i] = between(-1, 1);
+        d->deltas[i] = random_uniform(-1, 1);
     step_against_deltas(d, STEPS * step_size);
-    printf("Gain in the layer's energy: %.2f; by as much noise: %.2f\n", dreamt / start, energy(d) / start);
-    puts("The picture is in nightmare.png");
+    printf("Gain in the layer's energy: %.2f; by as much noise: %.2f\n", end / start, energy(d) / start);
+    puts("The image is in nightmare.png");
 }
 
-/* A `fixed` trainer learns nothing, and gives the gradient by its input instead. */
+/* A `fixed` trainer learns nothing, and gives the gradient with respect to its input instead. */
 static void nightmare(const char *cfg_path, const char *weights, const char *path, int layer, dn_options size)
 {
     dn_train_options options = {.network = &size, .layers = layer + 1, .fixed = 1};
-    dn_image picture;
+    dn_image image;
     dn_error error;
-    dream d;
-    check(dn_image_load(&picture, path, NULL, &error), &error);
+    ascent d;
+    check(dn_image_load(&image, path, NULL, &error), &error);
     check(dn_trainer_load(&d.trainer, cfg_path, weights, NULL, &options, &error), &error);
     const dn_progress *progress = dn_trainer_progress(d.trainer);
     d.size = (size_t)progress->input.width * progress->input.height * progress->input.channels;
@@ -102,10 +105,10 @@ static void nightmare(const char *cfg_path, const char *weights, const char *pat
     check(d.planes ? DN_OK : DN_ERROR_MEMORY, &(dn_error){.message = "out of memory"});
     d.deltas = d.planes + d.size;
     d.zeros = d.deltas + d.size;
-    dream_about(&d, &picture);
+    run_ascent(&d, &image);
     free(d.planes);
     dn_trainer_free(d.trainer);
-    dn_image_free(&picture);
+    dn_image_free(&image);
 }
 
 int main(int argc, char **argv)
@@ -119,7 +122,7 @@ int main(int argc, char **argv)
     } else if (layer >= 0 && layer < 1 << 24 && !*end) {
         nightmare(argv[1], argv[2], argv[3], (int)layer, (dn_options){.batch = 1});
     } else {
-        fputs("usage: nightmare [CFG WEIGHTS PICTURE LAYER], where `darknet info CFG` numbers the layers\n", stderr);
+        fputs("usage: nightmare [CFG WEIGHTS IMAGE LAYER], where `darknet info CFG` numbers the layers\n", stderr);
         return 1;
     }
     return 0;

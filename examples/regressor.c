@@ -1,4 +1,4 @@
-/* regressor [LIST] learns four numbers for a picture: the centre and the size of its first label.
+/* regressor [LIST] learns four numbers for an image: the centre and the size of its first label.
  * Build it with: cc -O2 -I.. regressor.c libdarknet.c -lm */
 #include "scenes.h"
 
@@ -14,14 +14,14 @@ enum { NUMBERS = 4, SHOWN = 3 };
 
 static scenes all;
 
-/* A picture without labels has a box of zeros. */
+/* An image without labels has a box of zeros. */
 static void write_box(int index, float numbers[NUMBERS])
 {
     dn_box box = all.items[index].labels[0].box;
     memcpy(numbers, (float[]){box.x, box.y, box.width, box.height}, sizeof(float[NUMBERS]));
 }
 
-static void make_lesson(int index, float *input, float *target)
+static void make_sample(int index, float *input, float *target)
 {
     memcpy(input, all.items[index].planes, sizeof(float[VALUES]));
     write_box(index, target);
@@ -59,7 +59,7 @@ static void show_result(dn_net *net)
             printf("centre %.2f, %.2f, size %.2f x %.2f; in truth %.2f, %.2f and %.2f x %.2f\n", found[0], found[1],
                    found[2], found[3], box[0], box[1], box[2], box[3]);
     }
-    printf("Mean error on %d unseen pictures: %.4f; by the mean box: %.4f\n", count_unseen(&all), error, baseline);
+    printf("Mean error on %d unseen images: %.4f; by the mean box: %.4f\n", count_unseen(&all), error, baseline);
 }
 
 int main(int argc, char **argv)
@@ -69,7 +69,7 @@ int main(int argc, char **argv)
         dn_dataset_free(read_scenes(&all, argv[1], (dn_dataset_options){0}));
     else
         draw_scenes(&all, 1);
-    show_result(train(&trainer, cfg, &all, make_lesson));
+    show_result(train(&trainer, cfg, &all, make_sample));
     dn_trainer_free(trainer);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Small pictures as planes of floats, drawn or read from a list; the loop that trains on them; a sheet to show them. */
+/* Small images as planes of floats, drawn or read from a list; the loop that trains on them; a sheet to show them. */
 #ifndef SCENES_H
 #define SCENES_H
 
@@ -8,15 +8,15 @@
 enum { SIDE = 32, AREA = SIDE * SIDE, VALUES = 3 * AREA, BATCH = 16, MAX_SCENES = 2500, MAX_LABELS = 64 };
 
 typedef struct scene {
-    float planes[VALUES]; /* red, green and blue */
-    dn_label labels[MAX_LABELS];
-    int count;
+    float planes[VALUES];        /* the image: red, green and blue */
+    dn_label labels[MAX_LABELS]; /* its objects */
+    int count;                   /* the number of labels */
 } scene;
 
 /* The first four fifths are for training, and the rest stay unseen. */
 typedef struct scenes {
-    scene items[MAX_SCENES];
-    int count;
+    scene items[MAX_SCENES]; /* the labelled images */
+    int count;               /* the number of scenes */
 } scenes;
 
 static inline int first_unseen(const scenes *all) { return all->count * 4 / 5; }
@@ -25,7 +25,7 @@ static inline int count_unseen(const scenes *all) { return all->count - first_un
 static inline void check_enough(const scenes *all, const char *source)
 {
     if (all->count < 5) {
-        fprintf(stderr, "%s: it gives %d pictures, and at least 5 are needed\n", source, all->count);
+        fprintf(stderr, "%s: it gives %d images, and at least 5 are needed\n", source, all->count);
         exit(1);
     }
 }
@@ -80,11 +80,11 @@ static inline dn_dataset *read_scenes(scenes *all, const char *list, dn_dataset_
     return dataset;
 }
 
-/* Writes a scene's input, and what the network should make of it. */
-typedef void lesson_maker(int index, float *input, float *target);
+/* Writes a scene's input, and the target for it. */
+typedef void sample_maker(int index, float *input, float *target);
 
-/* Trains on random lessons until the cfg's max_batches. The network is the trainer's, and goes with it. */
-static inline dn_net *train(dn_trainer **trainer, const char *cfg, const scenes *all, lesson_maker *make_lesson)
+/* Trains on random samples until the cfg's max_batches. The network is the trainer's, and goes with it. */
+static inline dn_net *train(dn_trainer **trainer, const char *cfg, const scenes *all, sample_maker *make_sample)
 {
     static float inputs[BATCH * VALUES], targets[BATCH * VALUES];
     dn_net *net;
@@ -93,7 +93,7 @@ static inline dn_net *train(dn_trainer **trainer, const char *cfg, const scenes 
     const dn_progress *progress = dn_trainer_progress(*trainer);
     while (!progress->finished) {
         for (int i = 0; i < BATCH; i++)
-            make_lesson(any_below(first_unseen(all)), inputs + i * VALUES, targets + i * progress->targets);
+            make_sample(random_below(first_unseen(all)), inputs + i * VALUES, targets + i * progress->targets);
         check(dn_trainer_feed(*trainer, inputs, targets, NULL, &error), &error);
         report(progress);
     }

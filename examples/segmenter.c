@@ -1,5 +1,5 @@
 /* segmenter [LIST] learns which class each pixel belongs to, and shows the result in segmenter.png.
- * Each picture of a list has its mask in PICTURE.mask.png, where red, green and blue mark three classes.
+ * Each image of a list has its mask in IMAGE.mask.png, where red, green and blue mark three classes.
  * Build it with: cc -O2 -I.. segmenter.c libdarknet.c -lm */
 #include "scenes.h"
 
@@ -41,7 +41,7 @@ static void read_data(const char *list)
     dn_dataset_free(dataset);
 }
 
-static void make_lesson(int index, float *input, float *target)
+static void make_sample(int index, float *input, float *target)
 {
     memcpy(input, all.items[index].planes, sizeof(float[VALUES]));
     memcpy(target, masks[index], sizeof(float[VALUES]));
@@ -63,10 +63,10 @@ static void show_result(dn_net *net)
         paste(result, 1, column, found);
         paste(result, 2, column, masks[i]);
     }
-    printf("IoU on %d unseen pictures: %.3f; by marking everything: %.3f\n", count_unseen(&all), both / fmax(either, 1),
+    printf("IoU on %d unseen images: %.3f; by marking everything: %.3f\n", count_unseen(&all), both / fmax(either, 1),
            marked / VALUES / count_unseen(&all));
     save_sheet(result, "segmenter.png");
-    puts("segmenter.png shows pictures, what was found in them, and their masks");
+    puts("segmenter.png shows images, what was found in them, and their masks");
 }
 
 int main(int argc, char **argv)
@@ -76,7 +76,7 @@ int main(int argc, char **argv)
         read_data(argv[1]);
     else
         draw_data();
-    show_result(train(&trainer, cfg, &all, make_lesson));
+    show_result(train(&trainer, cfg, &all, make_sample));
     dn_trainer_free(trainer);
     return 0;
 }

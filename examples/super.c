@@ -1,5 +1,5 @@
-/* super [PICTURE] learns to restore pictures from half their size, and shows the result in super.png.
- * It cuts a picture into tiles, of which the lowest stay unseen. Build it with: cc -O2 -I.. super.c libdarknet.c -lm */
+/* super [IMAGE] learns to restore images from half their size, and shows the result in super.png.
+ * It cuts an image into tiles, of which the lowest stay unseen. Build it with: cc -O2 -I.. super.c libdarknet.c -lm */
 #include "scenes.h"
 
 /* The input is enlarged by interpolation already, so the layers need only learn what that gets wrong. */
@@ -19,24 +19,31 @@ static scenes all;
 
 static void cut_scenes(const char *path)
 {
-    dn_image picture;
+    dn_image image;
     dn_error error;
-    check(dn_image_load(&picture, path, NULL, &error), &error);
-    size_t stride = picture.stride ? picture.stride : 3 * picture.width;
-    for (int y = 0; y + SIDE <= picture.height; y += SIDE)
-        for (int x = 0; x + SIDE <= picture.width && all.count < MAX_SCENES; x += SIDE) {
-            dn_image tile = {picture.pixels + y * stride + 3 * x, SIDE, SIDE, (int)stride, DN_RGB, NULL};
+    check(dn_image_load(&image, path, NULL, &error), &error);
+    size_t stride = image.stride ? image.stride : 3 * image.width;
+    for (int y = 0; y + SIDE <= image.height; y += SIDE)
+        for (int x = 0; x + SIDE <= image.width && all.count < MAX_SCENES; x += SIDE) {
+            dn_image tile = {image.pixels + y * stride + 3 * x, SIDE, SIDE, (int)stride, DN_RGB, NULL};
             to_planes(&tile, all.items[all.count++].planes);
         }
-    dn_image_free(&picture);
+    dn_image_free(&image);
     check_enough(&all, path);
+}
+
+static int clamp_to_side(int coordinate)
+{
+    if (coordinate < 0)
+        return 0;
+    return coordinate < SIDE ? coordinate : SIDE - 1;
 }
 
 /* The mean of the block of 2 x 2 pixels around (x, y), or of the nearest at the border. */
 static float block_mean(const float *plane, int x, int y)
 {
-    x = x < 0 ? 0 : x < SIDE ? x : SIDE - 1;
-    y = y < 0 ? 0 : y < SIDE ? y : SIDE - 1;
+    x = clamp_to_side(x);
+    y = clamp_to_side(y);
     const float *block = plane + (y - y % 2) * SIDE + x - x % 2;
     return (block[0] + block[1] + block[SIDE] + block[SIDE + 1]) / 4;
 }
@@ -53,7 +60,7 @@ static void blur(const float sharp[VALUES], float blurred[VALUES])
     }
 }
 
-static void make_lesson(int index, float *input, float *target)
+static void make_sample(int index, float *input, float *target)
 {
     blur(all.items[index].planes, input);
     memcpy(target, all.items[index].planes, sizeof(float[VALUES]));
@@ -73,7 +80,7 @@ static void show_result(dn_net *net)
     double error = 0, baseline = 0;
     for (int i = first_unseen(&all), column = 0; i < all.count; i++, column++) {
         float blurred[VALUES], restored[VALUES], sharp[VALUES];
-        make_lesson(i, blurred, sharp);
+        make_sample(i, blurred, sharp);
         predict(net, blurred, restored);
         error += mean_square(restored, sharp) / count_unseen(&all);
         baseline += mean_square(blurred, sharp) / count_unseen(&all);
@@ -81,10 +88,10 @@ static void show_result(dn_net *net)
         paste(result, 1, column, restored);
         paste(result, 2, column, sharp);
     }
-    printf("PSNR in dB on %d unseen pictures: %.2f; by interpolation: %.2f\n", count_unseen(&all), -10 * log10(error),
+    printf("PSNR in dB on %d unseen images: %.2f; by interpolation: %.2f\n", count_unseen(&all), -10 * log10(error),
            -10 * log10(baseline));
     save_sheet(result, "super.png");
-    puts("super.png shows pictures interpolated, restored, and as they were");
+    puts("super.png shows images interpolated, restored, and as they were");
 }
 
 int main(int argc, char **argv)
@@ -94,7 +101,7 @@ int main(int argc, char **argv)
         cut_scenes(argv[1]);
     else
         draw_scenes(&all, 2);
-    show_result(train(&trainer, cfg, &all, make_lesson));
+    show_result(train(&trainer, cfg, &all, make_sample));
     dn_trainer_free(trainer);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* tagger [LIST] learns all the classes that a picture's labels name. Each has a [logistic] of its own, so unlike in a
+/* tagger [LIST] learns all the classes that an image's labels name. Each has a [logistic] of its own, so unlike in a
  * softmax they do not compete. Build it with: cc -O2 -I.. tagger.c libdarknet.c -lm */
 #include "scenes.h"
 
@@ -28,10 +28,11 @@ static void count_tags(void)
 {
     for (const scene *s = all.items; s < all.items + all.count; s++)
         for (int i = 0; i < s->count; i++)
-            tags = s->labels[i].class_id < tags ? tags : s->labels[i].class_id + 1;
+            if (s->labels[i].class_id >= tags)
+                tags = s->labels[i].class_id + 1;
 }
 
-static void make_lesson(int index, float *input, float *target)
+static void make_sample(int index, float *input, float *target)
 {
     memcpy(input, all.items[index].planes, sizeof(float[VALUES]));
     for (int tag = 0; tag < tags; tag++)
@@ -48,7 +49,7 @@ static double share_right(int index, const float *scores)
 
 static void print_tags(int index, const float *scores)
 {
-    printf("picture %d:", index);
+    printf("image %d:", index);
     for (int tag = 0; tag < tags; tag++)
         if (scores[tag] > .5f)
             printf(" tag %d (%.0f%%)", tag, scores[tag] * 100);
@@ -73,7 +74,7 @@ static void show_result(dn_net *net)
         if (i < first_unseen(&all) + SHOWN)
             print_tags(i, scores);
     }
-    printf("Tags right on %d unseen pictures: %.3f; by each tag's usual answer: %.3f\n", count_unseen(&all), right,
+    printf("Tags right on %d unseen images: %.3f; by each tag's usual answer: %.3f\n", count_unseen(&all), right,
            baseline);
 }
 
@@ -87,7 +88,7 @@ int main(int argc, char **argv)
         draw_scenes(&all, 2);
     count_tags();
     snprintf(cfg, sizeof cfg, cfg_format, tags);
-    show_result(train(&trainer, cfg, &all, make_lesson));
+    show_result(train(&trainer, cfg, &all, make_sample));
     dn_trainer_free(trainer);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* What the examples that train have in common: chance, toy shapes, and the text of a layer. */
+/* What the examples that train have in common: random numbers, toy shapes, and the text of a layer. */
 #ifndef TOY_H
 #define TOY_H
 
@@ -23,19 +23,23 @@ static inline void check(dn_status status, const dn_error *error)
     }
 }
 
-static inline float between(float low, float high)
+static inline float random_uniform(float low, float high)
 {
     static uint32_t state = 1;
     state = state * 1664525 + 1013904223;
     return low + (high - low) * (float)(state >> 8) / (1 << 24);
 }
 
-static inline int any_below(int count) { return (int)between(0, (float)count) % count; }
+static inline int random_below(int count) { return (int)random_uniform(0, (float)count) % count; }
 
 /* x and y run from -1 to 1 across the shape's box. */
 static inline int is_inside(int shape, float x, float y)
 {
-    float half_width = shape == SQUARE ? 1 : shape == DISC ? sqrtf(fmaxf(0, 1 - y * y)) : (y + 1) / 2;
+    float half_width = 1;
+    if (shape == DISC)
+        half_width = sqrtf(fmaxf(0, 1 - y * y));
+    else if (shape == TRIANGLE)
+        half_width = (y + 1) / 2;
     return fabsf(y) < 1 && fabsf(x) < half_width;
 }
 
@@ -48,17 +52,17 @@ static inline void paint(const dn_image *canvas, dn_label shape, const unsigned 
                 memcpy(canvas->pixels + 3 * (row * canvas->width + column), colour, 3);
 }
 
-/* Draws any shapes in any bright colours on a dark canvas, each in a column of its own. */
+/* Draws random shapes in random bright colours on a dark canvas, each in a column of its own. */
 static inline void draw_shapes(const dn_image *canvas, dn_label *labels, int count)
 {
-    memset(canvas->pixels, any_below(60), (size_t)3 * canvas->width * canvas->height);
+    memset(canvas->pixels, random_below(60), (size_t)3 * canvas->width * canvas->height);
     for (int i = 0; i < count; i++) {
-        float size = between(.2f, .45f), column = 1.f / count;
-        float x = i * column + between(size / 2, column - size / 2), y = between(size / 2, 1 - size / 2);
+        float size = random_uniform(.2f, .45f), column = 1.f / count;
+        float x = i * column + random_uniform(size / 2, column - size / 2), y = random_uniform(size / 2, 1 - size / 2);
         unsigned char colour[3];
-        labels[i] = (dn_label){{x, y, size, size}, any_below(SHAPES)};
+        labels[i] = (dn_label){{x, y, size, size}, random_below(SHAPES)};
         for (int c = 0; c < 3; c++)
-            colour[c] = (unsigned char)between(100, 255);
+            colour[c] = (unsigned char)random_uniform(100, 255);
         paint(canvas, labels[i], colour);
     }
 }

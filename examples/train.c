@@ -1,4 +1,4 @@
-/* train draws shapes, learns to find them from nothing, and shows the result in shapes.png.
+/* train draws shapes, trains a detector on them from scratch, and shows the result in shapes.png.
  * Build it with: cc -O2 train.c -lm */
 #define STB_IMAGE_WRITE_IMPLEMENTATION
 #include "stb_image_write.h"
@@ -22,10 +22,10 @@ static const char *const shape_names[SHAPES] = {"square", "disc", "triangle"};
 static unsigned char pixels[SIDE][SIDE][3];
 static dn_image canvas = {&pixels[0][0][0], SIDE, SIDE, 0, DN_RGB, NULL};
 
-static dn_status make_dataset(dn_dataset **dataset, int pictures, dn_error *error)
+static dn_status make_dataset(dn_dataset **dataset, int images, dn_error *error)
 {
     dn_status status = dn_dataset_load(dataset, NULL, NULL, error);
-    for (int i = 0; i < pictures && !status; i++) {
+    for (int i = 0; i < images && !status; i++) {
         dn_label labels[2];
         draw_shapes(&canvas, labels, 2);
         status = dn_dataset_add(*dataset, &canvas, labels, 2, error);
@@ -44,7 +44,7 @@ static dn_status train(dn_trainer *trainer, dn_error *error)
     return DN_OK;
 }
 
-/* The canvas still holds the last of the unseen pictures. */
+/* The canvas still holds the last of the unseen images. */
 static dn_status show_result(dn_net *net, const dn_dataset *unseen, dn_error *error)
 {
     dn_names names = {shape_names, SHAPES, NULL};
@@ -52,7 +52,7 @@ static dn_status show_result(dn_net *net, const dn_dataset *unseen, dn_error *er
     dn_detections found;
     if (dn_evaluate(net, unseen, NULL, &metrics, error))
         return error->status;
-    printf("mAP on %d unseen pictures: %.1f%%. One of them is in shapes.png\n", metrics.pictures, metrics.score * 100);
+    printf("mAP on %d unseen images: %.1f%%. One of them is in shapes.png\n", metrics.pictures, metrics.score * 100);
     dn_metrics_free(&metrics);
     if (dn_detect(net, &canvas, NULL, &found, error))
         return error->status;
@@ -62,17 +62,17 @@ static dn_status show_result(dn_net *net, const dn_dataset *unseen, dn_error *er
 
 int main(void)
 {
-    dn_dataset *lessons = NULL, *unseen = NULL;
+    dn_dataset *train_set = NULL, *unseen = NULL;
     dn_trainer *trainer = NULL;
     dn_net *net;
     dn_error error;
-    int failed = make_dataset(&lessons, 400, &error) || make_dataset(&unseen, 100, &error) ||
-                 dn_trainer_load_memory(&trainer, cfg, strlen(cfg), NULL, 0, lessons, NULL, &error) ||
+    int failed = make_dataset(&train_set, 400, &error) || make_dataset(&unseen, 100, &error) ||
+                 dn_trainer_load_memory(&trainer, cfg, strlen(cfg), NULL, 0, train_set, NULL, &error) ||
                  train(trainer, &error) || dn_trainer_net(trainer, &net, &error) || show_result(net, unseen, &error);
     if (failed)
         fprintf(stderr, "%s\n", error.message);
     dn_trainer_free(trainer);
-    dn_dataset_free(lessons);
+    dn_dataset_free(train_set);
     dn_dataset_free(unseen);
     return failed;
 }

@@ -1,16 +1,16 @@
-/* The recipe of the built-in model: train_person CFG TRAIN.txt VALID.txt OUT.weights
+/* Trains the built-in model: train_person CFG TRAIN.txt VALID.txt OUT.weights
  *
- * Most people in COCO are small, and every picture of the list has some. So beside each picture, the dataset gets
+ * Most people in COCO are small, and every image of the list has some. So beside each image, the dataset gets
  * close-ups of its people, and a part that has nobody in it. */
 #include <stdio.h>
 
 #include "darknet.h"
 
-#define MOST_LABELS 64
-#define CLOSE_UPS 2 /* of each picture, at most */
+#define MAX_LABELS 64
+#define CLOSE_UPS 2 /* the most close-ups that one image gives */
 
 typedef struct window {
-    float left, top, right, bottom; /* as fractions of the picture */
+    float left, top, right, bottom; /* the edges, as fractions of the image */
 } window;
 
 static float lesser(float a, float b) { return a < b ? a : b; }
@@ -23,20 +23,20 @@ static window around(dn_box box, float margin_x, float margin_y)
                     lesser(box.x + box.width / 2 + margin_x, 1), lesser(box.y + box.height / 2 + margin_y, 1)};
 }
 
-static window common(window a, window b)
+static window intersection(window a, window b)
 {
     return (window){greater(a.left, b.left), greater(a.top, b.top), lesser(a.right, b.right),
                     lesser(a.bottom, b.bottom)};
 }
 
-/* Adds a part of a picture, with the people of whom a fifth or more is in it. */
+/* Adds a part of an image, with the people of whom a fifth or more is in it. */
 static dn_status add_part(dn_dataset *dataset, dn_image image, const dn_sample *sample, window w, dn_error *error)
 {
     float width = w.right - w.left, height = w.bottom - w.top;
-    dn_label labels[MOST_LABELS];
+    dn_label labels[MAX_LABELS];
     int count = 0;
-    for (int i = 0; i < sample->count && count < MOST_LABELS; i++) {
-        window whole = around(sample->labels[i].box, 0, 0), seen = common(whole, w);
+    for (int i = 0; i < sample->count && count < MAX_LABELS; i++) {
+        window whole = around(sample->labels[i].box, 0, 0), seen = intersection(whole, w);
         dn_box box = {((seen.left + seen.right) / 2 - w.left) / width, ((seen.top + seen.bottom) / 2 - w.top) / height,
                       (seen.right - seen.left) / width, (seen.bottom - seen.top) / height};
         if (area(seen) > area(whole) / 5)
@@ -58,8 +58,9 @@ static window empty_part(const dn_sample *sample)
         float side = lesser(w.right - w.left, w.bottom - w.top);
         int fits = side > .35f && side * side * 1.7f > area(w) && area(w) > area(best);
         for (int i = 0; fits && i < sample->count; i++)
-            fits = area(common(w, around(sample->labels[i].box, 0, 0))) == 0;
-        best = fits ? w : best;
+            fits = area(intersection(w, around(sample->labels[i].box, 0, 0))) == 0;
+        if (fits)
+            best = w;
     }
     return best;
 }
@@ -105,24 +106,27 @@ static dn_status train(dn_trainer *trainer, const dn_dataset *valid, const char 
 int main(int argc, char **argv)
 {
     dn_options network = {.fall_back = 1};
-    dn_dataset *lessons = NULL, *valid = NULL;
+    dn_dataset *train_set = NULL, *valid = NULL;
     dn_trainer *trainer = NULL;
     dn_error error;
-    if (argc != 5)
-        return fputs("usage: train_person CFG TRAIN.txt VALID.txt OUT.weights\n", stderr), 1;
+    if (argc != 5) {
+        fputs("usage: train_person CFG TRAIN.txt VALID.txt OUT.weights\n", stderr);
+        return 1;
+    }
 #ifdef DARKNET_GPU
     network.backend = dn_cuda();
 #endif
-    int failed = dn_dataset_load(&lessons, argv[2], NULL, &error) || dn_dataset_load(&valid, argv[3], NULL, &error);
-    for (int i = dn_dataset_count(lessons) - 1; i >= 0 && !failed; i--)
-        failed = add_parts(lessons, i, &error) != DN_OK;
-    failed = failed ||
-             dn_trainer_load(&trainer, argv[1], NULL, lessons, &(dn_train_options){.network = &network}, &error) ||
-             train(trainer, valid, argv[4], &error);
+    int failed = dn_dataset_load(&train_set, argv[2], NULL, &error) || dn_dataset_load(&valid, argv[3], NULL, &error);
+    for (int i = dn_dataset_count(train_set) - 1; i >= 0 && !failed; i--)
+        failed = add_parts(train_set, i, &error) != DN_OK;
+    if (!failed)
+        failed =
+            dn_trainer_load(&trainer, argv[1], NULL, train_set, &(dn_train_options){.network = &network}, &error) ||
+            train(trainer, valid, argv[4], &error);
     if (failed)
         fprintf(stderr, "%s\n", error.message);
     dn_trainer_free(trainer);
-    dn_dataset_free(lessons);
+    dn_dataset_free(train_set);
     dn_dataset_free(valid);
     return failed;
 }

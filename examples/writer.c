@@ -12,13 +12,23 @@ static const char cfg_format[] =
     "[softmax]\n";
 /* clang-format on */
 
-enum { SEQUENCES = 16, STEPS = 32, SOFTMAX = 2, BYTES = 256, MAX_TEXT = 1 << 20, MAX_UNSEEN = 20000, WRITTEN = 300 };
+enum {
+    SEQUENCES = 16,
+    TIME_STEPS = 32,
+    SOFTMAX = 2,
+    BYTES = 256,
+    MAX_TEXT = 1 << 20,
+    MAX_UNSEEN = 20000,
+    WRITTEN = 300
+};
 
-static unsigned char text[MAX_TEXT]; /* at first bytes, then their places in the alphabet */
+static unsigned char text[MAX_TEXT]; /* at first bytes, then their indices in the alphabet */
 static unsigned char alphabet[BYTES];
-static int length, lessons, letters; /* of the text, of its part to train on, and of the alphabet */
+static int length;       /* the bytes in the text */
+static int train_length; /* the bytes at its start that are trained on */
+static int letters;      /* the size of the alphabet */
 
-#define ANY(words) (words)[any_below(sizeof(words) / sizeof *(words))]
+#define ANY(words) (words)[random_below(sizeof(words) / sizeof *(words))]
 
 /* The noun and the verb agree with the number, which takes a memory to get right. */
 static void make_up_text(void)
@@ -45,8 +55,8 @@ static void read_text(const char *path)
     }
     length = (int)fread(text, 1, MAX_TEXT, file);
     fclose(file);
-    if (length < 10 * STEPS) {
-        fprintf(stderr, "%s: it has %d bytes, and at least %d are needed\n", path, length, 10 * STEPS);
+    if (length < 10 * TIME_STEPS) {
+        fprintf(stderr, "%s: it has %d bytes, and at least %d are needed\n", path, length, 10 * TIME_STEPS);
         exit(1);
     }
 }
@@ -55,7 +65,8 @@ static void find_alphabet(void)
 {
     for (int i = 0; i < length; i++) {
         unsigned char *letter = memchr(alphabet, text[i], letters);
-        letter = letter ? letter : &alphabet[letters++];
+        if (!letter)
+            letter = &alphabet[letters++];
         *letter = text[i];
         text[i] = (unsigned char)(letter - alphabet);
     }
@@ -67,15 +78,16 @@ static void write_one_hot(float *values, int letter)
         values[i] = (float)(i == letter);
 }
 
-/* At each step, the input is a letter and the target is the next. */
+/* At each time step, the input is a letter and the target is the next. */
 static void train(dn_trainer *trainer)
 {
-    static float inputs[SEQUENCES * STEPS * BYTES], targets[SEQUENCES * STEPS * BYTES];
+    static float inputs[SEQUENCES * TIME_STEPS * BYTES], targets[SEQUENCES * TIME_STEPS * BYTES];
     const dn_progress *progress = dn_trainer_progress(trainer);
     dn_error error;
     while (!progress->finished) {
         for (int sequence = 0, sample = 0; sequence < SEQUENCES; sequence++)
-            for (int start = any_below(lessons - STEPS), i = start; i < start + STEPS; i++, sample++) {
+            for (int start = random_below(train_length - TIME_STEPS), i = start; i < start + TIME_STEPS;
+                 i++, sample++) {
                 write_one_hot(inputs + sample * letters, text[i]);
                 write_one_hot(targets + sample * letters, text[i + 1]);
             }
@@ -85,13 +97,13 @@ static void train(dn_trainer *trainer)
 }
 
 /* The network remembers the letters before this one. */
-static void predict_next(dn_net *net, int letter, float chances[BYTES])
+static void predict_next(dn_net *net, int letter, float probabilities[BYTES])
 {
     float input[BYTES];
     dn_error error;
     write_one_hot(input, letter);
     check(dn_forward(net, input, 1, &error), &error);
-    check(dn_net_read(net, SOFTMAX, chances, 1, &error), &error);
+    check(dn_net_read(net, SOFTMAX, probabilities, 1, &error), &error);
 }
 
 /* The baseline counts which letter follows which, and adds one to each count. */
@@ -99,31 +111,31 @@ static void print_score(dn_net *net)
 {
     static int pairs[BYTES][BYTES], totals[BYTES];
     double bits = 0, baseline = 0;
-    for (int i = 1; i < lessons; i++) {
+    for (int i = 1; i < train_length; i++) {
         pairs[text[i - 1]][text[i]]++;
         totals[text[i - 1]]++;
     }
-    for (int i = lessons; i < length; i++) {
-        float chances[BYTES];
-        predict_next(net, text[i - 1], chances);
-        bits -= log2f(chances[text[i]]);
+    for (int i = train_length; i < length; i++) {
+        float probabilities[BYTES];
+        predict_next(net, text[i - 1], probabilities);
+        bits -= log2f(probabilities[text[i]]);
         baseline -= log2((pairs[text[i - 1]][text[i]] + 1.) / (totals[text[i - 1]] + letters));
     }
-    int unseen = length - lessons;
+    int unseen = length - train_length;
     printf("Bits for each of %d unseen letters: %.2f; by the last letter alone: %.2f\n", unseen, bits / unseen,
            baseline / unseen);
 }
 
-/* Starts as the text does, and draws each further letter by its chance. */
+/* Starts as the text does, and samples each further letter by its probability. */
 static void write_text(dn_net *net)
 {
     dn_net_reset(net);
     for (int i = 0, letter = text[0]; i < WRITTEN; i++) {
-        float chances[BYTES], lot = between(0, 1);
+        float probabilities[BYTES], draw = random_uniform(0, 1);
         putchar(alphabet[letter]);
-        predict_next(net, letter, chances);
-        for (letter = 0; letter < letters - 1 && lot >= chances[letter]; letter++)
-            lot -= chances[letter];
+        predict_next(net, letter, probabilities);
+        for (letter = 0; letter < letters - 1 && draw >= probabilities[letter]; letter++)
+            draw -= probabilities[letter];
     }
     putchar('\n');
 }
@@ -138,7 +150,7 @@ int main(int argc, char **argv)
         read_text(argv[1]);
     else
         make_up_text();
-    lessons = length - (length / 10 < MAX_UNSEEN ? length / 10 : MAX_UNSEEN);
+    train_length = length - (length / 10 < MAX_UNSEEN ? length / 10 : MAX_UNSEEN);
     find_alphabet();
     snprintf(cfg, sizeof cfg, cfg_format, letters, letters);
     check(dn_trainer_load_memory(&trainer, cfg, strlen(cfg), NULL, 0, NULL, NULL, &error), &error);

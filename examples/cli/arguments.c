@@ -1,28 +1,29 @@
 /* The flags. They may stand anywhere, with one dash or two, and a value may follow a blank or an equals sign. */
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli.h"
 
-typedef enum flag_kind { SWITCH, WHOLE, REAL, TEXT } flag_kind;
+typedef enum flag_kind { SWITCH, INTEGER, REAL, TEXT } flag_kind;
 
 #define NOWHERE ((size_t)-1) /* an upstream flag that is accepted, and changes nothing here */
 #define AT(field) offsetof(arguments, field)
 
 typedef struct flag {
-    const char *name;    /* without its dash */
-    const char *value;   /* what the help calls its value; empty for a switch */
-    flag_kind kind;      /* the type of its value */
-    size_t offset;       /* of its field in `arguments`, or NOWHERE */
-    double least, most;  /* the range of a number */
-    const char *meaning; /* NULL keeps it out of the help */
+    const char *name;  /* the flag without its dash */
+    const char *value; /* what the help calls its value; empty for a switch */
+    flag_kind kind;    /* the type of its value */
+    size_t offset;     /* the offset of its field in `arguments`, or NOWHERE */
+    double min, max;   /* the range of a numeric value, both included */
+    const char *help;  /* the flag's line in the help; NULL hides the flag there */
 } flag;
 
 /* clang-format off */
 static const flag flags[] = {
     {"thresh", "T", REAL, AT(threshold), 0, 1, "report scores above T (0.25; detect 0.24; valid and recall 0.001)"},
-    {"nms", "T", REAL, AT(overlap), 0, 1, "drop a box that overlaps a better one by more than T (0.45; valid 0.6; recall 0.4)"},
+    {"nms", "T", REAL, AT(overlap), 0, 1, "NMS: drop a box that overlaps a better one by more than T (0.45; valid 0.6; recall 0.4)"},
     {"nms_kind", "KIND", TEXT, AT(nms), 0, 0, "iou, greedynms, diounms or none (as in the cfg)"},
     {"hier", "T", REAL, AT(hierarchy), 0, 1, "with a tree of classes, name the deepest that is likelier than T (0.5)"},
     {"letter_box", "", SWITCH, AT(letter_box), 0, 0, "keep the image's aspect instead of stretching or cropping it"},
@@ -33,54 +34,54 @@ static const flag flags[] = {
     {"overwrite", "", SWITCH, AT(overwrite), 0, 0, "replace existing labels, weights, projects and other files of yours"},
     {"dont_draw", "", SWITCH, AT(dont_draw), 0, 0, "write no drawn images; in a video, draw no boxes"},
     {"dontdraw_bbox", "", SWITCH, AT(dont_draw), 0, 0, NULL},
-    {"tile", "N", WHOLE, AT(tile), 16, 65536, "also detect in squares of N pixels, for small objects in large images"},
-    {"tile_overlap", "T", REAL, AT(tile_overlap), 0, 1, "the part of a tile that the next one shares (0.2)"},
+    {"tile", "N", INTEGER, AT(tile), 16, 65536, "also detect in squares of N pixels, for small objects in large images"},
+    {"tile_overlap", "T", REAL, AT(tile_overlap), 0, 1, "the overlap of neighbouring tiles, as a fraction of their side (0.2)"},
     {"track", "", SWITCH, AT(track), 0, 0, "video: give each object an id that it keeps"},
-    {"c", "N", WHOLE, AT(camera), 0, 1e3, "video: watch camera N (0)"},
-    {"s", "N", WHOLE, AT(skip), 0, 1e6, "video: skip N frames after each detection; they keep its boxes (0)"},
+    {"c", "N", INTEGER, AT(camera), 0, 1e3, "video: watch camera N (0)"},
+    {"s", "N", INTEGER, AT(skip), 0, 1e6, "video: skip N frames after each detection; they keep its boxes (0)"},
     {"out_filename", "FILE", TEXT, AT(out_video), 0, 0, "video: write the drawn video"},
     {"json_file_output", "FILE", TEXT, AT(out_json), 0, 0, "video: write JSON for each frame"},
     {"prefix", "NAME", TEXT, AT(prefix), 0, 0, "video: write each drawn frame as NAME_00000001.jpg, and open no window"},
     {"time_limit_sec", "S", REAL, AT(time_limit), 0, 1e9, "video: stop after S seconds"},
     {"dont_show", "", SWITCH, AT(dont_show), 0, 0, "video: open no window"},
-    {"avgframes", "N", WHOLE, NOWHERE, 0, 1e3, NULL},
-    {"iterations", "N", WHOLE, AT(iterations), 1, 1e9, "init: how long to train (by the number of images and classes)"},
-    {"ext_output", "", SWITCH, AT(ext_output), 0, 0, "print each box too"},
+    {"avgframes", "N", INTEGER, NOWHERE, 0, 1e3, NULL},
+    {"iterations", "N", INTEGER, AT(iterations), 1, 1e9, "init: the iterations to train for (by the number of images and classes)"},
+    {"ext_output", "", SWITCH, AT(ext_output), 0, 0, "also print each box, in pixels"},
     {"save_labels", "", SWITCH, AT(save_labels), 0, 0, "write each image's label file where training reads it"},
-    {"t", "N", WHOLE, AT(top), 0, 1e9, "print the N best classes (the .data file's `top`, or 1)"},
-    {"width", "N", WHOLE, AT(width), 1, 65536, "of the network's input (as in the cfg)"},
-    {"height", "N", WHOLE, AT(height), 1, 65536, "of the network's input (as in the cfg)"},
-    {"batch", "N", WHOLE, AT(batch), 1, 4096, "images at a time, except to train (1; to evaluate on a GPU, 8)"},
-    {"map", "", SWITCH, AT(evaluate), 0, 0, "train: evaluate now and then, and keep the best weights"},
-    {"topk", "", SWITCH, AT(evaluate), 0, 0, "the same, by its name for classifiers"},
-    {"map_epochs", "N", WHOLE, AT(epochs), 1, 1e6, "train: evaluate every N epochs (4; a classifier 2)"},
+    {"t", "N", INTEGER, AT(top), 0, 1e9, "print the N best classes (the .data file's `top`, or 1)"},
+    {"width", "N", INTEGER, AT(width), 1, 65536, "the width of the network's input (as in the cfg)"},
+    {"height", "N", INTEGER, AT(height), 1, 65536, "the height of the network's input (as in the cfg)"},
+    {"batch", "N", INTEGER, AT(batch), 1, 4096, "the batch size for inference (1; to evaluate on a GPU, 8)"},
+    {"map", "", SWITCH, AT(evaluate), 0, 0, "train: evaluate every few epochs, and keep the best weights"},
+    {"topk", "", SWITCH, AT(evaluate), 0, 0, "train: the same as -map, under its name for classifiers"},
+    {"map_epochs", "N", INTEGER, AT(epochs), 1, 1e6, "train: evaluate every N epochs (4; a classifier 2)"},
     {"clear", "", SWITCH, AT(clear), 0, 0, "train: start at iteration 0, whatever the weights have seen"},
-    {"saveweights", "N", WHOLE, AT(save_every), 1, 1e9, "train: keep a numbered checkpoint every N iterations"},
-    {"show_imgs", "", SWITCH, AT(show_pictures), 0, 0, "train: write the first augmented images as aug_*.jpg"},
+    {"saveweights", "N", INTEGER, AT(save_every), 1, 1e9, "train: keep a numbered checkpoint every N iterations"},
+    {"show_imgs", "", SWITCH, AT(show_images), 0, 0, "train: write the first augmented images as aug_*.jpg"},
     {"chart", "FILE", TEXT, AT(chart), 0, 0, "train: where to draw the loss and the score (chart.png)"},
-    {"seed", "N", WHOLE, AT(seed), 0, 2147483647, "train, calc_anchors, init: for all that is random (0)"},
-    {"cache", "MB", WHOLE, AT(cache), 0, 1e9, "train: for decoded images (1024; on a GPU, half of what is free)"},
+    {"seed", "N", INTEGER, AT(seed), 0, 2147483647, "train, calc_anchors, init: the random seed (0)"},
+    {"cache", "MB", INTEGER, AT(cache), 0, 1e9, "train: memory for decoded images (1024; on a GPU, half of what is free)"},
     {"iou_thresh", "T", REAL, AT(iou), 0, 1, "map, recall: a box must overlap a label by more than T (0.5)"},
-    {"points", "N", WHOLE, AT(points), 0, 1e6, "map: average the precision at N recalls (0: the exact area)"},
+    {"points", "N", INTEGER, AT(points), 0, 1e6, "map: average the precision at N recalls (0: the exact area)"},
     {"coco", "", SWITCH, AT(coco), 0, 0, "map: also print COCO's AP, AP50 and AP75"},
-    {"num_of_clusters", "N", WHOLE, AT(clusters), 1, 1e3, "calc_anchors: how many (5)"},
+    {"num_of_clusters", "N", INTEGER, AT(clusters), 1, 1e3, "calc_anchors: the number of anchors (5)"},
     {"show", "", SWITCH, AT(show), 0, 0, "calc_anchors: draw the labels' sizes and the anchors into cloud.png"},
     {"seconds", "S", REAL, AT(seconds), 0, 1e6, "bench: how long each measurement takes (1)"},
     {"layers", "I,J", TEXT, AT(layers), 0, 0, "forward: the layers to write (the outputs)"},
-    {"sequence", "", SWITCH, AT(sequence), 0, 0, "forward: the inputs are the steps of one sequence, not a batch"},
+    {"sequence", "", SWITCH, AT(sequence), 0, 0, "forward: the inputs are the time steps of one sequence, not a batch"},
     {"boxes", "", SWITCH, AT(boxes), 0, 0, "export: decode boxes and scores in the model"},
     {"benchmark_layers", "", SWITCH, AT(benchmark_layers), 0, 0, "print each layer's time, speed and algorithm"},
-    {"threads", "N", WHOLE, AT(threads), 1, 1e6, "the most threads to use (one for each CPU)"},
+    {"threads", "N", INTEGER, AT(threads), 1, 1e6, "the most threads to use (one for each CPU)"},
     {"lean", "", SWITCH, AT(lean), 0, 0, "take the least memory, at some cost in speed"},
     {"isa", "NAME", TEXT, AT(isa), 0, 0, "avx512, avx2, neon, portable or plain (the best that the CPU has)"},
-    {"i", "N", WHOLE, AT(device), -1, 1e3, "use GPU number N, or fail"},
-    {"gpus", "A,B,...", WHOLE, AT(device), -1, 1e3, "share the work out among these GPUs; -1 stands for the CPU"},
+    {"i", "N", INTEGER, AT(device), -1, 1e3, "use GPU number N, or fail"},
+    {"gpus", "A,B,...", INTEGER, AT(device), -1, 1e3, "divide the work among these GPUs; -1 stands for the CPU"},
     {"nogpu", "", SWITCH, AT(no_gpu), 0, 0, "use the CPU"},
     {"precision", "NAME", TEXT, AT(precision), 0, 0, "on the GPU: fp32, tf32 or fp16 (fp16 with CUDNN_HALF=1)"},
-    {"gpu_memory", "MB", WHOLE, AT(gpu_memory), 1, 1e9, "the most to take on the GPU, above a bare context"},
+    {"gpu_memory", "MB", INTEGER, AT(gpu_memory), 1, 1e9, "the GPU memory limit, not counting the CUDA context"},
     {"cuda_debug_sync", "", SWITCH, AT(debug_sync), 0, 0, "wait for each layer on the GPU, so that an error names it"},
-    {"mjpeg_port", "N", WHOLE, AT(port), -1, 65535, NULL},
-    {"avg", "N", WHOLE, NOWHERE, 0, 1e3, NULL},
+    {"mjpeg_port", "N", INTEGER, AT(port), -1, 65535, NULL},
+    {"avg", "N", INTEGER, NOWHERE, 0, 1e3, NULL},
     {"nocolour", "", SWITCH, NOWHERE, 0, 0, NULL},
     {"verbose", "", SWITCH, NOWHERE, 0, 0, NULL},
     {"help", "", SWITCH, AT(help), 0, 0, NULL},
@@ -115,7 +116,7 @@ static const char *const replaced_flags[][2] = {
     {"fullscreen", "press F in the window"},
 };
 
-/* Their commands likewise: the word before, if there is one, and the names, each between blanks. */
+/* Commands of the other Darknets: the first word of a two-word command, the names between blanks, and what to do. */
 static const char *const replaced_commands[][3] = {
     {"", " classify ", "run `darknet classifier predict DATA CFG WEIGHTS IMAGE -t 5`"},
     {"", " yolo coco ", "`darknet detect` and the `darknet detector` commands take YOLOv1 too"},
@@ -138,7 +139,7 @@ static const char *const replaced_commands[][3] = {
 };
 /* clang-format on */
 
-_Static_assert(COUNT(flags) <= MAX_FLAGS, "arguments.given needs a place for each flag");
+_Static_assert(COUNT(flags) <= MAX_FLAGS, "arguments.given needs an element for each flag");
 
 static int is_in_list(const flag *f, const char *list)
 {
@@ -150,11 +151,11 @@ static int is_in_list(const flag *f, const char *list)
 void print_flags(const char *list)
 {
     for (const flag *f = flags; f < flags + COUNT(flags); f++)
-        if (f->meaning && (!list || is_in_list(f, list)))
-            printf("  -%s %-*s %s\n", f->name, 20 - (int)strlen(f->name), f->value, f->meaning);
+        if (f->help && (!list || is_in_list(f, list)))
+            printf("  -%s %-*s %s\n", f->name, 20 - (int)strlen(f->name), f->value, f->help);
 }
 
-int choose(const char *flag_name, const char *word, const char *const *choices, int count)
+int find_choice(const char *flag_name, const char *word, const char *const *choices, int count)
 {
     char list[256] = "";
     for (int i = 0; i < count; i++) {
@@ -162,9 +163,11 @@ int choose(const char *flag_name, const char *word, const char *const *choices, 
             return i;
         snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i ? ", " : "", choices[i]);
     }
-    return -fail("-%s %s is not known; use one of %s", flag_name, word, list);
+    fail("-%s %s is not known; use one of %s", flag_name, word, list);
+    return -1;
 }
 
+/* Parses a flag's numeric value into `field`, which may be NULL. A decimal comma is accepted. */
 static int set_number(const flag *f, const char *value, void *field)
 {
     char text[64], *end;
@@ -172,24 +175,25 @@ static int set_number(const flag *f, const char *value, void *field)
     if (f->kind == REAL && strchr(text, ','))
         *strchr(text, ',') = '.';
     double number = strtod(text, &end);
-    if (!*text || *end || !(number >= f->least && number <= f->most) || (f->kind == WHOLE && number != floor(number)))
+    if (!*text || *end || !(number >= f->min && number <= f->max) || (f->kind == INTEGER && number != floor(number)))
         return fail("-%s %s is not %s from %.0f to %.0f%s", f->name, value,
-                    f->kind == WHOLE ? "a whole number" : "a number", f->least, f->most,
-                    f->most == 1 && number > 1 ? "; write 50% as 0.5" : "");
-    if (field && f->kind == WHOLE)
+                    f->kind == INTEGER ? "a whole number" : "a number", f->min, f->max,
+                    f->max == 1 && number > 1 ? "; write 50% as 0.5" : "");
+    if (field && f->kind == INTEGER)
         *(int *)field = (int)number;
     else if (field)
         *(double *)field = number;
     return 0;
 }
 
+/* Returns NULL after reporting an unknown flag. */
 static const flag *find_flag(const char *word)
 {
     char name[64];
     const char *bare = word + (word[1] == '-' ? 2 : 1);
     snprintf(name, sizeof name, "%.*s", (int)strcspn(bare, "="), bare);
     for (char *c = name; *c; c++)
-        *c = (char)(*c == '-' ? '_' : *c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
+        *c = (char)(*c == '-' ? '_' : tolower((unsigned char)*c));
     for (int i = 0; i < COUNT(replaced_flags); i++)
         if (!strcmp(name, replaced_flags[i][0])) {
             fail("%s is not a flag of this Darknet; %s", word, replaced_flags[i][1]);
@@ -200,20 +204,22 @@ static const flag *find_flag(const char *word)
         if (dn_edit_distance(name, f->name) < dn_edit_distance(name, nearest->name))
             nearest = f;
     int distance = dn_edit_distance(name, nearest->name);
-    if (distance && file_exists(word))
+    if (!distance)
+        return nearest;
+    if (file_exists(word))
         fail("%s is not a flag; to name the file, write ./%s", word, word);
-    else if (distance && 2 * distance <= (int)strlen(name))
+    else if (2 * distance <= (int)strlen(name))
         fail("%s is not a flag; did you mean -%s?", word, nearest->name);
-    else if (distance)
+    else
         fail("%s is not a flag; `darknet help` lists them", word);
-    return distance ? NULL : nearest;
+    return NULL;
 }
 
-void repeat_flags(FILE *file, const arguments *args, const char *but)
+void repeat_flags(FILE *file, const arguments *args, const char *excluded)
 {
-    for (char **word = args->words + args->count; *word; word++) {
+    for (char **word = args->operands + args->operand_count; *word; word++) {
         const flag *f = find_flag(*word);
-        if (strcmp(f->name, but))
+        if (strcmp(f->name, excluded))
             print_shell_word(file, *word);
         if (f->kind != SWITCH && !strchr(*word, '='))
             print_shell_word(file, *++word);
@@ -271,22 +277,24 @@ static int set_devices(const flag *f, const char *list, arguments *args)
     return 0;
 }
 
-/* Moves argv[index] before the flags that precede it. */
-static void take_word(arguments *args, char **argv, int index)
+/* Appends argv[index] to the operands, by moving it before the flags that precede it. */
+static void take_operand(arguments *args, char **argv, int index)
 {
     char *word = argv[index];
-    for (; index > args->count + 1; index--)
+    for (; index > args->operand_count + 1; index--)
         argv[index] = argv[index - 1];
-    args->words[args->count++] = word;
+    args->operands[args->operand_count++] = word;
 }
 
-/* Fails if the last word ends the name of such a command. That is told at once, as its flags may be unknown too. */
+/* Fails if the newest operand completes a name in replaced_commands. This comes first, as such a command's flags may
+ * be unknown too. */
 static int check_not_replaced(const arguments *args)
 {
-    int before = args->count - 1 - !strcmp(args->words[0], "help");
+    int before = args->operand_count - 1 - !strcmp(args->operands[0], "help");
     if (before != 0 && before != 1)
         return 0;
-    const char *name = args->words[args->count - 1], *family = before ? args->words[args->count - 2] : "";
+    const char *name = args->operands[args->operand_count - 1],
+               *family = before ? args->operands[args->operand_count - 2] : "";
     char word[64];
     snprintf(word, sizeof word, " %s ", name);
     for (int i = 0; i < COUNT(replaced_commands); i++)
@@ -296,11 +304,13 @@ static int check_not_replaced(const arguments *args)
     return 0;
 }
 
-/* Before a number, -h is the height of pjreddie's camera. */
+/* -h asks for help here, but `-h N` sets the camera's height in pjreddie's Darknet. */
 static int check_not_height(const flag *f, const char *next)
 {
-    return !strcmp(f->name, "h") && next && *next && !next[strspn(next, "0123456789")] &&
-           fail("-h %s is not a flag of this Darknet; a camera gives its own size; -height sets the network's", next);
+    if (!strcmp(f->name, "h") && next && *next && !next[strspn(next, "0123456789")])
+        return fail("-h %s is not a flag of this Darknet; a camera gives its own size; -height sets the network's",
+                    next);
+    return 0;
 }
 
 static int check_single_output(const flag *f, const char *earlier, const char *value)
@@ -310,16 +320,37 @@ static int check_single_output(const flag *f, const char *earlier, const char *v
     return 0;
 }
 
+/* `value` is NULL for a switch. */
+static int set_flag(arguments *args, const flag *f, const char *value)
+{
+    void *field = f->offset == NOWHERE ? NULL : (char *)args + f->offset;
+    args->given[f - flags] = 1;
+    if (!strcmp(f->name, "gpus"))
+        return set_devices(f, value, args);
+    if (f->kind == INTEGER || f->kind == REAL)
+        return set_number(f, value, field);
+    if (!field)
+        return 0;
+    if (f->kind == SWITCH) {
+        *(int *)field = 1;
+        return 0;
+    }
+    if (check_single_output(f, *(const char **)field, value))
+        return 1;
+    *(const char **)field = value;
+    return 0;
+}
+
 int parse_arguments(arguments *args, int argc, char **argv)
 {
-    *args = (arguments){.program = argv[0], .words = argv + 1, .threshold = -1, .overlap = -1, .seconds = 1};
-    args->device = -2;
+    *args = (arguments){.program = argv[0], .operands = argv + 1, .threshold = -1, .overlap = -1, .seconds = 1};
+    args->device = ANY_DEVICE;
     args->iou = args->hierarchy = .5;
     args->cache = args->camera = -1;
     args->tile_overlap = .2;
     for (int i = 1; i < argc; i++) {
         if (argv[i][0] != '-' || !argv[i][1]) {
-            take_word(args, argv, i);
+            take_operand(args, argv, i);
             if (check_not_replaced(args))
                 return 1;
             continue;
@@ -328,7 +359,6 @@ int parse_arguments(arguments *args, int argc, char **argv)
         if (!f)
             return 1;
         const char *value = strchr(argv[i], '=') ? strchr(argv[i], '=') + 1 : NULL;
-        void *field = f->offset == NOWHERE ? NULL : (char *)args + f->offset;
         if (check_not_height(f, value ? value : argv[i + 1]))
             return 1;
         if (f->kind == SWITCH && value)
@@ -337,15 +367,7 @@ int parse_arguments(arguments *args, int argc, char **argv)
             value = argv[++i];
         if (f->kind != SWITCH && (!value || !*value))
             return fail("-%s needs a value: -%s %s", f->name, f->name, f->value);
-        if (f->kind == TEXT && field && check_single_output(f, *(const char **)field, value))
-            return 1;
-        args->given[f - flags] = 1;
-        if (f->kind == SWITCH && field)
-            *(int *)field = 1;
-        else if (f->kind == TEXT && field)
-            *(const char **)field = value;
-        else if (f->kind != SWITCH &&
-                 (strcmp(f->name, "gpus") ? set_number(f, value, field) : set_devices(f, value, args)))
+        if (set_flag(args, f, value))
             return 1;
     }
     return 0;

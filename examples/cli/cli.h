@@ -1,4 +1,7 @@
-/* What the files of the darknet command share. Functions that can fail report it themselves, and return 1. */
+/* What the files of the darknet command share. main.c finds the command, arguments.c parses its flags, commands/ has a
+ * file for each command or family, and support/ has what several of them use.
+ *
+ * Unless its comment says otherwise, a function that can fail prints the error itself and returns 1; success is 0. */
 #ifndef DARKNET_CLI_H
 #define DARKNET_CLI_H
 
@@ -10,50 +13,50 @@
 #define MAX_PATH_BYTES 4096
 
 #ifdef _WIN32
-#define BACKSLASH_PARTS_FOLDERS 1
+#define BACKSLASH_IS_SEPARATOR 1
 #define CAN_RENAME_OPEN_FILE 0
 #else
-#define BACKSLASH_PARTS_FOLDERS 0 /* it may be a letter of a name */
+#define BACKSLASH_IS_SEPARATOR 0 /* a file name may contain one */
 #define CAN_RENAME_OPEN_FILE 1
 #endif
 
 #if defined(__GNUC__) && !defined(__MINGW32__)
-#define PRINTF_LIKE(place) __attribute__((format(printf, place, (place) + 1)))
+#define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
 #else
-#define PRINTF_LIKE(place)
+#define PRINTF_LIKE(index)
 #endif
 
-/* -- The built-in model: the build makes these of cfg/person.*, each with a zero after its last byte -- */
+/* -- The built-in model: embed_files.c makes these of cfg/person.*, each with a zero after its last byte -- */
 
 extern const unsigned char person_cfg[], person_names[], person_weights[];
 extern const int person_cfg_bytes, person_weights_bytes;
 
-/* -- arguments.c -- */
+/* -- arguments.c: the command line -- */
 
 enum { MAX_DEVICES = 64, MAX_FLAGS = 128 };
+enum { ANY_DEVICE = -2, CPU_DEVICE = -1 }; /* values of arguments.device; GPUs count from 0 */
 
-/* This rank's view of those that run the command together. */
-typedef struct team {
-    dn_ranks ranks;
-    int is_broken;           /* the ranks are no longer in step */
-    struct meeting *meeting; /* of threads; NULL for MPI's processes */
-} team;
+/* One rank's view of the threads or processes that run the command together. */
+typedef struct rank_group {
+    dn_ranks ranks;          /* this rank, the number of ranks, and their collectives */
+    int is_broken;           /* a rank has failed or left, so no collective can complete */
+    struct barrier *barrier; /* synchronizes ranks that are threads; NULL for MPI's processes */
+} rank_group;
 
 /* The command line. A flag that was not given is 0 or NULL, unless its comment names a default. */
 typedef struct arguments {
-    team *team;          /* NULL for a command that runs alone */
+    rank_group *group;   /* the ranks that run the command; NULL if it runs alone */
     const char *program; /* argv[0] */
-    const char *command; /* its name, such as "detector test" */
-    char **words;        /* the arguments after the command's name, without the flags, which follow them */
-    int count;           /* of those arguments */
+    const char *command; /* the command's name, such as "detector test" */
+    char **operands;     /* the arguments after the command's name that are not flags; the flags follow them */
+    int operand_count;   /* the number of operands */
     int help, version;   /* -help, -version */
-
     /* The model, and where it runs */
     const char *names;                      /* -names */
     int width, height, batch;               /* -width, -height, -batch */
     int threads, lean;                      /* -threads, -lean */
     const char *isa, *precision;            /* -isa, -precision */
-    int device;                             /* -i, or the first of -gpus; default -2 */
+    int device;                             /* -i, or the first of -gpus; default ANY_DEVICE */
     int devices[MAX_DEVICES], device_count; /* -gpus */
     int no_gpu, gpu_memory, debug_sync;     /* -nogpu, -gpu_memory, -cuda_debug_sync */
 
@@ -80,11 +83,11 @@ typedef struct arguments {
     int port;                         /* -mjpeg_port */
 
     /* Training and init */
-    int evaluate, epochs;          /* -map or -topk, -map_epochs */
-    int clear, seed, iterations;   /* -clear, -seed, -iterations */
-    int show_pictures, save_every; /* -show_imgs, -saveweights */
-    int cache;                     /* -cache; default -1 */
-    const char *chart;             /* -chart */
+    int evaluate, epochs;        /* -map or -topk, -map_epochs */
+    int clear, seed, iterations; /* -clear, -seed, -iterations */
+    int show_images, save_every; /* -show_imgs, -saveweights */
+    int cache;                   /* -cache; default -1 */
+    const char *chart;           /* -chart */
 
     /* Tools */
     int clusters, show;  /* -num_of_clusters, -show */
@@ -95,343 +98,246 @@ typedef struct arguments {
     char given[MAX_FLAGS]; /* for each row of the table in arguments.c, whether that flag was given */
 } arguments;
 
+/* Reorders argv, and keeps pointers into it. */
 int parse_arguments(arguments *args, int argc, char **argv);
-/* Describes the flags whose names stand in the list, between blanks; for NULL, all. */
+/* Prints the help for the flags in a list such as " out names ", or for NULL, for all flags. */
 void print_flags(const char *list);
-/* The name of a flag that was given and stands in the list, between blanks; or NULL. */
+/* The name of a flag that was given and is in a list such as " out names ", or NULL. */
 const char *first_flag_given(const arguments *args, const char *list);
 /* Fails if an output flag was given that is not among those that the command accepts. */
 int check_output_flags(const arguments *args, const char *accepted);
 /* Rewrites a message of the library for the command's users: "the option `clear`" becomes "-clear". fail and warning
  * do so themselves. */
 void name_flags(char *message);
-/* Repeats the flags that were given, but for one, as a shell would take them. */
-void repeat_flags(FILE *file, const arguments *args, const char *but);
-/* The place of a flag's word among the choices; -1, once reported, if it is not there. */
-int choose(const char *flag, const char *word, const char *const *choices, int count);
+/* Prints the flags that were given, quoted for a shell, without the switch named `excluded`. */
+void repeat_flags(FILE *file, const arguments *args, const char *excluded);
+/* The index of a flag's value among the choices. Returns -1 after reporting an unknown value. */
+int find_choice(const char *flag_name, const char *word, const char *const *choices, int count);
 
-/* -- text.c: names and paths, of any bytes, on their way out -- */
+/* -- support/messages.c: errors, warnings and the status line -- */
 
-/* Whether it is UTF-8 without control codes. */
+/* Hooks that print the library's warnings. */
+extern const dn_hooks warn_on_stderr;
+
+/* Prints an error, and returns 1. */
+PRINTF_LIKE(1) int fail(const char *format, ...);
+PRINTF_LIKE(1) void warning(const char *format, ...);
+/* Prints a line that has names or paths in it, escaped as by print_text, and a line feed. */
+PRINTF_LIKE(2) void print_line(FILE *file, const char *format, ...);
+/* On a terminal, shows a line until the next call replaces it. An empty line clears it for other output. */
+void show_status(const char *line);
+/* Writes and returns a bar such as [####--------], as wide as suits the terminal. */
+const char *progress_bar(char bar[64], int done, int total);
+
+/* A worker rank starts muted, since rank 0 loads the same files and prints the same messages. While muted, it holds its
+ * first error and its warnings. Once it has work of its own it is unmuted, and its messages carry its rank. */
+enum { HELD_BYTES = 4096 };
+/* Sets the calling thread's rank, and mutes it unless that is 0. */
+void set_current_rank(int rank);
+/* The calling thread's rank. */
+int current_rank(void);
+const char *held_failure(void);
+const char *held_warnings(void);
+/* A muted rank prints its held warnings, except those in rank 0's held_warnings(), `printed`. Then it forgets them. */
+void release_warnings(const char *printed);
+void unmute_rank(void);
+
+/* -- support/text.c: escaping of names and paths, which may hold any byte -- */
+
+/* Whether the text is UTF-8 without control codes. */
 int is_plain_text(const char *text);
-/* For a terminal: as UTF-8, and without control codes. */
+/* Prints text for a terminal: as UTF-8, without control codes or the secrets of URLs. */
 void print_text(FILE *file, const char *text);
-/* The same, into a place of twice the text's size. */
+/* Writes what print_text would print into a buffer of twice the text's size. */
 void clean_text(char *clean, const char *text);
-/* These three add the quotes. */
+/* Each prints a string in its format, with the quotes. */
 void print_json_string(FILE *file, const char *text);
 void print_csv_string(FILE *file, const char *text);
 void print_c_string(FILE *file, const char *text);
 
-/* -- outputs.c: no output replaces an input, and none is ever seen half written -- */
+/* -- support/paths.c: the parts and kinds of paths, and the files in a folder or a list -- */
 
-/* Notes a file that this run reads. main.c notes the command's arguments, -names, a redirected standard input and the
- * files that a .data file names; add_list notes its list. Takes NULL, folders and missing files, and ignores them.
- * For the main thread. On a rank other than 0, which writes nothing, the functions of this group do nothing. */
+typedef struct string_list {
+    char **items; /* copies of the strings, which free_strings releases */
+    int count;    /* the number of strings */
+} string_list;
+
+/* `extension` is in lower case, with its dot. The path's may be in any case. */
+int has_extension(const char *path, const char *extension);
+/* `extensions` ends in NULL. */
+int has_any_extension(const char *path, const char *const *extensions);
+/* Each goes by the extension alone. A list is a text file of image paths. */
+int has_image_extension(const char *path);
+int has_video_extension(const char *path);
+int has_list_extension(const char *path);
+/* Whether the path can be opened for reading. */
+int file_exists(const char *path);
+/* The part of a path after its last slash or backslash. */
+const char *file_name(const char *path);
+/* Writes and returns the part of a path before file_name, which is empty or ends in a separator. */
+const char *parent_folder(char folder[MAX_PATH_BYTES], const char *path);
+/* Returns file_name, and sets its length up to the first dot, where Darknet cuts it. */
+const char *stem(const char *path, int *length);
+int join_path(char result[MAX_PATH_BYTES], const char *folder, const char *name);
+void replace_extension(char result[MAX_PATH_BYTES], const char *path, const char *extension);
+/* Turns backslashes into slashes in place, if the file exists only under that path. Returns the path. */
+const char *fix_slashes(char *path);
+int add_string(string_list *list, const char *text);
+/* Adds the wanted files of a folder and its subfolders, sorted, except those in the folder `excluded`, which may be
+ * NULL. The command's own drawings are left out, unless there is nothing else. */
+int add_folder(string_list *strings, const char *folder, int (*wanted)(const char *path), const char *excluded);
+/* Adds the paths of an image list, resolved as for a dataset. */
+int add_list(string_list *strings, const char *list);
+void sort_strings(char **items, int count);
+void free_strings(string_list *strings);
+
+/* -- support/lines.c: text from a file or the standard input -- */
+
+/* dn_lines_load, with its error reported. */
+int read_lines(dn_lines *lines, const char *path);
+/* Calls `visit` for each path, or without any, for each line of the standard input. It goes on after a visit fails. */
+int for_each_image(char **paths, int count, int (*visit)(void *context, const char *path), void *context);
+
+/* -- support/outputs.c: no output replaces an input, and none is ever seen half written -- */
+
+/* Registers a file that this run reads. main.c registers the operands, -names, a redirected standard input and the
+ * files that a .data file names; add_list registers its list. NULL, folders and missing files are ignored. Only for the
+ * main thread. On a worker rank, which writes nothing, no file is registered or found. */
 void protect_input(const char *path);
-void protect_dataset(const dn_dataset *dataset); /* its images */
-void protect_data_file(const char *path);        /* and the files that it names */
-/* The path under which this file was noted, or NULL. */
+/* Registers a dataset's images. */
+void protect_dataset(const dn_dataset *dataset);
+/* Registers a .data file and the files that it names. */
+void protect_data_file(const char *path);
+/* The path under which this file was registered as an input, or NULL. */
 const char *find_input(const char *path);
-/* Fails if the path leads to a file that was noted. */
+/* Fails if the path leads to an input. */
 int check_output(const char *path);
-/* Notes a file that this run has written for the input `source`, which output_source then gives; or else NULL. */
-int note_output(const char *path, const char *source);
+/* Registers a file that this run has written for the input `source`. */
+int register_output(const char *path, const char *source);
+/* The input for which this run has written the file, or NULL. */
 const char *output_source(const char *path);
 
-/* A file that is written under a hidden name, and takes its place when it is whole. */
+/* A file that is written under a hidden name, and renamed when it is complete. */
 typedef struct output_file {
     const char *path; /* the final name */
-    FILE *file;       /* to write to; NULL unless it is open */
+    FILE *file;       /* the stream to write to; NULL unless it is open */
     dn_draft draft;   /* the hidden file */
 } output_file;
 
-/* Includes check_output. After a success, one of the next two must follow. */
+/* Includes check_output. After a success, close_output or discard_output must follow. */
 int open_output(output_file *out, const char *path);
-/* Puts the file in its place, unless a write has failed. */
+/* Gives the file its final name, unless a write has failed. */
 int close_output(output_file *out);
 /* Leaves the earlier file as it was. Accepts a zeroed, failed or closed output. */
 void discard_output(output_file *out);
-
-/* -- drawings.c -- */
-
-/* Whether the extension names a format that can be written. */
-int can_save_image(const char *path);
-/* dn_image_save after check_output. */
-int save_image(const dn_image *image, const char *path);
-/* Like save_image, and marks the file so that add_folder passes over it. Use it for every image that is no photo:
- * detections, drawn video frames, augmented samples and charts. */
-int save_drawing(const dn_image *image, const char *path);
-/* Whether save_drawing wrote this file. */
-int is_drawing(const char *path);
-/* For a name that the user did not choose: check_output, and without -overwrite, only a drawing may be replaced. */
-int check_drawing_path(const char *path, int overwrite);
-
-/* -- folders.c -- */
-
-/* What all the paths and links of one file share. */
-typedef struct file_id {
-    uint64_t volume; /* the device that holds it */
-    uint64_t number; /* its inode, or Windows' file index */
-} file_id;
-
-/* Returns whether the path leads to a regular file, and then gives its identity. */
-int identify_file(const char *path, file_id *id);
-int is_regular_file(const char *path);
-/* A device, a pipe, or the name of an open file such as /dev/stdout: what can only be written in place. */
-int is_pipe_or_device(const char *path);
-/* Waits until the standard input has a byte or has ended. Returns 0 instead after a signal to stop. */
-int wait_for_stdin(void);
-
-/* Makes a folder and its parents, and proves that files can be written there. */
-int make_folder(const char *path);
-int is_folder(const char *path);
-int is_link(const char *path);
-int same_file(const char *a, const char *b);
-/* Of a file or folder that exists. */
-int absolute_path(char result[MAX_PATH_BYTES], const char *path);
-/* Whether a program's file is found, as a shell finds it. Gives its path, past any links. */
-int find_program(char result[MAX_PATH_BYTES], const char *name);
-/* Visits each name in a folder, but for hidden ones. A failure stops nothing. */
-int list_folder(const char *path, int (*visit)(void *context, const char *name), void *context);
-
-/* -- ranks.c and mpi.c: a command on several GPUs or machines -- */
-
-/* If a launcher has started this process among others, gives their team. */
-int join_mpi(team **joined);
-/* Unless flags say otherwise, gives this rank its part of the machine's cores and GPUs. */
-void divide_machine(arguments *args);
-/* Gives the complaint if there are such others, and this build cannot join them; or else NULL. */
-const char *launcher_problem(const arguments *args);
-/* Returns the status to exit with. */
-int leave_mpi(int status);
-/* A command that is not shared runs on rank 0 alone. */
-int run_on_ranks(const arguments *args, int (*run)(const arguments *args), int is_shared);
-const dn_ranks *ranks_of(const arguments *args);
-int is_follower(const arguments *args);
-/* Every rank calls these two, in the same order. The first gives all the bytes of one. */
-int share_bytes(const arguments *args, int from, void *bytes, size_t count);
-int any_failed(const arguments *args, int failed);
-/* After a failure that the others know nothing of. They are ended with this command. */
-void abandon_team(const arguments *args);
-
-/* -- paths.c: what a path is, and the files that it stands for -- */
-
-typedef struct string_list {
-    char **items;
-    int count;
-} string_list;
-
-int is_picture(const char *path);                                       /* by the extension, as are the next two */
-int has_any_extension(const char *path, const char *const *extensions); /* they end in NULL */
-int is_video(const char *path);
-int is_list(const char *path);
-const char *file_name(const char *path);
-int join_path(char result[MAX_PATH_BYTES], const char *folder, const char *name);
-/* The path with another extension. */
-void sibling(char result[MAX_PATH_BYTES], const char *path, const char *extension);
-int add_string(string_list *set, const char *text);
-/* Adds the wanted files of a folder and all below it, in order, except those in the folder `but`, which may be NULL.
- * The command's own drawings are left out, unless there is nothing else. */
-int add_folder(string_list *set, const char *folder, int (*wanted)(const char *path), const char *but);
-int add_list(string_list *set, const char *list);
-void sort_strings(char **items, int count);
-void free_strings(string_list *set);
-
-/* -- common.c -- */
-
-extern const dn_hooks warn_on_stderr;
-PRINTF_LIKE(1) int fail(const char *format, ...);
-PRINTF_LIKE(1) void warning(const char *format, ...);
-/* A follower starts out quiet, as rank 0 says the same: its thread only holds its first failure, and its warnings.
- * Once it has work of its own, it speaks up, under its rank. */
-enum { HELD_BYTES = 4096 };
-void speak_as(int rank);
-int current_rank(void); /* of the calling thread */
-const char *held_failure(void);
-const char *held_warnings(void);
-void release_warnings(const char *told); /* a quiet follower prints those that rank 0 has not told */
-void speak_up(void);
-/* Prints a line that has names or paths in it, as print_text does, and ends it. */
-PRINTF_LIKE(2) void print_line(FILE *file, const char *format, ...);
-/* On a terminal, shows a line until the next replaces it. An empty one makes way for other output. */
-void show_status(const char *line);
-/* Gives a bar such as [####--------], as wide as suits the terminal. */
-const char *progress_bar(char bar[64], int done, int total);
-int has_extension(const char *path, const char *extension);
-/* Gives the file's name without its folders, and its length up to the first dot, as Darknet cuts it. */
-const char *stem(const char *path, int *length);
-int file_exists(const char *path);
+/* Reports errno as the reason why the file cannot be written, and returns 1. */
+int fail_to_write(const char *path);
+/* Closes a stream, and fails if any write to it has failed. NULL stands for a failed fopen. */
 int close_written(FILE *file, const char *path);
-/* For catch_stop_signals, in a command that keeps its results so far. */
-extern const char finishing_notice[];
-/* Once those are saved: if a signal to stop has come, the program ends by it, so that a shell's loop ends too. */
-void end_if_stopped(void);
-size_t values_in(dn_shape shape);
-/* In bytes, or as many as there can be. */
-size_t mebibytes(int count);
-/* Such as "avx2", or a card's name and the precision. */
-const char *device_name(const char *device, const dn_backend *backend, dn_precision precision, char name[128]);
+
+/* -- support/file_contents.c: checksums and copies of whole files -- */
+
+#define CHECKSUM_START 0xcbf29ce484222325u
+
+/* Continues a checksum, which begins as CHECKSUM_START. */
+uint64_t checksum_bytes(uint64_t sum, const void *bytes, size_t count);
+/* Returns 0 unless the path is a regular file that can be read. */
+uint64_t checksum_file(const char *path);
+int same_contents(const char *a, const char *b);
+/* Reads a file's first bytes, with 0 for missing ones. Returns whether it is a regular file of at least `count`. */
+int read_header(const char *path, unsigned char *bytes, size_t count);
+/* The copy is atomic, and replaces no input. */
+int copy_file(const char *from, const char *to);
+/* Puts a number before the extension: obj.cfg becomes obj.1.cfg. */
+void numbered_path(char result[MAX_PATH_BYTES], const char *path, int number);
+/* Copies a file to the first free numbered path, unless one of them has its contents already. Writes that path. */
+int keep_copy(const char *path, char copy[MAX_PATH_BYTES]);
+/* keep_copy with a warning, for a file that training is about to replace and did not write. */
+int keep_foreign_file(const char *path);
+
+/* -- support/network.c: a network and its options, from the flags -- */
+
 /* Completes the options from the flags, and picks the device. */
 int network_options(dn_options *options, const arguments *args);
 /* Warns if the device lacks the precision that the flags ask for. */
 void check_precision(const arguments *args, const char *device, const dn_backend *backend, dn_precision precision);
-/* Does both, and loads; without a cfg, the built-in model. */
+/* Loads a network, or without a cfg the built-in model. Includes network_options and check_precision. */
 int load_network(dn_net **net, const arguments *args, const char *cfg, const char *weights, dn_options options);
-int plan_network(dn_net **net, const arguments *args, const char *cfg, const char *weights);
+/* Loads a cfg as a dry run at -width and -height, without printing its warnings. */
+int plan_network(dn_net **net, const arguments *args, const char *cfg);
+/* dn_cfg_load, with its error reported and without its warnings. */
 int load_cfg(dn_cfg **cfg, const char *path);
-/* Fills the options from the flags. The two numbers are the command's defaults. */
+/* Fills the options from the flags. `threshold` and `overlap` are the command's defaults for -thresh and -nms. */
 int detect_options(dn_detect_options *options, const arguments *args, double threshold, double overlap);
-/* Calls the classes by their numbers. Returns what to free() afterwards, or NULL for want of memory. */
-void *number_classes(dn_names *names, int classes);
+/* Writes and returns a name such as "avx2", or a GPU's name with the precision. */
+const char *device_name(const char *device, const dn_backend *backend, dn_precision precision, char name[128]);
+size_t element_count(dn_shape shape);
+/* Converts MiB to bytes, up to SIZE_MAX. */
+size_t mib_to_bytes(int count);
 
-/* -- lines.c: text from a file or the standard input -- */
+/* -- support/weights.c: what the weight tools share -- */
 
-/* Adds the lines of a text file, as UTF-8. */
-int read_lines(dn_lines *lines, const char *path);
-/* Turns backslashes into slashes, if only that finds the file. */
-const char *mend_slashes(char *path);
-/* Calls `visit` for each path, or without any, for each line of the standard input. A failure stops nothing. */
-int for_each_image(char **paths, int count, int (*visit)(void *context, const char *path), void *context);
+typedef struct model {
+    dn_weights weights; /* the parameters, to read and to change */
+    dn_net *net;        /* a dry run, which describes the layers */
+} model;
 
-/* -- detector.c: a detection model, and its lines of output -- */
+/* The parameters of a layer, or of one gate of a recurrent layer. */
+typedef struct parameter_group {
+    const dn_layer *layer;                        /* the layer that owns them */
+    const dn_parameter *first, *end;              /* their range in dn_weights.items */
+    const dn_parameter *arrays[DN_VARIANCES + 1]; /* indexed by dn_role; NULL for a role that the group lacks */
+} parameter_group;
 
-typedef struct detector {
-    const arguments *args;     /* the flags */
-    dn_net *net;               /* the loaded model */
-    dn_names names;            /* at least one for each class */
-    void *numbers;             /* holds the names if the classes are numbered */
-    dn_detect_options options; /* from the flags */
-} detector;
+/* Without weights, takes random ones. Whether or not this fails, close_model must follow. */
+int open_model(model *m, const arguments *args, const char *cfg, const char *weights);
+void close_model(model *m);
+/* Fails unless the path is new, one of the weights files `sources`, or allowed by -overwrite. */
+int check_weights_output(const arguments *args, const char *path, char **sources, int count);
+/* dn_weights_save, with Darknet's line "Saving weights to". */
+int save_weights(const dn_weights *weights, const char *path, int layers);
+size_t parameter_size(const dn_parameter *p);
+/* Moves to the next group, or from a zeroed one to the first. Returns 0 after the last. */
+int next_group(const model *m, parameter_group *group);
+/* Fails if the file leaves out a part of the group, so that a change to it would be lost. */
+int check_saved(const parameter_group *group, const char *cfg);
+/* Whether the file has the layout of pjreddie's Darknet, and not of AlexeyAB's. */
+int has_pjreddie_layout(const model *m);
+int is_type(const dn_layer *layer, const char *type);
+/* Whether the layer is [connected], or a recurrent layer made of connected ones. */
+int is_connected(const dn_layer *layer);
+/* Whether the layer is a convolution, or a recurrent layer made of convolutions. */
+int is_convolution(const dn_layer *layer);
 
-/* What was found in an image, or in a frame of a video. */
-typedef struct frame {
-    const char *path;
-    dn_image image;
-    dn_detections found;
-    const int *ids;    /* NULL without tracking */
-    double time, rate; /* in seconds, and in frames a second; both 0 for an image */
-} frame;
+/* -- support/npy.c: NumPy files of float32 -- */
 
-/* Without a cfg, takes the built-in model; without names, looks for some. Whether or not this fails, close_detector
- * must follow. */
-int open_detector(detector *d, const char *cfg, const char *weights, const char *names, double threshold);
-void close_detector(detector *d);
-int is_shown(const dn_names *names, int class_id);
-void warn_of_truncation(const dn_detections *found);
-int find_objects(detector *d, frame *f);
-int print_objects(const detector *d, const frame *f);
-/* Writes a label file, with the best class of each box. */
-int write_labels(const char *path, const frame *f);
+/* Reads the values, for free(), and the shape as [n][c][h][w]. If `values` is NULL, only checks the file. */
+int npy_read(const char *path, float **values, int shape[4]);
+int npy_write(const char *path, const float *values, const int shape[4]);
 
-/* -- names.c: class names that neither -names nor a .data file gives -- */
+#include "support/system/system.h"
+#include "support/detection/detection.h"
+#include "support/training/training.h"
+#include "support/video/video.h"
 
-/* A model's own names file: the .names namesake of its cfg or of its weights, which may be NULL, or the one that the
- * cfg's .data namesake gives. Returns whether there is one. */
+/* -- support/names.c: class names that neither -names nor a .data file gives -- */
+
+/* Finds a model's own names file: NAME.names beside its cfg or its weights, which may be NULL, or the one that the
+ * cfg's NAME.data gives. Returns whether there is one. */
 int find_model_names(char path[MAX_PATH_BYTES], const char *cfg, const char *weights);
 /* For a command that takes DATA CFG: if nothing names the classes, sets -names to the model's own file. */
 void adopt_model_names(arguments *args);
 /* Names the classes of a loaded network: from `path`, or else from the model's own file, by a guess or by number. */
 int load_class_names(detector *d, const char *cfg, const char *weights, const char *path);
+/* Names the classes "class 0" and so on. Returns what to free() afterwards, or NULL if memory runs out. */
+void *number_classes(dn_names *names, int classes);
 
-/* -- results.c: Darknet's -out result.json, or the same as CSV -- */
+/* -- commands/: each run_ function returns the exit status -- */
 
-/* JSON takes the place of an earlier file when it is closed. CSV does so with its first frame, and then grows. */
-typedef struct result_file {
-    const char *path;   /* the final name, or NULL */
-    FILE *file;         /* to write to; NULL unless it is open */
-    output_file output; /* open until the file has its final name */
-    int is_csv;         /* or else JSON */
-    int frames;         /* added so far */
-} result_file;
-
-/* Whether the path ends in .json or .csv, or is a pipe or a device. */
-int names_results(const char *path);
-/* Without a path, nothing is written. Refuses an input, and any other extension. */
-int open_results(result_file *r, const char *path);
-/* A file that has failed is closed, and takes no more. */
-int add_results(result_file *r, const frame *f, const dn_names *names);
-/* If no frame was added, an earlier file stays as it is. */
-int close_results(result_file *r);
-
-/* -- inference.c: images that are loaded ahead, and shared out among the ranks -- */
-
-typedef struct inference {
-    frame frame;    /* rank 0 has the pixels of another rank's image only if it draws */
-    double seconds; /* that detection took */
-    dn_error error; /* of loading or of detection */
-} inference;
-
-/* Loads an image and detects on this rank. A failure is only noted in the error. */
-void infer_one(detector *d, inference *s);
-/* Gives the followers rank 0's paths, of which there may be none. */
-int share_paths(const arguments *args, string_list *paths);
-/* Shares the paths, and on rank 0 hands each result to `visit`, in order, until a signal to stop. Returns how many
- * visits failed. */
-int infer_all(detector *d, string_list *paths, int draws, int (*visit)(void *context, inference *s), void *context);
-int infer_for_leader(detector *d);
-
-/* -- image_files.c: an image's own outputs. `name` is its path within the folder -- */
-
-int draw_into_folder(const frame *f, const char *folder, const char *name, int overwrite);
-int label_into_folder(const frame *f, const char *folder, const char *name, int overwrite);
-/* Where training will look for them. */
-int label_in_dataset(const frame *f, int overwrite);
-
-/* -- images.c and video.c -- */
-
-/* Takes files, folders and lists; without any, paths from the standard input. */
-int detect_in_images(detector *d, char **inputs, int count);
-/* Without a video, watches a camera. `usual_output` is the video to write unless a flag names one, and may be NULL. */
-int detect_in_video(detector *d, const char *video, const char *usual_output);
-
-/* -- npy.c: NumPy files of float32 -- */
-
-/* Gives the values, for free(), and the shape as [n][c][h][w]. Without a place for values, only checks the file. */
-int npy_read(const char *path, float **values, int shape[4]);
-int npy_write(const char *path, const float *values, const int shape[4]);
-
-/* -- bench.c -- */
-
-/* Runs the network's last inputs again for so long, and prints each layer's median time. */
+/* Runs the network's last inputs again for `seconds`, and prints each layer's median time. In bench.c. */
 int print_profile(dn_net *net, int images, double seconds);
-
-/* -- records.c: what the weight tools start from -- */
-
-typedef struct model {
-    dn_weights weights;
-    dn_net *net; /* a dry run, which describes the layers */
-} model;
-
-/* The arrays of a layer, or of one part of a recurrent layer. */
-typedef struct record {
-    const dn_layer *layer;
-    const dn_parameter *first, *end;
-    const dn_parameter *arrays[DN_VARIANCES + 1]; /* by role; NULL for those that it lacks */
-} record;
-
-/* Without weights, makes some up. Whether or not this fails, close_model must follow. */
-int open_model(model *m, const arguments *args, const char *cfg, const char *weights);
-void close_model(model *m);
-/* Fails unless the path is new, one of the weights files `sources`, or allowed by -overwrite. */
-int check_weights_output(const arguments *args, const char *path, char **sources, int count);
-int save_weights(const dn_weights *weights, const char *path, int layers);
-size_t parameter_size(const dn_parameter *p);
-/* Moves to the next record, or from a zeroed one to the first. Returns 0 after the last. */
-int next_record(const model *m, record *r);
-/* Fails if the file leaves out a part of the record, to which a change would be lost. */
-int check_saved(const record *r, const char *cfg);
-int is_pjreddies(const model *m);
-int is_type(const dn_layer *layer, const char *type);
-/* These two include the layers that are made of such parts. */
-int is_connected(const dn_layer *layer);
-int is_convolution(const dn_layer *layer);
-
-#include "support/system/system.h"
-#include "support/training/training.h"
-#include "support/video/video.h"
-
-/* -- The commands -- */
+/* Prints the lines of `detector map`. In map.c. */
+void print_map(const project *p, const dn_metrics *metrics);
 
 int run_detect(const arguments *args);
 int run_detector_test(const arguments *args);

@@ -8,27 +8,27 @@ static int run_help(const arguments *args);
 
 typedef struct command {
     const char *name;                  /* one or two words */
-    const char *usage;                 /* its arguments; DATA, OUT and MODEL also tell protect_arguments their roles */
-    int least, most;                   /* how many arguments it takes */
+    const char *usage;                 /* its operands; DATA, OUT and MODEL also tell protect_arguments their roles */
+    int min, max;                      /* the range of its number of operands */
     int (*run)(const arguments *args); /* returns the exit status */
-    const char *meaning;               /* a sentence for the help */
-    const char *example;               /* arguments for the help */
-    const char *flags;                 /* that it takes, each between blanks; any other output flag is refused */
+    const char *help;                  /* a sentence for the help */
+    const char *example;               /* example arguments for the help */
+    const char *flags;                 /* the flags that it takes, between blanks; other output flags are refused */
 } command;
 
-/* Flags that several commands take, each between blanks. Those that take -gpus share their work out among ranks. */
-#define RUNNING " width height threads lean isa i nogpu precision gpu_memory "
-#define MEASURING " thresh nms nms_kind hier letter_box names batch "
-#define FINDING " thresh nms nms_kind hier letter_box names out ext_output dont_draw tile tile_overlap "
-#define IMAGES " gpus out_dir labels_dir overwrite save_labels benchmark_layers "
-#define VIDEO " track c s out_filename json_file_output prefix time_limit_sec dont_show "
-#define TRAINING " gpus map topk map_epochs clear saveweights show_imgs chart seed cache "
+/* Flags that several commands take, each between blanks. Those that take -gpus divide their work among ranks. */
+#define RUNTIME_FLAGS " width height threads lean isa i nogpu precision gpu_memory "
+#define EVALUATION_FLAGS " thresh nms nms_kind hier letter_box names batch "
+#define DETECTION_FLAGS " thresh nms nms_kind hier letter_box names out ext_output dont_draw tile tile_overlap "
+#define IMAGE_FLAGS " gpus out_dir labels_dir overwrite save_labels benchmark_layers "
+#define VIDEO_FLAGS " track c s out_filename json_file_output prefix time_limit_sec dont_show "
+#define TRAINING_FLAGS " gpus map topk map_epochs clear saveweights show_imgs chart seed cache "
 
 /* clang-format off */
 static const command commands[] = {
     {"detect", "[CFG WEIGHTS] [IMAGE|FOLDER|LIST...|VIDEO]", 0, INT_MAX, run_detect,
-     "Finds objects and draws them; without a model, people. Without images, reads their paths from the input.",
-     "photo.jpg -thresh 0.4", FINDING IMAGES VIDEO RUNNING},
+     "Detects objects and draws them; without a model, people. Without images, reads paths from the standard input.",
+     "photo.jpg -thresh 0.4", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
     {"init", "FOLDER [CFG [WEIGHTS]]", 1, 3, run_init,
      "Writes all that training needs for a folder of labelled images, and prints the command that trains.",
      "my_images -out my_detector", " out names iterations width height seed overwrite "},
@@ -39,35 +39,35 @@ static const command commands[] = {
      "Writes a model as a C header, for a program that needs no files.",
      "obj.cfg obj.weights model.h -names obj.names", " names overwrite "},
     {"detector test", "DATA CFG WEIGHTS [IMAGE|FOLDER|LIST...]", 3, INT_MAX, run_detector_test,
-     "Does as `detect` does, with the class names of a .data file.",
-     "obj.data obj.cfg backup/obj_best.weights photos -out result.csv", FINDING IMAGES VIDEO RUNNING},
+     "The same as `detect`, with the class names of a .data file.",
+     "obj.data obj.cfg backup/obj_best.weights  images -out result.csv", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
     {"detector demo", "DATA CFG WEIGHTS [VIDEO|URL]", 3, 4, run_detector_demo,
-     "Finds objects in a video, a stream or a camera, and shows them in a window. Needs ffmpeg.",
-     "obj.data obj.cfg backup/obj_best.weights clip.mp4 -track -out_filename drawn.mp4", FINDING VIDEO RUNNING},
+     "Detects objects in a video, a stream or a camera, and shows them in a window. Needs ffmpeg.",
+     "obj.data obj.cfg backup/obj_best.weights clip.mp4 -track -out_filename drawn.mp4", DETECTION_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
     {"detector train", "DATA CFG [WEIGHTS]", 2, 3, run_train,
-     "Trains from nothing, a backbone or another model, or resumes from a checkpoint.",
-     "obj.data obj.cfg backbone.weights -map", " coco " TRAINING RUNNING},
+     "Trains from scratch, a backbone or another model, or resumes from a checkpoint.",
+     "obj.data obj.cfg backbone.weights -map", " coco " TRAINING_FLAGS RUNTIME_FLAGS},
     {"detector map", "DATA CFG WEIGHTS", 3, 3, run_map,
      "Measures the mean average precision on the valid list.",
-     "obj.data obj.cfg backup/obj_best.weights -coco", MEASURING "iou_thresh points coco gpus " RUNNING},
+     "obj.data obj.cfg backup/obj_best.weights -coco", EVALUATION_FLAGS "iou_thresh points coco gpus " RUNTIME_FLAGS},
     {"detector valid", "DATA CFG WEIGHTS", 3, 3, run_detector_valid,
-     "Writes what is found in the valid list, for the tools of VOC, COCO or ImageNet.",
-     "obj.data obj.cfg backup/obj_best.weights", MEASURING "out " RUNNING},
+     "Writes the detections in the valid list, for the tools of VOC, COCO or ImageNet.",
+     "obj.data obj.cfg backup/obj_best.weights", EVALUATION_FLAGS "out " RUNTIME_FLAGS},
     {"detector recall", "DATA CFG WEIGHTS", 3, 3, run_recall,
      "Measures how many labels of the valid list any box covers, whatever its class.",
-     "obj.data obj.cfg backup/obj_best.weights", MEASURING "iou_thresh " RUNNING},
+     "obj.data obj.cfg backup/obj_best.weights", EVALUATION_FLAGS "iou_thresh " RUNTIME_FLAGS},
     {"detector calc_anchors", "DATA", 1, 1, run_calc_anchors,
      "Finds anchors that fit the labels of the train list.",
      "obj.data -num_of_clusters 6 -width 416 -height 416", " num_of_clusters width height seed show overwrite "},
     {"classifier predict", "DATA CFG WEIGHTS [IMAGE...]", 3, INT_MAX, run_classifier_predict,
      "Prints an image's likeliest classes.",
-     "pets.data pets.cfg pets.weights photo.jpg -t 3", " t names letter_box benchmark_layers " RUNNING},
+     "pets.data pets.cfg pets.weights photo.jpg -t 3", " t names letter_box benchmark_layers " RUNTIME_FLAGS},
     {"classifier train", "DATA CFG [WEIGHTS]", 2, 3, run_train,
      "Trains a classifier, as `detector train` does a detector.",
-     "pets.data pets.cfg -topk", TRAINING RUNNING},
+     "pets.data pets.cfg -topk", TRAINING_FLAGS RUNTIME_FLAGS},
     {"classifier valid", "DATA CFG WEIGHTS", 3, 3, run_classifier_valid,
      "Measures the top-1 and top-N accuracy on the valid list.",
-     "pets.data pets.cfg pets.weights", " t batch letter_box " RUNNING},
+     "pets.data pets.cfg pets.weights", " t batch letter_box " RUNTIME_FLAGS},
     {"partial", "CFG WEIGHTS OUT N", 4, 4, run_partial,
      "Writes the weights of the first N layers, as a backbone to train from.",
      "cfg/yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.conv.29 29", " overwrite "},
@@ -75,13 +75,13 @@ static const command commands[] = {
      "Writes the mean of several checkpoints.",
      "obj.cfg mean.weights backup/obj_1000.weights backup/obj_2000.weights", " overwrite "},
     {"normalize", "CFG WEIGHTS OUT", 3, 3, run_normalize,
-     "Gives every layer a batch norm that changes nothing. The cfg for that goes into OUT.cfg.",
+     "Gives every layer an identity batch norm. The cfg for that goes into OUT.cfg.",
      "obj.cfg obj.weights new.weights", " overwrite "},
     {"denormalize", "CFG WEIGHTS OUT", 3, 3, run_denormalize,
      "Folds batch norm into the weights. The cfg without it goes into OUT.cfg.",
      "obj.cfg obj.weights new.weights", " overwrite "},
     {"reset", "CFG WEIGHTS OUT", 3, 3, run_reset,
-     "Folds batch norm into the weights, and leaves one that changes nothing.",
+     "Folds batch norm into the weights, and leaves an identity batch norm in its place.",
      "obj.cfg obj.weights new.weights", " overwrite "},
     {"rescale", "CFG WEIGHTS OUT", 3, 3, run_rescale,
      "Makes a model that takes values from -1 to 1 take them from 0 to 1.",
@@ -96,20 +96,20 @@ static const command commands[] = {
      "Draws each convolution's filters into filters/LAYER.png.",
      "obj.cfg obj.weights -out filters", " out overwrite "},
     {"info", "CFG [WEIGHTS]", 1, 2, run_info,
-     "Prints the layers, the arithmetic and the memory needed.",
-     "cfg/yolov4-tiny.cfg -width 320 -height 320", " batch " RUNNING},
+     "Prints the layers, the FLOPs and the memory needed.",
+     "cfg/yolov4-tiny.cfg -width 320 -height 320", " batch " RUNTIME_FLAGS},
     {"ops", "CFG", 1, 1, run_ops,
-     "Counts the arithmetic of the convolutional, connected and recurrent layers.",
+     "Counts the FLOPs of the convolutional, connected and recurrent layers.",
      "cfg/yolov4-tiny.cfg", " width height "},
     {"bench", "CFG [WEIGHTS]", 1, 2, run_bench,
      "Times the forward pass, and detection in a 768 x 576 frame.",
-     "cfg/yolov4-tiny.cfg -threads 1", " batch seconds benchmark_layers " RUNNING},
+     "cfg/yolov4-tiny.cfg -threads 1", " batch seconds benchmark_layers " RUNTIME_FLAGS},
     {"speed", "CFG [N]", 1, 2, run_speed,
      "Times N forward passes, by default 1000.",
-     "cfg/yolov4-tiny.cfg 100", RUNNING},
+     "cfg/yolov4-tiny.cfg 100", RUNTIME_FLAGS},
     {"forward", "CFG WEIGHTS INPUT.npy FOLDER", 4, 4, run_forward,
      "Runs float32 inputs, and writes each output layer to FOLDER/LAYER.npy.",
-     "obj.cfg obj.weights input.npy outputs -layers 0,5", " layers sequence " RUNNING},
+     "obj.cfg obj.weights input.npy outputs -layers 0,5", " layers sequence " RUNTIME_FLAGS},
     {"export", "CFG WEIGHTS MODEL.onnx", 3, 3, run_export,
      "Writes the model as ONNX, for other runtimes.",
      "obj.cfg obj.weights obj.onnx -boxes", " boxes width height batch "},
@@ -126,54 +126,61 @@ static int list_commands(void)
 {
     puts("Usage: darknet COMMAND [FLAGS]\n\nCommands:");
     for (const command *c = commands; c < commands + COUNT(commands); c++)
-        printf("  %s %s\n      %s\n", c->name, c->usage, c->meaning);
+        printf("  %s %s\n      %s\n", c->name, c->usage, c->help);
     puts("\nFlags, with their defaults:");
     print_flags(NULL);
     puts("\nExample: darknet detect photo.jpg\n`darknet help COMMAND` explains one command, with an example.");
     return 0;
 }
 
-/* Writes the first words as a name of as many words as this command's. Returns their count. */
-static int name_like(const command *c, const arguments *args, char *name, size_t size)
+/* Joins as many of the first operands as the command's name has words. */
+static void join_command_name(const command *c, const arguments *args, char *name, size_t size)
 {
-    int two = strchr(c->name, ' ') && args->count > 1;
-    snprintf(name, size, "%s%s%s", args->words[0], two ? " " : "", two ? args->words[1] : "");
-    return 1 + two;
+    if (strchr(c->name, ' ') && args->operand_count > 1)
+        snprintf(name, size, "%s %s", args->operands[0], args->operands[1]);
+    else
+        snprintf(name, size, "%s", args->operands[0]);
 }
 
-/* The command that the first words name; NULL, once reported, if there is none. */
+/* The command that the first operands name. Returns NULL after reporting an unknown one, with the nearest match. */
 static const command *find_command(const arguments *args)
 {
+    enum { OTHER_FAMILY_PENALTY = 100 };
     const command *nearest = commands;
     char name[64];
-    int least = INT_MAX, best_rank = INT_MAX;
+    int nearest_cost = INT_MAX, nearest_distance = INT_MAX;
     for (const command *c = commands; c < commands + COUNT(commands); c++) {
-        name_like(c, args, name, sizeof name);
-        int same_family = !strncmp(c->name, name, strlen(args->words[0]) + 1) && strcmp(c->name, name);
-        int distance = dn_edit_distance(name, c->name), rank = same_family ? distance : 100 * distance;
-        if (rank < best_rank) {
-            best_rank = rank;
-            least = same_family ? 1 : distance;
+        join_command_name(c, args, name, sizeof name);
+        int distance = dn_edit_distance(name, c->name);
+        if (!strcmp(name, c->name))
+            return c;
+        /* After a correct first word, such as `detector`, the hint is a command of that family. */
+        int same_family = !strncmp(c->name, name, strlen(args->operands[0]) + 1);
+        int cost = same_family ? distance : OTHER_FAMILY_PENALTY * distance;
+        if (cost < nearest_cost) {
+            nearest_cost = cost;
+            nearest_distance = same_family ? 1 : distance;
             nearest = c;
         }
     }
-    name_like(nearest, args, name, sizeof name);
-    if (2 * least > (int)strlen(name))
-        fail("`%s` is not a command; `darknet help` lists them", args->words[0]);
-    else if (least)
+    join_command_name(nearest, args, name, sizeof name);
+    if (2 * nearest_distance > (int)strlen(name))
+        fail("`%s` is not a command; `darknet help` lists them", args->operands[0]);
+    else
         fail("`%s` is not a command; the nearest is `%s`", name, nearest->name);
-    return least ? NULL : nearest;
+    return NULL;
 }
 
 static int run_help(const arguments *args)
 {
-    int is_family = args->count == 1 && (!strcmp(args->words[0], "detector") || !strcmp(args->words[0], "classifier"));
-    if (!args->count || is_family)
+    int is_family = args->operand_count == 1 &&
+                    (!strcmp(args->operands[0], "detector") || !strcmp(args->operands[0], "classifier"));
+    if (!args->operand_count || is_family)
         return list_commands();
     const command *c = find_command(args);
     if (!c)
         return 1;
-    printf("Usage: darknet %s %s\n\n%s\n%s", c->name, c->usage, c->meaning,
+    printf("Usage: darknet %s %s\n\n%s\n%s", c->name, c->usage, c->help,
            *c->flags ? "\nFlags, with their defaults:\n" : "");
     print_flags(c->flags);
     printf("\nExample: darknet %s %s\n", c->name, c->example);
@@ -189,12 +196,12 @@ static void protect_arguments(const command *c, const arguments *args)
     else if (strstr(c->usage, "WEIGHTS OUT"))
         output = 2;
     else if (strstr(c->usage, "MODEL."))
-        output = args->count - 1;
-    for (int i = 0; i < args->count; i++)
+        output = args->operand_count - 1;
+    for (int i = 0; i < args->operand_count; i++)
         if (i != output)
-            protect_input(args->words[i]);
+            protect_input(args->operands[i]);
     if (!strncmp(c->usage, "DATA", 4))
-        protect_data_file(args->words[0]);
+        protect_data_file(args->operands[0]);
     protect_input(args->names);
     protect_input("/dev/stdin");
 }
@@ -206,9 +213,9 @@ static int run_command(arguments *args)
         return 1;
     int words = strchr(c->name, ' ') ? 2 : 1;
     args->command = c->name;
-    args->words += words;
-    args->count -= words;
-    if (args->count < c->least || args->count > c->most)
+    args->operands += words;
+    args->operand_count -= words;
+    if (args->operand_count < c->min || args->operand_count > c->max)
         return fail("usage: darknet %s %s", c->name, c->usage);
     if (check_output_flags(args, c->flags))
         return 1;
@@ -220,21 +227,25 @@ static int run_command(arguments *args)
 
 static int run_arguments(arguments *args)
 {
-    if (args->version || args->help || !args->count)
-        return is_follower(args) ? 0 : args->version ? run_version(args) : run_help(args);
-    return run_command(args);
+    if (args->operand_count && !args->version && !args->help)
+        return run_command(args);
+    if (is_worker(args))
+        return 0;
+    return args->version ? run_version(args) : run_help(args);
 }
 
 int main(int argc, char **argv)
 {
     arguments args;
-    team *processes = NULL;
-    survive_size_limit();
+    rank_group *processes = NULL;
+    ignore_file_size_signal();
     if (join_mpi(&processes))
         return 1;
     int failed = parse_arguments(&args, argc, argv);
-    args.team = processes;
-    divide_machine(&args);
-    failed = any_failed(&args, failed) ? 1 : run_arguments(&args);
-    return leave_mpi(fflush(stdout) || ferror(stdout) ? fail("cannot write the output") : failed);
+    args.group = processes;
+    assign_cores_and_gpu(&args);
+    int status = any_failed(&args, failed) ? 1 : run_arguments(&args);
+    if (fflush(stdout) || ferror(stdout))
+        status = fail("cannot write the output");
+    return leave_mpi(status);
 }

@@ -4,14 +4,14 @@
 
 #include "../cli.h"
 
-enum { CLOUD_SIDE = 700, MOST_CLASSES = 1000000 };
+enum { CLOUD_SIDE = 700 };
 
 typedef struct clustering {
     dn_dataset *dataset; /* the train list */
-    int classes;         /* of the .data file, or as many as the labels need */
-    int *labels;         /* how many each class has */
-    int count;           /* of anchors */
-    int width, height;   /* of the network's input */
+    int classes;         /* the .data file's number of classes, or as many as the labels need */
+    int *labels;         /* the number of labels in each class */
+    int count;           /* the number of anchors */
+    int width, height;   /* the size of the network's input */
     float *anchors;      /* [count][2]: widths and heights, as fractions of the input */
 } clustering;
 
@@ -41,48 +41,14 @@ static int print_and_write(const clustering *s, void (*print)(const clustering *
     return close_output(&out);
 }
 
-int check_class_count(const dn_data *data, const char *data_path)
-{
-    return data->classes > MOST_CLASSES &&
-           fail("%s: classes=%d is over the limit of %d", data_path, data->classes, MOST_CLASSES);
-}
-
-int check_class_ids(const dn_dataset *dataset)
-{
-    const dn_sample *sample;
-    for (int i = 0; (sample = dn_dataset_sample(dataset, i)) != NULL; i++)
-        for (int j = 0; j < sample->count; j++)
-            if (sample->labels[j].class_id >= MOST_CLASSES)
-                return fail("%s: it has a label of class %d, and the limit is %d; number the classes from 0",
-                            sample->path, sample->labels[j].class_id, MOST_CLASSES - 1);
-    return 0;
-}
-
-int classes_in(const dn_dataset *dataset)
-{
-    const dn_sample *sample;
-    int classes = 0;
-    for (int i = 0; (sample = dn_dataset_sample(dataset, i)) != NULL; i++)
-        for (int j = 0; j < sample->count; j++)
-            classes = sample->labels[j].class_id < classes ? classes : sample->labels[j].class_id + 1;
-    return classes;
-}
-
-int *count_by_class(const dn_dataset *dataset, int classes)
-{
-    const dn_sample *sample;
-    int *counts = calloc((size_t)classes + 1, sizeof *counts);
-    for (int i = 0; counts && (sample = dn_dataset_sample(dataset, i)) != NULL; i++)
-        for (int j = 0; j < sample->count; j++)
-            counts[sample->labels[j].class_id]++;
-    return counts;
-}
-
 static int count_labels(clustering *s)
 {
-    s->classes = s->classes ? s->classes : classes_in(s->dataset);
+    if (!s->classes)
+        s->classes = classes_in(s->dataset);
     s->labels = count_by_class(s->dataset, s->classes);
-    return !s->labels && fail("out of memory");
+    if (!s->labels)
+        return fail("out of memory");
+    return 0;
 }
 
 /* Puts a dot where a box of this size would end if it started in the top left corner. */
@@ -125,7 +91,7 @@ static int check_outputs(const clustering *s, const arguments *args)
     const char *input = find_input("anchors.txt") ? find_input("anchors.txt") : find_input("counters_per_class.txt");
     if (input)
         return fail("%s: an output would replace this input; run calc_anchors from another directory", input);
-    return args->show && check_drawing_path("cloud.png", args->overwrite);
+    return args->show ? check_drawing_path("cloud.png", args->overwrite) : 0;
 }
 
 static int find_anchors(clustering *s, const arguments *args, const char *list)
@@ -144,21 +110,23 @@ static int find_anchors(clustering *s, const arguments *args, const char *list)
     if (count_labels(s) || print_and_write(s, print_counters, "counters_per_class.txt"))
         return 1;
     printf("\n avg IoU = %.2f %% \n\nSaving anchors to the file: anchors.txt \nanchors = ", mean_iou * 100);
-    return print_and_write(s, print_anchors, "anchors.txt") || (args->show && draw_cloud(s));
+    if (print_and_write(s, print_anchors, "anchors.txt"))
+        return 1;
+    return args->show ? draw_cloud(s) : 0;
 }
 
 int run_calc_anchors(const arguments *args)
 {
     dn_data data;
     dn_error error;
-    if (dn_data_load(&data, args->words[0], &warn_on_stderr, &error))
+    if (dn_data_load(&data, args->operands[0], &warn_on_stderr, &error))
         return fail("%s", error.message);
     clustering s = {.classes = data.classes,
                     .count = args->clusters ? args->clusters : 5,
                     .width = args->width ? args->width : 416,
                     .height = args->height ? args->height : 416};
-    const char *list = training_list(&data, args->words[0]);
-    int failed = !list || check_class_count(&data, args->words[0]) || find_anchors(&s, args, list);
+    const char *list = training_list(&data, args->operands[0]);
+    int failed = !list || check_class_count(&data, args->operands[0]) || find_anchors(&s, args, list);
     free(s.anchors);
     free(s.labels);
     dn_dataset_free(s.dataset);

@@ -6,7 +6,7 @@ static int gates_differ(const model *a, const model *b)
 {
     for (int i = 0; i < a->weights.layers; i++)
         if (is_type(dn_net_layer(a->net, i), "gru") || is_type(dn_net_layer(a->net, i), "lstm"))
-            return is_pjreddies(a) != is_pjreddies(b);
+            return has_pjreddie_layout(a) != has_pjreddie_layout(b);
     return 0;
 }
 
@@ -22,13 +22,13 @@ static void add_to_mean(const dn_weights *mean, const dn_weights *next, int coun
 
 int run_average(const arguments *args)
 {
-    const char *cfg = args->words[0];
-    char **files = args->words + 2;
+    const char *cfg = args->operands[0];
+    char **files = args->operands + 2;
     model mean, next;
-    if (check_weights_output(args, args->words[1], files, args->count - 2))
+    if (check_weights_output(args, args->operands[1], files, args->operand_count - 2))
         return 1;
     int failed = open_model(&mean, args, cfg, files[0]);
-    for (int i = 1; i < args->count - 2 && !failed; i++) {
+    for (int i = 1; i < args->operand_count - 2 && !failed; i++) {
         failed = open_model(&next, args, cfg, files[i]);
         if (!failed && gates_differ(&mean, &next))
             failed = fail("%s and %s come from different forks, whose gates are in another order; average the files "
@@ -38,7 +38,8 @@ int run_average(const arguments *args)
             add_to_mean(&mean.weights, &next.weights, i);
         close_model(&next);
     }
-    failed = failed || save_weights(&mean.weights, args->words[1], 0);
+    if (!failed)
+        failed = save_weights(&mean.weights, args->operands[1], 0);
     close_model(&mean);
     return failed;
 }

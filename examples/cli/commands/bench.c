@@ -8,18 +8,19 @@
 enum { FRAME_WIDTH = 768, FRAME_HEIGHT = 576, MAX_RUNS = 20000, MAX_PROFILES = 200 };
 
 typedef struct bench {
-    dn_net *net;
-    const dn_info *info;
-    float *inputs, *outputs;
-    unsigned char *pixels; /* of all the frames */
-    dn_image *frames;
-    dn_detections *found;
-    double *times;
-    dn_detect_options options;
-    dn_error error;
+    dn_net *net;               /* the network that is timed */
+    const dn_info *info;       /* its description */
+    float *inputs;             /* a batch of random inputs */
+    float *outputs;            /* room for a batch of the largest output layer */
+    unsigned char *pixels;     /* one random image, which all the frames share */
+    dn_image *frames;          /* a batch of images for dn_detect_batch */
+    dn_detections *found;      /* the detections in each frame */
+    double *times;             /* the seconds of each run; MAX_RUNS of them */
+    dn_detect_options options; /* for dn_detect_batch */
+    dn_error error;            /* the error of the last failed call */
 } bench;
 
-/* From floats in the caller's memory to floats in the caller's memory. */
+/* The forward pass, with the copies from and to host memory. */
 static dn_status forward(bench *b)
 {
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the inputs, which close_bench frees */
@@ -30,8 +31,8 @@ static dn_status forward(bench *b)
     return status;
 }
 
-/* With the inputs already on the GPU, and the outputs left there. */
-static dn_status alone(bench *b) { return dn_forward(b->net, NULL, b->info->batch, &b->error); }
+/* The forward pass with the inputs already on the GPU, and the outputs left there. */
+static dn_status forward_on_device(bench *b) { return dn_forward(b->net, NULL, b->info->batch, &b->error); }
 
 static dn_status detect(bench *b)
 {
@@ -106,16 +107,18 @@ int print_profile(dn_net *net, int images, double seconds)
         print_timings(net, images, timings, times, runs);
     free(timings);
     free(times);
-    return failed && fail("%s", error.message);
+    if (failed)
+        return fail("%s", error.message);
+    return 0;
 }
 
 /* Noise, as zeros can run faster than real data. */
 static int make_inputs(bench *b)
 {
-    size_t batch = (size_t)b->info->batch, inputs = values_in(b->info->input) * batch, outputs = 1;
+    size_t batch = (size_t)b->info->batch, inputs = element_count(b->info->input) * batch, outputs = 1;
     for (int i = 0; i < b->info->layers; i++)
-        if (dn_net_layer(b->net, i)->is_output && values_in(dn_net_layer(b->net, i)->output) > outputs)
-            outputs = values_in(dn_net_layer(b->net, i)->output);
+        if (dn_net_layer(b->net, i)->is_output && element_count(dn_net_layer(b->net, i)->output) > outputs)
+            outputs = element_count(dn_net_layer(b->net, i)->output);
     b->inputs = malloc(inputs * sizeof(float));
     b->outputs = malloc(outputs * batch * sizeof(float));
     b->frames = malloc(batch * sizeof *b->frames);
@@ -149,24 +152,30 @@ int run_bench(const arguments *args)
 {
     bench b = {0};
     char device[128];
-    const char *weights = args->count > 1 ? args->words[1] : NULL;
+    const char *weights = args->operand_count > 1 ? args->operands[1] : NULL;
     double start = seconds_now();
-    if (load_network(&b.net, args, args->words[0], weights, (dn_options){.batch = args->batch, .random_weights = 1}))
+    if (load_network(&b.net, args, args->operands[0], weights, (dn_options){.batch = args->batch, .random_weights = 1}))
         return 1;
     b.info = dn_net_info(b.net);
-    print_text(stdout, args->words[0]);
+    print_text(stdout, args->operands[0]);
     printf(": %d x %d, batch %d, on %s with %d thread%s; loaded in %.0f ms\n", b.info->input.width,
            b.info->input.height, b.info->batch,
            device_name(b.info->device_name, b.info->backend, b.info->precision, device), b.info->threads,
            b.info->threads == 1 ? "" : "s", (seconds_now() - start) * 1e3);
 
     /* Random weights would give a flood of boxes that no model gives, so none may pass. */
-    b.options.threshold = args->threshold >= 0 ? fmaxf((float)args->threshold, FLT_MIN) : weights ? 0 : 1;
+    if (args->threshold >= 0)
+        b.options.threshold = fmaxf((float)args->threshold, FLT_MIN);
+    else if (!weights)
+        b.options.threshold = 1;
     int detects = b.info->heads && (b.info->input.channels == 1 || b.info->input.channels == 3);
-    int failed = make_inputs(&b) || measure(&b, "forward", forward, args->seconds) ||
-                 (b.info->backend && measure(&b, "alone", alone, args->seconds)) ||
-                 (detects && measure(&b, "detect", detect, args->seconds)) ||
-                 (args->benchmark_layers && print_profile(b.net, b.info->batch, args->seconds));
+    int failed = make_inputs(&b) || measure(&b, "forward", forward, args->seconds);
+    if (!failed && b.info->backend)
+        failed = measure(&b, "alone", forward_on_device, args->seconds);
+    if (!failed && detects)
+        failed = measure(&b, "detect", detect, args->seconds);
+    if (!failed && args->benchmark_layers)
+        failed = print_profile(b.net, b.info->batch, args->seconds);
     close_bench(&b);
     return failed;
 }
@@ -177,7 +186,8 @@ static int print_speed(bench *b, long runs)
     for (long run = -1; run < runs; run++) { /* the first only warms up */
         if (forward(b))
             return fail("%s", b->error.message);
-        start = run < 0 ? seconds_now() : start;
+        if (run < 0)
+            start = seconds_now();
     }
     double seconds = seconds_now() - start;
     printf("\n%ld evals, %f Seconds\nSpeed: %f sec/eval\nSpeed: %f Hz\n", runs, seconds, seconds / runs,
@@ -189,11 +199,11 @@ int run_speed(const arguments *args)
 {
     bench b = {0};
     char *end = NULL;
-    long runs = args->count > 1 ? strtol(args->words[1], &end, 10) : 0;
+    long runs = args->operand_count > 1 ? strtol(args->operands[1], &end, 10) : 0;
     if (end && (*end || runs < 0 || runs > 1000000000))
         return fail("%s is not a number of runs up to a billion; to time a model with its weights, use `darknet bench`",
-                    args->words[1]);
-    if (load_network(&b.net, args, args->words[0], NULL, (dn_options){.random_weights = 1}))
+                    args->operands[1]);
+    if (load_network(&b.net, args, args->operands[0], NULL, (dn_options){.random_weights = 1}))
         return 1;
     b.info = dn_net_info(b.net);
     int failed = make_inputs(&b) || print_speed(&b, runs ? runs : 1000);

@@ -10,17 +10,17 @@ enum { BYTES_IN_LINE = 28 };
 #define FIRST_WORDS "/* A model, written by `darknet embed`."
 
 typedef struct header {
-    FILE *file;    /* its draft */
-    char name[64]; /* that all its identifiers start with */
+    FILE *file;    /* the header that is being written */
+    char name[64]; /* the prefix of its identifiers */
 } header;
 
 /* A name that has "dn" as its first word could give identifiers of darknet.h, such as dn_net_load. */
-static void name_after(header *h, const char *path)
+static void choose_prefix(header *h, const char *path)
 {
     int length;
     const char *name = stem(path, &length);
-    int is_free = isalpha((unsigned char)*name) && (strncmp(name, "dn", 2) || isalnum((unsigned char)name[2]));
-    snprintf(h->name, sizeof h->name, "%s%.*s", is_free ? "" : "model_", length, name);
+    int is_usable = isalpha((unsigned char)*name) && (strncmp(name, "dn", 2) || isalnum((unsigned char)name[2]));
+    snprintf(h->name, sizeof h->name, "%s%.*s", is_usable ? "" : "model_", length, name);
     for (char *c = h->name; *c; c++)
         *c = isalnum((unsigned char)*c) ? *c : '_';
 }
@@ -30,23 +30,26 @@ static void write_byte(const header *h, size_t index, int byte)
     fprintf(h->file, "%s%d,", index % BYTES_IN_LINE ? "" : "\n    ", byte);
 }
 
-/* Copies the file, or without one, the built-in bytes. They become numbers, as some compilers limit a string's length.
- */
+/* Copies the file, or without one, the built-in bytes. They become numbers, as MSVC limits a string's length. */
 static int write_array(const header *h, const char *part, const char *path, const unsigned char *built_in, int bytes)
 {
     FILE *source = path ? fopen(path, "rb") : NULL;
     if (path && !source)
         return fail("%s: cannot open it: %s", path, strerror(errno));
     fprintf(h->file, "static const unsigned char %s_%s[] = {", h->name, part);
-    for (int i = 0; !source && i < bytes; i++)
-        write_byte(h, (size_t)i, built_in[i]);
-    size_t index = 0;
-    for (int byte; source && (byte = getc(source)) != EOF;)
-        write_byte(h, index++, byte);
-    fputs("\n};\n\n", h->file);
-    int failed = source && ferror(source) && fail("%s: cannot read it", path);
-    if (source)
+    int failed = 0;
+    if (source) {
+        size_t index = 0;
+        for (int byte; (byte = getc(source)) != EOF;)
+            write_byte(h, index++, byte);
+        if (ferror(source))
+            failed = fail("%s: cannot read it", path);
         fclose(source);
+    } else {
+        for (int i = 0; i < bytes; i++)
+            write_byte(h, (size_t)i, built_in[i]);
+    }
+    fputs("\n};\n\n", h->file);
     return failed;
 }
 
@@ -77,7 +80,7 @@ static int write_header(const char *path, const char *cfg, const char *weights, 
     if (open_output(&out, path))
         return 1;
     header h = {.file = out.file};
-    name_after(&h, path);
+    choose_prefix(&h, path);
     write_code(&h, FIRST_WORDS " Include it after darknet.h, in one source file.\n"
                                " * @_load takes the place of dn_net_load, and @_names gives the class names. */\n"
                                "#ifndef @_EMBEDDED\n#define @_EMBEDDED\n\n");
@@ -90,9 +93,10 @@ static int write_header(const char *path, const char *cfg, const char *weights, 
                    "static inline dn_status @_load(dn_net **net, const dn_options *options, dn_error *error)\n{\n"
                    "    return dn_net_load_memory(net, (const char *)@_cfg, sizeof @_cfg,\n"
                    "                              @_weights, sizeof @_weights, options, error);\n}\n\n#endif\n");
-    if (failed)
-        discard_output(&out);
-    return failed || close_output(&out);
+    if (!failed)
+        return close_output(&out);
+    discard_output(&out);
+    return 1;
 }
 
 /* Whether the file has content that this command did not write. */
@@ -106,9 +110,9 @@ static int is_users_header(const char *path)
 
 int run_embed(const arguments *args)
 {
-    const char *out = args->words[args->count - 1];
-    const char *cfg = args->count > 1 ? args->words[0] : NULL, *weights = cfg ? args->words[1] : NULL;
-    if (args->count == 2 || !(has_extension(out, ".h") || has_extension(out, ".hpp")))
+    const char *out = args->operands[args->operand_count - 1];
+    const char *cfg = args->operand_count > 1 ? args->operands[0] : NULL, *weights = cfg ? args->operands[1] : NULL;
+    if (args->operand_count == 2 || !(has_extension(out, ".h") || has_extension(out, ".hpp")))
         return fail("usage: darknet embed [CFG WEIGHTS] MODEL.h");
     if (is_users_header(out) && !args->overwrite)
         return fail("%s exists, and is not a model that `embed` wrote; name a new file, or add -overwrite", out);

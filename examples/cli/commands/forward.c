@@ -15,30 +15,33 @@ static int parse_layers(const char *text, int *layers, int *count)
     return 0;
 }
 
-/* A batch has been run already. The steps of a sequence share one place in the network, so each layer runs them anew.
- */
-static dn_status read_layer(dn_net *net, int layer, const float *steps, int count, float *values, dn_error *error)
+/* Reads a layer's output for `count` inputs. Without `time_steps`, the batch has been run already. The network holds
+ * only its latest time step, so a sequence is run again for each layer. */
+static dn_status read_layer(dn_net *net, int layer, const float *time_steps, int count, float *values, dn_error *error)
 {
-    if (!steps)
+    if (!time_steps)
         return dn_net_read(net, layer, values, count, error);
     dn_net_reset(net);
     for (int i = 0; i < count; i++)
-        if (dn_forward(net, steps + i * values_in(dn_net_info(net)->input), 1, error) ||
-            dn_net_read(net, layer, values + i * values_in(dn_net_layer(net, layer)->output), 1, error))
+        if (dn_forward(net, time_steps + i * element_count(dn_net_info(net)->input), 1, error) ||
+            dn_net_read(net, layer, values + i * element_count(dn_net_layer(net, layer)->output), 1, error))
             return error->status;
     return DN_OK;
 }
 
-static int write_layer(dn_net *net, int layer, const float *steps, int images, const char *folder)
+static int write_layer(dn_net *net, int layer, const float *time_steps, int images, const char *folder)
 {
     dn_shape output = dn_net_layer(net, layer)->output;
     const int shape[4] = {images, output.channels, output.height, output.width};
     char path[MAX_PATH_BYTES];
     dn_error error = {DN_ERROR_MEMORY, "out of memory"};
     snprintf(path, sizeof path, "%s/%d.npy", folder, layer);
-    float *values = malloc(sizeof(float) * images * values_in(output));
-    int failed = !values || read_layer(net, layer, steps, images, values, &error) ? fail("%s", error.message)
-                                                                                  : npy_write(path, values, shape);
+    float *values = malloc(sizeof(float) * images * element_count(output));
+    int failed;
+    if (!values || read_layer(net, layer, time_steps, images, values, &error))
+        failed = fail("%s", error.message);
+    else
+        failed = npy_write(path, values, shape);
     free(values);
     return failed;
 }
@@ -48,7 +51,7 @@ static int check_shape(dn_net *net, const arguments *args, const int shape[4])
     dn_shape input = dn_net_info(net)->input;
     if (shape[1] != input.channels || shape[2] != input.height || shape[3] != input.width)
         return fail("%s: its shape is (%d, %d, %d, %d), but %s takes (N, %d, %d, %d); -width and -height change that",
-                    args->words[2], shape[0], shape[1], shape[2], shape[3], args->words[0], input.channels,
+                    args->operands[2], shape[0], shape[1], shape[2], shape[3], args->operands[0], input.channels,
                     input.height, input.width);
     return 0;
 }
@@ -58,7 +61,7 @@ static int check_input(const arguments *args)
 {
     dn_net *net = NULL;
     int shape[4] = {0};
-    if (npy_read(args->words[2], NULL, shape) || plan_network(&net, args, args->words[0], NULL))
+    if (npy_read(args->operands[2], NULL, shape) || plan_network(&net, args, args->operands[0]))
         return 1;
     int failed = check_shape(net, args, shape);
     dn_net_free(net);
@@ -72,14 +75,17 @@ static int forward(dn_net *net, const arguments *args, const float *inputs, cons
     dn_error error;
     if (check_shape(net, args, shape)) /* the files may have changed */
         return 1;
-    const float *steps = args->sequence ? inputs : NULL;
-    if (!steps && dn_forward(net, inputs, shape[0], &error))
+    const float *time_steps = args->sequence ? inputs : NULL;
+    if (!time_steps && dn_forward(net, inputs, shape[0], &error))
         return fail("%s", error.message);
-    int failed = make_folder(args->words[3]);
+    int failed = make_folder(args->operands[3]);
     for (int i = 0; i < options->keep_count && !failed; i++)
-        failed = write_layer(net, options->keep[i], steps, shape[0], args->words[3]);
-    for (int i = 0; i < info->layers && !options->keep_count && !failed; i++)
-        failed = dn_net_layer(net, i)->is_output && write_layer(net, i, steps, shape[0], args->words[3]);
+        failed = write_layer(net, options->keep[i], time_steps, shape[0], args->operands[3]);
+    if (options->keep_count)
+        return failed;
+    for (int i = 0; i < info->layers && !failed; i++)
+        if (dn_net_layer(net, i)->is_output)
+            failed = write_layer(net, i, time_steps, shape[0], args->operands[3]);
     return failed;
 }
 
@@ -92,10 +98,11 @@ int run_forward(const arguments *args)
     if (!layers)
         return fail("out of memory");
     int failed = parse_layers(args->layers, layers, &options.keep_count) || check_input(args) ||
-                 npy_read(args->words[2], &inputs, shape);
+                 npy_read(args->operands[2], &inputs, shape);
     options.batch = args->sequence ? 1 : shape[0];
-    failed = failed || load_network(&net, args, args->words[0], args->words[1], options) ||
-             forward(net, args, inputs, shape, &options);
+    if (!failed)
+        failed = load_network(&net, args, args->operands[0], args->operands[1], options) ||
+                 forward(net, args, inputs, shape, &options);
     dn_net_free(net);
     free(inputs);
     free(layers);

@@ -1,4 +1,4 @@
-/* darknet info and ops: a network's layers, arithmetic and memory, without running it. */
+/* darknet info and ops: a network's layers, FLOPs and memory, without running it. */
 #include "../cli.h"
 
 static void print_layer(int index, const dn_layer *layer)
@@ -21,8 +21,8 @@ static void print_layer(int index, const dn_layer *layer)
 int run_info(const arguments *args)
 {
     dn_net *net;
-    const char *weights = args->count > 1 ? args->words[1] : NULL;
-    if (load_network(&net, args, args->words[0], weights, (dn_options){.batch = args->batch, .dry_run = 1}))
+    const char *weights = args->operand_count > 1 ? args->operands[1] : NULL;
+    if (load_network(&net, args, args->operands[0], weights, (dn_options){.batch = args->batch, .dry_run = 1}))
         return 1;
     const dn_info *info = dn_net_info(net);
     const double mib = 1 << 20;
@@ -48,16 +48,18 @@ static double count_operations(const model *m)
 {
     double operations = 0;
     for (int i = 0; i < m->weights.layers; i++)
-        operations += is_convolution(dn_net_layer(m->net, i)) ? dn_net_layer(m->net, i)->flops : 0;
-    for (record r = {0}; next_record(m, &r);)
-        operations += is_connected(r.layer) ? 2. * (double)parameter_size(r.arrays[DN_WEIGHTS]) : 0;
+        if (is_convolution(dn_net_layer(m->net, i)))
+            operations += dn_net_layer(m->net, i)->flops;
+    for (parameter_group group = {0}; next_group(m, &group);)
+        if (is_connected(group.layer))
+            operations += 2. * (double)parameter_size(group.arrays[DN_WEIGHTS]);
     return operations;
 }
 
 int run_ops(const arguments *args)
 {
     model m;
-    int failed = open_model(&m, args, args->words[0], NULL);
+    int failed = open_model(&m, args, args->operands[0], NULL);
     if (!failed) {
         double count = count_operations(&m);
         printf("Floating Point Operations: %.0f\nFloating Point Operations: %.2f Bn\n", count, count / 1e9);

@@ -1,14 +1,14 @@
 /* darknet detector map, with the output of AlexeyAB's Darknet. */
 #include "../cli.h"
 
-static double share(double part, double whole) { return whole > 0 ? part / whole : 0; }
+static double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
 static void print_counts(const dn_metrics *m, double threshold)
 {
-    double precision = share(m->true_positives, m->true_positives + m->false_positives);
-    double recall = share(m->true_positives, m->labels);
+    double precision = ratio(m->true_positives, m->true_positives + m->false_positives);
+    double recall = ratio(m->true_positives, m->labels);
     printf("\n for conf_thresh = %.2f, precision = %.2f, recall = %.2f, F1-score = %.2f \n", threshold, precision,
-           recall, share(2 * precision * recall, precision + recall));
+           recall, ratio(2 * precision * recall, precision + recall));
     printf(" for conf_thresh = %.2f, TP = %d, FP = %d, FN = %d, average IoU = %.2f %% \n", threshold, m->true_positives,
            m->false_positives, m->labels - m->true_positives, m->mean_iou * 100);
 }
@@ -38,11 +38,12 @@ int run_map(const arguments *args)
 {
     project p;
     dn_metrics metrics = {0};
-    int failed = any_failed(args, open_project(&p, args, TO_MEASURE));
-    if (!failed)
-        speak_up();
-    failed = failed || evaluate(&p, p.net, NULL, NULL, &metrics);
-    if (!failed && !is_follower(args)) {
+    int failed = any_failed(args, open_project(&p, args, TO_EVALUATE));
+    if (!failed) {
+        unmute_rank();
+        failed = evaluate(&p, p.net, NULL, NULL, &metrics);
+    }
+    if (!failed && !is_worker(args)) {
         print_map(&p, &metrics);
         failed = check_readable(&metrics);
     }

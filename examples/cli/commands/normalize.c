@@ -3,14 +3,14 @@
 
 #include "../cli.h"
 
-#define EPSILON 1e-5f /* that batch norm adds to the variance */
+#define EPSILON 1e-5f /* what batch norm adds to the variance */
 
 /* -- The weights -- */
 
 static int can_normalize(const dn_layer *layer) { return is_connected(layer) || is_convolution(layer); }
 
-/* Makes a batch norm change nothing. */
-static void make_neutral(const dn_parameter norm[3])
+/* Sets the scales, means and variances so that scale * (x - mean) / sqrt(variance + EPSILON) = x. */
+static void set_identity(const dn_parameter norm[3])
 {
     for (int f = 0; f < norm->rows; f++) {
         norm[0].values[f] = 1;
@@ -27,27 +27,28 @@ static int fold(model *m, const char *cfg)
     return 0;
 }
 
-/* Writes a record's arrays from `item` on, with or without batch norm, and gives their end. A batch norm that is new
+/* Writes a group's arrays from `item` on, with or without batch norm, and gives their end. A batch norm that is new
  * takes its values from `spare`. A convolution stores it before its weights, and a connected layer after them. */
-static dn_parameter *list_record(dn_parameter *item, const record *r, int normalized, float **spare)
+static dn_parameter *append_group(dn_parameter *item, const parameter_group *group, int normalized, float **spare)
 {
-    const dn_parameter *biases = r->arrays[DN_BIASES];
+    const dn_parameter *biases = group->arrays[DN_BIASES];
     *item++ = *biases;
-    if (is_connected(r->layer))
-        *item++ = *r->arrays[DN_WEIGHTS];
+    if (is_connected(group->layer))
+        *item++ = *group->arrays[DN_WEIGHTS];
     for (int role = DN_SCALES; role <= DN_VARIANCES && normalized; role++, *spare += biases->rows) {
         *item = *biases;
         item->role = (dn_role)role;
-        item++->values = *spare;
+        item->values = *spare;
+        item++;
     }
     if (normalized)
-        make_neutral(item - 3);
-    if (!is_connected(r->layer))
-        *item++ = *r->arrays[DN_WEIGHTS];
+        set_identity(item - 3);
+    if (!is_connected(group->layer))
+        *item++ = *group->arrays[DN_WEIGHTS];
     return item;
 }
 
-/* Saves with a batch norm in every record that can have one, or in none. */
+/* Saves with a batch norm in every parameter group that can have one, or in none. */
 static int save_regrouped(const model *m, int normalized, const char *path)
 {
     size_t rows = 1;
@@ -55,22 +56,27 @@ static int save_regrouped(const model *m, int normalized, const char *path)
         rows += (size_t)m->weights.items[i].rows;
     dn_parameter *items = malloc((3 * m->weights.count + 1) * sizeof *items), *item = items;
     float *values = malloc(3 * rows * sizeof *values), *spare = values;
-    for (record r = {0}; items && values && next_record(m, &r);)
-        if (can_normalize(r.layer) && normalized != (r.arrays[DN_SCALES] != NULL))
-            item = list_record(item, &r, normalized, &spare);
+    if (!items || !values) {
+        free(items);
+        free(values);
+        return fail("out of memory");
+    }
+    for (parameter_group group = {0}; next_group(m, &group);)
+        if (can_normalize(group.layer) && normalized != (group.arrays[DN_SCALES] != NULL))
+            item = append_group(item, &group, normalized, &spare);
         else
-            for (const dn_parameter *p = r.first; p < r.end; p++)
+            for (const dn_parameter *p = group.first; p < group.end; p++)
                 *item++ = *p;
     dn_weights copy = m->weights;
     copy.items = items;
     copy.count = (int)(item - items);
-    int failed = items && values ? save_weights(&copy, path, 0) : fail("out of memory");
+    int failed = save_weights(&copy, path, 0);
     free(items);
     free(values);
     return failed;
 }
 
-/* -- The cfg that goes with them -- */
+/* -- The cfg for the new weights -- */
 
 /* Turns batch norm on or off in each layer that can have it, and lends the cfg's new text. */
 static int edit_cfg(dn_cfg *cfg, const dn_net *net, int normalized, const char **text)
@@ -119,18 +125,21 @@ static int check_fit(const arguments *args, const char *cfg, const char *weights
 
 static int convert(const arguments *args, int normalized)
 {
-    const char *cfg = args->words[0], *out = args->words[2];
+    const char *cfg = args->operands[0], *out = args->operands[2];
     char new_cfg[MAX_PATH_BYTES];
     output_file cfg_file = {0};
     model m;
     snprintf(new_cfg, sizeof new_cfg, "%s.cfg", out);
-    if (check_weights_output(args, out, &args->words[1], 1) || check_output(new_cfg))
+    if (check_weights_output(args, out, &args->operands[1], 1) || check_output(new_cfg))
         return 1;
     if (is_regular_file(new_cfg) && !args->overwrite)
         return fail("%s exists, and the new cfg would go there; give the weights another name, or add -overwrite",
                     new_cfg);
-    int failed = open_model(&m, args, cfg, args->words[1]) || (!normalized && fold(&m, cfg)) ||
-                 draft_cfg(&cfg_file, new_cfg, cfg, m.net, normalized) || save_regrouped(&m, normalized, out) ||
+    int failed = open_model(&m, args, cfg, args->operands[1]);
+    if (!failed && !normalized)
+        failed = fold(&m, cfg);
+    if (!failed)
+        failed = draft_cfg(&cfg_file, new_cfg, cfg, m.net, normalized) || save_regrouped(&m, normalized, out) ||
                  close_output(&cfg_file) || check_fit(args, new_cfg, out);
     discard_output(&cfg_file);
     close_model(&m);
@@ -143,10 +152,10 @@ int run_denormalize(const arguments *args) { return convert(args, 0); }
 int run_reset(const arguments *args)
 {
     model m;
-    if (check_weights_output(args, args->words[2], &args->words[1], 1))
+    if (check_weights_output(args, args->operands[2], &args->operands[1], 1))
         return 1;
-    int failed = open_model(&m, args, args->words[0], args->words[1]) || fold(&m, args->words[0]) ||
-                 save_weights(&m.weights, args->words[2], 0);
+    int failed = open_model(&m, args, args->operands[0], args->operands[1]) || fold(&m, args->operands[0]) ||
+                 save_weights(&m.weights, args->operands[2], 0);
     close_model(&m);
     return failed;
 }

@@ -15,9 +15,9 @@ static int check_not_binary(int layer, const char *path)
 }
 
 /* w (2x - 1) = 2w x - sum(w). Batch norm sees that sum before the bias does, so there it goes into the mean. */
-static int rescale(const record *r, const char *cfg)
+static int rescale(const parameter_group *group, const char *cfg)
 {
-    const dn_parameter *weights = r->arrays[DN_WEIGHTS];
+    const dn_parameter *weights = group->arrays[DN_WEIGHTS];
     if (check_not_binary(weights->layer, cfg))
         return 1;
     for (int f = 0; f < weights->rows; f++) {
@@ -26,19 +26,19 @@ static int rescale(const record *r, const char *cfg)
             sum += filter[i];
             filter[i] *= 2;
         }
-        if (r->arrays[DN_MEANS])
-            r->arrays[DN_MEANS]->values[f] += sum;
+        if (group->arrays[DN_MEANS])
+            group->arrays[DN_MEANS]->values[f] += sum;
         else
-            r->arrays[DN_BIASES]->values[f] -= sum;
+            group->arrays[DN_BIASES]->values[f] -= sum;
     }
     return 0;
 }
 
-static int swap_red_and_blue(const record *r, const char *cfg)
+static int swap_red_and_blue(const parameter_group *group, const char *cfg)
 {
-    const dn_parameter *weights = r->arrays[DN_WEIGHTS];
-    int area = r->layer->size * r->layer->size;
-    if (r->layer->input.channels != 3 || weights->columns != 3 * area)
+    const dn_parameter *weights = group->arrays[DN_WEIGHTS];
+    int area = group->layer->size * group->layer->size;
+    if (group->layer->input.channels != 3 || weights->columns != 3 * area)
         return fail("%s: the filters of layer %d do not each read three colours, so there are none to swap", cfg,
                     weights->layer);
     for (float *red = weights->values; red < weights->values + parameter_size(weights); red += 3 * area)
@@ -50,9 +50,9 @@ static int swap_red_and_blue(const record *r, const char *cfg)
     return 0;
 }
 
-/* Whether either change may as well be made after this layer as before it. [crop]'s own 2x - 1 is rescale's map, so the
+/* Whether rescale and rgbgr commute with this layer. [crop]'s own 2x - 1 is rescale's map, so the
  * order of those two does not matter either. */
-static int passes_input_on(const dn_layer *layer)
+static int commutes_with_change(const dn_layer *layer)
 {
     static const char *const types[] = {"crop", "dropout", "empty", "maxpool", "local_avgpool", "avgpool", "reorg3d"};
     for (int i = 0; i < COUNT(types); i++)
@@ -66,7 +66,7 @@ static int check_sole_reader(const dn_net *net, int first, const char *cfg)
 {
     const dn_layer *layer;
     for (int i = 0; (layer = dn_net_layer(net, i)) != NULL; i++) {
-        if (i < first && !passes_input_on(layer))
+        if (i < first && !commutes_with_change(layer))
             return fail("%s: the input passes through layer %d, a [%s], so the first [convolutional] does not read it "
                         "as it is",
                         cfg, i, layer->type);
@@ -81,24 +81,24 @@ static int check_sole_reader(const dn_net *net, int first, const char *cfg)
     return 0;
 }
 
-static int find_first_convolution(const model *m, record *r, const char *cfg)
+static int find_first_convolution(const model *m, parameter_group *group, const char *cfg)
 {
-    while (next_record(m, r))
-        if (is_type(r->layer, "convolutional"))
-            return check_sole_reader(m->net, r->first->layer, cfg) || check_saved(r, cfg);
+    while (next_group(m, group))
+        if (is_type(group->layer, "convolutional"))
+            return check_sole_reader(m->net, group->first->layer, cfg) || check_saved(group, cfg);
     fail("%s has no [convolutional] layer to change", cfg);
     return 1;
 }
 
-static int change_first_convolution(const arguments *args, int (*change)(const record *r, const char *cfg))
+static int change_first_convolution(const arguments *args, int (*change)(const parameter_group *group, const char *cfg))
 {
-    const char *cfg = args->words[0];
+    const char *cfg = args->operands[0];
     model m;
-    record r = {0};
-    if (check_weights_output(args, args->words[2], &args->words[1], 1))
+    parameter_group group = {0};
+    if (check_weights_output(args, args->operands[2], &args->operands[1], 1))
         return 1;
-    int failed = open_model(&m, args, cfg, args->words[1]) || find_first_convolution(&m, &r, cfg) || change(&r, cfg) ||
-                 save_weights(&m.weights, args->words[2], 0);
+    int failed = open_model(&m, args, cfg, args->operands[1]) || find_first_convolution(&m, &group, cfg) ||
+                 change(&group, cfg) || save_weights(&m.weights, args->operands[2], 0);
     close_model(&m);
     return failed;
 }

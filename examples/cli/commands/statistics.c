@@ -26,7 +26,7 @@ static void print_heading(const dn_layer *layer, int index)
     printf(" Layer %d\n", index);
 }
 
-/* In the order of AlexeyAB's files, and of pjreddie's. */
+/* Names a gate of a recurrent layer. Row 0 of each table has AlexeyAB's order, and row 1 pjreddie's. */
 static void print_part(const model *m, const dn_layer *layer, int part)
 {
     static const char *const gru[2][6] = {{"Input Z", "Input R", "Input H", "State Z", "State R", "State H"},
@@ -34,32 +34,35 @@ static void print_part(const model *m, const dn_layer *layer, int part)
     static const char *const lstm[2][8] = {{"wf", "wi", "wg", "wo", "uf", "ui", "ug", "uo"},
                                            {"wi", "wf", "wo", "wg", "ui", "uf", "uo", "ug"}};
     if (is_type(layer, "gru"))
-        puts(gru[is_pjreddies(m)][part]);
+        puts(gru[has_pjreddie_layout(m)][part]);
     else if (is_type(layer, "lstm"))
-        puts(lstm[is_pjreddies(m)][part]);
+        puts(lstm[has_pjreddie_layout(m)][part]);
     else if (is_type(layer, "rnn") || is_type(layer, "crnn") || is_type(layer, "conv_lstm"))
         printf("Part %d\n", part);
 }
 
 static void print_statistics(const model *m)
 {
-    record r = {0};
-    int more = next_record(m, &r);
-    for (int layer = 0; layer < m->weights.layers; layer++, putchar('\n'))
-        for (int part = 0; more && r.first->layer == layer; part++, more = next_record(m, &r)) {
+    parameter_group group = {0};
+    int has_group = next_group(m, &group);
+    for (int layer = 0; layer < m->weights.layers; layer++) {
+        for (int part = 0; has_group && group.first->layer == layer; part++) {
             if (!part)
-                print_heading(r.layer, layer);
-            print_part(m, r.layer, part);
-            print_array("Scales", r.arrays[DN_SCALES]);
-            print_array("Biases", r.arrays[DN_BIASES]);
-            print_array("Weights", r.arrays[DN_WEIGHTS]);
+                print_heading(group.layer, layer);
+            print_part(m, group.layer, part);
+            print_array("Scales", group.arrays[DN_SCALES]);
+            print_array("Biases", group.arrays[DN_BIASES]);
+            print_array("Weights", group.arrays[DN_WEIGHTS]);
+            has_group = next_group(m, &group);
         }
+        putchar('\n');
+    }
 }
 
 int run_statistics(const arguments *args)
 {
     model m;
-    int failed = open_model(&m, args, args->words[0], args->words[1]);
+    int failed = open_model(&m, args, args->operands[0], args->operands[1]);
     if (!failed)
         print_statistics(&m);
     close_model(&m);

@@ -9,33 +9,33 @@
 
 typedef enum format { VOC, COCO, IMAGENET } format;
 
-/* How a record tells its image. VOC and COCO take the first kind that gives no two images the same id. */
-typedef enum id_kind { UP_TO_FIRST_DOT, WITHOUT_EXTENSION, WHOLE_PATH, NUMBER_IN_NAME, PLACE_IN_LIST } id_kind;
+/* How the results identify an image. VOC and COCO take the first kind that gives no two images the same id. */
+typedef enum id_kind { UP_TO_FIRST_DOT, WITHOUT_EXTENSION, WHOLE_PATH, NUMBER_IN_NAME, INDEX_IN_LIST } id_kind;
 
 enum { BUFFER_BYTES = 2 * MAX_PATH_BYTES };
 
 /* A file is open only while its buffer is appended, as there may be more classes than a process may have open files. */
 typedef struct buffered_file {
     char path[MAX_PATH_BYTES]; /* the final name */
-    dn_draft draft;            /* where the records go until the end */
-    size_t length;             /* of the text in the buffer */
-    char buffer[BUFFER_BYTES]; /* records that are not yet in the draft */
+    dn_draft draft;            /* where the detections go until the end */
+    size_t length;             /* the bytes of the buffer that are in use */
+    char buffer[BUFFER_BYTES]; /* detections that are not yet in the draft */
 } buffered_file;
 
 typedef struct class_output {
-    int number;          /* under which the class is written; -1 to leave it out */
-    buffered_file *file; /* that gets its records; NULL for a class that is left out */
+    int number;          /* the class's number in the results; -1 to leave it out */
+    buffered_file *file; /* the file for its detections; NULL for a class that is left out */
 } class_output;
 
 typedef struct results {
     const project *project; /* the model and the list */
-    format format;          /* of the .data file's `eval` */
-    id_kind id_kind;        /* for all the images */
-    class_output *outputs;  /* one for each class */
-    buffered_file **files;  /* at most one for each class */
-    int file_count;         /* how many there are */
-    int images_read;        /* so far */
-    int has_records;        /* one has been written, so COCO's next one needs a comma */
+    format format;          /* chosen by the .data file's `eval` */
+    id_kind id_kind;        /* how all the images are identified */
+    class_output *outputs;  /* where each class is written */
+    buffered_file **files;  /* the open files: at most one for each class */
+    int file_count;         /* the number of files */
+    int images_read;        /* the readable images so far */
+    int has_detections;     /* a detection has been written, so COCO's next one needs a comma */
     int failed;             /* a file could not be written */
 } results;
 
@@ -80,7 +80,9 @@ static buffered_file *file_at(results *r, const char *path)
         fail("%s", error.message);
         return NULL;
     }
-    return r->format == COCO && append(file, "[\n") ? NULL : file;
+    if (r->format == COCO && append(file, "[\n"))
+        return NULL;
+    return file;
 }
 
 /* No earlier file is replaced until all the new ones are whole. */
@@ -105,7 +107,7 @@ static void free_files(results *r)
     free(r->files);
 }
 
-/* -- The records -- */
+/* -- The detections -- */
 
 /* COCO's 80 categories have numbers from 1 to 90. */
 static int coco_category(int number)
@@ -123,7 +125,8 @@ static long long coco_image_id(const char *name, int length, int index)
     int start = length;
     while (start && name[start - 1] >= '0' && name[start - 1] <= '9')
         start--;
-    start = *name >= '0' && *name <= '9' ? 0 : start;
+    if (*name >= '0' && *name <= '9')
+        start = 0;
     long long number = start < length ? strtoll(name + start, NULL, 10) : LLONG_MAX;
     return number < LLONG_MAX ? number : index + 1;
 }
@@ -135,10 +138,10 @@ static void image_id(char id[MAX_PATH_BYTES], const results *r, int index)
     const char *name = stem(path, &length);
     switch (r->id_kind) {
     case UP_TO_FIRST_DOT: snprintf(id, MAX_PATH_BYTES, "%.*s", length, name); break;
-    case WITHOUT_EXTENSION: sibling(id, name, ""); break;
+    case WITHOUT_EXTENSION: replace_extension(id, name, ""); break;
     case WHOLE_PATH: snprintf(id, MAX_PATH_BYTES, "%s", path); break;
     case NUMBER_IN_NAME: snprintf(id, MAX_PATH_BYTES, "%lld", coco_image_id(name, length, index)); break;
-    case PLACE_IN_LIST: snprintf(id, MAX_PATH_BYTES, "%d", index + 1); break;
+    case INDEX_IN_LIST: snprintf(id, MAX_PATH_BYTES, "%d", index + 1); break;
     }
 }
 
@@ -166,24 +169,25 @@ static int find_shared_id(const results *r, int *is_shared)
 
 static int choose_ids(results *r)
 {
-    static const id_kind usual_kinds[] = {[VOC] = UP_TO_FIRST_DOT, [COCO] = NUMBER_IN_NAME, [IMAGENET] = PLACE_IN_LIST};
+    static const id_kind default_kinds[] = {
+        [VOC] = UP_TO_FIRST_DOT, [COCO] = NUMBER_IN_NAME, [IMAGENET] = INDEX_IN_LIST};
     static const char *const descriptions[] = {[WITHOUT_EXTENSION] = "name without the extension",
                                                [WHOLE_PATH] = "path",
-                                               [PLACE_IN_LIST] = "place in the list"};
-    for (r->id_kind = usual_kinds[r->format]; r->id_kind != WHOLE_PATH && r->id_kind != PLACE_IN_LIST; r->id_kind++) {
+                                               [INDEX_IN_LIST] = "place in the list"};
+    for (r->id_kind = default_kinds[r->format]; r->id_kind != WHOLE_PATH && r->id_kind != INDEX_IN_LIST; r->id_kind++) {
         int is_shared;
         if (find_shared_id(r, &is_shared))
             return 1;
         if (!is_shared)
             break;
     }
-    if (r->id_kind != usual_kinds[r->format])
+    if (r->id_kind != default_kinds[r->format])
         warning("two images would get the same id from their names, so each image's id is its %s",
                 descriptions[r->id_kind]);
     return 0;
 }
 
-static double clip(double value, int least, int most) { return fmin(fmax(value, least), most); }
+static double clip(double value, int min, int max) { return fmin(fmax(value, min), max); }
 
 static int write_detection(results *r, const char *id, const dn_image *image, dn_detection d)
 {
@@ -200,9 +204,9 @@ static int write_detection(results *r, const char *id, const dn_image *image, dn
         snprintf(line, sizeof line, "%s %d %f %f %f %f %f\n", id, out->number + 1, d.score, left, top, right, bottom);
     else
         snprintf(line, sizeof line, "%s{\"image_id\":%s, \"category_id\":%d, \"bbox\":[%f, %f, %f, %f], \"score\":%f}",
-                 r->has_records ? ",\n" : "", id, coco_category(out->number), left, top, right - left, bottom - top,
+                 r->has_detections ? ",\n" : "", id, coco_category(out->number), left, top, right - left, bottom - top,
                  d.score);
-    r->has_records = 1;
+    r->has_detections = 1;
     return append(out->file, line);
 }
 
@@ -231,7 +235,7 @@ static int choose_format(results *r)
             r->format = (format)i;
             return 0;
         }
-    return fail("%s: eval=%s is not known; use voc, coco or imagenet", r->project->args->words[0], name);
+    return fail("%s: eval=%s is not known; use voc, coco or imagenet", r->project->args->operands[0], name);
 }
 
 /* Line N of the .data file's `map` holds the class of the network that is written as class N. */
@@ -243,7 +247,9 @@ static int number_outputs(results *r)
     dn_error error;
     for (int i = 0; i < classes; i++)
         r->outputs[i].number = path ? -1 : i;
-    int failed = path && dn_names_load(&lines, path, 1, NULL, &error) && fail("%s", error.message);
+    if (path && dn_names_load(&lines, path, 1, NULL, &error))
+        return fail("%s", error.message);
+    int failed = 0;
     for (int i = 0; i < lines.count && !failed; i++) {
         char *end;
         long class_id = strtol(lines.items[i], &end, 10);
@@ -272,7 +278,7 @@ static int check_out_flag(const results *r)
     return fail(
         "-out %s: here it gives only the start of the files' names, so leave out %s; for JSON, set eval=coco in "
         "%s",
-        out, dot, r->project->args->words[0]);
+        out, dot, r->project->args->operands[0]);
 }
 
 static int name_file(char path[MAX_PATH_BYTES], const results *r, const char *folder, int class_id)
@@ -315,7 +321,7 @@ static int detect_and_write(results *r, dn_metrics *metrics)
     catch_stop_signals(finishing_notice);
     if (begin_files(r, folder) || evaluate(p, p->net, write_image, r, metrics) || r->failed)
         return 1;
-    if (r->images_read) { /* or else the results of an earlier run stay */
+    if (r->images_read) { /* without any, the results of an earlier run stay */
         if (commit_files(r))
             return 1;
         fprintf(stderr, "Total Detection Time: %f Seconds\n", seconds_now() - start);

@@ -8,16 +8,19 @@ enum { SMALLEST_SIDE = 256 }; /* a smaller image is enlarged */
 
 /* Filters that read three channels are coloured tiles in a square. Others get a row each, with a grey tile for each
  * channel. A black line runs between tiles that have more than one weight. */
-typedef struct sheet {
-    dn_image image;
-    int size, pitch, zoom; /* a tile's side and the step to the next, in weights; pixels for each weight */
-    int colours, columns;
-} sheet;
+typedef struct filter_grid {
+    dn_image image; /* the drawing of one layer */
+    int size;       /* a tile's side, in weights */
+    int pitch;      /* the distance from one tile to the next, in weights */
+    int zoom;       /* the side of one weight, in pixels */
+    int colours;    /* the channels in a tile: 1 or 3 */
+    int columns;    /* the tiles in a row */
+} filter_grid;
 
-static sheet lay_out(const dn_parameter *weights, int size)
+static filter_grid lay_out(const dn_parameter *weights, int size)
 {
     int channels = weights->columns / (size * size);
-    sheet s = {.size = size, .pitch = size + (size > 1), .colours = channels == 3 ? 3 : 1};
+    filter_grid s = {.size = size, .pitch = size + (size > 1), .colours = channels == 3 ? 3 : 1};
     s.columns = channels == s.colours ? (int)ceil(sqrt(weights->rows)) : channels;
     int rows = channels == s.colours ? (weights->rows + s.columns - 1) / s.columns : weights->rows;
     int longer = s.pitch * (rows > s.columns ? rows : s.columns);
@@ -27,7 +30,7 @@ static sheet lay_out(const dn_parameter *weights, int size)
 }
 
 /* The weights from `low` to `high` run from black to white. */
-static void draw_tile(const sheet *s, size_t tile, const float *weights, float low, float high)
+static void draw_tile(const filter_grid *s, size_t tile, const float *weights, float low, float high)
 {
     size_t left = tile % s->columns * s->pitch * s->zoom, top = tile / s->columns * s->pitch * s->zoom;
     for (int y = 0; y < s->size * s->zoom; y++)
@@ -39,7 +42,7 @@ static void draw_tile(const sheet *s, size_t tile, const float *weights, float l
             }
 }
 
-static void draw_filter(const sheet *s, const dn_parameter *weights, int filter)
+static void draw_filter(const filter_grid *s, const dn_parameter *weights, int filter)
 {
     const float *values = weights->values + (size_t)filter * weights->columns;
     float low = *values, high = *values;
@@ -52,10 +55,10 @@ static void draw_filter(const sheet *s, const dn_parameter *weights, int filter)
         draw_tile(s, (size_t)filter * tiles + t, values + t * tile_size, low, high);
 }
 
-static int write_sheet(const record *r, const char *folder, int overwrite)
+static int write_filter_grid(const parameter_group *group, const char *folder, int overwrite)
 {
-    const dn_parameter *weights = r->arrays[DN_WEIGHTS];
-    sheet s = lay_out(weights, r->layer->size);
+    const dn_parameter *weights = group->arrays[DN_WEIGHTS];
+    filter_grid s = lay_out(weights, group->layer->size);
     char path[MAX_PATH_BYTES];
     s.image.pixels = calloc((size_t)s.image.width * s.image.height, 3);
     if (!s.image.pixels)
@@ -74,10 +77,18 @@ int run_visualize(const arguments *args)
 {
     const char *folder = args->out ? args->out : "filters";
     model m;
-    int failed = open_model(&m, args, args->words[0], args->words[1]), written = 0;
-    for (record r = {0}; !failed && next_record(&m, &r);)
-        if (is_type(r.layer, "convolutional"))
-            failed = (!written++ && make_folder(folder)) || write_sheet(&r, folder, args->overwrite);
+    int failed = open_model(&m, args, args->operands[0], args->operands[1]), written = 0;
+    for (parameter_group group = {0}; !failed && next_group(&m, &group);) {
+        if (!is_type(group.layer, "convolutional"))
+            continue;
+        if (!written)
+            failed = make_folder(folder);
+        if (!failed)
+            failed = write_filter_grid(&group, folder, args->overwrite);
+        written++;
+    }
     close_model(&m);
-    return failed || (!written && fail("%s has no [convolutional] layer to draw", args->words[0]));
+    if (!failed && !written)
+        return fail("%s has no [convolutional] layer to draw", args->operands[0]);
+    return failed;
 }

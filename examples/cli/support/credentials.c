@@ -59,9 +59,9 @@ static int length_of(text_span span) { return (int)(span.end - span.start); }
 void hide_url_secrets(char *shown, size_t size, const char *url)
 {
     url_secrets secrets = find_url_secrets(strstr(url, "://") + 3, 0);
-    text_span scheme = {url, secrets.login.start}, place = {secrets.login.end, secrets.query.start};
+    text_span scheme = {url, secrets.login.start}, address = {secrets.login.end, secrets.query.start};
     snprintf(shown, size, "%.*s%s%.*s%s", length_of(scheme), url, length_of(secrets.login) ? "***" : "",
-             length_of(place), place.start, length_of(secrets.query) ? "***" : "");
+             length_of(address), address.start, length_of(secrets.query) ? "***" : "");
 }
 
 /* Returns the number of bytes, of which there are at most MAX_PATH_BYTES. */

@@ -16,8 +16,8 @@ int read_lines(dn_lines *lines, const char *path)
  * as after PowerShell's `>`, is read to its end first. */
 typedef struct stdin_reader {
     char *bytes;     /* the last line with its line end, or all of a UTF-16 input */
-    size_t length;   /* of the bytes in use */
-    size_t capacity; /* of the bytes allocated */
+    size_t length;   /* the number of bytes in use */
+    size_t capacity; /* the number of bytes allocated */
     dn_lines lines;  /* decoded from the bytes */
     int next_line;   /* the index of the first of those lines that has not been taken */
     int has_failed;  /* the input is not text, or memory ran out; that has been reported */
@@ -100,7 +100,7 @@ static int for_each_stdin_path(int (*visit)(void *context, const char *path), vo
             break;
         copy_unquoted(path, line);
         if (*path)
-            failed |= visit(context, mend_slashes(path));
+            failed |= visit(context, fix_slashes(path));
     }
     dn_lines_free(&in.lines);
     free(in.bytes);
@@ -113,6 +113,6 @@ int for_each_image(char **paths, int count, int (*visit)(void *context, const ch
     if (!count)
         return for_each_stdin_path(visit, context);
     for (int i = 0; i < count; i++)
-        failed |= visit(context, mend_slashes(paths[i]));
+        failed |= visit(context, fix_slashes(paths[i]));
     return failed;
 }

@@ -23,11 +23,11 @@ int find_model_names(char path[MAX_PATH_BYTES], const char *cfg, const char *wei
     char data_path[MAX_PATH_BYTES];
     const char *files[] = {cfg, weights};
     for (int i = 0; i < COUNT(files) && files[i]; i++) {
-        sibling(path, files[i], ".names");
+        replace_extension(path, files[i], ".names");
         if (is_regular_file(path) || is_link(path))
             return 1;
     }
-    sibling(data_path, cfg, ".data");
+    replace_extension(data_path, cfg, ".data");
     return names_in_data(path, data_path) && is_regular_file(path);
 }
 
@@ -35,11 +35,11 @@ void adopt_model_names(arguments *args)
 {
     static char path[MAX_PATH_BYTES];
     int has_default_words = !strncmp(args->command, "classifier", 10) && file_exists("data/labels.list");
-    if (args->names || args->count < 2 || has_default_words || names_in_data(path, args->words[0]))
+    if (args->names || args->operand_count < 2 || has_default_words || names_in_data(path, args->operands[0]))
         return;
     /* Training may start from the weights of a model with other classes. */
-    const char *weights = args->count > 2 && !strstr(args->command, "train") ? args->words[2] : NULL;
-    if (find_model_names(path, args->words[1], weights))
+    const char *weights = args->operand_count > 2 && !strstr(args->command, "train") ? args->operands[2] : NULL;
+    if (find_model_names(path, args->operands[1], weights))
         args->names = path;
 }
 
@@ -53,37 +53,37 @@ static int has_one_name_per_class(const char *path, int classes)
     return fits;
 }
 
-/* Darknet takes them from cfg/coco.data. They also come with the program: beside it in a checkout, and in its prefix
- * once installed. */
+/* Darknet takes COCO's names from cfg/coco.data. They also come with the program: beside it in a checkout, and in its
+ * prefix once installed. */
 static int find_coco_names(char path[MAX_PATH_BYTES], const char *program_name, int classes)
 {
-    static const char *const places[] = {"cfg/coco.names", "../share/darknet/cfg/coco.names"};
+    static const char *const locations[] = {"cfg/coco.names", "../share/darknet/cfg/coco.names"};
     char program[MAX_PATH_BYTES] = "";
     if (names_in_data(path, "cfg/coco.data") && has_one_name_per_class(path, classes))
         return 1;
     int folder = find_program(program, program_name) ? (int)(file_name(program) - program) : 0;
-    for (int i = 0; i < COUNT(places); i++)
-        if (snprintf(path, MAX_PATH_BYTES, "%.*s%s", folder, program, places[i]) < MAX_PATH_BYTES &&
+    for (int i = 0; i < COUNT(locations); i++)
+        if (snprintf(path, MAX_PATH_BYTES, "%.*s%s", folder, program, locations[i]) < MAX_PATH_BYTES &&
             has_one_name_per_class(path, classes))
             return 1;
     return 0;
 }
 
-typedef struct names_search {
-    char folder[MAX_PATH_BYTES]; /* of the cfg; empty for the working directory */
-    int classes;                 /* of the network */
-    int count;                   /* of the .names files there that have one name for each class */
-    char found[MAX_PATH_BYTES];  /* the last of those */
-} names_search;
+typedef struct names_candidates {
+    char folder[MAX_PATH_BYTES]; /* the cfg's folder; empty for the working directory */
+    int classes;                 /* the network's number of classes */
+    int count;                   /* the number of .names files in the folder with one name for each class */
+    char found[MAX_PATH_BYTES];  /* the path of the last such file */
+} names_candidates;
 
 static int consider_names(void *context, const char *name)
 {
-    names_search *search = context;
+    names_candidates *candidates = context;
     char path[MAX_PATH_BYTES];
-    if (has_extension(name, ".names") && !join_path(path, search->folder, name) &&
-        has_one_name_per_class(path, search->classes)) {
-        search->count++;
-        strcpy(search->found, path);
+    if (has_extension(name, ".names") && !join_path(path, candidates->folder, name) &&
+        has_one_name_per_class(path, candidates->classes)) {
+        candidates->count++;
+        strcpy(candidates->found, path);
     }
     return 0;
 }
@@ -91,13 +91,13 @@ static int consider_names(void *context, const char *name)
 /* COCO's names, if their number fits. But if a single .names file beside the cfg fits too, that is the better guess. */
 static int guess_names(char path[MAX_PATH_BYTES], const char *program, const char *cfg, int classes)
 {
-    names_search search = {.classes = classes};
+    names_candidates candidates = {.classes = classes};
     if (!find_coco_names(path, program, classes))
         return 0;
-    snprintf(search.folder, sizeof search.folder, "%.*s", (int)(file_name(cfg) - cfg), cfg);
-    list_folder(*search.folder ? search.folder : ".", consider_names, &search);
-    if (search.count == 1)
-        strcpy(path, search.found);
+    parent_folder(candidates.folder, cfg);
+    list_folder(*candidates.folder ? candidates.folder : ".", consider_names, &candidates);
+    if (candidates.count == 1)
+        strcpy(path, candidates.found);
     int is_coco = !strcmp(file_name(path), "coco.names");
     warning("%s has no names file of its own, so %s are a guess; to be sure, give -names %s", cfg,
             is_coco ? "COCO's names" : "the class names", path);
@@ -129,9 +129,28 @@ int load_class_names(detector *d, const char *cfg, const char *weights, const ch
         path = found;
     if (path) {
         protect_input(path);
-        return dn_names_load(&d->names, path, classes, NULL, &error) && fail("%s", error.message);
+        if (dn_names_load(&d->names, path, classes, NULL, &error))
+            return fail("%s", error.message);
+        return 0;
     }
     warning("the %d classes have no names, so they are numbered; give -names FILE", classes);
     d->numbers = number_classes(&d->names, classes);
-    return !d->numbers && fail("out of memory");
+    if (!d->numbers)
+        return fail("out of memory");
+    return 0;
+}
+
+void *number_classes(dn_names *names, int classes)
+{
+    enum { NAME_BYTES = 20 };
+    const char **items = malloc((sizeof *items + NAME_BYTES) * classes);
+    if (!items)
+        return NULL;
+    char *text = (char *)(items + classes);
+    for (int i = 0; i < classes; i++, text += NAME_BYTES) {
+        snprintf(text, NAME_BYTES, "class %d", i);
+        items[i] = text;
+    }
+    *names = (dn_names){items, classes, NULL};
+    return (void *)items;
 }

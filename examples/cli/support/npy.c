@@ -5,21 +5,21 @@
 
 #include "../cli.h"
 
-enum { LONGEST_SIDE = 1 << 24, MOST_VALUES = 500000000 }; /* so that the file's length fits 31 bits */
+enum { MAX_DIMENSION = 1 << 24, MAX_VALUES = 500000000 }; /* so that the file's length fits 31 bits */
 
 static const char magic[] = "\x93NUMPY";
 
 /* Reads a tuple such as "(1, 3, 4, 4)". Returns the number of axes, or 0 unless there are 1 to 4 of a usable size. */
-static int parse_sides(const char *at, int sides[4])
+static int parse_dimensions(const char *at, int dimensions[4])
 {
     int axes = 0;
     for (at++; *(at += strspn(at, " ")) != ')'; axes++) {
         char *end;
-        long side = strtol(at, &end, 10);
+        long dimension = strtol(at, &end, 10);
         at = end + strspn(end, "L "); /* Python 2 marks its long numbers */
-        if (axes == 4 || side < 1 || side > LONGEST_SIDE || (*at != ',' && *at != ')'))
+        if (axes == 4 || dimension < 1 || dimension > MAX_DIMENSION || (*at != ',' && *at != ')'))
             return 0;
-        sides[axes] = (int)side;
+        dimensions[axes] = (int)dimension;
         at += *at == ',';
     }
     return axes;
@@ -37,20 +37,20 @@ static int read_shape(FILE *file, const char *path, int shape[4])
     if (!strstr(header, "'<f4'") || strstr(header, "True"))
         return fail("%s: the values must be float32 in C order; save numpy.ascontiguousarray(x, 'float32')", path);
 
-    int sides[4], axes = parse_sides(strchr(header, '('), sides);
+    int dimensions[4], axes = parse_dimensions(strchr(header, '('), dimensions);
     if (!axes)
-        return fail("%s: the shape must be (images, channels, height, width), each from 1 to %d", path, LONGEST_SIDE);
-    for (int i = 0, first = axes % 2; i < 4; i++) /* with 1 or 3 axes, there is one image */
-        shape[i] = i >= first && i - first < axes ? sides[i - first] : 1;
+        return fail("%s: the shape must be (images, channels, height, width), each from 1 to %d", path, MAX_DIMENSION);
+    for (int i = 0, first = axes % 2; i < 4; i++) /* with 1 or 3 axes, the batch size is 1 */
+        shape[i] = i >= first && i - first < axes ? dimensions[i - first] : 1;
     return 0;
 }
 
-/* The count is a double, in which four sides cannot overflow. */
+/* The count is a double, in which the product of four dimensions cannot overflow. */
 static int read_values(FILE *file, const char *path, float **values, const int shape[4])
 {
     double count = (double)shape[0] * shape[1] * shape[2] * shape[3];
-    if (count > MOST_VALUES)
-        return fail("%s: its shape has %.0f values, and the limit is %d; split it up", path, count, MOST_VALUES);
+    if (count > MAX_VALUES)
+        return fail("%s: its shape has %.0f values, and the limit is %d; split it up", path, count, MAX_VALUES);
     long start = ftell(file), end = fseek(file, 0, SEEK_END) ? -1 : ftell(file);
     if (start < 0 || (double)(end - start) != count * sizeof(float) || fseek(file, start, SEEK_SET))
         return fail("%s: its length does not fit its shape; save it again", path);

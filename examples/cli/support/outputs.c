@@ -1,5 +1,6 @@
 /* Keeps outputs from replacing inputs or each other, and writes them atomically. Files are known by their identity, so
  * that links and other spellings of a path are recognised. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,16 +9,16 @@
 /* -- Sets of files -- */
 
 typedef struct known_file {
-    file_id id;         /* when it was noted */
-    char *path;         /* NULL in an empty slot */
+    file_id id;         /* the file's identity when it was added */
+    char *path;         /* the path under which it was added; NULL in an empty slot */
     const char *source; /* the input that an output was made from; it lies in the allocation of `path` */
 } known_file;
 
 /* A hash table with linear probing. */
 typedef struct file_set {
-    known_file *slots; /* at most half are in use */
-    size_t capacity;   /* 0, or a power of two */
-    size_t count;      /* of slots in use */
+    known_file *slots; /* the table, of which at most half is in use */
+    size_t capacity;   /* the number of slots: 0, or a power of two */
+    size_t count;      /* the number of slots in use */
 } file_set;
 
 /* The slot that holds this file, or the empty one in which it belongs. */
@@ -44,7 +45,7 @@ static int grow_set(file_set *set)
     return 0;
 }
 
-/* Ignores all but regular files. Returns 1 for want of memory. */
+/* Ignores all but regular files. Returns 1 if memory runs out. */
 static int add_file(file_set *set, const char *path, const char *source)
 {
     file_id id;
@@ -124,9 +125,11 @@ int check_output(const char *path)
     return fail("%s: this output would replace an input; name another output", path);
 }
 
-int note_output(const char *path, const char *source)
+int register_output(const char *path, const char *source)
 {
-    return add_file(&outputs, path, source) && fail("out of memory");
+    if (add_file(&outputs, path, source))
+        return fail("out of memory");
+    return 0;
 }
 
 const char *output_source(const char *path)
@@ -146,7 +149,11 @@ int open_output(output_file *out, const char *path)
     if (dn_draft_begin(&out->draft, path, &error))
         return fail("%s", error.message);
     out->file = fopen(out->draft.path, "wb");
-    return !out->file && close_output(out);
+    if (out->file)
+        return 0;
+    fail_to_write(path);
+    dn_draft_discard(&out->draft);
+    return 1;
 }
 
 int close_output(output_file *out)
@@ -166,4 +173,16 @@ void discard_output(output_file *out)
         fclose(out->file);
     out->file = NULL;
     dn_draft_discard(&out->draft);
+}
+
+int fail_to_write(const char *path) { return fail("%s: cannot write it: %s", path, strerror(errno)); }
+
+int close_written(FILE *file, const char *path)
+{
+    if (!file)
+        return fail_to_write(path);
+    int has_error = ferror(file);
+    if (fclose(file) || has_error)
+        return fail_to_write(path);
+    return 0;
 }

@@ -1,4 +1,5 @@
 /* What a path is, and the files that a folder or a list stands for. */
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,22 +12,22 @@ int has_any_extension(const char *path, const char *const *extensions)
     return *extensions != NULL;
 }
 
-/* With formats that cannot be read, so that such a file gets an error and is not passed over. */
-int is_picture(const char *path)
+/* Includes formats that cannot be decoded, so that such a file gets an error and is not skipped. */
+int has_image_extension(const char *path)
 {
     static const char *const extensions[] = {".jpg", ".jpeg", ".jfif", ".png",  ".bmp", ".gif",  ".tga", ".ppm",
                                              ".pgm", ".webp", ".heic", ".avif", ".tif", ".tiff", NULL};
     return has_any_extension(path, extensions);
 }
 
-int is_video(const char *path)
+int has_video_extension(const char *path)
 {
     static const char *const extensions[] = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg",  ".mpeg", ".ts",
                                              ".mts", ".wmv", ".flv", ".ogv", ".3gp",  ".y4m", ".h264", NULL};
     return has_any_extension(path, extensions);
 }
 
-int is_list(const char *path) { return has_extension(path, ".txt") || has_extension(path, ".list"); }
+int has_list_extension(const char *path) { return has_extension(path, ".txt") || has_extension(path, ".list"); }
 
 const char *file_name(const char *path)
 {
@@ -38,26 +39,32 @@ const char *file_name(const char *path)
 int join_path(char result[MAX_PATH_BYTES], const char *folder, const char *name)
 {
     int last = *folder ? folder[strlen(folder) - 1] : '/';
-    int is_parted = last == '/' || (last == '\\' && BACKSLASH_PARTS_FOLDERS);
-    int length = snprintf(result, MAX_PATH_BYTES, "%s%s%s", folder, is_parted ? "" : "/", name);
-    return length >= MAX_PATH_BYTES && fail("%s: the path is too long", result);
+    int has_separator = last == '/' || (last == '\\' && BACKSLASH_IS_SEPARATOR);
+    int length = snprintf(result, MAX_PATH_BYTES, "%s%s%s", folder, has_separator ? "" : "/", name);
+    if (length >= MAX_PATH_BYTES)
+        return fail("%s: the path is too long", result);
+    return 0;
 }
 
-void sibling(char result[MAX_PATH_BYTES], const char *path, const char *extension)
+void replace_extension(char result[MAX_PATH_BYTES], const char *path, const char *extension)
 {
     const char *dot = strrchr(file_name(path), '.');
     snprintf(result, MAX_PATH_BYTES, "%.*s%s", dot ? (int)(dot - path) : (int)strlen(path), path, extension);
 }
 
-int add_string(string_list *set, const char *text)
+int add_string(string_list *list, const char *text)
 {
-    int is_full = !(set->count & (set->count - 1)); /* the room doubles at each power of two */
-    char **items = is_full ? realloc(set->items, sizeof *items * (2 * (size_t)set->count + 1)) : set->items;
-    char *copy = items ? malloc(strlen(text) + 1) : NULL;
-    set->items = items ? items : set->items;
+    int is_full = !(list->count & (list->count - 1)); /* the capacity doubles at each power of two */
+    if (is_full) {
+        char **items = realloc(list->items, sizeof *items * (2 * (size_t)list->count + 1));
+        if (!items)
+            return fail("out of memory");
+        list->items = items;
+    }
+    char *copy = malloc(strlen(text) + 1);
     if (!copy)
         return fail("out of memory");
-    set->items[set->count++] = strcpy(copy, text);
+    list->items[list->count++] = strcpy(copy, text);
     return 0;
 }
 
@@ -69,13 +76,15 @@ void sort_strings(char **items, int count)
         qsort(items, (size_t)count, sizeof *items, compare_strings);
 }
 
+/* The state of add_folder's breadth-first walk. */
 typedef struct walk {
-    string_list *set;
-    const char *folder; /* the one being read */
-    int (*wanted)(const char *path);
-    string_list folders, links; /* that were found, and wait for their turn */
-    string_list seen;           /* the true paths of those that were read, sorted */
-    string_list drawings;       /* wanted files that the command itself has drawn */
+    string_list *strings;            /* receives the wanted files */
+    const char *folder;              /* the folder that is being read */
+    int (*wanted)(const char *path); /* chooses the files */
+    string_list folders;             /* the queue of subfolders to read */
+    string_list links;               /* the queue of links to folders, read once `folders` is done */
+    string_list seen;                /* the resolved paths of the folders that were read, sorted */
+    string_list drawings;            /* wanted files that the command itself has drawn */
 } walk;
 
 static int add_entry(void *context, const char *name)
@@ -88,11 +97,11 @@ static int add_entry(void *context, const char *name)
         return add_string(is_link(path) ? &w->links : &w->folders, path);
     if (!w->wanted(path))
         return 0;
-    return add_string(is_drawing(path) ? &w->drawings : w->set, path);
+    return add_string(is_drawing(path) ? &w->drawings : w->strings, path);
 }
 
-/* The first place in a sorted list whose item does not come before the text. */
-static int place_of(const string_list *sorted, const char *text)
+/* Binary search: the first index in a sorted list whose item is not less than the text. */
+static int lower_bound(const string_list *sorted, const char *text)
 {
     int low = 0;
     for (int high = sorted->count; low < high;) {
@@ -105,42 +114,43 @@ static int place_of(const string_list *sorted, const char *text)
     return low;
 }
 
-static int read_once(walk *w, const char *folder)
+static int read_folder_once(walk *w, const char *folder)
 {
     char path[MAX_PATH_BYTES];
     if (absolute_path(path, folder))
         return 1;
-    int place = place_of(&w->seen, path), after = w->seen.count - place;
-    if (after && !strcmp(w->seen.items[place], path))
+    int index = lower_bound(&w->seen, path), after = w->seen.count - index;
+    if (after && !strcmp(w->seen.items[index], path))
         return 0;
     if (add_string(&w->seen, path))
         return 1;
-    char **items = w->seen.items + place, *added = items[after];
+    char **items = w->seen.items + index, *added = items[after];
     memmove(items + 1, items, sizeof *items * after);
     *items = added;
     w->folder = folder;
     return list_folder(folder, add_entry, w);
 }
 
-/* Each folder is read once, however many links lead to it. Links wait for the true folders, and are taken in order, so
- * that a file is found under the same path on every machine. */
-int add_folder(string_list *set, const char *folder, int (*wanted)(const char *path), const char *but)
+/* Each folder is read once, however many links lead to it. Links come after the real folders, and are taken in order,
+ * so that a file is found under the same path on every machine. */
+int add_folder(string_list *strings, const char *folder, int (*wanted)(const char *path), const char *excluded)
 {
-    walk w = {.set = set, .wanted = wanted};
-    int first = set->count, failed = read_once(&w, folder);
+    walk w = {.strings = strings, .wanted = wanted};
+    int first = strings->count, failed = read_folder_once(&w, folder);
     for (int folders = 0, links = 0, sorted = 0; folders < w.folders.count || links < w.links.count;) {
         if (folders == w.folders.count && links == sorted) {
             sorted = w.links.count;
             sort_strings(w.links.items + links, sorted - links);
         }
         const char *next = folders < w.folders.count ? w.folders.items[folders++] : w.links.items[links++];
-        failed |= !(but && same_file(next, but)) && read_once(&w, next);
+        if (!excluded || !same_file(next, excluded))
+            failed |= read_folder_once(&w, next);
     }
-    if (set->count == first)
+    if (strings->count == first)
         for (int i = 0; i < w.drawings.count; i++)
-            failed |= add_string(set, w.drawings.items[i]);
-    if (set->count > first)
-        sort_strings(set->items + first, set->count - first);
+            failed |= add_string(strings, w.drawings.items[i]);
+    if (strings->count > first)
+        sort_strings(strings->items + first, strings->count - first);
     free_strings(&w.folders);
     free_strings(&w.links);
     free_strings(&w.seen);
@@ -148,28 +158,29 @@ int add_folder(string_list *set, const char *folder, int (*wanted)(const char *p
     return failed;
 }
 
-int add_list(string_list *set, const char *list)
+int add_list(string_list *strings, const char *list)
 {
     dn_dataset *dataset;
     dn_error error;
     protect_input(list);
-    int failed = dn_dataset_load(&dataset, list, &(dn_dataset_options){.unlabelled = 1, .unchecked = 1}, &error) &&
-                 fail("%s", error.message);
+    if (dn_dataset_load(&dataset, list, &(dn_dataset_options){.unlabelled = 1, .unchecked = 1}, &error))
+        return fail("%s", error.message);
+    int failed = 0;
     for (int i = 0; !failed && i < dn_dataset_count(dataset); i++)
-        failed = add_string(set, dn_dataset_sample(dataset, i)->path);
+        failed = add_string(strings, dn_dataset_sample(dataset, i)->path);
     dn_dataset_free(dataset);
     return failed;
 }
 
-void free_strings(string_list *set)
+void free_strings(string_list *strings)
 {
-    for (int i = 0; i < set->count; i++)
-        free(set->items[i]);
-    free(set->items);
-    *set = (string_list){0};
+    for (int i = 0; i < strings->count; i++)
+        free(strings->items[i]);
+    free(strings->items);
+    *strings = (string_list){0};
 }
 
-const char *mend_slashes(char *path)
+const char *fix_slashes(char *path)
 {
     char mended[MAX_PATH_BYTES];
     if (!strchr(path, '\\') || strlen(path) >= sizeof mended || file_exists(path))
@@ -177,4 +188,37 @@ const char *mend_slashes(char *path)
     for (char *c = strcpy(mended, path); (c = strchr(c, '\\')) != NULL;)
         *c = '/';
     return file_exists(mended) ? strcpy(path, mended) : path;
+}
+
+int has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+    if (!dot)
+        return 0;
+    while (*extension && tolower((unsigned char)*dot) == *extension) {
+        dot++;
+        extension++;
+    }
+    return !*dot && !*extension;
+}
+
+const char *stem(const char *path, int *length)
+{
+    path = file_name(path);
+    *length = (int)strcspn(path, ".");
+    return path;
+}
+
+int file_exists(const char *path)
+{
+    FILE *file = fopen(path, "rb");
+    if (file)
+        fclose(file);
+    return file != NULL;
+}
+
+const char *parent_folder(char folder[MAX_PATH_BYTES], const char *path)
+{
+    snprintf(folder, MAX_PATH_BYTES, "%.*s", (int)(file_name(path) - path), path);
+    return folder;
 }

@@ -25,8 +25,8 @@ static const char augmentations[] =
     "sharpen sharpened cutout ";
 
 typedef struct name_index {
-    const image_stem *stems; /* of all images, sorted */
-    int count;               /* of the stems */
+    const image_stem *stems; /* the stems of all images, sorted */
+    int count;               /* the number of stems */
 } name_index;
 
 static int is_separator(char c) { return (unsigned char)c < 128 && !isalnum((unsigned char)c); }
@@ -104,7 +104,7 @@ static image_stem drop_ending(const name_index *index, image_stem name)
 }
 
 /* Names such as cam_crop_0001 look like copies of "cam". No image has so many copies that they are much of a dataset,
- * but for those that Roboflow has marked. */
+ * except those that Roboflow has marked. */
 static int is_plausible_group(const char *path, int size, int images)
 {
     enum { MANY_COPIES = 64 };
@@ -129,10 +129,10 @@ int *group_copies(const dn_dataset *dataset, const image_stem *stems)
     for (int first = 0, end = 0; first < index.count; first = end) {
         while (end < index.count && !compare_stem_texts(&originals[first], &originals[end]))
             end++;
-        int leader = originals[first].image;
-        int is_group = is_plausible_group(dn_dataset_sample(dataset, leader)->path, end - first, index.count);
+        int first_copy = originals[first].image;
+        int is_group = is_plausible_group(dn_dataset_sample(dataset, first_copy)->path, end - first, index.count);
         for (int i = first; i < end; i++)
-            groups[originals[i].image] = is_group ? leader : originals[i].image;
+            groups[originals[i].image] = is_group ? first_copy : originals[i].image;
     }
     free(originals);
     return groups;

@@ -18,11 +18,14 @@ static int find_names_files(string_list *found, const char *folder, const char *
     char path[MAX_PATH_BYTES];
     if (add_folder(found, folder, is_names_file, out))
         return 1;
-    int has_own = found->count > 0;
-    for (int i = 0; i < COUNT(beside) && !has_own; i++)
-        if (join_path(path, folder, beside[i]) ||
-            (is_regular_file(path) && is_names_file(path) && add_string(found, path)))
+    if (found->count)
+        return 0;
+    for (int i = 0; i < COUNT(beside); i++) {
+        if (join_path(path, folder, beside[i]))
             return 1;
+        if (is_regular_file(path) && is_names_file(path) && add_string(found, path))
+            return 1;
+    }
     return 0;
 }
 
@@ -49,7 +52,7 @@ static int load_longest(dn_names *names, const string_list *paths)
         protect_input(paths->items[i]);
         if (dn_names_load(&other, paths->items[i], 1, NULL, &error))
             return fail("%s", error.message);
-        int failed = source && check_agreement(names, source, &other, paths->items[i]);
+        int failed = source ? check_agreement(names, source, &other, paths->items[i]) : 0;
         if (other.count > names->count) {
             dn_names_free(names);
             *names = other;
@@ -70,8 +73,9 @@ int load_dataset_names(dn_names *names, const char *given, const char *folder, c
     string_list paths = {0};
     if (given && (has_extension(given, ".yaml") || has_extension(given, ".yml")))
         return fail("-names %s: this is YAML, not a list of names; write one name on each line of a text file", given);
-    int failed =
-        (given ? add_string(&paths, given) : find_names_files(&paths, folder, out)) || load_longest(names, &paths);
+    int failed = given ? add_string(&paths, given) : find_names_files(&paths, folder, out);
+    if (!failed)
+        failed = load_longest(names, &paths);
     free_strings(&paths);
     return failed;
 }

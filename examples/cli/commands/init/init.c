@@ -5,22 +5,27 @@
 
 #include "init.h"
 
-enum { BACKBONE_LAYERS = 35, BATCH = 16, LABELS_AT_FULL_RATE = 6, RATE_DECAY = 20 };
+enum {
+    BACKBONE_LAYERS = 35,    /* the built-in model's layers that training starts from */
+    BATCH = 16,              /* the batch size when there are start weights */
+    LABELS_AT_FULL_RATE = 6, /* the labels in an image that the full learning rate suits */
+    RATE_DECAY = 20          /* learning_rate / learning_rate_min */
+};
 
 typedef struct setup {
-    const arguments *args;       /* of the command */
-    const char *cfg, *weights;   /* as the user gave them, or NULL */
+    const arguments *args;       /* the command line */
+    const char *cfg, *weights;   /* the operands CFG and WEIGHTS, or NULL */
     const char *out;             /* the folder to write into, as the user gave it */
     char source[MAX_PATH_BYTES]; /* the absolute path of the dataset's folder */
-    setup_files files;           /* what is written */
-    string_list images;          /* their paths, also of those that cannot be read */
-    dn_names names;              /* of the classes */
+    setup_files files;           /* the files that are written */
+    string_list images;          /* the paths of all images, including unreadable ones */
+    dn_names names;              /* the class names */
     void *numbers;               /* holds the names of numbered classes, for free() */
     dn_dataset *all;             /* the images that can be read */
-    dn_dataset *train;           /* those to train on */
-    int classes;                 /* their number */
-    int counts[TEST + 1];        /* of the images in each part of the split */
-    int iterations;              /* max_batches */
+    dn_dataset *train;           /* the images to train on */
+    int classes;                 /* the number of classes */
+    int counts[TEST + 1];        /* the number of images in each part of the split */
+    int iterations;              /* the cfg's max_batches */
 } setup;
 
 static int prepare_output(setup *s)
@@ -33,17 +38,20 @@ static int prepare_output(setup *s)
 static int write_lines(setup *s, setup_file which, const char *const *lines, int count)
 {
     FILE *file = open_setup_file(&s->files, which);
-    for (int i = 0; file && i < count; i++)
+    if (!file)
+        return 1;
+    for (int i = 0; i < count; i++)
         fprintf(file, "%s\n", lines[i]);
-    return !file || close_written(file, s->files.paths[which]);
+    return close_written(file, s->files.paths[which]);
 }
 
 static int write_bytes(setup *s, setup_file which, const void *bytes, size_t count)
 {
     FILE *file = open_setup_file(&s->files, which);
-    if (file)
-        fwrite(bytes, 1, count, file);
-    return !file || close_written(file, s->files.paths[which]);
+    if (!file)
+        return 1;
+    fwrite(bytes, 1, count, file);
+    return close_written(file, s->files.paths[which]);
 }
 
 /* -- The classes -- */
@@ -91,18 +99,21 @@ static int fits_a_line(const char *path) { return !strpbrk(path, "\r\n\1\2\3\4\5
 
 static int is_listable_image(const char *path)
 {
-    if (is_picture(path) && !fits_a_line(path))
+    if (has_image_extension(path) && !fits_a_line(path))
         warning("%s: it is left out, as a list cannot hold the control code in its path; rename it", path);
-    return is_picture(path) && fits_a_line(path);
+    return has_image_extension(path) && fits_a_line(path);
 }
 
 static int find_images(setup *s)
 {
-    const char *folder = s->args->words[0];
+    const char *folder = s->args->operands[0];
     if (!is_folder(folder))
         return fail("%s is not a folder; give the one that holds your images and their labels", folder);
-    return absolute_path(s->source, folder) || add_folder(&s->images, s->source, is_listable_image, s->out) ||
-           (!s->images.count && fail("%s: there are no images in this folder", folder));
+    if (absolute_path(s->source, folder) || add_folder(&s->images, s->source, is_listable_image, s->out))
+        return 1;
+    if (!s->images.count)
+        return fail("%s: there are no images in this folder", folder);
+    return 0;
 }
 
 /* Drops the name and the line of the draft list from the start of a message, as the user never sees that file. */
@@ -133,8 +144,11 @@ static int load_images(setup *s)
         warning("%d of the %d images cannot be read, and are left out", unreadable, s->images.count);
     if (wrong)
         return fail("%d of the labels above would stop training; mend them, and run this again", wrong);
-    return check_class_ids(s->all) ||
-           (!classes_in(s->all) && fail("%s: no image has a label; export them as YOLO or Darknet", s->source));
+    if (check_class_ids(s->all))
+        return 1;
+    if (!classes_in(s->all))
+        return fail("%s: no image has a label; export them as YOLO or Darknet", s->source);
+    return 0;
 }
 
 static int write_list(setup *s, setup_file part, const setup_file *parts)
@@ -145,10 +159,12 @@ static int write_list(setup *s, setup_file part, const setup_file *parts)
     if (!s->counts[part])
         return 0;
     FILE *file = open_setup_file(&s->files, part);
-    for (int i = 0; file && i < total; i++)
+    if (!file)
+        return 1;
+    for (int i = 0; i < total; i++)
         if (parts[i] == part)
             fprintf(file, "%s\n", dn_dataset_sample(s->all, i)->path);
-    if (!file || close_written(file, s->files.paths[part]))
+    if (close_written(file, s->files.paths[part]))
         return 1;
     choose_setup_path(&s->files, part);
     return 0;
@@ -171,7 +187,7 @@ static int write_lists(setup *s)
 }
 
 /* A path that would be cut short, as a comment or a line, is given from the .data file's own folder. */
-static const char *in_data(const char *path)
+static const char *path_for_data_file(const char *path)
 {
     return strpbrk(path, "#;") || !fits_a_line(path) ? file_name(path) : path;
 }
@@ -185,9 +201,9 @@ static int write_data(setup *s)
     FILE *file = open_setup_file(files, DATA);
     if (!file)
         return 1;
-    fprintf(file, "classes=%d\ntrain=%s\nvalid=%s\nnames=%s\nbackup=%s\n", s->classes, in_data(files->paths[TRAIN]),
-            in_data(files->paths[s->counts[VALID] ? VALID : TRAIN]), in_data(files->paths[NAMES]),
-            in_data(backup_folder));
+    fprintf(file, "classes=%d\ntrain=%s\nvalid=%s\nnames=%s\nbackup=%s\n", s->classes,
+            path_for_data_file(files->paths[TRAIN]), path_for_data_file(files->paths[s->counts[VALID] ? VALID : TRAIN]),
+            path_for_data_file(files->paths[NAMES]), path_for_data_file(backup_folder));
     if (close_written(file, files->paths[DATA]))
         return 1;
     choose_setup_path(files, DATA);
@@ -198,7 +214,8 @@ static int write_data(setup *s)
 
 static int larger(int a, int b) { return a > b ? a : b; }
 
-/* From nothing, Darknet's rule. From start weights, 30 epochs, and more for a small or varied set. */
+/* From scratch, Darknet's rule of 2000 for each class. From start weights, 30 epochs, and more for a small or varied
+ * set. */
 static int choose_iterations(const setup *s)
 {
     if (s->cfg && !s->weights)
@@ -206,8 +223,8 @@ static int choose_iterations(const setup *s)
     return larger(larger(1000, 200 * s->classes), 30 * s->counts[TRAIN] / BATCH / 100 * 100);
 }
 
-/* The loss is a sum over an image's labels, so crowded images need a lower rate, or the boxes run away. */
-static double choose_rate(const dn_dataset *train)
+/* The loss is a sum over an image's labels, so crowded images need a lower learning rate, or the box loss diverges. */
+static double choose_learning_rate(const dn_dataset *train)
 {
     double labels = 0;
     for (int i = 0; i < dn_dataset_count(train); i++)
@@ -241,16 +258,16 @@ static int write_network(setup *s)
     if (dn_dataset_load(&s->train, s->files.drafts[TRAIN].path, &(dn_dataset_options){.unchecked = 1}, &error))
         return fail("%s", error.message);
     s->iterations = s->args->iterations ? s->args->iterations : choose_iterations(s);
-    cfg_settings wanted = {s->train, s->classes, s->iterations, .batch = s->cfg && !s->weights ? 0 : BATCH};
+    cfg_settings settings = {s->train, s->classes, s->iterations, .batch = s->cfg && !s->weights ? 0 : BATCH};
     if (!s->cfg) {
         /* A short run learns faster with less change of scale, and with fewer anchors for each label. */
-        wanted.resize = 1.25;
-        wanted.iou_thresh = .5;
-        wanted.learning_rate = choose_rate(s->train);
-        wanted.learning_rate_min = wanted.learning_rate / RATE_DECAY;
+        settings.resize = 1.25;
+        settings.iou_thresh = .5;
+        settings.learning_rate = choose_learning_rate(s->train);
+        settings.learning_rate_min = settings.learning_rate / RATE_DECAY;
     }
-    if ((s->cfg ? begin_setup_file(&s->files, CFG) : write_backbone(s)) ||
-        tailor_cfg(s->args, s->cfg ? s->cfg : draft, draft, &wanted))
+    int failed = s->cfg ? begin_setup_file(&s->files, CFG) : write_backbone(s);
+    if (failed || tailor_cfg(s->args, s->cfg ? s->cfg : draft, draft, &settings))
         return 1;
     choose_setup_path(&s->files, CFG);
     return 0;
@@ -269,7 +286,7 @@ static void print_setup_file(const setup *s, setup_file which) { print_file(s, f
 
 static void print_commands(const setup *s)
 {
-    char usual_names[MAX_PATH_BYTES];
+    char default_names[MAX_PATH_BYTES];
     printf("%d classes; %d images to train on, %d to validate and %d to test; %d iterations.\n\nTo train:\n ",
            s->classes, s->counts[TRAIN], s->counts[VALID], s->counts[TEST], s->iterations);
     print_shell_word(stdout, s->args->program);
@@ -285,8 +302,8 @@ static void print_commands(const setup *s)
     fputs(" detect", stdout);
     print_setup_file(s, CFG);
     print_file(s, "backup/obj_best.weights");
-    sibling(usual_names, s->files.paths[CFG], ".names");
-    if (strcmp(usual_names, s->files.paths[NAMES])) {
+    replace_extension(default_names, s->files.paths[CFG], ".names");
+    if (strcmp(default_names, s->files.paths[NAMES])) {
         fputs(" -names", stdout);
         print_setup_file(s, NAMES);
     }
@@ -297,9 +314,11 @@ static int set_up(setup *s)
 {
     if (s->weights && !file_exists(s->weights))
         return fail("%s: there is no such file to start training from", s->weights);
-    if ((s->cfg && check_tailorable(s->args, s->cfg)) || find_images(s) || prepare_output(s) ||
-        load_dataset_names(&s->names, s->args->names, s->source, s->out) || load_images(s) || write_names(s) ||
-        write_lists(s) || write_network(s) || write_data(s) || commit_setup_files(&s->files))
+    if (s->cfg && check_tailorable(s->args, s->cfg))
+        return 1;
+    if (find_images(s) || prepare_output(s) || load_dataset_names(&s->names, s->args->names, s->source, s->out) ||
+        load_images(s) || write_names(s) || write_lists(s) || write_network(s) || write_data(s) ||
+        commit_setup_files(&s->files))
         return 1;
     print_commands(s);
     return 0;
@@ -308,8 +327,8 @@ static int set_up(setup *s)
 int run_init(const arguments *args)
 {
     setup s = {.args = args, .out = args->out ? args->out : "project"};
-    s.cfg = args->count > 1 ? args->words[1] : NULL;
-    s.weights = args->count > 2 ? args->words[2] : NULL;
+    s.cfg = args->operand_count > 1 ? args->operands[1] : NULL;
+    s.weights = args->operand_count > 2 ? args->operands[2] : NULL;
     int failed = set_up(&s);
     close_setup_files(&s.files);
     dn_dataset_free(s.all);

@@ -6,7 +6,7 @@
 
 /* -- setup_files.c: the files that init writes, and which of them it may replace -- */
 
-/* The first three are also the parts of a split. */
+/* TRAIN, VALID and TEST are also the parts of a split. */
 typedef enum setup_file { TRAIN, VALID, TEST, IMAGES, NAMES, CFG, BACKBONE, DATA, SETUP_FILES } setup_file;
 
 typedef struct setup_files {
@@ -59,8 +59,8 @@ int load_dataset_names(dn_names *names, const char *given, const char *folder, c
 /* -- stems.c: images by their file names -- */
 
 typedef struct image_stem {
-    const char *text; /* not terminated: a part of the image's path */
-    int length;       /* of the text */
+    const char *text; /* the file name within the image's path; not terminated */
+    int length;       /* the bytes of the name before its extension */
     int image;        /* the index in the dataset */
 } image_stem;
 
@@ -70,12 +70,12 @@ image_stem stem_of(const char *path, int image);
 int compare_stem_texts(const image_stem *a, const image_stem *b);
 /* By text, then by image. */
 void sort_stems(image_stem *stems, int count);
-/* The sorted stems of a dataset, for free(); NULL, once reported, for want of memory. */
+/* The sorted stems of a dataset, for free(); NULL, once reported, if memory runs out. */
 image_stem *index_stems(const dn_dataset *dataset);
 /* The first of the sorted stems that has the wanted text, or NULL. */
 const image_stem *find_stem(const image_stem *stems, int count, const image_stem *wanted);
-/* A word is a run of letters, of any script. These two give the length of the word, or of the gap between words, that
- * starts at `text`, looking at no more than `length` bytes. */
+/* A word is a run of letters, of any script. word_length and gap_length give the length of the word, or of the gap
+ * between words, that starts at `text`, looking at no more than `length` bytes. */
 int word_length(const char *text, int length);
 int gap_length(const char *text, int length);
 /* Whether the word is in a list of lower-case words, each between blanks. Ignores the letter case. */
@@ -83,13 +83,13 @@ int is_word_in(const char *word, int length, const char *list);
 
 /* -- copies.c: augmented copies of an image -- */
 
-/* For each image, the index of the first image with the same original, for free(); NULL, once reported, for want of
- * memory. `stems` is the dataset's index. */
+/* For each image, the index of the first image with the same original, for free(); NULL, once reported, if memory runs
+ * out. `stems` is the dataset's index. */
 int *group_copies(const dn_dataset *dataset, const image_stem *stems);
 
-/* -- split.c -- */
+/* -- split.c: training, validation and test images -- */
 
-/* Gives each image its part: TRAIN, VALID or TEST. The images lie below `folder`; the folder `out` is passed over. */
+/* Gives each image its part: TRAIN, VALID or TEST. The images lie below `folder`; the folder `out` is skipped. */
 int split_dataset(const dn_dataset *dataset, const char *folder, const char *out, setup_file *parts);
 
 #endif

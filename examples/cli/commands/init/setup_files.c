@@ -6,8 +6,8 @@
 #include "init.h"
 
 static const char manifest_name[] = ".darknet-init";
-static const char *const usual_names[SETUP_FILES] = {"train.txt", "valid.txt", "test.txt",         "pictures.txt",
-                                                     "obj.names", "obj.cfg",   "backbone.weights", "obj.data"};
+static const char *const default_names[SETUP_FILES] = {"train.txt", "valid.txt", "test.txt",         "pictures.txt",
+                                                       "obj.names", "obj.cfg",   "backbone.weights", "obj.data"};
 
 enum { ENTRY_BYTES = 96 };
 
@@ -17,13 +17,14 @@ int open_setup_files(setup_files *files, const char *folder, int overwrite)
     if (make_folder(folder) || absolute_path(files->folder, folder))
         return 1;
     for (int i = 0; i < SETUP_FILES; i++) {
-        if (join_path(files->paths[i], files->folder, usual_names[i]))
+        if (join_path(files->paths[i], files->folder, default_names[i]))
             return 1;
         if (i != IMAGES && !overwrite && file_exists(files->paths[i]))
             return fail("%s exists; give -out another folder, or add -overwrite", files->paths[i]);
     }
-    return join_path(manifest, files->folder, manifest_name) ||
-           (is_regular_file(manifest) && read_lines(&files->manifest, manifest));
+    if (join_path(manifest, files->folder, manifest_name))
+        return 1;
+    return is_regular_file(manifest) ? read_lines(&files->manifest, manifest) : 0;
 }
 
 /* The manifest's line for the file `path`, if it had the contents of the file `contents`. */
@@ -60,7 +61,9 @@ int begin_setup_file(setup_files *files, setup_file which)
     strcpy(path, files->paths[which]);
     for (int number = 1; must_stay(files, path); number++)
         numbered_path(path, files->paths[which], number);
-    return dn_draft_begin(&files->drafts[which], path, &error) && fail("%s", error.message);
+    if (dn_draft_begin(&files->drafts[which], path, &error))
+        return fail("%s", error.message);
+    return 0;
 }
 
 FILE *open_setup_file(setup_files *files, setup_file which)
@@ -69,22 +72,22 @@ FILE *open_setup_file(setup_files *files, setup_file which)
         return NULL;
     FILE *file = fopen(files->drafts[which].path, "wb");
     if (!file)
-        close_written(NULL, files->paths[which]);
+        fail_to_write(files->paths[which]);
     return file;
 }
 
 void choose_setup_path(setup_files *files, setup_file which)
 {
-    char path[MAX_PATH_BYTES], *usual = files->paths[which];
+    char path[MAX_PATH_BYTES], *default_path = files->paths[which];
     int number = 0;
-    strcpy(path, usual);
+    strcpy(path, default_path);
     while (must_stay(files, path) && !same_contents(path, files->drafts[which].path))
-        numbered_path(path, usual, ++number);
+        numbered_path(path, default_path, ++number);
     if (number)
-        warning("%s is kept, as %s; the new one is %s", usual,
-                is_users_file(files, usual) ? "it was edited, or init did not write it" : "it is an input",
+        warning("%s is kept, as %s; the new one is %s", default_path,
+                is_users_file(files, default_path) ? "it was edited, or init did not write it" : "it is an input",
                 file_name(path));
-    strcpy(usual, path);
+    strcpy(default_path, path);
 }
 
 /* Entries of earlier set-ups stay, so the manifest is true of each file whether or not its draft is then committed. */
@@ -146,8 +149,8 @@ int is_written_by_init(const char *path)
     char other[RUN_PATH_BYTES];
     dn_lines manifest = {0};
     if (!is_regular_file(neighbour(other, path, manifest_name)))
-        return is_regular_file(neighbour(other, path, usual_names[IMAGES])) &&
-               is_regular_file(neighbour(other, path, usual_names[DATA]));
+        return is_regular_file(neighbour(other, path, default_names[IMAGES])) &&
+               is_regular_file(neighbour(other, path, default_names[DATA]));
     int is_listed = 0, failed = read_lines(&manifest, other);
     for (int i = 0; !failed && i < manifest.count; i++) /* by name alone, as it may have been edited since */
         is_listed |= strchr(manifest.items[i], ' ') && !strcmp(strchr(manifest.items[i], ' ') + 1, file_name(path));

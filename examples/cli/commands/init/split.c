@@ -7,20 +7,20 @@
 
 enum { VALID_EVERY = 10, NO_PART = -1, TOPIC_BYTES = 256 };
 
-typedef struct placement {
+typedef struct assignment {
     int listed;          /* the part that lists give the image, or NO_PART */
     int in_train_folder; /* one of its folders is named for training */
-    int held_out;        /* of the first image of a group of copies: one that is not trained on, or -1 */
-    int rank;            /* of the first image of a group: the group's place among those to train on, from 1; or 0 */
-} placement;
+    int held_out;        /* in a group's first image: the index of a copy that is not trained on, or -1 */
+    int group_number;    /* in a group's first image: the group's number among those to train on, from 1; or 0 */
+} assignment;
 
 typedef struct split {
     const dn_dataset *dataset; /* all images */
-    int count;                 /* of the images */
-    const char *folder;        /* which holds them */
-    image_stem *stems;         /* their sorted file names */
-    setup_file *parts;         /* the result, for each image */
-    placement *placements;     /* for each image */
+    int count;                 /* the number of images */
+    const char *folder;        /* the dataset's folder */
+    image_stem *stems;         /* the images' file names, sorted */
+    setup_file *parts;         /* receives each image's part */
+    assignment *assignments;   /* what is known of each image */
     int *groups;               /* for each image, the first of its copies */
 } split;
 
@@ -49,8 +49,9 @@ static int part_named(const char *name, int length, char topic[TOPIC_BYTES])
         [VALID] = " val valid validation validate minival eval evaluation valset validset validationset valdata "
                   "validdata validationdata valimages validimages validationimages ",
         [TEST] = " test testing testset testdata testimages testdev "};
-    static const char usual[] = " obj data dataset set image images img imgs pics pictures files list split autosplit "
-                                "yolo darknet dev k ";
+    static const char common_words[] =
+        " obj data dataset set image images img imgs pics pictures files list split autosplit "
+        "yolo darknet dev k ";
     int part = NO_PART;
     *topic = 0;
     for (int at = gap_length(name, length); at < length; at += gap_length(name + at, length - at)) {
@@ -62,7 +63,7 @@ static int part_named(const char *name, int length, char topic[TOPIC_BYTES])
             return NO_PART;
         if (found != NO_PART)
             part = found;
-        else if (!is_word_in(name + at, word, usual))
+        else if (!is_word_in(name + at, word, common_words))
             snprintf(topic + strlen(topic), TOPIC_BYTES - strlen(topic), "%.*s", word, name + at);
         at += word;
     }
@@ -97,15 +98,15 @@ static int split_by_folders(split *s)
     for (int i = 0; i < s->count && !failed; i++) {
         const char *name = path_of(s, i) + strlen(s->folder);
         for (int length = 0; !failed && (length = next_folder(&name, length)) > 0;)
-            failed =
-                part_named(name, length, topic) == TRAIN && !contains(&topics, topic) && add_string(&topics, topic);
+            if (part_named(name, length, topic) == TRAIN && !contains(&topics, topic))
+                failed = add_string(&topics, topic);
     }
     train_on_all(s);
     for (int i = 0; i < s->count; i++) {
         const char *name = path_of(s, i) + strlen(s->folder);
         for (int length = 0; s->parts[i] == TRAIN && (length = next_folder(&name, length)) > 0;) {
             int part = part_named(name, length, topic);
-            s->placements[i].in_train_folder |= part == TRAIN;
+            s->assignments[i].in_train_folder |= part == TRAIN;
             if (part != NO_PART && contains(&topics, topic))
                 s->parts[i] = (setup_file)part;
         }
@@ -149,24 +150,26 @@ static int shared_parents(const char *a, const char *b)
 /* Lists come from other machines, so a line means the image of its name whose path ends most like it. Of several, it
  * means those nearest to the list, and then those in a folder of its part. A line may also be a bare name, as in Pascal
  * VOC. Returns whether there was one. */
-static int mark_listed(split *s, const char *list, const char *line, int part, int least_folders)
+static int mark_listed(split *s, const char *list, const char *line, int part, int min_folders)
 {
     image_stem name = stem_of(line, 0);
-    if (!is_picture(line))
+    if (!has_image_extension(line))
         name.length = (int)strlen(name.text);
     const image_stem *first = find_stem(s->stems, s->count, &name), *end = s->stems + s->count;
     int best = -1;
-    for (int pass = 0; first && pass < 2; pass++)
+    if (!first)
+        return 0;
+    for (int round = 0; round < 2; round++) /* round 0 finds the best match, and round 1 marks all that equal it */
         for (const image_stem *image = first; image < end && !compare_stem_texts(image, &name); image++) {
             const char *path = path_of(s, image->image);
             int folders = shared_folders(path, line);
-            int likeness =
+            int similarity =
                 2 * (folders * MAX_PATH_BYTES + shared_parents(path, list)) + ((int)s->parts[image->image] == part);
-            int *listed = &s->placements[image->image].listed;
-            if (folders < least_folders || likeness < best)
+            int *listed = &s->assignments[image->image].listed;
+            if (folders < min_folders || similarity < best)
                 continue;
-            best = likeness;
-            if (pass == 1 && (*listed == NO_PART || *listed == TRAIN || part == VALID))
+            best = similarity;
+            if (round == 1 && (*listed == NO_PART || *listed == TRAIN || part == VALID))
                 *listed = part;
         }
     return best >= 0;
@@ -203,7 +206,7 @@ static int part_of_list(const char *path)
 {
     char topic[TOPIC_BYTES];
     const image_stem name = stem_of(path, 0);
-    return is_list(path) ? part_named(name.text, name.length, topic) : NO_PART;
+    return has_list_extension(path) ? part_named(name.text, name.length, topic) : NO_PART;
 }
 
 static int is_split_file(const char *path)
@@ -235,7 +238,8 @@ static int find_valid_lists(const string_list *files, string_list *names)
         dn_data data;
         if (!has_extension(files->items[i], ".data") || dn_data_load(&data, files->items[i], NULL, NULL))
             continue;
-        failed = data.valid && add_string(names, file_name(data.valid));
+        if (data.valid)
+            failed = add_string(names, file_name(data.valid));
         dn_data_free(&data);
     }
     return failed;
@@ -244,7 +248,7 @@ static int find_valid_lists(const string_list *files, string_list *names)
 static int has_valid_image(const split *s)
 {
     for (int i = 0; i < s->count; i++)
-        if (s->parts[i] == VALID || s->placements[i].listed == VALID)
+        if (s->parts[i] == VALID || s->assignments[i].listed == VALID)
             return 1;
     return 0;
 }
@@ -253,7 +257,8 @@ static int read_lists(split *s, const char *out)
 {
     string_list files = {0}, valid_names = {0};
     int failed = add_folder(&files, s->folder, is_split_file, out), inside = files.count;
-    failed = failed || add_files_beside(&files, s->folder) || find_valid_lists(&files, &valid_names);
+    if (!failed)
+        failed = add_files_beside(&files, s->folder) || find_valid_lists(&files, &valid_names);
     for (int part = TRAIN; part <= TEST; part++) {
         int lacks_valid = !has_valid_image(s);
         for (int i = 0; i < files.count && !failed; i++) {
@@ -273,10 +278,10 @@ static void split_by_lists(split *s)
 {
     int left_to_train = 0, listed_to_train = 0, unlisted = 0;
     for (int i = 0; i < s->count; i++) {
-        listed_to_train += s->placements[i].listed == TRAIN;
-        unlisted += s->parts[i] == TRAIN && s->placements[i].listed == NO_PART;
+        listed_to_train += s->assignments[i].listed == TRAIN;
+        unlisted += s->parts[i] == TRAIN && s->assignments[i].listed == NO_PART;
         left_to_train +=
-            s->parts[i] == TRAIN && (s->placements[i].listed == NO_PART || s->placements[i].listed == TRAIN);
+            s->parts[i] == TRAIN && (s->assignments[i].listed == NO_PART || s->assignments[i].listed == TRAIN);
     }
     if (!left_to_train) {
         warning("the dataset's lists leave no image to train on, so they are not followed");
@@ -287,25 +292,25 @@ static void split_by_lists(split *s)
                 "held-out images",
                 unlisted);
     for (int i = 0; i < s->count; i++)
-        if (s->placements[i].listed == VALID || s->placements[i].listed == TEST)
-            s->parts[i] = (setup_file)s->placements[i].listed;
+        if (s->assignments[i].listed == VALID || s->assignments[i].listed == TEST)
+            s->parts[i] = (setup_file)s->assignments[i].listed;
 }
 
 /* -- Copies -- */
 
-/* A copy that the export has not placed joins its held-out original. Two folders may well have an image of one name,
+/* A copy that the export has not assigned joins its held-out original. Two folders may well have an image of one name,
  * so that alone does not make a copy here. */
 static void join_held_out_copies(split *s)
 {
     int leaks = 0, example = 0, to_train = count_part(s, TRAIN);
     for (int i = 0; i < s->count; i++)
         if (s->parts[i] != TRAIN)
-            s->placements[s->groups[i]].held_out = i;
+            s->assignments[s->groups[i]].held_out = i;
     for (int i = 0; i < s->count; i++) {
-        int original = s->placements[s->groups[i]].held_out;
+        int original = s->assignments[s->groups[i]].held_out;
         if (s->parts[i] != TRAIN || original < 0 || !strcmp(file_name(path_of(s, i)), file_name(path_of(s, original))))
             continue;
-        if (s->placements[i].in_train_folder || s->placements[i].listed == TRAIN) {
+        if (s->assignments[i].in_train_folder || s->assignments[i].listed == TRAIN) {
             leaks++;
             example = i;
         } else if (to_train > 1) {
@@ -316,7 +321,7 @@ static void join_held_out_copies(split *s)
     if (leaks)
         warning("the dataset's own split trains on %d images whose names make them copies of held-out ones, such as %s "
                 "of %s; if they are, the score will be too high",
-                leaks, path_of(s, example), path_of(s, s->placements[s->groups[example]].held_out));
+                leaks, path_of(s, example), path_of(s, s->assignments[s->groups[example]].held_out));
 }
 
 /* Takes every tenth group of copies, counted from the last so that a small dataset has one too. */
@@ -324,17 +329,17 @@ static void set_aside_tenth(split *s)
 {
     int count = 0;
     for (int i = s->count - 1; i >= 0; i--)
-        if (s->parts[i] == TRAIN && !s->placements[s->groups[i]].rank)
-            s->placements[s->groups[i]].rank = ++count;
+        if (s->parts[i] == TRAIN && !s->assignments[s->groups[i]].group_number)
+            s->assignments[s->groups[i]].group_number = ++count;
     for (int i = 0; count > 1 && i < s->count; i++)
-        if (s->parts[i] == TRAIN && s->placements[s->groups[i]].rank % VALID_EVERY == 1)
+        if (s->parts[i] == TRAIN && s->assignments[s->groups[i]].group_number % VALID_EVERY == 1)
             s->parts[i] = VALID;
 }
 
-static int place_images(split *s, const char *out)
+static int assign_images(split *s, const char *out)
 {
     for (int i = 0; i < s->count; i++)
-        s->placements[i] = (placement){.listed = NO_PART, .held_out = -1};
+        s->assignments[i] = (assignment){.listed = NO_PART, .held_out = -1};
     if (split_by_folders(s) || read_lists(s, out))
         return 1;
     split_by_lists(s);
@@ -348,9 +353,13 @@ int split_dataset(const dn_dataset *dataset, const char *folder, const char *out
 {
     split s = {dataset, dn_dataset_count(dataset), folder, index_stems(dataset), parts, NULL, NULL};
     s.groups = s.stems ? group_copies(dataset, s.stems) : NULL;
-    s.placements = calloc((size_t)s.count, sizeof *s.placements);
-    int failed = !s.groups || (s.placements ? place_images(&s, out) : fail("out of memory"));
-    free(s.placements);
+    s.assignments = calloc((size_t)s.count, sizeof *s.assignments);
+    int failed = 1;
+    if (s.groups && s.assignments)
+        failed = assign_images(&s, out);
+    else if (s.groups)
+        fail("out of memory");
+    free(s.assignments);
     free(s.groups);
     free(s.stems);
     return failed;

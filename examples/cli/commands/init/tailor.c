@@ -57,7 +57,7 @@ int check_tailorable(const arguments *args, const char *path)
     dn_cfg *cfg = NULL;
     dn_dataset *empty;
     dn_error error;
-    if (plan_network(&net, args, path, NULL))
+    if (plan_network(&net, args, path))
         return 1;
     int classes = dn_net_info(net)->classes;
     dn_net_free(net);

@@ -1,4 +1,4 @@
-/* A detection model with its names, and what it finds in the lines of AlexeyAB's Darknet. */
+/* A detection model with its names, and its detections printed as AlexeyAB's Darknet prints them. */
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -32,7 +32,7 @@ void warn_of_truncation(const dn_detections *found)
         warning("too many boxes pass the threshold, so only the best are kept; raise -thresh");
 }
 
-int find_objects(detector *d, frame *f)
+int detect_objects(detector *d, frame *f)
 {
     dn_error error;
     if (dn_detect(d->net, &f->image, &d->options, &f->found, &error))
@@ -46,19 +46,24 @@ static int compare_for_print(const void *first, const void *second)
 {
     const dn_detection *a = *(const dn_detection *const *)first, *b = *(const dn_detection *const *)second;
     float left_a = a->box.x - a->box.width / 2, left_b = b->box.x - b->box.width / 2;
+    if (a->box_id != b->box_id && left_a != left_b)
+        return left_a < left_b ? -1 : 1;
     if (a->box_id != b->box_id)
-        return left_a != left_b ? (left_a < left_b ? -1 : 1) : a->box_id - b->box_id;
-    return a->score != b->score ? (a->score > b->score ? -1 : 1) : a->class_id - b->class_id;
+        return a->box_id - b->box_id;
+    if (a->score != b->score)
+        return a->score > b->score ? -1 : 1;
+    return a->class_id - b->class_id;
 }
 
 /* Gives pointers to the detections, and a NULL after them, for free(). */
 static const dn_detection **sort_for_print(const dn_detections *found)
 {
     const dn_detection **sorted = calloc((size_t)found->count + 1, sizeof(const dn_detection *));
-    for (int i = 0; sorted && i < found->count; i++)
+    if (!sorted)
+        return NULL;
+    for (int i = 0; i < found->count; i++)
         sorted[i] = &found->items[i];
-    if (sorted)
-        qsort(sorted, (size_t)found->count, sizeof(const dn_detection *), compare_for_print);
+    qsort(sorted, (size_t)found->count, sizeof(const dn_detection *), compare_for_print);
     return sorted;
 }
 

@@ -1,4 +1,4 @@
-/* The images that the command draws. Each carries a mark in its metadata, by which a folder search tells it from the
+/* The images that the command draws. Each carries a mark in its metadata, by which add_folder tells it from the
  * user's own images, whatever its name and wherever it is moved. */
 #include <string.h>
 
@@ -8,10 +8,10 @@
 
 typedef struct mark {
     const char *signature; /* the first two bytes of a file in this format */
-    long offset;           /* of the mark in the file; if negative, the mark ends so far before the file does */
+    long offset;           /* where the mark goes; if negative, its end's offset from the file's end */
     size_t replaced;       /* how many of the file's own bytes make way for it */
     const char *bytes;     /* the mark */
-    size_t length;         /* of the mark */
+    size_t length;         /* the mark's length in bytes */
 } mark;
 
 static const mark marks[] = {
@@ -73,7 +73,11 @@ int check_drawing_path(const char *path, int overwrite)
 int save_image(const dn_image *image, const char *path)
 {
     dn_error error;
-    return check_output(path) || (dn_image_save(image, path, NULL, &error) && fail("%s", error.message));
+    if (check_output(path))
+        return 1;
+    if (dn_image_save(image, path, NULL, &error))
+        return fail("%s", error.message);
+    return 0;
 }
 
 /* Copies the bytes from offset `start` up to `end`. Only errno tells of a failure to read. */
@@ -122,10 +126,10 @@ static int write_marked(const dn_image *image, const char *path, const char *tem
         return report_for(path, temporary, &error);
     FILE *plain = fopen(temporary, "rb");
     if (!plain)
-        return close_written(NULL, path);
+        return fail_to_write(path);
     int failed = open_output(&out, path);
     if (!failed)
-        failed = copy_with_mark(plain, out.file) ? close_written(NULL, path) : close_output(&out);
+        failed = copy_with_mark(plain, out.file) ? fail_to_write(path) : close_output(&out);
     discard_output(&out);
     fclose(plain);
     return failed;

@@ -13,8 +13,8 @@ static int make_path(char path[MAX_PATH_BYTES], const char *folder, const char *
     for (char *c = path + strlen(folder); *c; c++)
         if (*c == ':' || (c[0] == '.' && c[1] == '.' && (c[2] == '/' || c[2] == '\\')))
             *c = '_';
-    snprintf(parent, sizeof parent, "%.*s", (int)(file_name(path) - path), path);
-    return !is_folder(parent) && make_folder(parent);
+    parent_folder(parent, path);
+    return is_folder(parent) ? 0 : make_folder(parent);
 }
 
 /* The image for which this run has written the file, if that is another than `image`; else NULL. */
@@ -35,7 +35,7 @@ int draw_into_folder(const frame *f, const char *folder, const char *name, int o
     strcpy(path, first_choice);
     for (int copy = 2; other_source(path, f->path); copy++)
         snprintf(path, sizeof path, "%.*s_%d%s", (int)(extension - first_choice), first_choice, copy, extension);
-    return check_drawing_path(path, overwrite) || save_drawing(&f->image, path) || note_output(path, f->path);
+    return check_drawing_path(path, overwrite) || save_drawing(&f->image, path) || register_output(path, f->path);
 }
 
 static int write_new_labels(const frame *f, const char *path, int overwrite)
@@ -48,7 +48,7 @@ static int write_new_labels(const frame *f, const char *path, int overwrite)
         return 1;
     if (!overwrite && is_regular_file(path) && !output_source(path))
         return fail("%s exists, and is kept; add -overwrite to replace it", path);
-    return write_labels(path, f) || note_output(path, f->path);
+    return write_labels(path, f) || register_output(path, f->path);
 }
 
 int label_into_folder(const frame *f, const char *folder, const char *name, int overwrite)
@@ -56,7 +56,7 @@ int label_into_folder(const frame *f, const char *folder, const char *name, int 
     char image_there[MAX_PATH_BYTES], path[MAX_PATH_BYTES], current[MAX_PATH_BYTES];
     if (make_path(image_there, folder, name))
         return 1;
-    sibling(path, image_there, ".txt");
+    replace_extension(path, image_there, ".txt");
     int is_beside_image = same_file(image_there, f->path);
     if (is_beside_image && dn_label_path(current, sizeof current, f->path) == 1 && !same_file(current, path))
         return fail("%s would hide the labels in %s; to replace those, use -save_labels -overwrite", path, current);
@@ -68,7 +68,7 @@ int label_in_dataset(const frame *f, int overwrite)
     char path[MAX_PATH_BYTES], parent[MAX_PATH_BYTES];
     if (dn_label_path(path, sizeof path, f->path) < 0)
         return fail("%.200s...: the path is too long", f->path);
-    snprintf(parent, sizeof parent, "%.*s", (int)(file_name(path) - path), path);
+    parent_folder(parent, path);
     if (*parent && !is_folder(parent) && make_folder(parent))
         return 1;
     return write_new_labels(f, path, overwrite);

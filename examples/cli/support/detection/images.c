@@ -8,15 +8,15 @@ static const char default_drawing[] = "predictions.jpg", default_folder[] = "pre
 typedef struct image_run {
     detector *detector;           /* the model */
     const arguments *args;        /* the flags */
-    string_list paths;            /* of the images; empty if they come from the standard input */
-    size_t common_length;         /* of the folders that all the paths start with */
-    result_file results;          /* of -out */
+    string_list paths;            /* the images' paths; empty if they come from the standard input */
+    size_t common_length;         /* the length of the folder prefix that all paths share */
+    result_file results;          /* the JSON or CSV file of -out */
     char drawing[MAX_PATH_BYTES]; /* the one file into which each image is drawn in turn, or empty */
-    int defers_drawing;           /* that file is written only after the last image */
-    dn_image last_drawing;        /* held until then */
+    int defers_drawing;           /* `drawing` is written only after the last image */
+    dn_image last_drawing;        /* the newest drawn image, while drawing is deferred */
     const char *folder;           /* where each image is drawn under its own name, or NULL */
-    int done;                     /* images so far, unreadable ones included */
-    double start;                 /* in seconds */
+    int image_count;              /* images so far, unreadable ones included */
+    double start;                 /* seconds_now() before the first image */
 } image_run;
 
 /* -- What is written for each image -- */
@@ -31,7 +31,7 @@ static int save_single_drawing(image_run *run, const dn_image *image)
 {
     if (!*run->drawing)
         return 0;
-    if (!strcmp(run->drawing, default_drawing) && find_input(default_drawing)) { /* as the standard input has told */
+    if (!strcmp(run->drawing, default_drawing) && find_input(default_drawing)) { /* the standard input has named it */
         warning("%s is one of the images, so nothing more is drawn into it; -out_dir draws them all", default_drawing);
         *run->drawing = 0;
         return 0;
@@ -45,7 +45,9 @@ static int save_single_drawing(image_run *run, const dn_image *image)
 static int write_drawings(image_run *run, frame *f)
 {
     dn_draw(&f->image, &f->found, &(dn_draw_options){.names = &run->detector->names}, NULL);
-    int failed = run->folder && draw_into_folder(f, run->folder, relative_name(run, f->path), run->args->overwrite);
+    int failed = 0;
+    if (run->folder)
+        failed = draw_into_folder(f, run->folder, relative_name(run, f->path), run->args->overwrite);
     if (run->defers_drawing) {
         dn_image_free(&run->last_drawing);
         run->last_drawing = f->image;
@@ -72,10 +74,10 @@ static int write_outputs(image_run *run, frame *f)
 
 /* -- The loops -- */
 
-static int report(image_run *run, inference *result)
+static int report_result(image_run *run, inference *result)
 {
-    run->done++;
-    if (result->error.status && is_video(result->frame.path))
+    run->image_count++;
+    if (result->error.status && has_video_extension(result->frame.path))
         return fail("%s: a video must be the only input", result->frame.path);
     if (result->error.status)
         return fail("%s", result->error.message);
@@ -84,33 +86,34 @@ static int report(image_run *run, inference *result)
     warn_of_truncation(&result->frame.found);
     print_text(stdout, result->frame.path);
     printf(": Predicted in %f milli-seconds.\n", result->seconds * 1e3);
-    return write_outputs(run, &result->frame) ||
-           (run->args->benchmark_layers && print_profile(run->detector->net, 1, 0));
+    if (write_outputs(run, &result->frame))
+        return 1;
+    return run->args->benchmark_layers ? print_profile(run->detector->net, 1, 0) : 0;
 }
 
-static int detect_in_line(void *context, const char *path)
+static int detect_in_stdin_path(void *context, const char *path)
 {
     image_run *run = context;
     inference result = {.frame.path = path};
     protect_input(path);
     infer_one(run->detector, &result);
-    int failed = report(run, &result);
+    int failed = report_result(run, &result);
     dn_image_free(&result.frame.image);
     return failed;
 }
 
-static int detect_in_lines(image_run *run)
+static int detect_in_stdin_paths(image_run *run)
 {
     run->defers_drawing = is_regular_file(run->drawing) && !is_drawing(run->drawing) && !run->args->overwrite;
     if (run->defers_drawing)
         warning(
             "%s may be one of the images to come, so it is replaced only after the last; -overwrite does so at once",
             run->drawing);
-    int failed = for_each_image(NULL, 0, detect_in_line, run);
+    int failed = for_each_image(NULL, 0, detect_in_stdin_path, run);
     if (run->last_drawing.pixels)
         failed |= save_single_drawing(run, &run->last_drawing);
     dn_image_free(&run->last_drawing);
-    if (!run->done && !stop_signal() && run->results.path && is_regular_file(run->results.path))
+    if (!run->image_count && !stop_signal() && run->results.path && is_regular_file(run->results.path))
         return fail("no image was named, so %s still holds the results of an earlier run", run->results.path);
     return failed;
 }
@@ -119,11 +122,11 @@ static int report_with_progress(void *context, inference *result)
 {
     image_run *run = context;
     char bar[64], line[160];
-    int failed = report(run, result), done = run->done, total = run->paths.count;
-    snprintf(line, sizeof line, "%s %d/%d  %.1f images a second", progress_bar(bar, done, total), done, total,
-             done / (seconds_now() - run->start));
+    int failed = report_result(run, result), image_count = run->image_count, total = run->paths.count;
+    snprintf(line, sizeof line, "%s %d/%d  %.1f images a second", progress_bar(bar, image_count, total), image_count,
+             total, image_count / (seconds_now() - run->start));
     if (total > 1)
-        show_status(done < total && !stop_signal() ? line : "");
+        show_status(image_count < total && !stop_signal() ? line : "");
     return failed;
 }
 
@@ -133,24 +136,27 @@ static int detect_in_paths(image_run *run)
     run->start = seconds_now();
     int failures = infer_all(run->detector, &run->paths, draws, report_with_progress, run);
     if (run->paths.count > 1 && terminal_width())
-        print_line(stdout, "%d images in %.1f s%s%s", run->done - failures, seconds_now() - run->start,
+        print_line(stdout, "%d images in %.1f s%s%s", run->image_count - failures, seconds_now() - run->start,
                    run->folder ? ", drawn into " : "", run->folder ? run->folder : "");
     return failures > 0;
 }
 
-/* -- The start -- */
+/* -- Set-up -- */
 
 static int add_input(string_list *paths, char *input)
 {
     int before = paths->count;
-    const char *path = mend_slashes(input);
+    const char *path = fix_slashes(input);
     if (!is_folder(path))
-        return is_list(path) ? add_list(paths, path) : add_string(paths, path);
-    return add_folder(paths, path, is_picture, NULL) ||
-           (paths->count == before && fail("%s: there are no images in this folder", path));
+        return has_list_extension(path) ? add_list(paths, path) : add_string(paths, path);
+    if (add_folder(paths, path, has_image_extension, NULL))
+        return 1;
+    if (paths->count == before)
+        return fail("%s: there are no images in this folder", path);
+    return 0;
 }
 
-static size_t common_folders(const string_list *paths)
+static size_t common_folder_length(const string_list *paths)
 {
     if (!paths->count)
         return 0;
@@ -163,12 +169,12 @@ static size_t common_folders(const string_list *paths)
 }
 
 /* -out names the results as in AlexeyAB's Darknet, or the drawing as in pjreddie's, which adds .jpg. */
-static int names_drawing(const char *out)
+static int is_drawing_name(const char *out)
 {
     return can_save_image(out) || (!strchr(file_name(out), '.') && !is_pipe_or_device(out));
 }
 
-static int name_drawing(image_run *run, const char *out)
+static int set_drawing_path(image_run *run, const char *out)
 {
     if (run->args->dont_draw)
         return fail("-out %s names a drawing, which -dont_draw forbids; for results, end the name in .json or .csv",
@@ -187,7 +193,7 @@ static int choose_default_drawings(image_run *run, char **inputs, int count)
 {
     int has_group = 0;
     for (int i = 0; i < count; i++)
-        has_group |= is_folder(inputs[i]) || is_list(inputs[i]);
+        has_group |= is_folder(inputs[i]) || has_list_extension(inputs[i]);
     if (has_group || count > 1)
         run->folder = default_folder;
     if (has_group || (run->folder && find_input(default_drawing)))
@@ -206,9 +212,9 @@ static int prepare_outputs(image_run *run, char **inputs, int count)
     if (args->out_dir && args->dont_draw)
         return fail("-out_dir names a folder for drawings, which -dont_draw forbids; drop one of them");
     run->folder = args->out_dir;
-    if (out && names_drawing(out))
-        return name_drawing(run, out);
-    if (out && !names_results(out))
+    if (out && is_drawing_name(out))
+        return set_drawing_path(run, out);
+    if (out && !is_results_path(out))
         return fail("-out %s: the name must end in .json or .csv, or for a drawing in .jpg, .png, .bmp or .ppm", out);
     if (!args->dont_draw && !args->out_dir && choose_default_drawings(run, inputs, count))
         return 1;
@@ -223,16 +229,16 @@ int detect_in_images(detector *d, char **inputs, int count)
         failed |= add_input(&run.paths, inputs[i]);
     for (int i = 0; i < run.paths.count; i++)
         protect_input(run.paths.items[i]);
-    run.common_length = common_folders(&run.paths);
+    run.common_length = common_folder_length(&run.paths);
 
     if (prepare_outputs(&run, inputs, count)) {
         free_strings(&run.paths);
-        share_paths(d->args, &run.paths);
+        broadcast_paths(d->args, &run.paths);
         return 1;
     }
     catch_stop_signals(finishing_notice);
     if (!count)
-        failed = detect_in_lines(&run);
+        failed = detect_in_stdin_paths(&run);
     failed |= detect_in_paths(&run);
     failed |= close_results(&run.results);
     free_strings(&run.paths);

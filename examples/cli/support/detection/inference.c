@@ -7,110 +7,124 @@
 
 static void load(void *context)
 {
-    inference *s = context;
-    dn_image_load(&s->frame.image, s->frame.path, &warn_on_stderr, &s->error);
+    inference *result = context;
+    dn_image_load(&result->frame.image, result->frame.path, &warn_on_stderr, &result->error);
 }
 
-static void detect_loaded(detector *d, inference *s)
+static void detect_loaded(detector *d, inference *result)
 {
     double start = seconds_now();
-    dn_net_reset(d->net); /* separate images are no sequence */
-    if (!s->error.status)
-        dn_detect(d->net, &s->frame.image, &d->options, &s->frame.found, &s->error);
-    s->seconds = seconds_now() - start;
+    dn_net_reset(d->net); /* clears recurrent state, as the images are unrelated */
+    if (!result->error.status)
+        dn_detect(d->net, &result->frame.image, &d->options, &result->frame.found, &result->error);
+    result->seconds = seconds_now() - start;
 }
 
-void infer_one(detector *d, inference *s)
+void infer_one(detector *d, inference *result)
 {
-    load(s);
-    detect_loaded(d, s);
+    load(result);
+    detect_loaded(d, result);
 }
 
-int share_paths(const arguments *args, string_list *paths)
+int broadcast_paths(const arguments *args, string_list *paths)
 {
-    int count = paths->count, failed = share_bytes(args, 0, &count, sizeof count);
-    for (int i = 0; args->team && i < count && !failed; i++) {
+    int count = paths->count, failed = broadcast_bytes(args, 0, &count, sizeof count);
+    for (int i = 0; args->group && i < count && !failed; i++) {
         char path[MAX_PATH_BYTES] = "";
-        if (!is_follower(args))
+        if (!is_worker(args))
             snprintf(path, sizeof path, "%s", paths->items[i]);
-        failed = share_bytes(args, 0, path, sizeof path) || (is_follower(args) && add_string(paths, path));
+        failed = broadcast_bytes(args, 0, path, sizeof path);
+        if (!failed && is_worker(args))
+            failed = add_string(paths, path);
     }
     if (failed)
-        abandon_team(args);
+        abort_ranks(args);
     return failed;
 }
 
-/* Gives every rank the inference of one, whose detections lie in `*items`, for free(). */
-static int share_inference(const arguments *args, int from, inference *s, dn_detection **items)
+/* Broadcasts the result of rank `from` into `result`. Its detections then lie in `*items`, for free(). */
+static int broadcast_inference(const arguments *args, int from, inference *result, dn_detection **items)
 {
-    inference theirs = *s;
-    if (share_bytes(args, from, &theirs, sizeof theirs))
+    inference theirs = *result;
+    if (broadcast_bytes(args, from, &theirs, sizeof theirs))
         return 1;
     size_t bytes = theirs.frame.found.count * sizeof **items;
-    if (!(*items = malloc(bytes + 1))) {
-        abandon_team(args);
+    *items = malloc(bytes + 1);
+    if (!*items) {
+        abort_ranks(args);
         return fail("out of memory");
     }
     if (from == ranks_of(args)->rank && bytes)
-        memcpy(*items, s->frame.found.items, bytes);
-    s->seconds = theirs.seconds;
-    s->error = s->error.status ? s->error : theirs.error;
-    s->frame.found = (dn_detections){*items, theirs.frame.found.count, theirs.frame.found.truncated};
-    if (!s->frame.image.pixels) {
-        s->frame.image.width = theirs.frame.image.width;
-        s->frame.image.height = theirs.frame.image.height;
+        memcpy(*items, result->frame.found.items, bytes);
+    result->seconds = theirs.seconds;
+    if (!result->error.status)
+        result->error = theirs.error;
+    result->frame.found = (dn_detections){*items, theirs.frame.found.count, theirs.frame.found.truncated};
+    if (!result->frame.image.pixels) {
+        result->frame.image.width = theirs.frame.image.width;
+        result->frame.image.height = theirs.frame.image.height;
     }
-    return share_bytes(args, from, *items, bytes);
+    return broadcast_bytes(args, from, *items, bytes);
 }
 
-/* The next image that this rank loads. */
-typedef struct lookahead {
-    const string_list *paths; /* of all the images */
-    int index;                /* of the one that is being loaded */
-    int step;                 /* from that index to the next one that this rank loads */
+/* Loads this rank's next image on another thread. */
+typedef struct prefetcher {
+    const string_list *paths; /* the paths of all the images */
+    int index;                /* the index of the image that is being loaded */
+    int stride;               /* from that index to the next one that this rank loads */
     inference inference;      /* receives the image */
-    task *loader;             /* NULL after the last image */
-} lookahead;
+    task *loader;             /* the loading thread; NULL after the last image */
+} prefetcher;
 
-static void look_ahead(lookahead *next)
+static void prefetch(prefetcher *next)
 {
-    next->index += next->step;
-    next->inference =
-        (inference){.frame.path = next->index < next->paths->count ? next->paths->items[next->index] : NULL};
-    next->loader = next->inference.frame.path ? start_task(load, &next->inference) : NULL;
+    next->index += next->stride;
+    next->inference = (inference){0};
+    next->loader = NULL;
+    if (next->index >= next->paths->count)
+        return;
+    next->inference.frame.path = next->paths->items[next->index];
+    next->loader = start_task(load, &next->inference);
 }
 
-static inference take_next(lookahead *next)
+static inference take_next(prefetcher *next)
 {
     finish_task(next->loader);
     inference loaded = next->inference;
-    look_ahead(next);
+    prefetch(next);
     return loaded;
 }
 
-int infer_all(detector *d, string_list *paths, int draws, int (*visit)(void *context, inference *s), void *context)
+int infer_all(detector *d, string_list *paths, int draws, int (*visit)(void *context, inference *result), void *context)
 {
     const dn_ranks *ranks = ranks_of(d->args);
-    int rank = ranks ? ranks->rank : 0, count = ranks ? ranks->count : 1, step = draws ? 1 : count;
-    int is_lost = share_paths(d->args, paths), failures = is_lost;
-    lookahead next = {paths, rank - step, step, .loader = NULL};
+    int rank = ranks ? ranks->rank : 0, count = ranks ? ranks->count : 1;
+    int stride = draws ? 1 : count; /* to draw, rank 0 loads the other ranks' images too */
+    int lost_ranks = broadcast_paths(d->args, paths), failures = lost_ranks;
+    prefetcher next = {paths, rank - stride, stride, .loader = NULL};
     inference own = {0};
-    look_ahead(&next);
-    for (int i = 0; i < paths->count && !is_lost; i++) {
+    prefetch(&next);
+    for (int i = 0; i < paths->count && !lost_ranks; i++) {
         if (rank == 0 && stop_signal()) {
-            abandon_team(d->args);
+            abort_ranks(d->args);
             break;
         }
         int owner = i % count;
         dn_detection *items = NULL;
-        if (!owner && i + rank < paths->count) {
+        if (owner == 0 && i + rank < paths->count) { /* a round starts */
             own = take_next(&next);
             detect_loaded(d, &own);
         }
-        inference s = owner == rank ? own : draws ? take_next(&next) : (inference){.frame.path = paths->items[i]};
-        is_lost = owner && share_inference(d->args, owner, &s, &items);
-        failures += is_lost || (visit && visit(context, &s));
-        dn_image_free(&s.frame.image);
+        inference result = {.frame.path = paths->items[i]};
+        if (owner == rank)
+            result = own;
+        else if (draws)
+            result = take_next(&next);
+        if (owner != 0)
+            lost_ranks = broadcast_inference(d->args, owner, &result, &items);
+        if (lost_ranks || (visit && visit(context, &result)))
+            failures++;
+        dn_image_free(&result.frame.image);
         free(items);
     }
     finish_task(next.loader);
@@ -118,11 +132,11 @@ int infer_all(detector *d, string_list *paths, int draws, int (*visit)(void *con
     return failures;
 }
 
-int infer_for_leader(detector *d)
+int infer_on_worker(detector *d)
 {
     string_list paths = {0};
-    speak_up();
-    if (!d->args->team->meeting) /* an MPI process must live until rank 0 has finished its files */
+    unmute_rank();
+    if (!d->args->group->barrier) /* an MPI process must live until rank 0 has finished its files */
         catch_stop_signals("");
     int failures = infer_all(d, &paths, 0, NULL, NULL);
     free_strings(&paths);

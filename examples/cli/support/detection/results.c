@@ -1,4 +1,4 @@
-/* Darknet's -out result.json, down to its blanks, but always valid; or the same as CSV. */
+/* Darknet's -out result.json, with the same white space but always valid JSON; or the same as CSV. */
 #include <string.h>
 
 #include "../../cli.h"
@@ -54,7 +54,7 @@ static void csv_frame(FILE *file, int number, const frame *f, const dn_names *na
     }
 }
 
-int names_results(const char *path)
+int is_results_path(const char *path)
 {
     return has_extension(path, ".json") || has_extension(path, ".csv") || is_pipe_or_device(path);
 }
@@ -63,7 +63,7 @@ int open_results(result_file *r, const char *path)
 {
     if (!path)
         return 0;
-    if (!names_results(path) && strchr(file_name(path), '.'))
+    if (!is_results_path(path) && strchr(file_name(path), '.'))
         return fail("%s: the name of a results file must end in .json or .csv", path);
     *r = (result_file){.path = path, .is_csv = has_extension(path, ".csv")};
     if (open_output(&r->output, path))
@@ -85,7 +85,7 @@ static int publish(result_file *r)
         return 1;
     }
     r->file = same ? same : fopen(r->path, "ab");
-    return !r->file && close_written(NULL, r->path);
+    return r->file ? 0 : fail_to_write(r->path);
 }
 
 static int close_file(result_file *r)

@@ -1,4 +1,4 @@
-/* A place where threads wait for each other. */
+/* A thread barrier that can be cancelled, on each operating system. */
 #include <stdlib.h>
 
 #include "../../cli.h"
@@ -7,7 +7,7 @@
 #include <windows.h>
 typedef SRWLOCK mutex;
 typedef CONDITION_VARIABLE condition;
-#define UNUSED_LOCKS SRWLOCK_INIT, CONDITION_VARIABLE_INIT
+#define LOCK_INITIALIZERS SRWLOCK_INIT, CONDITION_VARIABLE_INIT
 static void lock(mutex *m) { AcquireSRWLockExclusive(m); }
 static void unlock(mutex *m) { ReleaseSRWLockExclusive(m); }
 static void wake_all(condition *c) { WakeAllConditionVariable(c); }
@@ -16,48 +16,50 @@ static void sleep_on(condition *c, mutex *m) { SleepConditionVariableSRW(c, m, I
 #include <pthread.h>
 typedef pthread_mutex_t mutex;
 typedef pthread_cond_t condition;
-#define UNUSED_LOCKS PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER
+#define LOCK_INITIALIZERS PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER
 static void lock(mutex *m) { pthread_mutex_lock(m); }
 static void unlock(mutex *m) { pthread_mutex_unlock(m); }
 static void wake_all(condition *c) { pthread_cond_broadcast(c); }
 static void sleep_on(condition *c, mutex *m) { pthread_cond_wait(c, m); }
 #endif
 
-struct meeting {
-    mutex door;
-    condition changed;
-    int members, present, has_ended;
-    unsigned round;
+struct barrier {
+    mutex guard;         /* guards the other fields */
+    condition changed;   /* signalled when the generation changes, and on cancellation */
+    int thread_count;    /* the number of threads that use the barrier */
+    int waiting;         /* how many of them are waiting */
+    int is_cancelled;    /* every wait fails from now on */
+    unsigned generation; /* how often all the threads have arrived */
 };
 
-meeting *new_meeting(int members)
+barrier *new_barrier(int thread_count)
 {
-    meeting *m = malloc(sizeof *m);
-    if (m)
-        *m = (meeting){UNUSED_LOCKS, members, 0, 0, 0};
-    return m;
+    barrier *b = malloc(sizeof *b);
+    if (b)
+        *b = (barrier){LOCK_INITIALIZERS, thread_count, 0, 0, 0};
+    return b;
 }
 
-int meet(meeting *m)
+int barrier_wait(barrier *b)
 {
-    lock(&m->door);
-    unsigned round = m->round;
-    if (!m->has_ended && ++m->present == m->members) {
-        m->present = 0;
-        m->round++;
-        wake_all(&m->changed);
+    lock(&b->guard);
+    unsigned generation = b->generation;
+    if (!b->is_cancelled && ++b->waiting == b->thread_count) {
+        b->waiting = 0;
+        b->generation++;
+        wake_all(&b->changed);
     }
-    while (m->round == round && !m->has_ended)
-        sleep_on(&m->changed, &m->door);
-    int failed = m->round == round;
-    unlock(&m->door);
+    while (b->generation == generation && !b->is_cancelled)
+        sleep_on(&b->changed, &b->guard);
+    int failed = b->generation == generation;
+    unlock(&b->guard);
     return failed;
 }
 
-void end_meeting(meeting *m)
+void cancel_barrier(barrier *b)
 {
-    lock(&m->door);
-    m->has_ended = 1;
-    wake_all(&m->changed);
-    unlock(&m->door);
+    lock(&b->guard);
+    b->is_cancelled = 1;
+    wake_all(&b->changed);
+    unlock(&b->guard);
 }

@@ -15,12 +15,16 @@
 #include <windows.h>
 
 static int make_one_folder(const char *path) { return _mkdir(path); }
-static int process_number(void) { return _getpid(); }
+static int process_id(void) { return _getpid(); }
 static int is_named_pipe(const char *path) { return !strncmp(path, "\\\\.\\", 4); }
 static char *resolve(char *result, const char *path) { return _fullpath(result, path, MAX_PATH_BYTES); }
 
 /* _fullpath does not see through links, so nothing would come of telling them apart. */
-int is_link(const char *path) { return (void)path, 0; }
+int is_link(const char *path)
+{
+    (void)path;
+    return 0;
+}
 
 int is_pipe_or_device(const char *path)
 {
@@ -32,17 +36,17 @@ int wait_for_stdin(void) { return !stop_signal(); }
 
 int identify_file(const char *path, file_id *id)
 {
-    BY_HANDLE_FILE_INFORMATION facts;
+    BY_HANDLE_FILE_INFORMATION status;
     if (is_named_pipe(path)) /* to open it would use up its connection */
         return 0;
     HANDLE file =
         CreateFileA(path, 0, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL, OPEN_EXISTING, 0, NULL);
     if (file == INVALID_HANDLE_VALUE)
         return 0;
-    int is_regular = GetFileType(file) == FILE_TYPE_DISK && GetFileInformationByHandle(file, &facts);
+    int is_regular = GetFileType(file) == FILE_TYPE_DISK && GetFileInformationByHandle(file, &status);
     CloseHandle(file);
     if (is_regular)
-        *id = (file_id){facts.dwVolumeSerialNumber, (uint64_t)facts.nFileIndexHigh << 32 | facts.nFileIndexLow};
+        *id = (file_id){status.dwVolumeSerialNumber, (uint64_t)status.nFileIndexHigh << 32 | status.nFileIndexLow};
     return is_regular;
 }
 
@@ -60,13 +64,14 @@ int list_folder(const char *path, int (*visit)(void *context, const char *name),
     char pattern[MAX_PATH_BYTES];
     struct _finddata_t entry;
     int failed = 0;
-    intptr_t search = join_path(pattern, path, "*") ? -1 : _findfirst(pattern, &entry);
-    if (search == -1)
+    intptr_t listing = join_path(pattern, path, "*") ? -1 : _findfirst(pattern, &entry);
+    if (listing == -1)
         return fail("%s: cannot read this folder: %s", path, strerror(errno));
-    do
-        failed |= *entry.name != '.' && visit(context, entry.name);
-    while (!_findnext(search, &entry));
-    _findclose(search);
+    do {
+        if (*entry.name != '.')
+            failed |= visit(context, entry.name);
+    } while (!_findnext(listing, &entry));
+    _findclose(listing);
     return failed;
 }
 
@@ -76,21 +81,21 @@ int list_folder(const char *path, int (*visit)(void *context, const char *name),
 #include <unistd.h>
 
 static int make_one_folder(const char *path) { return mkdir(path, 0777); }
-static int process_number(void) { return (int)getpid(); }
+static int process_id(void) { return (int)getpid(); }
 static char *resolve(char *result, const char *path) { return realpath(path, result); }
 
 int is_link(const char *path)
 {
-    struct stat facts;
-    return !lstat(path, &facts) && S_ISLNK(facts.st_mode);
+    struct stat status;
+    return !lstat(path, &status) && S_ISLNK(status.st_mode);
 }
 
 int is_pipe_or_device(const char *path)
 {
-    struct stat facts;
+    struct stat status;
     if (!strncmp(path, "/dev/std", 8) || !strncmp(path, "/dev/fd/", 8) || !strncmp(path, "/proc/self/fd/", 14))
         return 1;
-    return !stat(path, &facts) && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode);
+    return !stat(path, &status) && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
 }
 
 /* The timeout covers a signal that comes just before the wait, or that another thread takes. */
@@ -109,10 +114,10 @@ int wait_for_stdin(void)
 
 int identify_file(const char *path, file_id *id)
 {
-    struct stat facts;
-    if (stat(path, &facts) || !S_ISREG(facts.st_mode))
+    struct stat status;
+    if (stat(path, &status) || !S_ISREG(status.st_mode))
         return 0;
-    *id = (file_id){(uint64_t)facts.st_dev, (uint64_t)facts.st_ino};
+    *id = (file_id){(uint64_t)status.st_dev, (uint64_t)status.st_ino};
     return 1;
 }
 
@@ -129,7 +134,8 @@ int list_folder(const char *path, int (*visit)(void *context, const char *name),
     if (!folder)
         return fail("%s: cannot read this folder: %s", path, strerror(errno));
     for (const struct dirent *entry; (entry = readdir(folder)) != NULL;)
-        failed |= *entry->d_name != '.' && visit(context, entry->d_name);
+        if (*entry->d_name != '.')
+            failed |= visit(context, entry->d_name);
     closedir(folder);
     return failed;
 }
@@ -143,13 +149,15 @@ int is_regular_file(const char *path)
 
 int is_folder(const char *path)
 {
-    struct stat facts;
-    return !stat(path, &facts) && (facts.st_mode & S_IFMT) == S_IFDIR;
+    struct stat status;
+    return !stat(path, &status) && (status.st_mode & S_IFMT) == S_IFDIR;
 }
 
 int absolute_path(char result[MAX_PATH_BYTES], const char *path)
 {
-    return !resolve(result, path) && fail("%s: cannot find it: %s", path, strerror(errno));
+    if (!resolve(result, path))
+        return fail("%s: cannot find it: %s", path, strerror(errno));
+    return 0;
 }
 
 #ifdef _WIN32
@@ -169,24 +177,29 @@ int make_folder(const char *path)
     for (int end = 1; end <= length; end++)
         if (!path[end] || strchr(SEPARATORS, path[end])) {
             snprintf(part, sizeof part, "%.*s", end, path);
-            cause = !make_one_folder(part) || errno == EEXIST ? 0 : cause ? cause : errno;
+            if (!make_one_folder(part) || errno == EEXIST)
+                cause = 0;
+            else if (!cause)
+                cause = errno; /* the first failure explains the later ones */
         }
-    snprintf(part, sizeof part, "%s/.darknet-%d", path, process_number());
+    snprintf(part, sizeof part, "%s/.darknet-%d", path, process_id());
     FILE *probe = fopen(part, "wb");
     int written = probe && fputc(0, probe) != EOF;
-    written &= probe && !fclose(probe);
-    cause = cause ? cause : errno;
+    if (probe && fclose(probe))
+        written = 0;
+    if (!cause)
+        cause = errno;
     remove(part);
     return written ? 0 : fail("%s: cannot write into this folder: %s; name another", path, strerror(cause));
 }
 
 int find_program(char result[MAX_PATH_BYTES], const char *name)
 {
-    const char *extension = BACKSLASH_PARTS_FOLDERS && !has_extension(name, ".exe") ? ".exe" : "";
+    const char *extension = BACKSLASH_IS_SEPARATOR && !has_extension(name, ".exe") ? ".exe" : "";
     const char *folders = name == file_name(name) && getenv("PATH") ? getenv("PATH") : "";
     char path[MAX_PATH_BYTES];
     do {
-        int length = (int)strcspn(folders, BACKSLASH_PARTS_FOLDERS ? ";" : ":");
+        int length = (int)strcspn(folders, BACKSLASH_IS_SEPARATOR ? ";" : ":");
         snprintf(path, sizeof path, "%.*s%s%s%s", length, folders, length ? "/" : "", name, extension);
         if (file_exists(path) && !is_folder(path))
             return !absolute_path(result, path);

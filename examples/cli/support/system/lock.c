@@ -51,7 +51,7 @@ lock_result take_lock(file_lock *lock, const char *path)
         if (file < 0 && errno == EACCES) /* another user's killed process has left it */
             file = open(path, O_RDONLY | O_CLOEXEC);
         if (file < 0) {
-            close_written(NULL, path);
+            fail_to_write(path);
             return LOCK_FAILED;
         }
         int cause = flock(file, LOCK_EX | LOCK_NB) ? errno : 0;

@@ -15,20 +15,20 @@ struct child {
     HANDLE process;     /* the program */
     HANDLE job;         /* holds the program and its own children, and kills them when it is closed */
     HANDLE data;        /* our end of its standard input or output, for overlapped I/O; NULL once closed */
-    HANDLE transferred; /* the event of that I/O */
+    HANDLE transferred; /* the event that signals the end of I/O on `data` */
     HANDLE messages;    /* our end of its standard error */
     child_role role;    /* gives the direction of `data` */
-    double cpu_seconds; /* at the last call of is_child_busy */
+    double cpu_seconds; /* its CPU time at the last call of is_child_busy */
 };
 
 /* Quotes each word as the C runtime will unquote it: backslashes count double before a quote. */
-static int command_line(char *line, size_t size, const char *const *words)
+static int command_line(char *line, size_t size, const char *const *argv)
 {
-    for (char *end = line + size; *words; words++) {
-        if (2 * strlen(*words) + 4 > (size_t)(end - line))
+    for (char *end = line + size; *argv; argv++) {
+        if (2 * strlen(*argv) + 4 > (size_t)(end - line))
             return 1;
         *line++ = '"';
-        for (const char *c = *words; *c; *line++ = *c++) {
+        for (const char *c = *argv; *c; *line++ = *c++) {
             char next = c[strspn(c, "\\")];
             if (next == '"' || !next)
                 *line++ = '\\';
@@ -87,7 +87,7 @@ static int spawn(child *c, char *line, HANDLE data, HANDLE messages)
     return 0;
 }
 
-child *start_child(const char *const *words, child_role role)
+child *start_child(const char *const *argv, child_role role)
 {
     char line[4 * MAX_PATH_BYTES];
     SECURITY_ATTRIBUTES inherited = {sizeof inherited, NULL, TRUE};
@@ -98,7 +98,7 @@ child *start_child(const char *const *words, child_role role)
     c->job = CreateJobObjectA(NULL, NULL);
     c->transferred = CreateEventA(NULL, TRUE, FALSE, NULL);
     HANDLE data = open_data_pipe(c, &inherited), messages = NULL;
-    int failed = !c->job || !c->transferred || !data || command_line(line, sizeof line, words) ||
+    int failed = !c->job || !c->transferred || !data || command_line(line, sizeof line, argv) ||
                  !CreatePipe(&c->messages, &messages, NULL, 1 << 16) ||
                  !SetHandleInformation(messages, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT) ||
                  spawn(c, line, data, messages);
@@ -196,12 +196,12 @@ extern char **environ;
  * children end even if this process gets SIGKILL. */
 struct child {
     pid_t process;      /* the program; 0 once it has been waited for */
-    pid_t watchdog;     /* also the number of the process group */
-    int watchdog_pipe;  /* never written to */
+    pid_t watchdog;     /* the watchdog, and the id of the process group */
+    int watchdog_pipe;  /* our end of the watchdog's input; never written to */
     int data;           /* our end of the program's standard input or output; -1 once closed */
     int messages;       /* our end of its standard error */
     child_role role;    /* gives the direction of `data` */
-    double cpu_seconds; /* at the last call of is_child_busy */
+    double cpu_seconds; /* its CPU time at the last call of is_child_busy */
 };
 
 /* Our end does not block, and neither end is inherited except as a standard stream. */
@@ -224,7 +224,7 @@ static void close_pipe(int *end)
 }
 
 /* streams[i] becomes standard stream i, unless it is -1. Group 0 is a new one. Sets errno on failure. */
-static int spawn(pid_t *process, const char *const *words, const int streams[3], pid_t group, int blocks_signals)
+static int spawn(pid_t *process, const char *const *argv, const int streams[3], pid_t group, int blocks_signals)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -243,7 +243,7 @@ static int spawn(pid_t *process, const char *const *words, const int streams[3],
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
     posix_spawnattr_setpgroup(&attributes, group);
     posix_spawnattr_setsigmask(&attributes, &blocked);
-    int cause = posix_spawnp(process, words[0], &actions, &attributes, (char *const *)words, environ);
+    int cause = posix_spawnp(process, argv[0], &actions, &attributes, (char *const *)argv, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     if (cause)
@@ -252,7 +252,7 @@ static int spawn(pid_t *process, const char *const *words, const int streams[3],
     return cause != 0;
 }
 
-child *start_child(const char *const *words, child_role role)
+child *start_child(const char *const *argv, child_role role)
 {
     static const char *const watchdog[] = {"/bin/sh", "-c", "read line; kill -s KILL 0", NULL};
     int watched = -1, data = -1, messages = -1;
@@ -264,9 +264,10 @@ child *start_child(const char *const *words, child_role role)
     int failed = open_pipe(&c->watchdog_pipe, &watched, 1) || open_pipe(&c->data, &data, role != CHILD_SOURCE) ||
                  open_pipe(&c->messages, &messages, 0);
     const int source_streams[] = {-1, data, messages}, sink_streams[] = {data, messages, messages};
-    failed = failed || spawn(&c->watchdog, watchdog, (const int[]){watched, -1, -1}, 0, 1) ||
-             spawn(&c->process, words, role == CHILD_SOURCE ? source_streams : sink_streams, c->watchdog,
-                   role == CHILD_FILE_WRITER);
+    if (!failed)
+        failed = spawn(&c->watchdog, watchdog, (const int[]){watched, -1, -1}, 0, 1) ||
+                 spawn(&c->process, argv, role == CHILD_SOURCE ? source_streams : sink_streams, c->watchdog,
+                       role == CHILD_FILE_WRITER);
     int cause = errno;
     close_pipe(&watched);
     close_pipe(&data);

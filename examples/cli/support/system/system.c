@@ -9,29 +9,30 @@
 
 #include "../../cli.h"
 
-static volatile sig_atomic_t first_signal, is_urgent;
-static const char *notice;
+static volatile sig_atomic_t first_signal;   /* the first stop signal that came, or 0 */
+static volatile sig_atomic_t is_from_parent; /* one came from the parent process */
+static const char *notice;                   /* printed at the first Ctrl-C */
 
 int stop_signal(void) { return first_signal; }
-int is_about_to_be_killed(void) { return is_urgent; }
+int is_about_to_be_killed(void) { return is_from_parent; }
 
 #ifdef _WIN32
 #include <io.h>
 #include <windows.h>
 
-static const char plain_marks[] = "_-+=.:/\\", quote[] = "\"", quoted_quote[] = "\"\"";
+static const char unquoted_punctuation[] = "_-+=.:/\\", quote[] = "\"", quoted_quote[] = "\"\"";
 
 /* cmd has no way to write a control code. */
-static void print_odd_word(FILE *file, const char *word)
+static void print_escaped_word(FILE *file, const char *word)
 {
     fputs(" \"", file);
     print_text(file, word);
     fputc('"', file);
 }
 
-void survive_size_limit(void) {}
+void ignore_file_size_signal(void) {}
 
-int cut_file(FILE *file) { return _chsize(_fileno(file), ftell(file)); }
+int truncate_file(FILE *file) { return _chsize(_fileno(file), ftell(file)); }
 int seek_file(FILE *file, int64_t offset) { return _fseeki64(file, offset, SEEK_SET); }
 int64_t file_size(FILE *file) { return _fseeki64(file, 0, SEEK_END) ? -1 : _ftelli64(file); }
 int path_exists(const char *path) { return !strncmp(path, "\\\\.\\", 4) || !_access(path, 0); }
@@ -75,10 +76,10 @@ void catch_stop_signals(const char *text)
 #include <time.h>
 #include <unistd.h>
 
-static const char plain_marks[] = "_-+=.:/,@%", quote[] = "'", quoted_quote[] = "'\\''";
+static const char unquoted_punctuation[] = "_-+=.:/,@%", quote[] = "'", quoted_quote[] = "'\\''";
 
 /* Between $' and ', a shell takes bytes by their numbers. */
-static void print_odd_word(FILE *file, const char *word)
+static void print_escaped_word(FILE *file, const char *word)
 {
     fputs(" $'", file);
     for (const unsigned char *c = (const unsigned char *)word; *c; c++)
@@ -86,9 +87,9 @@ static void print_odd_word(FILE *file, const char *word)
     fputc('\'', file);
 }
 
-void survive_size_limit(void) { signal(SIGXFSZ, SIG_IGN); }
+void ignore_file_size_signal(void) { signal(SIGXFSZ, SIG_IGN); }
 
-int cut_file(FILE *file) { return ftruncate(fileno(file), ftell(file)); }
+int truncate_file(FILE *file) { return ftruncate(fileno(file), ftell(file)); }
 int seek_file(FILE *file, int64_t offset) { return fseeko(file, (off_t)offset, SEEK_SET); }
 int64_t file_size(FILE *file) { return fseeko(file, 0, SEEK_END) ? -1 : ftello(file); }
 int path_exists(const char *path) { return !access(path, F_OK); }
@@ -112,7 +113,7 @@ int terminal_width(void)
     return !ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) && size.ws_col ? size.ws_col : 80;
 }
 
-static int drops_output;
+static int drops_output; /* writes must not block once the launcher has sent a signal */
 
 /* `timeout` and some launchers deliver one signal twice, so a second Ctrl-C counts only at a human's pace. */
 static void note_signal(int number, siginfo_t *origin, void *context)
@@ -120,9 +121,10 @@ static void note_signal(int number, siginfo_t *origin, void *context)
     static double first_time;
     int interrupted_errno = errno;
     (void)context;
-    is_urgent |= origin->si_pid == getppid();
-    for (int file = STDOUT_FILENO; is_urgent && drops_output && file <= STDERR_FILENO; file++)
-        fcntl(file, F_SETFL, fcntl(file, F_GETFL) | O_NONBLOCK);
+    is_from_parent |= origin->si_pid == getppid();
+    if (is_from_parent && drops_output)
+        for (int file = STDOUT_FILENO; file <= STDERR_FILENO; file++)
+            fcntl(file, F_SETFL, fcntl(file, F_GETFL) | O_NONBLOCK);
     if (!first_signal) {
         first_time = seconds_now();
         first_signal = number;
@@ -154,13 +156,13 @@ void catch_stop_signals(const char *text)
 void print_shell_word(FILE *file, const char *word)
 {
     if (!is_plain_text(word)) {
-        print_odd_word(file, word);
+        print_escaped_word(file, word);
         return;
     }
     int plain = *word != 0;
     for (const unsigned char *c = (const unsigned char *)word; *c; c++)
-        plain &=
-            *c > 127 || (*c >= '0' && *c <= '9') || ((*c | 32) >= 'a' && (*c | 32) <= 'z') || strchr(plain_marks, *c);
+        plain &= *c > 127 || (*c >= '0' && *c <= '9') || ((*c | 32) >= 'a' && (*c | 32) <= 'z') ||
+                 strchr(unquoted_punctuation, *c);
     fprintf(file, " %s", plain ? "" : quote);
     for (; *word; word++)
         if (*word == *quote)
@@ -175,4 +177,16 @@ void print_shell_path(FILE *file, const char *path)
     char word[2 * MAX_PATH_BYTES];
     snprintf(word, sizeof word, "%s%s", *path == '-' ? "./" : "", path);
     print_shell_word(file, word);
+}
+
+const char finishing_notice[] = "\nFinishing the files. Another Ctrl-C ends at once.\n";
+
+void end_if_stopped(void)
+{
+    int number = stop_signal();
+    if (!number)
+        return;
+    fflush(stdout);
+    signal(number, SIG_DFL);
+    raise(number);
 }

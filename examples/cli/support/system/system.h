@@ -1,48 +1,101 @@
-/* The operating system as the command uses it: the clock, signals, threads and child processes. Included by cli.h. */
+/* The operating system as the command uses it: files, the clock, signals, threads and processes.
+ * Included by cli.h. */
 #ifndef DARKNET_CLI_SYSTEM_H
 #define DARKNET_CLI_SYSTEM_H
 
-/* -- system.c: the clock, the terminal and signals -- */
+/* -- folders.c: files and folders -- */
 
+/* The identity of a file, which all its paths and links share. */
+typedef struct file_id {
+    uint64_t volume; /* the device that holds the file */
+    uint64_t number; /* its inode, or Windows' file index */
+} file_id;
+
+/* Returns whether the path leads to a regular file, and then writes its identity. */
+int identify_file(const char *path, file_id *id);
+int is_regular_file(const char *path);
+/* A device, a pipe, or the name of an open file such as /dev/stdout: what can only be written in place. */
+int is_pipe_or_device(const char *path);
+int is_folder(const char *path);
+int is_link(const char *path);
+int same_file(const char *a, const char *b);
+/* Waits until the standard input has a byte or has ended, and returns 1. Returns 0 after a stop signal. */
+int wait_for_stdin(void);
+/* Makes a folder and its parents, and checks that files can be written there. */
+int make_folder(const char *path);
+/* Resolves the path of a file or folder that exists. */
+int absolute_path(char result[MAX_PATH_BYTES], const char *path);
+/* Looks for a program as a shell does. Returns whether it is found, and then writes its resolved path. */
+int find_program(char result[MAX_PATH_BYTES], const char *name);
+/* Visits each name in a folder, except hidden ones. It goes on after a visit fails. */
+int list_folder(const char *path, int (*visit)(void *context, const char *name), void *context);
+
+/* -- lock.c: a file lock that ends with its process -- */
+
+typedef struct file_lock {
+    char path[MAX_PATH_BYTES + 64]; /* the lock file; empty unless the lock is held */
+    intptr_t handle;                /* the descriptor or handle of the open lock file */
+} file_lock;
+
+typedef enum lock_result { LOCK_TAKEN, LOCK_BUSY, LOCK_FAILED } lock_result; /* only LOCK_FAILED has been reported */
+
+/* Does not wait. */
+lock_result take_lock(file_lock *lock, const char *path);
+/* Removes the lock file. Accepts a zeroed lock. */
+void release_lock(file_lock *lock);
+
+/* -- system.c: the clock, large files, the terminal and signals -- */
+
+/* A monotonic clock. */
 double seconds_now(void);
-/* Drops all from the file's position on. Only errno tells of a failure. */
-int cut_file(FILE *file);
-/* fseek and ftell for files of any size. The second moves to the end, and returns -1 on failure. */
+/* Drops all from the file's position on. A failure is not reported, and sets errno. */
+int truncate_file(FILE *file);
+/* fseek from the start, for files of any size. */
 int seek_file(FILE *file, int64_t offset);
+/* Moves to the file's end, and returns its size, or -1 on failure. */
 int64_t file_size(FILE *file);
 /* Whether anything has this path. Unlike file_exists, it does not open a named pipe. Sets errno if not. */
 int path_exists(const char *path);
-/* Of the standard output; 0 unless it is a terminal that can redraw a line. */
+/* The columns of the standard output; 0 unless it is a terminal that can redraw a line. */
 int terminal_width(void);
 /* Prints a blank and a word, in quotes if a shell would need them. */
 void print_shell_word(FILE *file, const char *word);
-/* The same, and so that it cannot be taken for a flag. */
+/* print_shell_word, with ./ before a path that could be taken for a flag. */
 void print_shell_path(FILE *file, const char *path);
-/* From now on, passing the limit on a file's size is an error to report, and not the end of the program. */
-void survive_size_limit(void);
-/* From now on, a signal to stop is only noted. Ctrl-C prints the text, and a second one ends the program. */
+/* From now on, passing the limit on a file's size makes the write fail, and does not end the program. */
+void ignore_file_size_signal(void);
+/* From now on, a stop signal (SIGINT, SIGTERM, SIGHUP or SIGPIPE) only sets stop_signal(). Ctrl-C prints the text, and
+ * a second Ctrl-C ends the program. */
 void catch_stop_signals(const char *text);
-int stop_signal(void); /* the first that came, or 0 */
-/* One came from the parent. If that is a launcher, SIGKILL follows. */
+/* The text for catch_stop_signals in a command that keeps its results so far. */
+extern const char finishing_notice[];
+/* The first stop signal that came, or 0. */
+int stop_signal(void);
+/* Whether a stop signal came from the parent process. If that is an MPI launcher, SIGKILL follows. */
 int is_about_to_be_killed(void);
+/* Call once the results are saved. If a stop signal has come, raises it again, so that a shell's loop ends too. */
+void end_if_stopped(void);
 
-/* -- threads.c and meeting.c: threads -- */
+/* -- threads.c: work on another thread -- */
 
 typedef struct task task;
 
-/* Does the work on another thread, or if there is none to be had, at once. */
+/* Does the work on a new thread. If none can be started, does it at once and returns NULL. */
 task *start_task(void (*work)(void *context), void *context);
-/* The same, but without a thread it returns NULL. */
+/* Does the work on a new thread. If none can be started, returns NULL without doing it. */
 task *start_thread_task(void (*work)(void *context), void *context);
+/* Waits for the work, and frees the task. Accepts NULL. */
 void finish_task(task *t);
 
-typedef struct meeting meeting;
+/* -- barrier.c: threads that wait for each other -- */
 
-/* Of so many threads, for free(); NULL for want of memory. */
-meeting *new_meeting(int members);
-/* Waits for all the others. Returns 1 instead once the meeting has ended. */
-int meet(meeting *m);
-void end_meeting(meeting *m);
+typedef struct barrier barrier;
+
+/* Returns a barrier for free(), or NULL if memory runs out. */
+barrier *new_barrier(int thread_count);
+/* Waits for all the other threads. Returns 1, unreported, if the barrier is cancelled first. */
+int barrier_wait(barrier *b);
+void cancel_barrier(barrier *b);
 
 /* -- process.c: child processes -- */
 
@@ -58,15 +111,15 @@ typedef enum child_role {
 typedef int keep_waiting(void *context);
 enum { CHILD_POLL_MS = 50 };
 
-/* Starts a program of the PATH. No shell sees the words, which end in NULL. On failure, returns NULL and sets errno.
+/* Starts a program of the PATH. No shell sees argv, which ends in NULL. On failure, returns NULL and sets errno.
  * From now on, writing to a closed pipe is only an error. */
-child *start_child(const char *const *words, child_role role);
+child *start_child(const char *const *argv, child_role role);
 /* Reads all the bytes from a source, or writes them to a sink. Returns 1, unreported, if the pipe closes or the wait is
  * given up. */
 int transfer_bytes(child *c, void *bytes, size_t count, keep_waiting *should_wait, void *context);
 /* Takes what the child has written to its standard error, without waiting. Returns the number of bytes. */
 size_t read_child_messages(child *c, char *text, size_t size);
-/* Whether it has been computing since the last call. */
+/* Whether the child has used the CPU since the last call. */
 int is_child_busy(child *c);
 /* Closes the data pipe and waits for the exit. Returns 1, unreported, if the child fails or the wait is given up. */
 int wait_for_child(child *c, keep_waiting *should_wait, void *context);

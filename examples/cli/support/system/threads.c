@@ -12,7 +12,7 @@ typedef pthread_t thread;
 #endif
 
 struct task {
-    thread runner;               /* the thread that does the work */
+    thread handle;               /* the thread that does the work */
     void (*work)(void *context); /* called once */
     void *context;               /* passed to work */
 };
@@ -24,12 +24,12 @@ static DWORD WINAPI run_task(void *t)
     return 0;
 }
 
-static int start_thread(task *t) { return !(t->runner = CreateThread(NULL, 0, run_task, t, 0, NULL)); }
+static int start_thread(task *t) { return !(t->handle = CreateThread(NULL, 0, run_task, t, 0, NULL)); }
 
 static void join_thread(task *t)
 {
-    WaitForSingleObject(t->runner, INFINITE);
-    CloseHandle(t->runner);
+    WaitForSingleObject(t->handle, INFINITE);
+    CloseHandle(t->handle);
 }
 
 #else
@@ -39,8 +39,8 @@ static void *run_task(void *t)
     return NULL;
 }
 
-static int start_thread(task *t) { return pthread_create(&t->runner, NULL, run_task, t); }
-static void join_thread(task *t) { pthread_join(t->runner, NULL); }
+static int start_thread(task *t) { return pthread_create(&t->handle, NULL, run_task, t); }
+static void join_thread(task *t) { pthread_join(t->handle, NULL); }
 #endif
 
 task *start_thread_task(void (*work)(void *context), void *context)

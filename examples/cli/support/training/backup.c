@@ -13,7 +13,9 @@ static const char *const record_suffixes[] = {".csv", ".csv.previous", ".run", "
 
 static int move(const char *from, const char *to)
 {
-    return rename(from, to) && fail("%s: cannot move it to %s: %s", from, to, strerror(errno));
+    if (rename(from, to))
+        return fail("%s: cannot move it to %s: %s", from, to, strerror(errno));
+    return 0;
 }
 
 /* -- Opening -- */
@@ -25,14 +27,14 @@ static int move_back(void *context, const char *name)
     if (join_path(from, b->staging, name) || join_path(to, b->folder, name))
         return 1;
     if (same_contents(from, to)) /* it was copied, not moved */
-        return remove(from) && close_written(NULL, from);
-    return !is_regular_file(to) && move(from, to);
+        return remove(from) ? fail_to_write(from) : 0;
+    return is_regular_file(to) ? 0 : move(from, to);
 }
 
 /* The emptied folder goes too, where the C library can remove one; otherwise the next move uses it. */
 static int undo_move(backup *b)
 {
-    int failed = is_folder(b->staging) && list_folder(b->staging, move_back, b);
+    int failed = is_folder(b->staging) ? list_folder(b->staging, move_back, b) : 0;
     remove(b->staging);
     return failed;
 }
@@ -78,7 +80,7 @@ static int load_cfg_text(backup *b, const char *path)
 int open_backup(backup *b, const arguments *args, const char *folder)
 {
     int length;
-    const char *cfg_name = stem(args->words[1], &length);
+    const char *cfg_name = stem(args->operands[1], &length);
     char name[MAX_PATH_BYTES], path[RUN_PATH_BYTES];
     b->args = args;
     snprintf(name, sizeof name, "%.*s", length, cfg_name);
@@ -86,11 +88,11 @@ int open_backup(backup *b, const arguments *args, const char *folder)
         return 1;
     run_path(b->staging, b->prefix, ".moving");
     if (check_output(run_path(path, b->prefix, ".csv")) || check_output(run_path(path, b->prefix, ".run")) ||
-        load_cfg_text(b, args->words[1]) || lock_prefix(b) || undo_move(b) ||
+        load_cfg_text(b, args->operands[1]) || lock_prefix(b) || undo_move(b) ||
         list_checkpoints(&b->checkpoints, b->folder, b->prefix))
         return 1;
-    if (args->count > 2 && !args->clear)
-        find_origin(b, args->words[2]);
+    if (args->operand_count > 2 && !args->clear)
+        find_origin(b, args->operands[2]);
     return 0;
 }
 
@@ -101,7 +103,7 @@ void close_backup(backup *b)
     dn_cfg_free(b->cfg);
 }
 
-int find_origins_best(const backup *b, char path[RUN_PATH_BYTES])
+int find_best_of_origin(const backup *b, char path[RUN_PATH_BYTES])
 {
     if (!*b->origin || !b->start.seen || !is_regular_file(run_path(path, b->origin, "_best.weights")))
         return 0;
@@ -114,7 +116,7 @@ int find_origins_best(const backup *b, char path[RUN_PATH_BYTES])
 static int has_suffix(const checkpoint *c, const char *suffix) { return !strcmp(c->suffix, suffix); }
 static int is_numbered(const checkpoint *c) { return c->suffix[1] >= '0' && c->suffix[1] <= '9'; }
 
-/* _ema has no optimiser's state, and a copy such as _best.1.weights is never written again. */
+/* _ema has no optimizer state, and a copy such as _best.1.weights is never written again. */
 static int is_resumable(const checkpoint *c)
 {
     return !has_suffix(c, "_ema.weights") && !strcmp(strchr(c->suffix, '.'), ".weights");
@@ -165,7 +167,9 @@ static int stage_file(const backup *b, const char *path, transfer how)
     char to[MAX_PATH_BYTES];
     if (!is_regular_file(path))
         return 0;
-    return join_path(to, b->staging, file_name(path)) || (how == COPY ? copy_file(path, to) : move(path, to));
+    if (join_path(to, b->staging, file_name(path)))
+        return 1;
+    return how == COPY ? copy_file(path, to) : move(path, to);
 }
 
 static int stage_checkpoint(const backup *b, const checkpoint *c, transfer how)
@@ -262,9 +266,11 @@ static int copy_from_origin(const backup *b)
 {
     char from[RUN_PATH_BYTES], to[RUN_PATH_BYTES];
     run_path(to, b->prefix, "_best.weights");
-    if (find_origins_best(b, from) && (copy_state(from, to) || copy_file(from, to)))
+    if (find_best_of_origin(b, from) && (copy_state(from, to) || copy_file(from, to)))
         return 1;
-    return is_regular_file(run_path(from, b->origin, ".csv")) && copy_file(from, run_path(to, b->prefix, ".csv"));
+    if (!is_regular_file(run_path(from, b->origin, ".csv")))
+        return 0;
+    return copy_file(from, run_path(to, b->prefix, ".csv"));
 }
 
 int keep_checkpoint(const backup *b, const char *suffix)
@@ -288,5 +294,7 @@ int claim_backup(backup *b, int resumes, const chart_paths *charts)
         return keep_checkpoint(b, "_final.weights");
     if ((b->checkpoints.count || has_history(b->prefix)) && move_run_aside(b, charts))
         return 1;
-    return *b->origin && strcmp(b->origin, b->prefix) && copy_from_origin(b);
+    if (*b->origin && strcmp(b->origin, b->prefix))
+        return copy_from_origin(b);
+    return 0;
 }

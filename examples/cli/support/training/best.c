@@ -14,8 +14,7 @@ uint64_t checksum_labels(uint64_t sum, const dn_dataset *dataset)
     return sum;
 }
 
-/* Continues a checksum over a cfg without its schedule, which users change before they resume and no score depends on.
- */
+/* Continues a checksum over a cfg without its schedule, which users change to resume, and no score depends on. */
 static int checksum_network(uint64_t *sum, const char *cfg_text)
 {
     static const char *const schedule_keys[] = {"max_batches", "learning_rate", "burn_in",
@@ -59,13 +58,13 @@ static int score_weights(const project *p, const char *path, double *score)
     dn_metrics metrics = {0};
     dn_net *net;
     dn_error error;
-    args.team = NULL;
+    args.group = NULL;
     alone.args = &args;
     *score = -1;
     if (network_options(&options, &args))
         return 1;
     options.hooks = NULL; /* the trainer gives the cfg's warnings */
-    if (dn_net_load(&net, args.words[1], path, &options, &error)) {
+    if (dn_net_load(&net, args.operands[1], path, &options, &error)) {
         warning("%s; so it has no score", error.message);
         return 0;
     }
@@ -80,7 +79,7 @@ int find_best_score(best_score *best, const project *p, const backup *b)
 {
     char path[RUN_PATH_BYTES];
     best_score recorded = {.score = -1};
-    int has_best = find_origins_best(b, path);
+    int has_best = find_best_of_origin(b, path);
     if (has_best && read_best_score(b->origin, &recorded))
         return 1;
     if (!p->valid) {
@@ -91,5 +90,5 @@ int find_best_score(best_score *best, const project *p, const backup *b)
     if (checksum_network(&best->conditions, b->cfg_text))
         return 1;
     best->is_rescored = has_best && (best->conditions != recorded.conditions || best->weights != recorded.weights);
-    return best->is_rescored && score_weights(p, path, &best->score);
+    return best->is_rescored ? score_weights(p, path, &best->score) : 0;
 }

@@ -62,7 +62,7 @@ const checkpoint *find_checkpoint(const checkpoint_list *list, const char *suffi
 
 typedef struct listing {
     checkpoint_list *list; /* the checkpoints found so far */
-    const char *prefix;    /* of the run */
+    const char *prefix;    /* the run's prefix, such as backup/obj */
 } listing;
 
 /* The file system decides whether a name in another letter case is this run's. */
@@ -89,5 +89,7 @@ int list_checkpoints(checkpoint_list *list, const char *folder, const char *pref
 int copy_state(const char *from, const char *to)
 {
     char state[RUN_PATH_BYTES], copy[RUN_PATH_BYTES];
-    return is_regular_file(run_path(state, from, ".state")) && copy_file(state, run_path(copy, to, ".state"));
+    if (!is_regular_file(run_path(state, from, ".state")))
+        return 0;
+    return copy_file(state, run_path(copy, to, ".state"));
 }

@@ -1,4 +1,4 @@
-/* A run's record: a CSV beside the checkpoints, and the chart that is drawn from it. */
+/* A run's history: a CSV beside the checkpoints, and the chart that is drawn from it. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,8 +38,7 @@ static int read_row(const char *line, dn_chart_point *point)
     return point->iteration;
 }
 
-/* Drops the rows after the checkpoint's iteration, which the run will write again, and a last row that was cut short.
- */
+/* Drops the rows after the checkpoint's iteration, which the run will write again, and an incomplete last row. */
 static int keep_rows(history *h, int last_iteration)
 {
     char line[256];
@@ -52,8 +51,9 @@ static int keep_rows(history *h, int last_iteration)
     }
     if (!feof(h->file) && point.iteration <= last_iteration && keep_foreign_file(h->path))
         return 1;
-    if (fseek(h->file, end, SEEK_SET) || cut_file(h->file) || fputs(end ? "" : heading, h->file) < 0 || fflush(h->file))
-        return close_written(NULL, h->path);
+    if (fseek(h->file, end, SEEK_SET) || truncate_file(h->file) || fputs(end ? "" : heading, h->file) < 0 ||
+        fflush(h->file))
+        return fail_to_write(h->path);
     return 0;
 }
 
@@ -102,7 +102,7 @@ int open_history(history *h, const char *prefix, const dn_progress *progress)
             return 1;
     run_path(h->path, prefix, ".csv");
     h->file = fopen(h->path, is_regular_file(h->path) ? "r+b" : "w+b");
-    return h->file ? keep_rows(h, progress->iteration) : close_written(NULL, h->path);
+    return h->file ? keep_rows(h, progress->iteration) : fail_to_write(h->path);
 }
 
 /* Writes the chart to one path, and copies that to the others, which is quicker than compressing it again. */
@@ -144,7 +144,7 @@ int record_iteration(history *h, const dn_progress *p)
 {
     fprintf(h->file, "%d,%g,%g,%g,\n", p->iteration, p->loss, p->average_loss, p->rate);
     if (fflush(h->file))
-        return close_written(NULL, h->path);
+        return fail_to_write(h->path);
     if (seconds_now() > h->next_drawing)
         draw_chart(h);
     return add_point(h, (dn_chart_point){p->iteration, p->average_loss, -1});
@@ -153,13 +153,16 @@ int record_iteration(history *h, const dn_progress *p)
 int record_score(history *h, double score)
 {
     h->points[h->count - 1].score = (float)score;
-    int failed = fseek(h->file, -1, SEEK_END) || fprintf(h->file, "%f\n", score) < 0 || fflush(h->file);
-    return failed && close_written(NULL, h->path);
+    if (fseek(h->file, -1, SEEK_END) || fprintf(h->file, "%f\n", score) < 0 || fflush(h->file))
+        return fail_to_write(h->path);
+    return 0;
 }
 
 int close_history(history *h)
 {
     draw_chart(h);
     free(h->points);
-    return (h->file && close_written(h->file, h->path)) || h->chart_failed;
+    if (h->file && close_written(h->file, h->path))
+        return 1;
+    return h->chart_failed;
 }

@@ -5,7 +5,7 @@
 
 #include "../../cli.h"
 
-/* As Open MPI's launcher and MPICH's tell it, and Slurm's with PMI-2. 1 for any other. */
+/* The number of processes that Open MPI, MPICH or Slurm with PMI-2 has started; 1 without such a launcher. */
 static long launched_processes(void)
 {
     const char *count = getenv("OMPI_COMM_WORLD_SIZE") ? getenv("OMPI_COMM_WORLD_SIZE") : getenv("PMI_SIZE");
@@ -14,9 +14,9 @@ static long launched_processes(void)
 
 const char *launcher_problem(const arguments *args)
 {
-    return launched_processes() > 1 && !args->team
-               ? "this darknet was built without MPI, so its processes may overwrite each other; run `make MPI=1`"
-               : NULL;
+    if (launched_processes() > 1 && !args->group)
+        return "this darknet was built without MPI, so its processes may overwrite each other; run `make MPI=1`";
+    return NULL;
 }
 
 #ifdef DARKNET_MPI
@@ -28,17 +28,18 @@ const char *launcher_problem(const arguments *args)
 
 enum { LARGEST_MESSAGE = 1 << 28 }; /* MPI counts in ints */
 
-static team world;
-static int neighbours = 1, place_among_them; /* the ranks on this machine */
+static rank_group world;
+static int local_size = 1; /* the number of ranks on this machine */
+static int local_rank;     /* this rank's index among the ranks on this machine */
 
-/* A blocking call would spin on a core that the backward pass needs, and never return once a rank has died. The
- * launcher then sends a signal, and rank 0 has about a second to save. The others wait for that. */
+/* Polls a request. A blocking call would spin on a core that the backward pass needs, and never return once a rank has
+ * died. The launcher then sends a signal, and rank 0 has about a second to save. The others wait for that. */
 static int await(MPI_Request *request)
 {
-    const double start = seconds_now(), patience = world.ranks.rank ? 20 : .5;
+    const double start = seconds_now(), timeout = world.ranks.rank ? 20 : .5;
     for (int done = 0; MPI_Test(request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS;) {
         double waited = seconds_now() - start;
-        if (done || (is_about_to_be_killed() && waited > patience))
+        if (done || (is_about_to_be_killed() && waited > timeout))
             return !done;
         if (waited > 1e-4)
             nanosleep(&(struct timespec){0, (long)(waited < .016 ? waited / 32 * 1e9 : 5e5)}, NULL);
@@ -46,14 +47,14 @@ static int await(MPI_Request *request)
     return 1;
 }
 
-static int part_of(size_t count) { return count < LARGEST_MESSAGE ? (int)count : LARGEST_MESSAGE; }
+static int chunk_size(size_t count) { return count < LARGEST_MESSAGE ? (int)count : LARGEST_MESSAGE; }
 
-static int sum(void *user, float *values, size_t count)
+static int all_reduce(void *user, float *values, size_t count)
 {
     MPI_Request request;
     (void)user;
     for (size_t done = 0; done < count; done += LARGEST_MESSAGE)
-        if (MPI_Iallreduce(MPI_IN_PLACE, values + done, part_of(count - done), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
+        if (MPI_Iallreduce(MPI_IN_PLACE, values + done, chunk_size(count - done), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
                            &request) ||
             await(&request))
             return world.is_broken = 1;
@@ -65,13 +66,13 @@ static int broadcast(void *user, int from, void *bytes, size_t count)
     MPI_Request request;
     (void)user;
     for (size_t done = 0; done < count; done += LARGEST_MESSAGE)
-        if (MPI_Ibcast((char *)bytes + done, part_of(count - done), MPI_BYTE, from, MPI_COMM_WORLD, &request) ||
+        if (MPI_Ibcast((char *)bytes + done, chunk_size(count - done), MPI_BYTE, from, MPI_COMM_WORLD, &request) ||
             await(&request))
             return world.is_broken = 1;
     return 0;
 }
 
-int join_mpi(team **joined)
+int join_mpi(rank_group **joined)
 {
     int level;
     MPI_Comm machine;
@@ -79,31 +80,32 @@ int join_mpi(team **joined)
         return 0;
     if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level) || level < MPI_THREAD_SERIALIZED)
         return fail("this MPI cannot start, or takes no calls from a second thread; use Open MPI");
-    world.ranks = (dn_ranks){.sum = sum, .broadcast = broadcast};
+    world.ranks = (dn_ranks){.sum = all_reduce, .broadcast = broadcast};
     MPI_Comm_rank(MPI_COMM_WORLD, &world.ranks.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world.ranks.count);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
-    MPI_Comm_rank(machine, &place_among_them);
-    MPI_Comm_size(machine, &neighbours);
+    MPI_Comm_rank(machine, &local_rank);
+    MPI_Comm_size(machine, &local_size);
     MPI_Comm_free(&machine);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    speak_as(world.ranks.rank);
+    set_current_rank(world.ranks.rank);
     *joined = world.ranks.count > 1 ? &world : NULL;
     return 0;
 }
 
-/* The ranks take the cards in turn. Asking about a card opens it, so this counts down from the rank's own. */
-static int own_card(void)
+/* Assigns the GPUs round-robin. Querying a GPU creates a context on it, so this counts down from the local rank. */
+static int local_gpu(void)
 {
 #ifdef DARKNET_GPU
-    for (int cards = place_among_them + 1; cards; cards--) {
+    for (int gpus = local_rank + 1; gpus; gpus--) {
         char text[32];
-        dn_backend_describe(dn_cuda(), cards - 1, text, sizeof text, NULL); /* a wrong cuDNN fails, with a good card */
+        dn_backend_describe(dn_cuda(), gpus - 1, text, sizeof text,
+                            NULL); /* a wrong cuDNN fails, even with a good GPU */
         if (!strstr(text, ": none\n"))
-            return place_among_them % cards;
+            return local_rank % gpus;
     }
 #endif
-    return -2;
+    return ANY_DEVICE;
 }
 
 static void check_binding(int threads)
@@ -117,17 +119,17 @@ static void check_binding(int threads)
     (void)threads;
 }
 
-void divide_machine(arguments *args)
+void assign_cores_and_gpu(arguments *args)
 {
     long cores = sysconf(_SC_NPROCESSORS_ONLN);
-    if (!args->team)
+    if (!args->group)
         return;
     if (!args->threads)
-        args->threads = cores > neighbours ? (int)(cores / neighbours) : 1;
+        args->threads = cores > local_size ? (int)(cores / local_size) : 1;
     if (args->device_count)
-        args->device = args->devices[place_among_them % args->device_count];
-    if (args->device == -2 && !args->no_gpu && !args->isa)
-        args->device = own_card();
+        args->device = args->devices[local_rank % args->device_count];
+    if (args->device == ANY_DEVICE && !args->no_gpu && !args->isa)
+        args->device = local_gpu();
     check_binding(args->threads);
 }
 
@@ -142,7 +144,11 @@ int leave_mpi(int status)
 }
 
 #else
-int join_mpi(team **joined) { return (void)joined, 0; }
-void divide_machine(arguments *args) { (void)args; }
+int join_mpi(rank_group **joined)
+{
+    (void)joined;
+    return 0;
+}
+void assign_cores_and_gpu(arguments *args) { (void)args; }
 int leave_mpi(int status) { return status; }
 #endif

@@ -8,11 +8,11 @@
 
 void print_launch(FILE *file, const arguments *args, const char *command)
 {
-    if (args->team && !args->team->meeting)
-        fprintf(file, " mpirun -n %d --bind-to none", args->team->ranks.count);
+    if (args->group && !args->group->barrier)
+        fprintf(file, " mpirun -n %d --bind-to none", args->group->ranks.count);
     print_shell_word(file, args->program);
     fprintf(file, " %s", command);
-    print_shell_word(file, args->words[0]);
+    print_shell_word(file, args->operands[0]);
 }
 
 int write_run_record(const char *prefix, const arguments *args, const best_score *best)
@@ -98,7 +98,7 @@ int print_earlier_command(const char *prefix, const char *weights, const argumen
     if (earlier_cfg && earlier_cfg != checksum_bytes(CHECKSUM_START, cfg_text, strlen(cfg_text)))
         print_path(path, is_elsewhere);
     else
-        print_path(args->words[1], is_elsewhere);
+        print_path(args->operands[1], is_elsewhere);
     print_path(weights, is_elsewhere);
     print_text(stderr, value_of(&record, "flags="));
     if (!*command && is_regular_file(run_path(path, prefix, "_best.weights")))

@@ -2,27 +2,49 @@
 #ifndef DARKNET_CLI_TRAINING_H
 #define DARKNET_CLI_TRAINING_H
 
+/* -- ranks.c and mpi.c: a command on several GPUs or machines. Ranks other than 0 are workers -- */
+
+/* If an MPI launcher has started this process among others, initializes MPI and sets their group. */
+int join_mpi(rank_group **joined);
+/* Gives this MPI rank its share of the machine's cores and GPUs, unless flags choose them. */
+void assign_cores_and_gpu(arguments *args);
+/* The message to print if a launcher has started several processes and this build has no MPI; or else NULL. */
+const char *launcher_problem(const arguments *args);
+/* Returns the status to exit with. */
+int leave_mpi(int status);
+/* Runs a command on every rank if `is_shared`, and otherwise on rank 0 alone. */
+int run_on_ranks(const arguments *args, int (*run)(const arguments *args), int is_shared);
+/* NULL if the command runs alone. */
+const dn_ranks *ranks_of(const arguments *args);
+int is_worker(const arguments *args);
+/* A collective, which every rank must call: gives all ranks the bytes of rank `from`. */
+int broadcast_bytes(const arguments *args, int from, void *bytes, size_t count);
+/* A collective: whether `failed` is set on any rank. Rank 0 prints the error of a worker that failed alone. */
+int any_failed(const arguments *args, int failed);
+/* Call after a failure that the other ranks do not know of. Their collectives fail, or they end with this process. */
+void abort_ranks(const arguments *args);
+
 /* -- project.c: what the commands that take DATA CFG [WEIGHTS] start from -- */
 
 typedef struct project {
-    const arguments *args;        /* of the command */
-    int is_detector;              /* or else a classifier */
-    int classes;                  /* of the cfg */
+    const arguments *args;        /* the command line */
+    int is_detector;              /* the network is a detector, and not a classifier */
+    int classes;                  /* the cfg's number of classes */
     dn_data data;                 /* the .data file */
-    dn_names names;               /* of the classes, to print and draw */
-    dn_names words;               /* that a classifier finds in the images' paths */
+    dn_names names;               /* the class names, to print and draw */
+    dn_names words;               /* a classifier's word for each class, as it occurs in the images' paths */
     void *numbers;                /* holds the names of numbered classes, for free() */
-    dn_net *net;                  /* NULL for training, as a trainer has its own */
-    dn_dataset *train, *valid;    /* NULL unless the purpose needs them */
+    dn_net *net;                  /* the loaded model; NULL for training, as a trainer has its own */
+    dn_dataset *train, *valid;    /* the two lists; NULL unless the purpose needs them */
     dn_dataset *difficult;        /* labels of the valid images that count neither way, or NULL */
-    dn_detect_options detect;     /* for evaluation */
-    dn_evaluate_options evaluate; /* from the flags */
+    dn_detect_options detect;     /* how an evaluation detects */
+    dn_evaluate_options evaluate; /* how an evaluation scores, from the flags */
 } project;
 
-typedef enum purpose { TO_TRAIN, TO_MEASURE, TO_PREDICT } purpose; /* the last needs no labels */
+typedef enum purpose { TO_TRAIN, TO_EVALUATE, TO_PREDICT } purpose; /* TO_PREDICT needs no labels */
 
 /* Loads and checks all that the purpose needs. Whether or not that fails, close_project must follow. */
-int open_project(project *p, const arguments *args, purpose aim);
+int open_project(project *p, const arguments *args, purpose use);
 void close_project(project *p);
 /* The file of class names that -names or else a .data file gives, or NULL. */
 const char *given_names_file(const arguments *args, const dn_data *data);
@@ -30,49 +52,30 @@ const char *given_names_file(const arguments *args, const dn_data *data);
 const char *names_file(const arguments *args, const dn_data *data);
 /* The list of images to train on; NULL, once reported, if there is none. */
 const char *training_list(const dn_data *data, const char *data_path);
-/* Makes the folder that a .data file names, or else the usual one, and gives its path with plain slashes. */
-int output_folder(char folder[MAX_PATH_BYTES], const char *named, const char *usual);
-/* `image` is NULL for a file that cannot be read. */
+/* The N of a classifier's top N: from -t, the .data file or the default, and at most `classes`. */
+int choose_top(const arguments *args, const dn_data *data, int default_top, int classes);
+/* Makes the folder that a .data file names, or else the default one, and writes its path with plain slashes. */
+int output_folder(char folder[MAX_PATH_BYTES], const char *named, const char *fallback);
+
+/* -- evaluation.c: a run over the validation set -- */
+
+/* Sees each image's detections. `image` is NULL for a file that cannot be read. Nonzero ends the evaluation. */
 typedef int visitor(void *user, int index, const dn_image *image, const dn_detections *found);
-/* Runs the valid list, or this rank's share of it, through `visit`, which may be NULL, and fills the metrics. A signal
- * to stop cuts it short. */
+/* Runs the valid list, or this rank's share of it, through `visit`, which may be NULL, and fills the metrics. A stop
+ * signal cuts it short. */
 int evaluate(const project *p, dn_net *net, visitor *visit, void *user, dn_metrics *metrics);
 /* Fails if images were unreadable. */
 int check_readable(const dn_metrics *metrics);
 
-/* -- anchors.c -- */
+/* -- class_counts.c: the classes of a dataset -- */
 
-/* Without a cfg, nothing else bounds the classes. These fail if a .data file or a label has more than can be meant. */
+/* Without a cfg, nothing else bounds the classes. Each fails if it finds over a million. */
 int check_class_count(const dn_data *data, const char *data_path);
 int check_class_ids(const dn_dataset *dataset);
 /* One more than the highest class of any label. */
 int classes_in(const dn_dataset *dataset);
-/* Gives the number of labels in each class, for free(), or NULL for want of memory. No label's class may be higher. */
+/* Gives the number of labels in each class, for free(), or NULL if memory runs out. No label's class may be higher. */
 int *count_by_class(const dn_dataset *dataset, int classes);
-
-/* -- map.c -- */
-
-void print_map(const project *p, const dn_metrics *metrics);
-
-/* -- contents.c: whole files -- */
-
-#define CHECKSUM_START 0xcbf29ce484222325u
-
-/* Continues a checksum, which begins as CHECKSUM_START. */
-uint64_t checksum_bytes(uint64_t sum, const void *bytes, size_t count);
-/* 0 unless it is a regular file that can be read. */
-uint64_t checksum_file(const char *path);
-int same_contents(const char *a, const char *b);
-/* Returns whether it is a regular file of at least `count` bytes. Missing bytes are 0. */
-int read_header(const char *path, unsigned char *bytes, size_t count);
-/* The copy appears whole, and replaces no input. */
-int copy_file(const char *from, const char *to);
-/* Puts a number before the extension: obj.cfg becomes obj.1.cfg. */
-void numbered_path(char result[MAX_PATH_BYTES], const char *path, int number);
-/* Copies a file to the first free numbered path, unless one of them has its contents already. Gives that path. */
-int keep_copy(const char *path, char copy[MAX_PATH_BYTES]);
-/* keep_copy with a warning, for a file that training is about to replace and did not write. */
-int keep_foreign_file(const char *path);
 
 /* -- checkpoints.c: checkpoints on disk -- */
 
@@ -85,51 +88,37 @@ typedef struct checkpoint {
 } checkpoint;
 
 typedef struct checkpoint_list {
-    checkpoint *items; /* for free() */
-    int count;         /* of the items */
+    checkpoint *items; /* the checkpoints, for free() */
+    int count;         /* the number of checkpoints */
 } checkpoint_list;
 
 /* Joins a run's prefix, such as backup/obj, and a suffix. Returns `path`. */
 const char *run_path(char path[RUN_PATH_BYTES], const char *prefix, const char *suffix);
 /* Where the suffix starts, or NULL if no run would give a file this name. */
 const char *checkpoint_suffix(const char *path);
-/* What cannot be read is 0. */
+/* Reads the headers of a checkpoint and its .state file. A field that cannot be read is 0. */
 checkpoint read_checkpoint(const char *path);
-/* Only if both have a .state file that says so. */
+/* True only if both have a .state file, and those name different runs. */
 int are_of_different_runs(const checkpoint *a, const checkpoint *b);
 int list_checkpoints(checkpoint_list *list, const char *folder, const char *prefix);
 const checkpoint *find_checkpoint(const checkpoint_list *list, const char *suffix);
 /* Copies the .state file of the weights `from`, if they have one. */
 int copy_state(const char *from, const char *to);
 
-/* -- lock.c: a lock that ends with its process -- */
-
-typedef struct file_lock {
-    char path[RUN_PATH_BYTES]; /* of the lock file; empty unless the lock is held */
-    intptr_t handle;           /* of the open file */
-} file_lock;
-
-typedef enum lock_result { LOCK_TAKEN, LOCK_BUSY, LOCK_FAILED } lock_result; /* only LOCK_FAILED has been reported */
-
-/* Does not wait. */
-lock_result take_lock(file_lock *lock, const char *path);
-/* Removes the lock file. Accepts a zeroed lock. */
-void release_lock(file_lock *lock);
-
 /* -- history.c: a run's CSV and its chart -- */
 
 typedef struct chart_paths {
     char paths[3][RUN_PATH_BYTES]; /* the chart in the backup folder, then its copies; an unwritable one is emptied */
-    int count;                     /* of the paths */
+    int count;                     /* the number of paths */
 } chart_paths;
 
 typedef struct history {
-    char path[RUN_PATH_BYTES]; /* of the CSV */
+    char path[RUN_PATH_BYTES]; /* the path of the CSV */
     FILE *file;                /* the CSV; NULL unless it is open */
     chart_paths charts;        /* where the chart goes */
-    int chart_failed;          /* one of those could not be written */
-    dn_chart_point *points;    /* one for each row */
-    int count, capacity;       /* of the points */
+    int chart_failed;          /* a chart could not be written */
+    dn_chart_point *points;    /* a point for each row of the CSV */
+    int count, capacity;       /* the points in use, and allocated */
     int iterations;            /* max_batches, or 0 */
     double next_drawing;       /* the earliest time at which the chart is drawn again */
 } history;
@@ -143,20 +132,20 @@ int open_history(history *h, const char *prefix, const dn_progress *progress);
 int record_iteration(history *h, const dn_progress *progress);
 /* Adds a score to the last row. */
 int record_score(history *h, double score);
-/* Draws the chart a last time, and fails if that ever did. */
+/* Draws the chart a last time, and fails if any chart could not be written. */
 int close_history(history *h);
 
 /* -- backup.c: the files of a run, and of earlier ones with its prefix -- */
 
 typedef struct backup {
-    const arguments *args;        /* of the training command */
+    const arguments *args;        /* the training command's command line */
     char folder[MAX_PATH_BYTES];  /* the backup folder */
-    char prefix[MAX_PATH_BYTES];  /* of the run's files: backup/yolov4 */
+    char prefix[MAX_PATH_BYTES];  /* the start of the run's file names, such as backup/yolov4 */
     char staging[RUN_PATH_BYTES]; /* the folder that gathers an earlier run's files */
     file_lock lock;               /* keeps other processes off the prefix */
     dn_cfg *cfg;                  /* owns cfg_text */
     const char *cfg_text;         /* this run's cfg, as UTF-8 with LF line ends */
-    checkpoint_list checkpoints;  /* that had the prefix when the folder was opened */
+    checkpoint_list checkpoints;  /* the checkpoints that had the prefix when the folder was opened */
     checkpoint start;             /* the start weights; zeroed without any, and with -clear */
     const checkpoint *own_start;  /* the start weights among `checkpoints`, or NULL */
     char origin[MAX_PATH_BYTES];  /* the prefix of the run that wrote the start weights; empty if it is not known */
@@ -168,7 +157,7 @@ int open_backup(backup *b, const arguments *args, const char *folder);
 /* Moves aside what is not this run's, and says how to resume that. Brings in the CSV and _best of a resumed run. */
 int claim_backup(backup *b, int resumes, const chart_paths *charts);
 /* Returns whether the run that wrote the start weights has a _best, and then gives its path. */
-int find_origins_best(const backup *b, char path[RUN_PATH_BYTES]);
+int find_best_of_origin(const backup *b, char path[RUN_PATH_BYTES]);
 /* Makes a numbered copy of a checkpoint that the run may replace, if there is one, and says so. */
 int keep_checkpoint(const backup *b, const char *suffix);
 void close_backup(backup *b);
@@ -178,7 +167,7 @@ void close_backup(backup *b);
 typedef struct best_score {
     uint64_t conditions; /* a checksum of the validation set, the cfg and the flags that it was measured with */
     uint64_t weights;    /* the checksum of _best; 0 if there is none */
-    double score;        /* -1 if there is none */
+    double score;        /* the score of _best; -1 if there is none */
     int is_rescored;     /* no recorded score held, so this process has measured it */
 } best_score;
 
@@ -201,12 +190,12 @@ int print_earlier_command(const char *prefix, const char *weights, const argumen
 
 typedef struct reporter {
     const project *project;      /* what is trained */
-    const dn_progress *progress; /* the trainer's */
+    const dn_progress *progress; /* lent by the trainer */
     int on_terminal;             /* the standard output can show a bar */
-    int first_iteration;         /* that this process finished */
-    double first_time;           /* when it finished that iteration */
+    int first_iteration;         /* the first iteration that this process finished */
+    double first_time;           /* seconds_now() after first_iteration */
     double next_bar;             /* the earliest time at which the bar is drawn again */
-    double score;                /* of the last evaluation; -1 before the first */
+    double score;                /* the score of the last evaluation; -1 before the first */
 } reporter;
 
 void report_start(const reporter *r, const char *prefix);

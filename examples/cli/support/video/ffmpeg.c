@@ -109,9 +109,9 @@ static int keep_waiting_for_ffmpeg(void *context)
     return f->outcome == WAIT_NOT_GIVEN_UP;
 }
 
-int start_ffmpeg(ffmpeg *f, const char *const *words, child_role role)
+int start_ffmpeg(ffmpeg *f, const char *const *argv, child_role role)
 {
-    f->process = start_child(words, role);
+    f->process = start_child(argv, role);
     if (f->process)
         return 0;
     return fail("video needs the program ffmpeg, which cannot be started: %s; install it with `" HOW_TO_INSTALL
@@ -146,11 +146,11 @@ int finish_ffmpeg(ffmpeg *f)
 /* -fps_mode came with ffmpeg 5.1, and -vsync went with 9. */
 const char *fps_mode_option(const video_limits *limits)
 {
-    static const char *const words[] = {"ffmpeg", "-v", "quiet", "-vsync", "passthrough", "-version", NULL};
+    static const char *const argv[] = {"ffmpeg", "-v", "quiet", "-vsync", "passthrough", "-version", NULL};
     static const char *option;
     if (option)
         return option;
-    ffmpeg probe = {.limits = *limits, .stop_grace = 1, .process = start_child(words, CHILD_SINK)};
+    ffmpeg probe = {.limits = *limits, .stop_grace = 1, .process = start_child(argv, CHILD_SINK)};
     option = probe.process && !finish_ffmpeg(&probe) ? "-vsync" : "-fps_mode";
     return option;
 }

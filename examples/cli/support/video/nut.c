@@ -35,24 +35,24 @@ typedef struct frame_code {
     uint64_t flags;          /* which fields the frame's header has */
     uint64_t size_mul;       /* the frame has size_lsb + size_mul * size_msb bytes */
     uint64_t size_lsb;       /* the part of the size that is not coded */
-    uint64_t reserved_count; /* of fields to skip */
+    uint64_t reserved_count; /* the number of fields to skip */
     uint64_t header_idx;     /* the elision header */
     int64_t pts_delta;       /* from the previous frame, if no timestamp is coded */
 } frame_code;
 
 typedef struct nut_string {
     size_t length;                    /* 0 for a string that was too long to keep */
-    char bytes[MAX_STRING_BYTES + 1]; /* followed by a zero */
+    char bytes[MAX_STRING_BYTES + 1]; /* the text, followed by a zero */
 } nut_string;
 
 struct nut_reader {
-    ffmpeg *source;                                  /* of the bytes */
+    ffmpeg *source;                                  /* the process whose output is read */
     video_format *format;                            /* filled by the headers */
     int has_failed;                                  /* all further reads give zeros */
     uint64_t position;                               /* bytes read so far */
     double time_base;                                /* seconds in a unit of the timestamps */
     int msb_pts_shift;                               /* the bits of a timestamp in its short form */
-    int64_t last_pts;                                /* of the latest frame or syncpoint */
+    int64_t last_pts;                                /* the timestamp of the latest frame or syncpoint */
     frame_code codes[256];                           /* by a frame's first byte */
     nut_string elision_headers[MAX_ELISION_HEADERS]; /* first bytes that a small frame leaves out */
 };
@@ -60,7 +60,8 @@ struct nut_reader {
 static unsigned get_byte(nut_reader *r)
 {
     unsigned char byte = 0;
-    r->has_failed = r->has_failed || ffmpeg_transfer(r->source, &byte, 1);
+    if (!r->has_failed)
+        r->has_failed = ffmpeg_transfer(r->source, &byte, 1);
     r->position++;
     return r->has_failed ? 0 : byte;
 }
@@ -235,8 +236,8 @@ static int64_t get_pts(nut_reader *r)
     uint64_t coded = get_unsigned(r), range = (uint64_t)1 << r->msb_pts_shift;
     if (coded >= range)
         return (int64_t)(coded - range);
-    uint64_t least = (uint64_t)r->last_pts - (range - 1) / 2;
-    return (int64_t)(least + ((coded - least) & (range - 1)));
+    uint64_t min = (uint64_t)r->last_pts - (range - 1) / 2;
+    return (int64_t)(min + ((coded - min) & (range - 1)));
 }
 
 int nut_read_frame(nut_reader *r, void *pixels, size_t size, double *time)
@@ -269,7 +270,7 @@ int nut_read_frame(nut_reader *r, void *pixels, size_t size, double *time)
 /* -- Writing -- */
 
 typedef struct nut_buffer {
-    size_t length;            /* of the bytes in use */
+    size_t length;            /* the number of bytes in use */
     unsigned char bytes[256]; /* enough for all the headers */
 } nut_buffer;
 

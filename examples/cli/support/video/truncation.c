@@ -1,5 +1,5 @@
 /* Tells from its container whether a video file is cut short. ffmpeg takes most cuts for the end of the video, and
- * succeeds without a word if the cut falls between two frames or in the sound. */
+ * succeeds without a word if the cut falls between two frames or in the audio. */
 #include <string.h>
 
 #include "../../cli.h"
@@ -21,7 +21,7 @@ static int has_at(const video_file *v, int64_t offset, const char *signature)
     return read_at(v, offset, bytes, strlen(signature)) && !memcmp(bytes, signature, strlen(signature));
 }
 
-/* These two give 0 outside the file. */
+/* Integers outside the file are read as 0. */
 static uint64_t big_endian_at(const video_file *v, int64_t offset, int count)
 {
     unsigned char bytes[8];

@@ -8,17 +8,17 @@ enum { RESULT_FILES = 2 }; /* those of -out and -json_file_output */
 typedef struct video_run {
     detector *detector;                     /* the model */
     const arguments *args;                  /* the flags */
-    const char *result_paths[RESULT_FILES]; /* each may be NULL */
-    const char *video_path;                 /* of the drawn video, or NULL */
-    video_limits limits;                    /* of the run's time, and of each wait */
+    const char *result_paths[RESULT_FILES]; /* the JSON or CSV files; each may be NULL */
+    const char *video_path;                 /* the path of the drawn video, or NULL */
+    video_limits limits;                    /* the time limits of the run and of each wait */
     video_reader reader;                    /* the source */
     dn_tracker *tracker;                    /* NULL without -track */
-    result_file results[RESULT_FILES];      /* at result_paths */
-    video_writer writer;                    /* at video_path */
+    result_file results[RESULT_FILES];      /* the files at result_paths */
+    video_writer writer;                    /* writes video_path */
     ffmpeg window;                          /* has no process if there is no window */
-    int is_window_closed;                   /* by the user, which ends the run */
-    frame frame;                            /* the current one */
-    int frame_count;                        /* including the current one */
+    int is_window_closed;                   /* the user has closed the window, which ends the run */
+    frame frame;                            /* the current frame */
+    int frame_count;                        /* the frames so far, including the current one */
     double start_time;                      /* seconds_now() when the first frame came */
     double previous_time;                   /* seconds_now() when the previous frame was printed */
 } video_run;
@@ -53,16 +53,16 @@ static int choose_outputs(video_run *run, const char *default_video)
     const arguments *args = run->args;
     run->video_path = args->out_video ? args->out_video : default_video;
     run->result_paths[0] = args->out_json;
-    if (args->out && is_video(args->out)) {
+    if (args->out && has_video_extension(args->out)) {
         if (args->out_video)
             return fail("-out and -out_filename both name the drawn video; drop one of them");
         run->video_path = args->out;
-    } else if (args->out && is_picture(args->out)) {
+    } else if (args->out && has_image_extension(args->out)) {
         return fail("-out %s: a video gives a video, JSON or CSV; -prefix writes its frames as images", args->out);
     } else {
         run->result_paths[1] = args->out;
     }
-    if (run->video_path && !is_video(run->video_path))
+    if (run->video_path && !has_video_extension(run->video_path))
         return fail("%s: a video's name must end in .mp4, .mkv, .avi or the like", run->video_path);
     const char *paths[] = {run->video_path, run->result_paths[0], run->result_paths[1]};
     for (int i = 0; i < COUNT(paths); i++) {
@@ -80,7 +80,7 @@ static int choose_outputs(video_run *run, const char *default_video)
 static int detect_and_track(video_run *run)
 {
     dn_error error;
-    if (find_objects(run->detector, &run->frame))
+    if (detect_objects(run->detector, &run->frame))
         return 1;
     if (run->tracker && dn_track(run->tracker, &run->frame.found, &run->frame.ids, &error))
         return fail("%s", error.message);
@@ -97,7 +97,7 @@ static int print_frame(video_run *run)
     return failed || fflush(stdout);
 }
 
-/* A frame without boxes is no drawing, and so can be labelled or trained on. */
+/* A frame without boxes is not marked as a drawing, and so can be labelled or trained on. */
 static int save_frame(const video_run *run)
 {
     char path[MAX_PATH_BYTES];
@@ -122,7 +122,7 @@ static int process_frame(video_run *run)
     if (run->video_path && write_video_frame(&run->writer, &f->image, f->time))
         return 1;
     run->is_window_closed = show_frame(&run->window, &f->image);
-    return run->args->prefix && save_frame(run);
+    return run->args->prefix ? save_frame(run) : 0;
 }
 
 /* -- The run -- */
@@ -159,13 +159,13 @@ static int process_frames(video_run *run)
         if (process_frame(run))
             return 1;
     } while (!run->is_window_closed && !should_stop(&run->limits) && read_video_frame(reader));
-    return run->args->benchmark_layers && print_profile(run->detector->net, 1, 0);
+    return run->args->benchmark_layers ? print_profile(run->detector->net, 1, 0) : 0;
 }
 
-int detect_in_video(detector *d, const char *video, const char *usual_output)
+int detect_in_video(detector *d, const char *video, const char *default_output)
 {
     video_run run = {.detector = d, .args = d->args};
-    if (check_unsupported_flags(run.args) || choose_outputs(&run, usual_output))
+    if (check_unsupported_flags(run.args) || choose_outputs(&run, default_output))
         return 1;
     int failed = start_run(&run, video) || process_frames(&run);
     failed |= close_video_reader(&run.reader);

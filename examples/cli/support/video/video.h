@@ -23,7 +23,7 @@ void mask_url_fragments(char *message, const char *url);
 
 /* -- ffmpeg.c: a running ffmpeg or ffplay, its messages, and how long it is waited for -- */
 
-/* One for a whole run. */
+/* The time limits of a whole run. */
 typedef struct video_limits {
     double deadline;      /* the seconds_now() of -time_limit_sec, or 0 */
     double stall_seconds; /* how long a program may make no progress */
@@ -44,16 +44,16 @@ enum { FFMPEG_LINE_BYTES = 1024 };
 
 /* The owner sets the fields up to `owner`, and zeroes the rest. */
 typedef struct ffmpeg {
-    video_limits limits;       /* of the run */
+    video_limits limits;       /* the run's time limits */
     double stop_grace;         /* replaces stall_seconds once the run should stop */
     int computing_is_progress; /* a program that is slow, as an encoder may be, has not stalled */
-    const char *url;           /* whose secrets are masked in the messages, or NULL */
+    const char *url;           /* the URL whose secrets are masked in the messages, or NULL */
     int (*on_message)(void *owner, const char *line); /* gets each message; returns 0 to drop it. May be NULL */
     void *owner;                                      /* passed to on_message */
-    child *process;                                   /* NULL unless it runs */
-    double idle_seconds;                              /* that it has been waited for since its last progress */
+    child *process;                                   /* the running program, or NULL */
+    double idle_seconds;                              /* the time spent waiting since its last progress */
     wait_outcome outcome;                             /* whether a wait was given up, and why */
-    int line_length;                                  /* of `line` */
+    int line_length;                                  /* the bytes of `line` that are in use */
     char line[FFMPEG_LINE_BYTES];                     /* the message that is being read */
     char first_error[FFMPEG_LINE_BYTES];              /* usually the cause; empty if there was none */
     char last_error[FFMPEG_LINE_BYTES]; /* usually the consequence; empty unless it differs from the first */
@@ -63,7 +63,7 @@ typedef struct ffmpeg {
 #define FFMPEG_COMMAND "ffmpeg", "-nostdin", "-v", "repeat+level+warning"
 
 /* Reports a missing program, with how to install it. */
-int start_ffmpeg(ffmpeg *f, const char *const *words, child_role role);
+int start_ffmpeg(ffmpeg *f, const char *const *argv, child_role role);
 /* The name of the option that takes "passthrough" or "cfr" in the installed ffmpeg. */
 const char *fps_mode_option(const video_limits *limits);
 /* Reads or writes all the bytes. Returns 1, unreported, if the program has ended or the wait was given up. */
@@ -98,7 +98,7 @@ int nut_read_frame(nut_reader *reader, void *pixels, size_t size, double *time);
 int nut_write_header(ffmpeg *sink, const video_format *format, int ticks_per_second);
 int nut_write_frame(ffmpeg *sink, void *pixels, size_t size, int64_t timestamp);
 
-/* -- truncation.c -- */
+/* -- truncation.c: video files that are cut short -- */
 
 /* Whether a regular file ends before its container says it does. An unknown container counts as whole. */
 int is_truncated_video(const char *path);
@@ -110,15 +110,15 @@ typedef struct video_reader {
     const char *file;          /* the path if the source is a regular file, or else NULL */
     ffmpeg decoder;            /* gives the frames */
     nut_reader *nut;           /* parses the decoder's output */
-    video_format format;       /* of the first frame, to whose size later ones are scaled; it has a rate */
+    video_format format;       /* the first frame's, to whose size later ones are scaled; it has a rate */
     dn_image image;            /* the current frame */
-    double time;               /* of the current frame, in seconds since the first */
-    double first_timestamp;    /* of the first frame, in seconds */
+    double time;               /* the current frame's time, in seconds since the first */
+    double first_timestamp;    /* the first frame's timestamp, in seconds */
     int has_ended;             /* a read has failed */
     int has_started;           /* the first frame has come */
-    int undecoded_packets;     /* since the first frame, but for those that hold no frame */
-    int has_tls_error;         /* ffmpeg has told of one */
-    int has_lost_data;         /* ffmpeg has told of a cut or a failed read */
+    int undecoded_packets;     /* packets with a frame that failed to decode, since the first frame */
+    int has_tls_error;         /* ffmpeg has reported a TLS error */
+    int has_lost_data;         /* ffmpeg has reported a cut or a failed read */
 } video_reader;
 
 /* Without a source, opens the camera. Succeeds only once the first frame is in reader->image. Whether or not this
@@ -137,12 +137,13 @@ typedef struct video_writer {
     ffmpeg encoder;         /* takes the frames */
     double rate;            /* the nominal frames a second */
     int ticks_per_second;   /* the unit of the timestamps */
-    int64_t next_timestamp; /* the least that the next frame may have */
+    int64_t next_timestamp; /* the lowest timestamp that the next frame may have */
     int has_failed;         /* the draft is not whole */
 } video_writer;
 
-/* Whether or not these two fail, close_video_writer must follow. It reports the failures of the second. */
+/* Whether or not this fails, close_video_writer must follow. */
 int open_video_writer(video_writer *writer, const char *path, const video_format *format, const video_limits *limits);
+/* A failure is reported by close_video_writer. */
 int write_video_frame(video_writer *writer, const dn_image *image, double time);
 /* Replaces the file at the path if the new one is whole and has a frame. Accepts a zeroed writer. */
 int close_video_writer(video_writer *writer);
@@ -151,5 +152,10 @@ int close_video_writer(video_writer *writer);
 void open_window(ffmpeg *window, const video_format *format, const video_limits *limits);
 /* Returns whether the user has closed the window. One that fails or stalls is closed with a warning. */
 int show_frame(ffmpeg *window, const dn_image *image);
+
+/* -- video.c: detection in a video -- */
+
+/* Without a video, opens a camera. `default_output` is the video to write unless a flag names one, and may be NULL. */
+int detect_in_video(detector *d, const char *video, const char *default_output);
 
 #endif

@@ -31,9 +31,9 @@
 
 enum {
     LONGEST_SIDE = 16384,
-    HIGHEST_RATE = 10000,     /* above it, the nominal rate is only the container's time base */
-    DEFAULT_RATE = 25,        /* as in ffmpeg */
-    LEAST_SECONDS_TO_OPEN = 2 /* under a shorter time limit, a source still has this long for its first frame */
+    HIGHEST_RATE = 10000,   /* above it, the nominal rate is only the container's time base */
+    DEFAULT_RATE = 25,      /* as in ffmpeg */
+    MIN_SECONDS_TO_OPEN = 2 /* under a shorter time limit, a source still has this long for its first frame */
 };
 
 static int is_url(const char *source)
@@ -93,8 +93,8 @@ static int start_on_camera(video_reader *reader, int camera)
     char device[32];
     snprintf(device, sizeof device, CAMERA_NAME, camera);
     snprintf(reader->name, sizeof reader->name, "the camera");
-    const char *words[] = {FFMPEG_COMMAND, CAMERA_FORMAT, "-i", device, TO_RAW_FRAMES(reader)};
-    return start_ffmpeg(&reader->decoder, words, CHILD_SOURCE);
+    const char *argv[] = {FFMPEG_COMMAND, CAMERA_FORMAT, "-i", device, TO_RAW_FRAMES(reader)};
+    return start_ffmpeg(&reader->decoder, argv, CHILD_SOURCE);
 }
 
 /* By default ffmpeg studies five seconds of a stream before it gives the first frame. */
@@ -103,10 +103,10 @@ static int start_on_url(video_reader *reader, const char *url)
     static const char protocols[] = "rtsp,rtsps,rtmp,rtmps,rtp,http,https,httpproxy,tcp,udp,tls,crypto";
     hide_url_secrets(reader->name, sizeof reader->name, url);
     reader->decoder.url = url;
-    const char *words[] = {
+    const char *argv[] = {
         FFMPEG_COMMAND,       "-protocol_whitelist", protocols, "-analyzeduration", "1000000", "-i", url,
         TO_RAW_FRAMES(reader)};
-    return start_ffmpeg(&reader->decoder, words, CHILD_SOURCE);
+    return start_ffmpeg(&reader->decoder, argv, CHILD_SOURCE);
 }
 
 /* After "file:", a name is no option or protocol. ffmpeg takes an image's name with a % in it, such as my%20dog.gif,
@@ -124,10 +124,10 @@ static int start_on_file(video_reader *reader, const char *path)
     const char *any[] = {FFMPEG_COMMAND, FROM_FILE};
     const char *gif[] = {FFMPEG_COMMAND, "-f", "gif", FROM_FILE};
     const char *still[] = {FFMPEG_COMMAND, "-f", "image2", "-pattern_type", "none", FROM_FILE};
-    const char *const *words = any;
-    if (strchr(path, '%') && is_picture(path))
-        words = has_extension(path, ".gif") ? gif : still;
-    return start_ffmpeg(&reader->decoder, words, CHILD_SOURCE);
+    const char *const *argv = any;
+    if (strchr(path, '%') && has_image_extension(path))
+        argv = has_extension(path, ".gif") ? gif : still;
+    return start_ffmpeg(&reader->decoder, argv, CHILD_SOURCE);
 }
 
 static int start_decoder(video_reader *reader, const char *source, int camera)
@@ -173,14 +173,16 @@ static int allocate_image(video_reader *reader)
     }
     reader->image = (dn_image){.width = format->width, .height = format->height};
     reader->image.pixels = malloc((size_t)3 * format->width * format->height);
-    return !reader->image.pixels && fail("out of memory");
+    if (!reader->image.pixels)
+        return fail("out of memory");
+    return 0;
 }
 
 int open_video_reader(video_reader *reader, const char *source, int camera, const video_limits *limits)
 {
     *reader = (video_reader){.decoder = {.limits = *limits, .on_message = note_message, .owner = reader}};
     if (limits->deadline > 0)
-        reader->decoder.limits.deadline = fmax(limits->deadline, seconds_now() + LEAST_SECONDS_TO_OPEN);
+        reader->decoder.limits.deadline = fmax(limits->deadline, seconds_now() + MIN_SECONDS_TO_OPEN);
     if (start_decoder(reader, source, camera))
         return 1;
     reader->decoder.computing_is_progress = reader->file != NULL;
@@ -239,7 +241,7 @@ static int check_end(video_reader *reader)
 
 int close_video_reader(video_reader *reader)
 {
-    int failed = reader->has_started && reader->has_ended && check_end(reader);
+    int failed = reader->has_started && reader->has_ended ? check_end(reader) : 0;
     kill_ffmpeg(&reader->decoder);
     free(reader->nut);
     free(reader->image.pixels);

@@ -18,8 +18,8 @@ static size_t bytes_in(const dn_image *image) { return (size_t)3 * image->width 
 /* A unit in which the nominal frame period is whole, if one fits the 16 bits that MPEG-4 has for it. */
 static int choose_ticks_per_second(const video_format *format)
 {
-    enum { MOST = 60000 };
-    return format->rate_frames > MOST ? MOST : MOST / format->rate_frames * format->rate_frames;
+    enum { MAX_TICKS = 60000 };
+    return format->rate_frames > MAX_TICKS ? MAX_TICKS : MAX_TICKS / format->rate_frames * format->rate_frames;
 }
 
 /* Some versions of ffmpeg exit with 0 after these. */
@@ -51,8 +51,10 @@ static int start_encoder(video_writer *writer, const video_format *format)
 #define ENCODE                                                                                                         \
     FFMPEG_COMMAND, "-xerror", "-f", "nut", "-i", "pipe:0", fps_mode_option(&writer->encoder.limits), "passthrough",   \
         "-enc_time_base", time_base, "-vf", filters, "-pix_fmt", "yuv420p", "-colorspace", "smpte170m", "-q:v", "3"
-    const char *usual[] = {ENCODE, "-y", output, NULL}, *mpeg4[] = {ENCODE, "-c:v", "mpeg4", "-y", output, NULL};
-    return start_ffmpeg(&writer->encoder, has_any_extension(writer->path, rigid) ? mpeg4 : usual, CHILD_FILE_WRITER);
+    const char *default_codec[] = {ENCODE, "-y", output, NULL},
+               *mpeg4[] = {ENCODE, "-c:v", "mpeg4", "-y", output, NULL};
+    return start_ffmpeg(&writer->encoder, has_any_extension(writer->path, rigid) ? mpeg4 : default_codec,
+                        CHILD_FILE_WRITER);
 }
 
 int open_video_writer(video_writer *writer, const char *path, const video_format *format, const video_limits *limits)
@@ -93,8 +95,11 @@ static int finish_encoder(video_writer *writer)
 {
     ffmpeg *encoder = &writer->encoder;
     dn_error error;
-    if (!finish_ffmpeg(encoder) && !writer->has_failed)
-        return dn_draft_commit(&writer->draft, &error) && fail("%s", error.message);
+    if (!finish_ffmpeg(encoder) && !writer->has_failed) {
+        if (dn_draft_commit(&writer->draft, &error))
+            return fail("%s", error.message);
+        return 0;
+    }
     if (encoder->outcome != WAIT_NOT_GIVEN_UP)
         return fail("%s: ffmpeg could not write it: the encoder has been stalled for %.0f seconds", writer->path,
                     encoder->idle_seconds);
@@ -104,7 +109,7 @@ static int finish_encoder(video_writer *writer)
 int close_video_writer(video_writer *writer)
 {
     int has_frames = writer->next_timestamp > 0;
-    int failed = (has_frames || writer->has_failed) && finish_encoder(writer);
+    int failed = has_frames || writer->has_failed ? finish_encoder(writer) : 0;
     kill_ffmpeg(&writer->encoder);
     dn_draft_discard(&writer->draft);
     return failed;
@@ -116,10 +121,10 @@ void open_window(ffmpeg *window, const video_format *format, const video_limits 
     char size[32], rate[32];
     snprintf(size, sizeof size, "%dx%d", format->width, format->height);
     snprintf(rate, sizeof rate, "%d/%d", format->rate_frames, format->rate_seconds);
-    const char *words[] = {"ffplay",  "-v",          "level+error", "-nostats",   "-autoexit", "-window_title",
-                           "darknet", "-fflags",     "nobuffer",    "-f",         "rawvideo",  "-pixel_format",
-                           "rgb24",   "-video_size", size,          "-framerate", rate,        "-i",
-                           "pipe:0",  NULL};
+    const char *argv[] = {"ffplay",  "-v",          "level+error", "-nostats",   "-autoexit", "-window_title",
+                          "darknet", "-fflags",     "nobuffer",    "-f",         "rawvideo",  "-pixel_format",
+                          "rgb24",   "-video_size", size,          "-framerate", rate,        "-i",
+                          "pipe:0",  NULL};
 #ifdef MAY_LACK_DISPLAY
     if (!getenv("DISPLAY") && !getenv("WAYLAND_DISPLAY")) {
         warning("there is no display, and so no window; -dont_show asks for none");
@@ -127,7 +132,7 @@ void open_window(ffmpeg *window, const video_format *format, const video_limits 
     }
 #endif
     *window = (ffmpeg){.limits = *limits, .stop_grace = WINDOW_GRACE_SECONDS};
-    window->process = start_child(words, CHILD_SINK);
+    window->process = start_child(argv, CHILD_SINK);
     if (!window->process)
         warning("there is no window without the program ffplay, a part of ffmpeg; -dont_show asks for none");
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# photograph.sh FILE copies scikit-image's astronaut.png to FILE, for `make demo`. It installs nothing and needs no root.
+# demo_image.sh FILE copies scikit-image's astronaut.png to FILE, for `make demo`. It installs nothing and needs no root.
 set -u
 inside=skimage/data/astronaut.png
 scratch=$(mktemp -d) || exit 1

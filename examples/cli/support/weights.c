@@ -1,4 +1,4 @@
-/* A weights file as the weight tools see it: a run of records, each the arrays of one layer or of one gate. */
+/* A weights file as the weight tools see it: a series of parameter groups, one for each layer or gate. */
 #include <string.h>
 
 #include "../cli.h"
@@ -13,7 +13,9 @@ int open_model(model *m, const arguments *args, const char *cfg, const char *wei
         return fail("%s", error.message);
     options.dry_run = 1;
     options.hooks = NULL; /* dn_weights_load has given the warnings */
-    return dn_net_load(&m->net, cfg, weights, &options, &error) && fail("%s", error.message);
+    if (dn_net_load(&m->net, cfg, weights, &options, &error))
+        return fail("%s", error.message);
+    return 0;
 }
 
 void close_model(model *m)
@@ -32,7 +34,7 @@ int check_weights_output(const arguments *args, const char *path, char **sources
         return 0;
     if (check_output(path))
         return 1;
-    if (has_any_extension(path, other_kinds) || is_picture(path) || is_video(path))
+    if (has_any_extension(path, other_kinds) || has_image_extension(path) || has_video_extension(path))
         return fail("%s: `%s` writes Darknet weights, so give them a name such as new.weights", path, args->command);
     if (is_regular_file(path) && !args->overwrite)
         return fail("%s exists, and `%s` would write its output there; name a new file, or add -overwrite", path,
@@ -44,20 +46,22 @@ int save_weights(const dn_weights *weights, const char *path, int layers)
 {
     dn_error error;
     print_line(stderr, "Saving weights to %s", path);
-    return dn_weights_save(weights, path, layers, &error) && fail("%s", error.message);
+    if (dn_weights_save(weights, path, layers, &error))
+        return fail("%s", error.message);
+    return 0;
 }
 
 size_t parameter_size(const dn_parameter *p) { return (size_t)p->rows * p->columns; }
 
-int next_record(const model *m, record *r)
+int next_group(const model *m, parameter_group *group)
 {
-    const dn_parameter *p = r->end ? r->end : m->weights.items, *end = m->weights.items + m->weights.count;
+    const dn_parameter *p = group->end ? group->end : m->weights.items, *end = m->weights.items + m->weights.count;
     if (p == end)
         return 0;
-    *r = (record){.first = p, .layer = dn_net_layer(m->net, p->layer)};
-    for (; p < end && p->layer == r->first->layer && !r->arrays[p->role]; p++)
-        r->arrays[p->role] = p;
-    r->end = p;
+    *group = (parameter_group){.first = p, .layer = dn_net_layer(m->net, p->layer)};
+    for (; p < end && p->layer == group->first->layer && !group->arrays[p->role]; p++)
+        group->arrays[p->role] = p;
+    group->end = p;
     return 1;
 }
 
@@ -72,13 +76,13 @@ int is_convolution(const dn_layer *layer)
            is_type(layer, "conv_lstm");
 }
 
-int is_pjreddies(const model *m) { return m->weights.version[2] != 5; }
+int has_pjreddie_layout(const model *m) { return m->weights.version[2] != 5; }
 
 int is_type(const dn_layer *layer, const char *type) { return !strcmp(layer->type, type); }
 
-int check_saved(const record *r, const char *cfg)
+int check_saved(const parameter_group *group, const char *cfg)
 {
-    for (const dn_parameter *p = r->first; p < r->end; p++)
+    for (const dn_parameter *p = group->first; p < group->end; p++)
         if (p->unsaved_rows)
             return fail("%s: the file does not hold all of layer %d, so that cannot be changed; drop its dontload, "
                         "dontloadscales or numload",

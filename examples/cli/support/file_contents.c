@@ -60,7 +60,8 @@ int copy_file(const char *from, const char *to)
         fwrite(chunk, 1, fread(chunk, 1, sizeof chunk, source), copy.file);
     if (ferror(source))
         failed = fail("%s: cannot read it: %s", from, strerror(errno));
-    failed = failed || close_output(&copy);
+    if (!failed)
+        failed = close_output(&copy);
     discard_output(&copy);
     fclose(source);
     return failed;
@@ -71,7 +72,7 @@ void numbered_path(char result[MAX_PATH_BYTES], const char *path, int number)
     char extension[64];
     const char *dot = strrchr(file_name(path), '.');
     snprintf(extension, sizeof extension, ".%d%s", number, dot ? dot : "");
-    sibling(result, path, extension);
+    replace_extension(result, path, extension);
 }
 
 int keep_copy(const char *path, char copy[MAX_PATH_BYTES])
@@ -80,7 +81,9 @@ int keep_copy(const char *path, char copy[MAX_PATH_BYTES])
     do
         numbered_path(copy, path, ++number);
     while (is_regular_file(copy) && !same_contents(path, copy));
-    return !is_regular_file(copy) && copy_file(path, copy);
+    if (is_regular_file(copy))
+        return 0;
+    return copy_file(path, copy);
 }
 
 int keep_foreign_file(const char *path)

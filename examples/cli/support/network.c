@@ -1,0 +1,115 @@
+/* Loads a network on the device that the flags choose, and turns the flags into the library's options. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "../cli.h"
+
+size_t element_count(dn_shape shape) { return (size_t)shape.width * shape.height * shape.channels; }
+
+size_t mib_to_bytes(int count) { return (size_t)count > SIZE_MAX >> 20 ? SIZE_MAX : (size_t)count << 20; }
+
+static const char *const precisions[] = {"default", "fp32", "tf32", "fp16"}; /* as in dn_precision */
+
+const char *device_name(const char *device, const dn_backend *backend, dn_precision precision, char name[128])
+{
+    snprintf(name, 128, backend ? "%s in %s" : "%s", device, precisions[precision]);
+    return name;
+}
+
+/* A GPU build uses the GPU unless a flag says otherwise. It falls back to the CPU unless -i or -gpus named a GPU. */
+static int choose_device(const arguments *args, dn_options *options)
+{
+    int named = args->device >= 0;
+    if (named && args->no_gpu)
+        return fail("%s names a GPU and -nogpu forbids one; drop one of them", args->device_count ? "-gpus" : "-i");
+#ifdef DARKNET_GPU
+    if (named || (!args->no_gpu && args->device != CPU_DEVICE && !args->isa)) {
+        options->backend = dn_cuda();
+        options->device = named ? args->device : 0;
+        options->fall_back = !named;
+        options->memory_limit = mib_to_bytes(args->gpu_memory);
+        options->debug_sync = args->debug_sync;
+    }
+#else
+    (void)options;
+    if (named)
+        return fail("%s names GPU %d, but this darknet was built without one; run `make GPU=1`",
+                    args->device_count ? "-gpus" : "-i", args->device);
+#endif
+    return 0;
+}
+
+int network_options(dn_options *options, const arguments *args)
+{
+    static const char *const isas[] = {"best", "plain", "portable", "neon", "avx2", "avx512"}; /* as in dn_isa */
+    int isa = args->isa ? find_choice("isa", args->isa, isas, COUNT(isas)) : 0;
+    int precision = args->precision ? find_choice("precision", args->precision, precisions, COUNT(precisions)) : 0;
+    if (isa < 0 || precision < 0 || choose_device(args, options))
+        return 1;
+    options->precision = (dn_precision)precision;
+    if (!options->width)
+        options->width = args->width;
+    if (!options->height)
+        options->height = args->height;
+    options->threads = args->threads;
+    options->lean = args->lean;
+    options->isa = (dn_isa)isa;
+    options->hooks = &warn_on_stderr;
+    return 0;
+}
+
+void check_precision(const arguments *args, const char *device, const dn_backend *backend, dn_precision precision)
+{
+    if (args->precision && strcmp(args->precision, precisions[0]) && strcmp(args->precision, precisions[precision]))
+        warning("%s has no %s, so it runs in fp32", backend ? device : "the CPU", args->precision);
+}
+
+int load_network(dn_net **net, const arguments *args, const char *cfg, const char *weights, dn_options options)
+{
+    dn_error error;
+    if (network_options(&options, args))
+        return 1;
+    dn_status status;
+    if (cfg)
+        status = dn_net_load(net, cfg, weights, &options, &error);
+    else
+        status = dn_net_load_memory(net, (const char *)person_cfg, (size_t)person_cfg_bytes, person_weights,
+                                    (size_t)person_weights_bytes, &options, &error);
+    if (status)
+        return fail("%s", error.message);
+    const dn_info *info = dn_net_info(*net);
+    check_precision(args, info->device_name, info->backend, info->precision);
+    return 0;
+}
+
+int detect_options(dn_detect_options *options, const arguments *args, double threshold, double overlap)
+{
+    static const char *const kinds[] = {"default", "iou", "greedynms", "diounms", "none"}; /* as in dn_nms */
+    int nms = args->nms ? find_choice("nms_kind", args->nms, kinds, COUNT(kinds)) : 0;
+    if (nms < 0)
+        return 1;
+    options->threshold = fmaxf((float)(args->threshold >= 0 ? args->threshold : threshold), FLT_MIN);
+    options->overlap = fmaxf((float)(args->overlap >= 0 ? args->overlap : overlap), FLT_MIN);
+    options->hierarchy = fmaxf((float)args->hierarchy, FLT_MIN);
+    options->nms = (dn_nms)nms;
+    options->fit = args->letter_box ? DN_FIT_LETTERBOX : DN_FIT_DEFAULT;
+    return 0;
+}
+
+int plan_network(dn_net **net, const arguments *args, const char *cfg)
+{
+    dn_options options = {.width = args->width, .height = args->height, .dry_run = 1};
+    dn_error error;
+    if (dn_net_load(net, cfg, NULL, &options, &error))
+        return fail("%s", error.message);
+    return 0;
+}
+
+int load_cfg(dn_cfg **cfg, const char *path)
+{
+    dn_error error;
+    if (dn_cfg_load(cfg, path, NULL, &error))
+        return fail("%s", error.message);
+    return 0;
+}
