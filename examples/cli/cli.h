@@ -172,6 +172,7 @@ int has_video_extension(const char *path);
 int has_list_extension(const char *path);
 /* Whether the path can be opened for reading. */
 int file_exists(const char *path);
+int is_absolute_path(const char *path);
 /* The part of a path after its last slash or backslash. */
 const char *file_name(const char *path);
 /* Writes and returns the part of a path before file_name, which is empty or ends in a separator. */
@@ -252,7 +253,7 @@ int copy_file(const char *from, const char *to);
 void numbered_path(char result[MAX_PATH_BYTES], const char *path, int number);
 /* Copies a file to the first free numbered path, unless one of them has its contents already. Writes that path. */
 int keep_copy(const char *path, char copy[MAX_PATH_BYTES]);
-/* keep_copy with a warning, for a file that training is about to replace and did not write. */
+/* keep_copy with a warning, for a file that the command is about to replace and may not have written. */
 int keep_foreign_file(const char *path);
 
 /* -- support/network.c: a network and its options, from the flags -- */
@@ -323,7 +324,7 @@ int npy_write(const char *path, const float *values, const int shape[4]);
 /* -- support/names.c: class names that neither -names nor a .data file gives -- */
 
 /* Finds a model's own names file: NAME.names beside its cfg or its weights, which may be NULL, or the one that the
- * cfg's NAME.data gives. Returns whether there is one. */
+ * cfg's NAME.data gives, even if that is missing. Returns whether there is one. */
 int find_model_names(char path[MAX_PATH_BYTES], const char *cfg, const char *weights);
 /* For a command that takes DATA CFG: if nothing names the classes, sets -names to the model's own file. */
 void adopt_model_names(arguments *args);

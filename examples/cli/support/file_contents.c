@@ -91,6 +91,6 @@ int keep_foreign_file(const char *path)
     char copy[MAX_PATH_BYTES];
     if (keep_copy(path, copy))
         return 1;
-    warning("%s is not as training wrote it, so a copy is kept as %s", path, copy);
+    warning("%s may be a file of yours, so a copy is kept as %s", path, copy);
     return 0;
 }

@@ -28,7 +28,7 @@ int find_model_names(char path[MAX_PATH_BYTES], const char *cfg, const char *wei
             return 1;
     }
     replace_extension(data_path, cfg, ".data");
-    return names_in_data(path, data_path) && is_regular_file(path);
+    return names_in_data(path, data_path);
 }
 
 void adopt_model_names(arguments *args)
@@ -116,6 +116,17 @@ static void take_built_in_name(dn_names *names)
     *names = (dn_names){items, 1, NULL};
 }
 
+/* Of a model's own names files, only the one that the cfg's .data file names can be missing. */
+static int check_named_file_exists(const char *path, const char *cfg)
+{
+    char data_path[MAX_PATH_BYTES];
+    if (path_exists(path) || is_link(path))
+        return 0;
+    replace_extension(data_path, cfg, ".data");
+    return fail("%s: the model's class names are in %s, which does not exist; correct that line, or give -names FILE",
+                data_path, path);
+}
+
 int load_class_names(detector *d, const char *cfg, const char *weights, const char *path)
 {
     char found[MAX_PATH_BYTES];
@@ -125,7 +136,12 @@ int load_class_names(detector *d, const char *cfg, const char *weights, const ch
         take_built_in_name(&d->names);
         return 0;
     }
-    if (!path && (find_model_names(found, cfg, weights) || guess_names(found, d->args->program, cfg, classes)))
+    if (!path && find_model_names(found, cfg, weights)) {
+        if (check_named_file_exists(found, cfg))
+            return 1;
+        path = found;
+    }
+    if (!path && guess_names(found, d->args->program, cfg, classes))
         path = found;
     if (path) {
         protect_input(path);

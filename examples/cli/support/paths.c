@@ -36,6 +36,11 @@ const char *file_name(const char *path)
     return path;
 }
 
+int is_absolute_path(const char *path)
+{
+    return *path == '/' || (BACKSLASH_IS_SEPARATOR && (*path == '\\' || (*path && path[1] == ':')));
+}
+
 int join_path(char result[MAX_PATH_BYTES], const char *folder, const char *name)
 {
     int last = *folder ? folder[strlen(folder) - 1] : '/';

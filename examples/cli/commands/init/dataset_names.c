@@ -11,15 +11,11 @@ static int is_names_file(const char *path)
     return has_usual_name && !is_written_by_init(path);
 }
 
-/* The names lie among the images, or beside their folder. */
-static int find_names_files(string_list *found, const char *folder, const char *out)
+/* Darknet's guides put the names file beside the folder of the images. */
+static int add_names_beside(string_list *found, const char *folder)
 {
     static const char *const beside[] = {"../classes.txt", "../obj.names"};
     char path[MAX_PATH_BYTES];
-    if (add_folder(found, folder, is_names_file, out))
-        return 1;
-    if (found->count)
-        return 0;
     for (int i = 0; i < COUNT(beside); i++) {
         if (join_path(path, folder, beside[i]))
             return 1;
@@ -43,29 +39,86 @@ static int check_agreement(const dn_names *a, const char *a_path, const dn_names
     return 0;
 }
 
-static int load_longest(dn_names *names, const string_list *paths)
+/* Loads the longest of files that agree, and sets `source` to its path. */
+static int load_longest(dn_names *names, const string_list *paths, const char **source)
 {
-    const char *source = NULL;
     for (int i = 0; i < paths->count; i++) {
         dn_names other;
         dn_error error;
         protect_input(paths->items[i]);
         if (dn_names_load(&other, paths->items[i], 1, NULL, &error))
             return fail("%s", error.message);
-        int failed = source ? check_agreement(names, source, &other, paths->items[i]) : 0;
+        int failed = *source ? check_agreement(names, *source, &other, paths->items[i]) : 0;
         if (other.count > names->count) {
             dn_names_free(names);
             *names = other;
-            source = paths->items[i];
+            *source = paths->items[i];
         } else {
             dn_names_free(&other);
         }
         if (failed)
             return 1;
     }
-    if (source)
-        print_line(stdout, "The class names are those of %s", source);
+    if (*source)
+        print_line(stdout, "The class names are those of %s", *source);
     return 0;
+}
+
+static int has_same_names(const dn_names *names, const char *path)
+{
+    dn_names other;
+    if (dn_names_load(&other, path, 1, NULL, NULL))
+        return 0;
+    int is_same = other.count == names->count;
+    for (int i = 0; is_same && i < names->count; i++)
+        is_same = !strcmp(names->items[i], other.items[i]);
+    dn_names_free(&other);
+    return is_same;
+}
+
+/* Whether a YAML file has no key `names`, or has these names after it in their order. It is not parsed any further. */
+static int yaml_has_names(const dn_names *names, const char *path)
+{
+    dn_lines lines;
+    int has_key = 0, matched = 0;
+    if (dn_lines_load(&lines, path, NULL, NULL))
+        return 1;
+    for (int i = 0; i < lines.count; i++) {
+        const char *rest = lines.items[i];
+        if (!strncmp(rest, "names:", 6)) {
+            has_key = 1;
+            rest += 6;
+        }
+        while (has_key && matched < names->count && (rest = strstr(rest, names->items[matched])) != NULL)
+            rest += strlen(names->items[matched++]);
+    }
+    dn_lines_free(&lines);
+    return !has_key || matched == names->count;
+}
+
+static void warn_of_disagreement(const char *source, const char *other)
+{
+    warning("%s and %s disagree about the class names, and the first is taken; if that is wrong, give -names", source,
+            other);
+}
+
+/* Files beside the folder may be another dataset's, and data.yaml is not parsed, so these only get a warning. */
+static int compare_other_sources(const dn_names *names, const char *source, const char *folder)
+{
+    static const char *const yaml_files[] = {"data.yaml", "../data.yaml"};
+    char path[MAX_PATH_BYTES];
+    string_list beside = {0};
+    int failed = add_names_beside(&beside, folder);
+    for (int i = 0; i < beside.count; i++)
+        if (!has_same_names(names, beside.items[i]))
+            warn_of_disagreement(source, beside.items[i]);
+    free_strings(&beside);
+    for (int i = 0; i < COUNT(yaml_files) && !failed; i++) {
+        failed = join_path(path, folder, yaml_files[i]);
+        if (!failed && !yaml_has_names(names, path))
+            warn_of_disagreement(source, path);
+    }
+    return failed;
 }
 
 int load_dataset_names(dn_names *names, const char *given, const char *folder, const char *out)
@@ -73,9 +126,14 @@ int load_dataset_names(dn_names *names, const char *given, const char *folder, c
     string_list paths = {0};
     if (given && (has_extension(given, ".yaml") || has_extension(given, ".yml")))
         return fail("-names %s: this is YAML, not a list of names; write one name on each line of a text file", given);
-    int failed = given ? add_string(&paths, given) : find_names_files(&paths, folder, out);
+    const char *source = NULL;
+    int failed = given ? add_string(&paths, given) : add_folder(&paths, folder, is_names_file, out);
+    if (!failed && !paths.count)
+        failed = add_names_beside(&paths, folder);
     if (!failed)
-        failed = load_longest(names, &paths);
+        failed = load_longest(names, &paths, &source);
+    if (!failed && source && !given)
+        failed = compare_other_sources(names, source, folder);
     free_strings(&paths);
     return failed;
 }

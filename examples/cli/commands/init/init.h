@@ -14,6 +14,7 @@ typedef struct setup_files {
     char paths[SETUP_FILES][MAX_PATH_BYTES]; /* each file's usual path, until choose_setup_path gives it another */
     dn_draft drafts[SETUP_FILES];            /* the new contents; zeroed for a file that is not needed */
     dn_lines manifest;                       /* the checksum and the name of each file that init has written here */
+    int lacks_manifest; /* the folder holds an earlier set-up, but no record of what init wrote there */
 } setup_files;
 
 /* Without `overwrite`, fails if the folder holds a set-up. Whether or not this fails, close_setup_files must follow. */

@@ -24,7 +24,10 @@ int open_setup_files(setup_files *files, const char *folder, int overwrite)
     }
     if (join_path(manifest, files->folder, manifest_name))
         return 1;
-    return is_regular_file(manifest) ? read_lines(&files->manifest, manifest) : 0;
+    if (is_regular_file(manifest))
+        return read_lines(&files->manifest, manifest);
+    files->lacks_manifest = is_written_by_init(files->paths[DATA]);
+    return 0;
 }
 
 /* The manifest's line for the file `path`, if it had the contents of the file `contents`. */
@@ -48,9 +51,23 @@ int is_users_file(const setup_files *files, const char *path)
     return is_regular_file(path) && !has_entry(files, entry);
 }
 
+/* Without a manifest, an earlier set-up would stay under the names that train commands use, and be trained on in place
+ * of the new one. So its files are replaced, and copies are kept in case they were edited. */
 static int must_stay(const setup_files *files, const char *path)
 {
-    return find_input(path) || is_users_file(files, path);
+    return find_input(path) || (!files->lacks_manifest && is_users_file(files, path));
+}
+
+/* Copies each file of a set-up without a manifest that is about to be replaced or removed. */
+static int keep_unrecorded_files(const setup_files *files, const int is_needed[SETUP_FILES])
+{
+    for (int i = 0; i < SETUP_FILES; i++) {
+        int is_replaced = *files->drafts[i].path != 0, is_removed = i <= TEST && !is_needed[i];
+        if ((is_replaced || is_removed) && is_regular_file(files->paths[i]) && !must_stay(files, files->paths[i]) &&
+            keep_foreign_file(files->paths[i]))
+            return 1;
+    }
+    return 0;
 }
 
 int begin_setup_file(setup_files *files, setup_file which)
@@ -119,6 +136,8 @@ int commit_setup_files(setup_files *files)
             *files->drafts[i].path = 0;
         }
     }
+    if (files->lacks_manifest && keep_unrecorded_files(files, is_needed))
+        return 1;
     if (write_manifest(files))
         return 1;
     for (int i = 0; i < SETUP_FILES; i++) {

@@ -147,14 +147,21 @@ static int shared_parents(const char *a, const char *b)
     return folders;
 }
 
+/* The stem of the image that a line of a list names, with or without its extension. */
+static image_stem listed_name(const char *line)
+{
+    image_stem name = stem_of(line, 0);
+    if (!has_image_extension(line))
+        name.length = (int)strlen(name.text);
+    return name;
+}
+
 /* Lists come from other machines, so a line means the image of its name whose path ends most like it. Of several, it
  * means those nearest to the list, and then those in a folder of its part. A line may also be a bare name, as in Pascal
  * VOC. Returns whether there was one. */
 static int mark_listed(split *s, const char *list, const char *line, int part, int min_folders)
 {
-    image_stem name = stem_of(line, 0);
-    if (!has_image_extension(line))
-        name.length = (int)strlen(name.text);
+    image_stem name = listed_name(line);
     const image_stem *first = find_stem(s->stems, s->count, &name), *end = s->stems + s->count;
     int best = -1;
     if (!first)
@@ -186,14 +193,29 @@ static const char *unquote(char path[MAX_PATH_BYTES], const char *line)
     return path;
 }
 
-/* A list outside the dataset's folder may be another dataset's, so a file name alone does not count there. */
+/* Whether at least nine in ten lines are names of the dataset's images, without any folder. */
+static int lists_bare_names(const split *s, const dn_lines *lines)
+{
+    char path[MAX_PATH_BYTES];
+    size_t total = 0, known = 0;
+    for (int i = 0; i < lines->count; i++) {
+        image_stem name = listed_name(unquote(path, lines->items[i]));
+        total += *path != 0;
+        known += (name.text == path || (name.text == path + 2 && *path == '.')) && find_stem(s->stems, s->count, &name);
+    }
+    return 10 * known >= 9 * total;
+}
+
+/* A list outside the dataset's folder may be another dataset's. So its lines must also match in their last folder,
+ * unless they have none and nearly all name images of this dataset. */
 static int apply_list(split *s, const char *list, int part, int is_outside)
 {
     char path[MAX_PATH_BYTES];
     dn_lines lines = {0};
     int found = 0, failed = read_lines(&lines, list);
+    int min_folders = is_outside && !lists_bare_names(s, &lines);
     for (int i = 0; i < lines.count; i++)
-        found += mark_listed(s, list, unquote(path, lines.items[i]), part, is_outside);
+        found += mark_listed(s, list, unquote(path, lines.items[i]), part, min_folders);
     if (found) {
         protect_input(list);
         print_line(stdout, "The split follows %s, which lists %d of the images", list, found);

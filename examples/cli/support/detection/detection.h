@@ -90,7 +90,10 @@ int infer_on_worker(detector *d);
 
 /* -- image_files.c: the outputs of one image. `name` is the image's path within the output folder -- */
 
-int draw_into_folder(const frame *f, const char *folder, const char *name, int overwrite);
+/* What happens to a file in a drawing's way that is neither an input nor an earlier drawing. */
+typedef enum existing_file { REFUSE, KEEP_A_COPY, REPLACE } existing_file;
+
+int draw_into_folder(const frame *f, const char *folder, const char *name, existing_file policy);
 int label_into_folder(const frame *f, const char *folder, const char *name, int overwrite);
 /* Writes the label file where training will look for it. */
 int label_in_dataset(const frame *f, int overwrite);

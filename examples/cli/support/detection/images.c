@@ -46,8 +46,11 @@ static int write_drawings(image_run *run, frame *f)
 {
     dn_draw(&f->image, &f->found, &(dn_draw_options){.names = &run->detector->names}, NULL);
     int failed = 0;
+    existing_file policy = run->folder == default_folder ? KEEP_A_COPY : REFUSE;
+    if (run->args->overwrite)
+        policy = REPLACE;
     if (run->folder)
-        failed = draw_into_folder(f, run->folder, relative_name(run, f->path), run->args->overwrite);
+        failed = draw_into_folder(f, run->folder, relative_name(run, f->path), policy);
     if (run->defers_drawing) {
         dn_image_free(&run->last_drawing);
         run->last_drawing = f->image;

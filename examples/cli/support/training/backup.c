@@ -18,6 +18,13 @@ static int move(const char *from, const char *to)
     return 0;
 }
 
+/* The folder of an earlier run: PREFIX_runN. */
+static const char *subfolder_path(char path[RUN_PATH_BYTES], const backup *b, int number)
+{
+    snprintf(path, RUN_PATH_BYTES, "%s_run%d", b->prefix, number);
+    return path;
+}
+
 /* -- Opening -- */
 
 static int move_back(void *context, const char *name)
@@ -77,6 +84,24 @@ static int load_cfg_text(backup *b, const char *path)
     return 0;
 }
 
+/* The same command, given again, names start weights that its first run has moved aside. */
+static int check_start_not_moved(const backup *b, const char *weights)
+{
+    char folder[MAX_PATH_BYTES], subfolder[RUN_PATH_BYTES], moved[MAX_PATH_BYTES];
+    int count = 0;
+    if (path_exists(weights) || !same_file(*parent_folder(folder, weights) ? folder : ".", b->folder))
+        return 0;
+    while (is_folder(subfolder_path(subfolder, b, count + 1)))
+        count++;
+    for (int number = count; number > 0; number--) {
+        if (join_path(moved, subfolder_path(subfolder, b, number), file_name(weights)))
+            return 1;
+        if (is_regular_file(moved))
+            return fail("%s has been moved to %s with the other files of its run; give that path", weights, moved);
+    }
+    return 0;
+}
+
 int open_backup(backup *b, const arguments *args, const char *folder)
 {
     int length;
@@ -90,6 +115,8 @@ int open_backup(backup *b, const arguments *args, const char *folder)
     if (check_output(run_path(path, b->prefix, ".csv")) || check_output(run_path(path, b->prefix, ".run")) ||
         load_cfg_text(b, args->operands[1]) || lock_prefix(b) || undo_move(b) ||
         list_checkpoints(&b->checkpoints, b->folder, b->prefix))
+        return 1;
+    if (args->operand_count > 2 && check_start_not_moved(b, args->operands[2]))
         return 1;
     if (args->operand_count > 2 && !args->clear)
         find_origin(b, args->operands[2]);
@@ -250,7 +277,7 @@ static int move_run_aside(backup *b, const chart_paths *charts)
     char subfolder[RUN_PATH_BYTES];
     int number = 0;
     do
-        snprintf(subfolder, sizeof subfolder, "%s_run%d", b->prefix, ++number);
+        subfolder_path(subfolder, b, ++number);
     while (is_folder(subfolder) || is_regular_file(subfolder));
     if (make_folder(b->staging) || stage_run(b) || stage_chart(b, charts) || move(b->staging, subfolder)) {
         undo_move(b);

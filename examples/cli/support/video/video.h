@@ -119,6 +119,10 @@ typedef struct video_reader {
     int undecoded_packets;     /* packets with a frame that failed to decode, since the first frame */
     int has_tls_error;         /* ffmpeg has reported a TLS error */
     int has_lost_data;         /* ffmpeg has reported a cut or a failed read */
+    int frame_count;           /* the frames read so far */
+    int damaged_frame;         /* the frame, from 1, that was next when the decoder last reported damage; or 0 */
+    int has_unsized_response;  /* an HTTP response without a length has ended, which looks the same if it was cut */
+    double stated_seconds;     /* the duration in the header of a URL's video; 0 if it has none */
 } video_reader;
 
 /* Without a source, opens the camera. Succeeds only once the first frame is in reader->image. Whether or not this

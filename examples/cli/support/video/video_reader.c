@@ -23,6 +23,8 @@
     fps_mode_option(&(reader)->decoder.limits), "passthrough", "-enc_time_base", "1:1000000", "-dts_delta_threshold",  \
         "3600"
 
+/* Adds the messages that give the input's duration. */
+#define DESCRIBE_INPUT "-v", "repeat+level+info", "-hide_banner", "-nostats"
 /* Without -max_error_rate, ffmpeg fails on a stream that is joined long before a keyframe. */
 #define TO_RAW_FRAMES(reader)                                                                                          \
     KEEP_TIMING(reader), "-max_error_rate", "1", "-an", "-sn", "-dn", "-map_metadata", "-1", "-map_chapters", "-1",    \
@@ -36,6 +38,8 @@ enum {
     MIN_SECONDS_TO_OPEN = 2 /* under a shorter time limit, a source still has this long for its first frame */
 };
 
+#define UNKNOWN_LENGTH "should be 18446744073709551615"
+
 static int is_url(const char *source)
 {
     static const char *const schemes[] = {"rtsp://", "rtsps://", "rtmp://", "rtmps://", "http://", "https://"};
@@ -45,13 +49,29 @@ static int is_url(const char *source)
     return 0;
 }
 
+static int is_http(const video_reader *reader)
+{
+    return reader->decoder.url && !strncmp(reader->decoder.url, "http", 4);
+}
+
 /* The normal end of an HTTP response that states no length gives errors: one that names UINT64_MAX as the length, and
  * an I/O error without a cause. A real break has its own message from the HTTP or TLS layer. */
 static int is_normal_http_end(const video_reader *reader, const char *line)
 {
-    static const char *const phrases[] = {"should be 18446744073709551615", "Input/output error", "I/O error", NULL};
-    const ffmpeg *decoder = &reader->decoder;
-    return decoder->url && !strncmp(decoder->url, "http", 4) && !reader->has_tls_error && has_any_phrase(line, phrases);
+    static const char *const phrases[] = {UNKNOWN_LENGTH, "Input/output error", "I/O error", NULL};
+    return is_http(reader) && !reader->has_tls_error && has_any_phrase(line, phrases);
+}
+
+/* Reads ffmpeg's description of its input, "[info]   Duration: 00:01:02.50, ...". */
+static void note_duration(video_reader *reader, const char *line)
+{
+    static const char key[] = "]   Duration:";
+    char *end = strstr(line, key);
+    if (!end)
+        return;
+    reader->stated_seconds = 0;
+    for (end += strlen(key) - 1; *end == ':';)
+        reader->stated_seconds = 60 * reader->stated_seconds + strtod(end + 1, &end);
 }
 
 /* ffmpeg exits with 0 after most read errors, so only its messages tell of them. */
@@ -75,11 +95,19 @@ static int note_message(void *owner, const char *line)
                                          NULL};
     static const char *const decoding_errors[] = {"Error while decoding", "Error submitting packet to decoder",
                                                   "Decoding error", NULL};
+    /* The decoder has concealed an error. Other decoder messages, such as those on metadata, lose no pixels. */
+    static const char *const damage[] = {
+        "corrupt decoded frame", "error while decoding MB", " damaged at ", "Error at MB", "] overread ", NULL};
     video_reader *reader = owner;
+    const char *read_error = strstr(line, "webm] Read error"); /* with " at pos.", it may be between two elements */
+    note_duration(reader, line);
+    reader->has_unsized_response |= strstr(line, UNKNOWN_LENGTH) != NULL;
+    if (has_any_phrase(line, damage))
+        reader->damaged_frame = reader->frame_count + 1;
     reader->has_tls_error |= strstr(line, "[tls]") != NULL;
     if (is_normal_http_end(reader, line))
         return 0;
-    if (has_any_phrase(line, losses))
+    if (has_any_phrase(line, losses) || (read_error && !strstr(read_error, " at pos")))
         reader->has_lost_data = 1;
     else if (reader->has_started && has_any_phrase(line, decoding_errors))
         reader->undecoded_packets++;
@@ -103,10 +131,30 @@ static int start_on_url(video_reader *reader, const char *url)
     static const char protocols[] = "rtsp,rtsps,rtmp,rtmps,rtp,http,https,httpproxy,tcp,udp,tls,crypto";
     hide_url_secrets(reader->name, sizeof reader->name, url);
     reader->decoder.url = url;
-    const char *argv[] = {
-        FFMPEG_COMMAND,       "-protocol_whitelist", protocols, "-analyzeduration", "1000000", "-i", url,
-        TO_RAW_FRAMES(reader)};
+    const char *argv[] = {FFMPEG_COMMAND,
+                          DESCRIBE_INPUT,
+                          "-protocol_whitelist",
+                          protocols,
+                          "-analyzeduration",
+                          "1000000",
+                          "-i",
+                          url,
+                          TO_RAW_FRAMES(reader)};
     return start_ffmpeg(&reader->decoder, argv, CHILD_SOURCE);
+}
+
+/* A name such as admin:secret@camera/live is a URL without its scheme, and its secrets are hidden too. */
+static int fail_for_missing_file(const char *path)
+{
+    char url[MAX_PATH_BYTES], shown[MAX_PATH_BYTES];
+    const char *cause = strerror(errno);
+    size_t colon = strcspn(path, ":/\\");
+    if (path[colon] != ':' || colon == 1 || !strchr(path + colon, '@') ||
+        !strncmp(path + colon, "://", 3)) /* C: is a drive */
+        return fail("%s: cannot open it: %s", path, cause);
+    snprintf(url, sizeof url, "://%s", path);
+    hide_url_secrets(shown, sizeof shown, url);
+    return fail("%s: cannot open it: %s; a URL starts with its scheme, such as rtsp://", shown + 3, cause);
 }
 
 /* After "file:", a name is no option or protocol. ffmpeg takes an image's name with a % in it, such as my%20dog.gif,
@@ -115,7 +163,7 @@ static int start_on_file(video_reader *reader, const char *path)
 {
     char input[MAX_PATH_BYTES + 8];
     if (!path_exists(path))
-        return fail("%s: cannot open it: %s", path, strerror(errno));
+        return fail_for_missing_file(path);
     if (is_regular_file(path))
         reader->file = path;
     snprintf(reader->name, sizeof reader->name, "%s", path);
@@ -211,12 +259,29 @@ int read_video_frame(video_reader *reader)
     if (!reader->has_started)
         reader->first_timestamp = timestamp;
     reader->has_started = 1;
+    reader->frame_count++;
     reader->time = timestamp - reader->first_timestamp;
     read_ffmpeg_messages(&reader->decoder);
     return 1;
 }
 
-/* After the last frame. A live stream loses packets as a matter of course, so only a file fails for them. */
+/* A live stream loses packets as a matter of course, so damage counts only in a file, and at the end of a download. */
+static int has_damage(const video_reader *reader)
+{
+    enum { DECODER_LEAD = 32 }; /* the frames by which ffmpeg's messages may be ahead of its output */
+    if (reader->file)
+        return reader->undecoded_packets > 0 || reader->damaged_frame;
+    return is_http(reader) && reader->damaged_frame && reader->frame_count - reader->damaged_frame <= DECODER_LEAD;
+}
+
+/* The margin allows for audio that goes on after the last frame. */
+static int ends_before_stated_duration(const video_reader *reader)
+{
+    double end = reader->time + (double)reader->format.rate_seconds / reader->format.rate_frames;
+    return reader->has_unsized_response && end < .9 * reader->stated_seconds - 1;
+}
+
+/* After the last frame: fails if the video was cut short or damaged. */
 static int check_end(video_reader *reader)
 {
     ffmpeg *decoder = &reader->decoder;
@@ -229,7 +294,7 @@ static int check_end(video_reader *reader)
     if (reader->file && is_truncated_video(reader->file))
         return fail("%s: the file is cut short, and its last frame is at %.2f seconds; copy or download it again",
                     reader->name, reader->time);
-    if (has_failed || reader->has_lost_data || (reader->file && reader->undecoded_packets > 0)) {
+    if (has_failed || reader->has_lost_data || has_damage(reader) || ends_before_stated_duration(reader)) {
         snprintf(problem, sizeof problem, "the video is cut short or damaged, and its last frame is at %.2f seconds",
                  reader->time);
         return fail_with_ffmpeg_errors(decoder, reader->name, problem);

@@ -1,0 +1,44 @@
+"""Cuts that the container does not show: in raw streams, in MPEG-TS, and in downloads without a length."""
+
+from support.videos import VideoTest
+
+from cli import test_video_streams as streams
+
+CHUNKED = streams.OK + b"Transfer-Encoding: chunked\r\n\r\n"
+UNSIZED = streams.OK + b"\r\n"
+
+
+def cut_within_a_frame(test, name, unit=1):
+    """The file's bytes up to the middle of its largest late packet, in whole units."""
+    packet = max(test.probe(name, "packet")["packets"][15:], key=lambda p: int(p["size"]) * ("pos" in p))
+    return test.read(name)[: (int(packet["pos"]) + int(packet["size"]) // 2) // unit * unit]
+
+
+class Files(VideoTest):
+    def test_a_cut_within_a_frame_fails(self):
+        clips = (self.clip("a.ts"), 188), (self.clip("a.mjpeg"), 1), (self.h264_clip("a.h264"), 1)
+        for name, unit in *clips, (self.h264_clip("b.ts"), 188):
+            with self.subTest(name):
+                self.assertEqual(self.demo(name), "")
+                cut = self.write(f"cut_{name}", cut_within_a_frame(self, name, unit))
+                self.assertIn("cut short", self.demo(cut, status=1))
+
+    def test_a_url_without_its_scheme_keeps_its_password(self):
+        errors = self.demo("admin:hunter2@camera/live?token=abc", status=1)
+        self.assert_has(errors, "***@camera/live?***", "rtsp://")
+        self.assertNotIn("hunter2", errors)
+
+
+class Downloads(streams.StreamTest):
+    def test_a_chunked_response_that_breaks_off_fails(self):
+        for name, unit in ("clip.ts", 188), (self.clip("clip.mkv"), 1):
+            part = cut_within_a_frame(self, name, unit)
+            for size, end in (len(part), b"\r\n"), (2 * len(part), b""):
+                with self.subTest(name=name, size=size):
+                    self.assertIn("cut short", self.demo(self.url(CHUNKED + b"%x\r\n" % size + part + end), status=1))
+
+    def test_a_response_without_a_length_must_reach_the_stated_duration(self):
+        data = self.read(self.clip("long.mkv", "-g", "10", "-cluster_time_limit", "300", frames=100))
+        self.assertEqual(self.demo(self.url(UNSIZED + data)), "")
+        between_clusters = data.index(b"\x1f\x43\xb6\x75", len(data) // 3)
+        self.assertIn("cut short", self.demo(self.url(UNSIZED + data[:between_clusters]), status=1))
