@@ -63,22 +63,22 @@ def tested(compiler: str, runner: str = "", tests: str = CORE, output: str = "te
 
 
 def windows(folder: Path) -> str:
-    """The core tests, and then the command, on a picture whose name is in no one code page."""
+    """The core tests, and then the command, on an image whose name is in no one code page."""
     counts = tested(f"{MINGW} -static -pthread", "wine", f"{CORE} threads/inference", "tests.exe")(folder)
     run(f"make --silent BUILD={folder} STB={STB} {folder}/cli/person.c")
     run(f"x86_64-w64-mingw32-windres -I examples/cli examples/cli/windows.rc {folder}/windows.o")
     sources = " ".join(map(str, [*Path("examples/cli").rglob("*.c"), folder / "cli/person.c", *folder.glob("*.o")]))
     run(f"{MINGW} -static -std=c11 {STRICT} -I. -isystem {STB} {sources} -o {folder}/darknet.exe")
-    command, pictures = f"wine {folder}/darknet.exe", folder / "犬é"
-    pictures.mkdir(exist_ok=True)
+    command, images = f"wine {folder}/darknet.exe", folder / "犬é"
+    images.mkdir(exist_ok=True)
     for name in "ab":
-        shutil.copy("docs/demo.jpg", pictures / f"{name}.jpg")
-        (pictures / f"{name}.txt").write_text("0 .4 .5 .7 1\n")
-    if "person:" not in run(f"{command} detect {pictures}/a.jpg -out {folder}/drawn.jpg"):
+        shutil.copy("docs/demo.jpg", images / f"{name}.jpg")
+        (images / f"{name}.txt").write_text("0 .4 .5 .7 1\n")
+    if "person:" not in run(f"{command} detect {images}/a.jpg -out {folder}/drawn.jpg"):
         raise Failure("the command finds nobody")
     project = folder / "project"
     shutil.rmtree(project, ignore_errors=True)
-    run(f"{command} init {pictures} -out {project} -iterations 2 -width 96 -height 96")
+    run(f"{command} init {images} -out {project} -iterations 2 -width 96 -height 96")
     run(f"{command} detector train {project}/obj.data {project}/obj.cfg -chart {project}/chart.png")
     if not (project / "backup/obj_final.weights").exists():
         raise Failure("the command saves no weights")

@@ -1,6 +1,6 @@
 """Trains a small classifier from nothing, with darknet.h and with PyTorch, and prints both accuracies.
 
-The folder holds train.list, test.list and labels.txt, of 32 x 32 pictures whose paths name their class. Both sides have
+The folder holds train.list, test.list and labels.txt, of 32 x 32 images whose paths name their class. Both sides have
 the same network, initial distribution, schedule and augmentation. The run fails if ours is over 3 points behind.
 """
 
@@ -57,37 +57,37 @@ def run_ours(args: argparse.Namespace, cfg: str, classes: int, seed: int) -> flo
         return 100 * float(re.findall(r"top 1: ([\d.]+)", classifier("valid", "backup/small_final.weights"))[-1])
 
 
-def read_pictures(listing: Path, words: list[str]) -> tuple[Tensor, Tensor]:
+def read_images(listing: Path, words: list[str]) -> tuple[Tensor, Tensor]:
     paths = listing.read_text().splitlines()
     pixels = np.stack([np.array(Image.open(listing.parent / path).convert("RGB")) for path in paths])
     classes = [words.index(max(words, key=path.rfind)) for path in paths]
     return torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255, torch.tensor(classes)
 
 
-def augment(pictures: Tensor) -> Tensor:
+def augment(images: Tensor) -> Tensor:
     """Enlarges each to a random side up to MAX_CROP, cuts a square from anywhere in it, and mirrors half."""
     share = SIZE / torch.randint(SIZE, MAX_CROP + 1, (BATCH, 1))
     scales = share * torch.stack([torch.randint(2, (BATCH,)) * 2 - 1, torch.ones(BATCH)], 1)
     offsets = (torch.rand(BATCH, 2) * 2 - 1) * (1 - share)
-    grid = functional.affine_grid(torch.cat([scales.diag_embed(), offsets[..., None]], 2), pictures.shape, False)
-    return functional.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
+    grid = functional.affine_grid(torch.cat([scales.diag_embed(), offsets[..., None]], 2), images.shape, False)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def run_torch(args: argparse.Namespace, cfg: str, words: list[str], seed: int) -> float:
     torch.manual_seed(seed)
     net = Net(cfg).to(memory_format=torch.channels_last)
     optimiser = net.optimiser()
-    pictures, classes = read_pictures(args.folder / "train.list", words)
+    images, classes = read_images(args.folder / "train.list", words)
     for n in range(1, args.iterations + 1):
         for group in optimiser.param_groups:
             group["lr"] = RATE * (n / BURN_IN if n < BURN_IN else 1 - n / args.iterations) ** POWER
-        drawn = torch.randint(len(pictures), (BATCH,))
-        functional.cross_entropy(net(augment(pictures[drawn]))[0].flatten(1), classes[drawn]).backward()
+        drawn = torch.randint(len(images), (BATCH,))
+        functional.cross_entropy(net(augment(images[drawn]))[0].flatten(1), classes[drawn]).backward()
         optimiser.step()
         optimiser.zero_grad()
-    pictures, classes = read_pictures(args.folder / "test.list", words)
+    images, classes = read_images(args.folder / "test.list", words)
     with torch.no_grad():
-        return 100 * float((net.eval()(pictures)[0].flatten(1).argmax(1) == classes).float().mean())
+        return 100 * float((net.eval()(images)[0].flatten(1).argmax(1) == classes).float().mean())
 
 
 def main() -> None:

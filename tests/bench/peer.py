@@ -1,4 +1,4 @@
-"""One peer in a process of its own: peer.py ENGINE STEM THREADS OUTPUT_NAMES. It answers as worker.c does."""
+"""One peer in a process of its own: peer.py DEVICE STEM THREADS OUTPUT_NAMES. It answers as worker.c does."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import numpy as np
 Forward = Callable[[], list[Any]]
 
 
-def openvino(stem: str, threads: int, names: list[str], picture: Any) -> tuple[Forward, str]:
+def openvino(stem: str, threads: int, names: list[str], image: Any) -> tuple[Forward, str]:
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # its model converter would report usage
     import openvino as ov
 
@@ -23,35 +23,35 @@ def openvino(stem: str, threads: int, names: list[str], picture: Any) -> tuple[F
     request = ov.Core().compile_model(f"{stem}.onnx", "CPU", settings).create_infer_request()
 
     def forward() -> list[Any]:
-        results = request.infer([picture], share_inputs=True, share_outputs=True)
+        results = request.infer([image], share_inputs=True, share_outputs=True)
         return [results[name] for name in names]
 
     return forward, ov.__version__.split("-")[0]
 
 
-def onnxruntime(stem: str, threads: int, names: list[str], picture: Any) -> tuple[Forward, str]:
+def onnxruntime(stem: str, threads: int, names: list[str], image: Any) -> tuple[Forward, str]:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     session = ort.InferenceSession(f"{stem}.onnx", options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(names, {"input": picture}), ort.__version__
+    return lambda: session.run(names, {"input": image}), ort.__version__
 
 
-def opencv(stem: str, threads: int, names: list[str], picture: Any) -> tuple[Forward, str]:
+def opencv(stem: str, threads: int, names: list[str], image: Any) -> tuple[Forward, str]:
     import cv2
 
     cv2.setNumThreads(threads)
     net = cv2.dnn.readNetFromONNX(f"{stem}.onnx")
 
     def forward() -> list[Any]:
-        net.setInput(picture)
+        net.setInput(image)
         return list(net.forward(names))
 
     return forward, cv2.__version__
 
 
-def ncnn(stem: str, threads: int, names: list[str], picture: Any) -> tuple[Forward, str]:
+def ncnn(stem: str, threads: int, names: list[str], image: Any) -> tuple[Forward, str]:
     import ncnn as library
 
     net = library.Net()
@@ -63,13 +63,13 @@ def ncnn(stem: str, threads: int, names: list[str], picture: Any) -> tuple[Forwa
 
     def forward() -> list[Any]:
         with net.create_extractor() as extractor:
-            extractor.input("input", library.Mat(picture[0]))
+            extractor.input("input", library.Mat(image[0]))
             return [np.array(extractor.extract(name)[1]) for name in names]
 
     return forward, library.__version__
 
 
-ENGINES = {"openvino": openvino, "onnxruntime": onnxruntime, "opencv": opencv, "ncnn": ncnn}
+DEVICES = {"openvino": openvino, "onnxruntime": onnxruntime, "opencv": opencv, "ncnn": ncnn}
 
 
 def median_ms(forward: Callable[[], object], seconds: float) -> float:
@@ -90,9 +90,9 @@ def peak_memory() -> int:
 def main() -> None:
     engine, stem, threads, names = sys.argv[1:]
     size = int(stem.rsplit("-", 1)[1])
-    picture = np.fromfile(f"{stem}.input", np.float32).reshape(1, -1, size, size)
+    image = np.fromfile(f"{stem}.input", np.float32).reshape(1, -1, size, size)
     start = time.perf_counter()  # Python's own start is not the peer's fault
-    forward, version = ENGINES[engine](stem, int(threads), names.split(","), picture)
+    forward, version = DEVICES[engine](stem, int(threads), names.split(","), image)
     outputs = forward()
     print(version, (time.perf_counter() - start) * 1e3, flush=True)
     for line in sys.stdin:

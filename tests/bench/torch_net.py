@@ -134,18 +134,18 @@ def ignored_slots(slots: Tensor, anchors: Tensor, boxes: Tensor, threshold: floa
 
 
 def yolo_loss(keys: Section, size: int, output: Tensor, labels: Tensor) -> Tensor:
-    """The sum whose gradient is Darknet's delta. `labels` is [picture][label][class, x, y, w, h]; none share a slot."""
+    """The sum whose gradient is Darknet's delta. `labels` is [image][label][class, x, y, w, h]; none share a slot."""
     mask, anchors = torch.tensor(integers(keys["mask"])), torch.tensor(integers(keys["anchors"])).view(-1, 2) / size
     slots, side = output.unflatten(1, (len(mask), -1)).permute(0, 1, 3, 4, 2), output.shape[-1]
     fits = iou(functional.pad(labels[..., None, 3:], (2, 0)), functional.pad(anchors, (2, 0)))
-    picture, label, slot = (fits.argmax(-1, keepdim=True) == mask).nonzero(as_tuple=True)
-    classes, centres, sizes = labels[picture, label].split([1, 2, 2], -1)
+    image, label, slot = (fits.argmax(-1, keepdim=True) == mask).nonzero(as_tuple=True)
+    classes, centres, sizes = labels[image, label].split([1, 2, 2], -1)
     column, line = (centres * side).long().unbind(-1)
 
     counts = ~ignored_slots(slots.detach(), anchors[mask], labels[..., 1:], float(keys["ignore_thresh"]))
     objects = torch.zeros_like(counts)
-    objects[picture, slot, line, column] = True
-    positives, scale = slots[picture, slot, line, column], 0.75 * (2 - sizes.prod(-1, keepdim=True))
+    objects[image, slot, line, column] = True
+    positives, scale = slots[image, slot, line, column], 0.75 * (2 - sizes.prod(-1, keepdim=True))
     entropy = functional.binary_cross_entropy_with_logits
     return (
         entropy(slots[..., 4], objects.float(), (counts | objects).float(), reduction="sum")

@@ -1,4 +1,4 @@
-"""PyTorch's side of the training benchmark: train_peer.py CFG WEIGHTS PICTURE THREADS LAYOUT.
+"""PyTorch's side of the training benchmark: train_peer.py CFG WEIGHTS IMAGE THREADS LAYOUT.
 
 It answers as train_worker.c does, and "start -" gives the memory that it had before it built the network.
 """
@@ -16,7 +16,7 @@ from torch_net import Net, yolo_loss
 
 
 def main() -> None:
-    cfg, weights, picture, threads, layout = sys.argv[1:]
+    cfg, weights, image, threads, layout = sys.argv[1:]
     torch.set_flush_denormal(True)
     torch.set_num_threads(int(threads))
     start_memory = peak_memory()
@@ -25,9 +25,9 @@ def main() -> None:
     net.to(memory_format=getattr(torch, layout))
     optimiser, batch = net.optimiser(), int(net.settings["batch"])
     heads = [keys for keys in net.sections if keys["type"] == "yolo"]
-    pixels = torch.from_numpy(np.array(Image.open(picture))).permute(2, 0, 1) / 255
+    pixels = torch.from_numpy(np.array(Image.open(image))).permute(2, 0, 1) / 255
     inputs = pixels.expand(batch, -1, -1, -1).contiguous(memory_format=getattr(torch, layout))
-    labels = torch.from_numpy(np.loadtxt(Path(picture).with_suffix(".txt"), np.float32)).expand(batch, -1, -1)
+    labels = torch.from_numpy(np.loadtxt(Path(image).with_suffix(".txt"), np.float32)).expand(batch, -1, -1)
 
     def step() -> None:
         losses = [yolo_loss(keys, inputs.shape[-1], x, labels) for keys, x in zip(heads, net(inputs), strict=True)]

@@ -1,6 +1,6 @@
 """Times a training step beside PyTorch's on the CPU: the forward pass, the loss, the backward pass and the update.
 
-Both train on copies of one picture, with plain [yolo] heads. PyTorch is given its batch ready made, while our step
+Both train on copies of one image, with plain [yolo] heads. PyTorch is given its batch ready made, while our step
 includes the loader. Before the timing, one step without dropout must change the weights alike in both.
 """
 
@@ -58,7 +58,7 @@ def start_engine(args: argparse.Namespace, network: Network, name: str) -> Engin
 
 def compare_steps(args: argparse.Namespace, network: Network) -> float:
     """The distance between the two first steps, over their length. If they differ, the run stops."""
-    write_cfg(network, batch=2, rate=1, dropout=0)  # at this rate, the rolling statistics are a small part of the step
+    write_cfg(network, batch=2, rate=1, dropout=0)  # at this rate, the running statistics are a small part of the step
     steps = []
     for name in (OURS, LAYOUTS[0]):
         engine = start_engine(args, network, name)
@@ -88,7 +88,7 @@ def table(args: argparse.Namespace, nets: list[Network]) -> None:
         worst = max(worst, compare_steps(args, network))
         ours, *peers = engines = time_steps(args, network, [OURS, *LAYOUTS])
         if network is nets[0]:
-            title = f"Training step of {BATCH} pictures in ms, {args.threads} thread(s), {ours.version}"
+            title = f"Training step of {BATCH} images in ms, {args.threads} thread(s), {ours.version}"
             names = [OURS, f"PyTorch {peers[0].version}", "PyTorch, channels last"]
             heading(title, "Network", *names, "Times as fast", "Peak, MB", "PyTorch's least (less its import)")
         times = [min(engine.times) for engine in engines]
@@ -101,7 +101,7 @@ def table(args: argparse.Namespace, nets: list[Network]) -> None:
 
 
 def own_table(args: argparse.Namespace, nets: list[Network]) -> None:
-    heading(f"Training step of {BATCH} pictures, {args.threads} thread(s)", "Network", "ms", "Peak, MB")
+    heading(f"Training step of {BATCH} images, {args.threads} thread(s)", "Network", "ms", "Peak, MB")
     for network in nets:
         write_dataset(network)
         (ours,) = time_steps(args, network, [OURS])

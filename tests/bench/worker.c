@@ -70,18 +70,18 @@ static double write_outputs(const char *path)
 
 static void load(const char *stem, const dn_options *options)
 {
-    char cfg[MAX_PATH], weights[MAX_PATH], picture[MAX_PATH];
+    char cfg[MAX_PATH], weights[MAX_PATH], image[MAX_PATH];
     snprintf(cfg, sizeof cfg, "%s.cfg", stem);
     snprintf(weights, sizeof weights, "%s.weights", stem);
-    snprintf(picture, sizeof picture, "%s.input", stem);
+    snprintf(image, sizeof image, "%s.input", stem);
     require(!dn_net_load(&net, cfg, weights, options, &error), error.message);
     for (int i = 0; i < dn_net_info(net)->layers; i++)
         output_count += dn_net_layer(net, i)->is_output ? values_in(dn_net_layer(net, i)->output) : 0;
     size_t input_count = values_in(dn_net_info(net)->input);
-    FILE *file = fopen(picture, "rb");
+    FILE *file = fopen(image, "rb");
     input = malloc(input_count * sizeof *input);
     outputs = malloc((output_count + 1) * sizeof *outputs);
-    require(file && input && outputs && fread(input, sizeof *input, input_count, file) == input_count, picture);
+    require(file && input && outputs && fread(input, sizeof *input, input_count, file) == input_count, image);
     fclose(file);
 }
 

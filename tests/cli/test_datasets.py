@@ -31,14 +31,14 @@ class Inputs(TrainingTest):
 
     def test_any_layout_gives_the_same_bytes(self):
         clean = self.final()
-        for picture, label in (
+        for image, label in (
             ("set/images/train/{}.ppm", "set/labels/train/{}.txt"),
             ("VOC/JPEGImages/{}.ppm", "VOC/labels/{}.txt"),
             ("drawings/my (new) $set.v2/ß {}.rf.x.PPM", "drawings/my (new) $set.v2/ß {}.rf.x.txt"),
             ("upper/{}.ppm", "upper/{}.TXT"),
         ):
-            with self.subTest(picture):
-                self.lay_out(picture, label)
+            with self.subTest(image):
+                self.lay_out(image, label)
                 self.write(label.replace("{}", "classes"), "red\ngreen\n")
                 self.assertEqual(self.final(), clean)
 
@@ -67,7 +67,7 @@ class Inputs(TrainingTest):
         self.lay_out(spoil=lambda line: str(int(line[0]) + 1) + line[1:])
         self.assert_stopped("obj/1.txt:1", "counted from 1")
 
-    def test_lists_without_pictures_or_labels_are_refused(self):
+    def test_lists_without_images_or_labels_are_refused(self):
         self.lay_out("set/images/{}.ppm", "elsewhere/{}.txt")
         self.assert_stopped("set/images/0.txt", "set/labels/0.txt")
         self.write("train.txt", "obj/0.ppm\nobj/absent.ppm\n")
@@ -77,15 +77,15 @@ class Inputs(TrainingTest):
         self.write("obj.data", "classes=2\n")
         self.assert_stopped("obj.data", "train=")
 
-    def test_a_picture_in_a_foreign_format_is_named(self):
+    def test_an_image_in_a_foreign_format_is_named(self):
         self.write("obj/3.ppm", b"RIFF\0\1\0\0WEBPVP8 " + bytes(256))
         self.assert_stopped("obj/3.ppm", "WebP")
 
-    def test_a_cut_picture_is_named(self):
+    def test_a_cut_image_is_named(self):
         self.write("obj/3.ppm", self.samples[3][0][:100])
         self.assert_stopped("train.txt:4", "obj/3.ppm")
 
-    def test_training_goes_on_without_a_picture_that_proves_corrupt(self):
+    def test_training_goes_on_without_an_image_that_proves_corrupt(self):
         self.write("net.cfg", detector(max_batches=20))
         self.write("obj/3.ppm", b"\xff\xd8\xff" + bytes(100) + b"\xff\xd9")
         _, errors = self.darknet(*TRAIN, status=1)

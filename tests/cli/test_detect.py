@@ -78,7 +78,7 @@ class Output(CommandTest):
         self.assertEqual(self.darknet(*TEST, "a.ppm", "-out", "a.json")[0], report("a.ppm", "cat: 75%\ncat: 40%\n"))
         self.assertEqual([o["name"] for o in json.loads(self.read("a.json"))[0]["objects"]], ["cat", "cat"])
 
-    def test_out_can_name_the_drawn_picture(self):
+    def test_out_can_name_the_drawn_image(self):
         for name, written, start in ("mine", "mine.jpg", b"\xff\xd8"), ("mine.PNG", "mine.PNG", b"\x89P"):
             self.darknet(*DETECT, "a.ppm", "-out", name)
             self.assertEqual(self.read(written)[:2], start)
@@ -98,7 +98,7 @@ class Output(CommandTest):
             self.assertEqual(self.read(labels), b"0 0.2500 0.2500 0.6250 0.2500\n1 0.7500 0.5000 0.2500 0.5000\n")
 
 
-class Pictures(CommandTest):
+class Images(CommandTest):
     def test_paths_come_from_the_input_in_any_encoding_and_line_end(self):
         paths = ["a.ppm", self.write("my pets/é犬🐕.ppm", ppm(8, 8))]
         wanted = "".join(PROMPT + report(path) for path in paths) + PROMPT
@@ -115,7 +115,7 @@ class Pictures(CommandTest):
         self.assertEqual(output.replace(PROMPT, ""), report("my pets/b.ppm") * 2)
         self.assertEqual(self.darknet(*TEST, "my pets\\b.ppm")[0], report("my pets/b.ppm"))
 
-    def test_a_bad_picture_stops_nothing_but_fails_the_run(self):
+    def test_a_bad_image_stops_nothing_but_fails_the_run(self):
         self.write("cut.ppm", ppm(8, 8)[:-1])
         self.write("web.jpg", b"RIFF\x24\0\0\0WEBPVP8 ")
         paths = ["absent.jpg", "a.ppm", "cut.ppm", "web.jpg", "x" * 9000, "a.ppm"]
@@ -139,7 +139,7 @@ class Flags(CommandTest):
         for flag in ["-threads", "3"], ["-isa", "plain"], ["-isa", "portable"], ["-i", "-1"]:
             self.assertEqual(self.darknet(*TEST, "a.ppm", *flag), (report("a.ppm"), ""))
 
-    def test_letter_box_maps_boxes_back_to_the_picture(self):
+    def test_letter_box_maps_boxes_back_to_the_image(self):
         output, _ = self.darknet(*TEST, "a.ppm", "-letter_box", "-ext_output")
         self.assertIn("dog: 90%\t(left_x:  100   top_y:    0   width:   40   height:   80)", output)
 

@@ -19,7 +19,7 @@ except ImportError:
 PETS = ("pets.data", "pets.cfg", "pets.weights")
 MAP, VALID, RECALL = (("detector", word, *PETS) for word in ("map", "valid", "recall"))
 
-# In every picture the model finds a dog (0.9) and a cat (0.4) at RIGHT, and a cat (0.75) and a dog (0.002) at LEFT.
+# In every image the model finds a dog (0.9) and a cat (0.4) at RIGHT, and a cat (0.75) and a dog (0.002) at LEFT.
 RIGHT, LEFT, ELSEWHERE = "0.75 0.5 0.25 0.5", "0.3 0.25 0.525 0.25", "0.2 0.8 0.2 0.2"  # LEFT has an IoU of 0.84
 
 
@@ -78,12 +78,12 @@ class Map(Pets):
         self.write("hard.txt", "hard/a.ppm\n" * 2)
         self.assert_refused(MAP, "hard.txt", "valid.txt", "line by line")
 
-    def test_an_unreadable_picture_stops_nothing_but_fails_the_run(self):
+    def test_an_unreadable_image_stops_nothing_but_fails_the_run(self):
         self.write("cut.ppm", ppm(160, 80)[:100])
         self.write("cut.txt", f"0 {LEFT}\n")
         self.write("valid.txt", "cut.ppm\na.ppm\n")
         for words, result in (MAP, "= 0.500000, or"), (RECALL, "Recall:50.00%"), (VALID, "Total Detection Time"):
-            self.assert_has("".join(self.darknet(*words, status=1)), result, "cut.ppm", "1 of the 2 pictures")
+            self.assert_has("".join(self.darknet(*words, status=1)), result, "cut.ppm", "1 of the 2 images")
         self.assertIn(b"a 0.9", self.read("results/comp4_det_test_dog.txt"))
 
     def test_mistakes_are_refused(self):
@@ -129,7 +129,7 @@ class Valid(Pets):
         self.assertEqual(self.files("deep/er/*"), ["run_cat_dog.txt"])
         self.assertEqual(self.read("deep/er/run_cat_dog.txt").count(b"\n"), 4)
 
-    def test_coco_is_json_with_the_pictures_numbers(self):
+    def test_coco_is_json_with_the_images_numbers(self):
         names = ("000000000139.ppm", "COCO_val2014_000000000042.ppm", "a.ppm")
         self.write("valid.txt", "\n".join(self.write(f"val_1/{name}", ppm(160, 80)) for name in names))
         self.configure("eval=coco\n")
@@ -175,19 +175,19 @@ class Coco(Pets):
     def find_boxes(self, chance):
         self.write("pets.cfg", self.CFG)
         self.write("pets.weights", weights([chance.gauss(0, 0.1) for _ in range(14 * 49)]))
-        pictures = [self.write(f"{i}.ppm", noise_ppm(self.SIDE, self.SIDE, chance)) for i in range(6)]
-        self.write("valid.txt", "\n".join(pictures))
-        self.darknet("detector", "test", *PETS, *pictures, "-thresh", "0.005", "-out", "found.json")
+        images = [self.write(f"{i}.ppm", noise_ppm(self.SIDE, self.SIDE, chance)) for i in range(6)]
+        self.write("valid.txt", "\n".join(images))
+        self.darknet("detector", "test", *PETS, *images, "-thresh", "0.005", "-out", "found.json")
         return [
             (i, found["class_id"], list(found["relative_coordinates"].values()), found["confidence"])
             for i, frame in enumerate(json.loads(self.read("found.json")))
             for found in frame["objects"]
         ]
 
-    def record(self, picture, class_id, box, score):
+    def record(self, image, class_id, box, score):
         x, y, width, height = (value * self.SIDE for value in box)
         bbox = [x - width / 2, y - height / 2, width, height]
-        return {"image_id": picture, "category_id": class_id, "bbox": bbox, "score": score, "area": width * height}
+        return {"image_id": image, "category_id": class_id, "bbox": bbox, "score": score, "area": width * height}
 
     def judge(self, labels, found):
         truth = COCO()
@@ -211,9 +211,9 @@ class Coco(Pets):
         found = self.find_boxes(chance)
         near = [(i, c, [v + chance.gauss(0, 0.008) for v in box], s) for i, c, box, s in found if chance.random() < s]
         labels = [(i, c, b, s) for i, c, b, s in near if all(0 < b[k + 2] / 2 < min(b[k], 1 - b[k]) for k in (0, 1))]
-        for picture in range(6):
-            lines = [" ".join(map(str, [c, *box])) for i, c, box, _ in labels if i == picture]
-            self.write(f"{picture}.txt", "\n".join(lines))
+        for image in range(6):
+            lines = [" ".join(map(str, [c, *box])) for i, c, box, _ in labels if i == image]
+            self.write(f"{image}.txt", "\n".join(lines))
         printed = re.search(r"COCO: AP = (\S+), AP50 = (\S+), AP75 = (\S+)", self.darknet(*MAP, "-coco")[0])
         for ours, theirs in zip(printed.groups(), self.judge(labels, found)):
             self.assertGreater(theirs, 0.01)
@@ -249,16 +249,16 @@ class Accuracy(CommandTest):
 
     def setUp(self):
         super().setUp()
-        pictures = [self.write(f"{name}/1.ppm", ppm(8, 8)) for name in ("red", "blue", "green", "red")]
-        self.write("colours.data", "labels=colours.names\ntop=2\nvalid=" + self.write("all.txt", "\n".join(pictures)))
+        images = [self.write(f"{name}/1.ppm", ppm(8, 8)) for name in ("red", "blue", "green", "red")]
+        self.write("colours.data", "labels=colours.names\ntop=2\nvalid=" + self.write("all.txt", "\n".join(images)))
 
-    def test_a_running_line_follows_each_picture(self):
+    def test_a_running_line_follows_each_image(self):
         shares = (1, 1), (1 / 2, 1), (1 / 3, 2 / 3), (2 / 4, 3 / 4)
         lines = "".join(f"{i}: top 1: {first:f}, top 2: {top:f}\n" for i, (first, top) in enumerate(shares))
         self.assertEqual(self.darknet(*self.WORDS), (lines, ""))
         self.assertIn("3: top 1: 0.500000, top 3: 1.000000\n", self.darknet(*self.WORDS, "-t", "9", "-batch", "3")[0])
 
-    def test_an_unreadable_picture_counts_as_wrong(self):
+    def test_an_unreadable_image_counts_as_wrong(self):
         self.write("blue/1.ppm", ppm(8, 8)[:30])
         self.write("all.txt", "red/1.ppm\nblue/1.ppm\nred/1.ppm\nblue/absent.ppm\n")
         output, errors = self.darknet(*self.WORDS, status=1)

@@ -98,7 +98,7 @@ class RuntimeTest(CommandTest):
         self.assert_same_outputs()
         self.assertNotIn("BatchNormalization", [node.op_type for node in onnx.load(self.folder / "m.onnx").graph.node])
 
-    def test_decoded_boxes_are_the_detections_before_suppression(self):
+    def test_decoded_boxes_are_the_detections_before_nms(self):
         colour = (255, 0, 51)
         self.write("b.ppm", ppm(18, 12, colour))
         inputs = np.broadcast_to(np.array(colour, "<f4").reshape(1, 3, 1, 1) / 255, (1, 3, 12, 18))

@@ -67,7 +67,7 @@ class Init(DatasetTest):
             self.assertIn("Classes: 3", self.darknet("info", "project/obj.cfg")[0])
         self.assertLess(max(map(float, self.values("anchors")[0].split(","))), 13)  # [region] counts in cells
 
-    def test_a_bad_picture_is_left_out_but_a_bad_label_must_be_mended(self):
+    def test_a_bad_image_is_left_out_but_a_bad_label_must_be_mended(self):
         self.label("set", 3)
         self.write("set/broken.jpg", "x")
         self.write("set/01.txt", "\n0 100 100 20 20\n")
@@ -176,7 +176,7 @@ class Overwrite(DatasetTest):
         self.assertIn("From iteration 0 to 2", self.run_program(*train)[0])
         self.assertRegex(self.run_program(*detect[:-1], "a.ppm", "-thresh", "0")[0], r"(ant|bee|fly): ")
 
-    def test_a_foreign_list_of_pictures_stays_without_the_flag_too(self):
+    def test_a_foreign_list_of_images_stays_without_the_flag_too(self):
         self.write("project/pictures.txt", "mine")
         self.darknet("init", "set")
         self.assertEqual(self.read("project/pictures.txt"), b"mine")

@@ -155,7 +155,7 @@ class SameResult(InputTest):
                 self.assertEqual(self.perfect_score(), clean)
 
     def test_init_takes_the_names_from_among_the_labels(self):
-        for top, pictures, labels, names in (
+        for top, images, labels, names in (
             ("one", "", "", "classes.txt"),
             ("two", "train", "train", "train/_darknet.labels"),
             ("three", "images/train", "labels/train", "labels/train/classes.txt"),
@@ -163,7 +163,7 @@ class SameResult(InputTest):
         ):
             with self.subTest(names):
                 for i in range(2):
-                    self.write(f"{top}/{pictures}/{i}.ppm", ppm(16, 8))
+                    self.write(f"{top}/{images}/{i}.ppm", ppm(16, 8))
                     self.write(f"{top}/{labels}/{i}.txt", LABELS)
                 self.write(f"{top}/{names}", "cat 猫🐈\r\ndog")
                 self.darknet("init", top, "pets.cfg", "-overwrite")
@@ -195,14 +195,14 @@ class SameResult(InputTest):
         self.darknet("detect", *MODEL, self.write("photo.jpg", content), "-thresh", "1", "-out", "seen.ppm")
         return self.read("seen.ppm")
 
-    def test_grey_cmyk_and_progressive_photos_give_their_colours(self):
+    def test_grey_cmyk_and_progressive_jpegs_give_their_colours(self):
         adobe = segment(0xEE, b"Adobe\0\x64" + bytes(5))  # whose inks are stored inverted
         self.assertEqual(self.decoded(jpeg([(100,)])), ppm(8, 8, (100, 100, 100)))
         self.assertEqual(self.decoded(jpeg([(255, 100, 0, 51)], before=adobe)), ppm(8, 8, (51, 20, 0)))
         for progressive in False, True:
             self.assertEqual(self.decoded(jpeg([(124, 86, 182)], progressive)), ppm(8, 8, (200, 100, 50)))
 
-    def test_a_photo_is_turned_upright(self):
+    def test_an_image_is_turned_upright(self):
         for orientation, top, bottom in (6, 10, 200), (8, 200, 10):
             exif = segment(0xE1, b"Exif\0\0MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, orientation, 0, 0))
             upright = b"P6\n8 16\n255\n" + bytes([top] * 192 + [bottom] * 192)
@@ -263,15 +263,15 @@ class Errors(InputTest):
                 with self.subTest(line=line, command=command):
                     self.assert_refused(["detector", command, *MAP[2:]], "set/a.txt:3:", "set/é 犬.txt:1:", cause)
 
-    def test_an_evaluation_without_pictures_or_labels_says_where_it_looked(self):
+    def test_an_evaluation_without_images_or_labels_says_where_it_looked(self):
         self.write("list.txt", self.write("bare/images/a.ppm", ppm(8, 8)))
         self.assert_refused(MAP, "list.txt", "bare/images/a.txt", "bare/labels/a.txt")
-        for content, cause in ("", "empty"), ("\r\n", "no pictures"):
+        for content, cause in ("", "empty"), ("\r\n", "no images"):
             self.write("list.txt", content)
             self.assert_refused(MAP, "list.txt", cause)
             self.assert_refused([*TEST, "list.txt"], "list.txt", cause)
 
-    def test_a_folder_goes_on_past_each_picture_that_it_names_as_unreadable(self):
+    def test_a_folder_goes_on_past_each_image_that_it_names_as_unreadable(self):
         files = {
             "0.webp": (b"RIFF\x24\0\0\0WEBPVP8 ", "WebP"),
             "1.HEIC": (b"\0\0\0\x18ftypheic\0\0\0\0", "HEIC"),

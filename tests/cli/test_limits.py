@@ -96,11 +96,11 @@ class Readers(LimitTest):
 
     def test_folders_that_all_link_to_each_other_are_read_once(self):
         names = "abcdefghijklmnop"
-        pictures = [self.write(f"web/{name}/x.ppm", ppm(1, 1)) for name in names]
+        images = [self.write(f"web/{name}/x.ppm", ppm(1, 1)) for name in names]
         for name in names:
             for i, target in enumerate([*(f"../{other}" for other in names), ".", "..", "18"]):
                 (self.folder / f"web/{name}/{i}").symlink_to(target)
-        self.assertEqual(self.found_in("web"), pictures)
+        self.assertEqual(self.found_in("web"), images)
 
     def test_a_folder_outside_is_found_under_the_first_link_to_it(self):
         self.write("top/own.ppm", ppm(1, 1))
@@ -163,7 +163,7 @@ class Outputs(LimitTest):
         return path
 
     def test_each_file_reports_a_full_disk(self):
-        """A picture is written as a draft, which then may not take the place of a device."""
+        """An image is written as a draft, which then may not take the place of a device."""
         for words, names in OUTPUTS:
             for name in names:
                 path = self.fill(name)

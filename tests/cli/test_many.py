@@ -1,4 +1,4 @@
-"""Detection with the built-in model, in many pictures and in tiles; and `darknet embed`."""
+"""Detection with the built-in model, in many images and in tiles; and `darknet embed`."""
 
 import csv
 import io
@@ -23,7 +23,7 @@ class BuiltIn(CommandTest):
         files = REPOSITORY / "cfg/person.cfg", REPOSITORY / "cfg/person.weights"
         self.assertEqual(output, self.darknet("detect", *files, *flags)[0])
 
-    def test_pictures_folders_and_lists_are_not_taken_for_a_model(self):
+    def test_images_folders_and_lists_are_not_taken_for_a_model(self):
         self.write("more/b.ppm", ppm(8, 8))
         self.write("list.txt", "a.ppm\n")
         for inputs in ["a.ppm", "a.ppm"], ["more", "a.ppm"], ["list.txt", "more"]:
@@ -35,13 +35,13 @@ class Many(CommandTest):
         super().setUp()
         for name in "in/1.ppm", "in/more/1.ppm", "in/.hidden.ppm", "in/2.PPM":
             self.write(name, ppm(40, 20))
-        self.write("in/notes.md", "no picture")
+        self.write("in/notes.md", "no image")
 
     def found(self, folder):
         root = self.folder / folder
         return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
 
-    def test_each_picture_of_a_folder_is_drawn_under_its_own_name(self):
+    def test_each_image_of_a_folder_is_drawn_under_its_own_name(self):
         (self.folder / "in/circle").symlink_to(self.folder / "in")
         self.darknet(*DETECT, "in", "-out", "all.json")
         self.assertEqual(self.found("predictions"), ["1.ppm", "2.PPM", "more/1.ppm"])
@@ -49,7 +49,7 @@ class Many(CommandTest):
         paths = [frame["filename"] for frame in json.loads(self.read("all.json"))]
         self.assertEqual(paths, ["in/1.ppm", "in/2.PPM", "in/more/1.ppm"])
 
-    def test_a_second_run_does_not_search_the_drawings_of_the_first(self):
+    def test_a_second_run_does_not_detect_in_the_drawings_of_the_first(self):
         self.assertEqual(self.darknet(*DETECT, ".")[0], self.darknet(*DETECT, ".")[0])
 
     def test_outputs_stay_in_their_folder_whatever_a_list_says(self):
@@ -64,7 +64,7 @@ class Many(CommandTest):
         self.assert_has(errors, "absent.txt", "in/0.jpg")
         self.assertEqual(len(self.found("predictions")), 3)
 
-    def test_a_picture_is_never_replaced_by_its_drawing(self):
+    def test_an_image_is_never_replaced_by_its_drawing(self):
         self.assertIn("would replace", self.darknet(*DETECT, "in", "-out_dir", "in", status=1)[1])
         self.assertEqual(self.read("in/1.ppm"), ppm(40, 20))
 

@@ -28,7 +28,7 @@ class Classifier(CommandTest):
         for top, lines in ("1", 1), ("50", 3):
             self.assertEqual(self.darknet(*PREDICT, "a.ppm", "-t", top)[0].count("\n"), 1 + lines)
 
-    def test_a_bad_picture_stops_nothing_but_fails_the_run(self):
+    def test_a_bad_image_stops_nothing_but_fails_the_run(self):
         output, errors = self.darknet(*PREDICT, stdin=b"absent.jpg\na.ppm\n", status=1)
         self.assert_has(output, "Enter Image Path: a.ppm: Predicted", "red: ")
         self.assertIn("absent.jpg", errors)

@@ -69,7 +69,7 @@ class Inputs(OutputTest):
         self.darknet(*DETECT, stdin=b"a.ppm\n")
         self.assertEqual(self.read("predictions.jpg")[:2], b"\xff\xd8")
 
-    def test_out_dir_replaces_neither_a_later_input_nor_another_photo(self):
+    def test_out_dir_replaces_neither_a_later_input_nor_another_image(self):
         for name in "in/x.jpg", "in/b/x.jpg", "album/x.jpg":
             self.write(name, IMAGE)
         self.assertIn("would replace", self.darknet(*DETECT, "in", "-out_dir", "in/b", "-overwrite", status=1)[1])

@@ -29,9 +29,9 @@ class Ranks:
 
     def setUp(self):
         super().setUp()
-        dice = random.Random(1)
+        rng = random.Random(1)
         for i in range(9):
-            self.write(f"set/{i}.ppm", noise_ppm(20, 20, dice))
+            self.write(f"set/{i}.ppm", noise_ppm(20, 20, rng))
             self.write(f"set/{i}.txt", f"{i % 2} .{3 + i % 4} .5 .4 .4\n")
         self.write("set.txt", "".join(f"set/{i}.ppm\n" for i in range(9)))
         self.write("set.data", "train=set.txt\nvalid=set.txt\nnames=pets.names\n")
@@ -200,7 +200,7 @@ class Processes(Ranks, CommandTest):
         self.write("other.cfg", CFG.format(1, 21))
         self.write("other.data", "train=other.txt\nnames=pets.names\n")
         self.write("other.txt", "set/1.ppm\nset/2.ppm\n")
-        for data, cfg, subject in [("set.data", "other.cfg", "cfg"), ("other.data", "net.cfg", "pictures or labels")]:
+        for data, cfg, subject in [("set.data", "other.cfg", "cfg"), ("other.data", "net.cfg", "images or labels")]:
             second = (":", "-n", "1", WITH_MPI, *TRAIN[:2], data, cfg, "-nogpu")
             self.assertEqual(self.together(1, *TRAIN, *second, status=1)[1].count(f"differ in their {subject}"), 1)
         self.write("unlike.data", "train=set.txt\nvalid=other.txt\nnames=pets.names\n")

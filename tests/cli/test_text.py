@@ -61,7 +61,7 @@ class TextTest(CommandTest):
     def name_the_dog(self, name):
         self.write("pets.names", b"cat\n" + name + b"\n")
 
-    def picture(self, name):
+    def image(self, name):
         return self.write(os.fsdecode(name) + ".ppm", ppm(8, 8))
 
     def with_mock_ffmpeg(self):
@@ -72,7 +72,7 @@ class TextTest(CommandTest):
 
 class Files(TextTest):
     def test_json_gives_every_name_and_path_back(self):
-        paths = [self.picture(path) for path in PATHS]
+        paths = [self.image(path) for path in PATHS]
         for name in NAMES:
             with self.subTest(name):
                 self.name_the_dog(name)
@@ -89,7 +89,7 @@ class Files(TextTest):
         self.assertEqual(json.loads(self.read("a.json").decode())[0]["objects"][0]["name"], as_text(b" ".join(NAMES)))
 
     def test_cocos_json_takes_only_a_number_from_a_path(self):
-        paths = [self.picture(path) for path in (b'7"}', b"9" * 30, STRAY)]
+        paths = [self.image(path) for path in (b'7"}', b"9" * 30, STRAY)]
         self.write("pets.data", "eval=coco\nvalid=valid.txt\n")
         self.write("valid.txt", os.fsencode("\n".join(paths)))
         self.darknet("detector", "valid", "pets.data", *MODEL, "-thresh", ".8")
@@ -107,7 +107,7 @@ class Files(TextTest):
         return [(row["filename"], row["name"]) for row in rows]
 
     def test_csv_gives_every_name_and_path_back(self):
-        paths = [self.picture(path) for path in PATHS]
+        paths = [self.image(path) for path in PATHS]
         for name in NAMES:
             with self.subTest(name):
                 self.name_the_dog(name)
@@ -117,10 +117,10 @@ class Files(TextTest):
         for text in "=1+1", "+1", "-1", "@SUM(1)", "\x1b =1", "\x85=1":
             with self.subTest(text):
                 self.name_the_dog(text.encode())
-                listed = self.write("list.txt", self.picture(text))
+                listed = self.write("list.txt", self.image(text))
                 self.assertEqual(self.dogs_in_csv(listed), [(f"'{text}.ppm", f"'{text}")])
         for text in "\t=1", "\r=1", "\n=1", "  =1":
-            self.assertEqual(self.dogs_in_csv(self.picture(text))[0][0], f"'{text}.ppm")
+            self.assertEqual(self.dogs_in_csv(self.image(text))[0][0], f"'{text}.ppm")
 
     def test_a_header_of_any_name_gives_every_class_name_back(self):
         self.write("many.cfg", f"[net]\nwidth=1\nheight=1\nchannels={len(NAMES)}\n[softmax]\n")
@@ -151,11 +151,11 @@ class Terminal(TextTest):
         super().setUp()
         self.cfg = self.write(f"{ODD}/{ODD}.cfg", DETECTOR_CFG.replace("[net]", "[net]\nbatch=2\nmax_batches=2"))
         self.weights = self.write(f"{ODD}/a.weights", self.read("pets.weights"))
-        self.pictures = [self.picture(f"{ODD}/{ODD}{i}") for i in range(2)]
+        self.images = [self.image(f"{ODD}/{ODD}{i}") for i in range(2)]
         for i in range(2):
             self.write(f"{ODD}/{ODD}{i}.txt", f"{i} .5 .5 .5 .5\n")
         self.write(f"{ODD}/a.names", os.fsencode(f"{ODD}\ndog\nthird\n"))
-        self.write("list.txt", os.fsencode("\n".join(self.pictures)))
+        self.write("list.txt", os.fsencode("\n".join(self.images)))
         keys = f"names={ODD}/a.names\ntrain=list.txt\nvalid=list.txt\nbackup={ODD}/b\nresults={ODD}/r\n"
         self.data = self.write(f"{ODD}/a.data", os.fsencode(keys))
 
@@ -183,12 +183,12 @@ class Terminal(TextTest):
     def test_no_command_prints_a_control_code(self):
         model, out = (self.cfg, self.weights), f"{ODD}/out"
         for words in (
-            ("detect", *model, *self.pictures, "-names", f"{ODD}/a.names", "-out_dir", "drawn" + ODD),
+            ("detect", *model, *self.images, "-names", f"{ODD}/a.names", "-out_dir", "drawn" + ODD),
             ("detector", "test", self.data, *model, "list.txt", "-ext_output"),
             ("detector", "train", self.data, self.cfg, "-map"),
             ("detector", "map", self.data, *model),
             ("detector", "valid", self.data, *model),
-            ("classifier", "predict", self.data, "colours.cfg", "colours.weights", *self.pictures, "-t", "3"),
+            ("classifier", "predict", self.data, "colours.cfg", "colours.weights", *self.images, "-t", "3"),
             ("check", self.data, self.cfg),
             ("init", ODD, self.cfg, "-out", "project" + ODD, "-overwrite"),
             ("partial", *model, out, "1", "-overwrite"),
@@ -251,7 +251,7 @@ class Commands(TextTest):
         self.assertEqual([os.path.basename(p) for p in self.read("project/pictures.txt").split()], [b"0.ppm", b"1.ppm"])
 
     def test_a_file_that_looks_like_a_flag_is_told_how_to_be_named(self):
-        self.assert_refused(["detect", *MODEL, self.picture("-a")], "write ./-a.ppm")
+        self.assert_refused(["detect", *MODEL, self.image("-a")], "write ./-a.ppm")
         self.assertIn("dog: 90%", self.darknet("detect", *MODEL, "./-a.ppm")[0])
 
 

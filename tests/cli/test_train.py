@@ -121,5 +121,5 @@ class Training(TrainingTest):
 
     def test_the_example_learns_its_shapes(self):
         output, _ = self.run_program(BUILD / "train")
-        self.assertGreater(float(re.search(r"mAP on 100 unseen pictures: ([\d.]+)%", output)[1]), 90)
+        self.assertGreater(float(re.search(r"mAP on 100 unseen images: ([\d.]+)%", output)[1]), 90)
         self.assertEqual(self.read("shapes.png")[:4], b"\x89PNG")

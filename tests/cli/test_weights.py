@@ -281,7 +281,7 @@ class Sequences(WeightsTest):
         self.assertEqual(self.forward("net.cfg", "in.weights", inputs, flags=()), [48, 96, 0])
         self.assertEqual(self.forward("net.cfg", "in.weights", inputs), [48, 120, 60])
 
-    def test_separate_pictures_are_no_sequence(self):
+    def test_separate_images_are_no_sequence(self):
         self.write("a.ppm", noise_ppm(4, 4, self.chance))
         self.write("two.data", "classes=2\nnames=pets.names\ntop=2\n")
         state = recurrent("crnn", False, [27, 45, 45], "hidden=5\npad=1\nactivation=linear\n")

@@ -3,7 +3,7 @@
 
 #include "../support/files.h"
 
-/* What the network, with the library's own random weights, finds in a picture. */
+/* What the network, with the library's own random weights, finds in an image. */
 static dn_detections detections_of(const char *cfg, warning_log *log)
 {
     unsigned char pixels[20 * 20 * 3];
@@ -190,7 +190,7 @@ TEST(what_is_not_supported_is_refused_by_name)
     check_same_as_clean(edited("pad=1", "pad=1\nxnor=0"), 0);
 }
 
-TEST(another_file_in_place_of_a_cfg_is_told_for_what_it_is)
+TEST(another_file_in_place_of_a_cfg_is_identified)
 {
     static const char *const files[][2] = {
         {"", "empty"},

@@ -70,7 +70,7 @@ TEST(names_that_resemble_other_files_are_names)
     CHECK_TEXT(names_in(write_text("my.names", "net\nclasses\nx=1\n[a]\n"), 4), "net|classes|x=1|[a]|");
 }
 
-TEST(another_file_in_place_of_names_is_told_for_what_it_is)
+TEST(another_file_in_place_of_names_is_identified)
 {
     CHECK_ERROR(names_error("", 1), DN_ERROR_FORMAT, "my.names", "empty");
     CHECK_ERROR(names_error("<!doctype html>\n", 1), DN_ERROR_FORMAT, "my.names", "HTML page");

@@ -17,7 +17,7 @@ static void feed_next_meal(dn_trainer *trainer)
     for (int i = 0; i < COUNT(inputs); i++)
         inputs[i] = targets[i % COUNT(targets)] =
             (float)((i * i + 5 * dn_trainer_progress(trainer)->iteration) % 13) / 13;
-    feed(trainer, (meal){inputs, targets}, NULL);
+    feed(trainer, (fed_batch){inputs, targets}, NULL);
 }
 
 static void check_saves_like(dn_trainer *trainer, dn_save what, const char *wanted_path)
@@ -29,15 +29,15 @@ static void check_saves_like(dn_trainer *trainer, dn_save what, const char *want
     check_values(wanted_path, (float *)(got.bytes + 20), (float *)(wanted.bytes + 20), got.count / 4 - 5, 1e-4);
 }
 
-ENGINE_TEST(a_checkpoint_of_every_version_resumes_whole)
+DEVICE_TEST(a_checkpoint_of_every_version_resumes_whole)
 {
     for (int version = 1; version <= VERSIONS; version++) {
         warning_log *log = new_warning_log();
         dn_trainer *trainer;
         dn_error error;
-        engine.hooks = &log->hooks;
+        device.hooks = &log->hooks;
         CHECK_OK(dn_trainer_load(&trainer, fixture(version, "net.cfg"), fixture(version, "4.weights"), NULL,
-                                 &(dn_train_options){.network = &engine}, &error));
+                                 &(dn_train_options){.network = &device}, &error));
         const dn_progress *p = dn_trainer_progress(trainer);
         CHECK(!log->count && p->iteration == 4 && p->seed == 7 && p->best_score == .625 && p->averaging);
         feed_next_meal(trainer);

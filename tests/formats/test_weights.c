@@ -154,7 +154,7 @@ TEST(a_weight_that_is_not_finite_names_its_layer)
                 "negative variance");
 }
 
-TEST(another_file_in_place_of_weights_is_told_for_what_it_is)
+TEST(another_file_in_place_of_weights_is_identified)
 {
     static const char *const files[][2] = {
         {"", "empty"},

@@ -1,5 +1,5 @@
 #include "fuzz.h"
-#include "../support/ledger.h"
+#include "../support/counting_allocator.h"
 
 #include <ctype.h>
 #include <time.h>
@@ -7,7 +7,7 @@
 enum { MOST_BYTES = 4096, DAMAGED_COPIES = 300 };
 
 static const fuzz_target *current;
-static ledger books;
+static allocation_counts counts;
 
 void add_seed(fuzz_target *target, const void *bytes, size_t count)
 {
@@ -28,7 +28,7 @@ void add_text_seeds(fuzz_target *target, const char *text)
 
 const dn_hooks *fuzz_hooks(void)
 {
-    static const dn_hooks hooks = {.allocate = allocate, .release = release, .user = &books};
+    static const dn_hooks hooks = {.allocate = allocate, .release = release, .user = &counts};
     return &hooks;
 }
 
@@ -53,9 +53,9 @@ file_content confined(file_content text)
 static void run_on_a_copy(const void *context)
 {
     const file_content *input = context;
-    books = (ledger){.most_bytes = 32 << 20};
+    counts = (allocation_counts){.most_bytes = 32 << 20};
     current->run((file_content){memcpy(test_memory(input->count + 1), input->bytes, input->count), input->count});
-    CHECK(books.live == 0);
+    CHECK(counts.live == 0);
 }
 
 #ifdef LIBFUZZER

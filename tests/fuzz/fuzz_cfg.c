@@ -74,7 +74,7 @@ static void run_network(const char *cfg, const dn_options *options)
     if (!succeeds(dn_net_load(&net, cfg, NULL, options, &error), &error))
         return;
     const dn_info *info = dn_net_info(net);
-    const dn_image image = noise_picture(1, 9, 7);
+    const dn_image image = noise_image(1, 9, 7);
     dn_detections found;
     dn_class best;
     CHECK_OK(dn_forward(net, random_values(1, 2 * size_of(info->input)), 2, &error));
@@ -102,8 +102,8 @@ static void train(const char *cfg, dn_options options, int is_fed)
     if (succeeds(dn_trainer_load(&trainer, cfg, NULL, dataset, &(dn_train_options){.network = &options}, &error),
                  &error) &&
         dn_trainer_progress(trainer)->batch * dn_trainer_progress(trainer)->width <= 512) {
-        meal food = random_meal(trainer, 1);
-        if (succeeds(is_fed ? dn_trainer_feed(trainer, food.inputs, food.targets, NULL, &error)
+        fed_batch fed = random_fed_batch(trainer, 1);
+        if (succeeds(is_fed ? dn_trainer_feed(trainer, fed.inputs, fed.targets, NULL, &error)
                             : dn_trainer_step(trainer, &error),
                      &error))
             succeeds(dn_trainer_net(trainer, &net, &error), &error);
@@ -152,7 +152,7 @@ TEST(any_cfg_runs_or_is_refused)
     manual = read_file(repository_path("docs/cfg.md")).bytes;
     write_text("classes.tree", "animal -1\nplant -1\ncat 0\ndog 0\n");
     add_text_seeds(&target, detector_cfg());
-    add_text_seed(&target, eventful_cfg(""));
+    add_text_seed(&target, stochastic_cfg(""));
     for (int i = 0; i < COUNT(rare_layers); i++)
         add_text_seed(&target, rare_cfg(i % 2 ? "time_steps=2" : "", i));
     for (int i = 0; i < COUNT(endings); i++)

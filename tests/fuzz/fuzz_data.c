@@ -19,7 +19,7 @@ static int load_names(const char *path, int classes)
 {
     dn_names names;
     dn_error error;
-    dn_image image = flat_picture(40, 20, 0, 0, 0);
+    dn_image image = flat_image(40, 20, 0, 0, 0);
     if (succeeds(dn_names_load(&names, path, classes, fuzz_hooks(), &error), &error)) {
         CHECK(names.count >= classes);
         for (int i = 0; i < names.count; i++)
@@ -35,7 +35,7 @@ static int load_names(const char *path, int classes)
 static void load_tree(const char *path, int classes)
 {
     const model m = {.cfg = cfg_of(1, 1, 3, "[conv] filters=%d [softmax] tree=%s", classes, path)};
-    const dn_image image = flat_picture(1, 1, 9, 99, 199);
+    const dn_image image = flat_image(1, 1, 9, 99, 199);
     dn_net *net;
     dn_class best;
     dn_error error;

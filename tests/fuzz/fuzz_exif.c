@@ -1,4 +1,4 @@
-/* Any bytes as a picture's EXIF block, which never lose the picture, and as the segments or chunks that hold one. */
+/* Any bytes as an image's EXIF block, which never lose the image, and as the segments or chunks that hold one. */
 #include "fuzz.h"
 
 static file_content jpeg, png;
@@ -11,18 +11,18 @@ static int brightness(const dn_image *image)
     return sum;
 }
 
-/* The brightness of a picture with more bytes put into it, or -1. */
-static int load_with(file_content picture, size_t at, const char *head, size_t head_bytes, file_content block,
+/* The brightness of an image with more bytes put into it, or -1. */
+static int load_with(file_content original, size_t at, const char *head, size_t head_bytes, file_content block,
                      size_t tail_bytes)
 {
     size_t added = head_bytes + block.count + tail_bytes;
-    char *bytes = memcpy(test_memory(picture.count + added), picture.bytes, at);
+    char *bytes = memcpy(test_memory(original.count + added), original.bytes, at);
     memcpy(bytes + at, head, head_bytes);
     memcpy(bytes + at + head_bytes, block.bytes, block.count);
-    memcpy(bytes + at + added, picture.bytes + at, picture.count - at);
+    memcpy(bytes + at + added, original.bytes + at, original.count - at);
     dn_image image;
     dn_error error;
-    int sum = succeeds(dn_image_load_memory(&image, bytes, picture.count + added, fuzz_hooks(), &error), &error)
+    int sum = succeeds(dn_image_load_memory(&image, bytes, original.count + added, fuzz_hooks(), &error), &error)
                   ? brightness(&image)
                   : -1;
     dn_image_free(&image);
@@ -47,11 +47,11 @@ static void run(file_content input)
 #define BIG "MM\0*\0\0\0\x08\0\1\1\x12\0\4\0\0\0\1\0\0\0\7\0\0\0\0"
 #define ADD_SEED(literal) add_seed(&target, literal, sizeof literal - 1)
 
-TEST(any_exif_keeps_the_picture)
+TEST(any_exif_keeps_the_image)
 {
     fuzz_target target = {.run = run};
-    jpeg = read_file(write_picture("plain.jpg", noise_picture(1, 3, 2)));
-    png = read_file(write_picture("plain.png", noise_picture(1, 3, 2)));
+    jpeg = read_file(write_image("plain.jpg", noise_image(1, 3, 2)));
+    png = read_file(write_image("plain.png", noise_image(1, 3, 2)));
     ADD_SEED(LITTLE);
     ADD_SEED(BIG);
     ADD_SEED("\xff\xfe\0\4hi\xff\xff\xe1\0\x22"

@@ -1,4 +1,4 @@
-/* Any text as a label file, and as a list of pictures. */
+/* Any text as a label file, and as a list of images. */
 #include "fuzz.h"
 
 #include <math.h>
@@ -43,8 +43,8 @@ TEST(any_labels_load_or_are_refused)
 {
     fuzz_target target = {.run = run};
     make_folder("labels");
-    write_text("one.txt", write_picture("images/cat.ppm", flat_picture(1, 1, 0, 0, 0)));
-    write_picture("JPEGImages/raw/a dog.ppm", flat_picture(1, 1, 0, 0, 0));
+    write_text("one.txt", write_image("images/cat.ppm", flat_image(1, 1, 0, 0, 0)));
+    write_image("JPEGImages/raw/a dog.ppm", flat_image(1, 1, 0, 0, 0));
     write_text("JPEGImages/raw/a dog.TXT", "2 .5 .5 .1 .1\n");
     add_text_seeds(&target, "0 0.5 0.5 0.2 0.3\n1.0 .9 .1 .4 .2 0.87 # sure\n2 5e-1 .5 1 1 0 .2 .2 .1 .1\n");
     add_text_seed(&target, "0 0,5 0,5 0,25 0,25\n1;0,5;0,5;0,1;0,1\n2,0.5,0.5,0.1,0.1\n");

@@ -11,7 +11,7 @@ static void run(file_content input)
         return;
     CHECK(image.width > 0 && image.height > 0 && (size_t)image.width * image.height <= input.count);
     remove("again.ppm");
-    CHECK_OK(dn_image_load(&again, write_picture("again.ppm", image), fuzz_hooks(), &error));
+    CHECK_OK(dn_image_load(&again, write_image("again.ppm", image), fuzz_hooks(), &error));
     CHECK(again.width == image.width && again.height == image.height);
     CHECK(!memcmp(again.pixels, image.pixels, (size_t)image.stride * image.height));
     dn_image_free(&image);

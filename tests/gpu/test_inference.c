@@ -1,9 +1,9 @@
-/* What only the GPU backend promises. Its ops are compared with the CPU's wherever a test runs on every engine. */
+/* What only the GPU backend promises. Its ops are compared with the CPU's wherever a test runs on every device. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "../support/engines.h"
+#include "../support/devices.h"
 
 #ifdef DARKNET_GPU
 /* From the CUDA runtime, for the test that acts as a host with CUDA work of its own. */
@@ -36,7 +36,7 @@ TEST(every_kind_of_tile_gives_the_cpus_values_on_gpu)
         const char *cfg = cfg_of(shapes[i][0], shapes[i][0], 3,
                                  "[conv] filters=%d activation=leaky [conv] filters=%d size=%d pad=1 activation=mish",
                                  shapes[i][1], shapes[i][2], shapes[i][3]);
-        dn_options gpu = gpu_engine();
+        dn_options gpu = gpu_device();
         model m = random_model(cfg);
         size_t pixels = (size_t)shapes[i][0] * shapes[i][0];
         const float *input = random_values(1, 3 * pixels), *wanted = forward_once(m, (dn_options){0}, input);
@@ -72,7 +72,7 @@ static float *scaled(const float *values, size_t count, float factor)
     return result;
 }
 
-/* Each input follows one of another size, so a unit that was left too high would show too. */
+/* Each input follows one of another size, so a scale that was left too high would show too. */
 TEST(values_beyond_fp16_give_right_results_on_gpu)
 {
     const float factors[] = {1, 1e6f, 1e6f, 1e20f, 1, 3e4f};
@@ -119,7 +119,7 @@ static dn_image noise(int width, int height, int stride)
     return image;
 }
 
-TEST(pictures_larger_than_the_staging_memory_are_resized_as_on_the_cpu_on_gpu)
+TEST(images_larger_than_the_staging_memory_are_resized_as_on_the_cpu_on_gpu)
 {
     const int layer = 0;
     dn_options options = gpu_in(DN_FP32);
@@ -242,7 +242,7 @@ TEST(waiting_for_each_layer_changes_no_value_on_gpu)
     options.debug_sync = 1;
     dn_net *net = load(m, options);
     check_values(m.cfg, forward(net, input, 1), wanted, (size_t)14 * 14 * 9, 0);
-    CHECK_CONTAINS(algorithm_of(net, 0), "product");
+    CHECK_CONTAINS(algorithm_of(net, 0), "gemm");
     CHECK_CONTAINS(algorithm_of(net, 1), "depthwise");
     dn_net_free(net);
 }

@@ -1,4 +1,4 @@
-/* What only training on the GPU promises. Its gradients in fp32 are judged wherever a test runs on every engine. */
+/* What only training on the GPU promises. Its gradients in fp32 are judged wherever a test runs on every device. */
 #include <math.h>
 #include <string.h>
 
@@ -28,9 +28,9 @@
     "[conv] filters=16 size=3 stride=2 " NORMED " activation=mish [conv] filters=24 size=3 " NORMED                    \
     " activation=swish [conv] filters=7 activation=linear [yolo] classes=2 num=1 anchors=12,10"
 
-static snapshot after_steps(dn_options engine, model m, const dn_dataset *dataset, int steps)
+static snapshot after_steps(dn_options device, model m, const dn_dataset *dataset, int steps)
 {
-    dn_trainer *trainer = trainer_on(engine, m, dataset);
+    dn_trainer *trainer = trainer_on(device, m, dataset);
     take_steps(trainer, steps);
     snapshot weights = snapshot_of(trainer);
     dn_trainer_free(trainer);
@@ -64,7 +64,7 @@ static void check_precisions(model m, const dn_dataset *dataset, int steps, int 
 {
     static const char *const names[] = {"", "fp32", "tf32", "fp16"};
     snapshot wanted = after_steps((dn_options){.threads = 4}, m, dataset, steps);
-    for (dn_options gpu = gpu_engine(); gpu.precision <= DN_FP16; gpu.precision++) {
+    for (dn_options gpu = gpu_device(); gpu.precision <= DN_FP16; gpu.precision++) {
         gpu.lean = lean;
         check_changes(test_text("in %s%s", names[gpu.precision], lean ? ", lean" : ""), m,
                       after_steps(gpu, m, dataset, steps), wanted,
@@ -75,7 +75,7 @@ static void check_precisions(model m, const dn_dataset *dataset, int steps, int 
 /* With 11 bits, some maxima and kinks fall on the other side. */
 TEST(steps_through_every_op_match_the_cpus_in_each_precision_on_gpu)
 {
-    gpu_engine();
+    gpu_device();
     dn_dataset *dataset = noise_dataset(12, 40, 36);
     const char *settings = "batch=6 subdivisions=2 learning_rate=.0001 momentum=.9 decay=.0005 flip=1 mosaic=1 hue=.1 "
                            "saturation=1.5 exposure=1.5 blur=3 gaussian_noise=10";
@@ -85,9 +85,9 @@ TEST(steps_through_every_op_match_the_cpus_in_each_precision_on_gpu)
     dn_dataset_free(dataset);
 }
 
-/* From few pixels to many, for each kind of tile of the weights' deltas, and each pattern of a stride's phases.
+/* From few pixels to many, for each kind of tile of the weight gradient, and each pattern of a stride's phases.
  * In a build with cuDNN, the largest goes there in tf32. */
-TEST(every_kind_of_tile_learns_as_the_cpu_does_on_gpu)
+TEST(every_kind_of_tile_gives_the_cpus_weight_gradients_on_gpu)
 {
     static const struct {
         int side, channels;
@@ -100,7 +100,7 @@ TEST(every_kind_of_tile_learns_as_the_cpu_does_on_gpu)
                  {70, 136, "filters=120 size=1"},
                  {64, 144, "filters=250 size=3 pad=1"},
                  {60, 192, "filters=256 size=3 stride=2 pad=1"}};
-    gpu_engine();
+    gpu_device();
     for (int i = 0; i < (is_sanitized() ? 4 : COUNT(cases)); i++) {
         const char *layers = test_text("[conv] filters=%d size=3 " NORMED " activation=swish [conv] %s activation=tanh "
                                        "[conn] output=2 activation=tanh [cost]",
@@ -120,7 +120,7 @@ static model model_with_deltas_of(float size)
                                                   size)));
 }
 
-TEST(deltas_too_small_for_fp16_are_still_learnt_on_gpu)
+TEST(deltas_too_small_for_fp16_still_change_the_weights_on_gpu)
 {
     dn_options gpu = gpu_in(DN_FP16);
     dn_dataset *dataset = noise_dataset(4, 8, 8);
@@ -152,7 +152,7 @@ TEST(a_probability_too_small_for_fp16_does_not_swell_the_loss_on_gpu)
     const float biases_and_weights[8] = {18, 0};
     float loss;
     const char *cfg = training_cfg(1, 1, "", "[conn] output=2 activation=linear [softmax]");
-    dn_dataset *dataset = dataset_of(noise_picture(1, 1, 1), &(dn_label){.class_id = 1}, 1);
+    dn_dataset *dataset = dataset_of(noise_image(1, 1, 1), &(dn_label){.class_id = 1}, 1);
     first_change(gpu, having_seen(model_of(cfg, biases_and_weights, 8), 0), dataset, &loss);
     CHECK_NEAR(loss, 18, 1.5);
     dn_dataset_free(dataset);
@@ -189,7 +189,7 @@ static snapshot train_on(dn_train_options options, model m, const dn_dataset *da
 
 TEST(checkpoints_move_between_the_cpu_and_the_gpu_on_gpu)
 {
-    const dn_options gpu = gpu_engine();
+    const dn_options gpu = gpu_device();
     const dn_train_options on_gpu = {.network = &gpu}, on_cpu = {0};
     dn_dataset *dataset = noise_dataset(6, 30, 30);
     model m = untrained_model(training_cfg(24, 24, "batch=2 learning_rate=.0005 momentum=.9 flip=1", SMALL_DETECTOR));

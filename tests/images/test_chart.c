@@ -14,7 +14,7 @@ static dn_image chart_with(int place, float loss, float score)
     for (int i = 0; i < COUNT(points); i++)
         points[i] = (dn_chart_point){10 * i + 10, 4 - .2f * (float)i, .05f * (float)i};
     points[place - 1] = (dn_chart_point){10 * place, loss, score};
-    dn_image image = noise_picture((uint64_t)place, WIDTH, HEIGHT);
+    dn_image image = noise_image((uint64_t)place, WIDTH, HEIGHT);
     dn_draw_chart(&image, points, COUNT(points), 100, NULL);
     return image;
 }
@@ -41,7 +41,7 @@ TEST(a_chart_puts_later_points_to_the_right_and_greater_ones_higher)
     CHECK(difference(usual, chart_with(10, 3.9f, .45f)).y < difference(usual, chart_with(10, .1f, .45f)).y);
 }
 
-TEST(a_chart_of_any_points_stays_inside_any_picture)
+TEST(a_chart_of_any_points_stays_inside_any_image)
 {
     const dn_chart_point points[] = {{0, 0, 0},       {5, NAN, NAN},        {3, INFINITY, 7},
                                      {-9, 1e30f, -1}, {INT_MAX, 1e-30f, 1}, {INT_MIN, -1, INFINITY}};
@@ -49,7 +49,7 @@ TEST(a_chart_of_any_points_stays_inside_any_picture)
     for (int i = 0; i < COUNT(sides) * COUNT(lengths); i++)
         for (int count = 0; count <= COUNT(points); count++) {
             int side = sides[i % 3], stride = 3 * (side + 2);
-            dn_image frame = flat_picture(side + 2, side + 2, 77, 77, 77);
+            dn_image frame = flat_image(side + 2, side + 2, 77, 77, 77);
             dn_image inner = {frame.pixels + stride + 3, side, side, stride, DN_RGB, NULL};
             dn_draw_chart(&inner, points, count, lengths[i / 3], NULL);
             for (int j = 0; j < side + 2; j++)

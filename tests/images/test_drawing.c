@@ -46,7 +46,7 @@ TEST(a_box_is_drawn_on_its_edges_with_its_label_above)
     CHECK(is_painted(image, 50, 40) && !is_painted(image, 49, 40) && !is_painted(image, 50, 30));
 }
 
-TEST(a_label_stays_inside_the_picture)
+TEST(a_label_stays_inside_the_image)
 {
     dn_image image = drawn(DN_RGB, SIDE, (dn_box){1, 0, .02f, .02f}, "dog");
     CHECK(is_painted(image, SIDE - 40, 0) && is_painted(image, SIDE - 1, 14));
@@ -94,7 +94,7 @@ TEST(an_id_gives_its_box_a_colour_of_its_own)
     dn_image images[3];
     dn_error error;
     for (int i = 0; i < COUNT(images); i++) {
-        images[i] = flat_picture(SIDE, SIDE, 0, 0, 0);
+        images[i] = flat_image(SIDE, SIDE, 0, 0, 0);
         images[i].stride = 3 * SIDE;
         CHECK_OK(dn_draw(&images[i], &found, &(dn_draw_options){.ids = &(int){1 + i % 2}}, &error));
     }
@@ -102,7 +102,7 @@ TEST(an_id_gives_its_box_a_colour_of_its_own)
           memcmp(pixel_at(images[0], 50, 99), pixel_at(images[1], 50, 99), 3) != 0);
 }
 
-TEST(drawing_refuses_a_picture_without_pixels)
+TEST(drawing_refuses_an_image_without_pixels)
 {
     CHECK(dn_draw(&(dn_image){0}, &(dn_detections){0}, NULL, NULL) == DN_ERROR_ARGUMENT);
     CHECK(dn_draw_chart(&(dn_image){0}, NULL, 0, 1, NULL) == DN_ERROR_ARGUMENT);
@@ -115,7 +115,7 @@ TEST(a_dont_show_class_is_not_drawn)
         CHECK(!is_painted(image, i % SIDE, i / SIDE));
 }
 
-TEST(wild_boxes_and_long_names_stay_inside_any_picture)
+TEST(wild_boxes_and_long_names_stay_inside_any_image)
 {
     const float values[] = {-1e30f, -1, 0, .5f, 1, 1e30f, INFINITY, NAN};
     const char *name = memset(test_memory(500), 'W', 499);

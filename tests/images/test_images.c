@@ -1,4 +1,4 @@
-/* Loading and saving pictures. */
+/* Loading and saving images. */
 #include <stdlib.h>
 
 #include "../support/files.h"
@@ -16,7 +16,7 @@ enum { TILE = 8, WIDTH = 3 * TILE, HEIGHT = 2 * TILE };
 /* The colour of tile 0 to 5, in reading order. */
 static int tile_colour(int tile, int c) { return c == 0 ? 20 + 40 * tile : c == 1 ? 220 - 30 * tile : 60; }
 
-/* Six tiles, with 5 spare bytes after each row. A grey picture has their red. */
+/* Six tiles, with 5 spare bytes after each row. A grey image has their red. */
 static dn_image tiles(dn_format format)
 {
     int bytes = format == DN_GREY ? 1 : format >= DN_RGBA ? 4 : 3, stride = WIDTH * bytes + 5;
@@ -70,7 +70,7 @@ static file inserted(file whole, size_t at, file part)
 }
 
 /* Adds an EXIF block of two entries, 38 bytes. stb does not check a PNG's CRC. */
-static file with_orientation(file picture, int orientation, int big_endian)
+static file with_orientation(file encoded, int orientation, int big_endian)
 {
     unsigned char little[] = "II*\0\x08\0\0\0\2\0"
                              "\0\1\3\0\1\0\0\0\6\0\0\0"
@@ -82,37 +82,37 @@ static file with_orientation(file picture, int orientation, int big_endian)
                           "\0\0\0\0";
     little[30] = big[31] = (unsigned char)orientation;
     file tiff = {big_endian ? big : little, sizeof big - 1};
-    if (picture.bytes[0] == 0xff) /* after the JFIF segment and another APP1 */
-        return inserted(picture, 20,
+    if (encoded.bytes[0] == 0xff) /* after the JFIF segment and another APP1 */
+        return inserted(encoded, 20,
                         inserted(BYTES("\xff\xe1\0\x0chttp://ns.\xff\xe1\0\x2e"
                                        "Exif\0\0"),
                                  24, tiff));
-    return inserted(picture, 33,
+    return inserted(encoded, 33,
                     inserted(BYTES("\0\0\0\x26"
                                    "eXIf----"),
                              8, tiff));
 }
 
-static dn_error picture_error(file picture)
+static dn_error image_error(file encoded)
 {
     dn_image image;
     dn_error error;
-    if (!dn_image_load(&image, write_file("my.jpg", picture.bytes, picture.size), NULL, &error))
-        FAIL("a bad picture of %zu bytes loads", picture.size);
+    if (!dn_image_load(&image, write_file("my.jpg", encoded.bytes, encoded.size), NULL, &error))
+        FAIL("a bad image of %zu bytes loads", encoded.size);
     CHECK(!image.pixels && !image.memory);
     CHECK_CONTAINS(error.message, "my.jpg: ");
     return error;
 }
 
-static void check_two_pixels(file picture, const char *rgb)
+static void check_two_pixels(file encoded, const char *rgb)
 {
     dn_image image;
     dn_error error;
-    CHECK_OK(dn_image_load_memory(&image, picture.bytes, picture.size, NULL, &error));
+    CHECK_OK(dn_image_load_memory(&image, encoded.bytes, encoded.size, NULL, &error));
     int same = image.width == 2 && image.height == 1 && !memcmp(image.pixels, rgb, 6);
     dn_image_free(&image);
     if (!same)
-        FAIL("the picture of %zu bytes that starts with %.2s has other pixels", picture.size, picture.bytes);
+        FAIL("the image of %zu bytes that starts with %.2s has other pixels", encoded.size, encoded.bytes);
 }
 
 /* A PNG of 2 x 1 pixels, with its one row not compressed. */
@@ -143,7 +143,7 @@ TEST(every_pixel_format_is_saved_in_every_file_format)
     CHECK(!memcmp(saved_tiles("a.JPEG").bytes, "\xff\xd8", 2));
 }
 
-TEST(a_picture_that_cannot_be_saved_says_why)
+TEST(an_image_that_cannot_be_saved_says_why)
 {
     dn_image image = tiles(DN_RGB);
     dn_error error = {DN_OK, ""};
@@ -163,21 +163,21 @@ TEST(every_exif_orientation_is_turned_upright)
     for (int variant = 0; variant < 4; variant++)
         for (int orientation = 0; orientation < COUNT(orders); orientation++) {
             const char *path = test_text("orientation-%d.%s", orientation, variant / 2 ? "png" : "jpg");
-            file picture = with_orientation(saved_tiles(path), orientation, variant % 2);
-            check_tiles(write_file(path, picture.bytes, picture.size), orders[orientation],
+            file encoded = with_orientation(saved_tiles(path), orientation, variant % 2);
+            check_tiles(write_file(path, encoded.bytes, encoded.size), orders[orientation],
                         orientation > 4 && orientation < 9 ? 2 : 3, 0);
         }
 }
 
-TEST(damaged_exif_does_not_lose_the_picture)
+TEST(damaged_exif_does_not_lose_the_image)
 {
-    file picture = with_orientation(saved_tiles("a.jpg"), 6, 0);
+    file encoded = with_orientation(saved_tiles("a.jpg"), 6, 0);
     for (size_t at = 38; at < 44 + 38; at++) {
-        unsigned char *bytes = memcpy(test_memory(picture.size), picture.bytes, picture.size);
+        unsigned char *bytes = memcpy(test_memory(encoded.size), encoded.bytes, encoded.size);
         dn_image image;
         dn_error error;
         bytes[at] = 0xff;
-        CHECK_OK(dn_image_load_memory(&image, bytes, picture.size, NULL, &error));
+        CHECK_OK(dn_image_load_memory(&image, bytes, encoded.size, NULL, &error));
         dn_image_free(&image);
     }
 }
@@ -205,39 +205,39 @@ TEST(grey_deep_palette_and_alpha_pngs_become_rgb)
     check_two_pixels(png_of(8, 3, BYTES("\0\0\0\6PLTE\4\5\6\1\2\3----"), BYTES("\1\0")), colour);
 }
 
-TEST(a_picture_is_known_by_its_content_and_may_have_a_tail)
+TEST(an_image_is_known_by_its_content_and_may_have_a_tail)
 {
     for (int i = 0; i < 2; i++) {
-        file picture = saved_tiles(i ? "a.png" : "a.jpg");
-        picture = inserted(picture, picture.size, BYTES("a video, as phones add"));
-        check_tiles(write_file("either.jpg", picture.bytes, picture.size), "012345", 3, 0);
+        file encoded = saved_tiles(i ? "a.png" : "a.jpg");
+        encoded = inserted(encoded, encoded.size, BYTES("a video, as phones add"));
+        check_tiles(write_file("either.jpg", encoded.bytes, encoded.size), "012345", 3, 0);
     }
 }
 
-TEST(a_picture_cut_anywhere_is_an_error)
+TEST(an_image_cut_anywhere_is_an_error)
 {
     static const char *const paths[] = {"a.jpg", "a.png", "a.bmp", "a.ppm"};
     for (int i = 0; i < COUNT(paths); i++) {
         file whole = saved_tiles(paths[i]);
         for (size_t size = 1; size < whole.size - 4; size++) {
-            dn_error error = picture_error((file){whole.bytes, size});
-            CHECK_ERROR(error, DN_ERROR_FORMAT, size > 12 ? "cut short" : "picture");
+            dn_error error = image_error((file){whole.bytes, size});
+            CHECK_ERROR(error, DN_ERROR_FORMAT, size > 12 ? "cut short" : "image");
         }
     }
 }
 
-TEST(a_corrupt_picture_says_so)
+TEST(a_corrupt_image_says_so)
 {
-    CHECK_ERROR(picture_error(png_of(7, 2, BYTES(""), BYTES("\1\2"))), DN_ERROR_FORMAT, "cannot decode", "again");
-    CHECK_ERROR(picture_error(BYTES("P6 two 1 255\n123456")), DN_ERROR_FORMAT, "header is damaged");
-    CHECK_ERROR(picture_error(BYTES("P6 2 1 0\n123456")), DN_ERROR_FORMAT, "header is damaged");
-    CHECK_ERROR(picture_error(BYTES("P6 0 1 255\n")), DN_ERROR_FORMAT, "0 x 1");
-    CHECK_ERROR(picture_error(BYTES("P6 99999999999 99999999999 255\n")), DN_ERROR_FORMAT, "400000000 pixels");
-    CHECK_ERROR(picture_error(BYTES("P6 20000 20000 255\n123")), DN_ERROR_FORMAT, "cut short");
+    CHECK_ERROR(image_error(png_of(7, 2, BYTES(""), BYTES("\1\2"))), DN_ERROR_FORMAT, "cannot decode", "again");
+    CHECK_ERROR(image_error(BYTES("P6 two 1 255\n123456")), DN_ERROR_FORMAT, "header is damaged");
+    CHECK_ERROR(image_error(BYTES("P6 2 1 0\n123456")), DN_ERROR_FORMAT, "header is damaged");
+    CHECK_ERROR(image_error(BYTES("P6 0 1 255\n")), DN_ERROR_FORMAT, "0 x 1");
+    CHECK_ERROR(image_error(BYTES("P6 99999999999 99999999999 255\n")), DN_ERROR_FORMAT, "400000000 pixels");
+    CHECK_ERROR(image_error(BYTES("P6 20000 20000 255\n123")), DN_ERROR_FORMAT, "cut short");
 
     file bmp = saved_tiles("a.bmp");
     ((unsigned char *)bmp.bytes)[30] = 1; /* run lengths */
-    CHECK_ERROR(picture_error(bmp), DN_ERROR_FORMAT, "RLE", "save the picture again");
+    CHECK_ERROR(image_error(bmp), DN_ERROR_FORMAT, "RLE", "save the image again");
 }
 
 TEST(a_jpeg_with_too_many_codes_is_refused)
@@ -245,28 +245,28 @@ TEST(a_jpeg_with_too_many_codes_is_refused)
     file whole = saved_tiles("a.jpg");
     file table =
         inserted(BYTES("\xff\xc4\2\x11\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\xff\xff"), 21, (file){test_memory(510), 510});
-    CHECK_ERROR(picture_error(inserted(whole, 20, table)), DN_ERROR_FORMAT, "damaged", "again");
-    CHECK_ERROR(picture_error(inserted(whole, whole.size - 2, table)), DN_ERROR_FORMAT, "damaged", "again");
+    CHECK_ERROR(image_error(inserted(whole, 20, table)), DN_ERROR_FORMAT, "damaged", "again");
+    CHECK_ERROR(image_error(inserted(whole, whole.size - 2, table)), DN_ERROR_FORMAT, "damaged", "again");
 }
 
-TEST(another_file_in_place_of_a_picture_is_told_for_what_it_is)
+TEST(another_file_in_place_of_an_image_is_identified)
 {
-    CHECK_ERROR(picture_error(BYTES("RIFF\x24\0\0\0WEBPVP8 ")), DN_ERROR_UNSUPPORTED, "WebP", "convert it");
-    CHECK_ERROR(picture_error(BYTES("\0\0\0\x18"
-                                    "ftypheic\0\0\0\0")),
+    CHECK_ERROR(image_error(BYTES("RIFF\x24\0\0\0WEBPVP8 ")), DN_ERROR_UNSUPPORTED, "WebP", "convert it");
+    CHECK_ERROR(image_error(BYTES("\0\0\0\x18"
+                                  "ftypheic\0\0\0\0")),
                 DN_ERROR_UNSUPPORTED, "HEIC", "convert it");
-    CHECK_ERROR(picture_error(BYTES("\0\0\0\x1c"
-                                    "ftypavif\0\0\0\0")),
+    CHECK_ERROR(image_error(BYTES("\0\0\0\x1c"
+                                  "ftypavif\0\0\0\0")),
                 DN_ERROR_UNSUPPORTED, "AVIF", "convert it");
-    CHECK_ERROR(picture_error(BYTES("\0\0\0\x0cjP  \r\n\x87\n")), DN_ERROR_UNSUPPORTED, "JPEG 2000", "convert it");
-    CHECK_ERROR(picture_error(BYTES("II*\0\x08\0\0\0")), DN_ERROR_UNSUPPORTED, "TIFF", "convert it");
-    CHECK_ERROR(picture_error(BYTES("MM\0*\0\0\0\x08")), DN_ERROR_UNSUPPORTED, "TIFF", "convert it");
-    CHECK_ERROR(picture_error(BYTES("\0\0\0\x20"
-                                    "ftypisom\0\0\2\0")),
+    CHECK_ERROR(image_error(BYTES("\0\0\0\x0cjP  \r\n\x87\n")), DN_ERROR_UNSUPPORTED, "JPEG 2000", "convert it");
+    CHECK_ERROR(image_error(BYTES("II*\0\x08\0\0\0")), DN_ERROR_UNSUPPORTED, "TIFF", "convert it");
+    CHECK_ERROR(image_error(BYTES("MM\0*\0\0\0\x08")), DN_ERROR_UNSUPPORTED, "TIFF", "convert it");
+    CHECK_ERROR(image_error(BYTES("\0\0\0\x20"
+                                  "ftypisom\0\0\2\0")),
                 DN_ERROR_FORMAT, "video");
-    CHECK_ERROR(picture_error(BYTES("<!DOCTYPE html>")), DN_ERROR_FORMAT, "HTML page");
-    CHECK_ERROR(picture_error(BYTES("BMW/1.jpg\nBMW/2.jpg\n")), DN_ERROR_FORMAT, "it is text");
-    CHECK_ERROR(picture_error(BYTES("")), DN_ERROR_FORMAT, "empty");
+    CHECK_ERROR(image_error(BYTES("<!DOCTYPE html>")), DN_ERROR_FORMAT, "HTML page");
+    CHECK_ERROR(image_error(BYTES("BMW/1.jpg\nBMW/2.jpg\n")), DN_ERROR_FORMAT, "it is text");
+    CHECK_ERROR(image_error(BYTES("")), DN_ERROR_FORMAT, "empty");
 }
 
 /* The red of the second pixel, or -1 if the file is refused as nearly black. */

@@ -1,28 +1,28 @@
 /* Every algorithm for convolution against the plain loop, on shapes that fill no vector and no tile. */
-#include "../support/engines.h"
+#include "../support/devices.h"
 
-static void check_convolution(dn_options engine, int width, int height, int channels, int filters, const char *keys)
+static void check_convolution(dn_options device, int width, int height, int channels, int filters, const char *keys)
 {
-    check_against_plain(engine, cfg_of(width, height, channels,
+    check_against_plain(device, cfg_of(width, height, channels,
                                        "[conv] filters=%d %s batch_normalize=1 activation=leaky", filters, keys));
 }
 
-FAST_ENGINE_TEST(pointwise_convolutions_take_any_number_of_pixels)
+FAST_DEVICE_TEST(pointwise_convolutions_take_any_number_of_pixels)
 {
     for (int pixels = 1; pixels <= 26; pixels++) {
-        check_convolution(engine, pixels, 1, 19, 35, "size=1");
-        check_convolution(engine, 1, pixels, 16, 3, "size=1");
+        check_convolution(device, pixels, 1, 19, 35, "size=1");
+        check_convolution(device, 1, pixels, 16, 3, "size=1");
     }
-    check_convolution(engine, 37, 29, 21, 50, "size=1");
+    check_convolution(device, 37, 29, 21, 50, "size=1");
 }
 
-FAST_ENGINE_TEST(ragged_channels_and_filters_are_exact)
+FAST_DEVICE_TEST(ragged_channels_and_filters_are_exact)
 {
     static const int counts[] = {1, 5, 8, 15, 16, 17, 33};
     for (int i = 0; i < COUNT(counts); i++)
         for (int j = 0; j < COUNT(counts); j++) {
-            check_convolution(engine, 5, 3, counts[i], counts[j], "size=1");
-            check_convolution(engine, 5, 4, counts[i], counts[j], "size=3 stride=2 pad=1");
+            check_convolution(device, 5, 3, counts[i], counts[j], "size=1");
+            check_convolution(device, 5, 4, counts[i], counts[j], "size=3 stride=2 pad=1");
         }
 }
 
@@ -46,26 +46,26 @@ static const char *const windows[] = {
     "size=7 stride=4 pad=1",
 };
 
-FAST_ENGINE_TEST(gathered_convolutions_take_any_window)
+FAST_DEVICE_TEST(gathered_convolutions_take_any_window)
 {
     for (int i = 0; i < COUNT(windows); i++)
-        check_convolution(engine, 13, 9, 19, 21, windows[i]);
-    check_convolution(engine, 2, 1, 9, 7, "size=5 pad=1");
-    check_convolution(engine, 53, 47, 9, 37, "size=3 stride=2 pad=1");
+        check_convolution(device, 13, 9, 19, 21, windows[i]);
+    check_convolution(device, 2, 1, 9, 7, "size=5 pad=1");
+    check_convolution(device, 53, 47, 9, 37, "size=3 stride=2 pad=1");
 }
 
-FAST_ENGINE_TEST(a_first_layer_reads_one_to_four_planes)
+FAST_DEVICE_TEST(a_first_layer_reads_one_to_four_planes)
 {
     for (int i = 0; i < COUNT(windows); i++)
-        check_convolution(engine, 41, 7, 1 + i % 4, i % 2 ? 3 : 18, windows[i]);
+        check_convolution(device, 41, 7, 1 + i % 4, i % 2 ? 3 : 18, windows[i]);
     for (int channels = 1; channels <= 4; channels++) {
-        check_convolution(engine, 67, 11, channels, 33, "size=3 stride=2 pad=1");
-        check_convolution(engine, 35, 13, channels, 16, "size=3 pad=1");
-        check_convolution(engine, 5, 3, channels, 2, "size=1");
+        check_convolution(device, 67, 11, channels, 33, "size=3 stride=2 pad=1");
+        check_convolution(device, 35, 13, channels, 16, "size=3 pad=1");
+        check_convolution(device, 5, 3, channels, 2, "size=1");
     }
 }
 
-FAST_ENGINE_TEST(groups_may_or_may_not_fill_vectors)
+FAST_DEVICE_TEST(groups_may_or_may_not_fill_vectors)
 {
     static const struct {
         int groups, reads, filters;
@@ -73,44 +73,44 @@ FAST_ENGINE_TEST(groups_may_or_may_not_fill_vectors)
                   {7, 1, 3},   {9, 3, 1},   {2, 19, 21}, {6, 8, 8},  {12, 6, 2}, {3, 7, 64}, {4, 8, 12}, {2, 1, 16}};
     for (int i = 0; i < COUNT(shapes); i++) {
         int groups = shapes[i].groups, channels = groups * shapes[i].reads, filters = groups * shapes[i].filters;
-        check_convolution(engine, 7, 5, channels, filters, test_text("groups=%d size=1", groups));
-        check_convolution(engine, 9, 7, channels, filters,
+        check_convolution(device, 7, 5, channels, filters, test_text("groups=%d size=1", groups));
+        check_convolution(device, 9, 7, channels, filters,
                           test_text("groups=%d size=3 pad=1 stride=%d", groups, 1 + i % 2));
     }
 }
 
-FAST_ENGINE_TEST(depthwise_convolutions_take_narrow_and_wide_rows)
+FAST_DEVICE_TEST(depthwise_convolutions_take_narrow_and_wide_rows)
 {
     static const int widths[] = {1, 6, 7, 8, 10, 13, 14, 19, 20, 27, 39, 40};
     for (int size = 3; size <= 5; size += 2)
         for (int stride = 1; stride <= 2; stride++)
             for (int i = 0; i < COUNT(widths); i++)
-                check_convolution(engine, widths[i], 1 + i % 6, 19, 19,
+                check_convolution(device, widths[i], 1 + i % 6, 19, 19,
                                   test_text("groups=19 size=%d stride=%d pad=1", size, stride));
 }
 
-FAST_ENGINE_TEST(depthwise_convolutions_take_any_window)
+FAST_DEVICE_TEST(depthwise_convolutions_take_any_window)
 {
     for (int i = 0; i < COUNT(windows); i++)
-        check_convolution(engine, 23, 9, 21, 21, test_text("groups=21 %s", windows[i]));
-    check_convolution(engine, 9, 8, 1, 1, "size=3 pad=1");
+        check_convolution(device, 23, 9, 21, 21, test_text("groups=21 %s", windows[i]));
+    check_convolution(device, 9, 8, 1, 1, "size=3 pad=1");
 }
 
 /* The tile is the one that wastes least: 2 at the smallest of these sizes, then 4, 5 and 6. */
-FAST_ENGINE_TEST(winograd_tiles_of_every_size_meet_every_edge)
+FAST_DEVICE_TEST(winograd_tiles_of_every_size_meet_every_edge)
 {
     static const int sizes[][2] = {{4, 4},  {6, 5},   {3, 8},   {8, 8},   {7, 7},   {11, 4}, {10, 10},
                                    {9, 14}, {13, 13}, {18, 12}, {17, 11}, {16, 23}, {59, 5}, {1, 40}};
     for (int i = 0; i < COUNT(sizes); i++)
-        check_convolution(engine, sizes[i][0], sizes[i][1], 35 + i, 49 - i, "size=3 pad=1");
-    check_convolution(engine, 20, 14, 32, 32, "size=3");
-    check_convolution(engine, 11, 9, 32, 32, "size=3 padding=3");
+        check_convolution(device, sizes[i][0], sizes[i][1], 35 + i, 49 - i, "size=3 pad=1");
+    check_convolution(device, 20, 14, 32, 32, "size=3");
+    check_convolution(device, 11, 9, 32, 32, "size=3 padding=3");
 }
 
-FAST_ENGINE_TEST(winograd_tiles_are_dealt_out_in_shares) { check_convolution(engine, 71, 59, 17, 19, "size=3 pad=1"); }
+FAST_DEVICE_TEST(winograd_tiles_are_split_among_threads) { check_convolution(device, 71, 59, 17, 19, "size=3 pad=1"); }
 
 /* Only layers that fill several tiles and vectors repay the transforms. */
-FAST_ENGINE_TEST(winograd_tiles_at_a_stride_of_two_meet_every_edge)
+FAST_DEVICE_TEST(winograd_tiles_at_a_stride_of_two_meet_every_edge)
 {
     static const struct {
         int width, height, channels, padding;
@@ -120,42 +120,42 @@ FAST_ENGINE_TEST(winograd_tiles_at_a_stride_of_two_meet_every_edge)
         const char *cfg = cfg_of(shapes[i].width, shapes[i].height, shapes[i].channels,
                                  "[conv] filters=%d size=3 stride=2 padding=%d activation=%s", 56 - i,
                                  shapes[i].padding, i % 2 ? "mish" : "leaky");
-        check_against_plain(engine, cfg);
-        dn_net *net = load(random_model(cfg), engine);
+        check_against_plain(device, cfg);
+        dn_net *net = load(random_model(cfg), device);
         dn_timing timing;
         dn_error error;
         forward(net, random_values(1, (size_t)shapes[i].width * shapes[i].height * shapes[i].channels), 1);
         CHECK_OK(dn_net_profile(net, &timing, &error));
-        if (!engine.backend)
+        if (!device.backend)
             CHECK_CONTAINS(timing.algorithm, "winograd");
         dn_net_free(net);
     }
 }
 
-FAST_ENGINE_TEST(hundreds_of_channels_are_summed_in_slices)
+FAST_DEVICE_TEST(hundreds_of_channels_are_summed_in_slices)
 {
-    check_convolution(engine, 5, 5, 531, 37, "size=1");
-    check_convolution(engine, 3, 3, 1100, 9, "size=1");
-    check_convolution(engine, 7, 5, 203, 35, "size=3 stride=2 pad=1");
-    check_convolution(engine, 8, 7, 203, 35, "size=3 pad=1");
-    check_convolution(engine, 4, 3, 2 * 150, 2 * 17, "groups=2 size=3 pad=1");
-    check_convolution(engine, 3, 2, 300, 270, "size=3 pad=1");
+    check_convolution(device, 5, 5, 531, 37, "size=1");
+    check_convolution(device, 3, 3, 1100, 9, "size=1");
+    check_convolution(device, 7, 5, 203, 35, "size=3 stride=2 pad=1");
+    check_convolution(device, 8, 7, 203, 35, "size=3 pad=1");
+    check_convolution(device, 4, 3, 2 * 150, 2 * 17, "groups=2 size=3 pad=1");
+    check_convolution(device, 3, 2, 300, 270, "size=3 pad=1");
 }
 
-FAST_ENGINE_TEST(every_algorithm_adds_a_shortcut_between_two_activations)
+FAST_DEVICE_TEST(every_algorithm_adds_a_shortcut_between_two_activations)
 {
     static const char *const kinds[] = {"size=1", "size=3", "size=5", "size=3 groups=36", "size=3 groups=3"};
     for (int i = 0; i < COUNT(kinds); i++)
-        check_against_plain(engine, cfg_of(14, 9, 36,
+        check_against_plain(device, cfg_of(14, 9, 36,
                                            "[empty] [conv] filters=36 pad=1 %s activation=mish "
                                            "[shortcut] from=-2 activation=leaky",
                                            kinds[i]));
 }
 
-FAST_ENGINE_TEST(connected_layers_span_their_input)
+FAST_DEVICE_TEST(connected_layers_span_their_input)
 {
-    check_against_plain(engine, cfg_of(5, 3, 19, "[connected] output=37 batch_normalize=1 activation=leaky"));
-    check_against_plain(engine, cfg_of(13, 9, 3, "[connected] output=5 activation=linear"));
-    check_against_plain(engine, cfg_of(3, 3, 64, "[connected] output=64 activation=tanh"));
-    check_against_plain(engine, cfg_of(1, 1, 700, "[connected] output=33 [connected] output=1"));
+    check_against_plain(device, cfg_of(5, 3, 19, "[connected] output=37 batch_normalize=1 activation=leaky"));
+    check_against_plain(device, cfg_of(13, 9, 3, "[connected] output=5 activation=linear"));
+    check_against_plain(device, cfg_of(3, 3, 64, "[connected] output=64 activation=tanh"));
+    check_against_plain(device, cfg_of(1, 1, 700, "[connected] output=33 [connected] output=1"));
 }

@@ -1,5 +1,5 @@
 /* What layers compute, judged by loops written here and by cases worked out by hand. */
-#include "../support/engines.h"
+#include "../support/devices.h"
 
 #include <math.h>
 #include <string.h>
@@ -24,7 +24,7 @@ static double naive_sum(const convolution *k, const float *input, const float *w
     return sum;
 }
 
-static void check_naive_convolution(dn_options engine, const convolution *k)
+static void check_naive_convolution(dn_options device, const convolution *k)
 {
     model m = random_model(cfg_of(k->width, k->height, k->channels,
                                   "[conv] filters=%d groups=%d size=%d stride=%d padding=%d dilation=%d "
@@ -42,10 +42,10 @@ static void check_naive_convolution(dn_options engine, const convolution *k)
         double value = scales[f] * (sum - means[f]) / sqrt(variances[f] + 1e-5) + biases[f];
         wanted[i] = (float)(value > 0 ? value : .1 * value);
     }
-    check_values(m.cfg, forward_once(m, engine, input), wanted, (size_t)count, 1e-4);
+    check_values(m.cfg, forward_once(m, device, input), wanted, (size_t)count, 1e-4);
 }
 
-ENGINE_TEST(convolutions_match_a_naive_loop)
+DEVICE_TEST(convolutions_match_a_naive_loop)
 {
     static const convolution cases[] = {
         {9, 7, 3, 5, 1, 3, 1, 1, 1},   {9, 7, 7, 19, 1, 1, 1, 0, 1}, {12, 11, 33, 35, 1, 3, 1, 1, 1},
@@ -53,7 +53,7 @@ ENGINE_TEST(convolutions_match_a_naive_loop)
         {11, 10, 5, 3, 1, 4, 3, 0, 1}, {5, 4, 6, 2, 2, 1, 2, 1, 1},
     };
     for (int i = 0; i < COUNT(cases); i++)
-        check_naive_convolution(engine, &cases[i]);
+        check_naive_convolution(device, &cases[i]);
 }
 
 static double logistic(double x) { return 1 / (1 + exp(-x)); }
@@ -101,7 +101,7 @@ TEST(every_activation_has_a_formula_here)
     CHECK(activate(count - 1, 0, &y) && !activate(count, 0, &y));
 }
 
-ENGINE_TEST(activations_follow_their_formulas_alone_and_fused)
+DEVICE_TEST(activations_follow_their_formulas_alone_and_fused)
 {
     static const char *const layers[] = {"[activation]", "[conv]",
                                          "[empty] [conv] activation=linear [shortcut] from=0"};
@@ -114,7 +114,7 @@ ENGINE_TEST(activations_follow_their_formulas_alone_and_fused)
             const char *name = activate(index, 0, &y);
             const char *cfg = cfg_of(COUNT(input), 1, 1, "%s activation=%s", layers[kind], name);
             const float bias_and_weight[] = {0, kind == 1 ? 1 : 0};
-            const float *got = forward_once(model_of(cfg, bias_and_weight, kind ? 2 : 0), engine, input);
+            const float *got = forward_once(model_of(cfg, bias_and_weight, kind ? 2 : 0), device, input);
             for (int i = 0; i < COUNT(input); i++) {
                 activate(index, input[i], &y);
                 check_near(__FILE__, __LINE__, test_text("%s(%g)", name, input[i]), got[i], y, 1e-5 * (1 + fabs(y)));
@@ -123,9 +123,9 @@ ENGINE_TEST(activations_follow_their_formulas_alone_and_fused)
 }
 
 /* Runs a model on the input 0, 1, 2 ... */
-static void check_counting(dn_options engine, model m, const float *wanted, size_t count)
+static void check_counting(dn_options device, model m, const float *wanted, size_t count)
 {
-    dn_net *net = load(m, engine);
+    dn_net *net = load(m, device);
     float input[64];
     for (int i = 0; i < COUNT(input); i++)
         input[i] = (float)i;
@@ -136,9 +136,9 @@ static void check_counting(dn_options engine, model m, const float *wanted, size
 
 #define VALUES(...) (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float)
 #define CHECK_GIVES(width, height, channels, layers, ...)                                                              \
-    check_counting(engine, model_of(cfg_of(width, height, channels, layers), NULL, 0), VALUES(__VA_ARGS__))
+    check_counting(device, model_of(cfg_of(width, height, channels, layers), NULL, 0), VALUES(__VA_ARGS__))
 
-ENGINE_TEST(reorg_and_reorg3d_each_have_their_order)
+DEVICE_TEST(reorg_and_reorg3d_each_have_their_order)
 {
     CHECK_GIVES(2, 2, 4, "[reorg] stride=2", 0, 2, 8, 10, 1, 3, 9, 11, 4, 6, 12, 14, 5, 7, 13, 15);
     CHECK_GIVES(2, 2, 4, "[reorg3d] stride=2", 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
@@ -148,7 +148,7 @@ ENGINE_TEST(reorg_and_reorg3d_each_have_their_order)
     CHECK_GIVES(2, 1, 2, "[reorg] extra=2", 0, 1, 2, 3, 0, 0);
 }
 
-ENGINE_TEST(pools_leave_out_cells_beyond_the_edge)
+DEVICE_TEST(pools_leave_out_cells_beyond_the_edge)
 {
     CHECK_GIVES(3, 3, 1, "[maxpool] size=2 stride=1", 4, 5, 5, 7, 8, 8, 7, 8, 8);
     CHECK_GIVES(3, 3, 1, "[maxpool] size=2 stride=2", 4, 5, 7, 8);
@@ -158,33 +158,33 @@ ENGINE_TEST(pools_leave_out_cells_beyond_the_edge)
     CHECK_GIVES(2, 1, 5, "[maxpool] maxpool_depth=1 out_channels=2", 8, 9, 6, 7);
 }
 
-ENGINE_TEST(upsampling_repeats_or_sums)
+DEVICE_TEST(upsampling_repeats_or_sums)
 {
     CHECK_GIVES(2, 1, 2, "[upsample] scale=2", 0, 0, 2, 2, 0, 0, 2, 2, 4, 4, 6, 6, 4, 4, 6, 6);
     CHECK_GIVES(4, 2, 1, "[upsample] stride=-2 scale=.5", 5, 9);
 }
 
-ENGINE_TEST(routes_cut_each_source_into_groups)
+DEVICE_TEST(routes_cut_each_source_into_groups)
 {
     CHECK_GIVES(1, 1, 4, "[empty] [upsample] stride=1 scale=10 [route] layers=-1,0", 0, 10, 20, 30, 0, 1, 2, 3);
     CHECK_GIVES(1, 1, 4, "[empty] [upsample] stride=1 scale=10 [route] layers=0,1 groups=2 group_id=1", 2, 3, 20, 30);
 }
 
-ENGINE_TEST(shortcuts_add_where_the_layers_overlap)
+DEVICE_TEST(shortcuts_add_where_the_layers_overlap)
 {
     CHECK_GIVES(1, 1, 4, "[empty] [route] layers=0 groups=2 group_id=1 [route] layers=0 [shortcut] from=1", 2, 4, 2, 3);
     CHECK_GIVES(4, 2, 1, "[empty] [maxpool] stride=2 [shortcut] from=0 alpha=2 beta=10", 10, 34);
     CHECK_GIVES(4, 2, 1, "[empty] [maxpool] stride=2 [route] layers=0 [shortcut] from=1", 5, 1, 9, 3, 4, 5, 6, 7);
 }
 
-ENGINE_TEST(gates_repeat_the_smaller_layer)
+DEVICE_TEST(gates_repeat_the_smaller_layer)
 {
     CHECK_GIVES(2, 1, 2, "[empty] [avgpool] [scale_channels] from=0", 0, .5f, 5, 7.5f);
     CHECK_GIVES(2, 1, 2, "[empty] [maxpool] maxpool_depth=1 [scale_channels] from=0 scale_wh=1", 0, 3, 4, 9);
     CHECK_GIVES(2, 1, 2, "[empty] [sam] from=0", 0, 1, 4, 9);
 }
 
-ENGINE_TEST(softmax_and_its_kin_give_shares)
+DEVICE_TEST(softmax_and_channel_normalization_sum_to_one)
 {
     CHECK_GIVES(3, 1, 1, "[softmax]", .0900306f, .2447285f, .665241f);
     CHECK_GIVES(2, 1, 2, "[softmax] groups=2 temperature=2", .3775407f, .6224593f, .3775407f, .6224593f);
@@ -195,15 +195,15 @@ ENGINE_TEST(softmax_and_its_kin_give_shares)
     CHECK_GIVES(1, 1, 2, "[activation] activation=normalize_channels_softmax_maxval", .2689218f, .7310051f);
 }
 
-ENGINE_TEST(connected_weights_come_before_their_batch_norm)
+DEVICE_TEST(connected_weights_come_before_their_batch_norm)
 {
     const char *cfg = cfg_of(2, 1, 2, "[connected] output=2 batch_normalize=1 activation=linear");
     /* Biases; two rows of weights, whose sums are 20 and -2; scales; means; variances. */
     model m = model_of(cfg, VALUES(1, -1, 1, 2, 3, 4, 0, 1, 0, -1, 2, 3, 4, 2, 16, 4));
-    check_counting(engine, m, VALUES(9, -7));
+    check_counting(device, m, VALUES(9, -7));
 }
 
-ENGINE_TEST(batch_norm_has_its_epsilon_inside_the_root)
+DEVICE_TEST(batch_norm_has_its_epsilon_inside_the_root)
 {
-    check_counting(engine, model_of(cfg_of(3, 1, 1, "[batchnorm]"), VALUES(5, 2, 1, 9e-5f)), VALUES(-195, 5, 205));
+    check_counting(device, model_of(cfg_of(3, 1, 1, "[batchnorm]"), VALUES(5, 2, 1, 9e-5f)), VALUES(-195, 5, 205));
 }

@@ -1,5 +1,5 @@
 /* From a head's raw values to boxes. A convolution without weights gives every cell the values of its biases. */
-#include "../support/engines.h"
+#include "../support/devices.h"
 
 #include <math.h>
 #include <string.h>
@@ -8,12 +8,12 @@
 #define LN3 1.09861229f /* whose logistic is 3/4 */
 
 /* An input of 96 x 32, on which a stride of 16 makes a grid of 6 x 2, and one of 96 a single cell. */
-static dn_net *constant_head(dn_options engine, int stride, const float *raw, int count, const char *head)
+static dn_net *constant_head(dn_options device, int stride, const float *raw, int count, const char *head)
 {
     const char *cfg = cfg_of(96, 32, 1, "[conv] filters=%d stride=%d activation=linear %s", count, stride, head);
     model m = model_of(cfg, NULL, 2 * (size_t)count);
     memcpy(m.values, raw, count * sizeof *raw);
-    return load(m, engine);
+    return load(m, device);
 }
 
 static dn_image black(int width, int height)
@@ -55,52 +55,52 @@ static void check_cells(dn_net *net, int slots, int slot, float score, dn_box fi
     dn_net_free(net);
 }
 
-ENGINE_TEST(yolo_boxes_use_the_masked_anchor)
+DEVICE_TEST(yolo_boxes_use_the_masked_anchor)
 {
     const float raw[] = {0, 0, 0, 0, -9, 9, 9, LN3, -LN3, LN2, 0, LN3, -LN3, 0};
     const char *head = "[yolo] classes=2 num=3 mask=0,2 anchors=1,1,2,2,12,8";
-    check_cells(constant_head(engine, 16, raw, 14, head), 2, 1, .375f, (dn_box){.75f / 6, .25f / 2, .25f, .25f});
-    check_cells(constant_head(engine, 16, raw, 14, test_text("%s scale_x_y=1.2", head)), 2, 1, .375f,
+    check_cells(constant_head(device, 16, raw, 14, head), 2, 1, .375f, (dn_box){.75f / 6, .25f / 2, .25f, .25f});
+    check_cells(constant_head(device, 16, raw, 14, test_text("%s scale_x_y=1.2", head)), 2, 1, .375f,
                 (dn_box){.8f / 6, .2f / 2, .25f, .25f});
 }
 
-ENGINE_TEST(new_coords_square_the_size)
+DEVICE_TEST(new_coords_square_the_size)
 {
     const float raw[] = {.75f, .5f, .5f, .25f, .8f, .3f, .5f};
-    check_cells(constant_head(engine, 16, raw, 7, "[yolo] classes=2 anchors=12,8 new_coords=1 scale_x_y=2"), 1, 0, .4f,
+    check_cells(constant_head(device, 16, raw, 7, "[yolo] classes=2 anchors=12,8 new_coords=1 scale_x_y=2"), 1, 0, .4f,
                 (dn_box){1.f / 6, .25f, .125f, .0625f});
 }
 
-ENGINE_TEST(gaussian_scores_fall_with_uncertainty)
+DEVICE_TEST(gaussian_scores_fall_with_uncertainty)
 {
     static const char *const points[] = {"right_bottom", "center", "left_top"};
     const float raw[] = {LN3, -LN3, 0, -LN3, LN2, -LN3, 0, 0, LN3, -9, LN3};
     for (int i = 0; i < 3; i++) {
         const char *head = test_text("[Gaussian_yolo] classes=2 anchors=12,8 yolo_point=%s", points[i]);
         float shift = .125f * (float)(i - 1);
-        check_cells(constant_head(engine, 16, raw, 11, head), 1, 0, .75f * .75f * (1 - 1.25f / 4),
+        check_cells(constant_head(device, 16, raw, 11, head), 1, 0, .75f * .75f * (1 - 1.25f / 4),
                     (dn_box){.125f + shift, .25f + shift, .25f, .25f});
     }
 }
 
-ENGINE_TEST(region_anchors_are_in_cells)
+DEVICE_TEST(region_anchors_are_in_cells)
 {
     const float raw[] = {LN3, 0, LN2, 0, LN3, -LN3, LN3};
     const dn_box box = {.125f, .25f, .5f, .25f};
-    check_cells(constant_head(engine, 16, raw, 7, "[region] classes=2 anchors=1.5,.5 softmax=1"), 1, 0, .675f, box);
-    check_cells(constant_head(engine, 16, raw, 7, "[region] classes=2 anchors=1.5,.5"), 1, 0, .5625f, box);
+    check_cells(constant_head(device, 16, raw, 7, "[region] classes=2 anchors=1.5,.5 softmax=1"), 1, 0, .675f, box);
+    check_cells(constant_head(device, 16, raw, 7, "[region] classes=2 anchors=1.5,.5"), 1, 0, .5625f, box);
 }
 
 /* With these anchors a box is x, y, the roots of its width and height, its objectness and two classes. */
-static dn_net *one_cell(dn_options engine, const float *raw, int boxes, const char *keys)
+static dn_net *one_cell(dn_options device, const float *raw, int boxes, const char *keys)
 {
     const char *head = test_text("[yolo] classes=2 new_coords=1 num=%d anchors=24,8,24,8,24,8 %s", boxes, keys);
-    return constant_head(engine, 96, raw, 7 * boxes, head);
+    return constant_head(device, 96, raw, 7 * boxes, head);
 }
 
-ENGINE_TEST(scores_must_lie_above_the_threshold)
+DEVICE_TEST(scores_must_lie_above_the_threshold)
 {
-    dn_net *net = one_cell(engine, (const float[]){.5f, .5f, .5f, .5f, .5f, .5f, 1}, 1, "");
+    dn_net *net = one_cell(device, (const float[]){.5f, .5f, .5f, .5f, .5f, .5f, 1}, 1, "");
     CHECK(detect(net, black(9, 9), (dn_detect_options){.threshold = .5f}).count == 0);
     CHECK(detect(net, black(9, 9), (dn_detect_options){.threshold = 0}).count == 1);
     dn_detections found = detect(net, black(9, 9), (dn_detect_options){.threshold = .2499f});
@@ -109,10 +109,10 @@ ENGINE_TEST(scores_must_lie_above_the_threshold)
     dn_net_free(net);
 }
 
-ENGINE_TEST(boxes_return_to_each_picture_of_a_batch)
+DEVICE_TEST(boxes_return_to_each_image_of_a_batch)
 {
-    engine.batch = 3;
-    dn_net *net = one_cell(engine, (const float[]){.6f, .25f, .5f, .5f, 1, 0, 1}, 1, "");
+    device.batch = 3;
+    dn_net *net = one_cell(device, (const float[]){.6f, .25f, .5f, .5f, 1, 0, 1}, 1, "");
     dn_image images[3];
     images[0] = black(50, 50), images[1] = black(120, 20), images[2] = black(30, 10);
     const dn_box plain = {.6f, .25f, .25f, .25f};
@@ -129,22 +129,22 @@ ENGINE_TEST(boxes_return_to_each_picture_of_a_batch)
     dn_net_free(net);
 }
 
-ENGINE_TEST(the_cfg_can_ask_for_a_letterbox)
+DEVICE_TEST(the_cfg_can_ask_for_a_letterbox)
 {
     const float values[12] = {.6f, .25f, .5f, .5f, 1, 1};
     const char *cfg =
         cfg_of(96, 32, 1, "letter_box=1 [conv] filters=6 stride=96 activation=linear [yolo] classes=1 new_coords=1");
-    dn_net *net = load(model_of(cfg, values, 12), engine);
+    dn_net *net = load(model_of(cfg, values, 12), device);
     CHECK_NEAR(detect(net, black(50, 50), (dn_detect_options){.fit = DN_FIT_DEFAULT}).items->box.x, .8, 1e-5);
     CHECK_NEAR(detect(net, black(50, 50), (dn_detect_options){.fit = DN_FIT_STRETCH}).items->box.x, .6, 1e-5);
     dn_net_free(net);
 }
 
 /* Two squares of .25, a fifth of that apart: their IoU is 2/3, and d^2 is .05^2 / (.3^2 + .25^2) = 1/61. */
-static void check_overlap(dn_options engine, const char *keys, dn_nms nms, double measure)
+static void check_overlap(dn_options device, const char *keys, dn_nms nms, double measure)
 {
     const float raw[] = {.5f, .5f, .5f, .5f, .8f, 1, 0, .55f, .5f, .5f, .5f, .9f, 1, 0};
-    dn_net *net = one_cell(engine, raw, 2, keys);
+    dn_net *net = one_cell(device, raw, 2, keys);
     CHECK(detect(net, black(9, 9), (dn_detect_options){.nms = nms, .overlap = (float)measure + .001f}).count == 2);
     dn_detections found = detect(net, black(9, 9), (dn_detect_options){.nms = nms, .overlap = (float)measure - .001f});
     CHECK(found.count == 1 && found.items->box_id == 1);
@@ -152,43 +152,43 @@ static void check_overlap(dn_options engine, const char *keys, dn_nms nms, doubl
     dn_net_free(net);
 }
 
-ENGINE_TEST(each_kind_of_suppression_has_its_measure)
+DEVICE_TEST(each_kind_of_nms_has_its_measure)
 {
     const double iou = 2. / 3, greedy = iou - pow(1. / 61, .6), diou = iou - pow(1. / 61, .3);
-    check_overlap(engine, "", DN_NMS_DEFAULT, iou);
-    check_overlap(engine, "nms_kind=cornersnms", DN_NMS_DEFAULT, iou);
-    check_overlap(engine, "nms_kind=greedynms beta_nms=.3", DN_NMS_DEFAULT, greedy);
-    check_overlap(engine, "nms_kind=diounms beta_nms=.3", DN_NMS_DEFAULT, diou);
-    check_overlap(engine, "nms_kind=diounms", DN_NMS_IOU, iou);
-    check_overlap(engine, "beta_nms=.3", DN_NMS_GREEDY, greedy);
-    check_overlap(engine, "beta_nms=.3", DN_NMS_DIOU, diou);
+    check_overlap(device, "", DN_NMS_DEFAULT, iou);
+    check_overlap(device, "nms_kind=cornersnms", DN_NMS_DEFAULT, iou);
+    check_overlap(device, "nms_kind=greedynms beta_nms=.3", DN_NMS_DEFAULT, greedy);
+    check_overlap(device, "nms_kind=diounms beta_nms=.3", DN_NMS_DEFAULT, diou);
+    check_overlap(device, "nms_kind=diounms", DN_NMS_IOU, iou);
+    check_overlap(device, "beta_nms=.3", DN_NMS_GREEDY, greedy);
+    check_overlap(device, "beta_nms=.3", DN_NMS_DIOU, diou);
 }
 
-ENGINE_TEST(only_surviving_boxes_of_the_same_class_suppress)
+DEVICE_TEST(only_surviving_boxes_of_the_same_class_suppress)
 {
     const float raw[3][7] = {
         {.5f, .5f, .5f, .5f, .9f, 1, 0}, {.55f, .5f, .5f, .5f, .8f, 1, .5f}, {.6f, .5f, .5f, .5f, .7f, 1, 0}};
-    dn_net *net = one_cell(engine, (const float *)raw, 3, "");
+    dn_net *net = one_cell(device, (const float *)raw, 3, "");
     dn_detections found = detect(net, black(9, 9), (dn_detect_options){.overlap = 0});
     CHECK(found.count == 3 && found.items[0].box_id == 0 && found.items[1].box_id == 2);
     CHECK(found.items[2].box_id == 1 && found.items[2].class_id == 1);
     dn_net_free(net);
 }
 
-ENGINE_TEST(an_infinite_box_is_dropped)
+DEVICE_TEST(an_infinite_box_is_dropped)
 {
-    dn_net *net = constant_head(engine, 16, (const float[]){0, 0, 500, 0, 9, 9}, 6, "[yolo] classes=1 anchors=9,9");
+    dn_net *net = constant_head(device, 16, (const float[]){0, 0, 500, 0, 9, 9}, 6, "[yolo] classes=1 anchors=9,9");
     CHECK(detect(net, black(9, 9), (dn_detect_options){.threshold = 0}).count == 0);
     dn_net_free(net);
 }
 
 /* Each pixel is a box in three classes, whose score is its brightness. */
-ENGINE_TEST(of_too_many_candidates_the_best_remain)
+DEVICE_TEST(of_too_many_candidates_the_best_remain)
 {
     enum { side = 256, room = 131072 };
     const float values[16] = {.5f, .5f, .1f, .1f, 0, 1, 1, 1, [8 + 4] = 1};
     const char *cfg = cfg_of(side, side, 1, "[conv] filters=8 activation=linear [yolo] classes=3 new_coords=1");
-    dn_net *net = load(model_of(cfg, values, 16), engine);
+    dn_net *net = load(model_of(cfg, values, 16), device);
     dn_image image = black(side, side);
     for (int i = 0; i < side * side; i++)
         image.pixels[i] = (unsigned char)i;

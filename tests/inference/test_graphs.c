@@ -12,7 +12,7 @@ static const char *random_cfg(uint64_t *state)
     return cfg_of(input.width, input.height, input.channels, "%s", layers);
 }
 
-FAST_ENGINE_TEST(random_networks_match_the_plain_definitions)
+FAST_DEVICE_TEST(random_networks_match_the_plain_definitions)
 {
     for (uint64_t seed = 1; seed <= (is_sanitized() ? 4 : 100); seed++) {
         uint64_t state = seed;
@@ -20,9 +20,9 @@ FAST_ENGINE_TEST(random_networks_match_the_plain_definitions)
         int keep[2];
         for (int i = 0; i < COUNT(keep); i++)
             keep[i] = random_below(&state, 16);
-        engine.keep = keep;
-        engine.keep_count = random_below(&state, COUNT(keep) + 1);
-        check_against_plain(engine, cfg);
+        device.keep = keep;
+        device.keep_count = random_below(&state, COUNT(keep) + 1);
+        check_against_plain(device, cfg);
     }
 }
 
@@ -45,7 +45,7 @@ TEST(random_networks_are_saved_as_they_were_loaded)
 }
 
 /* A network of so many ops is planned in another way.  */
-FAST_ENGINE_TEST(a_long_run_of_idle_layers_changes_no_result)
+FAST_DEVICE_TEST(a_long_run_of_idle_layers_changes_no_result)
 {
     enum { IDLE = 2100 };
     static const char idle[] = "[upsample]\nstride=1\n";
@@ -56,11 +56,11 @@ FAST_ENGINE_TEST(a_long_run_of_idle_layers_changes_no_result)
         uint64_t state = seed;
         model m = random_model(random_cfg(&state)), longer = m;
         longer.cfg = test_text("%s%s", m.cfg, padding);
-        dn_net *net = load(m, engine), *long_net = load(longer, engine);
+        dn_net *net = load(m, device), *long_net = load(longer, device);
         const float *input = random_values(seed, size_of(dn_net_info(net)->input));
         size_t count = size_of(dn_net_layer(net, dn_net_info(net)->layers - 1)->output);
         check_values(m.cfg, forward(long_net, input, 1), forward(net, input, 1), count, 1e-5);
-        CHECK(dn_net_info(long_net)->work_bytes < dn_net_info(net)->work_bytes + (1 << 20) || engine.backend);
+        CHECK(dn_net_info(long_net)->work_bytes < dn_net_info(net)->work_bytes + (1 << 20) || device.backend);
         dn_net_free(net);
         dn_net_free(long_net);
     }

@@ -1,13 +1,13 @@
 /* The layers other than convolutions, against their plain definitions. */
-#include "../support/engines.h"
+#include "../support/devices.h"
 
-static void check_each(dn_options engine, int width, int height, int channels, const char *const *layers, int count)
+static void check_each(dn_options device, int width, int height, int channels, const char *const *layers, int count)
 {
     for (int i = 0; i < count; i++)
-        check_against_plain(engine, cfg_of(width, height, channels, "%s", layers[i]));
+        check_against_plain(device, cfg_of(width, height, channels, "%s", layers[i]));
 }
 
-FAST_ENGINE_TEST(pools_take_any_window)
+FAST_DEVICE_TEST(pools_take_any_window)
 {
     static const char *const layers[] = {
         "[maxpool] size=2 stride=2",
@@ -23,39 +23,39 @@ FAST_ENGINE_TEST(pools_take_any_window)
         "[local_avgpool] size=3 stride=2 padding=1",
         "[avgpool]",
     };
-    check_each(engine, 11, 7, 19, layers, COUNT(layers));
-    check_each(engine, 36, 30, 3, layers, COUNT(layers));
+    check_each(device, 11, 7, 19, layers, COUNT(layers));
+    check_each(device, 36, 30, 3, layers, COUNT(layers));
 }
 
-FAST_ENGINE_TEST(upsampling_and_reorg_move_values)
+FAST_DEVICE_TEST(upsampling_and_reorg_move_values)
 {
     static const char *const layers[] = {
         "[upsample]",       "[upsample] stride=3 scale=.5", "[upsample] stride=1", "[upsample] stride=-2 scale=3",
         "[reorg] stride=2", "[reorg] stride=2 reverse=1",   "[reorg] flatten=1",   "[reorg] flatten=1 reverse=1",
         "[reorg] extra=21", "[reorg3d] stride=2",
     };
-    check_each(engine, 10, 6, 20, layers, COUNT(layers));
-    check_against_plain(engine, cfg_of(3, 5, 48, "[reorg3d] stride=2 reverse=1"));
+    check_each(device, 10, 6, 20, layers, COUNT(layers));
+    check_against_plain(device, cfg_of(3, 5, 48, "[reorg3d] stride=2 reverse=1"));
 }
 
-FAST_ENGINE_TEST(routes_join_aligned_and_ragged_parts)
+FAST_DEVICE_TEST(routes_join_aligned_and_ragged_parts)
 {
     static const int parts[][3] = {{16, 32, 16}, {16, 16, 5}, {5, 16, 16}, {8, 4, 20}, {1, 2, 3}, {17, 15, 33}};
     static const char *const orders[] = {"0,1,2", "2,0", "1,1,0,1"};
     for (int i = 0; i < COUNT(parts); i++)
         for (int j = 0; j < COUNT(orders); j++)
-            check_against_plain(engine, cfg_of(7, 5, 6,
+            check_against_plain(device, cfg_of(7, 5, 6,
                                                "[conv] filters=%d [conv] filters=%d size=3 pad=1 [conv] filters=%d "
                                                "[route] layers=%s [conv] filters=9 [route] layers=-2,-1,0",
                                                parts[i][0], parts[i][1], parts[i][2], orders[j]));
 }
 
-FAST_ENGINE_TEST(routes_slice_aligned_and_ragged_groups)
+FAST_DEVICE_TEST(routes_slice_aligned_and_ragged_groups)
 {
     static const int slices[] = {32, 16, 8, 4, 5, 19};
     for (int i = 0; i < COUNT(slices); i++)
         for (int group = 0; group < 3; group++)
-            check_against_plain(engine,
+            check_against_plain(device,
                                 cfg_of(6, 5, 7,
                                        "[conv] filters=%d activation=leaky [route] layers=0 groups=3 group_id=%d "
                                        "[conv] filters=6 size=3 pad=1 [route] layers=0,2 groups=3 group_id=%d "
@@ -63,13 +63,13 @@ FAST_ENGINE_TEST(routes_slice_aligned_and_ragged_groups)
                                        3 * slices[i], group, 2 - group));
 }
 
-FAST_ENGINE_TEST(a_route_flattens_unequal_sizes)
+FAST_DEVICE_TEST(a_route_flattens_unequal_sizes)
 {
-    check_against_plain(engine,
+    check_against_plain(device,
                         cfg_of(7, 5, 6, "[conv] filters=5 [maxpool] stride=2 [route] layers=0,1 [conn] output=9"));
 }
 
-FAST_ENGINE_TEST(shortcuts_join_unequal_layers)
+FAST_DEVICE_TEST(shortcuts_join_unequal_layers)
 {
     static const char *const layers[] = {
         "[empty] [maxpool] size=3 [shortcut] from=0 activation=leaky",
@@ -83,21 +83,21 @@ FAST_ENGINE_TEST(shortcuts_join_unequal_layers)
         "[conv] filters=21 activation=linear [shortcut] from=-1",
         "[conv] filters=21 [maxpool] size=3 [conv] filters=21 [route] layers=0 [shortcut] from=2",
     };
-    check_each(engine, 10, 6, 21, layers, COUNT(layers));
+    check_each(device, 10, 6, 21, layers, COUNT(layers));
 }
 
-FAST_ENGINE_TEST(gates_multiply_channels_pixels_or_both)
+FAST_DEVICE_TEST(gates_multiply_channels_pixels_or_both)
 {
     static const char *const layers[] = {
         "[empty] [avgpool] [conv] filters=21 [scale_channels] from=0",
         "[empty] [conv] filters=1 [scale_channels] from=0 scale_wh=1 activation=leaky",
         "[empty] [conv] filters=21 [sam] from=0 activation=swish",
     };
-    check_each(engine, 9, 7, 21, layers, COUNT(layers));
-    check_each(engine, 1, 1, 21, layers, COUNT(layers));
+    check_each(device, 9, 7, 21, layers, COUNT(layers));
+    check_each(device, 1, 1, 21, layers, COUNT(layers));
 }
 
-FAST_ENGINE_TEST(batch_norm_stands_alone_or_folds)
+FAST_DEVICE_TEST(batch_norm_stands_alone_or_folds)
 {
     static const char *const layers[] = {
         "[batchnorm]",
@@ -105,10 +105,10 @@ FAST_ENGINE_TEST(batch_norm_stands_alone_or_folds)
         "[conv] filters=18 activation=leaky [batchnorm] [batchnorm]",
         "[conv] filters=18 batch_normalize=1 activation=linear [batchnorm]",
     };
-    check_each(engine, 9, 7, 19, layers, COUNT(layers));
+    check_each(device, 9, 7, 19, layers, COUNT(layers));
 }
 
-FAST_ENGINE_TEST(softmax_runs_over_groups_or_pixels)
+FAST_DEVICE_TEST(softmax_runs_over_groups_or_pixels)
 {
     static const char *const layers[] = {
         "[softmax]",
@@ -119,10 +119,10 @@ FAST_ENGINE_TEST(softmax_runs_over_groups_or_pixels)
         "[conv] filters=21 activation=normalize_channels_softmax",
         "[conv] filters=21 activation=normalize_channels_softmax_maxval",
     };
-    check_each(engine, 5, 3, 19, layers, COUNT(layers));
+    check_each(device, 5, 3, 19, layers, COUNT(layers));
 }
 
-FAST_ENGINE_TEST(heads_activate_their_entries)
+FAST_DEVICE_TEST(heads_activate_their_entries)
 {
     static const char *const layers[] = {
         "[conv] filters=24 activation=linear [yolo] classes=3 num=3 scale_x_y=1.2",
@@ -131,7 +131,7 @@ FAST_ENGINE_TEST(heads_activate_their_entries)
         "[conv] filters=24 activation=linear [region] classes=7 num=2 softmax=1",
         "[conv] filters=24 activation=linear [region] classes=2 coords=5 num=3",
     };
-    engine.keep = (const int[]){1};
-    engine.keep_count = 1;
-    check_each(engine, 5, 3, 9, layers, COUNT(layers));
+    device.keep = (const int[]){1};
+    device.keep_count = 1;
+    check_each(device, 5, 3, 9, layers, COUNT(layers));
 }

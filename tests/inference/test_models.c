@@ -1,5 +1,5 @@
 /* The networks in cfg/. Published weights fit only if the number of parameters is exactly theirs. */
-#include "../support/engines.h"
+#include "../support/devices.h"
 
 #include <stdio.h>
 
@@ -32,9 +32,9 @@ TEST(the_shipped_cfgs_fit_the_published_weights_without_warnings)
     }
 }
 
-FAST_ENGINE_TEST(whole_detectors_match_the_plain_definitions)
+FAST_DEVICE_TEST(whole_detectors_match_the_plain_definitions)
 {
-    engine.width = engine.height = 32;
-    check_against_plain(engine, shipped_cfg("yolov4-tiny"));
-    check_against_plain(engine, shipped_cfg("yolov7-tiny"));
+    device.width = device.height = 32;
+    check_against_plain(device, shipped_cfg("yolov4-tiny"));
+    check_against_plain(device, shipped_cfg("yolov7-tiny"));
 }

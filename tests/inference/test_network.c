@@ -1,5 +1,5 @@
 /* Loading, describing, cloning and reading a network, and the calls that are refused. */
-#include "../support/engines.h"
+#include "../support/devices.h"
 
 #include <math.h>
 #include <string.h>
@@ -13,14 +13,14 @@ static const char *classifier(void)
 
 static const char *detector(void) { return cfg_of(8, 8, 3, "[conv] filters=6 [yolo] classes=1 anchors=4,4"); }
 
-ENGINE_TEST(files_and_memory_load_alike)
+DEVICE_TEST(files_and_memory_load_alike)
 {
     model m = random_model(classifier());
     const float *input = random_values(1, 360);
-    dn_net *from_files, *from_memory = load(m, engine);
+    dn_net *from_files, *from_memory = load(m, device);
     dn_error error;
     CHECK_OK(dn_net_load(&from_files, write_file("alike.cfg", m.cfg, strlen(m.cfg)),
-                         write_file("alike.weights", m.weights, m.weights_bytes), &engine, &error));
+                         write_file("alike.weights", m.weights, m.weights_bytes), &device, &error));
     memset(m.weights, 0xff, m.weights_bytes); /* neither is needed any longer */
     memset((char *)m.cfg, 0, strlen(m.cfg));
     check_values("from files", forward(from_files, input, 1), forward(from_memory, input, 1), 210, 0);
@@ -46,23 +46,23 @@ TEST(a_network_describes_itself)
     dn_net_free(net);
 }
 
-ENGINE_TEST(a_clone_takes_another_size_and_batch_and_either_may_go_first)
+DEVICE_TEST(a_clone_takes_another_size_and_batch_and_either_may_go_first)
 {
     model m = random_model(classifier());
     const dn_options changes = {.width = 22, .height = 18, .batch = 2};
     const float *input = random_values(1, (size_t)2 * 22 * 18 * 3);
-    dn_options larger = engine;
+    dn_options larger = device;
     larger.width = changes.width;
     larger.height = changes.height;
-    const float *small = forward_once(m, engine, input), *large = forward_once(m, larger, input);
+    const float *small = forward_once(m, device, input), *large = forward_once(m, larger, input);
     for (int source_first = 0; source_first < 2; source_first++) {
-        dn_net *source = load(m, engine), *clone;
+        dn_net *source = load(m, device), *clone;
         dn_error error;
         CHECK_OK(dn_net_clone(&clone, source, &changes, &error));
         CHECK(dn_net_info(clone)->batch == 2 && dn_net_info(clone)->input.width == 22);
         dn_net_free(source_first ? source : clone);
         if (source_first)
-            check_values("the clone", forward(clone, input, 2), large, (size_t)11 * 9 * 7, engine.backend ? 1e-4 : 0);
+            check_values("the clone", forward(clone, input, 2), large, (size_t)11 * 9 * 7, device.backend ? 1e-4 : 0);
         else
             check_values("the source", forward(source, input, 1), small, 210, 0);
         dn_net_free(source_first ? clone : source);
@@ -125,12 +125,12 @@ TEST(a_clone_keeps_the_layers_that_it_is_asked_to_or_is_refused)
     dn_net_free(source);
 }
 
-FAST_ENGINE_TEST(any_layer_can_be_kept_from_fusion_and_reuse)
+FAST_DEVICE_TEST(any_layer_can_be_kept_from_fusion_and_reuse)
 {
-    engine.keep_count = 1;
+    device.keep_count = 1;
     for (int layer = 0; layer < 4; layer++) {
-        engine.keep = &layer;
-        check_against_plain(engine, classifier());
+        device.keep = &layer;
+        check_against_plain(device, classifier());
     }
 }
 
@@ -159,7 +159,7 @@ TEST(a_profile_names_each_algorithm_and_keeps_the_results)
     CHECK_OK(dn_net_read(net, 4, after, 1, &error));
     check_values("after the profile", after, before, 210, 0);
     if (!strstr(timings[0].algorithm, "winograd")) /* which can read the input's planes where a vector has one lane */
-        CHECK_CONTAINS(timings[0].algorithm, "product");
+        CHECK_CONTAINS(timings[0].algorithm, "gemm");
     CHECK_CONTAINS(timings[1].algorithm, "winograd");
     CHECK(!timings[2].algorithm && timings[2].seconds == 0);
     CHECK_CONTAINS(timings[3].algorithm, "pool");
@@ -277,11 +277,11 @@ TEST(a_clone_refuses_options_that_it_cannot_honour)
     dn_net_free(net);
 }
 
-ENGINE_TEST(the_last_inputs_can_run_again)
+DEVICE_TEST(the_last_inputs_can_run_again)
 {
     dn_error error;
-    engine.batch = 2;
-    dn_net *net = load(random_model(cfg_of(2, 2, 1, "[conv] filters=2")), engine);
+    device.batch = 2;
+    dn_net *net = load(random_model(cfg_of(2, 2, 1, "[conv] filters=2")), device);
     const float *first = forward(net, random_values(1, 8), 2);
     float again[16];
     CHECK_OK(dn_forward(net, NULL, 1, &error));

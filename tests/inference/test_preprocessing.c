@@ -1,5 +1,5 @@
-/* How a picture becomes the network's input. A network that is only [empty] shows it. */
-#include "../support/engines.h"
+/* How an image becomes the network's input. A network that is only [empty] shows it. */
+#include "../support/devices.h"
 
 #include <math.h>
 
@@ -40,8 +40,8 @@ static double resized_at(const dn_image *image, window at, int colour, int y, in
     return sum;
 }
 
-/* The input is 20 x 12, and the resized picture should lie `at` this place on it. */
-static void check_placement(dn_options engine, int channels, dn_image image, dn_fit fit, window at)
+/* The input is 20 x 12, and the resized image should lie in the rectangle `at`. */
+static void check_preprocessing(dn_options device, int channels, dn_image image, dn_fit fit, window at)
 {
     enum { width = 20, height = 12, pixels = width * height };
     static const double luma[] = {.299, .587, .114};
@@ -51,7 +51,7 @@ static void check_placement(dn_options engine, int channels, dn_image image, dn_
             double value = resized_at(&image, at, c, i / width - at.top, i % width - at.left);
             wanted[c % channels * pixels + i] += (float)(channels == 1 ? luma[c] * value : value);
         }
-    dn_net *net = load((model){.cfg = cfg_of(width, height, channels, "[empty]")}, engine);
+    dn_net *net = load((model){.cfg = cfg_of(width, height, channels, "[empty]")}, device);
     dn_class best;
     dn_error error;
     CHECK_OK(dn_classify(net, &image, &(dn_classify_options){fit}, &best, 1, &error));
@@ -63,40 +63,40 @@ static void check_placement(dn_options engine, int channels, dn_image image, dn_
 
 static const window whole = {0, 0, 20, 12};
 
-ENGINE_TEST(every_format_and_stride_gives_rgb_or_grey)
+DEVICE_TEST(every_format_and_stride_gives_rgb_or_grey)
 {
     for (dn_format format = DN_RGB; format <= DN_GREY; format++)
         for (int gap = 0; gap <= 5; gap += 5)
             for (int channels = 1; channels <= 3; channels += 2)
-                check_placement(engine, channels, random_image(37, 23, format, gap), DN_FIT_STRETCH, whole);
+                check_preprocessing(device, channels, random_image(37, 23, format, gap), DN_FIT_STRETCH, whole);
 }
 
-ENGINE_TEST(stretching_takes_any_size)
+DEVICE_TEST(stretching_takes_any_size)
 {
     static const int sizes[][2] = {{20, 12}, {1, 1}, {1, 30}, {50, 1}, {3, 2}, {101, 67}, {19 * 300 + 1, 2}};
     for (int i = 0; i < COUNT(sizes); i++)
-        check_placement(engine, 3, random_image(sizes[i][0], sizes[i][1], DN_RGB, 0), DN_FIT_STRETCH, whole);
+        check_preprocessing(device, 3, random_image(sizes[i][0], sizes[i][1], DN_RGB, 0), DN_FIT_STRETCH, whole);
 }
 
-ENGINE_TEST(a_letterbox_is_centred_on_grey)
+DEVICE_TEST(a_letterbox_is_centred_on_grey)
 {
-    check_placement(engine, 3, random_image(40, 15, DN_RGB, 0), DN_FIT_LETTERBOX, (window){0, 2, 20, 7});
-    check_placement(engine, 3, random_image(3, 4, DN_BGRA, 3), DN_FIT_LETTERBOX, (window){5, 0, 9, 12});
-    check_placement(engine, 1, random_image(10, 6, DN_GREY, 0), DN_FIT_LETTERBOX, whole);
-    check_placement(engine, 3, random_image(96, 2, DN_RGB, 0), DN_FIT_LETTERBOX, (window){0, 5, 20, 1});
+    check_preprocessing(device, 3, random_image(40, 15, DN_RGB, 0), DN_FIT_LETTERBOX, (window){0, 2, 20, 7});
+    check_preprocessing(device, 3, random_image(3, 4, DN_BGRA, 3), DN_FIT_LETTERBOX, (window){5, 0, 9, 12});
+    check_preprocessing(device, 1, random_image(10, 6, DN_GREY, 0), DN_FIT_LETTERBOX, whole);
+    check_preprocessing(device, 3, random_image(96, 2, DN_RGB, 0), DN_FIT_LETTERBOX, (window){0, 5, 20, 1});
 }
 
-ENGINE_TEST(a_crop_takes_the_centre_and_is_the_default_of_classifiers)
+DEVICE_TEST(a_crop_takes_the_centre_and_is_the_default_of_classifiers)
 {
-    check_placement(engine, 3, random_image(40, 15, DN_RGB, 0), DN_FIT_CROP, (window){-6, 0, 32, 12});
-    check_placement(engine, 3, random_image(30, 41, DN_BGR, 1), DN_FIT_DEFAULT, (window){0, -7, 20, 27});
+    check_preprocessing(device, 3, random_image(40, 15, DN_RGB, 0), DN_FIT_CROP, (window){-6, 0, 32, 12});
+    check_preprocessing(device, 3, random_image(30, 41, DN_BGR, 1), DN_FIT_DEFAULT, (window){0, -7, 20, 27});
 }
 
-ENGINE_TEST(classes_come_best_first)
+DEVICE_TEST(classes_come_best_first)
 {
     const float biases_then_weights[10] = {.1f, .7f, -2, .9f, .3f};
     const char *cfg = cfg_of(1, 1, 1, "[conv] filters=5 activation=linear");
-    dn_net *net = load(model_of(cfg, biases_then_weights, 10), engine);
+    dn_net *net = load(model_of(cfg, biases_then_weights, 10), device);
     dn_image image = random_image(3, 3, DN_RGB, 0);
     dn_class best[3];
     dn_error error;

@@ -1,19 +1,19 @@
-/* What holds for every network, tried on the rare layers: the engines agree, mistakes are named, files keep their
+/* What holds for every network, tried on the rare layers: the devices agree, mistakes are named, files keep their
  * bytes, training and inference are one function, and any allocation may fail. */
 #include "../support/files.h"
-#include "../support/ledger.h"
+#include "../support/counting_allocator.h"
 #include "../support/rare_layers.h"
 
 #include <math.h>
 
 enum { SEQUENCES = 2, STEPS = 3, INPUTS = 5 * 4 * 3, OUTPUTS = 3 };
 
-FAST_ENGINE_TEST(the_rare_layers_match_their_plain_definitions)
+FAST_DEVICE_TEST(the_rare_layers_match_their_plain_definitions)
 {
     for (int i = 0; i < COUNT(rare_layers); i++)
-        if (!engine.backend ||
+        if (!device.backend ||
             !(strstr(rare_layers[i], "xnor") || strstr(rare_layers[i], "nonmax"))) /* fp16 has ties */
-            check_against_plain(engine, cfg_of(5, 4, 3, "[conv] filters=6 activation=tanh %s", rare_layers[i]));
+            check_against_plain(device, cfg_of(5, 4, 3, "[conv] filters=6 activation=tanh %s", rare_layers[i]));
 }
 
 TEST(a_bad_option_of_a_rare_layer_is_named_with_its_line)
@@ -78,7 +78,7 @@ TEST(loading_and_saving_keep_the_bytes_of_any_layer_and_header)
 }
 
 /* The mean of the samples' squared errors. */
-static double loss_in_inference(dn_net *net, meal food)
+static double loss_in_inference(dn_net *net, fed_batch fed)
 {
     double sum = 0;
     for (size_t sample = 0; sample < (size_t)SEQUENCES * STEPS; sample++) {
@@ -86,37 +86,37 @@ static double loss_in_inference(dn_net *net, meal food)
             dn_net_reset(net);
         float outputs[OUTPUTS];
         dn_error error;
-        CHECK_OK(dn_forward(net, food.inputs + sample * INPUTS, 1, &error));
+        CHECK_OK(dn_forward(net, fed.inputs + sample * INPUTS, 1, &error));
         CHECK_OK(dn_net_read(net, dn_net_info(net)->layers - 2, outputs, 1, &error));
         for (int i = 0; i < OUTPUTS; i++)
-            sum += pow(outputs[i] - food.targets[sample * OUTPUTS + i], 2);
+            sum += pow(outputs[i] - fed.targets[sample * OUTPUTS + i], 2);
     }
     return sum / (SEQUENCES * STEPS);
 }
 
-static double loss_of_file(const char *cfg, file_content file, meal food)
+static double loss_of_file(const char *cfg, file_content file, fed_batch fed)
 {
     dn_net *net = load((model){cfg, file.bytes, file.count, NULL}, (dn_options){.isa = DN_ISA_PLAIN, .threads = 1});
-    double loss = loss_in_inference(net, food);
+    double loss = loss_in_inference(net, fed);
     dn_net_free(net);
     return loss;
 }
 
-static void check_saved_weights(dn_options engine, model m)
+static void check_saved_weights(dn_options device, model m)
 {
-    dn_trainer *trainer = trainer_on(engine, m, NULL);
+    dn_trainer *trainer = trainer_on(device, m, NULL);
     dn_net *own;
     dn_error error;
-    meal food = random_meal(trainer, 1);
-    float losses[5] = {feed(trainer, food, NULL)};
+    fed_batch fed = random_fed_batch(trainer, 1);
+    float losses[5] = {feed(trainer, fed, NULL)};
     CHECK_OK(dn_trainer_save(trainer, "trained.weights", DN_SAVE_WEIGHTS, &error));
     CHECK_OK(dn_trainer_net(trainer, &own, &error));
-    losses[1] = (float)loss_in_inference(own, food);
-    losses[2] = feed(trainer, food, NULL);
+    losses[1] = (float)loss_in_inference(own, fed);
+    losses[2] = feed(trainer, fed, NULL);
     dn_trainer_free(trainer);
 
-    float before = (float)loss_of_file(m.cfg, (file_content){m.weights, m.weights_bytes}, food);
-    float after = (float)loss_of_file(m.cfg, read_file("trained.weights"), food);
+    float before = (float)loss_of_file(m.cfg, (file_content){m.weights, m.weights_bytes}, fed);
+    float after = (float)loss_of_file(m.cfg, read_file("trained.weights"), fed);
     CHECK(before != after);
     check_values(m.cfg, &losses[1], &after, 1, 1e-4);
     if (!strstr(m.cfg, "batch_normalize") && !strstr(m.cfg, "[crop]")) { /* these two differ in training */
@@ -125,14 +125,14 @@ static void check_saved_weights(dn_options engine, model m)
     }
 }
 
-ENGINE_TEST(what_a_trainer_loads_and_saves_runs_the_same_in_inference)
+DEVICE_TEST(what_a_trainer_loads_and_saves_runs_the_same_in_inference)
 {
     for (int i = 0; i < COUNT(rare_layers); i++) {
         model m = untrained_model(rare_cfg("batch=2 time_steps=3 learning_rate=.02", i));
-        if (!engine.backend || i % 2)
-            check_saved_weights(engine, m);
-        if (!is_only_alexeyabs(i) && (!engine.backend || i % 2 == 0))
-            check_saved_weights(engine, as_pjreddies(m));
+        if (!device.backend || i % 2)
+            check_saved_weights(device, m);
+        if (!is_only_alexeyabs(i) && (!device.backend || i % 2 == 0))
+            check_saved_weights(device, as_pjreddies(m));
     }
 }
 
@@ -153,8 +153,8 @@ static dn_status train_and_run(model m, dn_options options, dn_error *error)
     dn_net *net;
     dn_status status = try_trainer(&trainer, m, NULL, (dn_train_options){.network = &options}, error);
     if (!status) {
-        meal food = random_meal(trainer, 1);
-        status = dn_trainer_feed(trainer, food.inputs, food.targets, NULL, error);
+        fed_batch fed = random_fed_batch(trainer, 1);
+        status = dn_trainer_feed(trainer, fed.inputs, fed.targets, NULL, error);
     }
     if (!status)
         status = dn_trainer_net(trainer, &net, error);
@@ -165,14 +165,14 @@ static dn_status train_and_run(model m, dn_options options, dn_error *error)
 static void fail_each_allocation(dn_status (*use)(model, dn_options, dn_error *), model m)
 {
     for (int failing = 1, done = 0; !done; failing++) {
-        ledger books = {.failing_call = failing};
-        dn_hooks hooks = {.allocate = allocate, .release = release, .user = &books};
+        allocation_counts counts = {.failing_call = failing};
+        dn_hooks hooks = {.allocate = allocate, .release = release, .user = &counts};
         dn_error error = {DN_OK, ""};
         dn_status status = use(m, (dn_options){.threads = 1, .hooks = &hooks}, &error);
-        done = books.calls < failing;
-        if (books.live || (status != DN_OK && (done || status != DN_ERROR_MEMORY)))
+        done = counts.calls < failing;
+        if (counts.live || (status != DN_OK && (done || status != DN_ERROR_MEMORY)))
             FAIL("allocation %d: status %d (%s), and %d blocks left, in %s", failing, (int)status, error.message,
-                 books.live, m.cfg);
+                 counts.live, m.cfg);
     }
 }
 

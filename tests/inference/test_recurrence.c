@@ -17,7 +17,7 @@ typedef struct layer {
     int shortcut;
     float limit;
     function *squash;
-    tape file;
+    parameter_list file;
     part parts[3][128]; /* by what they read, and the letter of their gate */
 } layer;
 
@@ -25,7 +25,7 @@ enum { U, W, V }; /* these read the input, the state and the cell */
 
 static layer *new_layer(layer settings)
 {
-    settings.file = new_tape();
+    settings.file = new_parameter_list();
     return memcpy(test_memory(sizeof settings), &settings, sizeof settings);
 }
 
@@ -63,11 +63,12 @@ static void check_step(const layer *l, dn_net *net, memory *memories, int sequen
 }
 
 /* From a new network and again after a reset. A clone starts midway, and neither disturbs the other. */
-static void check_sequences(dn_options engine, const layer *l)
+static void check_sequences(dn_options device, const layer *l)
 {
-    engine.batch = SEQUENCES;
-    engine.threads = 2;
-    dn_net *net = load(taped_model(cfg_of(WIDTH, HEIGHT, CHANNELS, "%s", l->section), l->file), engine), *clone = NULL;
+    device.batch = SEQUENCES;
+    device.threads = 2;
+    dn_net *net = load(model_from_list(cfg_of(WIDTH, HEIGHT, CHANNELS, "%s", l->section), l->file), device),
+           *clone = NULL;
     dn_error error;
     memory clones = blank_memory(l);
     CHECK(dn_net_info(net)->states > 0);
@@ -104,33 +105,33 @@ static layer *rnn(const char *section, dn_shape state, part shape, int outputs)
 
 static float loggy(float x) { return 2 * logistic(x) - 1; }
 
-ENGINE_TEST(an_rnn_adds_its_input_to_its_state)
+DEVICE_TEST(an_rnn_adds_its_input_to_its_state)
 {
-    check_sequences(engine,
+    check_sequences(device,
                     rnn("[rnn] output=6 hidden=17", (dn_shape){1, 1, 17}, (part){INPUTS, .activation = logistic}, 6));
     for (int kind = 1; kind <= 2; kind++) {
         layer *l =
             rnn(test_text("[rnn] output=16 hidden=3 activation=tanh shortcut=1 batch_normalize=1 logistic=%d", kind),
                 (dn_shape){1, 1, 3}, (part){INPUTS, .normalizes = 1, .activation = tanhf}, 16);
         l->parts[W]['s'].activation = kind == 1 ? logistic : loggy;
-        check_sequences(engine, l);
+        check_sequences(device, l);
     }
     layer *l = rnn("[rnn] output=6 hidden=17", (dn_shape){1, 1, 6}, (part){INPUTS, .activation = logistic}, 6);
     l->file.pjreddie = 1;
-    check_sequences(engine, l);
+    check_sequences(device, l);
 }
 
-ENGINE_TEST(a_crnn_does_so_with_convolutions)
+DEVICE_TEST(a_crnn_does_so_with_convolutions)
 {
     const part padded = {CHANNELS, 0, 3, 1, 1, 1, .activation = tanhf};
-    check_sequences(engine, rnn("[crnn] output=4 hidden=17 pad=1 batch_normalize=1 activation=tanh shortcut=1",
+    check_sequences(device, rnn("[crnn] output=4 hidden=17 pad=1 batch_normalize=1 activation=tanh shortcut=1",
                                 (dn_shape){WIDTH, HEIGHT, 17}, padded, 4));
-    check_sequences(engine, rnn("[crnn] output=16 hidden=2 size=1", (dn_shape){WIDTH, HEIGHT, 2},
+    check_sequences(device, rnn("[crnn] output=16 hidden=2 size=1", (dn_shape){WIDTH, HEIGHT, 2},
                                 (part){CHANNELS, 0, 1, .activation = logistic}, 16));
     layer *l = rnn("[crnn] output_filters=4 hidden_filters=3 batch_normalize=1 activation=tanh",
                    (dn_shape){WIDTH, HEIGHT, 3}, padded, 4);
     l->file.pjreddie = 1;
-    check_sequences(engine, l);
+    check_sequences(device, l);
 }
 
 /* The sum of those parts of a gate that the layer has. */
@@ -150,7 +151,7 @@ static tensor gru_step(const layer *l, memory *m, tensor x)
     return m->state = plus(times(z, m->state), times(mapped(complement, z), fresh));
 }
 
-ENGINE_TEST(a_gru_follows_the_layout_of_its_fork)
+DEVICE_TEST(a_gru_follows_the_layout_of_its_fork)
 {
     for (int fork = 0; fork < 2; fork++) {
         layer *l = new_layer((layer){fork ? "[gru] output=7 tanh=1" : "[gru] output=18 batch_normalize=1",
@@ -160,7 +161,7 @@ ENGINE_TEST(a_gru_follows_the_layout_of_its_fork)
         l->file.pjreddie = fork;
         draw_parts(l, fork ? "Wz Wr Wh Uz Ur Uh" : "Uz Ur Uh Wz Wr Wh",
                    (part){INPUTS, l->state.channels, .normalizes = !fork});
-        check_sequences(engine, l);
+        check_sequences(device, l);
     }
 }
 
@@ -178,23 +179,23 @@ static tensor lstm_step(const layer *l, memory *m, tensor x)
 
 static const char alexeyabs_gates[] = "Wf Wi Wg Wo Uf Ui Ug Uo";
 
-ENGINE_TEST(an_lstm_follows_the_layout_of_its_fork)
+DEVICE_TEST(an_lstm_follows_the_layout_of_its_fork)
 {
     for (int fork = 0; fork < 2; fork++) {
         layer *l = new_layer(
             (layer){test_text("[lstm] output=17 batch_normalize=%d", fork), lstm_step, {1, 1, 17}, .squash = tanhf});
         l->file.pjreddie = fork;
         draw_parts(l, fork ? "Wi Wf Wo Wg Ui Uf Uo Ug" : alexeyabs_gates, (part){INPUTS, 17, .normalizes = fork});
-        check_sequences(engine, l);
+        check_sequences(device, l);
     }
 }
 
-ENGINE_TEST(a_conv_lstm_has_peepholes_a_limit_and_a_bottleneck)
+DEVICE_TEST(a_conv_lstm_has_peepholes_a_limit_and_a_bottleneck)
 {
     layer *l = new_layer((layer){
         "[conv_lstm] output=4 pad=1 peephole=1 batch_normalize=1", lstm_step, {WIDTH, HEIGHT, 4}, .squash = tanhf});
     draw_parts(l, test_text("Vf Vi Vo %s", alexeyabs_gates), (part){CHANNELS, 4, 3, 1, 1, .normalizes = 1});
-    check_sequences(engine, l);
+    check_sequences(device, l);
 
     l = new_layer((layer){"[conv_lstm] output=16 size=1 state_constrain=1 activation=tanh lstm_activation=linear",
                           lstm_step,
@@ -202,12 +203,12 @@ ENGINE_TEST(a_conv_lstm_has_peepholes_a_limit_and_a_bottleneck)
                           .limit = 1,
                           .squash = identity});
     draw_parts(l, alexeyabs_gates, (part){CHANNELS, 16, 1, .activation = tanhf});
-    check_sequences(engine, l);
+    check_sequences(device, l);
 
     l = new_layer((layer){"[conv_lstm] output=5 pad=1 bottleneck=1", lstm_step, {WIDTH, HEIGHT, 5}, .squash = tanhf});
     l->parts[W]['n'] = drawn(&l->file, (part){10, 5, 3, 1, .pad = 1});
     draw_parts(l, "Uf Ui Ug Uo", (part){CHANNELS, 5, 3, 1, .pad = 1});
-    check_sequences(engine, l);
+    check_sequences(device, l);
 }
 
 static tensor history_step(const layer *l, memory *m, tensor x)
@@ -217,9 +218,9 @@ static tensor history_step(const layer *l, memory *m, tensor x)
     return m->state;
 }
 
-ENGINE_TEST(history_keeps_the_latest_inputs)
+DEVICE_TEST(history_keeps_the_latest_inputs)
 {
     for (int size = 2; size <= 4; size += 2)
-        check_sequences(engine, new_layer((layer){test_text("[history] history_size=%d", size), history_step,
+        check_sequences(device, new_layer((layer){test_text("[history] history_size=%d", size), history_step,
                                                   .state = {WIDTH, HEIGHT, size * CHANNELS}}));
 }

@@ -1,10 +1,10 @@
 /* Detection in tiles, with a network that finds cells of its input that are white all over. */
-#include "../support/engines.h"
+#include "../support/devices.h"
 
 #include <string.h>
 
 /* On 32 x 32 pixels, each white cell gives a box of the anchor's size. */
-static dn_net *white_cell_finder(dn_options engine, int cell, const char *anchor)
+static dn_net *white_cell_finder(dn_options device, int cell, const char *anchor)
 {
     enum { OBJECTNESS = 4, CLASS, FILTERS };
     int area = cell * cell;
@@ -16,7 +16,7 @@ static dn_net *white_cell_finder(dn_options engine, int cell, const char *anchor
     m.values[CLASS] = 9;
     for (int i = 0; i < area; i++)
         m.values[FILTERS + OBJECTNESS * area + i] = 64.f / (float)area;
-    return load(m, engine);
+    return load(m, device);
 }
 
 static dn_image black(int width, int height)
@@ -46,7 +46,7 @@ static int count_boxes_at(dn_detections found, dn_image image, int left, int top
 static const dn_detect_options tiled = {.tile = 32, .tile_overlap = .25f};
 
 /* The specks lie in a corner, in one tile, in two, in four, and at the edges of several. */
-ENGINE_TEST(tiles_find_each_small_object_once)
+DEVICE_TEST(tiles_find_each_small_object_once)
 {
     const int specks[][2] = {{0, 0}, {12, 12}, {48, 8}, {76, 28}, {100, 52}, {124, 76}};
     dn_image images[2];
@@ -57,8 +57,8 @@ ENGINE_TEST(tiles_find_each_small_object_once)
     for (int i = 0; i < 6; i++)
         whiten(images[0], specks[i][0], specks[i][1], 4, 4);
     whiten(images[1], 60, 40, 4, 4);
-    for (engine.batch = 2; engine.batch <= 20; engine.batch += 18) {
-        dn_net *net = white_cell_finder(engine, 4, "4,4");
+    for (device.batch = 2; device.batch <= 20; device.batch += 18) {
+        dn_net *net = white_cell_finder(device, 4, "4,4");
         CHECK_OK(dn_detect(net, images, NULL, found, &error));
         CHECK(found[0].count == 0);
         CHECK_OK(dn_detect_batch(net, images, 2, &tiled, found, &error));
@@ -70,9 +70,9 @@ ENGINE_TEST(tiles_find_each_small_object_once)
     }
 }
 
-ENGINE_TEST(an_object_that_no_tile_holds_is_joined_from_its_pieces)
+DEVICE_TEST(an_object_that_no_tile_holds_is_joined_from_its_pieces)
 {
-    dn_net *net = white_cell_finder(engine, 32, "32,8");
+    dn_net *net = white_cell_finder(device, 32, "32,8");
     dn_image image = black(128, 32);
     dn_detections found;
     dn_error error;
@@ -88,7 +88,7 @@ ENGINE_TEST(an_object_that_no_tile_holds_is_joined_from_its_pieces)
 
 TEST(tiles_that_could_not_advance_are_refused)
 {
-    dn_net *net = white_cell_finder(cpu_engine(DN_ISA_PLAIN), 4, "4,4");
+    dn_net *net = white_cell_finder(cpu_device(DN_ISA_PLAIN), 4, "4,4");
     dn_image image = black(64, 64);
     dn_detections found;
     CHECK(dn_detect(net, &image, &(dn_detect_options){.tile = -1}, &found, NULL) == DN_ERROR_ARGUMENT);
@@ -97,9 +97,9 @@ TEST(tiles_that_could_not_advance_are_refused)
     dn_net_free(net);
 }
 
-ENGINE_TEST(a_prepared_input_decodes_as_its_picture_does)
+DEVICE_TEST(a_prepared_input_decodes_as_its_image_does)
 {
-    dn_net *net = white_cell_finder(engine, 4, "4,4");
+    dn_net *net = white_cell_finder(device, 4, "4,4");
     dn_image image = black(32, 32);
     float *input = test_memory(sizeof *input * 32 * 32);
     dn_detections found;

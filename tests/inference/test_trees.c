@@ -43,15 +43,15 @@ static model tree_detector(void)
     return tree_model("[region] classes=9 anchors=.5,.5 softmax=1 jitter=0 class_scale=2", 5);
 }
 
-ENGINE_TEST(siblings_share_a_softmax_and_only_leaves_are_classes)
+DEVICE_TEST(siblings_share_a_softmax_and_only_leaves_are_classes)
 {
     static const int leaves[] = {SIAMESE, DOG, TABBY, CUP, BIRD, PEN};
-    dn_net *net = load(tree_classifier(), engine);
+    dn_net *net = load(tree_classifier(), device);
     const float *shares = forward(net, (const float[3]){0}, 1);
-    dn_image picture = noise_picture(1, 1, 1);
+    dn_image image = noise_image(1, 1, 1);
     dn_class best[CLASSES];
     dn_error error;
-    CHECK_OK(dn_classify(net, &picture, NULL, best, CLASSES, &error));
+    CHECK_OK(dn_classify(net, &image, NULL, best, CLASSES, &error));
     dn_net_free(net);
     for (int i = 0; i < CLASSES; i++) {
         CHECK_NEAR(shares[i], share(i), 1e-5);
@@ -60,7 +60,7 @@ ENGINE_TEST(siblings_share_a_softmax_and_only_leaves_are_classes)
     }
 }
 
-ENGINE_TEST(a_box_gets_the_deepest_class_that_is_likely_enough)
+DEVICE_TEST(a_box_gets_the_deepest_class_that_is_likely_enough)
 {
     const struct {
         float hierarchy;
@@ -70,19 +70,19 @@ ENGINE_TEST(a_box_gets_the_deepest_class_that_is_likely_enough)
                  {0, CAT},
                  {chance(CAT) + .01f, ANIMAL},
                  {.99f, ANIMAL}};
-    dn_net *net = load(tree_detector(), engine);
-    dn_image picture = noise_picture(1, 1, 1);
+    dn_net *net = load(tree_detector(), device);
+    dn_image image = noise_image(1, 1, 1);
     for (int i = 0; i < COUNT(cases); i++) {
         dn_detections found;
         dn_error error;
-        CHECK_OK(dn_detect(net, &picture, &(dn_detect_options){.hierarchy = cases[i].hierarchy}, &found, &error));
+        CHECK_OK(dn_detect(net, &image, &(dn_detect_options){.hierarchy = cases[i].hierarchy}, &found, &error));
         CHECK(found.count == 1 && found.items->class_id == cases[i].class_id);
         CHECK_NEAR(found.items->score, .5, 1e-6);
     }
     dn_net_free(net);
 }
 
-ENGINE_TEST(only_the_siblings_on_the_way_to_the_true_class_learn)
+DEVICE_TEST(only_the_siblings_on_the_way_to_the_true_class_learn)
 {
     static const int truths[] = {THING, DOG, TABBY};
     for (int i = 0; i < COUNT(truths); i++) {
@@ -91,13 +91,13 @@ ENGINE_TEST(only_the_siblings_on_the_way_to_the_true_class_learn)
             for (int k = 0; k < CLASSES; k++)
                 if (parents[k] == parents[id])
                     scaled[k] = 2 * (deltas[k] = (float)(k == id) - share(k));
-        dn_dataset *dataset = dataset_of(noise_picture(1, 1, 1), &(dn_label){{.5f, .5f, 1, 1}, truths[i]}, 1);
-        check_values("softmax", first_change(engine, tree_classifier(), dataset, &loss).values, deltas, CLASSES, 1e-4);
+        dn_dataset *dataset = dataset_of(noise_image(1, 1, 1), &(dn_label){{.5f, .5f, 1, 1}, truths[i]}, 1);
+        check_values("softmax", first_change(device, tree_classifier(), dataset, &loss).values, deltas, CLASSES, 1e-4);
         CHECK_NEAR(loss, -logf(chance(truths[i])), 1e-4);
         model masked = tree_classifier();
         masked.cfg = test_text("%s[cost]\ntype=masked\n", masked.cfg);
-        check_values("masked cost", first_change(engine, masked, dataset, NULL).values, scaled, CLASSES, 1e-4);
-        check_values("region", first_change(engine, tree_detector(), dataset, NULL).values + 5, scaled, CLASSES, 1e-4);
+        check_values("masked cost", first_change(device, masked, dataset, NULL).values, scaled, CLASSES, 1e-4);
+        check_values("region", first_change(device, tree_detector(), dataset, NULL).values + 5, scaled, CLASSES, 1e-4);
         dn_dataset_free(dataset);
     }
 }

@@ -8,7 +8,7 @@ import sys
 import unittest
 
 from support.command import DARKNET, REPOSITORY, STB, weights
-from support.stage import NET, SAMPLES, StageTest, sample_with
+from support.doc_samples import NET, SAMPLES, SampleTest, sample_with
 
 # What a command or a sample starts with, and the file that runs it, with a text that shows as much.
 ELSEWHERE = {
@@ -63,7 +63,7 @@ def is_elsewhere(command):
     return command.startswith(tuple(ELSEWHERE))
 
 
-class Samples(StageTest):
+class Samples(SampleTest):
     def test_every_block_is_in_a_language_that_is_run_or_is_output(self):
         self.assertEqual({s.language for s in SAMPLES}, {"sh", "bash", "c", "python", "ini", "text", "cmake", ""})
         self.assertTrue(all(is_elsewhere(sample.text) for sample in samples_in("cmake")))
@@ -137,7 +137,7 @@ class Samples(StageTest):
         self.assertEqual(self.files("my_last.weights") + self.files("out.jpg"), ["my_last.weights", "out.jpg"])
 
     def test_the_cfg_and_the_tree_load(self):
-        """The other two files are the stage's .data files."""
+        """The other two files are the stand-ins' .data files."""
         self.assertEqual(len(samples_in("ini", "text")), 4)
         self.assertIn("416 x   32", self.darknet("info", self.write("a.cfg", sample_with("[net]")))[0])
         self.write("a.tree", sample_with("animal -1"))

@@ -60,11 +60,11 @@ class GivenData(ExampleTest):
         for i in range(200):
             pixels, label = square(i % 2, self.chance.randrange(11), self.chance.randrange(11))
             self.write(f"{i}.ppm", pixels)
-            self.write(f"{i}.ppm.mask.png", pixels)  # a picture is known by its content, not by its name
+            self.write(f"{i}.ppm.mask.png", pixels)  # an image is known by its content, not by its name
             self.write(f"{i}.txt", label)
         self.write("list.txt", "".join(f"{i}.ppm\n" for i in range(200)))
 
-    def test_a_list_of_pictures(self):
+    def test_a_list_of_images(self):
         for name in "segmenter", "tagger":
             self.assertGreater(self.run_example(name, "list.txt")[0], 0.8, name)
         error, baseline, output = self.run_example("regressor", "list.txt")
@@ -77,7 +77,7 @@ class GivenData(ExampleTest):
         self.assertLess(bits, baseline / 1.5)
         self.assertRegex(output, r"(\n(\d)=\2){3}")
 
-    def test_a_picture(self):
+    def test_an_image(self):
         blocks = [[self.chance.randbytes(3) * 8 for _ in range(40)] for _ in range(20)]
         self.write("blocks.ppm", b"P6\n320 160\n255\n" + b"".join(b"".join(row) * 8 for row in blocks))
         psnr, baseline, output = self.run_example("super", "blocks.ppm")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support.command import DETECTOR_CFG, REPOSITORY, STB, CommandTest
 
-# `host copy FROM TO FLIPS` converts a picture, and `host detect CFG WEIGHTS PICTURE` prints the boxes' widths.
+# `host copy FROM TO FLIPS` converts an image, and `host detect CFG WEIGHTS IMAGE` prints the boxes' widths.
 HOST = r"""
 #include <locale.h>
 #ifndef NO_STB
@@ -92,13 +92,11 @@ class Hosts(CommandTest):
     def copy(self, host, source, target, flips="none", status=0):
         return self.run_program(host, "copy", source, target, flips, status=status)[1]
 
-    def assert_loads_upright(self, host, picture, flips):
-        self.copy(host, picture, "loaded.ppm", flips)
+    def assert_loads_upright(self, host, image, flips):
+        self.copy(host, image, "loaded.ppm", flips)
         loaded = self.read("loaded.ppm")
         self.assertEqual(len(loaded), len(DARK_ABOVE_LIGHT))
-        self.assertLess(
-            max(abs(b - DARK_ABOVE_LIGHT[i]) for i, b in enumerate(loaded)), 4, f"{picture}, flips: {flips}"
-        )
+        self.assertLess(max(abs(b - DARK_ABOVE_LIGHT[i]) for i, b in enumerate(loaded)), 4, f"{image}, flips: {flips}")
 
     def upright(self, extension, flips="none"):
         self.copy(self.host(), self.write("upright.ppm", DARK_ABOVE_LIGHT), f"saved.{extension}", flips)
@@ -116,12 +114,12 @@ class Hosts(CommandTest):
         errors = self.copy(host, "a.ppm", "b.png", status=1)
         self.assert_has(errors, "b.png", "#define STB_IMAGE_WRITE_IMPLEMENTATION", '#include "stb_image_write.h"')
 
-    def test_pictures_stay_upright_when_the_host_flips_its_own(self):
+    def test_images_stay_upright_when_the_host_flips_its_own(self):
         for extension in "jpg", "png", "bmp", "ppm":
             self.assert_loads_upright(self.host(), self.upright(extension), "load")
             self.assert_loads_upright(self.host(), self.upright(extension, "write"), "none")
 
-    def test_pictures_stay_upright_in_an_stb_with_one_format(self):
+    def test_images_stay_upright_in_an_stb_with_one_format(self):
         for switch, extension in ("STBI_ONLY_JPEG", "jpg"), ("STBI_ONLY_PNG", "png"):
             for flips in "none", "load":
                 self.assert_loads_upright(self.host(switch), self.upright(extension), flips)
@@ -129,7 +127,7 @@ class Hosts(CommandTest):
     def test_a_format_that_the_host_left_out_of_stb_is_named(self):
         for switch, extension, kind in ("STBI_ONLY_JPEG", "png", "PNG"), ("STBI_ONLY_PNG", "jpg", "JPEG"):
             errors = self.copy(self.host(switch), self.upright(extension), "b.ppm", status=1)
-            self.assert_has(errors, f"saved.{extension}", f"a {kind} picture", "STBI_ONLY_")
+            self.assert_has(errors, f"saved.{extension}", f"a {kind} image", "STBI_ONLY_")
 
     def test_worker_threads_block_signals_in_a_strict_c99_build(self):
         """-std=c99 without -pthread hides the declarations of signal masks."""

@@ -89,11 +89,11 @@ class Layout:
 
     def setUp(self):
         super().setUp()
-        dice = random.Random(1)
+        rng = random.Random(1)
         self.write("net.cfg", CFG)
-        self.write("net.weights", weights([0] * 16 + [dice.uniform(-0.08, 0.08) for _ in range(16 * 192)]))
-        self.write("wide.ppm", noise_ppm(64, 32, dice))
-        self.write("square.ppm", noise_ppm(32, 32, dice))
+        self.write("net.weights", weights([0] * 16 + [rng.uniform(-0.08, 0.08) for _ in range(16 * 192)]))
+        self.write("wide.ppm", noise_ppm(64, 32, rng))
+        self.write("square.ppm", noise_ppm(32, 32, rng))
 
     def path_of(self, name):
         return os.fsencode(self.folder / name)
@@ -112,8 +112,8 @@ class Layout:
             if d.prob[c]
         ]
 
-    def detect(self, net, picture, predict=None, letter=None):
-        image, count = self.lib.load_image_color(self.path_of(picture), 0, 0), c_int()
+    def detect(self, net, path, predict=None, letter=None):
+        image, count = self.lib.load_image_color(self.path_of(path), 0, 0), c_int()
         self.assertTrue((predict or self.lib.network_predict_image)(net, image))
         dets = self.lib.get_network_boxes(net, image.w, image.h, THRESHOLD, 0.5, None, 0, count, *letter or self.letter)
         rows = self.survivors(dets, count.value, image)
@@ -121,8 +121,8 @@ class Layout:
         self.lib.free_image(image)
         return rows
 
-    def assert_like_command(self, rows, picture, *flags):
-        self.darknet("detect", "net.cfg", "net.weights", picture, "-thresh", str(THRESHOLD), "-out", "a.json", *flags)
+    def assert_like_command(self, rows, path, *flags):
+        self.darknet("detect", "net.cfg", "net.weights", path, "-thresh", str(THRESHOLD), "-out", "a.json", *flags)
         objects = json.loads(self.read("a.json"))[0]["objects"]
         wanted = [(o["class_id"], o["confidence"], *o["relative_coordinates"].values()) for o in objects]
         self.assertGreater(len(wanted), 3)
@@ -177,16 +177,16 @@ class Layout:
         self.assert_no_growth([before, self.live_blocks()])
         self.lib.free_network_ptr(net)
 
-    def test_a_grey_network_takes_a_picture_in_colour(self):
-        dice = random.Random(2)
+    def test_a_grey_network_takes_an_image_in_colour(self):
+        rng = random.Random(2)
         self.write("net.cfg", CFG.replace("channels=3", "channels=1"))
-        self.write("net.weights", weights([0] * 16 + [dice.uniform(-0.15, 0.15) for _ in range(16 * 64)]))
+        self.write("net.weights", weights([0] * 16 + [rng.uniform(-0.15, 0.15) for _ in range(16 * 64)]))
         net = self.load()
         rows = self.detect(net, "square.ppm")
         self.lib.free_network_ptr(net)
         self.assert_like_command(rows, "square.ppm")
 
-    def test_suppression_by_objectness_clears_whole_boxes(self):
+    def test_nms_by_objectness_clears_whole_boxes(self):
         scores = [(c_float * 1)(0.5) for _ in range(3)]
         places = [(0.5, 0.6), (0.52, 0.9), (0.1, 0.7)]
         dets = (self.Detection * 3)()
@@ -229,17 +229,17 @@ class AlexeyAB(Layout, CommandTest):
         self.lib.free_network_ptr(net)
         self.assert_like_command(rows, "wide.ppm", "-letter_box")
 
-    def test_a_hundred_batches_give_each_pictures_boxes_and_leak_nothing(self):
-        net, pictures, heaps = self.load(batch=2), ["square.ppm", "wide.ppm"], []
-        images = [self.lib.load_image_color(self.path_of(picture), 32, 32) for picture in pictures]
+    def test_a_hundred_batches_give_each_images_boxes_and_leak_nothing(self):
+        net, paths, heaps = self.load(batch=2), ["square.ppm", "wide.ppm"], []
+        images = [self.lib.load_image_color(self.path_of(path), 32, 32) for path in paths]
         both = Image(32, 32, 3, (c_float * 6144)(*images[0].data[:3072], *images[1].data[:3072]))
         for _ in range(100):
             pairs = self.lib.network_predict_batch(net, both, 2, 32, 32, THRESHOLD, 0.5, None, 0, 0)
             results = [self.survivors(pair.dets, pair.num, both) for pair in pairs[:2]]
             self.lib.free_batch_detections(pairs, 2)
             heaps.append(self.live_blocks())
-        for rows, picture, image in zip(results, pictures, images):
-            self.assert_like_command(rows, picture)
+        for rows, path, image in zip(results, paths, images):
+            self.assert_like_command(rows, path)
             self.lib.free_image(image)
         self.lib.free_network_ptr(net)
         self.assert_no_growth(heaps)

@@ -77,7 +77,7 @@ class Declarations(CommandTest):
         self.run_program("cc", "-fsyntax-only", "-include", REPOSITORY / "darknet.h", "claims.c")
 
     def test_the_enums_have_the_headers_order(self):
-        copies = {"format": api.FORMATS, "precision": api.PRECISIONS, "fit": api.FITS, "nms": api.SUPPRESSIONS}
+        copies = {"format": api.FORMATS, "precision": api.PRECISIONS, "fit": api.FITS, "nms": api.NMS_KINDS}
         for name, copy in {**copies, "save": api.SAVES, "status": api.STATUSES}.items():
             self.assertEqual(copy, tuple(one.split("_")[-1].strip().lower() for one in ENUMS[f"dn_{name}"].split(",")))
 
@@ -109,21 +109,21 @@ class Running(ModuleTest):
         np.testing.assert_allclose([found[0].box, found[1].box], [(100, 20, 140, 60), (-10, 10, 90, 30)], atol=0.01)
 
     def test_a_threshold_of_zero_is_not_the_default(self):
-        net, picture = self.network("pets"), self.read("a.ppm")
-        self.assertEqual([len(net.detect(picture, threshold=value)) for value in (0.8, 0.25, 0)], [1, 3, 4])
+        net, image = self.network("pets"), self.read("a.ppm")
+        self.assertEqual([len(net.detect(image, threshold=value)) for value in (0.8, 0.25, 0)], [1, 3, 4])
 
-    def test_any_number_of_pictures_of_any_sizes_go_through_a_batch(self):
-        net, pictures = self.network("pets", batch=2), [ppm(8 * side, 8) for side in range(1, 6)]
-        self.assertEqual(net.detect_many(pictures), [net.detect(picture) for picture in pictures])
+    def test_any_number_of_images_of_any_sizes_go_through_a_batch(self):
+        net, images = self.network("pets", batch=2), [ppm(8 * side, 8) for side in range(1, 6)]
+        self.assertEqual(net.detect_many(images), [net.detect(image) for image in images])
         self.assertEqual(net.detect_many([]), [])
 
-    def test_every_form_of_a_picture_gives_the_same_colours(self):
+    def test_every_form_of_an_image_gives_the_same_colours(self):
         net, rgb = self.network("colours"), darknet.load_image(self.folder / "a.ppm")
         expected = net.classify(str(self.folder / "a.ppm"))
         self.assertEqual([one.name for one in expected], ["red", "blue", "green"])
         rgba = np.dstack([rgb, rgb[..., 1]])
-        for picture in (self.read("a.ppm"), rgb, rgba, rgba[..., :3], np.asfortranarray(rgb)):
-            self.assertEqual(net.classify(picture), expected)
+        for image in (self.read("a.ppm"), rgb, rgba, rgba[..., :3], np.asfortranarray(rgb)):
+            self.assertEqual(net.classify(image), expected)
         self.assertEqual(net.classify(rgb[..., ::-1], bgr=True), expected)
         self.assertEqual(net.classify(rgba[..., [2, 1, 0, 3]], bgr=True), expected)
         self.assertEqual(net.classify(self.read("a.ppm"), bgr=True, top=1), expected[:1])
@@ -178,12 +178,12 @@ class Running(ModuleTest):
         (self.folder / "pets.names").unlink()
         self.assertEqual(darknet.Network(*files).names, ["0", "1"])
 
-    def test_detect_many_takes_a_stack_but_not_one_picture(self):
+    def test_detect_many_takes_a_stack_but_not_one_image(self):
         net, rgb = self.network("pets"), darknet.load_image(self.folder / "a.ppm")
-        for picture in rgb, rgb[..., 0], rgb[..., :1]:
-            self.assertEqual(net.detect_many(np.stack([picture] * 2)), [net.detect(picture)] * 2)
-        for picture in rgb, rgb[..., 0], rgb[..., :1], self.folder / "a.ppm", self.read("a.ppm"):
-            self.assertRaisesRegex(darknet.ArgumentError, "call detect", net.detect_many, picture)
+        for image in rgb, rgb[..., 0], rgb[..., :1]:
+            self.assertEqual(net.detect_many(np.stack([image] * 2)), [net.detect(image)] * 2)
+        for image in rgb, rgb[..., 0], rgb[..., :1], self.folder / "a.ppm", self.read("a.ppm"):
+            self.assertRaisesRegex(darknet.ArgumentError, "call detect", net.detect_many, image)
 
     def test_forward_gives_the_output_layers(self):
         inputs = np.random.default_rng(0).random((2, 3, 4, 4))
@@ -220,7 +220,7 @@ class Failing(ModuleTest):
             self.network("pets")
 
     def test_wrong_arguments_never_reach_memory(self):
-        net, picture = self.network("pets"), self.read("a.ppm")
+        net, image = self.network("pets"), self.read("a.ppm")
         cfg, weights = self.folder / "pets.cfg", self.folder / "pets.weights"
         mistakes = [
             ("uint8", lambda: net.detect(np.zeros((4, 4, 3)))),
@@ -228,14 +228,14 @@ class Failing(ModuleTest):
             (r"\(3, 8, 8\)", lambda: net.detect(np.zeros((3, 8, 8), np.uint8))),
             (r"\(0, 8\)", lambda: net.detect(np.zeros((0, 8), np.uint8))),
             ("null character", lambda: net.detect("a.ppm\0.jpg")),
-            ("letterbox", lambda: net.detect(picture, fit="squeeze")),
+            ("letterbox", lambda: net.detect(image, fit="squeeze")),
             ("a list", lambda: net.detect_many("a.ppm")),
-            ("at least 1", lambda: net.classify(picture, top=0)),
+            ("at least 1", lambda: net.classify(image, top=0)),
             (r"\(3, 4, 4\)", lambda: net.forward(np.zeros((1, 3, 2, 2)))),
             ("batch", lambda: net.forward(np.zeros((2, 3, 4, 4)))),
             ("2 classes", lambda: darknet.Network(cfg, weights, ["cat"])),
             ("cfg and weights", lambda: darknet.Network(cfg)),
-            ("right, bottom", lambda: darknet.Dataset([(picture, [darknet.Label(0, (50, 50, 10, 10))])])),
+            ("right, bottom", lambda: darknet.Dataset([(image, [darknet.Label(0, (50, 50, 10, 10))])])),
             ("number of a card", lambda: darknet.Network(gpu=True)),
         ]
         for words, mistake in mistakes:
@@ -269,18 +269,18 @@ class Failing(ModuleTest):
 
 class Threads(ModuleTest):
     def test_threads_may_share_a_network(self):
-        net, pictures = self.network("colours"), [ppm(64, 64, (red, 0, 99)) for red in range(200)]
+        net, images = self.network("colours"), [ppm(64, 64, (red, 0, 99)) for red in range(200)]
         with ThreadPoolExecutor(4) as pool:
-            self.assertEqual(list(pool.map(net.classify, pictures)), [net.classify(picture) for picture in pictures])
+            self.assertEqual(list(pool.map(net.classify, images)), [net.classify(image) for image in images])
 
     def test_the_gil_is_released(self):
         """With no forced switches, this thread runs before the other ends only if that gives up the GIL."""
-        net, picture, order = darknet.Network(threads=1), np.zeros((64, 64, 3), np.uint8), []
+        net, image, order = darknet.Network(threads=1), np.zeros((64, 64, 3), np.uint8), []
 
         def detect_until_noticed():
             for _ in range(200):
                 if not order:
-                    net.detect(picture)
+                    net.detect(image)
             order.append("detector")
 
         self.addCleanup(sys.setswitchinterval, sys.getswitchinterval())

@@ -30,7 +30,7 @@ classes=2
 num=2
 anchors=1,2, 2.5,1
 """
-# Its scores are the softmax of the picture's mean red, green and blue.
+# Its scores are the softmax of the image's mean red, green and blue.
 CLASSIFIER_CFG = "[net]\nwidth=4\nheight=4\nchannels=3\n[avgpool]\n[softmax]\n"
 # Sees 64 x 64 pixels, and finds red squares of 8 x 8: a cell's score rises with the red in the 10 x 10 around it.
 SPOTTER_CFG = """\
@@ -72,7 +72,7 @@ def spotter_weights():
 
 
 def spots(width, height, corners):
-    """A black picture with a red square of 8 x 8 at each top left corner."""
+    """A black image with a red square of 8 x 8 at each top left corner."""
     pixels = bytearray(3 * width * height)
     for left, top in corners:
         for row in range(top, top + 8):
@@ -93,7 +93,7 @@ def without_times(text):
 
 
 class CommandTest(unittest.TestCase):
-    """Each test starts in a folder of its own, with both models and a picture."""
+    """Each test starts in a folder of its own, with both models and an image."""
 
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { TAPE_LENGTH = 1 << 16 };
+enum { MOST_PARAMETERS = 1 << 16 };
 
 void next_cell(tensor t, int *k, int *y, int *x)
 {
@@ -60,24 +60,27 @@ tensor joined(tensor a, tensor b)
     return out;
 }
 
-tape new_tape(void) { return (tape){test_memory(TAPE_LENGTH * sizeof(float)), 0, 1, 0}; }
+parameter_list new_parameter_list(void)
+{
+    return (parameter_list){test_memory(MOST_PARAMETERS * sizeof(float)), 0, 1, 0};
+}
 
-float *draw(tape *t, int count, float low, float high)
+float *draw(parameter_list *t, int count, float low, float high)
 {
     float *first = t->values + t->count;
-    CHECK(t->count + count <= TAPE_LENGTH);
+    CHECK(t->count + count <= MOST_PARAMETERS);
     while (count--)
         t->values[t->count++] = random_between(&t->state, low, high);
     return first;
 }
 
-model taped_model(const char *cfg, tape t)
+model model_from_list(const char *cfg, parameter_list t)
 {
     model m = model_of(cfg, t.values, t.count);
     return t.pjreddie ? as_pjreddies(m) : m;
 }
 
-part drawn(tape *t, part shape)
+part drawn(parameter_list *t, part shape)
 {
     int fan_in = shape.channels * (shape.size ? shape.size * shape.size : 1);
     float spread = sqrtf(3.f / (float)fan_in);

@@ -1,9 +1,9 @@
-/* Tensors and layers as plain loops, from which a test writes a layer's definition. Parameters are drawn at random onto
- * a tape, in the order of a weights file, so the tape then is the file. */
+/* Tensors and layers as plain loops, from which a test writes a layer's definition. Parameters are drawn at random into
+ * a list, in the order of a weights file, so the list then is the file. */
 #ifndef TESTS_PLAIN_H
 #define TESTS_PLAIN_H
 
-#include "engines.h"
+#include "devices.h"
 
 typedef struct tensor {
     int w, h, c;
@@ -34,16 +34,16 @@ tensor plus(tensor a, tensor b);
 tensor times(tensor a, tensor b);
 tensor joined(tensor a, tensor b);
 
-typedef struct tape {
+typedef struct parameter_list {
     float *values;
     size_t count;
     uint64_t state;
     int pjreddie;
-} tape;
+} parameter_list;
 
-tape new_tape(void);
-float *draw(tape *t, int count, float low, float high);
-model taped_model(const char *cfg, tape t);
+parameter_list new_parameter_list(void);
+float *draw(parameter_list *t, int count, float low, float high);
+model model_from_list(const char *cfg, parameter_list t);
 
 /* A convolution, or with a size of 0, a connected layer. */
 typedef struct part {
@@ -53,7 +53,7 @@ typedef struct part {
 } part;
 
 /* Gives a part its parameters. */
-part drawn(tape *t, part shape);
+part drawn(parameter_list *t, part shape);
 /* The batch norm, the bias and the activation. */
 tensor finished(part p, tensor sums);
 tensor applied(part p, tensor in);

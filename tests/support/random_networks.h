@@ -2,7 +2,7 @@
 #ifndef TESTS_RANDOM_NETWORKS_H
 #define TESTS_RANDOM_NETWORKS_H
 
-#include "engines.h"
+#include "devices.h"
 
 #define PICK(state, array) (array)[random_below(state, COUNT(array))]
 

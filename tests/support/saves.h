@@ -5,7 +5,7 @@
 #include <dirent.h>
 
 #include "files.h"
-#include "ledger.h"
+#include "counting_allocator.h"
 #include "training.h"
 
 /* A path for each kind of save, and then the state that goes with the checkpoint. */
@@ -16,14 +16,14 @@ enum { SAVE_KINDS = COUNT(saved_paths) - 1 };
 typedef struct saver {
     dn_dataset *dataset;
     dn_trainer *trainer;
-    dn_image image; /* differs from one iteration to the next */
-    ledger books;   /* the memory of the saves that take hooks */
+    dn_image image;           /* differs from one iteration to the next */
+    allocation_counts counts; /* the memory of the saves that take hooks */
 } saver;
 
 /* May run on any thread. */
 static inline dn_status save(saver *s, int kind, dn_error *error)
 {
-    const dn_hooks hooks = ledger_hooks(&s->books);
+    const dn_hooks hooks = counting_hooks(&s->counts);
     if (kind < 3)
         return dn_trainer_save(s->trainer, saved_paths[kind], (dn_save)kind, error);
     if (kind < 5)
@@ -41,14 +41,14 @@ static inline void save_every_kind(saver *s)
 
 static inline void advance_saver(saver *s, int steps)
 {
-    s->image = noise_picture((uint64_t)take_steps(s->trainer, steps)->iteration, 50, 40);
+    s->image = noise_image((uint64_t)take_steps(s->trainer, steps)->iteration, 50, 40);
 }
 
 /* Trains for 1 to 3 steps, and saves every kind. */
 static inline saver *new_saver(int steps)
 {
     saver *s = test_memory(sizeof *s);
-    const char *cfg = eventful_cfg("max_batches=3 adam=1");
+    const char *cfg = stochastic_cfg("max_batches=3 adam=1");
     write_text("saver.cfg", cfg);
     s->dataset = noise_dataset(2, 8, 8);
     s->trainer = trainer_on((dn_options){0}, (model){.cfg = cfg}, s->dataset);
@@ -62,7 +62,7 @@ static inline void free_saver(saver *s)
 {
     dn_trainer_free(s->trainer);
     dn_dataset_free(s->dataset);
-    CHECK(s->books.live == 0);
+    CHECK(s->counts.live == 0);
 }
 
 /* Hidden files count, as drafts are hidden. */

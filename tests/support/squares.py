@@ -1,4 +1,4 @@
-"""For the tests of the command's training: pictures of red and green squares, and networks that learn them."""
+"""For the tests of the command's training: images of red and green squares, and networks that learn them."""
 
 import csv
 import random
@@ -12,7 +12,7 @@ from support.command import DARKNET, CommandTest
 TRAIN = ("detector", "train", "obj.data", "net.cfg", "-nogpu")
 NUMBER = r"\d+\.\d{6}"
 BODY = "[convolutional]\nfilters=8\nsize=3\nstride=2\npad=1\nbatch_normalize=1\nactivation=leaky\n" * 2
-PICTURES = 8
+IMAGES = 8
 
 
 def network(head, **options):
@@ -30,7 +30,7 @@ def classifier(**options):
 
 
 def square(class_id, left, top):
-    """A picture of 16 x 16 with a square of 6 x 6, and its label."""
+    """An image of 16 x 16 with a square of 6 x 6, and its label."""
     colour = bytes([(255, 0, 0), (0, 255, 0)][class_id])
     pixels = (colour if 0 <= x - left < 6 and 0 <= y - top < 6 else bytes(3) for y in range(16) for x in range(16))
     return b"P6\n16 16\n255\n" + b"".join(pixels), f"{class_id} {(left + 3) / 16} {(top + 3) / 16} 0.375 0.375\n"
@@ -40,17 +40,17 @@ class TrainingTest(CommandTest):
     def setUp(self):
         super().setUp()
         chance = random.Random(0)
-        self.samples = [square(i % 2, chance.randrange(11), chance.randrange(11)) for i in range(PICTURES)]
+        self.samples = [square(i % 2, chance.randrange(11), chance.randrange(11)) for i in range(IMAGES)]
         self.lay_out()
         self.write("obj.names", "red\ngreen\n")
         self.write("net.cfg", detector(max_batches=3))
         self.configure()
 
-    def lay_out(self, picture="obj/{}.ppm", label="obj/{}.txt", spoil=lambda text: text):
+    def lay_out(self, image="obj/{}.ppm", label="obj/{}.txt", spoil=lambda text: text):
         for i, (pixels, line) in enumerate(self.samples):
-            self.write(picture.format(i), pixels)
+            self.write(image.format(i), pixels)
             self.write(label.format(i), spoil(line))
-        self.write("train.txt", "".join(picture.format(i) + "\n" for i in range(PICTURES)))
+        self.write("train.txt", "".join(image.format(i) + "\n" for i in range(IMAGES)))
 
     def configure(self, **keys):
         keys = {"classes": 2, "train": "train.txt", "valid": "train.txt", "names": "obj.names", **keys}

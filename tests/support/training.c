@@ -10,7 +10,7 @@
 #define SLOPE_TOLERANCE 5e-3 /* of the length of a gradient, */
 #define SLOPE_NOISE 2e-4     /* and of the loss, which is a float */
 
-dn_image flat_picture(int width, int height, int red, int green, int blue)
+dn_image flat_image(int width, int height, int red, int green, int blue)
 {
     const int colour[3] = {red, green, blue};
     dn_image image = {test_memory((size_t)width * height * 3), width, height, 0, DN_RGB, NULL};
@@ -19,9 +19,9 @@ dn_image flat_picture(int width, int height, int red, int green, int blue)
     return image;
 }
 
-dn_image noise_picture(uint64_t seed, int width, int height)
+dn_image noise_image(uint64_t seed, int width, int height)
 {
-    dn_image image = flat_picture(width, height, 0, 0, 0);
+    dn_image image = flat_image(width, height, 0, 0, 0);
     for (int i = 0; i < width * height * 3; i++)
         image.pixels[i] = (unsigned char)random_below(&seed, 256);
     return image;
@@ -44,7 +44,7 @@ dn_dataset *load_dataset(const char *list, dn_dataset_options options)
     return dataset;
 }
 
-void add_picture(dn_dataset *dataset, dn_image image, const dn_label *labels, int count)
+void add_image(dn_dataset *dataset, dn_image image, const dn_label *labels, int count)
 {
     dn_error error;
     CHECK_OK(dn_dataset_add(dataset, &image, labels, count, &error));
@@ -53,7 +53,7 @@ void add_picture(dn_dataset *dataset, dn_image image, const dn_label *labels, in
 dn_dataset *dataset_of(dn_image image, const dn_label *labels, int count)
 {
     dn_dataset *dataset = load_dataset(NULL, (dn_dataset_options){0});
-    add_picture(dataset, image, labels, count);
+    add_image(dataset, image, labels, count);
     return dataset;
 }
 
@@ -63,7 +63,7 @@ dn_dataset *noise_dataset(int count, int width, int height)
     uint64_t state = 1;
     for (int i = 0; i < count; i++) {
         float x = random_between(&state, .3f, .7f), y = random_between(&state, .3f, .7f);
-        add_picture(dataset, noise_picture((uint64_t)i, width, height), &(dn_label){{x, y, .4f, .3f}, i % 2}, 1);
+        add_image(dataset, noise_image((uint64_t)i, width, height), &(dn_label){{x, y, .4f, .3f}, i % 2}, 1);
     }
     return dataset;
 }
@@ -74,7 +74,7 @@ void make_folders(const char *path)
         make_folder(test_text("%.*s", (int)(slash - path), path));
 }
 
-const char *write_picture(const char *path, dn_image image)
+const char *write_image(const char *path, dn_image image)
 {
     dn_error error;
     make_folders(path);
@@ -86,14 +86,14 @@ const char *write_noise_dataset(int count, int width, int height)
 {
     const char *list = "";
     for (int i = 0; i < count; i++) {
-        const char *path = write_picture(test_text("noise/%d.ppm", i), noise_picture((uint64_t)i, width + i, height));
+        const char *path = write_image(test_text("noise/%d.ppm", i), noise_image((uint64_t)i, width + i, height));
         write_text(test_text("noise/%d.txt", i), test_text("%d .%d .5 .4 .6\n1 .3 .3 .3 .2\n", i % 2, 3 + i % 5));
         list = test_text("%s%s\n", list, path);
     }
     return write_text("noise/list.txt", list);
 }
 
-const char *eventful_cfg(const char *settings)
+const char *stochastic_cfg(const char *settings)
 {
     return cfg_of(32, 32, 3,
                   "%s batch=4 subdivisions=2 learning_rate=.002 max_batches=2020 ema_alpha=.8 policy=random power=1 "
@@ -115,10 +115,10 @@ const char *training_cfg(int width, int height, const char *settings, const char
 
 size_t value_count(model m) { return (m.weights_bytes - 20) / sizeof(float); }
 
-model having_seen(model m, uint64_t pictures)
+model having_seen(model m, uint64_t images)
 {
     model copy = model_of(m.cfg, m.values, value_count(m));
-    memcpy((char *)copy.weights + 12, &pictures, sizeof pictures);
+    memcpy((char *)copy.weights + 12, &images, sizeof images);
     return copy;
 }
 
@@ -130,12 +130,12 @@ dn_status try_trainer(dn_trainer **trainer, model m, const dn_dataset *dataset, 
     return dn_trainer_load_memory(trainer, m.cfg, strlen(m.cfg), m.weights, m.weights_bytes, dataset, &options, error);
 }
 
-dn_trainer *trainer_on(dn_options engine, model m, const dn_dataset *dataset)
+dn_trainer *trainer_on(dn_options device, model m, const dn_dataset *dataset)
 {
     dn_trainer *trainer;
     dn_error error;
-    engine.threads = engine.threads ? engine.threads : 1;
-    if (try_trainer(&trainer, m, dataset, (dn_train_options){.network = &engine, .cache_bytes = SMALL_CACHE}, &error))
+    device.threads = device.threads ? device.threads : 1;
+    if (try_trainer(&trainer, m, dataset, (dn_train_options){.network = &device, .cache_bytes = SMALL_CACHE}, &error))
         FAIL("%s, in %s", error.message, m.cfg);
     return trainer;
 }
@@ -155,7 +155,7 @@ preview preview_of(dn_trainer *trainer, int index)
     dn_error error;
     CHECK_OK(dn_trainer_preview(trainer, index, &image, &sample, &error));
     CHECK(image.format == DN_RGB && (!image.stride || image.stride == 3 * image.width));
-    preview p = {flat_picture(image.width, image.height, 0, 0, 0), sample};
+    preview p = {flat_image(image.width, image.height, 0, 0, 0), sample};
     memcpy(p.image.pixels, image.pixels, (size_t)image.width * image.height * 3);
     dn_image_free(&image);
     return p;
@@ -207,9 +207,9 @@ static snapshot change_since(dn_trainer *trainer, model m)
     return change;
 }
 
-snapshot first_change(dn_options engine, model m, const dn_dataset *dataset, float *loss)
+snapshot first_change(dn_options device, model m, const dn_dataset *dataset, float *loss)
 {
-    dn_trainer *trainer = trainer_on(engine, m, dataset);
+    dn_trainer *trainer = trainer_on(device, m, dataset);
     const dn_progress *progress = take_steps(trainer, 1);
     if (loss)
         *loss = progress->loss;
@@ -238,14 +238,14 @@ void check_same_change(const char *what, snapshot got, snapshot wanted)
     }
 }
 
-void check_step_against_plain(dn_options engine, model m, const dn_dataset *dataset)
+void check_step_against_plain(dn_options device, model m, const dn_dataset *dataset)
 {
     float loss, wanted_loss;
-    snapshot got = first_change(engine, m, dataset, &loss);
+    snapshot got = first_change(device, m, dataset, &loss);
     snapshot wanted = first_change((dn_options){.isa = DN_ISA_PLAIN}, m, dataset, &wanted_loss);
     if (!(fabsf(loss - wanted_loss) <= 2e-4 * wanted_loss))
         FAIL("the loss is %g, not %g, in %s", loss, wanted_loss, m.cfg);
-    check_same_change(test_text("%s with %d threads", m.cfg, engine.threads), got, wanted);
+    check_same_change(test_text("%s with %d threads", m.cfg, device.threads), got, wanted);
 }
 
 static double loss_at(const slope_test *test, const float *direction, float offset)
@@ -259,8 +259,8 @@ static double loss_at(const slope_test *test, const float *direction, float offs
     return loss;
 }
 
-/* Along a direction that is half the claimed gradient and half random, so that errors of size and of place both show.
- * A long difference may cross a kink and a short one drowns in rounding, so one of several has to agree. */
+/* Along a direction that is half the claimed gradient and half random, so that errors of length and of direction both
+ * show. A long difference may cross a kink and a short one drowns in rounding, so one of several has to agree. */
 const char *slope_mistake(slope_test test, double loss)
 {
     static const float offsets[] = {1e-3f, 3e-4f, 3e-3f, 1e-4f, 3e-5f, 1e-2f};
@@ -293,34 +293,34 @@ const char *gradient_mistake(loss_function *function, const void *context, model
     return NULL;
 }
 
-meal random_meal(dn_trainer *trainer, uint64_t seed)
+fed_batch random_fed_batch(dn_trainer *trainer, uint64_t seed)
 {
     const dn_progress *progress = dn_trainer_progress(trainer);
-    return (meal){random_values(seed, progress->batch * size_of(progress->input)),
-                  random_values(~seed, (size_t)progress->batch * progress->targets)};
+    return (fed_batch){random_values(seed, progress->batch * size_of(progress->input)),
+                       random_values(~seed, (size_t)progress->batch * progress->targets)};
 }
 
-float feed(dn_trainer *trainer, meal food, float *input_deltas)
+float feed(dn_trainer *trainer, fed_batch fed, float *input_deltas)
 {
     dn_error error;
-    CHECK_OK(dn_trainer_feed(trainer, food.inputs, food.targets, input_deltas, &error));
+    CHECK_OK(dn_trainer_feed(trainer, fed.inputs, fed.targets, input_deltas, &error));
     return dn_trainer_progress(trainer)->loss;
 }
 
-snapshot fed_change(dn_options engine, model m, meal food, float *loss)
+snapshot fed_change(dn_options device, model m, fed_batch fed, float *loss)
 {
-    dn_trainer *trainer = trainer_on(engine, m, NULL);
-    *loss = feed(trainer, food, NULL);
+    dn_trainer *trainer = trainer_on(device, m, NULL);
+    *loss = feed(trainer, fed, NULL);
     return change_since(trainer, m);
 }
 
-dn_trainer *fixed_trainer(dn_options engine, model m, int batch)
+dn_trainer *fixed_trainer(dn_options device, model m, int batch)
 {
     dn_trainer *trainer;
     dn_error error;
-    engine.threads = 1;
-    engine.batch = batch;
-    if (try_trainer(&trainer, m, NULL, (dn_train_options){.network = &engine, .fixed = 1}, &error))
+    device.threads = 1;
+    device.batch = batch;
+    if (try_trainer(&trainer, m, NULL, (dn_train_options){.network = &device, .fixed = 1}, &error))
         FAIL("%s, in %s", error.message, m.cfg);
     return trainer;
 }

@@ -1,43 +1,43 @@
-/* What the tests of training share: generated pictures, short calls for a trainer, and the judges of a gradient. */
+/* What the tests of training share: generated images, short calls for a trainer, and the judges of a gradient. */
 #ifndef TESTS_TRAINING_H
 #define TESTS_TRAINING_H
 
-#include "engines.h"
+#include "devices.h"
 
-enum { SMALL_CACHE = 1 << 18 }; /* the engines' allocator fills all that it gives, which takes time */
+enum { SMALL_CACHE = 1 << 18 }; /* the devices' allocator fills all that it gives, which takes time */
 
-dn_image flat_picture(int width, int height, int red, int green, int blue);
-dn_image noise_picture(uint64_t seed, int width, int height);
-/* The picture as dn_forward takes it. */
+dn_image flat_image(int width, int height, int red, int green, int blue);
+dn_image noise_image(uint64_t seed, int width, int height);
+/* The image as dn_forward takes it. */
 float *planes_of(dn_image image);
 
-/* A dataset that starts with one picture. */
+/* A dataset that starts with one image. */
 dn_dataset *dataset_of(dn_image image, const dn_label *labels, int count);
-void add_picture(dn_dataset *dataset, dn_image image, const dn_label *labels, int count);
-/* Pictures of noise with one box each, whose classes are 0 and 1 in turn. */
+void add_image(dn_dataset *dataset, dn_image image, const dn_label *labels, int count);
+/* Images of noise with one box each, whose classes are 0 and 1 in turn. */
 dn_dataset *noise_dataset(int count, int width, int height);
-/* Makes the folders on a file's path, as write_picture does too. */
+/* Makes the folders on a file's path, as write_image does too. */
 void make_folders(const char *path);
-const char *write_picture(const char *path, dn_image image);
-/* Writes pictures of noise, "noise/N.ppm", with their labels and a list, and returns the list's path. */
+const char *write_image(const char *path, dn_image image);
+/* Writes images of noise, "noise/N.ppm", with their labels and a list, and returns the list's path. */
 const char *write_noise_dataset(int count, int width, int height);
 dn_dataset *load_dataset(const char *list, dn_dataset_options options);
 
 /* A small detector of 2 classes, 32 pixels wide, that uses all that is random or has a memory. */
-const char *eventful_cfg(const char *settings);
+const char *stochastic_cfg(const char *settings);
 
-/* Like cfg_of, with three channels. Unless `settings` say otherwise, a picture of the network's size is not changed,
- * and a step adds the negative gradient for one picture to the weights. */
+/* Like cfg_of, with three channels. Unless `settings` say otherwise, an image of the network's size is not changed,
+ * and a step adds the negative gradient for one image to the weights. */
 const char *training_cfg(int width, int height, const char *settings, const char *layers);
-/* A random_model, or a copy of any, whose weights have seen so many pictures. */
+/* A random_model, or a copy of any, whose weights have seen so many images. */
 model untrained_model(const char *cfg);
-model having_seen(model m, uint64_t pictures);
+model having_seen(model m, uint64_t images);
 size_t value_count(model m);
 
 dn_status try_trainer(dn_trainer **trainer, model m, const dn_dataset *dataset, dn_train_options options,
                       dn_error *error);
-/* With one thread, unless the engine asks for more. */
-dn_trainer *trainer_on(dn_options engine, model m, const dn_dataset *dataset);
+/* With one thread, unless the device asks for more. */
+dn_trainer *trainer_on(dn_options device, model m, const dn_dataset *dataset);
 const dn_progress *take_steps(dn_trainer *trainer, int count);
 
 typedef struct preview {
@@ -60,11 +60,11 @@ size_t length_of(dn_parameter array);
 int is_statistic(dn_parameter array);
 dn_parameter array_of(snapshot s, int layer, dn_role role);
 /* What the first step adds to the weights. `loss` may be NULL. */
-snapshot first_change(dn_options engine, model m, const dn_dataset *dataset, float *loss);
+snapshot first_change(dn_options device, model m, const dn_dataset *dataset, float *loss);
 
 void check_same_change(const char *what, snapshot got, snapshot wanted);
 /* Compares the first step's loss and its change of each array with those on DN_ISA_PLAIN. */
-void check_step_against_plain(dn_options engine, model m, const dn_dataset *dataset);
+void check_step_against_plain(dn_options device, model m, const dn_dataset *dataset);
 
 typedef double loss_function(const void *context);
 
@@ -80,15 +80,15 @@ typedef struct slope_test {
 const char *slope_mistake(slope_test test, double loss);
 const char *gradient_mistake(loss_function *function, const void *context, model m, snapshot change, double loss);
 
-typedef struct meal {
+typedef struct fed_batch {
     float *inputs, *targets;
-} meal;
+} fed_batch;
 
-meal random_meal(dn_trainer *trainer, uint64_t seed);
+fed_batch random_fed_batch(dn_trainer *trainer, uint64_t seed);
 /* Returns the loss. */
-float feed(dn_trainer *trainer, meal food, float *input_deltas);
-snapshot fed_change(dn_options engine, model m, meal food, float *loss);
-dn_trainer *fixed_trainer(dn_options engine, model m, int batch);
+float feed(dn_trainer *trainer, fed_batch fed, float *input_deltas);
+snapshot fed_change(dn_options device, model m, fed_batch fed, float *loss);
+dn_trainer *fixed_trainer(dn_options device, model m, int batch);
 
 typedef struct file_content {
     char *bytes;

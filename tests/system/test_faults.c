@@ -1,6 +1,6 @@
-/* The system lets the library down. Each fault gives an error or is borne, nothing leaks, and no old file is lost.
- * system/test_allocation.c and training/test_trainer.c deny memory to loading and training, and
- * training/test_checkpoints.c loses pictures. */
+/* Faults of the system: memory, disks and threads. Each fault gives an error or is tolerated, nothing leaks, and no old
+ * file is lost. system/test_allocation.c and training/test_trainer.c deny memory to loading and training, and
+ * training/test_checkpoints.c loses images. */
 #define _GNU_SOURCE
 #include "../support/files.h"
 #include "../support/saves.h"
@@ -35,7 +35,7 @@ static dn_status use_small_files(const dn_hooks *hooks, dn_error *error)
 static dn_status detect_and_export(const dn_hooks *hooks, dn_error *error)
 {
     const dn_options options = {.threads = 1, .random_weights = 1, .hooks = hooks};
-    const dn_image image = noise_picture(1, 100, 70);
+    const dn_image image = noise_image(1, 100, 70);
     dn_net *net = NULL;
     dn_tracker *tracker = NULL;
     dn_detections found;
@@ -63,7 +63,7 @@ static dn_status feed_a_sequence(const dn_hooks *hooks, dn_error *error)
 
 static void write_set(void)
 {
-    write_picture("set/cat/1.png", noise_picture(1, 4, 4));
+    write_image("set/cat/1.png", noise_image(1, 4, 4));
     write_text("set/list.txt", "cat/1.png\n");
     write_text("set/obj.names", "cat\ndog\n");
     write_text("set/obj.data", "names=obj.names\ntrain=list.txt\n");
@@ -81,12 +81,12 @@ TEST(any_allocation_of_the_other_calls_may_fail)
     write_set();
     for (int i = 0; i < COUNT(jobs); i++)
         for (int failing = 1, done = 0; !done; failing++) {
-            ledger books = {.failing_call = failing};
+            allocation_counts counts = {.failing_call = failing};
             dn_error error = {DN_OK, ""};
-            dn_status status = jobs[i](&(dn_hooks){.allocate = allocate, .release = release, .user = &books}, &error);
-            done = !books.refusals;
-            if (books.live || status != (done ? DN_OK : DN_ERROR_MEMORY) || (done && failing < 4))
-                FAIL("job %d, allocation %d: %d blocks are left, after \"%s\"", i, failing, books.live, error.message);
+            dn_status status = jobs[i](&(dn_hooks){.allocate = allocate, .release = release, .user = &counts}, &error);
+            done = !counts.refusals;
+            if (counts.live || status != (done ? DN_OK : DN_ERROR_MEMORY) || (done && failing < 4))
+                FAIL("job %d, allocation %d: %d blocks are left, after \"%s\"", i, failing, counts.live, error.message);
         }
 }
 
@@ -197,7 +197,7 @@ TEST(a_label_file_that_may_not_be_read_is_no_background)
 
 TEST(a_pipe_is_neither_waited_for_nor_replaced)
 {
-    dn_image image = noise_picture(1, 2, 2), loaded;
+    dn_image image = noise_image(1, 2, 2), loaded;
     dn_error error;
     struct stat facts;
     CHECK(!mkfifo("pipe.png", 0600));
@@ -213,7 +213,7 @@ TEST(a_pipe_is_neither_waited_for_nor_replaced)
 static snapshot trained_on(int threads, int *granted)
 {
     dn_dataset *dataset = load_dataset(write_noise_dataset(4, 30, 30), (dn_dataset_options){0});
-    dn_trainer *trainer = trainer_on((dn_options){.threads = threads}, (model){.cfg = eventful_cfg("")}, dataset);
+    dn_trainer *trainer = trainer_on((dn_options){.threads = threads}, (model){.cfg = stochastic_cfg("")}, dataset);
     dn_net *net;
     dn_metrics metrics;
     dn_error error;

@@ -1,8 +1,8 @@
-/* The options' memory_limit, on every engine. */
+/* The options' memory_limit, on every device. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "../support/engines.h"
+#include "../support/devices.h"
 
 static dn_status plan(dn_options options, size_t *bytes, dn_error *error)
 {
@@ -20,50 +20,50 @@ static int number_after(const char *text, const char *words)
     return (int)strtol(strstr(text, words) + strlen(words), NULL, 10);
 }
 
-FAST_ENGINE_TEST(just_under_its_need_a_network_turns_lean)
+FAST_DEVICE_TEST(just_under_its_need_a_network_turns_lean)
 {
     size_t usual, lean;
     dn_error error;
-    CHECK_OK(plan(engine, &usual, &error));
-    engine.memory_limit = usual - 1;
-    CHECK_OK(plan(engine, &lean, &error));
+    CHECK_OK(plan(device, &usual, &error));
+    device.memory_limit = usual - 1;
+    CHECK_OK(plan(device, &lean, &error));
     CHECK(lean < usual);
 }
 
-FAST_ENGINE_TEST(the_size_that_an_error_suggests_is_the_largest_that_fits)
+FAST_DEVICE_TEST(the_size_that_an_error_suggests_is_the_largest_that_fits)
 {
     size_t bytes;
     dn_error error;
-    engine.width = engine.height = 1600;
-    engine.memory_limit = (size_t)70 << 20;
-    CHECK(plan(engine, &bytes, &error) == DN_ERROR_MEMORY);
+    device.width = device.height = 1600;
+    device.memory_limit = (size_t)70 << 20;
+    CHECK(plan(device, &bytes, &error) == DN_ERROR_MEMORY);
     CHECK(number_after(error.message, "needs ") > 70);
     CHECK_CONTAINS(error.message, "the limit is 70 MiB");
-    engine.width = number_after(error.message, "width=");
-    engine.height = number_after(error.message, "height=");
-    CHECK_OK(plan(engine, &bytes, &error));
-    CHECK(bytes <= engine.memory_limit);
-    engine.width = engine.height = engine.width + 32;
-    CHECK(plan(engine, &bytes, &error) == DN_ERROR_MEMORY);
+    device.width = number_after(error.message, "width=");
+    device.height = number_after(error.message, "height=");
+    CHECK_OK(plan(device, &bytes, &error));
+    CHECK(bytes <= device.memory_limit);
+    device.width = device.height = device.width + 32;
+    CHECK(plan(device, &bytes, &error) == DN_ERROR_MEMORY);
 }
 
-FAST_ENGINE_TEST(a_batch_that_is_too_large_is_told_one_that_fits)
+FAST_DEVICE_TEST(a_batch_that_is_too_large_is_told_one_that_fits)
 {
     size_t bytes;
     dn_error error;
-    engine.batch = 64;
-    engine.memory_limit = (size_t)200 << 20;
-    CHECK(plan(engine, &bytes, &error) == DN_ERROR_MEMORY);
-    engine.batch = number_after(error.message, "a batch of ");
-    CHECK(engine.batch > 1);
-    CHECK_OK(plan(engine, &bytes, &error));
+    device.batch = 64;
+    device.memory_limit = (size_t)200 << 20;
+    CHECK(plan(device, &bytes, &error) == DN_ERROR_MEMORY);
+    device.batch = number_after(error.message, "a batch of ");
+    CHECK(device.batch > 1);
+    CHECK_OK(plan(device, &bytes, &error));
 }
 
-FAST_ENGINE_TEST(weights_over_the_limit_need_a_smaller_network)
+FAST_DEVICE_TEST(weights_over_the_limit_need_a_smaller_network)
 {
     size_t bytes;
     dn_error error;
-    engine.memory_limit = (size_t)10 << 20;
-    CHECK(plan(engine, &bytes, &error) == DN_ERROR_MEMORY);
+    device.memory_limit = (size_t)10 << 20;
+    CHECK(plan(device, &bytes, &error) == DN_ERROR_MEMORY);
     CHECK_CONTAINS(error.message, "use a smaller network");
 }

@@ -2,7 +2,7 @@
 #define _XOPEN_SOURCE 700
 #define DARKNET_LEGACY DN_LEGACY_ALEXEYAB /* threads/test_legacy.c has the implementation */
 #include "../support/files.h"
-#include "../support/ledger.h"
+#include "../support/counting_allocator.h"
 #include "../support/training.h"
 
 #include <poll.h>
@@ -27,7 +27,7 @@ static dn_trainer *threaded_trainer(const dn_dataset *dataset)
     const dn_train_options options = {.network = &(dn_options){.threads = 3}, .cache_bytes = 1};
     dn_trainer *trainer;
     dn_error error;
-    CHECK_OK(try_trainer(&trainer, (model){.cfg = eventful_cfg("")}, dataset, options, &error));
+    CHECK_OK(try_trainer(&trainer, (model){.cfg = stochastic_cfg("")}, dataset, options, &error));
     take_steps(trainer, 1);
     return trainer;
 }
@@ -100,7 +100,7 @@ static void run_and_free(const void *context)
 TEST(a_forked_child_can_run_and_free_a_network)
 {
     inference job = {.net = load(threaded_model(), (dn_options){.threads = 3})};
-    job.input = planes_of(noise_picture(1, SIDE, SIDE));
+    job.input = planes_of(noise_image(1, SIDE, SIDE));
     for (int wait_ms = 0; wait_ms <= 100; wait_ms += 50) {
         job.wanted = forward(job.net, job.input, 1);
         poll(NULL, 0, wait_ms);
@@ -121,7 +121,7 @@ static void run_and_free_legacy(const void *context)
 TEST(a_forked_child_can_run_and_free_a_legacy_network)
 {
     const model m = threaded_model();
-    inference job = {.input = planes_of(noise_picture(1, SIDE, SIDE))};
+    inference job = {.input = planes_of(noise_image(1, SIDE, SIDE))};
     job.wanted = forward_once(m, (dn_options){0}, job.input);
     cuda_set_device(-1); /* CUDA does not survive a fork */
     job.legacy_net = load_network(write_text("a.cfg", m.cfg), write_file("a.weights", m.weights, m.weights_bytes), 0);
@@ -158,9 +158,9 @@ TEST(a_forked_child_can_save_and_free_a_trainer_whose_loader_is_lost)
 /* -- The should_stop hook -- */
 
 typedef struct stopper {
-    ledger books;      /* first, as the allocator gets the same `user` */
-    int polls;         /* so far */
-    int stopping_poll; /* from 1; 0 for none */
+    allocation_counts counts; /* first, as the allocator gets the same `user` */
+    int polls;                /* so far */
+    int stopping_poll;        /* from 1; 0 for none */
 } stopper;
 
 static int stop_at_one_poll(void *user)
@@ -198,7 +198,7 @@ static dn_status evaluate(const long_calls *c, double *result, dn_error *error)
 
 static dn_status detect_in_tiles(const long_calls *c, double *result, dn_error *error)
 {
-    const dn_image input = noise_picture(1, 150, 100);
+    const dn_image input = noise_image(1, 150, 100);
     dn_detections found;
     dn_status status = dn_detect(c->net, &input, &(dn_detect_options){.threshold = .01f, .tile = 64}, &found, error);
     CHECK(!status || !found.count);
@@ -226,17 +226,17 @@ TEST(a_long_call_stops_at_any_poll_leaks_nothing_and_can_be_repeated)
         dn_error error;
         s.polls = s.stopping_poll = 0;
         CHECK_OK(calls[i](&c, &wanted, &error));
-        const int polls = s.polls, live_blocks = s.books.live;
+        const int polls = s.polls, live_blocks = s.counts.live;
         CHECK(polls >= 5 && wanted > 0);
         for (s.stopping_poll = 1; s.stopping_poll <= polls; s.stopping_poll++) {
             s.polls = 0;
             CHECK(calls[i](&c, &result, &error) == DN_ERROR_STOPPED && s.polls == s.stopping_poll);
-            CHECK(s.books.live == live_blocks);
+            CHECK(s.counts.live == live_blocks);
             CHECK_OK(calls[i](&c, &result, &error));
             CHECK(result == wanted);
         }
     }
     dn_net_free(c.net);
     dn_dataset_free(c.dataset);
-    CHECK(!s.books.live);
+    CHECK(!s.counts.live);
 }

@@ -1,7 +1,7 @@
 /* Jobs of the usual size, or with SCALE=10 in the environment, of ten times that. `make bench-scale` compares the time
  * and the memory of the two. */
 #include "../support/files.h"
-#include "../support/ledger.h"
+#include "../support/counting_allocator.h"
 #include "../support/training.h"
 
 #include <math.h>
@@ -34,7 +34,7 @@ static int train_and_evaluate(const char *list, const char *cfg)
     return labels;
 }
 
-TEST(a_list_of_10000_pictures)
+TEST(a_list_of_10000_images)
 {
     FILE *list = create("long.txt");
     write_noise_dataset(10, 4, 4);
@@ -45,14 +45,14 @@ TEST(a_list_of_10000_pictures)
     CHECK(train_and_evaluate("long.txt", cfg) == 2 * scaled(10000));
 }
 
-TEST(pictures_of_100_boxes)
+TEST(images_of_100_boxes)
 {
     FILE *labels = create("boxes.txt");
     uint64_t state = 1;
     for (int i = 0; i < 4 * scaled(100); i++)
         fprintf(labels, i % 4 == 0 ? "\n0 %f" : " %f", i % 4 < 2 ? random_between(&state, .1f, .9f) : .03f);
     CHECK(!fclose(labels));
-    write_picture("boxes.ppm", noise_picture(1, 64, 64));
+    write_image("boxes.ppm", noise_image(1, 64, 64));
     const char *cfg = training_cfg(256, 256, "batch=8 mosaic=1",
                                    "[conv] filters=6 stride=4 [yolo] classes=1 anchors=8,8 max=100000 iou_loss=ciou");
     CHECK(train_and_evaluate(write_text("boxes.list", "boxes.ppm\nboxes.ppm\n"), cfg) == 2 * scaled(100));
@@ -75,9 +75,9 @@ TEST(a_sequence_of_58_steps)
     const char *layers = "[lstm] output=8 [lstm] output=8 [lstm] output=8 [conn] output=4 [cost]";
     model m = untrained_model(cfg_of(1, 1, 4, "batch=2 time_steps=%d learning_rate=.1 %s", scaled(58), layers));
     dn_trainer *trainer = trainer_on((dn_options){0}, m, NULL);
-    meal food = random_meal(trainer, 1);
-    float loss = feed(trainer, food, NULL);
-    CHECK(feed(trainer, food, NULL) < loss);
+    fed_batch fed = random_fed_batch(trainer, 1);
+    float loss = feed(trainer, fed, NULL);
+    CHECK(feed(trainer, fed, NULL) < loss);
     dn_trainer_free(trainer);
 
     dn_net *net = load(m, (dn_options){.threads = 1});
@@ -85,9 +85,9 @@ TEST(a_sequence_of_58_steps)
     for (int step = 0; step < 2 * scaled(58); step++) {
         if (step == scaled(58))
             dn_net_reset(net);
-        const float *outputs = forward(net, food.inputs + (size_t)4 * step, 1);
+        const float *outputs = forward(net, fed.inputs + (size_t)4 * step, 1);
         for (int i = 0; i < 4; i++)
-            squares += pow(outputs[i] - food.targets[4 * step + i], 2);
+            squares += pow(outputs[i] - fed.targets[4 * step + i], 2);
     }
     dn_net_free(net);
     CHECK_NEAR(loss, squares / (2 * scaled(58)), 1e-4 * loss);
@@ -121,7 +121,7 @@ static dn_detections decoded(dn_net *net, dn_nms nms, float overlap)
     return found;
 }
 
-TEST(suppression_among_10000_candidates)
+TEST(nms_among_10000_candidates)
 {
     dn_net *net = crowded_head(scaled(10000));
     dn_detections all = decoded(net, DN_NMS_NONE, 0), kept = decoded(net, DN_NMS_IOU, 0);
@@ -129,7 +129,7 @@ TEST(suppression_among_10000_candidates)
     CHECK(all.count >= scaled(10000) && kept.count > all.count / 2 && kept.count < all.count && !kept.truncated);
 }
 
-TEST(suppression_in_a_crowd_keeps_what_comparing_all_pairs_keeps)
+TEST(nms_in_a_crowd_keeps_what_comparing_all_pairs_keeps)
 {
     static const float overlaps[] = {.001f, .06f, .2f, .45f, .7f};
     dn_net *net = crowded_head(2000);
@@ -149,7 +149,7 @@ TEST(suppression_in_a_crowd_keeps_what_comparing_all_pairs_keeps)
 }
 
 /* White below its diagonal. */
-TEST(a_photo_of_10_megapixels)
+TEST(an_image_of_10_megapixels)
 {
     int side = (int)sqrt(scaled(10000000));
     unsigned char *row = test_memory((size_t)side);
@@ -179,8 +179,8 @@ TEST(a_photo_of_10_megapixels)
 
 TEST(memory_stays_flat_over_100000_detections)
 {
-    ledger books = {0};
-    const dn_hooks hooks = {.allocate = allocate, .release = release, .user = &books};
+    allocation_counts counts = {0};
+    const dn_hooks hooks = {.allocate = allocate, .release = release, .user = &counts};
     model m = random_model(cfg_of(2, 1, 1, "[conv] filters=6 [yolo] classes=1 anchors=1,1"));
     dn_net *net = load(m, (dn_options){.threads = 1, .hooks = &hooks});
     dn_tracker *tracker;
@@ -194,10 +194,10 @@ TEST(memory_stays_flat_over_100000_detections)
         const int *ids;
         CHECK_OK(dn_detect(net, &(dn_image){pixels, 17, 1, 0, DN_GREY, NULL}, &options, &found, &error));
         CHECK_OK(dn_track(tracker, &found, &ids, &error));
-        held = i ? held : books.held;
-        CHECK(found.count > 0 && books.held == held);
+        held = i ? held : counts.held;
+        CHECK(found.count > 0 && counts.held == held);
     }
     dn_tracker_free(tracker);
     dn_net_free(net);
-    CHECK(books.live == 0);
+    CHECK(counts.live == 0);
 }

@@ -1,10 +1,10 @@
 /* Work on several threads. `make test-sanitize` also runs this file under TSan. */
-#include "../support/engines.h"
+#include "../support/devices.h"
 
 #include <pthread.h>
 #include <string.h>
 
-/* It has every algorithm, each with enough work to be dealt out. */
+/* It has every algorithm, each with enough work for several threads. */
 static const char *busy_cfg(void)
 {
     return cfg_of(48, 40, 3,
@@ -14,7 +14,7 @@ static const char *busy_cfg(void)
                   "[conv] filters=6 size=3 stride=4 activation=linear [yolo] classes=1 anchors=9,9");
 }
 
-FAST_ENGINE_TEST(threads_do_not_change_results) { check_against_plain(engine, busy_cfg()); }
+FAST_DEVICE_TEST(threads_do_not_change_results) { check_against_plain(device, busy_cfg()); }
 
 typedef struct worker {
     pthread_t thread;
@@ -48,10 +48,10 @@ static void *work(void *argument)
     return NULL;
 }
 
-static void check_workers(dn_options engine, int source_goes_first)
+static void check_workers(dn_options device, int source_goes_first)
 {
     worker workers[8] = {0};
-    dn_net *source = load(random_model(busy_cfg()), engine);
+    dn_net *source = load(random_model(busy_cfg()), device);
     dn_error error;
     for (int i = 0; i < COUNT(workers); i++) {
         worker *w = &workers[i];
@@ -81,9 +81,9 @@ static void check_workers(dn_options engine, int source_goes_first)
     }
 }
 
-FAST_ENGINE_TEST(threads_may_clone_one_source_at_once) { check_workers(engine, 0); }
+FAST_DEVICE_TEST(threads_may_clone_one_source_at_once) { check_workers(device, 0); }
 
-FAST_ENGINE_TEST(the_last_thread_to_finish_frees_the_weights) { check_workers(engine, 1); }
+FAST_DEVICE_TEST(the_last_thread_to_finish_frees_the_weights) { check_workers(device, 1); }
 
 TEST(a_network_uses_no_more_threads_than_it_is_allowed)
 {

@@ -43,7 +43,7 @@ static double fetch_checksum(network *net)
 
 static worker new_worker(network *net, int seed)
 {
-    worker w = {.net = net, .input = {SIDE, SIDE, 3, planes_of(noise_picture((uint64_t)seed, SIDE, SIDE))}};
+    worker w = {.net = net, .input = {SIDE, SIDE, 3, planes_of(noise_image((uint64_t)seed, SIDE, SIDE))}};
     const float *outputs = network_predict_image(net, w.input);
     CHECK(outputs);
     w.wanted_output = *outputs;

@@ -1,7 +1,7 @@
 /* Ranks, here as threads, give what one trainer or evaluation gives alone. */
 #define _XOPEN_SOURCE 700
 #include "../support/files.h"
-#include "../support/ledger.h"
+#include "../support/counting_allocator.h"
 #include "../support/training.h"
 
 #include <pthread.h>
@@ -10,14 +10,14 @@ enum { MOST_RANKS = 4 };
 
 typedef struct rank {
     dn_ranks ranks;
-    struct crew *crew;
+    struct rank_group *group;
     pthread_t thread;
-    void *offer;
+    void *buffer;
     /* What it starts from. */
     model model;
     const char *checkpoint;
     const dn_dataset *dataset;
-    dn_options engine;
+    dn_options device;
     uint64_t seed;
     /* What comes of it. */
     dn_trainer *trainer;
@@ -26,7 +26,7 @@ typedef struct rank {
     int sums, early_sums; /* the second are those that the caller's thread did not wait for */
 } rank;
 
-typedef struct crew {
+typedef struct rank_group {
     rank ranks[MOST_RANKS];
     int count, steps; /* with -1, it does not evaluate either */
     int failing_sum;  /* from 1; 0 for none */
@@ -34,25 +34,25 @@ typedef struct crew {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     int arrivals;
-} crew;
+} rank_group;
 
-static void meet(crew *c)
+static void barrier(rank_group *g)
 {
-    pthread_mutex_lock(&c->lock);
-    int all = (c->arrivals++ / c->count + 1) * c->count;
-    pthread_cond_broadcast(&c->changed);
-    while (c->arrivals < all)
-        pthread_cond_wait(&c->changed, &c->lock);
-    pthread_mutex_unlock(&c->lock);
+    pthread_mutex_lock(&g->lock);
+    int all = (g->arrivals++ / g->count + 1) * g->count;
+    pthread_cond_broadcast(&g->changed);
+    while (g->arrivals < all)
+        pthread_cond_wait(&g->changed, &g->lock);
+    pthread_mutex_unlock(&g->lock);
 }
 
 static int broadcast(void *user, int from, void *bytes, size_t count)
 {
     rank *r = user;
-    r->offer = bytes;
-    meet(r->crew);
-    memmove(bytes, r->crew->ranks[from].offer, r->ranks.rank == from ? 0 : count);
-    meet(r->crew);
+    r->buffer = bytes;
+    barrier(r->group);
+    memmove(bytes, r->group->ranks[from].buffer, r->ranks.rank == from ? 0 : count);
+    barrier(r->group);
     return 0;
 }
 
@@ -62,68 +62,69 @@ static int sum(void *user, float *values, size_t count)
 {
     rank *r = user;
     r->early_sums += !is_a_caller;
-    if (++r->sums == r->crew->failing_sum)
+    if (++r->sums == r->group->failing_sum)
         return 1;
-    r->offer = values;
-    meet(r->crew);
+    r->buffer = values;
+    barrier(r->group);
     for (int other = 1; !r->ranks.rank && other < r->ranks.count; other++)
         for (size_t i = 0; i < count; i++)
-            values[i] += ((const float *)r->crew->ranks[other].offer)[i];
-    meet(r->crew);
+            values[i] += ((const float *)r->group->ranks[other].buffer)[i];
+    barrier(r->group);
     return broadcast(user, 0, values, count * sizeof *values);
 }
 
 static void *work(void *argument)
 {
     rank *r = argument;
-    const dn_ranks *ranks = r->ranks.count > 1 || r->crew->always_sums ? &r->ranks : NULL;
-    const dn_train_options options = {&r->engine, r->seed, .cache_bytes = SMALL_CACHE, .ranks = ranks};
+    const dn_ranks *ranks = r->ranks.count > 1 || r->group->always_sums ? &r->ranks : NULL;
+    const dn_train_options options = {&r->device, r->seed, .cache_bytes = SMALL_CACHE, .ranks = ranks};
     dn_net *net;
     is_a_caller = 1;
     int failed = r->checkpoint
                      ? dn_trainer_load(&r->trainer, "ranks.cfg", r->checkpoint, r->dataset, &options, &r->error)
                      : try_trainer(&r->trainer, r->model, r->dataset, options, &r->error);
-    for (int i = 0; i < r->crew->steps && !failed; i++)
+    for (int i = 0; i < r->group->steps && !failed; i++)
         failed = dn_trainer_step(r->trainer, &r->error);
-    if (!failed && r->crew->steps >= 0 && !dn_trainer_net(r->trainer, &net, &r->error))
+    if (!failed && r->group->steps >= 0 && !dn_trainer_net(r->trainer, &net, &r->error))
         dn_evaluate(net, r->dataset, &(dn_evaluate_options){.iou = .02f, .threshold = .01f, .coco = 1, .ranks = ranks},
                     &r->metrics, &r->error);
     return NULL;
 }
 
-static crew *crew_of(int count, int steps, dn_options engine, model m, const dn_dataset *dataset)
+static rank_group *group_of(int count, int steps, dn_options device, model m, const dn_dataset *dataset)
 {
-    crew *c = test_memory(sizeof *c);
-    *c = (crew){.count = count, .steps = steps, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    engine.threads = 1;
+    rank_group *g = test_memory(sizeof *g);
+    *g = (rank_group){
+        .count = count, .steps = steps, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    device.threads = 1;
     for (int i = 0; i < count; i++)
-        c->ranks[i] =
-            (rank){{i, count, sum, broadcast, &c->ranks[i]}, c, .model = m, .dataset = dataset, .engine = engine};
-    return c;
+        g->ranks[i] =
+            (rank){{i, count, sum, broadcast, &g->ranks[i]}, g, .model = m, .dataset = dataset, .device = device};
+    return g;
 }
 
-static crew *run(crew *c)
+static rank_group *run(rank_group *g)
 {
-    for (int i = 0; i < c->count; i++)
-        CHECK(!pthread_create(&c->ranks[i].thread, NULL, work, &c->ranks[i]));
-    for (int i = 0; i < c->count; i++)
-        pthread_join(c->ranks[i].thread, NULL);
-    return c;
+    for (int i = 0; i < g->count; i++)
+        CHECK(!pthread_create(&g->ranks[i].thread, NULL, work, &g->ranks[i]));
+    for (int i = 0; i < g->count; i++)
+        pthread_join(g->ranks[i].thread, NULL);
+    return g;
 }
 
-static void disband(crew *c)
+static void free_group(rank_group *g)
 {
-    for (int i = 0; i < c->count; i++) {
-        dn_trainer_free(c->ranks[i].trainer);
-        dn_metrics_free(&c->ranks[i].metrics);
+    for (int i = 0; i < g->count; i++) {
+        dn_trainer_free(g->ranks[i].trainer);
+        dn_metrics_free(&g->ranks[i].metrics);
     }
 }
 
-/* All ranks hold the same bytes, which are the lone trainer's within rounding. Disbands the crew. */
-static void check_like(crew *c, const rank *alone)
+/* All ranks hold the same bytes, which are the lone trainer's within rounding. Frees the group. */
+static void check_like(rank_group *g, const rank *alone)
 {
     snapshot wanted = snapshot_of(alone->trainer), first = {0};
-    for (const rank *r = c->ranks; r < c->ranks + c->count; r++) {
+    for (const rank *r = g->ranks; r < g->ranks + g->count; r++) {
         dn_error error = r->error;
         CHECK_OK(error.status);
         snapshot got = snapshot_of(r->trainer);
@@ -135,7 +136,7 @@ static void check_like(crew *c, const rank *alone)
         float loss = dn_trainer_progress(alone->trainer)->average_loss;
         CHECK_NEAR(dn_trainer_progress(r->trainer)->average_loss, loss, 1e-3 * loss);
     }
-    disband(c);
+    free_group(g);
 }
 
 /* Its activations are smooth, so that rounding cannot tip a kink. */
@@ -149,12 +150,12 @@ static const char *detector(const char *settings)
                   settings);
 }
 
-ENGINE_TEST(two_ranks_give_the_weights_of_two_subdivisions_for_20_steps)
+DEVICE_TEST(two_ranks_give_the_weights_of_two_subdivisions_for_20_steps)
 {
     dn_dataset *dataset = noise_dataset(7, 20, 20);
-    crew *alone = run(crew_of(1, 20, engine, (model){.cfg = detector("subdivisions=2")}, dataset));
-    check_like(run(crew_of(2, 20, engine, (model){.cfg = detector("subdivisions=1")}, dataset)), alone->ranks);
-    disband(alone);
+    rank_group *alone = run(group_of(1, 20, device, (model){.cfg = detector("subdivisions=2")}, dataset));
+    check_like(run(group_of(2, 20, device, (model){.cfg = detector("subdivisions=1")}, dataset)), alone->ranks);
+    free_group(alone);
     dn_dataset_free(dataset);
 }
 
@@ -174,9 +175,9 @@ TEST(ranks_share_any_subdivisions_optimiser_and_layers)
     dn_dataset *dataset = noise_dataset(7, 20, 20);
     for (int i = 0; i < COUNT(cases); i++) {
         model m = untrained_model(cases[i].cfg);
-        crew *alone = run(crew_of(1, 5, (dn_options){0}, m, dataset));
-        check_like(run(crew_of(cases[i].ranks, 5, (dn_options){0}, m, dataset)), alone->ranks);
-        disband(alone);
+        rank_group *alone = run(group_of(1, 5, (dn_options){0}, m, dataset));
+        check_like(run(group_of(cases[i].ranks, 5, (dn_options){0}, m, dataset)), alone->ranks);
+        free_group(alone);
     }
     dn_dataset_free(dataset);
 }
@@ -189,27 +190,28 @@ static model large_model(void)
 }
 
 /* Only one rank can use NCCL on a machine with one GPU. */
-ENGINE_TEST(a_single_rank_sums_with_itself_and_changes_nothing)
+DEVICE_TEST(a_single_rank_sums_with_itself_and_changes_nothing)
 {
     char description[1024];
     dn_dataset *dataset = noise_dataset(7, 2, 2);
-    crew *alone = run(crew_of(1, 4, engine, large_model(), dataset)),
-         *one = crew_of(1, 4, engine, large_model(), dataset);
+    rank_group *alone = run(group_of(1, 4, device, large_model(), dataset)),
+               *one = group_of(1, 4, device, large_model(), dataset);
     one->always_sums = 1;
     dn_error error = run(one)->ranks->error;
     CHECK_OK(error.status);
-    CHECK_OK(dn_backend_describe(engine.backend, 0, description, sizeof description, &error));
+    CHECK_OK(dn_backend_describe(device.backend, 0, description, sizeof description, &error));
     CHECK(!dn_trainer_progress(one->ranks->trainer)->link == !strstr(description, "NCCL"));
     check_like(one, alone->ranks);
-    disband(alone);
+    free_group(alone);
     dn_dataset_free(dataset);
 }
 
 TEST(ranks_sum_through_the_host_if_nccl_fails_on_gpu)
 {
-    dn_options gpu = gpu_engine();
+    dn_options gpu = gpu_device();
     dn_dataset *dataset = noise_dataset(7, 2, 2);
-    crew *alone = run(crew_of(1, 4, gpu, large_model(), dataset)), *one = crew_of(1, 4, gpu, large_model(), dataset);
+    rank_group *alone = run(group_of(1, 4, gpu, large_model(), dataset)),
+               *one = group_of(1, 4, gpu, large_model(), dataset);
     one->always_sums = 1;
     setenv("NCCL_NET", "absent", 1);
     dn_error error = run(one)->ranks->error;
@@ -217,7 +219,7 @@ TEST(ranks_sum_through_the_host_if_nccl_fails_on_gpu)
     CHECK_OK(error.status);
     CHECK(!dn_trainer_progress(one->ranks->trainer)->link);
     check_like(one, alone->ranks);
-    disband(alone);
+    free_group(alone);
     dn_dataset_free(dataset);
 }
 
@@ -225,11 +227,11 @@ TEST(a_large_networks_deltas_are_summed_in_buckets_beside_the_backward_pass)
 {
     model m = large_model();
     dn_dataset *dataset = noise_dataset(7, 2, 2);
-    crew *alone = run(crew_of(1, 4, (dn_options){0}, m, dataset)),
-         *two = run(crew_of(2, 4, (dn_options){0}, m, dataset));
+    rank_group *alone = run(group_of(1, 4, (dn_options){0}, m, dataset)),
+               *two = run(group_of(2, 4, (dn_options){0}, m, dataset));
     CHECK(two->ranks[1].early_sums == 4 * 3);
     check_like(two, alone->ranks);
-    disband(alone);
+    free_group(alone);
     dn_dataset_free(dataset);
 }
 
@@ -237,8 +239,8 @@ TEST(a_shared_evaluation_gives_every_rank_the_metrics_of_the_whole)
 {
     dn_dataset *dataset = noise_dataset(3, 20, 20);
     model m = untrained_model(detector(""));
-    crew *alone = run(crew_of(1, 0, (dn_options){0}, m, dataset)),
-         *four = run(crew_of(4, 0, (dn_options){0}, m, dataset));
+    rank_group *alone = run(group_of(1, 0, (dn_options){0}, m, dataset)),
+               *four = run(group_of(4, 0, (dn_options){0}, m, dataset));
     const dn_metrics *wanted = &alone->ranks->metrics;
     CHECK(wanted->score > 0 && wanted->false_positives > 0);
     for (const rank *r = four->ranks; r < four->ranks + 4; r++) {
@@ -248,14 +250,14 @@ TEST(a_shared_evaluation_gives_every_rank_the_metrics_of_the_whole)
         CHECK(got->labels == 3 && got->per_class[1].true_positives == wanted->per_class[1].true_positives);
         CHECK_NEAR(got->mean_iou, wanted->mean_iou, 1e-9);
     }
-    disband(alone);
-    disband(four);
+    free_group(alone);
+    free_group(four);
     dn_dataset_free(dataset);
 }
 
-static void check_all_refuse(crew *c, dn_status status, const char *part)
+static void check_all_refuse(rank_group *g, dn_status status, const char *part)
 {
-    for (const rank *r = run(c)->ranks; r < c->ranks + c->count; r++) {
+    for (const rank *r = run(g)->ranks; r < g->ranks + g->count; r++) {
         CHECK_ERROR(r->error, status, part);
         CHECK(!r->trainer);
     }
@@ -265,21 +267,21 @@ TEST(ranks_that_differ_are_all_refused_at_the_start)
 {
     dn_dataset *dataset = noise_dataset(7, 20, 20), *other = noise_dataset(7, 21, 20);
     const model m = {.cfg = detector("")};
-    crew *crews[5];
-    for (int i = 0; i < COUNT(crews); i++)
-        crews[i] = crew_of(2, 1, (dn_options){0}, m, dataset);
-    crews[0]->ranks[1].model.cfg = replaced(m.cfg, "hue", "angle");
-    crews[1]->ranks[1].dataset = other;
-    crews[2]->ranks[1].seed = 9;
-    crews[3]->ranks[1].model = untrained_model(m.cfg);
-    crews[4]->ranks[1].checkpoint = "absent.weights";
+    rank_group *groups[5];
+    for (int i = 0; i < COUNT(groups); i++)
+        groups[i] = group_of(2, 1, (dn_options){0}, m, dataset);
+    groups[0]->ranks[1].model.cfg = replaced(m.cfg, "hue", "angle");
+    groups[1]->ranks[1].dataset = other;
+    groups[2]->ranks[1].seed = 9;
+    groups[3]->ranks[1].model = untrained_model(m.cfg);
+    groups[4]->ranks[1].checkpoint = "absent.weights";
     write_text("ranks.cfg", m.cfg);
-    check_all_refuse(crews[0], DN_ERROR_ARGUMENT, "ranks 0 and 1 differ in their cfg");
-    check_all_refuse(crews[1], DN_ERROR_ARGUMENT, "pictures or labels");
-    check_all_refuse(crews[2], DN_ERROR_ARGUMENT, "seed");
-    check_all_refuse(crews[3], DN_ERROR_ARGUMENT, "weights");
-    check_all_refuse(crews[4], DN_ERROR_FILE, "rank 1: absent.weights");
-    check_all_refuse(crew_of(3, 1, (dn_options){0}, m, dataset), DN_ERROR_FORMAT, "use batch=9");
+    check_all_refuse(groups[0], DN_ERROR_ARGUMENT, "ranks 0 and 1 differ in their cfg");
+    check_all_refuse(groups[1], DN_ERROR_ARGUMENT, "images or labels");
+    check_all_refuse(groups[2], DN_ERROR_ARGUMENT, "seed");
+    check_all_refuse(groups[3], DN_ERROR_ARGUMENT, "weights");
+    check_all_refuse(groups[4], DN_ERROR_FILE, "rank 1: absent.weights");
+    check_all_refuse(group_of(3, 1, (dn_options){0}, m, dataset), DN_ERROR_FORMAT, "use batch=9");
     dn_dataset_free(dataset);
     dn_dataset_free(other);
 }
@@ -288,13 +290,13 @@ TEST(the_rank_with_the_least_memory_sets_the_subdivisions)
 {
     dn_dataset *dataset = noise_dataset(7, 20, 20);
     const model m = {.cfg = replaced(detector(""), "=16\n", "=96\n")};
-    crew *roomy = run(crew_of(2, 0, (dn_options){0}, m, dataset));
-    crew *mixed = crew_of(2, 1, (dn_options){0}, m, dataset);
-    mixed->ranks[1].engine.memory_limit = dn_trainer_progress(roomy->ranks->trainer)->memory_bytes * 2 / 3;
+    rank_group *roomy = run(group_of(2, 0, (dn_options){0}, m, dataset));
+    rank_group *mixed = group_of(2, 1, (dn_options){0}, m, dataset);
+    mixed->ranks[1].device.memory_limit = dn_trainer_progress(roomy->ranks->trainer)->memory_bytes * 2 / 3;
     for (const rank *r = run(mixed)->ranks; r < mixed->ranks + 2; r++)
         CHECK(!r->error.status && dn_trainer_progress(r->trainer)->subdivisions > 2);
-    disband(roomy);
-    disband(mixed);
+    free_group(roomy);
+    free_group(mixed);
     dn_dataset_free(dataset);
 }
 
@@ -302,20 +304,20 @@ TEST(a_checkpoint_resumes_on_any_number_of_ranks)
 {
     dn_dataset *dataset = noise_dataset(7, 20, 20);
     const model m = {.cfg = detector("subdivisions=4")};
-    crew *unbroken = run(crew_of(1, 6, (dn_options){0}, m, dataset)),
-         *two = run(crew_of(2, 3, (dn_options){0}, m, dataset));
+    rank_group *unbroken = run(group_of(1, 6, (dn_options){0}, m, dataset)),
+               *two = run(group_of(2, 3, (dn_options){0}, m, dataset));
     dn_error error;
     write_text("ranks.cfg", m.cfg);
     CHECK(dn_trainer_save(two->ranks[1].trainer, "half.weights", DN_SAVE_CHECKPOINT, NULL) == DN_ERROR_ARGUMENT);
     CHECK_OK(dn_trainer_save(two->ranks[0].trainer, "half.weights", DN_SAVE_CHECKPOINT, &error));
     for (int count = 1; count <= 4; count *= 4) {
-        crew *resumed = crew_of(count, 3, (dn_options){0}, m, dataset);
+        rank_group *resumed = group_of(count, 3, (dn_options){0}, m, dataset);
         for (int i = 0; i < count; i++)
             resumed->ranks[i].checkpoint = "half.weights";
         check_like(run(resumed), unbroken->ranks);
     }
-    disband(unbroken);
-    disband(two);
+    free_group(unbroken);
+    free_group(two);
     dn_dataset_free(dataset);
 }
 
@@ -324,18 +326,18 @@ TEST(a_failed_sum_leaves_the_last_iterations_weights_to_save)
 {
     dn_dataset *dataset = noise_dataset(7, 20, 20);
     const model m = {.cfg = detector("")};
-    crew *sound = run(crew_of(2, 2, (dn_options){0}, m, dataset));
+    rank_group *sound = run(group_of(2, 2, (dn_options){0}, m, dataset));
     snapshot wanted = snapshot_of(sound->ranks->trainer);
     for (int failing = 8; failing <= 10; failing++) {
-        crew *c = crew_of(2, 5, (dn_options){0}, m, dataset);
+        rank_group *g = group_of(2, 5, (dn_options){0}, m, dataset);
         dn_error error;
-        c->failing_sum = failing;
-        CHECK_ERROR(run(c)->ranks->error, DN_ERROR_RANKS, "rank 0 has lost touch");
-        CHECK_OK(dn_trainer_save(c->ranks->trainer, "rescued.weights", DN_SAVE_CHECKPOINT, &error));
-        CHECK(!memcmp(snapshot_of(c->ranks->trainer).values, wanted.values, wanted.count * sizeof(float)));
-        disband(c);
+        g->failing_sum = failing;
+        CHECK_ERROR(run(g)->ranks->error, DN_ERROR_RANKS, "rank 0 has lost touch");
+        CHECK_OK(dn_trainer_save(g->ranks->trainer, "rescued.weights", DN_SAVE_CHECKPOINT, &error));
+        CHECK(!memcmp(snapshot_of(g->ranks->trainer).values, wanted.values, wanted.count * sizeof(float)));
+        free_group(g);
     }
-    disband(sound);
+    free_group(sound);
     dn_dataset_free(dataset);
 }
 
@@ -344,13 +346,13 @@ TEST(any_allocation_of_one_ranks_start_may_fail)
     dn_dataset *dataset = noise_dataset(2, 8, 8);
     const model m = {.cfg = training_cfg(2, 2, "batch=2", "[conv] filters=7 batch_normalize=1 [yolo] classes=2")};
     for (int failing = 1, done = 0; !done; failing++) {
-        ledger books = {.failing_call = failing};
-        crew *c = crew_of(2, -1, (dn_options){0}, m, dataset);
-        c->ranks[1].engine.hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &books};
-        done = run(c)->ranks->trainer != NULL;
-        CHECK(done == (c->ranks[1].trainer != NULL) && c->ranks->error.status == (done ? DN_OK : DN_ERROR_MEMORY));
-        disband(c);
-        CHECK(books.live == 0);
+        allocation_counts counts = {.failing_call = failing};
+        rank_group *g = group_of(2, -1, (dn_options){0}, m, dataset);
+        g->ranks[1].device.hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &counts};
+        done = run(g)->ranks->trainer != NULL;
+        CHECK(done == (g->ranks[1].trainer != NULL) && g->ranks->error.status == (done ? DN_OK : DN_ERROR_MEMORY));
+        free_group(g);
+        CHECK(counts.live == 0);
     }
     dn_dataset_free(dataset);
 }

@@ -5,7 +5,7 @@
 
 typedef struct worker {
     pthread_t thread;
-    dn_options engine;
+    dn_options device;
     model m;
     const dn_dataset *dataset;
     size_t cache_bytes;
@@ -18,7 +18,7 @@ typedef struct worker {
 static void *train_and_evaluate(void *argument)
 {
     worker *w = argument;
-    dn_train_options options = {.network = &w->engine, .cache_bytes = w->cache_bytes};
+    dn_train_options options = {.network = &w->device, .cache_bytes = w->cache_bytes};
     dn_trainer *trainer;
     dn_net *net;
     dn_metrics metrics = {0};
@@ -34,15 +34,15 @@ static void *train_and_evaluate(void *argument)
     return NULL;
 }
 
-FAST_ENGINE_TEST(trainers_may_share_a_dataset)
+FAST_DEVICE_TEST(trainers_may_share_a_dataset)
 {
     dn_dataset *dataset = load_dataset(write_noise_dataset(9, 40, 36), (dn_dataset_options){0});
     worker workers[3];
-    engine.threads = 3;
-    engine.batch = 2;
+    device.threads = 3;
+    device.batch = 2;
     for (int i = 0; i < COUNT(workers); i++)
         workers[i] = (worker){
-            .engine = engine, .m.cfg = eventful_cfg("batch=8"), .dataset = dataset, .cache_bytes = (size_t)i * 9000};
+            .device = device, .m.cfg = stochastic_cfg("batch=8"), .dataset = dataset, .cache_bytes = (size_t)i * 9000};
     int started = 0;
     while (started < COUNT(workers) &&
            !pthread_create(&workers[started].thread, NULL, train_and_evaluate, &workers[started]))
@@ -57,8 +57,8 @@ FAST_ENGINE_TEST(trainers_may_share_a_dataset)
     }
 }
 
-/* It has every backward algorithm, each with enough work to be dealt out. */
-FAST_ENGINE_TEST(threads_do_not_change_a_step)
+/* It has every backward algorithm, each with enough work for several threads. */
+FAST_DEVICE_TEST(threads_do_not_change_a_step)
 {
     const char *layers =
         "[conv] filters=24 size=3 pad=1 batch_normalize=1 activation=swish [conv] filters=24 size=3 pad=1 "
@@ -68,9 +68,9 @@ FAST_ENGINE_TEST(threads_do_not_change_a_step)
         "[conv] filters=7 size=3 stride=4 activation=linear [yolo] classes=2 anchors=9,9";
     dn_dataset *dataset = noise_dataset(5, 24, 20);
     model m = untrained_model(training_cfg(24, 20, "batch=3", layers));
-    engine.threads = 1;
-    snapshot alone = first_change(engine, m, dataset, NULL);
-    for (engine.threads = 2; engine.threads <= 5; engine.threads += 3)
-        check_values("the step", first_change(engine, m, dataset, NULL).values, alone.values, alone.count, 1e-3);
+    device.threads = 1;
+    snapshot alone = first_change(device, m, dataset, NULL);
+    for (device.threads = 2; device.threads <= 5; device.threads += 3)
+        check_values("the step", first_change(device, m, dataset, NULL).values, alone.values, alone.count, 1e-3);
     dn_dataset_free(dataset);
 }

@@ -1,4 +1,4 @@
-/* What the network is shown in training. An object of class c is a rectangle that lights channel c of a black picture.
+/* What the network is shown in training. An object of class c is a rectangle that lights channel c of a black image.
  */
 #include "../support/training.h"
 
@@ -20,7 +20,7 @@ static const dn_label objects[] = {{{.2f, .25f, .2f, .3f}, 0}, {{.7f, .4f, .4f, 
 
 static dn_image scene(int width, int height)
 {
-    dn_image image = flat_picture(width, height, 0, 0, 0);
+    dn_image image = flat_image(width, height, 0, 0, 0);
     for (int i = 0; i < width * height * 3; i++)
         image.pixels[i] = covers(objects[i % 3].box, image, i / 3 % width, i / 3 / width, 0) ? 255 : 0;
     return image;
@@ -29,15 +29,15 @@ static dn_image scene(int width, int height)
 static dn_dataset *scenes(void)
 {
     dn_dataset *dataset = dataset_of(scene(160, 80), objects, COUNT(objects));
-    add_picture(dataset, scene(60, 100), objects, COUNT(objects));
+    add_image(dataset, scene(60, 100), objects, COUNT(objects));
     return dataset;
 }
 
-/* Trains for VIEWS pictures, and frees the dataset. */
-static preview *views_of(dn_options engine, const char *cfg, dn_dataset *dataset)
+/* Trains for VIEWS images, and frees the dataset. */
+static preview *views_of(dn_options device, const char *cfg, dn_dataset *dataset)
 {
     preview *views = test_memory(VIEWS * sizeof *views);
-    dn_trainer *trainer = trainer_on(engine, (model){.cfg = cfg}, dataset);
+    dn_trainer *trainer = trainer_on(device, (model){.cfg = cfg}, dataset);
     for (int i = 0; i < VIEWS; i++) {
         take_steps(trainer, i % BATCH == 0);
         views[i] = preview_of(trainer, i % BATCH);
@@ -51,26 +51,26 @@ static preview *views_of(dn_options engine, const char *cfg, dn_dataset *dataset
     return views;
 }
 
-static preview *detector_views(dn_options engine, const char *settings, const char *head_keys, dn_dataset *dataset)
+static preview *detector_views(dn_options device, const char *settings, const char *head_keys, dn_dataset *dataset)
 {
     const char *layers =
         test_text("[maxpool] stride=16 [conv] filters=8 [yolo] %s classes=3 anchors=9,9 jitter=0", head_keys);
-    return views_of(engine, training_cfg(WIDTH, HEIGHT, test_text("%s batch=8 learning_rate=.001", settings), layers),
+    return views_of(device, training_cfg(WIDTH, HEIGHT, test_text("%s batch=8 learning_rate=.001", settings), layers),
                     dataset);
 }
 
-static preview *classifier_views(dn_options engine, const char *settings, dn_dataset *dataset)
+static preview *classifier_views(dn_options device, const char *settings, dn_dataset *dataset)
 {
     const char *all = test_text("%s batch=8 learning_rate=.001", settings);
-    return views_of(engine, training_cfg(32, 32, all, "[avgpool] [conn] output=3 [softmax]"), dataset);
+    return views_of(device, training_cfg(32, 32, all, "[avgpool] [conn] output=3 [softmax]"), dataset);
 }
 
-/* A test on each kind of device: the instruction set has no say in the pictures. */
-#define DEVICE_TEST(name)                                                                                              \
-    static void name(dn_options engine);                                                                               \
-    TEST_ON(name, cpu, cpu_engine(DN_ISA_BEST))                                                                        \
-    TEST_ON(name, gpu, gpu_engine())                                                                                   \
-    static void name(dn_options engine)
+/* A test on each backend: the instruction set has no say in the images. */
+#define BACKEND_TEST(name)                                                                                             \
+    static void name(dn_options device);                                                                               \
+    TEST_ON(name, cpu, cpu_device(DN_ISA_BEST))                                                                        \
+    TEST_ON(name, gpu, gpu_device())                                                                                   \
+    static void name(dn_options device)
 
 /* -- Labels -- */
 
@@ -137,56 +137,56 @@ static double share_with_more_labels(const preview *views, int count)
     return share;
 }
 
-DEVICE_TEST(labels_follow_a_flip)
+BACKEND_TEST(labels_follow_a_flip)
 {
     for (int flip = 0; flip < 2; flip++) {
-        const preview *views = detector_views(engine, test_text("flip=%d", flip), "", scenes());
+        const preview *views = detector_views(device, test_text("flip=%d", flip), "", scenes());
         spread s = spread_of(views);
         CHECK(!hidden_pixels(views) && s.least_width > .3999 && s.most_width < .4001);
         CHECK_NEAR(s.mirrored, flip * .5, flip * .12);
     }
 }
 
-DEVICE_TEST(labels_follow_jitter_and_resizing)
+BACKEND_TEST(labels_follow_jitter_and_resizing)
 {
-    const preview *views = detector_views(engine, "", "jitter=.1", scenes());
+    const preview *views = detector_views(device, "", "jitter=.1", scenes());
     spread s = spread_of(views);
     CHECK(!hidden_pixels(views));
     CHECK(s.least_width > .4 / 1.21 && s.least_width < .36 && s.most_width > .45 && s.most_width < .4 / .79);
 
-    views = detector_views(engine, "", "resize=1.5", scenes());
+    views = detector_views(device, "", "resize=1.5", scenes());
     CHECK(!hidden_pixels(views) && spread_of(views).least_width < .3 && spread_of(views).most_width > .44);
-    CHECK(spread_of(detector_views(engine, "", "resize=.6", scenes())).most_width < .4001);
-    CHECK(!hidden_pixels(detector_views(engine, "flip=1", "jitter=.4 resize=1.5", scenes())));
+    CHECK(spread_of(detector_views(device, "", "resize=.6", scenes())).most_width < .4001);
+    CHECK(!hidden_pixels(detector_views(device, "flip=1", "jitter=.4 resize=1.5", scenes())));
 }
 
-DEVICE_TEST(a_letterbox_keeps_the_aspect_and_takes_the_mean_colour)
+BACKEND_TEST(a_letterbox_keeps_the_aspect_and_takes_the_mean_colour)
 {
-    const preview *views = detector_views(engine, "letter_box=1", "", scenes());
+    const preview *views = detector_views(device, "letter_box=1", "", scenes());
     CHECK(!hidden_pixels(views));
     CHECK_NEAR(spread_of(views).most_aspect, .4 * 160 / (.2 * 80), .1);
     CHECK_NEAR(spread_of(views).least_aspect, .4 * 60 / (.2 * 100), .05);
     for (int c = 0; c < 3; c++)
         CHECK_NEAR(pixel(views->image, 0, 0)[c], 255 * objects[c].box.width * objects[c].box.height, 3);
-    CHECK(!hidden_pixels(detector_views(engine, "letter_box=1 flip=1", "jitter=.3 resize=1.3", scenes())));
+    CHECK(!hidden_pixels(detector_views(device, "letter_box=1 flip=1", "jitter=.3 resize=1.3", scenes())));
 }
 
-DEVICE_TEST(labels_follow_their_tile_of_a_mosaic)
+BACKEND_TEST(labels_follow_their_tile_of_a_mosaic)
 {
-    const preview *views = detector_views(engine, "mosaic=1 mosaic_bound=1 flip=1", "jitter=.3", scenes());
+    const preview *views = detector_views(device, "mosaic=1 mosaic_bound=1 flip=1", "jitter=.3", scenes());
     CHECK(!hidden_pixels(views) && share_with_more_labels(views, 3) > .2 && share_with_more_labels(views, 3) < .62);
-    CHECK(!hidden_pixels(detector_views(engine, "mosaic=1 mosaic_bound=1 letter_box=1", "resize=1.5", scenes())));
-    hidden_pixels(detector_views(engine, "mosaic=1 flip=1", "jitter=.3", scenes())); /* boxes may leave their tile */
+    CHECK(!hidden_pixels(detector_views(device, "mosaic=1 mosaic_bound=1 letter_box=1", "resize=1.5", scenes())));
+    hidden_pixels(detector_views(device, "mosaic=1 flip=1", "jitter=.3", scenes())); /* boxes may leave their tile */
 }
 
-DEVICE_TEST(mixup_keeps_the_labels_of_both_pictures)
+BACKEND_TEST(mixup_keeps_the_labels_of_both_images)
 {
-    const preview *views = detector_views(engine, "mixup=1 flip=1", "jitter=.1", scenes());
+    const preview *views = detector_views(device, "mixup=1 flip=1", "jitter=.1", scenes());
     CHECK(!hidden_pixels(views) && !share_with_more_labels(views, 6));
     CHECK_NEAR(share_with_more_labels(views, 3), .5, .12);
 }
 
-TEST(a_picture_gives_a_random_choice_of_at_most_max_labels)
+TEST(an_image_gives_a_random_choice_of_at_most_max_labels)
 {
     const preview *views = detector_views((dn_options){0}, "", "max=2", scenes());
     int counts[3] = {0};
@@ -206,12 +206,12 @@ TEST(a_box_under_a_pixel_wide_is_dropped)
     CHECK(sample.count == 1 && sample.labels->class_id == 1);
 }
 
-DEVICE_TEST(random_sizes_last_ten_iterations_and_start_and_end_with_the_largest)
+BACKEND_TEST(random_sizes_last_ten_iterations_and_start_and_end_with_the_largest)
 {
     const char *layers = "[maxpool] stride=8 [conv] filters=8 [yolo] classes=3 anchors=9,9 random=1";
     const char *cfg = training_cfg(WIDTH, HEIGHT, "batch=2 learning_rate=.001 resize_step=8 max_batches=330", layers);
     dn_dataset *dataset = scenes();
-    dn_trainer *trainer = trainer_on(engine, (model){.cfg = cfg}, dataset);
+    dn_trainer *trainer = trainer_on(device, (model){.cfg = cfg}, dataset);
     int least = WIDTH, changes = 0;
     for (int n = 0, width = 96; n < 330; n++) { /* round(1.4 * 64 / 8 + 1) * 8 */
         const dn_progress *p = take_steps(trainer, 1);
@@ -227,14 +227,14 @@ DEVICE_TEST(random_sizes_last_ten_iterations_and_start_and_end_with_the_largest)
     CHECK(least < WIDTH && changes > 10);
     dn_trainer_free(trainer);
     dn_dataset_free(dataset);
-    CHECK(!hidden_pixels(detector_views(engine, "resize_step=16 mosaic=1 mosaic_bound=1", "random=1", scenes())));
+    CHECK(!hidden_pixels(detector_views(device, "resize_step=16 mosaic=1 mosaic_bound=1", "random=1", scenes())));
 }
 
 /* -- Pixels -- */
 
 static dn_dataset *one_colour(int red, int green, int blue)
 {
-    return dataset_of(flat_picture(40, 40, red, green, blue), objects, 1);
+    return dataset_of(flat_image(40, 40, red, green, blue), objects, 1);
 }
 
 typedef struct range {
@@ -243,13 +243,13 @@ typedef struct range {
 
 static range widened(range r, double value) { return (range){fmin(r.low, value), fmax(r.high, value)}; }
 
-DEVICE_TEST(colours_vary_within_their_limits_and_hue_wraps)
+BACKEND_TEST(colours_vary_within_their_limits_and_hue_wraps)
 {
     const char *settings = "hue=.1 saturation=1.5 exposure=2";
     for (int classifies = 0; classifies < 2; classifies++) {
         dn_dataset *red = one_colour(120, 60, 60);
         const preview *views =
-            classifies ? classifier_views(engine, settings, red) : detector_views(engine, settings, "", red);
+            classifies ? classifier_views(device, settings, red) : detector_views(device, settings, "", red);
         range hue = {0, 0}, saturation = {1, 1}, value = {1, 1};
         for (int i = 0; i < VIEWS; i++) {
             const unsigned char *p = pixel(views[i].image, 16, 16);
@@ -264,9 +264,9 @@ DEVICE_TEST(colours_vary_within_their_limits_and_hue_wraps)
     }
 }
 
-DEVICE_TEST(noise_hits_half_of_the_pictures_and_is_symmetric)
+BACKEND_TEST(noise_hits_half_of_the_images_and_is_symmetric)
 {
-    const preview *views = detector_views(engine, "gaussian_noise=12", "", one_colour(128, 128, 128));
+    const preview *views = detector_views(device, "gaussian_noise=12", "", one_colour(128, 128, 128));
     double noisy = 0, count = WIDTH * HEIGHT * 3;
     for (int i = 0; i < VIEWS; i++) {
         double sum = 0, squares = 0;
@@ -281,7 +281,7 @@ DEVICE_TEST(noise_hits_half_of_the_pictures_and_is_symmetric)
     CHECK_NEAR(noisy / VIEWS, .5, .12);
 }
 
-/* In a picture of noise, neighbours differ by 85 on average. */
+/* In an image of noise, neighbours differ by 85 on average. */
 static int is_blurred(dn_image image, int x, int y)
 {
     int sum = 0;
@@ -290,12 +290,12 @@ static int is_blurred(dn_image image, int x, int y)
     return sum < 40 * 3 * 6 * 6;
 }
 
-DEVICE_TEST(blur_hits_the_background_or_the_whole_picture)
+BACKEND_TEST(blur_hits_the_background_or_the_whole_image)
 {
     const dn_label label = {{.625f, .5f, .75f, .9f}, 0};
     for (int blur = 1; blur <= 5; blur += 4) {
-        dn_dataset *dataset = dataset_of(noise_picture(1, WIDTH, HEIGHT), &label, 1);
-        const preview *views = detector_views(engine, test_text("blur=%d", blur), "", dataset);
+        dn_dataset *dataset = dataset_of(noise_image(1, WIDTH, HEIGHT), &label, 1);
+        const preview *views = detector_views(device, test_text("blur=%d", blur), "", dataset);
         double backgrounds = 0, boxes = 0;
         for (int i = 0; i < VIEWS; i++) {
             backgrounds += is_blurred(views[i].image, 4, 20);
@@ -304,19 +304,19 @@ DEVICE_TEST(blur_hits_the_background_or_the_whole_picture)
         CHECK_NEAR(backgrounds / VIEWS, 2 / 3., .12);
         CHECK_NEAR(boxes / VIEWS, blur > 1 ? 1 / 3. : 0, blur > 1 ? .12 : 0);
     }
-    const preview *views = classifier_views(engine, "blur=1", dataset_of(noise_picture(1, 32, 32), &label, 1));
+    const preview *views = classifier_views(device, "blur=1", dataset_of(noise_image(1, 32, 32), &label, 1));
     double blurred = 0;
     for (int i = 0; i < VIEWS; i++)
         blurred += is_blurred(views[i].image, 12, 12);
     CHECK_NEAR(blurred / VIEWS, .25, .1);
 }
 
-DEVICE_TEST(without_augmentation_the_network_sees_the_picture_itself)
+BACKEND_TEST(without_augmentation_the_network_sees_the_image_itself)
 {
-    dn_image wide = noise_picture(1, WIDTH, HEIGHT), square = noise_picture(2, 32, 32);
-    check_values("a detector's", planes_of(detector_views(engine, "", "", dataset_of(wide, objects, 1))->image),
+    dn_image wide = noise_image(1, WIDTH, HEIGHT), square = noise_image(2, 32, 32);
+    check_values("a detector's", planes_of(detector_views(device, "", "", dataset_of(wide, objects, 1))->image),
                  planes_of(wide), (size_t)WIDTH * HEIGHT * 3, 0);
-    check_values("a classifier's", planes_of(classifier_views(engine, "", dataset_of(square, objects, 1))->image),
+    check_values("a classifier's", planes_of(classifier_views(device, "", dataset_of(square, objects, 1))->image),
                  planes_of(square), (size_t)32 * 32 * 3, 0);
 }
 
@@ -325,7 +325,7 @@ DEVICE_TEST(without_augmentation_the_network_sees_the_picture_itself)
 /* Red rises by 2 with each column and green with each row, so a view's colours tell where it was cut. */
 static dn_dataset *map_dataset(int width, int height)
 {
-    dn_image image = flat_picture(width, height, 0, 0, 255);
+    dn_image image = flat_image(width, height, 0, 0, 255);
     for (int i = 0; i < width * height; i++) {
         image.pixels[3 * i] = (unsigned char)(i % width * 2);
         image.pixels[3 * i + 1] = (unsigned char)(i / width * 2);
@@ -333,16 +333,16 @@ static dn_dataset *map_dataset(int width, int height)
     return dataset_of(image, objects, 1);
 }
 
-/* How far in the picture's columns (axis 0) or rows (1) a step across or down the view goes. */
+/* How far in the image's columns (axis 0) or rows (1) a step across or down the view goes. */
 static double slope(dn_image view, int axis, int down)
 {
     int dx = 10 * !down, dy = 10 * down;
     return (pixel(view, 16 + dx, 16 + dy)[axis] - pixel(view, 16 - dx, 16 - dy)[axis]) / 40.;
 }
 
-DEVICE_TEST(a_classifier_crops_at_any_scale_and_place)
+BACKEND_TEST(a_classifier_crops_at_any_scale_and_position)
 {
-    const preview *views = classifier_views(engine, "min_crop=40 max_crop=80 flip=1", map_dataset(120, 80));
+    const preview *views = classifier_views(device, "min_crop=40 max_crop=80 flip=1", map_dataset(120, 80));
     range scale = {INFINITY, 0}, x = {INFINITY, 0};
     double mirrored = 0;
     for (int i = 0; i < VIEWS; i++) {
@@ -357,10 +357,10 @@ DEVICE_TEST(a_classifier_crops_at_any_scale_and_place)
     CHECK_NEAR(mirrored / VIEWS, .5, .12);
 }
 
-DEVICE_TEST(a_classifier_turns_and_stretches_its_crops)
+BACKEND_TEST(a_classifier_turns_and_stretches_its_crops)
 {
-    const preview *turned = classifier_views(engine, "angle=30", map_dataset(96, 96));
-    const preview *stretched = classifier_views(engine, "aspect=1.5", map_dataset(96, 96));
+    const preview *turned = classifier_views(device, "angle=30", map_dataset(96, 96));
+    const preview *stretched = classifier_views(device, "aspect=1.5", map_dataset(96, 96));
     range angle = {0, 0}, aspect = {1, 1};
     for (int i = 0; i < VIEWS; i++) {
         double degrees = atan2(slope(turned[i].image, 1, 0), slope(turned[i].image, 0, 0)) * 57.2958;
@@ -373,19 +373,19 @@ DEVICE_TEST(a_classifier_turns_and_stretches_its_crops)
     CHECK(fabs(aspect.low - 1 / 1.5) < .04 && fabs(aspect.high - 1.5) < .06);
 }
 
-/* A picture of class c is lit in channel c, so the mean colour of a mixture is its right target. A network that gives
+/* An image of class c is lit in channel c, so the mean colour of a mixture is its right target. A network that gives
  * just that has no loss. */
-DEVICE_TEST(the_target_of_a_mixture_is_weighted_by_area)
+BACKEND_TEST(the_target_of_a_mixture_is_weighted_by_area)
 {
     static const char *const mixtures[] = {"mixup=1", "cutmix=1", "mosaic=1", "cutmix=1 mosaic=1"};
     static const float identity[] = {0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1};
     dn_dataset *dataset = load_dataset(NULL, (dn_dataset_options){0});
     for (int c = 0; c < 3; c++)
-        add_picture(dataset, flat_picture(32, 32, 255 * (c == 0), 255 * (c == 1), 255 * (c == 2)), &objects[c], 1);
+        add_image(dataset, flat_image(32, 32, 255 * (c == 0), 255 * (c == 1), 255 * (c == 2)), &objects[c], 1);
     for (int i = 0; i < COUNT(mixtures); i++) {
         const char *cfg = training_cfg(32, 32, test_text("%s batch=8 learning_rate=1e-6", mixtures[i]),
                                        "[avgpool] [conn] output=3 activation=linear [cost]");
-        dn_trainer *trainer = trainer_on(engine, having_seen(model_of(cfg, identity, COUNT(identity)), 0), dataset);
+        dn_trainer *trainer = trainer_on(device, having_seen(model_of(cfg, identity, COUNT(identity)), 0), dataset);
         double mixed = 0;
         for (int j = 0; j < VIEWS; j++) {
             CHECK(take_steps(trainer, j % BATCH == 0)->loss < 1e-4);

@@ -6,7 +6,7 @@
 #include <math.h>
 
 typedef struct run {
-    dn_options engine;
+    dn_options device;
     const char *settings, *weights;
     dn_train_options options;
     dn_dataset *dataset;
@@ -17,11 +17,11 @@ static dn_status try_start(run *r, dn_error *error)
 {
     r->dataset = r->dataset
                      ? r->dataset
-                     : load_dataset(write_noise_dataset(6, 40, 36), (dn_dataset_options){.hooks = r->engine.hooks});
-    r->engine.threads = r->engine.threads ? r->engine.threads : 2;
-    r->options.network = &r->engine;
+                     : load_dataset(write_noise_dataset(6, 40, 36), (dn_dataset_options){.hooks = r->device.hooks});
+    r->device.threads = r->device.threads ? r->device.threads : 2;
+    r->options.network = &r->device;
     r->options.cache_bytes = r->options.cache_bytes ? r->options.cache_bytes : SMALL_CACHE;
-    const char *cfg = write_text("run.cfg", eventful_cfg(r->settings ? r->settings : ""));
+    const char *cfg = write_text("run.cfg", stochastic_cfg(r->settings ? r->settings : ""));
     return dn_trainer_load(&r->trainer, cfg, r->weights, r->dataset, &r->options, error);
 }
 
@@ -56,23 +56,23 @@ static file_content train(run r, int steps, const char *path)
 
 static const char *weights_at(int iteration)
 {
-    model m = having_seen(random_model(eventful_cfg("")), 4 * (uint64_t)iteration);
+    model m = having_seen(random_model(stochastic_cfg("")), 4 * (uint64_t)iteration);
     return write_file("start.weights", m.weights, m.weights_bytes);
 }
 
-ENGINE_TEST(the_seed_decides_every_byte)
+DEVICE_TEST(the_seed_decides_every_byte)
 {
-    file_content first = train((run){engine, .options.seed = 7}, 3, "a.weights");
-    CHECK(same_content(first, train((run){engine, .options.seed = 7}, 3, "b.weights")));
+    file_content first = train((run){device, .options.seed = 7}, 3, "a.weights");
+    CHECK(same_content(first, train((run){device, .options.seed = 7}, 3, "b.weights")));
     CHECK(same_content(read_file("a.weights.state"), read_file("b.weights.state")));
-    CHECK(!same_content(first, train((run){engine, .options.seed = 8}, 3, "b.weights")));
+    CHECK(!same_content(first, train((run){device, .options.seed = 8}, 3, "b.weights")));
 }
 
 /* From iteration 1005 to 1023, with new sizes and the mean's start at 1010, and the mean's end at 1020. */
-FAST_ENGINE_TEST(a_resumed_run_equals_an_unbroken_one)
+FAST_DEVICE_TEST(a_resumed_run_equals_an_unbroken_one)
 {
     for (int adam = 0; adam < 2; adam++) {
-        run whole = {engine, test_text("adam=%d", adam), weights_at(1005), .options.seed = 5}, parts = whole;
+        run whole = {device, test_text("adam=%d", adam), weights_at(1005), .options.seed = 5}, parts = whole;
         float average_loss = start(&whole, 18)->average_loss;
         file_content wanted = finish(&whole, "whole.weights");
         for (const char *steps = "\2\3\4\1\5"; *steps; steps++) {
@@ -93,8 +93,8 @@ static void check_net_has_the_weights(run *r)
     dn_error error;
     CHECK_OK(dn_trainer_net(r->trainer, &own, &error));
     CHECK_OK(dn_trainer_save(r->trainer, "now.weights", DN_SAVE_WEIGHTS, &error));
-    CHECK_OK(dn_net_load(&loaded, "run.cfg", "now.weights", &r->engine, &error));
-    const float *input = planes_of(noise_picture(1, 32, 32));
+    CHECK_OK(dn_net_load(&loaded, "run.cfg", "now.weights", &r->device, &error));
+    const float *input = planes_of(noise_image(1, 32, 32));
     float got[14 * 4 * 4], wanted[COUNT(got)];
     CHECK_OK(dn_forward(own, input, 1, &error) || dn_net_read(own, 5, got, 1, &error));
     CHECK_OK(dn_forward(loaded, input, 1, &error) || dn_net_read(loaded, 5, wanted, 1, &error));
@@ -102,9 +102,9 @@ static void check_net_has_the_weights(run *r)
     dn_net_free(loaded);
 }
 
-ENGINE_TEST(looking_at_a_run_shows_its_weights_and_does_not_change_it)
+DEVICE_TEST(looking_at_a_run_shows_its_weights_and_does_not_change_it)
 {
-    run r = {.engine = engine};
+    run r = {.device = device};
     start(&r, 0);
     for (int i = 0; i < 3; i++) {
         take_steps(r.trainer, 1);
@@ -113,7 +113,7 @@ ENGINE_TEST(looking_at_a_run_shows_its_weights_and_does_not_change_it)
         CHECK(!memcmp(snapshot_of(r.trainer).values, read_file("now.weights").bytes + 20,
                       read_file("now.weights").count - 20));
     }
-    CHECK(same_content(finish(&r, "a.weights"), train((run){.engine = engine}, 3, "b.weights")));
+    CHECK(same_content(finish(&r, "a.weights"), train((run){.device = device}, 3, "b.weights")));
 }
 
 TEST(the_size_of_the_cache_changes_no_byte)
@@ -152,7 +152,7 @@ static void check_state_is_ignored(file_content state, size_t count)
     write_file("a.weights.state", state.bytes, count);
     write_file("bare.weights", weights.bytes, weights.count);
     warning_log *log = new_warning_log();
-    CHECK(same_content(train((run){.weights = "a.weights", .engine.hooks = &log->hooks}, 2, "b.weights"),
+    CHECK(same_content(train((run){.weights = "a.weights", .device.hooks = &log->hooks}, 2, "b.weights"),
                        train((run){.weights = "bare.weights"}, 2, "c.weights")));
     CHECK_CONTAINS(log->text, "a.weights.state");
 }
@@ -306,12 +306,12 @@ TEST(a_failed_save_leaves_both_files_and_the_run)
     stop(&r);
 }
 
-ENGINE_TEST(divergence_stops_the_run_and_no_checkpoint_holds_it)
+DEVICE_TEST(divergence_stops_the_run_and_no_checkpoint_holds_it)
 {
     const char *layers = "[conv] filters=4 activation=linear [conn] output=2 activation=linear [cost]";
     dn_dataset *dataset = noise_dataset(2, 4, 4);
     dn_trainer *trainer =
-        trainer_on(engine, untrained_model(training_cfg(4, 4, "learning_rate=1000", layers)), dataset);
+        trainer_on(device, untrained_model(training_cfg(4, 4, "learning_rate=1000", layers)), dataset);
     dn_error error = {DN_OK, ""};
     for (int i = 0; i < 50 && !dn_trainer_step(trainer, &error); i++)
         if (dn_trainer_save(trainer, "good.weights", DN_SAVE_CHECKPOINT, &error))
@@ -327,10 +327,10 @@ ENGINE_TEST(divergence_stops_the_run_and_no_checkpoint_holds_it)
     dn_dataset_free(dataset);
 }
 
-TEST(a_picture_that_vanishes_is_named_once_and_the_run_goes_on)
+TEST(an_image_that_vanishes_is_named_once_and_the_run_goes_on)
 {
     warning_log *log = new_warning_log();
-    run r = {.engine.hooks = &log->hooks, .options.cache_bytes = 1};
+    run r = {.device.hooks = &log->hooks, .options.cache_bytes = 1};
     start(&r, 1);
     int warnings = log->count;
     CHECK(!remove("noise/2.ppm"));
@@ -340,7 +340,7 @@ TEST(a_picture_that_vanishes_is_named_once_and_the_run_goes_on)
     CHECK(log->count == warnings + 1);
 }
 
-TEST(a_run_stops_when_all_pictures_have_vanished)
+TEST(a_run_stops_when_all_images_have_vanished)
 {
     run r = {.options.cache_bytes = 1};
     dn_error error = {DN_OK, ""};

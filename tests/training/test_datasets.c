@@ -1,4 +1,4 @@
-/* Lists, labels and pictures as users bring them, datasets from memory, and anchors. */
+/* Lists, labels and images as users bring them, datasets from memory, and anchors. */
 #include "../support/files.h"
 #include "../support/training.h"
 
@@ -6,13 +6,13 @@
 
 static const char *const clean_labels = "0 0.5 0.25 0.5 0.125\n2 0.75 0.5 0.25 1\n";
 
-static const char *small_picture(const char *path) { return write_picture(path, noise_picture(1, 40, 20)); }
+static const char *small_image(const char *path) { return write_image(path, noise_image(1, 40, 20)); }
 
-static const char *labelled_picture(const char *path, const char *label_path, const char *labels)
+static const char *labelled_image(const char *path, const char *label_path, const char *labels)
 {
     make_folders(label_path);
     write_text(label_path, labels);
-    return small_picture(path);
+    return small_image(path);
 }
 
 static const char *list_of(const char *path) { return write_text("list.txt", test_text("%s\n", path)); }
@@ -22,7 +22,7 @@ static int is_label(dn_label l, int class_id, float x, float y, float width, flo
     return l.class_id == class_id && l.box.x == x && l.box.y == y && l.box.width == width && l.box.height == height;
 }
 
-/* The list gives so many pictures with the clean labels, and no warning. */
+/* The list gives so many images with the clean labels, and no warning. */
 static void check_clean(const char *what, const char *list, int count)
 {
     warning_log *log = new_warning_log();
@@ -50,14 +50,13 @@ static dn_error dataset_error(const char *list, dn_dataset_options options)
 
 static dn_error label_error(const char *labels)
 {
-    return dataset_error(list_of(labelled_picture("bad/a.ppm", "bad/a.txt", labels)),
-                         (dn_dataset_options){.classes = 3});
+    return dataset_error(list_of(labelled_image("bad/a.ppm", "bad/a.txt", labels)), (dn_dataset_options){.classes = 3});
 }
 
 TEST(lists_and_labels_come_in_any_encoding)
 {
-    small_picture("forms/a.ppm");
-    small_picture("forms/\xd0\xb6.ppm");
+    small_image("forms/a.ppm");
+    small_image("forms/\xd0\xb6.ppm");
     for (int form = 0; form < TEXT_FORMS; form++) {
         write_in_form("forms/a.txt", clean_labels, form);
         write_in_form("forms/\xd0\xb6.txt", clean_labels, form);
@@ -79,10 +78,10 @@ TEST(labels_come_in_many_notations)
         "0, 0.5, 0.25, 0.5, 0.125\n2, 0.75, 0.5, 0.25, 1, 0.8\n",
     };
     for (int i = 0; i < COUNT(notations); i++)
-        check_clean(notations[i], list_of(labelled_picture("notes/a.ppm", "notes/a.txt", notations[i])), 1);
+        check_clean(notations[i], list_of(labelled_image("notes/a.ppm", "notes/a.txt", notations[i])), 1);
 }
 
-TEST(labels_are_found_beside_the_pictures_or_in_a_sibling_tree)
+TEST(labels_are_found_beside_the_images_or_in_a_sibling_tree)
 {
     static const char *const layouts[][2] = {
         {"one/images/a.ppm", "one/images/a.txt"},
@@ -99,7 +98,7 @@ TEST(labels_are_found_beside_the_pictures_or_in_a_sibling_tree)
         {"\xe7\x8c\xab/\xe7\x8a\xac.ppm", "\xe7\x8c\xab/\xe7\x8a\xac.txt"},
     };
     for (int i = 0; i < COUNT(layouts); i++) {
-        labelled_picture(layouts[i][0], layouts[i][1], clean_labels);
+        labelled_image(layouts[i][0], layouts[i][1], clean_labels);
         check_clean(layouts[i][1], list_of(layouts[i][0]), 1);
     }
     write_text("two/labels/classes.txt", "cat\ndog\n");
@@ -109,9 +108,9 @@ TEST(labels_are_found_beside_the_pictures_or_in_a_sibling_tree)
 
 TEST(paths_are_relative_to_the_working_directory_or_else_to_the_list)
 {
-    labelled_picture("set/only/a.ppm", "set/only/a.txt", clean_labels);
-    labelled_picture("set/both/a.ppm", "set/both/a.txt", "1 .5 .5 .5 .5\n");
-    labelled_picture("both/a.ppm", "both/a.txt", clean_labels);
+    labelled_image("set/only/a.ppm", "set/only/a.txt", clean_labels);
+    labelled_image("set/both/a.ppm", "set/both/a.txt", "1 .5 .5 .5 .5\n");
+    labelled_image("both/a.ppm", "both/a.txt", clean_labels);
     check_clean("a list in a folder", write_text("set/list.txt", "only/a.ppm\nboth/a.ppm\nset/only/a.ppm\n"), 3);
 }
 
@@ -135,8 +134,8 @@ TEST(a_wrong_label_names_its_file_line_and_cause)
 
 TEST(every_mistake_of_a_dataset_is_told_at_once)
 {
-    labelled_picture("many/a.ppm", "many/a.txt", "5 .5 .5 .2 .2\n0 .5 .5 .2 .2\n0 50 50 20 20\n");
-    labelled_picture("many/b.ppm", "many/b.txt", "0 .5\n");
+    labelled_image("many/a.ppm", "many/a.txt", "5 .5 .5 .2 .2\n0 .5 .5 .2 .2\n0 50 50 20 20\n");
+    labelled_image("many/b.ppm", "many/b.txt", "0 .5\n");
     warning_log *log = new_warning_log();
     dn_error error = dataset_error(list_of("many/a.ppm\nmany/b.ppm\nmany/lost.ppm"),
                                    (dn_dataset_options){.classes = 3, .hooks = &log->hooks});
@@ -148,7 +147,7 @@ TEST(every_mistake_of_a_dataset_is_told_at_once)
 
 TEST(a_thorough_load_counts_the_mistakes_and_goes_on_without_them)
 {
-    labelled_picture("a.ppm", "a.txt", "0 .5 .5 1 1\n9 .5 .5 1 1\n");
+    labelled_image("a.ppm", "a.txt", "0 .5 .5 1 1\n9 .5 .5 1 1\n");
     const char *list = write_text("list.txt", "a.ppm\nabsent.ppm\n");
     dn_dataset *dataset = load_dataset(list, (dn_dataset_options){.classes = 3, .thorough = 1});
     CHECK(dn_dataset_mistakes(dataset) == 2 && dn_dataset_count(dataset) == 1);
@@ -156,19 +155,19 @@ TEST(a_thorough_load_counts_the_mistakes_and_goes_on_without_them)
     dn_dataset_free(dataset);
 }
 
-TEST(a_dataset_without_pictures_or_labels_says_where_it_looked)
+TEST(a_dataset_without_images_or_labels_says_where_it_looked)
 {
     const dn_dataset_options usual = {0};
     CHECK_ERROR(dataset_error("nowhere.txt", usual), DN_ERROR_FILE, "nowhere.txt");
     CHECK_ERROR(dataset_error(write_text("empty.txt", " \r\n\n"), usual), DN_ERROR_FORMAT, "empty.txt");
-    const char *list = list_of(small_picture("bare/images/a.ppm"));
+    const char *list = list_of(small_image("bare/images/a.ppm"));
     dn_error error = dataset_error(list, usual);
     CHECK_CONTAINS(error.message, "bare/images/a.txt");
     CHECK_CONTAINS(error.message, "bare/labels/a.txt");
     CHECK(!dataset_error(list, (dn_dataset_options){.unlabelled = 1}).status);
 }
 
-TEST(a_picture_that_cannot_be_read_is_named_with_the_reason)
+TEST(an_image_that_cannot_be_read_is_named_with_the_reason)
 {
     static const struct {
         const char *bytes;
@@ -183,7 +182,7 @@ TEST(a_picture_that_cannot_be_read_is_named_with_the_reason)
         {"<!DOCTYPE html><html></html>", 28, "HTML"},
         {"", 0, "empty"},
     };
-    labelled_picture("kinds/good.ppm", "kinds/good.txt", clean_labels);
+    labelled_image("kinds/good.ppm", "kinds/good.txt", clean_labels);
     write_text("kinds/a.txt", clean_labels);
     const char *list = list_of("kinds/good.ppm\nkinds/a.jpg");
     dn_error error = dataset_error(list, (dn_dataset_options){0});
@@ -199,10 +198,10 @@ TEST(a_picture_that_cannot_be_read_is_named_with_the_reason)
 
 TEST(boxes_slightly_outside_and_missing_label_files_warn_once)
 {
-    labelled_picture("edge/a.ppm", "edge/a.txt", "0 .875 .5 .3125 .5\n1 .5 .125 .5 .28125\n");
-    labelled_picture("edge/empty.ppm", "edge/empty.txt", "");
-    small_picture("edge/b.ppm");
-    small_picture("edge/c.ppm");
+    labelled_image("edge/a.ppm", "edge/a.txt", "0 .875 .5 .3125 .5\n1 .5 .125 .5 .28125\n");
+    labelled_image("edge/empty.ppm", "edge/empty.txt", "");
+    small_image("edge/b.ppm");
+    small_image("edge/c.ppm");
     warning_log *log = new_warning_log();
     dn_dataset *dataset = load_dataset(list_of("edge/a.ppm\nedge/empty.ppm\nedge/b.ppm\nedge/c.ppm"),
                                        (dn_dataset_options){.hooks = &log->hooks});
@@ -214,28 +213,27 @@ TEST(boxes_slightly_outside_and_missing_label_files_warn_once)
     dn_dataset_free(dataset);
 }
 
-TEST(a_pictures_class_is_its_folder_or_else_the_last_word_of_its_path)
+TEST(an_images_class_is_its_folder_or_else_the_last_word_of_its_path)
 {
     static const struct {
         const char *path;
         int class_id;
-    } pictures[] = {{"pets/1_cat.ppm", 0},    {"pets/dog/7.ppm", 1},         {"cats_and_dogs/cat/1.ppm", 0},
-                    {"cat/2_dog.ppm", 0},     {"cat_pictures/2_dog.ppm", 1}, {"cat/concatenated_dogs.ppm", 0},
-                    {"pets/bobcat_3.ppm", 2}, {"pets/catfish/4.ppm", 3}};
+    } images[] = {{"pets/1_cat.ppm", 0},    {"pets/dog/7.ppm", 1},       {"cats_and_dogs/cat/1.ppm", 0},
+                  {"cat/2_dog.ppm", 0},     {"cat_images/2_dog.ppm", 1}, {"cat/concatenated_dogs.ppm", 0},
+                  {"pets/bobcat_3.ppm", 2}, {"pets/catfish/4.ppm", 3}};
     const dn_names words = {(const char *const[]){"cat", "dog", "bobcat", "catfish"}, 4, NULL};
-    for (int i = 0; i < COUNT(pictures); i++) {
-        dn_dataset *dataset =
-            load_dataset(list_of(small_picture(pictures[i].path)), (dn_dataset_options){.words = &words});
+    for (int i = 0; i < COUNT(images); i++) {
+        dn_dataset *dataset = load_dataset(list_of(small_image(images[i].path)), (dn_dataset_options){.words = &words});
         const dn_sample *sample = dn_dataset_sample(dataset, 0);
-        if (sample->count != 1 || sample->labels->class_id != pictures[i].class_id)
-            FAIL("%s is not of class %d", pictures[i].path, pictures[i].class_id);
+        if (sample->count != 1 || sample->labels->class_id != images[i].class_id)
+            FAIL("%s is not of class %d", images[i].path, images[i].class_id);
         dn_dataset_free(dataset);
     }
-    CHECK_ERROR(dataset_error(list_of(small_picture("pets/owl.ppm")), (dn_dataset_options){.words = &words}),
+    CHECK_ERROR(dataset_error(list_of(small_image("pets/owl.ppm")), (dn_dataset_options){.words = &words}),
                 DN_ERROR_FORMAT, "pets/owl.ppm");
 }
 
-TEST(a_picture_from_memory_is_copied_from_any_format)
+TEST(an_image_from_memory_is_copied_from_any_format)
 {
     unsigned char bgra[2][12] = {{3, 2, 1, 0, 6, 5, 4, 0}, {9, 8, 7, 0, 12, 11, 10, 0}};
     dn_label label = {{.5f, .5f, .5f, .5f}, 1};
@@ -257,7 +255,7 @@ TEST(wrong_labels_from_memory_are_refused)
     const dn_label wrong[] = {
         {{.5f, .5f, .2f, .2f}, 3}, {{.5f, .5f, .2f, .2f}, -1}, {{120, 80, 40, 30}, 0}, {{NAN, .5f, .2f, .2f}, 0}};
     dn_dataset *dataset = load_dataset(NULL, (dn_dataset_options){.classes = 3});
-    dn_image image = noise_picture(1, 4, 4);
+    dn_image image = noise_image(1, 4, 4);
     for (int i = 0; i < COUNT(wrong); i++)
         CHECK(dn_dataset_add(dataset, &image, &wrong[i], 1, NULL));
     CHECK(dn_dataset_add(dataset, &(dn_image){0}, NULL, 0, NULL) == DN_ERROR_ARGUMENT && !dn_dataset_count(dataset));
@@ -272,7 +270,7 @@ TEST(anchors_find_the_clusters_of_sizes)
         float factor = i & 4 ? 1.05f : .95f;
         labels[i] = (dn_label){{.5f, .5f, factor * sizes[6 - i % 4 * 2], factor * sizes[7 - i % 4 * 2]}, 0};
     }
-    dn_dataset *dataset = dataset_of(noise_picture(1, 4, 4), labels, COUNT(labels));
+    dn_dataset *dataset = dataset_of(noise_image(1, 4, 4), labels, COUNT(labels));
     float anchors[2 * 81], mean_iou;
     dn_error error;
     for (uint64_t seed = 0; seed < 10; seed++) {
@@ -297,7 +295,7 @@ TEST(a_sixth_column_is_a_score_and_never_an_angle)
 
 TEST(a_list_may_escape_blanks_as_a_shell_does)
 {
-    labelled_picture("My Drive/a (1).ppm", "My Drive/a (1).txt", clean_labels);
+    labelled_image("My Drive/a (1).ppm", "My Drive/a (1).txt", clean_labels);
     check_clean("an escaped path", list_of("My\\ Drive/a\\ \\(1\\).ppm"), 1);
 }
 
@@ -305,10 +303,10 @@ TEST(a_list_may_escape_blanks_as_a_shell_does)
 static void check_label_path(const char *image, const char *wanted)
 {
     char path[100];
-    small_picture(image);
+    small_image(image);
     CHECK(dn_label_path(path, sizeof path, image) == 0);
     CHECK_TEXT(path, wanted);
-    labelled_picture(image, path, clean_labels);
+    labelled_image(image, path, clean_labels);
     check_clean(image, list_of(image), 1);
     CHECK(dn_label_path(path, sizeof path, image) == 1);
     CHECK_TEXT(path, wanted);
@@ -328,7 +326,7 @@ TEST(a_label_file_that_exists_comes_before_the_labels_tree)
 {
     char path[100];
     make_folders("tree/labels/");
-    labelled_picture("tree/images/a.ppm", "tree/images/a.txt", clean_labels);
+    labelled_image("tree/images/a.ppm", "tree/images/a.txt", clean_labels);
     CHECK(dn_label_path(path, sizeof path, "tree/images/a.ppm") == 1);
     CHECK_TEXT(path, "tree/images/a.txt");
 }
@@ -341,7 +339,7 @@ static int labels_learned(const char *head_settings)
         const int column = i % 20, row = i / 20;
         labels[i] = (dn_label){{(column + .5f) / 20, (row + .5f) / 15, .05f, .05f}, 0};
     }
-    dn_dataset *dataset = dataset_of(noise_picture(1, 64, 64), labels, COUNT(labels));
+    dn_dataset *dataset = dataset_of(noise_image(1, 64, 64), labels, COUNT(labels));
     const char *layers = test_text("[conv] filters=6 stride=2 [yolo] classes=1 anchors=3,3 jitter=0 %s", head_settings);
     dn_trainer *trainer = trainer_on((dn_options){0}, (model){.cfg = training_cfg(64, 64, "", layers)}, dataset);
     take_steps(trainer, 1);

@@ -22,7 +22,7 @@ static dn_net *strip_detector(dn_options options)
 /* The marks end with one whose byte is 0. */
 static dn_image strip(const mark *marks)
 {
-    dn_image image = flat_picture(CELLS, 1, 0, 0, 0);
+    dn_image image = flat_image(CELLS, 1, 0, 0, 0);
     for (; marks->byte; marks++)
         image.pixels[3 * marks->cell + marks->class_id] = (unsigned char)marks->byte;
     return image;
@@ -42,8 +42,8 @@ static dn_dataset *worked_example(void)
     const mark second[] = {{0, 0, 178}, {4, 0, 102}, {6, 1, 255}, {0, 2, 128}, {0}};
     dn_dataset *dataset =
         dataset_of(strip(first), (dn_label[]){span(0, 1, 0), span(1, 2, 0), span(2, 3, 0), span(7, 8, 1)}, 4);
-    add_picture(dataset, strip(second), (dn_label[]){span(0, 1, 0), span(6, 7, 1)}, 2);
-    add_picture(dataset, strip(&(mark){0}), NULL, 0);
+    add_image(dataset, strip(second), (dn_label[]){span(0, 1, 0), span(6, 7, 1)}, 2);
+    add_image(dataset, strip(&(mark){0}), NULL, 0);
     return dataset;
 }
 
@@ -69,10 +69,10 @@ static dn_metrics evaluate(dn_dataset *dataset, dn_evaluate_options options)
     return evaluate_with(strip_detector((dn_options){.threads = 1}), dataset, options);
 }
 
-ENGINE_TEST(map_is_the_mean_area_over_all_classes_at_any_batch)
+DEVICE_TEST(map_is_the_mean_area_over_all_classes_at_any_batch)
 {
-    for (engine.batch = 1; engine.batch <= 4; engine.batch++) {
-        dn_metrics m = evaluate_with(strip_detector(engine), worked_example(), (dn_evaluate_options){0});
+    for (device.batch = 1; device.batch <= 4; device.batch++) {
+        dn_metrics m = evaluate_with(strip_detector(device), worked_example(), (dn_evaluate_options){0});
         CHECK(m.classes == 3 && m.pictures == 3 && !m.unreadable && m.labels == 6 && m.detections == 8);
         CHECK_NEAR(m.per_class[0].average_precision, 19 / 24., 1e-6);
         CHECK_NEAR(m.per_class[1].average_precision, .5, 1e-6);
@@ -174,7 +174,7 @@ static int visit_two(void *user, int index, const dn_image *image, const dn_dete
     return index == 1;
 }
 
-TEST(a_visitor_sees_the_pictures_in_order_and_may_stop)
+TEST(a_visitor_sees_the_images_in_order_and_may_stop)
 {
     int visits = 0;
     dn_metrics m = evaluate_with(strip_detector((dn_options){.batch = 3}), worked_example(),
@@ -182,10 +182,10 @@ TEST(a_visitor_sees_the_pictures_in_order_and_may_stop)
     CHECK(visits == 2 && m.pictures == 2);
 }
 
-TEST(an_unreadable_picture_is_logged_and_its_labels_are_missed)
+TEST(an_unreadable_image_is_logged_and_its_labels_are_missed)
 {
     for (int i = 0; i < 2; i++) {
-        write_picture(test_text("strips/%d.ppm", i), strip((const mark[]){{0, 0, 200}, {0}}));
+        write_image(test_text("strips/%d.ppm", i), strip((const mark[]){{0, 0, 200}, {0}}));
         write_text(test_text("strips/%d.txt", i), "0 .0625 .5 .125 1\n");
     }
     warning_log *log = new_warning_log();
@@ -202,7 +202,7 @@ TEST(a_classifier_is_scored_by_its_best_and_its_top_classes)
 {
     dn_dataset *dataset = load_dataset(NULL, (dn_dataset_options){0});
     for (int i = 0; i < 5; i++) /* the order is green, red, blue */
-        add_picture(dataset, flat_picture(3, 2, 100, 200, 0), &(dn_label){.class_id = "\1\0\1\2\1"[i]}, 1);
+        add_image(dataset, flat_image(3, 2, 100, 200, 0), &(dn_label){.class_id = "\1\0\1\2\1"[i]}, 1);
     dn_net *net = load(model_of(cfg_of(2, 2, 3, "[avgpool] [softmax]"), NULL, 0), (dn_options){.batch = 2});
     dn_metrics m = evaluate_with(net, dataset, (dn_evaluate_options){.top = 2});
     CHECK(m.pictures == 5);
@@ -220,7 +220,7 @@ TEST(a_perfect_detector_of_6400_objects_in_one_image_scores_1)
         for (int x = 0; x < SIDE; x++)
             labels[y * SIDE + x].box = (dn_box){(x + .5f) / SIDE, (y + .5f) / SIDE, 1.f / SIDE, 1.f / SIDE};
     dn_net *net = load(model_of(cfg, values, COUNT(values)), (dn_options){0});
-    dn_dataset *dataset = dataset_of(flat_picture(SIDE, SIDE, 0, 0, 0), labels, SIDE * SIDE);
+    dn_dataset *dataset = dataset_of(flat_image(SIDE, SIDE, 0, 0, 0), labels, SIDE * SIDE);
     const dn_metrics metrics = evaluate_with(net, dataset, (dn_evaluate_options){0});
     CHECK(metrics.true_positives == SIDE * SIDE);
     CHECK_NEAR(metrics.score, 1, 1e-9);

@@ -1,30 +1,30 @@
-/* A step on each fast engine against one on the plain definitions: in seeded random networks, and at sizes that reach
+/* A step on each fast device against one on the plain definitions: in seeded random networks, and at sizes that reach
  * Winograd's tiles and several threads' shares. The activations are smooth, so that rounding cannot tip a kink. */
 #include "../support/random_networks.h"
 #include "../support/training.h"
 
-static void check_step(dn_options engine, int width, int height, int batch, const char *layers)
+static void check_step(dn_options device, int width, int height, int batch, const char *layers)
 {
     const char *all = test_text("%s [conn] output=3 activation=tanh [cost]", layers);
     dn_dataset *dataset = noise_dataset(9, width, height);
     model m = untrained_model(training_cfg(width, height, test_text("batch=%d", batch), all));
-    check_step_against_plain(engine, m, dataset);
+    check_step_against_plain(device, m, dataset);
     dn_dataset_free(dataset);
 }
 
-FAST_ENGINE_TEST(random_networks_train_as_the_plain_definitions_do)
+FAST_DEVICE_TEST(random_networks_train_as_the_plain_definitions_do)
 {
     for (uint64_t seed = 1; seed <= (is_sanitized() ? 4 : 30); seed++) {
         uint64_t state = seed;
         int width = 5 + random_below(&state, 8), height = 5 + random_below(&state, 6);
-        engine.threads = 1 + random_below(&state, 4);
+        device.threads = 1 + random_below(&state, 4);
         const network_style style = {{width, height, 3}, 14, 1, 64, 4, 200}; /* fewer values magnify rounding */
         const char *layers = random_layers(&state, style, "[conv] filters=16 activation=tanh");
-        check_step(engine, width, height, 2 + random_below(&state, 2), layers);
+        check_step(device, width, height, 2 + random_below(&state, 2), layers);
     }
 }
 
-FAST_ENGINE_TEST(large_layers_train_as_the_plain_definitions_do)
+FAST_DEVICE_TEST(large_layers_train_as_the_plain_definitions_do)
 {
     static const struct {
         int width, height, batch, threads;
@@ -41,7 +41,7 @@ FAST_ENGINE_TEST(large_layers_train_as_the_plain_definitions_do)
          "pad=1"},
     };
     for (int i = 0; i < COUNT(cases); i++) {
-        engine.threads = cases[i].threads;
-        check_step(engine, cases[i].width, cases[i].height, cases[i].batch, cases[i].layers);
+        device.threads = cases[i].threads;
+        check_step(device, cases[i].width, cases[i].height, cases[i].batch, cases[i].layers);
     }
 }

@@ -126,7 +126,7 @@ TEST(after_200_kills_a_run_ends_with_the_unbroken_ones_bytes)
 TEST(a_state_that_missed_its_rename_survives_the_next_failed_save)
 {
     run r = {noise_dataset(2, 8, 8), "gap.weights", "gap_best.weights", 0};
-    write_text("killed.cfg", eventful_cfg(""));
+    write_text("killed.cfg", stochastic_cfg(""));
     finish(&r, 1);
     file_content older = read_file("gap.weights.state");
     dn_trainer *trainer = resume(&r, r.last);
@@ -146,7 +146,7 @@ TEST(a_state_that_missed_its_rename_survives_the_next_failed_save)
 TEST(a_save_takes_over_the_lock_of_a_process_that_was_killed)
 {
     run r = {noise_dataset(2, 8, 8), "last.weights", "best.weights", 0};
-    write_text("killed.cfg", eventful_cfg(""));
+    write_text("killed.cfg", stochastic_cfg(""));
     write_text("last.weights.saving", "");
     finish(&r, 1);
     CHECK(iteration_of(&r, r.last) == 1 && access("last.weights.saving", F_OK));

@@ -22,7 +22,7 @@ typedef struct slot {
     double raw[MAX_ENTRIES], output[MAX_ENTRIES], delta[MAX_ENTRIES];
 } slot;
 
-/* A head's keys, and its work on one picture. */
+/* A head's keys, and its work on one image. */
 typedef struct head {
     const char *keys;
     int region, gaussian, entries;
@@ -175,7 +175,7 @@ static double focus(const head *h, const slot *s, int class_id)
     return says(h, "focal_loss") ? .5 * (1 - q) * (1 - q - 2 * q * log(q)) : 1;
 }
 
-static void learn_class(const head *h, slot *s, int class_id)
+static void set_class_deltas(const head *h, slot *s, int class_id)
 {
     double *delta = s->delta + h->classes, eps = key(h, "label_smooth_eps", 0);
     const double *p = s->output + h->classes;
@@ -191,7 +191,7 @@ static void learn_class(const head *h, slot *s, int class_id)
         delta[class_id] *= class_weight(h, class_id) * key(h, "cls_normalizer", 1);
 }
 
-static void learn_box(const head *h, slot *s, dn_label label)
+static void add_box_deltas(const head *h, slot *s, dn_label label)
 {
     box t = box_of(label);
     double errors[4], direction[4], limit = key(h, "max_delta", INFINITY);
@@ -213,7 +213,7 @@ static void learn_box(const head *h, slot *s, dn_label label)
     }
 }
 
-static void judge_slot(const head *h, slot *s, const dn_sample *sample)
+static void set_unassigned_deltas(const head *h, slot *s, const dn_sample *sample)
 {
     dn_label label = {0};
     double best = best_iou(decode(h, s), sample, &label), o = s->output[h->object], target = 0, surest = 0;
@@ -223,15 +223,15 @@ static void judge_slot(const head *h, slot *s, const dn_sample *sample)
     if (best > key(h, "ignore_thresh", .5) && surest > .25) {
         target = !smooth ? o : h->gaussian ? best * best : best;
         if (smooth && h->gaussian)
-            learn_class(h, s, label.class_id);
+            set_class_deltas(h, s, label.class_id);
     }
     if (best > key(h, "truth_thresh", 1)) {
         int c = h->classes + label.class_id;
         target = smooth ? best * best : 1;
-        learn_class(h, s, label.class_id);
+        set_class_deltas(h, s, label.class_id);
         if (smooth)
             s->delta[c] = class_weight(h, label.class_id) * (target - s->output[c]);
-        learn_box(h, s, label);
+        add_box_deltas(h, s, label);
     }
     s->delta[h->object] = key(h, "obj_normalizer", 1) * (target - o);
 }
@@ -243,7 +243,7 @@ static void count_positive(head *h, box predicted, box t)
     h->miss_sum += 1 - (says(h, "iou_loss=giou") ? giou : iou)(predicted, t);
 }
 
-static void learn_label(head *h, dn_label label)
+static void assign_label(head *h, dn_label label)
 {
     box t = box_of(label), size = {0, 0, t.w, t.h};
     int best = 0;
@@ -256,8 +256,8 @@ static void learn_label(head *h, dn_label label)
         if (h->gaussian || !says(h, "objectness_smooth") || s->delta[h->object] == 0)
             s->delta[h->object] =
                 class_weight(h, label.class_id) * key(h, "obj_normalizer", 1) * (1 - s->output[h->object]);
-        learn_class(h, s, label.class_id);
-        learn_box(h, s, label);
+        set_class_deltas(h, s, label.class_id);
+        add_box_deltas(h, s, label);
         count_positive(h, decode(h, s), t);
     }
 }
@@ -274,9 +274,9 @@ static void share_box_among_classes(const head *h, slot *s)
 static void yolo_deltas(head *h, const dn_sample *sample)
 {
     for (int i = 0; i < COUNT(h->slots); i++)
-        judge_slot(h, &h->slots[i], sample);
+        set_unassigned_deltas(h, &h->slots[i], sample);
     for (int i = 0; i < sample->count; i++)
-        learn_label(h, sample->labels[i]);
+        assign_label(h, sample->labels[i]);
     for (int i = 0; i < COUNT(h->slots) && (h->gaussian || says(h, "iou_thresh=")); i++)
         share_box_among_classes(h, &h->slots[i]);
 }
@@ -290,14 +290,14 @@ static void pull_region_box(const head *h, slot *s, box t, double weight)
         s->delta[i] *= weight * (i < 2 ? s->output[i] * (1 - s->output[i]) : 1);
 }
 
-static void learn_region_class(const head *h, slot *s, int class_id, double weight)
+static void set_region_class_deltas(const head *h, slot *s, int class_id, double weight)
 {
     for (int j = 0; j < CLASSES; j++)
         s->delta[5 + j] =
             weight * key(h, "class_scale", 1) * ((j == class_id) - s->output[5 + j]) * focus(h, s, class_id);
 }
 
-static void learn_region_label(head *h, dn_label label)
+static void assign_region_label(head *h, dn_label label)
 {
     box t = box_of(label);
     slot *s = NULL;
@@ -312,7 +312,7 @@ static void learn_region_label(head *h, dn_label label)
     double o = s->output[4], target = says(h, "rescore") ? iou(decode(h, s), t) : 1;
     pull_region_box(h, s, t, key(h, "coord_scale", 1));
     s->delta[4] = key(h, "object_scale", 1) * (target - o) * o * (1 - o);
-    learn_region_class(h, s, label.class_id, 1);
+    set_region_class_deltas(h, s, label.class_id, 1);
     count_positive(h, decode(h, s), t);
 }
 
@@ -325,20 +325,20 @@ static void region_deltas(head *h, const dn_sample *sample)
         if (fix < 0 || best <= key(h, "thresh", .5))
             s->delta[4] = key(h, "noobject_scale", 1) * ((fix < 0 ? best : 0) - o) * o * (1 - o);
         else if (fix > 0)
-            learn_region_class(h, s, label.class_id, fix == 2 ? o : 1);
+            set_region_class_deltas(h, s, label.class_id, fix == 2 ? o : 1);
         if (h->seen < 12800)
             pull_region_box(h, s, (box){(s->column + .5) / COLUMNS, (s->row + .5) / ROWS, prior.w, prior.h}, .01);
     }
     for (int i = 0; i < sample->count; i++)
-        learn_region_label(h, sample->labels[i]);
+        assign_region_label(h, sample->labels[i]);
 }
 
 /* -- The comparison -- */
 
-/* Pictures with many boxes, a few and none. Some boxes share a slot, in the same class and in another. */
+/* Images with many boxes, a few and none. Some boxes share a slot, in the same class and in another. */
 static dn_dataset *crowded_dataset(void)
 {
-    dn_dataset *dataset = dataset_of(noise_picture(0, WIDTH, HEIGHT), NULL, 0);
+    dn_dataset *dataset = dataset_of(noise_image(0, WIDTH, HEIGHT), NULL, 0);
     uint64_t state = 3;
     for (int count = 3; count <= 12; count += 3) {
         dn_label labels[12];
@@ -351,7 +351,7 @@ static dn_dataset *crowded_dataset(void)
                 labels[i].box.width *= .97f;
             }
         }
-        add_picture(dataset, noise_picture((uint64_t)count, WIDTH, HEIGHT), labels, count);
+        add_image(dataset, noise_image((uint64_t)count, WIDTH, HEIGHT), labels, count);
     }
     return dataset;
 }
@@ -371,12 +371,12 @@ static model model_for(const head *h)
     return m;
 }
 
-typedef struct verdict {
+typedef struct expected_step {
     float change[SLOTS * MAX_ENTRIES * (1 + FEATURES)]; /* of the biases, then of the weights */
     double box_squares, other_squares;
-} verdict;
+} expected_step;
 
-static void judge_picture(head *h, dn_net *net, dn_image image, const dn_sample *sample, verdict *v)
+static void add_expected_deltas(head *h, dn_net *net, dn_image image, const dn_sample *sample, expected_step *v)
 {
     float features[FEATURES * CELLS], inputs[SLOTS * MAX_ENTRIES * CELLS];
     dn_error error;
@@ -403,7 +403,7 @@ static void judge_picture(head *h, dn_net *net, dn_image image, const dn_sample 
         }
 }
 
-static void check_report(const head *h, const verdict *v, const dn_progress *progress)
+static void check_report(const head *h, const expected_step *v, const dn_progress *progress)
 {
     double boxes = v->box_squares, rest = v->other_squares;
     if (says(h, "iou_loss") && !h->gaussian) {
@@ -418,7 +418,7 @@ static void check_report(const head *h, const verdict *v, const dn_progress *pro
     check_values(h->keys, &loss->box_loss, &(float){(float)(boxes / BATCH)}, 1, 1e-3);
 }
 
-static void check_head(dn_options engine, const char *keys, uint64_t seen)
+static void check_head(dn_options device, const char *keys, uint64_t seen)
 {
     int gaussian = strstr(keys, "Gaussian") != NULL, pitch = 1 + gaussian;
     head h = {.keys = keys,
@@ -432,12 +432,12 @@ static void check_head(dn_options engine, const char *keys, uint64_t seen)
     model m = model_for(&h);
     dn_dataset *dataset = crowded_dataset();
     dn_net *net = load(m, (dn_options){.isa = DN_ISA_PLAIN, .threads = 1, .keep = (const int[]){0}, .keep_count = 1});
-    dn_trainer *trainer = trainer_on(engine, m, dataset);
+    dn_trainer *trainer = trainer_on(device, m, dataset);
     const dn_progress *progress = take_steps(trainer, 1);
-    verdict v = {0};
+    expected_step v = {0};
     for (int i = 0; i < BATCH; i++) {
         preview p = preview_of(trainer, i);
-        judge_picture(&h, net, p.image, &p.sample, &v);
+        add_expected_deltas(&h, net, p.image, &p.sample, &v);
     }
     snapshot after = snapshot_of(trainer);
     size_t count = (size_t)SLOTS * h.entries * (1 + FEATURES), first = after.count - count;
@@ -450,13 +450,13 @@ static void check_head(dn_options engine, const char *keys, uint64_t seen)
     dn_dataset_free(dataset);
 }
 
-static void check_heads(dn_options engine, const char *section, const char *const *keys, int count)
+static void check_heads(dn_options device, const char *section, const char *const *keys, int count)
 {
     for (int i = 0; i < count; i++)
-        check_head(engine, test_text("%s %s", section, keys[i]), 20000);
+        check_head(device, test_text("%s %s", section, keys[i]), 20000);
 }
 
-ENGINE_TEST(yolo_learns_boxes_by_each_loss)
+DEVICE_TEST(yolo_learns_boxes_by_each_loss)
 {
     static const char *const keys[] = {
         "",
@@ -471,10 +471,10 @@ ENGINE_TEST(yolo_learns_boxes_by_each_loss)
         "iou_loss=ciou new_coords=1 scale_x_y=2 obj_normalizer=.4",
 
     };
-    check_heads(engine, "[yolo]", keys, COUNT(keys));
+    check_heads(device, "[yolo]", keys, COUNT(keys));
 }
 
-ENGINE_TEST(yolo_chooses_its_positives_and_ignored_slots)
+DEVICE_TEST(yolo_chooses_its_positives_and_ignored_slots)
 {
     static const char *const keys[] = {
         "ignore_thresh=.2",
@@ -486,10 +486,10 @@ ENGINE_TEST(yolo_chooses_its_positives_and_ignored_slots)
         "objectness_smooth=1 ignore_thresh=.3 obj_normalizer=2",
         "objectness_smooth=1 ignore_thresh=.3 truth_thresh=.45",
     };
-    check_heads(engine, "[yolo]", keys, COUNT(keys));
+    check_heads(device, "[yolo]", keys, COUNT(keys));
 }
 
-ENGINE_TEST(yolo_weighs_its_terms_and_classes)
+DEVICE_TEST(yolo_weighs_its_terms_and_classes)
 {
     static const char *const keys[] = {
         "obj_normalizer=.4",
@@ -501,10 +501,10 @@ ENGINE_TEST(yolo_weighs_its_terms_and_classes)
         "counters_per_class=40,10,25 cls_normalizer=.5",
         "counters_per_class=40,10,25 max_delta=2 iou_loss=diou",
     };
-    check_heads(engine, "[yolo]", keys, COUNT(keys));
+    check_heads(device, "[yolo]", keys, COUNT(keys));
 }
 
-ENGINE_TEST(gaussian_yolo_learns_uncertainties_too)
+DEVICE_TEST(gaussian_yolo_learns_uncertainties_too)
 {
     static const char *const keys[] = {
         "",
@@ -517,10 +517,10 @@ ENGINE_TEST(gaussian_yolo_learns_uncertainties_too)
         "yolo_point=left_top",
         "yolo_point=right_bottom",
     };
-    check_heads(engine, "[Gaussian_yolo]", keys, COUNT(keys));
+    check_heads(device, "[Gaussian_yolo]", keys, COUNT(keys));
 }
 
-ENGINE_TEST(region_learns_as_yolov2_did)
+DEVICE_TEST(region_learns_as_yolov2_did)
 {
     static const char *const keys[] = {
         "",
@@ -531,8 +531,8 @@ ENGINE_TEST(region_learns_as_yolov2_did)
         "classfix=1 thresh=.3",
         "classfix=2 thresh=.3",
     };
-    check_heads(engine, "[region]", keys, COUNT(keys));
-    check_head(engine, "[region] bias_match=1", 0);
+    check_heads(device, "[region]", keys, COUNT(keys));
+    check_head(device, "[region] bias_match=1", 0);
 }
 
 TEST(the_loss_is_the_mean_of_the_heads_and_has_a_running_average)

@@ -46,11 +46,11 @@ static double updated(rule r, dn_parameter array, double w, double descent, mome
     return r.clip && array.layer == 1 && array.role == DN_WEIGHTS ? fmax(-r.clip, fmin(w, r.clip)) : w;
 }
 
-static void check_updates(dn_options engine, const char *settings, const char *second_keys, rule r)
+static void check_updates(dn_options device, const char *settings, const char *second_keys, rule r)
 {
     dn_dataset *dataset = noise_dataset(1, SIDE, SIDE);
     model m = model_with(test_text("%s learning_rate=.05", settings), second_keys), bare = model_with("", "");
-    dn_trainer *trainer = trainer_on(engine, m, dataset);
+    dn_trainer *trainer = trainer_on(device, m, dataset);
     moments *memory = test_memory(value_count(m) * sizeof *memory);
     for (int n = 1; n <= 6; n++) {
         snapshot descent = first_change((dn_options){.isa = DN_ISA_PLAIN}, bare, dataset, NULL);
@@ -70,31 +70,31 @@ static void check_updates(dn_options engine, const char *settings, const char *s
     dn_dataset_free(dataset);
 }
 
-ENGINE_TEST(sgd_has_momentum_and_decays_only_weights)
+DEVICE_TEST(sgd_has_momentum_and_decays_only_weights)
 {
-    check_updates(engine, "momentum=.8", "", (rule){.momentum = .8});
-    check_updates(engine, "decay=.3", "", (rule){.decay = .3});
-    check_updates(engine, "momentum=.7 decay=.2 policy=exp gamma=.7", "", (rule){.momentum = .7, .decay = .2});
+    check_updates(device, "momentum=.8", "", (rule){.momentum = .8});
+    check_updates(device, "decay=.3", "", (rule){.decay = .3});
+    check_updates(device, "momentum=.7 decay=.2 policy=exp gamma=.7", "", (rule){.momentum = .7, .decay = .2});
 }
 
-ENGINE_TEST(adam_follows_its_moments)
+DEVICE_TEST(adam_follows_its_moments)
 {
-    check_updates(engine, "adam=1 B1=.8 B2=.9 eps=.01 decay=.1 momentum=.5", "", (rule){.adam = 1, .decay = .1});
+    check_updates(device, "adam=1 B1=.8 B2=.9 eps=.01 decay=.1 momentum=.5", "", (rule){.adam = 1, .decay = .1});
 }
 
-ENGINE_TEST(a_layer_has_its_own_rate_and_clip)
+DEVICE_TEST(a_layer_has_its_own_rate_and_clip)
 {
-    check_updates(engine, "momentum=.5 decay=.1", "learning_rate=.25",
+    check_updates(device, "momentum=.5 decay=.1", "learning_rate=.25",
                   (rule){.momentum = .5, .decay = .1, .second_rate = .25});
-    check_updates(engine, "momentum=.5", "clip=.2", (rule){.momentum = .5, .clip = .2});
+    check_updates(device, "momentum=.5", "clip=.2", (rule){.momentum = .5, .clip = .2});
 }
 
-ENGINE_TEST(a_layer_may_wait_for_its_first_update)
+DEVICE_TEST(a_layer_may_wait_for_its_first_update)
 {
     rule r = {.momentum = .8, .decay = .1, .frozen = 2, .frozen_steps = 3};
-    check_updates(engine, "momentum=.8 decay=.1", "dont_update=3", r);
-    check_updates(engine, "momentum=.8 decay=.1 burn_in=2", "burnin_update=2", r);
-    check_updates(engine, "momentum=.8 decay=.1", "train_only_bn=1",
+    check_updates(device, "momentum=.8 decay=.1", "dont_update=3", r);
+    check_updates(device, "momentum=.8 decay=.1 burn_in=2", "burnin_update=2", r);
+    check_updates(device, "momentum=.8 decay=.1", "train_only_bn=1",
                   (rule){.momentum = .8, .decay = .1, .frozen = 3, .frozen_steps = 6});
 }
 
@@ -116,11 +116,11 @@ static const char *changed_arrays(dn_trainer *trainer)
 }
 
 /* `wanted` has the letters of each step, parted by spaces. */
-static void check_changes(dn_options engine, const char *settings, const char *second_keys, const char *wanted)
+static void check_changes(dn_options device, const char *settings, const char *second_keys, const char *wanted)
 {
     dn_dataset *dataset = noise_dataset(3, SIDE, SIDE);
     dn_trainer *trainer =
-        trainer_on(engine, model_with(test_text("%s learning_rate=.05", settings), second_keys), dataset);
+        trainer_on(device, model_with(test_text("%s learning_rate=.05", settings), second_keys), dataset);
     const char *got = changed_arrays(trainer);
     while (strlen(got) < strlen(wanted))
         got = test_text("%s %s", got, changed_arrays(trainer));
@@ -130,17 +130,17 @@ static void check_changes(dn_options engine, const char *settings, const char *s
         FAIL("with %s, the steps change %s, not %s", second_keys, got, wanted);
 }
 
-ENGINE_TEST(stopbackward_freezes_all_that_is_before_it)
+DEVICE_TEST(stopbackward_freezes_all_that_is_before_it)
 {
-    check_changes(engine, "", "", "bsmvwbsmvwbw");
-    check_changes(engine, "", "stopbackward=1", ".......mv.bw .......mv.bw");
-    check_changes(engine, "decay=.1", "stopbackward=1", ".......mvwbw");
+    check_changes(device, "", "", "bsmvwbsmvwbw");
+    check_changes(device, "", "stopbackward=1", ".......mv.bw .......mv.bw");
+    check_changes(device, "decay=.1", "stopbackward=1", ".......mvwbw");
 }
 
-ENGINE_TEST(stopbackward_may_end_at_an_iteration)
+DEVICE_TEST(stopbackward_may_end_at_an_iteration)
 {
     dn_dataset *dataset = noise_dataset(3, SIDE, SIDE);
-    dn_trainer *trainer = trainer_on(engine, model_with("learning_rate=.05", "stopbackward=4"), dataset);
+    dn_trainer *trainer = trainer_on(device, model_with("learning_rate=.05", "stopbackward=4"), dataset);
     for (int n = 1; n <= 6; n++) { /* Darknet counts an iteration before it runs it */
         const char *got = changed_arrays(trainer);
         if ((got[0] == 'b') != (n >= 4) || (got[4] == 'w') != (n >= 4) || (got[9] == 'w') != (n >= 4))
@@ -150,40 +150,40 @@ ENGINE_TEST(stopbackward_may_end_at_an_iteration)
     dn_dataset_free(dataset);
 }
 
-ENGINE_TEST(statistics_move_in_layers_without_a_gradient)
+DEVICE_TEST(statistics_move_in_layers_without_a_gradient)
 {
-    check_changes(engine, "", "onlyforward=1", "..mv...mv.bw");
-    check_changes(engine, "decay=.1", "train_only_bn=1", "..mv...mv.bw");
+    check_changes(device, "", "onlyforward=1", "..mv...mv.bw");
+    check_changes(device, "decay=.1", "train_only_bn=1", "..mv...mv.bw");
 }
 
-ENGINE_TEST(frozen_layers_run_as_they_do_in_inference)
+DEVICE_TEST(frozen_layers_run_as_they_do_in_inference)
 {
     const char *layers =
         "[conv] filters=5 batch_normalize=1 [dropout] [conn] output=3 stopbackward=1 [conn] output=2 [cost]";
     model m = untrained_model(training_cfg(SIDE, SIDE, "batch=2", layers));
-    dn_image image = noise_picture(1, SIDE, SIDE);
+    dn_image image = noise_image(1, SIDE, SIDE);
     dn_dataset *dataset = dataset_of(image, &(dn_label){.class_id = 0}, 1);
-    float loss, *output = forward_once(m, engine, planes_of(image));
-    first_change(engine, m, dataset, &loss);
+    float loss, *output = forward_once(m, device, planes_of(image));
+    first_change(device, m, dataset, &loss);
     dn_dataset_free(dataset);
     CHECK_NEAR(loss, pow(1 - output[0], 2) + pow(output[1], 2), 1e-5);
 }
 
 /* -- Averages and subdivisions -- */
 
-static dn_trainer *trainer_near_half_way(dn_options engine, const char *settings, const dn_dataset *dataset)
+static dn_trainer *trainer_near_half_way(dn_options device, const char *settings, const dn_dataset *dataset)
 {
     const char *cfg = training_cfg(SIDE, SIDE, test_text("learning_rate=.05 max_batches=2010 %s", settings),
                                    "[conv] filters=3 size=4 activation=tanh [cost]");
-    return trainer_on(engine, having_seen(random_model(cfg), 1002), dataset);
+    return trainer_on(device, having_seen(random_model(cfg), 1002), dataset);
 }
 
 /* Averaging starts at iteration 1005, and its result takes over at 1010. */
-ENGINE_TEST(a_running_mean_of_the_weights_takes_over_near_the_end)
+DEVICE_TEST(a_running_mean_of_the_weights_takes_over_near_the_end)
 {
     dn_dataset *dataset = noise_dataset(5, SIDE, SIDE);
-    dn_trainer *trainer = trainer_near_half_way(engine, "ema_alpha=.6", dataset);
-    dn_trainer *twin = trainer_near_half_way(engine, "", dataset);
+    dn_trainer *trainer = trainer_near_half_way(device, "ema_alpha=.6", dataset);
+    dn_trainer *twin = trainer_near_half_way(device, "", dataset);
     dn_error error;
     CHECK(!take_steps(trainer, 2)->averaging && !take_steps(twin, 2)->averaging);
     CHECK(dn_trainer_save(trainer, "mean.weights", DN_SAVE_AVERAGE, &error) == DN_ERROR_ARGUMENT);
@@ -202,29 +202,29 @@ ENGINE_TEST(a_running_mean_of_the_weights_takes_over_near_the_end)
     dn_dataset_free(dataset);
 }
 
-ENGINE_TEST(subdivisions_do_not_change_a_step_without_batch_norm)
+DEVICE_TEST(subdivisions_do_not_change_a_step_without_batch_norm)
 {
     const char *layers = "[conv] filters=5 size=3 activation=tanh [conn] output=3 [cost]";
     dn_dataset *dataset = noise_dataset(1, SIDE, SIDE);
     snapshot changes[3];
     for (int i = 0; i < COUNT(changes); i++) {
         const char *settings = test_text("batch=6 subdivisions=%d decay=.1", 1 + i);
-        changes[i] = first_change(engine, untrained_model(training_cfg(SIDE, SIDE, settings, layers)), dataset, NULL);
+        changes[i] = first_change(device, untrained_model(training_cfg(SIDE, SIDE, settings, layers)), dataset, NULL);
         check_values(settings, changes[i].values, changes[0].values, changes[0].count, 1e-4);
     }
     dn_dataset_free(dataset);
 }
 
-/* One picture in twenty has an object, whose deltas leap above the background's. */
-ENGINE_TEST(the_momentum_does_not_repeat_a_leap_in_a_detectors_deltas)
+/* One image in twenty has an object, whose deltas leap above the background's. */
+DEVICE_TEST(the_momentum_does_not_repeat_a_leap_in_a_detectors_deltas)
 {
     const dn_label object = {.box = {.5f, .5f, .5f, .5f}};
-    dn_dataset *dataset = dataset_of(flat_picture(4, 4, 0, 0, 0), &object, 1);
+    dn_dataset *dataset = dataset_of(flat_image(4, 4, 0, 0, 0), &object, 1);
     for (int i = 1; i < 20; i++)
-        add_picture(dataset, flat_picture(4, 4, 0, 0, 0), NULL, 0);
+        add_image(dataset, flat_image(4, 4, 0, 0, 0), NULL, 0);
     const char *cfg = training_cfg(4, 4, "learning_rate=.01 momentum=.5",
                                    "[conv] filters=6 activation=linear [yolo] classes=1 anchors=2,2 jitter=0");
-    dn_trainer *trainer = trainer_on(engine, (model){.cfg = cfg}, dataset);
+    dn_trainer *trainer = trainer_on(device, (model){.cfg = cfg}, dataset);
     double objectness[3] = {0}; /* its bias before the leap, after it, and a step later */
     take_steps(trainer, 25);
     do

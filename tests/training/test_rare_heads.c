@@ -7,7 +7,7 @@
 
 /* -- [detection], whose inputs are the biases of a layer without weights -- */
 
-enum { SIDE = 3, CELLS = SIDE * SIDE, BOXES = 2, CLASSES = 3, VALUES = CELLS * (CLASSES + 5 * BOXES), PICTURE = 6 };
+enum { SIDE = 3, CELLS = SIDE * SIDE, BOXES = 2, CLASSES = 3, VALUES = CELLS * (CLASSES + 5 * BOXES), IMAGE = 6 };
 
 typedef struct grid {
     float classes[CELLS][CLASSES], confidences[CELLS][BOXES], boxes[CELLS][BOXES][4];
@@ -18,7 +18,7 @@ static model grid_model(const char *keys, uint64_t seed)
     const char *layers = test_text("[avgpool] [conn] output=%d activation=linear [detection] side=%d num=%d classes=%d "
                                    "coords=4 jitter=0 %s",
                                    VALUES, SIDE, BOXES, CLASSES, keys);
-    model m = having_seen(model_of(training_cfg(PICTURE, PICTURE, "", layers), NULL, (size_t)4 * VALUES), 0);
+    model m = having_seen(model_of(training_cfg(IMAGE, IMAGE, "", layers), NULL, (size_t)4 * VALUES), 0);
     for (int i = 0; i < VALUES; i++)
         m.values[i] = random_between(&seed, .1f, .9f);
     return m;
@@ -58,17 +58,17 @@ static int is_among(dn_detections found, dn_box box, int class_id, float score)
     return 0;
 }
 
-ENGINE_TEST(the_boxes_of_a_cell_share_its_classes)
+DEVICE_TEST(the_boxes_of_a_cell_share_its_classes)
 {
     for (int i = 0; i < 2; i++) {
         model m = grid_model(i ? "softmax=1 sqrt=1" : "", 1);
         grid g = outputs_of(m);
-        dn_net *net = load(m, engine);
-        dn_image picture = noise_picture(1, 20, 9);
+        dn_net *net = load(m, device);
+        dn_image image = noise_image(1, 20, 9);
         dn_detections found;
         dn_error error;
         int count = 0;
-        CHECK_OK(dn_detect(net, &picture, &(dn_detect_options){.threshold = .15f, .nms = DN_NMS_NONE}, &found, &error));
+        CHECK_OK(dn_detect(net, &image, &(dn_detect_options){.threshold = .15f, .nms = DN_NMS_NONE}, &found, &error));
         for (int k = 0; k < CELLS * BOXES * CLASSES; k++) {
             int cell = k / CLASSES / BOXES, slot = k / CLASSES % BOXES, c = k % CLASSES;
             float score = g.confidences[cell][slot] * g.classes[cell][c];
@@ -103,7 +103,7 @@ static int responsible_slot(model m, const grid *g, int cell, dn_box truth)
 
 static const char scales[] = "noobject_scale=.5 class_scale=2 object_scale=3 coord_scale=5";
 
-static void learn_label(model m, const grid *g, dn_label label, grid *deltas)
+static void assign_label(model m, const grid *g, dn_label label, grid *deltas)
 {
     dn_box t = label.box;
     int column = (int)(t.x * SIDE), row = (int)(t.y * SIDE), cell = row * SIDE + column;
@@ -119,32 +119,32 @@ static void learn_label(model m, const grid *g, dn_label label, grid *deltas)
         deltas->boxes[cell][slot][i] = 5 * (targets[i] - g->boxes[cell][slot][i]);
 }
 
-ENGINE_TEST(one_box_of_a_cell_learns_its_label)
+DEVICE_TEST(one_box_of_a_cell_learns_its_label)
 {
     static const char *const keys[] = {"", "sqrt=1", "sqrt=1 rescore=1", "softmax=1 rescore=1", "forced=1 rescore=1"};
     static const dn_label labels[] = {{{.5f, .45f, .6f, .5f}, 2},
                                       {{.2f, .8f, .3f, .25f}, 0},
                                       {{.97f, .03f, .04f, .04f}, 1},
                                       {{.7f, .7f, .03f, .03f}, 1}};
-    dn_dataset *dataset = dataset_of(noise_picture(1, 200, 200), labels, COUNT(labels));
+    dn_dataset *dataset = dataset_of(noise_image(1, 200, 200), labels, COUNT(labels));
     for (int i = 0; i < COUNT(keys); i++) {
         model m = grid_model(test_text("%s %s", scales, keys[i]), 1 + i);
         grid g = outputs_of(m), deltas = {0};
-        dn_trainer *trainer = trainer_on(engine, m, dataset);
+        dn_trainer *trainer = trainer_on(device, m, dataset);
         take_steps(trainer, 1);
         dn_sample seen = preview_of(trainer, 0).sample;
         CHECK(seen.count >= 2);
         for (int k = 0; k < CELLS * BOXES; k++)
             deltas.confidences[k / BOXES][k % BOXES] = -.5f * g.confidences[k / BOXES][k % BOXES];
         for (int k = 0; k < seen.count; k++)
-            learn_label(m, &g, seen.labels[k], &deltas);
+            assign_label(m, &g, seen.labels[k], &deltas);
         dn_trainer_free(trainer);
 
         float wanted[VALUES], loss, squares = 0;
         memcpy(wanted, &deltas, sizeof wanted);
         for (int k = 0; k < VALUES; k++)
             squares += wanted[k] * wanted[k];
-        check_values(m.cfg, first_change(engine, m, dataset, &loss).values, wanted, VALUES, 1e-4);
+        check_values(m.cfg, first_change(device, m, dataset, &loss).values, wanted, VALUES, 1e-4);
         CHECK_NEAR(loss, squares, 1e-4 * squares);
     }
     dn_dataset_free(dataset);
@@ -152,15 +152,16 @@ ENGINE_TEST(one_box_of_a_cell_learns_its_label)
 
 /* -- [iseg] -- */
 
-ENGINE_TEST(iseg_draws_a_pixel_to_its_instance_and_from_the_others)
+DEVICE_TEST(iseg_draws_a_pixel_to_its_instance_and_from_the_others)
 {
     const char *cfg =
         cfg_of(1, 1, 1, "learning_rate=1 decay=0 max_batches=9 [implicit] filters=2 atoms=5 [iseg] classes=1 ids=1");
     const float values[] = {.5f, .25f, 0, 1, .75f, /* ids */ 1, 2, 4, 6, 3};
     float input = 0, targets[] = {1, 1, 1, 1, 0, /* instances, whose means are 1.5 and 5 */ 1, 1, 7, 7, 0}, loss;
     static const float pulls[] = {1 - 1, -1 - 1, 1 + 1, -1 + 1, 0};
-    snapshot change = fed_change(engine, having_seen(model_of(cfg, values, 10), 0), (meal){&input, targets}, &loss);
-    const float *outputs = forward_once(model_of(cfg, values, 10), engine, &input);
+    snapshot change =
+        fed_change(device, having_seen(model_of(cfg, values, 10), 0), (fed_batch){&input, targets}, &loss);
+    const float *outputs = forward_once(model_of(cfg, values, 10), device, &input);
     for (int i = 0; i < 5; i++) {
         CHECK_NEAR(outputs[i], 1 / (1 + expf(-values[i])), 1e-5);
         CHECK_NEAR(outputs[5 + i], values[5 + i], 1e-6);
@@ -172,7 +173,7 @@ ENGINE_TEST(iseg_draws_a_pixel_to_its_instance_and_from_the_others)
 /* -- [contrastive] and embeddings -- */
 
 typedef struct experiment {
-    dn_options engine;
+    dn_options device;
     model m;
     dn_dataset *dataset;
 } experiment;
@@ -180,14 +181,14 @@ typedef struct experiment {
 static double last_loss(const void *context)
 {
     const experiment *e = context;
-    dn_trainer *trainer = trainer_on(e->engine, e->m, e->dataset);
+    dn_trainer *trainer = trainer_on(e->device, e->m, e->dataset);
     const dn_progress *progress = take_steps(trainer, 1);
     double loss = progress->losses[progress->loss_count - 1].loss;
     dn_trainer_free(trainer);
     return loss;
 }
 
-ENGINE_TEST(contrastive_gives_the_gradient_of_its_loss)
+DEVICE_TEST(contrastive_gives_the_gradient_of_its_loss)
 {
     static const char *const networks[] = {
         "[conv] filters=3 stride=4 [conn] output=21 activation=linear [contrastive] temperature=2",
@@ -196,20 +197,20 @@ ENGINE_TEST(contrastive_gives_the_gradient_of_its_loss)
         "yolo_layer=2"};
     for (int i = 0; i < COUNT(networks); i++) {
         const char *settings = "batch=6 contrastive=1 contrastive_jit_flip=1 contrastive_color=1 hue=.3 flip=1";
-        experiment e = {engine, untrained_model(training_cfg(16, 12, settings, networks[i])), noise_dataset(7, 16, 12)};
-        snapshot change = first_change(engine, e.m, e.dataset, NULL);
+        experiment e = {device, untrained_model(training_cfg(16, 12, settings, networks[i])), noise_dataset(7, 16, 12)};
+        snapshot change = first_change(device, e.m, e.dataset, NULL);
         dn_parameter last = change.arrays[change.array_count - 1];
         slope_test test = {last_loss, &e, e.m.values + (last.values - change.values), last.values, length_of(last)};
         double loss = last_loss(&e);
         const char *mistake = slope_mistake(test, loss);
         if (mistake || loss <= 0)
             FAIL("%s, with a loss of %g, in %s", mistake ? mistake : "no mistake", loss, e.m.cfg);
-        check_step_against_plain(engine, e.m, e.dataset);
+        check_step_against_plain(device, e.m, e.dataset);
         dn_dataset_free(e.dataset);
     }
 }
 
-ENGINE_TEST(an_embedding_is_that_of_the_boxes_cell_and_slot)
+DEVICE_TEST(an_embedding_is_that_of_the_boxes_cell_and_slot)
 {
     enum { COLUMNS = 4, ROWS = 3, SIZE = 19, LAYER = 1 };
     model m =
@@ -218,20 +219,20 @@ ENGINE_TEST(an_embedding_is_that_of_the_boxes_cell_and_slot)
                             "[route] layers=0 [conv] filters=14 activation=tanh [yolo] classes=2 num=2 "
                             "anchors=.1,.1,60,60 embedding_layer=%d",
                             LAYER));
-    const dn_image pictures[] = {noise_picture(1, 16, 12), noise_picture(2, 16, 12)};
+    const dn_image images[] = {noise_image(1, 16, 12), noise_image(2, 16, 12)};
     float layer[2][2][SIZE][ROWS][COLUMNS];
     dn_detections found[2];
     dn_error error;
-    engine.batch = 2;
-    dn_net *without = load(m, engine),
-           *judge = load(m, (dn_options){.batch = 2, .keep = (const int[]){LAYER}, .keep_count = 1});
-    CHECK_OK(dn_detect_batch(judge, pictures, 2, NULL, found, &error));
-    CHECK_OK(dn_net_read(judge, LAYER, layer[0][0][0][0], 2, &error));
-    engine.embeddings = 1;
-    dn_net *net = load(m, engine);
+    device.batch = 2;
+    dn_net *without = load(m, device),
+           *reference = load(m, (dn_options){.batch = 2, .keep = (const int[]){LAYER}, .keep_count = 1});
+    CHECK_OK(dn_detect_batch(reference, images, 2, NULL, found, &error));
+    CHECK_OK(dn_net_read(reference, LAYER, layer[0][0][0][0], 2, &error));
+    device.embeddings = 1;
+    dn_net *net = load(m, device);
     CHECK(dn_net_info(net)->embedding_size == SIZE && !dn_net_info(without)->embedding_size);
     CHECK_OK(
-        dn_detect_batch(net, pictures, 2, &(dn_detect_options){.threshold = .01f, .nms = DN_NMS_NONE}, found, &error));
+        dn_detect_batch(net, images, 2, &(dn_detect_options){.threshold = .01f, .nms = DN_NMS_NONE}, found, &error));
     const float *values;
     for (int n = 0; n < 2; n++) {
         CHECK(found[n].count == COLUMNS * ROWS * 2 * 2);
@@ -247,11 +248,11 @@ ENGINE_TEST(an_embedding_is_that_of_the_boxes_cell_and_slot)
     CHECK(dn_net_embedding(net, 0, &(dn_detection){.box_id = -1}, &values, &error) == DN_ERROR_ARGUMENT);
     CHECK(dn_net_embedding(without, 0, found[0].items, &values, &error) == DN_ERROR_ARGUMENT);
     dn_net_free(net);
-    dn_net_free(judge);
+    dn_net_free(reference);
     dn_net_free(without);
 }
 
-/* -- The pictures that these learn from -- */
+/* -- The images that these learn from -- */
 
 enum { FRAMES = 9 };
 
@@ -264,11 +265,11 @@ TEST(contrastive_views_come_in_pairs_and_tracks_in_even_steps)
 {
     const char *head = "[crnn] output=7 pad=1 [yolo] classes=2 anchors=4,4";
     dn_dataset *dataset = load_dataset(write_noise_dataset(FRAMES, 8, 8), (dn_dataset_options){0});
-    dn_options engine = {0};
+    dn_options device = {0};
     dn_trainer *pairs = trainer_on(
-        engine, untrained_model(training_cfg(8, 8, "batch=8 contrastive=1 learning_rate=.001", head)), dataset);
+        device, untrained_model(training_cfg(8, 8, "batch=8 contrastive=1 learning_rate=.001", head)), dataset);
     dn_trainer *tracks = trainer_on(
-        engine,
+        device,
         untrained_model(training_cfg(8, 8, "batch=2 time_steps=4 track=1 augment_speed=3 learning_rate=.001", head)),
         dataset);
     int speeds = 0;

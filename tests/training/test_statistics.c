@@ -10,7 +10,7 @@ typedef struct moments {
     double first, second;
 } moments;
 
-/* The red channel of the last pass: its mean, and the sum of its squared deviations. */
+/* The red channel of the last micro-batch: its mean, and the sum of its squared deviations. */
 static moments red_moments(dn_trainer *trainer)
 {
     double sum = 0, squares = 0, count = BATCH * SIDE * SIDE;
@@ -22,18 +22,18 @@ static moments red_moments(dn_trainer *trainer)
     return (moments){sum / count, squares - sum * sum / count};
 }
 
-static void check_rolling_statistics(dn_options engine, model m)
+static void check_running_statistics(dn_options device, model m)
 {
     dn_dataset *dataset = noise_dataset(5, SIDE, SIDE);
-    dn_trainer *trainer = trainer_on(engine, m, dataset);
+    dn_trainer *trainer = trainer_on(device, m, dataset);
     snapshot s = snapshot_of(trainer);
     double mean = *array_of(s, 0, DN_MEANS).values, variance = *array_of(s, 0, DN_VARIANCES).values;
     for (int i = 0; i < 3; i++) {
         double share = i || m.weights ? .01 : 1;
         take_steps(trainer, 1);
-        moments pass = red_moments(trainer);
-        mean += share * (pass.first - mean);
-        variance += share * (pass.second / (BATCH * SIDE * SIDE - 1) - variance);
+        moments measured = red_moments(trainer);
+        mean += share * (measured.first - mean);
+        variance += share * (measured.second / (BATCH * SIDE * SIDE - 1) - variance);
         s = snapshot_of(trainer);
         CHECK_NEAR(*array_of(s, 0, DN_MEANS).values, mean, 2e-6);
         CHECK_NEAR(*array_of(s, 0, DN_VARIANCES).values, variance, 2e-6);
@@ -42,25 +42,25 @@ static void check_rolling_statistics(dn_options engine, model m)
     dn_dataset_free(dataset);
 }
 
-ENGINE_TEST(rolling_statistics_take_a_hundredth_of_a_pass_or_all_of_the_first)
+DEVICE_TEST(running_statistics_take_a_hundredth_of_a_micro_batch_or_all_of_the_first)
 {
     const char *cfg = training_cfg(SIDE, SIDE, "batch=2 learning_rate=.01", "[batchnorm] [conn] output=2 [cost]");
-    check_rolling_statistics(engine, untrained_model(cfg));
-    check_rolling_statistics(engine, (model){.cfg = cfg});
+    check_running_statistics(device, untrained_model(cfg));
+    check_running_statistics(device, (model){.cfg = cfg});
 }
 
-/* Two passes of one pixel each, black or white. Alone, a pixel is normalised to 0; beside the other one, to 1 or -1.
- * The loss of a pixel whose two channels give x is (1 - x)^2 + x^2. */
-ENGINE_TEST(cbn_pools_the_statistics_of_an_iteration)
+/* Two micro-batches of one pixel each, black or white. Alone, a pixel is normalised to 0; beside the other one, to 1 or
+ * -1. The loss of a pixel whose two channels give x is (1 - x)^2 + x^2. */
+DEVICE_TEST(cbn_pools_the_statistics_of_an_iteration)
 {
     static const float values[] = {0, 0, 1, 1, 0, 0, 1, 1, 1, 0, 0, 1, 0, 0};
-    dn_dataset *dataset = dataset_of(flat_picture(1, 1, 0, 0, 0), &(dn_label){.class_id = 0}, 1);
-    add_picture(dataset, flat_picture(1, 1, 255, 255, 255), &(dn_label){.class_id = 0}, 1);
+    dn_dataset *dataset = dataset_of(flat_image(1, 1, 0, 0, 0), &(dn_label){.class_id = 0}, 1);
+    add_image(dataset, flat_image(1, 1, 255, 255, 255), &(dn_label){.class_id = 0}, 1);
     for (int pooled = 0; pooled < 2; pooled++) {
         const char *layers =
             test_text("[conv] filters=2 activation=linear %s=1 [cost]", pooled ? "cbn" : "batch_normalize");
         const char *cfg = training_cfg(1, 1, "batch=2 subdivisions=2 learning_rate=1e-9", layers);
-        dn_trainer *trainer = trainer_on(engine, having_seen(model_of(cfg, values, COUNT(values)), 0), dataset);
+        dn_trainer *trainer = trainer_on(device, having_seen(model_of(cfg, values, COUNT(values)), 0), dataset);
         int seen[2] = {0};
         for (int i = 0; i < 40; i++) {
             float loss = take_steps(trainer, 1)->loss;
@@ -74,15 +74,15 @@ ENGINE_TEST(cbn_pools_the_statistics_of_an_iteration)
 }
 
 /* With an input of 1, each bias changes by minus the square of the factor that dropout gave its output. */
-ENGINE_TEST(dropout_zeroes_its_share_and_raises_the_rest)
+DEVICE_TEST(dropout_zeroes_its_share_and_raises_the_rest)
 {
     enum { OUTPUTS = 2000 };
     model m = model_of(training_cfg(1, 1, "", "[conn] output=2000 activation=linear [dropout] probability=.2 [cost]"),
                        NULL, 4 * OUTPUTS);
     for (int i = 0; i < OUTPUTS; i++)
         m.values[i] = 1;
-    dn_dataset *dataset = dataset_of(flat_picture(1, 1, 0, 0, 0), &(dn_label){.class_id = 0}, 1);
-    dn_trainer *trainer = trainer_on(engine, having_seen(m, 0), dataset);
+    dn_dataset *dataset = dataset_of(flat_image(1, 1, 0, 0, 0), &(dn_label){.class_id = 0}, 1);
+    dn_trainer *trainer = trainer_on(device, having_seen(m, 0), dataset);
     take_steps(trainer, 1);
     const float *first = snapshot_of(trainer).values;
     take_steps(trainer, 1);
@@ -100,7 +100,7 @@ ENGINE_TEST(dropout_zeroes_its_share_and_raises_the_rest)
 }
 
 /* The connected layer has no weights and a delta of 1, so their change is its input. */
-ENGINE_TEST(dropblock_zeroes_at_most_one_square_in_a_channel)
+DEVICE_TEST(dropblock_zeroes_at_most_one_square_in_a_channel)
 {
     enum { CHANNELS = 40, AREA = 8 * 8 };
     const char *layers =
@@ -110,7 +110,7 @@ ENGINE_TEST(dropblock_zeroes_at_most_one_square_in_a_channel)
     for (int c = 0; c < CHANNELS; c++)
         m.values[c] = 1;
     dn_dataset *dataset = noise_dataset(1, 8, 8);
-    const float *input = array_of(first_change(engine, having_seen(m, 0), dataset, NULL), 2, DN_WEIGHTS).values;
+    const float *input = array_of(first_change(device, having_seen(m, 0), dataset, NULL), 2, DN_WEIGHTS).values;
     dn_dataset_free(dataset);
     int squares = 0;
     for (int c = 0; c < CHANNELS; c++, input += AREA) {

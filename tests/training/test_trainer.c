@@ -47,13 +47,13 @@ TEST(a_dataset_that_does_not_fit_the_cfg_is_refused_at_once)
     check_refusal("", "[conv] filters=6 [yolo] classes=1", "class");
     check_refusal("", "[conn] output=1 [softmax]", "class");
     const char *cfg = training_cfg(4, 4, "", "[conn] output=2 [softmax]");
-    CHECK_CONTAINS(trainer_error(cfg, load_dataset(NULL, (dn_dataset_options){0})).message, "picture");
+    CHECK_CONTAINS(trainer_error(cfg, load_dataset(NULL, (dn_dataset_options){0})).message, "image");
 }
 
-TEST(a_preview_needs_a_step_and_an_index_of_its_last_pass)
+TEST(a_preview_needs_a_step_and_an_index_of_its_last_micro_batch)
 {
     dn_dataset *dataset = noise_dataset(2, 32, 32);
-    dn_trainer *trainer = trainer_on((dn_options){0}, (model){.cfg = eventful_cfg("")}, dataset);
+    dn_trainer *trainer = trainer_on((dn_options){0}, (model){.cfg = stochastic_cfg("")}, dataset);
     dn_image image;
     dn_sample sample;
     CHECK(dn_trainer_preview(trainer, 0, &image, &sample, NULL) == DN_ERROR_ARGUMENT);
@@ -65,16 +65,16 @@ TEST(a_preview_needs_a_step_and_an_index_of_its_last_pass)
     dn_dataset_free(dataset);
 }
 
-ENGINE_TEST(a_grey_network_trains_on_what_it_will_see_in_use)
+DEVICE_TEST(a_grey_network_trains_on_what_it_will_see_in_use)
 {
     model m = untrained_model(cfg_of(6, 6, 1, "flip=0 max_crop=6 [conn] output=2 activation=linear [softmax]"));
-    dn_image image = noise_picture(1, 6, 6);
+    dn_image image = noise_image(1, 6, 6);
     dn_dataset *dataset = dataset_of(image, &(dn_label){.class_id = 1}, 1);
-    dn_net *net = load(m, engine);
+    dn_net *net = load(m, device);
     dn_class best;
     dn_error error;
     float loss;
-    first_change(engine, m, dataset, &loss);
+    first_change(device, m, dataset, &loss);
     CHECK_OK(dn_classify(net, &image, NULL, &best, 1, &error));
     CHECK_NEAR(expf(-loss), best.class_id ? best.score : 1 - best.score, 2e-3);
     dn_net_free(net);
@@ -104,28 +104,28 @@ TEST(a_memory_limit_raises_subdivisions_and_keeps_the_step)
 
 /* -- Allocation -- */
 
-typedef struct ledger {
+typedef struct allocation_counts {
     atomic_int calls, live;
     int failing_call; /* from 1 */
-} ledger;
+} allocation_counts;
 
 static void *allocate(void *user, size_t bytes)
 {
-    ledger *books = user;
-    if (++books->calls == books->failing_call)
+    allocation_counts *counts = user;
+    if (++counts->calls == counts->failing_call)
         return NULL;
-    books->live++;
+    counts->live++;
     return malloc(bytes);
 }
 
 static void release(void *user, void *memory)
 {
-    ((ledger *)user)->live--;
+    ((allocation_counts *)user)->live--;
     free(memory);
 }
 
 /* Calls all that allocates, and stops at the first failure. */
-static void use_everything(dn_options engine, const char *weights, const char *saved, dn_error *error)
+static void use_everything(dn_options device, const char *weights, const char *saved, dn_error *error)
 {
     dn_dataset *dataset;
     dn_trainer *trainer = NULL;
@@ -135,8 +135,8 @@ static void use_everything(dn_options engine, const char *weights, const char *s
     dn_image image = {0}, added = {(unsigned char[]){1, 2, 3}, 1, 1, 0, DN_RGB, NULL};
     dn_sample sample;
     float anchors[4];
-    dn_train_options options = {.network = &engine};
-    int failed = dn_dataset_load(&dataset, "noise/list.txt", &(dn_dataset_options){.hooks = engine.hooks}, error) ||
+    dn_train_options options = {.network = &device};
+    int failed = dn_dataset_load(&dataset, "noise/list.txt", &(dn_dataset_options){.hooks = device.hooks}, error) ||
                  dn_dataset_add(dataset, &added, NULL, 0, error) ||
                  dn_dataset_anchors(dataset, 2, 0, anchors, NULL, error) ||
                  dn_trainer_load(&trainer, "all.cfg", weights, dataset, &options, error) ||
@@ -144,7 +144,7 @@ static void use_everything(dn_options engine, const char *weights, const char *s
                  dn_trainer_preview(trainer, 0, &image, &sample, error) || dn_trainer_net(trainer, &net, error) ||
                  dn_evaluate(net, dataset, &(dn_evaluate_options){.coco = 1}, &metrics, error) ||
                  dn_trainer_keep_best(trainer, 1, saved, NULL, error) ||
-                 dn_weights_load(&file, "all.cfg", saved, &engine, error) || dn_weights_save(&file, saved, 0, error);
+                 dn_weights_load(&file, "all.cfg", saved, &device, error) || dn_weights_save(&file, saved, 0, error);
     CHECK(failed == (error->status != DN_OK) && !metrics.unreadable);
     dn_weights_free(&file);
     dn_metrics_free(&metrics);
@@ -153,24 +153,24 @@ static void use_everything(dn_options engine, const char *weights, const char *s
     dn_dataset_free(dataset);
 }
 
-/* A failure may also be borne, as by a cache, but then the result must be the same. */
+/* A failure may also be tolerated, as by a cache, but then the result must be the same. */
 TEST(any_allocation_of_training_may_fail)
 {
     dn_error error = {DN_OK, ""};
     write_noise_dataset(3, 20, 20);
-    write_text("all.cfg", eventful_cfg(""));
+    write_text("all.cfg", stochastic_cfg(""));
     use_everything((dn_options){.threads = 2}, NULL, "first.weights", &error);
     use_everything((dn_options){.threads = 2}, "first.weights", "wanted.weights", &error);
     CHECK_OK(error.status);
     for (int failing = 1, done = 0; !done; failing++) {
-        ledger books = {.failing_call = failing};
+        allocation_counts counts = {.failing_call = failing};
         error = (dn_error){DN_OK, ""};
         remove("got.weights");
         use_everything(
-            (dn_options){.threads = 2, .hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &books}},
+            (dn_options){.threads = 2, .hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &counts}},
             "first.weights", "got.weights", &error);
-        done = books.calls < failing;
-        CHECK(books.live == 0 && (!done || (failing > 20 && !error.status)));
+        done = counts.calls < failing;
+        CHECK(counts.live == 0 && (!done || (failing > 20 && !error.status)));
         if (error.status)
             CHECK_ERROR(error, DN_ERROR_MEMORY, "memory");
         else if (!same_content(read_file("got.weights"), read_file("wanted.weights")))
@@ -180,23 +180,23 @@ TEST(any_allocation_of_training_may_fail)
 
 /* -- Learning -- */
 
-/* One red or green square on each picture. */
+/* One red or green square on each image. */
 static dn_dataset *squares(uint64_t state, int count)
 {
     dn_dataset *dataset = load_dataset(NULL, (dn_dataset_options){0});
     for (int i = 0; i < count; i++) {
         int side = 7 + random_below(&state, 4), x = random_below(&state, 24 - side),
             y = random_below(&state, 24 - side);
-        dn_image image = flat_picture(24, 24, 40, 40, 40);
+        dn_image image = flat_image(24, 24, 40, 40, 40);
         for (int j = 0; j < side * side; j++)
             image.pixels[((y + j / side) * 24 + x + j % side) * 3 + i % 2] = 220;
         dn_box box = {(x + side / 2.f) / 24, (y + side / 2.f) / 24, side / 24.f, side / 24.f};
-        add_picture(dataset, image, &(dn_label){box, i % 2}, 1);
+        add_image(dataset, image, &(dn_label){box, i % 2}, 1);
     }
     return dataset;
 }
 
-FAST_ENGINE_TEST(a_detector_learns_from_nothing)
+FAST_DEVICE_TEST(a_detector_learns_from_nothing)
 {
     const char *cfg = cfg_of(24, 24, 3,
                              "batch=8 learning_rate=.02 burn_in=10 policy=poly power=1 max_batches=300 "
@@ -204,7 +204,7 @@ FAST_ENGINE_TEST(a_detector_learns_from_nothing)
                              "[conv] filters=16 size=4 stride=2 padding=1 batch_normalize=1 activation=leaky "
                              "[conv] filters=7 size=3 pad=1 activation=linear [yolo] classes=2 anchors=8,8 jitter=.1");
     dn_dataset *training = squares(1, 200), *unseen = squares(2, 40);
-    dn_trainer *trainer = trainer_on(engine, (model){.cfg = cfg}, training);
+    dn_trainer *trainer = trainer_on(device, (model){.cfg = cfg}, training);
     dn_net *net;
     dn_metrics metrics;
     dn_error error;

@@ -1,7 +1,7 @@
 """Darknet (YOLO) networks: detect, classify and train, with darknet.h.
 
 import darknet
-for found in darknet.Network().detect("photo.jpg"):
+for found in darknet.Network().detect("street.jpg"):
     print(found.name, found.score, found.box)
 """
 
@@ -16,9 +16,9 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from ._images import Box, Detection, Picture, draw, load_image, save_image
 from ._library import VERSION
 from ._network import CFG, Class, Network
-from ._pictures import Box, Detection, Picture, draw, load_image, save_image
 from ._training import Progress, Trainer
 
 __version__ = VERSION

@@ -11,7 +11,7 @@ from typing import Any
 FORMATS = ("rgb", "bgr", "rgba", "bgra", "grey")
 PRECISIONS = ("default", "fp32", "tf32", "fp16")
 FITS = ("default", "stretch", "letterbox", "crop")
-SUPPRESSIONS = ("default", "iou", "greedy", "diou", "none")
+NMS_KINDS = ("default", "iou", "greedy", "diou", "none")
 SAVES = ("checkpoint", "weights", "average")
 STATUSES = ("ok", "argument", "file", "format", "unsupported", "memory", "device", "diverged", "ranks", "stopped")
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from . import _api as api
 from ._calls import HOOKS, call, run_interruptibly
 from ._handles import Handle
+from ._images import Picture, opened, to_fractions
 from ._library import FilePath, c_fraction, c_names, c_path, library
-from ._pictures import Picture, opened, to_fractions
 
 
 class Label(NamedTuple):

@@ -18,11 +18,11 @@ from ._calls import HOOKS, call, run_interruptibly, warn
 from ._datasets import Dataset, Metrics, evaluate
 from ._errors import ArgumentError, UnsupportedError
 from ._handles import Closable, Handle
+from ._images import Detection, Picture, is_one_image, opened, to_pixels
 from ._library import HOME, FilePath, c_enum, c_fraction, c_path, library
-from ._pictures import Detection, Picture, is_one_picture, opened, to_pixels
 
 Fit = Literal["default", "stretch", "letterbox", "crop"]
-Suppression = Literal["default", "iou", "greedy", "diou", "none"]
+Nms = Literal["default", "iou", "greedy", "diou", "none"]
 Precision = Literal["default", "fp32", "tf32", "fp16"]
 
 CFG = HOME / "cfg"
@@ -134,7 +134,7 @@ class Network(Closable):
         *,
         threshold: float = 0.25,
         overlap: float = 0.45,
-        nms: Suppression = "default",
+        nms: Nms = "default",
         fit: Fit = "default",
         tile: int = 0,
         bgr: bool = False,
@@ -149,18 +149,18 @@ class Network(Closable):
         *,
         threshold: float = 0.25,
         overlap: float = 0.45,
-        nms: Suppression = "default",
+        nms: Nms = "default",
         fit: Fit = "default",
         tile: int = 0,
         bgr: bool = False,
     ) -> list[list[Detection]]:
         """The same for any number of images of any sizes, a batch at a time."""
-        if is_one_picture(pictures):
+        if is_one_image(pictures):
             raise ArgumentError("detect_many takes a list of images; for one, call detect")
         options = api.dn_detect_options(
             threshold=c_fraction(threshold),
             overlap=c_fraction(overlap),
-            nms=c_enum("nms", nms, api.SUPPRESSIONS),
+            nms=c_enum("nms", nms, api.NMS_KINDS),
             fit=c_enum("fit", fit, api.FITS),
             tile=tile,
         )

@@ -1,32 +1,32 @@
-/* What the numeric tests share: engines to run on, random networks, and the comparison with the plain definitions.
- * An engine is a dn_options that names an instruction set or the GPU. */
-#ifndef TESTS_ENGINES_H
-#define TESTS_ENGINES_H
+/* What the numeric tests share: devices to run on, random networks, and the comparison with the plain definitions.
+ * A device is a dn_options that names an instruction set or the GPU. */
+#ifndef TESTS_DEVICES_H
+#define TESTS_DEVICES_H
 
 #include "harness.h"
 
-#define TEST_ON(name, suffix, engine)                                                                                  \
-    TEST(name##_on_##suffix) { name(engine); }
+#define TEST_ON(name, suffix, device)                                                                                  \
+    TEST(name##_on_##suffix) { name(device); }
 
-/* One test for each fast engine, which skips where that is absent. Its body finds the options in `engine`. */
-#define FAST_ENGINE_TEST(name)                                                                                         \
-    static void name(dn_options engine);                                                                               \
-    TEST_ON(name, portable, cpu_engine(DN_ISA_PORTABLE))                                                               \
-    TEST_ON(name, neon, cpu_engine(DN_ISA_NEON))                                                                       \
-    TEST_ON(name, avx2, cpu_engine(DN_ISA_AVX2))                                                                       \
-    TEST_ON(name, avx512, cpu_engine(DN_ISA_AVX512))                                                                   \
-    TEST_ON(name, gpu, gpu_engine())                                                                                   \
-    static void name(dn_options engine)
+/* One test for each fast device, which skips where that is absent. Its body finds the options in `device`. */
+#define FAST_DEVICE_TEST(name)                                                                                         \
+    static void name(dn_options device);                                                                               \
+    TEST_ON(name, portable, cpu_device(DN_ISA_PORTABLE))                                                               \
+    TEST_ON(name, neon, cpu_device(DN_ISA_NEON))                                                                       \
+    TEST_ON(name, avx2, cpu_device(DN_ISA_AVX2))                                                                       \
+    TEST_ON(name, avx512, cpu_device(DN_ISA_AVX512))                                                                   \
+    TEST_ON(name, gpu, gpu_device())                                                                                   \
+    static void name(dn_options device)
 
 /* The same for a test with a judge of its own, which the plain definitions must satisfy too. */
-#define ENGINE_TEST(name)                                                                                              \
-    static void name(dn_options engine);                                                                               \
-    TEST_ON(name, plain, cpu_engine(DN_ISA_PLAIN))                                                                     \
-    FAST_ENGINE_TEST(name)
+#define DEVICE_TEST(name)                                                                                              \
+    static void name(dn_options device);                                                                               \
+    TEST_ON(name, plain, cpu_device(DN_ISA_PLAIN))                                                                     \
+    FAST_DEVICE_TEST(name)
 
 /* Their allocator gives odd addresses full of NaN, so that a read of unwritten memory shows in the results. */
-dn_options cpu_engine(dn_isa isa);
-dn_options gpu_engine(void);
+dn_options cpu_device(dn_isa isa);
+dn_options gpu_device(void);
 dn_options gpu_in(dn_precision precision);
 size_t free_gpu_bytes(void);
 /* Under compute-sanitizer, which takes memory of its own, and minutes over a large network. */
@@ -69,9 +69,9 @@ float *forward_once(model m, dn_options options, const float *input);
 /* No value may be further off than `tolerance` times the root mean square of the wanted ones. */
 void check_values(const char *what, const float *got, const float *wanted, size_t count, double tolerance);
 
-/* Compares the outputs and the layers in engine.keep with DN_ISA_PLAIN, at several batches and thread counts. On the
+/* Compares the outputs and the layers in device.keep with DN_ISA_PLAIN, at several batches and thread counts. On the
  * CPU, those must also agree with each other to the bit, except for one that is `lean`. On the GPU, tf32 and fp16
  * are compared too. */
-void check_against_plain(dn_options engine, const char *cfg);
+void check_against_plain(dn_options device, const char *cfg);
 
 #endif

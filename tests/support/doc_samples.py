@@ -21,7 +21,7 @@ bench) set -- "$@" -seconds .01;;
 esac
 exec "{DARKNET}" "$@" -nogpu
 """
-# Every camera and every stream shows the same film.
+# Every camera and every stream shows the same video.
 FFMPEG = """#!/bin/sh
 case "$*" in *rtsp://*|*/dev/video*)
     while [ "$1" != -i ]; do shift; done
@@ -56,10 +56,10 @@ def sample_with(part):
     return next(sample.text for sample in SAMPLES if part in sample.text)
 
 
-class StageTest(CommandTest):
+class SampleTest(CommandTest):
     def setUp(self):
         super().setUp()
-        self.write_pictures()
+        self.write_images()
         self.write_models()
         self.script("darknet", SHORTENED)
         self.script("bin/srun", '#!/bin/sh\nwhile [ "$1" != ./darknet ]; do shift; done\nexec "$@"\n')
@@ -71,13 +71,13 @@ class StageTest(CommandTest):
     def script(self, name, text):
         (self.folder / self.write(name, text)).chmod(0o755)
 
-    def write_pictures(self):
-        dice = random.Random(1)
+    def write_images(self):
+        rng = random.Random(1)
         for name in "photo.jpg", "dog.jpg", "new.jpg", "eagle.jpg", "holiday/a.jpg", "new/a.jpg":
-            self.write(name, noise_ppm(16, 16, dice))
-        paths = [f"my_pictures/{('cat', 'dog')[i % 2]}/{i}.ppm" for i in range(10)]
+            self.write(name, noise_ppm(16, 16, rng))
+        paths = [f"my_images/{('cat', 'dog')[i % 2]}/{i}.ppm" for i in range(10)]
         for i, path in enumerate(paths):
-            self.write(path, noise_ppm(16, 16, dice))
+            self.write(path, noise_ppm(16, 16, rng))
             self.write(path.replace(".ppm", ".txt"), f"0 .5 .5 .{i + 10} .{80 - i}\n")
         for name in "train.txt", "valid.txt", "list.txt", "train.list", "test.list":
             self.write(name, "\n".join(paths))

@@ -55,8 +55,8 @@ def to_fractions(box: Sequence[float], image: api.dn_image) -> api.dn_box:
     )
 
 
-def is_pillow(picture: object) -> bool:
-    return hasattr(picture, "convert")
+def is_pillow(image: object) -> bool:
+    return hasattr(image, "convert")
 
 
 def from_16_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
@@ -70,28 +70,28 @@ def from_16_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
     return (samples >> 8).astype(np.uint8)
 
 
-def from_pillow(picture: Any) -> NDArray[np.uint8]:
+def from_pillow(image: Any) -> NDArray[np.uint8]:
     """The RGB that the library reads from the image's file. Pillow's bytes may be a palette's indices or inks."""
     from PIL import ImageOps
 
-    upright = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith("I;16") or (picture.mode == "I" and picture.format in ("PNG", "PPM")):
+    upright = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
         return np.dstack([from_16_bits(np.asarray(upright))] * 3)  # convert would clip them
-    if picture.mode in ("I", "F"):
-        raise ArgumentError(f"a Pillow image of mode {picture.mode} has no fixed white; scale it, and convert it to L")
-    return np.asarray((upright.convert("LA") if picture.mode == "La" else upright).convert("RGB"))
+    if image.mode in ("I", "F"):
+        raise ArgumentError(f"a Pillow image of mode {image.mode} has no fixed white; scale it, and convert it to L")
+    return np.asarray((upright.convert("LA") if image.mode == "La" else upright).convert("RGB"))
 
 
-def is_one_picture(given: object) -> bool:
+def is_one_image(given: object) -> bool:
     """As against several. An array of shape (count, height, width) is several, unless the width could be channels."""
     shape = tuple(getattr(given, "shape", ()))
     is_array = len(shape) >= 2 and shape[2:] in CHANNELS
     return is_array or is_pillow(given) or isinstance(given, (str, bytes, os.PathLike))
 
 
-def as_pixels(picture: ArrayLike) -> NDArray[np.uint8]:
+def as_pixels(image: ArrayLike) -> NDArray[np.uint8]:
     """Packed rows of shape (height, width, channels). They are copied only if they are not packed already."""
-    pixels = np.ascontiguousarray(from_pillow(picture) if is_pillow(picture) else picture)
+    pixels = np.ascontiguousarray(from_pillow(image) if is_pillow(image) else image)
     if pixels.dtype != np.uint8:
         raise ArgumentError(f"an image must be a path or an array of uint8, not of {pixels.dtype}")
     if pixels.ndim < 2 or pixels.shape[2:] not in CHANNELS or not pixels.size:

@@ -1,4 +1,4 @@
-#include "engines.h"
+#include "devices.h"
 #include "training.h"
 
 #include <math.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define ELEVEN_BITS_TOLERANCE 3e-2 /* tf32 and fp16: the worst value, through a few layers */
-#define ENGINE_TOLERANCE 2e-4      /* the rounding of Winograd's largest tiles, through a few layers */
+#define DEVICE_TOLERANCE 2e-4      /* the rounding of Winograd's largest tiles, through a few layers */
 
 static void *allocate_poisoned(void *user, size_t bytes)
 {
@@ -25,27 +25,27 @@ static void release_poisoned(void *user, void *memory)
 
 static const dn_hooks poisoning = {.allocate = allocate_poisoned, .release = release_poisoned};
 
-static dn_options engine_unless(dn_options engine, dn_status absence)
+static dn_options device_unless(dn_options device, dn_status absence)
 {
     dn_net *net;
     dn_error error;
-    dn_status status = try_load(&net, (model){.cfg = cfg_of(1, 1, 1, "[conv]")}, engine, &error);
+    dn_status status = try_load(&net, (model){.cfg = cfg_of(1, 1, 1, "[conv]")}, device, &error);
     dn_net_free(net);
     if (status == absence)
         skip_test(error.message);
     CHECK_OK(status);
-    return engine;
+    return device;
 }
 
-dn_options cpu_engine(dn_isa isa)
+dn_options cpu_device(dn_isa isa)
 {
-    return engine_unless((dn_options){.isa = isa, .hooks = &poisoning}, DN_ERROR_UNSUPPORTED);
+    return device_unless((dn_options){.isa = isa, .hooks = &poisoning}, DN_ERROR_UNSUPPORTED);
 }
 
-dn_options gpu_engine(void)
+dn_options gpu_device(void)
 {
 #ifdef DARKNET_GPU
-    return engine_unless((dn_options){.backend = dn_cuda(), .precision = DN_FP32, .hooks = &poisoning},
+    return device_unless((dn_options){.backend = dn_cuda(), .precision = DN_FP32, .hooks = &poisoning},
                          DN_ERROR_DEVICE);
 #else
     skip_test("built without GPU=1");
@@ -54,7 +54,7 @@ dn_options gpu_engine(void)
 
 dn_options gpu_in(dn_precision precision)
 {
-    dn_options options = gpu_engine();
+    dn_options options = gpu_device();
     options.precision = precision;
     return options;
 }
@@ -257,55 +257,55 @@ static int is_readable(const dn_net *net, const dn_options *options, int layer)
     return dn_net_layer(net, layer)->is_output;
 }
 
-/* Compares the `count` inputs that `net` last ran with those of `judge`, from number `first` of its three on. */
-static void check_layers(const char *what, const dn_options *engine, dn_net *net, int count, dn_net *judge, int first,
-                         double tolerance)
+/* Compares the `count` inputs that `net` last ran with those of `reference`, from number `first` of its three on. */
+static void check_layers(const char *what, const dn_options *device, dn_net *net, int count, dn_net *reference,
+                         int first, double tolerance)
 {
     for (int i = 0; dn_net_layer(net, i); i++) {
         size_t size = size_of(dn_net_layer(net, i)->output);
-        if (is_readable(net, engine, i))
+        if (is_readable(net, device, i))
             compare(test_text("layer %d %s", i, what), read_layer(net, i, count),
-                    read_layer(judge, i, 3) + first * size, count * size, tolerance,
+                    read_layer(reference, i, 3) + first * size, count * size, tolerance,
                     dn_net_info(net)->precision == DN_FP32 ? 0 : tolerance / 3);
     }
 }
 
-void check_against_plain(dn_options engine, const char *cfg)
+void check_against_plain(dn_options device, const char *cfg)
 {
     static const struct {
         int threads, batch, first, count, lean;
     } runs[] = {{1, 1, 2, 1, 0}, {2, 1, 1, 1, 0}, {7, 1, 0, 1, 1}, {2, 2, 1, 2, 0}, {3, 4, 0, 3, 0}};
     model m = random_model(cfg);
     dn_error error;
-    engine.threads = 1;
-    engine.batch = 3;
-    dn_options plain_options = engine;
+    device.threads = 1;
+    device.batch = 3;
+    dn_options plain_options = device;
     plain_options.backend = NULL;
     plain_options.isa = DN_ISA_PLAIN;
-    dn_net *plain = load(m, plain_options), *alone = load(m, engine);
+    dn_net *plain = load(m, plain_options), *alone = load(m, device);
     size_t size = size_of(dn_net_info(plain)->input);
     const float *inputs = random_values(size, 3 * size);
     CHECK_OK(dn_forward(plain, inputs + 2 * size, 1, &error));
     CHECK_OK(dn_forward(alone, inputs, 3, &error));
-    check_layers(test_text("by plain, against the engine: %s", cfg), &engine, plain, 1, alone, 2, ENGINE_TOLERANCE);
+    check_layers(test_text("by plain, against the device: %s", cfg), &device, plain, 1, alone, 2, DEVICE_TOLERANCE);
     dn_net_free(plain);
 
-    for (int i = 0; i < COUNT(runs); i += engine.backend ? 4 : 1) { /* threads mean nothing to the GPU */
-        engine.threads = runs[i].threads;
-        engine.batch = runs[i].batch;
-        engine.lean = runs[i].lean;
-        dn_net *net = load(m, engine);
+    for (int i = 0; i < COUNT(runs); i += device.backend ? 4 : 1) { /* threads mean nothing to the GPU */
+        device.threads = runs[i].threads;
+        device.batch = runs[i].batch;
+        device.lean = runs[i].lean;
+        dn_net *net = load(m, device);
         CHECK_OK(dn_forward(net, inputs + runs[i].first * size, runs[i].count, &error));
-        check_layers(test_text("with %d threads and a batch of %d: %s", engine.threads, engine.batch, cfg), &engine,
-                     net, runs[i].count, alone, runs[i].first, engine.backend || engine.lean ? ENGINE_TOLERANCE : 0);
+        check_layers(test_text("with %d threads and a batch of %d: %s", device.threads, device.batch, cfg), &device,
+                     net, runs[i].count, alone, runs[i].first, device.backend || device.lean ? DEVICE_TOLERANCE : 0);
         dn_net_free(net);
     }
-    for (int i = 0; engine.backend && i < 3; i++) {
-        engine.precision = i ? DN_FP16 : DN_TF32;
-        engine.batch = i == 2 ? 1 : 3;
-        dn_net *net = load(m, engine);
-        CHECK_OK(dn_forward(net, inputs, engine.batch, &error));
-        check_layers(test_text("in %s: %s", i ? "fp16" : "tf32", cfg), &engine, net, engine.batch, alone, 0,
+    for (int i = 0; device.backend && i < 3; i++) {
+        device.precision = i ? DN_FP16 : DN_TF32;
+        device.batch = i == 2 ? 1 : 3;
+        dn_net *net = load(m, device);
+        CHECK_OK(dn_forward(net, inputs, device.batch, &error));
+        check_layers(test_text("in %s: %s", i ? "fp16" : "tf32", cfg), &device, net, device.batch, alone, 0,
                      ELEVEN_BITS_TOLERANCE);
         dn_net_free(net);
     }
