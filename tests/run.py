@@ -26,8 +26,10 @@ class Outcome:
     skip_reasons: list[str]
 
 
-def run_c_tests() -> Outcome:
-    binary = Path(os.environ["BUILD"]) / "tests"
+def run_c_tests(program: str) -> Outcome:
+    binary = Path(os.environ["BUILD"]) / program
+    if program != "tests" and not binary.exists():
+        return Outcome(0, [], [f"{program} is not built"])
     done = subprocess.run(
         [binary], cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", check=False
     )
@@ -62,7 +64,7 @@ def main() -> int:
     if not files:
         sys.exit(f"no file of tests matches {' '.join(patterns)}")
     with ProcessPoolExecutor(min((os.cpu_count() or 1) + 1, 8)) as pool:  # some tests mostly wait
-        jobs = [] if patterns else [pool.submit(run_c_tests)]
+        jobs = [] if patterns else [pool.submit(run_c_tests, program) for program in ("tests", "internal_tests")]
         jobs += [pool.submit(run_python_tests, file) for file in files]
         outcomes = [job.result() for job in jobs]
     failures = [failure for outcome in outcomes for failure in outcome.failures]

@@ -23,14 +23,22 @@ $(BUILD)/test_objects/fuzz/npy_reader.o: examples/cli/support/npy.c
 $(BUILD)/tests: $(TEST_OBJECTS) $(LIBRARY)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
 
+# The tests of the header's private parts include the implementation, so they are a program of their own. Without its
+# fast kernels for the wider vectors, it compiles in a fraction of the time.
+INTERNAL_SWITCHES = -DDARKNET_NO_ONNX $(if $(filter 1,$(GPU)),,-DDARKNET_NO_TRAINING) -DDARKNET_NO_AVX512 -DDARKNET_NO_AVX2
+$(BUILD)/internal_tests: tests/tools/internal_tests.c $(BUILD)/test_objects/support/harness.o \
+                         $(filter %/darknet_cuda.o,$(LIBRARY))
+	$(COMPILE) -O0 $(INTERNAL_SWITCHES) $(LDFLAGS) $^ $(LIBS) -o $@
+
 $(BUILD)/cfg_reference: tests/tools/cfg_reference.c $(NEEDS)
-	$(COMPILE) -O1 -Wno-unused-function $(LDFLAGS) $< -lm -o $@
+	$(COMPILE) -O0 -Wno-unused-function $(LDFLAGS) $< -lm -o $@
 
 # The command with MPI, for tests/cli/test_ranks.py, if MPI is installed.
 $(BUILD)/darknet_mpi: examples/cli/support/training/mpi.c $(filter-out %/mpi.o,$(COMMAND)) $(LIBRARY)
 	$(MPICC) -DDARKNET_MPI $(C_OPTIONS) $(LDFLAGS) $^ $(LIBS) -o $@
 
-test-programs: all $(BUILD)/tests $(BUILD)/cfg_reference $(if $(shell command -v $(MPICC)),$(BUILD)/darknet_mpi)
+test-programs: all $(BUILD)/tests $(BUILD)/internal_tests $(BUILD)/cfg_reference \
+               $(if $(shell command -v $(MPICC)),$(BUILD)/darknet_mpi)
 
 test:
 	@$(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(getconf _NPROCESSORS_ONLN)) test-programs
@@ -90,9 +98,10 @@ test-platforms: $(STB)/stb_image.h
 	@BUILD=$(BUILD) STB=$(STB) $(PYTHON) tests/platforms.py $(PLATFORMS)
 
 # The kernels that use shared memory, which is all that racecheck looks at.
-SHARING_KERNELS = regex=product|learn|gather|statistics|normalize|loss
-test-gpu: $(BUILD)/tests
+SHARING_KERNELS = regex=gemm|gradient|batch_norm|training_plain|loss
+test-gpu: $(BUILD)/tests $(BUILD)/internal_tests
 	$< gpu
+	$(BUILD)/internal_tests
 	for tool in memcheck initcheck 'racecheck --kernel-name $(SHARING_KERNELS)'; do \
 	    GPU_SANITIZER=1 compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 $< gpu || exit; \
 	done

@@ -24,7 +24,7 @@ static double write_weights(const char *path)
 int main(int argc, char **argv)
 {
     require(argc == 5, "usage: train_worker CFG WEIGHTS LIST THREADS");
-    dn_options options = {.threads = (int)strtol(argv[4], NULL, 10)};
+    dn_options options = {.threads = (int)strtol(argv[4], NULL, 10), .oversubscribe = 1};
     dn_dataset *dataset;
     require(!dn_dataset_load(&dataset, argv[3], NULL, &error) &&
                 !dn_trainer_load(&trainer, argv[1], argv[2], dataset, &(dn_train_options){.network = &options}, &error),

@@ -89,8 +89,10 @@ int main(int argc, char **argv)
 {
     require(argc == 5, "usage: worker STEM THREADS ISA LEAN");
     dn_options options = {.threads = (int)strtol(argv[2], NULL, 10), .lean = !strcmp(argv[4], "1")};
+    options.oversubscribe = 1;
     options.isa = strcmp(argv[3], "avx2") ? DN_ISA_BEST : DN_ISA_AVX2;
     load(argv[1], &options);
+    require(dn_net_info(net)->threads == options.threads, "the network has fewer threads than were asked for");
     forward();
     printf("%s\n", dn_net_info(net)->device_name);
     fflush(stdout);

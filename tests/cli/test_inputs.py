@@ -21,12 +21,10 @@ FORMS = {
     "blanks and blank lines": lambda text: ("\n" + text.replace("\n", " \t\n\n\t")).encode(),
     "pasted blanks": lambda text: text.replace("\n", "\u200b\n\xa0").encode(),
     "no last newline": lambda text: text.strip().encode(),
-    **{
-        f"{encoding}{' and a mark' * len(mark)}": lambda text, e=encoding, m=mark: (m + text).encode(e)
-        for encoding in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-        for mark in ("", "\ufeff")
-    },
+    "UTF-16 LE": lambda text: ("\ufeff" + text).encode("utf-16-le"),
+    "UTF-16 BE": lambda text: ("\ufeff" + text).encode("utf-16-be"),
 }
+REFUSED_ENCODINGS = ("utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")  # Python marks only "utf-32"
 # Halves its input five times, and joins the last two sizes.
 ROUTED_CFG = (
     "[net]\nwidth=64\nheight=64\nchannels=3\n"
@@ -93,6 +91,17 @@ class SameResult(InputTest):
                 for name, text in {**texts, "set/a.txt": LABELS}.items():
                     self.write(name, spoil(text))
                 self.assertEqual(self.perfect_score(), clean)
+
+    def test_utf_32_and_unmarked_utf_16_are_refused_with_the_fix(self):
+        for encoding in REFUSED_ENCODINGS:
+            for name in "pets.cfg", "pets.data", "pets.names", "list.txt", "set/a.txt":
+                with self.subTest(encoding=encoding, name=name):
+                    clean = self.read(name)
+                    self.write(name, clean.decode().encode(encoding))
+                    self.assert_has(self.darknet(*MAP, status=1)[1], name, "UTF-8")
+                    self.write(name, clean)
+            with self.subTest(encoding=encoding, name="the standard input"):
+                self.assertIn("UTF-8", self.darknet(*TEST, stdin="a.ppm\n".encode(encoding), status=1)[1])
 
     def test_the_standard_input_may_come_in_every_form(self):
         clean, _ = self.darknet(*TEST, "list.txt")

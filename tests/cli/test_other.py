@@ -58,6 +58,11 @@ class Tools(CommandTest):
         self.assertRegex(output, r"\Apets.cfg: 4 x 4, batch 2, .*\nforward +[\d.]+ ms.*\ndetect +[\d.]+ ms.*\n\Z")
         self.assertNotIn("detect", self.darknet("bench", "colours.cfg", "-seconds", "0")[0])
 
+    def test_isa_and_threads_reach_the_network(self):
+        for isa in "plain", "portable":
+            output, _ = self.darknet("bench", "pets.cfg", "-nogpu", "-seconds", "0", "-isa", isa, "-threads", "1")
+            self.assertRegex(output.splitlines()[0], rf"\b{isa}\b.*\b1 thread")
+
     def test_forward_writes_the_outputs_or_the_layers_named(self):
         self.write("in.npy", npy((2, 3, 4, 4), [i // 16 for i in range(96)]))
         self.darknet("forward", "colours.cfg", "colours.weights", "in.npy", "outputs")

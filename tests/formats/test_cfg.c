@@ -74,8 +74,6 @@ TEST(comments_and_spellings_leave_a_cfg_the_same)
         {"0.002", "0,002"},
         {"filters=4", "filters=4.0"},
         {"layers=-1,0", "layers=5, -6,"},
-        {"layers=-3", "layers=\xe2\x88\x92"
-                      "3"},
         {"10.5,14, 23,27", "10.5,14  23,27"},
         {"10.5,14, 23,27", "[(10.5, 14), (23, 27)]"},
         {"channels=3", "channels=3\nbatch=64\nsubdivisions=16"},
@@ -83,6 +81,17 @@ TEST(comments_and_spellings_leave_a_cfg_the_same)
     for (int i = 0; i < COUNT(edits); i++)
         check_same_as_clean(write_text(test_text("edit-%d.cfg", i), replaced(detector_cfg(), edits[i][0], edits[i][1])),
                             0);
+}
+
+TEST(a_unicode_minus_sign_or_dash_is_refused_with_its_fix)
+{
+    static const char *const signs[] = {"\xe2\x88\x92", "\xe2\x80\x93"};
+    for (int i = 0; i < COUNT(signs); i++) {
+        CHECK_ERROR(error_after("layers=-3", test_text("layers=%s3", signs[i])), DN_ERROR_FORMAT,
+                    "my.cfg:25:", "plain hyphen");
+        CHECK_ERROR(error_after("[upsample]\nstride=2", test_text("[upsample]\nstride=%s2", signs[i])), DN_ERROR_FORMAT,
+                    "my.cfg:27:", "plain hyphen");
+    }
 }
 
 TEST(a_cfg_may_be_in_capitals_and_at_any_path)

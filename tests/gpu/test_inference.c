@@ -18,20 +18,13 @@ static int cudaSetDevice(int device) { return device; }
     "[conv] filters=16 size=3 pad=1 stride=2 activation=leaky [conv] filters=24 size=3 pad=1 activation=mish "         \
     "[conv] filters=14 activation=linear [yolo] classes=2 num=2 anchors=4,6,9,5"
 
-static const char *algorithm_of(dn_net *net, int layer)
-{
-    dn_error error;
-    dn_timing *timings = test_memory(dn_net_info(net)->layers * sizeof *timings);
-    CHECK_OK(dn_net_profile(net, timings, &error));
-    CHECK(timings[layer].seconds > 0);
-    return test_text("%s", timings[layer].algorithm);
-}
-
-/* From few pixels with great depth, which are shared by teams and splits, to many pixels in the largest tiles. */
+/* From few pixels with many channels, which take split-K, to many pixels in the largest tiles. */
 TEST(every_kind_of_tile_gives_the_cpus_values_on_gpu)
 {
     static const int shapes[][4] = {{5, 1000, 40, 3}, {13, 512, 200, 3}, {38, 136, 520, 1},  {77, 64, 72, 3},
                                     {150, 24, 30, 3}, {150, 72, 60, 3},  {131, 128, 250, 3}, {181, 64, 128, 1}};
+    const char *seen = "";
+    int kinds = 0; /* of tile and split */
     for (int i = 0; i < (is_sanitized() ? 4 : COUNT(shapes)); i++) {
         const char *cfg = cfg_of(shapes[i][0], shapes[i][0], 3,
                                  "[conv] filters=%d activation=leaky [conv] filters=%d size=%d pad=1 activation=mish",
@@ -40,10 +33,18 @@ TEST(every_kind_of_tile_gives_the_cpus_values_on_gpu)
         model m = random_model(cfg);
         size_t pixels = (size_t)shapes[i][0] * shapes[i][0];
         const float *input = random_values(1, 3 * pixels), *wanted = forward_once(m, (dn_options){0}, input);
-        for (gpu.precision = DN_FP32; gpu.precision <= DN_FP16; gpu.precision++)
-            check_values(cfg, forward_once(m, gpu, input), wanted, pixels * shapes[i][2],
+        for (gpu.precision = DN_FP32; gpu.precision <= DN_FP16; gpu.precision++) {
+            dn_net *net = load(m, gpu);
+            check_values(cfg, forward(net, input, 1), wanted, pixels * shapes[i][2],
                          gpu.precision == DN_FP32 ? 3e-4 : 1e-2);
+            const char *algorithm = test_text("%s;", algorithm_of(net, 1));
+            kinds += strstr(algorithm, "GEMM") && !strstr(seen, algorithm);
+            seen = test_text("%s%s", seen, algorithm);
+            dn_net_free(net);
+        }
     }
+    if (kinds < 4 && !is_sanitized())
+        FAIL("only these ran: %s", seen);
 }
 
 /* In a build with cuDNN, this much work goes there; a lean network never does. */
@@ -56,11 +57,19 @@ TEST(a_large_convolution_is_the_same_with_and_without_cudnn_on_gpu)
     const float *input = random_values(1, (size_t)96 * 96 * 3);
     if (is_sanitized())
         skip_test("too large for compute-sanitizer");
+    char description[1024];
+    CHECK(!dn_backend_describe(options.backend, 0, description, sizeof description, NULL));
+    const int has_cudnn = strstr(description, "cuDNN: compiled with") != NULL;
     for (options.precision = DN_TF32; options.precision <= DN_FP16; options.precision++) {
-        options.lean = 0;
-        const float *usual = forward_once(m, options, input);
-        options.lean = 1;
-        check_values(m.cfg, usual, forward_once(m, options, input), (size_t)96 * 96 * 516, 2e-2);
+        const float *outputs[2];
+        for (options.lean = 0; options.lean < 2; options.lean++) {
+            dn_net *net = load(m, options);
+            const int uses_cudnn = has_cudnn && !options.lean && dn_net_info(net)->precision != DN_FP32;
+            outputs[options.lean] = forward(net, input, 1);
+            CHECK_CONTAINS(algorithm_of(net, 3), uses_cudnn ? "cuDNN" : "GEMM");
+            dn_net_free(net);
+        }
+        check_values(m.cfg, outputs[0], outputs[1], (size_t)96 * 96 * 516, 2e-2);
     }
 }
 
@@ -242,7 +251,7 @@ TEST(waiting_for_each_layer_changes_no_value_on_gpu)
     options.debug_sync = 1;
     dn_net *net = load(m, options);
     check_values(m.cfg, forward(net, input, 1), wanted, (size_t)14 * 14 * 9, 0);
-    CHECK_CONTAINS(algorithm_of(net, 0), "gemm");
+    CHECK_CONTAINS(algorithm_of(net, 0), "GEMM");
     CHECK_CONTAINS(algorithm_of(net, 1), "depthwise");
     dn_net_free(net);
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "../support/files.h"
+#include "../support/training.h"
 
 #define BYTES(literal)                                                                                                 \
     (file) { (const unsigned char *)literal, sizeof literal - 1 }
@@ -226,9 +227,39 @@ TEST(an_image_cut_anywhere_is_an_error)
     }
 }
 
+/* stb_image reads 128 bytes at a time, and makes up zeros after the end of its input. */
+TEST(a_large_image_cut_in_its_pixel_data_is_an_error)
+{
+    static const char *const paths[] = {"a.jpg", "a.png", "a.bmp"};
+    for (int i = 0; i < COUNT(paths); i++) {
+        const file_content whole = read_file(write_image(paths[i], noise_image(1, 64, 48)));
+        for (size_t missing = 5; missing < whole.count - 100; missing += missing < 300 ? 1 : 127)
+            CHECK_ERROR(image_error((file){(unsigned char *)whole.bytes, whole.count - missing}), DN_ERROR_FORMAT,
+                        "cut short");
+    }
+}
+
+TEST(a_gif_a_tga_or_a_16_bit_png_that_is_cut_is_an_error)
+{
+    const struct {
+        file whole;
+        size_t trailer; /* bytes after the pixel data, whose loss does no harm */
+    } cases[] = {
+        {BYTES("GIF89a\2\0\1\0\x80\0\0\1\2\3\4\5\xc0,\0\0\0\0\2\0\1\0\0\2\2\x44\x0a\0;"), 2},
+        {BYTES("\0\0\2\0\0\0\0\0\0\0\0\0\2\0\1\0\x18\0\3\2\1\xc0\5\4"), 0},
+        {BYTES("\0\0\x0a\0\0\0\0\0\0\0\0\0\2\0\1\0\x18\0\1\3\2\1\xc0\5\4"), 0}, /* run-length encoded */
+        {png_of(16, 2, BYTES(""), BYTES("\1\0\2\0\3\0\4\0\5\0\xc0\0")), 4},
+    };
+    for (int i = 0; i < COUNT(cases); i++) {
+        check_two_pixels(cases[i].whole, "\1\2\3\4\5\xc0");
+        for (size_t size = 1; size < cases[i].whole.size - cases[i].trailer; size++)
+            CHECK_ERROR(image_error((file){cases[i].whole.bytes, size}), DN_ERROR_FORMAT, size > 18 ? "cut short" : "");
+    }
+}
+
 TEST(a_corrupt_image_says_so)
 {
-    CHECK_ERROR(image_error(png_of(7, 2, BYTES(""), BYTES("\1\2"))), DN_ERROR_FORMAT, "cannot decode", "again");
+    CHECK_ERROR(image_error(png_of(7, 2, BYTES(""), BYTES("\1\2"))), DN_ERROR_FORMAT, "damaged");
     CHECK_ERROR(image_error(BYTES("P6 two 1 255\n123456")), DN_ERROR_FORMAT, "header is damaged");
     CHECK_ERROR(image_error(BYTES("P6 2 1 0\n123456")), DN_ERROR_FORMAT, "header is damaged");
     CHECK_ERROR(image_error(BYTES("P6 0 1 255\n")), DN_ERROR_FORMAT, "0 x 1");

@@ -1,19 +1,23 @@
 /* Every algorithm for convolution against the plain loop, on shapes that fill no vector and no tile. */
 #include "../support/devices.h"
 
+static const char *convolution(int width, int height, int channels, int filters, const char *keys)
+{
+    return cfg_of(width, height, channels, "[conv] filters=%d %s batch_normalize=1 activation=leaky", filters, keys);
+}
+
 static void check_convolution(dn_options device, int width, int height, int channels, int filters, const char *keys)
 {
-    check_against_plain(device, cfg_of(width, height, channels,
-                                       "[conv] filters=%d %s batch_normalize=1 activation=leaky", filters, keys));
+    check_against_plain(device, convolution(width, height, channels, filters, keys));
 }
 
 FAST_DEVICE_TEST(pointwise_convolutions_take_any_number_of_pixels)
 {
     for (int pixels = 1; pixels <= 26; pixels++) {
-        check_convolution(device, pixels, 1, 19, 35, "size=1");
-        check_convolution(device, 1, pixels, 16, 3, "size=1");
+        check_algorithm(device, "gemm", convolution(pixels, 1, 19, 35, "size=1"));
+        check_algorithm(device, "gemm", convolution(1, pixels, 16, 3, "size=1"));
     }
-    check_convolution(device, 37, 29, 21, 50, "size=1");
+    check_algorithm(device, "gemm", convolution(37, 29, 21, 50, "size=1"));
 }
 
 FAST_DEVICE_TEST(ragged_channels_and_filters_are_exact)
@@ -46,7 +50,7 @@ static const char *const windows[] = {
     "size=7 stride=4 pad=1",
 };
 
-FAST_DEVICE_TEST(gathered_convolutions_take_any_window)
+FAST_DEVICE_TEST(dense_convolutions_take_any_window)
 {
     for (int i = 0; i < COUNT(windows); i++)
         check_convolution(device, 13, 9, 19, 21, windows[i]);
@@ -85,29 +89,48 @@ FAST_DEVICE_TEST(depthwise_convolutions_take_narrow_and_wide_rows)
     for (int size = 3; size <= 5; size += 2)
         for (int stride = 1; stride <= 2; stride++)
             for (int i = 0; i < COUNT(widths); i++)
-                check_convolution(device, widths[i], 1 + i % 6, 19, 19,
-                                  test_text("groups=19 size=%d stride=%d pad=1", size, stride));
+                check_algorithm(device, "depthwise",
+                                convolution(widths[i], 1 + i % 6, 19, 19,
+                                            test_text("groups=19 size=%d stride=%d pad=1", size, stride)));
 }
 
 FAST_DEVICE_TEST(depthwise_convolutions_take_any_window)
 {
     for (int i = 0; i < COUNT(windows); i++)
-        check_convolution(device, 23, 9, 21, 21, test_text("groups=21 %s", windows[i]));
+        check_algorithm(device, "depthwise", convolution(23, 9, 21, 21, test_text("groups=21 %s", windows[i])));
     check_convolution(device, 9, 8, 1, 1, "size=3 pad=1");
 }
 
-/* The tile is the one that wastes least: 2 at the smallest of these sizes, then 4, 5 and 6. */
+/* A cost model picks the tile for each size. Between them, these sizes must reach every tile. */
 FAST_DEVICE_TEST(winograd_tiles_of_every_size_meet_every_edge)
 {
-    static const int sizes[][2] = {{4, 4},  {6, 5},   {3, 8},   {8, 8},   {7, 7},   {11, 4}, {10, 10},
-                                   {9, 14}, {13, 13}, {18, 12}, {17, 11}, {16, 23}, {59, 5}, {1, 40}};
-    for (int i = 0; i < COUNT(sizes); i++)
-        check_convolution(device, sizes[i][0], sizes[i][1], 35 + i, 49 - i, "size=3 pad=1");
-    check_convolution(device, 20, 14, 32, 32, "size=3");
-    check_convolution(device, 11, 9, 32, 32, "size=3 padding=3");
+    static const int sizes[][2] = {{2, 31},  {35, 2},  {8, 8},   {10, 10}, {3, 30},  {9, 14}, {13, 13},
+                                   {18, 12}, {17, 11}, {16, 23}, {59, 5},  {29, 17}, {23, 30}};
+    static const char *const tiles[] = {"F(2,3)", "F(4,3)", "F(5,3)", "F(6,3)"};
+    const char *seen = "";
+    for (int i = 0; i < COUNT(sizes); i++) {
+        const char *cfg = convolution(sizes[i][0], sizes[i][1], 35 + i, 49 - i, "size=3 pad=1");
+        check_algorithm(device, "winograd", cfg);
+        seen = test_text("%s%s", seen, algorithms_of(device, cfg));
+    }
+    for (int i = 0; i < COUNT(tiles) && !device.backend; i++)
+        CHECK_CONTAINS(seen, tiles[i]);
+    check_algorithm(device, "winograd", convolution(20, 14, 32, 32, "size=3"));
+    check_algorithm(device, "winograd", convolution(11, 9, 32, 32, "size=3 padding=3"));
 }
 
-FAST_DEVICE_TEST(winograd_tiles_are_split_among_threads) { check_convolution(device, 71, 59, 17, 19, "size=3 pad=1"); }
+/* These take Winograd with narrow vectors, and GEMM with wide ones. */
+FAST_DEVICE_TEST(small_3x3_convolutions_are_right_by_either_algorithm)
+{
+    static const int sizes[][2] = {{4, 4}, {6, 5}, {3, 8}, {7, 7}, {11, 4}, {1, 40}};
+    for (int i = 0; i < COUNT(sizes); i++)
+        check_convolution(device, sizes[i][0], sizes[i][1], 35 + i, 49 - i, "size=3 pad=1");
+}
+
+FAST_DEVICE_TEST(winograd_tiles_are_split_among_threads)
+{
+    check_algorithm(device, "winograd", convolution(71, 59, 17, 19, "size=3 pad=1"));
+}
 
 /* Only layers that fill several tiles and vectors repay the transforms. */
 FAST_DEVICE_TEST(winograd_tiles_at_a_stride_of_two_meet_every_edge)
@@ -120,15 +143,7 @@ FAST_DEVICE_TEST(winograd_tiles_at_a_stride_of_two_meet_every_edge)
         const char *cfg = cfg_of(shapes[i].width, shapes[i].height, shapes[i].channels,
                                  "[conv] filters=%d size=3 stride=2 padding=%d activation=%s", 56 - i,
                                  shapes[i].padding, i % 2 ? "mish" : "leaky");
-        check_against_plain(device, cfg);
-        dn_net *net = load(random_model(cfg), device);
-        dn_timing timing;
-        dn_error error;
-        forward(net, random_values(1, (size_t)shapes[i].width * shapes[i].height * shapes[i].channels), 1);
-        CHECK_OK(dn_net_profile(net, &timing, &error));
-        if (!device.backend)
-            CHECK_CONTAINS(timing.algorithm, "winograd");
-        dn_net_free(net);
+        check_algorithm(device, "winograd F(4,2)", cfg);
     }
 }
 
@@ -144,12 +159,19 @@ FAST_DEVICE_TEST(hundreds_of_channels_are_summed_in_slices)
 
 FAST_DEVICE_TEST(every_algorithm_adds_a_shortcut_between_two_activations)
 {
-    static const char *const kinds[] = {"size=1", "size=3", "size=5", "size=3 groups=36", "size=3 groups=3"};
+    static const struct {
+        const char *keys, *algorithms; /* the shortcut is the convolution's epilogue, so it has no algorithm */
+    } kinds[] = {{"size=1", "gemm;none;"},
+                 {"size=3", ",3);none;"}, /* Winograd F(m,3) */
+                 {"size=5", "gemm;none;"},
+                 {"size=3 groups=36", "depthwise;none;"},
+                 {"size=3 groups=3", "gemm;none;"}};
     for (int i = 0; i < COUNT(kinds); i++)
-        check_against_plain(device, cfg_of(14, 9, 36,
-                                           "[empty] [conv] filters=36 pad=1 %s activation=mish "
-                                           "[shortcut] from=-2 activation=leaky",
-                                           kinds[i]));
+        check_algorithm(device, kinds[i].algorithms,
+                        cfg_of(14, 9, 36,
+                               "[empty] [conv] filters=36 pad=1 %s activation=mish "
+                               "[shortcut] from=-2 activation=leaky",
+                               kinds[i].keys));
 }
 
 FAST_DEVICE_TEST(connected_layers_span_their_input)

@@ -96,9 +96,14 @@ TEST(every_activation_has_a_formula_here)
 {
     double y;
     int count = 0;
-    while (activation_name(count))
-        count++;
-    CHECK(activate(count - 1, 0, &y) && !activate(count, 0, &y));
+    for (; activation_name(count); count++) {
+        int index = 0;
+        while (activate(index, 0, &y) && strcmp(activate(index, 0, &y), activation_name(count)) != 0)
+            index++;
+        if (!activate(index, 0, &y))
+            FAIL("%s has no formula", activation_name(count));
+    }
+    CHECK(count > 0 && !activate(count, 0, &y));
 }
 
 DEVICE_TEST(activations_follow_their_formulas_alone_and_fused)

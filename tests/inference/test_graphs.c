@@ -44,7 +44,7 @@ TEST(random_networks_are_saved_as_they_were_loaded)
     }
 }
 
-/* A network of so many ops is planned in another way.  */
+/* A network of so many ops is planned without the search for the smallest layout. */
 FAST_DEVICE_TEST(a_long_run_of_idle_layers_changes_no_result)
 {
     enum { IDLE = 2100 };
@@ -61,6 +61,7 @@ FAST_DEVICE_TEST(a_long_run_of_idle_layers_changes_no_result)
         size_t count = size_of(dn_net_layer(net, dn_net_info(net)->layers - 1)->output);
         check_values(m.cfg, forward(long_net, input, 1), forward(net, input, 1), count, 1e-5);
         CHECK(dn_net_info(long_net)->work_bytes < dn_net_info(net)->work_bytes + (1 << 20) || device.backend);
+        CHECK(strcmp(algorithm_of(long_net, dn_net_info(long_net)->layers - 2), "none") != 0); /* each is an op */
         dn_net_free(net);
         dn_net_free(long_net);
     }

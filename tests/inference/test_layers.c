@@ -1,6 +1,8 @@
 /* The layers other than convolutions, against their plain definitions. */
 #include "../support/devices.h"
 
+#include <string.h>
+
 static void check_each(dn_options device, int width, int height, int channels, const char *const *layers, int count)
 {
     for (int i = 0; i < count; i++)
@@ -25,6 +27,7 @@ FAST_DEVICE_TEST(pools_take_any_window)
     };
     check_each(device, 11, 7, 19, layers, COUNT(layers));
     check_each(device, 36, 30, 3, layers, COUNT(layers));
+    CHECK_CONTAINS(algorithms_of(device, cfg_of(11, 7, 19, "[empty] %s", layers[0])), "pool");
 }
 
 FAST_DEVICE_TEST(upsampling_and_reorg_move_values)
@@ -106,6 +109,8 @@ FAST_DEVICE_TEST(batch_norm_stands_alone_or_folds)
         "[conv] filters=18 batch_normalize=1 activation=linear [batchnorm]",
     };
     check_each(device, 9, 7, 19, layers, COUNT(layers));
+    CHECK(!strstr(algorithms_of(device, cfg_of(9, 7, 19, "[empty] %s", layers[0])), ";none"));
+    CHECK_CONTAINS(algorithms_of(device, cfg_of(9, 7, 19, "%s", layers[1])), ";none;none;");
 }
 
 FAST_DEVICE_TEST(softmax_runs_over_groups_or_pixels)

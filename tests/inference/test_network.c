@@ -46,6 +46,23 @@ TEST(a_network_describes_itself)
     dn_net_free(net);
 }
 
+TEST(a_layer_is_found_by_the_name_of_its_output)
+{
+    dn_net *net = load((model){.cfg = classifier()}, (dn_options){.dry_run = 1}), *clone;
+    dn_error error;
+    CHECK_OK(dn_net_clone(&clone, net, &(dn_options){.width = 24}, &error));
+    dn_net_free(net);
+    for (int i = 0; i < 5; i++) {
+        CHECK(!strcmp(dn_net_layer(clone, i)->name, test_text("layer_%d", i)));
+        CHECK(dn_net_find_layer(clone, test_text("layer_%d", i)) == i);
+    }
+    static const char *const others[] = {"layer_5", "layer_", "layer_-1", "layer_01", "layer_1 ", "0", "", NULL};
+    for (int i = 0; i < COUNT(others); i++)
+        CHECK(dn_net_find_layer(clone, others[i]) == -1);
+    CHECK(dn_net_find_layer(NULL, "layer_0") == -1);
+    dn_net_free(clone);
+}
+
 DEVICE_TEST(a_clone_takes_another_size_and_batch_and_either_may_go_first)
 {
     model m = random_model(classifier());

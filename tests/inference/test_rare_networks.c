@@ -170,6 +170,7 @@ static void fail_each_allocation(dn_status (*use)(model, dn_options, dn_error *)
         dn_error error = {DN_OK, ""};
         dn_status status = use(m, (dn_options){.threads = 1, .hooks = &hooks}, &error);
         done = counts.calls < failing;
+        CHECK(counts.calls > 0);
         if (counts.live || (status != DN_OK && (done || status != DN_ERROR_MEMORY)))
             FAIL("allocation %d: status %d (%s), and %d blocks left, in %s", failing, (int)status, error.message,
                  counts.live, m.cfg);

@@ -56,14 +56,14 @@ int main(void)
 {
     dn_net *net;
     sigset_t terminate, old;
-    if (dn_net_load(&net, "wide.cfg", NULL, &(dn_options){.threads = 3, .random_weights = 1}, NULL))
+    if (dn_net_load(&net, "wide.cfg", NULL, &(dn_options){.threads = 3, .oversubscribe = 1, .random_weights = 1}, NULL))
         return 1;
     sigemptyset(&terminate);
     sigaddset(&terminate, SIGTERM);
     sigprocmask(SIG_BLOCK, &terminate, &old);
     kill(getpid(), SIGTERM);
     usleep(100000);
-    int failed = dn_net_info(net)->threads < 2 || sigismember(&old, SIGTERM);
+    int failed = dn_net_info(net)->threads != 3 || sigismember(&old, SIGTERM);
     dn_net_free(net);
     return failed;
 }

@@ -39,7 +39,7 @@ static dn_options device_unless(dn_options device, dn_status absence)
 
 dn_options cpu_device(dn_isa isa)
 {
-    return device_unless((dn_options){.isa = isa, .hooks = &poisoning}, DN_ERROR_UNSUPPORTED);
+    return device_unless((dn_options){.isa = isa, .oversubscribe = 1, .hooks = &poisoning}, DN_ERROR_UNSUPPORTED);
 }
 
 dn_options gpu_device(void)
@@ -195,13 +195,67 @@ dn_status try_load(dn_net **net, model m, dn_options options, dn_error *error)
     return dn_net_load_memory(net, m.cfg, strlen(m.cfg), m.weights, m.weights_bytes, &options, error);
 }
 
+int expected_threads(int wanted)
+{
+#if defined(DARKNET_NO_THREADS) || defined(DARKNET_NO_STDIO) || defined(__TINYC__) || defined(__wasm__)
+    wanted = 1;
+#endif
+    return wanted;
+}
+
+static void check_options_took_effect(const dn_info *info, const dn_options *options)
+{
+    static const char *const isa_names[] = {[DN_ISA_PLAIN] = "plain",
+                                            [DN_ISA_PORTABLE] = "portable",
+                                            [DN_ISA_NEON] = "neon",
+                                            [DN_ISA_AVX2] = "avx2",
+                                            [DN_ISA_AVX512] = "avx512"};
+    CHECK(info->backend == options->backend || options->fall_back);
+    if (info->backend) {
+        CHECK(options->precision != DN_FP16 || info->precision == DN_FP16);
+        CHECK(options->precision != DN_FP32 || info->precision == DN_FP32);
+        return;
+    }
+    if (options->threads && !options->dry_run)
+        CHECK(info->threads == expected_threads(options->threads));
+    if (options->isa != DN_ISA_BEST)
+        CHECK_CONTAINS(info->device_name, isa_names[options->isa]);
+}
+
 dn_net *load(model m, dn_options options)
 {
     dn_net *net;
     dn_error error;
+    options.oversubscribe = 1;
     if (try_load(&net, m, options, &error))
         FAIL("%s, in %s", error.message, on_one_line(m.cfg));
+    check_options_took_effect(dn_net_info(net), &options);
     return net;
+}
+
+static const dn_timing *profile(dn_net *net)
+{
+    dn_error error;
+    dn_timing *timings = test_memory(dn_net_info(net)->layers * sizeof *timings);
+    CHECK_OK(dn_net_profile(net, timings, &error));
+    for (int i = 0; i < dn_net_info(net)->layers; i++)
+        timings[i].algorithm = test_text("%s", timings[i].algorithm ? timings[i].algorithm : "none");
+    return timings;
+}
+
+const char *algorithm_of(dn_net *net, int layer) { return profile(net)[layer].algorithm; }
+
+const char *algorithms_of(dn_options device, const char *cfg)
+{
+    dn_net *net = load((model){.cfg = cfg}, device);
+    dn_error error;
+    CHECK_OK(dn_forward(net, random_values(1, size_of(dn_net_info(net)->input)), 1, &error));
+    const dn_timing *timings = profile(net);
+    const char *text = "";
+    for (int i = 0; i < dn_net_info(net)->layers; i++)
+        text = test_text("%s%s;", text, timings[i].algorithm);
+    dn_net_free(net);
+    return text;
 }
 
 size_t size_of(dn_shape shape) { return (size_t)shape.width * shape.height * shape.channels; }
@@ -274,7 +328,7 @@ void check_against_plain(dn_options device, const char *cfg)
 {
     static const struct {
         int threads, batch, first, count, lean;
-    } runs[] = {{1, 1, 2, 1, 0}, {2, 1, 1, 1, 0}, {7, 1, 0, 1, 1}, {2, 2, 1, 2, 0}, {3, 4, 0, 3, 0}};
+    } runs[] = {{1, 1, 2, 1, 0}, {5, 1, 1, 1, 0}, {7, 1, 0, 1, 1}, {2, 2, 1, 2, 0}, {3, 4, 0, 3, 0}};
     model m = random_model(cfg);
     dn_error error;
     device.threads = 1;
@@ -310,4 +364,15 @@ void check_against_plain(dn_options device, const char *cfg)
         dn_net_free(net);
     }
     dn_net_free(alone);
+}
+
+void check_algorithm(dn_options device, const char *algorithms, const char *cfg)
+{
+    check_against_plain(device, cfg);
+    if (device.backend)
+        return;
+    device.threads = 1;
+    const char *ran = algorithms_of(device, cfg);
+    if (!strstr(ran, algorithms))
+        FAIL("the layers ran as \"%s\", not \"%s\", in %s", ran, algorithms, on_one_line(cfg));
 }

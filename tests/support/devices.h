@@ -59,7 +59,16 @@ model random_model(const char *cfg);
 /* Stamps the header, in place, with the version that pjreddie's Darknet writes. */
 model as_pjreddies(model m);
 dn_status try_load(dn_net **net, model m, dn_options options, dn_error *error);
+/* Loads with as many threads as the options name, on any number of cores, and checks that the network really has those
+ * threads, the backend, the instruction set and the precision that were asked for. */
 dn_net *load(model m, dn_options options);
+/* The threads that a CPU network should have when it asks for `wanted`: 1 on a platform without threads. */
+int expected_threads(int wanted);
+
+/* The algorithm of a layer, from dn_net_profile, or "none" if it is fused into another. The network must have run. */
+const char *algorithm_of(dn_net *net, int layer);
+/* The algorithms of all layers, each followed by a semicolon, as in "gemm, chained;pool;". */
+const char *algorithms_of(dn_options device, const char *cfg);
 
 size_t size_of(dn_shape shape);
 /* The values of the last layer, for `count` inputs. */
@@ -73,5 +82,7 @@ void check_values(const char *what, const float *got, const float *wanted, size_
  * CPU, those must also agree with each other to the bit, except for one that is `lean`. On the GPU, tf32 and fp16
  * are compared too. */
 void check_against_plain(dn_options device, const char *cfg);
+/* check_against_plain for a test of one CPU algorithm. On a CPU, algorithms_of must contain `algorithms`. */
+void check_algorithm(dn_options device, const char *algorithms, const char *cfg);
 
 #endif

@@ -73,7 +73,7 @@ static inline const char *write_wide(const char *name, const char *text, int uni
     return write_file(name, bytes, (size_t)(out - bytes));
 }
 
-enum { TEXT_FORMS = 16 };
+enum { TEXT_FORMS = 10 };
 
 /* Saves text that ends in a newline as one of the editors of the world would. */
 static inline const char *write_in_form(const char *name, const char *text, int form)
@@ -87,8 +87,16 @@ static inline const char *write_in_form(const char *name, const char *text, int 
     case 5: return write_text(name, test_text("\xef\xbb\xbf%s", text));
     case 6: return write_text(name, test_text("%s\x1a", text));
     case 7: return write_file(name, text, strlen(text) - 1);
-    default: return write_wide(name, replaced(text, "\n", "\r\n"), form & 4 ? 4 : 2, form & 2, form & 1);
+    default: return write_wide(name, replaced(text, "\n", "\r\n"), 2, form & 1, 1);
     }
+}
+
+enum { REFUSED_FORMS = 6 };
+
+/* Saves text in an encoding that is refused: UTF-16 without a byte-order mark, or UTF-32. */
+static inline const char *write_in_refused_form(const char *name, const char *text, int form)
+{
+    return write_wide(name, text, form < 2 ? 2 : 4, form & 1, form >= 4);
 }
 
 typedef struct warning_log {

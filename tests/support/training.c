@@ -135,9 +135,21 @@ dn_trainer *trainer_on(dn_options device, model m, const dn_dataset *dataset)
     dn_trainer *trainer;
     dn_error error;
     device.threads = device.threads ? device.threads : 1;
+    device.oversubscribe = 1;
     if (try_trainer(&trainer, m, dataset, (dn_train_options){.network = &device, .cache_bytes = SMALL_CACHE}, &error))
         FAIL("%s, in %s", error.message, m.cfg);
+    const dn_progress *progress = dn_trainer_progress(trainer);
+    CHECK(progress->backend == device.backend);
+    CHECK(!device.backend || device.precision != DN_FP16 || progress->precision == DN_FP16);
     return trainer;
+}
+
+int threads_of(dn_trainer *trainer)
+{
+    dn_net *net;
+    dn_error error;
+    CHECK_OK(dn_trainer_net(trainer, &net, &error));
+    return dn_net_info(net)->threads;
 }
 
 const dn_progress *take_steps(dn_trainer *trainer, int count)
@@ -213,6 +225,8 @@ snapshot first_change(dn_options device, model m, const dn_dataset *dataset, flo
     const dn_progress *progress = take_steps(trainer, 1);
     if (loss)
         *loss = progress->loss;
+    if (device.threads > 1 && !device.backend)
+        CHECK(threads_of(trainer) == expected_threads(device.threads));
     return change_since(trainer, m);
 }
 

@@ -36,8 +36,9 @@ size_t value_count(model m);
 
 dn_status try_trainer(dn_trainer **trainer, model m, const dn_dataset *dataset, dn_train_options options,
                       dn_error *error);
-/* With one thread, unless the device asks for more. */
+/* With one thread, unless the device asks for more, which it gets on any number of cores. */
 dn_trainer *trainer_on(dn_options device, model m, const dn_dataset *dataset);
+int threads_of(dn_trainer *trainer);
 const dn_progress *take_steps(dn_trainer *trainer, int count);
 
 typedef struct preview {

@@ -241,6 +241,8 @@ TEST(without_threads_the_caller_does_all_the_work)
 {
     pthread_attr_t usual, impossible;
     int granted;
+    trained_on(4, &granted);
+    CHECK(granted == 4);
     snapshot wanted = trained_on(1, &granted);
     CHECK(!pthread_getattr_default_np(&usual) && !pthread_attr_init(&impossible));
     CHECK(!pthread_attr_setstacksize(&impossible, SIZE_MAX / 2 + 1) && !pthread_setattr_default_np(&impossible));

@@ -22,12 +22,15 @@ static int number_after(const char *text, const char *words)
 
 FAST_DEVICE_TEST(just_under_its_need_a_network_turns_lean)
 {
-    size_t usual, lean;
+    size_t usual, lean, limited;
     dn_error error;
     CHECK_OK(plan(device, &usual, &error));
-    device.memory_limit = usual - 1;
+    device.lean = 1;
     CHECK_OK(plan(device, &lean, &error));
-    CHECK(lean < usual);
+    device.lean = 0;
+    device.memory_limit = usual - 1;
+    CHECK_OK(plan(device, &limited, &error));
+    CHECK(lean < usual && limited < usual && (limited == lean || device.backend));
 }
 
 FAST_DEVICE_TEST(the_size_that_an_error_suggests_is_the_largest_that_fits)

@@ -24,7 +24,7 @@ static model threaded_model(void)
 /* It caches no image, so its loader always has a thread running. */
 static dn_trainer *threaded_trainer(const dn_dataset *dataset)
 {
-    const dn_train_options options = {.network = &(dn_options){.threads = 3}, .cache_bytes = 1};
+    const dn_train_options options = {.network = &(dn_options){.threads = 3, .oversubscribe = 1}, .cache_bytes = 1};
     dn_trainer *trainer;
     dn_error error;
     CHECK_OK(try_trainer(&trainer, (model){.cfg = stochastic_cfg("")}, dataset, options, &error));
@@ -45,7 +45,7 @@ TEST(worker_threads_leave_signals_to_the_host)
     dn_net *net = load(threaded_model(), (dn_options){.threads = 3});
     dn_dataset *dataset = load_dataset(write_noise_dataset(4, 30, 30), (dn_dataset_options){0});
     dn_trainer *trainer = threaded_trainer(dataset);
-    CHECK(dn_net_info(net)->threads > 1);
+    CHECK(dn_net_info(net)->threads == 3 && threads_of(trainer) == 3);
     for (int i = 0; i < COUNT(numbers); i++) {
         struct sigaction action = {.sa_handler = count_signal}, old_action;
         sigset_t one, old_mask;

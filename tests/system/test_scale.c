@@ -93,6 +93,30 @@ TEST(a_sequence_of_58_steps)
     CHECK_NEAR(loss, squares / (2 * scaled(58)), 1e-4 * loss);
 }
 
+/* Each layer is edited, and the text written once. */
+TEST(an_edit_of_1900_layers)
+{
+    FILE *file = create("long.cfg");
+    fputs(cfg_of(8, 8, 3, "%s", ""), file);
+    for (int i = 0; i < scaled(1900); i++)
+        fputs("# a layer\n[conv]\nfilters=1 # one\nsize=1\nsize=1\n", file);
+    CHECK(!fclose(file));
+    allocation_counts counts = {0};
+    const dn_hooks hooks = counting_hooks(&counts);
+    dn_cfg *cfg;
+    dn_error error;
+    CHECK_OK(dn_cfg_load(&cfg, "long.cfg", &hooks, &error));
+    for (int layer = 0; dn_cfg_type(cfg, layer); layer++) {
+        CHECK_OK(dn_cfg_set(cfg, layer, "filters", "2", &error));
+        CHECK_OK(dn_cfg_set(cfg, layer, "size", NULL, &error));
+        CHECK_OK(dn_cfg_set(cfg, layer, "pad", "1", &error));
+    }
+    CHECK_OK(dn_cfg_save(cfg, "edited.cfg", &error));
+    dn_cfg_free(cfg);
+    CHECK(read_file("long.cfg").count - read_file("edited.cfg").count == (size_t)scaled(1900) * 8);
+    CHECK(counts.bytes < (size_t)scaled(1900) * 2000 && !counts.live);
+}
+
 static float overlap_of(dn_box a, dn_box b)
 {
     float width = fminf(a.x + a.width / 2, b.x + b.width / 2) - fmaxf(a.x - a.width / 2, b.x - b.width / 2);

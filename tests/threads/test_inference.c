@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
-/* It has every algorithm, each with enough work for several threads. */
+/* It has every algorithm but padding, each with enough work for several threads. */
 static const char *busy_cfg(void)
 {
     return cfg_of(48, 40, 3,
@@ -14,7 +14,15 @@ static const char *busy_cfg(void)
                   "[conv] filters=6 size=3 stride=4 activation=linear [yolo] classes=1 anchors=9,9");
 }
 
-FAST_DEVICE_TEST(threads_do_not_change_results) { check_against_plain(device, busy_cfg()); }
+FAST_DEVICE_TEST(threads_do_not_change_results)
+{
+    static const char *const algorithms[] = {"gemm", "winograd",    "depthwise", "chained",
+                                             "pool", "elementwise", "plain"};
+    check_against_plain(device, busy_cfg());
+    device.threads = 3;
+    for (int i = 0; i < COUNT(algorithms) && !device.backend; i++)
+        CHECK_CONTAINS(algorithms_of(device, busy_cfg()), algorithms[i]);
+}
 
 typedef struct worker {
     pthread_t thread;
@@ -85,11 +93,27 @@ FAST_DEVICE_TEST(threads_may_clone_one_source_at_once) { check_workers(device, 0
 
 FAST_DEVICE_TEST(the_last_thread_to_finish_frees_the_weights) { check_workers(device, 1); }
 
-TEST(a_network_uses_no_more_threads_than_it_is_allowed)
+static int threads_granted(dn_options options)
 {
-    for (int threads = 1; threads <= 4; threads++) {
-        dn_net *net = load((model){.cfg = busy_cfg()}, (dn_options){.threads = threads});
-        CHECK(dn_net_info(net)->threads >= 1 && dn_net_info(net)->threads <= threads);
-        dn_net_free(net);
+    dn_net *net, *clone;
+    dn_error error;
+    CHECK_OK(try_load(&net, (model){.cfg = busy_cfg()}, options, &error));
+    CHECK_OK(dn_net_clone(&clone, net, NULL, &error));
+    const int threads = dn_net_info(net)->threads, clone_threads = dn_net_info(clone)->threads;
+    dn_net_free(net);
+    dn_net_free(clone);
+    CHECK(clone_threads == threads);
+    return threads;
+}
+
+TEST(a_network_has_no_more_threads_than_cpus_unless_it_oversubscribes)
+{
+    const int cpus = threads_granted((dn_options){0});
+    CHECK(threads_granted((dn_options){.oversubscribe = 1}) == cpus);
+    for (int threads = 1; threads <= 7; threads += 2) {
+        CHECK(threads_granted((dn_options){.threads = threads}) == (threads < cpus ? threads : cpus));
+        CHECK(threads_granted((dn_options){.threads = threads, .oversubscribe = 1}) == expected_threads(threads));
     }
+    CHECK(threads_granted((dn_options){.threads = 1000}) == cpus);
+    CHECK(threads_granted((dn_options){.threads = 1000, .oversubscribe = 1}) == expected_threads(256));
 }

@@ -201,6 +201,7 @@ DEVICE_TEST(a_single_rank_sums_with_itself_and_changes_nothing)
     CHECK_OK(error.status);
     CHECK_OK(dn_backend_describe(device.backend, 0, description, sizeof description, &error));
     CHECK(!dn_trainer_progress(one->ranks->trainer)->link == !strstr(description, "NCCL"));
+    CHECK(strstr(description, "NCCL") || one->ranks->sums > 4); /* one at the start, and some in each step */
     check_like(one, alone->ranks);
     free_group(alone);
     dn_dataset_free(dataset);
@@ -209,6 +210,10 @@ DEVICE_TEST(a_single_rank_sums_with_itself_and_changes_nothing)
 TEST(ranks_sum_through_the_host_if_nccl_fails_on_gpu)
 {
     dn_options gpu = gpu_device();
+    char description[1024];
+    CHECK(!dn_backend_describe(gpu.backend, 0, description, sizeof description, NULL));
+    if (!strstr(description, "NCCL"))
+        skip_test("built without NCCL=1");
     dn_dataset *dataset = noise_dataset(7, 2, 2);
     rank_group *alone = run(group_of(1, 4, gpu, large_model(), dataset)),
                *one = group_of(1, 4, gpu, large_model(), dataset);
@@ -217,7 +222,7 @@ TEST(ranks_sum_through_the_host_if_nccl_fails_on_gpu)
     dn_error error = run(one)->ranks->error;
     unsetenv("NCCL_NET");
     CHECK_OK(error.status);
-    CHECK(!dn_trainer_progress(one->ranks->trainer)->link);
+    CHECK(!dn_trainer_progress(one->ranks->trainer)->link && one->ranks->sums > 4);
     check_like(one, alone->ranks);
     free_group(alone);
     dn_dataset_free(dataset);
@@ -349,8 +354,10 @@ TEST(any_allocation_of_one_ranks_start_may_fail)
         allocation_counts counts = {.failing_call = failing};
         rank_group *g = group_of(2, -1, (dn_options){0}, m, dataset);
         g->ranks[1].device.hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &counts};
-        done = run(g)->ranks->trainer != NULL;
-        CHECK(done == (g->ranks[1].trainer != NULL) && g->ranks->error.status == (done ? DN_OK : DN_ERROR_MEMORY));
+        const int has_started = run(g)->ranks->trainer != NULL;
+        done = !counts.refusals;
+        CHECK(has_started == (g->ranks[1].trainer != NULL) && (!done || (has_started && failing > 3)));
+        CHECK(g->ranks->error.status == (has_started ? DN_OK : DN_ERROR_MEMORY));
         free_group(g);
         CHECK(counts.live == 0);
     }

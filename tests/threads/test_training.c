@@ -9,6 +9,7 @@ typedef struct worker {
     model m;
     const dn_dataset *dataset;
     size_t cache_bytes;
+    int threads; /* that its trainer had */
     float loss;
     double score;
     dn_error error;
@@ -25,8 +26,10 @@ static void *train_and_evaluate(void *argument)
     if (try_trainer(&trainer, w->m, w->dataset, options, &w->error))
         return NULL;
     for (int i = 0; i < 4 && !w->error.status; i++)
-        if (!dn_trainer_step(trainer, &w->error) && i == 2 && !dn_trainer_net(trainer, &net, &w->error))
+        if (!dn_trainer_step(trainer, &w->error) && i == 2 && !dn_trainer_net(trainer, &net, &w->error)) {
+            w->threads = dn_net_info(net)->threads;
             dn_evaluate(net, w->dataset, NULL, &metrics, &w->error);
+        }
     w->loss = dn_trainer_progress(trainer)->loss;
     w->score = metrics.score;
     dn_metrics_free(&metrics);
@@ -53,6 +56,7 @@ FAST_DEVICE_TEST(trainers_may_share_a_dataset)
     for (int i = 0; i < COUNT(workers); i++) {
         dn_error error = workers[i].error;
         CHECK_OK(error.status);
+        CHECK(device.backend || workers[i].threads == 3);
         CHECK(workers[i].loss > 0 && workers[i].loss == workers[0].loss && workers[i].score == workers[0].score);
     }
 }
@@ -70,7 +74,7 @@ FAST_DEVICE_TEST(threads_do_not_change_a_step)
     model m = untrained_model(training_cfg(24, 20, "batch=3", layers));
     device.threads = 1;
     snapshot alone = first_change(device, m, dataset, NULL);
-    for (device.threads = 2; device.threads <= 5; device.threads += 3)
+    for (device.threads = 3; device.threads <= 7; device.threads += 2)
         check_values("the step", first_change(device, m, dataset, NULL).values, alone.values, alone.count, 1e-3);
     dn_dataset_free(dataset);
 }

@@ -30,7 +30,7 @@ static const char introduction[] =
     "|---|---|\n"
     "| Layers | They are numbered from 0, and each reads the one before it. In `layers` and `from`, a negative number "
     "counts back from the layer that holds it |\n"
-    "| Text | UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Lines end in LF, CRLF or CR |\n"
+    "| Text | UTF-8, or UTF-16 with a byte-order mark. Lines end in LF, CRLF or CR |\n"
     "| Lines | One `[section]` or one `key=value` each. Blanks around names and values are dropped, as are quotes "
     "around a value. Letter case does not matter |\n"
     "| Comments | From `#`, `;` or a `//` that starts a word, to the end of the line |\n"

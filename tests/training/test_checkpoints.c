@@ -19,6 +19,7 @@ static dn_status try_start(run *r, dn_error *error)
                      ? r->dataset
                      : load_dataset(write_noise_dataset(6, 40, 36), (dn_dataset_options){.hooks = r->device.hooks});
     r->device.threads = r->device.threads ? r->device.threads : 2;
+    r->device.oversubscribe = 1;
     r->options.network = &r->device;
     r->options.cache_bytes = r->options.cache_bytes ? r->options.cache_bytes : SMALL_CACHE;
     const char *cfg = write_text("run.cfg", stochastic_cfg(r->settings ? r->settings : ""));

@@ -136,6 +136,7 @@ static void use_everything(dn_options device, const char *weights, const char *s
     dn_sample sample;
     float anchors[4];
     dn_train_options options = {.network = &device};
+    device.oversubscribe = 1;
     int failed = dn_dataset_load(&dataset, "noise/list.txt", &(dn_dataset_options){.hooks = device.hooks}, error) ||
                  dn_dataset_add(dataset, &added, NULL, 0, error) ||
                  dn_dataset_anchors(dataset, 2, 0, anchors, NULL, error) ||
