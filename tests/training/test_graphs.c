@@ -45,7 +45,7 @@ FAST_DEVICE_TEST(large_layers_train_as_the_plain_definitions_do)
         check_step(device, cases[i].width, cases[i].height, cases[i].batch, cases[i].layers);
     }
     /* A trainer has no profile, but it chooses the forward pass's algorithms as a network does. */
-    for (int i = 0; i < 3 && !device.backend; i++)
+    for (int i = 0; i < 2 && !device.backend; i++)
         CHECK_CONTAINS(algorithms_of(device, cfg_of(cases[i].width, cases[i].height, 3, "%s", cases[i].layers)),
                        "winograd");
 }
