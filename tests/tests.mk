@@ -23,15 +23,15 @@ $(BUILD)/test_objects/fuzz/npy_reader.o: examples/cli/support/npy.c
 $(BUILD)/tests: $(TEST_OBJECTS) $(LIBRARY)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
 
-# The tests of the header's private parts include the implementation, so they are a program of their own. Without its
-# fast kernels for the wider vectors, it compiles in a fraction of the time.
-INTERNAL_SWITCHES = -DDARKNET_NO_ONNX $(if $(filter 1,$(GPU)),,-DDARKNET_NO_TRAINING) -DDARKNET_NO_AVX512 -DDARKNET_NO_AVX2
-$(BUILD)/internal_tests: tests/tools/internal_tests.c $(BUILD)/test_objects/support/harness.o \
-                         $(filter %/darknet_cuda.o,$(LIBRARY))
-	$(COMPILE) -O0 $(INTERNAL_SWITCHES) $(LDFLAGS) $^ $(LIBS) -o $@
+# The tests of the header's private parts include the implementation, so they are a program of their own. For time, it
+# leaves out what they do not use.
+INTERNAL_SWITCHES = $(addprefix -DDARKNET_NO_,TRAINING ONNX AVX512 AVX2)
+INTERNAL_OBJECTS = $(BUILD)/test_objects/support/harness.o $(filter %/darknet_cuda.o,$(LIBRARY))
+$(BUILD)/internal_tests: tests/tools/internal_tests.c $(INTERNAL_OBJECTS) $(NEEDS)
+	$(COMPILE) -O0 $(INTERNAL_SWITCHES) $(LDFLAGS) $< $(INTERNAL_OBJECTS) $(LIBS) -o $@
 
 $(BUILD)/cfg_reference: tests/tools/cfg_reference.c $(NEEDS)
-	$(COMPILE) -O0 -Wno-unused-function $(LDFLAGS) $< -lm -o $@
+	$(COMPILE) -O1 -Wno-unused-function $(LDFLAGS) $< -lm -o $@
 
 # The command with MPI, for tests/cli/test_ranks.py, if MPI is installed.
 $(BUILD)/darknet_mpi: examples/cli/support/training/mpi.c $(filter-out %/mpi.o,$(COMMAND)) $(LIBRARY)

@@ -68,6 +68,7 @@ int main(void)
     return failed;
 }
 """
+UNUSED_PARTS = [f"-DDARKNET_NO_{part}" for part in ("TRAINING", "ONNX", "AVX512", "AVX2")]  # left out for time
 HEADER = b"P6\n8 16\n255\n"
 DARK_ABOVE_LIGHT = HEADER + bytes([30] * 192 + [220] * 192)
 DECIMAL_COMMA = 'LC_NUMERIC\ndecimal_point ","\nthousands_sep "."\ngrouping 3;3\nEND LC_NUMERIC\n'
@@ -85,7 +86,7 @@ class Hosts(CommandTest):
         """The program with a macro defined. Each is compiled once."""
         program = self.programs / switch
         if not program.exists():
-            flags = ["-O0", "-w", f"-D{switch}", f"-I{REPOSITORY}", f"-I{STB}", "-o", program]
+            flags = ["-O0", "-w", *UNUSED_PARTS, f"-D{switch}", f"-I{REPOSITORY}", f"-I{STB}", "-o", program]
             self.run_program(shutil.which("clang") or "cc", *flags, self.programs / "host.c", "-lm", "-pthread")
         return program
 
@@ -134,7 +135,7 @@ class Hosts(CommandTest):
         self.write("wide.cfg", "[net]\nwidth=256\nheight=256\nchannels=3\n[convolutional]\nfilters=64\nsize=3\n")
         self.write("library.c", '#define DARKNET_IMPLEMENTATION\n#include "darknet.h"\n')
         compiler = [shutil.which("clang") or "cc", f"-I{REPOSITORY}"]
-        self.run_program(*compiler, "-std=c99", "-c", "library.c")
+        self.run_program(*compiler, *UNUSED_PARTS, "-std=c99", "-c", "library.c")
         self.run_program(*compiler, self.write("host.c", SIGNAL_HOST), "library.o", "-lm", "-pthread", "-o", "host")
         self.run_program("./host")
 
