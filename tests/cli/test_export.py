@@ -1,4 +1,4 @@
-"""ONNX Runtime is the judge of `darknet export`. The tests that need it skip where it is not installed."""
+"""ONNX Runtime is the reference for `darknet export`. The tests that need it skip where it is not installed."""
 
 import json
 import re
@@ -126,7 +126,7 @@ class RuntimeTest(CommandTest):
             with self.subTest(layers):
                 self.make_model(STEM + layers)
                 self.assert_refused(["export", "m.cfg", "m.weights", "m.onnx", *flags], "m.cfg", cause)
-                self.assertEqual(list(self.folder.glob("m.onnx*")), [])
+                self.assertEqual(self.files("*.onnx*"), [])
         self.assert_same_outputs()  # what feeds a head needs no tree
 
     @unittest.skipUnless((SHARED / "data/models").is_dir(), "needs the real models of ../shared")
@@ -144,7 +144,7 @@ class FailureTest(CommandTest):
         self.write("nan.weights", self.read("pets.weights")[:-4] + b"\xff" * 4)
         self.assert_refused(["export", "pets.cfg", "nan.weights", "m.onnx"], "nan.weights", "layer 0", "NaN")
         self.assertEqual(self.read("m.onnx"), b"precious")
-        self.assertEqual([path.name for path in self.folder.glob("m.onnx*")], ["m.onnx"])
+        self.assertEqual(self.files("*.onnx*"), ["m.onnx"])  # a draft is .draft-RANDOM.onnx
 
     def test_swapped_arguments_cannot_overwrite_the_weights(self):
         self.assert_refused(["export", "pets.cfg", "m.onnx", "pets.weights"], "pets.weights", ".onnx")

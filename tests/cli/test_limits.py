@@ -181,7 +181,7 @@ class Outputs(LimitTest):
 
     def test_weights_that_do_not_fit_leave_the_old_file_and_say_why(self):
         errors = self.within(100, "reset", *MODEL, self.write("w", "old"), "-overwrite")
-        self.assertEqual((self.read("w"), self.files("w*")), (b"old", ["w"]))
+        self.assertEqual((self.read("w"), self.files("w*"), self.files(".*")), (b"old", ["w"], []))
         self.assertRegex(errors, "darknet: w: cannot write it: .*too large")
 
     def test_weights_never_take_the_place_of_a_pipe_or_a_device(self):

@@ -127,7 +127,9 @@ class Tools(CommandTest):
 
     def test_the_manual_lists_those_commands_and_their_programs_exist(self):
         manual = (REPOSITORY / "docs/migrating.md").read_text().split("## Commands that are gone")[1].split("##")[0]
-        for listed, instead in re.findall(r"^\| (`.*) \| (.*) \|", manual, re.MULTILINE):
+        rows = re.findall(r"^\| (`.*) \| (.*) \|", manual, re.MULTILINE)
+        self.assertGreater(len(rows), 3)
+        for listed, instead in rows:
             for group in listed.split(";"):
                 first, *others = re.findall(r"`(.*?)`", group)
                 *family, first = first.split()

@@ -8,6 +8,7 @@ enum { MOST_BYTES = 4096, DAMAGED_COPIES = 300 };
 
 static const fuzz_target *current;
 static allocation_counts counts;
+static long successes, refusals; /* of the calls that `succeeds` has seen */
 
 void add_seed(fuzz_target *target, const void *bytes, size_t count)
 {
@@ -34,8 +35,11 @@ const dn_hooks *fuzz_hooks(void)
 
 int succeeds(dn_status status, const dn_error *error)
 {
-    if (!status)
+    if (!status) {
+        successes++;
         return 1;
+    }
+    refusals++;
     CHECK(error->status == status && strlen(error->message) > 10);
     for (const char *c = error->message; *c; c++)
         CHECK(!iscntrl((unsigned char)*c));
@@ -125,6 +129,7 @@ void fuzz(const fuzz_target *target)
     char *bytes = test_memory(MOST_BYTES + 1);
     uint64_t state = 1;
     current = target;
+    successes = refusals = 0;
     for (int i = 0; i < target->seed_count + DAMAGED_COPIES; i++) {
         const file_content *seed = &target->seeds[i % target->seed_count];
         file_content input = {memcpy(bytes, seed->bytes, seed->count), seed->count};
@@ -135,5 +140,6 @@ void fuzz(const fuzz_target *target)
         if (!passes(run_on_a_copy, &input))
             FAIL("that was input %d", i);
     }
+    CHECK(successes >= refusals / 20); /* seeds that are all refused would test only the first check */
 }
 #endif

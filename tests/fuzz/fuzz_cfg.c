@@ -1,4 +1,4 @@
-/* Any text as a cfg: it is planned, and if it is small, run, exported and trained. */
+/* Any text as a cfg: it is edited and planned, and if it is small, run, exported and trained. */
 #include "../support/rare_layers.h"
 #include "fuzz.h"
 
@@ -112,6 +112,23 @@ static void train(const char *cfg, dn_options options, int is_fed)
     dn_dataset_free(dataset);
 }
 
+/* A key that is set reads back from the edited text. */
+static void edit(const char *path)
+{
+    dn_cfg *cfg, *reread;
+    const char *text;
+    dn_error error;
+    if (!succeeds(dn_cfg_load(&cfg, path, fuzz_hooks(), &error), &error))
+        return;
+    CHECK_OK(dn_cfg_set(cfg, -1, "width", "77", &error));
+    CHECK_OK(dn_cfg_set(cfg, 0, "filters", NULL, &error));
+    CHECK_OK(dn_cfg_text(cfg, &text, &error));
+    if (succeeds(dn_cfg_load_memory(&reread, text, strlen(text), fuzz_hooks(), &error), &error))
+        CHECK(dn_cfg_number(reread, -1, "width") == 77 && !dn_cfg_get(reread, 0, "filters"));
+    dn_cfg_free(reread);
+    dn_cfg_free(cfg);
+}
+
 /* The length of the text chooses among the ways to run it. */
 static void run(file_content input)
 {
@@ -120,6 +137,7 @@ static void run(file_content input)
     dn_options options = {.batch = 2, .threads = 1, .isa = isas[input.count % 5], .random_weights = 1, .dry_run = 1};
     dn_net *net;
     dn_error error;
+    edit(cfg);
     options.hooks = fuzz_hooks();
     options.lean = options.embeddings = input.count % 7 == 0;
     int small = succeeds(dn_net_load(&net, cfg, NULL, &options, &error), &error) && is_small(net);

@@ -48,7 +48,8 @@ FAST_DEVICE_TEST(pools_follow_convolutions_in_strips)
     check_chain(device, cfg_of(97, 83, 5,
                                "[conv] filters=33 " NORMALIZED "[local_avgpool] size=3 stride=1 "
                                "[maxpool] size=2 stride=3 [conv] filters=33 groups=33 size=3 dilation=2 pad=1"));
-    check_chain(device, cfg_of(33, 29, 5, "[conv] filters=35 " NORMALIZED "[avgpool] [conv] filters=7"));
+    /* A global pool has one row, so only a single thread chains it. */
+    check_algorithm(device, "chained", cfg_of(33, 29, 5, "[conv] filters=35 " NORMALIZED "[avgpool] [conv] filters=7"));
 }
 
 FAST_DEVICE_TEST(strips_skip_rows_and_reach_into_padding)

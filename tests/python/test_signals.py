@@ -144,6 +144,7 @@ darknet.Trainer("net.cfg", darknet.Dataset([("a.ppm", [darknet.Label(0)])])).sav
     def test_without_threads_the_caller_does_the_work(self):
         expected = self.trainer().step().loss
         self.addCleanup(threading.stack_size, threading.stack_size(1 << 62))  # more than any thread can have
+        self.assertRaises(RuntimeError, threading.Thread(target=int).start)
         self.assertEqual(self.trainer().step().loss, expected)
 
     def python_calls_during(self, action):
