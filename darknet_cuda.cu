@@ -5,21 +5,33 @@
  *     nvcc -O2 -arch=native app.c darknet_cuda.cu -o app
  *
  * Then load a network with &(dn_options){.backend = dn_cuda()}. It needs CUDA 11.4 or later, and no other library.
- * Without a card, or before CUDA 11.6, name the card's kind instead of native: -arch=sm_75. On an H100 with CUDA 12 or
- * later, -gencode arch=compute_90a,code=sm_90a instead of -arch adds that card's own matrix instructions.
+ * Without a GPU in the machine, or before CUDA 11.6, name the architecture instead of native: -arch=sm_75. On an H100
+ * with CUDA 12 or later, -gencode arch=compute_90a,code=sm_90a instead of -arch adds the faster wgmma instructions.
  *
  * SWITCHES
  *
- *     DARKNET_CUDNN   use cuDNN 8 or 9 for the convolutions where it is faster; link with -lcudnn
- *     DARKNET_NCCL    ranks that each have a GPU of their own sum their deltas with NCCL 2.14 or later; link -lnccl
- *     DARKNET_HALF    on a card with tensor cores, the default precision is fp16 instead of fp32
+ *     DARKNET_CUDNN        use cuDNN 8 or 9 for the convolutions where it is faster; link with -lcudnn
+ *     DARKNET_NCCL         ranks that each have a GPU sum their gradients with NCCL 2.14 or later; link with -lnccl
+ *     DARKNET_HALF         on a GPU with tensor cores, the default precision is fp16 instead of fp32
+ *     DARKNET_NO_TRAINING  leave out training and its kernels
  *
  * CONTENTS
  *
  * Search for "== Name". A section uses only those above it.
  *
- *     Values, Instructions, Product, Weight deltas, Other convolutions, Other ops, Sums over pixels, Pictures and
- *     boxes, State, cuDNN, Algorithms, Launches, Transfers, Running, Training, NCCL, Setting up
+ *     Inference   Tensors, Instructions, Implicit GEMM, Weight packing, Forward ops, Images and detections, State,
+ *                 cuDNN, GEMM tuning, Inference algorithms, Transfers, Running
+ *     Training    Weight gradient, Backward ops, Reductions, Training algorithms, Training step, NCCL
+ *     Both        Backend
+ *
+ * WORDS
+ *
+ *     block, lane   a thread block, and a thread's index in its warp
+ *     vector        8 consecutive channels of one pixel, which a thread holds as floats
+ *     chunk         16 bytes, the unit of loads: 8 fp16 values or 4 fp32 values
+ *     tap           one position in a convolution's or a pool's window
+ *     planar        NCHW, as the network's input is. All other tensors are NHWC
+ *     delta         Darknet's word for the negative gradient of the loss
  */
 #include <algorithm>
 #include <cuda_fp16.h>
@@ -29,13 +41,13 @@
 #ifdef DARKNET_CUDNN
 #include <cudnn.h>
 #endif
-#ifdef DARKNET_NCCL
+#if defined(DARKNET_NCCL) && !defined(DARKNET_NO_TRAINING)
 #include <future>
 #include <nccl.h>
 #include <thread>
 #endif
 
-/* darknet.h's definitions of the ops reach a tensor's values through these two. */
+/* darknet.h's plain definitions of the ops reach a tensor's elements through these two functions. */
 struct dn__tensor;
 static __host__ __device__ inline float load_value(const dn__tensor *tensor, size_t offset);
 static __host__ __device__ inline void store_value(const dn__tensor *tensor, size_t offset, float value);
@@ -44,261 +56,297 @@ static __host__ __device__ inline void store_value(const dn__tensor *tensor, siz
 #define DN__BACKEND
 #include "darknet.h"
 
-/* == Values ===========================================================================================================
- * Tensors are [n][h][w][c], with c padded to a multiple of 8, in fp32 or fp16. All arithmetic is in fp32. An fp16
- * tensor holds its values divided by its `unit`, a power of two that starts at 1. A value that does not fit is clipped
- * and leaves a mark; the host then raises the unit and runs again. That costs nothing in the models that do not need
- * it. Values over 2^22 times smaller than a rescaled tensor's largest lose bits. Training cannot run again, so there
- * the clipped values stand for one iteration. Uses: darknet.h. */
+/* == Tensors ==========================================================================================================
+ * How kernels load and store tensors, and the epilogue of a convolution. Tensors are NHWC, with the channels padded to
+ * a multiple of 8. The plain definitions take elements of every type, and the fast kernels only fp32 and fp16. All
+ * arithmetic is in fp32.
+ *
+ * fp16 tensors have dynamic scaling: an element is its value divided by the tensor's `scale`, a power of two that
+ * starts at 1. A kernel clamps a value that does not fit and sets a range flag; the host then raises the scale and runs
+ * the network again. That costs nothing in models that never overflow. Values over 2^22 times smaller than a rescaled
+ * tensor's largest lose bits. Training cannot run again, so there the clamped values stand for one iteration.
+ * Uses: darknet.h. */
 
 #define HALF_MAX 65504.f
 
-/* A tensor's two marks: a value did not fit; a value was large enough to justify a unit above 1. */
-enum { OVERFLOWED, JUSTIFIED, MARKS };
+/* The indices of a tensor's range_flags. */
+enum {
+    FLAG_OVERFLOWED,  /* a value did not fit, so the scale must rise */
+    FLAG_NEEDS_SCALE, /* the scale is above 1, and a value was so large that it should not fall */
+    FLAGS_PER_TENSOR
+};
 
-static __host__ __device__ inline void mark(const dn__tensor &tensor, float largest_stored)
+/* Sets a tensor's range flags, from the magnitude of an element that is about to be stored. */
+static __host__ __device__ inline void record_range(const dn__tensor &tensor, float magnitude)
 {
-    if (largest_stored > HALF_MAX)
-        tensor.marks[OVERFLOWED] = 1;
-    if (tensor.unit > 1 && largest_stored > 16 && !tensor.marks[JUSTIFIED]) /* most threads would write it */
-        tensor.marks[JUSTIFIED] = 1;
+    if (magnitude > HALF_MAX)
+        tensor.range_flags[FLAG_OVERFLOWED] = 1;
+    if (tensor.scale > 1 && magnitude > 16 && !tensor.range_flags[FLAG_NEEDS_SCALE]) /* most threads would write it */
+        tensor.range_flags[FLAG_NEEDS_SCALE] = 1;
 }
 
-/* NaN and infinity stay, so that a divergence shows. */
-static __host__ __device__ inline float clipped(float x)
+/* Clamps a finite value to fp16's range. NaN and infinity stay, so that a divergence shows. */
+static __host__ __device__ inline float clamp_to_half(float x)
 {
     return fabsf(x) > HALF_MAX && fabsf(x) <= FLT_MAX ? copysignf(HALF_MAX, x) : x;
 }
 
-static __host__ __device__ inline float load_value(const dn__tensor *tensor, size_t offset)
+/* Loads one value of an fp32 or fp16 tensor. */
+static __host__ __device__ inline float load_float_or_half(const dn__tensor &tensor, size_t offset)
 {
-    return tensor->half ? __half2float(static_cast<const __half *>(tensor->data)[offset]) * tensor->unit
-                        : static_cast<const float *>(tensor->data)[offset];
+    if (tensor.type == DN__F16)
+        return __half2float(static_cast<const __half *>(tensor.data)[offset]) * tensor.scale;
+    return static_cast<const float *>(tensor.data)[offset];
 }
 
+/* Loads one value of a tensor of any type. */
+static __host__ __device__ inline float load_value(const dn__tensor *tensor, size_t offset)
+{
+    if (tensor->type == DN__F32 || tensor->type == DN__F16)
+        return load_float_or_half(*tensor, offset);
+    return dn__load_element(tensor, offset);
+}
+
+/* Stores one value in a tensor of any type. An fp16 tensor without range flags has a fixed scale. */
 static __host__ __device__ inline void store_value(const dn__tensor *tensor, size_t offset, float value)
 {
-    if (!tensor->half) {
+    if (tensor->type == DN__F32) {
         static_cast<float *>(tensor->data)[offset] = value;
-        return;
+    } else if (tensor->type == DN__F16 && tensor->range_flags) {
+        record_range(*tensor, fabsf(value / tensor->scale));
+        static_cast<__half *>(tensor->data)[offset] = __float2half(clamp_to_half(value / tensor->scale));
+    } else {
+        dn__store_element(tensor, offset, value);
     }
-    mark(*tensor, fabsf(value / tensor->unit));
-    static_cast<__half *>(tensor->data)[offset] = __float2half(clipped(value / tensor->unit));
 }
 
 namespace
 {
 
-#define FOR_LANES(i) _Pragma("unroll") for (int i = 0; i < 8; i++)
 #define UNROLL _Pragma("unroll")
 
-const int THREADS = 256; /* in a block of any kernel but the product */
+const int THREADS = 256; /* in a block of any kernel but the GEMMs */
 
-/* One block of channels, of one pixel. */
+/* Eight consecutive channels of one pixel. */
 struct Vector {
-    float lane[8];
+    float values[8];
+
+    __device__ float &operator[](int i) { return values[i]; }
+    __device__ float operator[](int i) const { return values[i]; }
 };
 
-__device__ inline Vector load_floats(const float *at)
+/* Loads 8 floats from an address that is aligned to 16 bytes. */
+__device__ inline Vector load_floats(const float *from)
 {
-    float4 a = reinterpret_cast<const float4 *>(at)[0], b = reinterpret_cast<const float4 *>(at)[1];
+    float4 a = reinterpret_cast<const float4 *>(from)[0], b = reinterpret_cast<const float4 *>(from)[1];
     return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
 }
 
-__device__ inline void store_floats(float *at, const Vector &v)
+/* Stores 8 floats at an address that is aligned to 16 bytes. */
+__device__ inline void store_floats(float *to, const Vector &v)
 {
-    reinterpret_cast<float4 *>(at)[0] = make_float4(v.lane[0], v.lane[1], v.lane[2], v.lane[3]);
-    reinterpret_cast<float4 *>(at)[1] = make_float4(v.lane[4], v.lane[5], v.lane[6], v.lane[7]);
+    reinterpret_cast<float4 *>(to)[0] = make_float4(v[0], v[1], v[2], v[3]);
+    reinterpret_cast<float4 *>(to)[1] = make_float4(v[4], v[5], v[6], v[7]);
 }
 
-__device__ inline Vector widened(uint4 halves, float unit)
+/* Converts 8 fp16 elements to floats, times a scale. */
+__device__ inline Vector from_halves(uint4 halves, float scale)
 {
     Vector v;
-    FOR_LANES (i)
-        v.lane[i] = __half2float(reinterpret_cast<const __half *>(&halves)[i]) * unit;
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        v[i] = __half2float(reinterpret_cast<const __half *>(&halves)[i]) * scale;
     return v;
 }
 
-/* Pixels are counted through the whole batch. */
-__device__ inline Vector load_vector(const dn__tensor &t, size_t pixel, int channel)
-{
-    size_t offset = pixel * t.pixel_step + channel;
-    return t.half ? widened(*reinterpret_cast<const uint4 *>(static_cast<const __half *>(t.data) + offset), t.unit)
-                  : load_floats(static_cast<const float *>(t.data) + offset);
-}
-
-/* In a tensor's unit, and with its marks. */
-__device__ inline uint4 narrowed(const dn__tensor &t, Vector v)
+/* Converts a vector to fp16 elements in a tensor's scale, and sets that tensor's range flags. */
+__device__ inline uint4 to_halves(const dn__tensor &t, Vector v)
 {
     float largest = 0;
-    FOR_LANES (i)
-        largest = fmaxf(largest, fabsf(v.lane[i]));
-    if (largest > HALF_MAX || t.unit > 1) {
-        mark(t, __fdividef(largest, t.unit));
-        FOR_LANES (i)
-            v.lane[i] = clipped(__fdividef(v.lane[i], t.unit));
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        largest = fmaxf(largest, fabsf(v[i]));
+    if (largest > HALF_MAX || t.scale > 1) {
+        record_range(t, __fdividef(largest, t.scale));
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] = clamp_to_half(__fdividef(v[i], t.scale));
     }
     uint4 halves;
     UNROLL
     for (int i = 0; i < 4; i++)
-        reinterpret_cast<__half2 *>(&halves)[i] = __floats2half2_rn(v.lane[2 * i], v.lane[2 * i + 1]);
+        reinterpret_cast<__half2 *>(&halves)[i] = __floats2half2_rn(v[2 * i], v[2 * i + 1]);
     return halves;
 }
 
+/* Loads a vector of an fp32 or fp16 tensor. `pixel` counts through the whole batch: (n * h + y) * w + x. */
+__device__ inline Vector load_vector(const dn__tensor &t, size_t pixel, int channel)
+{
+    size_t offset = pixel * t.pixel_stride + channel;
+    if (t.type != DN__F32)
+        return from_halves(*reinterpret_cast<const uint4 *>(static_cast<const __half *>(t.data) + offset), t.scale);
+    return load_floats(static_cast<const float *>(t.data) + offset);
+}
+
+/* Stores a vector in an fp32 or fp16 tensor. `pixel` counts through the whole batch. */
 __device__ inline void store_vector(const dn__tensor &t, size_t pixel, int channel, const Vector &v)
 {
-    size_t offset = pixel * t.pixel_step + channel;
-    if (t.half)
-        *reinterpret_cast<uint4 *>(static_cast<__half *>(t.data) + offset) = narrowed(t, v);
+    size_t offset = pixel * t.pixel_stride + channel;
+    if (t.type != DN__F32)
+        *reinterpret_cast<uint4 *>(static_cast<__half *>(t.data) + offset) = to_halves(t, v);
     else
         store_floats(static_cast<float *>(t.data) + offset, v);
 }
 
+/* sum += v */
+__device__ inline void accumulate(Vector &sum, const Vector &v)
+{
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        sum[i] += v[i];
+}
+
+/* dn__activate as a call, which keeps the code of the rare activations out of every kernel. */
 __device__ __noinline__ float rare_activation(dn__activation activation, float x)
 {
     return dn__activate(activation, x);
 }
 
-/* The common activations use the hardware's exponential and reciprocal, which are good to about 1e-6. */
+/* Applies an activation in place. The common ones use the hardware's exponential and reciprocal, which are good to
+ * about 1e-6. */
 __device__ inline void activate(dn__activation activation, Vector &v)
 {
     if (activation == DN__LINEAR)
         return;
     if (activation == DN__LEAKY || activation == DN__RELU) {
-        float leak = activation == DN__LEAKY ? dn__leak(DN__LEAKY) : 0;
-        FOR_LANES (i)
-            v.lane[i] = fmaxf(v.lane[i], leak * v.lane[i]);
-    } else if (activation == DN__MISH) {
-        FOR_LANES (i) {
-            float e = __expf(fminf(v.lane[i], 20)), n = e * (e + 2);
-            v.lane[i] *= __fdividef(n, n + 2);
+        float slope = activation == DN__LEAKY ? dn__negative_slope(DN__LEAKY) : 0;
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] = fmaxf(v[i], slope * v[i]);
+    } else if (activation == DN__MISH) { /* x tanh(softplus(x)) = x n / (n + 2), with n = e^x (e^x + 2) */
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            float e = __expf(fminf(v[i], 20)), n = e * (e + 2);
+            v[i] *= __fdividef(n, n + 2);
         }
     } else if (activation == DN__SWISH || activation == DN__LOGISTIC) {
-        FOR_LANES (i)
-            v.lane[i] = __fdividef(activation == DN__SWISH ? v.lane[i] : 1, 1 + __expf(-fmaxf(v.lane[i], -80)));
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] = __fdividef(activation == DN__SWISH ? v[i] : 1, 1 + __expf(-fmaxf(v[i], -80)));
     } else {
-        FOR_LANES (i)
-            v.lane[i] = rare_activation(activation, v.lane[i]);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] = rare_activation(activation, v[i]);
     }
 }
 
-__device__ __noinline__ float rare_slope(dn__activation activation, float x) { return dn__slope(activation, x); }
-
-/* Carries a delta back through the activation of `x`. */
-__device__ inline void apply_slope(dn__activation activation, const Vector &x, Vector &delta)
-{
-    if (activation == DN__LINEAR)
-        return;
-    if (activation == DN__LEAKY || activation == DN__RELU) {
-        float leak = activation == DN__LEAKY ? dn__leak(DN__LEAKY) : 0;
-        FOR_LANES (i)
-            delta.lane[i] *= x.lane[i] > 0 ? 1 : leak;
-    } else if (activation == DN__MISH) {
-        FOR_LANES (i) {
-            float z = fminf(x.lane[i], 20), e = __expf(z), n = e * (e + 2), r = __fdividef(1, n + 2);
-            delta.lane[i] *= r * (n + 4 * z * r * (n - e));
-        }
-    } else if (activation == DN__SWISH) {
-        FOR_LANES (i) {
-            float s = __fdividef(1, 1 + __expf(-fmaxf(x.lane[i], -80)));
-            delta.lane[i] *= s + x.lane[i] * s * (1 - s);
-        }
-    } else {
-        FOR_LANES (i)
-            delta.lane[i] *= rare_slope(activation, x.lane[i]);
-    }
-}
-
-__device__ inline void add(Vector &sum, const Vector &v)
-{
-    FOR_LANES (i)
-        sum.lane[i] += v.lane[i];
-}
-
-/* What every convolution does with its sums. Each filter was stored divided by a factor, to fit fp16. */
-struct Finish {
-    dn__tensor out, other;
-    const float *factors, *biases;
-    dn__activation activation, last_activation;
+/* What a convolution does with its sums before it stores them:
+ *   dst = residual_activation(activation(sum * filter_scale + bias) + residual) */
+struct Epilogue {
+    dn__tensor dst;                     /* the convolution's output */
+    dn__tensor residual;                /* 0 channels if there is none */
+    const float *filter_scales;         /* [filter]: what its weights were divided by, to fit fp16 */
+    const float *biases;                /* [filter] */
+    dn__activation activation;          /* before the residual is added */
+    dn__activation residual_activation; /* after the residual is added */
 };
 
-__device__ inline void finish(const Finish &f, size_t pixel, int channel, const Vector &factors, const Vector &biases,
-                              Vector v)
+/* Applies the epilogue to one vector of sums and stores it. The caller loads the scales and biases of its channels. */
+__device__ inline void apply_epilogue(const Epilogue &epilogue, size_t pixel, int channel, const Vector &scales,
+                                      const Vector &biases, Vector sums)
 {
-    FOR_LANES (i)
-        v.lane[i] = v.lane[i] * factors.lane[i] + biases.lane[i];
-    activate(f.activation, v);
-    if (f.other.c) {
-        add(v, load_vector(f.other, pixel, channel));
-        activate(f.last_activation, v);
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        sums[i] = sums[i] * scales[i] + biases[i];
+    activate(epilogue.activation, sums);
+    if (epilogue.residual.c) {
+        accumulate(sums, load_vector(epilogue.residual, pixel, channel));
+        activate(epilogue.residual_activation, sums);
     }
-    store_vector(f.out, pixel, channel, v);
+    store_vector(epilogue.dst, pixel, channel, sums);
 }
 
-/* Division by a constant, as a multiplication; right for numbers below 2^31. */
-struct Divisor {
-    unsigned value, magic, shift;
-    __device__ int quotient(int n) const { return (int)((__umulhi((unsigned)n, magic) + (unsigned)n) >> shift); }
-    /* Leaves the remainder in `n`. */
-    __device__ int divide(int &n) const
+/* Division by a number that is fixed at launch, as a multiplication and a shift (Granlund and Montgomery's method).
+ * It is exact for dividends below 2^31. */
+struct FastDivmod {
+    unsigned divisor;    /* positive */
+    unsigned multiplier; /* floor(2^32 (2^shift - divisor) / divisor) + 1 */
+    unsigned shift;      /* ceil(log2(divisor)) */
+
+    /* n / divisor */
+    __device__ int quotient(int n) const { return (int)((__umulhi((unsigned)n, multiplier) + (unsigned)n) >> shift); }
+
+    /* Returns n / divisor, and leaves the remainder in `n`. */
+    __device__ int divmod(int &n) const
     {
         int q = quotient(n);
-        n -= q * (int)value;
+        n -= q * (int)divisor;
         return q;
     }
 };
 
-Divisor divisor(int value)
+/* Prepares the division by a positive number. */
+FastDivmod fast_divmod(int divisor)
 {
     unsigned shift = 0;
-    while ((1u << shift) < (unsigned)value)
+    while ((1u << shift) < (unsigned)divisor)
         shift++;
-    return {(unsigned)value, (unsigned)((((1ull << shift) - value) << 32) / value + 1), shift};
+    return {(unsigned)divisor, (unsigned)((((1ull << shift) - divisor) << 32) / divisor + 1), shift};
 }
 
+/* This thread's index along the x of the whole grid. */
 __device__ inline size_t thread_index() { return blockIdx.x * (size_t)blockDim.x + threadIdx.x; }
 
 /* == Instructions =====================================================================================================
- * What only newer cards have, each beside what older ones do instead. Uses: Values. */
+ * The PTX that only newer GPUs have, each beside what older ones do instead: programmatic dependent launch, cp.async,
+ * ldmatrix, mma and wgmma. Uses: Tensors. */
 
 #ifdef __CUDA_ARCH__
 #define ARCH __CUDA_ARCH__
 #else
-#define ARCH 0
+#define ARCH 0 /* when the host's code is compiled */
 #endif
 
 #if ARCH == 900 && defined(__CUDA_ARCH_FEAT_SM90_ALL)
-#define WARPGROUPS 1
+#define HAS_WGMMA 1
 #else
-#define WARPGROUPS 0
+#define HAS_WGMMA 0
 #endif
 
-/* Tells the host what the code that this card runs was compiled for. */
-__device__ const int compiled_for[2] = {ARCH, WARPGROUPS};
-
-/* Lets a kernel point at its argument, without a copy for each thread. */
-#if CUDART_VERSION >= 11070 && (ARCH >= 700 || !ARCH)
-#define IN_PLACE __grid_constant__
-#else
-#define IN_PLACE
-#endif
-
-/* In training, each kernel notes its layer in the host's memory, which can still be read after a fault. */
-struct Trail {
-    volatile int *note;
-    int layer;
+/* What the device code was compiled for. A build may hold several versions, so the host reads which one was loaded. */
+struct CompileTarget {
+    int arch;      /* __CUDA_ARCH__: 100 times the compute capability */
+    int has_wgmma; /* it is sm_90a */
 };
 
-/* A kernel may start while the one before it ends. Every kernel of a network calls this before it touches a tensor. */
-__device__ inline void await_previous_kernel(const Trail &trail)
+__device__ const CompileTarget compile_target = {ARCH, HAS_WGMMA};
+
+/* Lets a kernel take the address of a parameter, without a copy for each thread. */
+#if CUDART_VERSION >= 11070 && (ARCH >= 700 || !ARCH)
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
+
+/* In training, each kernel writes its layer's number to the host's memory, where it can still be read after a fault. */
+struct LayerTrace {
+    volatile int *running_layer; /* in pinned memory; null for inference */
+    int layer;                   /* of this kernel, or -1 if it belongs to none */
+};
+
+/* With programmatic dependent launch, a kernel may start while the one before it ends. This waits until the earlier
+ * kernel's results are complete, so every kernel of an op calls it before it touches a tensor. It also writes the
+ * trace. */
+__device__ inline void wait_for_previous_kernel(const LayerTrace &trace)
 {
 #if ARCH >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-    if (trail.note && !(blockIdx.x | blockIdx.y | blockIdx.z | threadIdx.x | threadIdx.y))
-        *trail.note = trail.layer;
+    if (trace.running_layer && !(blockIdx.x | blockIdx.y | blockIdx.z | threadIdx.x | threadIdx.y))
+        *trace.running_layer = trace.layer;
 }
 
+/* Lets the stream's next kernel start, and run as far as its wait_for_previous_kernel. */
 __device__ inline void let_next_kernel_start()
 {
 #if ARCH >= 900
@@ -307,28 +355,30 @@ __device__ inline void let_next_kernel_start()
 }
 
 #if ARCH >= 750
-__device__ inline unsigned shared_address(const void *at) { return (unsigned)__cvta_generic_to_shared(at); }
+/* The 32-bit address by which PTX refers to shared memory. */
+__device__ inline unsigned shared_address(const void *pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
 #endif
 
-/* Starts copying 16 bytes into shared memory; if they are not `present`, zeros, and `from` is not read.
- * `Again` keeps them in L1 for another tap. */
-template <bool Again> __device__ inline void copy_chunk(uint4 *to, const uint4 *from, bool present)
+/* Starts copying a chunk from global to shared memory. Unless it `is_valid`, this writes zeros and does not read
+ * `from`. KeepInL1 is for data that will be read again soon. Before sm_80 the copy is synchronous. */
+template <bool KeepInL1> __device__ inline void cp_async(uint4 *to, const uint4 *from, bool is_valid)
 {
 #if ARCH >= 800
-    if (Again)
+    if (KeepInL1)
         asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-                     "r"(present ? 16 : 0)
+                     "r"(is_valid ? 16 : 0)
                      : "memory");
     else
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-                     "r"(present ? 16 : 0)
+                     "r"(is_valid ? 16 : 0)
                      : "memory");
 #else
-    *to = present ? __ldg(from) : make_uint4(0, 0, 0, 0);
+    *to = is_valid ? __ldg(from) : make_uint4(0, 0, 0, 0);
 #endif
 }
 
-__device__ inline void close_copy_group()
+/* Makes a group of the copies that this thread has started since its last commit. */
+__device__ inline void cp_async_commit()
 {
 #if ARCH >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -336,7 +386,7 @@ __device__ inline void close_copy_group()
 }
 
 /* Waits until at most `pending` of this thread's groups of copies are unfinished. */
-__device__ inline void await_copies(int pending)
+__device__ inline void cp_async_wait(int pending)
 {
 #if ARCH >= 800
     switch (pending) {
@@ -346,14 +396,14 @@ __device__ inline void await_copies(int pending)
     }
 #endif
     (void)pending;
-#if WARPGROUPS
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); /* warpgroups read it by another path */
+#if HAS_WGMMA
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); /* wgmma reads shared memory by the async proxy */
 #endif
 }
 
 #if ARCH >= 750
-/* Four matrices of 8 rows of 16 bytes; each lane gives one row. */
-template <bool Transposed> __device__ inline void load_fragments(unsigned (&f)[4], const uint4 *row)
+/* A warp loads four matrices of 8 rows of 16 bytes from shared memory, as fragments for mma. Each lane names a row. */
+template <bool Transposed> __device__ inline void ldmatrix(unsigned (&f)[4], const uint4 *row)
 {
     if (Transposed)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -367,1502 +417,1105 @@ template <bool Transposed> __device__ inline void load_fragments(unsigned (&f)[4
                      : "memory");
 }
 
-#define FOUR_SUMS(s, i) "+f"(s[i]), "+f"(s[(i) + 1]), "+f"(s[(i) + 2]), "+f"(s[(i) + 3])
+#define ACCUMULATORS_4(acc, i) "+f"(acc[i]), "+f"(acc[(i) + 1]), "+f"(acc[(i) + 2]), "+f"(acc[(i) + 3])
 
-/* 16 x 8 sums, over 32 bytes of depth. */
-template <dn_precision P>
-__device__ inline void warp_multiply(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1)
+/* One warp's matrix multiply-accumulate on the tensor cores: acc[16 x 8] += a[16 x k] b[k x 8], where k is 16 in fp16
+ * and 8 in tf32. sm_75 has only fp16, with k = 8. */
+template <dn_precision P> __device__ inline void mma(float *acc, const unsigned (&a)[4], unsigned b0, unsigned b1)
 {
 #if ARCH >= 800
     if (P == DN_FP16)
         asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
             "%2, %3};"
-            : FOUR_SUMS(sums, 0)
+            : ACCUMULATORS_4(acc, 0)
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
     else
         asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
             "%2, %3};"
-            : FOUR_SUMS(sums, 0)
+            : ACCUMULATORS_4(acc, 0)
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #else
     UNROLL
     for (int i = 0; i < 2; i++)
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : FOUR_SUMS(sums, 0)
+            : ACCUMULATORS_4(acc, 0)
             : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(i ? b1 : b0));
 #endif
 }
 #endif
 
-#if WARPGROUPS
-/* Describes rows of 128 bytes in shared memory, swizzled in groups of eight. A transposed matrix that is wider than a
- * row goes on in another panel, so many chunks further. */
-__device__ inline uint64_t matrix_at(const uint4 *rows, int panel_chunks = 1)
+/* tf32 ignores the 13 low bits of a float. Adding this to the float's bits first rounds it to the nearest instead. */
+#define TF32_ROUNDING 0x1000
+
+#if HAS_WGMMA
+/* The descriptor by which wgmma finds a matrix in shared memory: rows of 128 bytes, with the 128-byte swizzle. A
+ * transposed matrix that is wider than a row goes on in another panel, `panel_stride` chunks further. */
+__device__ inline uint64_t wgmma_descriptor(const uint4 *rows, int panel_stride = 1)
 {
-    return (uint64_t)(shared_address(rows) >> 4 & 0x3fff) | (uint64_t)panel_chunks << 16 | 64ull << 32 | 1ull << 62;
+    const uint64_t eight_rows = 64; /* their stride, in chunks */
+    const uint64_t swizzle_128 = 1; /* the code of that mode */
+    return (uint64_t)(shared_address(rows) >> 4 & 0x3fff) | (uint64_t)panel_stride << 16 | eight_rows << 32 |
+           swizzle_128 << 62;
 }
 
-#define SIXTEEN_SUMS(s, i) FOUR_SUMS(s, i), FOUR_SUMS(s, (i) + 4), FOUR_SUMS(s, (i) + 8), FOUR_SUMS(s, (i) + 12)
+#define ACCUMULATORS_16(acc, i)                                                                                        \
+    ACCUMULATORS_4(acc, i), ACCUMULATORS_4(acc, (i) + 4), ACCUMULATORS_4(acc, (i) + 8), ACCUMULATORS_4(acc, (i) + 12)
 #define OPERANDS_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define OPERANDS_32 OPERANDS_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define OPERANDS_48 OPERANDS_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define OPERANDS_64 OPERANDS_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
-/* Four warps start on 64 x 32, 64 or 128 sums, over 16 halves of depth. */
-template <int Transposed> __device__ inline void warpgroup_multiply(float (&s)[16], uint64_t a, uint64_t b)
+/* A warpgroup (four warps) starts acc[64 x 32] += a[64 x 16] b[16 x 32] in fp16. `a` and `b` are descriptors. */
+template <int Transposed> __device__ inline void wgmma(float (&acc)[16], uint64_t a, uint64_t b)
 {
     asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" OPERANDS_16 "}, %16, %17, 1, 1, 1, %18, %18;"
-                 : SIXTEEN_SUMS(s, 0)
+                 : ACCUMULATORS_16(acc, 0)
                  : "l"(a), "l"(b), "n"(Transposed));
 }
 
-template <int Transposed> __device__ inline void warpgroup_multiply(float (&s)[32], uint64_t a, uint64_t b)
+/* A warpgroup starts acc[64 x 64] += a[64 x 16] b[16 x 64] in fp16. */
+template <int Transposed> __device__ inline void wgmma(float (&acc)[32], uint64_t a, uint64_t b)
 {
     asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" OPERANDS_32 "}, %32, %33, 1, 1, 1, %34, %34;"
-                 : SIXTEEN_SUMS(s, 0), SIXTEEN_SUMS(s, 16)
+                 : ACCUMULATORS_16(acc, 0), ACCUMULATORS_16(acc, 16)
                  : "l"(a), "l"(b), "n"(Transposed));
 }
 
-template <int Transposed> __device__ inline void warpgroup_multiply(float (&s)[64], uint64_t a, uint64_t b)
+/* A warpgroup starts acc[64 x 128] += a[64 x 16] b[16 x 128] in fp16. */
+template <int Transposed> __device__ inline void wgmma(float (&acc)[64], uint64_t a, uint64_t b)
 {
     asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" OPERANDS_64 "}, %64, %65, 1, 1, 1, %66, %66;"
-                 : SIXTEEN_SUMS(s, 0), SIXTEEN_SUMS(s, 16), SIXTEEN_SUMS(s, 32), SIXTEEN_SUMS(s, 48)
+                 : ACCUMULATORS_16(acc, 0), ACCUMULATORS_16(acc, 16), ACCUMULATORS_16(acc, 32), ACCUMULATORS_16(acc, 48)
                  : "l"(a), "l"(b), "n"(Transposed));
 }
 #endif
 
-/* == Product ==========================================================================================================
- * Convolution as a matrix product of pixels and filters, with the pixels gathered on the fly. A block makes one tile of
- * the output, in steps of 8 chunks of 16 bytes of depth, which pass through a ring of stages in shared memory. Only
- * the multiplication differs between precisions and cards. Uses: Instructions. */
+/* == Implicit GEMM ====================================================================================================
+ * Convolution as a matrix product whose im2col matrix is gathered on the fly:
+ *
+ *   dst[M x N] = epilogue(A[M x K] B[K x N]),  M = output pixels of the batch, N = filters, K = taps x channels
+ *
+ * A block computes one tile of dst. Its main loop takes K in K tiles of 8 chunks, which cp.async brings through a
+ * multistage pipeline in shared memory. Only the multiplication differs between precisions and GPUs: wgmma, mma, or FMA
+ * on the CUDA cores. Where there are too few tiles to fill the GPU, K is divided too: among the slices of a block,
+ * along its y (sliced-K), and among blocks, along the grid's y (split-K). A grouped convolution is a GEMM for each
+ * group. Uses: Instructions. */
 
-/* The outputs along one axis that read the same taps, and the window that they see. A plain convolution is a single
- * phase. A transposed one has a phase for each step of its stride, and so multiplies no zeros. */
+/* The outputs along one axis that read the same taps. An ordinary convolution is a single phase. A transposed one with
+ * a stride of s is s ordinary convolutions with interleaved outputs (the polyphase decomposition), and so multiplies no
+ * zeros. */
 struct Phase {
-    dn__window window;
-    int first_tap, tap_step;
-    int first, stride, length;
+    dn__window window;               /* of the ordinary convolution */
+    int first_tap, tap_stride;       /* the phase's tap t is tap first_tap + t * tap_stride of the filter */
+    int first_output, output_stride; /* the phase's output i is output first_output + i * output_stride of the op */
+    int outputs;                     /* the number of the phase's outputs */
 };
 
-struct Product {
-    dn__tensor in;
-    const uint4 *weights;                                        /* [filter][tap][chunk], from the phase's first tap */
-    int pixel_chunks, filter_chunks, across_chunks, down_chunks; /* from each pixel, filter and tap to the next */
-    Phase x, y;
-    int pixels, depth;   /* of the phase: its outputs in the whole batch, and the chunks that each one reads */
-    int chunks, filters; /* of one bundle of groups */
-    int steps, stages;
-    int team_chunks;                                                   /* of shared memory */
-    Divisor teams, splits, columns, bundles, image_pixels, row_pixels; /* columns of tiles, in one bundle */
-    Divisor slice, span, taps_across; /* the depth runs slice by slice, and in each, tap by tap */
+/* The parameters of implicit_gemm_kernel and weight_gradient_kernel, for one phase of a convolution. */
+struct GemmParams {
+    dn__tensor src;       /* the convolution's input */
+    const uint4 *weights; /* [filter][tap][chunk], from the phase's first tap on */
+    int pixel_stride;     /* of src, in chunks */
+    int filter_stride;    /* of the weights, in chunks */
+    int tap_x_stride;     /* of the weights, in chunks: to the phase's next tap in a row */
+    int tap_y_stride;     /* of the weights, in chunks: to the phase's next row of taps */
+    Phase x, y;           /* along the width and along the height */
+    int pixels;           /* the phase's outputs in the whole batch */
+    int filter_chunks;    /* the chunks of input that one output reads */
+    int group_chunks;     /* the chunks of one group's channels in a pixel */
+    int group_filters;    /* the filters of one group */
+    int k_tiles;          /* the main loop's iterations, before they are divided among splits and slices */
+    int stages;           /* of the pipeline */
+    int slice_stride;     /* the shared memory of one slice, in chunks */
 
-    Finish finish;
-    /* Where there are too few tiles to fill the card, the depth is shared: by teams along the block's y, and then by
-     * splits along the grid's y, of which the last to arrive adds up. */
-    float *partial_sums;
-    unsigned *arrivals;
-    Trail trail;
+    FastDivmod slices;       /* of sliced-K */
+    FastDivmod splits;       /* of split-K */
+    FastDivmod n_tiles;      /* the tiles along N, in one group */
+    FastDivmod groups;       /* after merging: see GemmWeightShape */
+    FastDivmod image_pixels; /* the phase's outputs in one image */
+    FastDivmod row_pixels;   /* the phase's outputs in one row */
+    /* K runs as [span][tap y][tap x][chunk], where a span is a range of the channels. */
+    FastDivmod span_window; /* the length of K that a span takes: span_chunks times the taps */
+    FastDivmod span_chunks; /* the chunks of a span in one pixel; 1 for a planar src */
+    FastDivmod taps_x;      /* the taps in a row of the phase's window */
+
+    Epilogue epilogue;
+    float *partial_sums; /* the workspace of split-K */
+    unsigned *arrivals;  /* [tile]: counts the splits that have written their partial sums */
+    LayerTrace trace;
 };
 
-const int OUTSIDE = 1 << 28; /* a row that no tap brings back into a tensor */
+const int OUT_OF_BOUNDS = 1 << 28; /* a row so far below a tensor that no tap leads back into it */
 
-/* Where the window of an output starts. */
-struct Corner {
-    int top, left;
-    unsigned origin; /* the chunk under it; this may wrap, as that may lie in the padding */
+/* A row of the im2col matrix: where the window of an output pixel starts in src. */
+struct WindowOrigin {
+    int top, left;   /* its first tap's row and column, which may lie in the padding */
+    unsigned offset; /* of that position in src, in chunks; in the padding it may wrap around */
 };
 
-__device__ inline Corner corner_of(const Product &p, int pixel, int bundle)
+/* Locates the window of one of the phase's outputs. One past the last is out of bounds, and so reads zeros. */
+__device__ inline WindowOrigin window_origin(const GemmParams &p, int pixel, int group)
 {
-    int x = pixel, n = p.image_pixels.divide(x), y = p.row_pixels.divide(x);
-    int top = pixel < p.pixels ? dn__tap(&p.y.window, y, 0) : OUTSIDE, left = dn__tap(&p.x.window, x, 0);
-    return {top, left, (((unsigned)n * p.in.h + top) * p.in.w + left) * p.pixel_chunks + bundle * p.chunks};
+    int x = pixel, n = p.image_pixels.divmod(x), y = p.row_pixels.divmod(x);
+    int top = pixel < p.pixels ? dn__tap_input(&p.y.window, y, 0) : OUT_OF_BOUNDS;
+    int left = dn__tap_input(&p.x.window, x, 0);
+    return {top, left, (((unsigned)n * p.src.h + top) * p.src.w + left) * p.pixel_stride + group * p.group_chunks};
 }
 
-/* Where a chunk of the depth lies, from a window's corner and from a filter's start. */
-struct Tap {
-    int down, across;
-    unsigned offset;
-    int place;
+/* A column of the im2col matrix, one chunk wide: a tap, and some of the channels under it. */
+struct TapOffset {
+    int dy, dx;          /* from a window's origin, in pixels of src */
+    unsigned src_offset; /* from a window's origin, in chunks of src */
+    int weight_offset;   /* from a filter's start, in chunks of the weights */
 };
 
-__device__ inline Tap tap_of(const Product &p, int chunk)
+/* Locates a chunk of K. One past the last is out of bounds, and so reads zeros. */
+__device__ inline TapOffset tap_offset(const GemmParams &p, int chunk)
 {
-    const bool present = chunk < p.depth;
-    int slice = p.slice.divide(chunk), across = p.span.divide(chunk), down = p.taps_across.divide(across);
-    chunk += slice * (int)p.span.value;
-    const int place = down * p.down_chunks + across * p.across_chunks + chunk;
-    down *= p.y.window.dilation;
-    across *= p.x.window.dilation;
-    return {present ? down : OUTSIDE, across, ((unsigned)down * p.in.w + across) * p.pixel_chunks + chunk, place};
+    const bool is_valid = chunk < p.filter_chunks;
+    int span = p.span_window.divmod(chunk), tap_x = p.span_chunks.divmod(chunk), tap_y = p.taps_x.divmod(tap_x);
+    const int channel_chunk = chunk + span * (int)p.span_chunks.divisor;
+    const int weight_offset = tap_y * p.tap_y_stride + tap_x * p.tap_x_stride + channel_chunk;
+    const int dy = tap_y * p.y.window.dilation, dx = tap_x * p.x.window.dilation;
+    return {is_valid ? dy : OUT_OF_BOUNDS, dx, ((unsigned)dy * p.src.w + dx) * p.pixel_stride + channel_chunk,
+            weight_offset};
 }
 
-__device__ inline void copy_tap(const Product &p, const Corner &corner, const Tap &tap, uint4 *to)
+/* Starts copying one chunk of the im2col matrix to shared memory, or zeros if it lies in the padding. */
+__device__ inline void copy_im2col_chunk(const GemmParams &p, const WindowOrigin &origin, const TapOffset &tap,
+                                         uint4 *to)
 {
-    bool inside =
-        (unsigned)(corner.top + tap.down) < (unsigned)p.in.h && (unsigned)(corner.left + tap.across) < (unsigned)p.in.w;
-    copy_chunk<true>(to, static_cast<const uint4 *>(p.in.data) + (corner.origin + tap.offset), inside);
+    bool is_inside =
+        (unsigned)(origin.top + tap.dy) < (unsigned)p.src.h && (unsigned)(origin.left + tap.dx) < (unsigned)p.src.w;
+    cp_async<true>(to, static_cast<const uint4 *>(p.src.data) + (origin.offset + tap.src_offset), is_inside);
 }
 
-/* A phase's pixel, among all those of the output. */
-__device__ inline int output_pixel(const Product &p, int pixel)
+/* The index in dst of one of the phase's outputs. Both count pixels through the whole batch. */
+__device__ inline int output_pixel(const GemmParams &p, int pixel)
 {
-    if (p.x.stride * p.y.stride == 1)
+    if (p.x.output_stride * p.y.output_stride == 1)
         return pixel;
-    const int n = p.image_pixels.divide(pixel), y = p.row_pixels.divide(pixel);
-    return (n * p.finish.out.h + y * p.y.stride + p.y.first) * p.finish.out.w + pixel * p.x.stride + p.x.first;
+    const dn__tensor &dst = p.epilogue.dst;
+    int x = pixel, n = p.image_pixels.divmod(x), y = p.row_pixels.divmod(x);
+    return (n * dst.h + y * p.y.output_stride + p.y.first_output) * dst.w + x * p.x.output_stride + p.x.first_output;
 }
 
-/* Each of `Groups` times four warps holds `Bands` bands of 64 pixels, by `Width` filters. In a band, a warp has 16
- * pixels, and a lane two of those by two of every 8 filters: the layout of both kinds of matrix instruction. */
-template <dn_precision P, int Groups, int Bands, int Width> struct Tile {
-    static const int threads = 128 * Groups, height = 64 * Bands * Groups, stage_chunks = (height + Width) * 8;
-    enum {
-        half = P == DN_FP16,
-        bands = Bands,
-        width = Width,
-        most_teams = Groups * Bands * Width <= 64    ? 4 / Groups
-                     : Groups * Bands * Width <= 128 ? 2
-                                                     : 1,        /* by registers */
-        least_resident = Groups == 1 && most_teams == 2 ? 2 : 0, /* which holds these to 128 registers */
-        lag = WARPGROUPS && half /* a step is still being multiplied while the next one starts */
-    };
-    static const int pitch = Width + 8; /* of the sums, when they pass through shared memory */
-    float sums[Bands][Width / 2];
+/* The accumulators of a block's tile, and the ways to multiply a K tile into them. Each of `Warpgroups` times four
+ * warps holds `Subtiles` subtiles of 64 rows by `N` columns. In a subtile a warp has 16 rows, and a lane has rows
+ * lane / 4 and lane / 4 + 8, in columns 2 (lane % 4) and 2 (lane % 4) + 1 of every 8: the layout of mma and wgmma.
+ * A stage of the pipeline holds a row of 8 chunks for each of A's rows, and then for each of B's columns. */
+template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
+    static const int threads = 128 * Warpgroups;            /* of one slice */
+    static const int m = 64 * Subtiles * Warpgroups, n = N; /* the tile's rows and columns */
+    static const int stage_chunks = (m + n) * 8;            /* the size of a stage */
+    static const int shared_row_stride = N + 8; /* in floats, when the accumulators pass through shared memory */
+    static const bool is_half = P == DN_FP16;
+    static const bool is_async = HAS_WGMMA && is_half; /* a K tile is still being multiplied when the next starts */
+    /* The launch bounds: the most slices whose accumulators fit in a block's registers, and the blocks for each SM that
+     * hold the kernels with two slices of one warpgroup to 128 registers. */
+    static const int max_slices = m * n <= 64 * 64 ? 4 / Warpgroups : m * n <= 64 * 128 ? 2 : 1;
+    static const int min_blocks_per_sm = Warpgroups == 1 && max_slices == 2 ? 2 : 0;
 
-    /* Chunks are permuted within a row, so that a column of them meets no bank twice. */
-    __device__ static int place(int row, int chunk) { return row * 8 + (chunk ^ (row & 7)); }
-    __device__ static int first_row(int band) { return ((int)threadIdx.x / 128 * Bands + band) * 64; }
-    __device__ static int warp_row(int band) { return first_row(band) + (int)threadIdx.x / 32 % 4 * 16; }
+    float acc[Subtiles][N / 2]; /* this thread's accumulators: [subtile][8 columns][2 rows][2 columns] */
 
-    __device__ void multiply_with_floats(const uint4 *pixels, const uint4 *filters)
+    /* A chunk's index in a stage. The XOR swizzle permutes each row, so that a column has no bank conflicts. */
+    __device__ static int swizzle(int row, int chunk) { return row * 8 + (chunk ^ (row & 7)); }
+
+    /* The first row of one of this warpgroup's subtiles. */
+    __device__ static int subtile_row(int subtile) { return ((int)threadIdx.x / 128 * Subtiles + subtile) * 64; }
+
+    /* The first of this warp's 16 rows in a subtile. */
+    __device__ static int warp_row(int subtile) { return subtile_row(subtile) + (int)threadIdx.x / 32 % 4 * 16; }
+
+    /* A chunk's values as floats: 8 in fp16, and otherwise 4. */
+    __device__ static Vector unpack(uint4 chunk)
     {
-        const int lane = threadIdx.x % 32, depth = P == DN_FP16 ? 8 : 4;
-        auto unpack = [](uint4 chunk) {
-            return P == DN_FP16 ? widened(chunk, 1)
-                                : Vector{{__uint_as_float(chunk.x), __uint_as_float(chunk.y), __uint_as_float(chunk.z),
-                                          __uint_as_float(chunk.w)}};
-        };
+        if (is_half)
+            return from_halves(chunk, 1);
+        return {
+            {__uint_as_float(chunk.x), __uint_as_float(chunk.y), __uint_as_float(chunk.z), __uint_as_float(chunk.w)}};
+    }
+
+    /* Multiplies a K tile on the CUDA cores. */
+    __device__ void multiply_with_fma(const uint4 *a_tile, const uint4 *b_tile)
+    {
+        const int lane = threadIdx.x % 32, chunk_values = is_half ? 8 : 4;
 #pragma unroll 1
         for (int chunk = 0; chunk < 8; chunk++) {
-            Vector a[2 * Bands];
+            Vector a[2 * Subtiles];
             UNROLL
-            for (int r = 0; r < 2 * Bands; r++)
-                a[r] = unpack(pixels[place(warp_row(r / 2) + r % 2 * 8 + lane / 4, chunk)]);
+            for (int r = 0; r < 2 * Subtiles; r++)
+                a[r] = unpack(a_tile[swizzle(warp_row(r / 2) + r % 2 * 8 + lane / 4, chunk)]);
             UNROLL
-            for (int c = 0; c < Width / 4; c++) {
-                Vector b = unpack(filters[place(c / 2 * 8 + lane % 4 * 2 + c % 2, chunk)]);
+            for (int c = 0; c < N / 4; c++) {
+                Vector b = unpack(b_tile[swizzle(c / 2 * 8 + lane % 4 * 2 + c % 2, chunk)]);
                 UNROLL
-                for (int i = 0; i < 2 * Bands * depth; i++)
-                    sums[i / depth / 2][c / 2 * 4 + i / depth % 2 * 2 + c % 2] +=
-                        a[i / depth].lane[i % depth] * b.lane[i % depth];
+                for (int i = 0; i < 2 * Subtiles * chunk_values; i++) {
+                    const int r = i / chunk_values, k = i % chunk_values;
+                    acc[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2] += a[r][k] * b[k];
+                }
             }
         }
     }
 
 #if ARCH >= 750
-    __device__ void multiply_with_warps(const uint4 *pixels, const uint4 *filters)
+    /* Multiplies a K tile on the tensor cores, in fp16 or tf32. The weights were rounded to tf32 when packed. */
+    __device__ void multiply_with_mma(const uint4 *a_tile, const uint4 *b_tile)
     {
         const int lane = threadIdx.x % 32;
         UNROLL
         for (int chunk = 0; chunk < 8; chunk += 2) {
-            unsigned a[Bands][4], b[4];
+            unsigned a[Subtiles][4], b[4];
             UNROLL
-            for (int band = 0; band < Bands; band++) {
-                load_fragments<false>(a[band], pixels + place(warp_row(band) + lane % 16, chunk + lane / 16));
+            for (int s = 0; s < Subtiles; s++) {
+                ldmatrix<false>(a[s], a_tile + swizzle(warp_row(s) + lane % 16, chunk + lane / 16));
                 UNROLL
                 for (int i = 0; i < 4; i++)
-                    a[band][i] += P == DN_TF32 ? 0x1000 : 0; /* the tensor cores would cut, not round */
+                    a[s][i] += P == DN_TF32 ? TF32_ROUNDING : 0;
             }
             UNROLL
-            for (int c = 0; c < Width; c += 16) {
-                load_fragments<false>(b, filters + place(c + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
+            for (int c = 0; c < N; c += 16) {
+                ldmatrix<false>(b, b_tile + swizzle(c + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
                 UNROLL
-                for (int band = 0; band < Bands; band++) {
-                    warp_multiply<P>(&sums[band][c / 2], a[band], b[0], b[1]);
-                    warp_multiply<P>(&sums[band][c / 2 + 4], a[band], b[2], b[3]);
+                for (int s = 0; s < Subtiles; s++) {
+                    mma<P>(&acc[s][c / 2], a[s], b[0], b[1]);
+                    mma<P>(&acc[s][c / 2 + 4], a[s], b[2], b[3]);
                 }
             }
         }
     }
 #endif
 
-    /* With warpgroups, this returns at once, and the work goes on beside the next copies. */
-    __device__ void start_multiplying(const uint4 *pixels, const uint4 *filters)
+    /* acc += A B for one K tile, in the fastest way that the GPU has. With wgmma it returns at once, and the work goes
+     * on beside the next copies until wait_for_multiply. */
+    __device__ void start_multiply(const uint4 *a_tile, const uint4 *b_tile)
     {
-#if WARPGROUPS
+#if HAS_WGMMA
         if (P == DN_FP16) {
             asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
             UNROLL
-            for (int i = 0; i < 4 * Bands; i++)
-                warpgroup_multiply<false>(sums[i % Bands], matrix_at(pixels + first_row(i % Bands) * 8 + i / Bands * 2),
-                                          matrix_at(filters + i / Bands * 2));
+            for (int i = 0; i < 4 * Subtiles; i++) {
+                const int s = i % Subtiles, chunk = i / Subtiles * 2;
+                wgmma<false>(acc[s], wgmma_descriptor(a_tile + subtile_row(s) * 8 + chunk),
+                             wgmma_descriptor(b_tile + chunk));
+            }
             asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
             return;
         }
 #endif
 #if ARCH >= 750
         if (P == DN_FP16 || (P == DN_TF32 && ARCH >= 800))
-            return multiply_with_warps(pixels, filters);
+            return multiply_with_mma(a_tile, b_tile);
 #endif
-        multiply_with_floats(pixels, filters);
+        multiply_with_fma(a_tile, b_tile);
     }
 
-    /* No other use of a sum may move across this. */
-    __device__ void pin_sums()
+    /* Waits until at most `Pending` K tiles are still being multiplied. */
+    template <int Pending> __device__ void wait_for_multiply()
     {
-        UNROLL
-        for (int i = 0; i < (WARPGROUPS && half ? Bands * Width / 2 : 0); i++)
-            asm volatile("" : "+f"(sums[i % Bands][i / Bands])::"memory");
-    }
-
-    template <int Pending> __device__ void await_multiplying()
-    {
-#if WARPGROUPS
-        if (half)
+#if HAS_WGMMA
+        if (is_half)
             asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 #endif
     }
 
-    __device__ void spill(float *rows)
+    /* Keeps the compiler from moving a use of the accumulators across this point, to where wgmma is writing them. */
+    __device__ void fence_accumulators()
+    {
+        UNROLL
+        for (int i = 0; i < (is_async ? Subtiles * N / 2 : 0); i++)
+            asm volatile("" : "+f"(acc[i % Subtiles][i / Subtiles])::"memory");
+    }
+
+    /* Writes the accumulators to shared memory, as [m][shared_row_stride]. */
+    __device__ void store_accumulators(float *rows)
     {
         const int lane = threadIdx.x % 32;
         UNROLL
-        for (int band = 0; band < Bands; band++) {
+        for (int s = 0; s < Subtiles; s++) {
             UNROLL
-            for (int i = 0; i < Width / 2; i += 2)
-                *reinterpret_cast<float2 *>(rows + (warp_row(band) + i / 2 % 2 * 8 + lane / 4) * pitch + i / 4 * 8 +
-                                            lane % 4 * 2) = make_float2(sums[band][i], sums[band][i + 1]);
+            for (int i = 0; i < N / 2; i += 2) {
+                float *row = rows + (warp_row(s) + i / 2 % 2 * 8 + lane / 4) * shared_row_stride;
+                *reinterpret_cast<float2 *>(row + i / 4 * 8 + lane % 4 * 2) = make_float2(acc[s][i], acc[s][i + 1]);
+            }
         }
     }
 };
 
-/* A thread copies one column of chunks, for every (threads / 8)th filter of the tile. */
-template <class T> struct FilterCopier {
-    const uint4 *weights;
-    int filters_left;
+/* Loads B, the weights. A thread copies one of a K tile's 8 chunks, for every (threads / 8)th filter of the tile. */
+template <class Tile> struct FilterLoader {
+    const uint4 *weights; /* of this thread's first filter */
+    int filters_left;     /* in the group, from that filter on */
 
-    __device__ FilterCopier(const Product &p, int bundle, int first_filter)
+    __device__ FilterLoader(const GemmParams &p, int group, int first_filter)
     {
         first_filter += (int)threadIdx.x / 8;
-        filters_left = p.filters - first_filter;
-        weights = p.weights + (size_t)(bundle * p.filters + first_filter) * p.filter_chunks;
+        filters_left = p.group_filters - first_filter;
+        weights = p.weights + (size_t)(group * p.group_filters + first_filter) * p.filter_stride;
     }
 
-    __device__ void copy(const Product &p, int chunk, bool present, uint4 *stage) const
+    /* Starts copying the chunk at `weight_offset` of each of this thread's filters into a stage. */
+    __device__ void load(const GemmParams &p, int weight_offset, bool is_valid, uint4 *stage) const
     {
-        const int apart = T::threads / 8;
-        const uint4 *from = weights + chunk;
-        stage += T::place(T::height + threadIdx.x / 8, threadIdx.x % 8);
+        const int stride = Tile::threads / 8;
+        const uint4 *from = weights + weight_offset;
+        stage += Tile::swizzle(Tile::m + threadIdx.x / 8, threadIdx.x % 8);
         UNROLL
-        for (int f = 0; f < T::width; f += apart, from += (size_t)apart * p.filter_chunks)
-            copy_chunk<false>(stage + f * 8, from, present && f < filters_left);
+        for (int f = 0; f < Tile::n; f += stride, from += (size_t)stride * p.filter_stride)
+            cp_async<false>(stage + f * 8, from, is_valid && f < filters_left);
     }
 };
 
-/* Likewise for the pixels. */
-template <class T> struct PixelCopier {
-    static const int apart = T::threads / 8, rows = T::height / apart;
+/* Loads A, the im2col matrix, from an NHWC tensor. A thread copies one of a K tile's 8 chunks, for every
+ * (threads / 8)th pixel of the tile. */
+template <class Tile> struct Im2colLoader {
+    static const int stride = Tile::threads / 8; /* between a thread's rows */
+    static const int rows = Tile::m / stride;    /* for each thread */
 
-    Corner corners[rows];
+    WindowOrigin origins[rows]; /* of this thread's pixels */
 
-    __device__ PixelCopier(const Product &p, int first_pixel, int bundle)
+    __device__ Im2colLoader(const GemmParams &p, int first_pixel, int group)
     {
         UNROLL
         for (int r = 0; r < rows; r++)
-            corners[r] = corner_of(p, first_pixel + r * apart + (int)threadIdx.x / 8, bundle);
+            origins[r] = window_origin(p, first_pixel + r * stride + (int)threadIdx.x / 8, group);
     }
 
-    /* Takes this thread's chunk in the order of the steps, and returns its place in a filter. */
-    __device__ int copy(const Product &p, int chunk, uint4 *stage) const
+    /* Starts copying a chunk of K for each of this thread's pixels into a stage. Returns its offset in a filter. */
+    __device__ int load(const GemmParams &p, int chunk, uint4 *stage) const
     {
-        const Tap tap = tap_of(p, chunk);
-        stage += T::place(threadIdx.x / 8, threadIdx.x % 8);
+        const TapOffset tap = tap_offset(p, chunk);
+        stage += Tile::swizzle(threadIdx.x / 8, threadIdx.x % 8);
         UNROLL
         for (int r = 0; r < rows; r++)
-            copy_tap(p, corners[r], tap, stage + r * apart * 8);
-        return tap.place;
+            copy_im2col_chunk(p, origins[r], tap, stage + r * stride * 8);
+        return tap.weight_offset;
     }
 };
 
-/* The first layer reads the input's planes of floats instead. Its depth runs as in the file: [channel][y][x]. `Size` is
- * that of a window over three channels, or 0 if it is not known when compiling. */
-template <bool Half, int Size> struct PlaneWindow {
-    const float *planes;
-    int top, left;
+/* One row of the im2col matrix of the network's planar fp32 input, which the first layer reads directly. Here K runs as
+ * in the weights file: [channel][y][x]. `Size` is the side of a square window over three channels, or 0 if the shape is
+ * not known when compiling. */
+template <bool Half, int Size> struct PlanarIm2colRow {
+    const float *planes; /* of the pixel's image */
+    int top, left;       /* the row and column of the window's first tap */
 
-    __device__ PlaneWindow(const Product &p, int pixel)
+    __device__ PlanarIm2colRow(const GemmParams &p, int pixel)
     {
-        int x = min(pixel, p.pixels - 1), n = p.image_pixels.divide(x), y = p.row_pixels.divide(x);
-        planes = static_cast<const float *>(p.in.data) + n * p.in.image_step;
-        top = dn__tap(&p.y.window, y, 0);
-        left = dn__tap(&p.x.window, x, 0);
+        int x = min(pixel, p.pixels - 1), n = p.image_pixels.divmod(x), y = p.row_pixels.divmod(x);
+        planes = static_cast<const float *>(p.src.data) + n * p.src.image_stride;
+        top = dn__tap_input(&p.y.window, y, 0);
+        left = dn__tap_input(&p.x.window, x, 0);
     }
 
-    __device__ float value(const Product &p, int k) const
+    /* The value in column k, which is 0 in the padding and past the last channel. */
+    __device__ float value(const GemmParams &p, int k) const
     {
-        int across = Size ? k % Size : k, down = k / (Size ? Size : 1) % (Size ? Size : 1),
-            c = k / (Size ? Size * Size : 1);
-        if (!Size) {
-            c = p.slice.divide(across);
-            down = p.taps_across.divide(across);
+        int c, tap_y, tap_x = k;
+        if (Size) {
+            const int side = Size ? Size : 1; /* the compiler would warn of a division by 0 */
+            c = k / (side * side);
+            tap_y = k / side % side;
+            tap_x = k % side;
+        } else {
+            c = p.span_window.divmod(tap_x);
+            tap_y = p.taps_x.divmod(tap_x);
         }
-        int row = top + down * p.y.window.dilation, column = left + across * p.x.window.dilation;
-        bool inside =
-            c < (Size ? 3 : p.in.c) && (unsigned)row < (unsigned)p.in.h && (unsigned)column < (unsigned)p.in.w;
-        return inside ? planes[(c * p.in.h + row) * p.in.w + column] : 0;
+        int row = top + tap_y * p.y.window.dilation, column = left + tap_x * p.x.window.dilation;
+        bool is_inside =
+            c < (Size ? 3 : p.src.c) && (unsigned)row < (unsigned)p.src.h && (unsigned)column < (unsigned)p.src.w;
+        return is_inside ? planes[(c * p.src.h + row) * p.src.w + column] : 0;
     }
 
-    __device__ uint4 chunk(const Product &p, int index) const
+    /* Gathers a chunk of K, in the GEMM's type. In fp16 the input thus has a scale and range flags too. */
+    __device__ uint4 chunk(const GemmParams &p, int index) const
     {
-        const int each = Half ? 8 : 4;
+        const int chunk_values = Half ? 8 : 4;
         Vector v = {};
-        if (!Size && index >= p.depth)
+        if (!Size && index >= p.filter_chunks)
             return make_uint4(0, 0, 0, 0);
-        FOR_LANES (i)
-            v.lane[i] = i < each ? value(p, index * each + i) : 0;
-        return Half ? narrowed(p.in, v)
-                    : make_uint4(__float_as_uint(v.lane[0]), __float_as_uint(v.lane[1]), __float_as_uint(v.lane[2]),
-                                 __float_as_uint(v.lane[3]));
+        UNROLL
+        for (int i = 0; i < chunk_values; i++)
+            v[i] = value(p, index * chunk_values + i);
+        if (Half)
+            return to_halves(p.src, v);
+        return make_uint4(__float_as_uint(v[0]), __float_as_uint(v[1]), __float_as_uint(v[2]), __float_as_uint(v[3]));
     }
 };
 
-/* A thread for each pixel. A window of a known size fits the first step. */
-template <class T, int Size> struct PlaneCopier {
-    PlaneWindow<T::half, Size> window;
+/* Loads A, the im2col matrix, from the planar input, with a thread for each pixel of the tile. A window of a known
+ * `Size` fits in one K tile. */
+template <class Tile, int Size> struct PlanarIm2colLoader {
+    PlanarIm2colRow<Tile::is_half, Size> row; /* of this thread's pixel */
 
-    __device__ PlaneCopier(const Product &p, int first_pixel, int) : window(p, first_pixel + (int)threadIdx.x) {}
+    __device__ PlanarIm2colLoader(const GemmParams &p, int first_pixel, int) : row(p, first_pixel + (int)threadIdx.x) {}
 
-    __device__ int copy(const Product &p, int chunk, uint4 *stage) const
+    /* Writes this thread's row of the K tile that holds `chunk` into a stage. Returns that chunk's offset in a filter.
+     */
+    __device__ int load(const GemmParams &p, int chunk, uint4 *stage) const
     {
+        const int first_chunk = Size ? 0 : chunk / 8 * 8;
 #pragma unroll(Size ? 8 : 1)
         for (int j = 0; j < 8; j++)
-            stage[T::place(threadIdx.x, j)] = window.chunk(p, (Size ? 0 : chunk / 8 * 8) + j);
+            stage[Tile::swizzle(threadIdx.x, j)] = row.chunk(p, first_chunk + j);
         return chunk;
     }
 };
 
-/* Multiplies what copy(turn, stage) brings into a ring. The copies run `stages` - 1 turns ahead. */
-template <class T, class Copy>
-__device__ __forceinline__ void multiply_turns(const Product &p, T &tile, int turns, uint4 *ring, Copy copy)
+/* A GEMM's software-pipelined main loop. load(i, stage) starts copying the operands of iteration i into a stage of the
+ * circular buffer, p.stages - 1 iterations before they are multiplied. The sums are left in the tile's accumulators. */
+template <class Tile, class Load>
+__device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int iterations, uint4 *buffer, Load load)
 {
-    const int slots = p.stages + T::lag;
-    int copied = 0, vacant = 0, ready = 0;
-    auto copy_next = [&] {
-        if (copied < turns) {
-            copy(copied++, ring + vacant * T::stage_chunks);
-            vacant = vacant + 1 == slots ? 0 : vacant + 1;
+    const int buffer_stages = p.stages + Tile::is_async;
+    int loaded = 0, write_stage = 0, read_stage = 0;
+    auto load_next = [&] {
+        if (loaded < iterations) {
+            load(loaded++, buffer + write_stage * Tile::stage_chunks);
+            write_stage = write_stage + 1 == buffer_stages ? 0 : write_stage + 1;
         }
-        close_copy_group();
+        cp_async_commit();
     };
 
-    await_previous_kernel(p.trail);
+    wait_for_previous_kernel(p.trace);
 #pragma unroll 1
     for (int i = 1; i < p.stages; i++)
-        copy_next();
+        load_next();
     tile = {};
-    tile.pin_sums();
-    int turn = 0;
+    tile.fence_accumulators();
+    int iteration = 0;
     do {
-        await_copies(p.stages - 2);
+        cp_async_wait(p.stages - 2);
         __syncthreads();
-        tile.start_multiplying(ring + ready * T::stage_chunks, ring + ready * T::stage_chunks + T::height * 8);
-        ready = ready + 1 == slots ? 0 : ready + 1;
-        copy_next();
-        tile.template await_multiplying<T::lag>();
-    } while (++turn < turns);
-    tile.template await_multiplying<0>();
-    tile.pin_sums();
-    let_next_kernel_start(); /* any earlier, its blocks would crowd onto the idle processors */
+        const uint4 *stage = buffer + read_stage * Tile::stage_chunks;
+        tile.start_multiply(stage, stage + Tile::m * 8);
+        read_stage = read_stage + 1 == buffer_stages ? 0 : read_stage + 1;
+        load_next();
+        tile.template wait_for_multiply<Tile::is_async>();
+    } while (++iteration < iterations);
+    tile.template wait_for_multiply<0>();
+    tile.fence_accumulators();
+    let_next_kernel_start(); /* any earlier, its blocks would crowd onto the idle SMs */
 }
 
-/* Multiplies this block's part of the depth, and leaves each team's sums in its share of shared memory. The teams take
- * turns at the steps, each with a ring of its own. */
-template <class T, class Copier>
-__device__ void multiply_tile(const Product &p, int first_pixel, int bundle, int first_filter, uint4 *ring)
+/* Multiplies this split's range of K tiles, which the block's slices take in turn. Each slice has its own `buffer` in
+ * shared memory, for its pipeline, and leaves its sums there. */
+template <class Tile, class Loader>
+__device__ void multiply_tile(const GemmParams &p, int first_pixel, int group, int first_filter, uint4 *buffer)
 {
-    const int first = p.splits.quotient(p.steps * blockIdx.y), last = p.splits.quotient(p.steps * (blockIdx.y + 1));
-    const Copier pixels(p, first_pixel, bundle);
-    const FilterCopier<T> filters(p, bundle, first_filter);
-    T tile;
-    multiply_turns(p, tile, p.teams.quotient(last - first + blockDim.y - 1), ring, [&](int turn, uint4 *stage) {
-        const int step = first + turn * blockDim.y + threadIdx.y;
-        const int chunk = (step < last ? step : p.steps) * 8 + (int)threadIdx.x % 8; /* past the end lie zeros */
-        filters.copy(p, pixels.copy(p, chunk, stage), chunk < p.depth, stage);
+    const int first = p.splits.quotient(p.k_tiles * blockIdx.y), end = p.splits.quotient(p.k_tiles * (blockIdx.y + 1));
+    const Loader pixels(p, first_pixel, group);
+    const FilterLoader<Tile> filters(p, group, first_filter);
+    Tile tile;
+    main_loop(p, tile, p.slices.quotient(end - first + blockDim.y - 1), buffer, [&](int iteration, uint4 *stage) {
+        const int k_tile = first + iteration * blockDim.y + threadIdx.y;
+        const int chunk = (k_tile < end ? k_tile : p.k_tiles) * 8 + (int)threadIdx.x % 8; /* past K's end lie zeros */
+        const int weight_offset = pixels.load(p, chunk, stage);
+        filters.load(p, weight_offset, chunk < p.filter_chunks, stage);
     });
     __syncthreads();
-    tile.spill(reinterpret_cast<float *>(ring));
+    tile.store_accumulators(reinterpret_cast<float *>(buffer));
     __syncthreads();
 }
 
-/* Parts are added in a fixed order, so the result does not depend on timing. */
-template <bool Shared> __device__ Vector sum_of_parts(const float *part, int parts, int step)
+/* Adds `count` vectors of partial sums that lie `stride` floats apart. The order is fixed, so the result is
+ * deterministic. Those in global memory come from other blocks, so their loads bypass L1. */
+template <bool InSharedMemory> __device__ Vector sum_partials(const float *partial, int count, int stride)
 {
     Vector sum = {};
-#pragma unroll(Shared ? 1 : 4)
-    for (; parts; parts--, part += step) {
-        const float4 *halves = reinterpret_cast<const float4 *>(part);
-        const float4 a = Shared ? halves[0] : __ldcg(halves), b = Shared ? halves[1] : __ldcg(halves + 1);
-        add(sum, {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}});
+#pragma unroll(InSharedMemory ? 1 : 4)
+    for (; count; count--, partial += stride) {
+        const float4 *chunks = reinterpret_cast<const float4 *>(partial);
+        const float4 a = InSharedMemory ? chunks[0] : __ldcg(chunks);
+        const float4 b = InSharedMemory ? chunks[1] : __ldcg(chunks + 1);
+        accumulate(sum, {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}});
     }
     return sum;
 }
 
-/* Returns whether this block is the last along the grid's y to have left its sums. The count wraps for the next use. */
-__device__ bool arrive(unsigned *count)
+/* Each block along the grid's y calls this once it has written its partial sums. It returns true in the last of them,
+ * which may then read all the others'. The counter wraps to 0 for its next use. */
+__device__ bool is_last_to_arrive(unsigned *counter)
 {
     __threadfence();
     __syncthreads();
-    bool last = !threadIdx.x && !threadIdx.y && atomicInc(count, gridDim.y - 1) == gridDim.y - 1;
-    if (last)
+    bool is_last = !threadIdx.x && !threadIdx.y && atomicInc(counter, gridDim.y - 1) == gridDim.y - 1;
+    if (is_last)
         __threadfence();
-    return __syncthreads_or(last);
+    return __syncthreads_or(is_last);
 }
 
-template <class T, class Copier>
-__global__ void __launch_bounds__(T::threads *T::most_teams, T::least_resident) product_kernel(const Product p)
+/* A convolution. The grid's x runs over the tiles, as [M tile][group][N tile], and its y over the splits. */
+template <class Tile, class Loader>
+__global__ void __launch_bounds__(Tile::threads *Tile::max_slices, Tile::min_blocks_per_sm)
+    implicit_gemm_kernel(const GemmParams p)
 {
-    extern __shared__ __align__(1024) uint4 rings[];
-    const int vectors = T::width / 8, area = T::height * T::width;
-    int column = blockIdx.x, bundle = p.columns.divide(column), first_pixel = p.bundles.divide(bundle) * T::height;
-    const int across = (int)threadIdx.x % vectors * 8, filter = column * T::width + across;
-    const int channel = bundle * p.filters + min(filter, p.filters - 8);
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(p.finish.factors + channel));
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(p.finish.biases + channel));
-    multiply_tile<T, Copier>(p, first_pixel, bundle, column * T::width, rings + threadIdx.y * p.team_chunks);
+    extern __shared__ __align__(1024) uint4 buffers[];
+    const int row_vectors = Tile::n / 8, tile_area = Tile::m * Tile::n;
+    int n_tile = blockIdx.x, group = p.n_tiles.divmod(n_tile), first_pixel = p.groups.divmod(group) * Tile::m;
+    const int column = (int)threadIdx.x % row_vectors * 8, filter = n_tile * Tile::n + column;
+    const int channel = group * p.group_filters + min(filter, p.group_filters - 8);
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(p.epilogue.filter_scales + channel));
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(p.epilogue.biases + channel));
+    multiply_tile<Tile, Loader>(p, first_pixel, group, n_tile * Tile::n, buffers + threadIdx.y * p.slice_stride);
 
-    /* Now each thread has whole vectors, of every so many pixels. */
-    const int first_row = (threadIdx.y * T::threads + threadIdx.x) / vectors, apart = blockDim.y * T::threads / vectors;
-    const int rows = filter < p.filters ? min(T::height, p.pixels - first_pixel) : 0;
-    float *splits = p.partial_sums + (size_t)blockIdx.x * gridDim.y * area + across;
-    auto own_sums = [&](int row) {
-        const float *first = reinterpret_cast<float *>(rings) + row * T::pitch + across;
-        return blockDim.y == 1 ? load_floats(first) : sum_of_parts<true>(first, blockDim.y, p.team_chunks * 4);
+    /* From here on, a thread has the vector at `column` in every row_stride-th row. First the slices are added up. */
+    const int first_row = (threadIdx.y * Tile::threads + threadIdx.x) / row_vectors;
+    const int row_stride = blockDim.y * Tile::threads / row_vectors;
+    const int rows = filter < p.group_filters ? min(Tile::m, p.pixels - first_pixel) : 0;
+    auto block_sums = [&](int row) {
+        const float *first = reinterpret_cast<float *>(buffers) + row * Tile::shared_row_stride + column;
+        return blockDim.y == 1 ? load_floats(first) : sum_partials<true>(first, blockDim.y, p.slice_stride * 4);
     };
-    for (int row = first_row; gridDim.y > 1 && row < rows; row += apart)
-        store_floats(splits + blockIdx.y * area + row * T::width, own_sums(row));
-    if (gridDim.y > 1 && !arrive(p.arrivals + blockIdx.x))
+
+    /* With split-K, the workspace is [tile][split][m][n], and the last split to finish does the epilogue. */
+    const bool is_split = gridDim.y > 1;
+    float *partials = p.partial_sums + (size_t)blockIdx.x * gridDim.y * tile_area + column;
+    for (int row = first_row; is_split && row < rows; row += row_stride)
+        store_floats(partials + blockIdx.y * tile_area + row * Tile::n, block_sums(row));
+    if (is_split && !is_last_to_arrive(p.arrivals + blockIdx.x))
         return;
-    Vector factors = load_floats(p.finish.factors + channel), biases = load_floats(p.finish.biases + channel);
-    FOR_LANES (i)
-        factors.lane[i] *= p.in.unit;
-    for (int row = first_row; row < rows; row += apart)
-        finish(p.finish, output_pixel(p, first_pixel + row), channel, factors, biases,
-               gridDim.y > 1 ? sum_of_parts<false>(splits + row * T::width, gridDim.y, area) : own_sums(row));
-}
 
-/* == Weight deltas ====================================================================================================
- * The product turned round: a tile is a part of the depth by some filters, and its steps run over the pixels. Both
- * operands arrive with a row for each pixel, in square panels of 8 chunks a row. The blocks along the grid's y share
- * the pixels, and each leaves its sums in the workspace, laid out like the packed weights. Uses: Product. */
-
-template <dn_precision P, int Groups, int Bands, int Width> struct LearningTile : Tile<P, Groups, Bands, Width> {
-    typedef Tile<P, Groups, Bands, Width> T;
-    static const int each = P == DN_FP16 ? 8 : 4, side = 8 * each; /* values in a chunk; pixels in a step */
-
-    __device__ static int at(int pixel, int chunk) { return chunk / 8 * side * 8 + T::place(pixel, chunk % 8); }
-
-    template <class Value> __device__ static const Value &value(const uint4 *panels, int pixel, int index)
-    {
-        const char *chunk = reinterpret_cast<const char *>(panels + at(pixel, index / each));
-        return *reinterpret_cast<const Value *>(chunk + index % each * (16 / each));
-    }
-
-    __device__ void multiply_with_floats(const uint4 *inputs, const uint4 *deltas)
-    {
-        const int lane = threadIdx.x % 32;
-#pragma unroll 8
-        for (int pixel = 0; pixel < side; pixel++) {
-            float a[2 * Bands];
-            UNROLL
-            for (int r = 0; r < 2 * Bands; r++) {
-                const int row = T::warp_row(r / 2) + r % 2 * 8 + lane / 4;
-                a[r] = T::half ? __half2float(value<__half>(inputs, pixel, row)) : value<float>(inputs, pixel, row);
-            }
-            UNROLL
-            for (int c = 0; c < Width; c += 8) {
-                const float2 b = T::half ? __half22float2(value<__half2>(deltas, pixel, c + lane % 4 * 2))
-                                         : value<float2>(deltas, pixel, c + lane % 4 * 2);
-                UNROLL
-                for (int i = 0; i < 4 * Bands; i++)
-                    this->sums[i / 4][c / 2 + i % 4] += a[i / 2] * (i % 2 ? b.y : b.x);
-            }
-        }
-    }
-
-#if ARCH >= 750
-    __device__ void multiply_halves_with_warps(const uint4 *inputs, const uint4 *deltas)
-    {
-        const int lane = threadIdx.x % 32;
-        UNROLL
-        for (int pixel = 0; pixel < side; pixel += 16) {
-            unsigned a[Bands][4], b[4];
-            UNROLL
-            for (int band = 0; band < Bands; band++)
-                load_fragments<true>(
-                    a[band], inputs + at(pixel + lane / 16 * 8 + lane % 8, T::warp_row(band) / 8 + lane / 8 % 2));
-            UNROLL
-            for (int c = 0; c < Width; c += 16) {
-                load_fragments<true>(b, deltas + at(pixel + lane % 16, c / 8 + lane / 16));
-                UNROLL
-                for (int band = 0; band < Bands; band++) {
-                    warp_multiply<P>(&this->sums[band][c / 2], a[band], b[0], b[1]);
-                    warp_multiply<P>(&this->sums[band][c / 2 + 4], a[band], b[2], b[3]);
-                }
-            }
-        }
-    }
-
-    /* No instruction transposes 32 bits. A lane takes two neighbouring pixels, so that no two meet in a bank. */
-    __device__ void multiply_tf32_with_warps(const uint4 *inputs, const uint4 *deltas)
-    {
-        const int lane = threadIdx.x % 32;
-        UNROLL
-        for (int first = 0; first < side; first += 8) {
-            auto rounded = [&](const uint4 *panels, int second, int index) {
-                return value<unsigned>(panels, first + lane % 4 * 2 + second, index + lane / 4) + 0x1000;
-            };
-            unsigned a[Bands][4];
-            UNROLL
-            for (int i = 0; i < 4 * Bands; i++)
-                a[i / 4][i % 4] = rounded(inputs, i / 2 % 2, T::warp_row(i / 4) + i % 2 * 8);
-            UNROLL
-            for (int c = 0; c < Width; c += 8) {
-                const unsigned b0 = rounded(deltas, 0, c), b1 = rounded(deltas, 1, c);
-                UNROLL
-                for (int band = 0; band < Bands; band++)
-                    warp_multiply<P>(&this->sums[band][c / 2], a[band], b0, b1);
-            }
-        }
-    }
-#endif
-
-    __device__ void start_multiplying(const uint4 *inputs, const uint4 *deltas)
-    {
-#if WARPGROUPS
-        if (P == DN_FP16) {
-            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-            UNROLL
-            for (int i = 0; i < 4 * Bands; i++)
-                warpgroup_multiply<true>(this->sums[i % Bands],
-                                         matrix_at(inputs + T::first_row(i % Bands) * 8 + i / Bands * 128, side * 8),
-                                         matrix_at(deltas + i / Bands * 128, side * 8));
-            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-            return;
-        }
-#endif
-#if ARCH >= 750
-        if (P == DN_FP16 || (P == DN_TF32 && ARCH >= 800))
-            return P == DN_FP16 ? multiply_halves_with_warps(inputs, deltas) : multiply_tf32_with_warps(inputs, deltas);
-#endif
-        multiply_with_floats(inputs, deltas);
-    }
-};
-
-/* A thread copies one column of chunks in each panel, for every (threads / 8)th pixel of a step. */
-template <class T> struct InputCopier {
-    static const int panels = T::height / T::side;
-    Tap taps[panels];
-    int bundle;
-
-    __device__ InputCopier(const Product &p, int first_chunk, int bundle) : bundle(bundle)
-    {
-        UNROLL
-        for (int i = 0; i < panels; i++)
-            taps[i] = tap_of(p, first_chunk + i * 8 + (int)threadIdx.x % 8);
-    }
-
-    __device__ void copy(const Product &p, int first_pixel, uint4 *stage) const
-    {
-        stage += T::place(threadIdx.x / 8, threadIdx.x % 8);
-        UNROLL
-        for (int row = 0; row < T::side; row += T::threads / 8) {
-            const Corner corner = corner_of(p, first_pixel + row + (int)threadIdx.x / 8, bundle);
-            UNROLL
-            for (int i = 0; i < panels; i++)
-                copy_tap(p, corner, taps[i], stage + (i * T::side + row) * 8);
-        }
-    }
-
-    __device__ static int place(const Product &p, int chunk) { return tap_of(p, chunk).place; }
-};
-
-/* From planes, neighbouring threads take neighbouring pixels. */
-template <class T> struct PlanarInputCopier {
-    int first_chunk;
-
-    __device__ PlanarInputCopier(const Product &, int first_chunk, int) : first_chunk(first_chunk) {}
-
-    __device__ void copy(const Product &p, int first_pixel, uint4 *stage) const
-    {
-        const int row = threadIdx.x % T::side, apart = T::threads / T::side;
-        const PlaneWindow<T::half, 0> window(p, first_pixel + row);
-        UNROLL
-        for (int j = 0; j < T::height / T::each; j += apart)
-            stage[T::at(row, j + threadIdx.x / T::side)] = window.chunk(p, first_chunk + j + threadIdx.x / T::side);
-    }
-
-    __device__ static int place(const Product &, int chunk) { return chunk; }
-};
-
-template <class T>
-__device__ void copy_deltas(const Product &p, int first_pixel, int bundle, int first_filter, uint4 *stage)
-{
-    const dn__tensor &delta = p.finish.out;
-    const int filter = first_filter + (int)threadIdx.x % 8 * T::each;
-    stage += T::height * 8 + T::place(threadIdx.x / 8, threadIdx.x % 8);
+    Vector scales = load_floats(p.epilogue.filter_scales + channel), biases = load_floats(p.epilogue.biases + channel);
     UNROLL
-    for (int row = 0; row < T::side; row += T::threads / 8) {
-        const int pixel = first_pixel + row + (int)threadIdx.x / 8;
-        const uint4 *from =
-            static_cast<const uint4 *>(delta.data) + ((unsigned)pixel * (unsigned)(delta.pixel_step / T::each) +
-                                                      (unsigned)(bundle * p.filters + filter) / T::each);
-        UNROLL
-        for (int i = 0; i < T::width / T::side; i++)
-            copy_chunk<false>(stage + (i * T::side + row) * 8, from + i * 8,
-                              pixel < p.pixels && filter + i * T::side < p.filters);
-    }
+    for (int i = 0; i < 8; i++)
+        scales[i] *= p.src.scale;
+    for (int row = first_row; row < rows; row += row_stride)
+        apply_epilogue(p.epilogue, output_pixel(p, first_pixel + row), channel, scales, biases,
+                       is_split ? sum_partials<false>(partials + row * Tile::n, gridDim.y, tile_area)
+                                : block_sums(row));
 }
 
-template <class T, class Copier> __global__ void __launch_bounds__(T::threads) learning_kernel(const Product p)
-{
-    extern __shared__ __align__(1024) uint4 rings[];
-    int column = blockIdx.x, bundle = p.columns.divide(column), first_value = p.bundles.divide(bundle) * T::height;
-    const Copier inputs(p, first_value / T::each, bundle);
-    T tile;
-    multiply_turns(p, tile, p.splits.quotient(p.steps - blockIdx.y + gridDim.y - 1), rings,
-                   [&](int turn, uint4 *stage) {
-                       const int first_pixel = (turn * gridDim.y + blockIdx.y) * T::side;
-                       copy_deltas<T>(p, first_pixel, bundle, column * T::width, stage);
-                       inputs.copy(p, first_pixel, stage);
-                   });
+/* == Weight packing ===================================================================================================
+ * How a convolution's weights lie on the GPU: a scale for each filter, a bias for each filter, and then the weights in
+ * the layout that its algorithm reads. Uses: Instructions. */
 
-    const int lane = threadIdx.x % 32, filter = column * T::width + lane % 4 * 2, values = p.depth * T::each;
-    float *sums = p.partial_sums + ((size_t)(blockIdx.y * p.bundles.value + bundle) * p.filters + filter) * values;
-    UNROLL
-    for (int r = 0; r < 2 * T::bands; r++) {
-        const int value = first_value + T::warp_row(r / 2) + r % 2 * 8 + lane / 4;
-        float *row = sums + Copier::place(p, value / T::each) * T::each + value % T::each;
-        UNROLL
-        for (int c = 0; c < T::width / 4; c++)
-            if (value < values && filter + c / 2 * 8 < p.filters)
-                row[(size_t)(c / 2 * 8 + c % 2) * values] = tile.sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2];
-    }
-}
-
-/* == Other convolutions ===============================================================================================
- * Depthwise filters have too little depth for the tensor cores, and stay in fp32. Also the packing of all weights.
- * Uses: Instructions. */
-
-/* A window over a tensor, for kernels with a thread for each vector of the output. */
-struct Slide {
-    dn__tensor in;
-    dn__window x, y;
-    int items; /* threads with work */
-    Divisor vectors, image_pixels, row_pixels;
-    const float *weights; /* depthwise: [tap][channel], with the channels padded to `pitch` */
-    int pitch;
-    Finish finish;
-    Trail trail;
+/* The values of dn__op's weight_layout. */
+enum WeightLayout {
+    LAYOUT_NONE,      /* the op is no convolution */
+    LAYOUT_GEMM,      /* [filter][tap][channel], in the plan's precision; see GemmWeightShape */
+    LAYOUT_DEPTHWISE, /* [tap][filter] in fp32, with the filters padded to whole vectors */
+    LAYOUT_PLAIN      /* [filter][channel][tap] in fp32, as dn__conv_at reads them */
 };
 
-struct Spot {
-    int pixel, channel, n, y, x;
-    __device__ Spot(const Slide &s, int item)
+/* Whether a tensor is NCHW, as the network's input is. */
+__host__ __device__ inline bool is_planar(const dn__tensor &t) { return !t.block_shift; }
+
+/* The padded shape of a convolution's weights in LAYOUT_GEMM. Groups that are too small for the GEMM, or are not whole
+ * vectors, are merged into larger ones with block-diagonal weights: zeros where a filter does not read a channel. */
+struct GemmWeightShape {
+    int taps;           /* of a filter; 1 for a planar input, whose filters count as one tap of [channel][y][x] */
+    int groups;         /* after merging */
+    int group_channels; /* the input channels of a merged group, padded to whole vectors */
+    int group_filters;  /* the filters of a merged group, padded to whole vectors */
+
+    explicit GemmWeightShape(const dn__op &op)
     {
-        x = pixel = s.vectors.divide(item);
-        channel = item * 8;
-        n = s.image_pixels.divide(x);
-        y = s.row_pixels.divide(x);
-    }
-    __device__ size_t source(const dn__tensor &t, int row, int column) const
-    {
-        return ((size_t)n * t.h + row) * t.w + column;
+        const int channels = op.src[0].c / op.conv.groups, filters = op.dst.c / op.conv.groups;
+        auto suits_gemm = [&](int merged) {
+            return op.conv.groups % merged == 0 && merged * channels % 8 == 0 && merged * filters % 8 == 0 &&
+                   merged * filters >= 32;
+        };
+        int merged = 1;
+        while (merged < op.conv.groups && !suits_gemm(merged))
+            merged++;
+        taps = is_planar(op.src[0]) ? 1 : op.x.size * op.y.size;
+        groups = op.conv.groups / merged;
+        group_channels = (int)dn__round_up(merged * dn__fan_in(&op) / taps, 8);
+        group_filters = (int)dn__round_up(merged * filters, 8);
     }
 };
 
-template <bool Transposed> __global__ void depthwise_kernel(const Slide s)
-{
-    let_next_kernel_start();
-    await_previous_kernel(s.trail);
-    if (thread_index() >= (size_t)s.items)
-        return;
-    const Spot at(s, (int)thread_index());
-    Vector sum = {};
-    auto source = [](const dn__window &window, int output, int tap) {
-        return Transposed ? dn__untap(&window, output, tap) : dn__tap(&window, output, tap);
-    };
-    for (int down = 0; down < s.y.size; down++)
-        for (int across = 0, row = source(s.y, at.y, down); across < s.x.size; across++) {
-            int column = source(s.x, at.x, across);
-            if ((unsigned)row >= (unsigned)s.in.h || (unsigned)column >= (unsigned)s.in.w)
-                continue;
-            Vector value = load_vector(s.in, at.source(s.in, row, column), at.channel);
-            Vector weight = load_floats(s.weights + (size_t)(down * s.x.size + across) * s.pitch + at.channel);
-            FOR_LANES (i)
-                sum.lane[i] += value.lane[i] * weight.lane[i];
-        }
-    finish(s.finish, at.pixel, at.channel, load_floats(s.finish.factors + at.channel),
-           load_floats(s.finish.biases + at.channel), sum);
-}
-
-/* Where each weight of the file, [filter][channel][tap], goes on the device. */
+/* Maps a convolution's weights from the order of the weights file, [filter][channel][tap], to their packed layout. */
 struct Packing {
-    void *weights;
-    float *factors; /* the biases follow */
-    dn_precision precision;
-    int pitch, channels; /* the filters, and the channels that each has room for */
-    Divisor taps, reads, group_filters, bundle_groups;
-    size_t filter_step, tap_step, channel_step;
+    float *filter_scales;                             /* [padded_filters]; the biases follow them */
+    void *weights;                                    /* the packed weights, after the biases */
+    dn_precision precision;                           /* of the packed weights */
+    int padded_filters;                               /* the filters that the layout has room for */
+    int padded_channels;                              /* the channels that a packed filter has room for */
+    FastDivmod taps;                                  /* of a filter */
+    FastDivmod channels;                              /* that a filter reads */
+    FastDivmod group_filters;                         /* the filters in one of the convolution's own groups */
+    FastDivmod merged_groups;                         /* the convolution's groups in one merged group */
+    size_t filter_stride, tap_stride, channel_stride; /* of the packed weights, in elements */
 
+    /* Where the channels that a filter reads start, among those of its merged group. */
     __device__ int first_channel(int filter) const
     {
         int group = group_filters.quotient(filter);
-        bundle_groups.divide(group);
-        return group * (int)reads.value;
+        merged_groups.divmod(group);
+        return group * (int)channels.divisor;
     }
 
+    /* The index of a packed weight. `channel` counts within the merged group. */
     __device__ size_t offset(int filter, int channel, int tap) const
     {
-        return filter * filter_step + tap * tap_step + channel * channel_step;
+        return filter * filter_stride + tap * tap_stride + channel * channel_stride;
     }
 
+    /* The packed index of the weight that has `index` in the file's order. Also gives its filter. */
     __device__ size_t offset_of(int index, int *filter) const
     {
-        int channel = taps.divide(index);
-        *filter = reads.divide(channel);
-        return offset(*filter, first_channel(*filter) + channel, index);
+        int tap = index, channel = taps.divmod(tap);
+        *filter = channels.divmod(channel);
+        return offset(*filter, first_channel(*filter) + channel, tap);
     }
 
-    __device__ void put(size_t at, float value) const
+    /* Stores a packed weight, rounded to the nearest in its precision. */
+    __device__ void store(size_t index, float value) const
     {
-        if (precision == DN_FP16)
-            static_cast<__half *>(weights)[at] = __float2half(value);
-        else
-            static_cast<float *>(weights)[at] = precision == DN_TF32 && dn__is_finite(value)
-                                                    ? __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1fffu)
-                                                    : value;
+        if (precision == DN_FP16) {
+            static_cast<__half *>(weights)[index] = __float2half(value);
+            return;
+        }
+        if (precision == DN_TF32 && dn__is_finite(value))
+            value = __uint_as_float((__float_as_uint(value) + TF32_ROUNDING) & ~0x1fffu);
+        static_cast<float *>(weights)[index] = value;
     }
 };
 
+/* The filters that a convolution's packed weights have room for. */
+int padded_filter_count(const dn__op &op)
+{
+    return op.weight_layout == LAYOUT_PLAIN ? op.dst.c : (int)dn__round_up(op.dst.c, 8);
+}
+
+/* A convolution's packed weights, after its filter scales and biases. */
+const void *packed_weights(const dn__op &op)
+{
+    return static_cast<const float *>(op.weights) + 2 * padded_filter_count(op);
+}
+
+/* The packing of a convolution, by its weight_layout. `precision` is that of LAYOUT_GEMM. */
+Packing packing_of(const dn__op &op, dn_precision precision)
+{
+    const GemmWeightShape shape(op);
+    const int channels = dn__fan_in(&op) / shape.taps;
+    Packing p = {};
+    p.padded_filters = padded_filter_count(op);
+    p.filter_scales = static_cast<float *>(op.weights);
+    p.weights = op.weights ? p.filter_scales + 2 * p.padded_filters : nullptr;
+    p.precision = DN_FP32;
+    p.padded_channels = channels;
+    p.taps = fast_divmod(shape.taps);
+    p.channels = fast_divmod(channels);
+    p.group_filters = fast_divmod(op.dst.c / op.conv.groups);
+    p.merged_groups = fast_divmod(1);
+    if (op.weight_layout == LAYOUT_GEMM) {
+        p.precision = precision;
+        p.padded_channels = shape.group_channels;
+        p.merged_groups = fast_divmod(op.conv.groups / shape.groups);
+        p.channel_stride = 1;
+        p.tap_stride = shape.group_channels;
+        p.filter_stride = shape.taps * p.tap_stride;
+    } else if (op.weight_layout == LAYOUT_DEPTHWISE) {
+        p.filter_stride = 1;
+        p.channel_stride = p.padded_filters;
+        p.tap_stride = channels * p.channel_stride;
+    } else {
+        p.tap_stride = 1;
+        p.channel_stride = shape.taps;
+        p.filter_stride = dn__fan_in(&op);
+    }
+    return p;
+}
+
+/* The bytes of a convolution's filter scales, biases and packed weights. */
+size_t packed_bytes(const Packing &p)
+{
+    const size_t weights = (size_t)p.padded_filters * p.taps.divisor * p.padded_channels;
+    return 2 * p.padded_filters * sizeof(float) + weights * (p.precision == DN_FP16 ? sizeof(__half) : sizeof(float));
+}
+
+/* Packs weights [first, first + count) of a convolution, each divided by its filter's scale. A thread for each. */
 __global__ void pack_kernel(const Packing p, const float *values, int first, int count)
 {
     if (thread_index() >= (size_t)count)
         return;
     int filter;
     const size_t offset = p.offset_of(first + (int)thread_index(), &filter);
-    p.put(offset, values[thread_index()] / p.factors[filter]);
+    p.store(offset, values[thread_index()] / p.filter_scales[filter]);
 }
 
-struct Repacking {
-    dn__op op;
-    Packing packing;
+/* == Forward ops ======================================================================================================
+ * The kernels of inference besides the GEMM. Where an op treats all channels of a vector alike, it has a thread for
+ * each vector of its output. All others run darknet.h's plain definitions. Uses: Instructions. */
+
+/* Assigns a thread to each vector of a tensor, in the order [n][y][x][vector]. */
+struct VectorMap {
+    int count;                /* the vectors in the whole batch */
+    FastDivmod pixel_vectors; /* the vectors in a pixel */
+    FastDivmod image_pixels;  /* h * w */
+    FastDivmod row_pixels;    /* w */
 };
 
-/* Training packs a convolution for each of the grid's y, with a warp for each filter. It writes the padding too. No
- * batch norm is folded into these weights, so they fit fp16 as they are. */
-__global__ void repack_kernel(const Repacking *jobs, const float *values, const Trail trail)
+/* Maps threads to the vectors that `channels` channels make, in each pixel of `images` images of a tensor's size. */
+VectorMap vector_map(const dn__tensor &t, int images, int channels)
 {
-    await_previous_kernel(trail);
-    const dn__op &op = jobs[blockIdx.y].op;
-    const Packing p = jobs[blockIdx.y].packing;
-    const int filter = (int)(thread_index() / 32), lane = threadIdx.x % 32;
-    if (filter >= p.pitch)
-        return;
-    const int reads = filter < op.out.c ? p.reads.value : 0, first = p.first_channel(filter);
-    const int64_t start = dn__weight_index(&op, filter, 0, 0), tap_step = dn__weight_index(&op, filter, 0, 1) - start;
-    const int64_t channel_step = op.in.shift ? dn__weight_index(&op, filter, 1, 0) - start : 1;
-    if (!lane) {
-        p.factors[filter] = 1;
-        p.factors[p.pitch + filter] = reads && op.biases_at >= 0 ? values[op.biases_at + filter] : 0;
-    }
-    for (int channel = lane; channel < p.channels; channel += 32) {
-        const bool present = (unsigned)(channel - first) < (unsigned)reads;
-        const float *taps = values + start + (channel - first) * channel_step;
-#pragma unroll 3
-        for (int tap = 0; tap < (int)p.taps.value; tap++)
-            p.put(p.offset(filter, channel, tap), present ? __ldg(taps + tap * tap_step) : 0);
-    }
+    const int vectors = dn__ceil_div(channels, 8), pixels = t.h * t.w;
+    return {images * pixels * vectors, fast_divmod(vectors), fast_divmod(pixels), fast_divmod(t.w)};
 }
 
-/* The way back: adds up the parts that learning_kernel left in the place of the weights, in a fixed order. The block's
- * y shares them. */
-__global__ void gather_kernel(const Packing p, int parts, float scale, float *deltas, int count, const Trail trail)
-{
-    __shared__ float shares[THREADS];
-    let_next_kernel_start();
-    await_previous_kernel(trail);
-    int filter;
-    const int index = min((int)thread_index(), count - 1);
-    const float *first = static_cast<const float *>(p.weights) + p.offset_of(index, &filter);
-    const float before = threadIdx.y ? 0 : deltas[index];
-    float sum = 0;
-#pragma unroll 4
-    for (int part = threadIdx.y; part < parts; part += blockDim.y)
-        sum += first[part * (p.pitch * p.filter_step)];
-    if (blockDim.y > 1) {
-        shares[threadIdx.y * blockDim.x + threadIdx.x] = sum;
-        __syncthreads();
+/* The coordinates of one vector of a VectorMap. */
+struct VectorIndex {
+    int pixel;   /* counted through the whole batch */
+    int channel; /* the first of its 8 */
+    int n, y, x; /* the image, the row and the column */
+
+    __device__ VectorIndex(const VectorMap &map, int index)
+    {
+        x = pixel = map.pixel_vectors.divmod(index);
+        channel = index * 8;
+        n = map.image_pixels.divmod(x);
+        y = map.row_pixels.divmod(x);
     }
-    if (threadIdx.y || thread_index() >= (size_t)count)
+
+    /* The index, through the whole batch, of a pixel of the same image in any tensor. */
+    __device__ size_t pixel_in(const dn__tensor &t, int row, int column) const
+    {
+        return ((size_t)n * t.h + row) * t.w + column;
+    }
+};
+
+/* The parameters of depthwise_kernel. */
+struct DepthwiseParams {
+    dn__tensor src;       /* the convolution's input */
+    dn__window x, y;      /* along the width and along the height */
+    const float *weights; /* in LAYOUT_DEPTHWISE */
+    int tap_stride;       /* of the weights */
+    Epilogue epilogue;
+};
+
+/* A depthwise convolution, or its transpose for the backward pass. It is computed directly and in fp32, as its K is too
+ * small for the tensor cores. */
+template <bool Transposed>
+__global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerTrace trace)
+{
+    let_next_kernel_start();
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
         return;
-    for (unsigned share = 1; share < blockDim.y; share++)
-        sum += shares[share * blockDim.x + threadIdx.x];
-    deltas[index] = before + scale * sum;
+    const VectorIndex at(map, (int)thread_index());
+    auto src_coordinate = [](const dn__window &window, int output, int tap) {
+        return Transposed ? dn__tap_output(&window, output, tap) : dn__tap_input(&window, output, tap);
+    };
+    Vector sum = {};
+    for (int tap_y = 0; tap_y < p.y.size; tap_y++) {
+        const int row = src_coordinate(p.y, at.y, tap_y);
+        for (int tap_x = 0; tap_x < p.x.size; tap_x++) {
+            const int column = src_coordinate(p.x, at.x, tap_x);
+            if ((unsigned)row >= (unsigned)p.src.h || (unsigned)column >= (unsigned)p.src.w)
+                continue;
+            Vector value = load_vector(p.src, at.pixel_in(p.src, row, column), at.channel);
+            Vector weight = load_floats(p.weights + (size_t)(tap_y * p.x.size + tap_x) * p.tap_stride + at.channel);
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                sum[i] += value[i] * weight[i];
+        }
+    }
+    apply_epilogue(p.epilogue, at.pixel, at.channel, load_floats(p.epilogue.filter_scales + at.channel),
+                   load_floats(p.epilogue.biases + at.channel), sum);
 }
 
-/* == Other ops ========================================================================================================
- * A thread for each vector where the op treats whole vectors alike, and otherwise one for each value, on darknet.h's
- * definitions. Uses: Other convolutions. */
-
-/* A large window is shared by `team` neighbouring lanes: 1, 8 or 32. */
-__global__ void pool_kernel(const Slide s, bool mean, float scale, int team)
+/* Max or average pooling. The rows of a window are shared by `lanes` neighbouring lanes, which is 1, 8 or 32, and their
+ * results are combined by warp shuffles. `is_mean` is the op's mode, which takes fewer registers as a parameter. */
+__global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, int lanes, const LayerTrace trace)
 {
     let_next_kernel_start();
-    await_previous_kernel(s.trail);
-    const size_t item = thread_index() >> (__ffs(team) - 1);
-    const Spot at(s, item < (size_t)s.items ? (int)item : 0);
-    const int top = max(dn__tap(&s.y, at.y, 0), 0), bottom = min(dn__tap(&s.y, at.y, s.y.size), s.in.h);
-    const int left = max(dn__tap(&s.x, at.x, 0), 0), right = min(dn__tap(&s.x, at.x, s.x.size), s.in.w);
+    wait_for_previous_kernel(trace);
+    const dn__tensor &src = op.src[0];
+    const size_t index = thread_index() >> (__ffs(lanes) - 1);
+    const VectorIndex at(map, index < (size_t)map.count ? (int)index : 0); /* spare lanes must join the shuffles */
+    const int top = max(dn__tap_input(&op.y, at.y, 0), 0), bottom = min(dn__tap_input(&op.y, at.y, op.y.size), src.h);
+    const int left = max(dn__tap_input(&op.x, at.x, 0), 0), right = min(dn__tap_input(&op.x, at.x, op.x.size), src.w);
     Vector result;
-    FOR_LANES (i)
-        result.lane[i] = mean ? 0 : -FLT_MAX;
-    for (int row = top + (int)threadIdx.x % team; row < bottom; row += team) {
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        result[i] = is_mean ? 0 : -FLT_MAX;
+    for (int row = top + (int)threadIdx.x % lanes; row < bottom; row += lanes) {
 #pragma unroll 5
         for (int column = left; column < right; column++) {
-            Vector v = load_vector(s.in, at.source(s.in, row, column), at.channel);
-            FOR_LANES (i)
-                result.lane[i] = mean ? result.lane[i] + v.lane[i] : fmaxf(result.lane[i], v.lane[i]);
+            Vector v = load_vector(src, at.pixel_in(src, row, column), at.channel);
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                result[i] = is_mean ? result[i] + v[i] : fmaxf(result[i], v[i]);
         }
     }
-    for (int distance = team / 2; distance; distance /= 2)
-        FOR_LANES (i) {
-            float theirs = __shfl_xor_sync(~0u, result.lane[i], distance);
-            result.lane[i] = mean ? result.lane[i] + theirs : fmaxf(result.lane[i], theirs);
-        }
-    if (mean)
-        FOR_LANES (i)
-            result.lane[i] *= scale / (float)((bottom - top) * (right - left));
-    if (item < (size_t)s.items && threadIdx.x % team == 0)
-        store_vector(s.finish.out, at.pixel, at.channel, result);
-}
-
-__global__ void vectors_kernel(const Slide s, dn__op_kind kind, int from, int to, float alpha, float beta)
-{
-    let_next_kernel_start();
-    await_previous_kernel(s.trail);
-    if (thread_index() >= (size_t)s.items)
-        return;
-    const Spot at(s, (int)thread_index());
-    const dn__tensor &other = s.finish.other;
-    size_t pixel = kind == DN__UPSAMPLE ? at.source(s.in, at.y / s.y.stride, at.x / s.x.stride) : at.pixel;
-    Vector v = load_vector(s.in, pixel, from + at.channel);
-    if (at.channel < other.c) {
-        Vector operand = load_vector(other, other.h * other.w > 1 ? at.pixel : at.n, at.channel);
-        FOR_LANES (i)
-            v.lane[i] = kind == DN__ADD ? alpha * v.lane[i] + beta * operand.lane[i] : v.lane[i] * operand.lane[i];
-    } else if (kind == DN__UPSAMPLE) {
-        FOR_LANES (i)
-            v.lane[i] *= alpha;
-    }
-    activate(s.finish.activation, v);
-    FOR_LANES (i)
-        v.lane[i] = to + at.channel + i < s.finish.out.c ? v.lane[i] : 0;
-    store_vector(s.finish.out, at.pixel, to + at.channel, v);
-}
-
-/* The windows along one axis that hold a cell. */
-struct Windows {
-    int first, count, start, end; /* the last two are the cells that they cover together */
-
-    __device__ Windows(const dn__window &window, int cell, int cells, int outputs)
-    {
-        first = dn__first_window(&window, cell);
-        count = min((cell + window.pad) / window.stride + 1, outputs) - first;
-        start = max(dn__tap(&window, first, 0), 0);
-        end = count > 0 ? min(dn__tap(&window, first + count - 1, window.size), cells) : 0;
-    }
-
-    __device__ bool holds(const dn__window &window, int index, int cell) const
-    {
-        return (unsigned)(cell - dn__tap(&window, first + index, 0)) < (unsigned)window.size;
-    }
-};
-
-const int MOST_WINDOWS = 8;
-
-/* Looks at each neighbour of a cell once. In `lost`, a word for each window down has a byte for each across, and that
- * a bit for each lane in which another cell wins. */
-__device__ inline void find_losses(const Slide &s, const dn__tensor &saved, const Spot &at, const Windows &down,
-                                   const Windows &across, uint64_t (&lost)[MOST_WINDOWS])
-{
-    const Vector own = load_vector(saved, at.pixel, at.channel);
-    for (int row = down.start; row < down.end; row++) {
-        uint64_t in_row = 0;
-        for (int column = across.start; column < across.end; column++) {
-            const Vector v = load_vector(saved, at.source(saved, row, column), at.channel);
-            const bool earlier = row < at.y || (row == at.y && column < at.x);
-            unsigned lanes = 0;
-            FOR_LANES (i)
-                lanes |= (earlier ? v.lane[i] >= own.lane[i] : v.lane[i] > own.lane[i]) << i;
-#pragma unroll 1
-            for (int j = 0; j < across.count; j++)
-                in_row |= (uint64_t)(across.holds(s.x, j, column) ? lanes : 0) << 8 * j;
-        }
+    for (int distance = lanes / 2; distance; distance /= 2) {
         UNROLL
-        for (int i = 0; i < MOST_WINDOWS; i++)
-            lost[i] |= down.holds(s.y, i, row) ? in_row : 0;
+        for (int i = 0; i < 8; i++) {
+            const float other = __shfl_xor_sync(~0u, result[i], distance);
+            result[i] = is_mean ? result[i] + other : fmaxf(result[i], other);
+        }
     }
+    if (is_mean) {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            result[i] *= op.pool.scale / (float)((bottom - top) * (right - left));
+    }
+    if (index < (size_t)map.count && threadIdx.x % lanes == 0)
+        store_vector(op.dst, at.pixel, at.channel, result);
 }
 
-__global__ void pool_back_kernel(const Slide s, const dn__tensor saved, bool mean, float scale)
+/* The ops for which dn__is_blockwise holds: add, multiply, scale, upsample, copy and activate. */
+__global__ void elementwise_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
 {
     let_next_kernel_start();
-    await_previous_kernel(s.trail);
-    if (thread_index() >= (size_t)s.items)
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
         return;
-    const Spot at(s, (int)thread_index());
-    const dn__tensor &out = s.finish.out;
-    const Windows down(s.y, at.y, out.h, s.in.h), across(s.x, at.x, out.w, s.in.w);
-    uint64_t lost[MOST_WINDOWS] = {};
-    Vector sum = s.finish.other.c ? load_vector(s.finish.other, at.pixel, at.channel) : Vector{};
-    if (!mean)
-        find_losses(s, saved, at, down, across, lost);
+    const VectorIndex at(map, (int)thread_index());
+    const dn__tensor &src = op.src[0], &second = op.src[1];
+    const int src_channel = at.channel + (op.kind == DN__OP_COPY ? op.copy.src_channel : 0);
+    const int dst_channel = at.channel + dn__first_channel(&op);
+    size_t src_pixel = at.pixel;
+    if (op.kind == DN__OP_UPSAMPLE)
+        src_pixel = at.pixel_in(src, at.y / op.upsample.factor, at.x / op.upsample.factor);
+    Vector v = load_vector(src, src_pixel, src_channel);
+    if (at.channel < second.c) { /* an add or a multiply; a second operand of one pixel is broadcast */
+        Vector operand = load_vector(second, second.h * second.w > 1 ? at.pixel : at.n, at.channel);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] = op.kind == DN__OP_ADD ? op.add.alpha * v[i] + op.add.beta * operand[i] : v[i] * operand[i];
+    } else if (op.kind == DN__OP_UPSAMPLE || op.kind == DN__OP_SCALE) {
+        const float factor = op.kind == DN__OP_SCALE ? op.scale.factor : op.upsample.scale;
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] *= factor;
+    }
+    activate(op.activation, v);
     UNROLL
-    for (int i = 0; i < MOST_WINDOWS; i++) {
-        if (i >= down.count)
-            break;
-#pragma unroll 1
-        for (int j = 0; j < across.count; j++) {
-            const int row = down.first + i, column = across.first + j;
-            const Vector delta = load_vector(s.in, at.source(s.in, row, column), at.channel);
-            const float share =
-                mean ? scale / (float)(dn__window_cells(&s.y, row, out.h) * dn__window_cells(&s.x, column, out.w)) : 1;
-            const unsigned lanes = (unsigned)(lost[i] >> 8 * j);
-            FOR_LANES (k)
-                sum.lane[k] += lanes >> k & 1 ? 0 : share * delta.lane[k];
-        }
-    }
-    store_vector(out, at.pixel, at.channel, sum);
+    for (int i = 0; i < 8; i++)
+        v[i] = dst_channel + i < op.dst.c ? v[i] : 0; /* clears the padding channels */
+    store_vector(op.dst, at.pixel, dst_channel, v);
 }
 
-/* The usual pool, a maximum of 2 x 2 cells that no other window shares, has a thread for each vector of its delta. */
-__global__ void halving_back_kernel(const Slide s, const dn__tensor saved, const dn__tensor out)
+/* Has this thread store define(n, c, y, x) as one of the `count` values that an op writes, in the order [n][y][x][c].
+ */
+template <class Define> __device__ inline void store_defined_value(const dn__op &op, size_t count, Define define)
 {
-    let_next_kernel_start();
-    await_previous_kernel(s.trail);
-    if (thread_index() >= (size_t)s.items)
+    if (thread_index() >= count)
         return;
-    const Spot at(s, (int)thread_index());
-    auto cell = [&](int k) {
-        return at.source(out, min(2 * at.y + k / 2, out.h - 1), min(2 * at.x + k % 2, out.w - 1));
-    };
-    Vector delta = load_vector(s.in, at.pixel, at.channel), cells[4];
-    UNROLL
-    for (int k = 0; k < 4; k++)
-        cells[k] = load_vector(saved, cell(k), at.channel);
-    UNROLL
-    for (int k = 0; k < 4; k++) {
-        Vector sum = s.finish.other.c ? load_vector(s.finish.other, cell(k), at.channel) : Vector{};
-        FOR_LANES (i) {
-            const float most =
-                fmaxf(fmaxf(cells[0].lane[i], cells[1].lane[i]), fmaxf(cells[2].lane[i], cells[3].lane[i]));
-            sum.lane[i] += cells[k].lane[i] == most ? delta.lane[i] : 0;
-            delta.lane[i] = cells[k].lane[i] == most ? 0 : delta.lane[i];
-        }
-        if (2 * at.y + k / 2 < out.h && 2 * at.x + k % 2 < out.w)
-            store_vector(out, cell(k), at.channel, sum);
-    }
+    const int channels = dn__end_channel(&op) - dn__first_channel(&op), pixels = op.dst.h * op.dst.w;
+    const size_t batch_pixel = thread_index() / channels;
+    const int c = dn__first_channel(&op) + (int)(thread_index() % channels);
+    const int n = (int)(batch_pixel / pixels), pixel = (int)(batch_pixel % pixels);
+    dn__put(&op.dst, n, c, pixel, define(n, c, pixel / op.dst.w, pixel % op.dst.w));
 }
 
-/* out = other + scale in, times the slope of an activation or else a dropout's factors. The way back through a copy
- * reaches only the channels that were copied. */
-__global__ void scaling_kernel(const Slide s, const IN_PLACE dn__op op, const IN_PLACE dn__course course)
+/* Any op of inference by its plain definition, with a thread for each value. */
+__global__ void plain_kernel(const GRID_CONSTANT dn__op op, size_t count, const LayerTrace trace)
 {
-    let_next_kernel_start();
-    await_previous_kernel(s.trail);
-    if (thread_index() >= (size_t)s.items)
-        return;
-    const Spot at(s, (int)thread_index());
-    const float scale = op.kind == DN__ADD_BACK ? op.alpha : op.kind == DN__ADDEND_BACK ? op.beta : 1;
-    const int channel = at.channel - op.copied_from;
-    const int lanes = channel < 0 ? 0 : (op.kind == DN__COPY_BACK ? op.copied : op.out.c) - channel;
-    Vector v = lanes > 0 ? load_vector(op.in, at.pixel, op.from + channel) : Vector{};
-    Vector sum = op.other.c ? load_vector(op.other, at.pixel, at.channel) : Vector{};
-    if (op.kind == DN__ACTIVATE_BACK)
-        apply_slope(op.activation, load_vector(op.saved, at.pixel, at.channel), v);
-    if (op.kind == DN__DROPOUT) {
-        const uint32_t key = dn__dropout_key(&op, &course, at.n);
-        FOR_LANES (i)
-            v.lane[i] *= dn__dropout_factor(key, (at.y * op.out.w + at.x) * op.out.c + at.channel + i, op.alpha);
-    }
-    FOR_LANES (i)
-        sum.lane[i] += i < lanes ? scale * v.lane[i] : 0;
-    store_vector(op.out, at.pixel, at.channel, sum);
+    wait_for_previous_kernel(trace);
+    store_defined_value(op, count, [&](int n, int c, int y, int x) { return dn__op_at(&op, n, c, y, x); });
 }
 
-__global__ void plain_kernel(const IN_PLACE dn__op op, const IN_PLACE dn__course course, size_t values,
-                             const Trail trail)
+/* A softmax or a normalisation of channels by its plain definition, with a thread for each of the batch's rows. */
+__global__ void softmax_kernel(const GRID_CONSTANT dn__op op, size_t rows, const LayerTrace trace)
 {
-    await_previous_kernel(trail);
-    size_t pixel = thread_index() / op.count;
-    int pixels = op.out.h * op.out.w, c = op.to + (int)(thread_index() % op.count);
-    int n = (int)(pixel / pixels), p = (int)(pixel % pixels);
-    if (thread_index() < values)
-        dn__put(&op.out, n, c, p, dn__training_op_at(&op, &course, n, c, p / op.out.w, p % op.out.w));
+    wait_for_previous_kernel(trace);
+    const int image_rows = dn__row_count(&op);
+    if (thread_index() < rows)
+        dn__softmax_row(&op, (int)(thread_index() / image_rows), (int)(thread_index() % image_rows));
 }
 
-__global__ void softmax_kernel(const dn__op op, size_t runs, const Trail trail)
-{
-    await_previous_kernel(trail);
-    if (thread_index() < runs)
-        dn__softmax_run(&op, (int)(thread_index() / op.groups), (int)(thread_index() % op.groups));
-}
+/* == Images and detections ============================================================================================
+ * The kernels before and after the network. An image is uploaded as bytes and resized on the GPU, and only the
+ * candidates that pass the threshold are downloaded. Uses: Instructions. */
 
-/* A block for each stretch. */
-__global__ void update_kernel(const IN_PLACE dn__course course, const Trail trail)
-{
-    await_previous_kernel(trail);
-    const dn__lesson lesson = *course.lesson;
-    const dn__stretch stretch = course.stretches[blockIdx.x];
-    for (int i = threadIdx.x; i < stretch.count; i += THREADS)
-        dn__update_at(&course, &lesson, &stretch, stretch.first + i);
-}
-
-/* == Sums over pixels =================================================================================================
- * Batch norm, the deltas of biases and depthwise filters, and the losses. A thread keeps to one vector of channels, and
- * walks through the pixels with the others along the block's and the grid's y. Sums are added in a fixed order, so a
- * run repeats to the bit. Uses: Product. */
-
-const int WALK_VECTORS = 8, WALK_CHANNELS = 8 * WALK_VECTORS; /* the most along a block's x */
-const int WALK_BLOCKS = 1024;                                 /* the most that share sums */
-
-struct Walk {
-    dn__op op;
-    dn__course course;
-    int pixels, channels;
-    Divisor image_pixels, row_pixels;
-    float gain; /* on every delta in a tensor */
-    float *parts;
-    unsigned *arrivals;
-    dn__norm_back *backs; /* from the sums of a batch norm's way back to its values */
-    Trail trail;
-};
-
-__device__ inline int walk_channel() { return 8 * (int)thread_index(); }
-__device__ inline int walk_thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
-
-/* A vector as memory has it. The load stays where it is written, well ahead of its use. */
-template <bool Half> struct Stored {
-    uint4 chunks[Half ? 1 : 2];
-
-    __device__ void load(const dn__tensor &t, int pixel)
-    {
-        const char *at = static_cast<const char *>(t.data) + (pixel * t.pixel_step + walk_channel()) * (Half ? 2 : 4);
-        UNROLL
-        for (int i = 0; i < (Half ? 1 : 2); i++)
-            asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(chunks[i].x), "=r"(chunks[i].y), "=r"(chunks[i].z), "=r"(chunks[i].w)
-                         : "l"(at + 16 * i));
-    }
-
-    __device__ Vector values(const dn__tensor &t) const
-    {
-        return Half ? widened(chunks[0], t.unit) : load_floats(reinterpret_cast<const float *>(chunks));
-    }
-};
-
-/* Calls use(pixel, a, b) on this thread's pixels of two tensors, or of one if `Both` is not set. Sums walk `Backwards`
- * and the values then forwards, so that each starts on what the last kernel left in the cache. */
-template <bool Half, bool Both, bool Backwards, class Use>
-__device__ __forceinline__ void walk_pixels(const Walk &w, const dn__tensor &a, const dn__tensor &b, Use use)
-{
-    const int ahead = Half ? 4 : 2, step = gridDim.y * blockDim.y, pixels = walk_channel() < w.channels ? w.pixels : 0;
-    auto pixel_at = [&](int index) { return Backwards ? max(pixels - 1 - index, 0) : min(index, pixels - 1); };
-    for (int first = blockIdx.y * blockDim.y + threadIdx.y; first < pixels; first += ahead * step) {
-        Stored<Half> as[ahead], bs[ahead];
-        UNROLL
-        for (int i = 0; i < ahead; i++) {
-            as[i].load(a, pixel_at(first + i * step));
-            if (Both)
-                bs[i].load(b, pixel_at(first + i * step));
-        }
-        UNROLL
-        for (int i = 0; i < ahead; i++)
-            if (first + i * step < pixels)
-                use(pixel_at(first + i * step), as[i].values(a), Both ? bs[i].values(b) : Vector{});
-    }
-    let_next_kernel_start();
-}
-
-/* Gives thread i the two sums of the block's channel i. */
-__device__ float2 sum_in_block(const Vector &a, const Vector &b)
-{
-    __shared__ float lanes[2][8][THREADS + 4];
-    const int thread = walk_thread();
-    float2 sums = {0, 0};
-    FOR_LANES (i) {
-        lanes[0][i][thread] = a.lane[i];
-        lanes[1][i][thread] = b.lane[i];
-    }
-    __syncthreads();
-    if (thread < 8 * blockDim.x) {
-#pragma unroll 8
-        for (unsigned row = 0; row < blockDim.y; row++) {
-            sums.x += lanes[0][thread % 8][row * blockDim.x + thread / 8];
-            sums.y += lanes[1][thread % 8][row * blockDim.x + thread / 8];
-        }
-    }
-    return sums;
-}
-
-/* Adds up all threads' two sums, and has one thread call settle(channel, a, b) for each channel. */
-template <class Settle> __device__ void sum_in_grid(const Walk &w, const Vector &a, const Vector &b, Settle settle)
-{
-    const int thread = walk_thread(), channels = 8 * blockDim.x, column = blockIdx.z * gridDim.x + blockIdx.x;
-    const int part_step = 2 * WALK_CHANNELS;
-    float2 sums = sum_in_block(a, b);
-    if (gridDim.y > 1) {
-        float *parts = w.parts + column * gridDim.y * part_step;
-        if (thread < channels) {
-            parts[blockIdx.y * part_step + thread] = sums.x;
-            parts[blockIdx.y * part_step + WALK_CHANNELS + thread] = sums.y;
-        }
-        if (!arrive(w.arrivals + column))
-            return;
-        const int count = dn__ceil_div(gridDim.y - threadIdx.y, blockDim.y), step = blockDim.y * part_step;
-        parts += threadIdx.y * part_step + 8 * threadIdx.x;
-        sums = sum_in_block(sum_of_parts<false>(parts, count, step),
-                            sum_of_parts<false>(parts + WALK_CHANNELS, count, step));
-    }
-    if (thread < channels && blockIdx.x * channels + thread < w.channels)
-        settle(blockIdx.x * channels + thread, sums.x, sums.y);
-}
-
-/* Sums the distances from the first pixel, as squares about a mean far from 0 would cancel. */
-template <bool Half> __global__ void __launch_bounds__(THREADS, 4) statistics_kernel(const IN_PLACE Walk w)
-{
-    await_previous_kernel(w.trail);
-    const Vector pivot = walk_channel() < w.channels ? load_vector(w.op.in, 0, walk_channel()) : Vector{};
-    Vector sums = {}, squares = {};
-    walk_pixels<Half, false, true>(w, w.op.in, w.op.in, [&](int, const Vector &x, const Vector &) {
-        FOR_LANES (i) {
-            sums.lane[i] += x.lane[i] - pivot.lane[i];
-            squares.lane[i] += (x.lane[i] - pivot.lane[i]) * (x.lane[i] - pivot.lane[i]);
-        }
-    });
-    sum_in_grid(w, sums, squares, [&](int c, float sum, float square) {
-        const float count = (float)w.pixels, mean = sum / count, variance = square / count - mean * mean;
-        dn__settle_norm(&w.op, &w.course, c, load_value(&w.op.in, c) + mean, variance < 0 ? 0 : variance, count);
-    });
-}
-
-/* A thread's channels become factor x + shift. On the way back, see dn__norm_back; here `lift` includes the mean. */
-struct Norms {
-    Vector mean, factor, shift, tilt, lift;
-
-    /* The block works out each channel once. Lanes past the last channel get zeros. */
-    __device__ Norms(const Walk &w, const dn__norm_back *backs)
-    {
-        __shared__ __align__(16) float shared[5][WALK_CHANNELS];
-        const int thread = walk_thread(), c = blockIdx.x * 8 * blockDim.x + thread;
-        if (thread < 8 * blockDim.x) {
-            const dn__norm norm = c < w.channels ? dn__norm_of(&w.op, &w.course, c) : dn__norm{};
-            const dn__norm_back back = c < w.channels && backs ? backs[c] : dn__norm_back{};
-            shared[0][thread] = norm.mean;
-            shared[1][thread] = norm.factor;
-            shared[2][thread] = norm.bias - norm.factor * norm.mean;
-            shared[3][thread] = w.gain * back.tilt;
-            shared[4][thread] = w.gain * (back.lift - back.tilt * norm.mean);
-        }
-        __syncthreads();
-        mean = load_floats(shared[0] + 8 * threadIdx.x);
-        factor = load_floats(shared[1] + 8 * threadIdx.x);
-        shift = load_floats(shared[2] + 8 * threadIdx.x);
-        tilt = load_floats(shared[3] + 8 * threadIdx.x);
-        lift = load_floats(shared[4] + 8 * threadIdx.x);
-    }
-
-    __device__ Vector operator()(Vector x) const
-    {
-        FOR_LANES (i)
-            x.lane[i] = factor.lane[i] * x.lane[i] + shift.lane[i];
-        return x;
-    }
-};
-
-template <bool Half, bool Adds> __global__ void __launch_bounds__(THREADS, 2) normalize_kernel(const IN_PLACE Walk w)
-{
-    await_previous_kernel(w.trail);
-    const Norms normalized(w, nullptr);
-    walk_pixels<Half, Adds, false>(w, w.op.in, w.op.other, [&](int pixel, const Vector &x, const Vector &other) {
-        Vector v = normalized(x);
-        activate(w.op.activation, v);
-        if (Adds)
-            add(v, other);
-        store_vector(w.op.out, pixel, walk_channel(), v);
-    });
-}
-
-template <bool Half> __global__ void __launch_bounds__(THREADS, 2) statistics_back_kernel(const IN_PLACE Walk w)
-{
-    await_previous_kernel(w.trail);
-    const Norms normalized(w, nullptr);
-    Vector sums = {}, moments = {};
-    walk_pixels<Half, true, true>(w, w.op.in, w.op.saved, [&](int, Vector delta, const Vector &x) {
-        apply_slope(w.op.activation, normalized(x), delta);
-        add(sums, delta);
-        FOR_LANES (i)
-            moments.lane[i] += delta.lane[i] * (x.lane[i] - normalized.mean.lane[i]);
-    });
-    sum_in_grid(w, sums, moments, [&](int c, float sum, float moment) {
-        w.backs[c] = dn__settle_norm_back(&w.op, &w.course, c, sum / w.gain, moment / w.gain, (float)w.pixels);
-    });
-}
-
-template <bool Half> __global__ void __launch_bounds__(THREADS, 2) normalize_back_kernel(const IN_PLACE Walk w)
-{
-    await_previous_kernel(w.trail);
-    const Norms normalized(w, w.backs);
-    walk_pixels<Half, true, false>(w, w.op.in, w.op.saved, [&](int pixel, Vector delta, const Vector &x) {
-        apply_slope(w.op.activation, normalized(x), delta);
-        FOR_LANES (i)
-            delta.lane[i] = normalized.factor.lane[i] * delta.lane[i] +
-                            (normalized.tilt.lane[i] * x.lane[i] + normalized.lift.lane[i]);
-        if (w.op.other.c)
-            add(delta, load_vector(w.op.other, pixel, walk_channel()));
-        store_vector(w.op.out, pixel, walk_channel(), delta);
-    });
-}
-
-template <bool Half> __global__ void __launch_bounds__(THREADS, 4) learn_biases_kernel(const IN_PLACE Walk w)
-{
-    await_previous_kernel(w.trail);
-    Vector sums = {};
-    walk_pixels<Half, false, false>(w, w.op.out, w.op.out,
-                                    [&](int, const Vector &delta, const Vector &) { add(sums, delta); });
-    sum_in_grid(w, sums, {}, [&](int c, float sum, float) { w.course.deltas[w.op.biases_at + c] += sum / w.gain; });
-}
-
-/* The taps lie along the grid's z. */
-template <bool Half> __global__ void __launch_bounds__(THREADS, 2) learn_depthwise_kernel(const IN_PLACE Walk w)
-{
-    await_previous_kernel(w.trail);
-    const dn__tensor &in = w.op.in;
-    const int down = blockIdx.z / w.op.x.size, across = blockIdx.z % w.op.x.size;
-    Vector sums = {};
-    walk_pixels<Half, false, false>(w, w.op.out, w.op.out, [&](int x, const Vector &delta, const Vector &) {
-        const int n = w.image_pixels.divide(x), row = dn__tap(&w.op.y, w.row_pixels.divide(x), down);
-        const int column = dn__tap(&w.op.x, x, across);
-        if ((unsigned)row >= (unsigned)in.h || (unsigned)column >= (unsigned)in.w)
-            return;
-        const Vector value = load_vector(in, ((size_t)n * in.h + row) * in.w + column, walk_channel());
-        FOR_LANES (i)
-            sums.lane[i] += delta.lane[i] * value.lane[i];
-    });
-    sum_in_grid(w, sums, {}, [&](int c, float sum, float) {
-        w.course.deltas[dn__weight_index(&w.op, c, 0, blockIdx.z)] += sum / w.gain;
-    });
-}
-
-/* A loss's items stand for the pixels, and the fields of its tally for the channels. */
-__global__ void __launch_bounds__(THREADS) loss_kernel(const IN_PLACE Walk w, const IN_PLACE dn__tensor input)
-{
-    await_previous_kernel(w.trail);
-    dn__tally tally = {};
-    Vector sums = {};
-    for (int i = blockIdx.y * blockDim.y + threadIdx.y; i < w.pixels; i += gridDim.y * blockDim.y) {
-        int item = i, n = w.image_pixels.divide(item);
-        dn__loss_item(&w.op, &w.course, &input, n, item, &tally);
-    }
-    static_assert(sizeof tally <= sizeof sums, "a tally must fit a vector");
-    memcpy(&sums, &tally, sizeof tally);
-    sum_in_grid(w, sums, {}, [&](int field, float sum, float) {
-        dn__tally *total = &w.course.tallies[w.course.lesson->pass * w.course.loss_count + w.op.loss];
-        reinterpret_cast<float *>(total)[field] = sum;
-    });
-}
-
-/* == Pictures and boxes ===============================================================================================
- * Only bytes go up, and only the boxes that pass the threshold come down. Uses: Other convolutions. */
-
-/* Reads pinned host memory. For a frame, that is sooner done than handing over to a copy engine and back. */
-__global__ void fetch_kernel(uint4 *to, const uint4 *from, size_t chunks)
+/* Copies from pinned host memory (zero-copy). For one image, that is sooner done than handing over to a copy engine and
+ * back. */
+__global__ void upload_kernel(uint4 *to, const uint4 *from, size_t chunks)
 {
     if (thread_index() < chunks)
         to[thread_index()] = __ldcv(from + thread_index());
 }
 
-__global__ void place_kernel(const dn__tensor input, int n, const dn_image image, const dn__placement at, int top,
-                             int bottom)
+/* Fills rows [top, bottom) of item n of the network's input by resizing an image, with a thread for each pixel. */
+__global__ void preprocess_kernel(const dn__tensor input, int n, const dn_image image, const dn__image_rect rect,
+                                  int top, int bottom)
 {
     int y = top + (int)(thread_index() / input.w);
     if (y < bottom)
-        dn__place_at(&input, n, &image, &at, y, (int)(thread_index() % input.w));
+        dn__preprocess_at(&input, n, &image, &rect, y, (int)(thread_index() % input.w));
 }
 
-/* The pictures lie along the grid's y. */
-__global__ void compose_kernel(const IN_PLACE dn__tensor input, const dn__recipe *recipes, int first, const Trail trail)
-{
-    await_previous_kernel(trail);
-    const int n = first + blockIdx.y, pixel = (int)thread_index();
-    if (pixel < input.h * input.w)
-        dn__compose_at(&input, &recipes[n], n, pixel / input.w, pixel % input.w);
-}
-
-__global__ void blur_kernel(const IN_PLACE dn__tensor input, const IN_PLACE dn__course course, int first, int down)
-{
-    const int pixel = (int)thread_index();
-    if (pixel < input.h * input.w)
-        dn__blur_at(&input, &course, down, first + blockIdx.y, pixel / input.w, pixel % input.w);
-}
-
-__global__ void unpack_kernel(const dn__tensor tensor, size_t first, size_t count, float *planes)
+/* Converts a tensor of any type to NCHW floats: `count` of them, from index `first` on. */
+__global__ void to_planar_kernel(const GRID_CONSTANT dn__tensor tensor, size_t first, size_t count, float *planes)
 {
     size_t i = thread_index(), size = dn__size(&tensor);
     if (i < count)
         planes[i] = dn__get_flat(&tensor, (int)((first + i) / size), (int)((first + i) % size));
 }
 
-const int GRIDS_AT_ONCE = 4;
+const int HEADS_PER_LAUNCH = 4;
 
-struct Decoding {
-    dn__grid grids[GRIDS_AT_ONCE]; /* along the grid's z, with the pictures along its y */
-    int first_image, capacity;
-    float threshold;
-    dn_detection *found;
-    int *counts;
+/* The parameters of decode_kernel. */
+struct DecodeParams {
+    dn__grid heads[HEADS_PER_LAUNCH]; /* one for each of the grid's z */
+    float cutoffs[HEADS_PER_LAUNCH];  /* each head's dn__head_cutoff */
+    int first_image;                  /* in the batch; the others follow along the grid's y */
+    int max_candidates;               /* for each image; more are counted but not written */
+    float threshold;                  /* that a candidate's score exceeds */
+    dn_detection *candidates;         /* [image][max_candidates] */
+    int *counts;                      /* [image] */
 };
 
-/* A thread for each slot. The few slots that pass are then taken in turn by the whole warp, a class for each lane. */
-__global__ void decode_kernel(const Decoding d)
+/* Decodes the detection heads, and appends the candidates to each image's list, in any order. There is a thread for
+ * each box. The whole warp then takes each of its few boxes that pass, with a lane for each class. */
+__global__ void decode_kernel(const GRID_CONSTANT DecodeParams p)
 {
-    const dn__grid &grid = d.grids[blockIdx.z];
-    const int n = d.first_image + blockIdx.y, slots = grid.head.slots, lane = threadIdx.x % 32,
-              index = (int)thread_index();
-    dn__slot slot;
-    bool open = index < grid.in.h * grid.in.w * slots &&
-                dn__open_slot(&grid, n, index / slots, index % slots, d.threshold, &slot);
-    for (unsigned waiting = __ballot_sync(~0u, open); waiting; waiting &= waiting - 1) {
-        dn__slot shared = slot;
-        int *words = reinterpret_cast<int *>(&shared);
+    const dn__grid &grid = p.heads[blockIdx.z];
+    const int n = p.first_image + blockIdx.y, lane = threadIdx.x % 32;
+    const int pixel = (int)thread_index() / grid.head.boxes_per_cell;
+    const int index = (int)thread_index() % grid.head.boxes_per_cell;
+    dn__decoded_box own_box;
+    const bool passes = pixel < grid.raw.h * grid.raw.w &&
+                        !dn__is_below_cutoff(&grid, n, pixel, index, p.cutoffs[blockIdx.z]) &&
+                        dn__decode_box(&grid, n, pixel, index, p.threshold, &own_box);
+    for (unsigned lanes = __ballot_sync(~0u, passes); lanes; lanes &= lanes - 1) {
+        dn__decoded_box box = own_box; /* becomes that of the lowest of the lanes that are left */
+        int *words = reinterpret_cast<int *>(&box);
         UNROLL
-        for (int i = 0; i < (int)(sizeof shared / sizeof *words); i++)
-            words[i] = __shfl_sync(~0u, words[i], __ffs(waiting) - 1);
+        for (int i = 0; i < (int)(sizeof box / sizeof *words); i++)
+            words[i] = __shfl_sync(~0u, words[i], __ffs(lanes) - 1);
         for (int c = lane; c < grid.head.classes; c += 32) {
-            dn_detection detection = dn__slot_class(&grid, &shared, c);
-            int place = detection.score > d.threshold ? atomicAdd(&d.counts[n], 1) : d.capacity;
-            if (place < d.capacity)
-                d.found[(size_t)n * d.capacity + place] = detection;
+            const dn_detection detection = dn__detection_of(&grid, &box, c);
+            if (!(detection.score > p.threshold))
+                continue;
+            const int position = atomicAdd(&p.counts[n], 1);
+            if (position < p.max_candidates)
+                p.candidates[(size_t)n * p.max_candidates + position] = detection;
         }
     }
 }
 
-/* So many of a picture's detections are written straight into the host's memory; only more need a copy. */
-const int PROMPT_DETECTIONS = 1024;
+/* The candidates for each image that pinned memory has room for. Only an image with more needs a cudaMemcpy. */
+const int PINNED_CANDIDATES = 1024;
 
-struct Report {
-    int *counts;
-    dn_detection *found;
-    int *marks;
+/* What the host needs to know after a run. There is one copy on the GPU, and one in pinned memory. */
+struct Results {
+    int *counts;              /* [image]: its candidates */
+    dn_detection *candidates; /* [image][max_candidates] on the GPU, and [image][PINNED_CANDIDATES] on the host */
+    int *range_flags;         /* [storage][FLAGS_PER_TENSOR] */
 };
 
-/* Hands the host the marks, and a picture's detections for each block but the first. Clears both for the next run. */
-__global__ void report_kernel(const Report device, const Report host, int mark_count, int first_image, int capacity)
+/* Copies the results to pinned memory, and clears them on the GPU for the next run. Block 0 takes the range flags, and
+ * each further block the candidates of one image. */
+__global__ void results_kernel(const Results device, const Results host, int flag_count, int first_image,
+                               int max_candidates)
 {
-    for (int i = threadIdx.x; !blockIdx.x && i < mark_count; i += blockDim.x)
-        if (device.marks[i]) {
-            host.marks[i] = 1;
-            device.marks[i] = 0;
-        }
-    if (!blockIdx.x)
+    if (blockIdx.x == 0) {
+        for (int i = threadIdx.x; i < flag_count; i += blockDim.x)
+            if (device.range_flags[i]) {
+                host.range_flags[i] = 1;
+                device.range_flags[i] = 0;
+            }
         return;
+    }
     const size_t n = first_image + blockIdx.x - 1, words = sizeof(dn_detection) / sizeof(int);
     const int count = device.counts[n];
-    for (size_t i = threadIdx.x; i < min(min(count, capacity), PROMPT_DETECTIONS) * words; i += blockDim.x)
-        reinterpret_cast<int *>(host.found + n * PROMPT_DETECTIONS)[i] =
-            reinterpret_cast<int *>(device.found + n * capacity)[i];
+    for (size_t i = threadIdx.x; i < min(min(count, max_candidates), PINNED_CANDIDATES) * words; i += blockDim.x)
+        reinterpret_cast<int *>(host.candidates + n * PINNED_CANDIDATES)[i] =
+            reinterpret_cast<int *>(device.candidates + n * max_candidates)[i];
     __syncthreads();
-    if (!threadIdx.x) {
+    if (threadIdx.x == 0) {
         host.counts[n] = count;
         device.counts[n] = 0;
     }
 }
 
 /* == State ============================================================================================================
- * What a plan holds on to, and how CUDA's statuses become errors. Each plan has a stream of its own, and changes
- * nothing that belongs to the process or the calling thread. Uses: Pictures and boxes. */
+ * What a plan holds on to, how kernels are launched, and how CUDA's statuses become errors. Each plan has a stream of
+ * its own, and changes nothing that belongs to the process or the calling thread. Uses: Weight packing, Images and
+ * detections. */
 
-enum Algorithm {
-    PRODUCT,
-    DEPTHWISE,
-    POOL,
-    VECTORS,
-    SOFTMAX,
-    PLAIN,
-    LEARNING,
-    LEARNING_DEPTHWISE,
-    NORM,
-    NORM_BACK,
-    POOL_BACK,
-    HALVING_BACK,
-    SCALING,
-    LOSS
+/* How an op's GEMM is launched. */
+struct GemmConfig {
+    const struct GemmKernel *kernel; /* null if the op is no GEMM */
+    int slices;                      /* of sliced-K */
+    int splits;                      /* of split-K */
+    int stages;                      /* of the pipeline */
+    bool is_async;                   /* it uses wgmma, for which shared memory holds one more stage */
 };
 
-/* What is settled for each op. */
-struct Step {
-    int tile, teams, splits, stages, lag; /* of a product */
-    bool on_cudnn;
-    int cudnn_algorithm;
-    size_t cudnn_workspace;
-    int repacking; /* its place among the plan's */
+/* What `choose` has settled for one op. */
+struct OpState {
+    const struct Algorithm *algorithm; /* that runs the op */
+    GemmConfig gemm;                   /* for a convolution or a weight gradient that is an implicit GEMM */
+    bool uses_cudnn;                   /* in place of the GEMM, which remains the fallback */
+    int cudnn_algorithm;               /* a cudnnConvolutionFwdAlgo_t */
+    size_t cudnn_workspace_bytes;      /* that cuDNN's algorithm needs */
+    int repack_job;                    /* in training, a convolution's index among the plan's RepackJobs */
+};
+
+/* One way to run ops. An op gets the first of the backend's algorithms that supports it. */
+struct Algorithm {
+    const char *name; /* for profiles */
+    /* Whether it can run an op. */
+    bool (*supports)(const dn__plan *plan, const dn__op &op);
+    /* Queues the op's kernels on the plan's stream. */
+    cudaError_t (*launch)(const dn__plan *plan, const dn__op &op, const OpState &state, int images);
+    /* Tunes it for an op, reserves its workspace, and may give it a fuller name. Null if there is nothing to do. */
+    void (*configure)(dn__plan *plan, dn__op *op, OpState *state);
+    WeightLayout weight_layout; /* counts only if the op is a convolution or its weight gradient */
 };
 
 const size_t MIB = 1 << 20;
-const size_t BAY_BYTES = 2 * MIB; /* all that goes up passes through two bays of pinned memory, in turn */
+const size_t STAGING_BYTES = 2 * MIB; /* of each staging buffer */
 
+/* The backend's state for one plan. */
 struct Gpu {
-    int arch, warpgroups; /* of the code that runs */
-    int processors, shared_per_block, shared_per_processor;
-    bool overlaps_kernels;
-    cudaStream_t stream;
-    cudaGraphExec_t graph; /* of a full batch */
-    cudaEvent_t bay_free[2], ticks[2];
-    Step *steps;
-    int unchecked_images; /* of a run whose marks the host has not seen */
-    int storage_count;
-    float *units; /* of each storage */
-    bool has_rescaled;
+    CompileTarget target;       /* of the code that this GPU runs */
+    int sm_count;               /* streaming multiprocessors */
+    int shared_bytes_per_block; /* the most shared memory that a block can have */
+    int shared_bytes_per_sm;    /* the shared memory that an SM's blocks divide */
+    bool uses_dependent_launch; /* a kernel may start before the previous one ends */
+    cudaStream_t stream;        /* for all of the plan's work */
+    cudaGraphExec_t graph;      /* the CUDA graph of all ops at the full batch size, or null */
+    cudaEvent_t timers[2];      /* before and after an op that is profiled */
+    OpState *ops;               /* [op] */
 
-    std::mutex storing;
-    char *pinned; /* the bays, then the report */
-    int bay;
-    size_t bay_used;
-    char *landing; /* where a bay's content arrives */
-    size_t workspace_bytes;
-    char *workspace;
-    unsigned *arrivals;
-    Report device, host;
+    /* Dynamic scaling of fp16 tensors. */
+    int storage_count;    /* as in the plan */
+    float *scales;        /* [storage], in the host's memory */
+    int unchecked_images; /* of the last run, if the host has not yet seen its range flags; otherwise 0 */
+    bool has_rescaled;    /* a scale has changed before, so the warning has been logged */
 
-    int *trail;          /* the rest is for training */
-    float gain;          /* on the deltas in tensors, which would otherwise be too small for fp16 */
-    bool packs_late;     /* each convolution packs its weights into the workspace when it runs */
-    bool has_repackings; /* they are sent with the first `pack`, as the scratch is cleared after `attach` */
-    Repacking *repackings;
-    int repacking_count, most_channels;
-    float *parts;
-    dn__norm_back *backs;
+    /* Uploads pass through two staging buffers in pinned memory: the host fills one while the GPU reads the other. */
+    char *pinned;                /* the two staging buffers, and then the host's Results */
+    cudaEvent_t staging_free[2]; /* for each staging buffer: the GPU has read it */
+    int staging_index;           /* the buffer that the host is filling */
+    size_t staging_used;         /* the bytes of the present staging buffer that are taken */
+    char *device_staging;        /* STAGING_BYTES on the GPU, for data that a kernel has yet to convert */
+    std::mutex staging_mutex;    /* for pack_filters, which several threads call at once */
+
+    char *workspace;        /* for split-K, cuDNN, and weights that are packed on demand; one op at a time */
+    size_t workspace_bytes; /* the most that any op needs */
+    unsigned *arrivals;     /* the counters of is_last_to_arrive */
+    Results device_results; /* in the scratch memory on the GPU */
+    Results host_results;   /* in pinned memory */
+
+    /* Training. For inference the pointers are null. */
+    struct Training *training; /* the state that only training's sections use */
+    int *running_layer;        /* in pinned memory; see LayerTrace */
+    float loss_scale;          /* a factor on all deltas in tensors; 1 unless training in fp16 */
+    /* In a lean plan, packs a convolution's weights into the workspace just before it runs. Otherwise null. */
+    cudaError_t (*pack_on_demand)(const dn__plan *plan, const dn__op &op, const OpState &state);
+
 #ifdef DARKNET_CUDNN
-    cudnnHandle_t cudnn;
-    cudnnTensorDescriptor_t in, out;
-    cudnnFilterDescriptor_t filters;
-    cudnnConvolutionDescriptor_t convolution;
+    cudnnHandle_t cudnn; /* null until an op has a use for it */
+    /* The descriptors are filled in again for each convolution. */
+    cudnnTensorDescriptor_t cudnn_src, cudnn_dst;
+    cudnnFilterDescriptor_t cudnn_filters;
+    cudnnConvolutionDescriptor_t cudnn_conv;
 #endif
 };
 
+/* The backend's state of a plan; null before `open`. */
 Gpu *gpu_of(const dn__plan *plan) { return static_cast<Gpu *>(plan->state); }
 
+/* What a user can do about a CUDA error, as the end of a message. */
 const char *advice_for(cudaError_t status)
 {
     switch (status) {
@@ -1878,38 +1531,50 @@ const char *advice_for(cudaError_t status)
     }
 }
 
-/* `doing` completes "CUDA failed to". */
-dn_status check(cudaError_t status, const char *doing, dn_error *error)
+/* Turns a CUDA status into ours. `action` completes the message "CUDA failed to". */
+dn_status check(cudaError_t status, const char *action, dn_error *error)
 {
     if (status == cudaSuccess)
         return DN_OK;
-    cudaGetLastError(); /* it is ours, so the host should not find it */
+    cudaGetLastError(); /* the error is ours, so the host program should not find it */
     return dn__fail(error, status == cudaErrorMemoryAllocation ? DN_ERROR_MEMORY : DN_ERROR_DEVICE,
-                    "CUDA failed to %s: %s%s", doing, cudaGetErrorString(status), advice_for(status));
+                    "CUDA failed to %s: %s%s", action, cudaGetErrorString(status), advice_for(status));
 }
 
-/* A kernel's fault fails whatever call comes next, so the trail says more than that call does. */
-dn_status check(const Gpu *gpu, cudaError_t status, const char *doing, dn_error *error)
+/* `check` for a call on a plan's stream. A kernel's fault fails whichever call comes next, so in training the message
+ * names the layer that was running instead of `action`. */
+dn_status check(const Gpu *gpu, cudaError_t status, const char *action, dn_error *error)
 {
-    const bool fault =
+    const bool is_kernel_fault =
         (status >= cudaErrorIllegalAddress && status <= cudaErrorLaunchFailure) || status == cudaErrorECCUncorrectable;
+    if (!is_kernel_fault || !gpu || !gpu->running_layer)
+        return check(status, action, error);
+    if (*gpu->running_layer < 0)
+        return check(status, "augment the images or update the weights", error);
     char training[64];
-    if (!fault || !gpu || !gpu->trail)
-        return check(status, doing, error);
-    snprintf(training, sizeof training, *gpu->trail < 0 ? "make the pictures or update the weights" : "train layer %d",
-             *gpu->trail);
+    snprintf(training, sizeof training, "train layer %d", *gpu->running_layer);
     return check(status, training, error);
 }
 
+/* `check` for the launch of an op, whose layer and algorithm the message names. */
 dn_status check_op(const Gpu *gpu, cudaError_t status, const dn__op &op, dn_error *error)
 {
-    char doing[64] = "";
-    if (status != cudaSuccess)
-        snprintf(doing, sizeof doing, "run layer %d (%s)", op.layer, op.algorithm_name);
-    return check(gpu, status, doing, error);
+    if (status == cudaSuccess)
+        return DN_OK;
+    char action[64];
+    snprintf(action, sizeof action, "run layer %d (%s)", op.layer, op.algorithm_name);
+    return check(gpu, status, action, error);
 }
 
-/* The driver's functions, where the runtime's would disturb the host. */
+/* Leaves a function that returns a cudaError_t when a call fails. */
+#define CUDA_TRY(call)                                                                                                 \
+    do {                                                                                                               \
+        cudaError_t call_status = (call);                                                                              \
+        if (call_status)                                                                                               \
+            return call_status;                                                                                        \
+    } while (0)
+
+/* Looks up a function of the driver API, for where the runtime API's would disturb the host program. Null if absent. */
 template <class Function> Function driver_function(const char *name)
 {
     void *function = nullptr;
@@ -1921,287 +1586,274 @@ template <class Function> Function driver_function(const char *name)
     return reinterpret_cast<Function>(function);
 }
 
-/* cudaFuncSetAttribute would clear the thread's last error. */
+/* Raises a kernel's limit on dynamic shared memory. cudaFuncSetAttribute would clear the thread's last error. */
 cudaError_t allow_shared_memory(const void *kernel, int bytes)
 {
-    static const auto set = driver_function<int (*)(cudaFunction_t, int, int)>("cuFuncSetAttribute");
+    static const auto set_attribute = driver_function<int (*)(cudaFunction_t, int, int)>("cuFuncSetAttribute");
+    if (!set_attribute)
+        return cudaErrorInsufficientDriver;
     cudaFunction_t function;
-    cudaError_t status = set ? cudaGetFuncBySymbol(&function, kernel) : cudaErrorInsufficientDriver;
-    return status ? status : (cudaError_t)set(function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+    CUDA_TRY(cudaGetFuncBySymbol(&function, kernel));
+    return (cudaError_t)set_attribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
 }
 
-/* Selects our card, and at the end of the scope gives the thread back the context that it had. cudaSetDevice cannot do
- * that: it would make a context on a card that the host may never use. */
-class OnCard
+/* Makes the plan's GPU current, and at the end of the scope gives the thread back the context that it had.
+ * cudaSetDevice cannot do the latter: it would create a context on a GPU that the host program may never use. */
+class DeviceGuard
 {
-    void *context = nullptr;
-    int (*restore)(void *) = nullptr;
+    void *previous_context = nullptr;
+    int (*restore)(void *) = nullptr; /* cuCtxSetCurrent, once previous_context is known */
 
   public:
-    cudaError_t status;
+    cudaError_t status; /* of selecting the GPU */
 
-    explicit OnCard(const dn__plan *plan)
+    explicit DeviceGuard(const dn__plan *plan)
     {
-        static const auto get = driver_function<int (*)(void **)>("cuCtxGetCurrent");
-        static const auto set = driver_function<int (*)(void *)>("cuCtxSetCurrent");
-        if (get && !get(&context))
-            restore = set;
+        static const auto get_context = driver_function<int (*)(void **)>("cuCtxGetCurrent");
+        static const auto set_context = driver_function<int (*)(void *)>("cuCtxSetCurrent");
+        if (get_context && !get_context(&previous_context))
+            restore = set_context;
         status = cudaSetDevice(plan->options.device);
     }
 
-    ~OnCard()
+    ~DeviceGuard()
     {
         if (restore)
-            restore(context);
+            restore(previous_context);
     }
 };
 
-#define ON_CARD(plan, error)                                                                                           \
-    OnCard on_card(plan);                                                                                              \
-    DN__TRY(check(gpu_of(plan), on_card.status, "select the GPU", error))
+/* Opens every function of the backend that uses the GPU and can fail. */
+#define SELECT_DEVICE(plan, error)                                                                                     \
+    DeviceGuard guard(plan);                                                                                           \
+    DN__TRY(check(gpu_of(plan), guard.status, "select the GPU", error))
 
-struct Launch {
-    dim3 blocks, threads;
-    size_t shared_bytes;
-    bool overlaps; /* the kernel calls await_previous_kernel */
+/* Whether a kernel may start before the previous one has ended. One that may must call wait_for_previous_kernel. */
+enum LaunchOrder { AFTER_PREVIOUS, MAY_OVERLAP };
+
+/* The execution configuration of a kernel. */
+struct LaunchConfig {
+    dim3 grid, block;    /* the blocks of the grid, and the threads of a block */
+    size_t shared_bytes; /* of dynamic shared memory */
+    LaunchOrder order;
 };
 
-Launch for_items(size_t items, bool overlaps)
+/* A one-dimensional grid with at least `count` threads. */
+LaunchConfig linear_grid(size_t count, LaunchOrder order)
 {
-    return {dim3((unsigned)((items + THREADS - 1) / THREADS)), dim3(THREADS), 0, overlaps};
+    return {dim3((unsigned)((count + THREADS - 1) / THREADS)), dim3(THREADS), 0, order};
 }
 
-template <class T> struct Exactly {
+/* C++20's std::type_identity: keeps an argument out of template deduction, so that it is converted instead. */
+template <class T> struct TypeIdentity {
     typedef T type;
 };
 
-/* Unlike <<< >>>, this returns the status, and leaves the thread's last error alone. */
+/* Queues a kernel on the plan's stream. Unlike <<< >>>, it returns the status and leaves the thread's last error alone.
+ */
 template <class... Parameters>
-cudaError_t launch(const Gpu *gpu, Launch how, void (*kernel)(Parameters...),
-                   typename Exactly<Parameters>::type... arguments)
+cudaError_t launch(const Gpu *gpu, LaunchConfig config, void (*kernel)(Parameters...),
+                   typename TypeIdentity<Parameters>::type... arguments)
 {
     void *addresses[] = {&arguments...};
 #if CUDART_VERSION >= 12030
-    cudaLaunchAttribute overlap = {};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t config = {how.blocks,  how.threads, how.shared_bytes,
-                                 gpu->stream, &overlap,    how.overlaps && gpu->overlaps_kernels};
-    return cudaLaunchKernelExC(&config, reinterpret_cast<const void *>(kernel), addresses);
+    cudaLaunchAttribute dependent_launch = {};
+    dependent_launch.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    dependent_launch.val.programmaticStreamSerializationAllowed = 1;
+    const unsigned attribute_count = config.order == MAY_OVERLAP && gpu->uses_dependent_launch ? 1 : 0;
+    cudaLaunchConfig_t full = {config.grid, config.block,      config.shared_bytes,
+                               gpu->stream, &dependent_launch, attribute_count};
+    return cudaLaunchKernelExC(&full, reinterpret_cast<const void *>(kernel), addresses);
 #else
-    return cudaLaunchKernel(reinterpret_cast<const void *>(kernel), how.blocks, how.threads, addresses,
-                            how.shared_bytes, gpu->stream);
+    return cudaLaunchKernel(reinterpret_cast<const void *>(kernel), config.grid, config.block, addresses,
+                            config.shared_bytes, gpu->stream);
 #endif
 }
 
-/* A tensor with its present unit. */
-dn__tensor current(const Gpu *gpu, dn__tensor tensor)
+/* Whether load_vector and store_vector take one of a plan's tensors: it is fp32, or fp16 without a fixed scale. */
+bool has_vector_type(const dn__tensor &t) { return t.type == DN__F32 || (t.type == DN__F16 && t.scale == 1); }
+
+/* One of a plan's tensors as kernels take it: with its present dynamic scale and its range flags, if it has them. */
+dn__tensor with_scale(const Gpu *gpu, dn__tensor tensor)
 {
-    tensor.unit = gpu->units[tensor.storage];
-    tensor.marks = gpu->device.marks + tensor.storage * MARKS;
+    if (has_vector_type(tensor)) {
+        tensor.scale = gpu->scales[tensor.storage];
+        tensor.range_flags = gpu->device_results.range_flags + tensor.storage * FLAGS_PER_TENSOR;
+    }
     return tensor;
 }
 
-dn__op current(const Gpu *gpu, dn__op op)
+/* One of a plan's ops as kernels take it: with_scale applied to each of its tensors. */
+dn__op with_scales(const Gpu *gpu, dn__op op)
 {
-    for (dn__tensor *tensor : {&op.in, &op.other, &op.saved, &op.out})
-        *tensor = current(gpu, *tensor);
+    for (dn__tensor &src : op.src)
+        src = with_scale(gpu, src);
+    op.dst = with_scale(gpu, op.dst);
     return op;
 }
 
-bool is_depthwise(const dn__op &op) { return op.groups == op.in.c && op.groups == op.out.c; }
+/* The epilogue of a convolution whose weights are packed for one of the fast algorithms. */
+Epilogue epilogue_of(const Gpu *gpu, const dn__op &op)
+{
+    const float *filter_scales = static_cast<const float *>(op.weights);
+    return {with_scale(gpu, op.dst), with_scale(gpu, op.src[1]), filter_scales, filter_scales + padded_filter_count(op),
+            op.activation,           op.conv.residual_activation};
+}
 
-/* A convolution's weights on the device: each filter's factor, each filter's bias, then the filters. Groups that are
- * not whole vectors are bundled until they are, with zeros where a filter does not read a channel. */
-struct Layout {
-    int taps, pitch;                              /* the filters, padded */
-    int bundles, bundle_channels, bundle_filters; /* of a product, padded */
-    size_t head_bytes, bytes;
+/* The trace that an op's kernels write. */
+LayerTrace trace_of(const Gpu *gpu, const dn__op &op) { return {gpu->running_layer, op.layer}; }
 
-    explicit Layout(const dn__op &op)
+/* Makes the plan's workspace at least `bytes` large. */
+void reserve_workspace(Gpu *gpu, size_t bytes) { gpu->workspace_bytes = std::max(gpu->workspace_bytes, bytes); }
+
+/* Cuts one allocation into aligned arrays. Without memory, it only adds up their sizes. */
+struct BumpAllocator {
+    char *memory; /* or null */
+    size_t used;  /* the bytes so far */
+
+    template <class T> T *allocate(size_t count)
     {
-        const int reads = op.in.c / op.groups, filters = op.out.c / op.groups;
-        int groups = 1;
-        while (groups < op.groups &&
-               (op.groups % groups || groups * reads % 8 || groups * filters % 8 || groups * filters < 32))
-            groups++;
-        taps = op.in.shift ? op.x.size * op.y.size : 1; /* from planes, a filter is one flat run */
-        pitch = (int)dn__round_up(op.out.c, 8);
-        bundles = op.groups / groups;
-        bundle_channels = (int)dn__round_up(groups * dn__fan_in(&op) / taps, 8);
-        bundle_filters = (int)dn__round_up(groups * filters, 8);
-        head_bytes = 2 * pitch * sizeof(float);
-        bytes = head_bytes +
-                (is_depthwise(op) ? (size_t)pitch * dn__fan_in(&op) * sizeof(float) : values() * (op.out.half ? 2 : 4));
+        T *array = memory ? reinterpret_cast<T *>(memory + used) : nullptr;
+        used += dn__round_up(count * sizeof(T), 256);
+        return array;
     }
-
-    size_t values() const { return (size_t)pitch * taps * bundle_channels; }
 };
 
-Packing packing_of(const dn__op &op, dn_precision precision)
-{
-    const Layout layout(op);
-    const int reads = dn__fan_in(&op) / layout.taps;
-    Packing p = {};
-    p.factors = static_cast<float *>(op.weights);
-    p.weights = p.factors ? p.factors + 2 * layout.pitch : nullptr;
-    p.pitch = layout.pitch;
-    p.taps = divisor(layout.taps);
-    p.reads = divisor(reads);
-    p.group_filters = divisor(op.out.c / op.groups);
-    p.bundle_groups = divisor(is_depthwise(op) ? 1 : op.groups / layout.bundles);
-    p.precision = is_depthwise(op) ? DN_FP32 : precision;
-    p.channels = is_depthwise(op) ? reads : layout.bundle_channels;
-    p.channel_step = is_depthwise(op) ? layout.pitch : 1;
-    p.tap_step = p.channels * p.channel_step;
-    p.filter_step = is_depthwise(op) ? 1 : layout.taps * p.tap_step;
-    return p;
-}
-
-Finish finish_of(const Gpu *gpu, const dn__op &op)
-{
-    const float *factors = static_cast<const float *>(op.weights);
-    return {current(gpu, op.out), current(gpu, op.other), factors, factors + dn__round_up(op.out.c, 8),
-            op.activation,        op.last_activation};
-}
-
-Slide slide_of(const Gpu *gpu, const dn__op &op, int images, int vectors)
-{
-    const int pitch = (int)dn__round_up(op.out.c, 8), pixels = op.out.h * op.out.w;
-    return {current(gpu, op.in),
-            op.x,
-            op.y,
-            images * pixels * vectors,
-            divisor(vectors),
-            divisor(pixels),
-            divisor(op.out.w),
-            static_cast<const float *>(op.weights) + 2 * pitch,
-            pitch,
-            finish_of(gpu, op),
-            {gpu->trail, op.layer}};
-}
-
 /* == cuDNN ============================================================================================================
- * cuDNN reads the product's weights as they are, so any convolution that it refuses, when planning or when running,
- * simply goes to the product. Its library is loaded only if a plan has a use for it. Uses: State. */
+ * cuDNN reads LAYOUT_GEMM as it is, so a convolution that it refuses, when planning or when running, simply falls back
+ * to the implicit GEMM. It is initialised only if a plan has a use for it. Uses: State, Forward ops. */
 
 #ifdef DARKNET_CUDNN
 const bool HAS_CUDNN = true;
 const size_t CUDNN_WORKSPACE_LIMIT = 64 * MIB;
 
-/* cuDNN stores its raw sums, so in fp16 it must undo the size of weights that were stored with a factor. */
-float cudnn_scale(const dn__plan *plan) { return plan->precision == DN_FP16 && !plan->course ? 1 / 65536.f : 1; }
+/* cuDNN's alpha, a factor on its sums. For inference in fp16, the weights were scaled up to the top of fp16's range,
+ * and the sums, which cuDNN stores in fp16 before the epilogue, would overflow without it. */
+float cudnn_alpha(const dn__plan *plan) { return plan->precision == DN_FP16 && !plan->train ? 1 / 65536.f : 1; }
 
-__global__ void finish_kernel(const Slide s, float scale)
+/* Applies the epilogue, in place, to the sums that cuDNN has written to dst. It flags those that overflowed. */
+__global__ void cudnn_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
+                                      const LayerTrace trace)
 {
-    await_previous_kernel(s.trail);
-    if (thread_index() >= (size_t)s.items)
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
         return;
-    const Spot at(s, (int)thread_index());
-    const dn__tensor &out = s.finish.out;
-    Vector factors = load_floats(s.finish.factors + at.channel), sums = load_vector(out, at.pixel, at.channel);
-    FOR_LANES (i) {
-        factors.lane[i] *= s.in.unit / out.unit / scale;
-        if (out.half && !dn__is_finite(sums.lane[i]))
-            out.marks[OVERFLOWED] = 1;
-        if (out.half && fabsf(sums.lane[i]) > FLT_MAX)
-            sums.lane[i] = copysignf(HALF_MAX, sums.lane[i]);
+    const VectorIndex at(map, (int)thread_index());
+    const dn__tensor &dst = epilogue.dst;
+    Vector scales = load_floats(epilogue.filter_scales + at.channel), sums = load_vector(dst, at.pixel, at.channel);
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+        scales[i] *= src_scale / dst.scale / alpha;
+        if (dst.type == DN__F16 && !dn__is_finite(sums[i]))
+            dst.range_flags[FLAG_OVERFLOWED] = 1;
+        if (dst.type == DN__F16 && fabsf(sums[i]) > FLT_MAX)
+            sums[i] = copysignf(HALF_MAX, sums[i]);
     }
-    finish(s.finish, at.pixel, at.channel, factors, load_floats(s.finish.biases + at.channel), sums);
+    apply_epilogue(epilogue, at.pixel, at.channel, scales, load_floats(epilogue.biases + at.channel), sums);
 }
 
-/* Code for one major version of cuDNN cannot use another. */
+/* The major version in a result of cudnnGetVersion, whose format changed with version 9. */
 int cudnn_major(size_t version) { return (int)(version >= 90000 ? version / 10000 : version / 1000); }
 
+/* Creates the handle and the descriptors, unless they exist. Returns false if cuDNN cannot be used, as when its major
+ * version is not the one that this file was compiled with. */
 bool cudnn_open(Gpu *gpu)
 {
+    if (gpu->cudnn_conv)
+        return true;
     if (!gpu->cudnn && (cudnn_major(cudnnGetVersion()) != CUDNN_MAJOR || cudnnCreate(&gpu->cudnn))) {
         gpu->cudnn = nullptr;
         return false;
     }
-    return gpu->convolution ||
-           (!cudnnSetStream(gpu->cudnn, gpu->stream) && (gpu->in || !cudnnCreateTensorDescriptor(&gpu->in)) &&
-            (gpu->out || !cudnnCreateTensorDescriptor(&gpu->out)) &&
-            (gpu->filters || !cudnnCreateFilterDescriptor(&gpu->filters)) &&
-            !cudnnCreateConvolutionDescriptor(&gpu->convolution));
+    return !cudnnSetStream(gpu->cudnn, gpu->stream) &&
+           (gpu->cudnn_src || !cudnnCreateTensorDescriptor(&gpu->cudnn_src)) &&
+           (gpu->cudnn_dst || !cudnnCreateTensorDescriptor(&gpu->cudnn_dst)) &&
+           (gpu->cudnn_filters || !cudnnCreateFilterDescriptor(&gpu->cudnn_filters)) &&
+           !cudnnCreateConvolutionDescriptor(&gpu->cudnn_conv);
 }
 
+/* Destroys whatever cudnn_open has created. */
 void cudnn_close(Gpu *gpu)
 {
-    if (gpu->convolution)
-        cudnnDestroyConvolutionDescriptor(gpu->convolution);
-    if (gpu->filters)
-        cudnnDestroyFilterDescriptor(gpu->filters);
-    if (gpu->out)
-        cudnnDestroyTensorDescriptor(gpu->out);
-    if (gpu->in)
-        cudnnDestroyTensorDescriptor(gpu->in);
+    if (gpu->cudnn_conv)
+        cudnnDestroyConvolutionDescriptor(gpu->cudnn_conv);
+    if (gpu->cudnn_filters)
+        cudnnDestroyFilterDescriptor(gpu->cudnn_filters);
+    if (gpu->cudnn_dst)
+        cudnnDestroyTensorDescriptor(gpu->cudnn_dst);
+    if (gpu->cudnn_src)
+        cudnnDestroyTensorDescriptor(gpu->cudnn_src);
     if (gpu->cudnn)
         cudnnDestroy(gpu->cudnn);
 }
 
-bool cudnn_describe(cudnnTensorDescriptor_t descriptor, const dn__tensor &t, int images)
+/* cuDNN's name for the type of an fp32 or fp16 tensor. */
+cudnnDataType_t cudnn_type(const dn__tensor &t) { return t.type == DN__F16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT; }
+
+/* Describes an NHWC tensor, with its padding channels. Returns false if cuDNN cannot take it. */
+bool cudnn_set_tensor(cudnnTensorDescriptor_t descriptor, const dn__tensor &t, int images)
 {
-    return t.image_step * images < INT32_MAX &&
-           !cudnnSetTensor4dDescriptorEx(descriptor, t.half ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT, images,
-                                         (int)dn__round_up(t.c, 8), t.h, t.w, (int)t.image_step, 1,
-                                         (int)t.pixel_step * t.w, (int)t.pixel_step);
+    return t.image_stride * images < INT32_MAX &&
+           !cudnnSetTensor4dDescriptorEx(descriptor, cudnn_type(t), images, (int)dn__round_up(t.c, 8), t.h, t.w,
+                                         (int)t.image_stride, 1, (int)t.pixel_stride * t.w, (int)t.pixel_stride);
 }
 
-/* False also where Darknet's size of a dilated output is not cuDNN's. */
-bool cudnn_describe(const dn__plan *plan, const dn__op &op, int images)
+/* Fills in all descriptors for a convolution. Returns false if cuDNN cannot take it, or if its size of a dilated output
+ * is not Darknet's. */
+bool cudnn_set_descriptors(const Gpu *gpu, const dn__op &op, int images)
 {
-    const Gpu *gpu = gpu_of(plan);
-    const Layout layout(op);
+    const GemmWeightShape shape(op);
     int n, c, h, w;
-    return cudnn_describe(gpu->in, op.in, images) && cudnn_describe(gpu->out, op.out, images) &&
-           !cudnnSetFilter4dDescriptor(gpu->filters, op.in.half ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC,
-                                       layout.bundle_filters, layout.bundle_channels, op.y.size, op.x.size) &&
-           !cudnnSetConvolution2dDescriptor(gpu->convolution, op.y.pad, op.x.pad, op.y.stride, op.x.stride,
+    return cudnn_set_tensor(gpu->cudnn_src, op.src[0], images) && cudnn_set_tensor(gpu->cudnn_dst, op.dst, images) &&
+           !cudnnSetFilter4dDescriptor(gpu->cudnn_filters, cudnn_type(op.src[0]), CUDNN_TENSOR_NHWC,
+                                       shape.group_filters, shape.group_channels, op.y.size, op.x.size) &&
+           !cudnnSetConvolution2dDescriptor(gpu->cudnn_conv, op.y.pad, op.x.pad, op.y.stride, op.x.stride,
                                             op.y.dilation, op.x.dilation, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT) &&
-           !cudnnSetConvolutionMathType(gpu->convolution, CUDNN_TENSOR_OP_MATH) &&
-           !cudnnGetConvolution2dForwardOutputDim(gpu->convolution, gpu->in, gpu->filters, &n, &c, &h, &w) &&
-           h == op.out.h && w == op.out.w;
+           !cudnnSetConvolutionMathType(gpu->cudnn_conv, CUDNN_TENSOR_OP_MATH) &&
+           !cudnnGetConvolution2dForwardOutputDim(gpu->cudnn_conv, gpu->cudnn_src, gpu->cudnn_filters, &n, &c, &h,
+                                                  &w) &&
+           h == op.dst.h && w == op.dst.w;
 }
 
-/* Takes the first of cuDNN's suggestions that fits. */
-bool cudnn_choose(const dn__plan *plan, const dn__op &op, Step *step)
+/* Picks the first algorithm by cuDNN's heuristics whose workspace fits. Returns false if there is none. */
+bool cudnn_choose(const dn__plan *plan, const dn__op &op, OpState *state)
 {
     Gpu *gpu = gpu_of(plan);
     cudnnConvolutionFwdAlgoPerf_t ranked[CUDNN_CONVOLUTION_FWD_ALGO_COUNT];
     int count = 0;
-    if (!cudnn_open(gpu) || !cudnn_describe(plan, op, plan->options.batch) ||
-        cudnnGetConvolutionForwardAlgorithm_v7(gpu->cudnn, gpu->in, gpu->filters, gpu->convolution, gpu->out,
-                                               CUDNN_CONVOLUTION_FWD_ALGO_COUNT, &count, ranked))
+    if (!cudnn_open(gpu) || !cudnn_set_descriptors(gpu, op, plan->options.batch) ||
+        cudnnGetConvolutionForwardAlgorithm_v7(gpu->cudnn, gpu->cudnn_src, gpu->cudnn_filters, gpu->cudnn_conv,
+                                               gpu->cudnn_dst, CUDNN_CONVOLUTION_FWD_ALGO_COUNT, &count, ranked))
         return false;
     for (int i = 0; i < count; i++) {
-        step->cudnn_algorithm = ranked[i].algo;
+        state->cudnn_algorithm = ranked[i].algo;
         if (!ranked[i].status &&
-            !cudnnGetConvolutionForwardWorkspaceSize(gpu->cudnn, gpu->in, gpu->filters, gpu->convolution, gpu->out,
-                                                     ranked[i].algo, &step->cudnn_workspace) &&
-            step->cudnn_workspace <= CUDNN_WORKSPACE_LIMIT)
+            !cudnnGetConvolutionForwardWorkspaceSize(gpu->cudnn, gpu->cudnn_src, gpu->cudnn_filters, gpu->cudnn_conv,
+                                                     gpu->cudnn_dst, ranked[i].algo, &state->cudnn_workspace_bytes) &&
+            state->cudnn_workspace_bytes <= CUDNN_WORKSPACE_LIMIT)
             return true;
     }
     return false;
 }
 
-/* False if cuDNN refuses. */
-bool cudnn_convolve(const dn__plan *plan, const dn__op &op, const Step &step, int images, cudaError_t *status)
+/* Queues a convolution by cuDNN and then its epilogue, whose launch gives `status`. Returns false if cuDNN refuses. */
+bool cudnn_convolve(const dn__plan *plan, const dn__op &op, const OpState &state, int images, cudaError_t *status)
 {
     const Gpu *gpu = gpu_of(plan);
-    const float scale = cudnn_scale(plan), zero = 0;
-    const Slide slide = slide_of(gpu, op, images, dn__blocks(&op.out));
-    if (!cudnn_describe(plan, op, images) ||
-        cudnnConvolutionForward(gpu->cudnn, &scale, gpu->in, op.in.data, gpu->filters, slide.weights, gpu->convolution,
-                                (cudnnConvolutionFwdAlgo_t)step.cudnn_algorithm, gpu->workspace, gpu->workspace_bytes,
-                                &zero, gpu->out, op.out.data))
+    const float alpha = cudnn_alpha(plan), beta = 0;
+    if (!cudnn_set_descriptors(gpu, op, images) ||
+        cudnnConvolutionForward(gpu->cudnn, &alpha, gpu->cudnn_src, op.src[0].data, gpu->cudnn_filters,
+                                packed_weights(op), gpu->cudnn_conv, (cudnnConvolutionFwdAlgo_t)state.cudnn_algorithm,
+                                gpu->workspace, gpu->workspace_bytes, &beta, gpu->cudnn_dst, op.dst.data))
         return false;
-    *status = launch(gpu, for_items(slide.items, false), finish_kernel, slide, scale);
+    const VectorMap map = vector_map(op.dst, images, op.dst.c);
+    *status = launch(gpu, linear_grid(map.count, AFTER_PREVIOUS), cudnn_epilogue_kernel, epilogue_of(gpu, op), map,
+                     with_scale(gpu, op.src[0]).scale, alpha, trace_of(gpu, op));
     return true;
 }
 
-/* Writes a line, and says whether the versions agree. */
-dn_status cudnn_report(char *text, size_t size, dn_error *error)
+/* Writes a line with cuDNN's versions, and fails if the loaded one does not suit this build. */
+dn_status cudnn_describe(char *text, size_t size, dn_error *error)
 {
     size_t loaded = cudnnGetVersion();
     snprintf(text, size, "cuDNN: compiled with %d.%d.%d, loaded %d.%d.%d\n", CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL,
@@ -2216,581 +1868,644 @@ dn_status cudnn_report(char *text, size_t size, dn_error *error)
 #else
 const bool HAS_CUDNN = false;
 void cudnn_close(Gpu *) {}
-bool cudnn_choose(const dn__plan *, const dn__op &, Step *) { return false; }
-bool cudnn_convolve(const dn__plan *, const dn__op &, const Step &, int, cudaError_t *) { return false; }
+bool cudnn_choose(const dn__plan *, const dn__op &, OpState *) { return false; }
+bool cudnn_convolve(const dn__plan *, const dn__op &, const OpState &, int, cudaError_t *) { return false; }
 
-dn_status cudnn_report(char *text, size_t size, dn_error *)
+dn_status cudnn_describe(char *text, size_t size, dn_error *)
 {
     snprintf(text, size, "cuDNN: not compiled in\n");
     return DN_OK;
 }
 #endif
 
-/* == Algorithms =======================================================================================================
- * Chooses a kernel for each op, by its shape and the card's size. Uses: cuDNN, Weight deltas, Other ops. */
+/* == GEMM tuning ======================================================================================================
+ * Chooses a GEMM's tile size, splits, slices and stages by a cost model, and launches it. Nothing is timed, so the
+ * choice, and with it the order of the sums, is the same in every run. Uses: cuDNN, Implicit GEMM. */
 
-enum Source { BLOCKS, ANY_PLANES, COLOUR_PLANES, LEARNING_BLOCKS, LEARNING_PLANES };
-
-struct TileKind {
-    dn_precision precision;
-    Source source;
-    int height, width, threads, most_teams;
-    void (*kernel)(Product);
+/* What a GEMM kernel gathers its im2col matrix from. */
+enum GemmInput {
+    INPUT_NHWC,
+    INPUT_PLANAR,
+    INPUT_PLANAR_RGB_3X3 /* the usual first layer: three planes under a 3 x 3 window */
 };
 
-template <dn_precision P, int Groups, int Bands, int Width> constexpr TileKind on_blocks()
-{
-    typedef Tile<P, Groups, Bands, Width> T;
-    return {P, BLOCKS, T::height, Width, T::threads, T::most_teams, product_kernel<T, PixelCopier<T>>};
-}
-
-template <dn_precision P, int Size> constexpr TileKind on_planes()
-{
-    typedef Tile<P, 1, 2, 32> T;
-    return {P, Size ? COLOUR_PLANES : ANY_PLANES,      T::height, T::width, T::threads,
-            1, product_kernel<T, PlaneCopier<T, Size>>};
-}
-
-template <dn_precision P, int Groups, int Bands, int Width> constexpr TileKind learning()
-{
-    typedef LearningTile<P, Groups, Bands, Width> T;
-    return {P, LEARNING_BLOCKS, T::height, Width, T::threads, 1, learning_kernel<T, InputCopier<T>>};
-}
-
-template <dn_precision P> constexpr TileKind learning_planes()
-{
-    typedef LearningTile<P, 1, 1, P == DN_FP16 ? 64 : 32> T;
-    return {P, LEARNING_PLANES, T::height, T::width, T::threads, 1, learning_kernel<T, PlanarInputCopier<T>>};
-}
-
-const TileKind tile_kinds[] = {
-    on_blocks<DN_FP16, 1, 1, 32>(),  on_blocks<DN_FP16, 1, 1, 64>(),  on_blocks<DN_FP16, 1, 1, 128>(),
-    on_blocks<DN_FP16, 1, 2, 32>(),  on_blocks<DN_FP16, 1, 2, 64>(),  on_blocks<DN_FP16, 2, 1, 64>(),
-    on_blocks<DN_FP16, 2, 1, 128>(), on_blocks<DN_FP16, 2, 2, 128>(), on_blocks<DN_TF32, 1, 1, 32>(),
-    on_blocks<DN_TF32, 1, 2, 64>(),  on_blocks<DN_FP32, 1, 1, 32>(),  on_blocks<DN_FP32, 1, 2, 64>(),
-    on_planes<DN_FP16, 0>(),         on_planes<DN_FP16, 3>(),         on_planes<DN_TF32, 0>(),
-    on_planes<DN_TF32, 3>(),         on_planes<DN_FP32, 0>(),         on_planes<DN_FP32, 3>(),
-    learning<DN_FP16, 1, 1, 64>(),   learning<DN_FP16, 1, 2, 64>(),   learning<DN_FP16, 2, 1, 128>(),
-    learning<DN_FP16, 2, 2, 128>(),  learning<DN_TF32, 1, 2, 64>(),   learning<DN_FP32, 1, 1, 32>(),
-    learning<DN_FP32, 1, 2, 64>(),   learning_planes<DN_FP16>(),      learning_planes<DN_TF32>(),
-    learning_planes<DN_FP32>(),
+/* One instantiation of a GEMM kernel. */
+struct GemmKernel {
+    void (*function)(GemmParams); /* the __global__ function */
+    dn_precision precision;       /* of the multiplication */
+    GemmInput input;              /* the layout of the convolution's input */
+    bool is_weight_gradient;      /* its M runs over a filter's weights, and its K over the pixels */
+    int tile_m, tile_n;           /* the rows and columns of a block's tile */
+    int threads;                  /* of one slice */
+    int max_slices;               /* 1 if it has no sliced-K */
 };
-const int TILE_KINDS = sizeof tile_kinds / sizeof *tile_kinds;
-const size_t SPLIT_WORKSPACE_LIMIT = 8 * MIB, LEARNING_WORKSPACE_LIMIT = 64 * MIB;
-const int MAX_SPLIT_TILES = 1024;
 
-/* One axis of a convolution. */
-struct Axis {
-    dn__window window;
-    int outputs;
-    bool transposed;
+/* The convolution kernel for an NHWC input and a shape of GemmTile. */
+template <dn_precision P, int Warpgroups, int Subtiles, int N> constexpr GemmKernel nhwc_gemm()
+{
+    typedef GemmTile<P, Warpgroups, Subtiles, N> Tile;
+    return {implicit_gemm_kernel<Tile, Im2colLoader<Tile>>,
+            P,
+            INPUT_NHWC,
+            false,
+            Tile::m,
+            Tile::n,
+            Tile::threads,
+            Tile::max_slices};
+}
 
-    Axis(const dn__op &op, bool down)
-        : window(down ? op.y : op.x), outputs(down ? op.out.h : op.out.w),
-          transposed(op.variant == DN__CONVOLVE_TRANSPOSED)
+/* The convolution kernel for the planar input. `Size` is 3 for INPUT_PLANAR_RGB_3X3, and otherwise 0. */
+template <dn_precision P, int Size> constexpr GemmKernel planar_gemm()
+{
+    typedef GemmTile<P, 1, 2, 32> Tile;
+    return {implicit_gemm_kernel<Tile, PlanarIm2colLoader<Tile, Size>>,
+            P,
+            Size ? INPUT_PLANAR_RGB_3X3 : INPUT_PLANAR,
+            false,
+            Tile::m,
+            Tile::n,
+            Tile::threads,
+            1};
+}
+
+const GemmKernel conv_kernels[] = {
+    nhwc_gemm<DN_FP16, 1, 1, 32>(),  nhwc_gemm<DN_FP16, 1, 1, 64>(),  nhwc_gemm<DN_FP16, 1, 1, 128>(),
+    nhwc_gemm<DN_FP16, 1, 2, 32>(),  nhwc_gemm<DN_FP16, 1, 2, 64>(),  nhwc_gemm<DN_FP16, 2, 1, 64>(),
+    nhwc_gemm<DN_FP16, 2, 1, 128>(), nhwc_gemm<DN_FP16, 2, 2, 128>(), nhwc_gemm<DN_TF32, 1, 1, 32>(),
+    nhwc_gemm<DN_TF32, 1, 2, 64>(),  nhwc_gemm<DN_FP32, 1, 1, 32>(),  nhwc_gemm<DN_FP32, 1, 2, 64>(),
+    planar_gemm<DN_FP16, 0>(),       planar_gemm<DN_FP16, 3>(),       planar_gemm<DN_TF32, 0>(),
+    planar_gemm<DN_TF32, 3>(),       planar_gemm<DN_FP32, 0>(),       planar_gemm<DN_FP32, 3>(),
+};
+
+const size_t SPLIT_K_WORKSPACE_LIMIT = 8 * MIB;
+const size_t WEIGHT_GRADIENT_WORKSPACE_LIMIT = 64 * MIB; /* unless the plan is lean, or a single split needs more */
+const int MAX_SPLIT_TILES = 1024;                        /* with split-K, each tile needs a counter of arrivals */
+
+/* One axis of a convolution, which it divides into phases. */
+struct ConvAxis {
+    dn__window window;  /* the op's, along this axis */
+    int outputs;        /* the length of dst */
+    bool is_transposed; /* the mode is DN__CONV_BACKWARD_TRANSPOSED */
+
+    ConvAxis(const dn__op &op, const dn__window &op_window, int src_length, int dst_length)
+        : window(op_window), outputs(dst_length), is_transposed(op.conv.mode == DN__CONV_BACKWARD_TRANSPOSED)
     {
-        if (transposed && (down ? op.in.h : op.in.w) == 1) /* as after [connected]: each output reads one tap */
+        if (is_transposed && src_length == 1) /* as behind [connected]: each output reads one tap */
             window.stride = outputs;
     }
 
-    int phases() const { return transposed ? dn__min(window.stride, outputs) : 1; }
+    /* The number of phases: 1, or a transposed convolution's stride. */
+    int phase_count() const { return is_transposed ? dn__min(window.stride, outputs) : 1; }
 
-    Phase phase(int first) const
+    /* The phase whose first output is `index`. Transposed, it has the taps for which dn__tap_output finds an input. */
+    Phase phase(int index) const
     {
-        if (!transposed)
+        if (!is_transposed)
             return {window, 0, 1, 0, 1, outputs};
-        Phase phase = {{0, 1, 0, 0}, 0, 1, first, window.stride, dn__ceil_div(outputs - first, window.stride)};
+        Phase result = {{0, 1, 0, 0}, 0, 1, index, window.stride, dn__ceil_div(outputs - index, window.stride)};
         for (int tap = 0; tap < window.size; tap++) {
-            const int start = first + window.pad - tap * window.dilation;
+            const int start = index + window.pad - tap * window.dilation;
             if (start % window.stride)
                 continue;
-            if (++phase.window.size == 1) {
-                phase.first_tap = tap;
-                phase.window.pad = -start / window.stride;
-            } else if (phase.window.size == 2) {
-                phase.tap_step = tap - phase.first_tap;
-                phase.window.dilation = start / window.stride + phase.window.pad;
+            result.window.size++;
+            if (result.window.size == 1) {
+                result.first_tap = tap;
+                result.window.pad = -start / window.stride;
+            } else if (result.window.size == 2) {
+                result.tap_stride = tap - result.first_tap;
+                result.window.dilation = start / window.stride + result.window.pad;
             }
         }
-        return phase;
+        return result;
     }
 
-    /* As long and as deep as any. */
+    /* A phase with as many outputs and as many taps as any, for tuning and for the size of the workspace. */
     Phase largest_phase() const
     {
         Phase largest = phase(0);
-        for (int i = 1; i < phases(); i++)
+        for (int i = 1; i < phase_count(); i++)
             largest.window.size = dn__max(largest.window.size, phase(i).window.size);
         return largest;
     }
 };
 
-struct ProductShape {
-    int pixels, filters, bundles, chunks, depth;
-    int rows, steps; /* the pixels and the depth; for the deltas of weights, the other way round */
+/* A convolution's axes along the width and along the height. */
+ConvAxis x_axis(const dn__op &op) { return ConvAxis(op, op.x, op.src[0].w, op.dst.w); }
+ConvAxis y_axis(const dn__op &op) { return ConvAxis(op, op.y, op.src[0].h, op.dst.h); }
 
-    ProductShape(const dn__op &op, int images, const Phase &x, const Phase &y)
+/* The size of one phase of a convolution, or of its weight gradient, as a GEMM for a certain kernel. */
+struct GemmProblem {
+    const GemmKernel &kernel; /* whose tiles it is cut into */
+    int pixels;               /* the phase's outputs in the whole batch */
+    int groups;               /* after merging */
+    int group_filters;        /* N */
+    int group_chunks;         /* the chunks of one group's channels in a pixel */
+    int filter_chunks;        /* the chunks of input that one output reads */
+    int m;                    /* the pixels; for a weight gradient, the padded weights of a filter */
+    int k_tiles;              /* along a filter; for a weight gradient, along the pixels */
+
+    GemmProblem(const GemmKernel &for_kernel, const dn__op &op, int images, const Phase &x, const Phase &y)
+        : kernel(for_kernel)
     {
-        const Layout layout(op);
-        const int each = op.out.half ? 8 : 4;
-        pixels = images * y.length * x.length;
-        filters = layout.bundle_filters;
-        bundles = layout.bundles;
-        chunks = layout.bundle_channels / each;
-        depth = (op.in.shift ? x.window.size * y.window.size : 1) * chunks;
-        rows = op.kind == DN__LEARN ? depth * each : pixels;
-        steps = op.kind == DN__LEARN ? dn__ceil_div(pixels, 8 * each) : dn__max(dn__ceil_div(depth, 8), 1);
+        const GemmWeightShape shape(op);
+        const int chunk_values = kernel.precision == DN_FP16 ? 8 : 4;
+        pixels = images * y.outputs * x.outputs;
+        groups = shape.groups;
+        group_filters = shape.group_filters;
+        group_chunks = shape.group_channels / chunk_values;
+        filter_chunks = (is_planar(op.src[0]) ? 1 : x.window.size * y.window.size) * group_chunks;
+        if (kernel.is_weight_gradient) {
+            m = filter_chunks * chunk_values;
+            k_tiles = dn__ceil_div(pixels, 8 * chunk_values);
+        } else {
+            m = pixels;
+            k_tiles = dn__max(dn__ceil_div(filter_chunks, 8), 1);
+        }
     }
 
-    ProductShape(const dn__op &op, int images)
-        : ProductShape(op, images, Axis(op, false).largest_phase(), Axis(op, true).largest_phase())
+    /* The tiles of the result, over all groups. */
+    size_t tiles() const
     {
+        return (size_t)dn__ceil_div(m, kernel.tile_m) * dn__ceil_div(group_filters, kernel.tile_n) * groups;
     }
 
-    size_t tiles(const TileKind &kind) const
+    /* The iterations of a slice's main loop. */
+    int iterations(const GemmConfig &config) const
     {
-        return (size_t)dn__ceil_div(rows, kind.height) * dn__ceil_div(filters, kind.width) * bundles;
+        return dn__ceil_div(dn__ceil_div(k_tiles, config.splits), config.slices);
     }
 
-    int turns(const Step &step) const { return dn__ceil_div(dn__ceil_div(steps, step.splits), step.teams); }
-
-    /* A team's ring, which also holds its sums at the end. */
-    int team_bytes(const TileKind &kind, const Step &step) const
+    /* The shared memory of one slice: its pipeline's stages, which at the end make way for its accumulators. */
+    int slice_bytes(const GemmConfig &config) const
     {
-        int ring = dn__min(step.stages + step.lag, turns(step)) * (kind.height + kind.width) * 128;
-        return dn__max(ring, kind.height * (kind.width + 8) * (int)sizeof(float));
+        const int stages = dn__min(config.stages + config.is_async, iterations(config));
+        return dn__max(stages * (kernel.tile_m + kernel.tile_n) * 128,
+                       kernel.tile_m * (kernel.tile_n + 8) * (int)sizeof(float));
     }
 
-    size_t shared_bytes(const TileKind &kind, const Step &step) const
-    {
-        return (size_t)step.teams * team_bytes(kind, step);
-    }
+    /* The shared memory of a block. */
+    size_t shared_bytes(const GemmConfig &config) const { return (size_t)config.slices * slice_bytes(config); }
 
-    size_t workspace(const TileKind &kind, int splits) const
+    /* The bytes of split-K's partial sums. A weight gradient passes through the workspace even with one split. */
+    size_t workspace_bytes(int splits) const
     {
-        if (kind.source >= LEARNING_BLOCKS)
-            return (size_t)splits * bundles * filters * rows * sizeof(float);
-        return splits > 1 ? tiles(kind) * splits * kind.height * kind.width * sizeof(float) : 0;
+        if (kernel.is_weight_gradient)
+            return (size_t)splits * groups * group_filters * m * sizeof(float);
+        return splits > 1 ? tiles() * splits * kernel.tile_m * kernel.tile_n * sizeof(float) : 0;
     }
 };
 
-/* An estimate: the larger of the time that a block waits on itself and the time that all of a processor's blocks keep
- * it busy. The constants were fitted to the layers of YOLOv4 and its tiny form on an H100, at batches of 1, 4 and 32,
- * where the choices come within 7% of the best. */
-double product_cycles(const Gpu *gpu, const ProductShape &shape, const TileKind &kind, const Step &step)
+/* The multiply-adds that an SM does in a cycle with a kernel's instructions. */
+double multiply_adds_per_cycle(const Gpu *gpu, const GemmKernel &kernel)
 {
-    const double area = kind.height * kind.width, threads = kind.threads * step.teams, turns = shape.turns(step);
-    const double blocks = ceil((double)shape.tiles(kind) * step.splits / gpu->processors);
-    const double by_memory = gpu->shared_per_processor / (shape.shared_bytes(kind, step) + 1024.);
-    const double resident =
-        fmax(floor(fmin(fmin(blocks, by_memory), 65536 / (threads * (area / kind.threads + 56)))), 1);
-    const bool half = kind.precision == DN_FP16, on_floats = kind.precision == DN_FP32 || gpu->arch < 750;
-    const double rate = on_floats ? 40 + area / 230 : !half ? 450 : gpu->warpgroups ? 2100 : 900; /* products a cycle */
-    const double each_step = hypot(area * (half ? 64 : 32) / rate, (kind.height + kind.width) * 128 / 45.);
-    double waiting = ceil(blocks / resident) * (turns * (170 + 640. / (step.stages - 1)) + 1100 + 55 * area / threads);
-    double busy = blocks * (turns * step.teams * each_step + .3 * area + 3.6 * threads);
-    if (kind.source >= LEARNING_BLOCKS)
-        return hypot(waiting, busy) + shape.workspace(kind, step.splits) / (16. * gpu->processors);
-    return hypot(waiting, busy) + (step.splits > 1 ? 4400 + 33 * step.splits * area / threads : 0);
+    if (kernel.precision == DN_FP32 || gpu->target.arch < 750)
+        return 40 + kernel.tile_m * kernel.tile_n / 230.; /* FMA, where a larger tile loads less for each */
+    if (kernel.precision == DN_TF32)
+        return 450;
+    return gpu->target.has_wgmma ? 2100 : 900;
 }
 
-/* Each way to split a kind of tile, and then 0. A product's splits need a workspace, so a lean plan has none. The
- * deltas of weights have few tiles and many steps, and take enough splits to give each processor so many blocks. */
-int splits_to_try(const dn__plan *plan, const ProductShape &shape, const TileKind &kind, int attempt)
+/* The cost model: a GEMM's cycles, as a smooth maximum (hypot) of a latency bound and a throughput bound, plus the
+ * reduction of split-K. The constants were fitted to the layers of YOLOv4 and YOLOv4-tiny on an H100, at batches of 1,
+ * 4 and 32, where its choices come within 7% of the best. */
+double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmConfig &config)
 {
-    const bool lean = plan->options.lean;
-    if (kind.source < LEARNING_BLOCKS) {
-        const bool fits = !lean && shape.tiles(kind) <= (size_t)MAX_SPLIT_TILES && attempt <= shape.steps &&
-                          shape.workspace(kind, attempt) <= SPLIT_WORKSPACE_LIMIT;
-        return attempt == 1 || fits ? attempt : 0;
+    const GemmKernel &kernel = problem.kernel;
+    const double area = kernel.tile_m * kernel.tile_n, threads = kernel.threads * config.slices;
+    const double iterations = problem.iterations(config);
+
+    /* Occupancy: of the blocks that each SM gets, those that it holds at once. */
+    const double blocks = ceil((double)problem.tiles() * config.splits / gpu->sm_count);
+    const double by_shared_memory = gpu->shared_bytes_per_sm / (problem.shared_bytes(config) + 1024.);
+    const double by_registers = 65536 / (threads * (area / kernel.threads + 56));
+    const double resident = fmax(floor(fmin(fmin(blocks, by_shared_memory), by_registers)), 1);
+
+    const double multiplying = area * (kernel.precision == DN_FP16 ? 64 : 32) / multiply_adds_per_cycle(gpu, kernel);
+    const double loading = (kernel.tile_m + kernel.tile_n) * 128 / 45.;
+    const double waves = ceil(blocks / resident);
+    const double latency = waves * (iterations * (170 + 640. / (config.stages - 1)) + 1100 + 55 * area / threads);
+    const double throughput =
+        blocks * (iterations * config.slices * hypot(multiplying, loading) + .3 * area + 3.6 * threads);
+
+    double reduction = 0;
+    if (kernel.is_weight_gradient)
+        reduction = problem.workspace_bytes(config.splits) / (16. * gpu->sm_count);
+    else if (config.splits > 1)
+        reduction = 4400 + 33 * config.splits * area / threads;
+    return hypot(latency, throughput) + reduction;
+}
+
+/* The number of splits to try in an attempt, counted from 1; or 0 if there are no more. A convolution tries 1, 2, 3 and
+ * so on while the workspace allows, and in a lean plan only 1. A weight gradient has few tiles and a long K, so it
+ * tries enough splits to give each SM `attempt` blocks. */
+int splits_to_try(const dn__plan *plan, const GemmProblem &problem, int attempt)
+{
+    const bool is_lean = plan->options.lean;
+    if (problem.kernel.is_weight_gradient) {
+        const size_t limit = is_lean ? SPLIT_K_WORKSPACE_LIMIT : WEIGHT_GRADIENT_WORKSPACE_LIMIT;
+        const size_t wanted = (size_t)attempt * gpu_of(plan)->sm_count / problem.tiles();
+        return dn__clamp((int)std::min(wanted, limit / problem.workspace_bytes(1)), 1, problem.k_tiles);
     }
-    const size_t room = (lean ? SPLIT_WORKSPACE_LIMIT : LEARNING_WORKSPACE_LIMIT) / shape.workspace(kind, 1);
-    return dn__clamp((int)std::min((size_t)attempt * gpu_of(plan)->processors / shape.tiles(kind), room), 1,
-                     shape.steps);
+    const bool fits = !is_lean && problem.tiles() <= (size_t)MAX_SPLIT_TILES && attempt <= problem.k_tiles &&
+                      problem.workspace_bytes(attempt) <= SPLIT_K_WORKSPACE_LIMIT;
+    return attempt == 1 || fits ? attempt : 0;
 }
 
-/* Tries every way to run a kind of tile. */
-void try_tile(const dn__plan *plan, const ProductShape &shape, int tile, Step *best, double *least)
+/* The best configuration so far. */
+struct GemmChoice {
+    GemmConfig config;
+    double cycles;          /* by estimate_cycles */
+    size_t workspace_bytes; /* that the configuration needs */
+};
+
+/* Estimates every configuration of one kernel, and keeps any that beats `best`. */
+void try_gemm_configs(const dn__plan *plan, const GemmProblem &problem, GemmChoice *best)
 {
     const Gpu *gpu = gpu_of(plan);
-    const TileKind &kind = tile_kinds[tile];
-    Step step = {tile, 1, 1, 2, gpu->warpgroups && kind.precision == DN_FP16, false, 0, 0, 0};
-    for (int attempt = 1; attempt <= 16 && (step.splits = splits_to_try(plan, shape, kind, attempt)); attempt++)
-        for (step.teams = 1; step.teams <= kind.most_teams; step.teams *= 2)
-            for (step.stages = 2; step.stages <= (gpu->arch < 800 ? 2 : 4); step.stages++) {
-                double cycles = product_cycles(gpu, shape, kind, step);
-                if (cycles < *least && shape.shared_bytes(kind, step) <= (size_t)gpu->shared_per_block) {
-                    *least = cycles;
-                    *best = step;
-                }
+    const int max_stages = gpu->target.arch < 800 ? 2 : 4; /* more are of no use without cp.async */
+    GemmConfig config = {};
+    config.kernel = &problem.kernel;
+    config.is_async = gpu->target.has_wgmma && problem.kernel.precision == DN_FP16;
+    for (int attempt = 1; attempt <= 16; attempt++) {
+        config.splits = splits_to_try(plan, problem, attempt);
+        if (!config.splits)
+            break;
+        for (config.slices = 1; config.slices <= problem.kernel.max_slices; config.slices *= 2)
+            for (config.stages = 2; config.stages <= max_stages; config.stages++) {
+                const double cycles = estimate_cycles(gpu, problem, config);
+                if (cycles < best->cycles && problem.shared_bytes(config) <= (size_t)gpu->shared_bytes_per_block)
+                    *best = {config, cycles, problem.workspace_bytes(config.splits)};
             }
-}
-
-Source source_for(const dn__op &op)
-{
-    if (op.kind == DN__LEARN)
-        return op.in.shift ? LEARNING_BLOCKS : LEARNING_PLANES;
-    return op.in.shift ? BLOCKS : op.in.c == 3 && op.x.size == 3 && op.y.size == 3 ? COLOUR_PLANES : ANY_PLANES;
-}
-
-void choose_tile(const dn__plan *plan, const dn__op &op, Step *best)
-{
-    double least = DBL_MAX;
-    for (int tile = 0; tile < TILE_KINDS; tile++)
-        if (tile_kinds[tile].precision == plan->precision && tile_kinds[tile].source == source_for(op))
-            try_tile(plan, ProductShape(op, plan->options.batch), tile, best, &least);
-}
-
-/* On an H100, cuDNN wins on large windows with much work: by a fifth in fp16, and by half in tf32. In fp32 it never
- * does, nor on a step of training in fp16. It also reaches the tensor cores of Volta, which the product cannot. */
-bool cudnn_is_faster(const dn__plan *plan, const dn__op &op)
-{
-    const double flops = 2. * dn__fan_in(&op) * dn__size(&op.out) * plan->options.batch;
-    if (plan->precision == DN_FP32 || !op.in.shift || op.groups > 1 || op.kind == DN__LEARN ||
-        op.variant == DN__CONVOLVE_TRANSPOSED)
-        return false;
-    const double enough = plan->precision == DN_TF32 ? 10e9 : plan->course ? DBL_MAX : 35e9;
-    return gpu_of(plan)->arch < 750 || (op.x.size > 1 && op.in.c >= 128 && op.out.c >= 128 && flops > enough);
-}
-
-/* Whether `scaling_kernel` can run an op. */
-bool only_scales(const dn__op &op)
-{
-    const dn__tensor &in = op.in, &addend = op.kind == DN__ADD_BACK ? op.saved : op.out;
-    const bool alike = addend.h == in.h && addend.w == in.w;
-    switch (op.kind) {
-    case DN__DROPOUT: return in.shift && op.variant != DN__DROPOUT_BLOCK;
-    case DN__ACTIVATE_BACK: return op.saved.shift;
-    case DN__ADD_BACK: return alike && addend.c >= in.c;
-    case DN__ADDEND_BACK: return alike && addend.c <= in.c;
-    case DN__COPY_BACK: return alike && (op.from | op.copied_from) % 8 == 0;
-    default: return false;
     }
 }
 
-bool halves(const dn__window &window, int cells, int outputs)
+/* Chooses the fastest configuration for a convolution, among the kernels that take its input in the plan's precision,
+ * and reserves its workspace. */
+template <int Count>
+GemmConfig tune_gemm(const dn__plan *plan, const dn__op &conv, const GemmKernel (&kernels)[Count], GemmInput input)
 {
-    return window.size == 2 && window.stride == 2 && !window.pad && outputs == dn__ceil_div(cells, 2);
+    const Phase x = x_axis(conv).largest_phase(), y = y_axis(conv).largest_phase();
+    GemmChoice best = {{}, DBL_MAX, 0};
+    for (const GemmKernel &kernel : kernels)
+        if (kernel.precision == plan->precision && kernel.input == input)
+            try_gemm_configs(plan, GemmProblem(kernel, conv, plan->options.batch, x, y), &best);
+    reserve_workspace(gpu_of(plan), best.workspace_bytes);
+    return best.config;
 }
 
-Algorithm pool_back_for(const dn__op &op)
+/* Names an op's algorithm by its tile and the parts into which it divides K, as in "implicit GEMM 64x128, K / 4". */
+void name_gemm(dn__op *op, const GemmConfig &config)
 {
-    if (op.variant == DN__POOL_MAX && halves(op.x, op.out.w, op.in.w) && halves(op.y, op.out.h, op.in.h))
-        return HALVING_BACK;
-    const int across = dn__min(dn__ceil_div(op.x.size, op.x.stride), op.in.w);
-    const int down = dn__min(dn__ceil_div(op.y.size, op.y.stride), op.in.h);
-    return op.variant != DN__POOL_CHANNELS && dn__max(across, down) <= MOST_WINDOWS ? POOL_BACK : PLAIN;
+    snprintf(op->algorithm_name, sizeof op->algorithm_name, "implicit GEMM %ux%u, K / %u",
+             config.kernel->tile_m % 1000u, config.kernel->tile_n % 1000u, config.slices * config.splits % 10000u);
 }
 
-Algorithm algorithm_for(const dn__op &op)
+/* Queues the GEMM of one phase of a convolution. */
+cudaError_t launch_gemm_phase(const Gpu *gpu, const dn__op &conv, GemmConfig config, int images, const Phase &x,
+                              const Phase &y)
 {
-    switch (op.kind) {
-    case DN__CONVOLVE: return is_depthwise(op) ? DEPTHWISE : PRODUCT;
-    case DN__LEARN: return is_depthwise(op) ? LEARNING_DEPTHWISE : LEARNING;
-    case DN__NORMALIZE: return NORM;
-    case DN__NORMALIZE_BACK: return NORM_BACK;
-    case DN__POOL: return op.variant == DN__POOL_CHANNELS ? PLAIN : POOL;
-    case DN__POOL_BACK: return pool_back_for(op);
-    case DN__SOFTMAX: return SOFTMAX;
-    case DN__LOSS: return LOSS;
-    default: return dn__treats_blocks_alike(&op) ? VECTORS : only_scales(op) ? SCALING : PLAIN;
-    }
-}
+    const GemmKernel &kernel = *config.kernel;
+    const GemmProblem problem(kernel, conv, images, x, y);
+    config.splits = dn__min(config.splits, problem.k_tiles);
 
-/* == Launches =========================================================================================================
- * Turns an op into its kernels' arguments. Uses: Algorithms, Sums over pixels. */
+    /* If a pixel's channels are whole K tiles, each is a span. Consecutive K tiles then differ in their tap, and so
+     * find most of their pixels in L1. */
+    int span_chunks = problem.group_chunks % 8 ? problem.group_chunks : 8;
+    if (is_planar(conv.src[0]))
+        span_chunks = 1;
 
-#define CUDA_TRY(call)                                                                                                 \
-    do {                                                                                                               \
-        cudaError_t tried = (call);                                                                                    \
-        if (tried)                                                                                                     \
-            return tried;                                                                                              \
-    } while (0)
-
-cudaError_t launch_phase(const Gpu *gpu, const dn__op &op, Step step, int images, const Phase &x, const Phase &y)
-{
-    const TileKind &kind = tile_kinds[step.tile];
-    const Layout layout(op);
-    const ProductShape shape(op, images, x, y);
-    /* With whole steps in a pixel, the taps are innermost, so that each finds the last one's pixels in L1. */
-    const int span = !op.in.shift ? 1 : shape.chunks % 8 ? shape.chunks : 8;
-    step.splits = dn__min(step.splits, shape.steps);
-    Product p = {};
-    p.finish = finish_of(gpu, op);
-    p.in = current(gpu, op.in);
-    p.weights = reinterpret_cast<const uint4 *>(static_cast<char *>(op.weights) + layout.head_bytes) +
-                (y.first_tap * op.x.size + x.first_tap) * shape.chunks;
-    p.pixel_chunks = (int)op.in.pixel_step / (op.in.half ? 8 : 4);
-    p.filter_chunks = layout.taps * shape.chunks;
-    p.across_chunks = x.tap_step * shape.chunks;
-    p.down_chunks = y.tap_step * op.x.size * shape.chunks;
+    GemmParams p = {};
+    p.src = with_scale(gpu, conv.src[0]);
+    p.weights = static_cast<const uint4 *>(packed_weights(conv)) +
+                (y.first_tap * conv.x.size + x.first_tap) * problem.group_chunks;
+    p.pixel_stride = (int)(p.src.pixel_stride * dn__type_bytes(p.src.type) / sizeof(uint4));
+    p.filter_stride = GemmWeightShape(conv).taps * problem.group_chunks;
+    p.tap_x_stride = x.tap_stride * problem.group_chunks;
+    p.tap_y_stride = y.tap_stride * conv.x.size * problem.group_chunks;
     p.x = x;
     p.y = y;
-    p.pixels = shape.pixels;
-    p.depth = shape.depth;
-    p.chunks = shape.chunks;
-    p.filters = shape.filters;
-    p.steps = shape.steps;
-    p.stages = step.stages;
-    p.team_chunks = shape.team_bytes(kind, step) / 16;
-    p.teams = divisor(step.teams);
-    p.splits = divisor(step.splits);
-    p.columns = divisor(dn__ceil_div(shape.filters, kind.width));
-    p.bundles = divisor(shape.bundles);
-    p.image_pixels = divisor(y.length * x.length);
-    p.row_pixels = divisor(x.length);
-    p.slice = divisor(span * dn__max(x.window.size * y.window.size, 1)); /* a phase may have no taps */
-    p.span = divisor(span);
-    p.taps_across = divisor(dn__max(x.window.size, 1));
+    p.pixels = problem.pixels;
+    p.filter_chunks = problem.filter_chunks;
+    p.group_chunks = problem.group_chunks;
+    p.group_filters = problem.group_filters;
+    p.k_tiles = problem.k_tiles;
+    p.stages = config.stages;
+    p.slice_stride = problem.slice_bytes(config) / (int)sizeof(uint4);
+    p.slices = fast_divmod(config.slices);
+    p.splits = fast_divmod(config.splits);
+    p.n_tiles = fast_divmod(dn__ceil_div(problem.group_filters, kernel.tile_n));
+    p.groups = fast_divmod(problem.groups);
+    p.image_pixels = fast_divmod(y.outputs * x.outputs);
+    p.row_pixels = fast_divmod(x.outputs);
+    p.span_window = fast_divmod(span_chunks * dn__max(x.window.size * y.window.size, 1)); /* a phase may have no taps */
+    p.span_chunks = fast_divmod(span_chunks);
+    p.taps_x = fast_divmod(dn__max(x.window.size, 1));
+    p.epilogue = epilogue_of(gpu, conv);
     p.partial_sums = reinterpret_cast<float *>(gpu->workspace);
     p.arrivals = gpu->arrivals;
-    p.trail = {gpu->trail, op.layer};
-    Launch how = {dim3((unsigned)shape.tiles(kind), step.splits), dim3(kind.threads, step.teams),
-                  shape.shared_bytes(kind, step), true};
-    return launch(gpu, how, kind.kernel, p);
+    p.trace = trace_of(gpu, conv);
+    const dim3 grid((unsigned)problem.tiles(), config.splits), block(kernel.threads, config.slices);
+    return launch(gpu, {grid, block, problem.shared_bytes(config), MAY_OVERLAP}, kernel.function, p);
 }
 
-cudaError_t launch_product(const Gpu *gpu, const dn__op &op, const Step &step, int images)
+/* Queues a GEMM for each phase of a convolution. */
+cudaError_t launch_gemm(const Gpu *gpu, const dn__op &conv, const GemmConfig &config, int images)
 {
-    const Axis x(op, false), y(op, true);
-    for (int i = 0; i < y.phases(); i++)
-        for (int j = 0; j < x.phases(); j++)
-            CUDA_TRY(launch_phase(gpu, op, step, images, x.phase(j), y.phase(i)));
+    const ConvAxis x = x_axis(conv), y = y_axis(conv);
+    for (int i = 0; i < y.phase_count(); i++)
+        for (int j = 0; j < x.phase_count(); j++)
+            CUDA_TRY(launch_gemm_phase(gpu, conv, config, images, x.phase(j), y.phase(i)));
     return cudaSuccess;
 }
 
-cudaError_t launch_repacking(const dn__plan *plan, int first, int count, int filters)
+/* == Inference algorithms =============================================================================================
+ * For each kernel of inference: which ops it supports, and how an op becomes its arguments. Uses: GEMM tuning. */
+
+const size_t OVERHEAD_BYTES = 16 * MIB; /* this file's code, the CUDA graph, and the rounding of two allocations */
+const size_t CUDNN_OVERHEAD_BYTES = 64 * MIB; /* its handle and its code, as seen with version 9 */
+
+/* Whether all of an op's tensors are of the types that load_vector and store_vector take. */
+bool has_vector_types(const dn__op &op)
 {
-    const Gpu *gpu = gpu_of(plan);
-    Launch how = for_items(dn__round_up(filters, 8) * 32, false);
-    how.blocks.y = count;
-    return launch(gpu, how, repack_kernel, gpu->repackings + first, plan->course->values, {gpu->trail, -1});
+    for (const dn__tensor &src : op.src)
+        if (src.c && !has_vector_type(src))
+            return false;
+    return !op.dst.c || has_vector_type(op.dst);
 }
 
-/* A convolution with the weights that it runs on. */
-dn__op with_weights(const Gpu *gpu, dn__op op)
+/* Whether all of an op's NHWC tensors have the type of the plan's precision, and the planar ones are fp32. The kernels
+ * that are compiled once for each precision need that. */
+bool has_plan_types(const dn__plan *plan, const dn__op &op)
 {
-    op.weights = gpu->packs_late ? gpu->workspace : op.weights;
-    return op;
+    const dn__type plan_type = plan->precision == DN_FP16 ? DN__F16 : DN__F32;
+    for (const dn__tensor &t : {op.src[0], op.src[1], op.src[2], op.dst})
+        if (t.c && t.type != (is_planar(t) ? DN__F32 : plan_type))
+            return false;
+    return has_vector_types(op);
 }
 
-cudaError_t launch_convolution(const dn__plan *plan, const dn__op &op, const Step &step, int images)
+/* -- Convolution -- */
+
+/* Whether each of a convolution's filters reads one channel of its own. */
+bool is_depthwise(const dn__op &conv) { return conv.conv.groups == conv.src[0].c && conv.conv.groups == conv.dst.c; }
+
+bool supports_depthwise(const dn__plan *, const dn__op &op)
+{
+    return op.kind == DN__OP_CONV && is_depthwise(op) && has_vector_types(op);
+}
+
+/* Queues depthwise_kernel, with a thread for each vector of dst. */
+cudaError_t launch_depthwise(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
+    const DepthwiseParams p = {
+        with_scale(gpu, op.src[0]), op.x, op.y, static_cast<const float *>(packed_weights(op)), padded_filter_count(op),
+        epilogue_of(gpu, op)};
+    const VectorMap map = vector_map(op.dst, images, op.dst.c);
+    const auto kernel = op.conv.mode == DN__CONV_BACKWARD_TRANSPOSED ? depthwise_kernel<true> : depthwise_kernel<false>;
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), kernel, p, map, trace_of(gpu, op));
+}
+
+const Algorithm depthwise_algorithm = {"depthwise", supports_depthwise, launch_depthwise, nullptr, LAYOUT_DEPTHWISE};
+
+/* The implicit GEMM takes any convolution in the plan's precision. */
+bool supports_conv(const dn__plan *plan, const dn__op &op)
+{
+    return op.kind == DN__OP_CONV && has_plan_types(plan, op);
+}
+
+/* Whether cuDNN beats the implicit GEMM. On an H100 it does so on large windows with much work: by a fifth in fp16, and
+ * by half in tf32. It never does in fp32, nor in training in fp16. It also reaches Volta's tensor cores, which the
+ * implicit GEMM cannot. */
+bool cudnn_is_faster(const dn__plan *plan, const dn__op &op)
+{
+    if (plan->precision == DN_FP32 || is_planar(op.src[0]) || op.conv.groups > 1 ||
+        op.conv.mode == DN__CONV_BACKWARD_TRANSPOSED)
+        return false;
+    if (gpu_of(plan)->target.arch < 750)
+        return true;
+    if (plan->precision == DN_FP16 && plan->train)
+        return false;
+    const double flops = 2. * dn__fan_in(&op) * dn__size(&op.dst) * plan->options.batch;
+    return op.x.size > 1 && op.src[0].c >= 128 && op.dst.c >= 128 && flops > (plan->precision == DN_TF32 ? 10e9 : 35e9);
+}
+
+/* Tunes a convolution's implicit GEMM, and decides whether cuDNN runs in its place. */
+void configure_conv(dn__plan *plan, dn__op *op, OpState *state)
+{
+    GemmInput input = INPUT_NHWC;
+    if (is_planar(op->src[0]))
+        input = op->src[0].c == 3 && op->x.size == 3 && op->y.size == 3 ? INPUT_PLANAR_RGB_3X3 : INPUT_PLANAR;
+    state->gemm = tune_gemm(plan, *op, conv_kernels, input);
+    name_gemm(op, state->gemm);
+
+    /* The memory that cuDNN takes for itself cannot be known, so it is not used under a limit. */
+    state->uses_cudnn = !plan->options.lean && !plan->options.memory_limit && cudnn_is_faster(plan, *op) &&
+                        cudnn_choose(plan, *op, state);
+    if (state->uses_cudnn) {
+        reserve_workspace(gpu_of(plan), state->cudnn_workspace_bytes);
+        plan->overhead_bytes = OVERHEAD_BYTES + CUDNN_OVERHEAD_BYTES;
+        snprintf(op->algorithm_name, sizeof op->algorithm_name, "cuDNN algorithm %d", state->cudnn_algorithm);
+    }
+}
+
+/* Queues a convolution by cuDNN if that was chosen and accepts it, and otherwise as an implicit GEMM. */
+cudaError_t launch_conv(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
+{
     cudaError_t status = cudaSuccess;
-    if (gpu->packs_late)
-        CUDA_TRY(launch_repacking(plan, step.repacking, 1, op.out.c));
-    if (op.algorithm == PRODUCT)
-        return step.on_cudnn && cudnn_convolve(plan, op, step, images, &status) ? status
-                                                                                : launch_product(gpu, op, step, images);
-    const Slide slide = slide_of(gpu, op, images, dn__blocks(&op.out));
-    return launch(gpu, for_items(slide.items, true),
-                  op.variant == DN__CONVOLVE_TRANSPOSED ? depthwise_kernel<true> : depthwise_kernel<false>, slide);
+    if (state.uses_cudnn && cudnn_convolve(plan, op, state, images, &status))
+        return status;
+    return launch_gemm(gpu_of(plan), op, state.gemm, images);
 }
 
-Walk walk_of(const dn__plan *plan, const dn__op &op, int image_pixels, int channels)
+const Algorithm conv_algorithm = {"implicit GEMM", supports_conv, launch_conv, configure_conv, LAYOUT_GEMM};
+
+/* -- Pooling -- */
+
+bool supports_pool(const dn__plan *, const dn__op &op) { return op.kind == DN__OP_POOL && has_vector_types(op); }
+
+/* Queues pool_kernel. Several lanes share a large window, unless there are enough outputs to fill the GPU anyway. */
+cudaError_t launch_pool(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    return {current(gpu, op),
-            *plan->course,
-            plan->options.batch * image_pixels,
-            channels,
-            divisor(image_pixels),
-            divisor(op.out.w),
-            gpu->gain,
-            gpu->parts,
-            gpu->arrivals,
-            gpu->backs,
-            {gpu->trail, op.layer}};
+    const VectorMap map = vector_map(op.dst, images, op.dst.c);
+    int lanes = 1;
+    if (op.y.size >= 5 && map.count <= 512 * gpu->sm_count)
+        lanes = op.y.size < 24 ? 8 : 32;
+    return launch(gpu, linear_grid((size_t)map.count * lanes, MAY_OVERLAP), pool_kernel, with_scales(gpu, op), map,
+                  op.pool.mode == DN__POOL_MEAN, lanes, trace_of(gpu, op));
 }
 
-/* As many blocks as the card holds at once, at `resident` for each processor, if each thread gets `least` pixels. */
-Launch for_walk(const Gpu *gpu, const Walk &w, int resident, int least, int taps = 1)
-{
-    const int vectors = dn__ceil_div(w.channels, 8), columns = dn__ceil_div(vectors, WALK_VECTORS);
-    const int across = dn__ceil_div(vectors, columns), rows = THREADS / across;
-    const int room = dn__min(resident * gpu->processors, WALK_BLOCKS) / columns / taps;
-    return {dim3(columns, dn__clamp(room, 1, dn__ceil_div(w.pixels, rows * least)), taps), dim3(across, rows), 0, true};
-}
+const Algorithm pool_algorithm = {"pool", supports_pool, launch_pool, nullptr, LAYOUT_NONE};
 
-template <bool Half> cudaError_t launch_norm(const dn__plan *plan, const dn__op &op)
+/* -- Elementwise ops -- */
+
+bool supports_elementwise(const dn__plan *, const dn__op &op) { return dn__is_blockwise(&op) && has_vector_types(op); }
+
+/* Queues elementwise_kernel, with a thread for each vector that the op writes. */
+cudaError_t launch_elementwise(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const Walk w = walk_of(plan, op, op.out.h * op.out.w, op.out.c);
-    if (op.kind == DN__NORMALIZE_BACK) {
-        CUDA_TRY(launch(gpu, for_walk(gpu, w, 2, 4), statistics_back_kernel<Half>, w));
-        return launch(gpu, for_walk(gpu, w, 2, 4), normalize_back_kernel<Half>, w);
-    }
-    if (op.variant != DN__NORMALIZE_FROZEN)
-        CUDA_TRY(launch(gpu, for_walk(gpu, w, 4, 8), statistics_kernel<Half>, w));
-    return launch(gpu, for_walk(gpu, w, 6, 4),
-                  op.other.c ? normalize_kernel<Half, true> : normalize_kernel<Half, false>, w);
+    const VectorMap map = vector_map(op.dst, images, dn__end_channel(&op) - dn__first_channel(&op));
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), elementwise_kernel, with_scales(gpu, op), map,
+                  trace_of(gpu, op));
 }
 
-template <bool Half> cudaError_t launch_learning(const dn__plan *plan, const dn__op &op, const Step &step)
+const Algorithm elementwise_algorithm = {"elementwise", supports_elementwise, launch_elementwise, nullptr, LAYOUT_NONE};
+
+/* -- Plain definitions -- */
+
+bool supports_softmax(const dn__plan *, const dn__op &op) { return dn__row_count(&op) > 0; }
+
+/* Queues softmax_kernel, with a thread for each row. */
+cudaError_t launch_softmax(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const Walk w = walk_of(plan, op, op.out.h * op.out.w, op.out.c);
-    if (op.biases_at >= 0)
-        CUDA_TRY(launch(gpu, for_walk(gpu, w, 4, 8), learn_biases_kernel<Half>, w));
-    if (op.algorithm == LEARNING_DEPTHWISE)
-        return launch(gpu, for_walk(gpu, w, 6, 4, op.x.size * op.y.size), learn_depthwise_kernel<Half>, w);
-
-    CUDA_TRY(launch_product(gpu, op, step, plan->options.batch));
-    const int count = op.out.c * dn__fan_in(&op), sharers = step.splits < 32 ? 1 : 8;
-    Packing packing = packing_of(op, DN_FP32);
-    packing.weights = gpu->workspace;
-    Launch how = {dim3(dn__ceil_div(count, THREADS / sharers)), dim3(THREADS / sharers, sharers), 0, true};
-    return launch(gpu, how, gather_kernel, packing, step.splits, w.op.in.unit * w.op.out.unit / gpu->gain,
-                  plan->course->deltas + op.weights_at, count, w.trail);
+    const size_t rows = (size_t)images * dn__row_count(&op);
+    return launch(gpu, linear_grid(rows, MAY_OVERLAP), softmax_kernel, with_scales(gpu, op), rows, trace_of(gpu, op));
 }
 
-/* Every op on the way back is linear in its deltas, so the gain enters here, and leaves where they reach the course. */
-cudaError_t launch_loss(const dn__plan *plan, const dn__op &op)
+const Algorithm softmax_algorithm = {"softmax", supports_softmax, launch_softmax, nullptr, LAYOUT_NONE};
+
+/* An op as its plain definition takes it. dn__conv_at expects the biases first, so this skips the filter scales, which
+ * in LAYOUT_PLAIN are all 1. */
+dn__op for_plain_definition(const Gpu *gpu, dn__op op)
+{
+    if (op.kind == DN__OP_CONV)
+        op.weights = static_cast<float *>(op.weights) + padded_filter_count(op);
+    return with_scales(gpu, op);
+}
+
+/* The number of values that an op writes. */
+size_t written_values(const dn__op &op, int images)
+{
+    return (size_t)images * (dn__end_channel(&op) - dn__first_channel(&op)) * op.dst.h * op.dst.w;
+}
+
+/* Every op of inference has a plain definition, for tensors of any type. */
+bool supports_plain(const dn__plan *plan, const dn__op &) { return !plan->train; }
+
+/* Queues plain_kernel, with a thread for each value that the op writes. */
+cudaError_t launch_plain(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    Walk w = walk_of(plan, op, dn__loss_items(&op), sizeof(dn__tally) / sizeof(float));
-    w.op.out.unit /= gpu->gain;
-    return launch(gpu, for_walk(gpu, w, 8, 1), loss_kernel, w, plan->input);
+    const size_t count = written_values(op, images);
+    return launch(gpu, linear_grid(count, MAY_OVERLAP), plain_kernel, for_plain_definition(gpu, op), count,
+                  trace_of(gpu, op));
 }
 
-cudaError_t launch_halving_back(const Gpu *gpu, const dn__op &op, int images)
-{
-    dn__op over_delta = op;
-    over_delta.out = op.in;
-    const Slide slide = slide_of(gpu, over_delta, images, dn__blocks(&op.in));
-    return launch(gpu, for_items(slide.items, true), halving_back_kernel, slide, current(gpu, op.saved),
-                  current(gpu, op.out));
-}
-
-cudaError_t launch_map(const dn__plan *plan, const dn__op &op, int images)
-{
-    const Gpu *gpu = gpu_of(plan);
-    const Slide slide = slide_of(gpu, op, images, dn__ceil_div(op.count, 8));
-    const Launch each_vector = for_items(slide.items, true);
-    const dn__course course = plan->course ? *plan->course : dn__course{};
-    const int team = op.y.size < 5 || slide.items > 512 * gpu->processors ? 1 : op.y.size < 24 ? 8 : 32;
-    const size_t items = (size_t)images * (op.algorithm == SOFTMAX ? op.groups : op.count * op.out.h * op.out.w);
-    const bool mean = op.variant == DN__POOL_MEAN;
-    switch (op.algorithm) {
-    case POOL:
-        return launch(gpu, for_items((size_t)slide.items * team, true), pool_kernel, slide, mean, op.alpha, team);
-    case POOL_BACK: return launch(gpu, each_vector, pool_back_kernel, slide, current(gpu, op.saved), mean, op.alpha);
-    case VECTORS: return launch(gpu, each_vector, vectors_kernel, slide, op.kind, op.from, op.to, op.alpha, op.beta);
-    case SCALING: return launch(gpu, each_vector, scaling_kernel, slide, current(gpu, op), course);
-    case SOFTMAX: return launch(gpu, for_items(items, true), softmax_kernel, current(gpu, op), items, slide.trail);
-    default: return launch(gpu, for_items(items, true), plain_kernel, current(gpu, op), course, items, slide.trail);
-    }
-}
-
-cudaError_t launch_op(const dn__plan *plan, int index, int images)
-{
-    const Gpu *gpu = gpu_of(plan);
-    const Step &step = gpu->steps[index];
-    const dn__op &op = plan->ops[index];
-    switch (op.algorithm) {
-    case PRODUCT:
-    case DEPTHWISE: return launch_convolution(plan, with_weights(gpu, op), step, images);
-    case LEARNING:
-    case LEARNING_DEPTHWISE: return (op.out.half ? launch_learning<true> : launch_learning<false>)(plan, op, step);
-    case NORM:
-    case NORM_BACK: return (op.out.half ? launch_norm<true> : launch_norm<false>)(plan, op);
-    case HALVING_BACK: return launch_halving_back(gpu, op, images);
-    case LOSS: return launch_loss(plan, op);
-    default: return launch_map(plan, op, images);
-    }
-}
+const Algorithm plain_algorithm = {"plain", supports_plain, launch_plain, nullptr, LAYOUT_PLAIN};
 
 /* == Transfers ========================================================================================================
- * The host fills one bay of pinned memory while the card drains the other. Uses: State. */
+ * Uploads of weights, inputs and images, which are double-buffered in pinned memory, and downloads. Uses: State. */
 
-const size_t PIECE_BYTES = 350 << 10, PART_BYTES = 32 << 10; /* of one copy, and of one task within it */
+const size_t UPLOAD_PIECE_BYTES = 350 << 10; /* the most that is staged before the GPU starts on it */
+const size_t STAGING_TASK_BYTES = 32 << 10;  /* the part of a piece that one host thread copies at a time */
 
-/* Gives room for up to BAY_BYTES in pinned memory, which lasts until the stream has done what is queued next. */
-dn_status reserve(Gpu *gpu, size_t bytes, char **room, dn_error *error)
+/* Takes up to STAGING_BYTES of pinned memory, which stay untouched until the stream has done the work that is queued
+ * next. When the present staging buffer is full, it waits for the other. */
+dn_status reserve_staging(Gpu *gpu, size_t bytes, char **staging, dn_error *error)
 {
-    if (gpu->bay_used + bytes > BAY_BYTES) {
-        DN__TRY(check(gpu, cudaEventRecord(gpu->bay_free[gpu->bay], gpu->stream), "upload", error));
-        gpu->bay ^= 1;
-        gpu->bay_used = 0;
-        DN__TRY(check(gpu, cudaEventSynchronize(gpu->bay_free[gpu->bay]), "upload", error));
+    if (gpu->staging_used + bytes > STAGING_BYTES) {
+        DN__TRY(check(gpu, cudaEventRecord(gpu->staging_free[gpu->staging_index], gpu->stream), "upload", error));
+        gpu->staging_index ^= 1;
+        gpu->staging_used = 0;
+        DN__TRY(check(gpu, cudaEventSynchronize(gpu->staging_free[gpu->staging_index]), "upload", error));
     }
-    *room = gpu->pinned + gpu->bay * BAY_BYTES + gpu->bay_used;
-    gpu->bay_used += dn__round_up(bytes, 256);
+    *staging = gpu->pinned + gpu->staging_index * STAGING_BYTES + gpu->staging_used;
+    gpu->staging_used += dn__round_up(bytes, 256);
     return DN_OK;
 }
 
-/* Rows of bytes in the host's memory, seen as one run. */
-struct Rows {
-    const char *start;
-    size_t row_bytes, step;
+/* Rows of bytes in the host's memory, which may have gaps between them. */
+struct HostRows {
+    const char *start; /* of the first row */
+    size_t row_bytes;  /* without the gap */
+    size_t stride;     /* from one row to the next, in bytes */
 
+    /* Copies bytes [first, end) of the rows, counted and written without the gaps. */
     void copy(char *to, size_t first, size_t end) const
     {
-        for (size_t run; first < end; first += run, to += run) {
-            run = step == row_bytes || row_bytes - first % row_bytes > end - first ? end - first
-                                                                                   : row_bytes - first % row_bytes;
-            memcpy(to, start + first / row_bytes * step + first % row_bytes, run);
+        while (first < end) {
+            size_t bytes = end - first;
+            if (stride != row_bytes)
+                bytes = std::min(bytes, row_bytes - first % row_bytes);
+            memcpy(to, start + first / row_bytes * stride + first % row_bytes, bytes);
+            first += bytes;
+            to += bytes;
         }
     }
 };
 
-struct Staging {
-    Rows rows;
-    char *room;
-    size_t first, bytes;
+/* A piece of an upload, on its way into a staging buffer. */
+struct UploadPiece {
+    HostRows rows; /* of the whole upload */
+    size_t first;  /* the piece's first byte in the rows */
+    size_t bytes;  /* the piece's length */
+    char *staging; /* where the piece goes in pinned memory */
 };
 
+/* A dn__task that copies one part of an UploadPiece into pinned memory. */
 void stage_part(void *context, int part, int)
 {
-    const Staging &s = *static_cast<const Staging *>(context);
-    size_t skip = part * PART_BYTES;
-    s.rows.copy(s.room + skip, s.first + skip, s.first + (skip + PART_BYTES < s.bytes ? skip + PART_BYTES : s.bytes));
+    const UploadPiece &piece = *static_cast<const UploadPiece *>(context);
+    const size_t start = part * STAGING_TASK_BYTES, end = std::min(start + STAGING_TASK_BYTES, piece.bytes);
+    piece.rows.copy(piece.staging + start, piece.first + start, piece.first + end);
 }
 
-/* One core fills pinned memory at a fifth of the bus's speed, so several do, while the piece before is on its way.
- * Where `to` is `padded` to whole chunks, a kernel can fetch them. */
-dn_status send(dn__plan *plan, void *to, bool padded, Rows rows, size_t total, dn_error *error)
+/* What moves an upload from pinned memory to the GPU. upload_kernel needs a target that is padded to whole chunks. */
+enum UploadMethod { BY_COPY_ENGINE, BY_KERNEL };
+
+/* Uploads `total` bytes of some rows, piece by piece. One core fills pinned memory at a fifth of the bus's speed, so
+ * several threads stage a piece while the one before is on its way. */
+dn_status upload_rows(dn__plan *plan, void *to, HostRows rows, size_t total, UploadMethod method, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
-    const size_t piece = dn__round_up(total / (total / PIECE_BYTES + 1) + 1, 256);
-    for (size_t done = 0; done < total; done += piece) {
-        Staging staging = {rows, nullptr, done, total - done < piece ? total - done : piece};
-        DN__TRY(reserve(gpu, staging.bytes, &staging.room, error));
-        plan->in_parallel(plan->pool, (int)((staging.bytes - 1) / PART_BYTES + 1), stage_part, &staging);
-        const size_t chunks = dn__round_up(staging.bytes, 16) / 16;
+    const size_t piece_bytes = dn__round_up(total / (total / UPLOAD_PIECE_BYTES + 1) + 1, 256);
+    for (size_t done = 0; done < total; done += piece_bytes) {
+        UploadPiece piece = {rows, done, std::min(total - done, piece_bytes), nullptr};
+        DN__TRY(reserve_staging(gpu, piece.bytes, &piece.staging, error));
+        plan->parallel_for(plan->pool, (int)((piece.bytes - 1) / STAGING_TASK_BYTES + 1), stage_part, &piece);
         char *target = static_cast<char *>(to) + done;
-        DN__TRY(check(gpu,
-                      padded
-                          ? launch(gpu, for_items(chunks, false), fetch_kernel, reinterpret_cast<uint4 *>(target),
-                                   reinterpret_cast<uint4 *>(staging.room), chunks)
-                          : cudaMemcpyAsync(target, staging.room, staging.bytes, cudaMemcpyHostToDevice, gpu->stream),
-                      "upload", error));
+        cudaError_t status;
+        if (method == BY_KERNEL) {
+            const size_t chunks = dn__round_up(piece.bytes, 16) / 16;
+            status = launch(gpu, linear_grid(chunks, AFTER_PREVIOUS), upload_kernel, reinterpret_cast<uint4 *>(target),
+                            reinterpret_cast<uint4 *>(piece.staging), chunks);
+        } else {
+            status = cudaMemcpyAsync(target, piece.staging, piece.bytes, cudaMemcpyHostToDevice, gpu->stream);
+        }
+        DN__TRY(check(gpu, status, "upload", error));
     }
     return DN_OK;
 }
 
+/* The backend's `upload`: queues a copy of bytes to the GPU, or of zeros if `from` is null. */
 dn_status upload(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
+    if (!bytes)
+        return DN_OK;
     if (!from)
-        return bytes ? check(gpu, cudaMemsetAsync(to, 0, bytes, gpu->stream), "clear memory", error) : DN_OK;
-    return send(plan, to, false, Rows{static_cast<const char *>(from), bytes, bytes}, bytes, error);
+        return check(gpu, cudaMemsetAsync(to, 0, bytes, gpu->stream), "clear memory", error);
+    return upload_rows(plan, to, {static_cast<const char *>(from), bytes, bytes}, bytes, BY_COPY_ENGINE, error);
 }
 
+/* The backend's `download`: copies bytes from the GPU, and waits for them. */
 dn_status download(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
     DN__TRY(check(gpu, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, gpu->stream), "download", error));
     return check(gpu, cudaStreamSynchronize(gpu->stream), "download", error);
 }
 
-/* The power of two that brings a filter's largest weight near the top of fp16, which leaves most room below it. */
-float factor_for(const float *weights, size_t count)
+/* The power of two by which a filter is divided for fp16. It brings the largest weight into [2^13, 2^14), near the top
+ * of fp16's range, which leaves the most room for small weights. */
+float fp16_filter_scale(const float *weights, size_t count)
 {
-    int32_t largest[8] = {1 << 23}; /* the bits of floats order like their sizes, and integers are quicker to compare */
+    int32_t largest[8] = {1 << 23}; /* the bits of floats order like their magnitudes, and integers vectorise better */
     for (size_t i = 0; i < count; i += 8) {
         int32_t bits[8] = {};
         if (i + 8 <= count)
@@ -2802,498 +2517,1861 @@ float factor_for(const float *weights, size_t count)
     }
     for (int j = 1; j < 8; j++)
         largest[0] = dn__max(largest[0], largest[j]);
-    return ldexpf(1, dn__max((largest[0] >> 23) - 127 - 13, -100));
+    const int exponent = (largest[0] >> 23) - 127;
+    return ldexpf(1, dn__max(exponent - 13, -100));
 }
 
-dn_status upload_alone(Gpu *gpu, void *to, const float *from, size_t count, dn_error *error)
+/* Uploads floats that fit in a staging buffer, on the calling thread alone, which may itself be one of the pool's. */
+dn_status upload_floats(Gpu *gpu, void *to, const float *from, size_t count, dn_error *error)
 {
-    char *room;
-    DN__TRY(reserve(gpu, count * sizeof *from, &room, error));
-    memcpy(room, from, count * sizeof *from);
-    return check(cudaMemcpyAsync(to, room, count * sizeof *from, cudaMemcpyHostToDevice, gpu->stream), "upload", error);
+    char *staging;
+    DN__TRY(reserve_staging(gpu, count * sizeof *from, &staging, error));
+    memcpy(staging, from, count * sizeof *from);
+    return check(cudaMemcpyAsync(to, staging, count * sizeof *from, cudaMemcpyHostToDevice, gpu->stream), "upload",
+                 error);
 }
 
-dn_status store(dn__plan *plan, const dn__op *op, int first, int count, const float *weights, const float *biases,
-                dn_error *error)
+/* The backend's pack_filters: uploads the scales and biases of some filters, and then their weights for pack_kernel. */
+dn_status pack_filters(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
+                       const float *biases, dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
     const Packing packing = packing_of(*op, plan->precision);
-    const int fan_in = dn__fan_in(op), run = 256, room = BAY_BYTES / sizeof(float);
-    for (int f = 0; f < count; f += run) {
-        const int length = dn__min(run, count - f);
-        float some[run];
-        for (int i = 0; i < length; i++)
-            some[i] = packing.precision == DN_FP16 ? factor_for(weights + (size_t)(f + i) * fan_in, fan_in) : 1;
-        std::lock_guard<std::mutex> turn(gpu->storing);
-        DN__TRY(upload_alone(gpu, packing.factors + first + f, some, length, error));
-        DN__TRY(upload_alone(gpu, packing.factors + packing.pitch + first + f, biases + f, length, error));
+    const int fan_in = dn__fan_in(op), filters_at_once = 256, weights_at_once = STAGING_BYTES / sizeof(float);
+    for (int f = 0; f < count; f += filters_at_once) {
+        const int filters = dn__min(filters_at_once, count - f);
+        float scales[filters_at_once];
+        for (int i = 0; i < filters; i++)
+            scales[i] =
+                packing.precision == DN_FP16 ? fp16_filter_scale(weights + (size_t)(f + i) * fan_in, fan_in) : 1;
+        std::lock_guard<std::mutex> lock(gpu->staging_mutex);
+        DN__TRY(upload_floats(gpu, packing.filter_scales + first + f, scales, filters, error));
+        DN__TRY(
+            upload_floats(gpu, packing.filter_scales + packing.padded_filters + first + f, biases + f, filters, error));
     }
-    std::lock_guard<std::mutex> turn(gpu->storing);
-    for (int done = 0; done < count * fan_in; done += room) {
-        int values = dn__min(room, count * fan_in - done);
-        DN__TRY(upload_alone(gpu, gpu->landing, weights + done, values, error));
-        DN__TRY(check_op(gpu,
-                         launch(gpu, for_items(values, false), pack_kernel, packing,
-                                reinterpret_cast<float *>(gpu->landing), first * fan_in + done, values),
-                         *op, error));
+    std::lock_guard<std::mutex> lock(gpu->staging_mutex);
+    for (int done = 0; done < count * fan_in; done += weights_at_once) {
+        const int values = dn__min(weights_at_once, count * fan_in - done);
+        DN__TRY(upload_floats(gpu, gpu->device_staging, weights + done, values, error));
+        const cudaError_t status =
+            launch(gpu, linear_grid(values, AFTER_PREVIOUS), pack_kernel, packing,
+                   reinterpret_cast<float *>(gpu->device_staging), first * fan_in + done, values);
+        DN__TRY(check_op(gpu, status, *op, error));
     }
     return DN_OK;
 }
 
+/* The backend's `write`: fills the network's input from NCHW floats. */
 dn_status write_input(dn__plan *plan, const float *inputs, int images, dn_error *error)
 {
-    ON_CARD(plan, error);
-    const size_t bytes = images * plan->input.image_step * sizeof *inputs;
-    return send(plan, plan->input.data, true, Rows{reinterpret_cast<const char *>(inputs), bytes, bytes}, bytes, error);
+    SELECT_DEVICE(plan, error);
+    const size_t bytes = images * plan->input.image_stride * sizeof *inputs;
+    const HostRows rows = {reinterpret_cast<const char *>(inputs), bytes, bytes};
+    return upload_rows(plan, plan->input.data, rows, bytes, BY_KERNEL, error);
 }
 
-/* A large picture goes up in bands: as many of the input's rows as draw on a bay's worth of its own. */
-dn_status place(dn__plan *plan, int index, const dn_image *image, const dn__placement *at, dn_error *error)
+/* The backend's `preprocess`: uploads an image and resizes it into item `index` of the input. A large image goes in
+ * strips: each time, as many of the input's rows as can be made from the source rows that fit in device_staging. */
+dn_status preprocess(dn__plan *plan, int index, const dn_image *image, const dn__image_rect *rect, dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
-    const size_t row_bytes = (size_t)image->width * dn__pixel_bytes(image->format), room = BAY_BYTES / row_bytes;
-    auto source = [&](int y) { return dn__sample_at(y - at->top, at->height, image->height); };
-    if (room < 2)
-        return dn__fail(error, DN_ERROR_UNSUPPORTED, "the picture is too wide for the GPU, whose limit is %d pixels",
-                        (int)(BAY_BYTES / 2 / dn__pixel_bytes(image->format)));
+    const size_t row_bytes = (size_t)image->width * dn__pixel_bytes(image->format);
+    const size_t max_rows = STAGING_BYTES / row_bytes;
+    auto source_rows = [&](int y) { return dn__bilinear_tap_at(y - rect->top, rect->height, image->height); };
+    if (max_rows < 2)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED, "the image is too wide for the GPU, whose limit is %d pixels",
+                        (int)(STAGING_BYTES / 2 / dn__pixel_bytes(image->format)));
     for (int top = 0, bottom; top < plan->input.h; top = bottom) {
-        const int first = source(top).low;
-        for (bottom = plan->input.h; (size_t)(source(bottom - 1).high - first) >= room;)
+        const int first_row = source_rows(top).low;
+        bottom = plan->input.h;
+        while ((size_t)(source_rows(bottom - 1).high - first_row) >= max_rows)
             bottom--;
-        dn_image band = *image;
-        band.stride = 0;
-        band.pixels = reinterpret_cast<unsigned char *>(reinterpret_cast<uintptr_t>(gpu->landing) - first * row_bytes);
-        const Rows rows = {reinterpret_cast<const char *>(image->pixels) + first * dn__row_bytes(image), row_bytes,
-                           dn__row_bytes(image)};
-        DN__TRY(send(plan, gpu->landing, true, rows, (source(bottom - 1).high - first + 1) * row_bytes, error));
-        DN__TRY(check(launch(gpu, for_items((size_t)(bottom - top) * plan->input.w, false), place_kernel, plan->input,
-                             index, band, *at, top, bottom),
-                      "resize a picture", error));
+        const size_t bytes = (source_rows(bottom - 1).high - first_row + 1) * row_bytes;
+        const HostRows rows = {reinterpret_cast<const char *>(image->pixels) + first_row * dn__row_bytes(image),
+                               row_bytes, dn__row_bytes(image)};
+        DN__TRY(upload_rows(plan, gpu->device_staging, rows, bytes, BY_KERNEL, error));
+
+        dn_image strip = *image; /* addressed as if the whole image were on the GPU */
+        strip.stride = 0;
+        strip.pixels =
+            reinterpret_cast<unsigned char *>(reinterpret_cast<uintptr_t>(gpu->device_staging) - first_row * row_bytes);
+        const LaunchConfig config = linear_grid((size_t)(bottom - top) * plan->input.w, AFTER_PREVIOUS);
+        DN__TRY(check(launch(gpu, config, preprocess_kernel, plan->input, index, strip, *rect, top, bottom),
+                      "resize an image", error));
+    }
+    return DN_OK;
+}
+
+/* The backend's `read`: downloads a tensor of any type as NCHW floats. */
+dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, float *planes, dn_error *error)
+{
+    SELECT_DEVICE(plan, error);
+    Gpu *gpu = gpu_of(plan);
+    const size_t total = (size_t)images * dn__size(tensor), values_at_once = STAGING_BYTES / sizeof(float);
+    float *converted = reinterpret_cast<float *>(gpu->device_staging);
+    dn__tensor scaled = with_scale(gpu, *tensor);
+    scaled.scale /= gpu->loss_scale; /* every tensor that is read in training is a delta */
+    for (size_t first = 0; first < total; first += values_at_once) {
+        const size_t count = std::min(total - first, values_at_once);
+        DN__TRY(
+            check(launch(gpu, linear_grid(count, AFTER_PREVIOUS), to_planar_kernel, scaled, first, count, converted),
+                  "read a layer", error));
+        DN__TRY(download(plan, planes + first, converted, count * sizeof(float), error));
     }
     return DN_OK;
 }
 
 /* == Running ==========================================================================================================
- * A full batch is one launch of a graph, unless sums start between its ops. Uses: Launches, Transfers. */
+ * Runs a plan's ops, for a full batch as one CUDA graph. Then it fetches the results, and adjusts the scales of fp16
+ * tensors. Uses: Transfers. */
 
-dn_status launch_ops(dn__plan *plan, int images, bool wait_for_each, dn_error *error)
+/* A convolution with the weights that it runs on, which in a lean plan that trains lie in the workspace. */
+dn__op with_weights(const Gpu *gpu, dn__op op)
+{
+    if (gpu->pack_on_demand)
+        op.weights = gpu->workspace;
+    return op;
+}
+
+/* Queues one of the plan's ops. */
+cudaError_t launch_op(const dn__plan *plan, int index, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const OpState &state = gpu->ops[index];
+    const dn__op &op = plan->ops[index];
+    if (op.kind != DN__OP_CONV)
+        return state.algorithm->launch(plan, op, state, images);
+    if (gpu->pack_on_demand)
+        CUDA_TRY(gpu->pack_on_demand(plan, op, state));
+    return state.algorithm->launch(plan, with_weights(gpu, op), state, images);
+}
+
+/* Queues all ops, one by one. With the option debug_sync it waits for each, so that an error names the right one. */
+dn_status launch_ops(dn__plan *plan, int images, dn_error *error)
 {
     const Gpu *gpu = gpu_of(plan);
     for (int i = 0; i < plan->op_count; i++) {
         DN__TRY(check_op(gpu, launch_op(plan, i, images), plan->ops[i], error));
-        if (wait_for_each)
+        if (plan->options.debug_sync)
             DN__TRY(check_op(gpu, cudaStreamSynchronize(gpu->stream), plan->ops[i], error));
-        if (plan->reached)
-            plan->reached(plan->listener, i + 1);
+        if (plan->on_progress)
+            plan->on_progress(plan->progress_context, i + 1);
     }
     return DN_OK;
 }
 
-/* Another thread of the host can spoil a capture, by waiting for the whole card. Runs then go without a graph. */
-void capture(dn__plan *plan)
+/* Captures the ops of a full batch as the plan's CUDA graph, in place of any earlier one. A capture can fail, as when
+ * another thread of the host program synchronises the device. The plan then runs without a graph. */
+void capture_graph(dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
-    cudaGraph_t graph = nullptr;
-    bool failed = gpu->graph && cudaGraphExecDestroy(gpu->graph);
+    if (gpu->graph && cudaGraphExecDestroy(gpu->graph))
+        cudaGetLastError();
     gpu->graph = nullptr;
-    if (!plan->options.debug_sync &&
-        !(failed |= cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeRelaxed) != cudaSuccess)) {
-        failed = launch_ops(plan, plan->options.batch, false, nullptr);
-        failed |= cudaStreamEndCapture(gpu->stream, &graph) != cudaSuccess;
-        if (failed || (failed = cudaGraphInstantiateWithFlags(&gpu->graph, graph, 0)))
-            gpu->graph = nullptr;
-        failed |= graph && cudaGraphDestroy(graph);
+    if (plan->options.debug_sync)
+        return;
+    if (cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeRelaxed)) {
+        cudaGetLastError();
+        return;
     }
-    if (failed)
+    cudaGraph_t graph = nullptr;
+    const bool launched = launch_ops(plan, plan->options.batch, nullptr) == DN_OK;
+    const bool captured = cudaStreamEndCapture(gpu->stream, &graph) == cudaSuccess;
+    if (!launched || !captured || cudaGraphInstantiateWithFlags(&gpu->graph, graph, 0)) {
+        gpu->graph = nullptr;
+        cudaGetLastError();
+    }
+    if (graph && cudaGraphDestroy(graph))
         cudaGetLastError();
 }
 
-/* Each op is repeated, as a single short kernel cannot be told from the cost of timing it; but not in training, where
- * that would change the course. */
-dn_status profile(dn__plan *plan, int images, double *seconds, dn_error *error)
+/* Runs and times one op. It is warmed up and repeated, as a single short kernel cannot be told from the cost of timing
+ * it; but not in training, where that would change the training state. */
+cudaError_t time_op(const dn__plan *plan, int index, int images, double *seconds)
 {
-    const int repeats = plan->course ? 1 : 8;
-    Gpu *gpu = gpu_of(plan);
-    for (int i = 0; i < plan->op_count; i++) {
-        float milliseconds = 0;
-        for (int launches = 0; launches <= repeats; launches++) {
-            if (launches || !plan->course)
-                DN__TRY(check_op(gpu, launch_op(plan, i, images), plan->ops[i], error));
-            if (launches % repeats == 0)
-                DN__TRY(
-                    check_op(gpu, cudaEventRecord(gpu->ticks[launches / repeats], gpu->stream), plan->ops[i], error));
-        }
-        DN__TRY(check_op(gpu, cudaEventSynchronize(gpu->ticks[1]), plan->ops[i], error));
-        DN__TRY(check_op(gpu, cudaEventElapsedTime(&milliseconds, gpu->ticks[0], gpu->ticks[1]), plan->ops[i], error));
-        seconds[i] = milliseconds / 1e3 / repeats;
-    }
-    return DN_OK;
+    const Gpu *gpu = gpu_of(plan);
+    const int repeats = plan->train ? 1 : 8;
+    float milliseconds = 0;
+    if (!plan->train)
+        CUDA_TRY(launch_op(plan, index, images));
+    CUDA_TRY(cudaEventRecord(gpu->timers[0], gpu->stream));
+    for (int i = 0; i < repeats; i++)
+        CUDA_TRY(launch_op(plan, index, images));
+    CUDA_TRY(cudaEventRecord(gpu->timers[1], gpu->stream));
+    CUDA_TRY(cudaEventSynchronize(gpu->timers[1]));
+    CUDA_TRY(cudaEventElapsedTime(&milliseconds, gpu->timers[0], gpu->timers[1]));
+    *seconds = milliseconds / 1e3 / repeats;
+    return cudaSuccess;
 }
 
+/* The backend's `run`. The CUDA graph serves unless the ops are timed, the batch is partial, or all-reduces are to
+ * start between the ops. */
 dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
     gpu->unchecked_images = images;
-    if (seconds)
-        return profile(plan, images, seconds, error);
-    if (gpu->graph && images == plan->options.batch && !plan->reached)
+    if (seconds) {
+        for (int i = 0; i < plan->op_count; i++)
+            DN__TRY(check_op(gpu, time_op(plan, i, images, &seconds[i]), plan->ops[i], error));
+        return DN_OK;
+    }
+    if (gpu->graph && images == plan->options.batch && !plan->on_progress)
         return check(gpu, cudaGraphLaunch(gpu->graph, gpu->stream), "run the network", error);
-    return launch_ops(plan, images, plan->options.debug_sync, error);
+    return launch_ops(plan, images, error);
 }
 
-/* Waits for the stream, with the marks and the detections of some pictures. */
-dn_status report(dn__plan *plan, int first, int images, dn_error *error)
+/* Waits for the stream, and brings the range flags and the candidates of images [first, first + images) to the host. */
+dn_status fetch_results(dn__plan *plan, int first, int images, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
-    Launch how = {dim3(1 + images), dim3(THREADS), 0, false};
-    DN__TRY(check(
-        gpu, launch(gpu, how, report_kernel, gpu->device, gpu->host, gpu->storage_count * MARKS, first, plan->capacity),
-        "report", error));
+    const LaunchConfig config = {dim3(1 + images), dim3(THREADS), 0, AFTER_PREVIOUS};
+    const cudaError_t status = launch(gpu, config, results_kernel, gpu->device_results, gpu->host_results,
+                                      gpu->storage_count * FLAGS_PER_TENSOR, first, plan->max_candidates);
+    DN__TRY(check(gpu, status, "fetch the results", error));
     DN__TRY(check(gpu, cudaStreamSynchronize(gpu->stream), "run the network (-cuda_debug_sync would name the layer)",
                   error));
-    gpu->bay_used = 0;
+    gpu->staging_used = 0;
     return DN_OK;
 }
 
-/* Raises the unit of each tensor that overflowed. If none did, drops the units that an earlier input left too high.
- * Returns whether anything changed. */
-bool adjust_units(Gpu *gpu, bool may_drop)
+/* Clears the host's copy of the range flags, which results_kernel only ever sets. */
+void clear_range_flags(Gpu *gpu)
 {
-    bool raised = false, dropped = false;
-    for (int i = 0; i < gpu->storage_count; i++)
-        if (gpu->host.marks[i * MARKS + OVERFLOWED] && gpu->units[i] < 1e33f) {
-            gpu->units[i] *= 256;
-            raised = true;
-        }
-    for (int i = 0; i < gpu->storage_count && may_drop && !raised; i++)
-        if (gpu->units[i] > 1 && !gpu->host.marks[i * MARKS + JUSTIFIED]) {
-            gpu->units[i] /= 256;
-            dropped = true;
-        }
-    memset(gpu->host.marks, 0, gpu->storage_count * MARKS * sizeof(int));
-    return raised || dropped;
+    memset(gpu->host_results.range_flags, 0, gpu->storage_count * FLAGS_PER_TENSOR * sizeof(int));
 }
 
-/* After a report: runs again until every fp16 tensor fits, and says whether it had to. Training goes on from here. */
-dn_status settle(dn__plan *plan, bool *ran_again, dn_error *error)
+/* Raises the scale of each tensor that overflowed. If none did, and it `may_lower`, it lowers the scales that an
+ * earlier input left too high. Returns whether any has changed. */
+bool adjust_scales(Gpu *gpu, bool may_lower)
 {
-    const int patience = 100; /* after so many rounds, units only rise, so that this ends */
+    const int *flags = gpu->host_results.range_flags;
+    bool has_raised = false, has_lowered = false;
+    for (int i = 0; i < gpu->storage_count; i++)
+        if (flags[i * FLAGS_PER_TENSOR + FLAG_OVERFLOWED] && gpu->scales[i] < 1e33f) {
+            gpu->scales[i] *= 256;
+            has_raised = true;
+        }
+    for (int i = 0; i < gpu->storage_count && may_lower && !has_raised; i++)
+        if (gpu->scales[i] > 1 && !flags[i * FLAGS_PER_TENSOR + FLAG_NEEDS_SCALE]) {
+            gpu->scales[i] /= 256;
+            has_lowered = true;
+        }
+    clear_range_flags(gpu);
+    return has_raised || has_lowered;
+}
+
+/* After fetch_results: adjusts the scales and runs the network again, until every fp16 tensor fits. Training cannot run
+ * again, so there the new scales serve from the next run on. `has_changed` tells whether any scale did. */
+dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *error)
+{
+    const int max_lowering_rounds = 100; /* after these the scales only rise, so that the loop ends */
     Gpu *gpu = gpu_of(plan);
     const int images = gpu->unchecked_images;
-    int rounds = 0;
     gpu->unchecked_images = 0;
-    for (; images && !(plan->course && rounds) && adjust_units(gpu, rounds < patience); rounds++) {
+    *has_changed = false;
+    for (int rounds = 0; images && adjust_scales(gpu, rounds < max_lowering_rounds); rounds++) {
+        *has_changed = true;
         for (int i = 0; i < plan->op_count; i++)
-            gpu->steps[i].on_cudnn = false; /* its raw sums, in fp16, have no unit of their own */
-        if (plan->course)
-            continue;
-        DN__TRY(launch_ops(plan, images, plan->options.debug_sync, error));
-        DN__TRY(report(plan, 0, 0, error));
+            gpu->ops[i].uses_cudnn = false; /* the sums that it stores before the epilogue have no scale of their own */
+        if (plan->train)
+            break;
+        DN__TRY(launch_ops(plan, images, error));
+        DN__TRY(fetch_results(plan, 0, 0, error));
     }
-    *ran_again = rounds > 0;
-    if (rounds)
-        capture(plan);
-    if (rounds && !gpu->has_rescaled && !plan->course && plan->options.hooks->log)
+    if (!*has_changed)
+        return DN_OK;
+    capture_graph(plan); /* the scales are among the kernels' arguments */
+    if (!gpu->has_rescaled && !plan->train && plan->options.hooks->log)
         plan->options.hooks->log(plan->options.hooks->user,
                                  "some values overflow fp16, so their tensors were rescaled; if those also hold much "
                                  "smaller values, use tf32 or fp32");
-    gpu->has_rescaled |= rounds > 0;
+    gpu->has_rescaled = true;
     return DN_OK;
 }
 
-dn_status wait(dn__plan *plan, dn_error *error)
+/* The backend's `wait`: returns once the last run's tensors are complete. */
+dn_status wait_for_run(dn__plan *plan, dn_error *error)
 {
-    ON_CARD(plan, error);
-    bool ran_again;
-    DN__TRY(report(plan, 0, 0, error));
-    return settle(plan, &ran_again, error);
+    SELECT_DEVICE(plan, error);
+    bool has_changed;
+    DN__TRY(fetch_results(plan, 0, 0, error));
+    return rescale_until_in_range(plan, &has_changed, error);
 }
 
-dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, float *planes, dn_error *error)
+/* Queues the decoding of all heads, for images [first, first + images). */
+cudaError_t launch_decode(const dn__plan *plan, int first, int images, float threshold)
 {
-    ON_CARD(plan, error);
-    Gpu *gpu = gpu_of(plan);
-    const size_t total = (size_t)images * dn__size(tensor), room = BAY_BYTES / sizeof(float);
-    dn__tensor now = current(gpu, *tensor);
-    now.unit /= plan->course ? gpu->gain : 1; /* all that is read in training is a delta */
-    for (size_t first = 0; first < total; first += room) {
-        size_t count = total - first < room ? total - first : room;
-        DN__TRY(check(launch(gpu, for_items(count, false), unpack_kernel, now, first, count,
-                             reinterpret_cast<float *>(gpu->landing)),
-                      "read a layer", error));
-        DN__TRY(download(plan, planes + first, gpu->landing, count * sizeof(float), error));
-    }
-    return DN_OK;
-}
-
-dn_status launch_decoding(dn__plan *plan, int first, int images, float threshold, dn_error *error)
-{
-    Gpu *gpu = gpu_of(plan);
-    for (int done = 0; done < plan->grid_count; done += GRIDS_AT_ONCE) {
-        Decoding d = {{}, first, plan->capacity, threshold, gpu->device.found, gpu->device.counts};
-        int count = dn__min(plan->grid_count - done, GRIDS_AT_ONCE), slots = 0;
-        for (int i = 0; i < count; i++) {
-            dn__grid &grid = d.grids[i] = plan->grids[done + i];
-            grid.in = current(gpu, grid.in);
-            slots = dn__max(slots, grid.in.h * grid.in.w * grid.head.slots);
+    const Gpu *gpu = gpu_of(plan);
+    const int threads = 64;
+    for (int done = 0; done < plan->grid_count; done += HEADS_PER_LAUNCH) {
+        const int heads = dn__min(plan->grid_count - done, HEADS_PER_LAUNCH);
+        DecodeParams p = {
+            {}, {}, first, plan->max_candidates, threshold, gpu->device_results.candidates, gpu->device_results.counts};
+        int max_boxes = 0;
+        for (int i = 0; i < heads; i++) {
+            dn__grid &grid = p.heads[i];
+            grid = plan->grids[done + i];
+            grid.raw = with_scale(gpu, grid.raw);
+            grid.extras = with_scale(gpu, grid.extras);
+            p.cutoffs[i] = dn__head_cutoff(&grid.head, threshold);
+            max_boxes = dn__max(max_boxes, grid.raw.h * grid.raw.w * grid.head.boxes_per_cell);
         }
-        Launch how = {dim3(dn__ceil_div(slots, 64), images, count), dim3(64), 0, false};
-        DN__TRY(check(launch(gpu, how, decode_kernel, d), "decode boxes", error));
+        const dim3 blocks(dn__ceil_div(max_boxes, threads), images, heads);
+        CUDA_TRY(launch(gpu, {blocks, dim3(threads), 0, AFTER_PREVIOUS}, decode_kernel, p));
     }
-    return report(plan, first, images, error);
+    return cudaSuccess;
 }
 
+/* The backend's `decode`. It is queued before the range flags are known, and repeated if the network had to run again.
+ */
 dn_status decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found, int *counts,
                  dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
-    for (bool again = true; again;) {
-        DN__TRY(launch_decoding(plan, first, images, threshold, error));
-        DN__TRY(settle(plan, &again, error));
-    }
+    bool has_changed;
+    do {
+        DN__TRY(check(launch_decode(plan, first, images, threshold), "decode boxes", error));
+        DN__TRY(fetch_results(plan, first, images, error));
+        DN__TRY(rescale_until_in_range(plan, &has_changed, error));
+    } while (has_changed);
     for (size_t n = first; n < (size_t)first + images; n++) {
-        size_t count = dn__min(counts[n] = gpu->host.counts[n], plan->capacity), start = n * plan->capacity;
-        if (count <= (size_t)PROMPT_DETECTIONS)
-            memcpy(found + start, gpu->host.found + n * PROMPT_DETECTIONS, count * sizeof *found);
+        counts[n] = gpu->host_results.counts[n];
+        const size_t count = dn__min(counts[n], plan->max_candidates), start = n * plan->max_candidates;
+        if (count <= (size_t)PINNED_CANDIDATES)
+            memcpy(found + start, gpu->host_results.candidates + n * PINNED_CANDIDATES, count * sizeof *found);
         else
-            DN__TRY(download(plan, found + start, gpu->device.found + start, count * sizeof *found, error));
+            DN__TRY(
+                download(plan, found + start, gpu->device_results.candidates + start, count * sizeof *found, error));
     }
     return DN_OK;
 }
 
-/* == Training =========================================================================================================
- * What surrounds the passes: the pictures before them, and the update and the packing after. Uses: Launches,
- * Transfers. */
+#ifndef DARKNET_NO_TRAINING
+/* == Weight gradient ==================================================================================================
+ * The delta of a convolution's weights (wgrad), as an implicit GEMM over the im2col matrix of its input:
+ *
+ *   dW[M x N] = im2col^T[M x K] delta[K x N],  M = taps x channels, N = filters, K = output pixels of the batch
+ *
+ * Both operands arrive with a row for each pixel, so the multiplication transposes them. In shared memory they are cut
+ * into square panels, whose rows have 8 chunks. K is long, so it uses split-K: each split leaves its sums in the
+ * workspace, in LAYOUT_GEMM, and a second kernel adds them up. The delta of a convolution's input (dgrad) needs no
+ * kernel of its own, as it is another convolution. Uses: Implicit GEMM, Weight packing. */
 
-const float FP16_GAIN = 64; /* deltas from 1e-6 to 1,000 then keep all their bits */
+/* A GemmTile that multiplies transposed operands: `inputs` is [pixel][m], and `deltas` is [pixel][n]. */
+template <dn_precision P, int Warpgroups, int Subtiles, int N>
+struct WeightGradientTile : GemmTile<P, Warpgroups, Subtiles, N> {
+    typedef GemmTile<P, Warpgroups, Subtiles, N> Base;
+    static const int subtiles = Subtiles; /* of 64 rows, for each warpgroup */
+    static const int chunk_values = P == DN_FP16 ? 8 : 4;
+    static const int panel_size = 8 * chunk_values; /* the pixels of a K tile, and the values in a panel's row */
 
-/* Lists the convolutions on the device, for repack_kernel. */
-dn_status send_repackings(dn__plan *plan, dn_error *error)
-{
-    Gpu *gpu = gpu_of(plan);
-    auto *jobs = static_cast<Repacking *>(plan->take(plan->arena, (gpu->repacking_count + 1) * sizeof(Repacking)));
-    if (!jobs)
-        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
-    gpu->repacking_count = 0;
-    for (int i = 0; i < plan->op_count; i++) {
-        const dn__op &op = plan->ops[i];
-        if (op.kind != DN__CONVOLVE || op.borrows_weights)
-            continue;
-        gpu->steps[i].repacking = gpu->repacking_count++;
-        jobs[gpu->steps[i].repacking] = {op, packing_of(with_weights(gpu, op), plan->precision)};
+    /* The index in an operand's panels of one of a pixel's chunks. */
+    __device__ static int chunk_index(int pixel, int chunk)
+    {
+        return chunk / 8 * panel_size * 8 + Base::swizzle(pixel, chunk % 8);
     }
-    return upload(plan, gpu->repackings, jobs, gpu->repacking_count * sizeof *jobs, error);
+
+    /* An operand's element at [pixel][index], or the pair that starts there. */
+    template <class Value> __device__ static const Value &element(const uint4 *panels, int pixel, int index)
+    {
+        const char *chunk = reinterpret_cast<const char *>(panels + chunk_index(pixel, index / chunk_values));
+        return *reinterpret_cast<const Value *>(chunk + index % chunk_values * (16 / chunk_values));
+    }
+
+    /* Multiplies a K tile on the CUDA cores. */
+    __device__ void multiply_with_fma(const uint4 *inputs, const uint4 *deltas)
+    {
+        const int lane = threadIdx.x % 32;
+#pragma unroll 8
+        for (int pixel = 0; pixel < panel_size; pixel++) {
+            float a[2 * Subtiles];
+            UNROLL
+            for (int r = 0; r < 2 * Subtiles; r++) {
+                const int row = Base::warp_row(r / 2) + r % 2 * 8 + lane / 4;
+                a[r] = Base::is_half ? __half2float(element<__half>(inputs, pixel, row))
+                                     : element<float>(inputs, pixel, row);
+            }
+            UNROLL
+            for (int c = 0; c < N; c += 8) {
+                const float2 b = Base::is_half ? __half22float2(element<__half2>(deltas, pixel, c + lane % 4 * 2))
+                                               : element<float2>(deltas, pixel, c + lane % 4 * 2);
+                UNROLL
+                for (int i = 0; i < 4 * Subtiles; i++)
+                    this->acc[i / 4][c / 2 + i % 4] += a[i / 2] * (i % 2 ? b.y : b.x);
+            }
+        }
+    }
+
+#if ARCH >= 750
+    /* Multiplies a K tile on the tensor cores in fp16, where ldmatrix transposes the operands. */
+    __device__ void multiply_fp16_with_mma(const uint4 *inputs, const uint4 *deltas)
+    {
+        const int lane = threadIdx.x % 32;
+        UNROLL
+        for (int pixel = 0; pixel < panel_size; pixel += 16) {
+            unsigned a[Subtiles][4], b[4];
+            UNROLL
+            for (int s = 0; s < Subtiles; s++)
+                ldmatrix<true>(
+                    a[s], inputs + chunk_index(pixel + lane / 16 * 8 + lane % 8, Base::warp_row(s) / 8 + lane / 8 % 2));
+            UNROLL
+            for (int c = 0; c < N; c += 16) {
+                ldmatrix<true>(b, deltas + chunk_index(pixel + lane % 16, c / 8 + lane / 16));
+                UNROLL
+                for (int s = 0; s < Subtiles; s++) {
+                    mma<P>(&this->acc[s][c / 2], a[s], b[0], b[1]);
+                    mma<P>(&this->acc[s][c / 2 + 4], a[s], b[2], b[3]);
+                }
+            }
+        }
+    }
+
+    /* Multiplies a K tile on the tensor cores in tf32. ldmatrix cannot transpose 32-bit elements, so each is loaded
+     * alone. A lane takes two neighbouring pixels, which avoids bank conflicts. */
+    __device__ void multiply_tf32_with_mma(const uint4 *inputs, const uint4 *deltas)
+    {
+        const int lane = threadIdx.x % 32;
+        UNROLL
+        for (int first = 0; first < panel_size; first += 8) {
+            auto fragment = [&](const uint4 *panels, int neighbour, int index) {
+                return element<unsigned>(panels, first + lane % 4 * 2 + neighbour, index + lane / 4) + TF32_ROUNDING;
+            };
+            unsigned a[Subtiles][4];
+            UNROLL
+            for (int i = 0; i < 4 * Subtiles; i++)
+                a[i / 4][i % 4] = fragment(inputs, i / 2 % 2, Base::warp_row(i / 4) + i % 2 * 8);
+            UNROLL
+            for (int c = 0; c < N; c += 8) {
+                const unsigned b0 = fragment(deltas, 0, c), b1 = fragment(deltas, 1, c);
+                UNROLL
+                for (int s = 0; s < Subtiles; s++)
+                    mma<P>(&this->acc[s][c / 2], a[s], b0, b1);
+            }
+        }
+    }
+#endif
+
+    /* acc += inputs^T deltas for one K tile, in the fastest way that the GPU has. With wgmma it returns at once. */
+    __device__ void start_multiply(const uint4 *inputs, const uint4 *deltas)
+    {
+#if HAS_WGMMA
+        if (P == DN_FP16) {
+            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            UNROLL
+            for (int i = 0; i < 4 * Subtiles; i++) {
+                const int s = i % Subtiles, pixel = i / Subtiles * 16;
+                wgmma<true>(this->acc[s],
+                            wgmma_descriptor(inputs + Base::subtile_row(s) * 8 + pixel * 8, panel_size * 8),
+                            wgmma_descriptor(deltas + pixel * 8, panel_size * 8));
+            }
+            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+            return;
+        }
+#endif
+#if ARCH >= 750
+        if (P == DN_FP16 || (P == DN_TF32 && ARCH >= 800))
+            return P == DN_FP16 ? multiply_fp16_with_mma(inputs, deltas) : multiply_tf32_with_mma(inputs, deltas);
+#endif
+        multiply_with_fma(inputs, deltas);
+    }
+};
+
+/* Loads a weight gradient's im2col operand from an NHWC tensor. A thread copies one chunk in each panel, for every
+ * (threads / 8)th pixel of a K tile. */
+template <class Tile> struct GradientInputLoader {
+    static const int panels = Tile::m / Tile::panel_size;
+
+    TapOffset taps[panels]; /* of this thread's chunk in each panel */
+    int group;              /* of the convolution, after merging */
+
+    __device__ GradientInputLoader(const GemmParams &p, int first_chunk, int tile_group) : group(tile_group)
+    {
+        UNROLL
+        for (int i = 0; i < panels; i++)
+            taps[i] = tap_offset(p, first_chunk + i * 8 + (int)threadIdx.x % 8);
+    }
+
+    /* Starts copying the K tile that begins at `first_pixel` into a stage. */
+    __device__ void load(const GemmParams &p, int first_pixel, uint4 *stage) const
+    {
+        stage += Tile::swizzle(threadIdx.x / 8, threadIdx.x % 8);
+        UNROLL
+        for (int row = 0; row < Tile::panel_size; row += Tile::threads / 8) {
+            const WindowOrigin origin = window_origin(p, first_pixel + row + (int)threadIdx.x / 8, group);
+            UNROLL
+            for (int i = 0; i < panels; i++)
+                copy_im2col_chunk(p, origin, taps[i], stage + (i * Tile::panel_size + row) * 8);
+        }
+    }
+
+    /* Where a chunk of M lies in a packed filter. */
+    __device__ static int weight_offset(const GemmParams &p, int chunk) { return tap_offset(p, chunk).weight_offset; }
+};
+
+/* Loads a weight gradient's im2col operand from the planar input. Neighbouring threads take neighbouring pixels, so
+ * that their loads coalesce. */
+template <class Tile> struct PlanarGradientInputLoader {
+    int first_chunk; /* of the tile, along M */
+
+    __device__ PlanarGradientInputLoader(const GemmParams &, int tile_chunk, int) : first_chunk(tile_chunk) {}
+
+    /* Writes the K tile that begins at `first_pixel` into a stage. */
+    __device__ void load(const GemmParams &p, int first_pixel, uint4 *stage) const
+    {
+        const int pixel = threadIdx.x % Tile::panel_size, stride = Tile::threads / Tile::panel_size;
+        const PlanarIm2colRow<Tile::is_half, 0> row(p, first_pixel + pixel);
+        UNROLL
+        for (int j = 0; j < Tile::m / Tile::chunk_values; j += stride) {
+            const unsigned chunk = j + threadIdx.x / Tile::panel_size;
+            stage[Tile::chunk_index(pixel, chunk)] = row.chunk(p, first_chunk + chunk);
+        }
+    }
+
+    /* Where a chunk of M lies in a packed filter. */
+    __device__ static int weight_offset(const GemmParams &, int chunk) { return chunk; }
+};
+
+/* Starts copying a K tile of a weight gradient's second operand into a stage: the delta of the convolution's output,
+ * which dn__forward_conv has put in the place of dst. */
+template <class Tile>
+__device__ void load_output_deltas(const GemmParams &p, int first_pixel, int group, int first_filter, uint4 *stage)
+{
+    const dn__tensor &delta = p.epilogue.dst;
+    const int filter = first_filter + (int)threadIdx.x % 8 * Tile::chunk_values;
+    stage += Tile::m * 8 + Tile::swizzle(threadIdx.x / 8, threadIdx.x % 8);
+    UNROLL
+    for (int row = 0; row < Tile::panel_size; row += Tile::threads / 8) {
+        const int pixel = first_pixel + row + (int)threadIdx.x / 8;
+        const unsigned offset = (unsigned)pixel * (unsigned)(delta.pixel_stride / Tile::chunk_values) +
+                                (unsigned)(group * p.group_filters + filter) / Tile::chunk_values;
+        const uint4 *from = static_cast<const uint4 *>(delta.data) + offset;
+        UNROLL
+        for (int i = 0; i < Tile::n / Tile::panel_size; i++)
+            cp_async<false>(stage + (i * Tile::panel_size + row) * 8, from + i * 8,
+                            pixel < p.pixels && filter + i * Tile::panel_size < p.group_filters);
+    }
 }
 
-dn_status pack(dn__plan *plan, dn_error *error)
+/* One split's part of a weight gradient, written to the workspace as [split][filter][tap][channel]. The grid's x runs
+ * over the tiles, as [M tile][group][N tile], and its y over the splits, which take the K tiles in turn. */
+template <class Tile, class Loader>
+__global__ void __launch_bounds__(Tile::threads) weight_gradient_kernel(const GemmParams p)
 {
-    ON_CARD(plan, error);
-    Gpu *gpu = gpu_of(plan);
-    if (!gpu->has_repackings)
-        DN__TRY(send_repackings(plan, error));
-    gpu->has_repackings = true;
-    if (gpu->packs_late || !gpu->repacking_count)
-        return DN_OK;
-    return check(gpu, launch_repacking(plan, 0, gpu->repacking_count, gpu->most_channels), "pack the weights", error);
+    extern __shared__ __align__(1024) uint4 buffers[];
+    int n_tile = blockIdx.x, group = p.n_tiles.divmod(n_tile), first_weight = p.groups.divmod(group) * Tile::m;
+    const Loader inputs(p, first_weight / Tile::chunk_values, group);
+    Tile tile;
+    const int iterations = p.splits.quotient(p.k_tiles - blockIdx.y + gridDim.y - 1);
+    main_loop(p, tile, iterations, buffers, [&](int iteration, uint4 *stage) {
+        const int first_pixel = (iteration * gridDim.y + blockIdx.y) * Tile::panel_size;
+        load_output_deltas<Tile>(p, first_pixel, group, n_tile * Tile::n, stage);
+        inputs.load(p, first_pixel, stage);
+    });
+
+    const int lane = threadIdx.x % 32, filter = n_tile * Tile::n + lane % 4 * 2;
+    const int filter_weights = p.filter_chunks * Tile::chunk_values;
+    float *sums =
+        p.partial_sums + ((size_t)(blockIdx.y * p.groups.divisor + group) * p.group_filters + filter) * filter_weights;
+    UNROLL
+    for (int r = 0; r < 2 * Tile::subtiles; r++) {
+        const int weight = first_weight + Tile::warp_row(r / 2) + r % 2 * 8 + lane / 4;
+        float *row = sums + Loader::weight_offset(p, weight / Tile::chunk_values) * Tile::chunk_values +
+                     weight % Tile::chunk_values;
+        UNROLL
+        for (int c = 0; c < Tile::n / 4; c++)
+            if (weight < filter_weights && filter + c / 2 * 8 < p.group_filters)
+                row[(size_t)(c / 2 * 8 + c % 2) * filter_weights] = tile.acc[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2];
+    }
 }
 
-dn_status compose(dn__plan *plan, int first, int count, dn_error *error)
+/* The split-K reduction of a weight gradient: deltas[i] += scale * the sum of weight i's partial sums, in a fixed
+ * order. `p.weights` is the workspace, and `deltas` is in the order of the weights file. The block's y shares the
+ * splits. */
+__global__ void weight_gradient_reduce_kernel(const Packing p, int splits, float scale, float *deltas, int count,
+                                              const LayerTrace trace)
 {
-    ON_CARD(plan, error);
+    __shared__ float sums[THREADS];
+    let_next_kernel_start();
+    wait_for_previous_kernel(trace);
+    int filter;
+    const int index = min((int)thread_index(), count - 1);
+    const float *partials = static_cast<const float *>(p.weights) + p.offset_of(index, &filter);
+    const float previous = threadIdx.y ? 0 : deltas[index];
+    float sum = 0;
+#pragma unroll 4
+    for (int split = threadIdx.y; split < splits; split += blockDim.y)
+        sum += partials[split * (p.padded_filters * p.filter_stride)];
+    if (blockDim.y > 1) {
+        sums[threadIdx.y * blockDim.x + threadIdx.x] = sum;
+        __syncthreads();
+    }
+    if (threadIdx.y || thread_index() >= (size_t)count)
+        return;
+    for (unsigned y = 1; y < blockDim.y; y++)
+        sum += sums[y * blockDim.x + threadIdx.x];
+    deltas[index] = previous + scale * sum;
+}
+
+/* == Backward ops =====================================================================================================
+ * The kernels of training that need no sum over the batch. In a backward op, src[0] is the delta of the forward op's
+ * output, src[1] is an optional delta to add, and src[2] is a tensor of the forward pass. Uses: Forward ops. */
+
+/* dn__activation_derivative as a call, which keeps the code of the rare activations out of every kernel. */
+__device__ __noinline__ float rare_derivative(dn__activation activation, float x)
+{
+    return dn__activation_derivative(activation, x);
+}
+
+/* The backward pass of `activate`: delta *= activation'(x). */
+__device__ inline void activate_backward(dn__activation activation, const Vector &x, Vector &delta)
+{
+    if (activation == DN__LINEAR)
+        return;
+    if (activation == DN__LEAKY || activation == DN__RELU) {
+        float slope = activation == DN__LEAKY ? dn__negative_slope(DN__LEAKY) : 0;
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            delta[i] *= x[i] > 0 ? 1 : slope;
+    } else if (activation == DN__MISH) { /* the derivative of x n / (n + 2), with n = e^x (e^x + 2) */
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            float z = fminf(x[i], 20), e = __expf(z), n = e * (e + 2), r = __fdividef(1, n + 2);
+            delta[i] *= r * (n + 4 * z * r * (n - e));
+        }
+    } else if (activation == DN__SWISH) {
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            float s = __fdividef(1, 1 + __expf(-fmaxf(x[i], -80)));
+            delta[i] *= s + x[i] * s * (1 - s);
+        }
+    } else {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            delta[i] *= rare_derivative(activation, x[i]);
+    }
+}
+
+/* A vector of the delta that a backward op adds to its result, or zeros if it has none. */
+__device__ inline Vector load_accumulated_delta(const dn__op &op, size_t pixel, int channel)
+{
+    return op.src[1].c ? load_vector(op.src[1], pixel, channel) : Vector{};
+}
+
+/* The pooling windows along one axis that contain one input. */
+struct CoveringWindows {
+    int first, count; /* the outputs that they belong to */
+    int start, end;   /* the range of inputs that they cover together */
+
+    __device__ CoveringWindows(const dn__window &window, int input, int inputs, int outputs)
+    {
+        first = dn__first_window(&window, input);
+        count = min((input + window.pad) / window.stride + 1, outputs) - first;
+        start = max(dn__tap_input(&window, first, 0), 0);
+        end = count > 0 ? min(dn__tap_input(&window, first + count - 1, window.size), inputs) : 0;
+    }
+
+    /* Whether the window of output first + index contains an input. */
+    __device__ bool contains(const dn__window &window, int index, int input) const
+    {
+        return (unsigned)(input - dn__tap_input(&window, first + index, 0)) < (unsigned)window.size;
+    }
+};
+
+const int MAX_COVERING_WINDOWS = 8; /* along each axis, in pool_backward_kernel */
+
+/* Finds the windows of a max pool in which this thread's input is not the first maximum, and reads each neighbour only
+ * once. Bit 8 j + c of not_argmax[i] stands for channel c of the vector, in the window i down and j across. */
+__device__ inline void find_non_argmax(const dn__op &op, const VectorIndex &at, const CoveringWindows &rows,
+                                       const CoveringWindows &columns, uint64_t (&not_argmax)[MAX_COVERING_WINDOWS])
+{
+    const dn__tensor &input = op.src[2];
+    const Vector own = load_vector(input, at.pixel, at.channel);
+    for (int row = rows.start; row < rows.end; row++) {
+        uint64_t beaten_in_row = 0;
+        for (int column = columns.start; column < columns.end; column++) {
+            const Vector neighbour = load_vector(input, at.pixel_in(input, row, column), at.channel);
+            const bool is_earlier = row < at.y || (row == at.y && column < at.x);
+            unsigned beaten = 0;
+            UNROLL
+            for (int c = 0; c < 8; c++)
+                beaten |= (is_earlier ? neighbour[c] >= own[c] : neighbour[c] > own[c]) << c;
+#pragma unroll 1
+            for (int j = 0; j < columns.count; j++)
+                beaten_in_row |= (uint64_t)(columns.contains(op.x, j, column) ? beaten : 0) << 8 * j;
+        }
+        UNROLL
+        for (int i = 0; i < MAX_COVERING_WINDOWS; i++)
+            not_argmax[i] |= rows.contains(op.y, i, row) ? beaten_in_row : 0;
+    }
+}
+
+/* The backward pass of max or average pooling. A thread has one vector of the input, and gathers its delta from the
+ * windows that contain it, so no atomics are needed. */
+__global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
+{
+    let_next_kernel_start();
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
+        return;
+    const VectorIndex at(map, (int)thread_index());
+    const dn__tensor &output_delta = op.src[0], &dst = op.dst;
+    const bool is_mean = op.pool.mode == DN__POOL_MEAN;
+    const CoveringWindows rows(op.y, at.y, dst.h, output_delta.h), columns(op.x, at.x, dst.w, output_delta.w);
+    uint64_t not_argmax[MAX_COVERING_WINDOWS] = {};
+    Vector sum = load_accumulated_delta(op, at.pixel, at.channel);
+    if (!is_mean)
+        find_non_argmax(op, at, rows, columns, not_argmax);
+    UNROLL
+    for (int i = 0; i < MAX_COVERING_WINDOWS; i++) {
+        if (i >= rows.count)
+            break;
+#pragma unroll 1
+        for (int j = 0; j < columns.count; j++) {
+            const int row = rows.first + i, column = columns.first + j;
+            const Vector delta = load_vector(output_delta, at.pixel_in(output_delta, row, column), at.channel);
+            float weight = 1;
+            if (is_mean)
+                weight = op.pool.scale /
+                         (float)(dn__window_cells(&op.y, row, dst.h) * dn__window_cells(&op.x, column, dst.w));
+            const unsigned skipped = (unsigned)(not_argmax[i] >> 8 * j);
+            UNROLL
+            for (int c = 0; c < 8; c++)
+                sum[c] += skipped >> c & 1 ? 0 : weight * delta[c];
+        }
+    }
+    store_vector(dst, at.pixel, at.channel, sum);
+}
+
+/* The backward pass of the usual max pool, 2 x 2 with a stride of 2. Its windows do not overlap, so a thread has one
+ * vector of the output, and gives its delta to the first maximum of the four inputs. */
+__global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
+{
+    let_next_kernel_start();
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
+        return;
+    const VectorIndex at(map, (int)thread_index());
+    const dn__tensor dst = op.dst;    /* as a reference, it costs 20 more registers */
+    auto input_pixel = [&](int tap) { /* past the edge of an odd size, the last row or column repeats */
+                                      return at.pixel_in(dst, min(2 * at.y + tap / 2, dst.h - 1),
+                                                         min(2 * at.x + tap % 2, dst.w - 1));
+    };
+    Vector delta = load_vector(op.src[0], at.pixel, at.channel), inputs[4];
+    UNROLL
+    for (int tap = 0; tap < 4; tap++)
+        inputs[tap] = load_vector(op.src[2], input_pixel(tap), at.channel);
+    UNROLL
+    for (int tap = 0; tap < 4; tap++) {
+        Vector sum = load_accumulated_delta(op, input_pixel(tap), at.channel);
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            const float maximum = fmaxf(fmaxf(inputs[0][i], inputs[1][i]), fmaxf(inputs[2][i], inputs[3][i]));
+            sum[i] += inputs[tap][i] == maximum ? delta[i] : 0;
+            delta[i] = inputs[tap][i] == maximum ? 0 : delta[i]; /* a later tie gets nothing */
+        }
+        if (2 * at.y + tap / 2 < dst.h && 2 * at.x + tap % 2 < dst.w)
+            store_vector(dst, input_pixel(tap), at.channel, sum);
+    }
+}
+
+/* Which channels of src[0] training_elementwise_kernel passes on, and with what factor. */
+struct ChannelTransfer {
+    int src_channel; /* the first that is read */
+    int dst_channel; /* the first that is written from it */
+    int channels;    /* the number that pass; the other channels of dst get only src[1] */
+    float factor;    /* an add's alpha or beta, and otherwise 1 */
+};
+
+/* Dropout, and the backward passes of an activation, an add and a copy:
+ *   dst = src[1] + factor * src[0], where src[0] is first multiplied by the dropout mask or the activation's derivative
+ */
+__global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
+                                            const ChannelTransfer transfer, const VectorMap map, const LayerTrace trace)
+{
+    let_next_kernel_start();
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
+        return;
+    const VectorIndex at(map, (int)thread_index());
+    const int channel = at.channel - transfer.dst_channel;
+    const int channels_left = channel < 0 ? 0 : transfer.channels - channel;
+    Vector v = channels_left > 0 ? load_vector(op.src[0], at.pixel, transfer.src_channel + channel) : Vector{};
+    Vector sum = load_accumulated_delta(op, at.pixel, at.channel);
+    if (op.kind == DN__OP_ACTIVATE_BACKWARD)
+        activate_backward(op.activation, load_vector(op.src[2], at.pixel, at.channel), v);
+    if (op.kind == DN__OP_DROPOUT) {
+        const uint32_t key = dn__dropout_key(&op, &train, at.n);
+        const int first_value = (at.y * op.dst.w + at.x) * op.dst.c + at.channel;
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] *= dn__dropout_factor(key, first_value + i, op.dropout.probability);
+    }
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        sum[i] += i < channels_left ? transfer.factor * v[i] : 0;
+    store_vector(op.dst, at.pixel, at.channel, sum);
+}
+
+/* Any op that dn__training_op_at defines, with a thread for each value. */
+__global__ void training_plain_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
+                                      size_t count, const LayerTrace trace)
+{
+    wait_for_previous_kernel(trace);
+    store_defined_value(op, count,
+                        [&](int n, int c, int y, int x) { return dn__training_op_at(&op, &train, n, c, y, x); });
+}
+
+/* == Reductions =======================================================================================================
+ * The kernels that sum over all pixels of the batch: batch norm, the gradients of biases and of depthwise filters, and
+ * the losses. Along x, each thread keeps to one vector of channels. Along y, the threads of all blocks share the pixels
+ * in a grid-stride loop. Sums are added in a fixed order, without atomics, so training is deterministic.
+ * Uses: Implicit GEMM, Backward ops. */
+
+const int REDUCTION_VECTORS = 8;                      /* the most along a block's x */
+const int REDUCTION_CHANNELS = 8 * REDUCTION_VECTORS; /* the most in a block */
+const int MAX_REDUCTION_BLOCKS = 1024;                /* for which partial_sums has room */
+
+/* The parameters of this section's kernels. */
+struct ReductionParams {
+    dn__op op;                   /* for a weight gradient, its dn__forward_conv */
+    dn__train_state train;       /* a copy of the plan's */
+    int pixels;                  /* in the whole batch */
+    int channels;                /* that each have their own sums */
+    FastDivmod image_pixels;     /* the pixels in one image */
+    FastDivmod row_pixels;       /* the pixels in one row */
+    float loss_scale;            /* the factor on all deltas in tensors */
+    float *partial_sums;         /* [grid z][grid x][grid y][2][REDUCTION_CHANNELS] */
+    unsigned *arrivals;          /* [grid z][grid x]: counts the blocks that have written their partial sums */
+    dn__batch_norm_terms *terms; /* [channel]: from the first kernel of a batch norm's backward pass to the second */
+    LayerTrace trace;
+};
+
+/* The first of this thread's 8 channels. */
+__device__ inline int thread_channel() { return 8 * (int)thread_index(); }
+
+/* This thread's index in its two-dimensional block. */
+__device__ inline int thread_in_block() { return threadIdx.y * blockDim.x + threadIdx.x; }
+
+/* A vector that is prefetched into registers, and converted only when it is used. */
+template <bool Half> struct PrefetchedVector {
+    uint4 chunks[Half ? 1 : 2]; /* as memory has them */
+
+    /* Loads this thread's channels of a pixel. It is volatile, so that the compiler does not delay it until the use. */
+    __device__ void load(const dn__tensor &t, int pixel)
+    {
+        const char *from =
+            static_cast<const char *>(t.data) + (pixel * t.pixel_stride + thread_channel()) * (Half ? 2 : 4);
+        UNROLL
+        for (int i = 0; i < (Half ? 1 : 2); i++)
+            asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(chunks[i].x), "=r"(chunks[i].y), "=r"(chunks[i].z), "=r"(chunks[i].w)
+                         : "l"(from + 16 * i));
+    }
+
+    /* The values as floats. */
+    __device__ Vector values(const dn__tensor &t) const
+    {
+        return Half ? from_halves(chunks[0], t.scale) : load_floats(reinterpret_cast<const float *>(chunks));
+    }
+};
+
+/* The direction of for_each_pixel. A kernel that sums goes from the last pixel to the first, and the one after it
+ * forwards, so that each starts on what the kernel before it left in L2. */
+enum PixelOrder { FIRST_TO_LAST, LAST_TO_FIRST };
+
+/* Calls use(pixel, vector of a, vector of b) for each of this thread's pixels, with several loads in flight. Unless
+ * ReadsB is set, it gives zeros for b. */
+template <bool Half, bool ReadsB, PixelOrder Order, class Use>
+__device__ __forceinline__ void for_each_pixel(const ReductionParams &p, const dn__tensor &a, const dn__tensor &b,
+                                               Use use)
+{
+    const int in_flight = Half ? 4 : 2, stride = gridDim.y * blockDim.y;
+    const int pixels = thread_channel() < p.channels ? p.pixels : 0;
+    auto pixel_at = [&](int i) { return Order == LAST_TO_FIRST ? max(pixels - 1 - i, 0) : min(i, pixels - 1); };
+    for (int first = blockIdx.y * blockDim.y + threadIdx.y; first < pixels; first += in_flight * stride) {
+        PrefetchedVector<Half> from_a[in_flight], from_b[in_flight];
+        UNROLL
+        for (int i = 0; i < in_flight; i++) {
+            from_a[i].load(a, pixel_at(first + i * stride));
+            if (ReadsB)
+                from_b[i].load(b, pixel_at(first + i * stride));
+        }
+        UNROLL
+        for (int i = 0; i < in_flight; i++)
+            if (first + i * stride < pixels)
+                use(pixel_at(first + i * stride), from_a[i].values(a), ReadsB ? from_b[i].values(b) : Vector{});
+    }
+    let_next_kernel_start();
+}
+
+/* Adds up two vectors along the block's y. Thread i of the block gets the two sums of the block's channel i. */
+__device__ float2 block_reduce(const Vector &a, const Vector &b)
+{
+    __shared__ float values[2][8][THREADS + 4]; /* padded against bank conflicts */
+    const int thread = thread_in_block();
+    float2 sums = {0, 0};
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+        values[0][i][thread] = a[i];
+        values[1][i][thread] = b[i];
+    }
+    __syncthreads();
+    if (thread < 8 * blockDim.x) {
+#pragma unroll 8
+        for (unsigned y = 0; y < blockDim.y; y++) {
+            sums.x += values[0][thread % 8][y * blockDim.x + thread / 8];
+            sums.y += values[1][thread % 8][y * blockDim.x + thread / 8];
+        }
+    }
+    return sums;
+}
+
+/* Adds up two vectors along the y of the whole grid: each block writes its partial sums, and the last one to arrive
+ * adds those. For each channel, one thread then calls finish(channel, sum of a, sum of b). */
+template <class Finish>
+__device__ void grid_reduce(const ReductionParams &p, const Vector &a, const Vector &b, Finish finish)
+{
+    const int thread = thread_in_block(), channels = 8 * blockDim.x, column = blockIdx.z * gridDim.x + blockIdx.x;
+    const int block_stride = 2 * REDUCTION_CHANNELS;
+    float2 sums = block_reduce(a, b);
+    if (gridDim.y > 1) {
+        float *partials = p.partial_sums + column * gridDim.y * block_stride;
+        if (thread < channels) {
+            partials[blockIdx.y * block_stride + thread] = sums.x;
+            partials[blockIdx.y * block_stride + REDUCTION_CHANNELS + thread] = sums.y;
+        }
+        if (!is_last_to_arrive(p.arrivals + column))
+            return;
+        const int count = dn__ceil_div(gridDim.y - threadIdx.y, blockDim.y), stride = blockDim.y * block_stride;
+        partials += threadIdx.y * block_stride + 8 * threadIdx.x;
+        sums = block_reduce(sum_partials<false>(partials, count, stride),
+                            sum_partials<false>(partials + REDUCTION_CHANNELS, count, stride));
+    }
+    if (thread < channels && blockIdx.x * channels + thread < p.channels)
+        finish(blockIdx.x * channels + thread, sums.x, sums.y);
+}
+
+/* -- Batch norm -- */
+
+/* Each channel's mean and variance over the batch, in one pass, by the shifted-data algorithm. With x0 as the channel's
+ * first value, which keeps the two terms from cancelling where the mean is far from 0:
+ *   mean = x0 + E[x - x0],  variance = E[(x - x0)^2] - E[x - x0]^2 */
+template <bool Half>
+__global__ void __launch_bounds__(THREADS, 4) batch_norm_statistics_kernel(const GRID_CONSTANT ReductionParams p)
+{
+    wait_for_previous_kernel(p.trace);
+    const dn__tensor &src = p.op.src[0];
+    const Vector x0 = thread_channel() < p.channels ? load_vector(src, 0, thread_channel()) : Vector{};
+    Vector sums = {}, squares = {};
+    for_each_pixel<Half, false, LAST_TO_FIRST>(p, src, src, [&](int, const Vector &x, const Vector &) {
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            sums[i] += x[i] - x0[i];
+            squares[i] += (x[i] - x0[i]) * (x[i] - x0[i]);
+        }
+    });
+    grid_reduce(p, sums, squares, [&](int c, float sum, float sum_of_squares) {
+        const float count = (float)p.pixels, shifted_mean = sum / count;
+        const float variance = sum_of_squares / count - shifted_mean * shifted_mean;
+        dn__batch_norm_set_statistics(&p.op, &p.train, c, load_float_or_half(src, c) + shifted_mean,
+                                      variance < 0 ? 0 : variance, count);
+    });
+}
+
+/* The coefficients of a batch norm for this thread's channels. With g = the output's delta times activation'(y):
+ *   forward:   y = factor * x + shift
+ *   backward:  delta of x = factor * g + x_term * x + constant_term */
+struct BatchNormCoefficients {
+    Vector mean;          /* of the batch, or the running one if the batch norm is frozen */
+    Vector factor;        /* gamma / sqrt(variance + epsilon) */
+    Vector shift;         /* beta - factor * mean */
+    Vector x_term;        /* dn__batch_norm_terms' variance_term, times the loss scale */
+    Vector constant_term; /* mean_term - variance_term * mean, times the loss scale */
+
+    /* The block works out each channel once, in shared memory. Padding channels get zeros, and so do the backward terms
+     * if `terms` is null. */
+    __device__ BatchNormCoefficients(const ReductionParams &p, const dn__batch_norm_terms *terms)
+    {
+        __shared__ __align__(16) float shared[5][REDUCTION_CHANNELS];
+        const int thread = thread_in_block(), c = blockIdx.x * 8 * blockDim.x + thread;
+        if (thread < 8 * blockDim.x) {
+            const dn__batch_norm_channel norm =
+                c < p.channels ? dn__batch_norm_channel_of(&p.op, &p.train, c) : dn__batch_norm_channel{};
+            const dn__batch_norm_terms backward = c < p.channels && terms ? terms[c] : dn__batch_norm_terms{};
+            shared[0][thread] = norm.mean;
+            shared[1][thread] = norm.factor;
+            shared[2][thread] = norm.bias - norm.factor * norm.mean;
+            shared[3][thread] = p.loss_scale * backward.variance_term;
+            shared[4][thread] = p.loss_scale * (backward.mean_term - backward.variance_term * norm.mean);
+        }
+        __syncthreads();
+        mean = load_floats(shared[0] + 8 * threadIdx.x);
+        factor = load_floats(shared[1] + 8 * threadIdx.x);
+        shift = load_floats(shared[2] + 8 * threadIdx.x);
+        x_term = load_floats(shared[3] + 8 * threadIdx.x);
+        constant_term = load_floats(shared[4] + 8 * threadIdx.x);
+    }
+
+    /* The batch norm's output, before its activation. */
+    __device__ Vector normalize(Vector x) const
+    {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            x[i] = factor[i] * x[i] + shift[i];
+        return x;
+    }
+};
+
+/* dst = activation(batch norm of src[0]), plus the residual src[1] if there is one. */
+template <bool Half, bool HasResidual>
+__global__ void __launch_bounds__(THREADS, 2) batch_norm_forward_kernel(const GRID_CONSTANT ReductionParams p)
+{
+    wait_for_previous_kernel(p.trace);
+    const BatchNormCoefficients norm(p, nullptr);
+    auto forward = [&](int pixel, const Vector &x, const Vector &residual) {
+        Vector y = norm.normalize(x);
+        activate(p.op.activation, y);
+        if (HasResidual)
+            accumulate(y, residual);
+        store_vector(p.op.dst, pixel, thread_channel(), y);
+    };
+    for_each_pixel<Half, HasResidual, FIRST_TO_LAST>(p, p.op.src[0], p.op.src[1], forward);
+}
+
+/* The first half of a batch norm's backward pass. With g = the output's delta times the activation's derivative, it
+ * sums g and g (x - mean) over each channel. They give the deltas of beta and gamma, and the terms for the second half.
+ */
+template <bool Half>
+__global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(const GRID_CONSTANT ReductionParams p)
+{
+    wait_for_previous_kernel(p.trace);
+    const BatchNormCoefficients norm(p, nullptr);
+    Vector sums = {}, centred_sums = {};
+    for_each_pixel<Half, true, LAST_TO_FIRST>(p, p.op.src[0], p.op.src[2], [&](int, Vector g, const Vector &x) {
+        activate_backward(p.op.activation, norm.normalize(x), g);
+        accumulate(sums, g);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            centred_sums[i] += g[i] * (x[i] - norm.mean[i]);
+    });
+    grid_reduce(p, sums, centred_sums, [&](int c, float sum_g, float sum_g_centred) {
+        p.terms[c] = dn__batch_norm_backward_terms(&p.op, &p.train, c, sum_g / p.loss_scale,
+                                                   sum_g_centred / p.loss_scale, (float)p.pixels);
+    });
+}
+
+/* The second half of a batch norm's backward pass: the delta of its input, by BatchNormCoefficients' formula. */
+template <bool Half>
+__global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const GRID_CONSTANT ReductionParams p)
+{
+    wait_for_previous_kernel(p.trace);
+    const BatchNormCoefficients norm(p, p.terms);
+    auto backward = [&](int pixel, Vector delta, const Vector &x) {
+        activate_backward(p.op.activation, norm.normalize(x), delta);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            delta[i] = norm.factor[i] * delta[i] + (norm.x_term[i] * x[i] + norm.constant_term[i]);
+        if (p.op.src[1].c)
+            accumulate(delta, load_vector(p.op.src[1], pixel, thread_channel()));
+        store_vector(p.op.dst, pixel, thread_channel(), delta);
+    };
+    for_each_pixel<Half, true, FIRST_TO_LAST>(p, p.op.src[0], p.op.src[2], backward);
+}
+
+/* -- Biases, depthwise filters and losses -- */
+
+/* Adds to the delta of each of a convolution's biases the sum of its output's delta over all pixels. */
+template <bool Half>
+__global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CONSTANT ReductionParams p)
+{
+    wait_for_previous_kernel(p.trace);
+    Vector sums = {};
+    for_each_pixel<Half, false, FIRST_TO_LAST>(
+        p, p.op.dst, p.op.dst, [&](int, const Vector &delta, const Vector &) { accumulate(sums, delta); });
+    grid_reduce(p, sums, {},
+                [&](int c, float sum, float) { p.train.deltas[p.op.conv.biases_offset + c] += sum / p.loss_scale; });
+}
+
+/* Adds to the delta of each weight of a depthwise convolution the sum, over all pixels, of the output's delta times the
+ * input under that tap. The grid's z runs over the taps. */
+template <bool Half>
+__global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GRID_CONSTANT ReductionParams p)
+{
+    wait_for_previous_kernel(p.trace);
+    const dn__tensor &src = p.op.src[0];
+    const int tap_y = blockIdx.z / p.op.x.size, tap_x = blockIdx.z % p.op.x.size;
+    Vector sums = {};
+    for_each_pixel<Half, false, FIRST_TO_LAST>(
+        p, p.op.dst, p.op.dst, [&](int pixel, const Vector &delta, const Vector &) {
+            int x = pixel, n = p.image_pixels.divmod(x), y = p.row_pixels.divmod(x);
+            const int row = dn__tap_input(&p.op.y, y, tap_y), column = dn__tap_input(&p.op.x, x, tap_x);
+            if ((unsigned)row >= (unsigned)src.h || (unsigned)column >= (unsigned)src.w)
+                return;
+            const Vector value = load_vector(src, ((size_t)n * src.h + row) * src.w + column, thread_channel());
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                sums[i] += delta[i] * value[i];
+        });
+    grid_reduce(p, sums, {}, [&](int c, float sum, float) {
+        p.train.deltas[dn__weight_index(&p.op, c, 0, blockIdx.z)] += sum / p.loss_scale;
+    });
+}
+
+/* Writes a loss's delta by its plain definition, and sums its statistics. In the reduction, the loss's items take the
+ * place of the pixels, and the fields of dn__loss_stats that of the channels. `input` is the network's. */
+__global__ void __launch_bounds__(THREADS, 2)
+    loss_kernel(const GRID_CONSTANT ReductionParams p, const GRID_CONSTANT dn__tensor input)
+{
+    wait_for_previous_kernel(p.trace);
+    dn__loss_stats stats = {};
+    Vector sums = {};
+    for (int i = blockIdx.y * blockDim.y + threadIdx.y; i < p.pixels; i += gridDim.y * blockDim.y) {
+        int item = i, n = p.image_pixels.divmod(item);
+        dn__loss_at(&p.op, &p.train, &input, n, item, &stats);
+    }
+    static_assert(sizeof stats <= sizeof sums, "a loss's statistics must fit in a vector");
+    memcpy(&sums, &stats, sizeof stats);
+    grid_reduce(p, sums, {}, [&](int field, float sum, float) {
+        dn__loss_stats *total = &p.train.loss_stats[p.train.params->micro_batch * p.train.loss_count + p.op.loss.index];
+        reinterpret_cast<float *>(total)[field] = sum;
+    });
+}
+
+/* == Training algorithms ==============================================================================================
+ * For each kernel of training: which ops it supports, and how an op becomes its arguments. Uses: Inference algorithms,
+ * Weight gradient, Reductions. */
+
+/* The backend's state for a plan that trains, besides what inference has. */
+struct Training {
+    struct RepackJob *repack_jobs; /* on the GPU: one for each convolution that has weights of its own */
+    int repack_job_count;          /* until they are uploaded, the number of all convolutions */
+    bool has_uploaded_jobs;        /* the first pack_weights does it, as the scratch memory is cleared after `attach` */
+    int max_channels;              /* of any op's output */
+    float *partial_sums;           /* of the reductions */
+    dn__batch_norm_terms *terms;   /* [max_channels], for a batch norm's backward pass */
+};
+
+/* The parameters of a reduction over `image_pixels` pixels of each image. */
+ReductionParams reduction_of(const dn__plan *plan, const dn__op &op, int image_pixels, int channels)
+{
     const Gpu *gpu = gpu_of(plan);
-    Launch how = for_items((size_t)plan->input.h * plan->input.w, false);
-    how.blocks.y = count;
-    DN__TRY(check(gpu, launch(gpu, how, compose_kernel, plan->input, plan->course->recipes, first, {gpu->trail, -1}),
-                  "make the pictures", error));
-    for (int down = 0; plan->course->spare && down < 2; down++)
-        DN__TRY(check(gpu, launch(gpu, how, blur_kernel, plan->input, *plan->course, first, down), "blur the pictures",
-                      error));
+    ReductionParams p = {};
+    p.op = with_scales(gpu, op);
+    p.train = *plan->train;
+    p.pixels = plan->options.batch * image_pixels;
+    p.channels = channels;
+    p.image_pixels = fast_divmod(image_pixels);
+    p.row_pixels = fast_divmod(op.dst.w);
+    p.loss_scale = gpu->loss_scale;
+    p.partial_sums = gpu->training->partial_sums;
+    p.arrivals = gpu->arrivals;
+    p.terms = gpu->training->terms;
+    p.trace = trace_of(gpu, op);
+    return p;
+}
+
+/* The grid of a reduction: up to `blocks_per_sm` blocks for each SM, as long as each thread gets `min_pixels`. */
+LaunchConfig reduction_grid(const Gpu *gpu, const ReductionParams &p, int blocks_per_sm, int min_pixels, int grid_z = 1)
+{
+    const int vectors = dn__ceil_div(p.channels, 8), grid_x = dn__ceil_div(vectors, REDUCTION_VECTORS);
+    const int block_x = dn__ceil_div(vectors, grid_x), block_y = THREADS / block_x;
+    const int blocks = dn__min(blocks_per_sm * gpu->sm_count, MAX_REDUCTION_BLOCKS);
+    const int grid_y = dn__clamp(blocks / grid_x / grid_z, 1, dn__ceil_div(p.pixels, block_y * min_pixels));
+    return {dim3(grid_x, grid_y, grid_z), dim3(block_x, block_y), 0, MAY_OVERLAP};
+}
+
+/* -- Batch norm -- */
+
+bool supports_batch_norm(const dn__plan *plan, const dn__op &op)
+{
+    return op.kind == DN__OP_BATCH_NORM && has_plan_types(plan, op);
+}
+
+/* Queues the statistics, unless the batch norm is frozen, and then the normalisation. */
+cudaError_t launch_batch_norm(const dn__plan *plan, const dn__op &op, const OpState &, int)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const ReductionParams p = reduction_of(plan, op, op.dst.h * op.dst.w, op.dst.c);
+    const bool is_half = plan->precision == DN_FP16;
+    const auto statistics = is_half ? batch_norm_statistics_kernel<true> : batch_norm_statistics_kernel<false>;
+    auto forward = is_half ? batch_norm_forward_kernel<true, false> : batch_norm_forward_kernel<false, false>;
+    if (op.src[1].c)
+        forward = is_half ? batch_norm_forward_kernel<true, true> : batch_norm_forward_kernel<false, true>;
+    if (op.batch_norm.mode != DN__BATCH_NORM_FROZEN)
+        CUDA_TRY(launch(gpu, reduction_grid(gpu, p, 4, 8), statistics, p));
+    return launch(gpu, reduction_grid(gpu, p, 6, 4), forward, p);
+}
+
+const Algorithm batch_norm_algorithm = {"batch norm", supports_batch_norm, launch_batch_norm, nullptr, LAYOUT_NONE};
+
+bool supports_batch_norm_backward(const dn__plan *plan, const dn__op &op)
+{
+    return op.kind == DN__OP_BATCH_NORM_BACKWARD && has_plan_types(plan, op);
+}
+
+/* Queues the sums over each channel, and then the delta of the input. */
+cudaError_t launch_batch_norm_backward(const dn__plan *plan, const dn__op &op, const OpState &, int)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const ReductionParams p = reduction_of(plan, op, op.dst.h * op.dst.w, op.dst.c);
+    const LaunchConfig config = reduction_grid(gpu, p, 2, 4);
+    const bool is_half = plan->precision == DN_FP16;
+    const auto sums = is_half ? batch_norm_backward_sums_kernel<true> : batch_norm_backward_sums_kernel<false>;
+    CUDA_TRY(launch(gpu, config, sums, p));
+    return launch(gpu, config, is_half ? batch_norm_backward_kernel<true> : batch_norm_backward_kernel<false>, p);
+}
+
+const Algorithm batch_norm_backward_algorithm = {"batch norm backward", supports_batch_norm_backward,
+                                                 launch_batch_norm_backward, nullptr, LAYOUT_NONE};
+
+/* -- Weight gradients -- */
+
+/* Queues the gradient of a convolution's biases, if it has any. `conv` is from dn__forward_conv. */
+cudaError_t launch_bias_gradient(const dn__plan *plan, const dn__op &conv)
+{
+    if (conv.conv.biases_offset < 0)
+        return cudaSuccess;
+    const Gpu *gpu = gpu_of(plan);
+    const ReductionParams p = reduction_of(plan, conv, conv.dst.h * conv.dst.w, conv.dst.c);
+    const auto kernel = plan->precision == DN_FP16 ? bias_gradient_kernel<true> : bias_gradient_kernel<false>;
+    return launch(gpu, reduction_grid(gpu, p, 4, 8), kernel, p);
+}
+
+bool supports_weight_gradient(const dn__plan *plan, const dn__op &op)
+{
+    return op.kind == DN__OP_CONV_WEIGHT_GRADIENT && has_plan_types(plan, op);
+}
+
+bool supports_depthwise_gradient(const dn__plan *plan, const dn__op &op)
+{
+    return supports_weight_gradient(plan, op) && is_depthwise(dn__forward_conv(&op));
+}
+
+/* Queues the gradients of a depthwise convolution's biases and weights. */
+cudaError_t launch_depthwise_gradient(const dn__plan *plan, const dn__op &op, const OpState &, int)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const dn__op conv = dn__forward_conv(&op);
+    const ReductionParams p = reduction_of(plan, conv, conv.dst.h * conv.dst.w, conv.dst.c);
+    const auto kernel = plan->precision == DN_FP16 ? depthwise_gradient_kernel<true> : depthwise_gradient_kernel<false>;
+    CUDA_TRY(launch_bias_gradient(plan, conv));
+    return launch(gpu, reduction_grid(gpu, p, 6, 4, conv.x.size * conv.y.size), kernel, p);
+}
+
+const Algorithm depthwise_gradient_algorithm = {"depthwise weight gradient", supports_depthwise_gradient,
+                                                launch_depthwise_gradient, nullptr, LAYOUT_NONE};
+
+/* The weight gradient's kernel for an NHWC input and a shape of WeightGradientTile. */
+template <dn_precision P, int Warpgroups, int Subtiles, int N> constexpr GemmKernel nhwc_wgrad()
+{
+    typedef WeightGradientTile<P, Warpgroups, Subtiles, N> Tile;
+    return {weight_gradient_kernel<Tile, GradientInputLoader<Tile>>,
+            P,
+            INPUT_NHWC,
+            true,
+            Tile::m,
+            Tile::n,
+            Tile::threads,
+            1};
+}
+
+/* The weight gradient's kernel for the planar input. */
+template <dn_precision P> constexpr GemmKernel planar_wgrad()
+{
+    typedef WeightGradientTile<P, 1, 1, P == DN_FP16 ? 64 : 32> Tile;
+    return {weight_gradient_kernel<Tile, PlanarGradientInputLoader<Tile>>,
+            P,
+            INPUT_PLANAR,
+            true,
+            Tile::m,
+            Tile::n,
+            Tile::threads,
+            1};
+}
+
+const GemmKernel weight_gradient_kernels[] = {
+    nhwc_wgrad<DN_FP16, 1, 1, 64>(),  nhwc_wgrad<DN_FP16, 1, 2, 64>(), nhwc_wgrad<DN_FP16, 2, 1, 128>(),
+    nhwc_wgrad<DN_FP16, 2, 2, 128>(), nhwc_wgrad<DN_TF32, 1, 2, 64>(), nhwc_wgrad<DN_FP32, 1, 1, 32>(),
+    nhwc_wgrad<DN_FP32, 1, 2, 64>(),  planar_wgrad<DN_FP16>(),         planar_wgrad<DN_TF32>(),
+    planar_wgrad<DN_FP32>(),
+};
+
+/* Tunes a weight gradient's implicit GEMM. */
+void configure_weight_gradient(dn__plan *plan, dn__op *op, OpState *state)
+{
+    const GemmInput input = is_planar(op->src[0]) ? INPUT_PLANAR : INPUT_NHWC;
+    state->gemm = tune_gemm(plan, dn__forward_conv(op), weight_gradient_kernels, input);
+    name_gemm(op, state->gemm);
+}
+
+/* Queues the bias gradient, the GEMM, and its split-K reduction. That also multiplies by the scales of both operands,
+ * and divides by the loss scale. */
+cudaError_t launch_weight_gradient(const dn__plan *plan, const dn__op &op, const OpState &state, int)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const dn__op conv = dn__forward_conv(&op);
+    CUDA_TRY(launch_bias_gradient(plan, conv));
+    CUDA_TRY(launch_gemm(gpu, conv, state.gemm, plan->options.batch));
+
+    Packing packing = packing_of(conv, DN_FP32);
+    packing.weights = gpu->workspace;
+    const float scale = with_scale(gpu, conv.src[0]).scale * with_scale(gpu, conv.dst).scale / gpu->loss_scale;
+    const int count = conv.dst.c * dn__fan_in(&conv);
+    const int block_y = state.gemm.splits < 32 ? 1 : 8, block_x = THREADS / block_y;
+    const LaunchConfig config = {dim3(dn__ceil_div(count, block_x)), dim3(block_x, block_y), 0, MAY_OVERLAP};
+    return launch(gpu, config, weight_gradient_reduce_kernel, packing, state.gemm.splits, scale,
+                  plan->train->deltas + conv.conv.weights_offset, count, trace_of(gpu, op));
+}
+
+const Algorithm weight_gradient_algorithm = {"weight gradient", supports_weight_gradient, launch_weight_gradient,
+                                             configure_weight_gradient, LAYOUT_GEMM};
+
+/* -- Pooling -- */
+
+/* Whether a window has a size and a stride of 2 and no padding before, and its outputs cover all inputs. */
+bool is_halving_window(const dn__window &window, int inputs, int outputs)
+{
+    return window.size == 2 && window.stride == 2 && !window.pad && outputs == dn__ceil_div(inputs, 2);
+}
+
+/* Whether an op is the backward pass of a 2 x 2 max pool with a stride of 2. */
+bool supports_max_pool_2x2_backward(const dn__plan *, const dn__op &op)
+{
+    return op.kind == DN__OP_POOL_BACKWARD && op.pool.mode == DN__POOL_MAX && has_vector_types(op) &&
+           is_halving_window(op.x, op.dst.w, op.src[0].w) && is_halving_window(op.y, op.dst.h, op.src[0].h);
+}
+
+/* Queues max_pool_2x2_backward_kernel, with a thread for each vector of the pool's output. */
+cudaError_t launch_max_pool_2x2_backward(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const VectorMap map = vector_map(op.src[0], images, op.src[0].c);
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), max_pool_2x2_backward_kernel, with_scales(gpu, op), map,
+                  trace_of(gpu, op));
+}
+
+const Algorithm max_pool_2x2_backward_algorithm = {"2x2 max pool backward", supports_max_pool_2x2_backward,
+                                                   launch_max_pool_2x2_backward, nullptr, LAYOUT_NONE};
+
+/* The most windows along an axis that contain one input. */
+int covering_window_count(const dn__window &window, int outputs)
+{
+    return dn__min(dn__ceil_div(window.size, window.stride), outputs);
+}
+
+/* Whether an op is the backward pass of a pool whose windows overlap little enough for pool_backward_kernel. */
+bool supports_pool_backward(const dn__plan *, const dn__op &op)
+{
+    return op.kind == DN__OP_POOL_BACKWARD && has_vector_types(op) &&
+           covering_window_count(op.x, op.src[0].w) <= MAX_COVERING_WINDOWS &&
+           covering_window_count(op.y, op.src[0].h) <= MAX_COVERING_WINDOWS;
+}
+
+/* Queues pool_backward_kernel, with a thread for each vector of the pool's input. */
+cudaError_t launch_pool_backward(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const VectorMap map = vector_map(op.dst, images, op.dst.c);
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), pool_backward_kernel, with_scales(gpu, op), map,
+                  trace_of(gpu, op));
+}
+
+const Algorithm pool_backward_algorithm = {"pool backward", supports_pool_backward, launch_pool_backward, nullptr,
+                                           LAYOUT_NONE};
+
+/* -- Elementwise ops -- */
+
+/* Whether two tensors have the same height and width. */
+bool have_same_size(const dn__tensor &a, const dn__tensor &b) { return a.h == b.h && a.w == b.w; }
+
+/* Whether each vector of the result comes from one vector of src[0], with the same factor for all. */
+bool supports_training_elementwise(const dn__plan *, const dn__op &op)
+{
+    const dn__tensor &src = op.src[0];
+    if (!has_vector_types(op))
+        return false;
+    switch (op.kind) {
+    case DN__OP_DROPOUT: return !is_planar(src);
+    case DN__OP_ACTIVATE_BACKWARD: return !is_planar(op.src[2]);
+    case DN__OP_ADD_BACKWARD_FIRST: return have_same_size(op.src[2], src) && op.src[2].c >= src.c;
+    case DN__OP_ADD_BACKWARD_SECOND: return have_same_size(op.dst, src) && op.dst.c <= src.c;
+    case DN__OP_COPY_BACKWARD:
+        return have_same_size(op.dst, src) && op.copy.src_channel % 8 == 0 && op.copy.dst_channel % 8 == 0;
+    default: return false;
+    }
+}
+
+/* Queues training_elementwise_kernel, with a thread for each vector of dst. */
+cudaError_t launch_training_elementwise(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    ChannelTransfer transfer = {0, 0, op.dst.c, 1};
+    if (op.kind == DN__OP_ADD_BACKWARD_FIRST)
+        transfer.factor = op.add.alpha;
+    else if (op.kind == DN__OP_ADD_BACKWARD_SECOND)
+        transfer.factor = op.add.beta;
+    else if (op.kind == DN__OP_COPY_BACKWARD) /* the forward copy's source and target change places */
+        transfer = {op.copy.dst_channel, op.copy.src_channel, op.copy.channels, 1};
+    const VectorMap map = vector_map(op.dst, images, op.dst.c);
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), training_elementwise_kernel, with_scales(gpu, op),
+                  *plan->train, transfer, map, trace_of(gpu, op));
+}
+
+const Algorithm training_elementwise_algorithm = {"elementwise", supports_training_elementwise,
+                                                  launch_training_elementwise, nullptr, LAYOUT_NONE};
+
+/* -- Plain definitions -- */
+
+bool supports_loss(const dn__plan *, const dn__op &op) { return op.kind == DN__OP_LOSS; }
+
+/* Loss scaling starts here: a smaller scale for dst multiplies the stored deltas by the loss scale. Every backward op
+ * is linear in its deltas, so the factor carries through, until the gradients of the parameters divide it out. */
+cudaError_t launch_loss(const dn__plan *plan, const dn__op &op, const OpState &, int)
+{
+    const Gpu *gpu = gpu_of(plan);
+    ReductionParams p = reduction_of(plan, op, dn__loss_items(&op), sizeof(dn__loss_stats) / sizeof(float));
+    p.op.dst.scale /= gpu->loss_scale;
+    return launch(gpu, reduction_grid(gpu, p, 8, 1), loss_kernel, p, plan->input);
+}
+
+const Algorithm loss_algorithm = {"loss", supports_loss, launch_loss, nullptr, LAYOUT_NONE};
+
+/* The ops that sum over the batch have no definition for a single value. */
+bool supports_training_plain(const dn__plan *plan, const dn__op &op)
+{
+    return plan->train && op.kind != DN__OP_BATCH_NORM && op.kind != DN__OP_BATCH_NORM_BACKWARD &&
+           op.kind != DN__OP_CONV_WEIGHT_GRADIENT;
+}
+
+/* Queues training_plain_kernel, with a thread for each value that the op writes. */
+cudaError_t launch_training_plain(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const size_t count = written_values(op, images);
+    return launch(gpu, linear_grid(count, MAY_OVERLAP), training_plain_kernel, for_plain_definition(gpu, op),
+                  *plan->train, count, trace_of(gpu, op));
+}
+
+const Algorithm training_plain_algorithm = {"plain", supports_training_plain, launch_training_plain, nullptr,
+                                            LAYOUT_PLAIN};
+
+/* == Training step ====================================================================================================
+ * What surrounds the forward and backward passes: augmentation before them, and after them the optimiser's update and
+ * the repacking of the fp32 master weights. Uses: Training algorithms, Running. */
+
+const float FP16_LOSS_SCALE = 64; /* with it, deltas from 1e-6 to 1,000 keep all their bits */
+
+/* The trace of a kernel that belongs to no layer. */
+LayerTrace trace_outside_layers(const Gpu *gpu) { return {gpu->running_layer, -1}; }
+
+/* -- Augmentation -- */
+
+/* Renders training images, with a thread for each pixel. The grid's y runs over the images, from `first` on. */
+__global__ void augment_kernel(const GRID_CONSTANT dn__tensor input, const dn__augmentation *augmentations, int first,
+                               const LayerTrace trace)
+{
+    wait_for_previous_kernel(trace);
+    const int n = first + blockIdx.y, pixel = (int)thread_index();
+    if (pixel < input.h * input.w)
+        dn__augment_at(&input, &augmentations[n], n, pixel / input.w, pixel % input.w);
+}
+
+/* One direction of a separable Gaussian blur, with a thread for each pixel. The grid's y runs over the images. */
+__global__ void blur_kernel(const GRID_CONSTANT dn__tensor input, const GRID_CONSTANT dn__train_state train, int first,
+                            int is_vertical)
+{
+    const int pixel = (int)thread_index();
+    if (pixel < input.h * input.w)
+        dn__blur_at(&input, &train, is_vertical, first + blockIdx.y, pixel / input.w, pixel % input.w);
+}
+
+/* The training backend's `augment`: renders images [first, first + count) of the input. */
+dn_status augment(dn__plan *plan, int first, int count, dn_error *error)
+{
+    SELECT_DEVICE(plan, error);
+    const Gpu *gpu = gpu_of(plan);
+    LaunchConfig config = linear_grid((size_t)plan->input.h * plan->input.w, AFTER_PREVIOUS);
+    config.grid.y = count;
+    const cudaError_t status =
+        launch(gpu, config, augment_kernel, plan->input, plan->train->augmentations, first, trace_outside_layers(gpu));
+    DN__TRY(check(gpu, status, "augment the images", error));
+    if (!plan->train->blur_buffer)
+        return DN_OK;
+    for (int is_vertical = 0; is_vertical < 2; is_vertical++)
+        DN__TRY(check(gpu, launch(gpu, config, blur_kernel, plan->input, *plan->train, first, is_vertical),
+                      "blur the images", error));
     return DN_OK;
 }
 
+/* -- The optimiser -- */
+
+/* The optimiser's step, with a block for each dn__param_chunk. */
+__global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const LayerTrace trace)
+{
+    wait_for_previous_kernel(trace);
+    const dn__step_params params = *train.params;
+    const dn__param_chunk parameters = train.chunks[blockIdx.x];
+    for (int i = threadIdx.x; i < parameters.count; i += THREADS)
+        dn__update_at(&train, &params, &parameters, parameters.first + i);
+}
+
+/* The training backend's `update`. */
 dn_status update(dn__plan *plan, dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     const Gpu *gpu = gpu_of(plan);
-    if (!plan->course->stretch_count)
+    if (!plan->train->chunk_count)
         return DN_OK;
-    Launch how = {dim3(plan->course->stretch_count), dim3(THREADS), 0, false};
-    return check(gpu, launch(gpu, how, update_kernel, *plan->course, {gpu->trail, -1}), "update the weights", error);
+    const LaunchConfig config = {dim3(plan->train->chunk_count), dim3(THREADS), 0, AFTER_PREVIOUS};
+    return check(gpu, launch(gpu, config, update_kernel, *plan->train, trace_outside_layers(gpu)), "update the weights",
+                 error);
+}
+
+/* -- Repacking -- */
+
+/* A convolution whose weights are packed again after each update. */
+struct RepackJob {
+    dn__op op;       /* says where the weights lie among the parameters */
+    Packing packing; /* says where the packed weights go */
+};
+
+/* Packs convolutions from the fp32 parameters, padding included. The grid's y runs over the jobs, and there is a warp
+ * for each filter. No batch norm is folded into these weights, so they fit fp16 with a filter scale of 1. */
+__global__ void repack_kernel(const RepackJob *jobs, const float *parameters, const LayerTrace trace)
+{
+    wait_for_previous_kernel(trace);
+    const dn__op &op = jobs[blockIdx.y].op;
+    const Packing p = jobs[blockIdx.y].packing;
+    const int filter = (int)(thread_index() / 32), lane = threadIdx.x % 32;
+    if (filter >= p.padded_filters)
+        return;
+    const int channels = filter < op.dst.c ? p.channels.divisor : 0, first_channel = p.first_channel(filter);
+    const int64_t start = dn__weight_index(&op, filter, 0, 0), tap_stride = dn__weight_index(&op, filter, 0, 1) - start;
+    const int64_t channel_stride = is_planar(op.src[0]) ? 1 : dn__weight_index(&op, filter, 1, 0) - start;
+    if (lane == 0) {
+        const bool has_bias = channels && op.conv.biases_offset >= 0;
+        p.filter_scales[filter] = 1;
+        p.filter_scales[p.padded_filters + filter] = has_bias ? parameters[op.conv.biases_offset + filter] : 0;
+    }
+    for (int channel = lane; channel < p.padded_channels; channel += 32) {
+        const bool is_read = (unsigned)(channel - first_channel) < (unsigned)channels;
+        const float *taps = parameters + start + (channel - first_channel) * channel_stride;
+#pragma unroll 3
+        for (int tap = 0; tap < (int)p.taps.divisor; tap++)
+            p.store(p.offset(filter, channel, tap), is_read ? __ldg(taps + tap * tap_stride) : 0);
+    }
+}
+
+/* Queues jobs [first, first + count), none of which has more than `max_filters`. */
+cudaError_t launch_repack(const dn__plan *plan, int first, int count, int max_filters)
+{
+    const Gpu *gpu = gpu_of(plan);
+    LaunchConfig config = linear_grid(dn__round_up(max_filters, 8) * 32, AFTER_PREVIOUS);
+    config.grid.y = count;
+    return launch(gpu, config, repack_kernel, gpu->training->repack_jobs + first, plan->train->values,
+                  trace_outside_layers(gpu));
+}
+
+/* Queues the packing of one convolution: a lean plan's pack_on_demand. */
+cudaError_t launch_repack_one(const dn__plan *plan, const dn__op &op, const OpState &state)
+{
+    return launch_repack(plan, state.repack_job, 1, op.dst.c);
+}
+
+/* Lists the plan's convolutions on the GPU, for repack_kernel. */
+dn_status upload_repack_jobs(dn__plan *plan, dn_error *error)
+{
+    Gpu *gpu = gpu_of(plan);
+    Training *training = gpu->training;
+    const size_t bytes = (training->repack_job_count + 1) * sizeof(RepackJob);
+    RepackJob *jobs = static_cast<RepackJob *>(plan->arena_alloc(plan->arena, bytes));
+    if (!jobs)
+        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+    int count = 0;
+    for (int i = 0; i < plan->op_count; i++) {
+        const dn__op &op = plan->ops[i];
+        if (op.kind != DN__OP_CONV || op.shares_weights)
+            continue;
+        gpu->ops[i].repack_job = count;
+        jobs[count++] = {op, packing_of(with_weights(gpu, op), plan->precision)};
+    }
+    training->repack_job_count = count;
+    return upload(plan, training->repack_jobs, jobs, count * sizeof *jobs, error);
+}
+
+/* The training backend's pack_weights: packs all convolutions in one launch, unless each is packed on demand. */
+dn_status pack_weights(dn__plan *plan, dn_error *error)
+{
+    SELECT_DEVICE(plan, error);
+    const Gpu *gpu = gpu_of(plan);
+    Training *training = gpu->training;
+    if (!training->has_uploaded_jobs)
+        DN__TRY(upload_repack_jobs(plan, error));
+    training->has_uploaded_jobs = true;
+    if (gpu->pack_on_demand || !training->repack_job_count)
+        return DN_OK;
+    return check(gpu, launch_repack(plan, 0, training->repack_job_count, training->max_channels), "pack the weights",
+                 error);
+}
+
+/* -- Planning -- */
+
+/* Training's part of `choose`, once the ops have their algorithms. A lean plan keeps no packed weights: each
+ * convolution packs its own into the workspace when it runs. */
+dn_status configure_training(dn__plan *plan, dn_error *error)
+{
+    Gpu *gpu = gpu_of(plan);
+    Training *training = static_cast<Training *>(plan->arena_alloc(plan->arena, sizeof(Training)));
+    if (!training)
+        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+    gpu->training = training;
+    if (plan->precision == DN_FP16)
+        gpu->loss_scale = FP16_LOSS_SCALE;
+    if (plan->options.lean) {
+        gpu->pack_on_demand = launch_repack_one;
+        gpu->uses_dependent_launch = false; /* a GEMM prefetches its biases before it waits for the previous kernel */
+    }
+    for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
+        training->max_channels = dn__max(training->max_channels, op->dst.c);
+        if (op->kind == DN__OP_CONV)
+            training->repack_job_count++;
+        if (gpu->pack_on_demand) {
+            reserve_workspace(gpu, op->weight_bytes);
+            op->weight_bytes = 0;
+        }
+    }
+    return DN_OK;
+}
+
+/* Takes training's arrays from the plan's scratch memory. */
+void allocate_training_scratch(Training *training, BumpAllocator *scratch)
+{
+    training->repack_jobs = scratch->allocate<RepackJob>(training->repack_job_count);
+    training->partial_sums = scratch->allocate<float>(MAX_REDUCTION_BLOCKS * 2 * REDUCTION_CHANNELS);
+    training->terms = scratch->allocate<dn__batch_norm_terms>(training->max_channels);
 }
 
 /* == NCCL =============================================================================================================
- * Sums the deltas of ranks from card to card, on a stream beside the backward pass. Uses: State. */
+ * The all-reduce of data-parallel training, from GPU to GPU. It has a stream of its own, so that it overlaps the
+ * backward pass. Uses: State. */
 
 #ifdef DARKNET_NCCL
-struct Link {
-    ncclComm_t ranks;
-    cudaStream_t stream;
-    cudaEvent_t ready;
-    float *trial;
+/* This rank's end of the collective. */
+struct Communicator {
+    ncclComm_t nccl;          /* non-blocking; null until it is created */
+    cudaStream_t stream;      /* for the all-reduces */
+    cudaEvent_t deltas_ready; /* the plan's stream has written the deltas of the next all-reduce */
+    float *test_value;        /* on the GPU, for the first all-reduce */
 };
 
-/* Waits for the call that gave `status`, or also for the card's sums. It polls, as neither ends if a rank has failed.
- */
-dn_status await(const Link *link, ncclResult_t status, bool for_sums, const char *doing, dn_error *error)
+/* What nccl_poll waits for: only the last call to NCCL, or also the all-reduces that it has queued. */
+enum PollUntil { UNTIL_CALL_ENDS, UNTIL_STREAM_ENDS };
+
+/* Waits for the non-blocking call that gave `status`. It polls, with a timeout, as nothing ends if a rank has failed.
+ * `action` completes the message "NCCL failed to". */
+dn_status nccl_poll(const Communicator *comm, ncclResult_t status, PollUntil until, const char *action, dn_error *error)
 {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
-    while (link->ranks && (status == ncclSuccess || status == ncclInProgress)) {
-        ncclCommGetAsyncError(link->ranks, &status);
-        if (status == ncclSuccess && (!for_sums || cudaStreamQuery(link->stream) != cudaErrorNotReady))
+    while (comm->nccl && (status == ncclSuccess || status == ncclInProgress)) {
+        ncclCommGetAsyncError(comm->nccl, &status);
+        if (status == ncclSuccess && (until == UNTIL_CALL_ENDS || cudaStreamQuery(comm->stream) != cudaErrorNotReady))
             break;
         if (std::chrono::steady_clock::now() > deadline)
-            return dn__fail(error, DN_ERROR_RANKS, "NCCL failed to %s in two minutes; a rank may have died", doing);
+            return dn__fail(error, DN_ERROR_RANKS, "NCCL failed to %s in two minutes; a rank may have died", action);
         std::this_thread::yield();
     }
     if (status != ncclSuccess)
-        return dn__fail(error, DN_ERROR_RANKS, "NCCL failed to %s: %s", doing, ncclGetErrorString(status));
-    return for_sums ? check(cudaStreamQuery(link->stream), doing, error) : DN_OK;
+        return dn__fail(error, DN_ERROR_RANKS, "NCCL failed to %s: %s", action, ncclGetErrorString(status));
+    return until == UNTIL_STREAM_ENDS ? check(cudaStreamQuery(comm->stream), action, error) : DN_OK;
 }
 
-/* NCCL opens its channels only for the first sum, so there is a trial. */
-dn_status connect(Link *link, const dn_ranks *ranks, const ncclUniqueId &id, dn_error *error)
+/* Creates what a rank needs before it connects. Rank 0 also makes the id by which the ranks find each other. */
+dn_status nccl_prepare(Communicator *comm, int rank, ncclUniqueId *id, dn_error *error)
+{
+    if (!comm)
+        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+    DN__TRY(check(cudaStreamCreateWithFlags(&comm->stream, cudaStreamNonBlocking), "start", error));
+    DN__TRY(check(cudaEventCreateWithFlags(&comm->deltas_ready, cudaEventDisableTiming), "start", error));
+    DN__TRY(check(cudaMalloc(&comm->test_value, sizeof(float)), "start", error));
+    if (rank != 0)
+        return DN_OK;
+    return nccl_poll(comm, ncclGetUniqueId(id), UNTIL_CALL_ENDS, "start", error);
+}
+
+/* Connects the ranks. NCCL opens its channels only for the first all-reduce, so this ends with one as a test. */
+dn_status nccl_connect(Communicator *comm, const dn_ranks *ranks, const ncclUniqueId &id, dn_error *error)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    ncclResult_t status = ncclCommInitRankConfig(&link->ranks, ranks->count, id, ranks->rank, &config);
-    DN__TRY(await(link, status, false, "connect the GPUs", error));
-    DN__TRY(check(cudaMemsetAsync(link->trial, 0, sizeof(float), link->stream), "try a sum", error));
-    status = ncclAllReduce(link->trial, link->trial, 1, ncclFloat, ncclSum, link->ranks, link->stream);
-    return await(link, status, true, "try a sum", error);
+    ncclResult_t status = ncclCommInitRankConfig(&comm->nccl, ranks->count, id, ranks->rank, &config);
+    DN__TRY(nccl_poll(comm, status, UNTIL_CALL_ENDS, "connect the GPUs", error));
+    DN__TRY(check(cudaMemsetAsync(comm->test_value, 0, sizeof(float), comm->stream), "test an all-reduce", error));
+    status = ncclAllReduce(comm->test_value, comm->test_value, 1, ncclFloat, ncclSum, comm->nccl, comm->stream);
+    return nccl_poll(comm, status, UNTIL_STREAM_ENDS, "test an all-reduce", error);
 }
 
-dn_status prepare_link(Link *link, int rank, ncclUniqueId *id, dn_error *error)
+/* The collective's `open`. The ranks first tell each other, through the host, whether they are ready, as NCCL would
+ * wait for one that is not. If one is not, none connects, and that one fails. */
+dn_status nccl_open(void **communicator, dn__plan *plan, const dn_ranks *ranks, dn_error *error)
 {
-    if (!link)
-        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
-    DN__TRY(check(cudaStreamCreateWithFlags(&link->stream, cudaStreamNonBlocking), "start", error));
-    DN__TRY(check(cudaEventCreateWithFlags(&link->ready, cudaEventDisableTiming), "start", error));
-    DN__TRY(check(cudaMalloc(&link->trial, sizeof(float)), "start", error));
-    return rank ? DN_OK : await(link, ncclGetUniqueId(id), false, "start", error);
-}
-
-/* The ranks first tell each other whether they are ready, as NCCL would wait for one that is not. */
-dn_status open_link(void **state, dn__plan *plan, const dn_ranks *ranks, dn_error *error)
-{
-    OnCard on_card(plan);
-    Link *link = static_cast<Link *>(*state = plan->take(plan->arena, sizeof(Link)));
+    DeviceGuard guard(plan);
+    *communicator = plan->arena_alloc(plan->arena, sizeof(Communicator));
+    Communicator *comm = static_cast<Communicator *>(*communicator);
     ncclUniqueId id = {};
-    dn_status status = check(on_card.status, "select the GPU", error);
-    status = status ? status : prepare_link(link, ranks->rank, &id, error);
-    float failures = status != DN_OK;
+    dn_status status = check(guard.status, "select the GPU", error);
+    if (status == DN_OK)
+        status = nccl_prepare(comm, ranks->rank, &id, error);
+    float failures = status == DN_OK ? 0 : 1;
     if (ranks->sum(ranks->user, &failures, 1) || ranks->broadcast(ranks->user, 0, &id, sizeof id))
         return dn__fail(error, DN_ERROR_RANKS, "rank %d has lost touch with the others", ranks->rank);
-    return failures > 0 ? status : connect(link, ranks, id, error);
+    if (failures > 0)
+        return status;
+    return nccl_connect(comm, ranks, id, error);
 }
 
-dn_status sum_on_link(void *state, dn__plan *plan, float *values, size_t count, dn_error *error)
+/* The collective's all_reduce: queues a sum over the ranks, in place, behind the plan's work so far. */
+dn_status nccl_all_reduce(void *communicator, dn__plan *plan, float *values, size_t count, dn_error *error)
 {
-    ON_CARD(plan, error);
-    const Link *link = static_cast<Link *>(state);
-    DN__TRY(check(gpu_of(plan), cudaEventRecord(link->ready, gpu_of(plan)->stream), "sum the deltas", error));
-    DN__TRY(check(gpu_of(plan), cudaStreamWaitEvent(link->stream, link->ready, 0), "sum the deltas", error));
-    const ncclResult_t status = ncclAllReduce(values, values, count, ncclFloat, ncclSum, link->ranks, link->stream);
-    return await(link, status, false, "sum the deltas", error);
+    SELECT_DEVICE(plan, error);
+    const Gpu *gpu = gpu_of(plan);
+    const Communicator *comm = static_cast<Communicator *>(communicator);
+    DN__TRY(check(gpu, cudaEventRecord(comm->deltas_ready, gpu->stream), "sum the gradients", error));
+    DN__TRY(check(gpu, cudaStreamWaitEvent(comm->stream, comm->deltas_ready, 0), "sum the gradients", error));
+    const ncclResult_t status = ncclAllReduce(values, values, count, ncclFloat, ncclSum, comm->nccl, comm->stream);
+    return nccl_poll(comm, status, UNTIL_CALL_ENDS, "sum the gradients", error);
 }
 
-dn_status wait_for_link(void *state, dn__plan *plan, dn_error *error)
+/* The collective's `wait`: returns once all queued all-reduces have ended. */
+dn_status nccl_wait(void *communicator, dn__plan *plan, dn_error *error)
 {
-    ON_CARD(plan, error);
-    return await(static_cast<Link *>(state), ncclSuccess, true, "sum the deltas", error);
+    SELECT_DEVICE(plan, error);
+    const Communicator *comm = static_cast<Communicator *>(communicator);
+    return nccl_poll(comm, ncclSuccess, UNTIL_STREAM_ENDS, "sum the gradients", error);
 }
 
-/* Aborting ends the sums at once, but may then wait for ranks that never come, so it has a thread of its own. */
-void abort_sums(ncclComm_t ranks, int seconds)
+/* Aborts a communicator, and waits for at most `seconds`. ncclCommAbort ends the all-reduces at once, but may then wait
+ * for ranks that never come, so it has a thread of its own. */
+void nccl_abort(ncclComm_t nccl, int seconds)
 try {
     std::packaged_task<ncclResult_t(ncclComm_t)> task(ncclCommAbort);
     const auto end = task.get_future();
-    std::thread(std::move(task), ranks).detach();
+    std::thread(std::move(task), nccl).detach();
     end.wait_for(std::chrono::seconds(seconds));
 } catch (const std::exception &) {
-    ncclCommAbort(ranks);
+    ncclCommAbort(nccl);
 }
 
-void close_link(void *state, dn__plan *plan, int is_urgent)
+/* The collective's `close`. */
+void nccl_close(void *communicator, dn__plan *plan, int is_urgent)
 {
-    OnCard on_card(plan);
-    const Link *link = static_cast<Link *>(state);
-    if (link->ranks)
-        abort_sums(link->ranks, is_urgent ? 0 : 10);
-    bool failed = link->stream && cudaStreamSynchronize(link->stream);
-    failed |= link->trial && cudaFree(link->trial);
-    failed |= link->ready && cudaEventDestroy(link->ready);
-    failed |= link->stream && cudaStreamDestroy(link->stream);
+    DeviceGuard guard(plan);
+    const Communicator *comm = static_cast<Communicator *>(communicator);
+    if (comm->nccl)
+        nccl_abort(comm->nccl, is_urgent ? 0 : 10);
+    bool failed = comm->stream && cudaStreamSynchronize(comm->stream);
+    failed |= comm->test_value && cudaFree(comm->test_value);
+    failed |= comm->deltas_ready && cudaEventDestroy(comm->deltas_ready);
+    failed |= comm->stream && cudaStreamDestroy(comm->stream);
     if (failed)
         cudaGetLastError();
 }
 
-const dn__linking nccl = {"NCCL", open_link, sum_on_link, wait_for_link, close_link};
-const dn__linking *const linking = &nccl;
+const dn__collective nccl_collective = {"NCCL", nccl_open, nccl_all_reduce, nccl_wait, nccl_close};
 
-void nccl_report(char *text, size_t size)
+/* Writes a line with NCCL's versions. */
+void nccl_describe(char *text, size_t size)
 {
     int loaded = 0;
     ncclGetVersion(&loaded);
     snprintf(text, size, "NCCL: compiled with %d.%d, loaded %d.%d\n", NCCL_MAJOR, NCCL_MINOR, loaded / 10000,
              loaded / 100 % 100);
 }
-#else
-const dn__linking *const linking = nullptr;
-void nccl_report(char *, size_t) {}
+#endif /* DARKNET_NCCL */
+#endif /* DARKNET_NO_TRAINING */
+
+/* == Backend ==========================================================================================================
+ * Opens the GPU, gives each op an algorithm, plans the memory, and holds the table that darknet.h calls.
+ * Uses: Training step, NCCL. */
+
+/* In the order of preference. */
+const Algorithm *const algorithms[] = {
+    &depthwise_algorithm,
+    &conv_algorithm,
+    &pool_algorithm,
+    &elementwise_algorithm,
+    &softmax_algorithm,
+#ifndef DARKNET_NO_TRAINING
+    &batch_norm_algorithm,
+    &batch_norm_backward_algorithm,
+    &depthwise_gradient_algorithm,
+    &weight_gradient_algorithm,
+    &max_pool_2x2_backward_algorithm,
+    &pool_backward_algorithm,
+    &training_elementwise_algorithm,
+    &loss_algorithm,
+    &training_plain_algorithm,
 #endif
+    &plain_algorithm,
+};
 
-/* == Setting up =======================================================================================================
- * Finding the card, planning its memory, and the table that darknet.h calls. Uses: Running, Training, NCCL. */
-
-const size_t OWN_BYTES = 16 * MIB;       /* this file's code, the graph, and the rounding of two allocations */
-const size_t CUDNN_OWN_BYTES = 64 * MIB; /* its handle and its code, as seen with version 9 */
-
-dn_status find_card(int device, cudaDeviceProp *card, dn_error *error)
+/* Gives the properties of a GPU, or says why there is none with that number. */
+dn_status find_device(int device, cudaDeviceProp *properties, dn_error *error)
 {
-    int cards = 0, driver = 0;
+    int count = 0, driver = 0;
     if (cudaDriverGetVersion(&driver) == cudaSuccess && !driver)
         return dn__fail(error, DN_ERROR_DEVICE, "there is no NVIDIA driver, and a GPU needs one");
-    DN__TRY(check(cudaGetDeviceCount(&cards), "find a GPU", error));
-    if (device >= cards)
-        return dn__fail(error, DN_ERROR_DEVICE, "there is no GPU %d; use 0 to %d", device, cards - 1);
-    return check(cudaGetDeviceProperties(card, device), "describe the GPU", error);
+    DN__TRY(check(cudaGetDeviceCount(&count), "find a GPU", error));
+    if (device >= count)
+        return dn__fail(error, DN_ERROR_DEVICE, "there is no GPU %d; use 0 to %d", device, count - 1);
+    return check(cudaGetDeviceProperties(properties, device), "describe the GPU", error);
 }
 
-dn_status describe(int device, char *text, size_t size, dn_error *error)
+/* Writes a line about a GPU, and fails if it is absent or cannot run this build's code. */
+dn_status describe_device(int device, char *text, size_t size, dn_error *error)
 {
-    int driver = 0, runtime = 0, code[2] = {0, 0};
-    cudaDeviceProp card;
+    cudaDeviceProp properties;
+    snprintf(text, size, "GPU %d: none\n", device);
+    DN__TRY(find_device(device, &properties, error));
+
     dn__plan plan = {};
     plan.options.device = device;
-    dn_status status = find_card(device, &card, error);
-    auto rest = [&] { return size - strlen(text); };
-    if (status) {
-        snprintf(text, size, "GPU %d: none\n", device);
-    } else {
-        OnCard on_card(&plan);
-        status = check(on_card.status ? on_card.status : cudaMemcpyFromSymbol(code, compiled_for, sizeof code),
-                       "load the kernels", error);
-        snprintf(text, size, "GPU %d: %s, %d MiB, compute capability %d.%d, running code for %d.%d%s\n", device,
-                 card.name, (int)(card.totalGlobalMem / MIB), card.major, card.minor, code[0] / 100, code[0] / 10 % 10,
-                 code[1] ? "a" : "");
-    }
-    if (cudaDriverGetVersion(&driver) || cudaRuntimeGetVersion(&runtime))
-        cudaGetLastError(); /* without a driver, neither is known */
-    snprintf(text + strlen(text), rest(), driver ? "Driver: for CUDA up to %d.%d\n" : "Driver: none\n", driver / 1000,
-             driver % 1000 / 10);
-    snprintf(text + strlen(text), rest(),
-             runtime ? "CUDA: compiled with %d.%d, loaded %d.%d\n" : "CUDA: compiled with %d.%d\n",
-             CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, runtime / 1000, runtime % 1000 / 10);
-    dn_status cudnn = cudnn_report(text + strlen(text), rest(), status ? nullptr : error);
-    nccl_report(text + strlen(text), rest());
-    return status ? status : cudnn;
+    DeviceGuard guard(&plan);
+    CompileTarget target = {};
+    cudaError_t status = guard.status;
+    if (status == cudaSuccess)
+        status = cudaMemcpyFromSymbol(&target, compile_target, sizeof target);
+    snprintf(text, size, "GPU %d: %s, %d MiB, compute capability %d.%d, running code for %d.%d%s\n", device,
+             properties.name, (int)(properties.totalGlobalMem / MIB), properties.major, properties.minor,
+             target.arch / 100, target.arch / 10 % 10, target.has_wgmma ? "a" : "");
+    return check(status, "load the kernels", error);
 }
 
-dn_precision precision_for(const dn_options &options, const cudaDeviceProp &card, int arch)
+/* The backend's `describe`: a line each for the GPU, the driver, CUDA, cuDNN and NCCL. Returns the first failure. */
+dn_status describe(int device, char *text, size_t size, dn_error *error)
+{
+    const dn_status device_status = describe_device(device, text, size, error);
+    auto end = [&] { return text + strlen(text); };
+    auto bytes_left = [&] { return size - strlen(text); };
+    int driver = 0, runtime = 0;
+    if (cudaDriverGetVersion(&driver) || cudaRuntimeGetVersion(&runtime))
+        cudaGetLastError(); /* without a driver, neither is known */
+    snprintf(end(), bytes_left(), driver ? "Driver: for CUDA up to %d.%d\n" : "Driver: none\n", driver / 1000,
+             driver % 1000 / 10);
+    snprintf(end(), bytes_left(), runtime ? "CUDA: compiled with %d.%d, loaded %d.%d\n" : "CUDA: compiled with %d.%d\n",
+             CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, runtime / 1000, runtime % 1000 / 10);
+    const dn_status cudnn_status = cudnn_describe(end(), bytes_left(), device_status ? nullptr : error);
+#if defined(DARKNET_NCCL) && !defined(DARKNET_NO_TRAINING)
+    nccl_describe(end(), bytes_left());
+#endif
+    return device_status ? device_status : cudnn_status;
+}
+
+/* The precision that a plan runs in: the one that was asked for if the GPU has it, or else the build's default. */
+dn_precision precision_for(const dn_options &options, const cudaDeviceProp &properties, int arch)
 {
 #ifdef DARKNET_HALF
     const bool prefers_half = true;
@@ -3301,227 +4379,214 @@ dn_precision precision_for(const dn_options &options, const cudaDeviceProp &card
     const bool prefers_half = false;
 #endif
     /* The GTX 16 cards have the instructions of their generation, but not its tensor cores. */
-    bool tensor_cores = (arch >= 750 || (HAS_CUDNN && card.major >= 7)) && !strstr(card.name, "GTX");
+    const bool has_tensor_cores =
+        (arch >= 750 || (HAS_CUDNN && properties.major >= 7)) && !strstr(properties.name, "GTX");
     if (options.precision == DN_PRECISION_DEFAULT)
-        return prefers_half && tensor_cores ? DN_FP16 : DN_FP32;
-    return options.precision == DN_TF32 && arch < 800 ? DN_FP32 : options.precision;
+        return prefers_half && has_tensor_cores ? DN_FP16 : DN_FP32;
+    if (options.precision == DN_TF32 && arch < 800)
+        return DN_FP32;
+    return options.precision;
 }
 
+/* The backend's `open`: creates the plan's state and its stream, and notes what the GPU has. */
 dn_status open_plan(dn__plan *plan, dn_error *error)
 {
-    cudaDeviceProp card;
-    int code[2];
-    size_t total;
-    DN__TRY(find_card(plan->options.device, &card, error));
-    ON_CARD(plan, error);
-    plan->state = plan->take(plan->arena, sizeof(Gpu));
+    cudaDeviceProp properties;
+    size_t total_bytes;
+    DN__TRY(find_device(plan->options.device, &properties, error));
+    SELECT_DEVICE(plan, error);
+    plan->state = plan->arena_alloc(plan->arena, sizeof(Gpu));
     if (!plan->state)
         return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
     Gpu *gpu = new (plan->state) Gpu();
     DN__TRY(check(cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking), "start", error));
-    DN__TRY(check(cudaMemGetInfo(&plan->free_bytes, &total), "measure the card's memory", error));
-    DN__TRY(check(cudaMemcpyFromSymbolAsync(code, compiled_for, sizeof code, 0, cudaMemcpyDeviceToHost, gpu->stream),
+    DN__TRY(check(cudaMemGetInfo(&plan->free_bytes, &total_bytes), "measure the card's memory", error));
+    DN__TRY(check(cudaMemcpyFromSymbolAsync(&gpu->target, compile_target, sizeof gpu->target, 0, cudaMemcpyDeviceToHost,
+                                            gpu->stream),
                   "load the kernels", error));
     DN__TRY(check(cudaStreamSynchronize(gpu->stream), "load the kernels", error));
-    gpu->arch = code[0];
-    gpu->warpgroups = code[1];
-    gpu->processors = card.multiProcessorCount;
-    gpu->shared_per_block = dn__max((int)card.sharedMemPerBlockOptin, (int)card.sharedMemPerBlock);
-    gpu->shared_per_processor = (int)card.sharedMemPerMultiprocessor;
-    snprintf(plan->device, sizeof plan->device, "%.90s", card.name);
-    memcpy(&plan->card, card.uuid.bytes, sizeof plan->card);
-    plan->precision = precision_for(plan->options, card, gpu->arch);
-    plan->shift = 3;
-    plan->threads = 4; /* enough to fill the bus */
+    gpu->sm_count = properties.multiProcessorCount;
+    gpu->shared_bytes_per_block = dn__max((int)properties.sharedMemPerBlockOptin, (int)properties.sharedMemPerBlock);
+    gpu->shared_bytes_per_sm = (int)properties.sharedMemPerMultiprocessor;
+    gpu->uses_dependent_launch = gpu->target.arch >= 900;
+    gpu->loss_scale = 1;
+    snprintf(plan->device, sizeof plan->device, "%.90s", properties.name);
+    memcpy(&plan->device_id, properties.uuid.bytes, sizeof plan->device_id);
+    plan->precision = precision_for(plan->options, properties, gpu->target.arch);
+    plan->block_shift = 3; /* vectors of 8 channels */
+    plan->threads = 4;     /* enough to fill the bus with uploads */
     return DN_OK;
 }
 
+/* The backend's lay_out: NHWC with the channels padded to whole vectors. In an fp16 plan, fp32 tensors become fp16. */
 size_t lay_out(const dn__plan *plan, dn__tensor *tensor)
 {
-    tensor->half = plan->precision == DN_FP16;
-    tensor->block_step = 8;
-    tensor->pixel_step = dn__round_up(tensor->c, 8);
-    tensor->image_step = tensor->pixel_step * tensor->h * tensor->w;
-    return tensor->image_step * (tensor->half ? 2 : 4);
-}
-
-/* Deals out a block of memory; with a null one, only measures. */
-struct Carver {
-    char *memory;
-    size_t used;
-    template <class T> T *take(size_t count)
-    {
-        used += dn__round_up(count * sizeof(T), 256);
-        return memory ? reinterpret_cast<T *>(memory + used - dn__round_up(count * sizeof(T), 256)) : nullptr;
+    if (tensor->type == DN__F32 && plan->precision == DN_FP16) {
+        tensor->type = DN__F16;
+        tensor->scale = 1;
     }
-};
-
-size_t carve_scratch(const dn__plan *plan, char *memory)
-{
-    Gpu *gpu = gpu_of(plan);
-    Carver carver = {memory, 0};
-    gpu->arrivals = carver.take<unsigned>(dn__max(MAX_SPLIT_TILES, WALK_BLOCKS));
-    gpu->device.counts = carver.take<int>(plan->options.batch);
-    gpu->device.marks = carver.take<int>(gpu->storage_count * MARKS);
-    gpu->device.found = carver.take<dn_detection>((size_t)plan->options.batch * plan->capacity);
-    gpu->landing = carver.take<char>(BAY_BYTES);
-    if (plan->course) {
-        gpu->repackings = carver.take<Repacking>(gpu->repacking_count);
-        gpu->parts = carver.take<float>(WALK_BLOCKS * 2 * WALK_CHANNELS);
-        gpu->backs = carver.take<dn__norm_back>(gpu->most_channels);
-    }
-    gpu->workspace = carver.take<char>(gpu->workspace_bytes);
-    return carver.used;
+    tensor->block_stride = 8;
+    tensor->pixel_stride = dn__round_up(tensor->c, 8);
+    tensor->image_stride = tensor->pixel_stride * tensor->h * tensor->w;
+    return tensor->image_stride * dn__type_bytes(tensor->type);
 }
 
-size_t carve_pinned(const dn__plan *plan, char *memory)
+/* Divides the plan's scratch memory on the GPU among its uses, and returns its size. `memory` may be null. */
+size_t partition_scratch(const dn__plan *plan, char *memory)
 {
     Gpu *gpu = gpu_of(plan);
-    Carver carver = {memory, 2 * BAY_BYTES};
-    gpu->trail = plan->course ? carver.take<int>(1) : nullptr;
-    gpu->host.counts = carver.take<int>(plan->options.batch);
-    gpu->host.marks = carver.take<int>(gpu->storage_count * MARKS);
-    gpu->host.found = carver.take<dn_detection>(plan->grid_count ? (size_t)plan->options.batch * PROMPT_DETECTIONS : 0);
-    return carver.used;
+    BumpAllocator scratch = {memory, 0};
+    gpu->arrivals = scratch.allocate<unsigned>(MAX_SPLIT_TILES);
+    gpu->device_results.counts = scratch.allocate<int>(plan->options.batch);
+    gpu->device_results.range_flags = scratch.allocate<int>(gpu->storage_count * FLAGS_PER_TENSOR);
+    gpu->device_results.candidates = scratch.allocate<dn_detection>((size_t)plan->options.batch * plan->max_candidates);
+    gpu->device_staging = scratch.allocate<char>(STAGING_BYTES);
+#ifndef DARKNET_NO_TRAINING
+    static_assert(MAX_REDUCTION_BLOCKS <= MAX_SPLIT_TILES, "the reductions use split-K's counters");
+    if (plan->train)
+        allocate_training_scratch(gpu->training, &scratch);
+#endif
+    gpu->workspace = scratch.allocate<char>(gpu->workspace_bytes);
+    return scratch.used;
 }
 
-void choose_product(dn__plan *plan, dn__op *op, Step *step)
+/* Divides the plan's pinned memory on the host among its uses, and returns its size. `memory` may be null. */
+size_t partition_pinned(const dn__plan *plan, char *memory)
 {
     Gpu *gpu = gpu_of(plan);
-    choose_tile(plan, *op, step);
-    const TileKind &kind = tile_kinds[step->tile];
-    size_t workspace = ProductShape(*op, plan->options.batch).workspace(kind, step->splits);
-    /* What cuDNN takes for itself cannot be known, so it has no place under a limit. */
-    step->on_cudnn = !plan->options.lean && !plan->options.memory_limit && cudnn_is_faster(plan, *op) &&
-                     cudnn_choose(plan, *op, step);
-    if (step->on_cudnn) {
-        workspace = step->cudnn_workspace > workspace ? step->cudnn_workspace : workspace;
-        plan->overhead_bytes = OWN_BYTES + CUDNN_OWN_BYTES;
-        snprintf(op->algorithm_name, sizeof op->algorithm_name, "cuDNN algorithm %d", step->cudnn_algorithm);
-    } else {
-        snprintf(op->algorithm_name, sizeof op->algorithm_name, "product %ux%u, %s / %u", kind.height % 1000u,
-                 kind.width % 1000u, op->kind == DN__LEARN ? "pixels" : "depth", step->teams * step->splits % 10000u);
-    }
-    gpu->workspace_bytes = workspace > gpu->workspace_bytes ? workspace : gpu->workspace_bytes;
+    const size_t candidates = plan->grid_count ? (size_t)plan->options.batch * PINNED_CANDIDATES : 0;
+    BumpAllocator pinned = {memory, 2 * STAGING_BYTES};
+    if (plan->train)
+        gpu->running_layer = pinned.allocate<int>(1);
+    gpu->host_results.counts = pinned.allocate<int>(plan->options.batch);
+    gpu->host_results.range_flags = pinned.allocate<int>(gpu->storage_count * FLAGS_PER_TENSOR);
+    gpu->host_results.candidates = pinned.allocate<dn_detection>(candidates);
+    return pinned.used;
 }
 
-void choose_for_op(dn__plan *plan, dn__op *op, Step *step)
+/* Gives an op the first algorithm that supports it, and the size of its packed weights. */
+dn_status choose_algorithm(dn__plan *plan, dn__op *op, OpState *state, dn_error *error)
 {
-    static const char names[][16] = {"product",   "depthwise",    "pool",           "vectors", "softmax",
-                                     "plain",     "product",      "depthwise sums", "norm",    "norm back",
-                                     "pool back", "halving back", "scaling",        "loss"};
-    Gpu *gpu = gpu_of(plan);
-    op->algorithm = algorithm_for(*op);
-    snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s", names[op->algorithm]);
-    if (op->algorithm == PRODUCT || op->algorithm == LEARNING)
-        choose_product(plan, op, step);
-    gpu->most_channels = dn__max(gpu->most_channels, op->out.c);
-    op->weight_bytes = 0;
-    if (op->kind != DN__CONVOLVE)
-        return;
-    gpu->repacking_count++;
-    if (gpu->packs_late)
-        gpu->workspace_bytes = std::max(gpu->workspace_bytes, Layout(*op).bytes);
-    else
-        op->weight_bytes = Layout(*op).bytes;
-}
-
-dn_status choose(dn__plan *plan, dn_error *error)
-{
-    ON_CARD(plan, error);
-    Gpu *gpu = gpu_of(plan);
-    gpu->storage_count = plan->storage_count;
-    gpu->steps = static_cast<Step *>(plan->take(plan->arena, plan->op_count * sizeof(Step)));
-    gpu->units = static_cast<float *>(plan->take(plan->arena, gpu->storage_count * sizeof(float)));
-    if (!gpu->steps || !gpu->units)
-        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
-    for (int i = 0; i < gpu->storage_count; i++)
-        gpu->units[i] = 1;
-    plan->overhead_bytes = OWN_BYTES;
-    gpu->gain = plan->precision == DN_FP16 ? FP16_GAIN : 1;
-    gpu->packs_late = plan->course && plan->options.lean;
-    gpu->overlaps_kernels = gpu->arch >= 900 && !gpu->packs_late; /* a product looks at its biases early */
-    for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
-        /* Kernels count vectors in 32 bits. */
-        if (fmax((double)op->in.image_step, (double)op->out.image_step) * plan->options.batch > 4e9)
+    for (const dn__tensor &t : {op->src[0], op->src[2], op->dst})
+        if (t.c && (double)t.image_stride * plan->options.batch > 4e9) /* kernels count chunks in 32 bits */
             return dn__fail(error, DN_ERROR_UNSUPPORTED,
                             "layer %d has over 4,000 million values in a batch; use a smaller batch", op->layer);
-        choose_for_op(plan, op, &gpu->steps[op - plan->ops]);
-    }
-    plan->scratch_bytes = carve_scratch(plan, nullptr);
+    op->algorithm = 0;
+    while (op->algorithm < DN__COUNT(algorithms) && !algorithms[op->algorithm]->supports(plan, *op))
+        op->algorithm++;
+    if (op->algorithm == DN__COUNT(algorithms))
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "layer %d cannot be trained on the GPU, as its tensors are not all of the network's precision",
+                        op->layer);
+    state->algorithm = algorithms[op->algorithm];
+    snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s", state->algorithm->name);
+    op->weight_layout = state->algorithm->weight_layout;
+    op->weight_bytes = op->kind == DN__OP_CONV ? packed_bytes(packing_of(*op, plan->precision)) : 0;
+    if (state->algorithm->configure)
+        state->algorithm->configure(plan, op, state);
     return DN_OK;
 }
 
-/* Zeroed, for the weights' padding, the counters and the first run. */
+/* The backend's `choose`: picks the algorithms, and adds up the memory that they need. */
+dn_status choose(dn__plan *plan, dn_error *error)
+{
+    SELECT_DEVICE(plan, error);
+    Gpu *gpu = gpu_of(plan);
+    gpu->storage_count = plan->storage_count;
+    gpu->ops = static_cast<OpState *>(plan->arena_alloc(plan->arena, plan->op_count * sizeof(OpState)));
+    gpu->scales = static_cast<float *>(plan->arena_alloc(plan->arena, gpu->storage_count * sizeof(float)));
+    if (!gpu->ops || !gpu->scales)
+        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+    std::fill_n(gpu->scales, gpu->storage_count, 1.f);
+    plan->overhead_bytes = OVERHEAD_BYTES;
+    for (int i = 0; i < plan->op_count; i++)
+        DN__TRY(choose_algorithm(plan, &plan->ops[i], &gpu->ops[i], error));
+#ifndef DARKNET_NO_TRAINING
+    if (plan->train)
+        DN__TRY(configure_training(plan, error));
+#endif
+    plan->scratch_bytes = partition_scratch(plan, nullptr);
+    return DN_OK;
+}
+
+/* The backend's `allocate`. The memory is zeroed, for the weights' padding, the counters and the first run. */
 dn_status allocate(dn__plan *plan, size_t bytes, void **memory, dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     DN__TRY(check(cudaMalloc(memory, bytes), "allocate memory", error));
-    return bytes ? check(cudaMemsetAsync(*memory, 0, bytes, gpu_of(plan)->stream), "clear memory", error) : DN_OK;
+    if (!bytes)
+        return DN_OK;
+    return check(cudaMemsetAsync(*memory, 0, bytes, gpu_of(plan)->stream), "clear memory", error);
 }
 
+/* The backend's `attach`: allocates the pinned memory and the events, and divides the scratch memory. */
 dn_status attach(dn__plan *plan, dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
-    DN__TRY(check(cudaHostAlloc(&gpu->pinned, carve_pinned(plan, nullptr), cudaHostAllocMapped),
+    DN__TRY(check(cudaHostAlloc(&gpu->pinned, partition_pinned(plan, nullptr), cudaHostAllocMapped),
                   "pin memory on the host", error));
-    carve_pinned(plan, gpu->pinned);
-    carve_scratch(plan, static_cast<char *>(plan->scratch));
-    memset(gpu->host.marks, 0, gpu->storage_count * MARKS * sizeof(int));
+    partition_pinned(plan, gpu->pinned);
+    partition_scratch(plan, static_cast<char *>(plan->scratch));
+    clear_range_flags(gpu);
     for (int i = 0; i < 2; i++) {
-        DN__TRY(check(cudaEventCreateWithFlags(&gpu->bay_free[i], cudaEventDisableTiming), "start", error));
-        DN__TRY(check(cudaEventCreate(&gpu->ticks[i]), "start", error));
+        DN__TRY(check(cudaEventCreateWithFlags(&gpu->staging_free[i], cudaEventDisableTiming), "start", error));
+        DN__TRY(check(cudaEventCreate(&gpu->timers[i]), "start", error));
     }
-    if (plan->course)
-        *gpu->trail = -1;
+    if (gpu->running_layer)
+        *gpu->running_layer = -1;
     return DN_OK;
 }
 
-/* A first run, on zeros, loads the kernels and lets cuDNN set itself up, so that later runs allocate nothing. In
- * training only cuDNN's convolutions run, as the rest would change the course. */
+/* The backend's `prepare`: a warm-up run on zeros, and the capture of the CUDA graph. The warm-up loads the kernels and
+ * lets cuDNN set itself up, so that later runs allocate nothing. In training only cuDNN's convolutions run, as the
+ * other ops would change the training state. */
 dn_status prepare(dn__plan *plan, dn_error *error)
 {
-    ON_CARD(plan, error);
+    SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
-    bool used[TILE_KINDS] = {};
-    for (int i = 0; i < plan->op_count; i++)
-        used[gpu->steps[i].tile] |= plan->ops[i].algorithm == PRODUCT || plan->ops[i].algorithm == LEARNING;
-    for (int i = 0; i < TILE_KINDS; i++)
-        if (used[i] && gpu->shared_per_block > 48 << 10)
-            DN__TRY(
-                check(allow_shared_memory(reinterpret_cast<const void *>(tile_kinds[i].kernel), gpu->shared_per_block),
-                      "load the kernels", error));
-    if (!plan->course)
-        DN__TRY(launch_ops(plan, plan->options.batch, plan->options.debug_sync, error));
-    for (int i = 0; plan->course && i < plan->op_count; i++)
-        if (gpu->steps[i].on_cudnn)
-            DN__TRY(check_op(gpu, launch_op(plan, i, plan->options.batch), plan->ops[i], error));
-    DN__TRY(report(plan, 0, 0, error));
-    memset(gpu->host.marks, 0, gpu->storage_count * MARKS * sizeof(int));
-    capture(plan);
+    const int default_shared_bytes = 48 << 10;
+    for (int i = 0; i < plan->op_count; i++) {
+        const GemmKernel *kernel = gpu->ops[i].gemm.kernel;
+        if (kernel && gpu->shared_bytes_per_block > default_shared_bytes)
+            DN__TRY(check(
+                allow_shared_memory(reinterpret_cast<const void *>(kernel->function), gpu->shared_bytes_per_block),
+                "load the kernels", error));
+    }
+    if (plan->train) {
+        for (int i = 0; i < plan->op_count; i++)
+            if (gpu->ops[i].uses_cudnn)
+                DN__TRY(check_op(gpu, launch_op(plan, i, plan->options.batch), plan->ops[i], error));
+    } else {
+        DN__TRY(launch_ops(plan, plan->options.batch, error));
+    }
+    DN__TRY(fetch_results(plan, 0, 0, error));
+    clear_range_flags(gpu);
+    capture_graph(plan);
     return DN_OK;
 }
 
-/* From here on nothing can be reported, and after a device error every call fails; the driver frees the rest. */
+/* The backend's `release`. It cannot report a failure. After a kernel's fault every call fails, and the driver frees
+ * the memory with the context. */
 void release(dn__plan *plan, void *memory)
 {
-    OnCard on_card(plan);
+    DeviceGuard guard(plan);
     if (cudaFree(memory))
         cudaGetLastError();
 }
 
+/* The backend's `close`: waits for the stream, and destroys whatever the plan has created. */
 void close_plan(dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
     if (!gpu)
         return;
-    OnCard on_card(plan);
+    DeviceGuard guard(plan);
     bool failed = gpu->stream && cudaStreamSynchronize(gpu->stream);
     cudnn_close(gpu);
     for (int i = 0; i < 2; i++) {
-        failed |= gpu->bay_free[i] && cudaEventDestroy(gpu->bay_free[i]);
-        failed |= gpu->ticks[i] && cudaEventDestroy(gpu->ticks[i]);
+        failed |= gpu->staging_free[i] && cudaEventDestroy(gpu->staging_free[i]);
+        failed |= gpu->timers[i] && cudaEventDestroy(gpu->timers[i]);
     }
     failed |= gpu->graph && cudaGraphExecDestroy(gpu->graph);
     failed |= gpu->pinned && cudaFreeHost(gpu->pinned);
@@ -3531,9 +4596,29 @@ void close_plan(dn__plan *plan)
     gpu->~Gpu();
 }
 
-const dn_backend backend = {DN__CONTRACT, describe,    open_plan, lay_out, choose,  allocate,    attach, store,
-                            prepare,      write_input, place,     run,     wait,    read_tensor, decode, release,
-                            close_plan,   upload,      download,  pack,    compose, update,      linking};
+#ifndef DARKNET_NO_TRAINING
+const dn__training_backend training_backend = {
+    pack_weights,
+    augment,
+    update,
+#ifdef DARKNET_NCCL
+    &nccl_collective,
+#else
+    nullptr,
+#endif
+};
+#endif
+
+const dn_backend backend = {
+    DN__CONTRACT,      describe,    open_plan,  lay_out, choose,       allocate,    attach, pack_filters,
+    prepare,           write_input, preprocess, run,     wait_for_run, read_tensor, decode, upload,
+    download,          release,     close_plan,
+#ifndef DARKNET_NO_TRAINING
+    &training_backend,
+#else
+    nullptr,
+#endif
+};
 
 } // namespace
 

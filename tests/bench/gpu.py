@@ -20,7 +20,7 @@ from timing import heading, row, start
 
 MIB = 1 << 20
 LARGE_BATCH = 32
-FIRST_TIMED, ITERATIONS = 30, 99  # by then the pictures are decoded, and the first checkpoint comes after
+FIRST_TIMED, ITERATIONS = 30, 99  # by then the images are decoded, and the first checkpoint comes after
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Case:
     batch: int
 
 
-class Card:
+class Gpu:
     """Sees the memory that other processes take. Its own context shows what a bare one costs."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Card:
         return (total.value - free.value) // MIB
 
     def mib_above_context(self) -> int:
-        """Of the one other process on the card."""
+        """Of the one other process on the GPU."""
         return self.used_mib() - 2 * self.bare
 
 
@@ -74,40 +74,40 @@ def bench_ms(args: argparse.Namespace, case: Case, precision: str) -> dict[str, 
     return {job: float(ms) for job, ms in lines}
 
 
-def bench_mib(args: argparse.Namespace, card: Card, case: Case, precision: str) -> int:
+def bench_mib(args: argparse.Namespace, gpu: Gpu, case: Case, precision: str) -> int:
     process, peak = bench(args, case, precision), 0
     while process.poll() is None:
-        peak = max(peak, card.mib_above_context())
+        peak = max(peak, gpu.mib_above_context())
         time.sleep(0.01)
     output_of(process)
     return peak
 
 
-def process_seconds(args: argparse.Namespace, network: Network, picture: Path) -> float:
+def process_seconds(args: argparse.Namespace, network: Network, image: Path) -> float:
     began = time.perf_counter()
     model = network.file("cfg"), network.file("weights")
-    output_of(launch(args, "detect", *model, picture, "-dont_draw", "-precision", "fp16"))
+    output_of(launch(args, "detect", *model, image, "-dont_draw", "-precision", "fp16"))
     return time.perf_counter() - began
 
 
-def write_pictures(folder: Path) -> Path:
+def write_images(folder: Path) -> Path:
     """Noise with ten boxes each. Gives their list."""
     random, paths = np.random.default_rng(0), [folder / f"{i}.ppm" for i in range(256)]
     for path in paths:
         path.write_bytes(b"P6 640 480 255\n" + random.bytes(640 * 480 * 3))
         boxes = random.uniform((0.2, 0.2, 0.05, 0.05), (0.8, 0.8, 0.4, 0.4), (10, 4))
         np.savetxt(path.with_suffix(".txt"), boxes, "0 %f %f %f %f")
-    (folder / "pictures.list").write_text("".join(f"{path}\n" for path in paths))
-    return folder / "pictures.list"
+    (folder / "images.list").write_text("".join(f"{path}\n" for path in paths))
+    return folder / "images.list"
 
 
-def train(args: argparse.Namespace, card: Card, case: Case, *flags: object) -> tuple[int, list[int]]:
-    """Pictures a second, and the MiB after each iteration but the last."""
+def train(args: argparse.Namespace, gpu: Gpu, case: Case, *flags: object) -> tuple[int, list[int]]:
+    """Images a second, and the MiB after each iteration but the last."""
     cfg = case.network.file("cfg").read_text()
     for key, value in {"batch": case.batch, "subdivisions": 1, "max_batches": ITERATIONS, "random": 0}.items():
         cfg = re.sub(rf"(?m)^{key}\s*=.*", f"{key}={value}", cfg)
     case.network.file("train.cfg").write_text(cfg)
-    case.network.file("data").write_text(f"classes=80\ntrain={args.pictures}\n")
+    case.network.file("data").write_text(f"classes=80\ntrain={args.images}\n")
     process = launch(args, "detector", "train", case.network.file("data"), case.network.file("train.cfg"), *flags)
     times: list[float] = []
     lines, memory = [], []
@@ -115,14 +115,14 @@ def train(args: argparse.Namespace, card: Card, case: Case, *flags: object) -> t
         lines.append(line)
         if "avg loss" in line and len(times) < ITERATIONS - 1:
             times.append(time.perf_counter())
-            memory.append(card.mib_above_context())
+            memory.append(gpu.mib_above_context())
     output_of(process, "".join(lines))
     timed = times[FIRST_TIMED - 1 :]
     return round(case.batch * (len(timed) - 1) / (timed[-1] - timed[0])), memory
 
 
 def time_peer(args: argparse.Namespace, case: Case) -> tuple[float, float]:
-    """PyTorch's milliseconds and bytes. It has the card to itself, also while it tunes its kernels."""
+    """PyTorch's milliseconds and bytes. It has the GPU to itself, also while it tunes its kernels."""
     model = case.network.file("cfg"), case.network.file("weights")
     peer = start([sys.executable, Path(__file__).with_name("gpu_peer.py"), *model, case.job, case.batch], {})
     figures = peer.ask(f"time {args.seconds}"), peer.ask("memory -")
@@ -130,33 +130,33 @@ def time_peer(args: argparse.Namespace, case: Case) -> tuple[float, float]:
     return figures
 
 
-def detection_table(args: argparse.Namespace, card: Card, cases: list[Case]) -> None:
-    picture = args.pictures.parent / args.pictures.read_text().splitlines()[0]
+def detection_table(args: argparse.Namespace, gpu: Gpu, cases: list[Case]) -> None:
+    image = args.images.parent / args.images.read_text().splitlines()[0]
     names = "fp16", "PyTorch, fp16", "tf32", "fp32", "Whole process, s", "MiB in fp16", "MiB in fp32"
     heading("From a frame to its boxes, ms", "Network", *names)
     for case in cases:
         peer_ms, _ = time_peer(args, case)
         ours = [bench_ms(args, case, precision)["detect"] for precision in ("fp16", "tf32", "fp32")]
-        seconds = statistics.median(process_seconds(args, case.network, picture) for _ in range(3))
-        memory = [bench_mib(args, card, case, precision) for precision in ("fp16", "fp32")]
+        seconds = statistics.median(process_seconds(args, case.network, image) for _ in range(3))
+        memory = [bench_mib(args, gpu, case, precision) for precision in ("fp16", "fp32")]
         row(case.network.name, *(f"{ms:.3f}" for ms in (ours[0], peer_ms, *ours[1:])), seconds, *memory)
 
 
 def batch_table(args: argparse.Namespace, cases: list[Case]) -> None:
-    heading(f"Batch {LARGE_BATCH} in fp16, pictures a second", "Network", "Alone", "PyTorch, alone", "Frames to boxes")
+    heading(f"Batch {LARGE_BATCH} in fp16, images a second", "Network", "Alone", "PyTorch, alone", "Frames to boxes")
     for case in cases:
         peer_ms, _ = time_peer(args, case)
         ours = bench_ms(args, case, "fp16")
         row(case.network.name, *(round(case.batch * 1e3 / ms) for ms in (ours["alone"], peer_ms, ours["detect"])))
 
 
-def training_table(args: argparse.Namespace, card: Card, cases: list[Case]) -> None:
+def training_table(args: argparse.Namespace, gpu: Gpu, cases: list[Case]) -> None:
     names = "fp16", "PyTorch", "tf32", "fp16, no cache", "Its peak MiB", "Growth, MiB", "PyTorch's tensors, MiB"
-    heading("Training, pictures a second", "Network, mini-batch", *names)
+    heading("Training, images a second", "Network, micro-batch", *names)
     for case in cases:
         peer_ms, peer_bytes = time_peer(args, case)
-        fp16, tf32 = (train(args, card, case, "-precision", precision)[0] for precision in ("fp16", "tf32"))
-        streamed, memory = train(args, card, case, "-precision", "fp16", "-cache", 1)
+        fp16, tf32 = (train(args, gpu, case, "-precision", precision)[0] for precision in ("fp16", "tf32"))
+        streamed, memory = train(args, gpu, case, "-precision", "fp16", "-cache", 1)
         rates = fp16, round(case.batch * 1e3 / peer_ms), tf32, streamed
         row(f"{case.network.name}, {case.batch}", *rates, max(memory), max(memory) - memory[0], round(peer_bytes / MIB))
 
@@ -164,19 +164,19 @@ def training_table(args: argparse.Namespace, card: Card, cases: list[Case]) -> N
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--darknet", type=Path, default=networks.ROOT / "darknet")
-    parser.add_argument("--pictures", type=Path, help="a list of labelled pictures to train on, instead of noise")
+    parser.add_argument("--images", type=Path, help="a list of labelled images to train on, instead of noise")
     parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
     args = parser.parse_args()
-    card = Card()
+    gpu = Gpu()
     with tempfile.TemporaryDirectory() as scratch:
         args.folder, args.darknet = Path(scratch), args.darknet.resolve()
-        args.pictures = (args.pictures or write_pictures(args.folder)).resolve()
+        args.images = (args.images or write_images(args.folder)).resolve()
         specs = "yolov4-tiny:416", "yolov3:608", "yolov4:608"
         tiny, v3, v4 = (networks.prepare(spec, args.darknet, args.folder) for spec in specs)
         print(subprocess.check_output([args.darknet, "version"], text=True), end="")
-        detection_table(args, card, [Case("detect", network, 1) for network in (tiny, v3, v4)])
+        detection_table(args, gpu, [Case("detect", network, 1) for network in (tiny, v3, v4)])
         batch_table(args, [Case("alone", network, LARGE_BATCH) for network in (tiny, v4)])
-        training_table(args, card, [Case("train", tiny, 64), Case("train", v4, 16)])
+        training_table(args, gpu, [Case("train", tiny, 64), Case("train", v4, 16)])
 
 
 if __name__ == "__main__":

@@ -251,7 +251,7 @@ TEST(waiting_for_each_layer_changes_no_value_on_gpu)
     options.debug_sync = 1;
     dn_net *net = load(m, options);
     check_values(m.cfg, forward(net, input, 1), wanted, (size_t)14 * 14 * 9, 0);
-    CHECK_CONTAINS(algorithm_of(net, 0), "GEMM");
+    CHECK_CONTAINS(algorithm_of(net, 0), "implicit GEMM");
     CHECK_CONTAINS(algorithm_of(net, 1), "depthwise");
     dn_net_free(net);
 }
