@@ -164,7 +164,9 @@ def training_table(args: argparse.Namespace, gpu: Gpu, cases: list[Case]) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--darknet", type=Path, default=networks.ROOT / "darknet")
-    parser.add_argument("--images", type=Path, help="a list of labelled images to train on, instead of noise")
+    parser.add_argument(
+        "--pictures", dest="images", type=Path, help="a list of labelled images to train on, instead of noise"
+    )
     parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
     args = parser.parse_args()
     gpu = Gpu()
