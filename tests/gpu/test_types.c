@@ -27,7 +27,7 @@ static void *allocate_zeroed(void *arena, size_t bytes)
     return test_memory(bytes);
 }
 
-static void run_in_turn(struct dn__pool *pool, int tasks, dn__task *task, void *context)
+static void run_in_turn(struct dn__thread_pool *pool, int tasks, dn__task *task, void *context)
 {
     (void)pool;
     for (int i = 0; i < tasks; i++)
