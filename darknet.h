@@ -5341,37 +5341,41 @@ static void dn__chain_task(void *context, int task, int thread)
     }
 }
 
-/* The cost model of a split: the cycles until the last thread would finish. Cores run unevenly, so some idle for a part
- * of a task at the end. */
-static double dn__makespan(const dn__work_estimate *d, int multiples, int images, int threads, int spatial_parts,
+/* The cost model of splitting an op into images x spatial_parts x channel_parts tasks: the cycles until the last thread
+ * would finish. The output's channels can be split into `channel_units` at most. Cores run unevenly, so some idle for a
+ * part of a task at the end. */
+static double dn__makespan(const dn__work_estimate *work, int channel_units, int images, int threads, int spatial_parts,
                            int channel_parts)
 {
-    double spatial_fraction = (double)dn__ceil_div(d->units, spatial_parts) / d->units,
-           channel_fraction = (double)dn__ceil_div(multiples, channel_parts) / multiples;
+    const double task_overhead = 400, fork_join_overhead = 3000, idle_share = .4;
+    double spatial_fraction = (double)dn__ceil_div(work->units, spatial_parts) / work->units,
+           channel_fraction = (double)dn__ceil_div(channel_units, channel_parts) / channel_units;
     double tasks = (double)images * spatial_parts * channel_parts, rounds = ceil(tasks / threads);
-    double task = 400 + (d->cycles * spatial_fraction + d->weight_cycles) * channel_fraction, input_passes = rounds;
-    if (d->keeps_input)
+    double task = task_overhead + (work->cycles * spatial_fraction + work->weight_cycles) * channel_fraction;
+    double input_passes = rounds; /* how often a thread fetches the input of a spatial part */
+    if (work->keeps_input)
         input_passes = fmin(rounds, ceil(rounds / channel_parts) +
                                         (fmod(rounds, channel_parts) != 0 && fmod(channel_parts, rounds) != 0));
-    return rounds * task + input_passes * d->input_cycles * spatial_fraction +
-           (tasks > 1 && threads > 1 ? 3000 + .4 * task : 0);
+    return rounds * task + input_passes * work->input_cycles * spatial_fraction +
+           (tasks > 1 && threads > 1 ? fork_join_overhead + idle_share * task : 0);
 }
 
 /* Chooses the spatial and channel parts of an op that finish soonest. */
 static void dn__partition(const dn__op *op, dn__op_schedule *schedule, int images, int threads)
 {
-    const dn__work_estimate *d = &schedule->work;
-    int multiples = dn__ceil_div(dn__blocks(&op->dst), d->block_multiple),
-        most = dn__min(d->units, d->min_parts + 8 * threads);
+    const dn__work_estimate *work = &schedule->work;
+    int channel_units = dn__ceil_div(dn__blocks(&op->dst), work->block_multiple),
+        most = dn__min(work->units, work->min_parts + 8 * threads);
     double least = DBL_MAX;
-    for (int spatial_parts = d->min_parts; spatial_parts <= most;
+    for (int spatial_parts = work->min_parts; spatial_parts <= most;
          spatial_parts += spatial_parts % threads || spatial_parts < 2 * threads ? 1 : threads)
-        for (int channel_parts = 1; channel_parts < 2 * multiples; channel_parts *= 2) {
-            double time = dn__makespan(d, multiples, images, threads, spatial_parts, dn__min(channel_parts, multiples));
+        for (int power_of_two = 1; power_of_two < 2 * channel_units; power_of_two *= 2) {
+            int channel_parts = dn__min(power_of_two, channel_units);
+            double time = dn__makespan(work, channel_units, images, threads, spatial_parts, channel_parts);
             if (time < least) {
                 least = time;
                 schedule->spatial_parts = spatial_parts;
-                schedule->channel_parts = dn__min(channel_parts, multiples);
+                schedule->channel_parts = channel_parts;
             }
         }
 }
@@ -8442,7 +8446,8 @@ static int dn__shared_parameter(dn__builder *b)
     return b->graph->first_parameters[b->layer] = b->graph->first_parameters[source];
 }
 
-/* Convolution, batch norm, activation, and then the optional blur and coordinates. */
+/* Convolution, batch norm, activation, and then the optional antialiasing (BlurPool) and CoordConv. With share_index,
+ * it uses that layer's parameters and declares none of its own. */
 static dn__value dn__build_convolutional(dn__builder *b)
 {
     int own = b->next_parameter, shared = dn__shared_parameter(b);
@@ -16653,7 +16658,7 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
     if (!status && options->iterations)
         status = dn__tailor_schedule(cfg, options->iterations, error);
     if (!status)
-        status = dn__dry_build_cfg(&after, cfg, error);
+        status = dn__dry_build_cfg(&after, cfg, error); /* only to check that the edited cfg is valid */
     dn_net_free(before);
     dn_net_free(after);
     return status;
@@ -16860,7 +16865,7 @@ static void dn__all_reduce_buckets(void *context)
     }
 }
 
-/* The plan's on_progress: marks the buckets that so many finished ops complete, and starts their sums. */
+/* The plan's on_progress: marks the buckets that the first `ops` ops complete, and starts their sums. */
 static void dn__on_backward_progress(void *context, int ops)
 {
     dn__gradient_sync *sync = (dn__gradient_sync *)context;
@@ -16895,17 +16900,19 @@ static int64_t dn__delta_range_end(const dn__op *op)
 static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn_error *error)
 {
     dn__plan *plan = &net->plan;
-    float nothing = 0;
-    if (sync->communicator) /* the ranks meet first, as one that still allocates could wait for ever on another's sum */
-        DN__TRY(dn__all_reduce(&sync->ranks, &nothing, 1, error));
+    /* A barrier comes first, as a rank that still allocates GPU memory could deadlock with another's all-reduce. */
+    float unused = 0;
+    if (sync->communicator)
+        DN__TRY(dn__all_reduce(&sync->ranks, &unused, 1, error));
     sync->net = net;
     sync->ready_buckets = sync->is_abandoned = 0;
     sync->failure.status = DN_OK;
+    /* A bucket of parameter deltas is complete after the last op that adds to it, or to an earlier bucket. */
     for (int bucket = 0; bucket < sync->buckets; bucket++) {
-        int *ops = &sync->ops_needed[bucket];
-        for (*ops = plan->op_count;
-             *ops && dn__delta_range_end(&plan->ops[*ops - 1]) <= (int64_t)dn__bucket_start(sync, bucket);)
-            --*ops;
+        int ops = plan->op_count;
+        while (ops && dn__delta_range_end(&plan->ops[ops - 1]) <= (int64_t)dn__bucket_start(sync, bucket))
+            ops--;
+        sync->ops_needed[bucket] = ops;
     }
     sync->thread.main = dn__all_reduce_buckets;
     sync->thread.argument = plan->progress_context = sync;
@@ -16919,8 +16926,9 @@ static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn
         dn__thread_join(&sync->thread);
     else if (!sync->communicator)
         dn__all_reduce_buckets(sync);
-    return status || !sync->failure.status ? status
-                                           : dn__fail(error, sync->failure.status, "%s", sync->failure.message);
+    if (!status && sync->failure.status)
+        return dn__fail(error, sync->failure.status, "%s", sync->failure.message);
+    return status;
 }
 
 /* == Evaluation =======================================================================================================
