@@ -2731,8 +2731,8 @@ dn_status fetch_results(dn__plan *plan, int first, int images, dn_error *error)
     const cudaError_t status = launch(gpu, config, results_kernel, gpu->device_results, gpu->host_results,
                                       gpu->storage_count * FLAGS_PER_TENSOR, first, plan->max_candidates);
     DN__TRY(check(gpu, status, "fetch the results", error));
-    DN__TRY(check(gpu, cudaStreamSynchronize(gpu->stream), "run the network (-cuda_debug_sync would name the layer)",
-                  error));
+    DN__TRY(check(gpu, cudaStreamSynchronize(gpu->stream),
+                  "run the network (the option `debug_sync` would name the layer)", error));
     gpu->staging_used = 0;
     return DN_OK;
 }
