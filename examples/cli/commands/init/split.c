@@ -46,8 +46,8 @@ static int part_named(const char *name, int length, char topic[TOPIC_BYTES])
 {
     static const char *const part_words[] = {
         [TRAIN] = " train training trainval trainset traindata trainimages trainvalno ",
-        [VALID] = " val valid validation validate minival eval evaluation valset validset validationset valdata "
-                  "validdata validationdata valimages validimages validationimages ",
+        [VALID] = (" val valid validation validate minival eval evaluation valset validset validationset valdata "
+                   "validdata validationdata valimages validimages validationimages "),
         [TEST] = " test testing testset testdata testimages testdev "};
     static const char common_words[] =
         " obj data dataset set image images img imgs pics pictures files list split autosplit "
