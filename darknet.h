@@ -101,7 +101,7 @@
  *                        Ranks, Evaluation, Augmentation, Data loader, Schedule, Trainer set-up, Iterations,
  *                        Checkpoints, Trainer
  *     The forks' ABI     Legacy API, Legacy
- *     Appendix           Vector vocabulary, Inference kernels, Training kernels
+ *     Appendix           Instruction sets, Vector vocabulary, Inference kernels, Training kernels
  */
 #ifndef DN__KERNELS /* set only while the last section is included again, once per instruction set */
 
@@ -1325,6 +1325,27 @@ typedef struct dn__loss_params {
     int mask_channels; /* for DN__LOSS_INSTANCES: those before the embedding's, one for each class */
 } dn__loss_params;
 
+typedef struct dn__add_params {
+    float alpha, beta;
+} dn__add_params;
+
+typedef struct dn__scale_params {
+    float factor;
+} dn__scale_params;
+
+typedef struct dn__power_params {
+    float offset, exponent;
+} dn__power_params;
+
+typedef struct dn__upsample_params {
+    int factor;
+    float scale;
+} dn__upsample_params;
+
+typedef struct dn__fill_params {
+    float value;
+} dn__fill_params;
+
 #define DN__MAX_SRC 3
 
 /* One operation of a plan. */
@@ -1338,29 +1359,18 @@ typedef struct dn__op {
         dn__conv_params conv;
         dn__batch_norm_params batch_norm;
         dn__dropout_params dropout;
-        struct {
-            float alpha, beta;
-        } add;
-        struct {
-            float factor;
-        } scale;
-        struct {
-            float offset, exponent;
-        } power;
+        dn__add_params add;
+        dn__scale_params scale;
+        dn__power_params power;
         dn__pool_params pool;
         dn__channel_sum_params channel_sum;
-        struct {
-            int factor;
-            float scale;
-        } upsample;
+        dn__upsample_params upsample;
         dn__copy_params copy;
         dn__permute_params permute;
         dn__softmax_params softmax;
         dn__channel_normalization normalize_channels;
         dn__head head;
-        struct {
-            float value;
-        } fill;
+        dn__fill_params fill;
         dn__unfold_params unfold;
         dn__loss_params loss;
     };
