@@ -1933,14 +1933,17 @@ DN__MATH int dn__tap_output(const dn__window *window, int input, int tap)
 DN__MATH int dn__fan_in(const dn__op *op) { return op->src[0].c / op->conv.groups * op->y.size * op->x.size; }
 
 /* The index of a convolution's weight among the training state's parameters. `channel` counts within the filter's
- * group. A backward convolution reads the forward one's weights with filters and channels swapped. */
+ * group, and `tap` is a position in the kernel's window, row by row. A backward convolution reads the forward one's
+ * weights with filters and channels swapped. */
 DN__MATH int64_t dn__weight_index(const dn__op *op, int filter, int channel, int tap)
 {
-    int taps = op->x.size * op->y.size, reads = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
+    int taps = op->x.size * op->y.size, group_channels = op->src[0].c / op->conv.groups,
+        group_filters = op->dst.c / op->conv.groups;
     if (op->conv.mode == DN__CONV_FORWARD)
-        return op->conv.weights_offset + ((int64_t)filter * reads + channel) * taps + tap;
+        return op->conv.weights_offset + ((int64_t)filter * group_channels + channel) * taps + tap;
     return op->conv.weights_offset +
-           (((int64_t)filter / filters * reads + channel) * filters + filter % filters) * taps +
+           (((int64_t)filter / group_filters * group_channels + channel) * group_filters + filter % group_filters) *
+               taps +
            (op->conv.mode == DN__CONV_BACKWARD_FLIPPED ? taps - 1 - tap : tap);
 }
 
@@ -3120,13 +3123,13 @@ static dn__arena dn__arena_on(const dn_hooks *hooks)
 static void *dn__arena_alloc(dn__arena *arena, size_t bytes)
 {
 #ifdef DN__SANITIZED
-    const size_t least = 0; /* each part is a block, whose bounds are then checked, and which a test can deny */
+    const size_t min_block_bytes = 0; /* a block for each allocation, so that ASan checks it and a test can fail it */
 #else
-    const size_t least = 16 << 10;
+    const size_t min_block_bytes = 16 << 10;
 #endif
     bytes = dn__round_up(dn__add_bytes(bytes, !bytes), 16);
     if (bytes > arena->unused_bytes) {
-        size_t size = bytes > least ? bytes : least;
+        size_t size = bytes > min_block_bytes ? bytes : min_block_bytes;
         char *block = (char *)dn__allocate(arena->hooks, size);
         if (!block)
             return NULL;
@@ -5599,7 +5602,7 @@ static int dn__decode_grid(const dn__grid *grid, int n, float threshold, dn_dete
     return count;
 }
 
-/* The backend's `decode`: collects each image's candidates from all the heads' grids. */
+/* The backend's `decode`: collects, from all detection heads, each image's boxes above the threshold, before NMS. */
 static dn_status dn__cpu_decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found,
                                 int *counts, dn_error *error)
 {
@@ -10507,7 +10510,7 @@ DARKNET_API void dn_cfg_free(dn_cfg *cfg)
     dn__release(cfg->arena.blocks);
 }
 
-/* NULL if there is no such layer. */
+/* A layer's section of the cfg, or [net] for layer -1. NULL if there is no such layer. */
 static dn__section *dn__layer_section(const dn_cfg *cfg, int layer)
 {
     return cfg && layer >= -1 && layer < cfg->parsed.section_count - 1 ? &cfg->parsed.sections[layer + 1] : NULL;
@@ -13981,8 +13984,9 @@ DN__MATH int dn__region_best_box(const dn__anchor_loss *p, dn_box label)
 }
 
 /* The deltas of one box of YOLOv2's [region]. It is background unless its IoU with the `nearest` label passes the
- * threshold, or it is the best box for a label of its cell. While `warming_up`, every box is also drawn to its anchor.
- */
+ * threshold, or it is the best box for a label of its cell. While `warming_up`, every box is also pulled to its anchor.
+ * `slope` is the logistic's derivative. Darknet's key `classfix` decides about the boxes that pass the threshold: with
+ * 0 they get no loss, with 1 or 2 they learn the label's class, and with -1 every box's objectness aims at its IoU. */
 DN__MATH void dn__region_loss(dn__anchor_loss *p, const dn_label *labels, int count, int nearest, float iou,
                               int warming_up, dn__loss_stats *stats)
 {
@@ -14726,7 +14730,8 @@ static size_t dn__im2col_stride(const dn__op *op)
     return dn__staggered((size_t)DN__STRIP_PIXELS + op->dst.w + DN__MAX_LANES);
 }
 
-/* Only sizes the scratch, which holds the im2col of a planar input: this algorithm starts its own tasks. */
+/* Only sizes each thread's workspace, which holds the im2col of a planar (NCHW) input. The time is not estimated, as
+ * the weight gradient divides its work among the threads itself. */
 static dn__work_estimate dn__weight_gradient_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__op conv = dn__forward_conv(op);
@@ -14949,7 +14954,7 @@ static const dn__algorithm dn__weight_gradient_algorithm = {"weight gradient",
 #define DN__BATCH_NORM_VECTORS                                                                                         \
     128 /* vectors that pass through the scratch at a time, where the activation is not leaky */
 
-/* In the common scratch, each block has its dn__batch_norm_block, and then these for each part. */
+/* In the shared workspace, each block has its dn__batch_norm_block, and then these for each segment. */
 typedef float dn__segment_sums[2][DN__MAX_LANES];
 
 /* A batch norm's tasks are segments: up to DN__SEGMENT_PIXELS pixels of one image. This is their number for one block.
@@ -14982,6 +14987,7 @@ static dn__work_estimate dn__batch_norm_estimate(const dn__cpu *cpu, const dn__o
     return dn__estimate_by_rows(op, rows, 1, (size_t)DN__BATCH_NORM_VECTORS * cpu->lanes);
 }
 
+/* The workspace that all threads share: the coefficients and the partial sums of each block of channels. */
 static size_t dn__batch_norm_shared_floats(const dn__plan *plan, const dn__op *op)
 {
     return dn__blocks(&op->dst) * dn__batch_norm_block_floats(plan, op);
@@ -15731,8 +15737,8 @@ typedef struct dn__chart {
     int iterations;     /* at the right edge */
 } dn__chart;
 
-static const unsigned char dn__ink[3] = {60, 60, 60}, dn__rule[3] = {226, 226, 226};
-static const unsigned char dn__loss_ink[3] = {30, 100, 200}, dn__score_ink[3] = {214, 70, 40};
+static const unsigned char dn__text_rgb[3] = {60, 60, 60}, dn__grid_line_rgb[3] = {226, 226, 226};
+static const unsigned char dn__loss_rgb[3] = {30, 100, 200}, dn__score_rgb[3] = {214, 70, 40};
 
 /* Writes text centred on y. `align` is 0 for text that starts at x, 1 for centred text and 2 for text that ends there.
  */
@@ -15788,13 +15794,13 @@ static void dn__chart_axes(const dn__chart *chart)
     for (int i = 0; i * step <= chart->iterations; i++) {
         float x = dn__chart_x(chart, i * step);
         snprintf(text, sizeof text, "%d", (int)(i * step));
-        dn__fill_rectangle(chart->image, (int)x, plot.top, (int)x + 1, plot.bottom, dn__rule);
-        dn__caption(chart, text, x, (float)plot.bottom + 8 * chart->unit, 1, dn__ink);
+        dn__fill_rectangle(chart->image, (int)x, plot.top, (int)x + 1, plot.bottom, dn__grid_line_rgb);
+        dn__caption(chart, text, x, (float)plot.bottom + 8 * chart->unit, 1, dn__text_rgb);
     }
     for (int percent = 0; percent <= 100; percent += 10) {
         snprintf(text, sizeof text, "%d%%", percent);
         dn__caption(chart, text, (float)plot.right + chart->unit, dn__chart_y(chart, (float)percent / 100), 0,
-                    dn__score_ink);
+                    dn__score_rgb);
     }
     for (int mark = 3 * (int)chart->low; mark <= 3 * (int)chart->high; mark++) { /* 1, 2 and 5 in each decade */
         static const int digits[] = {1, 2, 5};
@@ -15804,15 +15810,15 @@ static void dn__chart_axes(const dn__chart *chart)
             snprintf(text, sizeof text, "0.%.*s%d", dn__min(-decade - 1, 8), "00000000", digit);
         else
             snprintf(text, sizeof text, "%d", digit * (int)powf(10, (float)decade));
-        dn__fill_rectangle(chart->image, plot.left, (int)y, plot.right + 1, (int)y + 1, dn__rule);
-        dn__caption(chart, text, (float)plot.left - chart->unit, y, 2, dn__loss_ink);
+        dn__fill_rectangle(chart->image, plot.left, (int)y, plot.right + 1, (int)y + 1, dn__grid_line_rgb);
+        dn__caption(chart, text, (float)plot.left - chart->unit, y, 2, dn__loss_rgb);
     }
 }
 
 /* Draws the scores, or else the losses. Returns the last one, or -1. */
 static float dn__chart_curve(const dn__chart *chart, const dn_chart_point *points, int count, int scores)
 {
-    const unsigned char *rgb = scores ? dn__score_ink : dn__loss_ink;
+    const unsigned char *rgb = scores ? dn__score_rgb : dn__loss_rgb;
     float last = -1, from[2] = {0, 0};
     if (count > 0)
         for (const dn_chart_point *point = points; point < points + count; point++) {
@@ -15835,9 +15841,9 @@ static float dn__chart_curve(const dn__chart *chart, const dn_chart_point *point
 DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *points, int count, int iterations,
                                     dn_error *error)
 {
-    const unsigned char paper[3] = {255, 255, 255};
+    const unsigned char background[3] = {255, 255, 255};
     DN__TRY(dn__check_image(image, error));
-    float unit = dn__maxf((float)dn__min(image->width, image->height) / 400, 1), least = 1e7f, most = 1e-5f;
+    float unit = dn__maxf((float)dn__min(image->width, image->height) / 400, 1), min_loss = 1e7f, max_loss = 1e-5f;
     dn__rectangle plot = {(int)(50 * unit), (int)(24 * unit), image->width - (int)(36 * unit),
                           image->height - (int)(20 * unit)};
     dn__chart chart = {image, plot, unit, 0, 0, dn__max(iterations, 1)};
@@ -15845,23 +15851,23 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
         count = 0;
     for (int i = 0; i < count; i++) {
         if (points[i].loss > 0)
-            least = dn__minf(least, points[i].loss);
+            min_loss = dn__minf(min_loss, points[i].loss);
         if (points[i].loss > 0)
-            most = dn__maxf(most, points[i].loss);
+            max_loss = dn__maxf(max_loss, points[i].loss);
         chart.iterations = dn__max(chart.iterations, points[i].iteration);
     }
-    chart.low = floorf(log10f(dn__minf(dn__maxf(dn__minf(least, most), 1e-5f), 1e6f)));
-    chart.high = dn__maxf(ceilf(log10f(dn__minf(most, 1e7f))), chart.low + 1);
-    dn__fill_rectangle(image, 0, 0, image->width, image->height, paper);
+    chart.low = floorf(log10f(dn__minf(dn__maxf(dn__minf(min_loss, max_loss), 1e-5f), 1e6f)));
+    chart.high = dn__maxf(ceilf(log10f(dn__minf(max_loss, 1e7f))), chart.low + 1);
+    dn__fill_rectangle(image, 0, 0, image->width, image->height, background);
     dn__chart_axes(&chart);
 
     char text[48];
     int loss = (int)(dn__minf(dn__chart_curve(&chart, points, count, 0), 1e6f) * 1000);
     int score = (int)lrintf(dn__minf(dn__chart_curve(&chart, points, count, 1), 1) * 1000);
     snprintf(text, sizeof text, "loss %d.%03d", loss / 1000, loss % 1000); /* %f would follow the host's locale */
-    dn__caption(&chart, loss < 0 ? "loss" : text, (float)plot.left, 10 * unit, 0, dn__loss_ink);
+    dn__caption(&chart, loss < 0 ? "loss" : text, (float)plot.left, 10 * unit, 0, dn__loss_rgb);
     snprintf(text, sizeof text, "score %d.%d%%", score / 10, score % 10);
-    dn__caption(&chart, score < 0 ? "" : text, (float)plot.right, 10 * unit, 2, dn__score_ink);
+    dn__caption(&chart, score < 0 ? "" : text, (float)plot.right, 10 * unit, 2, dn__score_rgb);
     return DN_OK;
 }
 
@@ -16437,7 +16443,8 @@ static int dn__nearest_anchor(dn_box size, const dn_box *anchors, int count, flo
     return best;
 }
 
-/* k-means++ initialisation: each next anchor is a label's size, drawn with a weight of (1 - its best IoU so far)^2. */
+/* k-means++ initialisation: each next anchor is a label's size, drawn with a weight of (1 - its best IoU so far)^2.
+ * The draw is weighted reservoir sampling, in one pass. */
 static void dn__seed_anchors(const dn_box *sizes, int total, dn_box *anchors, int count, dn__rng *rng)
 {
     for (int k = 0; k < count; k++) {
@@ -16788,7 +16795,7 @@ typedef struct dn__gradient_sync {
     int has_condition, is_running;
 } dn__gradient_sync;
 
-/* Cuts so many deltas into buckets. */
+/* Divides the `floats` deltas of the parameters into buckets. */
 static dn_status dn__gradient_sync_open(dn__gradient_sync *sync, size_t floats, int on_device, dn__arena *arena,
                                         dn_error *error)
 {
@@ -16863,7 +16870,8 @@ static dn_status dn__all_reduce_bucket(dn__gradient_sync *sync, int bucket, dn_e
                          : DN_OK;
 }
 
-/* Sums one bucket after another through the host, waiting until each is complete. */
+/* The thread that overlaps the CPU's all-reduce with its backward pass: sums each bucket of gradients over the ranks,
+ * as soon as the backward pass has completed it. */
 static void dn__all_reduce_buckets(void *context)
 {
     dn__gradient_sync *sync = (dn__gradient_sync *)context;
@@ -18491,10 +18499,11 @@ typedef struct dn__block_layout {
     size_t used;  /* bytes */
 } dn__block_layout;
 
-#define DN__NEXT_ARRAY(carver, type, count)                                                                            \
-    ((type *)dn__next_array(carver, dn__array_bytes((uint64_t)(count), sizeof(type))))
+#define DN__NEXT_ARRAY(layout, type, count)                                                                            \
+    ((type *)dn__next_array(layout, dn__array_bytes((uint64_t)(count), sizeof(type))))
 
-/* The next aligned array of the block; NULL if it is empty, or if the layout only measures. */
+/* Reserves the next aligned array in the layout's memory. NULL for 0 bytes, or if there is no memory, as in the first
+ * pass, which only adds up the size. */
 static void *dn__next_array(dn__block_layout *layout, size_t bytes)
 {
     size_t start = layout->used;
@@ -18970,8 +18979,8 @@ static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
     return DN_OK;
 }
 
-/* Uploads the parts of the training state that are set once: the chunks, the losses' settings and the initial
- * parameters. */
+/* Uploads the parts of the training state that are set once: the optimiser's settings for each chunk of
+ * parameters, the losses' settings and the initial parameters. */
 static dn_status dn__upload_train_state(dn_trainer *t, dn__builder *b, dn_error *error)
 {
     const dn__train_state *train = &t->train;
@@ -19525,7 +19534,7 @@ typedef struct dn__state_header {
     uint64_t run_id;
     double best_score;
     float average_loss;
-    float delta_energy[2]; /* as the optimiser has them */
+    float delta_energy[2]; /* the loss gradient's squared norm: the last, and its moving average */
     int32_t updates;       /* that the optimiser has made */
     int32_t batch;         /* images in an iteration */
     int32_t unused;
@@ -19533,7 +19542,7 @@ typedef struct dn__state_header {
 
 static const char dn__state_magic[] = "dnstate\n";
 
-/* The header for a trainer as it is now. The host's copy of the parameters must be up to date. */
+/* The .state file's header for a trainer as it is now. The host's copy of the parameters must be up to date. */
 static dn__state_header dn__state_header_of(const dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
@@ -20209,7 +20218,7 @@ struct network {
 };
 
 /* Prints a line to the legacy output stream. It is also the log hook. */
-static void dn__legacy_say(void *user, const char *line)
+static void dn__legacy_log(void *user, const char *line)
 {
     FILE *stream = dn__legacy.stream ? dn__legacy.stream : stderr;
     fprintf(stream, "darknet: %s\n", line);
@@ -20217,13 +20226,13 @@ static void dn__legacy_say(void *user, const char *line)
     (void)user;
 }
 
-static const dn_hooks dn__legacy_hooks = {NULL, NULL, dn__legacy_say, NULL, NULL};
+static const dn_hooks dn__legacy_hooks = {NULL, NULL, dn__legacy_log, NULL, NULL};
 
 /* Prints an error if the status is one, and says whether it is. */
 static int dn__legacy_failed(dn_status status, const dn_error *error)
 {
     if (status)
-        dn__legacy_say(NULL, error->message);
+        dn__legacy_log(NULL, error->message);
     return status != DN_OK;
 }
 
@@ -20234,7 +20243,7 @@ static void *dn__legacy_new(double count, size_t item_bytes)
                        ? calloc((size_t)count + 1, item_bytes)
                        : NULL;
     if (!memory)
-        dn__legacy_say(NULL, "out of memory, or a size is negative");
+        dn__legacy_log(NULL, "out of memory, or a size is negative");
     return memory;
 }
 
@@ -20270,7 +20279,7 @@ DARKNET_API void darknet_set_output_stream(const char *path)
         fclose(dn__legacy.stream);
     dn__legacy.stream = path && *path ? fopen(path, "a") : NULL;
     if (path && *path && !dn__legacy.stream)
-        dn__legacy_say(NULL, "the output stream's file cannot be opened, so messages stay here");
+        dn__legacy_log(NULL, "the output stream's file cannot be opened, so messages stay here");
 }
 
 /* -- Images -- */
@@ -20342,13 +20351,13 @@ static void dn__legacy_paste(image to, image from, int w, int h)
 }
 
 /* The size of an image in a letterbox. */
-static image dn__legacy_inner(int picture_w, int picture_h, int w, int h)
+static image dn__legacy_letterbox_size(int image_w, int image_h, int w, int h)
 {
     image inner = {w, h, 0, NULL};
-    if (picture_w > 0 && (int64_t)w * picture_h < (int64_t)h * picture_w)
-        inner.h = (int)fmax((double)picture_h * w / picture_w, 1);
-    else if (picture_h > 0)
-        inner.w = (int)fmax((double)picture_w * h / picture_h, 1);
+    if (image_w > 0 && (int64_t)w * image_h < (int64_t)h * image_w)
+        inner.h = (int)fmax((double)image_h * w / image_w, 1);
+    else if (image_h > 0)
+        inner.w = (int)fmax((double)image_w * h / image_h, 1);
     return inner;
 }
 
@@ -20362,7 +20371,7 @@ DARKNET_API image resize_image(image im, int w, int h)
 DARKNET_API image letterbox_image(image im, int w, int h)
 {
     image boxed = make_image(w, h, im.c);
-    image inner = dn__legacy_inner(im.w, im.h, w, h);
+    image inner = dn__legacy_letterbox_size(im.w, im.h, w, h);
     for (size_t i = 0; i < (size_t)boxed.w * boxed.h * boxed.c; i++)
         boxed.data[i] = .5f;
     if (boxed.w && boxed.h)
@@ -20500,7 +20509,7 @@ DARKNET_API network *load_network_custom(const char *cfg, const char *weights, i
     snprintf(error.message, sizeof error.message, "%.800s: %d layers, on %.100s", cfg, net->info.layers,
              net->info.device_name);
     if (dn__legacy.is_verbose)
-        dn__legacy_say(NULL, error.message);
+        dn__legacy_log(NULL, error.message);
     return net;
 }
 
@@ -20551,11 +20560,11 @@ static float *dn__legacy_run(network *net, const float *inputs, int count)
     dn_error error;
     float *outputs = NULL;
     if (!net) {
-        dn__legacy_say(NULL, "the network is NULL, as its load failed");
+        dn__legacy_log(NULL, "the network is NULL, as its load failed");
         return NULL;
     }
     if (!inputs)
-        dn__legacy_say(NULL, "the image is empty, or its channels or its size are not the network's");
+        dn__legacy_log(NULL, "the image is empty, or its channels or its size are not the network's");
     dn__legacy_acquire(&net->lock);
     dn__legacy_session *session = dn__legacy_session_to_run(net);
     if (session && inputs && !dn__legacy_failed(dn_forward(session->net, inputs, count, &error), &error) &&
@@ -20634,7 +20643,7 @@ static int dn__legacy_box(const network *net, dn_net *source, int index, const d
                           const dn__legacy_request *request, detection *det)
 {
     dn_shape input = net->info.input;
-    image inner = dn__legacy_inner(request->w, request->h, input.width, input.height);
+    image inner = dn__legacy_letterbox_size(request->w, request->h, input.width, input.height);
     float across = request->letter ? (float)input.width / (float)inner.w : 1;
     float down = request->letter ? (float)input.height / (float)inner.h : 1;
     float w = request->relative ? 1 : (float)request->w, h = request->relative ? 1 : (float)request->h;
@@ -20851,8 +20860,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__div _mm512_div_ps
 #define dn__fma _mm512_fmadd_ps
 /* The masked forms, as the plain ones make g++ 12 warn about its own header. */
-#define dn__greater(a, b) _mm512_maskz_max_ps(0xffff, a, b)
-#define dn__lesser(a, b) _mm512_maskz_min_ps(0xffff, a, b)
+#define dn__vmax(a, b) _mm512_maskz_max_ps(0xffff, a, b)
+#define dn__vmin(a, b) _mm512_maskz_min_ps(0xffff, a, b)
 #define dn__if_above(a, b, yes, no) _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), no, yes)
 #define dn__nearest(a) _mm512_maskz_roundscale_ps((__mmask16)-1, a, 8)
 #define dn__ldexp(a, n) _mm512_maskz_scalef_ps(0xffff, a, n)
@@ -20878,8 +20887,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__mul _mm256_mul_ps
 #define dn__div _mm256_div_ps
 #define dn__fma _mm256_fmadd_ps
-#define dn__greater _mm256_max_ps
-#define dn__lesser _mm256_min_ps
+#define dn__vmax _mm256_max_ps
+#define dn__vmin _mm256_min_ps
 #define dn__if_above(a, b, yes, no) _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_GT_OQ))
 #define dn__nearest(a) _mm256_round_ps(a, 8)
 #define dn__ldexp(a, n)                                                                                                \
@@ -20904,8 +20913,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__mul vmulq_f32
 #define dn__div vdivq_f32
 #define dn__fma(a, b, c) vfmaq_f32(c, a, b)
-#define dn__greater vmaxq_f32
-#define dn__lesser vminq_f32
+#define dn__vmax vmaxq_f32
+#define dn__vmin vminq_f32
 #define dn__if_above(a, b, yes, no) vbslq_f32(vcgtq_f32(a, b), yes, no)
 #define dn__nearest vrndnq_f32
 #define dn__ldexp(a, n) vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(a), vshlq_n_s32(vcvtq_s32_f32(n), 23)))
@@ -20931,8 +20940,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__load(at) dn__four_at(at)
 #define dn__store(at, a) (*(dn__unaligned *)(at) = (a))
 #define dn__splat(x) dn__four(x, x, x, x)
-#define dn__greater(a, b) dn__where((a) > (b), a, b)
-#define dn__lesser(a, b) dn__where((a) < (b), a, b)
+#define dn__vmax(a, b) dn__where((a) > (b), a, b)
+#define dn__vmin(a, b) dn__where((a) < (b), a, b)
 #define dn__if_above(a, b, yes, no) dn__where((a) > (b), yes, no)
 #define dn__nearest(a) __builtin_convertvector(__builtin_convertvector((a) + 128.5f, dn__ints) - 128, dn__portable)
 #define dn__ldexp(a, n) (dn__portable)((dn__bits)(a) + ((dn__bits) __builtin_convertvector(n, dn__ints) << 23))
@@ -20965,8 +20974,8 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__load(at) (*(at))
 #define dn__store(at, a) (*(at) = (a))
 #define dn__splat(x) ((float)(x))
-#define dn__greater dn__maxf
-#define dn__lesser dn__minf
+#define dn__vmax dn__maxf
+#define dn__vmin dn__minf
 #define dn__if_above(a, b, yes, no) ((a) > (b) ? (yes) : (no))
 #define dn__nearest(a) floorf((a) + .5f)
 #define dn__ldexp(a, n) ldexpf(a, (int)(n))
@@ -21033,12 +21042,12 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 /* -- Elementwise -- */
 
 /* Leaky ReLU: max(x * slope, x). */
-DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec slope) { return dn__greater(dn__mul(x, slope), x); }
+DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec slope) { return dn__vmax(dn__mul(x, slope), x); }
 
 /* e^x = 2^n e^r, with |r| <= ln(2) / 2 and six terms of the series. Within 4e-6, for x from -80 to 80. */
 DN__INLINE dn__vec dn__exp(dn__vec x, float most)
 {
-    x = dn__lesser(dn__greater(x, dn__splat(-80)), dn__splat(most));
+    x = dn__vmin(dn__vmax(x, dn__splat(-80)), dn__splat(most));
     dn__vec n = dn__nearest(dn__mul(x, dn__splat(1.44269504f))), r = dn__fma(n, dn__splat(-.693147181f), x);
     dn__vec sum = dn__fma(r, dn__splat(1 / 120.f), dn__splat(1 / 24.f));
     sum = dn__fma(r, dn__fma(r, sum, dn__splat(1 / 6.f)), dn__splat(.5f));
@@ -21060,7 +21069,8 @@ DN__INLINE dn__vec dn__nonlinear(dn__activation activation, dn__vec x)
     if (activation == DN__SWISH)
         return dn__sigmoid(x, x);
     if (activation == DN__RELU6)
-        return dn__lesser(dn__greater(x, dn__splat(0)), dn__splat(6));
+        return dn__vmin(dn__vmax(x, dn__splat(0)), dn__splat(6));
+    /* mish(x) = x tanh(ln(1 + e^x)) = x n / (n + 2), where n = e^x (e^x + 2). Past x = 20 the quotient is 1. */
     dn__vec e = dn__exp(x, 20), n = dn__mul(e, dn__add(e, dn__splat(2)));
     return dn__mul(x, dn__div(n, dn__add(n, dn__splat(2))));
 }
@@ -21399,13 +21409,13 @@ DN__INLINE void dn__pool_rows(const dn__window_args *args, int mean, float scale
             in += row_floats;
             for (size_t j = 0; j < row_floats; j += DN__LANES)
                 dn__store(row + j, mean ? dn__add(dn__load(reduced + j), dn__load(in + j))
-                                        : dn__greater(dn__load(reduced + j), dn__load(in + j)));
+                                        : dn__vmax(dn__load(reduced + j), dn__load(in + j)));
         }
         for (int x = 0; x < s.out_w; x++, out += DN__LANES) {
             int left = dn__max(dn__tap_input(&s.x, x, 0), 0), right = dn__min(dn__tap_input(&s.x, x, s.x.size), s.w);
             dn__vec value = dn__load(reduced + (size_t)left * DN__LANES);
             for (size_t j = (size_t)(left + 1) * DN__LANES; j < (size_t)right * DN__LANES; j += DN__LANES)
-                value = mean ? dn__add(value, dn__load(reduced + j)) : dn__greater(value, dn__load(reduced + j));
+                value = mean ? dn__add(value, dn__load(reduced + j)) : dn__vmax(value, dn__load(reduced + j));
             dn__store(out, mean ? dn__mul(value, dn__splat(scale / (float)((bottom - top) * (right - left)))) : value);
         }
     }
@@ -21734,7 +21744,7 @@ DN__KERNEL void dn__pool_backward(const dn__window_args *args, const float *delt
         if (!mean)
             for (size_t row = first; row < end; row += row_floats)
                 for (size_t at = row; at < row + (size_t)columns * DN__LANES; at += DN__LANES)
-                    most = dn__greater(most, dn__load(s.in + at));
+                    most = dn__vmax(most, dn__load(s.in + at));
         for (size_t row = first; row < end; row += row_floats)
             for (size_t at = row; at < row + (size_t)columns * DN__LANES; at += DN__LANES) {
                 dn__vec part = mean ? remaining : dn__if_above(most, dn__load(s.in + at), zero, remaining);
@@ -21852,19 +21862,18 @@ DN__KERNEL void dn__jitter_hsv_vectors(float *rgb, size_t plane_stride, int coun
     const float hue = patch->hue - floorf(patch->hue);
     for (const float *end = rgb + count; rgb < end; rgb += DN__LANES) {
         dn__vec r = dn__load(rgb), g = dn__load(rgb + plane_stride), b = dn__load(rgb + 2 * plane_stride);
-        dn__vec most = dn__greater(r, dn__greater(g, b)), range = dn__sub(most, dn__lesser(r, dn__lesser(g, b)));
+        dn__vec most = dn__vmax(r, dn__vmax(g, b)), range = dn__sub(most, dn__vmin(r, dn__vmin(g, b)));
         dn__vec lead = dn__if_above(most, g, dn__fma(dn__splat(4), range, dn__sub(r, g)),
                                     dn__fma(dn__splat(2), range, dn__sub(b, r)));
-        dn__vec sextant = dn__div(dn__if_above(most, r, lead, dn__sub(g, b)), dn__greater(range, tiny));
-        dn__vec value = dn__lesser(dn__mul(most, dn__splat(patch->exposure)), one);
-        dn__vec chroma = dn__mul(
-            value, dn__lesser(dn__div(dn__mul(range, dn__splat(patch->saturation)), dn__greater(most, tiny)), one));
+        dn__vec sextant = dn__div(dn__if_above(most, r, lead, dn__sub(g, b)), dn__vmax(range, tiny));
+        dn__vec value = dn__vmin(dn__mul(most, dn__splat(patch->exposure)), one);
+        dn__vec chroma =
+            dn__mul(value, dn__vmin(dn__div(dn__mul(range, dn__splat(patch->saturation)), dn__vmax(most, tiny)), one));
         for (int c = 0; c < 3; c++) {
             dn__vec turns = dn__fma(sextant, dn__splat(1 / 6.f), dn__splat(hue - (float)c / 3));
             dn__vec off = dn__sub(turns, dn__nearest(turns));
-            dn__vec share = dn__fma(dn__greater(off, dn__sub(zero, off)), dn__splat(6), dn__splat(-1));
-            dn__store(rgb + c * plane_stride,
-                      dn__sub(value, dn__mul(chroma, dn__lesser(dn__greater(share, zero), one))));
+            dn__vec share = dn__fma(dn__vmax(off, dn__sub(zero, off)), dn__splat(6), dn__splat(-1));
+            dn__store(rgb + c * plane_stride, dn__sub(value, dn__mul(chroma, dn__vmin(dn__vmax(share, zero), one))));
         }
     }
 }
@@ -21892,8 +21901,8 @@ static const dn__training_kernels DN__ISA(dn__training_table) = {
 #undef dn__mul
 #undef dn__div
 #undef dn__fma
-#undef dn__greater
-#undef dn__lesser
+#undef dn__vmax
+#undef dn__vmin
 #undef dn__if_above
 #undef dn__nearest
 #undef dn__ldexp
