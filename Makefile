@@ -61,7 +61,7 @@ COMMAND_FILES = $(wildcard examples/cli/*.[ch] examples/cli/*/*.[ch] examples/cl
 COMMAND_HEADERS = $(filter %.h,$(COMMAND_FILES))
 COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(filter %.c,$(COMMAND_FILES))) $(BUILD)/cli/person.o
 EXAMPLES = $(BUILD)/detect $(BUILD)/classify $(BUILD)/train
-LINKED_EXAMPLES = $(addprefix $(BUILD)/,writer segmenter regressor tagger super nightmare train_person)
+LINKED_EXAMPLES = $(addprefix $(BUILD)/,writer segmenter regressor tagger super nightmare tailor train_person)
 
 ifeq ($(GPU),1)
 # The libraries must be nvcc's own, whatever the environment says. It may be behind a script, so ask it where it is.

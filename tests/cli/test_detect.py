@@ -171,7 +171,8 @@ class Flags(CommandTest):
 
 class Models(CommandTest):
     def test_classes_without_names_are_numbered(self):
-        (self.folder / "pets.names").unlink()
+        for name in "pets.names", "pets.data":
+            (self.folder / name).unlink()
         output, errors = self.darknet(*DETECT, "a.ppm")
         self.assertEqual(output, report("a.ppm", "class 0: 75%\nclass 1: 90%\nclass 0: 40%\n"))
         self.assertIn("-names", errors)

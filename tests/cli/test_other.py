@@ -73,6 +73,8 @@ class Tools(CommandTest):
         header = ast.literal_eval(written[10:128].decode())
         self.assertEqual(header, {"descr": "<f4", "fortran_order": False, "shape": (2, 3, 1, 1)})
         self.assertEqual(struct.unpack("<6f", written[128:]), (0, 1, 2, 3, 4, 5))
+        self.darknet("forward", "colours.cfg", "colours.weights", "in.npy", "both", "-layers", "1,layer_0")
+        self.assertEqual((self.read("both/0.npy"), self.read("both/1.npy")), (written, self.read("outputs/1.npy")))
 
     def test_forward_refuses_wrong_inputs(self):
         words = ["forward", "colours.cfg", "colours.weights", "in.npy", "outputs"]
@@ -86,6 +88,7 @@ class Tools(CommandTest):
             self.assert_refused(words, "in.npy", part)
         self.write("in.npy", npy((3, 4, 4), [0] * 48))
         self.assert_refused([*words, "-layers", "2"], "0 to 1")
+        self.assert_refused([*words, "-layers", "0,layer_2"], "-layers", "layer_2")
 
     def test_help_and_version(self):
         for words in [], ["help"], ["--help"], ["help", "detector"], ["detector", "test", "-h"]:

@@ -1,5 +1,5 @@
 /* Each folder of tests/fixtures/ is a version of the checkpoint's format, as the release that had it wrote it. They
- * never change. 4.weights and its state are a run's with seed 7 after four meals, at a best score of 0.625;
+ * never change. 4.weights and its state are a run's with seed 7 after four updates, at a best score of 0.625;
  * 5.weights and mean.weights are its weights and their running mean after the fifth. */
 #include "../support/files.h"
 #include "../support/training.h"
@@ -11,7 +11,7 @@ static const char *fixture(int version, const char *name)
     return repository_path(test_text("tests/fixtures/%d/%s", version, name));
 }
 
-static void feed_next_meal(dn_trainer *trainer)
+static void feed_next_batch(dn_trainer *trainer)
 {
     float inputs[4 * 48], targets[4 * 2];
     for (int i = 0; i < COUNT(inputs); i++)
@@ -40,7 +40,7 @@ DEVICE_TEST(a_checkpoint_of_every_version_resumes_whole)
                                  &(dn_train_options){.network = &device}, &error));
         const dn_progress *p = dn_trainer_progress(trainer);
         CHECK(!log->count && p->iteration == 4 && p->seed == 7 && p->best_score == .625 && p->averaging);
-        feed_next_meal(trainer);
+        feed_next_batch(trainer);
         check_saves_like(trainer, DN_SAVE_WEIGHTS, fixture(version, "5.weights"));
         check_saves_like(trainer, DN_SAVE_AVERAGE, fixture(version, "mean.weights"));
         dn_trainer_free(trainer);

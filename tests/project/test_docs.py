@@ -78,6 +78,8 @@ class Samples(SampleTest):
             for command in commands_of(sample):
                 if command.startswith("./darknet init"):
                     shutil.rmtree(self.folder / "mine", ignore_errors=True)
+                if command.startswith("./darknet partial"):
+                    (self.folder / command.split()[4]).unlink(missing_ok=True)
                 if wanted(command) and not is_elsewhere(command):
                     with self.subTest(page=sample.page, command=command):
                         self.run_program("bash", "-ec", command, env=environment)
@@ -113,7 +115,8 @@ class Samples(SampleTest):
 
     def test_the_new_layer_runs(self):
         header = (REPOSITORY / "darknet.h").read_text("utf-8")
-        table, layers = "dn__layer_types[] = {\n", "/* -- Layers that join others -- */"
+        table, layers = "dn__layer_types[] = {\n", "/* -- Layers with several inputs -- */"
+        self.assertEqual((header.count(table), header.count(layers)), (1, 1))
         header = header.replace(table, table + sample_with('{"glu"')).replace(layers, sample_with("dn__glu_keys[]"))
         self.write("darknet.h", header)
         self.write("glu.cfg", "[net]\ninputs=2\n[glu]\nactivation=relu\n")

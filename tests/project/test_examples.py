@@ -71,6 +71,17 @@ class GivenData(ExampleTest):
         self.assertLess(error, baseline / 2)
         self.assertIn("on 40 unseen", output)
 
+    def test_tailor_writes_a_new_cfg_and_replaces_none(self):
+        head = "[convolutional]\nfilters=85\n[yolo]\nclasses=80\nanchors=1,1\n"
+        self.write("big.cfg", "[net]\nwidth=16\nheight=16\nchannels=3\n" + head)
+        self.write("boxes.txt", "".join(f"{i}.ppm\n" for i in range(10)))
+        for i in range(10):
+            self.write(f"{i}.txt", f"{i % 2} .5 .5 .25 .5\n")
+        words = BUILD / "tailor", "big.cfg", "boxes.txt", "new.cfg"
+        self.assertRegex(self.run_program(*words)[0], r"^layer 1: 2 classes, anchors 4, ?8\n$")
+        self.assertIn(b"filters=7\n", self.read("new.cfg"))
+        self.assertIn("new.cfg exists", self.run_program(*words, status=1)[1])
+
     def test_a_text(self):
         self.write("text", "".join(f"{n}={n}\n" for n in self.chance.choices(range(10), k=2000)))
         bits, baseline, output = self.run_example("writer", "text")

@@ -109,8 +109,7 @@ class Object(ToolTest):
 
 class Sources(ToolTest):
     def test_only_the_default_hooks_use_the_heap(self):
-        code = re.sub(r"/\*.*?\*/", "", (ROOT / "darknet.h").read_text(), flags=re.DOTALL)
-        code = re.sub(r"#define DN__LEGACY_IMPLEMENTED.*?#if DN__KERNELS == 4", "", code, flags=re.DOTALL)  # opt-in
+        code = "".join(s.code for s in sections.sections_of("darknet.h") if s.name != "Legacy")  # which is opt-in
         calls = re.findall(r"\b(malloc|calloc|realloc|aligned_alloc|posix_memalign|strdup|mmap|qsort|free)\(", code)
         self.assertEqual(calls, ["malloc", "free"])
 

@@ -355,11 +355,11 @@ TEST(any_allocation_of_one_ranks_start_may_fail)
         rank_group *g = group_of(2, -1, (dn_options){0}, m, dataset);
         g->ranks[1].device.hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &counts};
         const int has_started = run(g)->ranks->trainer != NULL;
-        done = !counts.refusals;
-        CHECK(has_started == (g->ranks[1].trainer != NULL) && (!done || (has_started && failing > 3)));
+        CHECK(has_started == (g->ranks[1].trainer != NULL));
         CHECK(g->ranks->error.status == (has_started ? DN_OK : DN_ERROR_MEMORY));
-        free_group(g);
-        CHECK(counts.live == 0);
+        free_group(g); /* until now, the data loader's thread may allocate */
+        done = !counts.refusals;
+        CHECK(counts.live == 0 && (!done || (has_started && failing > 3)));
     }
     dn_dataset_free(dataset);
 }

@@ -4,13 +4,21 @@
 
 #include "../cli.h"
 
-static int parse_layers(const char *text, int *layers, int *count)
+/* Reads a list of layers, each given by its number or by the name of its output. */
+static int parse_layers(const dn_net *net, const char *text, int *layers, int *count)
 {
-    for (char *end; text && *text; text = end + (*end == ',')) {
-        long layer = strtol(text, &end, 10);
-        if (end == text || layer < 0 || layer > 1 << 24)
-            return fail("-layers takes layer numbers from 0, such as -layers 3,7");
+    while (text && *text) {
+        char word[MAX_PATH_BYTES], *end;
+        size_t length = strcspn(text, ",");
+        snprintf(word, sizeof word, "%.*s", (int)length, text);
+        long layer = strtol(word, &end, 10);
+        if (end == word || *end)
+            layer = dn_net_find_layer(net, word);
+        if (layer < 0 || layer > 1 << 24)
+            return fail("-layers takes layer numbers from 0 or names, such as -layers 3,layer_7; \"%s\" is neither",
+                        word);
         layers[(*count)++] = (int)layer;
+        text += length + (text[length] == ',');
     }
     return 0;
 }
@@ -56,14 +64,14 @@ static int check_shape(dn_net *net, const arguments *args, const int shape[4])
     return 0;
 }
 
-/* Refuses a wrong file before any memory is taken for it, or for a network of its batch. */
-static int check_input(const arguments *args)
+/* Finds the layers to write, and refuses a wrong file before memory is taken for it or for a network of its batch. */
+static int check_arguments(const arguments *args, int *layers, int *layer_count)
 {
     dn_net *net = NULL;
     int shape[4] = {0};
     if (npy_read(args->operands[2], NULL, shape) || plan_network(&net, args, args->operands[0]))
         return 1;
-    int failed = check_shape(net, args, shape);
+    int failed = parse_layers(net, args->layers, layers, layer_count) || check_shape(net, args, shape);
     dn_net_free(net);
     return failed;
 }
@@ -97,8 +105,7 @@ int run_forward(const arguments *args)
     dn_net *net = NULL;
     if (!layers)
         return fail("out of memory");
-    int failed = parse_layers(args->layers, layers, &options.keep_count) || check_input(args) ||
-                 npy_read(args->operands[2], &inputs, shape);
+    int failed = check_arguments(args, layers, &options.keep_count) || npy_read(args->operands[2], &inputs, shape);
     options.batch = args->sequence ? 1 : shape[0];
     if (!failed)
         failed = load_network(&net, args, args->operands[0], args->operands[1], options) ||
