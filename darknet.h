@@ -146,7 +146,20 @@ typedef struct dn_error {
     char message[1020]; /* one line: the file, the line, the cause and the fix */
 } dn_error;
 
-/* Callbacks for memory, warnings and cancellation. Objects keep a copy, and clones their source's. */
+/* An image file, as the `decode` hook is offered it. */
+typedef struct dn_image_file {
+    const unsigned char *bytes;
+    size_t size;
+    const char *path; /* NULL if it came from memory */
+    int channels;     /* that the caller wants: 3 or 4 */
+    /* Gives the memory to decode into, once; or NULL, and then the hook returns at once, with any status. The rows are
+     * packed and in the file's order, as the library applies the EXIF orientation. A pixel is grey, grey and alpha, RGB
+     * or RGBA, with 8 bits a sample or 16 in the host's byte order. With the wanted channels and 8 bits, this memory
+     * becomes the image without a copy. */
+    void *(*allocate)(struct dn_image_file *file, int width, int height, int channels, int bits);
+} dn_image_file;
+
+/* Callbacks for memory, warnings, cancellation and image formats. Objects keep a copy, and clones their source's. */
 typedef struct dn_hooks {
     void *(*allocate)(void *user, size_t bytes); /* default malloc. May return NULL; any alignment will do */
     void (*release)(void *user, void *memory);   /* default free. Set both or neither */
@@ -155,6 +168,9 @@ typedef struct dn_hooks {
     /* Polled between images by dn_dataset_load, dn_evaluate and tiled detection, and between the rounds of
      * dn_dataset_anchors, on the calling thread. If it returns nonzero, the call fails with DN_ERROR_STOPPED. */
     int (*should_stop)(void *user);
+    /* Is offered each image file before the library's own decoders, on several threads at once. To decline, it returns
+     * DN_OK without calling file->allocate. To fail, it writes the cause into error->message, without the path. */
+    dn_status (*decode)(void *user, dn_image_file *file, dn_error *error);
 } dn_hooks;
 
 /* -- Atomic file output -- */
@@ -179,7 +195,8 @@ typedef struct dn_shape {
     int width, height, channels;
 } dn_shape;
 
-typedef enum dn_format { DN_RGB, DN_BGR, DN_RGBA, DN_BGRA, DN_GREY } dn_format; /* a byte each; alpha is ignored */
+/* A byte each. A is the fourth channel of a network that has one, such as depth or infrared; others ignore it. */
+typedef enum dn_format { DN_RGB, DN_BGR, DN_RGBA, DN_BGRA, DN_GREY } dn_format;
 
 typedef struct dn_image {
     unsigned char *pixels; /* the top row first */
@@ -193,10 +210,33 @@ typedef struct dn_image {
 DARKNET_API dn_status dn_image_load(dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error);
 DARKNET_API dn_status dn_image_load_memory(dn_image *image, const void *file, size_t bytes, const dn_hooks *hooks,
                                            dn_error *error);
+
+typedef struct dn_image_options {
+    int channels; /* 4 gives DN_RGBA, and fails for a file without a fourth channel; default DN_RGB */
+    /* The 16-bit samples that become 0 and 255: two for the colours, and two for the fourth channel. Default: 0 and
+     * 65535, and then a file that would come out nearly black is refused. */
+    int sample_range[4];
+    const dn_hooks *hooks;
+} dn_image_options;
+
+/* dn_image_load for any network, whose options are dn_info's `image`. */
+DARKNET_API dn_status dn_image_load_as(dn_image *image, const char *path, const dn_image_options *options,
+                                       dn_error *error);
+
+typedef struct dn_image_info {
+    dn_shape shape;      /* the upright size, and the file's channels: 2 or 4 if it has alpha */
+    int bits;            /* of a sample: 8 or 16 */
+    int orientation;     /* by EXIF, from 1 to 8 */
+    int sample_range[4]; /* with 16 bits, the lowest and the highest sample, as in dn_image_options */
+} dn_image_info;
+
+/* Describes an image file. A JPEG or an 8-bit PNG is not decoded for that. */
+DARKNET_API dn_status dn_image_inspect(dn_image_info *info, const char *path, const dn_hooks *hooks, dn_error *error);
+
 /* The path's extension chooses the format: .jpg, .png, .bmp or .ppm. If this fails, a file that was there stays. */
 DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error);
 DARKNET_API void dn_image_free(dn_image *image);
-/* Stretches an image, as detection does, to planes of floats from 0 to 1, as dn_forward takes them: 1 or 3. */
+/* Stretches an image, as detection does, to planes of floats from 0 to 1, as dn_forward takes them: 1, 3 or 4. */
 DARKNET_API dn_status dn_image_to_planes(const dn_image *image, dn_shape shape, float *planes, dn_error *error);
 /* Makes an image from such planes, with the values clipped. Free it with dn_image_free. */
 DARKNET_API dn_status dn_image_from_planes(dn_image *image, dn_shape shape, const float *planes, const dn_hooks *hooks,
@@ -282,8 +322,9 @@ typedef struct dn_info {
     uint64_t seen;           /* images that the weights were trained on */
     const dn_backend *backend; /* NULL for the CPU */
     dn_precision precision;
-    int states;         /* tensors that recurrent layers carry from one run to the next */
-    int embedding_size; /* 0 unless the options asked for embeddings, and the cfg has them */
+    int states;             /* tensors that recurrent layers carry from one run to the next */
+    int embedding_size;     /* 0 unless the options asked for embeddings, and the cfg has them */
+    dn_image_options image; /* how its images are loaded */
 } dn_info;
 
 typedef struct dn_layer {
@@ -2252,10 +2293,10 @@ DN__MATH size_t dn__row_bytes(const dn_image *image)
     return image->stride ? (size_t)image->stride : (size_t)image->width * dn__pixel_bytes(image->format);
 }
 
-/* Where red (0), green (1) or blue (2) lies in a pixel. */
+/* Where red (0), green (1), blue (2) or the fourth channel (3) lies in a pixel. */
 DN__MATH int dn__colour_byte(dn_format format, int colour)
 {
-    return format == DN_GREY ? 0 : format == DN_BGR || format == DN_BGRA ? 2 - colour : colour;
+    return format == DN_GREY ? 0 : (format == DN_BGR || format == DN_BGRA) && colour < 3 ? 2 - colour : colour;
 }
 
 /* The grey value of a colour, by BT.601. */
@@ -2281,18 +2322,17 @@ DN__MATH dn__bilinear_tap dn__bilinear_tap_at(int i, int length, int source_leng
     return tap;
 }
 
-/* Writes one pixel of the network's input, in RGB or grey and from 0 to 1, by resizing an image bilinearly into `rect`.
- */
+/* Writes one pixel of the network's input, from 0 to 1, by resizing an image bilinearly into `rect`. */
 DN__MATH void dn__preprocess_at(const dn__tensor *input, int n, const dn_image *image, const dn__image_rect *rect,
                                 int y, int x)
 {
-    float rgb[3] = {.5f, .5f, .5f};
+    float rgb[4] = {.5f, .5f, .5f, .5f};
     int row = y - rect->top, column = x - rect->left, bytes = dn__pixel_bytes(image->format);
     if (rect->repeat_edges || (row >= 0 && row < rect->height && column >= 0 && column < rect->width)) {
         dn__bilinear_tap down = dn__bilinear_tap_at(row, rect->height, image->height);
         dn__bilinear_tap across = dn__bilinear_tap_at(column, rect->width, image->width);
         size_t left = (size_t)across.low * bytes, right = (size_t)across.high * bytes;
-        for (int c = 0; c < 3; c++) {
+        for (int c = 0; c < 4 && (c < 3 || input->c == 4); c++) {
             const unsigned char *colour = image->pixels + dn__colour_byte(image->format, c);
             const unsigned char *upper = colour + down.low * dn__row_bytes(image);
             const unsigned char *lower = colour + down.high * dn__row_bytes(image);
@@ -2305,7 +2345,7 @@ DN__MATH void dn__preprocess_at(const dn__tensor *input, int n, const dn_image *
     if (input->c == 1)
         out[0] = dn__luma(rgb[0], rgb[1], rgb[2]);
     else
-        for (int c = 0; c < 3; c++)
+        for (int c = 0; c < 4 && c < input->c; c++)
             out[c * input->block_stride] = rgb[c];
 }
 
@@ -5486,6 +5526,9 @@ static void dn__resize_row(const dn__tensor *input, float *out, const float *row
             out[x + 2 * plane] = b;
         }
     }
+    if (input->c == 4)
+        for (int x = 0; x < count; x++)
+            out[x + 3 * plane] = dn__lerp(row[taps[x].low + 3], row[taps[x].high + 3], taps[x].fraction);
 }
 
 /* Resizes one band of the input. The padding, and all of an image too wide for the row buffer, go through the
@@ -5828,6 +5871,7 @@ typedef struct dn__graph {
     int boxes;                       /* that all heads predict for an image */
     const dn__tree_node *class_tree; /* of a classifier's output, or NULL */
     int letterbox;                   /* the model's default preprocessing keeps the aspect */
+    int sample_range[4];             /* of 16-bit images, as in dn_image_options */
     dn_nms nms;                      /* the model's default */
     float beta_nms;                  /* DIoU-NMS's exponent */
 
@@ -7102,6 +7146,14 @@ static int dn__thread_count(const dn_options *options)
     return dn__min(options->oversubscribe ? wanted : dn__min(wanted, dn__cpu_count()), DN__MAX_THREADS);
 }
 
+/* How the images of a network are loaded. */
+static dn_image_options dn__image_options_of(const dn_net *net)
+{
+    dn_image_options options = {net->graph.values[DN__INPUT].tensor.c == 4 ? 4 : 3, {0, 0, 0, 0}, &net->model->hooks};
+    memcpy(options.sample_range, net->graph.sample_range, sizeof options.sample_range);
+    return options;
+}
+
 /* Fills in a planned network's dn_info, but for the memory. */
 static void dn__fill_info(dn_net *net)
 {
@@ -7109,6 +7161,7 @@ static void dn__fill_info(dn_net *net)
     const dn__plan *plan = &net->plan;
     dn_info *info = &net->info;
     dn__store_shape(&info->input, graph->values[DN__INPUT].tensor);
+    info->image = dn__image_options_of(net);
     info->batch = plan->options.batch;
     info->backend = plan->options.backend;
     info->precision = plan->precision;
@@ -8161,9 +8214,10 @@ static void dn__add_loss(dn__builder *b, dn__node node, const dn__loss_config *c
 static const dn__key dn__net_keys[] = {
     {"width", DN__NATURAL, "0", "Of the input, in pixels"},
     {"height", DN__NATURAL, "0", "Of the input, in pixels"},
-    {"channels", DN__NATURAL, "0", "Of the input: 3 for colour, 1 for grey"},
+    {"channels", DN__NATURAL, "0", "Of the input: 3 for colour, 1 for grey, 4 for colour and depth or infrared"},
     {"inputs", DN__NATURAL, "0", "The length of a flat input, instead of the three above"},
     {"letter_box", DN__NATURAL, "0", "Keep an image's aspect and pad it with grey, instead of stretching it"},
+    {"sample_range", DN__LIST, "", "The lowest and highest sample of 16-bit images; two more for a fourth channel"},
     {"batch", DN__POSITIVE | DN__TRAINING, "1", "Images for each update"},
     {"subdivisions", DN__POSITIVE | DN__TRAINING, "1", "The micro-batches into which a batch is split"},
     {"time_steps", DN__POSITIVE | DN__TRAINING, "1", "The length of a sequence"},
@@ -8251,6 +8305,22 @@ static const dn__key dn__any_layer_keys[] = {
 };
 /* clang-format on */
 
+/* Reads sample_range of [net]. With two numbers, a fourth channel has the range of the colours. */
+static void dn__read_sample_range(dn__builder *b)
+{
+    double range[4] = {0, 0, 0, 0};
+    int count = dn__cfg_list(b, "sample_range", range, 4);
+    for (int i = 0; count > 0 && i < 4; i++) {
+        double sample = range[i % count];
+        if (count % 2 || !dn__is_whole(sample) || sample < 0 || sample > 65535 ||
+            (i % 2 && sample <= range[(i - 1) % count])) {
+            dn__reject(b, "sample_range", "give the lowest sample and the highest, from 0 to 65535, such as 0,4095");
+            return;
+        }
+        b->graph->sample_range[i] = (int)sample;
+    }
+}
+
 /* Adds the input that [net] describes. In training, the time steps of a sequence are more channels of it. */
 static void dn__build_net(dn__builder *b, int width, int height)
 {
@@ -8270,6 +8340,7 @@ static void dn__build_net(dn__builder *b, int width, int height)
                              : "channels",
                    "it is missing or 0; the input needs a width, a height and channels, such as 416, 416 and 3");
     b->graph->letterbox = dn__cfg_int(b, "letter_box");
+    dn__read_sample_range(b);
     dn__planar_value(b, (int64_t)channels * b->time_steps, height, width, NULL);
 }
 
@@ -10658,8 +10729,8 @@ DARKNET_API dn_status dn_cfg_save(dn_cfg *cfg, const char *path, dn_error *error
 }
 
 /* == Images ===========================================================================================================
- * Loading and saving. PPM and PGM are our own; the other formats go through the host's stb, if it was included before
- * us. Uses: Text, Preprocessing. */
+ * Loading and saving. A file goes to the host's `decode` hook first. PPM and PGM are our own; the other formats go
+ * through the host's stb, if it was included before us. Uses: Text, Preprocessing. */
 
 #define DN__MAX_PIXELS 400000000
 #define DN__MAX_IMAGE_MIB 2000 /* stb counts bytes in an int */
@@ -10683,6 +10754,18 @@ static dn_status dn__check_image(const dn_image *image, dn_error *error)
     return DN_OK;
 }
 
+/* Whether images can fill an input of so many channels. */
+static int dn__takes_images(int channels) { return channels == 1 || channels == 3 || channels == 4; }
+
+/* Refuses an image that cannot fill so many channels. */
+static dn_status dn__check_channels(const dn_image *image, int channels, dn_error *error)
+{
+    if (channels == 4 && dn__pixel_bytes(image->format) != 4)
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "4 channels need an image in DN_RGBA or DN_BGRA; load its file with dn_image_load_as");
+    return DN_OK;
+}
+
 static dn_status dn__check_image_size(const char *name, int64_t width, int64_t height, dn_error *error)
 {
     if (width < 1 || height < 1 || width * height > DN__MAX_PIXELS)
@@ -10691,30 +10774,31 @@ static dn_status dn__check_image_size(const char *name, int64_t width, int64_t h
     return DN_OK;
 }
 
-/* Allocates a packed RGB image, without values. */
-static dn_status dn__image_new(dn_image *image, int width, int height, const dn_hooks *hooks, dn_error *error)
+/* Allocates a packed image without values: DN_RGBA for 4 channels, and DN_RGB for 3. */
+static dn_status dn__image_new(dn_image *image, int width, int height, int channels, const dn_hooks *hooks,
+                               dn_error *error)
 {
-    size_t bytes = (size_t)width * height * 3;
+    size_t bytes = (size_t)width * height * channels;
     image->memory = image->pixels = (unsigned char *)dn__allocate(hooks, bytes);
     if (!image->memory)
         return dn__out_of_memory(error, bytes);
     image->width = width;
     image->height = height;
-    image->stride = width * 3;
-    image->format = DN_RGB;
+    image->stride = width * channels;
+    image->format = channels == 4 ? DN_RGBA : DN_RGB;
     return DN_OK;
 }
 
-/* Copies an image of any format as packed RGB, and if it `flips`, upside down. */
-static dn_status dn__copy_as_rgb(dn_image *rgb, const dn_image *image, int flips, const dn_hooks *hooks,
-                                 dn_error *error)
+/* Copies an image of any format as packed RGB, or RGBA for 4 channels, and if it `flips`, upside down. */
+static dn_status dn__copy_image(dn_image *copy, const dn_image *image, int channels, int flips, const dn_hooks *hooks,
+                                dn_error *error)
 {
-    DN__TRY(dn__image_new(rgb, image->width, image->height, hooks, error));
-    unsigned char *out = rgb->pixels;
+    DN__TRY(dn__image_new(copy, image->width, image->height, channels, hooks, error));
+    unsigned char *out = copy->pixels;
     for (int y = 0; y < image->height; y++) {
         const unsigned char *pixel = image->pixels + (flips ? image->height - 1 - y : y) * dn__row_bytes(image);
         for (int x = 0; x < image->width; x++, pixel += dn__pixel_bytes(image->format))
-            for (int c = 0; c < 3; c++)
+            for (int c = 0; c < channels; c++)
                 *out++ = pixel[dn__colour_byte(image->format, c)];
     }
     return DN_OK;
@@ -10725,30 +10809,246 @@ static dn_status dn__cut_short(const char *name, dn_error *error)
     return dn__fail(error, DN_ERROR_FORMAT, "%s: the image is cut short; copy or download it again", name);
 }
 
-/* Cameras with 10 to 14 bits often save their samples unscaled in 16. Reduced to bytes those are nearly black, and the
- * file does not say what their white is. A dark image that was widened from 8 bits has only multiples of 257. */
+/* -- From a decoder's samples to an image -- */
+
+/* What a decoder gives: packed rows, in the file's orientation. */
+typedef struct dn__raster {
+    void *samples;                  /* bytes, or 16-bit numbers */
+    void (*release)(void *samples); /* frees them */
+    dn_shape shape;                 /* its channels are those of `samples`: grey, grey and alpha, RGB or RGBA */
+    int file_channels;              /* those of the file, which stb converts */
+    int bits;                       /* of a sample: 8 or 16 */
+    int white;                      /* the highest sample that the file allows, if it says; or else 0 */
+    int orientation;                /* by EXIF, from 1 to 8 */
+    int is_flipped;                 /* its rows are also in reverse */
+} dn__raster;
+
+static dn_status dn__raster_new(dn__raster *raster, const char *name, dn_shape shape, int bits, const dn_hooks *hooks,
+                                dn_error *error)
+{
+    DN__TRY(dn__check_image_size(name, shape.width, shape.height, error));
+    size_t bytes = dn__array_bytes((uint64_t)shape.width * shape.height, (size_t)shape.channels * bits / 8);
+    raster->samples = dn__allocate(hooks, bytes);
+    raster->release = dn__release;
+    raster->shape = shape;
+    raster->file_channels = shape.channels;
+    raster->bits = bits;
+    return raster->samples ? DN_OK : dn__out_of_memory(error, bytes);
+}
+
+static void dn__raster_free(dn__raster *raster)
+{
+    if (raster->samples)
+        raster->release(raster->samples);
+}
+
+/* Where red (0), green (1), blue (2) or alpha (3) lies in a raster's pixel. */
+static int dn__raster_channel(const dn__raster *raster, int colour)
+{
+    return raster->shape.channels > 2 ? colour : colour == 3;
+}
+
+/* The range of some 16-bit samples. */
 typedef struct dn__sample_range {
-    unsigned highest;   /* of the 16-bit samples so far */
+    int lowest, highest;
     int is_not_widened; /* one of them is no multiple of 257, so they were not widened from 8 bits */
 } dn__sample_range;
 
-static void dn__add_to_range(dn__sample_range *range, unsigned sample)
+/* Measures a 16-bit raster: its colours into ranges[0], and its alpha, if it has any, into ranges[1]. */
+static void dn__measure_samples(const dn__raster *raster, dn__sample_range ranges[2])
 {
-    if (sample > range->highest)
-        range->highest = sample;
-    range->is_not_widened |= sample % 257 != 0;
+    const dn__sample_range empty = {65535, 0, 0};
+    const uint16_t *sample = (const uint16_t *)raster->samples;
+    int channels = raster->shape.channels;
+    ranges[0] = ranges[1] = empty;
+    for (size_t pixels = (size_t)raster->shape.width * raster->shape.height; pixels; pixels--)
+        for (int c = 0; c < channels; c++, sample++) {
+            dn__sample_range *range = &ranges[channels % 2 == 0 && c == channels - 1];
+            range->lowest = dn__min(range->lowest, *sample);
+            range->highest = dn__max(range->highest, *sample);
+            range->is_not_widened |= *sample % 257 != 0;
+        }
 }
 
-/* Refuses 16-bit samples that all fit into 14 bits, as unscaled camera data does, unless they were widened from 8 bits.
- */
-static dn_status dn__check_sample_range(const char *name, dn__sample_range range, dn_error *error)
+/* Cameras with 10 to 14 bits often save their samples unscaled in 16. Reduced to bytes those are nearly black, and the
+ * file does not say what their white is. So without a sample_range they are refused, but not a dark image that was
+ * widened from 8 bits. */
+static dn_status dn__check_sample_range(const char *name, const dn__raster *raster, const dn_image_options *options,
+                                        dn_error *error)
 {
-    if (range.is_not_widened && range.highest < 1 << 14)
-        return dn__fail(error, DN_ERROR_UNSUPPORTED,
-                        "%s: its 16-bit samples reach only %u of 65535, so it would come out nearly black; scale the "
-                        "camera's range to all 16 bits, or to 8",
-                        name, range.highest);
+    dn__sample_range ranges[2];
+    if (raster->bits == 8 || (raster->white && raster->white < 65535) || options->sample_range[1])
+        return DN_OK;
+    dn__measure_samples(raster, ranges);
+    for (int i = 0; i < options->channels - 2; i++)
+        if (ranges[i].is_not_widened && ranges[i].highest < 1 << 14)
+            return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                            "%s: its 16-bit samples reach only %d of 65535, so %s would come out nearly black; give "
+                            "the camera's range in the cfg's [net], such as sample_range=0,%d",
+                            name, ranges[i].highest, i ? "its fourth channel" : "it",
+                            ranges[i].highest < 4096 ? 4095 : 16383);
     return DN_OK;
+}
+
+/* Narrows a 16-bit sample to a byte, so that `black` becomes 0 and `white` 255. With a white of 0, to its high byte. */
+static unsigned char dn__narrow_sample(int sample, int black, int white)
+{
+    if (!white)
+        return (unsigned char)(sample >> 8);
+    return (unsigned char)(((dn__clamp(sample, black, white) - black) * 255 + (white - black) / 2) / (white - black));
+}
+
+/* Fills an image from a raster: turns it upright, and gives it the image's channels and 8 bits. */
+static void dn__copy_raster(dn_image *image, const dn__raster *raster, const int sample_range[4])
+{
+    int orientation = raster->orientation, channels = dn__pixel_bytes(image->format);
+    int sideways = orientation > 4, mirrored = orientation == 2 || orientation == 3 || orientation > 6;
+    int upside_down =
+        (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) != raster->is_flipped;
+    ptrdiff_t pixel = raster->shape.channels, row = pixel * raster->shape.width;
+    ptrdiff_t x_stride = mirrored ? -pixel : pixel, y_stride = upside_down ? -row : row;
+    ptrdiff_t corner = (upside_down ? (raster->shape.height - 1) * row : 0) + (mirrored ? row - pixel : 0);
+    ptrdiff_t step = sideways ? y_stride : x_stride;
+    for (int y = 0; y < image->height; y++) {
+        ptrdiff_t from = corner + y * (sideways ? x_stride : y_stride);
+        unsigned char *to = image->pixels + (size_t)y * image->stride;
+        if (raster->bits == 8 && pixel == channels && step == pixel) {
+            memcpy(to, (const unsigned char *)raster->samples + from, (size_t)image->stride);
+            continue;
+        }
+        for (int c = 0; c < channels; c++) {
+            const int *range = sample_range + (c == 3 ? 2 : 0);
+            ptrdiff_t first = from + dn__raster_channel(raster, c);
+            for (ptrdiff_t x = 0; x < image->width; x++)
+                to[x * channels + c] = raster->bits == 8
+                                           ? ((const unsigned char *)raster->samples)[first + x * step]
+                                           : dn__narrow_sample(((const uint16_t *)raster->samples)[first + x * step],
+                                                               range[0], range[1] ? range[1] : raster->white);
+        }
+    }
+}
+
+/* Makes an image of a raster, whose memory it takes over if that is ours and needs no change. */
+static dn_status dn__image_from_raster(dn_image *image, const char *name, dn__raster *raster,
+                                       const dn_image_options *options, dn_error *error)
+{
+    const dn_shape shape = raster->shape;
+    if (options->channels == 4 && raster->file_channels % 2)
+        return dn__fail(
+            error, DN_ERROR_UNSUPPORTED,
+            "%s: it has no fourth channel, which channels=4 needs; store that as the alpha of a PNG or TIFF", name);
+    DN__TRY(dn__check_sample_range(name, raster, options, error));
+    if (raster->release == dn__release && raster->bits == 8 && shape.channels == options->channels &&
+        raster->orientation == 1) {
+        const dn_image taken = {
+            (unsigned char *)raster->samples,       shape.width,    shape.height, shape.width * shape.channels,
+            shape.channels == 4 ? DN_RGBA : DN_RGB, raster->samples};
+        *image = taken;
+        raster->samples = NULL;
+        return DN_OK;
+    }
+    int sideways = raster->orientation > 4;
+    DN__TRY(dn__image_new(image, sideways ? shape.height : shape.width, sideways ? shape.width : shape.height,
+                          options->channels, options->hooks, error));
+    dn__copy_raster(image, raster, options->sample_range);
+    return DN_OK;
+}
+
+/* -- EXIF -- */
+
+static int dn__is_tiff(const unsigned char *file, size_t size)
+{
+    return size >= 8 && (!memcmp(file, "II*\0", 4) || !memcmp(file, "MM\0*", 4));
+}
+
+/* The orientation in an EXIF block, which is a small TIFF file: 1 to 8. */
+static int dn__tiff_orientation(const unsigned char *tiff, size_t size)
+{
+    int big_endian = size >= 8 && tiff[0] == 'M';
+    size_t at = size >= 8 ? dn__read_uint(tiff + 4, 4, big_endian) : size;
+    if (size < 8 || at > size - 2)
+        return 1;
+    uint32_t entries = dn__read_uint(tiff + at, 2, big_endian);
+    for (at += 2; entries && size - at >= 12; entries--, at += 12)
+        if (dn__read_uint(tiff + at, 2, big_endian) == 0x112) {
+            int is_long = dn__read_uint(tiff + at + 2, 2, big_endian) == 4;
+            uint32_t orientation = dn__read_uint(tiff + at + 8, is_long ? 4 : 2, big_endian);
+            return orientation >= 1 && orientation <= 8 ? (int)orientation : 1;
+        }
+    return 1;
+}
+
+/* Looks through a JPEG's segments, a PNG's or a WebP's chunks or a TIFF's tags for the orientation. */
+static int dn__orientation(const unsigned char *file, size_t size)
+{
+    int jpeg = size > 8 && file[0] == 0xff, png = size > 8 && file[0] == 0x89;
+    if (jpeg)
+        for (size_t at = 2, length; size - at > 10 && file[at] == 0xff && file[at + 1] != 0xda; at += length) {
+            length = file[at + 1] == 0xff ? 1 : 2 + dn__read_uint(file + at + 2, 2, 1);
+            if (length > size - at)
+                break;
+            if (file[at + 1] == 0xe1 && length > 10 && !memcmp(file + at + 4, "Exif", 5))
+                return dn__tiff_orientation(file + at + 10, length - 10);
+        }
+    if (png)
+        for (size_t at = 8, length; size - at > 12; at += length + 12) {
+            length = dn__read_uint(file + at, 4, 1);
+            if (length > size - at - 12)
+                break;
+            if (!memcmp(file + at + 4, "eXIf", 4))
+                return dn__tiff_orientation(file + at + 8, length);
+        }
+    if (size > 12 && !memcmp(file + 8, "WEBP", 4))
+        for (size_t at = 12, length; at + 8 < size; at += 8 + length + length % 2) {
+            length = dn__read_uint(file + at + 4, 4, 0);
+            if (length > size - at - 8)
+                break;
+            size_t mark = length > 6 && !memcmp(file + at + 8, "Exif", 5) ? 6 : 0; /* some writers keep a JPEG's */
+            if (!memcmp(file + at, "EXIF", 4))
+                return dn__tiff_orientation(file + at + 8 + mark, length - mark);
+        }
+    return dn__is_tiff(file, size) ? dn__tiff_orientation(file, size) : 1;
+}
+
+/* -- Through the host's hook -- */
+
+/* One call of the `decode` hook. */
+typedef struct dn__hook_call {
+    dn_image_file file; /* first, so that its address is that of the whole */
+    dn__raster *raster;
+    const char *name;
+    const dn_hooks *hooks;
+    dn_error failure; /* of `allocate` */
+} dn__hook_call;
+
+/* A dn_image_file's `allocate`. */
+static void *dn__allocate_for_hook(dn_image_file *file, int width, int height, int channels, int bits)
+{
+    dn__hook_call *call = (dn__hook_call *)(void *)file;
+    const dn_shape shape = {width, height, channels};
+    if (call->raster->samples || channels < 1 || channels > 4 || (bits != 8 && bits != 16))
+        dn__fail(&call->failure, DN_ERROR_ARGUMENT,
+                 "%s: the decode hook may allocate once, for 1 to 4 channels of 8 or 16 bits", call->name);
+    else
+        dn__raster_new(call->raster, call->name, shape, bits, call->hooks, &call->failure);
+    return call->failure.status ? NULL : call->raster->samples;
+}
+
+/* Offers a file's bytes to the `decode` hook. If that declines, the raster stays without samples. */
+static dn_status dn__load_with_hook(dn__raster *raster, const dn__reader *source, const unsigned char *bytes,
+                                    const dn_image_options *options, dn_error *error)
+{
+    dn__hook_call call = {
+        {bytes, (size_t)source->size, source->file ? source->name : NULL, options->channels, dn__allocate_for_hook},
+        raster,
+        source->name,
+        options->hooks,
+        {DN_OK, ""}};
+    dn_error cause = {DN_OK, "the decode hook has failed"};
+    dn_status status = options->hooks->decode(options->hooks->user, &call.file, &cause);
+    if (call.failure.status)
+        return dn__fail(error, call.failure.status, "%s", call.failure.message);
+    return status ? dn__fail(error, status, "%s: %.700s", source->name, cause.message) : DN_OK;
 }
 
 /* -- PPM and PGM -- */
@@ -10772,7 +11072,7 @@ static int dn__pnm_number(dn__byte_stream *in)
 }
 
 /* Decodes a PGM or PPM file, in text (P2, P3) or in bytes (P5, P6), of any depth. */
-static dn_status dn__load_pnm(dn_image *image, const char *name, dn__byte_stream in, const dn_hooks *hooks,
+static dn_status dn__load_pnm(dn__raster *raster, const char *name, dn__byte_stream in, const dn_hooks *hooks,
                               dn_error *error)
 {
     int channels = in.at[1] == '3' || in.at[1] == '6' ? 3 : 1, in_text = in.at[1] < '5';
@@ -10784,67 +11084,28 @@ static dn_status dn__load_pnm(dn_image *image, const char *name, dn__byte_stream
     size_t samples = (size_t)width * height * channels, bytes = white > 255 && !in_text ? 2 : 1;
     if ((size_t)(in.end - in.at) / bytes < samples)
         return dn__cut_short(name, error);
-    DN__TRY(dn__image_new(image, width, height, hooks, error));
-    if (channels == 3 && white == 255 && !in_text) {
-        memcpy(image->pixels, in.at, samples);
+    const dn_shape shape = {width, height, channels};
+    DN__TRY(dn__raster_new(raster, name, shape, white > 255 ? 16 : 8, hooks, error));
+    raster->white = white;
+    if (white == 255 && !in_text) {
+        memcpy(raster->samples, in.at, samples);
         return DN_OK;
     }
-    unsigned char *out = image->pixels;
-    dn__sample_range range = {0, 0};
     for (size_t i = 0; i < samples; i++) {
         int value = in_text ? dn__pnm_number(&in) : (int)dn__read_uint(in.at + i * bytes, (int)bytes, 1);
         if (value < 0)
             return dn__cut_short(name, error);
-        for (int copy = 0; copy < 3 / channels; copy++)
-            *out++ = (unsigned char)((dn__min(value, white) * 255 + white / 2) / white);
-        dn__add_to_range(&range, (unsigned)value);
+        if (white > 255)
+            ((uint16_t *)raster->samples)[i] = (uint16_t)dn__min(value, white);
+        else
+            ((unsigned char *)raster->samples)[i] = dn__narrow_sample(value, 0, white);
     }
-    return white == 65535 ? dn__check_sample_range(name, range, error) : DN_OK;
+    return DN_OK;
 }
 
 /* -- Through stb_image -- */
 
 #ifdef STBI_INCLUDE_STB_IMAGE_H
-/* The orientation in an EXIF block, which is a small TIFF file: 1 to 8. */
-static int dn__tiff_orientation(const unsigned char *tiff, size_t size)
-{
-    int big_endian = size >= 8 && tiff[0] == 'M';
-    size_t at = size >= 8 ? dn__read_uint(tiff + 4, 4, big_endian) : size;
-    if (size < 8 || at > size - 2)
-        return 1;
-    uint32_t entries = dn__read_uint(tiff + at, 2, big_endian);
-    for (at += 2; entries && size - at >= 12; entries--, at += 12)
-        if (dn__read_uint(tiff + at, 2, big_endian) == 0x112) {
-            int is_long = dn__read_uint(tiff + at + 2, 2, big_endian) == 4;
-            uint32_t orientation = dn__read_uint(tiff + at + 8, is_long ? 4 : 2, big_endian);
-            return orientation >= 1 && orientation <= 8 ? (int)orientation : 1;
-        }
-    return 1;
-}
-
-/* Looks through a JPEG's segments or a PNG's chunks for EXIF. */
-static int dn__orientation(const unsigned char *file, size_t size)
-{
-    int jpeg = size > 8 && file[0] == 0xff, png = size > 8 && file[0] == 0x89;
-    if (jpeg)
-        for (size_t at = 2, length; size - at > 10 && file[at] == 0xff && file[at + 1] != 0xda; at += length) {
-            length = file[at + 1] == 0xff ? 1 : 2 + dn__read_uint(file + at + 2, 2, 1);
-            if (length > size - at)
-                break;
-            if (file[at + 1] == 0xe1 && length > 10 && !memcmp(file + at + 4, "Exif", 5))
-                return dn__tiff_orientation(file + at + 10, length - 10);
-        }
-    if (png)
-        for (size_t at = 8, length; size - at > 12; at += length + 12) {
-            length = dn__read_uint(file + at, 4, 1);
-            if (length > size - at - 12)
-                break;
-            if (!memcmp(file + at + 4, "eXIf", 4))
-                return dn__tiff_orientation(file + at + 8, length);
-        }
-    return 1;
-}
-
 /* stb_image before 2.28 writes past its arrays when a damaged JPEG has a Huffman table of over 256 codes. */
 static int dn__has_overlong_table(const unsigned char *file, size_t size)
 {
@@ -10867,25 +11128,6 @@ static int dn__has_overlong_table(const unsigned char *file, size_t size)
             at = end - 1;
         }
     return 0;
-}
-
-/* Copies a decoded image upright by its EXIF orientation. `flipped` says that its rows are also in reverse. */
-static void dn__turn_upright(dn_image *image, const unsigned char *pixels, int orientation, int flipped)
-{
-    int sideways = orientation > 4, mirrored = orientation == 2 || orientation == 3 || orientation > 6;
-    int width = sideways ? image->height : image->width, height = sideways ? image->width : image->height;
-    int upside_down = (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) != flipped;
-    ptrdiff_t x_stride = mirrored ? -3 : 3, y_stride = (upside_down ? -3 : 3) * (ptrdiff_t)width;
-    pixels += ((upside_down ? (size_t)(height - 1) * width : 0) + (mirrored ? width - 1 : 0)) * 3;
-    for (int y = 0; y < image->height; y++) {
-        const unsigned char *from = pixels + y * (sideways ? x_stride : y_stride);
-        unsigned char *to = image->pixels + (size_t)y * image->stride;
-        if (!sideways && !mirrored)
-            memcpy(to, from, (size_t)image->stride);
-        if ((sideways || mirrored))
-            for (ptrdiff_t x = 0; x < image->width; x++)
-                memcpy(to + 3 * x, from + x * (sideways ? y_stride : x_stride), 3);
-    }
 }
 
 /* The host may have called stbi_set_flip_vertically_on_load, which cannot be read back. So decode an image that is
@@ -10969,54 +11211,48 @@ static dn_status dn__check_content(const char *name, const unsigned char *file, 
     return width * rows > (1 << 22) + (int64_t)densest * size ? dn__cut_short(name, error) : DN_OK;
 }
 
-/* Decodes the file in `in` to 8-bit RGB, and turns it upright. A file that is cut short is an error, although stb
+static void dn__stb_release(void *samples) { stbi_image_free(samples); }
+
+/* Decodes the file in `in` to 3 or 4 channels. A file that is cut short is an error, although stb
  * would fill in the rest. */
-static dn_status dn__load_with_stb(dn_image *image, const dn__reader *source, dn__byte_stream in, const dn_hooks *hooks,
+static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source, dn__byte_stream in, int channels,
                                    dn_error *error)
 {
     const stbi_io_callbacks callbacks = {dn__stb_read, dn__stb_skip, dn__stb_at_end};
-    int width, height, channels, size = (int)(in.end - in.at), orientation = dn__orientation(in.at, (size_t)size);
+    int size = (int)(in.end - in.at), *width = &raster->shape.width, *height = &raster->shape.height;
     DN__TRY(dn__check_content(source->name, in.at, size, error));
-    int flipped = dn__stb_flips();
-    dn__sample_range range = {0, 0};
-    int is_recognised = stbi_info_from_memory(in.at, size, &width, &height, &channels);
-    stbi_uc *pixels;
+    int is_recognised = stbi_info_from_memory(in.at, size, width, height, &raster->file_channels);
+    raster->is_flipped = dn__stb_flips();
+    raster->bits = stbi_is_16_bit_from_memory(in.at, size) ? 16 : 8;
+    raster->release = dn__stb_release;
     errno = 0;
-    if (stbi_is_16_bit_from_memory(in.at, size)) {
-        stbi_us *samples = stbi_load_16_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
-        pixels = (stbi_uc *)samples; /* narrowed in place */
-        if (samples)
-            for (size_t i = 0; i < (size_t)width * height * 3; i++) {
-                dn__add_to_range(&range, samples[i]);
-                pixels[i] = (stbi_uc)(samples[i] >> 8);
-            }
-    } else {
-        pixels = stbi_load_from_callbacks(&callbacks, &in, &width, &height, &channels, 3);
-    }
-    const char *kind = dn__identify(source), *reason = stbi_failure_reason();
-    dn_status status;
-    if (!pixels && is_recognised && dn__has_magic(source, 1, "PNG") && memcmp(in.end - 8, "IEND", 4) != 0)
-        in.ran_out = 1; /* it lacks its last chunk */
-    if (!pixels && !is_recognised && kind && !in.ran_out)
-        status = dn__fail(error, DN_ERROR_FORMAT,
-                          "%s: it starts as %s, but is damaged, or of a format that this program left out of "
-                          "stb_image with STBI_ONLY_ or STBI_NO_",
-                          source->name, kind);
-    else if (in.ran_out)
-        status = dn__cut_short(source->name, error);
-    else if (!pixels)
-        status = dn__fail(error, errno == ENOMEM ? DN_ERROR_MEMORY : DN_ERROR_FORMAT,
-                          "%s: stb_image cannot decode it (%s); save the image again as a plain JPEG or PNG",
-                          source->name, reason && *reason ? reason : "damaged");
+    if (raster->bits == 16)
+        raster->samples = stbi_load_16_from_callbacks(&callbacks, &in, width, height, &raster->file_channels, channels);
     else
-        status = dn__check_sample_range(source->name, range, error);
-    if (!status)
-        status = dn__image_new(image, orientation > 4 ? height : width, orientation > 4 ? width : height, hooks, error);
-    if (!status)
-        dn__turn_upright(image, pixels, orientation, flipped);
-    if (pixels)
-        stbi_image_free(pixels);
-    return status;
+        raster->samples = stbi_load_from_callbacks(&callbacks, &in, width, height, &raster->file_channels, channels);
+    raster->shape.channels = channels;
+    const char *kind = dn__identify(source), *reason = stbi_failure_reason();
+    if (!raster->samples && is_recognised && dn__has_magic(source, 1, "PNG") && memcmp(in.end - 8, "IEND", 4) != 0)
+        in.ran_out = 1; /* it lacks its last chunk */
+    if (in.ran_out)
+        return dn__cut_short(source->name, error);
+    if (raster->samples)
+        return DN_OK;
+    if (!is_recognised && kind)
+        return dn__fail(error, DN_ERROR_FORMAT,
+                        "%s: it starts as %s, but is damaged, or of a format that this program left out of "
+                        "stb_image with STBI_ONLY_ or STBI_NO_",
+                        source->name, kind);
+    return dn__fail(error, errno == ENOMEM ? DN_ERROR_MEMORY : DN_ERROR_FORMAT,
+                    "%s: stb_image cannot decode it (%s); save the image again as a plain JPEG or PNG", source->name,
+                    reason && *reason ? reason : "damaged");
+}
+
+/* Fills in the shape from the start of a JPEG, or from an 8-bit PNG, and returns whether that is there. */
+static int dn__shape_from_header(dn_shape *shape, const unsigned char *file, int size)
+{
+    return !dn__has_overlong_table(file, (size_t)size) && !stbi_is_16_bit_from_memory(file, size) &&
+           stbi_info_from_memory(file, size, &shape->width, &shape->height, &shape->channels);
 }
 #else
 static dn_status dn__check_format(const dn__reader *source, dn_error *error)
@@ -11027,46 +11263,96 @@ static dn_status dn__check_format(const dn__reader *source, dn_error *error)
                     source->name, dn__identify(source) ? dn__identify(source) : "not PPM");
 }
 
-static dn_status dn__load_with_stb(dn_image *image, const dn__reader *source, dn__byte_stream in, const dn_hooks *hooks,
+static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source, dn__byte_stream in, int channels,
                                    dn_error *error)
 {
-    return (void)image, (void)in, (void)hooks, dn__check_format(source, error);
+    return (void)raster, (void)in, (void)channels, dn__check_format(source, error);
+}
+
+static int dn__shape_from_header(dn_shape *shape, const unsigned char *file, int size)
+{
+    return (void)shape, (void)file, (void)size, 0;
 }
 #endif
 
-/* Decodes a file of any format that this build reads. */
-static dn_status dn__image_load(dn_image *image, dn__reader *source, const dn_hooks *hooks, dn_error *error)
+/* -- Loading -- */
+
+/* Whether to read a file for the `decode` hook: unless it is known to be no image, or is both unknown and huge. */
+static int dn__may_be_image(const dn__reader *source)
 {
+    const char *kind = dn__identify(source);
+    return kind ? strstr(kind, "image") != NULL : source->size <= 256 << 20;
+}
+
+/* Decodes a file of any format that this build or the hook reads. Free the raster, whatever this returns. */
+static dn_status dn__load_raster(dn__raster *raster, dn__reader *source, const dn_image_options *options,
+                                 dn_error *error)
+{
+    memset(raster, 0, sizeof *raster);
     if (!source->size)
         return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be an image, but it is empty", source->name);
     int is_pnm = source->start[0] == 'P' && source->start[1] && strchr("2356", source->start[1]);
-    if (!is_pnm)
+    int is_offered = options->hooks && options->hooks->decode && dn__may_be_image(source);
+    if (!is_pnm && !is_offered)
         DN__TRY(dn__check_format(source, error));
-    dn__arena arena = dn__arena_on(hooks);
+    dn__arena arena = dn__arena_on(options->hooks);
     dn__byte_stream in = {NULL, NULL, 0};
     dn_status status = dn__read_all(source, DN__MAX_IMAGE_MIB, &arena, &in.at, error);
     if (!status) {
         in.end = in.at + source->size;
-        status = is_pnm ? dn__load_pnm(image, source->name, in, hooks, error)
-                        : dn__load_with_stb(image, source, in, hooks, error);
+        raster->orientation = dn__orientation(in.at, (size_t)source->size);
     }
+    if (!status && is_offered)
+        status = dn__load_with_hook(raster, source, in.at, options, error);
+    if (!status && is_offered && !raster->samples && !is_pnm)
+        status = dn__check_format(source, error);
+    if (!status && !raster->samples)
+        status = is_pnm ? dn__load_pnm(raster, source->name, in, options->hooks, error)
+                        : dn__load_with_stb(raster, source, in, options->channels, error);
     dn__release(arena.blocks);
-    if (status)
-        dn_image_free(image);
+    return status;
+}
+
+/* The options of dn_image_load, or with 4 channels, those that keep all that a file has. */
+static dn_image_options dn__image_options(int channels, const dn_hooks *hooks)
+{
+    const dn_image_options options = {channels, {0, 0, 0, 0}, hooks};
+    return options;
+}
+
+static dn_status dn__image_load(dn_image *image, dn__reader *source, const dn_image_options *options, dn_error *error)
+{
+    dn__raster raster;
+    dn_status status = dn__load_raster(&raster, source, options, error);
+    if (!status)
+        status = dn__image_from_raster(image, source->name, &raster, options, error);
+    dn__raster_free(&raster);
+    return status;
+}
+
+DARKNET_API dn_status dn_image_load_as(dn_image *image, const char *path, const dn_image_options *options,
+                                       dn_error *error)
+{
+    if (!image)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load needs a place for the image");
+    memset(image, 0, sizeof *image);
+    dn_image_options resolved = options ? *options : dn__image_options(3, NULL);
+    resolved.channels = resolved.channels == 4 ? 4 : 3;
+    for (const int *range = resolved.sample_range; range < resolved.sample_range + 4; range += 2)
+        if ((range[0] || range[1]) && (range[0] < 0 || range[0] >= range[1] || range[1] > 65535))
+            return dn__fail(error, DN_ERROR_ARGUMENT, "a sample_range must rise, from 0 to at most 65535");
+    dn__reader source;
+    dn_status status = dn__reader_open(&source, path, error);
+    if (!status)
+        status = dn__image_load(image, &source, &resolved, error);
+    dn__reader_close(&source);
     return status;
 }
 
 DARKNET_API dn_status dn_image_load(dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error)
 {
-    if (!image)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load needs a place for the image");
-    memset(image, 0, sizeof *image);
-    dn__reader source;
-    dn_status status = dn__reader_open(&source, path, error);
-    if (!status)
-        status = dn__image_load(image, &source, hooks, error);
-    dn__reader_close(&source);
-    return status;
+    const dn_image_options options = dn__image_options(3, hooks);
+    return dn_image_load_as(image, path, &options, error);
 }
 
 DARKNET_API dn_status dn_image_load_memory(dn_image *image, const void *file, size_t bytes, const dn_hooks *hooks,
@@ -11077,7 +11363,71 @@ DARKNET_API dn_status dn_image_load_memory(dn_image *image, const void *file, si
     if (!image || !file)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load_memory needs a file and a place for the image");
     dn__reader source = dn__reader_in_memory("image", file, bytes);
-    return dn__image_load(image, &source, hooks, error);
+    const dn_image_options options = dn__image_options(3, hooks);
+    return dn__image_load(image, &source, &options, error);
+}
+
+/* Describes a JPEG from as little of its start as holds its size, or an 8-bit PNG from all its chunks, since EXIF may
+ * be the last. For any other file, leaves `info` zeroed. */
+static dn_status dn__inspect_header(dn_image_info *info, dn__reader *source, const dn_hooks *hooks, dn_error *error)
+{
+    int is_jpeg = dn__has_magic(source, 0, "\xff\xd8\xff");
+    if ((!is_jpeg && !dn__has_magic(source, 0, "\x89PNG")) || source->size > 256 << 20)
+        return DN_OK;
+    for (int size = 0; size < (int)source->size && !info->bits;) {
+        size = is_jpeg && size < 1 << 20 ? dn__min(dn__max(16 * size, 4096), (int)source->size) : (int)source->size;
+        unsigned char *start = (unsigned char *)dn__allocate(hooks, (size_t)size);
+        dn_status status =
+            start ? dn__read_at(source, 0, start, (size_t)size, error) : dn__out_of_memory(error, (size_t)size);
+        if (!status && dn__shape_from_header(&info->shape, start, size)) {
+            info->bits = 8;
+            info->orientation = dn__orientation(start, (size_t)size);
+        }
+        dn__release(start);
+        DN__TRY(status);
+    }
+    return DN_OK;
+}
+
+/* Describes a file by decoding it. */
+static dn_status dn__inspect_samples(dn_image_info *info, dn__reader *source, const dn_hooks *hooks, dn_error *error)
+{
+    const dn_image_options options = dn__image_options(4, hooks);
+    dn__raster raster;
+    dn__sample_range ranges[2];
+    dn_status status = dn__load_raster(&raster, source, &options, error);
+    info->shape = raster.shape;
+    info->shape.channels = raster.file_channels;
+    info->bits = raster.bits;
+    info->orientation = raster.orientation;
+    if (!status && raster.bits == 16) {
+        dn__measure_samples(&raster, ranges);
+        for (int i = 0; i < (raster.file_channels % 2 ? 2 : 4); i++)
+            info->sample_range[i] = i % 2 ? ranges[i / 2].highest : ranges[i / 2].lowest;
+    }
+    dn__raster_free(&raster);
+    return status;
+}
+
+DARKNET_API dn_status dn_image_inspect(dn_image_info *info, const char *path, const dn_hooks *hooks, dn_error *error)
+{
+    if (!info)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_inspect needs a place for the info");
+    memset(info, 0, sizeof *info);
+    dn__reader source;
+    dn_status status = dn__reader_open(&source, path, error);
+    if (!status)
+        status = dn__inspect_header(info, &source, hooks, error);
+    if (!status && !info->bits)
+        status = dn__inspect_samples(info, &source, hooks, error);
+    dn__reader_close(&source);
+    if (status)
+        memset(info, 0, sizeof *info);
+    if (info->orientation > 4) {
+        const dn_shape upright = {info->shape.height, info->shape.width, info->shape.channels};
+        info->shape = upright;
+    }
+    return status;
 }
 
 DARKNET_API void dn_image_free(dn_image *image)
@@ -11092,9 +11442,9 @@ DARKNET_API void dn_image_free(dn_image *image)
 
 static dn_status dn__check_planes(dn_shape shape, const float *planes, dn_error *error)
 {
-    if (!planes || (shape.channels != 1 && shape.channels != 3) || shape.width < 1 || shape.height < 1 ||
+    if (!planes || !dn__takes_images(shape.channels) || shape.width < 1 || shape.height < 1 ||
         (int64_t)shape.width * shape.height > DN__MAX_PIXELS)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "an image needs 1 or 3 planes, of 1 to %d pixels", DN__MAX_PIXELS);
+        return dn__fail(error, DN_ERROR_ARGUMENT, "an image needs 1, 3 or 4 planes, of 1 to %d pixels", DN__MAX_PIXELS);
     return DN_OK;
 }
 
@@ -11102,6 +11452,7 @@ DARKNET_API dn_status dn_image_to_planes(const dn_image *image, dn_shape shape, 
 {
     DN__TRY(dn__check_image(image, error));
     DN__TRY(dn__check_planes(shape, planes, error));
+    DN__TRY(dn__check_channels(image, shape.channels, error));
     dn__tensor tensor;
     memset(&tensor, 0, sizeof tensor);
     tensor.data = planes;
@@ -11124,9 +11475,11 @@ DARKNET_API dn_status dn_image_from_planes(dn_image *image, dn_shape shape, cons
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_from_planes needs a place for the image");
     memset(image, 0, sizeof *image);
     DN__TRY(dn__check_planes(shape, planes, error));
-    DN__TRY(dn__image_new(image, shape.width, shape.height, hooks, error));
-    for (size_t i = 0, pixels = (size_t)shape.width * shape.height; i < 3 * pixels; i++)
-        image->pixels[i] = (unsigned char)lrintf(255 * dn__saturate(planes[i % 3 % shape.channels * pixels + i / 3]));
+    int channels = dn__max(shape.channels, 3);
+    DN__TRY(dn__image_new(image, shape.width, shape.height, channels, hooks, error));
+    for (size_t i = 0, pixels = (size_t)shape.width * shape.height; i < channels * pixels; i++)
+        image->pixels[i] =
+            (unsigned char)lrintf(255 * dn__saturate(planes[i % channels % shape.channels * pixels + i / channels]));
     return DN_OK;
 }
 
@@ -11191,7 +11544,7 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
 
     dn_image rgb = {NULL, 0, 0, 0, DN_RGB, NULL};
     int encoded = 1;
-    DN__TRY(dn__copy_as_rgb(&rgb, image, extension && dn__stb_flips_on_write(), hooks, error));
+    DN__TRY(dn__copy_image(&rgb, image, 3, extension && dn__stb_flips_on_write(), hooks, error));
     dn__writer writer;
     dn__writer_open(&writer, path);
     if (extension) {
@@ -11603,13 +11956,15 @@ static dn__image_rect dn__image_rect_of(const dn__tensor *input, const dn_image 
 static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, dn_fit fit, dn_error *error)
 {
     int channels = net->info.input.channels;
-    if (channels != 1 && channels != 3)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and an image has 1 or 3; use dn_forward",
+    if (!dn__takes_images(channels))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and an image has 1, 3 or 4; use dn_forward",
                         net->model->description.name, channels);
     if ((unsigned)fit > DN_FIT_CROP)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the fit is not a dn_fit");
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         DN__TRY(dn__check_image(&images[i], error));
+        DN__TRY(dn__check_channels(&images[i], channels, error));
+    }
     for (int i = 0; i < count; i++) {
         dn__image_rect rect = dn__image_rect_of(&net->plan.input, &images[i], fit);
         DN__TRY(net->backend->preprocess(&net->plan, i, &images[i], &rect, error));
@@ -13034,11 +13389,11 @@ typedef struct dn__loss_stats {
 
 /* One source image, warped into a rectangle of the network's input. A mosaic has four patches, and mixup two. */
 typedef struct dn__patch {
-    const unsigned char *pixels;     /* RGB, in packed rows */
+    const unsigned char *pixels;     /* RGB, or for an input of 4 channels RGBA, in packed rows */
     int width, height;               /* of the source */
     int left, top, right, bottom;    /* the rectangle of the input that it covers */
     float affine[2][3];              /* from the input's (x, y, 1) to the source's x and y */
-    float fill[3];                   /* the colour outside the source */
+    float fill[4];                   /* the colour outside the source */
     float hue, saturation, exposure; /* HSV jitter: a shift in turns, and two factors */
     float opacity;                   /* over the earlier patches: 1, or 0.5 for mixup */
 } dn__patch;
@@ -13505,8 +13860,9 @@ DN__MATH void dn__jitter_hsv(const dn__patch *patch, float rgb[3])
     }
 }
 
-/* Samples a patch's source bilinearly at pixel (y, x) of the network's input, before any colour jitter. */
-DN__MATH void dn__sample_patch(const dn__patch *patch, int y, int x, float rgb[3])
+/* Samples the 3 or 4 channels of a patch's source bilinearly at pixel (y, x) of the network's input, before any colour
+ * jitter. */
+DN__MATH void dn__sample_patch(const dn__patch *patch, int channels, int y, int x, float rgb[4])
 {
     float source_x = patch->affine[0][0] * (float)x + (patch->affine[0][1] * (float)y + patch->affine[0][2]);
     float source_y = patch->affine[1][0] * (float)x + (patch->affine[1][1] * (float)y + patch->affine[1][2]);
@@ -13514,10 +13870,10 @@ DN__MATH void dn__sample_patch(const dn__patch *patch, int y, int x, float rgb[3
     int inside = source_x >= -.5f && source_x <= right + .5f && source_y >= -.5f && source_y <= bottom + .5f;
     source_x = dn__minf(dn__maxf(source_x, 0), right);
     source_y = dn__minf(dn__maxf(source_y, 0), bottom);
-    int column = (int)source_x, row = (int)source_y, next = column + 1 < patch->width ? 3 : 0;
-    const unsigned char *upper = patch->pixels + ((size_t)row * patch->width + column) * 3;
-    const unsigned char *lower = upper + (row + 1 < patch->height ? (size_t)patch->width * 3 : 0);
-    for (int c = 0; c < 3; c++)
+    int column = (int)source_x, row = (int)source_y, next = column + 1 < patch->width ? channels : 0;
+    const unsigned char *upper = patch->pixels + ((size_t)row * patch->width + column) * channels;
+    const unsigned char *lower = upper + (row + 1 < patch->height ? (size_t)patch->width * channels : 0);
+    for (int c = 0; c < 4 && c < channels; c++)
         rgb[c] = inside ? dn__lerp(dn__lerp(upper[c], lower[c], source_y - (float)row),
                                    dn__lerp(upper[c + next], lower[c + next], source_y - (float)row),
                                    source_x - (float)column) *
@@ -13536,31 +13892,32 @@ DN__MATH float dn__add_noise(const dn__augmentation *augmentation, int index, fl
     return dn__saturate(value + augmentation->noise * normal);
 }
 
-/* Stores a pixel of the input, in RGB or grey. It adds the noise too, unless a blur follows, which then does that. */
+/* Stores a pixel of the input. It adds the noise too, unless a blur follows, which then does that. */
 DN__MATH void dn__store_augmented_pixel(const dn__tensor *input, const dn__augmentation *augmentation, int n, int pixel,
-                                        float rgb[3])
+                                        float rgb[4])
 {
     float *planes = (float *)input->data + n * input->image_stride;
     if (input->c == 1)
         rgb[0] = dn__luma(rgb[0], rgb[1], rgb[2]);
-    for (int c = 0; c < 3; c++) {
+    for (int c = 0; c < 4; c++) {
         int index = c * input->h * input->w + pixel;
         if (c < input->c)
             planes[index] = augmentation->blur ? rgb[c] : dn__add_noise(augmentation, index, rgb[c]);
     }
 }
 
-/* Renders one pixel of a training image: blends the patches that cover it, each with its colour jitter. */
+/* Renders one pixel of a training image: blends the patches that cover it, each with its colour jitter. A fourth
+ * channel is a measurement, such as depth, and gets no jitter. */
 DN__MATH void dn__augment_at(const dn__tensor *input, const dn__augmentation *augmentation, int n, int y, int x)
 {
-    float rgb[3] = {0, 0, 0}, colour[3];
+    float rgb[4] = {0, 0, 0, 0}, colour[4] = {0, 0, 0, 0};
     for (const dn__patch *patch = augmentation->patches; patch < augmentation->patches + augmentation->patch_count;
          patch++) {
         if (x < patch->left || x >= patch->right || y < patch->top || y >= patch->bottom)
             continue;
-        dn__sample_patch(patch, y, x, colour);
+        dn__sample_patch(patch, dn__max(input->c, 3), y, x, colour);
         dn__jitter_hsv(patch, colour);
-        for (int c = 0; c < 3; c++)
+        for (int c = 0; c < 4; c++)
             rgb[c] = dn__lerp(rgb[c], colour[c], patch->opacity);
     }
     dn__store_augmented_pixel(input, augmentation, n, y * input->w + x, rgb);
@@ -13576,7 +13933,7 @@ DN__MATH void dn__blur_at(const dn__tensor *input, const dn__train_state *train,
           *buffer = train->blur_buffer + n * input->image_stride;
     int radius = augmentation->blur / 2, position = is_vertical ? y : x, last = (is_vertical ? input->h : input->w) - 1,
         is_in_label = 0;
-    float sigma = .3f * (float)(radius - 1) + .8f, sums[3] = {0, 0, 0}, total = 0;
+    float sigma = .3f * (float)(radius - 1) + .8f, sums[4] = {0, 0, 0, 0}, total = 0;
     if (is_vertical && augmentation->blurs_background_only)
         for (int i = 0; i < augmentation->label_count; i++)
             is_in_label |= fabsf(((float)x + .5f) / (float)input->w - labels[i].box.x) < labels[i].box.width / 2 &&
@@ -13587,11 +13944,11 @@ DN__MATH void dn__blur_at(const dn__tensor *input, const dn__train_state *train,
                 pixel = is_vertical ? neighbour * input->w + x : y * input->w + neighbour;
             float weight = expf((float)(i * i) / (-2 * sigma * sigma));
             total += weight;
-            for (int c = 0; c < 3; c++)
+            for (int c = 0; c < 4; c++)
                 if (c < input->c)
                     sums[c] += weight * (is_vertical ? buffer : planes)[c * input->block_stride + pixel];
         }
-    for (int c = 0; c < 3; c++) {
+    for (int c = 0; c < 4; c++) {
         int index = (c * input->h + y) * input->w + x;
         if (!augmentation->blur || c >= input->c)
             continue;
@@ -15235,7 +15592,7 @@ static dn_status dn__cpu_pack_weights(dn__plan *plan, dn_error *error)
 static void dn__sample_patch_row(const dn__kernels *kernels, const dn__patch *patch, int y, float *colours,
                                  size_t stride, float *row)
 {
-    float source_y = patch->affine[1][1] * (float)y + patch->affine[1][2], right = (float)patch->width - 1, rgb[3];
+    float source_y = patch->affine[1][1] * (float)y + patch->affine[1][2], right = (float)patch->width - 1, rgb[4];
     int upper = (int)dn__minf(dn__maxf(source_y, 0), (float)patch->height), bytes = 3 * patch->width;
     int is_axis_aligned = patch->affine[0][1] == 0 && patch->affine[1][0] == 0 && source_y >= 0 &&
                           upper < patch->height - 1 && bytes <= DN__SOURCE_ROW_FLOATS;
@@ -15251,7 +15608,7 @@ static void dn__sample_patch_row(const dn__kernels *kernels, const dn__patch *pa
             colours[2 * stride] = dn__lerp(left[2], left[5], fraction);
             continue;
         }
-        dn__sample_patch(patch, y, x, rgb);
+        dn__sample_patch(patch, 3, y, x, rgb);
         for (int c = 0; c < 3; c++)
             colours[c * stride] = rgb[c];
     }
@@ -15288,7 +15645,7 @@ static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const d
                    input->w * sizeof(float));
     if (!needs_only_copy)
         for (int x = 0; x < input->w; x++) {
-            float rgb[3] = {canvas[x], canvas[stride + x], canvas[2 * stride + x]};
+            float rgb[4] = {canvas[x], canvas[stride + x], canvas[2 * stride + x], 0};
             dn__store_augmented_pixel(input, augmentation, n, y * input->w + x, rgb);
         }
 }
@@ -15315,7 +15672,7 @@ static void dn__augment_task(void *context, int task, int thread)
         if (augmentation->blur)
             for (int x = 0; x < input->w; x++)
                 dn__blur_at(input, train, job->stage == DN__BLUR_VERTICALLY, n, y, x);
-    } else if (cpu->kernels) {
+    } else if (cpu->kernels && input->c != 4) {
         dn__augment_row(cpu, input, augmentation, n, y, dn__scratch_of(job->plan, thread));
     } else {
         for (int x = 0; x < input->w; x++)
@@ -16235,23 +16592,35 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
 
 /* -- Lists -- */
 
-/* Checks that an image can be read. A JPEG or PNG that ends as it should is taken on trust, unless it is to be
- * `decoded`. */
+/* Whether a file is as long as its format says, as far as can be told without decoding it. `end` is its last 8 bytes.
+ * TIFF and WebP count only with a `decode` hook. */
+static int dn__looks_whole(const dn__reader *source, const unsigned char end[8], int has_hook)
+{
+    const unsigned char *start = source->start;
+    if (has_hook && dn__is_tiff(start, (size_t)source->size)) /* most writers put its directory last */
+        return dn__read_uint(start + 4, 4, *start == 'M') < source->size;
+    if (has_hook && dn__has_magic(source, 8, "WEBP"))
+        return dn__read_uint(start + 4, 4, 0) + (uint64_t)8 == source->size;
+    return (dn__has_magic(source, 0, "\xff\xd8\xff") && !memcmp(end + 6, "\xff\xd9", 2)) ||
+           (dn__has_magic(source, 0, "\x89PNG") && !memcmp(end, "IEND", 4));
+}
+
+/* Checks that an image can be read. One that looks whole is taken on trust, unless it is to be `decoded`. */
 static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int decoded, dn_error *error)
 {
+    const dn_image_options options = dn__image_options(3, &dataset->hooks);
     dn__reader source;
-    dn_image image = {NULL, 0, 0, 0, DN_RGB, NULL};
+    dn__raster raster;
     unsigned char end[8] = {0};
     dn_status status = dn__reader_open(&source, path, error);
     if (!status && source.size > sizeof end)
         status = dn__read_at(&source, source.size - sizeof end, end, sizeof end, error);
-    int ends_properly = (dn__has_magic(&source, 0, "\xff\xd8\xff") && !memcmp(end + 6, "\xff\xd9", 2)) ||
-                        (dn__has_magic(&source, 0, "\x89PNG") && !memcmp(end, "IEND", 4));
-    if (!status && (decoded || !ends_properly))
-        status = dn__image_load(&image, &source, &dataset->hooks, error);
+    if (!status && (decoded || !dn__looks_whole(&source, end, dataset->hooks.decode != NULL))) {
+        status = dn__load_raster(&raster, &source, &options, error);
+        dn__raster_free(&raster);
+    }
     dataset->checksum += source.size;
     dn__reader_close(&source);
-    dn_image_free(&image);
     return status;
 }
 
@@ -16368,7 +16737,7 @@ DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image,
         if (dn__label_problem(labels[i].class_id, labels[i].box, dataset->classes, problem, sizeof problem))
             return dn__fail(error, DN_ERROR_ARGUMENT, "label %d of image %d: %s", i, dataset->count, problem);
     dn_image copy = {NULL, 0, 0, 0, DN_RGB, NULL};
-    DN__TRY(dn__copy_as_rgb(&copy, image, 0, &dataset->hooks, error));
+    DN__TRY(dn__copy_image(&copy, image, dn__max(dn__pixel_bytes(image->format), 3), 0, &dataset->hooks, error));
     uint64_t old_checksum = dataset->checksum;
     dataset->checksum = dn__checksum(old_checksum, copy.pixels, (size_t)copy.stride * copy.height / sizeof(uint32_t));
     dn_status status = dn__add_item(dataset, NULL, labels, count, error);
@@ -16397,14 +16766,21 @@ DARKNET_API const dn_sample *dn_dataset_sample(const dn_dataset *dataset, int in
     return index >= 0 && index < dn_dataset_count(dataset) ? &dataset->items[index].sample : NULL;
 }
 
-/* Decodes a dataset's image, or lends one that came from memory. Either is for dn_image_free. */
-static dn_status dn__dataset_image(const dn_dataset *dataset, int index, dn_image *image, const dn_hooks *hooks,
-                                   dn_error *error)
+/* Gives a dataset's image as packed rows with the options' channels, for dn_image_free. One that came from memory is
+ * lent, if it has those channels. */
+static dn_status dn__dataset_image(const dn_dataset *dataset, int index, dn_image *image,
+                                   const dn_image_options *options, dn_error *error)
 {
     const dn__dataset_item *item = &dataset->items[index];
+    if (item->sample.path)
+        return dn_image_load_as(image, item->sample.path, options, error);
+    memset(image, 0, sizeof *image);
+    DN__TRY(dn__check_channels(&item->image, options->channels, error));
+    if (dn__pixel_bytes(item->image.format) != options->channels)
+        return dn__copy_image(image, &item->image, options->channels, 0, options->hooks, error);
     *image = item->image;
     image->memory = NULL;
-    return item->sample.path ? dn_image_load(image, item->sample.path, hooks, error) : DN_OK;
+    return DN_OK;
 }
 
 /* Checks that a dataset suits a network of so many classes. It may have been loaded without a limit on those, or for
@@ -16414,8 +16790,8 @@ static dn_status dn__check_dataset(const dn_dataset *dataset, const dn_net *net,
     int channels = net->graph.values[DN__INPUT].tensor.c;
     if (!dn_dataset_count(dataset))
         return dn__fail(error, DN_ERROR_ARGUMENT, "the dataset has no images");
-    if (channels != 1 && channels != 3)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and an image has 1 or 3",
+    if (!dn__takes_images(channels))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and an image has 1, 3 or 4",
                         net->model->description.name, channels);
     for (const dn__dataset_item *item = dataset->items; item < dataset->items + dataset->count; item++)
         for (int i = 0; i < item->sample.count; i++)
@@ -17221,12 +17597,12 @@ static dn_status dn__evaluate_batch(dn__evaluation *e, int at, int count, dn_err
 /* Decodes one image of the group. The network gets a black pixel in place of one that is unreadable. */
 static void dn__decode_image_task(void *context, int task, int thread)
 {
-    static const unsigned char black = 0;
-    const dn_image blank = {(unsigned char *)&black, 1, 1, 0, DN_GREY, NULL};
+    static const unsigned char black[4] = {0, 0, 0, 0};
+    const dn_image blank = {(unsigned char *)black, 1, 1, 0, DN_RGBA, NULL};
     dn__evaluation *e = (dn__evaluation *)context;
     (void)thread;
     e->errors[task].status = DN_OK;
-    if (dn__dataset_image(e->dataset, e->first + task, &e->images[task], &e->net->model->hooks, &e->errors[task]))
+    if (dn__dataset_image(e->dataset, e->first + task, &e->images[task], &e->net->info.image, &e->errors[task]))
         e->images[task] = blank;
 }
 
@@ -17440,7 +17816,7 @@ typedef struct dn__decoded_image {
     const unsigned char *on_device; /* its pixels there, or NULL */
     int width, height;              /* before downscaling; 0 until it is decoded */
     int downscale;                  /* the factor */
-    float mean[3];                  /* its mean colour, with which crops are padded */
+    float mean[4];                  /* its mean colour, with which crops are padded */
     int unreadable;                 /* decoding has failed, so another image takes its place */
 } dn__decoded_image;
 
@@ -17816,6 +18192,7 @@ static void dn__draw_augmentation(dn__train_example *example, const dn__augment_
 typedef struct dn__data_loader {
     const dn_dataset *dataset; /* NULL for a trainer that is fed */
     const dn_hooks *hooks;
+    dn_image_options image; /* how the images are loaded */
     dn__arena *arena;
     size_t max_pixels; /* a larger image is downscaled */
     int unreadable;    /* the images that have failed to decode */
@@ -17840,24 +18217,27 @@ typedef struct dn__data_loader {
 
 static size_t dn__decoded_bytes(const dn__decoded_image *decoded)
 {
-    return (size_t)decoded->image.width * decoded->image.height * 3;
+    return (size_t)decoded->image.width * decoded->image.height * dn__pixel_bytes(decoded->image.format);
 }
 
 /* Area downscaling by a whole factor: each pixel is the mean of a square. */
 static void dn__downscale(dn_image *small, const dn_image *image, int factor)
 {
     unsigned char *out = small->pixels;
+    int channels = dn__pixel_bytes(image->format);
     for (int top = 0; top < image->height; top += factor)
-        for (int left = 0; left < image->width; left += factor, out += 3) {
+        for (int left = 0; left < image->width; left += factor, out += channels) {
             int rows = dn__min(factor, image->height - top), columns = dn__min(factor, image->width - left);
-            uint64_t sums[3] = {0, 0, 0}, count = (uint64_t)rows * columns;
+            uint64_t sums[4] = {0, 0, 0, 0}, count = (uint64_t)rows * columns;
             for (int y = top; y < top + rows; y++) {
-                const unsigned char *in = image->pixels + y * dn__row_bytes(image) + (size_t)left * 3;
-                for (int x = 0; x < columns; x++, in += 3)
+                const unsigned char *in = image->pixels + y * dn__row_bytes(image) + (size_t)left * channels;
+                for (int x = 0; x < columns; x++, in += channels) {
                     for (int c = 0; c < 3; c++)
                         sums[c] += in[c];
+                    sums[3] += in[channels - 1]; /* unused with 3 channels, but cheaper than a branch */
+                }
             }
-            for (int c = 0; c < 3; c++)
+            for (int c = 0; c < channels; c++)
                 out[c] = (unsigned char)((double)sums[c] / (double)count + .5);
         }
 }
@@ -17867,24 +18247,24 @@ static dn_status dn__decode_source(const dn__data_loader *loader, int index, dn_
                                    dn_error *error)
 {
     dn_image image;
-    unsigned char mean[3];
+    unsigned char mean[4] = {0, 0, 0, 0};
     dn_image one_pixel = {mean, 1, 1, 0, DN_RGB, NULL};
     memset(decoded, 0, sizeof *decoded);
-    DN__TRY(dn__dataset_image(loader->dataset, index, &image, loader->hooks, error));
+    DN__TRY(dn__dataset_image(loader->dataset, index, &image, &loader->image, error));
     int factor = 1, width = image.width, height = image.height;
     while ((size_t)dn__ceil_div(width, factor) * dn__ceil_div(height, factor) > loader->max_pixels)
         factor++;
     decoded->image = image;
     if (factor > 1) {
         dn_status status = dn__image_new(&decoded->image, dn__ceil_div(width, factor), dn__ceil_div(height, factor),
-                                         loader->hooks, error);
+                                         loader->image.channels, loader->hooks, error);
         if (!status)
             dn__downscale(&decoded->image, &image, factor);
         dn_image_free(&image);
         DN__TRY(status);
     }
     dn__downscale(&one_pixel, &decoded->image, dn__max(width, height));
-    for (int c = 0; c < 3; c++)
+    for (int c = 0; c < 4; c++)
         decoded->mean[c] = (float)mean[c] / 255;
     decoded->width = width;
     decoded->height = height;
@@ -18038,6 +18418,18 @@ static dn_status dn__loader_finish(dn__data_loader *loader, dn_net *net, dn_erro
             DN__TRY(dn__cache_image(loader, net, example->indices[task % 4], &example->sources[task % 4], error));
     }
     return DN_OK;
+}
+
+/* Fails if the dataset's first image is sound but does not suit the network, as then the others seldom do. */
+static dn_status dn__check_first_image(const dn__data_loader *loader, dn_error *error)
+{
+    dn_image image;
+    dn_error cause;
+    dn_status status = dn__dataset_image(loader->dataset, 0, &image, &loader->image, &cause);
+    dn_image_free(&image);
+    if (status == DN_ERROR_FILE || status == DN_ERROR_FORMAT) /* training goes on without such an image */
+        return DN_OK;
+    return status ? dn__fail(error, status, "%s", cause.message) : DN_OK;
 }
 
 /* Takes the memory and the threads for micro-batches of `count` examples. */
@@ -18551,7 +18943,9 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
     dn__lay_out_feed(t, &layout, train);
     train->blur_buffer = DN__NEXT_ARRAY(&layout, float, t->augment.blur ? t->feed.images *input_floats : 0);
     t->feed.staging_bytes =
-        t->options.backend && t->loader.dataset ? 4 * dn__round_up(3 * t->loader.max_pixels, DN__TENSOR_ALIGNMENT) : 0;
+        t->options.backend && t->loader.dataset
+            ? 4 * dn__round_up(t->loader.image.channels * t->loader.max_pixels, DN__TENSOR_ALIGNMENT)
+            : 0;
     t->feed.staging = DN__NEXT_ARRAY(&layout, unsigned char, t->feed.staging_bytes);
     return layout.used;
 }
@@ -18784,7 +19178,8 @@ static dn_status dn__check_training_setup(const dn_trainer *t, dn__builder *b)
             dataset->max_labels, t->augment.max_labels);
     if (!dataset->max_labels)
         dn__warn_of_cfg(b, "no image in %s has a label, so there is only background to learn", dataset->name);
-    return dn__check_dataset(dataset, t->inference_net, t->augment.classes, b->error);
+    DN__TRY(dn__check_dataset(dataset, t->inference_net, t->augment.classes, b->error));
+    return dn__check_first_image(&t->loader, b->error);
 }
 
 /* Works out what the network is trained on: labels if it has heads, or else a target for each output value. Returns the
@@ -19036,6 +19431,7 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
     dn__model *model = t->inference_net->model;
     const dn__dialect dialect = {dn__net_cfg(t->inference_net)->dialect.pjreddie, 0, 1, 1};
     t->loader.hooks = t->arena.hooks = &model->hooks;
+    t->loader.image = dn__image_options_of(t->inference_net);
     t->loader.arena = &t->arena;
     DN__TRY(dn__read_parameters(&t->parameters.host, t->inference_net, &files->weights, options->seed, error));
     t->parameters.floats = dn__weights_floats(&t->parameters.host);
@@ -20226,7 +20622,7 @@ static void dn__legacy_log(void *user, const char *line)
     (void)user;
 }
 
-static const dn_hooks dn__legacy_hooks = {NULL, NULL, dn__legacy_log, NULL, NULL};
+static const dn_hooks dn__legacy_hooks = {NULL, NULL, dn__legacy_log, NULL, NULL, NULL};
 
 /* Prints an error if the status is one, and says whether it is. */
 static int dn__legacy_failed(dn_status status, const dn_error *error)
