@@ -602,6 +602,11 @@ typedef struct dn_sample {
     const char *path; /* NULL for an image from memory */
     const dn_label *labels;
     int count;
+    const float *areas; /* of the labels' objects, in pixels, for COCO's sizes. If NULL or negative, the box's counts */
+    /* Objects that are not trained on, and that count neither for nor against in an evaluation: VOC's difficult ones,
+     * and COCO's regions that hold a crowd. */
+    const dn_label *difficult, *crowds;
+    int difficult_count, crowd_count;
 } dn_sample;
 
 typedef struct dn_dataset_options {
@@ -611,12 +616,21 @@ typedef struct dn_dataset_options {
     int unchecked;         /* do not open the images; dn_evaluate goes on past those that are unreadable */
     int thorough;          /* decode every image, log every mistake and warning, and go on without what is wrong */
     const dn_hooks *hooks;
+    int skim;            /* a thorough load decodes only the first image, and those that seem cut short */
+    int keypoint_values; /* the numbers that follow each box in a label file of poses; they are skipped */
 } dn_dataset_options;
 
 /* Reads a list of images and their label files, and checks them all. The error gives the first mistake and their
- * number, and the log the others. A NULL list gives an empty dataset. */
+ * number, and the log the others. A NULL list gives an empty dataset. A polygon or a rotated box becomes the box around
+ * it. In place of a label file, a line of the list may give the labels itself, each after a tab:
+ *     PATH   0 .5 .5 .2 .4   0 .3 .3 .1 .1 area=812   1 .7 .5 .3 .3 crowd   1 .1 .1 .1 .1 difficult
+ *     PATH   background */
 DARKNET_API dn_status dn_dataset_load(dn_dataset **dataset, const char *list, const dn_dataset_options *options,
                                       dn_error *error);
+/* dn_dataset_load for a list in memory, which messages call `name`. Each sample has a path. Where its `labels` are
+ * NULL, they come from its label file, or from the `words`. */
+DARKNET_API dn_status dn_dataset_new(dn_dataset **dataset, const char *name, const dn_sample *samples, int count,
+                                     const dn_dataset_options *options, dn_error *error);
 /* Gives the label file that dn_dataset_load reads for an image, and returns 1. If there is none, gives the path where a
  * new one belongs and returns 0: in the dataset's labels/ tree if it has one, else beside the image. Returns -1 if the
  * path does not fit into `size` bytes. */
@@ -16253,13 +16267,24 @@ struct dn_dataset {
     uint64_t checksum; /* of the labels, and of the pixels or the files' lengths */
 };
 
+typedef enum dn__label_kind { DN__ORDINARY, DN__DIFFICULT, DN__CROWD, DN__LABEL_KINDS } dn__label_kind;
+
+/* A label of the image that is being loaded. */
+typedef struct dn__pending_label {
+    dn_label label;
+    dn__label_kind kind;
+    float area; /* as in dn_sample */
+    int line;   /* of its file, or 0 */
+} dn__pending_label;
+
 /* A list of images while it is being loaded and checked. */
 typedef struct dn__list_loader {
     dn_dataset *dataset;
     const dn_dataset_options *options;
     dn__arena scratch; /* freed after each image */
     dn__warnings warnings;
-    dn_label *labels; /* of the current image */
+    const char *label_source;  /* the file that gives the current image's labels, for messages */
+    dn__pending_label *labels; /* of the current image */
     int label_count;
     int label_files; /* the images so far that have labels: a file, or for a classifier a word in their path */
     int mistakes;    /* so far; a thorough load counts them in the dataset instead */
@@ -16291,38 +16316,66 @@ static void dn__note_warning(dn__list_loader *loader, const char *subject, const
         dn__warn_once(&loader->warnings, subject, warning);
 }
 
-/* Appends an image's path, which may be NULL, and a copy of its labels. */
-static dn_status dn__add_item(dn_dataset *dataset, const char *path, const dn_label *labels, int count, dn_error *error)
+/* Appends a sample, whose path and arrays must already lie in the dataset's arena. */
+static dn_status dn__add_item(dn_dataset *dataset, const dn_sample *sample, dn_error *error)
 {
-    if (count > INT_MAX - dataset->label_count)
+    const size_t words = sizeof(dn_label) / sizeof(uint32_t);
+    if (sample->count > INT_MAX - dataset->label_count)
         return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: it has over %d labels; split it", dataset->name, INT_MAX);
     void *items = dn__grow(&dataset->arena, dataset->items, dataset->count, sizeof(dn__dataset_item));
-    dn_label *copies = DN__NEW(&dataset->arena, dn_label, count);
-    const char *name = path ? dn__copy_text(&dataset->arena, path) : NULL;
-    if (!items || !copies || (path && !name))
+    if (!items)
         return dn__out_of_memory(error, dataset->count * sizeof(dn__dataset_item));
-    dn_sample sample = {name, copies, count};
-    if (count)
-        memcpy(copies, labels, count * sizeof *labels);
     dataset->items = (dn__dataset_item *)items;
-    dataset->items[dataset->count++].sample = sample;
-    dataset->label_count += count;
-    dataset->max_labels = dn__max(dataset->max_labels, count);
-    dataset->checksum = dn__checksum(dataset->checksum, copies, count * sizeof *copies / sizeof(uint32_t));
+    dataset->items[dataset->count++].sample = *sample;
+    dataset->label_count += sample->count;
+    dataset->max_labels = dn__max(dataset->max_labels, sample->count);
+    dataset->checksum = dn__checksum(dataset->checksum, sample->labels, sample->count * words);
     return DN_OK;
+}
+
+/* Appends an image file with the labels that were read for it. */
+static dn_status dn__add_loaded_item(const dn__list_loader *loader, const char *path, dn_error *error)
+{
+    dn__arena *arena = &loader->dataset->arena;
+    int counts[DN__LABEL_KINDS] = {0, 0, 0}, has_areas = 0;
+    for (int i = 0; i < loader->label_count; i++) {
+        counts[loader->labels[i].kind]++;
+        has_areas |= loader->labels[i].area >= 0;
+    }
+    dn_label *labels = DN__NEW(arena, dn_label, loader->label_count);
+    float *areas = has_areas ? DN__NEW(arena, float, counts[DN__ORDINARY]) : NULL;
+    path = dn__copy_text(arena, path);
+    if (!labels || (has_areas && !areas) || !path)
+        return dn__out_of_memory(error, loader->label_count * sizeof *labels);
+    int next[DN__LABEL_KINDS] = {0, counts[DN__ORDINARY], counts[DN__ORDINARY] + counts[DN__DIFFICULT]};
+    const dn_sample sample = {path,
+                              labels,
+                              counts[DN__ORDINARY],
+                              areas,
+                              labels + next[DN__DIFFICULT],
+                              labels + next[DN__CROWD],
+                              counts[DN__DIFFICULT],
+                              counts[DN__CROWD]};
+    for (int i = 0; i < loader->label_count; i++) {
+        const dn__pending_label *pending = &loader->labels[i];
+        if (areas && pending->kind == DN__ORDINARY)
+            areas[next[DN__ORDINARY]] = pending->area;
+        labels[next[pending->kind]++] = pending->label;
+    }
+    return dn__add_item(loader->dataset, &sample, error);
 }
 
 /* -- Labels -- */
 
 /* If a label is invalid, writes what is wrong with it and returns nonzero. */
-static int dn__label_problem(double class_id, dn_box box, int classes, char *problem, size_t size)
+static int dn__label_problem(int class_id, dn_box box, int classes, char *problem, size_t size)
 {
     dn_box inside = dn__clip_box(box, dn__box(.5f, .5f, 1, 1));
-    if (!dn__is_whole(class_id) || class_id < 0)
+    if (class_id < 0)
         return snprintf(problem, size, "the class must be a whole number, from 0");
     if (classes && class_id >= classes)
-        return snprintf(problem, size, "class %d is out of range: there are %d, so use 0 to %d%s", (int)class_id,
-                        classes, classes - 1, class_id == classes ? "; if they are counted from 1, subtract 1" : "");
+        return snprintf(problem, size, "class %d is out of range: there are %d, so use 0 to %d%s", class_id, classes,
+                        classes - 1, class_id == classes ? "; if they are counted from 1, subtract 1" : "");
     if (!dn__is_finite(box.x + box.y + box.width + box.height) || box.width < 0 || box.height < 0)
         return snprintf(problem, size, "the box's size is negative, or no number; give its centre, width and height");
     if (dn__maxf(dn__maxf(box.x, box.y), dn__maxf(box.width, box.height)) > 2)
@@ -16331,34 +16384,98 @@ static int dn__label_problem(double class_id, dn_box box, int classes, char *pro
            snprintf(problem, size, "the box lies outside the image; give its centre and size as fractions, 0 to 1");
 }
 
-/* Checks the five numbers of a label, class, x, y, width and height, clips its box to the image, and adds it. */
-static dn_status dn__add_label(dn__list_loader *loader, const dn__text *text, const double *numbers, dn_error *error)
+/* Writes a message about a label of the current image, with its file and its line, if it has one. */
+static const dn_error *dn__label_message(dn_error *message, dn_status status, const dn__list_loader *loader, int line,
+                                         const char *text)
 {
-    const float slack = 1e-3f; /* for rounding */
-    dn_label label = {dn__box((float)numbers[1], (float)numbers[2], (float)numbers[3], (float)numbers[4]), 0};
-    dn_box inside = dn__clip_box(label.box, dn__box(.5f, .5f, 1, 1));
+    if (line)
+        dn__fail(message, status, "%s:%d: %s", loader->label_source, line, text);
+    else
+        dn__fail(message, status, "%s: %s", loader->label_source, text);
+    return message;
+}
+
+/* An ordinary label from its five numbers: class, x, y, width and height. A class that is not whole becomes -1. */
+static dn__pending_label dn__label_from_numbers(const double *numbers, int line)
+{
+    const dn__pending_label pending = {
+        {dn__box((float)numbers[1], (float)numbers[2], (float)numbers[3], (float)numbers[4]),
+         dn__is_whole(numbers[0]) ? (int)numbers[0] : -1},
+        DN__ORDINARY,
+        -1,
+        line};
+    return pending;
+}
+
+/* Whether a box lies inside the image, but for rounding. */
+static int dn__lies_inside(dn_box box)
+{
+    const float slack = 1e-3f;
+    dn_box inside = dn__clip_box(box, dn__box(.5f, .5f, 1, 1));
+    return inside.width >= box.width - slack && inside.height >= box.height - slack;
+}
+
+/* Checks a label, clips its box to the image, and adds it. */
+static dn_status dn__add_label(dn__list_loader *loader, dn__pending_label pending, dn_error *error)
+{
+    dn_label *label = &pending.label;
+    dn_box inside = dn__clip_box(label->box, dn__box(.5f, .5f, 1, 1));
     char problem[160];
     dn_error note;
-    if (dn__label_problem(numbers[0], label.box, loader->options->classes, problem, sizeof problem)) {
-        dn__fail(&note, DN_ERROR_FORMAT, "%s:%d: %s", text->name, text->line, problem);
-        return dn__note_mistake(loader, &note, error);
-    }
+    if (dn__label_problem(label->class_id, label->box, loader->options->classes, problem, sizeof problem))
+        return dn__note_mistake(loader, dn__label_message(&note, DN_ERROR_FORMAT, loader, pending.line, problem),
+                                error);
     if (inside.width <= 0 || inside.height <= 0) {
-        dn__fail(&note, DN_OK, "%s:%d: the box has no area; all such boxes are skipped", text->name, text->line);
+        dn__label_message(&note, DN_OK, loader, pending.line, "the box has no area; all such boxes are skipped");
         dn__note_warning(loader, "area", &note);
         return DN_OK;
     }
-    if (inside.width < label.box.width - slack || inside.height < label.box.height - slack) {
-        dn__fail(&note, DN_OK, "%s:%d: the box reaches outside its image; all such boxes are clipped", text->name,
-                 text->line);
+    if (!dn__lies_inside(label->box)) {
+        dn__label_message(&note, DN_OK, loader, pending.line,
+                          "the box reaches outside its image; all such boxes are clipped");
         dn__note_warning(loader, "outside", &note);
-        label.box = inside;
+        label->box = inside;
     }
-    label.class_id = (int)numbers[0];
-    loader->labels = (dn_label *)dn__grow(&loader->scratch, loader->labels, loader->label_count, sizeof label);
+    loader->labels =
+        (dn__pending_label *)dn__grow(&loader->scratch, loader->labels, loader->label_count, sizeof pending);
     if (!loader->labels)
-        return dn__out_of_memory(error, loader->label_count * sizeof label);
-    loader->labels[loader->label_count++] = label;
+        return dn__out_of_memory(error, loader->label_count * sizeof pending);
+    loader->labels[loader->label_count++] = pending;
+    return DN_OK;
+}
+
+/* Refuses the current image's labels if they are too many, and in a thorough load warns of each that repeats another.
+ */
+static dn_status dn__check_labels(dn__list_loader *loader, dn_error *error)
+{
+    dn_error note;
+    if (loader->label_count > DN__MAX_LABELS) {
+        char text[80];
+        int line = loader->labels[loader->label_count - 1].line;
+        snprintf(text, sizeof text, "an image can have at most %d labels; cut it into parts", DN__MAX_LABELS);
+        loader->label_count = 0;
+        return dn__note_mistake(loader, dn__label_message(&note, DN_ERROR_FORMAT, loader, line, text), error);
+    }
+    if (!loader->options->thorough || loader->label_count < 2)
+        return DN_OK;
+    size_t slots = 2 * (size_t)loader->label_count;
+    const dn_label **seen = DN__NEW(&loader->scratch, const dn_label *, slots); /* a hash table */
+    if (!seen)
+        return dn__out_of_memory(error, slots * sizeof(void *));
+    for (int i = 0; i < loader->label_count; i++) {
+        const dn_label *label = &loader->labels[i].label;
+        size_t slot = (size_t)(dn__hash64(dn__checksum(0, label, sizeof *label / sizeof(uint32_t))) % slots);
+        while (seen[slot] && (seen[slot]->class_id != label->class_id || seen[slot]->box.x != label->box.x ||
+                              seen[slot]->box.y != label->box.y || seen[slot]->box.width != label->box.width ||
+                              seen[slot]->box.height != label->box.height))
+            slot = (slot + 1) % slots;
+        if (seen[slot])
+            dn__log(
+                &loader->dataset->hooks,
+                dn__label_message(&note, DN_OK, loader, loader->labels[i].line,
+                                  "a label is given twice, and only one of the two can be found; remove the other"));
+        seen[slot] = label;
+    }
     return DN_OK;
 }
 
@@ -16378,36 +16495,142 @@ static char *dn__tidy_label_line(char *line)
     return line;
 }
 
-/* Parses one line of a label file: a label, perhaps with a score after it, or several labels. */
+/* Whether the numbers of a line are a box and then keypoints: as many as the options say, perhaps with a score, or else
+ * triples of x, y and a visibility of 0, 1 or 2. */
+static int dn__is_pose(const double *numbers, int count, int keypoint_values)
+{
+    if (keypoint_values)
+        return count == 5 + keypoint_values || count == 6 + keypoint_values;
+    int is_pose = count >= 8 && (count - 5) % 3 == 0, is_certain = count % 2 == 0; /* a polygon's count is odd */
+    for (int i = 7; is_pose && i < count; i += 3) {
+        is_pose = numbers[i] == 0 || numbers[i] == 1 || numbers[i] == 2;
+        is_certain |= numbers[i] == 2;
+    }
+    return is_pose && (is_certain || dn__lies_inside(dn__label_from_numbers(numbers, 0).label.box));
+}
+
+/* Whether the numbers of a line are one label or several. Where they could be a polygon, all boxes must be sound. */
+static int dn__are_labels(const double *numbers, int count)
+{
+    int are_labels = count % 5 == 0;
+    for (int i = 0; are_labels && count > 5 && i < count; i += 5) {
+        dn_box box = dn__label_from_numbers(numbers + i, 0).label.box;
+        are_labels = (!i || dn__is_whole(numbers[i])) &&
+                     (count % 2 == 0 || (box.width > 0 && box.height > 0 && dn__lies_inside(box)));
+    }
+    return are_labels;
+}
+
+/* Replaces the corners of a polygon, which follow its class, by the centre and the size of the box around them. */
+static void dn__box_around_polygon(double *numbers, int count)
+{
+    double low[2] = {numbers[1], numbers[2]}, high[2] = {numbers[1], numbers[2]};
+    for (int i = 2; i < count - 1; i++) {
+        low[i % 2] = fmin(low[i % 2], numbers[1 + i]);
+        high[i % 2] = fmax(high[i % 2], numbers[1 + i]);
+    }
+    for (int axis = 0; axis < 2; axis++) {
+        numbers[1 + axis] = (low[axis] + high[axis]) / 2;
+        numbers[3 + axis] = high[axis] - low[axis];
+    }
+}
+
+/* Says once that labels of another shape are taken as boxes. */
+static void dn__note_conversion(dn__list_loader *loader, int line, const char *text)
+{
+    dn_error note;
+    dn__warn_once(&loader->warnings, text, dn__label_message(&note, DN_OK, loader, line, text));
+}
+
+/* Parses one line of a label file: a label, perhaps with a score or keypoints after it; a polygon; or several labels.
+ */
 static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *text, const char *line, dn_error *error)
 {
-    int count = dn__parse_list(line, NULL, 0);
-    int labels = count == 6 ? 1 : count % 5 ? 0 : dn__min(count / 5, DN__MAX_LABELS + 1);
-    double one[6], *numbers = labels > 1 ? DN__NEW(&loader->scratch, double, 5 * labels) : one;
+    double one[6];
+    int count = dn__parse_list(line, one, 6), labels = 1;
+    double *numbers = count > 6 ? DN__NEW(&loader->scratch, double, count) : one;
     if (!numbers)
         return dn__out_of_memory(error, count * sizeof *numbers);
     dn_error mistake;
-    dn__parse_list(line, numbers, count == 6 ? 6 : 5 * labels);
+    if (count > 6)
+        dn__parse_list(line, numbers, count);
     if (count == 6 && (numbers[5] < 0 || numbers[5] > 1)) {
         dn__fail(&mistake, DN_ERROR_FORMAT,
-                 "%s:%d: the sixth number is not a score from 0 to 1. If it is an angle, export upright boxes instead; "
-                 "otherwise remove that column",
+                 "%s:%d: the sixth number is not a score from 0 to 1. If it is an angle, export the four corners "
+                 "instead; otherwise remove that column",
                  text->name, text->line);
         return dn__note_mistake(loader, &mistake, error);
     }
-    for (int i = 1; i < labels; i++)
-        labels = dn__is_whole(numbers[5 * (size_t)i]) ? labels : 0;
-    for (int i = 0; i < labels; i++)
-        DN__TRY(dn__add_label(loader, text, &numbers[5 * (size_t)i], error));
-    if (labels || !count)
-        return DN_OK;
-    dn__fail(&mistake, DN_ERROR_FORMAT, "%s:%d: \"%.40s\" %s; a label is five numbers: class, x, y, width and height%s",
-             text->name, text->line, line,
-             count < 0   ? "is not all numbers"
-             : count < 5 ? "is too short"
-                         : "seems to be a polygon, so export boxes instead",
-             dn__dash_advice(line));
-    return dn__note_mistake(loader, &mistake, error);
+    if (count > 6 && dn__is_pose(numbers, count, loader->options->keypoint_values)) {
+        dn__note_conversion(loader, text->line, "the label has keypoints; of all such labels, the box is taken");
+    } else if (count >= 0 && dn__are_labels(numbers, count)) {
+        labels = count / 5;
+    } else if (count > 6 && count % 2) {
+        dn__box_around_polygon(numbers, count);
+        dn__note_conversion(loader, text->line,
+                            "the label is a polygon or a rotated box; of all such labels, the box around it is taken");
+    } else if (count != 6) {
+        dn__fail(&mistake, DN_ERROR_FORMAT,
+                 "%s:%d: \"%.40s\" %s; a label is five numbers: class, x, y, width and height%s", text->name,
+                 text->line, line,
+                 count < 0   ? "is not all numbers"
+                 : count < 5 ? "is too short"
+                             : "is neither a box nor a polygon",
+                 dn__dash_advice(line));
+        return dn__note_mistake(loader, &mistake, error);
+    }
+    for (int i = 0; i < labels && loader->label_count <= DN__MAX_LABELS; i++)
+        DN__TRY(dn__add_label(loader, dn__label_from_numbers(&numbers[5 * (size_t)i], text->line), error));
+    return DN_OK;
+}
+
+/* Parses the labels that a line of a list gives after its path, each after a tab. */
+static dn_status dn__read_listed_labels(dn__list_loader *loader, const dn__text *list, char *rest, dn_error *error)
+{
+    loader->label_files++;
+    loader->label_source = list->name;
+    for (char *field = rest; field && loader->label_count <= DN__MAX_LABELS; field = rest) {
+        rest = strchr(field, '\t');
+        if (rest)
+            *rest++ = 0;
+        field = dn__trim(field);
+        if (!*field || !strcmp(field, "background"))
+            continue;
+        char *mark = strrchr(field, ' ');
+        double numbers[5], area = -1;
+        int kind = mark ? 1 + dn__word_index(mark + 1, "difficult|crowd") : DN__ORDINARY;
+        if (kind != DN__ORDINARY || (mark && !strncmp(mark, " area=", 6) && dn__parse_list(mark + 6, &area, 1) == 1))
+            *mark = 0;
+        if (dn__parse_list(field, numbers, 5) != 5) {
+            dn_error mistake;
+            dn__fail(&mistake, DN_ERROR_FORMAT,
+                     "%s:%d: \"%.60s\" is no label; after each tab, give five numbers, and then perhaps difficult, "
+                     "crowd or area=N",
+                     list->name, list->line, field);
+            return dn__note_mistake(loader, &mistake, error);
+        }
+        dn__pending_label pending = dn__label_from_numbers(numbers, list->line);
+        pending.kind = (dn__label_kind)kind;
+        pending.area = (float)fmin(area, FLT_MAX);
+        DN__TRY(dn__add_label(loader, pending, error));
+    }
+    return dn__check_labels(loader, error);
+}
+
+/* Takes the labels of a sample from memory. */
+static dn_status dn__take_labels(dn__list_loader *loader, const dn_sample *sample, dn_error *error)
+{
+    const dn_label *const arrays[DN__LABEL_KINDS] = {sample->labels, sample->difficult, sample->crowds};
+    const int counts[DN__LABEL_KINDS] = {sample->count, sample->difficult_count, sample->crowd_count};
+    loader->label_files++;
+    loader->label_source = sample->path;
+    for (int kind = 0; kind < DN__LABEL_KINDS; kind++)
+        for (int i = 0; arrays[kind] && i < counts[kind] && loader->label_count <= DN__MAX_LABELS; i++) {
+            const dn__pending_label pending = {arrays[kind][i], (dn__label_kind)kind,
+                                               kind == DN__ORDINARY && sample->areas ? sample->areas[i] : -1, 0};
+            DN__TRY(dn__add_label(loader, pending, error));
+        }
+    return dn__check_labels(loader, error);
 }
 
 /* Reads an image's label file. An empty one means background. */
@@ -16421,16 +16644,12 @@ static dn_status dn__read_labels(dn__list_loader *loader, const char *path, dn_e
         (source.size && dn__text_read(&text, &source, "a label file", DN__MAX_TEXT_MIB, &loader->scratch, &mistake));
     dn__reader_close(&source);
     loader->label_files++;
+    loader->label_source = path;
     if (failed)
         return dn__note_mistake(loader, &mistake, error);
     for (char *line; loader->label_count <= DN__MAX_LABELS && text.rest && (line = dn__text_line(&text)) != NULL;)
         DN__TRY(dn__read_label_line(loader, &text, dn__tidy_label_line(line), error));
-    if (loader->label_count <= DN__MAX_LABELS)
-        return DN_OK;
-    loader->label_count = 0;
-    dn__fail(&mistake, DN_ERROR_FORMAT, "%s:%d: an image can have at most %d labels; cut it into parts", path,
-             text.line, DN__MAX_LABELS);
-    return dn__note_mistake(loader, &mistake, error);
+    return dn__check_labels(loader, error);
 }
 
 /* The length of "images", "JPEGImages" or "raw" if a string starts with one, in any letter case; or else 0. */
@@ -16582,12 +16801,9 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
                      : "its label comes after the network's last class; give the network more outputs");
         return dn__note_mistake(loader, &mistake, error);
     }
-    loader->labels = DN__NEW(&loader->scratch, dn_label, 1);
-    if (!loader->labels)
-        return dn__out_of_memory(error, sizeof label);
-    loader->labels[loader->label_count++] = label;
+    const dn__pending_label pending = {label, DN__ORDINARY, -1, 0};
     loader->label_files++;
-    return DN_OK;
+    return dn__add_label(loader, pending, error);
 }
 
 /* -- Lists -- */
@@ -16624,24 +16840,45 @@ static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int
     return status;
 }
 
-/* Checks the image that one line of a list names, reads its labels, and adds it to the dataset. */
-static dn_status dn__load_list_line(dn__list_loader *loader, const dn__text *list, const char *line, dn_error *error)
+/* Checks one image of a list, reads its labels, and adds it to the dataset. `listed` is what follows the path on its
+ * line, or NULL. A list in memory has no line. */
+static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, const dn_sample *sample, char *listed,
+                                 dn_error *error)
 {
+    const dn_dataset_options *options = loader->options;
     dn_dataset *dataset = loader->dataset;
-    const char *path = dn__resolve_path(line, list->name, &loader->scratch);
+    const char *path = list->line ? dn__resolve_path(sample->path, list->name, &loader->scratch) : sample->path;
     dn_error mistake;
     loader->labels = NULL;
     loader->label_count = 0;
     if (!path)
-        return dn__out_of_memory(error, strlen(line));
-    if (!loader->options->unchecked &&
-        dn__check_image_file(dataset, path, !dataset->count || loader->options->thorough, &mistake)) {
-        dn__fail(&mistake, mistake.status, "%s:%d: %s", list->name, list->line, mistake.message);
+        return dn__out_of_memory(error, strlen(sample->path));
+    if (!options->unchecked &&
+        dn__check_image_file(dataset, path, !dataset->count || (options->thorough && !options->skim), &mistake)) {
+        if (list->line)
+            dn__fail(&mistake, mistake.status, "%s:%d: %s", list->name, list->line, mistake.message);
         return dn__note_mistake(loader, &mistake, error);
     }
-    if (!loader->options->unlabelled)
-        DN__TRY(loader->options->words ? dn__find_class(loader, path, error) : dn__find_labels(loader, path, error));
-    return dn__add_item(dataset, path, loader->labels, loader->label_count, error);
+    if (options->unlabelled)
+        return dn__add_loaded_item(loader, path, error);
+    if (listed)
+        DN__TRY(dn__read_listed_labels(loader, list, listed, error));
+    else if (sample->labels)
+        DN__TRY(dn__take_labels(loader, sample, error));
+    else
+        DN__TRY(options->words ? dn__find_class(loader, path, error) : dn__find_labels(loader, path, error));
+    return dn__add_loaded_item(loader, path, error);
+}
+
+/* dn__load_sample, with scratch memory of its own. */
+static dn_status dn__load_list_entry(dn__list_loader *loader, const dn__text *list, const dn_sample *sample,
+                                     char *listed, dn_error *error)
+{
+    DN__TRY(dn__poll_stop(&loader->dataset->hooks, error));
+    loader->scratch = dn__arena_on(&loader->dataset->hooks);
+    dn_status status = dn__load_sample(loader, list, sample, listed, error);
+    dn__release(loader->scratch.blocks);
+    return status;
 }
 
 /* After the last line: fails with the first mistake, or for a list without images or labels, and warns of missing label
@@ -16668,43 +16905,56 @@ static dn_status dn__finish_list(const dn__list_loader *loader, dn_error *error)
     return DN_OK;
 }
 
-/* Loads a list that has an image's path on each line. */
-static dn_status dn__read_list(dn_dataset *dataset, const char *path, const dn_dataset_options *options,
-                               dn__arena *arena, dn_error *error)
+/* Ends a list's line after its path, if labels follow that, and returns them; or else NULL. */
+static char *dn__cut_listed_labels(char *line)
 {
-    dn__list_loader loader;
+    char *tab = strchr(line, '\t');
+    while (tab && !dn__is_digit(tab[1]) && strcmp(tab + 1, "background") != 0)
+        tab = strchr(tab + 1, '\t');
+    if (!tab || dn__file_exists(line))
+        return NULL;
+    *tab = 0;
+    return tab + 1;
+}
+
+/* Loads a list that has an image's path on each line. */
+static dn_status dn__read_list(dn__list_loader *loader, dn__arena *arena, dn_error *error)
+{
     dn__text list;
-    dataset->name = dn__copy_text(&dataset->arena, path);
-    if (!dataset->name)
-        return dn__out_of_memory(error, strlen(path));
-    memset(&loader, 0, sizeof loader);
-    loader.dataset = dataset;
-    loader.options = options;
-    loader.warnings.hooks = &dataset->hooks;
-    DN__TRY(dn__text_load(&list, path, "a list of images", DN__MAX_LIST_MIB, arena, error));
+    dn_sample sample;
+    memset(&sample, 0, sizeof sample);
+    DN__TRY(dn__text_load(&list, loader->dataset->name, "a list of images", DN__MAX_LIST_MIB, arena, error));
     for (char *line; (line = dn__text_line(&list)) != NULL;) {
         if (!*line || (*line == '#' && !dn__file_exists(line)))
             continue;
-        DN__TRY(dn__poll_stop(&dataset->hooks, error));
-        loader.scratch = dn__arena_on(&dataset->hooks);
-        dn_status status = dn__load_list_line(&loader, &list, dn__unquote(line), error);
-        dn__release(loader.scratch.blocks);
-        DN__TRY(status);
+        char *listed = dn__cut_listed_labels(line);
+        sample.path = dn__unquote(listed ? dn__trim(line) : line);
+        DN__TRY(dn__load_list_entry(loader, &list, &sample, listed, error));
     }
-    return dn__finish_list(&loader, error);
+    return dn__finish_list(loader, error);
 }
 
-DARKNET_API dn_status dn_dataset_load(dn_dataset **dataset, const char *list, const dn_dataset_options *options,
-                                      dn_error *error)
+static dn_status dn__take_samples(dn__list_loader *loader, const dn_sample *samples, int count, dn_error *error)
 {
-    static const dn_dataset_options defaults = {0, NULL, 0, 0, 0, NULL};
+    const dn__text list = {loader->dataset->name, NULL, 0};
+    for (int i = 0; i < count; i++) {
+        if (!samples[i].path)
+            return dn__fail(error, DN_ERROR_ARGUMENT, "%s: sample %d has no path", list.name, i);
+        DN__TRY(dn__load_list_entry(loader, &list, &samples[i], NULL, error));
+    }
+    return dn__finish_list(loader, error);
+}
+
+/* Makes a dataset of the samples, or without them of the list at the path `name`. Without a name, it is empty. */
+static dn_status dn__dataset_load(dn_dataset **dataset, const char *name, const dn_sample *samples, int count,
+                                  const dn_dataset_options *options, dn_error *error)
+{
+    static const dn_dataset_options defaults = {0, NULL, 0, 0, 0, NULL, 0, 0};
     if (!options)
         options = &defaults;
-    if (dataset)
-        *dataset = NULL;
-    if (!dataset || options->classes < 0)
+    if (!dataset || options->classes < 0 || options->keypoint_values < 0 || options->keypoint_values > DN__MAX_NUMBER)
         return dn__fail(error, DN_ERROR_ARGUMENT,
-                        "dn_dataset_load needs a place for the dataset, and 0 or more classes");
+                        "dn_dataset_load needs a place for the dataset, and 0 or more classes and keypoints");
     dn__arena own = dn__arena_on(options->hooks), scratch = own;
     dn_dataset *d = DN__NEW(&own, dn_dataset, 1);
     if (!d)
@@ -16713,15 +16963,40 @@ DARKNET_API dn_status dn_dataset_load(dn_dataset **dataset, const char *list, co
         d->hooks = *options->hooks;
     d->arena = own;
     d->arena.hooks = &d->hooks;
-    d->name = "the dataset";
+    d->name = name ? dn__copy_text(&d->arena, name) : "the dataset";
     d->classes = options->classes;
-    dn_status status = list ? dn__read_list(d, list, options, &scratch, error) : DN_OK;
+    dn__list_loader loader;
+    memset(&loader, 0, sizeof loader);
+    loader.dataset = d;
+    loader.options = options;
+    loader.warnings.hooks = &d->hooks;
+    dn_status status = d->name ? DN_OK : dn__out_of_memory(error, sizeof *d);
+    if (!status && name)
+        status = samples ? dn__take_samples(&loader, samples, count, error) : dn__read_list(&loader, &scratch, error);
     dn__release(scratch.blocks);
     if (status)
         dn_dataset_free(d);
     else
         *dataset = d;
     return status;
+}
+
+DARKNET_API dn_status dn_dataset_load(dn_dataset **dataset, const char *list, const dn_dataset_options *options,
+                                      dn_error *error)
+{
+    if (dataset)
+        *dataset = NULL;
+    return dn__dataset_load(dataset, list, NULL, 0, options, error);
+}
+
+DARKNET_API dn_status dn_dataset_new(dn_dataset **dataset, const char *name, const dn_sample *samples, int count,
+                                     const dn_dataset_options *options, dn_error *error)
+{
+    if (dataset)
+        *dataset = NULL;
+    if (!name || !samples)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_dataset_new needs a name and samples");
+    return dn__dataset_load(dataset, name, samples, count, options, error);
 }
 
 DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image, const dn_label *labels, int count,
@@ -16737,10 +17012,16 @@ DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image,
         if (dn__label_problem(labels[i].class_id, labels[i].box, dataset->classes, problem, sizeof problem))
             return dn__fail(error, DN_ERROR_ARGUMENT, "label %d of image %d: %s", i, dataset->count, problem);
     dn_image copy = {NULL, 0, 0, 0, DN_RGB, NULL};
+    dn_label *copies = DN__NEW(&dataset->arena, dn_label, count);
+    const dn_sample sample = {NULL, copies, count, NULL, NULL, NULL, 0, 0};
+    if (!copies)
+        return dn__out_of_memory(error, count * sizeof *labels);
+    if (count)
+        memcpy(copies, labels, count * sizeof *labels);
     DN__TRY(dn__copy_image(&copy, image, dn__max(dn__pixel_bytes(image->format), 3), 0, &dataset->hooks, error));
     uint64_t old_checksum = dataset->checksum;
     dataset->checksum = dn__checksum(old_checksum, copy.pixels, (size_t)copy.stride * copy.height / sizeof(uint32_t));
-    dn_status status = dn__add_item(dataset, NULL, labels, count, error);
+    dn_status status = dn__add_item(dataset, &sample, error);
     if (status) {
         dataset->checksum = old_checksum;
         dn_image_free(&copy);
@@ -19905,8 +20186,14 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
     if (!status)
         status = dn_image_from_planes(image, shape, planes, trainer->options.hooks, error);
     dn__release(planes);
-    const dn_sample shown = {trainer->feed.paths[index], trainer->loader.examples[index].labels,
-                             trainer->feed.host.augmentations[index].label_count};
+    const dn_sample shown = {trainer->feed.paths[index],
+                             trainer->loader.examples[index].labels,
+                             trainer->feed.host.augmentations[index].label_count,
+                             NULL,
+                             NULL,
+                             NULL,
+                             0,
+                             0};
     if (sample)
         *sample = shown;
     return status;
