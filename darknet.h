@@ -686,11 +686,67 @@ typedef struct dn_evaluate_options {
     int (*visit)(void *user, int index, const dn_image *image, const dn_detections *found);
     void *user;
     const dn_ranks *ranks; /* each evaluates and visits a range of the images; all get the metrics of the whole */
+    int details;           /* also give the curves, the outcomes and the confusion matrix */
 } dn_evaluate_options;
+
+/* COCO's twelve figures, in the order of pycocotools: the average precision over IoUs from 0.5 to 0.95, at two of them
+ * and by size; and the average recall with up to 1, 10 and 100 detections of a class in an image, and by size. A small
+ * object has up to 32 x 32 pixels, and a large one at least 96 x 96. A figure is -1 if no label counts towards it. */
+typedef enum dn_coco_figure {
+    DN_COCO_AP,
+    DN_COCO_AP50,
+    DN_COCO_AP75,
+    DN_COCO_AP_SMALL,
+    DN_COCO_AP_MEDIUM,
+    DN_COCO_AP_LARGE,
+    DN_COCO_AR1,
+    DN_COCO_AR10,
+    DN_COCO_AR100,
+    DN_COCO_AR_SMALL,
+    DN_COCO_AR_MEDIUM,
+    DN_COCO_AR_LARGE,
+    DN_COCO_FIGURES
+} dn_coco_figure;
+
+#define DN_CURVE_POINTS 101 /* at 0, 0.01 and so on to 1 */
+
+/* At the options' IoU. Those of all classes pool their counts, but precision_by_recall is their mean. */
+typedef struct dn_curves {
+    float precision_by_recall[DN_CURVE_POINTS]; /* the highest precision at that recall or above */
+    float precision[DN_CURVE_POINTS], recall[DN_CURVE_POINTS], f1[DN_CURVE_POINTS]; /* by the threshold of the score */
+    float best_threshold, best_f1;
+} dn_curves;
+
+typedef enum dn_verdict {
+    DN_CORRECT,
+    DN_WRONG_CLASS, /* on an object of another class, which no correct detection has found */
+    DN_DUPLICATE,   /* on an object that a better detection has taken */
+    DN_MISPLACED,   /* it overlaps an object of its class, by an IoU of at least 0.1 but too little */
+    DN_SPURIOUS,    /* on the background, or on an object that has no label */
+    DN_MISSED,      /* a label that no detection has taken */
+    DN_VERDICTS
+} dn_verdict;
+
+/* What became of a detection above the options' threshold, a missed label, or a classifier's best class. */
+typedef struct dn_outcome {
+    int image; /* its index in the dataset */
+    dn_verdict verdict;
+    dn_box box;
+    float score;         /* 0 for a missed label */
+    int predicted_class; /* -1 for a missed label */
+    int label_class;     /* of the label that is taken or missed, or else -1 */
+} dn_outcome;
+
+/* A cell of the confusion matrix. Class -1 is the background. */
+typedef struct dn_confusion {
+    int label_class, predicted_class, count;
+} dn_confusion;
 
 typedef struct dn_class_metrics {
     double average_precision;
     int labels, true_positives, false_positives;
+    double coco[DN_COCO_FIGURES]; /* with the option `coco` */
+    const dn_curves *curves;      /* with `details` */
 } dn_class_metrics;
 
 typedef struct dn_metrics {
@@ -703,6 +759,13 @@ typedef struct dn_metrics {
     const dn_class_metrics *per_class;
     int classes;
     void *memory;
+    double coco[DN_COCO_FIGURES]; /* with the option `coco`; of boxes that are clipped to their image */
+    /* The rest is given with `details`. */
+    const dn_curves *curves;
+    const dn_outcome *outcomes;    /* in the order of the images */
+    const dn_confusion *confusion; /* the cells that are not 0, by label_class and then by predicted_class */
+    int outcome_count, confusion_count;
+    int verdicts[DN_VERDICTS]; /* the number of outcomes with each */
 } dn_metrics;
 
 /* Runs as many images at a time as the network's batch. A recurrent network sees them in turn, so give it 1. The
@@ -17608,7 +17671,7 @@ static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn
 
 /* == Evaluation =======================================================================================================
  * The mAP of a detector, and the top-k accuracy of a classifier. Whether a detection is a true positive depends only on
- * the better ones in its own image, so each image is matched as it comes, and only the outcomes are kept. Uses:
+ * the better ones in its own image, so each image is matched as it comes, and only the results are kept. Uses:
  * Datasets, Classification, Ranks. */
 
 #define DN__COCO_THRESHOLDS 10  /* of IoU, from 0.5 to 0.95 */
@@ -17619,12 +17682,16 @@ static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn
 #define DN__RANKED 4096
 #define DN__RANKED_PER_LABEL 64
 
-/* How a detection was matched, as bits: whether it is a true positive by Darknet's rule, and then for each of COCO's
- * ten IoU thresholds, whether it is one there and whether it counts at all. */
+/* The matches are kept in a list for each rule: COCO's for all objects and for each size, and Darknet's. */
+enum { DN__ALL_SIZES, DN__SMALL, DN__MEDIUM, DN__LARGE, DN__COCO_SIZES, DN__VOC_RULE = DN__COCO_SIZES, DN__RULES };
+
+/* How a detection was matched, as bits. Under COCO's rule, the first two stand for ten bits each, one for each IoU
+ * threshold. */
 enum {
     DN__TRUE_POSITIVE = 1,
-    DN__COCO_TRUE_POSITIVE = 2,
-    DN__COCO_COUNTED = DN__COCO_TRUE_POSITIVE << DN__COCO_THRESHOLDS
+    DN__COUNTED = 1 << DN__COCO_THRESHOLDS,            /* it is a true or a false positive, and is not ignored */
+    DN__IN_TOP_1 = DN__COUNTED << DN__COCO_THRESHOLDS, /* of its class in its image */
+    DN__IN_TOP_10 = DN__IN_TOP_1 << 1
 };
 
 /* All that the average precision needs of one detection. */
@@ -17632,8 +17699,30 @@ typedef struct dn__scored_match {
     float score;
     int class_id;
     int order; /* in which it was found, which breaks ties */
-    int flags; /* DN__TRUE_POSITIVE, and COCO's */
+    int flags; /* DN__TRUE_POSITIVE and the like */
 } dn__scored_match;
+
+/* What grows with the images of an evaluation. Each array is a block of its own. */
+typedef struct dn__evaluation_lists {
+    int match_counts[DN__RULES], outcome_count; /* first, as ranks broadcast them */
+    int match_capacities[DN__RULES], outcome_capacity;
+    dn__scored_match *matches[DN__RULES];
+    dn_outcome *outcomes;
+} dn__evaluation_lists;
+
+/* The sums of one class. */
+typedef struct dn__class_counts {
+    int labels[DN__COCO_SIZES];
+    int true_positives, false_positives; /* above the threshold */
+} dn__class_counts;
+
+/* A label of the image that is being matched. */
+typedef struct dn__label_state {
+    int matched[DN__RULES]; /* under each rule, the DN__TRUE_POSITIVE bits for which a detection has it */
+    int sizes;              /* a bit for each of COCO's sizes that it counts towards */
+    int is_taken;           /* by a detection that has an outcome */
+    float iou;              /* with the current detection */
+} dn__label_state;
 
 /* One call of dn_evaluate. */
 typedef struct dn__evaluation {
@@ -17643,14 +17732,15 @@ typedef struct dn__evaluation {
     dn_detect_options detect;
     dn_ranks ranks;
     dn__arena arena;
-    dn_metrics *metrics;       /* until dn__finish_metrics, its means are sums */
-    dn_class_metrics *classes; /* its per_class */
-    int has_ended;             /* the `visit` callback has asked to stop */
+    dn__arena results;        /* becomes the metrics' memory */
+    dn_metrics *metrics;      /* until dn__finish_metrics, its means are sums */
+    dn__class_counts *counts; /* for each class */
+    dn__evaluation_lists lists;
+    int has_ended; /* the `visit` callback has asked to stop */
 
-    dn__scored_match *matches; /* of all images so far */
-    int match_count, match_capacity;
-    int *label_flags;             /* for each label of the current image: the flags under which it is matched already */
-    int *class_counts;            /* of the current image's detections, for COCO's limit */
+    dn__label_state *labels;      /* of the current image */
+    int *candidates;              /* those of them that the current detection may match by COCO's rule */
+    int *detections_by_class;     /* of the current image so far, for COCO's limits */
     dn_class *top_classes;        /* a classifier's, for the current image */
     dn_detection *top_detections; /* the same, as `visit` takes them */
 
@@ -17663,17 +17753,43 @@ typedef struct dn__evaluation {
     dn_detections *found;  /* for one batch */
 } dn__evaluation;
 
-/* The label of a detection's class that it overlaps most, and that IoU; or -1. With a `flag`, labels that are already
- * matched under it are passed over. */
-static int dn__nearest_label(const dn_sample *sample, const dn_detection *detection, const int *label_flags, int flag,
-                             float *iou)
+/* -- Matching -- */
+
+/* Appends a matched detection to those from which a rule's average precision is computed. */
+static dn_status dn__add_match(dn__evaluation *e, int rule, dn__scored_match match, dn_error *error)
+{
+    dn__evaluation_lists *lists = &e->lists;
+    match.order = lists->match_counts[rule];
+    void *matches =
+        dn__enlarge(e->arena.hooks, lists->matches[rule], match.order, &lists->match_capacities[rule], sizeof match);
+    if (!matches)
+        return dn__out_of_memory(error, match.order * sizeof match);
+    lists->matches[rule] = (dn__scored_match *)matches;
+    lists->matches[rule][lists->match_counts[rule]++] = match;
+    return DN_OK;
+}
+
+static dn_status dn__add_outcome(dn__evaluation *e, dn_outcome outcome, dn_error *error)
+{
+    dn__evaluation_lists *lists = &e->lists;
+    if (!e->options.details)
+        return DN_OK;
+    void *outcomes =
+        dn__enlarge(e->arena.hooks, lists->outcomes, lists->outcome_count, &lists->outcome_capacity, sizeof outcome);
+    if (!outcomes)
+        return dn__out_of_memory(error, lists->outcome_count * sizeof outcome);
+    lists->outcomes = (dn_outcome *)outcomes;
+    lists->outcomes[lists->outcome_count++] = outcome;
+    return DN_OK;
+}
+
+/* The label of a class that a box overlaps most, and that IoU; or -1. */
+static int dn__nearest_label(const dn_label *labels, int count, dn_box box, int class_id, float *iou)
 {
     int best = -1;
     *iou = 0;
-    for (int i = 0; i < sample->count; i++) {
-        if (sample->labels[i].class_id != detection->class_id || (flag && label_flags[i] & flag))
-            continue;
-        float overlap = dn__iou(detection->box, sample->labels[i].box);
+    for (int i = 0; i < count; i++) {
+        float overlap = labels[i].class_id == class_id ? dn__iou(box, labels[i].box) : 0;
         if (overlap > *iou)
             best = i;
         *iou = dn__maxf(*iou, overlap);
@@ -17681,112 +17797,267 @@ static int dn__nearest_label(const dn_sample *sample, const dn_detection *detect
     return best;
 }
 
-/* Matches a detection by COCO's rule, at each IoU threshold: to the best label that is still unmatched. */
-static int dn__coco_flags(dn__evaluation *e, const dn_sample *sample, const dn_detection *detection)
+/* How far a box lies on an object of its class that is ignored: its IoU with a difficult one, or its share that is
+ * inside a crowd. */
+static float dn__ignored_overlap(const dn__evaluation *e, int index, dn_box box, int class_id)
 {
-    int flags = e->options.coco && e->class_counts[detection->class_id]++ < DN__COCO_DETECTIONS ? DN__COCO_COUNTED : 0;
-    for (int level = 0; flags && level < DN__COCO_THRESHOLDS; level++) {
-        float iou;
-        int flag = DN__COCO_TRUE_POSITIVE << level,
-            label = dn__nearest_label(sample, detection, e->label_flags, flag, &iou);
-        if (iou >= .5 + .05 * level) {
-            e->label_flags[label] |= flag;
-            flags |= flag;
-        }
+    const dn_sample *sample = dn_dataset_sample(e->dataset, index),
+                    *listed = dn_dataset_sample(e->options.difficult, index);
+    float overlap, listed_overlap = 0;
+    dn__nearest_label(sample->difficult, sample->difficult_count, box, class_id, &overlap);
+    if (listed)
+        dn__nearest_label(listed->labels, listed->count, box, class_id, &listed_overlap);
+    for (int i = 0; i < sample->crowd_count; i++) {
+        dn_box inside = dn__clip_box(box, sample->crowds[i].box);
+        if (sample->crowds[i].class_id == class_id && inside.width > 0 && inside.height > 0)
+            overlap = dn__maxf(overlap, inside.width * inside.height / (box.width * box.height));
     }
-    return flags;
+    return dn__maxf(overlap, listed_overlap);
 }
 
-/* Appends a matched detection to those from which the average precision is computed. */
-static dn_status dn__add_match(dn__evaluation *e, dn__scored_match match, dn_error *error)
+/* A bit for each of COCO's sizes that an area in pixels counts towards. A border belongs to both of its sides. */
+static int dn__coco_sizes(float area)
 {
-    void *matches = dn__enlarge(e->arena.hooks, e->matches, e->match_count, &e->match_capacity, sizeof match);
-    if (!matches)
-        return dn__out_of_memory(error, e->match_count * sizeof match);
-    e->matches = (dn__scored_match *)matches;
-    e->matches[e->match_count++] = match;
+    return 1 << DN__ALL_SIZES | (area <= 32 * 32) << DN__SMALL | (area >= 32 * 32 && area <= 96 * 96) << DN__MEDIUM |
+           (area >= 96 * 96) << DN__LARGE;
+}
+
+static float dn__box_area(dn_box box, const dn_image *image)
+{
+    return box.width * (float)image->width * box.height * (float)image->height;
+}
+
+/* Counts an image's labels, and clears their states. Without its image, a box has no size. */
+static void dn__start_image(dn__evaluation *e, const dn_sample *sample, const dn_image *image)
+{
+    memset(e->labels, 0, sample->count * sizeof *e->labels);
+    memset(e->detections_by_class, 0, e->metrics->classes * sizeof *e->detections_by_class);
+    for (int i = 0; i < sample->count; i++) {
+        e->labels[i].sizes = 1 << DN__ALL_SIZES;
+        if (sample->areas && sample->areas[i] >= 0)
+            e->labels[i].sizes = dn__coco_sizes(sample->areas[i]);
+        else if (image) /* rounded, so that 32 x 32 pixels stay on the border after a label file's decimals */
+            e->labels[i].sizes = dn__coco_sizes(roundf(dn__box_area(sample->labels[i].box, image) * 2) / 2);
+        for (int size = 0; size < DN__COCO_SIZES; size++)
+            e->counts[sample->labels[i].class_id].labels[size] += e->labels[i].sizes >> size & 1;
+    }
+}
+
+/* COCO's rule for one detection, one size and one IoU threshold. The detection takes the unmatched label of that size
+ * that it overlaps most. Failing that, it is ignored if it lies on a label of another size or on an ignored object, or
+ * is itself of another size. Returns DN__TRUE_POSITIVE and DN__COUNTED, as they apply. */
+static int dn__match_by_coco(dn__evaluation *e, int candidates, float ignored_overlap, int own_sizes, int size,
+                             int level)
+{
+    const float threshold = (float)(.5 + .05 * level);
+    dn__label_state *best[2] = {NULL, NULL}; /* of another size, and of this one */
+    for (int i = 0; i < candidates; i++) {
+        dn__label_state *label = &e->labels[e->candidates[i]], **slot = &best[label->sizes >> size & 1];
+        if (!(label->matched[size] >> level & 1) && label->iou >= (*slot ? (*slot)->iou : threshold))
+            *slot = label;
+    }
+    if (best[1]) {
+        best[1]->matched[size] |= 1 << level;
+        return DN__TRUE_POSITIVE | DN__COUNTED;
+    }
+    if (best[0] && best[0]->iou >= ignored_overlap)
+        best[0]->matched[size] |= 1 << level;
+    return !best[0] && ignored_overlap < threshold && own_sizes >> size & 1 ? DN__COUNTED : 0;
+}
+
+/* Matches a detection by COCO's rule, at every size and threshold. Its box is clipped, as in a result file. */
+static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_image *image,
+                                      const dn_detection *detection, dn_error *error)
+{
+    const dn_sample *sample = dn_dataset_sample(e->dataset, index);
+    int rank = e->detections_by_class[detection->class_id]++, candidates = 0;
+    if (rank >= DN__COCO_DETECTIONS)
+        return DN_OK;
+    dn_box box = dn__clip_box(detection->box, dn__box(.5f, .5f, 1, 1));
+    box.width = dn__maxf(box.width, 0);
+    box.height = dn__maxf(box.height, 0);
+    for (int i = 0; i < sample->count; i++) {
+        e->labels[i].iou = sample->labels[i].class_id == detection->class_id ? dn__iou(box, sample->labels[i].box) : 0;
+        if (e->labels[i].iou >= .5f)
+            e->candidates[candidates++] = i;
+    }
+    float ignored_overlap = dn__ignored_overlap(e, index, box, detection->class_id);
+    int own_sizes = dn__coco_sizes(dn__box_area(box, image));
+    for (int size = 0; size < DN__COCO_SIZES; size++) {
+        dn__scored_match match = {detection->score, detection->class_id, 0, 0};
+        for (int level = 0; level < DN__COCO_THRESHOLDS; level++)
+            match.flags |= dn__match_by_coco(e, candidates, ignored_overlap, own_sizes, size, level) << level;
+        if (!match.flags)
+            continue;
+        match.flags |= (rank < 1 ? DN__IN_TOP_1 : 0) | (rank < 10 ? DN__IN_TOP_10 : 0);
+        DN__TRY(dn__add_match(e, size, match, error));
+    }
+    return DN_OK;
+}
+
+/* Finds why a detection is a false positive, once all true positives have taken their labels. */
+static void dn__judge_false_positive(dn__evaluation *e, const dn_sample *sample, dn_outcome *outcome)
+{
+    float own_iou = 0, free_iou = e->options.iou; /* with a label of its class, and with one that is not taken */
+    int free_label = -1, lies_on_label = 0;
+    for (int i = 0; i < sample->count; i++) {
+        float iou = dn__iou(outcome->box, sample->labels[i].box);
+        lies_on_label |= iou > e->options.iou;
+        if (sample->labels[i].class_id == outcome->predicted_class) {
+            own_iou = dn__maxf(own_iou, iou);
+        } else if (!e->labels[i].is_taken && iou > free_iou) {
+            free_iou = iou;
+            free_label = i;
+        }
+    }
+    if (free_label >= 0 && free_iou > own_iou) {
+        e->labels[free_label].is_taken = 1;
+        outcome->verdict = DN_WRONG_CLASS;
+        outcome->label_class = sample->labels[free_label].class_id;
+    } else if (lies_on_label) {
+        outcome->verdict = DN_DUPLICATE;
+    } else if (own_iou >= .1f) {
+        outcome->verdict = DN_MISPLACED;
+    }
+}
+
+/* Completes the outcomes of an image, which start at number `first`, and adds those of its missed labels. */
+static dn_status dn__finish_outcomes(dn__evaluation *e, int index, int first, dn_error *error)
+{
+    const dn_sample *sample = dn_dataset_sample(e->dataset, index);
+    for (int i = first; i < e->lists.outcome_count; i++)
+        if (e->lists.outcomes[i].verdict == DN_SPURIOUS)
+            dn__judge_false_positive(e, sample, &e->lists.outcomes[i]);
+    for (int i = 0; i < sample->count; i++) {
+        const dn_outcome missed = {index, DN_MISSED, sample->labels[i].box, 0, -1, sample->labels[i].class_id};
+        if (!e->labels[i].is_taken)
+            DN__TRY(dn__add_outcome(e, missed, error));
+    }
     return DN_OK;
 }
 
 /* Matches one image's detections, the best first, by the VOC rule: a detection is a true positive if the label that it
- * overlaps most passes the IoU threshold and is not yet matched. One that only overlaps a difficult object is left out.
+ * overlaps most passes the IoU threshold and is not yet matched. One that only lies on an ignored object is left out.
  */
-static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_detections *found, dn_error *error)
+static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_image *image, const dn_detections *found,
+                                      dn_error *error)
 {
-    const dn_sample *sample = dn_dataset_sample(e->dataset, index),
-                    *difficult = dn_dataset_sample(e->options.difficult, index);
-    memset(e->label_flags, 0, sample->count * sizeof *e->label_flags);
-    memset(e->class_counts, 0, e->metrics->classes * sizeof *e->class_counts);
+    const dn_sample *sample = dn_dataset_sample(e->dataset, index);
     for (int i = 0; i < found->count; i++) {
         const dn_detection *detection = &found->items[i];
-        float iou, difficult_iou = 0;
-        int label = dn__nearest_label(sample, detection, NULL, 0, &iou);
-        if (difficult && iou <= e->options.iou)
-            dn__nearest_label(difficult, detection, NULL, 0, &difficult_iou);
-        if (difficult_iou > e->options.iou)
+        const int class_id = detection->class_id, is_ranked = i < DN__RANKED + DN__RANKED_PER_LABEL * sample->count;
+        float iou;
+        if (e->options.coco && is_ranked)
+            DN__TRY(dn__add_coco_matches(e, index, image, detection, error));
+        int label = dn__nearest_label(sample->labels, sample->count, detection->box, class_id, &iou);
+        if (iou <= e->options.iou && dn__ignored_overlap(e, index, detection->box, class_id) > e->options.iou)
             continue;
-        int is_true_positive = iou > e->options.iou && !(e->label_flags[label] & DN__TRUE_POSITIVE);
-        dn__scored_match match = {detection->score, detection->class_id, e->match_count,
-                                  is_true_positive | dn__coco_flags(e, sample, detection)};
-        if (is_true_positive)
-            e->label_flags[label] |= DN__TRUE_POSITIVE;
-        if (detection->score > e->options.threshold) {
-            e->classes[match.class_id].true_positives += is_true_positive != 0;
-            e->classes[match.class_id].false_positives += !is_true_positive;
-            e->metrics->mean_iou += is_true_positive ? iou : 0;
-        }
+        int is_true_positive = iou > e->options.iou && !e->labels[label].matched[DN__VOC_RULE];
+        const dn__scored_match match = {detection->score, class_id, 0, DN__COUNTED | is_true_positive};
         e->metrics->detections += e->metrics->detections < INT_MAX;
-        if (i < DN__RANKED + DN__RANKED_PER_LABEL * sample->count)
-            DN__TRY(dn__add_match(e, match, error));
+        if (is_ranked)
+            DN__TRY(dn__add_match(e, DN__VOC_RULE, match, error));
+        if (is_true_positive)
+            e->labels[label].matched[DN__VOC_RULE] = DN__TRUE_POSITIVE;
+        if (detection->score <= e->options.threshold)
+            continue;
+        dn_outcome outcome = {index, DN_SPURIOUS, detection->box, detection->score, class_id, -1};
+        if (is_true_positive) {
+            outcome.verdict = DN_CORRECT;
+            outcome.label_class = class_id;
+            e->labels[label].is_taken = 1;
+            e->metrics->mean_iou += iou;
+        }
+        e->counts[class_id].true_positives += is_true_positive;
+        e->counts[class_id].false_positives += !is_true_positive;
+        if (is_ranked || is_true_positive)
+            DN__TRY(dn__add_outcome(e, outcome, error));
     }
     return DN_OK;
 }
 
-/* Counts one image towards a classifier's top-1 and top-k accuracy, and returns its top classes as detections. */
-static dn_detections dn__score_classification(dn__evaluation *e, int index, const float *scores)
+/* Counts one image towards a classifier's top-1 and top-k accuracy, and gives its top classes as detections. */
+static dn_status dn__score_classification(dn__evaluation *e, int index, const float *scores, dn_detections *top,
+                                          dn_error *error)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
-    dn_detections found = {e->top_detections, e->options.top, 0};
-    int rank = found.count;
+    const dn_detections found = {e->top_detections, e->options.top, 0};
+    int rank = found.count, label = 0;
     dn__best_classes(scores, e->metrics->classes, e->top_classes, found.count);
     for (int k = found.count - 1; k >= 0; k--) {
         dn_detection prediction = {dn__box(.5f, .5f, 1, 1), e->top_classes[k].score, e->top_classes[k].class_id, 0, 1};
         e->top_detections[k] = prediction;
         for (int i = 0; i < sample->count; i++)
-            if (sample->labels[i].class_id == prediction.class_id)
+            if (sample->labels[i].class_id == prediction.class_id) {
                 rank = k;
+                label = k ? 0 : i;
+            }
     }
-    e->classes[e->top_classes->class_id].true_positives += rank == 0;
-    e->classes[e->top_classes->class_id].false_positives += rank != 0;
+    const dn_detection *best = found.items;
+    const dn__scored_match match = {best->score, best->class_id, 0, DN__COUNTED | (rank == 0)};
+    dn_outcome outcome = {index, DN_SPURIOUS, best->box, best->score, best->class_id, -1};
+    if (sample->count) {
+        outcome.verdict = rank == 0 ? DN_CORRECT : DN_WRONG_CLASS;
+        outcome.label_class = sample->labels[label].class_id;
+        e->labels[label].is_taken = 1;
+    }
+    e->counts[best->class_id].true_positives += rank == 0;
+    e->counts[best->class_id].false_positives += rank != 0;
     e->metrics->top_score += rank < found.count;
-    return found;
+    *top = found;
+    DN__TRY(dn__add_match(e, DN__VOC_RULE, match, error));
+    return dn__add_outcome(e, outcome, error);
 }
 
-/* The average precision of one class, from its matches sorted by falling score. Those without the `required` flags are
- * skipped. precision(k) = the true positives among the first k, divided by k envelope(r)  = the highest precision at
- * any recall >= r With points == 0, the area under the envelope (VOC 2010); otherwise its mean at so many recalls (11
- * for VOC 2007, 101 for COCO). */
-static double dn__average_precision(const dn__scored_match *matches, int count, int required, int true_flag, int labels,
-                                    int points)
+/* -- From matches to metrics -- */
+
+/* One class's matches under one rule, sorted by falling score. */
+typedef struct dn__ranking {
+    const dn__scored_match *matches;
+    int count;
+    int labels; /* that there are to find */
+} dn__ranking;
+
+/* The average precision of one class, at COCO's IoU threshold number `level`, or for Darknet's rule at 0.
+ *   precision(k) = the true positives among the first k that are counted, divided by k
+ *   envelope(r)  = the highest precision at any recall >= r
+ * With points == 0, the area under the envelope (VOC 2010); otherwise its mean at so many recalls (11 for VOC 2007, 101
+ * for COCO), whose values also go into `envelope`, unless that is NULL. */
+static double dn__average_precision(dn__ranking ranking, int level, int points, float *envelope)
 {
+    const int counted = DN__COUNTED << level, true_flag = DN__TRUE_POSITIVE << level, labels = ranking.labels;
     double sum = 0, precision = 0, step = 1. / dn__max(points - 1, 1);
     int rank = 0, true_positives = 0, point = points - 1;
-    for (int i = 0; i < count; i++) {
-        rank += (matches[i].flags & required) == required;
-        true_positives += (matches[i].flags & true_flag) != 0;
+    for (int i = 0; i < ranking.count; i++) {
+        rank += (ranking.matches[i].flags & counted) != 0;
+        true_positives += (ranking.matches[i].flags & true_flag) != 0;
     }
     while (point > 0 && point * step > (double)true_positives / dn__max(labels, 1))
         point--;
-    for (int i = count - 1; true_positives; i--) {
-        if (matches[i].flags & true_flag) {
+    for (int i = ranking.count - 1; true_positives; i--) {
+        if (ranking.matches[i].flags & true_flag) {
             precision = fmax(precision, (double)true_positives-- / rank);
-            for (; point >= 0 && (!true_positives || point * step > (double)true_positives / labels); point--)
+            for (; point >= 0 && (!true_positives || point * step > (double)true_positives / labels); point--) {
                 sum += precision / points;
+                if (envelope)
+                    envelope[point] = (float)precision;
+            }
             sum += points ? 0 : precision / labels;
         }
-        rank -= (matches[i].flags & required) == required;
+        rank -= (ranking.matches[i].flags & counted) != 0;
     }
     return sum;
+}
+
+/* The recall of the matches that have the `required` flags, as a mean over COCO's IoU thresholds. */
+static double dn__average_recall(dn__ranking ranking, int required)
+{
+    double true_positives = 0;
+    for (int i = 0; i < ranking.count; i++)
+        if ((ranking.matches[i].flags & required) == required)
+            for (int level = 0; level < DN__COCO_THRESHOLDS; level++)
+                true_positives += (ranking.matches[i].flags & DN__TRUE_POSITIVE << level) != 0;
+    return true_positives / DN__COCO_THRESHOLDS / ranking.labels;
 }
 
 /* Orders matches by class, then by falling score, then as they were found. */
@@ -17799,51 +18070,198 @@ static int dn__match_comes_first(const dn__scored_match *a, const dn__scored_mat
 
 DN__DEFINE_SORT(dn__sort_matches, dn__scored_match, dn__match_comes_first)
 
-/* Computes each class's average precision, and their means: Darknet's over all classes, and COCO's over those that have
- * labels. */
-static void dn__compute_map(dn__evaluation *e)
+/* Takes a class's matches from a rule's sorted list, starting at `*next`, which then moves past them. */
+static dn__ranking dn__next_ranking(const dn__evaluation *e, int rule, int class_id, int *next)
+{
+    const dn__scored_match *matches = e->lists.matches[rule];
+    dn__ranking ranking = {NULL, 0, e->counts[class_id].labels[rule == DN__VOC_RULE ? (int)DN__ALL_SIZES : rule]};
+    for (; *next < e->lists.match_counts[rule] && matches[*next].class_id == class_id; ++*next)
+        if (!ranking.count++)
+            ranking.matches = &matches[*next];
+    return ranking;
+}
+
+/* Fills in those of a class's COCO figures that are of one size. */
+static void dn__compute_coco_figures(double figures[DN_COCO_FIGURES], dn__ranking ranking, int size)
+{
+    double precisions[DN__COCO_THRESHOLDS], mean = 0;
+    for (int level = 0; level < DN__COCO_THRESHOLDS; level++) {
+        precisions[level] = dn__average_precision(ranking, level, 101, NULL);
+        mean += precisions[level] / DN__COCO_THRESHOLDS;
+    }
+    if (size != DN__ALL_SIZES) {
+        figures[DN_COCO_AP_SMALL + (size - DN__SMALL)] = mean;
+        figures[DN_COCO_AR_SMALL + (size - DN__SMALL)] = dn__average_recall(ranking, 0);
+        return;
+    }
+    figures[DN_COCO_AP] = mean;
+    figures[DN_COCO_AP50] = precisions[0];
+    figures[DN_COCO_AP75] = precisions[5];
+    figures[DN_COCO_AR1] = dn__average_recall(ranking, DN__IN_TOP_1);
+    figures[DN_COCO_AR10] = dn__average_recall(ranking, DN__IN_TOP_10);
+    figures[DN_COCO_AR100] = dn__average_recall(ranking, 0);
+}
+
+/* Computes COCO's figures for each class, and their means over the classes that have them. */
+static void dn__compute_coco(dn__evaluation *e, dn_class_metrics *classes)
 {
     dn_metrics *m = e->metrics;
-    int labelled = 0;
-    dn__sort_matches(e->matches, e->match_count, 1);
-    for (int c = 0; c < m->classes; c++)
-        labelled += e->classes[c].labels > 0;
-    for (int first = 0, end = 0; first < e->match_count; first = end) {
-        const dn__scored_match *matches = &e->matches[first];
-        dn_class_metrics *class_metrics = &e->classes[matches->class_id];
-        while (end < e->match_count && e->matches[end].class_id == matches->class_id)
-            end++;
-        class_metrics->average_precision =
-            dn__average_precision(matches, end - first, 0, DN__TRUE_POSITIVE, class_metrics->labels, e->options.points);
-        m->score += class_metrics->average_precision / m->classes;
-        if (e->options.coco && class_metrics->labels)
-            for (int level = 0; level < DN__COCO_THRESHOLDS; level++) {
-                double part = dn__average_precision(matches, end - first, DN__COCO_COUNTED,
-                                                    DN__COCO_TRUE_POSITIVE << level, class_metrics->labels, 101) /
-                              labelled;
-                m->coco_ap += part / DN__COCO_THRESHOLDS;
-                m->coco_ap50 += level == 0 ? part : 0;
-                m->coco_ap75 += level == 5 ? part : 0;
-            }
+    int next[DN__COCO_SIZES] = {0, 0, 0, 0}, counts[DN_COCO_FIGURES] = {0};
+    for (int c = 0; c < m->classes; c++) {
+        for (int i = 0; i < DN_COCO_FIGURES; i++)
+            classes[c].coco[i] = -1;
+        for (int size = 0; size < DN__COCO_SIZES; size++) {
+            dn__ranking ranking = dn__next_ranking(e, size, c, &next[size]);
+            if (ranking.labels)
+                dn__compute_coco_figures(classes[c].coco, ranking, size);
+        }
+        for (int i = 0; i < DN_COCO_FIGURES; i++) {
+            m->coco[i] += fmax(classes[c].coco[i], 0);
+            counts[i] += classes[c].coco[i] >= 0;
+        }
+    }
+    for (int i = 0; i < DN_COCO_FIGURES; i++)
+        m->coco[i] = counts[i] ? m->coco[i] / counts[i] : -1;
+    m->coco_ap = fmax(m->coco[DN_COCO_AP], 0);
+    m->coco_ap50 = fmax(m->coco[DN_COCO_AP50], 0);
+    m->coco_ap75 = fmax(m->coco[DN_COCO_AP75], 0);
+}
+
+/* The detections whose score lies above each threshold of a curve. */
+typedef struct dn__threshold_counts {
+    int positives[DN_CURVE_POINTS], true_positives[DN_CURVE_POINTS];
+} dn__threshold_counts;
+
+static void dn__count_by_threshold(dn__threshold_counts *counts, dn__ranking ranking)
+{
+    int positives = 0, true_positives = 0;
+    for (int point = DN_CURVE_POINTS - 1; point >= 0; point--) {
+        const float threshold = (float)(point / (DN_CURVE_POINTS - 1.));
+        for (; positives < ranking.count && ranking.matches[positives].score > threshold; positives++)
+            true_positives += ranking.matches[positives].flags & DN__TRUE_POSITIVE;
+        counts->positives[point] += positives;
+        counts->true_positives[point] += true_positives;
     }
 }
 
-/* Turns the sums of an evaluation into its metrics. */
-static void dn__finish_metrics(dn__evaluation *e)
+/* Fills in the curves by threshold. Where neighbouring thresholds share the best F1, the middle one is the best. */
+static void dn__compute_threshold_curves(dn_curves *curves, const dn__threshold_counts *counts, int labels)
+{
+    int first = 0, last = 0;
+    for (int point = 0; point < DN_CURVE_POINTS; point++) {
+        double true_positives = counts->true_positives[point], positives = counts->positives[point];
+        curves->precision[point] = (float)(true_positives / fmax(positives, 1));
+        curves->recall[point] = (float)(true_positives / fmax(labels, 1));
+        curves->f1[point] = (float)(2 * true_positives / fmax(positives + labels, 1));
+        if (curves->f1[point] > curves->f1[first])
+            first = last = point;
+        else if (curves->f1[point] == curves->f1[first] && point == last + 1)
+            last = point;
+    }
+    int middle = (first + last) / 2;
+    curves->best_threshold = (float)(middle / (DN_CURVE_POINTS - 1.));
+    curves->best_f1 = curves->f1[middle];
+}
+
+/* Computes each class's curves, and those of all. Their precision_by_recall is a mean over the classes with labels. */
+static dn_status dn__compute_curves(dn__evaluation *e, dn_class_metrics *classes, dn_error *error)
 {
     dn_metrics *m = e->metrics;
-    for (const dn_class_metrics *class_metrics = e->classes; class_metrics < e->classes + m->classes; class_metrics++) {
-        m->labels += class_metrics->labels;
-        m->true_positives += class_metrics->true_positives;
-        m->false_positives += class_metrics->false_positives;
+    dn_curves *curves = DN__NEW(&e->results, dn_curves, m->classes + 1);
+    if (!curves)
+        return dn__out_of_memory(error, m->classes * sizeof *curves);
+    dn_curves *of_all = &curves[m->classes];
+    dn__threshold_counts own, pooled;
+    int labelled = 0;
+    memset(&pooled, 0, sizeof pooled);
+    for (int c = 0, next = 0; c < m->classes; c++) {
+        dn__ranking ranking = dn__next_ranking(e, DN__VOC_RULE, c, &next);
+        memset(&own, 0, sizeof own);
+        dn__count_by_threshold(&own, ranking);
+        dn__count_by_threshold(&pooled, ranking);
+        dn__compute_threshold_curves(&curves[c], &own, ranking.labels);
+        dn__average_precision(ranking, 0, DN_CURVE_POINTS, curves[c].precision_by_recall);
+        for (int point = 0; point < DN_CURVE_POINTS; point++)
+            of_all->precision_by_recall[point] += curves[c].precision_by_recall[point];
+        labelled += ranking.labels > 0;
+        classes[c].curves = &curves[c];
     }
+    for (int point = 0; point < DN_CURVE_POINTS; point++)
+        of_all->precision_by_recall[point] /= (float)dn__max(labelled, 1);
+    dn__compute_threshold_curves(of_all, &pooled, m->labels);
+    m->curves = of_all;
+    return DN_OK;
+}
+
+static int dn__cell_comes_first(const dn_confusion *a, const dn_confusion *b, int by_class)
+{
+    if (by_class && a->label_class != b->label_class)
+        return a->label_class < b->label_class;
+    return a->predicted_class < b->predicted_class;
+}
+
+DN__DEFINE_SORT(dn__sort_cells, dn_confusion, dn__cell_comes_first)
+
+/* Hands the outcomes to the metrics, and counts them by their verdicts and into the confusion matrix. */
+static dn_status dn__compute_confusion(dn__evaluation *e, dn_error *error)
+{
+    dn_metrics *m = e->metrics;
+    int count = e->lists.outcome_count;
+    dn_outcome *outcomes = DN__NEW(&e->results, dn_outcome, count);
+    dn_confusion *cells = DN__NEW(&e->results, dn_confusion, count);
+    if (!outcomes || !cells)
+        return dn__out_of_memory(error, count * sizeof *outcomes);
+    for (int i = 0; i < count; i++) {
+        outcomes[i] = e->lists.outcomes[i];
+        cells[i].label_class = outcomes[i].label_class;
+        cells[i].predicted_class = outcomes[i].predicted_class;
+        m->verdicts[outcomes[i].verdict]++;
+    }
+    dn__sort_cells(cells, count, 1);
+    for (int i = 0; i < count; i++) {
+        if (!m->confusion_count || dn__cell_comes_first(&cells[m->confusion_count - 1], &cells[i], 1))
+            cells[m->confusion_count++] = cells[i];
+        cells[m->confusion_count - 1].count++;
+    }
+    m->outcomes = outcomes;
+    m->outcome_count = count;
+    m->confusion = cells;
+    return DN_OK;
+}
+
+/* Turns the sums and the lists of an evaluation into its metrics. Darknet's mAP is a mean over all classes, even those
+ * without labels. */
+static dn_status dn__finish_metrics(dn__evaluation *e, dn_error *error)
+{
+    dn_metrics *m = e->metrics;
+    dn_class_metrics *classes = DN__NEW(&e->results, dn_class_metrics, m->classes);
+    if (!classes)
+        return dn__out_of_memory(error, m->classes * sizeof *classes);
+    for (int rule = 0; rule < DN__RULES; rule++)
+        dn__sort_matches(e->lists.matches[rule], e->lists.match_counts[rule], 1);
+    for (int c = 0, next = 0; c < m->classes; c++) {
+        dn__ranking ranking = dn__next_ranking(e, DN__VOC_RULE, c, &next);
+        m->labels += classes[c].labels = ranking.labels;
+        m->true_positives += classes[c].true_positives = e->counts[c].true_positives;
+        m->false_positives += classes[c].false_positives = e->counts[c].false_positives;
+        if (e->net->info.heads)
+            classes[c].average_precision = dn__average_precision(ranking, 0, e->options.points, NULL);
+        m->score += classes[c].average_precision / m->classes;
+    }
+    m->per_class = classes;
     m->mean_iou /= dn__max(m->true_positives + m->false_positives, 1);
     m->top_score /= dn__max(m->pictures, 1);
-    if (e->net->info.heads)
-        dn__compute_map(e);
-    else
+    if (!e->net->info.heads)
         m->score = (double)m->true_positives / dn__max(m->pictures, 1);
+    else if (e->options.coco)
+        dn__compute_coco(e, classes);
+    if (!e->options.details)
+        return DN_OK;
+    DN__TRY(dn__compute_curves(e, classes, error));
+    return dn__compute_confusion(e, error);
 }
+
+/* -- Running the dataset -- */
 
 /* Runs and scores `count` decoded images, from number `at` of the group on. An unreadable one counts as giving no
  * detections. */
@@ -17855,22 +18273,21 @@ static dn_status dn__evaluate_batch(dn__evaluation *e, int at, int count, dn_err
     DN__TRY(net->info.heads ? dn_detect_batch(net, e->images + at, count, &e->detect, e->found, error)
                             : dn__classify(net, e->images + at, count, e->detect.fit, error));
     for (int i = 0; i < count && !e->has_ended; i++) {
-        int index = e->first + at + i;
-        const dn_sample *sample = dn_dataset_sample(e->dataset, index);
+        const int index = e->first + at + i, first_outcome = e->lists.outcome_count;
+        const dn_image *image = e->errors[at + i].status ? NULL : &e->images[at + i];
         e->metrics->pictures++;
-        for (int k = 0; k < sample->count; k++)
-            e->classes[sample->labels[k].class_id].labels++;
-        if (e->errors[at + i].status) {
+        dn__start_image(e, dn_dataset_sample(e->dataset, index), image);
+        if (!image) {
             e->metrics->unreadable++;
             dn__log(&net->model->hooks, &e->errors[at + i]);
-            continue;
+        } else if (net->info.heads) {
+            DN__TRY(dn__match_detections(e, index, image, &e->found[i], error));
+        } else {
+            const float *scores = (const float *)net->results + (size_t)i * net->info.classes;
+            DN__TRY(dn__score_classification(e, index, scores, &e->found[i], error));
         }
-        if (net->info.heads)
-            DN__TRY(dn__match_detections(e, index, &e->found[i], error));
-        else
-            e->found[i] =
-                dn__score_classification(e, index, (const float *)net->results + (size_t)i * net->info.classes);
-        e->has_ended = e->options.visit && e->options.visit(e->options.user, index, &e->images[at + i], &e->found[i]);
+        DN__TRY(dn__finish_outcomes(e, index, first_outcome, error));
+        e->has_ended = image && e->options.visit && e->options.visit(e->options.user, index, image, &e->found[i]);
     }
     return DN_OK;
 }
@@ -17911,58 +18328,76 @@ static dn_status dn__evaluate_all(dn__evaluation *e, dn_error *error)
 /* One rank's part of an evaluation. */
 typedef struct dn__rank_results {
     dn_metrics metrics; /* its sums */
-    int match_count;
-    dn_class_metrics *classes; /* the arrays are broadcast separately */
-    dn__scored_match *matches;
+    dn__evaluation_lists lists;
+    dn__class_counts *counts;
 } dn__rank_results;
+
+static void dn__free_lists(dn__evaluation_lists *lists)
+{
+    for (int rule = 0; rule < DN__RULES; rule++)
+        dn__release(lists->matches[rule]);
+    dn__release(lists->outcomes);
+}
+
+/* Gives every rank an array of rank `from`, where it is `own`. Returns NULL on failure. */
+static const void *dn__share_array(dn__evaluation *e, int from, void *own, size_t bytes, dn_status *status,
+                                   dn_error *error)
+{
+    void *array = from == e->ranks.rank && bytes ? own : DN__NEW(&e->arena, char, bytes);
+    *status = array ? dn__broadcast(&e->ranks, from, array, bytes, error) : dn__out_of_memory(error, bytes);
+    return *status ? NULL : array;
+}
 
 /* Broadcasts the results of rank `from`, and adds them to the evaluation's. `own` are this rank's. */
 static dn_status dn__add_rank_results(dn__evaluation *e, int from, const dn__rank_results *own, dn_error *error)
 {
     dn__rank_results results = *own;
     dn_metrics *m = e->metrics;
-    DN__TRY(dn__broadcast(&e->ranks, from, &results, offsetof(dn__rank_results, classes), error));
-    if (from != e->ranks.rank) {
-        results.classes = DN__NEW(&e->arena, dn_class_metrics, m->classes);
-        results.matches = DN__NEW(&e->arena, dn__scored_match, results.match_count);
-    }
-    if (!results.classes || (results.match_count && !results.matches))
-        return dn__out_of_memory(error, results.match_count * sizeof(dn__scored_match));
-    DN__TRY(dn__broadcast(&e->ranks, from, results.classes, m->classes * sizeof *results.classes, error));
-    DN__TRY(dn__broadcast(&e->ranks, from, results.matches, results.match_count * sizeof *results.matches, error));
+    dn_status status;
+    DN__TRY(dn__broadcast(&e->ranks, from, &results,
+                          offsetof(dn__rank_results, lists) + offsetof(dn__evaluation_lists, match_capacities), error));
     m->pictures += results.metrics.pictures;
     m->unreadable += results.metrics.unreadable;
     m->detections += dn__min(results.metrics.detections, INT_MAX - m->detections);
     m->mean_iou += results.metrics.mean_iou;
     m->top_score += results.metrics.top_score;
-    for (int c = 0; c < m->classes; c++) {
-        e->classes[c].labels += results.classes[c].labels;
-        e->classes[c].true_positives += results.classes[c].true_positives;
-        e->classes[c].false_positives += results.classes[c].false_positives;
+    const dn__class_counts *counts =
+        (const dn__class_counts *)dn__share_array(e, from, own->counts, m->classes * sizeof *counts, &status, error);
+    for (int c = 0; !status && c < m->classes; c++) {
+        for (int size = 0; size < DN__COCO_SIZES; size++)
+            e->counts[c].labels[size] += counts[c].labels[size];
+        e->counts[c].true_positives += counts[c].true_positives;
+        e->counts[c].false_positives += counts[c].false_positives;
     }
-    for (int i = 0; i < results.match_count; i++) {
-        results.matches[i].order = e->match_count;
-        DN__TRY(dn__add_match(e, results.matches[i], error));
+    for (int rule = 0; !status && rule < DN__RULES; rule++) {
+        int count = results.lists.match_counts[rule];
+        const dn__scored_match *matches = (const dn__scored_match *)dn__share_array(
+            e, from, own->lists.matches[rule], count * sizeof *matches, &status, error);
+        for (int i = 0; !status && i < count; i++)
+            status = dn__add_match(e, rule, matches[i], error);
     }
-    return DN_OK;
+    DN__TRY(status);
+    const dn_outcome *outcomes = (const dn_outcome *)dn__share_array(
+        e, from, own->lists.outcomes, results.lists.outcome_count * sizeof *outcomes, &status, error);
+    for (int i = 0; !status && i < results.lists.outcome_count; i++)
+        status = dn__add_outcome(e, outcomes[i], error);
+    return status;
 }
 
 /* Replaces this rank's results by those of all ranks together, in the order of the images. */
 static dn_status dn__gather_results(dn__evaluation *e, dn_error *error)
 {
     dn_metrics *m = e->metrics;
-    const dn__rank_results own = {*m, e->match_count, DN__NEW(&e->arena, dn_class_metrics, m->classes), e->matches};
-    if (!own.classes)
-        return dn__out_of_memory(error, m->classes * sizeof *own.classes);
-    memcpy(own.classes, e->classes, m->classes * sizeof *own.classes);
-    memset(e->classes, 0, m->classes * sizeof *own.classes);
+    dn__rank_results own = {*m, e->lists, e->counts};
+    e->counts = DN__NEW(&e->arena, dn__class_counts, m->classes);
+    if (!e->counts)
+        return dn__out_of_memory(error, m->classes * sizeof *e->counts);
     m->mean_iou = m->top_score = m->pictures = m->unreadable = m->detections = 0;
-    e->matches = NULL;
-    e->match_count = e->match_capacity = 0;
+    memset(&e->lists, 0, sizeof e->lists);
     dn_status status = DN_OK;
     for (int from = 0; from < e->ranks.count && !status; from++)
         status = dn__add_rank_results(e, from, &own, error);
-    dn__release(own.matches);
+    dn__free_lists(&own.lists);
     return status;
 }
 
@@ -17994,8 +18429,7 @@ static dn_status dn__resolve_evaluate_options(dn__evaluation *e, dn_error *error
 static dn_status dn__open_evaluation(dn__evaluation *e, dn_error *error)
 {
     const dn_info *info = &e->net->info;
-    size_t bytes = info->classes * sizeof *e->classes;
-    e->arena = dn__arena_on(&e->net->model->hooks);
+    e->results = e->arena = dn__arena_on(&e->net->model->hooks);
     e->pool = info->backend ? &e->own_pool : &e->net->pool;
     if (info->backend && !dn__thread_pool_open(e->pool, dn__thread_count(&e->net->plan.options), &e->arena))
         return dn__out_of_memory(error, sizeof(dn__worker));
@@ -18003,15 +18437,15 @@ static dn_status dn__open_evaluation(dn__evaluation *e, dn_error *error)
     e->images = DN__NEW(&e->arena, dn_image, e->group_size);
     e->errors = DN__NEW(&e->arena, dn_error, e->group_size);
     e->found = DN__NEW(&e->arena, dn_detections, info->batch);
-    e->label_flags = DN__NEW(&e->arena, int, e->dataset->max_labels);
-    e->class_counts = DN__NEW(&e->arena, int, info->classes);
+    e->counts = DN__NEW(&e->arena, dn__class_counts, info->classes);
+    e->labels = DN__NEW(&e->arena, dn__label_state, e->dataset->max_labels);
+    e->candidates = DN__NEW(&e->arena, int, e->dataset->max_labels);
+    e->detections_by_class = DN__NEW(&e->arena, int, info->classes);
     e->top_classes = DN__NEW(&e->arena, dn_class, e->options.top);
     e->top_detections = DN__NEW(&e->arena, dn_detection, e->options.top);
-    e->metrics->memory = dn__allocate(e->arena.hooks, bytes);
-    if (!e->images || !e->errors || !e->found || !e->label_flags || !e->class_counts || !e->top_classes ||
-        !e->top_detections || !e->metrics->memory)
-        return dn__out_of_memory(error, bytes);
-    e->metrics->per_class = e->classes = (dn_class_metrics *)memset(e->metrics->memory, 0, bytes);
+    if (!e->images || !e->errors || !e->found || !e->counts || !e->labels || !e->candidates ||
+        !e->detections_by_class || !e->top_classes || !e->top_detections)
+        return dn__out_of_memory(error, info->classes * sizeof *e->counts);
     e->metrics->classes = info->classes;
     return DN_OK;
 }
@@ -18040,12 +18474,13 @@ DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const 
         status = dn__evaluate_all(&e, error);
     if (!status && e.ranks.count > 1)
         status = dn__gather_results(&e, error);
+    if (!status)
+        status = dn__finish_metrics(&e, error);
+    metrics->memory = e.results.blocks;
     if (status)
         dn_metrics_free(metrics);
-    else
-        dn__finish_metrics(&e);
     dn__thread_pool_close(&e.own_pool);
-    dn__release(e.matches);
+    dn__free_lists(&e.lists);
     dn__release(e.arena.blocks);
     return status;
 }
