@@ -513,9 +513,20 @@ DARKNET_API void dn_data_free(dn_data *data);
 
 /* -- Drawing -- */
 
+/* The glyphs of a name, as a host's font renders them. */
+typedef struct dn_glyphs {
+    const unsigned char *coverage; /* a byte for each pixel, the top row first: 0 for none, 255 for full ink */
+    int width;
+} dn_glyphs;
+
 typedef struct dn_draw_options {
     const dn_names *names; /* without them, labels give class numbers */
     const int *ids;        /* as dn_track gives them: each label then has its id, and each id a colour */
+    /* The built-in font has only ASCII. Any other name is offered to this hook whole, as some scripts join or reorder
+     * their letters. It renders a line of `height` pixels, lends that until its next call and returns 1; or returns 0.
+     */
+    int (*glyphs)(void *user, const char *name, int height, dn_glyphs *glyphs);
+    void *user;
 } dn_draw_options;
 
 /* Draws boxes and labels into the image. A negative score is not shown. */
@@ -11740,6 +11751,27 @@ static void dn__write_text(dn_image *image, const char *text, dn__rectangle at, 
     }
 }
 
+/* Asks the host's hook for the glyphs of a name that is not ASCII. Without any, their width is 0. */
+static dn_glyphs dn__host_glyphs(const dn_draw_options *options, const char *name, int height)
+{
+    const dn_glyphs none = {NULL, 0};
+    dn_glyphs glyphs = none;
+    int is_ascii = 1;
+    for (const char *c = name; *c; c++)
+        is_ascii &= (unsigned char)*c < 128;
+    if (is_ascii || !options || !options->glyphs || !options->glyphs(options->user, name, height, &glyphs))
+        return none;
+    return glyphs.coverage && glyphs.width > 0 ? glyphs : none;
+}
+
+/* Paints a host's glyphs, which are as high as the rectangle, from its left edge on. */
+static void dn__write_glyphs(dn_image *image, dn_glyphs glyphs, dn__rectangle at, const unsigned char rgb[3])
+{
+    for (int y = at.top; y < dn__min(at.bottom, image->height); y++)
+        for (int x = 0; x < dn__min(glyphs.width, image->width - at.left); x++)
+            dn__paint(image, at.left + x, y, rgb, glyphs.coverage[(size_t)(y - at.top) * glyphs.width + x] / 255.f);
+}
+
 /* Light colours, so that black text reads on them, with hues a golden angle apart. */
 static void dn__class_colour(int class_id, unsigned char rgb[3])
 {
@@ -11766,12 +11798,12 @@ static const char *dn__name_of(const dn_names *names, int class_id)
 }
 
 /* Writes a detection's caption, "name #id 87%", in ASCII. Accented Latin letters lose their accents, and a name in
- * another script gives way to its class's number. */
+ * another script gives way to its class's number. A NULL name is left out. */
 static void dn__label_text(char *text, size_t size, const char *name, const dn_detection *detection, int id)
 {
     static const char latin[] = "AAAAAAACEEEEIIIIDNOOOOOxOUUUUYPsaaaaaaaceeeeiiiidnooooo/ouuuuypy";
     size_t length = 0;
-    for (const unsigned char *c = (const unsigned char *)name; *c && length < size - 32; c++) {
+    for (const unsigned char *c = (const unsigned char *)name; c && *c && length < size - 32; c++) {
         if (*c == 0xc3 && c[1] >> 6 == 2) {
             text[length++] = latin[*++c & 63];
         } else if (*c <= '~') {
@@ -11781,7 +11813,7 @@ static void dn__label_text(char *text, size_t size, const char *name, const dn_d
             break;
         }
     }
-    if (!length)
+    if (name && !length)
         length = (size_t)snprintf(text, size, "class %d", detection->class_id);
     text[length] = 0;
     if (id)
@@ -11844,12 +11876,16 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
         char text[80];
         if (!strncmp(name, "dont_show", 9))
             continue;
-        dn__label_text(text, sizeof text, name, &found->items[i], ids ? ids[i] : 0);
-        dn__rectangle at = dn__label_position(image, dn__box_pixels(image, found->items[i].box),
-                                              dn__text_size(text, unit), taken, labels);
+        const dn_glyphs glyphs = dn__host_glyphs(options, name, dn__text_size("", unit).bottom);
+        dn__label_text(text, sizeof text, glyphs.width ? NULL : name, &found->items[i], ids ? ids[i] : 0);
+        dn__rectangle size = dn__text_size(text, unit);
+        size.right += dn__min(glyphs.width, image->width);
+        dn__rectangle at = dn__label_position(image, dn__box_pixels(image, found->items[i].box), size, taken, labels);
         taken[labels++] = at;
         dn__class_colour(ids ? ids[i] : found->items[i].class_id, colour);
         dn__fill_rectangle(image, at.left, at.top, at.right, at.bottom, colour);
+        dn__write_glyphs(image, glyphs, at, black);
+        at.left += dn__min(glyphs.width, image->width);
         dn__write_text(image, text, at, unit, black);
     }
     return DN_OK;
