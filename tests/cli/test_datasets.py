@@ -56,7 +56,7 @@ class Inputs(TrainingTest):
             ("2 .5 .5 .2 .2", "class"),
             ("-1 .5 .5 .2 .2", "class"),
             ("0 8 8 6 6", "pixels"),
-            ("0 .1 .1 .5 .1 .5 .5 .1 .5", "polygon"),
+            ("0 .1 .1 .5 .1 .5 .5 .1", "polygon"),
         ):
             with self.subTest(line):
                 self.write("obj/2.txt", f"0 .5 .5 .2 .2\n{line}\n")

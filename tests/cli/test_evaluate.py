@@ -185,8 +185,11 @@ class Coco(Pets):
         ]
 
     def record(self, image, class_id, box, score):
-        x, y, width, height = (value * self.SIDE for value in box)
-        bbox = [x - width / 2, y - height / 2, width, height]
+        """The box is clipped to the image, as in a result file."""
+        edges = (box[axis] + side * box[axis + 2] / 2 for side in (-1, 1) for axis in (0, 1))
+        left, top, right, bottom = (min(max(edge, 0), 1) * self.SIDE for edge in edges)
+        width, height = right - left, bottom - top
+        bbox = [left, top, width, height]
         return {"image_id": image, "category_id": class_id, "bbox": bbox, "score": score, "area": width * height}
 
     def judge(self, labels, found):

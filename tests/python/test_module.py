@@ -33,6 +33,7 @@ if HAS_NUMPY:
 ENUMS = dict(re.findall(r"typedef enum (\w+) \{(.*?)\}", HEADER, re.DOTALL))
 SCALARS = {"int": ctypes.c_int, "float": ctypes.c_float, "double": ctypes.c_double, "size_t": ctypes.c_size_t}
 SCALARS |= {"uint64_t": ctypes.c_uint64, "char": ctypes.c_char, **dict.fromkeys(ENUMS, ctypes.c_int)}
+LENGTHS = {"DN_COCO_FIGURES": api.COCO_FIGURES, "DN_CURVE_POINTS": api.CURVE_POINTS, "DN_VERDICTS": len(api.VERDICTS)}
 STRUCTS = {struct.__name__: struct for struct in api.Struct.__subclasses__()}
 
 
@@ -46,8 +47,8 @@ def ctypes_for(declaration):
     exact = SCALARS.get(base) or STRUCTS.get(base)
     for _ in range(stars):
         exact = {None: ctypes.c_void_p, ctypes.c_char: ctypes.c_char_p}.get(exact) or ctypes.POINTER(exact)
-    if length := re.search(r"\[(\d+)\]", declaration):
-        exact *= int(length[1])
+    if length := re.search(r"\[(\w+)\]", declaration):
+        exact *= LENGTHS.get(length[1]) or int(length[1])
     return [exact, ctypes.c_void_p] if stars else [exact]
 
 
@@ -58,7 +59,7 @@ def declared_fields(struct):
             yield function[1], line
         else:
             base, rest = re.fullmatch(r"\s*(?:const )?(\w+) (.*)", line, re.DOTALL).groups()
-            yield from ((re.search(r"(\w+)(\[\d+\])?\s*$", one)[1], f"{base} {one}") for one in rest.split(","))
+            yield from ((re.search(r"(\w+)(\[\w+\])?\s*$", one)[1], f"{base} {one}") for one in rest.split(","))
 
 
 class Declarations(CommandTest):

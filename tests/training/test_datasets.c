@@ -120,7 +120,7 @@ TEST(a_wrong_label_names_its_file_line_and_cause)
     CHECK_ERROR(label_error("1 .5 .5 .2 .2\n2 .5 .5 .2 .2\n3 .5 .5 .2 .2\n"), DN_ERROR_FORMAT, "a.txt:3",
                 "counted from 1");
     CHECK_ERROR(label_error("0 120 80 40 30\n"), DN_ERROR_FORMAT, "bad/a.txt:1", "pixel");
-    CHECK_ERROR(label_error("0 .1 .1 .5 .1 .5 .6 .1 .6\n"), DN_ERROR_FORMAT, "bad/a.txt:1", "polygon");
+    CHECK_ERROR(label_error("0 .1 .1 .5 .1 .5 .6 .1\n"), DN_ERROR_FORMAT, "bad/a.txt:1", "nor a polygon");
     static const char *const others[] = {
         "-1 .5 .5 .2 .2", "0.5 .5 .5 .2 .2", "cat .5 .5 .2 .2",  "0 .5 .5 .2",     "0 .5 .5 -.2 .2",
         "0 nan .5 .2 .2", "0 .5 .5 inf .2",  "1e30 .5 .5 .2 .2", "0 -.5 .5 .2 .2", "<annotation>",

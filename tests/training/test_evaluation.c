@@ -225,3 +225,69 @@ TEST(a_perfect_detector_of_6400_objects_in_one_image_scores_1)
     CHECK(metrics.true_positives == SIDE * SIDE);
     CHECK_NEAR(metrics.score, 1, 1e-9);
 }
+
+/* Unlike `evaluate`, gives the library's own metrics, for dn_metrics_free. */
+static dn_metrics details_of(dn_dataset *dataset)
+{
+    dn_net *net = strip_detector((dn_options){.threads = 1});
+    dn_metrics metrics;
+    dn_error error;
+    CHECK_OK(dn_evaluate(net, dataset, &(dn_evaluate_options){.coco = 1, .details = 1}, &metrics, &error));
+    dn_net_free(net);
+    dn_dataset_free(dataset);
+    return metrics;
+}
+
+TEST(the_curves_follow_the_ranking)
+{
+    dn_metrics m = details_of(worked_example());
+    const dn_curves *first = m.per_class[0].curves;
+    CHECK_NEAR(first->precision_by_recall[25], 1, 1e-6);
+    CHECK_NEAR(first->precision_by_recall[26], .75, 1e-6);
+    CHECK_NEAR(first->precision_by_recall[100], 2 / 3., 1e-6);
+    CHECK_NEAR(first->precision[75], .5, 1e-6); /* above it are 230 / 255, which is right, and 204 / 255 */
+    CHECK_NEAR(first->recall[75], .25, 1e-6);
+    CHECK_NEAR(first->best_f1, .8, 1e-6); /* all six detections, of which four are right */
+    CHECK(first->best_threshold < .2f);
+    CHECK_NEAR(m.curves->precision_by_recall[60], (.75 + 0) / 2, 1e-6); /* class 2 has no labels */
+    CHECK_NEAR(m.curves->f1[25], 2. * m.true_positives / (m.true_positives + m.false_positives + m.labels), 1e-6);
+    dn_metrics_free(&m);
+}
+
+TEST(each_mistake_gets_its_verdict_and_its_cell_of_the_confusion_matrix)
+{
+    const mark marks[] = {{0, 0, 250}, {0, 1, 240}, {2, 2, 230}, {4, 0, 220}, {7, 1, 210}, {0}};
+    const dn_outcome wanted[] = {{.verdict = DN_CORRECT, .predicted_class = 0, .label_class = 0},
+                                 {.verdict = DN_DUPLICATE, .predicted_class = 1, .label_class = -1},
+                                 {.verdict = DN_WRONG_CLASS, .predicted_class = 2, .label_class = 1},
+                                 {.verdict = DN_MISPLACED, .predicted_class = 0, .label_class = -1},
+                                 {.verdict = DN_SPURIOUS, .predicted_class = 1, .label_class = -1},
+                                 {.verdict = DN_MISSED, .predicted_class = -1, .label_class = 0}};
+    const dn_confusion cells[] = {{-1, 0, 1}, {-1, 1, 2}, {0, -1, 1}, {0, 0, 1}, {1, 2, 1}};
+    dn_dataset *dataset = dataset_of(strip(&(mark){0}), NULL, 0);
+    add_image(dataset, strip(marks), (dn_label[]){span(0, 1, 0), span(2, 3, 1), span(4, 7, 0)}, 3);
+    dn_metrics m = details_of(dataset);
+    CHECK(m.outcome_count == COUNT(wanted) && m.confusion_count == COUNT(cells));
+    for (int i = 0; i < COUNT(wanted); i++) {
+        CHECK(m.outcomes[i].image == 1 && m.outcomes[i].verdict == wanted[i].verdict);
+        CHECK(m.outcomes[i].predicted_class == wanted[i].predicted_class);
+        CHECK(m.outcomes[i].label_class == wanted[i].label_class && m.verdicts[i] == 1);
+    }
+    CHECK(!memcmp(m.confusion, cells, sizeof cells));
+    dn_metrics_free(&m);
+}
+
+TEST(crowds_and_difficult_objects_count_neither_way_and_an_area_gives_the_size)
+{
+    const mark marks[] = {{2, 0, 250}, {3, 0, 240}, {6, 0, 230}, {0, 0, 220}, {4, 1, 210}, {0}};
+    write_image("strip.ppm", strip(marks));
+    const char *list = "strip.ppm\t0 .0625 .5 .125 1 area=2000\t0 .4375 .5 .375 1 crowd\t0 .8125 .5 .125 1 difficult\n";
+    dn_metrics m = details_of(load_dataset(write_text("list.txt", list), (dn_dataset_options){0}));
+    CHECK(m.labels == 1 && m.true_positives == 1);
+    CHECK(m.per_class[0].false_positives == 0 && m.per_class[1].false_positives == 1); /* the crowd is of class 0 */
+    CHECK_NEAR(m.per_class[0].average_precision, 1, 1e-6);
+    CHECK_NEAR(m.coco[DN_COCO_AP_MEDIUM], 1, 1e-6);
+    CHECK(m.coco[DN_COCO_AP_SMALL] == -1 && m.per_class[1].coco[DN_COCO_AP] == -1);
+    CHECK(m.coco[DN_COCO_AR1] == 0 && m.coco[DN_COCO_AR10] == 1);
+    dn_metrics_free(&m);
+}

@@ -5,7 +5,7 @@ for found in darknet.Network().detect("street.jpg"):
     print(found.name, found.score, found.box)
 """
 
-from ._datasets import Dataset, Label, Metrics
+from ._datasets import Curves, Dataset, Label, Metrics, Outcome
 from ._errors import (
     ArgumentError,
     DeviceError,
@@ -27,6 +27,7 @@ __all__ = [
     "ArgumentError",
     "Box",
     "Class",
+    "Curves",
     "Dataset",
     "Detection",
     "DeviceError",
@@ -38,6 +39,7 @@ __all__ = [
     "Metrics",
     "Network",
     "OutOfMemoryError",
+    "Outcome",
     "Picture",
     "Progress",
     "Trainer",

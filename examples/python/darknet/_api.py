@@ -13,7 +13,10 @@ PRECISIONS = ("default", "fp32", "tf32", "fp16")
 FITS = ("default", "stretch", "letterbox", "crop")
 NMS_KINDS = ("default", "iou", "greedy", "diou", "none")
 SAVES = ("checkpoint", "weights", "average")
+VERDICTS = ("correct", "wrong_class", "duplicate", "misplaced", "spurious", "missed")
 STATUSES = ("ok", "argument", "file", "format", "unsupported", "memory", "device", "diverged", "ranks", "stopped")
+COCO_FIGURES = 12
+CURVE_POINTS = 101
 
 Log = ctypes.CFUNCTYPE(None, py_object, c_char_p)
 ShouldStop = ctypes.CFUNCTYPE(c_int, py_object)
@@ -38,7 +41,13 @@ class dn_error(Struct):
 
 
 class dn_hooks(Struct):
-    _fields_ = fields((c_void_p, "allocate release"), (Log, "log"), (py_object, "user"), (ShouldStop, "should_stop"))
+    _fields_ = fields(
+        (c_void_p, "allocate release"),
+        (Log, "log"),
+        (py_object, "user"),
+        (ShouldStop, "should_stop"),
+        (c_void_p, "decode"),
+    )
 
 
 class dn_shape(Struct):
@@ -47,6 +56,10 @@ class dn_shape(Struct):
 
 class dn_image(Struct):
     _fields_ = fields((c_void_p, "pixels"), (c_int, "width height stride format"), (c_void_p, "memory"))
+
+
+class dn_image_options(Struct):
+    _fields_ = fields((c_int, "channels"), (c_int * 4, "sample_range"), (POINTER(dn_hooks), "hooks"))
 
 
 class dn_options(Struct):
@@ -71,6 +84,7 @@ class dn_info(Struct):
         (c_uint64, "seen"),
         (c_void_p, "backend"),
         (c_int, "precision states embedding_size"),
+        (dn_image_options, "image"),
     )
 
 
@@ -122,11 +136,21 @@ class dn_names(Struct):
 
 
 class dn_draw_options(Struct):
-    _fields_ = fields((POINTER(dn_names), "names"), (c_void_p, "ids"))
+    _fields_ = fields((POINTER(dn_names), "names"), (c_void_p, "ids glyphs user"))
 
 
 class dn_label(Struct):
     _fields_ = fields((dn_box, "box"), (c_int, "class_id"))
+
+
+class dn_sample(Struct):
+    _fields_ = fields(
+        (c_char_p, "path"),
+        (POINTER(dn_label), "labels"),
+        (c_int, "count"),
+        (c_void_p, "areas difficult crowds"),
+        (c_int, "difficult_count crowd_count"),
+    )
 
 
 class dn_dataset_options(Struct):
@@ -135,6 +159,7 @@ class dn_dataset_options(Struct):
         (POINTER(dn_names), "words"),
         (c_int, "unlabelled unchecked thorough"),
         (POINTER(dn_hooks), "hooks"),
+        (c_int, "skim keypoint_values"),
     )
 
 
@@ -144,11 +169,33 @@ class dn_evaluate_options(Struct):
         (c_float, "iou threshold"),
         (c_int, "points coco top"),
         (c_void_p, "difficult visit user ranks"),
+        (c_int, "details"),
     )
 
 
+class dn_curves(Struct):
+    _fields_ = fields(
+        (c_float * CURVE_POINTS, "precision_by_recall precision recall f1"), (c_float, "best_threshold best_f1")
+    )
+
+
+class dn_outcome(Struct):
+    _fields_ = fields(
+        (c_int, "image verdict"), (dn_box, "box"), (c_float, "score"), (c_int, "predicted_class label_class")
+    )
+
+
+class dn_confusion(Struct):
+    _fields_ = fields((c_int, "label_class predicted_class count"))
+
+
 class dn_class_metrics(Struct):
-    _fields_ = fields((c_double, "average_precision"), (c_int, "labels true_positives false_positives"))
+    _fields_ = fields(
+        (c_double, "average_precision"),
+        (c_int, "labels true_positives false_positives"),
+        (c_double * COCO_FIGURES, "coco"),
+        (POINTER(dn_curves), "curves"),
+    )
 
 
 class dn_metrics(Struct):
@@ -159,6 +206,12 @@ class dn_metrics(Struct):
         (POINTER(dn_class_metrics), "per_class"),
         (c_int, "classes"),
         (c_void_p, "memory"),
+        (c_double * COCO_FIGURES, "coco"),
+        (POINTER(dn_curves), "curves"),
+        (POINTER(dn_outcome), "outcomes"),
+        (POINTER(dn_confusion), "confusion"),
+        (c_int, "outcome_count confusion_count"),
+        (c_int * len(VERDICTS), "verdicts"),
     )
 
 
@@ -197,7 +250,7 @@ Image, Hooks, Options, Names = POINTER(dn_image), POINTER(dn_hooks), POINTER(dn_
 
 # The parameters of the functions that return a dn_status, without the dn_error that ends each list.
 FALLIBLE: dict[str, list[Any]] = {
-    "dn_image_load": [Image, c_char_p, Hooks],
+    "dn_image_load_as": [Image, c_char_p, POINTER(dn_image_options)],
     "dn_image_load_memory": [Image, c_void_p, c_size_t, Hooks],
     "dn_image_save": [Image, c_char_p, Hooks],
     "dn_net_load": [POINTER(Handle), c_char_p, c_char_p, Options],
@@ -209,6 +262,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "dn_names_load": [Names, c_char_p, c_int, Hooks],
     "dn_draw": [Image, POINTER(dn_detections), POINTER(dn_draw_options)],
     "dn_dataset_load": [POINTER(Handle), c_char_p, POINTER(dn_dataset_options)],
+    "dn_dataset_new": [POINTER(Handle), c_char_p, POINTER(dn_sample), c_int, POINTER(dn_dataset_options)],
     "dn_dataset_add": [Handle, Image, POINTER(dn_label), c_int],
     "dn_evaluate": [Handle, Handle, POINTER(dn_evaluate_options), POINTER(dn_metrics)],
     "dn_trainer_load": [POINTER(Handle), c_char_p, c_char_p, Handle, POINTER(dn_train_options)],
@@ -228,6 +282,7 @@ INFALLIBLE: dict[str, tuple[Any, list[Any]]] = {
     "dn_names_free": (None, [Names]),
     "dn_dataset_free": (None, [Handle]),
     "dn_dataset_count": (c_int, [Handle]),
+    "dn_dataset_sample": (POINTER(dn_sample), [Handle, c_int]),
     "dn_metrics_free": (None, [POINTER(dn_metrics)]),
     "dn_trainer_free": (None, [Handle]),
     "dn_trainer_set_best_score": (None, [Handle, c_double]),

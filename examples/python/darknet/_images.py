@@ -107,11 +107,12 @@ def wrap(pixels: NDArray[np.uint8], bgr: bool) -> api.dn_image:
 
 
 @contextmanager
-def opened(picture: Picture, bgr: bool = False) -> Iterator[api.dn_image]:
+def opened(picture: Picture, bgr: bool = False, options: api.dn_image_options | None = None) -> Iterator[api.dn_image]:
+    """`options` are a network's, and say how a path is loaded for it."""
     image = api.dn_image()
     try:
         if isinstance(picture, (str, os.PathLike)):
-            call(library.dn_image_load, image, c_path(picture), HOOKS)
+            call(library.dn_image_load_as, image, c_path(picture), options or api.dn_image_options(hooks=HOOKS))
         elif isinstance(picture, bytes):
             call(library.dn_image_load_memory, image, picture, len(picture), HOOKS)
         else:

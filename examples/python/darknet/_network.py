@@ -109,6 +109,9 @@ class Network(Closable):
             self._batch: int = info.batch
             self._input: tuple[int, int, int] = (info.input.channels, info.input.height, info.input.width)
             self._classes: int = info.classes
+            self._image_options = api.dn_image_options(
+                channels=info.image.channels, sample_range=info.image.sample_range, hooks=HOOKS
+            )
             self.device: str = info.device_name.decode()  # the instruction set, or the card's name
             self.names = read_names(names, info.classes)
 
@@ -174,7 +177,7 @@ class Network(Closable):
         self, pictures: Sequence[Picture] | NDArray[np.uint8], options: api.dn_detect_options, bgr: bool
     ) -> list[list[Detection]]:
         with ExitStack() as stack:
-            batch = [stack.enter_context(opened(one, bgr)) for one in pictures]
+            batch = [stack.enter_context(opened(one, bgr, self._image_options)) for one in pictures]
             images, found = (api.dn_image * len(batch))(*batch), (api.dn_detections * len(batch))()
             with self._handle.lock:
                 call(library.dn_detect_batch, self._handle.pointer, images, len(images), options, found)
@@ -194,7 +197,7 @@ class Network(Closable):
             raise ArgumentError(f"top is {top}, but must be at least 1")
         best = (api.dn_class * min(top, self._classes))()
         options = api.dn_classify_options(fit=c_enum("fit", fit, api.FITS))
-        with opened(picture, bgr) as image, self._handle.lock:
+        with opened(picture, bgr, self._image_options) as image, self._handle.lock:
             call(library.dn_classify, self._handle.pointer, image, options, best, len(best))
         return [Class(self.names[one.class_id], one.score, one.class_id) for one in best]
 

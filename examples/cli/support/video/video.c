@@ -118,7 +118,7 @@ static int process_frame(video_run *run)
         if (add_results(&run->results[i], f, names))
             return 1;
     if (!run->args->dont_draw)
-        dn_draw(&f->image, &f->found, &(dn_draw_options){names, f->ids}, NULL);
+        dn_draw(&f->image, &f->found, &(dn_draw_options){.names = names, .ids = f->ids}, NULL);
     if (run->video_path && write_video_frame(&run->writer, &f->image, f->time))
         return 1;
     run->is_window_closed = show_frame(&run->window, &f->image);
