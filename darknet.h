@@ -916,6 +916,16 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 #define DN__EVEN_WORDS
 #endif
 
+/* Around the sections that do their work while a model loads. gcc compiles them at -O1, in less time and space. */
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__) && defined(__OPTIMIZE__) &&                       \
+    !defined(__OPTIMIZE_SIZE__)
+#define DN__BEGIN_LOAD_TIME_CODE _Pragma("GCC push_options") _Pragma("GCC optimize(\"O1\")")
+#define DN__END_LOAD_TIME_CODE _Pragma("GCC pop_options")
+#else
+#define DN__BEGIN_LOAD_TIME_CODE
+#define DN__END_LOAD_TIME_CODE
+#endif
+
 /* For rare paths that would otherwise be inlined at every use. */
 #if defined(__CUDACC__)
 #define DN__COLD static __host__ __device__ __noinline__
@@ -3485,6 +3495,8 @@ static void dn__thread_pool_close(dn__thread_pool *pool)
     dn__condition_close(&pool->condition);
 }
 
+DN__BEGIN_LOAD_TIME_CODE
+
 /* == Files ============================================================================================================
  * Reading from a path or from memory alike, writing atomically with every failure noticed, and telling what a wrong
  * file really is. Uses: Memory. */
@@ -4253,6 +4265,8 @@ static void dn__warn_once(dn__warnings *warnings, const char *subject, const dn_
     warnings->subjects[warnings->count++] = subject;
     dn__log(warnings->hooks, warning);
 }
+
+DN__END_LOAD_TIME_CODE
 
 /* == Kernel table =====================================================================================================
  * The SIMD kernels know arrays, not networks. They are written once, at the end of this file, which includes itself
@@ -5867,6 +5881,8 @@ static const dn_backend dn__cpu_backend = {
     dn__cpu_copy,       dn__cpu_copy,     dn__cpu_release,      dn__cpu_close,   NULL,
 };
 
+DN__BEGIN_LOAD_TIME_CODE
+
 /* == Graph ============================================================================================================
  * A network at one input size: values, the nodes that compute them, and parameters. A front end builds it through the
  * functions here, and nothing here knows a file format. Errors stick: after one, these functions go on returning
@@ -6964,6 +6980,8 @@ static uint64_t dn__assign_weight_memory(dn__plan *plan, char *memory)
     return total;
 }
 
+DN__END_LOAD_TIME_CODE
+
 /* == Filter loading ===================================================================================================
  * Reads a convolution's weights through the front end, a few filters at a time, and folds batch norm into them. Uses:
  * Graph. */
@@ -7069,6 +7087,8 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
     *filters = result;
     return DN_OK;
 }
+
+DN__BEGIN_LOAD_TIME_CODE
 
 /* == Network ==========================================================================================================
  * A model is a description and its packed weights, on a backend. A network is a plan over a model, with memory to run
@@ -10815,6 +10835,8 @@ DARKNET_API dn_status dn_cfg_save(dn_cfg *cfg, const char *path, dn_error *error
     dn__write(&writer, text, strlen(text));
     return dn__writer_commit(&writer, DN_OK, error);
 }
+
+DN__END_LOAD_TIME_CODE
 
 /* == Images ===========================================================================================================
  * Loading and saving. A file goes to the host's `decode` hook first. PPM and PGM are our own; the other formats go
@@ -22141,6 +22163,14 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 /* Each inclusion's functions get the suffix of its instruction set. */
 #ifndef DN__LANES
 #define DN__LANES (1 << DN__SHIFT)
+/* Beside AVX2, the portable kernels serve only old CPUs, so they are unrolled less, to save code and compile time. */
+#ifdef DN__WITH_AVX2
+#define DN__IS_FALLBACK (DN__ISA_ID == DN_ISA_PORTABLE)
+#else
+#define DN__IS_FALLBACK 0
+#endif
+/* The height of the tallest register tile that is one vector wide. */
+#define DN__ONE_VECTOR_ROWS (DN__IS_FALLBACK ? DN__ROWS : 12)
 #define dn__leaky DN__ISA(dn__leaky)
 #define dn__exp DN__ISA(dn__exp)
 #define dn__sigmoid DN__ISA(dn__sigmoid)
@@ -22315,7 +22345,7 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
 {
     const int row_stride = planar ? 1 : DN__LANES, width = vectors * DN__LANES;
     /* K is unrolled within a block, so by no more than the lanes. Unrolled, a tall tile makes gcc spill its sums. */
-    const int unroll = DN__LANES < 4 || DN__ROWS > 8 ? 1 : 4;
+    const int unroll = DN__LANES < 4 || DN__ROWS > 8 || DN__IS_FALLBACK ? 1 : 4;
     const size_t in_stride = p->in_stride, out_stride = p->out_stride;
     for (; count--; first += rows) {
         dn__vec sums[12][2]; /* for the tallest tile of any instruction set */
@@ -22372,7 +22402,7 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
 /* Makes the panel's width a constant. */
 DN__INLINE void dn__gemm_with_rows(dn__gemm_args *p, int first, int count, int rows)
 {
-    if (p->vectors == 1)
+    if (p->vectors == 1 && rows <= DN__ONE_VECTOR_ROWS)
         dn__gemm_tiles(p, first, count, rows, 1, 0);
     else if (rows <= DN__ROWS)
         dn__gemm_tiles(p, first, count, rows, 2, 0);
@@ -22413,11 +22443,11 @@ DN__INLINE void dn__gemm_planar(dn__gemm_args *p, int rows, int vectors)
 DN__KERNEL void dn__gemm(dn__gemm_args *p)
 {
     if (p->planar && p->vectors == 1) {
-        dn__gemm_planar(p, 12, 1);
+        dn__gemm_planar(p, DN__ONE_VECTOR_ROWS, 1);
     } else if (p->planar) {
         dn__gemm_planar(p, DN__ROWS, 2);
     } else {
-        int tiles = dn__ceil_div(p->rows, p->vectors == 1 ? 12 : DN__ROWS), rows = p->rows / tiles,
+        int tiles = dn__ceil_div(p->rows, p->vectors == 1 ? DN__ONE_VECTOR_ROWS : DN__ROWS), rows = p->rows / tiles,
             taller = p->rows % tiles;
         dn__gemm_dispatch_rows(p, 0, taller, rows + 1);
         dn__gemm_dispatch_rows(p, taller * (rows + 1), tiles - taller, rows);
