@@ -1,7 +1,8 @@
 /* darknet.h - Darknet (YOLO) networks in one C header. MIT licence or public domain; see the end of the file.
  *
- * Runs and trains the .cfg and .weights files of Darknet's pjreddie, AlexeyAB and hank-ai lines. C99, and valid C++.
- * Needs libc, libm and threads. The instruction set is chosen at run time, so `cc -O2 app.c -lm` gives full speed.
+ * Runs and trains the .cfg and .weights files of Darknet's pjreddie, AlexeyAB and hank-ai lines, and runs ONNX models,
+ * such as YOLOv5 to YOLO26. C99, and valid C++. Needs libc, libm and threads. The instruction set is chosen at run
+ * time, so `cc -O2 app.c -lm` gives full speed.
  *
  * SET-UP
  *
@@ -33,6 +34,7 @@
  *     dn_image_free(&image);
  *     dn_net_free(net);
  *
+ * An ONNX model needs no weights file: dn_net_load(&net, "yolo11n.onnx", NULL, NULL, &error).
  * A camera's frame needs no loading: (dn_image){pixels, width, height, stride, DN_BGR}. dn_names_load gives the
  * classes' names, and dn_draw draws what was found. For a GPU, compile darknet_cuda.cu too, and load the network with
  * &(dn_options){.backend = dn_cuda()}.
@@ -65,14 +67,15 @@
  *            number of DN_VERSION, and a program must be compiled again before it links such a library.
  * Threads    One thread at a time may use an object, unless all of them pass it as const. Give each thread a
  *            dn_net_clone, with its share of the `threads`: clones share the weights. Hooks run on any thread.
- * Memory     A network takes all its memory when it loads. Running it allocates nothing, except for tiles, and that a
- *            GPU records its graph again when it rescales an fp16 tensor. stb takes its own from malloc.
+ * Memory     A network takes all its memory when it loads. Running it allocates nothing, except for tiles, for
+ *            dn_net_output, and that a GPU records its graph again when it rescales an fp16 tensor. stb takes its own
+ *            from malloc.
  * Files      Paths are UTF-8. A file is replaced only by a whole one. docs/limits.md has the limits on sizes.
  *
  * SWITCHES, defined before the implementation
  *
  *     DARKNET_NO_TRAINING  leaves out the trainer with its kernels, and datasets, evaluation, anchors and charts
- *     DARKNET_NO_ONNX      leaves out dn_export_onnx
+ *     DARKNET_NO_ONNX      leaves out loading and exporting ONNX
  *     DARKNET_NO_AVX512    leaves out one instruction set's kernels, as do DARKNET_NO_AVX2, DARKNET_NO_NEON and
  *                          DARKNET_NO_PORTABLE. A CPU that can run none of the rest gets the slow DN_ISA_PLAIN
  *     DARKNET_NO_THREADS   everything runs on the calling thread
@@ -88,14 +91,17 @@
  * Search for "== Name". A section uses only those above it.
  *
  *     For users          API
- *     For backends       Basics, Activations, Contract, Tensors, Boxes, Head decoding, Op definitions, Preprocessing
+ *     For backends       Basics, Activations, Contract, Tensors, Boxes, Head decoding, Strided ops, Op definitions,
+ *                        Preprocessing
  *     Foundations        Platform, Memory, Thread pool, Files, Text
- *     CPU inference      Kernel table, CPU algorithms, CPU backend
+ *     CPU inference      Kernel table, CPU algorithms, CPU strided ops, CPU backend
  *     The graph          Graph, Passes, Planner, Filter loading, Network
  *     The cfg front end  Cfg reader, Cfg options, Layers, Head layers, Layer table, Weights file, Cfg front end,
  *                        Parameters, Cfg editor
- *     Using a network    Images, Drawing, NMS, Detection, Classification, Tracking, Data files
- *     ONNX               ONNX export
+ *     Using a network    Images, Masks, Drawing, NMS, Detection, Classification, Tracking, Data files
+ *     ONNX               ONNX reader, N-d arrays, ONNX operators, ONNX graph, ONNX decoders, ONNX front end,
+ *                        ONNX export
+ *     Either format      Loading
  *     Training           Training contract, Training definitions, Augmentation definitions, Losses,
  *                        Training kernel table, CPU training, Backward pass, Charts, Datasets, Anchors, Tailoring,
  *                        Ranks, Evaluation, Augmentation, Data loader, Schedule, Trainer set-up, Iterations,
@@ -272,7 +278,7 @@ typedef enum dn_precision {
 } dn_precision;
 
 typedef struct dn_options {
-    int width, height;   /* of the network's input; default: as in the cfg */
+    int width, height;   /* of the network's input; default: the model's own */
     int batch;           /* the most images in one call; default 1, whatever the cfg says */
     int threads;         /* the most to use; default: one for each CPU that the process may use */
     int lean;            /* for small devices: take the least memory to work in, at some cost in speed */
@@ -293,9 +299,11 @@ typedef struct dn_options {
     int dry_run;        /* plan only: the network can be described but not run, and takes almost no memory */
     int oversubscribe;  /* start as many as `threads` even on fewer CPUs: slow, but it shows how a larger machine splits
                            the work */
+    const struct dn_names *names; /* of the classes, which dn_export_onnx stores in the model */
 } dn_options;
 
-/* The weights must fit the cfg exactly. They may be NULL for a dry run. */
+/* Loads a cfg and weights that fit it exactly; they may be NULL for a dry run. Or loads ONNX: `cfg` is the .onnx file
+ * and `weights` NULL, or `cfg` is an [onnx] cfg and `weights` the .onnx file, or NULL for the one that it names. */
 DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *weights, const dn_options *options,
                                   dn_error *error);
 /* dn_net_load from the two files' contents, which are not needed afterwards. */
@@ -306,6 +314,15 @@ DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t c
  * error. Either network may be freed first. */
 DARKNET_API dn_status dn_net_clone(dn_net **net, const dn_net *source, const dn_options *options, dn_error *error);
 DARKNET_API void dn_net_free(dn_net *net);
+
+typedef enum dn_task {
+    DN_TASK_UNKNOWN, /* an ONNX model that says nothing of its preprocessing: it runs only by dn_forward */
+    DN_TASK_CLASSIFY,
+    DN_TASK_DETECT,
+    DN_TASK_SEGMENT, /* boxes with masks */
+    DN_TASK_POSE,    /* boxes with keypoints */
+    DN_TASK_OBB      /* oriented boxes, which have an angle */
+} dn_task;
 
 typedef struct dn_info {
     dn_shape input;
@@ -325,10 +342,14 @@ typedef struct dn_info {
     int states;             /* tensors that recurrent layers carry from one run to the next */
     int embedding_size;     /* 0 unless the options asked for embeddings, and the cfg has them */
     dn_image_options image; /* how its images are loaded */
+    dn_task task;
+    const struct dn_names *names; /* of the classes, if the model has them; or NULL */
+    int keypoints;                /* of each detection */
+    int inputs, outputs;          /* the arrays of dn_net_input and dn_net_output */
 } dn_info;
 
 typedef struct dn_layer {
-    const char *type; /* the section's name in the cfg, such as "convolutional" */
+    const char *type; /* the section's name in the cfg, such as "convolutional"; or an ONNX node's operator */
     dn_shape input, output;
     int size, stride, groups; /* 0 where the layer has none */
     const int *sources;       /* the layers that it names in `layers` or `from` */
@@ -343,12 +364,30 @@ DARKNET_API const dn_layer *dn_net_layer(const dn_net *net, int index); /* NULL 
 /* The index of the layer whose output has this name, for dn_net_read; or -1. */
 DARKNET_API int dn_net_find_layer(const dn_net *net, const char *name);
 
-/* Runs `count` inputs, each of [channels][height][width] floats. An image's values are byte / 255, in RGB order.
- * NULL runs the last inputs again, which times the network without the copy. */
+/* Runs `count` inputs, each of [channels][height][width] floats. An image's values are byte / 255, in RGB order;
+ * an ONNX model takes its image as its file declares it. NULL runs the last inputs again, or those of dn_net_write. */
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error);
 /* Copies out what an output layer or a kept one gave for the first `count` inputs of the last run:
  * [count][channels][height][width] floats. */
 DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, int count, dn_error *error);
+
+#define DN_MAX_RANK 8
+
+/* An input or an output, as the model's file declares it for one item of a batch. Each item runs by itself. */
+typedef struct dn_array {
+    const char *name;
+    const char *type; /* NumPy's name for the file's type, such as "float32" or "int64". Values are always floats */
+    int rank, shape[DN_MAX_RANK];
+    size_t count;        /* of the values */
+    const float *values; /* in row-major order; NULL for an input */
+} dn_array;
+
+DARKNET_API const dn_array *dn_net_input(const dn_net *net, int index); /* NULL past the last */
+/* Fills an input for `count` items, for dn_forward(net, NULL, count, error). Inputs besides the image start as ones. */
+DARKNET_API dn_status dn_net_write(dn_net *net, int input, const float *values, int count, dn_error *error);
+/* Gives an output for one item of the last run, and lends its values until the next such call. Its shape may depend on
+ * the data, as after a built-in NMS. */
+DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array *array, dn_error *error);
 
 /* In a recurrent network, each input of a batch is a sequence of its own, and each run its next step. This starts
  * them all anew. */
@@ -367,15 +406,15 @@ typedef enum dn_outputs {
     DN_OUTPUTS_BOXES /* "boxes", [batch][box][4] as in dn_box, and "scores", [batch][box][class], before suppression */
 } dn_outputs;
 
-/* Writes a model as ONNX, with one "input" as dn_forward takes it. Of the options, the size, batch, kept layers and
- * hooks count. If this fails, a file that was at `path` stays as it was. */
+/* Writes a model as ONNX, with one "input" as dn_forward takes it. Of the options, the size, batch, kept layers, names
+ * and hooks count. If this fails, a file that was at `path` stays as it was. */
 DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const char *weights, const dn_options *options,
                                      dn_outputs outputs, dn_error *error);
 
 /* -- Detection and classification -- */
 
 typedef enum dn_fit {
-    DN_FIT_DEFAULT,   /* detectors stretch, unless the cfg says letter_box=1; classifiers crop */
+    DN_FIT_DEFAULT,   /* an ONNX model's own. A cfg's detectors stretch, unless letter_box=1; its classifiers crop */
     DN_FIT_STRETCH,   /* to the network's size */
     DN_FIT_LETTERBOX, /* keep the aspect, and fill the rest with grey */
     DN_FIT_CROP       /* keep the aspect, and take the centre */
@@ -384,7 +423,7 @@ typedef enum dn_fit {
 /* Non-maximum suppression: how much two boxes of one class overlap. d is the distance of their centres, over the
  * diagonal of the rectangle around both. */
 typedef enum dn_nms {
-    DN_NMS_DEFAULT, /* as the cfg's last head says */
+    DN_NMS_DEFAULT, /* the model's own: as the cfg's last head says, or none for an end-to-end model */
     DN_NMS_IOU,
     DN_NMS_GREEDY, /* IoU - (d^2)^0.6, which a cfg calls greedynms */
     DN_NMS_DIOU,   /* IoU - (d^2)^beta_nms */
@@ -392,19 +431,23 @@ typedef enum dn_nms {
 } dn_nms;
 
 typedef struct dn_detect_options {
-    float threshold; /* scores must lie above it; default 0.25, so for none use FLT_MIN */
-    float overlap;   /* a box that overlaps a better one by more is dropped; default 0.45 */
+    float threshold; /* scores must lie above it; default 0.25 or the model's own, so for none use FLT_MIN */
+    float overlap;   /* a box that overlaps a better one by more is dropped; default 0.45 or the model's own */
     dn_nms nms;
     dn_fit fit;
     float hierarchy; /* with a tree of classes, a box gets the deepest that is likelier than this; default 0.5 */
     /* Above 0, detection also runs on overlapping squares of so many pixels, for objects that are too small
-     * in the whole. Boxes that their edges cut are joined. Such a call may allocate, and gives no embeddings. */
+     * in the whole. Boxes that their edges cut are joined. Such a call may allocate, and gives no embeddings,
+     * masks or keypoints. */
     int tile;
     float tile_overlap; /* as a fraction of a tile; default 0.2 */
+    int max_detections; /* keep only so many, the best; default all, or the model's own limit */
+    int all_classes; /* a box gives a detection for each class that passes, also in a model that keeps only the best */
+    int agnostic;    /* a box suppresses those of other classes too */
 } dn_detect_options;
 
 typedef struct dn_box {
-    float x, y, width, height; /* centre and size, as fractions of the image; not clipped to it */
+    float x, y, width, height; /* centre and size, as fractions of the image; clipped to it only if the model asks */
 } dn_box;
 
 typedef struct dn_detection {
@@ -413,13 +456,34 @@ typedef struct dn_detection {
     int class_id;
     int box_id;       /* a box that scores in several classes gives several detections with one box_id */
     float objectness; /* the head's confidence that the box holds any object; the score includes it */
+    float angle;      /* of an oriented box: the radians by which it is turned clockwise about its centre, in pixels */
 } dn_detection;
+
+typedef struct dn_keypoint {
+    float x, y;  /* as fractions of the image */
+    float score; /* that it is visible; 1 if the model does not say */
+} dn_keypoint;
 
 typedef struct dn_detections {
     const dn_detection *items; /* the best first; the network lends them until it next runs or decodes */
     int count;
     int truncated; /* over 131,072 candidates passed the threshold, so only the best of them were considered */
+    const dn_keypoint *keypoints;  /* [detection][keypoint], or NULL */
+    int keypoint_count;            /* of each detection */
+    const struct dn__masks *masks; /* for dn_detection_mask, or NULL */
+    void *memory;                  /* what dn_detections_free releases; NULL while they are lent */
 } dn_detections;
+
+/* Copies detections with their keypoints and masks, to keep them past the network's next run. */
+DARKNET_API dn_status dn_detections_copy(dn_detections *copy, const dn_detections *found, const dn_hooks *hooks,
+                                         dn_error *error);
+DARKNET_API void dn_detections_free(dn_detections *found);
+
+/* Writes the mask of detection `index` as height x width bytes that cover the image: 255 on the object, and else 0. */
+DARKNET_API dn_status dn_detection_mask(const dn_detections *found, int index, int width, int height,
+                                        unsigned char *mask, dn_error *error);
+/* Gives a box's four corners, clockwise, as x and y in the pixels of an image of this size. */
+DARKNET_API void dn_detection_corners(const dn_detection *detection, int width, int height, float corners[8]);
 
 /* Inference on one image: resizes it, runs the network, decodes the boxes and applies NMS. After a failure, `found` is
  * empty. */
@@ -529,7 +593,7 @@ typedef struct dn_draw_options {
     void *user;
 } dn_draw_options;
 
-/* Draws boxes and labels into the image. A negative score is not shown. */
+/* Draws boxes, labels, masks and keypoints into the image. A negative score is not shown. */
 DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const dn_draw_options *options,
                               dn_error *error);
 
@@ -552,7 +616,7 @@ DARKNET_API dn_status dn_cfg_load(dn_cfg **cfg, const char *path, const dn_hooks
 DARKNET_API dn_status dn_cfg_load_memory(dn_cfg **cfg, const char *text, size_t bytes, const dn_hooks *hooks,
                                          dn_error *error);
 DARKNET_API void dn_cfg_free(dn_cfg *cfg);
-/* A layer's kind, as in dn_layer, or "net". NULL past the last. */
+/* A layer's kind, as in dn_layer, or for -1 "net" or "onnx". NULL past the last. */
 DARKNET_API const char *dn_cfg_type(const dn_cfg *cfg, int layer);
 /* The value that a layer gives a key, or NULL if it leaves the key out. */
 DARKNET_API const char *dn_cfg_get(const dn_cfg *cfg, int layer, const char *key);
@@ -1090,6 +1154,9 @@ typedef enum dn__activation {
     DN__LHTAN,
     DN__PLSE,
     DN__STAIR,
+    DN__HARD_SIGMOID,
+    DN__HARD_SWISH,
+    DN__GELU_ERF,
     DN__SIGN /* 1 above 0, or else -1; it learns as if it were DN__HARDTAN */
 } dn__activation;
 
@@ -1139,6 +1206,10 @@ static inline const dn__activation_type *dn__activation_type_at(int index)
          "0.115 min(max(x, -4), 4) + 0.01 x + 0.5", "x -4 4 Clip .115 Mul x .01 Mul Add .5 Add"},
         {"stair", DN__STAIR, DN__NORMALIZE_NONE, "floor(x / 2), plus x - floor(x) where floor(x) is odd",
          "x x .5 Mul Floor 2 Mul Sub 1 Sub Relu x .5 Mul Floor Add"},
+        {"hard_sigmoid", DN__HARD_SIGMOID, DN__NORMALIZE_NONE, "min(max(x / 6 + 0.5, 0), 1)", "x 3 Add 0 6 Clip 6 Div"},
+        {"hard_swish", DN__HARD_SWISH, DN__NORMALIZE_NONE, "x hard_sigmoid(x)", "x 3 Add 0 6 Clip x Mul 6 Div"},
+        {"gelu_erf", DN__GELU_ERF, DN__NORMALIZE_NONE, "0.5 x (1 + erf(x / sqrt(2))), which gelu approximates",
+         "x .70710678 Mul Erf 1 Add x Mul .5 Mul"},
         {"normalize_channels", DN__LINEAR, DN__NORMALIZE_RELU,
          "max(x, 0) / (0.0001 + the sum of that over the pixel's channels)", ""},
         {"normalize_channels_softmax", DN__LINEAR, DN__NORMALIZE_EXP,
@@ -1203,6 +1274,9 @@ DN__MATH float dn__activate(dn__activation activation, float x)
     case DN__LHTAN: return x < 0 ? .001f * x : x > 1 ? 1 + .001f * (x - 1) : x;
     case DN__PLSE: return x < -4 ? .01f * (x + 4) : x > 4 ? 1 + .01f * (x - 4) : x / 8 + .5f;
     case DN__STAIR: return dn__stair(x);
+    case DN__HARD_SIGMOID: return dn__saturate(x / 6 + .5f);
+    case DN__HARD_SWISH: return x * dn__saturate(x / 6 + .5f);
+    case DN__GELU_ERF: return .5f * x * (1 + erff(.70710678f * x));
     case DN__SIGN: return x > 0 ? 1.f : -1.f;
     }
     return x > 0 ? x : dn__negative_slope(activation) * x;
@@ -1235,6 +1309,9 @@ DN__MATH float dn__activation_derivative(dn__activation activation, float x)
     case DN__LHTAN: return x > 0 && x < 1 ? 1 : .001f;
     case DN__PLSE: return x < -4 || x > 4 ? .01f : .125f;
     case DN__STAIR: return floorf(x) == 2 * floorf(x / 2) ? 0.f : 1.f;
+    case DN__HARD_SIGMOID: return x > -3 && x < 3 ? 1 / 6.f : 0;
+    case DN__HARD_SWISH: return x >= 3 ? 1 : x > -3 ? x / 3 + .5f : 0;
+    case DN__GELU_ERF: return .5f * (1 + erff(.70710678f * x)) + .39894228f * x * expf(-x * x / 2);
     }
     return x > 0 ? 1 : dn__negative_slope(activation);
 }
@@ -1243,7 +1320,7 @@ DN__MATH float dn__activation_derivative(dn__activation activation, float x)
  * What a backend is given, a plan of ops over tensors, and the table of functions that it gives back. Uses:
  * Activations. */
 
-#define DN__CONTRACT 5 /* rises with every change to this section, so that two files that do not match say so */
+#define DN__CONTRACT 6 /* rises with every change to this section, so that two files that do not match say so */
 
 /* The type of a tensor's elements. One plan may mix them. */
 typedef enum dn__type { DN__F32, DN__F16, DN__BF16, DN__I8, DN__I32 } dn__type;
@@ -1272,9 +1349,26 @@ typedef struct dn__window {
     int pad;      /* before the first input. The output's length implies the padding after the last */
 } dn__window;
 
+#define DN__MAX_SIDE 65536 /* of a feature map */
+#define DN__MAX_AXES 8
+
+/* A strided view: an array of any rank that lies in one image of a tensor. Each axis steps either through the channels
+ * or through the pixels, so the view holds in every layout. A step of 0 broadcasts. */
+typedef struct dn__view {
+    int channel, pixel;      /* of the first element */
+    int steps[DN__MAX_AXES]; /* from one element to the next along each axis */
+    int channel_axes;        /* a bit for each axis that steps through the channels */
+} dn__view;
+
 /* -- Heads -- */
 
-typedef enum dn__head_kind { DN__HEAD_YOLO, DN__HEAD_GAUSSIAN_YOLO, DN__HEAD_REGION, DN__HEAD_YOLOV1 } dn__head_kind;
+typedef enum dn__head_kind {
+    DN__HEAD_YOLO,
+    DN__HEAD_GAUSSIAN_YOLO,
+    DN__HEAD_REGION,
+    DN__HEAD_YOLOV1,
+    DN__HEAD_ANCHOR_FREE /* one box for each cell, or for each row of a table */
+} dn__head_kind;
 
 /* How an anchor-based head encodes a box. Its channels are x, y, width, height, objectness and the classes; in a
  * Gaussian head, each of the first four is followed by its uncertainty. */
@@ -1286,13 +1380,32 @@ typedef struct dn__anchor_encoding {
     float centre_offset; /* from the predicted point to the centre, in box sizes: 0, or 0.5 and -0.5 for a corner */
 } dn__anchor_encoding;
 
+/* What the four values of an anchor-free box are. */
+typedef enum dn__box_encoding {
+    DN__BOX_CORNERS,   /* left, top, right and bottom */
+    DN__BOX_CENTRE,    /* x, y, width and height */
+    DN__BOX_DISTANCES, /* from the cell's point to the left, top, right and bottom edges, as in FCOS and YOLOv8 */
+    DN__BOX_YOLOX      /* x and y from the cell's point, and the logarithms of the width and height */
+} dn__box_encoding;
+
+/* How an anchor-free head encodes a box. Its values come from the fields of its dn__grid. */
+typedef struct dn__anchor_free_encoding {
+    dn__box_encoding boxes;
+    int bins;          /* above 1, a distance is the expectation of a softmax over so many values (DFL) */
+    float cell_offset; /* of a cell's point from its top left corner, in cells */
+    float unit[2];     /* the width and height that a coordinate of 1 stands for, as fractions of the input */
+    int logits;        /* the class scores need a logistic */
+    int oriented;      /* a box's first extra value is its angle, by which its distances are turned too */
+} dn__anchor_free_encoding;
+
 /* A detection head: how a tensor's channels encode boxes. The section Head decoding is its interface. */
 typedef struct dn__head {
     dn__head_kind kind;
     int classes;
-    int boxes_per_cell;         /* predictions in each cell of the grid */
-    int channels_per_box;       /* consecutive channels of each prediction, of which the classes come last */
-    dn__anchor_encoding anchor; /* only the anchor-based kinds read it */
+    int boxes_per_cell;                   /* predictions in each cell of the grid */
+    int channels_per_box;                 /* consecutive channels of each prediction, of which the classes come last */
+    dn__anchor_encoding anchor;           /* only the anchor-based kinds read it */
+    dn__anchor_free_encoding anchor_free; /* only DN__HEAD_ANCHOR_FREE reads it */
 } dn__head;
 
 /* A class in a WordTree, YOLO9000's hierarchy of classes. The fields are class indices, held as floats because the
@@ -1335,6 +1448,17 @@ typedef enum dn__op_kind {
     DN__OP_UNFOLD,      /* unfold: im2col. Channel c * taps + t of y is scale * (what tap t reads in channel c, or 0) +
                            offset */
     DN__OP_FOLD,        /* unfold: col2im. Each such channel of x, times scale, is added where its tap reads */
+    DN__OP_GATHER_CHANNELS, /* channel c of y is channel src[2][c] of the concatenation of x and the optional src[1] */
+
+    /* The strided ops work on arrays of any rank. All have `strided`, and a, b and c are its views of the operands. */
+    DN__OP_MAP,         /* y = activation(function(a, b, c)) */
+    DN__OP_REDUCE,      /* y = scale * the function, such as a sum, over a's last axis */
+    DN__OP_ROW_SOFTMAX, /* y = the softmax of scale * a, along the last axis */
+    DN__OP_TOP_K,  /* y = the indices of the k greatest values of scale * a along the last axis, the greatest first */
+    DN__OP_MATMUL, /* over axes [..., m, n, k]: y[m][n] = scale * the sum over k of a[m][k] b[k][n] */
+    DN__OP_ATTENTION, /* over axes [..., query, column, key, depth]: y = softmax(scale * a b^T) c */
+    DN__OP_GATHER,    /* over axes [..., tap, source]: y = the sum over the taps of c * a[source = b]; c is optional */
+    DN__OP_GRID_SAMPLE, /* over axes [..., row, column]: y = a, sampled at x = b and y = c, which run from -1 to 1 */
 
     /* The ops of the backward pass. A delta is Darknet's word for the negative gradient of the loss, summed over the
      * images. Each has the parameters of its forward op. */
@@ -1487,6 +1611,51 @@ typedef struct dn__fill_params {
 
 #define DN__MAX_SRC 3
 
+/* What DN__OP_MAP and DN__OP_REDUCE compute. dn__apply defines each. */
+typedef enum dn__function {
+    DN__FN_IDENTITY,
+    DN__FN_ADD,
+    DN__FN_SUBTRACT,
+    DN__FN_MULTIPLY,
+    DN__FN_DIVIDE,
+    DN__FN_POWER,
+    DN__FN_MIN,
+    DN__FN_MAX,
+    DN__FN_PRELU,
+    DN__FN_ABS,
+    DN__FN_SQRT,
+    DN__FN_EXP,
+    DN__FN_LOG,
+    DN__FN_ERF,
+    DN__FN_SIN,
+    DN__FN_COS,
+    DN__FN_ATAN,
+    DN__FN_FMOD,
+    DN__FN_FLOOR,
+    DN__FN_ROUND,
+    DN__FN_TRUNCATE,
+    DN__FN_EQUAL,
+    DN__FN_LESS,
+    DN__FN_WHERE,
+    DN__FN_FAKE_QUANTIZE
+} dn__function;
+
+/* What DN__OP_GRID_SAMPLE reads outside its input. */
+typedef enum dn__border { DN__BORDER_ZEROS, DN__BORDER_REPEAT, DN__BORDER_REFLECT } dn__border;
+
+/* A strided op is a nest of loops over one shape, with a view for each operand. The last `inner` axes are those that
+ * one row of the op works through; the others count its rows. */
+typedef struct dn__strided_params {
+    int rank, inner;
+    int shape[DN__MAX_AXES];
+    dn__view src[DN__MAX_SRC], dst;
+    dn__function function;      /* of DN__OP_MAP and DN__OP_REDUCE */
+    float scale;                /* where dn__op_kind names one, and the step of DN__FN_FAKE_QUANTIZE */
+    int k;                      /* of DN__OP_TOP_K */
+    int nearest, align_corners; /* of DN__OP_GRID_SAMPLE, which is otherwise bilinear between the pixels' centres */
+    dn__border border;          /* of DN__OP_GRID_SAMPLE */
+} dn__strided_params;
+
 /* One operation of a plan. */
 typedef struct dn__op {
     dn__op_kind kind;
@@ -1511,6 +1680,7 @@ typedef struct dn__op {
         dn__head head;
         dn__fill_params fill;
         dn__unfold_params unfold;
+        dn__strided_params strided;
         dn__loss_params loss;
     };
     int layer;           /* of the model, that it comes from */
@@ -1531,17 +1701,51 @@ typedef struct dn__op {
 #define DN__MAX_BOXES_PER_CELL 32
 #define DN__MAX_ANCHORS 128
 
+/* Values that a head reads for each cell, as a view with the axes [value][cell]. */
+typedef struct dn__field {
+    dn__tensor tensor; /* 0 channels if the head has no such field */
+    dn__view view;
+    int length; /* the values of one box */
+} dn__field;
+
+/* The fields of a head. An anchor-based one has only the extras. */
+enum {
+    DN__BOXES,      /* four coordinates, times the bins */
+    DN__SCORES,     /* one for each class; or one alone, if there are labels */
+    DN__LABELS,     /* optional: the index of the box's one class */
+    DN__OBJECTNESS, /* optional: a probability that multiplies the scores */
+    DN__EXTRAS,     /* optional: an embedding, mask coefficients, keypoints or an angle */
+    DN__FIELDS
+};
+
 /* A detection head of a plan, with the tensors that it decodes. */
 typedef struct dn__grid {
     dn__head head;
-    dn__tensor raw;            /* the head's input, before any of its activations */
-    dn__tensor extras;         /* more values for each box, such as an embedding; 0 channels if there are none */
+    int rows, columns; /* of the cells */
+    dn__tensor raw;    /* an anchor-based head's input, before any of its activations */
+    dn__field fields[DN__FIELDS];
     int first_box_id;          /* boxes are numbered through all heads, as [cell][box] */
     const dn__tree_node *tree; /* a hierarchy of classes, on the device; or NULL */
     float tree_threshold;      /* a box gets the deepest class of the tree that is likelier than this */
+    int best_class_only;       /* an anchor-free box gives one detection at most */
     float anchors[DN__MAX_BOXES_PER_CELL]
                  [2]; /* of an anchor-based head: widths and heights, as fractions of the input */
 } dn__grid;
+
+/* How resizing samples an image. All three are bilinear. */
+typedef enum dn__sampling {
+    DN__ALIGN_CORNERS, /* Darknet's: the corner pixels of both sizes coincide */
+    DN__HALF_PIXEL,    /* OpenCV's INTER_LINEAR: the outer edges coincide */
+    DN__ANTIALIASED    /* Pillow's: as OpenCV's, with a filter that widens as the image shrinks */
+} dn__sampling;
+
+/* How a model wants an image's pixels. Colours run from 0 to 1 until the scale and offset are applied. */
+typedef struct dn__input_format {
+    dn__sampling sampling;
+    int bgr;                   /* the input's channels are blue, green and red */
+    float padding;             /* the grey around a letterbox */
+    float scale[3], offset[3]; /* channel c of the input is scale[c] * colour + offset[c] */
+} dn__input_format;
 
 /* Where a resized image lies on the network's input, in the input's pixels: stretched over all of it, inside it as a
  * letterbox, or beyond it as a centre crop. */
@@ -1610,7 +1814,9 @@ typedef struct dn__plan {
     int op_count;
     dn__grid *grids; /* the detection heads */
     int grid_count;
-    dn__tensor input;                                /* NCHW floats */
+    int skipped_ops;  /* `run` may leave out so many at the end: in detection, those that no head needs */
+    dn__tensor input; /* floats without gaps: NCHW, or NHWC if its pixel_stride is not 1 */
+    dn__input_format input_format;
     int max_candidates;                              /* the most detections that `decode` may write for an image */
     int storage_count;                               /* a bound on the tensors' `storage` ids */
     const struct dn__train_state *train;             /* in the host's memory; NULL for inference */
@@ -1658,7 +1864,7 @@ struct dn_backend {
                               const float *biases, dn_error *error);
     /* Called once all weights are packed. */
     dn_status (*prepare)(dn__plan *plan, dn_error *error);
-    /* Fills the input from NCHW floats. */
+    /* Fills the input from floats in its own order. */
     dn_status (*write)(dn__plan *plan, const float *inputs, int images, dn_error *error);
     /* Fills item `index` of the input by resizing an image. */
     dn_status (*preprocess)(dn__plan *plan, int index, const dn_image *image, const dn__image_rect *rect,
@@ -1672,6 +1878,9 @@ struct dn_backend {
      * max_candidates of each image's, in any order, at found + image * max_candidates. */
     dn_status (*decode)(dn__plan *plan, int first, int images, float threshold, dn_detection *found, int *counts,
                         dn_error *error);
+    /* Copies out the extra values of some of image n's detections, as [detection][value], and waits for them. */
+    dn_status (*read_extras)(dn__plan *plan, int n, const dn_detection *detections, int count, float *values,
+                             dn_error *error);
     /* Copies bytes to the device, or zeros if `from` is NULL. It may return once it has read them. */
     dn_status (*upload)(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error);
     /* Copies bytes from the device, and waits for them. */
@@ -1802,6 +2011,28 @@ DN__MATH float dn__get_flat(const dn__tensor *t, int n, int index)
     return dn__get(t, n, index / (t->h * t->w), index % (t->h * t->w));
 }
 
+/* An element's position in one image of a tensor. */
+typedef struct dn__cursor {
+    int channel, pixel;
+} dn__cursor;
+
+/* The position of a view's first element. */
+DN__MATH dn__cursor dn__view_start(const dn__view *view)
+{
+    dn__cursor at = {view->channel, view->pixel};
+    return at;
+}
+
+/* A position, moved by so many elements along one axis of a view. */
+DN__MATH dn__cursor dn__moved(dn__cursor at, const dn__view *view, int axis, int count)
+{
+    if (view->channel_axes >> axis & 1)
+        at.channel += view->steps[axis] * count;
+    else
+        at.pixel += view->steps[axis] * count;
+    return at;
+}
+
 /* The tree of classes that a softmax, a head or a loss has as its second operand, or NULL. */
 DN__MATH const dn__tree_node *dn__tree_of(const dn__op *op)
 {
@@ -1876,7 +2107,7 @@ DN__MATH dn__axis_overlap dn__axis_overlap_of(float centre, float size, float ot
 
 /* == Head decoding ====================================================================================================
  * How a head's channels become boxes. Backends and detection know a head only through dn__head_cutoff and
- * dn__is_below_cutoff, dn__decode_box, dn__detection_of, dn__extras_per_box and dn__head_at, and training through
+ * dn__is_below_cutoff, dn__decode_box, dn__detection_of, dn__extra_of and dn__head_at, and training through
  * dn__head_loss_at. Only these, and the layer that describes the head, know of anchors and objectness. Uses: Tensors,
  * Boxes. */
 
@@ -1935,7 +2166,7 @@ typedef struct dn__decoded_box {
     int first_channel;      /* of the box's own */
     float confidence;       /* the factor that its class scores share */
     float log_sum_exp;      /* of its class logits, if they share a softmax */
-    int tree_class;         /* its one class, if the classes form a tree */
+    int only_class;         /* its one class, as in a tree of classes; or -1 if each class has a score */
     dn_detection detection; /* without a class or a score */
 } dn__decoded_box;
 
@@ -1972,20 +2203,119 @@ DN__MATH int dn__best_tree_class(const dn__grid *grid, int n, int first_channel,
     return deepest;
 }
 
-/* Nearly every box fails the threshold, so decoding first compares one raw value with a cutoff. This is the cutoff for
- * a threshold, with a margin for rounding. */
-DN__MATH float dn__head_cutoff(const dn__head *head, float threshold)
+/* Value `index` of a cell, in one of a grid's fields. */
+DN__MATH float dn__field_at(const dn__grid *grid, int field, int n, int index, int cell)
 {
-    if (head->kind == DN__HEAD_YOLOV1)
-        return -FLT_MAX;
-    return (head->anchor.new_coords ? threshold : logf(threshold / (1.001f - threshold))) - .01f;
+    const dn__field *f = &grid->fields[field];
+    dn__cursor at = dn__moved(dn__moved(dn__view_start(&f->view), &f->view, 0, index), &f->view, 1, cell);
+    return dn__get(&f->tensor, n, at.channel, at.pixel);
 }
 
-/* Whether box `index` of a cell is certain to fail the threshold that the cutoff was made for. */
+/* Which of an anchor-free cell's scores is the greatest; of equals, the first. */
+DN__MATH int dn__best_score_index(const dn__grid *grid, int n, int cell)
+{
+    int best = 0;
+    float most = -FLT_MAX;
+    for (int i = 0; i < grid->fields[DN__SCORES].length; i++) {
+        float score = dn__field_at(grid, DN__SCORES, n, i, cell);
+        best = score > most ? i : best;
+        most = dn__maxf(score, most);
+    }
+    return best;
+}
+
+/* One of an anchor-free cell's scores, as a probability. */
+DN__MATH float dn__score_probability(const dn__grid *grid, int n, int index, int cell)
+{
+    float score = dn__field_at(grid, DN__SCORES, n, index, cell);
+    return grid->head.anchor_free.logits ? dn__logistic(score) : score;
+}
+
+/* One of an anchor-free box's four coordinates. With bins, it is the sum over i of i * softmax(bins)[i]. */
+DN__MATH float dn__box_coordinate(const dn__grid *grid, int n, int side, int cell)
+{
+    int bins = grid->head.anchor_free.bins;
+    if (bins == 1)
+        return dn__field_at(grid, DN__BOXES, n, side, cell);
+    float most = -FLT_MAX, sum = 0, moment = 0;
+    for (int i = 0; i < bins; i++)
+        most = dn__maxf(most, dn__field_at(grid, DN__BOXES, n, side * bins + i, cell));
+    for (int i = 0; i < bins; i++) {
+        float weight = expf(dn__field_at(grid, DN__BOXES, n, side * bins + i, cell) - most);
+        sum += weight;
+        moment += weight * (float)i;
+    }
+    return moment / sum;
+}
+
+/* An anchor-free cell's box, as fractions of the input. */
+DN__MATH dn_box dn__anchor_free_box(const dn__grid *grid, int n, int cell, float angle)
+{
+    const dn__anchor_free_encoding *encoding = &grid->head.anchor_free;
+    int row = cell / grid->columns, column = cell % grid->columns;
+    float v[4], x = (float)column + encoding->cell_offset, y = (float)row + encoding->cell_offset;
+    for (int side = 0; side < 4; side++)
+        v[side] = dn__box_coordinate(grid, n, side, cell);
+    dn_box box = dn__box(v[0], v[1], v[2], v[3]);
+    if (encoding->boxes == DN__BOX_CORNERS) {
+        box = dn__box_from_edges(v[0], v[1], v[2], v[3]);
+    } else if (encoding->boxes == DN__BOX_YOLOX) {
+        box = dn__box(x + v[0], y + v[1], expf(v[2]), expf(v[3]));
+    } else if (encoding->boxes == DN__BOX_DISTANCES) {
+        dn_box around = dn__box_from_edges(-v[0], -v[1], v[2], v[3]);
+        float cosine = cosf(angle), sine = sinf(angle);
+        box = dn__box(x + around.x * cosine - around.y * sine, y + around.x * sine + around.y * cosine, around.width,
+                      around.height);
+    }
+    return dn__box(box.x * encoding->unit[0], box.y * encoding->unit[1], box.width * encoding->unit[0],
+                   box.height * encoding->unit[1]);
+}
+
+/* dn__decode_box, for an anchor-free head. */
+DN__MATH int dn__decode_anchor_free_box(const dn__grid *grid, int n, int cell, float threshold,
+                                        dn__decoded_box *decoded)
+{
+    int best = dn__best_score_index(grid, n, cell);
+    decoded->confidence = grid->fields[DN__OBJECTNESS].length ? dn__field_at(grid, DN__OBJECTNESS, n, 0, cell) : 1;
+    if (!(decoded->confidence * dn__score_probability(grid, n, best, cell) > threshold))
+        return 0;
+    decoded->only_class = grid->best_class_only ? best : -1;
+    if (grid->fields[DN__LABELS].length) {
+        float label = dn__field_at(grid, DN__LABELS, n, 0, cell);
+        if (!(label >= 0 && label < (float)grid->head.classes))
+            return 0;
+        decoded->only_class = (int)label;
+    }
+    dn_detection *detection = &decoded->detection;
+    detection->objectness = decoded->confidence;
+    detection->angle = grid->head.anchor_free.oriented ? dn__field_at(grid, DN__EXTRAS, n, 0, cell) : 0;
+    detection->box = dn__anchor_free_box(grid, n, cell, detection->angle);
+    return dn__is_finite(detection->box.x + detection->box.y + detection->box.width + detection->box.height +
+                         detection->angle + decoded->confidence * dn__score_probability(grid, n, best, cell));
+}
+
+/* Nearly every box fails the threshold, so decoding first compares one raw value with a cutoff. This is the cutoff for
+ * a threshold, with a margin for rounding. */
+DN__MATH float dn__head_cutoff(const dn__grid *grid, float threshold)
+{
+    const dn__head *head = &grid->head;
+    if (head->kind == DN__HEAD_YOLOV1)
+        return -FLT_MAX;
+    int is_logit = head->kind == DN__HEAD_ANCHOR_FREE ? head->anchor_free.logits && !grid->fields[DN__OBJECTNESS].length
+                                                      : !head->anchor.new_coords;
+    return is_logit ? logf(threshold / (1.001f - threshold)) - .01f : threshold * .99f;
+}
+
+/* Whether box `index` of a cell is certain to fail the threshold that the cutoff was made for. The raw value is its
+ * objectness, or if it has none, its greatest score. */
 DN__MATH int dn__is_below_cutoff(const dn__grid *grid, int n, int pixel, int index, float cutoff)
 {
     const dn__head *head = &grid->head;
-    return dn__get(&grid->raw, n, index * head->channels_per_box + dn__objectness_channel(head), pixel) < cutoff;
+    if (head->kind != DN__HEAD_ANCHOR_FREE)
+        return dn__get(&grid->raw, n, index * head->channels_per_box + dn__objectness_channel(head), pixel) < cutoff;
+    if (grid->fields[DN__OBJECTNESS].length)
+        return dn__field_at(grid, DN__OBJECTNESS, n, 0, pixel) < cutoff;
+    return dn__field_at(grid, DN__SCORES, n, dn__best_score_index(grid, n, pixel), pixel) < cutoff;
 }
 
 /* Decodes box `index` of a cell. Returns 0 if no class of it can score above the threshold, or if it is not finite.
@@ -1999,6 +2329,9 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
     decoded->n = n;
     decoded->pixel = pixel;
     decoded->first_channel = index * head->channels_per_box;
+    decoded->detection.box_id = grid->first_box_id + pixel * head->boxes_per_cell + index;
+    if (head->kind == DN__HEAD_ANCHOR_FREE)
+        return dn__decode_anchor_free_box(grid, n, pixel, threshold, decoded);
     decoded->confidence = dn__box_output(grid, decoded, objectness);
     if (!(decoded->confidence > threshold) && head->kind != DN__HEAD_YOLOV1)
         return 0;
@@ -2013,7 +2346,7 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
     box->y = ((float)row + dn__box_output(grid, decoded, spacing)) / (float)grid->raw.h +
              head->anchor.centre_offset * box->height;
     decoded->detection.objectness = decoded->confidence;
-    decoded->detection.box_id = grid->first_box_id + pixel * head->boxes_per_cell + index;
+    decoded->detection.angle = 0;
     if (head->kind == DN__HEAD_GAUSSIAN_YOLO) {
         float uncertainty = 0;
         for (int channel = 1; channel < 8; channel += 2)
@@ -2021,7 +2354,7 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
         decoded->confidence *= 1 - uncertainty;
     }
     int classes = decoded->first_channel + objectness + 1;
-    decoded->tree_class = grid->tree ? dn__best_tree_class(grid, n, classes, pixel) : 0;
+    decoded->only_class = grid->tree ? dn__best_tree_class(grid, n, classes, pixel) : -1;
     decoded->log_sum_exp =
         head->anchor.softmax && !grid->tree ? dn__log_sum_exp(&grid->raw, n, classes, head->classes, pixel) : 0;
     return dn__is_finite(box->x + box->y + box->width + box->height);
@@ -2033,27 +2366,302 @@ DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_b
 {
     const dn__head *head = &grid->head;
     int channel = head->channels_per_box - head->classes + class_id;
-    float raw = dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel);
     dn_detection detection = decoded->detection;
     detection.class_id = class_id;
     float probability;
-    if (grid->tree)
-        probability = (float)(class_id == decoded->tree_class);
+    if (decoded->only_class >= 0 && class_id != decoded->only_class)
+        probability = 0;
+    else if (head->kind == DN__HEAD_ANCHOR_FREE)
+        probability =
+            dn__score_probability(grid, decoded->n, grid->fields[DN__LABELS].length ? 0 : class_id, decoded->pixel);
+    else if (grid->tree)
+        probability = 1;
     else if (head->anchor.softmax)
-        probability = expf(raw - decoded->log_sum_exp);
+        probability = expf(dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel) -
+                           decoded->log_sum_exp);
     else
-        probability = dn__anchor_output(head, channel, raw);
+        probability = dn__box_output(grid, decoded, channel);
     detection.score = decoded->confidence * probability;
     return detection;
 }
 
-/* The number of extra values that each of a grid's boxes has. Those of box `index` are consecutive channels of
- * `extras`, from index times this on. */
-DN__MATH int dn__extras_per_box(const dn__grid *grid) { return grid->extras.c / grid->head.boxes_per_cell; }
+/* The grid that a box belongs to. */
+DN__MATH const dn__grid *dn__grid_of_box(const dn__grid *grids, int grid_count, int box_id)
+{
+    while (grids[grid_count - 1].first_box_id > box_id)
+        grid_count--;
+    return &grids[grid_count - 1];
+}
+
+/* Extra value `index` of one of a grid's boxes. */
+DN__MATH float dn__extra_of(const dn__grid *grid, int n, int box_id, int index)
+{
+    int box = box_id - grid->first_box_id, boxes_per_cell = grid->head.boxes_per_cell;
+    return dn__field_at(grid, DN__EXTRAS, n, box % boxes_per_cell * grid->fields[DN__EXTRAS].length + index,
+                        box / boxes_per_cell);
+}
+
+/* == Strided ops ======================================================================================================
+ * What the ops on arrays of any rank compute, a row at a time. Integers and truth values are held as floats. Uses:
+ * Tensors. */
+
+DN__MATH int dn__is_strided(dn__op_kind kind)
+{
+    switch (kind) {
+    case DN__OP_MAP:
+    case DN__OP_REDUCE:
+    case DN__OP_ROW_SOFTMAX:
+    case DN__OP_TOP_K:
+    case DN__OP_MATMUL:
+    case DN__OP_ATTENTION:
+    case DN__OP_GATHER:
+    case DN__OP_GRID_SAMPLE: return 1;
+    default: return 0;
+    }
+}
+
+/* A function's value. Only DN__FN_FAKE_QUANTIZE reads the scale: it rounds a to a multiple of it, from b to c times. */
+DN__MATH float dn__apply(dn__function function, float a, float b, float c, float scale)
+{
+    switch (function) {
+    case DN__FN_IDENTITY: break;
+    case DN__FN_ADD: return a + b;
+    case DN__FN_SUBTRACT: return a - b;
+    case DN__FN_MULTIPLY: return a * b;
+    case DN__FN_DIVIDE: return a / b;
+    case DN__FN_POWER: return b == 2 ? a * a : powf(a, b);
+    case DN__FN_MIN: return dn__minf(b, a);
+    case DN__FN_MAX: return dn__maxf(b, a);
+    case DN__FN_PRELU: return a > 0 ? a : a * b;
+    case DN__FN_ABS: return fabsf(a);
+    case DN__FN_SQRT: return sqrtf(a);
+    case DN__FN_EXP: return expf(a);
+    case DN__FN_LOG: return logf(a);
+    case DN__FN_ERF: return erff(a);
+    case DN__FN_SIN: return sinf(a);
+    case DN__FN_COS: return cosf(a);
+    case DN__FN_ATAN: return atanf(a);
+    case DN__FN_FMOD: return fmodf(a, b);
+    case DN__FN_FLOOR: return floorf(a);
+    case DN__FN_ROUND: return rintf(a);
+    case DN__FN_TRUNCATE: return truncf(a);
+    case DN__FN_EQUAL: return (float)(a == b);
+    case DN__FN_LESS: return (float)(a < b);
+    case DN__FN_WHERE: return a != 0 ? b : c;
+    case DN__FN_FAKE_QUANTIZE: return dn__minf(dn__maxf(rintf(a / scale), b), c) * scale;
+    }
+    return a;
+}
+
+/* The product of the lengths of a strided op's first `axes` axes. */
+DN__MATH int dn__loop_count(const dn__strided_params *p, int axes)
+{
+    int count = 1;
+    for (int axis = 0; axis < axes; axis++)
+        count *= p->shape[axis];
+    return count;
+}
+
+/* Where a strided op stands in each of its operands. */
+typedef struct dn__cursors {
+    dn__cursor src[DN__MAX_SRC], dst;
+} dn__cursors;
+
+/* Moves all of an op's positions along one axis. */
+DN__MATH void dn__move_all(dn__cursors *at, const dn__strided_params *p, int axis, int count)
+{
+    for (int i = 0; i < DN__MAX_SRC; i++)
+        at->src[i] = dn__moved(at->src[i], &p->src[i], axis, count);
+    at->dst = dn__moved(at->dst, &p->dst, axis, count);
+}
+
+/* The positions for an index that counts through the op's first `axes` axes, in row-major order. */
+DN__MATH dn__cursors dn__cursors_at(const dn__strided_params *p, int axes, int index)
+{
+    dn__cursors at;
+    for (int i = 0; i < DN__MAX_SRC; i++)
+        at.src[i] = dn__view_start(&p->src[i]);
+    at.dst = dn__view_start(&p->dst);
+    for (int axis = axes - 1; axis >= 0; index /= p->shape[axis--])
+        dn__move_all(&at, p, axis, index % p->shape[axis]);
+    return at;
+}
+
+/* The value of an operand, `before_last` and `last` elements on along the op's last two axes. 0 if there is none. */
+DN__MATH float dn__operand(const dn__op *op, int n, const dn__cursors *at, int operand, int before_last, int last)
+{
+    const dn__view *view = &op->strided.src[operand];
+    dn__cursor moved = dn__moved(at->src[operand], view, op->strided.rank - 1, last);
+    if (before_last)
+        moved = dn__moved(moved, view, op->strided.rank - 2, before_last);
+    return op->src[operand].c ? dn__get(&op->src[operand], n, moved.channel, moved.pixel) : 0;
+}
+
+/* Stores a result, `last` elements on along the op's last axis. */
+DN__MATH void dn__put_result(const dn__op *op, int n, const dn__cursors *at, int last, float value)
+{
+    dn__cursor moved = dn__moved(at->dst, &op->strided.dst, op->strided.rank - 1, last);
+    dn__put(&op->dst, n, moved.channel, moved.pixel, value);
+}
+
+/* One output of DN__OP_REDUCE, before its scale. A sum is kept as a double, as a row may be a whole feature map. */
+DN__MATH float dn__reduced(const dn__op *op, int n, const dn__cursors *at, int length)
+{
+    dn__function function = op->strided.function;
+    double result = dn__operand(op, n, at, 0, 0, 0);
+    for (int i = 1; i < length; i++) {
+        float value = dn__operand(op, n, at, 0, 0, i);
+        result = function == DN__FN_ADD ? result + value : dn__apply(function, (float)result, value, 0, 0);
+    }
+    return (float)result;
+}
+
+DN__MATH void dn__strided_softmax(const dn__op *op, int n, const dn__cursors *at, int length)
+{
+    float scale = op->strided.scale, most = -FLT_MAX, sum = 0;
+    for (int i = 0; i < length; i++)
+        most = dn__maxf(most, scale * dn__operand(op, n, at, 0, 0, i));
+    for (int i = 0; i < length; i++)
+        sum += expf(scale * dn__operand(op, n, at, 0, 0, i) - most);
+    for (int i = 0; i < length; i++)
+        dn__put_result(op, n, at, i, expf(scale * dn__operand(op, n, at, 0, 0, i) - most) / sum);
+}
+
+/* Whether element i of a row of DN__OP_TOP_K ranks below element j. Of equal values, the later does. */
+DN__MATH int dn__ranks_below(const dn__op *op, int n, const dn__cursors *at, int i, int j)
+{
+    float a = op->strided.scale * dn__operand(op, n, at, 0, 0, i),
+          b = op->strided.scale * dn__operand(op, n, at, 0, 0, j);
+    return a < b || (a == b && i > j);
+}
+
+/* The index that DN__OP_TOP_K has stored in a slot of its result. */
+DN__MATH int dn__heap_index(const dn__op *op, int n, const dn__cursors *at, int slot)
+{
+    dn__cursor moved = dn__moved(at->dst, &op->strided.dst, op->strided.rank - 1, slot);
+    return (int)dn__get(&op->dst, n, moved.channel, moved.pixel);
+}
+
+/* Sinks an index from `slot` to its place in a heap of `size` slots, whose root ranks lowest. */
+DN__MATH void dn__heap_sink(const dn__op *op, int n, const dn__cursors *at, int size, int slot, int index)
+{
+    for (int child = 2 * slot + 1; child < size; slot = child, child = 2 * slot + 1) {
+        child += child + 1 < size &&
+                 dn__ranks_below(op, n, at, dn__heap_index(op, n, at, child + 1), dn__heap_index(op, n, at, child));
+        if (!dn__ranks_below(op, n, at, dn__heap_index(op, n, at, child), index))
+            break;
+        dn__put_result(op, n, at, slot, (float)dn__heap_index(op, n, at, child));
+    }
+    dn__put_result(op, n, at, slot, (float)index);
+}
+
+/* One row of DN__OP_TOP_K: keeps the best so far as a heap in the result, and ends with a heapsort. */
+DN__MATH void dn__top_k(const dn__op *op, int n, const dn__cursors *at, int length)
+{
+    int k = op->strided.k;
+    for (int slot = k - 1; slot >= 0; slot--)
+        dn__heap_sink(op, n, at, k, slot, slot);
+    for (int i = k; i < length; i++)
+        if (dn__ranks_below(op, n, at, dn__heap_index(op, n, at, 0), i))
+            dn__heap_sink(op, n, at, k, 0, i);
+    for (int size = k - 1; size > 0; size--) {
+        int lowest = dn__heap_index(op, n, at, 0);
+        dn__heap_sink(op, n, at, size, 0, dn__heap_index(op, n, at, size));
+        dn__put_result(op, n, at, size, (float)lowest);
+    }
+}
+
+/* scale * the dot product of the first two operands along the last axis, at an index of the axis before it. */
+DN__MATH float dn__scaled_dot(const dn__op *op, int n, const dn__cursors *at, int before_last, int length)
+{
+    float sum = 0;
+    for (int i = 0; i < length; i++)
+        sum += dn__operand(op, n, at, 0, before_last, i) * dn__operand(op, n, at, 1, before_last, i);
+    return op->strided.scale * sum;
+}
+
+/* One output of DN__OP_ATTENTION, by the online softmax: the sums are rescaled whenever the maximum rises. */
+DN__MATH float dn__attended(const dn__op *op, int n, const dn__cursors *at, int keys, int depth)
+{
+    float most = -FLT_MAX, weights = 0, sum = 0;
+    for (int key = 0; key < keys; key++) {
+        float score = dn__scaled_dot(op, n, at, key, depth), shift = dn__maxf(most, score);
+        float decay = expf(most - shift), weight = expf(score - shift);
+        weights = weights * decay + weight;
+        sum = sum * decay + weight * dn__operand(op, n, at, 2, key, 0);
+        most = shift;
+    }
+    return sum / weights;
+}
+
+/* The element that an index of DN__OP_GATHER means. A negative one counts from the end, and any other is clamped. */
+DN__MATH int dn__gather_index(float index, int length)
+{
+    return (int)dn__minf(dn__maxf(index < 0 ? index + (float)length : index, 0), (float)(length - 1));
+}
+
+DN__MATH float dn__gathered(const dn__op *op, int n, const dn__cursors *at, int taps, int length)
+{
+    float sum = 0;
+    for (int tap = 0; tap < taps; tap++)
+        sum += (op->src[2].c ? dn__operand(op, n, at, 2, tap, 0) : 1) *
+               dn__operand(op, n, at, 0, 0, dn__gather_index(dn__operand(op, n, at, 1, tap, 0), length));
+    return sum;
+}
+
+/* A coordinate of DN__OP_GRID_SAMPLE, from -1 to 1, as a position in pixels that is at most two outside the axis. */
+DN__MATH float dn__sample_position(const dn__strided_params *p, float coordinate, int length)
+{
+    float low = p->align_corners ? 0 : -.5f, span = (float)length - 1 - 2 * low, position = (coordinate + 1) / 2 * span;
+    if (p->border == DN__BORDER_REFLECT && span > 0)
+        position = span - fabsf(fmodf(fabsf(position), 2 * span) - span);
+    float margin = p->border == DN__BORDER_ZEROS ? 2.f : 0.f;
+    return dn__minf(dn__maxf(position + low, -margin), (float)length - 1 + margin);
+}
+
+DN__MATH float dn__sampled(const dn__op *op, int n, const dn__cursors *at, int rows, int columns)
+{
+    float x = dn__sample_position(&op->strided, dn__operand(op, n, at, 1, 0, 0), columns);
+    float y = dn__sample_position(&op->strided, dn__operand(op, n, at, 2, 0, 0), rows), sum = 0;
+    if (op->strided.nearest) {
+        x = rintf(x);
+        y = rintf(y);
+    }
+    for (int corner = 0; corner < 4; corner++) {
+        int column = (int)floorf(x) + corner % 2, row = (int)floorf(y) + corner / 2;
+        if (row >= 0 && row < rows && column >= 0 && column < columns)
+            sum +=
+                (1 - fabsf(x - (float)column)) * (1 - fabsf(y - (float)row)) * dn__operand(op, n, at, 0, row, column);
+    }
+    return sum;
+}
+
+/* Writes one row of a strided op. Only a softmax and a top-k have more than one value in a row. */
+DN__MATH void dn__strided_row(const dn__op *op, int n, int row)
+{
+    const dn__strided_params *p = &op->strided;
+    const dn__cursors at = dn__cursors_at(p, p->rank - p->inner, row);
+    int last = p->shape[p->rank - 1], before_last = p->shape[dn__max(p->rank - 2, 0)];
+    float value;
+    switch (op->kind) {
+    case DN__OP_ROW_SOFTMAX: dn__strided_softmax(op, n, &at, last); return;
+    case DN__OP_TOP_K: dn__top_k(op, n, &at, last); return;
+    case DN__OP_REDUCE: value = p->scale * dn__reduced(op, n, &at, last); break;
+    case DN__OP_MATMUL: value = dn__scaled_dot(op, n, &at, 0, last); break;
+    case DN__OP_ATTENTION: value = dn__attended(op, n, &at, before_last, last); break;
+    case DN__OP_GATHER: value = dn__gathered(op, n, &at, before_last, last); break;
+    case DN__OP_GRID_SAMPLE: value = dn__sampled(op, n, &at, before_last, last); break;
+    default:
+        value = dn__apply(p->function, dn__operand(op, n, &at, 0, 0, 0), dn__operand(op, n, &at, 1, 0, 0),
+                          dn__operand(op, n, &at, 2, 0, 0), p->scale);
+        value = dn__activate(op->activation, value);
+    }
+    dn__put_result(op, n, &at, 0, value);
+}
 
 /* == Op definitions ===================================================================================================
  * What every op of inference computes, one value at a time. This is each backend's reference algorithm, against
- * which the fast ones are tested. Uses: Head decoding. */
+ * which the fast ones are tested. Uses: Head decoding, Strided ops. */
 
 /* The input coordinate that a tap of an output's window reads. It may lie in the padding. */
 DN__MATH int dn__tap_input(const dn__window *window, int output, int tap)
@@ -2067,6 +2675,9 @@ DN__MATH int dn__tap_output(const dn__window *window, int input, int tap)
     int start = input - tap * window->dilation + window->pad;
     return start % window->stride ? -1 : start / window->stride;
 }
+
+/* The inputs from a window's first tap to its last. */
+DN__MATH int dn__window_extent(const dn__window *window) { return (window->size - 1) * window->dilation + 1; }
 
 /* The weights in one filter of a convolution. */
 DN__MATH int dn__fan_in(const dn__op *op) { return op->src[0].c / op->conv.groups * op->y.size * op->x.size; }
@@ -2224,6 +2835,24 @@ DN__MATH float dn__copy_at(const dn__op *op, int n, int c, int pixel)
     return index < dn__size(&op->src[0]) ? dn__get_flat(&op->src[0], n, index) : 0;
 }
 
+/* The operand and the channel in it that channel c of a DN__OP_GATHER_CHANNELS, or of a copy, comes from. */
+DN__MATH const dn__tensor *dn__channel_source(const dn__op *op, int c, int *channel)
+{
+    if (op->kind == DN__OP_COPY) {
+        *channel = c - op->copy.dst_channel + op->copy.src_channel;
+        return &op->src[0];
+    }
+    int index = (int)((const float *)op->src[2].data)[c], is_second = index >= op->src[0].c;
+    *channel = is_second ? index - op->src[0].c : index;
+    return &op->src[is_second];
+}
+
+DN__MATH float dn__gathered_channel_at(const dn__op *op, int n, int c, int pixel)
+{
+    const dn__tensor *source = dn__channel_source(op, c, &c);
+    return dn__get(source, n, c, pixel);
+}
+
 /* CoordConv's three channels: x and y from -1 to 1, and the distance from the centre. */
 DN__MATH float dn__coordinate_at(const dn__op *op, int c, int y, int x)
 {
@@ -2294,6 +2923,7 @@ DN__MATH float dn__op_at(const dn__op *op, int n, int c, int y, int x)
     case DN__OP_UPSAMPLE:
         return op->upsample.scale * dn__get(in, n, c, y / op->upsample.factor * in->w + x / op->upsample.factor);
     case DN__OP_COPY: return dn__copy_at(op, n, c, pixel);
+    case DN__OP_GATHER_CHANNELS: return dn__gathered_channel_at(op, n, c, pixel);
     case DN__OP_PERMUTE: return dn__get_flat(in, n, dn__permute_source(op, c * op->dst.h * op->dst.w + pixel));
     case DN__OP_HEAD: return dn__head_at(op, n, c, pixel);
     case DN__OP_FILL: return op->fill.value;
@@ -2332,11 +2962,13 @@ DN__MATH int dn__is_blockwise(const dn__op *op)
     }
 }
 
-/* A softmax and a normalisation of channels divide each row of values by its sum, and are defined a row at a time, by
- * dn__softmax_row. This gives an image's rows, or 0 for any other op. */
+/* A softmax, a normalisation of channels and the strided ops are defined a row at a time, by dn__op_row. This gives an
+ * image's rows, or 0 for any other op. */
 DN__MATH int dn__row_count(const dn__op *op)
 {
     const dn__tensor *in = &op->src[0];
+    if (dn__is_strided(op->kind))
+        return dn__loop_count(&op->strided, op->strided.rank - op->strided.inner);
     if (op->kind == DN__OP_NORMALIZE_CHANNELS)
         return in->h * in->w;
     if (op->kind != DN__OP_SOFTMAX)
@@ -2376,6 +3008,15 @@ DN__MATH void dn__softmax_row(const dn__op *op, int n, int row)
                 dn__softmax_term(op, dn__get_flat(in, n, index), shift) / sum);
 }
 
+/* Writes one of the rows that dn__row_count counts. */
+DN__MATH void dn__op_row(const dn__op *op, int n, int row)
+{
+    if (dn__is_strided(op->kind))
+        dn__strided_row(op, n, row);
+    else
+        dn__softmax_row(op, n, row);
+}
+
 /* == Preprocessing ====================================================================================================
  * How an image's bytes become the network's input, one pixel at a time. Uses: Tensors. */
 
@@ -2407,30 +3048,45 @@ typedef struct dn__bilinear_tap {
     DN__EVEN_WORDS
 } dn__bilinear_tap;
 
-/* The source pixels for coordinate `i` of a resized axis. Darknet aligns the corner pixels of both sizes
- * (align_corners). */
-DN__MATH dn__bilinear_tap dn__bilinear_tap_at(int i, int length, int source_length)
+/* The source pixels for coordinate `i` of a resized axis. With antialiasing, they are the first and the last that the
+ * filter covers, and `fraction` is the position of its peak, counted from the first. */
+DN__MATH dn__bilinear_tap dn__bilinear_tap_at(dn__sampling sampling, int i, int length, int source_length)
 {
-    float step = length > 1 ? (float)(source_length - 1) / (float)(length - 1) : 0;
-    float position = (float)dn__clamp(i, 0, length - 1) * step;
+    float step = (float)source_length / (float)length, index = (float)dn__clamp(i, 0, length - 1);
+    float position = (index + .5f) * step - .5f, reach = dn__maxf(step, 1);
+    if (sampling == DN__ALIGN_CORNERS)
+        position = length > 1 ? index * ((float)(source_length - 1) / (float)(length - 1)) : 0;
+    else if (sampling == DN__HALF_PIXEL)
+        position = dn__maxf(position, 0);
     dn__bilinear_tap tap;
-    tap.low = dn__min((int)position, source_length - 1);
-    tap.high = dn__min(tap.low + 1, source_length - 1);
+    if (sampling == DN__ANTIALIASED) {
+        tap.low = dn__clamp((int)floorf(position - reach) + 1, 0, source_length - 1);
+        tap.high = dn__clamp((int)(position + reach), tap.low, source_length - 1);
+    } else {
+        tap.low = dn__min((int)position, source_length - 1);
+        tap.high = dn__min(tap.low + 1, source_length - 1);
+    }
     tap.fraction = position - (float)tap.low;
     return tap;
 }
 
-/* Writes one pixel of the network's input, from 0 to 1, by resizing an image bilinearly into `rect`. */
-DN__MATH void dn__preprocess_at(const dn__tensor *input, int n, const dn_image *image, const dn__image_rect *rect,
-                                int y, int x)
+/* The weight of a source pixel under the triangle filter of antialiasing, whose radius is one resized pixel. */
+DN__MATH float dn__triangle_weight(dn__bilinear_tap tap, int source, int length, int source_length)
 {
-    float rgb[4] = {.5f, .5f, .5f, .5f};
-    int row = y - rect->top, column = x - rect->left, bytes = dn__pixel_bytes(image->format);
-    if (rect->repeat_edges || (row >= 0 && row < rect->height && column >= 0 && column < rect->width)) {
-        dn__bilinear_tap down = dn__bilinear_tap_at(row, rect->height, image->height);
-        dn__bilinear_tap across = dn__bilinear_tap_at(column, rect->width, image->width);
-        size_t left = (size_t)across.low * bytes, right = (size_t)across.high * bytes;
-        for (int c = 0; c < 4 && (c < 3 || input->c == 4); c++) {
+    float distance = fabsf((float)(source - tap.low) - tap.fraction);
+    return dn__maxf(1 - distance * dn__minf((float)length / (float)source_length, 1), 1e-6f);
+}
+
+/* The red, green, blue and any fourth channel, from 0 to 1, of one pixel of an image that is resized to the rectangle's
+ * size. */
+DN__MATH void dn__resized_pixel(const dn_image *image, const dn__image_rect *rect, dn__sampling sampling, int row,
+                                int column, int channels, float rgb[4])
+{
+    dn__bilinear_tap down = dn__bilinear_tap_at(sampling, row, rect->height, image->height);
+    dn__bilinear_tap across = dn__bilinear_tap_at(sampling, column, rect->width, image->width);
+    size_t bytes = (size_t)dn__pixel_bytes(image->format), left = across.low * bytes, right = across.high * bytes;
+    if (sampling != DN__ANTIALIASED) {
+        for (int c = 0; c < 4 && c < channels; c++) {
             const unsigned char *colour = image->pixels + dn__colour_byte(image->format, c);
             const unsigned char *upper = colour + down.low * dn__row_bytes(image);
             const unsigned char *lower = colour + down.high * dn__row_bytes(image);
@@ -2438,13 +3094,55 @@ DN__MATH void dn__preprocess_at(const dn__tensor *input, int n, const dn_image *
                               dn__lerp(upper[right], lower[right], down.fraction), across.fraction) *
                      (1.f / 255);
         }
+        return;
     }
+    float sums[4] = {0, 0, 0, 0}, total = 0;
+    for (int y = down.low; y <= down.high; y++) {
+        const unsigned char *pixel = image->pixels + y * dn__row_bytes(image) + left;
+        float row_weight = dn__triangle_weight(down, y, rect->height, image->height);
+        for (int x = across.low; x <= across.high; x++, pixel += bytes) {
+            float weight = row_weight * dn__triangle_weight(across, x, rect->width, image->width);
+            total += weight;
+            for (int c = 0; c < 4 && c < channels; c++)
+                sums[c] += weight * (float)pixel[dn__colour_byte(image->format, c)];
+        }
+    }
+    for (int c = 0; c < 4; c++)
+        rgb[c] = sums[c] / (255 * total);
+}
+
+/* Darknet's input: RGB from 0 to 1, on a grey of 0.5. */
+DN__MATH dn__input_format dn__darknet_input_format(void)
+{
+    dn__input_format format = {DN__ALIGN_CORNERS, 0, .5f, {1, 1, 1}, {0, 0, 0}};
+    return format;
+}
+
+/* Writes a colour to one pixel of the input, whose first channel is at `out`: as grey, RGB or BGR, and normalised. */
+DN__MATH void dn__store_colour(const dn__tensor *input, const dn__input_format *format, float *out, float red,
+                               float green, float blue)
+{
+    if (input->c == 1) {
+        out[0] = dn__luma(red, green, blue) * format->scale[0] + format->offset[0];
+        return;
+    }
+    out[0] = (format->bgr ? blue : red) * format->scale[0] + format->offset[0];
+    out[input->block_stride] = green * format->scale[1] + format->offset[1];
+    out[2 * input->block_stride] = (format->bgr ? red : blue) * format->scale[2] + format->offset[2];
+}
+
+/* Writes one pixel of the network's input, by resizing an image into `rect`. */
+DN__MATH void dn__preprocess_at(const dn__tensor *input, const dn__input_format *format, int n, const dn_image *image,
+                                const dn__image_rect *rect, int y, int x)
+{
+    float rgb[4] = {format->padding, format->padding, format->padding, format->padding};
+    int row = y - rect->top, column = x - rect->left;
+    if (rect->repeat_edges || (row >= 0 && row < rect->height && column >= 0 && column < rect->width))
+        dn__resized_pixel(image, rect, format->sampling, row, column, dn__max(input->c, 3), rgb);
     float *out = (float *)input->data + dn__offset(input, n, 0, y * input->w + x);
-    if (input->c == 1)
-        out[0] = dn__luma(rgb[0], rgb[1], rgb[2]);
-    else
-        for (int c = 0; c < 4 && c < input->c; c++)
-            out[c * input->block_stride] = rgb[c];
+    dn__store_colour(input, format, out, rgb[0], rgb[1], rgb[2]);
+    if (input->c == 4)
+        out[3 * input->block_stride] = rgb[3];
 }
 
 #endif /* DN__CONTRACT */
@@ -3632,6 +4330,24 @@ static int dn__looks_like_text(const dn__reader *source)
     return 1;
 }
 
+/* Whether a file starts as ONNX does: with the format's version as field 1, and then one of a model's other fields. */
+static int dn__looks_like_onnx(const dn__reader *source)
+{
+    const unsigned char *b = source->start;
+    return b[0] == 1 << 3 && b[1] >= 1 && b[1] < 64 && b[2] && strchr("\x12\x1a\x22\x28\x32\x3a\x42\x72", b[2]);
+}
+
+/* Whether a file is what torch.save writes: a ZIP archive whose first member is data.pkl, or in the old format a
+ * pickle.
+ */
+static int dn__looks_like_pytorch(const dn__reader *source)
+{
+    uint32_t name_end = 30 + dn__read_uint(source->start + 26, 2, 0);
+    return dn__has_magic(source, 0, "\x80\x02\x8a\x0a") ||
+           (dn__has_magic(source, 0, "PK\3\4") && name_end <= sizeof source->start &&
+            dn__has_magic(source, (int)name_end - 8, "data.pkl"));
+}
+
 /* Names what a file is, if it is of a kind that users pass by mistake. */
 static const char *dn__identify(const dn__reader *source)
 {
@@ -3674,6 +4390,8 @@ static const char *dn__identify(const dn__reader *source)
             return kinds[i].name;
     if (!memcmp(source->start, "MM\0*", 4))
         return "a TIFF image";
+    if (dn__looks_like_onnx(source))
+        return "an ONNX model";
     return dn__looks_like_weights(source) ? "a weights file; check the order of the arguments" : NULL;
 }
 
@@ -4346,6 +5064,9 @@ typedef struct dn__kernels {
     void (*multiply)(float *out, const float *a, const float *b, size_t vectors, int b_repeats);
     void (*repeat)(float *out, const float *in, int vectors, int times, float scale);
     void (*lerp_bytes)(float *out, const unsigned char *low, const unsigned char *high, float fraction, int count);
+    void (*map)(float *a, const float *b, const float *c, size_t vectors, dn__function function, float scale);
+    void (*softmax)(float *out, size_t out_stride, const float *in, int vectors, float scale);
+    void (*maximum)(float *out, const float *in, int vectors);
 } dn__kernels;
 
 /* Winograd's F(m, 3) evaluates at 0, at the first (m + 1) / 2 of these pairs of points, and for even m at infinity.
@@ -5223,6 +5944,43 @@ static void dn__pad_run(const dn__cpu *cpu, const dn__op *op, const dn__region *
 static const dn__algorithm dn__pad_algorithm = {
     "pad", 1, 0, dn__pad_supports, dn__elementwise_estimate, dn__pad_run, NULL, NULL, NULL};
 
+/* A shuffle of channels, or a copy of some that do not start a block. */
+static int dn__shuffle_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    const dn__tensor *in = &op->src[0];
+    return (void)cpu,
+           op->kind == DN__OP_GATHER_CHANNELS || (op->kind == DN__OP_COPY && in->h * in->w == op->dst.h * op->dst.w &&
+                                                  op->copy.src_channel + op->copy.channels <= in->c);
+}
+
+static dn__work_estimate dn__shuffle_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    return dn__estimate_by_rows(op, rows, 2. * cpu->lanes, 0);
+}
+
+/* Fills each block of the output lane by lane, for as many pixels at a time as stay in L1. */
+static void dn__shuffle_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    enum { pixels_at_once = 64 };
+    const size_t lanes = (size_t)cpu->lanes;
+    int first = dn__max(r->first_block * cpu->lanes, dn__first_channel(op)), end = dn__part_row(r, 1) * op->dst.w;
+    int last = dn__min(r->end_block * cpu->lanes, dn__end_channel(op));
+    if (last == op->dst.c)
+        last = dn__blocks(&op->dst) * cpu->lanes;
+    for (int pixel = dn__part_row(r, 0) * op->dst.w; pixel < end; pixel += pixels_at_once)
+        for (int c = first, channel; c < last; c++) {
+            const dn__tensor *source = dn__channel_source(op, dn__min(c, op->dst.c - 1), &channel);
+            const float *in = (const float *)source->data + dn__offset(source, r->n, channel, pixel);
+            float *out = (float *)op->dst.data + dn__offset(&op->dst, r->n, c, pixel);
+            size_t count = (size_t)dn__min(pixels_at_once, end - pixel), step = source->pixel_stride;
+            for (size_t i = 0; i < count; i++)
+                out[i * lanes] = in[i * step];
+        }
+}
+
+static const dn__algorithm dn__shuffle_algorithm = {
+    "shuffle", 1, 0, dn__shuffle_supports, dn__shuffle_estimate, dn__shuffle_run, NULL, NULL, NULL};
+
 /* -- The reference algorithm --
  * It runs any op on any type, by the op's definition, a value at a time. */
 
@@ -5260,6 +6018,9 @@ static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op
         estimate.units = dn__row_count(op);
         estimate.block_multiple = dn__blocks(&op->dst);
     }
+    if (dn__is_strided(op->kind))
+        estimate.cycles =
+            10. * estimate.units * (4 + op->strided.shape[op->strided.rank - 1] * (op->strided.inner > 0));
     return estimate;
 }
 
@@ -5269,7 +6030,7 @@ static void dn__reference_run(const dn__cpu *cpu, const dn__op *op, const dn__re
     if (dn__row_count(op)) {
         int end = dn__split_point(dn__row_count(op), r->part + 1, r->parts);
         for (int row = dn__split_point(dn__row_count(op), r->part, r->parts); row < end; row++)
-            dn__softmax_row(op, r->n, row);
+            dn__op_row(op, r->n, row);
         return;
     }
     int first = dn__max(r->first_block * cpu->lanes, dn__first_channel(op)), bottom = dn__part_row(r, 1);
@@ -5283,15 +6044,381 @@ static void dn__reference_run(const dn__cpu *cpu, const dn__op *op, const dn__re
 static const dn__algorithm dn__reference_algorithm = {
     "plain", 0, 0, dn__reference_supports, dn__reference_estimate, dn__reference_run, &dn__no_packing, NULL, NULL};
 
+/* == CPU strided ops ==================================================================================================
+ * The strided ops on vectors. Whatever an operand's view and layout, each algorithm packs a part of it into a dense
+ * buffer, runs a kernel on that, and unpacks the result. Uses: CPU algorithms. */
+
+/* Some consecutive elements of a view, along one of its axes. */
+typedef struct dn__line {
+    const dn__tensor *tensor;
+    const dn__view *view;
+    int n; /* the image */
+    int axis;
+    int count;
+} dn__line;
+
+/* A line of operand `index` of a strided op, or for DN__MAX_SRC of its result. */
+static dn__line dn__line_of(const dn__op *op, int index, int n, int axis, int count)
+{
+    dn__line line = {index < DN__MAX_SRC ? &op->src[index] : &op->dst,
+                     index < DN__MAX_SRC ? &op->strided.src[index] : &op->strided.dst, n, axis, count};
+    return line;
+}
+
+static void dn__copy_strided(float *to, ptrdiff_t to_step, const float *from, ptrdiff_t from_step, int count)
+{
+    if (to_step == 1 && from_step == 1)
+        memcpy(to, from, count * sizeof(float));
+    else
+        for (ptrdiff_t i = 0; i < count; i++)
+            to[i * to_step] = from[i * from_step];
+}
+
+/* The elements of a line from a position on that lie evenly in memory, and in `step` the floats between them. */
+static int dn__even_elements(const dn__line *line, dn__cursor at, ptrdiff_t *step)
+{
+    int lanes = 1 << line->tensor->block_shift;
+    *step = line->view->steps[line->axis];
+    if (line->view->channel_axes >> line->axis & 1)
+        return *step == 1 ? lanes - (at.channel & (lanes - 1)) : 1;
+    *step *= (ptrdiff_t)line->tensor->pixel_stride;
+    return line->count;
+}
+
+/* Copies the line that starts at a position into a buffer, `stride` floats apart. */
+static void dn__pack_line(const dn__line *line, dn__cursor at, float *buffer, ptrdiff_t stride)
+{
+    for (int done = 0, count; done < line->count; done += count, at = dn__moved(at, line->view, line->axis, count)) {
+        ptrdiff_t step;
+        count = dn__min(dn__even_elements(line, at, &step), line->count - done);
+        const float *from = (const float *)line->tensor->data + dn__offset(line->tensor, line->n, at.channel, at.pixel);
+        dn__copy_strided(buffer + done * stride, stride, from, step, count);
+    }
+}
+
+/* The reverse of dn__pack_line. As dn__put does, it clears the lanes after the last channel. */
+static void dn__unpack_line(const dn__line *line, dn__cursor at, const float *buffer, ptrdiff_t stride)
+{
+    const dn__tensor *t = line->tensor;
+    int spare_lanes = -t->c & ((1 << t->block_shift) - 1);
+    for (int done = 0, count; done < line->count; done += count, at = dn__moved(at, line->view, line->axis, count)) {
+        ptrdiff_t step;
+        count = dn__min(dn__even_elements(line, at, &step), line->count - done);
+        float *to = (float *)t->data + dn__offset(t, line->n, at.channel, at.pixel);
+        dn__copy_strided(to, step, buffer + done * stride, stride, count);
+        if (spare_lanes && dn__moved(at, line->view, line->axis, count - 1).channel == t->c - 1)
+            for (int i = at.channel == t->c - 1 ? 0 : count - 1; i < count; i++)
+                memset(to + i * step + 1, 0, spare_lanes * sizeof(float));
+    }
+}
+
+/* Whether a line's elements are neighbours in memory. */
+static int dn__is_dense_line(const dn__line *line)
+{
+    return line->view->steps[line->axis] == 1 &&
+           (line->view->channel_axes >> line->axis & 1 || line->tensor->pixel_stride == 1);
+}
+
+/* Copies a matrix between a view and a buffer of [row][column], whose rows are `stride` floats apart. It goes line by
+ * line along whichever of the two axes is dense in the tensor. */
+static void dn__transfer_matrix(dn__line rows, dn__line columns, dn__cursor at, float *buffer, ptrdiff_t stride,
+                                int unpacks)
+{
+    int by_columns = dn__is_dense_line(&rows) && rows.count >= 4;
+    const dn__line *line = by_columns ? &rows : &columns, *across = by_columns ? &columns : &rows;
+    for (int i = 0; i < across->count; i++, at = dn__moved(at, across->view, across->axis, 1)) {
+        float *start = buffer + i * (by_columns ? 1 : stride);
+        if (unpacks)
+            dn__unpack_line(line, at, start, by_columns ? stride : 1);
+        else
+            dn__pack_line(line, at, start, by_columns ? stride : 1);
+    }
+}
+
+/* Packs a matrix of an operand, with these two axes and lengths, as [row][column]. Rows are padded with zeros to
+ * `stride`.
+ */
+static void dn__pack_matrix(const dn__op *op, int operand, int n, const dn__cursors *at, int row_axis, int rows,
+                            int column_axis, int columns, float *buffer, int stride)
+{
+    if (columns < stride)
+        memset(buffer, 0, sizeof(float) * rows * stride);
+    dn__transfer_matrix(dn__line_of(op, operand, n, row_axis, rows), dn__line_of(op, operand, n, column_axis, columns),
+                        at->src[operand], buffer, stride, 0);
+}
+
+/* Unpacks a matrix of the result from [vector][row][lane], with the columns in the lanes, as the kernels give it. */
+static void dn__unpack_vectors(const dn__cpu *cpu, const dn__op *op, int n, dn__cursor at, int row_axis, int rows,
+                               int column_axis, int columns, float *buffer)
+{
+    for (int first = 0; first < columns; first += cpu->lanes, buffer += (size_t)rows * cpu->lanes)
+        dn__transfer_matrix(dn__line_of(op, DN__MAX_SRC, n, row_axis, rows),
+                            dn__line_of(op, DN__MAX_SRC, n, column_axis, dn__min(cpu->lanes, columns - first)),
+                            dn__moved(at, &op->strided.dst, column_axis, first), buffer, cpu->lanes, 1);
+}
+
+/* The estimate for an op that is cut into so many units of work, and never by its output's channels. */
+static dn__work_estimate dn__estimate_by_units(const dn__op *op, int units, double cycles, size_t scratch)
+{
+    dn__work_estimate estimate = {units, 1, dn__blocks(&op->dst), scratch, cycles, 0, 0, 0};
+    return estimate;
+}
+
+/* The elements that a strided op's loops go through. */
+static double dn__loop_volume(const dn__strided_params *p)
+{
+    double volume = 1;
+    for (int axis = 0; axis < p->rank; axis++)
+        volume *= p->shape[axis];
+    return volume;
+}
+
+/* -- Elementwise -- */
+
+#define DN__LINE_FLOATS 256 /* the pixels of so many lines of one block stay in L1 */
+
+/* The axis whose lines an elementwise op or a gather takes: the last if it fills a vector, or else the longest. A
+ * gather's index and weight must be the same all along it. -1 if there is none. */
+static int dn__line_axis(const dn__op *op)
+{
+    const dn__strided_params *p = &op->strided;
+    int best = -1;
+    for (int axis = p->rank - p->inner - 1; axis >= 0 && (best < 0 || p->shape[best] < DN__MAX_LANES); axis--)
+        if ((op->kind == DN__OP_MAP || (!p->src[1].steps[axis] && !p->src[2].steps[axis])) &&
+            (best < 0 || p->shape[axis] > p->shape[best]))
+            best = axis;
+    return best;
+}
+
+static int dn__lines_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    return (void)cpu, (op->kind == DN__OP_MAP || op->kind == DN__OP_GATHER) && dn__line_axis(op) >= 0;
+}
+
+/* A unit is one piece of a line. They are counted [piece][line], so that a transposition finds its pixels in L1. */
+static dn__work_estimate dn__lines_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    int length = op->strided.shape[dn__line_axis(op)], values = dn__row_count(op);
+    (void)cpu, (void)rows;
+    return dn__estimate_by_units(op, values / length * dn__ceil_div(length, DN__LINE_FLOATS), 4. * values,
+                                 (size_t)DN__MAX_SRC * DN__LINE_FLOATS);
+}
+
+/* A gather's piece of a line: adds up the weighted lines that its taps pick, into the first of the buffers. */
+static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
+                             float *buffers)
+{
+    const dn__strided_params *p = &op->strided;
+    for (int tap = 0; tap < p->shape[p->rank - 2]; tap++) {
+        int index = dn__gather_index(dn__operand(op, line->n, at, 1, tap, 0), p->shape[p->rank - 1]);
+        float weight = op->src[2].c ? dn__operand(op, line->n, at, 2, tap, 0) : 1, *picked = buffers + DN__LINE_FLOATS;
+        int vectors = dn__ceil_div(line->count, cpu->lanes);
+        dn__pack_line(line, dn__moved(at->src[0], line->view, p->rank - 1, index), picked, 1);
+        if (tap)
+            cpu->kernels->add(buffers, buffers, picked, vectors, 1, weight);
+        else
+            cpu->kernels->repeat(buffers, picked, vectors, 1, weight);
+    }
+}
+
+static void dn__lines_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    dn__strided_params others = op->strided; /* its loops without the lines' axis */
+    int axis = dn__line_axis(op), length = others.shape[axis], lines = dn__row_count(op) / length;
+    int units = lines * dn__ceil_div(length, DN__LINE_FLOATS), end = dn__split_point(units, r->part + 1, r->parts);
+    float *a = r->scratch, *b = a + DN__LINE_FLOATS, *c = b + DN__LINE_FLOATS;
+    others.shape[axis] = 1;
+    memset(a, 0, sizeof(float) * DN__MAX_SRC * DN__LINE_FLOATS);
+    for (int unit = dn__split_point(units, r->part, r->parts); unit < end; unit++) {
+        int first = unit / lines * DN__LINE_FLOATS, count = dn__min(DN__LINE_FLOATS, length - first);
+        dn__cursors at = dn__cursors_at(&others, others.rank - others.inner, unit % lines);
+        dn__move_all(&at, &others, axis, first);
+        dn__line line = dn__line_of(op, 0, r->n, axis, count);
+        if (op->kind == DN__OP_GATHER) {
+            dn__gather_lines(cpu, op, &line, &at, a);
+        } else {
+            for (int i = 0; i < DN__MAX_SRC && op->src[i].c; i++) {
+                line = dn__line_of(op, i, r->n, axis, count);
+                dn__pack_line(&line, at.src[i], a + (size_t)i * DN__LINE_FLOATS, 1);
+            }
+            cpu->kernels->map(a, b, c, dn__ceil_div(count, cpu->lanes), others.function, others.scale);
+            cpu->kernels->activate(a, a, dn__ceil_div(count, cpu->lanes), op->activation);
+        }
+        line = dn__line_of(op, DN__MAX_SRC, r->n, axis, count);
+        dn__unpack_line(&line, at.dst, a, 1);
+    }
+}
+
+static const dn__algorithm dn__lines_algorithm = {
+    "strided", 1, 0, dn__lines_supports, dn__lines_estimate, dn__lines_run, NULL, NULL, NULL};
+
+/* -- Softmax --
+ * Each lane takes a row of its own, so that no sum goes across a vector. */
+
+static int dn__softmax_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    return (void)cpu, op->kind == DN__OP_ROW_SOFTMAX && op->strided.shape[op->strided.rank - 1] <= 1 << 16;
+}
+
+/* A unit is a vector of rows. */
+static dn__work_estimate dn__softmax_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    const dn__strided_params *p = &op->strided;
+    (void)rows;
+    return dn__estimate_by_units(op, dn__loop_count(p, p->rank - 2) * dn__ceil_div(p->shape[p->rank - 2], cpu->lanes),
+                                 4 * dn__loop_volume(p), (size_t)p->shape[p->rank - 1] * cpu->lanes);
+}
+
+static void dn__softmax_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    const dn__strided_params *p = &op->strided;
+    int axis = p->rank - 1, length = p->shape[axis], rows = p->shape[axis - 1],
+        vectors = dn__ceil_div(rows, cpu->lanes);
+    int units = dn__softmax_estimate(cpu, op, 0).units, end = dn__split_point(units, r->part + 1, r->parts);
+    for (int unit = dn__split_point(units, r->part, r->parts); unit < end; unit++) {
+        int first = unit % vectors * cpu->lanes, count = dn__min(cpu->lanes, rows - first);
+        dn__cursors at = dn__cursors_at(p, axis - 1, unit / vectors);
+        dn__move_all(&at, p, axis - 1, first);
+        dn__pack_matrix(op, 0, r->n, &at, axis, length, axis - 1, count, r->scratch, cpu->lanes);
+        cpu->kernels->softmax(r->scratch, cpu->lanes, r->scratch, length, p->scale);
+        dn__unpack_vectors(cpu, op, r->n, at.dst, axis, length, axis - 1, count, r->scratch);
+    }
+}
+
+static const dn__algorithm dn__softmax_algorithm = {
+    "softmax", 1, 0, dn__softmax_supports, dn__softmax_estimate, dn__softmax_run, NULL, NULL, NULL};
+
+/* -- Matrix products -- */
+
+/* out[vector][row][lane] = the sum over k of matrix[k][row] * panel[k][vector][lane], for a panel of two vectors. */
+static void dn__multiply_panel(const dn__cpu *cpu, float *out, const float *matrix, int rows, const float *panel,
+                               int depth)
+{
+    dn__gemm_args args;
+    memset(&args, 0, sizeof args);
+    args.in = matrix;
+    args.in_stride = (size_t)rows;
+    args.blocks = depth;
+    args.planar = 1;
+    args.weights = panel;
+    args.negative_slope = 1;
+    args.out = out;
+    args.out_stride = (size_t)rows * cpu->lanes;
+    args.rows = rows;
+    args.vectors = 2;
+    cpu->kernels->gemm(&args);
+}
+
+static int dn__matmul_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    return (void)cpu, op->kind == DN__OP_MATMUL && op->strided.shape[op->strided.rank - 1] <= 1 << 16;
+}
+
+/* The rows of a matrix product's first operand that are packed at a time: as many as half of L2 holds. */
+static int dn__matmul_strip_rows(const dn__cpu *cpu, const dn__strided_params *p)
+{
+    size_t fitting = cpu->cache_floats / 2 / ((size_t)p->shape[p->rank - 1] + 2 * (size_t)cpu->lanes);
+    return dn__min(dn__max((int)fitting, 48), p->shape[p->rank - 3]);
+}
+
+/* The units are [matrix][strip of rows][panel of columns]. */
+static dn__work_estimate dn__matmul_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    const dn__strided_params *p = &op->strided;
+    size_t strip_rows = (size_t)dn__matmul_strip_rows(cpu, p), depth = (size_t)p->shape[p->rank - 1];
+    int units = dn__loop_count(p, p->rank - 3) * dn__ceil_div(p->shape[p->rank - 3], (int)strip_rows) *
+                dn__ceil_div(p->shape[p->rank - 2], 2 * cpu->lanes);
+    (void)rows;
+    return dn__estimate_by_units(op, units, dn__loop_volume(p) / cpu->lanes + 4. * dn__row_count(op),
+                                 depth * strip_rows + 2 * (size_t)cpu->lanes * (depth + strip_rows));
+}
+
+static void dn__matmul_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    const dn__strided_params *p = &op->strided;
+    const int m = p->rank - 3, n = m + 1, k = m + 2, depth = p->shape[k], width = 2 * cpu->lanes;
+    int strip_rows = dn__matmul_strip_rows(cpu, p), strips = dn__ceil_div(p->shape[m], strip_rows);
+    int panels = dn__ceil_div(p->shape[n], width), units = dn__matmul_estimate(cpu, op, 0).units;
+    int begin = dn__split_point(units, r->part, r->parts), end = dn__split_point(units, r->part + 1, r->parts);
+    float *panel = r->scratch, *products = panel + (size_t)depth * width,
+          *strip = products + (size_t)strip_rows * width;
+    for (int unit = begin; unit < end; unit++) {
+        int first_row = unit / panels % strips * strip_rows, rows = dn__min(strip_rows, p->shape[m] - first_row);
+        int first_column = unit % panels * width, columns = dn__min(width, p->shape[n] - first_column);
+        dn__cursors at = dn__cursors_at(p, m, unit / panels / strips);
+        dn__move_all(&at, p, m, first_row);
+        dn__move_all(&at, p, n, first_column);
+        if (unit == begin || !first_column)
+            dn__pack_matrix(op, 0, r->n, &at, k, depth, m, rows, strip, rows);
+        dn__pack_matrix(op, 1, r->n, &at, k, depth, n, columns, panel, width);
+        dn__multiply_panel(cpu, products, strip, rows, panel, depth);
+        cpu->kernels->repeat(products, products, 2 * rows, 1, p->scale);
+        dn__unpack_vectors(cpu, op, r->n, at.dst, m, rows, n, columns, products);
+    }
+}
+
+static const dn__algorithm dn__matmul_algorithm = {
+    "matmul", 1, 0, dn__matmul_supports, dn__matmul_estimate, dn__matmul_run, NULL, NULL, NULL};
+
+static int dn__attention_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    return (void)cpu, op->kind == DN__OP_ATTENTION;
+}
+
+/* The units are [head][panel of queries]. */
+static dn__work_estimate dn__attention_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    const dn__strided_params *p = &op->strided;
+    const int *shape = p->shape + p->rank - 4, width = 2 * cpu->lanes;
+    size_t keys = (size_t)shape[2], both_lengths = (size_t)shape[1] + (size_t)shape[3];
+    int units = dn__loop_count(p, p->rank - 4) * dn__ceil_div(shape[0], width);
+    (void)rows;
+    return dn__estimate_by_units(op, units, (double)units * (double)keys * (double)(both_lengths + 24),
+                                 keys * both_lengths + width * (both_lengths + 2 * keys));
+}
+
+/* Attention with a query in each lane. The keys and values of a head are packed once; a panel of queries then goes
+ * through scores = K Q^T, their softmax and V^T weights, without the scores leaving the cache. */
+static void dn__attention_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    const dn__strided_params *p = &op->strided;
+    const int query = p->rank - 4, column = query + 1, key = query + 2, d = query + 3, width = 2 * cpu->lanes;
+    const int columns = p->shape[column], keys = p->shape[key], depth = p->shape[d];
+    int panels = dn__ceil_div(p->shape[query], width), units = dn__attention_estimate(cpu, op, 0).units;
+    int begin = dn__split_point(units, r->part, r->parts), end = dn__split_point(units, r->part + 1, r->parts);
+    float *queries = r->scratch, *scores = queries + (size_t)depth * width, *weights = scores + (size_t)keys * width;
+    float *results = weights + (size_t)keys * width, *packed_keys = results + (size_t)columns * width;
+    float *packed_values = packed_keys + (size_t)depth * keys;
+    for (int unit = begin; unit < end; unit++) {
+        int first = unit % panels * width, count = dn__min(width, p->shape[query] - first);
+        dn__cursors at = dn__cursors_at(p, query, unit / panels);
+        dn__move_all(&at, p, query, first);
+        if (unit == begin || !first) {
+            dn__pack_matrix(op, 1, r->n, &at, d, depth, key, keys, packed_keys, keys);
+            dn__pack_matrix(op, 2, r->n, &at, key, keys, column, columns, packed_values, columns);
+        }
+        dn__pack_matrix(op, 0, r->n, &at, d, depth, query, count, queries, width);
+        dn__multiply_panel(cpu, scores, packed_keys, keys, queries, depth);
+        for (size_t v = 0; v < 2; v++)
+            cpu->kernels->softmax(weights + v * cpu->lanes, width, scores + v * keys * cpu->lanes, keys, p->scale);
+        dn__multiply_panel(cpu, results, packed_values, columns, weights, keys);
+        dn__unpack_vectors(cpu, op, r->n, at.dst, column, columns, query, count, results);
+    }
+}
+
+static const dn__algorithm dn__attention_algorithm = {
+    "attention", 1, 0, dn__attention_supports, dn__attention_estimate, dn__attention_run, NULL, NULL, NULL};
+
 /* == CPU backend ======================================================================================================
  * Each op takes the first algorithm that supports it, from a list that ends in the reference one. The executor splits
  * an op into tasks for the threads, or runs a fused chain of ops over strips of rows that stay in the cache. Uses: CPU
- * algorithms, Thread pool, Preprocessing. */
+ * strided ops, Thread pool, Preprocessing. */
 
 /* The fastest first. */
 static const dn__algorithm *const dn__inference_algorithms[] = {
     &dn__depthwise_algorithm,   &dn__winograd_algorithm, &dn__gemm_algorithm,      &dn__pooling_algorithm,
-    &dn__elementwise_algorithm, &dn__pad_algorithm,      &dn__reference_algorithm,
+    &dn__elementwise_algorithm, &dn__pad_algorithm,      &dn__shuffle_algorithm,   &dn__lines_algorithm,
+    &dn__softmax_algorithm,     &dn__matmul_algorithm,   &dn__attention_algorithm, &dn__reference_algorithm,
 };
 
 /* The batch size that an op sees. That is 1 if training has laid the batch out as a row of pixels: see
@@ -5325,9 +6452,6 @@ static dn_status dn__cpu_pack_filters(dn__plan *plan, const dn__op *op, int firs
 /* -- Chains --
  * Ops with few sums for each value, such as expand, depthwise and project, are bound by the traffic of the tensors
  * between them. In a chain those tensors exist only as strips of rows in each thread's scratch. */
-
-/* The inputs from a window's first tap to its last. */
-static int dn__window_extent(const dn__window *window) { return (window->size - 1) * window->dilation + 1; }
 
 /* Gives each op of a chain the rows of its output that a strip of `rows` at the chain's end needs. Returns the floats
  * of workspace that those strips take. */
@@ -5581,7 +6705,7 @@ static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_err
         dn__scratch_tag_of(plan, thread)->op = -1;
     if (seconds)
         memset(seconds, 0, plan->op_count * sizeof *seconds);
-    for (int i = 0, length; i < plan->op_count; i += length) {
+    for (int i = 0, length; i < plan->op_count - plan->skipped_ops; i += length) {
         double begin = seconds ? dn__seconds() : 0;
         length = dn__cpu_run_from(plan, i, images, seconds ? seconds + i : NULL);
         if (seconds)
@@ -5597,7 +6721,10 @@ static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_err
 #define DN__SOURCE_ROW_FLOATS (16 << 10) /* the widest source row that is resized with vectors */
 
 /* The floats of a buffer for one row of the input, padded for whole vectors. */
-static size_t dn__row_buffer_floats(const dn__tensor *input) { return (size_t)input->w + DN__MAX_LANES; }
+static size_t dn__row_buffer_floats(const dn__tensor *input)
+{
+    return (size_t)dn__min(input->w, DN__MAX_SIDE) + DN__MAX_LANES;
+}
 
 /* An image that is being resized into the input, with a task for each horizontal band. */
 typedef struct dn__preprocess_job {
@@ -5610,31 +6737,37 @@ typedef struct dn__preprocess_job {
 
 /* The horizontal half of bilinear resizing: from a source row that is already interpolated vertically, to `count`
  * pixels of the input's planes. */
-static void dn__resize_row(const dn__tensor *input, float *out, const float *row, const dn__bilinear_tap *taps,
-                           int count, dn_format format)
+static void dn__resize_row(const dn__plan *plan, float *out, const float *row, const dn__bilinear_tap *taps, int count,
+                           dn_format format)
 {
     const float *red = row + dn__colour_byte(format, 0), *green = row + dn__colour_byte(format, 1);
     const float *blue = row + dn__colour_byte(format, 2);
-    size_t plane = input->block_stride;
-    for (int x = 0, grey = input->c == 1; x < count; x++) {
+    const dn__tensor input = plan->input; /* copies, which the stores cannot alias */
+    const dn__input_format input_format = plan->input_format;
+    for (int x = 0; x < count; x++, out += input.pixel_stride) {
         dn__bilinear_tap s = taps[x];
-        float r = dn__lerp(red[s.low], red[s.high], s.fraction), g = dn__lerp(green[s.low], green[s.high], s.fraction);
-        float b = dn__lerp(blue[s.low], blue[s.high], s.fraction);
-        if (grey) {
-            out[x] = dn__luma(r, g, b);
-        } else {
-            out[x] = r;
-            out[x + plane] = g;
-            out[x + 2 * plane] = b;
-        }
+        dn__store_colour(&input, &input_format, out, dn__lerp(red[s.low], red[s.high], s.fraction),
+                         dn__lerp(green[s.low], green[s.high], s.fraction),
+                         dn__lerp(blue[s.low], blue[s.high], s.fraction));
+        if (input.c == 4)
+            out[3 * input.block_stride] = dn__lerp(row[s.low + 3], row[s.high + 3], s.fraction);
     }
-    if (input->c == 4)
-        for (int x = 0; x < count; x++)
-            out[x + 3 * plane] = dn__lerp(row[taps[x].low + 3], row[taps[x].high + 3], taps[x].fraction);
 }
 
-/* Resizes one band of the input. The padding, and all of an image too wide for the row buffer, go through the
- * definition. */
+/* Writes pixels [left, right) of one row of the input by the definition. A letterbox's margin is all of one colour. */
+static void dn__preprocess_span(const dn__preprocess_job *job, int y, int left, int right, int is_margin)
+{
+    const dn__tensor *input = &job->plan->input;
+    int defined = is_margin && !job->rect->repeat_edges ? dn__min(left + 1, right) : right;
+    for (int x = left; x < defined; x++)
+        dn__preprocess_at(input, &job->plan->input_format, job->index, job->image, job->rect, y, x);
+    for (int c = 0; c < input->c && defined < right; c++) {
+        float *first = (float *)input->data + dn__offset(input, job->index, c, y * input->w + left);
+        dn__copy_strided(first + input->pixel_stride, (ptrdiff_t)input->pixel_stride, first, 0, right - defined);
+    }
+}
+
+/* Resizes one band of the input. Antialiasing, and an image too wide for the row buffer, go through the definition. */
 static void dn__preprocess_task(void *context, int band, int thread)
 {
     const dn__preprocess_job *job = (const dn__preprocess_job *)context;
@@ -5642,31 +6775,32 @@ static void dn__preprocess_task(void *context, int band, int thread)
     const dn__tensor *input = &job->plan->input;
     const dn_image *image = job->image;
     const dn__image_rect *rect = job->rect;
+    const dn__sampling sampling = job->plan->input_format.sampling;
     int bytes = dn__pixel_bytes(image->format);
     int left = dn__max(rect->left, 0), right = dn__min(rect->left + rect->width, input->w);
-    int fast = kernels && image->width <= DN__SOURCE_ROW_FLOATS / bytes;
+    int fast = kernels && image->width <= DN__SOURCE_ROW_FLOATS / bytes && sampling != DN__ANTIALIASED;
     float *row = dn__scratch_of(job->plan, thread);
     dn__bilinear_tap *taps = (dn__bilinear_tap *)(void *)(row + DN__SOURCE_ROW_FLOATS);
-    for (int x = left; x < right; x++) {
-        taps[x] = dn__bilinear_tap_at(x - rect->left, rect->width, image->width);
+    for (int x = left; fast && x < right; x++) {
+        taps[x] = dn__bilinear_tap_at(sampling, x - rect->left, rect->width, image->width);
         taps[x].low *= bytes;
         taps[x].high *= bytes;
     }
     for (int y = dn__split_point(input->h, band, job->bands); y < dn__split_point(input->h, band + 1, job->bands);
          y++) {
-        int inside = fast && y >= rect->top && y < rect->top + rect->height;
-        for (int x = 0; x < (inside ? left : input->w); x++)
-            dn__preprocess_at(input, job->index, image, rect, y, x);
-        if (!inside)
+        int is_margin = y < rect->top || y >= rect->top + rect->height;
+        if (is_margin || !fast) {
+            dn__preprocess_span(job, y, 0, input->w, is_margin);
             continue;
-        dn__bilinear_tap vertical = dn__bilinear_tap_at(y - rect->top, rect->height, image->height);
+        }
+        dn__bilinear_tap vertical = dn__bilinear_tap_at(sampling, y - rect->top, rect->height, image->height);
         kernels->lerp_bytes(row, image->pixels + vertical.low * dn__row_bytes(image),
                             image->pixels + vertical.high * dn__row_bytes(image), vertical.fraction,
                             image->width * bytes);
-        dn__resize_row(input, (float *)input->data + dn__offset(input, job->index, 0, y * input->w + left), row,
+        dn__preprocess_span(job, y, 0, left, 1);
+        dn__resize_row(job->plan, (float *)input->data + dn__offset(input, job->index, 0, y * input->w + left), row,
                        taps + left, right - left, image->format);
-        for (int x = right; x < input->w; x++)
-            dn__preprocess_at(input, job->index, image, rect, y, x);
+        dn__preprocess_span(job, y, right, input->w, 1);
     }
 }
 
@@ -5682,7 +6816,7 @@ static dn_status dn__cpu_preprocess(dn__plan *plan, int index, const dn_image *i
 /* A copy between a tensor and the caller's NCHW floats, with a task for each image and band of pixels. */
 typedef struct dn__transfer {
     const dn__tensor *tensor;
-    const float *from; /* to write into the tensor, which must be planar; or NULL */
+    const float *from; /* to write into the tensor, which has no gaps, in its own order; or NULL */
     float *to;         /* to read the tensor into; or NULL */
     int bands;
 } dn__transfer;
@@ -5699,7 +6833,7 @@ static void dn__transfer_task(void *context, int task, int thread)
         size_t offset = dn__offset(t, n, c, first);
         size_t plane = ((size_t)n * t->c + c) * pixels + first;
         if (job->from)
-            memcpy((float *)t->data + offset, job->from + plane, count * sizeof(float));
+            memcpy((float *)t->data + plane, job->from + plane, count * sizeof(float));
         else if (t->type == DN__F32)
             for (int i = 0; i < count; i++)
                 job->to[plane + i] = ((const float *)t->data)[offset + i * t->pixel_stride];
@@ -5726,19 +6860,51 @@ static dn_status dn__cpu_read(dn__plan *plan, const dn__tensor *tensor, int imag
     return (void)error, dn__cpu_transfer(plan, tensor, images, NULL, planes);
 }
 
+#define DN__CELLS_AT_ONCE 8
+
+/* Whether all of some consecutive cells are below the cutoff, if the maximum of their vectors of scores can tell. */
+static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, int cell, int cells, float cutoff)
+{
+    const dn__field *scores = &grid->fields[DN__SCORES];
+    const dn__view *view = &scores->view;
+    if (!cpu->kernels || !scores->length || grid->fields[DN__OBJECTNESS].length || scores->tensor.type != DN__F32 ||
+        scores->tensor.block_shift != cpu->kernels->block_shift || scores->tensor.pixel_stride != (size_t)cpu->lanes ||
+        view->channel_axes != 1 || view->steps[0] != 1 || view->steps[1] != 1)
+        return 0;
+    int is_below = 1;
+    for (int c = view->channel, end = c + scores->length; c < end;) {
+        float most[DN__MAX_LANES];
+        int start = c - c % cpu->lanes;
+        cpu->kernels->maximum(
+            most, (const float *)scores->tensor.data + dn__offset(&scores->tensor, n, start, view->pixel + cell),
+            cells);
+        for (; c < dn__min(start + cpu->lanes, end); c++)
+            is_below &= most[c - start] < cutoff;
+    }
+    return is_below;
+}
+
 /* Appends one head's candidates for image n to the `count` that it has, as far as `capacity` allows. Returns the new
  * count, which may exceed that. */
-static int dn__decode_grid(const dn__grid *grid, int n, float threshold, dn_detection *found, int count, int capacity)
+static int dn__decode_grid(const dn__cpu *cpu, const dn__grid *grid, int n, float threshold, dn_detection *found,
+                           int count, int capacity)
 {
     const dn__head *head = &grid->head;
-    const float cutoff = dn__head_cutoff(head, threshold);
+    const float cutoff = dn__head_cutoff(grid, threshold);
+    const int cells = grid->rows * grid->columns, is_anchor_free = head->kind == DN__HEAD_ANCHOR_FREE;
     for (int index = 0; index < head->boxes_per_cell; index++)
-        for (int pixel = 0; pixel < grid->raw.h * grid->raw.w; pixel++) {
+        for (int cell = 0; cell < cells; cell++) {
             dn__decoded_box decoded;
-            if (dn__is_below_cutoff(grid, n, pixel, index, cutoff) ||
-                !dn__decode_box(grid, n, pixel, index, threshold, &decoded))
+            if (is_anchor_free && cell % DN__CELLS_AT_ONCE == 0 &&
+                dn__cells_are_below(cpu, grid, n, cell, dn__min(DN__CELLS_AT_ONCE, cells - cell), cutoff)) {
+                cell += DN__CELLS_AT_ONCE - 1;
                 continue;
-            for (int c = 0; c < head->classes; c++) {
+            }
+            if (dn__is_below_cutoff(grid, n, cell, index, cutoff) ||
+                !dn__decode_box(grid, n, cell, index, threshold, &decoded))
+                continue;
+            int end = decoded.only_class < 0 ? head->classes : decoded.only_class + 1;
+            for (int c = dn__max(decoded.only_class, 0); c < end; c++) {
                 dn_detection detection = dn__detection_of(grid, &decoded, c);
                 if (detection.score > threshold && count++ < capacity)
                     found[count - 1] = detection;
@@ -5755,10 +6921,21 @@ static dn_status dn__cpu_decode(dn__plan *plan, int first, int images, float thr
     for (int n = first; n < first + images; n++) {
         counts[n] = 0;
         for (int i = 0; i < plan->grid_count; i++)
-            counts[n] = dn__decode_grid(&plan->grids[i], n, threshold, found + (size_t)n * plan->max_candidates,
-                                        counts[n], plan->max_candidates);
+            counts[n] = dn__decode_grid((const dn__cpu *)plan->state, &plan->grids[i], n, threshold,
+                                        found + (size_t)n * plan->max_candidates, counts[n], plan->max_candidates);
     }
     return DN_OK;
+}
+
+static dn_status dn__cpu_read_extras(dn__plan *plan, int n, const dn_detection *detections, int count, float *values,
+                                     dn_error *error)
+{
+    for (const dn_detection *detection = detections; detection < detections + count; detection++) {
+        const dn__grid *grid = dn__grid_of_box(plan->grids, plan->grid_count, detection->box_id);
+        for (int i = 0; i < grid->fields[DN__EXTRAS].length; i++)
+            *values++ = dn__extra_of(grid, n, detection->box_id, i);
+    }
+    return (void)error, DN_OK;
 }
 
 /* -- Setting up -- */
@@ -5875,10 +7052,13 @@ static void dn__cpu_release(dn__plan *plan, void *memory) { (void)plan, dn__rele
 static void dn__cpu_close(dn__plan *plan) { (void)plan; }
 
 static const dn_backend dn__cpu_backend = {
-    DN__CONTRACT,       dn__cpu_describe, dn__cpu_open,         dn__cpu_lay_out, dn__cpu_choose,
-    dn__cpu_allocate,   dn__cpu_nothing,  dn__cpu_pack_filters, dn__cpu_nothing, dn__cpu_write,
-    dn__cpu_preprocess, dn__cpu_run,      dn__cpu_nothing,      dn__cpu_read,    dn__cpu_decode,
-    dn__cpu_copy,       dn__cpu_copy,     dn__cpu_release,      dn__cpu_close,   NULL,
+    DN__CONTRACT,        dn__cpu_describe,     dn__cpu_open,
+    dn__cpu_lay_out,     dn__cpu_choose,       dn__cpu_allocate,
+    dn__cpu_nothing,     dn__cpu_pack_filters, dn__cpu_nothing,
+    dn__cpu_write,       dn__cpu_preprocess,   dn__cpu_run,
+    dn__cpu_nothing,     dn__cpu_read,         dn__cpu_decode,
+    dn__cpu_read_extras, dn__cpu_copy,         dn__cpu_copy,
+    dn__cpu_release,     dn__cpu_close,        NULL,
 };
 
 DN__BEGIN_LOAD_TIME_CODE
@@ -5886,9 +7066,8 @@ DN__BEGIN_LOAD_TIME_CODE
 /* == Graph ============================================================================================================
  * A network at one input size: values, the nodes that compute them, and parameters. A front end builds it through the
  * functions here, and nothing here knows a file format. Errors stick: after one, these functions go on returning
- * harmless things, so a front end needs no checks of its calls. Uses: Text, Op definitions. */
+ * harmless things, so a front end needs no checks of its calls. Uses: Text, Op definitions, Preprocessing. */
 
-#define DN__MAX_SIDE 65536
 #define DN__MAX_OPS (1 << 18)    /* in training, of all the steps of a sequence, forward and back */
 #define DN__MAX_VALUES (1 << 30) /* in one image's tensor, and in one array of parameters */
 
@@ -5901,6 +7080,8 @@ typedef struct dn__value_info {
     int kept;             /* it can be read after a run, so its memory is never reused */
     int planar;           /* NCHW floats that the host fills: the input, a recurrent state or a constant */
     const void *constant; /* a constant's content, which is the same for all images; or NULL */
+    int interleaved;      /* a planar input that is NHWC instead */
+    int flat;             /* floats without gaps, in any precision, as one row of one channel: an array of any rank */
     /* Set by the passes. */
     int readers;                  /* the nodes that read it, plus one if it is kept */
     int last_reader, last_writer; /* indices of nodes, or -1 */
@@ -5924,6 +7105,7 @@ typedef struct dn__parameter {
     uint64_t offset;      /* in floats, after the file's header */
     float mean, spread;   /* its initial values are uniform in mean - spread to mean + spread */
     int binary;           /* XNOR-Net's weights: a filter acts as its signs, times its mean magnitude */
+    const void *origin;   /* the front end's own account of where the values are, if the offset is not enough */
 } dn__parameter;
 
 /* An op in a graph. Its tensors are still values, and its parameters indices into the graph's, with 0 for none. */
@@ -5935,15 +7117,40 @@ typedef struct dn__node {
     int stops_gradient;   /* no delta passes back through it */
     int straight_through; /* its output's delta passes back unchanged, as the loss includes its derivative */
     int removed;          /* by a pass */
+    int after_heads;      /* no detection head needs it, so it runs last, and only for the model's outputs */
 } dn__node;
 
 /* The values that a dn__grid's tensors are bound to. */
 typedef struct dn__grid_source {
-    int layer;        /* of the head */
-    dn__value raw;    /* the head's input */
-    dn__value tree;   /* a constant with its tree of classes, or DN__NO_VALUE */
-    dn__value extras; /* more values for each box, or DN__NO_VALUE */
+    int layer;                    /* of the head */
+    dn__value raw;                /* an anchor-based head's input */
+    dn__value tree;               /* a constant with its tree of classes, or DN__NO_VALUE */
+    dn__value fields[DN__FIELDS]; /* those that the head has; the others are DN__NO_VALUE */
 } dn__grid_source;
+
+/* One of a model's inputs or outputs, as its file declares it. */
+typedef struct dn__port {
+    dn_array array;
+    dn__value value; /* of an input */
+    int layer;       /* of an output. That layer has no value if the output's shape depends on the data */
+} dn__port;
+
+/* How a model gets from an image to its input, and from its heads' boxes to detections. */
+typedef struct dn__recipe {
+    dn_task task;
+    const char *advice;    /* for DN_TASK_UNKNOWN: what the user has to supply */
+    const dn_names *names; /* of the classes, or NULL */
+    dn__input_format format;
+    int sample_range[4];        /* of 16-bit images, as in dn_image_options */
+    int top_left;               /* a letterboxed image lies in that corner, instead of in the centre */
+    float crop_fraction;        /* of the image's shorter side, that a centre crop keeps */
+    dn_detect_options defaults; /* where they are 0, the library's own hold */
+    float beta_nms;             /* DIoU-NMS's exponent */
+    int best_class_only;        /* unless the options ask for all_classes */
+    int clips;                  /* boxes and keypoints are clipped to the image, after NMS */
+    int keypoints; /* of a box. Each is two or three of its extra values: x and y in the input's pixels, and a score */
+    dn__value prototypes; /* the masks that a box's extra values weigh, as in YOLACT; or DN__NO_VALUE */
+} dn__recipe;
 
 /* What a recurrent layer hands from one time step to the next. */
 typedef struct dn__recurrent_state {
@@ -5974,10 +7181,13 @@ typedef struct dn__graph {
     int grid_count;
     int boxes;                       /* that all heads predict for an image */
     const dn__tree_node *class_tree; /* of a classifier's output, or NULL */
-    int letterbox;                   /* the model's default preprocessing keeps the aspect */
-    int sample_range[4];             /* of 16-bit images, as in dn_image_options */
-    dn_nms nms;                      /* the model's default */
-    float beta_nms;                  /* DIoU-NMS's exponent */
+    dn__recipe recipe;
+    int decodes_outputs; /* the model's outputs are decoded boxes, which the heads make needless in detection */
+
+    dn__port *input_ports, *output_ports;
+    int input_count, output_count;
+    const void *host_part;    /* the front end's account of any nodes that it runs itself, as their shapes vary */
+    uint64_t folded_checksum; /* of the parameters that the front end has computed, which may depend on the size */
 
     /* Only in a graph that is built for training. */
     dn__loss_config *loss_configs;
@@ -6022,12 +7232,13 @@ typedef struct dn__builder {
     dn__graph *graph;
     dn__arena *arena; /* that the graph's arrays come from */
     const dn__description *description;
-    int layer;              /* that is being built; -1 for the input */
-    dn__value previous;     /* the output of the layer before */
-    dn__warnings *warnings; /* NULL if they have been given already */
-    dn_status status;       /* of the first error. After it, the builder's functions do nothing */
-    dn_error *error;        /* that error's message; may be NULL */
-    int size_matters;       /* another input size might mend the error */
+    const dn_options *options; /* that name the layers to keep; may be NULL */
+    int layer;                 /* that is being built; -1 for the input */
+    dn__value previous;        /* the output of the layer before */
+    dn__warnings *warnings;    /* NULL if they have been given already */
+    dn_status status;          /* of the first error. After it, the builder's functions do nothing */
+    dn_error *error;           /* that error's message; may be NULL */
+    int size_matters;          /* another input size might mend the error */
     int next_parameter; /* above 0, a layer that shares weights is given this parameter again instead of a new one */
     int states_read, states_written; /* the recurrent states so far, at this time step */
     int trains;                      /* the layers add their losses, and are built again for each time step */
@@ -6080,10 +7291,26 @@ static void *dn__append(dn__builder *b, void *items, int count, size_t item_byte
 /* A value's tensor, of which only the shape and type are known so far. */
 static dn__tensor dn__shape(const dn__builder *b, dn__value value) { return b->graph->values[value].tensor; }
 
-/* Adds an fp32 value of this shape, if it is within the limits. */
-static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
+/* Adds an fp32 value of a shape that has been checked. */
+static dn__value dn__append_value(dn__builder *b, int c, int h, int w)
 {
     dn__graph *graph = b->graph;
+    void *infos = dn__append(b, graph->values, graph->value_count, sizeof(dn__value_info));
+    if (!infos)
+        return DN__NO_VALUE;
+    graph->values = (dn__value_info *)infos;
+    dn__tensor *tensor = &graph->values[graph->value_count].tensor;
+    tensor->c = c;
+    tensor->h = h;
+    tensor->w = w;
+    tensor->scale = 1;
+    tensor->name = b->layer < 0 ? "input" : graph->layers[b->layer].name;
+    return graph->value_count++;
+}
+
+/* Adds an fp32 feature map of this shape, if it is within the limits. */
+static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
+{
     if (h < 1 || w < 1) {
         b->size_matters |= !b->status;
         return dn__build_error(b, "its input is too small to leave any output");
@@ -6091,17 +7318,7 @@ static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
     if (h > DN__MAX_SIDE || w > DN__MAX_SIDE || c > DN__MAX_NUMBER || (c + 15) / 16 * 16 * h * w > DN__MAX_VALUES)
         return dn__build_error(b, "%lld x %lld x %lld is too large; the limits are %d a side and %d values",
                                (long long)w, (long long)h, (long long)c, DN__MAX_SIDE, DN__MAX_VALUES);
-    void *infos = dn__append(b, graph->values, graph->value_count, sizeof(dn__value_info));
-    if (!infos)
-        return DN__NO_VALUE;
-    graph->values = (dn__value_info *)infos;
-    dn__tensor *tensor = &graph->values[graph->value_count].tensor;
-    tensor->c = (int)c;
-    tensor->h = (int)h;
-    tensor->w = (int)w;
-    tensor->scale = 1;
-    tensor->name = b->layer < 0 ? "input" : graph->layers[b->layer].name;
-    return graph->value_count++;
+    return dn__append_value(b, (int)c, (int)h, (int)w);
 }
 
 /* Declares a parameter of the current layer, whose file holds the first `stored_rows` of its rows, just after those of
@@ -6436,13 +7653,14 @@ static int dn__begin_graph(dn__builder *b, int layer_count)
     dn__graph *graph = b->graph;
     memset(graph, 0, sizeof *graph);
     graph->description = b->description;
-    graph->beta_nms = .6f;
+    graph->recipe.format = dn__darknet_input_format();
+    graph->recipe.crop_fraction = 1;
+    graph->recipe.beta_nms = .6f;
     graph->layer_count = layer_count;
     graph->layers = DN__NEW(b->arena, dn_layer, layer_count);
     graph->outputs = DN__NEW(b->arena, dn__value, layer_count);
     graph->first_parameters = DN__NEW(b->arena, int, layer_count);
-    graph->grid_sources = DN__NEW(b->arena, dn__grid_source, layer_count);
-    if (!graph->layers || !graph->outputs || !graph->first_parameters || !graph->grid_sources)
+    if (!graph->layers || !graph->outputs || !graph->first_parameters)
         b->status = dn__out_of_memory(b->error, layer_count * sizeof(dn_layer));
     b->layer = -1;
     dn__new_value(b, 1, 1, 1);                /* DN__NO_VALUE */
@@ -6450,7 +7668,7 @@ static int dn__begin_graph(dn__builder *b, int layer_count)
     return !b->status;
 }
 
-/* The current time step's input, copied into the backend's layout. This must be a graph's first node. */
+/* The current time step's input, copied into the backend's layout. This must be a graph's first node, if it has one. */
 static dn__value dn__read_input(dn__builder *b)
 {
     dn__tensor input = dn__shape(b, DN__INPUT);
@@ -6458,21 +7676,41 @@ static dn__value dn__read_input(dn__builder *b)
     return dn__copy(b, DN__INPUT, b->time_step * channels, dn__new_value(b, channels, input.h, input.w), 0, channels);
 }
 
-/* Registers a detection head that decodes the values of `source`. */
+/* Registers a detection head that decodes the values of `source`. An anchor-based one has the cells of its input. */
 static void dn__add_grid(dn__builder *b, dn__grid *grid, dn__grid_source source)
 {
     dn__graph *graph = b->graph;
-    dn__tensor raw = dn__shape(b, source.raw);
-    if (graph->boxes + (double)dn__size(&raw) > DN__MAX_VALUES)
+    if (source.raw) {
+        grid->rows = dn__shape(b, source.raw).h;
+        grid->columns = dn__shape(b, source.raw).w;
+    }
+    if (graph->boxes + (double)grid->rows * grid->columns * grid->head.boxes_per_cell > DN__MAX_VALUES)
         dn__build_error(b, "the heads predict too many boxes");
     void *grids = dn__append(b, graph->grids, graph->grid_count, sizeof *grid);
-    if (!grids)
+    void *sources = dn__append(b, graph->grid_sources, graph->grid_count, sizeof source);
+    if (!grids || !sources)
         return;
+    graph->grid_sources = (dn__grid_source *)sources;
     grid->first_box_id = graph->boxes;
-    graph->boxes += raw.h * raw.w * grid->head.boxes_per_cell;
+    graph->boxes += grid->rows * grid->columns * grid->head.boxes_per_cell;
     graph->grids = (dn__grid *)grids;
     graph->grids[graph->grid_count] = *grid;
     graph->grid_sources[graph->grid_count++] = source;
+}
+
+/* Adds a port to the graph's inputs or outputs, and returns it; or NULL. Its array is a float32 feature map of the
+ * value's shape, until the front end says otherwise. */
+static dn__port *dn__add_port(dn__builder *b, dn__port **ports, int *count, const char *name, dn__value value)
+{
+    void *longer = dn__append(b, *ports, *count, sizeof **ports);
+    if (!longer)
+        return NULL;
+    const dn__tensor shape = dn__shape(b, value);
+    const dn_array array = {name, "float32", 4, {1, shape.c, shape.h, shape.w}, (size_t)dn__size(&shape), NULL};
+    const dn__port port = {array, value, b->layer};
+    *ports = (dn__port *)longer;
+    (*ports)[*count] = port;
+    return &(*ports)[(*count)++];
 }
 
 static void dn__store_shape(dn_shape *shape, dn__tensor tensor)
@@ -6568,9 +7806,10 @@ static void dn__remove_dropout(dn__graph *graph)
     }
     for (int i = 0; i < graph->layer_count; i++)
         graph->outputs[i] = dn__resolve_alias(graph, graph->outputs[i]);
-    for (dn__grid_source *source = graph->grid_sources; source < graph->grid_sources + graph->grid_count; source++) {
+    for (int g = 0; g < graph->grid_count; g++) {
+        dn__grid_source *source = &graph->grid_sources[g];
         source->raw = dn__resolve_alias(graph, source->raw);
-        source->extras = dn__resolve_alias(graph, source->extras);
+        source->fields[DN__EXTRAS] = dn__resolve_alias(graph, source->fields[DN__EXTRAS]);
     }
 }
 
@@ -6663,7 +7902,7 @@ static int dn__centred_pool(const dn__graph *graph, const dn__node *node)
         op->y.stride != 1)
         return 0;
     int keeps_shape = dn__same_shape(&graph->values[node->src[0]].tensor, &graph->values[node->dst].tensor);
-    return keeps_shape && op->x.size == 2 * op->x.pad + 1 ? op->x.size : 0;
+    return keeps_shape && op->x.size == 2 * op->x.pad + 1 && !memcmp(&op->x, &op->y, sizeof op->x) ? op->x.size : 0;
 }
 
 /* Turns SPP into SPPF: max pools of 5, 9 and 13 over one tensor equal a chain of three pools of 5. */
@@ -6682,6 +7921,9 @@ static void dn__cascade_pools(dn__graph *graph)
 /* An image's few channels would waste most of a block, so a dense convolution reads the planar input directly. */
 static void dn__bypass_input_copy(dn__graph *graph)
 {
+    if (!graph->node_count || graph->nodes[0].op.kind != DN__OP_COPY || graph->nodes[0].src[0] != DN__INPUT ||
+        graph->values[DN__INPUT].interleaved)
+        return;
     dn__value copy = graph->nodes[0].dst;
     for (int i = 1; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
@@ -6702,7 +7944,7 @@ static void dn__make_views(dn__graph *graph, int block)
         dn__value_info *in = &graph->values[node->src[0]], *out = &graph->values[node->dst];
         if (node->removed || op->kind != DN__OP_COPY || in->planar || in->tensor.type != DN__F32 ||
             out->tensor.type != DN__F32 || (op->copy.src_channel | op->copy.dst_channel) % block ||
-            in->tensor.h != out->tensor.h || in->tensor.w != out->tensor.w)
+            in->tensor.h * in->tensor.w != out->tensor.h * out->tensor.w)
             continue;
         int remainder = op->copy.channels % block;
         if (op->copy.channels == out->tensor.c && op->copy.src_channel + op->copy.channels <= in->tensor.c &&
@@ -6720,6 +7962,49 @@ static void dn__make_views(dn__graph *graph, int block)
     }
 }
 
+/* Whether a head's field is read. Embeddings are computed only if the options ask for them. */
+static int dn__uses_field(const dn__grid *grid, int field, const dn_options *options)
+{
+    return grid->fields[field].length && (grid->head.kind == DN__HEAD_ANCHOR_FREE || options->embeddings);
+}
+
+/* Sets `kept` in the values that detection reads. */
+static void dn__keep_head_values(dn__graph *graph, const dn_options *options)
+{
+    for (int g = 0; g < graph->grid_count; g++) {
+        graph->values[graph->grid_sources[g].raw].kept = 1;
+        for (int field = 0; field < DN__FIELDS; field++)
+            graph->values[graph->grid_sources[g].fields[field]].kept |=
+                dn__uses_field(&graph->grids[g], field, options);
+    }
+    graph->values[graph->recipe.prototypes].kept = 1;
+}
+
+/* Marks the nodes that no head needs, and moves them to the end, in their order. Returns 0 if memory runs out. */
+static int dn__schedule_heads_first(dn__graph *graph, const dn_options *options, dn__arena *arena)
+{
+    dn__graph heads = *graph; /* the same nodes, pruned as if the heads were all that is kept */
+    dn__arena temporary = dn__arena_on(arena->hooks);
+    heads.values = DN__NEW(&temporary, dn__value_info, graph->value_count);
+    heads.nodes = DN__NEW(&temporary, dn__node, graph->node_count);
+    int has_memory = heads.values && heads.nodes;
+    if (has_memory) {
+        memcpy(heads.nodes, graph->nodes, graph->node_count * sizeof(dn__node));
+        dn__keep_head_values(&heads, options);
+        dn__prune(&heads);
+        for (int i = 0; i < graph->node_count; i++) {
+            heads.nodes[i].after_heads = heads.nodes[i].removed;
+            heads.nodes[i].removed = graph->nodes[i].removed;
+        }
+        for (int late = 0, count = 0; late < 2; late++)
+            for (int i = 0; i < graph->node_count; i++)
+                if (heads.nodes[i].after_heads == late)
+                    graph->nodes[count++] = heads.nodes[i];
+    }
+    dn__release(temporary.blocks);
+    return has_memory;
+}
+
 /* The passes for inference. With `only_fold`, batch norm is folded but no other ops are fused. */
 static void dn__optimize(dn__graph *graph, const dn_options *options, int only_fold)
 {
@@ -6728,11 +8013,8 @@ static void dn__optimize(dn__graph *graph, const dn_options *options, int only_f
         graph->values[graph->outputs[i]].kept |= graph->layers[i].is_output;
     for (int i = 0; i < options->keep_count; i++)
         graph->values[graph->outputs[options->keep[i]]].kept = 1;
-    for (const dn__grid_source *source = graph->grid_sources; source < graph->grid_sources + graph->grid_count;
-         source++) {
-        graph->values[source->raw].kept = 1;
-        graph->values[source->extras].kept |= options->embeddings && source->extras;
-    }
+    dn__keep_head_values(graph, options);
+    graph->values[DN__NO_VALUE].kept = 0;
     dn__prune(graph);
     dn__fuse(graph, only_fold);
     if (!only_fold)
@@ -6779,6 +8061,8 @@ static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory
     const dn__value_info *root = dn__view_root(graph, value, &channel);
     dn__tensor tensor = root->tensor;
     tensor.c = value ? graph->values[value].tensor.c : 0;
+    tensor.h = graph->values[value].tensor.h; /* a view has as many pixels, but may have other sides */
+    tensor.w = graph->values[value].tensor.w;
     if (memory && root->first_use <= root->last_use)
         tensor.data = memory + root->offset + dn__offset(&tensor, 0, channel, 0) * dn__type_bytes(tensor.type);
     return tensor;
@@ -6801,8 +8085,10 @@ static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
     for (int i = 0; i < graph->grid_count; i++) {
         const dn__grid_source *source = &graph->grid_sources[i];
         plan->grids[i].raw = dn__bind(graph, source->raw, memory);
-        plan->grids[i].extras = dn__bind(graph, plan->options.embeddings ? source->extras : DN__NO_VALUE, memory);
-
+        for (int field = 0; field < DN__FIELDS; field++)
+            plan->grids[i].fields[field].tensor = dn__bind(
+                graph, dn__uses_field(&plan->grids[i], field, &plan->options) ? source->fields[field] : DN__NO_VALUE,
+                memory);
         plan->grids[i].tree = source->tree ? (const dn__tree_node *)dn__bind(graph, source->tree, memory).data : NULL;
     }
 }
@@ -6816,11 +8102,11 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
         dn__value_info *info = &graph->values[v];
         dn__tensor *tensor = &info->tensor;
         tensor->storage = v;
-        if (info->planar) {
-            tensor->pixel_stride = 1;
-            tensor->block_stride = (size_t)tensor->h * tensor->w;
-            tensor->image_stride = tensor->block_stride * tensor->c;
-            info->bytes = tensor->image_stride * sizeof(float);
+        if (info->planar || info->flat) {
+            tensor->pixel_stride = info->interleaved ? (size_t)tensor->c : 1;
+            tensor->block_stride = info->interleaved ? 1 : (size_t)tensor->h * tensor->w;
+            tensor->image_stride = info->constant ? 0 : (size_t)dn__size(tensor);
+            info->bytes = dn__size(tensor) * sizeof(float);
         } else {
             tensor->block_shift = plan->block_shift;
             info->bytes = backend->lay_out(plan, tensor);
@@ -6830,6 +8116,7 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
         info->bytes = dn__round_up(info->bytes * (info->constant ? 1 : plan->options.batch), DN__TENSOR_ALIGNMENT);
     }
     plan->storage_count = graph->value_count;
+    plan->input_format = graph->recipe.format;
     plan->grids = graph->grids;
     plan->grid_count = graph->grid_count;
     plan->op_count = graph->node_count;
@@ -6874,9 +8161,13 @@ static void dn__find_lifetimes(dn__graph *graph, const dn__plan *plan)
         if (!plan->ops[i].fused_with_next)
             dn__extend_lifetime(graph, graph->nodes[i].dst, now, now);
     }
-    for (int v = 0; v < graph->value_count; v++)
-        if (graph->values[v].kept || graph->values[v].planar)
-            dn__extend_lifetime(graph, v, graph->values[v].planar ? 0 : INT_MAX, INT_MAX);
+    for (int v = 0; v < graph->value_count; v++) {
+        const dn__value_info *info = &graph->values[v];
+        if (info->kept || (info->planar && (info->readers || !info->constant)))
+            dn__extend_lifetime(graph, v, info->planar ? 0 : INT_MAX, INT_MAX);
+    }
+    for (int g = 0; g < graph->grid_count; g++)
+        dn__extend_lifetime(graph, graph->grid_sources[g].tree, 0, INT_MAX);
 }
 
 /* Greedy by size: the largest value goes first, each into the lowest gap that is free for its whole lifetime. Returns
@@ -7096,6 +8387,7 @@ DN__BEGIN_LOAD_TIME_CODE
 
 #define DN__MAX_BATCH 4096
 #define DN__MAX_CANDIDATES (1 << 17)
+#define DN__MAX_WITH_EXTRAS 1000 /* of one image's detections that have a mask or keypoints */
 
 /* What a network shares with its clones. */
 typedef struct dn__model {
@@ -7107,6 +8399,15 @@ typedef struct dn__model {
     uint64_t seen; /* the images that the weights were trained on */
     void *weights; /* the packed weights of all ops, on the device; NULL until they are loaded */
 } dn__model;
+
+/* What the masks of one image's detections are made from: mask = the sum over k of coefficient[k] * prototype[k] > 0.
+ */
+struct dn__masks {
+    dn_shape shape;            /* of the prototypes */
+    const float *prototypes;   /* [k][y][x] */
+    const float *coefficients; /* [detection][k] */
+    dn_box image;              /* where the image lies on the prototypes, as fractions of them */
+};
 
 struct dn_net {
     dn__arena arena;
@@ -7121,14 +8422,19 @@ struct dn_net {
 
     int inputs_set;      /* the items of the input that hold values */
     int last_batch;      /* the images of the last run, whose outputs can be read; or 0 */
+    int tail_ops;        /* at the end of the plan, that no head needs */
+    int inputs_written;  /* dn_net_write has filled an input besides the image, which no longer holds ones */
     int stateful_images; /* the images whose recurrent states the next run takes over; -1 to clear all */
 
     /* On the host. */
-    void *results;       /* a detector's candidates and NMS's hash table, or a classifier's scores */
-    int *counts;         /* of each image's candidates */
-    double *seconds;     /* of each op, for profiles */
-    float *staging;      /* room for a recurrent state of the whole batch, or for one cell's extra values */
-    dn_detection *tiled; /* the detections of all tiles */
+    void *results;    /* a detector's candidates and NMS's hash table, or a classifier's scores */
+    int *counts;      /* of each image's candidates */
+    double *seconds;  /* of each op, for profiles */
+    float *staging;   /* room for a recurrent state or another input of the whole batch, or for an embedding */
+    float *instances; /* for each image, its detections' keypoints, or their mask coefficients and the prototypes */
+    struct dn__masks *masks; /* one for each image */
+    float *output;           /* what dn_net_output has lent */
+    dn_detection *tiled;     /* the detections of all tiles */
     int tiled_count, tiled_capacity;
 };
 
@@ -7179,6 +8485,7 @@ static dn_status dn__model_build(const dn__model *model, const dn_options *optio
 {
     dn__builder b = dn__builder_on(&model->description, graph, arena, error);
     b.warnings = warnings;
+    b.options = options;
     dn_status status = dn__build(&b, options->width, options->height);
     if (status && error && b.size_matters)
         dn__suggest_sizes(&b);
@@ -7209,12 +8516,34 @@ static int dn__output_layer(const dn__graph *graph)
     return layer;
 }
 
+/* The classes of a graph's heads, or else the values of its last output. */
+static int dn__class_count(const dn__graph *graph)
+{
+    return graph->grid_count ? graph->grids[0].head.classes
+                             : dn__size(&graph->values[graph->outputs[dn__output_layer(graph)]].tensor);
+}
+
 /* The size of a network's `results`. */
 static size_t dn__result_bytes(const dn_net *net)
 {
     const dn_info *info = &net->info;
     return info->heads ? dn__array_bytes(net->plan.max_candidates, info->batch * sizeof(dn_detection) + 2 * sizeof(int))
                        : dn__array_bytes((uint64_t)info->batch * info->classes, sizeof(float));
+}
+
+/* The floats of one image in a network's `instances`. */
+static size_t dn__instance_floats(const dn_net *net)
+{
+    const dn__recipe *recipe = &net->graph.recipe;
+    const dn__tensor *prototypes = &net->graph.values[recipe->prototypes].tensor;
+    if (recipe->prototypes)
+        return dn__add_bytes(dn__array_bytes(DN__MAX_WITH_EXTRAS, (size_t)prototypes->c), (size_t)dn__size(prototypes));
+    return dn__array_bytes(DN__MAX_WITH_EXTRAS, 3 * (size_t)recipe->keypoints);
+}
+
+static size_t dn__instance_bytes(const dn_net *net)
+{
+    return dn__array_bytes(dn__instance_floats(net), net->info.batch * sizeof(float));
 }
 
 static void *dn__backend_arena_alloc(void *arena, size_t bytes) { return dn__arena_alloc((dn__arena *)arena, bytes); }
@@ -7258,7 +8587,7 @@ static int dn__thread_count(const dn_options *options)
 static dn_image_options dn__image_options_of(const dn_net *net)
 {
     dn_image_options options = {net->graph.values[DN__INPUT].tensor.c == 4 ? 4 : 3, {0, 0, 0, 0}, &net->model->hooks};
-    memcpy(options.sample_range, net->graph.sample_range, sizeof options.sample_range);
+    memcpy(options.sample_range, net->graph.recipe.sample_range, sizeof options.sample_range);
     return options;
 }
 
@@ -7275,17 +8604,20 @@ static void dn__fill_info(dn_net *net)
     info->precision = plan->precision;
     info->layers = graph->layer_count;
     info->heads = graph->grid_count;
-    info->classes = info->heads ? graph->grids[0].head.classes
-                                : dn__size(&graph->values[graph->outputs[dn__output_layer(graph)]].tensor);
+    info->classes = dn__class_count(graph);
     info->threads = plan->threads;
     info->device_name = plan->device;
     info->parameters = (size_t)graph->parameter_floats;
     info->seen = net->model->seen;
     info->states = graph->state_count;
     for (int g = 0; g < graph->grid_count && plan->options.embeddings && !info->embedding_size; g++)
-        if (graph->grid_sources[g].extras)
-            info->embedding_size =
-                graph->values[graph->grid_sources[g].extras].tensor.c / graph->grids[g].head.boxes_per_cell;
+        if (graph->grids[g].head.kind != DN__HEAD_ANCHOR_FREE)
+            info->embedding_size = graph->grids[g].fields[DN__EXTRAS].length;
+    info->task = graph->recipe.task;
+    info->names = graph->recipe.names;
+    info->keypoints = graph->recipe.keypoints;
+    info->inputs = graph->input_count;
+    info->outputs = graph->output_count;
     for (int i = 0; i < graph->layer_count; i++)
         info->flops += graph->layers[i].flops;
 }
@@ -7304,7 +8636,11 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
     int plain = options->isa == DN_ISA_PLAIN && !plan->options.backend;
     if (!plan->train)
         dn__optimize(graph, options, plain);
+    if (graph->decodes_outputs && !dn__schedule_heads_first(graph, options, &net->arena))
+        return dn__out_of_memory(error, graph->node_count * sizeof(dn__node));
     dn__finalize_graph(graph, plain ? 0 : 1 << plan->block_shift);
+    for (int i = 0; i < graph->node_count; i++)
+        net->tail_ops += graph->nodes[i].after_heads;
 
     dn__fill_info(net);
     plan->max_candidates = (int)fmin((double)graph->boxes * info->classes, DN__MAX_CANDIDATES);
@@ -7315,7 +8651,8 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
                                                                 : dn__assign_memory_by_size(graph);
     uint64_t weight_bytes = dn__assign_weight_memory(plan, NULL);
     info->work_bytes = dn__add_bytes(dn__add_bytes(tensor_bytes, plan->scratch_bytes),
-                                     info->backend ? plan->overhead_bytes : dn__result_bytes(net));
+                                     info->backend ? plan->overhead_bytes
+                                                   : dn__add_bytes(dn__result_bytes(net), dn__instance_bytes(net)));
     if (dn__add_bytes(info->work_bytes, weight_bytes) == DN__TOO_MUCH)
         return dn__fail(error, DN_ERROR_MEMORY, "%s: the network is too large for this machine",
                         net->model->description.name);
@@ -7476,7 +8813,7 @@ static dn_status dn__upload_constants(dn_net *net, char *memory, dn_error *error
 {
     for (dn__value v = DN__INPUT; v < net->graph.value_count; v++) {
         const dn__tensor tensor = dn__bind(&net->graph, v, memory);
-        if (net->graph.values[v].constant)
+        if (net->graph.values[v].constant && tensor.data)
             DN__TRY(net->backend->upload(&net->plan, tensor.data, net->graph.values[v].constant,
                                          dn__size(&tensor) * sizeof(float), error));
     }
@@ -7491,8 +8828,29 @@ static size_t dn__staging_floats(const dn_net *net)
     for (int i = 0; i < graph->state_count; i++)
         most = fmax(most, (double)dn__size(&graph->values[graph->states[i].in].tensor) * net->info.batch);
     for (int g = 0; g < graph->grid_count; g++)
-        most = fmax(most, graph->values[graph->grid_sources[g].extras].tensor.c);
+        most = fmax(most, graph->grids[g].fields[DN__EXTRAS].length);
+    for (int i = 0; i < graph->input_count; i++)
+        if (graph->input_ports[i].value != DN__INPUT)
+            most = fmax(most, (double)graph->input_ports[i].array.count * net->info.batch);
     return (size_t)most;
+}
+
+/* Fills the inputs besides the image with ones. Detectors take the image's size or scale there, and then give boxes in
+ * units that do not depend on the image. */
+static dn_status dn__reset_other_inputs(dn_net *net, dn_error *error)
+{
+    for (const dn__port *port = net->graph.input_ports; port < net->graph.input_ports + net->graph.input_count;
+         port++) {
+        size_t floats = port->array.count * net->info.batch;
+        if (port->value == DN__INPUT)
+            continue;
+        for (size_t i = 0; i < floats; i++)
+            net->staging[i] = 1;
+        DN__TRY(net->backend->upload(&net->plan, dn__bind(&net->graph, port->value, net->memory).data, net->staging,
+                                     floats * sizeof(float), error));
+    }
+    net->inputs_written = 0;
+    return DN_OK;
 }
 
 /* Takes the memory that was planned, and readies the backend. Given the `weights`, as a model's first network is, it
@@ -7515,11 +8873,18 @@ static dn_status dn__net_allocate(dn_net *net, const dn__weights *weights, dn_er
     net->stateful_images = -1;
     if (!net->results || !net->counts || !net->seconds || !net->staging)
         return dn__out_of_memory(error, dn__result_bytes(net));
+    if (dn__instance_floats(net)) {
+        net->instances = (float *)dn__allocate(&model->hooks, dn__instance_bytes(net));
+        net->masks = DN__NEW(&net->arena, struct dn__masks, net->info.batch);
+        if (!net->instances || !net->masks)
+            return dn__out_of_memory(error, dn__instance_bytes(net));
+    }
     plan->scratch = net->memory + net->tensor_bytes;
     dn__assign_weight_memory(plan, (char *)model->weights);
     dn__bind_plan(&net->graph, plan, net->memory);
     DN__TRY(net->backend->attach(plan, error));
     DN__TRY(dn__upload_constants(net, net->memory, error));
+    DN__TRY(dn__reset_other_inputs(net, error));
     if (weights)
         DN__TRY(dn__net_pack_weights(net, weights, error));
     return net->backend->prepare(plan, error);
@@ -7568,8 +8933,10 @@ static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source,
         while (j < old->op_count && old->ops[j].kind != DN__OP_CONV)
             j++;
         const dn__op *was = &old->ops[j++];
-        if (j > old->op_count || op->src[0].c != was->src[0].c || op->dst.c != was->dst.c ||
-            op->x.size != was->x.size || op->y.size != was->y.size || op->weight_layout != was->weight_layout)
+        if (j > old->op_count || op->layer != was->layer ||
+            net->graph.folded_checksum != source->graph.folded_checksum || op->src[0].c != was->src[0].c ||
+            op->dst.c != was->dst.c || op->x.size != was->x.size || op->y.size != was->y.size ||
+            op->weight_layout != was->weight_layout)
             return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the weights of layer %d fit only an input of %d x %d",
                             net->model->description.name, op->layer, source->info.input.width,
                             source->info.input.height);
@@ -7645,6 +9012,8 @@ DARKNET_API void dn_net_free(dn_net *net)
         backend->close(&net->plan);
     dn__thread_pool_close(&net->pool);
     dn__release(net->results);
+    dn__release(net->instances);
+    dn__release(net->output);
     dn__release(net->tiled);
     dn__release(net->arena.blocks);
     if (model)
@@ -7721,10 +9090,11 @@ DARKNET_API void dn_net_reset(dn_net *net)
         net->stateful_images = -1;
 }
 
-/* Runs `count` inputs that are in place, without waiting for the device. */
-static dn_status dn__net_run(dn_net *net, int count, dn_error *error)
+/* Runs `count` inputs that are in place, without waiting for the device: all ops, or only those that the heads need. */
+static dn_status dn__net_run(dn_net *net, int count, int heads_only, dn_error *error)
 {
     DN__TRY(dn__advance_states(net, error));
+    net->plan.skipped_ops = heads_only ? net->tail_ops : 0;
     DN__TRY(net->backend->run(&net->plan, count, NULL, error));
     net->last_batch = net->stateful_images = count;
     net->inputs_set = dn__max(net->inputs_set, count);
@@ -7737,23 +9107,73 @@ DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn
         DN__TRY(dn__check_run(net, inputs, count, error));
         DN__TRY(net->backend->write(&net->plan, inputs, count, error));
     }
-    DN__TRY(dn__net_run(net, count, error));
+    DN__TRY(dn__net_run(net, count, 0, error));
     return net->backend->wait(&net->plan, error);
+}
+
+DARKNET_API const dn_array *dn_net_input(const dn_net *net, int index)
+{
+    return net && index >= 0 && index < net->graph.input_count ? &net->graph.input_ports[index].array : NULL;
+}
+
+DARKNET_API dn_status dn_net_write(dn_net *net, int input, const float *values, int count, dn_error *error)
+{
+    int inputs_set = net ? net->inputs_set : 0;
+    DN__TRY(dn__check_run(net, values, count, error));
+    if (!dn_net_input(net, input))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no input %d; its inputs are 0 to %d",
+                        net->model->description.name, input, net->graph.input_count - 1);
+    const dn__port *port = &net->graph.input_ports[input];
+    if (port->value == DN__INPUT) {
+        DN__TRY(net->backend->write(&net->plan, values, count, error));
+        inputs_set = count;
+    } else {
+        net->inputs_written = 1;
+        DN__TRY(net->backend->upload(&net->plan, dn__bind(&net->graph, port->value, net->memory).data, values,
+                                     port->array.count * count * sizeof(float), error));
+    }
+    net->inputs_set = inputs_set;
+    return DN_OK;
+}
+
+/* Copies out a kept value, for `count` items of the last run from `first` on. */
+static dn_status dn__read_value(dn_net *net, dn__value value, int first, int count, float *values, dn_error *error)
+{
+    dn__tensor tensor = dn__bind(&net->graph, value, net->memory);
+    tensor.data = (char *)tensor.data + dn__offset(&tensor, first, 0, 0) * dn__type_bytes(tensor.type);
+    return net->backend->read(&net->plan, &tensor, count, values, error);
+}
+
+/* Replaces the network's `output` by room for so many floats. */
+static dn_status dn__reserve_output(dn_net *net, size_t floats, dn_error *error)
+{
+    dn__release(net->output);
+    net->output = (float *)dn__allocate(&net->model->hooks, dn__array_bytes(floats, sizeof(float)));
+    return net->output ? DN_OK : dn__out_of_memory(error, dn__array_bytes(floats, sizeof(float)));
+}
+
+/* Checks that the last run had so many items, and runs it again in full if it was a detection that left ops out. */
+static dn_status dn__complete_run(dn_net *net, int count, dn_error *error)
+{
+    if (!net->last_batch)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "there is nothing to read until the network has run");
+    if (count < 1 || count > net->last_batch)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%d inputs are out of range: the last run had %d", count,
+                        net->last_batch);
+    return net->plan.skipped_ops ? dn_forward(net, NULL, net->last_batch, error) : DN_OK;
 }
 
 DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, int count, dn_error *error)
 {
     if (!values || !dn_net_layer(net, layer))
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_read needs a network, one of its layers and room for values");
+    if (!net->graph.outputs[layer] && net->graph.layers[layer].is_output)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the shape of layer %d depends on the data; use dn_net_output",
+                        layer);
     if (!net->graph.values[net->graph.outputs[layer]].kept)
         return dn__fail(error, DN_ERROR_ARGUMENT, "layer %d is not an output; list it in the options' `keep`", layer);
-    if (!net->last_batch)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "there is nothing to read until the network has run");
-    if (count < 1 || count > net->last_batch)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%d inputs are out of range: the last run had %d", count,
-                        net->last_batch);
-    dn__tensor tensor = dn__bind(&net->graph, net->graph.outputs[layer], net->memory);
-    return net->backend->read(&net->plan, &tensor, count, values, error);
+    DN__TRY(dn__complete_run(net, count, error));
+    return dn__read_value(net, net->graph.outputs[layer], 0, count, values, error);
 }
 
 DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *error)
@@ -7763,7 +9183,7 @@ DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *
     memset(timings, 0, sizeof *timings * net->info.layers);
     DN__TRY(net->backend->run(&net->plan, net->last_batch, net->seconds, error));
     DN__TRY(net->backend->wait(&net->plan, error));
-    for (int i = 0; i < net->plan.op_count; i++) {
+    for (int i = 0; i < net->plan.op_count - net->plan.skipped_ops; i++) {
         const dn__op *op = &net->plan.ops[i];
         timings[op->layer].seconds += net->seconds[i];
         if (op->kind == DN__OP_CONV || !timings[op->layer].algorithm)
@@ -7938,6 +9358,12 @@ static dn_status dn__read_heading(dn__cfg *cfg, const dn__text *text, char *line
     return DN_OK;
 }
 
+/* Whether a cfg describes an ONNX model, instead of a network of its own layers. */
+static int dn__describes_onnx(const dn__cfg *cfg)
+{
+    return cfg->section_count && dn__same_word(cfg->sections[0].name, "onnx");
+}
+
 /* Splits a cfg into sections and entries, without looking at what they mean. */
 static dn_status dn__read_cfg(dn__cfg *cfg, dn__reader *source, dn__arena *arena, dn__warnings *warnings,
                               dn_error *error)
@@ -7960,7 +9386,7 @@ static dn_status dn__read_cfg(dn__cfg *cfg, dn__reader *source, dn__arena *arena
                                 ? "; this looks like a .data file, so check the order of the arguments"
                                 : "");
     }
-    if (cfg->section_count < 2)
+    if (cfg->section_count < 2 && !dn__describes_onnx(cfg))
         return dn__fail(error, DN_ERROR_FORMAT, "%s: there are no layers; a cfg is [net], then a section for each",
                         name);
     return DN_OK;
@@ -8425,7 +9851,7 @@ static void dn__read_sample_range(dn__builder *b)
             dn__reject(b, "sample_range", "give the lowest sample and the highest, from 0 to 65535, such as 0,4095");
             return;
         }
-        b->graph->sample_range[i] = (int)sample;
+        b->graph->recipe.sample_range[i] = (int)sample;
     }
 }
 
@@ -8447,7 +9873,7 @@ static void dn__build_net(dn__builder *b, int width, int height)
                    : !height ? "height"
                              : "channels",
                    "it is missing or 0; the input needs a width, a height and channels, such as 416, 416 and 3");
-    b->graph->letterbox = dn__cfg_int(b, "letter_box");
+    b->graph->recipe.defaults.fit = dn__cfg_int(b, "letter_box") ? DN_FIT_LETTERBOX : DN_FIT_STRETCH;
     dn__read_sample_range(b);
     dn__planar_value(b, (int64_t)channels * b->time_steps, height, width, NULL);
 }
@@ -9619,13 +11045,18 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, c
 {
     dn__graph *graph = b->graph;
     dn__tensor in = dn__shape(b, value);
-    dn__grid_source source = {b->layer, value, DN__NO_VALUE, DN__NO_VALUE};
+    dn__grid_source source = {b->layer, value, DN__NO_VALUE, {DN__NO_VALUE}};
+    dn__value *embeddings = &source.fields[DN__EXTRAS];
     dn__check_head(b, &grid->head, value);
     if (grid->head.kind == DN__HEAD_REGION)
         source.tree = dn__tree_constant(b, grid->head.classes);
     if (grid->head.kind == DN__HEAD_YOLO && dn__cfg_has(b, "embedding_layer") &&
-        dn__source_layers(b, "embedding_layer", &source.extras, 1) && !b->status)
-        dn__check_embeddings(b, "embedding_layer", source.extras, in, grid->head.boxes_per_cell);
+        dn__source_layers(b, "embedding_layer", embeddings, 1) && !b->status) {
+        const dn__view channels_and_pixels = {0, 0, {1, 1}, 1};
+        dn__check_embeddings(b, "embedding_layer", *embeddings, in, grid->head.boxes_per_cell);
+        grid->fields[DN__EXTRAS].view = channels_and_pixels;
+        grid->fields[DN__EXTRAS].length = dn__shape(b, *embeddings).c / grid->head.boxes_per_cell;
+    }
     if (!b->layer)
         dn__reject(b, "", "a head cannot be the first layer");
     dn__add_grid(b, grid, source);
@@ -9697,8 +11128,8 @@ static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_conf
     if (b->trains)
         dn__read_yolo_loss_config(b, grid->head.classes, config);
     grid->head.anchor.scale_xy = dn__cfg_float(b, "scale_x_y");
-    b->graph->nms = kinds[dn__cfg_choice(b, "nms_kind")];
-    b->graph->beta_nms = dn__cfg_float(b, "beta_nms");
+    b->graph->recipe.defaults.nms = kinds[dn__cfg_choice(b, "nms_kind")];
+    b->graph->recipe.beta_nms = dn__cfg_float(b, "beta_nms");
     return dn__add_head(b, b->previous, grid, config);
 }
 
@@ -9729,7 +11160,7 @@ static void dn__read_scales(dn__builder *b, dn__loss_config *config)
     config->no_object_scale = dn__cfg_float(b, "noobject_scale");
     config->class_scale = dn__cfg_float(b, "class_scale");
     config->rescore = dn__cfg_int(b, "rescore");
-    b->graph->nms = DN_NMS_IOU;
+    b->graph->recipe.defaults.nms = DN_NMS_IOU;
 }
 
 static dn__value dn__build_region(dn__builder *b)
@@ -9955,10 +11386,81 @@ static dn_status dn__unknown_section(const dn__cfg *cfg, const dn__section *sect
                     section->name, *spelling.hint ? spelling.hint : "; docs/cfg.md lists them");
 }
 
+/* -- The sections of a cfg that describes an ONNX model -- */
+
+/* clang-format off */
+static const dn__key dn__onnx_keys[] = {
+    {"file", DN__PATH, "", "The model, unless it is given in the place of the weights"},
+    {"names", DN__PATH, "", "A file with the name of each class on a line"},
+    {"width", DN__NATURAL, "0", "Of the input, if that axis is dynamic"},
+    {"height", DN__NATURAL, "0", "Of the input, if that axis is dynamic"},
+    {"colours", DN__WORD, "rgb|bgr", "Required: the order of the input's channels"},
+    {"mean", DN__LIST, "0", "Subtracted from the pixels' levels, 0 to 255: one number, or one for each channel"},
+    {"std", DN__LIST, "", "Required: then divides them. 255 gives 0 to 1, and 1 leaves them as they are"},
+    {"fit", DN__WORD, "stretch|letterbox|top_left|crop",
+     "Required: how an image is brought to the input's size. `top_left` is a letterbox with the image in that corner"},
+    {"pad", DN__REAL, "114", "The level of a letterbox's margin"},
+    {"crop_fraction", DN__REAL, "1", "The share of the shorter side that `crop` keeps: timm's crop_pct"},
+    {"resize", DN__WORD, "opencv|pillow|darknet", "Whose bilinear resizing the model was trained with"},
+    {"decoder", DN__WORD, "boxes|table|yolov5|yolov8|yolox|nanodet|fastestdet|anchors|classifier",
+     "Required: how the outputs become results; docs/onnx.md describes each"},
+    {"task", DN__WORD, "detect|segment|pose|obb", "What a box's values after its scores are"},
+    {"keypoints", DN__LIST, "17,3", "`pose`: their number, and the 2 or 3 values of each"},
+    {"classes", DN__NATURAL, "0", "Needed where neither the shapes nor the names tell"},
+    {"boxes", DN__PATH, "", "The tensor with the boxes, where the outputs' shapes do not tell"},
+    {"scores", DN__PATH, "", "The tensor with the scores, likewise"},
+    {"labels", DN__PATH, "", "The tensor with each box's class, likewise"},
+    {"box_format", DN__WORD, "xyxy|cxcywh|yxyx", "`boxes` and `table`: the order of a box's coordinates"},
+    {"box_units", DN__WORD, "pixels|fractions", "`boxes` and `table`: of the input"},
+    {"activation", DN__WORD, "none|sigmoid|softmax", "What turns the scores into probabilities"},
+    {"background", DN__WORD, "none|first|last", "`boxes`: which score stands for no object"},
+    {"strides", DN__LIST, "", "Of the levels whose cells an output joins. By default 8, 16 and on, as many as fit"},
+    {"bins", DN__POSITIVE, "8", "`nanodet`: the values for each distance, which is reg_max + 1"},
+    {"cell_offset", DN__REAL, ".5", "`nanodet`: of the point in a cell that distances start from"},
+    {"nms", DN__WORD, "iou|greedy|diou|none", "The kind of non-maximum suppression"},
+    {"overlap", DN__REAL, ".45", "Its threshold"},
+    {"beta_nms", DN__REAL, ".6", "`diou`: the exponent of the distance"},
+    {"max_detections", DN__NATURAL, "0", "For an image; 0 for no limit"},
+    {"best_class_only", DN__NATURAL, "0", "A box gives one detection at most"},
+    {"clip", DN__NATURAL, "0", "Clip boxes and keypoints to the image"},
+};
+
+static const dn__key dn__onnx_head_keys[] = {
+    {"output", DN__PATH, "", "The name of its input, of [1][anchors x values][rows][columns]"},
+    {"kind", DN__WORD, "yolo|gaussian_yolo|region|detection", "The layer of a cfg that it decodes as"},
+    {"anchors", DN__LIST, "", "Its own pairs of a width and a height, in the input's pixels"},
+    {"scale_x_y", DN__REAL, "1", "Widens the range of the centre around its cell"},
+    {"new_coords", DN__NATURAL, "0", "The input has had its logistic, and a size is 4 x value^2 x anchor"},
+    {"linear_sizes", DN__NATURAL, "0", "With new_coords: a size is 4 x value x anchor"},
+    {"softmax", DN__NATURAL, "0", "Classes compete in a softmax; otherwise each is a logistic"},
+    {"centre_offset", DN__REAL, "0", "From the predicted point to the centre, in box sizes"},
+};
+/* clang-format on */
+
+/* dn__check_cfg, for an [onnx] section and any [head] sections after it. */
+static dn_status dn__check_onnx_cfg(dn__cfg *cfg, dn__warnings *warnings, dn_error *error)
+{
+    const dn__keys onnx_keys = DN__KEYS(dn__onnx_keys), head_keys = DN__KEYS(dn__onnx_head_keys);
+    for (int i = 0; i < cfg->section_count; i++) {
+        dn__section *section = &cfg->sections[i];
+        if (i && !dn__same_word(section->name, "head"))
+            return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: only [head] can follow [onnx], not [%.60s]", cfg->name,
+                            section->line, section->name);
+        section->keys[0] = i ? head_keys : onnx_keys;
+        for (int j = 0; j < section->entry_count; j++)
+            DN__TRY(dn__check_entry(cfg, section, &section->entries[j], warnings, error));
+    }
+    return DN_OK;
+}
+
+/* -- Checking and building a cfg -- */
+
 /* Gives each section its keys, and checks every entry. Afterwards the cfg is only read. */
 static dn_status dn__check_cfg(dn__cfg *cfg, dn__arena *arena, dn__warnings *warnings, dn_error *error)
 {
     const dn__keys net_keys = DN__KEYS(dn__net_keys), any_layer_keys = DN__KEYS(dn__any_layer_keys);
+    if (dn__describes_onnx(cfg))
+        return dn__check_onnx_cfg(cfg, warnings, error);
     if (dn__word_index(cfg->sections[0].name, "net|network") < 0)
         return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: a cfg starts with [net], not with [%.60s]", cfg->name,
                         cfg->sections[0].line, cfg->sections[0].name);
@@ -10039,7 +11541,14 @@ static void dn__build_cfg(dn__builder *b, int width, int height)
     if (!graph->grid_count) {
         graph->layers[last].is_output = 1;
         graph->class_tree = dn__cfg_of(b)->sections[last + 1].tree;
+        graph->recipe.defaults.fit = DN_FIT_CROP;
     }
+    graph->recipe.task = graph->grid_count ? DN_TASK_DETECT : DN_TASK_CLASSIFY;
+    dn__add_port(b, &graph->input_ports, &graph->input_count, "input", DN__INPUT);
+    for (int layer = 0; layer < graph->layer_count; layer++)
+        if (graph->layers[layer].is_output)
+            dn__add_port(dn__select_layer(b, layer), &graph->output_ports, &graph->output_count,
+                         graph->layers[layer].name, graph->outputs[layer]);
 }
 
 /* == Weights file =====================================================================================================
@@ -10169,8 +11678,8 @@ static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *
 }
 
 /* == Cfg front end ====================================================================================================
- * Joins a cfg and its weights file into a front end, and loads a network through it. Uses: Layer table, Weights file,
- * Network. */
+ * Joins a cfg and its weights file into a front end, and builds a network's graph through it. Uses: Layer table,
+ * Weights file, Network. */
 
 /* The front end's `locate`. */
 static void dn__locate_in_cfg(const dn__description *description, int layer, char *text, size_t size)
@@ -10265,56 +11774,43 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
     return files->may_mismatch ? DN_OK : dn__length_error(weights, &net->graph, cfg, error);
 }
 
-/* Reads and checks the cfg, and makes a network as far as its graph. With `trains`, the keys of training are checked
- * too. */
-static dn_status dn__net_build(dn_net **out, dn__files *files, int trains, const dn_options *options, dn_error *error)
+/* Reads and checks a cfg into a model's arena. With `trains`, the keys of training are checked too. */
+static dn_status dn__model_read_cfg(dn__model *model, dn__reader *source, int trains, dn__warnings *warnings,
+                                    dn__cfg **out, dn_error *error)
 {
-    DN__TRY(dn__net_begin_load(out, options, error));
-    dn__model *model = (*out)->model;
-    dn__warnings warnings = {&model->hooks, {NULL}, 0};
-    if (!files->weights.source && !model->options.random_weights && !model->options.dry_run)
-        return dn__fail(error, DN_ERROR_ARGUMENT,
-                        "the weights are NULL; to time a network without any, set `random_weights`");
-    dn__cfg *cfg = DN__NEW(&model->arena, dn__cfg, 1);
+    dn__cfg *cfg = *out = DN__NEW(&model->arena, dn__cfg, 1);
     if (!cfg)
         return dn__out_of_memory(error, sizeof *cfg);
     cfg->trains = trains;
-    DN__TRY(dn__read_cfg(cfg, &files->cfg, &model->arena, &warnings, error));
-    DN__TRY(dn__check_cfg(cfg, &model->arena, &warnings, error));
+    DN__TRY(dn__read_cfg(cfg, source, &model->arena, warnings, error));
+    return dn__check_cfg(cfg, &model->arena, warnings, error);
+}
+
+/* Makes a cfg the description of a network's model, and builds the graph. */
+static dn_status dn__build_from_cfg(dn_net *net, const dn__cfg *cfg, dn__files *files, dn__warnings *warnings,
+                                    dn_error *error)
+{
+    dn__model *model = net->model;
     const dn__description description = {&dn__cfg_front_end, cfg, cfg->name};
+    if (dn__describes_onnx(cfg))
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "%s: it describes an ONNX model, but this needs a cfg of layers, which starts with [net]",
+                        cfg->name);
+    if (!files->weights.source && !model->options.random_weights && !model->options.dry_run)
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "the weights are NULL; to time a network without any, set `random_weights`");
     model->description = description;
-    return dn__build_in_dialect(*out, files, &warnings, error);
+    return dn__build_in_dialect(net, files, warnings, error);
 }
 
-static dn_status dn__net_load(dn_net **net, dn__files *files, const dn_options *options, dn_error *error)
+/* Makes a network from a cfg of layers, as far as its graph. */
+static dn_status dn__net_build(dn_net **out, dn__files *files, int trains, const dn_options *options, dn_error *error)
 {
-    DN__TRY(dn__net_build(net, files, 0, options, error));
-    return dn__net_end_load(net, &files->weights, error);
-}
-
-DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *weights, const dn_options *options,
-                                  dn_error *error)
-{
-    if (!net)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load needs a place for the network");
-    *net = NULL;
-    dn__files files;
-    dn_status status = dn__files_open(&files, cfg, weights, error);
-    if (!status)
-        status = dn__net_load(net, &files, options, error);
-    return dn__free_on_failure(net, dn__files_close(&files, status));
-}
-
-DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t cfg_bytes, const void *weights,
-                                         size_t weights_bytes, const dn_options *options, dn_error *error)
-{
-    if (net)
-        *net = NULL;
-    if (!net || !cfg)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load_memory needs a cfg and a place for the network");
-    dn__files files;
-    dn__files_in_memory(&files, cfg, cfg_bytes, weights, weights_bytes);
-    return dn__free_on_failure(net, dn__net_load(net, &files, options, error));
+    dn__cfg *cfg;
+    DN__TRY(dn__net_begin_load(out, options, error));
+    dn__warnings warnings = {&(*out)->model->hooks, {NULL}, 0};
+    DN__TRY(dn__model_read_cfg((*out)->model, &files->cfg, trains, &warnings, &cfg, error));
+    return dn__build_from_cfg(*out, cfg, files, &warnings, error);
 }
 
 /* == Parameters =======================================================================================================
@@ -10700,6 +12196,8 @@ DARKNET_API const char *dn_cfg_type(const dn_cfg *cfg, int layer)
     const dn__section *section = dn__layer_section(cfg, layer);
     if (!section)
         return NULL;
+    if (dn__describes_onnx(&cfg->parsed))
+        return layer < 0 ? "onnx" : "head";
     return layer < 0 ? "net" : dn__layer_type_of(section)->name;
 }
 
@@ -11572,9 +13070,10 @@ DARKNET_API dn_status dn_image_to_planes(const dn_image *image, dn_shape shape, 
     tensor.block_stride = (size_t)shape.width * shape.height;
     tensor.pixel_stride = 1;
     const dn__image_rect whole = {0, 0, shape.width, shape.height, 0};
+    const dn__input_format format = dn__darknet_input_format();
     for (int y = 0; y < shape.height; y++)
         for (int x = 0; x < shape.width; x++)
-            dn__preprocess_at(&tensor, 0, image, &whole, y, x);
+            dn__preprocess_at(&tensor, &format, 0, image, &whole, y, x);
     return DN_OK;
 }
 
@@ -11670,8 +13169,134 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
                              error);
 }
 
+/* == Masks ============================================================================================================
+ * A detection's shape in an image's pixels: the corners of its box, and its mask, which is computed only when asked
+ * for. Uses: Network, Images. */
+
+DARKNET_API void dn_detection_corners(const dn_detection *detection, int width, int height, float corners[8])
+{
+    float cosine = cosf(detection->angle), sine = sinf(detection->angle);
+    for (size_t i = 0; i < 4; i++) {
+        float across = detection->box.width * (float)width * (i == 1 || i == 2 ? .5f : -.5f);
+        float down = detection->box.height * (float)height * (i >= 2 ? .5f : -.5f);
+        corners[2 * i] = detection->box.x * (float)width + across * cosine - down * sine;
+        corners[2 * i + 1] = detection->box.y * (float)height + across * sine + down * cosine;
+    }
+}
+
+#define DN__MASK_COLUMNS 512 /* of the prototypes, whose logits are held at a time */
+
+/* A detection's mask at the size of an image. */
+typedef struct dn__mask_scan {
+    const struct dn__masks *masks;
+    const float *coefficients; /* the detection's */
+    int width, height;         /* of the image */
+    /* Gets each run [left, right) of pixels that are on the object. */
+    void (*visit)(void *context, int y, int left, int right);
+    void *context;
+} dn__mask_scan;
+
+/* The two cells along one axis of the prototypes between which pixel `i` of an image lies. The image covers `size` of
+ * the axis, about `centre`. */
+static dn__bilinear_tap dn__mask_tap(int i, int pixels, float centre, float size, int cells)
+{
+    float position = (centre + (((float)i + .5f) / (float)pixels - .5f) * size) * (float)cells - .5f;
+    position = dn__minf(dn__maxf(position, 0), (float)cells - 1);
+    dn__bilinear_tap tap;
+    tap.low = (int)position;
+    tap.high = dn__min(tap.low + 1, cells - 1);
+    tap.fraction = position - (float)tap.low;
+    return tap;
+}
+
+static dn__bilinear_tap dn__mask_column(const dn__mask_scan *scan, int x)
+{
+    return dn__mask_tap(x, scan->width, scan->masks->image.x, scan->masks->image.width, scan->masks->shape.width);
+}
+
+/* The mask's logits in `count` cells of one row of the prototypes. */
+static void dn__mask_logits(const dn__mask_scan *scan, int row, int first, int count, float *logits)
+{
+    const dn_shape shape = scan->masks->shape;
+    memset(logits, 0, count * sizeof *logits);
+    for (size_t k = 0; k < (size_t)shape.channels; k++) {
+        const float *prototype = scan->masks->prototypes + (k * shape.height + row) * shape.width + first;
+        for (int i = 0; i < count; i++)
+            logits[i] += scan->coefficients[k] * prototype[i];
+    }
+}
+
+/* Visits the mask in a rectangle of pixels that spans at most DN__MASK_COLUMNS of the prototypes. The logits are
+ * enlarged bilinearly, and then compared with 0. */
+static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
+{
+    float upper[DN__MASK_COLUMNS], lower[DN__MASK_COLUMNS];
+    int first = dn__mask_column(scan, part.left).low, count = dn__mask_column(scan, part.right - 1).high - first + 1;
+    for (int y = part.top, held_row = -1; y < part.bottom; y++) {
+        const dn__bilinear_tap down =
+            dn__mask_tap(y, scan->height, scan->masks->image.y, scan->masks->image.height, scan->masks->shape.height);
+        if (down.low != held_row) {
+            dn__mask_logits(scan, held_row = down.low, first, count, upper);
+            dn__mask_logits(scan, down.high, first, count, lower);
+        }
+        int start = part.left;
+        for (int x = part.left; x < part.right; x++) {
+            dn__bilinear_tap across = dn__mask_column(scan, x);
+            int low = across.low - first, high = across.high - first;
+            if (dn__lerp(dn__lerp(upper[low], lower[low], down.fraction),
+                         dn__lerp(upper[high], lower[high], down.fraction), across.fraction) > 0)
+                continue;
+            if (start < x)
+                scan->visit(scan->context, y, start, x);
+            start = x + 1;
+        }
+        if (start < part.right)
+            scan->visit(scan->context, y, start, part.right);
+    }
+}
+
+/* The first pixel at or after an edge, which is a fraction of so many. */
+static int dn__pixel_from(float edge, int pixels) { return (int)ceil(dn__saturate(edge) * (double)pixels - .001); }
+
+/* Visits the mask of detection `index`, which ends at its box, in an image of this size. */
+static void dn__scan_mask(const dn_detections *found, int index, int width, int height,
+                          void (*visit)(void *context, int y, int left, int right), void *context)
+{
+    const dn__mask_scan scan = {found->masks, found->masks->coefficients + (size_t)index * found->masks->shape.channels,
+                                width,        height,
+                                visit,        context};
+    const dn_box box = found->items[index].box;
+    dn__rectangle part = {dn__pixel_from(box.x - box.width / 2, width), dn__pixel_from(box.y - box.height / 2, height),
+                          0, dn__pixel_from(box.y + box.height / 2, height)};
+    for (int right = dn__pixel_from(box.x + box.width / 2, width); part.left < right; part.left = part.right) {
+        part.right = right;
+        while (dn__mask_column(&scan, part.right - 1).high - dn__mask_column(&scan, part.left).low >= DN__MASK_COLUMNS)
+            part.right -= (part.right - part.left) / 2;
+        dn__scan_mask_part(&scan, part);
+    }
+}
+
+/* Sets a run of a grey image's pixels. */
+static void dn__set_mask_run(void *context, int y, int left, int right)
+{
+    const dn_image *mask = (const dn_image *)context;
+    memset(mask->pixels + y * dn__row_bytes(mask) + left, 255, (size_t)(right - left));
+}
+
+DARKNET_API dn_status dn_detection_mask(const dn_detections *found, int index, int width, int height,
+                                        unsigned char *mask, dn_error *error)
+{
+    dn_image image = {mask, width, height, 0, DN_GREY, NULL};
+    if (!found || !found->masks || index < 0 || index >= found->count)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_detection_mask needs one of a segmentation model's detections");
+    DN__TRY(dn__check_image(&image, error));
+    memset(mask, 0, (size_t)width * height);
+    dn__scan_mask(found, index, width, height, dn__set_mask_run, &image);
+    return DN_OK;
+}
+
 /* == Drawing ==========================================================================================================
- * Boxes and their labels, with text in a font of pen strokes, which is smooth at any size. Uses: Images. */
+ * Boxes, masks, keypoints and labels, with text in a font of pen strokes, which is smooth at any size. Uses: Masks. */
 
 /* The glyphs from ' ' to '~', each ended by '|'. A stroke is a run of points, and a point two digits: x from 0 to 4,
  * then y, with 0 the top of a capital, 2 that of a small letter, 6 the baseline and 8 the end of a tail. */
@@ -11710,6 +13335,29 @@ static void dn__fill_rectangle(dn_image *image, int left, int top, int right, in
     for (int y = dn__max(top, 0); y < dn__min(bottom, image->height); y++)
         for (int x = dn__max(left, 0); x < dn__min(right, image->width); x++)
             dn__paint(image, x, y, rgb, 1);
+}
+
+/* Paints an antialiased line with round ends, from (ends[0], ends[1]) to (ends[2], ends[3]) in pixels. */
+static void dn__draw_segment(dn_image *image, const float ends[4], float radius, const unsigned char rgb[3])
+{
+    float dx = ends[2] - ends[0], dy = ends[3] - ends[1], reach = radius + 1;
+    if (!dn__is_finite(dx * dx + dy * dy))
+        return;
+    int top = dn__pixel_from((dn__minf(ends[1], ends[3]) - reach) / (float)image->height, image->height);
+    int bottom = dn__pixel_from((dn__maxf(ends[1], ends[3]) + reach) / (float)image->height, image->height);
+    for (int y = top; y < bottom; y++) {
+        /* Only the part of the line within reach of this row can touch it. */
+        float down = (float)y + .5f - ends[1];
+        float from = dy != 0 ? dx * dn__saturate((down - reach) / dy) : 0;
+        float to = dy != 0 ? dx * dn__saturate((down + reach) / dy) : dx;
+        int left = dn__pixel_from((ends[0] + dn__minf(from, to) - reach) / (float)image->width, image->width);
+        int right = dn__pixel_from((ends[0] + dn__maxf(from, to) + reach) / (float)image->width, image->width);
+        for (int x = left; x < right; x++) {
+            float across = (float)x + .5f - ends[0];
+            float along = dn__saturate((across * dx + down * dy) / dn__maxf(dx * dx + dy * dy, 1e-6f));
+            dn__paint(image, x, y, rgb, dn__saturate(radius + .5f - hypotf(across - along * dx, down - along * dy)));
+        }
+    }
 }
 
 /* A printable ASCII letter's strokes in the font. */
@@ -11870,6 +13518,74 @@ static dn__rectangle dn__label_position(const dn_image *image, dn__rectangle box
     return best;
 }
 
+/* An image, and the colour that a mask tints it with. */
+typedef struct dn__tint {
+    dn_image *image;
+    const unsigned char *rgb;
+} dn__tint;
+
+static void dn__tint_run(void *context, int y, int left, int right)
+{
+    const dn__tint *tint = (const dn__tint *)context;
+    for (int x = left; x < right; x++)
+        dn__paint(tint->image, x, y, tint->rgb, .5f);
+}
+
+/* Draws the visible ones of a detection's keypoints. Seventeen are taken for COCO's, and joined by its skeleton. */
+static void dn__draw_keypoints(dn_image *image, const dn_keypoint *points, int count, float line,
+                               const unsigned char rgb[3])
+{
+    static const unsigned char limbs[][2] = {{0, 1},   {0, 2},   {1, 2},   {1, 3},   {2, 4},  {3, 5},  {4, 6},
+                                             {5, 6},   {5, 7},   {7, 9},   {6, 8},   {8, 10}, {5, 11}, {6, 12},
+                                             {11, 12}, {11, 13}, {13, 15}, {12, 14}, {14, 16}};
+    const float width = (float)image->width, height = (float)image->height;
+    for (int i = count == 17 ? -DN__COUNT(limbs) : 0; i < count; i++) { /* the limbs, and then the points */
+        dn_keypoint a = points[i < 0 ? limbs[-i - 1][0] : i], b = points[i < 0 ? limbs[-i - 1][1] : i];
+        const float ends[4] = {a.x * width, a.y * height, b.x * width, b.y * height};
+        unsigned char own[3];
+        dn__class_colour(i + 1, own);
+        if (a.score >= .5f && b.score >= .5f)
+            dn__draw_segment(image, ends, i < 0 ? line / 2 : 1.5f * line, i < 0 ? rgb : own);
+    }
+}
+
+/* Draws all of a detection but its label: its mask, its box and its keypoints. */
+static void dn__draw_shape(dn_image *image, const dn_detections *found, int index, int line, const unsigned char rgb[3])
+{
+    const dn_detection *detection = &found->items[index];
+    dn__tint tint = {image, rgb};
+    if (found->masks)
+        dn__scan_mask(found, index, image->width, image->height, dn__tint_run, &tint);
+    if (detection->angle != 0) {
+        float corners[10];
+        dn_detection_corners(detection, image->width, image->height, corners);
+        memcpy(corners + 8, corners, 2 * sizeof *corners);
+        for (size_t side = 0; side < 4; side++)
+            dn__draw_segment(image, corners + 2 * side, (float)line / 2, rgb);
+    } else {
+        dn__rectangle r = dn__box_pixels(image, detection->box);
+        dn__fill_rectangle(image, r.left, r.top, r.right, r.top + line, rgb);
+        dn__fill_rectangle(image, r.left, r.bottom - line, r.right, r.bottom, rgb);
+        dn__fill_rectangle(image, r.left, r.top, r.left + line, r.bottom, rgb);
+        dn__fill_rectangle(image, r.right - line, r.top, r.right, r.bottom, rgb);
+    }
+    if (found->keypoints)
+        dn__draw_keypoints(image, found->keypoints + (size_t)index * found->keypoint_count, found->keypoint_count,
+                           (float)line, rgb);
+}
+
+/* The box that a detection's label stands by: its own, or for an oriented one, its highest corner. */
+static dn_box dn__label_anchor(const dn_image *image, const dn_detection *detection)
+{
+    float corners[8], *top = corners;
+    if (detection->angle == 0)
+        return detection->box;
+    dn_detection_corners(detection, image->width, image->height, corners);
+    for (float *corner = corners + 2; corner < corners + 8; corner += 2)
+        top = corner[1] < top[1] ? corner : top;
+    return dn__box(top[0] / (float)image->width, top[1] / (float)image->height, 0, 0);
+}
+
 /* As in Darknet, a class whose name starts with dont_show is not drawn. */
 DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const dn_draw_options *options,
                               dn_error *error)
@@ -11883,14 +13599,10 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
     float unit = dn__maxf(sqrtf((float)image->width * (float)image->height) / 340, 1.34f);
     unsigned char colour[3];
     for (int i = found->count - 1, line = (int)(unit + .5f); i >= 0; i--) {
-        dn__rectangle r = dn__box_pixels(image, found->items[i].box);
         if (!strncmp(dn__name_of(names, found->items[i].class_id), "dont_show", 9))
             continue;
         dn__class_colour(ids ? ids[i] : found->items[i].class_id, colour);
-        dn__fill_rectangle(image, r.left, r.top, r.right, r.top + line, colour);
-        dn__fill_rectangle(image, r.left, r.bottom - line, r.right, r.bottom, colour);
-        dn__fill_rectangle(image, r.left, r.top, r.left + line, r.bottom, colour);
-        dn__fill_rectangle(image, r.right - line, r.top, r.right, r.bottom, colour);
+        dn__draw_shape(image, found, i, line, colour);
     }
     dn__rectangle taken[256]; /* the best boxes get labels; more would bury the image */
     for (int i = 0, labels = 0; i < found->count && labels < DN__COUNT(taken); i++) {
@@ -11902,7 +13614,8 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
         dn__label_text(text, sizeof text, glyphs.width ? NULL : name, &found->items[i], ids ? ids[i] : 0);
         dn__rectangle size = dn__text_size(text, unit);
         size.right += dn__min(glyphs.width, image->width);
-        dn__rectangle at = dn__label_position(image, dn__box_pixels(image, found->items[i].box), size, taken, labels);
+        dn__rectangle at = dn__label_position(image, dn__box_pixels(image, dn__label_anchor(image, &found->items[i])),
+                                              size, taken, labels);
         taken[labels++] = at;
         dn__class_colour(ids ? ids[i] : found->items[i].class_id, colour);
         dn__fill_rectangle(image, at.left, at.top, at.right, at.bottom, colour);
@@ -12043,14 +13756,14 @@ static void dn__nms_keep(dn__nms_state *nms, dn_detection detection)
     *first = nms->count;
 }
 
-/* Keeps each detection that no better one of its class overlaps too much, in place, and returns their count. `table`
- * has room for two ints for each detection. */
-static int dn__nms(dn_detection *items, int count, float overlap, float beta, int *table)
+/* Keeps each detection that no better one overlaps too much, in place, and returns their count. Only those of one class
+ * compete, unless it is `agnostic`. `table` has room for two ints for each detection. */
+static int dn__nms(dn_detection *items, int count, float overlap, float beta, int agnostic, int *table)
 {
     int kept = 0;
-    dn__sort_detections(items, count, 1);
+    dn__sort_detections(items, count, !agnostic);
     for (int first = 0, end = 0; first < count; first = end) {
-        while (end < count && items[end].class_id == items[first].class_id)
+        while (end < count && (agnostic || items[end].class_id == items[first].class_id))
             end++;
         dn__nms_state nms;
         nms.kept = items + kept;
@@ -12069,22 +13782,100 @@ static int dn__nms(dn_detection *items, int count, float overlap, float beta, in
     return kept;
 }
 
+/* -- Oriented boxes -- */
+
+/* The covariance [[xx, xy], [xy, yy]] of a point that is uniform in an oriented box. `aspect` is the image's width over
+ * its height, and lengths are in its heights. */
+static void dn__box_covariance(const dn_detection *d, double aspect, double *xx, double *yy, double *xy)
+{
+    double along = pow(d->box.width * aspect, 2) / 12, across = pow(d->box.height, 2) / 12;
+    double cosine = cos(d->angle), sine = sin(d->angle);
+    *xx = along * cosine * cosine + across * sine * sine;
+    *yy = along * sine * sine + across * cosine * cosine;
+    *xy = (along - across) * cosine * sine;
+}
+
+/* Whether the ProbIoU of two oriented boxes (Llerena et al., 2021) reaches `overlap`. That is 1 - the Hellinger
+ * distance of the Gaussians with their means and covariances: 1 - sqrt(1 - e^-B), where B is the Bhattacharyya
+ * distance. */
+static int dn__probiou_reaches(const dn_detection *a, const dn_detection *b, double aspect, float overlap)
+{
+    double dx = (a->box.x - b->box.x) * aspect, dy = a->box.y - b->box.y, xx[2], yy[2], xy[2];
+    double sides = (fabsf(a->box.width) + fabsf(b->box.width)) * aspect + fabsf(a->box.height) + fabsf(b->box.height);
+    if (dx * dx + dy * dy > 4 * sides * sides) /* B is then above 12 */
+        return 0;
+    dn__box_covariance(a, aspect, &xx[0], &yy[0], &xy[0]);
+    dn__box_covariance(b, aspect, &xx[1], &yy[1], &xy[1]);
+    double sum_xx = xx[0] + xx[1], sum_yy = yy[0] + yy[1], sum_xy = xy[0] + xy[1];
+    double determinant = sum_xx * sum_yy - sum_xy * sum_xy;
+    double own = sqrt(fmax(xx[0] * yy[0] - xy[0] * xy[0], 0) * fmax(xx[1] * yy[1] - xy[1] * xy[1], 0));
+    if (!(own > 0 && determinant > 0))
+        return 0;
+    double distance =
+        (sum_yy * dx * dx + sum_xx * dy * dy - 2 * sum_xy * dx * dy) / determinant / 4 + log(determinant / own / 4) / 2;
+    return 1 - sqrt(1 - exp(-fmax(distance, 0))) >= overlap;
+}
+
+#define DN__MAX_ORIENTED_CANDIDATES 30000 /* that NMS looks at, as it compares every pair */
+
+/* dn__nms for oriented boxes, which ends once it has kept the `most`. It is YOLACT's Fast NMS, as such models are tuned
+ * with: a box that has been suppressed still suppresses others. */
+static int dn__oriented_nms(dn_detection *items, int count, double aspect, float overlap, int agnostic, int most,
+                            int *table)
+{
+    int kept = 0;
+    dn__sort_detections(items, count, 0);
+    for (int i = 0; i < dn__min(count, DN__MAX_ORIENTED_CANDIDATES) && kept < most; i++) {
+        int better = 0;
+        while (better < i && !((agnostic || items[better].class_id == items[i].class_id) &&
+                               dn__probiou_reaches(&items[better], &items[i], aspect, overlap)))
+            better++;
+        if (better == i)
+            table[kept++] = i;
+    }
+    for (int i = 0; i < kept; i++)
+        items[i] = items[table[i]];
+    return kept;
+}
+
 /* == Detection ========================================================================================================
  * From images to boxes: preprocess, run, decode and NMS. Uses: Network, Images, NMS. */
 
-/* Where an image lies on the input once it is stretched, letterboxed or centre-cropped. */
-static dn__image_rect dn__image_rect_of(const dn__tensor *input, const dn_image *image, dn_fit fit)
+/* Where an image lies on the input once it is stretched, letterboxed or centre-cropped. Darknet rounds all lengths
+ * down. Other models round a letterbox's size, as OpenCV's users do, and a crop's margin, as torchvision does. */
+static dn__image_rect dn__image_rect_of(const dn_net *net, const dn_image *image, dn_fit fit)
 {
-    dn__image_rect rect = {0, 0, input->w, input->h, fit == DN_FIT_CROP};
-    int64_t width = image->width, height = image->height;
-    int wider = input->w * height < input->h * width; /* than the input */
-    if (fit == DN_FIT_LETTERBOX ? wider : fit == DN_FIT_CROP && !wider)
-        rect.height = (int)fmin(fmax(floor((double)(height * input->w) / (double)width), 1), DN__MAX_VALUES);
+    const dn__recipe *recipe = &net->graph.recipe;
+    const dn__tensor *input = &net->plan.input;
+    int rounds = recipe->format.sampling != DN__ALIGN_CORNERS, crops = fit == DN_FIT_CROP;
+    double width = input->w, height = input->h;
+    if (crops) {
+        width = floor(width / recipe->crop_fraction);
+        height = floor(height / recipe->crop_fraction);
+    }
+    int wider = width * image->height < height * image->width; /* than the input */
+    if (fit == DN_FIT_LETTERBOX ? wider : crops && !wider)
+        height = image->height * width / image->width;
     else if (fit != DN_FIT_STRETCH)
-        rect.width = (int)fmin(fmax(floor((double)(width * input->h) / (double)height), 1), DN__MAX_VALUES);
-    rect.left = (input->w - rect.width) / 2;
-    rect.top = (input->h - rect.height) / 2;
+        width = image->width * height / image->height;
+    dn__image_rect rect = {0, 0, (int)fmin(fmax(rounds && !crops ? rint(width) : width, 1), DN__MAX_VALUES),
+                           (int)fmin(fmax(rounds && !crops ? rint(height) : height, 1), DN__MAX_VALUES), crops};
+    if (crops && rounds) {
+        rect.left = (int)rint((input->w - rect.width) / 2.);
+        rect.top = (int)rint((input->h - rect.height) / 2.);
+    } else if (crops || !recipe->top_left) {
+        rect.left = (input->w - rect.width) / 2;
+        rect.top = (input->h - rect.height) / 2;
+    }
     return rect;
+}
+
+/* Fails if a model says nothing of how to prepare its images. */
+static dn_status dn__check_recipe(const dn_net *net, dn_error *error)
+{
+    if (net->info.task == DN_TASK_UNKNOWN)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s: %s", net->model->description.name, net->graph.recipe.advice);
+    return DN_OK;
 }
 
 /* Preprocesses images into the input, and runs the network. */
@@ -12100,11 +13891,13 @@ static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, 
         DN__TRY(dn__check_image(&images[i], error));
         DN__TRY(dn__check_channels(&images[i], channels, error));
     }
+    if (net->inputs_written)
+        DN__TRY(dn__reset_other_inputs(net, error));
     for (int i = 0; i < count; i++) {
-        dn__image_rect rect = dn__image_rect_of(&net->plan.input, &images[i], fit);
+        dn__image_rect rect = dn__image_rect_of(net, &images[i], fit);
         DN__TRY(net->backend->preprocess(&net->plan, i, &images[i], &rect, error));
     }
-    return dn__net_run(net, count, error);
+    return dn__net_run(net, count, 1, error);
 }
 
 /* For an image with more candidates than there is room for: bisects between the threshold `low` and 1 for one that
@@ -12130,15 +13923,28 @@ static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
     return DN_OK;
 }
 
-/* Undoes a letterbox or a crop: from fractions of the input to fractions of the image. The margin is not rounded as it
- * was in preprocessing, which leaves up to half a pixel, as in Darknet. */
-static void dn__boxes_to_image(dn_detection *items, int count, const dn__tensor *input, dn__image_rect rect)
+/* The rectangle of an image on the input, as fractions of the input. Darknet does not round the margin as it did in
+ * preprocessing, which leaves up to half a pixel. */
+static dn_box dn__image_on_input(const dn_net *net, dn__image_rect rect)
 {
-    float scale_x = (float)input->w / (float)rect.width, scale_y = (float)input->h / (float)rect.height;
+    float width = (float)net->plan.input.w, height = (float)net->plan.input.h;
+    if (net->graph.recipe.format.sampling == DN__ALIGN_CORNERS && !net->graph.recipe.top_left)
+        return dn__box(.5f, .5f, (float)rect.width / width, (float)rect.height / height);
+    return dn__box(((float)rect.left + (float)rect.width / 2) / width,
+                   ((float)rect.top + (float)rect.height / 2) / height, (float)rect.width / width,
+                   (float)rect.height / height);
+}
+
+/* Undoes a letterbox or a crop: from fractions of the input to fractions of the image. */
+static void dn__boxes_to_image(const dn_net *net, dn_detection *items, int count, dn__image_rect rect)
+{
+    float scale_x = (float)net->plan.input.w / (float)rect.width,
+          scale_y = (float)net->plan.input.h / (float)rect.height;
+    dn_box image = dn__image_on_input(net, rect);
     for (int i = 0; i < count && (scale_x != 1 || scale_y != 1); i++) {
         dn_box *box = &items[i].box;
-        box->x = (box->x - .5f) * scale_x + .5f;
-        box->y = (box->y - .5f) * scale_y + .5f;
+        box->x = (box->x - image.x) * scale_x + .5f;
+        box->y = (box->y - image.y) * scale_y + .5f;
         box->width *= scale_x;
         box->height *= scale_y;
     }
@@ -12151,8 +13957,10 @@ static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_o
     memset(options, 0, sizeof *options);
     if (given)
         *options = *given;
+    DN__TRY(dn__check_recipe(net, error));
     if (!net->info.heads)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no [yolo] or [region] head, so it can only classify",
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "%s has no detection head, such as [yolo] or [region], so it can only classify",
                         net->model->description.name);
     if (!dn__is_finite(options->threshold + options->overlap) || options->threshold < 0 || options->threshold > 1 ||
         options->overlap < 0 || options->overlap > 1)
@@ -12163,49 +13971,122 @@ static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_o
         options->tile_overlap = .2f;
     if ((unsigned)options->nms > DN_NMS_NONE)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the kind of suppression is not a dn_nms");
+    if (options->max_detections < 0)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "max_detections is negative; use 0 for the default");
+    const dn_detect_options *own = &net->graph.recipe.defaults;
     if (!options->threshold)
-        options->threshold = .25f;
+        options->threshold = own->threshold ? own->threshold : .25f;
     if (!options->overlap)
-        options->overlap = .45f;
+        options->overlap = own->overlap ? own->overlap : .45f;
     if (!options->nms)
-        options->nms = net->graph.nms;
+        options->nms = own->nms;
     if (!options->fit)
-        options->fit = net->graph.letterbox ? DN_FIT_LETTERBOX : DN_FIT_STRETCH;
+        options->fit = own->fit;
+    if (!options->max_detections)
+        options->max_detections = own->max_detections && !options->tile ? own->max_detections : INT_MAX;
+    if (net->instances && !options->tile)
+        options->max_detections = dn__min(options->max_detections, DN__MAX_WITH_EXTRAS);
+    options->agnostic |= own->agnostic;
     return DN_OK;
 }
 
-/* The exponent of the distance penalty for the options' kind of NMS, or 0 for none. */
-static float dn__nms_beta(const dn_net *net, const dn_detect_options *options)
+/* Applies the options' NMS, sorts what is left, and returns how many of those to keep. `aspect` is the image's width
+ * over its height. */
+static int dn__suppress(const dn_net *net, const dn_detect_options *options, dn_detection *items, int count,
+                        double aspect, int *table)
 {
-    return options->nms == DN_NMS_IOU ? 0 : options->nms == DN_NMS_GREEDY ? .6f : net->graph.beta_nms;
+    float beta = options->nms == DN_NMS_IOU ? 0 : options->nms == DN_NMS_GREEDY ? .6f : net->graph.recipe.beta_nms;
+    if (options->nms != DN_NMS_NONE && net->info.task == DN_TASK_OBB)
+        count =
+            dn__oriented_nms(items, count, aspect, options->overlap, options->agnostic, options->max_detections, table);
+    else if (options->nms != DN_NMS_NONE)
+        count = dn__nms(items, count, options->overlap, beta, options->agnostic, table);
+    dn__sort_detections(items, count, 0);
+    return dn__min(count, options->max_detections);
 }
 
-/* Decodes and suppresses inputs [first, first + count) of the last run. Without the `images`, the boxes are fractions
- * of the input. */
+/* Gives image n's detections their keypoints. The extra values are read to the start of the room, and then spread out
+ * from the last, as each may gain a score. */
+static dn_status dn__read_keypoints(dn_net *net, int n, dn_box image, dn_detections *found, dn_error *error)
+{
+    float *values = net->instances + n * dn__instance_floats(net);
+    dn_keypoint *points = (dn_keypoint *)(void *)values;
+    size_t each = (size_t)(net->plan.grids[0].fields[DN__EXTRAS].length / net->info.keypoints);
+    DN__TRY(net->backend->read_extras(&net->plan, n, found->items, found->count, values, error));
+    for (size_t i = (size_t)found->count * net->info.keypoints; i--;) {
+        float x = (values[i * each] / (float)net->plan.input.w - image.x) / image.width + .5f;
+        float y = (values[i * each + 1] / (float)net->plan.input.h - image.y) / image.height + .5f;
+        points[i].score = each > 2 ? values[i * each + 2] : 1;
+        points[i].x = net->graph.recipe.clips ? dn__saturate(x) : x;
+        points[i].y = net->graph.recipe.clips ? dn__saturate(y) : y;
+    }
+    found->keypoints = points;
+    found->keypoint_count = net->info.keypoints;
+    return DN_OK;
+}
+
+/* Gives image n's detections what their masks are made from. */
+static dn_status dn__read_masks(dn_net *net, int n, dn_box image, dn_detections *found, dn_error *error)
+{
+    struct dn__masks *masks = &net->masks[n];
+    const dn__tensor *shape = &net->graph.values[net->graph.recipe.prototypes].tensor;
+    float *prototypes = net->instances + n * dn__instance_floats(net), *coefficients = prototypes + dn__size(shape);
+    dn__store_shape(&masks->shape, *shape);
+    masks->prototypes = prototypes;
+    masks->coefficients = coefficients;
+    masks->image = image;
+    found->masks = masks;
+    DN__TRY(net->backend->read_extras(&net->plan, n, found->items, found->count, coefficients, error));
+    return found->count ? dn__read_value(net, net->graph.recipe.prototypes, n, 1, prototypes, error) : DN_OK;
+}
+
+static dn_box dn__clipped_to_image(dn_box box)
+{
+    return dn__box_from_edges(dn__saturate(box.x - box.width / 2), dn__saturate(box.y - box.height / 2),
+                              dn__saturate(box.x + box.width / 2), dn__saturate(box.y + box.height / 2));
+}
+
+/* Turns the candidates of input n into its detections. Without an `image`, they are fractions of the input. */
+static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image, const dn_detect_options *options,
+                                       dn_detections *found, dn_error *error)
+{
+    const dn__plan *plan = &net->plan;
+    dn_detection *items = (dn_detection *)net->results + (size_t)n * plan->max_candidates;
+    int *table = (int *)(void *)((dn_detection *)net->results + (size_t)net->info.batch * plan->max_candidates);
+    dn__image_rect rect = {0, 0, plan->input.w, plan->input.h, 0};
+    memset(found, 0, sizeof *found);
+    found->truncated = net->counts[n] > plan->max_candidates;
+    if (found->truncated)
+        DN__TRY(dn__decode_best(net, n, options->threshold, error));
+    if (image)
+        rect = dn__image_rect_of(net, image, options->fit);
+    dn__boxes_to_image(net, items, net->counts[n], rect);
+    found->items = items;
+    found->count = dn__suppress(net, options, items, net->counts[n], (double)rect.width / rect.height, table);
+    for (int i = 0; i < found->count && net->graph.recipe.clips && net->info.task != DN_TASK_OBB; i++)
+        items[i].box = dn__clipped_to_image(items[i].box);
+    if (!net->instances || options->tile)
+        return DN_OK;
+    return (net->info.keypoints ? dn__read_keypoints : dn__read_masks)(net, n, dn__image_on_input(net, rect), found,
+                                                                       error);
+}
+
+/* Decodes and suppresses inputs [first, first + count) of the last run. `images` may be NULL. */
 static dn_status dn__decode(dn_net *net, int first, int count, const dn_image *images, const dn_detect_options *options,
                             dn_detections *found, dn_error *error)
 {
     dn__plan *plan = &net->plan;
-    int *table = (int *)(void *)((dn_detection *)net->results + (size_t)net->info.batch * plan->max_candidates);
-    for (int g = 0; g < plan->grid_count; g++)
+    for (int g = 0; g < plan->grid_count; g++) {
         plan->grids[g].tree_threshold = options->hierarchy ? options->hierarchy : .5f;
-    DN__TRY(
-        net->backend->decode(plan, first, count, options->threshold, (dn_detection *)net->results, net->counts, error));
-    for (int n = first; n < first + count; n++, found++) {
-        dn_detection *items = (dn_detection *)net->results + (size_t)n * plan->max_candidates;
-        found->truncated = net->counts[n] > plan->max_candidates;
-        if (found->truncated)
-            DN__TRY(dn__decode_best(net, n, options->threshold, error));
-        int kept = net->counts[n];
-        if (images)
-            dn__boxes_to_image(items, kept, &plan->input, dn__image_rect_of(&plan->input, &images[n], options->fit));
-        if (options->nms != DN_NMS_NONE)
-            kept = dn__nms(items, kept, options->overlap, dn__nms_beta(net, options), table);
-        dn__sort_detections(items, kept, 0);
-        found->items = items;
-        found->count = kept;
+        plan->grids[g].best_class_only = net->graph.recipe.best_class_only && !options->all_classes;
     }
-    return DN_OK;
+    dn_status status =
+        net->backend->decode(plan, first, count, options->threshold, (dn_detection *)net->results, net->counts, error);
+    for (int n = first; n < first + count && !status; n++)
+        status = dn__finish_detections(net, n, images ? &images[n] : NULL, options, &found[n - first], error);
+    if (status)
+        memset(found, 0, count * sizeof *found);
+    return status;
 }
 
 static dn_status dn__detect(dn_net *net, const dn_image *images, int count, const dn_detect_options *options,
@@ -12265,7 +14146,7 @@ static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn_
         d.box = dn__box(((float)at.left + box.x * width) / (float)image->width,
                         ((float)at.top + box.y * height) / (float)image->height,
                         box.width * width / (float)image->width, box.height * height / (float)image->height);
-        if (is_cut)
+        if (is_cut && net->info.task != DN_TASK_OBB) /* oriented pieces cannot be joined, so NMS alone decides */
             d.score = -d.score;
         d.box_id = (int)(((int64_t)(index + 1) * net->graph.boxes + d.box_id) % INT_MAX);
         DN__TRY(dn__add_tiled_detection(net, d, error));
@@ -12357,10 +14238,11 @@ static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const d
     if (!table)
         return dn__out_of_memory(error, table_bytes);
     result->count = dn__merge_cut_boxes(items, net->tiled_count - start);
-    if (options->nms != DN_NMS_NONE)
-        result->count = dn__nms(items, result->count, options->overlap, dn__nms_beta(net, options), table);
+    dn_detect_options merging = *options;
+    if (options->nms == DN_NMS_NONE && net->graph.recipe.defaults.nms == DN_NMS_NONE)
+        merging.nms = DN_NMS_IOU; /* a model that needs no NMS still sees an object in several tiles */
+    result->count = dn__suppress(net, &merging, items, result->count, (double)image->width / image->height, table);
     dn__release(table);
-    dn__sort_detections(items, result->count, 0);
     net->tiled_count = start + result->count;
     return DN_OK;
 }
@@ -12405,8 +14287,60 @@ DARKNET_API dn_status dn_decode(dn_net *net, int index, const dn_detect_options 
     if (!net || !found || index < 0 || index >= net->last_batch)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_decode needs an input of the network's last run, and a place for the detections");
-    DN__TRY(dn__resolve_detect_options(net, options, &resolved, error));
+    memset(&resolved, 0, sizeof resolved);
+    if (options)
+        resolved = *options;
+    resolved.tile = 0;
+    const dn_detect_options untiled = resolved;
+    DN__TRY(dn__resolve_detect_options(net, &untiled, &resolved, error));
     return dn__decode(net, index, 1, NULL, &resolved, found, error);
+}
+
+/* Copies some bytes to the next free place in a block, and returns that place. */
+static const void *dn__append_bytes(char **end, const void *bytes, size_t count)
+{
+    *end += count;
+    return count ? memcpy(*end - count, bytes, count) : *end;
+}
+
+DARKNET_API dn_status dn_detections_copy(dn_detections *copy, const dn_detections *found, const dn_hooks *hooks,
+                                         dn_error *error)
+{
+    if (!copy || !found || copy == found || found->count < 0)
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "dn_detections_copy needs detections, and another place for the copy");
+    struct dn__masks masks = {{0, 0, 0}, NULL, NULL, {0, 0, 0, 0}};
+    if (found->masks)
+        masks = *found->masks;
+    size_t count = (size_t)found->count, mask_bytes = masks.shape.channels * sizeof(float);
+    size_t point_bytes = found->keypoints ? found->keypoint_count * sizeof(dn_keypoint) : 0;
+    size_t prototype_bytes = count ? mask_bytes * masks.shape.height * masks.shape.width : 0;
+    size_t bytes = dn__add_bytes(dn__array_bytes(count, sizeof(dn_detection) + point_bytes + mask_bytes),
+                                 sizeof masks + prototype_bytes);
+    char *memory = (char *)dn__allocate(hooks, bytes);
+    memset(copy, 0, sizeof *copy);
+    if (!memory)
+        return dn__out_of_memory(error, bytes);
+    char *end = memory + sizeof masks;
+    *copy = *found;
+    copy->memory = memory;
+    copy->items = (const dn_detection *)dn__append_bytes(&end, found->items, count * sizeof(dn_detection));
+    if (found->keypoints)
+        copy->keypoints = (const dn_keypoint *)dn__append_bytes(&end, found->keypoints, count * point_bytes);
+    if (found->masks) {
+        masks.coefficients = (const float *)dn__append_bytes(&end, masks.coefficients, count * mask_bytes);
+        masks.prototypes = (const float *)dn__append_bytes(&end, masks.prototypes, prototype_bytes);
+        copy->masks = (const struct dn__masks *)memcpy(memory, &masks, sizeof masks);
+    }
+    return DN_OK;
+}
+
+DARKNET_API void dn_detections_free(dn_detections *found)
+{
+    if (!found)
+        return;
+    dn__release(found->memory);
+    memset(found, 0, sizeof *found);
 }
 
 DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detection *detection, const float **values,
@@ -12416,21 +14350,14 @@ DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detectio
         detection->box_id >= net->graph.boxes)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_net_embedding needs a detection of the last run, and a place for the values");
-    const dn__graph *graph = &net->graph;
-    int g = graph->grid_count - 1;
-    while (graph->grids[g].first_box_id > detection->box_id)
-        g--;
-    int boxes_per_cell = graph->grids[g].head.boxes_per_cell, box = detection->box_id - graph->grids[g].first_box_id;
-    dn__tensor pixel = graph->grids[g].extras;
-    if (!net->info.embedding_size || dn__extras_per_box(&graph->grids[g]) != net->info.embedding_size)
+    const dn__grid *grid = dn__grid_of_box(net->plan.grids, net->plan.grid_count, detection->box_id);
+    if (!net->info.embedding_size || grid->fields[DN__EXTRAS].length != net->info.embedding_size)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "%s: embeddings need the option `embeddings`, and in each head an embedding_layer with as many "
                         "values for a box",
                         net->model->description.name);
-    pixel.data = (char *)pixel.data + dn__offset(&pixel, index, 0, box / boxes_per_cell) * dn__type_bytes(pixel.type);
-    pixel.h = pixel.w = 1;
-    *values = net->staging + (size_t)(box % boxes_per_cell) * net->info.embedding_size;
-    return net->backend->read(&net->plan, &pixel, 1, net->staging, error);
+    *values = net->staging;
+    return net->backend->read_extras(&net->plan, index, detection, 1, net->staging, error);
 }
 
 /* == Classification ===================================================================================================
@@ -12449,7 +14376,8 @@ static void dn__score_leaves(const dn__tree_node *tree, float *scores, int class
 static dn_status dn__classify(dn_net *net, const dn_image *images, int count, dn_fit fit, dn_error *error)
 {
     float *scores = (float *)net->results;
-    DN__TRY(dn__run_images(net, images, count, fit ? fit : DN_FIT_CROP, error));
+    DN__TRY(dn__check_recipe(net, error));
+    DN__TRY(dn__run_images(net, images, count, fit ? fit : net->graph.recipe.defaults.fit, error));
     DN__TRY(net->backend->wait(&net->plan, error));
     DN__TRY(dn_net_read(net, dn__output_layer(&net->graph), scores, count, error));
     if (net->graph.class_tree)
@@ -12801,9 +14729,5690 @@ DARKNET_API void dn_data_free(dn_data *data)
 }
 
 #ifndef DARKNET_NO_ONNX
+DN__BEGIN_LOAD_TIME_CODE
+
+/* == ONNX reader ======================================================================================================
+ * Parses an ONNX file into nodes, attributes and tensors, and leaves the tensors' values in the file until they are
+ * needed. ONNX is a protocol buffer: each field is a number and a wire type, then an integer or a run of bytes with its
+ * length. The numbers here are those of onnx.proto. Nothing in the file is trusted. Uses: Cfg reader, Graph. */
+
+#define DN__ONNX_MAX_NODES (1 << 16)
+#define DN__ONNX_MAX_NAMES (1 << 18)
+#define DN__ONNX_MAX_NAME_BYTES 4096
+#define DN__ONNX_MAX_OPERANDS 4096 /* the inputs of a node or a graph, or its outputs */
+#define DN__ONNX_MAX_ATTRIBUTES 64 /* of a node; also the entries of the metadata */
+#define DN__ONNX_MAX_DEPTH 8       /* of graphs within graphs */
+#define DN__ONNX_MAX_STORED 4e9    /* values, in all tensors together */
+
+/* The codes of the element types that the importer tells apart. */
+enum {
+    DN__ONNX_FLOAT = 1,
+    DN__ONNX_UINT8 = 2,
+    DN__ONNX_INT64 = 7,
+    DN__ONNX_BOOL = 9,
+    DN__ONNX_FLOAT16 = 10,
+    DN__ONNX_DOUBLE = 11,
+    DN__ONNX_BFLOAT16 = 16
+};
+
+typedef struct dn__onnx_type {
+    const char *name; /* NumPy's */
+    int bytes;        /* 0 for a type that is not supported */
+    char kind;        /* 'f' for floating point, 'i' for signed integers and 'u' for unsigned ones */
+} dn__onnx_type;
+
+static const dn__onnx_type *dn__onnx_type_of(int code)
+{
+    static const dn__onnx_type types[] = {
+        {"", 0, 0},          {"float32", 4, 'f'}, {"uint8", 1, 'u'},  {"int8", 1, 'i'},   {"uint16", 2, 'u'},
+        {"int16", 2, 'i'},   {"int32", 4, 'i'},   {"int64", 8, 'i'},  {"", 0, 0},         {"bool", 1, 'u'},
+        {"float16", 2, 'f'}, {"float64", 8, 'f'}, {"uint32", 4, 'u'}, {"uint64", 8, 'u'}, {"", 0, 0},
+        {"", 0, 0},          {"bfloat16", 2, 'f'}};
+    return &types[code > 0 && code < DN__COUNT(types) ? code : 0];
+}
+
+static int dn__is_float_type(int code) { return dn__onnx_type_of(code)->kind == 'f'; }
+
+/* An element's value from its bits, which fill as many bytes as its type has. */
+static float dn__onnx_element(int code, uint64_t bits)
+{
+    const dn__onnx_type *type = dn__onnx_type_of(code);
+    uint64_t sign = (uint64_t)1 << (8 * type->bytes - 1);
+    uint32_t narrow = (uint32_t)bits;
+    float single;
+    double wide;
+    switch (code) {
+    case DN__ONNX_FLOAT: return memcpy(&single, &narrow, sizeof single), single;
+    case DN__ONNX_DOUBLE: return memcpy(&wide, &bits, sizeof wide), (float)wide;
+    case DN__ONNX_FLOAT16: return dn__from_f16((uint16_t)bits);
+    case DN__ONNX_BFLOAT16: return dn__from_bf16((uint16_t)bits);
+    default:
+        return type->kind == 'i' && bits & sign ? -(float)((~bits & (sign - 1)) + 1) : (float)(bits & (2 * sign - 1));
+    }
+}
+
+#define DN__NDIM (DN_MAX_RANK + 2) /* the loops of attention have two more axes than its operands */
+
+/* The shape of an array. */
+typedef struct dn__dims {
+    int rank;
+    int at[DN__NDIM];
+} dn__dims;
+
+/* The elements of a shape. With `least` as 1, an empty axis counts as one element, which bounds every partial product.
+ */
+static double dn__volume(const dn__dims *dims, int least)
+{
+    double volume = 1;
+    for (int axis = 0; axis < dims->rank; axis++)
+        volume *= dn__max(dims->at[axis], least);
+    return volume;
+}
+
+/* An initializer, or the value of an attribute. */
+typedef struct dn__onnx_tensor {
+    int name; /* an index into the model's names */
+    int type;
+    dn__dims dims;
+    int count;
+    const char *path; /* of its external data, or NULL if it is in the model's own file */
+    uint64_t offset;  /* of its little-endian elements there; 0 in the model's file if it has none such */
+    float *values;    /* NULL until they are needed. They are read only while the model loads */
+} dn__onnx_tensor;
+
+typedef struct dn__onnx_attribute {
+    const char *name;
+    const char *text;              /* or NULL */
+    dn__onnx_tensor *tensor;       /* a tensor, a number or a list of numbers; or NULL */
+    struct dn__onnx_graph *branch; /* or NULL */
+} dn__onnx_attribute;
+
+typedef struct dn__onnx_node {
+    const char *type, *name, *domain;
+    int *inputs, *outputs; /* indices into the model's names, of which 0 is an operand that is left out */
+    int input_count, output_count;
+    dn__onnx_attribute *attributes;
+    int attribute_count;
+    int index; /* among the nodes of all the model's graphs */
+} dn__onnx_node;
+
+/* An input or an output, as a graph declares it. */
+typedef struct dn__onnx_port {
+    int name, type;
+    dn__dims dims; /* its rank is -1 if it has no shape. A dynamic axis is 0, or minus the index of its name */
+} dn__onnx_port;
+
+typedef struct dn__onnx_graph {
+    dn__onnx_node *nodes; /* without the Constant nodes, which become tensors */
+    dn__onnx_tensor *tensors;
+    dn__onnx_port *inputs, *outputs;
+    int node_count, tensor_count, input_count, output_count;
+} dn__onnx_graph;
+
+typedef struct dn__onnx_model {
+    const char *path;
+    dn__reader *file; /* NULL once the model has loaded */
+    dn__arena *arena; /* that all of it lives in */
+    int opset;
+    dn__onnx_graph graph; /* its nodes are those that the outputs need, depth first */
+    char **names;         /* of the tensors and of the dynamic axes */
+    int name_count, node_count;
+    int *producers; /* for each name, 1 + the index in the graph of the node that gives it; or 0 */
+    dn__entry metadata[DN__ONNX_MAX_ATTRIBUTES];
+    int metadata_count;
+    double stored_values;
+    /* How it is used: the user's [onnx] cfg overrides the one that its metadata amounts to. Either may be NULL. */
+    const dn__cfg *user_cfg, *own_cfg;
+    dn_names class_names;
+} dn__onnx_model;
+
+/* -- Protocol buffers -- */
+
+/* A model while it is parsed. Errors stick: after one, no message has more fields. */
+typedef struct dn__onnx_parser {
+    dn__onnx_model *model;
+    dn_status status;
+    dn_error *error;
+    int *slots; /* a hash table of indices into the model's names, with 0 for a free slot. A block of its own */
+    int slot_count;
+    const char *last_location, *last_path; /* of the external data that was checked last */
+    uint64_t last_size;
+    uint64_t buffer_start, buffer_end; /* the part of the file that the buffer holds */
+    unsigned char buffer[4096];
+} dn__onnx_parser;
+
+/* A field of a message. Its content is bytes [start, end) of the file, whatever its wire type, so that a number and a
+ * packed list of them are read alike. */
+typedef struct dn__proto_field {
+    int number;
+    uint64_t start, end;
+} dn__proto_field;
+
+/* Records the parser's first error. Returns 0, for the caller to pass on. */
+DN__PRINTF(2, 3) static int dn__parse_error(dn__onnx_parser *p, const char *format, ...)
+{
+    char cause[600];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    if (!p->status)
+        p->status = dn__fail(p->error, DN_ERROR_FORMAT, "%s: %s", p->model->path, cause);
+    return 0;
+}
+
+static int dn__damaged_at(dn__onnx_parser *p, uint64_t offset)
+{
+    return dn__parse_error(p, "it is cut short or damaged at byte %llu of %llu; download or export the model again",
+                           (unsigned long long)offset, (unsigned long long)p->model->file->size);
+}
+
+/* Passes on the result of an allocation, and records its failure. */
+static void *dn__parser_checks(dn__onnx_parser *p, void *memory, size_t bytes)
+{
+    if (!memory && !p->status)
+        p->status = dn__out_of_memory(p->error, bytes);
+    return p->status ? NULL : memory;
+}
+
+/* Makes room for one more item in a list of at most `limit`. Returns the list, or NULL. */
+static void *dn__parser_append(dn__onnx_parser *p, void *items, int count, size_t item_bytes, int limit,
+                               const char *what)
+{
+    if (count >= limit)
+        dn__parse_error(p, "it has over %d %s, which is the limit", limit, what);
+    return dn__parser_checks(p, p->status ? NULL : dn__grow(p->model->arena, items, count, item_bytes),
+                             item_bytes * count);
+}
+
+/* Takes the first byte off a field. */
+static unsigned dn__take_byte(dn__onnx_parser *p, dn__proto_field *field)
+{
+    if (field->start >= field->end)
+        return (unsigned)dn__damaged_at(p, field->start);
+    if (!p->status && (field->start < p->buffer_start || field->start >= p->buffer_end)) {
+        uint64_t rest = p->model->file->size - field->start;
+        p->buffer_start = field->start;
+        p->buffer_end = field->start + (rest < sizeof p->buffer ? rest : sizeof p->buffer);
+        p->status =
+            dn__read_at(p->model->file, field->start, p->buffer, (size_t)(p->buffer_end - field->start), p->error);
+    }
+    return p->status ? 0 : p->buffer[field->start++ - p->buffer_start];
+}
+
+/* Takes a number in base 128, the lowest digit first, off a field. */
+static uint64_t dn__take_varint(dn__onnx_parser *p, dn__proto_field *field)
+{
+    uint64_t value = 0;
+    for (int shift = 0; shift < 70; shift += 7) {
+        unsigned byte = dn__take_byte(p, field);
+        value |= (uint64_t)(byte & 127) << shift;
+        if (byte < 128)
+            return value;
+    }
+    return (uint64_t)dn__damaged_at(p, field->start);
+}
+
+/* A varint as an int. Those that are negative or larger become INT_MAX, which is above every limit. */
+static int dn__take_int(dn__onnx_parser *p, dn__proto_field *field)
+{
+    uint64_t value = dn__take_varint(p, field);
+    return value < INT_MAX ? (int)value : INT_MAX;
+}
+
+/* Takes the next field off a message. Returns 0 after the last. */
+static int dn__take_field(dn__onnx_parser *p, dn__proto_field *message, dn__proto_field *field)
+{
+    enum { varint = 0, eight_bytes = 1, with_length = 2, four_bytes = 5 };
+    if (p->status || message->start == message->end)
+        return 0;
+    int tag = dn__take_int(p, message), wire_type = tag & 7;
+    uint64_t length = wire_type == with_length ? dn__take_varint(p, message) : wire_type == four_bytes ? 4 : 8;
+    field->number = tag >> 3;
+    field->start = message->start;
+    if (wire_type == varint)
+        dn__take_varint(p, message);
+    else if ((wire_type == eight_bytes || wire_type == with_length || wire_type == four_bytes) &&
+             length <= message->end - message->start)
+        message->start += length;
+    else
+        dn__damaged_at(p, message->start);
+    field->end = message->start;
+    return field->number ? !p->status : dn__damaged_at(p, field->start);
+}
+
+/* A field's bytes as a string in the model's arena; after an error, "". */
+static const char *dn__take_text(dn__onnx_parser *p, dn__proto_field *field, size_t limit)
+{
+    uint64_t length = field->end - field->start;
+    if (length > limit)
+        dn__parse_error(p, "a text at byte %llu has over %llu bytes, which is the limit",
+                        (unsigned long long)field->start, (unsigned long long)limit);
+    char *text = p->status ? NULL : (char *)dn__parser_checks(p, DN__NEW(p->model->arena, char, length + 1), limit);
+    for (size_t i = 0; text && i < length; i++)
+        text[i] = (char)dn__take_byte(p, field);
+    return p->status ? "" : text;
+}
+
+/* -- Names -- */
+
+/* The slot of the hash table that holds a name, or the free one where it belongs. */
+static int *dn__name_slot(const dn__onnx_parser *p, const char *name)
+{
+    uint64_t hash = 0;
+    for (const char *c = name; *c; c++)
+        hash = dn__hash64(hash + (unsigned char)*c);
+    int slot = (int)(hash % (uint64_t)p->slot_count);
+    while (p->slots[slot] && strcmp(p->model->names[p->slots[slot]], name) != 0)
+        slot = (slot + 1) % p->slot_count;
+    return &p->slots[slot];
+}
+
+/* Replaces the hash table by one that the names fill to a quarter. */
+static void dn__rehash_names(dn__onnx_parser *p)
+{
+    size_t bytes = sizeof(int) * (size_t)(p->slot_count = 4 * p->model->name_count + 64);
+    dn__release(p->slots);
+    p->slots = (int *)dn__allocate(p->model->arena->hooks, bytes);
+    if (!dn__parser_checks(p, p->slots, bytes))
+        return;
+    memset(p->slots, 0, bytes);
+    for (int i = 1; i < p->model->name_count; i++)
+        *dn__name_slot(p, p->model->names[i]) = i;
+}
+
+/* The index of the name in a field, which is added to the model's names if it is new. The first is "". */
+static int dn__take_name(dn__onnx_parser *p, dn__proto_field *field)
+{
+    dn__onnx_model *model = p->model;
+    const char *name = dn__take_text(p, field, DN__ONNX_MAX_NAME_BYTES);
+    if (!p->status && 2 * model->name_count >= p->slot_count)
+        dn__rehash_names(p);
+    if (p->status || (!*name && model->name_count))
+        return 0;
+    int *slot = dn__name_slot(p, name);
+    if (*slot)
+        return *slot;
+    void *names =
+        dn__parser_append(p, (void *)model->names, model->name_count, sizeof name, DN__ONNX_MAX_NAMES, "names");
+    if (!names)
+        return 0;
+    model->names = (char **)names;
+    model->names[model->name_count] = (char *)name;
+    return *slot = model->name_count++;
+}
+
+/* Replaces control codes and bytes that are not UTF-8, so that a text from the file can be shown. */
+static const char *dn__made_printable(const char *text)
+{
+    for (char *c = (char *)text; *c; c += dn__printable_bytes(c))
+        if (!dn__printable_bytes(c))
+            *c = '?';
+    return text;
+}
+
+/* -- Tensors -- */
+
+/* Whether a symbolic link's target lies in the same folder as a file. Both paths lose their last part. */
+static int dn__share_a_folder(char *target, char *file)
+{
+    memcpy(target + dn__folder_length(target), ".", 2);
+    memcpy(file + dn__folder_length(file), ".", 2);
+    return dn__is_same_file(target, file);
+}
+
+/* Whether a path that starts with the model's folder stays inside it. Its last part may be a link to a file beside the
+ * model's own, past any links, as in Hugging Face's cache. */
+static int dn__stays_in_folder(const char *model_path, const char *path)
+{
+    char target[DN__MAX_PATH + 2], model[DN__MAX_PATH + 2];
+    const char *part = path + dn__folder_length(model_path);
+    if (strlen(path) >= DN__MAX_PATH || strlen(model_path) >= DN__MAX_PATH || strpbrk(part, ":\\"))
+        return 0;
+    for (size_t length;; part += length + 1) {
+        length = strcspn(part, "/");
+        size_t end = (size_t)(part - path) + length;
+        snprintf(target, sizeof target, "%.*s", (int)end, path);
+        if (!length || (strspn(part, ". ") >= length && length > 1) || dn__follow_links(target))
+            return 0;
+        if (strlen(target) != end || strncmp(target, path, end) != 0) {
+            snprintf(model, sizeof model, "%s", model_path);
+            return !part[length] && !dn__follow_links(model) && dn__share_a_folder(target, model);
+        }
+        if (!part[length])
+            return 1;
+    }
+}
+
+/* Checks the file of a tensor's external data, and notes its path and size in the parser. */
+static void dn__find_external_data(dn__onnx_parser *p, const char *location)
+{
+    const char *model_path = p->model->path;
+    size_t size = strlen(model_path) + strlen(location) + 1;
+    char *path = (char *)dn__parser_checks(p, DN__NEW(p->model->arena, char, size), size);
+    dn__reader file;
+    if (!path)
+        return;
+    snprintf(path, size, "%.*s%s", dn__folder_length(model_path), model_path, location);
+    if (p->model->file->memory)
+        dn__parse_error(p, "its weights are in the file %.200s, so load it by its path, not from memory", location);
+    else if (!dn__stays_in_folder(model_path, path) || dn__is_stream(path))
+        dn__parse_error(p, "its external data %.200s must be a file inside the model's folder", location);
+    if (p->status)
+        return;
+    p->status = dn__reader_open(&file, path, p->error);
+    if (p->status && p->error)
+        dn__fail(p->error, p->status, "%s: its weights are in %s", model_path, p->error->message);
+    dn__reader_close(&file);
+    p->last_location = location;
+    p->last_path = path;
+    p->last_size = file.size;
+}
+
+/* Parses a message of a key and a value. */
+static dn__entry dn__parse_entry(dn__onnx_parser *p, dn__proto_field message, size_t limit)
+{
+    dn__entry entry = {"", "", 0};
+    for (dn__proto_field f; dn__take_field(p, &message, &f);)
+        if (f.number <= 2)
+            *(f.number == 1 ? &entry.name : &entry.value) = dn__take_text(p, &f, limit);
+    return entry;
+}
+
+/* Gives a tensor its values from a field of varints. */
+static void dn__parse_varints(dn__onnx_parser *p, dn__onnx_tensor *tensor, dn__proto_field data)
+{
+    if ((uint64_t)tensor->count > data.end - data.start)
+        dn__damaged_at(p, data.start);
+    if (!p->status)
+        tensor->values = (float *)dn__parser_checks(p, DN__NEW(p->model->arena, float, tensor->count), tensor->count);
+    for (int i = 0; !p->status && i < tensor->count; i++)
+        tensor->values[i] = dn__onnx_element(tensor->type, dn__take_varint(p, &data));
+}
+
+/* Parses a TensorProto. Values of a fixed size stay in the file. */
+static void dn__parse_tensor(dn__onnx_parser *p, dn__proto_field message, dn__onnx_tensor *tensor)
+{
+    enum {
+        dims = 1,
+        type = 2,
+        floats = 4,
+        ints = 5,
+        longs = 7,
+        name = 8,
+        raw = 9,
+        doubles = 10,
+        ulongs = 11,
+        external = 13
+    };
+    dn__proto_field data = {raw, message.start, message.start};
+    const char *location = NULL;
+    double offset = 0;
+    for (dn__proto_field f; dn__take_field(p, &message, &f);) {
+        while (f.number == dims && f.start < f.end && !p->status && tensor->dims.rank <= DN_MAX_RANK)
+            tensor->dims.at[tensor->dims.rank++] = dn__take_int(p, &f);
+        if (f.number == type)
+            tensor->type = dn__take_int(p, &f);
+        if (f.number == name)
+            tensor->name = dn__take_name(p, &f);
+        if (f.number == floats || f.number == ints || f.number == longs || (f.number >= raw && f.number <= ulongs))
+            data = f;
+        if (f.number != external)
+            continue;
+        dn__entry entry = dn__parse_entry(p, f, DN__ONNX_MAX_NAME_BYTES);
+        location = strcmp(entry.name, "location") ? location : entry.value;
+        if (!strcmp(entry.name, "offset") && !(dn__parse_number(entry.value, &offset) && offset >= 0))
+            dn__damaged_at(p, f.start);
+    }
+    const char *own_name = p->status ? "" : p->model->names[tensor->name];
+    double bytes = dn__volume(&tensor->dims, 0) * dn__onnx_type_of(tensor->type)->bytes;
+    p->model->stored_values += dn__volume(&tensor->dims, 0);
+    if (!dn__onnx_type_of(tensor->type)->bytes)
+        dn__parse_error(p,
+                        "tensor \"%.200s\" has ONNX's type %d, which is not supported; export the model with floats or "
+                        "8-bit integers",
+                        own_name, tensor->type);
+    if (tensor->dims.rank > DN_MAX_RANK || dn__volume(&tensor->dims, 1) > DN__MAX_VALUES ||
+        p->model->stored_values > DN__ONNX_MAX_STORED)
+        dn__parse_error(p, "tensor \"%.200s\" is too large; the limits are %d axes, %d values, and %.0f in all",
+                        own_name, DN_MAX_RANK, DN__MAX_VALUES, DN__ONNX_MAX_STORED);
+    if (p->status)
+        return;
+    tensor->count = (int)dn__volume(&tensor->dims, 0);
+    if (location) {
+        if (!p->last_location || strcmp(location, p->last_location) != 0)
+            dn__find_external_data(p, location);
+        if (offset + bytes > (double)p->last_size)
+            dn__parse_error(p, "its external data %.200s ends before tensor \"%.200s\" does; copy that file again",
+                            location, own_name);
+        tensor->path = p->last_path;
+        tensor->offset = p->status ? 0 : (uint64_t)offset;
+    } else if (data.number == ints || data.number == longs || data.number == ulongs) {
+        dn__parse_varints(p, tensor, data);
+    } else if ((double)(data.end - data.start) != bytes) {
+        dn__parse_error(p, "tensor \"%.200s\" has %llu bytes, but its shape needs %.0f; export the model again",
+                        own_name, (unsigned long long)(data.end - data.start), bytes);
+    } else {
+        tensor->offset = data.start;
+    }
+}
+
+/* Reads elements [first, first + count) of a tensor as floats, from the file that holds them. */
+static dn_status dn__read_elements(dn__reader *file, const dn__onnx_tensor *tensor, size_t first, size_t count,
+                                   float *values, dn_error *error)
+{
+    unsigned char chunk[8192];
+    size_t size = (size_t)dn__onnx_type_of(tensor->type)->bytes;
+    if (tensor->type == DN__ONNX_FLOAT)
+        return dn__read_at(file, tensor->offset + (uint64_t)first * size, values, count * size, error);
+    for (size_t done = 0, part; done < count; done += part) {
+        part = count - done < sizeof chunk / size ? count - done : sizeof chunk / size;
+        DN__TRY(dn__read_at(file, tensor->offset + (uint64_t)(first + done) * size, chunk, part * size, error));
+        for (size_t i = 0; i < part; i++) {
+            uint64_t bits = 0;
+            for (size_t byte = 0; byte < size; byte++)
+                bits |= (uint64_t)chunk[i * size + byte] << 8 * byte;
+            values[done + i] = dn__onnx_element(tensor->type, bits);
+        }
+    }
+    return DN_OK;
+}
+
+/* Points `file` at the reader of a tensor's elements: the model's, or `external`, which the caller then closes. */
+static dn_status dn__open_tensor(const dn__onnx_model *model, const dn__onnx_tensor *tensor, dn__reader *external,
+                                 dn__reader **file, dn_error *error)
+{
+    external->file = NULL;
+    *file = tensor->path ? external : model->file;
+    if (!model->file)
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "%s: this size needs other parts of the file; load it again at this size", model->path);
+    return tensor->path ? dn__reader_open(external, tensor->path, error) : DN_OK;
+}
+
+/* Gives a tensor its `values`, unless it has them. */
+static dn_status dn__load_tensor(const dn__onnx_model *model, dn__onnx_tensor *tensor, dn_error *error)
+{
+    dn__reader external, *file;
+    if (tensor->values)
+        return DN_OK;
+    dn_status status = dn__open_tensor(model, tensor, &external, &file, error);
+    float *values = status ? NULL : DN__NEW(model->arena, float, tensor->count);
+    if (!status)
+        status = values ? dn__read_elements(file, tensor, 0, (size_t)tensor->count, values, error)
+                        : dn__out_of_memory(error, dn__array_bytes((uint64_t)tensor->count, sizeof(float)));
+    dn__reader_close(&external);
+    if (!status)
+        tensor->values = values;
+    return status;
+}
+
+/* -- Nodes and graphs -- */
+
+static void dn__parse_graph(dn__onnx_parser *p, dn__proto_field message, dn__onnx_graph *graph, int depth);
+
+/* Appends the floats or the varints of a field to a list. */
+static void dn__parse_numbers(dn__onnx_parser *p, dn__proto_field f, int type, dn__onnx_tensor *list)
+{
+    for (list->type = type; f.start < f.end && !p->status; list->dims.at[0] = ++list->count) {
+        uint64_t bits = type == DN__ONNX_FLOAT ? 0 : dn__take_varint(p, &f);
+        for (int byte = 0; byte < 4 && type == DN__ONNX_FLOAT; byte++)
+            bits |= (uint64_t)dn__take_byte(p, &f) << 8 * byte;
+        void *values =
+            dn__parser_append(p, list->values, list->count, sizeof(float), DN__MAX_NUMBER, "numbers in a list");
+        if (!values)
+            return;
+        list->values = (float *)values;
+        list->values[list->count] = dn__onnx_element(type, bits);
+    }
+}
+
+/* Parses an AttributeProto. A writer may leave out a number that is 0. */
+static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn__onnx_attribute *attribute, int depth)
+{
+    enum { name = 1, real = 2, integer = 3, text = 4, tensor = 5, graph = 6, reals = 7, integers = 8, type = 20 };
+    static float zero[1];
+    dn__onnx_tensor numbers;
+    memset(&numbers, 0, sizeof numbers);
+    attribute->name = "";
+    for (dn__proto_field f; dn__take_field(p, &message, &f);) {
+        if (f.number == name || f.number == text) {
+            *(f.number == name ? &attribute->name : &attribute->text) = dn__take_text(p, &f, DN__ONNX_MAX_NAME_BYTES);
+        } else if (f.number == tensor) {
+            memset(&numbers, 0, sizeof numbers);
+            dn__parse_tensor(p, f, &numbers);
+            break;
+        } else if (f.number == graph) {
+            attribute->branch = (dn__onnx_graph *)dn__parser_checks(p, DN__NEW(p->model->arena, dn__onnx_graph, 1), 1);
+            if (attribute->branch)
+                dn__parse_graph(p, f, attribute->branch, depth + 1);
+        } else if (f.number == real || f.number == integer || f.number == reals || f.number == integers) {
+            dn__parse_numbers(p, f, f.number == real || f.number == reals ? DN__ONNX_FLOAT : DN__ONNX_INT64, &numbers);
+            numbers.dims.rank = f.number >= reals || numbers.count != 1;
+        } else if (f.number == type && !numbers.type) {
+            int code = dn__take_int(p, &f); /* 1 and 2 are a float and an int, and 6 and 7 lists of them */
+            numbers.type = code == 1 || code == 6 ? DN__ONNX_FLOAT : code == 2 || code == 7 ? DN__ONNX_INT64 : 0;
+            numbers.dims.rank = code > 2;
+        }
+    }
+    if (numbers.type && !numbers.values && !numbers.offset && !numbers.path) {
+        numbers.values = zero;
+        numbers.count = (int)dn__volume(&numbers.dims, 0);
+    }
+    if (numbers.type && !p->status)
+        attribute->tensor = (dn__onnx_tensor *)dn__parser_checks(p, DN__NEW(p->model->arena, dn__onnx_tensor, 1), 1);
+    if (attribute->tensor)
+        *attribute->tensor = numbers;
+}
+
+/* Appends a name to a node's inputs or outputs. */
+static void dn__append_operand(dn__onnx_parser *p, int **names, int *count, int name)
+{
+    void *longer = dn__parser_append(p, *names, *count, sizeof name, DN__ONNX_MAX_OPERANDS, "operands in a node");
+    if (!longer)
+        return;
+    *names = (int *)longer;
+    (*names)[(*count)++] = name;
+}
+
+/* Adds all that a node's branch reads to the node's inputs, so that it is sorted after them. */
+static void dn__capture_inputs(dn__onnx_parser *p, dn__onnx_node *node, const dn__onnx_graph *branch)
+{
+    for (int i = 0; i < branch->node_count; i++)
+        for (int j = 0; j < branch->nodes[i].input_count; j++)
+            dn__append_operand(p, &node->inputs, &node->input_count, branch->nodes[i].inputs[j]);
+    for (int i = 0; i < branch->output_count; i++)
+        dn__append_operand(p, &node->inputs, &node->input_count, branch->outputs[i].name);
+}
+
+static void dn__parse_node(dn__onnx_parser *p, dn__proto_field message, dn__onnx_node *node, int depth)
+{
+    enum { input = 1, output = 2, name = 3, type = 4, attribute = 5, domain = 7 };
+    dn__onnx_attribute attributes[DN__ONNX_MAX_ATTRIBUTES];
+    memset(node, 0, sizeof *node);
+    node->type = node->name = node->domain = "";
+    node->index = p->model->node_count++;
+    if (node->index == DN__ONNX_MAX_NODES)
+        dn__parse_error(p, "it has over %d nodes, which is the limit", DN__ONNX_MAX_NODES);
+    for (dn__proto_field f; dn__take_field(p, &message, &f);) {
+        if (f.number == input) {
+            dn__append_operand(p, &node->inputs, &node->input_count, dn__take_name(p, &f));
+        } else if (f.number == output) {
+            dn__append_operand(p, &node->outputs, &node->output_count, dn__take_name(p, &f));
+        } else if (f.number == name || f.number == type || f.number == domain) {
+            const char **text = f.number == name ? &node->name : f.number == type ? &node->type : &node->domain;
+            *text = dn__made_printable(dn__take_text(p, &f, DN__ONNX_MAX_NAME_BYTES));
+        } else if (f.number == attribute && node->attribute_count == DN__ONNX_MAX_ATTRIBUTES) {
+            dn__parse_error(p, "a node has over %d attributes, which is the limit", DN__ONNX_MAX_ATTRIBUTES);
+        } else if (f.number == attribute) {
+            memset(&attributes[node->attribute_count], 0, sizeof *attributes);
+            dn__parse_attribute(p, f, &attributes[node->attribute_count++], depth);
+        }
+    }
+    node->attributes = (dn__onnx_attribute *)dn__parser_checks(
+        p, DN__NEW(p->model->arena, dn__onnx_attribute, node->attribute_count), 1);
+    for (int i = 0; i < node->attribute_count && !p->status; i++) {
+        node->attributes[i] = attributes[i];
+        if (attributes[i].branch)
+            dn__capture_inputs(p, node, attributes[i].branch);
+    }
+}
+
+/* The last field of a message with this number; if there is none, an empty one whose number is 0. */
+static dn__proto_field dn__field_in(dn__onnx_parser *p, dn__proto_field message, int number)
+{
+    dn__proto_field found = {0, message.end, message.end};
+    for (dn__proto_field f; dn__take_field(p, &message, &f);)
+        found = f.number == number ? f : found;
+    return found;
+}
+
+/* Parses a ValueInfoProto, and appends it to a graph's inputs or outputs. */
+static void dn__parse_port(dn__onnx_parser *p, dn__proto_field message, dn__onnx_port **ports, int *count)
+{
+    dn__proto_field name = dn__field_in(p, message, 1), tensor = dn__field_in(p, dn__field_in(p, message, 2), 1);
+    dn__proto_field type = dn__field_in(p, tensor, 1), shape = dn__field_in(p, tensor, 2);
+    dn__onnx_port port = {
+        dn__take_name(p, &name), type.number ? dn__take_int(p, &type) : 0, {shape.number ? 0 : -1, {0}}};
+    for (dn__proto_field axis; dn__take_field(p, &shape, &axis);) {
+        dn__proto_field length = dn__field_in(p, axis, 1), symbol = dn__field_in(p, axis, 2);
+        int given = length.number ? dn__take_int(p, &length) : -dn__take_name(p, &symbol);
+        if (port.dims.rank == DN_MAX_RANK)
+            dn__parse_error(p, "an input or output has over %d axes, which is the limit", DN_MAX_RANK);
+        else
+            port.dims.at[port.dims.rank++] = given == INT_MAX ? 0 : given; /* Paddle writes -1 for a dynamic axis */
+    }
+    void *longer = dn__parser_append(p, *ports, *count, sizeof port, DN__ONNX_MAX_NODES, "inputs or outputs");
+    if (!longer)
+        return;
+    *ports = (dn__onnx_port *)longer;
+    (*ports)[(*count)++] = port;
+}
+
+/* Appends a tensor to a graph's. */
+static void dn__append_tensor(dn__onnx_parser *p, dn__onnx_graph *graph, const dn__onnx_tensor *tensor, int name)
+{
+    void *longer =
+        dn__parser_append(p, graph->tensors, graph->tensor_count, sizeof *tensor, DN__ONNX_MAX_NAMES, "tensors");
+    if (!longer)
+        return;
+    graph->tensors = (dn__onnx_tensor *)longer;
+    graph->tensors[graph->tensor_count] = *tensor;
+    graph->tensors[graph->tensor_count++].name = name;
+}
+
+/* Appends a node to a graph, or for a Constant, its tensor. */
+static void dn__append_node(dn__onnx_parser *p, dn__onnx_graph *graph, const dn__onnx_node *node)
+{
+    if (p->status)
+        return;
+    if (!strcmp(node->type, "Constant") && node->output_count && node->attribute_count && node->attributes->tensor) {
+        dn__append_tensor(p, graph, node->attributes->tensor, node->outputs[0]);
+        return;
+    }
+    void *longer = dn__parser_append(p, graph->nodes, graph->node_count, sizeof *node, DN__ONNX_MAX_NODES, "nodes");
+    if (!longer)
+        return;
+    graph->nodes = (dn__onnx_node *)longer;
+    graph->nodes[graph->node_count++] = *node;
+}
+
+static void dn__parse_graph(dn__onnx_parser *p, dn__proto_field message, dn__onnx_graph *graph, int depth)
+{
+    enum { node = 1, initializer = 5, input = 11, output = 12 };
+    if (depth > DN__ONNX_MAX_DEPTH)
+        dn__parse_error(p, "its graphs are nested over %d deep, which is the limit", DN__ONNX_MAX_DEPTH);
+    for (dn__proto_field f; dn__take_field(p, &message, &f);) {
+        if (f.number == node) {
+            dn__onnx_node parsed;
+            dn__parse_node(p, f, &parsed, depth);
+            dn__append_node(p, graph, &parsed);
+        } else if (f.number == initializer) {
+            dn__onnx_tensor tensor;
+            memset(&tensor, 0, sizeof tensor);
+            dn__parse_tensor(p, f, &tensor);
+            dn__append_tensor(p, graph, &tensor, tensor.name);
+        } else if (f.number == input) {
+            dn__parse_port(p, f, &graph->inputs, &graph->input_count);
+        } else if (f.number == output) {
+            dn__parse_port(p, f, &graph->outputs, &graph->output_count);
+        }
+    }
+}
+
+static void dn__note_producers(dn__onnx_model *model)
+{
+    memset(model->producers, 0, model->name_count * sizeof(int));
+    for (int i = 0; i < model->graph.node_count; i++)
+        for (int j = 0; j < model->graph.nodes[i].output_count; j++)
+            model->producers[model->graph.nodes[i].outputs[j]] = i + 1;
+    model->producers[0] = 0;
+}
+
+/* Sorts the graph's nodes depth first from its outputs, and drops those that no output needs. Files are not always
+ * sorted, and in this order a branch's tensors are still in the cache for its next node. */
+static void dn__sort_nodes(dn__onnx_parser *p)
+{
+    dn__onnx_model *model = p->model;
+    dn__onnx_graph *graph = &model->graph;
+    model->producers = DN__NEW(model->arena, int, model->name_count);
+    dn__onnx_node *sorted = DN__NEW(model->arena, dn__onnx_node, graph->node_count);
+    int *stack = DN__NEW(model->arena, int, 2 * graph->node_count), count = 0;
+    if (!dn__parser_checks(p, model->producers && sorted ? stack : NULL, graph->node_count * sizeof *sorted))
+        return;
+    int *visited = stack + graph->node_count; /* for each node, 1 + the inputs that have been followed; or 0 */
+    dn__note_producers(model);
+    for (int i = 0, depth = 0; i < graph->output_count || depth;) {
+        const dn__onnx_node *top = depth ? &graph->nodes[stack[depth - 1]] : NULL;
+        if (top && visited[stack[depth - 1]] > top->input_count) {
+            sorted[count++] = *top;
+            depth--;
+            continue;
+        }
+        int name = top ? top->inputs[visited[stack[depth - 1]]++ - 1] : graph->outputs[i++].name;
+        int producer = model->producers[name] - 1;
+        if (producer >= 0 && !visited[producer])
+            visited[stack[depth++] = producer] = 1;
+    }
+    graph->nodes = sorted;
+    graph->node_count = count;
+    dn__note_producers(model);
+}
+
+/* Drops the inputs that have an initializer, as old files list every weight among them. */
+static void dn__drop_initialised_inputs(dn__onnx_parser *p)
+{
+    dn__onnx_graph *graph = &p->model->graph;
+    char *is_stored = (char *)dn__parser_checks(p, DN__NEW(p->model->arena, char, p->model->name_count), 1);
+    int count = 0;
+    for (int i = 0; is_stored && i < graph->tensor_count; i++)
+        is_stored[graph->tensors[i].name] = 1;
+    for (int i = 0; is_stored && i < graph->input_count; i++)
+        if (!is_stored[graph->inputs[i].name])
+            graph->inputs[count++] = graph->inputs[i];
+    graph->input_count = count;
+}
+
+/* Parses a whole ModelProto, from the model's file into its arena. */
+static dn_status dn__parse_onnx(dn__onnx_model *model, dn_error *error)
+{
+    enum { graph = 7, opset = 8, metadata = 14 };
+    dn__onnx_parser parser, *p = &parser;
+    dn__proto_field message = {0, 0, model->file->size}, no_name = {0, 0, 0};
+    memset(p, 0, sizeof *p);
+    p->model = model;
+    p->error = error;
+    dn__take_name(p, &no_name);
+    for (dn__proto_field f; dn__take_field(p, &message, &f);) {
+        if (f.number == graph)
+            dn__parse_graph(p, f, &model->graph, 0);
+        if (f.number == metadata && model->metadata_count < DN__ONNX_MAX_ATTRIBUTES)
+            model->metadata[model->metadata_count++] = dn__parse_entry(p, f, (size_t)DN__MAX_TEXT_MIB << 20);
+        if (f.number != opset)
+            continue;
+        dn__proto_field domain = dn__field_in(p, f, 1), version = dn__field_in(p, f, 2);
+        if (version.number && dn__word_index(dn__take_text(p, &domain, DN__ONNX_MAX_NAME_BYTES), "|ai.onnx") >= 0)
+            model->opset = dn__take_int(p, &version);
+    }
+    dn__release(p->slots);
+    if (!p->status)
+        dn__drop_initialised_inputs(p);
+    if (!model->graph.input_count || !model->graph.output_count || !model->opset)
+        dn__parse_error(p, "it lacks an input, an output or its opset, so it is cut short or is no model; download or "
+                           "export it again");
+    if (model->opset < 7)
+        dn__parse_error(p, "its opset %d is too old; export it with opset 9 or later", model->opset);
+    if (!p->status)
+        dn__sort_nodes(p);
+    for (int i = 0; i < model->name_count; i++)
+        dn__made_printable(model->names[i]);
+    return p->status;
+}
+
+/* The value of a key in the model's metadata, or NULL. */
+static const char *dn__metadata(const dn__onnx_model *model, const char *key)
+{
+    for (int i = 0; i < model->metadata_count; i++)
+        if (!strcmp(model->metadata[i].name, key))
+            return model->metadata[i].value;
+    return NULL;
+}
+
+/* == N-d arrays =======================================================================================================
+ * NumPy-like arrays over the graph, in whose terms every ONNX operator is written once. Reshapes, transpositions,
+ * slices and broadcasts are strided views, and cost nothing until an op needs another layout. An operation on constants
+ * is folded at once, by the op's definition. Any other adds a node: a tuned op on feature maps if it can, and else a
+ * strided op. Errors stick, as in the builder: after one, every function gives the scalar `nothing`. Uses: ONNX reader,
+ * Graph. */
+
+/* One channel of a feature map. */
+typedef struct dn__channel {
+    dn__value value;
+    int index;
+} dn__channel;
+
+/* The elements that arrays are views of. Those of a feature map are counted in CHW order. */
+typedef struct dn__storage {
+    int count;
+    int is_constant;
+    int is_map;                     /* a feature map in the backend's layout. If it is neither, it is a flat value */
+    dn__value value;                /* of a constant, only once a node reads it */
+    float *values;                  /* of a constant, once they are loaded */
+    dn__onnx_tensor *tensor;        /* that a constant is loaded from; NULL for a folded one */
+    const dn__channel *joined_from; /* for each channel of a concatenation or a shuffle; or NULL */
+    dn__value unscaled;             /* the map is scales * this value + shifts, channel by channel; or DN__NO_VALUE */
+    const float *scales, *shifts;
+} dn__storage;
+
+/* Element (i, j, ...) lies at offset + i * steps[0] + j * steps[1] + ... of a storage. */
+typedef struct dn__layout {
+    dn__dims dims;
+    int steps[DN__NDIM];
+    int offset;
+} dn__layout;
+
+/* How an array was made, where a later operator can fuse with that. */
+typedef enum dn__origin {
+    DN__MADE_OTHERWISE,
+    DN__POINTWISE,   /* activation(function(from[0], from[1])) */
+    DN__PRODUCT,     /* factor * the matrix product of from[0] and from[1] */
+    DN__SOFTMAXED,   /* the softmax of from[0], along its last axis */
+    DN__TRANSPOSED,  /* from[0] with its last two axes swapped */
+    DN__PADDED,      /* from[0] with the value `factor` around it: sides[] are the top, left, bottom and right */
+    DN__FOCUSED,     /* YOLOv5's Focus, a space-to-depth of from[0]: part i starts at pixel sides[i] of 2 x 2 */
+    DN__QUANTIZED,   /* from[0] rounded with the scale from[1] and the zero point from[2] */
+    DN__DEQUANTIZED, /* (from[0] - from[2]) * from[1]. As weights it is never computed whole, so it has no storage */
+    DN__LEFT_UNQUANTIZED /* from[0], where the file quantises it dynamically. It has no storage */
+} dn__origin;
+
+typedef struct dn__ndarray {
+    dn__dims shape;
+    dn__layout layout; /* lists the elements in row-major order. After a reshape its dims need not be the shape */
+    dn__storage *storage;
+    int type;            /* ONNX's code. The elements are floats, whatever it is */
+    int depends_on_size; /* a constant that was folded from a shape, and so must not become a part of the weights */
+    struct dn__ndarray *as_map; /* a copy as a feature map, once one has been made */
+    dn__origin origin;
+    struct dn__ndarray *from[3];
+    dn__function function;
+    dn__activation activation;
+    float factor;
+    int sides[4];
+} dn__ndarray;
+
+/* The state of one import of a model into a graph. */
+typedef struct dn__importer {
+    dn__builder *b;
+    const dn__onnx_model *model;
+    dn__arena arena;       /* for the arrays, which end with the import */
+    double folding_budget; /* the operations that constant folding may still take */
+    dn__ndarray nothing;   /* a scalar 0 */
+    dn__storage no_storage;
+    float zero;
+    dn__ndarray **arrays;      /* for each of the model's names; NULL until it is defined */
+    const dn__onnx_node *node; /* that is being imported */
+    int batch;                 /* the file's fixed batch size, if its items are all views of one image; or else 1 */
+} dn__importer;
+
+/* Records an error in the current node, and gives `nothing`. */
+#define dn__refuse(im, ...) (dn__build_error((im)->b, __VA_ARGS__), &(im)->nothing)
+
+/* Passes on an allocation's result, and records its failure. After any error, gives NULL. */
+static void *dn__importer_checks(dn__importer *im, void *memory, size_t bytes)
+{
+    if (!memory && !im->b->status)
+        im->b->status = dn__out_of_memory(im->b->error, bytes);
+    return im->b->status ? NULL : memory;
+}
+
+/* Zeroed memory that lasts as long as the import, and as long as the graph. Either is NULL after any error. */
+#define DN__TEMPORARY(im, type, count)                                                                                 \
+    ((type *)dn__importer_checks(im, (im)->b->status ? NULL : DN__NEW(&(im)->arena, type, count),                      \
+                                 sizeof(type) * (size_t)(count)))
+#define DN__LASTING(im, type, count)                                                                                   \
+    ((type *)dn__importer_checks(im, (im)->b->status ? NULL : DN__NEW((im)->b->arena, type, count),                    \
+                                 sizeof(type) * (size_t)(count)))
+
+/* -- Shapes and layouts -- */
+
+/* A shape of `rank` lengths, which follow. */
+static dn__dims dn__dims_of(int rank, ...)
+{
+    dn__dims dims = {rank, {0}};
+    va_list lengths;
+    va_start(lengths, rank);
+    for (int axis = 0; axis < rank; axis++)
+        dims.at[axis] = va_arg(lengths, int);
+    va_end(lengths);
+    return dims;
+}
+
+static int dn__same_dims(const dn__dims *a, const dn__dims *b)
+{
+    return a->rank == b->rank && !memcmp(a->at, b->at, a->rank * sizeof(int));
+}
+
+/* A shape as text, such as "[1, 3, 640, 640]". */
+typedef struct dn__dims_text {
+    char text[12 * DN__NDIM + 4];
+} dn__dims_text;
+
+static const char *dn__print_dims(dn__dims_text *out, const dn__dims *dims)
+{
+    size_t length = (size_t)snprintf(out->text, sizeof out->text, "[");
+    for (int axis = 0; axis < dims->rank; axis++)
+        length +=
+            (size_t)snprintf(out->text + length, sizeof out->text - length, "%s%d", axis ? ", " : "", dims->at[axis]);
+    snprintf(out->text + length, sizeof out->text - length, "]");
+    return out->text;
+}
+
+/* Refuses two shapes that do not go together. Another size of the input might mend that. */
+static dn__ndarray *dn__refuse_shapes(dn__importer *im, const dn__dims *a, const dn__dims *b)
+{
+    dn__dims_text first, second;
+    im->b->size_matters |= !im->b->status;
+    return dn__refuse(im, "the shapes %s and %s do not fit together", dn__print_dims(&first, a),
+                      dn__print_dims(&second, b));
+}
+
+/* Whether an array of this shape is within the limits; if not, records an error. */
+static int dn__is_within_limits(dn__importer *im, const dn__dims *dims)
+{
+    dn__dims_text text;
+    int is_negative = 0;
+    for (int axis = 0; axis < dims->rank; axis++)
+        is_negative |= dims->at[axis] < 0;
+    if (is_negative || dn__volume(dims, 1) > DN__MAX_VALUES)
+        dn__build_error(im->b, "the shape %s is negative or too large; the limit is %d values",
+                        dn__print_dims(&text, dims), DN__MAX_VALUES);
+    return !im->b->status;
+}
+
+/* The elements of an array that is within the limits. */
+static int dn__count(const dn__ndarray *a) { return (int)fmin(dn__volume(&a->shape, 0), INT_MAX); }
+
+/* The product of the lengths of an array's axes [first, end). */
+static int dn__span(const dn__ndarray *a, int first, int end)
+{
+    double product = 1;
+    for (int axis = first; axis < end; axis++)
+        product *= a->shape.at[axis];
+    return (int)fmin(product, INT_MAX);
+}
+
+/* The length of an axis that is counted from the last, which is 1. An axis that the array lacks has a length of 1. */
+static int dn__from_end(const dn__ndarray *a, int axis)
+{
+    return axis <= a->shape.rank ? a->shape.at[a->shape.rank - axis] : 1;
+}
+
+/* Row-major order without gaps, for a shape that is within the limits. */
+static dn__layout dn__dense_layout(dn__dims dims)
+{
+    dn__layout layout = {dims, {0}, 0};
+    for (int axis = dims.rank - 1, step = 1; axis >= 0; step *= dn__max(dims.at[axis--], 1))
+        layout.steps[axis] = step;
+    return layout;
+}
+
+/* The same elements with the fewest axes: none of length 1, and no two that one step can walk. */
+static dn__layout dn__merged_layout(const dn__layout *layout)
+{
+    dn__layout merged = {{0, {0}}, {0}, layout->offset};
+    for (int axis = 0; axis < layout->dims.rank; axis++) {
+        int length = layout->dims.at[axis], last = merged.dims.rank - 1;
+        if (length == 1)
+            continue;
+        if (last >= 0 && merged.steps[last] == (int64_t)layout->steps[axis] * length &&
+            (int64_t)merged.dims.at[last] * length <= DN__MAX_VALUES)
+            merged.dims.at[last] *= length;
+        else
+            merged.dims.at[last = merged.dims.rank++] = length;
+        merged.steps[last] = layout->steps[axis];
+    }
+    return merged;
+}
+
+/* Where element `index`, counted in row-major order, lies in the storage. */
+static int dn__storage_index(const dn__layout *layout, int index)
+{
+    int at = layout->offset;
+    for (int axis = layout->dims.rank - 1; axis >= 0; index /= layout->dims.at[axis--])
+        at += index % layout->dims.at[axis] * layout->steps[axis];
+    return at;
+}
+
+/* Whether an array is all of its storage, in order. */
+static int dn__is_dense(const dn__ndarray *a)
+{
+    dn__layout merged = dn__merged_layout(&a->layout);
+    return dn__count(a) == a->storage->count && !merged.offset &&
+           (!merged.dims.rank || (merged.dims.rank == 1 && merged.steps[0] == 1));
+}
+
+/* Gives an array's layout the axes of its shape, if steps can express that. Returns whether they can. */
+static int dn__try_to_align(dn__ndarray *a)
+{
+    if (dn__same_dims(&a->shape, &a->layout.dims))
+        return 1;
+    dn__layout merged = dn__merged_layout(&a->layout), aligned = {a->shape, {0}, a->layout.offset};
+    for (int axis = a->shape.rank - 1, source = merged.dims.rank - 1, covered = 1; axis >= 0 && dn__count(a); axis--) {
+        int length = a->shape.at[axis];
+        if (length == 1)
+            continue;
+        if (source < 0 || merged.dims.at[source] / covered % length)
+            return 0;
+        aligned.steps[axis] = merged.steps[source] * covered;
+        covered *= length;
+        if (covered == merged.dims.at[source]) {
+            source--;
+            covered = 1;
+        }
+    }
+    a->layout = aligned;
+    return 1;
+}
+
+/* Expresses a layout as a view of a tensor with so many pixels. Returns 0 if an axis crosses from one channel's pixels
+ * to another's. The layout has at most DN__MAX_AXES axes. */
+static int dn__layout_as_view(const dn__layout *layout, int pixels, dn__view *view)
+{
+    memset(view, 0, sizeof *view);
+    view->channel = layout->offset / pixels;
+    view->pixel = layout->offset % pixels;
+    int64_t low = view->pixel, high = view->pixel;
+    for (int axis = 0; axis < layout->dims.rank; axis++) {
+        int step = layout->dims.at[axis] > 1 ? layout->steps[axis] : 0, is_channel = step && step % pixels == 0;
+        view->channel_axes |= is_channel << axis;
+        view->steps[axis] = is_channel ? step / pixels : step;
+        if (!is_channel)
+            *(step < 0 ? &low : &high) += (int64_t)step * (layout->dims.at[axis] - 1);
+    }
+    return low >= 0 && high < pixels;
+}
+
+/* -- Making arrays -- */
+
+/* Another array over the same elements, with nothing known of its origin. */
+static dn__ndarray *dn__alias(dn__importer *im, const dn__ndarray *a)
+{
+    dn__ndarray *alias = DN__TEMPORARY(im, dn__ndarray, 1);
+    if (!alias)
+        return &im->nothing;
+    alias->shape = a->shape;
+    alias->layout = a->layout;
+    alias->storage = a->storage;
+    alias->type = a->type;
+    alias->depends_on_size = a->depends_on_size;
+    return alias;
+}
+
+static dn__ndarray *dn__with_type(dn__importer *im, const dn__ndarray *a, int type)
+{
+    dn__ndarray *alias = dn__alias(im, a);
+    if (!im->b->status)
+        alias->type = type;
+    return alias;
+}
+
+/* Notes how a new array was made, and returns it. */
+static dn__ndarray *dn__made(dn__importer *im, dn__ndarray *a, dn__origin origin, dn__ndarray *first,
+                             dn__ndarray *second, dn__ndarray *third)
+{
+    if (!im->b->status) {
+        a->origin = origin;
+        a->from[0] = first;
+        a->from[1] = second;
+        a->from[2] = third;
+    }
+    return a;
+}
+
+/* A dense array over a new storage, which the caller fills in. */
+static dn__ndarray *dn__new_array(dn__importer *im, dn__dims dims, int type)
+{
+    dn__storage *storage = dn__is_within_limits(im, &dims) ? DN__TEMPORARY(im, dn__storage, 1) : NULL;
+    dn__ndarray *a = DN__TEMPORARY(im, dn__ndarray, 1);
+    if (!a || !storage)
+        return &im->nothing;
+    a->shape = dims;
+    a->layout = dn__dense_layout(dims);
+    a->storage = storage;
+    a->type = type;
+    storage->count = dn__count(a);
+    return a;
+}
+
+/* Takes operations from the budget of constant folding. Returns 0 after an error. */
+static int dn__may_fold(dn__importer *im, double operations)
+{
+    im->folding_budget -= operations;
+    if (im->folding_budget < 0)
+        dn__build_error(
+            im->b,
+            "its constants take too much work to compute; export the model with constant folding, or simplify it");
+    return !im->b->status;
+}
+
+/* A constant of zeros, whose storage's values the caller may then set, unless there has been an error. */
+static dn__ndarray *dn__new_constant(dn__importer *im, dn__dims dims, int type)
+{
+    dn__ndarray *a = dn__new_array(im, dims, type);
+    float *values = dn__may_fold(im, dn__count(a)) ? DN__TEMPORARY(im, float, dn__count(a)) : NULL;
+    if (!values)
+        return &im->nothing;
+    a->storage->is_constant = 1;
+    a->storage->values = values;
+    return a;
+}
+
+/* The constant first, first + step and so on. */
+static dn__ndarray *dn__range(dn__importer *im, dn__dims dims, double first, double step, int type)
+{
+    dn__ndarray *a = dn__new_constant(im, dims, type);
+    for (int i = 0; !im->b->status && i < a->storage->count; i++)
+        a->storage->values[i] = (float)(first + i * step);
+    return a;
+}
+
+static dn__ndarray *dn__scalar(dn__importer *im, float value)
+{
+    return dn__range(im, dn__dims_of(0), value, 0, DN__ONNX_FLOAT);
+}
+
+/* One of the file's tensors. */
+static dn__ndarray *dn__stored_array(dn__importer *im, dn__onnx_tensor *tensor)
+{
+    dn__ndarray *a = dn__new_array(im, tensor->dims, tensor->type);
+    if (!im->b->status) {
+        a->storage->is_constant = 1;
+        a->storage->tensor = tensor;
+    }
+    return a;
+}
+
+/* An array over a new flat value, which a node or the host then fills. An empty one is a constant. */
+static dn__ndarray *dn__new_flat(dn__importer *im, dn__dims dims, int type)
+{
+    if (dn__volume(&dims, 0) == 0)
+        return dn__new_constant(im, dims, type);
+    dn__ndarray *a = dn__new_array(im, dims, type);
+    dn__value value = dn__append_value(im->b, 1, 1, dn__count(a));
+    if (im->b->status)
+        return &im->nothing;
+    a->storage->value = value;
+    im->b->graph->values[value].flat = 1;
+    return a;
+}
+
+/* A feature map as an array of [c][h][w]. */
+static dn__ndarray *dn__map_array(dn__importer *im, dn__value value)
+{
+    dn__tensor shape = dn__shape(im->b, value);
+    dn__ndarray *a = dn__new_array(im, dn__dims_of(3, shape.c, shape.h, shape.w), DN__ONNX_FLOAT);
+    if (!im->b->status) {
+        a->storage->is_map = 1;
+        a->storage->value = value;
+    }
+    return a;
+}
+
+/* The pixels of each channel of an array's storage. Any but a feature map has one channel. */
+static int dn__pixels_of(const dn__importer *im, const dn__ndarray *a)
+{
+    return a->storage->is_map ? a->storage->count / dn__shape(im->b, a->storage->value).c
+                              : dn__max(a->storage->count, 1);
+}
+
+/* -- Constants -- */
+
+static int dn__is_constant(const dn__ndarray *a) { return a->storage && a->storage->is_constant; }
+static int dn__is_scalar(const dn__ndarray *a) { return dn__is_constant(a) && dn__count(a) == 1; }
+
+/* The values of a constant's storage, which are loaded if need be; or NULL after an error. */
+static const float *dn__storage_values(dn__importer *im, const dn__ndarray *a)
+{
+    dn__storage *storage = a->storage;
+    if (!im->b->status && !storage->values) {
+        im->b->status = dn__load_tensor(im->model, storage->tensor, im->b->error);
+        storage->values = storage->tensor->values;
+    }
+    return im->b->status ? NULL : storage->values;
+}
+
+/* Element `index` of a constant, in row-major order. */
+static float dn__element(dn__importer *im, const dn__ndarray *a, int index)
+{
+    if (!dn__is_constant(a) || index >= dn__count(a))
+        dn__build_error(im->b, "one of its inputs or attributes has too few values, or is not a constant");
+    const float *values = dn__storage_values(im, a);
+    return values ? values[dn__storage_index(&a->layout, index)] : 0;
+}
+
+/* That element as an int, of which two can be added. */
+static int dn__int_element(dn__importer *im, const dn__ndarray *a, int index)
+{
+    return (int)fmin(fmax(dn__element(im, a, index), 1 - DN__MAX_VALUES), DN__MAX_VALUES - 1);
+}
+
+/* The greatest magnitude in a constant's storage, or infinity if it holds NaN. */
+static float dn__greatest_magnitude(dn__importer *im, const dn__ndarray *a)
+{
+    const float *values = dn__may_fold(im, a->storage->count / 8.) ? dn__storage_values(im, a) : NULL;
+    float most = 0;
+    for (int i = 0; values && i < a->storage->count; i++)
+        most = dn__is_finite(values[i]) ? dn__maxf(most, fabsf(values[i])) : INFINITY;
+    return most;
+}
+
+/* The value that a node reads an array's storage from. A constant gets one, whose content outlasts the import. */
+static dn__value dn__value_of(dn__importer *im, const dn__ndarray *a)
+{
+    dn__storage *storage = a->storage;
+    if (storage->value || im->b->status)
+        return storage->value;
+    const float *values = dn__storage_values(im, a);
+    float *copy = storage->tensor ? NULL : DN__LASTING(im, float, storage->count);
+    if (copy)
+        values = (const float *)memcpy(copy, values, storage->count * sizeof(float));
+    dn__value value = dn__append_value(im->b, 1, 1, storage->count);
+    if (!value)
+        return DN__NO_VALUE;
+    im->b->graph->values[value].planar = 1;
+    im->b->graph->values[value].constant = values;
+    return storage->value = value;
+}
+
+/* -- Strided ops -- */
+
+static dn__op dn__strided_op(dn__op_kind kind, dn__function function, float scale)
+{
+    dn__op op = dn__node_of(kind, DN__NO_VALUE).op;
+    op.strided.function = function;
+    op.strided.scale = scale;
+    op.strided.inner = kind == DN__OP_MAP                                                                ? 0
+                       : kind == DN__OP_ATTENTION || kind == DN__OP_GATHER || kind == DN__OP_GRID_SAMPLE ? 2
+                                                                                                         : 1;
+    return op;
+}
+
+/* The last axes of an op's loops, which have a meaning of their own. The others may be reordered and merged. */
+static int dn__fixed_axes(const dn__op *op)
+{
+    return op->strided.inner + (op->kind == DN__OP_MATMUL || op->kind == DN__OP_ATTENTION ? 2 : 0);
+}
+
+/* The view of operand `index` of a strided op, or for DN__MAX_SRC of its result. */
+static dn__view *dn__view_at(dn__strided_params *p, int index)
+{
+    return index < DN__MAX_SRC ? &p->src[index] : &p->dst;
+}
+
+/* Swaps an axis of a strided op's loops with the next. */
+static void dn__swap_loops(dn__strided_params *p, int axis)
+{
+    int length = p->shape[axis];
+    p->shape[axis] = p->shape[axis + 1];
+    p->shape[axis + 1] = length;
+    for (int i = 0; i <= DN__MAX_SRC; i++) {
+        dn__view *view = dn__view_at(p, i);
+        int step = view->steps[axis], differ = (view->channel_axes >> axis ^ view->channel_axes >> (axis + 1)) & 1;
+        view->steps[axis] = view->steps[axis + 1];
+        view->steps[axis + 1] = step;
+        view->channel_axes ^= 3 * differ << axis;
+    }
+}
+
+/* Orders an op's first `free_axes` loops as its result lies in memory, with channels innermost, and merges those that
+ * one step can walk in every operand. */
+static void dn__simplify_loops(dn__strided_params *p, int free_axes)
+{
+    for (int sorted = 1; sorted < free_axes; sorted++)
+        for (int axis = sorted - 1; axis >= 0; axis--) {
+            int kinds = p->dst.channel_axes >> axis & 3; /* 1 if channels come before pixels, and 2 if after */
+            if (kinds == 1 || (kinds != 2 && abs(p->dst.steps[axis]) < abs(p->dst.steps[axis + 1])))
+                dn__swap_loops(p, axis);
+        }
+    for (int axis = free_axes - 2; axis >= 0; axis--) {
+        int merges = 1;
+        for (int i = 0; i <= DN__MAX_SRC; i++) {
+            const dn__view *view = dn__view_at(p, i);
+            merges &= (view->channel_axes >> axis & 3) % 3 == 0 &&
+                      view->steps[axis] == (int64_t)view->steps[axis + 1] * p->shape[axis + 1];
+        }
+        if (!merges)
+            continue;
+        p->shape[axis + 1] *= p->shape[axis];
+        for (int later = axis; later < p->rank - 1; later++)
+            dn__swap_loops(p, later);
+        p->rank--;
+    }
+}
+
+/* An array's layout over those of an op's loops that are `kept`, after one axis of length 1 if `leading` is set. */
+static dn__layout dn__kept_axes(const dn__layout *layout, unsigned kept, int leading)
+{
+    dn__layout result = {{leading, {1}}, {0}, layout->offset};
+    for (int axis = 0; axis < DN__NDIM; axis++)
+        if (kept >> axis & 1) {
+            result.steps[result.dims.rank] = axis < layout->dims.rank ? layout->steps[axis] : 0;
+            result.dims.at[result.dims.rank++] = axis < layout->dims.rank ? layout->dims.at[axis] : 1;
+        }
+    return result;
+}
+
+/* Computes a strided op on constants. */
+static void dn__fold(dn__importer *im, dn__op *op, dn__ndarray *const arrays[DN__MAX_SRC + 1])
+{
+    int loops_all = op->kind != DN__OP_GRID_SAMPLE;
+    double operations = dn__loop_count(&op->strided, op->strided.rank - op->strided.inner);
+    for (int i = 0; loops_all && i < op->strided.inner - (op->kind == DN__OP_GATHER); i++)
+        operations *= op->strided.shape[op->strided.rank - op->strided.inner + i];
+    for (int i = 0; i <= DN__MAX_SRC && dn__may_fold(im, i ? 0 : operations); i++) {
+        dn__tensor *tensor = i < DN__MAX_SRC ? &op->src[i] : &op->dst;
+        if (!arrays[i])
+            continue;
+        tensor->data = (void *)dn__storage_values(im, arrays[i]);
+        tensor->c = tensor->h = 1;
+        tensor->w = arrays[i]->storage->count;
+        tensor->pixel_stride = 1;
+    }
+    for (int row = 0, rows = im->b->status ? 0 : dn__row_count(op); row < rows; row++)
+        dn__strided_row(op, 0, row);
+}
+
+static dn__ndarray *dn__flat_copy(dn__importer *im, const dn__ndarray *a);
+
+/* Folds or emits a strided op that writes the last of the arrays. The layouts of the operands, of which any but the
+ * first may be NULL, have the op's loops as their axes; the result's may lack the last ones. Returns 0, and does
+ * nothing, if the result's layout is no view of its feature map. */
+static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const given[DN__MAX_SRC + 1])
+{
+    dn__ndarray *arrays[DN__MAX_SRC + 1];
+    const dn__dims loops = given[0]->layout.dims;
+    int free_axes = 0, fixed = dn__fixed_axes(&op);
+    unsigned kept = 0;
+    if (im->b->status || dn__volume(&loops, 0) == 0)
+        return 1;
+    for (int axis = 0; axis < loops.rank; axis++) {
+        free_axes += axis < loops.rank - fixed && loops.at[axis] > 1;
+        kept |= (unsigned)(axis >= loops.rank - fixed || loops.at[axis] > 1) << axis;
+    }
+    if (free_axes + fixed > DN__MAX_AXES)
+        return dn__build_error(im->b, "it loops over more than %d axes, which is the limit", DN__MAX_AXES), 1;
+    for (int i = DN__MAX_SRC; i >= 0; i--) {
+        arrays[i] = given[i];
+        if (!given[i])
+            continue;
+        dn__layout layout = dn__kept_axes(&given[i]->layout, kept, !free_axes);
+        if (!i) {
+            op.strided.rank = layout.dims.rank;
+            memcpy(op.strided.shape, layout.dims.at, sizeof op.strided.shape);
+        }
+        if (dn__layout_as_view(&layout, dn__pixels_of(im, given[i]), dn__view_at(&op.strided, i)))
+            continue;
+        if (i == DN__MAX_SRC)
+            return 0;
+        arrays[i] = dn__flat_copy(im, dn__map_array(im, given[i]->storage->value));
+        dn__layout_as_view(&layout, dn__pixels_of(im, arrays[i]), dn__view_at(&op.strided, i));
+    }
+    dn__simplify_loops(&op.strided, free_axes);
+    if (dn__is_constant(arrays[DN__MAX_SRC]))
+        return dn__fold(im, &op, arrays), 1;
+    dn__node node = dn__node_of(op.kind, DN__NO_VALUE);
+    node.op = op;
+    for (int i = 0; i < DN__MAX_SRC; i++)
+        node.src[i] = arrays[i] ? dn__value_of(im, arrays[i]) : DN__NO_VALUE;
+    dn__emit(im->b, node, arrays[DN__MAX_SRC]->storage->value);
+    return 1;
+}
+
+/* Copies an array to one whose layout has the same axes. Returns as dn__write_strided. */
+static int dn__assign(dn__importer *im, dn__ndarray *to, const dn__ndarray *from)
+{
+    dn__ndarray *const arrays[] = {(dn__ndarray *)from, NULL, NULL, to};
+    return dn__write_strided(im, dn__strided_op(DN__OP_MAP, DN__FN_IDENTITY, 1), arrays);
+}
+
+/* Copies an array into all of a dense one with as many elements. Returns as dn__write_strided. */
+static int dn__assign_in_order(dn__importer *im, const dn__ndarray *to, const dn__ndarray *from)
+{
+    dn__ndarray target = *to;
+    if (im->b->status)
+        return 1;
+    target.layout = dn__dense_layout(from->layout.dims);
+    return dn__assign(im, &target, from);
+}
+
+/* A dense copy in a flat value, or for a constant in a new one. */
+static dn__ndarray *dn__flat_copy(dn__importer *im, const dn__ndarray *a)
+{
+    dn__ndarray *copy = (dn__is_constant(a) ? dn__new_constant : dn__new_flat)(im, a->shape, a->type);
+    dn__assign_in_order(im, copy, a);
+    return im->b->status ? &im->nothing : copy;
+}
+
+/* A constant's elements in row-major order, in memory that outlasts the import; or NULL after an error. */
+static const float *dn__lasting_values(dn__importer *im, const dn__ndarray *a)
+{
+    const dn__ndarray *dense = dn__is_dense(a) ? a : dn__flat_copy(im, a);
+    const float *values = dn__storage_values(im, dense);
+    float *copy = dense->storage->tensor ? NULL : DN__LASTING(im, float, dn__count(a));
+    return copy ? (const float *)memcpy(copy, values, dn__count(a) * sizeof(float)) : im->b->status ? NULL : values;
+}
+
+/* -- Feature maps -- */
+
+/* Whether an array consists of whole channels of a feature map, in any order. */
+static int dn__selects_channels(const dn__importer *im, const dn__ndarray *a)
+{
+    const dn__layout merged = dn__merged_layout(&a->layout);
+    int pixels = dn__pixels_of(im, a), last = merged.dims.rank - 1;
+    int selects = a->storage->is_map && merged.offset % pixels == 0 &&
+                  (pixels == 1 || (last >= 0 && merged.steps[last] == 1 && merged.dims.at[last] % pixels == 0));
+    for (int axis = 0; axis < last; axis++)
+        selects &= merged.steps[axis] % pixels == 0;
+    return selects && dn__count(a);
+}
+
+/* Lists the channels that such an array selects. */
+static void dn__list_channels(const dn__importer *im, const dn__ndarray *a, dn__channel *channels)
+{
+    for (int c = 0, pixels = dn__pixels_of(im, a); c < dn__count(a) / pixels; c++) {
+        channels[c].value = a->storage->value;
+        channels[c].index = dn__storage_index(&a->layout, c * pixels) / pixels;
+    }
+}
+
+/* How many of a list's channels, from the first on, are consecutive ones of one value. */
+static int dn__run_length(const dn__channel *channels, int count)
+{
+    int length = 1;
+    while (length < count && channels[length].value == channels->value &&
+           channels[length].index == channels->index + length)
+        length++;
+    return length;
+}
+
+/* Whether a list's channels come from two values at most. Gives those, with DN__NO_VALUE for a second that is not. */
+static int dn__has_two_sources(const dn__channel *channels, int count, dn__value sources[2])
+{
+    sources[0] = channels->value;
+    sources[1] = DN__NO_VALUE;
+    for (int c = 0; c < count; c++) {
+        if (channels[c].value != sources[0] && !sources[1])
+            sources[1] = channels[c].value;
+        if (channels[c].value != sources[0] && channels[c].value != sources[1])
+            return 0;
+    }
+    return 1;
+}
+
+/* A feature map of the listed channels: a copy for each run of them, which a pass turns into a view where it can, or
+ * one gather for a shuffle. */
+static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *channels, int count, int h, int w)
+{
+    dn__builder *b = im->b;
+    const dn__tensor first = dn__shape(b, channels->value);
+    dn__node node = dn__node_of(DN__OP_GATHER_CHANNELS, DN__NO_VALUE);
+    int runs = 0;
+    for (int c = 0; c < count; c += dn__run_length(channels + c, count - c))
+        runs++;
+    if (runs == 1 && first.c == count && first.h == h && first.w == w)
+        return dn__map_array(im, channels->value);
+    dn__value out = dn__new_value(b, count, h, w);
+    if (runs > 4 && dn__has_two_sources(channels, count, node.src)) {
+        dn__ndarray *table = dn__new_constant(im, dn__dims_of(1, count), DN__ONNX_INT64);
+        for (int c = 0; c < count && !b->status; c++)
+            table->storage->values[c] = (float)(channels[c].index + (channels[c].value == node.src[0] ? 0 : first.c));
+        node.src[2] = dn__value_of(im, table);
+        dn__emit(b, node, out);
+    } else {
+        for (int c = 0, length; c < count; c += length) {
+            length = dn__run_length(channels + c, count - c);
+            dn__copy(b, channels[c].value, channels[c].index, out, c, length);
+        }
+    }
+    dn__ndarray *map = dn__map_array(im, out);
+    if (!b->status)
+        map->storage->joined_from = channels;
+    return map;
+}
+
+/* The channels that an array selects, as a feature map. Unless they can be a view, they are taken from where a
+ * concatenation or a shuffle took them, which may then need no copy of its own. */
+static dn__ndarray *dn__selected_channels(dn__importer *im, const dn__ndarray *a, int count, int h, int w)
+{
+    dn__channel *channels = DN__TEMPORARY(im, dn__channel, 2 * count);
+    dn__value sources[2];
+    if (!channels)
+        return &im->nothing;
+    dn__channel *earlier = channels + count;
+    dn__list_channels(im, a, channels);
+    if (!a->storage->joined_from ||
+        (dn__run_length(channels, count) == count && channels->index % 16 == 0 && (count % 16 == 0 || dn__is_dense(a))))
+        return dn__join_channels(im, channels, count, h, w);
+    for (int c = 0; c < count; c++)
+        earlier[c] = a->storage->joined_from[channels[c].index];
+    return dn__join_channels(im, dn__has_two_sources(earlier, count, sources) ? earlier : channels, count, h, w);
+}
+
+/* An array's elements, in row-major order, as a whole feature map of [c][h][w]. If it was a view of another, it becomes
+ * one of this, so that later readers find the copy. */
+static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, int w)
+{
+    const dn__dims dims = dn__dims_of(3, c, h, w);
+    dn__ndarray *map = a->as_map;
+    if (im->b->status || (map && dn__same_dims(&map->shape, &dims)))
+        return im->b->status ? &im->nothing : map;
+    if (!dn__count(a))
+        return dn__refuse(im, "its input is empty");
+    const dn__tensor own = dn__shape(im->b, a->storage->value);
+    if (a->storage->is_map && dn__is_dense(a) && own.c == c && own.h == h && own.w == w) {
+        map = dn__alias(im, a);
+        if (!im->b->status)
+            map->layout = dn__dense_layout(map->shape = dims);
+        return map;
+    }
+    if (dn__selects_channels(im, a) && dn__pixels_of(im, a) == (int64_t)h * w && dn__may_fold(im, c)) {
+        map = dn__selected_channels(im, a, c, h, w);
+    } else {
+        map = dn__map_array(im, dn__new_value(im->b, c, h, w));
+        dn__ndarray refined = *a; /* with the map's own axes, its layout is sure to be a view of the map */
+        refined.shape = dims;
+        if (!dn__assign_in_order(im, map, dn__try_to_align(&refined) ? &refined : a)) {
+            refined = *dn__flat_copy(im, a);
+            refined.layout = dn__dense_layout(dims);
+            dn__assign_in_order(im, map, &refined);
+        }
+    }
+    if (im->b->status)
+        return &im->nothing;
+    if (a->storage->is_map) {
+        a->storage = map->storage;
+        a->layout = dn__dense_layout(a->shape);
+    }
+    return a->as_map = map;
+}
+
+/* Gives an array a layout with the axes of its shape, by a copy if a reshape has left it none. Returns it. */
+static dn__ndarray *dn__aligned(dn__importer *im, dn__ndarray *a)
+{
+    if (im->b->status || dn__try_to_align(a))
+        return im->b->status ? &im->nothing : a;
+    const dn__tensor map = dn__shape(im->b, a->storage->value);
+    dn__storage *copy = (dn__selects_channels(im, a) ? dn__as_map(im, a, dn__count(a) / (map.h * map.w), map.h, map.w)
+                                                     : dn__flat_copy(im, a))
+                            ->storage;
+    if (im->b->status)
+        return &im->nothing;
+    a->storage = copy;
+    a->layout = dn__dense_layout(a->shape);
+    return a;
+}
+
+/* -- Views -- */
+
+static dn__ndarray *dn__reshape(dn__importer *im, dn__ndarray *a, dn__dims dims)
+{
+    if (dn__is_within_limits(im, &dims) && dn__volume(&dims, 0) != dn__volume(&a->shape, 0))
+        return dn__refuse_shapes(im, &a->shape, &dims);
+    dn__ndarray *view = dn__alias(im, a);
+    if (!im->b->status)
+        view->shape = dims;
+    return view;
+}
+
+/* A view of an array's storage, whose shape is its layout's. */
+static dn__ndarray *dn__strided_view(dn__importer *im, const dn__ndarray *a, const dn__layout *layout)
+{
+    dn__ndarray *view = dn__alias(im, a);
+    if (!im->b->status) {
+        view->layout = *layout;
+        view->shape = layout->dims;
+    }
+    return view;
+}
+
+/* Axis i of the result is axis order[i] of the array, or for -1 a new one of length 1. Axes that are left out stay at
+ * their first element. */
+static dn__ndarray *dn__rearrange(dn__importer *im, dn__ndarray *a, const int *order, int rank)
+{
+    const dn__layout *from = &dn__aligned(im, a)->layout;
+    dn__layout to = {{rank, {0}}, {0}, from->offset};
+    for (int axis = 0; axis < rank; axis++) {
+        to.dims.at[axis] = order[axis] < 0 ? 1 : from->dims.at[order[axis]];
+        to.steps[axis] = order[axis] < 0 ? 0 : from->steps[order[axis]];
+    }
+    return dn__strided_view(im, a, &to);
+}
+
+/* Takes out axis `from`, and puts it in again so that it is axis `to`. For -1, the first step takes a new axis of
+ * length 1, and the second drops the axis. */
+static dn__ndarray *dn__move_axis(dn__importer *im, dn__ndarray *a, int from, int to)
+{
+    int order[DN__NDIM + 1], rank = 0;
+    for (int axis = 0; axis <= a->shape.rank; axis++) {
+        if (rank == to)
+            order[rank++] = from;
+        if (axis != from && axis < a->shape.rank)
+            order[rank++] = axis;
+    }
+    if (rank > DN__NDIM)
+        return dn__refuse(im, "it needs over %d axes, which is the limit", DN_MAX_RANK);
+    return dn__rearrange(im, a, order, rank);
+}
+
+static dn__ndarray *dn__insert_axis(dn__importer *im, dn__ndarray *a, int axis)
+{
+    return dn__move_axis(im, a, -1, axis);
+}
+
+/* The transpose of each matrix in an array of two axes or more. */
+static dn__ndarray *dn__swap_last_axes(dn__importer *im, dn__ndarray *a)
+{
+    return dn__move_axis(im, a, a->shape.rank - 1, a->shape.rank - 2);
+}
+
+/* `count` elements along an axis, from `first` on and `step` apart. They must lie within it. */
+static dn__ndarray *dn__slice_axis(dn__importer *im, dn__ndarray *a, int axis, int first, int count, int step)
+{
+    dn__layout layout = dn__aligned(im, a)->layout;
+    int64_t last = first + (int64_t)(count - 1) * step;
+    if (im->b->status || axis >= a->shape.rank || count < 0 ||
+        (count && (first < 0 || first >= a->shape.at[axis] || last < 0 || last >= a->shape.at[axis])))
+        return dn__refuse(im, "it reads outside axis %d of its input", axis);
+    layout.offset += count ? first * layout.steps[axis] : 0;
+    layout.steps[axis] *= count > 1 ? step : 1;
+    layout.dims.at[axis] = count;
+    return dn__strided_view(im, a, &layout);
+}
+
+/* The elements at one index of an axis, without that axis. */
+static dn__ndarray *dn__take(dn__importer *im, dn__ndarray *a, int axis, int index)
+{
+    return dn__move_axis(im, dn__slice_axis(im, a, axis, index, 1, 1), axis, -1);
+}
+
+/* The shape that two broadcast to, by NumPy's rule. */
+static dn__dims dn__common_dims(dn__importer *im, const dn__dims *a, const dn__dims *b)
+{
+    dn__dims common = a->rank > b->rank ? *a : *b;
+    const dn__dims *shorter = a->rank > b->rank ? b : a;
+    for (int axis = 0; axis < shorter->rank; axis++) {
+        int *length = &common.at[common.rank - shorter->rank + axis];
+        if (*length == 1)
+            *length = shorter->at[axis];
+        else if (shorter->at[axis] != 1 && shorter->at[axis] != *length)
+            dn__refuse_shapes(im, a, b);
+    }
+    return common;
+}
+
+static dn__ndarray *dn__broadcast_to(dn__importer *im, dn__ndarray *a, const dn__dims *dims)
+{
+    const dn__dims common = dn__common_dims(im, &a->shape, dims);
+    if (!dn__same_dims(&common, dims))
+        return dn__refuse_shapes(im, &a->shape, dims);
+    const dn__layout *from = &dn__aligned(im, a)->layout;
+    dn__layout to = {*dims, {0}, from->offset};
+    for (int axis = 0; axis < from->dims.rank; axis++)
+        to.steps[dims->rank - from->dims.rank + axis] = from->dims.at[axis] == 1 ? 0 : from->steps[axis];
+    return dn__strided_view(im, a, &to);
+}
+
+/* An array with another length along one axis, whose own is 1. */
+static dn__ndarray *dn__repeat_axis(dn__importer *im, dn__ndarray *a, int axis, int length)
+{
+    dn__dims dims = a->shape;
+    dims.at[axis] = length;
+    return im->b->status || length == a->shape.at[axis] ? a : dn__broadcast_to(im, a, &dims);
+}
+
+/* Whether an array's first axis repeats one item, as in a model whose fixed batch is fed one image. */
+static int dn__repeats_item(const dn__ndarray *a)
+{
+    const dn__layout merged = dn__merged_layout(&a->layout);
+    return a->shape.rank > 1 && a->shape.at[0] > 1 && dn__count(a) && !merged.steps[0] &&
+           merged.dims.at[0] % a->shape.at[0] == 0;
+}
+
+/* That item, with a first axis of length 1; or if the array repeats none, the array itself. */
+static dn__ndarray *dn__distinct_items(dn__importer *im, dn__ndarray *a)
+{
+    dn__ndarray *item = dn__repeats_item(a) ? dn__alias(im, a) : a;
+    if (item != a && !im->b->status) {
+        item->layout = dn__merged_layout(&a->layout);
+        item->layout.dims.at[0] /= a->shape.at[0];
+        item->shape.at[0] = 1;
+    }
+    return item;
+}
+
+/* An array of [n][c][h][w] as a feature map. Its items follow each other as channels, unless they repeat one. */
+static dn__ndarray *dn__nchw_as_map(dn__importer *im, dn__ndarray *a)
+{
+    dn__ndarray *items = dn__distinct_items(im, a);
+    dn__ndarray *map = dn__as_map(im, items, dn__span(items, 0, 2), a->shape.at[2], a->shape.at[3]);
+    if (items != a && a->storage->is_map && !im->b->status) {
+        a->storage = map->storage;
+        a->layout = dn__dense_layout(items->shape);
+        a->layout.dims.at[0] = a->shape.at[0];
+        a->layout.steps[0] = 0;
+    }
+    return map;
+}
+
+/* The reverse, for a feature map that was computed from that of `like`. */
+static dn__ndarray *dn__map_as_nchw(dn__importer *im, dn__ndarray *map, const dn__ndarray *like)
+{
+    int items = dn__repeats_item(like) ? 1 : dn__max(like->shape.at[0], 1);
+    const int *chw = map->shape.at;
+    return dn__repeat_axis(im, dn__reshape(im, map, dn__dims_of(4, items, chw[0] / items, chw[1], chw[2])), 0,
+                           like->shape.at[0]);
+}
+
+/* Emits a node from the feature map of `x` to one of h x w pixels and as many channels, and gives that as NCHW. */
+static dn__ndarray *dn__emit_on_map(dn__importer *im, dn__node node, dn__ndarray *x, int64_t h, int64_t w)
+{
+    const dn__ndarray *map = dn__nchw_as_map(im, x);
+    node.src[0] = map->storage->value;
+    dn__value out = dn__emit(im->b, node, dn__new_value(im->b, map->shape.at[0], h, w));
+    return dn__with_type(im, dn__map_as_nchw(im, dn__map_array(im, out), x), x->type);
+}
+
+/* Whether an array is a part of a feature map, with that map's rows and columns as its last two of four axes. */
+static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
+{
+    return a->shape.rank == 4 && dn__selects_channels(im, a) && dn__pixels_of(im, a) == dn__span(a, 2, 4);
+}
+
+/* -- Results of strided ops -- */
+
+/* A new feature map of this shape, whose channels are the axes along which `like` steps through its own; or NULL if
+ * that would waste most of a block. So a result stays in the layout that convolutions read. */
+static dn__ndarray *dn__new_map_like(dn__importer *im, const dn__dims *dims, const dn__ndarray *like)
+{
+    dn__tensor shape = dn__shape(im->b, like->storage->value);
+    dn__layout layout = {*dims, {0}, 0};
+    const int *steps = like->layout.steps;
+    int pixels = shape.h * shape.w, counts[2] = {1, 1}, w = 1, is_channel[DN__NDIM], keeps_order = 0, order[DN__NDIM];
+    for (int axis = 0; axis < dims->rank; axis++) {
+        is_channel[axis] = dims->at[axis] > 1 && steps[axis] && steps[axis] % pixels == 0;
+        keeps_order |= dims->at[axis] > 1 && !steps[axis];
+    }
+    for (int axis = 0; axis < dims->rank; axis++) { /* the axes from the outermost to the innermost */
+        int at = axis;
+        for (; at && !keeps_order && abs(steps[order[at - 1]]) < abs(steps[axis]); at--)
+            order[at] = order[at - 1];
+        order[at] = axis;
+    }
+    for (int channels = 0; channels < 2; channels++)
+        for (int i = dims->rank - 1; i >= 0; i--)
+            if (is_channel[order[i]] == channels) {
+                layout.steps[order[i]] = counts[0] * counts[1];
+                counts[channels] *= dims->at[order[i]];
+                w = w == 1 ? counts[0] : w;
+            }
+    w = counts[0] == pixels ? shape.w : w;
+    if ((counts[1] < 8 && (counts[1] != shape.c || shape.c == 1)) || w > DN__MAX_SIDE || counts[0] / w > DN__MAX_SIDE ||
+        counts[1] > DN__MAX_NUMBER || (counts[1] + 16.) * counts[0] > DN__MAX_VALUES)
+        return NULL;
+    return dn__strided_view(im, dn__map_array(im, dn__new_value(im->b, counts[1], counts[0] / w, w)), &layout);
+}
+
+#define DN__MAX_HALF 65504.f /* the greatest fp16 value */
+
+/* An array for the result of a strided op: a constant if all operands are, a feature map like the largest among them,
+ * or else a flat value, which holds indices and huge constants exactly in every precision. */
+static dn__ndarray *dn__new_result(dn__importer *im, const dn__op *op, const dn__dims *dims,
+                                   dn__ndarray *const operands[DN__MAX_SRC], int type)
+{
+    const dn__ndarray *like = NULL;
+    int is_constant = 1,
+        may_be_map = dn__is_float_type(type) && op->kind != DN__OP_MATMUL && dn__is_within_limits(im, dims);
+    for (int i = 0; i < DN__MAX_SRC; i++) {
+        const dn__ndarray *a = operands[i];
+        is_constant &= !a || dn__is_constant(a);
+        if (a && a->storage->is_map &&
+            (!like || a->storage->count >= like->storage->count + (op->kind == DN__OP_MAP)) &&
+            (op->kind == DN__OP_MAP || i == (op->kind == DN__OP_ATTENTION ? 2 : 0)))
+            like = a;
+    }
+    for (int i = 0; i < DN__MAX_SRC && like && op->kind == DN__OP_MAP; i++)
+        may_be_map &=
+            !operands[i] || !dn__is_constant(operands[i]) || dn__greatest_magnitude(im, operands[i]) <= DN__MAX_HALF;
+    dn__ndarray *map = like && may_be_map && dn__volume(dims, 0) > 0 ? dn__new_map_like(im, dims, like) : NULL;
+    return map ? map : (is_constant ? dn__new_constant : dn__new_flat)(im, *dims, type);
+}
+
+/* Applies a strided op to operands that broadcast to its loops; any but the first may be NULL. Along an axis on which
+ * they all repeat, it is computed once. */
+static dn__ndarray *dn__compute(dn__importer *im, dn__op op, dn__ndarray *a, dn__ndarray *b, dn__ndarray *c, int type)
+{
+    dn__ndarray *arrays[DN__MAX_SRC + 1] = {a, b, c, NULL};
+    dn__dims loops = a->shape;
+    for (int i = 1; i < DN__MAX_SRC; i++)
+        loops = arrays[i] ? dn__common_dims(im, &loops, &arrays[i]->shape) : loops;
+    for (int i = 0; i < DN__MAX_SRC; i++)
+        arrays[i] = arrays[i] ? dn__broadcast_to(im, arrays[i], &loops) : NULL;
+    if (im->b->status)
+        return &im->nothing;
+    dn__dims shape = loops;
+    if (op.kind == DN__OP_TOP_K)
+        shape.at[shape.rank - 1] = op.strided.k;
+    else if (op.kind != DN__OP_ROW_SOFTMAX)
+        shape.rank -= op.strided.inner;
+    dn__dims distinct = shape;
+    for (int axis = 0; axis < loops.rank - dn__fixed_axes(&op); axis++) {
+        int repeats = loops.at[axis] > 1;
+        for (int i = 0; i < DN__MAX_SRC; i++)
+            repeats &= !arrays[i] || !arrays[i]->layout.steps[axis];
+        for (int i = 0; i < DN__MAX_SRC && repeats; i++)
+            if (arrays[i])
+                distinct.at[axis] = arrays[i]->layout.dims.at[axis] = 1;
+    }
+    arrays[DN__MAX_SRC] = dn__volume(&loops, 0) == 0 ? dn__new_constant(im, distinct, type)
+                                                     : dn__new_result(im, &op, &distinct, arrays, type);
+    dn__write_strided(im, op, arrays);
+    return dn__is_within_limits(im, &shape) ? dn__broadcast_to(im, arrays[DN__MAX_SRC], &shape) : &im->nothing;
+}
+
+/* -- Parameters -- */
+
+/* Where the values of a dn__parameter are: in memory, or else in a tensor of the file, which may be quantised. */
+typedef struct dn__parameter_origin {
+    const dn__onnx_model *model;
+    const float *values;
+    const dn__onnx_tensor *tensor;
+    const float *scales, *zero_points; /* one of each for each row; or NULL */
+    int rows;                          /* that are stored. The parameter's further rows repeat them */
+} dn__parameter_origin;
+
+/* Adds a parameter whose values come from an origin, `repeats` times over. Returns its index. */
+static int dn__add_parameter_from(dn__importer *im, dn_role role, dn__parameter_origin origin, int length, int repeats)
+{
+    dn__graph *graph = im->b->graph;
+    dn__parameter_origin *kept = DN__LASTING(im, dn__parameter_origin, 1);
+    int rows = (int)fmin((double)origin.rows * repeats, INT_MAX);
+    int index = dn__add_parameter(im->b, role, rows, length, role == DN_SCALES ? 0 : origin.rows);
+    if (!kept || !index)
+        return 0;
+    *kept = origin;
+    kept->model = im->model;
+    graph->parameters[index].origin = kept;
+    if (origin.values)
+        graph->folded_checksum = dn__checksum(graph->folded_checksum, origin.values, (size_t)origin.rows * length);
+    return index;
+}
+
+/* out = scales * x + shifts for each channel of a whole feature map, as a batch norm, which a pass folds into any
+ * convolution before it. If x is itself such a result, the two become one. */
+static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, float *scales, float *shifts)
+{
+    dn__builder *b = im->b;
+    const dn__storage *storage = x->storage;
+    const int channels = dn__shape(b, storage->value).c;
+    dn__node node = dn__node_of(DN__OP_BATCH_NORM, storage->unscaled ? storage->unscaled : storage->value);
+    dn__parameter_origin origin = {NULL, scales, NULL, NULL, NULL, channels};
+    for (int c = 0; c < channels && storage->unscaled; c++) {
+        shifts[c] += scales[c] * storage->shifts[c];
+        scales[c] *= storage->scales[c];
+    }
+    node.scales = dn__add_parameter_from(im, DN_SCALES, origin, 1, 1);
+    dn__add_parameter(b, DN_MEANS, channels, 1, 0);
+    int variances = dn__add_parameter(b, DN_VARIANCES, channels, 1, 0);
+    origin.values = shifts;
+    node.shifts = dn__add_parameter_from(im, DN_BIASES, origin, 1, 1);
+    dn__ndarray *out = dn__map_array(im, dn__emit_same_shape(b, node));
+    if (b->status)
+        return &im->nothing;
+    b->graph->parameters[variances].mean = 1 - DN__BATCH_NORM_EPSILON;
+    out->storage->unscaled = node.src[0];
+    out->storage->scales = scales;
+    out->storage->shifts = shifts;
+    return out;
+}
+
+/* -- Elementwise operations -- */
+
+/* Whether an array holds each element of a feature map once, in any order of axes, which may also repeat it. An NCHW
+ * array that is a part of one, or a reshape of one, is made so. */
+static int dn__covers_map(dn__importer *im, dn__ndarray *a)
+{
+    if (im->b->status || !a->storage->is_map || !dn__count(a))
+        return 0;
+    if (a->shape.rank == 4 && (dn__is_nchw(im, a) || !dn__try_to_align(a)))
+        dn__nchw_as_map(im, a);
+    int covered = 1;
+    for (int axis = 0, rank = dn__aligned(im, a)->shape.rank; axis < rank && !im->b->status; axis++)
+        if (a->shape.at[axis] > 1 && a->layout.steps[axis] == covered) {
+            covered *= a->shape.at[axis];
+            axis = -1;
+        }
+    return !im->b->status && a->storage->is_map && covered == a->storage->count && !a->layout.offset;
+}
+
+/* Whether `other` varies only along the axis that holds all channels of `x`. Both have one shape, and x covers a map.
+ * Gives other's step along that axis. */
+static int dn__varies_by_channel(const dn__importer *im, const dn__ndarray *x, const dn__ndarray *other, int *step)
+{
+    int pixels = dn__pixels_of(im, x);
+    *step = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        if (x->shape.at[axis] == 1 || !other->layout.steps[axis])
+            continue;
+        if (x->layout.steps[axis] != pixels || x->shape.at[axis] != x->storage->count / pixels)
+            return 0;
+        *step = other->layout.steps[axis];
+    }
+    return 1;
+}
+
+/* Adds, subtracts, multiplies or divides a map and a constant with a value for each channel. NULL if it is not that. */
+static dn__ndarray *dn__apply_by_channel(dn__importer *im, dn__function function, dn__ndarray *x, dn__ndarray *constant,
+                                         int constant_is_first)
+{
+    int step, channels = x->storage->count / dn__pixels_of(im, x);
+    if (constant->depends_on_size || (function == DN__FN_DIVIDE && constant_is_first) ||
+        !dn__varies_by_channel(im, x, constant, &step))
+        return NULL;
+    const float *values = dn__may_fold(im, channels) ? dn__storage_values(im, constant) : NULL;
+    float *scales = DN__LASTING(im, float, 2 * channels), *shifts = scales ? scales + channels : NULL;
+    for (int c = 0; c < channels && values && scales; c++) {
+        float value = values[constant->layout.offset + c * step], sign = constant_is_first ? -1.f : 1.f;
+        scales[c] = function == DN__FN_MULTIPLY   ? value
+                    : function == DN__FN_DIVIDE   ? 1 / value
+                    : function == DN__FN_SUBTRACT ? sign
+                                                  : 1;
+        shifts[c] = function == DN__FN_ADD ? value : function == DN__FN_SUBTRACT ? -sign * value : 0;
+        if (!dn__is_finite(scales[c] + shifts[c]) || fabsf(scales[c]) + fabsf(shifts[c]) > DN__MAX_HALF)
+            return NULL;
+    }
+    return scales ? dn__scale_and_shift(im, x, scales, shifts) : NULL;
+}
+
+/* Adds, subtracts or multiplies two maps of one shape and order, or multiplies a map by a gate for each channel. NULL
+ * if it is not that. */
+static dn__ndarray *dn__combine_maps(dn__importer *im, dn__function function, dn__ndarray *x, dn__ndarray *y)
+{
+    const dn__tensor first = dn__shape(im->b, x->storage->value), second = dn__shape(im->b, y->storage->value);
+    int step, is_alike = first.c == second.c && first.h == second.h && first.w == second.w;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        is_alike &= x->shape.at[axis] == 1 || x->layout.steps[axis] == y->layout.steps[axis];
+    if (function == DN__FN_MULTIPLY &&
+        (is_alike || (first.c == second.c && second.h * second.w == 1 && dn__varies_by_channel(im, x, y, &step))))
+        return dn__map_array(im, dn__times(im->b, x->storage->value, y->storage->value));
+    if (!is_alike || function == DN__FN_DIVIDE)
+        return NULL;
+    return dn__map_array(im, dn__sum(im->b, x->storage->value, function == DN__FN_ADD ? 1.f : -1.f, y->storage->value));
+}
+
+/* One of the four basic operations by a tuned op on feature maps, or NULL if there is none for these operands. */
+static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
+{
+    const int covers[2] = {dn__covers_map(im, a), dn__covers_map(im, b)};
+    const dn__dims shape = dn__common_dims(im, &a->shape, &b->shape);
+    int is_swapped = !covers[0] || (covers[1] && b->storage->count > a->storage->count);
+    if (!covers[is_swapped] || dn__volume(&shape, 0) == 0)
+        return NULL;
+    dn__ndarray *x = dn__broadcast_to(im, is_swapped ? b : a, &shape),
+                *other = dn__broadcast_to(im, is_swapped ? a : b, &shape);
+    dn__ndarray *map = NULL;
+    if (!im->b->status && dn__is_constant(other))
+        map = dn__apply_by_channel(im, function, x, other, is_swapped);
+    else if (!im->b->status && covers[!is_swapped] && (!is_swapped || function == DN__FN_MULTIPLY))
+        map = dn__combine_maps(im, function, x, other);
+    return map ? dn__strided_view(im, map, &x->layout) : NULL;
+}
+
+static dn__ndarray *dn__apply_activation(dn__importer *im, dn__ndarray *x, dn__activation activation)
+{
+    dn__op op = dn__strided_op(DN__OP_MAP, DN__FN_IDENTITY, 1);
+    op.activation = activation;
+    if (activation == DN__LINEAR)
+        return x;
+    dn__ndarray *y =
+        dn__covers_map(im, x)
+            ? dn__strided_view(im, dn__map_array(im, dn__activated(im->b, x->storage->value, activation)), &x->layout)
+            : dn__compute(im, op, x, NULL, NULL, x->type);
+    y->activation = im->b->status ? DN__LINEAR : activation;
+    return dn__made(im, y, DN__POINTWISE, x, NULL, NULL);
+}
+
+#define DN__MAX_FORMULA_DEPTH 8
+
+/* Evaluates an array for one value of `root`. Returns 0 unless it is made of the root and scalars, by pointwise steps.
+ */
+static int dn__evaluate_at(dn__importer *im, const dn__ndarray *a, const dn__ndarray *root, int depth, float x,
+                           float *y)
+{
+    float operands[2] = {0, 0};
+    if (a == root || (dn__is_scalar(a) && !a->depends_on_size)) {
+        *y = a == root ? x : dn__element(im, a, 0);
+        return 1;
+    }
+    for (int i = 0; i < 2; i++)
+        if (a->origin != DN__POINTWISE || depth == DN__MAX_FORMULA_DEPTH ||
+            (a->from[i] && !dn__evaluate_at(im, a->from[i], root, depth + 1, x, &operands[i])))
+            return 0;
+    *y = dn__activate(a->activation, dn__apply(a->function, operands[0], operands[1], 0, 1));
+    return 1;
+}
+
+/* Exporters spell SiLU, hard-swish, GELU and their kin in many ways. This recognises them all, by evaluating a formula
+ * at points on every piece of those functions. Gives the activation that it is of `root`, or -1. */
+static int dn__recognise_activation(dn__importer *im, const dn__ndarray *formula, const dn__ndarray *root)
+{
+    static const float points[] = {0, .01f, .7f, 1.9f, 2.9f, 3.3f, 5.7f, 6.5f, 23, 1e4f, 1e9f};
+    static const dn__activation known[] = {DN__LINEAR,     DN__RELU,  DN__LEAKY,    DN__RELIE,
+                                           DN__RELU6,      DN__SWISH, DN__MISH,     DN__HARD_SIGMOID,
+                                           DN__HARD_SWISH, DN__GELU,  DN__GELU_ERF, DN__HARDTAN};
+    unsigned candidates = (1u << DN__COUNT(known)) - 1;
+    for (int i = 1; i < 2 * DN__COUNT(points) && candidates; i++) {
+        float x = i % 2 ? points[i / 2] : -points[i / 2], y;
+        if (!dn__evaluate_at(im, formula, root, 0, x, &y))
+            return -1;
+        for (int k = 0; k < DN__COUNT(known); k++) {
+            float expected = dn__activate(known[k], x);
+            if (!dn__is_finite(y) || fabsf(y - expected) > 4e-6f * dn__maxf(dn__minf(fabsf(x), 4), fabsf(expected)))
+                candidates &= ~(1u << k);
+        }
+    }
+    for (int k = 0; k < DN__COUNT(known); k++)
+        if (candidates >> k & 1)
+            return (int)known[k];
+    return -1;
+}
+
+/* Whether a function is continuous, and so cannot differ from an activation only between the points that are tried. */
+static int dn__is_continuous(dn__function function)
+{
+    switch (function) {
+    case DN__FN_FMOD:
+    case DN__FN_FLOOR:
+    case DN__FN_ROUND:
+    case DN__FN_TRUNCATE:
+    case DN__FN_EQUAL:
+    case DN__FN_LESS:
+    case DN__FN_WHERE:
+    case DN__FN_FAKE_QUANTIZE: return 0;
+    default: return 1;
+    }
+}
+
+/* function(a, b, c) with broadcasting. The operands that it does not take are NULL. */
+static dn__ndarray *dn__map(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b, dn__ndarray *c)
+{
+    int type = function == DN__FN_EQUAL || function == DN__FN_LESS ? DN__ONNX_BOOL
+               : function == DN__FN_WHERE                          ? b->type
+                                                                   : a->type;
+    if (b && type != DN__ONNX_BOOL && function != DN__FN_POWER && dn__is_scalar(a) && !dn__is_scalar(b))
+        type = b->type; /* a formula's numbers are floats, whatever they meet */
+    int is_formula =
+        dn__is_continuous(function) && dn__is_float_type(type) && !(dn__is_constant(a) && (!b || dn__is_constant(b)));
+    dn__ndarray formula = im->nothing, *root = &formula, *y = NULL;
+    formula.storage = NULL;
+    formula.function = function;
+    dn__made(im, &formula, DN__POINTWISE, a, b, NULL);
+    for (int depth = 0; is_formula && root->origin == DN__POINTWISE && depth < DN__MAX_FORMULA_DEPTH; depth++) {
+        root = root->from[root->from[1] && dn__is_constant(root->from[0])];
+        int is_same_shape = root->shape.rank >= dn__max(a->shape.rank, b ? b->shape.rank : 0);
+        int activation = is_same_shape ? dn__recognise_activation(im, &formula, root) : -1;
+        if (activation >= 0)
+            return dn__apply_activation(im, root, (dn__activation)activation);
+    }
+    if (is_formula && b &&
+        (function == DN__FN_ADD || function == DN__FN_SUBTRACT || function == DN__FN_MULTIPLY ||
+         function == DN__FN_DIVIDE))
+        y = dn__arithmetic_on_maps(im, function, a, b);
+    if (!y)
+        y = dn__compute(im, dn__strided_op(DN__OP_MAP, function, 1), a, b, c, type);
+    if (!is_formula || im->b->status)
+        return y;
+    y->function = function;
+    return dn__made(im, y, DN__POINTWISE, a, b, NULL);
+}
+
+static dn__ndarray *dn__binary(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
+{
+    return dn__map(im, function, a, b, NULL);
+}
+
+/* function(a, number) */
+static dn__ndarray *dn__with_number(dn__importer *im, dn__function function, dn__ndarray *a, float number)
+{
+    return dn__binary(im, function, a, dn__scalar(im, number));
+}
+
+/* An array with a storage: the one given, in which quantised weights have been turned into floats. */
+static dn__ndarray *dn__computed(dn__importer *im, dn__ndarray *a)
+{
+    if (a->origin == DN__LEFT_UNQUANTIZED)
+        return dn__refuse(im,
+                          "it reads the output of DynamicQuantizeLinear, as only ConvInteger and MatMulInteger may");
+    if (a->storage)
+        return a;
+    dn__ndarray *centred = dn__binary(im, DN__FN_SUBTRACT, dn__with_type(im, a->from[0], DN__ONNX_FLOAT), a->from[2]);
+    dn__ndarray *result = dn__alias(im, dn__binary(im, DN__FN_MULTIPLY, centred, a->from[1]));
+    if (im->b->status)
+        return &im->nothing;
+    *a = *result;
+    return a;
+}
+
+/* -- Operations along axes -- */
+
+/* Notes in the concatenation of four arrays if they are the four phases of a feature map's 2 x 2 blocks. */
+static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarray *const parts[4])
+{
+    const dn__storage *storage = parts[0]->storage;
+    const dn__tensor map = dn__shape(im->b, storage->value);
+    const dn__dims dims = dn__dims_of(4, 1, map.c, map.h / 2, map.w / 2);
+    const int steps[] = {map.h * map.w, 2 * map.w, 2};
+    for (int i = 0; i < 4; i++) {
+        const dn__layout *layout = &parts[i]->layout;
+        if (parts[i]->storage != storage || !storage->is_map || (map.h | map.w) % 2 ||
+            !dn__same_dims(&layout->dims, &dims) || memcmp(layout->steps + 1, steps, sizeof steps) != 0 ||
+            layout->offset / map.w > 1 || layout->offset % map.w > 1)
+            return;
+        joined->sides[i] = layout->offset / map.w * 2 + layout->offset % map.w;
+    }
+    dn__made(im, joined, DN__FOCUSED, dn__insert_axis(im, dn__map_array(im, storage->value), 0), NULL, NULL);
+}
+
+/* Concatenates arrays of [1][c][h][w] along their channels, in a feature map. Adjacent slices of one map become one. */
+static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **parts, int count, const dn__dims *dims)
+{
+    dn__ndarray focus = im->nothing;
+    dn__channel *channels = dn__may_fold(im, dims->at[1]) ? DN__TEMPORARY(im, dn__channel, dims->at[1]) : NULL;
+    if (count == 4)
+        dn__recognise_focus(im, &focus, parts);
+    for (int i = 0, first = 0; i < count && !im->b->status; first += parts[i++]->shape.at[1]) {
+        int is_run = dn__is_nchw(im, parts[i]) && dn__merged_layout(&parts[i]->layout).dims.rank <= 1;
+        const dn__ndarray *part = is_run ? parts[i] : dn__nchw_as_map(im, parts[i]);
+        if (!im->b->status)
+            dn__list_channels(im, part, channels + first);
+    }
+    if (im->b->status)
+        return &im->nothing;
+    dn__ndarray *joined =
+        dn__reshape(im, dn__join_channels(im, channels, dims->at[1], dims->at[2], dims->at[3]), *dims);
+    memcpy(joined->sides, focus.sides, sizeof focus.sides);
+    return dn__made(im, joined, focus.origin, focus.from[0], NULL, NULL);
+}
+
+/* Concatenates arrays along an axis. It may change the list of them. */
+static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int given, int axis)
+{
+    dn__ndarray *first = parts[0];
+    int count = 0, constants = 0, maps = 0, repeats = axis > 0;
+    for (int i = 0; i < given; i++) /* old exporters give an empty part any shape */
+        if (dn__count(parts[i]) || parts[i]->shape.rank != 1 || (i == given - 1 && !count))
+            parts[count++] = parts[i];
+    dn__dims dims = parts[0]->shape;
+    double length = 0;
+    for (int i = 0; i < count; i++) {
+        dims.at[axis] = parts[i]->shape.at[axis];
+        if (axis >= dims.rank || !dn__same_dims(&dims, &parts[i]->shape))
+            return dn__refuse_shapes(im, &parts[0]->shape, &parts[i]->shape);
+        length += dims.at[axis];
+    }
+    dims.at[axis] = (int)fmin(length, INT_MAX);
+    given = count;
+    for (int i = count = 0; i < given; i++)
+        if (dn__count(parts[i])) {
+            constants += dn__is_constant(parts[i]);
+            maps += parts[i]->storage->is_map;
+            repeats &= dn__repeats_item(parts[i]);
+            parts[count++] = parts[i];
+        }
+    if (!dn__is_within_limits(im, &dims) || count <= 1)
+        return count == 1 ? parts[0] : dn__new_constant(im, dims, first->type);
+    int items = dims.at[0];
+    for (int i = 0; i < count && repeats; i++)
+        parts[i] = dn__distinct_items(im, parts[i]);
+    dims.at[0] = repeats ? 1 : items;
+    dn__ndarray *joined;
+    if (dims.rank == 4 && axis == 1 && dims.at[0] == 1 && maps && !constants) {
+        joined = dn__concatenate_channels(im, parts, count, &dims);
+    } else {
+        joined = (constants == count ? dn__new_constant : dn__new_flat)(im, dims, parts[0]->type);
+        for (int i = 0, start = 0; i < count; start += parts[i++]->shape.at[axis])
+            dn__assign(im, dn__slice_axis(im, joined, axis, start, parts[i]->shape.at[axis], 1),
+                       dn__aligned(im, parts[i]));
+    }
+    return dn__repeat_axis(im, joined, 0, items);
+}
+
+/* Reduces the axes whose bits are set by a function, times a scale. They remain, with a length of 1. */
+static dn__ndarray *dn__reduce(dn__importer *im, dn__ndarray *x, unsigned axes, dn__function function, int is_mean)
+{
+    dn__dims kept = x->shape, loops = {0, {0}};
+    int order[DN__NDIM], rank = 0, length = 1;
+    for (unsigned reduced = 0; reduced < 2; reduced++)
+        for (int axis = 0; axis < x->shape.rank; axis++) {
+            if ((axes >> axis & 1) != reduced)
+                continue;
+            order[rank++] = axis;
+            if (reduced) {
+                length *= x->shape.at[axis];
+                kept.at[axis] = 1;
+            } else {
+                loops.at[loops.rank++] = x->shape.at[axis];
+            }
+        }
+    if (axes == 12 && (is_mean || function == DN__FN_MAX) && dn__is_nchw(im, x)) { /* a global pool */
+        const dn__window down = {x->shape.at[2], 1, 1, 0}, across = {x->shape.at[3], 1, 1, 0};
+        dn__node node = dn__window_node(DN__OP_POOL, DN__NO_VALUE, down, across);
+        node.op.pool.mode = is_mean ? DN__POOL_MEAN : DN__POOL_MAX;
+        return dn__emit_on_map(im, node, x, 1, 1);
+    }
+    if (!length) {
+        float neutral = function == DN__FN_ADD        ? 0
+                        : function == DN__FN_MULTIPLY ? 1
+                        : function == DN__FN_MIN      ? INFINITY
+                                                      : -INFINITY;
+        return dn__range(im, kept, neutral, 0, x->type);
+    }
+    loops.at[loops.rank++] = length;
+    dn__op op = dn__strided_op(DN__OP_REDUCE, function, is_mean ? 1 / (float)length : 1);
+    return dn__reshape(
+        im, dn__compute(im, op, dn__reshape(im, dn__rearrange(im, x, order, rank), loops), NULL, NULL, x->type), kept);
+}
+
+static dn__ndarray *dn__softmax_along(dn__importer *im, dn__ndarray *x, int axis)
+{
+    int last = x->shape.rank - 1;
+    dn__ndarray *y = dn__compute(im, dn__strided_op(DN__OP_ROW_SOFTMAX, DN__FN_IDENTITY, 1),
+                                 dn__move_axis(im, x, axis, last), NULL, NULL, x->type);
+    return axis == last ? dn__made(im, y, DN__SOFTMAXED, x, NULL, NULL) : dn__move_axis(im, y, last, axis);
+}
+
+/* Refuses an axis whose indices floats cannot hold exactly. Returns whether it is short enough. */
+static int dn__is_indexable(dn__importer *im, const dn__ndarray *x, int axis)
+{
+    if (x->shape.at[axis] > DN__MAX_NUMBER)
+        dn__build_error(im->b, "it indexes an axis of %d elements, and the limit is %d", x->shape.at[axis],
+                        DN__MAX_NUMBER);
+    return !im->b->status;
+}
+
+/* The indices of the k greatest elements along an axis, or of the k least. */
+static dn__ndarray *dn__top_indices(dn__importer *im, dn__ndarray *x, int axis, int k, int greatest)
+{
+    int last = x->shape.rank - 1;
+    dn__op op = dn__strided_op(DN__OP_TOP_K, DN__FN_IDENTITY, greatest ? 1.f : -1.f);
+    dn__dims none = x->shape;
+    op.strided.k = k;
+    none.at[axis] = 0;
+    if (!dn__is_indexable(im, x, axis) || k < 0 || k > x->shape.at[axis])
+        return dn__refuse(im, "it asks for %d elements of an axis of %d", k, x->shape.at[axis]);
+    if (!k)
+        return dn__new_constant(im, none, DN__ONNX_INT64);
+    return dn__move_axis(im, dn__compute(im, op, dn__move_axis(im, x, axis, last), NULL, NULL, DN__ONNX_INT64), last,
+                         axis);
+}
+
+/* Replaces each index along an axis of x by the weighted sum of the elements that its taps name. The indices and the
+ * weights, which may be NULL, have x's rank and then an axis of taps, and broadcast against x's other axes. */
+static dn__ndarray *dn__gather_taps(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices,
+                                    dn__ndarray *weights)
+{
+    int order[DN__NDIM], rank = x->shape.rank;
+    if (!dn__is_indexable(im, x, axis) || rank > DN_MAX_RANK || (!x->shape.at[axis] && dn__count(indices)))
+        return dn__refuse(im, "it gathers from an empty axis, or with over %d axes", DN_MAX_RANK);
+    for (int i = 0; i < rank + 2; i++)
+        order[i] = i == rank + 1 ? axis : i == axis || i == rank ? -1 : i;
+    return dn__compute(im, dn__strided_op(DN__OP_GATHER, DN__FN_IDENTITY, 1), dn__rearrange(im, x, order, rank + 2),
+                       dn__insert_axis(im, indices, rank + 1), weights ? dn__insert_axis(im, weights, rank + 1) : NULL,
+                       x->type);
+}
+
+/* dn__gather_taps with a table of [output][tap], which is the same along x's other axes. */
+static dn__ndarray *dn__resample(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices, dn__ndarray *weights)
+{
+    int order[DN__NDIM + 1], rank = dn__min(x->shape.rank, DN__NDIM - 1);
+    for (int i = 0; i <= rank; i++)
+        order[i] = i == axis ? 0 : i == rank ? 1 : -1;
+    return dn__gather_taps(im, x, axis, dn__rearrange(im, indices, order, rank + 1),
+                           weights ? dn__rearrange(im, weights, order, rank + 1) : NULL);
+}
+
+/* NumPy's take. Constant indices that are evenly spaced give a view. */
+static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices)
+{
+    int count = dn__count(indices), length = x->shape.at[axis], first = 0, step = 0;
+    int is_even = dn__is_constant(indices) && dn__may_fold(im, count);
+    for (int i = 0; i < count && dn__is_constant(indices) && !im->b->status; i++) {
+        int index = dn__int_element(im, indices, i);
+        if (index < -length || index >= length)
+            return dn__refuse(im, "its index %d is outside an axis of %d", index, length);
+        index += index < 0 ? length : 0;
+        first = i ? first : index;
+        step = i == 1 ? index - first : step;
+        is_even &= index == first + (int64_t)i * step;
+    }
+    dn__dims dims = {0, {0}};
+    if (x->shape.rank + indices->shape.rank - 1 > DN_MAX_RANK)
+        return dn__refuse(im, "its output has over %d axes, which is the limit", DN_MAX_RANK);
+    for (int i = 0; i < x->shape.rank; i++)
+        for (int j = 0; j < (i == axis ? indices->shape.rank : 1); j++)
+            dims.at[dims.rank++] = i == axis ? indices->shape.at[j] : x->shape.at[i];
+    return dn__reshape(im,
+                       is_even ? dn__slice_axis(im, x, axis, first, count, step)
+                               : dn__resample(im, x, axis, dn__reshape(im, indices, dn__dims_of(2, count, 1)), NULL),
+                       dims);
+}
+
+/* -- Convolutions and matrix products -- */
+
+/* Whether an array can be weights: a constant or a quantised one, which is the same at every size of the input. */
+static int dn__is_weights(const dn__ndarray *w)
+{
+    return (dn__is_constant(w) || (w->origin == DN__DEQUANTIZED && !w->storage)) && dn__count(w) && !w->depends_on_size;
+}
+
+/* A constant that is the same for all but one axis of the weights, as a value for each of its rows; or NULL. */
+static const float *dn__row_values(dn__importer *im, dn__ndarray *a, const dn__ndarray *w, int row_axis)
+{
+    const dn__dims rows = dn__dims_of(1, w->shape.at[row_axis]);
+    if (dn__count(a) != 1 && (dn__count(a) != rows.at[0] || dn__from_end(a, w->shape.rank - row_axis) != rows.at[0]))
+        return NULL;
+    return dn__lasting_values(im, dn__broadcast_to(im, dn__reshape(im, a, dn__dims_of(1, dn__count(a))), &rows));
+}
+
+/* Declares weights as a parameter with a row for each index of `row_axis`, which is the first, or a matrix's second. If
+ * the file holds them in order or transposed, they stay there until they are packed. */
+static int dn__weights_parameter(dn__importer *im, dn_role role, dn__ndarray *w, int row_axis, int repeats)
+{
+    dn__parameter_origin origin = {NULL, NULL, NULL, NULL, NULL, w->shape.at[row_axis]};
+    if (im->b->status)
+        return 0;
+    if (!w->storage) {
+        origin.scales = dn__row_values(im, w->from[1], w, row_axis);
+        origin.zero_points = dn__row_values(im, w->from[2], w, row_axis);
+    }
+    dn__ndarray *stored = origin.scales && origin.zero_points ? w->from[0] : dn__computed(im, w);
+    dn__ndarray *by_rows = row_axis ? dn__swap_last_axes(im, stored) : stored;
+    int transposed =
+        !dn__is_dense(by_rows) && w->shape.rank == 2 && repeats == 1 && dn__is_dense(dn__swap_last_axes(im, by_rows));
+    origin.tensor = by_rows->storage->tensor;
+    if (!origin.tensor || !(origin.tensor->offset || origin.tensor->path) || !(transposed || dn__is_dense(by_rows))) {
+        origin.values = dn__lasting_values(im, by_rows);
+        transposed = 0;
+    }
+    if (!origin.scales || !origin.zero_points)
+        origin.scales = origin.zero_points = NULL;
+    int index = dn__add_parameter_from(im, role, origin, dn__count(w) / origin.rows, repeats);
+    if (index)
+        im->b->graph->parameters[index].transposed = transposed;
+    return index;
+}
+
+/* Emits a convolution from a feature map that holds so many items as its channels. The biases may be NULL. */
+static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const dn__ndarray *map, int items,
+                                         dn__ndarray *w, int row_axis, dn__ndarray *biases, int64_t height,
+                                         int64_t width)
+{
+    dn__builder *b = im->b;
+    int filters = w->shape.at[row_axis];
+    node.src[0] = map->storage->value;
+    node.op.conv.groups = (int)fmin((double)node.op.conv.groups * items, INT_MAX);
+    node.weights = dn__weights_parameter(im, DN_WEIGHTS, w, row_axis, items);
+    node.biases = biases ? dn__weights_parameter(im, DN_BIASES, biases, 0, items) : 0;
+    dn__value out = dn__emit(b, node, dn__new_value(b, (int64_t)filters * items, height, width));
+    if (!b->status)
+        dn__describe_layer(b, &node.op, out, 2. * dn__count(w) / filters);
+    return dn__map_array(im, out);
+}
+
+/* x times a matrix of weights, as a 1x1 convolution in which x's last axis is the channels. Axis `row_axis` of the
+ * weights is that of the outputs. */
+static dn__ndarray *dn__linear(dn__importer *im, dn__ndarray *x, dn__ndarray *w, int row_axis)
+{
+    if (dn__from_end(x, 1) != w->shape.at[!row_axis] || !x->shape.rank)
+        return dn__refuse_shapes(im, &x->shape, &w->shape);
+    dn__ndarray *items = dn__distinct_items(im, x);
+    int last = x->shape.rank - 1, pixels = dn__span(items, 0, last), width = dn__min(pixels, DN__MAX_SIDE);
+    if (x->storage->is_map && dn__pixels_of(im, x) == pixels)
+        width = dn__shape(im->b, x->storage->value).w;
+    while (pixels % width)
+        width--;
+    dn__ndarray *channels_first = dn__move_axis(im, items, last, 0);
+    dn__dims dims = channels_first->shape;
+    dn__ndarray *map = dn__as_map(im, channels_first, dims.at[0], pixels / width, width);
+    map = dn__emit_convolution(im, dn__node_of(DN__OP_CONV, DN__NO_VALUE), map, 1, w, row_axis, NULL, pixels / width,
+                               width);
+    dims.at[0] = w->shape.at[row_axis];
+    dn__ndarray *y = dn__move_axis(im, dn__reshape(im, map, dims), 0, last);
+    return items == x ? y : dn__repeat_axis(im, y, 0, x->shape.at[0]);
+}
+
+/* What an array is a scalar multiple of, or the array itself. Multiplies `factor` by that scalar, if it is positive. */
+static dn__ndarray *dn__unscaled(dn__importer *im, dn__ndarray *a, float *factor)
+{
+    int is_product = a->function == DN__FN_MULTIPLY;
+    if (a->origin != DN__POINTWISE || !(is_product || a->function == DN__FN_DIVIDE))
+        return a;
+    int at = is_product && dn__is_scalar(a->from[0]) ? 0 : 1;
+    float scalar = dn__is_scalar(a->from[at]) ? dn__element(im, a->from[at], 0) : 0;
+    if (!(scalar > 1e-6f && scalar < 1e6f) || !dn__same_dims(&a->shape, &a->from[!at]->shape))
+        return a;
+    *factor *= is_product ? scalar : 1 / scalar;
+    return a->from[!at];
+}
+
+/* Counts the multiplications and additions of a matrix product for the current layer. Returns the product. */
+static dn__ndarray *dn__count_flops(dn__importer *im, dn__ndarray *product, double each)
+{
+    if (!im->b->status && !dn__is_constant(product))
+        im->b->graph->layers[im->b->layer].flops += 2 * each * product->storage->count;
+    return product;
+}
+
+/* weights x values as one op, if the weights are the softmax of a matrix product; or else NULL. */
+static dn__ndarray *dn__attention(dn__importer *im, const dn__ndarray *weights, dn__ndarray *values)
+{
+    float scale = 1;
+    const dn__ndarray *scores = weights->origin == DN__SOFTMAXED ? dn__unscaled(im, weights->from[0], &scale) : weights;
+    if (scores == weights || scores->origin != DN__PRODUCT)
+        return NULL;
+    dn__ndarray *queries = scores->from[0], *keys = dn__swap_last_axes(im, scores->from[1]);
+    values = dn__swap_last_axes(im, values);
+    for (int i = 0; i < 2; i++) {
+        queries = dn__insert_axis(im, queries, queries->shape.rank - 1);
+        keys = dn__insert_axis(im, keys, keys->shape.rank - 2);
+    }
+    values = dn__insert_axis(im, dn__insert_axis(im, values, values->shape.rank), values->shape.rank - 2);
+    dn__op op = dn__strided_op(DN__OP_ATTENTION, DN__FN_IDENTITY, scale * scores->factor);
+    return dn__count_flops(im, dn__compute(im, op, queries, keys, values, DN__ONNX_FLOAT), dn__from_end(weights, 1));
+}
+
+/* NumPy's matmul. The second operand may be quantised weights. */
+static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
+{
+    if (!dn__is_constant(a) && dn__count(a) && dn__is_weights(b) && b->shape.rank == 2)
+        return dn__linear(im, a, b, 1);
+    b = dn__computed(im, b);
+    if (im->b->status || !a->shape.rank || !b->shape.rank ||
+        dn__from_end(a, 1) != dn__from_end(b, dn__min(b->shape.rank, 2)))
+        return dn__refuse_shapes(im, &a->shape, &b->shape);
+    if (a->shape.rank == 1 || b->shape.rank == 1) {
+        int is_row = a->shape.rank == 1;
+        dn__ndarray *y = dn__matmul(im, is_row ? dn__insert_axis(im, a, 0) : a, is_row ? b : dn__insert_axis(im, b, 1));
+        return dn__move_axis(im, y, y->shape.rank - (is_row && b->shape.rank > 1 ? 2 : 1), -1);
+    }
+    dn__ndarray *y = dn__attention(im, a, b);
+    if (y)
+        return y;
+    y = b->origin == DN__TRANSPOSED ? dn__attention(im, b->from[0], dn__swap_last_axes(im, a)) : NULL;
+    if (y)
+        return dn__swap_last_axes(im, y);
+    float scale = 1;
+    a = dn__unscaled(im, a, &scale);
+    b = dn__unscaled(im, b, &scale);
+    y = dn__compute(im, dn__strided_op(DN__OP_MATMUL, DN__FN_IDENTITY, scale),
+                    dn__insert_axis(im, a, a->shape.rank - 1),
+                    dn__insert_axis(im, dn__swap_last_axes(im, b), b->shape.rank - 2), NULL, a->type);
+    y->factor = scale;
+    return dn__made(im, dn__count_flops(im, y, dn__from_end(a, 1)), DN__PRODUCT, a, b, NULL);
+}
+
+/* == ONNX operators ===================================================================================================
+ * What each of ONNX's operators means, in terms of arrays, from opset 7 on. An operator is a row of the table at the
+ * end: a function, or a formula. Each gives its node's first output. Uses: N-d arrays, NMS. */
+
+/* -- A node's inputs and attributes -- */
+
+/* As dn__refuse, for what is valid ONNX but is not implemented. */
+static dn__ndarray *dn__unsupported(dn__importer *im, const char *what)
+{
+    if (!im->b->status) {
+        dn__build_error(im->b, "%s is not supported; docs/onnx.md lists what is", what);
+        im->b->status = DN_ERROR_UNSUPPORTED;
+        if (im->b->error)
+            im->b->error->status = DN_ERROR_UNSUPPORTED;
+    }
+    return &im->nothing;
+}
+
+static int dn__has_input(const dn__importer *im, int index)
+{
+    return index >= 0 && index < im->node->input_count && im->node->inputs[index];
+}
+
+/* An input as it was made, which for quantised weights is without a storage. */
+static dn__ndarray *dn__lazy_input(dn__importer *im, int index)
+{
+    if (!dn__has_input(im, index))
+        return dn__refuse(im, "it lacks input %d", index);
+    return im->b->status ? &im->nothing : im->arrays[im->node->inputs[index]];
+}
+
+static dn__ndarray *dn__input(dn__importer *im, int index) { return dn__computed(im, dn__lazy_input(im, index)); }
+
+/* An optional input, or else a scalar. */
+static dn__ndarray *dn__input_or(dn__importer *im, int index, float otherwise)
+{
+    return dn__has_input(im, index) ? dn__input(im, index) : dn__scalar(im, otherwise);
+}
+
+/* An input that must have so many axes. */
+static dn__ndarray *dn__input_of_rank(dn__importer *im, int index, int least, int most)
+{
+    dn__ndarray *a = dn__input(im, index);
+    if (a->shape.rank < least || a->shape.rank > most)
+        return dn__refuse(im, "input %d has %d axes, where %d to %d are supported", index, a->shape.rank, least, most);
+    return a;
+}
+
+static void dn__set_output(dn__importer *im, int index, dn__ndarray *a)
+{
+    if (index < im->node->output_count && im->node->outputs[index])
+        im->arrays[im->node->outputs[index]] = a;
+}
+
+/* NULL if the node lacks it. */
+static const dn__onnx_attribute *dn__attribute(const dn__importer *im, const char *name)
+{
+    for (int i = 0; i < im->node->attribute_count; i++)
+        if (!strcmp(im->node->attributes[i].name, name))
+            return &im->node->attributes[i];
+    return NULL;
+}
+
+/* Numbers that older opsets give as an attribute, and newer ones as an input; -1 for no input. NULL if there are none.
+ */
+static dn__ndarray *dn__argument(dn__importer *im, const char *name, int input)
+{
+    const dn__onnx_attribute *attribute = dn__attribute(im, name);
+    dn__ndarray *a = attribute && attribute->tensor ? dn__stored_array(im, attribute->tensor)
+                     : dn__has_input(im, input)     ? dn__input(im, input)
+                                                    : NULL;
+    return a && dn__count(a) ? a : NULL;
+}
+
+static float dn__float_attribute(dn__importer *im, const char *name, float otherwise)
+{
+    const dn__ndarray *a = dn__argument(im, name, -1);
+    return a ? dn__element(im, a, 0) : otherwise;
+}
+
+/* One of an argument's numbers; or if there is no such argument, `otherwise`. */
+static int dn__int_in(dn__importer *im, const dn__ndarray *argument, int index, int otherwise)
+{
+    return argument ? dn__int_element(im, argument, index) : otherwise;
+}
+
+static int dn__int_attribute(dn__importer *im, const char *name, int otherwise)
+{
+    return dn__int_in(im, dn__argument(im, name, -1), 0, otherwise);
+}
+
+/* The index of an attribute's text in a list of words, of which the first is the default. */
+static int dn__word_attribute(dn__importer *im, const char *name, const char *words)
+{
+    const dn__onnx_attribute *attribute = dn__attribute(im, name);
+    int index = attribute && attribute->text && *attribute->text ? dn__word_index(attribute->text, words) : 0;
+    char what[200];
+    if (index >= 0)
+        return index;
+    snprintf(what, sizeof what, "%s=%.100s", name, attribute->text);
+    return dn__unsupported(im, what), 0;
+}
+
+/* An axis that may count from the end, as one from 0. */
+static int dn__axis(dn__importer *im, int axis, int rank)
+{
+    if (axis < -rank || axis >= rank)
+        return dn__build_error(im->b, "axis %d is outside its input's %d", axis, rank);
+    return axis < 0 ? axis + rank : axis;
+}
+
+/* The node's attribute `axis`, of an array. */
+static int dn__axis_attribute(dn__importer *im, const dn__ndarray *x, int otherwise)
+{
+    return dn__axis(im, dn__int_attribute(im, "axis", otherwise), x->shape.rank);
+}
+
+/* A list of lengths as a shape, which may have negative ones. */
+static dn__dims dn__dims_in(dn__importer *im, const dn__ndarray *list)
+{
+    dn__dims dims = {0, {0}};
+    if (list && dn__count(list) > DN_MAX_RANK)
+        dn__build_error(im->b, "it has over %d axes, which is the limit", DN_MAX_RANK);
+    for (; list && !im->b->status && dims.rank < dn__count(list); dims.rank++)
+        dims.at[dims.rank] = dn__int_element(im, list, dims.rank);
+    return dims;
+}
+
+/* A list of axes, as a bit for each. */
+static unsigned dn__axis_bits(dn__importer *im, const dn__ndarray *list, int rank)
+{
+    const dn__dims axes = dn__dims_in(im, list);
+    unsigned bits = 0;
+    for (int i = 0; i < axes.rank; i++)
+        bits |= 1u << dn__axis(im, axes.at[i], rank);
+    return bits;
+}
+
+/* The bits of all axes from `first` on. */
+static unsigned dn__axes_from(int first, int rank) { return (1u << rank) - (1u << dn__min(first, rank)); }
+
+/* A list with a value for each index of one axis, shaped to broadcast against an array of that rank. */
+static dn__ndarray *dn__along_axis(dn__importer *im, dn__ndarray *list, int axis, int rank)
+{
+    dn__dims dims = {dn__max(rank - axis, 1), {dn__count(list), 1, 1, 1, 1, 1, 1, 1}};
+    return dn__reshape(im, list, dn__count(list) == 1 ? dn__dims_of(0) : dims);
+}
+
+/* An array without those of its axes whose bits are set, which have a length of 1. */
+static dn__ndarray *dn__without_axes(dn__importer *im, dn__ndarray *x, unsigned axes)
+{
+    dn__dims dims = {0, {0}};
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (!(axes >> axis & 1))
+            dims.at[dims.rank++] = x->shape.at[axis];
+    return dn__reshape(im, x, dims);
+}
+
+/* -- Formulas -- */
+
+/* Applies one word of a formula to the top of its stack. Returns the stack's new depth. */
+static int dn__apply_word(dn__importer *im, const char *word, dn__ndarray **stack, int depth, unsigned axes)
+{
+    static const struct {
+        char name[8];
+        dn__function function;
+        int operands; /* 0 for a reduction over the axes */
+    } words[] = {{"+", DN__FN_ADD, 2},       {"-", DN__FN_SUBTRACT, 2},     {"*", DN__FN_MULTIPLY, 2},
+                 {"/", DN__FN_DIVIDE, 2},    {"pow", DN__FN_POWER, 2},      {"min", DN__FN_MIN, 2},
+                 {"max", DN__FN_MAX, 2},     {"prelu", DN__FN_PRELU, 2},    {"fmod", DN__FN_FMOD, 2},
+                 {"==", DN__FN_EQUAL, 2},    {"<", DN__FN_LESS, 2},         {"where", DN__FN_WHERE, 3},
+                 {"abs", DN__FN_ABS, 1},     {"sqrt", DN__FN_SQRT, 1},      {"exp", DN__FN_EXP, 1},
+                 {"log", DN__FN_LOG, 1},     {"erf", DN__FN_ERF, 1},        {"sin", DN__FN_SIN, 1},
+                 {"cos", DN__FN_COS, 1},     {"atan", DN__FN_ATAN, 1},      {"floor", DN__FN_FLOOR, 1},
+                 {"round", DN__FN_ROUND, 1}, {"trunc", DN__FN_TRUNCATE, 1}, {"Sum", DN__FN_ADD, 0},
+                 {"Mean", DN__FN_ADD, 0},    {"Prod", DN__FN_MULTIPLY, 0},  {"Min", DN__FN_MIN, 0},
+                 {"Max", DN__FN_MAX, 0}};
+    for (int i = 0; i < DN__COUNT(words); i++) {
+        if (strcmp(word, words[i].name) != 0)
+            continue;
+        int count = words[i].operands;
+        dn__ndarray **top = stack + depth - dn__max(count, 1);
+        *top = count ? dn__map(im, words[i].function, top[0], count > 1 ? top[1] : NULL, count > 2 ? top[2] : NULL)
+                     : dn__reduce(im, *top, axes, words[i].function, !strcmp(word, "Mean"));
+        return (int)(top - stack) + 1;
+    }
+    if (!strcmp(word, "dup"))
+        return stack[depth] = stack[depth - 1], depth + 1;
+    stack[depth - 1] = dn__apply_activation(im, stack[depth - 1], dn__activation_named(word)->activation);
+    return depth;
+}
+
+/* Works out a formula in reverse Polish notation. Its words are the operands x, y and z; numbers; attributes of the
+ * node, as name=default; a cfg's activations; `dup`, which repeats the top of the stack; and those of dn__apply_word,
+ * where a capital reduces the axes whose bits are set. */
+static dn__ndarray *dn__formula(dn__importer *im, const char *formula, unsigned axes, dn__ndarray *x, dn__ndarray *y,
+                                dn__ndarray *z)
+{
+    dn__ndarray *stack[8] = {NULL}, *const operands[] = {x, y, z};
+    int depth = 0;
+    for (size_t length; *formula; formula += length + (formula[length] == ' ')) {
+        char word[24];
+        double number;
+        length = strcspn(formula, " ");
+        snprintf(word, sizeof word, "%.*s", (int)length, formula);
+        char *equals = *word == '=' ? NULL : strchr(word, '=');
+        if (length == 1 && *word >= 'x') {
+            stack[depth++] = operands[*word - 'x'];
+        } else if (equals && dn__parse_number(equals + 1, &number)) {
+            *equals = 0;
+            stack[depth++] = dn__scalar(im, dn__float_attribute(im, word, (float)number));
+        } else if (dn__parse_number(word, &number)) {
+            stack[depth++] = dn__scalar(im, (float)number);
+        } else {
+            depth = dn__apply_word(im, word, stack, depth, axes);
+        }
+    }
+    return stack[0];
+}
+
+/* -- Elementwise operators -- */
+
+/* An operator that is a formula of its inputs, x, y and z. */
+static dn__ndarray *dn__import_formula(dn__importer *im, const char *formula)
+{
+    dn__ndarray *operands[3] = {NULL, NULL, NULL};
+    for (int i = 0; i < 3; i++)
+        for (const char *c = formula; *c && !operands[i]; c++)
+            if (*c == 'x' + i && (c == formula || c[-1] == ' '))
+                operands[i] = dn__input(im, i);
+    dn__ndarray *y = dn__formula(im, formula, 0, operands[0], operands[1], operands[2]);
+    return y->type == DN__ONNX_BOOL || strstr(formula, "where") || y->type == operands[0]->type
+               ? y
+               : dn__with_type(im, y, operands[0]->type);
+}
+
+/* Min, Max, Sum and Mean apply their formula to each further input. */
+static dn__ndarray *dn__import_variadic(dn__importer *im, const char *formula)
+{
+    dn__ndarray *y = dn__input(im, 0);
+    for (int i = 1; i < im->node->input_count; i++)
+        y = dn__formula(im, formula, 0, y, dn__input(im, i), NULL);
+    return strcmp(im->node->type, "Mean") ? y : dn__with_number(im, DN__FN_DIVIDE, y, (float)im->node->input_count);
+}
+
+static dn__ndarray *dn__import_div(dn__importer *im, const char *formula)
+{
+    return dn__import_formula(im, dn__is_float_type(dn__input(im, 0)->type) ? formula : "x y / trunc");
+}
+
+static dn__ndarray *dn__import_mod(dn__importer *im, const char *formula)
+{
+    return dn__import_formula(im, dn__int_attribute(im, "fmod", 0) ? "x y fmod" : formula);
+}
+
+static dn__ndarray *dn__import_gelu(dn__importer *im, const char *formula)
+{
+    return dn__import_formula(im, dn__word_attribute(im, "approximate", "none|tanh") ? "x gelu" : formula);
+}
+
+static dn__ndarray *dn__import_is_inf(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0), *infinity = dn__scalar(im, INFINITY);
+    return dn__with_type(im, dn__formula(im, formula, 0, x, infinity, NULL), DN__ONNX_BOOL);
+}
+
+static dn__ndarray *dn__import_clip(dn__importer *im, const char *formula)
+{
+    dn__ndarray *y = dn__input(im, 0), *low = dn__argument(im, "min", 1), *high = dn__argument(im, "max", 2);
+    (void)formula;
+    y = low ? dn__binary(im, DN__FN_MAX, y, low) : y;
+    return high ? dn__binary(im, DN__FN_MIN, y, high) : y;
+}
+
+/* Cast and CastLike. Floats of every width stay as they are. */
+static dn__ndarray *dn__import_cast(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__lazy_input(im, 0);
+    int type = dn__has_input(im, 1) ? dn__lazy_input(im, 1)->type : dn__int_attribute(im, "to", 0);
+    (void)formula;
+    if (!dn__onnx_type_of(type)->bytes)
+        return dn__unsupported(im, "a cast to strings, complex numbers or fewer than 16 bits of float");
+    if (dn__is_float_type(type) && dn__is_float_type(x->type))
+        return x;
+    x = dn__computed(im, x);
+    if (type == DN__ONNX_BOOL)
+        return dn__formula(im, "x 0 == 0 ==", 0, x, NULL, NULL);
+    return dn__with_type(im, dn__is_float_type(x->type) ? dn__map(im, DN__FN_TRUNCATE, x, NULL, NULL) : x, type);
+}
+
+static dn__ndarray *dn__import_identity(dn__importer *im, const char *formula)
+{
+    return (void)formula, dn__lazy_input(im, 0);
+}
+
+/* -- Quantisation --
+ * Weights become floats. A pair of QuantizeLinear and DequantizeLinear still rounds and saturates, as the second often
+ * stands for a ReLU; dynamic quantisation is left out. */
+
+/* The scale or the zero point of a quantisation, shaped to broadcast against x. */
+static dn__ndarray *dn__quantization_input(dn__importer *im, int index, const dn__ndarray *x, int axis)
+{
+    dn__ndarray *list = dn__input_or(im, index, 0);
+    if (list->shape.rank > 1 && dn__count(list) > 1)
+        return dn__unsupported(im, "quantisation in blocks");
+    int at = dn__count(list) > 1 ? dn__axis(im, axis, x->shape.rank) : 0;
+    if (dn__count(list) != 1 && dn__count(list) != x->shape.at[at])
+        return dn__refuse_shapes(im, &x->shape, &list->shape);
+    return dn__with_type(im, dn__along_axis(im, list, at, x->shape.rank), DN__ONNX_FLOAT);
+}
+
+/* The least value of an integer type, or the greatest. */
+static float dn__type_limit(int code, int greatest)
+{
+    const dn__onnx_type *type = dn__onnx_type_of(code);
+    float values = ldexpf(1, 8 * type->bytes), least = type->kind == 'i' ? -values / 2 : 0;
+    return greatest ? least + values - 1 : least;
+}
+
+static dn__ndarray *dn__import_quantize(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    int axis = dn__int_attribute(im, "axis", 1), type = dn__int_attribute(im, "output_dtype", 0);
+    dn__ndarray *scale = dn__quantization_input(im, 1, x, axis), *zero_point = dn__quantization_input(im, 2, x, axis);
+    type = dn__has_input(im, 2) ? dn__input(im, 2)->type : type ? type : DN__ONNX_UINT8;
+    if (!dn__onnx_type_of(type)->bytes || dn__is_float_type(type))
+        return dn__unsupported(im, "quantisation to fewer than 8 bits, or to floats");
+    dn__ndarray *y =
+        dn__with_number(im, DN__FN_MAX, dn__formula(im, formula, 0, x, scale, zero_point), dn__type_limit(type, 0));
+    y = dn__with_type(im, dn__with_number(im, DN__FN_MIN, y, dn__type_limit(type, 1)), type);
+    return dn__made(im, y, DN__QUANTIZED, x, scale, zero_point);
+}
+
+/* (q - zero_point) * scale, which for a constant is put off. */
+static dn__ndarray *dn__dequantized(dn__importer *im, dn__ndarray *q, dn__ndarray *scale, dn__ndarray *zero_point)
+{
+    dn__ndarray *y = dn__made(im, dn__with_type(im, q, DN__ONNX_FLOAT), DN__DEQUANTIZED, q, scale, zero_point);
+    if (im->b->status)
+        return &im->nothing;
+    y->storage = NULL;
+    return dn__is_constant(q) && dn__is_constant(scale) && dn__is_constant(zero_point) ? y : dn__computed(im, y);
+}
+
+static int dn__are_equal_scalars(dn__importer *im, const dn__ndarray *a, const dn__ndarray *b)
+{
+    return dn__is_scalar(a) && dn__is_scalar(b) && dn__element(im, a, 0) == dn__element(im, b, 0);
+}
+
+static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
+{
+    dn__ndarray *q = dn__input(im, 0);
+    int axis = dn__int_attribute(im, "axis", 1);
+    dn__ndarray *scale = dn__quantization_input(im, 1, q, axis), *zero_point = dn__quantization_input(im, 2, q, axis);
+    (void)formula;
+    if (q->origin != DN__QUANTIZED || !dn__are_equal_scalars(im, scale, q->from[1]) ||
+        !dn__are_equal_scalars(im, zero_point, q->from[2]))
+        return dn__dequantized(im, q, scale, zero_point);
+    float zero = dn__element(im, zero_point, 0);
+    return dn__compute(im, dn__strided_op(DN__OP_MAP, DN__FN_FAKE_QUANTIZE, dn__element(im, scale, 0)), q->from[0],
+                       dn__scalar(im, dn__type_limit(q->type, 0) - zero),
+                       dn__scalar(im, dn__type_limit(q->type, 1) - zero), DN__ONNX_FLOAT);
+}
+
+/* The input passes as it is, with a scale of 1 and a zero point of 0. */
+static dn__ndarray *dn__import_dynamic_quantize(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0), *y = dn__made(im, dn__alias(im, x), DN__LEFT_UNQUANTIZED, x, NULL, NULL);
+    dn__set_output(im, 1, dn__scalar(im, 1));
+    dn__set_output(im, 2, dn__scalar(im, 0));
+    if (!im->b->status)
+        y->storage = NULL;
+    return (void)formula, y;
+}
+
+/* Operand 0 or 1 of a convolution or a matrix product. In ConvInteger and MatMulInteger, it loses its zero point, which
+ * may differ along an axis. */
+static dn__ndarray *dn__centred_operand(dn__importer *im, int index, int axis)
+{
+    dn__ndarray *q = dn__lazy_input(im, index);
+    if (!strstr(im->node->type, "Integer"))
+        return q;
+    if (q->origin == DN__LEFT_UNQUANTIZED)
+        return q->from[0];
+    q = dn__computed(im, q);
+    return dn__dequantized(im, q, dn__scalar(im, 1), dn__quantization_input(im, index + 2, q, axis));
+}
+
+/* -- Shapes and views -- */
+
+/* Shape, and with a formula, Size. */
+static dn__ndarray *dn__import_shape(dn__importer *im, const char *formula)
+{
+    const dn__dims dims = dn__lazy_input(im, 0)->shape;
+    int start = dn__int_attribute(im, "start", 0), end = dn__int_attribute(im, "end", dims.rank);
+    start = dn__clamp(start < 0 ? start + dims.rank : start, 0, dims.rank);
+    end = dn__clamp(end < 0 ? end + dims.rank : end, start, dims.rank);
+    dn__ndarray *y = dn__new_constant(im, dn__dims_of(1, end - start), DN__ONNX_INT64);
+    for (int axis = start; axis < end && !im->b->status; axis++)
+        y->storage->values[axis - start] = (float)dims.at[axis];
+    y = formula ? dn__without_axes(im, dn__formula(im, formula, 1, y, NULL, NULL), 1) : y;
+    y->depends_on_size = 1;
+    return y;
+}
+
+static dn__ndarray *dn__import_reshape(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    dn__dims dims = dn__dims_in(im, dn__input(im, 1));
+    int inferred = -1, copies_zeros = !dn__int_attribute(im, "allowzero", 0);
+    (void)formula;
+    for (int axis = 0; axis < dims.rank; axis++) {
+        if (!dims.at[axis] && copies_zeros && axis < x->shape.rank)
+            dims.at[axis] = x->shape.at[axis];
+        if (dims.at[axis] == -1 && inferred < 0)
+            dims.at[inferred = axis] = 1;
+    }
+    if (inferred >= 0 && dn__volume(&dims, 0) > 0)
+        dims.at[inferred] = (int)(dn__count(x) / dn__volume(&dims, 0));
+    return dn__reshape(im, x, dims);
+}
+
+/* An array as a matrix, whose rows are its axes before `axis`. */
+static dn__ndarray *dn__as_matrix(dn__importer *im, dn__ndarray *x, int axis)
+{
+    return dn__reshape(im, x, dn__dims_of(2, dn__span(x, 0, axis), dn__span(x, axis, x->shape.rank)));
+}
+
+static dn__ndarray *dn__import_flatten(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    int axis = dn__int_attribute(im, "axis", 1);
+    return (void)formula, dn__as_matrix(im, x, axis == x->shape.rank ? axis : dn__axis(im, axis, x->shape.rank));
+}
+
+static dn__ndarray *dn__import_squeeze(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", 1);
+    unsigned axes = dn__axis_bits(im, list, x->shape.rank);
+    for (int axis = 0; axis < x->shape.rank && !list; axis++)
+        axes |= (unsigned)(x->shape.at[axis] == 1) << axis;
+    return (void)formula, dn__without_axes(im, x, axes);
+}
+
+static dn__ndarray *dn__import_unsqueeze(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", 1);
+    dn__dims dims = {x->shape.rank + dn__dims_in(im, list).rank, {0}};
+    unsigned axes = dn__axis_bits(im, list, dims.rank);
+    (void)formula;
+    if (dims.rank > DN_MAX_RANK)
+        return dn__refuse(im, "its output has over %d axes, which is the limit", DN_MAX_RANK);
+    for (int axis = 0, from = 0; axis < dims.rank; axis++)
+        dims.at[axis] = axes >> axis & 1 ? 1 : x->shape.at[from++];
+    return dn__reshape(im, x, dims);
+}
+
+static dn__ndarray *dn__import_transpose(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "perm", -1);
+    int order[DN__NDIM], rank = x->shape.rank, moved = 0;
+    (void)formula;
+    if (list && (dn__count(list) != rank || dn__axis_bits(im, list, rank) != dn__axes_from(0, rank)))
+        return dn__refuse(im, "its perm is no order of %d axes", rank);
+    for (int axis = 0; axis < rank; axis++) {
+        order[axis] = dn__axis(im, dn__int_in(im, list, axis, rank - 1 - axis), rank);
+        moved |= (order[axis] != axis) << (rank - 1 - axis);
+    }
+    return dn__made(im, dn__rearrange(im, x, order, rank), moved == 3 ? DN__TRANSPOSED : DN__MADE_OTHERWISE, x, NULL,
+                    NULL);
+}
+
+static dn__ndarray *dn__import_slice(dn__importer *im, const char *formula)
+{
+    dn__ndarray *y = dn__input(im, 0), *starts = dn__argument(im, "starts", 1), *ends = dn__argument(im, "ends", 2);
+    dn__ndarray *axes = dn__argument(im, "axes", 3), *steps = dn__argument(im, "steps", 4);
+    (void)formula;
+    for (int i = 0; i < dn__dims_in(im, starts).rank; i++) {
+        int axis = dn__axis(im, dn__int_in(im, axes, i, i), y->shape.rank), length = y->shape.at[axis];
+        int start = dn__int_in(im, starts, i, 0), end = dn__int_in(im, ends, i, length),
+            step = dn__int_in(im, steps, i, 1);
+        if (!step)
+            return dn__refuse(im, "its step is 0");
+        start = dn__clamp(start < 0 ? start + length : start, 0, length - (step < 0));
+        end = dn__clamp(end < 0 ? end + length : end, -(step < 0), length);
+        y = dn__slice_axis(im, y, axis, start, (int)fmax(ceil(((double)end - start) / step), 0), step);
+    }
+    return y;
+}
+
+static dn__ndarray *dn__import_split(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0), *lengths = dn__argument(im, "split", 1), *first = x;
+    int axis = dn__axis_attribute(im, x, 0), parts = im->node->output_count, total = x->shape.at[axis];
+    for (int i = 0, start = 0; i < parts && !im->b->status; i++) {
+        int length = dn__int_in(im, lengths, i, dn__min(dn__ceil_div(total, parts), total - start));
+        dn__ndarray *part = dn__slice_axis(im, x, axis, start, length, 1);
+        dn__set_output(im, i, part);
+        first = i ? first : part;
+        start += length;
+    }
+    return (void)formula, first;
+}
+
+static dn__ndarray *dn__import_concat(dn__importer *im, const char *formula)
+{
+    dn__ndarray **parts = DN__TEMPORARY(im, dn__ndarray *, im->node->input_count), *highest = dn__input(im, 0);
+    for (int i = 0; parts && i < im->node->input_count; i++) {
+        parts[i] = dn__input(im, i);
+        highest = parts[i]->shape.rank > highest->shape.rank ? parts[i] : highest;
+    }
+    int axis = dn__axis_attribute(im, highest, 0);
+    return (void)formula, im->b->status ? &im->nothing : dn__concatenate(im, parts, im->node->input_count, axis);
+}
+
+static dn__ndarray *dn__import_expand(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    const dn__dims given = dn__dims_in(im, dn__input(im, 1)), dims = dn__common_dims(im, &x->shape, &given);
+    return (void)formula, dn__is_within_limits(im, &dims) ? dn__broadcast_to(im, x, &dims) : &im->nothing;
+}
+
+static dn__ndarray *dn__import_tile(dn__importer *im, const char *formula)
+{
+    dn__ndarray *y = dn__input(im, 0), *repeats = dn__input(im, 1);
+    for (int axis = 0; axis < y->shape.rank; axis++) {
+        dn__dims dims = y->shape;
+        int times = dn__int_element(im, repeats, axis);
+        dims.at[axis] = (int)fmin(fmax((double)dims.at[axis] * times, -1), INT_MAX);
+        if (times != 1 && dn__is_within_limits(im, &dims))
+            y = dn__reshape(im, dn__repeat_axis(im, dn__insert_axis(im, y, axis), axis, dn__max(times, 0)), dims);
+    }
+    return (void)formula, y;
+}
+
+/* DepthToSpace and SpaceToDepth. */
+static dn__ndarray *dn__import_depth_and_space(dn__importer *im, const char *formula)
+{
+    static const int orders[3][6] = {{0, 3, 4, 1, 5, 2}, {0, 1, 4, 2, 5, 3}, {0, 3, 5, 1, 2, 4}};
+    dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4);
+    const int *in = x->shape.at, s = dn__int_attribute(im, "blocksize", 0);
+    int kind = *im->node->type == 'S' ? 2 : dn__word_attribute(im, "mode", "DCR|CRD");
+    (void)formula;
+    if (s < 1 || s > 1 << 15)
+        return dn__refuse(im, "its blocksize of %d is out of range", s);
+    x = dn__reshape(im, x,
+                    kind == 0   ? dn__dims_of(6, in[0], s, s, in[1] / (s * s), in[2], in[3])
+                    : kind == 1 ? dn__dims_of(6, in[0], in[1] / (s * s), s, s, in[2], in[3])
+                                : dn__dims_of(6, in[0], in[1], in[2] / s, s, in[3] / s, s));
+    x = dn__rearrange(im, x, orders[kind], 6);
+    int rows_from = kind == 2 ? 4 : 2, columns_from = kind == 2 ? 5 : 4;
+    return dn__reshape(im, x,
+                       dn__dims_of(4, in[0], dn__span(x, 1, rows_from), dn__span(x, rows_from, columns_from),
+                                   dn__span(x, columns_from, 6)));
+}
+
+/* -- Operators that make constants -- */
+
+static dn__ndarray *dn__import_constant_of_shape(dn__importer *im, const char *formula)
+{
+    const dn__dims dims = dn__dims_in(im, dn__input(im, 0));
+    dn__ndarray *value = dn__argument(im, "value", -1);
+    value = value ? dn__reshape(im, value, dn__dims_of(0)) : dn__scalar(im, 0);
+    return (void)formula, dn__is_within_limits(im, &dims) ? dn__broadcast_to(im, value, &dims) : &im->nothing;
+}
+
+static dn__ndarray *dn__import_range(dn__importer *im, const char *formula)
+{
+    double start = dn__element(im, dn__input(im, 0), 0), limit = dn__element(im, dn__input(im, 1), 0);
+    double step = dn__element(im, dn__input(im, 2), 0), count = step != 0 ? ceil((limit - start) / step) : 0;
+    return (void)formula,
+           dn__range(im, dn__dims_of(1, (int)fmin(fmax(count, 0), INT_MAX)), start, step, dn__input(im, 0)->type);
+}
+
+/* A matrix that is 1 where column - row is at least `diagonal`, and else 0. */
+static dn__ndarray *dn__upper_triangle(dn__importer *im, int rows, int columns, int diagonal)
+{
+    return dn__binary(im, DN__FN_LESS, dn__range(im, dn__dims_of(2, rows, 1), diagonal - .5, 1, DN__ONNX_FLOAT),
+                      dn__range(im, dn__dims_of(1, columns), 0, 1, DN__ONNX_FLOAT));
+}
+
+static dn__ndarray *dn__import_trilu(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input_of_rank(im, 0, 2, DN_MAX_RANK), *zero = dn__with_type(im, dn__scalar(im, 0), x->type);
+    int is_upper = dn__int_attribute(im, "upper", 1), diagonal = dn__int_in(im, dn__argument(im, "k", 1), 0, 0);
+    dn__ndarray *upper = dn__upper_triangle(im, dn__from_end(x, 2), dn__from_end(x, 1), diagonal + !is_upper);
+    return (void)formula, dn__map(im, DN__FN_WHERE, upper, is_upper ? x : zero, is_upper ? zero : x);
+}
+
+static dn__ndarray *dn__import_non_zero(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    int rank = dn__max(x->shape.rank, 1), count = 0, total = dn__may_fold(im, 2. * dn__count(x)) ? dn__count(x) : 0;
+    for (int i = 0; i < total; i++)
+        count += dn__element(im, x, i) != 0;
+    dn__ndarray *y = dn__new_constant(im, dn__dims_of(2, rank, count), DN__ONNX_INT64);
+    for (int i = 0, found = 0; i < total && !im->b->status; i++) {
+        if (dn__element(im, x, i) == 0)
+            continue;
+        for (int axis = x->shape.rank - 1, rest = i; axis >= 0; rest /= x->shape.at[axis--])
+            y->storage->values[axis * count + found] = (float)(rest % x->shape.at[axis]);
+        found++;
+    }
+    return (void)formula, y;
+}
+
+/* Box `index` of NonMaxSuppression's input, whose corners may come in either order. */
+static dn_box dn__nms_input_box(dn__importer *im, const dn__ndarray *boxes, int index, int has_centres)
+{
+    float v[4];
+    for (int i = 0; i < 4; i++)
+        v[i] = dn__element(im, boxes, 4 * index + i);
+    dn_box box = has_centres ? dn__box(v[0], v[1], v[2], v[3]) : dn__box_from_edges(v[0], v[1], v[2], v[3]);
+    return dn__is_finite(box.x + box.y + box.width + box.height)
+               ? dn__box(box.x, box.y, fabsf(box.width), fabsf(box.height))
+               : dn__box(0, 0, 0, 0);
+}
+
+/* Gives rows of [item, class, box], by item, class and falling score. */
+static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
+{
+    dn__ndarray *boxes = dn__input_of_rank(im, 0, 3, 3), *scores = dn__input_of_rank(im, 1, 3, 3);
+    int count = boxes->shape.at[1], classes = scores->shape.at[1],
+        has_centres = dn__int_attribute(im, "center_point_box", 0);
+    int most = dn__clamp(dn__int_in(im, dn__argument(im, "", 2), 0, 0), 0, count), selected = 0;
+    float overlap = dn__element(im, dn__input_or(im, 3, 0), 0),
+          threshold = dn__element(im, dn__input_or(im, 4, -INFINITY), 0);
+    (void)formula;
+    if (boxes->shape.at[2] != 4 || scores->shape.at[2] != count || scores->shape.at[0] != boxes->shape.at[0])
+        return dn__refuse_shapes(im, &boxes->shape, &scores->shape);
+    int lists = count && dn__may_fold(im, 8. * dn__count(scores)) ? dn__span(scores, 0, 2) : 0;
+    dn__ndarray *y = dn__new_constant(im, dn__dims_of(2, lists * most, 3), DN__ONNX_INT64);
+    dn_detection *items = DN__TEMPORARY(im, dn_detection, lists ? count : 0);
+    int *table = DN__TEMPORARY(im, int, lists ? 2 * count : 0);
+    for (int list = 0; list < lists && !im->b->status; list++) {
+        int item = list / classes, kept = 0;
+        for (int i = 0; i < count; i++) {
+            const dn_detection candidate = {dn__box(0, 0, 0, 0), dn__element(im, scores, list * count + i), 0, i, 1, 0};
+            if (!(candidate.score > threshold))
+                continue;
+            items[kept] = candidate;
+            items[kept++].box = dn__nms_input_box(im, boxes, item * count + i, has_centres);
+        }
+        kept = dn__min(dn__nms(items, kept, dn__maxf(overlap, FLT_MIN), 0, 0, table), most);
+        for (int i = 0; i < kept; i++) {
+            const float row[3] = {(float)item, (float)(list % classes), (float)items[i].box_id};
+            memcpy(y->storage->values + (size_t)3 * selected++, row, sizeof row);
+        }
+    }
+    return dn__slice_axis(im, y, 0, 0, selected, 1);
+}
+
+/* -- Gathers -- */
+
+static dn__ndarray *dn__import_gather(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    return (void)formula, dn__gather(im, x, dn__axis_attribute(im, x, 0), dn__input(im, 1));
+}
+
+/* NumPy's take_along_axis. */
+static dn__ndarray *dn__gather_elements(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices)
+{
+    if (indices->shape.rank != x->shape.rank)
+        return dn__refuse_shapes(im, &x->shape, &indices->shape);
+    for (int other = 0; other < x->shape.rank; other++)
+        x = other == axis ? x : dn__slice_axis(im, x, other, 0, indices->shape.at[other], 1);
+    return dn__gather_taps(im, x, axis, dn__insert_axis(im, indices, indices->shape.rank), NULL);
+}
+
+static dn__ndarray *dn__import_gather_elements(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    return (void)formula, dn__gather_elements(im, x, dn__axis_attribute(im, x, 0), dn__input(im, 1));
+}
+
+/* The last axis of GatherND's and ScatterND's indices names an element of x's first axes. This joins those axes in x,
+ * and gives one index into that axis for each. */
+static dn__ndarray *dn__joined_indices(dn__importer *im, dn__ndarray **x, dn__ndarray *indices)
+{
+    int axes = dn__from_end(indices, 1);
+    dn__ndarray *joined = dn__scalar(im, 0);
+    if (axes < 1 || axes > (*x)->shape.rank)
+        return dn__refuse_shapes(im, &(*x)->shape, &indices->shape);
+    for (int axis = 0; axis < axes; axis++) {
+        dn__ndarray *index = dn__take(im, indices, indices->shape.rank - 1, axis),
+                    *length = dn__scalar(im, (float)(*x)->shape.at[axis]);
+        joined = dn__formula(im, "y y 0 < z * + x z * +", 0, joined, index, length);
+    }
+    dn__dims dims = {(*x)->shape.rank - axes + 1, {dn__span(*x, 0, axes)}};
+    memcpy(dims.at + 1, (*x)->shape.at + axes, (dims.rank - 1) * sizeof(int));
+    *x = dn__reshape(im, *x, dims);
+    return joined;
+}
+
+static dn__ndarray *dn__import_gather_nd(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0), *indices = dn__joined_indices(im, &x, dn__input_of_rank(im, 1, 1, DN_MAX_RANK));
+    (void)formula;
+    return dn__int_attribute(im, "batch_dims", 0) ? dn__unsupported(im, "batch_dims") : dn__gather(im, x, 0, indices);
+}
+
+/* With constant indices, a scatter is a gather from the data followed by the updates. */
+static dn__ndarray *dn__import_scatter_nd(dn__importer *im, const char *formula)
+{
+    dn__ndarray *parts[2] = {dn__input(im, 0), dn__input(im, 2)};
+    const dn__dims shape = parts[0]->shape;
+    dn__ndarray *indices = dn__joined_indices(im, &parts[0], dn__input_of_rank(im, 1, 1, DN_MAX_RANK));
+    dn__dims dims = parts[0]->shape;
+    int rows = dims.at[0];
+    dn__ndarray *table = dn__range(im, dn__dims_of(1, rows), 0, 1, DN__ONNX_INT64);
+    (void)formula;
+    dn__word_attribute(im, "reduction", "none");
+    dims.at[0] = dn__count(indices);
+    parts[1] = dn__reshape(im, parts[1], dims);
+    for (int i = 0; i < dims.at[0] && dn__may_fold(im, 1); i++) {
+        int row = dn__int_element(im, indices, i);
+        if (row < 0 || row >= rows)
+            return dn__refuse(im, "an index is outside its input");
+        table->storage->values[row] = (float)(rows + i);
+    }
+    return im->b->status ? &im->nothing
+                         : dn__reshape(im, dn__gather(im, dn__concatenate(im, parts, 2, 0), 0, table), shape);
+}
+
+static dn__ndarray *dn__import_top_k(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    int axis = dn__axis_attribute(im, x, -1), k = dn__int_in(im, dn__argument(im, "k", 1), 0, -1);
+    dn__ndarray *indices = dn__top_indices(im, x, axis, k, dn__int_attribute(im, "largest", 1));
+    dn__set_output(im, 1, indices);
+    return (void)formula, dn__gather_elements(im, x, axis, indices);
+}
+
+/* ArgMax and ArgMin. */
+static dn__ndarray *dn__import_arg_extreme(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    int axis = dn__axis_attribute(im, x, 0), length = x->shape.at[axis],
+        takes_last = dn__int_attribute(im, "select_last_index", 0);
+    dn__ndarray *y = dn__top_indices(im, takes_last ? dn__slice_axis(im, x, axis, length - 1, length, -1) : x, axis, 1,
+                                     !strcmp(im->node->type, "ArgMax"));
+    (void)formula;
+    if (takes_last)
+        y = dn__binary(im, DN__FN_SUBTRACT, dn__with_type(im, dn__scalar(im, (float)length - 1), y->type), y);
+    return dn__without_axes(im, y, dn__int_attribute(im, "keepdims", 1) ? 0 : 1u << axis);
+}
+
+static dn__ndarray *dn__import_grid_sample(dn__importer *im, const char *formula)
+{
+    static const int image_axes[] = {0, 1, -1, -1, 2, 3}, grid_axes[] = {0, -1, 1, 2, -1, -1};
+    static const dn__border borders[] = {DN__BORDER_ZEROS, DN__BORDER_REPEAT, DN__BORDER_REFLECT};
+    dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4), *grid = dn__input_of_rank(im, 1, 4, 4);
+    dn__op op = dn__strided_op(DN__OP_GRID_SAMPLE, DN__FN_IDENTITY, 1);
+    op.strided.nearest = dn__word_attribute(im, "mode", "linear|bilinear|nearest") == 2;
+    op.strided.border = borders[dn__word_attribute(im, "padding_mode", "zeros|border|reflection")];
+    op.strided.align_corners = dn__int_attribute(im, "align_corners", 0);
+    dn__ndarray *across = dn__rearrange(im, dn__take(im, grid, 3, 0), grid_axes, 6);
+    dn__ndarray *down = dn__rearrange(im, dn__take(im, grid, 3, 1), grid_axes, 6);
+    return (void)formula, dn__compute(im, op, dn__rearrange(im, x, image_axes, 6), across, down, x->type);
+}
+
+/* -- Padding and resizing -- */
+
+/* An array with a constant value before and after one axis. */
+static dn__ndarray *dn__pad_axis(dn__importer *im, dn__ndarray *x, int axis, int before, int after, dn__ndarray *value)
+{
+    dn__ndarray *parts[3] = {NULL, x, NULL};
+    for (int end = 0; end < 2; end++) {
+        dn__dims dims = x->shape;
+        dims.at[axis] = end ? after : before;
+        parts[end ? 2 : 0] = dn__is_within_limits(im, &dims) ? dn__broadcast_to(im, value, &dims) : x;
+    }
+    return im->b->status ? &im->nothing : dn__with_type(im, dn__concatenate(im, parts, 3, axis), x->type);
+}
+
+/* An array whose axis goes on beyond its ends, by a mode of Pad: 1 mirrors, 2 repeats the edge and 3 wraps round. */
+static dn__ndarray *dn__extend_axis(dn__importer *im, dn__ndarray *x, int axis, int before, int after, int mode)
+{
+    int64_t length = dn__max(x->shape.at[axis], 1), period = mode == 3 ? length : 2 * length - 2 + (length == 1);
+    dn__ndarray *table =
+        dn__new_constant(im, dn__dims_of(1, (int)fmin((double)length + before + after, INT_MAX)), DN__ONNX_INT64);
+    for (int i = 0; !im->b->status && i < table->storage->count; i++) {
+        int64_t phase = ((i - before) % period + period) % period;
+        table->storage->values[i] = mode == 2 ? (float)dn__clamp(i - before, 0, (int)length - 1)
+                                              : (float)(phase < length ? phase : period - phase);
+    }
+    return dn__gather(im, x, axis, table);
+}
+
+/* An NCHW array with zeros at its top, left, bottom and right. */
+static dn__ndarray *dn__zero_padded(dn__importer *im, dn__ndarray *x, const int sides[4])
+{
+    const dn__window down = {1, 1, 1, sides[0]}, across = {1, 1, 1, sides[1]};
+    return dn__emit_on_map(im, dn__window_node(DN__OP_UNFOLD, DN__NO_VALUE, down, across), x,
+                           (int64_t)x->shape.at[2] + sides[0] + sides[2],
+                           (int64_t)x->shape.at[3] + sides[1] + sides[3]);
+}
+
+static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0), *pads = dn__argument(im, "pads", 1), *axes = dn__argument(im, "axes", 3);
+    dn__ndarray *value = dn__argument(im, "value", 2);
+    int mode = dn__word_attribute(im, "mode", "constant|reflect|edge|wrap"),
+        count = axes ? dn__dims_in(im, axes).rank : x->shape.rank;
+    int before[DN__NDIM] = {0}, after[DN__NDIM] = {0};
+    unsigned padded = 0;
+    (void)formula;
+    value = value ? dn__reshape(im, value, dn__dims_of(0)) : dn__scalar(im, 0);
+    for (int i = 0; i < count; i++) {
+        int axis = dn__axis(im, dn__int_in(im, axes, i, i), x->shape.rank);
+        int first = dn__int_in(im, pads, i, 0), second = dn__int_in(im, pads, count + i, 0);
+        if (first < 0 || second < 0) /* a negative pad crops */
+            x = dn__slice_axis(im, x, axis, -dn__min(first, 0),
+                               x->shape.at[axis] + dn__min(first, 0) + dn__min(second, 0), 1);
+        before[axis] = dn__max(first, 0);
+        after[axis] = dn__max(second, 0);
+        padded |= (unsigned)(first > 0 || second > 0) << axis;
+    }
+    const int sides[4] = {before[2], before[3], after[2], after[3]};
+    int is_spatial =
+        padded && !mode && x->shape.rank == 4 && !(padded & 3) && dn__is_scalar(value) && !dn__is_constant(x);
+    dn__ndarray *y = x;
+    if (is_spatial && dn__element(im, value, 0) == 0 && dn__is_nchw(im, x))
+        y = dn__zero_padded(im, x, sides);
+    else
+        for (int axis = 0; axis < x->shape.rank; axis++)
+            if (padded >> axis & 1)
+                y = mode ? dn__extend_axis(im, y, axis, before[axis], after[axis], mode)
+                         : dn__pad_axis(im, y, axis, before[axis], after[axis], value);
+    if (!is_spatial || im->b->status)
+        return y;
+    memcpy(y->sides, sides, sizeof sides);
+    y->factor = dn__element(im, value, 0);
+    return dn__made(im, y, DN__PADDED, x, NULL, NULL);
+}
+
+typedef enum dn__resize_mode { DN__NEAREST, DN__BILINEAR, DN__BICUBIC } dn__resize_mode;
+
+/* Resize's coordinate_transformation_mode. */
+typedef enum dn__resize_coordinates {
+    DN__CENTRES,
+    DN__PYTORCH_CENTRES,
+    DN__SYMMETRIC_CENTRES,
+    DN__CORNERS,
+    DN__ASYMMETRIC,
+    DN__TENSORFLOW_CENTRES
+} dn__resize_coordinates;
+
+/* Resize's attributes. */
+typedef struct dn__resizing {
+    dn__resize_mode mode;
+    dn__resize_coordinates coordinates;
+    int rounding; /* of DN__NEAREST: 0 and 1 round, with ties down and up; 2 is the floor, and 3 the ceiling */
+    int antialias, exclude_outside;
+    float cubic_a;
+} dn__resizing;
+
+/* The position in the input that output i of an axis samples. */
+static float dn__resize_position(const dn__resizing *r, int i, int length, int source_length, float scale)
+{
+    float x = (float)i, centred = (x + .5f) / scale - .5f;
+    switch (r->coordinates) {
+    case DN__PYTORCH_CENTRES: return length > 1 ? centred : 0;
+    case DN__SYMMETRIC_CENTRES: return centred + ((float)source_length - (float)length / scale) / 2;
+    case DN__CORNERS: return length > 1 ? x * (float)(source_length - 1) / (float)(length - 1) : 0;
+    case DN__ASYMMETRIC: return x / scale;
+    case DN__TENSORFLOW_CENTRES: return (x + .5f) / scale;
+    default: return centred;
+    }
+}
+
+/* The weight of an input at a distance from the sampled position: a triangle, or Keys' cubic. */
+static float dn__resize_weight(const dn__resizing *r, float distance)
+{
+    float a = r->cubic_a, d = fabsf(distance);
+    if (r->mode != DN__BICUBIC)
+        return r->mode == DN__NEAREST ? 1 : dn__maxf(1 - d, 0);
+    return d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : d < 2 ? ((a * d - 5 * a) * d + 8 * a) * d - 4 * a : 0;
+}
+
+/* Fills the tables of [output][tap] that resize one axis. */
+static void dn__resize_tables(dn__importer *im, const dn__resizing *r, int length, int source_length, float scale,
+                              dn__ndarray **indices, dn__ndarray **weights)
+{
+    float stretch = r->antialias && scale < 1 ? 1 / scale : 1, reach = stretch * (r->mode == DN__BICUBIC ? 2.f : 1.f);
+    int taps = r->mode == DN__NEAREST ? 1 : 2 * (int)fmin(ceil(reach), DN__MAX_NUMBER);
+    *indices = dn__new_constant(im, dn__dims_of(2, length, taps), DN__ONNX_INT64);
+    *weights = dn__new_constant(im, dn__dims_of(2, length, taps), DN__ONNX_FLOAT);
+    for (size_t i = 0; !im->b->status && i < (size_t)length; i++) {
+        float position = dn__resize_position(r, (int)i, length, source_length, scale), sum = 0;
+        const float rounded[] = {ceilf(position - .5f), floorf(position + .5f), floorf(position), ceilf(position)};
+        float source = r->mode == DN__NEAREST ? rounded[r->rounding] : floorf(position) + 1 - (float)taps / 2;
+        float *index = (*indices)->storage->values + i * taps, *weight = (*weights)->storage->values + i * taps;
+        for (int tap = 0; tap < taps; tap++) {
+            float wanted = source + (float)tap;
+            index[tap] = dn__minf(dn__maxf(wanted, 0), (float)source_length - 1);
+            weight[tap] =
+                r->exclude_outside && index[tap] != wanted ? 0 : dn__resize_weight(r, (wanted - position) / stretch);
+            sum += weight[tap];
+        }
+        for (int tap = 0; tap < taps; tap++)
+            weight[tap] /= sum;
+    }
+}
+
+/* The factor by which a table of nearest inputs repeats each, or 0 if it does not. */
+static int dn__repeat_factor(const dn__ndarray *indices, int source_length)
+{
+    int length = indices->storage->count, factor = length % source_length ? 0 : length / source_length;
+    for (int i = 0; i < length && factor; i++)
+        if ((int)indices->storage->values[i] != i / factor)
+            return 0;
+    return factor;
+}
+
+/* Resizes each axis of an array in turn, to a shape and with its scales. */
+static dn__ndarray *dn__resize(dn__importer *im, const dn__resizing *r, dn__ndarray *x, const dn__dims *dims,
+                               const float *scales)
+{
+    dn__ndarray *indices[DN__NDIM] = {NULL}, *weights[DN__NDIM] = {NULL};
+    for (int axis = 0; axis < dims->rank; axis++)
+        if (scales[axis] != 1)
+            dn__resize_tables(im, r, dims->at[axis], x->shape.at[axis], scales[axis], &indices[axis], &weights[axis]);
+    if (!im->b->status && r->mode == DN__NEAREST && dn__is_nchw(im, x) && !indices[0] && !indices[1] && indices[2] &&
+        indices[3]) {
+        dn__node node = dn__node_of(DN__OP_UPSAMPLE, DN__NO_VALUE);
+        node.op.upsample.factor = dn__repeat_factor(indices[2], x->shape.at[2]);
+        node.op.upsample.scale = 1;
+        if (node.op.upsample.factor && node.op.upsample.factor == dn__repeat_factor(indices[3], x->shape.at[3]))
+            return dn__emit_on_map(im, node, x, dims->at[2], dims->at[3]);
+    }
+    for (int axis = dims->rank - 1; axis >= 0; axis--)
+        if (indices[axis])
+            x = dn__resample(im, x, axis, indices[axis], r->mode == DN__NEAREST ? NULL : weights[axis]);
+    return x;
+}
+
+/* Resize, and Upsample. Before opset 11 they are asymmetric, and the nearest input is the one before, if they enlarge.
+ */
+static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
+{
+    static const dn__resize_coordinates kinds[] = {DN__CENTRES, DN__PYTORCH_CENTRES, DN__SYMMETRIC_CENTRES,
+                                                   DN__CORNERS, DN__ASYMMETRIC,      DN__TENSORFLOW_CENTRES};
+    int is_old = im->model->opset < 11 || *im->node->type == 'U',
+        modes = dn__word_attribute(im, "mode", "nearest|linear|cubic");
+    dn__ndarray *x = dn__input(im, 0), *factors = dn__argument(im, "scales", is_old ? 1 : 2),
+                *sizes = dn__argument(im, "sizes", 3);
+    dn__ndarray *axes = dn__argument(im, "axes", -1);
+    dn__resizing r = {modes == 2 ? DN__BICUBIC
+                      : modes    ? DN__BILINEAR
+                                 : DN__NEAREST,
+                      DN__ASYMMETRIC,
+                      2,
+                      dn__int_attribute(im, "antialias", 0),
+                      dn__int_attribute(im, "exclude_outside", 0),
+                      dn__float_attribute(im, "cubic_coeff_a", -.75f)};
+    dn__dims dims = x->shape;
+    float scales[DN__NDIM] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    (void)formula;
+    dn__word_attribute(im, "keep_aspect_ratio_policy", "stretch");
+    if (!is_old) {
+        r.coordinates = kinds[dn__word_attribute(
+            im, "coordinate_transformation_mode",
+            "half_pixel|pytorch_half_pixel|half_pixel_symmetric|align_corners|asymmetric|tf_half_pixel_for_nn")];
+        r.rounding = dn__word_attribute(im, "nearest_mode", "round_prefer_floor|round_prefer_ceil|floor|ceil");
+    }
+    if ((!factors && !sizes) || !dn__count(x))
+        return dn__refuse(im, "it needs an input that is not empty, and scales or sizes");
+    for (int i = 0; i < (axes ? dn__dims_in(im, axes).rank : dims.rank); i++) {
+        int axis = dn__axis(im, dn__int_in(im, axes, i, i), dims.rank);
+        float length = (float)x->shape.at[axis];
+        scales[axis] = sizes ? dn__element(im, sizes, i) / length : dn__element(im, factors, i);
+        dims.at[axis] = sizes ? dn__int_element(im, sizes, i) : (int)fmin(fmax(length * scales[axis], 0), INT_MAX);
+        if (dims.at[axis] < 1)
+            return dn__refuse(im, "it leaves nothing of axis %d", axis);
+        r.rounding = is_old && scales[axis] < 1 ? 3 : r.rounding;
+    }
+    return dn__is_within_limits(im, &dims) ? dn__resize(im, &r, x, &dims, scales) : &im->nothing;
+}
+
+/* -- Convolutions and pools -- */
+
+/* The windows of a node over its input's rows and columns. One of a single axis slides along the only row. */
+typedef struct dn__onnx_windows {
+    dn__ndarray *x;      /* [n][c][h][w] */
+    int axes;            /* that the file gives: 1 or 2 */
+    dn__window along[2]; /* down and across */
+    int pads_after[2];
+    int64_t outputs[2];
+} dn__onnx_windows;
+
+/* A node's attribute for axis 0 (down) or 1 (across), within a range. With `end` set, it is the second of its two. */
+static int dn__window_attribute(dn__importer *im, const dn__onnx_windows *w, const char *name, int axis, int end,
+                                int least)
+{
+    int index = axis - (2 - w->axes),
+        value = index < 0 ? least : dn__int_in(im, dn__argument(im, name, -1), end * w->axes + index, least);
+    if (value < least || value > DN__MAX_SIDE)
+        return dn__build_error(im->b, "%d is out of range for its %s", value, name), least;
+    return value;
+}
+
+/* Reads a node's attributes of windows, and works out the lengths of its output. The weights may be NULL. */
+static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const dn__ndarray *weights)
+{
+    enum { explicit_pads, valid, same_upper, same_lower };
+    dn__onnx_windows w = {x, x->shape.rank - 2, {{1, 1, 1, 0}, {1, 1, 1, 0}}, {0, 0}, {1, 1}};
+    int padding = dn__word_attribute(im, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER"),
+        rounds_up = dn__int_attribute(im, "ceil_mode", 0);
+    if (w.axes < 1 || w.axes > 2 || (weights && weights->shape.rank != x->shape.rank))
+        return w.x = dn__unsupported(im, "a window of other than one or two axes"), w;
+    w.x = w.axes == 1 ? dn__insert_axis(im, x, 2) : x;
+    for (int axis = 2 - w.axes; axis < 2; axis++) {
+        dn__window *window = &w.along[axis];
+        window->size =
+            weights ? dn__from_end(weights, 2 - axis) : dn__window_attribute(im, &w, "kernel_shape", axis, 0, 1);
+        window->stride = dn__window_attribute(im, &w, "strides", axis, 0, 1);
+        window->dilation = dn__window_attribute(im, &w, "dilations", axis, 0, 1);
+        int64_t length = w.x->shape.at[2 + axis], extent = (int64_t)(window->size - 1) * window->dilation + 1;
+        if (extent > DN__MAX_SIDE || extent < 1)
+            return w.x =
+                       dn__refuse(im, "its window spans %lld pixels; the limit is %d", (long long)extent, DN__MAX_SIDE),
+                   w;
+        int total = (int)fmax((double)((length - 1) / window->stride * window->stride + extent - length), 0);
+        window->pad = padding == explicit_pads ? dn__window_attribute(im, &w, "pads", axis, 0, 0)
+                      : padding == valid       ? 0
+                                               : (total + (padding == same_lower)) / 2;
+        w.pads_after[axis] = padding == explicit_pads ? dn__window_attribute(im, &w, "pads", axis, 1, 0)
+                             : padding == valid       ? 0
+                                                      : total - window->pad;
+        int64_t slack = length + window->pad + w.pads_after[axis] - extent + (rounds_up ? window->stride - 1 : 0);
+        w.outputs[axis] = slack < 0 ? 0 : slack / window->stride + 1;
+        w.outputs[axis] -= rounds_up && (w.outputs[axis] - 1) * window->stride >= length + window->pad;
+    }
+    return w;
+}
+
+/* Makes the windows' padding a part of their input. */
+static void dn__pad_explicitly(dn__importer *im, dn__onnx_windows *w)
+{
+    const int sides[4] = {w->along[0].pad, w->along[1].pad, w->pads_after[0], w->pads_after[1]};
+    if (sides[0] || sides[1] || sides[2] || sides[3])
+        w->x = dn__zero_padded(im, w->x, sides);
+    w->along[0].pad = w->along[1].pad = w->pads_after[0] = w->pads_after[1] = 0;
+}
+
+/* Whether the padding is at most half of a window on every side, as the tuned kernels expect. `more` is added to it. */
+static int dn__has_usual_padding(const dn__onnx_windows *w, const int more[4])
+{
+    for (int axis = 0; axis < 2; axis++)
+        if (dn__max(w->along[axis].pad + more[axis], w->pads_after[axis] + more[2 + axis]) >
+            dn__window_extent(&w->along[axis]) / 2)
+            return 0;
+    return 1;
+}
+
+/* Lets the windows do the padding of a Pad before them, whose value is from `least` to `most`. */
+static void dn__absorb_padding(dn__onnx_windows *w, float least, float most)
+{
+    const dn__ndarray *padded = w->x;
+    if (padded->origin != DN__PADDED || !(padded->factor >= least && padded->factor <= most) ||
+        !dn__has_usual_padding(w, padded->sides))
+        return;
+    w->x = padded->from[0];
+    for (int axis = 0; axis < 2; axis++) {
+        w->along[axis].pad += padded->sides[axis];
+        w->pads_after[axis] += padded->sides[2 + axis];
+    }
+}
+
+/* A convolution of a Focus is one of its input, with a window twice as large and a stride twice as long. Changes the
+ * windows to those, and returns the weights for them. */
+static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__ndarray *weights)
+{
+    static const int interleaved[] = {0, 3, 4, 1, 5, 2};
+    const dn__ndarray *focus = w->x;
+    const int filters = weights->shape.at[0], channels = weights->shape.at[1] / 4, rows = w->along[0].size,
+              columns = w->along[1].size;
+    dn__ndarray *phases = dn__range(im, dn__dims_of(1, 4), -1, 0, DN__ONNX_INT64);
+    for (int part = 0; part < 4 && !im->b->status; part++) {
+        if (phases->storage->values[focus->sides[part]] >= 0)
+            return weights;
+        phases->storage->values[focus->sides[part]] = (float)part;
+    }
+    w->x = focus->from[0];
+    for (int axis = 0; axis < 2; axis++) {
+        w->along[axis].size *= 2;
+        w->along[axis].stride *= 2;
+        w->along[axis].pad *= 2;
+        w->pads_after[axis] *= 2;
+    }
+    weights = dn__gather(
+        im, dn__reshape(im, dn__computed(im, weights), dn__dims_of(3, filters, 4, channels * rows * columns)), 1,
+        phases);
+    weights = dn__rearrange(im, dn__reshape(im, weights, dn__dims_of(6, filters, 2, 2, channels, rows, columns)),
+                            interleaved, 6);
+    return dn__reshape(im, weights, dn__dims_of(4, filters, channels, 2 * rows, 2 * columns));
+}
+
+/* A windowed op's NCHW output with as many axes as the file's input has. */
+static dn__ndarray *dn__with_file_axes(dn__importer *im, dn__ndarray *y, const dn__onnx_windows *w)
+{
+    return w->axes == 1 ? dn__without_axes(im, y, 4) : y;
+}
+
+/* Checks a convolution's weights, whose input has so many channels, and gives its groups. */
+static int dn__convolution_groups(dn__importer *im, const dn__onnx_windows *w, const dn__ndarray *weights,
+                                  int transposed)
+{
+    int groups = dn__int_attribute(im, "group", 1);
+    if ((!dn__is_constant(weights) && weights->storage) || !dn__count(weights))
+        dn__unsupported(im, "a convolution whose weights are not constants");
+    else if (groups < 1 || weights->shape.at[0] % groups || !dn__count(w->x) ||
+             w->x->shape.at[1] != (transposed ? weights->shape.at[0] : (int64_t)weights->shape.at[1] * groups))
+        dn__refuse_shapes(im, &w->x->shape, &weights->shape);
+    return groups;
+}
+
+/* The node's biases, one for each filter; or NULL. */
+static dn__ndarray *dn__convolution_biases(dn__importer *im, int filters)
+{
+    dn__ndarray *biases = dn__has_input(im, 2) && !strstr(im->node->type, "Integer") ? dn__lazy_input(im, 2) : NULL;
+    if (biases && ((!dn__is_constant(biases) && biases->storage) || biases->origin == DN__LEFT_UNQUANTIZED ||
+                   biases->shape.rank != 1 || dn__count(biases) != filters))
+        return dn__refuse(im, "its biases must be %d constants", filters);
+    return biases;
+}
+
+/* Conv and ConvInteger. */
+static dn__ndarray *dn__import_conv(dn__importer *im, const char *formula)
+{
+    static const int no_padding[4] = {0};
+    dn__ndarray *weights = dn__centred_operand(im, 1, 0);
+    dn__onnx_windows w = dn__read_windows(im, dn__computed(im, dn__centred_operand(im, 0, 0)), weights);
+    int groups = dn__convolution_groups(im, &w, weights, 0);
+    dn__ndarray *biases = dn__convolution_biases(im, weights->shape.at[0]);
+    (void)formula;
+    if (im->b->status)
+        return &im->nothing;
+    dn__absorb_padding(&w, 0, 0);
+    if (w.x->origin == DN__FOCUSED && groups == 1 && w.along[0].dilation * w.along[1].dilation == 1)
+        weights = dn__absorb_focus(im, &w, weights);
+    if (!dn__has_usual_padding(&w, no_padding))
+        dn__pad_explicitly(im, &w);
+    dn__node node = dn__window_node(DN__OP_CONV, DN__NO_VALUE, w.along[0], w.along[1]);
+    node.op.conv.groups = groups;
+    dn__ndarray *map = dn__nchw_as_map(im, w.x);
+    map = dn__emit_convolution(im, node, map, dn__distinct_items(im, w.x)->shape.at[0], weights, 0, biases,
+                               w.outputs[0], w.outputs[1]);
+    return dn__with_file_axes(im, dn__map_as_nchw(im, map, w.x), &w);
+}
+
+/* Replaces the windows' padding and outputs by those of a transposed convolution. */
+static void dn__transpose_windows(dn__importer *im, dn__onnx_windows *w)
+{
+    int padding = dn__word_attribute(im, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER");
+    const dn__ndarray *sizes = dn__argument(im, "output_shape", -1);
+    for (int axis = 2 - w->axes; axis < 2; axis++) {
+        dn__window *window = &w->along[axis];
+        int64_t length = w->x->shape.at[2 + axis];
+        int64_t whole = (length - 1) * window->stride + dn__window_extent(window) +
+                        dn__window_attribute(im, w, "output_padding", axis, 0, 0);
+        w->outputs[axis] = whole - window->pad - w->pads_after[axis];
+        if (!sizes && padding < 2)
+            continue;
+        w->outputs[axis] =
+            sizes ? dn__int_element(im, sizes, dn__max(dn__count(sizes) - 2 + axis, 0)) : length * window->stride;
+        window->pad = (int)fmin(fmax((double)(whole - w->outputs[axis] + (padding != 2)) / 2, 0), DN__MAX_SIDE);
+    }
+}
+
+/* A 1x1 convolution gives what each tap adds to the output. If the windows tile the output, that is a depth-to-space of
+ * the taps, and otherwise a fold adds them up. */
+static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *formula)
+{
+    static const int interleaved[] = {0, 3, 4, 1, 5, 2};
+    dn__ndarray *weights = dn__input(im, 1);
+    dn__onnx_windows w = dn__read_windows(im, dn__input(im, 0), weights);
+    dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
+    int groups = node.op.conv.groups = dn__convolution_groups(im, &w, weights, 1), tiles = groups == 1;
+    (void)formula;
+    if (im->b->status)
+        return &im->nothing;
+    dn__transpose_windows(im, &w);
+    const int *in = w.x->shape.at, filters = weights->shape.at[1] * groups, taps = w.along[0].size * w.along[1].size;
+    for (int axis = 0; axis < 2; axis++)
+        tiles &= w.along[axis].size == w.along[axis].stride && w.along[axis].dilation == 1 && !w.along[axis].pad &&
+                 w.outputs[axis] == (int64_t)in[2 + axis] * w.along[axis].stride;
+    const int order[] = {0, tiles ? 3 : 2, tiles ? 2 : 3, 1}, items = dn__distinct_items(im, w.x)->shape.at[0];
+    weights = dn__rearrange(
+        im, dn__reshape(im, weights, dn__dims_of(4, groups, in[1] / groups, filters / groups, taps)), order, 4);
+    weights = dn__reshape(im, weights, dn__dims_of(2, filters * taps, in[1] / groups));
+    dn__ndarray *biases = dn__convolution_biases(im, filters), *tap_biases = NULL;
+    biases = biases ? dn__computed(im, biases) : NULL;
+    if (biases && tiles)
+        tap_biases = dn__reshape(im, dn__repeat_axis(im, dn__insert_axis(im, biases, 0), 0, taps),
+                                 dn__dims_of(1, filters * taps));
+    dn__ndarray *y =
+        dn__emit_convolution(im, node, dn__nchw_as_map(im, w.x), items, weights, 0, tap_biases, in[2], in[3]);
+    if (tiles) {
+        y = dn__rearrange(
+            im, dn__reshape(im, y, dn__dims_of(6, items, w.along[0].size, w.along[1].size, filters, in[2], in[3])),
+            interleaved, 6);
+        y = dn__reshape(im, y, dn__dims_of(3, dn__span(y, 0, 2), dn__span(y, 2, 4), dn__span(y, 4, 6)));
+    } else {
+        node = dn__window_node(DN__OP_FOLD, y->storage->value, w.along[0], w.along[1]);
+        y = dn__map_array(
+            im, dn__emit(im->b, node, dn__new_value(im->b, (int64_t)items * filters, w.outputs[0], w.outputs[1])));
+    }
+    y = dn__map_as_nchw(im, y, w.x);
+    return dn__with_file_axes(
+        im, biases && !tiles ? dn__binary(im, DN__FN_ADD, y, dn__along_axis(im, biases, 1, 4)) : y, &w);
+}
+
+/* MaxPool and AveragePool. */
+static dn__ndarray *dn__import_pool(dn__importer *im, const char *formula)
+{
+    dn__onnx_windows w = dn__read_windows(im, dn__input(im, 0), NULL);
+    int is_max = *im->node->type == 'M';
+    (void)formula;
+    for (int axis = 0; axis < 2; axis++)
+        if (w.along[axis].dilation > 1 || dn__max(w.along[axis].pad, w.pads_after[axis]) >= w.along[axis].size)
+            return dn__unsupported(im, "a pool with dilation, or with more padding than its window");
+    if (is_max)
+        dn__absorb_padding(&w, -INFINITY, -DN__MAX_HALF);
+    else if (dn__int_attribute(im, "count_include_pad", 0))
+        dn__pad_explicitly(im, &w);
+    for (int axis = 0; axis < 2; axis++) /* a window that ceil_mode adds may lie wholly in a Pad's padding */
+        if ((w.outputs[axis] - 1) * w.along[axis].stride - w.along[axis].pad >= w.x->shape.at[2 + axis])
+            return dn__unsupported(im, "a pool whose last window holds only padding");
+    dn__node node = dn__window_node(DN__OP_POOL, DN__NO_VALUE, w.along[0], w.along[1]);
+    node.op.pool.mode = is_max ? DN__POOL_MAX : DN__POOL_MEAN;
+    dn__ndarray *y = dn__emit_on_map(im, node, w.x, w.outputs[0], w.outputs[1]);
+    if (!im->b->status)
+        dn__describe_layer(im->b, &node.op, y->storage->value, 0);
+    return dn__with_file_axes(im, y, &w);
+}
+
+/* -- Reductions and normalisations -- */
+
+static dn__ndarray *dn__import_global_pool(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    return dn__formula(im, formula, dn__axes_from(2, x->shape.rank), x, NULL, NULL);
+}
+
+static dn__ndarray *dn__import_reduce(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", 1);
+    unsigned axes = list                                               ? dn__axis_bits(im, list, x->shape.rank)
+                    : dn__int_attribute(im, "noop_with_empty_axes", 0) ? 0
+                                                                       : dn__axes_from(0, x->shape.rank);
+    return dn__without_axes(im, dn__formula(im, formula, axes, x, NULL, NULL),
+                            dn__int_attribute(im, "keepdims", 1) ? 0 : axes);
+}
+
+/* Softmax, and with a formula, LogSoftmax. Before opset 13 they take all axes from theirs on as one. */
+static dn__ndarray *dn__import_softmax(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    int is_old = im->model->opset < 13, axis = dn__axis_attribute(im, x, is_old ? dn__min(x->shape.rank - 1, 1) : -1);
+    if (formula)
+        return dn__formula(im, formula, is_old ? dn__axes_from(axis, x->shape.rank) : 1u << axis, x, NULL, NULL);
+    if (!is_old || dn__span(x, axis + 1, x->shape.rank) == 1)
+        return dn__softmax_along(im, x, axis);
+    return dn__reshape(im, dn__softmax_along(im, dn__as_matrix(im, x, axis), 1), x->shape);
+}
+
+static dn__ndarray *dn__import_cumulative_sum(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    int axis = dn__axis(im, dn__int_element(im, dn__input(im, 1), 0), x->shape.rank), last = x->shape.rank - 1;
+    dn__ndarray *triangle =
+        dn__upper_triangle(im, x->shape.at[axis], x->shape.at[axis], dn__int_attribute(im, "exclusive", 0));
+    triangle = dn__int_attribute(im, "reverse", 0) ? dn__swap_last_axes(im, triangle) : triangle;
+    triangle->depends_on_size = 1;
+    return (void)formula, dn__move_axis(im, dn__matmul(im, dn__move_axis(im, x, axis, last), triangle), last, axis);
+}
+
+static dn__ndarray *dn__import_batch_norm(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input_of_rank(im, 0, 2, DN_MAX_RANK),
+                *factors = dn__formula(im, formula, 0, dn__input(im, 1), dn__input(im, 4), NULL);
+    dn__ndarray *shifts = dn__formula(im, "x y z * -", 0, dn__input(im, 2), dn__input(im, 3), factors);
+    if (dn__int_attribute(im, "training_mode", 0))
+        return dn__unsupported(im, "training_mode");
+    return dn__formula(im, "x y * z +", 0, x, dn__along_axis(im, factors, 1, x->shape.rank),
+                       dn__along_axis(im, shifts, 1, x->shape.rank));
+}
+
+/* LayerNormalization and RMSNormalization. */
+static dn__ndarray *dn__import_layer_norm(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    dn__ndarray *y =
+        dn__formula(im, formula, dn__axes_from(dn__axis_attribute(im, x, -1), x->shape.rank), x, NULL, NULL);
+    return dn__formula(im, "x y * z +", 0, y, dn__input(im, 1), dn__input_or(im, 2, 0));
+}
+
+/* InstanceNormalization and GroupNormalization. Before opset 21, the latter has a scale and a bias for each group. */
+static dn__ndarray *dn__import_group_norm(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input_of_rank(im, 0, 3, DN_MAX_RANK), *scales = dn__input(im, 1);
+    int channels = x->shape.at[1], groups = dn__int_attribute(im, "num_groups", channels), rank = x->shape.rank;
+    if (groups < 1 || channels % groups)
+        return dn__refuse(im, "%d groups do not divide %d channels", groups, channels);
+    dn__ndarray *y =
+        groups == channels
+            ? x
+            : dn__reshape(im, x, dn__dims_of(4, x->shape.at[0], groups, channels / groups, dn__span(x, 2, rank)));
+    y = dn__formula(im, formula, dn__axes_from(2, y->shape.rank), y, NULL, NULL);
+    y = dn__count(scales) == channels ? dn__reshape(im, y, x->shape) : y;
+    y = dn__formula(im, "x y * z +", 0, y, dn__along_axis(im, scales, 1, y->shape.rank),
+                    dn__along_axis(im, dn__input(im, 2), 1, y->shape.rank));
+    return dn__reshape(im, y, x->shape);
+}
+
+static dn__ndarray *dn__import_lp_norm(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input(im, 0);
+    formula = dn__int_attribute(im, "p", 2) == 1 ? "x x abs Sum 1e-30 max /" : formula;
+    return dn__formula(im, formula, 1u << dn__axis_attribute(im, x, -1), x, NULL, NULL);
+}
+
+/* Local response normalisation: y is the mean of the squares over a window of channels. */
+static dn__ndarray *dn__import_lrn(dn__importer *im, const char *formula)
+{
+    dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4);
+    dn__node node = dn__node_of(DN__OP_CHANNEL_SUM, DN__NO_VALUE);
+    int size = node.op.channel_sum.size = dn__clamp(dn__int_attribute(im, "size", 1), 1, DN__MAX_SIDE);
+    node.op.channel_sum.before = (size - 1) / 2;
+    node.op.channel_sum.scale = 1 / (float)size;
+    if (dn__distinct_items(im, x)->shape.at[0] > 1)
+        return dn__unsupported(im, "a fixed batch of several images");
+    return dn__formula(im, formula, 0, x,
+                       dn__emit_on_map(im, node, dn__binary(im, DN__FN_MULTIPLY, x, x), x->shape.at[2], x->shape.at[3]),
+                       NULL);
+}
+
+/* -- Matrix products -- */
+
+/* MatMul and MatMulInteger. */
+static dn__ndarray *dn__import_matmul(dn__importer *im, const char *formula)
+{
+    dn__ndarray *a = dn__computed(im, dn__centred_operand(im, 0, -2));
+    return (void)formula, dn__matmul(im, a, dn__centred_operand(im, 1, -1));
+}
+
+static dn__ndarray *dn__import_gemm(dn__importer *im, const char *formula)
+{
+    dn__ndarray *a = dn__input_of_rank(im, 0, 2, 2), *b = dn__lazy_input(im, 1), *product;
+    int transposes_b = dn__int_attribute(im, "transB", 0);
+    a = dn__int_attribute(im, "transA", 0) ? dn__swap_last_axes(im, a) : a;
+    if (b->shape.rank != 2)
+        return dn__refuse_shapes(im, &a->shape, &b->shape);
+    if (transposes_b && !dn__is_constant(a) && dn__count(a) && dn__is_weights(b))
+        product = dn__linear(im, a, b, 0);
+    else
+        product = dn__matmul(im, a, transposes_b ? dn__swap_last_axes(im, dn__computed(im, b)) : b);
+    return dn__formula(im, formula, 0, product, dn__input_or(im, 2, 0), NULL);
+}
+
+/* An operand of Attention as [item][head][token][channel]. One with three axes has its heads side by side. */
+static dn__ndarray *dn__with_heads(dn__importer *im, int index, const char *attribute)
+{
+    dn__ndarray *x = dn__input_of_rank(im, index, 3, 4);
+    int heads = dn__max(dn__int_attribute(im, attribute, 1), 1);
+    const int *at = x->shape.at;
+    return x->shape.rank == 4
+               ? x
+               : dn__move_axis(im, dn__reshape(im, x, dn__dims_of(4, at[0], at[1], heads, at[2] / heads)), 2, 1);
+}
+
+static dn__ndarray *dn__import_attention(dn__importer *im, const char *formula)
+{
+    dn__ndarray *queries = dn__with_heads(im, 0, "q_num_heads"), *keys = dn__with_heads(im, 1, "kv_num_heads");
+    float scale = dn__float_attribute(im, "scale", 1 / sqrtf((float)dn__from_end(queries, 1)));
+    if (dn__has_input(im, 4) || dn__has_input(im, 6) || dn__int_attribute(im, "is_causal", 0) ||
+        dn__float_attribute(im, "softcap", 0) != 0)
+        return dn__unsupported(im, "causal attention, or one with a cache or a softcap");
+    dn__ndarray *y = dn__with_number(im, DN__FN_MULTIPLY, dn__matmul(im, queries, dn__swap_last_axes(im, keys)), scale);
+    if (dn__has_input(im, 3))
+        y = dn__formula(im, dn__input(im, 3)->type == DN__ONNX_BOOL ? formula : "x y +", 0, y, dn__input(im, 3), NULL);
+    y = dn__matmul(im, dn__softmax_along(im, y, dn__max(y->shape.rank - 1, 0)), dn__with_heads(im, 2, "kv_num_heads"));
+    if (dn__input(im, 0)->shape.rank == 4)
+        return y;
+    y = dn__move_axis(im, y, 1, 2);
+    return dn__reshape(im, y, dn__dims_of(3, y->shape.at[0], y->shape.at[1], dn__span(y, 2, 4)));
+}
+
+/* The letters of the axes of Einsum's two operands and its result. An ellipsis becomes digits, which count its axes
+ * from the last. Returns 0 if the equation has another form. */
+static int dn__einsum_letters(dn__importer *im, char letters[3][DN__NDIM + 1])
+{
+    const dn__onnx_attribute *attribute = dn__attribute(im, "equation");
+    const char *text = attribute && attribute->text ? attribute->text : "";
+    for (int term = 0, most_hidden = 0; term < 3; term++) {
+        size_t length = strcspn(text, term == 0 ? "," : term == 1 ? "-" : "");
+        int named = 0, count = 0;
+        for (size_t i = 0; i < length; i++)
+            named += text[i] > '@';
+        int hidden = term < 2 ? dn__input(im, term)->shape.rank - named : most_hidden;
+        most_hidden = dn__max(most_hidden, hidden);
+        for (size_t i = 0; i < length; i++) {
+            for (int digit = text[i] == '.' && (!i || text[i - 1] != '.') ? hidden : 0; digit > 0 && count < DN__NDIM;)
+                letters[term][count++] = (char)('0' + --digit);
+            if (text[i] > '@' && (count >= DN__NDIM || strchr(letters[term], text[i])))
+                return 0;
+            if (text[i] > '@')
+                letters[term][count++] = text[i];
+        }
+        if (term < 2 ? !text[length] || count != dn__input(im, term)->shape.rank : count > DN_MAX_RANK)
+            return 0;
+        text += length + (term < 2);
+    }
+    return im->node->input_count == 2;
+}
+
+/* Einsum of two operands, as a matrix product over the letters that the result lacks. Each of the result's own is an
+ * axis of the batch, but for the last of each operand alone, which are its rows and columns. */
+static dn__ndarray *dn__import_einsum(dn__importer *im, const char *formula)
+{
+    char letters[3][DN__NDIM + 1] = {{0}}, order[2 * DN__NDIM + 1] = {0}, own[2] = {0, 0};
+    dn__ndarray *operands[2];
+    (void)formula;
+    if (!dn__einsum_letters(im, letters))
+        return dn__unsupported(im, "an equation of other than two operands and a result, or with a repeated letter,");
+    int result[DN__NDIM], rank = (int)strlen(letters[2]), batch = 0;
+    for (int i = 0; i < 2 * rank; i++)
+        if (!strchr(letters[!(i % 2)], letters[2][i / 2]))
+            own[i % 2] = letters[2][i / 2];
+    for (int i = 0; i < rank; i++) {
+        int side = letters[2][i] == own[0] ? 0 : letters[2][i] == own[1] ? 1 : -1;
+        result[i] = side < 0 ? batch : rank - !!own[0] - !!own[1] + side;
+        if (side < 0)
+            order[batch++] = letters[2][i];
+    }
+    int length = batch + 1;
+    for (const char *letter = letters[0]; *letter; letter++)
+        if (!strchr(letters[2], *letter))
+            order[length++] = *letter;
+    for (int i = 0; i < 2; i++) {
+        int axes[2 * DN__NDIM], found = 0;
+        order[batch] = own[i];
+        for (int axis = 0; axis < length; axis++) {
+            const char *at = order[axis] ? strchr(letters[i], order[axis]) : NULL;
+            axes[axis] = at ? (int)(at - letters[i]) : -1;
+            found += at != NULL;
+        }
+        if (length > DN_MAX_RANK || found != (int)strlen(letters[i]))
+            return dn__unsupported(im, "an equation that sums over a letter of one operand alone");
+        operands[i] = dn__rearrange(im, dn__input(im, i), axes, length);
+        dn__dims dims = operands[i]->shape;
+        dims.at[batch + 1] = dn__span(operands[i], batch + 1, length);
+        dims.rank = batch + 2;
+        operands[i] = dn__reshape(im, operands[i], dims);
+    }
+    return dn__rearrange(im, dn__matmul(im, operands[0], dn__swap_last_axes(im, operands[1])), result, rank);
+}
+
+/* -- The table -- */
+
+typedef struct dn__operator {
+    const char *name;
+    dn__ndarray *(*import)(dn__importer *im, const char *formula);
+    const char *formula;      /* for that function; may be NULL */
+    unsigned constant_inputs; /* a bit for each input that its output's shape, or the way that it is run, depends on */
+    int needs_graph;          /* it has no definition on constants, so it cannot run on the host */
+} dn__operator;
+
+#define DN__STANDARDIZE "x x Mean - dup dup * Mean epsilon=1e-5 + sqrt /"
+
+/* clang-format off */
+static const dn__operator dn__operators[] = {
+    {"Abs", dn__import_formula, "x abs", 0, 0},
+    {"Add", dn__import_formula, "x y +", 0, 0},
+    {"And", dn__import_formula, "x y *", 0, 0},
+    {"ArgMax", dn__import_arg_extreme, NULL, 0, 0},
+    {"ArgMin", dn__import_arg_extreme, NULL, 0, 0},
+    {"Atan", dn__import_formula, "x atan", 0, 0},
+    {"Attention", dn__import_attention, "y x -1e30 where", 0, 0},
+    {"AveragePool", dn__import_pool, NULL, 0, 1},
+    {"BatchNormalization", dn__import_batch_norm, "x y epsilon=1e-5 + sqrt /", 0, 0},
+    {"Cast", dn__import_cast, NULL, 0, 0},
+    {"CastLike", dn__import_cast, NULL, 0, 0},
+    {"Ceil", dn__import_formula, "x -1 * floor -1 *", 0, 0},
+    {"Celu", dn__import_formula, "x alpha=1 / elu alpha=1 *", 0, 0},
+    {"Clip", dn__import_clip, NULL, 0, 0},
+    {"Concat", dn__import_concat, NULL, 0, 0},
+    {"ConstantOfShape", dn__import_constant_of_shape, NULL, 1, 0},
+    {"Conv", dn__import_conv, NULL, 0, 1},
+    {"ConvInteger", dn__import_conv, NULL, 0, 1},
+    {"ConvTranspose", dn__import_conv_transpose, NULL, 0, 1},
+    {"Cos", dn__import_formula, "x cos", 0, 0},
+    {"CumSum", dn__import_cumulative_sum, NULL, 2, 0},
+    {"DepthToSpace", dn__import_depth_and_space, NULL, 0, 0},
+    {"DequantizeLinear", dn__import_dequantize, NULL, 0, 0},
+    {"Div", dn__import_div, "x y /", 0, 0},
+    {"Dropout", dn__import_identity, NULL, 0, 0},
+    {"DynamicQuantizeLinear", dn__import_dynamic_quantize, NULL, 0, 1},
+    {"Einsum", dn__import_einsum, NULL, 0, 0},
+    {"Elu", dn__import_formula, "x elu alpha=1 prelu", 0, 0},
+    {"Equal", dn__import_formula, "x y ==", 0, 0},
+    {"Erf", dn__import_formula, "x erf", 0, 0},
+    {"Exp", dn__import_formula, "x exp", 0, 0},
+    {"Expand", dn__import_expand, NULL, 2, 0},
+    {"Flatten", dn__import_flatten, NULL, 0, 0},
+    {"Floor", dn__import_formula, "x floor", 0, 0},
+    {"Gather", dn__import_gather, NULL, 0, 0},
+    {"GatherElements", dn__import_gather_elements, NULL, 0, 0},
+    {"GatherND", dn__import_gather_nd, NULL, 0, 0},
+    {"Gelu", dn__import_gelu, "x gelu_erf", 0, 0},
+    {"Gemm", dn__import_gemm, "x alpha=1 * y beta=1 * +", 0, 0},
+    {"GlobalAveragePool", dn__import_global_pool, "x Mean", 0, 0},
+    {"GlobalMaxPool", dn__import_global_pool, "x Max", 0, 0},
+    {"Greater", dn__import_formula, "y x <", 0, 0},
+    {"GreaterOrEqual", dn__import_formula, "y x < x y == max", 0, 0},
+    {"GridSample", dn__import_grid_sample, NULL, 0, 0},
+    {"GroupNormalization", dn__import_group_norm, DN__STANDARDIZE, 0, 0},
+    {"HardSigmoid", dn__import_formula, "x alpha=.2 * beta=.5 + 0 max 1 min", 0, 0},
+    {"HardSwish", dn__import_formula, "x hard_swish", 0, 0},
+    {"Identity", dn__import_identity, NULL, 0, 0},
+    {"InstanceNormalization", dn__import_group_norm, DN__STANDARDIZE, 0, 0},
+    {"IsInf", dn__import_is_inf, "x y == detect_positive=1 * x y -1 * == detect_negative=1 * max", 0, 0},
+    {"IsNaN", dn__import_formula, "x x == 0 ==", 0, 0},
+    {"LayerNormalization", dn__import_layer_norm, DN__STANDARDIZE, 0, 0},
+    {"LeakyRelu", dn__import_formula, "x alpha=.01 prelu", 0, 0},
+    {"Less", dn__import_formula, "x y <", 0, 0},
+    {"LessOrEqual", dn__import_formula, "x y < x y == max", 0, 0},
+    {"Log", dn__import_formula, "x log", 0, 0},
+    {"LogSoftmax", dn__import_softmax, "x x Max - dup exp Sum log -", 0, 0},
+    {"LpNormalization", dn__import_lp_norm, "x x x * Sum sqrt 1e-30 max /", 0, 0},
+    {"LRN", dn__import_lrn, "x y alpha=1e-4 * bias=1 + beta=.75 pow /", 0, 1},
+    {"MatMul", dn__import_matmul, NULL, 0, 0},
+    {"MatMulInteger", dn__import_matmul, NULL, 0, 0},
+    {"Max", dn__import_variadic, "x y max", 0, 0},
+    {"MaxPool", dn__import_pool, NULL, 0, 1},
+    {"Mean", dn__import_variadic, "x y +", 0, 0},
+    {"Min", dn__import_variadic, "x y min", 0, 0},
+    {"Mish", dn__import_formula, "x mish", 0, 0},
+    {"Mod", dn__import_mod, "x x y / floor y * -", 0, 0},
+    {"Mul", dn__import_formula, "x y *", 0, 0},
+    {"Neg", dn__import_formula, "x -1 *", 0, 0},
+    {"NonMaxSuppression", dn__import_nms, NULL, 31, 0},
+    {"NonZero", dn__import_non_zero, NULL, 1, 0},
+    {"Not", dn__import_formula, "x 0 ==", 0, 0},
+    {"Or", dn__import_formula, "x y max", 0, 0},
+    {"Pad", dn__import_pad, NULL, 10, 0},
+    {"Pow", dn__import_formula, "x y pow", 0, 0},
+    {"PRelu", dn__import_formula, "x y prelu", 0, 0},
+    {"QuantizeLinear", dn__import_quantize, "x y / round z +", 0, 0},
+    {"Range", dn__import_range, NULL, 7, 0},
+    {"Reciprocal", dn__import_formula, "1 x /", 0, 0},
+    {"ReduceL1", dn__import_reduce, "x abs Sum", 2, 0},
+    {"ReduceL2", dn__import_reduce, "x x * Sum sqrt", 2, 0},
+    {"ReduceLogSum", dn__import_reduce, "x Sum log", 2, 0},
+    {"ReduceLogSumExp", dn__import_reduce, "x x Max - exp Sum log x Max +", 2, 0},
+    {"ReduceMax", dn__import_reduce, "x Max", 2, 0},
+    {"ReduceMean", dn__import_reduce, "x Mean", 2, 0},
+    {"ReduceMin", dn__import_reduce, "x Min", 2, 0},
+    {"ReduceProd", dn__import_reduce, "x Prod", 2, 0},
+    {"ReduceSum", dn__import_reduce, "x Sum", 2, 0},
+    {"ReduceSumSquare", dn__import_reduce, "x x * Sum", 2, 0},
+    {"Relu", dn__import_formula, "x relu", 0, 0},
+    {"Reshape", dn__import_reshape, NULL, 2, 0},
+    {"Resize", dn__import_resize, NULL, 14, 0},
+    {"RMSNormalization", dn__import_layer_norm, "x x x * Mean epsilon=1e-5 + sqrt /", 0, 0},
+    {"Round", dn__import_formula, "x round", 0, 0},
+    {"ScatterND", dn__import_scatter_nd, NULL, 2, 0},
+    {"Selu", dn__import_formula, "x elu alpha=1.6732632 prelu gamma=1.050701 *", 0, 0},
+    {"Shape", dn__import_shape, NULL, 0, 0},
+    {"Sigmoid", dn__import_formula, "x logistic", 0, 0},
+    {"Sign", dn__import_formula, "0 x < 1 x 0 < -1 0 where where", 0, 0},
+    {"Sin", dn__import_formula, "x sin", 0, 0},
+    {"Size", dn__import_shape, "x Prod", 0, 0},
+    {"Slice", dn__import_slice, NULL, 30, 0},
+    {"Softmax", dn__import_softmax, NULL, 0, 0},
+    {"Softplus", dn__import_formula, "x relu x abs -1 * exp 1 + log +", 0, 0},
+    {"Softsign", dn__import_formula, "x x abs 1 + /", 0, 0},
+    {"SpaceToDepth", dn__import_depth_and_space, NULL, 0, 0},
+    {"Split", dn__import_split, NULL, 2, 0},
+    {"Sqrt", dn__import_formula, "x sqrt", 0, 0},
+    {"Squeeze", dn__import_squeeze, NULL, 2, 0},
+    {"Sub", dn__import_formula, "x y -", 0, 0},
+    {"Sum", dn__import_variadic, "x y +", 0, 0},
+    {"Swish", dn__import_formula, "x x alpha=1 * logistic *", 0, 0},
+    {"Tan", dn__import_formula, "x sin x cos /", 0, 0},
+    {"Tanh", dn__import_formula, "x tanh", 0, 0},
+    {"ThresholdedRelu", dn__import_formula, "alpha=1 x < x 0 where", 0, 0},
+    {"Tile", dn__import_tile, NULL, 2, 0},
+    {"TopK", dn__import_top_k, NULL, 2, 0},
+    {"Transpose", dn__import_transpose, NULL, 0, 0},
+    {"Trilu", dn__import_trilu, NULL, 2, 0},
+    {"Unsqueeze", dn__import_unsqueeze, NULL, 2, 0},
+    {"Upsample", dn__import_resize, NULL, 2, 0},
+    {"Where", dn__import_formula, "x y z where", 0, 0},
+    {"Xor", dn__import_formula, "x y == 0 ==", 0, 0},
+};
+/* clang-format on */
+
+/* NULL for an operator that is not known. */
+static const dn__operator *dn__operator_of(const dn__onnx_node *node)
+{
+    for (int i = 0; i < DN__COUNT(dn__operators) && dn__word_index(node->domain, "|ai.onnx") >= 0; i++)
+        if (!strcmp(node->type, dn__operators[i].name))
+            return &dn__operators[i];
+    return NULL;
+}
+
+/* == ONNX graph =======================================================================================================
+ * Imports a model's inputs, nodes and outputs, with a layer for each node and each output. A plan has fixed shapes, so
+ * a node whose shape depends on the data, such as NonMaxSuppression, is deferred, with all that follows it: when such
+ * an output is read, the model is imported again with those nodes' inputs as constants, and folding computes it. Uses:
+ * ONNX operators, Network. */
+
+/* The deferred nodes of a graph. */
+typedef struct dn__host_part {
+    char *is_deferred; /* for each node's index */
+    dn__value *values; /* for each name that such a node reads from the plan: a kept value with its elements in order */
+} dn__host_part;
+
+/* An import, and what it knows of the deferred nodes. */
+typedef struct dn__graph_import {
+    dn__importer im;
+    dn__host_part *host;
+    dn__ndarray deferred; /* stands for every output of a deferred node */
+    dn_net *net;          /* when they are computed: the network that has run; or else NULL */
+    int item;             /* of its batch */
+} dn__graph_import;
+
+/* A value that holds an array's elements in row-major order, for dn_net_read. */
+static dn__value dn__readable_value(dn__importer *im, dn__ndarray *a)
+{
+    a = dn__computed(im, a);
+    if (!dn__is_constant(a) && dn__is_dense(a))
+        return a->storage->value;
+    dn__ndarray *copy = dn__new_flat(im, a->shape, a->type);
+    dn__assign_in_order(im, copy, a);
+    return copy->storage->value;
+}
+
+/* Whether a node's output has a shape that only a run can tell. */
+static int dn__must_defer(const dn__graph_import *g, const dn__onnx_node *node, unsigned constant_inputs)
+{
+    for (int i = 0; i < node->input_count; i++) {
+        const dn__ndarray *a = g->im.arrays[node->inputs[i]];
+        if (a == &g->deferred || (a && i < 32 && constant_inputs >> i & 1 && a->storage && !dn__is_constant(a)))
+            return 1;
+    }
+    return 0;
+}
+
+/* Defers the current node: keeps what it reads from the plan, and loads the constants that it will need. */
+static void dn__defer_node(dn__graph_import *g)
+{
+    dn__importer *im = &g->im;
+    const dn__onnx_node *node = im->node;
+    g->host->is_deferred[node->index] = 1;
+    for (int i = 0; i < node->input_count && !im->b->status; i++) {
+        int name = node->inputs[i];
+        if (!name || im->arrays[name] == &g->deferred || g->host->values[name])
+            continue;
+        if (dn__is_constant(dn__input(im, i)))
+            dn__storage_values(im, dn__input(im, i));
+        else if ((g->host->values[name] = dn__readable_value(im, dn__input(im, i))) != DN__NO_VALUE)
+            im->b->graph->values[g->host->values[name]].kept = 1;
+    }
+    for (int i = 0; i < node->attribute_count; i++)
+        if (node->attributes[i].tensor)
+            dn__storage_values(im, dn__stored_array(im, node->attributes[i].tensor));
+    for (int i = 0; i < node->output_count; i++)
+        dn__set_output(im, i, &g->deferred);
+}
+
+/* Imports the current node, which was deferred, on constants that hold what the network has computed for it. */
+static void dn__compute_node(dn__graph_import *g, const dn__operator *op)
+{
+    dn__importer *im = &g->im;
+    const dn__onnx_node *node = im->node;
+    dn__ndarray **planned = DN__TEMPORARY(im, dn__ndarray *, node->input_count);
+    int replaced = 0;
+    for (; replaced < node->input_count && !im->b->status; replaced++) {
+        int name = node->inputs[replaced];
+        planned[replaced] = im->arrays[name];
+        if (!g->host->values[name])
+            continue;
+        dn__ndarray *constant = im->arrays[name] =
+            dn__new_constant(im, planned[replaced]->shape, planned[replaced]->type);
+        if (!im->b->status)
+            im->b->status =
+                dn__read_value(g->net, g->host->values[name], g->item, 1, constant->storage->values, im->b->error);
+    }
+    dn__set_output(im, 0, op->import(im, op->formula));
+    while (replaced--)
+        im->arrays[node->inputs[replaced]] = planned[replaced];
+}
+
+static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node);
+
+static void dn__define_tensors(dn__importer *im, const dn__onnx_graph *graph)
+{
+    for (int i = 0; i < graph->tensor_count; i++)
+        if (graph->tensors[i].name)
+            im->arrays[graph->tensors[i].name] = dn__stored_array(im, &graph->tensors[i]);
+}
+
+/* An If whose condition follows from the shapes is its branch. */
+static void dn__import_if(dn__graph_import *g, const dn__onnx_node *node)
+{
+    dn__importer *im = &g->im;
+    const dn__ndarray *condition = node->input_count ? im->arrays[node->inputs[0]] : NULL;
+    if (!condition || !dn__is_scalar(condition)) {
+        dn__unsupported(im, "a condition that depends on the data");
+        return;
+    }
+    const dn__onnx_attribute *attribute =
+        dn__attribute(im, dn__element(im, condition, 0) != 0 ? "then_branch" : "else_branch");
+    const dn__onnx_graph *branch = attribute ? attribute->branch : NULL;
+    if (!branch || branch->output_count != node->output_count) {
+        dn__build_error(im->b, "it lacks a branch with its %d outputs", node->output_count);
+        return;
+    }
+    dn__define_tensors(im, branch);
+    for (int i = 0; i < branch->node_count && !im->b->status; i++)
+        dn__import_node(g, &branch->nodes[i]);
+    im->node = node;
+    for (int i = 0; i < node->output_count; i++)
+        dn__set_output(im, i, im->arrays[branch->outputs[i].name]);
+}
+
+/* The array of a name, or an error if nothing has given it. */
+static dn__ndarray *dn__array_named(dn__importer *im, int name)
+{
+    if (im->arrays[name])
+        return im->arrays[name];
+    int producer = im->model->producers[name];
+    if (producer)
+        return dn__refuse(im, "it reads \"%.200s\", an output of %.60s that is not supported, or that needs this node",
+                          im->model->names[name], im->model->graph.nodes[producer - 1].type);
+    return dn__refuse(im, "it reads \"%.200s\", which nothing gives; export the model again", im->model->names[name]);
+}
+
+static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
+{
+    dn__importer *im = &g->im;
+    const dn__operator *op = dn__operator_of(node);
+    char what[200];
+    int depends_on_size = 0;
+    im->node = node;
+    if (!strcmp(node->type, "If")) {
+        dn__import_if(g, node);
+        return;
+    }
+    snprintf(what, sizeof what, "the operator %.60s%s%.100s", node->domain, *node->domain ? "." : "", node->type);
+    if (!op)
+        dn__unsupported(im, what);
+    for (int i = 0; i < node->input_count; i++)
+        depends_on_size |= node->inputs[i] && dn__array_named(im, node->inputs[i])->depends_on_size;
+    if (im->b->status)
+        return;
+    if (g->net && g->host->is_deferred[node->index])
+        dn__compute_node(g, op);
+    else if (!dn__must_defer(g, node, op->constant_inputs))
+        dn__set_output(im, 0, op->import(im, op->formula));
+    else if (op->needs_graph)
+        dn__unsupported(im, "this operator on an input whose shape depends on the data");
+    else
+        dn__defer_node(g);
+    for (int i = 0; i < node->output_count; i++) {
+        dn__ndarray *y = im->arrays[node->outputs[i]];
+        if (y && dn__is_within_limits(im, &y->shape) && y->shape.rank > DN_MAX_RANK)
+            dn__build_error(im->b, "its output has over %d axes, which is the limit", DN_MAX_RANK);
+        if (y && dn__is_constant(y))
+            y->depends_on_size |= depends_on_size;
+    }
+}
+
+/* -- Inputs, outputs and layers -- */
+
+/* The input that takes the image: the first with four axes, or else the first. */
+static int dn__image_input(const dn__onnx_graph *graph)
+{
+    for (int i = 0; i < graph->input_count; i++)
+        if (graph->inputs[i].dims.rank == 4)
+            return i;
+    return 0;
+}
+
+/* Whether an input is NHWC: its last axis can be an image's channels, and its second cannot. */
+static int dn__is_channels_last(const dn__dims *dims)
+{
+    return dims->rank == 4 && dims->at[3] >= 1 && dims->at[3] <= 4 && (dims->at[1] < 1 || dims->at[1] > 4);
+}
+
+/* An input's shape for one item. Its dynamic axes take a batch of 1, three channels, the height and the width. */
+static dn__dims dn__input_dims(dn__importer *im, const dn__onnx_port *port, int width, int height)
+{
+    dn__dims dims = port->dims;
+    const char *name = im->model->names[port->name];
+    int width_axis = dims.rank - 1 - dn__is_channels_last(&dims);
+    if (dims.rank < 0 || !dn__onnx_type_of(port->type)->bytes)
+        return dn__build_error(im->b, "\"%.200s\" is not a tensor of numbers with a declared shape", name),
+               dn__dims_of(0);
+    for (int axis = 0; axis < dims.rank; axis++) {
+        if (dims.at[axis] > 0)
+            continue;
+        dims.at[axis] = !axis                         ? 1
+                        : axis == width_axis          ? width
+                        : axis == width_axis - 1      ? height
+                        : axis == 1 && dims.rank == 4 ? 3
+                                                      : 0;
+        if (!dims.at[axis])
+            dn__build_error(im->b, "axis %d of \"%.200s\" is dynamic, so give %s", axis, name,
+                            axis >= width_axis - 1 ? "a width and a height, such as 640 and 640"
+                                                   : "it a fixed length when you export the model");
+    }
+    return dims;
+}
+
+/* Defines the image input, which is the graph's first value. With `per_image`, a fixed batch is fed one image. */
+static dn__ndarray *dn__define_image_input(dn__importer *im, dn__dims *dims, int type, int per_image)
+{
+    static const int channels_last[] = {0, 2, 3, 1};
+    dn__builder *b = im->b;
+    int is_interleaved = dn__is_channels_last(dims);
+    if (dims->rank != 4 || (dims->at[0] > 1 && !per_image) || dims->at[2] > DN__MAX_SIDE || dims->at[3] > DN__MAX_SIDE)
+        return dn__new_flat(im, *dims, type);
+    im->batch = dims->at[0];
+    dims->at[0] = 1;
+    dn__planar_value(b, dims->at[is_interleaved ? 3 : 1], dims->at[2 - is_interleaved], dims->at[3 - is_interleaved],
+                     NULL);
+    if (b->status)
+        return &im->nothing;
+    b->graph->values[DN__INPUT].interleaved = is_interleaved;
+    dn__ndarray *image = dn__with_type(im, dn__insert_axis(im, dn__map_array(im, dn__read_input(b)), 0), type);
+    return dn__repeat_axis(im, is_interleaved ? dn__rearrange(im, image, channels_last, 4) : image, 0, im->batch);
+}
+
+/* Describes a port as the file does. */
+static void dn__describe_port(dn__port *port, const dn__dims *dims, int type)
+{
+    if (!port)
+        return;
+    port->array.type = dn__onnx_type_of(type)->name;
+    port->array.rank = dims->rank;
+    port->array.count = (size_t)dn__volume(dims, 0);
+    memset(port->array.shape, 0, sizeof port->array.shape);
+    memcpy(port->array.shape, dims->at, dims->rank * sizeof(int));
+}
+
+static void dn__define_inputs(dn__importer *im, int width, int height, int per_image)
+{
+    const dn__onnx_graph *file = &im->model->graph;
+    dn__graph *graph = im->b->graph;
+    const int image = dn__image_input(file);
+    dn__dims image_dims = dn__input_dims(im, &file->inputs[image], width, height);
+    if (dn__is_within_limits(im, &image_dims))
+        im->arrays[file->inputs[image].name] =
+            dn__define_image_input(im, &image_dims, file->inputs[image].type, per_image);
+    for (int i = 0; i < file->input_count && !im->b->status; i++) {
+        const dn__onnx_port *port = &file->inputs[i];
+        dn__dims dims = i == image ? image_dims : dn__input_dims(im, port, width, height);
+        dn__value value = DN__INPUT;
+        if (i != image) {
+            int items = dims.rank && dims.at[0] == im->batch ? im->batch : 1;
+            dims.at[0] /= items;
+            dn__ndarray *a = dn__new_flat(im, dims, port->type);
+            value = a->storage->value;
+            im->arrays[port->name] = items > 1 ? dn__repeat_axis(im, a, 0, items) : a;
+        }
+        graph->values[value].planar = value != DN__NO_VALUE;
+        dn__describe_port(
+            dn__add_port(im->b, &graph->input_ports, &graph->input_count, im->model->names[port->name], value), &dims,
+            port->type);
+    }
+    im->arrays[0] = NULL;
+}
+
+/* An array's last two axes as a height and a width, and the others as channels. One with fewer has only channels. */
+static void dn__store_dims(dn_shape *shape, const dn__ndarray *a)
+{
+    int rank = a ? a->shape.rank : 0, has_sides = rank > 2;
+    shape->width = has_sides ? dn__from_end(a, 1) : 1;
+    shape->height = has_sides ? dn__from_end(a, 2) : 1;
+    shape->channels = a && a->storage ? dn__span(a, 0, rank - 2 * has_sides) : 0;
+}
+
+/* The first item of an array, if the file's batch is a fixed one of several. */
+static dn__ndarray *dn__first_item(dn__importer *im, dn__ndarray *a)
+{
+    int is_batch = im->batch > 1 && a->shape.rank && a->shape.at[0] && a->shape.at[0] % im->batch == 0;
+    return is_batch ? dn__slice_axis(im, dn__computed(im, a), 0, 0, a->shape.at[0] / im->batch, 1) : a;
+}
+
+/* Starts a layer. */
+static dn_layer *dn__begin_layer(dn__builder *b, int index, const char *type, const char *name)
+{
+    dn_layer *layer = &b->graph->layers[b->layer = index];
+    layer->type = type;
+    layer->name = name;
+    return layer;
+}
+
+/* Makes an array the current layer's output. It gets a value if it is to be read, and is not deferred or empty. */
+static void dn__end_layer(dn__graph_import *g, dn__ndarray *a, int is_read)
+{
+    dn__builder *b = g->im.b;
+    a = is_read && a ? dn__first_item(&g->im, a) : a;
+    dn__store_dims(&b->graph->layers[b->layer].output, a);
+    if (is_read && a && a != &g->deferred && dn__count(a))
+        b->graph->outputs[b->layer] = dn__readable_value(&g->im, a);
+}
+
+static int dn__options_keep(const dn_options *options, int layer)
+{
+    for (int i = 0; options && i < options->keep_count; i++)
+        if (options->keep[i] == layer)
+            return 1;
+    return 0;
+}
+
+/* Refuses a batch if an output has the batch's dynamic axis elsewhere than first, as each item runs by itself. */
+static void dn__check_batch_axis(dn__importer *im, const dn__onnx_port *output)
+{
+    const dn__dims *input = &im->model->graph.inputs[dn__image_input(&im->model->graph)].dims;
+    for (int axis = 1; axis < output->dims.rank && im->b->options && im->b->options->batch > 1; axis++)
+        if (input->rank > 0 && input->at[0] < 0 && output->dims.at[axis] == input->at[0] &&
+            output->dims.at[0] != input->at[0])
+            dn__unsupported(im, "a batch whose axis is not an output's first");
+}
+
+/* Adds a layer and a port for one of the model's outputs. The node that gives it has the same name, and so its value.
+ */
+static void dn__declare_output(dn__graph_import *g, const dn__onnx_port *output, int layer)
+{
+    dn__importer *im = &g->im;
+    dn__graph *graph = im->b->graph;
+    const char *name = im->model->names[output->name];
+    int producer = im->model->producers[output->name] - 1;
+    dn__begin_layer(im->b, layer, "output", name)->is_output = 1;
+    dn__ndarray *a = dn__array_named(im, output->name);
+    dn__check_batch_axis(im, output);
+    dn__end_layer(g, a, 1);
+    graph->layers[layer].input = graph->layers[layer].output;
+    if (producer >= 0 && graph->layers[producer].name == name) {
+        graph->outputs[producer] = graph->outputs[layer];
+        graph->layers[producer].output = graph->layers[layer].output;
+    }
+    dn__describe_port(dn__add_port(im->b, &graph->output_ports, &graph->output_count, name, DN__NO_VALUE),
+                      &dn__first_item(im, a)->shape, dn__onnx_type_of(output->type)->bytes ? output->type : a->type);
+}
+
+/* Readies an import that builds with `b`. Release its arena afterwards. */
+static void dn__begin_import(dn__graph_import *g, dn__builder *b)
+{
+    dn__importer *im = &g->im;
+    memset(g, 0, sizeof *g);
+    im->b = b;
+    im->model = (const dn__onnx_model *)b->description->content;
+    im->arena = dn__arena_on(b->arena->hooks);
+    im->folding_budget = (1 << 26) + 8 * im->model->stored_values;
+    im->batch = 1;
+    im->no_storage.is_constant = im->no_storage.count = 1;
+    im->no_storage.values = &im->zero;
+    im->nothing.storage = &im->no_storage;
+    im->nothing.type = DN__ONNX_FLOAT;
+    for (int axis = 0; axis < DN__NDIM; axis++)
+        im->nothing.shape.at[axis] = im->nothing.layout.dims.at[axis] = 1;
+    g->deferred.type = DN__ONNX_FLOAT;
+}
+
+/* Imports the model at a size. The graph gets one more layer than it fills, for a decoder. */
+static void dn__import_graph(dn__graph_import *g, int width, int height, int per_image)
+{
+    dn__importer *im = &g->im;
+    dn__builder *b = im->b;
+    const dn__onnx_model *model = im->model;
+    const dn__onnx_graph *file = &model->graph;
+    if (!dn__begin_graph(b, file->node_count + file->output_count + 1))
+        return;
+    if (!g->net && (b->graph->host_part = g->host = DN__LASTING(im, dn__host_part, 1)) != NULL) {
+        g->host->is_deferred = DN__LASTING(im, char, model->node_count);
+        g->host->values = DN__LASTING(im, dn__value, model->name_count);
+    }
+    im->arrays = DN__TEMPORARY(im, dn__ndarray *, model->name_count);
+    if (!im->arrays)
+        return;
+    dn__define_tensors(im, file);
+    dn__define_inputs(im, width, height, per_image);
+    for (int i = 0; i < file->node_count && !b->status; i++) {
+        const dn__onnx_node *node = &file->nodes[i];
+        dn_layer *layer = dn__begin_layer(b, i, node->type, model->names[node->outputs[0]]);
+        dn__store_dims(&layer->input, node->input_count ? im->arrays[node->inputs[0]] : NULL);
+        dn__import_node(g, node);
+        dn__end_layer(g, im->arrays[node->outputs[0]], dn__options_keep(b->options, i));
+    }
+    for (int i = 0; i < file->output_count && !b->status; i++)
+        dn__declare_output(g, &file->outputs[i], file->node_count + i);
+    dn__begin_layer(b, b->graph->layer_count - 1, "decoder", "decoder");
+}
+
+/* == ONNX decoders ====================================================================================================
+ * How a model's tensors become boxes or classes, by the keys of its [onnx] cfg. A decoder adds heads, which read the
+ * tensors in place through views, so detection runs only the nodes before them. Uses: ONNX graph, Layer table. */
+
+/* -- Settings -- */
+
+/* A key's entry in a cfg's first section, or NULL. The cfg may be NULL too. */
+static const dn__entry *dn__entry_in(const dn__cfg *cfg, const char *key)
+{
+    return cfg ? dn__find_entry(cfg->sections, key) : NULL;
+}
+
+/* The section that decides a key: the user's if it sets the key or is the only one, and else the model's own. */
+static const dn__section *dn__section_for(const dn__onnx_model *model, const char *key)
+{
+    return (model->own_cfg && !dn__entry_in(model->user_cfg, key) ? model->own_cfg : model->user_cfg)->sections;
+}
+
+static int dn__is_set(const dn__onnx_model *model, const char *key)
+{
+    return dn__entry_in(model->user_cfg, key) || dn__entry_in(model->own_cfg, key);
+}
+
+/* A key's value in a section, or its default. */
+static const char *dn__value_in(const dn__section *section, const char *key)
+{
+    const dn__entry *entry = dn__find_entry(section, key);
+    return entry ? entry->value : dn__find_key(section, key)->fallback;
+}
+
+static float dn__number_in(const dn__section *section, const char *key)
+{
+    double number;
+    return dn__parse_number(dn__value_in(section, key), &number) ? (float)number : 0;
+}
+
+/* The index of a key's word among those that it may have. */
+static int dn__choice_in(const dn__section *section, const char *key)
+{
+    const dn__entry *entry = dn__find_entry(section, key);
+    return entry ? dn__word_index(entry->value, dn__find_key(section, key)->fallback) : 0;
+}
+
+/* These three are for a model that has a cfg. */
+static float dn__setting(const dn__onnx_model *model, const char *key)
+{
+    return dn__number_in(dn__section_for(model, key), key);
+}
+
+static int dn__setting_is(const dn__onnx_model *model, const char *key, const char *word)
+{
+    const dn__section *section = dn__section_for(model, key);
+    return dn__choice_in(section, key) == dn__word_index(word, dn__find_key(section, key)->fallback);
+}
+
+static int dn__setting_list(const dn__onnx_model *model, const char *key, double *numbers, int room)
+{
+    return dn__parse_list(dn__value_in(dn__section_for(model, key), key), numbers, room);
+}
+
+/* -- Tensors as fields of heads -- */
+
+#define DN__MAX_LEVELS 8 /* of a feature pyramid */
+
+/* Refuses outputs that are not what the decoder reads, and lists their shapes. */
+static dn__ndarray *dn__refuse_outputs(dn__importer *im, const char *expected)
+{
+    const dn__graph *graph = im->b->graph;
+    char shapes[300] = "";
+    for (int i = 0; i < graph->output_count; i++) {
+        const dn_array *array = &graph->output_ports[i].array;
+        dn__dims dims = {array->rank, {0}};
+        dn__dims_text text;
+        memcpy(dims.at, array->shape, sizeof array->shape);
+        snprintf(shapes + strlen(shapes), sizeof shapes - strlen(shapes), "%s%.40s %s", i ? ", " : "", array->name,
+                 graph->outputs[graph->output_ports[i].layer] ? dn__print_dims(&text, &dims) : "of a varying shape");
+    }
+    return dn__refuse(im, "it reads %s, but the outputs are %s; check the decoder and the classes", expected, shapes);
+}
+
+/* A tensor that a head can read, for the first image; or NULL if its shape varies or it is empty. */
+static dn__ndarray *dn__head_tensor(dn__importer *im, int name)
+{
+    dn__ndarray *a = im->arrays[name];
+    return a && a->storage && dn__count(a) ? dn__first_item(im, a) : NULL;
+}
+
+static dn__ndarray *dn__output_tensor(dn__importer *im, int index)
+{
+    return index < im->model->graph.output_count ? dn__head_tensor(im, im->model->graph.outputs[index].name) : NULL;
+}
+
+/* The tensor that a key of a section names, or NULL if it names none. */
+static dn__ndarray *dn__named_tensor(dn__importer *im, const dn__section *section, const char *key)
+{
+    const dn__entry *entry = dn__find_entry(section, key);
+    for (int name = 1; entry && name < im->model->name_count; name++)
+        if (!strcmp(im->model->names[name], entry->value) && dn__head_tensor(im, name))
+            return dn__head_tensor(im, name);
+    return entry ? dn__refuse(im, "%s=%.200s, on line %d, is no tensor of a fixed shape in the model", key,
+                              entry->value, entry->line)
+                 : NULL;
+}
+
+/* A tensor as a matrix of [value][cell]. A feature map's pixels are its cells, and a list has one value for each. Of a
+ * table's two axes, the cells are the first, unless it has them `last`. */
+static dn__ndarray *dn__by_cells(dn__importer *im, dn__ndarray *a, int last)
+{
+    if (a->shape.rank == 4 && a->shape.at[0] == 1)
+        return dn__as_matrix(im, a, 2);
+    if (a->shape.rank == 1 || (a->shape.rank == 2 && a->shape.at[0] == 1))
+        return dn__reshape(im, a, dn__dims_of(2, 1, dn__count(a)));
+    a = dn__reshape(im, a, dn__dims_of(2, dn__count(a) / dn__from_end(a, 1), dn__from_end(a, 1)));
+    return last ? a : dn__swap_last_axes(im, a);
+}
+
+/* Values [first, first + count) of each cell of such a matrix; NULL for none. */
+static dn__ndarray *dn__values_of_cells(dn__importer *im, dn__ndarray *matrix, int first, int count)
+{
+    return count ? dn__slice_axis(im, matrix, 0, first, count, 1) : NULL;
+}
+
+/* An anchor-free head before it is added: its fields are matrices of [value][cell], or NULL. */
+typedef struct dn__head_draft {
+    dn__ndarray *fields[DN__FIELDS];
+    dn__anchor_free_encoding encoding;
+    int classes; /* if it has labels */
+} dn__head_draft;
+
+static dn__head_draft dn__draft_head(dn__box_encoding boxes)
+{
+    dn__head_draft draft;
+    memset(&draft, 0, sizeof draft);
+    draft.encoding.boxes = boxes;
+    draft.encoding.bins = 1;
+    return draft;
+}
+
+/* Cuts a matrix into a draft's fields, in the order boxes, objectness, scores, labels and extras. Each has so many
+ * values; the scores take those that remain. Returns 0 if none do, or if they are not as many as the `classes` given.
+ */
+static int dn__cut_fields(dn__importer *im, dn__head_draft *draft, dn__ndarray *matrix, int objectness, int labels,
+                          int extras, int classes)
+{
+    int boxes = 4 * draft->encoding.bins, scores = matrix->shape.at[0] - boxes - objectness - labels - extras;
+    if (scores < 1 || (classes && scores != classes))
+        return 0;
+    draft->fields[DN__BOXES] = dn__values_of_cells(im, matrix, 0, boxes);
+    draft->fields[DN__OBJECTNESS] = dn__values_of_cells(im, matrix, boxes, objectness);
+    draft->fields[DN__SCORES] = dn__values_of_cells(im, matrix, boxes + objectness, scores);
+    draft->fields[DN__LABELS] = dn__values_of_cells(im, matrix, boxes + objectness + scores, labels);
+    draft->fields[DN__EXTRAS] = dn__values_of_cells(im, matrix, boxes + objectness + scores + labels, extras);
+    return 1;
+}
+
+/* Adds a head over rows x columns of a draft's cells, from `first` on. Its coordinates are in units of so many pixels,
+ * or for 0, fractions of the input. */
+static void dn__add_anchor_free_head(dn__importer *im, const dn__head_draft *draft, int first, int rows, int columns,
+                                     float unit)
+{
+    dn__builder *b = im->b;
+    dn__grid_source source = {b->layer, DN__NO_VALUE, DN__NO_VALUE, {DN__NO_VALUE}};
+    dn__grid grid;
+    memset(&grid, 0, sizeof grid);
+    for (int field = 0; field < DN__FIELDS && !b->status; field++) {
+        if (!draft->fields[field])
+            continue;
+        dn__ndarray *matrix = dn__slice_axis(im, draft->fields[field], 1, first, rows * columns, 1);
+        if (!dn__layout_as_view(&matrix->layout, dn__pixels_of(im, matrix), &grid.fields[field].view)) {
+            matrix = dn__flat_copy(im, matrix);
+            dn__layout_as_view(&matrix->layout, dn__pixels_of(im, matrix), &grid.fields[field].view);
+        }
+        source.fields[field] = dn__value_of(im, matrix);
+        grid.fields[field].length = matrix->shape.at[0];
+    }
+    grid.rows = rows;
+    grid.columns = columns;
+    grid.head.kind = DN__HEAD_ANCHOR_FREE;
+    grid.head.classes = draft->fields[DN__LABELS] ? draft->classes : grid.fields[DN__SCORES].length;
+    grid.head.boxes_per_cell = 1;
+    grid.head.anchor_free = draft->encoding;
+    grid.head.anchor_free.oriented = b->graph->recipe.task == DN_TASK_OBB;
+    grid.head.anchor_free.unit[0] = unit ? unit / (float)dn__shape(b, DN__INPUT).w : 1;
+    grid.head.anchor_free.unit[1] = unit ? unit / (float)dn__shape(b, DN__INPUT).h : 1;
+    if (grid.head.classes < 1 || grid.head.classes > DN__MAX_NUMBER)
+        dn__build_error(b, "it needs the number of classes, from 1 to %d; set classes, or names", DN__MAX_NUMBER);
+    if (b->graph->grid_count && b->graph->grids->head.classes != grid.head.classes)
+        dn__refuse_outputs(im, "the same classes at every level");
+    dn__add_grid(b, &grid, source);
+}
+
+static int dn__cell_count(const dn__head_draft *draft) { return draft->fields[DN__BOXES]->shape.at[1]; }
+
+/* Adds a head whose cells are the rows of a table. */
+static void dn__add_table_head(dn__importer *im, const dn__head_draft *draft, float unit)
+{
+    dn__add_anchor_free_head(im, draft, 0, 1, dn__cell_count(draft), unit);
+}
+
+/* The cells of the grid that has this stride. */
+static int dn__cells_at(const dn__importer *im, int stride)
+{
+    return dn__ceil_div(dn__shape(im->b, DN__INPUT).h, stride) * dn__ceil_div(dn__shape(im->b, DN__INPUT).w, stride);
+}
+
+/* Adds a head for each level of the pyramid that a draft's cells belong to: one of any stride, or all the `strides`. */
+static void dn__add_level_heads(dn__importer *im, const dn__head_draft *draft)
+{
+    double strides[DN__MAX_LEVELS] = {8, 16, 32, 64, 128, 256, 512, 1024};
+    const dn__tensor input = dn__shape(im->b, DN__INPUT);
+    int levels = dn__min(dn__setting_list(im->model, "strides", strides, DN__MAX_LEVELS), DN__MAX_LEVELS), done = 0;
+    for (int stride = 1024; stride >= 2; stride /= 2)
+        if (dn__cells_at(im, stride) == dn__cell_count(draft))
+            strides[0] = stride;
+    for (int level = 0; level < (levels ? levels : DN__MAX_LEVELS) && done < dn__cell_count(draft); level++) {
+        int stride = (int)fmin(fmax(strides[level], 1), DN__MAX_SIDE), first = done;
+        done += dn__cells_at(im, stride);
+        if (done <= dn__cell_count(draft))
+            dn__add_anchor_free_head(im, draft, first, dn__ceil_div(input.h, stride), dn__ceil_div(input.w, stride),
+                                     (float)stride);
+    }
+    if (done != dn__cell_count(draft))
+        dn__refuse_outputs(im, "the cells of grids with the strides that are set, or with 8, 16 and on");
+}
+
+/* The classes that the cfg or the names say; 0 if neither does. */
+static int dn__declared_classes(const dn__onnx_model *model)
+{
+    return dn__setting(model, "classes") ? (int)dn__setting(model, "classes") : model->class_names.count;
+}
+
+/* The values that each box has after its scores, by the task. For masks, it also finds the prototypes. */
+static int dn__extra_values(dn__importer *im)
+{
+    dn__recipe *recipe = &im->b->graph->recipe;
+    double shape[2] = {0, 0};
+    if (recipe->task == DN_TASK_POSE) {
+        if (dn__setting_list(im->model, "keypoints", shape, 2) != 2 || shape[0] < 1 || shape[0] > 4096 ||
+            (shape[1] != 2 && shape[1] != 3))
+            return dn__build_error(im->b, "keypoints must be their number, up to 4096, and then 2 or 3");
+        recipe->keypoints = (int)shape[0];
+        return recipe->keypoints * (int)shape[1];
+    }
+    for (int i = im->model->graph.output_count - 1; i > 0 && recipe->task == DN_TASK_SEGMENT; i--) {
+        dn__ndarray *prototypes = dn__output_tensor(im, i);
+        if (prototypes && prototypes->shape.rank == 4) {
+            recipe->prototypes = dn__nchw_as_map(im, prototypes)->storage->value;
+            return dn__shape(im->b, recipe->prototypes).c;
+        }
+    }
+    if (recipe->task == DN_TASK_SEGMENT)
+        dn__refuse_outputs(im, "the masks' prototypes, as [1, masks, rows, columns], after the boxes");
+    return recipe->task == DN_TASK_OBB;
+}
+
+/* -- Boxes that the model has decoded -- */
+
+/* Adds a table's head by the keys box_format, box_units, activation and background. */
+static void dn__add_described_head(dn__importer *im, dn__head_draft *draft)
+{
+    const dn__onnx_model *model = im->model;
+    dn__ndarray **boxes = &draft->fields[DN__BOXES], **scores = &draft->fields[DN__SCORES];
+    draft->classes = dn__declared_classes(model);
+    draft->encoding.boxes = dn__setting_is(model, "box_format", "cxcywh") ? DN__BOX_CENTRE : DN__BOX_CORNERS;
+    draft->encoding.logits = dn__setting_is(model, "activation", "sigmoid");
+    if (dn__setting_is(model, "box_format", "yxyx")) {
+        const dn__dims dims = (*boxes)->shape;
+        *boxes = dn__reshape(
+            im, dn__slice_axis(im, dn__reshape(im, *boxes, dn__dims_of(3, 2, 2, dims.at[1])), 1, 1, 2, -1), dims);
+    }
+    if (dn__setting_is(model, "activation", "softmax"))
+        *scores = dn__softmax_along(im, *scores, 0);
+    if (!dn__setting_is(model, "background", "none"))
+        *scores =
+            dn__slice_axis(im, *scores, 0, dn__setting_is(model, "background", "first"), (*scores)->shape.at[0] - 1, 1);
+    dn__add_table_head(im, draft, dn__setting_is(model, "box_units", "pixels") ? 1.f : 0.f);
+}
+
+/* decoder=table: rows of a box, a score, a class and any extra values. */
+static void dn__decode_table(dn__importer *im)
+{
+    dn__head_draft draft = dn__draft_head(DN__BOX_CORNERS);
+    dn__ndarray *table = dn__output_tensor(im, 0);
+    if (!table || table->shape.rank < 2 ||
+        !dn__cut_fields(im, &draft, dn__by_cells(im, table, 0), 0, 1, dn__extra_values(im), 1))
+        dn__refuse_outputs(im, "rows of a box, a score and a class, as [1, rows, 6]");
+    else
+        dn__add_described_head(im, &draft);
+}
+
+/* The first of the graph's nodes of a type, after so many others of it; or NULL. */
+static const dn__onnx_node *dn__find_node(const dn__onnx_model *model, const char *type, int skipped)
+{
+    for (int i = 0; i < model->graph.node_count; i++)
+        if (!strcmp(model->graph.nodes[i].type, type) && !skipped--)
+            return &model->graph.nodes[i];
+    return NULL;
+}
+
+/* The scalar constant that is an input of a node, or else `otherwise`. The node may be NULL. */
+static float dn__scalar_input(dn__importer *im, const dn__onnx_node *node, int index, float otherwise)
+{
+    const dn__ndarray *a = node && index < node->input_count ? im->arrays[node->inputs[index]] : NULL;
+    return a && dn__is_scalar(a) ? dn__element(im, a, 0) : otherwise;
+}
+
+/* Finds a model's boxes, scores and labels among its outputs by their shapes and types, unless the cfg has named them.
+ * If it ends in a NonMaxSuppression, they are that node's inputs. */
+static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarray **scores, dn__ndarray **labels)
+{
+    const dn__onnx_model *model = im->model;
+    const dn__onnx_node *nms = dn__find_node(model, "NonMaxSuppression", 0);
+    if (nms && nms->input_count > 1 && !*boxes && !*scores) {
+        *boxes = dn__head_tensor(im, nms->inputs[0]);
+        *scores = dn__head_tensor(im, nms->inputs[1]);
+        if (!dn__is_set(model, "overlap"))
+            im->b->graph->recipe.defaults.overlap = dn__saturate(dn__scalar_input(im, nms, 3, 0));
+        return;
+    }
+    int found = *boxes ? -1 : model->graph.output_count, is_given = *boxes || *scores;
+    for (int by_name = 1; by_name >= 0; by_name--)
+        for (int i = 0; i < model->graph.output_count && !*boxes; i++) {
+            dn__ndarray *a = dn__output_tensor(im, found = i);
+            if (a && a->shape.rank > 1 && dn__from_end(a, 1) == 4 &&
+                (!by_name || strstr(model->names[model->graph.outputs[i].name], "box")))
+                *boxes = a;
+        }
+    for (int i = 0; i < model->graph.output_count && !is_given; i++) {
+        dn__ndarray *a = i == found ? NULL : dn__output_tensor(im, i);
+        dn__ndarray **role =
+            a && (!dn__is_float_type(a->type) || strstr(model->names[model->graph.outputs[i].name], "label")) ? labels
+                                                                                                              : scores;
+        if (a && *role && (role == scores || !dn__is_set(model, "labels")))
+            dn__refuse_outputs(im,
+                               "one tensor each of boxes, scores and labels, which the keys of those names can pick");
+        *role = *role ? *role : a;
+    }
+}
+
+/* decoder=boxes: a tensor of boxes, and one with a score for each class, or with one score and one of labels. A single
+ * output has the boxes and the scores side by side. */
+static void dn__decode_boxes(dn__importer *im)
+{
+    const dn__onnx_model *model = im->model;
+    dn__head_draft draft = dn__draft_head(DN__BOX_CORNERS);
+    dn__ndarray *boxes = dn__named_tensor(im, dn__section_for(model, "boxes"), "boxes");
+    dn__ndarray *scores = dn__named_tensor(im, dn__section_for(model, "scores"), "scores");
+    dn__ndarray *labels = dn__named_tensor(im, dn__section_for(model, "labels"), "labels"),
+                *only = dn__output_tensor(im, 0);
+    if (!boxes && only && model->graph.output_count == 1 &&
+        dn__cut_fields(im, &draft, dn__by_cells(im, only, 0), 0, 0, 0, 0)) {
+        dn__add_described_head(im, &draft);
+        return;
+    }
+    dn__find_box_tensors(im, &boxes, &scores, &labels);
+    int cells = boxes && dn__from_end(boxes, 1) == 4 ? dn__count(boxes) / 4 : 0;
+    if (!cells || !scores || dn__count(scores) % cells ||
+        (labels && (dn__count(labels) != cells || dn__count(scores) != cells)) ||
+        (dn__from_end(scores, 1) != cells && dn__count(scores) / dn__from_end(scores, 1) != cells)) {
+        dn__refuse_outputs(
+            im, "boxes as [1, boxes, 4] and scores as [1, boxes, classes], or with labels, both as [1, boxes]");
+        return;
+    }
+    int classes = dn__count(scores) / cells, has_cells_last = dn__from_end(scores, 1) != classes;
+    scores = dn__reshape(im, scores, has_cells_last ? dn__dims_of(2, classes, cells) : dn__dims_of(2, cells, classes));
+    draft.fields[DN__BOXES] = dn__swap_last_axes(im, dn__reshape(im, boxes, dn__dims_of(2, cells, 4)));
+    draft.fields[DN__SCORES] = has_cells_last ? scores : dn__swap_last_axes(im, scores);
+    draft.fields[DN__LABELS] = labels ? dn__reshape(im, labels, dn__dims_of(2, 1, cells)) : NULL;
+    dn__add_described_head(im, &draft);
+}
+
+/* decoder=yolov5 and decoder=yolox: rows of a box, an objectness, the classes' scores and any mask coefficients.
+ * YOLOv5's boxes are in pixels, and YOLOX's are as its head gives them. */
+static void dn__decode_with_objectness(dn__importer *im)
+{
+    int is_yolox = dn__setting_is(im->model, "decoder", "yolox");
+    dn__head_draft draft = dn__draft_head(is_yolox ? DN__BOX_YOLOX : DN__BOX_CENTRE);
+    dn__ndarray *table = dn__output_tensor(im, 0);
+    if (!table || table->shape.rank != 3 ||
+        !dn__cut_fields(im, &draft, dn__by_cells(im, table, 0), 1, 0, dn__extra_values(im),
+                        dn__declared_classes(im->model)))
+        dn__refuse_outputs(im, "[1, boxes, 5 + classes]");
+    else if (is_yolox)
+        dn__add_level_heads(im, &draft);
+    else
+        dn__add_table_head(im, &draft, 1);
+}
+
+/* -- Heads of other families -- */
+
+/* decoder=nanodet: distances as distributions over bins (Generalized Focal Loss). Either each level has a tensor of
+ * scores and one of distances, or one tensor has both for all levels. */
+static void dn__decode_nanodet(dn__importer *im)
+{
+    const int outputs = im->model->graph.output_count, distances = 4 * (int)dn__setting(im->model, "bins");
+    dn__head_draft draft = dn__draft_head(DN__BOX_DISTANCES);
+    dn__ndarray *matrices[2 * DN__MAX_LEVELS] = {NULL};
+    int used = 0;
+    draft.encoding.bins = distances / 4;
+    draft.encoding.cell_offset = dn__setting(im->model, "cell_offset");
+    draft.encoding.logits = dn__setting_is(im->model, "activation", "sigmoid");
+    for (int i = 0; i < dn__min(outputs, DN__COUNT(matrices)); i++) {
+        dn__ndarray *a = dn__output_tensor(im, i), **scores = &draft.fields[DN__SCORES],
+                    **boxes = &draft.fields[DN__BOXES];
+        matrices[i] = a ? dn__by_cells(im, a, 0) : NULL;
+        int classes = a ? matrices[i]->shape.at[0] - distances : 0;
+        if (outputs == 1 && classes > 0) {
+            *scores = dn__values_of_cells(im, matrices[i], 0, classes);
+            *boxes = dn__values_of_cells(im, matrices[i], classes, distances);
+            dn__add_level_heads(im, &draft);
+            used++;
+        }
+        for (int j = 0; a && j < i; j++) {
+            if (!matrices[j] || matrices[j]->shape.at[1] != matrices[i]->shape.at[1] ||
+                (classes && matrices[j]->shape.at[0] != distances))
+                continue;
+            *scores = matrices[classes ? i : j];
+            *boxes = matrices[classes ? j : i];
+            dn__add_level_heads(im, &draft);
+            used += 2;
+        }
+    }
+    if (used != outputs)
+        dn__refuse_outputs(im, "[cells, classes] and [cells, 4 x bins] for each level, or [cells, classes + 4 x bins]");
+}
+
+/* The column and the row of each cell of a grid, as a matrix of [2][cell]. */
+static dn__ndarray *dn__cell_positions(dn__importer *im, int rows, int columns)
+{
+    dn__ndarray *positions = dn__new_constant(im, dn__dims_of(2, 2, rows * columns), DN__ONNX_FLOAT);
+    for (int cell = 0; cell < rows * columns && !im->b->status; cell++) {
+        int row = cell / columns;
+        positions->storage->values[cell] = (float)(cell % columns);
+        positions->storage->values[rows * columns + cell] = (float)row;
+    }
+    positions->depends_on_size = 1;
+    return positions;
+}
+
+/* decoder=fastestdet: a grid of objectness, x, y, width, height and classes. Its centre is cell + tanh, its size the
+ * logistic of a fraction, and its score objectness^0.6 x class^0.4. */
+static void dn__decode_fastestdet(dn__importer *im)
+{
+    dn__head_draft draft = dn__draft_head(DN__BOX_CENTRE);
+    dn__ndarray *grid = dn__output_tensor(im, 0);
+    if (!grid || grid->shape.rank != 4 || grid->shape.at[1] < 6) {
+        dn__refuse_outputs(im, "[1, 5 + classes, rows, columns]");
+        return;
+    }
+    int rows = grid->shape.at[2], columns = grid->shape.at[3];
+    dn__ndarray *values = dn__by_cells(im, grid, 0),
+                *sides = dn__range(im, dn__dims_of(2, 2, 1), columns, rows - columns, DN__ONNX_FLOAT);
+    sides->depends_on_size = 1;
+    dn__ndarray *parts[2] = {dn__formula(im, "x tanh y + z /", 0, dn__values_of_cells(im, values, 1, 2),
+                                         dn__cell_positions(im, rows, columns), sides),
+                             dn__apply_activation(im, dn__values_of_cells(im, values, 3, 2), DN__LOGISTIC)};
+    draft.fields[DN__BOXES] = im->b->status ? &im->nothing : dn__concatenate(im, parts, 2, 0);
+    draft.fields[DN__OBJECTNESS] = dn__with_number(im, DN__FN_POWER, dn__values_of_cells(im, values, 0, 1), .6f);
+    draft.fields[DN__SCORES] =
+        dn__with_number(im, DN__FN_POWER, dn__values_of_cells(im, values, 5, grid->shape.at[1] - 5), .4f);
+    dn__add_table_head(im, &draft, 0);
+}
+
+/* One [head] of decoder=anchors, as the layer of a cfg that its `kind` names. */
+static void dn__decode_anchor_head(dn__importer *im, const dn__section *section, int index)
+{
+    static const dn__head_kind kinds[] = {DN__HEAD_YOLO, DN__HEAD_GAUSSIAN_YOLO, DN__HEAD_REGION, DN__HEAD_YOLOV1};
+    double anchors[2 * DN__MAX_BOXES_PER_CELL];
+    dn__builder *b = im->b;
+    dn__ndarray *raw =
+        dn__find_entry(section, "output") ? dn__named_tensor(im, section, "output") : dn__output_tensor(im, index);
+    dn__grid grid;
+    dn__head *head = &grid.head;
+    memset(&grid, 0, sizeof grid);
+    head->kind = kinds[dn__choice_in(section, "kind")];
+    head->classes = dn__declared_classes(im->model);
+    head->boxes_per_cell = dn__parse_list(dn__value_in(section, "anchors"), anchors, DN__COUNT(anchors)) / 2;
+    int fixed = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 9 : 5, boxes = head->boxes_per_cell;
+    if (boxes < 1 || boxes > DN__MAX_BOXES_PER_CELL || head->classes < 1) {
+        dn__build_error(b, "it needs classes or names, and the [head] on line %d needs 1 to %d anchors", section->line,
+                        DN__MAX_BOXES_PER_CELL);
+        return;
+    }
+    int side =
+        raw && head->kind == DN__HEAD_YOLOV1 ? (int)sqrt((double)dn__count(raw) / (5 * boxes + head->classes)) : 0;
+    if (side && side * side * (5 * boxes + head->classes) == dn__count(raw)) {
+        dn__node node = dn__node_of(DN__OP_PERMUTE, dn__as_map(im, raw, dn__count(raw), 1, 1)->storage->value);
+        node.op.permute.kind = DN__PERMUTE_YOLOV1_TO_GRID;
+        node.op.permute.boxes_per_cell = boxes;
+        node.op.permute.classes = head->classes;
+        raw = dn__insert_axis(
+            im,
+            dn__map_array(im, dn__emit(b, node, dn__new_value(b, (int64_t)boxes * (5 + head->classes), side, side))),
+            0);
+    }
+    head->channels_per_box =
+        raw && raw->shape.rank == 4 && raw->shape.at[1] % boxes == 0 ? raw->shape.at[1] / boxes : 0;
+    if (!raw || head->channels_per_box < fixed + head->classes ||
+        (head->kind != DN__HEAD_REGION && head->channels_per_box > fixed + head->classes)) {
+        dn__refuse_outputs(im, "[1, anchors x (5 + classes), rows, columns] for each [head]");
+        return;
+    }
+    head->anchor.scale_xy = dn__number_in(section, "scale_x_y");
+    head->anchor.new_coords = dn__number_in(section, "new_coords") != 0;
+    head->anchor.linear_sizes = dn__number_in(section, "linear_sizes") != 0;
+    head->anchor.softmax = dn__number_in(section, "softmax") != 0;
+    head->anchor.centre_offset = dn__number_in(section, "centre_offset");
+    for (int i = 0; i < 2 * boxes; i++)
+        grid.anchors[i / 2][i % 2] =
+            (float)anchors[i] / (float)(i % 2 ? dn__shape(b, DN__INPUT).h : dn__shape(b, DN__INPUT).w);
+    const dn__grid_source source = {b->layer, dn__nchw_as_map(im, raw)->storage->value, DN__NO_VALUE, {DN__NO_VALUE}};
+    dn__add_grid(b, &grid, source);
+}
+
+static void dn__decode_anchors(dn__importer *im)
+{
+    const dn__onnx_model *model = im->model;
+    const dn__cfg *cfg =
+        model->user_cfg && (model->user_cfg->section_count > 1 || !model->own_cfg) ? model->user_cfg : model->own_cfg;
+    if (cfg->section_count < 2)
+        dn__build_error(im->b, "it needs a [head] section for each output");
+    for (int i = 1; i < cfg->section_count && !im->b->status; i++)
+        dn__decode_anchor_head(im, &cfg->sections[i], i - 1);
+}
+
+/* decoder=classifier: the decoder's layer becomes the last output, with a score for each class. */
+static void dn__decode_classifier(dn__importer *im)
+{
+    const dn__onnx_model *model = im->model;
+    dn__builder *b = im->b;
+    dn__ndarray *scores = dn__is_set(model, "scores") ? dn__named_tensor(im, dn__section_for(model, "scores"), "scores")
+                                                      : dn__output_tensor(im, 0);
+    if (!scores) {
+        dn__refuse_outputs(im, "[1, classes]");
+        return;
+    }
+    scores = dn__reshape(im, scores, dn__dims_of(1, dn__count(scores)));
+    if (!dn__is_float_type(scores->type) && !dn__is_set(model, "activation")) /* a quantised probability */
+        scores = dn__formula(im, "x y - 256 /", 0, dn__with_type(im, scores, DN__ONNX_FLOAT),
+                             dn__scalar(im, dn__type_limit(scores->type, 0)), NULL);
+    if (dn__setting_is(model, "activation", "softmax"))
+        scores = dn__softmax_along(im, scores, 0);
+    if (dn__setting_is(model, "activation", "sigmoid"))
+        scores = dn__apply_activation(im, scores, DN__LOGISTIC);
+    b->graph->outputs[b->layer] = dn__readable_value(im, scores);
+    b->graph->layers[b->layer].is_output = 1;
+    dn__store_dims(&b->graph->layers[b->layer].output, scores);
+}
+
+/* -- Ultralytics' models --
+ * Every export flattens each level's feature maps, decodes all cells, and joins the predictions as [1][4 + classes +
+ * extras][cell]. A top-k or an NMS may follow. Heads on those feature maps decode only the cells that pass. */
+
+/* Marks the names from which a name is computed, back to the nodes that `is_end` accepts. Constants are not followed.
+ */
+static char *dn__mark_ancestors(dn__importer *im, int name,
+                                int (*is_end)(const dn__importer *im, const dn__onnx_node *node))
+{
+    const dn__onnx_graph *graph = &im->model->graph;
+    char *is_marked = DN__TEMPORARY(im, char, im->model->name_count);
+    if (!is_marked)
+        return NULL;
+    is_marked[name] = 1;
+    for (const dn__onnx_node *node = graph->nodes + im->model->producers[name]; node-- > graph->nodes;) {
+        for (int i = 1; i < node->output_count; i++)
+            is_marked[node->outputs[0]] = (char)(is_marked[node->outputs[0]] | is_marked[node->outputs[i]]);
+        for (int i = 0; i < node->input_count && is_marked[node->outputs[0]] && !is_end(im, node); i++)
+            if (im->arrays[node->inputs[i]] && !dn__is_constant(im->arrays[node->inputs[i]]))
+                is_marked[node->inputs[i]] = 1;
+    }
+    return is_marked;
+}
+
+/* Whether a node turns a feature map into [item][channel][cell]. */
+static int dn__flattens_map(const dn__importer *im, const dn__onnx_node *node)
+{
+    const dn__ndarray *in = node->input_count ? im->arrays[node->inputs[0]] : NULL, *out = im->arrays[node->outputs[0]];
+    return !strcmp(node->type, "Reshape") && in && in->storage && out && in->shape.rank == 4 && out->shape.rank == 3 &&
+           out->shape.at[1] == in->shape.at[1] && out->shape.at[2] == dn__span(in, 2, 4);
+}
+
+/* Lists the feature maps, of at least so many channels, from which a name is computed by a usual head's operators,
+ * among which must be `required`. Returns their count, or 0 if it is computed in another way. */
+static int dn__find_levels(dn__importer *im, int name, int channels, const char *required, int maps[DN__MAX_LEVELS])
+{
+    static const char usual[] =
+        "Reshape|Concat|Split|Slice|Transpose|Softmax|Sigmoid|Add|Sub|Mul|Div|Sin|Cos|Cast|Identity|"
+        "Squeeze|Unsqueeze|QuantizeLinear|DequantizeLinear|DynamicQuantizeLinear|Conv|ConvInteger";
+    const dn__onnx_graph *graph = &im->model->graph;
+    const char *is_marked = dn__mark_ancestors(im, name, dn__flattens_map);
+    int count = 0, has_required = 0;
+    for (const dn__onnx_node *node = graph->nodes; is_marked && node < graph->nodes + graph->node_count; node++) {
+        if (!is_marked[node->outputs[0]] || !im->arrays[node->outputs[0]])
+            continue;
+        int is_dfl = im->arrays[node->outputs[0]]->shape.at[1] == 1; /* the only convolution: the bins' expectation */
+        if (dn__word_index(node->type, usual) < 0 || (!strncmp(node->type, "Conv", 4) && !is_dfl) ||
+            count == DN__MAX_LEVELS)
+            return 0;
+        has_required |= !strcmp(node->type, required);
+        if (dn__flattens_map(im, node) && im->arrays[node->inputs[0]]->shape.at[1] >= channels &&
+            dn__head_tensor(im, node->inputs[0]))
+            maps[count++] = node->inputs[0];
+    }
+    return has_required ? count : 0;
+}
+
+/* The last node that joins predictions of so many values, from their boxes and scores; or NULL. */
+static const dn__onnx_node *dn__find_predictions(const dn__importer *im, int classes, int extras)
+{
+    const dn__onnx_graph *graph = &im->model->graph;
+    for (const dn__onnx_node *node = graph->nodes + graph->node_count; node-- > graph->nodes;) {
+        const dn__ndarray *out = im->arrays[node->outputs[0]];
+        if (!strcmp(node->type, "Concat") && node->input_count > 1 && out && out->shape.rank == 3 &&
+            im->arrays[node->inputs[0]]->shape.at[1] == 4 && (!classes || out->shape.at[1] == 4 + classes + extras) &&
+            out->shape.at[1] == 4 + im->arrays[node->inputs[1]]->shape.at[1] + (node->input_count > 2 ? extras : 0))
+            return node;
+    }
+    return NULL;
+}
+
+static dn__head_draft dn__draft_yolov8_head(int box_values)
+{
+    dn__head_draft draft = dn__draft_head(DN__BOX_DISTANCES);
+    draft.encoding.bins = dn__max(box_values / 4, 1);
+    draft.encoding.cell_offset = .5f;
+    draft.encoding.logits = 1;
+    return draft;
+}
+
+/* The input's pixels for each cell of a feature map. */
+static float dn__stride_of(const dn__importer *im, const dn__ndarray *map)
+{
+    return rintf((float)dn__shape(im->b, DN__INPUT).w / (float)map->shape.at[3]);
+}
+
+/* Adds a head for each level behind the predictions. Their extra values are read as the model decodes them. Returns 0,
+ * having added none, unless the nodes between are the usual ones. */
+static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predictions, int extras)
+{
+    int box_maps[DN__MAX_LEVELS], score_maps[DN__MAX_LEVELS], classes = im->arrays[predictions->inputs[1]]->shape.at[1],
+                                                              cells = 0;
+    int levels = dn__find_levels(im, predictions->inputs[1], classes, "Sigmoid", score_maps);
+    dn__ndarray *extra_values =
+        extras && predictions->input_count == 3 ? dn__head_tensor(im, predictions->inputs[2]) : NULL;
+    dn__head_draft drafts[DN__MAX_LEVELS];
+    if (!levels || levels != dn__find_levels(im, predictions->inputs[0], 4, "Add", box_maps) ||
+        (extras && !extra_values))
+        return 0;
+    for (int level = 0; level < levels; level++) {
+        dn__ndarray *boxes = dn__by_cells(im, dn__head_tensor(im, box_maps[level]), 0);
+        dn__ndarray *scores = dn__by_cells(im, dn__head_tensor(im, score_maps[level]), 0);
+        int shares_map = box_maps[level] == score_maps[level],
+            box_values = boxes->shape.at[0] - (shares_map ? classes : 0);
+        if (box_values < 4 || box_values % 4 || scores->shape.at[1] != boxes->shape.at[1] ||
+            (!shares_map && scores->shape.at[0] != classes))
+            return 0;
+        drafts[level] = dn__draft_yolov8_head(box_values);
+        drafts[level].fields[DN__BOXES] = dn__values_of_cells(im, boxes, 0, box_values);
+        drafts[level].fields[DN__SCORES] = dn__values_of_cells(im, scores, shares_map ? box_values : 0, classes);
+        cells += dn__min(boxes->shape.at[1], DN__MAX_VALUES / DN__MAX_LEVELS);
+    }
+    if (cells != im->arrays[predictions->outputs[0]]->shape.at[2])
+        return 0;
+    for (int level = 0, first = 0; level < levels; first += dn__cell_count(&drafts[level++])) {
+        const dn__ndarray *map = im->arrays[score_maps[level]];
+        if (extra_values)
+            drafts[level].fields[DN__EXTRAS] =
+                dn__slice_axis(im, dn__by_cells(im, extra_values, 1), 1, first, dn__cell_count(&drafts[level]), 1);
+        dn__add_anchor_free_head(im, &drafts[level], 0, map->shape.at[2], map->shape.at[3], dn__stride_of(im, map));
+    }
+    return 1;
+}
+
+/* Keypoints as a raw level has them, in the input's pixels: (2 x value + cell) x stride, and the logistic of a score.
+ */
+static dn__ndarray *dn__decoded_keypoints(dn__importer *im, dn__ndarray *raw, const dn__ndarray *map)
+{
+    int points = im->b->graph->recipe.keypoints, each = raw->shape.at[0] / points;
+    dn__ndarray *values = dn__reshape(im, raw, dn__dims_of(3, points, each, raw->shape.at[1]));
+    dn__ndarray *parts[2] = {dn__formula(im, "x 2 * y + z *", 0, dn__slice_axis(im, values, 1, 0, 2, 1),
+                                         dn__cell_positions(im, map->shape.at[2], map->shape.at[3]),
+                                         dn__scalar(im, dn__stride_of(im, map))),
+                             dn__apply_activation(im, dn__slice_axis(im, values, 1, 2, each - 2, 1), DN__LOGISTIC)};
+    return im->b->status ? &im->nothing : dn__reshape(im, dn__concatenate(im, parts, 2, 1), raw->shape);
+}
+
+/* Adds a head for each output that is a level's feature map, of bins, class logits and extra values. Returns 0 if the
+ * outputs are not such. */
+static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
+{
+    const dn__recipe *recipe = &im->b->graph->recipe;
+    int levels = im->model->graph.output_count - (recipe->task == DN_TASK_SEGMENT);
+    for (int level = 0; level < levels && !im->b->status; level++) {
+        dn__ndarray *map = dn__output_tensor(im, level);
+        if (!map || map->shape.rank != 4 || map->shape.at[0] != 1 || recipe->task == DN_TASK_OBB)
+            return 0;
+        dn__head_draft draft = dn__draft_yolov8_head(classes ? map->shape.at[1] - classes - extras : 64);
+        if (!dn__cut_fields(im, &draft, dn__by_cells(im, map, 0), 0, 0, extras, classes))
+            return 0;
+        if (recipe->keypoints)
+            draft.fields[DN__EXTRAS] = dn__decoded_keypoints(im, draft.fields[DN__EXTRAS], map);
+        dn__add_anchor_free_head(im, &draft, 0, map->shape.at[2], map->shape.at[3], dn__stride_of(im, map));
+    }
+    return 1;
+}
+
+static int dn__ends_nowhere(const dn__importer *im, const dn__onnx_node *node) { return (void)im, (void)node, 0; }
+
+/* Takes the defaults of detection from the top-k or the NMS after the predictions, unless the user's cfg sets them. */
+static void dn__adopt_postprocessing(dn__importer *im)
+{
+    const dn__onnx_model *model = im->model;
+    const dn__onnx_node *nms = dn__find_node(model, "NonMaxSuppression", 0),
+                        *argmax = dn__find_node(model, "ArgMax", 0);
+    const dn__dims *table = &model->graph.outputs->dims;
+    dn__recipe *recipe = &im->b->graph->recipe;
+    if (!dn__entry_in(model->user_cfg, "max_detections") && table->rank == 3 && table->at[1] > 0)
+        recipe->defaults.max_detections = table->at[1];
+    if (dn__output_tensor(im, 0)) { /* end to end: the best cells, and unless it is agnostic, their best classes */
+        if (!dn__entry_in(model->user_cfg, "nms"))
+            recipe->defaults.nms = DN_NMS_NONE;
+        if (!dn__entry_in(model->user_cfg, "best_class_only"))
+            recipe->best_class_only = !dn__find_node(model, "TopK", 1);
+        return;
+    }
+    /* Scores are compared with a threshold first. Oriented boxes' overlaps are then compared in the same way. */
+    const dn__onnx_node *overlaps = nms ? nms : dn__find_node(model, "Greater", 1);
+    recipe->defaults.threshold =
+        dn__saturate(dn__maxf(dn__scalar_input(im, dn__find_node(model, "Greater", 0), 1, 0), .25f));
+    if (!dn__entry_in(model->user_cfg, "overlap"))
+        recipe->defaults.overlap = dn__saturate(dn__scalar_input(im, overlaps, nms ? 3 : 1, recipe->defaults.overlap));
+    const char *is_marked =
+        overlaps && overlaps->input_count ? dn__mark_ancestors(im, overlaps->inputs[0], dn__ends_nowhere) : NULL;
+    recipe->defaults.agnostic =
+        is_marked && argmax && !is_marked[argmax->outputs[0]]; /* else boxes are moved by class */
+}
+
+/* decoder=yolov8: also YOLOv5u, YOLOv9, YOLOv10, YOLO11, YOLO12 and YOLO26. */
+static void dn__decode_yolov8(dn__importer *im)
+{
+    int classes = dn__declared_classes(im->model), extras = dn__extra_values(im);
+    const dn__onnx_node *predictions = im->b->status ? NULL : dn__find_predictions(im, classes, extras);
+    dn__ndarray *output = dn__output_tensor(im, 0);
+    dn__head_draft draft = dn__draft_head(DN__BOX_CENTRE);
+    int is_table = !output || dn__find_node(im->model, "TopK", 0);
+    if (is_table)
+        dn__adopt_postprocessing(im);
+    if (im->b->status || (predictions && dn__add_yolov8_levels(im, predictions, extras)))
+        return;
+    if (output && is_table) {
+        draft.classes = classes;
+        draft.encoding.boxes = im->b->graph->recipe.task == DN_TASK_OBB ? DN__BOX_CENTRE : DN__BOX_CORNERS;
+    }
+    if (output && output->shape.rank == 3) {
+        int has_cells_last = !is_table && (classes ? output->shape.at[1] == 4 + classes + extras
+                                                   : output->shape.at[1] < output->shape.at[2]);
+        if (dn__cut_fields(im, &draft, dn__by_cells(im, output, has_cells_last), 0, is_table, extras,
+                           is_table ? 1 : classes)) {
+            dn__add_table_head(im, &draft, 1);
+            return;
+        }
+    }
+    if (!dn__add_raw_yolov8_levels(im, classes, extras))
+        dn__refuse_outputs(
+            im, "[1, 4 + classes, cells], [1, rows, 6], or [1, 4 x bins + classes, rows, columns] for each level");
+}
+
+/* -- The recipe -- */
+
+/* Reads the keys of preprocessing. */
+static void dn__read_input_format(dn__importer *im)
+{
+    static const dn__sampling samplings[] = {DN__HALF_PIXEL, DN__ANTIALIASED, DN__ALIGN_CORNERS};
+    static const dn_fit fits[] = {DN_FIT_STRETCH, DN_FIT_LETTERBOX, DN_FIT_LETTERBOX, DN_FIT_CROP};
+    const dn__onnx_model *model = im->model;
+    dn__recipe *recipe = &im->b->graph->recipe;
+    double means[3] = {0, 0, 0}, deviations[3] = {1, 1, 1};
+    int mean_count = dn__setting_list(model, "mean", means, 3),
+        deviation_count = dn__setting_list(model, "std", deviations, 3);
+    if ((mean_count != 1 && mean_count != 3) || (deviation_count != 1 && deviation_count != 3))
+        dn__build_error(im->b, "mean and std must each be one number or three, with decimal points");
+    for (int c = 0; c < 3; c++) {
+        double mean = means[mean_count == 3 ? c : 0], deviation = deviations[deviation_count == 3 ? c : 0];
+        if (deviation < 1 || (mean > 0 && mean < 1))
+            dn__build_error(im->b, "mean and std are in levels of 0 to 255, so multiply those for 0 to 1 by 255");
+        recipe->format.scale[c] = (float)(255 / fmax(deviation, 1));
+        recipe->format.offset[c] = (float)(-mean / fmax(deviation, 1));
+    }
+    recipe->format.bgr = dn__setting_is(model, "colours", "bgr");
+    recipe->format.sampling = samplings[dn__choice_in(dn__section_for(model, "resize"), "resize")];
+    recipe->format.padding = dn__setting(model, "pad") / 255;
+    recipe->defaults.fit = fits[dn__choice_in(dn__section_for(model, "fit"), "fit")];
+    recipe->top_left = dn__setting_is(model, "fit", "top_left");
+    recipe->crop_fraction = dn__setting(model, "crop_fraction");
+    if (recipe->crop_fraction < .1f || recipe->crop_fraction > 1 || recipe->format.padding < 0 ||
+        recipe->format.padding > 1)
+        dn__build_error(im->b, "crop_fraction must be from 0.1 to 1, and pad from 0 to 255");
+}
+
+/* Fills in the graph's recipe from the model's cfgs, and adds its heads. */
+static void dn__apply_recipe(dn__importer *im)
+{
+    static void (*const decoders[])(dn__importer * im) = {
+        /* as the key lists them */
+        dn__decode_boxes,      dn__decode_table,           dn__decode_with_objectness,
+        dn__decode_yolov8,     dn__decode_with_objectness, dn__decode_nanodet,
+        dn__decode_fastestdet, dn__decode_anchors,         dn__decode_classifier};
+    static const dn_task tasks[] = {DN_TASK_DETECT, DN_TASK_SEGMENT, DN_TASK_POSE, DN_TASK_OBB};
+    static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_NONE};
+    const dn__onnx_model *model = im->model;
+    dn__graph *graph = im->b->graph;
+    dn__recipe *recipe = &graph->recipe;
+    dn__read_input_format(im);
+    recipe->task = dn__setting_is(model, "decoder", "classifier")
+                       ? DN_TASK_CLASSIFY
+                       : tasks[dn__choice_in(dn__section_for(model, "task"), "task")];
+    recipe->defaults.nms = kinds[dn__choice_in(dn__section_for(model, "nms"), "nms")];
+    recipe->defaults.overlap = dn__setting(model, "overlap");
+    recipe->defaults.max_detections = (int)dn__setting(model, "max_detections");
+    recipe->beta_nms = dn__setting(model, "beta_nms");
+    recipe->best_class_only = dn__setting(model, "best_class_only") != 0;
+    recipe->clips = dn__setting(model, "clip") != 0;
+    if (recipe->defaults.overlap < 0 || recipe->defaults.overlap > 1)
+        dn__build_error(im->b, "overlap must be from 0 to 1");
+    if (graph->values[DN__INPUT].flat)
+        dn__build_error(im->b, "the model has no input of [1, channels, rows, columns] for an image");
+    if (!im->b->status)
+        decoders[dn__choice_in(dn__section_for(model, "decoder"), "decoder")](im);
+    if (im->b->status)
+        return;
+    int classes =
+        graph->grid_count ? graph->grids->head.classes : dn__size(&graph->values[graph->outputs[im->b->layer]].tensor);
+    if (recipe->task != DN_TASK_CLASSIFY && recipe->task != DN_TASK_DETECT && !graph->grids->fields[DN__EXTRAS].length)
+        dn__build_error(im->b, "it gives only boxes, so leave the task out");
+    if (dn__declared_classes(model) &&
+        (classes != dn__declared_classes(model) || (model->class_names.count && model->class_names.count < classes)))
+        dn__build_error(im->b, "the outputs have %d classes, but the names or `classes` say %d", classes,
+                        classes != dn__declared_classes(model) ? dn__declared_classes(model)
+                                                               : model->class_names.count);
+    graph->decodes_outputs = graph->grid_count > 0;
+}
+
+/* == ONNX front end ===================================================================================================
+ * Joins an ONNX file, its metadata and any [onnx] cfg into a front end, and loads a network through it. Uses: ONNX
+ * decoders, Cfg front end, Data files. */
+
+/* -- Metadata -- */
+
+/* Decodes one character of a quoted string in Python's or JSON's syntax, and advances both positions. */
+static void dn__unescape(const char **in, char **out)
+{
+    const char *c = *in;
+    int digits = *c != '\\' ? 0 : c[1] == 'x' ? 2 : c[1] == 'u' ? 4 : c[1] == 'U' ? 8 : 0;
+    uint32_t code = 0;
+    if (!digits || (int)strspn(c + 2, "0123456789abcdefABCDEF") < digits) {
+        c += *c == '\\' && c[1];
+        *(*out)++ = (char)(c > *in && strchr("nrt", *c) ? ' ' : *c);
+        *in = c + 1;
+        return;
+    }
+    for (c += 2; digits--; c++)
+        code = code << 4 | (uint32_t)(dn__is_digit(*c) ? *c - '0' : dn__lower(*c) - 'a' + 10);
+    *out = dn__put_utf8(*out, code && code <= 0x10ffff ? code : '?');
+    *in = c;
+}
+
+/* Reads the names in a Python dict or list, or in JSON: each quoted string that is not a key. */
+static dn_status dn__parse_class_names(dn_names *names, const char *text, dn__arena *arena, dn_error *error)
+{
+    const char **items = NULL;
+    char *out = DN__NEW(arena, char, strlen(text) + 1);
+    if (!out)
+        return dn__out_of_memory(error, strlen(text));
+    for (const char *c = text; (c = strpbrk(c, "'\"")) != NULL;) {
+        char quote = *c++, *name = out;
+        while (*c && *c != quote)
+            dn__unescape(&c, &out);
+        *out++ = 0;
+        c += *c != 0;
+        if (c[dn__blanks(c)] == ':')
+            continue;
+        names->items = items = (const char **)dn__grow(arena, (void *)items, names->count, sizeof *items);
+        if (!items)
+            return dn__out_of_memory(error, names->count * sizeof *items);
+        items[names->count++] = dn__made_printable(name);
+    }
+    return DN_OK;
+}
+
+/* Two whole numbers that a key of the metadata lists. One alone stands for both, and none gives zeros. */
+static void dn__metadata_pair(const dn__onnx_model *model, const char *key, int pair[2])
+{
+    double numbers[2] = {0, 0};
+    int count = dn__metadata(model, key) ? dn__parse_list(dn__metadata(model, key), numbers, 2) : 0;
+    for (int i = 0; i < 2; i++)
+        pair[i] = (int)fmin(fmax(numbers[count == 1 ? 0 : i], 0), DN__MAX_SIDE);
+}
+
+/* Writes the cfg that the metadata of Ultralytics' exports amounts to, or "" for any other model. Those of the YOLOv5
+ * repository and its forks have only names and a stride. */
+static void dn__ultralytics_cfg(const dn__onnx_model *model, char *text, size_t size)
+{
+    const char *task = dn__metadata(model, "task"), *family = "fit=letterbox\ndecoder=yolov8\noverlap=.7";
+    const dn__onnx_graph *graph = &model->graph;
+    const dn__dims *output = &graph->outputs->dims;
+    int sides[2], keypoints[2], has_masks = graph->output_count > 1 && graph->outputs[1].dims.rank == 4;
+    *text = 0;
+    dn__metadata_pair(model, "imgsz", sides);
+    dn__metadata_pair(model, "kpt_shape", keypoints);
+    if (!model->class_names.count || !dn__metadata(model, "stride") ||
+        (task ? dn__word_index(task, "detect|segment|pose|obb|classify") < 0 : output->rank != 3))
+        return;
+    if (!task) {
+        int has_cells_last = output->at[2] <= 0 || (output->at[1] > 0 && output->at[1] < output->at[2] &&
+                                                    output->at[1] <= 4 + 32 + model->class_names.count);
+        task = has_masks ? "segment" : "detect";
+        family = has_cells_last ? "fit=letterbox\ndecoder=yolov8" : "fit=letterbox\ndecoder=yolov5";
+    } else if (dn__same_word(task, "classify")) {
+        task = "detect";
+        family = "fit=crop\nresize=pillow\ndecoder=classifier";
+    } else if (dn__find_node(model, "GridSample", 0)) { /* RT-DETR, which a second top-k turns into a table */
+        family = dn__find_node(model, "TopK", 1)
+                     ? "fit=stretch\ndecoder=table\nbox_format=cxcywh\nbox_units=fractions\nnms=none\nclip=0"
+                     : "fit=stretch\ndecoder=boxes\nbox_format=cxcywh\nbox_units=fractions\nnms=none\nclip=0";
+    }
+    snprintf(text, size,
+             "[onnx]\n%s\ntask=%s\nkeypoints=%d,%d\nheight=%d\nwidth=%d\ncolours=rgb\nstd=255\nmax_detections="
+             "300\nbest_class_only=1\nclip=1\n",
+             family, task, keypoints[0], keypoints[1], sides[0] ? sides[0] : 640, sides[1] ? sides[1] : 640);
+}
+
+#define DN__CFG_METADATA "darknet.cfg" /* the key under which our own exports hold their [onnx] cfg */
+
+/* Gives a model the names and the cfg that its metadata has. A cfg there names no files. */
+static dn_status dn__read_metadata(dn__model *owner, dn__onnx_model *model, dn_error *error)
+{
+    const char *names = dn__metadata(model, "names"), *text = dn__metadata(model, DN__CFG_METADATA);
+    char written[400], name[300];
+    dn__cfg *cfg;
+    if (names)
+        DN__TRY(dn__parse_class_names(&model->class_names, names, model->arena, error));
+    dn__ultralytics_cfg(model, written, sizeof written);
+    text = text ? text : written;
+    if (!*text)
+        return DN_OK;
+    snprintf(name, sizeof name, "%.256s (its metadata)", model->path);
+    dn__reader source = dn__reader_in_memory(name, text, strlen(text));
+    DN__TRY(dn__model_read_cfg(owner, &source, 0, NULL, &cfg, error));
+    model->own_cfg = dn__describes_onnx(cfg) ? cfg : NULL;
+    return DN_OK;
+}
+
+/* Reads the names file of the user's cfg, and checks that the cfg says all that must not be guessed. */
+static dn_status dn__check_user_cfg(dn__onnx_model *model, dn_error *error)
+{
+    static const char *const required[][2] = {{"colours", "colours=rgb or colours=bgr"},
+                                              {"std", "std=255 for inputs from 0 to 1, or std=1 for 0 to 255"},
+                                              {"fit", "fit=stretch, letterbox, top_left or crop"},
+                                              {"decoder", "one of those in docs/onnx.md"}};
+    const dn__cfg *cfg = model->user_cfg;
+    const dn__entry *names = dn__entry_in(cfg, "names");
+    for (int i = 0; i < DN__COUNT(required); i++)
+        if (!dn__is_set(model, required[i][0]))
+            return dn__fail(error, DN_ERROR_FORMAT,
+                            "%s:%d: [onnx] lacks the key %s; write %s, as the model was trained", cfg->name,
+                            cfg->sections->line, required[i][0], required[i][1]);
+    if (!names)
+        return DN_OK;
+    const char *path = dn__resolve_path(names->value, cfg->name, model->arena);
+    memset(&model->class_names, 0, sizeof model->class_names);
+    return path ? dn__read_names(&model->class_names, path, 0, model->arena, error)
+                : dn__out_of_memory(error, strlen(names->value));
+}
+
+/* -- The front end -- */
+
+static int dn__has_cfg(const dn__onnx_model *model) { return model->user_cfg || model->own_cfg; }
+
+/* The front end's `locate`. */
+static void dn__locate_in_onnx(const dn__description *description, int layer, char *text, size_t size)
+{
+    const dn__onnx_model *model = (const dn__onnx_model *)description->content;
+    const dn__onnx_graph *graph = &model->graph;
+    if (layer < 0) {
+        snprintf(text, size, "%s: the input:", model->path);
+    } else if (layer < graph->node_count) {
+        const dn__onnx_node *node = &graph->nodes[layer];
+        snprintf(text, size, "%s: node \"%.200s\" (%.60s):", model->path,
+                 *node->name ? node->name : model->names[node->outputs[0]], node->type);
+    } else if (layer < graph->node_count + graph->output_count) {
+        snprintf(text, size, "%s: output \"%.200s\":", model->path,
+                 model->names[graph->outputs[layer - graph->node_count].name]);
+    } else {
+        const dn__entry *decoder = dn__entry_in(model->user_cfg, "decoder");
+        if (model->user_cfg)
+            snprintf(text, size, "%s:%d: [onnx]", model->user_cfg->name,
+                     decoder ? decoder->line : model->user_cfg->sections->line);
+        else
+            snprintf(text, size, "its metadata does not fit it:");
+    }
+}
+
+/* Imports a model at the size that is asked for, or else at its cfg's. A size that the file fixes cannot change. */
+static void dn__import_at(dn__graph_import *g, int width, int height)
+{
+    const dn__onnx_model *model = g->im.model;
+    const dn__dims *dims = &model->graph.inputs[dn__image_input(&model->graph)].dims;
+    int has_cfg = dn__has_cfg(model), last = dims->rank - 1 - dn__is_channels_last(dims), is_dynamic = 0;
+    const int given[2] = {width, height};
+    dn__import_graph(g, width || !has_cfg ? width : (int)dn__setting(model, "width"),
+                     height || !has_cfg ? height : (int)dn__setting(model, "height"), has_cfg);
+    for (int i = 0; i < 2 && dims->rank == 4; i++) {
+        is_dynamic |= dims->at[last - i] <= 0;
+        if (given[i] && dims->at[last - i] > 0 && given[i] != dims->at[last - i] && !g->im.b->status)
+            g->im.b->status = dn__fail(
+                g->im.b->error, DN_ERROR_ARGUMENT,
+                "%s: its input's %s is fixed at %d, so it cannot be %d; export it at that size, or with dynamic axes",
+                model->path, i ? "height" : "width", dims->at[last - i], given[i]);
+    }
+    g->im.b->size_matters &= is_dynamic && g->im.b->graph->value_count > DN__INPUT;
+}
+
+/* Leaves a graph without heads, for dn_forward alone, with advice on how to get results. `cause` may be NULL. */
+static void dn__leave_undecoded(dn__importer *im, const dn__recipe *blank, const char *cause)
+{
+    static const char advice[] =
+        "write a cfg that starts with [onnx] and sets colours, std, fit and decoder, and pass that "
+        "before this file; cfg/onnx/ has them for common models, and docs/onnx.md explains them";
+    dn__graph *graph = im->b->graph;
+    size_t size = sizeof advice + (cause ? strlen(cause) : 0) + 64;
+    char *text = DN__LASTING(im, char, size);
+    if (text)
+        snprintf(text, size, "%s; %s", cause ? cause : "it does not say how to prepare images or read its outputs",
+                 advice);
+    graph->recipe = *blank;
+    graph->recipe.advice = text;
+    graph->grid_count = graph->boxes = graph->decodes_outputs = 0;
+    graph->layers[graph->layer_count - 1].is_output = 0;
+}
+
+/* The front end's `build`. If a model's metadata does not fit its outputs, as after an edit, it still runs. */
+static void dn__build_onnx(dn__builder *b, int width, int height)
+{
+    dn__graph_import g;
+    dn_error *error = b->error, cause = {DN_OK, ""};
+    dn__begin_import(&g, b);
+    const dn__onnx_model *model = g.im.model;
+    dn__import_at(&g, width, height);
+    if (!b->status) {
+        const dn__recipe blank = b->graph->recipe;
+        b->error = model->user_cfg ? error : &cause;
+        if (dn__has_cfg(model))
+            dn__apply_recipe(&g.im);
+        b->error = error;
+        b->size_matters = 0;
+        if (cause.status)
+            b->status = cause.status == DN_ERROR_FORMAT ? DN_OK : dn__fail(error, cause.status, "%s", cause.message);
+        if (!b->status && (cause.status || !dn__has_cfg(model)))
+            dn__leave_undecoded(&g.im, &blank, cause.status ? cause.message : NULL);
+        b->graph->recipe.names = model->class_names.count ? &model->class_names : NULL;
+    }
+    dn__release(g.im.arena.blocks);
+}
+
+/* Reads rows [first, first + count) of a parameter's tensor, of which a transposed one has them as its columns. */
+static dn_status dn__read_stored_rows(dn__reader *file, const dn__parameter *p, size_t first, size_t count,
+                                      float *values, float *spare, dn_error *error)
+{
+    const dn__parameter_origin *origin = (const dn__parameter_origin *)p->origin;
+    const size_t length = (size_t)p->row_length;
+    if (!p->transposed)
+        return dn__read_elements(file, origin->tensor, first * length, count * length, values, error);
+    for (size_t k = 0; k < length; k++) {
+        DN__TRY(dn__read_elements(file, origin->tensor, k * origin->rows + first, count, spare, error));
+        for (size_t row = 0; row < count; row++)
+            values[row * length + k] = spare[row];
+    }
+    return DN_OK;
+}
+
+/* The front end's read_parameter. One without an origin is its mean throughout. */
+static dn_status dn__read_onnx_parameter(const dn__weights *weights, const dn__parameter *p, int first, int count,
+                                         float *values, float *spare, dn_error *error)
+{
+    const dn__parameter_origin *origin = (const dn__parameter_origin *)p->origin;
+    const size_t length = (size_t)p->row_length;
+    dn__reader external, *file = NULL;
+    (void)weights;
+    for (size_t i = 0; !origin && i < count * length; i++)
+        values[i] = p->mean;
+    external.file = NULL;
+    dn_status status =
+        origin && !origin->values ? dn__open_tensor(origin->model, origin->tensor, &external, &file, error) : DN_OK;
+    for (int done = 0, rows; origin && done < count && !status; done += rows, values += rows * length) {
+        int start = (first + done) % origin->rows;
+        rows = dn__min(count - done, origin->rows - start);
+        if (origin->values)
+            memcpy(values, origin->values + start * length, rows * length * sizeof(float));
+        else
+            status = dn__read_stored_rows(file, p, (size_t)start, (size_t)rows, values, spare, error);
+        for (int row = 0; origin->scales && !status && row < rows; row++)
+            for (float *value = values + row * length; value < values + (row + 1) * length; value++)
+                *value = (*value - origin->zero_points[start + row]) * origin->scales[start + row];
+    }
+    dn__reader_close(&external);
+    return status;
+}
+
+/* It has no checksum, which only training asks for. */
+static const dn__front_end dn__onnx_front_end = {dn__build_onnx, dn__locate_in_onnx, dn__read_onnx_parameter, NULL};
+
+/* Opens the model that an [onnx] cfg names, as the weights file, unless that is given. */
+static dn_status dn__open_named_model(const dn__cfg *cfg, dn__files *files, dn__arena *arena, dn_error *error)
+{
+    const dn__entry *entry = dn__entry_in(cfg, "file");
+    if (files->weights.source)
+        return DN_OK;
+    if (!entry)
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "%s:%d: [onnx] names no model; give the .onnx file after it, or write file=MODEL.onnx",
+                        cfg->name, cfg->sections->line);
+    const char *path = dn__resolve_path(entry->value, cfg->name, arena);
+    if (!path)
+        return dn__out_of_memory(error, strlen(entry->value));
+    dn_status status = dn__reader_open(files->weights.source = &files->weights_file, path, error);
+    return status && error ? dn__fail(error, status, "%s:%d: [onnx] file: %s", cfg->name, entry->line, error->message)
+                           : status;
+}
+
+/* Loads an ONNX model into a network that has been begun. Without a cfg, the model is the first of the files. */
+static dn_status dn__load_onnx(dn_net **net, const dn__cfg *cfg, dn__files *files, dn_error *error)
+{
+    dn__model *owner = (*net)->model;
+    dn__onnx_model *model = DN__NEW(&owner->arena, dn__onnx_model, 1);
+    if (cfg)
+        DN__TRY(dn__open_named_model(cfg, files, &owner->arena, error));
+    dn__reader *file = files->weights.source = cfg ? &files->weights_file : &files->cfg;
+    const char *kind = dn__looks_like_onnx(file) ? NULL : dn__identify(file),
+               *name = file->memory ? "the model" : file->name;
+    if (!kind && !dn__looks_like_onnx(file) && dn__looks_like_text(file))
+        kind = "text";
+    if (kind)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be an ONNX model, but it is %s", name, kind);
+    if (!model || (model->path = dn__copy_text(&owner->arena, name)) == NULL)
+        return dn__out_of_memory(error, sizeof *model);
+    const dn__description description = {&dn__onnx_front_end, model, model->path};
+    owner->description = description;
+    model->file = file;
+    model->arena = &owner->arena;
+    model->user_cfg = cfg;
+    DN__TRY(dn__parse_onnx(model, error));
+    DN__TRY(dn__read_metadata(owner, model, error));
+    if (cfg)
+        DN__TRY(dn__check_user_cfg(model, error));
+    DN__TRY(dn__model_build(owner, &owner->options, &(*net)->graph, &(*net)->arena, NULL, error));
+    DN__TRY(dn__net_end_load(net, &files->weights, error));
+    model->file = NULL;
+    return DN_OK;
+}
+
+/* Computes a deferred output for one item of the last run, into the network's `output`, and fills in its shape. */
+static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *array, dn_error *error)
+{
+    dn__arena arena = dn__arena_on(&net->model->hooks);
+    dn__graph graph;
+    dn__builder b = dn__builder_on(&net->model->description, &graph, &arena, error);
+    dn__graph_import g;
+    dn__port port = net->graph.output_ports[output];
+    dn__begin_import(&g, &b);
+    g.net = net;
+    g.item = item;
+    g.host = (dn__host_part *)net->graph.host_part;
+    g.im.folding_budget += 1 << 30;
+    dn__import_at(&g, net->plan.options.width, net->plan.options.height);
+    dn__ndarray *y =
+        b.status ? &g.im.nothing : dn__first_item(&g.im, g.im.arrays[g.im.model->graph.outputs[output].name]);
+    if (!b.status)
+        b.status = dn__reserve_output(net, (size_t)dn__count(y), error);
+    y = dn__computed(&g.im, y);
+    for (int i = 0; i < dn__count(y) && !b.status; i++)
+        net->output[i] = dn__element(&g.im, y, i);
+    dn__describe_port(&port, &y->shape, y->type);
+    port.array.type = array->type;
+    *array = port.array;
+    dn__release(g.im.arena.blocks);
+    dn__release(arena.blocks);
+    return b.status;
+}
+
 /* == ONNX export ======================================================================================================
- * Writes a graph as an ONNX model, in operator set 13, which nearly every runtime reads. ONNX is a protocol buffer:
- * each field is a number and a type, then an integer or a run of bytes with its length. Uses: Cfg front end. */
+ * Writes a graph as an ONNX model, in operator set 13, which nearly every runtime reads.
+ * Its metadata has the names, and the [onnx] cfg with which it loads again. Uses: ONNX front end. */
 
 /* A message small enough to build in memory. */
 typedef struct dn__protobuf {
@@ -12866,10 +20475,13 @@ typedef struct dn__exporter {
     int part_count;
     dn__onnx_name last_name; /* that has been given out */
     int batch;
-    dn__protobuf node; /* the attributes of the next node */
+    int decodes; /* the outputs are boxes and scores */
+    int classes;
+    const dn_names *class_names; /* may be NULL */
+    dn__protobuf node;           /* the attributes of the next node */
 } dn__exporter;
 
-/* Writes a field of the graph. `more` bytes of it are still to come. */
+/* Writes a field of the graph or of the model. `more` bytes of it are still to come. */
 static void dn__onnx_field(dn__exporter *x, int field, const dn__protobuf *m, size_t more)
 {
     dn__protobuf head;
@@ -12878,8 +20490,6 @@ static void dn__onnx_field(dn__exporter *x, int field, const dn__protobuf *m, si
     dn__write(&x->writer, head.bytes, head.size);
     dn__write(&x->writer, m->bytes, m->size);
 }
-
-enum { DN__ONNX_FLOAT = 1, DN__ONNX_INT64 = 7 };
 
 /* Starts a constant. The caller writes its values. */
 static dn__onnx_name dn__onnx_constant(dn__exporter *x, int type, const int *shape, int rank)
@@ -12919,7 +20529,7 @@ static dn__onnx_name dn__onnx_ints(dn__exporter *x, int count, ...)
 }
 
 /* Completes an AttributeProto that holds its value, and adds it to the next node. */
-static void dn__onnx_attribute(dn__exporter *x, dn__protobuf *value, const char *name, int type)
+static void dn__onnx_set_attribute(dn__exporter *x, dn__protobuf *value, const char *name, int type)
 {
     dn__put_string(value, 1, name);
     dn__put_int(value, 20, type);
@@ -12936,7 +20546,7 @@ static void dn__onnx_set(dn__exporter *x, const char *name, int count, ...)
     for (int i = 0; i < dn__max(count, 1); i++)
         dn__put_int(&value, count ? 8 : 3, va_arg(values, int));
     va_end(values);
-    dn__onnx_attribute(x, &value, name, count ? 7 : 2);
+    dn__onnx_set_attribute(x, &value, name, count ? 7 : 2);
 }
 
 /* Gives the next node a string attribute. */
@@ -12945,13 +20555,13 @@ static void dn__onnx_set_word(dn__exporter *x, const char *name, const char *wor
     dn__protobuf value;
     value.size = 0;
     dn__put_string(&value, 4, word);
-    dn__onnx_attribute(x, &value, name, 3);
+    dn__onnx_set_attribute(x, &value, name, 3);
 }
 
 /* Writes a node with the attributes that have been set. Without a name for its output, that gets the next number, which
  * it returns. */
-static dn__onnx_name dn__onnx_node(dn__exporter *x, const char *type, const dn__onnx_name *inputs, int count,
-                                   const char *output)
+static dn__onnx_name dn__onnx_write_node(dn__exporter *x, const char *type, const dn__onnx_name *inputs, int count,
+                                         const char *output)
 {
     for (int i = 0; i < count; i++)
         dn__put_name(&x->node, 1, inputs[i]);
@@ -12967,13 +20577,13 @@ static dn__onnx_name dn__onnx_node(dn__exporter *x, const char *type, const dn__
 
 static dn__onnx_name dn__onnx_unary(dn__exporter *x, const char *type, dn__onnx_name a)
 {
-    return dn__onnx_node(x, type, &a, 1, NULL);
+    return dn__onnx_write_node(x, type, &a, 1, NULL);
 }
 
 static dn__onnx_name dn__onnx_binary(dn__exporter *x, const char *type, dn__onnx_name a, dn__onnx_name b)
 {
     const dn__onnx_name inputs[] = {a, b};
-    return dn__onnx_node(x, type, inputs, 2, NULL);
+    return dn__onnx_write_node(x, type, inputs, 2, NULL);
 }
 
 static dn__onnx_name dn__onnx_scaled(dn__exporter *x, dn__onnx_name a, float factor)
@@ -12993,7 +20603,7 @@ static dn__onnx_name dn__onnx_slice(dn__exporter *x, dn__onnx_name a, int axis, 
     const int bounds[] = {first, first + (count - 1) * step + 1, axis, step};
     for (int i = 0; i < 4; i++)
         inputs[i + 1] = dn__onnx_ints(x, 1, bounds[i]);
-    return dn__onnx_node(x, "Slice", inputs, 5, NULL);
+    return dn__onnx_write_node(x, "Slice", inputs, 5, NULL);
 }
 
 static dn__onnx_name dn__onnx_gather(dn__exporter *x, dn__onnx_name a, int axis, dn__onnx_name indices)
@@ -13008,7 +20618,7 @@ static dn__onnx_name dn__onnx_concat(dn__exporter *x, const dn__onnx_name *parts
     if (count == 1)
         return parts[0];
     dn__onnx_set(x, "axis", 0, axis);
-    return dn__onnx_node(x, "Concat", parts, count, NULL);
+    return dn__onnx_write_node(x, "Concat", parts, count, NULL);
 }
 
 /* Works out a formula in reverse Polish notation, of "x", numbers and those of ONNX's operators that need no attribute.
@@ -13028,7 +20638,7 @@ static dn__onnx_name dn__onnx_formula(dn__exporter *x, const char *formula, dn__
                        : dn__word_index(word, "Add|Sub|Mul|Div|Pow|Min|Max|PRelu") >= 0 ? 2
                                                                                         : 1;
         depth -= operands;
-        stack[depth] = dn__onnx_node(x, word, stack + depth, operands, NULL);
+        stack[depth] = dn__onnx_write_node(x, word, stack + depth, operands, NULL);
         depth++;
     }
     return stack[0];
@@ -13047,7 +20657,7 @@ static dn__onnx_name dn__onnx_activate(dn__exporter *x, dn__activation activatio
     value.bytes[0] = 2 << 3 | 5; /* field 2, of four bytes */
     memcpy(value.bytes + 1, &slope, sizeof slope);
     value.size = 1 + sizeof slope;
-    dn__onnx_attribute(x, &value, "alpha", 1);
+    dn__onnx_set_attribute(x, &value, "alpha", 1);
     return dn__onnx_unary(x, "LeakyRelu", a);
 }
 
@@ -13067,7 +20677,7 @@ static dn__onnx_name dn__onnx_windowed(dn__exporter *x, const char *type, const 
     dn__onnx_set(x, "kernel_shape", 2, op->y.size, op->x.size);
     dn__onnx_set(x, "strides", 2, op->y.stride, op->x.stride);
     dn__onnx_set(x, "pads", 4, op->y.pad, op->x.pad, bottom, right);
-    dn__onnx_name out = dn__onnx_node(x, type, inputs, count, NULL);
+    dn__onnx_name out = dn__onnx_write_node(x, type, inputs, count, NULL);
     if (dn__tap_input(&op->y, op->dst.h, op->y.size - 1) < op->src[0].h + bottom)
         out = dn__onnx_slice(x, out, 2, 0, op->dst.h, 1);
     if (dn__tap_input(&op->x, op->dst.w, op->x.size - 1) < op->src[0].w + right)
@@ -13159,7 +20769,7 @@ static dn__onnx_name dn__onnx_upsample(dn__exporter *x, const dn__op *op, dn__on
     dn__onnx_set_word(x, "mode", "nearest");
     dn__onnx_set_word(x, "nearest_mode", "floor");
     dn__onnx_set_word(x, "coordinate_transformation_mode", "asymmetric");
-    return dn__onnx_scaled(x, dn__onnx_node(x, "Resize", inputs, 3, NULL), op->upsample.scale);
+    return dn__onnx_scaled(x, dn__onnx_write_node(x, "Resize", inputs, 3, NULL), op->upsample.scale);
 }
 
 /* Writes one copy as a Slice, Pad and Reshape. The copies into one value follow each other, and the last writes their
@@ -13221,7 +20831,7 @@ static dn__onnx_name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__onnx_n
     }
     dn__onnx_set(x, "strides", 2, op->y.stride, op->x.stride);
     dn__onnx_set(x, "pads", 4, op->y.pad, op->x.pad, op->y.pad, op->x.pad);
-    return dn__onnx_node(x, "ConvTranspose", inputs, 2, NULL);
+    return dn__onnx_write_node(x, "ConvTranspose", inputs, 2, NULL);
 }
 
 /* A sum over channels is a 1x1 Conv with a band matrix. */
@@ -13329,7 +20939,7 @@ static void dn__onnx_declare(dn__exporter *x, int field, const char *name, const
 
 static void dn__onnx_output(dn__exporter *x, const char *name, dn__onnx_name value, const int *shape, int rank)
 {
-    dn__onnx_node(x, "Identity", &value, 1, name);
+    dn__onnx_write_node(x, "Identity", &value, 1, name);
     dn__onnx_declare(x, 12, name, shape, rank);
 }
 
@@ -13390,8 +21000,9 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
 }
 
 /* Declares the outputs: the decoded boxes and scores or else the output layers, and the kept layers. */
-static void dn__onnx_outputs(dn__exporter *x, const dn_options *options, int decoded)
+static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
 {
+    const int decoded = x->decodes;
     const dn__graph *graph = x->graph;
     dn__onnx_name boxes[2] = {0, 0}, scores[2] = {0, 0};
     if (decoded)
@@ -13421,9 +21032,117 @@ static void dn__writer_seek(dn__writer *writer, uint64_t offset)
     dn__writer_check(writer, writer->failure || dn__seek(writer->file, (int64_t)offset, SEEK_SET) >= 0);
 }
 
-/* The graph is the model's last field. Its length is known only at the end, so it gets five bytes, the most that it
+/* -- Metadata --
+ * An entry is written twice: first to measure it, as its length comes before it. */
+
+/* The text of one entry of the metadata, while it is measured or written. */
+typedef struct dn__metadata_writer {
+    dn__writer *writer; /* NULL while it is measured */
+    size_t bytes;
+} dn__metadata_writer;
+
+DN__PRINTF(2, 3) static void dn__print_metadata(dn__metadata_writer *m, const char *format, ...)
+{
+    char text[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    m->bytes += strlen(text);
+    if (m->writer)
+        dn__write(m->writer, text, strlen(text));
+}
+
+/* Prints a number after a text. It has no decimal point, which would follow the host's locale. */
+static void dn__print_number(dn__metadata_writer *m, const char *before, double number)
+{
+    double millionths = rint(number * 1e6);
+    int exponent = -6;
+    for (; exponent && fmod(millionths, 10) == 0; exponent++)
+        millionths /= 10;
+    dn__print_metadata(m, exponent ? "%s%.0fe%d" : "%s%.0f", before, millionths, exponent);
+}
+
+/* The names as a Python dict, which is how Ultralytics' exports have them. */
+static void dn__print_names(dn__metadata_writer *m, const dn__exporter *x)
+{
+    for (int i = 0; i < x->class_names->count && i < x->classes; i++) {
+        dn__print_metadata(m, "%s%d: '", i ? ", " : "{", i);
+        for (const unsigned char *c = (const unsigned char *)x->class_names->items[i]; *c; c++)
+            dn__print_metadata(m, *c < ' ' || *c == '\'' || *c == '\\' ? "\\x%02x" : "%c", *c);
+        dn__print_metadata(m, "'");
+    }
+    dn__print_metadata(m, "}");
+}
+
+static void dn__print_task(dn__metadata_writer *m, const dn__exporter *x)
+{
+    dn__print_metadata(m, "%s", x->graph->grid_count ? "detect" : "classify");
+}
+
+static void dn__print_input_size(dn__metadata_writer *m, const dn__exporter *x)
+{
+    dn__print_metadata(m, "[%d, %d]", x->graph->values[DN__INPUT].tensor.h, x->graph->values[DN__INPUT].tensor.w);
+}
+
+/* The [head] section that decodes the output before a grid. */
+static void dn__print_head(dn__metadata_writer *m, const dn__graph *graph, int index)
+{
+    const dn__grid *grid = &graph->grids[index];
+    const dn__anchor_encoding *anchor = &grid->head.anchor;
+    const dn__tensor *input = &graph->values[DN__INPUT].tensor;
+    const dn_layer *layer = &graph->layers[graph->grid_sources[index].layer];
+    dn__print_metadata(m, "\n[head]\noutput=%s\nkind=%s\nnew_coords=%d\nlinear_sizes=%d\nsoftmax=%d", layer[-1].name,
+                       layer->type, !!anchor->new_coords, !!anchor->linear_sizes, !!anchor->softmax);
+    dn__print_number(m, "\nscale_x_y=", anchor->scale_xy);
+    dn__print_number(m, "\ncentre_offset=", anchor->centre_offset);
+    for (int i = 0; i < 2 * grid->head.boxes_per_cell; i++)
+        dn__print_number(m,
+                         i ? "," : "\nanchors=", (double)grid->anchors[i / 2][i % 2] * (i % 2 ? input->h : input->w));
+}
+
+/* The [onnx] cfg with which the export gives the results of the model that it came from. */
+static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
+{
+    const dn__graph *graph = x->graph;
+    const dn_detect_options *defaults = &graph->recipe.defaults;
+    dn__print_metadata(m, "[onnx]\ncolours=rgb\nstd=255\npad=127.5\nresize=darknet\nfit=%s\nnms=%s",
+                       defaults->fit == DN_FIT_CROP        ? "crop"
+                       : defaults->fit == DN_FIT_LETTERBOX ? "letterbox"
+                                                           : "stretch",
+                       defaults->nms == DN_NMS_GREEDY ? "greedy"
+                       : defaults->nms == DN_NMS_DIOU ? "diou"
+                                                      : "iou");
+    dn__print_number(m, "\nbeta_nms=", graph->recipe.beta_nms);
+    if (!graph->grid_count)
+        dn__print_metadata(m, "\ndecoder=classifier\nscores=%s", graph->layers[dn__output_layer(graph)].name);
+    else if (x->decodes)
+        dn__print_metadata(m, "\ndecoder=boxes\nboxes=boxes\nscores=scores\nbox_format=cxcywh\nbox_units=fractions");
+    else
+        dn__print_metadata(m, "\ndecoder=anchors\nclasses=%d", x->classes);
+    for (int g = 0; g < graph->grid_count && !x->decodes; g++)
+        dn__print_head(m, graph, g);
+}
+
+static void dn__onnx_metadata(dn__exporter *x, const char *key,
+                              void (*print)(dn__metadata_writer *m, const dn__exporter *x))
+{
+    dn__metadata_writer m = {NULL, 0};
+    dn__protobuf entry;
+    print(&m, x);
+    entry.size = 0;
+    dn__put_string(&entry, 1, key);
+    dn__put_bytes(&entry, 2, NULL, m.bytes);
+    dn__onnx_field(x, 14, &entry, m.bytes);
+    m.writer = &x->writer;
+    print(&m, x);
+}
+
+/* -- The whole model -- */
+
+/* The graph's length is known only at its end, so it gets five bytes, the most that it
  * can need. */
-static dn_status dn__onnx_model(dn__exporter *x, const dn_options *options, int decoded, dn_error *error)
+static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_error *error)
 {
     const dn__tensor *input = &x->graph->values[DN__INPUT].tensor;
     const int shape[] = {input->c, input->h, input->w};
@@ -13445,12 +21164,17 @@ static dn_status dn__onnx_model(dn__exporter *x, const dn_options *options, int 
     dn__onnx_declare(x, 11, "input", shape, 3);
     for (int i = 0; i < x->graph->node_count && !x->writer.failure; i++)
         DN__TRY(dn__onnx_op(x, &x->graph->nodes[i], error));
-    dn__onnx_outputs(x, options, decoded);
+    dn__onnx_outputs(x, options);
 
     if (x->writer.size > INT32_MAX)
         return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: the model is over ONNX's limit of 2 GiB", x->writer.path);
     for (int i = 0; i < 5; i++)
         length[i] = (unsigned char)(((x->writer.size - head.size - sizeof length) >> 7 * i & 127) | (i < 4 ? 128 : 0));
+    dn__onnx_metadata(x, "task", dn__print_task);
+    dn__onnx_metadata(x, "imgsz", dn__print_input_size);
+    dn__onnx_metadata(x, DN__CFG_METADATA, dn__print_cfg);
+    if (x->class_names)
+        dn__onnx_metadata(x, "names", dn__print_names);
     dn__writer_seek(&x->writer, head.size);
     dn__write(&x->writer, length, sizeof length);
     return DN_OK;
@@ -13460,6 +21184,7 @@ static dn_status dn__onnx_model(dn__exporter *x, const dn_options *options, int 
 static dn_status dn__export(dn_net *net, const dn__weights *weights, const char *path, int decoded, dn_error *error)
 {
     const dn_options *options = &net->model->options;
+    const dn_names *class_names = options->names;
     if (decoded && !net->graph.grid_count)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no [yolo] or [region] head, so it has no boxes to decode",
                         net->model->description.name);
@@ -13480,8 +21205,14 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
     x->buffer = buffer;
     x->names = names;
     x->batch = dn__max(options->batch, 1);
+    x->decodes = decoded;
+    x->classes = dn__class_count(&net->graph);
+    x->class_names = class_names;
+    if (class_names && class_names->count < x->classes)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "there are %d names, but %s has %d classes", class_names->count,
+                        net->model->description.name, x->classes);
     dn__writer_open(&x->writer, path);
-    return dn__writer_commit(&x->writer, dn__onnx_model(x, options, decoded, error), error);
+    return dn__writer_commit(&x->writer, dn__write_onnx(x, options, error), error);
 }
 
 DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const char *weights, const dn_options *options,
@@ -13503,7 +21234,103 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
     return dn__files_close(&files, status);
 }
 
+DN__END_LOAD_TIME_CODE
 #endif /* DARKNET_NO_ONNX */
+
+/* == Loading ==========================================================================================================
+ * Gives a model's files to the front end that they belong to. Uses: Cfg front end, ONNX front end. */
+
+/* Whether a file is an ONNX model by its content, or should be by its name. */
+static int dn__is_meant_as_onnx(const dn__reader *source)
+{
+    return dn__looks_like_onnx(source) || dn__same_word(source->name + dn__stem_length(source->name), ".onnx");
+}
+
+/* Refuses a PyTorch checkpoint, with the command that exports it. */
+static dn_status dn__refuse_pytorch(const dn__reader *source, dn_error *error)
+{
+    if (!dn__looks_like_pytorch(source))
+        return DN_OK;
+    int is_one_word = !source->name[strcspn(source->name, " !\"#$&'()*;<>?[]`{|}~")];
+    return dn__fail(error, DN_ERROR_FORMAT,
+                    "%.400s: this is a PyTorch model; export it to ONNX first, which for Ultralytics' models is: yolo "
+                    "export format=onnx model=%.400s",
+                    source->name, is_one_word ? source->name : "FILE");
+}
+
+static dn_status dn__net_load(dn_net **net, dn__files *files, const dn_options *options, dn_error *error)
+{
+    dn__cfg *cfg = NULL;
+    DN__TRY(dn__refuse_pytorch(&files->cfg, error));
+    DN__TRY(dn__refuse_pytorch(&files->weights_file, error));
+    DN__TRY(dn__net_begin_load(net, options, error));
+    dn__warnings warnings = {&(*net)->model->hooks, {NULL}, 0};
+    if (!dn__is_meant_as_onnx(&files->cfg))
+        DN__TRY(dn__model_read_cfg((*net)->model, &files->cfg, 0, &warnings, &cfg, error));
+    else if (files->weights.source)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s holds its own weights, so leave %s out", files->cfg.name,
+                        files->weights_file.name);
+    if (cfg && !dn__describes_onnx(cfg)) {
+        DN__TRY(dn__build_from_cfg(*net, cfg, files, &warnings, error));
+        return dn__net_end_load(net, &files->weights, error);
+    }
+#ifdef DARKNET_NO_ONNX
+    return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: this build cannot load ONNX; compile it without DARKNET_NO_ONNX",
+                    files->cfg.name);
+#else
+    return dn__load_onnx(net, cfg, files, error);
+#endif
+}
+
+DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *weights, const dn_options *options,
+                                  dn_error *error)
+{
+    if (!net)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load needs a place for the network");
+    *net = NULL;
+    dn__files files;
+    dn_status status = dn__files_open(&files, cfg, weights, error);
+    if (!status)
+        status = dn__net_load(net, &files, options, error);
+    return dn__free_on_failure(net, dn__files_close(&files, status));
+}
+
+DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t cfg_bytes, const void *weights,
+                                         size_t weights_bytes, const dn_options *options, dn_error *error)
+{
+    if (net)
+        *net = NULL;
+    if (!net || !cfg)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load_memory needs a cfg and a place for the network");
+    dn__files files;
+    dn__files_in_memory(&files, cfg, cfg_bytes, weights, weights_bytes);
+    return dn__free_on_failure(net, dn__net_load(net, &files, options, error));
+}
+
+DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array *array, dn_error *error)
+{
+    if (array)
+        memset(array, 0, sizeof *array);
+    if (!net || !array || output < 0 || output >= net->graph.output_count || item < 0 || item >= DN__MAX_BATCH)
+        return dn__fail(
+            error, DN_ERROR_ARGUMENT,
+            "dn_net_output needs a network, one of its outputs, an item of its batch and room for the array");
+    const dn__port *port = &net->graph.output_ports[output];
+    dn_array result = port->array;
+    DN__TRY(dn__complete_run(net, item + 1, error));
+#ifndef DARKNET_NO_ONNX
+    if (!net->graph.outputs[port->layer])
+        DN__TRY(dn__run_host_part(net, output, item, &result, error));
+#endif
+    if (net->graph.outputs[port->layer]) {
+        DN__TRY(dn__reserve_output(net, result.count, error));
+        DN__TRY(dn__read_value(net, net->graph.outputs[port->layer], item, 1, net->output, error));
+    }
+    result.values = net->output;
+    *array = result;
+    return DN_OK;
+}
+
 #endif /* DARKNET_IMPLEMENTATION */
 
 #if defined(DN__CONTRACT) && !defined(DARKNET_NO_TRAINING) && !defined(DN__TRAINING_CONTRACT)
@@ -15926,6 +23753,7 @@ static const dn_backend dn__cpu_training_backend = {
     dn__cpu_nothing,
     dn__cpu_read,
     dn__cpu_decode,
+    dn__cpu_read_extras,
     dn__cpu_copy,
     dn__cpu_copy,
     dn__cpu_release,
@@ -18039,11 +25867,12 @@ static dn_status dn__score_classification(dn__evaluation *e, int index, const fl
                                           dn_error *error)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
-    const dn_detections found = {e->top_detections, e->options.top, 0};
+    const dn_detections found = {e->top_detections, e->options.top, 0, NULL, 0, NULL, NULL};
     int rank = found.count, label = 0;
     dn__best_classes(scores, e->metrics->classes, e->top_classes, found.count);
     for (int k = found.count - 1; k >= 0; k--) {
-        dn_detection prediction = {dn__box(.5f, .5f, 1, 1), e->top_classes[k].score, e->top_classes[k].class_id, 0, 1};
+        dn_detection prediction = {
+            dn__box(.5f, .5f, 1, 1), e->top_classes[k].score, e->top_classes[k].class_id, 0, 1, 0};
         e->top_detections[k] = prediction;
         for (int i = 0; i < sample->count; i++)
             if (sample->labels[i].class_id == prediction.class_id) {
@@ -18475,6 +26304,7 @@ static dn_status dn__resolve_evaluate_options(dn__evaluation *e, dn_error *error
         e->detect = *options->detect;
     if (!e->detect.threshold)
         e->detect.threshold = .005f;
+    e->detect.all_classes = 1; /* as COCO's protocol and every model's own validation have it */
     if (!options->iou)
         options->iou = .5f;
     if (!options->threshold)
@@ -21857,7 +29687,7 @@ static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_r
     options.hierarchy = fmaxf(request->hier, FLT_MIN);
     options.tile = 0;
     options.tile_overlap = 0;
-    dn_detections found = {NULL, 0, 0};
+    dn_detections found = {NULL, 0, 0, NULL, 0, NULL, NULL};
     dn_error error;
     if (net)
         dn__legacy_acquire(&net->lock);
@@ -22181,6 +30011,11 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__multiply_vectors DN__ISA(dn__multiply_vectors)
 #define dn__repeat_vectors DN__ISA(dn__repeat_vectors)
 #define dn__lerp_bytes DN__ISA(dn__lerp_bytes)
+#define dn__normal_cdf DN__ISA(dn__normal_cdf)
+#define dn__map_with DN__ISA(dn__map_with)
+#define dn__map_vectors DN__ISA(dn__map_vectors)
+#define dn__softmax_vectors DN__ISA(dn__softmax_vectors)
+#define dn__maximum_vector DN__ISA(dn__maximum_vector)
 #define dn__gemm_rank1_update DN__ISA(dn__gemm_rank1_update)
 #define dn__gemm_tiles DN__ISA(dn__gemm_tiles)
 #define dn__gemm_with_rows DN__ISA(dn__gemm_with_rows)
@@ -22245,9 +30080,29 @@ DN__INLINE dn__vec dn__sigmoid(dn__vec scale, dn__vec x)
     return dn__div(scale, dn__add(dn__splat(1), dn__exp(dn__sub(dn__splat(0), x), 80)));
 }
 
-/* The activations besides the leaky ReLUs that have a vector form: logistic, swish (SiLU), ReLU6 and mish. */
+/* (1 + erf(x / sqrt(2))) / 2, by formula 7.1.26 of Abramowitz and Stegun. */
+DN__INLINE dn__vec dn__normal_cdf(dn__vec x)
+{
+    dn__vec one = dn__splat(1), magnitude = dn__vmax(x, dn__sub(dn__splat(0), x));
+    dn__vec t = dn__div(one, dn__fma(magnitude, dn__splat(.3275911f * .70710678f), one));
+    dn__vec sum = dn__fma(t, dn__fma(t, dn__splat(1.061405429f), dn__splat(-1.453152027f)), dn__splat(1.421413741f));
+    sum = dn__fma(t, dn__fma(t, sum, dn__splat(-.284496736f)), dn__splat(.254829592f));
+    dn__vec tail =
+        dn__mul(dn__mul(sum, dn__mul(t, dn__splat(.5f))), dn__exp(dn__mul(dn__mul(x, x), dn__splat(-.5f)), 0));
+    return dn__if_above(x, dn__splat(0), dn__sub(one, tail), tail);
+}
+
+/* The activations besides the leaky ReLUs that have a vector form: logistic, swish (SiLU), their hard forms, ReLU6, the
+ * exact GELU and mish. */
 DN__INLINE dn__vec dn__nonlinear(dn__activation activation, dn__vec x)
 {
+    if (activation == DN__HARD_SIGMOID || activation == DN__HARD_SWISH) {
+        dn__vec gate = dn__fma(x, dn__splat(1 / 6.f), dn__splat(.5f));
+        gate = dn__vmin(dn__vmax(gate, dn__splat(0)), dn__splat(1));
+        return activation == DN__HARD_SWISH ? dn__mul(x, gate) : gate;
+    }
+    if (activation == DN__GELU_ERF)
+        return dn__mul(x, dn__normal_cdf(x));
     if (activation == DN__LOGISTIC)
         return dn__sigmoid(dn__splat(1), x);
     if (activation == DN__SWISH)
@@ -22276,6 +30131,9 @@ DN__KERNEL void dn__activate_vectors(float *out, const float *in, size_t vectors
     case DN__SWISH: dn__apply_nonlinear(out, in, floats, DN__SWISH); return;
     case DN__MISH: dn__apply_nonlinear(out, in, floats, DN__MISH); return;
     case DN__RELU6: dn__apply_nonlinear(out, in, floats, DN__RELU6); return;
+    case DN__HARD_SIGMOID: dn__apply_nonlinear(out, in, floats, DN__HARD_SIGMOID); return;
+    case DN__HARD_SWISH: dn__apply_nonlinear(out, in, floats, DN__HARD_SWISH); return;
+    case DN__GELU_ERF: dn__apply_nonlinear(out, in, floats, DN__GELU_ERF); return;
     default: break;
     }
     float slope = dn__negative_slope(activation);
@@ -22320,6 +30178,71 @@ DN__KERNEL void dn__lerp_bytes(float *out, const unsigned char *low, const unsig
                                    dn__mul(dn__load_bytes(high + i), dn__splat(of_high))));
     for (; i < count; i++)
         out[i] = (float)low[i] * of_low + (float)high[i] * of_high;
+}
+
+/* dn__map_vectors, for a constant function that has a vector form. */
+DN__INLINE void dn__map_with(float *a, const float *b, size_t floats, dn__function function)
+{
+    for (size_t i = 0; i < floats; i += DN__LANES) {
+        dn__vec x = dn__load(a + i), y = dn__load(b + i);
+        switch (function) {
+        case DN__FN_ADD: x = dn__add(x, y); break;
+        case DN__FN_SUBTRACT: x = dn__sub(x, y); break;
+        case DN__FN_MULTIPLY: x = dn__mul(x, y); break;
+        case DN__FN_DIVIDE: x = dn__div(x, y); break;
+        case DN__FN_MIN: x = dn__vmin(y, x); break;
+        case DN__FN_MAX: x = dn__vmax(y, x); break;
+        default: x = dn__if_above(x, dn__splat(0), x, dn__mul(x, y));
+        }
+        dn__store(a + i, x);
+    }
+}
+
+/* a = function(a, b, c), as dn__apply. Functions without a vector form go a float at a time. */
+DN__KERNEL void dn__map_vectors(float *a, const float *b, const float *c, size_t vectors, dn__function function,
+                                float scale)
+{
+    size_t floats = vectors * DN__LANES;
+    switch (function) {
+    case DN__FN_IDENTITY: return;
+    case DN__FN_ADD: dn__map_with(a, b, floats, DN__FN_ADD); return;
+    case DN__FN_SUBTRACT: dn__map_with(a, b, floats, DN__FN_SUBTRACT); return;
+    case DN__FN_MULTIPLY: dn__map_with(a, b, floats, DN__FN_MULTIPLY); return;
+    case DN__FN_DIVIDE: dn__map_with(a, b, floats, DN__FN_DIVIDE); return;
+    case DN__FN_MIN: dn__map_with(a, b, floats, DN__FN_MIN); return;
+    case DN__FN_MAX: dn__map_with(a, b, floats, DN__FN_MAX); return;
+    case DN__FN_PRELU: dn__map_with(a, b, floats, DN__FN_PRELU); return;
+    default: break;
+    }
+    for (size_t i = 0; i < floats; i++)
+        a[i] = dn__apply(function, a[i], b[i], c[i], scale);
+}
+
+/* The greatest of some vectors, lane by lane. */
+DN__KERNEL void dn__maximum_vector(float *out, const float *in, int vectors)
+{
+    dn__vec most = dn__splat(-FLT_MAX);
+    for (size_t i = 0; i < (size_t)vectors; i++)
+        most = dn__vmax(dn__load(in + i * DN__LANES), most);
+    dn__store(out, most);
+}
+
+/* A softmax of scale * in for each lane, over some vectors. The results are `out_stride` floats apart, and may replace
+ * the inputs. The scale is positive. */
+DN__KERNEL void dn__softmax_vectors(float *out, size_t out_stride, const float *in, int vectors, float scale)
+{
+    float greatest[DN__LANES];
+    dn__maximum_vector(greatest, in, vectors);
+    dn__vec most = dn__load(greatest), sum = dn__splat(0);
+    for (size_t i = 0; i < (size_t)vectors; i++) {
+        dn__vec shifted = dn__mul(dn__sub(dn__load(in + i * DN__LANES), most), dn__splat(scale));
+        dn__vec term = dn__if_above(dn__splat(-60), shifted, dn__splat(0), dn__exp(shifted, 0)); /* no denormals */
+        dn__store(out + i * out_stride, term);
+        sum = dn__add(sum, term);
+    }
+    dn__vec factor = dn__div(dn__splat(1), sum);
+    for (size_t i = 0; i < (size_t)vectors; i++)
+        dn__store(out + i * out_stride, dn__mul(dn__load(out + i * out_stride), factor));
 }
 
 /* -- GEMM -- */
@@ -22817,6 +30740,8 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
     dn__winograd_out,   dn__activate_vectors,
     dn__add_vectors,    dn__multiply_vectors,
     dn__repeat_vectors, dn__lerp_bytes,
+    dn__map_vectors,    dn__softmax_vectors,
+    dn__maximum_vector,
 };
 
 #elif DN__KERNEL_JOB == DN__TRAINING_JOB

@@ -1316,7 +1316,7 @@ __global__ void softmax_kernel(const GRID_CONSTANT dn__op op, size_t rows, const
     wait_for_previous_kernel(trace);
     const int image_rows = dn__row_count(&op);
     if (thread_index() < rows)
-        dn__softmax_row(&op, (int)(thread_index() / image_rows), (int)(thread_index() % image_rows));
+        dn__op_row(&op, (int)(thread_index() / image_rows), (int)(thread_index() % image_rows));
 }
 
 /* == Images and detections ============================================================================================
@@ -1332,12 +1332,12 @@ __global__ void upload_kernel(uint4 *to, const uint4 *from, size_t chunks)
 }
 
 /* Fills rows [top, bottom) of item n of the network's input by resizing an image, with a thread for each pixel. */
-__global__ void preprocess_kernel(const dn__tensor input, int n, const dn_image image, const dn__image_rect rect,
-                                  int top, int bottom)
+__global__ void preprocess_kernel(const dn__tensor input, const dn__input_format format, int n, const dn_image image,
+                                  const dn__image_rect rect, int top, int bottom)
 {
     int y = top + (int)(thread_index() / input.w);
     if (y < bottom)
-        dn__preprocess_at(&input, n, &image, &rect, y, (int)(thread_index() % input.w));
+        dn__preprocess_at(&input, &format, n, &image, &rect, y, (int)(thread_index() % input.w));
 }
 
 /* Converts a tensor of any type to NCHW floats: `count` of them, from index `first` on. */
@@ -1348,7 +1348,7 @@ __global__ void to_planar_kernel(const GRID_CONSTANT dn__tensor tensor, size_t f
         planes[i] = dn__get_flat(&tensor, (int)((first + i) / size), (int)((first + i) % size));
 }
 
-const int HEADS_PER_LAUNCH = 4;
+const int HEADS_PER_LAUNCH = 3; /* as a kernel's parameters may take 4 KiB */
 
 /* The parameters of decode_kernel. */
 struct DecodeParams {
@@ -1370,7 +1370,7 @@ __global__ void decode_kernel(const GRID_CONSTANT DecodeParams p)
     const int pixel = (int)thread_index() / grid.head.boxes_per_cell;
     const int index = (int)thread_index() % grid.head.boxes_per_cell;
     dn__decoded_box own_box;
-    const bool passes = pixel < grid.raw.h * grid.raw.w &&
+    const bool passes = pixel < grid.rows * grid.columns &&
                         !dn__is_below_cutoff(&grid, n, pixel, index, p.cutoffs[blockIdx.z]) &&
                         dn__decode_box(&grid, n, pixel, index, p.threshold, &own_box);
     for (unsigned lanes = __ballot_sync(~0u, passes); lanes; lanes &= lanes - 1) {
@@ -1388,6 +1388,18 @@ __global__ void decode_kernel(const GRID_CONSTANT DecodeParams p)
                 p.candidates[(size_t)n * p.max_candidates + position] = detection;
         }
     }
+}
+
+/* Copies the extra values of those of image n's detections that belong to one head, with a thread for each value. */
+__global__ void extras_kernel(const GRID_CONSTANT dn__grid grid, int n, const dn_detection *detections, int count,
+                              float *values)
+{
+    const int length = grid.fields[DN__EXTRAS].length, boxes = grid.rows * grid.columns * grid.head.boxes_per_cell;
+    if (thread_index() >= (size_t)count * length)
+        return;
+    const int box_id = detections[thread_index() / length].box_id;
+    if (box_id >= grid.first_box_id && box_id - grid.first_box_id < boxes)
+        values[thread_index()] = dn__extra_of(&grid, n, box_id, (int)(thread_index() % length));
 }
 
 /* The candidates for each image that pinned memory has room for. Only an image with more needs a cudaMemcpy. */
@@ -2579,7 +2591,9 @@ dn_status preprocess(dn__plan *plan, int index, const dn_image *image, const dn_
     Gpu *gpu = gpu_of(plan);
     const size_t row_bytes = (size_t)image->width * dn__pixel_bytes(image->format);
     const size_t max_rows = STAGING_BYTES / row_bytes;
-    auto source_rows = [&](int y) { return dn__bilinear_tap_at(y - rect->top, rect->height, image->height); };
+    auto source_rows = [&](int y) {
+        return dn__bilinear_tap_at(plan->input_format.sampling, y - rect->top, rect->height, image->height);
+    };
     if (max_rows < 2)
         return dn__fail(error, DN_ERROR_UNSUPPORTED, "the image is too wide for the GPU, whose limit is %d pixels",
                         (int)(STAGING_BYTES / 2 / dn__pixel_bytes(image->format)));
@@ -2598,8 +2612,9 @@ dn_status preprocess(dn__plan *plan, int index, const dn_image *image, const dn_
         strip.pixels =
             reinterpret_cast<unsigned char *>(reinterpret_cast<uintptr_t>(gpu->device_staging) - first_row * row_bytes);
         const LaunchConfig config = linear_grid((size_t)(bottom - top) * plan->input.w, AFTER_PREVIOUS);
-        DN__TRY(check(launch(gpu, config, preprocess_kernel, plan->input, index, strip, *rect, top, bottom),
-                      "resize an image", error));
+        DN__TRY(check(
+            launch(gpu, config, preprocess_kernel, plan->input, plan->input_format, index, strip, *rect, top, bottom),
+            "resize an image", error));
     }
     return DN_OK;
 }
@@ -2801,6 +2816,15 @@ dn_status wait_for_run(dn__plan *plan, dn_error *error)
     return rescale_until_in_range(plan, &has_changed, error);
 }
 
+/* A head whose tensors have their current scales. */
+dn__grid with_scales(const Gpu *gpu, dn__grid grid)
+{
+    grid.raw = with_scale(gpu, grid.raw);
+    for (dn__field &field : grid.fields)
+        field.tensor = with_scale(gpu, field.tensor);
+    return grid;
+}
+
 /* Queues the decoding of all heads, for images [first, first + images). */
 cudaError_t launch_decode(const dn__plan *plan, int first, int images, float threshold)
 {
@@ -2812,12 +2836,9 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
             {}, {}, first, plan->max_candidates, threshold, gpu->device_results.candidates, gpu->device_results.counts};
         int max_boxes = 0;
         for (int i = 0; i < heads; i++) {
-            dn__grid &grid = p.heads[i];
-            grid = plan->grids[done + i];
-            grid.raw = with_scale(gpu, grid.raw);
-            grid.extras = with_scale(gpu, grid.extras);
-            p.cutoffs[i] = dn__head_cutoff(&grid.head, threshold);
-            max_boxes = dn__max(max_boxes, grid.raw.h * grid.raw.w * grid.head.boxes_per_cell);
+            const dn__grid &grid = p.heads[i] = with_scales(gpu, plan->grids[done + i]);
+            p.cutoffs[i] = dn__head_cutoff(&grid, threshold);
+            max_boxes = dn__max(max_boxes, grid.rows * grid.columns * grid.head.boxes_per_cell);
         }
         const dim3 blocks(dn__ceil_div(max_boxes, threads), images, heads);
         CUDA_TRY(launch(gpu, {blocks, dim3(threads), 0, AFTER_PREVIOUS}, decode_kernel, p));
@@ -2846,6 +2867,31 @@ dn_status decode(dn__plan *plan, int first, int images, float threshold, dn_dete
         else
             DN__TRY(
                 download(plan, found + start, gpu->device_results.candidates + start, count * sizeof *found, error));
+    }
+    return DN_OK;
+}
+
+/* The backend's `read_extras`. The detections and their values go through device_staging, as many at a time as fit. */
+dn_status read_extras(dn__plan *plan, int n, const dn_detection *detections, int count, float *values, dn_error *error)
+{
+    SELECT_DEVICE(plan, error);
+    Gpu *gpu = gpu_of(plan);
+    for (int done = 0, part; done < count; done += part) {
+        const size_t length =
+            dn__grid_of_box(plan->grids, plan->grid_count, detections->box_id)->fields[DN__EXTRAS].length;
+        part = (int)min((size_t)(count - done), STAGING_BYTES / (sizeof *detections + length * sizeof(float)));
+        if (!part)
+            return dn__fail(error, DN_ERROR_UNSUPPORTED, "a box has too many extra values for the GPU");
+        dn_detection *on_device = reinterpret_cast<dn_detection *>(gpu->device_staging);
+        float *results = reinterpret_cast<float *>(on_device + part);
+        DN__TRY(upload(plan, on_device, detections + done, part * sizeof *detections, error));
+        for (const dn__grid *grid = plan->grids; grid < plan->grids + plan->grid_count; grid++)
+            if ((size_t)grid->fields[DN__EXTRAS].length == length)
+                DN__TRY(check(launch(gpu, linear_grid(part * length, AFTER_PREVIOUS), extras_kernel,
+                                     with_scales(gpu, *grid), n, static_cast<const dn_detection *>(on_device), part,
+                                     results),
+                              "read the extra values of boxes", error));
+        DN__TRY(download(plan, values + done * length, results, part * length * sizeof(float), error));
     }
     return DN_OK;
 }
@@ -4610,9 +4656,9 @@ const dn__training_backend training_backend = {
 #endif
 
 const dn_backend backend = {
-    DN__CONTRACT,      describe,    open_plan,  lay_out, choose,       allocate,    attach, pack_filters,
-    prepare,           write_input, preprocess, run,     wait_for_run, read_tensor, decode, upload,
-    download,          release,     close_plan,
+    DN__CONTRACT,      describe,   open_plan, lay_out,      choose,      allocate, attach,      pack_filters, prepare,
+    write_input,       preprocess, run,       wait_for_run, read_tensor, decode,   read_extras, upload,       download,
+    release,           close_plan,
 #ifndef DARKNET_NO_TRAINING
     &training_backend,
 #else

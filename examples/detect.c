@@ -1,4 +1,4 @@
-/* detect CFG WEIGHTS IMAGE prints a line for each object. Build it with: cc -O2 detect.c -lm */
+/* detect CFG WEIGHTS IMAGE, or MODEL.onnx IMAGE, prints a line for each object. Build it with: cc -O2 detect.c -lm */
 #define STB_IMAGE_IMPLEMENTATION
 #include "stb_image.h"
 #define DARKNET_IMPLEMENTATION
@@ -8,10 +8,10 @@ int main(int argc, char **argv)
 {
     dn_net *net = NULL;
     dn_image image = {NULL, 0, 0, 0, DN_RGB, NULL};
-    dn_detections found = {NULL, 0, 0};
-    dn_error error = {DN_OK, "usage: detect CFG WEIGHTS IMAGE"};
-    int failed = argc != 4 || dn_net_load(&net, argv[1], argv[2], NULL, &error) ||
-                 dn_image_load(&image, argv[3], NULL, &error) || dn_detect(net, &image, NULL, &found, &error);
+    dn_detections found = {NULL, 0, 0, NULL, 0, NULL, NULL};
+    dn_error error = {DN_OK, "usage: detect CFG WEIGHTS IMAGE, or detect MODEL.onnx IMAGE"};
+    int failed = argc < 3 || argc > 4 || dn_net_load(&net, argv[1], argc == 4 ? argv[2] : NULL, NULL, &error) ||
+                 dn_image_load(&image, argv[argc - 1], NULL, &error) || dn_detect(net, &image, NULL, &found, &error);
     if (failed)
         fprintf(stderr, "%s\n", error.message);
 

@@ -18,7 +18,8 @@ static dn_image drawn(dn_format format, int side, dn_box box, const char *name)
     dn_image image = {test_memory((size_t)stride * side), side, side, stride, format, NULL};
     memset(image.pixels, BACKGROUND, (size_t)stride * side);
     const dn_draw_options options = {.names = name ? &(dn_names){&name, 1, NULL} : NULL};
-    CHECK(!dn_draw(&image, &(dn_detections){&(dn_detection){.box = box, .score = .87f}, 1, 0}, &options, NULL));
+    CHECK(!dn_draw(&image, &(dn_detections){.items = &(dn_detection){.box = box, .score = .87f}, .count = 1}, &options,
+                   NULL));
     for (int y = 1; y <= side; y++)
         for (int i = 1; i <= SPARE; i++)
             CHECK(image.pixels[y * stride - i] == BACKGROUND);
@@ -90,7 +91,7 @@ TEST(a_name_that_the_font_lacks_gives_way_to_the_nearest_label)
 
 TEST(an_id_gives_its_box_a_colour_of_its_own)
 {
-    const dn_detections found = {&(dn_detection){.box = middle}, 1, 0};
+    const dn_detections found = {.items = &(dn_detection){.box = middle}, .count = 1};
     dn_image images[3];
     dn_error error;
     for (int i = 0; i < COUNT(images); i++) {

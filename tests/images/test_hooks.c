@@ -174,7 +174,7 @@ static int black_pixels_of(const char *name, int *calls)
     dn_image image = flat_image(100, 60, 255, 255, 255);
     dn_error error;
     int count = 0;
-    CHECK_OK(dn_draw(&image, &(dn_detections){&found, 1, 0}, &options, &error));
+    CHECK_OK(dn_draw(&image, &(dn_detections){.items = &found, .count = 1}, &options, &error));
     for (int i = 0; i < 100 * 60; i++)
         count += image.pixels[3 * i] == 0;
     return count;

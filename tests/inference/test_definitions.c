@@ -87,6 +87,9 @@ static const char *activate(int index, double x, double *y)
         {"lhtan", .999 * fmin(fmax(x, 0), 1) + .001 * x},
         {"plse", .115 * fmin(fmax(x, -4), 4) + .01 * x + .5},
         {"stair", stair(x)},
+        {"hard_sigmoid", fmin(fmax(x + 3, 0), 6) / 6},
+        {"hard_swish", x * fmin(fmax(x + 3, 0), 6) / 6},
+        {"gelu_erf", x * erfc(-x / sqrt(2)) / 2},
     };
     *y = index < COUNT(all) ? all[index].value : 0;
     return index < COUNT(all) ? all[index].name : NULL;

@@ -18,7 +18,7 @@ static const int *track(dn_tracker *tracker, const dn_detection *items, int coun
 {
     const int *ids;
     dn_error error;
-    CHECK_OK(dn_track(tracker, &(dn_detections){items, count, 0}, &ids, &error));
+    CHECK_OK(dn_track(tracker, &(dn_detections){.items = items, .count = count}, &ids, &error));
     return ids;
 }
 

@@ -127,5 +127,11 @@ int main(void)
     print_keys(any_layer, none);
     print_layers();
     print_activations();
+    const dn__keys onnx = DN__KEYS(dn__onnx_keys), head = DN__KEYS(dn__onnx_head_keys);
+    puts("\n## [onnx]\n\nA cfg that starts with this section has no layers. It says how to use an [ONNX "
+         "model](onnx.md).");
+    print_keys(onnx, none);
+    puts("\n### [head]\n\nWith `decoder=anchors`, one follows `[onnx]` for each of the model's heads.");
+    print_keys(head, none);
     return 0;
 }

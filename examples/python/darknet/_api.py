@@ -71,6 +71,7 @@ class dn_options(Struct):
         (c_int, "isa device precision fall_back debug_sync"),
         (POINTER(c_int), "keep"),
         (c_int, "keep_count embeddings random_weights dry_run oversubscribe"),
+        (c_void_p, "names"),
     )
 
 
@@ -85,6 +86,9 @@ class dn_info(Struct):
         (c_void_p, "backend"),
         (c_int, "precision states embedding_size"),
         (dn_image_options, "image"),
+        (c_int, "task"),
+        (c_void_p, "names"),
+        (c_int, "keypoints inputs outputs"),
     )
 
 
@@ -108,6 +112,7 @@ class dn_detect_options(Struct):
         (c_float, "hierarchy"),
         (c_int, "tile"),
         (c_float, "tile_overlap"),
+        (c_int, "max_detections all_classes agnostic"),
     )
 
 
@@ -116,11 +121,17 @@ class dn_box(Struct):
 
 
 class dn_detection(Struct):
-    _fields_ = fields((dn_box, "box"), (c_float, "score"), (c_int, "class_id box_id"), (c_float, "objectness"))
+    _fields_ = fields((dn_box, "box"), (c_float, "score"), (c_int, "class_id box_id"), (c_float, "objectness angle"))
 
 
 class dn_detections(Struct):
-    _fields_ = fields((POINTER(dn_detection), "items"), (c_int, "count truncated"))
+    _fields_ = fields(
+        (POINTER(dn_detection), "items"),
+        (c_int, "count truncated"),
+        (c_void_p, "keypoints"),
+        (c_int, "keypoint_count"),
+        (c_void_p, "masks memory"),
+    )
 
 
 class dn_class(Struct):

@@ -59,7 +59,8 @@ static int broadcast_inference(const arguments *args, int from, inference *resul
     result->seconds = theirs.seconds;
     if (!result->error.status)
         result->error = theirs.error;
-    result->frame.found = (dn_detections){*items, theirs.frame.found.count, theirs.frame.found.truncated};
+    result->frame.found =
+        (dn_detections){.items = *items, .count = theirs.frame.found.count, .truncated = theirs.frame.found.truncated};
     if (!result->frame.image.pixels) {
         result->frame.image.width = theirs.frame.image.width;
         result->frame.image.height = theirs.frame.image.height;
