@@ -7908,7 +7908,8 @@ static int dn__centred_pool(const dn__graph *graph, const dn__node *node)
 /* Turns SPP into SPPF: max pools of 5, 9 and 13 over one tensor equal a chain of three pools of 5. */
 static void dn__cascade_pools(dn__graph *graph)
 {
-    for (dn__node *node = graph->nodes + graph->node_count - 1; node > graph->nodes; node--) {
+    for (int i = graph->node_count - 1; i > 0; i--) {
+        dn__node *node = &graph->nodes[i];
         int size = dn__centred_pool(graph, node), smaller = size ? dn__centred_pool(graph, node - 1) : 0;
         if (!smaller || smaller >= size || node[-1].src[0] != node->src[0])
             continue;
@@ -20329,8 +20330,21 @@ static dn_status dn__read_onnx_parameter(const dn__weights *weights, const dn__p
     return status;
 }
 
-/* It has no checksum, which only training asks for. */
-static const dn__front_end dn__onnx_front_end = {dn__build_onnx, dn__locate_in_onnx, dn__read_onnx_parameter, NULL};
+/* The front end's checksum, by which ranks tell that they evaluate one model: its nodes' operators and inputs. */
+static uint64_t dn__onnx_checksum(const dn__description *description, uint64_t sum)
+{
+    const dn__onnx_graph *graph = &((const dn__onnx_model *)description->content)->graph;
+    for (const dn__onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        for (const char *c = node->type; *c; c++)
+            sum = sum * 31 + (unsigned char)*c;
+        for (int i = 0; i < node->input_count; i++)
+            sum = sum * 31 + (uint64_t)node->inputs[i];
+    }
+    return sum;
+}
+
+static const dn__front_end dn__onnx_front_end = {dn__build_onnx, dn__locate_in_onnx, dn__read_onnx_parameter,
+                                                 dn__onnx_checksum};
 
 /* Opens the model that an [onnx] cfg names, as the weights file, unless that is given. */
 static dn_status dn__open_named_model(const dn__cfg *cfg, dn__files *files, dn__arena *arena, dn_error *error)
@@ -25822,6 +25836,20 @@ static dn_status dn__finish_outcomes(dn__evaluation *e, int index, int first, dn
     return DN_OK;
 }
 
+/* Replaces an oriented box by the upright one around it, as a dataset does with its labels. */
+static dn_detection dn__made_upright(dn_detection detection, const dn_image *image)
+{
+    if (detection.angle == 0)
+        return detection;
+    const dn_box box = detection.box;
+    float cosine = fabsf(cosf(detection.angle)), sine = fabsf(sinf(detection.angle));
+    float aspect = (float)image->width / (float)image->height;
+    detection.box.width = box.width * cosine + box.height * sine / aspect;
+    detection.box.height = box.height * cosine + box.width * sine * aspect;
+    detection.angle = 0;
+    return detection;
+}
+
 /* Matches one image's detections, the best first, by the VOC rule: a detection is a true positive if the label that it
  * overlaps most passes the IoU threshold and is not yet matched. One that only lies on an ignored object is left out.
  */
@@ -25830,7 +25858,7 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
     for (int i = 0; i < found->count; i++) {
-        const dn_detection *detection = &found->items[i];
+        const dn_detection upright = dn__made_upright(found->items[i], image), *detection = &upright;
         const int class_id = detection->class_id, is_ranked = i < DN__RANKED + DN__RANKED_PER_LABEL * sample->count;
         float iou;
         if (e->options.coco && is_ranked)
