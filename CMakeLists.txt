@@ -54,7 +54,7 @@ link_libraries(Threads::Threads)
 function(download_stb folder)
     file(STRINGS Makefile commit REGEX "^STB_COMMIT = ")
     string(REGEX MATCH "[0-9a-f]+$" commit "${commit}")
-    foreach(header stb_image_write.h stb_image.h)
+    foreach(header stb_truetype.h stb_image_write.h stb_image.h)
         file(DOWNLOAD "https://raw.githubusercontent.com/nothings/stb/${commit}/${header}" "${folder}/${header}.part"
              STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 30)
         if(NOT status MATCHES "^0;")
@@ -64,8 +64,8 @@ function(download_stb folder)
     endforeach()
 endfunction()
 
-# stb: the system's, or else two headers fetched into the build folder. -DSTB=FOLDER names your own.
-find_path(STB stb_image.h PATH_SUFFIXES stb DOC "The folder of stb_image.h and stb_image_write.h")
+# stb: the system's, or else three headers fetched into the build folder. -DSTB=FOLDER names your own.
+find_path(STB stb_image.h PATH_SUFFIXES stb DOC "The folder of stb's headers")
 if(NOT STB)
     find_program(GNU_MAKE NAMES gmake make)
     set(fetched "${PROJECT_BINARY_DIR}/stb")
@@ -76,9 +76,9 @@ if(NOT STB)
         download_stb("${fetched}")
     endif()
     if(NOT EXISTS "${fetched}/stb_image.h")
-        message(FATAL_ERROR "Put stb_image.h and stb_image_write.h into a folder, and pass -DSTB=FOLDER")
+        message(FATAL_ERROR "Put stb_image.h, stb_image_write.h and stb_truetype.h into a folder, and pass -DSTB=FOLDER")
     endif()
-    set(STB "${fetched}" CACHE PATH "The folder of stb_image.h and stb_image_write.h" FORCE)
+    set(STB "${fetched}" CACHE PATH "The folder of stb's headers" FORCE)
 endif()
 include_directories("${PROJECT_SOURCE_DIR}")
 include_directories(SYSTEM "${STB}")
@@ -179,16 +179,44 @@ if(NOT MSVC) # where both libraries would be darknet.lib
     set_target_properties(darknet_static PROPERTIES OUTPUT_NAME darknet)
 endif()
 
-# The built-in model, as C arrays.
+# The built-in model and the parts of the report's page, as C arrays.
 compile_build_step(embed_files)
-set(model_files cfg/person.cfg cfg/person.names cfg/person.weights)
-list(TRANSFORM model_files PREPEND "${PROJECT_SOURCE_DIR}/")
-add_custom_command(OUTPUT "${PROJECT_BINARY_DIR}/person.c" DEPENDS "${embed_files}" ${model_files}
-                   COMMAND "${embed_files}" "${PROJECT_BINARY_DIR}/person.c" ${model_files} VERBATIM)
+set(embedded cfg/person.cfg cfg/person.names cfg/person.weights examples/cli/support/report/report.css
+             examples/cli/support/report/report.js)
+list(TRANSFORM embedded PREPEND "${PROJECT_SOURCE_DIR}/")
+add_custom_command(OUTPUT "${PROJECT_BINARY_DIR}/embedded.c" DEPENDS "${embed_files}" ${embedded}
+                   COMMAND "${embed_files}" "${PROJECT_BINARY_DIR}/embedded.c" ${embedded} VERBATIM)
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS examples/cli/*.c)
-add_executable(darknet ${command_sources} "${PROJECT_BINARY_DIR}/person.c")
+add_executable(darknet ${command_sources} "${PROJECT_BINARY_DIR}/embedded.c")
 target_link_libraries(darknet PRIVATE darknet_static)
+
+# Links the command with a parser: the system's, or else the one that find_parsers.sh fetches. A project that only adds
+# this folder fetches nothing.
+function(use_parser name header library)
+    string(TOUPPER ${name} macro)
+    set(fetched "${PROJECT_BINARY_DIR}/parsers/${name}")
+    find_path(${macro}_INCLUDE ${header})
+    find_library(${macro}_LIBRARY NAMES ${library} lib${library})
+    if(NOT (${macro}_INCLUDE AND ${macro}_LIBRARY) AND PROJECT_IS_TOP_LEVEL AND UNIX AND NOT CMAKE_CROSSCOMPILING)
+        execute_process(COMMAND "${CMAKE_COMMAND}" -E env "CC=${CMAKE_C_COMPILER} -O2 -fPIC" sh
+                                "${PROJECT_SOURCE_DIR}/examples/packaging/find_parsers.sh" "${PROJECT_BINARY_DIR}/parsers")
+        if(EXISTS "${fetched}/lib.a")
+            set(${macro}_INCLUDE "${fetched}/include")
+            set(${macro}_LIBRARY "${fetched}/lib.a")
+        endif()
+    endif()
+    if(${macro}_INCLUDE AND ${macro}_LIBRARY)
+        target_compile_definitions(darknet PRIVATE DARKNET_${macro})
+        target_include_directories(darknet SYSTEM PRIVATE "${${macro}_INCLUDE}")
+        target_link_libraries(darknet PRIVATE "${${macro}_LIBRARY}")
+    elseif(PROJECT_IS_TOP_LEVEL)
+        message(NOTICE "${name} is not found, so the command will lack the dataset formats that need it.")
+    endif()
+endfunction()
+use_parser(libyaml yaml.h yaml)
+use_parser(expat expat.h expat)
+use_parser(cjson cjson/cJSON.h cjson)
 if(MPI)
     find_package(MPI REQUIRED COMPONENTS C)
     target_link_libraries(darknet PRIVATE MPI::MPI_C)

@@ -59,7 +59,9 @@ LIBS = -lm -pthread
 LIBRARY = $(BUILD)/libdarknet.o
 COMMAND_FILES = $(wildcard examples/cli/*.[ch] examples/cli/*/*.[ch] examples/cli/*/*/*.[ch])
 COMMAND_HEADERS = $(filter %.h,$(COMMAND_FILES))
-COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(filter %.c,$(COMMAND_FILES))) $(BUILD)/cli/person.o
+COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(filter %.c,$(COMMAND_FILES))) $(BUILD)/cli/person.o $(BUILD)/cli/page.o
+PARSERS = $(BUILD)/parsers
+COMMAND_LIBS = @$(PARSERS)/libs $(LIBS)
 EXAMPLES = $(BUILD)/detect $(BUILD)/classify $(BUILD)/train
 LINKED_EXAMPLES = $(addprefix $(BUILD)/,writer segmenter regressor tagger super nightmare tailor train_person)
 
@@ -87,7 +89,7 @@ endif
 all: $(BIN)/darknet $(BIN)/libdarknet.so $(BIN)/libdarknet.a $(EXAMPLES) $(LINKED_EXAMPLES)
 
 $(BIN)/darknet: $(COMMAND) $(LIBRARY)
-	$(COMMAND_CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+	$(COMMAND_CC) $(CFLAGS) $(LDFLAGS) $^ $(COMMAND_LIBS) -o $@
 
 $(BIN)/libdarknet.so: $(LIBRARY) $(BUILD)/legacy.o
 	$(CC) -shared $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
@@ -96,11 +98,11 @@ $(BIN)/libdarknet.a: $(LIBRARY)
 	rm -f $@
 	$(AR) rcs $@ $^
 
-# stb: the system's, or else two headers fetched into the build folder. STB=FOLDER names your own.
+# stb: the system's, or else three headers fetched into the build folder. STB=FOLDER names your own.
 STB ?= $(firstword $(patsubst %/stb_image.h,%,$(wildcard $(addsuffix /stb_image.h, \
          /usr/include/stb /usr/local/include/stb /opt/homebrew/include/stb))) $(BUILD)/stb)
 STB_COMMIT = f58f558c120e9b32c217290b80bad1a0729fbb2c
-STB_HEADERS = stb_image_write.h stb_image.h
+STB_HEADERS = stb_truetype.h stb_image_write.h stb_image.h
 
 # From Debian's package, with lists of our own so that no root is needed; elsewhere from stb's repository.
 $(BUILD)/stb/stb_image.h:
@@ -114,7 +116,7 @@ $(BUILD)/stb/stb_image.h:
 	        curl -fsSLO $$url || wget -q $$url || break; \
 	    done; \
 	fi; \
-	mv $(STB_HEADERS) .. || { echo "Put stb_image.h and stb_image_write.h into a folder, and run make STB=FOLDER"; exit 1; }
+	mv $(STB_HEADERS) .. || { echo "Put $(STB_HEADERS) into a folder, and run make STB=FOLDER"; exit 1; }
 	@rm -rf $(@D)/fetch
 
 # What a switch affects is rebuilt when it changes.
@@ -140,6 +142,14 @@ $(BUILD)/cli/%.o: examples/cli/%.c $(COMMAND_HEADERS) $(NEEDS)
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
+# libyaml, expat and cJSON: the system's, or else fetched into the build folder. The compiler reads their flags from files.
+$(PARSERS)/cflags: FORCE
+	@CC='$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)' sh examples/packaging/find_parsers.sh $(@D)
+
+$(BUILD)/cli/support/datasets/%.o: examples/cli/support/datasets/%.c $(COMMAND_HEADERS) $(NEEDS) $(PARSERS)/cflags
+	@mkdir -p $(@D)
+	$(COMPILE) @$(PARSERS)/cflags -c $< -o $@
+
 $(filter %/mpi.o,$(COMMAND)): $(filter %/mpi.c,$(COMMAND_FILES)) $(COMMAND_HEADERS) $(NEEDS) $(BUILD)/command_cc
 	@mkdir -p $(@D)
 	$(COMMAND_CC) $(C_OPTIONS) -c $< -o $@
@@ -148,12 +158,14 @@ $(BUILD)/embed_files: examples/packaging/embed_files.c
 	@mkdir -p $(@D)
 	$(HOST_CC) $< -o $@
 
-# The built-in model, as C arrays.
-$(BUILD)/cli/person.c: $(BUILD)/embed_files cfg/person.cfg cfg/person.names cfg/person.weights
+# The built-in model and the parts of the report's page, as C arrays.
+$(BUILD)/cli/person.c: cfg/person.cfg cfg/person.names cfg/person.weights
+$(BUILD)/cli/page.c: examples/cli/support/report/report.css examples/cli/support/report/report.js
+$(BUILD)/cli/person.c $(BUILD)/cli/page.c: $(BUILD)/embed_files
 	@mkdir -p $(@D)
-	$< $@ $(filter cfg/%,$^)
+	$(BUILD)/embed_files $@ $(filter-out %/embed_files,$^)
 
-$(BUILD)/cli/person.o: $(BUILD)/cli/person.c $(NEEDS)
+$(BUILD)/cli/person.o $(BUILD)/cli/page.o: %.o: %.c $(NEEDS)
 	$(COMPILE) -c $< -o $@
 
 $(BUILD)/detect: examples/detect.c $(NEEDS)

@@ -49,7 +49,8 @@ class CMake(PackageTest):
             FetchContent_MakeAvailable(darknet)
         """
         self.check_cmake(lines, WITHOUT_STB)
-        self.assertEqual(self.files("host/build/_deps/darknet-build/stb/*"), ["stb_image.h", "stb_image_write.h"])
+        fetched = self.files("host/build/_deps/darknet-build/stb/*")
+        self.assertEqual(fetched, ["stb_image.h", "stb_image_write.h", "stb_truetype.h"])
         objects = {path.name for path in self.folder.glob("host/build/**/*.c.o")}
         self.assertEqual(objects, {"host.c.o", "detect.c.o", "libdarknet.c.o"})
 

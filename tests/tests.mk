@@ -35,7 +35,7 @@ $(BUILD)/cfg_reference: tests/tools/cfg_reference.c $(NEEDS)
 
 # The command with MPI, for tests/cli/test_ranks.py, if MPI is installed.
 $(BUILD)/darknet_mpi: examples/cli/support/training/mpi.c $(filter-out %/mpi.o,$(COMMAND)) $(LIBRARY)
-	$(MPICC) -DDARKNET_MPI $(C_OPTIONS) $(LDFLAGS) $^ $(LIBS) -o $@
+	$(MPICC) -DDARKNET_MPI $(C_OPTIONS) $(LDFLAGS) $^ $(COMMAND_LIBS) -o $@
 
 test-programs: all $(BUILD)/tests $(BUILD)/internal_tests $(BUILD)/cfg_reference \
                $(if $(shell command -v $(MPICC)),$(BUILD)/darknet_mpi)

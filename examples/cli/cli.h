@@ -73,6 +73,8 @@ typedef struct arguments {
     const char *out, *out_dir, *labels_dir; /* -out, -out_dir, -labels_dir */
     int save_labels, dont_draw, overwrite;  /* -save_labels, -dont_draw, -overwrite */
     int ext_output, benchmark_layers;       /* -ext_output, -benchmark_layers */
+    int verbose;                            /* -verbose */
+    const char *font;                       /* -font */
 
     /* Video */
     int camera;                       /* -c; default -1 */
@@ -87,6 +89,7 @@ typedef struct arguments {
     int clear, seed, iterations; /* -clear, -seed, -iterations */
     int show_images, save_every; /* -show_imgs, -saveweights */
     int cache;                   /* -cache; default -1 */
+    int channels;                /* -channels */
     const char *chart;           /* -chart */
 
     /* Tools */
@@ -116,7 +119,7 @@ int find_choice(const char *flag_name, const char *word, const char *const *choi
 
 /* -- support/messages.c: errors, warnings and the status line -- */
 
-/* Hooks that print the library's warnings. */
+/* Hooks that print the library's warnings, and decode the command's image formats. */
 extern const dn_hooks warn_on_stderr;
 
 /* Prints an error, and returns 1. */
@@ -144,6 +147,8 @@ void unmute_rank(void);
 
 /* -- support/text.c: escaping of names and paths, which may hold any byte -- */
 
+/* Moves past one character, and returns its code point. A byte that is not UTF-8 is taken as Latin-1. */
+long decode_utf8(const char **text);
 /* Whether the text is UTF-8 without control codes. */
 int is_plain_text(const char *text);
 /* Prints text for a terminal: as UTF-8, without control codes or the secrets of URLs. */
@@ -183,6 +188,9 @@ int join_path(char result[MAX_PATH_BYTES], const char *folder, const char *name)
 void replace_extension(char result[MAX_PATH_BYTES], const char *path, const char *extension);
 /* Turns backslashes into slashes in place, if the file exists only under that path. Returns the path. */
 const char *fix_slashes(char *path);
+/* Makes room for one more item in an array, for free(), that has grown only through this call. Returns the array; or
+ * NULL, once reported, and then the old one still stands. */
+void *grow_array(void *items, int count, size_t item_bytes);
 int add_string(string_list *list, const char *text);
 /* Adds the wanted files of a folder and its subfolders, sorted, except those in the folder `excluded`, which may be
  * NULL. The command's own drawings are left out, unless there is nothing else. */
@@ -190,6 +198,8 @@ int add_folder(string_list *strings, const char *folder, int (*wanted)(const cha
 /* Adds the paths of an image list, resolved as for a dataset. */
 int add_list(string_list *strings, const char *list);
 void sort_strings(char **items, int count);
+/* Binary search: the first index in a sorted list whose item is not less than the text. */
+int lower_bound(const string_list *sorted, const char *text);
 void free_strings(string_list *strings);
 
 /* -- support/lines.c: text from a file or the standard input -- */
@@ -247,6 +257,8 @@ uint64_t checksum_file(const char *path);
 int same_contents(const char *a, const char *b);
 /* Reads a file's first bytes, with 0 for missing ones. Returns whether it is a regular file of at least `count`. */
 int read_header(const char *path, unsigned char *bytes, size_t count);
+/* Reads a file of up to so many MiB, for free(), with a zero after its last byte. */
+int read_whole_file(const char *path, int max_mib, char **bytes, size_t *size);
 /* The copy is atomic, and replaces no input. */
 int copy_file(const char *from, const char *to);
 /* Puts a number before the extension: obj.cfg becomes obj.1.cfg. */

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "cli.h"
+#include "support/font/font.h"
 
 static int run_help(const arguments *args);
 
@@ -19,10 +19,10 @@ typedef struct command {
 /* Flags that several commands take, each between blanks. Those that take -gpus divide their work among ranks. */
 #define RUNTIME_FLAGS " width height threads lean isa i nogpu precision gpu_memory "
 #define EVALUATION_FLAGS " thresh nms nms_kind hier letter_box names batch "
-#define DETECTION_FLAGS " thresh nms nms_kind hier letter_box names out ext_output dont_draw tile tile_overlap "
+#define DETECTION_FLAGS " thresh nms nms_kind hier letter_box names font out ext_output dont_draw tile tile_overlap "
 #define IMAGE_FLAGS " gpus out_dir labels_dir overwrite save_labels benchmark_layers "
 #define VIDEO_FLAGS " track c s out_filename json_file_output prefix time_limit_sec dont_show "
-#define TRAINING_FLAGS " gpus map topk map_epochs clear saveweights show_imgs chart seed cache "
+#define TRAINING_FLAGS " gpus map topk map_epochs clear saveweights show_imgs font chart seed cache "
 
 /* clang-format off */
 static const command commands[] = {
@@ -30,11 +30,11 @@ static const command commands[] = {
      "Detects objects and draws them; without a model, people. Without images, reads paths from the standard input.",
      "photo.jpg -thresh 0.4", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
     {"init", "FOLDER [CFG [WEIGHTS]]", 1, 3, run_init,
-     "Writes all that training needs for a folder of labelled images, and prints the command that trains.",
-     "my_images -out my_detector", " out names iterations width height seed overwrite "},
+     "Writes all that training needs for a dataset (YOLO, COCO, VOC, LabelMe or class folders), and prints the command that trains.",
+     "my_images -out my_detector", " out names iterations width height channels seed overwrite verbose "},
     {"check", "DATA [CFG]", 1, 2, run_check,
      "Lists every problem of a dataset, and counts its classes.",
-     "obj.data obj.cfg", " names width height "},
+     "obj.data obj.cfg", " names width height verbose "},
     {"embed", "[CFG WEIGHTS] MODEL.h", 1, 3, run_embed,
      "Writes a model as a C header, for a program that needs no files.",
      "obj.cfg obj.weights model.h -names obj.names", " names overwrite "},
@@ -48,8 +48,8 @@ static const command commands[] = {
      "Trains from scratch, a backbone or another model, or resumes from a checkpoint.",
      "obj.data obj.cfg backbone.weights -map", " coco " TRAINING_FLAGS RUNTIME_FLAGS},
     {"detector map", "DATA CFG WEIGHTS", 3, 3, run_map,
-     "Measures the mean average precision on the valid list.",
-     "obj.data obj.cfg backup/obj_best.weights -coco", EVALUATION_FLAGS "iou_thresh points coco gpus " RUNTIME_FLAGS},
+     "Measures the mean average precision on the valid list. -out writes a report, as HTML or JSON.",
+     "obj.data obj.cfg backup/obj_best.weights -coco -out report.html", EVALUATION_FLAGS "out iou_thresh points coco gpus " RUNTIME_FLAGS},
     {"detector valid", "DATA CFG WEIGHTS", 3, 3, run_detector_valid,
      "Writes the detections in the valid list, for the tools of VOC, COCO or ImageNet.",
      "obj.data obj.cfg backup/obj_best.weights", EVALUATION_FLAGS "out " RUNTIME_FLAGS},
@@ -66,8 +66,8 @@ static const command commands[] = {
      "Trains a classifier, as `detector train` does a detector.",
      "pets.data pets.cfg -topk", TRAINING_FLAGS RUNTIME_FLAGS},
     {"classifier valid", "DATA CFG WEIGHTS", 3, 3, run_classifier_valid,
-     "Measures the top-1 and top-N accuracy on the valid list.",
-     "pets.data pets.cfg pets.weights", " t batch letter_box " RUNTIME_FLAGS},
+     "Measures the top-1 and top-N accuracy on the valid list. -out writes a report, as HTML or JSON.",
+     "pets.data pets.cfg pets.weights", " t out batch letter_box " RUNTIME_FLAGS},
     {"partial", "CFG WEIGHTS OUT N", 4, 4, run_partial,
      "Writes the weights of the first N layers, as a backbone to train from.",
      "cfg/yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.conv.29 29", " overwrite "},
@@ -217,7 +217,7 @@ static int run_command(arguments *args)
     args->operand_count -= words;
     if (args->operand_count < c->min || args->operand_count > c->max)
         return fail("usage: darknet %s %s", c->name, c->usage);
-    if (check_output_flags(args, c->flags))
+    if (check_output_flags(args, c->flags) || (!is_worker(args) && prefer_font(args->font)))
         return 1;
     if (!strncmp(c->usage, "DATA", 4))
         adopt_model_names(args);

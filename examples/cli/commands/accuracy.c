@@ -1,5 +1,5 @@
-/* darknet classifier valid, with Darknet's running line. */
-#include "../cli.h"
+/* darknet classifier valid, with Darknet's running line, and its report. */
+#include "../support/report/report.h"
 
 typedef struct accuracy_counts {
     const project *project; /* the model and the validation set */
@@ -27,8 +27,8 @@ int run_classifier_valid(const arguments *args)
     project p;
     accuracy_counts t = {.project = &p};
     dn_metrics metrics = {0};
-    int failed = open_project(&p, args, TO_EVALUATE) || evaluate(&p, p.net, count_image, &t, &metrics) ||
-                 check_readable(&metrics);
+    int failed = open_for_report(&p, args) || evaluate(&p, p.net, count_image, &t, &metrics) ||
+                 write_requested_report(&p, &metrics) || check_readable(&metrics);
     dn_metrics_free(&metrics);
     close_project(&p);
     return failed;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../cli.h"
+#include "../support/datasets/datasets.h"
 
 enum { CLOUD_SIDE = 700 };
 
@@ -119,6 +119,9 @@ int run_calc_anchors(const arguments *args)
 {
     dn_data data;
     dn_error error;
+    if (is_dataset_file(args->operands[0]))
+        return fail("%s: calc_anchors takes a .data file; `darknet init` writes one, and fits the anchors too",
+                    args->operands[0]);
     if (dn_data_load(&data, args->operands[0], &warn_on_stderr, &error))
         return fail("%s", error.message);
     clustering s = {.classes = data.classes,

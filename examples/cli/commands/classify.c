@@ -17,7 +17,7 @@ static int classify_image(void *context, const char *path)
     classifier *c = context;
     dn_image image;
     dn_error error;
-    if (dn_image_load(&image, path, &warn_on_stderr, &error))
+    if (dn_image_load_as(&image, path, &dn_net_info(c->net)->image, &error))
         return fail("%s", error.message);
     dn_net_reset(c->net); /* clears recurrent state, as the images are unrelated */
     double start = seconds_now();

@@ -66,13 +66,9 @@ int run_detect(const arguments *args)
 static int run_with_data(const arguments *args, int (*run)(detector *d, char **inputs, int count))
 {
     dn_data data;
-    dn_error error;
     detector d = {.args = args};
-    int failed;
-    if (dn_data_load(&data, args->operands[0], &warn_on_stderr, &error))
-        failed = fail("%s", error.message);
-    else
-        failed = open_detector(&d, args->operands[1], args->operands[2], names_file(args, &data), .25);
+    int failed = load_data_file(&data, args->operands[0], &warn_on_stderr) ||
+                 open_detector(&d, args->operands[1], args->operands[2], names_file(args, &data), .25);
     failed = any_failed(args, failed) || run(&d, args->operands + 3, args->operand_count - 3);
     close_detector(&d);
     dn_data_free(&data);

@@ -2,7 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../cli.h"
+#include "../support/font/font.h"
+#include "../support/report/report.h"
 
 enum {
     LAST_EVERY = 100,      /* the iterations between two saves of _last, at least */
@@ -155,7 +156,14 @@ static int next_evaluation(const training_run *r)
     return (int)next;
 }
 
-static int keep_score(training_run *r, const dn_metrics *metrics)
+/* Training matters more than its report, so it goes on after a failure to write that. */
+static void report_on_best(const training_run *r, dn_net *net, const dn_metrics *metrics, const char *weights)
+{
+    char path[RUN_PATH_BYTES];
+    write_report(&(report){&r->project, metrics, weights, net}, run_path(path, r->backup.prefix, ".report.html"));
+}
+
+static int keep_score(training_run *r, dn_net *net, const dn_metrics *metrics)
 {
     char path[RUN_PATH_BYTES];
     dn_error error;
@@ -168,6 +176,7 @@ static int keep_score(training_run *r, const dn_metrics *metrics)
         note_checkpoint(r, path);
         r->best.weights = checksum_file(path);
         r->best.score = metrics->score;
+        report_on_best(r, net, metrics, path);
     }
     if (metrics->unreadable > r->unreadable)
         r->unreadable = metrics->unreadable;
@@ -198,7 +207,7 @@ static int evaluate_on_rank(training_run *r)
     failed = evaluate(&r->project, net, NULL, NULL, &metrics);
     int is_whole = metrics.pictures == dn_dataset_count(r->project.valid);
     if (!failed && is_whole && !is_worker(args))
-        failed = keep_score(r, &metrics);
+        failed = keep_score(r, net, &metrics);
     dn_metrics_free(&metrics);
     return failed;
 }
@@ -224,8 +233,7 @@ static int save_sample(const training_run *r, int index)
     int box_count = r->project.is_detector ? sample.count : 0;
     for (int i = 0; i < box_count; i++) {
         dn_detection box = {sample.labels[i].box, .score = -1, .class_id = sample.labels[i].class_id, .box_id = i};
-        dn_draw(&image, &(dn_detections){.items = &box, .count = 1}, &(dn_draw_options){.names = &r->project.names},
-                NULL);
+        draw_detections(&image, &(dn_detections){.items = &box, .count = 1}, &r->project.names, NULL);
     }
     if (sample.count && !r->project.is_detector)
         snprintf(label, sizeof label, "_class_%d", sample.labels->class_id);
@@ -439,6 +447,7 @@ int run_train(const arguments *args)
         any_failed(args, check_flags(args) || open_project(&r.project, args, TO_TRAIN) || prepare_backup(&r)) ||
         any_failed(args, compare_validation_sets(&r.project)) || load_trainer(&r);
     if (!status) {
+        measure_for_report(&r.project);
         catch_stop_signals("\nSaving after this iteration. Another Ctrl-C ends at once, without saving.\n");
         status = any_failed(args, start_files(&r));
     }

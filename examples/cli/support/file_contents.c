@@ -1,5 +1,6 @@
 /* Whole files: their checksums, and copies of them. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "../cli.h"
@@ -33,6 +34,30 @@ int same_contents(const char *a, const char *b)
 {
     uint64_t sum = checksum_file(a);
     return sum && sum == checksum_file(b);
+}
+
+int read_whole_file(const char *path, int max_mib, char **bytes, size_t *size)
+{
+    FILE *file = is_regular_file(path) || !path_exists(path) ? fopen(path, "rb") : NULL;
+    *bytes = NULL;
+    if (!file)
+        return fail("%s: cannot open it: %s", path,
+                    is_regular_file(path) || !path_exists(path) ? strerror(errno) : "it is not a file");
+    int64_t length = file_size(file);
+    int is_too_large = length > (int64_t)max_mib << 20;
+    *size = (size_t)length;
+    *bytes = length < 0 || is_too_large ? NULL : calloc(*size + 1, 1);
+    int failed = !*bytes || seek_file(file, 0) || fread(*bytes, 1, *size, file) != *size;
+    if (is_too_large)
+        fail("%s: it has over %d MiB, which is the limit for such a file", path, max_mib);
+    else if (failed)
+        fail("%s: cannot read it: %s", path, strerror(errno));
+    fclose(file);
+    if (failed) {
+        free(*bytes);
+        *bytes = NULL;
+    }
+    return failed;
 }
 
 int read_header(const char *path, unsigned char *bytes, size_t count)

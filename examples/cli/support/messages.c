@@ -2,7 +2,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "../cli.h"
+#include "images/images.h"
 
 /* How the calling thread reports. */
 static _Thread_local struct {
@@ -104,4 +104,4 @@ static void log_warning(void *user, const char *line)
     warning("%s", line);
 }
 
-const dn_hooks warn_on_stderr = {.log = log_warning};
+const dn_hooks warn_on_stderr = {.log = log_warning, .decode = decode_with_ffmpeg};

@@ -2,13 +2,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../cli.h"
+#include "datasets/datasets.h"
 
-/* Gives the names file that a .data file names, if it does. */
+/* Gives the names file that a .data file names, if it does. A data.yaml is its own. */
 static int names_in_data(char path[MAX_PATH_BYTES], const char *data_path)
 {
     dn_data data;
-    if (dn_data_load(&data, data_path, NULL, NULL))
+    if (has_yaml_extension(data_path))
+        return snprintf(path, MAX_PATH_BYTES, "%s", data_path) > 0;
+    if (is_dataset_file(data_path) || dn_data_load(&data, data_path, NULL, NULL))
         return 0;
     const char *names = data.names ? data.names : data.labels;
     int found = names != NULL;
@@ -130,7 +132,6 @@ static int check_named_file_exists(const char *path, const char *cfg)
 int load_class_names(detector *d, const char *cfg, const char *weights, const char *path)
 {
     char found[MAX_PATH_BYTES];
-    dn_error error;
     int classes = dn_net_info(d->net)->classes;
     if (!path && !cfg) {
         take_built_in_name(&d->names);
@@ -143,12 +144,8 @@ int load_class_names(detector *d, const char *cfg, const char *weights, const ch
     }
     if (!path && guess_names(found, d->args->program, cfg, classes))
         path = found;
-    if (path) {
-        protect_input(path);
-        if (dn_names_load(&d->names, path, classes, NULL, &error))
-            return fail("%s", error.message);
-        return 0;
-    }
+    if (path)
+        return load_names_file(&d->names, path, classes);
     warning("the %d classes have no names, so they are numbered; give -names FILE", classes);
     d->numbers = number_classes(&d->names, classes);
     if (!d->numbers)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../cli.h"
+#include "datasets/datasets.h"
 
 /* -- Sets of files -- */
 
@@ -99,7 +99,8 @@ void protect_data_file(const char *path)
     dn_data data;
     for (int i = 0; i < COUNT(defaults); i++)
         protect_input(defaults[i]);
-    if (dn_data_load(&data, path, NULL, NULL)) /* the command reports that when it loads the file */
+    /* The command reports a failure when it loads the file. */
+    if (is_dataset_file(path) || dn_data_load(&data, path, NULL, NULL))
         return;
     const char *files[] = {path, data.names, data.labels, data.train, data.valid, data.difficult, data.map};
     for (int i = 0; i < COUNT(files); i++)

@@ -57,15 +57,23 @@ void replace_extension(char result[MAX_PATH_BYTES], const char *path, const char
     snprintf(result, MAX_PATH_BYTES, "%.*s%s", dot ? (int)(dot - path) : (int)strlen(path), path, extension);
 }
 
+void *grow_array(void *items, int count, size_t item_bytes)
+{
+    if (count & (count - 1)) /* the capacity doubles at each power of two */
+        return items;
+    int fits = count < 1 << 30 && (size_t)count < SIZE_MAX / 4 / item_bytes;
+    void *larger = fits ? realloc(items, item_bytes * (2 * (size_t)count + 1)) : NULL;
+    if (!larger)
+        fail("out of memory");
+    return larger;
+}
+
 int add_string(string_list *list, const char *text)
 {
-    int is_full = !(list->count & (list->count - 1)); /* the capacity doubles at each power of two */
-    if (is_full) {
-        char **items = realloc(list->items, sizeof *items * (2 * (size_t)list->count + 1));
-        if (!items)
-            return fail("out of memory");
-        list->items = items;
-    }
+    char **items = grow_array(list->items, list->count, sizeof *items);
+    if (!items)
+        return 1;
+    list->items = items;
     char *copy = malloc(strlen(text) + 1);
     if (!copy)
         return fail("out of memory");
@@ -105,8 +113,7 @@ static int add_entry(void *context, const char *name)
     return add_string(is_drawing(path) ? &w->drawings : w->strings, path);
 }
 
-/* Binary search: the first index in a sorted list whose item is not less than the text. */
-static int lower_bound(const string_list *sorted, const char *text)
+int lower_bound(const string_list *sorted, const char *text)
 {
     int low = 0;
     for (int high = sorted->count; low < high;) {

@@ -20,8 +20,7 @@ static int utf8_length(const unsigned char *s)
     return length;
 }
 
-/* Moves past one character, and returns its code point. A byte that is not UTF-8 is taken as Latin-1. */
-static long decode_utf8(const char **text)
+long decode_utf8(const char **text)
 {
     const unsigned char *s = (const unsigned char *)*text;
     int length = *s > 127 ? utf8_length(s) : 0;

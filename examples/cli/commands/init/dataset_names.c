@@ -14,12 +14,12 @@ static int is_names_file(const char *path)
 /* Darknet's guides put the names file beside the folder of the images. */
 static int add_names_beside(string_list *found, const char *folder)
 {
-    static const char *const beside[] = {"../classes.txt", "../obj.names"};
+    static const char *const beside[] = {"../classes.txt", "../obj.names", "../data.yaml"};
     char path[MAX_PATH_BYTES];
     for (int i = 0; i < COUNT(beside); i++) {
         if (join_path(path, folder, beside[i]))
             return 1;
-        if (is_regular_file(path) && is_names_file(path) && add_string(found, path))
+        if (is_regular_file(path) && (is_names_file(path) || is_data_yaml(path)) && add_string(found, path))
             return 1;
     }
     return 0;
@@ -44,10 +44,8 @@ static int load_longest(dn_names *names, const string_list *paths, const char **
 {
     for (int i = 0; i < paths->count; i++) {
         dn_names other;
-        dn_error error;
-        protect_input(paths->items[i]);
-        if (dn_names_load(&other, paths->items[i], 1, NULL, &error))
-            return fail("%s", error.message);
+        if (load_names_file(&other, paths->items[i], 1))
+            return 1;
         int failed = *source ? check_agreement(names, *source, &other, paths->items[i]) : 0;
         if (other.count > names->count) {
             dn_names_free(names);
@@ -59,81 +57,69 @@ static int load_longest(dn_names *names, const string_list *paths, const char **
         if (failed)
             return 1;
     }
-    if (*source)
-        print_line(stdout, "The class names are those of %s", *source);
     return 0;
 }
 
-static int has_same_names(const dn_names *names, const char *path)
+/* A file that is not taken may be another dataset's, so it only gets a warning. */
+static void compare_with(const dn_names *names, const char *source, const char *path)
 {
     dn_names other;
-    if (dn_names_load(&other, path, 1, NULL, NULL))
-        return 0;
+    if (load_names_file(&other, path, 1))
+        return;
     int is_same = other.count == names->count;
     for (int i = 0; is_same && i < names->count; i++)
         is_same = !strcmp(names->items[i], other.items[i]);
+    if (!is_same)
+        warning("%s and %s disagree about the class names, and the first is taken; if that is wrong, give -names",
+                source, path);
     dn_names_free(&other);
-    return is_same;
 }
 
-/* Whether a YAML file has no key `names`, or has these names after it in their order. It is not parsed any further. */
-static int yaml_has_names(const dn_names *names, const char *path)
+/* A tool's list may lack a class that was typed in later. Then it gives no order. */
+static int has_all_names(const dn_names *names, const dn_names *wanted)
 {
-    dn_lines lines;
-    int has_key = 0, matched = 0;
-    if (dn_lines_load(&lines, path, NULL, NULL))
-        return 1;
-    for (int i = 0; i < lines.count; i++) {
-        const char *rest = lines.items[i];
-        if (!strncmp(rest, "names:", 6)) {
-            has_key = 1;
-            rest += 6;
-        }
-        while (has_key && matched < names->count && (rest = strstr(rest, names->items[matched])) != NULL)
-            rest += strlen(names->items[matched++]);
+    for (int i = 0; i < wanted->count; i++)
+        if (find_name(names, wanted->items[i]) < 0)
+            return 0;
+    return 1;
+}
+
+static int adopt_files(source_dataset *d, const string_list *paths, const string_list *others, int other_count,
+                       int is_given)
+{
+    dn_names names = {0};
+    const char *source = NULL;
+    int failed = load_longest(&names, paths, &source);
+    if (!failed && (is_given || d->format == LABEL_FILES || has_all_names(&names, &d->names))) {
+        print_line(stdout, "The class names are those of %s", source);
+        for (const string_list *list = others; list < others + other_count; list++)
+            for (int i = 0; i < list->count; i++)
+                compare_with(&names, source, list->items[i]);
+        failed = adopt_names(d, &names, source);
     }
-    dn_lines_free(&lines);
-    return !has_key || matched == names->count;
-}
-
-static void warn_of_disagreement(const char *source, const char *other)
-{
-    warning("%s and %s disagree about the class names, and the first is taken; if that is wrong, give -names", source,
-            other);
-}
-
-/* Files beside the folder may be another dataset's, and data.yaml is not parsed, so these only get a warning. */
-static int compare_other_sources(const dn_names *names, const char *source, const char *folder)
-{
-    static const char *const yaml_files[] = {"data.yaml", "../data.yaml"};
-    char path[MAX_PATH_BYTES];
-    string_list beside = {0};
-    int failed = add_names_beside(&beside, folder);
-    for (int i = 0; i < beside.count; i++)
-        if (!has_same_names(names, beside.items[i]))
-            warn_of_disagreement(source, beside.items[i]);
-    free_strings(&beside);
-    for (int i = 0; i < COUNT(yaml_files) && !failed; i++) {
-        failed = join_path(path, folder, yaml_files[i]);
-        if (!failed && !yaml_has_names(names, path))
-            warn_of_disagreement(source, path);
-    }
+    dn_names_free(&names);
     return failed;
 }
 
-int load_dataset_names(dn_names *names, const char *given, const char *folder, const char *out)
+/* The names come from the first of these that there is: the given file, the names files in the folder, its YAML files,
+ * and the files beside it. */
+int name_classes_of(source_dataset *d, const char *given, const char *out)
 {
-    string_list paths = {0};
-    if (given && (has_extension(given, ".yaml") || has_extension(given, ".yml")))
-        return fail("-names %s: this is YAML, not a list of names; write one name on each line of a text file", given);
-    const char *source = NULL;
-    int failed = given ? add_string(&paths, given) : add_folder(&paths, folder, is_names_file, out);
-    if (!failed && !paths.count)
-        failed = add_names_beside(&paths, folder);
-    if (!failed)
-        failed = load_longest(names, &paths, &source);
-    if (!failed && source && !given)
-        failed = compare_other_sources(names, source, folder);
-    free_strings(&paths);
+    enum { IN_FOLDER, YAML, BESIDE, PLACES };
+    string_list found[PLACES] = {{0}};
+    int first = 0, failed;
+    if (!given && (d->format == COCO_JSON || d->format == CLASS_FOLDERS || has_yaml_extension(d->path)))
+        return 0;
+    if (given)
+        failed = add_string(&found[IN_FOLDER], given);
+    else
+        failed = add_folder(&found[IN_FOLDER], d->folder, is_names_file, out) ||
+                 add_folder(&found[YAML], d->folder, is_data_yaml, out) || add_names_beside(&found[BESIDE], d->folder);
+    while (first < PLACES && !found[first].count)
+        first++;
+    if (!failed && first < PLACES)
+        failed = adopt_files(d, &found[first], &found[first + 1], PLACES - first - 1, given != NULL);
+    for (int i = 0; i < PLACES; i++)
+        free_strings(&found[i]);
     return failed;
 }

@@ -2,12 +2,13 @@
 #ifndef DARKNET_CLI_INIT_H
 #define DARKNET_CLI_INIT_H
 
-#include "../../cli.h"
+#include "../../support/datasets/datasets.h"
 
 /* -- setup_files.c: the files that init writes, and which of them it may replace -- */
 
-/* TRAIN, VALID and TEST are also the parts of a split. */
-typedef enum setup_file { TRAIN, VALID, TEST, IMAGES, NAMES, CFG, BACKBONE, DATA, SETUP_FILES } setup_file;
+/* The list of a part of the split, by that part's number, or one of these. */
+typedef int setup_file;
+enum { IMAGES = PARTS, NAMES, CFG, BACKBONE, DATA, SETUP_FILES };
 
 typedef struct setup_files {
     char folder[MAX_PATH_BYTES];             /* absolute, so that training works from any directory */
@@ -33,12 +34,15 @@ void close_setup_files(setup_files *files);
 /* Whether a file in any folder is part of an earlier set-up, and so no part of a dataset. */
 int is_written_by_init(const char *path);
 
-/* -- tailor.c: fits a detector's cfg to the dataset -- */
+/* -- tailor.c: fits a cfg to the dataset -- */
 
 /* What init sets in a cfg. Fields from `batch` on keep the cfg's value if they are 0. */
 typedef struct cfg_settings {
     const dn_dataset *train;  /* gives the anchors, and the most labels in an image */
-    int classes;              /* the key `classes` of each head */
+    int is_classifier;        /* the cfg has no heads */
+    int classes;              /* the key `classes` of each head, or a classifier's outputs */
+    int channels;             /* the key `channels` of [net] */
+    char sample_range[32];    /* the key `sample_range` of [net]; empty to leave it */
     int iterations;           /* the key `max_batches` of [net] */
     int batch;                /* the key `batch` of [net]; it also sets subdivisions=1 */
     double learning_rate;     /* the key `learning_rate` of [net] */
@@ -47,40 +51,29 @@ typedef struct cfg_settings {
     double iou_thresh;        /* the key `iou_thresh` of each head */
 } cfg_settings;
 
-/* Fails unless tailor_cfg could fit this cfg to a dataset. */
-int check_tailorable(const arguments *args, const char *path);
+/* Fails unless tailor_cfg could fit this cfg to the dataset. Gives the channels of its input. */
+int check_tailorable(const arguments *args, const char *path, const source_dataset *source, int *channels);
 /* Writes the cfg at `path` to `out`, which may be the same file, with the settings and with -width and -height. */
 int tailor_cfg(const arguments *args, const char *path, const char *out, const cfg_settings *settings);
 
+/* -- survey.c: what the images ask of the network -- */
+
+/* Checks the images against the settings' channels, and sets the sample_range. */
+int survey_images(cfg_settings *settings, source_dataset *d);
+/* The width and height for the built-in classifier. The images must have been surveyed. */
+int choose_classifier_side(const source_dataset *d);
+
+/* -- backbone.c: the built-in networks -- */
+
+/* Writes the draft of the start weights, and leaves the built-in detector in that of the cfg. */
+int write_backbone(setup_files *files, int channels);
+/* Replaces the cfg's draft by a classifier on the same backbone. */
+int write_classifier_cfg(setup_files *files, int side);
+
 /* -- dataset_names.c: the class names that come with a dataset -- */
 
-/* Loads the names file `given`, or for NULL the one that the dataset has. Without any, leaves the names empty. */
-int load_dataset_names(dn_names *names, const char *given, const char *folder, const char *out);
-
-/* -- stems.c: images by their file names -- */
-
-typedef struct image_stem {
-    const char *text; /* the file name within the image's path; not terminated */
-    int length;       /* the bytes of the name before its extension */
-    int image;        /* the index in the dataset */
-} image_stem;
-
-/* The file name without its folders and its extension. */
-image_stem stem_of(const char *path, int image);
-/* Ignores the letter case. */
-int compare_stem_texts(const image_stem *a, const image_stem *b);
-/* By text, then by image. */
-void sort_stems(image_stem *stems, int count);
-/* The sorted stems of a dataset, for free(); NULL, once reported, if memory runs out. */
-image_stem *index_stems(const dn_dataset *dataset);
-/* The first of the sorted stems that has the wanted text, or NULL. */
-const image_stem *find_stem(const image_stem *stems, int count, const image_stem *wanted);
-/* A word is a run of letters, of any script. word_length and gap_length give the length of the word, or of the gap
- * between words, that starts at `text`, looking at no more than `length` bytes. */
-int word_length(const char *text, int length);
-int gap_length(const char *text, int length);
-/* Whether the word is in a list of lower-case words, each between blanks. Ignores the letter case. */
-int is_word_in(const char *word, int length, const char *list);
+/* Gives the dataset the names in the file `given`, or for NULL those of its own names files, if it has any. */
+int name_classes_of(source_dataset *d, const char *given, const char *out);
 
 /* -- copies.c: augmented copies of an image -- */
 
@@ -88,9 +81,17 @@ int is_word_in(const char *word, int length, const char *list);
  * out. `stems` is the dataset's index. */
 int *group_copies(const dn_dataset *dataset, const image_stem *stems);
 
+/* -- frames.c: the frames of a video -- */
+
+enum { VALID_EVERY = 10 }; /* one image in so many is set aside */
+
+/* Joins the groups of neighbouring frames, among the images whose part is TRAIN. `groups` is as from group_copies. */
+int group_frames(const dn_dataset *dataset, const int *parts, int *groups);
+
 /* -- split.c: training, validation and test images -- */
 
-/* Gives each image its part: TRAIN, VALID or TEST. The images lie below `folder`; the folder `out` is skipped. */
-int split_dataset(const dn_dataset *dataset, const char *folder, const char *out, setup_file *parts);
+/* Gives each image its part: TRAIN, VALID or TEST. The dataset has the source's samples in their order, but for those
+ * that are unreadable. The folder `out` is skipped. */
+int split_dataset(const dn_dataset *dataset, const source_dataset *source, const char *out, int *parts);
 
 #endif

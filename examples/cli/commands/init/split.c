@@ -1,32 +1,32 @@
-/* Splits a dataset into training, validation and test images. An export's own split stands, whether folders or lists
- * give it. Without a validation part, every tenth image is set aside, together with its augmented copies. */
+/* Splits a dataset into training, validation and test images. An export's own split stands, whether its annotations,
+ * folders or lists give it. Without a validation part, a tenth of the images is set aside, each together with its
+ * augmented copies and its neighbouring frames. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "init.h"
 
-enum { VALID_EVERY = 10, NO_PART = -1, TOPIC_BYTES = 256 };
-
 typedef struct assignment {
-    int listed;          /* the part that lists give the image, or NO_PART */
+    int listed;          /* the part that annotations or lists give the image, or NO_PART */
     int in_train_folder; /* one of its folders is named for training */
     int held_out;        /* in a group's first image: the index of a copy that is not trained on, or -1 */
-    int group_number;    /* in a group's first image: the group's number among those to train on, from 1; or 0 */
+    int group_size;      /* in a group's first image: the number of its images that are to be trained on */
+    int group_part;      /* in a group's first image: where set_aside_tenth has put it, or NO_PART */
 } assignment;
 
 typedef struct split {
     const dn_dataset *dataset; /* all images */
     int count;                 /* the number of images */
-    const char *folder;        /* the dataset's folder */
+    const char *folder;        /* the dataset's top folder */
     image_stem *stems;         /* the images' file names, sorted */
-    setup_file *parts;         /* receives each image's part */
+    int *parts;                /* receives each image's part */
     assignment *assignments;   /* what is known of each image */
     int *groups;               /* for each image, the first of its copies */
 } split;
 
 static const char *path_of(const split *s, int image) { return dn_dataset_sample(s->dataset, image)->path; }
 
-static int count_part(const split *s, setup_file part)
+static int count_part(const split *s, int part)
 {
     int count = 0;
     for (int i = 0; i < s->count; i++)
@@ -40,36 +40,6 @@ static void train_on_all(split *s)
         s->parts[i] = TRAIN;
 }
 
-/* The part that the name of a folder or a list stands for, or NO_PART. `topic` gets the words that are neither about
- * the split nor usual in any dataset: none of obj_Validation_data or val2017, and "VisDroneDET" of VisDrone-DET-val. */
-static int part_named(const char *name, int length, char topic[TOPIC_BYTES])
-{
-    static const char *const part_words[] = {
-        [TRAIN] = " train training trainval trainset traindata trainimages trainvalno ",
-        [VALID] = (" val valid validation validate minival eval evaluation valset validset validationset valdata "
-                   "validdata validationdata valimages validimages validationimages "),
-        [TEST] = " test testing testset testdata testimages testdev "};
-    static const char common_words[] =
-        " obj data dataset set image images img imgs pics pictures files list split autosplit "
-        "yolo darknet dev k ";
-    int part = NO_PART;
-    *topic = 0;
-    for (int at = gap_length(name, length); at < length; at += gap_length(name + at, length - at)) {
-        int word = word_length(name + at, length - at), found = NO_PART;
-        for (int i = 0; i < COUNT(part_words); i++)
-            if (is_word_in(name + at, word, part_words[i]))
-                found = i;
-        if (found != NO_PART && part != NO_PART && found != part) /* as in train_test_split */
-            return NO_PART;
-        if (found != NO_PART)
-            part = found;
-        else if (!is_word_in(name + at, word, common_words))
-            snprintf(topic + strlen(topic), TOPIC_BYTES - strlen(topic), "%.*s", word, name + at);
-        at += word;
-    }
-    return part;
-}
-
 /* -- By folders -- */
 
 static int contains(const string_list *list, const char *text)
@@ -78,15 +48,6 @@ static int contains(const string_list *list, const char *text)
         if (!strcmp(list->items[i], text))
             return 1;
     return 0;
-}
-
-/* Moves `name` to the next folder of a path, and gives the length of its name; 0 at the file's name. */
-static int next_folder(const char **name, int previous_length)
-{
-    *name += previous_length;
-    *name += strspn(*name, "/\\");
-    size_t length = strcspn(*name, "/\\");
-    return (*name)[length] ? (int)length : 0;
 }
 
 /* A folder such as cars_test holds test images only if there is a cars_train: test_tubes may be a class. */
@@ -108,7 +69,7 @@ static int split_by_folders(split *s)
             int part = part_named(name, length, topic);
             s->assignments[i].in_train_folder |= part == TRAIN;
             if (part != NO_PART && contains(&topics, topic))
-                s->parts[i] = (setup_file)part;
+                s->parts[i] = part;
         }
     }
     if (!count_part(s, TRAIN))
@@ -119,49 +80,12 @@ static int split_by_folders(split *s)
 
 /* -- By lists -- */
 
-static int is_slash(char c) { return c == '/' || c == '\\'; }
-
-/* The number of folders in which two paths end alike, up to the starts of their file names. */
-static int shared_folders(const char *a, const char *b)
-{
-    const char *in_a = file_name(a), *in_b = file_name(b);
-    for (int folders = 0;; folders++) {
-        const char *end_a = in_a, *end_b = in_b;
-        if (in_a == a || in_b == b)
-            return folders;
-        for (in_a--; in_a > a && !is_slash(in_a[-1]);)
-            in_a--;
-        for (in_b--; in_b > b && !is_slash(in_b[-1]);)
-            in_b--;
-        if (end_a - in_a != end_b - in_b || strncmp(in_a, in_b, (size_t)(end_a - in_a - 1)))
-            return folders;
-    }
-}
-
-/* The number of folders with which two paths start alike. */
-static int shared_parents(const char *a, const char *b)
-{
-    int folders = 0;
-    for (; *a && *a == *b; a++, b++)
-        folders += is_slash(*a);
-    return folders;
-}
-
-/* The stem of the image that a line of a list names, with or without its extension. */
-static image_stem listed_name(const char *line)
-{
-    image_stem name = stem_of(line, 0);
-    if (!has_image_extension(line))
-        name.length = (int)strlen(name.text);
-    return name;
-}
-
 /* Lists come from other machines, so a line means the image of its name whose path ends most like it. Of several, it
  * means those nearest to the list, and then those in a folder of its part. A line may also be a bare name, as in Pascal
  * VOC. Returns whether there was one. */
 static int mark_listed(split *s, const char *list, const char *line, int part, int min_folders)
 {
-    image_stem name = listed_name(line);
+    image_stem name = listed_stem(line);
     const image_stem *first = find_stem(s->stems, s->count, &name), *end = s->stems + s->count;
     int best = -1;
     if (!first)
@@ -171,7 +95,7 @@ static int mark_listed(split *s, const char *list, const char *line, int part, i
             const char *path = path_of(s, image->image);
             int folders = shared_folders(path, line);
             int similarity =
-                2 * (folders * MAX_PATH_BYTES + shared_parents(path, list)) + ((int)s->parts[image->image] == part);
+                2 * (folders * MAX_PATH_BYTES + shared_parents(path, list)) + (s->parts[image->image] == part);
             int *listed = &s->assignments[image->image].listed;
             if (folders < min_folders || similarity < best)
                 continue;
@@ -199,7 +123,7 @@ static int lists_bare_names(const split *s, const dn_lines *lines)
     char path[MAX_PATH_BYTES];
     size_t total = 0, known = 0;
     for (int i = 0; i < lines->count; i++) {
-        image_stem name = listed_name(unquote(path, lines->items[i]));
+        image_stem name = listed_stem(unquote(path, lines->items[i]));
         total += *path != 0;
         known += (name.text == path || (name.text == path + 2 && *path == '.')) && find_stem(s->stems, s->count, &name);
     }
@@ -315,7 +239,7 @@ static void split_by_lists(split *s)
                 unlisted);
     for (int i = 0; i < s->count; i++)
         if (s->assignments[i].listed == VALID || s->assignments[i].listed == TEST)
-            s->parts[i] = (setup_file)s->assignments[i].listed;
+            s->parts[i] = s->assignments[i].listed;
 }
 
 /* -- Copies -- */
@@ -346,39 +270,92 @@ static void join_held_out_copies(split *s)
                 leaks, path_of(s, example), path_of(s, s->assignments[s->groups[example]].held_out));
 }
 
-/* Takes every tenth group of copies, counted from the last so that a small dataset has one too. */
+/* Takes a group whenever less than a tenth of the images so far is set aside, counted from the last so that a small
+ * dataset has one too. A group with over a third of the images is only taken if none is smaller. */
 static void set_aside_tenth(split *s)
 {
-    int count = 0;
-    for (int i = s->count - 1; i >= 0; i--)
-        if (s->parts[i] == TRAIN && !s->assignments[s->groups[i]].group_number)
-            s->assignments[s->groups[i]].group_number = ++count;
-    for (int i = 0; count > 1 && i < s->count; i++)
-        if (s->parts[i] == TRAIN && s->assignments[s->groups[i]].group_number % VALID_EVERY == 1)
-            s->parts[i] = VALID;
+    int total = count_part(s, TRAIN), smallest = total, seen = 0, held = 0;
+    for (int i = 0; i < s->count; i++)
+        s->assignments[s->groups[i]].group_size += s->parts[i] == TRAIN;
+    for (int i = 0; i < s->count; i++)
+        if (s->assignments[i].group_size && s->assignments[i].group_size < smallest)
+            smallest = s->assignments[i].group_size;
+    for (int i = s->count - 1; smallest < total && i >= 0; i--) {
+        assignment *group = &s->assignments[s->groups[i]];
+        if (s->parts[i] != TRAIN)
+            continue;
+        if (group->group_part == NO_PART) {
+            int is_small = group->group_size <= total / 3 || group->group_size == smallest;
+            group->group_part = is_small && held <= seen / VALID_EVERY ? VALID : TRAIN;
+            held += group->group_part == VALID ? group->group_size : 0;
+            seen += group->group_size;
+        }
+        s->parts[i] = group->group_part;
+    }
 }
 
-static int assign_images(split *s, const char *out)
+/* Takes the parts that the dataset itself gives. An image in several is held out, unless that goes for all. */
+static void take_given_parts(split *s, const source_dataset *source)
+{
+    int trains_on_own_images = 0, shared = 0;
+    for (int i = 0; i < source->count; i++)
+        trains_on_own_images |= (source->parts[i] & (1 << TRAIN | 1 << VALID)) == 1 << TRAIN;
+    for (int i = 0, sample = 0; i < s->count; i++) {
+        while (strcmp(source->samples[sample].path, path_of(s, i)))
+            sample++;
+        int parts = source->parts[sample], *listed = &s->assignments[i].listed;
+        shared += parts >> TRAIN & parts >> VALID & 1;
+        if (parts >> TRAIN & 1 && (!trains_on_own_images || !(parts >> VALID & 1)))
+            *listed = TRAIN;
+        else if (parts)
+            *listed = parts >> VALID & 1 ? VALID : TEST;
+    }
+    if (shared)
+        warning("%s has %d images both to train on and to validate; %s", source->path, shared,
+                trains_on_own_images ? "they are only validated" : "a tenth is set aside instead");
+}
+
+static int assign_images(split *s, const source_dataset *source, const char *out)
 {
     for (int i = 0; i < s->count; i++)
-        s->assignments[i] = (assignment){.listed = NO_PART, .held_out = -1};
-    if (split_by_folders(s) || read_lists(s, out))
+        s->assignments[i] = (assignment){.listed = NO_PART, .held_out = -1, .group_part = NO_PART};
+    take_given_parts(s, source);
+    train_on_all(s);
+    if (!source->is_split_complete && (split_by_folders(s) || read_lists(s, out)))
         return 1;
     split_by_lists(s);
     join_held_out_copies(s);
-    if (!count_part(s, VALID))
-        set_aside_tenth(s);
+    if (count_part(s, VALID))
+        return 0;
+    if (group_frames(s->dataset, s->parts, s->groups))
+        return 1;
+    set_aside_tenth(s);
     return 0;
 }
 
-int split_dataset(const dn_dataset *dataset, const char *folder, const char *out, setup_file *parts)
+/* The sorted stems of a dataset, for free(); NULL, once reported, if memory runs out. */
+static image_stem *index_stems(const dn_dataset *dataset)
 {
-    split s = {dataset, dn_dataset_count(dataset), folder, index_stems(dataset), parts, NULL, NULL};
+    int count = dn_dataset_count(dataset);
+    image_stem *stems = malloc(sizeof *stems * (size_t)count);
+    if (!stems) {
+        fail("out of memory");
+        return NULL;
+    }
+    for (int i = 0; i < count; i++)
+        stems[i] = stem_of(dn_dataset_sample(dataset, i)->path, i);
+    sort_stems(stems, count);
+    return stems;
+}
+
+int split_dataset(const dn_dataset *dataset, const source_dataset *source, const char *out, int *parts)
+{
+    split s = {dataset, dn_dataset_count(dataset), source->folder, index_stems(dataset), parts, NULL, NULL};
     s.groups = s.stems ? group_copies(dataset, s.stems) : NULL;
     s.assignments = calloc((size_t)s.count, sizeof *s.assignments);
     int failed = 1;
     if (s.groups && s.assignments)
-        failed = assign_images(&s, out);
+        failed = assign_images(&s, source, out);
     else if (s.groups)
         fail("out of memory");
     free(s.assignments);

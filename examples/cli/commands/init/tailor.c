@@ -1,4 +1,4 @@
-/* Fits a detector's cfg to a dataset with dn_cfg_tailor, after setting the keys that init chooses itself. */
+/* Fits a cfg to a dataset: sets the keys that init chooses, and leaves a detector's heads to dn_cfg_tailor. */
 #include <string.h>
 
 #include "init.h"
@@ -13,12 +13,38 @@ static dn_status set_number(dn_cfg *cfg, int layer, const char *key, double valu
     return dn_cfg_set(cfg, layer, key, text, error);
 }
 
+/* The classes are the outputs of the last layer that has weights. */
+static dn_status set_outputs(dn_cfg *cfg, int classes, dn_error *error)
+{
+    int last = 0;
+    for (int layer = 0; dn_cfg_type(cfg, layer); layer++)
+        if (!strcmp(dn_cfg_type(cfg, layer), "convolutional") || !strcmp(dn_cfg_type(cfg, layer), "connected"))
+            last = layer;
+    return set_number(cfg, last, strcmp(dn_cfg_type(cfg, last), "connected") ? "filters" : "output", classes, error);
+}
+
+/* As dn_cfg_tailor does for a detector, gives a classifier a burn-in and steps that suit its iterations. */
+static dn_status set_schedule(dn_cfg *cfg, int iterations, dn_error *error)
+{
+    char steps[32];
+    int burn_in = iterations / 10;
+    snprintf(steps, sizeof steps, "%d,%d", iterations - 2 * burn_in, iterations - burn_in);
+    if (set_number(cfg, -1, "max_batches", iterations, error) ||
+        (dn_cfg_number(cfg, -1, "burn_in") > burn_in && set_number(cfg, -1, "burn_in", burn_in ? burn_in : 1, error)) ||
+        (dn_cfg_get(cfg, -1, "steps") &&
+         (dn_cfg_set(cfg, -1, "steps", steps, error) || dn_cfg_set(cfg, -1, "scales", ".1,.1", error))))
+        return error->status;
+    return DN_OK;
+}
+
 /* The size is set first, as the anchors are in its pixels. */
 static int apply_settings(dn_cfg *cfg, const arguments *args, const cfg_settings *settings)
 {
     dn_tailor_options options = {settings->classes, settings->iterations, (uint64_t)args->seed};
     dn_error error;
     if (set_number(cfg, -1, "width", args->width, &error) || set_number(cfg, -1, "height", args->height, &error) ||
+        set_number(cfg, -1, "channels", settings->channels, &error) ||
+        (*settings->sample_range && dn_cfg_set(cfg, -1, "sample_range", settings->sample_range, &error)) ||
         set_number(cfg, -1, "batch", settings->batch, &error) ||
         set_number(cfg, -1, "subdivisions", settings->batch ? 1 : 0, &error) ||
         set_number(cfg, -1, "learning_rate", settings->learning_rate, &error) ||
@@ -31,7 +57,9 @@ static int apply_settings(dn_cfg *cfg, const arguments *args, const cfg_settings
             set_number(cfg, layer, "iou_thresh", settings->iou_thresh, &error))
             return fail("%s", error.message);
     }
-    if (dn_cfg_tailor(cfg, settings->train, &options, &error))
+    if (settings->is_classifier
+            ? set_outputs(cfg, settings->classes, &error) || set_schedule(cfg, settings->iterations, &error)
+            : dn_cfg_tailor(cfg, settings->train, &options, &error) != DN_OK)
         return fail("%s", error.message);
     return 0;
 }
@@ -51,7 +79,7 @@ static int write_with_heading(dn_cfg *cfg, const char *path)
 }
 
 /* Tries it on an empty dataset, so that a wrong cfg is reported before all the images are decoded. */
-int check_tailorable(const arguments *args, const char *path)
+int check_tailorable(const arguments *args, const char *path, const source_dataset *source, int *channels)
 {
     dn_net *net;
     dn_cfg *cfg = NULL;
@@ -59,8 +87,14 @@ int check_tailorable(const arguments *args, const char *path)
     dn_error error;
     if (plan_network(&net, args, path))
         return 1;
-    int classes = dn_net_info(net)->classes;
+    int classes = dn_net_info(net)->classes, is_detector = dn_net_info(net)->heads > 0;
+    *channels = dn_net_info(net)->input.channels;
     dn_net_free(net);
+    if (source->format == CLASS_FOLDERS && is_detector)
+        return fail("%s is a detector, but %s has no boxes, only a folder for each class; give a classifier's cfg",
+                    path, source->path);
+    if (source->format == CLASS_FOLDERS)
+        return 0;
     if (dn_dataset_load(&empty, NULL, NULL, &error))
         return fail("%s", error.message);
     int failed = load_cfg(&cfg, path) || apply_settings(cfg, args, &(cfg_settings){.train = empty, .classes = classes});

@@ -1,7 +1,7 @@
 /* Detection in images: one, many, or those that the standard input names. */
 #include <string.h>
 
-#include "../../cli.h"
+#include "../font/font.h"
 
 static const char default_drawing[] = "predictions.jpg", default_folder[] = "predictions";
 
@@ -44,7 +44,7 @@ static int save_single_drawing(image_run *run, const dn_image *image)
 
 static int write_drawings(image_run *run, frame *f)
 {
-    dn_draw(&f->image, &f->found, &(dn_draw_options){.names = &run->detector->names}, NULL);
+    draw_detections(&f->image, &f->found, &run->detector->names, NULL);
     int failed = 0;
     existing_file policy = run->folder == default_folder ? KEEP_A_COPY : REFUSE;
     if (run->args->overwrite)

@@ -5,10 +5,9 @@
 
 #include "../../cli.h"
 
-static void load(void *context)
+static void load(const dn_image_options *options, inference *result)
 {
-    inference *result = context;
-    dn_image_load(&result->frame.image, result->frame.path, &warn_on_stderr, &result->error);
+    dn_image_load_as(&result->frame.image, result->frame.path, options, &result->error);
 }
 
 static void detect_loaded(detector *d, inference *result)
@@ -22,7 +21,7 @@ static void detect_loaded(detector *d, inference *result)
 
 void infer_one(detector *d, inference *result)
 {
-    load(result);
+    load(&dn_net_info(d->net)->image, result);
     detect_loaded(d, result);
 }
 
@@ -75,7 +74,10 @@ typedef struct prefetcher {
     int stride;               /* from that index to the next one that this rank loads */
     inference inference;      /* receives the image */
     task *loader;             /* the loading thread; NULL after the last image */
+    dn_image_options options; /* the network's */
 } prefetcher;
+
+static void load_next(void *context) { load(&((prefetcher *)context)->options, &((prefetcher *)context)->inference); }
 
 static void prefetch(prefetcher *next)
 {
@@ -85,7 +87,7 @@ static void prefetch(prefetcher *next)
     if (next->index >= next->paths->count)
         return;
     next->inference.frame.path = next->paths->items[next->index];
-    next->loader = start_task(load, &next->inference);
+    next->loader = start_task(load_next, next);
 }
 
 static inference take_next(prefetcher *next)
@@ -102,7 +104,7 @@ int infer_all(detector *d, string_list *paths, int draws, int (*visit)(void *con
     int rank = ranks ? ranks->rank : 0, count = ranks ? ranks->count : 1;
     int stride = draws ? 1 : count; /* to draw, rank 0 loads the other ranks' images too */
     int lost_ranks = broadcast_paths(d->args, paths), failures = lost_ranks;
-    prefetcher next = {paths, rank - stride, stride, .loader = NULL};
+    prefetcher next = {paths, rank - stride, stride, .options = dn_net_info(d->net)->image};
     inference own = {0};
     prefetch(&next);
     for (int i = 0; i < paths->count && !lost_ranks; i++) {

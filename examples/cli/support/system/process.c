@@ -8,8 +8,13 @@
 
 #include "../../cli.h"
 
+static int is_source(child_role role) { return role == CHILD_SOURCE || role == CHILD_DECODER; }
+
 #ifdef _WIN32
 #include <windows.h>
+
+/* Held while a child starts, so that one on another thread does not inherit its pipes. */
+static SRWLOCK starting = SRWLOCK_INIT;
 
 struct child {
     HANDLE process;     /* the program */
@@ -43,7 +48,7 @@ static HANDLE open_data_pipe(child *c, SECURITY_ATTRIBUTES *inherited)
 {
     static LONG serial;
     char name[64];
-    int is_read = c->role == CHILD_SOURCE;
+    int is_read = is_source(c->role);
     DWORD mode = (is_read ? PIPE_ACCESS_INBOUND : PIPE_ACCESS_OUTBOUND) | FILE_FLAG_OVERLAPPED;
     snprintf(name, sizeof name, "\\\\.\\pipe\\darknet-%lu-%ld", GetCurrentProcessId(), InterlockedIncrement(&serial));
     HANDLE ours = CreateNamedPipeA(name, mode | FILE_FLAG_FIRST_PIPE_INSTANCE, PIPE_REJECT_REMOTE_CLIENTS, 1, 1 << 20,
@@ -72,7 +77,7 @@ static int spawn(child *c, char *line, HANDLE data, HANDLE messages)
     JOBOBJECT_EXTENDED_LIMIT_INFORMATION limits = {0};
     limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE;
     start.hStdOutput = start.hStdError = messages;
-    if (c->role == CHILD_SOURCE)
+    if (is_source(c->role))
         start.hStdOutput = data;
     else
         start.hStdInput = data;
@@ -97,6 +102,7 @@ child *start_child(const char *const *argv, child_role role)
     c->role = role;
     c->job = CreateJobObjectA(NULL, NULL);
     c->transferred = CreateEventA(NULL, TRUE, FALSE, NULL);
+    AcquireSRWLockExclusive(&starting);
     HANDLE data = open_data_pipe(c, &inherited), messages = NULL;
     int failed = !c->job || !c->transferred || !data || command_line(line, sizeof line, argv) ||
                  !CreatePipe(&c->messages, &messages, NULL, 1 << 16) ||
@@ -105,6 +111,7 @@ child *start_child(const char *const *argv, child_role role)
     int cause = GetLastError() == ERROR_FILE_NOT_FOUND ? ENOENT : EINVAL;
     close_handle(&data);
     close_handle(&messages);
+    ReleaseSRWLockExclusive(&starting);
     if (!failed)
         return c;
     free_child(c);
@@ -117,8 +124,8 @@ int transfer_bytes(child *c, void *bytes, size_t count, keep_waiting *should_wai
     for (char *next = bytes; count > 0;) {
         OVERLAPPED request = {.hEvent = c->transferred};
         DWORD size = count < 1 << 20 ? (DWORD)count : 1 << 20, done;
-        BOOL is_done = c->role == CHILD_SOURCE ? ReadFile(c->data, next, size, NULL, &request)
-                                               : WriteFile(c->data, next, size, NULL, &request);
+        BOOL is_done = is_source(c->role) ? ReadFile(c->data, next, size, NULL, &request)
+                                          : WriteFile(c->data, next, size, NULL, &request);
         if (!is_done && GetLastError() != ERROR_IO_PENDING)
             return 1;
         int has_given_up = 0;
@@ -180,6 +187,7 @@ void free_child(child *c)
 #else
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -191,12 +199,15 @@ void free_child(child *c)
 
 extern char **environ;
 
+/* Held while a child starts, so that one on another thread does not inherit its pipes. */
+static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+
 /* Each program runs in a process group of its own, which Ctrl-C does not reach. The group's leader is a watchdog: a
  * shell that waits for the end of a pipe from this process, and then kills the group. So the program and its own
  * children end even if this process gets SIGKILL. */
 struct child {
     pid_t process;      /* the program; 0 once it has been waited for */
-    pid_t watchdog;     /* the watchdog, and the id of the process group */
+    pid_t watchdog;     /* the watchdog, and the id of the process group; 0 for a CHILD_DECODER */
     int watchdog_pipe;  /* our end of the watchdog's input; never written to */
     int data;           /* our end of the program's standard input or output; -1 once closed */
     int messages;       /* our end of its standard error */
@@ -260,18 +271,21 @@ child *start_child(const char *const *argv, child_role role)
     if (!c)
         return NULL;
     *c = (child){.watchdog_pipe = -1, .data = -1, .messages = -1, .role = role};
-    signal(SIGPIPE, SIG_IGN);
-    int failed = open_pipe(&c->watchdog_pipe, &watched, 1) || open_pipe(&c->data, &data, role != CHILD_SOURCE) ||
+    if (role != CHILD_DECODER)
+        signal(SIGPIPE, SIG_IGN);
+    pthread_mutex_lock(&starting);
+    int failed = open_pipe(&c->watchdog_pipe, &watched, 1) || open_pipe(&c->data, &data, !is_source(role)) ||
                  open_pipe(&c->messages, &messages, 0);
     const int source_streams[] = {-1, data, messages}, sink_streams[] = {data, messages, messages};
     if (!failed)
-        failed = spawn(&c->watchdog, watchdog, (const int[]){watched, -1, -1}, 0, 1) ||
-                 spawn(&c->process, argv, role == CHILD_SOURCE ? source_streams : sink_streams, c->watchdog,
+        failed = (role != CHILD_DECODER && spawn(&c->watchdog, watchdog, (const int[]){watched, -1, -1}, 0, 1)) ||
+                 spawn(&c->process, argv, is_source(role) ? source_streams : sink_streams, c->watchdog,
                        role == CHILD_FILE_WRITER);
     int cause = errno;
     close_pipe(&watched);
     close_pipe(&data);
     close_pipe(&messages);
+    pthread_mutex_unlock(&starting);
     if (!failed)
         return c;
     free_child(c);
@@ -281,9 +295,9 @@ child *start_child(const char *const *argv, child_role role)
 
 int transfer_bytes(child *c, void *bytes, size_t count, keep_waiting *should_wait, void *context)
 {
-    struct pollfd ready = {.fd = c->data, .events = c->role == CHILD_SOURCE ? POLLIN : POLLOUT};
+    struct pollfd ready = {.fd = c->data, .events = is_source(c->role) ? POLLIN : POLLOUT};
     for (char *next = bytes; count > 0;) {
-        ssize_t done = c->role == CHILD_SOURCE ? read(c->data, next, count) : write(c->data, next, count);
+        ssize_t done = is_source(c->role) ? read(c->data, next, count) : write(c->data, next, count);
         if (done > 0) {
             next += done;
             count -= (size_t)done;
@@ -338,6 +352,8 @@ void free_child(child *c)
     if (c->watchdog) {
         kill(-c->watchdog, SIGKILL);
         waitpid(c->watchdog, NULL, 0);
+    } else if (c->process) {
+        kill(c->process, SIGKILL);
     }
     if (c->process)
         waitpid(c->process, NULL, 0);

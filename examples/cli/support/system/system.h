@@ -86,6 +86,8 @@ task *start_task(void (*work)(void *context), void *context);
 task *start_thread_task(void (*work)(void *context), void *context);
 /* Waits for the work, and frees the task. Accepts NULL. */
 void finish_task(task *t);
+/* Does the work for each index from 0 to count - 1, on a thread for each CPU. */
+void run_in_parallel(int count, void (*work)(void *context, int index), void *context);
 
 /* -- barrier.c: threads that wait for each other -- */
 
@@ -99,10 +101,19 @@ void cancel_barrier(barrier *b);
 
 /* -- process.c: child processes -- */
 
+#if defined(_WIN32)
+#define HOW_TO_INSTALL_FFMPEG "winget install ffmpeg"
+#elif defined(__APPLE__)
+#define HOW_TO_INSTALL_FFMPEG "brew install ffmpeg"
+#else
+#define HOW_TO_INSTALL_FFMPEG "sudo apt install ffmpeg"
+#endif
+
 typedef struct child child;
 
 typedef enum child_role {
     CHILD_SOURCE,     /* we read its standard output */
+    CHILD_DECODER,    /* a source that soon ends by itself, so it has no watchdog and SIGPIPE stays as it is */
     CHILD_SINK,       /* we write to its standard input */
     CHILD_FILE_WRITER /* a sink that finishes its file even if a service manager sends SIGTERM to every process */
 } child_role;
@@ -112,7 +123,7 @@ typedef int keep_waiting(void *context);
 enum { CHILD_POLL_MS = 50 };
 
 /* Starts a program of the PATH. No shell sees argv, which ends in NULL. On failure, returns NULL and sets errno.
- * From now on, writing to a closed pipe is only an error. */
+ * From now on, writing to a closed pipe is only an error, except with a CHILD_DECODER. Any thread may call this. */
 child *start_child(const char *const *argv, child_role role);
 /* Reads all the bytes from a source, or writes them to a sink. Returns 1, unreported, if the pipe closes or the wait is
  * given up. */

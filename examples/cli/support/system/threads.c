@@ -1,4 +1,5 @@
 /* Threads, on each operating system. */
+#define _DARWIN_C_SOURCE
 #include <stdlib.h>
 
 #include "../../cli.h"
@@ -8,6 +9,7 @@
 typedef HANDLE thread;
 #else
 #include <pthread.h>
+#include <unistd.h>
 typedef pthread_t thread;
 #endif
 
@@ -26,6 +28,8 @@ static DWORD WINAPI run_task(void *t)
 
 static int start_thread(task *t) { return !(t->handle = CreateThread(NULL, 0, run_task, t, 0, NULL)); }
 
+static long cpu_count(void) { return (long)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); }
+
 static void join_thread(task *t)
 {
     WaitForSingleObject(t->handle, INFINITE);
@@ -41,6 +45,7 @@ static void *run_task(void *t)
 
 static int start_thread(task *t) { return pthread_create(&t->handle, NULL, run_task, t); }
 static void join_thread(task *t) { pthread_join(t->handle, NULL); }
+static long cpu_count(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
 #endif
 
 task *start_thread_task(void (*work)(void *context), void *context)
@@ -67,4 +72,33 @@ void finish_task(task *t)
     if (t)
         join_thread(t);
     free(t);
+}
+
+/* One thread's share of run_in_parallel: every `stride`-th index from `first` on. */
+typedef struct share {
+    void (*work)(void *context, int index);
+    void *context;
+    int first, stride, count;
+} share;
+
+static void run_share(void *context)
+{
+    const share *s = context;
+    for (int index = s->first; index < s->count; index += s->stride)
+        s->work(s->context, index);
+}
+
+void run_in_parallel(int count, void (*work)(void *context, int index), void *context)
+{
+    enum { MAX_THREADS = 16 }; /* each may hold a large image */
+    share shares[MAX_THREADS];
+    task *tasks[MAX_THREADS];
+    long cpus = cpu_count();
+    int threads = cpus < 1 ? 1 : cpus < MAX_THREADS ? (int)cpus : MAX_THREADS;
+    for (int i = 0; i < threads; i++) {
+        shares[i] = (share){work, context, i, threads, count};
+        tasks[i] = i < count ? start_task(run_share, &shares[i]) : NULL;
+    }
+    for (int i = 0; i < threads; i++)
+        finish_task(tasks[i]);
 }

@@ -9,7 +9,7 @@
 
 #include "../../cli.h"
 
-static const char *const record_suffixes[] = {".csv", ".csv.previous", ".run", ".run.cfg"};
+static const char *const record_suffixes[] = {".csv", ".csv.previous", ".run", ".run.cfg", ".report.html"};
 
 static int move(const char *from, const char *to)
 {
@@ -113,8 +113,8 @@ int open_backup(backup *b, const arguments *args, const char *folder)
         return 1;
     run_path(b->staging, b->prefix, ".moving");
     if (check_output(run_path(path, b->prefix, ".csv")) || check_output(run_path(path, b->prefix, ".run")) ||
-        load_cfg_text(b, args->operands[1]) || lock_prefix(b) || undo_move(b) ||
-        list_checkpoints(&b->checkpoints, b->folder, b->prefix))
+        check_output(run_path(path, b->prefix, ".report.html")) || load_cfg_text(b, args->operands[1]) ||
+        lock_prefix(b) || undo_move(b) || list_checkpoints(&b->checkpoints, b->folder, b->prefix))
         return 1;
     if (args->operand_count > 2 && check_start_not_moved(b, args->operands[2]))
         return 1;
@@ -294,6 +294,9 @@ static int copy_from_origin(const backup *b)
     char from[RUN_PATH_BYTES], to[RUN_PATH_BYTES];
     run_path(to, b->prefix, "_best.weights");
     if (find_best_of_origin(b, from) && (copy_state(from, to) || copy_file(from, to)))
+        return 1;
+    if (is_regular_file(to) && is_regular_file(run_path(from, b->origin, ".report.html")) &&
+        copy_file(from, run_path(to, b->prefix, ".report.html")))
         return 1;
     if (!is_regular_file(run_path(from, b->origin, ".csv")))
         return 0;

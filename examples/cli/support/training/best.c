@@ -2,7 +2,7 @@
  * flags that it was measured with, so after any change of those, _best is evaluated again. */
 #include <string.h>
 
-#include "../../cli.h"
+#include "../images/images.h"
 
 uint64_t checksum_labels(uint64_t sum, const dn_dataset *dataset)
 {
@@ -10,6 +10,8 @@ uint64_t checksum_labels(uint64_t sum, const dn_dataset *dataset)
         const dn_sample *sample = dn_dataset_sample(dataset, i);
         sum = checksum_bytes(sum, &sample->count, sizeof sample->count);
         sum = checksum_bytes(sum, sample->labels, sample->count * sizeof *sample->labels);
+        sum = checksum_bytes(sum, sample->difficult, sample->difficult_count * sizeof *sample->labels);
+        sum = checksum_bytes(sum, sample->crowds, sample->crowd_count * sizeof *sample->labels);
     }
     return sum;
 }
@@ -63,7 +65,7 @@ static int score_weights(const project *p, const char *path, double *score)
     *score = -1;
     if (network_options(&options, &args))
         return 1;
-    options.hooks = NULL; /* the trainer gives the cfg's warnings */
+    options.hooks = &decoding_hooks; /* the trainer gives the cfg's warnings */
     if (dn_net_load(&net, args.operands[1], path, &options, &error)) {
         warning("%s; so it has no score", error.message);
         return 0;

@@ -127,9 +127,12 @@ void report_saving(const reporter *r, const char *path)
 void report_end(const reporter *r, const char *prefix)
 {
     const dn_progress *p = r->progress;
+    char report[RUN_PATH_BYTES];
     show_status("");
     print_line(stdout, "Trained for %d iterations, to a loss of %.4g: %s_final.weights", p->iteration, p->average_loss,
                prefix);
     if (p->best_score >= 0)
         print_line(stdout, "The best %s is %.2f%%: %s_best.weights", score_name(r), p->best_score * 100, prefix);
+    if (p->best_score >= 0 && is_regular_file(run_path(report, prefix, ".report.html")))
+        print_line(stdout, "Its report, with what to do next: %s", report);
 }

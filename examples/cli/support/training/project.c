@@ -1,10 +1,11 @@
-/* What training and evaluation start from: a .data file, a cfg, the names and the lists, all checked at once. */
+/* What training and evaluation start from: a .data file or a dataset in its place, a cfg, the names and the lists,
+ * all checked at once. */
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../cli.h"
+#include "../datasets/datasets.h"
 
 /* What the .data file names, or else the file that Darknet would take, if it is there. */
 static const char *or_default(const char *path, const char *fallback)
@@ -15,6 +16,32 @@ static const char *or_default(const char *path, const char *fallback)
 static const char *find_training_list(const dn_data *data)
 {
     return or_default(or_default(data->train, "data/train.txt"), "data/train.list");
+}
+
+int load_data_file(dn_data *data, const char *path, const dn_hooks *hooks)
+{
+    dn_error error;
+    *data = (dn_data){.names = has_yaml_extension(path) ? path : NULL};
+    if (!is_dataset_file(path) && dn_data_load(data, path, hooks, &error))
+        return fail("%s", error.message);
+    return 0;
+}
+
+int open_data_source(source_dataset *source, const arguments *args, findings *f)
+{
+    dn_names names = {0};
+    int failed = open_source(source, args->operands[0], NULL, f);
+    if (!failed && args->names)
+        failed = load_names_file(&names, args->names, 1) || adopt_names(source, &names, args->names);
+    dn_names_free(&names);
+    return failed;
+}
+
+int part_for(const source_dataset *source, int wanted)
+{
+    if (source->format != LABEL_FILES)
+        return NO_PART;
+    return wanted == VALID && has_part(source, VALID) ? VALID : TRAIN;
 }
 
 const char *given_names_file(const arguments *args, const dn_data *data)
@@ -75,11 +102,39 @@ static int load_model(project *p)
            take_classes(p, dn_net_info(p->net));
 }
 
+static int load_source(project *p)
+{
+    findings warnings = {.is_verbose = p->args->verbose};
+    if (!is_dataset_file(p->args->operands[0]))
+        return 0;
+    if (!p->is_detector)
+        return fail("%s is a detector's dataset; for a classifier, give the .data file that `darknet init` writes",
+                    p->args->operands[0]);
+    p->source = calloc(1, sizeof *p->source);
+    int failed = p->source ? open_data_source(p->source, p->args, &warnings) : fail("out of memory");
+    print_findings(&warnings);
+    if (p->source)
+        p->source->findings = NULL;
+    return failed;
+}
+
+static int load_source_names(project *p)
+{
+    const dn_names *names = &p->source->names;
+    if (names->count < p->classes)
+        return fail("%s has %d classes, but %s has %d; give the network's names with -names, or fit a cfg to the "
+                    "dataset with `darknet init`",
+                    p->args->names ? p->args->names : p->source->path, names->count, p->args->operands[1], p->classes);
+    return make_names(&p->names, names->items, names->count);
+}
+
 /* A model's own names file counts as given here, as adopt_model_names has made it the value of -names. */
 static int load_names(project *p)
 {
     const char *names = given_names_file(p->args, &p->data);
     dn_error error;
+    if (p->source)
+        return load_source_names(p);
     if (p->is_detector) {
         names = names_file(p->args, &p->data);
     } else {
@@ -95,20 +150,22 @@ static int load_names(project *p)
         p->numbers = number_classes(&p->names, p->classes);
         return p->numbers ? 0 : fail("out of memory");
     }
-    protect_input(names);
-    if (dn_names_load(&p->names, names, p->classes, NULL, &error))
-        return fail("%s", error.message);
-    return 0;
+    return load_names_file(&p->names, names, p->classes);
 }
 
 /* Only before training is every image opened, as an evaluation goes on past those that are unreadable. */
+static dn_dataset_options dataset_options(const project *p, purpose use)
+{
+    return (dn_dataset_options){.classes = p->classes,
+                                .words = p->is_detector ? NULL : &p->words,
+                                .unlabelled = use == TO_PREDICT,
+                                .unchecked = use != TO_TRAIN,
+                                .hooks = &warn_on_stderr};
+}
+
 static int load_list(const project *p, dn_dataset **dataset, const char *list, purpose use)
 {
-    dn_dataset_options options = {.classes = p->classes,
-                                  .words = p->is_detector ? NULL : &p->words,
-                                  .unlabelled = use == TO_PREDICT,
-                                  .unchecked = use != TO_TRAIN,
-                                  .hooks = &warn_on_stderr};
+    const dn_dataset_options options = dataset_options(p, use);
     dn_error error;
     if (!list)
         return 1; /* training_list has reported it */
@@ -117,8 +174,33 @@ static int load_list(const project *p, dn_dataset **dataset, const char *list, p
     return 0;
 }
 
+static int load_source_part(const project *p, dn_dataset **dataset, int wanted, purpose use)
+{
+    int part = part_for(p->source, wanted);
+    dn_error error;
+    const char *key = wanted == TRAIN ? "train" : "val";
+    if (part == TRAIN && !has_part(p->source, TRAIN))
+        return fail("%s leads to no images for `%s`; add a line such as `%s: images/%s`", p->source->path, key, key,
+                    key);
+    if (wanted == VALID && (part == TRAIN || (part == NO_PART && use == TO_TRAIN)))
+        warning("%s has no images for validation, so those to train on are evaluated; `darknet init` sets some aside",
+                p->source->path);
+    if (load_part(dataset, p->source, part, dataset_options(p, use), &error))
+        return fail("%s", error.message);
+    return 0;
+}
+
+static int load_train_list(project *p)
+{
+    if (p->source)
+        return load_source_part(p, &p->train, TRAIN, TO_TRAIN);
+    return load_list(p, &p->train, training_list(&p->data, p->args->operands[0]), TO_TRAIN);
+}
+
 static int load_valid_list(project *p, purpose use)
 {
+    if (p->source)
+        return load_source_part(p, &p->valid, VALID, use);
     const char *data_path = p->args->operands[0], *list = p->data.valid ? p->data.valid : find_training_list(&p->data);
     if (!list)
         return fail("%s names no list of images to evaluate; add a line such as valid=valid.txt", data_path);
@@ -167,14 +249,12 @@ static int set_evaluation_options(project *p, int default_top)
 
 int open_project(project *p, const arguments *args, purpose use)
 {
-    dn_error error;
     *p = (project){.args = args, .is_detector = !strncmp(args->command, "detector", 8)};
-    if (dn_data_load(&p->data, args->operands[0], &warn_on_stderr, &error))
-        return fail("%s", error.message);
+    if (load_data_file(&p->data, args->operands[0], &warn_on_stderr) || load_source(p))
+        return 1;
     if (use != TO_TRAIN)
         return load_model(p) || load_names(p) || set_evaluation_options(p, 1) || load_valid_list(p, use);
-    if (read_cfg_classes(p) || load_names(p) || set_evaluation_options(p, 5) ||
-        load_list(p, &p->train, training_list(&p->data, args->operands[0]), use))
+    if (read_cfg_classes(p) || load_names(p) || set_evaluation_options(p, 5) || load_train_list(p))
         return 1;
     return args->evaluate ? load_valid_list(p, use) : 0;
 }
@@ -189,7 +269,12 @@ void close_project(project *p)
     dn_names_free(&p->words);
     dn_data_free(&p->data);
     free(p->numbers);
+    if (p->source)
+        close_source(p->source);
+    free(p->source);
 }
+
+void measure_for_report(project *p) { p->evaluate.coco = p->evaluate.details = 1; }
 
 int output_folder(char folder[MAX_PATH_BYTES], const char *named, const char *fallback)
 {

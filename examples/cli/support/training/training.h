@@ -27,18 +27,19 @@ void abort_ranks(const arguments *args);
 /* -- project.c: what the commands that take DATA CFG [WEIGHTS] start from -- */
 
 typedef struct project {
-    const arguments *args;        /* the command line */
-    int is_detector;              /* the network is a detector, and not a classifier */
-    int classes;                  /* the cfg's number of classes */
-    dn_data data;                 /* the .data file */
-    dn_names names;               /* the class names, to print and draw */
-    dn_names words;               /* a classifier's word for each class, as it occurs in the images' paths */
-    void *numbers;                /* holds the names of numbered classes, for free() */
-    dn_net *net;                  /* the loaded model; NULL for training, as a trainer has its own */
-    dn_dataset *train, *valid;    /* the two lists; NULL unless the purpose needs them */
-    dn_dataset *difficult;        /* labels of the valid images that count neither way, or NULL */
-    dn_detect_options detect;     /* how an evaluation detects */
-    dn_evaluate_options evaluate; /* how an evaluation scores, from the flags */
+    const arguments *args;         /* the command line */
+    int is_detector;               /* the network is a detector, and not a classifier */
+    int classes;                   /* the cfg's number of classes */
+    dn_data data;                  /* the .data file */
+    struct source_dataset *source; /* a data.yaml or a COCO JSON in place of that, or NULL */
+    dn_names names;                /* the class names, to print and draw */
+    dn_names words;                /* a classifier's word for each class, as it occurs in the images' paths */
+    void *numbers;                 /* holds the names of numbered classes, for free() */
+    dn_net *net;                   /* the loaded model; NULL for training, as a trainer has its own */
+    dn_dataset *train, *valid;     /* the two lists; NULL unless the purpose needs them */
+    dn_dataset *difficult;         /* labels of the valid images that count neither way, or NULL */
+    dn_detect_options detect;      /* how an evaluation detects */
+    dn_evaluate_options evaluate;  /* how an evaluation scores, from the flags */
 } project;
 
 typedef enum purpose { TO_TRAIN, TO_EVALUATE, TO_PREDICT } purpose; /* TO_PREDICT needs no labels */
@@ -46,6 +47,14 @@ typedef enum purpose { TO_TRAIN, TO_EVALUATE, TO_PREDICT } purpose; /* TO_PREDIC
 /* Loads and checks all that the purpose needs. Whether or not that fails, close_project must follow. */
 int open_project(project *p, const arguments *args, purpose use);
 void close_project(project *p);
+/* dn_data_load with its error reported. For a data.yaml or a COCO JSON, gives only what names its classes. */
+int load_data_file(dn_data *data, const char *path, const dn_hooks *hooks);
+/* Reads the data.yaml or the COCO JSON that is the command's DATA, and numbers its classes as -names does. Whether or
+ * not this fails, close_source must follow. */
+struct findings;
+int open_data_source(struct source_dataset *source, const arguments *args, struct findings *f);
+/* The part of such a dataset that stands for the train or the valid list: TRAIN, VALID, or for all NO_PART. */
+int part_for(const struct source_dataset *source, int wanted);
 /* The file of class names that -names or else a .data file gives, or NULL. */
 const char *given_names_file(const arguments *args, const dn_data *data);
 /* given_names_file, or else Darknet's default data/names.list if it exists, or NULL. */
@@ -56,6 +65,8 @@ const char *training_list(const dn_data *data, const char *data_path);
 int choose_top(const arguments *args, const dn_data *data, int default_top, int classes);
 /* Makes the folder that a .data file names, or else the default one, and writes its path with plain slashes. */
 int output_folder(char folder[MAX_PATH_BYTES], const char *named, const char *fallback);
+/* Makes the evaluations measure all that a report shows. */
+void measure_for_report(project *p);
 
 /* -- evaluation.c: a run over the validation set -- */
 

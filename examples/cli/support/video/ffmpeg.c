@@ -6,14 +6,6 @@
 
 #include "../../cli.h"
 
-#if defined(_WIN32)
-#define HOW_TO_INSTALL "winget install ffmpeg"
-#elif defined(__APPLE__)
-#define HOW_TO_INSTALL "brew install ffmpeg"
-#else
-#define HOW_TO_INSTALL "sudo apt install ffmpeg"
-#endif
-
 enum { DEFAULT_STALL_SECONDS = 20 };
 
 int read_video_limits(video_limits *limits, const arguments *args)
@@ -114,7 +106,7 @@ int start_ffmpeg(ffmpeg *f, const char *const *argv, child_role role)
     f->process = start_child(argv, role);
     if (f->process)
         return 0;
-    return fail("video needs the program ffmpeg, which cannot be started: %s; install it with `" HOW_TO_INSTALL
+    return fail("video needs the program ffmpeg, which cannot be started: %s; install it with `" HOW_TO_INSTALL_FFMPEG
                 "`, or from ffmpeg.org",
                 strerror(errno));
 }

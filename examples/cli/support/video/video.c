@@ -1,7 +1,7 @@
 /* Detection in the frames of a video, a stream or a camera, with the output lines of AlexeyAB's `detector demo`. */
 #include <string.h>
 
-#include "../../cli.h"
+#include "../font/font.h"
 
 enum { RESULT_FILES = 2 }; /* those of -out and -json_file_output */
 
@@ -118,7 +118,7 @@ static int process_frame(video_run *run)
         if (add_results(&run->results[i], f, names))
             return 1;
     if (!run->args->dont_draw)
-        dn_draw(&f->image, &f->found, &(dn_draw_options){.names = names, .ids = f->ids}, NULL);
+        draw_detections(&f->image, &f->found, names, f->ids);
     if (run->video_path && write_video_frame(&run->writer, &f->image, f->time))
         return 1;
     run->is_window_closed = show_frame(&run->window, &f->image);

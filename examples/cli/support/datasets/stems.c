@@ -3,12 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "init.h"
+#include "datasets.h"
 
 image_stem stem_of(const char *path, int image)
 {
     const char *name = file_name(path), *dot = strrchr(name, '.');
     return (image_stem){name, dot ? (int)(dot - name) : (int)strlen(name), image};
+}
+
+image_stem listed_stem(const char *name)
+{
+    image_stem stem = stem_of(name, 0);
+    if (!has_image_extension(name))
+        stem.length = (int)strlen(stem.text);
+    return stem;
 }
 
 int compare_stem_texts(const image_stem *a, const image_stem *b)
@@ -29,20 +37,6 @@ static int compare_stems(const void *first, const void *second)
 }
 
 void sort_stems(image_stem *stems, int count) { qsort(stems, (size_t)count, sizeof *stems, compare_stems); }
-
-image_stem *index_stems(const dn_dataset *dataset)
-{
-    int count = dn_dataset_count(dataset);
-    image_stem *stems = malloc(sizeof *stems * (size_t)count);
-    if (!stems) {
-        fail("out of memory");
-        return NULL;
-    }
-    for (int i = 0; i < count; i++)
-        stems[i] = stem_of(dn_dataset_sample(dataset, i)->path, i);
-    sort_stems(stems, count);
-    return stems;
-}
 
 const image_stem *find_stem(const image_stem *stems, int count, const image_stem *wanted)
 {
@@ -84,4 +78,9 @@ int is_word_in(const char *word, int length, const char *list)
     for (char *c = padded; *c; c++)
         *c = (char)tolower((unsigned char)*c);
     return strstr(list, padded) != NULL;
+}
+
+int same_letters(const char *a, const char *b)
+{
+    return !compare_stem_texts(&(image_stem){a, (int)strlen(a), 0}, &(image_stem){b, (int)strlen(b), 0});
 }

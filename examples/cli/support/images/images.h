@@ -1,0 +1,42 @@
+/* What the command does with images besides running a network: decoding more formats, shrinking and comparing. */
+#ifndef DARKNET_CLI_IMAGES_H
+#define DARKNET_CLI_IMAGES_H
+
+#include "../../cli.h"
+
+/* -- decoder.c: TIFF and WebP -- */
+
+/* A `decode` hook. It takes TIFF and WebP files, and has an ffmpeg process decode each. */
+dn_status decode_with_ffmpeg(void *user, dn_image_file *file, dn_error *error);
+/* Hooks with that decoder, which drop the warnings. */
+extern const dn_hooks decoding_hooks;
+
+/* -- shrink.c -- */
+
+/* Writes an RGB or RGBA image at another size as packed RGB. Each pixel is the mean of those that it covers. */
+void shrink_image(unsigned char *rgb, int width, int height, const dn_image *image);
+
+/* -- fingerprints.c: how alike two images look -- */
+
+enum { FINGERPRINT_SIDE = 16 };
+
+/* The low frequencies of an image's brightness. They stay much the same under scaling, compression and exposure. */
+typedef struct fingerprint {
+    signed char terms[FINGERPRINT_SIDE * FINGERPRINT_SIDE]; /* of the discrete cosine transform, [down][across] */
+    float length;                                           /* of the terms as a vector; 0 if blank or unreadable */
+    char *problem;                                          /* why the image cannot be loaded, or NULL */
+    dn_status status;                                       /* of loading it */
+} fingerprint;
+
+/* Decodes the images on all cores, with a network's options, or for NULL whatever their depth. Returns NULL, once
+ * reported, if memory runs out. */
+fingerprint *take_fingerprints(const char *const *paths, int count, const dn_image_options *options);
+void free_fingerprints(fingerprint *prints, int count);
+/* The correlation of two images, or of one with the other's mirror image if that is higher: near 1 for copies, and near
+ * 0 for unrelated ones. */
+double likeness(const fingerprint *a, const fingerprint *b);
+/* For each of `wanted`, writes the index of a copy or near copy among `known`, or -1. */
+int find_near_copies(int *copies, const fingerprint *wanted, int wanted_count, const fingerprint *known,
+                     int known_count);
+
+#endif
