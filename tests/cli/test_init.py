@@ -135,9 +135,10 @@ class Names(DatasetTest):
         self.assertIn("3 and 4 names", self.darknet("init", "set")[1])
         self.assertEqual(self.values("classes")[0], "4")
 
-    def test_yaml_is_no_list_of_names(self):
-        self.write("data.yaml", "nc: 3\ntrain: a\nnames: [ant, bee, fly]\n")
-        self.assert_refused(["init", "set", "-names", "data.yaml"], "data.yaml", "YAML")
+    def test_yaml_gives_names_too(self):
+        self.write("data.yaml", "nc: 3\ntrain: a\nnames: [cat, dog, eel]\n")
+        self.darknet("init", "set", "-names", "data.yaml")
+        self.assertEqual(self.read("project/obj.names"), b"cat\ndog\neel\n")
 
     def test_an_earlier_setup_inside_the_dataset_is_no_part_of_it(self):
         self.darknet("init", "set", "-out", "set/old", "-names", "colours.names")
@@ -287,13 +288,13 @@ class Check(DatasetTest):
     def test_classes_are_counted(self):
         output, _ = self.darknet("check", "obj.data")
         self.assertRegex(output, r"28 +2 +images\n +56 +4 +class 0, ant\n")
-        self.assert_has(output, "wasp?[2J (it cannot be learnt)", "0 warnings")
+        self.assert_has(output, "wasp?[2J: it cannot be learnt", "1 warning.")
 
     def test_every_mistake_is_listed_at_once(self):
         for i in range(30):
             self.write(f"set/{i:02}.txt", "0 .5 .5 .1 .1\n4 .5 .5 .1 .1\n")
         (self.folder / "set/03.ppm").unlink()
-        output, errors = self.darknet("check", "obj.data", status=1)
+        output, errors = self.darknet("check", "obj.data", "-verbose", status=1)
         self.assertEqual(output.count(".txt:2: class 4 is out of range"), 29)
         self.assertIn("train.txt:4: set/03.ppm", output)
         self.assertIn("training would stop", errors)
@@ -304,7 +305,7 @@ class Check(DatasetTest):
         self.write("set/02.ppm", b"\xff\xd8\xff" + bytes(40) + b"\xff\xd9")
         self.write("valid.txt", "set/27.ppm\n")
         output, _ = self.darknet("check", "obj.data")
-        self.assert_has(output, "2.1 x 41.6 pixels", "00.txt:2:", "01.ppm: it has no label", "train.txt:3:", "twice")
+        self.assert_has(output, "2.1 x 41.6 pixels", "00.txt:2:", "01.ppm: it has no label", "02.ppm:", "twice")
         self.assertNotIn("too small", self.darknet("check", "obj.data", "-width", "1024")[0])
 
     def test_both_files_of_a_classifiers_names_are_checked(self):

@@ -264,7 +264,7 @@ class Errors(InputTest):
             ("7 .5 .5 .2 .2", "0 to 1"),
             ("2 .5 .5 .2 .2", "counted from 1"),
             ("0 8 4 6 6", "pixels"),
-            ("0 .1 .1 .5 .1 .5 .5 .1 .5", "polygon"),
+            ("0 .1 .1 .5 .1 .5 .5 .1", "polygon"),
         ):
             self.write("set/a.txt", LABELS + line)
             self.write("set/é 犬.txt", line)

@@ -226,7 +226,7 @@ class Flags(OutputTest):
             ((*DETECT, "a.ppm", "-out", "x.json"), ("-out", "x.csv")),
             ((*DETECT, "clip.mp4"), ("-save_labels",)),
             (("detector", "demo", "pets.data", *MODEL, "clip.mp4"), ("-out_dir", "x")),
-            (("detector", "map", "pets.data", *MODEL), ("-out", "x.json")),
+            (("detector", "recall", "pets.data", *MODEL), ("-out", "x.json")),
             (("detector", "train", "pets.data", "pets.cfg"), ("-out", "x")),
             (("detector", "calc_anchors", "pets.data"), ("-out", "x.txt")),
             (("classifier", "predict", "colours.data", "colours.cfg", "colours.weights"), ("-out", "x.json")),

@@ -146,7 +146,7 @@ int group_frames(const dn_dataset *dataset, const int *parts, int *groups)
         }
     for (int i = 0; i < dn_dataset_count(dataset); i++)
         groups[i] = first_of_group(groups, i);
-    if (frames && !failed)
+    if (frames > total / VALID_EVERY && !failed)
         printf("%d of the images seem to be frames of a video, so neighbours stay on one side of the split\n", frames);
     free(images);
     return failed;

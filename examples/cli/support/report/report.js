@@ -539,7 +539,7 @@ function worstImages() {
             html("div", {class: "gallery"}, report.images.map(classifierImage)));
     return section(
         "worst", "The worst images",
-        `${share}, the most mistakes first. Labels are on the left, and predictions on the right. Point at a box for its class.`,
+        `${share}, the most mistakes first. Labels are on the left, and predictions on the right.`,
         html("div", {style: "margin-bottom: 12px"}, legend([...Object.values(VERDICTS), IGNORED])),
         report.images.map(detectorImage));
 }
