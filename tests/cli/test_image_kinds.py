@@ -102,6 +102,12 @@ class Ffmpeg(TrainingTest):
         output, _ = self.darknet(*words, "-t", "4", "-names", self.write("four.names", "r\ng\nb\nd\n"))
         self.assert_has(output, f"b: {200 / 255:f}\ng: {100 / 255:f}\nd: 0.200000\nr: 0.000000")
 
+    def test_what_ffmpeg_would_decode_wrongly_is_refused(self):
+        for tag, value, cause in (322, 256, "tiles"), (259, 7, "JPEG compression"), (339, 2, "signed"):
+            for order, mark in ("<", b"II"), (">", b"MM"):
+                self.write("a.tif", mark + struct.pack(f"{order}HIHHHIHHI", 42, 8, 1, tag, 3, 1, value, 0, 0))
+                self.assert_refused(["detect", "pets.cfg", "pets.weights", "a.tif"], "a.tif", cause, "as a PNG")
+
     def test_a_cut_file_and_a_missing_ffmpeg_are_named(self):
         whole = self.read(self.convert("a.ppm", "a.tif", "-c:v", "tiff"))
         detect = "detect", "pets.cfg", "pets.weights", "a.tif"

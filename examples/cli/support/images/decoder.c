@@ -8,6 +8,8 @@
 
 enum { STALL_SECONDS = 60 };
 
+#define PAM_FORMATS "format=rgb24|rgba|rgb48be|rgba64be|gray|ya8|gray16be|ya16be"
+
 const dn_hooks decoding_hooks = {.decode = decode_with_ffmpeg};
 
 typedef struct decoder {
@@ -57,13 +59,45 @@ static int read_pam(decoder *d, dn_image_file *file)
     return 0;
 }
 
+/* An unsigned number of a TIFF file, or 0 past its end. */
+static size_t tiff_number(const dn_image_file *file, size_t offset, size_t bytes)
+{
+    size_t number = 0;
+    for (size_t i = 0; i < bytes && offset < file->size && bytes <= file->size - offset; i++)
+        number = number << 8 | file->bytes[offset + (*file->bytes == 'M' ? i : bytes - 1 - i)];
+    return number;
+}
+
+/* What a TIFF file has that ffmpeg would turn into a black or a wrong image without an error; or NULL. */
+static const char *unsupported_feature(const dn_image_file *file)
+{
+    enum { BIG_TIFF = 43, COMPRESSION = 259, TILE_WIDTH = 322, SAMPLE_FORMAT = 339, ENTRY_BYTES = 12 };
+    if (tiff_number(file, 2, 2) == BIG_TIFF)
+        return "the BigTIFF layout";
+    size_t directory = tiff_number(file, 4, 4);
+    for (size_t i = 0; i < tiff_number(file, directory, 2); i++) {
+        size_t entry = directory + 2 + i * ENTRY_BYTES, tag = tiff_number(file, entry, 2);
+        int is_inline = tiff_number(file, entry + 4, 4) <= 2; /* these tags hold 16-bit numbers */
+        size_t value = tiff_number(file, is_inline ? entry + 8 : tiff_number(file, entry + 8, 4), 2);
+        if (tag == TILE_WIDTH)
+            return "tiles";
+        if (tag == COMPRESSION && (value == 6 || value == 7))
+            return "JPEG compression";
+        if (tag == SAMPLE_FORMAT && (value == 2 || value == 3))
+            return "signed or floating-point samples";
+    }
+    return NULL;
+}
+
 /* The name of ffmpeg's decoder for a file, or NULL. */
 static const char *codec_of(const dn_image_file *file)
 {
+    static const char *const tiff_marks[] = {"II*\0", "MM\0*", "II+\0", "MM\0+"};
     if (!file->path || file->size < 12)
         return NULL;
-    if (!memcmp(file->bytes, "II*\0", 4) || !memcmp(file->bytes, "MM\0*", 4))
-        return "tiff";
+    for (int i = 0; i < COUNT(tiff_marks); i++)
+        if (!memcmp(file->bytes, tiff_marks[i], 4))
+            return "tiff";
     return !memcmp(file->bytes, "RIFF", 4) && !memcmp(file->bytes + 8, "WEBP", 4) ? "webp" : NULL;
 }
 
@@ -88,13 +122,23 @@ dn_status decode_with_ffmpeg(void *user, dn_image_file *file, dn_error *error)
     (void)user;
     if (!codec)
         return DN_OK;
-    const char *format = *codec == 't' ? "TIFF" : "WebP";
+    const int is_tiff = !strcmp(codec, "tiff");
+    const char *format = is_tiff ? "TIFF" : "WebP";
+    if (is_tiff && unsupported_feature(file)) {
+        snprintf(error->message, sizeof error->message,
+                 "this TIFF has %s, which ffmpeg cannot decode; save it as a PNG, or as a TIFF of unsigned samples in "
+                 "strips, with LZW or no compression",
+                 unsupported_feature(file));
+        return DN_ERROR_UNSUPPORTED;
+    }
+    /* A TIFF's YCbCr has the full range, and a WebP's that of video. */
+    const char *filter = is_tiff ? "scale=in_range=full," PAM_FORMATS : PAM_FORMATS;
     snprintf(input, sizeof input, "file:%s", file->path);
     /* clang-format off */
     const char *const argv[] = {
         "ffmpeg", "-v", "error", "-nostdin", "-noautorotate", "-threads", "1",
         "-f", "image2", "-pattern_type", "none", "-c:v", codec, "-i", input, "-frames:v", "1",
-        "-sws_flags", "accurate_rnd+full_chroma_int", "-vf", "format=rgb24|rgba|rgb48be|rgba64be|gray|ya8|gray16be|ya16be",
+        "-sws_flags", "accurate_rnd+full_chroma_int", "-vf", filter,
         "-filter_threads", "1", "-threads", "1", "-c:v", "pam", "-f", "image2pipe", "pipe:1", NULL};
     /* clang-format on */
     decoder d = {.process = start_child(argv, CHILD_DECODER)};

@@ -289,7 +289,7 @@ function precisionRecall(chosen) {
     if (chosen) bold.push(line(chosen, hasColours ? PALETTE[chosen.id] : "var(--accent)", {width: 3}));
     return section(
         "precision-recall", "Precision against recall",
-        "A class's AP is the area under its curve. Click a class in the table to see it here.",
+        "Click a class in the table to see its curves.",
         chart("Recall", "Precision", [...lines, ...bold]), legend(hasColours ? [...lines, bold[0]] : bold));
 }
 
