@@ -105,7 +105,7 @@ STB_COMMIT = f58f558c120e9b32c217290b80bad1a0729fbb2c
 STB_HEADERS = stb_truetype.h stb_image_write.h stb_image.h
 
 # From Debian's package, with lists of our own so that no root is needed; elsewhere from stb's repository.
-$(BUILD)/stb/stb_image.h:
+$(BUILD)/stb/stb_image.h: $(if $(wildcard $(BUILD)/stb/stb_truetype.h),,FORCE)
 	@rm -rf $(@D) && mkdir -p $(@D)/fetch/lists/partial
 	@cd $(@D)/fetch && apt="apt-get -qq -o Dir::State::Lists=$$PWD/lists -o Dir::Cache=$$PWD -o Debug::NoLocking=1" && \
 	if { apt-get -qq download libstb-dev || { $$apt update && $$apt download libstb-dev; }; } >/dev/null 2>&1; then \
