@@ -38,7 +38,7 @@ from_package() {
         find include -name expat_config.h -exec cp {} include \;
 }
 
-unpack() { { curl -fsSL "$1" || wget -qO- "$1"; } | tar -xzf - --strip-components=1; }
+unpack() { { curl -fsSL --connect-timeout 20 "$1" || wget -qO- -T 20 -t 1 "$1"; } | tar -xzf - --strip-components=1; }
 compile() { $CC -w -c "$@" && ar rcs lib.a ./*.o; }
 
 fetch_libyaml() {

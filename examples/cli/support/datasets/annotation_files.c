@@ -14,8 +14,9 @@ static int read_files(annotations *a, const string_list *files)
     if (!a->mistakes)
         return a->file_count ? make_samples(a) : 0;
     print_findings(a->dataset->findings);
-    return fail("%s: %d mistake%s in its annotations must be mended first", a->dataset->path, a->mistakes,
-                a->mistakes == 1 ? "" : "s");
+    if (a->mistakes > 1)
+        return fail("%s (the first of %d mistakes)", a->first_mistake, a->mistakes);
+    return fail("%s", a->first_mistake);
 }
 
 int read_annotation_files(source_dataset *d, const string_list *files)

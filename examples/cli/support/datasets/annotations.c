@@ -11,16 +11,17 @@
 
 int add_mistake(annotations *a, const char *file, long line, const char *format, ...)
 {
-    char text[MAX_PATH_BYTES];
+    char text[MAX_PATH_BYTES], number[24] = "";
     va_list values;
     va_start(values, format);
     vsnprintf(text, sizeof text, format, values);
     va_end(values);
-    a->mistakes++;
     if (line)
-        add_finding(a->dataset->findings, "%s:%ld: %s", file, line, text);
+        snprintf(number, sizeof number, ":%ld", line);
+    if (a->mistakes++)
+        add_finding(a->dataset->findings, "%s%s: %s", file, number, text);
     else
-        add_finding(a->dataset->findings, "%s: %s", file, text);
+        snprintf(a->first_mistake, sizeof a->first_mistake, "%.4000s%s: %s", file, number, text);
     return 0;
 }
 

@@ -42,17 +42,18 @@ typedef struct annotated_image {
 } annotated_image;
 
 typedef struct annotations {
-    source_dataset *dataset; /* has the images and the findings, and receives the samples */
-    annotated_image *images; /* for each in the dataset's index */
-    class_table classes;     /* the names so far */
-    object *objects;         /* of all images */
-    int object_count;        /* the number of objects */
-    int file_count;          /* the files that were recognised as annotations */
-    int mistakes;            /* the findings that the user must mend */
-    int skipped_shapes;      /* the points and lines, which have no box */
+    source_dataset *dataset;                /* has the images and the findings, and receives the samples */
+    annotated_image *images;                /* for each in the dataset's index */
+    class_table classes;                    /* the names so far */
+    object *objects;                        /* of all images */
+    int object_count;                       /* the number of objects */
+    int file_count;                         /* the files that were recognised as annotations */
+    int mistakes;                           /* the number that the user must mend */
+    char first_mistake[2 * MAX_PATH_BYTES]; /* becomes the error, and is not among the findings */
+    int skipped_shapes;                     /* the points and lines, which have no box */
 } annotations;
 
-/* Adds a finding that fails the dataset once all files are read. Line 0 stands for the whole file. Returns 0, so that
+/* Adds a mistake, which fails the dataset once all files are read. Line 0 stands for the whole file. Returns 0, so that
  * reading goes on. */
 PRINTF_LIKE(4) int add_mistake(annotations *a, const char *file, long line, const char *format, ...);
 /* Reports the result of find_image, if it is no image. Returns whether it is one. */

@@ -6,12 +6,14 @@
 
 enum { MAX_NAMED_CLASSES = 100000, MAX_NAME_BYTES = 1000 };
 
-/* Copies a name without the blanks around it, and with a blank for each control code. */
+/* Copies a name without the blanks around it, and with a blank for each control code and no-break space. */
 static void tidy_name(char tidy[MAX_NAME_BYTES + 1], const char *name)
 {
     size_t length = 0;
     for (; *name && length < MAX_NAME_BYTES; name++) {
-        int is_blank = (unsigned char)*name <= ' ' || *name == 0x7f;
+        int is_no_break = !strncmp(name, "\xc2\xa0", 2);
+        int is_blank = (unsigned char)*name <= ' ' || *name == 0x7f || is_no_break;
+        name += is_no_break;
         if (length || !is_blank)
             tidy[length++] = (char)(is_blank ? ' ' : *name);
     }

@@ -61,6 +61,10 @@ static int reject_syntax(const yaml_file *file, const yaml_parser_t *parser)
                     parser->problem_offset);
     if (strstr(problem, "escape") || strstr(problem, "hexdecimal"))
         advice = "; write a Windows path with / or in single quotes";
+    else if (strstr(file->text, "```"))
+        advice = "; remove the lines with Markdown's fences";
+    else if (strstr(file->text, "\xc2\xa0"))
+        advice = "; it has no-break spaces, as from a web page, so type those blanks again";
     else if (memchr(file->text, '\t', file->size))
         advice = "; YAML allows no tabs at the start of a line, so indent with blanks";
     return fail("%s:%zu: this is not valid YAML: %s%s%s%s", file->path, parser->problem_mark.line + 1, problem,

@@ -100,6 +100,8 @@ static const char *cause_at(const json_file *json, const char *place)
         return "it holds zero bytes; if it is UTF-32, or UTF-16 without a byte-order mark, save it as UTF-8";
     if (*skip_blanks(json->text) == '<' || !strncmp(json->text, "version https://git-lfs", 23))
         return "it is a web page or a Git LFS pointer; fetch the real file";
+    if (*place == '`')
+        return "it stands between Markdown's fences; remove those lines";
     if (!strncmp(place, "NaN", 3) || !strncmp(place + (*place == '-'), "Infinity", 8))
         return "NaN and Infinity are no numbers in JSON; remove the entry that has one";
     if (*place == '/' || *before == '/' || *place == '#' || *before == '#')
@@ -122,8 +124,9 @@ static const char *cause_at(const json_file *json, const char *place)
 /* Returns 1, so that parsing ends. */
 static int reject_syntax(json_file *json, const char *place)
 {
-    add_mistake(json->annotations, json->path, line_at(json, place), "this is not valid JSON at \"%.20s\": %s", place,
-                cause_at(json, place));
+    int shown = (int)strcspn(place, "\r\n");
+    add_mistake(json->annotations, json->path, line_at(json, place), "this is not valid JSON at \"%.*s\": %s",
+                shown < 20 ? shown : 20, place, cause_at(json, place));
     return 1;
 }
 
@@ -143,7 +146,9 @@ static cJSON *parse_value(json_file *json)
     const size_t limit = (size_t)MAX_VALUE_MIB << 20;
     json->value_start = json->at = skip_blanks(json->at);
     size_t left = (size_t)(json->end - json->at);
-    cJSON *value = left ? cJSON_ParseWithLengthOpts(json->at, left < limit ? left : limit, &json->at, 0) : NULL;
+    const char *stop = json->at;
+    cJSON *value = left ? cJSON_ParseWithLengthOpts(stop, left < limit ? left : limit, &stop, 0) : NULL;
+    json->at = stop;
     if (!value)
         reject_syntax(json, json->at);
     return value;
