@@ -194,9 +194,7 @@ class Coco(ExportTest):
         words = ("detector", "map", "set/annotations/instances_val2017.json", *MODEL, "-names")
         self.assertIn("name = bee, ap = 100.00%", self.darknet(*words, self.write("a.names", "ant\nbee"))[0])
         output, errors = self.darknet(*words, self.write("a.names", "bee\nant"))
-        self.assertEqual(
-            (re.findall(r"name = (\w+), ap = (\d+)", output), errors), ([("bee", "50"), ("ant", "0")], "")
-        )
+        self.assertEqual((re.findall(r"name = (\w+), ap = (\d+)", output), errors), ([("bee", "50"), ("ant", "0")], ""))
 
     def test_each_mistake_is_named_with_its_line(self):
         self.assertRegex(self.init_with({"bbox": [1, 2, 3]}, status=1)[1], r"json:23: .*\[left, top, width, height\]")

@@ -55,7 +55,7 @@ class Depths(TrainingTest):
         self.assertIn("add -channels 4", self.darknet("init", "set", "-out", "colour")[0])
         self.assertGreater(self.trained_score("-channels", "4"), 0.7)
         model = "project/obj.cfg", "project/backup/obj_final.weights"
-        self.assertIn("class 1: ", self.darknet("detect", *model, "set/1.png")[0])
+        self.assertIn("green: ", self.darknet("detect", *model, "set/1.png")[0])
         self.assertIn("no fourth channel", self.darknet("detect", *model, "a.ppm", status=1)[1])
 
     def test_the_built_in_backbone_gets_a_fourth_channel(self):

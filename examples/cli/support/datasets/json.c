@@ -53,34 +53,31 @@ const char *json_text(const cJSON *value, char buffer[32])
 /* -- The text -- */
 
 /* The library turns UTF-16 into lines of UTF-8. */
-static int convert_utf16(json_file *json, size_t *size)
+static int read_utf16(const char *path, char **text, size_t *size)
 {
     dn_lines lines;
-    if (read_lines(&lines, json->path))
+    if (read_lines(&lines, path))
         return 1;
     *size = 0;
     for (int i = 0; i < lines.count; i++)
         *size += strlen(lines.items[i]) + 1;
-    char *out = json->text = calloc(*size + 1, 1);
+    char *out = *text = calloc(*size + 1, 1);
     for (int i = 0; out && i < lines.count; i++)
         out += sprintf(out, "%s\n", lines.items[i]);
     dn_lines_free(&lines);
-    return json->text ? 0 : fail("out of memory");
+    return *text ? 0 : fail("out of memory");
 }
 
-static int load_text(json_file *json)
+/* Reads a file as UTF-8, for free(), without the blanks at its end and the marks that end a file in C or DOS. */
+static int read_text(const char *path, char **text, size_t *size)
 {
     unsigned char mark[2];
-    size_t size;
-    read_header(json->path, mark, sizeof mark);
+    read_header(path, mark, sizeof mark);
     int is_utf16 = !memcmp(mark, "\xff\xfe", 2) || !memcmp(mark, "\xfe\xff", 2);
-    if (is_utf16 ? convert_utf16(json, &size) : read_whole_file(json->path, MAX_JSON_MIB, &json->text, &size))
+    if (is_utf16 ? read_utf16(path, text, size) : read_whole_file(path, MAX_JSON_MIB, text, size))
         return 1;
-    while (size && ((unsigned char)json->text[size - 1] <= ' ')) /* blanks, and the marks that end a file in C or DOS */
-        json->text[--size] = 0;
-    json->end = json->text + size;
-    json->counted = json->text;
-    json->at = json->text + (strncmp(json->text, "\xef\xbb\xbf", 3) ? 0 : 3);
+    while (*size && (unsigned char)(*text)[*size - 1] <= ' ')
+        (*text)[--*size] = 0;
     return 0;
 }
 
@@ -131,7 +128,7 @@ static int reject_syntax(json_file *json, const char *place)
 }
 
 /* Moves past the next character if it is the wanted one, and returns whether it is. */
-static int accept(json_file *json, char wanted)
+static int skip_char(json_file *json, char wanted)
 {
     json->at = skip_blanks(json->at);
     if (*json->at != wanted)
@@ -178,28 +175,28 @@ static int visit_next_value(json_readers *r, json_file *json, const char *key)
 
 static int read_member_value(json_readers *r, json_file *json, const char *key)
 {
-    if (!accept(json, ':'))
+    if (!skip_char(json, ':'))
         return reject_syntax(json, json->at);
-    if (!accept(json, '['))
+    if (!skip_char(json, '['))
         return visit_next_value(r, json, key);
     if (visit(r, json, key, NULL))
         return 1;
-    if (accept(json, ']'))
+    if (skip_char(json, ']'))
         return 0;
     do {
         if (visit_next_value(r, json, key))
             return 1;
-    } while (accept(json, ','));
-    return accept(json, ']') ? 0 : reject_syntax(json, json->at);
+    } while (skip_char(json, ','));
+    return skip_char(json, ']') ? 0 : reject_syntax(json, json->at);
 }
 
 /* Returns 1 after a mistake of syntax, or a reader's error. */
 static int read_top_object(json_readers *r, json_file *json)
 {
     json->value_start = json->at;
-    if (!accept(json, '{'))
+    if (!skip_char(json, '{'))
         return reject_syntax(json, json->at);
-    if (!accept(json, '}')) {
+    if (!skip_char(json, '}')) {
         do {
             if (*skip_blanks(json->at) != '"')
                 return reject_syntax(json, skip_blanks(json->at));
@@ -208,8 +205,8 @@ static int read_top_object(json_readers *r, json_file *json)
             cJSON_Delete(key);
             if (failed)
                 return 1;
-        } while (accept(json, ','));
-        if (!accept(json, '}'))
+        } while (skip_char(json, ','));
+        if (!skip_char(json, '}'))
             return reject_syntax(json, json->at);
     }
     if (json->at == json->end)
@@ -221,17 +218,21 @@ static int read_top_object(json_readers *r, json_file *json)
 
 int read_json_file(annotations *a, const char *path)
 {
-    json_file json = {.annotations = a, .path = path};
+    char *text = NULL;
+    size_t size;
     json_readers r = {0};
-    int failed = load_text(&json);
-    int is_array = !failed && accept(&json, '['); /* such as a file of results */
-    if (!failed && !is_array)
-        failed = read_top_object(&r, &json) ? r.has_failed
-                                            : finish_coco(&r.coco, &json) || finish_labelme(&r.labelme, &json);
+    int failed = read_text(path, &text, &size);
+    if (!failed) {
+        json_file json = {.annotations = a, .path = path, .text = text, .end = text + size, .counted = text};
+        json.at = text + (strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3);
+        int is_array = skip_char(&json, '['); /* such as a file of results, which is skipped */
+        if (!is_array && !read_top_object(&r, &json))
+            r.has_failed = finish_coco(&r.coco, &json) || finish_labelme(&r.labelme, &json);
+    }
     free_coco(&r.coco);
     free_labelme(&r.labelme);
-    free(json.text);
-    return failed;
+    free(text);
+    return failed || r.has_failed;
 }
 
 #endif

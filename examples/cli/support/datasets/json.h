@@ -13,7 +13,7 @@
 typedef struct json_file {
     annotations *annotations; /* receives what is read */
     const char *path;         /* of the file */
-    char *text;               /* its content as UTF-8, with a zero after it */
+    const char *text;         /* its content as UTF-8, with a zero after it */
     const char *end;          /* of the text */
     const char *at;           /* the next byte to parse */
     const char *value_start;  /* the first byte of the value that was parsed last */
