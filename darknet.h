@@ -35,8 +35,9 @@
  *     dn_net_free(net);
  *
  * An ONNX model needs no weights file: dn_net_load(&net, "yolo11n.onnx", NULL, NULL, &error).
- * A camera's frame needs no loading: (dn_image){pixels, width, height, stride, DN_BGR}. dn_names_load gives the
- * classes' names, and dn_draw draws what was found. For a GPU, compile darknet_cuda.cu too, and load the network with
+ * A camera's frame needs no loading: dn_image_view(pixels, width, height, stride, DN_NV12). dn_names_load gives the
+ * classes' names, and dn_draw draws what was found. A dn_pipeline takes many images at the speed of all cores.
+ * For a GPU, compile darknet_cuda.cu too, and load the network with
  * &(dn_options){.backend = dn_cuda()}.
  *
  * TRAINING
@@ -98,7 +99,8 @@
  *     The graph          Graph, Passes, Planner, Filter loading, Network
  *     The cfg front end  Cfg reader, Cfg options, Layers, Head layers, Layer table, Weights file, Cfg front end,
  *                        Parameters, Cfg editor
- *     Using a network    Images, Masks, Drawing, NMS, Detection, Classification, Tracking, Data files
+ *     Using a network    Images, Masks, Drawing, NMS, Detection, Classification, Pipeline, Assignment,
+ *                        Tracking, Data files
  *     ONNX               ONNX reader, N-d arrays, ONNX operators, ONNX graph, ONNX decoders, ONNX front end,
  *                        ONNX export
  *     Either format      Loading
@@ -202,7 +204,19 @@ typedef struct dn_shape {
 } dn_shape;
 
 /* A byte each. A is the fourth channel of a network that has one, such as depth or infrared; others ignore it. */
-typedef enum dn_format { DN_RGB, DN_BGR, DN_RGBA, DN_BGRA, DN_GREY } dn_format;
+typedef enum dn_format {
+    DN_RGB,
+    DN_BGR,
+    DN_RGBA,
+    DN_BGRA,
+    DN_GREY,
+    DN_NV12, /* a plane of Y, then one of U and V in turn, at half the width and height */
+    DN_I420, /* a plane of Y, then one of U and one of V, at half the width and height */
+    DN_YUYV  /* Y, U, Y and V for each two pixels */
+} dn_format;
+
+/* How YUV becomes RGB. Webcams and standard definition use the first, and HD video the second. */
+typedef enum dn_colour_matrix { DN_BT601, DN_BT709, DN_BT2020 } dn_colour_matrix;
 
 typedef struct dn_image {
     unsigned char *pixels; /* the top row first */
@@ -210,7 +224,28 @@ typedef struct dn_image {
     int stride; /* bytes from a row to the next; 0 if the rows are packed. Never negative */
     dn_format format;
     void *memory; /* what dn_image_free releases; NULL when the pixels are yours */
+    /* Of YUV formats. */
+    unsigned char *chroma[2]; /* the planes after the first; by default each follows the one before it */
+    int chroma_stride;        /* by default the stride, or for DN_I420 half of it */
+    dn_colour_matrix matrix;
+    int full_range; /* the levels are 0 to 255, as in JPEG; by default Y is 16 to 235 */
+
+    int read_only; /* dn_draw refuses it */
+    int on_device; /* the pixels are in the memory of the network's GPU, so it can only be run. Pinned ones need no flag
+                    */
 } dn_image;
+
+/* A rectangle of whole pixels. */
+typedef struct dn_rect {
+    int left, top, width, height;
+} dn_rect;
+
+/* An image over your own pixels, which may be const: it is read_only. */
+DARKNET_API dn_image dn_image_view(const void *pixels, int width, int height, int stride, dn_format format);
+/* A part of an image, without a copy, clipped to the image. In YUV it starts at an even pixel. */
+DARKNET_API dn_image dn_image_crop(const dn_image *image, dn_rect rect);
+/* Copies an image of any format as packed DN_RGB, for dn_image_free. */
+DARKNET_API dn_status dn_image_copy(dn_image *copy, const dn_image *image, const dn_hooks *hooks, dn_error *error);
 
 /* Loads an image as DN_RGB, turned upright by its EXIF orientation. */
 DARKNET_API dn_status dn_image_load(dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error);
@@ -444,6 +479,8 @@ typedef struct dn_detect_options {
     int max_detections; /* keep only so many, the best; default all, or the model's own limit */
     int all_classes; /* a box gives a detection for each class that passes, also in a model that keeps only the best */
     int agnostic;    /* a box suppresses those of other classes too */
+    const int *classes; /* keep only detections of these, before NMS; default all */
+    int class_count;
 } dn_detect_options;
 
 typedef struct dn_box {
@@ -482,6 +519,8 @@ DARKNET_API void dn_detections_free(dn_detections *found);
 /* Writes the mask of detection `index` as height x width bytes that cover the image: 255 on the object, and else 0. */
 DARKNET_API dn_status dn_detection_mask(const dn_detections *found, int index, int width, int height,
                                         unsigned char *mask, dn_error *error);
+/* A box in the pixels of an image of this size, rounded and clipped to it. */
+DARKNET_API dn_rect dn_box_pixels(dn_box box, int width, int height);
 /* Gives a box's four corners, clockwise, as x and y in the pixels of an image of this size. */
 DARKNET_API void dn_detection_corners(const dn_detection *detection, int width, int height, float corners[8]);
 
@@ -515,20 +554,101 @@ typedef struct dn_classify_options {
 DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_classify_options *options,
                                   dn_class *best, int count, dn_error *error);
 
-/* -- Tracking -- */
+/* -- Pipelines -- */
+
+/* Runs a stream of images on all cores or in batches, and gives the results in the same order:
+ *
+ *     for (int next = 0;;) {
+ *         while (next < count && dn_pipeline_room(pipeline))
+ *             dn_pipeline_put(pipeline, &(dn_frame){.path = paths[next++]}, NULL);
+ *         dn_frame *frame = dn_pipeline_get(pipeline, 1);
+ *         if (!frame)
+ *             break;
+ *         ...
+ *     }
+ */
+typedef struct dn_pipeline dn_pipeline;
+
+typedef struct dn_frame {
+    const char *path; /* of the file to load, unless the image has pixels */
+    dn_image image;   /* if it has `memory`, the pipeline takes it over. Else it must last until the frame comes back */
+    void *user;
+    /* Set by the pipeline. */
+    int64_t index;       /* from 0, in the order of dn_pipeline_put */
+    dn_detections found; /* for a classifier, its `top` classes, each with a box around the whole image */
+    double seconds;      /* that the network took: this frame's share of its batch */
+    dn_error error;      /* of the first step that failed for this frame, or DN_OK. Other frames go on */
+} dn_frame;
+
+/* A host's own step, which runs on one of the pipeline's threads. If it fails, it writes frame->error. */
+typedef void dn_frame_step(void *user, dn_frame *frame);
+
+typedef struct dn_pipeline_options {
+    const dn_detect_options *detect; /* a classifier takes only the fit */
+    int top;                         /* of a classifier's classes; default 1 */
+    int threads;                     /* default: the network's option */
+    int batch;                       /* on a GPU; default the network's, or if that is 1, up to 16 */
+    int sequence;                    /* the frames follow each other, so a recurrent network keeps its state */
+    dn_frame_step *load;             /* gives a frame without pixels its image; default dn_image_load_as of its path */
+    dn_frame_step *in_order;         /* after detection, for one frame after another, failed ones too: to track */
+    dn_frame_step *finish;           /* then for many frames at once, unless they failed: to draw and encode */
+    void *user;                      /* passed to each step */
+} dn_pipeline_options;
+
+/* The pipeline uses the network and clones of it until it is freed. A network with a memory_limit gets no clones. */
+DARKNET_API dn_status dn_pipeline_new(dn_pipeline **pipeline, dn_net *net, const dn_pipeline_options *options,
+                                      dn_error *error);
+/* The frames that can be put in before one has to be taken out. */
+DARKNET_API int dn_pipeline_room(const dn_pipeline *pipeline);
+/* Starts on a frame's path, image and `user`, without waiting. It fails if there is no room. */
+DARKNET_API dn_status dn_pipeline_put(dn_pipeline *pipeline, const dn_frame *frame, dn_error *error);
+/* Lends the oldest frame until the next such call. NULL if there is none, or without `wait`, if it is not finished. To
+ * keep its image or detections, copy their struct and zero the frame's. */
+DARKNET_API dn_frame *dn_pipeline_get(dn_pipeline *pipeline, int wait);
+/* Waits for the steps that have begun, and drops the frames that are left. */
+DARKNET_API void dn_pipeline_free(dn_pipeline *pipeline);
+
+/* -- Tracking and counting -- */
 
 typedef struct dn_tracker dn_tracker;
 
 typedef struct dn_track_options {
     int patience;    /* the frames for which an object may go unseen and keep its id; default 30 */
-    float least_iou; /* of a box with where its object was expected; default 0.1 */
+    float least_iou; /* of a box with where its object was expected, and half of it for a new one; default 0.2 */
     const dn_hooks *hooks;
+    /* A detection that scores less can only continue a track, and one starts a track from 0.1 above; default 0.25.
+     * Detect at about 0.1 to supply the low scores. */
+    float high_score;
+    int confirmations; /* the frames in a row in which a new object must be seen to get its id; default 2 */
 } dn_track_options;
 
+/* An object that has an id. */
+typedef struct dn_track_info {
+    int id, class_id;
+    dn_box box;                   /* the Kalman filter's estimate; while it is unseen, where it is expected */
+    float velocity_x, velocity_y; /* of its centre, in fractions of the image for each frame */
+    int age;                      /* the frames since it was first seen */
+    int frames_unseen;            /* 0 if it is in this frame */
+    int detection;                /* then its index among this frame's; or else -1 */
+    int ended;                    /* patience has run out or it has left the image, so it is listed for the last time */
+} dn_track_info;
+
+typedef struct dn_counts {
+    int in, out; /* the crossings so far, each way. An object that appears or ends inside a zone counts too */
+    int inside;  /* the objects in a zone now */
+} dn_counts;
+
 DARKNET_API dn_status dn_tracker_new(dn_tracker **tracker, const dn_track_options *options, dn_error *error);
-/* Takes the detections of one camera's next frame, even if there are none, and lends an id for each, from 1. An object
- * never changes its class. */
+/* Takes the detections of one camera's next frame, even if there are none, and lends an id for each: from 1, or 0 until
+ * its object is confirmed. An object never changes its class. */
 DARKNET_API dn_status dn_track(dn_tracker *tracker, const dn_detections *found, const int **ids, dn_error *error);
+/* Lends the tracks as of the last frame, the oldest first, and returns their count. */
+DARKNET_API int dn_tracker_tracks(const dn_tracker *tracker, const dn_track_info **tracks);
+/* Counts the objects whose centres cross a line of 2 points, or enter and leave a zone of 3 to 256, each an x and a y
+ * as fractions of the image. Looking along a line, `in` is from left to right. Up to 32 regions are numbered from 0. */
+DARKNET_API dn_status dn_tracker_add_region(dn_tracker *tracker, const float *points, int count, dn_error *error);
+/* Gives a region's counts of one class, or for -1 of all. */
+DARKNET_API void dn_tracker_counts(const dn_tracker *tracker, int region, int class_id, dn_counts *counts);
 DARKNET_API void dn_tracker_free(dn_tracker *tracker);
 
 /* -- Text, names and .data files -- */
@@ -591,6 +711,8 @@ typedef struct dn_draw_options {
      */
     int (*glyphs)(void *user, const char *name, int height, dn_glyphs *glyphs);
     void *user;
+    int no_labels;
+    int line_width; /* in pixels; by default it grows with the image */
 } dn_draw_options;
 
 /* Draws boxes, labels, masks and keypoints into the image. A negative score is not shown. */
@@ -843,8 +965,7 @@ typedef struct dn_metrics {
     int verdicts[DN_VERDICTS]; /* the number of outcomes with each */
 } dn_metrics;
 
-/* Runs as many images at a time as the network's batch. A recurrent network sees them in turn, so give it 1. The
- * metrics are for dn_metrics_free. */
+/* Runs the images through a dn_pipeline. A recurrent network sees them in turn. The metrics are for dn_metrics_free. */
 DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const dn_evaluate_options *options,
                                   dn_metrics *metrics, dn_error *error);
 DARKNET_API void dn_metrics_free(dn_metrics *metrics);
@@ -2328,6 +2449,7 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
     int spacing = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1, objectness = dn__objectness_channel(head);
     decoded->n = n;
     decoded->pixel = pixel;
+    decoded->log_sum_exp = 0;
     decoded->first_channel = index * head->channels_per_box;
     decoded->detection.box_id = grid->first_box_id + pixel * head->boxes_per_cell + index;
     if (head->kind == DN__HEAD_ANCHOR_FREE)
@@ -2355,8 +2477,8 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
     }
     int classes = decoded->first_channel + objectness + 1;
     decoded->only_class = grid->tree ? dn__best_tree_class(grid, n, classes, pixel) : -1;
-    decoded->log_sum_exp =
-        head->anchor.softmax && !grid->tree ? dn__log_sum_exp(&grid->raw, n, classes, head->classes, pixel) : 0;
+    if (head->anchor.softmax && !grid->tree)
+        decoded->log_sum_exp = dn__log_sum_exp(&grid->raw, n, classes, head->classes, pixel);
     return dn__is_finite(box->x + box->y + box->width + box->height);
 }
 
@@ -3020,16 +3142,56 @@ DN__MATH void dn__op_row(const dn__op *op, int n, int row)
 /* == Preprocessing ====================================================================================================
  * How an image's bytes become the network's input, one pixel at a time. Uses: Tensors. */
 
-/* The bytes of one pixel. */
+DN__MATH int dn__is_yuv(dn_format format) { return format == DN_NV12 || format == DN_I420 || format == DN_YUYV; }
+
+/* The bytes of one pixel, in the first plane. */
 DN__MATH int dn__pixel_bytes(dn_format format)
 {
-    return format == DN_GREY ? 1 : format == DN_RGBA || format == DN_BGRA ? 4 : 3;
+    switch (format) {
+    case DN_RGB:
+    case DN_BGR: return 3;
+    case DN_RGBA:
+    case DN_BGRA: return 4;
+    case DN_YUYV: return 2;
+    default: return 1;
+    }
 }
 
-/* The bytes from one row of an image to the next. */
+/* The bytes that the pixels of one row take in the first plane. YUYV has them in pairs. */
+DN__MATH size_t dn__used_bytes(const dn_image *image)
+{
+    return dn__round_up((size_t)image->width, image->format == DN_YUYV ? 2 : 1) * dn__pixel_bytes(image->format);
+}
+
+/* The bytes from one row of an image's first plane to the next. */
 DN__MATH size_t dn__row_bytes(const dn_image *image)
 {
-    return image->stride ? (size_t)image->stride : (size_t)image->width * dn__pixel_bytes(image->format);
+    return image->stride ? (size_t)image->stride : dn__used_bytes(image);
+}
+
+DN__MATH int dn__plane_count(dn_format format) { return format == DN_I420 ? 3 : format == DN_NV12 ? 2 : 1; }
+
+/* One block of an image's memory. Row y of the image is its row y >> shift. */
+typedef struct dn__plane {
+    unsigned char *bytes;
+    size_t stride, used_bytes; /* from a row to the next, and of the pixels of one */
+    int shift;
+} dn__plane;
+
+DN__MATH dn__plane dn__plane_of(const dn_image *image, int index)
+{
+    dn__plane plane = {image->pixels, dn__row_bytes(image), dn__used_bytes(image), 0};
+    if (!index)
+        return plane;
+    unsigned char *after_luma = image->pixels + plane.stride * image->height;
+    size_t samples = image->format == DN_NV12 ? 2 : 1; /* for each pair of pixels */
+    plane.used_bytes = (plane.used_bytes + 1) / 2 * samples;
+    plane.stride = image->chroma_stride ? (size_t)image->chroma_stride : (plane.stride + 1) / 2 * samples;
+    plane.shift = 1;
+    plane.bytes = image->chroma[0] ? image->chroma[0] : after_luma;
+    if (index == 2)
+        plane.bytes = image->chroma[1] ? image->chroma[1] : plane.bytes + plane.stride * ((image->height + 1) / 2);
+    return plane;
 }
 
 /* Where red (0), green (1), blue (2) or the fourth channel (3) lies in a pixel. */
@@ -3040,6 +3202,77 @@ DN__MATH int dn__colour_byte(dn_format format, int colour)
 
 /* The grey value of a colour, by BT.601. */
 DN__MATH float dn__luma(float red, float green, float blue) { return .299f * red + .587f * green + .114f * blue; }
+
+/* Where an image holds one of red, green, blue and the fourth channel, or one of Y, U and V: for pixel x, at byte
+ * offset + (x >> shift) * step of a plane's row. */
+typedef struct dn__component {
+    int plane, offset, step, shift;
+} dn__component;
+
+DN__MATH dn__component dn__component_of(dn_format format, int index)
+{
+    dn__component component = {0, 0, dn__pixel_bytes(format), dn__is_yuv(format) && index > 0};
+    if (!dn__is_yuv(format)) {
+        component.offset = dn__colour_byte(format, index);
+    } else if (index) {
+        component.plane = format == DN_I420 ? index : format == DN_NV12;
+        component.offset = format == DN_YUYV ? 2 * index - 1 : format == DN_NV12 ? index - 1 : 0;
+        component.step = format == DN_YUYV ? 4 : format == DN_NV12 ? 2 : 1;
+    }
+    return component;
+}
+
+DN__MATH unsigned char *dn__sample_at(const dn_image *image, int index, int y, int x)
+{
+    dn__component component = dn__component_of(image->format, index);
+    dn__plane plane = dn__plane_of(image, component.plane);
+    return plane.bytes + (y >> plane.shift) * plane.stride + (size_t)(x >> component.shift) * component.step +
+           component.offset;
+}
+
+/* A YUV encoding, for values from 0 to 1: luma = red_weight R + (1 - both) G + blue_weight B, which is stored as black
+ * + luma * luma_range. U and V are B - luma and R - luma, scaled to +-0.5, times chroma_range, around 128 / 255. */
+typedef struct dn__yuv_encoding {
+    float red_weight, blue_weight;
+    float black, luma_range, chroma_range;
+} dn__yuv_encoding;
+
+DN__MATH dn__yuv_encoding dn__yuv_encoding_of(const dn_image *image)
+{
+    dn__yuv_encoding encoding = {.299f, .114f, 0, 1, 1};
+    if (image->matrix != DN_BT601) {
+        encoding.red_weight = image->matrix == DN_BT709 ? .2126f : .2627f;
+        encoding.blue_weight = image->matrix == DN_BT709 ? .0722f : .0593f;
+    }
+    if (!image->full_range) {
+        encoding.black = 16.f / 255;
+        encoding.luma_range = 219.f / 255;
+        encoding.chroma_range = 224.f / 255;
+    }
+    return encoding;
+}
+
+/* Replaces Y, U and V by red, green and blue. */
+DN__MATH void dn__yuv_to_rgb(const dn__yuv_encoding *e, float values[3])
+{
+    float luma = (values[0] - e->black) * (1 / e->luma_range);
+    float blue = (values[1] - 128.f / 255) * (2 * (1 - e->blue_weight) / e->chroma_range);
+    float red = (values[2] - 128.f / 255) * (2 * (1 - e->red_weight) / e->chroma_range);
+    values[0] = dn__saturate(luma + red);
+    values[1] =
+        dn__saturate(luma - (e->red_weight * red + e->blue_weight * blue) * (1 / (1 - e->red_weight - e->blue_weight)));
+    values[2] = dn__saturate(luma + blue);
+}
+
+/* Replaces red, green and blue by Y, U and V. */
+DN__MATH void dn__rgb_to_yuv(const dn__yuv_encoding *e, float values[3])
+{
+    float red = values[0], blue = values[2];
+    float luma = e->red_weight * red + (1 - e->red_weight - e->blue_weight) * values[1] + e->blue_weight * blue;
+    values[0] = e->black + luma * e->luma_range;
+    values[1] = dn__saturate(128.f / 255 + (blue - luma) / (2 * (1 - e->blue_weight)) * e->chroma_range);
+    values[2] = dn__saturate(128.f / 255 + (red - luma) / (2 * (1 - e->red_weight)) * e->chroma_range);
+}
 
 /* The two source pixels along one axis between which bilinear resizing interpolates. */
 typedef struct dn__bilinear_tap {
@@ -3077,38 +3310,45 @@ DN__MATH float dn__triangle_weight(dn__bilinear_tap tap, int source, int length,
     return dn__maxf(1 - distance * dn__minf((float)length / (float)source_length, 1), 1e-6f);
 }
 
-/* The red, green, blue and any fourth channel, from 0 to 1, of one pixel of an image that is resized to the rectangle's
- * size. */
+/* One component, from 0 to 1, of the pixel with these taps, in an image that is resized to the rectangle's size. */
+DN__MATH float dn__resized_component(const dn_image *image, const dn__image_rect *rect, dn__sampling sampling,
+                                     int index, dn__bilinear_tap down, dn__bilinear_tap across)
+{
+    const dn__component component = dn__component_of(image->format, index);
+    if (sampling != DN__ANTIALIASED) {
+        const unsigned char *upper = dn__sample_at(image, index, down.low, 0),
+                            *lower = dn__sample_at(image, index, down.high, 0);
+        size_t left = (size_t)(across.low >> component.shift) * component.step;
+        size_t right = (size_t)(across.high >> component.shift) * component.step;
+        return dn__lerp(dn__lerp(upper[left], lower[left], down.fraction),
+                        dn__lerp(upper[right], lower[right], down.fraction), across.fraction) *
+               (1.f / 255);
+    }
+    float sum = 0, total = 0;
+    for (int y = down.low; y <= down.high; y++) {
+        const unsigned char *row = dn__sample_at(image, index, y, 0);
+        float row_weight = dn__triangle_weight(down, y, rect->height, image->height);
+        for (int x = across.low; x <= across.high; x++) {
+            float weight = row_weight * dn__triangle_weight(across, x, rect->width, image->width);
+            total += weight;
+            sum += weight * (float)row[(size_t)(x >> component.shift) * component.step];
+        }
+    }
+    return sum / (255 * total);
+}
+
+/* The red, green, blue and any fourth channel of one pixel of the resized image. YUV is converted after resizing. */
 DN__MATH void dn__resized_pixel(const dn_image *image, const dn__image_rect *rect, dn__sampling sampling, int row,
                                 int column, int channels, float rgb[4])
 {
     dn__bilinear_tap down = dn__bilinear_tap_at(sampling, row, rect->height, image->height);
     dn__bilinear_tap across = dn__bilinear_tap_at(sampling, column, rect->width, image->width);
-    size_t bytes = (size_t)dn__pixel_bytes(image->format), left = across.low * bytes, right = across.high * bytes;
-    if (sampling != DN__ANTIALIASED) {
-        for (int c = 0; c < 4 && c < channels; c++) {
-            const unsigned char *colour = image->pixels + dn__colour_byte(image->format, c);
-            const unsigned char *upper = colour + down.low * dn__row_bytes(image);
-            const unsigned char *lower = colour + down.high * dn__row_bytes(image);
-            rgb[c] = dn__lerp(dn__lerp(upper[left], lower[left], down.fraction),
-                              dn__lerp(upper[right], lower[right], down.fraction), across.fraction) *
-                     (1.f / 255);
-        }
-        return;
+    for (int c = 0; c < 4 && c < channels; c++)
+        rgb[c] = dn__resized_component(image, rect, sampling, c, down, across);
+    if (dn__is_yuv(image->format)) {
+        const dn__yuv_encoding encoding = dn__yuv_encoding_of(image);
+        dn__yuv_to_rgb(&encoding, rgb);
     }
-    float sums[4] = {0, 0, 0, 0}, total = 0;
-    for (int y = down.low; y <= down.high; y++) {
-        const unsigned char *pixel = image->pixels + y * dn__row_bytes(image) + left;
-        float row_weight = dn__triangle_weight(down, y, rect->height, image->height);
-        for (int x = across.low; x <= across.high; x++, pixel += bytes) {
-            float weight = row_weight * dn__triangle_weight(across, x, rect->width, image->width);
-            total += weight;
-            for (int c = 0; c < 4 && c < channels; c++)
-                sums[c] += weight * (float)pixel[dn__colour_byte(image->format, c)];
-        }
-    }
-    for (int c = 0; c < 4; c++)
-        rgb[c] = sums[c] / (255 * total);
 }
 
 /* Darknet's input: RGB from 0 to 1, on a grey of 0.5. */
@@ -3697,6 +3937,8 @@ static void dn__thread_yield(void) {}
 static int dn__condition_open(dn__condition *signal) { return (void)signal, 0; }
 static void dn__condition_close(dn__condition *signal) { (void)signal; }
 static void dn__condition_broadcast(dn__condition *signal) { (void)signal; }
+static void dn__lock(dn__condition *signal) { (void)signal; }
+static void dn__unlock(dn__condition *signal) { (void)signal; }
 static void dn__condition_wait(dn__condition *signal, int *word, int old) { (void)signal, (void)word, (void)old; }
 static int dn__cpu_count(void) { return 1; }
 
@@ -3729,6 +3971,9 @@ static int dn__condition_open(dn__condition *signal)
     InitializeConditionVariable(&signal->changed);
     return 1;
 }
+
+static void dn__lock(dn__condition *signal) { AcquireSRWLockExclusive(&signal->lock); }
+static void dn__unlock(dn__condition *signal) { ReleaseSRWLockExclusive(&signal->lock); }
 
 static void dn__condition_broadcast(dn__condition *signal)
 {
@@ -3835,6 +4080,9 @@ static void dn__condition_broadcast(dn__condition *signal)
     pthread_cond_broadcast(&signal->changed);
     pthread_mutex_unlock(&signal->lock);
 }
+
+static void dn__lock(dn__condition *signal) { pthread_mutex_lock(&signal->lock); }
+static void dn__unlock(dn__condition *signal) { pthread_mutex_unlock(&signal->lock); }
 
 /* Sleeps until a word that changes before each wake is no longer `old`. */
 static void dn__condition_wait(dn__condition *signal, int *word, int old)
@@ -6177,13 +6425,13 @@ static double dn__loop_volume(const dn__strided_params *p)
 
 #define DN__LINE_FLOATS 256 /* the pixels of so many lines of one block stay in L1 */
 
-/* The axis whose lines an elementwise op or a gather takes: the last if it fills a vector, or else the longest. A
+/* The axis whose lines an elementwise op or a gather takes: the last if it fills two vectors, or else the longest. A
  * gather's index and weight must be the same all along it. -1 if there is none. */
 static int dn__line_axis(const dn__op *op)
 {
     const dn__strided_params *p = &op->strided;
     int best = -1;
-    for (int axis = p->rank - p->inner - 1; axis >= 0 && (best < 0 || p->shape[best] < DN__MAX_LANES); axis--)
+    for (int axis = p->rank - p->inner - 1; axis >= 0 && (best < 0 || p->shape[best] < 2 * DN__MAX_LANES); axis--)
         if ((op->kind == DN__OP_MAP || (!p->src[1].steps[axis] && !p->src[2].steps[axis])) &&
             (best < 0 || p->shape[axis] > p->shape[best]))
             best = axis;
@@ -6754,6 +7002,27 @@ static void dn__resize_row(const dn__plan *plan, float *out, const float *row, c
     }
 }
 
+/* dn__resize_row for YUV, whose planes' rows start at these floats. The taps count pixels. */
+static void dn__resize_yuv_row(const dn__preprocess_job *job, float *out, float *const planes[3],
+                               const dn__bilinear_tap *taps, int count)
+{
+    const dn__component luma = dn__component_of(job->image->format, 0), u = dn__component_of(job->image->format, 1),
+                        v = dn__component_of(job->image->format, 2);
+    const float *lumas = planes[0], *us = planes[u.plane] + u.offset, *vs = planes[v.plane] + v.offset;
+    const dn__yuv_encoding encoding = dn__yuv_encoding_of(job->image);
+    const dn__tensor input = job->plan->input;
+    const dn__input_format input_format = job->plan->input_format;
+    for (int x = 0; x < count; x++, out += input.pixel_stride) {
+        dn__bilinear_tap s = taps[x];
+        int low = (s.low >> 1) * u.step, high = (s.high >> 1) * u.step;
+        float values[3] = {
+            dn__lerp(lumas[(ptrdiff_t)s.low * luma.step], lumas[(ptrdiff_t)s.high * luma.step], s.fraction),
+            dn__lerp(us[low], us[high], s.fraction), dn__lerp(vs[low], vs[high], s.fraction)};
+        dn__yuv_to_rgb(&encoding, values);
+        dn__store_colour(&input, &input_format, out, values[0], values[1], values[2]);
+    }
+}
+
 /* Writes pixels [left, right) of one row of the input by the definition. A letterbox's margin is all of one colour. */
 static void dn__preprocess_span(const dn__preprocess_job *job, int y, int left, int right, int is_margin)
 {
@@ -6776,9 +7045,9 @@ static void dn__preprocess_task(void *context, int band, int thread)
     const dn_image *image = job->image;
     const dn__image_rect *rect = job->rect;
     const dn__sampling sampling = job->plan->input_format.sampling;
-    int bytes = dn__pixel_bytes(image->format);
+    const int is_yuv = dn__is_yuv(image->format), bytes = is_yuv ? 1 : dn__pixel_bytes(image->format);
     int left = dn__max(rect->left, 0), right = dn__min(rect->left + rect->width, input->w);
-    int fast = kernels && image->width <= DN__SOURCE_ROW_FLOATS / bytes && sampling != DN__ANTIALIASED;
+    int fast = kernels && image->width <= DN__SOURCE_ROW_FLOATS / (is_yuv ? 2 : bytes) && sampling != DN__ANTIALIASED;
     float *row = dn__scratch_of(job->plan, thread);
     dn__bilinear_tap *taps = (dn__bilinear_tap *)(void *)(row + DN__SOURCE_ROW_FLOATS);
     for (int x = left; fast && x < right; x++) {
@@ -6794,12 +7063,19 @@ static void dn__preprocess_task(void *context, int band, int thread)
             continue;
         }
         dn__bilinear_tap vertical = dn__bilinear_tap_at(sampling, y - rect->top, rect->height, image->height);
-        kernels->lerp_bytes(row, image->pixels + vertical.low * dn__row_bytes(image),
-                            image->pixels + vertical.high * dn__row_bytes(image), vertical.fraction,
-                            image->width * bytes);
+        float *planes[4] = {row}, *out = (float *)input->data + dn__offset(input, job->index, 0, y * input->w + left);
+        for (int i = 0; i < dn__plane_count(image->format); i++) {
+            const dn__plane plane = dn__plane_of(image, i);
+            kernels->lerp_bytes(planes[i], plane.bytes + (vertical.low >> plane.shift) * plane.stride,
+                                plane.bytes + (vertical.high >> plane.shift) * plane.stride, vertical.fraction,
+                                (int)plane.used_bytes);
+            planes[i + 1] = planes[i] + plane.used_bytes;
+        }
         dn__preprocess_span(job, y, 0, left, 1);
-        dn__resize_row(job->plan, (float *)input->data + dn__offset(input, job->index, 0, y * input->w + left), row,
-                       taps + left, right - left, image->format);
+        if (is_yuv)
+            dn__resize_yuv_row(job, out, planes, taps + left, right - left);
+        else
+            dn__resize_row(job->plan, out, row, taps + left, right - left, image->format);
         dn__preprocess_span(job, y, right, input->w, 1);
     }
 }
@@ -8423,6 +8699,8 @@ struct dn_net {
 
     int inputs_set;      /* the items of the input that hold values */
     int last_batch;      /* the images of the last run, whose outputs can be read; or 0 */
+    int is_lent;         /* by a trainer, which has budgeted the memory, so a pipeline makes no clones of it */
+    int in_pipeline;     /* it runs on a pipeline's threads, where the should_stop hook is not polled */
     int tail_ops;        /* at the end of the plan, that no head needs */
     int inputs_written;  /* dn_net_write has filled an input besides the image, which no longer holds ones */
     int stateful_images; /* the images whose recurrent states the next run takes over; -1 to clear all */
@@ -12349,18 +12627,71 @@ typedef struct dn__rectangle {
 } dn__rectangle;
 
 /* Refuses a dn_image without pixels, or with an impossible size, stride or format. */
-static dn_status dn__check_image(const dn_image *image, dn_error *error)
+static dn_status dn__check_image_layout(const dn_image *image, dn_error *error)
 {
     if (!image || !image->pixels || image->width < 1 || image->height < 1)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the image has no pixels");
-    if ((unsigned)image->format > DN_GREY)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "the image's format is not a dn_format");
+    if ((unsigned)image->format > DN_YUYV || (dn__is_yuv(image->format) && (unsigned)image->matrix > DN_BT2020))
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "the image's format is not a dn_format, or its matrix no dn_colour_matrix");
     if ((int64_t)image->width * image->height > DN__MAX_PIXELS)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the image has over %d pixels", DN__MAX_PIXELS);
-    if (image->stride && image->stride < image->width * dn__pixel_bytes(image->format))
-        return dn__fail(error, DN_ERROR_ARGUMENT, "a stride of %d bytes is less than a row of the image, which has %d",
-                        image->stride, image->width * dn__pixel_bytes(image->format));
+    for (int i = 0; i < dn__min(dn__plane_count(image->format), 2); i++) {
+        int stride = i ? image->chroma_stride : image->stride, used_bytes = (int)dn__plane_of(image, i).used_bytes;
+        if (stride && stride < used_bytes)
+            return dn__fail(error, DN_ERROR_ARGUMENT,
+                            "a %sstride of %d bytes is less than a row of the image, which has %d", i ? "chroma_" : "",
+                            stride, used_bytes);
+    }
     return DN_OK;
+}
+
+/* Checks an image whose pixels the CPU is to read. */
+static dn_status dn__check_image(const dn_image *image, dn_error *error)
+{
+    DN__TRY(dn__check_image_layout(image, error));
+    if (image->on_device)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the image is on_device, so only a network on that GPU can read it");
+    return DN_OK;
+}
+
+/* Checks an image that is to be drawn into. */
+static dn_status dn__check_canvas(const dn_image *image, dn_error *error)
+{
+    DN__TRY(dn__check_image(image, error));
+    if (image->read_only)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the image is read_only; draw into a dn_image_copy of it");
+    return DN_OK;
+}
+
+DARKNET_API dn_image dn_image_view(const void *pixels, int width, int height, int stride, dn_format format)
+{
+    dn_image image = {(unsigned char *)pixels, width, height, stride, format, NULL, {NULL, NULL}, 0, DN_BT601, 0, 1, 0};
+    return image;
+}
+
+DARKNET_API dn_image dn_image_crop(const dn_image *image, dn_rect rect)
+{
+    if (dn__check_image_layout(image, NULL))
+        return dn_image_view(NULL, 0, 0, 0, DN_RGB);
+    int left = dn__clamp(rect.left, 0, image->width), top = dn__clamp(rect.top, 0, image->height);
+    int right = (int)fmin(fmax((double)rect.left + rect.width, left), image->width);
+    int bottom = (int)fmin(fmax((double)rect.top + rect.height, top), image->height);
+    if (left == right || top == bottom)
+        return dn_image_view(NULL, 0, 0, 0, image->format);
+    left -= left % 2 && dn__is_yuv(image->format);
+    top -= top % 2 && dn__plane_count(image->format) > 1;
+    dn_image part = *image;
+    part.memory = NULL;
+    part.width = right - left;
+    part.height = bottom - top;
+    part.stride = (int)dn__row_bytes(image);
+    part.pixels += top * dn__row_bytes(image) + (size_t)left * dn__pixel_bytes(image->format);
+    for (int i = 1; i < dn__plane_count(image->format); i++) {
+        part.chroma[i - 1] = dn__sample_at(image, i, top, left);
+        part.chroma_stride = (int)dn__plane_of(image, i).stride;
+    }
+    return part;
 }
 
 /* Whether images can fill an input of so many channels. */
@@ -12388,6 +12719,7 @@ static dn_status dn__image_new(dn_image *image, int width, int height, int chann
                                dn_error *error)
 {
     size_t bytes = (size_t)width * height * channels;
+    memset(image, 0, sizeof *image);
     image->memory = image->pixels = (unsigned char *)dn__allocate(hooks, bytes);
     if (!image->memory)
         return dn__out_of_memory(error, bytes);
@@ -12398,19 +12730,51 @@ static dn_status dn__image_new(dn_image *image, int width, int height, int chann
     return DN_OK;
 }
 
+/* Converts row y of a YUV image to packed RGB. */
+static void dn__yuv_row_to_rgb(const dn_image *image, int y, unsigned char *out)
+{
+    const dn__yuv_encoding encoding = dn__yuv_encoding_of(image);
+    const unsigned char *lumas = dn__sample_at(image, 0, y, 0), *us = dn__sample_at(image, 1, y, 0),
+                        *vs = dn__sample_at(image, 2, y, 0);
+    const size_t luma_step = (size_t)dn__pixel_bytes(image->format),
+                 step = (size_t)dn__component_of(image->format, 1).step;
+    for (size_t x = 0; x < (size_t)image->width; x++) {
+        float values[3] = {(float)lumas[x * luma_step] * (1.f / 255), (float)us[x / 2 * step] * (1.f / 255),
+                           (float)vs[x / 2 * step] * (1.f / 255)};
+        dn__yuv_to_rgb(&encoding, values);
+        for (int c = 0; c < 3; c++)
+            *out++ = (unsigned char)(int)(values[c] * 255 + .5f);
+    }
+}
+
 /* Copies an image of any format as packed RGB, or RGBA for 4 channels, and if it `flips`, upside down. */
 static dn_status dn__copy_image(dn_image *copy, const dn_image *image, int channels, int flips, const dn_hooks *hooks,
                                 dn_error *error)
 {
     DN__TRY(dn__image_new(copy, image->width, image->height, channels, hooks, error));
-    unsigned char *out = copy->pixels;
     for (int y = 0; y < image->height; y++) {
-        const unsigned char *pixel = image->pixels + (flips ? image->height - 1 - y : y) * dn__row_bytes(image);
-        for (int x = 0; x < image->width; x++, pixel += dn__pixel_bytes(image->format))
-            for (int c = 0; c < channels; c++)
-                *out++ = pixel[dn__colour_byte(image->format, c)];
+        const int row = flips ? image->height - 1 - y : y;
+        const unsigned char *pixel = image->pixels + row * dn__row_bytes(image);
+        unsigned char *out = copy->pixels + (size_t)y * copy->stride;
+        if (image->format == copy->format)
+            memcpy(out, pixel, (size_t)copy->stride);
+        else if (dn__is_yuv(image->format))
+            dn__yuv_row_to_rgb(image, row, out);
+        else
+            for (int x = 0; x < image->width; x++, pixel += dn__pixel_bytes(image->format))
+                for (int c = 0; c < channels; c++)
+                    *out++ = pixel[dn__colour_byte(image->format, c)];
     }
     return DN_OK;
+}
+
+DARKNET_API dn_status dn_image_copy(dn_image *copy, const dn_image *image, const dn_hooks *hooks, dn_error *error)
+{
+    if (!copy || copy == image)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_copy needs another place for the copy");
+    memset(copy, 0, sizeof *copy);
+    DN__TRY(dn__check_image(image, error));
+    return dn__copy_image(copy, image, 3, 0, hooks, error);
 }
 
 static dn_status dn__cut_short(const char *name, dn_error *error)
@@ -12549,10 +12913,10 @@ static dn_status dn__image_from_raster(dn_image *image, const char *name, dn__ra
     DN__TRY(dn__check_sample_range(name, raster, options, error));
     if (raster->release == dn__release && raster->bits == 8 && shape.channels == options->channels &&
         raster->orientation == 1) {
-        const dn_image taken = {
-            (unsigned char *)raster->samples,       shape.width,    shape.height, shape.width * shape.channels,
-            shape.channels == 4 ? DN_RGBA : DN_RGB, raster->samples};
-        *image = taken;
+        *image = dn_image_view(raster->samples, shape.width, shape.height, shape.width * shape.channels,
+                               shape.channels == 4 ? DN_RGBA : DN_RGB);
+        image->memory = raster->samples;
+        image->read_only = 0;
         raster->samples = NULL;
         return DN_OK;
     }
@@ -13152,7 +13516,7 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
     if (extension > 2 && dn__max(image->width, image->height) > 65535)
         return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a JPEG has at most 65535 pixels a side; use .png", path);
 
-    dn_image rgb = {NULL, 0, 0, 0, DN_RGB, NULL};
+    dn_image rgb;
     int encoded = 1;
     DN__TRY(dn__copy_image(&rgb, image, 3, extension && dn__stb_flips_on_write(), hooks, error));
     dn__writer writer;
@@ -13173,6 +13537,17 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
 /* == Masks ============================================================================================================
  * A detection's shape in an image's pixels: the corners of its box, and its mask, which is computed only when asked
  * for. Uses: Network, Images. */
+
+DARKNET_API dn_rect dn_box_pixels(dn_box box, int width, int height)
+{
+    const float edges[4] = {box.x - box.width / 2, box.y - box.height / 2, box.x + box.width / 2,
+                            box.y + box.height / 2};
+    int pixels[4];
+    for (int i = 0; i < 4; i++)
+        pixels[i] = (int)lrint(dn__saturate(edges[i]) * (double)dn__max(i % 2 ? height : width, 0));
+    const dn_rect rect = {pixels[0], pixels[1], dn__max(pixels[2] - pixels[0], 0), dn__max(pixels[3] - pixels[1], 0)};
+    return rect;
+}
 
 DARKNET_API void dn_detection_corners(const dn_detection *detection, int width, int height, float corners[8])
 {
@@ -13287,7 +13662,7 @@ static void dn__set_mask_run(void *context, int y, int left, int right)
 DARKNET_API dn_status dn_detection_mask(const dn_detections *found, int index, int width, int height,
                                         unsigned char *mask, dn_error *error)
 {
-    dn_image image = {mask, width, height, 0, DN_GREY, NULL};
+    dn_image image = dn_image_view(mask, width, height, 0, DN_GREY);
     if (!found || !found->masks || index < 0 || index >= found->count)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_detection_mask needs one of a segmentation model's detections");
     DN__TRY(dn__check_image(&image, error));
@@ -13319,9 +13694,26 @@ static const char dn__font[] =
     "02420646|20111203141526|0007|00111223141506|03123443|";
 /* clang-format on */
 
+/* dn__paint for YUV. Of the pixels that share their chroma, only the first blends it, but any may cover it. */
+static void dn__paint_yuv(dn_image *image, int x, int y, const unsigned char rgb[3], float alpha)
+{
+    const dn__yuv_encoding encoding = dn__yuv_encoding_of(image);
+    float values[3] = {(float)rgb[0] / 255, (float)rgb[1] / 255, (float)rgb[2] / 255};
+    int is_first = x % 2 == 0 && (y % 2 == 0 || image->format == DN_YUYV);
+    dn__rgb_to_yuv(&encoding, values);
+    for (int c = 0; c < (is_first || alpha == 1 ? 3 : 1); c++) {
+        unsigned char *byte = dn__sample_at(image, c, y, x);
+        *byte = (unsigned char)lrintf(dn__lerp(*byte, 255 * values[c], alpha));
+    }
+}
+
 /* Blends a colour into one pixel. */
 static void dn__paint(dn_image *image, int x, int y, const unsigned char rgb[3], float alpha)
 {
+    if (dn__is_yuv(image->format)) {
+        dn__paint_yuv(image, x, y, rgb, alpha);
+        return;
+    }
     unsigned char *pixel = image->pixels + y * dn__row_bytes(image) + (size_t)x * dn__pixel_bytes(image->format);
     for (int c = 0; c < (image->format == DN_GREY ? 1 : 3); c++) {
         unsigned char *byte = pixel + dn__colour_byte(image->format, c);
@@ -13452,15 +13844,20 @@ static void dn__class_colour(int class_id, unsigned char rgb[3])
     }
 }
 
-/* A box's edges in pixels, clipped to the image. */
+/* The colour of a detection's track, which is grey until it has an id; or without tracking, that of its class. */
+static void dn__detection_colour(const dn_detection *detection, const int *id, unsigned char rgb[3])
+{
+    dn__class_colour(id ? *id : detection->class_id, rgb);
+    if (id && !*id)
+        memset(rgb, 200, 3);
+}
+
+/* dn_box_pixels, as edges. */
 static dn__rectangle dn__box_pixels(const dn_image *image, dn_box box)
 {
-    float edges[4] = {box.x - box.width / 2, box.y - box.height / 2, box.x + box.width / 2, box.y + box.height / 2};
-    int pixels[4];
-    for (int i = 0; i < 4; i++)
-        pixels[i] = (int)lrintf(dn__minf(dn__maxf(edges[i], 0), 1) * (float)(i % 2 ? image->height : image->width));
-    dn__rectangle rectangle = {pixels[0], pixels[1], pixels[2], pixels[3]};
-    return rectangle;
+    const dn_rect rect = dn_box_pixels(box, image->width, image->height);
+    const dn__rectangle edges = {rect.left, rect.top, rect.left + rect.width, rect.top + rect.height};
+    return edges;
 }
 
 static const char *dn__name_of(const dn_names *names, int class_id)
@@ -13591,20 +13988,23 @@ static dn_box dn__label_anchor(const dn_image *image, const dn_detection *detect
 DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const dn_draw_options *options,
                               dn_error *error)
 {
-    DN__TRY(dn__check_image(image, error));
-    if (!found)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_draw needs detections");
+    DN__TRY(dn__check_canvas(image, error));
+    if (!found || (options && (options->line_width < 0 || options->line_width > 1000)))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_draw needs detections, and a line_width from 0 to 1000");
     const dn_names *names = options ? options->names : NULL;
     const int *ids = options ? options->ids : NULL;
     const unsigned char black[3] = {0, 0, 0};
     float unit = dn__maxf(sqrtf((float)image->width * (float)image->height) / 340, 1.34f);
     unsigned char colour[3];
-    for (int i = found->count - 1, line = (int)(unit + .5f); i >= 0; i--) {
+    const int line = options && options->line_width ? options->line_width : (int)(unit + .5f);
+    for (int i = found->count - 1; i >= 0; i--) {
         if (!strncmp(dn__name_of(names, found->items[i].class_id), "dont_show", 9))
             continue;
-        dn__class_colour(ids ? ids[i] : found->items[i].class_id, colour);
+        dn__detection_colour(&found->items[i], ids ? &ids[i] : NULL, colour);
         dn__draw_shape(image, found, i, line, colour);
     }
+    if (options && options->no_labels)
+        return DN_OK;
     dn__rectangle taken[256]; /* the best boxes get labels; more would bury the image */
     for (int i = 0, labels = 0; i < found->count && labels < DN__COUNT(taken); i++) {
         const char *name = dn__name_of(names, found->items[i].class_id);
@@ -13618,7 +14018,7 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
         dn__rectangle at = dn__label_position(image, dn__box_pixels(image, dn__label_anchor(image, &found->items[i])),
                                               size, taken, labels);
         taken[labels++] = at;
-        dn__class_colour(ids ? ids[i] : found->items[i].class_id, colour);
+        dn__detection_colour(&found->items[i], ids ? &ids[i] : NULL, colour);
         dn__fill_rectangle(image, at.left, at.top, at.right, at.bottom, colour);
         dn__write_glyphs(image, glyphs, at, black);
         at.left += dn__min(glyphs.width, image->width);
@@ -13879,6 +14279,13 @@ static dn_status dn__check_recipe(const dn_net *net, dn_error *error)
     return DN_OK;
 }
 
+/* Checks that a network can take an image. */
+static dn_status dn__check_input_image(const dn_net *net, const dn_image *image, dn_error *error)
+{
+    DN__TRY((net->info.backend ? dn__check_image_layout : dn__check_image)(image, error));
+    return dn__check_channels(image, net->info.input.channels, error);
+}
+
 /* Preprocesses images into the input, and runs the network. */
 static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, dn_fit fit, dn_error *error)
 {
@@ -13888,10 +14295,8 @@ static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, 
                         net->model->description.name, channels);
     if ((unsigned)fit > DN_FIT_CROP)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the fit is not a dn_fit");
-    for (int i = 0; i < count; i++) {
-        DN__TRY(dn__check_image(&images[i], error));
-        DN__TRY(dn__check_channels(&images[i], channels, error));
-    }
+    for (int i = 0; i < count; i++)
+        DN__TRY(dn__check_input_image(net, &images[i], error));
     if (net->inputs_written)
         DN__TRY(dn__reset_other_inputs(net, error));
     for (int i = 0; i < count; i++) {
@@ -13972,8 +14377,13 @@ static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_o
         options->tile_overlap = .2f;
     if ((unsigned)options->nms > DN_NMS_NONE)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the kind of suppression is not a dn_nms");
-    if (options->max_detections < 0)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "max_detections is negative; use 0 for the default");
+    if (options->max_detections < 0 || options->class_count < 0 || (options->class_count && !options->classes))
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "max_detections or class_count is negative, or the classes are missing");
+    for (int i = 0; i < options->class_count; i++)
+        if (options->classes[i] < 0 || options->classes[i] >= net->info.classes)
+            return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no class %d; its classes are 0 to %d",
+                            net->model->description.name, options->classes[i], net->info.classes - 1);
     const dn_detect_options *own = &net->graph.recipe.defaults;
     if (!options->threshold)
         options->threshold = own->threshold ? own->threshold : .25f;
@@ -14041,6 +14451,19 @@ static dn_status dn__read_masks(dn_net *net, int n, dn_box image, dn_detections 
     return found->count ? dn__read_value(net, net->graph.recipe.prototypes, n, 1, prototypes, error) : DN_OK;
 }
 
+/* Drops the detections of the classes that the options do not list, if they list any. Returns how many remain. */
+static int dn__filter_classes(const dn_detect_options *options, dn_detection *items, int count)
+{
+    int kept = options->class_count ? 0 : count;
+    for (int i = kept; i < count; i++)
+        for (int j = 0; j < options->class_count; j++)
+            if (options->classes[j] == items[i].class_id) {
+                items[kept++] = items[i];
+                break;
+            }
+    return kept;
+}
+
 static dn_box dn__clipped_to_image(dn_box box)
 {
     return dn__box_from_edges(dn__saturate(box.x - box.width / 2), dn__saturate(box.y - box.height / 2),
@@ -14061,9 +14484,10 @@ static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image
         DN__TRY(dn__decode_best(net, n, options->threshold, error));
     if (image)
         rect = dn__image_rect_of(net, image, options->fit);
-    dn__boxes_to_image(net, items, net->counts[n], rect);
+    int count = dn__filter_classes(options, items, net->counts[n]);
+    dn__boxes_to_image(net, items, count, rect);
     found->items = items;
-    found->count = dn__suppress(net, options, items, net->counts[n], (double)rect.width / rect.height, table);
+    found->count = dn__suppress(net, options, items, count, (double)rect.width / rect.height, table);
     for (int i = 0; i < found->count && net->graph.recipe.clips && net->info.task != DN_TASK_OBB; i++)
         items[i].box = dn__clipped_to_image(items[i].box);
     if (!net->instances || options->tile)
@@ -14206,23 +14630,20 @@ static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const d
                                      dn_detections *result, dn_error *error)
 {
     int start = net->tiled_count, most = dn__min(net->info.batch, DN__TILES_AT_ONCE);
-    DN__TRY(dn__check_image(image, error));
+    DN__TRY(dn__check_input_image(net, image, error));
     for (int first = -1, count = most; count == most; first += count) {
         dn__rectangle at[DN__TILES_AT_ONCE];
         dn_image tiles[DN__TILES_AT_ONCE];
         dn_detections found[DN__TILES_AT_ONCE];
         for (count = 0; count < most && dn__tile_at(image, options, first + count, &at[count]); count++) {
-            dn_image tile;
-            tile.pixels = image->pixels + at[count].top * dn__row_bytes(image) +
-                          (size_t)at[count].left * dn__pixel_bytes(image->format);
-            tile.width = at[count].right - at[count].left;
-            tile.height = at[count].bottom - at[count].top;
-            tile.stride = (int)dn__row_bytes(image);
-            tile.format = image->format;
-            tile.memory = NULL;
+            const dn_rect rect = {at[count].left, at[count].top, at[count].right - at[count].left,
+                                  at[count].bottom - at[count].top};
+            const dn_image tile = dn_image_crop(image, rect);
+            at[count].left = at[count].right - tile.width; /* in YUV, it may start a pixel earlier */
+            at[count].top = at[count].bottom - tile.height;
             tiles[count] = tile;
         }
-        DN__TRY(dn__poll_stop(&net->model->hooks, error));
+        DN__TRY(dn__poll_stop(net->in_pipeline ? NULL : &net->model->hooks, error));
         dn_net_reset(net);
         if (count)
             DN__TRY(dn__detect(net, tiles, count, options, found, error));
@@ -14414,161 +14835,1035 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_c
     return DN_OK;
 }
 
+/* == Pipeline =========================================================================================================
+ * Frames wait in a ring, and each goes through four stages: load, detect, the host's step in order, and finish. Workers
+ * take whichever stage is ready, the latest first, so that all cores stay busy and memory stays low. Detection runs on
+ * engines, which are the network and its clones: on a CPU an image to a core, and on a GPU a batch each, so that one
+ * uploads while another computes. Uses: Classification. */
+
+#define DN__GPU_ENGINES 4
+#define DN__GPU_BATCH 16
+#define DN__CLONES_BYTES                                                                                               \
+    ((size_t)1 << 30) /* of work memory in all of a pipeline's clones, or less on a small machine */
+#define DN__FRAMES_BYTES ((size_t)1 << 29) /* of images, past which a pipeline loads no further ahead */
+
+typedef enum dn__stage { DN__LOADING, DN__DETECTING, DN__ORDERING, DN__FINISHING, DN__STAGES } dn__stage;
+
+/* A frame's place in the ring. */
+typedef struct dn__slot {
+    dn_frame frame;
+    char *path;         /* a copy of the frame's */
+    int stages_done;    /* so DN__STAGES once it can be taken out */
+    size_t image_bytes; /* that it adds to the pipeline's `held_bytes` */
+} dn__slot;
+
+/* A network that one worker at a time runs. */
+typedef struct dn__engine {
+    dn_net *net; /* a clone is made when it is first needed */
+    int is_busy;
+    dn_image *images;     /* room for a batch */
+    dn_detections *found; /* likewise */
+    dn_class *classes;    /* room for a classifier's `top` */
+} dn__engine;
+
+/* The fields from `begun` on are guarded by the condition's lock. */
+struct dn_pipeline {
+    dn__arena arena;
+    dn_net *net;
+    dn_pipeline_options options; /* with the defaults filled in */
+    dn_detect_options detect;
+    dn_options clone_options;
+    dn__thread *workers;
+    int worker_count; /* 0 without threads: dn_pipeline_get then does the work */
+    dn__condition condition;
+    dn__slot *slots;
+    int capacity;
+    dn__slot lent;      /* the frame that dn_pipeline_get gave last */
+    int64_t put, taken; /* the frames so far. Only the caller changes them */
+
+    int64_t begun[DN__STAGES]; /* the frames that have entered each stage, as they do in order */
+    int running[DN__STAGES];   /* the workers in each stage */
+    dn__engine *engines;       /* the first is the network itself */
+    int engine_slots;          /* that there are */
+    int engine_count;          /* that may be used; lowered if a clone cannot be made */
+    size_t held_bytes;         /* of the images in the ring */
+    int is_closing;
+    int changes; /* rises with each change to these; read atomically by those who wait */
+};
+
+/* One stage of some consecutive frames, which a worker has claimed. */
+typedef struct dn__claim {
+    dn__stage stage;
+    int64_t first;
+    int count;
+    dn__engine *engine; /* for DN__DETECTING */
+} dn__claim;
+
+static dn__slot *dn__slot_of(const dn_pipeline *p, int64_t index) { return &p->slots[index % p->capacity]; }
+
+static void dn__clear_slot(dn__slot *slot)
+{
+    dn_image_free(&slot->frame.image);
+    dn_detections_free(&slot->frame.found);
+    dn__release(slot->path);
+    memset(slot, 0, sizeof *slot);
+}
+
+/* -- The stages -- */
+
+static void dn__load_frame(const dn_pipeline *p, dn_frame *frame)
+{
+    if (!frame->image.pixels && p->options.load)
+        p->options.load(p->options.user, frame);
+    else if (!frame->image.pixels)
+        dn_image_load_as(&frame->image, frame->path, &p->net->info.image, &frame->error);
+    if (!frame->error.status)
+        dn__check_input_image(p->net, &frame->image, &frame->error);
+}
+
+/* Gives a frame the top classes of image n of a classifier's last run, as detections. */
+static dn_status dn__copy_top_classes(const dn_pipeline *p, const dn__engine *engine, int n, dn_frame *frame)
+{
+    size_t bytes = p->options.top * sizeof(dn_detection);
+    dn_detection *items = (dn_detection *)dn__allocate(p->arena.hooks, bytes);
+    if (!items)
+        return dn__out_of_memory(&frame->error, bytes);
+    int classes = engine->net->info.classes;
+    dn__best_classes((const float *)engine->net->results + (size_t)n * classes, classes, engine->classes,
+                     p->options.top);
+    for (int k = 0; k < p->options.top; k++) {
+        const dn_detection item = {
+            dn__box(.5f, .5f, 1, 1), engine->classes[k].score, engine->classes[k].class_id, 0, 1, 0};
+        items[k] = item;
+    }
+    frame->found.items = items;
+    frame->found.memory = items;
+    frame->found.count = p->options.top;
+    return DN_OK;
+}
+
+/* Runs those of the claimed frames that have not failed, as one batch. */
+static void dn__detect_frames(const dn_pipeline *p, const dn__claim *claim)
+{
+    const dn__engine *engine = claim->engine;
+    dn_net *net = engine->net;
+    dn_error error = {DN_OK, ""};
+    int count = 0;
+    for (int i = 0; i < claim->count; i++)
+        if (!dn__slot_of(p, claim->first + i)->frame.error.status)
+            engine->images[count++] = dn__slot_of(p, claim->first + i)->frame.image;
+    double start = dn__seconds();
+    if (!p->options.sequence)
+        dn_net_reset(net);
+    if (count && net->info.heads)
+        dn_detect_batch(net, engine->images, count, &p->detect, engine->found, &error);
+    else if (count && !dn__check_run(net, engine->images, count, &error))
+        dn__classify(net, engine->images, count, p->detect.fit, &error);
+    double seconds = (dn__seconds() - start) / dn__max(count, 1);
+    for (int i = 0, n = 0; i < claim->count; i++) {
+        dn_frame *frame = &dn__slot_of(p, claim->first + i)->frame;
+        if (frame->error.status)
+            continue;
+        frame->seconds = seconds;
+        if (error.status)
+            frame->error = error;
+        else if (net->info.heads)
+            dn_detections_copy(&frame->found, &engine->found[n++], p->arena.hooks, &frame->error);
+        else
+            dn__copy_top_classes(p, engine, n++, frame);
+    }
+}
+
+static void dn__run_claim(const dn_pipeline *p, const dn__claim *claim)
+{
+    dn_frame *frame = &dn__slot_of(p, claim->first)->frame;
+    if (claim->stage == DN__LOADING)
+        dn__load_frame(p, frame);
+    else if (claim->stage == DN__DETECTING)
+        dn__detect_frames(p, claim);
+    else if (claim->stage == DN__ORDERING && p->options.in_order)
+        p->options.in_order(p->options.user, frame);
+    else if (claim->stage == DN__FINISHING && p->options.finish && !frame->error.status)
+        p->options.finish(p->options.user, frame);
+}
+
+/* -- Scheduling --
+ * These are called with the lock held. */
+
+/* How many frames, up to the `most`, are next in line for a stage. */
+static int dn__ready_frames(const dn_pipeline *p, dn__stage stage, int most)
+{
+    int count = 0;
+    while (count < most && p->begun[stage] + count < p->put &&
+           dn__slot_of(p, p->begun[stage] + count)->stages_done == (int)stage)
+        count++;
+    return count;
+}
+
+static int dn__may_load(const dn_pipeline *p)
+{
+    return p->begun[DN__LOADING] < p->put && (p->held_bytes < DN__FRAMES_BYTES || p->begun[DN__LOADING] == p->taken);
+}
+
+/* A free engine for the next frames, or NULL. A frame that is alone goes to the network itself, whose threads share it,
+ * and no clone runs beside that. */
+static dn__engine *dn__free_engine(const dn_pipeline *p)
+{
+    int is_idle = !p->running[DN__DETECTING];
+    if (p->engine_count == 1 || (is_idle && p->put - p->begun[DN__DETECTING] == 1))
+        return is_idle ? p->engines : NULL;
+    for (int i = 1; i < p->engine_count && !p->engines->is_busy; i++)
+        if (!p->engines[i].is_busy)
+            return &p->engines[i];
+    return NULL;
+}
+
+/* Claims the next frames to detect in, if an engine is free. A batch waits to be full while more frames are on their
+ * way, or while the device has other work. */
+static int dn__claim_detection(dn_pipeline *p, dn__claim *claim)
+{
+    claim->engine = dn__free_engine(p);
+    if (!claim->engine)
+        return 0;
+    int batch = claim->engine == p->engines ? dn__min(p->options.batch, p->net->info.batch) : p->options.batch;
+    int count = dn__ready_frames(p, DN__DETECTING, batch);
+    if (!count || (count < batch && (p->running[DN__DETECTING] || p->running[DN__LOADING] || dn__may_load(p))))
+        return 0;
+    claim->engine->is_busy = 1;
+    return count;
+}
+
+/* Claims the latest stage that is ready. Returns 0 if none is. */
+static int dn__claim_work(dn_pipeline *p, dn__claim *claim)
+{
+    static const dn__stage latest_first[] = {DN__ORDERING, DN__DETECTING, DN__FINISHING, DN__LOADING};
+    for (int i = 0; i < DN__STAGES; i++) {
+        dn__stage stage = claim->stage = latest_first[i];
+        claim->count = stage == DN__DETECTING ? dn__claim_detection(p, claim)
+                       : stage == DN__LOADING
+                           ? dn__may_load(p)
+                           : dn__ready_frames(p, stage, stage == DN__FINISHING || !p->running[stage]);
+        if (!claim->count)
+            continue;
+        claim->first = p->begun[stage];
+        p->begun[stage] += claim->count;
+        p->running[stage]++;
+        return 1;
+    }
+    return 0;
+}
+
+static void dn__complete_claim(dn_pipeline *p, const dn__claim *claim)
+{
+    dn__slot *first = dn__slot_of(p, claim->first);
+    for (int i = 0; i < claim->count; i++)
+        dn__slot_of(p, claim->first + i)->stages_done++;
+    if (claim->stage == DN__LOADING && first->frame.image.memory && !first->frame.error.status)
+        p->held_bytes += first->image_bytes = dn__row_bytes(&first->frame.image) * first->frame.image.height;
+    if (claim->stage == DN__DETECTING)
+        claim->engine->is_busy = 0;
+    p->running[claim->stage]--;
+}
+
+/* -- Threads -- */
+
+static void dn__pipeline_lock(dn_pipeline *p)
+{
+    if (p->worker_count)
+        dn__lock(&p->condition);
+}
+
+/* Releases the lock, and if the state `has_changed`, wakes those who wait for that. */
+static void dn__pipeline_unlock(dn_pipeline *p, int has_changed)
+{
+    dn__atomic_add(&p->changes, has_changed ? 1 - (p->changes & 1 << 30) : 0);
+    if (p->worker_count)
+        dn__unlock(&p->condition);
+    if (p->worker_count && has_changed)
+        dn__condition_broadcast(&p->condition);
+}
+
+/* Releases the lock until the state has changed. */
+static void dn__pipeline_wait(dn_pipeline *p)
+{
+    int changes = dn__atomic_get(&p->changes);
+    dn__pipeline_unlock(p, 0);
+    dn__condition_wait(&p->condition, &p->changes, changes);
+    dn__pipeline_lock(p);
+}
+
+/* Makes the next clone, if frames wait while all clones so far are busy. It runs without the lock meanwhile. If it
+ * fails, the pipeline makes do with those that it has. Returns whether it tried. */
+static int dn__add_engine(dn_pipeline *p)
+{
+    dn__engine *engine = dn__free_engine(p);
+    if (!engine || engine->net || !dn__ready_frames(p, DN__DETECTING, 1))
+        return 0;
+    dn_net *clone = NULL;
+    engine->is_busy = 1;
+    dn__pipeline_unlock(p, 0);
+    if (!dn_net_clone(&clone, p->net, &p->clone_options, NULL))
+        clone->in_pipeline = 1;
+    dn__pipeline_lock(p);
+    engine->net = clone;
+    engine->is_busy = 0;
+    if (!clone)
+        p->engine_count = dn__min(p->engine_count, (int)(engine - p->engines));
+    return 1;
+}
+
+/* Does one piece of work, for which it releases the lock. Returns 0 if there is none. */
+static int dn__pipeline_work(dn_pipeline *p, int *has_changed)
+{
+    dn__claim claim;
+    if (dn__add_engine(p))
+        return *has_changed = 1;
+    if (!dn__claim_work(p, &claim))
+        return 0;
+    dn__pipeline_unlock(p, *has_changed);
+    dn__run_claim(p, &claim);
+    dn__pipeline_lock(p);
+    dn__complete_claim(p, &claim);
+    return *has_changed = 1;
+}
+
+static void dn__pipeline_worker(void *argument)
+{
+    dn_pipeline *p = (dn_pipeline *)argument;
+    dn__lock(&p->condition);
+    for (int has_changed = 0; !p->is_closing;) {
+        if (dn__pipeline_work(p, &has_changed))
+            continue;
+        if (has_changed) {
+            dn__pipeline_unlock(p, 1);
+            dn__pipeline_lock(p);
+        } else {
+            dn__pipeline_wait(p);
+        }
+        has_changed = 0;
+    }
+    dn__unlock(&p->condition);
+}
+
+/* -- Public functions -- */
+
+/* Decides the batch and the number of clones: on a CPU one for each thread, as far as memory allows, as images side by
+ * side scale better than one image's layers. A recurrent sequence must stay on one network. */
+static void dn__plan_engines(dn_pipeline *p)
+{
+    const dn_info *info = &p->net->info;
+    size_t machine = dn__machine_bytes() / 8,
+           budget = machine && machine < DN__CLONES_BYTES ? machine : DN__CLONES_BYTES;
+    double fitting =
+        (double)(info->backend ? 2 * DN__CLONES_BYTES : budget) / (double)(info->work_bytes + 1) * info->batch;
+    int is_serial = info->states && p->options.sequence, threads = p->options.threads;
+    if (!p->options.batch)
+        p->options.batch = info->batch > 1 ? info->batch : (int)fmin(fmax(fitting / 2, 1), DN__GPU_BATCH);
+    if (!info->backend || is_serial)
+        p->options.batch = 1;
+    int clones = (int)fmin(fitting / p->options.batch, info->backend ? dn__min(threads, DN__GPU_ENGINES) : threads);
+    if (is_serial || p->net->plan.options.memory_limit || p->net->plan.options.lean || p->net->is_lent ||
+        (!info->backend && clones < 2))
+        clones = 0;
+    p->engine_count = 1 + clones;
+    p->clone_options.batch = p->options.batch;
+    p->clone_options.threads = dn__max(threads / dn__max(clones, 1), 1);
+    p->capacity = (clones + 2) * p->options.batch + 2 * threads;
+}
+
+/* Fills in a new pipeline's options, and takes its memory. */
+static dn_status dn__pipeline_open(dn_pipeline *p, dn_error *error)
+{
+    dn_pipeline_options *options = &p->options;
+    dn_options threading = p->net->plan.options;
+    dn_detect_options resolved;
+    if (options->threads < 0 || options->top < 0 || options->batch < 0 || options->batch > DN__MAX_BATCH ||
+        !p->net->memory)
+        return dn__fail(
+            error, DN_ERROR_ARGUMENT,
+            "a pipeline needs a network that can run, options that are not negative, and a batch of at most %d",
+            DN__MAX_BATCH);
+    DN__TRY(p->net->info.heads ? dn__resolve_detect_options(p->net, options->detect, &resolved, error)
+                               : dn__check_recipe(p->net, error));
+    if (options->detect)
+        p->detect = *options->detect;
+    int *classes = DN__NEW(&p->arena, int, p->net->info.heads ? p->detect.class_count : 0);
+    for (int i = 0; classes && p->net->info.heads && i < p->detect.class_count; i++)
+        classes[i] = p->detect.classes[i];
+    p->detect.classes = classes;
+    threading.threads = options->threads ? options->threads : threading.threads;
+    options->threads = dn__thread_count(&threading);
+    options->top = dn__clamp(options->top, 1, p->net->info.classes);
+    dn__plan_engines(p);
+    p->slots = DN__NEW(&p->arena, dn__slot, p->capacity);
+    p->workers = DN__NEW(&p->arena, dn__thread, options->threads + DN__GPU_ENGINES);
+    p->engines = DN__NEW(&p->arena, dn__engine, p->engine_count);
+    int has_memory = classes && p->slots && p->workers && p->engines;
+    for (dn__engine *engine = p->engines; has_memory && engine < p->engines + p->engine_count; engine++) {
+        engine->images = DN__NEW(&p->arena, dn_image, options->batch);
+        engine->found = DN__NEW(&p->arena, dn_detections, options->batch);
+        engine->classes = DN__NEW(&p->arena, dn_class, options->top);
+        has_memory = engine->images && engine->found && engine->classes;
+    }
+    if (!has_memory)
+        return dn__out_of_memory(error, p->capacity * sizeof(dn__slot));
+    p->engines->net = p->net;
+    p->engine_slots = p->engine_count;
+    return DN_OK;
+}
+
+/* Starts the workers. Those that wait for a GPU do not count as using a core. */
+static void dn__start_workers(dn_pipeline *p)
+{
+    int wanted = p->options.threads + (p->net->info.backend ? dn__min(p->engine_count, 2) : 0), started = 0;
+    if (!dn__condition_open(&p->condition))
+        return;
+    dn__lock(&p->condition);
+    for (; started < wanted; started++) {
+        p->workers[started].main = dn__pipeline_worker;
+        p->workers[started].argument = p;
+        if (!dn__thread_start(&p->workers[started]))
+            break;
+    }
+    p->worker_count = started;
+    dn__unlock(&p->condition);
+    if (!started)
+        dn__condition_close(&p->condition);
+}
+
+DARKNET_API dn_status dn_pipeline_new(dn_pipeline **pipeline, dn_net *net, const dn_pipeline_options *options,
+                                      dn_error *error)
+{
+    if (pipeline)
+        *pipeline = NULL;
+    if (!pipeline || !net || net->in_pipeline)
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "dn_pipeline_new needs a place for the pipeline, and a network that no other uses");
+    dn__arena arena = dn__arena_on(&net->model->hooks);
+    dn_pipeline *p = DN__NEW(&arena, dn_pipeline, 1);
+    if (!p)
+        return dn__out_of_memory(error, sizeof *p);
+    p->arena = arena;
+    p->net = net;
+    if (options)
+        p->options = *options;
+    dn_status status = dn__pipeline_open(p, error);
+    if (status) {
+        dn__release(p->arena.blocks);
+        return status;
+    }
+    net->in_pipeline = 1;
+    dn__start_workers(p);
+    *pipeline = p;
+    return DN_OK;
+}
+
+/* A forked child has none of the workers, and their frames and locks are in any state. */
+static int dn__pipeline_is_lost(const dn_pipeline *p) { return p->worker_count && dn__lost_in_fork(p->workers); }
+
+DARKNET_API int dn_pipeline_room(const dn_pipeline *pipeline)
+{
+    return pipeline && !dn__pipeline_is_lost(pipeline) ? pipeline->capacity - (int)(pipeline->put - pipeline->taken)
+                                                       : 0;
+}
+
+DARKNET_API dn_status dn_pipeline_put(dn_pipeline *pipeline, const dn_frame *frame, dn_error *error)
+{
+    if (!frame || !dn_pipeline_room(pipeline))
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "dn_pipeline_put needs a frame, and a pipeline of this process with room; get a frame first");
+    dn__slot *slot = dn__slot_of(pipeline, pipeline->put);
+    size_t bytes = frame->path ? strlen(frame->path) + 1 : 0;
+    if (bytes && (slot->path = (char *)dn__allocate(pipeline->arena.hooks, bytes)) == NULL)
+        return dn__out_of_memory(error, bytes);
+    slot->frame.path = bytes ? (const char *)memcpy(slot->path, frame->path, bytes) : NULL;
+    slot->frame.image = frame->image;
+    slot->frame.user = frame->user;
+    slot->frame.index = pipeline->put;
+    dn__pipeline_lock(pipeline);
+    pipeline->put++;
+    dn__pipeline_unlock(pipeline, 1);
+    return DN_OK;
+}
+
+DARKNET_API dn_frame *dn_pipeline_get(dn_pipeline *pipeline, int wait)
+{
+    dn_pipeline *p = pipeline;
+    if (!p || dn__pipeline_is_lost(p))
+        return NULL;
+    dn__clear_slot(&p->lent);
+    if (p->taken == p->put)
+        return NULL;
+    dn__slot *slot = dn__slot_of(p, p->taken);
+    dn__pipeline_lock(p);
+    for (int has_changed = 0; slot->stages_done < DN__STAGES && (wait || !p->worker_count);) {
+        if (p->worker_count)
+            dn__pipeline_wait(p);
+        else
+            dn__pipeline_work(p, &has_changed);
+    }
+    int is_finished = slot->stages_done == DN__STAGES, was_held_back = p->held_bytes >= DN__FRAMES_BYTES;
+    if (is_finished) {
+        p->lent = *slot;
+        p->held_bytes -= slot->image_bytes;
+        p->taken++;
+        memset(slot, 0, sizeof *slot);
+    }
+    dn__pipeline_unlock(p, is_finished && was_held_back);
+    return is_finished ? &p->lent.frame : NULL;
+}
+
+DARKNET_API void dn_pipeline_free(dn_pipeline *pipeline)
+{
+    dn_pipeline *p = pipeline;
+    if (!p || dn__pipeline_is_lost(p))
+        return;
+    dn__pipeline_lock(p);
+    p->is_closing = 1;
+    dn__pipeline_unlock(p, 1);
+    for (int i = 0; i < p->worker_count; i++)
+        dn__thread_join(&p->workers[i]);
+    if (p->worker_count)
+        dn__condition_close(&p->condition);
+    for (int i = 1; i < p->engine_slots; i++)
+        dn_net_free(p->engines[i].net);
+    for (int i = 0; i < p->capacity; i++)
+        dn__clear_slot(&p->slots[i]);
+    dn__clear_slot(&p->lent);
+    p->net->in_pipeline = 0;
+    dn__release(p->arena.blocks);
+}
+
+/* == Assignment =======================================================================================================
+ * The linear assignment problem on a sparse graph, by shortest augmenting paths (Jonker and Volgenant): pairs rows with
+ * columns so that the sum of the gains is greatest. A row may stay alone, which gains nothing. Uses: Memory. */
+
+#define DN__MAX_CHOICES 16 /* of columns, for one row */
+
+/* A row, and the columns that it can be paired with. */
+typedef struct dn__assignment_row {
+    int count;
+    int columns[DN__MAX_CHOICES];
+    float gains[DN__MAX_CHOICES]; /* positive */
+    int column;                   /* the result, or -1 */
+    float gain;                   /* with that column */
+} dn__assignment_row;
+
+typedef struct dn__assignment_column {
+    int row;     /* that it is paired with, or -1 */
+    float price; /* its dual variable */
+    /* In the search for one path. */
+    int is_reached, is_settled;
+    float distance;
+    int from_row;    /* that the shortest path comes from */
+    float from_gain; /* of that row with this column */
+    int next;        /* links the columns that have been reached; -1 ends them */
+} dn__assignment_column;
+
+/* Offers a row a column. It keeps those with the greatest gains. */
+static void dn__offer_column(dn__assignment_row *row, int column, float gain)
+{
+    int at = row->count;
+    if (at < DN__MAX_CHOICES) {
+        row->count++;
+    } else {
+        for (int i = at = 0; i < DN__MAX_CHOICES; i++)
+            at = row->gains[i] < row->gains[at] ? i : at;
+        if (row->gains[at] >= gain)
+            return;
+    }
+    row->columns[at] = column;
+    row->gains[at] = gain;
+}
+
+/* Extends the paths by a row's columns. `alone` is the length of the path that ends with this row staying alone. */
+static void dn__relax_row(const dn__assignment_row *rows, int index, float alone, dn__assignment_column *columns,
+                          int *reached)
+{
+    for (int i = 0; i < rows[index].count; i++) {
+        dn__assignment_column *column = &columns[rows[index].columns[i]];
+        float distance = alone - rows[index].gains[i] + column->price;
+        if (column->is_settled || (column->is_reached && distance >= column->distance))
+            continue;
+        if (!column->is_reached) {
+            column->next = *reached;
+            *reached = rows[index].columns[i];
+        }
+        column->is_reached = 1;
+        column->distance = distance;
+        column->from_row = index;
+        column->from_gain = rows[index].gains[i];
+    }
+}
+
+/* Adds one row to the pairing of those before it, by Dijkstra's search for the path that ends at a free column, or at a
+ * row that is better off alone. */
+static void dn__augment(dn__assignment_row *rows, int start, dn__assignment_column *columns)
+{
+    int reached = -1, last_row = start, last_column = -1;
+    float shortest = 0;
+    dn__relax_row(rows, start, 0, columns, &reached);
+    for (;;) {
+        int nearest = -1;
+        for (int c = reached; c >= 0; c = columns[c].next)
+            if (!columns[c].is_settled && columns[c].distance < (nearest < 0 ? shortest : columns[nearest].distance))
+                nearest = c;
+        if (nearest < 0)
+            break;
+        dn__assignment_column *column = &columns[nearest];
+        column->is_settled = 1;
+        if (column->row < 0) {
+            shortest = column->distance;
+            last_column = nearest;
+            break;
+        }
+        float alone = column->distance + rows[column->row].gain - column->price;
+        last_row = alone < shortest ? column->row : last_row;
+        shortest = dn__minf(alone, shortest);
+        dn__relax_row(rows, column->row, alone, columns, &reached);
+    }
+    for (int c = reached; c >= 0; c = columns[c].next) {
+        columns[c].price += columns[c].is_settled ? shortest - columns[c].distance : 0;
+        columns[c].is_reached = columns[c].is_settled = 0;
+    }
+    if (last_column < 0) {
+        last_column = rows[last_row].column;
+        rows[last_row].column = -1;
+    }
+    while (last_column >= 0) { /* each row of the path takes the next column, and frees its own */
+        dn__assignment_column *column = &columns[last_column];
+        int freed = rows[column->from_row].column;
+        column->row = column->from_row;
+        rows[column->row].column = last_column;
+        rows[column->row].gain = column->from_gain;
+        last_column = freed;
+    }
+}
+
+/* Sets each row's `column`. The columns are workspace. */
+static void dn__assign_columns(dn__assignment_row *rows, int row_count, dn__assignment_column *columns,
+                               int column_count)
+{
+    for (int c = 0; c < column_count; c++) {
+        memset(&columns[c], 0, sizeof *columns);
+        columns[c].row = -1;
+    }
+    for (int r = 0; r < row_count; r++)
+        rows[r].column = -1;
+    for (int r = 0; r < row_count; r++)
+        dn__augment(rows, r, columns);
+}
+
 /* == Tracking =========================================================================================================
- * An IoU tracker with a constant-velocity model. Detections and tracks of one class are matched greedily, the most
- * alike first; a detection that is left over starts a new track. Uses: Memory, Boxes. */
+ * ByteTrack (Zhang et al., 2022). A Kalman filter predicts each track's box. Confirmed tracks are matched by IoU with
+ * the detections that score high, and the rest with those that score low; then new tracks with what is left. A new
+ * track gets its id once it has been seen in a few frames in a row. Lines and zones count the confirmed tracks. Uses:
+ * Assignment, Boxes. */
+
+#define DN__MAX_REGIONS 32
+#define DN__MAX_REGION_POINTS 256
+
+/* A Kalman filter for one coordinate that moves at a constant velocity. A box's four are independent. */
+typedef struct dn__kalman {
+    float position, velocity;
+    float position_variance, covariance, velocity_variance;
+} dn__kalman;
 
 /* An object that the tracker follows. */
 typedef struct dn__track {
-    dn_box box;        /* as it was last seen */
-    float velocity[2]; /* of its centre, in fractions of the image for each frame */
-    int id, class_id;
-    int hits;              /* the frames in which it was seen, counted up to 3 */
-    int frames_unseen;     /* since then; 0 once it is matched in this frame */
-    int best_detection;    /* in a round of matching: of the detections that chose it, the most alike */
-    float best_similarity; /* that detection's; 0 for none */
+    dn_track_info info;    /* its id is 0 until it is confirmed */
+    dn__kalman filters[4]; /* of x, y, width and height */
+    dn_box last_seen;      /* its last detection's box */
+    int hits;              /* the frames in which it has been seen, until it is confirmed */
+    /* For each region: the last position of its centre that was clearly on one side, and that side; 0 before the first.
+     */
+    float clear_positions[DN__MAX_REGIONS][2];
+    signed char sides[DN__MAX_REGIONS];
 } dn__track;
+
+/* A line or a zone. */
+typedef struct dn__counting_region {
+    float points[DN__MAX_REGION_POINTS][2];
+    int count;
+} dn__counting_region;
+
+/* The counts of one class in one region. */
+typedef struct dn__tally {
+    int region, class_id;
+    dn_counts counts;
+} dn__tally;
+
+/* An array that is a block of its own, and grows. */
+typedef struct dn__list {
+    void *items;
+    int count, capacity;
+} dn__list;
 
 struct dn_tracker {
     dn_track_options options; /* with the defaults filled in */
     dn_hooks hooks;
-    dn__track *tracks;
-    int count, capacity; /* of the tracks */
-    int *ids;            /* of the last frame's detections; 0 while one is unmatched */
-    int id_capacity;
-    int last_id; /* that was given to a track */
+    int last_id;            /* that was given to a track */
+    dn__list tracks;        /* of dn__track, the oldest first */
+    dn__list infos;         /* of dn_track_info, for dn_tracker_tracks */
+    dn__list ids;           /* an int for each of the frame's detections: -1 while it is unmatched */
+    dn__list rows, columns; /* of the assignment: one for each track, and one for each detection */
+    dn__list regions, tallies;
 };
+
+/* Gives a list room for so many items, and keeps those that it has. */
+static dn_status dn__reserve(const dn_hooks *hooks, dn__list *list, int count, size_t item_bytes, dn_error *error)
+{
+    while (list->capacity < count) {
+        void *items = dn__enlarge(hooks, list->items, list->capacity, &list->capacity, item_bytes);
+        if (!items)
+            return dn__out_of_memory(error, count * item_bytes);
+        list->items = items;
+    }
+    return DN_OK;
+}
+
+/* -- The Kalman filter --
+ * Its noises are standard deviations in proportion to the box's size, as in SORT's successors. */
+
+#define DN__POSITION_NOISE .02f  /* added in each frame */
+#define DN__VELOCITY_NOISE .003f /* added in each frame */
+#define DN__MEASUREMENT_NOISE .12f
+#define DN__FIRST_VELOCITY .2f /* of a new track, of which nothing is known */
+
+static float dn__coordinate_of(dn_box box, int index)
+{
+    return index == 0 ? box.x : index == 1 ? box.y : index == 2 ? box.width : box.height;
+}
+
+/* The variance of a noise for one coordinate of a track: x and the width go by its width, and the others by its height.
+ */
+static float dn__noise_variance(const dn__track *track, int index, float noise)
+{
+    float deviation = noise * dn__maxf(dn__coordinate_of(track->last_seen, 2 + index % 2), 1e-6f);
+    return deviation * deviation;
+}
+
+/* Copies the filters' state into the track's info. */
+static void dn__publish_estimate(dn__track *track)
+{
+    const dn__kalman *k = track->filters;
+    track->info.box = dn__box(k[0].position, k[1].position, dn__maxf(k[2].position, 0), dn__maxf(k[3].position, 0));
+    track->info.velocity_x = k[0].velocity;
+    track->info.velocity_y = k[1].velocity;
+}
+
+/* Moves a track on by one frame. One that is unseen keeps its size. */
+static void dn__predict_track(dn__track *track)
+{
+    for (int i = 0; i < 4; i++) {
+        dn__kalman *k = &track->filters[i];
+        k->velocity = i >= 2 && track->info.frames_unseen ? 0 : k->velocity;
+        k->position += k->velocity;
+        k->position_variance +=
+            2 * k->covariance + k->velocity_variance + dn__noise_variance(track, i, DN__POSITION_NOISE);
+        k->covariance += k->velocity_variance;
+        k->velocity_variance += dn__noise_variance(track, i, DN__VELOCITY_NOISE);
+    }
+    track->info.age += track->info.age < INT_MAX;
+    track->info.frames_unseen++;
+    track->info.detection = -1;
+    dn__publish_estimate(track);
+}
+
+/* Corrects a track by its detection in this frame. */
+static void dn__correct_track(dn__track *track, const dn_detections *found, int index)
+{
+    const dn_box box = found->items[index].box;
+    for (int i = 0; i < 4; i++) {
+        dn__kalman *k = &track->filters[i];
+        float variance = k->position_variance + dn__noise_variance(track, i, DN__MEASUREMENT_NOISE);
+        float position_gain = k->position_variance / variance, velocity_gain = k->covariance / variance;
+        float innovation = dn__coordinate_of(box, i) - k->position;
+        k->position += position_gain * innovation;
+        k->velocity += velocity_gain * innovation;
+        k->velocity_variance -= velocity_gain * k->covariance;
+        k->position_variance *= 1 - position_gain;
+        k->covariance *= 1 - position_gain;
+    }
+    track->last_seen = box;
+    track->hits += !track->info.id;
+    track->info.frames_unseen = 0;
+    track->info.detection = index;
+    dn__publish_estimate(track);
+}
+
+static void dn__start_track(dn__track *track, const dn_detections *found, int index)
+{
+    memset(track, 0, sizeof *track);
+    track->last_seen = found->items[index].box;
+    track->hits = 1;
+    track->info.class_id = found->items[index].class_id;
+    track->info.detection = index;
+    for (int i = 0; i < 4; i++) {
+        track->filters[i].position = dn__coordinate_of(track->last_seen, i);
+        track->filters[i].position_variance = dn__noise_variance(track, i, DN__MEASUREMENT_NOISE);
+        track->filters[i].velocity_variance =
+            dn__noise_variance(track, i, i < 2 ? DN__FIRST_VELOCITY : DN__FIRST_VELOCITY / 10);
+    }
+    dn__publish_estimate(track);
+}
+
+/* -- Matching -- */
+
+/* The rounds in which tracks and detections that are still free meet. */
+typedef enum dn__match_round {
+    DN__HIGH_SCORES, /* confirmed tracks, and detections that score high */
+    DN__LOW_SCORES,  /* confirmed tracks, and the others, which must overlap more */
+    DN__NEW_TRACKS   /* those that await confirmation */
+} dn__match_round;
+
+/* What pairing a track with a detection gains in a round: their IoU times the score, or 0 if they may not be paired.
+ * An object's height changes slowly, so boxes that differ much in it belong to two objects. */
+static float dn__match_gain(const dn_tracker *tracker, const dn__track *track, const dn_detection *detection,
+                            dn__match_round round)
+{
+    const float height = track->info.box.height, least_iou = tracker->options.least_iou;
+    if (detection->class_id != track->info.class_id ||
+        (detection->score >= tracker->options.high_score) == (round == DN__LOW_SCORES) ||
+        dn__minf(height, detection->box.height) < .6f * dn__maxf(height, detection->box.height))
+        return 0;
+    float iou = dn__iou(track->info.box, detection->box);
+    float least = round == DN__LOW_SCORES   ? dn__maxf(least_iou, .4f)
+                  : round == DN__NEW_TRACKS ? least_iou / 2
+                                            : least_iou;
+    return iou > least ? iou * dn__maxf(detection->score, 1e-3f) : 0;
+}
+
+static void dn__match_tracks(dn_tracker *tracker, const dn_detections *found, dn__match_round round)
+{
+    dn__track *tracks = (dn__track *)tracker->tracks.items;
+    dn__assignment_row *rows = (dn__assignment_row *)tracker->rows.items;
+    int *ids = (int *)tracker->ids.items;
+    for (int t = 0; t < tracker->tracks.count; t++) {
+        int takes_part = tracks[t].info.detection < 0 && !tracks[t].info.id == (round == DN__NEW_TRACKS);
+        rows[t].count = 0;
+        for (int d = 0; takes_part && d < found->count; d++) {
+            float gain = ids[d] < 0 ? dn__match_gain(tracker, &tracks[t], &found->items[d], round) : 0;
+            if (gain > 0)
+                dn__offer_column(&rows[t], d, gain);
+        }
+    }
+    dn__assign_columns(rows, tracker->tracks.count, (dn__assignment_column *)tracker->columns.items, found->count);
+    for (int t = 0; t < tracker->tracks.count; t++)
+        if (rows[t].column >= 0) {
+            dn__correct_track(&tracks[t], found, rows[t].column);
+            ids[rows[t].column] = 0;
+        }
+}
+
+/* -- Counting -- */
+
+/* Twice the signed area of a triangle: positive if, looking from a to b in an image, c lies to the right. */
+static float dn__turn(const float a[2], const float b[2], const float c[2])
+{
+    return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0]);
+}
+
+/* 1 if a point is right of a line or inside a zone, by the even-odd rule, and else -1. */
+static int dn__side_of(const dn__counting_region *region, float x, float y)
+{
+    const float point[2] = {x, y};
+    int side = -1;
+    if (region->count == 2)
+        return dn__turn(region->points[0], region->points[1], point) > 0 ? 1 : -1;
+    for (int i = 0, before = region->count - 1; i < region->count; before = i++) {
+        const float *a = region->points[before], *b = region->points[i];
+        if ((a[1] > y) != (b[1] > y) && (dn__turn(a, b, point) > 0) == (b[1] > a[1]))
+            side = -side;
+    }
+    return side;
+}
+
+/* The side that the middle fifth of a box is wholly on, or 0. So a box that jitters on a border is not counted again.
+ */
+static int dn__clear_side_of(const dn__counting_region *region, dn_box box)
+{
+    int sum = 0;
+    for (int corner = 0; corner < 4; corner++)
+        sum += dn__side_of(region, box.x + box.width * (corner % 2 ? .1f : -.1f),
+                           box.y + box.height * (corner / 2 ? .1f : -.1f));
+    return sum / 4;
+}
+
+/* The counts of a class in a region, which are added if they are new. There is room for that. */
+static dn_counts *dn__tally_of(dn_tracker *tracker, int region, int class_id)
+{
+    dn__tally *tallies = (dn__tally *)tracker->tallies.items;
+    const dn__tally fresh = {region, class_id, {0, 0, 0}};
+    for (int i = 0; i < tracker->tallies.count; i++)
+        if (tallies[i].region == region && tallies[i].class_id == class_id)
+            return &tallies[i].counts;
+    tallies[tracker->tallies.count] = fresh;
+    return &tallies[tracker->tallies.count++].counts;
+}
+
+/* Counts a confirmed track if it has changed sides of a region. A line counts only between its ends. One that awaits
+ * confirmation only notes where it started. */
+static void dn__count_track(dn_tracker *tracker, dn__track *track, int index)
+{
+    const dn__counting_region *region = (const dn__counting_region *)tracker->regions.items + index;
+    const float position[2] = {track->info.box.x, track->info.box.y};
+    const int is_zone = region->count > 2, before = track->sides[index] || !is_zone ? track->sides[index] : -1;
+    float *last = track->clear_positions[index];
+    int side = track->info.ended && is_zone ? -1
+               : track->info.frames_unseen  ? 0
+                                            : dn__clear_side_of(region, track->info.box);
+    if (!side || (!track->info.id && before))
+        return;
+    if (before && side != before &&
+        (is_zone || dn__turn(last, position, region->points[0]) * dn__turn(last, position, region->points[1]) <= 0)) {
+        dn_counts *counts = dn__tally_of(tracker, index, track->info.class_id);
+        int *crossings = side > 0 ? &counts->in : &counts->out;
+        *crossings += *crossings < INT_MAX;
+        counts->inside += is_zone ? side : 0;
+    }
+    track->sides[index] = (signed char)side;
+    memcpy(last, position, sizeof position);
+}
+
+/* -- Public functions -- */
 
 DARKNET_API dn_status dn_tracker_new(dn_tracker **tracker, const dn_track_options *options, dn_error *error)
 {
-    static const dn_track_options defaults = {0, 0, NULL};
+    static const dn_track_options defaults = {0, 0, NULL, 0, 0};
     if (!options)
         options = &defaults;
     if (tracker)
         *tracker = NULL;
-    if (!tracker || options->patience < 0 || !(options->least_iou >= 0 && options->least_iou <= 1))
-        return dn__fail(
-            error, DN_ERROR_ARGUMENT,
-            "dn_tracker_new needs a place for the tracker, a patience of 0 or more, and a least_iou from 0 to 1");
+    if (!tracker || options->patience < 0 || options->confirmations < 0 ||
+        !(options->least_iou >= 0 && options->least_iou <= 1) ||
+        !(options->high_score >= 0 && options->high_score <= 1))
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "dn_tracker_new needs a place for the tracker, a patience and confirmations of 0 or more, and "
+                        "a least_iou and a high_score from 0 to 1");
     dn_tracker *t = *tracker = (dn_tracker *)dn__allocate(options->hooks, sizeof *t);
     if (!t)
         return dn__out_of_memory(error, sizeof *t);
     memset(t, 0, sizeof *t);
     if (options->hooks)
         t->hooks = *options->hooks;
-    t->options.patience = options->patience ? options->patience : 30;
-    t->options.least_iou = options->least_iou ? options->least_iou : .1f;
+    t->options.patience = options->patience ? dn__min(options->patience, INT_MAX - 1) : 30;
+    t->options.least_iou = options->least_iou ? options->least_iou : .2f;
+    t->options.high_score = options->high_score ? options->high_score : .25f;
+    t->options.confirmations = options->confirmations ? options->confirmations : 2;
     return DN_OK;
 }
 
-/* The IoU of a box with where a track's velocity would take it; or, as it may have stopped, half that with where it
- * was. */
-static float dn__track_similarity(const dn__track *track, dn_box box)
+/* Takes all the memory that a frame of so many detections can need, so that a failure changes nothing. */
+static dn_status dn__reserve_for_frame(dn_tracker *t, int detections, dn_error *error)
 {
-    dn_box expected = track->box;
-    expected.x += track->velocity[0] * (float)track->frames_unseen;
-    expected.y += track->velocity[1] * (float)track->frames_unseen;
-    return dn__maxf(dn__iou(expected, box), dn__iou(track->box, box) / 2);
+    int tracks = (int)fmin((double)t->tracks.count + detections, INT_MAX);
+    DN__TRY(dn__reserve(&t->hooks, &t->tracks, tracks, sizeof(dn__track), error));
+    DN__TRY(dn__reserve(&t->hooks, &t->infos, tracks, sizeof(dn_track_info), error));
+    DN__TRY(dn__reserve(&t->hooks, &t->rows, t->tracks.count, sizeof(dn__assignment_row), error));
+    DN__TRY(dn__reserve(&t->hooks, &t->columns, detections, sizeof(dn__assignment_column), error));
+    DN__TRY(dn__reserve(&t->hooks, &t->ids, detections, sizeof(int), error));
+    return dn__reserve(&t->hooks, &t->tallies, (int)fmin(t->tallies.count + (double)tracks * t->regions.count, INT_MAX),
+                       sizeof(dn__tally), error);
 }
 
-/* An unmatched detection chooses the unmatched track of its class that is most like it, preferring one seen in the last
- * frame. */
-static void dn__choose_track(dn_tracker *tracker, const dn_detections *found, int index)
+/* After matching: confirms, counts and lists the tracks, and drops those that have ended, or were lost unconfirmed. */
+static void dn__settle_tracks(dn_tracker *tracker)
 {
-    const dn_detection *detection = &found->items[index];
-    dn__track *best = NULL;
-    float most = 0;
-    for (int i = 0; i < tracker->count; i++) {
-        dn__track *track = &tracker->tracks[i];
-        float fit = track->frames_unseen && track->class_id == detection->class_id
-                        ? dn__track_similarity(track, detection->box)
-                        : 0;
-        float rank = fit > tracker->options.least_iou ? fit * (track->frames_unseen == 1 ? 1 : .5f) : 0;
-        if (rank > most)
-            best = track;
-        most = dn__maxf(most, rank);
+    dn__track *tracks = (dn__track *)tracker->tracks.items;
+    int kept = 0;
+    tracker->infos.count = 0;
+    for (int t = 0; t < tracker->tracks.count; t++) {
+        dn_track_info *info = &tracks[t].info;
+        if (!info->id && tracks[t].hits >= tracker->options.confirmations)
+            info->id = tracker->last_id = tracker->last_id % INT_MAX + 1;
+        int has_left = info->frames_unseen > 1 && dn__maxf(fabsf(info->box.x - .5f), fabsf(info->box.y - .5f)) > .5f;
+        info->ended = has_left || info->frames_unseen > (info->id ? tracker->options.patience : 0);
+        for (int region = 0; region < tracker->regions.count; region++)
+            dn__count_track(tracker, &tracks[t], region);
+        if (info->detection >= 0)
+            ((int *)tracker->ids.items)[info->detection] = info->id;
+        if (info->id)
+            ((dn_track_info *)tracker->infos.items)[tracker->infos.count++] = *info;
+        if (!info->ended)
+            tracks[kept++] = tracks[t];
     }
-    if (best && most > best->best_similarity) {
-        best->best_detection = index;
-        best->best_similarity = most;
-    }
-}
-
-/* Moves a track to its matched detection, updates its velocity as a moving average, and returns its id. */
-static int dn__update_track(dn__track *track, const dn_detection *detection)
-{
-    const float moves[2] = {detection->box.x - track->box.x, detection->box.y - track->box.y};
-    for (int axis = 0; axis < 2; axis++)
-        track->velocity[axis] = dn__lerp(track->velocity[axis], moves[axis] / (float)track->frames_unseen,
-                                         1 / (float)dn__max(track->hits, 1));
-    track->box = detection->box;
-    track->hits = dn__min(track->hits + 1, 3);
-    track->frames_unseen = 0;
-    track->best_similarity = 0;
-    return track->id;
-}
-
-/* Greedy matching in rounds: each track takes the best of the detections that chose it, and the others choose again. */
-static void dn__match_tracks(dn_tracker *tracker, const dn_detections *found)
-{
-    for (int pairs = 1; pairs;) {
-        pairs = 0;
-        for (int i = 0; i < found->count; i++)
-            if (!tracker->ids[i])
-                dn__choose_track(tracker, found, i);
-        for (int i = 0; i < tracker->count; i++) {
-            dn__track *track = &tracker->tracks[i];
-            pairs += track->best_similarity > 0;
-            if (track->best_similarity > 0)
-                tracker->ids[track->best_detection] = dn__update_track(track, &found->items[track->best_detection]);
-        }
-    }
-}
-
-/* Starts a track at a detection that matched none, and gives its new id. */
-static dn_status dn__start_track(dn_tracker *tracker, const dn_detection *detection, int *id, dn_error *error)
-{
-    const dn__track fresh = {detection->box, {0, 0}, tracker->last_id % INT_MAX + 1, detection->class_id, 1, 0, 0, 0};
-    void *tracks = dn__enlarge(&tracker->hooks, tracker->tracks, tracker->count, &tracker->capacity, sizeof fresh);
-    if (!tracks)
-        return dn__out_of_memory(error, tracker->count * sizeof fresh);
-    tracker->tracks = (dn__track *)tracks;
-    tracker->tracks[tracker->count++] = fresh;
-    *id = tracker->last_id = fresh.id;
-    return DN_OK;
+    tracker->tracks.count = kept;
 }
 
 DARKNET_API dn_status dn_track(dn_tracker *tracker, const dn_detections *found, const int **ids, dn_error *error)
 {
-    if (!tracker || !found || !ids)
+    static const dn__match_round rounds[] = {DN__HIGH_SCORES, DN__LOW_SCORES, DN__NEW_TRACKS};
+    if (!tracker || !found || found->count < 0 || !ids)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_track needs a tracker, detections and a place for the ids");
-    int kept = 0;
-    for (int i = 0; i < tracker->count; i++)
-        if (tracker->tracks[i].frames_unseen++ <= tracker->options.patience)
-            tracker->tracks[kept++] = tracker->tracks[i];
-    tracker->count = kept;
-    for (int i = 0; i < found->count; i++) {
-        void *room = dn__enlarge(&tracker->hooks, tracker->ids, i, &tracker->id_capacity, sizeof *tracker->ids);
-        if (!room)
-            return dn__out_of_memory(error, i * sizeof *tracker->ids);
-        tracker->ids = (int *)room;
-        tracker->ids[i] = 0;
+    DN__TRY(dn__reserve_for_frame(tracker, found->count, error));
+    dn__track *tracks = (dn__track *)tracker->tracks.items;
+    int *own_ids = (int *)tracker->ids.items;
+    for (int d = 0; d < found->count; d++) {
+        const dn_box box = found->items[d].box;
+        own_ids[d] = dn__is_finite(box.x + box.y + box.width + box.height) ? -1 : 0;
     }
-    dn__match_tracks(tracker, found);
-    for (int i = 0; i < found->count; i++)
-        if (!tracker->ids[i])
-            DN__TRY(dn__start_track(tracker, &found->items[i], &tracker->ids[i], error));
-    *ids = tracker->ids;
+    for (int t = 0; t < tracker->tracks.count; t++)
+        dn__predict_track(&tracks[t]);
+    for (int i = 0; i < DN__COUNT(rounds); i++)
+        dn__match_tracks(tracker, found, rounds[i]);
+    for (int d = 0; d < found->count; d++) {
+        if (own_ids[d] < 0 && found->items[d].score >= dn__minf(tracker->options.high_score + .1f, 1))
+            dn__start_track(&tracks[tracker->tracks.count++], found, d);
+        own_ids[d] = 0;
+    }
+    dn__settle_tracks(tracker);
+    *ids = own_ids;
     return DN_OK;
+}
+
+DARKNET_API int dn_tracker_tracks(const dn_tracker *tracker, const dn_track_info **tracks)
+{
+    if (tracks)
+        *tracks = tracker ? (const dn_track_info *)tracker->infos.items : NULL;
+    return tracker ? tracker->infos.count : 0;
+}
+
+DARKNET_API dn_status dn_tracker_add_region(dn_tracker *tracker, const float *points, int count, dn_error *error)
+{
+    int is_valid =
+        tracker && points && count >= 2 && count <= DN__MAX_REGION_POINTS && tracker->regions.count < DN__MAX_REGIONS;
+    for (int i = 0; is_valid && i < 2 * count; i++)
+        is_valid = dn__is_finite(points[i]) && points[i] >= -1 && points[i] <= 2;
+    if (!is_valid || (count == 2 && points[0] == points[2] && points[1] == points[3]))
+        return dn__fail(
+            error, DN_ERROR_ARGUMENT,
+            "a region needs 2 to %d different points, as fractions of the image, and a tracker takes %d regions",
+            DN__MAX_REGION_POINTS, DN__MAX_REGIONS);
+    DN__TRY(dn__reserve(&tracker->hooks, &tracker->regions, tracker->regions.count + 1, sizeof(dn__counting_region),
+                        error));
+    dn__counting_region *region = (dn__counting_region *)tracker->regions.items + tracker->regions.count++;
+    memcpy(region->points, points, count * sizeof *region->points);
+    region->count = count;
+    return DN_OK;
+}
+
+DARKNET_API void dn_tracker_counts(const dn_tracker *tracker, int region, int class_id, dn_counts *counts)
+{
+    memset(counts, 0, sizeof *counts);
+    for (int i = 0; tracker && i < tracker->tallies.count; i++) {
+        const dn__tally *tally = (const dn__tally *)tracker->tallies.items + i;
+        if (tally->region != region || (class_id >= 0 && tally->class_id != class_id))
+            continue;
+        counts->in += dn__min(tally->counts.in, INT_MAX - counts->in);
+        counts->out += dn__min(tally->counts.out, INT_MAX - counts->out);
+        counts->inside += tally->counts.inside;
+    }
 }
 
 DARKNET_API void dn_tracker_free(dn_tracker *tracker)
 {
     if (!tracker)
         return;
-    dn__release(tracker->tracks);
-    dn__release(tracker->ids);
-    dn__release(tracker);
+    void *const blocks[] = {tracker->tracks.items,  tracker->infos.items,   tracker->ids.items,     tracker->rows.items,
+                            tracker->columns.items, tracker->regions.items, tracker->tallies.items, tracker};
+    for (int i = 0; i < DN__COUNT(blocks); i++)
+        dn__release(blocks[i]);
 }
 
 /* == Data files =======================================================================================================
@@ -24176,7 +25471,7 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
                                     dn_error *error)
 {
     const unsigned char background[3] = {255, 255, 255};
-    DN__TRY(dn__check_image(image, error));
+    DN__TRY(dn__check_canvas(image, error));
     float unit = dn__maxf((float)dn__min(image->width, image->height) / 400, 1), min_loss = 1e7f, max_loss = 1e-5f;
     dn__rectangle plot = {(int)(50 * unit), (int)(24 * unit), image->width - (int)(36 * unit),
                           image->height - (int)(20 * unit)};
@@ -24974,7 +26269,7 @@ DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image,
     for (int i = 0; i < count; i++)
         if (dn__label_problem(labels[i].class_id, labels[i].box, dataset->classes, problem, sizeof problem))
             return dn__fail(error, DN_ERROR_ARGUMENT, "label %d of image %d: %s", i, dataset->count, problem);
-    dn_image copy = {NULL, 0, 0, 0, DN_RGB, NULL};
+    dn_image copy;
     dn_label *copies = DN__NEW(&dataset->arena, dn_label, count);
     const dn_sample sample = {NULL, copies, count, NULL, NULL, NULL, 0, 0};
     if (!copies)
@@ -25572,7 +26867,7 @@ static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn
 /* == Evaluation =======================================================================================================
  * The mAP of a detector, and the top-k accuracy of a classifier. Whether a detection is a true positive depends only on
  * the better ones in its own image, so each image is matched as it comes, and only the results are kept. Uses:
- * Datasets, Classification, Ranks. */
+ * Datasets, Pipeline, Ranks. */
 
 #define DN__COCO_THRESHOLDS 10  /* of IoU, from 0.5 to 0.95 */
 #define DN__COCO_DETECTIONS 100 /* the most of one class in an image */
@@ -25638,19 +26933,10 @@ typedef struct dn__evaluation {
     dn__evaluation_lists lists;
     int has_ended; /* the `visit` callback has asked to stop */
 
-    dn__label_state *labels;      /* of the current image */
-    int *candidates;              /* those of them that the current detection may match by COCO's rule */
-    int *detections_by_class;     /* of the current image so far, for COCO's limits */
-    dn_class *top_classes;        /* a classifier's, for the current image */
-    dn_detection *top_detections; /* the same, as `visit` takes them */
-
-    /* Images are decoded in parallel, a group at a time. */
-    dn__thread_pool *pool; /* the network's, or own_pool for a GPU's network, which has few threads */
-    dn__thread_pool own_pool;
-    int first, group_size; /* the dataset's index of the group's first image, and the most in a group */
-    dn_image *images;      /* of the group */
-    dn_error *errors;      /* of their decoding */
-    dn_detections *found;  /* for one batch */
+    dn__label_state *labels;  /* of the current image */
+    int *candidates;          /* those of them that the current detection may match by COCO's rule */
+    int *detections_by_class; /* of the current image so far, for COCO's limits */
+    int first;                /* the dataset's index of this rank's first image */
 } dn__evaluation;
 
 /* -- Matching -- */
@@ -25890,25 +27176,18 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
     return DN_OK;
 }
 
-/* Counts one image towards a classifier's top-1 and top-k accuracy, and gives its top classes as detections. */
-static dn_status dn__score_classification(dn__evaluation *e, int index, const float *scores, dn_detections *top,
-                                          dn_error *error)
+/* Counts one image towards a classifier's top-1 and top-k accuracy. Its top classes come as detections. */
+static dn_status dn__score_classification(dn__evaluation *e, int index, const dn_detections *found, dn_error *error)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
-    const dn_detections found = {e->top_detections, e->options.top, 0, NULL, 0, NULL, NULL};
-    int rank = found.count, label = 0;
-    dn__best_classes(scores, e->metrics->classes, e->top_classes, found.count);
-    for (int k = found.count - 1; k >= 0; k--) {
-        dn_detection prediction = {
-            dn__box(.5f, .5f, 1, 1), e->top_classes[k].score, e->top_classes[k].class_id, 0, 1, 0};
-        e->top_detections[k] = prediction;
+    int rank = found->count, label = 0;
+    for (int k = found->count - 1; k >= 0; k--)
         for (int i = 0; i < sample->count; i++)
-            if (sample->labels[i].class_id == prediction.class_id) {
+            if (sample->labels[i].class_id == found->items[k].class_id) {
                 rank = k;
                 label = k ? 0 : i;
             }
-    }
-    const dn_detection *best = found.items;
+    const dn_detection *best = found->items;
     const dn__scored_match match = {best->score, best->class_id, 0, DN__COUNTED | (rank == 0)};
     dn_outcome outcome = {index, DN_SPURIOUS, best->box, best->score, best->class_id, -1};
     if (sample->count) {
@@ -25918,8 +27197,7 @@ static dn_status dn__score_classification(dn__evaluation *e, int index, const fl
     }
     e->counts[best->class_id].true_positives += rank == 0;
     e->counts[best->class_id].false_positives += rank != 0;
-    e->metrics->top_score += rank < found.count;
-    *top = found;
+    e->metrics->top_score += rank < found->count;
     DN__TRY(dn__add_match(e, DN__VOC_RULE, match, error));
     return dn__add_outcome(e, outcome, error);
 }
@@ -26178,65 +27456,54 @@ static dn_status dn__finish_metrics(dn__evaluation *e, dn_error *error)
 
 /* -- Running the dataset -- */
 
-/* Runs and scores `count` decoded images, from number `at` of the group on. An unreadable one counts as giving no
- * detections. */
-static dn_status dn__evaluate_batch(dn__evaluation *e, int at, int count, dn_error *error)
+/* Scores one image that has been through the pipeline. An unreadable one counts as giving no detections. */
+static dn_status dn__evaluate_frame(dn__evaluation *e, const dn_frame *frame, dn_error *error)
 {
-    dn_net *net = e->net;
-    DN__TRY(dn__poll_stop(&net->model->hooks, error));
-    DN__TRY(dn__check_run(net, e->images, count, error));
-    DN__TRY(net->info.heads ? dn_detect_batch(net, e->images + at, count, &e->detect, e->found, error)
-                            : dn__classify(net, e->images + at, count, e->detect.fit, error));
-    for (int i = 0; i < count && !e->has_ended; i++) {
-        const int index = e->first + at + i, first_outcome = e->lists.outcome_count;
-        const dn_image *image = e->errors[at + i].status ? NULL : &e->images[at + i];
-        e->metrics->pictures++;
-        dn__start_image(e, dn_dataset_sample(e->dataset, index), image);
-        if (!image) {
-            e->metrics->unreadable++;
-            dn__log(&net->model->hooks, &e->errors[at + i]);
-        } else if (net->info.heads) {
-            DN__TRY(dn__match_detections(e, index, image, &e->found[i], error));
-        } else {
-            const float *scores = (const float *)net->results + (size_t)i * net->info.classes;
-            DN__TRY(dn__score_classification(e, index, scores, &e->found[i], error));
-        }
-        DN__TRY(dn__finish_outcomes(e, index, first_outcome, error));
-        e->has_ended = image && e->options.visit && e->options.visit(e->options.user, index, image, &e->found[i]);
+    const int index = e->first + (int)frame->index, first_outcome = e->lists.outcome_count;
+    const dn_image *image = frame->image.pixels ? &frame->image : NULL;
+    if (frame->error.status && (image || frame->error.status == DN_ERROR_MEMORY))
+        return dn__fail(error, frame->error.status, "%s", frame->error.message);
+    e->metrics->pictures++;
+    dn__start_image(e, dn_dataset_sample(e->dataset, index), image);
+    if (!image) {
+        e->metrics->unreadable++;
+        dn__log(&e->net->model->hooks, &frame->error);
+    } else if (e->net->info.heads) {
+        DN__TRY(dn__match_detections(e, index, image, &frame->found, error));
+    } else {
+        DN__TRY(dn__score_classification(e, index, &frame->found, error));
     }
+    DN__TRY(dn__finish_outcomes(e, index, first_outcome, error));
+    e->has_ended = image && e->options.visit && e->options.visit(e->options.user, index, image, &frame->found);
     return DN_OK;
 }
 
-/* Decodes one image of the group. The network gets a black pixel in place of one that is unreadable. */
-static void dn__decode_image_task(void *context, int task, int thread)
+/* The pipeline's `load` step. */
+static void dn__load_evaluated_image(void *user, dn_frame *frame)
 {
-    static const unsigned char black[4] = {0, 0, 0, 0};
-    const dn_image blank = {(unsigned char *)black, 1, 1, 0, DN_RGBA, NULL};
-    dn__evaluation *e = (dn__evaluation *)context;
-    (void)thread;
-    e->errors[task].status = DN_OK;
-    if (dn__dataset_image(e->dataset, e->first + task, &e->images[task], &e->net->info.image, &e->errors[task]))
-        e->images[task] = blank;
+    const dn__evaluation *e = (const dn__evaluation *)user;
+    if (dn__dataset_image(e->dataset, e->first + (int)frame->index, &frame->image, &e->net->info.image, &frame->error))
+        dn_image_free(&frame->image);
 }
 
-/* Decodes and scores this rank's range of the dataset, a group at a time. */
+/* Runs this rank's range of the dataset through a pipeline, and scores it. */
 static dn_status dn__evaluate_all(dn__evaluation *e, dn_error *error)
 {
-    dn_status status = DN_OK;
-    int batch = e->net->info.batch, end = dn__split_point(e->dataset->count, e->ranks.rank + 1, e->ranks.count);
-    e->first = dn__split_point(e->dataset->count, e->ranks.rank, e->ranks.count);
-    for (; !status && !e->has_ended && e->first < end; e->first += e->group_size) {
-        int count = dn__min(e->group_size, end - e->first);
-        dn__parallel_for(e->pool, count, dn__decode_image_task, e);
-        for (int i = 0; i < count && !status; i++)
-            status = e->errors[i].status == DN_ERROR_MEMORY
-                         ? dn__fail(error, DN_ERROR_MEMORY, "%s", e->errors[i].message)
-                         : DN_OK;
-        for (int at = 0; at < count && !status && !e->has_ended; at += batch)
-            status = dn__evaluate_batch(e, at, dn__min(batch, count - at), error);
-        for (int i = 0; i < count; i++)
-            dn_image_free(&e->images[i]);
+    const dn_pipeline_options options = {&e->detect, e->options.top, 0, 0, 1, dn__load_evaluated_image, NULL, NULL, e};
+    dn_pipeline *pipeline;
+    dn_frame request;
+    int next = e->first = dn__split_point(e->dataset->count, e->ranks.rank, e->ranks.count);
+    int end = dn__split_point(e->dataset->count, e->ranks.rank + 1, e->ranks.count);
+    memset(&request, 0, sizeof request);
+    dn_status status = dn_pipeline_new(&pipeline, e->net, &options, error);
+    for (int scored = e->first; !status && !e->has_ended && scored < end; scored++) {
+        status = dn__poll_stop(&e->net->model->hooks, error);
+        for (; !status && next < end && dn_pipeline_room(pipeline); next++)
+            status = dn_pipeline_put(pipeline, &request, error);
+        if (!status)
+            status = dn__evaluate_frame(e, dn_pipeline_get(pipeline, 1), error);
     }
+    dn_pipeline_free(pipeline);
     return status;
 }
 
@@ -26341,26 +27608,16 @@ static dn_status dn__resolve_evaluate_options(dn__evaluation *e, dn_error *error
     return DN_OK;
 }
 
-/* Takes the memory and the threads of an evaluation. */
+/* Takes the memory of an evaluation. */
 static dn_status dn__open_evaluation(dn__evaluation *e, dn_error *error)
 {
     const dn_info *info = &e->net->info;
     e->results = e->arena = dn__arena_on(&e->net->model->hooks);
-    e->pool = info->backend ? &e->own_pool : &e->net->pool;
-    if (info->backend && !dn__thread_pool_open(e->pool, dn__thread_count(&e->net->plan.options), &e->arena))
-        return dn__out_of_memory(error, sizeof(dn__worker));
-    e->group_size = (int)dn__round_up(e->pool->threads, info->batch);
-    e->images = DN__NEW(&e->arena, dn_image, e->group_size);
-    e->errors = DN__NEW(&e->arena, dn_error, e->group_size);
-    e->found = DN__NEW(&e->arena, dn_detections, info->batch);
     e->counts = DN__NEW(&e->arena, dn__class_counts, info->classes);
     e->labels = DN__NEW(&e->arena, dn__label_state, e->dataset->max_labels);
     e->candidates = DN__NEW(&e->arena, int, e->dataset->max_labels);
     e->detections_by_class = DN__NEW(&e->arena, int, info->classes);
-    e->top_classes = DN__NEW(&e->arena, dn_class, e->options.top);
-    e->top_detections = DN__NEW(&e->arena, dn_detection, e->options.top);
-    if (!e->images || !e->errors || !e->found || !e->counts || !e->labels || !e->candidates ||
-        !e->detections_by_class || !e->top_classes || !e->top_detections)
+    if (!e->counts || !e->labels || !e->candidates || !e->detections_by_class)
         return dn__out_of_memory(error, info->classes * sizeof *e->counts);
     e->metrics->classes = info->classes;
     return DN_OK;
@@ -26395,7 +27652,6 @@ DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const 
     metrics->memory = e.results.blocks;
     if (status)
         dn_metrics_free(metrics);
-    dn__thread_pool_close(&e.own_pool);
     dn__free_lists(&e.lists);
     dn__release(e.arena.blocks);
     return status;
@@ -26880,7 +28136,7 @@ static dn_status dn__decode_source(const dn__data_loader *loader, int index, dn_
 {
     dn_image image;
     unsigned char mean[4] = {0, 0, 0, 0};
-    dn_image one_pixel = {mean, 1, 1, 0, DN_RGB, NULL};
+    dn_image one_pixel = dn_image_view(mean, 1, 1, 0, DN_RGB);
     memset(decoded, 0, sizeof *decoded);
     DN__TRY(dn__dataset_image(loader->dataset, index, &image, &loader->image, error));
     int factor = 1, width = image.width, height = image.height;
@@ -28514,6 +29770,7 @@ DARKNET_API dn_status dn_trainer_net(dn_trainer *trainer, dn_net **net, dn_error
         DN__TRY(trainer->inference_net->backend->wait(&trainer->inference_net->plan, error));
     }
     trainer->parameters.inference_iteration = trainer->progress.iteration;
+    trainer->inference_net->is_lent = 1;
     *net = trainer->inference_net;
     return DN_OK;
 }
@@ -29708,13 +30965,10 @@ static int dn__legacy_by_box(const void *first, const void *second)
 static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_request *request)
 {
     dn_detect_options options;
+    memset(&options, 0, sizeof options);
     options.threshold = fmaxf(request->thresh, FLT_MIN);
-    options.overlap = 0;
     options.nms = DN_NMS_NONE;
-    options.fit = DN_FIT_DEFAULT;
     options.hierarchy = fmaxf(request->hier, FLT_MIN);
-    options.tile = 0;
-    options.tile_overlap = 0;
     dn_detections found = {NULL, 0, 0, NULL, 0, NULL, NULL};
     dn_error error;
     if (net)

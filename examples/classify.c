@@ -8,7 +8,7 @@ int main(int argc, char **argv)
 {
     dn_net *net = NULL;
     dn_names names = {NULL, 0, NULL};
-    dn_image image = {NULL, 0, 0, 0, DN_RGB, NULL};
+    static dn_image image;
     dn_error error = {DN_OK, "usage: classify CFG WEIGHTS NAMES IMAGE"};
     dn_class best[5];
     int failed = argc != 5 || dn_net_load(&net, argv[1], argv[2], NULL, &error);

@@ -7,8 +7,8 @@
 int main(int argc, char **argv)
 {
     dn_net *net = NULL;
-    dn_image image = {NULL, 0, 0, 0, DN_RGB, NULL};
-    dn_detections found = {NULL, 0, 0, NULL, 0, NULL, NULL};
+    static dn_image image;
+    static dn_detections found;
     dn_error error = {DN_OK, "usage: detect CFG WEIGHTS IMAGE, or detect MODEL.onnx IMAGE"};
     int failed = argc < 3 || argc > 4 || dn_net_load(&net, argv[1], argc == 4 ? argv[2] : NULL, NULL, &error) ||
                  dn_image_load(&image, argv[argc - 1], NULL, &error) || dn_detect(net, &image, NULL, &found, &error);

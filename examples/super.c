@@ -25,7 +25,8 @@ static void cut_scenes(const char *path)
     size_t stride = image.stride ? image.stride : 3 * image.width;
     for (int y = 0; y + SIDE <= image.height; y += SIDE)
         for (int x = 0; x + SIDE <= image.width && all.count < MAX_SCENES; x += SIDE) {
-            dn_image tile = {image.pixels + y * stride + 3 * x, SIDE, SIDE, (int)stride, DN_RGB, NULL};
+            dn_image tile = {
+                .pixels = image.pixels + y * stride + 3 * x, .width = SIDE, .height = SIDE, .stride = (int)stride};
             to_planes(&tile, all.items[all.count++].planes);
         }
     dn_image_free(&image);

@@ -20,7 +20,7 @@ enum { SIDE = 256 };
 static const char *const shape_names[SHAPES] = {"square", "disc", "triangle"};
 
 static unsigned char pixels[SIDE][SIDE][3];
-static dn_image canvas = {&pixels[0][0][0], SIDE, SIDE, 0, DN_RGB, NULL};
+static dn_image canvas = {.pixels = &pixels[0][0][0], .width = SIDE, .height = SIDE};
 
 static dn_status make_dataset(dn_dataset **dataset, int images, dn_error *error)
 {

@@ -10,7 +10,7 @@ const char *detect(unsigned char *pixels, int width, int height)
 {
     static dn_net *net;
     static dn_error report;
-    dn_image image = {pixels, width, height, 0, DN_RGBA, NULL};
+    dn_image image = {.pixels = pixels, .width = width, .height = height, .format = DN_RGBA};
     dn_detections found;
     if ((!net && person_load(&net, NULL, &report)) || dn_detect(net, &image, NULL, &found, &report))
         return report.message;

@@ -120,7 +120,7 @@ HOST = r"""
 int main(void)
 {
     unsigned char pixels[3] = {0};
-    dn_image image = {pixels, 1, 1, 0, DN_RGB, NULL};
+    dn_image image = {.pixels = pixels, .width = 1, .height = 1};
     dn_net *net;
     dn_detections found;
     if (model_2_pets_load(&net, NULL, NULL) || dn_detect(net, &image, NULL, &found, NULL))

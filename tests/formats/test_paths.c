@@ -19,7 +19,7 @@ TEST(a_file_may_have_any_letters_in_its_name)
     unsigned char pixel[] = {1, 2, 3};
     dn_image image;
     dn_error error;
-    CHECK_OK(dn_image_save(&(dn_image){pixel, 1, 1, 0, DN_RGB, NULL}, NAME, NULL, &error));
+    CHECK_OK(dn_image_save(&(dn_image){.pixels = pixel, .width = 1, .height = 1}, NAME, NULL, &error));
     FILE *file = open_natively();
     CHECK(file && !fclose(file));
     CHECK_OK(dn_image_load(&image, NAME, NULL, &error));

@@ -50,7 +50,7 @@ TEST(a_chart_of_any_points_stays_inside_any_image)
         for (int count = 0; count <= COUNT(points); count++) {
             int side = sides[i % 3], stride = 3 * (side + 2);
             dn_image frame = flat_image(side + 2, side + 2, 77, 77, 77);
-            dn_image inner = {frame.pixels + stride + 3, side, side, stride, DN_RGB, NULL};
+            dn_image inner = {.pixels = frame.pixels + stride + 3, .width = side, .height = side, .stride = stride};
             dn_draw_chart(&inner, points, count, lengths[i / 3], NULL);
             for (int j = 0; j < side + 2; j++)
                 CHECK(frame.pixels[3 * j] == 77 && frame.pixels[(side + 1) * stride + 3 * j] == 77 &&

@@ -15,7 +15,11 @@ static int pixel_bytes(dn_format format) { return format == DN_GREY ? 1 : format
 static dn_image drawn(dn_format format, int side, dn_box box, const char *name)
 {
     int stride = side * pixel_bytes(format) + SPARE;
-    dn_image image = {test_memory((size_t)stride * side), side, side, stride, format, NULL};
+    dn_image image = {.pixels = test_memory((size_t)stride * side),
+                      .width = side,
+                      .height = side,
+                      .stride = stride,
+                      .format = format};
     memset(image.pixels, BACKGROUND, (size_t)stride * side);
     const dn_draw_options options = {.names = name ? &(dn_names){&name, 1, NULL} : NULL};
     CHECK(!dn_draw(&image, &(dn_detections){.items = &(dn_detection){.box = box, .score = .87f}, .count = 1}, &options,

@@ -117,7 +117,8 @@ TEST(a_jpeg_and_a_png_are_described_from_their_headers)
 
 static dn_image noise_with_alpha(int width, int height, dn_format format)
 {
-    return (dn_image){noise_image(3, 2 * width, height).pixels, width, height, 0, format, NULL};
+    return (dn_image){
+        .pixels = noise_image(3, 2 * width, height).pixels, .width = width, .height = height, .format = format};
 }
 
 DEVICE_TEST(a_network_of_four_channels_sees_the_alpha)

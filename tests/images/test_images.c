@@ -21,7 +21,11 @@ static int tile_colour(int tile, int c) { return c == 0 ? 20 + 40 * tile : c == 
 static dn_image tiles(dn_format format)
 {
     int bytes = format == DN_GREY ? 1 : format >= DN_RGBA ? 4 : 3, stride = WIDTH * bytes + 5;
-    dn_image image = {test_memory((size_t)stride * HEIGHT), WIDTH, HEIGHT, stride, format, NULL};
+    dn_image image = {.pixels = test_memory((size_t)stride * HEIGHT),
+                      .width = WIDTH,
+                      .height = HEIGHT,
+                      .stride = stride,
+                      .format = format};
     for (int y = 0; y < HEIGHT; y++)
         for (int x = 0; x < WIDTH; x++)
             for (int c = 0; c < 3 && c < bytes; c++)

@@ -18,7 +18,8 @@ static dn_net *constant_head(dn_options device, int stride, const float *raw, in
 
 static dn_image black(int width, int height)
 {
-    return (dn_image){test_memory((size_t)width * height), width, height, 0, DN_GREY, NULL};
+    return (dn_image){
+        .pixels = test_memory((size_t)width * height), .width = width, .height = height, .format = DN_GREY};
 }
 
 static dn_detections detect(dn_net *net, dn_image image, dn_detect_options options)
@@ -106,6 +107,20 @@ DEVICE_TEST(scores_must_lie_above_the_threshold)
     dn_detections found = detect(net, black(9, 9), (dn_detect_options){.threshold = .2499f});
     CHECK(found.count == 2 && found.items[0].class_id == 1 && found.items[1].class_id == 0);
     CHECK(found.items[0].box_id == found.items[1].box_id);
+    dn_net_free(net);
+}
+
+DEVICE_TEST(classes_are_filtered_before_a_class_agnostic_suppression)
+{
+    const float two_on_one_spot[] = {.5f, .5f, .5f, .5f, 1, .9f, 0, .5f, .5f, .5f, .5f, 1, 0, .8f};
+    dn_net *net = one_cell(device, two_on_one_spot, 2, "");
+    CHECK(detect(net, black(9, 9), (dn_detect_options){0}).count == 2);
+    dn_detections found = detect(net, black(9, 9), (dn_detect_options){.agnostic = 1});
+    CHECK(found.count == 1 && found.items->class_id == 0);
+    found = detect(net, black(9, 9), (dn_detect_options){.agnostic = 1, .classes = (int[]){1}, .class_count = 1});
+    CHECK(found.count == 1 && found.items->class_id == 1);
+    const dn_detect_options unknown = {.classes = (int[]){2}, .class_count = 1};
+    CHECK(dn_detect(net, (dn_image[]){black(9, 9)}, &unknown, &found, NULL) == DN_ERROR_ARGUMENT);
     dn_net_free(net);
 }
 

@@ -242,7 +242,7 @@ TEST(null_is_refused_or_harmless)
 TEST(wrong_runs_are_refused_and_leave_the_network_usable)
 {
     dn_net *net = load(random_model(detector()), (dn_options){.batch = 2});
-    const dn_image image = {test_memory(48), 4, 4, 0, DN_RGB, NULL};
+    const dn_image image = {.pixels = test_memory(48), .width = 4, .height = 4};
     const float *input = random_values(1, 192);
     dn_detections found;
     dn_error error;
@@ -251,8 +251,12 @@ TEST(wrong_runs_are_refused_and_leave_the_network_usable)
     CHECK_REFUSED(dn_forward(net, input, 3, &error), "1 to 2");
     CHECK_REFUSED(dn_detect(net, &image, NULL, NULL, &error), "no place");
     CHECK_REFUSED(dn_detect(net, &(dn_image){0}, NULL, &found, &error), "no pixels");
-    CHECK_REFUSED(dn_detect(net, &(dn_image){image.pixels, 4, 4, 11, DN_RGB, NULL}, NULL, &found, &error), "stride");
-    CHECK_REFUSED(dn_detect(net, &(dn_image){image.pixels, 4, 4, 0, 9, NULL}, NULL, &found, &error), "dn_format");
+    CHECK_REFUSED(dn_detect(net, &(dn_image){.pixels = image.pixels, .width = 4, .height = 4, .stride = 11}, NULL,
+                            &found, &error),
+                  "stride");
+    CHECK_REFUSED(
+        dn_detect(net, &(dn_image){.pixels = image.pixels, .width = 4, .height = 4, .format = 9}, NULL, &found, &error),
+        "dn_format");
     CHECK_REFUSED(dn_detect(net, &image, &(dn_detect_options){.threshold = 25}, &found, &error), "0 to 1");
     CHECK_REFUSED(dn_detect(net, &image, &(dn_detect_options){.overlap = NAN}, &found, &error), "0 to 1");
     CHECK_REFUSED(dn_detect(net, &image, &(dn_detect_options){.nms = 9}, &found, &error), "dn_nms");
@@ -266,7 +270,7 @@ TEST(wrong_runs_are_refused_and_leave_the_network_usable)
 TEST(a_classifier_refuses_what_it_cannot_do)
 {
     dn_net *net = load((model){.cfg = cfg_of(1, 1, 2, "[softmax]")}, (dn_options){0});
-    const dn_image image = {test_memory(3), 1, 1, 0, DN_RGB, NULL};
+    const dn_image image = {.pixels = test_memory(3), .width = 1, .height = 1};
     dn_class best[3];
     dn_error error;
     CHECK_REFUSED(dn_detect(net, &image, NULL, &(dn_detections){0}, &error), "can only classify");

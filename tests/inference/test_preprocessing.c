@@ -13,7 +13,11 @@ static const int pixel_bytes[] = {[DN_RGB] = 3, [DN_BGR] = 3, [DN_RGBA] = 4, [DN
 static dn_image random_image(int width, int height, dn_format format, int gap)
 {
     int row = width * pixel_bytes[format], bytes = (row + gap) * height - gap;
-    dn_image image = {test_memory((size_t)bytes), width, height, gap ? row + gap : 0, format, NULL};
+    dn_image image = {.pixels = test_memory((size_t)bytes),
+                      .width = width,
+                      .height = height,
+                      .stride = gap ? row + gap : 0,
+                      .format = format};
     uint64_t state = (uint64_t)bytes;
     for (int i = 0; i < bytes; i++)
         image.pixels[i] = (unsigned char)random_below(&state, 256);

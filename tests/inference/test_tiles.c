@@ -21,7 +21,8 @@ static dn_net *white_cell_finder(dn_options device, int cell, const char *anchor
 
 static dn_image black(int width, int height)
 {
-    return (dn_image){test_memory((size_t)width * height), width, height, 0, DN_GREY, NULL};
+    return (dn_image){
+        .pixels = test_memory((size_t)width * height), .width = width, .height = height, .format = DN_GREY};
 }
 
 static void whiten(dn_image image, int left, int top, int width, int height)

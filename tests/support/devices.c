@@ -114,7 +114,8 @@ const char *cfg_of(int width, int height, int channels, const char *layers, ...)
 const char *activation_name(int index)
 {
     const char *row = strstr(read_file(repository_path("docs/cfg.md")).bytes, "## Activations");
-    while ((row = strstr(row + 1, "\n| `")) != NULL)
+    const char *end = strstr(row, "\n## ");
+    while ((row = strstr(row + 1, "\n| `")) != NULL && (!end || row < end))
         if (strncmp(row + 4, "normalize_", 10) != 0 && !index--)
             return test_text("%.*s", (int)strcspn(row + 4, "`"), row + 4);
     return NULL;

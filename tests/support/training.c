@@ -13,7 +13,7 @@
 dn_image flat_image(int width, int height, int red, int green, int blue)
 {
     const int colour[3] = {red, green, blue};
-    dn_image image = {test_memory((size_t)width * height * 3), width, height, 0, DN_RGB, NULL};
+    dn_image image = {.pixels = test_memory((size_t)width * height * 3), .width = width, .height = height};
     for (int i = 0; i < width * height * 3; i++)
         image.pixels[i] = (unsigned char)colour[i % 3];
     return image;

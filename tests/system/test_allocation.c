@@ -42,7 +42,7 @@ DEVICE_TEST(running_allocates_nothing)
     device.hooks = &(dn_hooks){.allocate = allocate, .release = release, .user = &counts};
     dn_net *detector = load(long_detector(), device);
     dn_net *classifier = load(random_model(cfg_of(8, 8, 3, "[connected] output=5 [softmax]")), device);
-    const dn_image image = {test_memory((size_t)640 * 480 * 3), 640, 480, 0, DN_RGB, NULL};
+    const dn_image image = {.pixels = test_memory((size_t)640 * 480 * 3), .width = 640, .height = 480};
     dn_detections found;
     dn_class best;
     dn_error error;

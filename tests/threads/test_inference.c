@@ -65,7 +65,8 @@ static void check_workers(dn_options device, int source_goes_first)
         worker *w = &workers[i];
         dn_detections found;
         w->source = source;
-        w->image = (dn_image){(unsigned char *)random_values((uint64_t)i, 900), 30, 30, 0, DN_RGBA, NULL};
+        w->image = (dn_image){
+            .pixels = (unsigned char *)random_values((uint64_t)i, 900), .width = 30, .height = 30, .format = DN_RGBA};
         CHECK_OK(dn_detect(source, &w->image, &(dn_detect_options){.threshold = .01f}, &found, &error));
         CHECK(found.count > 0);
         w->count = found.count;

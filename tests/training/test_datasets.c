@@ -237,7 +237,8 @@ TEST(an_image_from_memory_is_copied_from_any_format)
 {
     unsigned char bgra[2][12] = {{3, 2, 1, 0, 6, 5, 4, 0}, {9, 8, 7, 0, 12, 11, 10, 0}};
     dn_label label = {{.5f, .5f, .5f, .5f}, 1};
-    dn_dataset *dataset = dataset_of((dn_image){bgra[0], 2, 2, 12, DN_BGRA, NULL}, &label, 1);
+    dn_dataset *dataset =
+        dataset_of((dn_image){.pixels = bgra[0], .width = 2, .height = 2, .stride = 12, .format = DN_BGRA}, &label, 1);
     memset(bgra, 0, sizeof bgra);
     memset(&label, 0, sizeof label);
     const dn_sample *sample = dn_dataset_sample(dataset, 0);

@@ -132,7 +132,7 @@ static void use_everything(dn_options device, const char *weights, const char *s
     dn_net *net;
     dn_metrics metrics = {0};
     dn_weights file = {0};
-    dn_image image = {0}, added = {(unsigned char[]){1, 2, 3}, 1, 1, 0, DN_RGB, NULL};
+    dn_image image = {0}, added = dn_image_view((unsigned char[]){1, 2, 3}, 1, 1, 0, DN_RGB);
     dn_sample sample;
     float anchors[4];
     dn_train_options options = {.network = &device};

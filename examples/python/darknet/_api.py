@@ -55,7 +55,13 @@ class dn_shape(Struct):
 
 
 class dn_image(Struct):
-    _fields_ = fields((c_void_p, "pixels"), (c_int, "width height stride format"), (c_void_p, "memory"))
+    _fields_ = fields(
+        (c_void_p, "pixels"),
+        (c_int, "width height stride format"),
+        (c_void_p, "memory"),
+        (c_void_p * 2, "chroma"),
+        (c_int, "chroma_stride matrix full_range read_only on_device"),
+    )
 
 
 class dn_image_options(Struct):
@@ -113,6 +119,8 @@ class dn_detect_options(Struct):
         (c_int, "tile"),
         (c_float, "tile_overlap"),
         (c_int, "max_detections all_classes agnostic"),
+        (POINTER(c_int), "classes"),
+        (c_int, "class_count"),
     )
 
 
@@ -147,7 +155,7 @@ class dn_names(Struct):
 
 
 class dn_draw_options(Struct):
-    _fields_ = fields((POINTER(dn_names), "names"), (c_void_p, "ids glyphs user"))
+    _fields_ = fields((POINTER(dn_names), "names"), (c_void_p, "ids glyphs user"), (c_int, "no_labels line_width"))
 
 
 class dn_label(Struct):
