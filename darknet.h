@@ -16295,7 +16295,7 @@ static const char *dn__take_text(dn__onnx_parser *p, dn__proto_field *field, siz
 /* The slot of the hash table that holds a name, or the free one where it belongs. */
 static int *dn__name_slot(const dn__onnx_parser *p, const char *name)
 {
-    uint64_t hash = 0;
+    uint64_t hash = (uintptr_t)p; /* a seed that a file cannot know, so that its names cannot be made to collide */
     for (const char *c = name; *c; c++)
         hash = dn__hash64(hash + (unsigned char)*c);
     int slot = (int)(hash % (uint64_t)p->slot_count);
@@ -16573,7 +16573,8 @@ static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn_
     attribute->name = "";
     for (dn__proto_field f; dn__take_field(p, &message, &f);) {
         if (f.number == name || f.number == text) {
-            *(f.number == name ? &attribute->name : &attribute->text) = dn__take_text(p, &f, DN__ONNX_MAX_NAME_BYTES);
+            *(f.number == name ? &attribute->name : &attribute->text) =
+                dn__made_printable(dn__take_text(p, &f, DN__ONNX_MAX_NAME_BYTES));
         } else if (f.number == tensor) {
             memset(&numbers, 0, sizeof numbers);
             dn__parse_tensor(p, f, &numbers);
@@ -16907,6 +16908,7 @@ typedef struct dn__importer {
     float zero;
     dn__ndarray **arrays;      /* for each of the model's names; NULL until it is defined */
     const dn__onnx_node *node; /* that is being imported */
+    uint64_t attributes_read;  /* a bit for each of that node's attributes */
     int batch;                 /* the file's fixed batch size, if its items are all views of one image; or else 1 */
 } dn__importer;
 
@@ -18559,8 +18561,10 @@ static dn__ndarray *dn__input_or(dn__importer *im, int index, float otherwise)
 static dn__ndarray *dn__input_of_rank(dn__importer *im, int index, int least, int most)
 {
     dn__ndarray *a = dn__input(im, index);
-    if (a->shape.rank < least || a->shape.rank > most)
-        return dn__refuse(im, "input %d has %d axes, where %d to %d are supported", index, a->shape.rank, least, most);
+    if (a->shape.rank < least)
+        return dn__refuse(im, "input %d has %d axes, and needs at least %d", index, a->shape.rank, least);
+    if (a->shape.rank > most)
+        return dn__refuse(im, "input %d has %d axes, and at most %d are supported", index, a->shape.rank, most);
     return a;
 }
 
@@ -18570,12 +18574,14 @@ static void dn__set_output(dn__importer *im, int index, dn__ndarray *a)
         im->arrays[im->node->outputs[index]] = a;
 }
 
-/* NULL if the node lacks it. */
-static const dn__onnx_attribute *dn__attribute(const dn__importer *im, const char *name)
+/* One of the node's attributes, which then counts as read; or NULL if it lacks it. */
+static const dn__onnx_attribute *dn__attribute(dn__importer *im, const char *name)
 {
     for (int i = 0; i < im->node->attribute_count; i++)
-        if (!strcmp(im->node->attributes[i].name, name))
+        if (!strcmp(im->node->attributes[i].name, name)) {
+            im->attributes_read |= (uint64_t)1 << i;
             return &im->node->attributes[i];
+        }
     return NULL;
 }
 
@@ -18766,6 +18772,13 @@ static dn__ndarray *dn__import_div(dn__importer *im, const char *formula)
     return dn__import_formula(im, dn__is_float_type(dn__input(im, 0)->type) ? formula : "x y / trunc");
 }
 
+/* An integer to a fractional power is an integer too. */
+static dn__ndarray *dn__import_pow(dn__importer *im, const char *formula)
+{
+    int truncates = !dn__is_float_type(dn__input(im, 0)->type) && dn__is_float_type(dn__input(im, 1)->type);
+    return dn__import_formula(im, truncates ? "x y pow trunc" : formula);
+}
+
 static dn__ndarray *dn__import_mod(dn__importer *im, const char *formula)
 {
     return dn__import_formula(im, dn__int_attribute(im, "fmod", 0) ? "x y fmod" : formula);
@@ -18809,6 +18822,14 @@ static dn__ndarray *dn__import_cast(dn__importer *im, const char *formula)
 static dn__ndarray *dn__import_identity(dn__importer *im, const char *formula)
 {
     return (void)formula, dn__lazy_input(im, 0);
+}
+
+static dn__ndarray *dn__import_dropout(dn__importer *im, const char *formula)
+{
+    dn__ndarray *is_training = dn__input_or(im, 2, 0);
+    if (!dn__is_scalar(is_training) || dn__element(im, is_training, 0) != 0)
+        return dn__unsupported(im, "training_mode");
+    return dn__import_identity(im, formula);
 }
 
 /* -- Quantisation --
@@ -19053,10 +19074,10 @@ static dn__ndarray *dn__import_tile(dn__importer *im, const char *formula)
 /* DepthToSpace and SpaceToDepth. */
 static dn__ndarray *dn__import_depth_and_space(dn__importer *im, const char *formula)
 {
-    static const int orders[3][6] = {{0, 3, 4, 1, 5, 2}, {0, 1, 4, 2, 5, 3}, {0, 3, 5, 1, 2, 4}};
+    static const int orders[4][6] = {{0, 3, 4, 1, 5, 2}, {0, 1, 4, 2, 5, 3}, {0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
     dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4);
     const int *in = x->shape.at, s = dn__int_attribute(im, "blocksize", 0);
-    int kind = *im->node->type == 'S' ? 2 : dn__word_attribute(im, "mode", "DCR|CRD");
+    int to_depth = *im->node->type == 'S', kind = 2 * to_depth + dn__word_attribute(im, "mode", "DCR|CRD");
     (void)formula;
     if (s < 1 || s > 1 << 15)
         return dn__refuse(im, "its blocksize of %d is out of range", s);
@@ -19065,7 +19086,7 @@ static dn__ndarray *dn__import_depth_and_space(dn__importer *im, const char *for
                     : kind == 1 ? dn__dims_of(6, in[0], in[1] / (s * s), s, s, in[2], in[3])
                                 : dn__dims_of(6, in[0], in[1], in[2] / s, s, in[3] / s, s));
     x = dn__rearrange(im, x, orders[kind], 6);
-    int rows_from = kind == 2 ? 4 : 2, columns_from = kind == 2 ? 5 : 4;
+    int rows_from = to_depth ? 4 : 2, columns_from = to_depth ? 5 : 4;
     return dn__reshape(im, x,
                        dn__dims_of(4, in[0], dn__span(x, 1, rows_from), dn__span(x, rows_from, columns_from),
                                    dn__span(x, columns_from, 6)));
@@ -19368,7 +19389,8 @@ typedef enum dn__resize_coordinates {
 typedef struct dn__resizing {
     dn__resize_mode mode;
     dn__resize_coordinates coordinates;
-    int rounding; /* of DN__NEAREST: 0 and 1 round, with ties down and up; 2 is the floor, and 3 the ceiling */
+    int rounding; /* of DN__NEAREST: 0 and 1 round, with ties down and up; 2 is the floor, and 3 the ceiling; 4 is the
+                     floor along an axis that grows, and else the ceiling */
     int antialias, exclude_outside;
     float cubic_a;
 } dn__resizing;
@@ -19406,7 +19428,8 @@ static void dn__resize_tables(dn__importer *im, const dn__resizing *r, int lengt
     *weights = dn__new_constant(im, dn__dims_of(2, length, taps), DN__ONNX_FLOAT);
     for (size_t i = 0; !im->b->status && i < (size_t)length; i++) {
         float position = dn__resize_position(r, (int)i, length, source_length, scale), sum = 0;
-        const float rounded[] = {ceilf(position - .5f), floorf(position + .5f), floorf(position), ceilf(position)};
+        const float rounded[] = {ceilf(position - .5f), floorf(position + .5f), floorf(position), ceilf(position),
+                                 scale < 1 ? ceilf(position) : floorf(position)};
         float source = r->mode == DN__NEAREST ? rounded[r->rounding] : floorf(position) + 1 - (float)taps / 2;
         float *index = (*indices)->storage->values + i * taps, *weight = (*weights)->storage->values + i * taps;
         for (int tap = 0; tap < taps; tap++) {
@@ -19453,8 +19476,7 @@ static dn__ndarray *dn__resize(dn__importer *im, const dn__resizing *r, dn__ndar
     return x;
 }
 
-/* Resize, and Upsample. Before opset 11 they are asymmetric, and the nearest input is the one before, if they enlarge.
- */
+/* Resize and Upsample. Before opset 11 they have no attributes for their coordinates and their rounding. */
 static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
 {
     static const dn__resize_coordinates kinds[] = {DN__CENTRES, DN__PYTORCH_CENTRES, DN__SYMMETRIC_CENTRES,
@@ -19468,7 +19490,7 @@ static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
                       : modes    ? DN__BILINEAR
                                  : DN__NEAREST,
                       DN__ASYMMETRIC,
-                      2,
+                      4,
                       dn__int_attribute(im, "antialias", 0),
                       dn__int_attribute(im, "exclude_outside", 0),
                       dn__float_attribute(im, "cubic_coeff_a", -.75f)};
@@ -19491,7 +19513,6 @@ static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
         dims.at[axis] = sizes ? dn__int_element(im, sizes, i) : (int)fmin(fmax(length * scales[axis], 0), INT_MAX);
         if (dims.at[axis] < 1)
             return dn__refuse(im, "it leaves nothing of axis %d", axis);
-        r.rounding = is_old && scales[axis] < 1 ? 3 : r.rounding;
     }
     return dn__is_within_limits(im, &dims) ? dn__resize(im, &r, x, &dims, scales) : &im->nothing;
 }
@@ -19765,6 +19786,8 @@ static dn__ndarray *dn__import_global_pool(dn__importer *im, const char *formula
 static dn__ndarray *dn__import_reduce(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", 1);
+    if (!dn__is_float_type(x->type) && (strstr(formula, "Mean") || strstr(formula, "sqrt") || strstr(formula, "log")))
+        return dn__unsupported(im, "this reduction of integers");
     unsigned axes = list                                               ? dn__axis_bits(im, list, x->shape.rank)
                     : dn__int_attribute(im, "noop_with_empty_axes", 0) ? 0
                                                                        : dn__axes_from(0, x->shape.rank);
@@ -19897,9 +19920,13 @@ static dn__ndarray *dn__import_attention(dn__importer *im, const char *formula)
         dn__float_attribute(im, "softcap", 0) != 0)
         return dn__unsupported(im, "causal attention, or one with a cache or a softcap");
     dn__ndarray *y = dn__with_number(im, DN__FN_MULTIPLY, dn__matmul(im, queries, dn__swap_last_axes(im, keys)), scale);
-    if (dn__has_input(im, 3))
-        y = dn__formula(im, dn__input(im, 3)->type == DN__ONNX_BOOL ? formula : "x y +", 0, y, dn__input(im, 3), NULL);
-    y = dn__matmul(im, dn__softmax_along(im, y, dn__max(y->shape.rank - 1, 0)), dn__with_heads(im, 2, "kv_num_heads"));
+    dn__ndarray *mask = dn__has_input(im, 3) ? dn__input(im, 3) : NULL;
+    if (mask)
+        y = dn__formula(im, mask->type == DN__ONNX_BOOL ? formula : "x y +", 0, y, mask, NULL);
+    y = dn__softmax_along(im, y, dn__max(y->shape.rank - 1, 0));
+    if (mask && mask->type == DN__ONNX_BOOL) /* a query that may see no key gives zeros */
+        y = dn__formula(im, "y x 0 where", 0, y, mask, NULL);
+    y = dn__matmul(im, y, dn__with_heads(im, 2, "kv_num_heads"));
     if (dn__input(im, 0)->shape.rank == 4)
         return y;
     y = dn__move_axis(im, y, 1, 2);
@@ -20014,7 +20041,7 @@ static const dn__operator dn__operators[] = {
     {"DepthToSpace", dn__import_depth_and_space, NULL, 0, 0},
     {"DequantizeLinear", dn__import_dequantize, NULL, 0, 0},
     {"Div", dn__import_div, "x y /", 0, 0},
-    {"Dropout", dn__import_identity, NULL, 0, 0},
+    {"Dropout", dn__import_dropout, NULL, 0, 0},
     {"DynamicQuantizeLinear", dn__import_dynamic_quantize, NULL, 0, 1},
     {"Einsum", dn__import_einsum, NULL, 0, 0},
     {"Elu", dn__import_formula, "x elu alpha=1 prelu", 0, 0},
@@ -20056,7 +20083,7 @@ static const dn__operator dn__operators[] = {
     {"Mean", dn__import_variadic, "x y +", 0, 0},
     {"Min", dn__import_variadic, "x y min", 0, 0},
     {"Mish", dn__import_formula, "x mish", 0, 0},
-    {"Mod", dn__import_mod, "x x y / floor y * -", 0, 0},
+    {"Mod", dn__import_mod, "x y fmod dup y * 0 < y 0 where +", 0, 0},
     {"Mul", dn__import_formula, "x y *", 0, 0},
     {"Neg", dn__import_formula, "x -1 *", 0, 0},
     {"NonMaxSuppression", dn__import_nms, NULL, 31, 0},
@@ -20064,7 +20091,7 @@ static const dn__operator dn__operators[] = {
     {"Not", dn__import_formula, "x 0 ==", 0, 0},
     {"Or", dn__import_formula, "x y max", 0, 0},
     {"Pad", dn__import_pad, NULL, 10, 0},
-    {"Pow", dn__import_formula, "x y pow", 0, 0},
+    {"Pow", dn__import_pow, "x y pow", 0, 0},
     {"PRelu", dn__import_formula, "x y prelu", 0, 0},
     {"QuantizeLinear", dn__import_quantize, "x y / round z +", 0, 0},
     {"Range", dn__import_range, NULL, 7, 0},
@@ -20123,6 +20150,25 @@ static const dn__operator *dn__operator_of(const dn__onnx_node *node)
         if (!strcmp(node->type, dn__operators[i].name))
             return &dn__operators[i];
     return NULL;
+}
+
+/* Imports the current node. An attribute that its operator has not read may change its meaning, as those of a later
+ * opset do, and is refused unless it is known not to. */
+static void dn__apply_operator(dn__importer *im, const dn__operator *op)
+{
+    static const char harmless[] = "block_size|extrapolation_value|kernel_shape|momentum|noop_with_empty_axes|"
+                                   "num_outputs|pads|precision|qk_matmul_output_mode|ratio|round_mode|saturate|seed|"
+                                   "softmax_precision|sorted|spatial|stash_type|storage_order";
+    im->attributes_read = 0;
+    dn__set_output(im, 0, op->import(im, op->formula));
+    for (int i = 0; i < im->node->attribute_count; i++) {
+        const char *name = im->node->attributes[i].name;
+        char what[120];
+        if (im->attributes_read >> i & 1 || *name == '_' || dn__word_index(name, harmless) >= 0)
+            continue;
+        snprintf(what, sizeof what, "the attribute %.100s", name);
+        dn__unsupported(im, what);
+    }
 }
 
 /* == ONNX graph =======================================================================================================
@@ -20208,7 +20254,7 @@ static void dn__compute_node(dn__graph_import *g, const dn__operator *op)
             im->b->status =
                 dn__read_value(g->net, g->host->values[name], g->item, 1, constant->storage->values, im->b->error);
     }
-    dn__set_output(im, 0, op->import(im, op->formula));
+    dn__apply_operator(im, op);
     while (replaced--)
         im->arrays[node->inputs[replaced]] = planned[replaced];
 }
@@ -20279,7 +20325,7 @@ static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
     if (g->net && g->host->is_deferred[node->index])
         dn__compute_node(g, op);
     else if (!dn__must_defer(g, node, op->constant_inputs))
-        dn__set_output(im, 0, op->import(im, op->formula));
+        dn__apply_operator(im, op);
     else if (op->needs_graph)
         dn__unsupported(im, "this operator on an input whose shape depends on the data");
     else
@@ -20476,7 +20522,8 @@ static void dn__begin_import(dn__graph_import *g, dn__builder *b)
     im->b = b;
     im->model = (const dn__onnx_model *)b->description->content;
     im->arena = dn__arena_on(b->arena->hooks);
-    im->folding_budget = (1 << 26) + 8 * im->model->stored_values;
+    /* A build without options only tries a size for an error message, as it may do many times. */
+    im->folding_budget = (b->options ? 1 << 26 : 1 << 22) + 8 * im->model->stored_values;
     im->batch = 1;
     im->no_storage.is_constant = im->no_storage.count = 1;
     im->no_storage.values = &im->zero;
@@ -21365,44 +21412,69 @@ static void dn__apply_recipe(dn__importer *im)
 
 /* -- Metadata -- */
 
+/* Takes an escape such as \xe9 or \u00e9 off a text, and gives its code; or gives 0 if the text starts with none. */
+static uint32_t dn__take_hex_escape(const char **text)
+{
+    const char *c = *text;
+    int digits = *c != '\\' ? 0 : c[1] == 'x' ? 2 : c[1] == 'u' ? 4 : c[1] == 'U' ? 8 : 0;
+    uint32_t code = 0;
+    if (!digits || strspn(c + 2, "0123456789abcdefABCDEF") < (size_t)digits)
+        return 0;
+    for (c += 2; digits--; c++)
+        code = code << 4 | (uint32_t)(dn__is_digit(*c) ? *c - '0' : dn__lower(*c) - 'a' + 10);
+    *text = c;
+    return code && code <= 0x10ffff ? code : '?';
+}
+
 /* Decodes one character of a quoted string in Python's or JSON's syntax, and advances both positions. */
 static void dn__unescape(const char **in, char **out)
 {
-    const char *c = *in;
-    int digits = *c != '\\' ? 0 : c[1] == 'x' ? 2 : c[1] == 'u' ? 4 : c[1] == 'U' ? 8 : 0;
-    uint32_t code = 0;
-    if (!digits || (int)strspn(c + 2, "0123456789abcdefABCDEF") < digits) {
-        c += *c == '\\' && c[1];
-        *(*out)++ = (char)(c > *in && strchr("nrt", *c) ? ' ' : *c);
-        *in = c + 1;
+    uint32_t code = dn__take_hex_escape(in);
+    if (code >> 10 == 0xd800 >> 10) /* JSON writes a character above U+FFFF as a surrogate pair */
+        code = 0x10000 + ((code & 1023) << 10 | (dn__take_hex_escape(in) & 1023));
+    if (code) {
+        *out = dn__put_utf8(*out, code);
         return;
     }
-    for (c += 2; digits--; c++)
-        code = code << 4 | (uint32_t)(dn__is_digit(*c) ? *c - '0' : dn__lower(*c) - 'a' + 10);
-    *out = dn__put_utf8(*out, code && code <= 0x10ffff ? code : '?');
-    *in = c;
+    const char *c = *in + (**in == '\\' && (*in)[1]);
+    *(*out)++ = (char)(c > *in && strchr("nrt", *c) ? ' ' : *c);
+    *in = c + 1;
 }
 
-/* Reads the names in a Python dict or list, or in JSON: each quoted string that is not a key. */
+/* Reads the names in a Python dict or list, or in JSON: each quoted string that is not a key. A dict's keys may come in
+ * any order. If they are not the numbers from 0 on, there are no names. */
 static dn_status dn__parse_class_names(dn_names *names, const char *text, dn__arena *arena, dn_error *error)
 {
-    const char **items = NULL;
+    size_t room = 0, count = 0, index = 0, highest = 0;
+    for (const char *c = text; *c; c++)
+        room += *c == '\'' || *c == '"';
+    const char **items = DN__NEW(arena, const char *, room + 1);
     char *out = DN__NEW(arena, char, strlen(text) + 1);
-    if (!out)
+    if (!items || !out)
         return dn__out_of_memory(error, strlen(text));
-    for (const char *c = text; (c = strpbrk(c, "'\"")) != NULL;) {
-        char quote = *c++, *name = out;
-        while (*c && *c != quote)
+    for (const char *c = text; (c = strpbrk(c, "'\"0123456789")) != NULL;) {
+        char quote = *c, *word = out, *end;
+        if (dn__is_digit(quote)) {
+            index = strtoul(c, &end, 10);
+            c = end;
+            continue;
+        }
+        for (c++; *c && *c != quote;)
             dn__unescape(&c, &out);
         *out++ = 0;
         c += *c != 0;
-        if (c[dn__blanks(c)] == ':')
+        if (c[dn__blanks(c)] == ':') {
+            index = strtoul(word, NULL, 10);
             continue;
-        names->items = items = (const char **)dn__grow(arena, (void *)items, names->count, sizeof *items);
-        if (!items)
-            return dn__out_of_memory(error, names->count * sizeof *items);
-        items[names->count++] = dn__made_printable(name);
+        }
+        if (index > room || items[index])
+            return DN_OK;
+        highest = index > highest ? index : highest;
+        items[index++] = dn__made_printable(word);
+        count++;
     }
+    names->items = items;
+    names->count = count == highest + 1 ? (int)count : 0;
     return DN_OK;
 }
 
