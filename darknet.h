@@ -16592,7 +16592,7 @@ static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn_
             numbers.dims.rank = code > 2;
         }
     }
-    if (numbers.type && !numbers.values && !numbers.offset && !numbers.path) {
+    if (numbers.type && !p->status && !numbers.values && !numbers.offset && !numbers.path) {
         numbers.values = zero;
         numbers.count = (int)dn__volume(&numbers.dims, 0);
     }
@@ -17455,7 +17455,7 @@ static dn__ndarray *dn__flat_copy(dn__importer *im, const dn__ndarray *a)
 static const float *dn__lasting_values(dn__importer *im, const dn__ndarray *a)
 {
     const dn__ndarray *dense = dn__is_dense(a) ? a : dn__flat_copy(im, a);
-    const float *values = dn__storage_values(im, dense);
+    const float *values = dn__may_fold(im, dn__count(a)) ? dn__storage_values(im, dense) : NULL;
     float *copy = dense->storage->tensor ? NULL : DN__LASTING(im, float, dn__count(a));
     return copy ? (const float *)memcpy(copy, values, dn__count(a) * sizeof(float)) : im->b->status ? NULL : values;
 }
@@ -18180,6 +18180,17 @@ static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarr
     dn__made(im, joined, DN__FOCUSED, dn__insert_axis(im, dn__map_array(im, storage->value), 0), NULL, NULL);
 }
 
+/* Replaces listed channels of a map that is a view of whole blocks of another by those of the other. So the halves of a
+ * split join again without a copy, even after a convolution has read one of them. */
+static void dn__see_through_view(const dn__importer *im, const dn__storage *map, dn__channel *channels, int count)
+{
+    const dn__channel *source = map->joined_from;
+    int length = dn__shape(im->b, map->value).c;
+    if (source && dn__run_length(source, length) == length && (source->index | length) % 16 == 0)
+        for (int c = 0; c < count; c++)
+            channels[c] = source[channels[c].index];
+}
+
 /* Concatenates arrays of [1][c][h][w] along their channels, in a feature map. Adjacent slices of one map become one. */
 static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **parts, int count, const dn__dims *dims)
 {
@@ -18190,8 +18201,10 @@ static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **par
     for (int i = 0, first = 0; i < count && !im->b->status; first += parts[i++]->shape.at[1]) {
         int is_run = dn__is_nchw(im, parts[i]) && dn__merged_layout(&parts[i]->layout).dims.rank <= 1;
         const dn__ndarray *part = is_run ? parts[i] : dn__nchw_as_map(im, parts[i]);
-        if (!im->b->status)
-            dn__list_channels(im, part, channels + first);
+        if (!dn__may_fold(im, dn__shape(im->b, part->storage->value).c))
+            break;
+        dn__list_channels(im, part, channels + first);
+        dn__see_through_view(im, part->storage, channels + first, parts[i]->shape.at[1]);
     }
     if (im->b->status)
         return &im->nothing;
@@ -20870,8 +20883,21 @@ static float dn__scalar_input(dn__importer *im, const dn__onnx_node *node, int i
     return a && dn__is_scalar(a) ? dn__element(im, a, 0) : otherwise;
 }
 
+/* An output, unless one of the keys boxes, scores and labels names it; or NULL. */
+static dn__ndarray *dn__unclaimed_output(dn__importer *im, int index)
+{
+    static const char *const keys[] = {"boxes", "scores", "labels"};
+    const dn__onnx_model *model = im->model;
+    for (int i = 0; i < DN__COUNT(keys); i++)
+        if (!strcmp(dn__value_in(dn__section_for(model, keys[i]), keys[i]),
+                    model->names[model->graph.outputs[index].name]))
+            return NULL;
+    return dn__output_tensor(im, index);
+}
+
 /* Finds a model's boxes, scores and labels among its outputs by their shapes and types, unless the cfg has named them.
- * If it ends in a NonMaxSuppression, they are that node's inputs. */
+ * If it names the scores, it must name any labels too. If the model ends in a NonMaxSuppression, they are its inputs.
+ */
 static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarray **scores, dn__ndarray **labels)
 {
     const dn__onnx_model *model = im->model;
@@ -20883,16 +20909,16 @@ static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndar
             im->b->graph->recipe.defaults.overlap = dn__saturate(dn__scalar_input(im, nms, 3, 0));
         return;
     }
-    int found = *boxes ? -1 : model->graph.output_count, is_given = *boxes || *scores;
+    int found = -1, has_named_scores = *scores != NULL;
     for (int by_name = 1; by_name >= 0; by_name--)
         for (int i = 0; i < model->graph.output_count && !*boxes; i++) {
-            dn__ndarray *a = dn__output_tensor(im, found = i);
+            dn__ndarray *a = dn__unclaimed_output(im, found = i);
             if (a && a->shape.rank > 1 && dn__from_end(a, 1) == 4 &&
                 (!by_name || strstr(model->names[model->graph.outputs[i].name], "box")))
                 *boxes = a;
         }
-    for (int i = 0; i < model->graph.output_count && !is_given; i++) {
-        dn__ndarray *a = i == found ? NULL : dn__output_tensor(im, i);
+    for (int i = 0; i < model->graph.output_count && !has_named_scores; i++) {
+        dn__ndarray *a = i == found ? NULL : dn__unclaimed_output(im, i);
         dn__ndarray **role =
             a && (!dn__is_float_type(a->type) || strstr(model->names[model->graph.outputs[i].name], "label")) ? labels
                                                                                                               : scores;
