@@ -8211,6 +8211,26 @@ static void dn__bypass_input_copy(dn__graph *graph)
     }
 }
 
+/* Where a concatenation takes the parts of a split in their order, as in C2f, has the copy of node `index` take over
+ * those that follow it. The whole can then be a view. */
+static void dn__merge_copies(dn__graph *graph, int index)
+{
+    dn__node *node = &graph->nodes[index];
+    dn__copy_params *copy = &node->op.copy;
+    for (dn__node *next = node + 1; next < graph->nodes + graph->node_count; next++) {
+        const dn__value_info *part = &graph->values[next->src[0]];
+        if (next->removed)
+            continue;
+        if (next->op.kind != DN__OP_COPY || next->dst != node->dst || part->parent != node->src[0] ||
+            part->channel + next->op.copy.src_channel != copy->src_channel + copy->channels ||
+            next->op.copy.src_channel + next->op.copy.channels > part->tensor.c ||
+            next->op.copy.dst_channel != copy->dst_channel + copy->channels)
+            return;
+        copy->channels += next->op.copy.channels;
+        next->removed = 1;
+    }
+}
+
 /* Removes copies of whole blocks of channels: a slice becomes a view of its source, and the input of a concatenation a
  * view of its output. A view that ends in a partial block must end its parent too. */
 static void dn__make_views(dn__graph *graph, int block)
@@ -8223,6 +8243,7 @@ static void dn__make_views(dn__graph *graph, int block)
             out->tensor.type != DN__F32 || (op->copy.src_channel | op->copy.dst_channel) % block ||
             in->tensor.h * in->tensor.w != out->tensor.h * out->tensor.w)
             continue;
+        dn__merge_copies(graph, i);
         int remainder = op->copy.channels % block;
         if (op->copy.channels == out->tensor.c && op->copy.src_channel + op->copy.channels <= in->tensor.c &&
             (!remainder || op->copy.src_channel + op->copy.channels == in->tensor.c)) {
@@ -18180,17 +18201,6 @@ static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarr
     dn__made(im, joined, DN__FOCUSED, dn__insert_axis(im, dn__map_array(im, storage->value), 0), NULL, NULL);
 }
 
-/* Replaces listed channels of a map that is a view of whole blocks of another by those of the other. So the halves of a
- * split join again without a copy, even after a convolution has read one of them. */
-static void dn__see_through_view(const dn__importer *im, const dn__storage *map, dn__channel *channels, int count)
-{
-    const dn__channel *source = map->joined_from;
-    int length = dn__shape(im->b, map->value).c;
-    if (source && dn__run_length(source, length) == length && (source->index | length) % 16 == 0)
-        for (int c = 0; c < count; c++)
-            channels[c] = source[channels[c].index];
-}
-
 /* Concatenates arrays of [1][c][h][w] along their channels, in a feature map. Adjacent slices of one map become one. */
 static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **parts, int count, const dn__dims *dims)
 {
@@ -18204,7 +18214,6 @@ static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **par
         if (!dn__may_fold(im, dn__shape(im->b, part->storage->value).c))
             break;
         dn__list_channels(im, part, channels + first);
-        dn__see_through_view(im, part->storage, channels + first, parts[i]->shape.at[1]);
     }
     if (im->b->status)
         return &im->nothing;
