@@ -306,11 +306,19 @@ typedef enum dn_isa {
 
 /* Of the GPU's tensors and weights; sums are always in fp32, and so is everything on the CPU. */
 typedef enum dn_precision {
-    DN_PRECISION_DEFAULT, /* fp32; on tensor cores fp16, if darknet_cuda.cu is compiled with DARKNET_HALF */
+    DN_PRECISION_DEFAULT, /* tf32; on tensor cores fp16, if darknet_cuda.cu is compiled with DARKNET_HALF */
     DN_FP32,
     DN_TF32, /* stored as fp32, multiplied with 11 bits; on a card without it, fp32 */
     DN_FP16  /* a tensor that overflows is rescaled; the call in which it first does takes a few runs */
 } dn_precision;
+
+/* Whose kernels do the GPU's matrix products. What a library cannot do stays with ours. */
+typedef enum dn_algorithm {
+    DN_ALGORITHM_BEST, /* for each layer, by fixed rules for the card, or by the `tuning_cache` */
+    DN_ALGORITHM_OWN,
+    DN_ALGORITHM_CUBLAS,
+    DN_ALGORITHM_CUDNN
+} dn_algorithm;
 
 typedef struct dn_options {
     int width, height;   /* of the network's input; default: the model's own */
@@ -335,6 +343,9 @@ typedef struct dn_options {
     int oversubscribe;  /* start as many as `threads` even on fewer CPUs: slow, but it shows how a larger machine splits
                            the work */
     const struct dn_names *names; /* of the classes, which dn_export_onnx stores in the model */
+
+    dn_algorithm algorithm;   /* on the GPU, for tests and bug reports. A library that is not there is an error */
+    const char *tuning_cache; /* time the GPU's algorithms while loading, and keep the choices in this file */
 } dn_options;
 
 /* Loads a cfg and weights that fit it exactly; they may be NULL for a dry run. Or loads ONNX: `cfg` is the .onnx file
@@ -8749,6 +8760,8 @@ static dn_status dn__check_options(const dn_options *options, dn_error *error)
                         DN__MAX_BATCH);
     if ((unsigned)options->precision > DN_FP16)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the precision is not a dn_precision");
+    if ((unsigned)options->algorithm > DN_ALGORITHM_CUDNN)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the algorithm is not a dn_algorithm");
     if (options->hooks && !options->hooks->allocate != !options->hooks->release)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the hooks need both `allocate` and `release`, or neither");
     if (options->backend && options->backend->contract != DN__CONTRACT)
@@ -8776,6 +8789,8 @@ static dn_status dn__model_new(dn__model **out, const dn_options *options, dn_er
     for (int i = 0; i < options->keep_count; i++)
         keep[i] = options->keep[i];
     model->options.keep = keep;
+    if (options->tuning_cache && !(model->options.tuning_cache = dn__copy_text(&model->arena, options->tuning_cache)))
+        return dn__out_of_memory(error, strlen(options->tuning_cache));
     return DN_OK;
 }
 
@@ -9276,11 +9291,12 @@ static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_opti
             (changes->precision && changes->precision != source->info.precision) || !dn__keeps_all(source, changes) ||
             (changes->dry_run && !options.dry_run) || (changes->embeddings && !options.embeddings) ||
             (changes->debug_sync && !options.debug_sync) ||
+            (changes->algorithm && changes->algorithm != options.algorithm) ||
             (changes->hooks && memcmp(changes->hooks, options.hooks, sizeof *options.hooks) != 0))
             return dn__fail(
                 error, DN_ERROR_ARGUMENT,
-                "a clone has its source's device, instruction set, precision, hooks and kept layers; load the "
-                "model again for others");
+                "a clone has its source's device, instruction set, precision, algorithm, hooks and kept layers; "
+                "load the model again for others");
     }
     DN__TRY(dn__check_options(&options, error));
     DN__TRY(dn__net_replan(out, source->model, &options, error));

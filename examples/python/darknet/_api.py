@@ -78,6 +78,8 @@ class dn_options(Struct):
         (POINTER(c_int), "keep"),
         (c_int, "keep_count embeddings random_weights dry_run oversubscribe"),
         (c_void_p, "names"),
+        (c_int, "algorithm"),
+        (c_char_p, "tuning_cache"),
     )
 
 
