@@ -19,8 +19,9 @@
  *
  * Search for "== Name". A section uses only those above it.
  *
- *     Inference   Tensors, Instructions, Implicit GEMM, Weight packing, Forward ops, Images and detections, State,
- *                 cuDNN, GEMM tuning, Inference algorithms, Transfers, Running
+ *     Inference   Tensors, Instructions, Implicit GEMM, Weight packing, Forward ops, Strided ops, Attention,
+ *                 Images and detections, State, cuDNN, GEMM tuning, Inference algorithms, Strided algorithms,
+ *                 Transfers, Branches, Running
  *     Training    Weight gradient, Backward ops, Reductions, Training algorithms, Training step, NCCL
  *     Both        Backend
  *
@@ -30,7 +31,7 @@
  *     vector        8 consecutive channels of one pixel, which a thread holds as floats
  *     chunk         16 bytes, the unit of loads: 8 fp16 values or 4 fp32 values
  *     tap           one position in a convolution's or a pool's window
- *     planar        NCHW, as the network's input is. All other tensors are NHWC
+ *     planar        fp32 without blocks of channels: the input, constants and ONNX's arrays. All other tensors are NHWC
  *     delta         Darknet's word for the negative gradient of the loss
  */
 #include <algorithm>
@@ -68,6 +69,13 @@ static __host__ __device__ inline void store_value(const dn__tensor *tensor, siz
  * Uses: darknet.h. */
 
 #define HALF_MAX 65504.f
+
+/* The magnitude of a value, as far as it bears on its tensor's scale. That of infinity and NaN does not, nor that of
+ * the numbers near FLT_MAX that models use in infinity's place: a scale for those would turn all else into 0. */
+static __host__ __device__ inline float ordinary_magnitude(float value)
+{
+    return fabsf(value) < 1e30f ? fabsf(value) : 0;
+}
 
 /* The indices of a tensor's range_flags. */
 enum {
@@ -107,17 +115,25 @@ static __host__ __device__ inline float load_value(const dn__tensor *tensor, siz
     return dn__load_element(tensor, offset);
 }
 
+/* Stores one value in an fp32 tensor, or in an fp16 tensor with a dynamic scale. */
+static __host__ __device__ inline void store_float_or_half(const dn__tensor &tensor, size_t offset, float value)
+{
+    if (tensor.type == DN__F32) {
+        static_cast<float *>(tensor.data)[offset] = value;
+        return;
+    }
+    const float reciprocal = 1 / tensor.scale;
+    record_range(tensor, ordinary_magnitude(value) * reciprocal);
+    static_cast<__half *>(tensor.data)[offset] = __float2half(clamp_to_half(value * reciprocal));
+}
+
 /* Stores one value in a tensor of any type. An fp16 tensor without range flags has a fixed scale. */
 static __host__ __device__ inline void store_value(const dn__tensor *tensor, size_t offset, float value)
 {
-    if (tensor->type == DN__F32) {
-        static_cast<float *>(tensor->data)[offset] = value;
-    } else if (tensor->type == DN__F16 && tensor->range_flags) {
-        record_range(*tensor, fabsf(value / tensor->scale));
-        static_cast<__half *>(tensor->data)[offset] = __float2half(clamp_to_half(value / tensor->scale));
-    } else {
+    if (tensor->type == DN__F32 || (tensor->type == DN__F16 && tensor->range_flags))
+        store_float_or_half(*tensor, offset, value);
+    else
         dn__store_element(tensor, offset, value);
-    }
 }
 
 namespace
@@ -167,10 +183,13 @@ __device__ inline uint4 to_halves(const dn__tensor &t, Vector v)
     for (int i = 0; i < 8; i++)
         largest = fmaxf(largest, fabsf(v[i]));
     if (largest > HALF_MAX || t.scale > 1) {
-        record_range(t, __fdividef(largest, t.scale));
+        largest = 0;
         UNROLL
-        for (int i = 0; i < 8; i++)
+        for (int i = 0; i < 8; i++) {
+            largest = fmaxf(largest, ordinary_magnitude(v[i]));
             v[i] = clamp_to_half(__fdividef(v[i], t.scale));
+        }
+        record_range(t, __fdividef(largest, t.scale));
     }
     uint4 halves;
     UNROLL
@@ -233,6 +252,10 @@ __device__ inline void activate(dn__activation activation, Vector &v)
         UNROLL
         for (int i = 0; i < 8; i++)
             v[i] = __fdividef(activation == DN__SWISH ? v[i] : 1, 1 + __expf(-fmaxf(v[i], -80)));
+    } else if (activation == DN__HARD_SWISH || activation == DN__HARD_SIGMOID) {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] = (activation == DN__HARD_SWISH ? v[i] : 1) * __saturatef(v[i] * (1 / 6.f) + .5f);
     } else {
         UNROLL
         for (int i = 0; i < 8; i++)
@@ -446,6 +469,15 @@ template <dn_precision P> __device__ inline void mma(float *acc, const unsigned 
 
 /* tf32 ignores the 13 low bits of a float. Adding this to the float's bits first rounds it to the nearest instead. */
 #define TF32_ROUNDING 0x1000
+
+#if ARCH >= 800
+/* The bits of the tf32 number that is nearest to a float. */
+__device__ inline unsigned to_tf32(float x) { return (__float_as_uint(x) + TF32_ROUNDING) & ~0x1fffu; }
+
+/* What to_tf32 leaves out. With the parts of both factors, three products are about as exact as one in fp32 (3xTF32):
+ *   a b = a_high b_high + a_high b_remainder + a_remainder b_high, to within 2^-21 */
+__device__ inline unsigned tf32_remainder(float x) { return __float_as_uint(x - __uint_as_float(to_tf32(x))); }
+#endif
 
 #if HAS_WGMMA
 /* The descriptor by which wgmma finds a matrix in shared memory: rows of 128 bytes, with the 128-byte swizzle. A
@@ -998,7 +1030,7 @@ enum WeightLayout {
     LAYOUT_PLAIN      /* [filter][channel][tap] in fp32, as dn__conv_at reads them */
 };
 
-/* Whether a tensor is NCHW, as the network's input is. */
+/* Whether a tensor has no blocks of channels, as the network's input has none. */
 __host__ __device__ inline bool is_planar(const dn__tensor &t) { return !t.block_shift; }
 
 /* The padded shape of a convolution's weights in LAYOUT_GEMM. Groups that are too small for the GEMM, or are not whole
@@ -1217,6 +1249,38 @@ __global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, c
                    load_floats(p.epilogue.biases + at.channel), sum);
 }
 
+/* A forward depthwise convolution whose square window has a known `Size`. Its loads need no branch, so that many are in
+ * flight at once: a tap in the padding reads the nearest pixel, and is then ignored. */
+template <bool Half, int Size>
+__global__ void __launch_bounds__(THREADS, 2)
+    unrolled_depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerTrace trace)
+{
+    let_next_kernel_start();
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
+        return;
+    const VectorIndex at(map, (int)thread_index());
+    const Vector scales = load_floats(p.epilogue.filter_scales + at.channel);
+    const Vector biases = load_floats(p.epilogue.biases + at.channel);
+    dn__tensor src = p.src;
+    src.type = Half ? DN__F16 : DN__F32; /* a constant, for load_vector */
+    Vector sum = {};
+#pragma unroll(Size == 3 ? 3 : 1)
+    for (int tap_y = 0; tap_y < Size; tap_y++) {
+        const int row = dn__tap_input(&p.y, at.y, tap_y), nearest_row = dn__clamp(row, 0, src.h - 1);
+        UNROLL
+        for (int tap_x = 0; tap_x < Size; tap_x++) {
+            const int column = dn__tap_input(&p.x, at.x, tap_x), nearest_column = dn__clamp(column, 0, src.w - 1);
+            const Vector value = load_vector(src, at.pixel_in(src, nearest_row, nearest_column), at.channel);
+            const Vector weight = load_floats(p.weights + (tap_y * Size + tap_x) * p.tap_stride + at.channel);
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                sum[i] = row == nearest_row && column == nearest_column ? sum[i] + value[i] * weight[i] : sum[i];
+        }
+    }
+    apply_epilogue(p.epilogue, at.pixel, at.channel, scales, biases, sum);
+}
+
 /* Max or average pooling. The rows of a window are shared by `lanes` neighbouring lanes, which is 1, 8 or 32, and their
  * results are combined by warp shuffles. `is_mean` is the op's mode, which takes fewer registers as a parameter. */
 __global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, int lanes, const LayerTrace trace)
@@ -1290,6 +1354,43 @@ __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const L
     store_vector(op.dst, at.pixel, dst_channel, v);
 }
 
+/* DN__OP_GATHER_CHANNELS, as in a channel shuffle. */
+__global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const VectorMap map, const LayerTrace trace)
+{
+    let_next_kernel_start();
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
+        return;
+    const VectorIndex at(map, (int)thread_index());
+    Vector v;
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+        int channel; /* the padding repeats the last channel */
+        const dn__tensor &src = *dn__channel_source(&op, min(at.channel + i, op.dst.c - 1), &channel);
+        v[i] = load_float_or_half(src, at.pixel * src.pixel_stride + channel);
+    }
+    store_vector(op.dst, at.pixel, at.channel, v);
+}
+
+/* DN__OP_UNFOLD with a single tap, which pads or crops. */
+__global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
+{
+    let_next_kernel_start();
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
+        return;
+    const VectorIndex at(map, (int)thread_index());
+    const dn__tensor &src = op.src[0];
+    const int row = dn__tap_input(&op.y, at.y, 0), column = dn__tap_input(&op.x, at.x, 0);
+    Vector v = {};
+    if ((unsigned)row < (unsigned)src.h && (unsigned)column < (unsigned)src.w)
+        v = load_vector(src, at.pixel_in(src, row, column), at.channel);
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        v[i] = at.channel + i < op.dst.c ? op.unfold.scale * v[i] + op.unfold.offset : 0;
+    store_vector(op.dst, at.pixel, at.channel, v);
+}
+
 /* Has this thread store define(n, c, y, x) as one of the `count` values that an op writes, in the order [n][y][x][c].
  */
 template <class Define> __device__ inline void store_defined_value(const dn__op &op, size_t count, Define define)
@@ -1306,17 +1407,632 @@ template <class Define> __device__ inline void store_defined_value(const dn__op 
 /* Any op of inference by its plain definition, with a thread for each value. */
 __global__ void plain_kernel(const GRID_CONSTANT dn__op op, size_t count, const LayerTrace trace)
 {
+    let_next_kernel_start();
     wait_for_previous_kernel(trace);
     store_defined_value(op, count, [&](int n, int c, int y, int x) { return dn__op_at(&op, n, c, y, x); });
 }
 
-/* A softmax or a normalisation of channels by its plain definition, with a thread for each of the batch's rows. */
-__global__ void softmax_kernel(const GRID_CONSTANT dn__op op, size_t rows, const LayerTrace trace)
+/* An op that is defined a row at a time, by its plain definition, with a thread for each of the batch's rows. */
+__global__ void plain_rows_kernel(const GRID_CONSTANT dn__op op, size_t rows, const LayerTrace trace)
 {
+    let_next_kernel_start();
     wait_for_previous_kernel(trace);
     const int image_rows = dn__row_count(&op);
     if (thread_index() < rows)
         dn__op_row(&op, (int)(thread_index() / image_rows), (int)(thread_index() % image_rows));
+}
+
+/* == Strided ops ======================================================================================================
+ * Maps, reductions, softmax and top-k over arrays of any rank. On the GPU every layout is linear, so a view is an
+ * offset and a stride for each axis. The grid's y runs over the images. Uses: Instructions. */
+
+const int ROW_AXES = 4; /* the most that one row of a strided kernel works through */
+
+/* An operand of a strided op. Its axes count from the op's last, and its strides are in elements. */
+struct Operand {
+    dn__tensor tensor;               /* fp32 or fp16; 0 channels if the op has no such operand */
+    int start;                       /* the offset of its first element in an image */
+    int outer_strides[DN__MAX_AXES]; /* along the axes that count the rows */
+    int strides[ROW_AXES];           /* along the axes within a row */
+    int vector_axis;                 /* the one of those along which it consists of aligned vectors, or -1 */
+};
+
+/* The parameters of the strided kernels. */
+struct StridedParams {
+    Operand src[DN__MAX_SRC], dst;
+    int outer_rank;                         /* the number of axes that count the rows */
+    FastDivmod outer_lengths[DN__MAX_AXES]; /* of those axes */
+    int rows;                               /* their product */
+    int lengths[ROW_AXES];                  /* of the axes within a row */
+    FastDivmod dst_pixel;                   /* dst's pixel_stride */
+    int dst_padding;                        /* the channels after dst's last, up to a whole vector */
+    dn__function function;                  /* as in dn__strided_params */
+    float scale;                            /* as in dn__strided_params */
+    dn__activation activation;              /* of a map */
+    LayerTrace trace;
+};
+
+/* Where one row of a strided op starts in each operand, in an image. */
+struct RowOffsets {
+    int src[DN__MAX_SRC], dst;
+
+    __device__ RowOffsets(const StridedParams &p, int row)
+        : src{p.src[0].start, p.src[1].start, p.src[2].start}, dst(p.dst.start)
+    {
+        UNROLL
+        for (int axis = 0; axis < DN__MAX_AXES; axis++) {
+            if (axis >= p.outer_rank)
+                break;
+            int index = row;
+            row = p.outer_lengths[axis].divmod(index);
+            UNROLL
+            for (int i = 0; i < DN__MAX_SRC; i++)
+                src[i] += index * p.src[i].outer_strides[axis];
+            dst += index * p.dst.outer_strides[axis];
+        }
+    }
+};
+
+/* The index in an operand's tensor of an offset in this block's image. */
+__device__ inline size_t index_in_batch(const Operand &operand, int offset)
+{
+    return blockIdx.y * operand.tensor.image_stride + offset;
+}
+
+/* Stores one value of the result. As with dn__put, whoever writes the last channel also clears the padding. */
+__device__ inline void store_element(const StridedParams &p, int offset, float value)
+{
+    const size_t index = index_in_batch(p.dst, offset);
+    store_float_or_half(p.dst.tensor, index, value);
+    if (!p.dst_padding)
+        return;
+    p.dst_pixel.divmod(offset);
+#pragma unroll 1
+    for (int i = 1; offset == p.dst.tensor.c - 1 && i <= p.dst_padding; i++)
+        store_float_or_half(p.dst.tensor, index + i, 0);
+}
+
+/* One axis of a block of an operand's values. */
+struct BlockAxis {
+    int stride; /* in elements */
+    int length; /* that the operand has from the block's start on. Beyond it, a load gives zeros */
+};
+
+/* load_block for elements of one type. */
+template <class Element, int Count>
+__device__ inline void load_typed_block(const Element *first, float scale, BlockAxis across, BlockAxis along,
+                                        bool is_aligned, Vector (&block)[Count])
+{
+    const bool is_half = sizeof(Element) == 2;
+    if (is_aligned) {
+        uint4 chunks[Count][2] = {};
+        UNROLL
+        for (int v = 0; v < Count; v++) {
+            UNROLL
+            for (int i = 0; i < (is_half ? 1 : 2); i++)
+                if (v < across.length && along.length > 0)
+                    chunks[v][i] = reinterpret_cast<const uint4 *>(first + v * across.stride)[i];
+        }
+        UNROLL
+        for (int v = 0; v < Count; v++)
+            block[v] = is_half ? from_halves(chunks[v][0], scale) : load_floats(reinterpret_cast<float *>(chunks[v]));
+        return;
+    }
+    UNROLL
+    for (int v = 0; v < Count; v++) {
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            const bool exists = v < across.length && i < along.length;
+            block[v][i] = exists ? (float)first[v * across.stride + i * along.stride] * scale : 0;
+        }
+    }
+}
+
+/* Loads `Count` vectors of an operand. They follow each other `across` one axis, and their values lie `along` another,
+ * which `is_aligned` if it is the operand's vector_axis. */
+template <int Count>
+__device__ inline void load_block(const Operand &operand, int offset, BlockAxis across, BlockAxis along,
+                                  bool is_aligned, Vector (&block)[Count])
+{
+    const dn__tensor &t = operand.tensor;
+    const size_t index = index_in_batch(operand, offset);
+    if (t.type == DN__F16)
+        load_typed_block(static_cast<const __half *>(t.data) + index, t.scale, across, along, is_aligned, block);
+    else
+        load_typed_block(static_cast<const float *>(t.data) + index, 1, across, along, is_aligned, block);
+}
+
+/* Stores the values of a vector that dst has room for, `along` an axis that `is_aligned` if it is dst's vector_axis. */
+__device__ inline void store_along(const StridedParams &p, int offset, BlockAxis along, bool is_aligned, Vector v)
+{
+    if (is_aligned && along.length > 0) {
+        dn__tensor dst = p.dst.tensor;
+        dst.pixel_stride = 1;
+        store_vector(dst, index_in_batch(p.dst, offset), 0, v);
+        return;
+    }
+#pragma unroll 1
+    for (int i = 0; i < min(along.length, 8); i++) {
+        store_element(p, offset + i * along.stride, v[0]);
+        UNROLL
+        for (int j = 0; j < 7; j++) /* indexing by i would put the vector in local memory */
+            v[j] = v[j + 1];
+    }
+}
+
+/* -- Maps -- */
+
+/* dn__apply as a call, which keeps the code of the rare functions out of every kernel. */
+__device__ __noinline__ float rare_function(dn__function function, float a, float b, float c, float scale)
+{
+    return dn__apply(function, a, b, c, scale);
+}
+
+/* dn__apply, with the cheap functions inline. */
+__device__ inline float apply_function(dn__function function, float a, float b, float c, float scale)
+{
+    switch (function) {
+    case DN__FN_IDENTITY: return a;
+    case DN__FN_ADD: return a + b;
+    case DN__FN_SUBTRACT: return a - b;
+    case DN__FN_MULTIPLY: return a * b;
+    case DN__FN_MAX: return dn__apply(DN__FN_MAX, a, b, c, scale);
+    default: return rare_function(function, a, b, c, scale);
+    }
+}
+
+/* DN__OP_MAP, with a thread for each row. A row is a vector, or if no axis divides into those, one value. */
+__global__ void map_kernel(const GRID_CONSTANT StridedParams p)
+{
+    let_next_kernel_start();
+    const RowOffsets at(p, (int)thread_index());
+    wait_for_previous_kernel(p.trace);
+    if (thread_index() >= (size_t)p.rows)
+        return;
+    Vector operands[DN__MAX_SRC][1] = {}, &result = operands[0][0];
+    UNROLL
+    for (int i = 0; i < DN__MAX_SRC; i++)
+        if (p.src[i].tensor.c)
+            load_block(p.src[i], at.src[i], {0, 1}, {p.src[i].strides[0], p.lengths[0]}, p.src[i].vector_axis == 0,
+                       operands[i]);
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        if (p.function != DN__FN_IDENTITY && i < p.lengths[0])
+            result[i] = apply_function(p.function, result[i], operands[1][0][i], operands[2][0][i], p.scale);
+    activate(p.activation, result);
+    store_along(p, at.dst, {p.dst.strides[0], p.lengths[0]}, p.dst.vector_axis == 0, result);
+}
+
+/* -- Reductions and softmax -- */
+
+/* Combines the values of `lanes` neighbouring threads by a function, and gives each the result. They are a power of two
+ * up to a warp, or else the whole block. */
+__device__ inline float combine_lanes(dn__function function, float value, int lanes)
+{
+    __shared__ float of_warps[THREADS / 32];
+#pragma unroll 1
+    for (int distance = min(lanes, 32) / 2; distance; distance /= 2)
+        value = apply_function(function, value, __shfl_xor_sync(~0u, value, distance), 0, 0);
+    if (lanes <= 32)
+        return value;
+    __syncthreads();
+    if (threadIdx.x % 32 == 0)
+        of_warps[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = of_warps[0];
+#pragma unroll 1
+    for (int warp = 1; warp < THREADS / 32; warp++)
+        value = apply_function(function, value, of_warps[warp], 0, 0);
+    return value;
+}
+
+/* The part of a row that one of the `lanes` threads that share it works through: every lanes-th value. */
+struct RowShare {
+    int first;     /* the index of its first value */
+    bool has_row;  /* threads past the last row repeat it, as they must join the shuffles */
+    RowOffsets at; /* of the row */
+
+    __device__ RowShare(const StridedParams &p, int lanes)
+        : first(threadIdx.x & (lanes - 1)), has_row(row(lanes) < (size_t)p.rows),
+          at(p, has_row ? (int)row(lanes) : p.rows - 1)
+    {
+    }
+
+    __device__ static size_t row(int lanes) { return thread_index() >> (__ffs(lanes) - 1); }
+
+    /* Calls use(index, value) for each of this thread's values, with 8 loads in flight. */
+    template <class Use> __device__ void for_each(const StridedParams &p, int lanes, Use use) const
+    {
+        const int stride = p.src[0].strides[0], length = p.lengths[0];
+#pragma unroll 1
+        for (int index = first; index < length; index += 8 * lanes) {
+            const int count = (length - index + lanes - 1) >> (__ffs(lanes) - 1);
+            Vector values[1];
+            load_block(p.src[0], at.src[0] + index * stride, {0, 1}, {lanes * stride, count}, false, values);
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                if (i < count)
+                    use(index + i * lanes, values[0][i]);
+        }
+    }
+};
+
+/* DN__OP_REDUCE, with `lanes` threads for each row, which has at least so many values. */
+__global__ void reduce_kernel(const GRID_CONSTANT StridedParams p, int lanes)
+{
+    let_next_kernel_start();
+    const RowShare share(p, lanes);
+    wait_for_previous_kernel(p.trace);
+    float result = 0;
+    share.for_each(p, lanes, [&](int index, float value) {
+        result = index == share.first ? value : apply_function(p.function, result, value, 0, 0);
+    });
+    result = combine_lanes(p.function, result, lanes);
+    if (share.has_row && share.first == 0)
+        store_element(p, share.at.dst, p.scale * result);
+}
+
+/* DN__OP_ROW_SOFTMAX, with `lanes` threads for each row. After the first of its three passes, the row is in L1. */
+__global__ void row_softmax_kernel(const GRID_CONSTANT StridedParams p, int lanes)
+{
+    let_next_kernel_start();
+    const RowShare share(p, lanes);
+    wait_for_previous_kernel(p.trace);
+    float most = -FLT_MAX, sum = 0;
+    share.for_each(p, lanes, [&](int, float value) { most = fmaxf(most, __fmul_rn(p.scale, value)); });
+    most = combine_lanes(DN__FN_MAX, most, lanes);
+    auto term = [&](float value) { return __expf(__fmul_rn(p.scale, value) - most); };
+    share.for_each(p, lanes, [&](int, float value) { sum += term(value); });
+    const float reciprocal = 1 / combine_lanes(DN__FN_ADD, sum, lanes);
+    if (share.has_row)
+        share.for_each(p, lanes, [&](int index, float value) {
+            store_element(p, share.at.dst + index * p.dst.strides[0], term(value) * reciprocal);
+        });
+}
+
+/* -- Top-k -- */
+
+const int MAX_TOP_K = 4096; /* whose keys fit in any GPU's shared memory */
+
+/* A number that orders a row's elements as dn__ranks_below does: by value, and then the earlier first. */
+__device__ inline uint64_t ranking_key(float value, int index)
+{
+    const unsigned bits = value == 0 ? 0 : __float_as_uint(value);
+    return (uint64_t)(bits >> 31 ? ~bits : bits | 1u << 31) << 32 | ~(unsigned)index;
+}
+
+/* The state of a radix select, which finds the kth greatest key a byte at a time, from the most significant. */
+struct RadixSelect {
+    int histogram[256]; /* of the next byte, in the keys that start with the prefix */
+    uint64_t prefix;    /* the bytes that are known, followed by zeros */
+    int wanted;         /* of the keys that start with the prefix; 0 once all of them are */
+
+    /* One warp reads the histogram of the byte at `shift`, adds that byte to the prefix, and clears the histogram. */
+    __device__ void take_byte(int shift)
+    {
+        const int lane = threadIdx.x, first = 255 - 8 * lane, count = wanted;
+        int own = 0;
+        for (int i = 0; i < 8; i++)
+            own += histogram[first - i];
+        int greater = own;
+        for (int distance = 1; distance < 32; distance *= 2) {
+            const int other = __shfl_up_sync(~0u, greater, distance);
+            greater += lane >= distance ? other : 0;
+        }
+        greater -= own;
+        __syncwarp();
+        for (int byte = first; byte > first - 8; byte--) {
+            const int equal = histogram[byte];
+            if (greater < count && count <= greater + equal) {
+                prefix |= (uint64_t)byte << shift;
+                wanted = count == greater + equal ? 0 : count - greater;
+            }
+            greater += equal;
+            histogram[byte] = 0;
+        }
+    }
+};
+
+/* DN__OP_TOP_K, with a block for each row. It selects the k greatest keys, and sorts them by counting the greater. */
+__global__ void __launch_bounds__(1024) top_k_kernel(const GRID_CONSTANT StridedParams p, int k)
+{
+    extern __shared__ uint64_t best[];
+    __shared__ RadixSelect select;
+    __shared__ int found;
+    let_next_kernel_start();
+    const int lanes = blockDim.x;
+    const RowShare share(p, lanes);
+    for (int i = threadIdx.x; i < 256; i += lanes)
+        select.histogram[i] = 0;
+    if (threadIdx.x == 0) {
+        select.prefix = 0;
+        select.wanted = k;
+        found = 0;
+    }
+    wait_for_previous_kernel(p.trace);
+    __syncthreads();
+    for (int shift = 56; select.wanted; shift -= 8) {
+        int run_byte = 0, run_length = 0; /* counted here first, as most keys share their leading bytes */
+        share.for_each(p, lanes, [&](int index, float value) {
+            const uint64_t rest = (ranking_key(p.scale * value, index) ^ select.prefix) >> shift;
+            if (rest > 255)
+                return;
+            if (run_length && (int)rest != run_byte) {
+                atomicAdd(&select.histogram[run_byte], run_length);
+                run_length = 0;
+            }
+            run_byte = (int)rest;
+            run_length++;
+        });
+        if (run_length)
+            atomicAdd(&select.histogram[run_byte], run_length);
+        __syncthreads();
+        if (threadIdx.x < 32)
+            select.take_byte(shift);
+        __syncthreads();
+    }
+    share.for_each(p, lanes, [&](int index, float value) {
+        const uint64_t key = ranking_key(p.scale * value, index);
+        if (key >= select.prefix)
+            best[atomicAdd(&found, 1)] = key;
+    });
+    __syncthreads();
+    for (int i = threadIdx.x; i < k; i += lanes) {
+        const uint64_t key = best[i];
+        int rank = 0;
+        for (int j = 0; j < k; j++)
+            rank += best[j] > key;
+        store_element(p, share.at.dst + rank * p.dst.strides[0], (float)~(unsigned)key);
+    }
+}
+
+/* == Attention ========================================================================================================
+ * Products of two activations, alone and as fused attention. They are small and have any strides, so each warp works
+ * alone, and loads its operands from global memory straight into mma's fragments. It multiplies in tf32, which has
+ * fp16's precision without its range limit. Uses: Strided ops. */
+
+/* The sums of a warp's tile of 16 x 64, for which it takes K in blocks of 32. A sum does not depend on the order of K,
+ * nor the result on that of the columns, so both are permuted until every lane holds whole vectors. With g = lane / 4
+ * and t = lane % 4, a lane has
+ *   of A:         rows g and g + 8, at 8 values of K
+ *   of B:         columns 8 g to 8 g + 7, at the same 8 values of K
+ *   of the sums:  rows g and g + 8, in columns 16 t to 16 t + 15 */
+struct WarpTile {
+    static const int m = 16, n = 64, k = 32;
+
+    float acc[8][4]; /* [column of a vector][2 rows][2 vectors] */
+
+    /* This lane's first row of the sums, and its first column. */
+    __device__ static int own_row() { return threadIdx.x / 4; }
+    __device__ static int own_column() { return threadIdx.x % 4 * 16; }
+
+    /* One of this lane's sums: in its first or second row, and in one of its 16 columns. */
+    __device__ float &at(int row, int column) { return acc[column % 8][2 * row + column / 8]; }
+
+    /* Eight of this lane's sums in a row, from column 0 or 8 on. */
+    __device__ Vector vector_at(int row, int column)
+    {
+        Vector v;
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] = at(row, column + i);
+        return v;
+    }
+
+    /* acc += a[row][k] b[k][column]. In fp32 that takes three tf32 products: see tf32_remainder. */
+    __device__ void multiply(const Vector (&a)[2], const Vector (&b)[8], bool is_fp32)
+    {
+#if ARCH >= 800
+        auto add_product = [&](unsigned (*of_a)(float), unsigned (*of_b)(float)) {
+            UNROLL
+            for (int i = 0; i < 8; i += 2) {
+                const unsigned rows[4] = {of_a(a[0][i]), of_a(a[1][i]), of_a(a[0][i + 1]), of_a(a[1][i + 1])};
+                UNROLL
+                for (int j = 0; j < 8; j++)
+                    mma<DN_TF32>(acc[j], rows, of_b(b[i][j]), of_b(b[i + 1][j]));
+            }
+        };
+        if (is_fp32) {
+            add_product(tf32_remainder, to_tf32);
+            add_product(to_tf32, tf32_remainder);
+        }
+        add_product(to_tf32, to_tf32);
+#else
+        (void)is_fp32;
+#pragma unroll 1
+        for (int t = 0; t < 4; t++) {
+            UNROLL
+            for (int i = 0; i < 8; i++) {
+                const float upper = __shfl_sync(~0u, a[0][i], t, 4), lower = __shfl_sync(~0u, a[1][i], t, 4);
+                UNROLL
+                for (int column = 0; column < 16; column++) {
+                    const float value = __shfl_sync(~0u, b[i][column % 8], (own_column() + column) / 8 * 4 + t);
+                    at(0, column) += upper * value;
+                    at(1, column) += lower * value;
+                }
+            }
+        }
+#endif
+    }
+
+    /* Loads this lane's part of a B, at 8 values of K from `first_k` on. The template names the op's axes. */
+    template <int KAxis, int NAxis>
+    __device__ static void load_b(const StridedParams &p, const Operand &operand, int offset, int first_k,
+                                  int first_column, Vector (&b)[8])
+    {
+        const int column = first_column + 8 * own_row();
+        const BlockAxis down = {operand.strides[KAxis], p.lengths[KAxis] - first_k};
+        const BlockAxis across = {operand.strides[NAxis], p.lengths[NAxis] - column};
+        const bool is_transposed = operand.vector_axis == KAxis;
+        load_block(operand, offset + first_k * down.stride + column * across.stride, is_transposed ? across : down,
+                   is_transposed ? down : across, is_transposed || operand.vector_axis == NAxis, b);
+        if (!is_transposed)
+            return;
+        UNROLL
+        for (int i = 0; i < 64; i++)
+            if (i / 8 < i % 8) {
+                const float value = b[i / 8][i % 8];
+                b[i / 8][i % 8] = b[i % 8][i / 8];
+                b[i % 8][i / 8] = value;
+            }
+    }
+
+    /* Sets the tile to a part of the product of an op's first two operands, whose K is the op's last axis. */
+    template <int MAxis, int NAxis>
+    __device__ void set_to_product(const StridedParams &p, const RowOffsets &offsets, int first_row, int first_column,
+                                   bool is_fp32)
+    {
+        const int row = first_row + own_row(), row_stride = p.src[0].strides[MAxis], k_stride = p.src[0].strides[0];
+        const BlockAxis rows = {8 * row_stride, (p.lengths[MAxis] - row + 7) >> 3};
+        *this = {};
+#pragma unroll 1
+        for (int block = 0; block < p.lengths[0]; block += k) {
+            const int first_k = block + threadIdx.x % 4 * 8;
+            Vector a[2], b[8];
+            load_block(p.src[0], offsets.src[0] + row * row_stride + first_k * k_stride, rows,
+                       {k_stride, p.lengths[0] - first_k}, p.src[0].vector_axis == 0, a);
+            load_b<0, NAxis>(p, p.src[1], offsets.src[1], first_k, first_column, b);
+            multiply(a, b, is_fp32);
+        }
+    }
+
+    /* Stores the tile in dst, with a factor on each of this lane's two rows. */
+    template <int MAxis, int NAxis>
+    __device__ void store(const StridedParams &p, int offset, int first_row, int first_column,
+                          const float (&factors)[2])
+    {
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const int row = first_row + own_row() + i / 2 * 8, column = first_column + own_column() + i % 2 * 8;
+            Vector v = vector_at(i / 2, i % 2 * 8);
+            UNROLL
+            for (int j = 0; j < 8; j++)
+                v[j] *= factors[i / 2];
+            if (row < p.lengths[MAxis])
+                store_along(p, offset + row * p.dst.strides[MAxis] + column * p.dst.strides[NAxis],
+                            {p.dst.strides[NAxis], p.lengths[NAxis] - column}, p.dst.vector_axis == NAxis, v);
+        }
+    }
+};
+
+/* How the matrices of a product or of attention divide into WarpTiles, which count as [matrix][column][row]. */
+struct WarpTiling {
+    FastDivmod row_tiles, column_tiles; /* of one matrix of the result */
+    bool is_fp32;                       /* or else tf32 is enough */
+};
+
+/* DN__OP_MATMUL, with a warp for each tile. A block's y runs over its warps. */
+__global__ void __launch_bounds__(THREADS) matmul_kernel(const GRID_CONSTANT StridedParams p, const WarpTiling tiling)
+{
+    enum { COLUMNS = 1, ROWS };
+    let_next_kernel_start();
+    int row_tile = blockIdx.x * blockDim.y + threadIdx.y, column_tile = tiling.row_tiles.divmod(row_tile);
+    const int matrix = tiling.column_tiles.divmod(column_tile);
+    const RowOffsets offsets(p, matrix);
+    wait_for_previous_kernel(p.trace);
+    if (matrix >= p.rows)
+        return;
+    WarpTile tile;
+    tile.set_to_product<ROWS, COLUMNS>(p, offsets, row_tile * WarpTile::m, column_tile * WarpTile::n, tiling.is_fp32);
+    tile.store<ROWS, COLUMNS>(p, offsets.dst, row_tile * WarpTile::m, column_tile * WarpTile::n, {p.scale, p.scale});
+}
+
+/* The online softmax of a lane's two queries, over some of the keys. */
+struct AttentionSums {
+    WarpTile values;  /* the sums of weight * value */
+    float weights[2]; /* the sums of this lane's weights, which are e^(score - shift) */
+    float shifts[2];  /* the greatest scores so far */
+    float padding;    /* an odd number of words avoids bank conflicts */
+
+    /* Raises a query's shift to at least `shift`, and rescales its sums. */
+    __device__ void raise_shift(int query, float shift)
+    {
+        const float decay = __expf(fminf(shifts[query] - shift, 0));
+        shifts[query] = fmaxf(shifts[query], shift);
+        weights[query] *= decay;
+        UNROLL
+        for (int column = 0; column < 16; column++)
+            values.at(query, column) *= decay;
+    }
+
+    /* Turns a tile of products into weights, and counts those in. The first `keys` of this lane's 16 exist. */
+    __device__ void weigh(WarpTile &scores, float scale, int keys)
+    {
+        UNROLL
+        for (int query = 0; query < 2; query++) {
+            float most = -FLT_MAX;
+            UNROLL
+            for (int key = 0; key < 16; key++) {
+                scores.at(query, key) = key < keys ? scale * scores.at(query, key) : -INFINITY;
+                most = fmaxf(most, scores.at(query, key));
+            }
+            most = fmaxf(most, __shfl_xor_sync(~0u, most, 1));
+            raise_shift(query, fmaxf(most, __shfl_xor_sync(~0u, most, 2)));
+            UNROLL
+            for (int key = 0; key < 16; key++) {
+                scores.at(query, key) = __expf(scores.at(query, key) - shifts[query]);
+                weights[query] += scores.at(query, key);
+            }
+        }
+    }
+
+    /* Adds the sums over other keys. */
+    __device__ void merge(AttentionSums other)
+    {
+        UNROLL
+        for (int query = 0; query < 2; query++) {
+            raise_shift(query, other.shifts[query]);
+            other.raise_shift(query, shifts[query]);
+            weights[query] += other.weights[query];
+            UNROLL
+            for (int column = 0; column < 16; column++)
+                values.at(query, column) += other.values.at(query, column);
+        }
+    }
+};
+
+/* DN__OP_ATTENTION as in FlashAttention: the scores never leave the registers. A block has one tile of the result, and
+ * its warps, along y, take the keys in turn. */
+__global__ void __launch_bounds__(THREADS)
+    attention_kernel(const GRID_CONSTANT StridedParams p, const WarpTiling tiling)
+{
+    enum { KEYS = 1, COLUMNS, QUERIES };
+    extern __shared__ AttentionSums of_other_warps[];
+    let_next_kernel_start();
+    int query_tile = blockIdx.x, column_tile = tiling.row_tiles.divmod(query_tile);
+    const RowOffsets offsets(p, tiling.column_tiles.divmod(column_tile));
+    const int first_query = query_tile * WarpTile::m, first_column = column_tile * WarpTile::n;
+    wait_for_previous_kernel(p.trace);
+
+    AttentionSums sums = {{}, {0, 0}, {-FLT_MAX, -FLT_MAX}, 0};
+#pragma unroll 1
+    for (int first_key = threadIdx.y * WarpTile::n; first_key < p.lengths[KEYS];
+         first_key += blockDim.y * WarpTile::n) {
+        const int own_key = first_key + WarpTile::own_column();
+        WarpTile scores;
+        scores.set_to_product<QUERIES, KEYS>(p, offsets, first_query, first_key, tiling.is_fp32);
+        sums.weigh(scores, p.scale, p.lengths[KEYS] - own_key);
+#pragma unroll 1
+        for (int key = 0; key < 16; key += 8) {
+            const Vector weights[2] = {key ? scores.vector_at(0, 8) : scores.vector_at(0, 0),
+                                       key ? scores.vector_at(1, 8) : scores.vector_at(1, 0)};
+            Vector values[8];
+            WarpTile::load_b<KEYS, COLUMNS>(p, p.src[2], offsets.src[2], own_key + key, first_column, values);
+            sums.values.multiply(weights, values, tiling.is_fp32);
+        }
+    }
+
+    if (threadIdx.y)
+        of_other_warps[(threadIdx.y - 1) * 32 + threadIdx.x] = sums;
+    __syncthreads();
+    if (threadIdx.y)
+        return;
+#pragma unroll 1
+    for (unsigned warp = 0; warp < blockDim.y - 1; warp++)
+        sums.merge(of_other_warps[warp * 32 + threadIdx.x]);
+    const float factors[2] = {1 / combine_lanes(DN__FN_ADD, sums.weights[0], 4),
+                              1 / combine_lanes(DN__FN_ADD, sums.weights[1], 4)};
+    sums.values.store<QUERIES, COLUMNS>(p, offsets.dst, first_query, first_column, factors);
 }
 
 /* == Images and detections ============================================================================================
@@ -1361,17 +2077,43 @@ struct DecodeParams {
     int *counts;                      /* [image] */
 };
 
+/* dn__is_below_cutoff, with a load for each vector of scores where those are an NHWC tensor's channels. */
+__device__ inline bool is_below_cutoff(const dn__grid &grid, int n, int cell, int index, float cutoff)
+{
+    const dn__field &scores = grid.fields[DN__SCORES];
+    const dn__tensor &t = scores.tensor;
+    const bool has_vectors = grid.head.kind == DN__HEAD_ANCHOR_FREE && !grid.fields[DN__OBJECTNESS].length &&
+                             !is_planar(t) && t.range_flags && scores.view.channel_axes == 1 &&
+                             scores.view.steps[0] == 1 && scores.view.channel % 8 == 0;
+    if (!has_vectors)
+        return dn__is_below_cutoff(&grid, n, cell, index, cutoff);
+    const size_t pixel = (size_t)n * t.h * t.w + scores.view.pixel + cell * scores.view.steps[1];
+    const int in_flight = 5, last_vector = (scores.length - 1) / 8 * 8;
+    float most = -FLT_MAX;
+    for (int first = 0; first < scores.length; first += 8 * in_flight) {
+        UNROLL
+        for (int c = first; c < first + 8 * in_flight; c += 8) {
+            const Vector v = load_vector(t, pixel, scores.view.channel + min(c, last_vector));
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                most = c + i < scores.length ? fmaxf(most, v[i]) : most;
+        }
+    }
+    return most < cutoff;
+}
+
 /* Decodes the detection heads, and appends the candidates to each image's list, in any order. There is a thread for
  * each box. The whole warp then takes each of its few boxes that pass, with a lane for each class. */
 __global__ void decode_kernel(const GRID_CONSTANT DecodeParams p)
 {
+    let_next_kernel_start();
     const dn__grid &grid = p.heads[blockIdx.z];
     const int n = p.first_image + blockIdx.y, lane = threadIdx.x % 32;
     const int pixel = (int)thread_index() / grid.head.boxes_per_cell;
     const int index = (int)thread_index() % grid.head.boxes_per_cell;
     dn__decoded_box own_box;
     const bool passes = pixel < grid.rows * grid.columns &&
-                        !dn__is_below_cutoff(&grid, n, pixel, index, p.cutoffs[blockIdx.z]) &&
+                        !is_below_cutoff(grid, n, pixel, index, p.cutoffs[blockIdx.z]) &&
                         dn__decode_box(&grid, n, pixel, index, p.threshold, &own_box);
     for (unsigned lanes = __ballot_sync(~0u, passes); lanes; lanes &= lanes - 1) {
         dn__decoded_box box = own_box; /* becomes that of the lowest of the lanes that are left */
@@ -1417,6 +2159,7 @@ struct Results {
 __global__ void results_kernel(const Results device, const Results host, int flag_count, int first_image,
                                int max_candidates)
 {
+    wait_for_previous_kernel({});
     if (blockIdx.x == 0) {
         for (int i = threadIdx.x; i < flag_count; i += blockDim.x)
             if (device.range_flags[i]) {
@@ -1459,6 +2202,18 @@ struct OpState {
     int cudnn_algorithm;               /* a cudnnConvolutionFwdAlgo_t */
     size_t cudnn_workspace_bytes;      /* that cuDNN's algorithm needs */
     int repack_job;                    /* in training, a convolution's index among the plan's RepackJobs */
+    bool uses_workspace;               /* so no other op that does may run beside it */
+
+    /* The section Branches sets these. */
+    bool is_on_branch;    /* it may run beside the ops that follow it */
+    int *dependencies;    /* the earlier ops that it must wait for; null if that is just the one before */
+    int dependency_count; /* their number */
+};
+
+/* The CUDA graph of a plan's first ops, at the full batch size. */
+struct Graph {
+    cudaGraphExec_t executable; /* null if the capture has failed */
+    int op_count;               /* 0 until it is captured */
 };
 
 /* One way to run ops. An op gets the first of the backend's algorithms that supports it. */
@@ -1484,9 +2239,10 @@ struct Gpu {
     int shared_bytes_per_sm;    /* the shared memory that an SM's blocks divide */
     bool uses_dependent_launch; /* a kernel may start before the previous one ends */
     cudaStream_t stream;        /* for all of the plan's work */
-    cudaGraphExec_t graph;      /* the CUDA graph of all ops at the full batch size, or null */
+    Graph graphs[2];            /* of all ops, and of those that detection needs if they are fewer */
     cudaEvent_t timers[2];      /* before and after an op that is profiled */
     OpState *ops;               /* [op] */
+    cudaGraphNode_t *nodes;     /* [op]: its last node in the graph that is being captured; null without branches */
 
     /* Dynamic scaling of fp16 tensors. */
     int storage_count;    /* as in the plan */
@@ -1684,6 +2440,9 @@ cudaError_t launch(const Gpu *gpu, LaunchConfig config, void (*kernel)(Parameter
 
 /* Whether load_vector and store_vector take one of a plan's tensors: it is fp32, or fp16 without a fixed scale. */
 bool has_vector_type(const dn__tensor &t) { return t.type == DN__F32 || (t.type == DN__F16 && t.scale == 1); }
+
+/* The ops that a run goes through. Detection leaves out the last ones. */
+int ops_to_run(const dn__plan *plan) { return plan->op_count - plan->skipped_ops; }
 
 /* One of a plan's tensors as kernels take it: with its present dynamic scale and its range flags, if it has them. */
 dn__tensor with_scale(const Gpu *gpu, dn__tensor tensor)
@@ -2245,6 +3004,13 @@ bool has_vector_types(const dn__op &op)
     return !op.dst.c || has_vector_type(op.dst);
 }
 
+/* Whether an op's result and its first two operands consist of vectors that load_vector and store_vector take. */
+bool has_vectors(const dn__op &op)
+{
+    return has_vector_types(op) && !is_planar(op.dst) && !is_planar(op.src[0]) &&
+           !(op.src[1].c && is_planar(op.src[1]));
+}
+
 /* Whether all of an op's NHWC tensors have the type of the plan's precision, and the planar ones are fp32. The kernels
  * that are compiled once for each precision need that. */
 bool has_plan_types(const dn__plan *plan, const dn__op &op)
@@ -2263,10 +3029,23 @@ bool is_depthwise(const dn__op &conv) { return conv.conv.groups == conv.src[0].c
 
 bool supports_depthwise(const dn__plan *, const dn__op &op)
 {
-    return op.kind == DN__OP_CONV && is_depthwise(op) && has_vector_types(op);
+    return op.kind == DN__OP_CONV && is_depthwise(op) && has_vectors(op);
 }
 
-/* Queues depthwise_kernel, with a thread for each vector of dst. */
+/* The fastest kernel for a depthwise convolution. */
+auto depthwise_kernel_for(const dn__op &op) -> void (*)(DepthwiseParams, VectorMap, LayerTrace)
+{
+    const bool is_half = op.src[0].type == DN__F16;
+    if (op.conv.mode == DN__CONV_BACKWARD_TRANSPOSED)
+        return depthwise_kernel<true>;
+    if (op.x.size == 3 && op.y.size == 3)
+        return is_half ? unrolled_depthwise_kernel<true, 3> : unrolled_depthwise_kernel<false, 3>;
+    if (op.x.size == 5 && op.y.size == 5)
+        return is_half ? unrolled_depthwise_kernel<true, 5> : unrolled_depthwise_kernel<false, 5>;
+    return depthwise_kernel<false>;
+}
+
+/* Queues a depthwise convolution, with a thread for each vector of dst. */
 cudaError_t launch_depthwise(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -2274,16 +3053,16 @@ cudaError_t launch_depthwise(const dn__plan *plan, const dn__op &op, const OpSta
         with_scale(gpu, op.src[0]), op.x, op.y, static_cast<const float *>(packed_weights(op)), padded_filter_count(op),
         epilogue_of(gpu, op)};
     const VectorMap map = vector_map(op.dst, images, op.dst.c);
-    const auto kernel = op.conv.mode == DN__CONV_BACKWARD_TRANSPOSED ? depthwise_kernel<true> : depthwise_kernel<false>;
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), kernel, p, map, trace_of(gpu, op));
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), depthwise_kernel_for(op), p, map, trace_of(gpu, op));
 }
 
 const Algorithm depthwise_algorithm = {"depthwise", supports_depthwise, launch_depthwise, nullptr, LAYOUT_DEPTHWISE};
 
-/* The implicit GEMM takes any convolution in the plan's precision. */
+/* The implicit GEMM takes any convolution in the plan's precision, of an NHWC or an NCHW tensor. */
 bool supports_conv(const dn__plan *plan, const dn__op &op)
 {
-    return op.kind == DN__OP_CONV && has_plan_types(plan, op);
+    return op.kind == DN__OP_CONV && has_plan_types(plan, op) && !is_planar(op.dst) &&
+           (!is_planar(op.src[0]) || op.src[0].pixel_stride == 1) && !(op.src[1].c && is_planar(op.src[1]));
 }
 
 /* Whether cuDNN beats the implicit GEMM. On an H100 it does so on large windows with much work: by a fifth in fp16, and
@@ -2314,6 +3093,7 @@ void configure_conv(dn__plan *plan, dn__op *op, OpState *state)
     /* The memory that cuDNN takes for itself cannot be known, so it is not used under a limit. */
     state->uses_cudnn = !plan->options.lean && !plan->options.memory_limit && cudnn_is_faster(plan, *op) &&
                         cudnn_choose(plan, *op, state);
+    state->uses_workspace = state->uses_cudnn || state->gemm.splits > 1;
     if (state->uses_cudnn) {
         reserve_workspace(gpu_of(plan), state->cudnn_workspace_bytes);
         plan->overhead_bytes = OVERHEAD_BYTES + CUDNN_OVERHEAD_BYTES;
@@ -2334,7 +3114,7 @@ const Algorithm conv_algorithm = {"implicit GEMM", supports_conv, launch_conv, c
 
 /* -- Pooling -- */
 
-bool supports_pool(const dn__plan *, const dn__op &op) { return op.kind == DN__OP_POOL && has_vector_types(op); }
+bool supports_pool(const dn__plan *, const dn__op &op) { return op.kind == DN__OP_POOL && has_vectors(op); }
 
 /* Queues pool_kernel. Several lanes share a large window, unless there are enough outputs to fill the GPU anyway. */
 cudaError_t launch_pool(const dn__plan *plan, const dn__op &op, const OpState &, int images)
@@ -2350,34 +3130,50 @@ cudaError_t launch_pool(const dn__plan *plan, const dn__op &op, const OpState &,
 
 const Algorithm pool_algorithm = {"pool", supports_pool, launch_pool, nullptr, LAYOUT_NONE};
 
-/* -- Elementwise ops -- */
+/* -- Elementwise ops, channel shuffles and padding -- */
 
-bool supports_elementwise(const dn__plan *, const dn__op &op) { return dn__is_blockwise(&op) && has_vector_types(op); }
+bool supports_elementwise(const dn__plan *, const dn__op &op) { return dn__is_blockwise(&op) && has_vectors(op); }
 
-/* Queues elementwise_kernel, with a thread for each vector that the op writes. */
-cudaError_t launch_elementwise(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+bool supports_gather_channels(const dn__plan *, const dn__op &op)
+{
+    return op.kind == DN__OP_GATHER_CHANNELS && has_vectors(op);
+}
+
+/* Whether an op is an unfold with a single tap, whose position in training is not random. */
+bool supports_pad(const dn__plan *plan, const dn__op &op)
+{
+    return op.kind == DN__OP_UNFOLD && op.x.size == 1 && op.y.size == 1 && !plan->train && has_vectors(op);
+}
+
+/* Queues a kernel that has a thread for each vector of dst. */
+template <void (*Kernel)(dn__op, VectorMap, LayerTrace)>
+cudaError_t launch_for_each_vector(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(op.dst, images, dn__end_channel(&op) - dn__first_channel(&op));
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), elementwise_kernel, with_scales(gpu, op), map,
-                  trace_of(gpu, op));
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), Kernel, with_scales(gpu, op), map, trace_of(gpu, op));
 }
 
-const Algorithm elementwise_algorithm = {"elementwise", supports_elementwise, launch_elementwise, nullptr, LAYOUT_NONE};
+const Algorithm elementwise_algorithm = {"elementwise", supports_elementwise,
+                                         launch_for_each_vector<elementwise_kernel>, nullptr, LAYOUT_NONE};
+const Algorithm gather_channels_algorithm = {"gather channels", supports_gather_channels,
+                                             launch_for_each_vector<gather_channels_kernel>, nullptr, LAYOUT_NONE};
+const Algorithm pad_algorithm = {"pad", supports_pad, launch_for_each_vector<pad_kernel>, nullptr, LAYOUT_NONE};
 
 /* -- Plain definitions -- */
 
-bool supports_softmax(const dn__plan *, const dn__op &op) { return dn__row_count(&op) > 0; }
+bool supports_plain_rows(const dn__plan *, const dn__op &op) { return dn__row_count(&op) > 0; }
 
-/* Queues softmax_kernel, with a thread for each row. */
-cudaError_t launch_softmax(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+/* Queues plain_rows_kernel, with a thread for each row. */
+cudaError_t launch_plain_rows(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
     const size_t rows = (size_t)images * dn__row_count(&op);
-    return launch(gpu, linear_grid(rows, MAY_OVERLAP), softmax_kernel, with_scales(gpu, op), rows, trace_of(gpu, op));
+    return launch(gpu, linear_grid(rows, MAY_OVERLAP), plain_rows_kernel, with_scales(gpu, op), rows,
+                  trace_of(gpu, op));
 }
 
-const Algorithm softmax_algorithm = {"softmax", supports_softmax, launch_softmax, nullptr, LAYOUT_NONE};
+const Algorithm plain_rows_algorithm = {"plain", supports_plain_rows, launch_plain_rows, nullptr, LAYOUT_NONE};
 
 /* An op as its plain definition takes it. dn__conv_at expects the biases first, so this skips the filter scales, which
  * in LAYOUT_PLAIN are all 1. */
@@ -2407,6 +3203,226 @@ cudaError_t launch_plain(const dn__plan *plan, const dn__op &op, const OpState &
 }
 
 const Algorithm plain_algorithm = {"plain", supports_plain, launch_plain, nullptr, LAYOUT_PLAIN};
+
+/* == Strided algorithms ===============================================================================================
+ * How a strided op becomes the arguments of its kernel. A gather and a grid sample keep their plain definitions, which
+ * already have a thread for each value. Uses: Inference algorithms, Attention. */
+
+/* Whether an op is of a kind, and its tensors suit the strided kernels, which count within an image in 31 bits. */
+template <dn__op_kind Kind> bool supports_strided(const dn__plan *, const dn__op &op)
+{
+    for (const dn__tensor &t : {op.src[0], op.src[1], op.src[2], op.dst})
+        if (t.c && t.image_stride > INT32_MAX / 2)
+            return false;
+    return op.kind == Kind && has_vector_types(op);
+}
+
+/* The stride of a view along an axis, in elements. */
+int stride_of(const dn__tensor &t, const dn__view &view, int axis)
+{
+    const bool is_channels = view.channel_axes >> axis & 1;
+    return (int)(dn__offset(&t, 0, is_channels, !is_channels) * view.steps[axis]);
+}
+
+/* Whether a view consists of aligned vectors along one of an op's axes. */
+bool has_vectors_along(const dn__strided_params &loops, const dn__tensor &t, const dn__view &view, int axis)
+{
+    if (!t.c || stride_of(t, view, axis) != 1 || loops.shape[axis] % 8 || t.image_stride % 8)
+        return false;
+    for (int other = 0; other < loops.rank; other++)
+        if (other != axis && loops.shape[other] > 1 && stride_of(t, view, other) % 8)
+            return false;
+    return dn__offset(&t, 0, view.channel, view.pixel) % 8 == 0;
+}
+
+/* A view as the kernels take it, if a row works through the op's last `row_axes` axes. */
+Operand operand_of(const Gpu *gpu, const dn__strided_params &loops, int row_axes, const dn__tensor &t,
+                   const dn__view &view)
+{
+    Operand operand = {with_scale(gpu, t), (int)dn__offset(&t, 0, view.channel, view.pixel), {}, {}, -1};
+    for (int i = 0; i < loops.rank; i++) {
+        const int axis = loops.rank - 1 - i;
+        if (i >= row_axes) {
+            operand.outer_strides[i - row_axes] = stride_of(t, view, axis);
+            continue;
+        }
+        operand.strides[i] = stride_of(t, view, axis);
+        if (has_vectors_along(loops, t, view, axis))
+            operand.vector_axis = i;
+    }
+    return operand;
+}
+
+/* The parameters of a kernel in which a row works through the op's last `row_axes` axes. */
+StridedParams strided_params(const Gpu *gpu, const dn__op &op, int row_axes)
+{
+    const dn__strided_params &loops = op.strided;
+    StridedParams p = {};
+    for (int i = 0; i < DN__MAX_SRC; i++)
+        p.src[i] = operand_of(gpu, loops, row_axes, op.src[i], loops.src[i]);
+    p.dst = operand_of(gpu, loops, row_axes, op.dst, loops.dst);
+    p.outer_rank = loops.rank - row_axes;
+    p.rows = dn__loop_count(&loops, p.outer_rank);
+    for (int i = 0; i < p.outer_rank; i++)
+        p.outer_lengths[i] = fast_divmod(loops.shape[p.outer_rank - 1 - i]);
+    for (int i = 0; i < ROW_AXES; i++)
+        p.lengths[i] = i < row_axes ? loops.shape[loops.rank - 1 - i] : 1;
+    p.dst_pixel = fast_divmod((int)op.dst.pixel_stride);
+    p.dst_padding = is_planar(op.dst) ? 0 : -op.dst.c & 7;
+    p.function = loops.function;
+    p.scale = loops.scale;
+    p.activation = op.activation;
+    p.trace = trace_of(gpu, op);
+    return p;
+}
+
+/* A grid with `lanes` threads for each row of each image. */
+LaunchConfig row_grid(const StridedParams &p, int lanes, int images)
+{
+    LaunchConfig config = linear_grid((size_t)p.rows * lanes, MAY_OVERLAP);
+    config.grid.y = images;
+    return config;
+}
+
+/* -- Maps -- */
+
+/* The axis along which the most of a map's tensors consist of vectors, or -1. An NHWC tensor counts for more, as in a
+ * transposition the threads can run along the other one. */
+int best_vector_axis(const dn__op &op)
+{
+    const dn__strided_params &loops = op.strided;
+    int best = -1, best_score = 0;
+    for (int axis = loops.rank - 1; axis >= 0; axis--) {
+        auto score_of = [&](const dn__tensor &t, const dn__view &view) {
+            return has_vectors_along(loops, t, view, axis) ? 2 - is_planar(t) : 0;
+        };
+        int score = score_of(op.dst, loops.dst);
+        for (int i = 0; i < DN__MAX_SRC; i++)
+            score += score_of(op.src[i], loops.src[i]);
+        if (score > best_score) {
+            best = axis;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+/* Queues map_kernel. If there is an axis for vectors, every 8 values along it become a row. */
+cudaError_t launch_map(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const dn__strided_params &loops = op.strided;
+    const int axis = best_vector_axis(op), outer_axis = loops.rank - 1 - axis;
+    StridedParams p = strided_params(gpu, op, 0);
+    if (axis >= 0) {
+        auto divide = [&](Operand &operand, const dn__tensor &t, const dn__view &view) {
+            operand.strides[0] = operand.outer_strides[outer_axis];
+            operand.outer_strides[outer_axis] *= loops.shape[axis] > 8 ? 8 : 0;
+            operand.vector_axis = has_vectors_along(loops, t, view, axis) ? 0 : -1;
+        };
+        for (int i = 0; i < DN__MAX_SRC; i++)
+            divide(p.src[i], op.src[i], loops.src[i]);
+        divide(p.dst, op.dst, loops.dst);
+        p.outer_lengths[outer_axis] = fast_divmod(loops.shape[axis] / 8);
+        p.lengths[0] = 8;
+        p.rows /= 8;
+    }
+    return launch(gpu, row_grid(p, 1, images), map_kernel, p);
+}
+
+const Algorithm map_algorithm = {"map", supports_strided<DN__OP_MAP>, launch_map, nullptr, LAYOUT_NONE};
+
+/* -- Reductions, softmax and top-k -- */
+
+/* The greatest power of two up to `most` that leaves each thread at least `values` of a row's; at least 1. */
+int lanes_for(int length, int values, int most)
+{
+    int lanes = 1;
+    while (lanes < most && 2 * lanes * values <= length)
+        lanes *= 2;
+    return lanes;
+}
+
+/* Queues reduce_kernel or row_softmax_kernel. A row has several threads if they then read neighbouring values, or if
+ * there are too few rows to fill the GPU. The batch has no say, so that it does not change the order of the sums. */
+template <void (*Kernel)(StridedParams, int)>
+cudaError_t launch_row_reduction(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const StridedParams p = strided_params(gpu, op, 1);
+    int lanes = lanes_for(p.lengths[0], 4, 32);
+    if (p.lengths[0] >= 8 * THREADS)
+        lanes = THREADS;
+    else if (abs(p.src[0].strides[0]) > 8)
+        lanes = std::min(lanes, lanes_for(THREADS * gpu->sm_count, p.rows, 32));
+    return launch(gpu, row_grid(p, lanes, images), Kernel, p, lanes);
+}
+
+const Algorithm reduce_algorithm = {"reduce", supports_strided<DN__OP_REDUCE>, launch_row_reduction<reduce_kernel>,
+                                    nullptr, LAYOUT_NONE};
+const Algorithm row_softmax_algorithm = {"softmax", supports_strided<DN__OP_ROW_SOFTMAX>,
+                                         launch_row_reduction<row_softmax_kernel>, nullptr, LAYOUT_NONE};
+
+bool supports_top_k(const dn__plan *plan, const dn__op &op)
+{
+    return supports_strided<DN__OP_TOP_K>(plan, op) && op.strided.k > 0 && op.strided.k <= MAX_TOP_K;
+}
+
+/* Queues top_k_kernel, with a block for each row. */
+cudaError_t launch_top_k(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const StridedParams p = strided_params(gpu, op, 1);
+    const dim3 grid(p.rows, images), block(std::max(lanes_for(p.lengths[0], 2, 1024), 32));
+    return launch(gpu, {grid, block, op.strided.k * sizeof(uint64_t), MAY_OVERLAP}, top_k_kernel, p, op.strided.k);
+}
+
+const Algorithm top_k_algorithm = {"top-k", supports_top_k, launch_top_k, nullptr, LAYOUT_NONE};
+
+/* -- Matrix products and attention -- */
+
+/* The tiling of results that have so many rows and columns. */
+WarpTiling warp_tiling(const dn__plan *plan, int rows, int columns)
+{
+    return {fast_divmod(dn__ceil_div(rows, WarpTile::m)), fast_divmod(dn__ceil_div(columns, WarpTile::n)),
+            plan->precision == DN_FP32};
+}
+
+/* The tiles of one image. */
+int tile_count(const StridedParams &p, const WarpTiling &tiling)
+{
+    return (int)(p.rows * tiling.row_tiles.divisor * tiling.column_tiles.divisor);
+}
+
+/* Queues matmul_kernel. If there are tiles for all SMs, a block has several, which find their B in L1. */
+cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const StridedParams p = strided_params(gpu, op, 3);
+    const WarpTiling tiling = warp_tiling(plan, p.lengths[2], p.lengths[1]);
+    const int tiles = tile_count(p, tiling), warps = lanes_for(tiles, gpu->sm_count, 4);
+    return launch(gpu, {dim3(dn__ceil_div(tiles, warps), images), dim3(32, warps), 0, MAY_OVERLAP}, matmul_kernel, p,
+                  tiling);
+}
+
+const Algorithm matmul_algorithm = {"matrix product", supports_strided<DN__OP_MATMUL>, launch_matmul, nullptr,
+                                    LAYOUT_NONE};
+
+/* Queues attention_kernel. A tile's keys are divided among as many warps as the GPU has room for. */
+cudaError_t launch_attention(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const StridedParams p = strided_params(gpu, op, 4);
+    const WarpTiling tiling = warp_tiling(plan, p.lengths[3], p.lengths[2]);
+    const int tiles = tile_count(p, tiling), most = THREADS / 32;
+    const int warps = dn__clamp(most * gpu->sm_count / tiles / plan->options.batch, 1,
+                                dn__min(dn__ceil_div(p.lengths[1], WarpTile::n), most));
+    const size_t shared_bytes = (warps - 1) * 32 * sizeof(AttentionSums);
+    return launch(gpu, {dim3(tiles, images), dim3(32, warps), shared_bytes, MAY_OVERLAP}, attention_kernel, p, tiling);
+}
+
+const Algorithm attention_algorithm = {"attention", supports_strided<DN__OP_ATTENTION>, launch_attention, nullptr,
+                                       LAYOUT_NONE};
 
 /* == Transfers ========================================================================================================
  * Uploads of weights, inputs and images, which are double-buffered in pinned memory, and downloads. Uses: State. */
@@ -2574,7 +3590,7 @@ dn_status pack_filters(dn__plan *plan, const dn__op *op, int first, int count, c
     return DN_OK;
 }
 
-/* The backend's `write`: fills the network's input from NCHW floats. */
+/* The backend's `write`: fills the network's input from floats in its own order. */
 dn_status write_input(dn__plan *plan, const float *inputs, int images, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -2625,6 +3641,8 @@ dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, floa
     SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
     const size_t total = (size_t)images * dn__size(tensor), values_at_once = STAGING_BYTES / sizeof(float);
+    if (is_planar(*tensor) && tensor->pixel_stride == 1 && tensor->image_stride * images == total)
+        return download(plan, planes, tensor->data, total * sizeof(float), error);
     float *converted = reinterpret_cast<float *>(gpu->device_staging);
     dn__tensor scaled = with_scale(gpu, *tensor);
     scaled.scale /= gpu->loss_scale; /* every tensor that is read in training is a delta */
@@ -2636,6 +3654,179 @@ dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, floa
         DN__TRY(download(plan, planes + first, converted, count * sizeof(float), error));
     }
     return DN_OK;
+}
+
+/* == Branches =========================================================================================================
+ * At a small batch, most layers leave much of the GPU idle. Convolutions that are off the network's longest path, as a
+ * detector's heads are, then become branches of the CUDA graph, and run beside that path. Uses: State. */
+
+const int MAX_BRANCHING_OPS = 2000;       /* as finding the branches takes quadratic time */
+const double MAX_BRANCH_VALUES = 1 << 21; /* in a result of the whole batch. An op with more fills the GPU alone */
+
+/* Whether an op reads the storage that another writes. */
+bool reads_result(const dn__op &reader, const dn__op &writer)
+{
+    for (const dn__tensor &src : reader.src)
+        if (src.c && src.storage == writer.dst.storage)
+            return true;
+    return false;
+}
+
+/* Marks the convolutions that have slack: the longest path through them is shorter than the network's. Inside a chain
+ * of them, the tensors get scratch memory of their own, as reusing other memory would make the chain wait for it. */
+dn_status find_branches(dn__plan *plan, dn_error *error)
+{
+    Gpu *gpu = gpu_of(plan);
+    const int count = plan->op_count;
+    if (plan->train || plan->options.lean || count > MAX_BRANCHING_OPS)
+        return DN_OK;
+    int *before = static_cast<int *>(plan->arena_alloc(plan->arena, 2 * count * sizeof(int))), *after = before + count;
+    gpu->nodes = static_cast<cudaGraphNode_t *>(plan->arena_alloc(plan->arena, 2 * count * sizeof(cudaGraphNode_t)));
+    if (!before || !gpu->nodes)
+        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+    int longest = 0;
+    for (int i = 0; i < count; i++)
+        for (int j = 0; j < i; j++)
+            if (reads_result(plan->ops[i], plan->ops[j]))
+                longest = dn__max(longest, before[i] = dn__max(before[i], before[j] + 1));
+    for (int i = count - 1; i >= 0; i--)
+        for (int j = 0; j < i; j++)
+            if (reads_result(plan->ops[i], plan->ops[j]))
+                after[j] = dn__max(after[j], after[i] + 1);
+    auto has_slack = [&](int i) {
+        const dn__op &op = plan->ops[i];
+        return op.kind == DN__OP_CONV && before[i] + after[i] < longest &&
+               (double)dn__size(&op.dst) * plan->options.batch <= MAX_BRANCH_VALUES;
+    };
+    for (int i = 0; i < count; i++) {
+        dn__op &op = plan->ops[i];
+        const bool chained = op.feeds_only_next && has_slack(i) && has_slack(i + 1);
+        op.fused_with_next = chained;
+        if (chained)
+            gpu->ops[i].is_on_branch = gpu->ops[i + 1].is_on_branch = true;
+    }
+    return DN_OK;
+}
+
+/* Takes the tensors inside the branches from the plan's scratch memory. */
+void allocate_branch_scratch(const dn__plan *plan, BumpAllocator *scratch)
+{
+    for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++)
+        if (op->fused_with_next)
+            op->dst.data = op[1].src[0].data =
+                scratch->allocate<char>(op->dst.image_stride * plan->options.batch * dn__type_bytes(op->dst.type));
+}
+
+/* The memory that an op reads or writes in one tensor. */
+struct Footprint {
+    int storage;        /* the tensor's */
+    uintptr_t first;    /* the address of its first byte */
+    uintptr_t end;      /* the address after its last byte; `first` if the op has no such tensor */
+    size_t pixel_bytes; /* in an NHWC tensor, those of its channels in one pixel; otherwise all */
+
+    Footprint(const dn__tensor &t, int first_channel, int end_channel, int images) : storage(t.storage)
+    {
+        const size_t bytes = dn__type_bytes(t.type);
+        const int last_channel = (int)dn__round_up(end_channel, (size_t)1 << t.block_shift) - 1;
+        first_channel = first_channel >> t.block_shift << t.block_shift;
+        first = end = reinterpret_cast<uintptr_t>(t.data);
+        if (t.c) {
+            first += dn__offset(&t, 0, first_channel, 0) * bytes;
+            end += (dn__offset(&t, images - 1, last_channel, t.h * t.w - 1) + 1) * bytes;
+        }
+        pixel_bytes = is_planar(t) || !t.c ? end - first : (last_channel + 1 - first_channel) * bytes;
+    }
+
+    /* Two views of one storage interleave, so they overlap only if their channels do. */
+    bool overlaps(const Footprint &other) const
+    {
+        if (storage == other.storage)
+            return first < other.first + other.pixel_bytes && other.first < first + pixel_bytes;
+        return std::max(first, other.first) < std::min(end, other.end);
+    }
+};
+
+/* Whether one op writes memory that another reads or writes. */
+bool writes_memory_of(const dn__op &writer, const dn__op &other, int images)
+{
+    auto written_by = [&](const dn__op &op) {
+        return Footprint(op.dst, dn__first_channel(&op), dn__end_channel(&op), images);
+    };
+    const Footprint written = written_by(writer);
+    for (const dn__tensor &src : other.src)
+        if (written.overlaps(Footprint(src, 0, src.c, images)))
+            return true;
+    return written.overlaps(written_by(other));
+}
+
+/* Whether an op must wait for an earlier one. Those that are on no branch keep their order. */
+bool must_wait(const dn__plan *plan, int later, int earlier)
+{
+    const OpState &a = gpu_of(plan)->ops[later], &b = gpu_of(plan)->ops[earlier];
+    return (!a.is_on_branch && !b.is_on_branch) || (a.uses_workspace && b.uses_workspace) ||
+           writes_memory_of(plan->ops[later], plan->ops[earlier], plan->options.batch) ||
+           writes_memory_of(plan->ops[earlier], plan->ops[later], plan->options.batch);
+}
+
+/* Once the tensors have addresses, lists for each op those that it must wait for, but for any that another of them
+ * waits for already (the transitive reduction). */
+dn_status find_dependencies(dn__plan *plan, dn_error *error)
+{
+    Gpu *gpu = gpu_of(plan);
+    for (int i = 0; gpu->nodes && i < plan->op_count; i++) {
+        bool is_ancestor[MAX_BRANCHING_OPS] = {};
+        int found[MAX_BRANCHING_OPS], count = 0;
+        for (int j = i - 1; j >= 0; j--) {
+            if (!is_ancestor[j] && !must_wait(plan, i, j))
+                continue;
+            if (!is_ancestor[j])
+                found[count++] = j;
+            for (int k = 0; k < gpu->ops[j].dependency_count; k++)
+                is_ancestor[gpu->ops[j].dependencies[k]] = true;
+        }
+        OpState &state = gpu->ops[i];
+        state.dependencies = static_cast<int *>(plan->arena_alloc(plan->arena, (count + 1) * sizeof(int)));
+        if (!state.dependencies)
+            return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+        state.dependency_count = count;
+        std::copy_n(found, count, state.dependencies);
+    }
+    return DN_OK;
+}
+
+/* During a capture, has the nodes of an op follow those of its dependencies, instead of the op before it. */
+cudaError_t begin_captured_op(const dn__plan *plan, int index)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const OpState &state = gpu->ops[index];
+    cudaGraphNode_t *nodes = gpu->nodes + plan->op_count;
+    for (int i = 0; i < state.dependency_count; i++)
+        nodes[i] = gpu->nodes[state.dependencies[i]];
+#if CUDART_VERSION >= 13000
+    return cudaStreamUpdateCaptureDependencies(gpu->stream, nodes, nullptr, state.dependency_count,
+                                               cudaStreamSetCaptureDependencies);
+#else
+    return cudaStreamUpdateCaptureDependencies(gpu->stream, nodes, state.dependency_count,
+                                               cudaStreamSetCaptureDependencies);
+#endif
+}
+
+/* During a capture, notes the node of the kernel that an op has ended with. */
+cudaError_t end_captured_op(const Gpu *gpu, int index)
+{
+    cudaStreamCaptureStatus status;
+    const cudaGraphNode_t *nodes = nullptr;
+    size_t count = 0;
+#if CUDART_VERSION >= 13000
+    const cudaGraphEdgeData *edges;
+    CUDA_TRY(cudaStreamGetCaptureInfo(gpu->stream, &status, nullptr, nullptr, &nodes, &edges, &count));
+#else
+    CUDA_TRY(cudaStreamGetCaptureInfo_v2(gpu->stream, &status, nullptr, nullptr, &nodes, &count));
+#endif
+    if (count != 1)
+        return cudaErrorStreamCaptureInvalidated;
+    gpu->nodes[index] = *nodes;
+    return cudaSuccess;
 }
 
 /* == Running ==========================================================================================================
@@ -2663,11 +3854,12 @@ cudaError_t launch_op(const dn__plan *plan, int index, int images)
     return state.algorithm->launch(plan, with_weights(gpu, op), state, images);
 }
 
-/* Queues all ops, one by one. With the option debug_sync it waits for each, so that an error names the right one. */
+/* Queues a run's ops, one by one. With the option debug_sync it waits for each, so that an error names the right one.
+ */
 dn_status launch_ops(dn__plan *plan, int images, dn_error *error)
 {
     const Gpu *gpu = gpu_of(plan);
-    for (int i = 0; i < plan->op_count; i++) {
+    for (int i = 0; i < ops_to_run(plan); i++) {
         DN__TRY(check_op(gpu, launch_op(plan, i, images), plan->ops[i], error));
         if (plan->options.debug_sync)
             DN__TRY(check_op(gpu, cudaStreamSynchronize(gpu->stream), plan->ops[i], error));
@@ -2677,29 +3869,60 @@ dn_status launch_ops(dn__plan *plan, int images, dn_error *error)
     return DN_OK;
 }
 
-/* Captures the ops of a full batch as the plan's CUDA graph, in place of any earlier one. A capture can fail, as when
- * another thread of the host program synchronises the device. The plan then runs without a graph. */
-void capture_graph(dn__plan *plan)
+/* Destroys the plan's CUDA graphs. */
+void forget_graphs(Gpu *gpu)
+{
+    for (Graph &graph : gpu->graphs) {
+        if (graph.executable && cudaGraphExecDestroy(graph.executable))
+            cudaGetLastError();
+        graph = {};
+    }
+}
+
+/* Queues a run's ops for a full batch, while the stream is being captured. */
+cudaError_t capture_ops(const dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
-    if (gpu->graph && cudaGraphExecDestroy(gpu->graph))
-        cudaGetLastError();
-    gpu->graph = nullptr;
-    if (plan->options.debug_sync)
-        return;
+    for (int i = 0; i < ops_to_run(plan); i++) {
+        if (gpu->nodes)
+            CUDA_TRY(begin_captured_op(plan, i));
+        CUDA_TRY(launch_op(plan, i, plan->options.batch));
+        if (gpu->nodes)
+            CUDA_TRY(end_captured_op(gpu, i));
+    }
+    return cudaSuccess;
+}
+
+/* Captures the CUDA graph of a run's ops. A capture can fail, as when another thread of the host program synchronises
+ * the device. It then gives null, and the plan runs without a graph. */
+cudaGraphExec_t capture_graph(const dn__plan *plan)
+{
+    const Gpu *gpu = gpu_of(plan);
     if (cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeRelaxed)) {
         cudaGetLastError();
-        return;
+        return nullptr;
     }
     cudaGraph_t graph = nullptr;
-    const bool launched = launch_ops(plan, plan->options.batch, nullptr) == DN_OK;
+    cudaGraphExec_t executable = nullptr;
+    const bool launched = capture_ops(plan) == cudaSuccess;
     const bool captured = cudaStreamEndCapture(gpu->stream, &graph) == cudaSuccess;
-    if (!launched || !captured || cudaGraphInstantiateWithFlags(&gpu->graph, graph, 0)) {
-        gpu->graph = nullptr;
+    if (!launched || !captured || cudaGraphInstantiateWithFlags(&executable, graph, 0)) {
+        executable = nullptr;
         cudaGetLastError();
     }
     if (graph && cudaGraphDestroy(graph))
         cudaGetLastError();
+    return executable;
+}
+
+/* The CUDA graph for the plan's next run, which is captured when it is first needed. Null if there is none. */
+cudaGraphExec_t graph_for_run(const dn__plan *plan)
+{
+    Gpu *gpu = gpu_of(plan);
+    Graph &graph = gpu->graphs[plan->skipped_ops > 0];
+    if (!graph.op_count && ops_to_run(plan) && !plan->options.debug_sync)
+        graph = {capture_graph(plan), ops_to_run(plan)};
+    return graph.op_count == ops_to_run(plan) ? graph.executable : nullptr;
 }
 
 /* Runs and times one op. It is warmed up and repeated, as a single short kernel cannot be told from the cost of timing
@@ -2729,12 +3952,13 @@ dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
     Gpu *gpu = gpu_of(plan);
     gpu->unchecked_images = images;
     if (seconds) {
-        for (int i = 0; i < plan->op_count; i++)
+        for (int i = 0; i < ops_to_run(plan); i++)
             DN__TRY(check_op(gpu, time_op(plan, i, images, &seconds[i]), plan->ops[i], error));
         return DN_OK;
     }
-    if (gpu->graph && images == plan->options.batch && !plan->on_progress)
-        return check(gpu, cudaGraphLaunch(gpu->graph, gpu->stream), "run the network", error);
+    const cudaGraphExec_t graph = images == plan->options.batch && !plan->on_progress ? graph_for_run(plan) : nullptr;
+    if (graph)
+        return check(gpu, cudaGraphLaunch(graph, gpu->stream), "run the network", error);
     return launch_ops(plan, images, error);
 }
 
@@ -2742,7 +3966,7 @@ dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
 dn_status fetch_results(dn__plan *plan, int first, int images, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
-    const LaunchConfig config = {dim3(1 + images), dim3(THREADS), 0, AFTER_PREVIOUS};
+    const LaunchConfig config = {dim3(1 + images), dim3(THREADS), 0, images ? MAY_OVERLAP : AFTER_PREVIOUS};
     const cudaError_t status = launch(gpu, config, results_kernel, gpu->device_results, gpu->host_results,
                                       gpu->storage_count * FLAGS_PER_TENSOR, first, plan->max_candidates);
     DN__TRY(check(gpu, status, "fetch the results", error));
@@ -2798,7 +4022,7 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
     }
     if (!*has_changed)
         return DN_OK;
-    capture_graph(plan); /* the scales are among the kernels' arguments */
+    forget_graphs(gpu); /* the scales are among the kernels' arguments */
     if (!gpu->has_rescaled && !plan->train && plan->options.hooks->log)
         plan->options.hooks->log(plan->options.hooks->user,
                                  "some values overflow fp16, so their tensors were rescaled; if those also hold much "
@@ -4349,7 +5573,15 @@ const Algorithm *const algorithms[] = {
     &conv_algorithm,
     &pool_algorithm,
     &elementwise_algorithm,
-    &softmax_algorithm,
+    &gather_channels_algorithm,
+    &pad_algorithm,
+    &map_algorithm,
+    &reduce_algorithm,
+    &row_softmax_algorithm,
+    &top_k_algorithm,
+    &matmul_algorithm,
+    &attention_algorithm,
+    &plain_rows_algorithm,
 #ifndef DARKNET_NO_TRAINING
     &batch_norm_algorithm,
     &batch_norm_backward_algorithm,
@@ -4492,6 +5724,7 @@ size_t partition_scratch(const dn__plan *plan, char *memory)
     if (plan->train)
         allocate_training_scratch(gpu->training, &scratch);
 #endif
+    allocate_branch_scratch(plan, &scratch);
     gpu->workspace = scratch.allocate<char>(gpu->workspace_bytes);
     return scratch.used;
 }
@@ -4551,6 +5784,7 @@ dn_status choose(dn__plan *plan, dn_error *error)
     if (plan->train)
         DN__TRY(configure_training(plan, error));
 #endif
+    DN__TRY(find_branches(plan, error));
     plan->scratch_bytes = partition_scratch(plan, nullptr);
     return DN_OK;
 }
@@ -4581,7 +5815,7 @@ dn_status attach(dn__plan *plan, dn_error *error)
     }
     if (gpu->running_layer)
         *gpu->running_layer = -1;
-    return DN_OK;
+    return find_dependencies(plan, error);
 }
 
 /* The backend's `prepare`: a warm-up run on zeros, and the capture of the CUDA graph. The warm-up loads the kernels and
@@ -4608,7 +5842,7 @@ dn_status prepare(dn__plan *plan, dn_error *error)
     }
     DN__TRY(fetch_results(plan, 0, 0, error));
     clear_range_flags(gpu);
-    capture_graph(plan);
+    graph_for_run(plan);
     return DN_OK;
 }
 
@@ -4634,7 +5868,7 @@ void close_plan(dn__plan *plan)
         failed |= gpu->staging_free[i] && cudaEventDestroy(gpu->staging_free[i]);
         failed |= gpu->timers[i] && cudaEventDestroy(gpu->timers[i]);
     }
-    failed |= gpu->graph && cudaGraphExecDestroy(gpu->graph);
+    forget_graphs(gpu);
     failed |= gpu->pinned && cudaFreeHost(gpu->pinned);
     failed |= gpu->stream && cudaStreamDestroy(gpu->stream);
     if (failed)

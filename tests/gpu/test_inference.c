@@ -1,4 +1,5 @@
 /* What only the GPU backend promises. Its ops are compared with the CPU's wherever a test runs on every device. */
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -97,6 +98,23 @@ TEST(values_beyond_fp16_give_right_results_on_gpu)
         const float *input = scaled(random_values(1, 3 * pixels), 3 * pixels, factors[i]);
         check_values(test_text("inputs of %g", factors[i]), forward(net, input, 1),
                      forward_once(m, (dn_options){0}, input), 32 * pixels, 1e-2);
+    }
+    dn_net_free(net);
+}
+
+/* Neither infinity nor a number that stands for it may take the scale, and so the precision, from the other values. */
+TEST(an_infinite_value_leaves_the_others_exact_on_gpu)
+{
+    const float huge[] = {INFINITY, NAN, 3e38f};
+    model m = random_model(cfg_of(4, 4, 3, "[conv] filters=16 activation=linear [conv] filters=8 activation=linear"));
+    float *input = random_values(1, 48), *wanted = forward_once(m, (dn_options){0}, input);
+    dn_net *net = load(m, gpu_in(DN_FP16));
+    for (int i = 0; i < COUNT(huge); i++) {
+        input[0] = huge[i];
+        float *got = forward(net, input, 1);
+        for (size_t c = 0; c < 8; c++)
+            got[16 * c] = wanted[16 * c];
+        check_values(test_text("beside %g", huge[i]), got, wanted, 128, 1e-2);
     }
     dn_net_free(net);
 }
@@ -254,6 +272,31 @@ TEST(waiting_for_each_layer_changes_no_value_on_gpu)
     CHECK_CONTAINS(algorithm_of(net, 0), "implicit GEMM");
     CHECK_CONTAINS(algorithm_of(net, 1), "depthwise");
     dn_net_free(net);
+}
+
+/* Short side branches leave the path at each step, and one op after another then reuses the memory of their inputs. */
+TEST(branches_that_run_side_by_side_change_no_value_on_gpu)
+{
+    const char *layers = "[conv] filters=32 size=3 pad=1 activation=swish";
+    for (int i = 0; i < 4; i++)
+        layers =
+            test_text("%s [conv] filters=64 size=5 pad=1 activation=swish [conv] filters=64 groups=64 size=3 pad=1 "
+                      "[conv] filters=8 activation=linear [route] layers=-4 [conv] filters=32 activation=swish",
+                      layers);
+    model m = random_model(cfg_of(24, 24, 3,
+                                  "%s [conv] filters=8 [conv] filters=8 [conv] filters=8 [conv] filters=8 "
+                                  "[route] layers=-1,3,8,13,18",
+                                  layers));
+    dn_options options = gpu_in(DN_FP16);
+    dn_net *side_by_side = load(m, options);
+    options.debug_sync = 1;
+    dn_net *in_turn = load(m, options);
+    for (uint64_t run = 0; run < (is_sanitized() ? 2u : 30u); run++) {
+        const float *input = random_values(run, (size_t)24 * 24 * 3);
+        check_values(m.cfg, forward(side_by_side, input, 1), forward(in_turn, input, 1), (size_t)24 * 24 * 40, 0);
+    }
+    dn_net_free(in_turn);
+    dn_net_free(side_by_side);
 }
 
 #ifdef DARKNET_GPU

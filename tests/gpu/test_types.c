@@ -1,9 +1,8 @@
 /* One GPU plan may mix element types. No cfg asks for that, so these tests hand the backend a plan of their own, and
  * judge each op by its plain definition on the host. */
-#define DN__BACKEND
-#include "../support/devices.h"
+#include "plans.h"
 
-enum { SIDE = 6, PIXELS = SIDE * SIDE, CHANNELS = 5, FILTERS = 3, IMAGES = 2, MAX_OPS = 8 };
+enum { SIDE = 6, PIXELS = SIDE * SIDE, CHANNELS = 5, FILTERS = 3 };
 
 /* How a tensor's elements stand for values. */
 typedef struct format {
@@ -11,35 +10,6 @@ typedef struct format {
     float scale;
     int zero_point;
 } format;
-
-/* A chain of ops, each of which reads the result of the one before. */
-typedef struct chain {
-    const dn_backend *backend;
-    dn__plan plan;
-    dn__op ops[MAX_OPS];
-    void *allocations[2 * MAX_OPS + 2]; /* on the GPU */
-    int allocation_count;
-} chain;
-
-static void *allocate_zeroed(void *arena, size_t bytes)
-{
-    (void)arena;
-    return test_memory(bytes);
-}
-
-static void run_in_turn(struct dn__thread_pool *pool, int tasks, dn__task *task, void *context)
-{
-    (void)pool;
-    for (int i = 0; i < tasks; i++)
-        task(context, i, 0);
-}
-
-static void *allocate_on_gpu(chain *c, size_t bytes)
-{
-    dn_error error;
-    CHECK_OK(c->backend->allocate(&c->plan, bytes, &c->allocations[c->allocation_count], &error));
-    return c->allocations[c->allocation_count++];
-}
 
 static dn__tensor planar(float *values, int channels)
 {
@@ -53,22 +23,15 @@ static dn__tensor planar(float *values, int channels)
                         .scale = 1};
 }
 
-static void open_chain(chain *c, dn_precision precision)
+/* Opens a plan for a chain of ops, each of which reads the result of the one before. */
+static void open_chain(test_plan *c, dn_precision precision)
 {
-    static const dn_hooks no_hooks;
-    dn_error error;
-    *c = (chain){.plan = {.options = gpu_in(precision), .arena_alloc = allocate_zeroed, .parallel_for = run_in_turn}};
-    c->backend = c->plan.options.backend;
-    c->plan.options.batch = IMAGES;
-    c->plan.options.hooks = &no_hooks;
-    c->plan.ops = c->ops;
-    c->plan.storage_count = MAX_OPS + 2;
-    CHECK_OK(c->backend->open(&c->plan, &error));
+    open_plan(c, precision);
     c->plan.input = planar(allocate_on_gpu(c, sizeof(float) * IMAGES * CHANNELS * PIXELS), CHANNELS);
     c->plan.input.storage = 1;
 }
 
-static dn__op *append(chain *c, dn__op_kind kind, int channels, format f)
+static dn__op *append(test_plan *c, dn__op_kind kind, int channels, format f)
 {
     const dn__window single_tap = {1, 1, 1, 0};
     int index = c->plan.op_count++;
@@ -88,32 +51,19 @@ static dn__op *append(chain *c, dn__op_kind kind, int channels, format f)
 }
 
 /* `parameters` are those of the chain's convolution: the biases, and then the weights. */
-static void run_chain(chain *c, const float *parameters, const float *inputs)
+static void run_chain(test_plan *c, const float *parameters, const float *inputs)
 {
     dn_error error;
-    CHECK_OK(c->backend->choose(&c->plan, &error));
-    c->plan.scratch = allocate_on_gpu(c, c->plan.scratch_bytes);
-    for (dn__op *op = c->ops; op < c->ops + c->plan.op_count; op++)
-        if (op->weight_bytes)
-            op->weights = allocate_on_gpu(c, op->weight_bytes);
-    CHECK_OK(c->backend->attach(&c->plan, &error));
+    attach_plan(c);
     for (dn__op *op = c->ops; op < c->ops + c->plan.op_count; op++)
         if (op->weight_bytes)
             CHECK_OK(c->backend->pack_filters(&c->plan, op, 0, FILTERS, parameters + FILTERS, parameters, &error));
     CHECK_OK(c->backend->prepare(&c->plan, &error));
     CHECK_OK(c->backend->write(&c->plan, inputs, IMAGES, &error));
-    CHECK_OK(c->backend->run(&c->plan, IMAGES, NULL, &error));
-    CHECK_OK(c->backend->wait(&c->plan, &error));
+    run_plan(c);
 }
 
-static void close_chain(chain *c)
-{
-    for (int i = 0; i < c->allocation_count; i++)
-        c->backend->release(&c->plan, c->allocations[i]);
-    c->backend->close(&c->plan);
-}
-
-static dn__tensor read_back(chain *c, const dn__tensor *tensor)
+static dn__tensor read_back(test_plan *c, const dn__tensor *tensor)
 {
     dn_error error;
     float *values = test_memory(sizeof *values * IMAGES * dn__size(tensor));
@@ -131,7 +81,7 @@ static float rounded(dn__tensor tensor, float value)
 }
 
 /* Each result must be its definition's value, rounded to its type. Only a convolution's sum may be slightly off. */
-static void check_op(chain *c, dn__op op, float *parameters)
+static void check_op(test_plan *c, dn__op op, float *parameters)
 {
     const dn__tensor got = read_back(c, &op.dst);
     const float slack = op.kind == DN__OP_CONV ? 2e-5f : 0;
@@ -157,7 +107,7 @@ TEST(every_element_type_follows_the_plain_definitions_on_gpu)
     float *parameters = random_values(1, FILTERS + FILTERS * CHANNELS * 9);
     for (int p = 0; p < COUNT(precisions); p++)
         for (const format *f = formats; f < formats + COUNT(formats); f++) {
-            chain c;
+            test_plan c;
             open_chain(&c, precisions[p]);
             append(&c, DN__OP_COPY, CHANNELS, usual)->copy.channels = CHANNELS;
             append(&c, DN__OP_CAST, CHANNELS, *f);
@@ -172,6 +122,6 @@ TEST(every_element_type_follows_the_plain_definitions_on_gpu)
             run_chain(&c, parameters, random_values(2, (size_t)IMAGES * CHANNELS * PIXELS));
             for (int i = 0; i < c.plan.op_count; i++)
                 check_op(&c, c.ops[i], parameters);
-            close_chain(&c);
+            close_plan(&c);
         }
 }
