@@ -102,8 +102,23 @@ class Ffmpeg(TrainingTest):
         output, _ = self.darknet(*words, "-t", "4", "-names", self.write("four.names", "r\ng\nb\nd\n"))
         self.assert_has(output, f"b: {200 / 255:f}\ng: {100 / 255:f}\nd: 0.200000\nr: 0.000000")
 
+    def test_tiles_are_put_together_and_leave_no_temporary_file(self):
+        def grey(x, y):
+            return 7 * x + 3 * y & 255
+
+        tiles = [bytes(grey(x + i % 16, y + i // 16) for i in range(256)) for y in (0, 16) for x in (0, 16)]
+        tags = {256: 20, 257: 24, 258: 8, 259: 1, 262: 1, 277: 1, 322: 16, 323: 16}
+        entries = [struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items()]
+        entries += [struct.pack("<HHII", 324, 4, 4, 8), struct.pack("<HHII", 325, 4, 4, 24)]
+        start = b"II*\0" + struct.pack("<9I", 40 + 1024, *range(40, 1064, 256), *[256] * 4)
+        self.write("a.tif", start + b"".join(tiles) + struct.pack("<H", len(entries)) + b"".join(entries) + bytes(4))
+        words = "detect", "pets.cfg", "pets.weights", "a.tif", "-thresh", "1", "-out", "drawn.ppm"
+        self.darknet(*words, env={**os.environ, "TMPDIR": str(self.folder)})
+        wanted = bytes(grey(x, y) for y in range(24) for x in range(20) for _ in "rgb")
+        self.assertEqual((self.read("drawn.ppm")[-len(wanted) :], self.files("*.tif")), (wanted, ["a.tif"]))
+
     def test_what_ffmpeg_would_decode_wrongly_is_refused(self):
-        for tag, value, cause in (322, 256, "tiles"), (259, 7, "JPEG compression"), (339, 2, "signed"):
+        for tag, value, cause in (322, 256, "a side of 0"), (259, 7, "JPEG compression"), (339, 2, "signed"):
             for order, mark in ("<", b"II"), (">", b"MM"):
                 self.write("a.tif", mark + struct.pack(f"{order}HIHHHIHHI", 42, 8, 1, tag, 3, 1, value, 0, 0))
                 self.assert_refused(["detect", "pets.cfg", "pets.weights", "a.tif"], "a.tif", cause, "as a PNG")

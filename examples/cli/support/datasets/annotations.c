@@ -125,16 +125,16 @@ static int settle_size(annotations *a, int image, int *orientation)
 /* VOC's own files count pixels from 1. Where any box starts at 0, the tool counted from there. */
 static int counts_from_0(const annotations *a)
 {
-    for (const object *o = a->objects; o < a->objects + a->object_count; o++)
-        if (o->counts_from_1 && (o->box.left < 1 || o->box.top < 1))
+    for (int i = 0; i < a->object_count; i++)
+        if (a->objects[i].counts_from_1 && (a->objects[i].box.left < 1 || a->objects[i].box.top < 1))
             return 1;
     return 0;
 }
 
 static int check_pixels(const annotations *a)
 {
-    for (const object *o = a->objects; o < a->objects + a->object_count; o++)
-        if (o->box.right > 1.5 || o->box.bottom > 1.5)
+    for (int i = 0; i < a->object_count; i++)
+        if (a->objects[i].box.right > 1.5 || a->objects[i].box.bottom > 1.5)
             return 0;
     if (!a->object_count)
         return 0;
@@ -170,8 +170,8 @@ typedef struct image_slots {
 static int lay_out_labels(annotations *a, image_slots *slots)
 {
     source_dataset *d = a->dataset;
-    for (const object *o = a->objects; o < a->objects + a->object_count; o++)
-        slots[o->image].counts[o->kind]++;
+    for (int i = 0; i < a->object_count; i++)
+        slots[a->objects[i].image].counts[a->objects[i].kind]++;
     for (int image = 0; image < d->images.paths.count; image++) {
         slots[image].is_usable = a->images[image].file && settle_size(a, image, &slots[image].orientation);
         for (int kind = 0; kind < OBJECT_KINDS; kind++) {
@@ -189,7 +189,8 @@ static void fill_labels(annotations *a, image_slots *slots, const int *numbers)
 {
     source_dataset *d = a->dataset;
     int origin = !counts_from_0(a);
-    for (const object *o = a->objects; o < a->objects + a->object_count; o++) {
+    for (int i = 0; i < a->object_count; i++) {
+        const object *o = &a->objects[i];
         image_slots *slot = &slots[o->image];
         dn_box box;
         if (!slot->is_usable || !box_of(&box, a, o, o->counts_from_1 ? origin : 0))
@@ -220,8 +221,8 @@ static void report_conversions(const annotations *a)
     static const char *const plurals[] = {"", "polygons", "rotated boxes", "sets of keypoints"};
     char line[256] = "";
     int counts[OBJECT_SHAPES] = {0};
-    for (const object *o = a->objects; o < a->objects + a->object_count; o++)
-        counts[o->shape]++;
+    for (int i = 0; i < a->object_count; i++)
+        counts[a->objects[i].shape]++;
     for (int shape = POLYGON_SHAPE; shape < OBJECT_SHAPES; shape++)
         if (counts[shape])
             snprintf(line + strlen(line), sizeof line - strlen(line), "%s%d %s", *line ? " and " : "", counts[shape],

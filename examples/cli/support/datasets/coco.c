@@ -172,12 +172,14 @@ static void sort_by_id(json_file *json, void *entries, int count, size_t size, c
 {
     if (count)
         qsort(entries, (size_t)count, size, compare_ids);
-    for (const char *entry = entries; entry < (char *)entries + count * size; entry += size)
-        if (!*(const uint64_t *)(const void *)entry || (entry != entries && !compare_ids(entry - size, entry))) {
+    for (int i = 0; i < count; i++) {
+        const void *entry = (const char *)entries + i * size;
+        if (!*(const uint64_t *)entry || (i && !compare_ids((const char *)entry - size, entry))) {
             add_mistake(json->annotations, json->path, 0, "one of its %s has no id, or another's; give each its own",
                         array);
             return;
         }
+    }
 }
 
 /* Gives this file the images that no earlier file describes, and returns their number. All get the part of its name. */
@@ -188,7 +190,8 @@ static int claim_images(coco_file *coco, json_file *json)
     const image_stem name = stem_of(json->path, 0);
     const char *other = NULL;
     int part = part_named(name.text, name.length, topic), claimed = 0, repeated = 0;
-    for (coco_image *entry = coco->images; entry < coco->images + coco->image_count; entry++) {
+    for (int i = 0; i < coco->image_count; i++) {
+        coco_image *entry = &coco->images[i];
         int image = find_image(&a->dataset->images, entry->name, json->path);
         if (!check_found(a, image, json->path, *entry->name ? entry->name : "without a file_name"))
             continue;
@@ -218,8 +221,8 @@ static int is_placeholder(const coco_file *coco, const coco_category *category)
 {
     if (category->is_used || category->rank > 0)
         return 0;
-    for (const coco_category *other = coco->categories; other < coco->categories + coco->category_count; other++)
-        if (other != category && !strcmp(other->parent, category->name))
+    for (int i = 0; i < coco->category_count; i++)
+        if (&coco->categories[i] != category && !strcmp(coco->categories[i].parent, category->name))
             return 1;
     return strstr(category->name, "_background_") || same_letters(category->name, "background");
 }
@@ -231,12 +234,14 @@ static void *find_by_id(uint64_t id, const void *entries, int count, size_t size
 
 static int name_classes(coco_file *coco, json_file *json)
 {
-    for (const coco_object *o = coco->objects; o < coco->objects + coco->object_count; o++) {
+    for (int i = 0; i < coco->object_count; i++) {
+        const coco_object *o = &coco->objects[i];
         coco_category *category = find_by_id(o->category_id, coco->categories, coco->category_count, sizeof *category);
         if (category)
             category->is_used = 1;
     }
-    for (coco_category *category = coco->categories; category < coco->categories + coco->category_count; category++) {
+    for (int i = 0; i < coco->category_count; i++) {
+        coco_category *category = &coco->categories[i];
         char number[32];
         snprintf(number, sizeof number, "%.15g", category->rank);
         if (is_placeholder(coco, category))
@@ -252,7 +257,8 @@ static int name_classes(coco_file *coco, json_file *json)
 static int add_objects(coco_file *coco, json_file *json)
 {
     annotations *a = json->annotations;
-    for (coco_object *o = coco->objects; o < coco->objects + coco->object_count; o++) {
+    for (int i = 0; i < coco->object_count; i++) {
+        coco_object *o = &coco->objects[i];
         const coco_image *image = find_by_id(o->image_id, coco->images, coco->image_count, sizeof *image);
         const coco_category *category =
             find_by_id(o->category_id, coco->categories, coco->category_count, sizeof *category);

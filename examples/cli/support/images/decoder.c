@@ -39,8 +39,27 @@ static int header_number(const char *header, const char *key)
     return at ? (int)strtol(at + strlen(key), NULL, 10) : 0;
 }
 
+/* Reads tiles that lie below each other, and puts each in its place. Those at the edges reach past the image. */
+static int read_tiles(decoder *d, unsigned char *samples, size_t pixel_bytes, const tiff_layout *tiff)
+{
+    const size_t row_bytes = tiff->tile_width * pixel_bytes;
+    unsigned char *row = malloc(row_bytes);
+    int failed = !row;
+    for (size_t top = 0; top < tiff->height && !failed; top += tiff->tile_height)
+        for (size_t left = 0; left < tiff->width && !failed; left += tiff->tile_width) {
+            size_t columns = tiff->width - left < tiff->tile_width ? tiff->width - left : tiff->tile_width;
+            for (size_t y = top; y < top + tiff->tile_height && !failed; y++) {
+                failed = transfer_bytes(d->process, row, row_bytes, keep_waiting_for_decoder, d);
+                if (!failed && y < tiff->height)
+                    memcpy(samples + (y * tiff->width + left) * pixel_bytes, row, columns * pixel_bytes);
+            }
+        }
+    free(row);
+    return failed;
+}
+
 /* Returns 1, unreported, if the image is not whole. */
-static int read_pam(decoder *d, dn_image_file *file)
+static int read_pam(decoder *d, dn_image_file *file, const tiff_layout *tiff)
 {
     static const char end[] = "ENDHDR\n";
     char header[256] = "";
@@ -49,56 +68,22 @@ static int read_pam(decoder *d, dn_image_file *file)
             return 1;
     int width = header_number(header, "WIDTH"), height = header_number(header, "HEIGHT");
     int channels = header_number(header, "DEPTH"), bytes = header_number(header, "MAXVAL") > 255 ? 2 : 1;
+    if (tiff->tile_width) {
+        if ((size_t)width != tiff->tile_width)
+            return 1;
+        width = (int)tiff->width;
+        height = (int)tiff->height;
+    }
     unsigned char *samples = file->allocate(file, width, height, channels, 8 * bytes);
     size_t count = (size_t)width * height * channels;
-    if (!samples || transfer_bytes(d->process, samples, count * bytes, keep_waiting_for_decoder, d))
+    if (!samples ||
+        (tiff->tile_width ? read_tiles(d, samples, (size_t)channels * bytes, tiff)
+                          : transfer_bytes(d->process, samples, count * bytes, keep_waiting_for_decoder, d)))
         return 1;
     if (bytes == 2) /* PAM is big-endian */
         for (size_t i = 0; i < count; i++)
             ((uint16_t *)(void *)samples)[i] = (uint16_t)(samples[2 * i] << 8 | samples[2 * i + 1]);
     return 0;
-}
-
-/* An unsigned number of a TIFF file, or 0 past its end. */
-static size_t tiff_number(const dn_image_file *file, size_t offset, size_t bytes)
-{
-    size_t number = 0;
-    for (size_t i = 0; i < bytes && offset < file->size && bytes <= file->size - offset; i++)
-        number = number << 8 | file->bytes[offset + (*file->bytes == 'M' ? i : bytes - 1 - i)];
-    return number;
-}
-
-/* What a TIFF file has that ffmpeg would turn into a black or a wrong image without an error; or NULL. */
-static const char *unsupported_feature(const dn_image_file *file)
-{
-    enum { BIG_TIFF = 43, COMPRESSION = 259, TILE_WIDTH = 322, SAMPLE_FORMAT = 339, ENTRY_BYTES = 12 };
-    if (tiff_number(file, 2, 2) == BIG_TIFF)
-        return "the BigTIFF layout";
-    size_t directory = tiff_number(file, 4, 4);
-    for (size_t i = 0; i < tiff_number(file, directory, 2); i++) {
-        size_t entry = directory + 2 + i * ENTRY_BYTES, tag = tiff_number(file, entry, 2);
-        int is_inline = tiff_number(file, entry + 4, 4) <= 2; /* these tags hold 16-bit numbers */
-        size_t value = tiff_number(file, is_inline ? entry + 8 : tiff_number(file, entry + 8, 4), 2);
-        if (tag == TILE_WIDTH)
-            return "tiles";
-        if (tag == COMPRESSION && (value == 6 || value == 7))
-            return "JPEG compression";
-        if (tag == SAMPLE_FORMAT && (value == 2 || value == 3))
-            return "signed or floating-point samples";
-    }
-    return NULL;
-}
-
-/* The name of ffmpeg's decoder for a file, or NULL. */
-static const char *codec_of(const dn_image_file *file)
-{
-    static const char *const tiff_marks[] = {"II*\0", "MM\0*", "II+\0", "MM\0+"};
-    if (!file->path || file->size < 12)
-        return NULL;
-    for (int i = 0; i < COUNT(tiff_marks); i++)
-        if (!memcmp(file->bytes, tiff_marks[i], 4))
-            return "tiff";
-    return !memcmp(file->bytes, "RIFF", 4) && !memcmp(file->bytes + 8, "WEBP", 4) ? "webp" : NULL;
 }
 
 /* ffmpeg's first error that is about the pixels, without its prefix such as "[tiff @ 0x55d0] "; or NULL. */
@@ -115,25 +100,14 @@ static const char *first_error(decoder *d)
     return NULL;
 }
 
-dn_status decode_with_ffmpeg(void *user, dn_image_file *file, dn_error *error)
+/* Decodes the file at `path` into the memory of `file`. For a WebP, `tiff` is zeroed. */
+static dn_status run_ffmpeg(dn_image_file *file, const char *path, const tiff_layout *tiff, dn_error *error)
 {
     char input[MAX_PATH_BYTES + 8];
-    const char *codec = codec_of(file);
-    (void)user;
-    if (!codec)
-        return DN_OK;
-    const int is_tiff = !strcmp(codec, "tiff");
-    const char *format = is_tiff ? "TIFF" : "WebP";
-    if (is_tiff && unsupported_feature(file)) {
-        snprintf(error->message, sizeof error->message,
-                 "this TIFF has %s, which ffmpeg cannot decode; save it as a PNG, or as a TIFF of unsigned samples in "
-                 "strips, with LZW or no compression",
-                 unsupported_feature(file));
-        return DN_ERROR_UNSUPPORTED;
-    }
+    const char *format = is_tiff(file) ? "TIFF" : "WebP", *codec = is_tiff(file) ? "tiff" : "webp";
     /* A TIFF's YCbCr has the full range, and a WebP's that of video. */
-    const char *filter = is_tiff ? "scale=in_range=full," PAM_FORMATS : PAM_FORMATS;
-    snprintf(input, sizeof input, "file:%s", file->path);
+    const char *filter = is_tiff(file) ? "scale=in_range=full," PAM_FORMATS : PAM_FORMATS;
+    snprintf(input, sizeof input, "file:%s", path);
     /* clang-format off */
     const char *const argv[] = {
         "ffmpeg", "-v", "error", "-nostdin", "-noautorotate", "-threads", "1",
@@ -148,7 +122,7 @@ dn_status decode_with_ffmpeg(void *user, dn_image_file *file, dn_error *error)
                  errno == ENOENT ? "is not found" : "cannot be started");
         return DN_ERROR_UNSUPPORTED;
     }
-    int failed = read_pam(&d, file);
+    int failed = read_pam(&d, file, tiff);
     read_messages(&d);
     free_child(d.process);
     const char *cause = first_error(&d);
@@ -158,4 +132,42 @@ dn_status decode_with_ffmpeg(void *user, dn_image_file *file, dn_error *error)
              "ffmpeg cannot decode this %s image (%.200s); copy it again, or save it as a PNG", format,
              cause ? cause : "it gave no image");
     return DN_ERROR_FORMAT;
+}
+
+/* ffmpeg decodes no tiles, so it gets a temporary copy of the file in which they are strips. */
+static dn_status decode_tiles(dn_image_file *file, const tiff_layout *tiff, dn_error *error)
+{
+    char path[MAX_PATH_BYTES];
+    dn_draft copy;
+    const char *folder = getenv(BACKSLASH_IS_SEPARATOR ? "TEMP" : "TMPDIR");
+    snprintf(path, sizeof path, "%s/darknet-tiles.tif", folder && *folder ? folder : "/tmp");
+    dn_status status = dn_draft_begin(&copy, path, error);
+    if (!status && write_tiles_as_strips(copy.path, file, tiff)) {
+        snprintf(error->message, sizeof error->message, "its tiles need a temporary copy, and %.800s cannot be written",
+                 copy.path);
+        status = DN_ERROR_FILE;
+    }
+    if (!status)
+        status = run_ffmpeg(file, copy.path, tiff, error);
+    dn_draft_discard(&copy);
+    return status;
+}
+
+dn_status decode_with_ffmpeg(void *user, dn_image_file *file, dn_error *error)
+{
+    tiff_layout tiff = {0};
+    int is_webp = file->size >= 12 && !memcmp(file->bytes, "RIFF", 4) && !memcmp(file->bytes + 8, "WEBP", 4);
+    (void)user;
+    if (!file->path || (!is_webp && !is_tiff(file)))
+        return DN_OK;
+    const char *feature = is_webp ? NULL : read_tiff_layout(&tiff, file);
+    if (feature) {
+        snprintf(
+            error->message, sizeof error->message,
+            "this TIFF has %s, which ffmpeg cannot decode; save it as a PNG, or as a TIFF of unsigned samples with "
+            "LZW or no compression",
+            feature);
+        return DN_ERROR_UNSUPPORTED;
+    }
+    return tiff.tile_width ? decode_tiles(file, &tiff, error) : run_ffmpeg(file, file->path, &tiff, error);
 }

@@ -11,6 +11,19 @@ dn_status decode_with_ffmpeg(void *user, dn_image_file *file, dn_error *error);
 /* Hooks with that decoder, which drop the warnings. */
 extern const dn_hooks decoding_hooks;
 
+/* -- tiff.c -- */
+
+typedef struct tiff_layout {
+    size_t width, height;           /* of the image */
+    size_t tile_width, tile_height; /* 0 if it has strips */
+} tiff_layout;
+
+int is_tiff(const dn_image_file *file);
+/* Returns NULL, or else names what the file has that ffmpeg cannot decode. */
+const char *read_tiff_layout(tiff_layout *tiff, const dn_image_file *file);
+/* Writes a copy of a tiled file whose image is its tiles, one below the other. Returns 1, unreported, on failure. */
+int write_tiles_as_strips(const char *path, const dn_image_file *file, const tiff_layout *tiff);
+
 /* -- shrink.c -- */
 
 /* Writes an RGB or RGBA image at another size as packed RGB. Each pixel is the mean of those that it covers. */
