@@ -43,7 +43,7 @@ static int header_number(const char *header, const char *key)
 static int read_tiles(decoder *d, unsigned char *samples, size_t pixel_bytes, const tiff_layout *tiff)
 {
     const size_t row_bytes = tiff->tile_width * pixel_bytes;
-    unsigned char *row = malloc(row_bytes);
+    unsigned char *row = malloc(row_bytes + 1);
     int failed = !row;
     for (size_t top = 0; top < tiff->height && !failed; top += tiff->tile_height)
         for (size_t left = 0; left < tiff->width && !failed; left += tiff->tile_width) {
