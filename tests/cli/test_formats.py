@@ -81,6 +81,14 @@ class AllFormats(ExportTest):
         self.assertEqual(self.names(), ["bee", "ant"])
 
 
+class Drawings(ExportTest):
+    def test_a_dataset_that_has_only_the_command_s_own_images_is_read(self):
+        for stem in "ab":
+            self.write(f"set/{stem}.txt", "0 .5 .5 .5 .5\n")
+            self.darknet("detect", *MODEL, "a.ppm", "-out", f"set/{stem}.ppm")
+        self.assertIn("1 images to train on, 1 to validate", self.init()[0])
+
+
 class Yaml(ExportTest):
     def parts(self):
         return {stem: part for stem, (part, _) in self.project_lines().items()}

@@ -132,6 +132,8 @@ class Page(ReportTest):
         parts = ["advice", "verdicts", "sizes", "precision-recall", "thresholds", "classes", "confusion", "worst"]
         self.assertEqual(re.findall(r'<section id="(.*?)"', page), parts)
         self.assert_has(html.unescape(page), "16.7%", "Detect with -thresh 0.8", f"Of “{MARKUP}”")
+        labels = page.partition('class="sides"')[2].partition("</svg>")[0]
+        self.assertEqual(len(set(re.findall(r'<rect [^>]*stroke="(#\w+)"', labels))), 3)  # correct, wrong class, missed
         self.assertEqual((page.count("<img"), page.count('<image href="data:image/jpeg;base64,/9j/')), (0, 2))
 
     def test_a_page_of_many_classes_lists_all(self):

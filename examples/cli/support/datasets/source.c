@@ -28,10 +28,9 @@ static int is_listable_image(const char *path)
 
 static int is_annotation_file(const char *path) { return has_extension(path, ".json") || has_extension(path, ".xml"); }
 
-static int is_dataset_member(const char *path)
+static int may_describe_images(const char *path)
 {
-    return is_listable_image(path) || has_extension(path, ".txt") ||
-           (is_annotation_file(path) && is_regular_file(path)) || is_data_yaml(path);
+    return has_extension(path, ".txt") || (is_annotation_file(path) && is_regular_file(path)) || is_data_yaml(path);
 }
 
 /* A dataset's files besides its images. */
@@ -44,17 +43,14 @@ typedef struct other_files {
 static int list_files(source_dataset *d, other_files *others, const char *excluded)
 {
     string_list all = {0};
-    int failed = add_folder(&all, d->folder, is_dataset_member, excluded);
+    int failed = add_folder(&d->images.paths, d->folder, is_listable_image, excluded) || index_images(&d->images) ||
+                 add_folder(&all, d->folder, may_describe_images, excluded);
     for (int i = 0; i < all.count && !failed; i++) {
-        string_list *list = is_annotation_file(all.items[i]) ? &others->annotations : &d->images.paths;
-        if (!has_extension(all.items[i], ".txt"))
-            failed = add_string(has_yaml_extension(all.items[i]) ? &others->yaml : list, all.items[i]);
-    }
-    failed = failed || index_images(&d->images);
-    for (int i = 0; i < all.count && !failed && !others->has_label_files; i++) {
         const image_stem name = stem_of(all.items[i], 0);
-        others->has_label_files =
-            has_extension(all.items[i], ".txt") && find_stem(d->images.stems, d->images.paths.count, &name);
+        if (has_extension(all.items[i], ".txt"))
+            others->has_label_files |= find_stem(d->images.stems, d->images.paths.count, &name) != NULL;
+        else
+            failed = add_string(has_yaml_extension(all.items[i]) ? &others->yaml : &others->annotations, all.items[i]);
     }
     free_strings(&all);
     return failed;

@@ -496,14 +496,24 @@ function markedImage(image, marks) {
         svg("image", {href: image.jpeg, width, height, preserveAspectRatio: "none"}), boxes.reverse(), texts);
 }
 
+// Each outcome that has a label's class belongs to the nearest label of that class that has none yet.
+function verdictsOfLabels(image) {
+    const verdicts = new Map();
+    const missedFirst = (a, b) => (b.verdict === "missed") - (a.verdict === "missed");
+    for (const outcome of image.outcomes.filter(o => o.label !== null).sort(missedFirst)) {
+        const distance = label => Math.hypot(...label.box.map((value, i) => value - outcome.box[i]));
+        const free = image.labels.filter(label => label.class === outcome.label && !verdicts.has(label));
+        verdicts.set(free.reduce((a, b) => (distance(b) < distance(a) ? b : a)), outcome.verdict);
+    }
+    return verdicts;
+}
+
 function detectorImage(image) {
     const mark = (verdict, box, title) =>
         ({box, title, colour: VERDICTS[verdict].colour, isCorrect: verdict === "correct"});
     const mistakesFirst = marks => marks.sort((a, b) => a.isCorrect - b.isCorrect);
-    const missed = new Set(image.outcomes.filter(o => o.verdict === "missed").map(o => `${o.label} ${o.box}`));
-    const labels = image.labels.map(
-        label =>
-            mark(missed.has(`${label.class} ${label.box}`) ? "missed" : "correct", label.box, nameOf(label.class)));
+    const verdicts = verdictsOfLabels(image);
+    const labels = image.labels.map(label => mark(verdicts.get(label), label.box, nameOf(label.class)));
     const ignored = [...image.crowds, ...image.difficult].map(
         label => ({box: label.box, title: `${nameOf(label.class)}, ignored`, colour: IGNORED.colour, dashes: "4 4"}));
     const found = image.outcomes.filter(o => o.verdict !== "missed")
