@@ -52,7 +52,9 @@ class Result(unittest.TestResult):
 
 def run_python_tests(file: Path) -> Outcome:
     result = Result()
-    unittest.TestLoader().discover(str(file.parent), file.name, top_level_dir=str(ROOT / "tests")).run(result)
+    # tests/onnx is no package, as it would hide the one of that name.
+    top = ROOT / "tests" if file.with_name("__init__.py").exists() else file.parent
+    unittest.TestLoader().discover(str(file.parent), file.name, top_level_dir=str(top)).run(result)
     failures = [f"FAIL {test}\n{trace}" for test, trace in result.failures + result.errors]
     failures += [f"FAIL {test}: it was expected to fail" for test in result.unexpectedSuccesses]
     return Outcome(result.passed, failures, [reason for _, reason in result.skipped])

@@ -268,7 +268,7 @@ def reductions():
         yield Case(f"Reduce{kind}", positive(3, 4), opset=18, keepdims=0)
     yield Case("ReduceSum", normal(3, 4), noop_with_empty_axes=1)
     yield Case("ReduceSum", normal(3, 0), ints(1))
-    yield Case("ReduceMean", whole(0, 9, 4, 3), axes=[1])
+    yield Case("ReduceSum", whole(0, 9, 4, 3), ints(1))
     for shape, operator, opset in product((MAP, (3, 4, 50)), ("Softmax", "LogSoftmax"), (11, 13)):
         for axis in {}, {"axis": 1}, {"axis": 2}:
             yield Case(operator, 20 * normal(*shape), opset=opset, **axis)
@@ -307,7 +307,7 @@ def products():
     ]:
         yield Case("Einsum", normal(*a), normal(*b), varying=2, equation=equation)
     heads = normal(2, 3, 5, 8) / 2, normal(2, 3, 21, 8) / 2, normal(2, 3, 21, 6)
-    for mask in None, normal(5, 21), truths(5, 21):
+    for mask in None, normal(5, 21), truths(5, 21), truths(5, 21) & truths(5, 1):
         yield Case("Attention", *heads, mask, varying=4, opset=23)
     joined = normal(1, 5, 12), normal(1, 7, 12), normal(1, 7, 18)
     yield Case("Attention", *joined, varying=3, opset=23, q_num_heads=3, kv_num_heads=3, scale=0.1)
