@@ -1,5 +1,7 @@
 # make bench times the CPU backend beside its peers. BENCH="..." passes options on; --help lists them.
 # make bench-train shows only the training step.
+# make bench-onnx shows only the ONNX models.
+# make bench-ultralytics compares our results with those of Ultralytics' `predict`, on tiny models that it trains.
 # make bench-gpu GPU=1 CUDNN_HALF=1 times the GPU beside PyTorch, and measures its memory.
 # make bench-scale shows how time and memory grow with a job, and tries the refusals under a cap on both.
 PEERS ?= $(BUILD)/peers
@@ -28,10 +30,17 @@ bench: $(BIN)/darknet $(BENCH_TOOLS) $(PEERS)/installed
 bench-train: $(BIN)/darknet $(BUILD)/bench/train_worker $(PEERS)/installed
 	$(PEERS)/bin/python tests/bench/training.py --darknet $(abspath $(BIN)/darknet) --tools $(BUILD)/bench $(BENCH)
 
+bench-onnx: override BENCH += --tables onnx
+bench-onnx: bench
+
+bench-ultralytics: $(BIN)/libdarknet.so $(PEERS)/installed
+	DARKNET_LIBRARY=$(abspath $<) PYTHONPATH=examples/python \
+	    $(PEERS)/bin/python tests/bench/against_ultralytics.py $(BUILD)/ultralytics $(BENCH)
+
 bench-gpu: $(BIN)/darknet $(PEERS)/installed
 	$(PEERS)/bin/python tests/bench/gpu.py --darknet $(BIN)/darknet $(BENCH)
 
 bench-scale: $(BUILD)/tests
 	$(PYTHON) tests/bench/scale.py $(abspath $<)
 
-.PHONY: bench bench-train bench-gpu bench-scale
+.PHONY: bench bench-train bench-onnx bench-ultralytics bench-gpu bench-scale

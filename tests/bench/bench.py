@@ -17,6 +17,7 @@ import ncnn_model
 import networks
 import numpy as np
 import onnx
+import onnx_networks
 import training
 from networks import Network
 from timing import OURS, SETTLE_SECONDS, Engine, heading, row, start
@@ -36,7 +37,7 @@ class Setting:
 
 
 def start_ours(args: argparse.Namespace, network: Network, setting: Setting, lean: bool = False) -> Engine:
-    return start([args.tools / "worker", network.stem, setting.threads, setting.isa, int(lean)], {})
+    return start([args.tools / "worker", network.stem, network.source, setting.threads, setting.isa, int(lean)], {})
 
 
 def start_peer(name: str, network: Network, setting: Setting) -> Engine:
@@ -66,12 +67,11 @@ def compare_outputs(network: Network, engines: dict[str, Engine]) -> float:
 
 
 def flops(args: argparse.Namespace, network: Network) -> float:
-    table = subprocess.check_output([args.darknet, "info", network.file("cfg"), "-nogpu"], text=True)
+    table = subprocess.check_output([args.darknet, "info", network.file(network.source), "-nogpu"], text=True)
     return float(re.findall(r"Total BFLOPS (\S+)", table)[0]) * 1e9
 
 
-def forward_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
-    peers = [name for name in args.peers if setting.isa == "best" or name in HELD_TO_AVX2]
+def forward_table(args: argparse.Namespace, nets: list[Network], setting: Setting, peers: list[str]) -> None:
     ratios, worst, peak = [], 0.0, 0.0
     for network in nets:
         engines = {OURS: start_ours(args, network, setting)} | {
@@ -98,19 +98,19 @@ def forward_table(args: argparse.Namespace, nets: list[Network], setting: Settin
     print(f"\nGeometric mean {mean:.2f}, least {min(ratios):.2f}. Outputs agree within {worst:.0e}.")
 
 
-def start_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
+def start_table(args: argparse.Namespace, nets: list[Network], setting: Setting, peers: list[str]) -> None:
     title = "Process start to first result, in ms; in brackets, without Python's own start"
-    heading(title, "Network", OURS, *args.peers, "Share of the fastest")
+    heading(title, "Network", OURS, *peers, "Share of the fastest")
     for network in nets:
-        starts: dict[str, list[Engine]] = {name: [] for name in [OURS, *args.peers]}
+        starts: dict[str, list[Engine]] = {name: [] for name in [OURS, *peers]}
         for name in [*starts] * args.rounds:
             engine = start_ours(args, network, setting) if name == OURS else start_peer(name, network, setting)
             engine.stop()
             starts[name].append(engine)
         ours, *whole = (min(engine.process_ms for engine in engines) for engines in starts.values())
-        own = [min(engine.own_ms for engine in starts[name]) for name in args.peers]
-        peers = [f"{first:.0f} ({second:.0f})" for first, second in zip(whole, own, strict=True)]
-        row(network.name, f"{ours:.0f}", *peers, f"{ours / min(whole):.2f} ({ours / min(own):.2f})")
+        own = [min(engine.own_ms for engine in starts[name]) for name in peers]
+        cells = [f"{first:.0f} ({second:.0f})" for first, second in zip(whole, own, strict=True)]
+        row(network.name, f"{ours:.0f}", *cells, f"{ours / min(whole):.2f} ({ours / min(own):.2f})")
 
 
 def footprint_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
@@ -133,6 +133,28 @@ def footprint_table(args: argparse.Namespace, nets: list[Network], setting: Sett
             engine.stop()
 
 
+def memory_table(args: argparse.Namespace, nets: list[Network], setting: Setting) -> None:
+    title = "Peak memory, in MB; in brackets, without Python's own"
+    heading(title, "Network", OURS, "onnxruntime", "Share")
+    for network in nets:
+        engines = [start_ours(args, network, setting), start_peer("onnxruntime", network, setting)]
+        for engine in engines:
+            engine.ask(f"forward {args.seconds}")
+        ours, whole, own = engines[0].ask("memory -"), engines[1].ask("memory -"), engines[1].ask("memory own")
+        row(network.name, ours / 1e6, f"{whole / 1e6:.0f} ({own / 1e6:.0f})", f"{ours / whole:.2f} ({ours / own:.2f})")
+        for engine in engines:
+            engine.stop()
+
+
+def onnx_tables(args: argparse.Namespace, folder: Path, setting: Setting) -> None:
+    """Models that we load from ONNX, as the peers do."""
+    peers = [name for name in args.peers if name != "opencv"]
+    nets = [onnx_networks.prepare(spec, folder, "ncnn" in peers) for spec in args.onnx]
+    forward_table(args, nets, setting, peers)
+    start_table(args, nets, setting, ["onnxruntime"])
+    memory_table(args, nets, setting)
+
+
 def compile_time(args: argparse.Namespace, folder: Path) -> None:
     began = time.perf_counter()
     header = networks.ROOT / "darknet.h"
@@ -141,9 +163,12 @@ def compile_time(args: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    tables = ["cores", "one", "avx2", "start", "footprint", "train", "compile"]
+    tables = ["cores", "one", "avx2", "start", "footprint", "onnx", "train", "compile"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", default=networks.USUAL, help="NAME:SIZE from cfg/, or PATH.cfg:SIZE")
+    parser.add_argument(
+        "--onnx", nargs="+", default=onnx_networks.USUAL, help="Ultralytics' NAME:SIZE, or PATH.onnx:SIZE"
+    )
     parser.add_argument("--darknet", type=Path, default=networks.ROOT / "darknet")
     parser.add_argument("--tools", type=Path, default=networks.ROOT / "build/bench", help="has the workers and peak")
     parser.add_argument("--cc", default="gcc")
@@ -157,20 +182,25 @@ def main() -> None:
     processor = Path("/proc/cpuinfo").read_text()
     print("Processor:", *re.findall(r"model name\s*: (.*)", processor)[:1])
     with tempfile.TemporaryDirectory() as folder:
-        nets = [networks.prepare(spec, args.darknet, Path(folder)) for spec in args.networks]
+        specs = args.networks if set(args.tables) - {"onnx", "train", "compile"} else []
+        nets = [networks.prepare(spec, args.darknet, Path(folder)) for spec in specs]
         for network in nets:
             export(args, network)
         cores = Setting(args.threads, "best")
         if "cores" in args.tables:
-            forward_table(args, nets, cores)
+            forward_table(args, nets, cores, args.peers)
         if "one" in args.tables:
-            forward_table(args, nets, Setting(1, "best"))
+            forward_table(args, nets, Setting(1, "best"), args.peers)
         if "avx2" in args.tables and "avx512f" in processor:  # elsewhere, the first table is that one
-            forward_table(args, nets, Setting(args.threads, "avx2"))
+            forward_table(
+                args, nets, Setting(args.threads, "avx2"), [name for name in args.peers if name in HELD_TO_AVX2]
+            )
         if "start" in args.tables:
-            start_table(args, nets, cores)
+            start_table(args, nets, cores, args.peers)
         if "footprint" in args.tables:
             footprint_table(args, nets, cores)
+        if "onnx" in args.tables:
+            onnx_tables(args, Path(folder), cores)
         if "train" in args.tables:
             training.table(args, [networks.prepare(spec, args.darknet, Path(folder)) for spec in training.USUAL])
         if "compile" in args.tables:

@@ -15,10 +15,11 @@ USUAL = ["yolo-fastest-1.1:320", "yolov4-tiny:416", "yolov7-tiny:416", "yolov3:4
 
 @dataclass(frozen=True)
 class Network:
-    """The files of one network share a stem: .cfg, .weights, .input and, once exported, .onnx."""
+    """The files of one network share a stem: .input, and .cfg and .weights or .onnx or, once exported, all those."""
 
     name: str
     stem: Path
+    source: str = "cfg"  # the extension of the file that we load
 
     def file(self, extension: str) -> Path:
         return Path(f"{self.stem}.{extension}")
@@ -81,6 +82,11 @@ def write_weights(cfg: str, table: str, path: Path) -> None:
             file.write(np.concatenate(arrays).astype("<f4").tobytes())
 
 
+def write_input(network: Network, channels: int, size: int, highest: int = 1) -> None:
+    with network.file("input").open("wb") as file:
+        (highest * np.random.default_rng(0).random((1, channels, size, size), np.float32)).tofile(file)
+
+
 def prepare(spec: str, darknet: Path, folder: Path) -> Network:
     """`spec` is NAME:SIZE for a network of cfg/, or PATH.cfg:SIZE for any other whose weights are all convolutions."""
     name, size = spec.rsplit(":", 1)
@@ -91,7 +97,5 @@ def prepare(spec: str, darknet: Path, folder: Path) -> Network:
     network.file("cfg").write_text(cfg)
     table = subprocess.check_output([darknet, "info", network.file("cfg"), "-nogpu"], text=True)
     write_weights(cfg, table, network.file("weights"))
-    channels = int(re.findall(r"x +(\d+) ->", table)[0])
-    with network.file("input").open("wb") as file:
-        np.random.default_rng(0).random((1, channels, int(size), int(size)), np.float32).tofile(file)
+    write_input(network, int(re.findall(r"x +(\d+) ->", table)[0]), int(size))
     return network

@@ -35,7 +35,8 @@ def onnxruntime(stem: str, threads: int, names: list[str], image: Any) -> tuple[
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     session = ort.InferenceSession(f"{stem}.onnx", options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(names, {"input": image}), ort.__version__
+    feed = {session.get_inputs()[0].name: image}
+    return lambda: session.run(names, feed), ort.__version__
 
 
 def opencv(stem: str, threads: int, names: list[str], image: Any) -> tuple[Forward, str]:
@@ -60,10 +61,11 @@ def ncnn(stem: str, threads: int, names: list[str], image: Any) -> tuple[Forward
         setattr(net.opt, f"use_{option}", False)
     if net.load_param(f"{stem}.param") or net.load_model(f"{stem}.bin"):
         raise RuntimeError("ncnn cannot load the model")
+    source = net.input_names()[0]
 
     def forward() -> list[Any]:
         with net.create_extractor() as extractor:
-            extractor.input("input", library.Mat(image[0]))
+            extractor.input(source, library.Mat(image[0]))
             return [np.array(extractor.extract(name)[1]) for name in names]
 
     return forward, library.__version__
@@ -91,7 +93,7 @@ def main() -> None:
     engine, stem, threads, names = sys.argv[1:]
     size = int(stem.rsplit("-", 1)[1])
     image = np.fromfile(f"{stem}.input", np.float32).reshape(1, -1, size, size)
-    start = time.perf_counter()  # Python's own start is not the peer's fault
+    start, idle_bytes = time.perf_counter(), peak_memory() - image.nbytes  # Python's own are not the peer's fault
     forward, version = DEVICES[engine](stem, int(threads), names.split(","), image)
     outputs = forward()
     print(version, (time.perf_counter() - start) * 1e3, flush=True)
@@ -103,7 +105,7 @@ def main() -> None:
             Path(argument).write_bytes(b"".join(np.asarray(output, np.float32).tobytes() for output in outputs))
             print(0, flush=True)
         else:
-            print(peak_memory(), flush=True)
+            print(peak_memory() - (idle_bytes if argument == "own" else 0), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-/* Our side of the benchmark: worker STEM THREADS ISA LEAN. It prints a line once it has its first result, and then a
- * number for each request on its input: "forward SECONDS" and "detect SECONDS" give a median in milliseconds, "extra
- * SECONDS" what detecting costs beyond the forward pass, "outputs PATH" writes those, and "memory -" gives its peak. */
+/* Our side of the benchmark: worker STEM cfg|onnx THREADS ISA LEAN. It prints a line once it has its first result, and
+ * then a number for each request on its input: "forward SECONDS" and "detect SECONDS" give a median in milliseconds,
+ * "extra SECONDS" what detecting costs beyond the forward pass, "outputs PATH" writes those, and "memory -" gives its
+ * peak. */
 #include "worker.h"
 
 #define DARKNET_IMPLEMENTATION /* to time the backend's `run` inside dn_detect */
@@ -68,13 +69,13 @@ static double write_outputs(const char *path)
     return 0;
 }
 
-static void load(const char *stem, const dn_options *options)
+static void load(const char *stem, const char *extension, const dn_options *options)
 {
-    char cfg[MAX_PATH], weights[MAX_PATH], image[MAX_PATH];
-    snprintf(cfg, sizeof cfg, "%s.cfg", stem);
+    char model[MAX_PATH], weights[MAX_PATH], image[MAX_PATH];
+    snprintf(model, sizeof model, "%s.%s", stem, extension);
     snprintf(weights, sizeof weights, "%s.weights", stem);
     snprintf(image, sizeof image, "%s.input", stem);
-    require(!dn_net_load(&net, cfg, weights, options, &error), error.message);
+    require(!dn_net_load(&net, model, strcmp(extension, "cfg") ? NULL : weights, options, &error), error.message);
     for (int i = 0; i < dn_net_info(net)->layers; i++)
         output_count += dn_net_layer(net, i)->is_output ? values_in(dn_net_layer(net, i)->output) : 0;
     size_t input_count = values_in(dn_net_info(net)->input);
@@ -87,11 +88,11 @@ static void load(const char *stem, const dn_options *options)
 
 int main(int argc, char **argv)
 {
-    require(argc == 5, "usage: worker STEM THREADS ISA LEAN");
-    dn_options options = {.threads = (int)strtol(argv[2], NULL, 10), .lean = !strcmp(argv[4], "1")};
+    require(argc == 6, "usage: worker STEM cfg|onnx THREADS ISA LEAN");
+    dn_options options = {.threads = (int)strtol(argv[3], NULL, 10), .lean = !strcmp(argv[5], "1")};
     options.oversubscribe = 1;
-    options.isa = strcmp(argv[3], "avx2") ? DN_ISA_BEST : DN_ISA_AVX2;
-    load(argv[1], &options);
+    options.isa = strcmp(argv[4], "avx2") ? DN_ISA_BEST : DN_ISA_AVX2;
+    load(argv[1], argv[2], &options);
     require(dn_net_info(net)->threads == options.threads, "the network has fewer threads than were asked for");
     forward();
     printf("%s\n", dn_net_info(net)->device_name);
