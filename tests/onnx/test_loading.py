@@ -11,7 +11,7 @@ from cli.test_export import HEADS, NETWORKS, STEM
 from graphs import Graph, difference, floats, ints, reference
 from library import C, Net, Refusal, as_options, call
 from operator_cases import normal
-from support.command import CommandTest, weights
+from support.command import REPOSITORY, CommandTest, weights
 
 CLASSIFIER = "[onnx]\ncolours=rgb\nstd=255\nfit=stretch\ndecoder=classifier\n"
 RANDOM = np.random.default_rng(3)
@@ -142,6 +142,19 @@ class FileTest(CommandTest):
             self.assertRaisesRegex(Refusal, cause, Net, self.folder / self.write("m.onnx", damaged))
         model = self.folder / self.write("m.onnx", content)
         self.assertRaisesRegex(Refusal, "holds its own weights", Net, self.folder / "pets.weights", model)
+
+    def test_a_build_without_onnx_names_its_switch(self):
+        program = """#include "darknet.h"
+        int main(int argc, char **argv) {
+            dn_net *net;
+            dn_error error;
+            return dn_net_load(&net, argv[1], 0, 0, &error) != DN_ERROR_UNSUPPORTED || puts(error.message) < 0;
+        }"""
+        switches = [f"-DDARKNET_NO_{name}" for name in ("ONNX", "TRAINING", "AVX512", "AVX2", "NEON", "PORTABLE")]
+        source = self.write("app.c", program)
+        self.run_program("cc", "-DDARKNET_IMPLEMENTATION", *switches, f"-I{REPOSITORY}", source, "-lm", "-pthread")
+        for file in self.write("m.onnx", self.model.SerializeToString()), self.write("m.cfg", CLASSIFIER):
+            self.assertIn("without DARKNET_NO_ONNX", self.run_program("./a.out", file)[0])
 
 
 class LimitTest(CommandTest):
