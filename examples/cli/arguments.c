@@ -23,7 +23,8 @@ typedef struct flag {
 /* clang-format off */
 static const flag flags[] = {
     {"thresh", "T", REAL, AT(threshold), 0, 1, "report scores above T (0.25; detect 0.24; valid and recall 0.001)"},
-    {"nms", "T", REAL, AT(overlap), 0, 1, "NMS: drop a box that overlaps a better one by more than T (0.45; valid 0.6; recall 0.4)"},
+    {"nms", "T", REAL, AT(overlap), 0, 1, "NMS: drop a box that overlaps a better one by more than T (0.45; valid 0.6; recall 0.4; ONNX: its own)"},
+    {"max_detections", "N", INTEGER, AT(max_detections), 1, 1e9, "keep only the N best of an image (all; ONNX: its own limit)"},
     {"nms_kind", "KIND", TEXT, AT(nms), 0, 0, "iou, greedynms, diounms or none (as in the cfg)"},
     {"hier", "T", REAL, AT(hierarchy), 0, 1, "with a tree of classes, name the deepest that is likelier than T (0.5)"},
     {"letter_box", "", SWITCH, AT(letter_box), 0, 0, "keep the image's aspect instead of stretching or cropping it"},
@@ -120,7 +121,6 @@ static const char *const replaced_flags[][2] = {
 
 /* Commands of the other Darknets: the first word of a two-word command, the names between blanks, and what to do. */
 static const char *const replaced_commands[][3] = {
-    {"", " classify ", "run `darknet classifier predict DATA CFG WEIGHTS IMAGE -t 5`"},
     {"", " yolo coco ", "`darknet detect` and the `darknet detector` commands take YOLOv1 too"},
     {"", " cifar ", "`darknet classifier train` and `darknet classifier valid` take lists of its images"},
     {"", " cfglayers ", "run `darknet info CFG`"},

@@ -43,6 +43,14 @@ typedef struct rank_group {
     struct barrier *barrier; /* synchronizes ranks that are threads; NULL for MPI's processes */
 } rank_group;
 
+/* The files of the model that a command runs. */
+typedef struct model_files {
+    const char *cfg, *weights;  /* as dn_net_load takes them; both are NULL for the built-in model */
+    int is_onnx;                /* the model is ONNX, with or without a cfg */
+    char onnx[MAX_PATH_BYTES];  /* the ONNX file, given or named by the cfg; or empty */
+    char names[MAX_PATH_BYTES]; /* the names file that an [onnx] cfg names, or empty */
+} model_files;
+
 /* The command line. A flag that was not given is 0 or NULL, unless its comment names a default. */
 typedef struct arguments {
     rank_group *group;   /* the ranks that run the command; NULL if it runs alone */
@@ -51,7 +59,11 @@ typedef struct arguments {
     char **operands;     /* the arguments after the command's name that are not flags; the flags follow them */
     int operand_count;   /* the number of operands */
     int help, version;   /* -help, -version */
+    const char *data;    /* the operand that the usage calls DATA, or NULL */
+    char **rest;         /* the operands after DATA and MODEL */
+    int rest_count;      /* their number */
     /* The model, and where it runs */
+    model_files model;                      /* the operands that the usage calls MODEL */
     const char *names;                      /* -names */
     int width, height, batch;               /* -width, -height, -batch */
     int threads, lean;                      /* -threads, -lean */
@@ -65,6 +77,7 @@ typedef struct arguments {
     const char *nms;           /* -nms_kind */
     double hierarchy, iou;     /* -hier, -iou_thresh; default 0.5 */
     int letter_box, top;       /* -letter_box, -t */
+    int max_detections;        /* -max_detections */
     int tile;                  /* -tile */
     double tile_overlap;       /* -tile_overlap; default 0.2 */
     int points, coco;          /* -points, -coco */
@@ -268,19 +281,32 @@ int keep_copy(const char *path, char copy[MAX_PATH_BYTES]);
 /* keep_copy with a warning, for a file that the command is about to replace and may not have written. */
 int keep_foreign_file(const char *path);
 
+/* -- support/model_files.c: the operands that are a model -- */
+
+int is_onnx_file(const char *path);
+/* Whether a file can only be the start of an ONNX model: it is one, an [onnx] cfg, or has PyTorch's extension. */
+int starts_onnx_model(const char *path);
+/* Takes the first one or two of `count` operands. After a cfg of layers, any second one is its weights. */
+int find_model_files(model_files *files, char **operands, int count);
+/* Fails, with the command that exports it, if a file is a PyTorch model. */
+int refuse_pytorch(const char *path);
+
 /* -- support/network.c: a network and its options, from the flags -- */
 
 /* Completes the options from the flags, and picks the device. */
 int network_options(dn_options *options, const arguments *args);
 /* Warns if the device lacks the precision that the flags ask for. */
 void check_precision(const arguments *args, const char *device, const dn_backend *backend, dn_precision precision);
-/* Loads a network, or without a cfg the built-in model. Includes network_options and check_precision. */
-int load_network(dn_net **net, const arguments *args, const char *cfg, const char *weights, dn_options options);
+/* Loads the command's model. Includes network_options and check_precision. */
+int load_network(dn_net **net, const arguments *args, dn_options options);
+/* Fails, with advice on what to write, if an ONNX model does not say how it takes images. */
+int check_takes_images(dn_net *net);
 /* Loads a cfg as a dry run at -width and -height, without printing its warnings. */
 int plan_network(dn_net **net, const arguments *args, const char *cfg);
 /* dn_cfg_load, with its error reported and without its warnings. */
 int load_cfg(dn_cfg **cfg, const char *path);
-/* Fills the options from the flags. `threshold` and `overlap` are the command's defaults for -thresh and -nms. */
+/* Fills the options from the flags. `threshold` and `overlap` are the command's defaults for -thresh and -nms; an
+ * ONNX model keeps its own overlap. */
 int detect_options(dn_detect_options *options, const arguments *args, double threshold, double overlap);
 /* Writes and returns a name such as "avx2", or a GPU's name with the precision. */
 const char *device_name(const char *device, const dn_backend *backend, dn_precision precision, char name[128]);
@@ -322,11 +348,19 @@ int is_connected(const dn_layer *layer);
 /* Whether the layer is a convolution, or a recurrent layer made of convolutions. */
 int is_convolution(const dn_layer *layer);
 
-/* -- support/npy.c: NumPy files of float32 -- */
+/* -- support/npy.c: NumPy files -- */
 
-/* Reads the values, for free(), and the shape as [n][c][h][w]. If `values` is NULL, only checks the file. */
-int npy_read(const char *path, float **values, int shape[4]);
-int npy_write(const char *path, const float *values, const int shape[4]);
+enum { SHAPE_TEXT_BYTES = 16 * DN_MAX_RANK };
+
+/* Describes a file, under its path as the name. Unless `values` is NULL, also reads those as floats, which are for
+ * free() even after a failure. */
+int npy_read(const char *path, dn_array *array, float **values);
+/* Converts the values to the array's type. */
+int npy_write(const char *path, const dn_array *array);
+/* Whether values of one type may stand for another: it is the same, or both are floats. */
+int npy_type_fits(const char *given, const char *wanted);
+/* Writes and returns a shape as Python does, such as "(1, 3, 4, 4)". */
+const char *shape_text(char text[SHAPE_TEXT_BYTES], const dn_array *array);
 
 #include "support/system/system.h"
 #include "support/detection/detection.h"
@@ -340,8 +374,13 @@ int npy_write(const char *path, const float *values, const int shape[4]);
 int find_model_names(char path[MAX_PATH_BYTES], const char *cfg, const char *weights);
 /* For a command that takes DATA CFG: if nothing names the classes, sets -names to the model's own file. */
 void adopt_model_names(arguments *args);
-/* Names the classes of a loaded network: from `path`, or else from the model's own file, by a guess or by number. */
-int load_class_names(detector *d, const char *cfg, const char *weights, const char *path);
+/* Names the classes of a loaded network: from the first of -names, the .data file, the model's own file, its metadata,
+ * Darknet's default and a guess. `data` may be NULL. If none of them gives names, there are none. */
+int find_class_names(detector *d, const dn_data *data);
+/* find_class_names, which falls back to numbers with a warning. */
+int load_class_names(detector *d, const dn_data *data);
+/* Lends the names that an ONNX model has in its metadata or its cfg. Returns whether it has one for each class. */
+int borrow_model_names(dn_names *names, const dn_net *net);
 /* Names the classes "class 0" and so on. Returns what to free() afterwards, or NULL if memory runs out. */
 void *number_classes(dn_names *names, int classes);
 
@@ -351,8 +390,19 @@ void *number_classes(dn_names *names, int classes);
 int print_profile(dn_net *net, int images, double seconds);
 /* Prints the lines of `detector map`. In map.c. */
 void print_map(const project *p, const dn_metrics *metrics);
+/* Whether the operands of `detect` start with a model. In detect.c. */
+int starts_with_model(char **operands, int count);
+/* Reads -layers: numbers, or the names of outputs. This and the next two are in forward.c. */
+int parse_layers(const dn_net *net, const char *text, int *layers, int *count);
+/* Writes FOLDER/NUMBER.npy. */
+int write_numbered_array(const char *folder, int number, const dn_array *array);
+/* Writes a layer's output for the last run, or if there are `time_steps`, for a run of those. */
+int write_layer(dn_net *net, int layer, const float *time_steps, int images, const char *folder);
+/* run_forward for an ONNX model. `layers` has room for -layers. In forward_onnx.c. */
+int forward_onnx(const arguments *args, int *layers);
 
 int run_detect(const arguments *args);
+int run_classify(const arguments *args);
 int run_detector_test(const arguments *args);
 int run_detector_demo(const arguments *args);
 int run_init(const arguments *args);

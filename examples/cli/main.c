@@ -8,8 +8,8 @@ static int run_help(const arguments *args);
 
 typedef struct command {
     const char *name;                  /* one or two words */
-    const char *usage;                 /* its operands; DATA, OUT and MODEL also tell protect_arguments their roles */
-    int min, max;                      /* the range of its number of operands */
+    const char *usage;                 /* its operands; DATA, MODEL and OUT also tell run_command their roles */
+    int min, max;                      /* the range of its number of operands, without those of MODEL */
     int (*run)(const arguments *args); /* returns the exit status */
     const char *help;                  /* a sentence for the help */
     const char *example;               /* example arguments for the help */
@@ -18,54 +18,57 @@ typedef struct command {
 
 /* Flags that several commands take, each between blanks. Those that take -gpus divide their work among ranks. */
 #define RUNTIME_FLAGS " width height threads lean isa i nogpu precision gpu_memory "
-#define EVALUATION_FLAGS " thresh nms nms_kind hier letter_box names batch "
-#define DETECTION_FLAGS " thresh nms nms_kind hier letter_box names font out ext_output dont_draw tile tile_overlap "
+#define EVALUATION_FLAGS " thresh nms nms_kind max_detections hier letter_box names batch "
+#define DETECTION_FLAGS " thresh nms nms_kind max_detections hier letter_box names font out ext_output dont_draw tile tile_overlap "
 #define IMAGE_FLAGS " gpus out_dir labels_dir overwrite save_labels benchmark_layers "
 #define VIDEO_FLAGS " track c s out_filename json_file_output prefix time_limit_sec dont_show "
 #define TRAINING_FLAGS " gpus map topk map_epochs clear saveweights show_imgs font chart seed cache "
 
 /* clang-format off */
 static const command commands[] = {
-    {"detect", "[CFG WEIGHTS] [IMAGE|FOLDER|LIST...|VIDEO]", 0, INT_MAX, run_detect,
+    {"detect", "[MODEL] [IMAGE|FOLDER|LIST...|VIDEO]", 0, INT_MAX, run_detect,
      "Detects objects and draws them; without a model, people. Without images, reads paths from the standard input.",
      "photo.jpg -thresh 0.4", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
+    {"classify", "MODEL [IMAGE...]", 0, INT_MAX, run_classify,
+     "Prints an image's five likeliest classes.",
+     "yolo11n-cls.onnx photo.jpg -t 3", " t names letter_box benchmark_layers " RUNTIME_FLAGS},
     {"init", "FOLDER [CFG [WEIGHTS]]", 1, 3, run_init,
      "Writes all that training needs for a dataset (YOLO, COCO, VOC, LabelMe or class folders), and prints the command that trains.",
      "my_images -out my_detector", " out names iterations width height channels seed overwrite verbose "},
     {"check", "DATA [CFG]", 1, 2, run_check,
      "Lists every problem of a dataset, and counts its classes.",
      "obj.data obj.cfg", " names width height verbose "},
-    {"embed", "[CFG WEIGHTS] MODEL.h", 1, 3, run_embed,
+    {"embed", "[MODEL] OUT.h", 1, 1, run_embed,
      "Writes a model as a C header, for a program that needs no files.",
      "obj.cfg obj.weights model.h -names obj.names", " names overwrite "},
-    {"detector test", "DATA CFG WEIGHTS [IMAGE|FOLDER|LIST...]", 3, INT_MAX, run_detector_test,
+    {"detector test", "DATA MODEL [IMAGE|FOLDER|LIST...]", 1, INT_MAX, run_detector_test,
      "The same as `detect`, with the class names of a .data file.",
      "obj.data obj.cfg backup/obj_best.weights  images -out result.csv", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
-    {"detector demo", "DATA CFG WEIGHTS [VIDEO|URL]", 3, 4, run_detector_demo,
+    {"detector demo", "DATA MODEL [VIDEO|URL]", 1, 2, run_detector_demo,
      "Detects objects in a video, a stream or a camera, and shows them in a window. Needs ffmpeg.",
      "obj.data obj.cfg backup/obj_best.weights clip.mp4 -track -out_filename drawn.mp4", DETECTION_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
     {"detector train", "DATA CFG [WEIGHTS]", 2, 3, run_train,
      "Trains from scratch, a backbone or another model, or resumes from a checkpoint.",
      "obj.data obj.cfg backbone.weights -map", " coco " TRAINING_FLAGS RUNTIME_FLAGS},
-    {"detector map", "DATA CFG WEIGHTS", 3, 3, run_map,
+    {"detector map", "DATA MODEL", 1, 1, run_map,
      "Measures the mean average precision on the valid list. -out writes a report, as HTML or JSON.",
      "obj.data obj.cfg backup/obj_best.weights -coco -out report.html", EVALUATION_FLAGS "out iou_thresh points coco gpus " RUNTIME_FLAGS},
-    {"detector valid", "DATA CFG WEIGHTS", 3, 3, run_detector_valid,
+    {"detector valid", "DATA MODEL", 1, 1, run_detector_valid,
      "Writes the detections in the valid list, for the tools of VOC, COCO or ImageNet.",
      "obj.data obj.cfg backup/obj_best.weights", EVALUATION_FLAGS "out " RUNTIME_FLAGS},
-    {"detector recall", "DATA CFG WEIGHTS", 3, 3, run_recall,
+    {"detector recall", "DATA MODEL", 1, 1, run_recall,
      "Measures how many labels of the valid list any box covers, whatever its class.",
      "obj.data obj.cfg backup/obj_best.weights", EVALUATION_FLAGS "iou_thresh " RUNTIME_FLAGS},
     {"detector calc_anchors", "DATA", 1, 1, run_calc_anchors,
      "Finds anchors that fit the labels of the train list.",
      "obj.data -num_of_clusters 6 -width 416 -height 416", " num_of_clusters width height seed show overwrite "},
-    {"classifier predict", "DATA CFG WEIGHTS [IMAGE...]", 3, INT_MAX, run_classifier_predict,
+    {"classifier predict", "DATA MODEL [IMAGE...]", 1, INT_MAX, run_classifier_predict,
      "Prints an image's likeliest classes.",
      "pets.data pets.cfg pets.weights photo.jpg -t 3", " t names letter_box benchmark_layers " RUNTIME_FLAGS},
     {"classifier train", "DATA CFG [WEIGHTS]", 2, 3, run_train,
      "Trains a classifier, as `detector train` does a detector.",
      "pets.data pets.cfg -topk", TRAINING_FLAGS RUNTIME_FLAGS},
-    {"classifier valid", "DATA CFG WEIGHTS", 3, 3, run_classifier_valid,
+    {"classifier valid", "DATA MODEL", 1, 1, run_classifier_valid,
      "Measures the top-1 and top-N accuracy on the valid list. -out writes a report, as HTML or JSON.",
      "pets.data pets.cfg pets.weights", " t out batch letter_box " RUNTIME_FLAGS},
     {"partial", "CFG WEIGHTS OUT N", 4, 4, run_partial,
@@ -95,24 +98,24 @@ static const command commands[] = {
     {"visualize", "CFG WEIGHTS", 2, 2, run_visualize,
      "Draws each convolution's filters into filters/LAYER.png.",
      "obj.cfg obj.weights -out filters", " out overwrite "},
-    {"info", "CFG [WEIGHTS]", 1, 2, run_info,
+    {"info", "CFG|MODEL", 0, 0, run_info,
      "Prints the layers, the FLOPs and the memory needed.",
      "cfg/yolov4-tiny.cfg -width 320 -height 320", " batch " RUNTIME_FLAGS},
-    {"ops", "CFG", 1, 1, run_ops,
+    {"ops", "CFG|MODEL", 0, 0, run_ops,
      "Counts the FLOPs of the convolutional, connected and recurrent layers.",
      "cfg/yolov4-tiny.cfg", " width height "},
-    {"bench", "CFG [WEIGHTS]", 1, 2, run_bench,
+    {"bench", "CFG|MODEL", 0, 0, run_bench,
      "Times the forward pass, and detection in a 768 x 576 frame.",
      "cfg/yolov4-tiny.cfg -threads 1", " batch seconds benchmark_layers " RUNTIME_FLAGS},
-    {"speed", "CFG [N]", 1, 2, run_speed,
+    {"speed", "CFG|MODEL [N]", 0, 1, run_speed,
      "Times N forward passes, by default 1000.",
      "cfg/yolov4-tiny.cfg 100", RUNTIME_FLAGS},
-    {"forward", "CFG WEIGHTS INPUT.npy FOLDER", 4, 4, run_forward,
-     "Runs float32 inputs, and writes each output layer to FOLDER/LAYER.npy.",
+    {"forward", "MODEL INPUT.npy... FOLDER", 2, INT_MAX, run_forward,
+     "Runs raw inputs, and writes each output layer to FOLDER/LAYER.npy, or an ONNX model's outputs to 0.npy, 1.npy and so on.",
      "obj.cfg obj.weights input.npy outputs -layers 0,5", " layers sequence " RUNTIME_FLAGS},
-    {"export", "CFG WEIGHTS MODEL.onnx", 3, 3, run_export,
-     "Writes the model as ONNX, for other runtimes.",
-     "obj.cfg obj.weights obj.onnx -boxes", " boxes width height batch "},
+    {"export", "CFG WEIGHTS OUT.onnx", 3, 3, run_export,
+     "Writes the model as ONNX, with its class names, for other runtimes.",
+     "obj.cfg obj.weights obj.onnx -boxes", " boxes names width height batch "},
     {"version", "", 0, 0, run_version,
      "Prints the versions of darknet.h, the driver, CUDA and cuDNN, and names any mismatch.",
      "", " i "},
@@ -122,12 +125,14 @@ static const command commands[] = {
 };
 /* clang-format on */
 
+static const char model_help[] = "MODEL is CFG WEIGHTS, or a .onnx file, or an [onnx] cfg and its .onnx file";
+
 static int list_commands(void)
 {
     puts("Usage: darknet COMMAND [FLAGS]\n\nCommands:");
     for (const command *c = commands; c < commands + COUNT(commands); c++)
         printf("  %s %s\n      %s\n", c->name, c->usage, c->help);
-    puts("\nFlags, with their defaults:");
+    printf("\n%s.\n\nFlags, with their defaults:\n", model_help);
     print_flags(NULL);
     puts("\nExample: darknet detect photo.jpg\n`darknet help COMMAND` explains one command, with an example.");
     return 0;
@@ -180,28 +185,88 @@ static int run_help(const arguments *args)
     const command *c = find_command(args);
     if (!c)
         return 1;
-    printf("Usage: darknet %s %s\n\n%s\n%s", c->name, c->usage, c->help,
-           *c->flags ? "\nFlags, with their defaults:\n" : "");
+    printf("Usage: darknet %s %s\n\n%s\n", c->name, c->usage, c->help);
+    if (strstr(c->usage, "MODEL"))
+        printf("%s.\n", model_help);
+    if (*c->flags)
+        puts("\nFlags, with their defaults:");
     print_flags(c->flags);
     printf("\nExample: darknet %s %s\n", c->name, c->example);
     return 0;
 }
 
-/* Every argument is an input, except the one that the usage calls OUT or MODEL. */
+static int fail_with_usage(const command *c)
+{
+    if (strstr(c->usage, "MODEL"))
+        return fail("usage: darknet %s %s, where %s", c->name, c->usage, model_help);
+    return fail("usage: darknet %s %s", c->name, c->usage);
+}
+
+/* The index of the operand that the usage calls OUT, or -1. */
+static int find_output(const command *c, const arguments *args)
+{
+    if (strstr(c->usage, "OUT."))
+        return args->operand_count - 1;
+    if (strstr(c->usage, "CFG OUT"))
+        return 1;
+    return strstr(c->usage, "WEIGHTS OUT") ? 2 : -1;
+}
+
+/* A command that takes no MODEL reads or changes a cfg's layers, so it refuses ONNX. None takes PyTorch's files. */
+static int check_model_formats(const command *c, const arguments *args)
+{
+    int needs_layers = strstr(c->usage, "CFG") && !strstr(c->usage, "MODEL"), output = find_output(c, args);
+    for (int i = 0; i < args->operand_count; i++) {
+        const char *path = args->operands[i];
+        if (refuse_pytorch(path))
+            return 1;
+        if (needs_layers && (i != output || !i) && is_regular_file(path) && !has_extension(path, ".pt") &&
+            starts_onnx_model(path))
+            return fail("%s: `%s` needs a Darknet cfg and weights; an ONNX model can be run, but not trained, changed "
+                        "or exported again",
+                        path, c->name);
+    }
+    return 0;
+}
+
+/* Sets the data, the model and the rest, and checks the number of operands. */
+static int divide_operands(const command *c, arguments *args)
+{
+    int first = !strncmp(c->usage, "DATA", 4) && args->operand_count, taken = 0;
+    int count = args->operand_count - first - (strstr(c->usage, "OUT.") != NULL), has_model = !!strstr(c->usage, "MODEL");
+    char **operands = args->operands + first;
+    model_files *files = &args->model;
+    if (strstr(c->usage, "[MODEL]"))
+        has_model = c->run == run_detect ? starts_with_model(operands, count) : count > 0;
+    if (has_model) {
+        if (count < 1)
+            return fail_with_usage(c);
+        if (find_model_files(files, operands, count))
+            return 1;
+        if (c->run == run_speed && !files->is_onnx)
+            files->weights = NULL; /* that is N */
+        if (!files->weights && !files->is_onnx && !strstr(c->usage, "CFG|"))
+            return fail_with_usage(c);
+        taken = files->weights ? 2 : 1;
+    }
+    args->data = first ? args->operands[0] : NULL;
+    args->rest = operands + taken;
+    args->rest_count = args->operand_count - first - taken;
+    if (args->operand_count - taken < c->min || args->operand_count - taken > c->max)
+        return fail_with_usage(c);
+    return 0;
+}
+
+/* Every argument is an input, except the one that the usage calls OUT. */
 static void protect_arguments(const command *c, const arguments *args)
 {
-    int output = -1;
-    if (strstr(c->usage, "CFG OUT"))
-        output = 1;
-    else if (strstr(c->usage, "WEIGHTS OUT"))
-        output = 2;
-    else if (strstr(c->usage, "MODEL."))
-        output = args->operand_count - 1;
     for (int i = 0; i < args->operand_count; i++)
-        if (i != output)
+        if (i != find_output(c, args))
             protect_input(args->operands[i]);
-    if (!strncmp(c->usage, "DATA", 4))
-        protect_data_file(args->operands[0]);
+    if (args->data)
+        protect_data_file(args->data);
+    protect_input(args->model.onnx);
+    protect_input(args->model.names);
     protect_input(args->names);
     protect_input("/dev/stdin");
 }
@@ -215,11 +280,11 @@ static int run_command(arguments *args)
     args->command = c->name;
     args->operands += words;
     args->operand_count -= words;
-    if (args->operand_count < c->min || args->operand_count > c->max)
-        return fail("usage: darknet %s %s", c->name, c->usage);
+    if (check_model_formats(c, args) || divide_operands(c, args))
+        return 1;
     if (check_output_flags(args, c->flags) || (!is_worker(args) && prefer_font(args->font)))
         return 1;
-    if (!strncmp(c->usage, "DATA", 4))
+    if (args->data)
         adopt_model_names(args);
     protect_arguments(c, args);
     return run_on_ranks(args, c->run, strstr(c->flags, " gpus ") != NULL);

@@ -16,6 +16,7 @@ LIB_TO_INCLUDE = $(subst / ,/,$(foreach folder,$(subst /, ,$(LIB_IN_PREFIX)),../
 FILL_IN = sed 's|@VERSION@|$(VERSION)|; s|@LIB_TO_INCLUDE@|$(LIB_TO_INCLUDE)|; s|@LIBS@|$(LIBS)|'
 CMAKE_PACKAGE = $(BUILD)/darknet-config.cmake $(BUILD)/darknet-config-version.cmake
 MODEL_FILES = $(wildcard cfg/*.cfg cfg/*.data cfg/*.names cfg/person.weights)
+ONNX_CFGS = $(wildcard cfg/onnx/*.cfg)
 
 # Only this one has a SONAME. The libdarknet.so beside the command has none, so that it works wherever it is copied.
 $(BUILD)/libdarknet.so.$(VERSION): $(LIBRARY) $(BUILD)/legacy.o
@@ -27,7 +28,7 @@ $(BUILD)/darknet.pc $(CMAKE_PACKAGE): $(BUILD)/%: examples/packaging/%.in FORCE
 install: $(BIN)/darknet $(BIN)/libdarknet.a $(BUILD)/libdarknet.so.$(VERSION) $(BUILD)/darknet.pc $(CMAKE_PACKAGE)
 	$(if $(filter /%,$(LIB_IN_PREFIX)),$(error LIBDIR must lie inside PREFIX, as lib64 does))
 	umask 022 && mkdir -p "$(INSTALLED)/bin" "$(INSTALLED)/include/darknet" "$(INSTALLED_LIB)/pkgconfig" \
-	    "$(INSTALLED_LIB)/cmake/darknet" "$(INSTALLED)/share/darknet/cfg" "$(INSTALLED)/share/doc/darknet/docs"
+	    "$(INSTALLED_LIB)/cmake/darknet" "$(INSTALLED)/share/darknet/cfg/onnx" "$(INSTALLED)/share/doc/darknet/docs"
 	install -m 755 $(BIN)/darknet "$(INSTALLED)/bin"
 	install -m 644 darknet.h "$(INSTALLED)/include"
 	install -m 644 $(addprefix $(STB)/,$(STB_HEADERS)) "$(INSTALLED)/include/darknet"
@@ -37,6 +38,7 @@ install: $(BIN)/darknet $(BIN)/libdarknet.a $(BUILD)/libdarknet.so.$(VERSION) $(
 	install -m 644 $(BUILD)/darknet.pc "$(INSTALLED_LIB)/pkgconfig"
 	install -m 644 $(CMAKE_PACKAGE) "$(INSTALLED_LIB)/cmake/darknet"
 	install -m 644 $(MODEL_FILES) "$(INSTALLED)/share/darknet/cfg"
+	install -m 644 $(ONNX_CFGS) "$(INSTALLED)/share/darknet/cfg/onnx"
 	install -m 644 README.md LICENSE "$(INSTALLED)/share/doc/darknet"
 	install -m 644 docs/*.md "$(INSTALLED)/share/doc/darknet/docs"
 
@@ -45,7 +47,7 @@ uninstall:
 	    $(foreach file,$(STB_HEADERS),"$(INSTALLED)/include/darknet/$(file)") \
 	    $(foreach file,libdarknet.a libdarknet.so $(SONAME) libdarknet.so.$(VERSION),"$(INSTALLED_LIB)/$(file)") \
 	    $(foreach file,$(notdir $(CMAKE_PACKAGE)),"$(INSTALLED_LIB)/cmake/darknet/$(file)") \
-	    $(foreach file,$(MODEL_FILES),"$(INSTALLED)/share/darknet/$(file)") \
+	    $(foreach file,$(MODEL_FILES) $(ONNX_CFGS),"$(INSTALLED)/share/darknet/$(file)") \
 	    $(foreach file,README.md LICENSE $(wildcard docs/*.md),"$(INSTALLED)/share/doc/darknet/$(file)")
 
 # Uses each package from outside the checkout. It compiles the library several times, and fetches stb and from PyPI.

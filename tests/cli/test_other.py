@@ -112,7 +112,7 @@ class Tools(CommandTest):
         self.assert_refused(["detcet"], "`detect`")
         self.assert_refused(["detector", "tset"], "`detector test`")
         self.assert_refused(["zzzzzzzz"], "darknet help")
-        self.assert_refused(["detect", "pets.cfg"], "usage: darknet detect CFG WEIGHTS")
+        self.assert_refused(["detect", "pets.cfg"], "usage: darknet detect [MODEL]", "CFG WEIGHTS")
 
     def test_a_command_of_another_darknet_names_its_replacement_before_its_flags_are_read(self):
         for words, part in (

@@ -33,7 +33,7 @@ if HAS_NUMPY:
 ENUMS = dict(re.findall(r"typedef enum (\w+) \{(.*?)\}", HEADER, re.DOTALL))
 SCALARS = {"int": ctypes.c_int, "float": ctypes.c_float, "double": ctypes.c_double, "size_t": ctypes.c_size_t}
 SCALARS |= {"uint64_t": ctypes.c_uint64, "char": ctypes.c_char, **dict.fromkeys(ENUMS, ctypes.c_int)}
-LENGTHS = {"DN_COCO_FIGURES": api.COCO_FIGURES, "DN_CURVE_POINTS": api.CURVE_POINTS, "DN_VERDICTS": len(api.VERDICTS)}
+LENGTHS = {"DN_MAX_RANK": api.MAX_RANK, "DN_COCO_FIGURES": api.COCO_FIGURES, "DN_CURVE_POINTS": api.CURVE_POINTS, "DN_VERDICTS": len(api.VERDICTS)}
 STRUCTS = {struct.__name__: struct for struct in api.Struct.__subclasses__()}
 
 
@@ -79,7 +79,7 @@ class Declarations(CommandTest):
 
     def test_the_enums_have_the_headers_order(self):
         copies = {"format": api.FORMATS, "precision": api.PRECISIONS, "fit": api.FITS, "nms": api.NMS_KINDS}
-        for name, copy in {**copies, "save": api.SAVES, "status": api.STATUSES}.items():
+        for name, copy in {**copies, "save": api.SAVES, "task": api.TASKS, "status": api.STATUSES}.items():
             self.assertEqual(copy, tuple(one.split("_")[-1].strip().lower() for one in ENUMS[f"dn_{name}"].split(",")))
 
     def test_the_functions_have_the_headers_parameters(self):

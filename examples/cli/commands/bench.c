@@ -10,6 +10,7 @@ enum { FRAME_WIDTH = 768, FRAME_HEIGHT = 576, MAX_RUNS = 20000, MAX_PROFILES = 2
 typedef struct bench {
     dn_net *net;               /* the network that is timed */
     const dn_info *info;       /* its description */
+    int is_onnx;               /* its outputs are arrays, and not layers */
     float *inputs;             /* a batch of random inputs */
     float *outputs;            /* room for a batch of the largest output layer */
     unsigned char *pixels;     /* one random image, which all the frames share */
@@ -25,7 +26,10 @@ static dn_status forward(bench *b)
 {
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the inputs, which close_bench frees */
     dn_status status = dn_forward(b->net, b->inputs, b->info->batch, &b->error);
-    for (int i = 0; i < b->info->layers && !status; i++)
+    dn_array output;
+    for (int i = 0; b->is_onnx && i < b->info->outputs * b->info->batch && !status; i++)
+        status = dn_net_output(b->net, i % b->info->outputs, i / b->info->outputs, &output, &b->error);
+    for (int i = 0; !b->is_onnx && i < b->info->layers && !status; i++)
         if (dn_net_layer(b->net, i)->is_output)
             status = dn_net_read(b->net, i, b->outputs, b->info->batch, &b->error);
     return status;
@@ -150,14 +154,13 @@ static void close_bench(bench *b)
 
 int run_bench(const arguments *args)
 {
-    bench b = {0};
+    bench b = {.is_onnx = args->model.is_onnx};
     char device[128];
-    const char *weights = args->operand_count > 1 ? args->operands[1] : NULL;
     double start = seconds_now();
-    if (load_network(&b.net, args, args->operands[0], weights, (dn_options){.batch = args->batch, .random_weights = 1}))
+    if (load_network(&b.net, args, (dn_options){.batch = args->batch, .random_weights = 1}))
         return 1;
     b.info = dn_net_info(b.net);
-    print_text(stdout, args->operands[0]);
+    print_text(stdout, b.is_onnx ? args->model.onnx : args->model.cfg);
     printf(": %d x %d, batch %d, on %s with %d thread%s; loaded in %.0f ms\n", b.info->input.width,
            b.info->input.height, b.info->batch,
            device_name(b.info->device_name, b.info->backend, b.info->precision, device), b.info->threads,
@@ -166,7 +169,7 @@ int run_bench(const arguments *args)
     /* Random weights would give a flood of boxes that no model gives, so none may pass. */
     if (args->threshold >= 0)
         b.options.threshold = fmaxf((float)args->threshold, FLT_MIN);
-    else if (!weights)
+    else if (!args->model.weights && !b.is_onnx)
         b.options.threshold = 1;
     int detects = b.info->heads && (b.info->input.channels == 1 || b.info->input.channels == 3);
     int failed = make_inputs(&b) || measure(&b, "forward", forward, args->seconds);
@@ -197,13 +200,13 @@ static int print_speed(bench *b, long runs)
 
 int run_speed(const arguments *args)
 {
-    bench b = {0};
+    bench b = {.is_onnx = args->model.is_onnx};
     char *end = NULL;
-    long runs = args->operand_count > 1 ? strtol(args->operands[1], &end, 10) : 0;
+    long runs = args->rest_count ? strtol(args->rest[0], &end, 10) : 0;
     if (end && (*end || runs < 0 || runs > 1000000000))
         return fail("%s is not a number of runs up to a billion; to time a model with its weights, use `darknet bench`",
-                    args->operands[1]);
-    if (load_network(&b.net, args, args->operands[0], NULL, (dn_options){.random_weights = 1}))
+                    args->rest[0]);
+    if (load_network(&b.net, args, (dn_options){.random_weights = 1}))
         return 1;
     b.info = dn_net_info(b.net);
     int failed = make_inputs(&b) || print_speed(&b, runs ? runs : 1000);

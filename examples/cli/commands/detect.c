@@ -6,9 +6,11 @@ static int is_input(const char *path)
     return has_image_extension(path) || has_video_extension(path) || is_folder(path);
 }
 
-/* Whether the operands start with CFG WEIGHTS. Either may have any name, so it is the inputs that are recognised. */
-static int starts_with_model(char **operands, int count)
+/* A cfg and weights may have any names, so it is the inputs that are recognised. */
+int starts_with_model(char **operands, int count)
 {
+    if (count && !is_input(operands[0]) && starts_onnx_model(operands[0]))
+        return 1;
     if (count < 2)
         return count && (has_extension(operands[0], ".cfg") || has_extension(operands[0], ".weights"));
     return !is_input(operands[0]) &&
@@ -50,15 +52,8 @@ static int detect_in_demo_source(detector *d, char **inputs, int count)
 
 int run_detect(const arguments *args)
 {
-    char **operands = args->operands;
-    int has_model = starts_with_model(operands, args->operand_count), first = has_model ? 2 : 0;
-    if (args->operand_count < first)
-        return fail(
-            "usage: darknet detect CFG WEIGHTS [INPUT...]; without both files, the built-in model finds people");
     detector d = {.args = args};
-    int failed = any_failed(args, open_detector(&d, has_model ? operands[0] : NULL, has_model ? operands[1] : NULL,
-                                                args->names, .24)) ||
-                 detect_in_inputs(&d, operands + first, args->operand_count - first);
+    int failed = any_failed(args, open_detector(&d, NULL, .24)) || detect_in_inputs(&d, args->rest, args->rest_count);
     close_detector(&d);
     return failed;
 }
@@ -67,9 +62,8 @@ static int run_with_data(const arguments *args, int (*run)(detector *d, char **i
 {
     dn_data data;
     detector d = {.args = args};
-    int failed = load_data_file(&data, args->operands[0], &warn_on_stderr) ||
-                 open_detector(&d, args->operands[1], args->operands[2], names_file(args, &data), .25);
-    failed = any_failed(args, failed) || run(&d, args->operands + 3, args->operand_count - 3);
+    int failed = load_data_file(&data, args->data, &warn_on_stderr) || open_detector(&d, &data, .25);
+    failed = any_failed(args, failed) || run(&d, args->rest, args->rest_count);
     close_detector(&d);
     dn_data_free(&data);
     return failed;

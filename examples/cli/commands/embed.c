@@ -1,11 +1,11 @@
 /* darknet embed: a model as a C header, so that a program needs no files. */
 #include <ctype.h>
-#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "../cli.h"
 
-enum { BYTES_IN_LINE = 28 };
+enum { BYTES_IN_LINE = 28, MAX_FILE_MIB = 2047 };
 
 #define FIRST_WORDS "/* A model, written by `darknet embed`."
 
@@ -13,6 +13,61 @@ typedef struct header {
     FILE *file;    /* the header that is being written */
     char name[64]; /* the prefix of its identifiers */
 } header;
+
+/* What dn_net_load_memory will be given. A bare ONNX model is the first part, and has no second. */
+typedef struct contents {
+    const char *parts[2]; /* the cfg and the weights */
+    size_t sizes[2];      /* of each part, in bytes */
+    char *buffers[2];     /* the files that were read, for free() */
+    dn_cfg *edited;       /* holds the first part if that is an [onnx] cfg */
+} contents;
+
+/* An [onnx] cfg must lose the keys that name files. The names were also its number of classes. */
+static int edit_onnx_cfg(contents *c, int classes)
+{
+    char number[16];
+    dn_error error;
+    snprintf(number, sizeof number, "%d", classes);
+    if (dn_cfg_load_memory(&c->edited, c->parts[0], c->sizes[0], NULL, &error) ||
+        (dn_cfg_get(c->edited, -1, "names") && dn_cfg_set(c->edited, -1, "classes", number, &error)) ||
+        dn_cfg_set(c->edited, -1, "names", NULL, &error) || dn_cfg_set(c->edited, -1, "file", NULL, &error) ||
+        dn_cfg_text(c->edited, &c->parts[0], &error))
+        return fail("%s", error.message);
+    c->sizes[0] = strlen(c->parts[0]);
+    return 0;
+}
+
+static int read_contents(contents *c, const model_files *files, int classes)
+{
+    const char *paths[] = {files->cfg, files->weights};
+    if (!files->cfg) {
+        *c = (contents){.parts = {(const char *)person_cfg, (const char *)person_weights},
+                        .sizes = {(size_t)person_cfg_bytes, (size_t)person_weights_bytes}};
+        return 0;
+    }
+    if (files->is_onnx && strcmp(files->cfg, files->onnx))
+        paths[1] = files->onnx;
+    for (int i = 0; i < COUNT(paths) && paths[i]; i++) {
+        if (read_whole_file(paths[i], MAX_FILE_MIB, &c->buffers[i], &c->sizes[i]))
+            return 1;
+        c->parts[i] = c->buffers[i];
+    }
+    return files->is_onnx && paths[1] ? edit_onnx_cfg(c, classes) : 0;
+}
+
+/* Fails if an ONNX model needs other files, as one with external data does. */
+static int check_self_contained(const contents *c, const arguments *args)
+{
+    dn_options options = {.width = args->width, .height = args->height};
+    dn_net *net;
+    dn_error error;
+    if (!args->model.is_onnx)
+        return 0;
+    if (dn_net_load_memory(&net, c->parts[0], c->sizes[0], c->parts[1], c->sizes[1], &options, &error))
+        return fail("%s would not load from a header: %s", args->model.onnx, error.message);
+    dn_net_free(net);
+    return 0;
+}
 
 /* A name that has "dn" as its first word could give identifiers of darknet.h, such as dn_net_load. */
 static void choose_prefix(header *h, const char *path)
@@ -25,34 +80,16 @@ static void choose_prefix(header *h, const char *path)
         *c = isalnum((unsigned char)*c) ? *c : '_';
 }
 
-static void write_byte(const header *h, size_t index, int byte)
+/* The bytes become numbers, as MSVC limits a string's length. */
+static void write_array(const header *h, const char *part, const char *bytes, size_t count)
 {
-    fprintf(h->file, "%s%d,", index % BYTES_IN_LINE ? "" : "\n    ", byte);
-}
-
-/* Copies the file, or without one, the built-in bytes. They become numbers, as MSVC limits a string's length. */
-static int write_array(const header *h, const char *part, const char *path, const unsigned char *built_in, int bytes)
-{
-    FILE *source = path ? fopen(path, "rb") : NULL;
-    if (path && !source)
-        return fail("%s: cannot open it: %s", path, strerror(errno));
     fprintf(h->file, "static const unsigned char %s_%s[] = {", h->name, part);
-    int failed = 0;
-    if (source) {
-        size_t index = 0;
-        for (int byte; (byte = getc(source)) != EOF;)
-            write_byte(h, index++, byte);
-        if (ferror(source))
-            failed = fail("%s: cannot read it", path);
-        fclose(source);
-    } else {
-        for (int i = 0; i < bytes; i++)
-            write_byte(h, (size_t)i, built_in[i]);
-    }
+    for (size_t i = 0; i < count; i++)
+        fprintf(h->file, "%s%d,", i % BYTES_IN_LINE ? "" : "\n    ", (unsigned char)bytes[i]);
     fputs("\n};\n\n", h->file);
-    return failed;
 }
 
+/* The list ends in NULL, as a model may have no names, and C has no empty arrays. */
 static void write_names(const header *h, const dn_names *names)
 {
     fprintf(h->file, "static const char *const %s_name_items[] = {\n", h->name);
@@ -61,7 +98,7 @@ static void write_names(const header *h, const dn_names *names)
         print_c_string(h->file, names->items[i]);
         fputs(",\n", h->file);
     }
-    fputs("};\n\n", h->file);
+    fputs("    NULL\n};\n\n", h->file);
 }
 
 /* Writes text with the header's name in place of each @. */
@@ -74,7 +111,7 @@ static void write_code(const header *h, const char *text)
             fputc(*text, h->file);
 }
 
-static int write_header(const char *path, const char *cfg, const char *weights, const dn_names *names)
+static int write_header(const char *path, const contents *c, const dn_names *names)
 {
     output_file out;
     if (open_output(&out, path))
@@ -85,18 +122,20 @@ static int write_header(const char *path, const char *cfg, const char *weights, 
                                " * @_load takes the place of dn_net_load, and @_names gives the class names. */\n"
                                "#ifndef @_EMBEDDED\n#define @_EMBEDDED\n\n");
     write_names(&h, names);
-    int failed = write_array(&h, "cfg", cfg, person_cfg, person_cfg_bytes) ||
-                 write_array(&h, "weights", weights, person_weights, person_weights_bytes);
+    write_array(&h, c->parts[1] ? "cfg" : "onnx", c->parts[0], c->sizes[0]);
+    if (c->parts[1])
+        write_array(&h, "weights", c->parts[1], c->sizes[1]);
     write_code(&h, "static inline const dn_names *@_names(void)\n{\n"
-                   "    static const dn_names names = {@_name_items, sizeof @_name_items / sizeof(char *), NULL};\n"
+                   "    static const dn_names names = {@_name_items, sizeof @_name_items / sizeof(char *) - 1, NULL};\n"
                    "    return &names;\n}\n\n"
-                   "static inline dn_status @_load(dn_net **net, const dn_options *options, dn_error *error)\n{\n"
-                   "    return dn_net_load_memory(net, (const char *)@_cfg, sizeof @_cfg,\n"
-                   "                              @_weights, sizeof @_weights, options, error);\n}\n\n#endif\n");
-    if (!failed)
-        return close_output(&out);
-    discard_output(&out);
-    return 1;
+                   "static inline dn_status @_load(dn_net **net, const dn_options *options, dn_error *error)\n{\n");
+    if (c->parts[1])
+        write_code(&h, "    return dn_net_load_memory(net, (const char *)@_cfg, sizeof @_cfg,\n"
+                       "                              @_weights, sizeof @_weights, options, error);\n");
+    else
+        write_code(&h, "    return dn_net_load_memory(net, (const char *)@_onnx, sizeof @_onnx, NULL, 0, options, error);\n");
+    fputs("}\n\n#endif\n", h.file);
+    return close_output(&out);
 }
 
 /* Whether the file has content that this command did not write. */
@@ -110,15 +149,19 @@ static int is_users_header(const char *path)
 
 int run_embed(const arguments *args)
 {
-    const char *out = args->operands[args->operand_count - 1];
-    const char *cfg = args->operand_count > 1 ? args->operands[0] : NULL, *weights = cfg ? args->operands[1] : NULL;
-    if (args->operand_count == 2 || !(has_extension(out, ".h") || has_extension(out, ".hpp")))
-        return fail("usage: darknet embed [CFG WEIGHTS] MODEL.h");
+    const char *out = args->rest[0];
+    if (!has_extension(out, ".h") && !has_extension(out, ".hpp"))
+        return fail("usage: darknet embed [MODEL] OUT.h");
     if (is_users_header(out) && !args->overwrite)
         return fail("%s exists, and is not a model that `embed` wrote; name a new file, or add -overwrite", out);
     detector d = {.args = args};
-    int failed = load_network(&d.net, args, cfg, weights, (dn_options){0}) ||
-                 load_class_names(&d, cfg, weights, args->names) || write_header(out, cfg, weights, &d.names);
+    contents c = {0};
+    int failed = load_network(&d.net, args, (dn_options){0}) || load_class_names(&d, NULL) ||
+                 read_contents(&c, &args->model, dn_net_info(d.net)->classes) || check_self_contained(&c, args) ||
+                 write_header(out, &c, &d.names);
+    free(c.buffers[0]);
+    free(c.buffers[1]);
+    dn_cfg_free(c.edited);
     close_detector(&d);
     return failed;
 }

@@ -4,8 +4,7 @@
 
 #include "../cli.h"
 
-/* Reads a list of layers, each given by its number or by the name of its output. */
-static int parse_layers(const dn_net *net, const char *text, int *layers, int *count)
+int parse_layers(const dn_net *net, const char *text, int *layers, int *count)
 {
     while (text && *text) {
         char word[MAX_PATH_BYTES], *end;
@@ -37,21 +36,42 @@ static dn_status read_layer(dn_net *net, int layer, const float *time_steps, int
     return DN_OK;
 }
 
-static int write_layer(dn_net *net, int layer, const float *time_steps, int images, const char *folder)
+int write_numbered_array(const char *folder, int number, const dn_array *array)
+{
+    char name[32], path[MAX_PATH_BYTES];
+    snprintf(name, sizeof name, "%d.npy", number);
+    return join_path(path, folder, name) || npy_write(path, array);
+}
+
+int write_layer(dn_net *net, int layer, const float *time_steps, int images, const char *folder)
 {
     dn_shape output = dn_net_layer(net, layer)->output;
-    const int shape[4] = {images, output.channels, output.height, output.width};
-    char path[MAX_PATH_BYTES];
     dn_error error = {DN_ERROR_MEMORY, "out of memory"};
-    snprintf(path, sizeof path, "%s/%d.npy", folder, layer);
-    float *values = malloc(sizeof(float) * images * element_count(output));
+    size_t count = images * element_count(output);
+    float *values = malloc(sizeof(float) * (count + 1));
+    const dn_array array = {NULL, "float32", 4, {images, output.channels, output.height, output.width}, count, values};
     int failed;
     if (!values || read_layer(net, layer, time_steps, images, values, &error))
         failed = fail("%s", error.message);
     else
-        failed = npy_write(path, values, shape);
+        failed = write_numbered_array(folder, layer, &array);
     free(values);
     return failed;
+}
+
+/* Reads the input's shape as [n][c][h][w], and its values as npy_read does. */
+static int read_input(const char *path, float **values, int shape[4])
+{
+    dn_array file;
+    if (npy_read(path, &file, values))
+        return 1;
+    if (strcmp(file.type, "float32"))
+        return fail("%s: the values must be float32; save x.astype('float32')", path);
+    if (file.rank < 1 || file.rank > 4)
+        return fail("%s: the shape must be (images, channels, height, width)", path);
+    for (int i = 0, first = file.rank % 2; i < 4; i++) /* with 1 or 3 axes, the batch size is 1 */
+        shape[i] = i >= first && i - first < file.rank ? file.shape[i - first] : 1;
+    return 0;
 }
 
 static int check_shape(dn_net *net, const arguments *args, const int shape[4])
@@ -59,7 +79,7 @@ static int check_shape(dn_net *net, const arguments *args, const int shape[4])
     dn_shape input = dn_net_info(net)->input;
     if (shape[1] != input.channels || shape[2] != input.height || shape[3] != input.width)
         return fail("%s: its shape is (%d, %d, %d, %d), but %s takes (N, %d, %d, %d); -width and -height change that",
-                    args->operands[2], shape[0], shape[1], shape[2], shape[3], args->operands[0], input.channels,
+                    args->rest[0], shape[0], shape[1], shape[2], shape[3], args->model.cfg, input.channels,
                     input.height, input.width);
     return 0;
 }
@@ -69,7 +89,7 @@ static int check_arguments(const arguments *args, int *layers, int *layer_count)
 {
     dn_net *net = NULL;
     int shape[4] = {0};
-    if (npy_read(args->operands[2], NULL, shape) || plan_network(&net, args, args->operands[0]))
+    if (read_input(args->rest[0], NULL, shape) || plan_network(&net, args, args->model.cfg))
         return 1;
     int failed = parse_layers(net, args->layers, layers, layer_count) || check_shape(net, args, shape);
     dn_net_free(net);
@@ -86,32 +106,44 @@ static int forward(dn_net *net, const arguments *args, const float *inputs, cons
     const float *time_steps = args->sequence ? inputs : NULL;
     if (!time_steps && dn_forward(net, inputs, shape[0], &error))
         return fail("%s", error.message);
-    int failed = make_folder(args->operands[3]);
+    int failed = make_folder(args->rest[1]);
     for (int i = 0; i < options->keep_count && !failed; i++)
-        failed = write_layer(net, options->keep[i], time_steps, shape[0], args->operands[3]);
+        failed = write_layer(net, options->keep[i], time_steps, shape[0], args->rest[1]);
     if (options->keep_count)
         return failed;
     for (int i = 0; i < info->layers && !failed; i++)
         if (dn_net_layer(net, i)->is_output)
-            failed = write_layer(net, i, time_steps, shape[0], args->operands[3]);
+            failed = write_layer(net, i, time_steps, shape[0], args->rest[1]);
+    return failed;
+}
+
+static int forward_cfg(const arguments *args, int *layers)
+{
+    int shape[4] = {0};
+    dn_options options = {.keep = layers};
+    float *inputs = NULL;
+    dn_net *net = NULL;
+    if (args->rest_count > 2)
+        return fail("%s takes one input, so give one .npy file and then the folder", args->model.cfg);
+    int failed = check_arguments(args, layers, &options.keep_count) || read_input(args->rest[0], &inputs, shape);
+    options.batch = args->sequence ? 1 : shape[0];
+    if (!failed)
+        failed = load_network(&net, args, options) ||
+                 forward(net, args, inputs, shape, &options);
+    dn_net_free(net);
+    free(inputs);
     return failed;
 }
 
 int run_forward(const arguments *args)
 {
-    int shape[4] = {0}, *layers = calloc(args->layers ? strlen(args->layers) + 1 : 1, sizeof *layers);
-    dn_options options = {.keep = layers};
-    float *inputs = NULL;
-    dn_net *net = NULL;
+    const char *folder = args->rest[args->rest_count - 1];
+    if (has_extension(folder, ".npy") && !is_folder(folder))
+        return fail("%s: the last operand must be a folder for the outputs", folder);
+    int *layers = calloc(args->layers ? strlen(args->layers) + 1 : 1, sizeof *layers);
     if (!layers)
         return fail("out of memory");
-    int failed = check_arguments(args, layers, &options.keep_count) || npy_read(args->operands[2], &inputs, shape);
-    options.batch = args->sequence ? 1 : shape[0];
-    if (!failed)
-        failed = load_network(&net, args, args->operands[0], args->operands[1], options) ||
-                 forward(net, args, inputs, shape, &options);
-    dn_net_free(net);
-    free(inputs);
+    int failed = args->model.is_onnx ? forward_onnx(args, layers) : forward_cfg(args, layers);
     free(layers);
     return failed;
 }

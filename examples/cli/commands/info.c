@@ -18,11 +18,27 @@ static void print_layer(int index, const dn_layer *layer)
     printf(layer->flops > 0 ? " %7.3f BF\n" : "\n", layer->flops / 1e9);
 }
 
+/* What an ONNX model does, and the inputs that `forward` must give it. */
+static void print_interface(const dn_net *net)
+{
+    static const char *const tasks[] = {"unknown, so detection needs an [onnx] cfg", "classify", "detect", "segment", "pose", "obb"}; /* as in dn_task */
+    const dn_info *info = dn_net_info(net);
+    char shape[SHAPE_TEXT_BYTES];
+    printf("Task: %s\n", tasks[info->task]);
+    for (int i = 0; i < info->inputs; i++) {
+        const dn_array *input = dn_net_input(net, i);
+        print_line(stdout, "Input %d: %s, %s %s", i, input->name, input->type, shape_text(shape, input));
+    }
+    for (int i = 0, output = 0; i < info->layers; i++)
+        if (is_type(dn_net_layer(net, i), "output"))
+            print_line(stdout, "Output %d: %s", output++, dn_net_layer(net, i)->name);
+    printf("Parameters: %zu\n", info->parameters);
+}
+
 int run_info(const arguments *args)
 {
     dn_net *net;
-    const char *weights = args->operand_count > 1 ? args->operands[1] : NULL;
-    if (load_network(&net, args, args->operands[0], weights, (dn_options){.batch = args->batch, .dry_run = 1}))
+    if (load_network(&net, args, (dn_options){.batch = args->batch, .dry_run = 1}))
         return 1;
     const dn_info *info = dn_net_info(net);
     const double mib = 1 << 20;
@@ -32,8 +48,11 @@ int run_info(const arguments *args)
         print_layer(i, dn_net_layer(net, i));
     printf("Total BFLOPS %.3f\n", info->flops / 1e9);
     printf("Classes: %d\n", info->classes);
-    printf("Parameters: %zu, which make a weights file of %zu bytes\n", info->parameters, 20 + 4 * info->parameters);
-    if (weights)
+    if (args->model.is_onnx)
+        print_interface(net);
+    else
+        printf("Parameters: %zu, which make a weights file of %zu bytes\n", info->parameters, 20 + 4 * info->parameters);
+    if (args->model.weights && !args->model.is_onnx)
         printf("Trained on: %llu images\n", (unsigned long long)info->seen);
     printf("Memory on %s at batch %d: %.1f MiB (%.1f for the weights, %.1f to work in)\n",
            device_name(info->device_name, info->backend, info->precision, device), info->batch,
@@ -58,10 +77,11 @@ static double count_operations(const model *m)
 
 int run_ops(const arguments *args)
 {
-    model m;
-    int failed = open_model(&m, args, args->operands[0], NULL);
+    model m = {0};
+    int is_onnx = args->model.is_onnx;
+    int failed = is_onnx ? load_network(&m.net, args, (dn_options){.dry_run = 1}) : open_model(&m, args, args->model.cfg, NULL);
     if (!failed) {
-        double count = count_operations(&m);
+        double count = is_onnx ? dn_net_info(m.net)->flops : count_operations(&m);
         printf("Floating Point Operations: %.0f\nFloating Point Operations: %.2f Bn\n", count, count / 1e9);
     }
     close_model(&m);

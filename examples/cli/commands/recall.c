@@ -47,11 +47,10 @@ static int count_image(void *user, int index, const dn_image *image, const dn_de
 {
     recall_counts *t = user;
     const dn_sample *sample = dn_dataset_sample(t->project->valid, index);
-    (void)image;
     for (int i = 0; i < sample->count; i++) {
         float best = 0;
         for (int j = 0; j < found->count; j++)
-            best = fmaxf(best, iou(found->items[j].box, sample->labels[i].box));
+            best = fmaxf(best, iou(enclosing_box(&found->items[j], image), sample->labels[i].box));
         t->labels++;
         t->covered += best > t->project->evaluate.iou;
         t->iou_sum += best;

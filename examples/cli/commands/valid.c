@@ -193,6 +193,7 @@ static int write_detection(results *r, const char *id, const dn_image *image, dn
 {
     const class_output *out = &r->outputs[d.class_id];
     char line[BUFFER_BYTES];
+    d.box = enclosing_box(&d, image);
     int origin = r->format == VOC; /* it counts pixels from 1 */
     double left = clip((d.box.x - d.box.width / 2.) * image->width + origin, origin, image->width);
     double right = clip((d.box.x + d.box.width / 2.) * image->width + origin, origin, image->width);

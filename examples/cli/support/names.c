@@ -33,15 +33,20 @@ int find_model_names(char path[MAX_PATH_BYTES], const char *cfg, const char *wei
     return names_in_data(path, data_path);
 }
 
+/* find_model_names for the command's model. The names that its [onnx] cfg gives come before any such file. */
+static int find_own_names(char path[MAX_PATH_BYTES], const model_files *files)
+{
+    return !*files->names && find_model_names(path, files->cfg, files->is_onnx ? files->onnx : files->weights);
+}
+
 void adopt_model_names(arguments *args)
 {
     static char path[MAX_PATH_BYTES];
     int has_default_words = !strncmp(args->command, "classifier", 10) && file_exists("data/labels.list");
     if (args->names || args->operand_count < 2 || has_default_words || names_in_data(path, args->operands[0]))
         return;
-    /* Training may start from the weights of a model with other classes. */
-    const char *weights = args->operand_count > 2 && !strstr(args->command, "train") ? args->operands[2] : NULL;
-    if (find_model_names(path, args->operands[1], weights))
+    /* Training may start from the weights of a model with other classes, so only its cfg counts. */
+    if (args->model.cfg ? find_own_names(path, &args->model) : find_model_names(path, args->operands[1], NULL))
         args->names = path;
 }
 
@@ -129,23 +134,46 @@ static int check_named_file_exists(const char *path, const char *cfg)
                 data_path, path);
 }
 
-int load_class_names(detector *d, const char *cfg, const char *weights, const char *path)
+int borrow_model_names(dn_names *names, const dn_net *net)
 {
+    const dn_info *info = dn_net_info(net);
+    if (!info->names || info->names->count < info->classes)
+        return 0;
+    *names = (dn_names){info->names->items, info->names->count, NULL};
+    return 1;
+}
+
+int find_class_names(detector *d, const dn_data *data)
+{
+    const arguments *args = d->args;
+    const char *cfg = args->model.cfg, *path = data ? given_names_file(args, data) : args->names;
     char found[MAX_PATH_BYTES];
     int classes = dn_net_info(d->net)->classes;
     if (!path && !cfg) {
         take_built_in_name(&d->names);
         return 0;
     }
-    if (!path && find_model_names(found, cfg, weights)) {
+    if (!path && find_own_names(found, &args->model)) {
         if (check_named_file_exists(found, cfg))
             return 1;
         path = found;
     }
-    if (!path && guess_names(found, d->args->program, cfg, classes))
+    if (!path && borrow_model_names(&d->names, d->net))
+        return 0;
+    if (!path && data)
+        path = names_file(args, data);
+    if (!path && guess_names(found, args->program, args->model.is_onnx ? args->model.onnx : cfg, classes))
         path = found;
-    if (path)
-        return load_names_file(&d->names, path, classes);
+    return path ? load_names_file(&d->names, path, classes) : 0;
+}
+
+int load_class_names(detector *d, const dn_data *data)
+{
+    int classes = dn_net_info(d->net)->classes;
+    if (find_class_names(d, data))
+        return 1;
+    if (d->names.count || !classes)
+        return 0;
     warning("the %d classes have no names, so they are numbered; give -names FILE", classes);
     d->numbers = number_classes(&d->names, classes);
     if (!d->numbers)

@@ -65,14 +65,14 @@ void check_precision(const arguments *args, const char *device, const dn_backend
         warning("%s has no %s, so it runs in fp32", backend ? device : "the CPU", args->precision);
 }
 
-int load_network(dn_net **net, const arguments *args, const char *cfg, const char *weights, dn_options options)
+int load_network(dn_net **net, const arguments *args, dn_options options)
 {
     dn_error error;
     if (network_options(&options, args))
         return 1;
     dn_status status;
-    if (cfg)
-        status = dn_net_load(net, cfg, weights, &options, &error);
+    if (args->model.cfg)
+        status = dn_net_load(net, args->model.cfg, args->model.weights, &options, &error);
     else
         status = dn_net_load_memory(net, (const char *)person_cfg, (size_t)person_cfg_bytes, person_weights,
                                     (size_t)person_weights_bytes, &options, &error);
@@ -80,6 +80,17 @@ int load_network(dn_net **net, const arguments *args, const char *cfg, const cha
         return fail("%s", error.message);
     const dn_info *info = dn_net_info(*net);
     check_precision(args, info->device_name, info->backend, info->precision);
+    return 0;
+}
+
+int check_takes_images(dn_net *net)
+{
+    unsigned char pixel[3] = {0};
+    dn_detections found;
+    dn_error error;
+    if (dn_net_info(net)->task == DN_TASK_UNKNOWN &&
+        dn_detect(net, &(dn_image){.pixels = pixel, .width = 1, .height = 1}, NULL, &found, &error))
+        return fail("%s", error.message);
     return 0;
 }
 
@@ -91,6 +102,9 @@ int detect_options(dn_detect_options *options, const arguments *args, double thr
         return 1;
     options->threshold = fmaxf((float)(args->threshold >= 0 ? args->threshold : threshold), FLT_MIN);
     options->overlap = fmaxf((float)(args->overlap >= 0 ? args->overlap : overlap), FLT_MIN);
+    if (args->overlap < 0 && args->model.is_onnx)
+        options->overlap = 0;
+    options->max_detections = args->max_detections;
     options->hierarchy = fmaxf((float)args->hierarchy, FLT_MIN);
     options->nms = (dn_nms)nms;
     options->fit = args->letter_box ? DN_FIT_LETTERBOX : DN_FIT_DEFAULT;

@@ -12,9 +12,11 @@ FORMATS = ("rgb", "bgr", "rgba", "bgra", "grey")
 PRECISIONS = ("default", "fp32", "tf32", "fp16")
 FITS = ("default", "stretch", "letterbox", "crop")
 NMS_KINDS = ("default", "iou", "greedy", "diou", "none")
+TASKS = ("unknown", "classify", "detect", "segment", "pose", "obb")
 SAVES = ("checkpoint", "weights", "average")
 VERDICTS = ("correct", "wrong_class", "duplicate", "misplaced", "spurious", "missed")
 STATUSES = ("ok", "argument", "file", "format", "unsupported", "memory", "device", "diverged", "ranks", "stopped")
+MAX_RANK = 8
 COCO_FIGURES = 12
 CURVE_POINTS = 101
 
@@ -110,6 +112,12 @@ class dn_layer(Struct):
         (c_double, "flops"),
         (c_int, "is_output"),
         (c_char_p, "name"),
+    )
+
+
+class dn_array(Struct):
+    _fields_ = fields(
+        (c_char_p, "name type"), (c_int, "rank"), (c_int * MAX_RANK, "shape"), (c_size_t, "count"), (c_void_p, "values")
     )
 
 
@@ -278,6 +286,9 @@ FALLIBLE: dict[str, list[Any]] = {
     "dn_net_clone": [POINTER(Handle), Handle, Options],
     "dn_forward": [Handle, c_void_p, c_int],
     "dn_net_read": [Handle, c_int, c_void_p, c_int],
+    "dn_net_write": [Handle, c_int, c_void_p, c_int],
+    "dn_net_output": [Handle, c_int, c_int, POINTER(dn_array)],
+    "dn_detection_mask": [POINTER(dn_detections), c_int, c_int, c_int, c_void_p],
     "dn_detect_batch": [Handle, Image, c_int, POINTER(dn_detect_options), POINTER(dn_detections)],
     "dn_classify": [Handle, Image, POINTER(dn_classify_options), POINTER(dn_class), c_int],
     "dn_names_load": [Names, c_char_p, c_int, Hooks],
@@ -299,6 +310,8 @@ INFALLIBLE: dict[str, tuple[Any, list[Any]]] = {
     "dn_net_free": (None, [Handle]),
     "dn_net_info": (POINTER(dn_info), [Handle]),
     "dn_net_layer": (POINTER(dn_layer), [Handle, c_int]),
+    "dn_net_input": (POINTER(dn_array), [Handle, c_int]),
+    "dn_detection_corners": (None, [POINTER(dn_detection), c_int, c_int, c_float * 8]),
     "dn_net_reset": (None, [Handle]),
     "dn_names_free": (None, [Names]),
     "dn_dataset_free": (None, [Handle]),

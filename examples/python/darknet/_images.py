@@ -30,11 +30,42 @@ class Box(NamedTuple):
     bottom: float
 
 
-class Detection(NamedTuple):
+class DetectionFields(NamedTuple):
     name: str
     score: float
     box: Box
     class_id: int
+
+
+class Detection(DetectionFields):
+    """Unpacks as its four fields. What a model gives besides the box is in attributes, which are None otherwise."""
+
+    mask: NDArray[np.bool_] | None = None  # of shape (height, width), true on the object
+    keypoints: NDArray[np.float32] | None = None  # a row for each: x and y in pixels, and the score
+    angle: float | None = None  # the radians by which the box is turned clockwise about its centre
+    corners: NDArray[np.float32] | None = None  # of the turned box, clockwise: four rows of x and y
+
+    def _replace(self, **fields: Any) -> Detection:  # type: ignore[misc]
+        replaced = super()._replace(**fields)
+        vars(replaced).update(vars(self))
+        return replaced
+
+
+def add_extras(detection: Detection, found: api.dn_detections, index: int, image: api.dn_image, task: str) -> None:
+    """Copies the mask, the keypoints or the angle of one of the detections that a network has lent."""
+    if found.masks:
+        mask = np.empty((image.height, image.width), np.uint8)
+        call(library.dn_detection_mask, found, index, image.width, image.height, mask.ctypes.data)
+        detection.mask = mask > 0
+    if found.keypoints:
+        points = np.empty((found.keypoint_count, 3), np.float32)
+        ctypes.memmove(points.ctypes.data, found.keypoints + index * points.nbytes, points.nbytes)
+        detection.keypoints = points * np.array([image.width, image.height, 1], np.float32)
+    if task == "obb":
+        corners = (ctypes.c_float * 8)()
+        library.dn_detection_corners(found.items[index], image.width, image.height, corners)
+        detection.angle = found.items[index].angle
+        detection.corners = np.array(corners, np.float32).reshape(4, 2)
 
 
 def to_pixels(box: api.dn_box, image: api.dn_image) -> Box:
@@ -142,17 +173,53 @@ def save_image(path: FilePath, picture: Picture, *, bgr: bool = False) -> None:
         call(library.dn_image_save, image, c_path(path), HOOKS)
 
 
+def class_colour(class_id: int, channels: int, bgr: bool) -> NDArray[np.uint8]:
+    """The pixel with which the library draws a class: the bottom right one of a box around a whole image."""
+    pixels = np.zeros((64, 64, channels), np.uint8)
+    whole = api.dn_detection(box=api.dn_box(x=0.5, y=0.5, width=1, height=1), score=-1, class_id=class_id)
+    call(library.dn_draw, wrap(pixels, bgr), api.dn_detections(items=ctypes.pointer(whole), count=1), None)
+    return np.array(pixels[-1, -1])
+
+
+def tint_masks(pixels: NDArray[np.uint8], detections: Sequence[Detection], bgr: bool) -> None:
+    """Mixes each mask's pixels half and half with its class's colour. Alpha stays."""
+    for found in reversed(detections):
+        if found.mask is None:
+            continue
+        if found.mask.shape != pixels.shape[:2]:
+            raise ArgumentError(f"a mask has the shape {found.mask.shape}, but the image has {pixels.shape[:2]}")
+        colour = class_colour(found.class_id, pixels.shape[2], bgr)[:3]
+        pixels[found.mask, :3] = (pixels[found.mask, :3].astype(np.uint16) + colour + 1) // 2
+
+
+def keypoint_fractions(detections: Sequence[Detection], image: api.dn_image) -> NDArray[np.float32]:
+    """All keypoints as dn_detections holds them. Those that a detection lacks have the score 0."""
+    most = max((len(found.keypoints) for found in detections if found.keypoints is not None), default=0)
+    points = np.zeros((len(detections), most, 3), np.float32)
+    for row, found in zip(points, detections):
+        if found.keypoints is not None:
+            row[: len(found.keypoints)] = found.keypoints / (image.width, image.height, 1)
+    return points
+
+
 def draw(picture: Picture, detections: Sequence[Detection], *, bgr: bool = False) -> NDArray[np.uint8]:
-    """Gives a copy of the image, with boxes and labels."""
+    """Gives a copy of the image, with boxes, labels, masks and keypoints."""
     with opened(picture, bgr) as image:
-        pixels = copy_of(image)
-        image_copy = wrap(pixels, api.FORMATS[image.format].startswith("bgr"))
+        pixels, is_bgr = copy_of(image), api.FORMATS[image.format].startswith("bgr")
+        image_copy = wrap(pixels, is_bgr)
+    tint_masks(pixels, detections, is_bgr)
     names = {found.class_id: found.name for found in detections}
     items = (api.dn_detection * len(detections))()
     for index, found in enumerate(detections):
         box = to_fractions(found.box, image_copy)
-        items[index] = api.dn_detection(box=box, score=found.score, class_id=found.class_id, box_id=index)
+        items[index] = api.dn_detection(
+            box=box, score=found.score, class_id=found.class_id, box_id=index, angle=found.angle or 0
+        )
+    points = keypoint_fractions(detections, image_copy)
+    shapes = api.dn_detections(items=items, count=len(items))
+    if points.size:
+        shapes.keypoints, shapes.keypoint_count = points.ctypes.data, points.shape[1]
     all_names = [names.get(class_id, "") for class_id in range(max(names, default=0) + 1)]
     options = api.dn_draw_options(names=ctypes.pointer(c_names(all_names)))
-    call(library.dn_draw, image_copy, api.dn_detections(items=items, count=len(items)), options)
+    call(library.dn_draw, image_copy, shapes, options)
     return pixels

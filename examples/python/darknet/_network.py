@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _api as api
+from ._arrays import forward_onnx, output_layers
 from ._calls import HOOKS, call, run_interruptibly, warn
 from ._datasets import Dataset, Metrics, evaluate
 from ._errors import ArgumentError, UnsupportedError
 from ._handles import Closable, Handle
-from ._images import Detection, Picture, is_one_image, opened, to_pixels
+from ._images import Detection, Picture, add_extras, is_one_image, opened, to_pixels
 from ._library import HOME, FilePath, c_enum, c_fraction, c_path, library
 
 Fit = Literal["default", "stretch", "letterbox", "crop"]
@@ -49,10 +50,19 @@ def cuda() -> int:
     return int(library.dn_cuda())
 
 
-def own_names_file(cfg: FilePath, weights: FilePath) -> Path | None:
+def own_names_file(cfg: FilePath, weights: FilePath | None) -> Path | None:
     """The .names file that lies beside the weights or the cfg, under the same stem."""
-    candidates = (Path(file).with_suffix(".names") for file in (weights, cfg))
+    candidates = (Path(file).with_suffix(".names") for file in (weights, cfg) if file is not None)
     return next((path for path in candidates if path.exists()), None)
+
+
+def needs_weights(path: Path) -> bool:
+    """Whether a file is a cfg of layers. Null bytes are those of UTF-16."""
+    return path.suffix == ".cfg" and path.is_file() and b"[onnx" not in path.read_bytes().replace(b"\0", b"").lower()
+
+
+def decoded(names: api.dn_names) -> list[str]:
+    return [name.decode(errors="replace") for name in names.items[: names.count]]
 
 
 def read_names(names: FilePath | Sequence[str] | None, classes: int) -> list[str]:
@@ -65,15 +75,17 @@ def read_names(names: FilePath | Sequence[str] | None, classes: int) -> list[str
     loaded = api.dn_names()
     try:
         call(library.dn_names_load, loaded, c_path(names), classes, HOOKS)
-        return [name.decode(errors="replace") for name in loaded.items[: loaded.count]]
+        return decoded(loaded)
     finally:
         library.dn_names_free(loaded)
 
 
 class Network(Closable):
-    """A detector or a classifier. Without a cfg and weights, it is the built-in person detector.
+    """A detector or a classifier: a cfg and weights, a .onnx file, or an [onnx] cfg with or without its .onnx file.
+    Without any, it is the built-in person detector.
 
-    `names` is a .names file or a list; by default, the file with the stem of the weights or the cfg, if there is one.
+    `names` is a .names file or a list; by default, the file with the stem of the weights or the cfg, if there is one,
+    or else the names that an ONNX model has.
     `gpu` is the number of a card. The rest is as in dn_options: zero means default.
     Threads may share a network, but take turns; to run side by side, each needs a clone.
     """
@@ -94,8 +106,8 @@ class Network(Closable):
     ) -> None:
         if cfg is None and weights is None:
             cfg, weights, names = CFG / "person.cfg", CFG / "person.weights", names or CFG / "person.names"
-        if cfg is None or weights is None:
-            raise ArgumentError("a network needs a cfg and weights, or neither for the built-in model")
+        if cfg is None or (weights is None and needs_weights(Path(cfg))):
+            raise ArgumentError("a network needs a cfg and weights, an ONNX model, or neither for the built-in model")
         options = c_options(
             gpu, precision, width=width, height=height, batch=batch, threads=threads, memory_limit=memory_limit
         )
@@ -113,7 +125,14 @@ class Network(Closable):
                 channels=info.image.channels, sample_range=info.image.sample_range, hooks=HOOKS
             )
             self.device: str = info.device_name.decode()  # the instruction set, or the card's name
+            self.task = api.TASKS[info.task]
+            if names is None and info.names:
+                names = decoded(api.dn_names.from_address(info.names))
             self.names = read_names(names, info.classes)
+            inputs = (library.dn_net_input(self._handle.pointer, index).contents for index in range(info.inputs))
+            self.input_names: list[str] = [one.name.decode(errors="replace") for one in inputs]
+            outputs = output_layers(self._handle.pointer)
+            self.output_names: list[str] = [one.name.decode(errors="replace") for one in outputs]  # only for ONNX
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
@@ -135,23 +154,25 @@ class Network(Closable):
         self,
         picture: Picture,
         *,
-        threshold: float = 0.25,
-        overlap: float = 0.45,
+        threshold: float | None = None,
+        overlap: float | None = None,
+        max_detections: int = 0,
         nms: Nms = "default",
         fit: Fit = "default",
         tile: int = 0,
         bgr: bool = False,
     ) -> list[Detection]:
-        """The best first. The options are those of dn_detect_options; `bgr` is for OpenCV's arrays."""
-        found = self.detect_many([picture], threshold=threshold, overlap=overlap, nms=nms, fit=fit, tile=tile, bgr=bgr)
-        return found[0]
+        """The best first. The options are those of dn_detect_options, and default to the model's own; `bgr` is for
+        OpenCV's arrays."""
+        return self.detect_many([picture], threshold=threshold, overlap=overlap, max_detections=max_detections, nms=nms, fit=fit, tile=tile, bgr=bgr)[0]
 
     def detect_many(
         self,
         pictures: Sequence[Picture] | NDArray[np.uint8],
         *,
-        threshold: float = 0.25,
-        overlap: float = 0.45,
+        threshold: float | None = None,
+        overlap: float | None = None,
+        max_detections: int = 0,
         nms: Nms = "default",
         fit: Fit = "default",
         tile: int = 0,
@@ -161,8 +182,9 @@ class Network(Closable):
         if is_one_image(pictures):
             raise ArgumentError("detect_many takes a list of images; for one, call detect")
         options = api.dn_detect_options(
-            threshold=c_fraction(threshold),
-            overlap=c_fraction(overlap),
+            threshold=0 if threshold is None else c_fraction(threshold),
+            overlap=0 if overlap is None else c_fraction(overlap),
+            max_detections=max_detections,
             nms=c_enum("nms", nms, api.NMS_KINDS),
             fit=c_enum("fit", fit, api.FITS),
             tile=tile,
@@ -187,22 +209,34 @@ class Network(Closable):
         if found.truncated:
             warn("so many boxes passed the threshold that only the best were considered")
         items = found.items[: found.count]
-        return [
+        detections = [
             Detection(self.names[one.class_id], one.score, to_pixels(one.box, image), one.class_id) for one in items
         ]
+        for index, detection in enumerate(detections):
+            add_extras(detection, found, index, image, self.task)
+        return detections
 
     def classify(self, picture: Picture, *, top: int = 5, fit: Fit = "default", bgr: bool = False) -> list[Class]:
         """The `top` best classes, or all if there are fewer; the best first."""
         if top < 1:
             raise ArgumentError(f"top is {top}, but must be at least 1")
-        best = (api.dn_class * min(top, self._classes))()
+        best = (api.dn_class * min(top, max(self._classes, 1)))()
         options = api.dn_classify_options(fit=c_enum("fit", fit, api.FITS))
         with opened(picture, bgr, self._image_options) as image, self._handle.lock:
             call(library.dn_classify, self._handle.pointer, image, options, best, len(best))
         return [Class(self.names[one.class_id], one.score, one.class_id) for one in best]
 
-    def forward(self, inputs: ArrayLike) -> dict[int, NDArray[np.float32]]:
-        """Runs floats of shape (count, *input_shape), and gives each output layer's values under its index."""
+    def forward(self, inputs: ArrayLike, *others: ArrayLike) -> dict[int, NDArray[Any]]:
+        """Runs floats of shape (count, *input_shape), and gives each output layer's values under its index.
+
+        An ONNX model takes an array for each of its `input_names`. Its outputs have the file's types and shapes, and
+        lie under their indices in `output_names`.
+        """
+        if 1 + len(others) != len(self.input_names):
+            raise ArgumentError(f"the network takes an array for each of {self.input_names}, but got {1 + len(others)}")
+        if self.output_names:
+            with self._handle.lock:
+                return forward_onnx(self._handle.pointer, (inputs, *others))
         values = np.ascontiguousarray(inputs, np.float32)
         if values.shape[1:] != self._input:
             raise ArgumentError(f"the inputs must be a batch of shape {self._input} each, not {values.shape}")

@@ -17,14 +17,15 @@ typedef struct frame {
     const char *path;    /* the image's or the video's name, for the outputs */
     dn_image image;      /* the pixels and their size */
     dn_detections found; /* the detections */
+    int is_oriented;     /* the boxes have angles */
     const int *ids;      /* each detection's track id; NULL without -track */
     double time;         /* seconds since the video's first frame; 0 for an image */
     double rate;         /* the video's nominal frames a second; 0 for an image */
 } frame;
 
-/* Without a cfg, takes the built-in model; without names, looks for some. `threshold` is the default of -thresh.
- * Whether or not this fails, close_detector must follow. */
-int open_detector(detector *d, const char *cfg, const char *weights, const char *names, double threshold);
+/* Loads the command's model and its names. `data` may be NULL, and `threshold` is the default of -thresh for a cfg of
+ * layers. Whether or not this fails, close_detector must follow. */
+int open_detector(detector *d, const dn_data *data, double threshold);
 void close_detector(detector *d);
 /* As in Darknet, a class whose name starts with "dont_show" is left out of the outputs. */
 int is_shown(const dn_names *names, int class_id);
@@ -32,8 +33,20 @@ void warn_of_truncation(const dn_detections *found);
 /* Fills f->found from f->image. */
 int detect_objects(detector *d, frame *f);
 int print_objects(const detector *d, const frame *f);
-/* Writes a label file, with the best class of each box. */
+/* Writes a label file in Ultralytics' format for the model's task, with the best class of each box. */
 int write_labels(const char *path, const frame *f);
+/* The upright box around a detection, which may be oriented. */
+dn_box enclosing_box(const dn_detection *object, const dn_image *image);
+
+/* -- masks.c: the mask of a frame's detection `index` -- */
+
+/* Prints the number of its pixels. */
+int print_mask_area(FILE *file, const frame *f, int index);
+/* Prints COCO's uncompressed RLE as JSON: run lengths down the columns, of which the first is off the object. */
+int print_mask_runs(FILE *file, const frame *f, int index);
+/* Prints a line of a label file: the class and one polygon, in which a cut of no width leads to each further part or
+ * hole. An empty mask gives no line. */
+int print_mask_label(FILE *file, const frame *f, int index);
 
 /* -- drawings.c: images that the command writes -- */
 
@@ -57,13 +70,14 @@ typedef struct result_file {
     FILE *file;         /* the stream to write to; NULL unless it is open */
     output_file output; /* open until the file has its final name */
     int is_csv;         /* the format is CSV, and not JSON */
+    const dn_info *model; /* its task decides the CSV's last columns */
     int frames;         /* the number of frames added so far */
 } result_file;
 
 /* Whether the path ends in .json or .csv, or is a pipe or a device. */
 int is_results_path(const char *path);
 /* Without a path, nothing is written. Refuses an input, and any other extension. */
-int open_results(result_file *r, const char *path);
+int open_results(result_file *r, const char *path, const dn_info *model);
 /* After a failed write the file is closed, and further frames are ignored. */
 int add_results(result_file *r, const frame *f, const dn_names *names);
 /* If no frame was added, an earlier file stays as it is. */

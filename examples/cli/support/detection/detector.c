@@ -6,15 +6,29 @@
 
 #include "../../cli.h"
 
-int open_detector(detector *d, const char *cfg, const char *weights, const char *names, double threshold)
+int open_detector(detector *d, const dn_data *data, double threshold)
 {
-    if (load_network(&d->net, d->args, cfg, weights, (dn_options){0}))
+    const arguments *args = d->args;
+    if (load_network(&d->net, args, (dn_options){0}) || check_takes_images(d->net))
         return 1;
-    if (!dn_net_info(d->net)->heads)
-        return fail("%s has no [yolo] or [region] head; for a classifier, use `darknet classifier predict`", cfg);
-    d->options.tile = d->args->tile;
-    d->options.tile_overlap = fmaxf((float)d->args->tile_overlap, FLT_MIN);
-    return load_class_names(d, cfg, weights, names) || detect_options(&d->options, d->args, threshold, .45);
+    const dn_info *info = dn_net_info(d->net);
+    if (!info->heads && args->model.is_onnx)
+        return fail("%s is a classifier; use `darknet classify`", args->model.onnx);
+    if (!info->heads)
+        return fail("%s has no [yolo] or [region] head; for a classifier, use `darknet classifier predict`",
+                    args->model.cfg);
+    if (ranks_of(args) && (info->task == DN_TASK_SEGMENT || info->task == DN_TASK_POSE))
+        return fail("%s gives masks or keypoints, which several ranks cannot share; run it on one GPU, with -i N",
+                    args->model.onnx);
+    if (load_class_names(d, data) || detect_options(&d->options, args, threshold, .45))
+        return 1;
+    if (args->threshold < 0 && args->model.is_onnx)
+        d->options.threshold = 0;
+    d->options.tile = args->tile;
+    d->options.tile_overlap = fmaxf((float)args->tile_overlap, FLT_MIN);
+    if (args->tile && (info->task == DN_TASK_SEGMENT || info->task == DN_TASK_POSE))
+        warning("with -tile, %s gives only boxes", args->model.onnx);
+    return 0;
 }
 
 void close_detector(detector *d)
@@ -37,6 +51,7 @@ int detect_objects(detector *d, frame *f)
     dn_error error;
     if (dn_detect(d->net, &f->image, &d->options, &f->found, &error))
         return fail("%s", error.message);
+    f->is_oriented = dn_net_info(d->net)->task == DN_TASK_OBB;
     warn_of_truncation(&f->found);
     return 0;
 }
@@ -67,8 +82,27 @@ static const dn_detection **sort_for_print(const dn_detections *found)
     return sorted;
 }
 
-static void print_object(const detector *d, const frame *f, const dn_detection *object)
+/* Prints what a detection has besides its box, in degrees and pixels. */
+static int print_extras(const frame *f, int index)
 {
+    if (f->is_oriented)
+        printf("\t(angle: %.1f)", f->found.items[index].angle * 180 / acos(-1));
+    for (int k = 0; k < f->found.keypoint_count; k++) {
+        dn_keypoint point = f->found.keypoints[(size_t)index * f->found.keypoint_count + k];
+        printf("%s %.0f,%.0f,%.0f%%%s", k ? "" : "\t(keypoints:", (double)point.x * f->image.width,
+               (double)point.y * f->image.height, point.score * 100, k + 1 < f->found.keypoint_count ? "" : ")");
+    }
+    if (!f->found.masks)
+        return 0;
+    fputs("\t(mask: ", stdout);
+    int failed = print_mask_area(stdout, f, index);
+    fputs(" pixels)", stdout);
+    return failed;
+}
+
+static int print_object(const detector *d, const frame *f, const dn_detection *object)
+{
+    int index = (int)(object - f->found.items);
     dn_box box = object->box;
     double width = f->image.width, height = f->image.height;
     print_text(stdout, d->names.items[object->class_id]);
@@ -77,9 +111,11 @@ static void print_object(const detector *d, const frame *f, const dn_detection *
         printf("\t(left_x: %4.0f   top_y: %4.0f   width: %4.0f   height: %4.0f)",
                round((box.x - box.width / 2) * width), round((box.y - box.height / 2) * height),
                round(box.width * width), round(box.height * height));
+    int failed = d->args->ext_output && print_extras(f, index);
     if (f->ids)
-        printf("\t(track: %d)", f->ids[object - f->found.items]);
+        printf("\t(track: %d)", f->ids[index]);
     putchar('\n');
+    return failed;
 }
 
 int print_objects(const detector *d, const frame *f)
@@ -87,10 +123,34 @@ int print_objects(const detector *d, const frame *f)
     const dn_detection **sorted = sort_for_print(&f->found);
     if (!sorted)
         return fail("out of memory");
-    for (int i = 0; sorted[i]; i++)
+    int failed = 0;
+    for (int i = 0; !failed && sorted[i]; i++)
         if (is_shown(&d->names, sorted[i]->class_id))
-            print_object(d, f, sorted[i]);
+            failed = print_object(d, f, sorted[i]);
     free(sorted);
+    return failed;
+}
+
+/* A keypoint's third value is COCO's visibility: 2 for visible, and 0 for not labelled. */
+static int print_label(FILE *file, const frame *f, int index)
+{
+    const dn_detection *object = &f->found.items[index];
+    float corners[8];
+    if (f->found.masks)
+        return print_mask_label(file, f, index);
+    fprintf(file, "%d", object->class_id);
+    if (f->is_oriented) {
+        dn_detection_corners(object, f->image.width, f->image.height, corners);
+        for (int i = 0; i < 8; i++)
+            fprintf(file, " %.4f", (double)corners[i] / (i % 2 ? f->image.height : f->image.width));
+    } else {
+        fprintf(file, " %.4f %.4f %.4f %.4f", object->box.x, object->box.y, object->box.width, object->box.height);
+    }
+    for (int k = 0; k < f->found.keypoint_count; k++) {
+        dn_keypoint point = f->found.keypoints[(size_t)index * f->found.keypoint_count + k];
+        fprintf(file, " %.4f %.4f %d", point.x, point.y, point.score >= .5f ? 2 : 0);
+    }
+    fputc('\n', file);
     return 0;
 }
 
@@ -101,11 +161,20 @@ int write_labels(const char *path, const frame *f)
         return fail("out of memory");
     output_file out;
     int failed = open_output(&out, path);
-    for (int i = 0; !failed && sorted[i]; i++) {
-        dn_box box = sorted[i]->box;
+    for (int i = 0; !failed && sorted[i]; i++)
         if (!i || sorted[i]->box_id != sorted[i - 1]->box_id)
-            fprintf(out.file, "%d %.4f %.4f %.4f %.4f\n", sorted[i]->class_id, box.x, box.y, box.width, box.height);
-    }
+            failed = print_label(out.file, f, (int)(sorted[i] - f->found.items));
     free(sorted);
-    return failed || close_output(&out);
+    failed = failed || close_output(&out);
+    discard_output(&out);
+    return failed;
+}
+
+dn_box enclosing_box(const dn_detection *object, const dn_image *image)
+{
+    dn_box box = object->box;
+    float cosine = fabsf(cosf(object->angle)), sine = fabsf(sinf(object->angle));
+    float aspect = (float)image->width / (float)image->height;
+    return (dn_box){box.x, box.y, box.width * cosine + box.height * sine / aspect,
+                    box.height * cosine + box.width * sine * aspect};
 }

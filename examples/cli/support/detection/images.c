@@ -221,7 +221,7 @@ static int prepare_outputs(image_run *run, char **inputs, int count)
         return fail("-out %s: the name must end in .json or .csv, or for a drawing in .jpg, .png, .bmp or .ppm", out);
     if (!args->dont_draw && !args->out_dir && choose_default_drawings(run, inputs, count))
         return 1;
-    return open_results(&run->results, out);
+    return open_results(&run->results, out, dn_net_info(run->detector->net));
 }
 
 int detect_in_images(detector *d, char **inputs, int count)

@@ -22,6 +22,7 @@ static void detect_loaded(detector *d, inference *result)
 void infer_one(detector *d, inference *result)
 {
     load(&dn_net_info(d->net)->image, result);
+    result->frame.is_oriented = dn_net_info(d->net)->task == DN_TASK_OBB;
     detect_loaded(d, result);
 }
 
@@ -125,6 +126,7 @@ int infer_all(detector *d, string_list *paths, int draws, int (*visit)(void *con
             result = take_next(&next);
         if (owner != 0)
             lost_ranks = broadcast_inference(d->args, owner, &result, &items);
+        result.frame.is_oriented = dn_net_info(d->net)->task == DN_TASK_OBB;
         if (lost_ranks || (visit && visit(context, &result)))
             failures++;
         dn_image_free(&result.frame.image);

@@ -55,5 +55,6 @@ int write_requested_report(const project *p, const dn_metrics *metrics)
 {
     const arguments *args = p->args;
     fflush(stdout); /* the report may go there too */
-    return args->out && write_report(&(report){p, metrics, args->operands[2], p->net}, args->out);
+    const char *weights = args->model.is_onnx ? args->model.onnx : args->model.weights;
+    return args->out && write_report(&(report){p, metrics, weights, p->net}, args->out);
 }

@@ -98,7 +98,7 @@ static int load_model(project *p)
         return 1;
     int default_batch = options.backend && !args->gpu_memory ? 8 : 1;
     options.batch = args->batch ? args->batch : default_batch;
-    return load_network(&p->net, args, args->operands[1], args->operands[2], options) ||
+    return load_network(&p->net, args, options) || check_takes_images(p->net) ||
            take_classes(p, dn_net_info(p->net));
 }
 
@@ -112,6 +112,9 @@ static int load_source(project *p)
                     p->args->operands[0]);
     p->source = calloc(1, sizeof *p->source);
     int failed = p->source ? open_data_source(p->source, p->args, &warnings) : fail("out of memory");
+    dn_names own;
+    if (!failed && p->net && !p->args->names && !has_yaml_extension(p->args->data) && borrow_model_names(&own, p->net))
+        failed = adopt_names(p->source, &own, p->args->model.onnx);
     print_findings(&warnings);
     if (p->source)
         p->source->findings = NULL;
@@ -135,6 +138,10 @@ static int load_names(project *p)
     dn_error error;
     if (p->source)
         return load_source_names(p);
+    if (!names && p->net && borrow_model_names(&p->names, p->net)) {
+        p->words = p->names;
+        return 0;
+    }
     if (p->is_detector) {
         names = names_file(p->args, &p->data);
     } else {
@@ -250,11 +257,11 @@ static int set_evaluation_options(project *p, int default_top)
 int open_project(project *p, const arguments *args, purpose use)
 {
     *p = (project){.args = args, .is_detector = !strncmp(args->command, "detector", 8)};
-    if (load_data_file(&p->data, args->operands[0], &warn_on_stderr) || load_source(p))
+    if (load_data_file(&p->data, args->operands[0], &warn_on_stderr))
         return 1;
     if (use != TO_TRAIN)
-        return load_model(p) || load_names(p) || set_evaluation_options(p, 1) || load_valid_list(p, use);
-    if (read_cfg_classes(p) || load_names(p) || set_evaluation_options(p, 5) || load_train_list(p))
+        return load_model(p) || load_source(p) || load_names(p) || set_evaluation_options(p, 1) || load_valid_list(p, use);
+    if (load_source(p) || read_cfg_classes(p) || load_names(p) || set_evaluation_options(p, 5) || load_train_list(p))
         return 1;
     return args->evaluate ? load_valid_list(p, use) : 0;
 }

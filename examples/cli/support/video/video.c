@@ -142,7 +142,7 @@ static int start_run(video_run *run, const char *source)
     if (run->video_path && open_video_writer(&run->writer, run->video_path, format, &run->limits))
         return 1;
     for (int i = 0; i < RESULT_FILES; i++)
-        if (open_results(&run->results[i], run->result_paths[i]))
+        if (open_results(&run->results[i], run->result_paths[i], dn_net_info(run->detector->net)))
             return 1;
     if (!args->dont_show && !args->prefix)
         open_window(&run->window, format, &run->limits);
