@@ -60,10 +60,10 @@ typedef struct arguments {
     int operand_count;   /* the number of operands */
     int help, version;   /* -help, -version */
     const char *data;    /* the operand that the usage calls DATA, or NULL */
-    char **rest;         /* the operands after DATA and MODEL */
+    char **rest;         /* the operands after DATA and the model */
     int rest_count;      /* their number */
     /* The model, and where it runs */
-    model_files model;                      /* the operands that the usage calls MODEL */
+    model_files model;                      /* CFG WEIGHTS, or what stands for them */
     const char *names;                      /* -names */
     int width, height, batch;               /* -width, -height, -batch */
     int threads, lean;                      /* -threads, -lean */

@@ -6,11 +6,21 @@
 
 static int run_help(const arguments *args);
 
+/* What a command takes where its usage says CFG. */
+typedef enum model_kind {
+    NO_MODEL,
+    LAYERS,         /* only a cfg of layers, which the command finds among its operands itself */
+    MODEL,          /* CFG WEIGHTS, or an ONNX model in their place */
+    OPTIONAL_MODEL, /* a MODEL, or nothing for the built-in one */
+    MODEL_OR_CFG    /* a MODEL, or a cfg of layers without weights */
+} model_kind;
+
 typedef struct command {
     const char *name;                  /* one or two words */
-    const char *usage;                 /* its operands; DATA, MODEL and OUT also tell run_command their roles */
-    int min, max;                      /* the range of its number of operands, without those of MODEL */
+    const char *usage;                 /* its operands; DATA, OUT and MODEL also tell run_command their roles */
+    int min, max;                      /* the range of its number of operands, without those of a MODEL */
     int (*run)(const arguments *args); /* returns the exit status */
+    model_kind model;                  /* what it takes as a model */
     const char *help;                  /* a sentence for the help */
     const char *example;               /* example arguments for the help */
     const char *flags;                 /* the flags that it takes, between blanks; other output flags are refused */
@@ -19,120 +29,121 @@ typedef struct command {
 /* Flags that several commands take, each between blanks. Those that take -gpus divide their work among ranks. */
 #define RUNTIME_FLAGS " width height threads lean isa i nogpu precision gpu_memory "
 #define EVALUATION_FLAGS " thresh nms nms_kind max_detections hier letter_box names batch "
-#define DETECTION_FLAGS " thresh nms nms_kind max_detections hier letter_box names font out ext_output dont_draw tile tile_overlap "
+#define DETECTION_FLAGS                                                                                                \
+    " thresh nms nms_kind max_detections hier letter_box names font out ext_output dont_draw tile tile_overlap "
 #define IMAGE_FLAGS " gpus out_dir labels_dir overwrite save_labels benchmark_layers "
 #define VIDEO_FLAGS " track c s out_filename json_file_output prefix time_limit_sec dont_show "
 #define TRAINING_FLAGS " gpus map topk map_epochs clear saveweights show_imgs font chart seed cache "
 
 /* clang-format off */
 static const command commands[] = {
-    {"detect", "[MODEL] [IMAGE|FOLDER|LIST...|VIDEO]", 0, INT_MAX, run_detect,
+    {"detect", "[CFG WEIGHTS] [IMAGE|FOLDER|LIST...|VIDEO]", 0, INT_MAX, run_detect, OPTIONAL_MODEL,
      "Detects objects and draws them; without a model, people. Without images, reads paths from the standard input.",
      "photo.jpg -thresh 0.4", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
-    {"classify", "MODEL [IMAGE...]", 0, INT_MAX, run_classify,
+    {"classify", "CFG WEIGHTS [IMAGE...]", 0, INT_MAX, run_classify, MODEL,
      "Prints an image's five likeliest classes.",
      "yolo11n-cls.onnx photo.jpg -t 3", " t names letter_box benchmark_layers " RUNTIME_FLAGS},
-    {"init", "FOLDER [CFG [WEIGHTS]]", 1, 3, run_init,
+    {"init", "FOLDER [CFG [WEIGHTS]]", 1, 3, run_init, LAYERS,
      "Writes all that training needs for a dataset (YOLO, COCO, VOC, LabelMe or class folders), and prints the command that trains.",
      "my_images -out my_detector", " out names iterations width height channels seed overwrite verbose "},
-    {"check", "DATA [CFG]", 1, 2, run_check,
+    {"check", "DATA [CFG]", 1, 2, run_check, LAYERS,
      "Lists every problem of a dataset, and counts its classes.",
      "obj.data obj.cfg", " names width height verbose "},
-    {"embed", "[MODEL] OUT.h", 1, 1, run_embed,
+    {"embed", "[CFG WEIGHTS] MODEL.h", 1, 1, run_embed, OPTIONAL_MODEL,
      "Writes a model as a C header, for a program that needs no files.",
      "obj.cfg obj.weights model.h -names obj.names", " names overwrite "},
-    {"detector test", "DATA MODEL [IMAGE|FOLDER|LIST...]", 1, INT_MAX, run_detector_test,
+    {"detector test", "DATA CFG WEIGHTS [IMAGE|FOLDER|LIST...]", 1, INT_MAX, run_detector_test, MODEL,
      "The same as `detect`, with the class names of a .data file.",
      "obj.data obj.cfg backup/obj_best.weights  images -out result.csv", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
-    {"detector demo", "DATA MODEL [VIDEO|URL]", 1, 2, run_detector_demo,
+    {"detector demo", "DATA CFG WEIGHTS [VIDEO|URL]", 1, 2, run_detector_demo, MODEL,
      "Detects objects in a video, a stream or a camera, and shows them in a window. Needs ffmpeg.",
      "obj.data obj.cfg backup/obj_best.weights clip.mp4 -track -out_filename drawn.mp4", DETECTION_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
-    {"detector train", "DATA CFG [WEIGHTS]", 2, 3, run_train,
+    {"detector train", "DATA CFG [WEIGHTS]", 2, 3, run_train, LAYERS,
      "Trains from scratch, a backbone or another model, or resumes from a checkpoint.",
      "obj.data obj.cfg backbone.weights -map", " coco " TRAINING_FLAGS RUNTIME_FLAGS},
-    {"detector map", "DATA MODEL", 1, 1, run_map,
+    {"detector map", "DATA CFG WEIGHTS", 1, 1, run_map, MODEL,
      "Measures the mean average precision on the valid list. -out writes a report, as HTML or JSON.",
      "obj.data obj.cfg backup/obj_best.weights -coco -out report.html", EVALUATION_FLAGS "out iou_thresh points coco gpus " RUNTIME_FLAGS},
-    {"detector valid", "DATA MODEL", 1, 1, run_detector_valid,
+    {"detector valid", "DATA CFG WEIGHTS", 1, 1, run_detector_valid, MODEL,
      "Writes the detections in the valid list, for the tools of VOC, COCO or ImageNet.",
      "obj.data obj.cfg backup/obj_best.weights", EVALUATION_FLAGS "out " RUNTIME_FLAGS},
-    {"detector recall", "DATA MODEL", 1, 1, run_recall,
+    {"detector recall", "DATA CFG WEIGHTS", 1, 1, run_recall, MODEL,
      "Measures how many labels of the valid list any box covers, whatever its class.",
      "obj.data obj.cfg backup/obj_best.weights", EVALUATION_FLAGS "iou_thresh " RUNTIME_FLAGS},
-    {"detector calc_anchors", "DATA", 1, 1, run_calc_anchors,
+    {"detector calc_anchors", "DATA", 1, 1, run_calc_anchors, NO_MODEL,
      "Finds anchors that fit the labels of the train list.",
      "obj.data -num_of_clusters 6 -width 416 -height 416", " num_of_clusters width height seed show overwrite "},
-    {"classifier predict", "DATA MODEL [IMAGE...]", 1, INT_MAX, run_classifier_predict,
+    {"classifier predict", "DATA CFG WEIGHTS [IMAGE...]", 1, INT_MAX, run_classifier_predict, MODEL,
      "Prints an image's likeliest classes.",
      "pets.data pets.cfg pets.weights photo.jpg -t 3", " t names letter_box benchmark_layers " RUNTIME_FLAGS},
-    {"classifier train", "DATA CFG [WEIGHTS]", 2, 3, run_train,
+    {"classifier train", "DATA CFG [WEIGHTS]", 2, 3, run_train, LAYERS,
      "Trains a classifier, as `detector train` does a detector.",
      "pets.data pets.cfg -topk", TRAINING_FLAGS RUNTIME_FLAGS},
-    {"classifier valid", "DATA MODEL", 1, 1, run_classifier_valid,
+    {"classifier valid", "DATA CFG WEIGHTS", 1, 1, run_classifier_valid, MODEL,
      "Measures the top-1 and top-N accuracy on the valid list. -out writes a report, as HTML or JSON.",
      "pets.data pets.cfg pets.weights", " t out batch letter_box " RUNTIME_FLAGS},
-    {"partial", "CFG WEIGHTS OUT N", 4, 4, run_partial,
+    {"partial", "CFG WEIGHTS OUT N", 4, 4, run_partial, LAYERS,
      "Writes the weights of the first N layers, as a backbone to train from.",
      "cfg/yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.conv.29 29", " overwrite "},
-    {"average", "CFG OUT WEIGHTS...", 3, INT_MAX, run_average,
+    {"average", "CFG OUT WEIGHTS...", 3, INT_MAX, run_average, LAYERS,
      "Writes the mean of several checkpoints.",
      "obj.cfg mean.weights backup/obj_1000.weights backup/obj_2000.weights", " overwrite "},
-    {"normalize", "CFG WEIGHTS OUT", 3, 3, run_normalize,
+    {"normalize", "CFG WEIGHTS OUT", 3, 3, run_normalize, LAYERS,
      "Gives every layer an identity batch norm. The cfg for that goes into OUT.cfg.",
      "obj.cfg obj.weights new.weights", " overwrite "},
-    {"denormalize", "CFG WEIGHTS OUT", 3, 3, run_denormalize,
+    {"denormalize", "CFG WEIGHTS OUT", 3, 3, run_denormalize, LAYERS,
      "Folds batch norm into the weights. The cfg without it goes into OUT.cfg.",
      "obj.cfg obj.weights new.weights", " overwrite "},
-    {"reset", "CFG WEIGHTS OUT", 3, 3, run_reset,
+    {"reset", "CFG WEIGHTS OUT", 3, 3, run_reset, LAYERS,
      "Folds batch norm into the weights, and leaves an identity batch norm in its place.",
      "obj.cfg obj.weights new.weights", " overwrite "},
-    {"rescale", "CFG WEIGHTS OUT", 3, 3, run_rescale,
+    {"rescale", "CFG WEIGHTS OUT", 3, 3, run_rescale, LAYERS,
      "Makes a model that takes values from -1 to 1 take them from 0 to 1.",
      "obj.cfg obj.weights new.weights", " overwrite "},
-    {"rgbgr", "CFG WEIGHTS OUT", 3, 3, run_rgbgr,
+    {"rgbgr", "CFG WEIGHTS OUT", 3, 3, run_rgbgr, LAYERS,
      "Makes a model that takes BGR take RGB, or the other way.",
      "obj.cfg obj.weights new.weights", " overwrite "},
-    {"statistics", "CFG WEIGHTS", 2, 2, run_statistics,
+    {"statistics", "CFG WEIGHTS", 2, 2, run_statistics, LAYERS,
      "Prints the size, mean and variance of each layer's parameters.",
      "obj.cfg obj.weights", ""},
-    {"visualize", "CFG WEIGHTS", 2, 2, run_visualize,
+    {"visualize", "CFG WEIGHTS", 2, 2, run_visualize, LAYERS,
      "Draws each convolution's filters into filters/LAYER.png.",
      "obj.cfg obj.weights -out filters", " out overwrite "},
-    {"info", "CFG|MODEL", 0, 0, run_info,
+    {"info", "CFG [WEIGHTS]", 0, 0, run_info, MODEL_OR_CFG,
      "Prints the layers, the FLOPs and the memory needed.",
      "cfg/yolov4-tiny.cfg -width 320 -height 320", " batch " RUNTIME_FLAGS},
-    {"ops", "CFG|MODEL", 0, 0, run_ops,
+    {"ops", "CFG", 0, 0, run_ops, MODEL_OR_CFG,
      "Counts the FLOPs of the convolutional, connected and recurrent layers.",
      "cfg/yolov4-tiny.cfg", " width height "},
-    {"bench", "CFG|MODEL", 0, 0, run_bench,
+    {"bench", "CFG [WEIGHTS]", 0, 0, run_bench, MODEL_OR_CFG,
      "Times the forward pass, and detection in a 768 x 576 frame.",
      "cfg/yolov4-tiny.cfg -threads 1", " batch seconds benchmark_layers " RUNTIME_FLAGS},
-    {"speed", "CFG|MODEL [N]", 0, 1, run_speed,
+    {"speed", "CFG [N]", 0, 1, run_speed, MODEL_OR_CFG,
      "Times N forward passes, by default 1000.",
      "cfg/yolov4-tiny.cfg 100", RUNTIME_FLAGS},
-    {"forward", "MODEL INPUT.npy... FOLDER", 2, INT_MAX, run_forward,
-     "Runs raw inputs, and writes each output layer to FOLDER/LAYER.npy, or an ONNX model's outputs to 0.npy, 1.npy and so on.",
+    {"forward", "CFG WEIGHTS INPUT.npy FOLDER", 2, INT_MAX, run_forward, MODEL,
+     "Runs raw inputs, and writes each output layer to FOLDER/LAYER.npy. ONNX takes a file for each input, and gives 0.npy, 1.npy and so on.",
      "obj.cfg obj.weights input.npy outputs -layers 0,5", " layers sequence " RUNTIME_FLAGS},
-    {"export", "CFG WEIGHTS OUT.onnx", 3, 3, run_export,
+    {"export", "CFG WEIGHTS MODEL.onnx", 3, 3, run_export, LAYERS,
      "Writes the model as ONNX, with its class names, for other runtimes.",
      "obj.cfg obj.weights obj.onnx -boxes", " boxes names width height batch "},
-    {"version", "", 0, 0, run_version,
+    {"version", "", 0, 0, run_version, NO_MODEL,
      "Prints the versions of darknet.h, the driver, CUDA and cuDNN, and names any mismatch.",
      "", " i "},
-    {"help", "[COMMAND]", 0, INT_MAX, run_help,
+    {"help", "[COMMAND]", 0, INT_MAX, run_help, NO_MODEL,
      "Lists the commands and flags, or explains one command.",
      "detector train", ""},
 };
 /* clang-format on */
 
-static const char model_help[] = "MODEL is CFG WEIGHTS, or a .onnx file, or an [onnx] cfg and its .onnx file";
+static const char model_help[] = "MODEL.onnx, alone or after an [onnx] cfg, may stand for CFG WEIGHTS";
 
 static int list_commands(void)
 {
     puts("Usage: darknet COMMAND [FLAGS]\n\nCommands:");
     for (const command *c = commands; c < commands + COUNT(commands); c++)
         printf("  %s %s\n      %s\n", c->name, c->usage, c->help);
-    printf("\n%s.\n\nFlags, with their defaults:\n", model_help);
+    printf("\nWherever a model is run, %s.\n\nFlags, with their defaults:\n", model_help);
     print_flags(NULL);
     puts("\nExample: darknet detect photo.jpg\n`darknet help COMMAND` explains one command, with an example.");
     return 0;
@@ -186,7 +197,7 @@ static int run_help(const arguments *args)
     if (!c)
         return 1;
     printf("Usage: darknet %s %s\n\n%s\n", c->name, c->usage, c->help);
-    if (strstr(c->usage, "MODEL"))
+    if (c->model >= MODEL)
         printf("%s.\n", model_help);
     if (*c->flags)
         puts("\nFlags, with their defaults:");
@@ -197,25 +208,25 @@ static int run_help(const arguments *args)
 
 static int fail_with_usage(const command *c)
 {
-    if (strstr(c->usage, "MODEL"))
-        return fail("usage: darknet %s %s, where %s", c->name, c->usage, model_help);
+    if (c->model >= MODEL)
+        return fail("usage: darknet %s %s; %s", c->name, c->usage, model_help);
     return fail("usage: darknet %s %s", c->name, c->usage);
 }
 
-/* The index of the operand that the usage calls OUT, or -1. */
+/* The index of the operand that the usage calls OUT, MODEL.h or MODEL.onnx; or -1. */
 static int find_output(const command *c, const arguments *args)
 {
-    if (strstr(c->usage, "OUT."))
+    if (strstr(c->usage, "MODEL."))
         return args->operand_count - 1;
     if (strstr(c->usage, "CFG OUT"))
         return 1;
     return strstr(c->usage, "WEIGHTS OUT") ? 2 : -1;
 }
 
-/* A command that takes no MODEL reads or changes a cfg's layers, so it refuses ONNX. None takes PyTorch's files. */
+/* A command that reads or changes a cfg's layers refuses ONNX, and all refuse PyTorch's files. */
 static int check_model_formats(const command *c, const arguments *args)
 {
-    int needs_layers = strstr(c->usage, "CFG") && !strstr(c->usage, "MODEL"), output = find_output(c, args);
+    int needs_layers = c->model == LAYERS, output = find_output(c, args);
     for (int i = 0; i < args->operand_count; i++) {
         const char *path = args->operands[i];
         if (refuse_pytorch(path))
@@ -233,10 +244,10 @@ static int check_model_formats(const command *c, const arguments *args)
 static int divide_operands(const command *c, arguments *args)
 {
     int first = !strncmp(c->usage, "DATA", 4) && args->operand_count, taken = 0;
-    int count = args->operand_count - first - (strstr(c->usage, "OUT.") != NULL), has_model = !!strstr(c->usage, "MODEL");
+    int count = args->operand_count - first - (strstr(c->usage, "MODEL.") != NULL), has_model = c->model >= MODEL;
     char **operands = args->operands + first;
     model_files *files = &args->model;
-    if (strstr(c->usage, "[MODEL]"))
+    if (c->model == OPTIONAL_MODEL)
         has_model = c->run == run_detect ? starts_with_model(operands, count) : count > 0;
     if (has_model) {
         if (count < 1)
@@ -245,7 +256,7 @@ static int divide_operands(const command *c, arguments *args)
             return 1;
         if (c->run == run_speed && !files->is_onnx)
             files->weights = NULL; /* that is N */
-        if (!files->weights && !files->is_onnx && !strstr(c->usage, "CFG|"))
+        if (!files->weights && !files->is_onnx && c->model != MODEL_OR_CFG)
             return fail_with_usage(c);
         taken = files->weights ? 2 : 1;
     }
@@ -257,7 +268,7 @@ static int divide_operands(const command *c, arguments *args)
     return 0;
 }
 
-/* Every argument is an input, except the one that the usage calls OUT. */
+/* Every argument is an input, except the output. */
 static void protect_arguments(const command *c, const arguments *args)
 {
     for (int i = 0; i < args->operand_count; i++)

@@ -112,11 +112,11 @@ class Tools(CommandTest):
         self.assert_refused(["detcet"], "`detect`")
         self.assert_refused(["detector", "tset"], "`detector test`")
         self.assert_refused(["zzzzzzzz"], "darknet help")
-        self.assert_refused(["detect", "pets.cfg"], "usage: darknet detect [MODEL]", "CFG WEIGHTS")
+        self.assert_refused(["detect", "pets.cfg"], "usage: darknet detect [CFG WEIGHTS]", "MODEL.onnx")
 
     def test_a_command_of_another_darknet_names_its_replacement_before_its_flags_are_read(self):
         for words, part in (
-            ("classify a.cfg a.weights a.ppm", "`darknet classifier predict"),
+            ("classifier try a.data a.cfg a.weights a.ppm", "`darknet classifier predict"),
             ("classifier test a.data a.cfg", "`darknet classifier predict`"),
             ("-i 0 nightmare a.cfg a.weights a.ppm 10 -rounds 4", "examples/nightmare.c"),
             ("rnn generate a.cfg a.weights -len 100", "examples/writer.c"),

@@ -33,7 +33,12 @@ if HAS_NUMPY:
 ENUMS = dict(re.findall(r"typedef enum (\w+) \{(.*?)\}", HEADER, re.DOTALL))
 SCALARS = {"int": ctypes.c_int, "float": ctypes.c_float, "double": ctypes.c_double, "size_t": ctypes.c_size_t}
 SCALARS |= {"uint64_t": ctypes.c_uint64, "char": ctypes.c_char, **dict.fromkeys(ENUMS, ctypes.c_int)}
-LENGTHS = {"DN_MAX_RANK": api.MAX_RANK, "DN_COCO_FIGURES": api.COCO_FIGURES, "DN_CURVE_POINTS": api.CURVE_POINTS, "DN_VERDICTS": len(api.VERDICTS)}
+LENGTHS = {
+    "DN_MAX_RANK": api.MAX_RANK,
+    "DN_COCO_FIGURES": api.COCO_FIGURES,
+    "DN_CURVE_POINTS": api.CURVE_POINTS,
+    "DN_VERDICTS": len(api.VERDICTS),
+}
 STRUCTS = {struct.__name__: struct for struct in api.Struct.__subclasses__()}
 
 

@@ -2,9 +2,10 @@
 
 import pickle
 
-from python import test_module
 from support import onnx_tasks as tasks
 from support.command import ppm
+
+from python import test_module
 
 if test_module.HAS_NUMPY:
     import darknet

@@ -133,7 +133,8 @@ static int write_header(const char *path, const contents *c, const dn_names *nam
         write_code(&h, "    return dn_net_load_memory(net, (const char *)@_cfg, sizeof @_cfg,\n"
                        "                              @_weights, sizeof @_weights, options, error);\n");
     else
-        write_code(&h, "    return dn_net_load_memory(net, (const char *)@_onnx, sizeof @_onnx, NULL, 0, options, error);\n");
+        write_code(
+            &h, "    return dn_net_load_memory(net, (const char *)@_onnx, sizeof @_onnx, NULL, 0, options, error);\n");
     fputs("}\n\n#endif\n", h.file);
     return close_output(&out);
 }
@@ -151,7 +152,7 @@ int run_embed(const arguments *args)
 {
     const char *out = args->rest[0];
     if (!has_extension(out, ".h") && !has_extension(out, ".hpp"))
-        return fail("usage: darknet embed [MODEL] OUT.h");
+        return fail("usage: darknet embed [CFG WEIGHTS] MODEL.h");
     if (is_users_header(out) && !args->overwrite)
         return fail("%s exists, and is not a model that `embed` wrote; name a new file, or add -overwrite", out);
     detector d = {.args = args};

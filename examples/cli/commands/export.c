@@ -13,7 +13,8 @@ int run_export(const arguments *args)
     with_model.model = (model_files){.cfg = cfg, .weights = weights};
     int failed = check_output(path) || plan_network(&d.net, args, cfg) || find_class_names(&d, NULL);
     options.names = d.names.count ? &d.names : NULL;
-    if (!failed && dn_export_onnx(path, cfg, weights, &options, args->boxes ? DN_OUTPUTS_BOXES : DN_OUTPUTS_RAW, &error))
+    if (!failed &&
+        dn_export_onnx(path, cfg, weights, &options, args->boxes ? DN_OUTPUTS_BOXES : DN_OUTPUTS_RAW, &error))
         failed = fail("%s", error.message);
     close_detector(&d);
     return failed;

@@ -128,8 +128,7 @@ static int forward_cfg(const arguments *args, int *layers)
     int failed = check_arguments(args, layers, &options.keep_count) || read_input(args->rest[0], &inputs, shape);
     options.batch = args->sequence ? 1 : shape[0];
     if (!failed)
-        failed = load_network(&net, args, options) ||
-                 forward(net, args, inputs, shape, &options);
+        failed = load_network(&net, args, options) || forward(net, args, inputs, shape, &options);
     dn_net_free(net);
     free(inputs);
     return failed;

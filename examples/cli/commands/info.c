@@ -21,7 +21,12 @@ static void print_layer(int index, const dn_layer *layer)
 /* What an ONNX model does, and the inputs that `forward` must give it. */
 static void print_interface(const dn_net *net)
 {
-    static const char *const tasks[] = {"unknown, so detection needs an [onnx] cfg", "classify", "detect", "segment", "pose", "obb"}; /* as in dn_task */
+    static const char *const tasks[] = {"unknown, so detection needs an [onnx] cfg",
+                                        "classify",
+                                        "detect",
+                                        "segment",
+                                        "pose",
+                                        "obb"}; /* as in dn_task */
     const dn_info *info = dn_net_info(net);
     char shape[SHAPE_TEXT_BYTES];
     printf("Task: %s\n", tasks[info->task]);
@@ -51,7 +56,8 @@ int run_info(const arguments *args)
     if (args->model.is_onnx)
         print_interface(net);
     else
-        printf("Parameters: %zu, which make a weights file of %zu bytes\n", info->parameters, 20 + 4 * info->parameters);
+        printf("Parameters: %zu, which make a weights file of %zu bytes\n", info->parameters,
+               20 + 4 * info->parameters);
     if (args->model.weights && !args->model.is_onnx)
         printf("Trained on: %llu images\n", (unsigned long long)info->seen);
     printf("Memory on %s at batch %d: %.1f MiB (%.1f for the weights, %.1f to work in)\n",
@@ -79,7 +85,8 @@ int run_ops(const arguments *args)
 {
     model m = {0};
     int is_onnx = args->model.is_onnx;
-    int failed = is_onnx ? load_network(&m.net, args, (dn_options){.dry_run = 1}) : open_model(&m, args, args->model.cfg, NULL);
+    int failed =
+        is_onnx ? load_network(&m.net, args, (dn_options){.dry_run = 1}) : open_model(&m, args, args->model.cfg, NULL);
     if (!failed) {
         double count = is_onnx ? dn_net_info(m.net)->flops : count_operations(&m);
         printf("Floating Point Operations: %.0f\nFloating Point Operations: %.2f Bn\n", count, count / 1e9);

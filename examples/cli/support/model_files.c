@@ -50,7 +50,8 @@ int find_model_files(model_files *files, char **operands, int count)
 {
     const char *first = operands[0], *second = count > 1 ? operands[1] : NULL;
     int is_second_onnx = second && is_onnx_file(second);
-    int is_second_model = is_second_onnx || (second && (has_extension(second, ".weights") || has_pytorch_extension(second)));
+    int is_second_model =
+        is_second_onnx || (second && (has_extension(second, ".weights") || has_pytorch_extension(second)));
     *files = (model_files){.cfg = first, .weights = is_second_model ? second : NULL, .is_onnx = 1};
     if (is_onnx_file(first) || has_pytorch_extension(first)) {
         snprintf(files->onnx, sizeof files->onnx, "%s", first);

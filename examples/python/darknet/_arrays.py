@@ -41,7 +41,7 @@ def as_items(given: ArrayLike, declared: api.dn_array) -> NDArray[np.float32]:
 def read_output(net: ctypes.c_void_p, index: int, item: int) -> NDArray[Any]:
     array = api.dn_array()
     call(library.dn_net_output, net, index, item, array)
-    values = np.empty(shape_of(array), np.float32)
+    values: NDArray[np.float32] = np.empty(shape_of(array), np.float32)
     ctypes.memmove(values.ctypes.data, array.values, values.nbytes)
     return values.astype(dtype_of(array), copy=False)
 

@@ -45,7 +45,7 @@ class Detection(DetectionFields):
     angle: float | None = None  # the radians by which the box is turned clockwise about its centre
     corners: NDArray[np.float32] | None = None  # of the turned box, clockwise: four rows of x and y
 
-    def _replace(self, **fields: Any) -> Detection:  # type: ignore[misc]
+    def _replace(self, **fields: Any) -> Detection:
         replaced = super()._replace(**fields)
         vars(replaced).update(vars(self))
         return replaced
@@ -175,7 +175,7 @@ def save_image(path: FilePath, picture: Picture, *, bgr: bool = False) -> None:
 
 def class_colour(class_id: int, channels: int, bgr: bool) -> NDArray[np.uint8]:
     """The pixel with which the library draws a class: the bottom right one of a box around a whole image."""
-    pixels = np.zeros((64, 64, channels), np.uint8)
+    pixels: NDArray[np.uint8] = np.zeros((64, 64, channels), np.uint8)
     whole = api.dn_detection(box=api.dn_box(x=0.5, y=0.5, width=1, height=1), score=-1, class_id=class_id)
     call(library.dn_draw, wrap(pixels, bgr), api.dn_detections(items=ctypes.pointer(whole), count=1), None)
     return np.array(pixels[-1, -1])
@@ -195,7 +195,7 @@ def tint_masks(pixels: NDArray[np.uint8], detections: Sequence[Detection], bgr: 
 def keypoint_fractions(detections: Sequence[Detection], image: api.dn_image) -> NDArray[np.float32]:
     """All keypoints as dn_detections holds them. Those that a detection lacks have the score 0."""
     most = max((len(found.keypoints) for found in detections if found.keypoints is not None), default=0)
-    points = np.zeros((len(detections), most, 3), np.float32)
+    points: NDArray[np.float32] = np.zeros((len(detections), most, 3), np.float32)
     for row, found in zip(points, detections):
         if found.keypoints is not None:
             row[: len(found.keypoints)] = found.keypoints / (image.width, image.height, 1)

@@ -164,7 +164,16 @@ class Network(Closable):
     ) -> list[Detection]:
         """The best first. The options are those of dn_detect_options, and default to the model's own; `bgr` is for
         OpenCV's arrays."""
-        return self.detect_many([picture], threshold=threshold, overlap=overlap, max_detections=max_detections, nms=nms, fit=fit, tile=tile, bgr=bgr)[0]
+        return self.detect_many(
+            [picture],
+            threshold=threshold,
+            overlap=overlap,
+            max_detections=max_detections,
+            nms=nms,
+            fit=fit,
+            tile=tile,
+            bgr=bgr,
+        )[0]
 
     def detect_many(
         self,

@@ -66,12 +66,12 @@ int check_drawing_path(const char *path, int overwrite);
 
 /* JSON replaces an earlier file when it is closed. CSV does so with its first frame, and then grows. */
 typedef struct result_file {
-    const char *path;   /* the final name, or NULL */
-    FILE *file;         /* the stream to write to; NULL unless it is open */
-    output_file output; /* open until the file has its final name */
-    int is_csv;         /* the format is CSV, and not JSON */
+    const char *path;     /* the final name, or NULL */
+    FILE *file;           /* the stream to write to; NULL unless it is open */
+    output_file output;   /* open until the file has its final name */
+    int is_csv;           /* the format is CSV, and not JSON */
     const dn_info *model; /* its task decides the CSV's last columns */
-    int frames;         /* the number of frames added so far */
+    int frames;           /* the number of frames added so far */
 } result_file;
 
 /* Whether the path ends in .json or .csv, or is a pipe or a device. */

@@ -83,7 +83,8 @@ static int csv_extras(FILE *file, const frame *f, int index, const dn_info *mode
         fprintf(file, ",%f", f->found.items[index].angle);
     for (int k = 0; k < f->found.keypoint_count; k++) {
         dn_keypoint point = f->found.keypoints[(size_t)index * f->found.keypoint_count + k];
-        fprintf(file, ",%.1f,%.1f,%f", (double)point.x * f->image.width, (double)point.y * f->image.height, point.score);
+        fprintf(file, ",%.1f,%.1f,%f", (double)point.x * f->image.width, (double)point.y * f->image.height,
+                point.score);
     }
     for (int k = f->found.keypoint_count; k < model->keypoints; k++)
         fputs(",,,", file);
@@ -163,7 +164,8 @@ int add_results(result_file *r, const frame *f, const dn_names *names)
     if (!r->file)
         return 0;
     r->frames++;
-    int failed = r->is_csv ? csv_frame(r->file, r->frames, f, names, r->model) : json_frame(r->file, r->frames, f, names);
+    int failed =
+        r->is_csv ? csv_frame(r->file, r->frames, f, names, r->model) : json_frame(r->file, r->frames, f, names);
     if (fflush(r->file) || ferror(r->file))
         return close_file(r);
     if (r->is_csv && r->frames == 1 && !is_pipe_or_device(r->path))

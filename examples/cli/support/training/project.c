@@ -98,8 +98,7 @@ static int load_model(project *p)
         return 1;
     int default_batch = options.backend && !args->gpu_memory ? 8 : 1;
     options.batch = args->batch ? args->batch : default_batch;
-    return load_network(&p->net, args, options) || check_takes_images(p->net) ||
-           take_classes(p, dn_net_info(p->net));
+    return load_network(&p->net, args, options) || check_takes_images(p->net) || take_classes(p, dn_net_info(p->net));
 }
 
 static int load_source(project *p)
@@ -260,7 +259,8 @@ int open_project(project *p, const arguments *args, purpose use)
     if (load_data_file(&p->data, args->operands[0], &warn_on_stderr))
         return 1;
     if (use != TO_TRAIN)
-        return load_model(p) || load_source(p) || load_names(p) || set_evaluation_options(p, 1) || load_valid_list(p, use);
+        return load_model(p) || load_source(p) || load_names(p) || set_evaluation_options(p, 1) ||
+               load_valid_list(p, use);
     if (load_source(p) || read_cfg_classes(p) || load_names(p) || set_evaluation_options(p, 5) || load_train_list(p))
         return 1;
     return args->evaluate ? load_valid_list(p, use) : 0;
