@@ -14,7 +14,7 @@ except ImportError:
     onnxruntime = None
 
 MANUAL = (REPOSITORY / "docs/cfg.md").read_text(encoding="utf-8")
-ACTIVATIONS = re.findall(r"^\| `(\w+)`", MANUAL.partition("## Activations")[2], re.MULTILINE)
+ACTIVATIONS = re.findall(r"^\| `(\w+)`", MANUAL.partition("## Activations")[2].partition("\n## ")[0], re.MULTILINE)
 STEM = "[conv] filters=8 size=3 pad=1 activation=leaky "
 NETWORKS = {
     "windows": STEM + "[conv] filters=6 size=4 stride_x=2 stride_y=3 padding=1 groups=2 [conv] filters=3 size=2 pad=1",

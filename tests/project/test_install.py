@@ -59,6 +59,7 @@ class Install(PackageTest):
         self.install()
         self.assertIn(VERSION, self.output_of(self.prefix / "bin/darknet", "version"))
         self.assertTrue((self.prefix / "share/darknet/cfg/person.weights").exists())
+        self.assertEqual(len(list(self.folder.glob("stage/**/share/darknet/cfg/onnx/yolox.cfg"))), 1)
         self.install(goal="uninstall")
         self.assertEqual(self.installed(self.folder / "stage"), [])
 

@@ -61,6 +61,7 @@ class SampleTest(CommandTest):
         super().setUp()
         self.write_images()
         self.write_models()
+        self.write_onnx_models()
         self.script("darknet", SHORTENED)
         self.script("bin/srun", '#!/bin/sh\nwhile [ "$1" != ./darknet ]; do shift; done\nexec "$@"\n')
         self.script("bin/ffplay", "#!/bin/sh\nexec cat >/dev/null\n")
@@ -81,6 +82,13 @@ class SampleTest(CommandTest):
             self.write(path.replace(".ppm", ".txt"), f"0 .5 .5 .{i + 10} .{80 - i}\n")
         for name in "train.txt", "valid.txt", "list.txt", "train.list", "test.list":
             self.write(name, "\n".join(paths))
+
+    def write_onnx_models(self):
+        """Our own exports stand in. Their metadata has all that a cfg would say."""
+        for name in "yolo11n", "yolo11n-seg", "yolox_nano":
+            self.darknet("export", "obj.cfg", "obj.weights", f"{name}.onnx")
+        self.darknet("export", "colours.cfg", "colours.weights", "yolo11n-cls.onnx")
+        self.write("cfg/onnx/yolox.cfg", "[onnx]\n")
 
     def write_models(self):
         fresh = weights([0.01] * (STEM_FLOATS + HEAD_FLOATS)).replace(struct.pack("<Q", 640), bytes(8), 1)

@@ -52,7 +52,8 @@ int run_info(const arguments *args)
     for (int i = 0; i < info->layers; i++)
         print_layer(i, dn_net_layer(net, i));
     printf("Total BFLOPS %.3f\n", info->flops / 1e9);
-    printf("Classes: %d\n", info->classes);
+    if (info->task != DN_TASK_UNKNOWN)
+        printf("Classes: %d\n", info->classes);
     if (args->model.is_onnx)
         print_interface(net);
     else

@@ -134,10 +134,16 @@ static int check_named_file_exists(const char *path, const char *cfg)
                 data_path, path);
 }
 
+/* The library counts an output's values as classes even if the model's task is unknown. */
+static int known_classes(const dn_net *net)
+{
+    return dn_net_info(net)->task == DN_TASK_UNKNOWN ? 0 : dn_net_info(net)->classes;
+}
+
 int borrow_model_names(dn_names *names, const dn_net *net)
 {
     const dn_info *info = dn_net_info(net);
-    if (!info->names || info->names->count < info->classes)
+    if (!info->names || info->names->count < known_classes(net))
         return 0;
     *names = (dn_names){info->names->items, info->names->count, NULL};
     return 1;
@@ -148,7 +154,7 @@ int find_class_names(detector *d, const dn_data *data)
     const arguments *args = d->args;
     const char *cfg = args->model.cfg, *path = data ? given_names_file(args, data) : args->names;
     char found[MAX_PATH_BYTES];
-    int classes = dn_net_info(d->net)->classes;
+    int classes = known_classes(d->net);
     if (!path && !cfg) {
         take_built_in_name(&d->names);
         return 0;
@@ -169,7 +175,7 @@ int find_class_names(detector *d, const dn_data *data)
 
 int load_class_names(detector *d, const dn_data *data)
 {
-    int classes = dn_net_info(d->net)->classes;
+    int classes = known_classes(d->net);
     if (find_class_names(d, data))
         return 1;
     if (d->names.count || !classes)
