@@ -283,7 +283,6 @@ int keep_foreign_file(const char *path);
 
 /* -- support/model_files.c: the operands that are a model -- */
 
-int is_onnx_file(const char *path);
 /* Whether a file can only be the start of an ONNX model: it is one, an [onnx] cfg, or has PyTorch's extension. */
 int starts_onnx_model(const char *path);
 /* Takes the first one or two of `count` operands. After a cfg of layers, any second one is its weights. */

@@ -3,11 +3,14 @@
 
 #include "../cli.h"
 
-/* By its name, or by the tag of ir_version, with which no cfg or weights file starts. */
-int is_onnx_file(const char *path)
+/* By the tag of ir_version, with which no cfg or weights file starts; or by its name, unless it starts with the
+ * version of Darknet's weights, 0.1 or 0.2. */
+static int is_onnx_file(const char *path)
 {
-    unsigned char first;
-    return has_extension(path, ".onnx") || (read_header(path, &first, 1) && first == 1 << 3);
+    unsigned char start[5];
+    read_header(path, start, sizeof start);
+    int is_weights = !memcmp(start, "\0\0\0\0", 4) && (start[4] == 1 || start[4] == 2);
+    return *start == 1 << 3 || (has_extension(path, ".onnx") && !is_weights);
 }
 
 static int has_pytorch_extension(const char *path) { return has_extension(path, ".pt") || has_extension(path, ".pth"); }
