@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any
 
 # In the order of their values. "default" stands for DN_FIT_DEFAULT, and so on.
-FORMATS = ("rgb", "bgr", "rgba", "bgra", "grey")
+FORMATS = ("rgb", "bgr", "rgba", "bgra", "grey", "nv12", "i420", "yuyv")
 PRECISIONS = ("default", "fp32", "tf32", "fp16")
 FITS = ("default", "stretch", "letterbox", "crop")
 NMS_KINDS = ("default", "iou", "greedy", "diou", "none")
