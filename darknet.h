@@ -17404,6 +17404,8 @@ static void dn__fold(dn__importer *im, dn__op *op, dn__ndarray *const arrays[DN_
     double operations = dn__loop_count(&op->strided, op->strided.rank - op->strided.inner);
     for (int i = 0; loops_all && i < op->strided.inner - (op->kind == DN__OP_GATHER); i++)
         operations *= op->strided.shape[op->strided.rank - op->strided.inner + i];
+    if (op->kind == DN__OP_TOP_K) /* each element may sink through the heap */
+        operations *= 1 + 4 * log2(op->strided.k);
     for (int i = 0; i <= DN__MAX_SRC && dn__may_fold(im, i ? 0 : operations); i++) {
         dn__tensor *tensor = i < DN__MAX_SRC ? &op->src[i] : &op->dst;
         if (!arrays[i])
@@ -19217,6 +19219,8 @@ static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
             items[kept] = candidate;
             items[kept++].box = dn__nms_input_box(im, boxes, item * count + i, has_centres);
         }
+        if (!dn__may_fold(im, (double)kept * kept / 8)) /* at worst, it compares every pair */
+            break;
         kept = dn__min(dn__nms(items, kept, dn__maxf(overlap, FLT_MIN), 0, 0, table), most);
         for (int i = 0; i < kept; i++) {
             const float row[3] = {(float)item, (float)(list % classes), (float)items[i].box_id};
