@@ -180,6 +180,13 @@ class DecoderTest(unittest.TestCase):
         self.assertEqual((net.task, net.names()), ("detect", ["cat", "dog"]))
         self.assert_finds(net, [64, 64, 32, 16, 0.6, 1], np.zeros((128, 128, 3), np.uint8))
 
+    def test_ultralytics_rt_detr_is_stretched_and_neither_suppressed_nor_clipped(self):
+        g = Graph()
+        rows = stated(g, [[[0, 0.5, 0.5, 0.25, 0.9, 0], [0, 0.5, 0.5, 0.25, 0.8, 0]]])
+        sampled = g.GridSample(stated(g, np.zeros((1, 1, 2, 2))), np.zeros((1, 1, 1, 2), np.float32))
+        net = Net(g.model(g.Add(rows, g.Squeeze(sampled)), **ULTRALYTICS))
+        self.assert_finds(net, [[0, 32, 32, 16, 0.9, 0], [0, 32, 32, 16, 0.8, 0]], np.zeros((64, 64, 3), np.uint8))
+
     def test_a_cfg_overrides_single_keys_of_the_metadata(self):
         net = Net(giving(self.columns([32, 16, 8, 4, 0.3, 0.6]), metadata=ULTRALYTICS), "[onnx]\nbest_class_only=0")
         self.assert_finds(net, [[32, 16, 8, 4, 0.6, 1], [32, 16, 8, 4, 0.3, 0]])
