@@ -42,7 +42,7 @@ def replace_focus(graph: Any) -> None:
     if nodes[0].op_type != "Slice":
         return
     concat = next(node for node in nodes if node.op_type == "Concat")
-    weights = np.zeros((4, 3, 3, 2, 2), np.float32)
+    weights: Any = np.zeros((4, 3, 3, 2, 2), np.float32)
     for part in range(4):
         weights[part, :, :, part % 2, part // 2] = np.eye(3)
     graph.initializer.append(onnx.numpy_helper.from_array(weights.reshape(12, 3, 2, 2), "focus"))
