@@ -14,6 +14,8 @@
 #define TESTS_ONNX_TEXT_H
 
 #include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "fuzz.h"
 

@@ -240,3 +240,5 @@ TEST(a_long_call_stops_at_any_poll_leaks_nothing_and_can_be_repeated)
     dn_dataset_free(c.dataset);
     CHECK(!s.counts.live);
 }
+
+TEST(the_library_has_the_headers_version) { CHECK(!strcmp(dn_version(), DN_VERSION)); }
