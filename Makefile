@@ -63,7 +63,9 @@ COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(filter %.c,$(COMMAND_FILES))) $
 PARSERS = $(BUILD)/parsers
 COMMAND_LIBS = @$(PARSERS)/libs $(LIBS)
 EXAMPLES = $(BUILD)/detect $(BUILD)/classify $(BUILD)/train
-LINKED_EXAMPLES = $(addprefix $(BUILD)/,writer segmenter regressor tagger super nightmare tailor train_person)
+LINKED_EXAMPLES = $(addprefix $(BUILD)/,writer segmenter regressor tagger super nightmare tailor train_person camera)
+# Built if there is a C++ compiler. A CC of your own, such as a cross-compiler, needs its CXX named too.
+HAS_CXX := $(and $(shell command -v $(CXX)),$(filter default,$(origin CC))$(filter-out default,$(origin CXX)))
 
 ifeq ($(GPU),1)
 # The libraries must be nvcc's own, whatever the environment says. It may be behind a script, so ask it where it is.
@@ -86,7 +88,7 @@ LIBS += $(foreach folder,$(CUDA_LIBS),-L$(folder) -Wl,-rpath,$(folder))
 LIBS += $(if $(USE_CUDNN),-lcudnn) $(if $(USE_NCCL),-lnccl) -lcudart_static -lstdc++ -ldl -lrt
 endif
 
-all: $(BIN)/darknet $(BIN)/libdarknet.so $(BIN)/libdarknet.a $(EXAMPLES) $(LINKED_EXAMPLES)
+all: $(BIN)/darknet $(BIN)/libdarknet.so $(BIN)/libdarknet.a $(EXAMPLES) $(LINKED_EXAMPLES) $(if $(HAS_CXX),$(BUILD)/crops)
 
 $(BIN)/darknet: $(COMMAND) $(LIBRARY)
 	$(COMMAND_CC) $(CFLAGS) $(LDFLAGS) $^ $(COMMAND_LIBS) -o $@
@@ -177,6 +179,9 @@ $(BUILD)/classify $(BUILD)/train: $(BUILD)/%: examples/%.c examples/toy.h $(LIBR
 
 $(LINKED_EXAMPLES): $(BUILD)/%: examples/%.c $(wildcard examples/*.h) $(LIBRARY) $(NEEDS)
 	$(COMPILE) $(LDFLAGS) $< $(LIBRARY) $(LIBS) -o $@
+
+$(BUILD)/crops: examples/crops.cpp $(LIBRARY) $(NEEDS)
+	$(CXX) -std=c++17 -Wall -Wextra -I. $(CPPFLAGS) $(CFLAGS) $(CXXFLAGS) $(LDFLAGS) $< $(LIBRARY) $(LIBS) -o $@
 
 include examples/demo.mk
 include examples/web/web.mk

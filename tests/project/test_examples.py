@@ -1,9 +1,11 @@
-"""Each example that trains beats its baseline on unseen data, both on what it makes and on what it is given."""
+"""The example programs. Each that trains beats its baseline on unseen data, whether its own or given."""
 
 import random
 import re
+import struct
+import unittest
 
-from support.command import BUILD, CommandTest, ppm
+from support.command import BUILD, SPOTTER_CFG, CommandTest, ppm, spotter_weights
 from support.squares import square
 
 
@@ -107,3 +109,48 @@ class GivenData(ExampleTest):
             ("nightmare", "pets.cfg", "pets.weights", "a.ppm", "9", "pets.cfg"),
         ):
             self.assertIn(part, self.run_program(BUILD / name, *words, status=1)[1])
+
+
+def yuv_frame(layout, corners):
+    """Black and 64 x 64, with a red square of 8 x 8 at each top left corner."""
+    black, red = (16, 128, 128), (81, 90, 240)
+    rows = [
+        [red if any(0 <= x - left < 8 and 0 <= y - top < 8 for left, top in corners) else black for x in range(64)]
+        for y in range(64)
+    ]
+    if layout == "yuyv":
+        return bytes(value for row in rows for y, u, v in row[::2] for value in (y, u, y, v))
+    chroma = [pixel[1:] for row in rows[::2] for pixel in row[::2]]
+    planes = chroma if layout == "nv12" else zip(*chroma)
+    return bytes(pixel[0] for row in rows for pixel in row) + b"".join(map(bytes, planes))
+
+
+class Camera(CommandTest):
+    def camera(self, *words, **options):
+        files = self.write("spot.cfg", SPOTTER_CFG), self.write("spot.weights", spotter_weights())
+        return self.run_program(BUILD / "camera", *words, *files, **options)
+
+    def test_it_counts_both_ways_in_each_format(self):
+        for layout in "nv12", "i420", "yuyv":
+            frames = [yuv_frame(layout, [(12 + 2 * i, 10), (54 - 2 * i, 44)]) for i in range(22)]
+            lines = self.camera(layout, "64", "64", stdin=b"".join(frames) + yuv_frame(layout, []) * 9)[0].splitlines()
+            self.assertEqual(lines[:2], ["1 to the right, 0 to the left", "1 to the right, 1 to the left"])
+            speeds = [float(re.search(r"has gone after \d+ frames, at (\S+),", line)[1]) for line in lines[2:]]
+            self.assertEqual([round(speed) for speed in speeds], [2, -2])
+
+    def test_a_wrong_format_or_size_is_explained(self):
+        for words in ("rgb", "64", "64"), ("nv12", "63", "64"), ("nv12", "x", "64"), ():
+            self.assertIn("usage", self.camera(*words, status=1)[1])
+        self.assertIn("inside a frame", self.camera("yuyv", "64", "64", stdin=yuv_frame("nv12", []), status=1)[1])
+
+
+@unittest.skipUnless((BUILD / "crops").exists(), "needs a C++ compiler")
+class Crops(CommandTest):
+    def test_it_saves_each_box_clipped_and_goes_on_after_a_bad_image(self):
+        words = BUILD / "crops", "pets.cfg", "pets.weights", "out", "absent.ppm", *["a.ppm"] * 20
+        output, errors = self.run_program(*words, status=1)
+        self.assertRegex(errors, r"^absent.ppm: .*\n$")
+        self.assertEqual(re.findall(r"(\d+)_1.png: class 0 at 0, 10 in a.ppm", output), list(map(str, range(1, 21))))
+        sizes = [struct.unpack(">2I", self.read(f"out/20_{i}.png")[16:24]) for i in range(3)]
+        self.assertEqual((sizes, len(self.files("out/*"))), ([(40, 40), (90, 20), (40, 40)], 60))
+        self.assertIn("out exists", self.run_program(*words, status=1)[1])

@@ -41,7 +41,7 @@ class Interface(CommandTest):
     def test_every_function_has_a_user(self):
         """Legacy is one, as it is written on the public API alone."""
         legacy = next(section.code for section in sections.sections_of("darknet.h") if section.name == "Legacy")
-        self.assertEqual(missing_from(text_of("examples", "*.c", "*.h", "*.py") + legacy, FUNCTIONS), [])
+        self.assertEqual(missing_from(text_of("examples", "*.c", "*.cpp", "*.h", "*.py") + legacy, FUNCTIONS), [])
 
     def test_a_call_that_can_fail_takes_its_error_last(self):
         for line in PRESENT:
