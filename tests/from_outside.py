@@ -79,11 +79,13 @@ class Pip(PackageTest):
         super().setUp()
         self.output_of(sys.executable, "-m", "venv", "venv")
 
-    def test_the_wheel_holds_the_library(self):
+    def test_the_wheel_holds_the_library_and_the_command(self):
         self.output_of("venv/bin/pip", "wheel", "--no-deps", REPOSITORY / "examples/python")
         [wheel] = self.files("darknet_h-*-py3-none-*.whl")
         self.output_of("venv/bin/pip", "install", wheel)
         self.assert_detects("venv/bin/python", "-c", SCRIPT)
+        self.assertIn("dog: 90%", self.output_of("venv/bin/darknet", "detect", "pets.cfg", "pets.weights", "a.ppm"))
+        self.assertEqual(self.files("venv/share/darknet/cfg/coco.*"), ["coco.data", "coco.names"])
 
     def test_it_installs_from_git(self):
         self.output_of("venv/bin/pip", "install", f"git+{URL}#subdirectory=examples/python")

@@ -90,7 +90,7 @@ class Samples(SampleTest):
 
     @unittest.skipUnless(shutil.which("ffmpeg"), "needs ffmpeg")
     def test_the_commands_for_video_succeed(self):
-        self.run_program("ffmpeg", "-f", "lavfi", "-i", "testsrc=size=32x32:rate=3:duration=1", "street.mp4")
+        self.write_video()
         self.run_commands(lambda command: re.search(r"\.mp4|-c 0", command))
 
     def compile_and_run(self, source, *words):
@@ -130,8 +130,9 @@ class Samples(SampleTest):
         }"""
         self.compile_and_run(program)
 
-    @unittest.skipUnless(importlib.util.find_spec("numpy"), "needs numpy")
+    @unittest.skipUnless(importlib.util.find_spec("numpy") and shutil.which("ffmpeg"), "needs numpy and ffmpeg")
     def test_the_python_samples_succeed(self):
+        self.write_video()
         start = "import numpy\nframe = array = numpy.zeros((9, 9, 3), 'uint8')\nleft, top, right, bottom = 1, 2, 7, 8\n"
         script = start + "".join(sample.text for sample in samples_in("python")).replace(", gpu=0", "")
         library, module = DARKNET.with_name("libdarknet.so"), REPOSITORY / "examples/python"

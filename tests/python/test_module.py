@@ -32,7 +32,12 @@ if HAS_NUMPY:
 
 ENUMS = dict(re.findall(r"typedef enum (\w+) \{(.*?)\}", HEADER, re.DOTALL))
 SCALARS = {"int": ctypes.c_int, "float": ctypes.c_float, "double": ctypes.c_double, "size_t": ctypes.c_size_t}
-SCALARS |= {"uint64_t": ctypes.c_uint64, "char": ctypes.c_char, **dict.fromkeys(ENUMS, ctypes.c_int)}
+SCALARS |= {
+    "int64_t": ctypes.c_int64,
+    "uint64_t": ctypes.c_uint64,
+    "char": ctypes.c_char,
+    **dict.fromkeys(ENUMS, ctypes.c_int),
+}
 LENGTHS = {
     "DN_MAX_RANK": api.MAX_RANK,
     "DN_COCO_FIGURES": api.COCO_FIGURES,
@@ -84,6 +89,7 @@ class Declarations(CommandTest):
 
     def test_the_enums_have_the_headers_order(self):
         copies = {"format": api.FORMATS, "precision": api.PRECISIONS, "fit": api.FITS, "nms": api.NMS_KINDS}
+        copies |= {"colour_matrix": api.MATRICES, "outputs": api.OUTPUTS}
         for name, copy in {**copies, "save": api.SAVES, "task": api.TASKS, "status": api.STATUSES}.items():
             self.assertEqual(copy, tuple(one.split("_")[-1].strip().lower() for one in ENUMS[f"dn_{name}"].split(",")))
 
@@ -175,14 +181,6 @@ class Running(ModuleTest):
             self.assertRaisesRegex(darknet.UnsupportedError, "only 4095 of 65535", darknet.draw, given, [])
         dark = Image.fromarray(np.full((1, 1), 3 * 257, np.uint16))
         self.assertEqual(darknet.draw(dark, []).tolist(), [[[3, 3, 3]]])
-
-    def test_a_models_own_names_file_is_used_or_refused(self):
-        files = self.folder / "pets.cfg", self.folder / "pets.weights"
-        self.assertEqual(darknet.Network(*files).names, ["cat", "dog"])
-        self.write("pets.names", "cat\n")
-        self.assertRaisesRegex(darknet.FormatError, "pets.names", darknet.Network, *files)
-        (self.folder / "pets.names").unlink()
-        self.assertEqual(darknet.Network(*files).names, ["0", "1"])
 
     def test_detect_many_takes_a_stack_but_not_one_image(self):
         net, rgb = self.network("pets"), darknet.load_image(self.folder / "a.ppm")

@@ -83,6 +83,9 @@ class SampleTest(CommandTest):
         for name in "train.txt", "valid.txt", "list.txt", "train.list", "test.list":
             self.write(name, "\n".join(paths))
 
+    def write_video(self):
+        self.run_program("ffmpeg", "-f", "lavfi", "-i", "testsrc=size=32x32:rate=3:duration=1", "street.mp4")
+
     def write_onnx_models(self):
         """Our own exports stand in. Their metadata has all that a cfg would say."""
         for name in "yolo11n", "yolo11n-seg", "yolox_nano":

@@ -1,4 +1,4 @@
-"""Darknet (YOLO) networks: detect, classify and train, with darknet.h.
+"""Darknet (YOLO) networks: detect, track, classify and train, with darknet.h.
 
 import darknet
 for found in darknet.Network().detect("street.jpg"):
@@ -16,10 +16,13 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from ._images import Box, Detection, Picture, draw, load_image, save_image
-from ._library import VERSION
-from ._network import CFG, Class, Network
+from ._images import Box, Detection, Picture, crop, draw, load_image, save_image
+from ._library import CFG, VERSION
+from ._network import Class, Network
+from ._streams import Frame
+from ._tracking import Counts, Track, Tracker
 from ._training import Progress, Trainer
+from ._yuv import YuvFrame
 
 __version__ = VERSION
 __all__ = [
@@ -27,6 +30,7 @@ __all__ = [
     "ArgumentError",
     "Box",
     "Class",
+    "Counts",
     "Curves",
     "Dataset",
     "Detection",
@@ -35,6 +39,7 @@ __all__ = [
     "Error",
     "FileError",
     "FormatError",
+    "Frame",
     "Label",
     "Metrics",
     "Network",
@@ -42,8 +47,12 @@ __all__ = [
     "Outcome",
     "Picture",
     "Progress",
+    "Track",
+    "Tracker",
     "Trainer",
     "UnsupportedError",
+    "YuvFrame",
+    "crop",
     "draw",
     "load_image",
     "save_image",

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import POINTER, c_char, c_char_p, c_double, c_float, c_int, c_size_t, c_uint64, c_void_p, py_object
+from ctypes import POINTER, c_char, c_char_p, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p, py_object
 from numbers import Integral
 from typing import Any
 
 # In the order of their values. "default" stands for DN_FIT_DEFAULT, and so on.
 FORMATS = ("rgb", "bgr", "rgba", "bgra", "grey", "nv12", "i420", "yuyv")
+MATRICES = ("bt601", "bt709", "bt2020")
 PRECISIONS = ("default", "fp32", "tf32", "fp16")
 FITS = ("default", "stretch", "letterbox", "crop")
 NMS_KINDS = ("default", "iou", "greedy", "diou", "none")
 TASKS = ("unknown", "classify", "detect", "segment", "pose", "obb")
+OUTPUTS = ("raw", "boxes")
 SAVES = ("checkpoint", "weights", "average")
 VERDICTS = ("correct", "wrong_class", "duplicate", "misplaced", "spurious", "missed")
 STATUSES = ("ok", "argument", "file", "format", "unsupported", "memory", "device", "diverged", "ranks", "stopped")
@@ -64,6 +66,10 @@ class dn_image(Struct):
         (c_void_p * 2, "chroma"),
         (c_int, "chroma_stride matrix full_range read_only on_device"),
     )
+
+
+class dn_rect(Struct):
+    _fields_ = fields((c_int, "left top width height"))
 
 
 class dn_image_options(Struct):
@@ -160,12 +166,68 @@ class dn_classify_options(Struct):
     _fields_ = fields((c_int, "fit"))
 
 
+class dn_frame(Struct):
+    _fields_ = fields(
+        (c_char_p, "path"),
+        (dn_image, "image"),
+        (c_void_p, "user"),
+        (c_int64, "index"),
+        (dn_detections, "found"),
+        (c_double, "seconds"),
+        (dn_error, "error"),
+    )
+
+
+class dn_pipeline_options(Struct):
+    _fields_ = fields(
+        (POINTER(dn_detect_options), "detect"),
+        (c_int, "top threads batch sequence"),
+        (c_void_p, "load in_order finish user"),
+    )
+
+
+class dn_track_options(Struct):
+    _fields_ = fields(
+        (c_int, "patience"),
+        (c_float, "least_iou"),
+        (POINTER(dn_hooks), "hooks"),
+        (c_float, "high_score"),
+        (c_int, "confirmations"),
+    )
+
+
+class dn_track_info(Struct):
+    _fields_ = fields(
+        (c_int, "id class_id"),
+        (dn_box, "box"),
+        (c_float, "velocity_x velocity_y"),
+        (c_int, "age frames_unseen detection ended"),
+    )
+
+
+class dn_counts(Struct):
+    _fields_ = fields((c_int, "in out inside"))
+
+
+class dn_data(Struct):
+    _fields_ = fields(
+        (c_int, "classes top saveweights savelast"),
+        (c_char_p, "names labels train valid difficult backup results eval map"),
+        (c_void_p, "memory"),
+    )
+
+
 class dn_names(Struct):
     _fields_ = fields((POINTER(c_char_p), "items"), (c_int, "count"), (c_void_p, "memory"))
 
 
 class dn_draw_options(Struct):
-    _fields_ = fields((POINTER(dn_names), "names"), (c_void_p, "ids glyphs user"), (c_int, "no_labels line_width"))
+    _fields_ = fields(
+        (POINTER(dn_names), "names"),
+        (POINTER(c_int), "ids"),
+        (c_void_p, "glyphs user"),
+        (c_int, "no_labels line_width"),
+    )
 
 
 class dn_label(Struct):
@@ -274,13 +336,14 @@ class dn_progress(Struct):
     )
 
 
-Handle = c_void_p  # a dn_net, dn_dataset or dn_trainer
+Handle = c_void_p  # a dn_net, a dn_dataset or another of the opaque objects
 Image, Hooks, Options, Names = POINTER(dn_image), POINTER(dn_hooks), POINTER(dn_options), POINTER(dn_names)
 
 # The parameters of the functions that return a dn_status, without the dn_error that ends each list.
 FALLIBLE: dict[str, list[Any]] = {
     "dn_image_load_as": [Image, c_char_p, POINTER(dn_image_options)],
     "dn_image_load_memory": [Image, c_void_p, c_size_t, Hooks],
+    "dn_image_copy": [Image, Image, Hooks],
     "dn_image_save": [Image, c_char_p, Hooks],
     "dn_net_load": [POINTER(Handle), c_char_p, c_char_p, Options],
     "dn_net_clone": [POINTER(Handle), Handle, Options],
@@ -288,9 +351,18 @@ FALLIBLE: dict[str, list[Any]] = {
     "dn_net_read": [Handle, c_int, c_void_p, c_int],
     "dn_net_write": [Handle, c_int, c_void_p, c_int],
     "dn_net_output": [Handle, c_int, c_int, POINTER(dn_array)],
+    "dn_export_onnx": [c_char_p, c_char_p, c_char_p, Options, c_int],
+    "dn_detections_copy": [POINTER(dn_detections), POINTER(dn_detections), Hooks],
     "dn_detection_mask": [POINTER(dn_detections), c_int, c_int, c_int, c_void_p],
     "dn_detect_batch": [Handle, Image, c_int, POINTER(dn_detect_options), POINTER(dn_detections)],
     "dn_classify": [Handle, Image, POINTER(dn_classify_options), POINTER(dn_class), c_int],
+    "dn_pipeline_new": [POINTER(Handle), Handle, POINTER(dn_pipeline_options)],
+    "dn_pipeline_put": [Handle, POINTER(dn_frame)],
+    "dn_tracker_new": [POINTER(Handle), POINTER(dn_track_options)],
+    "dn_track": [Handle, POINTER(dn_detections), POINTER(POINTER(c_int))],
+    "dn_tracker_add_region": [Handle, POINTER(c_float), c_int],
+    "dn_data_load": [POINTER(dn_data), c_char_p, Hooks],
+    "dn_cfg_load": [POINTER(Handle), c_char_p, Hooks],
     "dn_names_load": [Names, c_char_p, c_int, Hooks],
     "dn_draw": [Image, POINTER(dn_detections), POINTER(dn_draw_options)],
     "dn_dataset_load": [POINTER(Handle), c_char_p, POINTER(dn_dataset_options)],
@@ -312,6 +384,18 @@ INFALLIBLE: dict[str, tuple[Any, list[Any]]] = {
     "dn_net_layer": (POINTER(dn_layer), [Handle, c_int]),
     "dn_net_input": (POINTER(dn_array), [Handle, c_int]),
     "dn_detection_corners": (None, [POINTER(dn_detection), c_int, c_int, c_float * 8]),
+    "dn_detections_free": (None, [POINTER(dn_detections)]),
+    "dn_box_pixels": (dn_rect, [dn_box, c_int, c_int]),
+    "dn_pipeline_room": (c_int, [Handle]),
+    "dn_pipeline_get": (POINTER(dn_frame), [Handle, c_int]),
+    "dn_pipeline_free": (None, [Handle]),
+    "dn_tracker_tracks": (c_int, [Handle, POINTER(POINTER(dn_track_info))]),
+    "dn_tracker_counts": (None, [Handle, c_int, c_int, POINTER(dn_counts)]),
+    "dn_tracker_free": (None, [Handle]),
+    "dn_data_free": (None, [POINTER(dn_data)]),
+    "dn_cfg_type": (c_char_p, [Handle, c_int]),
+    "dn_cfg_get": (c_char_p, [Handle, c_int, c_char_p]),
+    "dn_cfg_free": (None, [Handle]),
     "dn_net_reset": (None, [Handle]),
     "dn_names_free": (None, [Names]),
     "dn_dataset_free": (None, [Handle]),

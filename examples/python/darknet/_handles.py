@@ -1,4 +1,4 @@
-"""Owns the library's objects: networks, datasets and trainers.
+"""Owns the library's objects: networks, datasets, trainers and so on.
 
 Python discards an exception that is raised in a finalizer, KeyboardInterrupt included, and a signal handler can raise
 at any bytecode. So the finalizers here are built from C functions alone, and run no bytecode.
@@ -23,12 +23,15 @@ Self = TypeVar("Self", bound="Closable")
 
 
 class Allocation:
-    """A pointer that is freed with its last reference, before the allocation that it depends on."""
+    """A pointer that is freed with its last reference, before the allocation and the memory that it uses."""
 
-    def __init__(self, free: Callable[[ctypes.c_void_p], None], dependency: Allocation | None) -> None:
+    def __init__(
+        self, free: Callable[[ctypes.c_void_p], None], dependency: Allocation | None, borrowed: object
+    ) -> None:
         self.pointer = ctypes.c_void_p()
         self.free = partial(free, self.pointer)
         self.dependency = dependency
+        self.borrowed = borrowed
 
     __del__ = property(operator.attrgetter("free"))
 
@@ -41,8 +44,10 @@ ALLOCATIONS: dict[weakref.ref[Handle], Allocation] = {}
 class Handle:
     """One of the library's objects. Hold `lock` while using `pointer`, so that threads take turns."""
 
-    def __init__(self, free: Callable[[ctypes.c_void_p], None], dependency: Handle | None = None) -> None:
-        self._allocation: Allocation = Allocation(free, dependency._allocation if dependency else None)
+    def __init__(
+        self, free: Callable[[ctypes.c_void_p], None], dependency: Handle | None = None, borrowed: object = None
+    ) -> None:
+        self._allocation: Allocation = Allocation(free, dependency._allocation if dependency else None, borrowed)
         self._lock = threading.RLock()
         self._process = os.getpid()
         ALLOCATIONS[weakref.ref(self, ALLOCATIONS.pop)] = self._allocation

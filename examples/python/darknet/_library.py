@@ -18,6 +18,7 @@ FilePath = Union[str, "os.PathLike[str]"]
 # A wheel holds darknet.h, the library and cfg/ as a checkout does after `make`.
 PACKAGE = Path(__file__).resolve().parent
 HOME = PACKAGE if (PACKAGE / "darknet.h").exists() else PACKAGE.parent.parent.parent
+CFG = HOME / "cfg"
 VERSION: str = re.findall(r'#define DN_VERSION "(.+)"', (HOME / "darknet.h").read_text(encoding="utf-8"))[0]
 
 

@@ -4,29 +4,49 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _api as api
 from ._arrays import forward_onnx, output_layers
-from ._calls import HOOKS, call, run_interruptibly, warn
+from ._calls import HOOKS, call, run_interruptibly
 from ._datasets import Dataset, Metrics, evaluate
 from ._errors import ArgumentError, UnsupportedError
 from ._handles import Closable, Handle
-from ._images import Detection, Picture, add_extras, is_one_image, opened, to_pixels
-from ._library import HOME, FilePath, c_enum, c_fraction, c_path, library
+from ._images import Detection, Picture, copy_out, is_one_image, opened
+from ._library import CFG, FilePath, c_enum, c_fraction, c_names, c_path, library
+from ._names import Names, class_ids, decoded, find_names, read_names
+from ._sources import Source, inputs_of, is_sequence
+from ._streams import Frame, Pipeline, run_stream
+from ._tracking import Tracker
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Fit = Literal["default", "stretch", "letterbox", "crop"]
 Nms = Literal["default", "iou", "greedy", "diou", "none"]
 Precision = Literal["default", "fp32", "tf32", "fp16"]
 
-CFG = HOME / "cfg"
+TRACKING_THRESHOLD = 0.1  # low scores continue tracks
+
+
+class DetectOptions(TypedDict, total=False):
+    """As in dn_detect_options. What is left out or None is the model's own."""
+
+    threshold: float | None
+    overlap: float | None
+    max_detections: int
+    nms: Nms
+    fit: Fit
+    tile: int
+    classes: str | int | Sequence[str | int] | None  # keep only these, by name or number
+    agnostic: bool  # a box suppresses those of other classes too
 
 
 class Class(NamedTuple):
@@ -50,10 +70,24 @@ def cuda() -> int:
     return int(library.dn_cuda())
 
 
-def own_names_file(cfg: FilePath, weights: FilePath | None) -> Path | None:
-    """The .names file that lies beside the weights or the cfg, under the same stem."""
-    candidates = (Path(file).with_suffix(".names") for file in (weights, cfg) if file is not None)
-    return next((path for path in candidates if path.exists()), None)
+def c_detect_options(given: DetectOptions, names: Sequence[str]) -> api.dn_detect_options:
+    for name in given.keys() - DetectOptions.__annotations__.keys():
+        raise TypeError(
+            f"{name!r} is not an option; those for detection are {', '.join(DetectOptions.__annotations__)}"
+        )
+    threshold, overlap, classes = given.get("threshold"), given.get("overlap"), given.get("classes")
+    ids = [] if classes is None else class_ids(classes, names)
+    return api.dn_detect_options(
+        threshold=0 if threshold is None else c_fraction(threshold),
+        overlap=0 if overlap is None else c_fraction(overlap),
+        max_detections=given.get("max_detections", 0),
+        nms=c_enum("nms", given.get("nms", "default"), api.NMS_KINDS),
+        fit=c_enum("fit", given.get("fit", "default"), api.FITS),
+        tile=given.get("tile", 0),
+        agnostic=int(given.get("agnostic", False)),
+        classes=(ctypes.c_int * len(ids))(*ids) if ids else None,
+        class_count=len(ids),
+    )
 
 
 def needs_weights(path: Path) -> bool:
@@ -61,31 +95,11 @@ def needs_weights(path: Path) -> bool:
     return path.suffix == ".cfg" and path.is_file() and b"[onnx" not in path.read_bytes().replace(b"\0", b"").lower()
 
 
-def decoded(names: api.dn_names) -> list[str]:
-    return [name.decode(errors="replace") for name in names.items[: names.count]]
-
-
-def read_names(names: FilePath | Sequence[str] | None, classes: int) -> list[str]:
-    if names is None:
-        return [str(class_id) for class_id in range(classes)]
-    if not isinstance(names, (str, os.PathLike)):
-        if len(names) < classes:
-            raise ArgumentError(f"the network has {classes} classes, but there are {len(names)} names")
-        return list(names)
-    loaded = api.dn_names()
-    try:
-        call(library.dn_names_load, loaded, c_path(names), classes, HOOKS)
-        return decoded(loaded)
-    finally:
-        library.dn_names_free(loaded)
-
-
 class Network(Closable):
     """A detector or a classifier: a cfg and weights, a .onnx file, or an [onnx] cfg with or without its .onnx file.
     Without any, it is the built-in person detector.
 
-    `names` is a .names file or a list; by default, the file with the stem of the weights or the cfg, if there is one,
-    or else the names that an ONNX model has.
+    `names` is a list, a .names or .data file, or a data.yaml; by default, the model's own, as the command finds them.
     `gpu` is the number of a card. The rest is as in dn_options: zero means default.
     Threads may share a network, but take turns; to run side by side, each needs a clone.
     """
@@ -94,7 +108,7 @@ class Network(Closable):
         self,
         cfg: FilePath | None = None,
         weights: FilePath | None = None,
-        names: FilePath | Sequence[str] | None = None,
+        names: Names | None = None,
         *,
         width: int = 0,
         height: int = 0,
@@ -113,9 +127,10 @@ class Network(Closable):
         )
         handle = self._handle = Handle(library.dn_net_free)
         run_interruptibly(partial(handle.load, library.dn_net_load, c_path(cfg), c_path(weights), options))
-        self._describe(own_names_file(cfg, weights) if names is None else names)
+        self._cfg, self._weights = Path(cfg).absolute(), None if weights is None else Path(weights).absolute()
+        self._describe(names)
 
-    def _describe(self, names: FilePath | Sequence[str] | None) -> None:
+    def _describe(self, names: Names | None) -> None:
         with self._handle.lock:
             info = library.dn_net_info(self._handle.pointer).contents
             self._batch: int = info.batch
@@ -126,9 +141,11 @@ class Network(Closable):
             )
             self.device: str = info.device_name.decode()  # the instruction set, or the card's name
             self.task = api.TASKS[info.task]
-            if names is None and info.names:
-                names = decoded(api.dn_names.from_address(info.names))
-            self.names = read_names(names, info.classes)
+            classes = 0 if self.task == "unknown" else info.classes  # the library counts any output's values
+            if names is None:
+                stored = decoded(api.dn_names.from_address(info.names)) if info.names else []
+                names = find_names(self._cfg, self._weights, stored, classes)
+            self.names = read_names([str(class_id) for class_id in range(classes)] if names is None else names, classes)
             inputs = (library.dn_net_input(self._handle.pointer, index).contents for index in range(info.inputs))
             self.input_names: list[str] = [one.name.decode(errors="replace") for one in inputs]
             outputs = output_layers(self._handle.pointer)
@@ -143,87 +160,77 @@ class Network(Closable):
         """Another network over the same weights, for another thread, size or batch."""
         clone = Network.__new__(Network)
         options = api.dn_options(width=width, height=height, batch=batch, threads=threads)
-        clone._handle = Handle(library.dn_net_free)
+        clone._handle, clone._cfg, clone._weights = Handle(library.dn_net_free), self._cfg, self._weights
         with self._handle.lock:
             clone._handle.load(library.dn_net_clone, self._handle.pointer, options)
             same_classes = library.dn_net_info(clone._handle.pointer).contents.classes == self._classes
         clone._describe(self.names if same_classes else None)
         return clone
 
-    def detect(
-        self,
-        picture: Picture,
-        *,
-        threshold: float | None = None,
-        overlap: float | None = None,
-        max_detections: int = 0,
-        nms: Nms = "default",
-        fit: Fit = "default",
-        tile: int = 0,
-        bgr: bool = False,
-    ) -> list[Detection]:
-        """The best first. The options are those of dn_detect_options, and default to the model's own; `bgr` is for
-        OpenCV's arrays."""
-        return self.detect_many(
-            [picture],
-            threshold=threshold,
-            overlap=overlap,
-            max_detections=max_detections,
-            nms=nms,
-            fit=fit,
-            tile=tile,
-            bgr=bgr,
-        )[0]
+    def detect(self, picture: Picture, *, bgr: bool = False, **options: Unpack[DetectOptions]) -> list[Detection]:
+        """The best first. `bgr` is for OpenCV's arrays.
+
+        The options are threshold, overlap, max_detections, nms, fit, tile, classes and agnostic, as in
+        dn_detect_options. They default to the model's own.
+        """
+        return self.detect_many([picture], bgr=bgr, **options)[0]
 
     def detect_many(
-        self,
-        pictures: Sequence[Picture] | NDArray[np.uint8],
-        *,
-        threshold: float | None = None,
-        overlap: float | None = None,
-        max_detections: int = 0,
-        nms: Nms = "default",
-        fit: Fit = "default",
-        tile: int = 0,
-        bgr: bool = False,
+        self, pictures: Sequence[Picture] | NDArray[np.uint8], *, bgr: bool = False, **options: Unpack[DetectOptions]
     ) -> list[list[Detection]]:
         """The same for any number of images of any sizes, a batch at a time."""
         if is_one_image(pictures):
-            raise ArgumentError("detect_many takes a list of images; for one, call detect")
-        options = api.dn_detect_options(
-            threshold=0 if threshold is None else c_fraction(threshold),
-            overlap=0 if overlap is None else c_fraction(overlap),
-            max_detections=max_detections,
-            nms=c_enum("nms", nms, api.NMS_KINDS),
-            fit=c_enum("fit", fit, api.FITS),
-            tile=tile,
-        )
+            raise ArgumentError("detect_many takes a list of images; for one, call detect, and for a folder, stream")
+        chosen = c_detect_options(options, self.names)
         results = []
         for first in range(0, len(pictures), self._batch):
-            detect_batch = partial(self._detect_batch, pictures[first : first + self._batch], options, bgr)
-            results += run_interruptibly(detect_batch) if tile else detect_batch()
+            detect_batch = partial(self._detect_batch, pictures[first : first + self._batch], chosen, bgr)
+            results += run_interruptibly(detect_batch) if chosen.tile else detect_batch()
         return results
 
     def _detect_batch(
         self, pictures: Sequence[Picture] | NDArray[np.uint8], options: api.dn_detect_options, bgr: bool
     ) -> list[list[Detection]]:
+        """The results are copied, so that another thread can run the network while the masks are computed."""
         with ExitStack() as stack:
             batch = [stack.enter_context(opened(one, bgr, self._image_options)) for one in pictures]
             images, found = (api.dn_image * len(batch))(*batch), (api.dn_detections * len(batch))()
+            copies = [api.dn_detections() for _ in batch]
             with self._handle.lock:
                 call(library.dn_detect_batch, self._handle.pointer, images, len(images), options, found)
-                return [self._copy_out(found[index], image) for index, image in enumerate(batch)]
+                for copy, lent in zip(copies, found):
+                    stack.callback(library.dn_detections_free, copy)
+                    call(library.dn_detections_copy, copy, lent, HOOKS)
+            return [copy_out(copy, image, self.names, self.task) for copy, image in zip(copies, batch)]
 
-    def _copy_out(self, found: api.dn_detections, image: api.dn_image) -> list[Detection]:
-        if found.truncated:
-            warn("so many boxes passed the threshold that only the best were considered")
-        items = found.items[: found.count]
-        detections = [
-            Detection(self.names[one.class_id], one.score, to_pixels(one.box, image), one.class_id) for one in items
-        ]
-        for index, detection in enumerate(detections):
-            add_extras(detection, found, index, image, self.task)
-        return detections
+    def stream(
+        self,
+        source: Source,
+        *,
+        tracker: Tracker | None = None,
+        top: int = 5,
+        ahead: int = 0,
+        skip_errors: bool = False,
+        bgr: bool = False,
+        **options: Unpack[DetectOptions],
+    ) -> Generator[Frame, None, None]:
+        """Gives a Frame for each image, in order, while all cores work on those that follow.
+
+        The source is a folder, a text file that lists images, a video file, an image, or any iterable of those.
+        `ahead` limits the images that are under way: 1 gives a live camera the least delay. With `skip_errors`, an
+        image that cannot be read is only a warning. A classifier's detections are its `top` classes. The other options
+        are those of `detect`. The stream runs on clones, so this network stays free for other calls.
+        """
+        if ahead < 0 or top < 1:
+            raise ArgumentError(f"ahead is {ahead} and top is {top}, but they must be at least 0 and 1")
+        if self.task == "classify" and (tracker or options.keys() - {"fit"}):
+            raise ArgumentError("a classifier takes no tracker, and of the options for detection only `fit`")
+        if tracker and options.get("threshold") is None:
+            options["threshold"] = TRACKING_THRESHOLD
+        detect = ctypes.pointer(c_detect_options(options, self.names))
+        chosen = api.dn_pipeline_options(detect=detect, top=top, sequence=int(bool(tracker) or is_sequence(source)))
+        pipeline = Pipeline(self.clone()._handle, chosen, self.names, self.task, bgr)
+        return run_stream(pipeline, inputs_of(source), tracker, ahead, skip_errors)
 
     def classify(self, picture: Picture, *, top: int = 5, fit: Fit = "default", bgr: bool = False) -> list[Class]:
         """The `top` best classes, or all if there are fewer; the best first."""
@@ -260,6 +267,23 @@ class Network(Closable):
                     outputs[index] = np.empty(shape, np.float32)
                     call(library.dn_net_read, net, index, outputs[index].ctypes.data, len(values))
         return outputs
+
+    def export(self, path: FilePath, *, boxes: bool = False) -> None:
+        """Writes the network's files as ONNX, at its size and batch and with its names. With `boxes`, the model
+        decodes boxes and scores."""
+        if Path(path).suffix.lower() != ".onnx":
+            raise ArgumentError(f"{os.fspath(path)}: the model's name must end in .onnx")
+        if self.output_names:
+            raise ArgumentError("export needs a Darknet cfg and weights, and this network is ONNX already")
+        names, (_, height, width) = c_names(self.names), self._input
+        options = api.dn_options(width=width, height=height, batch=self._batch, hooks=HOOKS)
+        files = c_path(path), c_path(self._cfg), c_path(self._weights)
+
+        def write() -> None:
+            options.names = ctypes.addressof(names)
+            call(library.dn_export_onnx, *files, options, api.OUTPUTS.index("boxes" if boxes else "raw"))
+
+        run_interruptibly(write)
 
     def reset(self) -> None:
         """Starts the sequences of a recurrent network anew."""
