@@ -180,10 +180,11 @@ if(NOT MSVC) # where both libraries would be darknet.lib
     set_target_properties(darknet_static PROPERTIES OUTPUT_NAME darknet)
 endif()
 
-# The built-in model and the parts of the report's page, as C arrays.
+# The built-in model, the cfgs of `darknet get` and the parts of the report's page, as C arrays.
 compile_build_step(embed_files)
 set(embedded cfg/person.cfg cfg/person.names cfg/person.weights examples/cli/support/report/report.css
              examples/cli/support/report/report.js)
+list(APPEND embedded cfg/coco.names cfg/yolov3.cfg cfg/yolov3-tiny.cfg cfg/yolov4.cfg cfg/yolov4-tiny.cfg cfg/yolov7-tiny.cfg)
 list(TRANSFORM embedded PREPEND "${PROJECT_SOURCE_DIR}/")
 add_custom_command(OUTPUT "${PROJECT_BINARY_DIR}/embedded.c" DEPENDS "${embed_files}" ${embedded}
                    COMMAND "${embed_files}" "${PROJECT_BINARY_DIR}/embedded.c" ${embedded} VERBATIM)

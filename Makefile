@@ -60,6 +60,7 @@ LIBRARY = $(BUILD)/libdarknet.o
 COMMAND_FILES = $(wildcard examples/cli/*.[ch] examples/cli/*/*.[ch] examples/cli/*/*/*.[ch])
 COMMAND_HEADERS = $(filter %.h,$(COMMAND_FILES))
 COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(filter %.c,$(COMMAND_FILES))) $(BUILD)/cli/person.o $(BUILD)/cli/page.o
+COMMAND += $(BUILD)/cli/cfgs.o
 PARSERS = $(BUILD)/parsers
 COMMAND_LIBS = @$(PARSERS)/libs $(LIBS)
 EXAMPLES = $(BUILD)/detect $(BUILD)/classify $(BUILD)/train
@@ -160,14 +161,15 @@ $(BUILD)/embed_files: examples/packaging/embed_files.c
 	@mkdir -p $(@D)
 	$(HOST_CC) $< -o $@
 
-# The built-in model and the parts of the report's page, as C arrays.
+# The built-in model, the cfgs of `darknet get` and the parts of the report's page, as C arrays.
 $(BUILD)/cli/person.c: cfg/person.cfg cfg/person.names cfg/person.weights
+$(BUILD)/cli/cfgs.c: cfg/coco.names $(patsubst %,cfg/yolo%.cfg,v3 v3-tiny v4 v4-tiny v7-tiny)
 $(BUILD)/cli/page.c: examples/cli/support/report/report.css examples/cli/support/report/report.js
-$(BUILD)/cli/person.c $(BUILD)/cli/page.c: $(BUILD)/embed_files
+$(BUILD)/cli/person.c $(BUILD)/cli/cfgs.c $(BUILD)/cli/page.c: $(BUILD)/embed_files
 	@mkdir -p $(@D)
 	$(BUILD)/embed_files $@ $(filter-out %/embed_files,$^)
 
-$(BUILD)/cli/person.o $(BUILD)/cli/page.o: %.o: %.c $(NEEDS)
+$(BUILD)/cli/person.o $(BUILD)/cli/cfgs.o $(BUILD)/cli/page.o: %.o: %.c $(NEEDS)
 	$(COMPILE) -c $< -o $@
 
 $(BUILD)/detect: examples/detect.c $(NEEDS)

@@ -65,7 +65,7 @@ def tested(compiler: str, runner: str = "", tests: str = CORE, output: str = "te
 def windows(folder: Path) -> str:
     """The core tests, and then the command, on an image whose name is in no one code page."""
     counts = tested(f"{MINGW} -static -pthread", "wine", f"{CORE} threads/inference", "tests.exe")(folder)
-    run(f"make --silent BUILD={folder} STB={STB} {folder}/cli/person.c {folder}/cli/page.c")
+    run(f"make --silent BUILD={folder} STB={STB} {folder}/cli/person.c {folder}/cli/cfgs.c {folder}/cli/page.c")
     run(f"x86_64-w64-mingw32-windres -I examples/cli examples/cli/windows.rc {folder}/windows.o")
     sources = " ".join(map(str, [*Path("examples/cli").rglob("*.c"), *folder.glob("cli/*.c"), *folder.glob("*.o")]))
     run(f"{MINGW} -static -std=c11 {STRICT} -I. -isystem {STB} {sources} -o {folder}/darknet.exe")

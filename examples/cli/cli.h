@@ -404,6 +404,7 @@ int run_detect(const arguments *args);
 int run_classify(const arguments *args);
 int run_detector_test(const arguments *args);
 int run_detector_demo(const arguments *args);
+int run_get(const arguments *args);
 int run_init(const arguments *args);
 int run_check(const arguments *args);
 int run_embed(const arguments *args);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "support/font/font.h"
+#include "support/published.h"
 
 static int run_help(const arguments *args);
 
@@ -43,6 +44,9 @@ static const command commands[] = {
     {"classify", "CFG WEIGHTS [IMAGE...]", 0, INT_MAX, run_classify, MODEL,
      "Prints an image's five likeliest classes.",
      "yolo11n-cls.onnx photo.jpg -t 3", " t names letter_box benchmark_layers " RUNTIME_FLAGS},
+    {"get", "[NAME...]", 0, INT_MAX, run_get, NO_MODEL,
+     "Downloads published weights, whose NAME then stands for CFG WEIGHTS. Without a name, lists them. Needs curl.",
+     "yolov4-tiny", " overwrite "},
     {"init", "FOLDER [CFG [WEIGHTS]]", 1, 3, run_init, LAYERS,
      "Writes all that training needs for a dataset (YOLO, COCO, VOC, LabelMe or class folders), and prints the command that trains.",
      "my_images -out my_detector", " out names iterations width height channels seed overwrite verbose "},
@@ -291,7 +295,7 @@ static int run_command(arguments *args)
     args->command = c->name;
     args->operands += words;
     args->operand_count -= words;
-    if (check_model_formats(c, args) || divide_operands(c, args))
+    if (expand_published_names(args, c->usage) || check_model_formats(c, args) || divide_operands(c, args))
         return 1;
     if (check_output_flags(args, c->flags) || (!is_worker(args) && prefer_font(args->font)))
         return 1;

@@ -12,6 +12,8 @@ from support.doc_samples import NET, SAMPLES, SampleTest, sample_with
 
 # What a command or a sample starts with, and the file that runs it, with a text that shows as much.
 ELSEWHERE = {
+    "./darknet get yolov4-tiny": ("tests/cli/test_get.py", '"get", "yolov4-tiny"'),
+    "./darknet detect yolov4-tiny ": ("tests/cli/test_get.py", '"detect", "yolov4-tiny"'),
     "make demo": (".ci/run", " demo"),
     "make test": (".ci/run", " test\n"),
     "make GPU=1": (".ci/run", "build GPU=1"),

@@ -15,6 +15,9 @@ BUILD = Path(os.environ.get("BUILD", "build")).resolve()
 STB = Path(os.environ.get("STB", "/usr/include/stb")).resolve()
 SHARED = REPOSITORY.parent / "shared"
 
+# No test sees the user's cache of published models, or downloads from their makers.
+os.environ |= {"DARKNET_CACHE": "cache", "DARKNET_MIRROR": "file:///no-mirror"}
+
 # One cell with two boxes. All weights are zero, so the biases alone say what is found.
 DETECTOR_CFG = """\
 [net]

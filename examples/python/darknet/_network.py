@@ -22,6 +22,7 @@ from ._handles import Closable, Handle
 from ._images import Detection, Picture, copy_out, is_one_image, opened
 from ._library import CFG, FilePath, c_enum, c_fraction, c_names, c_path, library
 from ._names import Names, class_ids, decoded, find_names, read_names
+from ._published import model_files
 from ._sources import Source, inputs_of, is_sequence
 from ._streams import Frame, Pipeline, run_stream
 from ._tracking import Tracker
@@ -97,6 +98,7 @@ def needs_weights(path: Path) -> bool:
 
 class Network(Closable):
     """A detector or a classifier: a cfg and weights, a .onnx file, or an [onnx] cfg with or without its .onnx file.
+    The name of a model that `darknet get` has fetched stands for its files.
     Without any, it is the built-in person detector.
 
     `names` is a list, a .names or .data file, or a data.yaml; by default, the model's own, as the command finds them.
@@ -120,6 +122,8 @@ class Network(Closable):
     ) -> None:
         if cfg is None and weights is None:
             cfg, weights, names = CFG / "person.cfg", CFG / "person.weights", names or CFG / "person.names"
+        if cfg is not None:
+            cfg, weights = model_files(cfg, weights)
         if cfg is None or (weights is None and needs_weights(Path(cfg))):
             raise ArgumentError("a network needs a cfg and weights, an ONNX model, or neither for the built-in model")
         options = c_options(

@@ -14,6 +14,7 @@ from ._datasets import Dataset, Metrics, evaluate
 from ._handles import Closable, Handle
 from ._library import FilePath, c_enum, c_path, library
 from ._network import Precision, c_options
+from ._published import model_files
 
 QUICK_STEP_SECONDS = 0.1  # a signal can wait for such an iteration, which is then spared the cost of a thread
 
@@ -65,6 +66,7 @@ class Trainer(Closable):
         gpu: int | None = None,
         precision: Precision = "default",
     ) -> None:
+        cfg, weights = model_files(cfg, weights)
         network = c_options(gpu, precision, width=width, height=height, threads=threads, memory_limit=memory_limit)
         options = api.dn_train_options(network=ctypes.pointer(network), seed=seed, clear=clear)
         handle = self._handle = Handle(library.dn_trainer_free, dependency=dataset._handle)

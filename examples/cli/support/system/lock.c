@@ -9,6 +9,8 @@
 #ifdef _WIN32
 #include <windows.h>
 
+static void sleep_ms(int ms) { Sleep((DWORD)ms); }
+
 lock_result take_lock(file_lock *lock, const char *path)
 {
     HANDLE file = CreateFileA(path, GENERIC_READ, 0, NULL, OPEN_ALWAYS, FILE_FLAG_DELETE_ON_CLOSE, NULL);
@@ -32,9 +34,12 @@ void release_lock(file_lock *lock)
 
 #else
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+static void sleep_ms(int ms) { poll(NULL, 0, ms); }
 
 /* The last holder removes the file, so the one that was just locked may no longer be the one at the path. */
 static int was_removed(int file, const char *path)
@@ -79,3 +84,12 @@ void release_lock(file_lock *lock)
     *lock->path = 0;
 }
 #endif
+
+lock_result wait_for_lock(file_lock *lock, const char *path)
+{
+    enum { RETRY_MS = 100 };
+    lock_result result;
+    while ((result = take_lock(lock, path)) == LOCK_BUSY && !stop_signal())
+        sleep_ms(RETRY_MS);
+    return result;
+}

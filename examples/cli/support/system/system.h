@@ -41,6 +41,8 @@ typedef enum lock_result { LOCK_TAKEN, LOCK_BUSY, LOCK_FAILED } lock_result; /* 
 
 /* Does not wait. */
 lock_result take_lock(file_lock *lock, const char *path);
+/* Waits while another process holds the lock. Returns LOCK_BUSY after a stop signal. */
+lock_result wait_for_lock(file_lock *lock, const char *path);
 /* Removes the lock file. Accepts a zeroed lock. */
 void release_lock(file_lock *lock);
 
