@@ -858,7 +858,8 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
 
 typedef struct dn_tailor_options {
     int classes;    /* default: one more than the dataset's highest */
-    int iterations; /* sets max_batches, and the burn_in and steps that suit it; default: the cfg's schedule stays */
+    int iterations; /* sets max_batches, and the burn_in and steps that suit it, in place of epochs and patience;
+                       default: the cfg's schedule stays */
     uint64_t seed;  /* for the anchors */
 } dn_tailor_options;
 
@@ -866,6 +867,19 @@ typedef struct dn_tailor_options {
  * are for the size that the cfg has now; with fewer than ten labels for each, the cfg's own stay. */
 DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, const dn_tailor_options *options,
                                     dn_error *error);
+
+/* -- Converting ONNX models for training -- */
+
+typedef struct dn_convert_options {
+    const dn_options *network; /* of these, the size and the hooks count */
+    int detector;              /* take a classifier as a backbone, and add a new neck and an [anchor_free] head */
+} dn_convert_options;
+
+/* Writes an ONNX model, which `model` and `model_weights` name as for dn_net_load, as a cfg with a recipe for
+ * fine-tuning, and its weights. A detector's head is mapped to [anchor_free]; if it is of another kind, it is replaced
+ * by an untrained one, with a warning. If this fails, files that were at the two paths stay as they were. */
+DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_path, const char *model,
+                                      const char *model_weights, const dn_convert_options *options, dn_error *error);
 
 /* -- Ranks -- */
 
@@ -997,6 +1011,11 @@ typedef struct dn_train_options {
     /* Each takes its share of the subdivisions, and all hold the same weights. Only rank 0 can save a checkpoint.
      * Loading fails on all or on none. */
     const dn_ranks *ranks;
+    /* Knowledge distillation: this network, on the same device, sees each augmented image, and its results become soft
+     * targets. It teaches an [anchor_free] head or a classifier, is fastest with a batch, and must outlive the trainer.
+     */
+    dn_net *teacher;
+    const int *teacher_classes; /* for each of its classes, the trained network's or -1. Default: the same numbers */
 } dn_train_options;
 
 /* The loss of one head, softmax or cost layer in the last iteration. */
@@ -1031,6 +1050,9 @@ typedef struct dn_progress {
     int targets;                       /* the number of target values for each sample */
     int time_steps;                    /* samples in a sequence. `batch` counts samples */
     const char *link;                  /* "NCCL" if that all-reduces the gradients; NULL if dn_ranks.sum does */
+    double epoch_iterations;           /* in which it sees as many images as the dataset has; 0 without one */
+    int best_iteration;                /* of the best_score */
+    int stopped_early;                 /* it has finished, as the best_score has not risen for the cfg's `patience` */
 } dn_progress;
 
 /* `weights` may be NULL, a backbone, a model with other classes, or a checkpoint to resume from. The dataset must
@@ -1057,19 +1079,21 @@ DARKNET_API dn_status dn_trainer_feed(dn_trainer *trainer, const float *inputs, 
 typedef enum dn_save {
     DN_SAVE_CHECKPOINT, /* the weights, and in PATH.state all else that a resumed run needs to equal an unbroken one */
     DN_SAVE_WEIGHTS,
-    DN_SAVE_AVERAGE /* the exponential moving average (EMA) of the weights */
+    DN_SAVE_AVERAGE /* the moving average that ema_alpha keeps. With ema_decay, every save has the average */
 } dn_save;
 
 /* If this fails or is cut short, a whole checkpoint remains: the old one or the new. */
 DARKNET_API dn_status dn_trainer_save(dn_trainer *trainer, const char *path, dn_save what, dn_error *error);
-/* Saves a checkpoint unless the run has had a higher score, which in a resumed run includes that of its checkpoint at
+/* Ends the run if the cfg's `patience` has run out; rank 0 must then tell the others. Saves a checkpoint unless
+ * the run has had a higher score, which in a resumed run includes that of its checkpoint at
  * `path`. Weights there that another run left are moved to PATH.previous. `saved` may be NULL. */
 DARKNET_API dn_status dn_trainer_keep_best(dn_trainer *trainer, double score, const char *path, int *saved,
                                            dn_error *error);
 /* Replaces the run's best score, or with -1 forgets it: for when the validation set has changed. dn_trainer_keep_best
  * then takes the checkpoint at its path for this run's, and ignores the score that was saved with it. */
 DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score);
-/* These two lend the weights as they are now, until the next step. Do not free them. */
+/* These two lend the weights as they are now, or with the cfg's ema_decay their average, until the next step. Do not
+ * free them. */
 DARKNET_API dn_status dn_trainer_net(dn_trainer *trainer, dn_net **net, dn_error *error);
 DARKNET_API dn_status dn_trainer_weights(dn_trainer *trainer, const dn_weights **weights, dn_error *error);
 /* Gives an image of the last micro-batch as the network saw it, for dn_image_free, and its labels until the next step.
@@ -1452,7 +1476,7 @@ DN__MATH float dn__activation_derivative(dn__activation activation, float x)
  * What a backend is given, a plan of ops over tensors, and the table of functions that it gives back. Uses:
  * Activations. */
 
-#define DN__CONTRACT 6 /* rises with every change to this section, so that two files that do not match say so */
+#define DN__CONTRACT 7 /* rises with every change to this section, so that two files that do not match say so */
 
 /* The type of a tensor's elements. One plan may mix them. */
 typedef enum dn__type { DN__F32, DN__F16, DN__BF16, DN__I8, DN__I32 } dn__type;
@@ -1636,7 +1660,8 @@ typedef enum dn__batch_norm_mode {
     DN__BATCH_NORM_FROZEN       /* the running ones, which stay as they are */
 } dn__batch_norm_mode;
 
-#define DN__BATCH_NORM_EPSILON 1e-5f /* added to the variance */
+#define DN__BATCH_NORM_EPSILON 1e-5f                              /* added to the variance */
+#define DN__FOLDED_VARIANCE ((float)(1 - DN__BATCH_NORM_EPSILON)) /* with which a batch norm divides by 1 */
 
 typedef struct dn__batch_norm_params {
     dn__batch_norm_mode mode;
@@ -1707,16 +1732,33 @@ typedef struct dn__unfold_params {
 
 typedef enum dn__loss_kind {
     DN__LOSS_ELEMENTWISE, /* each value against its target */
-    DN__LOSS_HEAD,        /* a detection head's, against the labels */
+    DN__LOSS_HEAD,        /* an anchor-based head's, against the labels */
     DN__LOSS_CONTRASTIVE, /* between the embeddings of pairs of labels */
-    DN__LOSS_INSTANCES    /* [iseg]'s, for instance segmentation */
+    DN__LOSS_INSTANCES,   /* [iseg]'s, for instance segmentation */
+    /* The stages of an anchor-free head's loss, in their order. Only the last writes a delta. */
+    DN__LOSS_DECODE_CELLS,
+    DN__LOSS_RANK_CELLS,
+    DN__LOSS_ASSIGN_CELLS,
+    DN__LOSS_SUM_TARGETS,
+    DN__LOSS_ANCHOR_FREE
 } dn__loss_kind;
+
+#define DN__MAX_LEVELS 8 /* of a feature pyramid */
+#define DN__TOP_CELLS 10 /* the most that one label is assigned to: TOOD's k */
+
+/* A cell that may learn a label. The stages of an anchor-free loss hand these on as floats. */
+typedef struct dn__candidate {
+    float cell;      /* counted through all levels; -1 for none */
+    float alignment; /* of its prediction with the label. Once cells are assigned, the score that it is to learn */
+    float iou;       /* of its box with the label's */
+} dn__candidate;
 
 typedef struct dn__loss_params {
     dn__loss_kind kind;
-    int index;                               /* of its dn__loss_config and its dn__loss_stats */
-    dn__head head;                           /* for DN__LOSS_HEAD */
-    int embeddings_per_cell, embedding_size; /* for DN__LOSS_CONTRASTIVE */
+    int index;                                         /* of its dn__loss_config and its dn__loss_stats */
+    dn__head head;                                     /* for DN__LOSS_HEAD and the stages of DN__LOSS_ANCHOR_FREE */
+    int rows[DN__MAX_LEVELS], columns[DN__MAX_LEVELS]; /* for those stages: of each level's grid, and then zeros */
+    int embeddings_per_cell, embedding_size;           /* for DN__LOSS_CONTRASTIVE */
     int mask_channels; /* for DN__LOSS_INSTANCES: those before the embedding's, one for each class */
 } dn__loss_params;
 
@@ -1930,6 +1972,8 @@ typedef struct dn__loss_config {
     int anchor_count;                  /* of all heads together */
     int mask[DN__MAX_BOXES_PER_CELL];  /* the anchor of each box in a cell */
     float anchors[DN__MAX_ANCHORS][2]; /* widths and heights, in pixels of the input; for [region], in cells */
+    /* An anchor-free head, besides box_scale and class_scale. */
+    float distribution_scale; /* a factor on the distribution focal loss */
     /* The contrastive loss. */
     float temperature;      /* divides the cosine similarities */
     float negatives_weight; /* of all negative pairs together, in positive pairs */
@@ -7392,6 +7436,7 @@ typedef struct dn__parameter {
     uint64_t offset;      /* in floats, after the file's header */
     float mean, spread;   /* its initial values are uniform in mean - spread to mean + spread */
     int binary;           /* XNOR-Net's weights: a filter acts as its signs, times its mean magnitude */
+    int is_per_class;     /* an anchor-free head's, with a row for each class */
     const void *origin;   /* the front end's own account of where the values are, if the offset is not enough */
 } dn__parameter;
 
@@ -7469,7 +7514,7 @@ typedef struct dn__graph {
     int boxes;                       /* that all heads predict for an image */
     const dn__tree_node *class_tree; /* of a classifier's output, or NULL */
     dn__recipe recipe;
-    int decodes_outputs; /* the model's outputs are decoded boxes, which the heads make needless in detection */
+    int decodes_outputs; /* the model's outputs are made from what its heads read, so detection can leave them out */
 
     dn__port *input_ports, *output_ports;
     int input_count, output_count;
@@ -7531,6 +7576,7 @@ typedef struct dn__builder {
     int trains;                      /* the layers add their losses, and are built again for each time step */
     int time_step, time_steps;       /* the one that is being built, and their number */
     int loss_after_layers;           /* above 0, the only loss is a squared error after so many layers */
+    int max_labels;                  /* of an image in training */
 } dn__builder;
 
 /* A builder that stands at the input of a graph. */
@@ -7608,6 +7654,24 @@ static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
     return dn__append_value(b, (int)c, (int)h, (int)w);
 }
 
+/* Adds a value of so many floats without gaps, which strided ops can view as an array of any rank. */
+static dn__value dn__flat_value(dn__builder *b, double count)
+{
+    if (count > DN__MAX_VALUES)
+        return dn__build_error(b, "it needs an array of %.0f values; the limit is %d", count, DN__MAX_VALUES);
+    dn__value value = dn__append_value(b, 1, 1, (int)count);
+    if (value)
+        b->graph->values[value].flat = 1;
+    return value;
+}
+
+/* Adds an fp32 value of another's shape, which is flat if that is. */
+static dn__value dn__value_like(dn__builder *b, dn__value like)
+{
+    const dn__tensor shape = dn__shape(b, like);
+    return b->graph->values[like].flat ? dn__flat_value(b, shape.w) : dn__append_value(b, shape.c, shape.h, shape.w);
+}
+
 /* Declares a parameter of the current layer, whose file holds the first `stored_rows` of its rows, just after those of
  * the parameter before. Returns its index, or 0 after an error. Weights get He's initialisation. */
 static int dn__add_parameter(dn__builder *b, dn_role role, int rows, double row_length, int stored_rows)
@@ -7678,8 +7742,7 @@ static dn__value dn__emit(dn__builder *b, dn__node node, dn__value out)
 /* Adds a node whose output is a new value of its input's shape, and returns that. */
 static dn__value dn__emit_same_shape(dn__builder *b, dn__node node)
 {
-    dn__tensor in = dn__shape(b, node.src[0]);
-    return dn__emit(b, node, dn__new_value(b, in.c, in.h, in.w));
+    return dn__emit(b, node, dn__value_like(b, node.src[0]));
 }
 
 /* Copies from channel `from` of `in` to channels [to, to + count) of `out`. */
@@ -7829,6 +7892,44 @@ static dn__node dn__window_node(dn__op_kind kind, dn__value in, dn__window down,
     node.op.y = down;
     node.op.x = across;
     return node;
+}
+
+/* A node of a strided op over `rank` axes, whose lengths follow. The caller sets its views. */
+static dn__node dn__strided_node(dn__op_kind kind, dn__value a, dn__value b, int inner, int rank, ...)
+{
+    dn__node node = dn__node_of(kind, a);
+    va_list lengths;
+    va_start(lengths, rank);
+    for (int axis = 0; axis < rank; axis++)
+        node.op.strided.shape[axis] = va_arg(lengths, int);
+    va_end(lengths);
+    node.src[1] = b;
+    node.op.strided.rank = rank;
+    node.op.strided.inner = inner;
+    node.op.strided.scale = 1;
+    return node;
+}
+
+/* Feature maps with the same channels, as one with a single row that holds the pixels of each in turn. */
+static dn__value dn__join_pixels(dn__builder *b, const dn__value *maps, int count)
+{
+    const dn__view by_pixel_and_channel = {0, 0, {1, 1}, 1 << 1};
+    const int channels = dn__shape(b, maps[0]).c;
+    double pixels = 0;
+    for (int i = 0; i < count; i++)
+        pixels += (double)dn__shape(b, maps[i]).h * dn__shape(b, maps[i]).w;
+    if (pixels * (channels + 15) > DN__MAX_VALUES)
+        return dn__build_error(b, "its output is too large; the limit is %d values", DN__MAX_VALUES);
+    dn__value out = dn__append_value(b, channels, 1, (int)pixels);
+    for (int i = 0, first = 0; i < count; i++) {
+        dn__node copy = dn__strided_node(DN__OP_MAP, maps[i], DN__NO_VALUE, 0, 2,
+                                         dn__shape(b, maps[i]).h * dn__shape(b, maps[i]).w, channels);
+        copy.op.strided.src[0] = copy.op.strided.dst = by_pixel_and_channel;
+        copy.op.strided.dst.pixel = first;
+        first += copy.op.strided.shape[0];
+        dn__emit(b, copy, out);
+    }
+    return out;
 }
 
 /* x with `padding` zeros on each side. */
@@ -8085,8 +8186,8 @@ static void dn__remove_dropout(dn__graph *graph)
     dn__value_info *infos = graph->values;
     for (int i = 0; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
-        node->src[0] = dn__resolve_alias(graph, node->src[0]);
-        node->src[1] = dn__resolve_alias(graph, node->src[1]);
+        for (int j = 0; j < DN__MAX_SRC; j++)
+            node->src[j] = dn__resolve_alias(graph, node->src[j]);
         node->removed = node->op.kind == DN__OP_DROPOUT || node->op.kind == DN__OP_DROPBLOCK;
         if (node->removed)
             infos[node->dst].alias = node->src[0];
@@ -10049,10 +10150,16 @@ static dn__value dn__tree_constant(dn__builder *b, int classes)
     return dn__planar_value(b, classes, 1, sizeof(dn__tree_node) / sizeof(float), dn__section_of(b)->tree);
 }
 
-/* Adds a DN__OP_LOSS node, if the graph is for training and the layer's loss is not switched off. */
+/* Whether the graph is for training, and the layer's loss is not switched off. */
+static int dn__has_loss(const dn__builder *b)
+{
+    return b->trains && !b->loss_after_layers && !dn__cfg_int(b, "onlyforward");
+}
+
+/* Adds a DN__OP_LOSS node, if the layer is to have one. */
 static void dn__add_loss(dn__builder *b, dn__node node, const dn__loss_config *config)
 {
-    if (b->trains && !b->loss_after_layers && !dn__cfg_int(b, "onlyforward"))
+    if (dn__has_loss(b))
         dn__emit_loss(b, node, config);
 }
 
@@ -10072,25 +10179,36 @@ static const dn__key dn__net_keys[] = {
     {"subdivisions", DN__POSITIVE | DN__TRAINING, "1", "The micro-batches into which a batch is split"},
     {"time_steps", DN__POSITIVE | DN__TRAINING, "1", "The length of a sequence"},
     {"max_batches", DN__INTEGER | DN__TRAINING, "0", "The iteration at which training ends"},
+    {"epochs", DN__REAL | DN__TRAINING, "0", "Without `max_batches`: the passes over the dataset"},
+    {"patience", DN__REAL | DN__TRAINING, "0", "Stop early after so many epochs without a better score; 0 for never"},
+    {"shuffle", DN__NATURAL | DN__TRAINING, "0", "Take each image once in an epoch, instead of drawing them at random"},
     {"learning_rate", DN__REAL | DN__TRAINING, ".001", "The rate that `policy` starts from"},
     {"momentum", DN__REAL | DN__TRAINING, ".9", "The share of the last step that the next one keeps"},
     {"decay", DN__REAL | DN__TRAINING, ".0001", "Weight decay; it spares biases and scales"},
     {"adam", DN__NATURAL | DN__TRAINING, "0", "Use Adam instead of SGD"},
+    {"adamw", DN__NATURAL | DN__TRAINING, "0", "Use AdamW: Adam, with `decay` times the rate taken off the weights"},
     {"B1", DN__REAL | DN__TRAINING, ".9", "Adam's beta 1: the decay of the gradient's mean"},
     {"B2", DN__REAL | DN__TRAINING, ".999", "Adam's beta 2: the decay of the squared gradient's mean"},
     {"eps", DN__REAL | DN__TRAINING, ".000001", "Added to Adam's divisor"},
-    {"policy", DN__WORD | DN__TRAINING, "constant|steps|step|poly|exp|sigmoid|random|sgdr", "How the rate changes"},
+    {"policy", DN__WORD | DN__TRAINING, "constant|steps|step|poly|exp|sigmoid|random|sgdr|cosine",
+     "How the rate changes"},
     {"burn_in", DN__NATURAL | DN__TRAINING, "0", "Iterations over which the rate rises from zero"},
+    {"burn_in_epochs", DN__REAL | DN__TRAINING, "0", "Without `burn_in`: the same in epochs, up to a tenth of the run"},
     {"power", DN__REAL | DN__TRAINING, "4", "The exponent of the burn-in, and of `poly` and `random`"},
     {"steps", DN__LIST | DN__TRAINING, "", "`steps`: the iterations at which the rate changes"},
     {"scales", DN__LIST | DN__TRAINING, "", "`steps`: the factor at each of them"},
     {"step", DN__INTEGER | DN__TRAINING, "1", "`step`: the iterations between changes; `sigmoid`: its midpoint"},
     {"scale", DN__REAL | DN__TRAINING, "1", "`step`: the factor at each change"},
     {"gamma", DN__REAL | DN__TRAINING, "1", "`exp`: the factor at each iteration; `sigmoid`: its steepness"},
-    {"learning_rate_min", DN__REAL | DN__TRAINING, ".00001", "`sgdr`: the rate at the end of a cycle"},
+    {"learning_rate_min", DN__REAL | DN__TRAINING, ".00001", "`sgdr` and `cosine`: the rate at the end of a cycle, or of the run"},
     {"sgdr_cycle", DN__INTEGER | DN__TRAINING, "max_batches", "`sgdr`: the length of the first cycle"},
     {"sgdr_mult", DN__INTEGER | DN__TRAINING, "2", "`sgdr`: each cycle is so many times longer than the last"},
-    {"ema_alpha", DN__REAL | DN__TRAINING, "0", "The decay of an EMA of the weights; 0 for none"},
+    {"ema_decay", DN__REAL | DN__TRAINING, "0",
+     "Evaluate and save a moving average (EMA) of the weights. Its decay rises to this, such as .9995"},
+    {"ema_alpha", DN__REAL | DN__TRAINING, "0", "The decay of AlexeyAB's EMA, which starts half way; 0 for none"},
+    {"batch_norm_momentum", DN__REAL | DN__TRAINING, ".01", "The weight of a micro-batch in the running statistics"},
+    {"distill", DN__REAL | DN__TRAINING, ".5", "With a teacher: its share of the classes' targets"},
+    {"distill_thresh", DN__REAL | DN__TRAINING, ".05", "With a teacher: the least score of a detection that is learned"},
     {"hue", DN__REAL | DN__TRAINING, "0", "The largest random shift of hue, as a fraction of the circle"},
     {"saturation", DN__REAL | DN__TRAINING, "1", "The largest random factor on saturation, up or down"},
     {"exposure", DN__REAL | DN__TRAINING, "1", "The largest random factor on brightness, up or down"},
@@ -10101,6 +10219,11 @@ static const dn__key dn__net_keys[] = {
     {"cutmix", DN__NATURAL | DN__TRAINING, "0", "Classifiers: paste a part of one image into another"},
     {"mosaic", DN__NATURAL | DN__TRAINING, "0", "Join parts of four images"},
     {"mosaic_bound", DN__NATURAL | DN__TRAINING, "0", "Clip boxes to their quarter of a mosaic"},
+    {"mosaic_share", DN__REAL | DN__TRAINING, ".5", "The share of the images that `mosaic`, `mixup` or `cutmix` mix"},
+    {"mosaic_until", DN__REAL | DN__TRAINING, "1", "The share of the run after which no more images are mixed"},
+    {"zoom", DN__REAL | DN__TRAINING, "0",
+     "Detectors: scale images by 1 - zoom to 1 + zoom. This and `shift` replace the head's `jitter` and `resize`"},
+    {"shift", DN__REAL | DN__TRAINING, "0", "Detectors: move images by up to this fraction of the input"},
     {"resize_step", DN__POSITIVE | DN__TRAINING, "32", "The sizes that a head's `random` draws are multiples of this"},
     {"angle", DN__REAL | DN__TRAINING, "0", "Classifiers: the largest random rotation, in degrees"},
     {"aspect", DN__REAL | DN__TRAINING, "1", "Classifiers: the largest random stretch"},
@@ -10907,6 +11030,7 @@ static const dn__key dn__route_keys[] = {
     {"layers", DN__LIST, "", "The layers to join: from 0 at the top, or negative to count back from this one"},
     {"groups", DN__POSITIVE, "1", "Cut each of them into so many equal runs of channels"},
     {"group_id", DN__NATURAL, "0", "The run to take from each"},
+    {"ranges", DN__LIST, "", "Instead of groups: for each of the layers, the first channel to take and their number"},
     {"stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to run on"},
     {"wait_stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to wait for"},
 };
@@ -10918,6 +11042,30 @@ static int dn__next_is_flat(const dn__builder *b)
            dn__word_index(dn__section_of(b)[1].name, "connected|conn|softmax|soft|dropout|cost") >= 0;
 }
 
+/* A route with `ranges`. */
+static dn__value dn__route_ranges(dn__builder *b, const dn__value *parts, int count)
+{
+    double ranges[2 * DN__MAX_SOURCES], channels = 0;
+    const dn__tensor first = dn__shape(b, parts[0]);
+    if (dn__cfg_list(b, "ranges", ranges, DN__COUNT(ranges)) != 2 * count || dn__cfg_has(b, "groups"))
+        return dn__reject(b, "ranges", "it needs two numbers for each of the %d layers, and no groups", count);
+    for (int i = 0; i < count; i++) {
+        const dn__tensor part = dn__shape(b, parts[i]);
+        const double *range = ranges + 2 * (size_t)i;
+        if (!dn__is_whole(range[0]) || !dn__is_whole(range[1]) || range[0] < 0 || range[1] < 1 ||
+            range[0] + range[1] > part.c)
+            return dn__reject(b, "ranges", "pair %d does not lie within the %d channels of its layer", i + 1, part.c);
+        if (part.h != first.h || part.w != first.w)
+            return dn__reject_size(b, "layers", "one is %d x %d, but another %d x %d", first.w, first.h, part.w,
+                                   part.h);
+        channels += range[1];
+    }
+    dn__value out = dn__new_value(b, (int64_t)channels, first.h, first.w);
+    for (int i = 0, to = 0; i < count && !b->status; to += (int)ranges[2 * i++ + 1])
+        dn__copy(b, parts[i], (int)ranges[2 * (size_t)i], out, to, (int)ranges[2 * i + 1]);
+    return out;
+}
+
 /* Concatenates the channels of earlier layers, or with `groups`, one equal range of each one's channels. */
 static dn__value dn__build_route(dn__builder *b)
 {
@@ -10926,6 +11074,8 @@ static dn__value dn__build_route(dn__builder *b)
     int groups = dn__cfg_int(b, "groups"), group = dn__cfg_int(b, "group_id");
     dn__tensor first = dn__shape(b, parts[0]);
     int64_t channels = 0, values = 0;
+    if (dn__cfg_has(b, "ranges") && !b->status)
+        return dn__route_ranges(b, parts, count);
     if (group >= groups)
         return dn__reject(b, "group_id", "%d is out of range: with groups=%d, use 0 to %d", group, groups, groups - 1);
     for (int i = 0; i < count && !b->status; i++) {
@@ -10951,6 +11101,72 @@ static dn__value dn__build_route(dn__builder *b)
         to += length;
     }
     return out;
+}
+
+static const dn__key dn__attention_keys[] = {
+    {"layers", DN__LIST, "", "The queries, the keys and the values, numbered as in a route"},
+    {"heads", DN__POSITIVE, "1", "Each takes an equal run of the channels of all three"},
+};
+
+/* For training: attention as two matrix products and a softmax, which have backward passes. */
+static void dn__unfused_attention(dn__builder *b, const dn__node *fused, dn__value out)
+{
+    const int *shape = fused->op.strided.shape;
+    const int heads = shape[0], queries = shape[1], columns = shape[2], keys = shape[3], depth = shape[4];
+    const dn__value logits = dn__flat_value(b, (double)heads * queries * keys);
+    const dn__value weights = dn__flat_value(b, (double)heads * queries * keys);
+    const int matrix = b->status ? 0 : queries * keys;
+
+    dn__node product = dn__strided_node(DN__OP_MATMUL, fused->src[0], fused->src[1], 1, 4, heads, queries, keys, depth);
+    const dn__view q = {0, 0, {depth, 1, 0, 1}, 1 | 1 << 3}, k = {0, 0, {depth, 0, 1, 1}, 1 | 1 << 3};
+    const dn__view by_query_and_key = {0, 0, {matrix, keys, 1, 0}, 0};
+    product.op.strided.src[0] = q;
+    product.op.strided.src[1] = k;
+    product.op.strided.dst = by_query_and_key;
+    product.op.strided.scale = fused->op.strided.scale;
+    dn__emit(b, product, logits);
+
+    dn__node softmax = dn__strided_node(DN__OP_ROW_SOFTMAX, logits, DN__NO_VALUE, 1, 3, heads, queries, keys);
+    softmax.op.strided.src[0] = softmax.op.strided.dst = by_query_and_key;
+    dn__emit(b, softmax, weights);
+
+    product = dn__strided_node(DN__OP_MATMUL, weights, fused->src[2], 1, 4, heads, queries, columns, keys);
+    const dn__view w = {0, 0, {matrix, keys, 0, 1}, 0}, v = {0, 0, {columns, 0, 1, 1}, 1 | 1 << 2};
+    product.op.strided.src[0] = w;
+    product.op.strided.src[1] = v;
+    product.op.strided.dst = fused->op.strided.dst;
+    dn__emit(b, product, out);
+}
+
+/* Multi-head scaled dot-product attention among the pixels of feature maps. It has no weights of its own. */
+static dn__value dn__build_attention(dn__builder *b)
+{
+    dn__value sources[3];
+    const int heads = dn__cfg_int(b, "heads");
+    if (dn__source_layers(b, "layers", sources, 3) != 3)
+        return dn__reject(b, "layers", "it needs three: the queries, the keys and the values");
+    const dn__tensor q = dn__shape(b, sources[0]), k = dn__shape(b, sources[1]), v = dn__shape(b, sources[2]);
+    if (q.c != k.c || k.h != v.h || k.w != v.w)
+        return dn__reject(b, "layers", "the keys need the channels of the queries, and the size of the values");
+    if (q.c % heads || v.c % heads)
+        return dn__reject(b, "heads", "%d must divide the %d channels of the queries and the %d of the values", heads,
+                          q.c, v.c);
+    const int depth = q.c / heads, columns = v.c / heads;
+    const dn__view views[4] = {{0, 0, {depth, 1, 0, 0, 1}, 1 | 1 << 4},
+                               {0, 0, {depth, 0, 0, 1, 1}, 1 | 1 << 4},
+                               {0, 0, {columns, 0, 1, 1, 0}, 1 | 1 << 2},
+                               {0, 0, {columns, 1, 1, 0, 0}, 1 | 1 << 2}};
+    dn__node node =
+        dn__strided_node(DN__OP_ATTENTION, sources[0], sources[1], 2, 5, heads, q.h * q.w, columns, k.h * k.w, depth);
+    node.src[2] = sources[2];
+    memcpy(node.op.strided.src, views, sizeof node.op.strided.src);
+    node.op.strided.dst = views[3];
+    node.op.strided.scale = 1 / sqrtf((float)depth);
+    const dn__value out = dn__new_value(b, v.c, q.h, q.w);
+    b->graph->layers[b->layer].flops = 2. * q.h * q.w * k.h * k.w * ((double)q.c + v.c);
+    if (b->trains)
+        dn__unfused_attention(b, &node, out);
+    return b->trains ? out : dn__emit(b, node, out);
 }
 
 static const dn__key dn__shortcut_keys[] = {
@@ -11311,16 +11527,24 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *co
     }
 }
 
+/* Checks that a head can stand beside the earlier ones. */
+static void dn__check_other_heads(dn__builder *b, int classes)
+{
+    const dn__graph *graph = b->graph;
+    if (graph->grid_count && (!graph->grid_sources->raw || !dn__find_key(dn__section_of(b), "num")))
+        dn__reject(b, "", "[anchor_free] must be a network's only head; it takes all levels in `layers`");
+    else if (graph->grid_count && graph->grids[0].head.classes != classes)
+        dn__reject(b, "classes", "%d, but the head on line %d has %d; every head needs the same number", classes,
+                   dn__cfg_of(b)->sections[graph->grid_sources[0].layer + 1].line, graph->grids[0].head.classes);
+}
+
 /* The commonest mistake of all is a head whose classes do not match the filters before it. */
 static void dn__check_head(dn__builder *b, const dn__head *head, dn__value in)
 {
-    const dn__graph *graph = b->graph;
     int channels = dn__shape(b, in).c, fixed = head->channels_per_box - head->classes;
     long long needed = (long long)head->boxes_per_cell * head->channels_per_box;
-    if (graph->grid_count && graph->grids[0].head.classes != head->classes)
-        dn__reject(b, "classes", "%d, but the head on line %d has %d; every head needs the same number", head->classes,
-                   dn__cfg_of(b)->sections[graph->grid_sources[0].layer + 1].line, graph->grids[0].head.classes);
-    else if (channels != needed && dn__find_key(dn__section_of(b) - 1, "filters"))
+    dn__check_other_heads(b, head->classes);
+    if (channels != needed && dn__find_key(dn__section_of(b) - 1, "filters"))
         dn__reject_in(b, dn__section_of(b) - 1, "filters",
                       "%d does not fit the [%s] on line %d; set filters=%lld, which is %d anchors x (%d classes + %d)",
                       channels, dn__section_of(b)->name, dn__section_of(b)->line, needed, head->boxes_per_cell,
@@ -11549,6 +11773,133 @@ static dn__value dn__build_detection(dn__builder *b)
     return dn__emit(b, node, dn__new_value(b, in.c, in.h, in.w));
 }
 
+#define DN__MAX_BINS 64
+
+/* clang-format off */
+static const dn__key dn__anchor_free_keys[] = {
+    {"layers", DN__LIST, "", "The end of each level's class branch, the finest level first; numbered as in a route"},
+    {"box_layers", DN__LIST, "layers", "The end of each level's box branch"},
+    {"classes", DN__POSITIVE, "80", "The only key that a new dataset needs changed"},
+    {"bins", DN__POSITIVE, "16", "An edge lies up to bins - 1 cells away, as a distribution. 1 predicts it directly"},
+    {"nms_thresh", DN__REAL, ".6", "The default IoU above which a box suppresses another"},
+    {"cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the classes' cross-entropy"},
+    {"iou_normalizer", DN__REAL | DN__TRAINING, "5", "A factor on the boxes' GIoU loss"},
+    {"dfl_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the distribution focal loss, or with 1 bin an L1 loss"},
+    {"max", DN__POSITIVE | DN__TRAINING, "200",
+     "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
+    {"jitter", DN__REAL | DN__TRAINING, "0", "The largest random crop or margin on each side, as a fraction"},
+    {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
+    {"random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"},
+};
+/* clang-format on */
+
+/* The last 1x1 convolution of a branch, whose biases start at `bias`. */
+static dn__value dn__predictor(dn__builder *b, dn__value in, int filters, float bias, int is_per_class)
+{
+    const dn__tensor shape = dn__shape(b, in);
+    dn__node node = dn__node_of(DN__OP_CONV, in);
+    node.biases = dn__new_parameter(b, DN_BIASES, filters, 1, filters);
+    node.weights = dn__new_parameter(b, DN_WEIGHTS, filters, shape.c, filters);
+    if (b->status)
+        return DN__NO_VALUE;
+    dn__parameter *biases = &b->graph->parameters[node.biases], *weights = &b->graph->parameters[node.weights];
+    biases->mean = bias;
+    weights->spread = .5f / sqrtf((float)shape.c);
+    biases->is_per_class = weights->is_per_class = is_per_class;
+    b->graph->layers[b->layer].flops += 2. * dn__size(&shape) * filters;
+    return dn__emit(b, node, dn__new_value(b, filters, shape.h, shape.w));
+}
+
+/* Adds one of the stages that prepare an anchor-free loss. It reads the stage `before`, and writes so many floats. */
+static dn__value dn__loss_stage(dn__builder *b, dn__node loss, dn__loss_kind kind, dn__value before, double floats)
+{
+    loss.op.loss.kind = kind;
+    loss.op.loss.index = b->graph->loss_count;
+    loss.src[1] = before;
+    loss.stops_gradient = 1;
+    return dn__emit(b, loss, dn__flat_value(b, floats));
+}
+
+/* Adds the stages of the loss of an anchor-free head. `loss` has the head's output and its grids. */
+static void dn__add_anchor_free_loss(dn__builder *b, dn__node loss)
+{
+    const double candidates = (double)b->max_labels * DN__TOP_CELLS * sizeof(dn__candidate) / sizeof(float);
+    dn__loss_config config = dn__default_loss_config(DN__COST_BINARY_CROSS_ENTROPY);
+    config.box_loss = DN__GIOU;
+    config.class_scale = dn__cfg_float_in(b, "cls_normalizer", 0, 1e6f);
+    config.box_scale = dn__cfg_float_in(b, "iou_normalizer", 0, 1e6f);
+    config.distribution_scale = dn__cfg_float_in(b, "dfl_normalizer", 0, 1e6f);
+    dn__value boxes = dn__loss_stage(b, loss, DN__LOSS_DECODE_CELLS, DN__NO_VALUE, 4. * dn__shape(b, loss.src[0]).w);
+    dn__value ranked = dn__loss_stage(b, loss, DN__LOSS_RANK_CELLS, boxes, candidates);
+    dn__value assigned = dn__loss_stage(b, loss, DN__LOSS_ASSIGN_CELLS, ranked, candidates);
+    loss.src[2] = dn__loss_stage(b, loss, DN__LOSS_SUM_TARGETS, assigned, 1);
+    loss.src[1] = assigned;
+    loss.op.loss.kind = DN__LOSS_ANCHOR_FREE;
+    dn__emit_loss(b, loss, &config);
+}
+
+/* Registers one level of an anchor-free head as a grid, which decodes the two predictors' outputs in place. */
+static void dn__add_anchor_free_grid(dn__builder *b, const dn__head *head, dn__value boxes, dn__value scores)
+{
+    const dn__view channels_and_pixels = {0, 0, {1, 1}, 1};
+    const dn__tensor shape = dn__shape(b, scores);
+    const dn__grid_source source = {b->layer, DN__NO_VALUE, DN__NO_VALUE, {boxes, scores}};
+    dn__grid grid;
+    memset(&grid, 0, sizeof grid);
+    grid.head = *head;
+    grid.rows = shape.h;
+    grid.columns = shape.w;
+    grid.head.anchor_free.unit[0] = 1 / (float)shape.w;
+    grid.head.anchor_free.unit[1] = 1 / (float)shape.h;
+    grid.fields[DN__BOXES].view = grid.fields[DN__SCORES].view = channels_and_pixels;
+    grid.fields[DN__BOXES].length = dn__shape(b, boxes).c;
+    grid.fields[DN__SCORES].length = shape.c;
+    if (dn__shape(b, boxes).h != shape.h || dn__shape(b, boxes).w != shape.w)
+        dn__reject(b, "box_layers", "each must have the size of the class branch in the same place of `layers`");
+    dn__add_grid(b, &grid, source);
+}
+
+/* The head of FCOS and its successors, with the distances of Generalized Focal Loss. The file holds the biases and
+ * weights of each level's box predictor, and then those of each class predictor. The output has 4 x bins + classes
+ * channels, and the cells of all levels in one row. Detection does not need it. */
+static dn__value dn__build_anchor_free(dn__builder *b)
+{
+    dn__value boxes[DN__MAX_LEVELS], scores[DN__MAX_LEVELS], both[DN__MAX_LEVELS] = {DN__NO_VALUE};
+    const int box_levels =
+        dn__source_layers(b, dn__cfg_has(b, "box_layers") ? "box_layers" : "layers", boxes, DN__MAX_LEVELS);
+    const int levels = dn__source_layers(b, "layers", scores, DN__MAX_LEVELS);
+    const int bins = (int)dn__cfg_float_in(b, "bins", 1, DN__MAX_BINS + 1), classes = dn__cfg_int(b, "classes");
+    dn__check_other_heads(b, classes);
+    if (b->status || box_levels != levels)
+        return dn__reject(b, "box_layers", "it names %d layers, but there are %d levels", box_levels, levels);
+    dn__node loss = dn__node_of(DN__OP_LOSS, DN__NO_VALUE);
+    dn__head *head = &loss.op.loss.head;
+    head->kind = DN__HEAD_ANCHOR_FREE;
+    head->classes = classes;
+    head->boxes_per_cell = 1;
+    head->channels_per_box = 4 * bins + classes;
+    head->anchor_free.boxes = DN__BOX_DISTANCES;
+    head->anchor_free.bins = bins;
+    head->anchor_free.cell_offset = .5f;
+    head->anchor_free.logits = 1;
+    for (int level = 0; level < levels; level++)
+        boxes[level] = dn__predictor(b, boxes[level], 4 * bins, 1.5f, 0);
+    for (int level = 0; level < levels; level++) {
+        scores[level] = dn__predictor(b, scores[level], classes, logf(.01f / (float)classes), 1);
+        dn__add_anchor_free_grid(b, head, boxes[level], scores[level]);
+        both[level] = dn__concat(b, boxes[level], scores[level]);
+        loss.op.loss.rows[level] = dn__shape(b, scores[level]).h;
+        loss.op.loss.columns[level] = dn__shape(b, scores[level]).w;
+    }
+    loss.src[0] = dn__join_pixels(b, both, levels);
+    b->graph->recipe.defaults.nms = DN_NMS_IOU;
+    b->graph->recipe.defaults.overlap = dn__cfg_float_in(b, "nms_thresh", .01f, 1);
+    b->graph->layers[b->layer].is_output = b->graph->decodes_outputs = 1;
+    if (dn__has_loss(b) && !b->status)
+        dn__add_anchor_free_loss(b, loss);
+    return loss.src[0];
+}
+
 /* clang-format off */
 static const dn__key dn__contrastive_keys[] = {
     {"yolo_layer", DN__INTEGER, "", "The head whose boxes the input has embeddings for; without it, one for the image"},
@@ -11652,6 +12003,8 @@ static const dn__layer_type dn__layer_types[] = {
      "Multiplies each channel of an earlier layer by one value of the previous layer."},
     {"sam", "", dn__build_sam, DN__NO_KEYS, DN__KEYS(dn__gate_keys),
      "Multiplies an earlier layer by the previous one, value by value."},
+    {"attention", "", dn__build_attention, DN__KEYS(dn__attention_keys), DN__NO_KEYS,
+     "Multi-head attention among pixels: softmax(query x key / sqrt(channels of a head)) x value, as in YOLO11."},
     {"activation", "", dn__build_activation, DN__KEYS(dn__activation_keys), DN__NO_KEYS,
      "An activation on its own."},
     {"normalization", "lrn", dn__build_normalization, DN__KEYS(dn__normalization_keys), DN__NO_KEYS,
@@ -11672,6 +12025,8 @@ static const dn__layer_type dn__layer_types[] = {
      "A loss that makes the embeddings of one object alike, and others unlike. It passes its input on."},
     {"cost", "", dn__build_cost, DN__KEYS(dn__cost_keys), DN__NO_KEYS,
      "A loss in training, and otherwise passes its input on."},
+    {"anchor_free", "", dn__build_anchor_free, DN__KEYS(dn__anchor_free_keys), DN__NO_KEYS,
+     "An anchor-free detection head for all levels, as in YOLOv8. It adds the last convolution of each branch itself."},
     {"yolo", "", dn__build_yolo, DN__KEYS(dn__yolo_keys), DN__KEYS(dn__yolo_family_keys),
      "The detection head of YOLOv3 and later. The layer before needs (classes + 5) filters for each entry of `mask`."},
     {"Gaussian_yolo", "", dn__build_gaussian_yolo, DN__KEYS(dn__gaussian_yolo_keys), DN__KEYS(dn__yolo_family_keys),
@@ -11718,7 +12073,7 @@ static const dn__key dn__onnx_keys[] = {
     {"pad", DN__REAL, "114", "The level of a letterbox's margin"},
     {"crop_fraction", DN__REAL, "1", "The share of the shorter side that `crop` keeps: timm's crop_pct"},
     {"resize", DN__WORD, "opencv|pillow|darknet", "Whose bilinear resizing the model was trained with"},
-    {"decoder", DN__WORD, "boxes|table|yolov5|yolov8|yolox|nanodet|fastestdet|anchors|classifier",
+    {"decoder", DN__WORD, "boxes|table|yolov5|yolov8|yolox|nanodet|fastestdet|anchors|anchor_free|classifier",
      "Required: how the outputs become results; docs/onnx.md describes each"},
     {"task", DN__WORD, "detect|segment|pose|obb", "What a box's values after its scores are"},
     {"keypoints", DN__LIST, "17,3", "`pose`: their number, and the 2 or 3 values of each"},
@@ -11731,7 +12086,7 @@ static const dn__key dn__onnx_keys[] = {
     {"activation", DN__WORD, "none|sigmoid|softmax", "What turns the scores into probabilities"},
     {"background", DN__WORD, "none|first|last", "`boxes`: which score stands for no object"},
     {"strides", DN__LIST, "", "Of the levels whose cells an output joins. By default 8, 16 and on, as many as fit"},
-    {"bins", DN__POSITIVE, "8", "`nanodet`: the values for each distance, which is reg_max + 1"},
+    {"bins", DN__POSITIVE, "8", "`nanodet` and `anchor_free`: the values for each distance, which is reg_max + 1"},
     {"cell_offset", DN__REAL, ".5", "`nanodet`: of the point in a cell that distances start from"},
     {"nms", DN__WORD, "iou|greedy|diou|none", "The kind of non-maximum suppression"},
     {"overlap", DN__REAL, ".45", "Its threshold"},
@@ -11906,8 +12261,10 @@ static uint64_t dn__expected_bytes(const dn__weights *weights, const dn__graph *
  * weights. */
 static int dn__rows_per_class(const dn__graph *graph, const dn__parameter *p)
 {
+    if (p->is_per_class)
+        return 1;
     for (int g = 0; g < graph->grid_count; g++)
-        if (p->layer == graph->grid_sources[g].layer - 1)
+        if (p->layer == graph->grid_sources[g].layer - 1 && graph->grid_sources[g].raw)
             return graph->grids[g].head.kind == DN__HEAD_YOLOV1
                        ? p->rows / (5 * graph->grids[g].head.boxes_per_cell + graph->grids[g].head.classes)
                        : graph->grids[g].head.boxes_per_cell;
@@ -11952,8 +12309,8 @@ static dn_status dn__length_error(const dn__weights *weights, const dn__graph *g
     long long classes = dn__classes_that_fit(weights, graph);
     char advice[160];
     if (classes && graph->grid_count)
-        snprintf(advice, sizeof advice, "it would fit with classes=%lld, and filters to match before each head",
-                 classes);
+        snprintf(advice, sizeof advice, "it would fit with classes=%lld%s", classes,
+                 graph->grid_sources->raw ? ", and filters to match before each head" : "");
     else if (classes)
         snprintf(advice, sizeof advice, "it would fit with %lld classes as the outputs of layer %d", classes,
                  last->layer);
@@ -12147,16 +12504,27 @@ static void dn__init_head_biases(float *biases, int rows, const dn__head *head)
         biases[row] = DN__OBJECT_PRIOR;
 }
 
+/* Starts the distributions of an anchor-free head's distances at about 1.5 cells. Uniform ones would give every cell a
+ * box that is far too large for the objects of its level. */
+static void dn__init_distance_biases(float *biases, int bins)
+{
+    for (int i = 0; bins > 1 && i < 4 * bins; i++)
+        biases[i] = -.5f * (float)(i % bins);
+}
+
 /* Fills a parameter with its random initial values. */
 static void dn__initialize(float *values, const dn__graph *graph, const dn__parameter *p, uint64_t seed)
 {
     uint64_t first = dn__hash64(dn__hash64(seed) + p->offset + ((uint64_t)p->layer << 40));
     for (size_t i = 0; i < (size_t)p->rows * p->row_length; i++)
         values[i] = p->mean + p->spread * dn__random(first + i);
-    if (p->role == DN_BIASES)
-        for (int g = 0; g < graph->grid_count; g++)
-            if (p->layer == graph->grid_sources[g].layer - 1)
-                dn__init_head_biases(values, p->rows, &graph->grids[g].head);
+    for (int g = 0; g < graph->grid_count && p->role == DN_BIASES; g++) {
+        const dn__grid_source *source = &graph->grid_sources[g];
+        if (source->raw && p->layer == source->layer - 1)
+            dn__init_head_biases(values, p->rows, &graph->grids[g].head);
+        else if (!source->raw && p->layer == source->layer && !p->is_per_class)
+            dn__init_distance_biases(values, graph->grids[g].head.anchor_free.bins);
+    }
 }
 
 /* The first row that holds NaN, infinity or a negative variance, or -1. */
@@ -12382,7 +12750,7 @@ static void dn__fold_batch_norm(const dn_parameter *weights, const dn_parameter 
         dn__scale_row(weights->values + f * length, length, factor);
         norm[0].values[f] = 1;
         norm[1].values[f] = 0;
-        norm[2].values[f] = 1 - DN__BATCH_NORM_EPSILON;
+        norm[2].values[f] = DN__FOLDED_VARIANCE;
     }
 }
 
@@ -14227,7 +14595,7 @@ static int dn__nms(dn_detection *items, int count, float overlap, float beta, in
 static void dn__box_covariance(const dn_detection *d, double aspect, double *xx, double *yy, double *xy)
 {
     double along = pow(d->box.width * aspect, 2) / 12, across = pow(d->box.height, 2) / 12;
-    double cosine = cos(d->angle), sine = sin(d->angle);
+    double cosine = cos((double)d->angle), sine = sin((double)d->angle);
     *xx = along * cosine * cosine + across * sine * sine;
     *yy = along * sine * sine + across * cosine * cosine;
     *xy = (along - across) * cosine * sine;
@@ -17233,11 +17601,10 @@ static dn__ndarray *dn__new_flat(dn__importer *im, dn__dims dims, int type)
     if (dn__volume(&dims, 0) == 0)
         return dn__new_constant(im, dims, type);
     dn__ndarray *a = dn__new_array(im, dims, type);
-    dn__value value = dn__append_value(im->b, 1, 1, dn__count(a));
+    dn__value value = dn__flat_value(im->b, dn__count(a));
     if (im->b->status)
         return &im->nothing;
     a->storage->value = value;
-    im->b->graph->values[value].flat = 1;
     return a;
 }
 
@@ -20668,8 +21035,6 @@ static int dn__setting_list(const dn__onnx_model *model, const char *key, double
 
 /* -- Tensors as fields of heads -- */
 
-#define DN__MAX_LEVELS 8 /* of a feature pyramid */
-
 /* Refuses outputs that are not what the decoder reads, and lists their shapes. */
 static dn__ndarray *dn__refuse_outputs(dn__importer *im, const char *expected)
 {
@@ -21043,6 +21408,20 @@ static void dn__decode_nanodet(dn__importer *im)
     }
     if (used != outputs)
         dn__refuse_outputs(im, "[cells, classes] and [cells, 4 x bins] for each level, or [cells, classes + 4 x bins]");
+}
+
+/* decoder=anchor_free: the output of a cfg's [anchor_free] layer, with each cell's distances and then its logits. */
+static void dn__decode_anchor_free(dn__importer *im)
+{
+    dn__head_draft draft = dn__draft_head(DN__BOX_DISTANCES);
+    dn__ndarray *output = dn__output_tensor(im, 0);
+    draft.encoding.bins = (int)dn__setting(im->model, "bins");
+    draft.encoding.cell_offset = .5f;
+    draft.encoding.logits = 1;
+    if (output && dn__cut_fields(im, &draft, dn__by_cells(im, output, 1), 0, 0, 0, 0))
+        dn__add_level_heads(im, &draft);
+    else
+        dn__refuse_outputs(im, "[1, 4 x bins + classes, 1, cells]");
 }
 
 /* The column and the row of each cell of a grid, as a matrix of [2][cell]. */
@@ -21423,9 +21802,9 @@ static void dn__apply_recipe(dn__importer *im)
 {
     static void (*const decoders[])(dn__importer * im) = {
         /* as the key lists them */
-        dn__decode_boxes,      dn__decode_table,           dn__decode_with_objectness,
-        dn__decode_yolov8,     dn__decode_with_objectness, dn__decode_nanodet,
-        dn__decode_fastestdet, dn__decode_anchors,         dn__decode_classifier};
+        dn__decode_boxes,           dn__decode_table,     dn__decode_with_objectness, dn__decode_yolov8,
+        dn__decode_with_objectness, dn__decode_nanodet,   dn__decode_fastestdet,      dn__decode_anchors,
+        dn__decode_anchor_free,     dn__decode_classifier};
     static const dn_task tasks[] = {DN_TASK_DETECT, DN_TASK_SEGMENT, DN_TASK_POSE, DN_TASK_OBB};
     static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_NONE};
     const dn__onnx_model *model = im->model;
@@ -22080,14 +22459,19 @@ static dn__onnx_name dn__onnx_formula(dn__exporter *x, const char *formula, dn__
     return stack[0];
 }
 
-/* Writes an activation by its formula in the table, or as a LeakyRelu. */
-static dn__onnx_name dn__onnx_activate(dn__exporter *x, dn__activation activation, dn__onnx_name a)
+static const dn__activation_type *dn__activation_type_of(dn__activation activation)
 {
     int index = 0;
     while (dn__activation_type_at(index)->activation != activation)
         index++;
-    if (*dn__activation_type_at(index)->onnx)
-        return dn__onnx_formula(x, dn__activation_type_at(index)->onnx, a);
+    return dn__activation_type_at(index);
+}
+
+/* Writes an activation by its formula in the table, or as a LeakyRelu. */
+static dn__onnx_name dn__onnx_activate(dn__exporter *x, dn__activation activation, dn__onnx_name a)
+{
+    if (*dn__activation_type_of(activation)->onnx)
+        return dn__onnx_formula(x, dn__activation_type_of(activation)->onnx, a);
     dn__protobuf value;
     float slope = dn__negative_slope(activation);
     value.bytes[0] = 2 << 3 | 5; /* field 2, of four bytes */
@@ -22313,6 +22697,35 @@ static dn__onnx_name dn__onnx_normalize_channels(dn__exporter *x, const dn__op *
     return dn__onnx_binary(x, "Div", in, dn__onnx_formula(x, "x 1e-4 Add", sum));
 }
 
+/* One of dn__join_pixels' copies. They follow each other, and the last writes their Concat. */
+static dn__onnx_name dn__onnx_join_pixels(dn__exporter *x, const dn__op *op, dn__onnx_name part)
+{
+    const int first = op->strided.dst.pixel, pixels = op->strided.shape[0];
+    if (!first)
+        x->part_count = 0;
+    x->parts[x->part_count++] = dn__onnx_reshaped(x, part, op->dst.c, 1, pixels);
+    return first + pixels < op->dst.w ? part : dn__onnx_concat(x, x->parts, x->part_count, 3);
+}
+
+static dn__onnx_name dn__onnx_transposed(dn__exporter *x, dn__onnx_name a)
+{
+    dn__onnx_set(x, "perm", 4, 0, 1, 3, 2);
+    return dn__onnx_unary(x, "Transpose", a);
+}
+
+/* An [attention] layer, with each operand as [head][channel][pixel]. */
+static dn__onnx_name dn__onnx_attention(dn__exporter *x, const dn__node *node, const dn__op *op)
+{
+    const int *shape = op->strided.shape, heads = shape[0];
+    dn__onnx_name queries = dn__onnx_reshaped(x, x->names[node->src[0]], heads, shape[4], shape[1]);
+    dn__onnx_name keys = dn__onnx_reshaped(x, x->names[node->src[1]], heads, shape[4], shape[3]);
+    dn__onnx_name values = dn__onnx_reshaped(x, x->names[node->src[2]], heads, shape[2], shape[3]);
+    dn__onnx_name logits = dn__onnx_binary(x, "MatMul", dn__onnx_transposed(x, queries), keys);
+    dn__onnx_name weights = dn__onnx_unary(x, "Softmax", dn__onnx_scaled(x, logits, op->strided.scale));
+    dn__onnx_name out = dn__onnx_binary(x, "MatMul", values, dn__onnx_transposed(x, weights));
+    return dn__onnx_reshaped(x, out, op->dst.c, op->dst.h, op->dst.w);
+}
+
 /* Writes one node of the graph. */
 static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *error)
 {
@@ -22331,6 +22744,8 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
     case DN__OP_UPSAMPLE: *out = dn__onnx_upsample(x, &op, in); break;
     case DN__OP_COPY: *out = dn__onnx_copy(x, &op, in); break;
     case DN__OP_PERMUTE: *out = dn__onnx_permute(x, &op, in); break;
+    case DN__OP_MAP: *out = dn__onnx_join_pixels(x, &op, in); break;
+    case DN__OP_ATTENTION: *out = dn__onnx_attention(x, node, &op); break;
     case DN__OP_SOFTMAX: *out = dn__onnx_softmax(x, &op, in); break;
     case DN__OP_SCALE: *out = dn__onnx_scaled(x, in, op.scale.factor); break;
     case DN__OP_CHANNEL_MAX: *out = dn__onnx_channel_max(x, &op, in); break;
@@ -22435,6 +22850,43 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
                               dn__onnx_formula(x, head->anchor.softmax ? "x Softmax" : logistic, classes));
 }
 
+/* A field of an anchor-free head, as [cell][value]. */
+static dn__onnx_name dn__onnx_field_by_cells(dn__exporter *x, int index, int field)
+{
+    dn__onnx_set(x, "perm", 4, 0, 2, 3, 1);
+    dn__onnx_name values = dn__onnx_unary(x, "Transpose", x->names[x->graph->grid_sources[index].fields[field]]);
+    return dn__onnx_binary(x, "Reshape", values,
+                           dn__onnx_ints(x, 3, 0, -1, x->graph->grids[index].fields[field].length));
+}
+
+/* dn__anchor_free_box and the scores, for a whole level. A box is linear in the distances, so one MatMul makes it. */
+static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
+{
+    const dn__grid *grid = &x->graph->grids[index];
+    const dn__anchor_free_encoding *encoding = &grid->head.anchor_free;
+    const int bins = encoding->bins, cells = grid->rows * grid->columns;
+    const int matrix_shape[] = {4 * bins, 4}, centres_shape[] = {cells, 4};
+    dn__onnx_name sides = dn__onnx_field_by_cells(x, index, DN__BOXES);
+    if (bins > 1) {
+        sides = dn__onnx_unary(x, "Softmax", dn__onnx_reshaped(x, sides, cells, 4, bins));
+        sides = dn__onnx_binary(x, "Reshape", sides, dn__onnx_ints(x, 3, 0, cells, 4 * bins));
+    }
+    dn__onnx_name matrix = dn__onnx_constant(x, DN__ONNX_FLOAT, matrix_shape, 2);
+    for (int i = 0; i < 4 * bins * 4; i++) {
+        const int side = i / 4 / bins, coordinate = i % 4;
+        float distance =
+            side % 2 == coordinate % 2 ? (float)(bins > 1 ? i / 4 % bins : 1) * encoding->unit[side % 2] : 0;
+        dn__onnx_put_float(x, coordinate >= 2 ? distance : side < 2 ? -distance / 2 : distance / 2);
+    }
+    dn__onnx_name centres = dn__onnx_constant(x, DN__ONNX_FLOAT, centres_shape, 2);
+    for (int i = 0; i < cells * 4; i++) {
+        const int position = i % 2 ? i / 4 / grid->columns : i / 4 % grid->columns;
+        dn__onnx_put_float(x, i % 4 < 2 ? ((float)position + encoding->cell_offset) * encoding->unit[i % 2] : 0);
+    }
+    *boxes = dn__onnx_binary(x, "Add", dn__onnx_binary(x, "MatMul", sides, matrix), centres);
+    *scores = dn__onnx_unary(x, "Sigmoid", dn__onnx_field_by_cells(x, index, DN__SCORES));
+}
+
 /* Declares the outputs: the decoded boxes and scores or else the output layers, and the kept layers. */
 static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
 {
@@ -22443,7 +22895,10 @@ static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
     dn__onnx_name boxes[2] = {0, 0}, scores[2] = {0, 0};
     if (decoded)
         for (int i = 0; i < graph->grid_count; i++) {
-            dn__onnx_decode_anchor_head(x, i, &boxes[i > 0], &scores[i > 0]);
+            if (graph->grid_sources[i].raw)
+                dn__onnx_decode_anchor_head(x, i, &boxes[i > 0], &scores[i > 0]);
+            else
+                dn__onnx_decode_anchor_free_head(x, i, &boxes[i > 0], &scores[i > 0]);
             boxes[0] = dn__onnx_concat(x, boxes, 1 + (i > 0), 1);
             scores[0] = dn__onnx_concat(x, scores, 1 + (i > 0), 1);
         }
@@ -22550,14 +23005,22 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
                        : defaults->nms == DN_NMS_DIOU ? "diou"
                                                       : "iou");
     dn__print_number(m, "\nbeta_nms=", graph->recipe.beta_nms);
+    if (defaults->overlap)
+        dn__print_number(m, "\noverlap=", defaults->overlap);
     if (!graph->grid_count)
         dn__print_metadata(m, "\ndecoder=classifier\nscores=%s", graph->layers[dn__output_layer(graph)].name);
     else if (x->decodes)
         dn__print_metadata(m, "\ndecoder=boxes\nboxes=boxes\nscores=scores\nbox_format=cxcywh\nbox_units=fractions");
-    else
+    else if (graph->grid_sources->raw)
         dn__print_metadata(m, "\ndecoder=anchors\nclasses=%d", x->classes);
+    else
+        dn__print_metadata(m, "\ndecoder=anchor_free\nbins=%d", graph->grids->head.anchor_free.bins);
     for (int g = 0; g < graph->grid_count && !x->decodes; g++)
-        dn__print_head(m, graph, g);
+        if (graph->grid_sources[g].raw)
+            dn__print_head(m, graph, g);
+        else
+            dn__print_metadata(m, g ? ",%d" : "\nstrides=%d",
+                               dn__ceil_div(graph->values[DN__INPUT].tensor.w, graph->grids[g].columns));
 }
 
 static void dn__onnx_metadata(dn__exporter *x, const char *key,
@@ -22622,8 +23085,10 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
     const dn_options *options = &net->model->options;
     const dn_names *class_names = options->names;
     if (decoded && !net->graph.grid_count)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no [yolo] or [region] head, so it has no boxes to decode",
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no detection head, so it has no boxes to decode",
                         net->model->description.name);
+    for (int layer = 0; layer < net->graph.layer_count && decoded; layer++)
+        net->graph.layers[layer].is_output = 0;
     dn__optimize(&net->graph, options, 1);
     dn__finalize_graph(&net->graph, 0);
     for (const dn__value_info *v = net->graph.values + DN__INPUT + 1; v < net->graph.values + net->graph.value_count;
@@ -22772,7 +23237,7 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
 #if defined(DN__CONTRACT) && !defined(DARKNET_NO_TRAINING) && !defined(DN__TRAINING_CONTRACT)
 #define DN__TRAINING_CONTRACT
 /* == Training contract ================================================================================================
- * What a backend is given to train, and the functions that it adds. From here to Losses, all is compiled by
+ * What a backend is given to train, and the functions that it adds. From here to Loss op, all is compiled by
  * darknet_cuda.cu too. Throughout training, a delta is Darknet's word for the negative gradient of the loss, summed
  * over the images. Uses: Contract. */
 
@@ -22805,6 +23270,7 @@ typedef struct dn__augmentation {
     int blurs_background_only; /* the labels' boxes stay sharp */
     float noise;               /* the standard deviation of Gaussian noise, or 0 */
     uint64_t seed;             /* for the noise, dropout and random crops */
+    unsigned char *rgb_copy;   /* where the rendered image is also stored, as packed RGB, for a teacher; or NULL */
 } dn__augmentation;
 
 typedef enum dn__ema_action { DN__EMA_NONE, DN__EMA_START, DN__EMA_UPDATE, DN__EMA_APPLY } dn__ema_action;
@@ -22819,6 +23285,7 @@ typedef struct dn__step_params {
     float learning_rate;
     float bias_corrections[2]; /* Adam's 1 / (1 - beta1^t) and 1 / (1 - beta2^t) */
     dn__ema_action ema;        /* what this update does with the moving average of the weights */
+    float ema_decay;           /* the share of that average which it keeps */
     float damping;             /* a factor on the deltas and the momentum, below 1 after a gradient spike */
 } dn__step_params;
 
@@ -22834,6 +23301,8 @@ typedef struct dn__param_chunk {
     float clip;          /* a limit on their magnitude, or 0 */
 } dn__param_chunk;
 
+#define DN__TEACHER_DETECTIONS 128 /* the most in one image that are distilled */
+
 /* What a training run keeps on the device, whatever its plan. Every pointer leads to the device, and none ever changes.
  * An iteration's batch is split into micro-batches, Darknet's subdivisions, whose deltas accumulate. */
 typedef struct dn__train_state {
@@ -22847,8 +23316,9 @@ typedef struct dn__train_state {
     int sequences;  /* in a micro-batch. The ops see this as their batch size */
     int time_steps; /* in a sequence, and 1 unless the network is recurrent. Each has its own copy of the ops */
     float momentum; /* SGD's */
-    float betas[2], epsilon; /* Adam's */
-    float ema_alpha;         /* the share of the moving average that an update keeps */
+    float betas[2], epsilon;   /* Adam's */
+    int decouples_decay;       /* AdamW: the weight decay does not pass through Adam's moments */
+    float batch_norm_momentum; /* the weight of a micro-batch in the running statistics */
 
     const dn__loss_config *loss_configs; /* [loss] */
     const float *class_weights;          /* of the losses that weigh their classes */
@@ -22861,8 +23331,10 @@ typedef struct dn__train_state {
     const int *identities; /* [image][max_labels]: equal for two views of one object, for the contrastive loss */
     const float *targets;  /* [image][output value], for the elementwise losses */
     int max_labels;
-    float *blur_buffer; /* as large as the input, or NULL if nothing is blurred */
-    int rank;           /* in data-parallel training; 0 otherwise */
+    const dn_detection *teacher_detections; /* [image][DN__TEACHER_DETECTIONS], up to a score of 0; or NULL */
+    float teacher_share;                    /* of the classes' targets; 0 without a teacher */
+    float *blur_buffer;                     /* as large as the input, or NULL if nothing is blurred */
+    int rank;                               /* in data-parallel training; 0 otherwise */
 } dn__train_state;
 
 /* An all-reduce from device to device, such as NCCL's, where each rank has a GPU of its own. The communicator outlasts
@@ -22939,11 +23411,17 @@ DN__MATH float dn__weight_gradient_at(const dn__op *conv, int n, int filter, int
  * Forward and backward each have three stages: a backend reduces each channel to sums, a function here turns the sums
  * into that channel's coefficients, and the backend applies those to every value. */
 
-#define DN__BATCH_NORM_MOMENTUM .01f /* the weight of a micro-batch in the running statistics */
+/* A folded batch norm, which only scales and shifts, has no statistics to normalise by. This gives it those of the
+ * first micro-batch, with the scale and bias for which it computes what it did. */
+DN__MATH void dn__unfold_batch_norm(float *scale, float *bias, float mean, float variance)
+{
+    *bias += *scale * mean;
+    *scale *= sqrtf(variance + DN__BATCH_NORM_EPSILON);
+}
 
 /* Records a channel's mean and variance over the `count` values of this micro-batch, and updates the running
- * statistics: running = lerp(running, batch, DN__BATCH_NORM_MOMENTUM), with Bessel's correction for the variance Cross
- * mini-batch normalisation (CmBN) first merges them with those of the iteration's earlier micro-batches. */
+ * statistics: running = lerp(running, batch, momentum), with Bessel's correction for the variance. Cross mini-batch
+ * normalisation (CmBN) first merges them with those of the iteration's earlier micro-batches. */
 DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_state *train, int c, float mean,
                                             float variance, float count)
 {
@@ -22957,7 +23435,10 @@ DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_st
     batch[0] = mean;
     batch[op->dst.c] = variance;
     int is_new = running[0] == 0 && running[op->dst.c] == 0 && !train->rank; /* and so has nothing to keep */
-    float weight = is_new ? 1 : DN__BATCH_NORM_MOMENTUM;
+    int is_folded = running[0] == 0 && running[op->dst.c] == DN__FOLDED_VARIANCE;
+    float weight = is_new || is_folded ? 1 : train->batch_norm_momentum;
+    if (is_folded)
+        dn__unfold_batch_norm(running - op->dst.c, train->values + op->batch_norm.biases_offset + c, mean, variance);
     running[0] = dn__lerp(running[0], mean, weight);
     running[op->dst.c] = dn__lerp(running[op->dst.c], variance * count / dn__maxf(count - 1, 1), weight);
 }
@@ -23214,17 +23695,20 @@ DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train
  *   delta -= decay * batch * value
  *   SGD:   value += rate / batch * delta, and momentum * delta is what the next iteration accumulates onto
  *   Adam:  value += rate * m_hat / (sqrt(v_hat) + epsilon)
+ *   AdamW: as Adam, but in place of the first line, value -= rate * decay * value
  * Then it clips the value, and updates the exponential moving average. */
 DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params *params, const dn__param_chunk *chunk,
                             int64_t i)
 {
     float value = train->values[i], rate = params->learning_rate * chunk->rate_factor, delta = train->deltas[i];
-    delta = (dn__is_finite(delta) ? params->damping * delta : 0) - chunk->decay * (float)train->batch * value;
+    float coupled_decay = train->decouples_decay ? 0 : chunk->decay;
+    delta = (dn__is_finite(delta) ? params->damping * delta : 0) - coupled_decay * (float)train->batch * value;
     if (params->iteration < chunk->first_iteration) {
         delta = 0;
     } else if (train->adam[0]) {
         float mean = train->adam[0][i] = dn__lerp(delta, train->adam[0][i], train->betas[0]);
         float square = train->adam[1][i] = dn__lerp(delta * delta, train->adam[1][i], train->betas[1]);
+        value -= rate * (chunk->decay - coupled_decay) * value;
         value +=
             rate * mean * params->bias_corrections[0] / (sqrtf(square * params->bias_corrections[1]) + train->epsilon);
         delta = 0;
@@ -23234,7 +23718,7 @@ DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params 
     if (chunk->clip > 0)
         value = dn__minf(dn__maxf(value, -chunk->clip), chunk->clip);
     if (params->ema)
-        train->ema[i] = params->ema == DN__EMA_START ? value : dn__lerp(value, train->ema[i], train->ema_alpha);
+        train->ema[i] = params->ema == DN__EMA_START ? value : dn__lerp(value, train->ema[i], params->ema_decay);
     train->values[i] = params->ema == DN__EMA_APPLY ? train->ema[i] : value;
     train->deltas[i] = delta * train->momentum;
 }
@@ -23290,6 +23774,15 @@ DN__MATH float dn__add_noise(const dn__augmentation *augmentation, int index, fl
     return dn__saturate(value + augmentation->noise * normal);
 }
 
+/* Stores a finished pixel of the input in the augmentation's rgb_copy, if it has one. */
+DN__MATH void dn__copy_for_teacher(const dn__tensor *input, const dn__augmentation *augmentation, int n, int pixel)
+{
+    const float *planes = (const float *)input->data + n * input->image_stride;
+    for (int c = 0; c < 3 && augmentation->rgb_copy; c++)
+        augmentation->rgb_copy[3 * (size_t)pixel + c] =
+            (unsigned char)(255 * dn__saturate(planes[c % input->c * input->block_stride + pixel]) + .5f);
+}
+
 /* Stores a pixel of the input. It adds the noise too, unless a blur follows, which then does that. */
 DN__MATH void dn__store_augmented_pixel(const dn__tensor *input, const dn__augmentation *augmentation, int n, int pixel,
                                         float rgb[4])
@@ -23302,6 +23795,7 @@ DN__MATH void dn__store_augmented_pixel(const dn__tensor *input, const dn__augme
         if (c < input->c)
             planes[index] = augmentation->blur ? rgb[c] : dn__add_noise(augmentation, index, rgb[c]);
     }
+    dn__copy_for_teacher(input, augmentation, n, pixel);
 }
 
 /* Renders one pixel of a training image: blends the patches that cover it, each with its colour jitter. A fourth
@@ -23355,6 +23849,8 @@ DN__MATH void dn__blur_at(const dn__tensor *input, const dn__train_state *train,
         else
             buffer[index] = sums[c] / total;
     }
+    if (is_vertical && augmentation->blur)
+        dn__copy_for_teacher(input, augmentation, n, y * input->w + x);
 }
 
 /* == Losses ===========================================================================================================
@@ -23821,6 +24317,70 @@ DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const
     dn__count_positive(p, label->box, stats);
 }
 
+/* -- The loss of an anchor-based head -- */
+
+/* The delta of one of a box's channels, once its loss is complete. */
+DN__MATH float dn__channel_delta(const dn__anchor_loss *p, int channel)
+{
+    const dn__head *head = &p->op->loss.head;
+    int objectness = dn__objectness_channel(head);
+    if (channel > objectness)
+        return dn__class_delta(p, channel - objectness - 1);
+    if (channel == objectness)
+        return p->object_delta;
+    if (head->kind == DN__HEAD_GAUSSIAN_YOLO)
+        return channel % 2 ? p->uncertainty_delta[channel / 2] : p->box_delta[channel / 2];
+    return channel < 4 ? p->box_delta[channel] : 0;
+}
+
+/* A head's loss: writes the deltas of one box, where `item` counts [cell][box]. Each box looks through its image's
+ * labels for those that are assigned to it, so all boxes can run in parallel. */
+DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n, int item,
+                               dn__loss_stats *stats)
+{
+    const int region_warm_up = 12800, yolov1_random_assignment = 64000; /* in images seen */
+    const dn__head *head = &op->loss.head;
+    const dn__augmentation *augmentation = &train->augmentations[dn__image_index(op, train, n)];
+    const dn_label *labels = train->labels + dn__image_index(op, train, n) * train->max_labels;
+    int count = augmentation->label_count, seen = train->params->seen, nearest = 0;
+    float best_iou = 0;
+    dn__anchor_loss p;
+    memset(&p, 0, sizeof p);
+    p.op = op;
+    p.config = &train->loss_configs[op->loss.index];
+    p.class_weights = p.config->class_weights_offset < 0 ? NULL : train->class_weights + p.config->class_weights_offset;
+    p.n = n;
+    p.pixel = item / head->boxes_per_cell;
+    p.index = item % head->boxes_per_cell;
+    dn__decode_prediction(&p, input);
+    for (int i = 0; i < count; i++) {
+        float iou = dn__iou(p.box, labels[i].box);
+        if (iou > best_iou) {
+            nearest = i;
+            best_iou = iou;
+        }
+    }
+    if (head->kind == DN__HEAD_REGION) {
+        dn__region_loss(&p, labels, count, nearest, best_iou, seen < region_warm_up, stats);
+    } else if (head->kind == DN__HEAD_YOLOV1) {
+        int random_box = -1;
+        if (p.config->random && seen < yolov1_random_assignment)
+            random_box = (int)(dn__hash64(augmentation->seed - (uint64_t)p.pixel) >> 40);
+        dn__yolov1_loss(&p, input, labels, count, random_box, stats);
+    } else {
+        dn__yolo_loss(&p, labels, count, nearest, best_iou, stats);
+    }
+
+    for (int channel = 0; channel < head->channels_per_box; channel++) {
+        float delta = dn__channel_delta(&p, channel);
+        if (channel < dn__objectness_channel(head))
+            stats->box_errors += delta * delta;
+        else
+            stats->errors += delta * delta;
+        dn__put(&op->dst, n, p.index * head->channels_per_box + channel, p.pixel, p.config->scale * delta);
+    }
+}
+
 /* -- contrastive --
  * Each label has the embedding of its cell and its best anchor. Pairs of them are drawn together if they show one
  * object, and otherwise pushed apart, by a logistic loss on their cosine. */
@@ -23946,69 +24506,7 @@ DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *trai
     }
 }
 
-/* -- The loss op -- */
-
-/* The delta of one of a box's channels, once its loss is complete. */
-DN__MATH float dn__channel_delta(const dn__anchor_loss *p, int channel)
-{
-    const dn__head *head = &p->op->loss.head;
-    int objectness = dn__objectness_channel(head);
-    if (channel > objectness)
-        return dn__class_delta(p, channel - objectness - 1);
-    if (channel == objectness)
-        return p->object_delta;
-    if (head->kind == DN__HEAD_GAUSSIAN_YOLO)
-        return channel % 2 ? p->uncertainty_delta[channel / 2] : p->box_delta[channel / 2];
-    return channel < 4 ? p->box_delta[channel] : 0;
-}
-
-/* A head's loss: writes the deltas of one box, where `item` counts [cell][box]. Each box looks through its image's
- * labels for those that are assigned to it, so all boxes can run in parallel. */
-DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n, int item,
-                               dn__loss_stats *stats)
-{
-    const int region_warm_up = 12800, yolov1_random_assignment = 64000; /* in images seen */
-    const dn__head *head = &op->loss.head;
-    const dn__augmentation *augmentation = &train->augmentations[dn__image_index(op, train, n)];
-    const dn_label *labels = train->labels + dn__image_index(op, train, n) * train->max_labels;
-    int count = augmentation->label_count, seen = train->params->seen, nearest = 0;
-    float best_iou = 0;
-    dn__anchor_loss p;
-    memset(&p, 0, sizeof p);
-    p.op = op;
-    p.config = &train->loss_configs[op->loss.index];
-    p.class_weights = p.config->class_weights_offset < 0 ? NULL : train->class_weights + p.config->class_weights_offset;
-    p.n = n;
-    p.pixel = item / head->boxes_per_cell;
-    p.index = item % head->boxes_per_cell;
-    dn__decode_prediction(&p, input);
-    for (int i = 0; i < count; i++) {
-        float iou = dn__iou(p.box, labels[i].box);
-        if (iou > best_iou) {
-            nearest = i;
-            best_iou = iou;
-        }
-    }
-    if (head->kind == DN__HEAD_REGION) {
-        dn__region_loss(&p, labels, count, nearest, best_iou, seen < region_warm_up, stats);
-    } else if (head->kind == DN__HEAD_YOLOV1) {
-        int random_box = -1;
-        if (p.config->random && seen < yolov1_random_assignment)
-            random_box = (int)(dn__hash64(augmentation->seed - (uint64_t)p.pixel) >> 40);
-        dn__yolov1_loss(&p, input, labels, count, random_box, stats);
-    } else {
-        dn__yolo_loss(&p, labels, count, nearest, best_iou, stats);
-    }
-
-    for (int channel = 0; channel < head->channels_per_box; channel++) {
-        float delta = dn__channel_delta(&p, channel);
-        if (channel < dn__objectness_channel(head))
-            stats->box_errors += delta * delta;
-        else
-            stats->errors += delta * delta;
-        dn__put(&op->dst, n, p.index * head->channels_per_box + channel, p.pixel, p.config->scale * delta);
-    }
-}
+/* -- Elementwise losses -- */
 
 /* Writes the delta of one value, which for most costs is target - output. Under a softmax or a logistic that is already
  * the cross-entropy's delta of the logit. */
@@ -24044,6 +24542,362 @@ DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *t
     dn__put(&op->dst, n, index / pixels, index % pixels, fabsf(delta) < config->min_error ? 0 : config->scale * delta);
 }
 
+/* == Anchor-free loss =================================================================================================
+ * Task-aligned assignment (TOOD, Feng et al., 2021): a label goes to the cells inside it whose predictions fit it best
+ * in both class and box, and that fit is the score that they learn, by binary cross-entropy. Their boxes learn by GIoU
+ * (Rezatofighi et al., 2019) and the distribution focal loss (Li et al., 2020), weighted by that score. No gradient
+ * passes through the assignment. Each stage reads the head's output as src[0], and the stage before it as src[1]. Uses:
+ * Training definitions, Boxes. */
+
+/* One image's floats in a stage's result. */
+DN__MATH float *dn__stage_floats(const dn__tensor *t, int n) { return (float *)t->data + n * t->image_stride; }
+
+/* The DN__TOP_CELLS candidates of one label. */
+DN__MATH dn__candidate *dn__candidates_of(const dn__tensor *t, int n, int label)
+{
+    return (dn__candidate *)(void *)dn__stage_floats(t, n) + (size_t)label * DN__TOP_CELLS;
+}
+
+/* The labels of one image. */
+typedef struct dn__image_labels {
+    const dn_label *items;
+    int count;
+} dn__image_labels;
+
+DN__MATH dn__image_labels dn__labels_of(const dn__op *op, const dn__train_state *train, int n)
+{
+    const size_t index = dn__image_index(op, train, n);
+    const dn__image_labels labels = {train->labels + index * train->max_labels,
+                                     train->augmentations[index].label_count};
+    return labels;
+}
+
+/* A cell, which is counted through all levels, as a box in fractions of the input. */
+DN__MATH dn_box dn__cell_box(const dn__op *op, int cell)
+{
+    int level = 0;
+    for (; cell >= op->loss.rows[level] * op->loss.columns[level]; level++)
+        cell -= op->loss.rows[level] * op->loss.columns[level];
+    const int row = cell / op->loss.columns[level], column = cell % op->loss.columns[level];
+    const float width = 1 / (float)op->loss.columns[level], height = 1 / (float)op->loss.rows[level];
+    return dn__box(((float)column + .5f) * width, ((float)row + .5f) * height, width, height);
+}
+
+/* The box in which a label's candidates have their centres: its own, but at least one cell of the first level. */
+DN__MATH dn_box dn__candidate_area(const dn__op *op, dn_box label)
+{
+    return dn__box(label.x, label.y, dn__maxf(label.width, 1.01f / (float)op->loss.columns[0]),
+                   dn__maxf(label.height, 1.01f / (float)op->loss.rows[0]));
+}
+
+/* What a cell predicts for its box. The sides are left, top, right and bottom. */
+typedef struct dn__distances {
+    float cells[4];       /* from the cell's centre to each side */
+    float log_sum_exp[4]; /* of each side's bins */
+} dn__distances;
+
+DN__MATH dn__distances dn__predicted_distances(const dn__op *op, int n, int cell)
+{
+    const int bins = op->loss.head.anchor_free.bins;
+    dn__distances d;
+    for (int side = 0; side < 4; side++) {
+        float most = -FLT_MAX, sum = 0, moment = 0;
+        for (int i = 0; i < bins; i++)
+            most = dn__maxf(most, dn__get(&op->src[0], n, side * bins + i, cell));
+        for (int i = 0; i < bins; i++) {
+            float weight = expf(dn__get(&op->src[0], n, side * bins + i, cell) - most);
+            sum += weight;
+            moment += weight * (float)i;
+        }
+        d.cells[side] = bins == 1 ? most : moment / sum;
+        d.log_sum_exp[side] = most + logf(sum);
+    }
+    return d;
+}
+
+/* The box that distances from a cell give. */
+DN__MATH dn_box dn__box_around(dn_box cell, const dn__distances *d)
+{
+    return dn__box_from_edges(cell.x - d->cells[0] * cell.width, cell.y - d->cells[1] * cell.height,
+                              cell.x + d->cells[2] * cell.width, cell.y + d->cells[3] * cell.height);
+}
+
+/* -- Label assignment -- */
+
+/* DN__LOSS_DECODE_CELLS: writes one cell's predicted box. */
+DN__MATH void dn__decode_cell(const dn__op *op, int n, int cell)
+{
+    const dn__distances d = dn__predicted_distances(op, n, cell);
+    ((dn_box *)(void *)dn__stage_floats(&op->dst, n))[cell] = dn__box_around(dn__cell_box(op, cell), &d);
+}
+
+/* Inserts a cell among a label's best, if it ranks so high by its alignment: sqrt(score) * IoU^6. */
+DN__MATH void dn__offer_cell(const dn__op *op, int n, const dn_label *label, int cell, dn__candidate *best)
+{
+    const float iou = dn__iou(((const dn_box *)(void *)dn__stage_floats(&op->src[1], n))[cell], label->box);
+    const int channel = 4 * op->loss.head.anchor_free.bins + label->class_id;
+    dn__candidate offered = {(float)cell, iou * iou * iou * iou * iou * iou, iou};
+    int place = DN__TOP_CELLS - 1;
+    if (offered.alignment > best[place].alignment)
+        offered.alignment *= sqrtf(dn__logistic(dn__get(&op->src[0], n, channel, cell)));
+    if (!(offered.alignment > best[place].alignment))
+        return;
+    for (; place > 0 && offered.alignment > best[place - 1].alignment; place--)
+        best[place] = best[place - 1];
+    best[place] = offered;
+}
+
+/* The cells along one axis whose centres lie inside an interval: from range[0] up to range[1]. */
+DN__MATH void dn__cells_inside(float centre, float size, int cells, int range[2])
+{
+    range[0] = dn__max((int)floorf((centre - size / 2) * (float)cells + .5f), 0);
+    range[1] = dn__min((int)ceilf((centre + size / 2) * (float)cells - .5f), cells);
+}
+
+/* DN__LOSS_RANK_CELLS: writes one label's candidates, which are the best aligned of the cells inside it. */
+DN__MATH void dn__rank_cells(const dn__op *op, const dn__image_labels *labels, int n, int label)
+{
+    const dn__candidate none = {-1, 0, 0};
+    const dn_box area = dn__candidate_area(op, labels->items[label].box);
+    dn__candidate best[DN__TOP_CELLS];
+    for (int i = 0; i < DN__TOP_CELLS; i++)
+        best[i] = none;
+    for (int level = 0, first = 0; level < DN__MAX_LEVELS && op->loss.rows[level]; level++) {
+        int rows[2], columns[2];
+        dn__cells_inside(area.y, area.height, op->loss.rows[level], rows);
+        dn__cells_inside(area.x, area.width, op->loss.columns[level], columns);
+        for (int row = rows[0]; row < rows[1]; row++)
+            for (int column = columns[0]; column < columns[1]; column++)
+                dn__offer_cell(op, n, &labels->items[label], first + row * op->loss.columns[level] + column, best);
+        first += op->loss.rows[level] * op->loss.columns[level];
+    }
+    for (int i = 0; i < DN__TOP_CELLS; i++)
+        dn__candidates_of(&op->dst, n, label)[i] = best[i];
+}
+
+/* Finds a cell among a label's candidates in src[1], or gives NULL. `where` is the cell's box. */
+DN__MATH const dn__candidate *dn__find_candidate(const dn__op *op, const dn__image_labels *labels, int n, int label,
+                                                 float cell, dn_box where)
+{
+    const dn_box area = dn__candidate_area(op, labels->items[label].box);
+    if (2 * fabsf(where.x - area.x) > area.width + where.width ||
+        2 * fabsf(where.y - area.y) > area.height + where.height)
+        return NULL;
+    const dn__candidate *candidates = dn__candidates_of(&op->src[1], n, label);
+    for (int i = 0; i < DN__TOP_CELLS; i++)
+        if (candidates[i].cell == cell)
+            return &candidates[i];
+    return NULL;
+}
+
+/* DN__LOSS_ASSIGN_CELLS: drops those of one label's candidates that another label has with a higher IoU, and scales the
+ * alignments of the rest so that the greatest equals their greatest IoU. */
+DN__MATH void dn__assign_cells(const dn__op *op, const dn__image_labels *labels, int n, int label)
+{
+    const dn__candidate none = {-1, 0, 0};
+    dn__candidate *assigned = dn__candidates_of(&op->dst, n, label);
+    float best_alignment = FLT_MIN, best_iou = 0;
+    for (int i = 0; i < DN__TOP_CELLS; i++) {
+        dn__candidate own = dn__candidates_of(&op->src[1], n, label)[i];
+        const dn_box where = dn__cell_box(op, dn__max((int)own.cell, 0));
+        for (int other = 0; other < labels->count && own.cell >= 0; other++) {
+            const dn__candidate *rival = dn__find_candidate(op, labels, n, other, own.cell, where);
+            if (rival && (rival->iou > own.iou || (rival->iou == own.iou && other < label)))
+                own = none;
+        }
+        best_alignment = dn__maxf(best_alignment, own.alignment);
+        best_iou = dn__maxf(best_iou, own.iou);
+        assigned[i] = own;
+    }
+    for (int i = 0; i < DN__TOP_CELLS; i++)
+        assigned[i].alignment = assigned[i].alignment / best_alignment * best_iou;
+}
+
+/* DN__LOSS_SUM_TARGETS: adds up the scores that one image's cells are to learn. */
+DN__MATH void dn__sum_targets(const dn__op *op, const dn__image_labels *labels, int n)
+{
+    float sum = 0;
+    for (int i = 0; i < labels->count * DN__TOP_CELLS; i++)
+        sum += dn__candidates_of(&op->src[1], n, 0)[i].alignment;
+    *dn__stage_floats(&op->dst, n) = sum;
+}
+
+/* -- The targets of a cell -- */
+
+#define DN__MAX_SOFT_CLASSES 8 /* that one cell learns a score above 0 for */
+
+typedef struct dn__cell_targets {
+    dn_box box;
+    float box_weight; /* 0 if it learns no box */
+    int is_assigned;  /* the box is a label's, and not the teacher's */
+    int count, classes[DN__MAX_SOFT_CLASSES];
+    float scores[DN__MAX_SOFT_CLASSES];
+} dn__cell_targets;
+
+/* The place of a class's score among the targets, which is added if there is room; or NULL. */
+DN__MATH float *dn__target_score(dn__cell_targets *targets, int class_id)
+{
+    for (int i = 0; i < targets->count; i++)
+        if (targets->classes[i] == class_id)
+            return &targets->scores[i];
+    if (targets->count == DN__MAX_SOFT_CLASSES)
+        return NULL;
+    targets->classes[targets->count] = class_id;
+    targets->scores[targets->count] = 0;
+    return &targets->scores[targets->count++];
+}
+
+/* Distillation, from any kind of detector: a cell near the centre of one of the teacher's detections learns its score,
+ * times the square of the IoU of their boxes, and learns the box of the detection for which that is highest. */
+DN__MATH void dn__add_teachers_targets(const dn__op *op, const dn__train_state *train, int n, int cell,
+                                       dn__cell_targets *targets)
+{
+    const float radius = 1.5f; /* in cells, as in the centre sampling of FCOS */
+    const dn_detection *found = train->teacher_detections + dn__image_index(op, train, n) * DN__TEACHER_DETECTIONS;
+    const dn_box where = dn__cell_box(op, cell);
+    dn_box own = where;
+    for (int i = 0, is_decoded = 0; i < DN__TEACHER_DETECTIONS && found[i].score > 0; i++) {
+        const dn_box area = dn__candidate_area(op, found[i].box);
+        if (fabsf(where.x - area.x) > dn__minf(radius * where.width, area.width / 2) ||
+            fabsf(where.y - area.y) > dn__minf(radius * where.height, area.height / 2))
+            continue;
+        if (!is_decoded++) {
+            const dn__distances d = dn__predicted_distances(op, n, cell);
+            own = dn__box_around(where, &d);
+        }
+        const float iou = dn__iou(own, found[i].box), score = train->teacher_share * found[i].score * iou * iou;
+        float *target = dn__target_score(targets, found[i].class_id);
+        if (target)
+            *target = dn__maxf(*target, score);
+        if (!targets->is_assigned && score > targets->box_weight) {
+            targets->box = found[i].box;
+            targets->box_weight = score;
+        }
+    }
+}
+
+/* What a cell is to learn, from the label that it was assigned and from any teacher. */
+DN__MATH dn__cell_targets dn__targets_of(const dn__op *op, const dn__train_state *train, int n, int cell)
+{
+    const dn__image_labels labels = dn__labels_of(op, train, n);
+    const dn_box where = dn__cell_box(op, cell);
+    dn__cell_targets targets;
+    targets.box = where;
+    targets.box_weight = 0;
+    targets.is_assigned = targets.count = 0;
+    for (int label = 0; label < labels.count && !targets.is_assigned; label++) {
+        const dn__candidate *assigned = dn__find_candidate(op, &labels, n, label, (float)cell, where);
+        if (!assigned)
+            continue;
+        targets.is_assigned = 1;
+        targets.box = labels.items[label].box;
+        targets.box_weight = assigned->alignment;
+        dn__target_score(&targets, labels.items[label].class_id);
+    }
+    if (train->teacher_detections)
+        dn__add_teachers_targets(op, train, n, cell, &targets);
+    if (targets.is_assigned)
+        targets.scores[0] += (1 - train->teacher_share) * targets.box_weight;
+    return targets;
+}
+
+/* -- The loss of a cell -- */
+
+/* GIoU = IoU - 1 + union / enclosing area. Also gives its exact derivative as each side of `box` moves outwards. */
+DN__MATH float dn__giou_with_gradient(dn_box box, dn_box label, float gradient[4])
+{
+    const float sizes[2] = {dn__maxf(box.width, 0), dn__maxf(box.height, 0)};
+    const dn__axis_overlap axes[2] = {dn__axis_overlap_of(box.x, box.width, label.x, label.width),
+                                      dn__axis_overlap_of(box.y, box.height, label.y, label.height)};
+    const float overlaps = (float)(axes[0].overlap > 0 && axes[1].overlap > 0);
+    const float intersection = overlaps * axes[0].overlap * axes[1].overlap;
+    const float enclosing = dn__maxf(axes[0].span * axes[1].span, 1e-12f);
+    const float union_area = dn__maxf(sizes[0] * sizes[1] + label.width * label.height - intersection, 1e-12f);
+    for (int side = 0; side < 4; side++) {
+        const dn__axis_overlap *axis = &axes[side % 2], *cross = &axes[1 - side % 2];
+        float d_intersection = overlaps * cross->overlap * (side < 2 ? axis->low_inside : axis->high_inside);
+        float d_union = (sizes[side % 2] > 0 ? sizes[1 - side % 2] : 0) - d_intersection;
+        float d_enclosing = cross->span * (side < 2 ? axis->low_outside : axis->high_outside);
+        gradient[side] = (d_intersection - intersection / union_area * d_union) / union_area +
+                         (d_union - union_area / enclosing * d_enclosing) / enclosing;
+    }
+    return intersection / union_area - 1 + union_area / enclosing;
+}
+
+/* Writes the deltas of one side's bins, and returns the distribution focal loss times its `weight`: the cross-entropy
+ * with the two bins around the `wanted` distance. With one bin it is an L1 loss. `pull` is the delta of the distance.
+ */
+DN__MATH float dn__side_loss(const dn__op *op, int n, int cell, int side, const dn__distances *d, float wanted,
+                             float pull, float weight)
+{
+    const int bins = op->loss.head.anchor_free.bins;
+    float loss = 0;
+    if (bins == 1) {
+        dn__put(&op->dst, n, side, cell, pull + (wanted > d->cells[side] ? weight : -weight));
+        return weight * fabsf(wanted - d->cells[side]);
+    }
+    wanted = dn__minf(dn__maxf(wanted, 0), (float)bins - 1);
+    for (int i = 0; i < bins; i++) {
+        const float log_p = dn__get(&op->src[0], n, side * bins + i, cell) - d->log_sum_exp[side], p = expf(log_p);
+        const float target = dn__maxf(1 - fabsf((float)i - wanted), 0);
+        loss -= target * log_p;
+        dn__put(&op->dst, n, side * bins + i, cell, pull * p * ((float)i - d->cells[side]) + weight * (target - p));
+    }
+    return weight * loss;
+}
+
+/* Writes the deltas of a cell's box, with this weight. */
+DN__MATH void dn__cell_box_loss(const dn__op *op, const dn__loss_config *config, int n, int cell,
+                                const dn__cell_targets *targets, float weight, dn__loss_stats *stats)
+{
+    const dn__distances d = dn__predicted_distances(op, n, cell);
+    const dn_box where = dn__cell_box(op, cell), box = dn__box_around(where, &d), wanted = targets->box;
+    float gradient[4];
+    stats->box_errors += weight * config->box_scale * (1 - dn__giou_with_gradient(box, wanted, gradient));
+    for (int side = 0; side < 4; side++) {
+        const float unit = side % 2 ? where.height : where.width, outwards = side < 2 ? -1.f : 1.f;
+        const float distance = side % 2 ? outwards * (wanted.y - where.y) + wanted.height / 2
+                                        : outwards * (wanted.x - where.x) + wanted.width / 2;
+        stats->box_errors +=
+            dn__side_loss(op, n, cell, side, &d, distance / unit, weight * config->box_scale * gradient[side] * unit,
+                          weight * config->distribution_scale / 4);
+    }
+    stats->positives += (float)targets->is_assigned;
+    stats->iou += (float)targets->is_assigned * dn__iou(box, wanted);
+}
+
+/* DN__LOSS_ANCHOR_FREE: writes the deltas of one cell. As in the papers, the micro-batch's loss is divided by the sum
+ * of its target scores; and as every delta here is a sum over the images, it is multiplied by their number. */
+DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *train, int n, int cell,
+                                      dn__loss_stats *stats)
+{
+    const dn__loss_config *config = &train->loss_configs[op->loss.index];
+    const dn__cell_targets targets = dn__targets_of(op, train, n, cell);
+    const int first_class = 4 * op->loss.head.anchor_free.bins;
+    float total = 0, loss = 0;
+    for (int m = 0; m < train->sequences; m++)
+        total += *dn__stage_floats(&op->src[2], m);
+    const float scale = (float)train->sequences / dn__maxf(total, 1);
+    if (targets.box_weight > 0)
+        dn__cell_box_loss(op, config, n, cell, &targets, scale * targets.box_weight, stats);
+    else
+        for (int c = 0; c < first_class; c++)
+            dn__put(&op->dst, n, c, cell, 0);
+    for (int c = 0; c < op->loss.head.classes; c++) {
+        const float logit = dn__get(&op->src[0], n, first_class + c, cell), small = expf(-dn__minf(fabsf(logit), 80));
+        float target = 0;
+        for (int i = 0; i < targets.count; i++)
+            target += targets.classes[i] == c ? targets.scores[i] : 0;
+        loss += dn__maxf(logit, 0) - target * logit + (small < 1e-3f ? small : log1pf(small));
+        dn__put(&op->dst, n, first_class + c, cell,
+                scale * config->class_scale * (target - (logit > 0 ? 1 : small) / (1 + small)));
+    }
+    stats->errors += scale * config->class_scale * loss;
+}
+
+/* == Loss op ==========================================================================================================
+ * Divides every kind of loss into items that a backend can run in parallel. Uses: Losses, Anchor-free loss. */
+
 /* A loss is computed as independent items, in any order, by dn__loss_at. This gives their number for each image. */
 DN__MATH int dn__loss_items(const dn__op *op)
 {
@@ -24052,6 +24906,11 @@ DN__MATH int dn__loss_items(const dn__op *op)
     case DN__LOSS_HEAD: return in->h * in->w * op->loss.head.boxes_per_cell;
     case DN__LOSS_CONTRASTIVE: return in->h * in->w * op->loss.embeddings_per_cell;
     case DN__LOSS_INSTANCES: return in->c;
+    case DN__LOSS_DECODE_CELLS:
+    case DN__LOSS_ANCHOR_FREE: return in->w;
+    case DN__LOSS_RANK_CELLS:
+    case DN__LOSS_ASSIGN_CELLS: return op->dst.w / (int)(DN__TOP_CELLS * sizeof(dn__candidate) / sizeof(float));
+    case DN__LOSS_SUM_TARGETS: return 1;
     case DN__LOSS_ELEMENTWISE: break;
     }
     return dn__size(in);
@@ -24062,14 +24921,24 @@ DN__MATH int dn__loss_items(const dn__op *op)
 DN__MATH void dn__loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n, int item,
                           dn__loss_stats *stats)
 {
-    if (op->loss.kind == DN__LOSS_HEAD)
-        dn__head_loss_at(op, train, input, n, item, stats);
-    else if (op->loss.kind == DN__LOSS_CONTRASTIVE)
-        dn__contrastive_loss_at(op, train, input, n, item, stats);
-    else if (op->loss.kind == DN__LOSS_INSTANCES)
-        dn__instance_loss_at(op, train, n, item, stats);
-    else
-        dn__elementwise_loss_at(op, train, n, item, stats);
+    const dn__image_labels labels = dn__labels_of(op, train, n);
+    switch (op->loss.kind) {
+    case DN__LOSS_ELEMENTWISE: dn__elementwise_loss_at(op, train, n, item, stats); break;
+    case DN__LOSS_HEAD: dn__head_loss_at(op, train, input, n, item, stats); break;
+    case DN__LOSS_CONTRASTIVE: dn__contrastive_loss_at(op, train, input, n, item, stats); break;
+    case DN__LOSS_INSTANCES: dn__instance_loss_at(op, train, n, item, stats); break;
+    case DN__LOSS_DECODE_CELLS: dn__decode_cell(op, n, item); break;
+    case DN__LOSS_RANK_CELLS:
+        if (item < labels.count)
+            dn__rank_cells(op, &labels, n, item);
+        break;
+    case DN__LOSS_ASSIGN_CELLS:
+        if (item < labels.count)
+            dn__assign_cells(op, &labels, n, item);
+        break;
+    case DN__LOSS_SUM_TARGETS: dn__sum_targets(op, &labels, n); break;
+    case DN__LOSS_ANCHOR_FREE: dn__anchor_free_loss_at(op, train, n, item, stats); break;
+    }
 }
 
 #endif /* DN__TRAINING_CONTRACT */
@@ -24158,7 +25027,7 @@ static const dn__training_kernels *dn__training_kernels_for(const dn__kernels *k
 /* == CPU training =====================================================================================================
  * The algorithms that only training needs, and the backend that has them. Those that sum over the whole batch start
  * their own tasks, and hand partial sums on through the shared scratch, to be added in an order that depends only on
- * the number of threads. Uses: CPU backend, Training kernel table, Augmentation definitions, Losses. */
+ * the number of threads. Uses: CPU backend, Training kernel table, Augmentation definitions, Loss op. */
 
 /* The workspace through which the tasks of one op hand on partial sums. It follows the threads' own. */
 static float *dn__shared_scratch(const dn__plan *plan)
@@ -25036,7 +25905,7 @@ static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const d
             memcpy(to, from, count * sizeof(float));
         }
     }
-    int needs_only_copy = input->c == 3 && augmentation->noise <= 0;
+    int needs_only_copy = input->c == 3 && augmentation->noise <= 0 && !augmentation->rgb_copy;
     if (needs_only_copy)
         for (int c = 0; c < 3; c++)
             memcpy((float *)input->data + dn__offset(input, n, c, y * input->w), canvas + c * stride,
@@ -25123,6 +25992,9 @@ static const dn__algorithm *const dn__training_algorithms[] = {
     &dn__elementwise_algorithm,
     &dn__pad_algorithm,
     &dn__elementwise_backward_algorithm,
+    &dn__lines_algorithm,
+    &dn__softmax_algorithm,
+    &dn__matmul_algorithm,
     &dn__reference_algorithm,
 };
 
@@ -25241,14 +26113,13 @@ static int dn__can_accumulate(dn__op_kind kind)
  * as it also gives the deltas of its parameters. */
 static void dn__emit_backward(dn__backward *back, dn__node node, dn__value operand)
 {
-    dn__tensor shape = dn__shape(back->b, operand);
     if (!back->needs_delta[operand] && node.op.kind != DN__OP_BATCH_NORM_BACKWARD)
         return;
     if (dn__can_accumulate(node.op.kind)) {
         node.src[1] = back->deltas[operand];
         back->deltas[operand] = DN__NO_VALUE;
     }
-    dn__accumulate_delta(back, operand, dn__emit(back->b, node, dn__new_value(back->b, shape.c, shape.h, shape.w)));
+    dn__accumulate_delta(back, operand, dn__emit(back->b, node, dn__value_like(back->b, operand)));
 }
 
 /* A node of another kind with a forward node's parameters. `saved` is the tensor of the forward pass that it needs, if
@@ -25334,6 +26205,64 @@ static void dn__copy_backward(dn__backward *back, const dn__node *node, dn__valu
     dn__emit_backward(back, backward, node->src[0]);
 }
 
+/* -- Strided ops --
+ * Each operand's view must cover its tensor once, as those of the cfg's layers do. Its delta is written through it. */
+
+static void dn__swap_view_axes(dn__view *view, int a, int b)
+{
+    const int step = view->steps[a], differ = (view->channel_axes >> a ^ view->channel_axes >> b) & 1;
+    view->steps[a] = view->steps[b];
+    view->steps[b] = step;
+    view->channel_axes ^= differ << a | differ << b;
+}
+
+/* The delta of one factor of a matrix product is the product of the output's delta and the other factor, over the
+ * output's axis that the first lacks. So that axis changes places with the last, and the delta with the factor. */
+static void dn__matmul_backward(dn__backward *back, const dn__node *node, dn__value delta)
+{
+    for (int operand = 0; operand < 2; operand++) {
+        dn__node backward = dn__backward_node(node, DN__OP_MATMUL, node->src[0], DN__NO_VALUE);
+        dn__strided_params *p = &backward.op.strided;
+        const int last = p->rank - 1, lacking = p->rank - 2 - operand;
+        backward.src[1] = node->src[1];
+        backward.src[operand] = delta;
+        p->src[operand] = node->op.strided.dst;
+        p->dst = node->op.strided.src[operand];
+        p->shape[last] = node->op.strided.shape[lacking];
+        p->shape[lacking] = node->op.strided.shape[last];
+        dn__swap_view_axes(&p->src[0], last, lacking);
+        dn__swap_view_axes(&p->src[1], last, lacking);
+        dn__swap_view_axes(&p->dst, last, lacking);
+        dn__emit_backward(back, backward, node->src[operand]);
+    }
+}
+
+/* For y = softmax(x) over the rows of a flat array, and d the output's delta: delta of x = y (d - the sum of y d). */
+static void dn__row_softmax_backward(dn__backward *back, const dn__node *node, dn__value delta)
+{
+    const dn__view by_row = {0, 0, {1, 0}, 0};
+    const int length = node->op.strided.shape[node->op.strided.rank - 1], rows = dn__shape(back->b, delta).w / length;
+    const dn__view whole = {0, 0, {length, 1}, 0};
+    dn__node product = dn__strided_node(DN__OP_MAP, delta, node->dst, 0, 2, rows, length);
+    product.op.strided.src[0] = product.op.strided.src[1] = product.op.strided.dst = whole;
+    product.op.strided.function = DN__FN_MULTIPLY;
+
+    dn__node sum =
+        dn__strided_node(DN__OP_REDUCE, dn__emit_same_shape(back->b, product), DN__NO_VALUE, 1, 2, rows, length);
+    sum.op.strided.src[0] = whole;
+    sum.op.strided.dst = by_row;
+    sum.op.strided.function = DN__FN_ADD;
+
+    dn__node difference = product;
+    difference.src[1] = dn__emit(back->b, sum, dn__flat_value(back->b, rows));
+    difference.op.strided.src[1] = by_row;
+    difference.op.strided.function = DN__FN_SUBTRACT;
+    product.src[0] = dn__emit_same_shape(back->b, difference);
+    dn__emit_backward(back, product, node->src[0]);
+}
+
+/* -- The whole graph -- */
+
 /* The permutation that takes a delta back through another. */
 static dn__permutation dn__inverse_permutation(dn__permutation permutation)
 {
@@ -25361,6 +26290,12 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
     case DN__OP_ADD: dn__add_backward(back, node, delta); return;
     case DN__OP_MULTIPLY: dn__multiply_backward(back, node, delta); return;
     case DN__OP_COPY: dn__copy_backward(back, node, delta); return;
+    case DN__OP_MATMUL: dn__matmul_backward(back, node, delta); return;
+    case DN__OP_ROW_SOFTMAX: dn__row_softmax_backward(back, node, delta); return;
+    case DN__OP_MAP: /* of which a cfg has only copies */
+        backward.op.strided.src[0] = op->strided.dst;
+        backward.op.strided.dst = op->strided.src[0];
+        break;
     case DN__OP_BATCH_NORM:
         dn__accumulate_delta(back, node->src[1], delta);
         backward = dn__backward_node(node, DN__OP_BATCH_NORM_BACKWARD, delta, node->src[0]);
@@ -25464,7 +26399,7 @@ static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int
     for (int i = graph->node_count - 1; i > 0 && !b->status; i--) {
         const dn__node node = graph->nodes[i];
         dn__value delta = DN__NO_VALUE;
-        if (!node.removed)
+        if (!node.removed && !node.stops_gradient)
             delta = node.op.kind == DN__OP_LOSS ? node.dst : back.deltas[node.dst];
         b->layer = node.op.layer;
         b->time_step = node.op.time_step;
@@ -26595,6 +27530,9 @@ static dn_status dn__cfg_set_int(dn_cfg *cfg, int layer, const char *key, long l
 static dn_status dn__tailor_schedule(dn_cfg *cfg, int iterations, dn_error *error)
 {
     char steps[32];
+    static const char *const keys_in_epochs[] = {"epochs", "burn_in_epochs", "patience"};
+    for (int i = 0; i < DN__COUNT(keys_in_epochs); i++)
+        DN__TRY(dn_cfg_set(cfg, -1, keys_in_epochs[i], NULL, error));
     DN__TRY(dn__cfg_set_int(cfg, -1, "max_batches", iterations, error));
     DN__TRY(dn__cfg_set_int(cfg, -1, "burn_in", dn__min(iterations / 10, 1000), error));
     if (!dn_cfg_get(cfg, -1, "steps"))
@@ -26642,14 +27580,27 @@ static dn_status dn__tailor_anchors(dn_cfg *cfg, int layer, dn_shape frame, cons
     return dn_cfg_set(cfg, layer, "anchors", text, error);
 }
 
+/* Sets the filters of the convolution before an anchor-based head. */
+static dn_status dn__tailor_filters(dn_cfg *cfg, const dn__graph *graph, int grid, int classes, dn_error *error)
+{
+    const dn__head *head = &graph->grids[grid].head;
+    int layer = graph->grid_sources[grid].layer, conv = layer - 1;
+    while (conv >= 0 && strcmp(graph->layers[conv].type, "convolutional") != 0)
+        conv--;
+    if (conv < 0)
+        return dn__fail(error, DN_ERROR_FORMAT, "%s: layer %d is a head, but no [convolutional] comes before it",
+                        cfg->parsed.name, layer);
+    long long filters = (long long)head->boxes_per_cell * (head->channels_per_box - head->classes + classes);
+    return dn__cfg_set_int(cfg, conv, "filters", filters, error);
+}
+
 /* `graph` is that of the cfg before any change. */
 static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_dataset *dataset, int classes,
                                   uint64_t seed, dn_error *error)
 {
     dn__anchor_set anchors = {0, {0}};
     if (!graph->grid_count)
-        return dn__fail(error, DN_ERROR_FORMAT, "%s has no [yolo] or [region] head; give a detector's cfg",
-                        cfg->parsed.name);
+        return dn__fail(error, DN_ERROR_FORMAT, "%s has no detection head; give a detector's cfg", cfg->parsed.name);
     for (int g = 0; g < graph->grid_count; g++)
         if (graph->grids[g].head.kind == DN__HEAD_YOLOV1)
             return dn__fail(error, DN_ERROR_UNSUPPORTED,
@@ -26658,17 +27609,13 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
                             cfg->parsed.name);
     for (int g = 0; g < graph->grid_count; g++) {
         const dn__head *head = &graph->grids[g].head;
-        int layer = graph->grid_sources[g].layer, conv = layer - 1;
-        while (conv >= 0 && strcmp(graph->layers[conv].type, "convolutional") != 0)
-            conv--;
-        if (conv < 0)
-            return dn__fail(error, DN_ERROR_FORMAT, "%s: layer %d is a head, but no [convolutional] comes before it",
-                            cfg->parsed.name, layer);
-        long long filters = (long long)head->boxes_per_cell * (head->channels_per_box - head->classes + classes);
-        DN__TRY(dn__cfg_set_int(cfg, conv, "filters", filters, error));
+        int layer = graph->grid_sources[g].layer;
         DN__TRY(dn__cfg_set_int(cfg, layer, "classes", classes, error));
-        DN__TRY(dn__tailor_anchors(cfg, layer, graph->layers[head->kind == DN__HEAD_REGION ? layer : 0].input, dataset,
-                                   seed, &anchors, error));
+        if (head->kind != DN__HEAD_ANCHOR_FREE) {
+            DN__TRY(dn__tailor_filters(cfg, graph, g, classes, error));
+            DN__TRY(dn__tailor_anchors(cfg, layer, graph->layers[head->kind == DN__HEAD_REGION ? layer : 0].input,
+                                       dataset, seed, &anchors, error));
+        }
         if (dataset->max_labels > dn_cfg_number(cfg, layer, "max"))
             DN__TRY(dn__cfg_set_int(cfg, layer, "max", dataset->max_labels, error));
     }
@@ -26722,6 +27669,796 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
     dn_net_free(after);
     return status;
 }
+
+#ifndef DARKNET_NO_ONNX
+DN__BEGIN_LOAD_TIME_CODE
+/* == ONNX conversion ==================================================================================================
+ * Writes the graph of an ONNX model as a cfg and weights, which can be trained. It takes the nodes up to the last
+ * convolutions before the model's outputs, and ends them with a head of its own. Uses: Loading, Parameters. */
+
+/* Where a channel of the ONNX graph is found in the cfg. Layer -1 is the input. */
+typedef struct dn__cfg_channel {
+    int layer, channel;
+} dn__cfg_channel;
+
+/* What the conversion knows of one of the ONNX graph's values. Copies become layers only once something reads them. */
+typedef struct dn__converted_value {
+    int is_needed;
+    dn__cfg_channel *channels; /* NULL until it is converted */
+    float factor;              /* by which those are still to be multiplied, which only attention does */
+} dn__converted_value;
+
+/* A layer of the cfg. */
+typedef struct dn__converted_layer {
+    int channels;
+    const dn__node *conv; /* that it takes its weights from; NULL if it has none, or new ones */
+} dn__converted_layer;
+
+/* The last convolutions of a detector's two branches, at one level. */
+typedef struct dn__predictors {
+    const dn__node *boxes, *scores;
+} dn__predictors;
+
+typedef struct dn__converter {
+    dn__builder b; /* on the ONNX graph, for its memory and its errors */
+    const dn__graph *graph;
+    dn__converted_value *values;
+    dn__converted_layer *layers;
+    int layer_count;
+    char *text; /* of the cfg so far, without an end */
+    int length;
+    int normalizes_input;                      /* layer 0 does; otherwise the convolutions that read the input do */
+    dn__predictors predictors[DN__MAX_LEVELS]; /* whose weights the head takes, if it is mapped */
+    int mapped_levels;                         /* 0 if it is not */
+} dn__converter;
+
+/* -- Writing layers -- */
+
+DN__PRINTF(2, 3) static void dn__print_cfg_text(dn__converter *c, const char *format, ...)
+{
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    for (const char *next = text; *next && !c->b.status; next++) {
+        char *longer = (char *)dn__append(&c->b, c->text, c->length, 1);
+        if (longer)
+            (c->text = longer)[c->length++] = *next;
+    }
+}
+
+/* Starts a layer, whose keys the caller prints. Returns its number. */
+static int dn__start_layer(dn__converter *c, const char *type, int channels, const dn__node *conv)
+{
+    const dn__converted_layer layer = {channels, conv};
+    void *layers = dn__append(&c->b, c->layers, c->layer_count, sizeof layer);
+    if (!layers)
+        return 0;
+    c->layers = (dn__converted_layer *)layers;
+    c->layers[c->layer_count] = layer;
+    dn__print_cfg_text(c, "\n# %d\n[%s]\n", c->layer_count, type);
+    return c->layer_count++;
+}
+
+static int dn__layer_channels(const dn__converter *c, int layer)
+{
+    return layer < 0 || c->b.status ? dn__shape(&c->b, DN__INPUT).c : c->layers[layer].channels;
+}
+
+/* Prints a key that lists layers. */
+static void dn__print_layers(dn__converter *c, const char *key, const int *layers, int count)
+{
+    dn__print_cfg_text(c, "%s=", key);
+    for (int i = 0; i < count; i++) {
+        if (layers[i] < 0)
+            dn__build_error(&c->b, "it reads the image itself, which only a cfg's first layer can");
+        dn__print_cfg_text(c, "%d%s", layers[i], i + 1 < count ? "," : "\n");
+    }
+}
+
+/* Makes an earlier layer the input of the next. */
+static void dn__continue_from(dn__converter *c, int layer)
+{
+    if (layer == c->layer_count - 1)
+        return;
+    dn__start_layer(c, "route", dn__layer_channels(c, layer), NULL);
+    dn__print_layers(c, "layers", &layer, 1);
+}
+
+/* Notes that a value is a whole layer's output, and returns that layer. */
+static int dn__bind_to_layer(dn__converter *c, dn__value value, int layer)
+{
+    const int count = dn__shape(&c->b, value).c;
+    dn__cfg_channel *channels = c->values[value].channels = DN__NEW(c->b.arena, dn__cfg_channel, count);
+    if (!channels && !c->b.status)
+        c->b.status = dn__out_of_memory(c->b.error, count * sizeof *channels);
+    for (int i = 0; channels && i < count; i++) {
+        channels[i].layer = layer;
+        channels[i].channel = i;
+    }
+    return layer;
+}
+
+/* Refuses the current node. Returns 0. */
+static int dn__refuse_conversion(dn__converter *c)
+{
+    return dn__build_error(&c->b, "no layer of a cfg does this, so the model cannot be converted. It still runs as it "
+                                  "is, and can be a teacher");
+}
+
+/* The layer that has these channels and no others: an earlier one, or a new route. */
+static int dn__layer_with(dn__converter *c, const dn__cfg_channel *channels, int count)
+{
+    int layers[DN__MAX_SOURCES], firsts[DN__MAX_SOURCES], lengths[DN__MAX_SOURCES], runs = 0, are_whole = 1;
+    for (int i = 0; i < count; lengths[runs - 1]++, i++) {
+        if (i && channels[i].layer == layers[runs - 1] && channels[i].channel == channels[i - 1].channel + 1)
+            continue;
+        if (runs == DN__MAX_SOURCES)
+            return dn__refuse_conversion(c);
+        layers[runs] = channels[i].layer;
+        firsts[runs] = channels[i].channel;
+        lengths[runs++] = 0;
+    }
+    for (int i = 0; i < runs; i++)
+        are_whole &= lengths[i] == dn__layer_channels(c, layers[i]);
+    if (runs == 1 && are_whole)
+        return layers[0];
+    const int layer = dn__start_layer(c, "route", count, NULL);
+    dn__print_layers(c, "layers", layers, runs);
+    for (int i = 0; i < runs && !are_whole; i++)
+        dn__print_cfg_text(c, "%s%d,%d%s", i ? ", " : "ranges=", firsts[i], lengths[i], i + 1 < runs ? "" : "\n");
+    return layer;
+}
+
+/* The layer that gives a value. */
+static int dn__layer_of(dn__converter *c, dn__value value)
+{
+    const dn__converted_value *converted = &c->values[value];
+    if (c->b.status || !converted->channels || converted->factor != 1)
+        return dn__refuse_conversion(c);
+    return dn__bind_to_layer(c, value, dn__layer_with(c, converted->channels, dn__shape(&c->b, value).c));
+}
+
+/* Ends the layer of a node with the activation that is its only reader, or else with none. */
+static void dn__end_with_activation(dn__converter *c, const dn__node *node, int layer)
+{
+    const dn__value_info *out = &c->graph->values[node->dst];
+    const dn__node *next = out->readers == 1 && !out->kept ? &c->graph->nodes[out->last_reader] : NULL;
+    if (next && next->op.kind == DN__OP_ACTIVATE && node->op.activation == DN__LINEAR)
+        node = next;
+    dn__print_cfg_text(c, "activation=%s\n", dn__activation_type_of(node->op.activation)->name);
+    dn__bind_to_layer(c, node->dst, layer);
+}
+
+/* -- Converting nodes -- */
+
+/* Whether a node's window is square and padded alike on all sides, as a cfg's is. */
+static int dn__has_plain_window(const dn__converter *c, const dn__node *node)
+{
+    const dn__window *w = &node->op.x;
+    const dn__tensor in = dn__shape(&c->b, node->src[0]), out = dn__shape(&c->b, node->dst);
+    return !memcmp(w, &node->op.y, sizeof *w) && w->pad >= 0 && w->pad % w->dilation == 0 &&
+           out.h == dn__output_length(in.h, 2 * (int64_t)(w->pad / w->dilation), w) &&
+           out.w == dn__output_length(in.w, 2 * (int64_t)(w->pad / w->dilation), w);
+}
+
+/* Exporters fold batch norms away, and training is far steadier with them. So a convolution over several pixels gets
+ * one again, which starts out folded. */
+static int dn__gets_batch_norm(const dn__converter *c, const dn__node *conv)
+{
+    return dn__shape(&c->b, conv->dst).h * dn__shape(&c->b, conv->dst).w > 1;
+}
+
+static void dn__convert_conv(dn__converter *c, const dn__node *node)
+{
+    const dn__window *w = &node->op.x;
+    if (!dn__has_plain_window(c, node) || node->src[1])
+        dn__refuse_conversion(c);
+    dn__continue_from(c, dn__layer_of(c, node->src[0]));
+    const int layer = dn__start_layer(c, "convolutional", node->op.conv.filters, node);
+    const struct {
+        const char *key;
+        int value, usual;
+    } keys[] = {{"batch_normalize", dn__gets_batch_norm(c, node), 0},
+                {"filters", node->op.conv.filters, 0},
+                {"groups", node->op.conv.groups, 1},
+                {"size", w->size, 1},
+                {"stride", w->stride, 1},
+                {"dilation", w->dilation, 1},
+                {"padding", w->pad / w->dilation, 0}};
+    for (int i = 0; i < DN__COUNT(keys); i++)
+        if (keys[i].value != keys[i].usual)
+            dn__print_cfg_text(c, "%s=%d\n", keys[i].key, keys[i].value);
+    dn__end_with_activation(c, node, layer);
+}
+
+/* A sum or a product. The layer reads one operand as the previous layer: of a product, the one that is broadcast. */
+static void dn__convert_binary(dn__converter *c, const dn__node *node)
+{
+    const dn__tensor a = dn__shape(&c->b, node->src[0]), b = dn__shape(&c->b, node->src[1]);
+    const int is_sum = node->op.kind == DN__OP_ADD, is_broadcast = !dn__same_shape(&a, &b);
+    const int first = dn__layer_of(c, node->src[0]), second = dn__layer_of(c, node->src[1]);
+    const int from = is_broadcast ? first : dn__min(first, second);
+    if (is_sum ? is_broadcast || node->op.add.alpha != 1 || node->op.add.beta != 1 : is_broadcast && b.c != a.c)
+        dn__refuse_conversion(c);
+    dn__continue_from(c, first + second - from);
+    const int layer = dn__start_layer(c, is_sum ? "shortcut" : is_broadcast ? "scale_channels" : "sam", a.c, NULL);
+    dn__print_layers(c, "from", &from, 1);
+    dn__end_with_activation(c, node, layer);
+}
+
+/* A pool, an upsampling or an activation by itself. */
+static void dn__convert_unary(dn__converter *c, const dn__node *node)
+{
+    const dn__op *op = &node->op;
+    const dn__tensor in = dn__shape(&c->b, node->src[0]);
+    const int is_mean = op->kind == DN__OP_POOL && op->pool.mode == DN__POOL_MEAN && op->pool.scale == 1;
+    dn__continue_from(c, dn__layer_of(c, node->src[0]));
+    if (op->kind == DN__OP_ACTIVATE) {
+        dn__start_layer(c, "activation", in.c, NULL);
+        dn__print_cfg_text(c, "activation=%s\n", dn__activation_type_of(op->activation)->name);
+    } else if (op->kind == DN__OP_UPSAMPLE && op->upsample.scale == 1) {
+        dn__start_layer(c, "upsample", in.c, NULL);
+        dn__print_cfg_text(c, "stride=%d\n", op->upsample.factor);
+    } else if (is_mean && op->x.size == in.w && op->y.size == in.h && !op->x.pad && !op->y.pad) {
+        dn__start_layer(c, "avgpool", in.c, NULL);
+    } else if (op->kind == DN__OP_POOL && (is_mean || op->pool.mode == DN__POOL_MAX) && op->x.dilation == 1 &&
+               dn__has_plain_window(c, node)) {
+        dn__start_layer(c, is_mean ? "local_avgpool" : "maxpool", in.c, NULL);
+        dn__print_cfg_text(c, "size=%d\nstride=%d\npadding=%d\n", op->x.size, op->x.stride, 2 * op->x.pad);
+    } else {
+        dn__refuse_conversion(c);
+    }
+    dn__bind_to_layer(c, node->dst, c->layer_count - 1);
+}
+
+/* Notes that one channel of a value is a channel of another. */
+static void dn__alias_channel(dn__converter *c, dn__value to, int channel, dn__value from, int source)
+{
+    const dn__tensor out = dn__shape(&c->b, to), in = dn__shape(&c->b, from);
+    if (!c->values[from].channels || c->values[from].factor != 1 || out.h != in.h || out.w != in.w || source >= in.c)
+        dn__refuse_conversion(c);
+    if (!c->values[to].channels)
+        dn__bind_to_layer(c, to, -1);
+    if (!c->b.status)
+        c->values[to].channels[channel] = c->values[from].channels[source];
+}
+
+/* A DN__OP_MAP that only picks channels, and may multiply them by a constant: attention's scaled queries. */
+static void dn__convert_map(dn__converter *c, const dn__node *node)
+{
+    const dn__strided_params *p = &node->op.strided;
+    const dn__value_info *factor = &c->graph->values[node->src[1]];
+    const int is_scaled = p->function == DN__FN_MULTIPLY && factor->constant && dn__size(&factor->tensor) == 1;
+    if ((!is_scaled && p->function != DN__FN_IDENTITY) || node->op.activation != DN__LINEAR)
+        dn__refuse_conversion(c);
+    for (int i = 0; i < dn__loop_count(p, p->rank) && !c->b.status; i++) {
+        const dn__cursors at = dn__cursors_at(p, p->rank, i);
+        if (at.src[0].pixel != at.dst.pixel)
+            dn__refuse_conversion(c);
+        if (!at.dst.pixel)
+            dn__alias_channel(c, node->dst, at.dst.channel, node->src[0], at.src[0].channel);
+    }
+    c->values[node->dst].factor = is_scaled ? *(const float *)factor->constant : 1;
+}
+
+/* The layer with an operand of attention: `length` channels for each head. Its views' axes must step through those
+ * channels, and through all pixels along `pixel_axis`. */
+static int dn__attention_operand(dn__converter *c, const dn__node *node, int operand, int pixel_axis, int channel_axis)
+{
+    const dn__strided_params *p = &node->op.strided;
+    const dn__view *view = &p->src[operand];
+    const dn__tensor in = dn__shape(&c->b, node->src[operand]);
+    const dn__cfg_channel *all = c->values[node->src[operand]].channels;
+    const int heads = p->shape[0], length = p->shape[channel_axis];
+    dn__cfg_channel *channels = DN__NEW(c->b.arena, dn__cfg_channel, (size_t)heads * length);
+    if (!channels && !c->b.status)
+        c->b.status = dn__out_of_memory(c->b.error, (size_t)heads * length * sizeof *channels);
+    if (!channels || !all || p->shape[pixel_axis] != in.h * in.w || view->steps[pixel_axis] != 1 ||
+        view->channel_axes >> pixel_axis & 1 || !(view->channel_axes >> channel_axis & 1))
+        return dn__refuse_conversion(c);
+    for (int i = 0; i < heads * length; i++)
+        channels[i] = all[view->channel + i / length * view->steps[0] + i % length * view->steps[channel_axis]];
+    return dn__layer_with(c, channels, heads * length);
+}
+
+static void dn__convert_attention(dn__converter *c, const dn__node *node)
+{
+    const dn__strided_params *p = &node->op.strided;
+    const float scale = p->scale * c->values[node->src[0]].factor * c->values[node->src[1]].factor;
+    if (p->rank != 5 || fabsf(scale * sqrtf((float)p->shape[4]) - 1) > 2e-3f || c->values[node->src[2]].factor != 1 ||
+        p->dst.steps[1] != 1 || p->dst.steps[2] != 1 || !(p->dst.channel_axes & 1 << 2)) {
+        dn__refuse_conversion(c);
+        return;
+    }
+    int layers[3];
+    for (int i = 0; i < 3; i++)
+        layers[i] = dn__attention_operand(c, node, i, i ? 3 : 1, i < 2 ? 4 : 2);
+    dn__bind_to_layer(c, node->dst, dn__start_layer(c, "attention", p->shape[0] * p->shape[2], NULL));
+    dn__print_layers(c, "layers", layers, 3);
+    dn__print_cfg_text(c, "heads=%d\n", p->shape[0]);
+}
+
+static void dn__convert_node(dn__converter *c, const dn__node *node)
+{
+    const dn__copy_params *copy = &node->op.copy;
+    c->b.layer = node->op.layer;
+    switch (node->op.kind) {
+    case DN__OP_CONV: dn__convert_conv(c, node); break;
+    case DN__OP_ADD:
+    case DN__OP_MULTIPLY: dn__convert_binary(c, node); break;
+    case DN__OP_POOL:
+    case DN__OP_UPSAMPLE: dn__convert_unary(c, node); break;
+    case DN__OP_ACTIVATE:
+        if (!c->values[node->dst].channels)
+            dn__convert_unary(c, node);
+        break;
+    case DN__OP_COPY:
+        for (int i = 0; i < copy->channels && !c->b.status; i++)
+            dn__alias_channel(c, node->dst, copy->dst_channel + i, node->src[0], copy->src_channel + i);
+        break;
+    case DN__OP_MAP: dn__convert_map(c, node); break;
+    case DN__OP_ATTENTION: dn__convert_attention(c, node); break;
+    default: dn__refuse_conversion(c);
+    }
+}
+
+/* A cfg's input is RGB from 0 to 1. The first convolution can absorb the model's own order and scale, but an offset
+ * only approximately if it pads, as the padding then stands for another colour. That is good enough where
+ * `may_approximate`; otherwise a layer of its own normalises the input. */
+static int dn__needs_normalizing_layer(const dn__converter *c, int may_approximate)
+{
+    const dn__input_format *format = &c->graph->recipe.format;
+    int has_offset = 0, is_needed = 0;
+    for (int i = 0; i < 3; i++)
+        has_offset |= format->offset[i] != 0 && !may_approximate;
+    for (const dn__node *node = c->graph->nodes; node < c->graph->nodes + c->graph->node_count; node++)
+        is_needed |= node->src[0] == DN__INPUT && (node->op.kind != DN__OP_CONV || (has_offset && node->op.x.pad));
+    return is_needed;
+}
+
+/* Converts the nodes that the values marked is_needed depend on. */
+static void dn__convert_needed_nodes(dn__converter *c, int may_approximate)
+{
+    const dn__graph *graph = c->graph;
+    const int channels = dn__shape(&c->b, DN__INPUT).c;
+    for (int i = graph->node_count - 1; i >= 0; i--)
+        for (int j = 0; j < DN__MAX_SRC; j++)
+            c->values[graph->nodes[i].src[j]].is_needed |= c->values[graph->nodes[i].dst].is_needed;
+    c->normalizes_input = dn__needs_normalizing_layer(c, may_approximate);
+    if (c->normalizes_input) {
+        dn__start_layer(c, "convolutional", channels, NULL);
+        dn__print_cfg_text(
+            c, "# Normalises the colours as the model expects\nfilters=%d\nlearning_rate=0\nactivation=linear\n",
+            channels);
+    }
+    dn__bind_to_layer(c, DN__INPUT, c->layer_count - 1);
+    for (int i = 0; i < graph->node_count && !c->b.status; i++)
+        if (c->values[graph->nodes[i].dst].is_needed)
+            dn__convert_node(c, &graph->nodes[i]);
+    c->b.layer = -1;
+}
+
+/* -- Detectors -- */
+
+/* The convolution that writes all of a head's field and nothing else, if it is one that [anchor_free] would add. */
+static const dn__node *dn__predictor_of(const dn__converter *c, int grid, int field)
+{
+    const dn__value_info *value = &c->graph->values[c->graph->grid_sources[grid].fields[field]];
+    const dn__node *node = value->last_writer >= 0 ? &c->graph->nodes[value->last_writer] : NULL;
+    return node && node->op.kind == DN__OP_CONV && dn__is_pointwise(&node->op) && node->op.conv.groups == 1 &&
+                   value->tensor.c == c->graph->grids[grid].fields[field].length
+               ? node
+               : NULL;
+}
+
+/* Finds the predictors of a head that encodes its boxes as [anchor_free] does. Returns its levels, or else 0. */
+static int dn__find_mapped_predictors(dn__converter *c)
+{
+    const dn__graph *graph = c->graph;
+    for (int g = 0; g < graph->grid_count; g++) {
+        const dn__anchor_free_encoding *encoding = &graph->grids[g].head.anchor_free;
+        if (g == DN__MAX_LEVELS || graph->grid_sources[g].raw || encoding->boxes != DN__BOX_DISTANCES ||
+            !encoding->logits || encoding->oriented || encoding->cell_offset != .5f || encoding->bins > DN__MAX_BINS)
+            return 0;
+        c->predictors[g].boxes = dn__predictor_of(c, g, DN__BOXES);
+        c->predictors[g].scores = dn__predictor_of(c, g, DN__SCORES);
+        if (!c->predictors[g].boxes || !c->predictors[g].scores)
+            return 0;
+    }
+    return graph->grid_count;
+}
+
+/* Adds a convolution that no other follows to the level of its size, of which there are so many so far, the finest
+ * first. They come from the last to the first. Returns the new number of levels. */
+static int dn__note_predictor(dn__converter *c, const dn__node *node, int levels)
+{
+    const int rows = dn__shape(&c->b, node->dst).h, classes = c->graph->grids->head.classes;
+    int level = 0;
+    while (level < levels && dn__shape(&c->b, c->predictors[level].boxes->dst).h > rows)
+        level++;
+    dn__predictors *p = &c->predictors[level];
+    if (level == levels || dn__shape(&c->b, p->boxes->dst).h != rows) {
+        if (levels == DN__MAX_LEVELS)
+            return dn__refuse_conversion(c);
+        memmove(p + 1, p, (levels++ - level) * sizeof *p);
+        p->boxes = p->scores = node;
+    }
+    if (node->op.conv.filters == classes && p->scores->op.conv.filters != classes)
+        p->scores = node;
+    else if (node->op.conv.filters % 4 == 0)
+        p->boxes = node;
+    return levels;
+}
+
+/* Finds the predictors of any other head: the convolutions that no other follows. Returns its levels. */
+static int dn__find_last_convolutions(dn__converter *c)
+{
+    const dn__graph *graph = c->graph;
+    char *leads_to_conv = DN__NEW(c->b.arena, char, graph->value_count);
+    int levels = 0;
+    if (!leads_to_conv)
+        c->b.status = dn__out_of_memory(c->b.error, (size_t)graph->value_count);
+    for (int i = graph->node_count - 1; i >= 0 && !c->b.status; i--) {
+        const dn__node *node = &graph->nodes[i];
+        const int is_conv = node->op.kind == DN__OP_CONV && !node->after_heads;
+        if (is_conv && !leads_to_conv[node->dst])
+            levels = dn__note_predictor(c, node, levels);
+        for (int j = 0; j < DN__MAX_SRC; j++)
+            leads_to_conv[node->src[j]] = (char)(leads_to_conv[node->src[j]] || is_conv || leads_to_conv[node->dst]);
+    }
+    return levels ? levels : dn__refuse_conversion(c);
+}
+
+static void dn__print_anchor_free(dn__converter *c, const int *boxes, const int *scores, int levels, int classes,
+                                  int bins)
+{
+    dn__start_layer(c, "anchor_free", 0, NULL);
+    dn__print_layers(c, "layers", scores, levels);
+    dn__print_layers(c, "box_layers", boxes, levels);
+    dn__print_cfg_text(c, "classes=%d\nbins=%d\n", classes, bins);
+}
+
+static void dn__convert_detector(dn__converter *c)
+{
+    const dn__graph *graph = c->graph;
+    int boxes[DN__MAX_LEVELS], scores[DN__MAX_LEVELS];
+    c->mapped_levels = dn__find_mapped_predictors(c);
+    const int levels = c->mapped_levels ? c->mapped_levels : dn__find_last_convolutions(c);
+    for (int level = 0; level < levels; level++)
+        c->values[c->predictors[level].boxes->src[0]].is_needed =
+            c->values[c->predictors[level].scores->src[0]].is_needed = 1;
+    dn__convert_needed_nodes(c, 0);
+    for (int level = 0; level < levels; level++) {
+        boxes[level] = dn__layer_of(c, c->predictors[level].boxes->src[0]);
+        scores[level] = dn__layer_of(c, c->predictors[level].scores->src[0]);
+    }
+    dn__print_anchor_free(c, boxes, scores, levels, graph->grids->head.classes,
+                          c->mapped_levels ? graph->grids->head.anchor_free.bins : 16);
+    if (!c->b.status && !c->mapped_levels)
+        dn__log_format(c->b.arena->hooks,
+                       "%s: its head is replaced by a new [anchor_free] one, which finds nothing until it is trained",
+                       c->b.description->name);
+    else if (!c->b.status && graph->recipe.task != DN_TASK_DETECT)
+        dn__log_format(c->b.arena->hooks, "%s: only its boxes are kept, as a cfg has no masks or keypoints",
+                       c->b.description->name);
+}
+
+/* -- Classifiers and backbones -- */
+
+/* Converts up to the last convolution, which gives the logits. */
+static void dn__convert_classifier(dn__converter *c)
+{
+    const dn__node *node = c->graph->nodes + c->graph->node_count;
+    while (node > c->graph->nodes && node[-1].op.kind != DN__OP_CONV)
+        node--;
+    if (node-- == c->graph->nodes || dn__gets_batch_norm(c, node)) {
+        dn__refuse_conversion(c);
+        return;
+    }
+    c->values[node->dst].is_needed = 1;
+    dn__convert_needed_nodes(c, 0);
+    dn__start_layer(c, "softmax", 0, NULL);
+}
+
+/* The features of a backbone that have this stride: the last of that size, but before the convolution that widens them
+ * for the next block or for the classifier. Where there are residual blocks, that is the last one's output. */
+static dn__value dn__backbone_features(dn__converter *c, int stride)
+{
+    const int rows = dn__ceil_div(dn__shape(&c->b, DN__INPUT).h, stride);
+    dn__value last = DN__NO_VALUE, residual = DN__NO_VALUE, widened = DN__NO_VALUE;
+    for (const dn__node *node = c->graph->nodes; node < c->graph->nodes + c->graph->node_count; node++) {
+        const dn__tensor in = dn__shape(&c->b, node->src[0]), out = dn__shape(&c->b, node->dst);
+        const int is_activation = node->op.kind == DN__OP_ACTIVATE;
+        if (out.h != rows)
+            continue;
+        if (node->op.kind == DN__OP_ADD || (is_activation && node->src[0] == residual))
+            residual = node->dst;
+        if ((node->op.kind == DN__OP_CONV && in.h == rows && out.c >= 2 * in.c) ||
+            (is_activation && node->src[0] == widened))
+            widened = node->dst;
+        else
+            last = node->dst;
+    }
+    if (!last)
+        return dn__build_error(&c->b, "it has no features with a stride of %d, so it cannot be a detector's backbone",
+                               stride);
+    return residual && dn__shape(&c->b, residual).c == dn__shape(&c->b, last).c && stride < 32 ? residual : last;
+}
+
+/* Adds an untrained convolution with a batch norm: a depthwise one of 5x5 for 0 filters, or else one of 1x1. */
+static int dn__new_conv(dn__converter *c, int from, int filters, int stride, const char *activation)
+{
+    const int channels = filters ? filters : dn__layer_channels(c, from);
+    dn__continue_from(c, from);
+    const int layer = dn__start_layer(c, "convolutional", channels, NULL);
+    dn__print_cfg_text(c, "batch_normalize=1\nfilters=%d\n", channels);
+    if (!filters)
+        dn__print_cfg_text(c, "groups=%d\nsize=5\nstride=%d\npad=1\n", channels, stride);
+    dn__print_cfg_text(c, "activation=%s\n", activation);
+    return layer;
+}
+
+/* Adds a depthwise separable convolution. */
+static int dn__new_separable(dn__converter *c, int from, int filters, int stride)
+{
+    return dn__new_conv(c, dn__new_conv(c, from, 0, stride, "linear"), filters, 1, "leaky");
+}
+
+/* Adds an earlier layer to the last. */
+static int dn__new_shortcut(dn__converter *c, int from)
+{
+    const int layer = dn__start_layer(c, "shortcut", dn__layer_channels(c, from), NULL);
+    dn__print_layers(c, "from", &from, 1);
+    return layer;
+}
+
+/* Adds an earlier layer to the last, and then a residual block with an inverted bottleneck. */
+static int dn__new_fusion(dn__converter *c, int with)
+{
+    const int sum = dn__new_shortcut(c, with), width = dn__layer_channels(c, sum);
+    dn__new_conv(c, dn__new_separable(c, sum, width * 3 / 2, 1), width, 1, "linear");
+    return dn__new_shortcut(c, sum);
+}
+
+/* Adds spatial pyramid pooling, as a chain of max pools. */
+static int dn__new_pyramid_pooling(dn__converter *c, int from, int width)
+{
+    int layers[3] = {dn__new_conv(c, from, 64, 1, "leaky"), 0, 0};
+    for (int i = 1; i < DN__COUNT(layers); i++) {
+        layers[i] = dn__start_layer(c, "maxpool", 64, NULL);
+        dn__print_cfg_text(c, "size=5\n");
+    }
+    const int joined = dn__start_layer(c, "route", 64 * DN__COUNT(layers), NULL);
+    dn__print_layers(c, "layers", layers, DN__COUNT(layers));
+    return dn__new_conv(c, joined, width, 1, "leaky");
+}
+
+/* Converts a classifier's backbone, and adds a light path aggregation network (PAN) and decoupled branches. */
+static void dn__convert_backbone(dn__converter *c)
+{
+    enum { levels = 3 };
+    dn__value features[levels];
+    int pyramid[levels], boxes[levels], scores[levels];
+    for (int level = 0; level < levels; level++)
+        c->values[features[level] = dn__backbone_features(c, 8 << level)].is_needed = 1;
+    dn__convert_needed_nodes(c, 1);
+    const int width = dn__clamp((int)dn__round_up((size_t)dn__shape(&c->b, features[1]).c, 32), 64, 256);
+
+    dn__print_cfg_text(c, "\n### The neck: pyramid pooling, a path down to the finest level, and one up again\n");
+    pyramid[levels - 1] = dn__new_pyramid_pooling(c, dn__layer_of(c, features[levels - 1]), width);
+    for (int level = levels - 2; level >= 0; level--) {
+        const int enlarged = dn__start_layer(c, "upsample", width, NULL);
+        dn__new_conv(c, dn__layer_of(c, features[level]), width, 1, "leaky");
+        pyramid[level] = dn__new_fusion(c, enlarged);
+    }
+    for (int level = 1; level < levels; level++) {
+        dn__new_separable(c, pyramid[level - 1], width, 2);
+        pyramid[level] = dn__new_fusion(c, pyramid[level]);
+    }
+    dn__print_cfg_text(c, "\n### The head: a box branch and a class branch for each level\n");
+    for (int level = 0; level < levels; level++) {
+        boxes[level] = dn__new_separable(c, dn__new_separable(c, pyramid[level], 48, 1), 48, 1);
+        scores[level] = dn__new_separable(c, pyramid[level], width, 1);
+    }
+    dn__print_anchor_free(c, boxes, scores, levels, 80, 8);
+}
+
+/* -- The two files -- */
+
+/* Prints [net], with the recipe for fine-tuning. */
+static void dn__print_net(dn__converter *c, int is_detector, int width, int height)
+{
+    const dn__recipe *recipe = &c->graph->recipe;
+    dn__print_cfg_text(c,
+                       "# Converted from an ONNX model, whose licence still holds for it.\n"
+                       "[net]\nwidth=%d\nheight=%d\nchannels=%d\n%s\n",
+                       width, height, dn__shape(&c->b, DN__INPUT).c,
+                       is_detector && recipe->defaults.fit == DN_FIT_LETTERBOX ? "letter_box=1\n" : "");
+    dn__print_cfg_text(c,
+                       "batch=16\nepochs=100\nshuffle=1\nadamw=1\nlearning_rate=.001\ndecay=.05\npolicy=cosine\n"
+                       "burn_in_epochs=3\npower=1\nema_decay=.9995\nbatch_norm_momentum=.05\n\n"
+                       "hue=.015\nsaturation=1.5\nexposure=1.4\n%s",
+                       is_detector ? "zoom=.5\nshift=.1\nmosaic=1\nmosaic_share=1\nmosaic_until=.85\n"
+                                   : "max_ratio=1.5\naspect=.8\nlabel_smooth_eps=.1\n");
+}
+
+/* Makes a filter that reads the model's own input read RGB from 0 to 1. */
+static void dn__absorb_input_format(const dn__input_format *format, int channels, int taps, float *weights, float *bias)
+{
+    for (int tap = 0; tap < taps; tap++) {
+        float scaled[3] = {0, 0, 0};
+        for (int i = 0; i < dn__min(channels, 3); i++) {
+            *bias += weights[i * taps + tap] * format->offset[i];
+            scaled[format->bgr && channels > 1 ? 2 - i : i] = weights[i * taps + tap] * format->scale[i];
+        }
+        for (int i = 0; i < dn__min(channels, 3); i++)
+            weights[i * taps + tap] = scaled[i];
+    }
+}
+
+/* Gives one filter a folded batch norm, and moves its length into that. Under a batch norm, Adam's steps are relative
+ * to a filter's length, so all then learn equally fast. `norm` is the scales, the means and the variances. */
+static void dn__normalize_filter(const dn_parameter *weights, const dn_parameter norm[3], int filter)
+{
+    float *row = weights->values + (size_t)filter * weights->columns;
+    double squares = 0;
+    for (int i = 0; i < weights->columns; i++)
+        squares += (double)row[i] * row[i];
+    const float length = squares > 1e-24 ? (float)sqrt(squares) : 1;
+    dn__scale_row(row, (size_t)weights->columns, 1 / length);
+    norm[0].values[filter] = length;
+    norm[1].values[filter] = 0;
+    norm[2].values[filter] = DN__FOLDED_VARIANCE;
+}
+
+/* Fills the parameters of one convolution, which start with `biases`, from its node; or for NULL, with the identity. */
+static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *file, const dn__node *node,
+                               const dn_parameter *biases, float *buffer, dn_error *error)
+{
+    const dn_parameter *weights = biases + (biases[1].role == DN_SCALES ? 4 : 1);
+    const int channels = dn__shape(&c->b, DN__INPUT).c;
+    dn__filters filters = {0, 0, NULL, NULL};
+    for (int first = 0; node && first < weights->rows; first += filters.count) {
+        DN__TRY(dn__read_filters(file, c->graph, node, first, buffer, &filters, error));
+        memcpy(biases->values + first, filters.biases, filters.count * sizeof(float));
+        memcpy(weights->values + (size_t)first * weights->columns, filters.weights,
+               sizeof(float) * filters.count * weights->columns);
+    }
+    for (int f = 0; f < weights->rows; f++) {
+        float *row = weights->values + (size_t)f * weights->columns;
+        for (int i = 0; !node && i < weights->columns; i++)
+            row[i] = (float)(i == f);
+        if (!node || (node->src[0] == DN__INPUT && !c->normalizes_input))
+            dn__absorb_input_format(&c->graph->recipe.format, channels, weights->columns / channels, row,
+                                    &biases->values[f]);
+        if (weights > biases + 1)
+            dn__normalize_filter(weights, biases + 1, f);
+    }
+    return DN_OK;
+}
+
+/* Replaces the initial parameters by the model's, wherever a layer has some. */
+static dn_status dn__fill_converted(const dn__converter *c, const dn__weights *file, const dn_weights *out,
+                                    dn_error *error)
+{
+    float *buffer = DN__NEW(c->b.arena, float, dn__filter_buffer(c->graph));
+    int predictors = 0;
+    if (!buffer)
+        return dn__out_of_memory(error, dn__filter_buffer(c->graph) * sizeof(float));
+    for (const dn_parameter *p = out->items; p < out->items + out->count; p++) {
+        const dn__node *node = c->layers[p->layer].conv;
+        if (p->role != DN_BIASES)
+            continue;
+        if (p->layer == c->layer_count - 1 && c->mapped_levels) {
+            const dn__predictors *level = &c->predictors[predictors % c->mapped_levels];
+            node = predictors++ < c->mapped_levels ? level->boxes : level->scores;
+        }
+        if (node || (!p->layer && c->normalizes_input))
+            DN__TRY(dn__fill_conv(c, file, node, p, buffer, error));
+    }
+    return DN_OK;
+}
+
+/* Writes both files as drafts, and then commits them. */
+static dn_status dn__save_converted(const dn__converter *c, const dn_weights *weights, const char *cfg_path,
+                                    const char *weights_path, dn_error *error)
+{
+    dn__writer cfg, values;
+    dn__writer_open(&cfg, cfg_path);
+    dn__write(&cfg, c->text, (size_t)c->length);
+    DN__TRY(dn__writer_close(&cfg, DN_OK, error));
+    dn__writer_open(&values, weights_path);
+    dn__write_weights(&values, weights, 0);
+    dn_status status = dn__writer_commit(&values, DN_OK, error);
+    int failure = status ? 0 : dn__draft_rename(&cfg.draft, cfg.draft.target);
+    dn_draft_discard(&cfg.draft);
+    return failure ? dn__file_error(error, cfg_path, "write it", failure) : status;
+}
+
+/* Writes the cfg of a network that was loaded from ONNX without fusion. A backbone gets the options' size, or 320. */
+static dn_status dn__convert_graph(dn__converter *c, dn_net *net, const dn_convert_options *options, dn_error *error)
+{
+    c->b = dn__builder_on(&net->model->description, &net->graph, &net->arena, error);
+    c->graph = &net->graph;
+    c->values = DN__NEW(&net->arena, dn__converted_value, net->graph.value_count);
+    if (!c->values)
+        return dn__out_of_memory(error, net->graph.value_count * sizeof *c->values);
+    for (int i = 0; i < net->graph.value_count; i++)
+        c->values[i].factor = 1;
+    DN__TRY(dn__check_recipe(net, error));
+    dn__prune(&net->graph);
+    const int is_backbone = options->detector && !net->info.heads,
+              width = options->network ? options->network->width : 0;
+    const int height = options->network ? options->network->height : 0;
+    dn__print_net(c, net->info.heads || is_backbone,
+                  width         ? width
+                  : is_backbone ? 320
+                                : net->info.input.width,
+                  height        ? height
+                  : is_backbone ? 320
+                                : net->info.input.height);
+    if (net->info.heads)
+        dn__convert_detector(c);
+    else if (is_backbone)
+        dn__convert_backbone(c);
+    else
+        dn__convert_classifier(c);
+    return c->b.status;
+}
+
+DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_path, const char *model,
+                                      const char *model_weights, const dn_convert_options *options, dn_error *error)
+{
+    static const dn_convert_options defaults = {NULL, 0};
+    const char *const inputs[] = {model, model_weights};
+    if (!cfg_path || !weights_path || !strcmp(cfg_path, weights_path))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_convert_onnx needs two paths to write to");
+    for (int i = 0; i < DN__COUNT(inputs); i++)
+        if (inputs[i] && (dn__is_same_file(cfg_path, inputs[i]) || dn__is_same_file(weights_path, inputs[i])))
+            return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the conversion would replace it; name another output",
+                            inputs[i]);
+    options = options ? options : &defaults;
+    dn_options unfused;
+    dn_net *source = NULL, *converted = NULL;
+    dn__files files, text;
+    dn__converter c;
+    dn_weights weights;
+    memset(&unfused, 0, sizeof unfused);
+    memset(&c, 0, sizeof c);
+    memset(&weights, 0, sizeof weights);
+    unfused.isa = DN_ISA_PLAIN;
+    unfused.dry_run = 1;
+    unfused.hooks = options->network ? options->network->hooks : NULL;
+
+    dn_status status = dn__files_open(&files, model, model_weights, error);
+    if (!status)
+        status = dn__net_load(&source, &files, &unfused, error);
+    if (!status && source->model->description.front_end != &dn__onnx_front_end)
+        status = dn__fail(error, DN_ERROR_ARGUMENT, "%s is a cfg of layers already; give an ONNX model", model);
+    if (!status) {
+        ((dn__onnx_model *)source->model->description.content)->file = files.weights.source;
+        status = dn__convert_graph(&c, source, options, error);
+    }
+    dn__files_in_memory(&text, c.text, (size_t)c.length, NULL, 0);
+    text.cfg.name = cfg_path;
+    if (!status)
+        status = dn__net_build(&converted, &text, 0, &unfused, error);
+    if (!status)
+        status = dn__read_parameters(&weights, converted, &text.weights, 0, error);
+    if (!status)
+        status = dn__fill_converted(&c, &files.weights, &weights, error);
+    if (!status)
+        status = dn__save_converted(&c, &weights, cfg_path, weights_path, error);
+    dn_weights_free(&weights);
+    dn_net_free(converted);
+    dn_net_free(source);
+    return dn__files_close(&files, status);
+}
+
+DN__END_LOAD_TIME_CODE
+#endif /* DARKNET_NO_ONNX */
 
 /* == Ranks ============================================================================================================
  * Data parallelism over the host's two collectives: the ranks agree at the start, and all-reduce the deltas of a
@@ -27807,11 +29544,15 @@ typedef struct dn__augment_options {
 
     int letterbox, flip, mixup, cutmix, mosaic, mosaic_bound; /* switches */
     float hue, saturation, exposure;                          /* the largest HSV jitter */
+    float mixed_share;     /* of the examples, for which images are mixed; negative for Darknet's coin flip */
+    double mixed_examples; /* from this index in the run on, none are */
+    int shuffle;
     int blur;  /* 0 for none, 1 for the background, or else a kernel size */
     int noise; /* the standard deviation of Gaussian noise, in byte values */
     /* Detectors. */
-    float jitter; /* the largest crop or margin on each side, as a fraction */
-    float resize; /* the largest zoom */
+    float jitter;      /* the largest crop or margin on each side, as a fraction */
+    float resize;      /* the largest zoom */
+    float zoom, shift; /* if either is above 0, images are scaled and moved as a whole instead */
     /* Classifiers. */
     float angle;         /* the largest rotation, in radians */
     float aspect;        /* the largest stretch */
@@ -27868,6 +29609,10 @@ static void dn__read_augment_options(dn__builder *b, int last_head, const dn_dat
     options->cutmix = dn__cfg_int(b, "cutmix") && !options->is_detector;
     options->mosaic = dn__cfg_int(b, "mosaic");
     options->mosaic_bound = dn__cfg_int(b, "mosaic_bound");
+    options->mixed_share = dn__cfg_has(b, "mosaic_share") ? dn__cfg_float_in(b, "mosaic_share", 0, 1.001f) : -1;
+    options->shuffle = dn__cfg_int(b, "shuffle");
+    options->zoom = dn__cfg_float_in(b, "zoom", 0, .95f);
+    options->shift = dn__cfg_float_in(b, "shift", 0, 1);
     options->centre = dn__cfg_int(b, "center");
     options->hue = dn__cfg_float(b, "hue");
     options->saturation = dn__cfg_float_in(b, "saturation", .01f, 100);
@@ -27903,8 +29648,26 @@ static void dn__read_augment_options(dn__builder *b, int last_head, const dn_dat
     options->resize = dn__cfg_float_in(b, "resize", .01f, 100);
 }
 
+/* The image at a position in a run of epochs, each of which is a permutation of its own. A Feistel network permutes the
+ * numbers below a power of four, and is applied again until its result is an image's. */
+static int dn__shuffled_index(uint64_t seed, uint64_t position, int count)
+{
+    const uint64_t key = dn__hash64(~seed - position / (uint64_t)count);
+    uint64_t index = position % (uint64_t)count;
+    int half_bits = 1;
+    while ((uint64_t)1 << 2 * half_bits < (uint64_t)count)
+        half_bits++;
+    const uint64_t mask = ((uint64_t)1 << half_bits) - 1;
+    do {
+        for (uint64_t round = 0; round < 4; round++)
+            index = (index & mask) << half_bits |
+                    ((index >> half_bits ^ dn__hash64(key + 4 * (index & mask) + round)) & mask);
+    } while (index >= (uint64_t)count);
+    return (int)index;
+}
+
 /* Chooses which of the dataset's images go into an example, from the seed and the example's index in the run. They are
- * sampled with replacement. If the cfg mixes images, half of the examples are mixed. */
+ * sampled with replacement, but for the first if the cfg shuffles. */
 static void dn__choose_sources(dn__train_example *example, const dn__augment_options *options, uint64_t seed,
                                uint64_t example_index, int dataset_size)
 {
@@ -27912,7 +29675,8 @@ static void dn__choose_sources(dn__train_example *example, const dn__augment_opt
     uint64_t view = example_index % (uint64_t)options->views;
     *rng = dn__hash64(dn__hash64(seed) + example_index - view);
     example->mix = DN__UNMIXED;
-    if (dn__coin_flip(rng)) {
+    int is_mixed = options->mixed_share < 0 ? dn__coin_flip(rng) : dn__uniform(rng, 0, 1) < options->mixed_share;
+    if (is_mixed && (double)(example_index - view) < options->mixed_examples) {
         if (options->mosaic && (!options->cutmix || dn__coin_flip(rng)))
             example->mix = DN__MOSAIC;
         else if (options->cutmix)
@@ -27926,6 +29690,10 @@ static void dn__choose_sources(dn__train_example *example, const dn__augment_opt
     for (int i = 0; i < example->count; i++)
         example->indices[i] =
             (int)(((uint64_t)dn__random_below(rng, dataset_size) + frame_offset) % (uint64_t)dataset_size);
+    if (options->shuffle)
+        example->indices[0] =
+            (int)((dn__shuffled_index(seed, example_index / (uint64_t)options->views, dataset_size) + frame_offset) %
+                  (uint64_t)dataset_size);
     example->colour_rng = dn__hash64(~*rng + (options->views_differ_in_colour ? view : 0));
     if (options->views_differ_in_geometry && view)
         *rng = dn__hash64(*rng - view);
@@ -28012,6 +29780,34 @@ static void dn__random_crop(dn__rng *rng, const dn__augment_options *options, dn
     crops[0].mirrored = options->flip && dn__coin_flip(rng);
 }
 
+static int dn__zooms_and_shifts(const dn__augment_options *options) { return options->zoom > 0 || options->shift > 0; }
+
+/* Draws the margins with which patch `i` shows its whole image, fitted to the input and then zoomed. An image by itself
+ * lies near the centre, and those of a mosaic meet with their corners. */
+static void dn__zoom_and_shift(dn__train_example *example, const dn__augment_options *options, int i,
+                               dn__crop_axis crops[2])
+{
+    const dn__patch *patch = &example->augmentation->patches[i];
+    const int is_second[2] = {i % 2, i / 2};
+    const int cuts[2] = {i % 2 ? patch->left : patch->right, i / 2 ? patch->top : patch->bottom};
+    const float zoom = dn__uniform(&example->rng, 1 - options->zoom, 1 + options->zoom);
+    const float letterbox = dn__minf(crops[0].input / crops[0].source, crops[1].input / crops[1].source);
+    for (int axis = 0; axis < 2; axis++) {
+        dn__crop_axis *crop = &crops[axis];
+        const float scale = zoom * (options->letterbox ? letterbox : crop->input / crop->source);
+        const float length = scale * crop->source, shift = dn__uniform(&example->rng, -options->shift, options->shift);
+        float start = (crop->input - length) / 2 + shift * crop->input;
+        if (example->mix == DN__MOSAIC) { /* any part of the image may show in its quadrant */
+            float room = is_second[axis] ? crop->input - (float)cuts[axis] : (float)cuts[axis];
+            float hidden = dn__uniform(&example->rng, 0, dn__maxf(length - room, 0));
+            start = (float)cuts[axis] + (is_second[axis] ? -hidden : hidden - length);
+        }
+        crop->margins[0] = -start / scale;
+        crop->margins[1] = (start + length - crop->input) / scale;
+    }
+    crops[0].mirrored = options->flip && dn__coin_flip(&example->rng);
+}
+
 /* Along one axis, shifts a crop so that a mosaic's quadrant shows the opposite corner of its image, less what is only
  * padding there. `cut` is where the quadrants meet. With `merges`, both margins move to that corner's side. */
 static void dn__shift_for_mosaic(dn__crop_axis *crop, int is_second, int cut, int merges)
@@ -28060,20 +29856,25 @@ static void dn__sample_label(dn__train_example *example, const dn__augment_optio
     }
 }
 
-/* Transforms a source image's labels by its crop, and adds those that are still at least a pixel wide and high. */
+/* Transforms a source image's labels by its crop, and adds those that are still at least a pixel wide and high. With
+ * `zoom` or `shift`, a quarter of an object must show too. */
 static void dn__transform_labels(dn__train_example *example, const dn__augment_options *options, const dn__patch *patch,
                                  const dn__crop_axis crops[2], const dn_sample *sample)
 {
     float w = (float)options->width, h = (float)options->height;
-    dn_box bounds = example->mix == DN__MOSAIC && options->mosaic_bound
+    dn_box bounds = example->mix == DN__MOSAIC && (options->mosaic_bound || dn__zooms_and_shifts(options))
                         ? dn__box_from_edges((float)patch->left / w, (float)patch->top / h, (float)patch->right / w,
                                              (float)patch->bottom / h)
                         : dn__box(.5f, .5f, 1, 1);
     for (int i = 0; i < sample->count; i++) {
         dn_label label = sample->labels[i];
+        float whole_area = label.box.width * crops[0].source / dn__crop_scale(&crops[0]) *
+                           (label.box.height * crops[1].source / dn__crop_scale(&crops[1]));
         dn__transform_extent(&crops[0], &label.box.x, &label.box.width);
         dn__transform_extent(&crops[1], &label.box.y, &label.box.height);
         label.box = dn__clip_box(label.box, bounds);
+        if (dn__zooms_and_shifts(options) && label.box.width * w * label.box.height * h < whole_area / 4)
+            continue;
         if (label.box.width * w >= 1 && label.box.height * h >= 1 &&
             (example->mix != DN__MOSAIC || (label.box.width < 1 && label.box.height < 1)))
             dn__sample_label(example, options, label,
@@ -28091,8 +29892,11 @@ static void dn__augment_detector_patch(dn__train_example *example, const dn__aug
     dn__patch *patch = &example->augmentation->patches[i];
     dn__crop_axis crops[2] = {{(float)source->width, (float)options->width, {0, 0}, 0, 0},
                               {(float)source->height, (float)options->height, {0, 0}, 0, 0}};
-    dn__random_crop(&example->rng, options, crops);
-    if (example->mix == DN__MOSAIC) {
+    if (dn__zooms_and_shifts(options))
+        dn__zoom_and_shift(example, options, i, crops);
+    else
+        dn__random_crop(&example->rng, options, crops);
+    if (example->mix == DN__MOSAIC && !dn__zooms_and_shifts(options)) {
         int merges = dn__coin_flip(&example->rng);
         dn__shift_for_mosaic(&crops[0], i % 2, i % 2 ? patch->left : patch->right, merges);
         dn__shift_for_mosaic(&crops[1], i / 2, i / 2 ? patch->top : patch->bottom, merges);
@@ -28104,7 +29908,8 @@ static void dn__augment_detector_patch(dn__train_example *example, const dn__aug
         dn__set_affine_row(patch, source, axis, axis ? 0 : scale, axis ? scale : 0,
                            crop->mirrored ? crop->source - origin : origin);
     }
-    memcpy(patch->fill, source->mean, sizeof patch->fill);
+    for (int c = 0; c < 4; c++)
+        patch->fill[c] = dn__zooms_and_shifts(options) ? dn__darknet_input_format().padding : source->mean[c];
     dn__transform_labels(example, options, patch, crops, sample);
 }
 
@@ -28486,11 +30291,15 @@ typedef enum dn__rate_policy {
     DN__POLICY_EXP,
     DN__POLICY_SIGMOID,
     DN__POLICY_RANDOM,
-    DN__POLICY_SGDR
+    DN__POLICY_SGDR,
+    DN__POLICY_COSINE
 } dn__rate_policy;
 
 typedef struct dn__schedule {
-    int iterations; /* max_batches; 0 for no end */
+    int iterations;          /* max_batches; 0 for no end */
+    double epoch_iterations; /* that make an epoch; 0 without a dataset. It is set before the rest is read */
+    int patience;            /* the iterations without a better score after which the run stops; 0 for never */
+    double mixed_share;      /* of the run, in which images are mixed */
 
     /* The learning rate. docs/cfg.md explains the keys of the same names. */
     dn__rate_policy policy;
@@ -28522,15 +30331,26 @@ typedef struct dn__phase {
     DN__EVEN_WORDS
 } dn__phase;
 
+/* A key of [net] that counts epochs, in iterations. */
+static int dn__epochs_as_iterations(dn__builder *b, const dn__schedule *s, const char *key)
+{
+    return (int)fmin(ceil(dn__cfg_float_in(b, key, 0, FLT_MAX) * s->epoch_iterations - 1e-6), INT_MAX - 1);
+}
+
 /* Reads and checks the learning rate's keys from [net], where the builder must be. */
 static void dn__read_policy(dn__builder *b, dn__schedule *s)
 {
     static const dn__rate_policy policies[] = {DN__POLICY_CONSTANT, DN__POLICY_STEPS, DN__POLICY_STEP,
                                                DN__POLICY_POLY,     DN__POLICY_EXP,   DN__POLICY_SIGMOID,
-                                               DN__POLICY_RANDOM,   DN__POLICY_SGDR};
+                                               DN__POLICY_RANDOM,   DN__POLICY_SGDR,  DN__POLICY_COSINE};
     s->policy = policies[dn__cfg_choice(b, "policy")];
     s->iterations = dn__max(dn__cfg_int(b, "max_batches"), 0);
-    s->burn_in = dn__cfg_int(b, "burn_in");
+    if (!s->iterations)
+        s->iterations = dn__epochs_as_iterations(b, s, "epochs");
+    s->burn_in =
+        dn__cfg_int_or(b, "burn_in", dn__min(dn__epochs_as_iterations(b, s, "burn_in_epochs"), s->iterations / 10));
+    s->patience = dn__epochs_as_iterations(b, s, "patience");
+    s->mixed_share = dn__cfg_float_in(b, "mosaic_until", 0, 1.001f);
     s->rate = dn__cfg_float_in(b, "learning_rate", 0, FLT_MAX);
     s->min_rate = dn__number(b, "learning_rate_min");
     s->power = dn__number(b, "power");
@@ -28555,9 +30375,10 @@ static void dn__read_policy(dn__builder *b, dn__schedule *s)
 static void dn__read_schedule(dn__builder *b, int last_head, dn__schedule *s)
 {
     dn__read_policy(b, s);
-    if (!s->iterations && (last_head >= 0 || s->policy == DN__POLICY_POLY))
-        dn__reject(b, "max_batches",
-                   "it is missing or 0; set it to the number of iterations, such as 2000 for each class");
+    if (!s->iterations && (last_head >= 0 || s->policy == DN__POLICY_POLY || s->policy == DN__POLICY_COSINE))
+        dn__reject(
+            b, "max_batches",
+            "it is missing or 0; set it to the number of iterations, such as 2000 for each class, or set epochs");
     s->width = dn__shape(b, DN__INPUT).w;
     s->height = dn__shape(b, DN__INPUT).h;
     s->size_step = dn__cfg_int(b, "resize_step");
@@ -28598,9 +30419,14 @@ static double dn__learning_rate_at(const dn__schedule *s, int iteration, uint64_
             n -= cycle;
             cycle *= s->cycle_factor;
         }
-        return s->min_rate + (rate - s->min_rate) * (1 + cos(3.14159265358979 * n / cycle)) / 2;
-    default: return rate;
+        break;
+    case DN__POLICY_COSINE:
+        cycle = fmax(s->iterations - s->burn_in, 1);
+        n = fmin(n - s->burn_in, cycle);
+        break;
+    case DN__POLICY_CONSTANT: return rate;
     }
+    return s->min_rate + (rate - s->min_rate) * (1 + cos(3.14159265358979 * n / cycle)) / 2;
 }
 
 /* As in AlexeyAB's Darknet, the EMA of the weights starts half way through the run, and replaces the weights 1000
@@ -28667,7 +30493,7 @@ static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule
 
 /* The model's parameters, which the training state holds on the device. */
 typedef struct dn__trained_parameters {
-    dn_weights host;         /* their copy on the host. On the CPU, this is the only one */
+    dn_weights host;         /* on the host: those that are evaluated and saved. The CPU has no other copy of them */
     size_t floats;           /* of all together */
     size_t statistic_floats; /* of the batch statistics, which follow their deltas */
     float *binarized;        /* room on the host for the largest binary weights; NULL if there are none */
@@ -28677,8 +30503,10 @@ typedef struct dn__trained_parameters {
 
 /* What the host knows of the optimiser. */
 typedef struct dn__optimizer {
-    int uses_adam;         /* instead of SGD with momentum */
-    int updates;           /* that its arrays have seen, for Adam's bias correction */
+    int uses_adam;     /* instead of SGD with momentum */
+    float ema_decay;   /* of the moving average of the weights; 0 for none */
+    int evaluates_ema; /* the host's parameters are that average, by the key ema_decay; otherwise ema_alpha is set */
+    int updates;       /* that its arrays have seen, for Adam's bias correction */
     float delta_energy[2]; /* the sum of the losses' squared deltas: in the last iteration, and its moving average */
 } dn__optimizer;
 
@@ -28724,6 +30552,16 @@ typedef struct dn__data_parallel {
     size_t running_floats; /* in each */
 } dn__data_parallel;
 
+/* The network that is distilled, and what it needs to see a micro-batch. */
+typedef struct dn__teacher {
+    dn_net *net;          /* NULL for none */
+    int *classes;         /* for each of its own, the student's or -1 */
+    float threshold;      /* of its detections */
+    unsigned char *rgb;   /* on the device: the micro-batch's images */
+    dn_image *images;     /* views of those */
+    dn_detections *found; /* for each of them */
+} dn__teacher;
+
 struct dn_trainer {
     dn__arena arena;
     dn_options options;    /* of its networks */
@@ -28738,6 +30576,7 @@ struct dn_trainer {
     dn__augment_options augment;
     dn__data_loader loader;
     dn__feed feed;
+    dn__teacher teacher;
     dn__train_state train;
     dn__trained_parameters parameters;
     dn__optimizer optimizer;
@@ -28766,6 +30605,12 @@ static float *dn__host_values(const dn_trainer *t)
     return t->parameters.host.count ? t->parameters.host.items->values : NULL;
 }
 
+/* The array of the training state that the host's parameters are a copy of. */
+static float *dn__evaluated_values(const dn_trainer *t)
+{
+    return t->optimizer.evaluates_ema ? t->train.ema : t->train.values;
+}
+
 /* Copies bytes, or for NULL zeros, to the device, in order with the training network's work. */
 static dn_status dn__upload(dn_trainer *t, const void *to, const void *from, size_t bytes, dn_error *error)
 {
@@ -28790,7 +30635,7 @@ static void dn__check_losses(const dn_trainer *t, dn__builder *b)
         dn__reject(dn__select_layer(b, -1), "", "its weights fit only one size of input");
     if (!graph->loss_count || (!graph->parameter_floats && !t->fixed))
         dn__reject(dn__select_layer(b, graph->layer_count - 1), "", "%s",
-                   !graph->loss_count ? "the network has no loss to learn from; end it with [yolo], [softmax] or [cost]"
+                   !graph->loss_count ? "the network has no loss to learn from; end it with a head, [softmax] or [cost]"
                                       : "the network has no weights to train");
     for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         int size = dn__size(&graph->values[node->src[0]].tensor);
@@ -28814,6 +30659,7 @@ static dn_status dn__plan_training_net(dn_trainer *t, dn_net **out, dn__phase ph
     b.trains = 1;
     b.time_steps = t->train.time_steps;
     b.loss_after_layers = t->loss_after_layers;
+    b.max_labels = t->train.max_labels;
     DN__TRY(dn__build(&b, phase.width, phase.height));
     dn__check_losses(t, &b);
     DN__TRY(b.status);
@@ -28930,6 +30776,8 @@ static void dn__lay_out_feed(dn_trainer *t, dn__block_layout *layout, dn__train_
     train->targets = DN__NEXT_ARRAY(layout, float, t->augment.is_detector ? 0 : images * t->augment.classes);
     t->feed.upload_bytes = layout->used - start;
     train->augmentations = DN__NEXT_ARRAY(layout, dn__augmentation, images);
+    train->teacher_detections = DN__NEXT_ARRAY(
+        layout, dn_detection, t->teacher.net && t->augment.is_detector ? images * DN__TEACHER_DETECTIONS : 0);
     train->loss_stats =
         DN__NEXT_ARRAY(layout, dn__loss_stats, (uint64_t)t->progress.subdivisions * t->train.loss_count);
 }
@@ -28940,18 +30788,22 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
 {
     dn__block_layout layout = {memory, 0};
     dn__train_state *train = &t->train;
-    uint64_t input_floats =
-        (uint64_t)t->training.largest.width * t->training.largest.height * t->inference_net->info.input.channels;
+    uint64_t input_pixels = (uint64_t)t->training.largest.width * t->training.largest.height;
+    uint64_t input_floats = input_pixels * t->inference_net->info.input.channels;
     if (t->parameters.binarized)
         train->values = DN__NEXT_ARRAY(&layout, float, 2 * t->parameters.floats);
-    else if (t->options.backend)
+    else if (t->options.backend || t->optimizer.evaluates_ema)
         train->values = DN__NEXT_ARRAY(&layout, float, t->parameters.floats);
     else
         train->values = dn__host_values(t);
     train->deltas = DN__NEXT_ARRAY(&layout, float, t->parameters.floats + t->parameters.statistic_floats);
     for (int i = 0; i < 2; i++)
         train->adam[i] = DN__NEXT_ARRAY(&layout, float, t->optimizer.uses_adam ? t->parameters.floats : 0);
-    train->ema = DN__NEXT_ARRAY(&layout, float, train->ema_alpha > 0 ? t->parameters.floats : 0);
+    if (t->options.backend || !t->optimizer.evaluates_ema)
+        train->ema = DN__NEXT_ARRAY(&layout, float, t->optimizer.ema_decay > 0 ? t->parameters.floats : 0);
+    else
+        train->ema = dn__host_values(t);
+    t->teacher.rgb = DN__NEXT_ARRAY(&layout, unsigned char, t->teacher.net ? 3 * input_pixels * t->feed.images : 0);
     train->chunks = DN__NEXT_ARRAY(&layout, dn__param_chunk, train->chunk_count);
     train->loss_configs = DN__NEXT_ARRAY(&layout, dn__loss_config, train->loss_count);
     train->class_weights = DN__NEXT_ARRAY(&layout, float, t->training.class_weight_count);
@@ -29117,8 +30969,8 @@ static dn_status dn__share_memory_budget(dn_trainer *t, int ranks_on_device, dn_
 /* -- Setting up -- */
 
 /* Cuts the trainable parameters into chunks, each with its layer's optimiser settings, and returns their number. With
- * NULL for the chunks, only counts them. Weight decay applies to the weights alone under SGD, and to every parameter
- * under Adam. */
+ * NULL for the chunks, only counts them. Weight decay applies to the weights alone, but under Adam to every parameter.
+ * An EMA that is evaluated needs running statistics that match it, so those are averaged too, as frozen chunks. */
 static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_chunk *chunks)
 {
     dn__select_layer(b, -1); /* [net] */
@@ -29126,15 +30978,16 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
     int count = 0;
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
          p++) {
-        if (p->role == DN_MEANS || p->role == DN_VARIANCES)
+        int is_statistic = p->role == DN_MEANS || p->role == DN_VARIANCES;
+        if (is_statistic && !t->optimizer.evaluates_ema)
             continue;
         dn__select_layer(b, p->layer);
         int is_after_loss = t->loss_after_layers && p->layer >= t->loss_after_layers;
         dn__param_chunk chunk;
         chunk.first = p->values - dn__host_values(t);
-        chunk.first_iteration = is_after_loss ? INT_MAX : dn__first_unfrozen_iteration(b, &t->schedule);
+        chunk.first_iteration = is_after_loss || is_statistic ? INT_MAX : dn__first_unfrozen_iteration(b, &t->schedule);
         chunk.rate_factor = dn__cfg_float(b, "learning_rate");
-        chunk.decay = p->role == DN_WEIGHTS || t->optimizer.uses_adam ? decay : 0;
+        chunk.decay = p->role == DN_WEIGHTS || (t->optimizer.uses_adam && !t->train.decouples_decay) ? decay : 0;
         chunk.clip = 0;
         if (p->role == DN_WEIGHTS)
             chunk.clip = dn__cfg_has(b, "clip") ? dn__cfg_float(b, "clip") : clip;
@@ -29169,6 +31022,54 @@ static void dn__read_batch(dn_trainer *t, dn__builder *b)
     if (batch % p->subdivisions)
         dn__warn_of_cfg(b, "subdivisions=%d does not divide batch=%d, so the batch is %d", p->subdivisions, batch,
                         p->batch / p->time_steps);
+}
+
+/* Reads the optimiser's keys from [net], where the builder must be. */
+static void dn__read_optimizer(dn_trainer *t, dn__builder *b)
+{
+    dn__train_state *train = &t->train;
+    train->decouples_decay = dn__cfg_int(b, "adamw");
+    train->momentum = dn__cfg_float_in(b, "momentum", 0, 1);
+    train->betas[0] = dn__cfg_float_in(b, "B1", 0, 1);
+    train->betas[1] = dn__cfg_float_in(b, "B2", 0, 1);
+    train->epsilon = dn__maxf(dn__cfg_float(b, "eps"), 1e-30f);
+    train->batch_norm_momentum = dn__cfg_float_in(b, "batch_norm_momentum", 0, 1);
+    t->optimizer.uses_adam = dn__cfg_int(b, "adam") || train->decouples_decay;
+    t->optimizer.evaluates_ema = dn__cfg_float(b, "ema_decay") != 0;
+    t->optimizer.ema_decay = dn__cfg_float_in(b, t->optimizer.evaluates_ema ? "ema_decay" : "ema_alpha", 0, 1);
+    if (t->optimizer.evaluates_ema && dn__cfg_float(b, "ema_alpha") != 0)
+        dn__reject(b, "ema_alpha", "ema_decay keeps a moving average already; remove one of the two");
+}
+
+/* Checks that the options' teacher can teach this network, and notes which class each of its own is. */
+static dn_status dn__adopt_teacher(dn_trainer *t, const int *classes, dn_error *error)
+{
+    const dn_net *teacher = t->teacher.net, *student = t->inference_net;
+    const char *name = student->model->description.name, *teachers_name = teacher->model->description.name;
+    const int count = teacher->info.classes;
+    DN__TRY(dn__check_recipe(teacher, error));
+    if (!t->loader.dataset || !teacher->memory || teacher->info.backend != t->options.backend ||
+        (t->options.backend && teacher->plan.device_id != student->plan.device_id))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "a teacher needs a dataset, and must run on the device that trains");
+    if (!teacher->info.heads != !student->info.heads || student->info.input.channels > 3 ||
+        (student->info.heads && student->graph.grids->head.kind != DN__HEAD_ANCHOR_FREE))
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "%s cannot teach %s: a detector teaches an [anchor_free] head, and a classifier a classifier, "
+                        "on images of up to 3 channels",
+                        teachers_name, name);
+    if (!classes && count != t->augment.classes)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s has %d classes, but its teacher %s has %d; say which is which",
+                        name, t->augment.classes, teachers_name, count);
+    t->teacher.classes = DN__NEW(&t->arena, int, count);
+    if (!t->teacher.classes)
+        return dn__out_of_memory(error, count * sizeof(int));
+    for (int c = 0; c < count; c++) {
+        t->teacher.classes[c] = classes ? classes[c] : c;
+        if (t->teacher.classes[c] >= t->augment.classes)
+            return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no class %d to learn from its teacher", name,
+                            t->teacher.classes[c]);
+    }
+    return DN_OK;
 }
 
 /* Checks that the cfg, the options and the dataset go together, and warns of mistakes that would waste a whole run. */
@@ -29225,13 +31126,15 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     if (!t->schedule.stop_backward_until)
         return dn__out_of_memory(b->error, graph->layer_count * sizeof(int));
     dn__read_batch(t, b);
-    train->momentum = dn__cfg_float_in(b, "momentum", 0, 1);
-    train->betas[0] = dn__cfg_float_in(b, "B1", 0, 1);
-    train->betas[1] = dn__cfg_float_in(b, "B2", 0, 1);
-    train->epsilon = dn__maxf(dn__cfg_float(b, "eps"), 1e-30f);
-    train->ema_alpha = dn__cfg_float_in(b, "ema_alpha", 0, 1);
+    dn__read_optimizer(t, b);
+    t->teacher.threshold = dn__cfg_float_in(b, "distill_thresh", 1e-4f, 1);
+    train->teacher_share = t->teacher.net ? dn__cfg_float_in(b, "distill", 0, 1.001f) : 0;
+    t->schedule.epoch_iterations = t->loader.dataset ? (double)t->loader.dataset->count / t->progress.batch : 0;
     dn__read_augment_options(b, last_head, t->loader.dataset, &t->augment);
     dn__read_schedule(dn__select_layer(b, -1), last_head, &t->schedule);
+    t->augment.mixed_examples = t->schedule.mixed_share < 1 && t->schedule.iterations
+                                    ? rint(t->schedule.mixed_share * t->schedule.iterations) * t->progress.batch
+                                    : DBL_MAX;
     DN__TRY(b->status);
     DN__TRY(dn__check_training_setup(t, b));
     if (!t->loader.dataset) {
@@ -29245,6 +31148,7 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     train->chunk_count = dn__make_param_chunks(t, b, NULL);
     t->progress.iterations = t->schedule.iterations;
     t->progress.burn_in = t->schedule.burn_in;
+    t->progress.epoch_iterations = t->schedule.epoch_iterations;
     return b->status;
 }
 
@@ -29308,7 +31212,9 @@ static dn_status dn__allocate_trainer(dn_trainer *t, dn_error *error)
     host_layout.memory = DN__NEW(&t->arena, char, host_layout.used);
     t->losses = DN__NEW(&t->arena, dn_loss, t->train.loss_count);
     t->feed.paths = DN__NEW(&t->arena, const char *, t->feed.images);
-    if (!host_layout.memory || !t->losses || !t->feed.paths)
+    t->teacher.images = DN__NEW(&t->arena, dn_image, t->feed.images);
+    t->teacher.found = DN__NEW(&t->arena, dn_detections, t->feed.images);
+    if (!host_layout.memory || !t->losses || !t->feed.paths || !t->teacher.images || !t->teacher.found)
         return dn__out_of_memory(error, host_layout.used);
     host_layout.used = 0;
     dn__lay_out_feed(t, &host_layout, &t->feed.host);
@@ -29360,7 +31266,7 @@ static void dn__describe_losses(dn_trainer *t)
             continue;
         const dn__loss_config *config = &t->training.net->graph.loss_configs[op->loss.index];
         dn_loss loss = {op->layer,
-                        op->loss.kind == DN__LOSS_HEAD ? dn__box_metric_name(config->box_loss) : NULL,
+                        op->loss.head.classes ? dn__box_metric_name(config->box_loss) : NULL,
                         {config->box_scale, config->object_scale, config->class_scale},
                         0,
                         0,
@@ -29372,21 +31278,26 @@ static void dn__describe_losses(dn_trainer *t)
     t->progress.loss_count = t->train.loss_count / t->train.time_steps;
 }
 
-/* Array `index` of the optimiser: the momentum, Adam's two moments, or the EMA. NULL for one that the cfg does not
- * need. */
-static float *dn__optimizer_array(const dn__train_state *train, int index)
+/* Array `index` of the optimiser: the momentum, Adam's two moments, and whichever of the parameters and their EMA the
+ * weights file does not hold. NULL for one that the cfg does not need. */
+static float *dn__optimizer_array(const dn_trainer *t, int index)
 {
-    return index == 0 ? train->deltas : index < 3 ? train->adam[index - 1] : train->ema;
+    const dn__train_state *train = &t->train;
+    return index == 0                   ? train->deltas
+           : index < 3                  ? train->adam[index - 1]
+           : t->optimizer.evaluates_ema ? train->values
+                                        : train->ema;
 }
 
-/* Zeroes all of the optimiser's arrays. */
+/* Starts the optimiser afresh, from the host's parameters. */
 static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
 {
+    const size_t bytes = t->parameters.floats * sizeof(float);
     for (int i = 0; i < 4; i++)
-        if (dn__optimizer_array(&t->train, i))
-            DN__TRY(
-                dn__upload(t, dn__optimizer_array(&t->train, i), NULL, t->parameters.floats * sizeof(float), error));
-    return DN_OK;
+        if (dn__optimizer_array(t, i))
+            DN__TRY(dn__upload(t, dn__optimizer_array(t, i),
+                               i == 3 && t->optimizer.evaluates_ema ? dn__host_values(t) : NULL, bytes, error));
+    return dn__upload(t, dn__evaluated_values(t), dn__host_values(t), bytes, error);
 }
 
 /* Uploads the parts of the training state that are set once: the optimiser's settings for each chunk of
@@ -29404,7 +31315,6 @@ static dn_status dn__upload_train_state(dn_trainer *t, dn__builder *b, dn_error 
         dn__upload(t, train->loss_configs, graph->loss_configs, train->loss_count * sizeof(dn__loss_config), error));
     DN__TRY(dn__upload(t, train->class_weights, graph->class_weights, t->training.class_weight_count * sizeof(float),
                        error));
-    DN__TRY(dn__upload(t, train->values, dn__host_values(t), t->parameters.floats * sizeof(float), error));
     DN__TRY(dn__upload(t, train->deltas + t->parameters.floats, NULL, t->parameters.statistic_floats * sizeof(float),
                        error));
     return dn__clear_optimizer(t, error);
@@ -29455,9 +31365,10 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
     DN__TRY(dn__adopt_weights(t, error));
 
     dn__builder b = dn__builder_on(&model->description, &t->inference_net->graph, &t->arena, error);
-    t->optimizer.uses_adam = dn__cfg_int(&b, "adam");
     t->train.rank = t->ranks.rank;
     DN__TRY(dn__read_training_options(t, &b));
+    if (t->teacher.net)
+        DN__TRY(dn__adopt_teacher(t, options->teacher_classes, error));
     DN__TRY(dn__set_start_iteration(t, &files->weights, options, error));
     return dn__fit_subdivisions(t, error);
 }
@@ -29538,7 +31449,7 @@ static float dn__running_retention(const dn_trainer *t, const dn_parameter *mean
     for (const dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++)
         uses += op->kind == DN__OP_BATCH_NORM && op->batch_norm.mode != DN__BATCH_NORM_FROZEN &&
                 op->batch_norm.scales_offset == scales_at;
-    return (float)pow(1. - DN__BATCH_NORM_MOMENTUM, (double)uses * dn__micro_batches_per_rank(t));
+    return (float)pow(1. - t->train.batch_norm_momentum, (double)uses * dn__micro_batches_per_rank(t));
 }
 
 /* Gives every rank the running statistics that one trainer would have after all ranks' micro-batches in turn. With r as
@@ -29547,7 +31458,6 @@ static float dn__running_retention(const dn_trainer *t, const dn_parameter *mean
 static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
 {
     float *before = t->parallel.running[0], *part = t->parallel.running[1];
-    DN__TRY(dn__copy_running_statistics(t, part, 0, error));
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
          p++) {
         if (p->role != DN_MEANS)
@@ -29561,6 +31471,33 @@ static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
     }
     DN__TRY(dn__all_reduce(&t->ranks, t->parallel.running[1], t->parallel.running_floats, error));
     return dn__copy_running_statistics(t, t->parallel.running[1], 1, error);
+}
+
+/* Each rank unfolds a folded batch norm by its own first micro-batch. So after an iteration that began with one, all
+ * take rank 0's parameters. */
+static dn_status dn__share_unfolded_parameters(dn_trainer *t, dn_error *error)
+{
+    enum { chunk = 1 << 12 };
+    float values[chunk];
+    for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count; p++)
+        for (int first = 0; p->role != DN_WEIGHTS && first < p->rows; first += chunk) {
+            float *on_device = t->train.values + (p->values - dn__host_values(t)) + first;
+            const size_t count = (size_t)dn__min(p->rows - first, chunk);
+            memset(values, 0, sizeof values);
+            DN__TRY(dn__download(t, values, on_device, t->ranks.rank ? 0 : count * sizeof *values, error));
+            DN__TRY(dn__all_reduce(&t->ranks, values, count, error));
+            DN__TRY(dn__upload(t, on_device, values, count * sizeof *values, error));
+        }
+    return dn__copy_running_statistics(t, t->parallel.running[1], 0, error);
+}
+
+/* Whether the iteration has unfolded a batch norm, going by the running statistics before it and after. */
+static int dn__has_unfolded(const dn_trainer *t)
+{
+    for (size_t i = 0; i < t->parallel.running_floats; i++)
+        if (t->parallel.running[0][i] == DN__FOLDED_VARIANCE && t->parallel.running[1][i] != DN__FOLDED_VARIANCE)
+            return 1;
+    return 0;
 }
 
 /* Brings the loss statistics of all micro-batches, of all ranks, to the host. */
@@ -29579,7 +31516,9 @@ static dn_status dn__gather_loss_stats(dn_trainer *t, dn_error *error)
 static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, dn_error *error)
 {
     if (!status)
-        status = dn__merge_running_statistics(t, error);
+        status = dn__copy_running_statistics(t, t->parallel.running[1], 0, error);
+    if (!status)
+        status = dn__has_unfolded(t) ? dn__share_unfolded_parameters(t, error) : dn__merge_running_statistics(t, error);
     if (!status)
         status = dn__gather_loss_stats(t, error);
     if (!status && t->parallel.sync.communicator)
@@ -29641,6 +31580,72 @@ static dn_status dn__upload_and_render(dn_trainer *t, dn_error *error)
     return dn__render_examples(t, first, t->feed.images, error);
 }
 
+/* Notes the teacher's detections in image n, in the student's classes, for the upload. */
+static void dn__note_teachers_detections(dn_trainer *t, int n)
+{
+    const dn_detections *found = &t->teacher.found[n];
+    dn_detection *noted = (dn_detection *)t->feed.host.teacher_detections + (size_t)n * DN__TEACHER_DETECTIONS;
+    int count = 0;
+    for (int i = 0; i < found->count && count < DN__TEACHER_DETECTIONS; i++) {
+        noted[count] = found->items[i];
+        noted[count].class_id = t->teacher.classes[found->items[i].class_id];
+        noted[count].box = dn__clip_box(found->items[i].box, dn__box(.5f, .5f, 1, 1));
+        count += noted[count].class_id >= 0 && noted[count].box.width > 0 && noted[count].box.height > 0;
+    }
+    if (count < DN__TEACHER_DETECTIONS)
+        noted[count].score = 0;
+}
+
+/* Blends a teacher's probabilities for image n into a classifier's targets. They are scaled to sum to 1 over the
+ * classes that the student has. */
+static void dn__blend_teachers_scores(dn_trainer *t, int n, const float *scores)
+{
+    float *targets = (float *)t->feed.host.targets + (size_t)n * t->augment.classes, sum = 0;
+    for (int c = 0; c < t->teacher.net->info.classes; c++)
+        sum += t->teacher.classes[c] >= 0 ? scores[c] : 0;
+    for (int c = 0; c < t->augment.classes && sum > 0; c++)
+        targets[c] *= 1 - t->train.teacher_share;
+    for (int c = 0; c < t->teacher.net->info.classes && sum > 0; c++)
+        if (t->teacher.classes[c] >= 0)
+            targets[t->teacher.classes[c]] += t->train.teacher_share * (scores[c] / sum);
+}
+
+/* Runs the teacher on the rendered micro-batch, and uploads the targets that it gives. */
+static dn_status dn__run_teacher(dn_trainer *t, dn_error *error)
+{
+    dn_net *net = t->teacher.net;
+    dn_detect_options options;
+    memset(&options, 0, sizeof options);
+    options.threshold = t->teacher.threshold;
+    options.fit = DN_FIT_STRETCH;
+    options.all_classes = 1;
+    DN__TRY(t->training.net->backend->wait(&t->training.net->plan, error));
+    for (int first = 0, count; first < t->feed.images; first += count) {
+        count = dn__min(t->feed.images - first, net->info.batch);
+        DN__TRY(net->info.heads
+                    ? dn_detect_batch(net, t->teacher.images + first, count, &options, t->teacher.found + first, error)
+                    : dn__classify(net, t->teacher.images + first, count, options.fit, error));
+        for (int i = 0; i < count; i++)
+            if (net->info.heads)
+                dn__note_teachers_detections(t, first + i);
+            else
+                dn__blend_teachers_scores(t, first + i, (const float *)net->results + (size_t)i * net->info.classes);
+    }
+    if (!net->info.heads)
+        return dn__upload(t, t->train.params, t->feed.host.params, t->feed.upload_bytes, error);
+    return dn__upload(t, t->train.teacher_detections, t->feed.host.teacher_detections,
+                      (size_t)t->feed.images * DN__TEACHER_DETECTIONS * sizeof(dn_detection), error);
+}
+
+/* Has example n rendered for the teacher too. */
+static void dn__show_to_teacher(dn_trainer *t, int n)
+{
+    unsigned char *rgb = t->teacher.rgb + (size_t)n * t->augment.width * t->augment.height * 3;
+    t->loader.examples[n].augmentation->rgb_copy = rgb;
+    t->teacher.images[n] = dn_image_view(rgb, t->augment.width, t->augment.height, 0, DN_RGB);
+    t->teacher.images[n].on_device = t->options.backend != NULL;
+}
+
 /* The arguments of dn_trainer_feed: a whole batch from the caller, instead of from a dataset. */
 typedef struct dn__fed_batch {
     const float *inputs, *targets;
@@ -29657,11 +31662,13 @@ static dn_status dn__load_micro_batch(dn_trainer *t, uint64_t next_index, dn_err
     for (int n = 0; n < t->feed.images; n++) {
         dn__draw_augmentation(&t->loader.examples[n], &t->augment, t->loader.dataset);
         t->feed.paths[n] = dn_dataset_sample(t->loader.dataset, t->loader.examples[n].indices[0])->path;
+        if (t->teacher.net)
+            dn__show_to_teacher(t, n);
     }
     DN__TRY(dn__upload(t, t->train.params, t->feed.host.params, t->feed.upload_bytes, error));
     DN__TRY(dn__upload_and_render(t, error));
     dn__loader_start(&t->loader, &t->augment, t->progress.seed, next_index);
-    return DN_OK;
+    return t->teacher.net ? dn__run_teacher(t, error) : DN_OK;
 }
 
 /* Fills the input and the targets with the micro-batch of a fed batch whose first example has this index in the run. */
@@ -29724,6 +31731,8 @@ static void dn__track_delta_energy(dn_trainer *t)
     *usual = *usual > 0 ? dn__lerp(*usual, dn__minf(*last, DN__SPIKE_RATIO * *usual), .1f) : *last;
 }
 
+#define DN__EMA_WINDOWS 12.f /* an EMA that is evaluated reaches back over at most this part of the run so far */
+
 /* Fills in the host's step parameters for the next iteration, and returns them. */
 static dn__step_params *dn__next_step_params(dn_trainer *t)
 {
@@ -29736,6 +31745,12 @@ static dn__step_params *dn__next_step_params(dn_trainer *t)
     for (int i = 0; i < 2; i++)
         params->bias_corrections[i] = (float)(1 / (1 - pow(t->train.betas[i], t->optimizer.updates + 1.)));
     params->ema = t->train.ema ? dn__ema_action_at(&t->schedule, params->iteration, p->averaging) : DN__EMA_NONE;
+    params->ema_decay = t->optimizer.ema_decay;
+    if (t->optimizer.evaluates_ema) {
+        params->ema = DN__EMA_UPDATE;
+        params->ema_decay =
+            dn__minf(params->ema_decay, 1 - DN__EMA_WINDOWS / dn__maxf((float)t->optimizer.updates, DN__EMA_WINDOWS));
+    }
     return params;
 }
 
@@ -29814,9 +31829,10 @@ static dn_status dn__train_iteration(dn_trainer *t, const dn__fed_batch *batch, 
     t->optimizer.updates++;
     p->iteration++;
     p->finished = p->iterations && p->iteration >= p->iterations;
+    p->stopped_early = 0;
     p->seen += (uint64_t)p->batch;
     p->rate = params->learning_rate;
-    p->averaging |= params->ema != DN__EMA_NONE;
+    p->averaging |= params->ema != DN__EMA_NONE && !t->optimizer.evaluates_ema;
     p->width = t->augment.width;
     p->height = t->augment.height;
     p->cached_bytes = t->loader.cached_bytes;
@@ -29872,7 +31888,7 @@ static dn_status dn__fetch_weights(dn_trainer *t, dn_error *error)
 {
     if (t->parameters.host_iteration == t->progress.iteration)
         return DN_OK;
-    DN__TRY(dn__download(t, dn__host_values(t), t->train.values, t->parameters.floats * sizeof(float), error));
+    DN__TRY(dn__download(t, dn__host_values(t), dn__evaluated_values(t), t->parameters.floats * sizeof(float), error));
     for (int i = 0; i < t->parameters.host.count; i++)
         if (dn__invalid_row(&t->parameters.host.items[i]) >= 0)
             return dn__diverged(t, "the weights hold", t->progress.iteration, error);
@@ -29939,7 +31955,8 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
  * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. All is little-endian. Uses:
  * Iterations. */
 
-#define DN__STATE_VERSION 1
+#define DN__STATE_VERSION 2           /* which only a run with ema_decay needs. Any other writes version 1 */
+#define DN__STATE_HOLDS_PARAMETERS 16 /* in `arrays`: the weights file holds the EMA, and array 3 the parameters */
 #define DN__CHUNK_FLOATS (1 << 18)
 
 /* The start of a .state file, byte for byte. */
@@ -29952,10 +31969,10 @@ typedef struct dn__state_header {
     uint64_t run_id;
     double best_score;
     float average_loss;
-    float delta_energy[2]; /* the loss gradient's squared norm: the last, and its moving average */
-    int32_t updates;       /* that the optimiser has made */
-    int32_t batch;         /* images in an iteration */
-    int32_t unused;
+    float delta_energy[2];  /* the loss gradient's squared norm: the last, and its moving average */
+    int32_t updates;        /* that the optimiser has made */
+    int32_t batch;          /* images in an iteration */
+    int32_t best_iteration; /* of the best score; 0 if it is not known */
 } dn__state_header;
 
 static const char dn__state_magic[] = "dnstate\n";
@@ -29965,7 +31982,7 @@ static dn__state_header dn__state_header_of(const dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
     dn__state_header state = {{0},
-                              DN__STATE_VERSION,
+                              t->optimizer.evaluates_ema ? 2u : 1u,
                               0,
                               t->parameters.floats,
                               p->seen,
@@ -29977,9 +31994,10 @@ static dn__state_header dn__state_header_of(const dn_trainer *t)
                               {t->optimizer.delta_energy[0], t->optimizer.delta_energy[1]},
                               t->optimizer.updates,
                               p->batch,
-                              0};
+                              p->best_iteration};
     memcpy(state.magic, dn__state_magic, sizeof state.magic);
-    state.arrays = 1 | (t->train.adam[0] ? 6 : 0) | (p->averaging ? 8 : 0);
+    state.arrays = 1 | (t->train.adam[0] ? 6 : 0) | (p->averaging ? 8 : 0) |
+                   (t->optimizer.evaluates_ema ? 8 | DN__STATE_HOLDS_PARAMETERS : 0);
     return state;
 }
 
@@ -29997,7 +32015,7 @@ static dn_status dn__transfer_optimizer_arrays(dn_trainer *t, uint32_t arrays, d
                 size_t count =
                     t->parameters.floats - first < DN__CHUNK_FLOATS ? t->parameters.floats - first : DN__CHUNK_FLOATS;
                 size_t bytes = count * sizeof *chunk;
-                float *array = dn__optimizer_array(&t->train, i);
+                float *array = dn__optimizer_array(t, i);
                 status = writer ? dn__download(t, chunk, array + first, bytes, error)
                                 : dn__read_at(reader, offset, chunk, bytes, error);
                 if (status)
@@ -30133,7 +32151,7 @@ DARKNET_API dn_status dn_trainer_save(dn_trainer *trainer, const char *path, dn_
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s: only rank 0 has the momentum, and so can save a checkpoint",
                         path);
     DN__TRY(dn__fetch_weights(trainer, error));
-    if (what == DN_SAVE_WEIGHTS)
+    if (what == DN_SAVE_WEIGHTS || (what == DN_SAVE_AVERAGE && trainer->optimizer.evaluates_ema))
         return dn_weights_save(&trainer->parameters.host, path, 0, error);
     return what == DN_SAVE_AVERAGE ? dn__save_ema(trainer, path, error) : dn__save_checkpoint(trainer, path, error);
 }
@@ -30161,10 +32179,12 @@ static dn_status dn__adopt_best_checkpoint(dn_trainer *t, const char *path, dn_e
     for (int draft = 0, files = is_this_runs ? 0 : 1 + draft_counts; draft < files; draft++) {
         dn__reader source;
         dn__state_header state;
-        int matches = dn__open_state(&source, other_path, path, draft, &state) && state.version == DN__STATE_VERSION &&
+        int matches = dn__open_state(&source, other_path, path, draft, &state) && state.version <= DN__STATE_VERSION &&
                       state.run_id == t->run.id;
-        if (matches && t->run.has_resumed)
-            t->progress.best_score = fmax(t->progress.best_score, state.best_score);
+        if (matches && t->run.has_resumed && state.best_score > t->progress.best_score) {
+            t->progress.best_score = state.best_score;
+            t->progress.best_iteration = state.best_iteration;
+        }
         is_this_runs |= matches;
         dn__reader_close(&source);
     }
@@ -30184,16 +32204,22 @@ DARKNET_API dn_status dn_trainer_keep_best(dn_trainer *trainer, double score, co
     if (saved)
         *saved = 0;
     DN__TRY(dn__check_trainer(trainer, path, error));
-    double *best = &trainer->progress.best_score;
+    dn_progress *p = &trainer->progress;
     if (!trainer->run.has_adopted_best && !trainer->ranks.rank)
         DN__TRY(dn__adopt_best_checkpoint(trainer, path, error));
     trainer->run.has_adopted_best = 1;
-    double before = *best;
-    if (!(score >= before))
+    const dn_progress before = *p;
+    if (score > p->best_score || !p->best_iteration)
+        p->best_iteration = p->iteration;
+    p->stopped_early = trainer->schedule.patience && !p->finished && score <= p->best_score &&
+                       p->iteration - p->best_iteration >= trainer->schedule.patience;
+    p->finished |= p->stopped_early;
+    if (!(score >= p->best_score))
         return DN_OK;
-    *best = score;
+    p->best_score = score;
     dn_status status = dn_trainer_save(trainer, path, DN_SAVE_CHECKPOINT, error);
-    *best = status ? before : score;
+    if (status)
+        *p = before;
     if (saved)
         *saved = !status;
     return status;
@@ -30204,6 +32230,8 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score)
     if (!trainer)
         return;
     trainer->progress.best_score = score >= 0 ? score : -1;
+    if (!(score >= 0))
+        trainer->progress.best_iteration = 0;
     trainer->run.has_adopted_best = 1;
 }
 
@@ -30223,7 +32251,7 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
     for (int i = 0; i < 4; i++)
         bytes += (state->arrays >> i & 1) * current.floats * sizeof(float);
     if (state->floats != current.floats || state->checksum != current.checksum ||
-        (state->arrays & 7) != (current.arrays & 7) || state->updates < 0 || state->updates == INT_MAX ||
+        (state->arrays & ~8u) != (current.arrays & ~8u) || state->updates < 0 || state->updates == INT_MAX ||
         reader->size != bytes + sizeof sum)
         return DN_OK;
     DN__TRY(dn__read_at(reader, bytes, &stored_sum, sizeof stored_sum, error));
@@ -30241,8 +32269,9 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
     t->progress.seed = current.seed ? current.seed : state->seed;
     t->progress.best_score = state->best_score;
     t->progress.average_loss = state->average_loss;
-    t->progress.averaging = state->arrays & 8 && t->train.ema;
-    return DN_OK;
+    t->progress.best_iteration = state->best_iteration;
+    t->progress.averaging = state->arrays & 8 && t->train.ema && !t->optimizer.evaluates_ema;
+    return t->optimizer.evaluates_ema ? dn__repack_weights(t, error) : DN_OK;
 }
 
 /* Restores the optimiser from the state beside the weights, or else from the one that a killed save left. Without
@@ -30286,6 +32315,7 @@ static dn_status dn__trainer_new(dn_trainer **out, const dn_dataset *dataset, co
     t->loader.dataset = dataset;
     t->loss_after_layers = options->layers;
     t->fixed = options->fixed;
+    t->teacher.net = options->teacher;
     if (options->network)
         t->options = *options->network;
     return DN_OK;
@@ -30312,7 +32342,7 @@ static dn_status dn__agree_on_start(const dn_ranks *ranks, const dn_trainer *t, 
 static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__files *files, const dn_dataset *dataset,
                                   const dn_train_options *options, dn_error *error)
 {
-    static const dn_train_options defaults = {NULL, 0, 0, 0, 0, 0, NULL};
+    static const dn_train_options defaults = {NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL};
     dn_trainer *t = NULL;
     dn_ranks ranks;
     dn__rank_report report = {*opened, {0}, 0, 0, 0};

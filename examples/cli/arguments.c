@@ -23,7 +23,7 @@ typedef struct flag {
 /* clang-format off */
 static const flag flags[] = {
     {"thresh", "T", REAL, AT(threshold), 0, 1, "report scores above T (0.25; detect 0.24; valid and recall 0.001)"},
-    {"nms", "T", REAL, AT(overlap), 0, 1, "NMS: drop a box that overlaps a better one by more than T (0.45; valid 0.6; recall 0.4; ONNX: its own)"},
+    {"nms", "T", REAL, AT(overlap), 0, 1, "NMS: drop a box that overlaps a better one by more than T (0.45; valid 0.6; recall 0.4; ONNX, [anchor_free]: its own)"},
     {"max_detections", "N", INTEGER, AT(max_detections), 1, 1e9, "keep only the N best of an image (all; ONNX: its own limit)"},
     {"nms_kind", "KIND", TEXT, AT(nms), 0, 0, "iou, greedynms, diounms or none (as in the cfg)"},
     {"hier", "T", REAL, AT(hierarchy), 0, 1, "with a tree of classes, name the deepest that is likelier than T (0.5)"},
@@ -63,6 +63,8 @@ static const flag flags[] = {
     {"saveweights", "N", INTEGER, AT(save_every), 1, 1e9, "train: keep a numbered checkpoint every N iterations"},
     {"show_imgs", "", SWITCH, AT(show_images), 0, 0, "train: write the first augmented images as aug_*.jpg"},
     {"chart", "FILE", TEXT, AT(chart), 0, 0, "train: where to draw the loss and the score (chart.png)"},
+    {"teacher", "MODEL", TEXT, AT(teacher), 0, 0, "train: also learn from this ONNX model or cfg (knowledge distillation)"},
+    {"teacher_weights", "FILE", TEXT, AT(teacher_weights), 0, 0, "train: the weights, or the ONNX model, of the teacher's cfg"},
     {"seed", "N", INTEGER, AT(seed), 0, 2147483647, "train, calc_anchors, init: the random seed (0)"},
     {"cache", "MB", INTEGER, AT(cache), 0, 1e9, "train: memory for decoded images (1024; on a GPU, half of what is free)"},
     {"iou_thresh", "T", REAL, AT(iou), 0, 1, "map, recall: a box must overlap a label by more than T (0.5)"},
@@ -74,6 +76,7 @@ static const flag flags[] = {
     {"layers", "I,J", TEXT, AT(layers), 0, 0, "forward: the layers to write (the outputs)"},
     {"sequence", "", SWITCH, AT(sequence), 0, 0, "forward: the inputs are the time steps of one sequence, not a batch"},
     {"boxes", "", SWITCH, AT(boxes), 0, 0, "export: decode boxes and scores in the model"},
+    {"detector", "", SWITCH, AT(as_detector), 0, 0, "convert: take a classifier as the backbone of a new detector"},
     {"benchmark_layers", "", SWITCH, AT(benchmark_layers), 0, 0, "print each layer's time, speed and algorithm"},
     {"threads", "N", INTEGER, AT(threads), 1, 1e6, "the most threads to use (one for each CPU)"},
     {"lean", "", SWITCH, AT(lean), 0, 0, "take the least memory, at some cost in speed"},

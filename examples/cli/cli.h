@@ -98,18 +98,20 @@ typedef struct arguments {
     int port;                         /* -mjpeg_port */
 
     /* Training and init */
-    int evaluate, epochs;        /* -map or -topk, -map_epochs */
-    int clear, seed, iterations; /* -clear, -seed, -iterations */
-    int show_images, save_every; /* -show_imgs, -saveweights */
-    int cache;                   /* -cache; default -1 */
-    int channels;                /* -channels */
-    const char *chart;           /* -chart */
+    int evaluate, epochs;                  /* -map or -topk, -map_epochs */
+    int clear, seed, iterations;           /* -clear, -seed, -iterations */
+    int show_images, save_every;           /* -show_imgs, -saveweights */
+    int cache;                             /* -cache; default -1 */
+    int channels;                          /* -channels */
+    const char *chart;                     /* -chart */
+    const char *teacher, *teacher_weights; /* -teacher, -teacher_weights */
 
     /* Tools */
     int clusters, show;  /* -num_of_clusters, -show */
     double seconds;      /* -seconds; default 1 */
     const char *layers;  /* -layers */
     int sequence, boxes; /* -sequence, -boxes */
+    int as_detector;     /* -detector */
 
     char given[MAX_FLAGS]; /* for each row of the table in arguments.c, whether that flag was given */
 } arguments;
@@ -304,8 +306,8 @@ int check_takes_images(dn_net *net);
 int plan_network(dn_net **net, const arguments *args, const char *cfg);
 /* dn_cfg_load, with its error reported and without its warnings. */
 int load_cfg(dn_cfg **cfg, const char *path);
-/* Fills the options from the flags. `threshold` and `overlap` are the command's defaults for -thresh and -nms; an
- * ONNX model keeps its own overlap. */
+/* Fills the options from the flags. `threshold` and `overlap` are the command's defaults for -thresh and -nms. An
+ * overlap of 0 leaves it to the model, and an ONNX model always keeps its own. */
 int detect_options(dn_detect_options *options, const arguments *args, double threshold, double overlap);
 /* Writes and returns a name such as "avx2", or a GPU's name with the precision. */
 const char *device_name(const char *device, const dn_backend *backend, dn_precision precision, char name[128]);
@@ -430,6 +432,10 @@ int run_bench(const arguments *args);
 int run_speed(const arguments *args);
 int run_forward(const arguments *args);
 int run_export(const arguments *args);
+int run_convert(const arguments *args);
+/* dn_convert_onnx, with -width and -height. */
+int convert_model(const arguments *args, const model_files *files, int as_detector, const char *cfg,
+                  const char *weights);
 int run_version(const arguments *args);
 
 #endif

@@ -34,7 +34,8 @@ typedef struct command {
     " thresh nms nms_kind max_detections hier letter_box names font out ext_output dont_draw tile tile_overlap "
 #define IMAGE_FLAGS " gpus out_dir labels_dir overwrite save_labels benchmark_layers "
 #define VIDEO_FLAGS " track c s out_filename json_file_output prefix time_limit_sec dont_show "
-#define TRAINING_FLAGS " gpus map topk map_epochs clear saveweights show_imgs font chart seed cache "
+#define TRAINING_FLAGS                                                                                                 \
+    " gpus map topk map_epochs clear saveweights show_imgs font chart seed cache teacher teacher_weights "
 
 /* clang-format off */
 static const command commands[] = {
@@ -47,7 +48,7 @@ static const command commands[] = {
     {"get", "[NAME...]", 0, INT_MAX, run_get, NO_MODEL,
      "Downloads published weights, whose NAME then stands for CFG WEIGHTS. Without a name, lists them. Needs curl.",
      "yolov4-tiny", " overwrite "},
-    {"init", "FOLDER [CFG [WEIGHTS]]", 1, 3, run_init, LAYERS,
+    {"init", "FOLDER [CFG [WEIGHTS]|MODEL]", 1, 3, run_init, NO_MODEL,
      "Writes all that training needs for a dataset (YOLO, COCO, VOC, LabelMe or class folders), and prints the command that trains.",
      "my_images -out my_detector", " out names iterations width height channels seed overwrite verbose "},
     {"check", "DATA [CFG]", 1, 2, run_check, LAYERS,
@@ -131,6 +132,9 @@ static const command commands[] = {
     {"export", "CFG WEIGHTS MODEL.onnx", 3, 3, run_export, LAYERS,
      "Writes the model as ONNX, with its class names, for other runtimes.",
      "obj.cfg obj.weights obj.onnx -boxes", " boxes names width height batch "},
+    {"convert", "CFG WEIGHTS NAME", 1, 1, run_convert, MODEL,
+     "Writes an ONNX model as NAME.cfg and NAME.weights, which can be trained.",
+     "yolo11n.onnx tiny", " detector names width height overwrite "},
     {"version", "", 0, 0, run_version, NO_MODEL,
      "Prints the versions of darknet.h, the driver, CUDA and cuDNN, and names any mismatch.",
      "", " i "},
@@ -237,8 +241,7 @@ static int check_model_formats(const command *c, const arguments *args)
             return 1;
         if (needs_layers && (i != output || !i) && is_regular_file(path) && !has_extension(path, ".pt") &&
             starts_onnx_model(path))
-            return fail("%s: `%s` needs a Darknet cfg and weights; an ONNX model can be run, but not trained, changed "
-                        "or exported again",
+            return fail("%s: `%s` needs a Darknet cfg and weights; `darknet convert` writes those for an ONNX model",
                         path, c->name);
     }
     return 0;
@@ -283,6 +286,8 @@ static void protect_arguments(const command *c, const arguments *args)
     protect_input(args->model.onnx);
     protect_input(args->model.names);
     protect_input(args->names);
+    protect_input(args->teacher);
+    protect_input(args->teacher_weights);
     protect_input("/dev/stdin");
 }
 

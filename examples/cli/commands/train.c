@@ -14,6 +14,7 @@ enum {
 typedef struct training_run {
     project project;                 /* the .data file and the datasets */
     dn_trainer *trainer;             /* this rank's trainer */
+    teacher teacher;                 /* that is distilled, if any */
     const dn_progress *progress;     /* lent by the trainer */
     reporter reporter;               /* prints the progress */
     history history;                 /* the CSV and the chart; only rank 0 has them */
@@ -167,20 +168,21 @@ static int keep_score(training_run *r, dn_net *net, const dn_metrics *metrics)
 {
     char path[RUN_PATH_BYTES];
     dn_error error;
+    const double score = score_of(&r->project, metrics);
     int is_best;
-    if (dn_trainer_keep_best(r->trainer, metrics->score, checkpoint_path(r, "best", path), &is_best, &error))
+    if (dn_trainer_keep_best(r->trainer, score, checkpoint_path(r, "best", path), &is_best, &error))
         return fail("%s", error.message);
     report_evaluation(&r->reporter, metrics, is_best);
     if (is_best) {
         report_saving(&r->reporter, path);
         note_checkpoint(r, path);
         r->best.weights = checksum_file(path);
-        r->best.score = metrics->score;
+        r->best.score = score;
         report_on_best(r, net, metrics, path);
     }
     if (metrics->unreadable > r->unreadable)
         r->unreadable = metrics->unreadable;
-    if (record_score(&r->history, metrics->score))
+    if (record_score(&r->history, score))
         return 1;
     return is_best ? write_run_record(r->backup.prefix, r->project.args, &r->best) : 0;
 }
@@ -307,6 +309,8 @@ static int training_loop(training_run *r)
             failed |= save(r, "final", DN_SAVE_CHECKPOINT);
         if (!failed)
             failed = evaluate_if_due(r);
+        if (r->progress->stopped_early && !failed)
+            failed = save(r, "final", DN_SAVE_CHECKPOINT);
         ending = r->progress->finished || stop_signal();
         if (!failed)
             failed = save_what_is_due(r, ending);
@@ -399,8 +403,10 @@ static int load_trainer(training_run *r)
     else if (args->cache > 0)
         options.cache_bytes = mib_to_bytes(args->cache);
     options.ranks = ranks_of(args);
-    if (any_failed(args, network_options(&network, args)))
+    if (any_failed(args, network_options(&network, args) || open_teacher(&r->teacher, &r->project, &network)))
         return 1;
+    options.teacher = r->teacher.model.net;
+    options.teacher_classes = r->teacher.classes;
     if (dn_trainer_load(&r->trainer, args->operands[1], weights, r->project.train, &options, &error))
         return fail("%s", error.message);
     r->progress = dn_trainer_progress(r->trainer);
@@ -456,6 +462,7 @@ int run_train(const arguments *args)
     int history_failed = close_history(&r.history);
     close_backup(&r.backup);
     dn_trainer_free(r.trainer);
+    close_teacher(&r.teacher);
     close_project(&r.project);
     return status ? status : history_failed;
 }

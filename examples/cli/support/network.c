@@ -102,7 +102,7 @@ int detect_options(dn_detect_options *options, const arguments *args, double thr
         return 1;
     options->threshold = fmaxf((float)(args->threshold >= 0 ? args->threshold : threshold), FLT_MIN);
     options->overlap = fmaxf((float)(args->overlap >= 0 ? args->overlap : overlap), FLT_MIN);
-    if (args->overlap < 0 && args->model.is_onnx)
+    if (args->overlap < 0 && (args->model.is_onnx || overlap == 0))
         options->overlap = 0;
     options->max_detections = args->max_detections;
     options->hierarchy = fmaxf((float)args->hierarchy, FLT_MIN);

@@ -313,7 +313,8 @@ class dn_train_options(Struct):
         (c_int, "clear"),
         (c_size_t, "cache_bytes"),
         (c_int, "layers fixed"),
-        (c_void_p, "ranks"),
+        (c_void_p, "ranks teacher"),
+        (POINTER(c_int), "teacher_classes"),
     )
 
 
@@ -333,6 +334,8 @@ class dn_progress(Struct):
         (dn_shape, "input"),
         (c_int, "targets time_steps"),
         (c_char_p, "link"),
+        (c_double, "epoch_iterations"),
+        (c_int, "best_iteration stopped_early"),
     )
 
 

@@ -1,5 +1,5 @@
-/* The networks that init starts from without a cfg of the user's: the built-in detector, or its backbone as a
- * classifier. */
+/* The networks that init starts from without a cfg of the user's: the built-in detector, its backbone as a
+ * classifier, or an ONNX model. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -86,4 +86,34 @@ int write_classifier_cfg(setup_files *files, int side)
                 "%.*s[avgpool]\n\n[connected]\noutput=2\nactivation=linear\n\n[softmax]\n",
                 side, side, (int)(end - first), first);
     return close_written(file, files->paths[CFG]);
+}
+
+int check_convertible(const model_files *model)
+{
+    dn_net *net;
+    dn_error error;
+    if (dn_net_load(&net, model->cfg, model->weights, &(dn_options){.dry_run = 1}, &error))
+        return fail("%s", error.message);
+    int failed = check_takes_images(net);
+    dn_net_free(net);
+    return failed;
+}
+
+int write_converted(setup_files *files, const arguments *args, const model_files *model, const cfg_settings *settings)
+{
+    dn_net *net;
+    if (begin_setup_file(files, CFG) || begin_setup_file(files, BACKBONE) ||
+        convert_model(args, model, !settings->is_classifier, files->drafts[CFG].path, files->drafts[BACKBONE].path) ||
+        plan_network(&net, args, files->drafts[CFG].path))
+        return 1;
+    const dn_info info = *dn_net_info(net);
+    dn_net_free(net);
+    if (settings->is_classifier && info.heads)
+        return fail("%s is a detector, but the dataset has no boxes, only a folder for each class; give a classifier",
+                    model->onnx);
+    if (info.input.channels != settings->channels)
+        return fail("%s takes %d channels, not %d; add -channels %d, or start from another model", model->onnx,
+                    info.input.channels, settings->channels, info.input.channels);
+    choose_setup_path(files, BACKBONE);
+    return 0;
 }

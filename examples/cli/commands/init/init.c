@@ -15,6 +15,7 @@ enum {
 typedef struct setup {
     const arguments *args;     /* the command line */
     const char *cfg, *weights; /* the operands CFG and WEIGHTS, or NULL */
+    model_files onnx;          /* the ONNX model that stands in their place, if its `cfg` is not NULL */
     const char *out;           /* the folder to write into, as the user gave it */
     source_dataset source;     /* the dataset, with its class names */
     findings findings;         /* its mistakes and warnings */
@@ -205,7 +206,7 @@ static int larger(int a, int b) { return a > b ? a : b; }
 static int choose_iterations(const setup *s)
 {
     int classes = s->settings.is_classifier ? 1 : s->settings.classes;
-    int batch = s->settings.is_classifier && !s->cfg ? 2 * BATCH : BATCH;
+    int batch = s->settings.is_classifier && !s->cfg && !s->onnx.cfg ? 2 * BATCH : BATCH;
     if (s->cfg && !s->weights)
         return larger(larger(6000, 2000 * classes), s->counts[TRAIN]);
     return larger(larger(1000, 200 * classes), 30 * s->counts[TRAIN] / batch / 100 * 100);
@@ -247,7 +248,10 @@ static int write_network(setup *s)
     s->settings.train = s->train;
     s->settings.iterations = s->args->iterations ? s->args->iterations : choose_iterations(s);
     s->settings.batch = s->cfg && !s->weights ? 0 : BATCH;
-    int failed = s->cfg ? begin_setup_file(&s->files, CFG) : write_built_in(s);
+    s->settings.counts_epochs = !s->args->iterations;
+    int failed = s->cfg        ? begin_setup_file(&s->files, CFG)
+                 : s->onnx.cfg ? write_converted(&s->files, s->args, &s->onnx, &s->settings)
+                               : write_built_in(s);
     if (failed || tailor_cfg(s->args, s->cfg ? s->cfg : draft, draft, &s->settings))
         return 1;
     choose_setup_path(&s->files, CFG);
@@ -349,12 +353,27 @@ static int set_up(setup *s)
     return 0;
 }
 
+static int find_start_model(setup *s)
+{
+    char **operands = s->args->operands + 1;
+    const int count = s->args->operand_count - 1;
+    if (!count || !(starts_onnx_model(operands[0]) || starts_onnx_model(operands[count - 1]))) {
+        s->cfg = count > 0 ? operands[0] : NULL;
+        s->weights = count > 1 ? operands[1] : NULL;
+        return 0;
+    }
+    if (find_model_files(&s->onnx, operands, count))
+        return 1;
+    if (count > 1 && !s->onnx.weights)
+        return fail("%s holds its own weights, so leave %s out", operands[0], operands[1]);
+    protect_input(s->onnx.onnx);
+    return check_convertible(&s->onnx);
+}
+
 int run_init(const arguments *args)
 {
     setup s = {.args = args, .out = args->out ? args->out : "project", .findings.is_verbose = args->verbose};
-    s.cfg = args->operand_count > 1 ? args->operands[1] : NULL;
-    s.weights = args->operand_count > 2 ? args->operands[2] : NULL;
-    int failed = set_up(&s);
+    int failed = find_start_model(&s) || set_up(&s);
     close_setup_files(&s.files);
     dn_dataset_free(s.all);
     dn_dataset_free(s.train);

@@ -44,6 +44,7 @@ typedef struct cfg_settings {
     int channels;             /* the key `channels` of [net] */
     char sample_range[32];    /* the key `sample_range` of [net]; empty to leave it */
     int iterations;           /* the key `max_batches` of [net] */
+    int counts_epochs;        /* a cfg that has `epochs` gets the iterations as those, and may stop early */
     int batch;                /* the key `batch` of [net]; it also sets subdivisions=1 */
     double learning_rate;     /* the key `learning_rate` of [net] */
     double learning_rate_min; /* the key `learning_rate_min` of [net] */
@@ -63,8 +64,12 @@ int survey_images(cfg_settings *settings, source_dataset *d);
 /* The width and height for the built-in classifier. The images must have been surveyed. */
 int choose_classifier_side(const source_dataset *d);
 
-/* -- backbone.c: the built-in networks -- */
+/* -- backbone.c: the networks to start from -- */
 
+/* Fails unless an ONNX model loads, and says how it takes images. */
+int check_convertible(const model_files *model);
+/* Writes the drafts of the cfg and the start weights, from an ONNX model. */
+int write_converted(setup_files *files, const arguments *args, const model_files *model, const cfg_settings *settings);
 /* Writes the draft of the start weights, and leaves the built-in detector in that of the cfg. */
 int write_backbone(setup_files *files, int channels);
 /* Replaces the cfg's draft by a classifier on the same backbone. */

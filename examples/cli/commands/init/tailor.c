@@ -1,4 +1,5 @@
 /* Fits a cfg to a dataset: sets the keys that init chooses, and leaves a detector's heads to dn_cfg_tailor. */
+#include <math.h>
 #include <string.h>
 
 #include "init.h"
@@ -29,7 +30,8 @@ static dn_status set_schedule(dn_cfg *cfg, int iterations, dn_error *error)
     char steps[32];
     int burn_in = iterations / 10;
     snprintf(steps, sizeof steps, "%d,%d", iterations - 2 * burn_in, iterations - burn_in);
-    if (set_number(cfg, -1, "max_batches", iterations, error) ||
+    if (set_number(cfg, -1, "max_batches", iterations, error) || dn_cfg_set(cfg, -1, "epochs", NULL, error) ||
+        dn_cfg_set(cfg, -1, "patience", NULL, error) ||
         (dn_cfg_number(cfg, -1, "burn_in") > burn_in && set_number(cfg, -1, "burn_in", burn_in ? burn_in : 1, error)) ||
         (dn_cfg_get(cfg, -1, "steps") &&
          (dn_cfg_set(cfg, -1, "steps", steps, error) || dn_cfg_set(cfg, -1, "scales", ".1,.1", error))))
@@ -37,10 +39,24 @@ static dn_status set_schedule(dn_cfg *cfg, int iterations, dn_error *error)
     return DN_OK;
 }
 
+/* Most of a cosine schedule's gain comes at its end, so the patience is long: a run stops early only if it has not
+ * gained for half of its length. */
+static dn_status set_epochs(dn_cfg *cfg, const cfg_settings *settings, dn_error *error)
+{
+    const double epochs =
+        ceil(settings->iterations * dn_cfg_number(cfg, -1, "batch") / dn_dataset_count(settings->train));
+    if (set_number(cfg, -1, "epochs", epochs, error) || set_number(cfg, -1, "patience", ceil(epochs / 2), error) ||
+        set_number(cfg, -1, "burn_in_epochs", ceil(epochs / 20), error))
+        return error->status;
+    return DN_OK;
+}
+
 /* The size is set first, as the anchors are in its pixels. */
 static int apply_settings(dn_cfg *cfg, const arguments *args, const cfg_settings *settings)
 {
-    dn_tailor_options options = {settings->classes, settings->iterations, (uint64_t)args->seed};
+    const int counts_epochs =
+        settings->counts_epochs && dn_cfg_get(cfg, -1, "epochs") && !dn_cfg_get(cfg, -1, "max_batches");
+    dn_tailor_options options = {settings->classes, counts_epochs ? 0 : settings->iterations, (uint64_t)args->seed};
     dn_error error;
     if (set_number(cfg, -1, "width", args->width, &error) || set_number(cfg, -1, "height", args->height, &error) ||
         set_number(cfg, -1, "channels", settings->channels, &error) ||
@@ -57,9 +73,11 @@ static int apply_settings(dn_cfg *cfg, const arguments *args, const cfg_settings
             set_number(cfg, layer, "iou_thresh", settings->iou_thresh, &error))
             return fail("%s", error.message);
     }
-    if (settings->is_classifier
-            ? set_outputs(cfg, settings->classes, &error) || set_schedule(cfg, settings->iterations, &error)
-            : dn_cfg_tailor(cfg, settings->train, &options, &error) != DN_OK)
+    if (counts_epochs && set_epochs(cfg, settings, &error))
+        return fail("%s", error.message);
+    if (settings->is_classifier ? set_outputs(cfg, settings->classes, &error) ||
+                                      (!counts_epochs && set_schedule(cfg, settings->iterations, &error))
+                                : dn_cfg_tailor(cfg, settings->train, &options, &error) != DN_OK)
         return fail("%s", error.message);
     return 0;
 }

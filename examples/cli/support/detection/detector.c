@@ -20,7 +20,7 @@ int open_detector(detector *d, const dn_data *data, double threshold)
     if (ranks_of(args) && (info->task == DN_TASK_SEGMENT || info->task == DN_TASK_POSE))
         return fail("%s gives masks or keypoints, which several ranks cannot share; run it on one GPU, with -i N",
                     args->model.onnx);
-    if (load_class_names(d, data) || detect_options(&d->options, args, threshold, .45))
+    if (load_class_names(d, data) || detect_options(&d->options, args, threshold, 0))
         return 1;
     if (args->threshold < 0 && args->model.is_onnx)
         d->options.threshold = 0;

@@ -19,8 +19,8 @@ uint64_t checksum_labels(uint64_t sum, const dn_dataset *dataset)
 /* Continues a checksum over a cfg without its schedule, which users change to resume, and no score depends on. */
 static int checksum_network(uint64_t *sum, const char *cfg_text)
 {
-    static const char *const schedule_keys[] = {"max_batches", "learning_rate", "burn_in",
-                                                "steps",       "scales",        "subdivisions"};
+    static const char *const schedule_keys[] = {"max_batches", "learning_rate", "burn_in", "steps",
+                                                "scales",      "subdivisions",  "epochs",  "patience"};
     dn_cfg *cfg;
     dn_error error;
     const char *text = "";
@@ -71,7 +71,7 @@ static int score_weights(const project *p, const char *path, double *score)
         return 0;
     }
     int failed = evaluate(&alone, net, NULL, NULL, &metrics);
-    *score = metrics.score;
+    *score = score_of(p, &metrics);
     dn_metrics_free(&metrics);
     dn_net_free(net);
     return failed;

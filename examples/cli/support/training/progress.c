@@ -1,7 +1,10 @@
 /* How training is going: a bar on a terminal, and elsewhere the lines of AlexeyAB's Darknet, which scripts parse. */
 #include "../../cli.h"
 
-static const char *score_name(const reporter *r) { return r->project->is_detector ? "mAP" : "top1"; }
+static const char *score_name(const reporter *r)
+{
+    return r->project->is_scored_as_coco ? "mAP@0.50:0.95" : r->project->is_detector ? "mAP" : "top1";
+}
 
 /* At the pace so far, evaluations included. The first iteration is left out, as it also warms up. */
 static double seconds_left(const reporter *r)
@@ -65,8 +68,9 @@ static void print_detector_lines(const reporter *r, int next_evaluation)
     if (next_evaluation)
         printf("\n (next mAP calculation at %d iterations) ", next_evaluation);
     if (next_evaluation && r->score >= 0)
-        printf("\n Last accuracy mAP@%.2f = %.2f %%, best = %.2f %% ", r->project->evaluate.iou, r->score * 100,
-               p->best_score * 100);
+        printf("\n Last accuracy mAP@%.2f%s = %.2f %%, best = %.2f %% ",
+               r->project->is_scored_as_coco ? .5 : r->project->evaluate.iou,
+               r->project->is_scored_as_coco ? ":0.95" : "", r->score * 100, p->best_score * 100);
     printf("\n %d: %f, %f avg loss, %f rate, %f seconds, %llu images, %f hours left\n", p->iteration, p->loss,
            p->average_loss, p->rate, p->seconds, (unsigned long long)p->seen, seconds_left(r) / 3600);
 }
@@ -101,10 +105,10 @@ void report_iteration(reporter *r, int next_evaluation)
 void report_evaluation(reporter *r, const dn_metrics *metrics, int is_best)
 {
     const dn_evaluate_options *options = &r->project->evaluate;
-    r->score = metrics->score;
+    r->score = score_of(r->project, metrics);
     if (r->on_terminal) {
         printf("Iteration %d: loss %.4g, %s %.2f%%%s\n", r->progress->iteration, r->progress->average_loss,
-               score_name(r), metrics->score * 100, is_best ? ", the best so far" : "");
+               score_name(r), r->score * 100, is_best ? ", the best so far" : "");
         draw_bar(r);
     } else if (r->project->is_detector) {
         print_map(r->project, metrics);
@@ -129,6 +133,9 @@ void report_end(const reporter *r, const char *prefix)
     const dn_progress *p = r->progress;
     char report[RUN_PATH_BYTES];
     show_status("");
+    if (p->stopped_early)
+        printf("Stopped early, as the %s has not risen since iteration %d; patience=0 in the cfg would go on\n",
+               score_name(r), p->best_iteration);
     print_line(stdout, "Trained for %d iterations, to a loss of %.4g: %s_final.weights", p->iteration, p->average_loss,
                prefix);
     if (p->best_score >= 0)

@@ -86,6 +86,7 @@ static int read_cfg_classes(project *p)
     if (plan_network(&net, p->args, p->args->operands[1]))
         return 1;
     int failed = take_classes(p, dn_net_info(net));
+    p->is_scored_as_coco = is_type(dn_net_layer(net, dn_net_info(net)->layers - 1), "anchor_free");
     dn_net_free(net);
     return failed;
 }
@@ -241,13 +242,13 @@ static int set_evaluation_options(project *p, int default_top)
     int top = choose_top(args, &p->data, default_top, p->classes);
     if (args->points == 1)
         return fail("-points 1 is too few; use 11 as VOC 2007 does, 101 as COCO does, or 0 for the exact area");
-    if (detect_options(&p->detect, args, .25, .45))
+    if (detect_options(&p->detect, args, .25, 0))
         return 1;
     p->evaluate = (dn_evaluate_options){.detect = &p->detect,
                                         .iou = fmaxf((float)args->iou, FLT_MIN),
                                         .threshold = p->detect.threshold,
                                         .points = args->points,
-                                        .coco = args->coco,
+                                        .coco = args->coco || p->is_scored_as_coco,
                                         .top = top};
     p->detect.threshold = 0;
     return 0;
@@ -279,6 +280,11 @@ void close_project(project *p)
     if (p->source)
         close_source(p->source);
     free(p->source);
+}
+
+double score_of(const project *p, const dn_metrics *metrics)
+{
+    return p->is_scored_as_coco ? fmax(metrics->coco_ap, 0) : metrics->score;
 }
 
 void measure_for_report(project *p) { p->evaluate.coco = p->evaluate.details = 1; }

@@ -29,6 +29,7 @@ void abort_ranks(const arguments *args);
 typedef struct project {
     const arguments *args;         /* the command line */
     int is_detector;               /* the network is a detector, and not a classifier */
+    int is_scored_as_coco;         /* training keeps the best AP at IoUs from 0.5 to 0.95, as [anchor_free] does */
     int classes;                   /* the cfg's number of classes */
     dn_data data;                  /* the .data file */
     struct source_dataset *source; /* a data.yaml or a COCO JSON in place of that, or NULL */
@@ -47,6 +48,8 @@ typedef enum purpose { TO_TRAIN, TO_EVALUATE, TO_PREDICT } purpose; /* TO_PREDIC
 /* Loads and checks all that the purpose needs. Whether or not that fails, close_project must follow. */
 int open_project(project *p, const arguments *args, purpose use);
 void close_project(project *p);
+/* The score by which training chooses _best, and stops early. */
+double score_of(const project *p, const dn_metrics *metrics);
 /* dn_data_load with its error reported. For a data.yaml or a COCO JSON, gives only what names its classes. */
 int load_data_file(dn_data *data, const char *path, const dn_hooks *hooks);
 /* Reads the data.yaml or the COCO JSON that is the command's DATA, and numbers its classes as -names does. Whether or
@@ -214,5 +217,17 @@ void report_iteration(reporter *r, int next_evaluation);
 void report_evaluation(reporter *r, const dn_metrics *metrics, int is_best);
 void report_saving(const reporter *r, const char *path);
 void report_end(const reporter *r, const char *prefix);
+
+/* -- teacher.c: knowledge distillation -- */
+
+typedef struct teacher {
+    arguments args; /* the command line, with the teacher as its model */
+    detector model; /* its network, which is NULL without -teacher, and its names */
+    int *classes;   /* for each of its classes, the dataset's or -1 */
+} teacher;
+
+/* Loads any teacher on the student's device. Whether or not that fails, close_teacher must follow. */
+int open_teacher(teacher *t, const project *p, const dn_options *student);
+void close_teacher(teacher *t);
 
 #endif
