@@ -27674,7 +27674,7 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
 DN__BEGIN_LOAD_TIME_CODE
 /* == ONNX conversion ==================================================================================================
  * Writes the graph of an ONNX model as a cfg and weights, which can be trained. It takes the nodes up to the last
- * convolutions before the model's outputs, and ends them with a head of its own. Uses: Loading, Parameters. */
+ * convolutions before the model's outputs, and ends them with a head of its own. Uses: Loading, Parameters, Detection, ONNX export. */
 
 /* Where a channel of the ONNX graph is found in the cfg. Layer -1 is the input. */
 typedef struct dn__cfg_channel {
@@ -30485,8 +30485,7 @@ static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule
 /* == Trainer set-up ===================================================================================================
  * A trainer holds the training state, and two networks over one model: the training network, which is planned anew in
  * the same memory whenever the input size or the frozen layers change, and an inference network for evaluation. All
- * memory is taken before the first iteration. Uses: CPU training, Backward pass, Parameters, Ranks, Data loader,
- * Schedule. */
+ * memory is taken before the first iteration. Uses: CPU training, Backward pass, Parameters, Ranks, Data loader, Schedule, Classification. */
 
 #define DN__DRIVER_RESERVE (64 << 20) /* of a GPU's free memory, for what its driver takes as we go */
 #define DN__COMMUNICATOR_RESERVE 2e9  /* and for an NCCL communicator: NCCL's users report 0.5 to 1.6 GB */

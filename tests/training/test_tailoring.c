@@ -117,7 +117,7 @@ TEST(what_cannot_be_tailored_is_refused_with_the_reason)
         dn_status status;
         const char *reason;
     } cases[] = {
-        {"[conn] output=2 [softmax]", DN_ERROR_FORMAT, "no [yolo] or [region] head"},
+        {"[conn] output=2 [softmax]", DN_ERROR_FORMAT, "no detection head"},
         {"[conn] output=6 [detection] side=1 num=1 classes=1 coords=4", DN_ERROR_UNSUPPORTED, "[detection]"},
         {"[conv] filters=7 [yolo] classes=1", DN_ERROR_FORMAT, "set filters=6"},
         {"[maxpool] [yolo] classes=1", DN_ERROR_FORMAT, "[convolutional]"},
