@@ -77,6 +77,7 @@
  *
  *     DARKNET_NO_TRAINING  leaves out the trainer with its kernels, and datasets, evaluation, anchors and charts
  *     DARKNET_NO_ONNX      leaves out loading and exporting ONNX
+ *     DARKNET_NO_LOW_PRECISION  leaves out the bf16 and int8 kernels and dn_quantize. Quantised models run as floats
  *     DARKNET_NO_AVX512    leaves out one instruction set's kernels, as do DARKNET_NO_AVX2, DARKNET_NO_NEON and
  *                          DARKNET_NO_PORTABLE. A CPU that can run none of the rest gets the slow DN_ISA_PLAIN
  *     DARKNET_NO_THREADS   everything runs on the calling thread
@@ -95,21 +96,23 @@
  *     For backends       Basics, Activations, Contract, Tensors, Boxes, Head decoding, Strided ops, Op definitions,
  *                        Preprocessing
  *     Foundations        Platform, Memory, Thread pool, Files, Text
- *     CPU inference      Kernel table, CPU algorithms, CPU strided ops, CPU backend
- *     The graph          Graph, Passes, Planner, Filter loading, Network
+ *     CPU inference      Kernel table, CPU algorithms, CPU strided ops, Low-precision kernel table, CPU low precision,
+ *                        CPU backend
+ *     The graph          Graph, Passes, Tensor types, Planner, Filter loading, Network
  *     The cfg front end  Cfg reader, Cfg options, Layers, Head layers, Layer table, Weights file, Cfg front end,
  *                        Parameters, Cfg editor
  *     Using a network    Images, Masks, Drawing, NMS, Detection, Classification, Pipeline, Assignment,
  *                        Tracking, Data files
  *     ONNX               ONNX reader, N-d arrays, ONNX operators, ONNX graph, ONNX decoders, ONNX front end,
- *                        ONNX export
- *     Either format      Loading
+ *                        ONNX export, ONNX quantisation
+ *     Either format      Loading, Calibration, Quantisation
  *     Training           Training contract, Training definitions, Augmentation definitions, Losses,
  *                        Training kernel table, CPU training, Backward pass, Charts, Datasets, Anchors, Tailoring,
  *                        Ranks, Evaluation, Augmentation, Data loader, Schedule, Trainer set-up, Iterations,
  *                        Checkpoints, Trainer
  *     The forks' ABI     Legacy API, Legacy
- *     Appendix           Instruction sets, Vector vocabulary, Inference kernels, Training kernels
+ *     Appendix           Instruction sets, Vector vocabulary, Inference kernels, Low-precision vocabulary,
+ *                        Low-precision kernels, Training kernels
  */
 #ifndef DN__KERNELS /* set only while the last section is included again, once per instruction set */
 
@@ -173,7 +176,7 @@ typedef struct dn_hooks {
     void (*release)(void *user, void *memory);   /* default free. Set both or neither */
     void (*log)(void *user, const char *line);   /* receives warnings; by default they are dropped */
     void *user;                                  /* passed to each hook */
-    /* Polled between images by dn_dataset_load, dn_evaluate and tiled detection, and between the rounds of
+    /* Polled between images by dn_dataset_load, dn_evaluate, dn_quantize and tiled detection, and between the rounds of
      * dn_dataset_anchors, on the calling thread. If it returns nonzero, the call fails with DN_ERROR_STOPPED. */
     int (*should_stop)(void *user);
     /* Is offered each image file before the library's own decoders, on several threads at once. To decline, it returns
@@ -301,15 +304,21 @@ typedef enum dn_isa {
     DN_ISA_PORTABLE,
     DN_ISA_NEON,
     DN_ISA_AVX2,
-    DN_ISA_AVX512
+    DN_ISA_AVX512,   /* with its VNNI and BF16, if the CPU has them */
+    DN_ISA_AVX_VNNI, /* AVX2, with VNNI for int8 */
+    DN_ISA_AMX       /* AVX-512, with AMX's tiles for bf16 and int8 */
 } dn_isa;
 
-/* Of the GPU's tensors and weights; sums are always in fp32, and so is everything on the CPU. */
+/* Of tensors and weights; sums always have 32 bits. A CPU runs fp32 in place of a precision that it lacks. */
 typedef enum dn_precision {
-    DN_PRECISION_DEFAULT, /* tf32; on tensor cores fp16, if darknet_cuda.cu is compiled with DARKNET_HALF */
+    /* On a CPU fp32, or int8 for a quantised model. On a GPU tf32; or on tensor cores fp16, if darknet_cuda.cu is
+     * compiled with DARKNET_HALF. */
+    DN_PRECISION_DEFAULT,
     DN_FP32,
     DN_TF32, /* stored as fp32, multiplied with 11 bits; on a card without it, fp32 */
-    DN_FP16  /* a tensor that overflows is rescaled; the call in which it first does takes a few runs */
+    DN_FP16, /* a tensor that overflows is rescaled; the call in which it first does takes a few runs */
+    DN_BF16, /* for inference on a CPU with AMX or AVX-512 BF16 */
+    DN_INT8  /* for inference on a CPU. It needs the scales of a quantised model: see dn_quantize */
 } dn_precision;
 
 /* Whose kernels do the GPU's matrix products. What a library cannot do stays with ours. */
@@ -456,6 +465,34 @@ typedef enum dn_outputs {
  * and hooks count. If this fails, a file that was at `path` stays as it was. */
 DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const char *weights, const dn_options *options,
                                      dn_outputs outputs, dn_error *error);
+
+/* -- Quantisation -- */
+
+typedef struct dn_quantize_options {
+    const dn_options *network; /* the size, the threads and the hooks count */
+    /* The most sensitive convolutions stay in float, until the deviation is about this; default 0.15. With 1, none do.
+     */
+    float tolerance;
+} dn_quantize_options;
+
+typedef struct dn_quantize_report {
+    int convolutions; /* in the model */
+    int quantized;    /* of those, in int8 */
+    int sensitive;    /* of those, left in float for the tolerance. The rest gain nothing, as depthwise ones do not */
+    double quantized_share; /* of the multiplications */
+    /* How far the scores and boxes of the best detections or classes lie from the float model's: a relative root mean
+     * square, on up to 32 of the images. */
+    double deviation;
+    double clipped; /* the share of activations that lie beyond their int8 range, and saturate */
+    uint64_t bytes; /* of the new file */
+} dn_quantize_report;
+
+/* Calibrates a model on `count` image files, which should be 50 or more like those that it will see, and writes it in
+ * int8. `cfg` and `weights` are as for dn_net_load, and the new file then stands for the weights. That of an ONNX model
+ * is ONNX too, in the QDQ form. `report` may be NULL. If this fails, a file that was at `path` stays as it was. */
+DARKNET_API dn_status dn_quantize(const char *path, const char *cfg, const char *weights, const char *const *images,
+                                  int count, const dn_quantize_options *options, dn_quantize_report *report,
+                                  dn_error *error);
 
 /* -- Detection and classification -- */
 
@@ -1227,6 +1264,13 @@ DN__MATH uint32_t dn__float_bits(float x)
     return bits;
 }
 
+DN__MATH float dn__float_from_bits(uint32_t bits)
+{
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
 /* Neither NaN nor infinity. It looks at the bits, as -ffast-math would remove any other test. */
 DN__MATH int dn__is_finite(float x) { return (dn__float_bits(x) & 0x7f800000) != 0x7f800000; }
 
@@ -1481,6 +1525,15 @@ DN__MATH float dn__activation_derivative(dn__activation activation, float x)
 /* The type of a tensor's elements. One plan may mix them. */
 typedef enum dn__type { DN__F32, DN__F16, DN__BF16, DN__I8, DN__I32 } dn__type;
 
+/* The numbers that values are rounded to: scale * (element - zero_point), for the elements of a type. One that is all
+ * zeros is DN__F32, and rounds nothing. */
+typedef struct dn__rounding {
+    dn__type type;
+    float scale;
+    int zero_point;
+    DN__EVEN_WORDS
+} dn__rounding;
+
 /* A batch of feature maps, [n][c][h][w], with the channels in blocks of 2^block_shift. The three strides express NCHW
  * (blocks of one), the CPU's [n][block][h][w][lane] and the GPU's NHWC alike, and a range of whole blocks is again a
  * tensor. Lanes past the last channel hold finite junk: a writer may fill them, and no result may depend on them. */
@@ -1651,7 +1704,13 @@ typedef struct dn__conv_params {
     int groups;                         /* each group of filters reads its own share of the input's channels */
     dn__activation residual_activation; /* applied last, after the residual src[1] is added */
     int64_t weights_offset, biases_offset;
+    /* In DN__BF16 or DN__I8, the convolution multiplies in that type. It rounds its input so, unless the tensor already
+     * is, and its weights as dn__weight_rounding says. */
+    dn__rounding input;
 } dn__conv_params;
+
+#define DN__MAX_LOW_WINDOW 16    /* the extent and the stride of a window that multiplies in bf16 or int8 */
+#define DN__MAX_LOW_FAN_IN 65536 /* so many products of 255 and 127 cannot overflow 32 bits */
 
 /* Which statistics a batch norm uses in training. */
 typedef enum dn__batch_norm_mode {
@@ -1991,6 +2050,7 @@ typedef struct dn__plan {
     dn__grid *grids; /* the detection heads */
     int grid_count;
     int skipped_ops;  /* `run` may leave out so many at the end: in detection, those that no head needs */
+    int is_quantized; /* the model has the scales for int8 */
     dn__tensor input; /* floats without gaps: NCHW, or NHWC if its pixel_stride is not 1 */
     dn__input_format input_format;
     int max_candidates;                              /* the most detections that `decode` may write for an image */
@@ -2001,8 +2061,9 @@ typedef struct dn__plan {
     void *arena;                                     /* its first argument */
     struct dn__thread_pool *pool;                    /* the host's threads; ready after `open` */
     void (*parallel_for)(struct dn__thread_pool *pool, int tasks, dn__task *task, void *context);
-    void (*on_progress)(void *context, int ops); /* if set, `run` tells it how many ops it has done or queued */
-    void *progress_context;                      /* its first argument */
+    /* If set, `run` tells it how many ops it has done or queued. Set before `choose`, it keeps them from fusing. */
+    void (*on_progress)(void *context, int ops);
+    void *progress_context; /* its first argument */
 
     /* Set by the backend's `open`. */
     void *state;     /* the backend's own */
@@ -2012,6 +2073,8 @@ typedef struct dn__plan {
     uint64_t device_id; /* differs from that of any other GPU */
     int threads;        /* the most that the backend can use; then lowered to those that the pool has */
     size_t free_bytes;  /* on the device, or all of the host's memory; 0 if it is not known */
+    /* In bf16 or int8: whether a convolution is faster so than in floats, at any size. If this is NULL, all are. */
+    int (*gains_from_low_precision)(const struct dn__plan *plan, const dn__op *op);
     /* Set by its `choose`. */
     size_t scratch_bytes;  /* of the workspace that its algorithms need */
     size_t overhead_bytes; /* that it takes for itself, besides what `allocate` gives */
@@ -2117,13 +2180,7 @@ DN__MATH uint16_t dn__to_f16(float value)
 }
 
 /* bfloat16 is the upper half of a float. */
-DN__MATH float dn__from_bf16(uint16_t bits)
-{
-    uint32_t wide = (uint32_t)bits << 16;
-    float value;
-    memcpy(&value, &wide, sizeof value);
-    return value;
-}
+DN__MATH float dn__from_bf16(uint16_t bits) { return dn__float_from_bits((uint32_t)bits << 16); }
 
 /* Rounds to the nearest, with ties to even. */
 DN__MATH uint16_t dn__to_bf16(float value)
@@ -2159,6 +2216,56 @@ DN__COLD void dn__store_element(const dn__tensor *t, size_t offset, float value)
     case DN__I32: ((int32_t *)t->data)[offset] = (int32_t)dn__minf(dn__maxf(whole, -2147483648.f), largest_i32); break;
     case DN__F32: ((float *)t->data)[offset] = value; break;
     }
+}
+
+DN__MATH int dn__is_low_precision(dn_precision precision) { return precision == DN_BF16 || precision == DN_INT8; }
+
+DN__MATH dn__rounding dn__rounding_to(dn__type type, float scale, int zero_point)
+{
+    dn__rounding rounding;
+    rounding.type = type;
+    rounding.scale = scale;
+    rounding.zero_point = zero_point;
+    return rounding;
+}
+
+/* How a tensor rounds what is stored in it. */
+DN__MATH dn__rounding dn__rounding_of(const dn__tensor *t) { return dn__rounding_to(t->type, t->scale, t->zero_point); }
+
+DN__MATH int dn__same_rounding(dn__rounding a, dn__rounding b)
+{
+    return a.type == b.type && (a.type == DN__F32 || (a.scale == b.scale && a.zero_point == b.zero_point));
+}
+
+/* The nearest value that bf16 or int8 holds. */
+DN__COLD float dn__rounded(const dn__rounding *rounding, float value)
+{
+    const float zero = (float)rounding->zero_point;
+    if (rounding->type == DN__BF16)
+        return dn__from_bf16(dn__to_bf16(value));
+    return rounding->scale * dn__minf(dn__maxf(rintf(value / rounding->scale), -128 - zero), 127 - zero);
+}
+
+/* The nearest integer to a number of a small magnitude, without the call that rintf is on many targets. */
+DN__MATH int dn__nearest_int(float x) { return (int)(x + copysignf(.5f, x)); }
+
+/* How the weights of one filter are rounded to a type. In int8 they are symmetric, from -127 to 127 times a scale.
+ * Weights that are such multiples already, as a quantised model's are, keep their scale, and so their values. */
+DN__COLD dn__rounding dn__weight_rounding(dn__type type, const float *weights, int count)
+{
+    float most = 0;
+    for (int i = 0; i < count && type == DN__I8; i++)
+        most = dn__maxf(most, fabsf(weights[i]));
+    if (most < 1e-30f)
+        return dn__rounding_to(type, 1, 0);
+    for (int levels = 127, i; levels > 0; levels--) {
+        const float inverse = (float)levels / most;
+        for (i = 0; i < count && fabsf(weights[i] * inverse - (float)dn__nearest_int(weights[i] * inverse)) < 1e-3f;)
+            i++;
+        if (i == count)
+            return dn__rounding_to(type, most / (float)levels, 0);
+    }
+    return dn__rounding_to(type, most / 127, 0);
 }
 
 /* How the definitions reach memory. A backend may define both macros before it includes this file. */
@@ -2888,8 +2995,10 @@ DN__MATH float dn__conv_at(const dn__op *op, int n, int filter, int y, int x)
             for (int j = 0; j < op->x.size; j++, weight++) {
                 int row = transposed ? dn__tap_output(&op->y, y, i) : dn__tap_input(&op->y, y, i);
                 int column = transposed ? dn__tap_output(&op->x, x, j) : dn__tap_input(&op->x, x, j);
-                if (row >= 0 && row < in->h && column >= 0 && column < in->w)
-                    sum += *weight * dn__get(in, n, c, row * in->w + column);
+                if (row < 0 || row >= in->h || column < 0 || column >= in->w)
+                    continue;
+                float value = dn__get(in, n, c, row * in->w + column);
+                sum += *weight * (op->conv.input.type == DN__F32 ? value : dn__rounded(&op->conv.input, value));
             }
     sum = dn__activate(op->activation, sum + biases[filter]);
     if (op->src[1].c)
@@ -3135,6 +3244,23 @@ DN__MATH int dn__is_blockwise(const dn__op *op)
     case DN__OP_ACTIVATE:
     case DN__OP_SCALE:
     case DN__OP_UPSAMPLE: return 1;
+    default: return 0;
+    }
+}
+
+DN__MATH int dn__same_size(const dn__tensor *a, const dn__tensor *b) { return a->h == b->h && a->w == b->w; }
+
+/* Whether an op only picks values of its input, in whole blocks of 16 channels. Rounding before it or after it is then
+ * the same, and it runs in any type. */
+DN__MATH int dn__only_moves_values(const dn__op *op)
+{
+    switch (op->kind) {
+    case DN__OP_CAST: return 1;
+    case DN__OP_POOL: return op->pool.mode == DN__POOL_MAX;
+    case DN__OP_UPSAMPLE: return op->upsample.scale == 1;
+    case DN__OP_COPY:
+        return dn__same_size(&op->src[0], &op->dst) && (op->copy.src_channel | op->copy.dst_channel) % 16 == 0 &&
+               op->copy.src_channel + op->copy.channels <= op->src[0].c;
     default: return 0;
     }
 }
@@ -3508,6 +3634,9 @@ DARKNET_API const char *dn_version(void) { return DN_VERSION; }
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
+#if defined(__linux__) && defined(DN__ARM64)
+#include <sys/auxv.h>
+#endif
 #if defined(__APPLE__) && !defined(_SC_NPROCESSORS_ONLN)
 #define _SC_NPROCESSORS_ONLN 58 /* hidden by _POSIX_C_SOURCE */
 #endif
@@ -3516,13 +3645,13 @@ DARKNET_API const char *dn_version(void) { return DN_VERSION; }
 /* -- CPU features -- */
 
 #ifdef DN__X86
-/* Runs the CPUID instruction for a leaf, with subleaf 0. Gives EAX, EBX, ECX and EDX. */
-static void dn__cpuid(unsigned leaf, unsigned registers[4])
+/* Runs the CPUID instruction. Gives EAX, EBX, ECX and EDX. */
+static void dn__cpuid(unsigned leaf, unsigned subleaf, unsigned registers[4])
 {
 #ifdef _MSC_VER
-    __cpuidex((int *)registers, (int)leaf, 0);
+    __cpuidex((int *)registers, (int)leaf, (int)subleaf);
 #else
-    __cpuid_count(leaf, 0, registers[0], registers[1], registers[2], registers[3]);
+    __cpuid_count(leaf, subleaf, registers[0], registers[1], registers[2], registers[3]);
 #endif
 }
 
@@ -3543,7 +3672,12 @@ static unsigned dn__read_xcr0(void)
 enum {
     DN__CPU_AVX2 = 1 << 0, /* with FMA */
     DN__CPU_AVX512F = 1 << 1,
-    DN__CPU_NEON = 1 << 2
+    DN__CPU_NEON = 1 << 2,
+    DN__CPU_AVX_VNNI = 1 << 3,
+    DN__CPU_AVX512_VNNI = 1 << 4, /* with BW, DQ and VL */
+    DN__CPU_AVX512_BF16 = 1 << 5, /* with BW, DQ and VL */
+    DN__CPU_AMX = 1 << 6,         /* for int8 and bf16. Its use needs dn__request_amx */
+    DN__CPU_NEON_DOT = 1 << 7
 };
 
 /* The features that the processor has, and whose registers the system saves. */
@@ -3552,22 +3686,55 @@ static unsigned dn__cpu_features(void)
     unsigned features = 0;
 #if defined(DN__X86)
     const unsigned fma_xsave_avx = 1u << 12 | 1u << 27 | 1u << 28, avx2 = 1u << 5, avx512f = 1u << 16;
-    const unsigned ymm_state = 0x06, zmm_state = 0xe6;
-    unsigned leaves[4], basic[4], extended[4];
-    dn__cpuid(0, leaves);
-    dn__cpuid(1, basic);
+    const unsigned dq_bw_vl = 1u << 17 | 1u << 30 | 1u << 31, avx512_vnni = 1u << 11, avx512_bf16 = 1u << 5;
+    const unsigned avx_vnni = 1u << 4, amx_bf16_tile_int8 = 1u << 22 | 1u << 24 | 1u << 25;
+    const unsigned ymm_state = 0x06, zmm_state = 0xe6, tile_state = 3u << 17;
+    unsigned leaves[4], basic[4], extended[4], further[4] = {0};
+    dn__cpuid(0, 0, leaves);
+    dn__cpuid(1, 0, basic);
     if (leaves[0] < 7 || (basic[2] & fma_xsave_avx) != fma_xsave_avx)
         return 0;
-    dn__cpuid(7, extended);
+    dn__cpuid(7, 0, extended);
+    if (extended[0] >= 1)
+        dn__cpuid(7, 1, further);
     unsigned saved = dn__read_xcr0();
     if (extended[1] & avx2 && (saved & ymm_state) == ymm_state)
-        features |= DN__CPU_AVX2;
+        features |= DN__CPU_AVX2 | (further[0] & avx_vnni ? DN__CPU_AVX_VNNI : 0);
     if (extended[1] & avx512f && (saved & zmm_state) == zmm_state)
         features |= DN__CPU_AVX512F;
+    if (features & DN__CPU_AVX512F && (extended[1] & dq_bw_vl) == dq_bw_vl)
+        features |= (extended[2] & avx512_vnni ? DN__CPU_AVX512_VNNI : 0) |
+                    (further[0] & avx512_bf16 ? DN__CPU_AVX512_BF16 : 0);
+    if ((extended[3] & amx_bf16_tile_int8) == amx_bf16_tile_int8 && (saved & tile_state) == tile_state)
+        features |= DN__CPU_AMX;
 #elif defined(DN__ARM64)
     features |= DN__CPU_NEON;
+#if defined(__ARM_FEATURE_DOTPROD)
+    features |= DN__CPU_NEON_DOT;
+#elif defined(__linux__) && !defined(DARKNET_NO_STDIO)
+    features |= getauxval(AT_HWCAP) & 1 << 20 /* HWCAP_ASIMDDP */ ? DN__CPU_NEON_DOT : 0;
+#endif
 #endif
     return features;
+}
+
+/* Asks the system to let this process use AMX's tiles, which makes the frames of its signals 8 KiB larger. Returns
+ * whether it may. */
+static inline int dn__request_amx(void)
+{
+#if defined(DN__X86) && defined(__x86_64__) && defined(__linux__)
+    const long arch_prctl = 158, request_permission = 0x1023, tile_data = 18;
+    long result;
+    __asm__ volatile("syscall"
+                     : "=a"(result)
+                     : "0"(arch_prctl), "D"(request_permission), "S"(tile_data)
+                     : "rcx", "r11", "memory");
+    return result == 0;
+#elif defined(_WIN32)
+    return 1;
+#else
+    return 0;
+#endif
 }
 
 /* The size of one core's second-level cache. */
@@ -3575,7 +3742,7 @@ static size_t dn__l2_cache_bytes(void)
 {
 #ifdef DN__X86
     unsigned registers[4];
-    dn__cpuid(0x80000006, registers);
+    dn__cpuid(0x80000006, 0, registers);
     return (size_t)dn__clamp((int)(registers[2] >> 16), 256, 2048) << 10;
 #else
     return 512 << 10;
@@ -4669,6 +4836,7 @@ static const char *dn__identify(const dn__reader *source)
         {0, "\x1f\x8b\x08", "a gzip archive; unpack it first"},
         {0, "\x89HDF", "an HDF5 (Keras) model"},
         {0, "%PDF", "a PDF document"},
+        {0, "DNQUANT\n", "a file of quantised weights"},
         {0, "\xff\xd8\xff", "a JPEG image"},
         {0, "\x89PNG", "a PNG image"},
         {0, "GIF8", "a GIF image"},
@@ -5438,9 +5606,24 @@ static const float dn__zeros[DN__MAX_LANES] = {0};
 #define DN__WITH_PORTABLE
 #endif
 
+/* Their dot-product instructions, for bf16 and int8. Older compilers lack their intrinsics. */
+#if defined(__x86_64__) && defined(DN__GNU) && !defined(_MSC_VER) && (__GNUC__ >= 11 || __clang_major__ >= 14)
+#ifdef DN__WITH_AVX512
+#define DN__WITH_AVX512_DOTS /* VNNI, BF16 and AMX */
+#endif
+#ifdef DN__WITH_AVX2
+#define DN__WITH_AVX_VNNI
+#endif
+#endif
+#if defined(DN__WITH_NEON) && defined(DN__GNU) &&                                                                      \
+    (defined(__ARM_FEATURE_DOTPROD) || __GNUC__ >= 9 || __clang_major__ >= 16)
+#define DN__WITH_NEON_DOT
+#endif
+
 /* The values of DN__KERNEL_JOB, which says whose kernels an inclusion compiles. */
 #define DN__INFERENCE_JOB 1
 #define DN__TRAINING_JOB 2
+#define DN__LOW_PRECISION_JOB 3
 
 /* The values of DN__KERNELS, which says for which instruction set. */
 #define DN__FOR_EACH_ISA 1
@@ -5448,6 +5631,13 @@ static const float dn__zeros[DN__MAX_LANES] = {0};
 #define DN__FOR_NEON 3
 #define DN__FOR_AVX2 4
 #define DN__FOR_AVX512 5
+
+/* The values of DN__DOT, which says for which dot product, in the low-precision job. */
+#define DN__DOT_NEON 1
+#define DN__DOT_AVX2 2
+#define DN__DOT_AVX_VNNI 3
+#define DN__DOT_AVX512_VNNI 4
+#define DN__DOT_AVX512_BF16 5
 
 #define DN__KERNEL_JOB DN__INFERENCE_JOB
 #define DN__KERNELS DN__FOR_EACH_ISA
@@ -5475,6 +5665,10 @@ static const dn__kernels *const dn__inference_tables[] = {
 static const dn__kernels *dn__kernels_for(dn_isa isa)
 {
     unsigned features = dn__cpu_features();
+    if (isa == DN_ISA_AVX_VNNI && features & DN__CPU_AVX_VNNI) /* these two add nothing to fp32 */
+        isa = DN_ISA_AVX2;
+    if (isa == DN_ISA_AMX && features & DN__CPU_AMX)
+        isa = DN_ISA_AVX512;
     for (const dn__kernels *const *table = dn__inference_tables; *table; table++)
         if ((isa == DN_ISA_BEST || isa == (*table)->isa) && ((*table)->features & features) == (*table)->features)
             return *table;
@@ -5488,7 +5682,8 @@ static const char *dn__kernels_name(const dn__kernels *kernels) { return kernels
  * an op's output on one thread, and owns the packing of its weights. The order of every sum depends on the shapes
  * alone, so results do not change with the threads or the batch. Uses: Kernel table. */
 
-/* The rows of one image's tensor that are in memory: all of them, or a strip. */
+/* The rows of one image's tensor that are in memory: all of them, or a strip. In a narrower type than floats, a vector
+ * still takes the room of a whole number of them. */
 typedef struct dn__row_view {
     float *data;                     /* [block][y - top][x][lane] */
     size_t block_stride, row_stride; /* in floats */
@@ -5543,6 +5738,7 @@ typedef struct dn__cpu {
     float (*op_at)(const struct dn__cpu *cpu, const dn__op *op, int n, int c, int y, int x);
     const struct dn__training_kernels *training_kernels; /* NULL for inference and for DN_ISA_PLAIN */
     const struct dn__train_state *train;                 /* NULL for inference */
+    const struct dn__low_kernels *int8, *bf16;           /* NULL where there are none */
 } dn__cpu;
 
 /* A layout of a convolution's weights. Algorithms among which the input's size decides must have the same one, as plans
@@ -5555,12 +5751,12 @@ typedef struct dn__packing {
     void (*pack)(const dn__cpu *cpu, const dn__op *op, int first, int count, const float *weights, const float *biases);
 } dn__packing;
 
-enum { DN__UNPACKED_LAYOUT = 1, DN__PANEL_LAYOUT };
+enum { DN__UNPACKED_LAYOUT = 1, DN__PANEL_LAYOUT, DN__LOW_PANEL_LAYOUT };
 
 /* One way to compute some kinds of op. */
 typedef struct dn__algorithm {
     const char *name;  /* for profiles */
-    int needs_kernels; /* it needs SIMD kernels, and fp32 tensors */
+    int needs_kernels; /* it needs the fp32 kernels, and fp32 tensors */
     int on_strips;     /* it can read and write a few rows at a time, and so be part of a fused chain */
     int (*supports)(const dn__cpu *cpu, const dn__op *op);
     /* How so many rows of the output can be split into tasks, and at what cost. */
@@ -5598,11 +5794,17 @@ static float *dn__row(const dn__row_view *rows, int block, int y)
     return rows->data + block * rows->block_stride + (y - rows->top) * rows->row_stride;
 }
 
+/* The floats whose room so many elements of a tensor take. */
+static size_t dn__as_floats(const dn__tensor *t, size_t elements)
+{
+    return elements * dn__type_bytes(t->type) / sizeof(float);
+}
+
 /* All rows of image n of a tensor. */
 static dn__row_view dn__row_view_of(const dn__tensor *t, int n)
 {
-    dn__row_view rows = {t->data ? (float *)t->data + n * t->image_stride : NULL, t->block_stride,
-                         t->w * t->pixel_stride, 0};
+    dn__row_view rows = {t->data ? (float *)t->data + dn__as_floats(t, n * t->image_stride) : NULL,
+                         dn__as_floats(t, t->block_stride), dn__as_floats(t, t->w * t->pixel_stride), 0};
     return rows;
 }
 
@@ -6300,10 +6502,13 @@ static void dn__copy_filters(const dn__cpu *cpu, const dn__op *op, int first, in
     int fan_in = dn__fan_in(op), taps = dn__taps(op);
     (void)cpu;
     for (int f = first; f < first + count; f++) {
+        float *filter = packed + op->dst.c + (size_t)f * fan_in;
         packed[f] = biases ? biases[f - first] : 0;
         for (int k = 0; k < fan_in; k++)
-            packed[op->dst.c + (size_t)f * fan_in + k] =
-                weights[dn__weight_index(op, f, k / taps, k % taps) - dn__weight_index(op, first, 0, 0)];
+            filter[k] = weights[dn__weight_index(op, f, k / taps, k % taps) - dn__weight_index(op, first, 0, 0)];
+        const dn__rounding rounding = dn__weight_rounding(op->conv.input.type, filter, fan_in);
+        for (int k = 0; k < fan_in && rounding.type != DN__F32; k++)
+            filter[k] = dn__rounded(&rounding, filter[k]);
     }
 }
 
@@ -6712,13 +6917,515 @@ static void dn__attention_run(const dn__cpu *cpu, const dn__op *op, const dn__re
 static const dn__algorithm dn__attention_algorithm = {
     "attention", 1, 0, dn__attention_supports, dn__attention_estimate, dn__attention_run, NULL, NULL, NULL};
 
+#ifndef DARKNET_NO_LOW_PRECISION
+/* == Low-precision kernel table =======================================================================================
+ * The kernels of bf16 and int8, in a table for each type and set of instructions. All those instructions do the same
+ * thing: each lane of a vector of sums takes the dot product of four bytes of input with four bytes of weights. That is
+ * one step of K. Uses: Kernel table. */
+
+#define DN__CHUNK_BYTES 64 /* of one pixel's K that lie together: a row of an AMX tile */
+#define DN__CHUNK_STEPS (DN__CHUNK_BYTES / 4)
+#define DN__DOT_ROWS 96 /* the most in one call of `dot`: a multiple of every tile's height */
+
+/* One call of the low-precision GEMM, for a panel of one or two vectors of filters. A row is a pixel. */
+typedef struct dn__dot_args {
+    const char *in;                         /* [chunk][row][DN__CHUNK_BYTES]. Up to 31 rows past the last are read */
+    size_t chunk_stride;                    /* in bytes */
+    size_t tap_offsets[DN__MAX_LOW_WINDOW]; /* from `in` to what each row of the filters' taps reads, in bytes */
+    int tap_rows;
+    int steps;           /* of K, for each row of taps */
+    const char *weights; /* [row of taps][step][vector][lane][4 bytes] */
+    float *sums;         /* [vector][DN__DOT_ROWS][lane]. For int8 they are int32 */
+    int rows, vectors;
+    const char *next_weights;   /* to prefetch into L2 meanwhile. The kernel advances it */
+    size_t next_weights_stride; /* the bytes by which it does, for each step of each tile */
+} dn__dot_args;
+
+/* Some vectors of floats, or of a table's own type. */
+typedef struct dn__vectors {
+    char *data;
+    size_t step; /* from one to the next, in bytes */
+    dn__rounding rounding;
+    int is_unsigned; /* of int8 that is written: each element is stored plus 128 */
+} dn__vectors;
+
+/* out = in + residual, from one type to another. Given `scales`, `in` holds the sums of `dot`, and stands for
+ * activation(in * scales + biases). */
+typedef struct dn__convert_args {
+    dn__vectors in, residual, out; /* the residual's data may be NULL */
+    int count;
+    const float *scales, *biases; /* a vector of each, or NULL */
+    dn__activation activation;    /* a leaky ReLU, or DN__SWISH */
+} dn__convert_args;
+
+/* What such a conversion reads. */
+typedef enum dn__source { DN__FROM_LEAKY_SUMS, DN__FROM_SWISH_SUMS, DN__FROM_FLOATS, DN__FROM_LOW } dn__source;
+
+/* The four bytes of one step. */
+static inline int32_t dn__quad_at(const char *at)
+{
+    int32_t quad;
+    memcpy(&quad, at, sizeof quad);
+    return quad;
+}
+
+/* The section Low-precision kernels describes each kernel. */
+typedef struct dn__low_kernels {
+    const char *name;
+    dn_isa isa;
+    unsigned features; /* the DN__CPU_ bits that they need */
+    int block_shift;   /* that of the fp32 kernels which they go with */
+    dn__type type;
+    int takes_unsigned; /* `dot` takes its input as unsigned bytes */
+    int tile_rows;
+    int step_multiple; /* of the `steps` that `dot` takes */
+    float step_cycles; /* for one vector of sums, where an fp32 multiply-add takes 0.5 */
+    void (*dot)(dn__dot_args *args);
+    void (*begin)(void), (*end)(void); /* around a thread's calls of `dot`; or NULL */
+    void (*convert)(const dn__convert_args *args);
+    void (*copy)(const dn__vectors *out, const char *in, size_t in_step, int count);
+    void (*max_pool)(const dn__window_args *args, float *row);
+} dn__low_kernels;
+
+#define DN__KERNEL_JOB DN__LOW_PRECISION_JOB
+#define DN__KERNELS DN__FOR_EACH_ISA
+#include DARKNET_SELF
+
+/* The fastest first. */
+static const dn__low_kernels *const dn__low_tables[] = {
+#ifdef DN__WITH_AVX512_DOTS
+    &dn__amx_table_avx512_vnni,
+    &dn__amx_table_avx512_bf16,
+    &dn__low_table_avx512_vnni,
+    &dn__low_table_avx512_bf16,
+#endif
+#ifdef DN__WITH_AVX_VNNI
+    &dn__low_table_avx_vnni,
+#endif
+#ifdef DN__WITH_AVX2
+    &dn__low_table_avx2,
+#endif
+#ifdef DN__WITH_NEON_DOT
+    &dn__low_table_neon,
+#endif
+    NULL,
+};
+
+/* The fastest kernels for a type that go with some fp32 kernels, within an instruction set. NULL if there are none. */
+static const dn__low_kernels *dn__low_kernels_for(const dn__kernels *kernels, dn_isa isa, dn__type type)
+{
+    const unsigned features = dn__cpu_features();
+    for (const dn__low_kernels *const *table = dn__low_tables; kernels && *table; table++) {
+        const dn__low_kernels *k = *table;
+        if (k->type != type || k->block_shift != kernels->block_shift || (k->features & features) != k->features ||
+            (isa != DN_ISA_BEST && isa != k->isa))
+            continue;
+        if (k->isa != DN_ISA_AMX || dn__request_amx())
+            return k;
+        if (type == DN__BF16) /* on processors that have AMX, AVX-512's bf16 is slower than fp32 */
+            break;
+    }
+    return NULL;
+}
+
+/* == CPU low precision ================================================================================================
+ * The algorithms for bf16 and int8: a dense convolution, and the ops that only move values. Tensors have the blocks of
+ * fp32, with narrower lanes. Uses: CPU algorithms, Low-precision kernel table. */
+
+static const dn__low_kernels *dn__low_kernels_of(const dn__cpu *cpu, dn__type type)
+{
+    return type == DN__I8 ? cpu->int8 : type == DN__BF16 ? cpu->bf16 : NULL;
+}
+
+/* The vectors of one block of a tensor, from a pixel of row y on. */
+static dn__vectors dn__vectors_at(const dn__tensor *t, const dn__row_view *rows, int block, int y, int pixel)
+{
+    const size_t step = dn__type_bytes(t->type) << t->block_shift;
+    dn__vectors vectors = {t->c ? (char *)dn__row(rows, block, y) + pixel * step : NULL, step, dn__rounding_of(t), 0};
+    return vectors;
+}
+
+/* Copies vectors, and converts them if one side is floats. */
+static void dn__move_vectors(const dn__low_kernels *kernels, const dn__vectors *out, const dn__vectors *in, int count)
+{
+    if (in->rounding.type == out->rounding.type) {
+        kernels->copy(out, in->data, in->step, count);
+        return;
+    }
+    const dn__convert_args args = {*in, {NULL, 0, in->rounding, 0}, *out, count, NULL, NULL, DN__LINEAR};
+    kernels->convert(&args);
+}
+
+/* -- Convolution --
+ * A task first stages the rows of the input that it reads. That rounds them, pads them, and does im2col along x alone:
+ * a staged pixel has the vectors of [column of taps][block], cut into chunks. The rows are sorted by their remainder
+ * modulo the stride, so that each row of taps reads consecutive pixels for consecutive outputs, across the ends of
+ * rows too. A GEMM over all of K then leaves its sums in L1, where the epilogue finds them. */
+
+/* The sizes that follow from a convolution's filters. */
+typedef struct dn__low_conv {
+    const dn__low_kernels *kernels;
+    int vector_bytes;   /* in the kernels' type */
+    int vectors;        /* of a staged pixel */
+    int steps, chunks;  /* of a staged pixel */
+    size_t block_bytes; /* of the packed weights of one vector of filters */
+    size_t filters;     /* padded. The packed form is a scale for each, a bias for each, and then the panels */
+} dn__low_conv;
+
+static dn__low_conv dn__low_conv_of(const dn__cpu *cpu, const dn__op *op)
+{
+    const int element_bytes = (int)dn__type_bytes(op->conv.input.type), blocks = dn__ceil_div(op->src[0].c, cpu->lanes);
+    dn__low_conv conv;
+    conv.kernels = dn__low_kernels_of(cpu, op->conv.input.type);
+    conv.vector_bytes = cpu->lanes * element_bytes;
+    conv.vectors = op->x.size * blocks;
+    conv.steps = dn__ceil_div((conv.vectors - blocks) * conv.vector_bytes + op->src[0].c * element_bytes, 4);
+    conv.steps = (int)dn__round_up(conv.steps, conv.kernels->step_multiple);
+    conv.chunks = dn__ceil_div(conv.steps, DN__CHUNK_STEPS);
+    conv.block_bytes = (size_t)op->y.size * conv.steps * cpu->lanes * 4;
+    conv.filters = dn__round_up(op->dst.c, DN__MAX_LANES);
+    return conv;
+}
+
+/* The panel of two vectors of filters, or at the end of one, that starts at an even block of the output. */
+static char *dn__low_panel(const dn__op *op, const dn__low_conv *conv, int block)
+{
+    return (char *)((float *)op->weights + 2 * conv->filters) + block * conv->block_bytes;
+}
+
+static size_t dn__low_packed_floats(const dn__cpu *cpu, const dn__op *op)
+{
+    const dn__low_conv conv = dn__low_conv_of(cpu, op);
+    return 2 * conv.filters + dn__blocks(&op->dst) * conv.block_bytes / sizeof(float);
+}
+
+/* Rounds one filter into its lane of a panel. In int8 the input's zero point becomes a part of the bias:
+ *   the sum of w x = scale * (the sum of w' x' - zero_point * the sum of w'), for the integers w' and x' */
+static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, int filter,
+                                const float *weights, float bias)
+{
+    const dn__rounding *input = &op->conv.input, rounding = dn__weight_rounding(input->type, weights, dn__fan_in(op));
+    const int block = filter / (2 * cpu->lanes) * 2, taps = dn__taps(op), channels = op->src[0].c;
+    const size_t step_bytes = (size_t)dn__min(2, dn__blocks(&op->dst) - block) * cpu->lanes * 4;
+    const size_t column_steps = (size_t)dn__blocks(&op->src[0]) * conv->vector_bytes / 4;
+    const float inverse = 1 / rounding.scale;
+    char *lane = dn__low_panel(op, conv, block) + (size_t)(filter - block * cpu->lanes) * 4;
+    int sum = 0;
+    for (int tap = 0; tap < taps; tap++) {
+        char *first = lane + ((size_t)(tap / op->x.size) * conv->steps + tap % op->x.size * column_steps) * step_bytes;
+        for (size_t c = 0; c < (size_t)channels && input->type == DN__BF16; c++)
+            ((uint16_t *)(void *)(first + c / 2 * step_bytes))[c % 2] = dn__to_bf16(weights[c * taps + tap]);
+        for (size_t c = 0; c < (size_t)channels && input->type == DN__I8; c++) {
+            int level = dn__nearest_int(weights[c * taps + tap] * inverse);
+            ((int8_t *)first)[c / 4 * step_bytes + c % 4] = (int8_t)level;
+            sum += level;
+        }
+    }
+    float *scale = (float *)op->weights + filter;
+    *scale = rounding.scale * input->scale;
+    scale[conv->filters] =
+        bias - *scale * (float)sum * (float)(input->zero_point + 128 * conv->kernels->takes_unsigned);
+}
+
+static void dn__pack_low_filters(const dn__cpu *cpu, const dn__op *op, int first, int count, const float *weights,
+                                 const float *biases)
+{
+    const dn__low_conv conv = dn__low_conv_of(cpu, op);
+    const size_t blocks = (size_t)dn__ceil_div(count, cpu->lanes);
+    memset((float *)op->weights + first, 0, blocks * cpu->lanes * sizeof(float));
+    memset((float *)op->weights + conv.filters + first, 0, blocks * cpu->lanes * sizeof(float));
+    memset(dn__low_panel(op, &conv, first / cpu->lanes), 0, blocks * conv.block_bytes);
+    for (int f = 0; f < count; f++)
+        dn__pack_low_filter(cpu, op, &conv, first + f, weights + (size_t)f * dn__fan_in(op), biases ? biases[f] : 0);
+}
+
+static const dn__packing dn__low_packing = {DN__LOW_PANEL_LAYOUT, dn__low_packed_floats, dn__pack_low_filters};
+
+/* The cycles for one pixel of the output: of the GEMM with its epilogue, and of staging. */
+static double dn__dot_cycles(const dn__op *op, const dn__low_conv *conv, int blocks)
+{
+    return blocks * (3 + (double)op->y.size * conv->steps * conv->kernels->step_cycles);
+}
+
+static double dn__staging_cycles(const dn__op *op, const dn__low_conv *conv)
+{
+    return 1.5 * conv->vectors * dn__min(op->y.stride, op->y.size);
+}
+
+/* The plan's gains_from_low_precision. In fp32, Winograd takes a 3x3 convolution in a fraction of the direct time. */
+static int dn__cpu_gains_from_low_precision(const dn__plan *plan, const dn__op *op)
+{
+    const dn__cpu *cpu = (const dn__cpu *)plan->state;
+    const dn__low_conv conv = dn__low_conv_of(cpu, op);
+    const int blocks = dn__ceil_div(op->dst.c, cpu->lanes);
+    double share = 1;
+    if (op->x.size == 3 && op->y.size == 3 && op->x.dilation * op->y.dilation == 1)
+        share = fmin((op->x.stride == 1 ? .36 : .7) + 4. / op->src[0].c + 4. / op->dst.c, 1);
+    return dn__dot_cycles(op, &conv, blocks) + dn__staging_cycles(op, &conv) <
+           blocks * (1 + share * dn__fan_in(op) / 2);
+}
+
+/* The staged rows with one remainder, for so many rows of the output. */
+static int dn__rows_per_phase(const dn__op *op, int rows)
+{
+    return rows + (dn__window_extent(&op->y) - 1) / op->y.stride;
+}
+
+/* Where row t of those that a task reads is staged, in bytes from the start of a chunk. */
+static size_t dn__staged_row(const dn__op *op, int rows, int t)
+{
+    return (size_t)(t % op->y.stride * dn__rows_per_phase(op, rows) + t / op->y.stride) * op->dst.w * DN__CHUNK_BYTES;
+}
+
+/* The bytes from one staged chunk to the next: an odd number of cache lines. */
+static size_t dn__chunk_stride(const dn__op *op, int rows)
+{
+    size_t phases = (size_t)dn__min(op->y.stride, dn__window_extent(&op->y));
+    return (phases * dn__rows_per_phase(op, rows) * op->dst.w | 1) * DN__CHUNK_BYTES;
+}
+
+#define DN__SUMS_FLOATS (2 * DN__DOT_ROWS * DN__MAX_LANES) /* at the start of the workspace */
+
+static int dn__low_conv_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    return op->kind == DN__OP_CONV && dn__low_kernels_of(cpu, op->conv.input.type);
+}
+
+/* A spatial part has as many rows as stay in L2 once staged. Without rows to share, and with few weights to read again,
+ * it has fewer, which stay in L1. */
+static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    const dn__low_conv conv = dn__low_conv_of(cpu, op);
+    const int blocks = dn__blocks(&op->dst);
+    const double pixels = (double)rows * op->dst.w, weight_bytes = (double)conv.block_bytes * blocks;
+    const double row_bytes = (double)conv.chunks * DN__CHUNK_BYTES * op->dst.w * dn__min(op->y.stride, op->y.size);
+    double room = (double)cpu->cache_floats * sizeof(float) * 3 / 8;
+    if (op->y.size == 1)
+        room = fmin(room, fmax(4 * weight_bytes, 24 << 10));
+    const int most = (int)fmin(fmax(room / row_bytes - dn__rows_per_phase(op, 0), 1), rows);
+    dn__work_estimate estimate;
+    estimate.units = rows;
+    estimate.min_parts = dn__ceil_div(rows, most);
+    estimate.block_multiple = 2;
+    estimate.scratch =
+        DN__SUMS_FLOATS + (conv.chunks * dn__chunk_stride(op, most) + 32 * DN__CHUNK_BYTES) / sizeof(float);
+    estimate.cycles = pixels * dn__dot_cycles(op, &conv, blocks);
+    estimate.weight_cycles = weight_bytes / 12 + conv.kernels->tile_rows / 4. * dn__dot_cycles(op, &conv, blocks);
+    estimate.input_cycles = pixels * dn__staging_cycles(op, &conv);
+    estimate.keeps_input = 1;
+    return estimate;
+}
+
+/* Stages `pixels` pixels of one column of taps, from row y of the input, which may lie in the padding. Only a
+ * convolution that reads every pixel once may ask for more than a row. */
+static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int y, int column,
+                             int pixels, char *staged, size_t chunk_stride)
+{
+    const dn__tensor *in = &op->src[0];
+    const dn__low_kernels *kernels = conv->kernels;
+    const int x = dn__tap_input(&op->x, 0, column), blocks = dn__blocks(in);
+    int first = dn__clamp(dn__ceil_div(-x, op->x.stride), 0, pixels);
+    int end = pixels > op->dst.w ? pixels : dn__clamp(dn__ceil_div(in->w - x, op->x.stride), first, pixels);
+    if (y < 0 || y >= in->h)
+        first = end = 0;
+    char zeros[DN__CHUNK_BYTES];
+    memset(zeros, op->conv.input.zero_point, sizeof zeros);
+    dn__vectors from = {NULL, 0, op->conv.input, 0},
+                to = {NULL, DN__CHUNK_BYTES, op->conv.input, kernels->takes_unsigned};
+    if (end > first)
+        from = dn__vectors_at(in, &r->in, 0, y, x + first * op->x.stride);
+    from.step *= op->x.stride;
+    for (int block = 0; block < blocks; block++) {
+        size_t byte = (size_t)(column * blocks + block) * conv->vector_bytes;
+        char *start = to.data = staged + byte / DN__CHUNK_BYTES * chunk_stride + byte % DN__CHUNK_BYTES;
+        if (first)
+            kernels->copy(&to, zeros, 0, first);
+        if (end > first) {
+            to.data = start + (size_t)first * DN__CHUNK_BYTES;
+            dn__move_vectors(kernels, &to, &from, end - first);
+            from.data += r->in.block_stride * sizeof(float);
+        }
+        to.data = start + (size_t)end * DN__CHUNK_BYTES;
+        if (end < pixels)
+            kernels->copy(&to, zeros, 0, pixels - end);
+    }
+}
+
+/* Stages what so many rows of the output read, from row `top` on. */
+static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int top, int rows,
+                            char *staged)
+{
+    const size_t chunk_stride = dn__chunk_stride(op, rows);
+    if (conv->kernels->type == DN__BF16 && conv->steps * 4 > conv->vectors * conv->vector_bytes)
+        memset(staged + (conv->chunks - 1) * chunk_stride, 0, chunk_stride); /* a weight of 0 does not cancel a NaN */
+    if (dn__is_pointwise(op) && dn__same_size(&op->src[0], &op->dst)) {
+        dn__stage_column(op, conv, r, top, 0, rows * op->dst.w, staged, chunk_stride);
+        return;
+    }
+    for (int t = 0; t < (rows - 1) * op->y.stride + dn__window_extent(&op->y); t++)
+        for (int column = 0; column < op->x.size && t % op->y.stride < dn__window_extent(&op->y); column++)
+            dn__stage_column(op, conv, r, dn__tap_input(&op->y, top, 0) + t, column, op->dst.w,
+                             staged + dn__staged_row(op, rows, t), chunk_stride);
+}
+
+/* The epilogue, from the sums of one block to the output. It takes one pass, unless `convert` lacks an activation or
+ * one follows the residual; the values then wait for it as floats, in place of their sums. */
+static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
+                             float *sums, int block, int top, int pixel, int count)
+{
+    const dn__vectors floats = {(char *)sums, cpu->lanes * sizeof(float), dn__rounding_to(DN__F32, 1, 0), 0};
+    const dn__vectors none = {NULL, 0, floats.rounding, 0}, out = dn__vectors_at(&op->dst, &r->out, block, top, pixel);
+    const dn__vectors residual = dn__vectors_at(&op->src[1], &r->other, block, top, pixel);
+    const float *scales = (const float *)op->weights + (size_t)block * cpu->lanes;
+    dn__convert_args args = {floats, none, floats, count, scales, scales + conv->filters, op->activation};
+    if (dn__negative_slope(op->activation) < 0 && op->activation != DN__SWISH) {
+        args.activation = DN__LINEAR;
+        conv->kernels->convert(&args);
+        cpu->kernels->activate(sums, sums, count, op->activation);
+        args.scales = NULL;
+    }
+    args.residual = residual;
+    if (op->conv.residual_activation != DN__LINEAR) {
+        conv->kernels->convert(&args);
+        cpu->kernels->activate(sums, sums, count, op->conv.residual_activation);
+        args.scales = NULL;
+        args.residual = none;
+    }
+    args.out = out;
+    conv->kernels->convert(&args);
+}
+
+/* Stages the part's input, unless this thread has just done so, and multiplies one panel after another with it. */
+static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    const dn__low_conv conv = dn__low_conv_of(cpu, op);
+    const int top = dn__part_row(r, 0), rows = dn__part_row(r, 1) - top, pixels = rows * op->dst.w;
+    char *staged = (char *)(r->scratch + DN__SUMS_FLOATS);
+    if (!r->reuses_scratch)
+        dn__stage_input(op, &conv, r, top, rows, staged);
+    dn__dot_args p;
+    p.chunk_stride = dn__chunk_stride(op, rows);
+    for (p.tap_rows = 0; p.tap_rows < op->y.size; p.tap_rows++)
+        p.tap_offsets[p.tap_rows] = dn__staged_row(op, rows, p.tap_rows * op->y.dilation);
+    p.steps = conv.steps;
+    p.sums = r->scratch;
+    p.next_weights_stride = dn__min(dn__ceil_div(8 * cpu->lanes, dn__ceil_div(pixels, conv.kernels->tile_rows)), 64);
+    if (conv.kernels->begin)
+        conv.kernels->begin();
+    for (int block = r->first_block; block < r->end_block; block += 2) {
+        p.vectors = dn__min(2, r->end_block - block);
+        p.weights = dn__low_panel(op, &conv, block);
+        p.next_weights = p.weights + p.vectors * conv.block_bytes;
+        for (int pixel = 0; pixel < pixels; pixel += p.rows) {
+            p.in = staged + (size_t)pixel * DN__CHUNK_BYTES;
+            p.rows = dn__min(pixels - pixel, DN__DOT_ROWS);
+            conv.kernels->dot(&p);
+            for (int v = 0; v < p.vectors; v++)
+                dn__low_epilogue(cpu, op, &conv, r, p.sums + (size_t)v * DN__DOT_ROWS * cpu->lanes, block + v, top,
+                                 pixel, p.rows);
+        }
+    }
+    if (conv.kernels->end)
+        conv.kernels->end();
+}
+
+static const dn__algorithm dn__low_conv_algorithm = {
+    "gemm", 0, 1, dn__low_conv_supports, dn__low_conv_estimate, dn__low_conv_run, &dn__low_packing, NULL, NULL};
+
+/* -- Moving values -- */
+
+/* The kernels for an op that moves values between two tensors of a low precision, or between one and floats. NULL for
+ * any other op. */
+static const dn__low_kernels *dn__moving_kernels(const dn__cpu *cpu, const dn__op *op)
+{
+    const dn__tensor *in = &op->src[0], *out = &op->dst;
+    const int converts = op->kind == DN__OP_CAST && (in->type == DN__F32 || out->type == DN__F32);
+    if (!dn__only_moves_values(op) || in->block_shift != out->block_shift ||
+        !(converts || dn__same_rounding(dn__rounding_of(in), dn__rounding_of(out))))
+        return NULL;
+    return dn__low_kernels_of(cpu, in->type == DN__F32 ? out->type : in->type);
+}
+
+static int dn__low_pool_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    return op->kind == DN__OP_POOL && dn__moving_kernels(cpu, op);
+}
+
+static void dn__low_pool_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    for (int block = r->first_block; block < r->end_block; block++) {
+        dn__window_args args = dn__window_args_of(op, r, block);
+        args.out = dn__row(&r->out, block, args.top);
+        dn__low_kernels_of(cpu, op->dst.type)->max_pool(&args, r->scratch);
+    }
+}
+
+static const dn__algorithm dn__low_pool_algorithm = {
+    "pool", 0, 1, dn__low_pool_supports, dn__pool_estimate, dn__low_pool_run, NULL, NULL, NULL};
+
+static int dn__cast_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    return op->kind == DN__OP_CAST && dn__moving_kernels(cpu, op);
+}
+
+static int dn__low_copy_supports(const dn__cpu *cpu, const dn__op *op) { return dn__moving_kernels(cpu, op) != NULL; }
+
+/* Runs a cast, a copy or an upsampling, a row of a block at a time. */
+static void dn__low_copy_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    const dn__low_kernels *kernels = dn__moving_kernels(cpu, op);
+    const int factor = op->kind == DN__OP_UPSAMPLE ? op->upsample.factor : 1;
+    const int src_offset = op->kind == DN__OP_COPY ? (op->copy.src_channel - op->copy.dst_channel) / cpu->lanes : 0;
+    const int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1);
+    const int end = dn__min(r->end_block, dn__ceil_div(dn__end_channel(op), cpu->lanes));
+    for (int block = dn__max(r->first_block, dn__first_channel(op) / cpu->lanes); block < end; block++)
+        for (int y = top; y < bottom; y++)
+            for (int x = 0; x < factor; x++) {
+                dn__vectors in = dn__vectors_at(&op->src[0], &r->in, block + src_offset, y / factor, 0);
+                dn__vectors out = dn__vectors_at(&op->dst, &r->out, block, y, x);
+                out.step *= factor;
+                dn__move_vectors(kernels, &out, &in, op->src[0].w);
+            }
+}
+
+static const dn__algorithm dn__cast_algorithm = {
+    "cast", 0, 1, dn__cast_supports, dn__elementwise_estimate, dn__low_copy_run, NULL, NULL, NULL};
+
+static const dn__algorithm dn__low_copy_algorithm = {
+    "copy", 0, 0, dn__low_copy_supports, dn__elementwise_estimate, dn__low_copy_run, NULL, NULL, NULL};
+
+/* Gives a plan its kernels, and the low precision that it wants if there are some for that. DN_ISA_PLAIN needs none. */
+static void dn__open_low_precision(dn__plan *plan)
+{
+    dn__cpu *cpu = (dn__cpu *)plan->state;
+    const dn_options *options = &plan->options;
+    const dn_precision wanted = !options->precision && plan->is_quantized ? DN_INT8 : options->precision;
+    if (wanted == DN_INT8)
+        cpu->int8 = dn__low_kernels_for(cpu->kernels, options->isa, DN__I8);
+    else if (cpu->kernels) /* for the casts of a quantised ONNX model */
+        cpu->int8 = dn__low_kernels_for(cpu->kernels, cpu->kernels->isa, DN__I8);
+    if (wanted == DN_BF16)
+        cpu->bf16 = dn__low_kernels_for(cpu->kernels, options->isa, DN__BF16);
+    const dn__low_kernels *kernels = wanted == DN_INT8 ? cpu->int8 : cpu->bf16;
+    if (kernels || (dn__is_low_precision(wanted) && options->isa == DN_ISA_PLAIN))
+        plan->precision = wanted;
+    if (kernels) {
+        plan->gains_from_low_precision = dn__cpu_gains_from_low_precision;
+        snprintf(plan->device, sizeof plan->device, "%s", kernels->name);
+    }
+}
+#endif /* DARKNET_NO_LOW_PRECISION */
+
 /* == CPU backend ======================================================================================================
  * Each op takes the first algorithm that supports it, from a list that ends in the reference one. The executor splits
  * an op into tasks for the threads, or runs a fused chain of ops over strips of rows that stay in the cache. Uses: CPU
- * strided ops, Thread pool, Preprocessing. */
+ * strided ops, CPU low precision, Thread pool, Preprocessing. */
 
 /* The fastest first. */
 static const dn__algorithm *const dn__inference_algorithms[] = {
+#ifndef DARKNET_NO_LOW_PRECISION
+    &dn__low_conv_algorithm,    &dn__low_pool_algorithm, &dn__cast_algorithm,      &dn__low_copy_algorithm,
+#endif
     &dn__depthwise_algorithm,   &dn__winograd_algorithm, &dn__gemm_algorithm,      &dn__pooling_algorithm,
     &dn__elementwise_algorithm, &dn__pad_algorithm,      &dn__shuffle_algorithm,   &dn__lines_algorithm,
     &dn__softmax_algorithm,     &dn__matmul_algorithm,   &dn__attention_algorithm, &dn__reference_algorithm,
@@ -6767,7 +7474,7 @@ static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__op_sch
         rows = dn__min((rows - 1) * ops[i + 1].y.stride + dn__window_extent(&ops[i + 1].y), out->h);
         schedules[i].strip_rows = rows;
         schedules[i].strip_offset = floats;
-        floats += dn__blocks(out) * dn__staggered((size_t)rows * out->w * cpu->lanes);
+        floats += dn__blocks(out) * dn__staggered(dn__as_floats(out, (size_t)rows * out->w * cpu->lanes));
     }
     return floats;
 }
@@ -6778,12 +7485,12 @@ static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__op_sch
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
     const dn__op *last = &ops[length - 1], *next = &ops[length];
-    if (plan->train || length == DN__MAX_CHAIN || !last->feeds_only_next ||
+    if (plan->train || plan->on_progress || length == DN__MAX_CHAIN || !last->feeds_only_next ||
         !cpu->algorithms[last->algorithm]->on_strips || !cpu->algorithms[next->algorithm]->on_strips)
         return 0;
-    size_t weights = 0, intermediate = (size_t)dn__blocks(&last->dst) * cpu->lanes * last->dst.h * last->dst.w;
-    int is_memory_bound =
-        next->kind == DN__OP_POOL || dn__is_depthwise(next) || (last->weight_bytes && dn__is_depthwise(last));
+    size_t weights = 0, intermediate = dn__as_floats(&last->dst, dn__blocks(&last->dst) * last->dst.block_stride);
+    int is_memory_bound = next->kind == DN__OP_POOL || next->kind == DN__OP_CAST || last->kind == DN__OP_CAST ||
+                          dn__is_depthwise(next) || (last->weight_bytes && dn__is_depthwise(last));
     if (!is_memory_bound && intermediate < 2 * cpu->cache_floats * plan->threads)
         return 0;
 
@@ -7308,6 +8015,9 @@ static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
     plan->threads = DN__MAX_THREADS;
     plan->free_bytes = dn__machine_bytes();
     plan->precision = DN_FP32;
+#ifndef DARKNET_NO_LOW_PRECISION
+    dn__open_low_precision(plan);
+#endif
     return DN_OK;
 }
 
@@ -7347,11 +8057,15 @@ static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
         i += dn__plan_chain(plan, i);
     for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
         const dn__algorithm *algorithm = cpu->algorithms[op->algorithm];
+        const dn__type type = op->kind == DN__OP_CONV ? op->conv.input.type : op->dst.type;
         if (algorithm == &dn__winograd_algorithm)
             snprintf(op->algorithm_name, sizeof op->algorithm_name, "winograd F(%d,%d)", dn__winograd_size(cpu, op),
                      4 - op->x.stride);
         else
-            snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s%s", algorithm->name,
+            snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s%s%s", algorithm->name,
+                     type == DN__I8     ? " int8"
+                     : type == DN__BF16 ? " bf16"
+                                        : "",
                      op->fused_with_next ? ", chained" : "");
     }
     cpu->scratch_floats = dn__round_up(cpu->scratch_floats + DN__MAX_LANES, 1024);
@@ -7418,7 +8132,12 @@ typedef struct dn__value_info {
     int last_reader, last_writer; /* indices of nodes, or -1 */
     dn__value parent;             /* it is a view of this value's channels, from `channel` on; or DN__NO_VALUE */
     int channel;
-    dn__value alias; /* the input of the dropout that made it, once that is removed */
+    dn__value alias; /* the input of the dropout or cast that made it, once that is removed */
+    dn__value group; /* leads to the value that stands for all that share its type; DN__NO_VALUE in that one */
+    int is_rounded;  /* a cast writes it, or a convolution reads it in a low precision */
+    /* In the value that stands for a group: the type that all of it can be stored in, unless it is `mixed`. */
+    dn__rounding shared;
+    int mixed;
     /* Set by the planner. */
     int first_use, last_use; /* its lifetime, counted in ops; first_use > last_use if it needs no memory */
     int assignment;          /* how far dn__assign_memory_linearly has got with it */
@@ -7438,6 +8157,7 @@ typedef struct dn__parameter {
     int binary;           /* XNOR-Net's weights: a filter acts as its signs, times its mean magnitude */
     int is_per_class;     /* an anchor-free head's, with a row for each class */
     const void *origin;   /* the front end's own account of where the values are, if the offset is not enough */
+    dn__rounding input;   /* of int8 weights: how the input of their convolution is quantised */
 } dn__parameter;
 
 /* An op in a graph. Its tensors are still values, and its parameters indices into the graph's, with 0 for none. */
@@ -7540,9 +8260,10 @@ typedef struct dn__description {
 
 /* The file from which a front end reads a model's parameters. It is open only while the model loads. */
 typedef struct dn__weights {
-    dn__reader *source;    /* NULL for random values */
-    uint64_t header_bytes; /* before the parameter whose offset is 0 */
-    uint64_t seen;         /* the images that they were trained on, or 0 */
+    dn__reader *source;                      /* NULL for random values */
+    uint64_t header_bytes;                   /* before the parameter whose offset is 0 */
+    uint64_t seen;                           /* the images that they were trained on, or 0 */
+    const struct dn__quantized_table *table; /* of a quantised weights file; or NULL */
 } dn__weights;
 
 /* A format of models, such as Darknet's cfg and weights. Nothing from Graph to Network knows any other side of it. */
@@ -8351,8 +9072,9 @@ static void dn__make_views(dn__graph *graph, int block)
         dn__node *node = &graph->nodes[i];
         const dn__op *op = &node->op;
         dn__value_info *in = &graph->values[node->src[0]], *out = &graph->values[node->dst];
-        if (node->removed || op->kind != DN__OP_COPY || in->planar || in->tensor.type != DN__F32 ||
-            out->tensor.type != DN__F32 || (op->copy.src_channel | op->copy.dst_channel) % block ||
+        if (node->removed || op->kind != DN__OP_COPY || in->planar ||
+            !dn__same_rounding(dn__rounding_of(&in->tensor), dn__rounding_of(&out->tensor)) ||
+            (op->copy.src_channel | op->copy.dst_channel) % block ||
             in->tensor.h * in->tensor.w != out->tensor.h * out->tensor.w)
             continue;
         dn__merge_copies(graph, i);
@@ -8446,6 +9168,154 @@ static void dn__finalize_graph(dn__graph *graph, int block)
             graph->nodes[count++] = graph->nodes[i];
     graph->node_count = count;
 }
+
+/* == Tensor types =====================================================================================================
+ * The pass for bf16 and int8. Dense convolutions multiply in the low precision, and round their own input. A tensor is
+ * stored in it wherever that spares them the rounding, and no op needs floats. Values that are joined by routes, max
+ * pools and upsampling form a group, which has one type and scale, so that those ops stay views or plain copies. Uses:
+ * Passes. */
+
+/* Whether a graph has the scales for int8. */
+static int dn__is_quantized(const dn__graph *graph)
+{
+    for (int i = 1; i < graph->parameter_count; i++)
+        if (graph->parameters[i].input.type == DN__I8)
+            return 1;
+    return 0;
+}
+
+#ifndef DARKNET_NO_LOW_PRECISION
+/* A node's op, with the shapes of its tensors. */
+static dn__op dn__shaped_op(const dn__graph *graph, const dn__node *node)
+{
+    dn__op op = node->op;
+    for (int j = 0; j < DN__MAX_SRC; j++)
+        op.src[j] = graph->values[node->src[j]].tensor;
+    op.dst = graph->values[node->dst].tensor;
+    return op;
+}
+
+/* Whether a node is a convolution that can multiply in a low precision. One that reads the image itself cannot. */
+static int dn__may_lower(const dn__graph *graph, const dn__node *node)
+{
+    const dn__op op = dn__shaped_op(graph, node);
+    return !node->removed && op.kind == DN__OP_CONV && op.conv.groups == 1 && node->weights &&
+           !graph->values[node->src[0]].planar && dn__fan_in(&op) <= DN__MAX_LOW_FAN_IN &&
+           dn__max(dn__window_extent(&op.x), dn__window_extent(&op.y)) <= DN__MAX_LOW_WINDOW &&
+           dn__max(op.x.stride, op.y.stride) <= DN__MAX_LOW_WINDOW;
+}
+
+static int dn__is_lowered(const dn__node *node)
+{
+    return !node->removed && node->op.kind == DN__OP_CONV && node->op.conv.input.type != DN__F32;
+}
+
+/* The value that stands for another's group. */
+static dn__value dn__group_of(const dn__graph *graph, dn__value value)
+{
+    while (graph->values[value].group)
+        value = graph->values[value].group;
+    return value;
+}
+
+/* Notes that a value should be stored with a rounding, which for DN__F32 it must. */
+static void dn__wish_type(dn__graph *graph, dn__value value, dn__rounding rounding)
+{
+    dn__value_info *group = &graph->values[dn__group_of(graph, value)];
+    group->mixed |=
+        rounding.type == DN__F32 || (group->shared.type != DN__F32 && !dn__same_rounding(group->shared, rounding));
+    group->shared = rounding;
+}
+
+/* Forms the groups, and finds the type of each. A shortcut adds a rounded value only if a convolution reads that very
+ * value so, as its range is known then. */
+static void dn__group_values(dn__graph *graph)
+{
+    const dn__rounding floats = dn__rounding_to(DN__F32, 1, 0);
+    dn__value_info *infos = graph->values;
+    for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        const dn__op op = dn__shaped_op(graph, node);
+        dn__value in = dn__group_of(graph, node->src[0]), out = dn__group_of(graph, node->dst);
+        if (!node->removed && dn__only_moves_values(&op) && in != out)
+            infos[dn__max(in, out)].group = dn__min(in, out);
+        infos[node->src[0]].is_rounded |= dn__is_lowered(node);
+        infos[node->dst].is_rounded |= op.kind == DN__OP_CAST;
+    }
+    for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
+        if (infos[v].kept || infos[v].planar || infos[v].flat)
+            dn__wish_type(graph, v, floats);
+        else if (infos[v].tensor.type != DN__F32)
+            dn__wish_type(graph, v, dn__rounding_of(&infos[v].tensor));
+    }
+    for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        const dn__op op = dn__shaped_op(graph, node);
+        if (dn__is_lowered(node)) {
+            dn__wish_type(graph, node->src[0], op.conv.input);
+            if (!infos[node->src[1]].is_rounded)
+                dn__wish_type(graph, node->src[1], floats);
+        } else if (!node->removed && !dn__only_moves_values(&op)) {
+            for (int j = 0; j <= DN__MAX_SRC; j++)
+                dn__wish_type(graph, j < DN__MAX_SRC ? node->src[j] : node->dst, floats);
+        }
+    }
+}
+
+/* The input of the cast that writes a value, or DN__NO_VALUE. */
+static dn__value dn__cast_source(const dn__graph *graph, dn__value value)
+{
+    const int writer = value ? graph->values[value].last_writer : -1;
+    return writer >= 0 && graph->nodes[writer].op.kind == DN__OP_CAST ? graph->nodes[writer].src[0] : DN__NO_VALUE;
+}
+
+/* Removes the casts that no longer change a type. A convolution that rounds its input itself reads past the pair of
+ * casts that did so for it. */
+static void dn__remove_casts(dn__graph *graph)
+{
+    dn__value_info *infos = graph->values;
+    for (dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        for (int j = 0; j < DN__MAX_SRC; j++)
+            node->src[j] = dn__resolve_alias(graph, node->src[j]);
+        const dn__tensor *in = &infos[node->src[0]].tensor;
+        const dn__value rounded = dn__cast_source(graph, node->src[0]), original = dn__cast_source(graph, rounded);
+        if (node->op.kind == DN__OP_CAST && in->type != DN__F32 && !infos[node->dst].kept &&
+            dn__same_rounding(dn__rounding_of(in), dn__rounding_of(&infos[node->dst].tensor))) {
+            infos[node->dst].alias = node->src[0];
+            node->removed = 1;
+        } else if (dn__is_lowered(node) && original && infos[original].tensor.type == DN__F32 &&
+                   dn__same_rounding(dn__rounding_of(&infos[rounded].tensor), node->op.conv.input)) {
+            node->src[0] = original;
+        }
+    }
+}
+
+/* Gives an optimised graph the plan's low precision. Without the model's own scales, int8 makes some up, for timing. */
+static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
+{
+    dn__prune(graph);
+    for (dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (!dn__may_lower(graph, node))
+            continue;
+        dn__op op = dn__shaped_op(graph, node);
+        op.conv.input = plan->precision == DN_BF16 ? dn__rounding_to(DN__BF16, 1, 0)
+                        : plan->is_quantized       ? graph->parameters[node->weights].input
+                                                   : dn__rounding_to(DN__I8, 1 / 16.f, -96);
+        if (op.conv.input.type != DN__F32 &&
+            (!plan->gains_from_low_precision || plan->gains_from_low_precision(plan, &op)))
+            node->op.conv.input = op.conv.input;
+    }
+    dn__group_values(graph);
+    for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
+        const dn__value_info *group = &graph->values[dn__group_of(graph, v)];
+        dn__tensor *tensor = &graph->values[v].tensor;
+        if (group->mixed || group->shared.type == DN__F32)
+            continue;
+        tensor->type = group->shared.type;
+        tensor->scale = group->shared.scale;
+        tensor->zero_point = group->shared.zero_point;
+    }
+    dn__remove_casts(graph);
+}
+#endif
 
 /* == Planner ==========================================================================================================
  * Makes a backend's plan of a graph, and assigns every tensor an offset in one block of memory. Tensors whose lifetimes
@@ -8789,11 +9659,25 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
     return DN_OK;
 }
 
+/* Writes one filter's weights as int8, and returns their scale. */
+static inline float dn__write_int8_filter(dn__writer *writer, const float *weights, int count)
+{
+    const float scale = dn__weight_rounding(DN__I8, weights, count).scale;
+    int8_t levels[1024];
+    for (int done = 0, part; done < count; done += part) {
+        part = dn__min(count - done, DN__COUNT(levels));
+        for (int i = 0; i < part; i++)
+            levels[i] = (int8_t)dn__nearest_int(weights[done + i] / scale);
+        dn__write(writer, levels, (size_t)part);
+    }
+    return scale;
+}
+
 DN__BEGIN_LOAD_TIME_CODE
 
 /* == Network ==========================================================================================================
  * A model is a description and its packed weights, on a backend. A network is a plan over a model, with memory to run
- * in; its clones are other plans over the same model. Uses: CPU backend, Planner, Filter loading. */
+ * in; its clones are other plans over the same model. Uses: CPU backend, Tensor types, Planner, Filter loading. */
 
 #define DN__MAX_BATCH 4096
 #define DN__MAX_CANDIDATES (1 << 17)
@@ -8859,7 +9743,7 @@ static dn_status dn__check_options(const dn_options *options, dn_error *error)
     if (options->batch < 0 || options->batch > DN__MAX_BATCH)
         return dn__fail(error, DN_ERROR_ARGUMENT, "a batch of %d is out of range; use 1 to %d", options->batch,
                         DN__MAX_BATCH);
-    if ((unsigned)options->precision > DN_FP16)
+    if ((unsigned)options->precision > DN_INT8)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the precision is not a dn_precision");
     if ((unsigned)options->algorithm > DN_ALGORITHM_CUDNN)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the algorithm is not a dn_algorithm");
@@ -8975,11 +9859,19 @@ static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *
     plan->arena = &net->arena;
     plan->parallel_for = dn__parallel_for;
     plan->pool = &net->pool;
-    if (options->backend)
+    plan->is_quantized = dn__is_quantized(&net->graph);
+    if (dn__is_low_precision(options->precision) && plan->train)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "bf16 and int8 are for inference; train in fp32, or fp16 on a GPU");
+    const int lacks_precision = options->backend && dn__is_low_precision(options->precision);
+    if (options->backend && !lacks_precision)
         net->backend = options->backend;
     else if (!net->backend)
         net->backend = &dn__cpu_backend;
-    dn_status status = net->backend->open(plan, &cause);
+    dn_status status = lacks_precision ? dn__fail(&cause, DN_ERROR_UNSUPPORTED,
+                                                  "bf16 and int8 run only on the CPU; on a GPU use fp16, in which a "
+                                                  "quantised model runs too")
+                                       : net->backend->open(plan, &cause);
     if (!status || !options->backend || !options->fall_back || net->model->weights)
         return status ? dn__fail(error, status, "%s", cause.message) : DN_OK;
 
@@ -9050,8 +9942,12 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
         return dn__out_of_memory(error, threads * sizeof(dn__worker));
     plan->threads = net->pool.threads;
     int plain = options->isa == DN_ISA_PLAIN && !plan->options.backend;
-    if (!plan->train)
-        dn__optimize(graph, options, plain);
+    if (!plan->train) /* in a low precision, what is fused decides what is rounded */
+        dn__optimize(graph, options, plain && !dn__is_low_precision(plan->precision));
+#ifndef DARKNET_NO_LOW_PRECISION
+    if (dn__is_low_precision(plan->precision))
+        dn__lower_precision(graph, plan);
+#endif
     if (graph->decodes_outputs && !dn__schedule_heads_first(graph, options, &net->arena))
         return dn__out_of_memory(error, graph->node_count * sizeof(dn__node));
     dn__finalize_graph(graph, plain ? 0 : 1 << plan->block_shift);
@@ -9333,7 +10229,12 @@ static dn_status dn__net_begin_load(dn_net **out, const dn_options *options, dn_
 /* Takes a network whose graph is built the rest of the way: plans it, gives it its memory, and packs its weights. */
 static dn_status dn__net_end_load(dn_net **net, const dn__weights *weights, dn_error *error)
 {
-    DN__TRY(dn__net_plan(*net, &(*net)->model->options, error));
+    const dn_options *options = &(*net)->model->options;
+    if (options->precision == DN_INT8 && weights->source && !dn__is_quantized(&(*net)->graph))
+        return dn__fail(error, DN_ERROR_ARGUMENT,
+                        "%s: it has no scales for int8; make a model that has, with `darknet quantize` or dn_quantize",
+                        weights->source->name);
+    DN__TRY(dn__net_plan(*net, options, error));
     DN__TRY(dn__net_fit_memory(net, error));
     return dn__net_allocate(*net, weights, error);
 }
@@ -9683,6 +10584,7 @@ typedef struct dn__cfg {
     int section_count;
     int trains; /* it was read for training */
     dn__dialect dialect;
+    const struct dn__quantized_table *table; /* of its weights, if they are quantised */
 } dn__cfg;
 
 /* The row of the table of activations with this name, or NULL. */
@@ -12223,8 +13125,131 @@ static void dn__build_cfg(dn__builder *b, int width, int height)
 }
 
 /* == Weights file =====================================================================================================
- * Darknet's weights file is a header and bare floats, so its length is the only check that it belongs to a cfg. Uses:
- * Cfg reader, Graph. */
+ * Darknet's weights file is a header and bare floats, so its length is the only check that it belongs to a cfg. A
+ * quantised one is our own format, and lists its arrays. Uses: Cfg reader, Graph. */
+
+/* -- Quantised weights --
+ * A header, an entry for each parameter, and then their values in the same order. An array of floats is stored row by
+ * row. In an array of int8, each row is followed by its scale, as a float. All is little-endian. */
+
+#define DN__QUANTIZED_MAGIC "DNQUANT\n"
+#define DN__QUANTIZED_VERSION 1
+
+typedef struct dn__quantized_header {
+    char magic[8];
+    uint32_t version, arrays;
+    uint64_t seen;
+    uint32_t pjreddie, holds_all_rows; /* as in dn__dialect */
+} dn__quantized_header;
+
+typedef struct dn__quantized_entry {
+    int32_t rows, columns;
+    float input_scale; /* of the convolution whose int8 weights these are; 0 for an array of floats */
+    int32_t input_zero_point;
+} dn__quantized_entry;
+
+typedef struct dn__quantized_table {
+    int count;
+    dn__quantized_entry *entries;
+    uint64_t *starts;  /* of each array in the file, in bytes */
+    uint64_t *offsets; /* of each array's dn__parameter */
+} dn__quantized_table;
+
+static uint64_t dn__stored_row_bytes(const dn__quantized_entry *entry)
+{
+    return entry->input_scale > 0 ? entry->columns + (uint64_t)sizeof(float) : (uint64_t)entry->columns * sizeof(float);
+}
+
+/* Reads and checks the header and the entries of a quantised file, and gives them to the weights and their cfg. */
+static dn_status dn__read_quantized_table(dn__weights *weights, dn__cfg *cfg, dn__arena *arena, dn_error *error)
+{
+    dn__reader *source = weights->source;
+    dn__quantized_header header;
+    memcpy(&header, source->start, sizeof header);
+    if (header.version > DN__QUANTIZED_VERSION)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "%s: it is quantised weights of format %u, and this version reads up to %d; update darknet.h",
+                        source->name, (unsigned)header.version, DN__QUANTIZED_VERSION);
+    uint64_t end = sizeof header + (uint64_t)header.arrays * sizeof(dn__quantized_entry), floats = 0;
+    int is_valid = header.version && header.arrays <= DN__MAX_OPS * 8 && end <= source->size;
+    const int count = is_valid ? (int)header.arrays : 0;
+    dn__quantized_table *table = DN__NEW(arena, dn__quantized_table, 1);
+    dn__quantized_entry *entries = DN__NEW(arena, dn__quantized_entry, count);
+    uint64_t *starts = DN__NEW(arena, uint64_t, 2 * count);
+    if (!table || !entries || !starts)
+        return dn__out_of_memory(error, count * sizeof *entries);
+    const dn__quantized_table filled = {count, entries, starts, starts + count};
+    *table = filled;
+    DN__TRY(dn__read_at(source, sizeof header, entries, count * sizeof *entries, error));
+    for (int i = 0; i < count && is_valid; i++) {
+        const dn__quantized_entry *e = &entries[i];
+        is_valid = e->rows >= 0 && e->columns >= 0 && (double)e->rows * e->columns <= DN__MAX_VALUES &&
+                   dn__is_finite(e->input_scale) && (e->input_scale == 0 || e->input_scale >= FLT_MIN) &&
+                   e->input_zero_point >= -128 && e->input_zero_point <= 127;
+        table->starts[i] = end;
+        table->offsets[i] = floats;
+        end += e->rows * dn__stored_row_bytes(e);
+        floats += (uint64_t)e->rows * e->columns;
+    }
+    if (!is_valid || end != source->size)
+        return dn__fail(
+            error, DN_ERROR_FORMAT,
+            "%s: these quantised weights are cut short or damaged; copy the file or quantise the model again",
+            source->name);
+    weights->table = cfg->table = table;
+    weights->seen = header.seen;
+    cfg->dialect.pjreddie = header.pjreddie != 0;
+    cfg->dialect.holds_all_rows = header.holds_all_rows != 0;
+    return DN_OK;
+}
+
+/* Fails unless a quantised file has exactly the arrays of a graph. */
+static dn_status dn__check_quantized_table(const dn__weights *weights, const dn__graph *graph, const dn__cfg *cfg,
+                                           dn_error *error)
+{
+    const dn__quantized_table *table = weights->table;
+    const dn__parameter *parameters = graph->parameters + 1;
+    int i = 0, count = graph->parameter_count - 1;
+    while (i < dn__min(count, table->count) && table->entries[i].rows == parameters[i].stored_rows &&
+           table->entries[i].columns == parameters[i].row_length)
+        i++;
+    if (i == count && count == table->count)
+        return DN_OK;
+    const int layer = i < count ? parameters[i].layer : graph->layer_count - 1;
+    return dn__fail(error, DN_ERROR_FORMAT,
+                    "%s: it does not fit %s from layer %d (line %d) on; use the cfg that it was quantised with",
+                    weights->source->name, cfg->name, layer, cfg->sections[layer + 1].line);
+}
+
+/* Reads rows [first, first + count) of a parameter from a quantised file, as floats. */
+static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__parameter *p, int first, size_t count,
+                                         float *values, dn_error *error)
+{
+    const dn__quantized_table *table = weights->table;
+    int index = 0; /* the last array that starts at or before the parameter, as those before it there are empty */
+    for (int step = 1 << 24; step; step /= 2)
+        if (index + step < table->count && table->offsets[index + step] <= p->offset)
+            index += step;
+    const size_t length = (size_t)p->row_length, row_bytes = (size_t)dn__stored_row_bytes(&table->entries[index]);
+    const uint64_t start = table->starts[index] + (uint64_t)first * row_bytes;
+    if (table->entries[index].input_scale == 0)
+        return dn__read_at(weights->source, start, values, count * row_bytes, error);
+    int8_t levels[4096];
+    for (size_t row = 0; row < count; row++) {
+        float scale = 0;
+        for (size_t end = length, part; end; end -= part) { /* backwards, so that the first read has the scale */
+            const size_t extra = end == length ? sizeof scale : 0;
+            part = end < sizeof levels - extra ? end : sizeof levels - extra;
+            DN__TRY(dn__read_at(weights->source, start + row * row_bytes + end - part, levels, part + extra, error));
+            memcpy(&scale, levels + part, extra);
+            for (size_t i = 0; i < part; i++)
+                values[row * length + end - part + i] = scale * (float)levels[i];
+        }
+    }
+    return DN_OK;
+}
+
+/* -- Darknet's own format -- */
 
 /* Reads the header of a weights file: three int32 of a version, and the images seen in 32 or 64 bits. Sets the dialect
  * that the version hints at. */
@@ -12251,10 +13276,10 @@ static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_
     return DN_OK;
 }
 
-/* The length of a weights file that fits the graph. */
+/* The length of a weights file that fits the graph. A quantised one is known to. */
 static uint64_t dn__expected_bytes(const dn__weights *weights, const dn__graph *graph)
 {
-    return weights->header_bytes + graph->parameter_floats * sizeof(float);
+    return weights->table ? weights->source->size : weights->header_bytes + graph->parameter_floats * sizeof(float);
 }
 
 /* The rows that a parameter has for each class, which are 0 unless it feeds a head or belongs to a classifier's last
@@ -12338,6 +13363,8 @@ static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *
         values[i] = p->role == DN_VARIANCES
                         ? 1
                         : p->mean + 1.58f * p->spread * dn__random(((uint64_t)p->layer << 32) + first * length + i);
+    if (weights->table)
+        return stored ? dn__read_quantized_rows(weights, p, first, stored, values, error) : DN_OK;
     if (!p->transposed)
         return dn__read_at(weights->source, start + (uint64_t)first * length * sizeof(float), values,
                            stored * length * sizeof(float), error);
@@ -12380,7 +13407,22 @@ static uint64_t dn__checksum_cfg(const dn__description *description, uint64_t su
     return sum;
 }
 
-static const dn__front_end dn__cfg_front_end = {dn__build_cfg, dn__locate_in_cfg, dn__read_rows, dn__checksum_cfg};
+/* The front end's `build`: the cfg's layers, and for inference the scales of any quantised weights. */
+static void dn__build_cfg_with_scales(dn__builder *b, int width, int height)
+{
+    const dn__cfg *cfg = (const dn__cfg *)b->description->content;
+    dn__build_cfg(b, width, height);
+    if (b->status || !cfg->table || cfg->trains)
+        return;
+    for (int i = 0; i < dn__min(cfg->table->count, b->graph->parameter_count - 1); i++) {
+        const dn__quantized_entry *entry = &cfg->table->entries[i];
+        if (entry->input_scale > 0)
+            b->graph->parameters[i + 1].input = dn__rounding_to(DN__I8, entry->input_scale, entry->input_zero_point);
+    }
+}
+
+static const dn__front_end dn__cfg_front_end = {dn__build_cfg_with_scales, dn__locate_in_cfg, dn__read_rows,
+                                                dn__checksum_cfg};
 
 /* The cfg of a network that came from one. Only its loading may change it. */
 static dn__cfg *dn__net_cfg(const dn_net *net) { return (dn__cfg *)net->model->description.content; }
@@ -12424,10 +13466,14 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
     dn__model *model = net->model;
     dn__cfg *cfg = dn__net_cfg(net);
     dn__weights *weights = &files->weights;
-    if (weights->source)
+    if (weights->source && dn__has_magic(weights->source, 0, DN__QUANTIZED_MAGIC))
+        DN__TRY(dn__read_quantized_table(weights, cfg, &model->arena, error));
+    else if (weights->source)
         DN__TRY(dn__read_header(weights, &cfg->dialect, error));
     model->seen = weights->seen;
     DN__TRY(dn__model_build(model, &model->options, &net->graph, &net->arena, warnings, error));
+    if (weights->table)
+        return dn__check_quantized_table(weights, &net->graph, cfg, error);
     if (!weights->source || dn__expected_bytes(weights, &net->graph) == weights->source->size)
         return DN_OK;
 
@@ -12673,7 +13719,9 @@ static dn_status dn__read_parameters(dn_weights *out, dn_net *net, const dn__wei
     int is_own = weights->source && dn__expected_bytes(weights, graph) == weights->source->size;
     out->seen = is_own ? weights->seen : 0;
     out->narrow_seen = weights->header_bytes == 16;
-    if (weights->source)
+    if (weights->table && dn__net_cfg(net)->dialect.pjreddie)
+        out->version[2] = 0;
+    if (weights->source && !weights->table)
         for (size_t i = 0; i < 3; i++)
             out->version[i] = (int)dn__little32(weights->source->start + 4 * i);
     if (weights->source && out->loaded < out->layers)
@@ -16449,6 +17497,7 @@ DN__BEGIN_LOAD_TIME_CODE
 enum {
     DN__ONNX_FLOAT = 1,
     DN__ONNX_UINT8 = 2,
+    DN__ONNX_INT8 = 3,
     DN__ONNX_INT64 = 7,
     DN__ONNX_BOOL = 9,
     DN__ONNX_FLOAT16 = 10,
@@ -17264,6 +18313,7 @@ typedef struct dn__storage {
     const dn__channel *joined_from; /* for each channel of a concatenation or a shuffle; or NULL */
     dn__value unscaled;             /* the map is scales * this value + shifts, channel by channel; or DN__NO_VALUE */
     const float *scales, *shifts;
+    dn__rounding rounding; /* of a map that has been quantised and dequantised */
 } dn__storage;
 
 /* Element (i, j, ...) lies at offset + i * steps[0] + j * steps[1] + ... of a storage. */
@@ -18825,7 +19875,10 @@ static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const 
     int filters = w->shape.at[row_axis];
     node.src[0] = map->storage->value;
     node.op.conv.groups = (int)fmin((double)node.op.conv.groups * items, INT_MAX);
+    const int has_bytes = w->origin == DN__DEQUANTIZED && dn__onnx_type_of(w->from[0]->type)->bytes == 1;
     node.weights = dn__weights_parameter(im, DN_WEIGHTS, w, row_axis, items);
+    if (has_bytes && node.weights)
+        b->graph->parameters[node.weights].input = map->storage->rounding;
     node.biases = biases ? dn__weights_parameter(im, DN_BIASES, biases, 0, items) : 0;
     dn__value out = dn__emit(b, node, dn__new_value(b, (int64_t)filters * items, height, width));
     if (!b->status)
@@ -19241,7 +20294,7 @@ static dn__ndarray *dn__import_dropout(dn__importer *im, const char *formula)
 
 /* -- Quantisation --
  * Weights become floats. A pair of QuantizeLinear and DequantizeLinear still rounds and saturates, as the second often
- * stands for a ReLU; dynamic quantisation is left out. */
+ * stands for a ReLU, and its scale lets the convolutions after it run in int8. Dynamic quantisation is left out. */
 
 /* The scale or the zero point of a quantisation, shaped to broadcast against x. */
 static dn__ndarray *dn__quantization_input(dn__importer *im, int index, const dn__ndarray *x, int axis)
@@ -19301,8 +20354,18 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
     if (q->origin != DN__QUANTIZED || !dn__are_equal_scalars(im, scale, q->from[1]) ||
         !dn__are_equal_scalars(im, zero_point, q->from[2]))
         return dn__dequantized(im, q, scale, zero_point);
-    float zero = dn__element(im, zero_point, 0);
-    return dn__compute(im, dn__strided_op(DN__OP_MAP, DN__FN_FAKE_QUANTIZE, dn__element(im, scale, 0)), q->from[0],
+    const float zero = dn__element(im, zero_point, 0), step = dn__element(im, scale, 0);
+    const float signed_zero = zero - dn__type_limit(q->type, 0) - 128;
+    dn__ndarray *x = q->from[0];
+    if (dn__onnx_type_of(q->type)->bytes == 1 && step >= FLT_MIN && step < FLT_MAX && fabsf(signed_zero + .5f) < 128 &&
+        dn__covers_map(im, x)) {
+        dn__value bytes = dn__cast(im->b, x->storage->value, DN__I8, step, (int)signed_zero);
+        dn__ndarray *y = dn__strided_view(im, dn__map_array(im, dn__cast(im->b, bytes, DN__F32, 1, 0)), &x->layout);
+        if (!im->b->status)
+            y->storage->rounding = dn__rounding_to(DN__I8, step, (int)signed_zero);
+        return y;
+    }
+    return dn__compute(im, dn__strided_op(DN__OP_MAP, DN__FN_FAKE_QUANTIZE, step), x,
                        dn__scalar(im, dn__type_limit(q->type, 0) - zero),
                        dn__scalar(im, dn__type_limit(q->type, 1) - zero), DN__ONNX_FLOAT);
 }
@@ -22286,6 +23349,7 @@ typedef struct dn__exporter {
     const dn__weights *weights;
     float *buffer;                        /* for dn__read_filters */
     dn__onnx_name *names;                 /* of each of the graph's values */
+    dn__onnx_name *rounded_names;         /* of each after QuantizeLinear and DequantizeLinear; or 0 */
     dn__onnx_name parts[DN__MAX_SOURCES]; /* the inputs so far of the Concat that is being collected */
     int part_count;
     dn__onnx_name last_name; /* that has been given out */
@@ -22310,7 +23374,7 @@ static void dn__onnx_field(dn__exporter *x, int field, const dn__protobuf *m, si
 static dn__onnx_name dn__onnx_constant(dn__exporter *x, int type, const int *shape, int rank)
 {
     dn__protobuf m;
-    size_t bytes = type == DN__ONNX_FLOAT ? 4 : 8;
+    size_t bytes = (size_t)dn__onnx_type_of(type)->bytes;
     m.size = 0;
     for (int i = 0; i < rank; bytes *= (size_t)shape[i++])
         dn__put_int(&m, 1, shape[i]);
@@ -22505,21 +23569,73 @@ static dn__onnx_name dn__onnx_windowed(dn__exporter *x, const char *type, const 
     return out;
 }
 
-/* Writes a Conv. Its filters are read twice, for the weights and for the biases, so that neither is held whole. */
+/* Writes a QuantizeLinear to uint8 and a DequantizeLinear. The first node already has its input. */
+static dn__onnx_name dn__onnx_round(dn__exporter *x, dn__rounding rounding)
+{
+    const unsigned char zero_point = (unsigned char)(rounding.zero_point + 128);
+    dn__onnx_name inputs[3] = {0, dn__onnx_scalar(x, rounding.scale), 0};
+    inputs[2] = dn__onnx_constant(x, DN__ONNX_UINT8, NULL, 0);
+    dn__write(&x->writer, &zero_point, 1);
+    inputs[0] = dn__onnx_write_node(x, "QuantizeLinear", inputs + 1, 2, NULL);
+    return dn__onnx_write_node(x, "DequantizeLinear", inputs, 3, NULL);
+}
+
+/* Writes the DequantizeLinear of int8 weights that have a scale for each filter. */
+static dn__onnx_name dn__onnx_dequantize_filters(dn__exporter *x, dn__onnx_name levels, dn__onnx_name scales,
+                                                 int filters)
+{
+    const dn__onnx_name inputs[] = {levels, scales, dn__onnx_constant(x, DN__ONNX_INT8, &filters, 1)};
+    while (filters--)
+        dn__write(&x->writer, "", 1);
+    dn__onnx_set(x, "axis", 0, 0);
+    return dn__onnx_write_node(x, "DequantizeLinear", inputs, 3, NULL);
+}
+
+/* The constants of a convolution. */
+typedef enum dn__filter_part {
+    DN__FLOAT_WEIGHTS,
+    DN__INT8_WEIGHTS,
+    DN__INT8_SCALES,
+    DN__FILTER_BIASES
+} dn__filter_part;
+
+/* Writes one of them. The filters are read again for each, so that none is held whole. */
+static dn_status dn__onnx_filters(dn__exporter *x, const dn__node *node, const dn__op *op, dn__filter_part part,
+                                  dn__onnx_name *name, dn_error *error)
+{
+    const int shape[] = {op->dst.c, op->src[0].c / op->conv.groups, op->y.size, op->x.size}, fan_in = dn__fan_in(op);
+    dn__filters filters = {0, 0, NULL, NULL};
+    *name = dn__onnx_constant(x, part == DN__INT8_WEIGHTS ? DN__ONNX_INT8 : DN__ONNX_FLOAT, shape,
+                              part <= DN__INT8_WEIGHTS ? 4 : 1);
+    for (int f = 0; f < op->dst.c; f++) {
+        if (f == filters.first + filters.count)
+            DN__TRY(dn__read_filters(x->weights, x->graph, node, f, x->buffer, &filters, error));
+        const float *weights = filters.weights + (size_t)(f - filters.first) * fan_in;
+        switch (part) {
+        case DN__FLOAT_WEIGHTS: dn__write(&x->writer, weights, fan_in * sizeof(float)); break;
+        case DN__INT8_WEIGHTS: dn__write_int8_filter(&x->writer, weights, fan_in); break;
+        case DN__INT8_SCALES: dn__onnx_put_float(x, dn__weight_rounding(DN__I8, weights, fan_in).scale); break;
+        case DN__FILTER_BIASES: dn__onnx_put_float(x, filters.biases[f - filters.first]); break;
+        }
+    }
+    return DN_OK;
+}
+
+/* Writes a Conv, which for quantised weights has both operands in the QDQ form. */
 static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const dn__op *op, dn__onnx_name *out,
                                    dn_error *error)
 {
-    const int shape[] = {op->dst.c, op->src[0].c / op->conv.groups, op->y.size, op->x.size};
-    dn__onnx_name inputs[3] = {x->names[node->src[0]], 0, 0};
-    for (int biases = 0; biases < 2; biases++) {
-        dn__filters filters = {0, 0, NULL, NULL};
-        inputs[1 + biases] = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, biases ? 1 : 4);
-        for (int first = 0; first < op->dst.c; first += filters.count) {
-            DN__TRY(dn__read_filters(x->weights, x->graph, node, first, x->buffer, &filters, error));
-            dn__write(&x->writer, biases ? filters.biases : filters.weights,
-                      sizeof(float) * filters.count * (biases ? 1 : dn__fan_in(op)));
-        }
+    const dn__rounding input = x->graph->parameters[node->weights].input;
+    dn__onnx_name inputs[3] = {x->names[node->src[0]], 0, 0}, scales;
+    DN__TRY(
+        dn__onnx_filters(x, node, op, input.type == DN__I8 ? DN__INT8_WEIGHTS : DN__FLOAT_WEIGHTS, &inputs[1], error));
+    if (input.type == DN__I8) {
+        DN__TRY(dn__onnx_filters(x, node, op, DN__INT8_SCALES, &scales, error));
+        inputs[1] = dn__onnx_dequantize_filters(x, inputs[1], scales, op->dst.c);
+        dn__put_name(&x->node, 1, inputs[0]);
+        inputs[0] = x->rounded_names[node->src[0]] = dn__onnx_round(x, input);
     }
+    DN__TRY(dn__onnx_filters(x, node, op, DN__FILTER_BIASES, &inputs[2], error));
     dn__onnx_set(x, "group", 0, op->conv.groups);
     dn__onnx_set(x, "dilations", 2, op->y.dilation, op->x.dilation);
     *out = dn__onnx_windowed(x, "Conv", op, inputs, 3);
@@ -22738,7 +23854,10 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
     switch (op.kind) {
     case DN__OP_CONV: return dn__onnx_convolve(x, node, &op, out, error);
     case DN__OP_ACTIVATE: *out = dn__onnx_activate(x, op.activation, in); break;
-    case DN__OP_ADD: *out = dn__onnx_add(x, &op, in, other); break;
+    case DN__OP_ADD: /* a shortcut takes a value as int8 holds it, so that no runtime has to keep it as floats too */
+        *out = dn__onnx_add(x, &op, dn__max(in, x->rounded_names[node->src[0]]),
+                            dn__max(other, x->rounded_names[node->src[1]]));
+        break;
     case DN__OP_MULTIPLY: *out = dn__onnx_binary(x, "Mul", in, other); break;
     case DN__OP_POOL: *out = dn__onnx_pool(x, &op, in); break;
     case DN__OP_UPSAMPLE: *out = dn__onnx_upsample(x, &op, in); break;
@@ -23039,13 +24158,35 @@ static void dn__onnx_metadata(dn__exporter *x, const char *key,
 
 /* -- The whole model -- */
 
-/* The graph's length is known only at its end, so it gets five bytes, the most that it
- * can need. */
+#define DN__GRAPH_LENGTH_BYTES 5 /* the most that it can need, as it is known only at the graph's end */
+
+/* Starts the model's graph. Returns where its content starts in the file. */
+static uint64_t dn__onnx_begin_graph(dn__exporter *x)
+{
+    const unsigned char head[1 + DN__GRAPH_LENGTH_BYTES] = {7 << 3 | 2};
+    dn__write(&x->writer, head, sizeof head);
+    return x->writer.size;
+}
+
+/* Fills in the length of the graph whose content has been written from `start` on. */
+static dn_status dn__onnx_end_graph(dn__exporter *x, uint64_t start, dn_error *error)
+{
+    const uint64_t end = x->writer.size;
+    unsigned char length[DN__GRAPH_LENGTH_BYTES];
+    if (end > INT32_MAX)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: the model is over ONNX's limit of 2 GiB", x->writer.path);
+    for (int i = 0; i < DN__GRAPH_LENGTH_BYTES; i++)
+        length[i] = (unsigned char)(((end - start) >> 7 * i & 127) | (i < DN__GRAPH_LENGTH_BYTES - 1 ? 128 : 0));
+    dn__writer_seek(&x->writer, start - sizeof length);
+    dn__write(&x->writer, length, sizeof length);
+    dn__writer_seek(&x->writer, x->writer.size = end);
+    return DN_OK;
+}
+
 static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_error *error)
 {
     const dn__tensor *input = &x->graph->values[DN__INPUT].tensor;
     const int shape[] = {input->c, input->h, input->w};
-    unsigned char length[5] = {0};
     dn__protobuf head, inner;
     head.size = inner.size = 0;
     dn__put_int(&head, 1, 7); /* the version of the format */
@@ -23053,29 +24194,23 @@ static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_e
     dn__put_string(&head, 3, DN_VERSION);
     dn__put_int(&inner, 2, 13);
     dn__put_bytes(&head, 8, inner.bytes, inner.size);
-    dn__put_varint(&head, 7 << 3 | 2);
     inner.size = 0;
     dn__put_string(&inner, 2, "darknet");
     dn__write(&x->writer, head.bytes, head.size);
-    dn__write(&x->writer, length, sizeof length);
+    const uint64_t start = dn__onnx_begin_graph(x);
     dn__write(&x->writer, inner.bytes, inner.size);
 
     dn__onnx_declare(x, 11, "input", shape, 3);
     for (int i = 0; i < x->graph->node_count && !x->writer.failure; i++)
         DN__TRY(dn__onnx_op(x, &x->graph->nodes[i], error));
     dn__onnx_outputs(x, options);
+    DN__TRY(dn__onnx_end_graph(x, start, error));
 
-    if (x->writer.size > INT32_MAX)
-        return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: the model is over ONNX's limit of 2 GiB", x->writer.path);
-    for (int i = 0; i < 5; i++)
-        length[i] = (unsigned char)(((x->writer.size - head.size - sizeof length) >> 7 * i & 127) | (i < 4 ? 128 : 0));
     dn__onnx_metadata(x, "task", dn__print_task);
     dn__onnx_metadata(x, "imgsz", dn__print_input_size);
     dn__onnx_metadata(x, DN__CFG_METADATA, dn__print_cfg);
     if (x->class_names)
         dn__onnx_metadata(x, "names", dn__print_names);
-    dn__writer_seek(&x->writer, head.size);
-    dn__write(&x->writer, length, sizeof length);
     return DN_OK;
 }
 
@@ -23097,7 +24232,7 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
             return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a network with %s cannot be exported",
                             net->model->description.name, v->constant ? "a tree of classes" : "recurrent layers");
     dn__exporter *x = DN__NEW(&net->arena, dn__exporter, 1);
-    dn__onnx_name *names = DN__NEW(&net->arena, dn__onnx_name, net->graph.value_count);
+    dn__onnx_name *names = DN__NEW(&net->arena, dn__onnx_name, 2 * net->graph.value_count);
     float *buffer = DN__NEW(&net->arena, float, dn__filter_buffer(&net->graph));
     if (!x || !names || !buffer)
         return dn__out_of_memory(error, dn__filter_buffer(&net->graph) * sizeof(float));
@@ -23105,6 +24240,7 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
     x->weights = weights;
     x->buffer = buffer;
     x->names = names;
+    x->rounded_names = names + net->graph.value_count;
     x->batch = dn__max(options->batch, 1);
     x->decodes = decoded;
     x->classes = dn__class_count(&net->graph);
@@ -23134,6 +24270,269 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
     dn_net_free(net);
     return dn__files_close(&files, status);
 }
+
+#ifndef DARKNET_NO_LOW_PRECISION
+/* == ONNX quantisation ================================================================================================
+ * Copies an ONNX file field by field, and gives its quantised convolutions the QDQ form: a QuantizeLinear and a
+ * DequantizeLinear before the input, and int8 weights. A scale for each filter needs opset 13, so the few operators
+ * that differ in 11 and 12 are brought up to that. Uses: ONNX export. */
+
+/* What becomes of one of the model's names. */
+typedef struct dn__qdq_name {
+    dn__rounding rounding;  /* with which convolutions and shortcuts read it */
+    dn__onnx_tensor *value; /* of a constant */
+    dn__onnx_name replaced; /* what they read instead, once that is written; or 0 */
+    int float_readers;      /* of a constant: the operands, other than quantised weights, that name it */
+} dn__qdq_name;
+
+typedef struct dn__qdq_writer {
+    dn__exporter x;
+    dn__onnx_parser p;
+    dn__qdq_name *names;
+    char *is_quantized;      /* for each of the graph's nodes */
+    dn__graph_import shapes; /* an import of the model, for the ranks of its arrays */
+} dn__qdq_writer;
+
+/* The initializer that holds a node's weights, if that is a convolution which can be given the QDQ form; or NULL. */
+static dn__onnx_tensor *dn__quantizable_weights(const dn__onnx_model *model, int layer)
+{
+    const dn__onnx_graph *graph = &model->graph;
+    const dn__onnx_node *node = &graph->nodes[layer];
+    if (layer >= graph->node_count || strcmp(node->type, "Conv") != 0 ||
+        strlen(model->names[node->inputs[0]]) > sizeof(dn__protobuf) / 2)
+        return NULL;
+    for (dn__onnx_tensor *tensor = graph->tensors; tensor < graph->tensors + graph->tensor_count; tensor++)
+        if (tensor->name == node->inputs[1] && tensor->type == DN__ONNX_FLOAT && tensor->dims.rank == 4)
+            return tensor;
+    return NULL;
+}
+
+/* Copies bytes [start, end) of a file. */
+static void dn__copy_bytes(dn__qdq_writer *w, dn__reader *file, uint64_t start, uint64_t end)
+{
+    unsigned char bytes[8192];
+    for (size_t part; start < end && !w->p.status; start += part) {
+        part = end - start < sizeof bytes ? (size_t)(end - start) : sizeof bytes;
+        w->p.status = dn__read_at(file, start, bytes, part, w->p.error);
+        dn__write(&w->x.writer, bytes, part);
+    }
+}
+
+/* The name under which a node reads its operand `index` in the QDQ form, or 0 if it reads it as before. The first call
+ * for a name writes the nodes that give it. */
+static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *node, int index)
+{
+    const dn__onnx_model *model = w->p.model;
+    const int layer = node->output_count ? model->producers[node->outputs[0]] - 1 : -1;
+    const int is_quantized = layer >= 0 && w->is_quantized[layer];
+    dn__qdq_name *name = &w->names[node->inputs[index]];
+    dn__exporter *x = &w->x;
+    if (is_quantized ? index > 1 : strcmp(node->type, "Add") != 0 || name->rounding.type != DN__I8)
+        return 0;
+    if (!name->replaced && name->rounding.type == DN__I8) {
+        dn__put_string(&x->node, 1, model->names[node->inputs[index]]);
+        name->replaced = dn__onnx_round(x, name->rounding);
+    } else if (!name->replaced && !w->p.status && !(w->p.status = dn__load_tensor(model, name->value, w->p.error))) {
+        const int filters = name->value->dims.at[0], length = name->value->count / filters;
+        const dn__onnx_name levels = dn__onnx_constant(x, DN__ONNX_INT8, name->value->dims.at, 4);
+        for (size_t f = 0; f < (size_t)filters; f++)
+            dn__write_int8_filter(&x->writer, name->value->values + f * length, length);
+        const dn__onnx_name scales = dn__onnx_constant(x, DN__ONNX_FLOAT, &filters, 1);
+        for (size_t f = 0; f < (size_t)filters; f++)
+            dn__onnx_put_float(x, dn__weight_rounding(DN__I8, name->value->values + f * length, length).scale);
+        name->replaced = dn__onnx_dequantize_filters(x, levels, scales, filters);
+    }
+    return name->replaced;
+}
+
+/* For a node of opset 11 or 12: writes as a constant the attribute that opset 13 takes as an input, and returns its
+ * index; or -1. A Softmax stays as it is, which is right only for the last axis. */
+static int dn__upgrade_node(dn__qdq_writer *w, const dn__onnx_node *node)
+{
+    const int is_softmax = dn__word_index(node->type, "Softmax|LogSoftmax|Hardmax") >= 0;
+    int axis = 1;
+    for (int i = 0; i < node->attribute_count; i++) {
+        const dn__onnx_attribute *attribute = &node->attributes[i];
+        const dn__onnx_tensor *list = attribute->tensor;
+        if (attribute->branch)
+            dn__parse_error(&w->p, "a model with an If needs opset 13 to be quantised; export it with that");
+        if (list && list->values && list->count && !strcmp(attribute->name, "axis"))
+            axis = (int)fmin(fmax(*list->values, -DN_MAX_RANK), DN_MAX_RANK);
+        if (!list || !list->values || dn__word_index(attribute->name, "axes|split") < 0 ||
+            dn__word_index(node->type, "Squeeze|Unsqueeze|ReduceSum|Split") < 0)
+            continue;
+        dn__onnx_constant(&w->x, DN__ONNX_INT64, &list->count, 1);
+        for (int k = 0; k < list->count; k++)
+            dn__onnx_put_index(&w->x, (int64_t)fmin(fmax(list->values[k], INT_MIN), INT_MAX));
+        return i;
+    }
+    const dn__ndarray *in = is_softmax && node->input_count ? w->shapes.im.arrays[node->inputs[0]] : NULL;
+    if (in && axis != -1 && axis != in->shape.rank - 1)
+        dn__parse_error(&w->p, "its Softmax needs opset 13 to be quantised; export it with that");
+    return -1;
+}
+
+/* Copies a NodeProto with its new operands. It goes through it twice, first to measure it. */
+static void dn__copy_node(dn__qdq_writer *w, dn__proto_field message)
+{
+    enum { input = 1, attribute = 5 };
+    dn__onnx_node node;
+    dn__parse_node(&w->p, message, &node, 0);
+    if (w->p.status || (node.output_count && w->names[node.outputs[0]].float_readers < 0))
+        return;
+    dn__onnx_name operands[2] = {0, 0};
+    for (int i = 0; i < dn__min(node.input_count, 2); i++)
+        operands[i] = dn__qdq_operand(w, &node, i);
+    const int moved = w->p.model->opset < 13 ? dn__upgrade_node(w, &node) : -1;
+    dn__protobuf *m = &w->x.node;
+    for (uint64_t bytes = 0, writes = 0; writes < 2; writes++) {
+        dn__proto_field rest = message, f;
+        if (writes)
+            dn__onnx_field(&w->x, 1, m, (size_t)bytes);
+        int inputs = 0, attributes = 0;
+        for (uint64_t start = rest.start; dn__take_field(&w->p, &rest, &f); start = rest.start) {
+            const int index = f.number == input ? inputs++ : -1;
+            if (f.number == attribute && attributes++ == moved)
+                dn__put_name(m, input, w->x.last_name);
+            else if (index >= 0 && index < 2 && operands[index])
+                dn__put_name(m, input, operands[index]);
+            else if (writes)
+                dn__copy_bytes(w, w->p.model->file, start, rest.start);
+            else
+                bytes += rest.start - start;
+            if (writes)
+                dn__write(&w->x.writer, m->bytes, m->size);
+            bytes += m->size;
+            m->size = 0;
+        }
+    }
+}
+
+/* Writes an initializer whose values lie in another file, with those values. */
+static void dn__inline_tensor(dn__qdq_writer *w, const dn__onnx_tensor *tensor)
+{
+    const char *name = w->p.model->names[tensor->name];
+    const size_t bytes = (size_t)tensor->count * dn__onnx_type_of(tensor->type)->bytes;
+    dn__protobuf head, values;
+    head.size = values.size = 0;
+    for (int axis = 0; axis < tensor->dims.rank; axis++)
+        dn__put_int(&head, 1, tensor->dims.at[axis]);
+    dn__put_int(&head, 2, tensor->type);
+    dn__put_bytes(&head, 8, NULL, strlen(name));
+    dn__put_bytes(&values, 9, NULL, bytes);
+    dn__onnx_field(&w->x, 5, &head, strlen(name) + values.size + bytes);
+    dn__write(&w->x.writer, name, strlen(name));
+    dn__write(&w->x.writer, values.bytes, values.size);
+    dn__reader external, *file;
+    w->p.status = dn__open_tensor(w->p.model, tensor, &external, &file, w->p.error);
+    dn__copy_bytes(w, file, tensor->offset, tensor->offset + bytes);
+    dn__reader_close(&external);
+}
+
+/* Copies a GraphProto, without the float weights that nothing reads any more. */
+static void dn__copy_graph(dn__qdq_writer *w, dn__proto_field graph)
+{
+    enum { node = 1, initializer = 5, input = 11, value_info = 13 };
+    dn__proto_field f;
+    for (uint64_t start = graph.start; dn__take_field(&w->p, &graph, &f); start = graph.start) {
+        const dn__qdq_name *name = w->names;
+        if (f.number == initializer || f.number == input || f.number == value_info) {
+            dn__proto_field text = dn__field_in(&w->p, f, f.number == initializer ? 8 : 1);
+            name += *dn__name_slot(&w->p, dn__take_text(&w->p, &text, DN__ONNX_MAX_NAME_BYTES));
+        }
+        if (f.number == node)
+            dn__copy_node(w, f);
+        else if (name->float_readers >= 0 && f.number == initializer && name->value && name->value->path)
+            dn__inline_tensor(w, name->value);
+        else if (name->float_readers >= 0)
+            dn__copy_bytes(w, w->p.model->file, start, graph.start);
+    }
+}
+
+/* Notes which nodes and names the graph's scales concern. Weights that lose all their readers get a count of -1. */
+static void dn__plan_qdq(dn__qdq_writer *w, const dn__graph *graph)
+{
+    const dn__onnx_model *model = w->p.model;
+    const dn__onnx_graph *file = &model->graph;
+    for (int i = 0; i < file->tensor_count; i++)
+        w->names[file->tensors[i].name].value = &file->tensors[i];
+    for (int i = 0; i < file->node_count; i++)
+        for (int j = 0; j < file->nodes[i].input_count; j++)
+            w->names[file->nodes[i].inputs[j]].float_readers++;
+    for (const dn__parameter *p = graph->parameters; p < graph->parameters + graph->parameter_count; p++) {
+        if (p->input.type != DN__I8)
+            continue;
+        const int *inputs = file->nodes[p->layer].inputs;
+        w->is_quantized[p->layer] = 1;
+        w->names[inputs[0]].rounding = p->input;
+        if (!--w->names[inputs[1]].float_readers)
+            w->names[inputs[1]].float_readers = -1;
+    }
+    for (int i = 0; i < model->name_count; i++) { /* our names are "tN", so they start past any such of the model's */
+        const long number = *model->names[i] == 't' ? strtol(model->names[i] + 1, NULL, 10) : 0;
+        if (number > w->x.last_name && number < INT_MAX / 2)
+            w->x.last_name = (int)number;
+    }
+}
+
+/* Copies the ModelProto, in at least the versions of the format and of the operators that QDQ needs. */
+static void dn__copy_model(dn__qdq_writer *w)
+{
+    enum { ir_version = 1, graph = 7, opset = 8 };
+    dn__onnx_parser *p = &w->p;
+    dn__proto_field message = {0, 0, p->model->file->size}, f;
+    for (uint64_t start = 0; dn__take_field(p, &message, &f); start = message.start) {
+        dn__protobuf m;
+        dn__proto_field domain = f.number == opset ? dn__field_in(p, f, 1) : f;
+        m.size = 0;
+        if (f.number == ir_version) {
+            dn__put_int(&m, ir_version, dn__max(dn__take_int(p, &f), 7));
+            dn__write(&w->x.writer, m.bytes, m.size);
+        } else if (f.number == opset &&
+                   dn__word_index(dn__take_text(p, &domain, DN__ONNX_MAX_NAME_BYTES), "|ai.onnx") >= 0) {
+            dn__put_int(&m, 2, dn__max(p->model->opset, 13));
+            dn__onnx_field(&w->x, opset, &m, 0);
+        } else if (f.number == graph) {
+            const uint64_t content = dn__onnx_begin_graph(&w->x);
+            dn__copy_graph(w, f);
+            p->status = p->status ? p->status : dn__onnx_end_graph(&w->x, content, p->error);
+        } else {
+            dn__copy_bytes(w, p->model->file, start, message.start);
+        }
+    }
+}
+
+/* Writes the QDQ form of a network's ONNX model, whose file is open, with the scales that its parameters have. */
+static dn_status dn__write_qdq(dn_net *net, dn__writer *writer, dn_error *error)
+{
+    dn__onnx_model model = *(const dn__onnx_model *)net->model->description.content;
+    dn__qdq_writer *w = DN__NEW(&net->arena, dn__qdq_writer, 1);
+    dn__qdq_name *names = DN__NEW(&net->arena, dn__qdq_name, DN__ONNX_MAX_NAMES);
+    char *is_quantized = DN__NEW(&net->arena, char, model.graph.node_count);
+    if (!w || !names || !is_quantized)
+        return dn__out_of_memory(error, DN__ONNX_MAX_NAMES * sizeof *names);
+    dn__graph graph;
+    dn__builder b = dn__builder_on(&net->model->description, &graph, &net->arena, error);
+    b.options = &net->plan.options;
+    dn__begin_import(&w->shapes, &b);
+    dn__import_at(&w->shapes, b.options->width, b.options->height);
+    model.node_count = 0; /* the parser counts them again */
+    model.stored_values = 0;
+    w->p.model = &model;
+    w->p.error = error;
+    w->p.status = b.status;
+    w->x.writer = *writer;
+    w->names = names;
+    w->is_quantized = is_quantized;
+    dn__rehash_names(&w->p);
+    dn__plan_qdq(w, &net->graph);
+    dn__copy_model(w);
+    *writer = w->x.writer;
+    dn__release(w->p.slots);
+    dn__release(w->shapes.im.arena.blocks);
+    return w->p.status;
+}
+#endif /* DARKNET_NO_LOW_PRECISION */
 
 DN__END_LOAD_TIME_CODE
 #endif /* DARKNET_NO_ONNX */
@@ -23231,6 +24630,534 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
     *array = result;
     return DN_OK;
 }
+
+#ifndef DARKNET_NO_LOW_PRECISION
+/* == Calibration ======================================================================================================
+ * Post-training quantisation. The float network runs on sample images, and a histogram of each convolution's input
+ * gives its range. Trials then round one convolution after another inside that same network, to find the sensitive
+ * ones. No int8 kernel takes part, so every machine makes nearly the same choices. Uses: Network, Classification. */
+
+#define DN__HISTOGRAM_SHIFT 19 /* a value's bin is its float's sign, exponent and four bits of mantissa */
+#define DN__BINS (1 << (32 - DN__HISTOGRAM_SHIFT))
+#define DN__SAMPLED_VALUES (1 << 18) /* of one tensor and image, at most */
+#define DN__TRIAL_IMAGES 32
+#define DN__PROBES 64        /* of an image's best detections or classes */
+#define DN__TRIAL_FLOPS 2e12 /* of all trials together, which is some seconds */
+
+/* A convolution that may be quantised. */
+typedef struct dn__candidate {
+    int op;
+    dn__value group;  /* those with the same share a range, as their inputs are stored together; or DN__NO_VALUE */
+    float *histogram; /* of its input: [DN__BINS] */
+    dn__rounding input;
+    double clipped; /* the share of its input that lies outside that range */
+    double error;   /* the squared deviation that it causes alone */
+    double cost;    /* of leaving it in float: its shares of the multiplications and of the weights */
+    int is_rounded; /* in the current trial, and in the end in the file */
+} dn__candidate;
+
+/* An image for the trials, with what the float network makes of it. */
+typedef struct dn__trial_image {
+    dn_image image;
+    dn_detection probes[DN__PROBES]; /* their boxes are fractions of the network's input */
+    int count;
+} dn__trial_image;
+
+typedef struct dn__calibration {
+    dn_net *net; /* in fp32, with no chains, so that every tensor can be seen */
+    const dn__weights *weights;
+    float *buffer; /* for dn__read_filters */
+    dn__candidate *candidates;
+    dn__candidate **candidate_of; /* each op, or NULL */
+    int count;
+    int images_seen; /* by the histograms; -1 once they are complete */
+    dn__trial_image *trials;
+    int trial_count;
+} dn__calibration;
+
+/* -- Ranges -- */
+
+/* Adds a tensor to a histogram. Of a large one it takes evenly spaced pixels, from one that the `phase` picks. */
+static void dn__sample_tensor(float *histogram, const dn__tensor *t, int phase)
+{
+    const int spacing = dn__size(t) / DN__SAMPLED_VALUES | 1, lanes = 1 << t->block_shift;
+    for (int c = 0; c < t->c; c += lanes)
+        for (int pixel = (phase + c / lanes) % spacing; pixel < t->h * t->w; pixel += spacing) {
+            const float *values = (const float *)t->data + dn__offset(t, 0, c, pixel);
+            for (int lane = 0; lane < dn__min(lanes, t->c - c); lane++)
+                histogram[dn__float_bits(values[lane]) >> DN__HISTOGRAM_SHIFT] += 1;
+        }
+}
+
+/* The value of the greatest magnitude in a bin, or with `middle` the one in its middle. */
+static double dn__bin_value(int bin, int middle)
+{
+    return dn__float_from_bits((uint32_t)bin << DN__HISTOGRAM_SHIFT | ((1u << DN__HISTOGRAM_SHIFT) - 1) >> middle);
+}
+
+/* The squared error of quantising a histogram's values to a range: of those that it clips, and of rounding the rest. */
+static double dn__range_error(const float *histogram, double low, double high)
+{
+    const double step = (high - low) / 255;
+    double error = 0;
+    for (int bin = 0; bin < DN__BINS; bin++) {
+        if (histogram[bin] == 0)
+            continue;
+        const double value = dn__bin_value(bin, 1), beyond = fmax(low - value, value - high);
+        error += histogram[bin] * (beyond > 0 ? beyond * beyond : fmin(step * step / 12, value * value));
+    }
+    return error;
+}
+
+/* The int8 range with the least squared error, by a search for each end in turn. It holds 0, as padding needs that. */
+static dn__rounding dn__best_range(const float *histogram)
+{
+    double extremes[2] = {0, 0};
+    for (int bin = 0; bin < DN__BINS; bin++)
+        if (histogram[bin] > 0)
+            extremes[bin < DN__BINS / 2] = dn__bin_value(bin, 0);
+    double ends[2] = {extremes[0], extremes[1]}, least = dn__range_error(histogram, ends[0], ends[1]);
+    for (int turn = 1; turn < 4; turn++)
+        for (int shrinks = 1; shrinks < 48; shrinks++) {
+            double tried[2] = {ends[0], ends[1]};
+            tried[turn % 2] = extremes[turn % 2] * pow(.95, shrinks);
+            const double error = dn__range_error(histogram, tried[0], tried[1]);
+            if (error < least) {
+                least = error;
+                ends[turn % 2] = tried[turn % 2];
+            }
+        }
+    const double scale = fmax((ends[1] - ends[0]) / 255, 1e-8);
+    return dn__rounding_to(DN__I8, (float)scale, (int)rint(-ends[0] / scale) - 128);
+}
+
+/* The share of a histogram's values that lie beyond the range by more than a step. */
+static double dn__clipped_share(const float *histogram, dn__rounding rounding)
+{
+    double all = 0, clipped = 0;
+    for (int bin = 0; bin < DN__BINS; bin++) {
+        all += histogram[bin];
+        if (histogram[bin] > 0 && fabs(dn__bin_value(bin, 1) / rounding.scale + rounding.zero_point + .5) > 129)
+            clipped += histogram[bin];
+    }
+    return all > 0 ? clipped / all : 0;
+}
+
+/* Gives each candidate the range of its own input, or of all inputs in its group. */
+static dn_status dn__choose_ranges(dn__calibration *c, dn_error *error)
+{
+    const int infinity = (int)(dn__float_bits(FLT_MAX) >> DN__HISTOGRAM_SHIFT) + 1;
+    float *pooled = DN__NEW(&c->net->arena, float, DN__BINS);
+    if (!pooled)
+        return dn__out_of_memory(error, DN__BINS * sizeof *pooled);
+    for (dn__candidate *one = c->candidates; one < c->candidates + c->count; one++) {
+        memset(pooled, 0, DN__BINS * sizeof *pooled);
+        for (const dn__candidate *other = c->candidates; other < c->candidates + c->count; other++)
+            for (int bin = 0; bin < DN__BINS && (other == one || (one->group && other->group == one->group)); bin++)
+                pooled[bin] += other->histogram[bin];
+        for (int bin = 0; bin < DN__BINS; bin++)
+            if (pooled[bin] > 0 && bin % (DN__BINS / 2) >= infinity)
+                return dn__fail(error, DN_ERROR_FORMAT, "%s: layer %d gets NaN or infinity, so it cannot be quantised",
+                                c->net->model->description.name, c->net->plan.ops[one->op].layer);
+        one->input = dn__best_range(pooled);
+        one->clipped = dn__clipped_share(one->histogram, one->input);
+    }
+    return DN_OK;
+}
+
+/* -- Trials -- */
+
+/* Rounds a tensor of floats to int8's values, in place. */
+static void dn__round_tensor(const dn__tensor *t, dn__rounding rounding)
+{
+    const float inverse = 1 / rounding.scale, low = (float)(-128 - rounding.zero_point), high = low + 255;
+    for (int block = 0; block < dn__blocks(t); block++) {
+        float *values = (float *)t->data + block * t->block_stride;
+        for (size_t i = 0; i < (size_t)t->h * t->w << t->block_shift; i++)
+            values[i] = rounding.scale * (float)dn__nearest_int(dn__minf(dn__maxf(values[i] * inverse, low), high));
+    }
+}
+
+/* The plan's on_progress: samples the input of the op that comes next, or in a trial rounds it. */
+static void dn__before_op(void *context, int op)
+{
+    const dn__calibration *c = (const dn__calibration *)context;
+    const dn__candidate *candidate = op < c->net->plan.op_count ? c->candidate_of[op] : NULL;
+    if (candidate && c->images_seen >= 0)
+        dn__sample_tensor(candidate->histogram, &c->net->plan.ops[op].src[0], c->images_seen);
+    else if (candidate && candidate->is_rounded)
+        dn__round_tensor(&c->net->plan.ops[op].src[0], candidate->input);
+}
+
+/* Has a candidate compute as in int8 or as in float from now on, by packing its weights again. */
+static dn_status dn__set_rounded(dn__calibration *c, dn__candidate *candidate, int is_rounded, dn_error *error)
+{
+    dn__plan *plan = &c->net->plan;
+    const dn__op *op = &plan->ops[candidate->op];
+    const int fan_in = dn__fan_in(op);
+    dn__filters filters = {0, 0, NULL, NULL};
+    for (int first = 0; first < op->dst.c && candidate->is_rounded != is_rounded; first += filters.count) {
+        DN__TRY(dn__read_filters(c->weights, &c->net->graph, &c->net->graph.nodes[candidate->op], first, c->buffer,
+                                 &filters, error));
+        for (size_t f = 0; f < (size_t)filters.count && is_rounded; f++) {
+            float *weights = filters.weights + f * fan_in;
+            const float scale = dn__weight_rounding(DN__I8, weights, fan_in).scale;
+            for (int k = 0; k < fan_in; k++)
+                weights[k] = scale * (float)dn__nearest_int(weights[k] / scale);
+        }
+        DN__TRY(c->net->backend->pack_filters(plan, op, first, filters.count, filters.weights, filters.biases, error));
+    }
+    candidate->is_rounded = is_rounded;
+    return DN_OK;
+}
+
+/* What a network's last run makes of one box and class, or of a classifier's class. */
+static dn_detection dn__probe(const dn_net *net, dn_detection probe)
+{
+    dn__decoded_box decoded;
+    if (!net->info.heads) {
+        probe.score = ((const float *)net->results)[probe.class_id];
+        return probe;
+    }
+    const dn__grid *grid = dn__grid_of_box(net->plan.grids, net->plan.grid_count, probe.box_id);
+    const int box = probe.box_id - grid->first_box_id, boxes_per_cell = grid->head.boxes_per_cell;
+    if (dn__decode_box(grid, 0, box / boxes_per_cell, box % boxes_per_cell, 0, &decoded))
+        return dn__detection_of(grid, &decoded, probe.class_id);
+    probe.score = 0;
+    return probe;
+}
+
+/* Runs an image. Given a trial image's `probes`, it fills them with the best detections before NMS, or classes. */
+static dn_status dn__run_sample(dn_net *net, const dn_image *image, dn__trial_image *probes, dn_error *error)
+{
+    const dn_box whole = {.5f, .5f, 1, 1};
+    dn_class classes[DN__PROBES];
+    dn_detections found;
+    dn_detect_options options;
+    memset(&options, 0, sizeof options);
+    options.threshold = probes ? .01f : .99f;
+    options.nms = DN_NMS_NONE;
+    options.max_detections = DN__PROBES;
+    found.count = dn__min(net->info.classes, DN__PROBES);
+    DN__TRY(dn__poll_stop(&net->model->hooks, error));
+    DN__TRY(net->info.heads || net->info.task == DN_TASK_UNKNOWN
+                ? dn_detect(net, image, &options, &found, error)
+                : dn_classify(net, image, NULL, classes, found.count, error));
+    for (int i = 0; probes && i < found.count; i++) {
+        const dn_detection best = {whole, 0, net->info.heads ? 0 : classes[i].class_id, 0, 0, 0};
+        probes->probes[probes->count++] = dn__probe(net, net->info.heads ? found.items[i] : best);
+    }
+    return DN_OK;
+}
+
+/* The squared deviation of a network from the float one, on the first `images` of the trials:
+ *   the sum of ((score - score')^2 + (score (1 - IoU))^2), divided by the sum of score^2 */
+static dn_status dn__squared_deviation(const dn__calibration *c, dn_net *net, int images, double *deviation,
+                                       dn_error *error)
+{
+    double errors = 0, scores = DBL_MIN;
+    for (const dn__trial_image *trial = c->trials; trial < c->trials + images; trial++) {
+        DN__TRY(dn__run_sample(net, &trial->image, NULL, error));
+        for (const dn_detection *wanted = trial->probes; wanted < trial->probes + trial->count; wanted++) {
+            const dn_detection got = dn__probe(net, *wanted);
+            const double shift = wanted->box.width * wanted->box.height > 0 ? 1 - dn__iou(got.box, wanted->box) : 0;
+            errors += pow(got.score - wanted->score, 2) + pow(wanted->score * shift, 2);
+            scores += pow(wanted->score, 2);
+        }
+    }
+    *deviation = errors / scores;
+    return DN_OK;
+}
+
+/* Rounds candidates [first, end) and no others, and measures the squared deviation. */
+static dn_status dn__trial(dn__calibration *c, int first, int end, int images, double *deviation, dn_error *error)
+{
+    for (int i = 0; i < c->count; i++)
+        DN__TRY(dn__set_rounded(c, &c->candidates[i], i >= first && i < end, error));
+    return dn__squared_deviation(c, c->net, images, deviation, error);
+}
+
+/* Leaves `is_rounded` set in all candidates but the fewest that bring the deviation within the tolerance. Their squared
+ * errors nearly add up, so each is measured alone, and those with the most for their cost go first. In a network too
+ * large for that, neighbours are measured together. */
+static dn_status dn__find_sensitive(dn__calibration *c, double tolerance, dn_error *error)
+{
+    const double runs = DN__TRIAL_FLOPS / fmax(c->net->info.flops, 1e9);
+    const int images = (int)fmin(fmax(runs / c->count, 4), c->trial_count);
+    const int together = (int)fmin(ceil(c->count * images / runs), c->count);
+    double total, sum = DBL_MIN;
+    DN__TRY(dn__trial(c, 0, c->count, (int)fmin(fmax(runs / 4, images), c->trial_count), &total, error));
+    if (total <= tolerance * tolerance)
+        return DN_OK;
+    for (int first = 0; first < c->count; first += together) {
+        const int end = dn__min(first + together, c->count);
+        double deviation;
+        DN__TRY(dn__trial(c, first, end, images, &deviation, error));
+        for (int i = first; i < end; i++)
+            c->candidates[i].error = deviation / (end - first);
+        sum += deviation;
+    }
+    for (int i = 0; i < c->count; i++)
+        c->candidates[i].is_rounded = 1;
+    for (double left = sum; left * total / sum > tolerance * tolerance;) {
+        dn__candidate *worst = NULL;
+        for (dn__candidate *one = c->candidates; one < c->candidates + c->count; one++)
+            if (one->is_rounded && (!worst || one->error * worst->cost > worst->error * one->cost))
+                worst = one;
+        if (!worst)
+            break;
+        worst->is_rounded = 0;
+        left -= worst->error;
+    }
+    return DN_OK;
+}
+
+/* Runs all images for the histograms, and keeps evenly spaced ones for the trials. */
+static dn_status dn__observe_images(dn__calibration *c, const char *const *paths, int count, dn_error *error)
+{
+    const int spacing = dn__ceil_div(count, DN__TRIAL_IMAGES);
+    for (c->images_seen = 0; c->images_seen < count; c->images_seen++) {
+        dn__trial_image *trial = c->images_seen % spacing ? NULL : &c->trials[c->trial_count++];
+        dn_image passing, *image = trial ? &trial->image : &passing;
+        DN__TRY(dn_image_load_as(image, paths[c->images_seen], &c->net->info.image, error));
+        dn_status status = dn__run_sample(c->net, image, trial, error);
+        if (!trial)
+            dn_image_free(image);
+        DN__TRY(status);
+    }
+    c->images_seen = -1;
+    return DN_OK;
+}
+
+/* == Quantisation =====================================================================================================
+ * dn_quantize: picks the convolutions that may be quantised, calibrates them, and writes the model in its own format.
+ * Uses: Loading, Calibration, ONNX quantisation, Parameters. */
+
+#define DN__LEAST_QUANTIZED_FAN_IN 16 /* with fewer products, an output costs more to convert than to compute */
+
+/* The ONNX model of a network, or NULL if it has a cfg of layers. */
+#ifndef DARKNET_NO_ONNX
+static dn__onnx_model *dn__net_onnx(const dn_net *net)
+{
+    const dn__description *description = &net->model->description;
+    return description->front_end == &dn__onnx_front_end ? (dn__onnx_model *)description->content : NULL;
+}
+#endif
+
+/* Whether a convolution gains from int8, and its file can hold it so: with whole weights that are its alone. */
+static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn__node *node)
+{
+    const dn__parameter *p = &graph->parameters[node->weights];
+    int users = 0;
+    if (!dn__may_lower(graph, node) || p->row_length < DN__LEAST_QUANTIZED_FAN_IN || p->binary ||
+        p->stored_rows < p->rows || graph->state_count)
+        return 0;
+    for (int i = 0; i < graph->node_count; i++)
+        users += graph->nodes[i].weights == node->weights;
+#ifndef DARKNET_NO_ONNX
+    if (dn__net_onnx(net) && !dn__quantizable_weights(dn__net_onnx(net), p->layer))
+        return 0;
+#endif
+    return (void)net, users == 1;
+}
+
+/* Lists the candidates among a planned network's ops, with the groups that dn__lower_precision would form of them. */
+static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
+{
+    dn_net *net = c->net;
+    dn__graph graph;
+    DN__TRY(dn__model_build(net->model, &net->plan.options, &graph, &net->arena, NULL, error));
+    dn__optimize(&graph, &net->plan.options, 0);
+    dn__prune(&graph);
+    for (dn__node *node = graph.nodes; node < graph.nodes + graph.node_count; node++)
+        if (dn__may_quantize(net, &graph, node))
+            node->op.conv.input = dn__rounding_to(DN__I8, 1, 0);
+    dn__group_values(&graph);
+    for (int i = 0; i < net->plan.op_count - net->tail_ops; i++) {
+        const dn__node *node = &net->graph.nodes[i];
+        const dn__op *op = &net->plan.ops[i];
+        if (!dn__may_quantize(net, &net->graph, node))
+            continue;
+        dn__candidate *candidate = c->candidate_of[i] = &c->candidates[c->count++];
+        const dn__value group = dn__group_of(&graph, node->src[0]);
+        candidate->op = i;
+        candidate->group = graph.values[group].mixed ? DN__NO_VALUE : group;
+        candidate->cost = (double)dn__fan_in(op) * op->dst.c *
+                          (2. * op->dst.h * op->dst.w / fmax(net->info.flops, 1) + 1 / (double)net->info.parameters);
+        if ((candidate->histogram = DN__NEW(&net->arena, float, DN__BINS)) == NULL)
+            return dn__out_of_memory(error, DN__BINS * sizeof(float));
+    }
+    return DN_OK;
+}
+
+/* Gives a calibration its own network over a model, and its candidates. */
+static dn_status dn__begin_calibration(dn__calibration *c, dn__model *model, dn_error *error)
+{
+    DN__TRY(dn__net_for_model(&c->net, model, error));
+    dn_net *net = c->net;
+    net->plan.on_progress = dn__before_op;
+    net->plan.progress_context = c;
+    DN__TRY(dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, error));
+    DN__TRY(dn__net_plan(net, &model->options, error));
+    DN__TRY(dn__net_allocate(net, NULL, error));
+    c->buffer = DN__NEW(&net->arena, float, dn__filter_buffer(&net->graph));
+    c->candidates = DN__NEW(&net->arena, dn__candidate, net->plan.op_count);
+    c->candidate_of = DN__NEW(&net->arena, dn__candidate *, net->plan.op_count);
+    c->trials = DN__NEW(&net->arena, dn__trial_image, DN__TRIAL_IMAGES);
+    if (!c->buffer || !c->candidates || !c->candidate_of || !c->trials)
+        return dn__out_of_memory(error, dn__filter_buffer(&net->graph) * sizeof(float));
+    return dn__list_candidates(c, error);
+}
+
+/* Writes the quantised weights file of a cfg's network, with the scales that its parameters have. */
+static dn_status dn__write_quantized(dn_net *net, const dn__weights *weights, dn__writer *writer, dn_error *error)
+{
+    const dn__parameter *parameters = net->graph.parameters + 1;
+    const dn__dialect *dialect = &dn__net_cfg(net)->dialect;
+    dn_weights all;
+    memset(&all, 0, sizeof all);
+    dn_status status = dn__read_parameters(&all, net, weights, 0, error);
+    dn__quantized_header header = {"",       DN__QUANTIZED_VERSION,       (uint32_t)all.count,
+                                   all.seen, (uint32_t)dialect->pjreddie, (uint32_t)dialect->holds_all_rows};
+    memcpy(header.magic, DN__QUANTIZED_MAGIC, sizeof header.magic);
+    dn__write(writer, &header, sizeof header);
+    for (const dn__parameter *p = parameters; p < parameters + all.count; p++) {
+        const dn__quantized_entry entry = {p->stored_rows, p->row_length, p->input.scale, p->input.zero_point};
+        dn__write(writer, &entry, sizeof entry);
+    }
+    for (int i = 0; i < all.count && !status; i++)
+        for (size_t row = 0; row < (size_t)parameters[i].stored_rows; row++) {
+            const float *values = all.items[i].values + row * parameters[i].row_length;
+            if (parameters[i].input.type == DN__I8) {
+                const float scale = dn__write_int8_filter(writer, values, parameters[i].row_length);
+                dn__write(writer, &scale, sizeof scale);
+            } else {
+                dn__write(writer, values, parameters[i].row_length * sizeof(float));
+            }
+        }
+    dn_weights_free(&all);
+    return status;
+}
+
+/* Hands the calibration's choices to the graph's parameters, and counts them. */
+static void dn__apply_calibration(const dn__calibration *c, dn_quantize_report *report)
+{
+    const dn__plan *plan = &c->net->plan;
+    double products = DBL_MIN, values = DBL_MIN;
+    for (int i = 0; i < plan->op_count; i++) {
+        const dn__op *op = &plan->ops[i];
+        const dn__candidate *candidate = c->candidate_of[i];
+        if (op->kind != DN__OP_CONV)
+            continue;
+        products += (double)dn__fan_in(op) * dn__size(&op->dst);
+        report->convolutions++;
+        report->sensitive += candidate && !candidate->is_rounded;
+        if (!candidate || !candidate->is_rounded)
+            continue;
+        c->net->graph.parameters[c->net->graph.nodes[i].weights].input = candidate->input;
+        report->quantized++;
+        report->quantized_share += (double)dn__fan_in(op) * dn__size(&op->dst);
+        report->clipped += candidate->clipped * dn__size(&op->src[0]);
+        values += dn__size(&op->src[0]);
+    }
+    report->quantized_share /= products;
+    report->clipped /= values;
+}
+
+/* Writes the model, loads it again as a user would to measure its deviation, and only then puts it at its path. */
+static dn_status dn__save_quantized(dn__calibration *c, const char *path, const char *cfg, dn_quantize_report *report,
+                                    dn_error *error)
+{
+    dn__writer writer;
+    dn_net *quantized = NULL;
+    dn_options options = c->net->model->options;
+    options.precision = DN_PRECISION_DEFAULT;
+    dn__writer_open(&writer, path);
+#ifndef DARKNET_NO_ONNX
+    if (dn__net_onnx(c->net)) {
+        DN__TRY(dn__writer_close(&writer, dn__write_qdq(c->net, &writer, error), error));
+        cfg = dn__net_onnx(c->net)->user_cfg ? cfg : NULL;
+    } else
+#endif
+        DN__TRY(dn__writer_close(&writer, dn__write_quantized(c->net, c->weights, &writer, error), error));
+    report->bytes = writer.size;
+    dn_status status =
+        dn_net_load(&quantized, cfg ? cfg : writer.draft.path, cfg ? writer.draft.path : NULL, &options, error);
+    if (!status)
+        status = dn__squared_deviation(c, quantized, c->trial_count, &report->deviation, error);
+    report->deviation = sqrt(report->deviation);
+    dn_net_free(quantized);
+    return dn__writer_commit(&writer, status, error);
+}
+
+/* Quantises a float network whose files are open. */
+static dn_status dn__calibrate(dn__calibration *c, dn_net *net, const char *const *images, int count, double tolerance,
+                               dn_error *error)
+{
+    const char *name = c->weights->source->name;
+    if (dn__is_quantized(&net->graph))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s: it is quantised already; start from the float model", name);
+#ifndef DARKNET_NO_ONNX
+    if (dn__net_onnx(net) && dn__net_onnx(net)->opset < 11)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: its opset %d is too old to quantise; export it with opset 13",
+                        name, dn__net_onnx(net)->opset);
+    if (dn__net_onnx(net))
+        dn__net_onnx(net)->file = c->weights->source;
+#endif
+    DN__TRY(dn__begin_calibration(c, net->model, error));
+    if (!c->count)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "%s: it has nothing to quantise, which takes dense convolutions with fp32 weights in a network "
+                        "that is not recurrent",
+                        name);
+    DN__TRY(dn__observe_images(c, images, count, error));
+    DN__TRY(dn__choose_ranges(c, error));
+    return dn__find_sensitive(c, tolerance, error);
+}
+
+DARKNET_API dn_status dn_quantize(const char *path, const char *cfg, const char *weights, const char *const *images,
+                                  int count, const dn_quantize_options *options, dn_quantize_report *report,
+                                  dn_error *error)
+{
+    dn_quantize_report unused;
+    report = (dn_quantize_report *)memset(report ? report : &unused, 0, sizeof *report);
+    if (!path || !*path || !images || count < 1)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "dn_quantize needs a path, and at least one image");
+    if (options && !(options->tolerance >= 0))
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the tolerance is negative or not a number; use 0 for the default");
+    dn_options in_float;
+    memset(&in_float, 0, sizeof in_float);
+    in_float.precision = DN_FP32;
+    if (options && options->network) {
+        in_float.width = options->network->width;
+        in_float.height = options->network->height;
+        in_float.threads = options->network->threads;
+        in_float.hooks = options->network->hooks;
+    }
+    dn_net *net = NULL;
+    dn__files files;
+    dn__calibration c;
+    memset(&c, 0, sizeof c);
+    c.weights = &files.weights;
+    dn_status status = dn__files_open(&files, cfg, weights, error);
+    if (!status)
+        status = dn__net_load(&net, &files, &in_float, error);
+    if (!status && (dn__is_same_file(path, cfg) || dn__is_same_file(path, files.weights.source->name)))
+        status = dn__fail(error, DN_ERROR_ARGUMENT, "%s: that would replace the model's own file; name another", path);
+    if (!status)
+        status =
+            dn__calibrate(&c, net, images, count, options && options->tolerance > 0 ? options->tolerance : .15, error);
+    if (!status) {
+        dn__apply_calibration(&c, report);
+        status = dn__save_quantized(&c, path, cfg, report, error);
+    }
+    for (int i = 0; i < c.trial_count; i++)
+        dn_image_free(&c.trials[i].image);
+    dn_net_free(c.net);
+    dn_net_free(net);
+    return dn__files_close(&files, status);
+}
+#endif /* DARKNET_NO_LOW_PRECISION */
 
 #endif /* DARKNET_IMPLEMENTATION */
 
@@ -31188,7 +33115,7 @@ static dn_status dn__load_inference_net(dn_trainer *t, dn_status (*use)(dn_net *
 {
     dn__reader source =
         dn__reader_in_memory("the trained weights", dn__host_values(t), t->parameters.floats * sizeof(float));
-    const dn__weights weights = {&source, 0, 0};
+    const dn__weights weights = {&source, 0, 0, NULL};
     t->inference_net->info.seen = t->inference_net->model->seen = t->parameters.host.seen;
     return use(t->inference_net, &weights, error);
 }
@@ -33260,6 +35187,31 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #pragma GCC push_options
 #pragma GCC optimize("O2") /* a host that builds at -O0 still gets usable kernels */
 #endif
+#if DN__KERNEL_JOB == DN__LOW_PRECISION_JOB
+#ifdef DN__WITH_NEON_DOT
+#define DN__KERNELS DN__FOR_NEON
+#define DN__DOT DN__DOT_NEON
+#include DARKNET_SELF
+#endif
+#ifdef DN__WITH_AVX2
+#define DN__KERNELS DN__FOR_AVX2
+#define DN__DOT DN__DOT_AVX2
+#include DARKNET_SELF
+#endif
+#ifdef DN__WITH_AVX_VNNI
+#define DN__KERNELS DN__FOR_AVX2
+#define DN__DOT DN__DOT_AVX_VNNI
+#include DARKNET_SELF
+#endif
+#ifdef DN__WITH_AVX512_DOTS
+#define DN__KERNELS DN__FOR_AVX512
+#define DN__DOT DN__DOT_AVX512_VNNI
+#include DARKNET_SELF
+#define DN__KERNELS DN__FOR_AVX512
+#define DN__DOT DN__DOT_AVX512_BF16
+#include DARKNET_SELF
+#endif
+#else
 #ifdef DN__WITH_PORTABLE
 #define DN__KERNELS DN__FOR_PORTABLE
 #include DARKNET_SELF
@@ -33275,6 +35227,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #ifdef DN__WITH_AVX512
 #define DN__KERNELS DN__FOR_AVX512
 #include DARKNET_SELF
+#endif
 #endif
 #if defined(DN__GNU) && !defined(__clang__) && !defined(__OPTIMIZE__)
 #pragma GCC pop_options
@@ -33476,6 +35429,16 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__winograd_in DN__ISA(dn__winograd_in)
 #define dn__winograd_weights DN__ISA(dn__winograd_weights)
 #define dn__winograd_out DN__ISA(dn__winograd_out)
+#define dn__dot_tile DN__ISA(dn__dot_tile)
+#define dn__dot DN__ISA(dn__dot)
+#define dn__tile_dot DN__ISA(dn__tile_dot)
+#define dn__tiles_begin DN__ISA(dn__tiles_begin)
+#define dn__tiles_end DN__ISA(dn__tiles_end)
+#define dn__quick_swish DN__ISA(dn__quick_swish)
+#define dn__convert_as DN__ISA(dn__convert_as)
+#define dn__convert DN__ISA(dn__convert)
+#define dn__copy_low DN__ISA(dn__copy_low)
+#define dn__max_pool_low DN__ISA(dn__max_pool_low)
 #define dn__weight_gradient_tile DN__ISA(dn__weight_gradient_tile)
 #define dn__depthwise_weight_gradient DN__ISA(dn__depthwise_weight_gradient)
 #define dn__weight_gradient DN__ISA(dn__weight_gradient)
@@ -34181,6 +36144,406 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
     dn__map_vectors,    dn__softmax_vectors,
     dn__maximum_vector,
 };
+
+#elif DN__KERNEL_JOB == DN__LOW_PRECISION_JOB
+/* == Low-precision vocabulary =========================================================================================
+ * More macros, for one type and one dot-product instruction. A dn__low is a vector of that type, with as many lanes as
+ * a dn__vec. dn__quads are four bytes in each lane, and dn__sums their dot products. Uses: Vector vocabulary,
+ * Low-precision kernel table. */
+
+#undef DN__ISA
+#undef DN__NAME
+#undef DN__TARGET
+
+#if DN__DOT == DN__DOT_AVX512_BF16
+#define DN__ISA(name) name##_avx512_bf16
+#define DN__NAME "avx512-bf16"
+#define DN__TARGET __attribute__((target("avx512bf16,avx512bw,avx512dq,avx512vl,fma,amx-tile,amx-bf16")))
+#define DN__LOW_TRAITS DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_BF16, DN__SHIFT, DN__BF16, 0, DN__LOW_ROWS, 1, .5f
+#define DN__AMX_TRAITS DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_BF16 | DN__CPU_AMX, DN__SHIFT, DN__BF16, 0
+#define DN__LOW_TYPE DN__BF16
+#define DN__LOW_ROWS 12
+#define dn__quads __m512bh
+#define dn__load_quads(at) ((__m512bh)_mm512_loadu_si512(at))
+#define dn__splat_quad(bits) ((__m512bh)_mm512_set1_epi32(bits))
+#define dn__sums __m512
+#define dn__no_sums _mm512_setzero_ps
+#define dn__add_dot _mm512_dpbf16_ps
+#define dn__store_sums _mm512_storeu_ps
+#define dn__load_sums _mm512_loadu_ps
+#define dn__add_tile_dots _tile_dpbf16ps
+#define dn__low __m256i
+#define dn__load_low(at) _mm256_loadu_si256((const __m256i *)(at))
+#define dn__store_low(at, a) _mm256_storeu_si256((__m256i *)(at), a)
+#define dn__flip_signs(a, flips) ((void)(flips), (a))
+/* As integers, two negative floats are in the reverse order. */
+#define dn__max_low(a, b)                                                                                              \
+    _mm256_mask_min_epi16(_mm256_max_epi16(a, b), _mm256_movepi16_mask(_mm256_and_si256(a, b)), a, b)
+#define dn__widen(a) _mm512_castsi512_ps(_mm512_maskz_slli_epi32(0xffff, _mm512_maskz_cvtepu16_epi32(0xffff, a), 16))
+#define dn__narrow(a) ((__m256i)_mm512_maskz_cvtneps_pbh(0xffff, a))
+#define dn__reciprocal(a) _mm512_maskz_rcp14_ps(0xffff, a)
+
+#elif DN__DOT == DN__DOT_AVX512_VNNI
+#define DN__ISA(name) name##_avx512_vnni
+#define DN__NAME "avx512-vnni"
+#define DN__TARGET __attribute__((target("avx512vnni,avx512bw,avx512dq,avx512vl,fma,amx-tile,amx-int8")))
+#define DN__LOW_TRAITS DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_VNNI, DN__SHIFT, DN__I8, 1, DN__LOW_ROWS, 1, .5f
+#define DN__AMX_TRAITS DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_VNNI | DN__CPU_AMX, DN__SHIFT, DN__I8, 1
+#define DN__LOW_TYPE DN__I8
+#define DN__LOW_ROWS 12
+#define dn__quads __m512i
+#define dn__load_quads _mm512_loadu_si512
+#define dn__splat_quad _mm512_set1_epi32
+#define dn__sums __v16si /* as __m512i, gcc would copy every sum in every step */
+#define dn__no_sums() ((__v16si)_mm512_setzero_si512())
+#define dn__add_dot(sums, in, weights) ((__v16si)_mm512_dpbusd_epi32((__m512i)(sums), in, weights))
+#define dn__store_sums(at, a) _mm512_storeu_si512(at, (__m512i)(a))
+#define dn__load_sums(at) _mm512_maskz_cvtepi32_ps(0xffff, _mm512_loadu_si512(at))
+#define dn__add_tile_dots _tile_dpbusd
+#define dn__low __m128i
+#define dn__load_low(at) _mm_loadu_si128((const __m128i *)(at))
+#define dn__store_low(at, a) _mm_storeu_si128((__m128i *)(at), a)
+#define dn__flip_signs(a, flips) _mm_xor_si128(a, _mm_set1_epi8((char)-(128 * (flips))))
+#define dn__max_low _mm_max_epi8
+#define dn__widen(a) _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepi8_epi32(0xffff, a))
+#define dn__narrow(a) _mm512_maskz_cvtsepi32_epi8(0xffff, _mm512_maskz_cvtps_epi32(0xffff, dn__vmin(a, dn__splat(127))))
+#define dn__reciprocal(a) _mm512_maskz_rcp14_ps(0xffff, a)
+
+#elif DN__DOT == DN__DOT_AVX_VNNI || DN__DOT == DN__DOT_AVX2
+#if DN__DOT == DN__DOT_AVX_VNNI
+#define DN__ISA(name) name##_avx_vnni
+#define DN__NAME "avx-vnni"
+#define DN__TARGET __attribute__((target("avxvnni,avx2,fma")))
+#define DN__LOW_TRAITS DN_ISA_AVX_VNNI, DN__FEATURES | DN__CPU_AVX_VNNI, DN__SHIFT, DN__I8, 1, DN__LOW_ROWS, 1, .5f
+#define DN__LOW_ROWS 6
+#define dn__add_dot(sums, in, weights) ((dn__sums)_mm256_dpbusd_avx_epi32((__m256i)(sums), in, weights))
+#define dn__sums __v8si
+#define dn__no_sums() ((__v8si)_mm256_setzero_si256())
+#define dn__store_sums(at, a) _mm256_storeu_si256((__m256i *)(at), (__m256i)(a))
+#else
+#define DN__ISA(name) name##_avx2
+#define DN__NAME "avx2"
+#define DN__TARGET __attribute__((target("avx2,fma")))
+#define DN__LOW_TRAITS DN_ISA_AVX2, DN__FEATURES, DN__SHIFT, DN__I8, 0, DN__LOW_ROWS, 1, 1.3f
+#define DN__LOW_ROWS 4
+/* The sum of two products of bytes saturates at 16 bits. So the inputs' signs move to the weights, which leaves at most
+ * 2 x 128 x 127. */
+#define dn__add_dot(sums, in, weights)                                                                                 \
+    _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_abs_epi8(in), _mm256_sign_epi8(weights, in)), \
+                                             _mm256_set1_epi16(1)))
+#define dn__sums __m256i
+#define dn__no_sums _mm256_setzero_si256
+#define dn__store_sums(at, a) _mm256_storeu_si256((__m256i *)(at), a)
+#endif
+#define DN__LOW_TYPE DN__I8
+#define dn__quads __m256i
+#define dn__load_quads(at) _mm256_loadu_si256((const __m256i *)(at))
+#define dn__splat_quad _mm256_set1_epi32
+#define dn__load_sums(at) _mm256_cvtepi32_ps(dn__load_quads(at))
+#define dn__low __m128i
+#define dn__load_low(at) _mm_loadl_epi64((const __m128i *)(at))
+#define dn__store_low(at, a) _mm_storel_epi64((__m128i *)(at), a)
+#define dn__flip_signs(a, flips) _mm_xor_si128(a, _mm_set1_epi8((char)-(128 * (flips))))
+#define dn__max_low _mm_max_epi8
+#define dn__widen(a) _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(a))
+#define dn__narrow(a) DN__ISA(dn__pack_bytes)(_mm256_cvtps_epi32(dn__vmin(a, dn__splat(127))))
+#define dn__reciprocal _mm256_rcp_ps
+
+DN__INLINE __m128i DN__ISA(dn__pack_bytes)(__m256i a)
+{
+    __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
+    return _mm_packs_epi16(halves, halves);
+}
+
+#else
+#define DN__ISA(name) name##_neon
+#define DN__NAME "neon-dot"
+#if defined(__ARM_FEATURE_DOTPROD)
+#define DN__TARGET
+#elif defined(__clang__)
+#define DN__TARGET __attribute__((target("dotprod")))
+#else
+#define DN__TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
+#endif
+#define DN__LOW_TRAITS DN_ISA_NEON, DN__FEATURES | DN__CPU_NEON_DOT, DN__SHIFT, DN__I8, 0, DN__LOW_ROWS, 1, .5f
+#define DN__LOW_TYPE DN__I8
+#define DN__LOW_ROWS 8
+#define dn__quads int8x16_t
+#define dn__load_quads(at) vld1q_s8((const int8_t *)(at))
+#define dn__splat_quad(bits) vreinterpretq_s8_s32(vdupq_n_s32(bits))
+#define dn__sums int32x4_t
+#define dn__no_sums() vdupq_n_s32(0)
+#define dn__add_dot(sums, in, weights) vdotq_s32(sums, weights, in)
+#define dn__store_sums(at, a) vst1q_f32(at, vreinterpretq_f32_s32(a))
+#define dn__load_sums(at) vcvtq_f32_s32(vreinterpretq_s32_f32(vld1q_f32(at)))
+#define dn__low int8x8_t
+#define dn__load_low(at) vreinterpret_s8_s32(vdup_n_s32(dn__quad_at(at)))
+#define dn__store_low(at, a) dn__store_quad(at, vget_lane_s32(vreinterpret_s32_s8(a), 0))
+#define dn__flip_signs(a, flips) ((void)(flips), (a))
+#define dn__max_low vmax_s8
+#define dn__widen(a) vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(a))))
+#define dn__narrow(a) vqmovn_s16(vcombine_s16(vqmovn_s32(vcvtnq_s32_f32(a)), vdup_n_s16(0)))
+#define dn__reciprocal(a) vdivq_f32(vdupq_n_f32(1), a)
+
+DN__INLINE void dn__store_quad(char *at, int32_t quad) { memcpy(at, &quad, sizeof quad); }
+#endif
+
+/* == Low-precision kernels ============================================================================================
+ * The kernels of dn__low_kernels: the GEMM in vectors and in AMX's tiles, conversions with the epilogue, and max
+ * pooling. Uses: Low-precision vocabulary. */
+
+#define DN__LOW_BYTES (DN__LANES * (DN__LOW_TYPE == DN__I8 ? 1 : 2)) /* of a dn__low */
+
+/* One register tile of rows x vectors, from row `first` on, over all of K. Both sizes must be constants after inlining.
+ */
+DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
+{
+    const char *weights = p->weights, *next_weights = p->next_weights;
+    const size_t next_weights_stride = p->next_weights_stride;
+    dn__sums sums[DN__LOW_ROWS][2];
+    DN__UNROLL
+    for (int i = 0; i < rows * vectors; i++)
+        sums[i % rows][i / rows] = dn__no_sums();
+    for (int tap_row = 0; tap_row < p->tap_rows; tap_row++) {
+        const char *chunk = p->in + p->tap_offsets[tap_row] + (size_t)first * DN__CHUNK_BYTES;
+        for (int steps = p->steps; steps > 0; steps -= DN__CHUNK_STEPS, chunk += p->chunk_stride) {
+            const char *in = chunk, *end = in + 4 * dn__min(steps, DN__CHUNK_STEPS);
+            do {
+                dn__quads left = dn__load_quads(weights),
+                          right = dn__load_quads(weights + (vectors - 1) * 4 * DN__LANES);
+                dn__prefetch_far(next_weights);
+                DN__UNROLL
+                for (int r = 0; r < rows; r++) {
+                    dn__quads x = dn__splat_quad(dn__quad_at(in + r * DN__CHUNK_BYTES));
+                    sums[r][0] = dn__add_dot(sums[r][0], x, left);
+                    if (vectors == 2)
+                        sums[r][1] = dn__add_dot(sums[r][1], x, right);
+                }
+                weights += vectors * 4 * DN__LANES;
+                next_weights += next_weights_stride;
+            } while ((in += 4) < end);
+        }
+    }
+    p->next_weights = next_weights;
+    float *out = p->sums + (size_t)first * DN__LANES;
+    DN__UNROLL
+    for (int i = 0; i < rows * vectors; i++)
+        dn__store_sums(out + (i / rows * DN__DOT_ROWS + i % rows) * DN__LANES, sums[i % rows][i / rows]);
+}
+
+/* The GEMM of dn__dot_args. The last rows take a tile of half the height if that holds them. */
+DN__KERNEL void dn__dot(dn__dot_args *p)
+{
+    for (int first = 0; first < p->rows; first += DN__LOW_ROWS) {
+        if (p->vectors == 1)
+            dn__dot_tile(p, first, DN__LOW_ROWS, 1);
+        else if (p->rows - first > DN__LOW_ROWS / 2)
+            dn__dot_tile(p, first, DN__LOW_ROWS, 2);
+        else
+            dn__dot_tile(p, first, DN__LOW_ROWS / 2, 2);
+    }
+}
+
+#ifdef DN__AMX_TRAITS
+/* Makes all eight tiles 16 rows of 64 bytes. */
+DN__KERNEL void dn__tiles_begin(void)
+{
+    static const struct {
+        uint8_t palette, reserved[15];
+        uint16_t row_bytes[16];
+        uint8_t rows[16];
+    } config = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+    _tile_loadconfig(&config);
+}
+
+DN__KERNEL void dn__tiles_end(void) { _tile_release(); }
+
+/* The GEMM of dn__dot_args on AMX. Tiles 0 to 3 hold the sums of 2 x 16 rows by 2 vectors, 4 and 5 a chunk of those
+ * rows, and 6 and 7 its weights. The rows are loaded as a stream, which leaves the weights in L1. */
+DN__KERNEL void dn__tile_dot(dn__dot_args *args)
+{
+    const dn__dot_args p = *args;
+    const size_t step_bytes = (size_t)p.vectors * 64;
+    const int is_wide = p.vectors == 2;
+    const char *next_weights = p.next_weights;
+    __asm__ volatile("" ::: "memory"); /* gcc does not know that tiles are loaded from memory */
+    for (int first = 0; first < p.rows; first += 32) {
+        const int is_tall = p.rows - first > 16;
+        const char *weights = p.weights;
+        _tile_zero(0);
+        _tile_zero(1);
+        _tile_zero(2);
+        _tile_zero(3);
+        for (int tap_row = 0; tap_row < p.tap_rows; tap_row++) {
+            const char *in = p.in + p.tap_offsets[tap_row] + (size_t)first * DN__CHUNK_BYTES;
+            for (int step = 0; step < p.steps; step += DN__CHUNK_STEPS) {
+                _tile_stream_loadd(4, in, DN__CHUNK_BYTES);
+                _tile_loadd(6, weights, step_bytes);
+                dn__add_tile_dots(0, 4, 6);
+                if (is_wide) {
+                    _tile_loadd(7, weights + 64, step_bytes);
+                    dn__add_tile_dots(1, 4, 7);
+                }
+                if (is_tall) {
+                    _tile_stream_loadd(5, in + 16 * DN__CHUNK_BYTES, DN__CHUNK_BYTES);
+                    dn__add_tile_dots(2, 5, 6);
+                    if (is_wide)
+                        dn__add_tile_dots(3, 5, 7);
+                }
+                const char *prefetched = next_weights + DN__CHUNK_STEPS * p.next_weights_stride;
+                for (; next_weights < prefetched; next_weights += 64)
+                    dn__prefetch_far(next_weights);
+                in += p.chunk_stride;
+                weights += DN__CHUNK_STEPS * step_bytes;
+            }
+        }
+        float *out = p.sums + (size_t)first * DN__LANES;
+        _tile_stored(0, out, 64);
+        if (is_wide)
+            _tile_stored(1, out + DN__DOT_ROWS * DN__LANES, 64);
+        if (is_tall)
+            _tile_stored(2, out + 16 * DN__LANES, 64);
+        if (is_tall && is_wide)
+            _tile_stored(3, out + (DN__DOT_ROWS + 16) * DN__LANES, 64);
+    }
+    __asm__ volatile("" ::: "memory");
+    args->next_weights = next_weights;
+}
+#endif
+
+/* x / (1 + 2^t), which is the swish for t = -x log2(e). Within 5e-4, which is finer than either type. */
+DN__INLINE dn__vec dn__quick_swish(dn__vec x, dn__vec t)
+{
+    t = dn__vmin(dn__vmax(t, dn__splat(-100)), dn__splat(100));
+    dn__vec n = dn__nearest(t), r = dn__sub(t, n);
+    dn__vec power = dn__fma(r, dn__fma(r, dn__splat(.0550089f), dn__splat(.2422110f)), dn__splat(.6932829f));
+    return dn__mul(x, dn__reciprocal(dn__add(dn__ldexp(dn__fma(r, power, dn__splat(1)), n), dn__splat(1))));
+}
+
+/* dn__convert from one dn__source, to floats or else to the low type. Both must be constants after inlining. It works
+ * in the output's units, so that scales and zero points cost no more than one multiply-add. */
+DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, int to_floats)
+{
+    const dn__vectors in = args->in, residual = args->residual, out = args->out;
+    const int from_sums = source == DN__FROM_LEAKY_SUMS || source == DN__FROM_SWISH_SUMS;
+    const float inverse = 1 / out.rounding.scale,
+                residual_factor = residual.data ? residual.rounding.scale * inverse : 0;
+    const dn__vec offset =
+        dn__splat((float)out.rounding.zero_point - (float)residual.rounding.zero_point * residual_factor);
+    const dn__vec scale =
+        dn__mul(from_sums ? dn__load(args->scales) : dn__splat(in.rounding.scale), dn__splat(inverse));
+    const dn__vec bias = from_sums ? dn__mul(dn__load(args->biases), dn__splat(inverse)) : dn__splat(0);
+    /* A second line: the leaky ReLU's negative side, or the swish's exponent. */
+    const dn__vec slope = dn__splat(source == DN__FROM_SWISH_SUMS ? -1.44269504f * out.rounding.scale
+                                                                  : dn__negative_slope(args->activation));
+    const dn__vec second_scale = dn__mul(scale, slope), second_bias = dn__mul(bias, slope);
+    const char *from = in.data, *added = residual.data;
+    char *to = out.data;
+    for (int count = args->count; count--; from += in.step, to += out.step) {
+        dn__vec x = from_sums ? dn__load_sums((const float *)(const void *)from)
+                    : source == DN__FROM_FLOATS
+                        ? dn__load((const float *)(const void *)from)
+                        : dn__sub(dn__widen(dn__load_low(from)), dn__splat((float)in.rounding.zero_point));
+        if (source == DN__FROM_SWISH_SUMS)
+            x = dn__add(dn__quick_swish(dn__fma(x, scale, bias), dn__fma(x, second_scale, second_bias)), offset);
+        else if (source == DN__FROM_LEAKY_SUMS)
+            x = dn__vmax(dn__fma(x, scale, dn__add(bias, offset)),
+                         dn__fma(x, second_scale, dn__add(second_bias, offset)));
+        else
+            x = dn__fma(x, scale, offset);
+        if (added) {
+            x = dn__fma(residual.rounding.type == DN__F32 ? dn__load((const float *)(const void *)added)
+                                                          : dn__widen(dn__load_low(added)),
+                        dn__splat(residual_factor), x);
+            added += residual.step;
+        }
+        if (to_floats)
+            dn__store((float *)(void *)to, x);
+        else
+            dn__store_low(to, dn__flip_signs(dn__narrow(x), !from_sums && out.is_unsigned));
+    }
+}
+
+/* The conversion of dn__convert_args. Integers round to the nearest, and saturate. */
+DN__KERNEL void dn__convert(const dn__convert_args *args)
+{
+    const int to_floats = args->out.rounding.type == DN__F32;
+    const dn__source source = args->scales ? args->activation == DN__SWISH ? DN__FROM_SWISH_SUMS : DN__FROM_LEAKY_SUMS
+                              : args->in.rounding.type == DN__F32 ? DN__FROM_FLOATS
+                                                                  : DN__FROM_LOW;
+    switch (2 * source + to_floats) {
+    case 2 * DN__FROM_LEAKY_SUMS: dn__convert_as(args, DN__FROM_LEAKY_SUMS, 0); break;
+    case 2 * DN__FROM_LEAKY_SUMS + 1: dn__convert_as(args, DN__FROM_LEAKY_SUMS, 1); break;
+    case 2 * DN__FROM_SWISH_SUMS: dn__convert_as(args, DN__FROM_SWISH_SUMS, 0); break;
+    case 2 * DN__FROM_SWISH_SUMS + 1: dn__convert_as(args, DN__FROM_SWISH_SUMS, 1); break;
+    case 2 * DN__FROM_FLOATS: dn__convert_as(args, DN__FROM_FLOATS, 0); break;
+    case 2 * DN__FROM_FLOATS + 1: dn__convert_as(args, DN__FROM_FLOATS, 1); break;
+    default: dn__convert_as(args, DN__FROM_LOW, 1); break;
+    }
+}
+
+/* Copies vectors of the low type that are `in_step` bytes apart. */
+DN__KERNEL void dn__copy_low(const dn__vectors *vectors, const char *in, size_t in_step, int count)
+{
+    const dn__vectors out = *vectors;
+    for (char *to = out.data; count--; in += in_step, to += out.step)
+        dn__store_low(to, dn__flip_signs(dn__load_low(in), out.is_unsigned));
+}
+
+/* A separable max pool of one block of channels. `row` is workspace for one row of the input. */
+DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
+{
+    const dn__window_args s = *args;
+    const size_t row_bytes = (size_t)s.w * DN__LOW_BYTES;
+    char *out = (char *)s.out;
+    for (int y = s.top; y < s.bottom; y++) {
+        int top = dn__max(dn__tap_input(&s.y, y, 0), 0), bottom = dn__min(dn__tap_input(&s.y, y, s.y.size), s.h);
+        const char *reduced = (const char *)s.in + (top - s.in_top) * row_bytes, *in = reduced;
+        for (int i = top + 1; i < bottom; i++, reduced = (const char *)row) {
+            in += row_bytes;
+            for (size_t j = 0; j < row_bytes; j += DN__LOW_BYTES)
+                dn__store_low((char *)row + j, dn__max_low(dn__load_low(reduced + j), dn__load_low(in + j)));
+        }
+        for (int x = 0; x < s.out_w; x++, out += DN__LOW_BYTES) {
+            int left = dn__max(dn__tap_input(&s.x, x, 0), 0), right = dn__min(dn__tap_input(&s.x, x, s.x.size), s.w);
+            dn__low most = dn__load_low(reduced + (size_t)left * DN__LOW_BYTES);
+            for (int j = left + 1; j < right; j++)
+                most = dn__max_low(most, dn__load_low(reduced + (size_t)j * DN__LOW_BYTES));
+            dn__store_low(out, most);
+        }
+    }
+}
+
+static const dn__low_kernels DN__ISA(dn__low_table) = {DN__NAME, DN__LOW_TRAITS, dn__dot,      NULL,
+                                                       NULL,     dn__convert,    dn__copy_low, dn__max_pool_low};
+#ifdef DN__AMX_TRAITS
+static const dn__low_kernels DN__ISA(dn__amx_table) = {
+    "amx",         DN__AMX_TRAITS, 32,           DN__CHUNK_STEPS, .1f, dn__tile_dot, dn__tiles_begin,
+    dn__tiles_end, dn__convert,    dn__copy_low, dn__max_pool_low};
+#endif
+
+#undef DN__DOT
+#undef DN__LOW_TRAITS
+#undef DN__AMX_TRAITS
+#undef DN__LOW_TYPE
+#undef DN__LOW_ROWS
+#undef dn__quads
+#undef dn__load_quads
+#undef dn__splat_quad
+#undef dn__sums
+#undef dn__no_sums
+#undef dn__add_dot
+#undef dn__store_sums
+#undef dn__load_sums
+#undef dn__add_tile_dots
+#undef dn__low
+#undef dn__load_low
+#undef dn__store_low
+#undef dn__flip_signs
+#undef dn__max_low
+#undef dn__widen
+#undef dn__narrow
+#undef dn__reciprocal
 
 #elif DN__KERNEL_JOB == DN__TRAINING_JOB
 /* == Training kernels =================================================================================================

@@ -83,6 +83,8 @@ def header_problems() -> list[str]:
         "Instruction sets": "Kernel table",
         "Vector vocabulary": "Kernel table",
         "Inference kernels": "Kernel table",
+        "Low-precision vocabulary": "Low-precision kernel table",
+        "Low-precision kernels": "Low-precision kernel table",
         "Training kernels": "Training kernel table",
     }
     by_name = {section.name: section for section in sections_of("darknet.h")}

@@ -9,11 +9,11 @@ size_t element_count(dn_shape shape) { return (size_t)shape.width * shape.height
 
 size_t mib_to_bytes(int count) { return (size_t)count > SIZE_MAX >> 20 ? SIZE_MAX : (size_t)count << 20; }
 
-static const char *const precisions[] = {"default", "fp32", "tf32", "fp16"}; /* as in dn_precision */
+static const char *const precisions[] = {"default", "fp32", "tf32", "fp16", "bf16", "int8"}; /* as in dn_precision */
 
 const char *device_name(const char *device, const dn_backend *backend, dn_precision precision, char name[128])
 {
-    snprintf(name, 128, backend ? "%s in %s" : "%s", device, precisions[precision]);
+    snprintf(name, 128, backend || precision != DN_FP32 ? "%s in %s" : "%s", device, precisions[precision]);
     return name;
 }
 
@@ -42,7 +42,8 @@ static int choose_device(const arguments *args, dn_options *options)
 
 int network_options(dn_options *options, const arguments *args)
 {
-    static const char *const isas[] = {"best", "plain", "portable", "neon", "avx2", "avx512"}; /* as in dn_isa */
+    /* As in dn_isa. */
+    static const char *const isas[] = {"best", "plain", "portable", "neon", "avx2", "avx512", "avx-vnni", "amx"};
     int isa = args->isa ? find_choice("isa", args->isa, isas, COUNT(isas)) : 0;
     int precision = args->precision ? find_choice("precision", args->precision, precisions, COUNT(precisions)) : 0;
     if (isa < 0 || precision < 0 || choose_device(args, options))

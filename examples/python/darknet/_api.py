@@ -10,7 +10,7 @@ from typing import Any
 # In the order of their values. "default" stands for DN_FIT_DEFAULT, and so on.
 FORMATS = ("rgb", "bgr", "rgba", "bgra", "grey", "nv12", "i420", "yuyv")
 MATRICES = ("bt601", "bt709", "bt2020")
-PRECISIONS = ("default", "fp32", "tf32", "fp16")
+PRECISIONS = ("default", "fp32", "tf32", "fp16", "bf16", "int8")
 FITS = ("default", "stretch", "letterbox", "crop")
 NMS_KINDS = ("default", "iou", "greedy", "diou", "none")
 TASKS = ("unknown", "classify", "detect", "segment", "pose", "obb")
