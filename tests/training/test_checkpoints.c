@@ -207,7 +207,7 @@ TEST(a_state_of_a_newer_version_is_refused)
 {
     train((run){0}, 1, "a.weights");
     file_content state = read_file("a.weights.state");
-    state.bytes[8]++;
+    state.bytes[8] = 3;
     write_file("a.weights.state", state.bytes, state.count);
     run r = {.weights = "a.weights"};
     dn_error error;
