@@ -207,16 +207,25 @@ class Videos(StreamTest, VideoTest):
             [(one.index, one.time, len(one.detections)) for one in frames],
             [(i, time, 3) for i, time in enumerate(TIMES)],
         )
-        self.clip("gaps.mkv", "-vf", "setpts=PTS+gte(N\\,9)*2/TB", "-vsync", "passthrough", size="33x17")
+        self.clip(
+            "gaps.mkv",
+            "-vf",
+            "setpts=PTS+gte(N\\,9)*2/TB",
+            darknet._video.fps_mode_option(),
+            "passthrough",
+            size="33x17",
+        )
         (self.folder / "gaps.mkv").rename(self.folder / "-my:50%d.mkv")
         frames = list(self.frames("-my:50%d.mkv"))
         self.assertEqual([one.time for one in frames], [round(t + 2 * (i >= 9), 3) for i, t in enumerate(TIMES)])
         self.assertEqual(frames[-1].image.shape, (17, 33, 3))
 
     def test_the_colours_follow_the_videos_matrix_and_range(self):
+        """ffmpeg 4 calls the range limited once it has converted a frame, although the levels stay full."""
+        is_version_4 = "version 4." in self.run_program("ffmpeg", "-version")[0]
         self.write("red.ppm", ppm(16, 16, (200, 30, 90)))
         for matrix, tag, levels in ("bt601", "smpte170m", "tv"), ("bt709", "bt709", "tv"), ("bt709", "bt709", "pc"):
-            for layout in "yuv420p", "yuv444p10le":
+            for layout in ["yuv420p"] if is_version_4 and levels == "pc" else ["yuv420p", "yuv444p10le"]:
                 convert = f"scale=out_color_matrix={matrix}:out_range={levels},format={layout}"
                 tags = "-colorspace", tag, "-color_range", levels
                 self.ffmpeg("-i", "red.ppm", "-vf", convert, *tags, "-c:v", "ffv1", "red.mkv")
@@ -224,6 +233,14 @@ class Videos(StreamTest, VideoTest):
                 np.testing.assert_allclose(frame.image[8, 8], (200, 30, 90), atol=3)
         self.ffmpeg("-i", "red.ppm", "-c:v", "png", "rgb.mov")
         np.testing.assert_allclose(next(self.frames("rgb.mov")).image[8, 8], (200, 30, 90), atol=3)
+
+    def test_a_recording_may_start_between_keyframes_and_change_its_size(self):
+        first, second = self.read(self.h264_clip("a.ts")), self.read(self.h264_clip("b.ts", size="64x32"))
+        self.write("joined.ts", first[: 188 * 3] + first[len(first) // 376 * 188 :] + second)
+        with mock.patch.object(darknet._video, "warn"):
+            frames = list(self.frames("joined.ts"))
+        self.assertIn(len(frames), (FRAMES + 10, FRAMES + 20))
+        self.assertEqual({one.image.shape for one in frames}, {(64, 96, 3)})
 
     def test_a_cut_file_gives_its_frames_and_then_an_error(self):
         for name, *options in ("a.mp4", "-movflags", "faststart"), ("a.mkv",):
