@@ -231,6 +231,10 @@ class Names(GetTest):
         self.darknet("detector", "train", "mine/obj.data", "mine/obj.cfg", BACKBONE, "-nogpu")
         self.assertEqual(self.files("mine/backup/*final.weights"), ["obj_final.weights"])
 
+    def test_after_an_onnx_model_a_name_is_no_weights(self):
+        self.darknet("export", "pets.cfg", "pets.weights", "pets.onnx")
+        self.assert_refused(["detect", "pets.onnx", "yolov4"], "yolov4: cannot open it")
+
     def test_a_file_comes_first_and_for_detect_so_does_a_folder(self):
         self.darknet("get", "yolov4-tiny")
         self.write("yolov4", self.read("pets.weights"))

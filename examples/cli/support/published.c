@@ -134,7 +134,8 @@ int expand_published_names(arguments *args, const char *usage)
             return 1;
         args->operands[at] = cfg;
     }
-    if (!takes_weights)
+    int is_second_a_name = at + 1 < args->operand_count && find_published(args->operands[at + 1]);
+    if (!takes_weights || (is_second_a_name && starts_onnx_model(args->operands[at]))) /* which has its own weights */
         return 0;
     if (p && !has_own_weights(args, at + 1, usage))
         insert_operand(args, at + 1, weights);
