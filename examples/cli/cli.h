@@ -109,6 +109,7 @@ typedef struct arguments {
     /* Tools */
     int clusters, show;  /* -num_of_clusters, -show */
     double seconds;      /* -seconds; default 1 */
+    double tolerance;    /* -tolerance */
     const char *layers;  /* -layers */
     int sequence, boxes; /* -sequence, -boxes */
     int as_detector;     /* -detector */
@@ -436,6 +437,7 @@ int run_convert(const arguments *args);
 /* dn_convert_onnx, with -width and -height. */
 int convert_model(const arguments *args, const model_files *files, int as_detector, const char *cfg,
                   const char *weights);
+int run_quantize(const arguments *args);
 int run_version(const arguments *args);
 
 #endif

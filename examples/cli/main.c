@@ -135,6 +135,9 @@ static const command commands[] = {
     {"convert", "CFG WEIGHTS NAME", 1, 1, run_convert, MODEL,
      "Writes an ONNX model as NAME.cfg and NAME.weights, which can be trained.",
      "yolo11n.onnx tiny", " detector names width height overwrite "},
+    {"quantize", "CFG WEIGHTS IMAGES OUT", 2, 2, run_quantize, MODEL,
+     "Calibrates a model on a folder or a list of images, and writes it in int8: smaller, and faster on a CPU.",
+     "obj.cfg obj.weights train.txt obj-int8.weights", " tolerance width height threads overwrite "},
     {"version", "", 0, 0, run_version, NO_MODEL,
      "Prints the versions of darknet.h, the driver, CUDA and cuDNN, and names any mismatch.",
      "", " i "},
@@ -224,7 +227,7 @@ static int fail_with_usage(const command *c)
 /* The index of the operand that the usage calls OUT, MODEL.h or MODEL.onnx; or -1. */
 static int find_output(const command *c, const arguments *args)
 {
-    if (strstr(c->usage, "MODEL."))
+    if (strstr(c->usage, "MODEL.") || strstr(c->usage, "IMAGES OUT"))
         return args->operand_count - 1;
     if (strstr(c->usage, "CFG OUT"))
         return 1;

@@ -44,6 +44,7 @@ CFG = """[net] width=24 height=24 channels=3
 REMOVED = {
     "TRAINING": ["dn_trainer_", "dn_dataset_", "dn_evaluate", "dn_cfg_tailor", "dn_draw_chart", "_backward_portable$"],
     "ONNX": ["dn_export_onnx", "dn__onnx_"],
+    "LOW_PRECISION": ["dn_quantize", "dn__low_", "dn__lower_precision"],
     "AVX512": ["_avx512$"],
     "AVX2": ["_avx2$"],
     "NEON": ["_neon$"],
@@ -120,6 +121,9 @@ class Switches(CommandTest):
 
     def test_no_onnx(self):
         self.check("ONNX")
+
+    def test_no_low_precision(self):
+        self.check("LOW_PRECISION")
 
     def test_no_avx512(self):
         self.check("AVX512")

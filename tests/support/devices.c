@@ -206,11 +206,9 @@ int expected_threads(int wanted)
 
 static void check_options_took_effect(const dn_info *info, const dn_options *options)
 {
-    static const char *const isa_names[] = {[DN_ISA_PLAIN] = "plain",
-                                            [DN_ISA_PORTABLE] = "portable",
-                                            [DN_ISA_NEON] = "neon",
-                                            [DN_ISA_AVX2] = "avx2",
-                                            [DN_ISA_AVX512] = "avx512"};
+    static const char *const isa_names[] = {
+        [DN_ISA_PLAIN] = "plain",   [DN_ISA_PORTABLE] = "portable", [DN_ISA_NEON] = "neon", [DN_ISA_AVX2] = "avx2",
+        [DN_ISA_AVX512] = "avx512", [DN_ISA_AVX_VNNI] = "avx-vnni", [DN_ISA_AMX] = "amx"};
     CHECK(info->backend == options->backend || options->fall_back);
     if (info->backend) {
         CHECK(options->precision != DN_FP16 || info->precision == DN_FP16);
@@ -219,7 +217,7 @@ static void check_options_took_effect(const dn_info *info, const dn_options *opt
     }
     if (options->threads && !options->dry_run)
         CHECK(info->threads == expected_threads(options->threads));
-    if (options->isa != DN_ISA_BEST)
+    if (options->isa != DN_ISA_BEST && (options->isa < DN_ISA_AVX_VNNI || info->precision != DN_FP32))
         CHECK_CONTAINS(info->device_name, isa_names[options->isa]);
 }
 

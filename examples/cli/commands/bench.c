@@ -152,6 +152,23 @@ static void close_bench(bench *b)
     dn_net_free(b->net);
 }
 
+/* Says which lower precisions this CPU has. The built-in model is only planned, to ask the library. */
+static void suggest_precisions(const arguments *args)
+{
+    static const struct {
+        dn_precision precision;
+        const char *advice;
+    } modes[] = {{DN_BF16, "bf16: add -precision bf16"}, {DN_INT8, "int8: make a model with `darknet quantize`"}};
+    for (int i = 0; i < COUNT(modes) && !args->isa; i++) {
+        dn_net *net;
+        const dn_options options = {.precision = modes[i].precision, .threads = 1, .dry_run = 1};
+        if (!dn_net_load_memory(&net, (const char *)person_cfg, (size_t)person_cfg_bytes, NULL, 0, &options, NULL) &&
+            dn_net_info(net)->precision == modes[i].precision)
+            printf("With %s, this CPU is faster in %s\n", dn_net_info(net)->device_name, modes[i].advice);
+        dn_net_free(net);
+    }
+}
+
 int run_bench(const arguments *args)
 {
     bench b = {.is_onnx = args->model.is_onnx};
@@ -179,6 +196,8 @@ int run_bench(const arguments *args)
         failed = measure(&b, "detect", detect, args->seconds);
     if (!failed && args->benchmark_layers)
         failed = print_profile(b.net, b.info->batch, args->seconds);
+    if (!failed && !b.info->backend && b.info->precision == DN_FP32 && !args->precision)
+        suggest_precisions(args);
     close_bench(&b);
     return failed;
 }

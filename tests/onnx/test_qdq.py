@@ -1,0 +1,131 @@
+"""Models in the QDQ form: those of other tools, and those that `darknet quantize` and `darknet export` write."""
+
+import needs  # noqa: F401
+
+# isort: split
+import random
+
+import numpy as np
+import onnx
+from graphs import Graph, ints, reference
+from library import Net
+from support.command import CommandTest, noise_ppm, weights
+
+RANDOM = np.random.default_rng(5)
+CLASSIFIER = "[onnx]\ncolours=rgb\nstd=255\nfit=stretch\ndecoder=classifier\n"
+FP32, INT8 = 1, 5  # as in dn_precision
+PLAIN = 1  # as in dn_isa
+
+
+def normal(*shape):
+    """Of weights, with the spread that keeps values near 1."""
+    return (RANDOM.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
+
+
+def relative_error(got, wanted):
+    return float(np.linalg.norm(got[0].ravel() - wanted[0].ravel()) / np.linalg.norm(wanted[0]))
+
+
+def rounded(g, x, scale, zero_point):
+    scale = np.float32(scale)
+    return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero_point), scale, zero_point)
+
+
+def int8_conv(g, x, filters, channels, per_filter=True):
+    levels = RANDOM.integers(-90, 90, (filters, channels, 1, 1), dtype=np.int8)
+    scales = RANDOM.uniform(1e-3, 3e-3, filters if per_filter else ()).astype(np.float32)
+    dequantized = g.DequantizeLinear(levels, scales, np.zeros(scales.shape, np.int8), axis=0)
+    return g.Conv(x, dequantized, normal(filters))
+
+
+class OtherToolsTest(CommandTest):
+    def check(self, g, y, int8_convolutions):
+        """Every precision gives ONNX Runtime's values, but for a rare one that rounds the other way."""
+        model = g.model(y)
+        for options in {}, {"precision": FP32}, {"isa": PLAIN}:
+            net = Net(model, **options)
+            self.assertLess(relative_error(net.run(g.feed), reference(model, g.feed)), 1e-3, options)
+        self.assertEqual((net.info.precision, net.work().count(("Conv", "plain int8"))), (INT8, int8_convolutions))
+        return net
+
+    def test_a_pair_before_each_convolution_needs_no_work(self):
+        g = Graph()
+        x = g.input(RANDOM.standard_normal((1, 64, 9, 7)).astype(np.float32))
+        x = rounded(g, g.Relu(int8_conv(g, rounded(g, x, 0.03, np.int8(0)), 80, 64)), 0.021, np.uint8(0))
+        x = g.MaxPool(g.Add(x, int8_conv(g, x, 80, 80, per_filter=False)), kernel_shape=[2, 2])
+        net = self.check(g, int8_conv(g, rounded(g, x, 0.043, np.uint8(77)), 33, 80), 3)
+        self.assertLessEqual(len([work for work in net.work() if work[0] == "DequantizeLinear"]), 2)
+
+    def test_a_pair_that_stands_for_a_relu_does_not_reach_a_shortcut_before_it(self):
+        g = Graph()
+        x = g.input(RANDOM.standard_normal((1, 64, 5, 5)).astype(np.float32))
+        x = int8_conv(g, rounded(g, x, 0.03, np.uint8(128)), 64, 64)
+        self.check(g, g.Add(x, int8_conv(g, rounded(g, x, 0.02, np.uint8(0)), 64, 64)), 2)
+
+    def test_the_parts_of_a_concatenation_may_have_scales_of_their_own(self):
+        g = Graph()
+        x = rounded(g, g.input(RANDOM.standard_normal((1, 64, 5, 5)).astype(np.float32)), 0.03, np.uint8(128))
+        parts = [rounded(g, int8_conv(g, x, 32, 64), scale, np.uint8(120)) for scale in (0.0113, 0.0371)]
+        self.check(g, int8_conv(g, rounded(g, g.Concat(*parts, axis=1), 0.0293, np.uint8(99)), 40, 64), 3)
+
+
+class OurModelsTest(CommandTest):
+    def setUp(self):
+        super().setUp()
+        for i in range(8):
+            self.write(f"images/{i}.ppm", noise_ppm(12, 12, random.Random(i)))
+        self.write("model.cfg", CLASSIFIER)
+
+    def float_model(self, opset, softmax_axis=1):
+        g = Graph(opset)
+        x = g.Conv(g.input(RANDOM.random((1, 3, 12, 12), np.float32)), normal(64, 3, 3, 3), normal(64))
+        x = g.Conv(g.Relu(x), normal(128, 64, 1, 1))
+        a, b = (
+            g.Split(x, axis=1, split=[64, 64], outputs=2) if opset < 13 else g.Split(x, ints(64, 64), axis=1, outputs=2)
+        )
+        c = g.Add(b, g.LeakyRelu(g.Conv(b, normal(64, 64, 3, 3), pads=[1] * 4)))
+        x = g.GlobalAveragePool(g.Conv(g.Concat(a, b, c, axis=1), normal(10, 192, 1, 1)))
+        if softmax_axis != 1:
+            x = g.Softmax(x, axis=softmax_axis)
+        x = g.Squeeze(x, axes=[2, 3]) if opset < 13 else g.Squeeze(x, ints(2, 3))
+        output = onnx.helper.make_tensor_value_info(g.Softmax(x), onnx.TensorProto.FLOAT, [1, 10])
+        return g.model(output, note="kept"), g.feed
+
+    def check_qdq_file(self, name, feed, wanted, convolutions):
+        model = onnx.load(self.folder / name)
+        onnx.checker.check_model(model, full_check=True)
+        net = Net(self.folder / name, isa=PLAIN)
+        self.assertLess(relative_error(reference(model, feed), wanted), 0.02)
+        self.assertLess(relative_error(net.run(feed), reference(model, feed)), 1e-3)
+        self.assertEqual(net.work().count(("Conv", "plain int8")), convolutions)
+        return model
+
+    def test_an_onnx_model_becomes_qdq_in_any_opset_and_with_external_data(self):
+        for opset, external in (11, False), (12, True), (17, False):
+            model, feed = self.float_model(opset)
+            wanted, size = reference(model, feed), model.ByteSize()
+            onnx.save(model, self.folder / "model.onnx", save_as_external_data=external, location="model.data")
+            self.darknet("quantize", "model.cfg", "model.onnx", "images", "int8.onnx", "-overwrite")
+            (self.folder / "model.data").unlink(missing_ok=True)
+            quantized = self.check_qdq_file("int8.onnx", feed, wanted, 3)
+            self.assertLess(quantized.ByteSize(), size / 3)
+            self.assertEqual(quantized.metadata_props, model.metadata_props)
+
+    def test_what_opset_13_would_change_is_refused(self):
+        for model, cause in (self.float_model(10)[0], "too old"), (self.float_model(12, 0)[0], "Softmax"):
+            onnx.save(model, self.folder / "model.onnx")
+            self.assert_refused(["quantize", "model.cfg", "model.onnx", "images", "int8.onnx"], cause, "opset 13")
+            self.assertEqual(self.files("*int8*") + self.files(".draft*"), [])
+
+    def test_quantised_weights_export_as_qdq(self):
+        layers = "[conv] filters=32 [conv] filters=32 [conv] filters=32 [shortcut] from=1 [conv] filters=9 [avg]"
+        layers = layers.replace("[conv]", "[conv] activation=leaky")
+        self.write("net.cfg", f"[net] width=12 height=12 channels=3 {layers}".replace(" ", "\n"))
+        self.write("net.weights", weights(RANDOM.normal(0, 0.2, 32 * 4 + 2 * 32 * 33 + 9 * 33)))
+        self.darknet("quantize", "net.cfg", "net.weights", "images", "int8.weights")
+        for stem in "net", "int8":
+            self.darknet("export", "net.cfg", f"{stem}.weights", f"{stem}.onnx")
+        feed = {"input": RANDOM.random((1, 3, 12, 12), np.float32)}
+        self.check_qdq_file("int8.onnx", feed, reference(onnx.load(self.folder / "net.onnx"), feed), 3)
+        nets = Net(self.folder / "int8.onnx"), Net(self.folder / "int8.weights", self.folder / "net.cfg")
+        self.assertLess(relative_error(*(net.run(feed) for net in nets)), 1e-5)
