@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import ncnn_model
@@ -18,6 +20,7 @@ import networks
 import numpy as np
 import onnx
 import onnx_networks
+import quantized_models
 import training
 from networks import Network
 from timing import OURS, SETTLE_SECONDS, Engine, heading, row, start
@@ -33,7 +36,7 @@ TOLERANCE = 2e-3  # of the outputs' RMS
 @dataclass(frozen=True)
 class Setting:
     threads: int
-    isa: str  # "best" or "avx2"
+    isa: str  # "best" or "avx2"; for us also "bf16", which is the best in that precision
 
 
 def start_ours(args: argparse.Namespace, network: Network, setting: Setting, lean: bool = False) -> Engine:
@@ -155,6 +158,56 @@ def onnx_tables(args: argparse.Namespace, folder: Path, setting: Setting) -> Non
     memory_table(args, nets, setting)
 
 
+def low_precision_table(args: argparse.Namespace, title: str, rows: dict[str, dict[str, Callable[[], Engine]]]) -> None:
+    """Each row has ours in fp32, ours in the low precision, and then the peers."""
+    ratios: list[float] = []
+    for network, starts in rows.items():
+        exact, *engines = (start_engine() for start_engine in starts.values())
+        if not ratios:
+            heading(f"{title}, on {engines[0].version}", "Network", *starts, "Times as fast")
+        for engine in [exact, *engines] * args.rounds:
+            time.sleep(SETTLE_SECONDS)
+            engine.times.append(engine.ask(f"forward {args.seconds}"))
+        times = [min(engine.times) for engine in engines]
+        ratios.append(min(times[1:]) / times[0])
+        row(network, min(exact.times), *times, ratios[-1])
+        for engine in exact, *engines:
+            engine.stop()
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}.")
+
+
+def precision_tables(args: argparse.Namespace, nets: list[Network], has_bf16: bool) -> None:
+    """OpenVINO's int8 runs twice, with its float layers in fp32 and in bf16."""
+    quantized = {
+        net: {
+            OURS: quantized_models.by_darknet(net, args.darknet),
+            "openvino": quantized_models.by_openvino(net),
+            "onnxruntime": quantized_models.by_onnxruntime(net),
+        }
+        for net in nets
+    }
+    for threads in sorted({1, args.threads}):
+        best, bf16 = Setting(threads, "best"), Setting(threads, "bf16")
+        in_int8, in_bf16 = {}, {}
+        for net, models in quantized.items():
+            exact = {"Ours in fp32": partial(start_ours, args, net, best)}
+            peers = ["openvino", *["openvino-bf16"] * has_bf16, "onnxruntime"]
+            in_int8[net.name] = exact | {OURS: partial(start_ours, args, models[OURS], best)}
+            in_int8[net.name] |= {name: partial(start_peer, name, models[name.split("-")[0]], best) for name in peers}
+            in_bf16[net.name] = exact | {OURS: partial(start_ours, args, net, bf16)}
+            in_bf16[net.name]["openvino"] = partial(start_peer, "openvino-bf16", net, best)
+        low_precision_table(args, f"int8 in ms, {threads} thread(s)", in_int8)
+        if has_bf16:
+            low_precision_table(args, f"bf16 in ms, {threads} thread(s)", in_bf16)
+    heading("Peak memory, in MB", "Network", "fp32", "int8", "Share")
+    for net, models in quantized.items():
+        engines = [start_ours(args, model, Setting(args.threads, "best")) for model in (net, models[OURS])]
+        peaks = [engine.ask("memory -") / 1e6 for engine in engines]
+        row(net.name, *peaks, peaks[1] / peaks[0])
+        for engine in engines:
+            engine.stop()
+
+
 def compile_time(args: argparse.Namespace, folder: Path) -> None:
     began = time.perf_counter()
     header = networks.ROOT / "darknet.h"
@@ -163,7 +216,7 @@ def compile_time(args: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    tables = ["cores", "one", "avx2", "start", "footprint", "onnx", "train", "compile"]
+    tables = ["cores", "one", "avx2", "start", "footprint", "onnx", "precisions", "train", "compile"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", default=networks.USUAL, help="NAME:SIZE from cfg/, or PATH.cfg:SIZE")
     parser.add_argument(
@@ -201,6 +254,9 @@ def main() -> None:
             footprint_table(args, nets, cores)
         if "onnx" in args.tables:
             onnx_tables(args, Path(folder), cores)
+        if "precisions" in args.tables:
+            yolo11n = onnx_networks.prepare("yolo11n:640", Path(folder), False)
+            precision_tables(args, [*nets, yolo11n], "avx512_bf16" in processor)
         if "train" in args.tables:
             training.table(args, [networks.prepare(spec, args.darknet, Path(folder)) for spec in training.USUAL])
         if "compile" in args.tables:

@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ import numpy as np
 Forward = Callable[[], list[Any]]
 
 
-def openvino(stem: str, threads: int, names: list[str], image: Any) -> tuple[Forward, str]:
+def openvino(stem: str, threads: int, names: list[str], image: Any, precision: str = "f32") -> tuple[Forward, str]:
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # its model converter would report usage
     import openvino as ov
 
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    request = ov.Core().compile_model(f"{stem}.onnx", "CPU", settings).create_infer_request()
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
+    path = f"{stem}.xml" if Path(f"{stem}.xml").exists() else f"{stem}.onnx"  # NNCF writes the former
+    request = ov.Core().compile_model(path, "CPU", settings).create_infer_request()
 
     def forward() -> list[Any]:
         results = request.infer([image], share_inputs=True, share_outputs=True)
@@ -71,7 +73,13 @@ def ncnn(stem: str, threads: int, names: list[str], image: Any) -> tuple[Forward
     return forward, library.__version__
 
 
-DEVICES = {"openvino": openvino, "onnxruntime": onnxruntime, "opencv": opencv, "ncnn": ncnn}
+DEVICES: dict[str, Callable[..., tuple[Forward, str]]] = {
+    "openvino": openvino,
+    "openvino-bf16": partial(openvino, precision="bf16"),
+    "onnxruntime": onnxruntime,
+    "opencv": opencv,
+    "ncnn": ncnn,
+}
 
 
 def median_ms(forward: Callable[[], object], seconds: float) -> float:

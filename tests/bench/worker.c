@@ -1,4 +1,4 @@
-/* Our side of the benchmark: worker STEM cfg|onnx THREADS ISA LEAN. It prints a line once it has its first result, and
+/* Our side of the benchmark: worker STEM cfg|onnx THREADS MODE LEAN, where MODE is best, avx2 or bf16. It prints a line once it has its first result, and
  * then a number for each request on its input: "forward SECONDS" and "detect SECONDS" give a median in milliseconds,
  * "extra SECONDS" what detecting costs beyond the forward pass, "outputs PATH" writes those, and "memory -" gives its
  * peak. */
@@ -88,10 +88,11 @@ static void load(const char *stem, const char *extension, const dn_options *opti
 
 int main(int argc, char **argv)
 {
-    require(argc == 6, "usage: worker STEM cfg|onnx THREADS ISA LEAN");
+    require(argc == 6, "usage: worker STEM cfg|onnx THREADS MODE LEAN");
     dn_options options = {.threads = (int)strtol(argv[3], NULL, 10), .lean = !strcmp(argv[5], "1")};
     options.oversubscribe = 1;
     options.isa = strcmp(argv[4], "avx2") ? DN_ISA_BEST : DN_ISA_AVX2;
+    options.precision = strcmp(argv[4], "bf16") ? DN_PRECISION_DEFAULT : DN_BF16;
     load(argv[1], argv[2], &options);
     require(dn_net_info(net)->threads == options.threads, "the network has fewer threads than were asked for");
     forward();

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 Fit = Literal["default", "stretch", "letterbox", "crop"]
 Nms = Literal["default", "iou", "greedy", "diou", "none"]
-Precision = Literal["default", "fp32", "tf32", "fp16"]
+Precision = Literal["default", "fp32", "tf32", "fp16", "bf16", "int8"]
 
 TRACKING_THRESHOLD = 0.1  # low scores continue tracks
 
