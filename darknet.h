@@ -24645,7 +24645,7 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
 #define DN__TRIAL_FLOPS 2e12 /* of all trials together, which is some seconds */
 
 /* A convolution that may be quantised. */
-typedef struct dn__candidate {
+typedef struct dn__quantizable {
     int op;
     dn__value group;  /* those with the same share a range, as their inputs are stored together; or DN__NO_VALUE */
     float *histogram; /* of its input: [DN__BINS] */
@@ -24654,7 +24654,7 @@ typedef struct dn__candidate {
     double error;   /* the squared deviation that it causes alone */
     double cost;    /* of leaving it in float: its shares of the multiplications and of the weights */
     int is_rounded; /* in the current trial, and in the end in the file */
-} dn__candidate;
+} dn__quantizable;
 
 /* An image for the trials, with what the float network makes of it. */
 typedef struct dn__trial_image {
@@ -24667,8 +24667,8 @@ typedef struct dn__calibration {
     dn_net *net; /* in fp32, with no chains, so that every tensor can be seen */
     const dn__weights *weights;
     float *buffer; /* for dn__read_filters */
-    dn__candidate *candidates;
-    dn__candidate **candidate_of; /* each op, or NULL */
+    dn__quantizable *candidates;
+    dn__quantizable **candidate_of; /* each op, or NULL */
     int count;
     int images_seen; /* by the histograms; -1 once they are complete */
     dn__trial_image *trials;
@@ -24750,9 +24750,9 @@ static dn_status dn__choose_ranges(dn__calibration *c, dn_error *error)
     float *pooled = DN__NEW(&c->net->arena, float, DN__BINS);
     if (!pooled)
         return dn__out_of_memory(error, DN__BINS * sizeof *pooled);
-    for (dn__candidate *one = c->candidates; one < c->candidates + c->count; one++) {
+    for (dn__quantizable *one = c->candidates; one < c->candidates + c->count; one++) {
         memset(pooled, 0, DN__BINS * sizeof *pooled);
-        for (const dn__candidate *other = c->candidates; other < c->candidates + c->count; other++)
+        for (const dn__quantizable *other = c->candidates; other < c->candidates + c->count; other++)
             for (int bin = 0; bin < DN__BINS && (other == one || (one->group && other->group == one->group)); bin++)
                 pooled[bin] += other->histogram[bin];
         for (int bin = 0; bin < DN__BINS; bin++)
@@ -24782,7 +24782,7 @@ static void dn__round_tensor(const dn__tensor *t, dn__rounding rounding)
 static void dn__before_op(void *context, int op)
 {
     const dn__calibration *c = (const dn__calibration *)context;
-    const dn__candidate *candidate = op < c->net->plan.op_count ? c->candidate_of[op] : NULL;
+    const dn__quantizable *candidate = op < c->net->plan.op_count ? c->candidate_of[op] : NULL;
     if (candidate && c->images_seen >= 0)
         dn__sample_tensor(candidate->histogram, &c->net->plan.ops[op].src[0], c->images_seen);
     else if (candidate && candidate->is_rounded)
@@ -24790,7 +24790,7 @@ static void dn__before_op(void *context, int op)
 }
 
 /* Has a candidate compute as in int8 or as in float from now on, by packing its weights again. */
-static dn_status dn__set_rounded(dn__calibration *c, dn__candidate *candidate, int is_rounded, dn_error *error)
+static dn_status dn__set_rounded(dn__calibration *c, dn__quantizable *candidate, int is_rounded, dn_error *error)
 {
     dn__plan *plan = &c->net->plan;
     const dn__op *op = &plan->ops[candidate->op];
@@ -24900,8 +24900,8 @@ static dn_status dn__find_sensitive(dn__calibration *c, double tolerance, dn_err
     for (int i = 0; i < c->count; i++)
         c->candidates[i].is_rounded = 1;
     for (double left = sum; left * total / sum > tolerance * tolerance;) {
-        dn__candidate *worst = NULL;
-        for (dn__candidate *one = c->candidates; one < c->candidates + c->count; one++)
+        dn__quantizable *worst = NULL;
+        for (dn__quantizable *one = c->candidates; one < c->candidates + c->count; one++)
             if (one->is_rounded && (!worst || one->error * worst->cost > worst->error * one->cost))
                 worst = one;
         if (!worst)
@@ -24978,7 +24978,7 @@ static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
         const dn__op *op = &net->plan.ops[i];
         if (!dn__may_quantize(net, &net->graph, node))
             continue;
-        dn__candidate *candidate = c->candidate_of[i] = &c->candidates[c->count++];
+        dn__quantizable *candidate = c->candidate_of[i] = &c->candidates[c->count++];
         const dn__value group = dn__group_of(&graph, node->src[0]);
         candidate->op = i;
         candidate->group = graph.values[group].mixed ? DN__NO_VALUE : group;
@@ -25001,8 +25001,8 @@ static dn_status dn__begin_calibration(dn__calibration *c, dn__model *model, dn_
     DN__TRY(dn__net_plan(net, &model->options, error));
     DN__TRY(dn__net_allocate(net, NULL, error));
     c->buffer = DN__NEW(&net->arena, float, dn__filter_buffer(&net->graph));
-    c->candidates = DN__NEW(&net->arena, dn__candidate, net->plan.op_count);
-    c->candidate_of = DN__NEW(&net->arena, dn__candidate *, net->plan.op_count);
+    c->candidates = DN__NEW(&net->arena, dn__quantizable, net->plan.op_count);
+    c->candidate_of = DN__NEW(&net->arena, dn__quantizable *, net->plan.op_count);
     c->trials = DN__NEW(&net->arena, dn__trial_image, DN__TRIAL_IMAGES);
     if (!c->buffer || !c->candidates || !c->candidate_of || !c->trials)
         return dn__out_of_memory(error, dn__filter_buffer(&net->graph) * sizeof(float));
@@ -25046,7 +25046,7 @@ static void dn__apply_calibration(const dn__calibration *c, dn_quantize_report *
     double products = DBL_MIN, values = DBL_MIN;
     for (int i = 0; i < plan->op_count; i++) {
         const dn__op *op = &plan->ops[i];
-        const dn__candidate *candidate = c->candidate_of[i];
+        const dn__quantizable *candidate = c->candidate_of[i];
         if (op->kind != DN__OP_CONV)
             continue;
         products += (double)dn__fan_in(op) * dn__size(&op->dst);
