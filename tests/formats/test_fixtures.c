@@ -1,14 +1,22 @@
 /* Each folder of tests/fixtures/ is a version of the checkpoint's format, as the release that had it wrote it. They
- * never change. 4.weights and its state are a run's with seed 7 after four updates, at a best score of 0.625;
- * 5.weights and mean.weights are its weights and their running mean after the fifth. */
+ * never change. N.weights and its state are a run's with seed 7 after N updates, at a best score of 0.625. The next
+ * number's weights and mean.weights are what DN_SAVE_WEIGHTS and DN_SAVE_AVERAGE give after one more. */
 #include "../support/files.h"
 #include "../support/training.h"
 
-enum { VERSIONS = 1 };
+enum { VERSIONS = 2 };
+
+static const int updates[VERSIONS + 1] = {[1] = 4, [2] = 20};
 
 static const char *fixture(int version, const char *name)
 {
     return repository_path(test_text("tests/fixtures/%d/%s", version, name));
+}
+
+/* Of the checkpoint, or of so many updates later. */
+static const char *weights_of(int version, int later)
+{
+    return fixture(version, test_text("%d.weights", updates[version] + later));
 }
 
 static void feed_next_batch(dn_trainer *trainer)
@@ -36,26 +44,29 @@ DEVICE_TEST(a_checkpoint_of_every_version_resumes_whole)
         dn_trainer *trainer;
         dn_error error;
         device.hooks = &log->hooks;
-        CHECK_OK(dn_trainer_load(&trainer, fixture(version, "net.cfg"), fixture(version, "4.weights"), NULL,
+        CHECK_OK(dn_trainer_load(&trainer, fixture(version, "net.cfg"), weights_of(version, 0), NULL,
                                  &(dn_train_options){.network = &device}, &error));
         const dn_progress *p = dn_trainer_progress(trainer);
-        CHECK(!log->count && p->iteration == 4 && p->seed == 7 && p->best_score == .625 && p->averaging);
+        CHECK(!log->count && p->iteration == updates[version] && p->seed == 7 && p->best_score == .625);
+        CHECK(version == 1 ? p->averaging : p->best_iteration == 15);
         feed_next_batch(trainer);
-        check_saves_like(trainer, DN_SAVE_WEIGHTS, fixture(version, "5.weights"));
+        check_saves_like(trainer, DN_SAVE_WEIGHTS, weights_of(version, 1));
         check_saves_like(trainer, DN_SAVE_AVERAGE, fixture(version, "mean.weights"));
         dn_trainer_free(trainer);
     }
 }
 
 /* If this fails, the format has changed: raise its version, and add a folder for it. */
-TEST(the_last_version_is_still_what_is_written)
+TEST(each_version_is_still_what_is_written_for_its_cfg)
 {
-    dn_trainer *trainer;
-    dn_error error;
-    CHECK_OK(
-        dn_trainer_load(&trainer, fixture(VERSIONS, "net.cfg"), fixture(VERSIONS, "4.weights"), NULL, NULL, &error));
-    CHECK_OK(dn_trainer_save(trainer, "4.weights", DN_SAVE_CHECKPOINT, &error));
-    dn_trainer_free(trainer);
-    CHECK(same_content(read_file("4.weights"), read_file(fixture(VERSIONS, "4.weights"))));
-    CHECK(same_content(read_file("4.weights.state"), read_file(fixture(VERSIONS, "4.weights.state"))));
+    for (int version = 1; version <= VERSIONS; version++) {
+        const char *weights = weights_of(version, 0);
+        dn_trainer *trainer;
+        dn_error error;
+        CHECK_OK(dn_trainer_load(&trainer, fixture(version, "net.cfg"), weights, NULL, NULL, &error));
+        CHECK_OK(dn_trainer_save(trainer, "again.weights", DN_SAVE_CHECKPOINT, &error));
+        dn_trainer_free(trainer);
+        CHECK(same_content(read_file("again.weights"), read_file(weights)));
+        CHECK(same_content(read_file("again.weights.state"), read_file(test_text("%s.state", weights))));
+    }
 }

@@ -26,16 +26,57 @@ static const char *random_key(const char *section, uint64_t *state)
 /* Starts a section with one of its keys, which then wins over any that it had, or puts a new section before it. */
 static size_t add_line(char *bytes, size_t count, size_t room, uint64_t state)
 {
-    static const char *const values[] = {
-        "0",           "1",          "1",       "1",           "2",       "2",
-        "3",           "4",          "5",       "7",           "8",       "16",
-        "17",          "33",         "255",     "4096",        "32768",   "65536",
-        "16777216",    "2147483647", "-1",      "-2",          "-3",      "-2147483647",
-        ".5",          ".999",       "1e-30",   "3e38",        "-3e38",   "0,1",
-        "-1,-2",       "1,2,3,4",    "0,0",     "mish",        "stair",   "normalize_channels_softmax",
-        "ciou",        "giou",       "diounms", "per_channel", "softmax", "relu",
-        "sgdr",        "steps",      "poly",    "masked",      "seg",     "left_top",
-        "classes.tree"};
+    static const char *const values[] = {"0",
+                                         "1",
+                                         "1",
+                                         "1",
+                                         "2",
+                                         "2",
+                                         "3",
+                                         "4",
+                                         "5",
+                                         "7",
+                                         "8",
+                                         "16",
+                                         "17",
+                                         "33",
+                                         "255",
+                                         "4096",
+                                         "32768",
+                                         "65536",
+                                         "16777216",
+                                         "2147483647",
+                                         "-1",
+                                         "-2",
+                                         "-3",
+                                         "-2147483647",
+                                         ".5",
+                                         ".999",
+                                         "1e-30",
+                                         "3e38",
+                                         "-3e38",
+                                         "0,1",
+                                         "-1,-2",
+                                         "1,2,3,4",
+                                         "0,0",
+                                         "mish",
+                                         "stair",
+                                         "normalize_channels_softmax",
+                                         "ciou",
+                                         "giou",
+                                         "diounms",
+                                         "per_channel",
+                                         "softmax",
+                                         "relu",
+                                         "sgdr",
+                                         "steps",
+                                         "poly",
+                                         "masked",
+                                         "seg",
+                                         "left_top",
+                                         "classes.tree",
+                                         "cosine",
+                                         "0,0,0"};
     char text[4096 + 1] = "", line[96];
     for (size_t i = 0; i < count && i + 1 < sizeof text; i++)
         text[i] = (char)(bytes[i] ? bytes[i] : ' ');
@@ -162,6 +203,8 @@ TEST(any_cfg_runs_or_is_refused)
         "[conv] filters=7 [yolo] classes=2 anchors=2,3 embedding_layer=0 [route] layers=0 [contrastive] yolo_layer=2",
         "[conn] output=4 [softmax] tree=classes.tree [cost] type=masked",
         "[iseg] classes=2 ids=6",
+        "[conv] filters=4 stride=2 [anchor_free] layers=0,1 classes=2 bins=1",
+        "[route] layers=0,0 ranges=1,2,4,4 [attention] layers=1,1,0 heads=2",
         "[reorg] stride=2 [upsample] [reorg3d] stride=2 [maxpool] size=3 [local_avgpool] size=2 [logistic]",
         "[conv] filters=8 size=3 pad=1 [conv] filters=8 groups=8 size=3 pad=1 batch_normalize=1 [sam] from=0",
         "[conv] filters=8 [route] layers=-1,0 groups=2 [batchnorm] [dropout] [avgpool] [softmax]",
@@ -171,6 +214,7 @@ TEST(any_cfg_runs_or_is_refused)
     write_text("classes.tree", "animal -1\nplant -1\ncat 0\ndog 0\n");
     add_text_seeds(&target, detector_cfg());
     add_text_seed(&target, stochastic_cfg(""));
+    add_text_seed(&target, anchor_free_cfg(""));
     for (int i = 0; i < COUNT(rare_layers); i++)
         add_text_seed(&target, rare_cfg(i % 2 ? "time_steps=2" : "", i));
     for (int i = 0; i < COUNT(endings); i++)

@@ -1,4 +1,4 @@
-/* Any bytes as an ONNX model, with any [onnx] cfg after them: to describe, to run, to detect with, and to clone. Bytes
+/* Any bytes as an ONNX model, with any [onnx] cfg after them: to describe, run, detect with, clone and convert. Bytes
  * that start with a letter are a text for onnx_text.h. */
 #include "../support/counting_allocator.h"
 #include "onnx_seeds.h"
@@ -60,6 +60,13 @@ static int is_small(const dn_net *net)
     return dn_net_info(net)->flops < MOST_FLOPS && dn_net_info(net)->work_bytes < MOST_WORK_BYTES;
 }
 
+static dn_status convert(onnx_files f, int detector, const dn_hooks *hooks, dn_error *error)
+{
+    const char *model = write_file("any.onnx", f.model.bytes, f.model.count);
+    return dn_convert_onnx("new.cfg", "new.weights", f.cfg ? write_text("any.cfg", f.cfg) : model, f.cfg ? model : NULL,
+                           &(dn_convert_options){&(dn_options){.hooks = hooks}, detector}, error);
+}
+
 static void run(file_content input)
 {
     const onnx_files files = files_in(input.bytes, input.count);
@@ -74,6 +81,10 @@ static void run(file_content input)
         return;
     if (is_small(net))
         succeeds(use(net, &error), &error);
+    if (is_small(net) && succeeds(convert(files, input.count % 4 == 0, options.hooks, &error), &error)) {
+        CHECK_OK(dn_net_load(&clone, "new.cfg", "new.weights", &(dn_options){.dry_run = 1}, &error));
+        dn_net_free(clone);
+    }
     succeeds(dn_net_clone(&clone, net, &(dn_options){.width = 24, .height = 24}, &error), &error);
     dn_net_free(net);
     if (clone && is_small(clone))
@@ -138,6 +149,23 @@ TEST(an_onnx_model_runs_or_reports_the_allocation_that_failed)
             dn_net_free(net);
             if (status != (counts.refusals ? DN_ERROR_MEMORY : DN_OK) || counts.live)
                 FAIL("seed %d, allocation %d: status %d, %d left: %s", i, failing, status, counts.live, error.message);
+        }
+    }
+}
+
+TEST(a_conversion_succeeds_or_reports_the_allocation_that_failed)
+{
+    for (int i = 0; i <= CONVERTIBLE_SEEDS; i++) { /* the last seed twice: as a classifier, and as a backbone */
+        const char *seed = onnx_seeds[COUNT(onnx_seeds) - 1 - i % CONVERTIBLE_SEEDS];
+        const onnx_files files = files_in(seed, strlen(seed));
+        allocation_counts counts = {.refusals = 1};
+        for (int failing = 1; counts.refusals; failing++) {
+            const dn_hooks hooks = counting_hooks(&counts);
+            dn_error error = {DN_OK, ""};
+            counts = (allocation_counts){.failing_call = failing};
+            dn_status status = convert(files, i == CONVERTIBLE_SEEDS, &hooks, &error);
+            if (status != (counts.refusals ? DN_ERROR_MEMORY : DN_OK) || counts.live)
+                FAIL("case %d, allocation %d: status %d, %d left: %s", i, failing, status, counts.live, error.message);
         }
     }
 }

@@ -2,13 +2,14 @@
 #include "../support/state_file.h"
 #include "fuzz.h"
 
-static file_content true_states[2]; /* of SGD and of Adam */
+static file_content true_states[2]; /* of SGD in version 1, and of Adam with averaged weights in version 2 */
 
 static void count_warning(void *user, const char *line) { *(int *)user += strstr(line, ".state") != NULL; }
 
 static const char *small_cfg(int adam)
 {
-    const char *settings = test_text("batch=2 learning_rate=.01 max_batches=4 ema_alpha=.5 adam=%d", adam);
+    const char *settings =
+        test_text("batch=2 learning_rate=.01 max_batches=4 %s", adam ? "adam=1 ema_decay=.5" : "ema_alpha=.5");
     return write_text("small.cfg", training_cfg(2, 2, settings, "[conv] filters=7 [yolo] classes=2 anchors=1,1"));
 }
 

@@ -75,7 +75,19 @@ static const char *const onnx_seeds[] = {
     IMAGE LEVEL("14") "out a\n" CFG "decoder=anchors\nclasses=2\n[head]\nanchors=3,4,5,6\n[head]\noutput=a\n"
         "kind=region\nanchors=1,2\nsoftmax=1",
     IMAGE LEVEL("7") "out a\n" CFG "decoder=anchors\nclasses=2\n[head]\nkind=detection\nanchors=1,1",
+    IMAGE "a = Conv x <24,3,3,3> <24> strides=[4,4] pads=[1,1,1,1]\nb = Reshape a [0,2,12,-1]\n"
+        "q,k,v = Split b [4,4,4] axis=2\nt = Transpose q perm=[0,1,3,2]\nc = MatMul t k\ns = Mul c .5\nd = Softmax s\n"
+        "e = Transpose d perm=[0,1,3,2]\nf = MatMul v e\ng = Reshape f [0,8,4,4]\nh = Conv g <7,8,1,1>\nout h\n"
+        CFG "decoder=fastestdet",
+    IMAGE "a = Conv x <4,3,1,1> strides=[8,8]\nb = Conv a <8,4,1,1>\nc = Conv a <2,4,1,1>\nd = Concat b c axis=1\n"
+        "y = Reshape d [0,10,1,-1]\nout y\n" CFG "decoder=anchor_free\nbins=2\nstrides=8\nmean=9,8,7",
+    "in x 1 3 32 32\na = Conv x <4,3,3,3> strides=[8,8] pads=[1,1,1,1]\nb = Relu a\nc = GlobalAveragePool b\n"
+        "d = Sigmoid c\ne = Mul b d\nf = Add e a\ng = MaxPool f kernel_shape=[2,2] strides=[2,2]\nh,i = Split g axis=1\n"
+        "j = Concat i g h axis=1\nk = Conv j <6,8,1,1> strides=[2,2]\nl = Flatten k\ny = Gemm l <3,6> <3> transB=1\n"
+        "out y\n[onnx]\ndecoder=classifier\ncolours=rgb\nstd=58\nfit=crop\nmean=9,8,7",
 };
 /* clang-format on */
+
+enum { CONVERTIBLE_SEEDS = 3 }; /* the last ones become cfgs */
 
 #endif

@@ -105,6 +105,18 @@ const char *stochastic_cfg(const char *settings)
                   settings);
 }
 
+const char *anchor_free_cfg(const char *settings)
+{
+    return cfg_of(32, 32, 3,
+                  "%s batch=4 subdivisions=2 epochs=20 shuffle=1 adamw=1 learning_rate=.004 decay=.05 policy=cosine "
+                  "burn_in_epochs=1 ema_decay=.9 zoom=.4 shift=.1 mosaic=1 mosaic_share=.8 mosaic_until=.5 hue=.1 "
+                  "[conv] filters=8 size=3 stride=4 pad=1 batch_normalize=1 activation=swish "
+                  "[conv] filters=12 size=3 stride=2 pad=1 batch_normalize=1 activation=swish "
+                  "[route] layers=1 ranges=2,4 [attention] layers=2,2,1 heads=2 "
+                  "[anchor_free] layers=0,3 box_layers=0,1 classes=2 bins=4",
+                  settings);
+}
+
 const char *training_cfg(int width, int height, const char *settings, const char *layers)
 {
     int side = width < height ? width : height; /* of two equal keys, the first wins */
@@ -123,6 +135,21 @@ model having_seen(model m, uint64_t images)
 }
 
 model untrained_model(const char *cfg) { return having_seen(random_model(cfg), 0); }
+
+model folded_model(const char *cfg)
+{
+    const model m = untrained_model(cfg);
+    float *value = m.values;
+    dn_weights weights;
+    dn_error error;
+    CHECK_OK(
+        dn_weights_load(&weights, write_text("folded.cfg", cfg), NULL, &(dn_options){.random_weights = 1}, &error));
+    for (const dn_parameter *p = weights.items; p < weights.items + weights.count; p++)
+        for (size_t i = 0; i < length_of(*p); i++, value++)
+            *value = p->role == DN_MEANS ? 0 : p->role == DN_VARIANCES ? 1 - 1e-5f : *value;
+    dn_weights_free(&weights);
+    return m;
+}
 
 dn_status try_trainer(dn_trainer **trainer, model m, const dn_dataset *dataset, dn_train_options options,
                       dn_error *error)

@@ -25,6 +25,8 @@ dn_dataset *load_dataset(const char *list, dn_dataset_options options);
 
 /* A small detector of 2 classes, 32 pixels wide, that uses all that is random or has a memory. */
 const char *stochastic_cfg(const char *settings);
+/* The same with the modern recipe, attention and an [anchor_free] head. */
+const char *anchor_free_cfg(const char *settings);
 
 /* Like cfg_of, with three channels. Unless `settings` say otherwise, an image of the network's size is not changed,
  * and a step adds the negative gradient for one image to the weights. */
@@ -32,6 +34,8 @@ const char *training_cfg(int width, int height, const char *settings, const char
 /* A random_model, or a copy of any, whose weights have seen so many images. */
 model untrained_model(const char *cfg);
 model having_seen(model m, uint64_t images);
+/* An untrained_model whose batch norms only scale and shift, as after folding or conversion. */
+model folded_model(const char *cfg);
 size_t value_count(model m);
 
 dn_status try_trainer(dn_trainer **trainer, model m, const dn_dataset *dataset, dn_train_options options,

@@ -61,6 +61,22 @@ static dn_status feed_a_sequence(const dn_hooks *hooks, dn_error *error)
     return error->status;
 }
 
+static dn_status distil_and_export(const dn_hooks *hooks, dn_error *error)
+{
+    const dn_options options = {.threads = 1, .random_weights = 1, .hooks = hooks};
+    dn_train_options training = {.network = &options};
+    dn_dataset *dataset = noise_dataset(2, 8, 8);
+    dn_trainer *trainer = NULL;
+    (void)(dn_net_load(&training.teacher, "set/heads.cfg", NULL, &options, error) ||
+           dn_trainer_load(&trainer, "set/student.cfg", NULL, dataset, &training, error) ||
+           dn_trainer_step(trainer, error) || dn_trainer_save(trainer, "student.weights", DN_SAVE_CHECKPOINT, error) ||
+           dn_export_onnx("student.onnx", "set/student.cfg", "student.weights", &options, DN_OUTPUTS_BOXES, error));
+    dn_trainer_free(trainer);
+    dn_net_free(training.teacher);
+    dn_dataset_free(dataset);
+    return error->status;
+}
+
 static void write_set(void)
 {
     write_image("set/cat/1.png", noise_image(1, 4, 4));
@@ -69,6 +85,7 @@ static void write_set(void)
     write_text("set/obj.data", "names=obj.names\ntrain=list.txt\n");
     write_text("set/classes.tree", "cat -1\ndog -1\n");
     write_text("set/heads.cfg", detector_cfg());
+    write_text("set/student.cfg", anchor_free_cfg(""));
     write_text("set/rare.cfg",
                cfg_of(1, 1, 1,
                       "time_steps=2 max_batches=2 ema_alpha=.5 [rnn] output=2 [conv] filters=2 binary=1 "
@@ -77,7 +94,8 @@ static void write_set(void)
 
 TEST(any_allocation_of_the_other_calls_may_fail)
 {
-    dn_status (*const jobs[])(const dn_hooks *, dn_error *) = {use_small_files, detect_and_export, feed_a_sequence};
+    dn_status (*const jobs[])(const dn_hooks *, dn_error *) = {use_small_files, detect_and_export, feed_a_sequence,
+                                                               distil_and_export};
     write_set();
     for (int i = 0; i < COUNT(jobs); i++)
         for (int failing = 1, done = 0; !done; failing++) {

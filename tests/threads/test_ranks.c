@@ -182,6 +182,33 @@ TEST(ranks_share_any_subdivisions_optimiser_and_layers)
     dn_dataset_free(dataset);
 }
 
+DEVICE_TEST(ranks_share_an_anchor_free_head_and_averaged_weights)
+{
+    dn_dataset *dataset = noise_dataset(7, 20, 20);
+    const model m = untrained_model(anchor_free_cfg("eps=.1 batch_norm_momentum=.1"));
+    rank_group *alone = run(group_of(1, 20, device, m, dataset));
+    check_like(run(group_of(2, 20, device, m, dataset)), alone->ranks);
+    free_group(alone);
+    dn_dataset_free(dataset);
+}
+
+DEVICE_TEST(ranks_unfold_a_batch_norm_alike_and_keep_its_function)
+{
+    const model m = folded_model(training_cfg(32, 24, "batch=4 learning_rate=0 ema_decay=.9 exposure=2",
+                                              "[conv] filters=19 size=3 batch_normalize=1 activation=swish "
+                                              "[conv] filters=5 batch_normalize=1 [conn] output=9 [softmax]"));
+    const float *input = planes_of(noise_image(9, 32, 24));
+    dn_dataset *dataset = noise_dataset(7, 32, 24);
+    rank_group *g = run(group_of(2, 1, device, m, dataset));
+    const snapshot first = snapshot_of(g->ranks[0].trainer), second = snapshot_of(g->ranks[1].trainer);
+    free_group(g);
+    dn_dataset_free(dataset);
+    CHECK(*array_of(first, 1, DN_MEANS).values != 0);
+    CHECK(!memcmp(first.values, second.values, first.count * sizeof *first.values));
+    check_values("the output", forward_once(model_of(m.cfg, first.values, first.count), device, input),
+                 forward_once(m, device, input), 9, 1e-2);
+}
+
 static model large_model(void)
 {
     const char *layers =

@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { WIDTH = 64, HEIGHT = 48, BATCH = 8, VIEWS = 160, LIT = 100 };
 
@@ -177,6 +178,86 @@ BACKEND_TEST(labels_follow_their_tile_of_a_mosaic)
     CHECK(!hidden_pixels(views) && share_with_more_labels(views, 3) > .2 && share_with_more_labels(views, 3) < .62);
     CHECK(!hidden_pixels(detector_views(device, "mosaic=1 mosaic_bound=1 letter_box=1", "resize=1.5", scenes())));
     hidden_pixels(detector_views(device, "mosaic=1 flip=1", "jitter=.3", scenes())); /* boxes may leave their tile */
+}
+
+/* With `zoom` or `shift`, an object of which little shows has no label, so only the labels are judged. */
+static void check_labels_are_lit(const preview *views)
+{
+    int lit = 0;
+    for (const preview *view = views; view < views + VIEWS; view++)
+        for (int i = 0; i < WIDTH * HEIGHT * 3; i++)
+            if (is_labelled(*view, i % 3, i / 3 % WIDTH, i / 3 / WIDTH, -1)) {
+                CHECK(view->image.pixels[i] > 200);
+                lit++;
+            }
+    CHECK(lit > 100 * VIEWS);
+}
+
+/* Pixels of objects that lie outside every label, as a share of those inside one. Margins are grey. */
+static double unlabelled_share(const preview *views)
+{
+    double counts[2] = {0, 0};
+    for (const preview *view = views; view < views + VIEWS; view++)
+        for (int i = 0; i < WIDTH * HEIGHT * 3; i++)
+            counts[is_labelled(*view, i % 3, i / 3 % WIDTH, i / 3 / WIDTH, 1)] += view->image.pixels[i] > 200;
+    return counts[0] / counts[1];
+}
+
+BACKEND_TEST(labels_follow_zoom_and_shift)
+{
+    static const char *const settings[] = {"zoom=.5 shift=.3 flip=1", "zoom=.5 shift=.2 flip=1 letter_box=1",
+                                           "zoom=.5 mosaic=1 mosaic_share=1 flip=1", "shift=.1 mosaic=1 letter_box=1"};
+    for (int i = 0; i < COUNT(settings); i++) {
+        const preview *views = detector_views(device, settings[i], "", scenes());
+        check_labels_are_lit(views);
+        CHECK(unlabelled_share(views) < .08);
+    }
+}
+
+BACKEND_TEST(zoom_keeps_the_aspect_and_shift_the_size)
+{
+    const preview *views = detector_views(device, "zoom=.2", "jitter=.4", scenes());
+    spread s = spread_of(views);
+    CHECK(!unlabelled_share(views) && s.least_width > .3199 && s.least_width < .33 && s.most_width > .47);
+    CHECK(s.most_width < .4801 && s.most_aspect < 1.001 * s.least_aspect);
+
+    double least_x = 1, most_x = 0;
+    views = detector_views(device, "shift=.09", "", scenes());
+    s = spread_of(views);
+    for (int i = 0; i < VIEWS; i++) {
+        CHECK(views[i].sample.count == 3);
+        const dn_label *first = views[i].sample.labels;
+        while (first->class_id)
+            first++;
+        least_x = fmin(least_x, first->box.x);
+        most_x = fmax(most_x, first->box.x);
+    }
+    CHECK(s.least_width > .3999 && s.most_width < .4001);
+    CHECK_NEAR(least_x, .2 - .09, .01);
+    CHECK_NEAR(most_x, .2 + .09, .01);
+}
+
+static int is_mosaic(preview view)
+{
+    return memcmp(view.image.pixels, view.image.pixels + 3, 3 * (size_t)(WIDTH * HEIGHT - 1)) != 0;
+}
+
+TEST(mosaics_take_their_share_of_the_images_until_their_part_of_the_run_ends)
+{
+    for (int quarters = 0; quarters <= 4; quarters += 1 + 2 * quarters) {
+        dn_dataset *greys = dataset_of(flat_image(WIDTH, HEIGHT, 0, 0, 0), objects, 1);
+        for (int i = 1; i < 250; i++)
+            add_image(greys, flat_image(2, 2, i, i, i), objects, 1);
+        const char *settings = test_text("mosaic=1 mosaic_share=%g mosaic_until=.75 max_batches=20", quarters / 4.);
+        const preview *views = detector_views((dn_options){0}, settings, "", greys);
+        int early = 0, late = 0;
+        for (int i = 0; i < VIEWS; i++) {
+            early += i < 15 * BATCH && is_mosaic(views[i]);
+            late += i >= 15 * BATCH && is_mosaic(views[i]);
+        }
+        CHECK_NEAR(early, 30 * quarters, quarters % 4 ? 12 : 0);
+        CHECK(!late);
+    }
 }
 
 BACKEND_TEST(mixup_keeps_the_labels_of_both_images)

@@ -11,6 +11,7 @@ typedef struct run {
     dn_train_options options;
     dn_dataset *dataset;
     dn_trainer *trainer;
+    int is_anchor_free;
 } run;
 
 static dn_status try_start(run *r, dn_error *error)
@@ -22,7 +23,8 @@ static dn_status try_start(run *r, dn_error *error)
     r->device.oversubscribe = 1;
     r->options.network = &r->device;
     r->options.cache_bytes = r->options.cache_bytes ? r->options.cache_bytes : SMALL_CACHE;
-    const char *cfg = write_text("run.cfg", stochastic_cfg(r->settings ? r->settings : ""));
+    const char *cfg =
+        write_text("run.cfg", (r->is_anchor_free ? anchor_free_cfg : stochastic_cfg)(r->settings ? r->settings : ""));
     return dn_trainer_load(&r->trainer, cfg, r->weights, r->dataset, &r->options, error);
 }
 
@@ -88,6 +90,21 @@ FAST_DEVICE_TEST(a_resumed_run_equals_an_unbroken_one)
     }
 }
 
+/* Its 30 iterations have the start of averaging at 13, and the end of mosaics at 15. */
+FAST_DEVICE_TEST(a_resumed_run_with_averaged_weights_equals_an_unbroken_one)
+{
+    run whole = {device, .options.seed = 5, .is_anchor_free = 1}, parts = whole;
+    file_content wanted = train(whole, 25, "whole.weights");
+    for (const char *steps = "\1\15\2\5\4"; *steps; steps++) {
+        train(parts, *steps, "part.weights");
+        parts.weights = "part.weights";
+        parts.options.seed = 0;
+    }
+    CHECK(same_content(read_file("part.weights"), wanted));
+    CHECK(same_content(read_file("part.weights.state"), read_file("whole.weights.state")));
+    CHECK(read_file("part.weights.state").bytes[8] == 2);
+}
+
 static void check_net_has_the_weights(run *r)
 {
     dn_net *own, *loaded;
@@ -147,15 +164,46 @@ TEST(clear_forgets_the_state_too)
 }
 
 /* The state beside "a.weights" is set aside with a warning, and the run goes on as from the weights alone. */
-static void check_state_is_ignored(file_content state, size_t count)
+static void check_run_ignores_state(run r, file_content state, size_t count)
 {
     file_content weights = read_file("a.weights");
     write_file("a.weights.state", state.bytes, count);
     write_file("bare.weights", weights.bytes, weights.count);
     warning_log *log = new_warning_log();
-    CHECK(same_content(train((run){.weights = "a.weights", .device.hooks = &log->hooks}, 2, "b.weights"),
-                       train((run){.weights = "bare.weights"}, 2, "c.weights")));
+    r.weights = "bare.weights";
+    file_content wanted = train(r, 2, "c.weights");
+    r.weights = "a.weights";
+    r.device.hooks = &log->hooks;
+    CHECK(same_content(train(r, 2, "b.weights"), wanted));
     CHECK_CONTAINS(log->text, "a.weights.state");
+}
+
+static void check_state_is_ignored(file_content state, size_t count)
+{
+    check_run_ignores_state((run){0}, state, count);
+}
+
+DEVICE_TEST(without_its_state_a_run_goes_on_from_the_averaged_weights)
+{
+    run r = {device, .is_anchor_free = 1};
+    file_content weights = train(r, 20, "a.weights"), state = read_file("a.weights.state");
+    state.bytes[state.count - 100] ^= 2; /* in the parameters that are not averaged */
+    check_run_ignores_state(r, state, state.count);
+    r.weights = "bare.weights";
+    r.settings = "learning_rate=0 learning_rate_min=0 batch_norm_momentum=0";
+    CHECK(!memcmp(train(r, 1, "b.weights").bytes + 20, weights.bytes + 20, weights.count - 20));
+}
+
+TEST(a_state_is_not_used_once_ema_decay_is_set_or_removed)
+{
+    static const char *const settings[] = {"", "ema_decay=0", "ema_decay=0 ema_alpha=.5 max_batches=26"};
+    for (int i = 0; i < 4; i++) {
+        train((run){.settings = settings[i % 2 ? 1 + i / 2 : 0], .is_anchor_free = 1}, 20, "a.weights");
+        file_content state = read_file("a.weights.state");
+        CHECK(state.bytes[8] == 2 - i % 2);
+        check_run_ignores_state((run){.settings = settings[i % 2 ? 0 : 1 + i / 2], .is_anchor_free = 1}, state,
+                                state.count);
+    }
 }
 
 TEST(a_state_of_other_weights_is_not_used)
@@ -255,6 +303,35 @@ TEST(the_best_weights_survive_worse_ones_and_a_resume)
     start(&r, 0);
     CHECK(keeps(&r, .1));
     stop(&r);
+}
+
+/* Two epochs are three iterations. */
+TEST(patience_ends_a_run_whose_score_has_not_risen_also_across_a_resume)
+{
+    run r = {.settings = "patience=2", .is_anchor_free = 1};
+    const dn_progress *p = start(&r, 0);
+    CHECK(keeps(&r, .3) && !keeps(&r, .2) && !keeps(&r, .1) && !p->finished && p->best_iteration == 1);
+    CHECK(keeps(&r, .4) && keeps(&r, .4) && !p->finished && p->best_iteration == 4);
+    finish(&r, "last.weights");
+
+    r.weights = "last.weights";
+    p = start(&r, 0);
+    CHECK(!keeps(&r, .3) && !p->finished && !p->stopped_early);
+    CHECK(!keeps(&r, .3) && p->finished && p->stopped_early && p->best_iteration == 4 && p->best_score == .4);
+    dn_trainer_set_best_score(r.trainer, -1);
+    CHECK(keeps(&r, .1) && !p->finished && !p->stopped_early && p->best_iteration == 8);
+    stop(&r);
+}
+
+TEST(a_run_without_patience_or_at_its_end_does_not_stop_early)
+{
+    for (int patience = 0; patience < 2; patience++) {
+        run r = {.settings = test_text("patience=%d max_batches=4", 2 * patience), .is_anchor_free = 1};
+        const dn_progress *p = start(&r, 0);
+        CHECK(keeps(&r, .3) && !keeps(&r, .2) && !keeps(&r, .2) && !p->finished);
+        CHECK(!keeps(&r, .2) && p->finished && !p->stopped_early);
+        stop(&r);
+    }
 }
 
 TEST(the_best_checkpoints_of_earlier_runs_are_all_kept_with_their_states)

@@ -203,10 +203,25 @@ DEVICE_TEST(gradients_pass_through_routes)
         "[route] layers=0 groups=2 group_id=1 [conv] filters=16 [route] layers=2,1 [conv] [route] layers=0,4",
         "[conv] filters=16 [route] layers=0,1 [conv] filters=16 [route] layers=2,3,1",
         "[maxpool] stride=2 [route] layers=0,1",
-        "[conv] filters=3 [route] layers=0", /* nothing reads layer 1 */
+        "[route] layers=0 ranges=3,5",
+        "[conv] filters=20 [route] layers=1,0,1,0 ranges=4,16,0,7,0,9,2,8", /* which overlap */
+        "[conv] filters=3 [route] layers=0",                                /* nothing reads layer 1 */
     };
     check_each(device, 3, 2, 32, layers, COUNT(layers));
     check_each(device, 3, 2, 10, layers, COUNT(layers));
+}
+
+DEVICE_TEST(gradients_pass_through_attention)
+{
+    static const char *const layers[] = {
+        "[attention] layers=0,0,0",
+        "[attention] layers=0,0,0 heads=18",
+        "[conv] filters=18 [conv] filters=21 [attention] layers=0,1,2 heads=3",
+        "[conv] filters=18 stride=2 activation=linear [conv] filters=4 [attention] layers=0,1,2 heads=2",
+        "[conv] filters=64 [route] layers=1 ranges=0,16 [route] layers=1 ranges=16,16 [route] layers=1 ranges=32,32 "
+        "[attention] layers=2,3,4 heads=2 [shortcut] from=4",
+    };
+    check_each(device, 5, 4, 18, layers, COUNT(layers));
 }
 
 DEVICE_TEST(gradients_pass_through_shortcuts)

@@ -24,7 +24,7 @@ static model model_with(const char *settings, const char *second_keys)
 /* What the cfg under test should amount to. Layers are bits. */
 typedef struct rule {
     double momentum, decay, clip, second_rate;
-    int adam;
+    int adam, decouples_decay;
     int frozen, frozen_steps; /* these layers rest for so many steps */
 } rule;
 
@@ -36,7 +36,8 @@ static double updated(rule r, dn_parameter array, double w, double descent, mome
 {
     rate *= array.layer == 1 && r.second_rate ? r.second_rate : 1;
     if (r.adam) {
-        double d = BATCH * (descent - r.decay * w);
+        double d = BATCH * (descent - (r.decouples_decay ? 0 : r.decay * w));
+        w -= r.decouples_decay && array.role == DN_WEIGHTS ? rate * r.decay * w : 0;
         m->first = .8 * m->first + .2 * d;
         m->second = .9 * m->second + .1 * d * d;
         return w + rate * m->first / (1 - pow(.8, n)) / (sqrt(m->second / (1 - pow(.9, n))) + .01);
@@ -80,6 +81,12 @@ DEVICE_TEST(sgd_has_momentum_and_decays_only_weights)
 DEVICE_TEST(adam_follows_its_moments)
 {
     check_updates(device, "adam=1 B1=.8 B2=.9 eps=.01 decay=.1 momentum=.5", "", (rule){.adam = 1, .decay = .1});
+}
+
+DEVICE_TEST(adamw_decays_only_weights_and_apart_from_its_moments)
+{
+    check_updates(device, "adamw=1 B1=.8 B2=.9 eps=.01 decay=.6 momentum=.5 policy=cosine max_batches=8",
+                  "learning_rate=.5", (rule){.adam = 1, .decouples_decay = 1, .decay = .6, .second_rate = .5});
 }
 
 DEVICE_TEST(a_layer_has_its_own_rate_and_clip)
@@ -196,6 +203,37 @@ DEVICE_TEST(a_running_mean_of_the_weights_takes_over_near_the_end)
         CHECK_OK(dn_trainer_save(trainer, "mean.weights", DN_SAVE_AVERAGE, &error));
         check_values("the saved mean", (float *)read_file("mean.weights").bytes + 5, mean, live.count, 1e-4);
         check_values("the live weights", snapshot_of(trainer).values, n < 1010 ? live.values : mean, live.count, 1e-4);
+    }
+    dn_trainer_free(twin);
+    dn_trainer_free(trainer);
+    dn_dataset_free(dataset);
+}
+
+/* The decay is 0 for 12 updates, and then 1 - 12 / the updates so far, up to its limit. */
+DEVICE_TEST(with_ema_decay_the_average_is_what_is_lent_run_and_saved)
+{
+    dn_dataset *dataset = noise_dataset(5, SIDE, SIDE);
+    const model m = model_with("learning_rate=.05 momentum=.5 batch_norm_momentum=.2 ema_decay=.4", "");
+    dn_trainer *trainer = trainer_on(device, m, dataset);
+    dn_trainer *twin =
+        trainer_on(device, model_with("learning_rate=.05 momentum=.5 batch_norm_momentum=.2", ""), dataset);
+    float *mean = snapshot_of(trainer).values;
+    const float *input = random_values(1, 3 * (size_t)SIDE * SIDE);
+    dn_net *net;
+    dn_error error;
+    CHECK(!memcmp(mean, m.values, value_count(m) * sizeof *mean));
+    for (int updates = 0; updates < 26; updates++) {
+        const float decay = updates < 12 ? 0 : fminf(1 - 12.f / (float)updates, .4f);
+        CHECK(take_steps(trainer, 1)->loss == take_steps(twin, 1)->loss);
+        const snapshot live = snapshot_of(twin), lent = snapshot_of(trainer);
+        for (size_t i = 0; i < live.count; i++)
+            mean[i] = decay * mean[i] + (1 - decay) * live.values[i];
+        check_values("the lent weights", lent.values, mean, live.count, 1e-5);
+        CHECK_OK(dn_trainer_net(trainer, &net, &error));
+        check_values("the lent network", forward(net, input, 1),
+                     forward_once(model_of(m.cfg, mean, live.count), device, input), 3, 1e-4);
+        CHECK_OK(dn_trainer_save(trainer, "mean.weights", (dn_save)(updates % 3), &error));
+        CHECK(!memcmp(read_file("mean.weights").bytes + 20, lent.values, lent.count * sizeof *lent.values));
     }
     dn_trainer_free(twin);
     dn_trainer_free(trainer);

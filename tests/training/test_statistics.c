@@ -22,14 +22,14 @@ static moments red_moments(dn_trainer *trainer)
     return (moments){sum / count, squares - sum * sum / count};
 }
 
-static void check_running_statistics(dn_options device, model m)
+static void check_running_statistics(dn_options device, model m, double momentum)
 {
     dn_dataset *dataset = noise_dataset(5, SIDE, SIDE);
     dn_trainer *trainer = trainer_on(device, m, dataset);
     snapshot s = snapshot_of(trainer);
     double mean = *array_of(s, 0, DN_MEANS).values, variance = *array_of(s, 0, DN_VARIANCES).values;
     for (int i = 0; i < 3; i++) {
-        double share = i || m.weights ? .01 : 1;
+        double share = i || m.weights ? momentum : 1;
         take_steps(trainer, 1);
         moments measured = red_moments(trainer);
         mean += share * (measured.first - mean);
@@ -45,8 +45,37 @@ static void check_running_statistics(dn_options device, model m)
 DEVICE_TEST(running_statistics_take_a_hundredth_of_a_micro_batch_or_all_of_the_first)
 {
     const char *cfg = training_cfg(SIDE, SIDE, "batch=2 learning_rate=.01", "[batchnorm] [conn] output=2 [cost]");
-    check_running_statistics(device, untrained_model(cfg));
-    check_running_statistics(device, (model){.cfg = cfg});
+    check_running_statistics(device, untrained_model(cfg), .01);
+    check_running_statistics(device, (model){.cfg = cfg}, .01);
+}
+
+DEVICE_TEST(the_cfg_may_give_the_running_statistics_another_momentum)
+{
+    const char *settings = "batch=2 learning_rate=.01 batch_norm_momentum=.3";
+    check_running_statistics(
+        device, untrained_model(training_cfg(SIDE, SIDE, settings, "[batchnorm] [conn] output=2 [cost]")), .3);
+}
+
+/* The first loss is that of inference. Afterwards only Bessel's correction of the variances, of 1 in 768, shows. */
+DEVICE_TEST(a_folded_batch_norm_takes_on_statistics_and_keeps_its_function)
+{
+    const model m = folded_model(training_cfg(32, 24, "learning_rate=0",
+                                              "[conv] filters=19 size=3 pad=1 batch_normalize=1 activation=swish "
+                                              "[conv] filters=19 groups=19 size=3 pad=1 batch_normalize=1 "
+                                              "[conv] filters=2 batch_normalize=1 activation=tanh [cost]"));
+    const size_t outputs = (size_t)2 * 32 * 24;
+    dn_trainer *trainer = trainer_on(device, m, NULL);
+    fed_batch fed = random_fed_batch(trainer, 1);
+    fed.targets = forward_once(m, device, fed.inputs);
+    CHECK_NEAR(feed(trainer, fed, NULL), 0, 1e-5);
+    CHECK_NEAR(feed(trainer, fed, NULL), 0, 1e-5);
+    const snapshot s = snapshot_of(trainer);
+    dn_trainer_free(trainer);
+    for (int layer = 0; layer < 3; layer++)
+        CHECK(*array_of(s, layer, DN_MEANS).values != 0);
+    const float *other = random_values(2, (size_t)3 * 32 * 24);
+    check_values("another image's output", forward_once(model_of(m.cfg, s.values, s.count), device, other),
+                 forward_once(m, device, other), outputs, 1e-2);
 }
 
 /* Two micro-batches of one pixel each, black or white. Alone, a pixel is normalised to 0; beside the other one, to 1 or

@@ -88,6 +88,15 @@ TEST(iterations_set_the_schedule)
     CHECK(!strstr(tailored(detector_cfg(), 5, (dn_tailor_options){.iterations = 9}), "steps"));
 }
 
+TEST(an_anchor_free_head_needs_only_its_classes_and_iterations_replace_its_epochs)
+{
+    const char *text = anchor_free_cfg("patience=5");
+    CHECK_TEXT(tailored(text, 20, (dn_tailor_options){0}), replaced(text, "classes=2", "classes=5"));
+    text = tailored(text, 20, (dn_tailor_options){.iterations = 70});
+    CHECK_CONTAINS(text, "max_batches=70\n");
+    CHECK(!strstr(text, "epochs") && !strstr(text, "patience"));
+}
+
 TEST(a_tailored_cfg_trains)
 {
     const char *text =

@@ -197,13 +197,14 @@ static dn_dataset *squares(uint64_t state, int count)
     return dataset;
 }
 
-FAST_DEVICE_TEST(a_detector_learns_from_nothing)
+/* Trains for 300 iterations. */
+static void check_learns_squares(dn_options device, const char *settings, const char *head)
 {
     const char *cfg = cfg_of(24, 24, 3,
-                             "batch=8 learning_rate=.02 burn_in=10 policy=poly power=1 max_batches=300 "
+                             "batch=8 learning_rate=.02 power=1 %s "
                              "[conv] filters=8 size=4 stride=4 batch_normalize=1 activation=leaky "
-                             "[conv] filters=16 size=4 stride=2 padding=1 batch_normalize=1 activation=leaky "
-                             "[conv] filters=7 size=3 pad=1 activation=linear [yolo] classes=2 anchors=8,8 jitter=.1");
+                             "[conv] filters=16 size=4 stride=2 padding=1 batch_normalize=1 activation=leaky %s",
+                             settings, head);
     dn_dataset *training = squares(1, 200), *unseen = squares(2, 40);
     dn_trainer *trainer = trainer_on(device, (model){.cfg = cfg}, training);
     dn_net *net;
@@ -217,4 +218,17 @@ FAST_DEVICE_TEST(a_detector_learns_from_nothing)
     dn_trainer_free(trainer);
     dn_dataset_free(training);
     dn_dataset_free(unseen);
+}
+
+FAST_DEVICE_TEST(a_detector_learns_from_nothing)
+{
+    check_learns_squares(device, "burn_in=10 policy=poly max_batches=300",
+                         "[conv] filters=7 size=3 pad=1 activation=linear [yolo] classes=2 anchors=8,8 jitter=.1");
+}
+
+FAST_DEVICE_TEST(an_anchor_free_detector_learns_from_nothing)
+{
+    check_learns_squares(device, "epochs=12 burn_in_epochs=1 shuffle=1 adamw=1 policy=cosine ema_decay=.99 shift=.1",
+                         "[upsample] [route] layers=0,-1 [conv] filters=16 size=3 pad=1 batch_normalize=1 "
+                         "activation=leaky [anchor_free] layers=4,1 classes=2 bins=4");
 }
