@@ -10,6 +10,7 @@ LIBSO=0
 ZED_CAMERA=0
 USE_CPP=0
 DEBUG=0
+LIBJPEG=1
 LEGACY=alexeyab
 
 # make              the darknet command, libdarknet.so, libdarknet.a, and the examples in build/
@@ -18,6 +19,7 @@ LEGACY=alexeyab
 #                   NVCC names the compiler, and ARCH replaces the -gencode options that are chosen for it
 # make NCCL=1       with GPU=1: several GPUs sum their gradients with NCCL, and not through the host
 # make MPI=1        a command that mpirun can start several times; MPICC names the compiler's wrapper
+# make LIBJPEG=0    a command that reads and writes JPEG with stb, even if libjpeg-turbo is installed
 # make LEGACY=hank  libdarknet.so's old functions with the structs of another fork: alexeyab, pjreddie or hank
 # make install      into PREFIX, by default /usr/local, under DESTDIR. Repeat the switches of the build
 # make test         the tests, which end in "N passed, N failed, N skipped"
@@ -147,9 +149,10 @@ $(BUILD)/cli/%.o: examples/cli/%.c $(COMMAND_HEADERS) $(NEEDS)
 
 # libyaml, expat and cJSON: the system's, or else fetched into the build folder. The compiler reads their flags from files.
 $(PARSERS)/cflags: FORCE
-	@CC='$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)' sh examples/packaging/find_parsers.sh $(@D)
+	@CC='$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)' LIBJPEG=$(LIBJPEG) sh examples/packaging/find_parsers.sh $(@D)
 
-$(BUILD)/cli/support/datasets/%.o: examples/cli/support/datasets/%.c $(COMMAND_HEADERS) $(NEEDS) $(PARSERS)/cflags
+PARSER_USERS = $(filter $(BUILD)/cli/support/datasets/% %/jpeg.o,$(COMMAND))
+$(PARSER_USERS): $(BUILD)/%.o: examples/%.c $(COMMAND_HEADERS) $(NEEDS) $(PARSERS)/cflags
 	@mkdir -p $(@D)
 	$(COMPILE) @$(PARSERS)/cflags -c $< -o $@
 

@@ -26,25 +26,37 @@ static const flag flags[] = {
     {"nms", "T", REAL, AT(overlap), 0, 1, "NMS: drop a box that overlaps a better one by more than T (0.45; valid 0.6; recall 0.4; ONNX, [anchor_free]: its own)"},
     {"max_detections", "N", INTEGER, AT(max_detections), 1, 1e9, "keep only the N best of an image (all; ONNX: its own limit)"},
     {"nms_kind", "KIND", TEXT, AT(nms), 0, 0, "iou, greedynms, diounms or none (as in the cfg)"},
+    {"agnostic_nms", "", SWITCH, AT(agnostic), 0, 0, "NMS: a box also drops those of other classes"},
+    {"classes", "NAME,...", TEXT, AT(classes), 0, 0, "keep only these classes, by name or number"},
     {"hier", "T", REAL, AT(hierarchy), 0, 1, "with a tree of classes, name the deepest that is likelier than T (0.5)"},
     {"letter_box", "", SWITCH, AT(letter_box), 0, 0, "keep the image's aspect instead of stretching or cropping it"},
     {"names", "FILE", TEXT, AT(names), 0, 0, "the class names: one on each line, or a data.yaml"},
     {"font", "FILE", TEXT, AT(font), 0, 0, "the font for names that are not ASCII (one of the system's)"},
-    {"out", "FILE", TEXT, AT(out), 0, 0, "a JSON or CSV file, or the drawn image or video. map: the report. init, visualize: the folder"},
-    {"out_dir", "FOLDER", TEXT, AT(out_dir), 0, 0, "draw each image into this folder (for several images, predictions)"},
+    {"out", "FILE", TEXT, AT(out), 0, 0, "a JSON, JSONL or CSV file, - for JSON lines on the output, or the drawn image or video. map: the report. init, visualize: the folder"},
+    {"out_dir", "FOLDER", TEXT, AT(out_dir), 0, 0, "draw each image or video into this folder (for several, predictions)"},
     {"labels_dir", "FOLDER", TEXT, AT(labels_dir), 0, 0, "write a YOLO label file for each image into this folder"},
+    {"crops_dir", "FOLDER", TEXT, AT(crops_dir), 0, 0, "save each object as FOLDER/CLASS/NAME_1.jpg"},
+    {"count", "", SWITCH, AT(count), 0, 0, "also count the objects of each class"},
+    {"quiet", "", SWITCH, AT(quiet), 0, 0, "print no objects, times or progress"},
     {"overwrite", "", SWITCH, AT(overwrite), 0, 0, "replace existing labels, weights, projects and other files of yours"},
     {"dont_draw", "", SWITCH, AT(dont_draw), 0, 0, "write no drawn images; in a video, draw no boxes"},
     {"dontdraw_bbox", "", SWITCH, AT(dont_draw), 0, 0, NULL},
+    {"no_labels", "", SWITCH, AT(no_labels), 0, 0, "draw boxes without their names and scores"},
+    {"line_width", "N", INTEGER, AT(line_width), 1, 1e3, "draw lines of N pixels (by the image's size)"},
     {"tile", "N", INTEGER, AT(tile), 16, 65536, "also detect in squares of N pixels, for small objects in large images"},
     {"tile_overlap", "T", REAL, AT(tile_overlap), 0, 1, "the overlap of neighbouring tiles, as a fraction of their side (0.2)"},
     {"track", "", SWITCH, AT(track), 0, 0, "video: give each object an id that it keeps"},
+    {"count_line", "X,Y,X,Y", TEXT, NOWHERE, 0, 0, "video: track, and count crossings of this line, in fractions or pixels; repeatable"},
+    {"count_zone", "X,Y,...", TEXT, NOWHERE, 0, 0, "video: track, and count the objects in this polygon; repeatable"},
     {"c", "N", INTEGER, AT(camera), 0, 1e3, "video: watch camera N (0)"},
     {"s", "N", INTEGER, AT(skip), 0, 1e6, "video: skip N frames after each detection; they keep its boxes (0)"},
     {"out_filename", "FILE", TEXT, AT(out_video), 0, 0, "video: write the drawn video"},
     {"json_file_output", "FILE", TEXT, AT(out_json), 0, 0, "video: write JSON for each frame"},
     {"prefix", "NAME", TEXT, AT(prefix), 0, 0, "video: write each drawn frame as NAME_00000001.jpg, and open no window"},
     {"time_limit_sec", "S", REAL, AT(time_limit), 0, 1e9, "video: stop after S seconds"},
+    {"live", "", SWITCH, AT(live), 0, 0, "video: drop frames of a pipe to keep up, as for a camera"},
+    {"reconnect_sec", "S", REAL, AT(reconnect_seconds), 0, 1e9, "video: try for S seconds to reconnect to a live source that breaks off (30)"},
+    {"no_sound", "", SWITCH, AT(no_sound), 0, 0, "video: leave the sound out of the drawn video"},
     {"dont_show", "", SWITCH, AT(dont_show), 0, 0, "video: open no window"},
     {"avgframes", "N", INTEGER, NOWHERE, 0, 1e3, NULL},
     {"iterations", "N", INTEGER, AT(iterations), 1, 1e9, "init: the iterations to train for (by the number of images and classes)"},
@@ -55,7 +67,7 @@ static const flag flags[] = {
     {"t", "N", INTEGER, AT(top), 0, 1e9, "print the N best classes (the .data file's `top`, or 1)"},
     {"width", "N", INTEGER, AT(width), 1, 65536, "the width of the network's input (as in the cfg)"},
     {"height", "N", INTEGER, AT(height), 1, 65536, "the height of the network's input (as in the cfg)"},
-    {"batch", "N", INTEGER, AT(batch), 1, 4096, "the batch size for inference (1; to evaluate on a GPU, 8)"},
+    {"batch", "N", INTEGER, AT(batch), 1, 4096, "the batch size for inference (1; on a GPU, up to 16 to detect and 8 to evaluate)"},
     {"map", "", SWITCH, AT(evaluate), 0, 0, "train: evaluate every few epochs, and keep the best weights"},
     {"topk", "", SWITCH, AT(evaluate), 0, 0, "train: the same as -map, under its name for classifiers"},
     {"map_epochs", "N", INTEGER, AT(epochs), 1, 1e6, "train: evaluate every N epochs (4; a classifier 2)"},
@@ -98,9 +110,9 @@ static const flag flags[] = {
 
 /* Flags that ask for a file, or say what goes into one. A command whose row in main.c lacks one refuses it. */
 static const char file_output_flags[] = " out out_dir labels_dir save_labels out_filename json_file_output prefix "
-                                        "chart show_imgs saveweights show layers boxes ";
+                                        "crops_dir count_line count_zone chart show_imgs saveweights show layers boxes ";
 /* Flags that ask for more lines. Scripts for the other Darknets pass them to any command, so they only get a warning. */
-static const char printing_flags[] = " ext_output benchmark_layers coco ";
+static const char printing_flags[] = " ext_output benchmark_layers coco count ";
 
 /* The fields of the library's option structs, and the flags that set them. */
 static const char *const option_flags[][2] = {
@@ -283,6 +295,14 @@ static int set_devices(const flag *f, const char *list, arguments *args)
     return 0;
 }
 
+static int add_region(const flag *f, const char *points, arguments *args)
+{
+    if (args->region_count == MAX_REGIONS)
+        return fail("-%s: a run counts in at most %d lines and zones", f->name, MAX_REGIONS);
+    args->regions[args->region_count++] = (region_flag){!strcmp(f->name, "count_zone"), points};
+    return 0;
+}
+
 /* Appends argv[index] to the operands, by moving it before the flags that precede it. */
 static void take_operand(arguments *args, char **argv, int index)
 {
@@ -333,6 +353,8 @@ static int set_flag(arguments *args, const flag *f, const char *value)
     args->given[f - flags] = 1;
     if (!strcmp(f->name, "gpus"))
         return set_devices(f, value, args);
+    if (is_in_list(f, " count_line count_zone "))
+        return add_region(f, value, args);
     if (f->kind == INTEGER || f->kind == REAL)
         return set_number(f, value, field);
     if (!field)
@@ -354,6 +376,7 @@ int parse_arguments(arguments *args, int argc, char **argv)
     args->iou = args->hierarchy = .5;
     args->cache = args->camera = -1;
     args->tile_overlap = .2;
+    args->reconnect_seconds = 30;
     for (int i = 1; i < argc; i++) {
         if (argv[i][0] != '-' || !argv[i][1]) {
             take_operand(args, argv, i);

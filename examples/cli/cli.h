@@ -33,7 +33,7 @@ extern const int person_cfg_bytes, person_weights_bytes;
 
 /* -- arguments.c: the command line -- */
 
-enum { MAX_DEVICES = 64, MAX_FLAGS = 128 };
+enum { MAX_DEVICES = 64, MAX_REGIONS = 32, MAX_FLAGS = 128 };
 enum { ANY_DEVICE = -2, CPU_DEVICE = -1 }; /* values of arguments.device; GPUs count from 0 */
 
 /* One rank's view of the threads or processes that run the command together. */
@@ -50,6 +50,12 @@ typedef struct model_files {
     char onnx[MAX_PATH_BYTES];  /* the ONNX file, given or named by the cfg; or empty */
     char names[MAX_PATH_BYTES]; /* the names file that an [onnx] cfg names, or empty */
 } model_files;
+
+/* A line or a zone in which tracked objects are counted. */
+typedef struct region_flag {
+    int is_zone;        /* it is a -count_zone, and not a -count_line */
+    const char *points; /* the flag's value */
+} region_flag;
 
 /* The command line. A flag that was not given is 0 or NULL, unless its comment names a default. */
 typedef struct arguments {
@@ -78,6 +84,8 @@ typedef struct arguments {
     double hierarchy, iou;     /* -hier, -iou_thresh; default 0.5 */
     int letter_box, top;       /* -letter_box, -t */
     int max_detections;        /* -max_detections */
+    const char *classes;       /* -classes */
+    int agnostic;              /* -agnostic_nms */
     int tile;                  /* -tile */
     double tile_overlap;       /* -tile_overlap; default 0.2 */
     int points, coco;          /* -points, -coco */
@@ -86,7 +94,9 @@ typedef struct arguments {
     const char *out, *out_dir, *labels_dir; /* -out, -out_dir, -labels_dir */
     int save_labels, dont_draw, overwrite;  /* -save_labels, -dont_draw, -overwrite */
     int ext_output, benchmark_layers;       /* -ext_output, -benchmark_layers */
-    int verbose;                            /* -verbose */
+    int verbose, quiet, count;              /* -verbose, -quiet, -count */
+    const char *crops_dir;                  /* -crops_dir */
+    int no_labels, line_width;              /* -no_labels, -line_width */
     const char *font;                       /* -font */
 
     /* Video */
@@ -95,6 +105,10 @@ typedef struct arguments {
     double time_limit;                /* -time_limit_sec */
     const char *out_video, *out_json; /* -out_filename, -json_file_output */
     const char *prefix;               /* -prefix */
+    int live, no_sound;               /* -live, -no_sound */
+    double reconnect_seconds;         /* -reconnect_sec; default 30 */
+    region_flag regions[MAX_REGIONS]; /* each -count_line and -count_zone */
+    int region_count;                 /* of those */
     int port;                         /* -mjpeg_port */
 
     /* Training and init */
@@ -222,8 +236,8 @@ void free_strings(string_list *strings);
 
 /* dn_lines_load, with its error reported. */
 int read_lines(dn_lines *lines, const char *path);
-/* Calls `visit` for each path, or without any, for each line of the standard input. It goes on after a visit fails. */
-int for_each_image(char **paths, int count, int (*visit)(void *context, const char *path), void *context);
+/* Calls `visit` for the path on each line of the standard input. It goes on after a visit fails. */
+int for_each_stdin_path(int prompts, int (*visit)(void *context, const char *path), void *context);
 
 /* -- support/outputs.c: no output replaces an input, and none is ever seen half written -- */
 

@@ -31,20 +31,24 @@ typedef struct command {
 #define RUNTIME_FLAGS " width height threads lean isa i nogpu precision gpu_memory "
 #define EVALUATION_FLAGS " thresh nms nms_kind max_detections hier letter_box names batch "
 #define DETECTION_FLAGS                                                                                                \
-    " thresh nms nms_kind max_detections hier letter_box names font out ext_output dont_draw tile tile_overlap "
-#define IMAGE_FLAGS " gpus out_dir labels_dir overwrite save_labels benchmark_layers "
-#define VIDEO_FLAGS " track c s out_filename json_file_output prefix time_limit_sec dont_show "
+    " thresh nms nms_kind max_detections hier letter_box names font out ext_output dont_draw tile tile_overlap "       \
+    "agnostic_nms classes count quiet crops_dir overwrite no_labels line_width batch "
+#define IMAGE_FLAGS " gpus out_dir labels_dir save_labels benchmark_layers "
+#define VIDEO_FLAGS                                                                                                    \
+    " track count_line count_zone c s out_filename json_file_output prefix time_limit_sec dont_show live "             \
+    "reconnect_sec no_sound "
+#define CLASSIFYING_FLAGS " t names letter_box benchmark_layers out quiet batch "
 #define TRAINING_FLAGS                                                                                                 \
     " gpus map topk map_epochs clear saveweights show_imgs font chart seed cache teacher teacher_weights "
 
 /* clang-format off */
 static const command commands[] = {
-    {"detect", "[CFG WEIGHTS] [IMAGE|FOLDER|LIST...|VIDEO]", 0, INT_MAX, run_detect, OPTIONAL_MODEL,
-     "Detects objects and draws them; without a model, people. Without images, reads paths from the standard input.",
+    {"detect", "[CFG WEIGHTS] [IMAGE|FOLDER|LIST...|VIDEO|URL...|-]", 0, INT_MAX, run_detect, OPTIONAL_MODEL,
+     "Detects objects and draws them; without a model, people. - reads an image or a video from the standard input, and no input reads paths from it.",
      "photo.jpg -thresh 0.4", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
-    {"classify", "CFG WEIGHTS [IMAGE...]", 0, INT_MAX, run_classify, MODEL,
+    {"classify", "CFG WEIGHTS [IMAGE|FOLDER|LIST...|-]", 0, INT_MAX, run_classify, MODEL,
      "Prints an image's five likeliest classes.",
-     "yolo11n-cls.onnx photo.jpg -t 3", " t names letter_box benchmark_layers " RUNTIME_FLAGS},
+     "yolo11n-cls.onnx photo.jpg -t 3", CLASSIFYING_FLAGS RUNTIME_FLAGS},
     {"get", "[NAME...]", 0, INT_MAX, run_get, NO_MODEL,
      "Downloads published weights, whose NAME then stands for CFG WEIGHTS. Without a name, lists them. Needs curl.",
      "yolov4-tiny", " overwrite "},
@@ -60,7 +64,7 @@ static const command commands[] = {
     {"detector test", "DATA CFG WEIGHTS [IMAGE|FOLDER|LIST...]", 1, INT_MAX, run_detector_test, MODEL,
      "The same as `detect`, with the class names of a .data file.",
      "obj.data obj.cfg backup/obj_best.weights  images -out result.csv", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
-    {"detector demo", "DATA CFG WEIGHTS [VIDEO|URL]", 1, 2, run_detector_demo, MODEL,
+    {"detector demo", "DATA CFG WEIGHTS [VIDEO|URL|-]", 1, 2, run_detector_demo, MODEL,
      "Detects objects in a video, a stream or a camera, and shows them in a window. Needs ffmpeg.",
      "obj.data obj.cfg backup/obj_best.weights clip.mp4 -track -out_filename drawn.mp4", DETECTION_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
     {"detector train", "DATA CFG [WEIGHTS]", 2, 3, run_train, LAYERS,
@@ -78,9 +82,9 @@ static const command commands[] = {
     {"detector calc_anchors", "DATA", 1, 1, run_calc_anchors, NO_MODEL,
      "Finds anchors that fit the labels of the train list.",
      "obj.data -num_of_clusters 6 -width 416 -height 416", " num_of_clusters width height seed show overwrite "},
-    {"classifier predict", "DATA CFG WEIGHTS [IMAGE...]", 1, INT_MAX, run_classifier_predict, MODEL,
+    {"classifier predict", "DATA CFG WEIGHTS [IMAGE|FOLDER|LIST...|-]", 1, INT_MAX, run_classifier_predict, MODEL,
      "Prints an image's likeliest classes.",
-     "pets.data pets.cfg pets.weights photo.jpg -t 3", " t names letter_box benchmark_layers " RUNTIME_FLAGS},
+     "pets.data pets.cfg pets.weights photo.jpg -t 3", CLASSIFYING_FLAGS RUNTIME_FLAGS},
     {"classifier train", "DATA CFG [WEIGHTS]", 2, 3, run_train, LAYERS,
      "Trains a classifier, as `detector train` does a detector.",
      "pets.data pets.cfg -topk", TRAINING_FLAGS RUNTIME_FLAGS},

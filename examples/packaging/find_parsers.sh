@@ -6,6 +6,7 @@
 # Writes FOLDER/cflags and FOLDER/libs. Each of libyaml, expat and cJSON is the system's if a program links with it.
 # Otherwise it is fetched into FOLDER, once: on Debian and Ubuntu from the system's mirror, with no need for root, and
 # elsewhere as the source of its release. One that cannot be had is left out, and the command then names its package.
+# libjpeg-turbo only makes the command faster, so it is not fetched; LIBJPEG=0 leaves it out.
 set -u
 mkdir -p "$1" && folder=$(cd "$1" && pwd) || exit
 cflags='' libs=''
@@ -16,7 +17,7 @@ CJSON_URL=https://github.com/DaveGamble/cJSON/archive/refs/tags/v1.7.18.tar.gz
 
 # links HEADER FUNCTION FLAGS...: whether a program that names the function builds.
 links() {
-    printf '#include <%s>\nint main(void) { void (*volatile f)(void) = (void (*)(void))%s; return !f; }\n' "$1" "$2" \
+    printf '#include <stdio.h>\n#include <%s>\nint main(void) { void (*volatile f)(void) = (void (*)(void))%s; return !f; }\n' "$1" "$2" \
         >"$folder/probe.c"
     shift 2
     $CC "$folder/probe.c" "$@" -lm -o "$folder/probe" >/dev/null 2>&1
@@ -89,5 +90,8 @@ update() { echo "$2" | cmp -s - "$folder/$1" || echo "$2" >"$folder/$1"; }
 find_parser libyaml DARKNET_LIBYAML libyaml-dev yaml.h yaml_parser_load yaml
 find_parser expat DARKNET_EXPAT libexpat1-dev expat.h XML_StopParser expat
 find_parser cjson DARKNET_CJSON libcjson-dev cjson/cJSON.h cJSON_ParseWithLengthOpts cjson
+if [ "${LIBJPEG:-1}" != 0 ] && links jpeglib.h jpeg_skip_scanlines -ljpeg; then # only the fork has that function
+    cflags="$cflags -DDARKNET_LIBJPEG" libs="$libs -ljpeg"
+fi
 update libs "$libs"
 update cflags "$cflags"

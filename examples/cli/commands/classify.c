@@ -1,35 +1,44 @@
 /* darknet classify and classifier predict, with the output of AlexeyAB's Darknet. */
-#include <stdlib.h>
-
 #include "../support/datasets/datasets.h"
 
 typedef struct classifier {
-    detector model;              /* the network and its names */
-    dn_classify_options options; /* from the flags */
-    dn_class *best;              /* receives an image's `top` best classes */
-    int top;                     /* how many classes are printed */
+    detector model;      /* the network and its names */
+    inference job;       /* the images */
+    stdin_source input;  /* the image "-" */
+    class_counts counts; /* not kept; the results need them for the model */
+    result_file results; /* the file of -out */
 } classifier;
 
-static int classify_image(void *context, const char *path)
+/* Each of the best classes comes as a detection around the whole image. */
+static int report_image(void *context, frame *f)
 {
     classifier *c = context;
-    dn_image image;
-    dn_error error;
-    if (dn_image_load_as(&image, path, &dn_net_info(c->model.net)->image, &error))
-        return fail("%s", error.message);
-    dn_net_reset(c->model.net); /* clears recurrent state, as the images are unrelated */
-    double start = seconds_now();
-    dn_status status = dn_classify(c->model.net, &image, &c->options, c->best, c->top, &error);
-    dn_image_free(&image);
-    if (status)
-        return fail("%s", error.message);
-    print_text(stdout, path);
-    printf(": Predicted in %f milli-seconds.\n", (seconds_now() - start) * 1e3);
-    for (int i = 0; i < c->top; i++) {
-        print_text(stdout, c->model.names.items[c->best[i].class_id]);
-        printf(": %f\n", c->best[i].score);
+    if (report_inference(&c->model, f))
+        return 1;
+    for (int i = 0; i < f->found.count && !c->model.args->quiet; i++) {
+        print_text(stdout, c->model.names.items[f->found.items[i].class_id]);
+        printf(": %f\n", f->found.items[i].score);
     }
-    return c->model.args->benchmark_layers ? print_profile(c->model.net, 1, 0) : 0;
+    return add_results(&c->results, f);
+}
+
+static int classify_inputs(classifier *c)
+{
+    const arguments *args = c->model.args;
+    if (check_stdin_is_alone(args->rest, args->rest_count))
+        return 1;
+    catch_stop_signals(finishing_notice);
+    if (args->rest_count && is_standard_stream(args->rest[0]) && open_stdin_source(&c->input, 0))
+        return 1;
+    if (c->input.is_video)
+        return fail("the standard input is no JPEG, PNG, BMP, GIF, PPM, TIFF or WebP image");
+    c->job.stdin_file = c->input.file;
+    c->counts.detector = &c->model;
+    int failed = add_inputs(&c->job, args->rest, args->rest_count);
+    if (open_results(&c->results, args->out, &c->counts))
+        return 1;
+    failed |= args->rest_count ? infer_all(&c->job) > 0 : infer_stdin_paths(&c->job);
+    return close_results(&c->results) || failed;
 }
 
 /* With a .data file, as in Darknet, the classes must have names. */
@@ -58,20 +67,20 @@ static int classify(classifier *c, const dn_data *data)
         return fail("%s is a detector; use `darknet %s`", args->model.cfg, data ? "detector test" : "detect");
     if (name_classes(&c->model, data))
         return 1;
-    c->options.fit = args->letter_box ? DN_FIT_LETTERBOX : DN_FIT_DEFAULT;
-    c->top = data ? choose_top(args, data, 1, info->classes) : choose_top(args, &(dn_data){0}, 5, info->classes);
-    c->best = malloc(sizeof *c->best * c->top);
-    if (!c->best)
-        return fail("out of memory");
-    return for_each_image(args->rest, args->rest_count, classify_image, c);
+    c->model.options.fit = args->letter_box ? DN_FIT_LETTERBOX : DN_FIT_DEFAULT;
+    int top = data ? choose_top(args, data, 1, info->classes) : choose_top(args, &(dn_data){0}, 5, info->classes);
+    c->job = (inference){.detector = &c->model, .steps = {.context = c, .top = top}, .visit = report_image};
+    return classify_inputs(c);
 }
 
 static int run_classifier(const arguments *args, const dn_data *data)
 {
     classifier c = {.model.args = args};
     int failed = classify(&c, data);
-    free(c.best);
+    free_strings(&c.job.paths);
+    close_stdin_source(&c.input);
     close_detector(&c.model);
+    end_if_stopped();
     return failed;
 }
 

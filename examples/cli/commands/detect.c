@@ -1,9 +1,11 @@
 /* darknet detect, detector test and detector demo: which model, and which images or video. */
 #include "../cli.h"
 
+static int is_video(const char *path) { return is_url(path) || (has_video_extension(path) && !is_folder(path)); }
+
 static int is_input(const char *path)
 {
-    return has_image_extension(path) || has_video_extension(path) || is_folder(path);
+    return has_image_extension(path) || is_video(path) || is_folder(path) || is_standard_stream(path);
 }
 
 /* A cfg and weights may have any names, so it is the inputs that are recognised. */
@@ -19,55 +21,66 @@ int starts_with_model(char **operands, int count)
 
 static int check_flags(const arguments *args, int is_video_run)
 {
-    const char *image_flag = first_flag_given(args, " out_dir labels_dir save_labels ");
-    const char *video_flag = first_flag_given(args, " track out_filename json_file_output prefix ");
+    const char *image_flag = first_flag_given(args, " labels_dir save_labels ");
+    const char *video_flag =
+        first_flag_given(args, " track count_line count_zone live out_filename json_file_output prefix ");
     if (is_video_run && image_flag)
-        return fail("-%s is for images; a video's outputs are -out, -out_filename and -prefix", image_flag);
+        return fail("-%s is for images; write a video's frames with -prefix NAME -dont_draw, and then label those",
+                    image_flag);
     if (!is_video_run && video_flag)
-        return fail("-%s is for one video alone, or a camera (-c 0); the outputs for images are -out and -out_dir",
+        return fail("-%s is for videos alone, or a camera (-c 0); the outputs for images are -out and -out_dir",
                     video_flag);
     return 0;
 }
 
-static int detect_in_inputs(detector *d, char **inputs, int count)
+/* `detector demo` takes any input for a video, and draws into no file unless it is asked to. */
+static int detect_in_inputs(detector *d, int is_demo)
 {
-    int is_camera = d->args->camera >= 0 && !count;
-    int is_video_file = count == 1 && has_video_extension(inputs[0]) && !is_folder(inputs[0]);
-    if (is_worker(d->args))
+    const arguments *args = d->args;
+    char **inputs = args->rest;
+    int count = args->rest_count, failed = check_stdin_is_alone(inputs, count), videos = 0;
+    stdin_source input = {0};
+    if (is_worker(args))
         return infer_on_worker(d);
-    int failed = check_flags(d->args, is_camera || is_video_file);
-    if (!failed && !is_camera && !is_video_file)
-        return detect_in_images(d, inputs, count);
-    if (broadcast_paths(d->args, &(string_list){0}) || failed) /* the workers have nothing to do */
-        return 1;
-    if (is_camera)
-        return detect_in_video(d, NULL, NULL);
-    return detect_in_video(d, inputs[0], d->args->dont_draw ? NULL : "predictions.mp4");
-}
-
-static int detect_in_demo_source(detector *d, char **inputs, int count)
-{
-    return detect_in_video(d, count ? inputs[0] : NULL, NULL);
+    if (!failed && count && is_standard_stream(inputs[0])) {
+        catch_stop_signals(finishing_notice);
+        failed = open_stdin_source(&input, is_demo);
+    }
+    for (int i = 0; i < count; i++)
+        videos += is_video(inputs[i]);
+    int is_video_run = is_demo || input.is_video || (count ? videos == count : args->camera >= 0);
+    int is_interrupted = 1;
+    failed = failed || check_flags(args, is_video_run);
+    if (!failed && !is_video_run)
+        failed = detect_in_images(d, inputs, count, input.file);
+    else if (broadcast_paths(args, &(string_list){0}) || failed) /* the workers have nothing to do */
+        failed = 1;
+    else
+        failed = detect_in_videos(d, input.file, !is_demo, &is_interrupted);
+    close_stdin_source(&input);
+    if (is_interrupted)
+        end_if_stopped();
+    return failed;
 }
 
 int run_detect(const arguments *args)
 {
     detector d = {.args = args};
-    int failed = any_failed(args, open_detector(&d, NULL, .24)) || detect_in_inputs(&d, args->rest, args->rest_count);
+    int failed = any_failed(args, open_detector(&d, NULL, .24)) || detect_in_inputs(&d, 0);
     close_detector(&d);
     return failed;
 }
 
-static int run_with_data(const arguments *args, int (*run)(detector *d, char **inputs, int count))
+static int run_with_data(const arguments *args, int is_demo)
 {
     dn_data data;
     detector d = {.args = args};
     int failed = load_data_file(&data, args->data, &warn_on_stderr) || open_detector(&d, &data, .25);
-    failed = any_failed(args, failed) || run(&d, args->rest, args->rest_count);
+    failed = any_failed(args, failed) || detect_in_inputs(&d, is_demo);
     close_detector(&d);
     dn_data_free(&data);
     return failed;
 }
 
-int run_detector_test(const arguments *args) { return run_with_data(args, detect_in_inputs); }
-int run_detector_demo(const arguments *args) { return run_with_data(args, detect_in_demo_source); }
+int run_detector_test(const arguments *args) { return run_with_data(args, 0); }
+int run_detector_demo(const arguments *args) { return run_with_data(args, 1); }

@@ -235,7 +235,8 @@ static int save_sample(const training_run *r, int index)
     int box_count = r->project.is_detector ? sample.count : 0;
     for (int i = 0; i < box_count; i++) {
         dn_detection box = {sample.labels[i].box, .score = -1, .class_id = sample.labels[i].class_id, .box_id = i};
-        draw_detections(&image, &(dn_detections){.items = &box, .count = 1}, &r->project.names, NULL);
+        draw_detections(&image, &(dn_detections){.items = &box, .count = 1},
+                        (dn_draw_options){.names = &r->project.names});
     }
     if (sample.count && !r->project.is_detector)
         snprintf(label, sizeof label, "_class_%d", sample.labels->class_id);

@@ -86,14 +86,15 @@ static void copy_unquoted(char path[MAX_PATH_BYTES], const char *line)
         snprintf(path, MAX_PATH_BYTES, "%s", line);
 }
 
-static int for_each_stdin_path(int (*visit)(void *context, const char *path), void *context)
+int for_each_stdin_path(int prompts, int (*visit)(void *context, const char *path), void *context)
 {
     stdin_reader in = {0};
     int failed = 0;
     setvbuf(stdin, NULL, _IONBF, 0);
     while (!stop_signal()) {
         char path[MAX_PATH_BYTES];
-        printf("Enter Image Path: ");
+        if (prompts)
+            printf("Enter Image Path: ");
         fflush(stdout);
         const char *line = read_stdin_line(&in);
         if (!line || stop_signal())
@@ -105,14 +106,4 @@ static int for_each_stdin_path(int (*visit)(void *context, const char *path), vo
     dn_lines_free(&in.lines);
     free(in.bytes);
     return failed || in.has_failed;
-}
-
-int for_each_image(char **paths, int count, int (*visit)(void *context, const char *path), void *context)
-{
-    int failed = 0;
-    if (!count)
-        return for_each_stdin_path(visit, context);
-    for (int i = 0; i < count; i++)
-        failed |= visit(context, fix_slashes(paths[i]));
-    return failed;
 }

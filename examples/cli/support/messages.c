@@ -104,4 +104,4 @@ static void log_warning(void *user, const char *line)
     warning("%s", line);
 }
 
-const dn_hooks warn_on_stderr = {.log = log_warning, .decode = decode_with_ffmpeg};
+const dn_hooks warn_on_stderr = {.log = log_warning, .decode = decode_image};

@@ -97,7 +97,6 @@ typedef struct walk {
     string_list folders;             /* the queue of subfolders to read */
     string_list links;               /* the queue of links to folders, read once `folders` is done */
     string_list seen;                /* the resolved paths of the folders that were read, sorted */
-    string_list drawings;            /* wanted files that the command itself has drawn */
 } walk;
 
 static int add_entry(void *context, const char *name)
@@ -108,9 +107,38 @@ static int add_entry(void *context, const char *name)
         return 1;
     if (is_folder(path))
         return add_string(is_link(path) ? &w->links : &w->folders, path);
-    if (!w->wanted(path))
-        return 0;
-    return add_string(is_drawing(path) ? &w->drawings : w->strings, path);
+    return w->wanted(path) ? add_string(w->strings, path) : 0;
+}
+
+/* The files that a walk has found. */
+typedef struct found_files {
+    char **paths;     /* in the list of strings */
+    char *is_drawing; /* for each path */
+} found_files;
+
+static void inspect_file(void *context, int index)
+{
+    found_files *files = context;
+    files->is_drawing[index] = (char)is_drawing(files->paths[index]);
+}
+
+/* Removes the drawings from index `first` on, unless there is nothing else. Each file is opened, so all cores help. */
+static int remove_drawings(string_list *strings, int first)
+{
+    int count = strings->count - first, kept = 0;
+    found_files files = {strings->items + first, malloc((size_t)count)};
+    if (!files.is_drawing)
+        return fail("out of memory");
+    run_in_parallel(count, inspect_file, &files);
+    int has_others = memchr(files.is_drawing, 0, (size_t)count) != NULL;
+    for (int i = 0; i < count; i++)
+        if (has_others && files.is_drawing[i])
+            free(files.paths[i]);
+        else
+            files.paths[kept++] = files.paths[i];
+    strings->count = first + kept;
+    free(files.is_drawing);
+    return 0;
 }
 
 int lower_bound(const string_list *sorted, const char *text)
@@ -158,15 +186,13 @@ int add_folder(string_list *strings, const char *folder, int (*wanted)(const cha
         if (!excluded || !same_file(next, excluded))
             failed |= read_folder_once(&w, next);
     }
-    if (strings->count == first)
-        for (int i = 0; i < w.drawings.count; i++)
-            failed |= add_string(strings, w.drawings.items[i]);
-    if (strings->count > first)
+    if (strings->count > first) {
+        failed |= remove_drawings(strings, first);
         sort_strings(strings->items + first, strings->count - first);
+    }
     free_strings(&w.folders);
     free_strings(&w.links);
     free_strings(&w.seen);
-    free_strings(&w.drawings);
     return failed;
 }
 

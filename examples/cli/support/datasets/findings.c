@@ -49,7 +49,7 @@ void add_finding(findings *f, const char *format, ...)
 
 static void log_finding(void *user, const char *line) { add_finding(user, "%s", line); }
 
-dn_hooks finding_hooks(findings *f) { return (dn_hooks){.log = log_finding, .user = f, .decode = decode_with_ffmpeg}; }
+dn_hooks finding_hooks(findings *f) { return (dn_hooks){.log = log_finding, .user = f, .decode = decode_image}; }
 
 void print_findings(findings *f)
 {

@@ -1,10 +1,73 @@
 /* A detection model with its names, and its detections printed as AlexeyAB's Darknet prints them. */
+#include <ctype.h>
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../cli.h"
+#include "../font/font.h"
+
+/* The length of the start of a list of classes that stands for this name, or 0. A name may hold commas itself. */
+static size_t match_name(const char *list, const char *name)
+{
+    size_t length = 0;
+    while (name[length] && tolower((unsigned char)name[length]) == tolower((unsigned char)list[length]))
+        length++;
+    const char *after = list + length + strspn(list + length, " ");
+    return !name[length] && (!*after || *after == ',') ? (size_t)(after - list) : 0;
+}
+
+static int fail_for_unknown_class(const detector *d, const char *list, int classes)
+{
+    char word[64];
+    int nearest = 0;
+    snprintf(word, sizeof word, "%.*s", (int)strcspn(list, ","), list);
+    for (int i = 1; i < classes; i++)
+        if (dn_edit_distance(word, d->names.items[i]) < dn_edit_distance(word, d->names.items[nearest]))
+            nearest = i;
+    return fail("-classes: the model has no class \"%s\"; the nearest name is \"%s\", and the numbers are 0 to %d",
+                word, d->names.items[nearest], classes - 1);
+}
+
+/* Marks the classes that the first item of a list names, or else numbers. Returns its length, or 0 if it is neither. */
+static size_t mark_classes(int *is_kept, const dn_names *names, int classes, const char *list)
+{
+    size_t longest = 0;
+    char *end;
+    for (int i = 0; i < classes; i++)
+        if (match_name(list, names->items[i]) > longest)
+            longest = match_name(list, names->items[i]);
+    for (int i = 0; longest && i < classes; i++)
+        is_kept[i] |= match_name(list, names->items[i]) == longest;
+    long number = strtol(list, &end, 10);
+    if (longest || end == list || (*end && *end != ',') || number < 0 || number >= classes)
+        return longest;
+    is_kept[number] = 1;
+    return (size_t)(end - list);
+}
+
+/* Reads -classes into the options. */
+static int choose_classes(detector *d)
+{
+    int classes = dn_net_info(d->net)->classes;
+    if (classes > d->names.count || !classes)
+        return fail("-classes: the model does not say how many classes it has; give that in an [onnx] cfg");
+    d->options.classes = d->classes = calloc((size_t)classes, sizeof *d->classes);
+    if (!d->classes)
+        return fail("out of memory");
+    const char *list = d->args->classes;
+    do {
+        list += strspn(list, " ");
+        size_t length = mark_classes(d->classes, &d->names, classes, list);
+        if (!length)
+            return fail_for_unknown_class(d, list, classes);
+        list += length;
+    } while (*list++);
+    for (int i = 0; i < classes; i++) /* the marks become a list, in place */
+        if (d->classes[i])
+            d->classes[d->options.class_count++] = i;
+    return 0;
+}
 
 int open_detector(detector *d, const dn_data *data, double threshold)
 {
@@ -24,11 +87,13 @@ int open_detector(detector *d, const dn_data *data, double threshold)
         return 1;
     if (args->threshold < 0 && args->model.is_onnx)
         d->options.threshold = 0;
+    d->threshold = d->options.threshold > 0 ? d->options.threshold : .25f;
+    d->options.agnostic = args->agnostic;
     d->options.tile = args->tile;
     d->options.tile_overlap = fmaxf((float)args->tile_overlap, FLT_MIN);
     if (args->tile && (info->task == DN_TASK_SEGMENT || info->task == DN_TASK_POSE))
         warning("with -tile, %s gives only boxes", args->model.onnx);
-    return 0;
+    return args->classes ? choose_classes(d) : 0;
 }
 
 void close_detector(detector *d)
@@ -36,9 +101,13 @@ void close_detector(detector *d)
     dn_names_free(&d->names);
     dn_net_free(d->net);
     free(d->numbers);
+    free(d->classes);
 }
 
-int is_shown(const dn_names *names, int class_id) { return strncmp(names->items[class_id], "dont_show", 9) != 0; }
+int is_shown(const dn_names *names, int class_id)
+{
+    return class_id < names->count && strncmp(names->items[class_id], "dont_show", 9) != 0;
+}
 
 void warn_of_truncation(const dn_detections *found)
 {
@@ -46,14 +115,11 @@ void warn_of_truncation(const dn_detections *found)
         warning("too many boxes pass the threshold, so only the best are kept; raise -thresh");
 }
 
-int detect_objects(detector *d, frame *f)
+void draw_frame(const detector *d, const dn_names *names, frame *f)
 {
-    dn_error error;
-    if (dn_detect(d->net, &f->image, &d->options, &f->found, &error))
-        return fail("%s", error.message);
-    f->is_oriented = dn_net_info(d->net)->task == DN_TASK_OBB;
-    warn_of_truncation(&f->found);
-    return 0;
+    const arguments *args = d->args;
+    dn_draw_options options = {names, f->ids, .no_labels = args->no_labels, .line_width = args->line_width};
+    draw_detections(&f->image, &f->found, options);
 }
 
 /* By the left edge; a box's classes stay together, the best first. */

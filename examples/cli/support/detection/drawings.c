@@ -1,9 +1,12 @@
 /* The images that the command draws. Each carries a mark in its metadata, by which add_folder tells it from the
  * user's own images, whatever its name and wherever it is moved. */
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "../../cli.h"
+#include "../images/images.h"
 
+#define JPEG_COMMENT "Drawn by darknet"
 #define BYTES(text) text, sizeof(text) - 1
 
 typedef struct mark {
@@ -16,7 +19,7 @@ typedef struct mark {
 
 static const mark marks[] = {
     /* JPEG: a comment segment after the JFIF header */
-    {"\xff\xd8", 20, 0, BYTES("\xff\xfe\0\022Drawn by darknet")},
+    {"\xff\xd8", 20, 0, BYTES("\xff\xfe\0\022" JPEG_COMMENT)},
     /* PNG: a tEXt chunk before IEND, with its CRC */
     {"\x89P", -12, 0, BYTES("\0\0\0\030tEXtComment\0Drawn by darknet\xde\x7b\xbd\xd0")},
     /* BMP: the four bytes of the header that are reserved for the application */
@@ -80,69 +83,104 @@ int save_image(const dn_image *image, const char *path)
     return 0;
 }
 
-/* Copies the bytes from offset `start` up to `end`. Only errno tells of a failure to read. */
-static int copy_range(FILE *from, FILE *to, long start, long end)
+/* Puts the mark into an image file. Only errno tells why that fails. */
+static int insert_mark(const char *path)
 {
-    char buffer[1 << 14];
-    if (fseek(from, start, SEEK_SET))
+    long size = 0;
+    FILE *file = fopen(path, "r+b");
+    if (!file)
         return 1;
-    for (size_t left = (size_t)(end - start); left;) {
-        size_t length = left < sizeof buffer ? left : sizeof buffer;
-        if (fread(buffer, 1, length, from) != length)
-            return 1;
-        fwrite(buffer, 1, length, to);
-        left -= length;
+    const mark *m = mark_for(file, &size);
+    long offset = !m ? 0 : m->offset < 0 ? size + m->offset : m->offset;
+    size_t rest_bytes = m ? (size_t)(size - offset) - m->replaced : 0;
+    char *rest = malloc(rest_bytes + 1);
+    int failed = !m || !rest || fseek(file, offset + (long)m->replaced, SEEK_SET) ||
+                 fread(rest, 1, rest_bytes, file) != rest_bytes || fseek(file, offset, SEEK_SET) ||
+                 fwrite(m->bytes, 1, m->length, file) != m->length || fwrite(rest, 1, rest_bytes, file) != rest_bytes;
+    free(rest);
+    return fclose(file) || failed;
+}
+
+/* Writes a draft's file. An error's message then starts with the draft's path. If libjpeg-turbo fails, so does the
+ * library, which gives the cause. */
+static void write_draft(const dn_draft *draft, const dn_image *image, int is_marked, dn_error *error)
+{
+    int is_jpeg = has_extension(draft->path, ".jpg") || has_extension(draft->path, ".jpeg");
+    if (is_jpeg && *draft->target && !encode_jpeg(draft->path, image, is_marked ? JPEG_COMMENT : NULL))
+        return;
+    if (!dn_image_save(image, draft->path, NULL, error) && is_marked && insert_mark(draft->path))
+        snprintf(error->message, sizeof error->message, "%.800s: cannot write it: %s", draft->path, strerror(errno));
+}
+
+/* Copies a string to `*end`, and moves that past it. */
+static const char *append_string(char **end, const char *text)
+{
+    char *start = *end;
+    *end += strlen(text) + 1;
+    return strcpy(start, text);
+}
+
+void encode_image(encoded_image *encoded, const dn_image *image, const char *path, int is_marked)
+{
+    char problem[MAX_PATH_BYTES + sizeof(dn_error)] = "";
+    dn_error error = {0};
+    dn_draft draft;
+    if (!dn_draft_begin(&draft, path, &error))
+        write_draft(&draft, image, is_marked, &error);
+    if (*error.message) { /* the draft's name would mean nothing to the user */
+        size_t hidden = strncmp(error.message, draft.path, strlen(draft.path)) ? 0 : strlen(draft.path);
+        snprintf(problem, sizeof problem, "%s%s", hidden ? path : "", error.message + hidden);
     }
-    return 0;
+    char *end = malloc(strlen(path) + strlen(draft.path) + strlen(draft.target) + strlen(problem) + 4);
+    *encoded = (encoded_image){.path = end};
+    if (!end || *problem)
+        dn_draft_discard(&draft);
+    if (!end)
+        return;
+    append_string(&end, path);
+    encoded->draft = append_string(&end, draft.path);
+    encoded->target = append_string(&end, draft.target);
+    encoded->error = append_string(&end, problem);
 }
 
-static int copy_with_mark(FILE *from, FILE *to)
+/* Moves the hidden file into a dn_draft, which is too large to keep for each of many crops. */
+static void take_draft(dn_draft *draft, encoded_image *encoded)
 {
-    long size;
-    const mark *m = mark_for(from, &size);
-    if (!m)
-        return 1;
-    long offset = m->offset < 0 ? size + m->offset : m->offset;
-    if (copy_range(from, to, 0, offset))
-        return 1;
-    fwrite(m->bytes, 1, m->length, to);
-    return copy_range(from, to, offset + (long)m->replaced, size);
+    strcpy(draft->path, encoded->draft);
+    strcpy(draft->target, encoded->target);
+    encoded->target = "";
 }
 
-/* The library's message starts with the name of the temporary file, which means nothing to the user. */
-static int report_for(const char *path, const char *temporary, const dn_error *error)
+int commit_image(encoded_image *encoded, const char *path)
 {
-    size_t length = strlen(temporary);
-    if (strncmp(error->message, temporary, length))
-        return fail("%s: %s", path, error->message);
-    return fail("%s%s", path, error->message + length);
-}
-
-static int write_marked(const dn_image *image, const char *path, const char *temporary)
-{
+    dn_draft draft;
     dn_error error;
-    output_file out;
-    if (dn_image_save(image, temporary, NULL, &error))
-        return report_for(path, temporary, &error);
-    FILE *plain = fopen(temporary, "rb");
-    if (!plain)
-        return fail_to_write(path);
-    int failed = open_output(&out, path);
-    if (!failed)
-        failed = copy_with_mark(plain, out.file) ? fail_to_write(path) : close_output(&out);
-    discard_output(&out);
-    fclose(plain);
-    return failed;
+    if (check_output(path))
+        return 1;
+    if (!encoded->path || *encoded->error)
+        return fail("%s", encoded->path ? encoded->error : "out of memory");
+    if (strcmp(path, encoded->path))
+        return copy_file(encoded->draft, path);
+    take_draft(&draft, encoded);
+    return dn_draft_commit(&draft, &error) ? fail("%s", error.message) : 0;
+}
+
+void discard_image(encoded_image *encoded)
+{
+    dn_draft draft;
+    if (!encoded->path)
+        return;
+    take_draft(&draft, encoded);
+    dn_draft_discard(&draft);
+    free(encoded->path);
+    encoded->path = NULL;
 }
 
 int save_drawing(const dn_image *image, const char *path)
 {
-    dn_draft temporary;
-    dn_error error;
-    if (dn_draft_begin(&temporary, path, &error))
-        return fail("%s", error.message);
-    int is_device = !strcmp(temporary.path, path);
-    int failed = is_device ? save_image(image, path) : write_marked(image, path, temporary.path);
-    dn_draft_discard(&temporary);
+    encoded_image encoded;
+    encode_image(&encoded, image, path, 1);
+    int failed = commit_image(&encoded, path);
+    discard_image(&encoded);
     return failed;
 }

@@ -1,21 +1,23 @@
 /* Detection in images: one, many, or those that the standard input names. */
 #include <string.h>
 
-#include "../font/font.h"
+#include "../../cli.h"
 
 static const char default_drawing[] = "predictions.jpg", default_folder[] = "predictions";
 
 typedef struct image_run {
-    detector *detector;           /* the model */
+    inference job;                /* the model, and the images' paths unless they come from the standard input */
     const arguments *args;        /* the flags */
-    string_list paths;            /* the images' paths; empty if they come from the standard input */
     size_t common_length;         /* the length of the folder prefix that all paths share */
     result_file results;          /* the JSON or CSV file of -out */
+    class_counts counts;          /* of the objects */
     char drawing[MAX_PATH_BYTES]; /* the one file into which each image is drawn in turn, or empty */
     int defers_drawing;           /* `drawing` is written only after the last image */
     dn_image last_drawing;        /* the newest drawn image, while drawing is deferred */
     const char *folder;           /* where each image is drawn under its own name, or NULL */
     int image_count;              /* images so far, unreadable ones included */
+    int reported_count;           /* of those, the ones that have a result */
+    int shows_progress;           /* there are several images, and a terminal */
     double start;                 /* seconds_now() before the first image */
 } image_run;
 
@@ -24,7 +26,22 @@ typedef struct image_run {
 /* The name under which an image's outputs go into a folder. It keeps the subfolders in which the inputs differ. */
 static const char *relative_name(const image_run *run, const char *path)
 {
-    return run->paths.count ? path + run->common_length : file_name(path);
+    if (run->job.stdin_file)
+        return "stdin";
+    return run->job.paths.count ? path + run->common_length : file_name(path);
+}
+
+/* Runs on all cores. */
+static void draw_and_encode(void *context, frame *f)
+{
+    const image_run *run = context;
+    const detector *d = run->job.detector;
+    if (run->args->crops_dir)
+        encode_crops(f, d, relative_name(run, f->path));
+    if (!run->args->dont_draw)
+        draw_frame(d, &d->names, f);
+    if (run->folder)
+        encode_drawing(f, run->folder, relative_name(run, f->path));
 }
 
 static int save_single_drawing(image_run *run, const dn_image *image)
@@ -44,13 +61,12 @@ static int save_single_drawing(image_run *run, const dn_image *image)
 
 static int write_drawings(image_run *run, frame *f)
 {
-    draw_detections(&f->image, &f->found, &run->detector->names, NULL);
     int failed = 0;
     existing_file policy = run->folder == default_folder ? KEEP_A_COPY : REFUSE;
     if (run->args->overwrite)
         policy = REPLACE;
     if (run->folder)
-        failed = draw_into_folder(f, run->folder, relative_name(run, f->path), policy);
+        failed = commit_drawing(f, policy);
     if (run->defers_drawing) {
         dn_image_free(&run->last_drawing);
         run->last_drawing = f->image;
@@ -64,12 +80,17 @@ static int write_drawings(image_run *run, frame *f)
 static int write_outputs(image_run *run, frame *f)
 {
     const arguments *args = run->args;
-    int failed = print_objects(run->detector, f);
+    count_objects(&run->counts, f);
+    int failed = !args->quiet && print_objects(run->job.detector, f);
+    if (!args->quiet)
+        print_frame_counts(&run->counts);
+    if (args->crops_dir)
+        failed |= commit_crops(f, args->overwrite);
     if (args->save_labels)
         failed |= label_in_dataset(f, args->overwrite);
     if (args->labels_dir)
         failed |= label_into_folder(f, args->labels_dir, relative_name(run, f->path), args->overwrite);
-    failed |= add_results(&run->results, f, &run->detector->names);
+    failed |= add_results(&run->results, f);
     if (!args->dont_draw)
         failed |= write_drawings(run, f);
     return failed;
@@ -77,31 +98,27 @@ static int write_outputs(image_run *run, frame *f)
 
 /* -- The loops -- */
 
-static int report_result(image_run *run, inference *result)
+static void show_progress(const image_run *run)
 {
-    run->image_count++;
-    if (result->error.status && has_video_extension(result->frame.path))
-        return fail("%s: a video must be the only input", result->frame.path);
-    if (result->error.status)
-        return fail("%s", result->error.message);
-    if (run->paths.count > 1)
-        show_status("");
-    warn_of_truncation(&result->frame.found);
-    print_text(stdout, result->frame.path);
-    printf(": Predicted in %f milli-seconds.\n", result->seconds * 1e3);
-    if (write_outputs(run, &result->frame))
-        return 1;
-    return run->args->benchmark_layers ? print_profile(run->detector->net, 1, 0) : 0;
+    char bar[64], line[160];
+    int done = run->image_count, total = run->job.paths.count;
+    snprintf(line, sizeof line, "%s %d/%d  %.1f images a second", progress_bar(bar, done, total), done, total,
+             done / (seconds_now() - run->start));
+    show_status(done < total && !stop_signal() ? line : "");
 }
 
-static int detect_in_stdin_path(void *context, const char *path)
+static int report_image(void *context, frame *f)
 {
     image_run *run = context;
-    inference result = {.frame.path = path};
-    protect_input(path);
-    infer_one(run->detector, &result);
-    int failed = report_result(run, &result);
-    dn_image_free(&result.frame.image);
+    run->image_count++;
+    run->reported_count += !f->error.status;
+    if (run->shows_progress)
+        show_status("");
+    int failed = report_inference(run->job.detector, f) || write_outputs(run, f);
+    if (run->job.paths.count < 2 && !f->error.status)
+        report_if_empty(&run->counts, run->job.stdin_file ? "the image" : f->path);
+    if (run->shows_progress)
+        show_progress(run);
     return failed;
 }
 
@@ -112,69 +129,33 @@ static int detect_in_stdin_paths(image_run *run)
         warning(
             "%s may be one of the images to come, so it is replaced only after the last; -overwrite does so at once",
             run->drawing);
-    int failed = for_each_image(NULL, 0, detect_in_stdin_path, run);
-    if (run->last_drawing.pixels)
-        failed |= save_single_drawing(run, &run->last_drawing);
-    dn_image_free(&run->last_drawing);
+    int failed = infer_stdin_paths(&run->job);
     if (!run->image_count && !stop_signal() && run->results.path && is_regular_file(run->results.path))
         return fail("no image was named, so %s still holds the results of an earlier run", run->results.path);
     return failed;
 }
 
-static int report_with_progress(void *context, inference *result)
-{
-    image_run *run = context;
-    char bar[64], line[160];
-    int failed = report_result(run, result), image_count = run->image_count, total = run->paths.count;
-    snprintf(line, sizeof line, "%s %d/%d  %.1f images a second", progress_bar(bar, image_count, total), image_count,
-             total, image_count / (seconds_now() - run->start));
-    if (total > 1)
-        show_status(image_count < total && !stop_signal() ? line : "");
-    return failed;
-}
-
 static int detect_in_paths(image_run *run)
 {
-    int draws = !run->args->dont_draw;
+    int is_group = run->job.paths.count > 1;
+    run->defers_drawing |= is_group;
+    run->shows_progress = is_group && !run->args->quiet && terminal_width();
     run->start = seconds_now();
-    int failures = infer_all(run->detector, &run->paths, draws, report_with_progress, run);
-    if (run->paths.count > 1 && terminal_width())
+    int failures = infer_all(&run->job);
+    if (run->shows_progress)
         print_line(stdout, "%d images in %.1f s%s%s", run->image_count - failures, seconds_now() - run->start,
                    run->folder ? ", drawn into " : "", run->folder ? run->folder : "");
+    if (is_group && run->reported_count)
+        report_if_empty(&run->counts, "any image");
     return failures > 0;
 }
 
 /* -- Set-up -- */
 
-static int add_input(string_list *paths, char *input)
-{
-    int before = paths->count;
-    const char *path = fix_slashes(input);
-    if (!is_folder(path))
-        return has_list_extension(path) ? add_list(paths, path) : add_string(paths, path);
-    if (add_folder(paths, path, has_image_extension, NULL))
-        return 1;
-    if (paths->count == before)
-        return fail("%s: there are no images in this folder", path);
-    return 0;
-}
-
-static size_t common_folder_length(const string_list *paths)
-{
-    if (!paths->count)
-        return 0;
-    const char *first = paths->items[0];
-    size_t length = (size_t)(file_name(first) - first);
-    for (int i = 1; i < paths->count; i++)
-        while (length && (strncmp(first, paths->items[i], length) || !strchr("/\\", first[length - 1])))
-            length--;
-    return length;
-}
-
 /* -out names the results as in AlexeyAB's Darknet, or the drawing as in pjreddie's, which adds .jpg. */
 static int is_drawing_name(const char *out)
 {
-    return can_save_image(out) || (!strchr(file_name(out), '.') && !is_pipe_or_device(out));
+    return can_save_image(out) || (!strchr(file_name(out), '.') && !is_results_path(out));
 }
 
 static int set_drawing_path(image_run *run, const char *out)
@@ -182,7 +163,7 @@ static int set_drawing_path(image_run *run, const char *out)
     if (run->args->dont_draw)
         return fail("-out %s names a drawing, which -dont_draw forbids; for results, end the name in .json or .csv",
                     out);
-    if (run->paths.count > 1 || !*file_name(out))
+    if (run->job.paths.count > 1 || !*file_name(out))
         return fail("-out %s names a single drawing; for a folder of them use -out_dir, and for results, end the name "
                     "in .json or .csv",
                     out);
@@ -214,37 +195,47 @@ static int prepare_outputs(image_run *run, char **inputs, int count)
     const char *out = args->out;
     if (args->out_dir && args->dont_draw)
         return fail("-out_dir names a folder for drawings, which -dont_draw forbids; drop one of them");
+    if (args->save_labels && run->job.stdin_file)
+        return fail("-save_labels writes beside an image's file, and the standard input has none; use -labels_dir");
     run->folder = args->out_dir;
+    if (!args->dont_draw || args->crops_dir)
+        run->job.steps.finish = draw_and_encode;
     if (out && is_drawing_name(out))
         return set_drawing_path(run, out);
     if (out && !is_results_path(out))
-        return fail("-out %s: the name must end in .json or .csv, or for a drawing in .jpg, .png, .bmp or .ppm", out);
+        return fail("-out %s: the name must end in .json, .jsonl or .csv, or for a drawing in .jpg, .png, .bmp or .ppm",
+                    out);
     if (!args->dont_draw && !args->out_dir && choose_default_drawings(run, inputs, count))
         return 1;
-    return open_results(&run->results, out, dn_net_info(run->detector->net));
+    return open_results(&run->results, out, &run->counts);
 }
 
-int detect_in_images(detector *d, char **inputs, int count)
+static int detect_in_all(image_run *run, char **inputs, int count)
 {
-    image_run run = {.detector = d, .args = d->args};
-    int failed = 0;
-    for (int i = 0; i < count; i++)
-        failed |= add_input(&run.paths, inputs[i]);
-    for (int i = 0; i < run.paths.count; i++)
-        protect_input(run.paths.items[i]);
-    run.common_length = common_folder_length(&run.paths);
-
-    if (prepare_outputs(&run, inputs, count)) {
-        free_strings(&run.paths);
-        broadcast_paths(d->args, &run.paths);
+    int failed = add_inputs(&run->job, inputs, count);
+    run->common_length = common_folder_length(run->job.paths.items, run->job.paths.count);
+    if (open_counts(&run->counts, run->job.detector) || prepare_outputs(run, inputs, count)) {
+        broadcast_paths(run->args, &(string_list){0});
         return 1;
     }
     catch_stop_signals(finishing_notice);
     if (!count)
-        failed = detect_in_stdin_paths(&run);
-    failed |= detect_in_paths(&run);
-    failed |= close_results(&run.results);
-    free_strings(&run.paths);
-    end_if_stopped();
+        failed = detect_in_stdin_paths(run);
+    failed |= detect_in_paths(run);
+    if (run->last_drawing.pixels)
+        failed |= save_single_drawing(run, &run->last_drawing);
+    if (run->reported_count > !run->args->quiet)
+        print_total_counts(&run->counts);
+    return close_results(&run->results) || failed;
+}
+
+int detect_in_images(detector *d, char **inputs, int count, const char *stdin_file)
+{
+    image_run run = {.args = d->args};
+    run.job = (inference){.detector = d, .steps.context = &run, .visit = report_image, .stdin_file = stdin_file};
+    int failed = detect_in_all(&run, inputs, count);
+    dn_image_free(&run.last_drawing);
+    close_counts(&run.counts);
+    free_strings(&run.job.paths);
     return failed;
 }

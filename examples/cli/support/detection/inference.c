@@ -1,29 +1,35 @@
-/* Detection in many images: each is loaded while the network runs on the one before it. Several ranks take one image
- * each in every round, and then send their detections to rank 0. */
+/* Runs a model on the images that the inputs stand for. Several ranks take the images in turn, each through a pipeline
+ * of its own, and send their detections to rank 0. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "../../cli.h"
 
-static void load(const dn_image_options *options, inference *result)
+enum { ROUND_FRAMES = 16 }; /* that rank 0 gathers from all ranks, to draw them side by side */
+
+/* -- The inputs -- */
+
+static int add_input(string_list *paths, char *input)
 {
-    dn_image_load_as(&result->frame.image, result->frame.path, options, &result->error);
+    int before = paths->count;
+    const char *path = fix_slashes(input);
+    if (is_standard_stream(path) || !is_folder(path))
+        return has_list_extension(path) ? add_list(paths, path) : add_string(paths, path);
+    if (add_folder(paths, path, has_image_extension, NULL))
+        return 1;
+    if (paths->count == before)
+        return fail("%s: there are no images in this folder", path);
+    return 0;
 }
 
-static void detect_loaded(detector *d, inference *result)
+int add_inputs(inference *job, char **inputs, int count)
 {
-    double start = seconds_now();
-    dn_net_reset(d->net); /* clears recurrent state, as the images are unrelated */
-    if (!result->error.status)
-        dn_detect(d->net, &result->frame.image, &d->options, &result->frame.found, &result->error);
-    result->seconds = seconds_now() - start;
-}
-
-void infer_one(detector *d, inference *result)
-{
-    load(&dn_net_info(d->net)->image, result);
-    result->frame.is_oriented = dn_net_info(d->net)->task == DN_TASK_OBB;
-    detect_loaded(d, result);
+    int failed = 0;
+    for (int i = 0; i < count; i++)
+        failed |= add_input(&job->paths, inputs[i]);
+    for (int i = 0; i < job->paths.count; i++)
+        protect_input(job->paths.items[i]);
+    return failed;
 }
 
 int broadcast_paths(const arguments *args, string_list *paths)
@@ -42,108 +48,202 @@ int broadcast_paths(const arguments *args, string_list *paths)
     return failed;
 }
 
-/* Broadcasts the result of rank `from` into `result`. Its detections then lie in `*items`, for free(). */
-static int broadcast_inference(const arguments *args, int from, inference *result, dn_detection **items)
+static frame *new_image(const inference *job, const char *path)
 {
-    inference theirs = *result;
-    if (broadcast_bytes(args, from, &theirs, sizeof theirs))
+    frame *f = new_frame();
+    if (f) {
+        f->path = path;
+        f->file = job->stdin_file ? job->stdin_file : path;
+    }
+    return f;
+}
+
+static int put_image(inference *job, const char *path)
+{
+    frame *f = new_image(job, path);
+    return !f || put_frame(&job->pipeline, f);
+}
+
+/* -- Results -- */
+
+int report_inference(const detector *d, const frame *f)
+{
+    if (f->error.status && has_video_extension(f->path))
+        return fail("%s: videos cannot be mixed with images, or stand in a list; name them in a call of their own",
+                    f->path);
+    if (f->error.status && f->file != f->path && !strncmp(f->error.message, f->file, strlen(f->file)))
+        return fail("the standard input%s", f->error.message + strlen(f->file));
+    if (f->error.status)
+        return fail("%s", f->error.message);
+    warn_of_truncation(&f->found);
+    if (!d->args->quiet) {
+        print_text(stdout, f->path);
+        printf(": Predicted in %f milli-seconds.\n", f->seconds * 1e3);
+    }
+    return 0;
+}
+
+static int visit_and_free(const inference *job, frame *f)
+{
+    int failed = job->visit && job->visit(job->steps.context, f);
+    if (job->visit && !failed && job->detector->args->benchmark_layers)
+        failed = print_profile(job->detector->net, 1, 0);
+    free_frame(f);
+    return failed;
+}
+
+/* Fills the pipeline with every `stride`-th path from `*next` on, and takes the oldest result. NULL after a failure.
+ * Layers are timed on the network itself, which gets the images that come alone. */
+static frame *next_result(inference *job, int *next, int stride)
+{
+    frame_pipeline *p = &job->pipeline;
+    int is_timed = job->detector->args->benchmark_layers;
+    for (; *next < job->paths.count && dn_pipeline_room(p->pipeline) && !(is_timed && p->count); *next += stride)
+        if (put_image(job, job->paths.items[*next]))
+            return NULL;
+    return take_frame(p);
+}
+
+/* -- On several ranks -- */
+
+/* What a rank sends ahead of an image's detections. */
+typedef struct result_header {
+    int width, height;    /* of the image */
+    int count, truncated; /* as in dn_detections */
+    double seconds;       /* as in the frame */
+    dn_error error;       /* as in the frame */
+} result_header;
+
+/* Sends the result in the frame of rank `from` into rank 0's frame. */
+static int send_result(const arguments *args, int from, frame *f)
+{
+    result_header header = {f->image.width, f->image.height, f->found.count, f->found.truncated, f->seconds, f->error};
+    if (broadcast_bytes(args, from, &header, sizeof header))
         return 1;
-    size_t bytes = theirs.frame.found.count * sizeof **items;
-    *items = malloc(bytes + 1);
-    if (!*items) {
-        abort_ranks(args);
+    size_t bytes = header.count * sizeof(dn_detection);
+    dn_detection *items = malloc(bytes + 1);
+    if (!items)
         return fail("out of memory");
-    }
     if (from == ranks_of(args)->rank && bytes)
-        memcpy(*items, result->frame.found.items, bytes);
-    result->seconds = theirs.seconds;
-    if (!result->error.status)
-        result->error = theirs.error;
-    result->frame.found =
-        (dn_detections){.items = *items, .count = theirs.frame.found.count, .truncated = theirs.frame.found.truncated};
-    if (!result->frame.image.pixels) {
-        result->frame.image.width = theirs.frame.image.width;
-        result->frame.image.height = theirs.frame.image.height;
+        memcpy(items, f->found.items, bytes);
+    int failed = broadcast_bytes(args, from, items, bytes);
+    if (!failed && !is_worker(args)) {
+        const dn_detections sent = {.items = items, .count = header.count, .truncated = header.truncated};
+        f->image = (dn_image){.width = header.width, .height = header.height};
+        f->seconds = header.seconds;
+        f->error = header.error;
+        if (!f->error.status)
+            dn_detections_copy(&f->found, &sent, NULL, &f->error);
     }
-    return broadcast_bytes(args, from, *items, bytes);
+    free(items);
+    return failed;
 }
 
-/* Loads this rank's next image on another thread. */
-typedef struct prefetcher {
-    const string_list *paths; /* the paths of all the images */
-    int index;                /* the index of the image that is being loaded */
-    int stride;               /* from that index to the next one that this rank loads */
-    inference inference;      /* receives the image */
-    task *loader;             /* the loading thread; NULL after the last image */
-    dn_image_options options; /* the network's */
-} prefetcher;
+/* Consecutive results, of any ranks. */
+typedef struct round_of_frames {
+    const inference *job;        /* their steps */
+    frame *frames[ROUND_FRAMES]; /* in order */
+} round_of_frames;
 
-static void load_next(void *context) { load(&((prefetcher *)context)->options, &((prefetcher *)context)->inference); }
-
-static void prefetch(prefetcher *next)
+/* Rank 0's pipeline has finished its own frames. Those of other ranks come without pixels. */
+static void finish_sent_frame(void *context, int index)
 {
-    next->index += next->stride;
-    next->inference = (inference){0};
-    next->loader = NULL;
-    if (next->index >= next->paths->count)
-        return;
-    next->inference.frame.path = next->paths->items[next->index];
-    next->loader = start_task(load_next, next);
+    const round_of_frames *r = context;
+    frame *f = r->frames[index];
+    if (!f->error.status && !f->image.pixels &&
+        !dn_image_load_as(&f->image, f->file, &dn_net_info(r->job->detector->net)->image, &f->error))
+        r->job->steps.finish(r->job->steps.context, f);
 }
 
-static inference take_next(prefetcher *next)
+/* The result of image `index`, which only rank 0 and the image's own rank have in full. NULL after a failure. */
+static frame *gather_result(inference *job, int index, int *next)
 {
-    finish_task(next->loader);
-    inference loaded = next->inference;
-    prefetch(next);
-    return loaded;
-}
-
-int infer_all(detector *d, string_list *paths, int draws, int (*visit)(void *context, inference *result), void *context)
-{
-    const dn_ranks *ranks = ranks_of(d->args);
-    int rank = ranks ? ranks->rank : 0, count = ranks ? ranks->count : 1;
-    int stride = draws ? 1 : count; /* to draw, rank 0 loads the other ranks' images too */
-    int lost_ranks = broadcast_paths(d->args, paths), failures = lost_ranks;
-    prefetcher next = {paths, rank - stride, stride, .options = dn_net_info(d->net)->image};
-    inference own = {0};
-    prefetch(&next);
-    for (int i = 0; i < paths->count && !lost_ranks; i++) {
-        if (rank == 0 && stop_signal()) {
-            abort_ranks(d->args);
-            break;
-        }
-        int owner = i % count;
-        dn_detection *items = NULL;
-        if (owner == 0 && i + rank < paths->count) { /* a round starts */
-            own = take_next(&next);
-            detect_loaded(d, &own);
-        }
-        inference result = {.frame.path = paths->items[i]};
-        if (owner == rank)
-            result = own;
-        else if (draws)
-            result = take_next(&next);
-        if (owner != 0)
-            lost_ranks = broadcast_inference(d->args, owner, &result, &items);
-        result.frame.is_oriented = dn_net_info(d->net)->task == DN_TASK_OBB;
-        if (lost_ranks || (visit && visit(context, &result)))
-            failures++;
-        dn_image_free(&result.frame.image);
-        free(items);
+    const arguments *args = job->detector->args;
+    const dn_ranks *ranks = ranks_of(args);
+    int owner = index % ranks->count;
+    frame *f = owner == ranks->rank ? next_result(job, next, ranks->count) : new_image(job, job->paths.items[index]);
+    if (!f || (owner != 0 && send_result(args, owner, f))) {
+        free_frame(f);
+        return NULL;
     }
-    finish_task(next.loader);
-    dn_image_free(&next.inference.frame.image);
-    return failures;
+    f->is_oriented = job->pipeline.is_oriented;
+    return f;
 }
 
-int infer_on_worker(detector *d)
+static int infer_on_ranks(inference *job)
 {
-    string_list paths = {0};
+    const arguments *args = job->detector->args;
+    int failures = 0, is_broken = 0, done = 0;
+    for (int next = ranks_of(args)->rank;
+         done < job->paths.count && !is_broken && (is_worker(args) || !stop_signal());) {
+        round_of_frames r = {job, {0}};
+        int count = 0;
+        while (count < (args->benchmark_layers ? 1 : ROUND_FRAMES) && done < job->paths.count && !is_broken) {
+            r.frames[count] = gather_result(job, done++, &next);
+            is_broken = !r.frames[count];
+            count += !is_broken;
+        }
+        if (job->steps.finish)
+            run_in_parallel(count, finish_sent_frame, &r);
+        for (int i = 0; i < count; i++)
+            failures += visit_and_free(job, r.frames[i]);
+    }
+    if (is_broken || done < job->paths.count)
+        abort_ranks(args);
+    return failures + is_broken;
+}
+
+int infer_on_worker(const detector *d)
+{
+    inference job = {.detector = d};
     unmute_rank();
     if (!d->args->group->barrier) /* an MPI process must live until rank 0 has finished its files */
         catch_stop_signals("");
-    int failures = infer_all(d, &paths, 0, NULL, NULL);
-    free_strings(&paths);
+    int failures = infer_all(&job);
+    free_strings(&job.paths);
     return failures > 0;
+}
+
+/* -- The loops -- */
+
+static int infer_alone(inference *job)
+{
+    int failures = 0;
+    for (int done = 0, next = 0; done < job->paths.count && !stop_signal(); done++) {
+        frame *f = next_result(job, &next, 1);
+        if (!f)
+            return failures + 1;
+        failures += visit_and_free(job, f);
+    }
+    return failures;
+}
+
+int infer_all(inference *job)
+{
+    const arguments *args = job->detector->args;
+    int failures = broadcast_paths(args, &job->paths);
+    if (failures || !job->paths.count)
+        return failures;
+    failures = open_pipeline(&job->pipeline, job->detector, &job->steps);
+    if (failures)
+        abort_ranks(args);
+    else
+        failures = ranks_of(args) ? infer_on_ranks(job) : infer_alone(job);
+    close_pipeline(&job->pipeline);
+    return failures;
+}
+
+static int infer_stdin_path(void *context, const char *path)
+{
+    inference *job = context;
+    protect_input(path);
+    return put_image(job, path) || visit_and_free(job, take_frame(&job->pipeline));
+}
+
+int infer_stdin_paths(inference *job)
+{
+    int failed = open_pipeline(&job->pipeline, job->detector, &job->steps) ||
+                 for_each_stdin_path(!job->detector->args->quiet, infer_stdin_path, job);
+    close_pipeline(&job->pipeline);
+    return failed;
 }

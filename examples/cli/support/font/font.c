@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../system/mutex.h"
 #include "font.h"
 
 #define STB_TRUETYPE_IMPLEMENTATION
@@ -29,6 +30,8 @@ static struct {
     rendered_name *names;             /* each at its latest height */
     int name_count;                   /* of those */
 } fonts;
+
+static mutex fonts_guard = MUTEX_INITIALIZER; /* held while a drawing looks a name up */
 
 /* -- Finding a font -- */
 
@@ -200,24 +203,40 @@ static rendered_name *entry_of(const char *name)
     return &names[fonts.name_count++];
 }
 
-/* The library's `glyphs` hook. */
-static int give_glyphs(void *user, const char *name, int height, dn_glyphs *glyphs)
+/* A name's glyphs, until it is rendered at another height. Without a font for them, they have no coverage. */
+static dn_glyphs glyphs_of(const char *name, int height)
 {
     rendered_name *r = entry_of(name);
-    (void)user;
     if (!r || r->is_missing)
-        return 0;
+        return (dn_glyphs){NULL, 0};
     if (r->height != height) {
         free((void *)r->glyphs.coverage);
         r->glyphs = (dn_glyphs){NULL, 0};
         r->height = height;
         render(r);
     }
-    *glyphs = r->glyphs;
-    return glyphs->coverage != NULL;
+    return r->glyphs;
 }
 
-void draw_detections(dn_image *image, const dn_detections *found, const dn_names *names, const int *ids)
+/* The library's `glyphs` hook. It lends a copy in `*user`, as other threads may draw the name at other heights. */
+static int give_glyphs(void *user, const char *name, int height, dn_glyphs *glyphs)
 {
-    dn_draw(image, found, &(dn_draw_options){.names = names, .ids = ids, .glyphs = give_glyphs}, NULL);
+    unsigned char **copy = user;
+    free(*copy);
+    lock(&fonts_guard);
+    *glyphs = glyphs_of(name, height);
+    size_t bytes = (size_t)glyphs->width * height;
+    *copy = glyphs->coverage ? malloc(bytes) : NULL;
+    glyphs->coverage = *copy ? memcpy(*copy, glyphs->coverage, bytes) : NULL;
+    unlock(&fonts_guard);
+    return *copy != NULL;
+}
+
+void draw_detections(dn_image *image, const dn_detections *found, dn_draw_options options)
+{
+    unsigned char *copy = NULL;
+    options.glyphs = give_glyphs;
+    options.user = &copy;
+    dn_draw(image, found, &options, NULL);
+    free(copy);
 }

@@ -1,4 +1,4 @@
-/* Class names in any script, drawn with stb_truetype and a given or a system font. For the main thread only. */
+/* Class names in any script, drawn with stb_truetype and a given or a system font. */
 #ifndef DARKNET_CLI_FONT_H
 #define DARKNET_CLI_FONT_H
 
@@ -8,8 +8,8 @@
 
 /* Makes the font file at `path` the first that is tried. Does nothing for NULL. */
 int prefer_font(const char *path);
-/* dn_draw with the fonts. `ids` may be NULL. */
-void draw_detections(dn_image *image, const dn_detections *found, const dn_names *names, const int *ids);
+/* dn_draw with the fonts. For any thread. */
+void draw_detections(dn_image *image, const dn_detections *found, dn_draw_options options);
 
 /* -- shaping.c -- */
 

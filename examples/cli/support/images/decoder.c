@@ -1,5 +1,5 @@
-/* TIFF and WebP, decoded by an ffmpeg process. It is told the file's format, so that no file can make it open another,
- * and it answers with a PAM image in the file's own channels and depth. */
+/* The command's `decode` hook. TIFF and WebP are decoded by an ffmpeg process. It is told the file's format, so that no
+ * file can make it open another, and it answers with a PAM image in the file's own channels and depth. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +10,7 @@ enum { STALL_SECONDS = 60 };
 
 #define PAM_FORMATS "format=rgb24|rgba|rgb48be|rgba64be|gray|ya8|gray16be|ya16be"
 
-const dn_hooks decoding_hooks = {.decode = decode_with_ffmpeg};
+const dn_hooks decoding_hooks = {.decode = decode_image};
 
 typedef struct decoder {
     child *process;      /* ffmpeg */
@@ -137,11 +137,8 @@ static dn_status run_ffmpeg(dn_image_file *file, const char *path, const tiff_la
 /* ffmpeg decodes no tiles, so it gets a temporary copy of the file in which they are strips. */
 static dn_status decode_tiles(dn_image_file *file, const tiff_layout *tiff, dn_error *error)
 {
-    char path[MAX_PATH_BYTES];
     dn_draft copy;
-    const char *folder = getenv(BACKSLASH_IS_SEPARATOR ? "TEMP" : "TMPDIR");
-    snprintf(path, sizeof path, "%s/darknet-tiles.tif", folder && *folder ? folder : "/tmp");
-    dn_status status = dn_draft_begin(&copy, path, error);
+    dn_status status = begin_temporary_file(&copy, "darknet-tiles.tif", error);
     if (!status && write_tiles_as_strips(copy.path, file, tiff)) {
         snprintf(error->message, sizeof error->message, "its tiles need a temporary copy, and %.800s cannot be written",
                  copy.path);
@@ -153,11 +150,13 @@ static dn_status decode_tiles(dn_image_file *file, const tiff_layout *tiff, dn_e
     return status;
 }
 
-dn_status decode_with_ffmpeg(void *user, dn_image_file *file, dn_error *error)
+dn_status decode_image(void *user, dn_image_file *file, dn_error *error)
 {
     tiff_layout tiff = {0};
     int is_webp = file->size >= 12 && !memcmp(file->bytes, "RIFF", 4) && !memcmp(file->bytes + 8, "WEBP", 4);
     (void)user;
+    if (file->size > 2 && !memcmp(file->bytes, "\xff\xd8", 2))
+        decode_jpeg(file);
     if (!file->path || (!is_webp && !is_tiff(file)))
         return DN_OK;
     const char *feature = is_webp ? NULL : read_tiff_layout(&tiff, file);

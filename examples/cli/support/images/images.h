@@ -4,12 +4,19 @@
 
 #include "../../cli.h"
 
-/* -- decoder.c: TIFF and WebP -- */
+/* -- decoder.c: the `decode` hook -- */
 
-/* A `decode` hook. It takes TIFF and WebP files, and has an ffmpeg process decode each. */
-dn_status decode_with_ffmpeg(void *user, dn_image_file *file, dn_error *error);
+/* Takes JPEG files if there is libjpeg-turbo, and has an ffmpeg process decode each TIFF and WebP file. */
+dn_status decode_image(void *user, dn_image_file *file, dn_error *error);
 /* Hooks with that decoder, which drop the warnings. */
 extern const dn_hooks decoding_hooks;
+
+/* -- jpeg.c: libjpeg-turbo. Without it, both calls decline. They print nothing -- */
+
+/* Decodes a JPEG for the `decode` hook, or declines it. */
+void decode_jpeg(dn_image_file *file);
+/* Writes a JPEG, with a comment after its JFIF header unless that is NULL. Returns 1 if it declines or fails. */
+int encode_jpeg(const char *path, const dn_image *image, const char *comment);
 
 /* -- tiff.c -- */
 

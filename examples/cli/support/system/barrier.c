@@ -1,27 +1,8 @@
-/* A thread barrier that can be cancelled, on each operating system. */
+/* A thread barrier that can be cancelled. */
 #include <stdlib.h>
 
 #include "../../cli.h"
-
-#ifdef _WIN32
-#include <windows.h>
-typedef SRWLOCK mutex;
-typedef CONDITION_VARIABLE condition;
-#define LOCK_INITIALIZERS SRWLOCK_INIT, CONDITION_VARIABLE_INIT
-static void lock(mutex *m) { AcquireSRWLockExclusive(m); }
-static void unlock(mutex *m) { ReleaseSRWLockExclusive(m); }
-static void wake_all(condition *c) { WakeAllConditionVariable(c); }
-static void sleep_on(condition *c, mutex *m) { SleepConditionVariableSRW(c, m, INFINITE, 0); }
-#else
-#include <pthread.h>
-typedef pthread_mutex_t mutex;
-typedef pthread_cond_t condition;
-#define LOCK_INITIALIZERS PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER
-static void lock(mutex *m) { pthread_mutex_lock(m); }
-static void unlock(mutex *m) { pthread_mutex_unlock(m); }
-static void wake_all(condition *c) { pthread_cond_broadcast(c); }
-static void sleep_on(condition *c, mutex *m) { pthread_cond_wait(c, m); }
-#endif
+#include "mutex.h"
 
 struct barrier {
     mutex guard;         /* guards the other fields */
@@ -36,7 +17,7 @@ barrier *new_barrier(int thread_count)
 {
     barrier *b = malloc(sizeof *b);
     if (b)
-        *b = (barrier){LOCK_INITIALIZERS, thread_count, 0, 0, 0};
+        *b = (barrier){MUTEX_INITIALIZER, CONDITION_INITIALIZER, thread_count, 0, 0, 0};
     return b;
 }
 

@@ -166,14 +166,10 @@ int absolute_path(char result[MAX_PATH_BYTES], const char *path)
 #define SEPARATORS "/"
 #endif
 
-int make_folder(const char *path)
+int create_folders(const char *path)
 {
     char part[MAX_PATH_BYTES];
     int cause = 0, length = (int)strlen(path);
-    if (!length)
-        return fail("a folder's name is empty; write . for the working directory");
-    if (length > MAX_PATH_BYTES - 64) /* which leaves room for the files' names */
-        return fail("%.200s...: the path is too long", path);
     for (int end = 1; end <= length; end++)
         if (!path[end] || strchr(SEPARATORS, path[end])) {
             snprintf(part, sizeof part, "%.*s", end, path);
@@ -182,6 +178,17 @@ int make_folder(const char *path)
             else if (!cause)
                 cause = errno; /* the first failure explains the later ones */
         }
+    return cause;
+}
+
+int make_folder(const char *path)
+{
+    char part[MAX_PATH_BYTES];
+    if (!*path)
+        return fail("a folder's name is empty; write . for the working directory");
+    if (strlen(path) > MAX_PATH_BYTES - 64) /* which leaves room for the files' names */
+        return fail("%.200s...: the path is too long", path);
+    int cause = create_folders(path);
     snprintf(part, sizeof part, "%s/.darknet-%d", path, process_id());
     FILE *probe = fopen(part, "wb");
     int written = probe && fputc(0, probe) != EOF;

@@ -1,6 +1,6 @@
 /* Child processes, on each operating system. No call blocks for longer than CHILD_POLL_MS without asking the caller
  * whether to keep waiting, and no child outlives this process. */
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
 #define _DARWIN_C_SOURCE
 #include <errno.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 
 #include "../../cli.h"
 
-static int is_source(child_role role) { return role == CHILD_SOURCE || role == CHILD_DECODER; }
+static int is_source(child_role role) { return role != CHILD_SINK && role != CHILD_FILE_WRITER; }
 
 #ifdef _WIN32
 #include <windows.h>
@@ -27,7 +27,7 @@ struct child {
 };
 
 /* Quotes each word as the C runtime will unquote it: backslashes count double before a quote. */
-static int command_line(char *line, size_t size, const char *const *argv)
+static int quote_words(char *line, size_t size, const char *const *argv)
 {
     for (char *end = line + size; *argv; argv++) {
         if (2 * strlen(*argv) + 4 > (size_t)(end - line))
@@ -76,6 +76,7 @@ static int spawn(child *c, char *line, HANDLE data, HANDLE messages)
     STARTUPINFOA start = {.cb = sizeof start, .dwFlags = STARTF_USESTDHANDLES};
     JOBOBJECT_EXTENDED_LIMIT_INFORMATION limits = {0};
     limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE;
+    start.hStdInput = GetStdHandle(STD_INPUT_HANDLE);
     start.hStdOutput = start.hStdError = messages;
     if (is_source(c->role))
         start.hStdOutput = data;
@@ -104,7 +105,7 @@ child *start_child(const char *const *argv, child_role role)
     c->transferred = CreateEventA(NULL, TRUE, FALSE, NULL);
     AcquireSRWLockExclusive(&starting);
     HANDLE data = open_data_pipe(c, &inherited), messages = NULL;
-    int failed = !c->job || !c->transferred || !data || command_line(line, sizeof line, argv) ||
+    int failed = !c->job || !c->transferred || !data || quote_words(line, sizeof line, argv) ||
                  !CreatePipe(&c->messages, &messages, NULL, 1 << 16) ||
                  !SetHandleInformation(messages, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT) ||
                  spawn(c, line, data, messages);
@@ -197,7 +198,7 @@ void free_child(child *c)
 #include <libproc.h>
 #endif
 
-extern char **environ;
+extern char **environ; /* NOLINT(readability-redundant-declaration): only some systems declare it */
 
 /* Held while a child starts, so that one on another thread does not inherit its pipes. */
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
@@ -277,10 +278,14 @@ child *start_child(const char *const *argv, child_role role)
     int failed = open_pipe(&c->watchdog_pipe, &watched, 1) || open_pipe(&c->data, &data, !is_source(role)) ||
                  open_pipe(&c->messages, &messages, 0);
     const int source_streams[] = {-1, data, messages}, sink_streams[] = {data, messages, messages};
+#ifdef F_SETPIPE_SZ
+    if (!failed && role == CHILD_SOURCE) /* a frame then takes a few reads, and not fifty */
+        fcntl(c->data, F_SETPIPE_SZ, 1 << 20);
+#endif
     if (!failed)
         failed = (role != CHILD_DECODER && spawn(&c->watchdog, watchdog, (const int[]){watched, -1, -1}, 0, 1)) ||
                  spawn(&c->process, argv, is_source(role) ? source_streams : sink_streams, c->watchdog,
-                       role == CHILD_FILE_WRITER);
+                       role == CHILD_FILE_WRITER || role == CHILD_REMUXER);
     int cause = errno;
     close_pipe(&watched);
     close_pipe(&data);

@@ -21,6 +21,8 @@ int is_link(const char *path);
 int same_file(const char *a, const char *b);
 /* Waits until the standard input has a byte or has ended, and returns 1. Returns 0 after a stop signal. */
 int wait_for_stdin(void);
+/* Makes a folder and its parents. Returns 0 or an errno, unreported. For any thread. */
+int create_folders(const char *path);
 /* Makes a folder and its parents, and checks that files can be written there. */
 int make_folder(const char *path);
 /* Resolves the path of a file or folder that exists. */
@@ -78,16 +80,30 @@ int is_about_to_be_killed(void);
 /* Call once the results are saved. If a stop signal has come, raises it again, so that a shell's loop ends too. */
 void end_if_stopped(void);
 
+/* -- streams.c: the standard input and output as carriers of data -- */
+
+/* Returns a stream for the standard output, always the same, and leads stdout to the standard error. On failure,
+ * NULL and errno. */
+FILE *take_stdout(void);
+/* Reads `size` bytes, or fewer at the end. Fails after a stop signal. */
+int read_stdin(unsigned char *bytes, size_t size, size_t *count);
+/* If the standard input is a file, rewinds it and returns a path by which it can be opened; else NULL. */
+const char *stdin_file(void);
+/* Puts up to 64 KiB back, once, so that a child reads the standard input from its start. */
+int unread_stdin(const unsigned char *bytes, size_t count);
+/* Creates a file that only this user can read in the temporary folder, for dn_draft_discard. Prints nothing. */
+dn_status begin_temporary_file(dn_draft *draft, const char *name, dn_error *error);
+
 /* -- threads.c: work on another thread -- */
 
 typedef struct task task;
 
-/* Does the work on a new thread. If none can be started, does it at once and returns NULL. */
-task *start_task(void (*work)(void *context), void *context);
 /* Does the work on a new thread. If none can be started, returns NULL without doing it. */
 task *start_thread_task(void (*work)(void *context), void *context);
 /* Waits for the work, and frees the task. Accepts NULL. */
 void finish_task(task *t);
+/* Lets the work run until the program ends. The task is never freed. */
+void detach_task(task *t);
 /* Does the work for each index from 0 to count - 1, on a thread for each CPU. */
 void run_in_parallel(int count, void (*work)(void *context, int index), void *context);
 
@@ -114,10 +130,11 @@ void cancel_barrier(barrier *b);
 typedef struct child child;
 
 typedef enum child_role {
-    CHILD_SOURCE,     /* we read its standard output */
-    CHILD_DECODER,    /* a source that soon ends by itself, so it has no watchdog and SIGPIPE stays as it is */
-    CHILD_SINK,       /* we write to its standard input */
-    CHILD_FILE_WRITER /* a sink that finishes its file even if a service manager sends SIGTERM to every process */
+    CHILD_SOURCE,      /* we read its standard output, and it may read our standard input */
+    CHILD_DECODER,     /* a source that soon ends by itself, so it has no watchdog and SIGPIPE stays as it is */
+    CHILD_SINK,        /* we write to its standard input */
+    CHILD_FILE_WRITER, /* a sink that finishes its file even if a service manager sends SIGTERM to every process */
+    CHILD_REMUXER /* finishes its file as a writer does, but from other files, of which our standard input may be one */
 } child_role;
 
 /* Called after each CHILD_POLL_MS that a child has kept us waiting. Returns 0 to give up. */

@@ -1,4 +1,5 @@
 /* Threads, on each operating system. */
+#define _POSIX_C_SOURCE 200809L
 #define _DARWIN_C_SOURCE
 #include <stdlib.h>
 
@@ -9,6 +10,7 @@
 typedef HANDLE thread;
 #else
 #include <pthread.h>
+#include <signal.h>
 #include <unistd.h>
 typedef pthread_t thread;
 #endif
@@ -28,6 +30,7 @@ static DWORD WINAPI run_task(void *t)
 
 static int start_thread(task *t) { return !(t->handle = CreateThread(NULL, 0, run_task, t, 0, NULL)); }
 
+static void detach_thread(task *t) { CloseHandle(t->handle); }
 static long cpu_count(void) { return (long)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); }
 
 static void join_thread(task *t)
@@ -43,7 +46,21 @@ static void *run_task(void *t)
     return NULL;
 }
 
-static int start_thread(task *t) { return pthread_create(&t->handle, NULL, run_task, t); }
+/* Stop signals are left to the main thread. */
+static int start_thread(task *t)
+{
+    sigset_t stops, before;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    sigaddset(&stops, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &stops, &before);
+    int cause = pthread_create(&t->handle, NULL, run_task, t);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return cause;
+}
+
+static void detach_thread(task *t) { pthread_detach(t->handle); }
 static void join_thread(task *t) { pthread_join(t->handle, NULL); }
 static long cpu_count(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
 #endif
@@ -59,7 +76,8 @@ task *start_thread_task(void (*work)(void *context), void *context)
     return NULL;
 }
 
-task *start_task(void (*work)(void *context), void *context)
+/* If no thread can be started, does the work at once and returns NULL. */
+static task *start_task(void (*work)(void *context), void *context)
 {
     task *t = start_thread_task(work, context);
     if (!t)
@@ -73,6 +91,8 @@ void finish_task(task *t)
         join_thread(t);
     free(t);
 }
+
+void detach_task(task *t) { detach_thread(t); }
 
 /* One thread's share of run_in_parallel: every `stride`-th index from `first` on. */
 typedef struct share {

@@ -6,7 +6,7 @@
 
 #include "../../cli.h"
 
-enum { DEFAULT_STALL_SECONDS = 20 };
+enum { DEFAULT_STALL_SECONDS = 20, SMALLEST_PIPE_BYTES = 1 << 14 };
 
 int read_video_limits(video_limits *limits, const arguments *args)
 {
@@ -24,7 +24,15 @@ int read_video_limits(video_limits *limits, const arguments *args)
 
 int should_stop(const video_limits *limits)
 {
+    if (limits->should_give_up)
+        return limits->should_give_up(limits->context);
     return stop_signal() || (limits->deadline > 0 && seconds_now() > limits->deadline);
+}
+
+void add_words(command_line *line, const char *const *words)
+{
+    while (*words && line->count < COUNT(line->words) - 1)
+        line->words[line->count++] = *words++;
 }
 
 int has_any_phrase(const char *line, const char *const *phrases)
@@ -43,19 +51,29 @@ static int remove_phrase(char *line, const char *phrase)
     return start != NULL;
 }
 
-/* Turns "[h264 @ 0x55d0] [error] no frame!" into "[h264] no frame!". Returns whether it is an error. */
-static int tidy_message(char *line)
+/* Removes the level from a line's leading tags, and returns it; or LEVEL_NONE. What follows it may be a file's text. */
+static message_level remove_level(char *line)
 {
-    for (char *address, *end; (address = strstr(line, " @ ")) != NULL && (end = strchr(address, ']')) != NULL;)
-        memmove(address, end, strlen(end) + 1);
-    remove_phrase(line, "[warning] ");
-    return remove_phrase(line, "[error] ") || remove_phrase(line, "[fatal] ") || remove_phrase(line, "[panic] ");
+    static const char *const tags[] = {"[trace] ",   "[debug] ", "[verbose] ", "[info] ",
+                                       "[warning] ", "[error] ", "[fatal] ",   "[panic] "};
+    for (char *tag = line; *tag == '[' && strstr(tag, "] "); tag = strstr(tag, "] ") + 2)
+        for (int i = 0; i < COUNT(tags); i++)
+            if (!strncmp(tag, tags[i], strlen(tags[i])) && remove_phrase(tag, tags[i]))
+                return i < 4 ? LEVEL_INFO : i == 4 ? LEVEL_WARNING : LEVEL_ERROR;
+    return LEVEL_NONE;
 }
 
+/* Turns "[h264 @ 0x55d0] [error] no frame!" into "[h264] no frame!". A line without a level continues a message. */
 static void take_message(ffmpeg *f, char *line)
 {
-    int is_error = tidy_message(line);
-    if ((f->on_message && !f->on_message(f->owner, line)) || !is_error)
+    message_level level = remove_level(line);
+    for (char *address, *end; (address = strstr(line, " @ ")) != NULL && (end = strchr(address, ']')) != NULL;)
+        memmove(address, end, strlen(end) + 1);
+    if (level != LEVEL_NONE)
+        f->level = level;
+    if (f->level == LEVEL_INFO && f->on_info)
+        f->on_info(f->owner, line);
+    if (f->level == LEVEL_INFO || (f->on_message && !f->on_message(f->owner, line)) || level != LEVEL_ERROR)
         return;
     if (f->url) {
         remove_phrase(line, f->url); /* our own message names the source */
@@ -69,10 +87,11 @@ static void take_message(ffmpeg *f, char *line)
 }
 
 /* The end of an overlong line is dropped. */
-void read_ffmpeg_messages(ffmpeg *f)
+size_t read_ffmpeg_messages(ffmpeg *f)
 {
     char text[4096];
-    for (size_t count; (count = read_child_messages(f->process, text, sizeof text)) > 0;) {
+    size_t total = 0;
+    for (size_t count; (count = read_child_messages(f->process, text, sizeof text)) > 0; total += count) {
         for (size_t i = 0; i < count; i++) {
             if (text[i] == '\n') {
                 f->line[f->line_length] = 0;
@@ -83,16 +102,18 @@ void read_ffmpeg_messages(ffmpeg *f)
             }
         }
     }
+    return total;
 }
 
-/* Idle time is counted in polls and not by the clock, so that Ctrl-Z or a suspended machine is no stall. */
+/* Idle time is counted in polls and not by the clock, so that Ctrl-Z or a suspended machine is no stall. Nor is it one
+ * if the program has filled the pipe of its messages, and so has waited for us. */
 static int keep_waiting_for_ffmpeg(void *context)
 {
     ffmpeg *f = context;
-    read_ffmpeg_messages(f);
+    int was_blocked = read_ffmpeg_messages(f) >= SMALLEST_PIPE_BYTES;
     if (f->computing_is_progress && is_child_busy(f->process))
         f->idle_seconds = 0;
-    else
+    else if (!was_blocked)
         f->idle_seconds += CHILD_POLL_MS * 1e-3;
     if (should_stop(&f->limits) && f->idle_seconds >= f->stop_grace)
         f->outcome = WAIT_STOPPED;
@@ -147,11 +168,8 @@ const char *fps_mode_option(const video_limits *limits)
     return option;
 }
 
-int fail_with_ffmpeg_errors(const ffmpeg *f, const char *name, const char *problem)
+void describe_failure(char text[VIDEO_PROBLEM_BYTES], const ffmpeg *f, const char *name, const char *problem)
 {
-    char errors[3 * FFMPEG_LINE_BYTES];
-    if (!*f->first_error)
-        return fail("%s: %s", name, problem);
-    snprintf(errors, sizeof errors, "%s%s%s", f->first_error, *f->last_error ? "; " : "", f->last_error);
-    return fail("%s: %s; ffmpeg says: %s", name, problem, errors);
+    snprintf(text, VIDEO_PROBLEM_BYTES, "%s: %s%s%s%s%s", name, problem, *f->first_error ? "; ffmpeg says: " : "",
+             f->first_error, *f->last_error ? "; " : "", f->last_error);
 }

@@ -162,7 +162,8 @@ static void read_main_header(nut_reader *r)
 static void read_stream_header(nut_reader *r)
 {
     skip_numbers(r, 2); /* stream_id, stream_class */
-    get_string(r);      /* fourcc */
+    int is_unknown = set_pixel_format(r->format, get_string(r).bytes);
+    r->has_failed |= is_unknown;
     skip_numbers(r, 1); /* time_base_id */
     r->msb_pts_shift = get_int(r) & 31;
     skip_numbers(r, 3); /* max_pts_distance, decode_delay, stream_flags */
@@ -341,7 +342,7 @@ static void put_stream_header(nut_buffer *b, const video_format *format)
 {
     nut_buffer header = {0};
     put_numbers(&header, (int[]){0, 0}, 2); /* stream_id, and the class "video" */
-    put_string(&header, "RGB\x18");
+    put_string(&header, pixel_format_fourcc(format));
     /* time_base_id, msb_pts_shift, max_pts_distance, decode_delay, stream_flags, no codec_specific_data */
     put_numbers(&header, (int[]){0, 14, 1, 0, 0, 0}, 6);
     put_numbers(&header, (int[]){format->width, format->height, format->aspect_width, format->aspect_height}, 4);

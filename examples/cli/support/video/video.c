@@ -1,183 +1,211 @@
-/* Detection in the frames of a video, a stream or a camera, with the output lines of AlexeyAB's `detector demo`. */
+/* Detection in the frames of one video, stream or camera, with the output lines of AlexeyAB's `detector demo`. */
 #include <string.h>
 
-#include "../font/font.h"
+#include "../../cli.h"
 
-enum { RESULT_FILES = 2 }; /* those of -out and -json_file_output */
+enum { MAX_BYTES_IN_PIPELINE = 512 << 20, MAX_FRAMES_IN_PIPELINE = 256 };
 
 typedef struct video_run {
-    detector *detector;                     /* the model */
-    const arguments *args;                  /* the flags */
-    const char *result_paths[RESULT_FILES]; /* the JSON or CSV files; each may be NULL */
-    const char *video_path;                 /* the path of the drawn video, or NULL */
-    video_limits limits;                    /* the time limits of the run and of each wait */
-    video_reader reader;                    /* the source */
-    dn_tracker *tracker;                    /* NULL without -track */
-    result_file results[RESULT_FILES];      /* the files at result_paths */
-    video_writer writer;                    /* writes video_path */
-    ffmpeg window;                          /* has no process if there is no window */
-    int is_window_closed;                   /* the user has closed the window, which ends the run */
-    frame frame;                            /* the current frame */
-    int frame_count;                        /* the frames so far, including the current one */
-    double start_time;                      /* seconds_now() when the first frame came */
-    double previous_time;                   /* seconds_now() when the previous frame was printed */
+    video_job *job;          /* what all the videos share */
+    const arguments *args;   /* the flags */
+    const char *name;        /* of the source, within -crops_dir */
+    const char *drawn_path;  /* the drawn video, or NULL */
+    video_source *source;    /* gives the frames */
+    video_info info;         /* the source's */
+    frame_pipeline pipeline; /* detects, tracks, draws and encodes */
+    video_writer writer;     /* writes drawn_path */
+    ffmpeg window;           /* has no process if there is no window */
+    int is_seen;             /* the frames go to a video, a window or images, so they are worth drawing */
+    int has_ended;           /* the last frame has been written */
+    long long put_count;     /* the frames that were taken from the source */
+    long long frame_count;   /* the frames that were written, including the current one */
+    frame *previous;         /* the frame that was written last, without its pixels; or NULL */
+    double start_time;       /* seconds_now() when the first frame came */
+    double previous_time;    /* seconds_now() when the previous frame was printed */
 } video_run;
 
-/* -- Checking the flags -- */
+/* -- On the pipeline's threads -- */
 
-/* Whether two paths would be one file, which need not exist yet. */
-static int is_same_output(const char *a, const char *b)
-{
-    char folder_a[MAX_PATH_BYTES], folder_b[MAX_PATH_BYTES];
-    snprintf(folder_a, sizeof folder_a, "%.*s.", (int)(file_name(a) - a), a);
-    snprintf(folder_b, sizeof folder_b, "%.*s.", (int)(file_name(b) - b), b);
-    return same_file(a, b) || (!strcmp(file_name(a), file_name(b)) && same_file(folder_a, folder_b));
-}
+static void track_frame(void *context, frame *f) { track_objects(((video_run *)context)->job->tracking, f); }
 
-static int check_unsupported_flags(const arguments *args)
+/* A frame without boxes is not marked as a drawing, and so can be labelled or trained on. */
+static void draw_and_encode(void *context, frame *f)
 {
-    if (args->port > 0)
-        return fail("-mjpeg_port: this Darknet serves no video; drop the flag, and write the drawn video with "
-                    "-out_filename or its frames with -prefix");
-    if (args->out_dir)
-        return fail("-out_dir is for images; -out_filename names the drawn video, and -prefix writes its frames");
-    if (args->labels_dir || args->save_labels)
-        return fail("%s is for images; write the frames with -prefix NAME -dont_draw, and then label those",
-                    args->labels_dir ? "-labels_dir" : "-save_labels");
-    return 0;
-}
-
-/* Sets the paths of the outputs, and checks that they replace neither an input nor each other. */
-static int choose_outputs(video_run *run, const char *default_video)
-{
-    const arguments *args = run->args;
-    run->video_path = args->out_video ? args->out_video : default_video;
-    run->result_paths[0] = args->out_json;
-    if (args->out && has_video_extension(args->out)) {
-        if (args->out_video)
-            return fail("-out and -out_filename both name the drawn video; drop one of them");
-        run->video_path = args->out;
-    } else if (args->out && has_image_extension(args->out)) {
-        return fail("-out %s: a video gives a video, JSON or CSV; -prefix writes its frames as images", args->out);
-    } else {
-        run->result_paths[1] = args->out;
+    const video_run *run = context;
+    const tracking *t = run->job->tracking;
+    const detector *d = run->job->detector;
+    char path[2 * MAX_PATH_BYTES];
+    if (run->args->crops_dir && !f->is_skipped)
+        encode_crops(f, d, run->name);
+    if (run->is_seen && !run->args->dont_draw)
+        draw_frame(d, t ? &t->names : &d->names, f);
+    if (run->is_seen && !run->args->dont_draw && run->args->region_count)
+        draw_regions(t, f);
+    if (run->args->prefix) {
+        snprintf(path, sizeof path, "%.4096s_%08lld.jpg", run->args->prefix, f->number);
+        encode_image(&f->drawing, &f->image, path, !run->args->dont_draw);
     }
-    if (run->video_path && !has_video_extension(run->video_path))
-        return fail("%s: a video's name must end in .mp4, .mkv, .avi or the like", run->video_path);
-    const char *paths[] = {run->video_path, run->result_paths[0], run->result_paths[1]};
-    for (int i = 0; i < COUNT(paths); i++) {
-        if (paths[i] && check_output(paths[i]))
-            return 1;
-        for (int j = 0; j < i; j++)
-            if (paths[i] && paths[j] && is_same_output(paths[i], paths[j]))
-                return fail("%s: two outputs would replace each other; name another for one of them", paths[i]);
-    }
-    return 0;
 }
 
-/* -- Each frame -- */
+/* -- Each frame, in order -- */
 
-static int detect_and_track(video_run *run)
+/* Gives a skipped frame what was found in the one before it. */
+static void inherit_results(video_run *run, frame *f)
 {
-    dn_error error;
-    if (detect_objects(run->detector, &run->frame))
-        return 1;
-    if (run->tracker && dn_track(run->tracker, &run->frame.found, &run->frame.ids, &error))
-        return fail("%s", error.message);
-    return 0;
+    frame *previous = run->previous;
+    f->found = previous->found;
+    f->is_oriented = previous->is_oriented;
+    f->ids = previous->ids;
+    f->counts = previous->counts;
+    f->count_entries = previous->count_entries;
+    previous->found = (dn_detections){0};
+    previous->ids = NULL;
+    previous->counts = NULL;
+    draw_and_encode(run, f);
 }
 
-static int print_frame(video_run *run)
+static int print_frame(video_run *run, const frame *f)
 {
     double now = seconds_now();
     fputs("Objects:\n\n", stdout);
-    int failed = print_objects(run->detector, &run->frame);
-    printf("\nFPS:%.1f \t AVG_FPS:%.1f\n", 1 / (now - run->previous_time), run->frame_count / (now - run->start_time));
+    int failed = print_objects(run->job->detector, f);
+    print_frame_counts(&run->job->counts);
+    printf("\nFPS:%.1f \t AVG_FPS:%.1f", 1 / (now - run->previous_time),
+           (double)run->frame_count / (now - run->start_time));
+    if (f->is_live)
+        printf(" \t DROPPED:%lld", f->dropped);
+    putchar('\n');
     run->previous_time = now;
     return failed || fflush(stdout);
 }
 
-/* A frame without boxes is not marked as a drawing, and so can be labelled or trained on. */
-static int save_frame(const video_run *run)
+static int write_frame(video_run *run, frame *f)
 {
-    char path[MAX_PATH_BYTES];
-    if (snprintf(path, sizeof path, "%s_%08d.jpg", run->args->prefix, run->frame_count) >= MAX_PATH_BYTES)
-        return fail("-prefix %s: the path is too long", run->args->prefix);
-    return run->args->dont_draw ? save_image(&run->frame.image, path) : save_drawing(&run->frame.image, path);
-}
-
-static int process_frame(video_run *run)
-{
-    frame *f = &run->frame;
-    const dn_names *names = &run->detector->names;
-    int is_skipped = run->frame_count++ % (run->args->skip + 1) != 0;
-    f->time = run->reader.time;
-    if ((!is_skipped && detect_and_track(run)) || print_frame(run))
+    video_job *job = run->job;
+    if (f->error.status)
+        return fail("%s", f->error.message);
+    if (f->is_skipped)
+        inherit_results(run, f);
+    else
+        warn_of_truncation(&f->found);
+    run->frame_count++;
+    count_objects(&job->counts, f);
+    if (!run->args->quiet && print_frame(run, f))
         return 1;
     for (int i = 0; i < RESULT_FILES; i++)
-        if (add_results(&run->results[i], f, names))
+        if (add_results(&job->results[i], f))
             return 1;
-    if (!run->args->dont_draw)
-        draw_detections(&f->image, &f->found, names, f->ids);
-    if (run->video_path && write_video_frame(&run->writer, &f->image, f->time))
+    if (run->drawn_path && write_video_frame(&run->writer, f->buffer, f->time))
         return 1;
-    run->is_window_closed = show_frame(&run->window, &f->image);
-    return run->args->prefix ? save_frame(run) : 0;
+    job->is_window_closed = show_frame(&run->window, f->buffer, frame_bytes(&run->info.format));
+    if (run->args->crops_dir && !f->is_skipped && commit_crops(f, run->args->overwrite))
+        return 1;
+    return run->args->prefix && commit_image(&f->drawing, f->drawing.path ? f->drawing.path : run->args->prefix);
 }
 
-/* -- The run -- */
+/* -- The loop -- */
 
-/* The outputs are opened only once a frame has come, so that earlier results stay if none does. */
-static int start_run(video_run *run, const char *source)
+/* A live frame must not wait behind others, so it has the network and all its threads to itself. So has a frame whose
+ * layers are to be timed. */
+static int has_room(const video_run *run)
 {
-    const arguments *args = run->args;
-    const video_format *format = &run->reader.format;
-    dn_error error;
-    if (args->track && dn_tracker_new(&run->tracker, NULL, &error))
-        return fail("%s", error.message);
-    catch_stop_signals(finishing_notice);
-    if (read_video_limits(&run->limits, args) ||
-        open_video_reader(&run->reader, source, args->camera < 0 ? 0 : args->camera, &run->limits))
-        return 1;
-    if (run->video_path && open_video_writer(&run->writer, run->video_path, format, &run->limits))
-        return 1;
-    for (int i = 0; i < RESULT_FILES; i++)
-        if (open_results(&run->results[i], run->result_paths[i], dn_net_info(run->detector->net)))
+    const frame_pipeline *p = &run->pipeline;
+    if (run->info.is_live || run->args->benchmark_layers)
+        return !p->count;
+    return dn_pipeline_room(p->pipeline) && p->count < MAX_FRAMES_IN_PIPELINE &&
+           p->count * frame_bytes(&run->info.format) < MAX_BYTES_IN_PIPELINE;
+}
+
+/* Puts in the frames that have come. If it `may_wait` and the pipeline is empty, it waits for one. */
+static int fill_pipeline(video_run *run, int may_wait)
+{
+    for (frame *f; has_room(run) && (f = next_frame(run->source, may_wait && !run->pipeline.count)) != NULL;) {
+        f->is_skipped = run->put_count++ % (run->args->skip + 1) != 0;
+        if (put_frame(&run->pipeline, f))
             return 1;
-    if (!args->dont_show && !args->prefix)
-        open_window(&run->window, format, &run->limits);
+    }
     return 0;
 }
 
 static int process_frames(video_run *run)
 {
-    video_reader *reader = &run->reader;
-    run->frame = (frame){.path = reader->name, .image = reader->image};
-    run->frame.rate = (double)reader->format.rate_frames / reader->format.rate_seconds;
+    const video_job *job = run->job;
     run->start_time = run->previous_time = seconds_now();
     do {
-        if (process_frame(run))
+        if (fill_pipeline(run, 1))
             return 1;
-    } while (!run->is_window_closed && !should_stop(&run->limits) && read_video_frame(reader));
-    return run->args->benchmark_layers ? print_profile(run->detector->net, 1, 0) : 0;
+        frame *f = take_frame(&run->pipeline);
+        if (!f) {
+            run->has_ended = !should_stop(&job->limits);
+            break;
+        }
+        int failed = fill_pipeline(run, 0) || write_frame(run, f);
+        release_pixels(run->source, f);
+        free_frame(run->previous);
+        run->previous = f;
+        if (failed)
+            return 1;
+    } while (!job->is_window_closed && !should_stop(&job->limits));
+    return 0;
 }
 
-int detect_in_video(detector *d, const char *video, const char *default_output)
+/* The outputs are opened only once a frame has come, so that earlier results stay if none does. */
+static int start_run(video_run *run, const video_input *input)
 {
-    video_run run = {.detector = d, .args = d->args};
-    if (check_unsupported_flags(run.args) || choose_outputs(&run, default_output))
+    video_job *job = run->job;
+    const video_format *format = &run->info.format;
+    if (open_video_source(&run->source, input, &job->limits))
         return 1;
-    int failed = start_run(&run, video) || process_frames(&run);
-    failed |= close_video_reader(&run.reader);
-    for (int i = 0; i < RESULT_FILES; i++)
-        failed |= close_results(&run.results[i]);
-    failed |= close_video_writer(&run.writer);
-    if (!failed && run.video_path && terminal_width())
-        print_line(stdout, "%d frames, drawn into %s", run.frame_count, run.video_path);
+    run->info = *video_source_info(run->source);
+    if (job->tracking && start_tracking(job->tracking, format))
+        return 1;
+    if (run->drawn_path && open_video_writer(&run->writer, run->drawn_path, format, &job->limits))
+        return 1;
+    if (open_video_results(job))
+        return 1;
+    if (!run->args->dont_show && !run->args->prefix)
+        open_window(&run->window, &run->info, &job->limits);
+    run->is_seen = run->drawn_path || run->window.process || run->args->prefix;
+    job->counts.last_id = 0;
+    const frame_steps steps = {job->tracking ? track_frame : NULL, draw_and_encode, run, .is_sequence = 1};
+    return open_pipeline(&run->pipeline, job->detector, &steps);
+}
+
+static int finish_drawn_video(video_run *run, int is_whole)
+{
+    video_sound sound = run->info.sound;
+    if (run->previous && !is_whole)
+        sound.seconds = run->previous->time + 1 / run->previous->rate;
+    return close_video_writer(&run->writer, *sound.file && !run->args->no_sound ? &sound : NULL);
+}
+
+static void print_summary(video_run *run, int failed)
+{
+    const frame *last = run->previous;
+    print_region_counts(run->job->detector, last);
+    report_if_empty(&run->job->counts, run->info.name);
+    if (run->args->quiet)
+        return;
+    if (last->is_live)
+        print_line(stdout, "%lld frames were searched, and %lld dropped to keep up", run->frame_count, last->dropped);
+    if (!failed && run->drawn_path && terminal_width())
+        print_line(stdout, "%lld frames, drawn into %s", run->frame_count, run->drawn_path);
+}
+
+int detect_in_video(video_job *job, const video_input *input, const char *name, const char *drawn_path)
+{
+    video_run run = {.job = job, .args = job->detector->args, .name = name, .drawn_path = drawn_path};
+    int failed = start_run(&run, input) || process_frames(&run);
+    close_pipeline(&run.pipeline);
+    if (!failed && run.args->benchmark_layers)
+        failed = print_profile(job->detector->net, 1, 0);
+    failed |= close_video_source(run.source);
+    failed |= finish_drawn_video(&run, run.has_ended && !failed);
+    if (run.frame_count)
+        print_summary(&run, failed);
     finish_ffmpeg(&run.window);
-    dn_tracker_free(run.tracker);
-    /* A signal is the normal way to end a camera or a stream, but interrupts a file. */
-    if (!failed && run.reader.file)
-        end_if_stopped();
+    free_frame(run.previous);
+    job->has_frames |= run.frame_count > 0;
+    job->was_file = run.info.is_file;
     return failed;
 }
