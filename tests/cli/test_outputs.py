@@ -229,7 +229,7 @@ class Flags(OutputTest):
             (("detector", "recall", "pets.data", *MODEL), ("-out", "x.json")),
             (("detector", "train", "pets.data", "pets.cfg"), ("-out", "x")),
             (("detector", "calc_anchors", "pets.data"), ("-out", "x.txt")),
-            (("classifier", "predict", "colours.data", "colours.cfg", "colours.weights"), ("-out", "x.json")),
+            (("classifier", "predict", "colours.data", "colours.cfg", "colours.weights"), ("-out_dir", "x")),
             (("init", "."), ("-out_dir", "x")),
             (("export", *MODEL, "x.onnx"), ("-layers", "0")),
             (VALID, ("-save_labels",)),

@@ -39,6 +39,6 @@ class Downloads(streams.StreamTest):
 
     def test_a_response_without_a_length_must_reach_the_stated_duration(self):
         data = self.read(self.clip("long.mkv", "-g", "10", "-cluster_time_limit", "300", frames=100))
-        self.assertEqual(self.demo(self.url(UNSIZED + data)), "")
+        self.assertEqual(self.demo(self.url(UNSIZED + data), *streams.ONCE), "")
         between_clusters = data.index(b"\x1f\x43\xb6\x75", len(data) // 3)
         self.assertIn("cut short", self.demo(self.url(UNSIZED + data[:between_clusters]), status=1))

@@ -1,6 +1,7 @@
 """Streams that break or stall, programs that stall, and credentials. The tests serve on 127.0.0.1 themselves."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -13,6 +14,7 @@ from support.videos import DEMO, VideoTest
 
 FRAMES = 100
 OK = b"HTTP/1.1 200 OK\r\n"
+ONCE = "-reconnect_sec", "0"
 IMPATIENT = {"DARKNET_STALL_SECONDS": "1"}
 PATIENT = {"DARKNET_STALL_SECONDS": "1000"}
 
@@ -49,6 +51,11 @@ class StreamTest(VideoTest):
         threading.Thread(target=answer, daemon=True).start()
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
+    def last_frame(self):
+        """The number and the time of the last result. A live source may have dropped frames before it."""
+        frame = json.loads(self.read("a.json"))[-1]
+        return frame["frame_id"], round(frame["time"], 3)
+
     def url(self, response, stalls=False):
         return f"http://{self.serve(response, stalls)}/live"
 
@@ -74,8 +81,8 @@ class Downloads(StreamTest):
         chunks = b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(self.data), self.data)
         for response in with_length(self.data, len(self.data)), OK + b"\r\n" + self.data, OK + chunks:
             with self.subTest(response[:40]):
-                self.assertEqual(self.demo(self.url(response)), "")
-                self.assertEqual(len(self.result_times()), FRAMES)
+                self.assertEqual(self.demo(self.url(response), *ONCE), "")
+                self.assertEqual(self.last_frame(), (FRAMES, 3.96))
 
     def test_a_broken_download_fails_and_keeps_the_results_so_far(self):
         half = self.data[: len(self.data) // 376 * 188]
@@ -86,8 +93,8 @@ class Downloads(StreamTest):
     def test_a_stream_that_is_joined_long_before_a_keyframe_succeeds(self):
         data = self.read(self.h264_clip("long.ts", "-g", "80", "-sc_threshold", "0", frames=FRAMES))
         start = int(self.probe("long.ts", "packet")["packets"][3]["pos"])
-        self.demo(self.url(OK + b"\r\n" + data[start:]))
-        self.assertEqual(len(self.result_times()), 20)
+        self.demo(self.url(OK + b"\r\n" + data[start:]), *ONCE)
+        self.assertEqual(self.last_frame()[0], 20)
 
 
 class Stalls(StreamTest):

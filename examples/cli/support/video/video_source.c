@@ -23,9 +23,12 @@ struct video_source {
     long long frame_count;             /* of all connections */
     double time_offset;                /* of the current connection's first frame */
     double last_time, last_arrival;    /* the newest frame's time, and seconds_now() when it came */
-    double give_up_time;               /* while it reconnects, a seconds_now(); else 0 */
-    int is_paced;                      /* a connection has sent its frames no faster than a camera does */
-    int has_given_up;                  /* on reconnecting */
+    double first_arrival;              /* seconds_now() when the current connection's first frame came */
+    uint64_t first_frame;              /* that frame's checksum, if the source is live */
+    uint64_t content;    /* a checksum of that and of the number of frames, of the last connection that has ended */
+    double give_up_time; /* while it reconnects, a seconds_now(); else 0 */
+    int is_paced;        /* a connection has sent its frames no faster than a camera does */
+    int has_given_up;    /* on reconnecting */
 
     mutex guard;          /* guards the fields below */
     condition changed;    /* signalled when they change */
@@ -123,18 +126,27 @@ static int pass_frame(video_source *s)
     return goes_on;
 }
 
+/* Whether the frames came about as fast as they play. The first second's come at once, as ffmpeg studies them. */
+static int was_paced(const video_source *s)
+{
+    double seconds = s->last_arrival - s->first_arrival;
+    return s->reader.time >= .5 && s->last_arrival - s->reader.start_time > .75 * s->reader.time &&
+           seconds > .75 * (s->reader.time - 1.5);
+}
+
 /* Tells a break from the end of a recording, which a new connection would only play again. A recording ends at its
- * stated duration, or comes over HTTP at more than twice the speed at which it plays. */
+ * stated duration, or comes over HTTP faster than it plays, or is just what the connection before it gave. */
 static int has_broken(video_source *s)
 {
     const video_reader *reader = &s->reader;
-    double stated = reader->stated_seconds;
-    if (!reader->info.is_live || (s->input.path && !is_url(s->input.path)))
+    const double stated = reader->stated_seconds;
+    const uint64_t earlier_content = s->content;
+    s->content = checksum_bytes(s->first_frame, &reader->frame_count, sizeof reader->frame_count);
+    if (!reader->info.is_live || (s->input.path && (!is_url(s->input.path) || s->content == earlier_content)))
         return 0;
     if (stated > 0 && !*s->problem && fabs(reader->time - stated) < .1 * stated + 1)
         return 0;
-    s->is_paced |= !is_http(reader) || reader->decoder.outcome == WAIT_STALLED ||
-                   (reader->time >= .5 && s->last_arrival - reader->start_time > reader->time / 2);
+    s->is_paced |= !is_http(reader) || reader->decoder.outcome == WAIT_STALLED || was_paced(s);
     return s->is_paced;
 }
 
@@ -165,6 +177,9 @@ static int reconnect(video_source *s)
 /* Returns whether the connection was read to its end. */
 static int read_connection(video_source *s)
 {
+    s->first_arrival = seconds_now();
+    if (s->info.is_live)
+        s->first_frame = checksum_bytes(CHECKSUM_START, s->reader.pixels, frame_bytes(&s->reader.info.format));
     while (pass_frame(s))
         if (!read_video_frame(&s->reader)) {
             check_video_end(&s->reader);
