@@ -68,9 +68,9 @@ class Video(CommandTest):
             for found in frame["objects"]:
                 tracks.setdefault(found["track_id"], {})[i] = found["relative_coordinates"]["center_x"] * 64
         self.assertEqual(list(tracks), [0, 1, 2])
-        self.assertEqual(list(tracks[0]), [0, 12])  # until it is confirmed
-        self.assertEqual(list(tracks[1]), [i for i in range(1, FRAMES) if i not in (8, 9)])
-        self.assertEqual(list(tracks[2]), list(range(13, FRAMES)))
+        self.assertEqual(list(tracks[0]), [0, 1, 12, 13])  # until it is confirmed
+        self.assertEqual(list(tracks[1]), [i for i in range(2, FRAMES) if i not in (8, 9)])
+        self.assertEqual(list(tracks[2]), list(range(14, FRAMES)))
         for i, x in tracks[1].items():
             self.assertAlmostEqual(x, 8 + 2 * i, delta=2)
         self.assertEqual(self.describe("predictions.mp4"), f"64,64,25/2,{FRAMES}")

@@ -8,6 +8,7 @@
 
 #define LOW_SCORE .1f    /* down to which a detection may continue a track */
 #define START_MARGIN .1f /* the library starts a track from so much above its high_score */
+#define CONFIRMATIONS 3  /* one more than the library's, as weaker detections start tracks here */
 
 /* -- Set-up -- */
 
@@ -61,6 +62,7 @@ int start_tracking(tracking *t, const video_format *format)
     dn_error error;
     /* Just below, so that no rounding keeps an object that passes the threshold from starting a track. */
     dn_track_options options = {.high_score = t->detector->threshold + t->score_shift - START_MARGIN - 1e-6f};
+    options.confirmations = CONFIRMATIONS;
     dn_tracker_free(t->tracker);
     if (dn_tracker_new(&t->tracker, &options, &error))
         return fail("%s", error.message);
