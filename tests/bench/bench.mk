@@ -1,6 +1,8 @@
 # make bench times the CPU backend beside its peers. BENCH="..." passes options on; --help lists them.
 # make bench-train shows only the training step.
 # make bench-onnx shows only the ONNX models.
+# make bench-throughput shows only the command on a folder and a video. JPEGS=FOLDER names the images, here and on the GPU.
+# make bench-tracking shows only the tracker beside ByteTrack.
 # make bench-ultralytics compares our results with those of Ultralytics' `predict`, on tiny models that it trains.
 # make bench-gpu GPU=1 CUDNN_HALF=1 times the GPU beside PyTorch, and measures its memory.
 # make bench-scale shows how time and memory grow with a job, and tries the refusals under a cap on both.
@@ -16,7 +18,7 @@ $(BUILD)/bench/worker: tests/bench/worker.c tests/bench/worker.h $(NEEDS)
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $< -lm -o $@
 
-$(BUILD)/bench/train_worker: tests/bench/train_worker.c tests/bench/worker.h $(LIBRARY)
+$(BUILD)/bench/train_worker $(BUILD)/bench/frames: $(BUILD)/bench/%: tests/bench/%.c tests/bench/worker.h $(LIBRARY)
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $< $(LIBRARY) $(LIBS) -o $@
 
@@ -26,6 +28,14 @@ $(BUILD)/bench/peak: tests/bench/peak.c
 
 bench: $(BIN)/darknet $(BENCH_TOOLS) $(PEERS)/installed
 	$(PEERS)/bin/python tests/bench/bench.py --darknet $(abspath $(BIN)/darknet) --tools $(BUILD)/bench $(BENCH)
+	$(if $(BENCH),,@$(MAKE) --no-print-directory -j1 bench-throughput bench-tracking)
+
+THROUGHPUT = $(PEERS)/bin/python tests/bench/throughput.py --darknet $(BIN)/darknet $(if $(JPEGS),--jpegs '$(JPEGS)')
+bench-throughput: $(BIN)/darknet $(PEERS)/installed
+	$(THROUGHPUT) $(BENCH)
+
+bench-tracking: $(BIN)/libdarknet.so $(PEERS)/installed
+	$(PEERS)/bin/python tests/bench/tracking.py $(abspath $<) $(BENCH)
 
 bench-train: $(BIN)/darknet $(BUILD)/bench/train_worker $(PEERS)/installed
 	$(PEERS)/bin/python tests/bench/training.py --darknet $(abspath $(BIN)/darknet) --tools $(BUILD)/bench $(BENCH)
@@ -37,10 +47,11 @@ bench-ultralytics: $(BIN)/libdarknet.so $(PEERS)/installed
 	DARKNET_LIBRARY=$(abspath $<) PYTHONPATH=examples/python \
 	    $(PEERS)/bin/python tests/bench/against_ultralytics.py $(BUILD)/ultralytics $(BENCH)
 
-bench-gpu: $(BIN)/darknet $(PEERS)/installed
+bench-gpu: $(BIN)/darknet $(BUILD)/bench/frames $(PEERS)/installed
 	$(PEERS)/bin/python tests/bench/gpu.py --darknet $(BIN)/darknet $(BENCH)
+	$(THROUGHPUT) --gpu --tools $(BUILD)/bench
 
 bench-scale: $(BUILD)/tests
 	$(PYTHON) tests/bench/scale.py $(abspath $<)
 
-.PHONY: bench bench-train bench-onnx bench-ultralytics bench-gpu bench-scale
+.PHONY: bench bench-throughput bench-tracking bench-train bench-onnx bench-ultralytics bench-gpu bench-scale

@@ -135,12 +135,12 @@ def score(frames: list[Frame], ids: list[list[int]]) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", help="libdarknet.so")
-    parser.add_argument("--seeds", type=int, default=5, help="scenes of each kind")
+    parser.add_argument("--seeds", type=int, default=25, help="scenes of each kind")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     library = ctypes.CDLL(arguments.library)
     trackers: list[Callable[[list[Frame]], list[list[int]]]] = [lambda frames: our_ids(library, frames), peer_ids]
-    print("| Scene | IDF1, ours | supervision | Id switches, ours | supervision |\n|---|--:|--:|--:|--:|")
+    print("\nTracking\n\n| Scene | IDF1, ours | supervision | Id switches, ours | supervision |\n|---|--:|--:|--:|--:|")
     for scene in SCENES:
         videos = [detections(scene, seed) for seed in range(arguments.seeds)]
         ours, peer = (np.array([score(frames, tracker(frames)) for frames in videos]) for tracker in trackers)

@@ -61,16 +61,9 @@ size_t frame_bytes(const video_format *format)
 
 dn_image frame_image(const video_format *format, unsigned char *bytes)
 {
-    dn_image image = {bytes,
-                      format->width,
-                      format->height,
-                      .format = format->layout,
-                      .matrix = format->matrix,
-                      .full_range = format->full_range};
-    int pairs = (format->width + 1) / 2;
-    if (format->layout == DN_YUYV)
-        image.stride = 4 * pairs;
-    if (format->layout == DN_I420 || format->layout == DN_NV12)
-        image.chroma_stride = format->layout == DN_I420 ? pairs : 2 * pairs;
+    dn_image image = dn_image_view(bytes, format->width, format->height, 0, format->layout);
+    image.matrix = format->matrix;
+    image.full_range = format->full_range;
+    image.read_only = 0;
     return image;
 }
