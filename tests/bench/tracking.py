@@ -1,7 +1,7 @@
 """Compares dn_track with the supervision package's ByteTrack, on the same detections in generated scenes.
 
-People of various sizes and speeds walk across a frame. A nearer one hides those behind it, whose scores fall before they
-are missed. Boxes jitter, and there are false alarms, of which some last a few frames.
+People of various sizes and speeds walk across a frame. A nearer one hides those behind it, whose scores fall before
+they are missed. Boxes jitter, and there are false alarms, of which some last a few frames.
 """
 
 import argparse

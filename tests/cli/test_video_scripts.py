@@ -62,7 +62,7 @@ class Pipes(ScriptTest):
     def test_a_video_comes_from_a_pipe_wherever_its_index_is(self):
         for name, *options in ["a.ts"], ["a.mkv"], ["late.mp4"], ["early.mp4", "-movflags", "faststart"]:
             with self.subTest(name):
-                data = self.read(self.clip(name, "-q:v", "1", "-g", "1", size="320x240"))
+                data = self.read(self.clip(name, *options, "-q:v", "1", "-g", "1", size="320x240"))
                 self.assertEqual(self.lines(*DETECT, "-", "-dont_draw", stdin=data), self.lines(*DETECT, name))
 
     def test_a_redirected_file_is_a_file(self):
@@ -137,7 +137,7 @@ class Tracking(ScriptTest):
         self.write("spot.names", "spot\n")
 
     def dimmed(self, levels):
-        """A still spot that scores 0.88 at the level 233, 0.55 at 226, 0.19 at 219 and 0.06 at 214."""
+        """A still spot that scores 0.88 at the level 233, 0.56 at 226, 0.18 at 219 and 0.06 at 214."""
         frames = [spots(64, 64, [(20, 20)]).replace(b"\xff", bytes([level])) for level in levels]
         return self.encode("dim.mkv", frames)
 
@@ -149,7 +149,7 @@ class Tracking(ScriptTest):
         self.assertEqual(self.ids(video), [[], [], [0], [0], [1], [1], [1], [1]])
 
     def test_whatever_passes_the_threshold_gets_an_id(self):
-        for level, threshold in (226, "0.55"), (219, "0.18"), (214, "0.05"):
+        for level, threshold in (226, "0.55"), (219, "0.17"), (214, "0.05"):
             self.assertEqual(self.ids(self.dimmed([level] * 3), "-thresh", threshold), [[0], [0], [1]])
 
     def test_lines_and_zones_count_in_every_output(self):

@@ -56,7 +56,7 @@ class LiveServer:
             due, packet = seconds * start / len(data), data[start : start + PACKET_BYTES]
             time.sleep(max(began + due - time.monotonic(), 0))
             if scheme == "rtsp":
-                header = "$".encode(), 0, 12 + len(packet), 0x80, 33, number % 65536, int(due * 90000), 1
+                header = b"$", 0, 12 + len(packet), 0x80, 33, number % 65536, int(due * 90000), 1
                 packet = struct.pack(">cBHBBHII", *header) + packet
             client.sendall(packet)
         client.shutdown(socket.SHUT_WR)
