@@ -10528,11 +10528,13 @@ enum {
     DN__WORD, /* one of those in `fallback`, of which the first is the default */
     DN__ACTIVATION,
     DN__PATH,
+    DN__STRIDES, /* a positive number, or two as in PyTorch: the vertical one and the horizontal */
     DN__FORM = 15,
     /* And when it matters, if not always. */
-    DN__TRAINING = 16,   /* a bad value is only a warning when running */
-    DN__IGNORED = 32,    /* earns a warning; with the above, only when training, and not at its default */
-    DN__UNSUPPORTED = 64 /* anything but the default is refused, as the results would be wrong */
+    DN__TRAINING = 16,    /* a bad value is only a warning when running */
+    DN__IGNORED = 32,     /* earns a warning; with the above, only when training, and not at its default */
+    DN__UNSUPPORTED = 64, /* anything but the default is refused, as the results would be wrong */
+    DN__LENIENT = 128     /* a word that is not known is a warning, as in AlexeyAB's Darknet; it changes no layer */
 };
 
 /* The declaration of a key of a cfg. */
@@ -10576,6 +10578,7 @@ typedef struct dn__dialect {
     int transposed;       /* the weights of [connected] are transposed, as in the oldest files */
     int holds_all_rows;   /* it also has what the cfg's dontload and numload leave out, as our trainer saves it */
     int never_transposed; /* whatever the cfg's `flipped` says, as the trainer holds weights in memory */
+    int skips_group;      /* it was trained by a Darknet that does not know `group` */
 } dn__dialect;
 
 typedef struct dn__cfg {
@@ -10587,9 +10590,16 @@ typedef struct dn__cfg {
     const struct dn__quantized_table *table; /* of its weights, if they are quantised */
 } dn__cfg;
 
-/* The row of the table of activations with this name, or NULL. */
+/* The row of the table of activations with this name, or with one that PyTorch's ports use for it; or NULL. */
 static const dn__activation_type *dn__activation_named(const char *name)
 {
+    static const char *const aliases[][2] = {{"silu", "swish"},
+                                             {"none|identity", "linear"},
+                                             {"sigmoid", "logistic"},
+                                             {"h_swish|hswish|hardswish", "hard_swish"},
+                                             {"h_sigmoid|hsigmoid|hardsigmoid", "hard_sigmoid"}};
+    for (int i = 0; i < DN__COUNT(aliases); i++)
+        name = dn__word_index(name, aliases[i][0]) >= 0 ? aliases[i][1] : name;
     const dn__activation_type *type;
     for (int i = 0; (type = dn__activation_type_at(i)) != NULL && !dn__same_word(name, type->name);)
         i++;
@@ -10719,7 +10729,7 @@ static int dn__value_problem(const dn__key *key, const char *value, char *proble
     if (form == DN__WORD || form == DN__ACTIVATION) {
         char names[360];
         const char *words = form == DN__WORD ? key->fallback : dn__activation_names(names, sizeof names);
-        if (dn__word_index(value, words) >= 0)
+        if (dn__word_index(value, words) >= 0 || (form == DN__ACTIVATION && dn__activation_named(value)))
             return 0;
         dn__spelling_hint spelling = dn__spelling_hint_for(value);
         dn__consider_words(&spelling, words);
@@ -10729,8 +10739,11 @@ static int dn__value_problem(const dn__key *key, const char *value, char *proble
     if (form == DN__LIST)
         return dn__parse_list(value, NULL, 0) < 1 &&
                snprintf(problem, size, "is not a list of numbers, such as 1,2,3%s", dn__dash_advice(value));
-    if (form == DN__PATH)
+    double pair[2];
+    if (form == DN__PATH || (form == DN__STRIDES && dn__parse_list(value, pair, 2) == 2 && dn__is_whole(pair[0]) &&
+                             dn__is_whole(pair[1]) && pair[0] >= 1 && pair[1] >= 1))
         return 0;
+    form = form == DN__STRIDES ? DN__POSITIVE : form;
     if (!dn__parse_number(value, &number))
         return snprintf(problem, size, "is not a number%s", dn__dash_advice(value));
     if (form != DN__REAL && (!dn__is_whole(number) || (number != 0 && strchr(value, ','))))
@@ -10766,7 +10779,7 @@ static dn_status dn__check_entry(const dn__cfg *cfg, const dn__section *section,
                (!(key->type & DN__TRAINING) || (cfg->trains && !dn__is_default(key, entry->value)))) {
         snprintf(problem, sizeof problem, "has no effect here");
     } else if (dn__value_problem(key, entry->value, problem, sizeof problem)) {
-        status = key->type & DN__TRAINING && !cfg->trains ? DN_OK : DN_ERROR_FORMAT;
+        status = key->type & DN__LENIENT || (key->type & DN__TRAINING && !cfg->trains) ? DN_OK : DN_ERROR_FORMAT;
     } else if (key->type & DN__UNSUPPORTED && !dn__is_default(key, entry->value)) {
         status = DN_ERROR_UNSUPPORTED;
         snprintf(problem, sizeof problem, "is not supported by darknet.h " DN_VERSION);
@@ -10919,10 +10932,10 @@ static float dn__cfg_float_in(dn__builder *b, const char *key, float least, floa
     return number;
 }
 
-/* The index of a key's word among those that it declares. */
+/* The index of a key's word among those that it declares. A word that is not known counts as the default. */
 static int dn__cfg_choice(const dn__builder *b, const char *key)
 {
-    return dn__cfg_has(b, key) ? dn__word_index(dn__option(b, key), dn__find_key(dn__section_of(b), key)->fallback) : 0;
+    return dn__max(dn__word_index(dn__option(b, key), dn__find_key(dn__section_of(b), key)->fallback), 0);
 }
 
 /* Whether a key whose value is one of some words has this one, given or by default. */
@@ -11092,7 +11105,7 @@ static const dn__key dn__net_keys[] = {
     {"B1", DN__REAL | DN__TRAINING, ".9", "Adam's beta 1: the decay of the gradient's mean"},
     {"B2", DN__REAL | DN__TRAINING, ".999", "Adam's beta 2: the decay of the squared gradient's mean"},
     {"eps", DN__REAL | DN__TRAINING, ".000001", "Added to Adam's divisor"},
-    {"policy", DN__WORD | DN__TRAINING, "constant|steps|step|poly|exp|sigmoid|random|sgdr|cosine",
+    {"policy", DN__WORD | DN__TRAINING | DN__LENIENT, "constant|steps|step|poly|exp|sigmoid|random|sgdr|cosine",
      "How the rate changes"},
     {"burn_in", DN__NATURAL | DN__TRAINING, "0", "Iterations over which the rate rises from zero"},
     {"burn_in_epochs", DN__REAL | DN__TRAINING, "0", "Without `burn_in`: the same in epochs, up to a tenth of the run"},
@@ -11225,13 +11238,14 @@ static void dn__build_net(dn__builder *b, int width, int height)
 static const dn__key dn__convolutional_keys[] = {
     {"filters", DN__POSITIVE, "1", "Output channels"},
     {"size", DN__POSITIVE, "1", "The side of the window"},
-    {"stride", DN__POSITIVE, "1", "The stride of the window"},
+    {"stride", DN__STRIDES, "1", "The stride of the window; or two, the vertical one first"},
     {"stride_x", DN__INTEGER, "stride", "The horizontal stride"},
     {"stride_y", DN__INTEGER, "stride", "The vertical stride"},
     {"dilation", DN__POSITIVE, "1", "The distance between taps; it multiplies the padding too"},
     {"pad", DN__NATURAL, "0", "A switch: pad each side with size / 2 zeros"},
     {"padding", DN__NATURAL, "0", "Zeros on each side, if `pad` is off"},
     {"groups", DN__POSITIVE, "1", "Each of so many groups of filters reads its own share of the channels"},
+    {"group", DN__POSITIVE, "1", "Some ports' name for `groups`. Darknet skips it, so the weights' length decides"},
     {"batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"},
     {"cbn", DN__NATURAL, "0", "Batch norm with statistics pooled over the subdivisions (CBN)"},
     {"activation", DN__ACTIVATION, "logistic", "Applied last"},
@@ -11263,8 +11277,11 @@ static const dn__key dn__convolutional_keys[] = {
 /* Completes a window that has its size and dilation. */
 static void dn__read_strides(dn__builder *b, dn__op *op)
 {
-    op->x.stride = dn__int_if_declared(b, "stride_x") > 0 ? dn__cfg_int(b, "stride_x") : dn__cfg_int(b, "stride");
-    op->y.stride = dn__int_if_declared(b, "stride_y") > 0 ? dn__cfg_int(b, "stride_y") : dn__cfg_int(b, "stride");
+    double pair[2];
+    if (dn__parse_list(dn__option(b, "stride"), pair, 2) != 2)
+        pair[0] = pair[1] = dn__cfg_int(b, "stride");
+    op->x.stride = dn__int_if_declared(b, "stride_x") > 0 ? dn__cfg_int(b, "stride_x") : (int)pair[1];
+    op->y.stride = dn__int_if_declared(b, "stride_y") > 0 ? dn__cfg_int(b, "stride_y") : (int)pair[0];
     int stride = dn__max(op->x.stride, op->y.stride), most = DN__MAX_WINDOW / op->x.dilation;
     if (stride > most || op->x.size > most)
         dn__reject(b, stride > most ? "stride" : "size", "%d is over the limit of %d",
@@ -11285,6 +11302,8 @@ static dn__node dn__read_window(dn__builder *b)
     node.op.x = node.op.y = window;
     node.op.conv.groups =
         dn__int_if_declared(b, "xnor") && !dn__is_pjreddie(b) ? 1 : dn__max(dn__int_if_declared(b, "groups"), 1);
+    if (dn__int_if_declared(b, "group") > 1 && !dn__cfg_has(b, "groups") && !dn__cfg_of(b)->dialect.skips_group)
+        node.op.conv.groups = dn__cfg_int(b, "group");
     dn__read_strides(b, &node.op);
     return node;
 }
@@ -11756,7 +11775,7 @@ static dn__value dn__build_history(dn__builder *b)
 /* -- Pooling and resizing -- */
 
 static const dn__key dn__pool_keys[] = {
-    {"stride", DN__POSITIVE, "1", "The stride of the window"},
+    {"stride", DN__STRIDES, "1", "The stride of the window; or two, the vertical one first"},
     {"stride_x", DN__INTEGER, "stride", "The horizontal stride"},
     {"stride_y", DN__INTEGER, "stride", "The vertical stride"},
     {"size", DN__POSITIVE, "stride", "The side of the window"},
@@ -12295,7 +12314,7 @@ static dn__value dn__build_cost(dn__builder *b)
 {
     static const dn__cost costs[] = {DN__COST_SSE, DN__COST_MASKED_SSE,   DN__COST_SMOOTH_L1,
                                      DN__COST_L1,  DN__COST_SEGMENTATION, DN__COST_WGAN}; /* as `type` lists them */
-    dn__loss_config config = dn__default_loss_config(costs[dn__max(dn__cfg_choice(b, "type"), 0)]);
+    dn__loss_config config = dn__default_loss_config(costs[dn__cfg_choice(b, "type")]);
     config.scale = dn__cfg_float(b, "scale");
     config.no_object_scale = dn__cfg_float(b, "noobj");
     config.min_error = dn__cfg_float(b, "thresh");
@@ -12318,7 +12337,7 @@ static const dn__key dn__yolo_family_keys[] = {
     {"num", DN__POSITIVE, "1", "The number of those pairs"},
     {"mask", DN__LIST, "all", "The pairs that this head uses, from 0"},
     {"scale_x_y", DN__REAL, "1", "Widens the range of a centre around its cell"},
-    {"nms_kind", DN__WORD, "default|greedynms|diounms|cornersnms", "How boxes suppress others; the last head's wins"},
+    {"nms_kind", DN__WORD | DN__LENIENT, "default|greedynms|diounms|cornersnms", "How boxes suppress others; the last head's wins"},
     {"beta_nms", DN__REAL, ".6", "`diounms`: the exponent of the distance"},
     {"max", DN__POSITIVE | DN__TRAINING, "200",
      "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
@@ -12328,8 +12347,8 @@ static const dn__key dn__yolo_family_keys[] = {
     {"ignore_thresh", DN__REAL | DN__TRAINING, ".5", "A box that overlaps a label by more is not punished"},
     {"truth_thresh", DN__REAL | DN__TRAINING, "1", "A box that overlaps a label by more learns that label"},
     {"iou_thresh", DN__REAL | DN__TRAINING, "1", "Other anchors that fit a label better than this learn it too"},
-    {"iou_thresh_kind", DN__WORD | DN__TRAINING, "iou|giou|diou|ciou", "How that fit is measured"},
-    {"iou_loss", DN__WORD | DN__TRAINING, "mse|iou|giou|diou|ciou", "The loss of the box"},
+    {"iou_thresh_kind", DN__WORD | DN__TRAINING | DN__LENIENT, "iou|giou|diou|ciou", "How that fit is measured"},
+    {"iou_loss", DN__WORD | DN__TRAINING | DN__LENIENT, "mse|iou|giou|diou|ciou", "The loss of the box"},
     {"iou_normalizer", DN__REAL | DN__TRAINING, ".75", "A factor on the box's gradient"},
     {"obj_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's gradient"},
     {"cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the true class's, with `counters_per_class` only"},
@@ -13323,6 +13342,25 @@ static const dn__parameter *dn__end_of_file(const dn__weights *weights, const dn
     return p;
 }
 
+/* Whether a file ends where one of the graph's layers does. */
+static int dn__ends_with_a_layer(const dn__weights *weights, const dn__graph *graph)
+{
+    int between_layers;
+    dn__end_of_file(weights, graph, &between_layers);
+    return between_layers || dn__expected_bytes(weights, graph) == weights->source->size;
+}
+
+/* PyTorch's ports write 20 bytes of header with the version 0.0.0, which in Darknet has 16. The length tells which. */
+static void dn__settle_header_length(dn__weights *weights, const dn__graph *graph)
+{
+    static const unsigned char no_version[12] = {0};
+    dn__weights wide = *weights;
+    wide.header_bytes = 20;
+    if (!memcmp(weights->source->start, no_version, sizeof no_version) && !dn__ends_with_a_layer(weights, graph) &&
+        dn__ends_with_a_layer(&wide, graph))
+        *weights = wide;
+}
+
 /* Explains why a weights file's length does not fit the cfg: where it ends, and the likely fix. */
 static dn_status dn__length_error(const dn__weights *weights, const dn__graph *graph, const dn__cfg *cfg,
                                   dn_error *error)
@@ -13474,14 +13512,17 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
     DN__TRY(dn__model_build(model, &model->options, &net->graph, &net->arena, warnings, error));
     if (weights->table)
         return dn__check_quantized_table(weights, &net->graph, cfg, error);
+    if (weights->source)
+        dn__settle_header_length(weights, &net->graph);
     if (!weights->source || dn__expected_bytes(weights, &net->graph) == weights->source->size)
         return DN_OK;
 
     const dn__graph hinted_graph = net->graph;
     const dn__dialect hinted = cfg->dialect;
-    for (int attempt = 0; attempt < 3; attempt++) { /* the other fork; whole; and both */
-        cfg->dialect.pjreddie = attempt == 1 ? hinted.pjreddie : !hinted.pjreddie;
-        cfg->dialect.holds_all_rows = attempt > 0;
+    for (int attempt = 0; attempt < 4; attempt++) { /* the other fork; whole; both; and without `group` */
+        cfg->dialect.pjreddie = attempt % 2 ? hinted.pjreddie : !hinted.pjreddie;
+        cfg->dialect.holds_all_rows = attempt == 1 || attempt == 2;
+        cfg->dialect.skips_group = attempt == 3;
         dn_status status = dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, NULL);
         if (status == DN_ERROR_MEMORY)
             return dn__out_of_memory(error, sizeof net->graph);
@@ -14637,13 +14678,119 @@ static dn_status dn__check_content(const char *name, const unsigned char *file, 
     return width * rows > (1 << 22) + (int64_t)densest * size ? dn__cut_short(name, error) : DN_OK;
 }
 
+/* -- JPEGs that lack their end marker, or have stray bytes between their segments --
+ * Cameras write such files, and libjpeg reads them. They are read here if they prove to hold all their pixels. */
+
+/* What a JPEG's segments so far say about its scans. */
+typedef struct dn__jpeg_layout {
+    const unsigned char *frame; /* the content of its SOF segment, or NULL */
+    int restart_interval;       /* in MCUs; 0 for none */
+    uint64_t coded[4];          /* for each component, a bit for each coefficient whose last bit a scan has given */
+} dn__jpeg_layout;
+
+/* Notes the coefficients that a scan completes, and returns the restart markers that its data must have, or -1. */
+static int dn__note_jpeg_scan(dn__jpeg_layout *jpeg, const unsigned char *scan, size_t bytes)
+{
+    const int count = bytes ? scan[0] : 0;
+    int most[2] = {1, 1}, own[2] = {1, 1}; /* sampling factors, across and down */
+    if (!jpeg->frame || !count || bytes != 4 + 2 * (size_t)count)
+        return -1;
+    const unsigned char *band = scan + 1 + 2 * (size_t)count, *component = jpeg->frame + 6;
+    for (int c = 0; c < jpeg->frame[5]; c++, component += 3) {
+        const int factors[2] = {component[1] >> 4, component[1] & 15};
+        for (int axis = 0; axis < 2; axis++) {
+            most[axis] = dn__max(most[axis], factors[axis]);
+            own[axis] = count == 1 && scan[1] == component[0] ? factors[axis] : own[axis];
+        }
+        for (int i = 0; i < count; i++)
+            for (int k = band[0]; scan[1 + 2 * i] == component[0] && !(band[2] & 15) && k <= dn__min(band[1], 63); k++)
+                jpeg->coded[c] |= (uint64_t)1 << k;
+    }
+    const int units = dn__ceil_div((int)dn__read_uint(jpeg->frame + 3, 2, 1) * own[0], 8 * most[0]) *
+                      dn__ceil_div((int)dn__read_uint(jpeg->frame + 1, 2, 1) * own[1], 8 * most[1]);
+    return jpeg->restart_interval ? (units - 1) / jpeg->restart_interval : 0;
+}
+
+/* The end of the entropy-coded data that starts at `at`. Counts its restart markers down. */
+static const unsigned char *dn__skip_jpeg_data(const unsigned char *at, const unsigned char *end, int *restarts)
+{
+    for (; at < end && (*at != 0xff || (at + 1 < end && (!at[1] || at[1] == 0xff || (at[1] & 0xf8) == 0xd0))); at++)
+        *restarts -= *at == 0xff && (at[1] & 0xf8) == 0xd0;
+    return at;
+}
+
+/* Copies a JPEG's segments up to the scan that completes it, and nothing between them. Returns the bytes, which are 0
+ * if there is no such scan. Whether the last one's data is whole shows only in decoding. */
+static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
+{
+    dn__jpeg_layout jpeg = {NULL, 0, {0, 0, 0, 0}};
+    size_t size = 2;
+    memcpy(copy, in.at, size);
+    for (in.at += 2; in.end - in.at >= 4;) {
+        const int marker = in.at[0] == 0xff ? in.at[1] : 0;
+        const size_t bytes = dn__read_uint(in.at + 2, 2, 1) - (size_t)2;
+        if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd9)) {
+            in.at++;
+            continue;
+        }
+        if (bytes > (size_t)(in.end - in.at) - 4)
+            return 0;
+        const unsigned char *content = in.at + 4, *end = content + bytes;
+        if (marker <= 0xc2 && bytes > 6 && content[5] <= 4 && bytes == 6 + 3 * (size_t)content[5])
+            jpeg.frame = content;
+        if (marker == 0xdd && bytes == 2)
+            jpeg.restart_interval = (int)dn__read_uint(content, 2, 1);
+        int restarts = marker == 0xda ? dn__note_jpeg_scan(&jpeg, content, bytes) : 0, is_complete = jpeg.frame != NULL;
+        if (marker == 0xda)
+            end = dn__skip_jpeg_data(end, in.end, &restarts);
+        if (restarts)
+            return 0;
+        memcpy(copy + size, in.at, (size_t)(end - in.at));
+        size += (size_t)(end - in.at);
+        in.at = end;
+        for (int c = 0; jpeg.frame && c < jpeg.frame[5]; c++)
+            is_complete &= jpeg.coded[c] == UINT64_MAX;
+        if (is_complete)
+            return size;
+    }
+    return 0;
+}
+
+/* Decodes a mended copy of a JPEG several times, with other bits after its data. If the pixels stay the same, none of
+ * those bits were needed. Otherwise it leaves the raster without samples. */
+static void dn__load_mended_jpeg(dn__raster *raster, dn__byte_stream in, int channels, dn__arena *arena)
+{
+    enum { filler_bytes = 4096 }; /* more than an MCU takes, as some of its blocks may lie outside the image */
+    static const unsigned char fillers[] = {0, 0xfe, 0x55, 0xb6}, end_marker[] = {0xff, 0xd9};
+    unsigned char *copy = DN__NEW(arena, unsigned char, (size_t)(in.end - in.at) + filler_bytes + sizeof end_marker);
+    const int size = copy ? (int)dn__copy_jpeg_segments(copy, in) : 0;
+    stbi_uc *first = NULL;
+    int is_same = size && !dn__check_content("", copy, size, NULL);
+    for (int i = 0; i < DN__COUNT(fillers) && is_same; i++) {
+        memset(copy + size, fillers[i], filler_bytes);
+        memcpy(copy + size + filler_bytes, end_marker, sizeof end_marker);
+        stbi_uc *pixels =
+            stbi_load_from_memory(copy, size + filler_bytes + (int)sizeof end_marker, &raster->shape.width,
+                                  &raster->shape.height, &raster->file_channels, channels);
+        first = i ? first : pixels;
+        is_same = pixels && !memcmp(pixels, first, (size_t)raster->shape.width * raster->shape.height * channels);
+        stbi_image_free(i ? pixels : NULL);
+    }
+    stbi_image_free(raster->samples);
+    stbi_image_free(is_same ? NULL : first);
+    raster->samples = is_same ? first : NULL;
+}
+
+/* -- Decoding -- */
+
 static void dn__stb_release(void *samples) { stbi_image_free(samples); }
 
 /* Decodes the file in `in` to 3 or 4 channels. A file that is cut short is an error, although stb
  * would fill in the rest. */
 static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source, dn__byte_stream in, int channels,
-                                   dn_error *error)
+                                   dn__arena *arena, dn_error *error)
 {
+    const dn__byte_stream whole = in;
     const stbi_io_callbacks callbacks = {dn__stb_read, dn__stb_skip, dn__stb_at_end};
     int size = (int)(in.end - in.at), *width = &raster->shape.width, *height = &raster->shape.height;
     DN__TRY(dn__check_content(source->name, in.at, size, error));
@@ -14660,6 +14807,10 @@ static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source,
     const char *kind = dn__identify(source), *reason = stbi_failure_reason();
     if (!raster->samples && is_recognised && dn__has_magic(source, 1, "PNG") && memcmp(in.end - 8, "IEND", 4) != 0)
         in.ran_out = 1; /* it lacks its last chunk */
+    if ((in.ran_out || !raster->samples) && dn__has_magic(source, 0, "\xff\xd8")) {
+        dn__load_mended_jpeg(raster, whole, channels, arena);
+        in.ran_out &= !raster->samples;
+    }
     if (in.ran_out)
         return dn__cut_short(source->name, error);
     if (raster->samples)
@@ -14690,9 +14841,9 @@ static dn_status dn__check_format(const dn__reader *source, dn_error *error)
 }
 
 static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source, dn__byte_stream in, int channels,
-                                   dn_error *error)
+                                   dn__arena *arena, dn_error *error)
 {
-    return (void)raster, (void)in, (void)channels, dn__check_format(source, error);
+    return (void)raster, (void)in, (void)channels, (void)arena, dn__check_format(source, error);
 }
 
 static int dn__shape_from_header(dn_shape *shape, const unsigned char *file, int size)
@@ -14734,7 +14885,7 @@ static dn_status dn__load_raster(dn__raster *raster, dn__reader *source, const d
         status = dn__check_format(source, error);
     if (!status && !raster->samples)
         status = is_pnm ? dn__load_pnm(raster, source->name, in, options->hooks, error)
-                        : dn__load_with_stb(raster, source, in, options->channels, error);
+                        : dn__load_with_stb(raster, source, in, options->channels, &arena, error);
     dn__release(arena.blocks);
     return status;
 }
@@ -29601,7 +29752,8 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
 DN__BEGIN_LOAD_TIME_CODE
 /* == ONNX conversion ==================================================================================================
  * Writes the graph of an ONNX model as a cfg and weights, which can be trained. It takes the nodes up to the last
- * convolutions before the model's outputs, and ends them with a head of its own. Uses: Loading, Parameters, Detection, ONNX export. */
+ * convolutions before the model's outputs, and ends them with a head of its own. Uses: Loading, Parameters, Detection,
+ * ONNX export. */
 
 /* Where a channel of the ONNX graph is found in the cfg. Layer -1 is the input. */
 typedef struct dn__cfg_channel {
@@ -32412,7 +32564,8 @@ static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule
 /* == Trainer set-up ===================================================================================================
  * A trainer holds the training state, and two networks over one model: the training network, which is planned anew in
  * the same memory whenever the input size or the frozen layers change, and an inference network for evaluation. All
- * memory is taken before the first iteration. Uses: CPU training, Backward pass, Parameters, Ranks, Data loader, Schedule, Classification. */
+ * memory is taken before the first iteration. Uses: CPU training, Backward pass, Parameters, Ranks, Data loader,
+ * Schedule, Classification. */
 
 #define DN__DRIVER_RESERVE (64 << 20) /* of a GPU's free memory, for what its driver takes as we go */
 #define DN__COMMUNICATOR_RESERVE 2e9  /* and for an NCCL communicator: NCCL's users report 0.5 to 1.6 GB */
@@ -33280,7 +33433,8 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
     files->may_mismatch = t->options.random_weights = 1;
     DN__TRY(dn__net_build(&t->inference_net, files, 1, &t->options, error));
     dn__model *model = t->inference_net->model;
-    const dn__dialect dialect = {dn__net_cfg(t->inference_net)->dialect.pjreddie, 0, 1, 1};
+    const dn__dialect *found = &dn__net_cfg(t->inference_net)->dialect;
+    const dn__dialect dialect = {found->pjreddie, 0, 1, 1, found->skips_group};
     t->loader.hooks = t->arena.hooks = &model->hooks;
     t->loader.image = dn__image_options_of(t->inference_net);
     t->loader.arena = &t->arena;

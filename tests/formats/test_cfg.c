@@ -165,8 +165,7 @@ TEST(a_misspelt_word_gives_the_nearest_known_one)
 {
     CHECK_ERROR(error_after("[maxpool]", "[maxpol]"), DN_ERROR_FORMAT, "my.cfg:12:", "did you mean maxpool?");
     CHECK_ERROR(error_after("leaky", "leakey"), DN_ERROR_FORMAT, "my.cfg:11:", "did you mean leaky?");
-    CHECK_ERROR(error_after("leaky", "sigmoid"), DN_ERROR_FORMAT, "my.cfg:11:", "logistic", "hardtan");
-    CHECK_ERROR(error_after("mask=1", "mask=1\nnms_kind=greedy_nms"), DN_ERROR_FORMAT, "my.cfg:20:", "greedynms?");
+    CHECK_ERROR(error_after("leaky", "squash"), DN_ERROR_FORMAT, "my.cfg:11:", "logistic", "hardtan");
 }
 
 TEST(a_route_or_mask_out_of_range_gives_the_range)

@@ -243,6 +243,18 @@ TEST(a_large_image_cut_in_its_pixel_data_is_an_error)
     }
 }
 
+TEST(a_jpeg_with_all_its_pixels_needs_no_end_marker_and_may_have_stray_bytes)
+{
+    const file whole = saved_tiles("a.jpg");
+    for (size_t missing = 1; missing <= 2; missing++)
+        check_tiles(write_file("open.jpg", whole.bytes, whole.size - missing), "012345", 3, 0);
+    for (size_t at = 2; at + 1 < whole.size; at++)
+        if (whole.bytes[at] == 0xff && (whole.bytes[at + 1] == 0xc4 || whole.bytes[at + 1] >= 0xd9)) {
+            const file stray = inserted(whole, at, BYTES("\1\2\3"));
+            check_tiles(write_file("stray.jpg", stray.bytes, stray.size), "012345", 3, 0);
+        }
+}
+
 TEST(a_gif_a_tga_or_a_16_bit_png_that_is_cut_is_an_error)
 {
     const struct {

@@ -83,7 +83,7 @@ static void print_keys(dn__keys first, dn__keys second)
     for (int use = 0; use < DN__COUNT(uses); use++)
         for (int i = 0; i < first.count + second.count; i++) {
             const dn__key *key = i < first.count ? &first.items[i] : &second.items[i - first.count];
-            if ((key->type & ~DN__FORM) == uses[use])
+            if ((key->type & ~(DN__FORM | DN__LENIENT)) == uses[use])
                 print_key(key);
         }
 }
