@@ -3601,6 +3601,10 @@ DARKNET_API const char *dn_version(void) { return DN_VERSION; }
 #elif defined(__aarch64__) || defined(_M_ARM64)
 #define DN__ARM64
 #include <arm_neon.h>
+#elif defined(__arm__) && defined(__GNUC__) &&                                                                         \
+    (defined(__ARM_NEON) || (__GNUC__ >= 8 && defined(__ARM_FP) && defined(__linux__) && !defined(DARKNET_NO_STDIO)))
+#define DN__ARM32 /* gcc never turns plain float code into its NEON, which flushes subnormals */
+#include <arm_neon.h>
 #endif
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -3634,7 +3638,7 @@ DARKNET_API const char *dn_version(void) { return DN_VERSION; }
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
-#if defined(__linux__) && defined(DN__ARM64)
+#if defined(__linux__) && (defined(DN__ARM64) || defined(DN__ARM32))
 #include <sys/auxv.h>
 #endif
 #if defined(__APPLE__) && !defined(_SC_NPROCESSORS_ONLN)
@@ -3714,6 +3718,10 @@ static unsigned dn__cpu_features(void)
 #elif defined(__linux__) && !defined(DARKNET_NO_STDIO)
     features |= getauxval(AT_HWCAP) & 1 << 20 /* HWCAP_ASIMDDP */ ? DN__CPU_NEON_DOT : 0;
 #endif
+#elif defined(DN__ARM32) && defined(__ARM_NEON)
+    features |= DN__CPU_NEON;
+#elif defined(DN__ARM32)
+    features |= getauxval(AT_HWCAP) & 1 << 12 /* HWCAP_NEON */ ? DN__CPU_NEON : 0;
 #endif
     return features;
 }
@@ -4078,6 +4086,50 @@ static const char *dn__system_file(const char *path, char *text, size_t size)
         fclose(file);
     return text;
 }
+
+/* The limit that the cgroup in a folder sets on CPUs or on bytes, in either version's files; or DBL_MAX. */
+static double dn__own_cgroup_limit(const char *folder, int of_cpus, int is_unified)
+{
+    static const char files[2][2][24] = {{"memory.limit_in_bytes", "memory.max"}, {"cpu.cfs_quota_us", "cpu.max"}};
+    char path[1200], text[64], *rest;
+    snprintf(path, sizeof path, "%s/%s", folder, files[of_cpus][is_unified]);
+    double limit = (double)strtoll(dn__system_file(path, text, sizeof text), &rest, 10);
+    snprintf(path, sizeof path, "%s/cpu.cfs_period_us", folder);
+    if (of_cpus && limit > 0)
+        limit /= fmax((double)strtoll(is_unified ? rest : dn__system_file(path, text, sizeof text), NULL, 10), 1);
+    return limit > 0 ? limit : DBL_MAX;
+}
+
+/* The least limit on CPUs or on bytes among a process's cgroups and all their ancestors, or DBL_MAX. `groups` is its
+ * /proc/self/cgroup, with lines of ID:CONTROLLERS:PATH. A container may have only the last ancestors under `root`. */
+static double dn__cgroup_limit(const char *root, const char *groups, int of_cpus)
+{
+    double least = DBL_MAX;
+    for (const char *line = groups; (line = strchr(line, ':')) != NULL; line += strcspn(line, "\n")) {
+        const int length = (int)strcspn(++line, ":\n");
+        const char *path = line + length + (line[length] == ':');
+        char controllers[128], folder[1100];
+        snprintf(controllers, sizeof controllers, ",%.*s,", length, line);
+        if (length && !strstr(controllers, of_cpus ? ",cpu," : ",memory,"))
+            continue;
+        const int mount = snprintf(folder, sizeof folder, "%.512s/%s", root,
+                                   !length ? "."
+                                   : of_cpus ? "cpu"
+                                             : "memory");
+        snprintf(folder + mount, sizeof folder - mount, "%.*s/", (int)strcspn(path, "\n"), path);
+        for (char *slash; (slash = strrchr(folder + mount, '/')) != NULL;) {
+            *slash = 0;
+            least = fmin(least, dn__own_cgroup_limit(folder, of_cpus, !length));
+        }
+    }
+    return least;
+}
+
+static double dn__container_limit(int of_cpus)
+{
+    char groups[4096];
+    return dn__cgroup_limit("/sys/fs/cgroup", dn__system_file("/proc/self/cgroup", groups, sizeof groups), of_cpus);
+}
 #endif
 
 /* The memory of the machine, or of our container. 0 if it is not known. */
@@ -4087,18 +4139,16 @@ static size_t dn__machine_bytes(void)
     MEMORYSTATUSEX status;
     status.dwLength = sizeof status;
     double bytes = GlobalMemoryStatusEx(&status) ? (double)status.ullTotalPhys : 0;
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION job;
+    if (QueryInformationJobObject(NULL, JobObjectExtendedLimitInformation, &job, sizeof job, NULL) &&
+        job.BasicLimitInformation.LimitFlags & JOB_OBJECT_LIMIT_JOB_MEMORY)
+        bytes = fmin(bytes, (double)job.JobMemoryLimit);
 #else
-    static const char limits[][48] = {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"};
     double bytes = 0;
 #ifdef _SC_PHYS_PAGES
     bytes = fmax((double)sysconf(_SC_PHYS_PAGES), 0) * (double)sysconf(_SC_PAGESIZE);
 #endif
-    for (int i = 0; i < DN__COUNT(limits); i++) {
-        char text[32];
-        double limit = (double)strtoull(dn__system_file(limits[i], text, sizeof text), NULL, 10);
-        if (limit > 0 && limit < bytes)
-            bytes = limit;
-    }
+    bytes = fmin(bytes, dn__container_limit(0));
 #endif
     return (size_t)fmin(bytes, (double)(SIZE_MAX / 2));
 }
@@ -4148,6 +4198,7 @@ typedef struct dn__thread {
     dn__thread_handle handle;
     void (*main)(void *);
     void *argument;
+    int index;    /* among the threads of a pool, whose caller has 0 */
     long process; /* on POSIX, the id of the process that started it */
 } dn__thread;
 
@@ -4171,9 +4222,41 @@ static DWORD WINAPI dn__thread_entry(void *thread)
     return 0;
 }
 
+/* The CPUs that the process has been confined to, or 0 if it has not. */
+static int dn__confined_cpus(void)
+{
+    DWORD_PTR allowed, all;
+    int count = 0;
+    if (!GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all) || allowed == all)
+        return 0;
+    for (; allowed; allowed >>= 1)
+        count += (int)(allowed & 1);
+    return count;
+}
+
+/* Windows divides its CPUs into groups of up to 64, and before Windows 11 keeps a process within one. So a pool's
+ * threads fill the caller's group first, and are then moved to the next ones. */
+static void dn__choose_processor_group(const dn__thread *thread)
+{
+    const int groups = GetActiveProcessorGroupCount();
+    GROUP_AFFINITY affinity;
+    if (groups < 2 || dn__confined_cpus() || !GetThreadGroupAffinity(GetCurrentThread(), &affinity))
+        return;
+    const WORD own = affinity.Group;
+    int index = thread->index, cpus;
+    for (; (cpus = (int)GetActiveProcessorCount(affinity.Group)) > 0 && index >= cpus; index -= cpus)
+        affinity.Group = (WORD)((affinity.Group + 1) % groups);
+    if (affinity.Group == own || cpus < 1)
+        return;
+    affinity.Mask = ~(KAFFINITY)0 >> dn__max(8 * (int)sizeof(KAFFINITY) - cpus, 0);
+    SetThreadGroupAffinity(thread->handle, &affinity, NULL);
+}
+
 static int dn__thread_start(dn__thread *thread)
 {
     thread->handle = CreateThread(NULL, 0, dn__thread_entry, thread, 0, NULL);
+    if (thread->handle)
+        dn__choose_processor_group(thread);
     return thread->handle != NULL;
 }
 
@@ -4214,9 +4297,7 @@ static void dn__condition_wait(dn__condition *signal, int *word, int old)
 
 static int dn__cpu_count(void)
 {
-    SYSTEM_INFO system;
-    GetSystemInfo(&system);
-    return (int)system.dwNumberOfProcessors;
+    return dn__confined_cpus() ? dn__confined_cpus() : dn__max((int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS), 1);
 }
 
 #else
@@ -4318,7 +4399,7 @@ static void dn__condition_wait(dn__condition *signal, int *word, int old)
 /* On Linux, an affinity mask or a container's quota may leave us fewer than the machine has. */
 static int dn__cpu_count(void)
 {
-    char text[4096], *rest;
+    char text[4096];
     int count = (int)sysconf(_SC_NPROCESSORS_ONLN), allowed = 0;
     const char *mask = strstr(dn__system_file("/proc/self/status", text, sizeof text), "Cpus_allowed:");
     for (const char *c = mask ? strchr(mask, ':') : ""; *c && *c != '\n'; c++)
@@ -4326,15 +4407,7 @@ static int dn__cpu_count(void)
             allowed += bits & 1;
     if (allowed)
         count = dn__min(count, allowed);
-
-    long quota = strtol(dn__system_file("/sys/fs/cgroup/cpu.max", text, sizeof text), &rest, 10);
-    long period = strtol(rest, NULL, 10);
-    if (!*text) {
-        quota = strtol(dn__system_file("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", text, sizeof text), NULL, 10);
-        period = strtol(dn__system_file("/sys/fs/cgroup/cpu/cpu.cfs_period_us", text, sizeof text), NULL, 10);
-    }
-    if (quota > 0 && period > 0 && quota / period < count)
-        count = (int)((quota + period - 1) / period);
+    count = (int)fmin(count, ceil(dn__container_limit(1)));
     return dn__max(count, 1);
 }
 #endif
@@ -4645,6 +4718,7 @@ static int dn__thread_pool_open(dn__thread_pool *pool, int threads, dn__arena *a
         worker->pool = pool;
         worker->thread.main = dn__worker_main;
         worker->thread.argument = worker;
+        worker->thread.index = pool->threads;
         if (!dn__thread_start(&worker->thread))
             break;
     }
@@ -5561,14 +5635,32 @@ static const float dn__zeros[DN__MAX_LANES] = {0};
 
 /* A tile's sums stay in registers only if its loops are unrolled and its size is a constant after inlining. With a
  * sanitizer's checks in every copy, that would take many minutes to compile. */
-#if defined(DN__SANITIZED)
+#if defined(DN__SANITIZED) || defined(__TINYC__)
 #define DN__UNROLL
 #elif defined(__clang__)
 #define DN__UNROLL _Pragma("clang loop unroll(full)")
 #elif defined(__GNUC__) && __GNUC__ >= 8
 #define DN__UNROLL _Pragma("GCC unroll 32")
+#endif
+
+/* for (int i = 0; i < count; i++), unrolled, for a count of up to 24. Without a pragma, the preprocessor writes it out.
+ */
+#ifdef DN__UNROLL
+#define DN__UNROLLED(i, count, ...)                                                                                    \
+    DN__UNROLL                                                                                                         \
+    for (int i = 0; i < (count); i++)                                                                                  \
+    __VA_ARGS__
 #else
-#define DN__UNROLL
+/* clang-format off */
+#define DN__TURN(i, at, count, ...) if ((at) < (count)) { const int i = (at); (void)i; __VA_ARGS__; }
+#define DN__4_TURNS(i, at, count, ...) if ((at) < (count)) {                                                           \
+    DN__TURN(i, at, count, __VA_ARGS__) DN__TURN(i, at + 1, count, __VA_ARGS__)                                        \
+    DN__TURN(i, at + 2, count, __VA_ARGS__) DN__TURN(i, at + 3, count, __VA_ARGS__) }
+#define DN__UNROLLED(i, count, ...) do {                                                                               \
+    DN__4_TURNS(i, 0, count, __VA_ARGS__) DN__4_TURNS(i, 4, count, __VA_ARGS__) DN__4_TURNS(i, 8, count, __VA_ARGS__)  \
+    DN__4_TURNS(i, 12, count, __VA_ARGS__) DN__4_TURNS(i, 16, count, __VA_ARGS__)                                      \
+    DN__4_TURNS(i, 20, count, __VA_ARGS__) } while (0)
+/* clang-format on */
 #endif
 
 #if (defined(__GNUC__) || defined(__clang__)) && !defined(__TINYC__)
@@ -5599,7 +5691,7 @@ static const float dn__zeros[DN__MAX_LANES] = {0};
 #if defined(DN__X86) && !defined(DARKNET_NO_AVX2)
 #define DN__WITH_AVX2
 #endif
-#if defined(DN__ARM64) && !defined(DARKNET_NO_NEON)
+#if (defined(DN__ARM64) || defined(DN__ARM32)) && !defined(DARKNET_NO_NEON)
 #define DN__WITH_NEON
 #endif
 #ifndef DARKNET_NO_PORTABLE
@@ -5615,7 +5707,7 @@ static const float dn__zeros[DN__MAX_LANES] = {0};
 #define DN__WITH_AVX_VNNI
 #endif
 #endif
-#if defined(DN__WITH_NEON) && defined(DN__GNU) &&                                                                      \
+#if defined(DN__WITH_NEON) && defined(DN__ARM64) && defined(DN__GNU) &&                                                \
     (defined(__ARM_FEATURE_DOTPROD) || __GNUC__ >= 9 || __clang_major__ >= 16)
 #define DN__WITH_NEON_DOT
 #endif
@@ -35452,9 +35544,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define DN__NAME "neon"
 #define DN__ISA_ID DN_ISA_NEON
 #define DN__FEATURES DN__CPU_NEON
-#define DN__TARGET
 #define DN__SHIFT 2
-#define DN__ROWS 8 /* 8 x 2 sums, 2 weights and 8 inputs, which compilers like to load ahead, take 26 of 32 */
 #define dn__vec float32x4_t
 #define dn__load vld1q_f32
 #define dn__store vst1q_f32
@@ -35462,15 +35552,35 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__add vaddq_f32
 #define dn__sub vsubq_f32
 #define dn__mul vmulq_f32
-#define dn__div vdivq_f32
-#define dn__fma(a, b, c) vfmaq_f32(c, a, b)
 #define dn__vmax vmaxq_f32
 #define dn__vmin vminq_f32
 #define dn__if_above(a, b, yes, no) vbslq_f32(vcgtq_f32(a, b), yes, no)
-#define dn__nearest vrndnq_f32
 #define dn__ldexp(a, n) vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(a), vshlq_n_s32(vcvtq_s32_f32(n), 23)))
-#define dn__evens vuzp1q_f32
 #define dn__load_bytes(at) vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(dn__little32(at))))))
+#ifdef DN__ARM64
+#define DN__TARGET
+#define DN__ROWS 8 /* 8 x 2 sums, 2 weights and 8 inputs, which compilers like to load ahead, take 26 of 32 */
+#define dn__div vdivq_f32
+#define dn__fma(a, b, c) vfmaq_f32(c, a, b)
+#define dn__nearest vrndnq_f32
+#define dn__evens vuzp1q_f32
+#else
+#ifdef __ARM_NEON
+#define DN__TARGET
+#else
+#define DN__TARGET __attribute__((target("arch=armv7-a,fpu=neon")))
+#endif
+#define DN__ROWS 4 /* 4 x 2 sums, 2 weights and 4 inputs take 14 of the 16 registers */
+#define dn__div dn__neon_quotient
+#define dn__fma(a, b, c) vmlaq_f32(c, a, b)
+#define dn__nearest(a) vcvtq_f32_s32(vsubq_s32(vcvtq_s32_f32(vaddq_f32(a, vdupq_n_f32(128.5f))), vdupq_n_s32(128)))
+#define dn__evens(a, b) vuzpq_f32(a, b).val[0]
+
+#if DN__KERNEL_JOB == DN__INFERENCE_JOB /* the first inclusion */
+/* ARMv7 divides only scalars. */
+DN__INLINE float32x4_t dn__neon_quotient(float32x4_t a, float32x4_t b) { return a / b; }
+#endif
+#endif
 
 #else
 #define DN__ISA(name) name##_portable
@@ -35545,7 +35655,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define DN__IS_FALLBACK 0
 #endif
 /* The height of the tallest register tile that is one vector wide. */
-#define DN__ONE_VECTOR_ROWS (DN__IS_FALLBACK ? DN__ROWS : 12)
+#define DN__ONE_VECTOR_ROWS (DN__IS_FALLBACK ? DN__ROWS : DN__ROWS < 6 ? 8 : 12)
 #define dn__leaky DN__ISA(dn__leaky)
 #define dn__exp DN__ISA(dn__exp)
 #define dn__sigmoid DN__ISA(dn__sigmoid)
@@ -35569,6 +35679,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__gemm DN__ISA(dn__gemm)
 #define dn__im2col DN__ISA(dn__im2col)
 #define dn__im2col_planar DN__ISA(dn__im2col_planar)
+#define dn__depthwise_input DN__ISA(dn__depthwise_input)
 #define dn__depthwise_tiles DN__ISA(dn__depthwise_tiles)
 #define dn__depthwise_with_window DN__ISA(dn__depthwise_with_window)
 #define dn__depthwise DN__ISA(dn__depthwise)
@@ -35576,6 +35687,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__pool_vectors DN__ISA(dn__pool_vectors)
 #define dn__polynomial DN__ISA(dn__polynomial)
 #define dn__winograd_input_1d DN__ISA(dn__winograd_input_1d)
+#define dn__winograd_add_pair DN__ISA(dn__winograd_add_pair)
 #define dn__winograd_output_1d DN__ISA(dn__winograd_output_1d)
 #define dn__winograd_in_sized DN__ISA(dn__winograd_in_sized)
 #define dn__winograd_weights_sized DN__ISA(dn__winograd_weights_sized)
@@ -35807,13 +35919,12 @@ DN__INLINE void dn__gemm_rank1_update(dn__vec sums[][2], const float *in, const 
                                       int row_stride)
 {
     dn__vec first = dn__load(weights), second = dn__load(weights + (vectors - 1) * DN__LANES);
-    DN__UNROLL
-    for (int r = 0; r < rows; r++) {
+    DN__UNROLLED(r, rows, {
         dn__vec x = dn__splat(in[r * row_stride]);
         sums[r][0] = dn__fma(x, first, sums[r][0]);
         if (vectors == 2)
             sums[r][1] = dn__fma(x, second, sums[r][1]);
-    }
+    });
 }
 
 /* The GEMM micro-kernel: `count` register tiles of rows x vectors, from row `first` on. Each is initialised,
@@ -35829,18 +35940,12 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
         dn__vec sums[12][2]; /* for the tallest tile of any instruction set */
         const float *in = p->in + (size_t)first * row_stride, *weights = p->weights;
         float *out = p->out + (size_t)first * DN__LANES;
-        DN__UNROLL
-        for (int v = 0; v < vectors; v++) {
-            dn__vec bias = dn__load(p->biases ? p->biases + v * DN__LANES : dn__zeros);
-            DN__UNROLL
-            for (int r = 0; r < rows; r++)
-                sums[r][v] = bias;
-        }
-        if (p->accumulate) {
-            DN__UNROLL
-            for (int i = 0; i < rows * vectors; i++)
-                sums[i % rows][i / rows] = dn__load(out + i / rows * out_stride + i % rows * DN__LANES);
-        }
+        const dn__vec biases[2] = {dn__load(p->biases ? p->biases : dn__zeros),
+                                   dn__load(p->biases ? p->biases + width - DN__LANES : dn__zeros)};
+        DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = biases[i / rows]);
+        if (p->accumulate)
+            DN__UNROLLED(i, rows * vectors,
+                         sums[i % rows][i / rows] = dn__load(out + i / rows * out_stride + i % rows * DN__LANES));
 
         const char *next_weights = p->next_weights;
         for (int block = p->blocks; block; block--, in += in_stride) {
@@ -35852,12 +35957,11 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
             dn__prefetch_far(next_weights);
             next_weights += p->next_weights_stride;
             for (int k = 0; k < DN__LANES; k += unroll) {
-                DN__UNROLL
-                for (int i = 0; i < rows * unroll; i += 16) /* the floats in a cache line */
-                    dn__prefetch(in + p->prefetch_offset + k * rows + i);
-                DN__UNROLL
-                for (int i = 0; i < unroll; i++, weights += width)
-                    dn__gemm_rank1_update(sums, in + k + i, weights, rows, vectors, row_stride);
+                DN__UNROLLED(line, (rows * unroll + 15) / 16,
+                             dn__prefetch(in + p->prefetch_offset + k * rows + 16 * line));
+                DN__UNROLLED(i, unroll,
+                             dn__gemm_rank1_update(sums, in + k + i, weights + i * width, rows, vectors, row_stride));
+                weights += unroll * width;
             }
         }
         p->next_weights = next_weights;
@@ -35867,13 +35971,10 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
 
         if (p->negative_slope != 1) {
             dn__vec slope = dn__splat(p->negative_slope);
-            DN__UNROLL
-            for (int i = 0; i < rows * vectors; i++)
-                sums[i % rows][i / rows] = dn__leaky(sums[i % rows][i / rows], slope);
+            DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = dn__leaky(sums[i % rows][i / rows], slope));
         }
-        DN__UNROLL
-        for (int i = 0; i < rows * vectors; i++)
-            dn__store(out + i / rows * out_stride + i % rows * DN__LANES, sums[i % rows][i / rows]);
+        DN__UNROLLED(i, rows * vectors,
+                     dn__store(out + i / rows * out_stride + i % rows * DN__LANES, sums[i % rows][i / rows]));
     }
 }
 
@@ -35978,6 +36079,17 @@ DN__KERNEL void dn__im2col_planar(const dn__window_args *s, int tap, int first_p
 
 /* -- Depthwise convolution and pooling -- */
 
+/* Adds input j of a row to each of the tile's sums whose window holds it. */
+DN__INLINE void dn__depthwise_input(dn__vec *sums, dn__vec value, const float *taps, int j, int size, int stride,
+                                    int width)
+{
+    DN__UNROLLED(tap, 5, {
+        const int i = (j - tap) / stride;
+        if (tap < size && j >= tap && (j - tap) % stride == 0 && i < width)
+            sums[i] = dn__fma(value, dn__load(taps + tap * DN__LANES), sums[i]);
+    });
+}
+
 /* Tiles of `width` outputs along each row; the last one overlaps its neighbour. Each input is loaded once for each
  * row of taps, and only the outer size / 2 of them can lie in the padding. */
 DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *weights, const float *biases, float slope,
@@ -35990,28 +36102,17 @@ DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *we
         for (int next = 0; next < s.out_w; next += width) {
             int x = dn__min(next, s.out_w - width), column = x * stride - s.x.pad;
             dn__vec sums[10];
-            DN__UNROLL
-            for (int i = 0; i < width; i++)
-                sums[i] = dn__load(biases);
+            DN__UNROLLED(i, width, sums[i] = dn__load(biases));
             for (int tap_row = first; tap_row < last; tap_row++) {
                 const float *in = s.in + ((ptrdiff_t)(row + tap_row - s.in_top) * s.w + column) * DN__LANES;
                 const float *taps = weights + tap_row * size * DN__LANES;
-                DN__UNROLL
-                for (int j = 0; j < span; j++) {
-                    if (j < size / 2 ? column + j < 0 : j >= span - size / 2 && column + j >= s.w)
-                        continue;
-                    dn__vec value = dn__load(in + j * DN__LANES);
-                    DN__UNROLL
-                    for (int tap = 0; tap < size; tap++)
-                        if (j >= tap && (j - tap) % stride == 0 && (j - tap) / stride < width)
-                            sums[(j - tap) / stride] =
-                                dn__fma(value, dn__load(taps + tap * DN__LANES), sums[(j - tap) / stride]);
-                }
+                DN__UNROLLED(j, span, {
+                    if (j < size / 2 ? column + j >= 0 : j < span - size / 2 || column + j < s.w)
+                        dn__depthwise_input(sums, dn__load(in + j * DN__LANES), taps, j, size, stride, width);
+                });
             }
             float *out = s.out + ((size_t)(y - s.top) * s.out_w + x) * DN__LANES;
-            DN__UNROLL
-            for (int i = 0; i < width; i++)
-                dn__store(out + i * DN__LANES, dn__leaky(sums[i], dn__splat(slope)));
+            DN__UNROLLED(i, width, dn__store(out + i * DN__LANES, dn__leaky(sums[i], dn__splat(slope))));
         }
     }
 }
@@ -36100,9 +36201,7 @@ DN__KERNEL void dn__pool_vectors(const dn__window_args *args, int mean, float sc
 DN__INLINE dn__vec dn__polynomial(const dn__vec *d, int step, const float *coefficients, int degree)
 {
     dn__vec sum = d[degree * step];
-    DN__UNROLL
-    for (int j = 0; j < degree; j++)
-        sum = dn__fma(dn__splat(coefficients[j]), d[j * step], sum);
+    DN__UNROLLED(j, degree, sum = dn__fma(dn__splat(coefficients[j]), d[j * step], sum));
     return sum;
 }
 
@@ -36113,20 +36212,28 @@ DN__INLINE void dn__winograd_input_1d(int m, int stride, const dn__vec *d, float
     const int pairs = (m + 1) / 2;
     const dn__winograd_basis *basis = &dn__winograd_bases[pairs - 1];
     dn__store(out, dn__polynomial(d, 2 * stride, basis->all, pairs));
-    DN__UNROLL
-    for (int i = 0; i < pairs; i++) {
+    DN__UNROLLED(i, pairs, {
         dn__vec even = dn__polynomial(d + 2 * stride, 2 * stride, basis->others[i], pairs - 1);
         dn__vec odd = dn__polynomial(d + stride, 2 * stride, basis->others[i], pairs - 1);
         dn__store(out += step, i ? dn__fma(dn__splat(dn__winograd_points[i]), odd, even) : dn__add(even, odd));
         dn__store(out += step, i ? dn__fma(dn__splat(-dn__winograd_points[i]), odd, even) : dn__sub(even, odd));
-    }
+    });
     if (stride == 2) {
-        DN__UNROLL
-        for (int k = 0; k < m; k++)
-            dn__store(out += step, d[2 * k + 1]);
+        DN__UNROLLED(k, m, dn__store(out += step, d[2 * k + 1]));
     } else if (m % 2 == 0) {
         dn__store(out + step, dn__polynomial(d + 1, 2, basis->all, pairs));
     }
+}
+
+/* Adds to m outputs what the positions of pair i of the points contribute. The first pair sets all but output 0. */
+DN__INLINE void dn__winograd_add_pair(int m, int i, float factor, dn__vec plus, dn__vec minus, dn__vec *outputs)
+{
+    const dn__vec halves[2] = {dn__add(plus, minus), dn__sub(plus, minus)};
+    DN__UNROLLED(k, m, {
+        outputs[k] =
+            i || !k ? dn__fma(dn__splat(factor), halves[k % 2], outputs[k]) : dn__mul(dn__splat(factor), halves[k % 2]);
+        factor *= dn__winograd_points[i];
+    });
 }
 
 /* The one-dimensional output transform, A^T: from the positions along one side, `step` apart, to m outputs. */
@@ -36135,20 +36242,12 @@ DN__INLINE void dn__winograd_output_1d(int m, int stride, const float *in, size_
     const int pairs = (m + 1) / 2;
     const dn__winograd_basis *basis = &dn__winograd_bases[pairs - 1];
     outputs[0] = dn__mul(dn__splat(1 / basis->all[0]), dn__load(in));
-    DN__UNROLL
-    for (int i = 0; i < pairs; i++, in += 2 * step) {
-        dn__vec plus = dn__load(in + step), minus = dn__load(in + 2 * step);
-        dn__vec halves[2] = {dn__add(plus, minus), dn__sub(plus, minus)};
-        float factor = basis->scale[i];
-        DN__UNROLL
-        for (int k = 0; k < m; k++, factor *= dn__winograd_points[i])
-            outputs[k] = i || !k ? dn__fma(dn__splat(factor), halves[k % 2], outputs[k])
-                                 : dn__mul(dn__splat(factor), halves[k % 2]);
-    }
+    DN__UNROLLED(i, pairs, {
+        dn__winograd_add_pair(m, i, basis->scale[i], dn__load(in + step), dn__load(in + 2 * step), outputs);
+        in += 2 * step;
+    });
     if (stride == 2) {
-        DN__UNROLL
-        for (int k = 0; k < m; k++)
-            outputs[k] = dn__add(outputs[k], dn__load(in += step));
+        DN__UNROLLED(k, m, outputs[k] = dn__add(outputs[k], dn__load(in += step)));
     } else if (m % 2 == 0) {
         outputs[m - 1] = dn__add(outputs[m - 1], dn__load(in + step));
     }
@@ -36166,21 +36265,17 @@ DN__INLINE void dn__winograd_in_sized(const dn__tile_row *tiles, float *columns,
         int x = t.left + j, inside = x >= 0 && x < t.w ? t.h : 0;
         ptrdiff_t at = t.top * row_stride + (ptrdiff_t)x * DN__LANES;
         if (whole && inside) {
-            DN__UNROLL
-            for (int i = 0; i < n; i++)
-                d[i] = dn__load(t.plane + at + i * row_stride);
+            DN__UNROLLED(i, n, d[i] = dn__load(t.plane + at + i * row_stride));
         } else {
-            DN__UNROLL
-            for (int i = 0; i < n; i++)
-                d[i] = dn__load((unsigned)(t.top + i) < (unsigned)inside ? t.plane + (at + i * row_stride) : dn__zeros);
+            DN__UNROLLED(i, n,
+                         d[i] = dn__load((unsigned)(t.top + i) < (unsigned)inside ? t.plane + (at + i * row_stride)
+                                                                                  : dn__zeros));
         }
         dn__winograd_input_1d(m, stride, d, columns + (size_t)j * n * DN__LANES, DN__LANES);
     }
     for (int i = 0; i < n; i++)
         for (size_t tile = 0; tile < (size_t)t.count; tile++) {
-            DN__UNROLL
-            for (int j = 0; j < n; j++)
-                d[j] = dn__load(columns + ((tile * m * stride + j) * n + i) * DN__LANES);
+            DN__UNROLLED(j, n, d[j] = dn__load(columns + ((tile * m * stride + j) * n + i) * DN__LANES));
             dn__winograd_input_1d(m, stride, d, t.positions + i * n * t.position_stride + tile * DN__LANES,
                                   t.position_stride);
         }
@@ -36198,25 +36293,21 @@ DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int ve
     filters += row > 2 * pairs ? 3 * step * alone : 0;
     for (const float *end = filters + step; filters < end; filters += DN__LANES, out += DN__LANES) {
         dn__vec g[3];
-        DN__UNROLL
-        for (int j = 0; j < 3; j++)
-            g[j] = dn__load(filters + j * step);
+        DN__UNROLLED(j, 3, g[j] = dn__load(filters + j * step));
         if (finite) {
-            DN__UNROLL
-            for (int j = 0; j < 3; j++) {
+            DN__UNROLLED(j, 3, {
                 dn__vec last = dn__load(filters + (6 + j) * step);
                 g[j] = dn__fma(p, stride == 2 ? last : dn__fma(p, last, dn__load(filters + (3 + j) * step)), g[j]);
-            }
+            });
         }
         dn__store(out, g[0]);
-        DN__UNROLL
-        for (int i = 0; i < pairs; i++) {
+        DN__UNROLLED(i, pairs, {
             float q = dn__winograd_points[i];
             dn__vec even = stride == 2 ? g[0] : i ? dn__fma(dn__splat(q * q), g[2], g[0]) : dn__add(g[2], g[0]);
             dn__vec odd = g[stride];
             dn__store(out + (2 * i + 1) * out_stride, i ? dn__fma(dn__splat(q), odd, even) : dn__add(even, odd));
             dn__store(out + (2 * i + 2) * out_stride, i ? dn__fma(dn__splat(-q), odd, even) : dn__sub(even, odd));
-        }
+        });
         if (m % 2 == 0)
             dn__store(out + (m + 1) * out_stride, g[alone]);
     }
@@ -36233,17 +36324,15 @@ DN__INLINE void dn__winograd_out_sized(const dn__tile_row *tiles, const float *b
         for (int j = 0; j < n; j++) {
             dn__winograd_output_1d(m, stride, t.positions + j * t.position_stride + (size_t)tile * DN__LANES,
                                    n * t.position_stride, outputs);
-            DN__UNROLL
-            for (int i = 0; i < m; i++)
-                half[i][j] = outputs[i];
+            DN__UNROLLED(i, m, half[i][j] = outputs[i]);
         }
         for (int i = 0; i < rows; i++) {
             float *out = t.plane + ((size_t)(t.top + i) * t.w + x) * DN__LANES;
             dn__winograd_output_1d(m, stride, (const float *)half[i], DN__LANES, outputs);
-            DN__UNROLL
-            for (int j = 0; j < m; j++)
+            DN__UNROLLED(j, m, {
                 if (x + j < t.w)
                     dn__store(out + j * DN__LANES, dn__leaky(dn__add(outputs[j], dn__load(biases)), dn__splat(slope)));
+            });
         }
     }
 }
@@ -36455,9 +36544,7 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
     const char *weights = p->weights, *next_weights = p->next_weights;
     const size_t next_weights_stride = p->next_weights_stride;
     dn__sums sums[DN__LOW_ROWS][2];
-    DN__UNROLL
-    for (int i = 0; i < rows * vectors; i++)
-        sums[i % rows][i / rows] = dn__no_sums();
+    DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = dn__no_sums());
     for (int tap_row = 0; tap_row < p->tap_rows; tap_row++) {
         const char *chunk = p->in + p->tap_offsets[tap_row] + (size_t)first * DN__CHUNK_BYTES;
         for (int steps = p->steps; steps > 0; steps -= DN__CHUNK_STEPS, chunk += p->chunk_stride) {
@@ -36466,13 +36553,12 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
                 dn__quads left = dn__load_quads(weights),
                           right = dn__load_quads(weights + (vectors - 1) * 4 * DN__LANES);
                 dn__prefetch_far(next_weights);
-                DN__UNROLL
-                for (int r = 0; r < rows; r++) {
+                DN__UNROLLED(r, rows, {
                     dn__quads x = dn__splat_quad(dn__quad_at(in + r * DN__CHUNK_BYTES));
                     sums[r][0] = dn__add_dot(sums[r][0], x, left);
                     if (vectors == 2)
                         sums[r][1] = dn__add_dot(sums[r][1], x, right);
-                }
+                });
                 weights += vectors * 4 * DN__LANES;
                 next_weights += next_weights_stride;
             } while ((in += 4) < end);
@@ -36480,9 +36566,8 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
     }
     p->next_weights = next_weights;
     float *out = p->sums + (size_t)first * DN__LANES;
-    DN__UNROLL
-    for (int i = 0; i < rows * vectors; i++)
-        dn__store_sums(out + (i / rows * DN__DOT_ROWS + i % rows) * DN__LANES, sums[i % rows][i / rows]);
+    DN__UNROLLED(i, rows * vectors,
+                 dn__store_sums(out + (i / rows * DN__DOT_ROWS + i % rows) * DN__LANES, sums[i % rows][i / rows]));
 }
 
 /* The GEMM of dn__dot_args. The last rows take a tile of half the height if that holds them. */
@@ -36713,29 +36798,26 @@ DN__INLINE void dn__weight_gradient_tile(const dn__weight_gradient_args *args, i
 {
     const size_t pixel_stride = args->pixel_stride, delta_stride = args->delta_vector_stride;
     dn__vec sums[DN__GRADIENT_CHANNELS][2];
-    DN__UNROLL
-    for (int i = 0; i < 2 * DN__GRADIENT_CHANNELS; i++)
-        sums[i / 2][i % 2] = dn__splat(0);
+    DN__UNROLLED(i, 2 * DN__GRADIENT_CHANNELS, sums[i / 2][i % 2] = dn__splat(0));
     for (int y = 0; y < args->rows; y++) {
         const float *in = args->in + y * args->row_stride + first * channel_stride,
                     *delta = args->delta + y * args->delta_row_stride;
         for (int x = args->columns; x; x--, in += pixel_stride, delta += DN__LANES) {
             dn__vec left = dn__load(delta), right = dn__load(delta + (vectors - 1) * delta_stride);
-            DN__UNROLL
-            for (int c = 0; c < DN__GRADIENT_CHANNELS; c++) {
+            DN__UNROLLED(c, DN__GRADIENT_CHANNELS, {
                 dn__vec value = dn__splat(in[c * channel_stride]);
                 sums[c][0] = dn__fma(value, left, sums[c][0]);
                 if (vectors == 2)
                     sums[c][1] = dn__fma(value, right, sums[c][1]);
-            }
+            });
         }
     }
     float *out = args->sums + (size_t)first * vectors * DN__LANES;
     const int count = (args->channels - first) * vectors;
-    DN__UNROLL
-    for (int i = 0; i < DN__GRADIENT_CHANNELS * vectors; i++, out += DN__LANES)
+    DN__UNROLLED(i, DN__GRADIENT_CHANNELS * vectors, {
         if (i < count)
-            dn__store(out, dn__add(dn__load(out), sums[i / vectors][i % vectors]));
+            dn__store(out + i * DN__LANES, dn__add(dn__load(out + i * DN__LANES), sums[i / vectors][i % vectors]));
+    });
 }
 
 /* The weight gradient of one tap of a depthwise convolution. Four partial sums hide the latency of the FMA. */
@@ -36746,9 +36828,11 @@ DN__INLINE void dn__depthwise_weight_gradient(const dn__weight_gradient_args *ar
         const float *in = args->in + y * args->row_stride, *delta = args->delta + y * args->delta_row_stride;
         int x = args->columns;
         for (; x >= 4; x -= 4) {
-            DN__UNROLL
-            for (int i = 0; i < 4; i++, in += args->pixel_stride, delta += DN__LANES)
+            DN__UNROLLED(i, 4, {
                 sums[i] = dn__fma(dn__load(in), dn__load(delta), sums[i]);
+                in += args->pixel_stride;
+                delta += DN__LANES;
+            });
         }
         for (; x; x--, in += args->pixel_stride, delta += DN__LANES)
             sums[0] = dn__fma(dn__load(in), dn__load(delta), sums[0]);

@@ -304,3 +304,32 @@ static void check_every_pattern(float_format f)
 
 TEST(fp16_conversions_follow_ieee_754) { check_every_pattern((float_format){10, 15, dn__to_f16, dn__from_f16}); }
 TEST(bf16_conversions_follow_ieee_754) { check_every_pattern((float_format){7, 127, dn__to_bf16, dn__from_bf16}); }
+
+#ifdef __linux__
+static void write_limit(const char *folder, const char *name, const char *text)
+{
+    make_folder(folder);
+    write_file(test_text("%s/%s", folder, name), text, strlen(text));
+}
+
+TEST(the_least_limit_of_nested_cgroups_counts)
+{
+    write_limit("v2", "memory.max", "9000\n");
+    write_limit("v2/pod", "memory.max", "7000\n");
+    write_limit("v2/pod", "cpu.max", "250000 100000\n");
+    write_limit("v2/pod/app", "memory.max", "max\n");
+    write_limit("v2/pod/app", "cpu.max", "400000 100000\n");
+    CHECK(dn__cgroup_limit("v2", "0::/pod/app\n", 0) == 7000 && dn__cgroup_limit("v2", "0::/pod/app\n", 1) == 2.5);
+    CHECK(dn__cgroup_limit("v2", "0::/\n", 0) == 9000 && dn__cgroup_limit("v2", "0::/\n", 1) == DBL_MAX);
+
+    const char *groups = "5:cpuset:/other\n4:memory:/docker/1\n3:cpu,cpuacct:/job\n0::/\n";
+    make_folder("v1");
+    write_limit("v1/memory", "memory.limit_in_bytes", "5000\n"); /* the container sees its own group as the root */
+    write_limit("v1/cpu", "cpu.cfs_quota_us", "-1\n");
+    write_limit("v1/cpu/job", "cpu.cfs_quota_us", "150000\n");
+    write_limit("v1/cpu/job", "cpu.cfs_period_us", "50000\n");
+    write_limit("v1/cpu/other", "cpu.cfs_quota_us", "1\n");
+    CHECK(dn__cgroup_limit("v1", groups, 0) == 5000 && dn__cgroup_limit("v1", groups, 1) == 3);
+    CHECK(dn__cgroup_limit("v1", "", 0) == DBL_MAX && dn__cgroup_limit("v1", "3:", 1) == DBL_MAX);
+}
+#endif
