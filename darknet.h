@@ -17153,8 +17153,8 @@ static void dn__assign_columns(dn__assignment_row *rows, int row_count, dn__assi
 /* == Tracking =========================================================================================================
  * ByteTrack (Zhang et al., 2022). A Kalman filter predicts each track's box. Confirmed tracks are matched by IoU with
  * the detections that score high, and the rest with those that score low; then new tracks with what is left. A new
- * track gets its id once it has been seen in a few frames in a row. Lines and zones count the confirmed tracks. Uses:
- * Assignment, Boxes. */
+ * track gets its id once it has been seen in a few frames in a row, or that of a lost track nearby. Lines and zones
+ * count the confirmed tracks. Uses: Assignment, Boxes. */
 
 #define DN__MAX_REGIONS 32
 #define DN__MAX_REGION_POINTS 256
@@ -17313,21 +17313,27 @@ typedef enum dn__match_round {
     DN__NEW_TRACKS   /* those that await confirmation */
 } dn__match_round;
 
-/* What pairing a track with a detection gains in a round: their IoU times the score, or 0 if they may not be paired.
- * An object's height changes slowly, so boxes that differ much in it belong to two objects. */
+/* An object's height changes slowly, so boxes that differ much in it belong to two objects. */
+static int dn__differ_in_height(dn_box a, dn_box b)
+{
+    return dn__minf(a.height, b.height) < .6f * dn__maxf(a.height, b.height);
+}
+
+/* What pairing a track with a detection gains in a round: their IoU squared, so that one good match outweighs two poor
+ * ones, times the score; or 0 if they may not be paired. */
 static float dn__match_gain(const dn_tracker *tracker, const dn__track *track, const dn_detection *detection,
                             dn__match_round round)
 {
-    const float height = track->info.box.height, least_iou = tracker->options.least_iou;
+    const float least_iou = tracker->options.least_iou;
     if (detection->class_id != track->info.class_id ||
         (detection->score >= tracker->options.high_score) == (round == DN__LOW_SCORES) ||
-        dn__minf(height, detection->box.height) < .6f * dn__maxf(height, detection->box.height))
+        dn__differ_in_height(track->info.box, detection->box))
         return 0;
     float iou = dn__iou(track->info.box, detection->box);
     float least = round == DN__LOW_SCORES   ? dn__maxf(least_iou, .4f)
                   : round == DN__NEW_TRACKS ? least_iou / 2
                                             : least_iou;
-    return iou > least ? iou * dn__maxf(detection->score, 1e-3f) : 0;
+    return iou > least ? iou * iou * dn__maxf(detection->score, 1e-3f) : 0;
 }
 
 static void dn__match_tracks(dn_tracker *tracker, const dn_detections *found, dn__match_round round)
@@ -17350,6 +17356,50 @@ static void dn__match_tracks(dn_tracker *tracker, const dn_detections *found, dn
             dn__correct_track(&tracks[t], found, rows[t].column);
             ids[rows[t].column] = 0;
         }
+}
+
+/* The lost track that a new one most likely continues, or NULL. An object's box shrinks towards its trailing edge as it
+ * goes behind another, so the filter loses its speed, and it comes out ahead of where it is expected. The reach grows
+ * with the time unseen, up to two widths sideways and half a height up or down. */
+static dn__track *dn__nearest_lost_track(dn_tracker *tracker, const dn__track *fresh)
+{
+    dn__track *tracks = (dn__track *)tracker->tracks.items, *nearest = NULL;
+    const dn_box box = fresh->info.box;
+    float least = 1;
+    for (dn__track *lost = tracks; lost < tracks + tracker->tracks.count; lost++) {
+        const dn_box expected = lost->info.box;
+        if (!lost->info.id || lost->info.frames_unseen < 2 || lost->info.class_id != fresh->info.class_id ||
+            dn__differ_in_height(expected, box))
+            continue;
+        float distance = hypotf((box.x - expected.x) / dn__maxf(expected.width, box.width),
+                                4 * (box.y - expected.y) / dn__maxf(expected.height, box.height)) /
+                         dn__minf(.5f + .15f * (float)lost->info.frames_unseen, 2);
+        if (distance < least) {
+            least = distance;
+            nearest = lost;
+        }
+    }
+    return nearest;
+}
+
+/* A track that is about to be confirmed near a lost one gives that its estimate and its detection, and ends. */
+static void dn__resume_lost_tracks(dn_tracker *tracker)
+{
+    dn__track *tracks = (dn__track *)tracker->tracks.items;
+    for (dn__track *fresh = tracks; fresh < tracks + tracker->tracks.count; fresh++) {
+        int is_due = !fresh->info.id && fresh->hits >= tracker->options.confirmations;
+        dn__track *lost = is_due ? dn__nearest_lost_track(tracker, fresh) : NULL;
+        if (!lost)
+            continue;
+        memcpy(lost->filters, fresh->filters, sizeof lost->filters);
+        lost->last_seen = fresh->last_seen;
+        lost->info.frames_unseen = 0;
+        lost->info.detection = fresh->info.detection;
+        dn__publish_estimate(lost);
+        fresh->hits = 0;
+        fresh->info.frames_unseen = 1;
+        fresh->info.detection = -1;
+    }
 }
 
 /* -- Counting -- */
@@ -17508,6 +17558,7 @@ DARKNET_API dn_status dn_track(dn_tracker *tracker, const dn_detections *found, 
             dn__start_track(&tracks[tracker->tracks.count++], found, d);
         own_ids[d] = 0;
     }
+    dn__resume_lost_tracks(tracker);
     dn__settle_tracks(tracker);
     *ids = own_ids;
     return DN_OK;

@@ -79,7 +79,7 @@ TEST(the_assignment_is_the_best_of_all_where_a_greedy_one_would_lose_a_track)
 
 static double overlap_along_x(float a, float b) { return fmax(.1 - fabs(a - b), 0) / (.1 + fmin(fabs(a - b), .1)); }
 
-/* The highest sum of IoUs with which tracks from `index` on can take the detections that are not in `taken`. */
+/* The highest sum of squared IoUs with which tracks from `index` on can take the detections not in `taken`. */
 static double best_sum(const dn_detection *tracks, const dn_detection *found, int count, int index, int taken)
 {
     if (index == count)
@@ -88,7 +88,7 @@ static double best_sum(const dn_detection *tracks, const dn_detection *found, in
     for (int d = 0; d < count; d++) {
         double iou = overlap_along_x(tracks[index].box.x, found[d].box.x);
         if (!(taken >> d & 1) && iou > .2)
-            best = fmax(best, iou + best_sum(tracks, found, count, index + 1, taken | 1 << d));
+            best = fmax(best, iou * iou + best_sum(tracks, found, count, index + 1, taken | 1 << d));
     }
     return best;
 }
@@ -107,7 +107,7 @@ TEST(the_assignment_equals_an_exhaustive_search)
         const int *ids = track(tracker, after, count);
         double sum = 0;
         for (int d = 0; d < count; d++)
-            sum += ids[d] <= count ? overlap_along_x(before[ids[d] - 1].box.x, after[d].box.x) : 0;
+            sum += ids[d] <= count ? pow(overlap_along_x(before[ids[d] - 1].box.x, after[d].box.x), 2) : 0;
         CHECK_NEAR(sum, best_sum(before, after, count, 0, 0), 1e-4);
         dn_tracker_free(tracker);
     }
@@ -122,6 +122,20 @@ TEST(a_hidden_object_is_expected_along_its_way_while_patience_lasts)
         for (int frame = 0; frame < hidden; frame++)
             track(tracker, NULL, 0);
         CHECK(id_at(tracker, .05f * (float)(8 + hidden), 0) == (hidden == 5));
+        dn_tracker_free(tracker);
+    }
+}
+
+TEST(an_object_that_comes_out_beside_where_it_was_lost_keeps_its_id)
+{
+    for (int is_far = 0; is_far < 2; is_far++) {
+        dn_tracker *tracker = tracker_with((dn_track_options){0});
+        const dn_track_info *tracks;
+        for (int frame = 0; frame < 11; frame++)
+            CHECK(frame < 5 ? id_at(tracker, .3f, 0) == (frame > 0) : !!track(tracker, NULL, 0));
+        float x = is_far ? .55f : .42f; /* neither box touches the old one */
+        CHECK(!id_at(tracker, x, 0) && id_at(tracker, x, 0) == 1 + is_far);
+        CHECK(dn_tracker_tracks(tracker, &tracks) == 1 + is_far && tracks[0].age == 12);
         dn_tracker_free(tracker);
     }
 }
