@@ -22779,6 +22779,11 @@ static void dn__decode_anchor_free(dn__importer *im)
         dn__add_level_heads(im, &draft);
     else
         dn__refuse_outputs(im, "[1, 4 x bins + classes, 1, cells]");
+    for (int g = 0; g < im->b->graph->grid_count; g++) { /* its grids span the input, even if no stride divides that */
+        dn__grid *grid = &im->b->graph->grids[g];
+        grid->head.anchor_free.unit[0] = 1 / (float)grid->columns;
+        grid->head.anchor_free.unit[1] = 1 / (float)grid->rows;
+    }
 }
 
 /* The column and the row of each cell of a grid, as a matrix of [2][cell]. */
