@@ -7866,14 +7866,25 @@ static void dn__resize_yuv_row(const dn__preprocess_job *job, float *out, float 
     const dn__yuv_encoding encoding = dn__yuv_encoding_of(job->image);
     const dn__tensor input = job->plan->input;
     const dn__input_format input_format = job->plan->input_format;
-    for (int x = 0; x < count; x++, out += input.pixel_stride) {
-        dn__bilinear_tap s = taps[x];
-        int low = (s.low >> 1) * u.step, high = (s.high >> 1) * u.step;
-        float values[3] = {
-            dn__lerp(lumas[(ptrdiff_t)s.low * luma.step], lumas[(ptrdiff_t)s.high * luma.step], s.fraction),
-            dn__lerp(us[low], us[high], s.fraction), dn__lerp(vs[low], vs[high], s.fraction)};
-        dn__yuv_to_rgb(&encoding, values);
-        dn__store_colour(&input, &input_format, out, values[0], values[1], values[2]);
+    float block[3][DN__MAX_LANES] = {{0}};
+    for (int start = 0; start < count; start += DN__MAX_LANES) {
+        const int length = dn__min(count - start, DN__MAX_LANES);
+        for (int x = 0; x < length; x++) {
+            dn__bilinear_tap s = taps[start + x];
+            int low = (s.low >> 1) * u.step, high = (s.high >> 1) * u.step;
+            block[0][x] =
+                dn__lerp(lumas[(ptrdiff_t)s.low * luma.step], lumas[(ptrdiff_t)s.high * luma.step], s.fraction);
+            block[1][x] = dn__lerp(us[low], us[high], s.fraction);
+            block[2][x] = dn__lerp(vs[low], vs[high], s.fraction);
+        }
+        for (int x = 0; x < DN__MAX_LANES; x++) { /* of a fixed length, so that compilers vectorise it */
+            float values[3] = {block[0][x], block[1][x], block[2][x]};
+            dn__yuv_to_rgb(&encoding, values);
+            for (int c = 0; c < 3; c++)
+                block[c][x] = values[c];
+        }
+        for (int x = 0; x < length; x++, out += input.pixel_stride)
+            dn__store_colour(&input, &input_format, out, block[0][x], block[1][x], block[2][x]);
     }
 }
 
