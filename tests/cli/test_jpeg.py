@@ -2,6 +2,8 @@
 
 import os
 import random
+import shutil
+import unittest
 
 from support.command import BUILD, REPOSITORY, CommandTest
 
@@ -31,10 +33,22 @@ class Jpeg(CommandTest):
         self.assertEqual((a[:16].split()[:3], len(a)), (b[:16].split()[:3], len(b)))
         self.assertLess(sum(abs(x - y) for x, y in zip(a, b)) / len(a), mean)
 
-    def test_the_decoders_differ_by_less_than_a_level_on_average(self):
-        self.darknet(*CONVERT, self.write("a.jpg", self.photo), "-out", "ours.ppm")
-        self.run_program("./stb", "a.jpg", "stb.ppm")
-        self.assert_close("ours.ppm", "stb.ppm", 1)
+    def assert_decoders_agree(self, name):
+        self.darknet(*CONVERT, name, "-out", "ours.ppm")
+        self.run_program("./stb", name, "stb.ppm")
+        self.assert_close("ours.ppm", "stb.ppm", 0.03)
+
+    def test_the_decoders_differ_in_few_samples(self):
+        self.assert_decoders_agree(self.write("a.jpg", self.photo))
+
+    @unittest.skipUnless(shutil.which("ffmpeg"), "no ffmpeg")
+    def test_so_they_do_in_each_chroma_layout_and_at_odd_sizes(self):
+        self.write("a.jpg", self.photo)
+        for layout, size in ("420", "97:65"), ("420", "64:48"), ("420", "1:150"), ("422", "131:47"), ("444", "33:70"):
+            with self.subTest(layout=layout, size=size):
+                filters = f"scale={size},format=yuvj{layout}p"
+                self.run_program("ffmpeg", "-y", "-v", "error", "-i", "a.jpg", "-vf", filters, "b.jpg")
+                self.assert_decoders_agree("b.jpg")
 
     def test_a_drawing_is_a_faithful_jpeg_with_the_mark(self):
         self.run_program("./stb", self.write("a.jpg", self.photo), "plain.ppm")

@@ -62,6 +62,7 @@ int open_pipeline(frame_pipeline *p, const detector *d, const frame_steps *steps
                                          .finish = run_finish,
                                          .user = p};
     *p = (frame_pipeline){.steps = *steps, .is_oriented = dn_net_info(d->net)->task == DN_TASK_OBB};
+    keep_freed_memory();
     dn_net_reset(d->net);
     if (dn_pipeline_new(&p->pipeline, d->net, &options, &error))
         return fail("%s", error.message);

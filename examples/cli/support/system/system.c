@@ -1,4 +1,4 @@
-/* The clock, the terminal and signals, on each operating system. */
+/* The clock, memory, the terminal and signals, on each operating system. */
 #define _POSIX_C_SOURCE 200809L
 #define _DARWIN_C_SOURCE
 #define _FILE_OFFSET_BITS 64
@@ -8,6 +8,10 @@
 #include <string.h>
 
 #include "../../cli.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 static volatile sig_atomic_t first_signal;   /* the first stop signal that came, or 0 */
 static volatile sig_atomic_t is_from_parent; /* one came from the parent process */
@@ -152,6 +156,15 @@ void catch_stop_signals(const char *text)
     }
 }
 #endif
+
+/* By default, glibc gives each image's memory back to the system, and faults every page in again for the next. */
+void keep_freed_memory(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_MMAP_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 32 << 20);
+#endif
+}
 
 void print_shell_word(FILE *file, const char *word)
 {

@@ -48,7 +48,7 @@ lock_result wait_for_lock(file_lock *lock, const char *path);
 /* Removes the lock file. Accepts a zeroed lock. */
 void release_lock(file_lock *lock);
 
-/* -- system.c: the clock, large files, the terminal and signals -- */
+/* -- system.c: the clock, large files, memory, the terminal and signals -- */
 
 /* A monotonic clock. */
 double seconds_now(void);
@@ -66,6 +66,8 @@ int terminal_width(void);
 void print_shell_word(FILE *file, const char *word);
 /* print_shell_word, with ./ before a path that could be taken for a flag. */
 void print_shell_path(FILE *file, const char *path);
+/* From now on, blocks of the size of an image stay in the process once they are freed. */
+void keep_freed_memory(void);
 /* From now on, passing the limit on a file's size makes the write fail, and does not end the program. */
 void ignore_file_size_signal(void);
 /* From now on, a stop signal (SIGINT, SIGTERM, SIGHUP or SIGPIPE) only sets stop_signal(). Ctrl-C prints the text, and
