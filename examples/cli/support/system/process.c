@@ -1,6 +1,6 @@
 /* Child processes, on each operating system. No call blocks for longer than CHILD_POLL_MS without asking the caller
  * whether to keep waiting, and no child outlives this process. */
-#define _GNU_SOURCE
+#define _POSIX_C_SOURCE 200809L
 #define _DARWIN_C_SOURCE
 #include <errno.h>
 #include <stdlib.h>
@@ -191,6 +191,7 @@ void free_child(child *c)
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -198,7 +199,7 @@ void free_child(child *c)
 #include <libproc.h>
 #endif
 
-extern char **environ; /* NOLINT(readability-redundant-declaration): only some systems declare it */
+extern char **environ;
 
 /* Held while a child starts, so that one on another thread does not inherit its pipes. */
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
@@ -216,12 +217,15 @@ struct child {
     double cpu_seconds; /* its CPU time at the last call of is_child_busy */
 };
 
-/* Our end does not block, and neither end is inherited except as a standard stream. */
-static int open_pipe(int *ours, int *theirs, int we_write)
+/* Our end does not block, and neither end is inherited except as a standard stream. For bulk data it is a pair of
+ * sockets, which move it in larger pieces than a pipe does, at about half the cost. */
+static int open_pipe(int *ours, int *theirs, int we_write, int is_bulk)
 {
-    int ends[2];
-    if (pipe(ends))
+    int ends[2], buffer_bytes = 4 << 20;
+    if (is_bulk ? socketpair(AF_UNIX, SOCK_STREAM, 0, ends) : pipe(ends))
         return 1;
+    if (is_bulk)
+        setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &buffer_bytes, sizeof buffer_bytes);
     *ours = ends[we_write];
     *theirs = ends[!we_write];
     return fcntl(*ours, F_SETFD, FD_CLOEXEC) || fcntl(*theirs, F_SETFD, FD_CLOEXEC) ||
@@ -275,13 +279,10 @@ child *start_child(const char *const *argv, child_role role)
     if (role != CHILD_DECODER)
         signal(SIGPIPE, SIG_IGN);
     pthread_mutex_lock(&starting);
-    int failed = open_pipe(&c->watchdog_pipe, &watched, 1) || open_pipe(&c->data, &data, !is_source(role)) ||
-                 open_pipe(&c->messages, &messages, 0);
+    int failed = open_pipe(&c->watchdog_pipe, &watched, 1, 0) ||
+                 open_pipe(&c->data, &data, !is_source(role), role == CHILD_SOURCE) ||
+                 open_pipe(&c->messages, &messages, 0, 0);
     const int source_streams[] = {-1, data, messages}, sink_streams[] = {data, messages, messages};
-#ifdef F_SETPIPE_SZ
-    if (!failed && role == CHILD_SOURCE) /* a frame then takes a few reads, and not fifty */
-        fcntl(c->data, F_SETPIPE_SZ, 1 << 20);
-#endif
     if (!failed)
         failed = (role != CHILD_DECODER && spawn(&c->watchdog, watchdog, (const int[]){watched, -1, -1}, 0, 1)) ||
                  spawn(&c->process, argv, is_source(role) ? source_streams : sink_streams, c->watchdog,

@@ -106,6 +106,8 @@ task *start_thread_task(void (*work)(void *context), void *context);
 void finish_task(task *t);
 /* Lets the work run until the program ends. The task is never freed. */
 void detach_task(task *t);
+/* One for each CPU, up to 16. */
+int useful_threads(void);
 /* Does the work for each index from 0 to count - 1, on a thread for each CPU. */
 void run_in_parallel(int count, void (*work)(void *context, int index), void *context);
 

@@ -15,6 +15,8 @@ typedef HANDLE thread;
 typedef pthread_t thread;
 #endif
 
+enum { MAX_THREADS = 16 }; /* each may hold a large image */
+
 struct task {
     thread handle;               /* the thread that does the work */
     void (*work)(void *context); /* called once */
@@ -92,6 +94,12 @@ void finish_task(task *t)
     free(t);
 }
 
+int useful_threads(void)
+{
+    long cpus = cpu_count();
+    return cpus < 1 ? 1 : cpus < MAX_THREADS ? (int)cpus : MAX_THREADS;
+}
+
 void detach_task(task *t) { detach_thread(t); }
 
 /* One thread's share of run_in_parallel: every `stride`-th index from `first` on. */
@@ -110,11 +118,9 @@ static void run_share(void *context)
 
 void run_in_parallel(int count, void (*work)(void *context, int index), void *context)
 {
-    enum { MAX_THREADS = 16 }; /* each may hold a large image */
     share shares[MAX_THREADS];
     task *tasks[MAX_THREADS];
-    long cpus = cpu_count();
-    int threads = cpus < 1 ? 1 : cpus < MAX_THREADS ? (int)cpus : MAX_THREADS;
+    int threads = useful_threads();
     for (int i = 0; i < threads; i++) {
         shares[i] = (share){work, context, i, threads, count};
         tasks[i] = i < count ? start_task(run_share, &shares[i]) : NULL;

@@ -153,8 +153,9 @@ typedef struct video_input {
     const char *stdin_file;              /* holds the video "-"; NULL if that is read as it comes */
     int camera;                          /* its number */
     char camera_name[FFMPEG_LINE_BYTES]; /* from find_camera */
-    int is_live;                         /* whatever it is */
-    double reconnect_seconds;            /* how long to try after a break */
+    int threads; /* for decoding a file. By default ffmpeg takes more than there are CPUs, which costs time */
+    int is_live; /* whatever it is */
+    double reconnect_seconds; /* how long to try after a break */
 } video_input;
 
 /* Where a drawn video's sound comes from. */

@@ -31,7 +31,7 @@ int is_http(const video_reader *reader) { return reader->decoder.url && !strncmp
 
 /* -- Starting ffmpeg -- */
 
-/* Each thread of a decoder holds a frame back. */
+/* Each thread of a decoder holds a frame back. Of two such options, the later counts. */
 #define LOW_LATENCY "-threads", "2"
 
 /* By default ffmpeg studies five seconds of a stream before it gives the first frame. */
@@ -107,9 +107,10 @@ static int add_input(command_line *line, char url[MAX_PATH_BYTES + 8], video_rea
  * keyframe. */
 static int start_decoder(video_reader *reader, const video_input *input, const video_format *like)
 {
-    char url[MAX_PATH_BYTES + 8], filter[128];
+    char url[MAX_PATH_BYTES + 8], filter[128], threads[16];
     command_line line = {0};
-    ADD_WORDS(&line, FFMPEG_COMMAND("info"));
+    snprintf(threads, sizeof threads, "%d", input->threads);
+    ADD_WORDS(&line, FFMPEG_COMMAND("info"), "-threads", threads);
     if (add_input(&line, url, reader, input))
         return 1;
     if (like)

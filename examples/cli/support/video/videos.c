@@ -134,6 +134,8 @@ static int detect_in_each(video_job *job, const char *stdin_file, int draws_by_d
         const video_input input = {.path = count ? args->rest[i] : NULL,
                                    .stdin_file = stdin_file,
                                    .camera = args->camera < 0 ? 0 : args->camera,
+                                   .threads = args->threads && args->threads < useful_threads() ? args->threads
+                                                                                                : useful_threads(),
                                    .is_live = args->live,
                                    .reconnect_seconds = args->reconnect_seconds};
         name_input(name, args, i);
