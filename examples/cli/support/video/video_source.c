@@ -142,7 +142,7 @@ static int has_broken(video_source *s)
     const double stated = reader->stated_seconds;
     const uint64_t earlier_content = s->content;
     s->content = checksum_bytes(s->first_frame, &reader->frame_count, sizeof reader->frame_count);
-    if (!reader->info.is_live || (s->input.path && (!is_url(s->input.path) || s->content == earlier_content)))
+    if (!reader->info.is_live || (s->input.path && !is_url(s->input.path)) || s->content == earlier_content)
         return 0;
     if (stated > 0 && !*s->problem && fabs(reader->time - stated) < .1 * stated + 1)
         return 0;
