@@ -10,18 +10,19 @@
  *
  * SWITCHES
  *
+ *     DARKNET_CUBLAS       use cuBLAS for the matrix products where it is faster; it is loaded then, and not linked
  *     DARKNET_CUDNN        use cuDNN 8 or 9 for the convolutions where it is faster; link with -lcudnn
  *     DARKNET_NCCL         ranks that each have a GPU sum their gradients with NCCL 2.14 or later; link with -lnccl
- *     DARKNET_HALF         on a GPU with tensor cores, the default precision is fp16 instead of fp32
+ *     DARKNET_HALF         on a GPU with tensor cores, the default precision is fp16 instead of tf32
  *     DARKNET_NO_TRAINING  leave out training and its kernels
  *
  * CONTENTS
  *
  * Search for "== Name". A section uses only those above it.
  *
- *     Inference   Tensors, Instructions, Implicit GEMM, Weight packing, Forward ops, Strided ops, Attention,
- *                 Images and detections, State, cuDNN, GEMM tuning, Inference algorithms, Strided algorithms,
- *                 Transfers, Branches, Running
+ *     Inference   Tensors, Instructions, Implicit GEMM, Patch GEMM, Direct GEMM, Weight packing, Forward ops,
+ *                 Strided ops, Attention, Images and detections, State, GEMM configurations, Libraries, cuBLAS,
+ *                 cuDNN, Inference algorithms, Strided algorithms, Transfers, Branches, Tuning, Running
  *     Training    Weight gradient, Backward ops, Reductions, Training algorithms, Training step, NCCL
  *     Both        Backend
  *
@@ -39,6 +40,18 @@
 #include <cuda_runtime.h>
 #include <mutex>
 #include <new>
+#if CUDART_VERSION < 11040
+#error "darknet_cuda.cu needs CUDA 11.4 or later. The Jetson Nano and TX2 stop at 10.2, so build for their CPU instead"
+#endif
+#ifdef DARKNET_CUBLAS
+#include <cublas_v2.h>
+#ifdef _WIN32
+#define NOMINMAX
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#endif
+#endif
 #ifdef DARKNET_CUDNN
 #include <cudnn.h>
 #endif
@@ -48,6 +61,11 @@
 #include <thread>
 #endif
 
+/* Which members of a kernel's templates are used depends on the GPU, so nvcc's warning about the others is off. */
+#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
+#pragma nv_diag_suppress 177
+#endif
+
 /* darknet.h's plain definitions of the ops reach a tensor's elements through these two functions. */
 struct dn__tensor;
 static __host__ __device__ inline float load_value(const dn__tensor *tensor, size_t offset);
@@ -55,7 +73,14 @@ static __host__ __device__ inline void store_value(const dn__tensor *tensor, siz
 #define DN__LOAD load_value
 #define DN__STORE store_value
 #define DN__BACKEND
+#ifdef __GNUC__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-function" /* only the CPU calls some of them */
+#endif
 #include "darknet.h"
+#ifdef __GNUC__
+#pragma GCC diagnostic pop
+#endif
 
 /* == Tensors ==========================================================================================================
  * How kernels load and store tensors, and the epilogue of a convolution. Tensors are NHWC, with the channels padded to
@@ -64,9 +89,9 @@ static __host__ __device__ inline void store_value(const dn__tensor *tensor, siz
  *
  * fp16 tensors have dynamic scaling: an element is its value divided by the tensor's `scale`, a power of two that
  * starts at 1. A kernel clamps a value that does not fit and sets a range flag; the host then raises the scale and runs
- * the network again. That costs nothing in models that never overflow. Values over 2^22 times smaller than a rescaled
- * tensor's largest lose bits. Training cannot run again, so there the clamped values stand for one iteration.
- * Uses: darknet.h. */
+ * the network again. It also lowers the scale of a tensor whose values are all tiny. Values over 2^22 times smaller
+ * than a rescaled tensor's largest lose bits. Training cannot run again, so there the clamped values stand for one
+ * iteration. Uses: darknet.h. */
 
 #define HALF_MAX 65504.f
 
@@ -79,18 +104,27 @@ static __host__ __device__ inline float ordinary_magnitude(float value)
 
 /* The indices of a tensor's range_flags. */
 enum {
-    FLAG_OVERFLOWED,  /* a value did not fit, so the scale must rise */
-    FLAG_NEEDS_SCALE, /* the scale is above 1, and a value was so large that it should not fall */
+    FLAG_OVERFLOWED, /* a value did not fit, so the scale must rise */
+    FLAG_LARGE,      /* a value was so large that the scale need not fall */
+    FLAG_SMALL,      /* a value was smaller than that, but not 0 */
     FLAGS_PER_TENSOR
 };
 
-/* Sets a tensor's range flags, from the magnitude of an element that is about to be stored. */
-static __host__ __device__ inline void record_range(const dn__tensor &tensor, float magnitude)
+#define HALF_TINY (1 / 4096.f) /* if all elements are smaller, too many are subnormal */
+
+/* Whether this block is in the middle of the grid's x. Along y lie a GEMM's splits, of which any may store the result.
+ */
+static __device__ inline bool is_middle_block() { return blockIdx.x == gridDim.x / 2 && blockIdx.y < 16; }
+
+/* Sets a tensor's range flags, from the magnitude of an element that is about to be stored. At the usual scale of 1,
+ * only the middle block notes whether values are large or small, which costs next to nothing. */
+static __device__ inline void record_range(const dn__tensor &tensor, float magnitude)
 {
+    int *flag = &tensor.range_flags[magnitude > (tensor.scale > 1 ? 16 : HALF_TINY) ? FLAG_LARGE : FLAG_SMALL];
     if (magnitude > HALF_MAX)
         tensor.range_flags[FLAG_OVERFLOWED] = 1;
-    if (tensor.scale > 1 && magnitude > 16 && !tensor.range_flags[FLAG_NEEDS_SCALE]) /* most threads would write it */
-        tensor.range_flags[FLAG_NEEDS_SCALE] = 1;
+    if (magnitude > 0 && (tensor.scale == 1 ? is_middle_block() : !*flag)) /* most threads would write it */
+        *flag = 1;
 }
 
 /* Clamps a finite value to fp16's range. NaN and infinity stay, so that a divergence shows. */
@@ -123,7 +157,9 @@ static __host__ __device__ inline void store_float_or_half(const dn__tensor &ten
         return;
     }
     const float reciprocal = 1 / tensor.scale;
+#ifdef __CUDA_ARCH__
     record_range(tensor, ordinary_magnitude(value) * reciprocal);
+#endif
     static_cast<__half *>(tensor.data)[offset] = __float2half(clamp_to_half(value * reciprocal));
 }
 
@@ -175,14 +211,18 @@ __device__ inline Vector from_halves(uint4 halves, float scale)
     return v;
 }
 
-/* Converts a vector to fp16 elements in a tensor's scale, and sets that tensor's range flags. */
-__device__ inline uint4 to_halves(const dn__tensor &t, Vector v)
+/* The greatest magnitude in a vector. */
+__device__ inline float largest_of(const Vector &v)
 {
-    float largest = 0;
-    UNROLL
-    for (int i = 0; i < 8; i++)
-        largest = fmaxf(largest, fabsf(v[i]));
-    if (largest > HALF_MAX || t.scale > 1) {
+    auto of_two = [&](int i) { return fmaxf(fabsf(v[i]), fabsf(v[i + 1])); };
+    return fmaxf(fmaxf(of_two(0), of_two(2)), fmaxf(of_two(4), of_two(6)));
+}
+
+/* Converts a vector to fp16 elements in a tensor's scale. `largest` is its largest_of. Where the scale is 1 and the
+ * vector fits, the caller must also call sample_range. */
+__device__ inline uint4 to_halves(const dn__tensor &t, Vector v, float largest)
+{
+    if (largest > (t.scale == 1 ? HALF_MAX : 0)) {
         largest = 0;
         UNROLL
         for (int i = 0; i < 8; i++) {
@@ -196,6 +236,21 @@ __device__ inline uint4 to_halves(const dn__tensor &t, Vector v)
     for (int i = 0; i < 4; i++)
         reinterpret_cast<__half2 *>(&halves)[i] = __floats2half2_rn(v[2 * i], v[2 * i + 1]);
     return halves;
+}
+
+/* record_range for values that fit a scale of 1, given the greatest magnitude among any number of them. */
+__device__ inline void sample_range(const dn__tensor &t, float largest)
+{
+    if (is_middle_block() && t.scale == 1 && largest > 0)
+        t.range_flags[largest > HALF_TINY ? FLAG_LARGE : FLAG_SMALL] = 1;
+}
+
+/* Converts a vector to fp16 elements in a tensor's scale, and sets that tensor's range flags. */
+__device__ inline uint4 to_halves(const dn__tensor &t, const Vector &v)
+{
+    const float largest = largest_of(v);
+    sample_range(t, largest);
+    return to_halves(t, v, largest);
 }
 
 /* Loads a vector of an fp32 or fp16 tensor. `pixel` counts through the whole batch: (n * h + y) * w + x. */
@@ -231,6 +286,19 @@ __device__ __noinline__ float rare_activation(dn__activation activation, float x
     return dn__activate(activation, x);
 }
 
+/* e^x and 1 / x by the hardware alone. __expf and __fdividef would spend as many instructions again on subnormals. */
+__device__ inline float fast_exp(float x)
+{
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+    return x;
+}
+
+__device__ inline float fast_reciprocal(float x)
+{
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 /* Applies an activation in place. The common ones use the hardware's exponential and reciprocal, which are good to
  * about 1e-6. */
 __device__ inline void activate(dn__activation activation, Vector &v)
@@ -242,16 +310,20 @@ __device__ inline void activate(dn__activation activation, Vector &v)
         UNROLL
         for (int i = 0; i < 8; i++)
             v[i] = fmaxf(v[i], slope * v[i]);
+    } else if (activation == DN__SWISH) {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            v[i] *= fast_reciprocal(1 + fast_exp(-v[i]));
     } else if (activation == DN__MISH) { /* x tanh(softplus(x)) = x n / (n + 2), with n = e^x (e^x + 2) */
         UNROLL
         for (int i = 0; i < 8; i++) {
-            float e = __expf(fminf(v[i], 20)), n = e * (e + 2);
-            v[i] *= __fdividef(n, n + 2);
+            float e = fast_exp(fminf(v[i], 20)), n = e * (e + 2);
+            v[i] *= n * fast_reciprocal(n + 2);
         }
-    } else if (activation == DN__SWISH || activation == DN__LOGISTIC) {
+    } else if (activation == DN__LOGISTIC) {
         UNROLL
         for (int i = 0; i < 8; i++)
-            v[i] = __fdividef(activation == DN__SWISH ? v[i] : 1, 1 + __expf(-fmaxf(v[i], -80)));
+            v[i] = fast_reciprocal(1 + fast_exp(-fmaxf(v[i], -80)));
     } else if (activation == DN__HARD_SWISH || activation == DN__HARD_SIGMOID) {
         UNROLL
         for (int i = 0; i < 8; i++)
@@ -274,19 +346,34 @@ struct Epilogue {
     dn__activation residual_activation; /* after the residual is added */
 };
 
-/* Applies the epilogue to one vector of sums and stores it. The caller loads the scales and biases of its channels. */
-__device__ inline void apply_epilogue(const Epilogue &epilogue, size_t pixel, int channel, const Vector &scales,
-                                      const Vector &biases, Vector sums)
+/* The epilogue's result for one vector of sums. The caller loads the scales and biases of its channels, and residual()
+ * gives the residual's vector. */
+template <class Residual>
+__device__ inline Vector epilogue_result(const Epilogue &epilogue, const Vector &scales, const Vector &biases,
+                                         Vector sums, Residual residual)
 {
     UNROLL
     for (int i = 0; i < 8; i++)
         sums[i] = sums[i] * scales[i] + biases[i];
     activate(epilogue.activation, sums);
     if (epilogue.residual.c) {
-        accumulate(sums, load_vector(epilogue.residual, pixel, channel));
+        accumulate(sums, residual());
         activate(epilogue.residual_activation, sums);
     }
-    store_vector(epilogue.dst, pixel, channel, sums);
+    return sums;
+}
+
+/* Applies the epilogue to one vector of sums, times a factor, and stores it. */
+__device__ inline void apply_epilogue(const Epilogue &epilogue, size_t pixel, int channel, float factor, Vector sums)
+{
+    const Vector scales = load_floats(epilogue.filter_scales + channel),
+                 biases = load_floats(epilogue.biases + channel);
+    const Vector residual = epilogue.residual.c ? load_vector(epilogue.residual, pixel, channel) : Vector{};
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        sums[i] *= factor;
+    store_vector(epilogue.dst, pixel, channel,
+                 epilogue_result(epilogue, scales, biases, sums, [&] { return residual; }));
 }
 
 /* Division by a number that is fixed at launch, as a multiplication and a shift (Granlund and Montgomery's method).
@@ -322,7 +409,7 @@ __device__ inline size_t thread_index() { return blockIdx.x * (size_t)blockDim.x
 
 /* == Instructions =====================================================================================================
  * The PTX that only newer GPUs have, each beside what older ones do instead: programmatic dependent launch, cp.async,
- * ldmatrix, mma and wgmma. Uses: Tensors. */
+ * ldmatrix, mma, and Hopper's wgmma, tensor memory accelerator and clusters. Uses: Tensors. */
 
 #ifdef __CUDA_ARCH__
 #define ARCH __CUDA_ARCH__
@@ -426,18 +513,23 @@ __device__ inline void cp_async_wait(int pending)
 
 #if ARCH >= 750
 /* A warp loads four matrices of 8 rows of 16 bytes from shared memory, as fragments for mma. Each lane names a row. */
-template <bool Transposed> __device__ inline void ldmatrix(unsigned (&f)[4], const uint4 *row)
+template <bool Transposed> __device__ inline void ldmatrix(unsigned (&f)[4], unsigned row)
 {
     if (Transposed)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3])
-                     : "r"(shared_address(row))
+                     : "r"(row)
                      : "memory");
     else
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3])
-                     : "r"(shared_address(row))
+                     : "r"(row)
                      : "memory");
+}
+
+template <bool Transposed> __device__ inline void ldmatrix(unsigned (&f)[4], const uint4 *row)
+{
+    ldmatrix<Transposed>(f, shared_address(row));
 }
 
 #define ACCUMULATORS_4(acc, i) "+f"(acc[i]), "+f"(acc[(i) + 1]), "+f"(acc[(i) + 2]), "+f"(acc[(i) + 3])
@@ -520,6 +612,99 @@ template <int Transposed> __device__ inline void wgmma(float (&acc)[64], uint64_
                  : ACCUMULATORS_16(acc, 0), ACCUMULATORS_16(acc, 16), ACCUMULATORS_16(acc, 32), ACCUMULATORS_16(acc, 48)
                  : "l"(a), "l"(b), "n"(Transposed));
 }
+
+/* wgmma with its `a` in registers, as for mma. The operands after the accumulators are named by `rest`. */
+#define WGMMA_FROM_REGISTERS(n, accumulators, rest, ...)                                                               \
+    if (P == DN_FP16)                                                                                                  \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" accumulators "}, " rest ", 1, 1, 0;"   \
+                     : __VA_ARGS__                                                                                     \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Keep));                                 \
+    else                                                                                                               \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" accumulators "}, " rest ", 1, 1;"     \
+                     : __VA_ARGS__                                                                                     \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Keep))
+
+/* A warpgroup starts acc[64 x 32] = Keep * acc + a[64 x k] b[k x 32], where k is 16 in fp16 and 8 in tf32. */
+template <dn_precision P, int Keep>
+__device__ inline void wgmma_from_registers(float (&acc)[16], const unsigned (&a)[4], uint64_t b)
+{
+    WGMMA_FROM_REGISTERS(32, OPERANDS_16, "{%16, %17, %18, %19}, %20, %21", ACCUMULATORS_16(acc, 0));
+}
+
+/* A warpgroup starts acc[64 x 64] = Keep * acc + a[64 x k] b[k x 64]. */
+template <dn_precision P, int Keep>
+__device__ inline void wgmma_from_registers(float (&acc)[32], const unsigned (&a)[4], uint64_t b)
+{
+    WGMMA_FROM_REGISTERS(64, OPERANDS_32, "{%32, %33, %34, %35}, %36, %37", ACCUMULATORS_16(acc, 0),
+                         ACCUMULATORS_16(acc, 16));
+}
+
+/* A warpgroup starts acc[64 x 128] = Keep * acc + a[64 x k] b[k x 128]. */
+template <dn_precision P, int Keep>
+__device__ inline void wgmma_from_registers(float (&acc)[64], const unsigned (&a)[4], uint64_t b)
+{
+    WGMMA_FROM_REGISTERS(128, OPERANDS_64, "{%64, %65, %66, %67}, %68, %69", ACCUMULATORS_16(acc, 0),
+                         ACCUMULATORS_16(acc, 16), ACCUMULATORS_16(acc, 32), ACCUMULATORS_16(acc, 48));
+}
+
+/* An mbarrier, which is named by its shared_address, ends a phase when so many threads have arrived, and all the bytes
+ * that they expect have. */
+__device__ inline void mbarrier_init(unsigned barrier, int threads)
+{
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+__device__ inline void mbarrier_arrive(unsigned barrier)
+{
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/* Arrives at an mbarrier, and has it wait for so many bytes from the TMA too. */
+__device__ inline void mbarrier_expect(unsigned barrier, int bytes)
+{
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+/* Waits for the end of an mbarrier's phase, whose number is even for a parity of 0. */
+__device__ inline void mbarrier_wait(unsigned barrier, int parity)
+{
+    asm volatile("{ .reg .pred has_ended;\n"
+                 "again: mbarrier.try_wait.parity.shared::cta.b64 has_ended, [%0], %1;\n"
+                 "@!has_ended bra again; }" ::"r"(barrier),
+                 "r"(parity)
+                 : "memory");
+}
+
+/* Has the TMA copy the box at [z][y][x] of a tensor map to shared memory, with zeros for what lies outside the tensor.
+ */
+__device__ inline void tma_load(unsigned to, const void *map, int x, int y, int z, unsigned barrier)
+{
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
+        "[%5];" ::"r"(to),
+        "l"(map), "r"(x), "r"(y), "r"(z), "r"(barrier)
+        : "memory");
+}
+
+/* __syncthreads for a block's first warps. */
+__device__ inline void sync_first_threads(int threads) { asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory"); }
+
+/* __syncthreads for the threads of a cluster's blocks that have not yet ended. */
+__device__ inline void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+/* Waits until all blocks of a cluster have come here, but not for their stores. */
+__device__ inline void cluster_meet()
+{
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+/* The same place in the shared memory of another block of the cluster. */
+__device__ inline const float *in_cluster_block(const float *own, unsigned block)
+{
+    const float *other;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block));
+    return other;
+}
 #endif
 
 /* == Implicit GEMM ====================================================================================================
@@ -552,6 +737,7 @@ struct GemmParams {
     int tap_x_stride;     /* of the weights, in chunks: to the phase's next tap in a row */
     int tap_y_stride;     /* of the weights, in chunks: to the phase's next row of taps */
     Phase x, y;           /* along the width and along the height */
+    bool has_phases;      /* the convolution has several, whose outputs interleave */
     int pixels;           /* the phase's outputs in the whole batch */
     int filter_chunks;    /* the chunks of input that one output reads */
     int group_chunks;     /* the chunks of one group's channels in a pixel */
@@ -570,6 +756,10 @@ struct GemmParams {
     FastDivmod span_window; /* the length of K that a span takes: span_chunks times the taps */
     FastDivmod span_chunks; /* the chunks of a span in one pixel; 1 for a planar src */
     FastDivmod taps_x;      /* the taps in a row of the phase's window */
+
+    const char *next_weights; /* of the convolution after this one, to prefetch */
+    int prefetching_blocks;   /* the first so many share those; 0 if they are likely to be in L2 */
+    int prefetch_bytes;       /* for each such block; a multiple of 16 */
 
     Epilogue epilogue;
     float *partial_sums; /* the workspace of split-K */
@@ -613,19 +803,29 @@ __device__ inline TapOffset tap_offset(const GemmParams &p, int chunk)
             weight_offset};
 }
 
+/* Whether a chunk of the im2col matrix lies in src, and not in the padding. */
+__device__ inline bool is_in_src(const GemmParams &p, const WindowOrigin &origin, const TapOffset &tap)
+{
+    return (unsigned)(origin.top + tap.dy) < (unsigned)p.src.h && (unsigned)(origin.left + tap.dx) < (unsigned)p.src.w;
+}
+
+/* The address of a chunk of the im2col matrix, if it is_in_src. */
+__device__ inline const uint4 *im2col_chunk(const GemmParams &p, const WindowOrigin &origin, const TapOffset &tap)
+{
+    return static_cast<const uint4 *>(p.src.data) + (origin.offset + tap.src_offset);
+}
+
 /* Starts copying one chunk of the im2col matrix to shared memory, or zeros if it lies in the padding. */
 __device__ inline void copy_im2col_chunk(const GemmParams &p, const WindowOrigin &origin, const TapOffset &tap,
                                          uint4 *to)
 {
-    bool is_inside =
-        (unsigned)(origin.top + tap.dy) < (unsigned)p.src.h && (unsigned)(origin.left + tap.dx) < (unsigned)p.src.w;
-    cp_async<true>(to, static_cast<const uint4 *>(p.src.data) + (origin.offset + tap.src_offset), is_inside);
+    cp_async<true>(to, im2col_chunk(p, origin, tap), is_in_src(p, origin, tap));
 }
 
 /* The index in dst of one of the phase's outputs. Both count pixels through the whole batch. */
 __device__ inline int output_pixel(const GemmParams &p, int pixel)
 {
-    if (p.x.output_stride * p.y.output_stride == 1)
+    if (!p.has_phases)
         return pixel;
     const dn__tensor &dst = p.epilogue.dst;
     int x = pixel, n = p.image_pixels.divmod(x), y = p.row_pixels.divmod(x);
@@ -637,11 +837,13 @@ __device__ inline int output_pixel(const GemmParams &p, int pixel)
  * lane / 4 and lane / 4 + 8, in columns 2 (lane % 4) and 2 (lane % 4) + 1 of every 8: the layout of mma and wgmma.
  * A stage of the pipeline holds a row of 8 chunks for each of A's rows, and then for each of B's columns. */
 template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
+    static const dn_precision precision = P;
     static const int threads = 128 * Warpgroups;            /* of one slice */
     static const int m = 64 * Subtiles * Warpgroups, n = N; /* the tile's rows and columns */
     static const int stage_chunks = (m + n) * 8;            /* the size of a stage */
     static const int shared_row_stride = N + 8; /* in floats, when the accumulators pass through shared memory */
     static const bool is_half = P == DN_FP16;
+    static const bool needs_wgmma = false;             /* if set, its kernel is empty on other GPUs */
     static const bool is_async = HAS_WGMMA && is_half; /* a K tile is still being multiplied when the next starts */
     /* The launch bounds: the most slices whose accumulators fit in a block's registers, and the blocks for each SM that
      * hold the kernels with two slices of one warpgroup to 128 registers. */
@@ -718,6 +920,9 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
     }
 #endif
 
+    /* Works on the chunks that this thread has copied into a stage, before the other threads see them. */
+    __device__ static void prepare_stage(uint4 *) {}
+
     /* acc += A B for one K tile, in the fastest way that the GPU has. With wgmma it returns at once, and the work goes
      * on beside the next copies until wait_for_multiply. */
     __device__ void start_multiply(const uint4 *a_tile, const uint4 *b_tile)
@@ -772,6 +977,97 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
             }
         }
     }
+};
+
+/* A GemmTile for tf32 and fp32 on Hopper. wgmma would truncate its operands to tf32, so A passes through registers to
+ * be rounded. fp32 takes three products (see tf32_remainder), and a stage then ends in B's remainders. The tensor cores
+ * also truncate their sums, which over a long K would show in fp32, so there each K tile is summed apart. */
+template <dn_precision P, int Warpgroups, int Subtiles, int N>
+struct Tf32WgmmaTile : GemmTile<P, Warpgroups, Subtiles, N> {
+    typedef GemmTile<P, Warpgroups, Subtiles, N> Base;
+    static const bool is_fp32 = P == DN_FP32, needs_wgmma = true, is_async = true;
+    static const int stage_chunks = (Base::m + (is_fp32 ? 2 : 1) * N) * 8;
+    static const int sums = Subtiles * N / 2 * (is_fp32 ? 2 : 1); /* of a thread */
+    static const int max_slices = (sums <= 32 ? 4 : 2) / Warpgroups;
+    static const int min_blocks_per_sm = !is_fp32 && sums == 64 ? 2 : 1;
+
+    float last_sums[Subtiles][N / 2]; /* in fp32, of the K tile that is being multiplied */
+
+#if HAS_WGMMA
+    /* Writes what wgmma's truncation leaves out of this thread's chunks of B. */
+    __device__ static void prepare_stage(uint4 *stage)
+    {
+        if (!is_fp32)
+            return;
+        float4 *b = reinterpret_cast<float4 *>(stage) + Base::swizzle(Base::m + threadIdx.x / 8, threadIdx.x % 8);
+        auto rest = [](float x) { return x - __uint_as_float(__float_as_uint(x) & ~0x1fffu); };
+        UNROLL
+        for (int i = 0; i < N * 8; i += Base::threads) {
+            const float4 chunk = b[i];
+            b[N * 8 + i] = make_float4(rest(chunk.x), rest(chunk.y), rest(chunk.z), rest(chunk.w));
+        }
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+
+    /* Finishes the K tile before, whose registers it needs, and starts acc += A B for the next. */
+    __device__ void start_multiply(const uint4 *a_tile, const uint4 *b_tile)
+    {
+        const int lane = threadIdx.x % 32;
+        unsigned a[4 * Subtiles][4], remainders[4 * Subtiles][4];
+        wait_for_multiply<0>();
+        UNROLL
+        for (int i = 0; i < 4 * Subtiles; i++) {
+            ldmatrix<false>(
+                a[i], a_tile + Base::swizzle(Base::warp_row(i % Subtiles) + lane % 16, i / Subtiles * 2 + lane / 16));
+            UNROLL
+            for (int j = 0; j < 4; j++) {
+                remainders[i][j] = tf32_remainder(__uint_as_float(a[i][j]));
+                a[i][j] = is_fp32 ? to_tf32(__uint_as_float(a[i][j])) : a[i][j] + TF32_ROUNDING;
+                asm volatile("" : "+r"(a[i][j]));
+                if (is_fp32)
+                    asm volatile("" : "+r"(remainders[i][j]));
+            }
+        }
+        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        UNROLL
+        for (int i = 0; i < (is_fp32 ? 4 * Subtiles : 0); i++) { /* the small products first */
+            const uint4 *b = b_tile + i / Subtiles * 2;
+            if (i < Subtiles)
+                wgmma_from_registers<DN_TF32, 0>(last_sums[i], remainders[i], wgmma_descriptor(b));
+            else
+                wgmma_from_registers<DN_TF32, 1>(last_sums[i % Subtiles], remainders[i], wgmma_descriptor(b));
+            wgmma_from_registers<DN_TF32, 1>(last_sums[i % Subtiles], a[i], wgmma_descriptor(b + N * 8));
+        }
+        UNROLL
+        for (int i = 0; i < 4 * Subtiles; i++)
+            wgmma_from_registers<DN_TF32, 1>((is_fp32 ? last_sums : this->acc)[i % Subtiles], a[i],
+                                             wgmma_descriptor(b_tile + i / Subtiles * 2));
+        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    }
+
+    /* Waits until at most `Pending` K tiles are still being multiplied. There is never more than one. */
+    template <int Pending> __device__ void wait_for_multiply()
+    {
+        if (Pending)
+            return;
+        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+        UNROLL
+        for (int i = 0; i < Subtiles * N / 2; i++) {
+            float &sum = (is_fp32 ? last_sums : this->acc)[i % Subtiles][i / Subtiles];
+            asm volatile("" : "+f"(sum)::"memory");
+            if (is_fp32)
+                this->acc[i % Subtiles][i / Subtiles] += sum;
+        }
+    }
+
+    /* Keeps the compiler from moving the clearing of the sums to where wgmma is writing them. */
+    __device__ void fence_accumulators()
+    {
+        UNROLL
+        for (int i = 0; i < Subtiles * N / 2; i++)
+            asm volatile("" : "+f"((is_fp32 ? last_sums : this->acc)[i % Subtiles][i / Subtiles])::"memory");
+    }
+#endif
 };
 
 /* Loads B, the weights. A thread copies one of a K tile's 8 chunks, for every (threads / 8)th filter of the tile. */
@@ -859,16 +1155,22 @@ template <bool Half, int Size> struct PlanarIm2colRow {
         return is_inside ? planes[(c * p.src.h + row) * p.src.w + column] : 0;
     }
 
-    /* Gathers a chunk of K, in the GEMM's type. In fp16 the input thus has a scale and range flags too. */
-    __device__ uint4 chunk(const GemmParams &p, int index) const
+    /* The values of a chunk of K. */
+    __device__ Vector values(const GemmParams &p, int index) const
     {
         const int chunk_values = Half ? 8 : 4;
         Vector v = {};
         if (!Size && index >= p.filter_chunks)
-            return make_uint4(0, 0, 0, 0);
+            return v;
         UNROLL
         for (int i = 0; i < chunk_values; i++)
             v[i] = value(p, index * chunk_values + i);
+        return v;
+    }
+
+    /* Those values in the GEMM's type. In fp16 the input thus has a scale and range flags too. */
+    __device__ static uint4 pack(const GemmParams &p, const Vector &v)
+    {
         if (Half)
             return to_halves(p.src, v);
         return make_uint4(__float_as_uint(v[0]), __float_as_uint(v[1]), __float_as_uint(v[2]), __float_as_uint(v[3]));
@@ -886,10 +1188,17 @@ template <class Tile, int Size> struct PlanarIm2colLoader {
      */
     __device__ int load(const GemmParams &p, int chunk, uint4 *stage) const
     {
-        const int first_chunk = Size ? 0 : chunk / 8 * 8;
+        const int first_chunk = Size ? 0 : chunk / 8 * 8, in_flight = Size ? 8 : 2;
 #pragma unroll(Size ? 8 : 1)
-        for (int j = 0; j < 8; j++)
-            stage[Tile::swizzle(threadIdx.x, j)] = row.chunk(p, first_chunk + j);
+        for (int j = 0; j < 8; j += in_flight) {
+            Vector values[in_flight];
+            UNROLL
+            for (int i = 0; i < in_flight; i++)
+                values[i] = row.values(p, first_chunk + j + i);
+            UNROLL
+            for (int i = 0; i < in_flight; i++)
+                stage[Tile::swizzle(threadIdx.x, j + i)] = row.pack(p, values[i]);
+        }
         return chunk;
     }
 };
@@ -910,6 +1219,8 @@ __device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int i
     };
 
     wait_for_previous_kernel(p.trace);
+    if (!p.trace.running_layer) /* in training, its blocks would crowd onto the idle SMs */
+        let_next_kernel_start();
 #pragma unroll 1
     for (int i = 1; i < p.stages; i++)
         load_next();
@@ -918,8 +1229,9 @@ __device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int i
     int iteration = 0;
     do {
         cp_async_wait(p.stages - 2);
+        uint4 *stage = buffer + read_stage * Tile::stage_chunks;
+        Tile::prepare_stage(stage);
         __syncthreads();
-        const uint4 *stage = buffer + read_stage * Tile::stage_chunks;
         tile.start_multiply(stage, stage + Tile::m * 8);
         read_stage = read_stage + 1 == buffer_stages ? 0 : read_stage + 1;
         load_next();
@@ -927,7 +1239,7 @@ __device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int i
     } while (++iteration < iterations);
     tile.template wait_for_multiply<0>();
     tile.fence_accumulators();
-    let_next_kernel_start(); /* any earlier, its blocks would crowd onto the idle SMs */
+    let_next_kernel_start();
 }
 
 /* Multiplies this split's range of K tiles, which the block's slices take in turn. Each slice has its own `buffer` in
@@ -977,18 +1289,94 @@ __device__ bool is_last_to_arrive(unsigned *counter)
     return __syncthreads_or(is_last);
 }
 
+/* The rows first, first + stride and so on, up to but not including `end`. */
+struct RowRange {
+    int first, end, stride;
+};
+
+/* Applies the epilogue to sums_of(row), which is a vector of a tile, for each of this thread's rows. The residuals of
+ * `InFlight` rows are loaded at once. Layers with few channels spend most of their instructions here. */
+template <bool Half, int InFlight, class Sums>
+__device__ __forceinline__ void store_rows(const GemmParams &p, int first_pixel, int channel, RowRange rows,
+                                           Sums sums_of)
+{
+    const Epilogue &epilogue = p.epilogue;
+    const int vector_chunks = Half ? 1 : 2;
+    auto vector_in = [&](const dn__tensor &t, int row) {
+        const unsigned vectors =
+            (unsigned)output_pixel(p, first_pixel + row) * ((unsigned)t.pixel_stride / 8) + (unsigned)channel / 8;
+        return static_cast<uint4 *>(t.data) + vectors * vector_chunks;
+    };
+    uint4 residuals[InFlight * vector_chunks] = {};
+    auto next_residual = [&] {
+        const Vector v = Half ? from_halves(residuals[0], epilogue.residual.scale)
+                              : load_floats(reinterpret_cast<const float *>(residuals));
+        UNROLL
+        for (int i = 0; i < (InFlight - 1) * vector_chunks; i++)
+            residuals[i] = residuals[i + vector_chunks];
+        return v;
+    };
+    const Vector biases = load_floats(epilogue.biases + channel);
+    Vector scales = load_floats(epilogue.filter_scales + channel);
+    UNROLL
+    for (int i = 0; i < (Half ? 8 : 0); i++)
+        scales[i] *= p.src.scale;
+    float largest_so_far = 0;
+#pragma unroll 1
+    for (int row = rows.first, loaded = 0; row < rows.end; row += rows.stride, loaded--) {
+        if (!loaded && epilogue.residual.c) {
+            UNROLL
+            for (loaded = 0; loaded < InFlight; loaded++) {
+                const uint4 *from = vector_in(epilogue.residual, row + loaded * rows.stride);
+                UNROLL
+                for (int i = 0; i < vector_chunks; i++)
+                    if (row + loaded * rows.stride < rows.end)
+                        residuals[loaded * vector_chunks + i] = from[i];
+            }
+        }
+        const Vector result = epilogue_result(epilogue, scales, biases, sums_of(row), next_residual);
+        uint4 *to = vector_in(epilogue.dst, row);
+        if (Half) {
+            const float largest = largest_of(result);
+            *to = to_halves(epilogue.dst, result, largest);
+            largest_so_far = fmaxf(largest_so_far, largest);
+        } else {
+            store_floats(reinterpret_cast<float *>(to), result);
+        }
+    }
+    if (Half)
+        sample_range(epilogue.dst, largest_so_far);
+}
+
+/* Starts bringing the scales and biases of a tile's `vectors` to L1, and this block's share of the next convolution's
+ * weights to L2. A prefetch takes its time for each thread, even at the same address, so only the first few do it. */
+__device__ inline void prefetch(const GemmParams &p, int channel, int vectors)
+{
+    if (threadIdx.x >= vectors || threadIdx.y)
+        return;
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(p.epilogue.filter_scales + channel));
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(p.epilogue.biases + channel));
+#if ARCH >= 900
+    const int block = blockIdx.y * gridDim.x + blockIdx.x;
+    if (threadIdx.x == 0 && block < p.prefetching_blocks)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(p.next_weights + block * p.prefetch_bytes),
+                     "r"(p.prefetch_bytes));
+#endif
+}
+
 /* A convolution. The grid's x runs over the tiles, as [M tile][group][N tile], and its y over the splits. */
 template <class Tile, class Loader>
 __global__ void __launch_bounds__(Tile::threads *Tile::max_slices, Tile::min_blocks_per_sm)
     implicit_gemm_kernel(const GemmParams p)
 {
     extern __shared__ __align__(1024) uint4 buffers[];
+    if (Tile::needs_wgmma && !HAS_WGMMA)
+        return;
     const int row_vectors = Tile::n / 8, tile_area = Tile::m * Tile::n;
     int n_tile = blockIdx.x, group = p.n_tiles.divmod(n_tile), first_pixel = p.groups.divmod(group) * Tile::m;
     const int column = (int)threadIdx.x % row_vectors * 8, filter = n_tile * Tile::n + column;
     const int channel = group * p.group_filters + min(filter, p.group_filters - 8);
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(p.epilogue.filter_scales + channel));
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(p.epilogue.biases + channel));
+    prefetch(p, channel, row_vectors);
     multiply_tile<Tile, Loader>(p, first_pixel, group, n_tile * Tile::n, buffers + threadIdx.y * p.slice_stride);
 
     /* From here on, a thread has the vector at `column` in every row_stride-th row. First the slices are added up. */
@@ -1008,14 +1396,402 @@ __global__ void __launch_bounds__(Tile::threads *Tile::max_slices, Tile::min_blo
     if (is_split && !is_last_to_arrive(p.arrivals + blockIdx.x))
         return;
 
-    Vector scales = load_floats(p.epilogue.filter_scales + channel), biases = load_floats(p.epilogue.biases + channel);
+    store_rows<Tile::is_half, 4>(p, first_pixel, channel, {first_row, rows, row_stride}, [&](int row) {
+        return is_split ? sum_partials<false>(partials + row * Tile::n, gridDim.y, tile_area) : block_sums(row);
+    });
+}
+
+/* == Patch GEMM =======================================================================================================
+ * The implicit GEMM on Hopper, for convolutions that keep the size. There the im2col matrix repeats each pixel for
+ * every tap, and copying it takes longer than multiplying it. So a block loads its pixels only once, with those around
+ * them, as a patch of consecutive pixels, and each tap reads other rows of that. The tensor memory accelerator (TMA)
+ * does all copies, and the splits of a tile form a cluster, which adds up its sums in shared memory. Uses: Implicit
+ * GEMM. */
+
+const int MAX_PATCH_STAGES = 8;
+const int MAX_PATCH_TAPS = 32; /* as each has a bit in a word */
+
+/* The driver's CUtensorMap, which describes a tensor and a box in it to the TMA. */
+struct alignas(64) TensorMap {
+    uint64_t opaque[16];
+};
+
+/* The parameters that patch_gemm_kernel has besides the GemmParams. K runs as [span][tap], where a span is 8 chunks of
+ * the channels. */
+struct PatchParams {
+    TensorMap pixels;             /* src as [pixel][channel], in boxes of [box_rows][span] */
+    TensorMap weights;            /* as [filter][tap][channel], in boxes of [the tile's filters][1][span] */
+    int box_rows;                 /* a multiple of 8 */
+    int patch_rows;               /* a multiple of box_rows */
+    FastDivmod taps;              /* of a filter */
+    int patches;                  /* that shared memory has room for */
+    int tap_rows[MAX_PATCH_TAPS]; /* the row of the patch that each tap of the tile's first pixel reads */
+};
+
+const int ROW_BYTES = 8 * sizeof(uint4); /* of a patch, and of B */
+
+/* The start of patch_gemm_kernel's shared memory. The stages of B follow it, and then the patches. */
+struct alignas(1024) PatchHeader {
+    uint4 zeros[8];                   /* the row that a tap in the padding reads */
+    uint64_t full[MAX_PATCH_STAGES];  /* mbarriers: a stage has arrived, with its patch if it is a span's first */
+    uint64_t empty[MAX_PATCH_STAGES]; /* mbarriers: all warps have multiplied a stage */
+};
+
+#if HAS_WGMMA
+/* A K tile of patch_gemm_kernel, and its place in shared memory. It only ever steps to the next, since a warp that
+ * divided in each iteration would take longer than its product does. */
+struct PatchCursor {
+    int k_tile, span, tap; /* k_tile = span * taps + tap */
+    int patch;             /* that holds the span */
+    int stage, parity;     /* that holds the weights, and the parity of its barriers' phase */
+
+    __device__ PatchCursor(const PatchParams &params, int first)
+        : k_tile(first), tap(first), patch(0), stage(0), parity(0)
+    {
+        span = params.taps.divmod(tap);
+    }
+
+    __device__ void advance(const PatchParams &params, int stages)
+    {
+        k_tile++;
+        if (++tap == (int)params.taps.divisor) {
+            tap = 0;
+            span++;
+            patch = patch + 1 == params.patches ? 0 : patch + 1;
+        }
+        if (++stage == stages) {
+            stage = 0;
+            parity ^= 1;
+        }
+    }
+};
+
+/* The pipeline of one block of patch_gemm_kernel, in which the warpgroups multiply. If it `HasProducer`, one more warp
+ * starts all copies (warp specialisation). That is faster for a block alone, but takes the registers of a second one.
+ */
+template <class Tile, bool HasProducer> struct PatchPipeline {
+    static const int span_channels = Tile::is_half ? 64 : 32, stage_bytes = Tile::n * ROW_BYTES;
+
+    const GemmParams &p;
+    const PatchParams &params;
+    PatchHeader *header;
+    int first_pixel, first_filter; /* of the tile */
+    int first, end;                /* this split's K tiles */
+    unsigned address;              /* the header's shared_address */
+
+    /* The shared_address of a stage's barriers and weights, and of a patch. */
+    __device__ unsigned full(int stage) const
+    {
+        return address + offsetof(PatchHeader, full) + stage * sizeof(uint64_t);
+    }
+    __device__ unsigned empty(int stage) const
+    {
+        return address + offsetof(PatchHeader, empty) + stage * sizeof(uint64_t);
+    }
+    __device__ unsigned weights_in(int stage) const { return address + sizeof(PatchHeader) + stage * stage_bytes; }
+    __device__ unsigned patch_at(int index) const
+    {
+        return weights_in(p.stages) + index * params.patch_rows * ROW_BYTES;
+    }
+
+    /* The rows of the patch that a K tile must load: all if it is the first to need them, and otherwise none. */
+    __device__ int new_rows(const PatchCursor &at) const
+    {
+        return !at.tap || at.k_tile == first ? params.patch_rows : 0;
+    }
+
+    /* Starts copying a K tile's weights into its stage, whose barrier then also waits for load_patch. */
+    __device__ void load_weights(const PatchCursor &at) const
+    {
+        mbarrier_expect(full(at.stage), stage_bytes + new_rows(at) * ROW_BYTES);
+        tma_load(weights_in(at.stage), &params.weights, at.span * span_channels, at.tap, first_filter, full(at.stage));
+    }
+
+    __device__ void load_patch(const PatchCursor &at) const
+    {
+        const int start = first_pixel - p.y.window.pad * p.src.w - p.x.window.pad;
+#pragma unroll 1
+        for (int row = 0; row < new_rows(at); row += params.box_rows)
+            tma_load(patch_at(at.patch) + row * ROW_BYTES, &params.pixels, at.span * span_channels, start + row, 0,
+                     full(at.stage));
+    }
+
+    /* The whole block calls this first. */
+    __device__ void initialise() const
+    {
+        if (threadIdx.x < MAX_PATCH_STAGES) {
+            asm volatile("prefetch.tensormap [%0];" ::"l"(threadIdx.x % 2 ? &params.pixels : &params.weights)
+                         : "memory");
+            header->zeros[threadIdx.x] = make_uint4(0, 0, 0, 0);
+            mbarrier_init(full(threadIdx.x), 1);
+            mbarrier_init(empty(threadIdx.x), Tile::threads / 32);
+            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        }
+        __syncthreads();
+    }
+
+    /* One thread fills all stages, and gets the next K tile to load. The first weights load while the previous kernel
+     * ends. */
+    __device__ PatchCursor fill() const
+    {
+        const int filled = min(first + p.stages, end), early = min(first + 2, filled);
+        PatchCursor at(params, first);
+#pragma unroll 1
+        for (PatchCursor weights = at; weights.k_tile < early; weights.advance(params, p.stages))
+            load_weights(weights);
+        wait_for_previous_kernel({});
+#pragma unroll 1
+        for (; at.k_tile < filled; at.advance(params, p.stages)) {
+            load_patch(at);
+            if (at.k_tile >= early)
+                load_weights(at);
+        }
+        return at;
+    }
+
+    /* The same thread waits for a stage to be multiplied, and loads the next K tile into it. */
+    __device__ void refill(PatchCursor &at) const
+    {
+        mbarrier_wait(empty(at.stage), at.parity ^ 1);
+        load_weights(at);
+        load_patch(at);
+        at.advance(params, p.stages);
+    }
+
+    /* A bit for each tap of an output's window that lies in src. */
+    __device__ unsigned taps_in_src(int pixel) const
+    {
+        const WindowOrigin origin = window_origin(p, pixel, 0);
+        unsigned in_row = 0, taps = 0;
+#pragma unroll 1
+        for (int x = 0; x < p.x.window.size; x++)
+            in_row |= ((unsigned)(origin.left + x * p.x.window.dilation) < (unsigned)p.src.w) << x;
+#pragma unroll 1
+        for (int y = 0; y < p.y.window.size; y++)
+            taps |= (unsigned)(origin.top + y * p.y.window.dilation) < (unsigned)p.src.h ? in_row << y * p.x.window.size
+                                                                                         : 0;
+        return taps;
+    }
+
+    /* The consumers' loop. A goes through registers, where ldmatrix can take any rows. While one warpgroup loads its
+     * next A, another has the tensor cores. */
+    __device__ void multiply(Tile &tile) const
+    {
+        const int lane = threadIdx.x % 32, own_row = Tile::warp_row(0) + lane % 16;
+        const unsigned taps = taps_in_src(first_pixel + own_row);
+        auto chunk_address = [&](const PatchCursor &at) {
+            const int row = own_row + params.tap_rows[at.tap];
+            return (taps >> at.tap & 1 ? patch_at(at.patch) + row * ROW_BYTES : address) + (lane / 16 ^ (row & 7)) * 16;
+        };
+        const uint64_t first_descriptor = wgmma_descriptor(reinterpret_cast<uint4 *>(header + 1));
+        PatchCursor at(params, first);
+        unsigned chunk = chunk_address(at); /* this lane's first of A */
+        const bool is_loader = !HasProducer && threadIdx.x == 0;
+        PatchCursor to_load = is_loader ? fill() : at;
+        __syncwarp();
+        tile = {};
+        tile.fence_accumulators();
+        wait_for_previous_kernel(p.trace);
+        let_next_kernel_start();
+#pragma unroll 1
+        while (at.k_tile < end) {
+            const int stage = at.stage;
+            unsigned a[4][4];
+            mbarrier_wait(full(stage), at.parity);
+            UNROLL
+            for (int i = 0; i < 4; i++)
+                ldmatrix<false>(a[i], chunk ^ 32 * i);
+            UNROLL
+            for (int i = 0; i < (Tile::is_half ? 0 : 16); i++) {
+                a[i / 4][i % 4] += TF32_ROUNDING;
+                asm volatile("" : "+r"(a[i / 4][i % 4]));
+            }
+            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            UNROLL
+            for (int i = 0; i < 4; i++)
+                wgmma_from_registers<Tile::precision, 1>(tile.acc[0], a[i],
+                                                         first_descriptor + (stage * (stage_bytes / 16) + 2 * i));
+            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+
+            at.advance(params, p.stages);
+            chunk = chunk_address(at);
+            asm volatile("" : "+r"(chunk)); /* or the compiler would put it off until after the wait */
+            if (is_loader && at.k_tile > first + 1 && to_load.k_tile < end)
+                refill(to_load); /* the stage before this one */
+            __syncwarp();
+            asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+            if (lane == 0)
+                mbarrier_arrive(empty(stage));
+        }
+        UNROLL
+        for (int i = 0; i < Tile::n / 2; i++)
+            asm volatile("" : "+f"(tile.acc[0][i])::"memory");
+    }
+};
+#endif
+
+/* A convolution with a stride of 1 that keeps the size. The grid's x runs over the tiles, as [M tile][N tile], and its
+ * y over the splits. */
+template <class Tile, bool HasProducer>
+__global__ void __launch_bounds__(Tile::threads + 32 * HasProducer,
+                                  Tile::n == 128 && HasProducer ? 1 : 512 / Tile::threads)
+    patch_gemm_kernel(const GemmParams p, const GRID_CONSTANT PatchParams patch)
+{
+#if HAS_WGMMA
+    extern __shared__ __align__(1024) uint4 buffers[];
+    PatchHeader *header = reinterpret_cast<PatchHeader *>(buffers);
+    const int row_vectors = Tile::n / 8;
+    int n_tile = blockIdx.x, first_pixel = p.n_tiles.divmod(n_tile) * Tile::m;
+    const int column = (int)threadIdx.x % row_vectors * 8, filter = n_tile * Tile::n + column;
+    const int channel = min(filter, p.group_filters - 8);
+    auto share = [&](int total, int split) { return p.splits.quotient(total * split); };
+    const int first = share(p.k_tiles, blockIdx.y), end = share(p.k_tiles, blockIdx.y + 1);
+    const PatchPipeline<Tile, HasProducer> pipeline = {
+        p, patch, header, first_pixel, n_tile * Tile::n, first, end, shared_address(header)};
+    pipeline.initialise();
+    if (HasProducer && threadIdx.x == Tile::threads)
+        for (PatchCursor at = pipeline.fill(); at.k_tile < end;)
+            pipeline.refill(at);
+    if (HasProducer && threadIdx.x >= Tile::threads)
+        return;
+    prefetch(p, channel, row_vectors);
+    Tile tile;
+    pipeline.multiply(tile);
+
+    float *sums = reinterpret_cast<float *>(header + 1);
+    const bool is_split = gridDim.y > 1;
+    sync_first_threads(Tile::threads);
+    tile.store_accumulators(sums);
+    if (is_split)
+        cluster_sync();
+    else
+        sync_first_threads(Tile::threads);
+
+    /* Each split finishes a share of the rows. A thread has the vector at `column` in some of those. */
+    const int rows = filter < p.group_filters ? min(Tile::m, p.pixels - first_pixel) : 0;
+    const RowRange own = {share(rows, blockIdx.y) + (int)threadIdx.x / row_vectors, share(rows, blockIdx.y + 1),
+                          Tile::threads / row_vectors};
+    store_rows<Tile::is_half, 4>(p, first_pixel, channel, own, [&](int row) {
+        const float *own_sums = sums + row * Tile::shared_row_stride + column;
+        if (!is_split)
+            return load_floats(own_sums);
+        Vector sum = {};
+#pragma unroll 4
+        for (unsigned split = 0; split < gridDim.y; split++)
+            accumulate(sum, load_floats(in_cluster_block(own_sums, split)));
+        return sum;
+    });
+    if (is_split)
+        cluster_meet(); /* the others may still be reading this block's sums */
+#else
+    (void)p;
+    (void)patch;
+#endif
+}
+
+/* == Direct GEMM ======================================================================================================
+ * The implicit GEMM for layers that are too small for a pipeline to pay. Each warp loads its operands from global
+ * memory straight into mma's fragments. A sum does not depend on the order of K, nor the result on that of the filters,
+ * so both are permuted until a lane loads whole chunks and ends with whole vectors. Uses: Implicit GEMM. */
+
+const int DIRECT_M = 16, DIRECT_N = 32; /* a warp's tile */
+const int DIRECT_THREADS = 256;         /* the most in a block */
+
+/* A lane's two rows of the im2col matrix of an NHWC tensor, which lie 8 pixels apart. */
+struct DirectLoader {
+    static const int steps = 3; /* of 4 chunks, whose loads are in flight at once */
+
+    WindowOrigin origins[2];
+
+    __device__ DirectLoader(const GemmParams &p, int pixel, int group)
+        : origins{window_origin(p, pixel, group), window_origin(p, pixel + 8, group)}
+    {
+    }
+
+    /* Loads a chunk of K of both. */
+    __device__ void load(const GemmParams &p, int chunk, uint4 (&rows)[2]) const
+    {
+        const TapOffset tap = tap_offset(p, chunk);
+        UNROLL
+        for (int r = 0; r < 2; r++)
+            rows[r] = is_in_src(p, origins[r], tap) ? *im2col_chunk(p, origins[r], tap) : make_uint4(0, 0, 0, 0);
+    }
+};
+
+/* A convolution. The grid's x runs over the tiles, as [M tile][group][N tile]. A block's x runs over its warps' rows,
+ * and its y over the slices of K. With g = lane / 4 and t = lane % 4, a lane loads chunk t of each step, of pixels g
+ * and g + 8 and of four filters. Its sums are those pixels' filters 8 t to 8 t + 7. */
+template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) direct_gemm_kernel(const GemmParams p)
+{
+#if ARCH >= 800
+    extern __shared__ __align__(1024) uint4 buffers[];
+    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    int n_tile = blockIdx.x, group = p.n_tiles.divmod(n_tile);
+    const int pixel = (p.groups.divmod(group) * (int)blockDim.x + (int)threadIdx.x) / 32 * DIRECT_M + g;
+    const int filter = n_tile * DIRECT_N + 8 * t, channel = group * p.group_filters + min(filter, p.group_filters - 8);
+    const int loaded_filter = n_tile * DIRECT_N + g / 2 * 8 + g % 2;
+    const uint4 *weights = p.weights + (size_t)(group * p.group_filters + loaded_filter) * p.filter_stride;
+    const DirectLoader loader(p, pixel, group);
+    prefetch(p, channel, DIRECT_N / 8);
+
+    float acc[4][4] = {};
+    int step = threadIdx.y;
+    do {
+        uint4 a[DirectLoader::steps][2], b[DirectLoader::steps][4] = {};
+        UNROLL
+        for (int i = 0; i < DirectLoader::steps; i++) {
+            const int chunk = (step + i * blockDim.y) * 4 + t;
+            const uint4 *from = weights + tap_offset(p, chunk).weight_offset;
+            UNROLL
+            for (int j = 0; j < 4; j++)
+                if (chunk < p.filter_chunks && loaded_filter < p.group_filters)
+                    b[i][j] = from[2 * j * p.filter_stride];
+        }
+        wait_for_previous_kernel(p.trace); /* after the weights, which do not depend on it */
+        let_next_kernel_start();
+        UNROLL
+        for (int i = 0; i < DirectLoader::steps; i++)
+            loader.load(p, (step + i * blockDim.y) * 4 + t, a[i]);
+        UNROLL
+        for (int i = 0; i < DirectLoader::steps; i++) {
+            const unsigned rounding = P == DN_TF32 ? TF32_ROUNDING : 0;
+            const uint4 upper = a[i][0], lower = a[i][1];
+            const unsigned first[4] = {upper.x + rounding, lower.x + rounding, upper.y + rounding, lower.y + rounding};
+            const unsigned second[4] = {upper.z + rounding, lower.z + rounding, upper.w + rounding, lower.w + rounding};
+            UNROLL
+            for (int j = 0; j < 4; j++) {
+                mma<P>(acc[j], first, b[i][j].x, b[i][j].y);
+                mma<P>(acc[j], second, b[i][j].z, b[i][j].w);
+            }
+        }
+        step += DirectLoader::steps * blockDim.y;
+    } while (4 * step < p.filter_chunks);
+
+    /* The sums pass through shared memory, as [slice][row][half of a vector][thread]. Two slices finish a row each. */
+    float4 *sums = reinterpret_cast<float4 *>(buffers) + threadIdx.x;
     UNROLL
-    for (int i = 0; i < 8; i++)
-        scales[i] *= p.src.scale;
-    for (int row = first_row; row < rows; row += row_stride)
-        apply_epilogue(p.epilogue, output_pixel(p, first_pixel + row), channel, scales, biases,
-                       is_split ? sum_partials<false>(partials + row * Tile::n, gridDim.y, tile_area)
-                                : block_sums(row));
+    for (int i = 0; i < 4; i++) {
+        const int j = i % 2 * 2, r = i / 2 * 2;
+        sums[(threadIdx.y * 4 + i) * blockDim.x] =
+            make_float4(acc[j][r], acc[j][r + 1], acc[j + 1][r], acc[j + 1][r + 1]);
+    }
+    if (blockDim.y > 1)
+        __syncthreads();
+    const RowRange own = {8 * (int)threadIdx.y, filter < p.group_filters ? min(DIRECT_M, p.pixels - pixel) : 0,
+                          8 * (int)blockDim.y};
+    store_rows<P == DN_FP16, 2>(p, pixel, channel, own, [&](int row) {
+        Vector sum = {};
+#pragma unroll 2
+        for (unsigned slice = 0; slice < blockDim.y; slice++) {
+            const float4 *halves = sums + (slice * 4 + row / 4) * blockDim.x, low = halves[0],
+                         high = halves[blockDim.x];
+            accumulate(sum, {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}});
+        }
+        return sum;
+    });
+#else
+    (void)p;
+#endif
 }
 
 /* == Weight packing ===================================================================================================
@@ -1245,8 +2021,7 @@ __global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, c
                 sum[i] += value[i] * weight[i];
         }
     }
-    apply_epilogue(p.epilogue, at.pixel, at.channel, load_floats(p.epilogue.filter_scales + at.channel),
-                   load_floats(p.epilogue.biases + at.channel), sum);
+    apply_epilogue(p.epilogue, at.pixel, at.channel, 1, sum);
 }
 
 /* A forward depthwise convolution whose square window has a known `Size`. Its loads need no branch, so that many are in
@@ -1260,8 +2035,6 @@ __global__ void __launch_bounds__(THREADS, 2)
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
-    const Vector scales = load_floats(p.epilogue.filter_scales + at.channel);
-    const Vector biases = load_floats(p.epilogue.biases + at.channel);
     dn__tensor src = p.src;
     src.type = Half ? DN__F16 : DN__F32; /* a constant, for load_vector */
     Vector sum = {};
@@ -1278,7 +2051,7 @@ __global__ void __launch_bounds__(THREADS, 2)
                 sum[i] = row == nearest_row && column == nearest_column ? sum[i] + value[i] * weight[i] : sum[i];
         }
     }
-    apply_epilogue(p.epilogue, at.pixel, at.channel, scales, biases, sum);
+    apply_epilogue(p.epilogue, at.pixel, at.channel, 1, sum);
 }
 
 /* Max or average pooling. The rows of a window are shared by `lanes` neighbouring lanes, which is 1, 8 or 32, and their
@@ -2037,7 +2810,7 @@ __global__ void __launch_bounds__(THREADS)
 
 /* == Images and detections ============================================================================================
  * The kernels before and after the network. An image is uploaded as bytes and resized on the GPU, and only the
- * candidates that pass the threshold are downloaded. Uses: Instructions. */
+ * candidates that pass the threshold are downloaded. Uses: Weight packing. */
 
 /* Copies from pinned host memory (zero-copy). For one image, that is sooner done than handing over to a copy engine and
  * back. */
@@ -2082,10 +2855,10 @@ __device__ inline bool is_below_cutoff(const dn__grid &grid, int n, int cell, in
 {
     const dn__field &scores = grid.fields[DN__SCORES];
     const dn__tensor &t = scores.tensor;
-    const bool has_vectors = grid.head.kind == DN__HEAD_ANCHOR_FREE && !grid.fields[DN__OBJECTNESS].length &&
-                             !is_planar(t) && t.range_flags && scores.view.channel_axes == 1 &&
-                             scores.view.steps[0] == 1 && scores.view.channel % 8 == 0;
-    if (!has_vectors)
+    const bool is_in_vectors = grid.head.kind == DN__HEAD_ANCHOR_FREE && !grid.fields[DN__OBJECTNESS].length &&
+                               !is_planar(t) && t.range_flags && scores.view.channel_axes == 1 &&
+                               scores.view.steps[0] == 1 && scores.view.channel % 8 == 0;
+    if (!is_in_vectors)
         return dn__is_below_cutoff(&grid, n, cell, index, cutoff);
     const size_t pixel = (size_t)n * t.h * t.w + scores.view.pixel + cell * scores.view.steps[1];
     const int in_flight = 5, last_vector = (scores.length - 1) / 8 * 8;
@@ -2151,21 +2924,23 @@ const int PINNED_CANDIDATES = 1024;
 struct Results {
     int *counts;              /* [image]: its candidates */
     dn_detection *candidates; /* [image][max_candidates] on the GPU, and [image][PINNED_CANDIDATES] on the host */
-    int *range_flags;         /* [storage][FLAGS_PER_TENSOR] */
+    int *range_flags;         /* [storage][FLAGS_PER_TENSOR]; on the host only those that call for another scale */
 };
 
 /* Copies the results to pinned memory, and clears them on the GPU for the next run. Block 0 takes the range flags, and
  * each further block the candidates of one image. */
-__global__ void results_kernel(const Results device, const Results host, int flag_count, int first_image,
+__global__ void results_kernel(const Results device, const Results host, int storage_count, int first_image,
                                int max_candidates)
 {
     wait_for_previous_kernel({});
     if (blockIdx.x == 0) {
-        for (int i = threadIdx.x; i < flag_count; i += blockDim.x)
-            if (device.range_flags[i]) {
-                host.range_flags[i] = 1;
-                device.range_flags[i] = 0;
-            }
+        for (int i = threadIdx.x; i < storage_count; i += blockDim.x) {
+            int *flags = device.range_flags + i * FLAGS_PER_TENSOR;
+            const int overflowed = flags[FLAG_OVERFLOWED], is_large = flags[FLAG_LARGE], is_small = flags[FLAG_SMALL];
+            if (overflowed || (is_small && !is_large))
+                host.range_flags[i * FLAGS_PER_TENSOR + (overflowed ? FLAG_OVERFLOWED : FLAG_SMALL)] = 1;
+            flags[FLAG_OVERFLOWED] = flags[FLAG_LARGE] = flags[FLAG_SMALL] = 0;
+        }
         return;
     }
     const size_t n = first_image + blockIdx.x - 1, words = sizeof(dn_detection) / sizeof(int);
@@ -2198,15 +2973,14 @@ struct GemmConfig {
 struct OpState {
     const struct Algorithm *algorithm; /* that runs the op */
     GemmConfig gemm;                   /* for a convolution or a weight gradient that is an implicit GEMM */
-    bool uses_cudnn;                   /* in place of the GEMM, which remains the fallback */
+    const struct Library *library;     /* runs in place of the GEMM, which remains the fallback; or null */
     int cudnn_algorithm;               /* a cudnnConvolutionFwdAlgo_t */
-    size_t cudnn_workspace_bytes;      /* that cuDNN's algorithm needs */
+    bool awaits_tuning;                /* `prepare` is to time its candidates */
+    const dn__op *prefetched;          /* the later convolution whose weights it prefetches, or null */
     int repack_job;                    /* in training, a convolution's index among the plan's RepackJobs */
-    bool uses_workspace;               /* so no other op that does may run beside it */
 
     /* The section Branches sets these. */
-    bool is_on_branch;    /* it may run beside the ops that follow it */
-    int *dependencies;    /* the earlier ops that it must wait for; null if that is just the one before */
+    int *dependencies;    /* the earlier ops that it must wait for */
     int dependency_count; /* their number */
 };
 
@@ -2234,7 +3008,9 @@ const size_t STAGING_BYTES = 2 * MIB; /* of each staging buffer */
 /* The backend's state for one plan. */
 struct Gpu {
     CompileTarget target;       /* of the code that this GPU runs */
+    int capability;             /* of the GPU itself: 10 times its compute capability */
     int sm_count;               /* streaming multiprocessors */
+    size_t l2_bytes;            /* of its L2 cache */
     int shared_bytes_per_block; /* the most shared memory that a block can have */
     int shared_bytes_per_sm;    /* the shared memory that an SM's blocks divide */
     bool uses_dependent_launch; /* a kernel may start before the previous one ends */
@@ -2248,7 +3024,7 @@ struct Gpu {
     int storage_count;    /* as in the plan */
     float *scales;        /* [storage], in the host's memory */
     int unchecked_images; /* of the last run, if the host has not yet seen its range flags; otherwise 0 */
-    bool has_rescaled;    /* a scale has changed before, so the warning has been logged */
+    bool has_overflowed;  /* a scale has risen above 1 before, so the warning has been logged */
 
     /* Uploads pass through two staging buffers in pinned memory: the host fills one while the GPU reads the other. */
     char *pinned;                /* the two staging buffers, and then the host's Results */
@@ -2258,7 +3034,7 @@ struct Gpu {
     char *device_staging;        /* STAGING_BYTES on the GPU, for data that a kernel has yet to convert */
     std::mutex staging_mutex;    /* for pack_filters, which several threads call at once */
 
-    char *workspace;        /* for split-K, cuDNN, and weights that are packed on demand; one op at a time */
+    char *workspace;        /* for split-K, the libraries, and weights that are packed on demand; one op at a time */
     size_t workspace_bytes; /* the most that any op needs */
     unsigned *arrivals;     /* the counters of is_last_to_arrive */
     Results device_results; /* in the scratch memory on the GPU */
@@ -2271,6 +3047,9 @@ struct Gpu {
     /* In a lean plan, packs a convolution's weights into the workspace just before it runs. Otherwise null. */
     cudaError_t (*pack_on_demand)(const dn__plan *plan, const dn__op &op, const OpState &state);
 
+#ifdef DARKNET_CUBLAS
+    cublasHandle_t cublas; /* null until an op has a use for it */
+#endif
 #ifdef DARKNET_CUDNN
     cudnnHandle_t cudnn; /* null until an op has a use for it */
     /* The descriptors are filled in again for each convolution. */
@@ -2292,7 +3071,8 @@ const char *advice_for(cudaError_t status)
     case cudaErrorSystemDriverMismatch: return "; the driver was upgraded while it was loaded, so restart the machine";
     case cudaErrorUnsupportedPtxVersion:
     case cudaErrorInvalidSymbol:
-    case cudaErrorNoKernelImageForDevice: return "; this build is for other cards, so build again on this machine";
+    case cudaErrorNoKernelImageForDevice:
+        return "; this build is for other cards, so build again on this machine (for a GTX 9xx or 10xx, with CUDA 12)";
     case cudaErrorMemoryAllocation: return "; other programs may hold the card's memory, which nvidia-smi shows";
     case cudaErrorLaunchTimeout: return "; the card also drives a display, so use a smaller batch";
     default: return "";
@@ -2343,12 +3123,13 @@ dn_status check_op(const Gpu *gpu, cudaError_t status, const dn__op &op, dn_erro
     } while (0)
 
 /* Looks up a function of the driver API, for where the runtime API's would disturb the host program. Null if absent. */
-template <class Function> Function driver_function(const char *name)
+template <class Function> Function driver_function(const char *name, int since_version = 11030)
 {
     void *function = nullptr;
 #if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion(name, &function, 11030, cudaEnableDefault);
+    cudaGetDriverEntryPointByVersion(name, &function, since_version, cudaEnableDefault);
 #else
+    (void)since_version;
     cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
 #endif
     return reinterpret_cast<Function>(function);
@@ -2404,6 +3185,7 @@ struct LaunchConfig {
     dim3 grid, block;    /* the blocks of the grid, and the threads of a block */
     size_t shared_bytes; /* of dynamic shared memory */
     LaunchOrder order;
+    bool has_clusters = false; /* the blocks along the grid's y form one */
 };
 
 /* A one-dimensional grid with at least `count` threads. */
@@ -2425,12 +3207,16 @@ cudaError_t launch(const Gpu *gpu, LaunchConfig config, void (*kernel)(Parameter
 {
     void *addresses[] = {&arguments...};
 #if CUDART_VERSION >= 12030
-    cudaLaunchAttribute dependent_launch = {};
-    dependent_launch.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    dependent_launch.val.programmaticStreamSerializationAllowed = 1;
-    const unsigned attribute_count = config.order == MAY_OVERLAP && gpu->uses_dependent_launch ? 1 : 0;
-    cudaLaunchConfig_t full = {config.grid, config.block,      config.shared_bytes,
-                               gpu->stream, &dependent_launch, attribute_count};
+    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchConfig_t full = {config.grid, config.block, config.shared_bytes, gpu->stream, attributes, 0};
+    if (config.order == MAY_OVERLAP && gpu->uses_dependent_launch) {
+        attributes[full.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        attributes[full.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (config.has_clusters) {
+        attributes[full.numAttrs].id = cudaLaunchAttributeClusterDimension;
+        attributes[full.numAttrs++].val.clusterDim = {1, config.grid.y, 1};
+    }
     return cudaLaunchKernelExC(&full, reinterpret_cast<const void *>(kernel), addresses);
 #else
     return cudaLaunchKernel(reinterpret_cast<const void *>(kernel), config.grid, config.block, addresses,
@@ -2490,168 +3276,9 @@ struct BumpAllocator {
     }
 };
 
-/* == cuDNN ============================================================================================================
- * cuDNN reads LAYOUT_GEMM as it is, so a convolution that it refuses, when planning or when running, simply falls back
- * to the implicit GEMM. It is initialised only if a plan has a use for it. Uses: State, Forward ops. */
-
-#ifdef DARKNET_CUDNN
-const bool HAS_CUDNN = true;
-const size_t CUDNN_WORKSPACE_LIMIT = 64 * MIB;
-
-/* cuDNN's alpha, a factor on its sums. For inference in fp16, the weights were scaled up to the top of fp16's range,
- * and the sums, which cuDNN stores in fp16 before the epilogue, would overflow without it. */
-float cudnn_alpha(const dn__plan *plan) { return plan->precision == DN_FP16 && !plan->train ? 1 / 65536.f : 1; }
-
-/* Applies the epilogue, in place, to the sums that cuDNN has written to dst. It flags those that overflowed. */
-__global__ void cudnn_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
-                                      const LayerTrace trace)
-{
-    wait_for_previous_kernel(trace);
-    if (thread_index() >= (size_t)map.count)
-        return;
-    const VectorIndex at(map, (int)thread_index());
-    const dn__tensor &dst = epilogue.dst;
-    Vector scales = load_floats(epilogue.filter_scales + at.channel), sums = load_vector(dst, at.pixel, at.channel);
-    UNROLL
-    for (int i = 0; i < 8; i++) {
-        scales[i] *= src_scale / dst.scale / alpha;
-        if (dst.type == DN__F16 && !dn__is_finite(sums[i]))
-            dst.range_flags[FLAG_OVERFLOWED] = 1;
-        if (dst.type == DN__F16 && fabsf(sums[i]) > FLT_MAX)
-            sums[i] = copysignf(HALF_MAX, sums[i]);
-    }
-    apply_epilogue(epilogue, at.pixel, at.channel, scales, load_floats(epilogue.biases + at.channel), sums);
-}
-
-/* The major version in a result of cudnnGetVersion, whose format changed with version 9. */
-int cudnn_major(size_t version) { return (int)(version >= 90000 ? version / 10000 : version / 1000); }
-
-/* Creates the handle and the descriptors, unless they exist. Returns false if cuDNN cannot be used, as when its major
- * version is not the one that this file was compiled with. */
-bool cudnn_open(Gpu *gpu)
-{
-    if (gpu->cudnn_conv)
-        return true;
-    if (!gpu->cudnn && (cudnn_major(cudnnGetVersion()) != CUDNN_MAJOR || cudnnCreate(&gpu->cudnn))) {
-        gpu->cudnn = nullptr;
-        return false;
-    }
-    return !cudnnSetStream(gpu->cudnn, gpu->stream) &&
-           (gpu->cudnn_src || !cudnnCreateTensorDescriptor(&gpu->cudnn_src)) &&
-           (gpu->cudnn_dst || !cudnnCreateTensorDescriptor(&gpu->cudnn_dst)) &&
-           (gpu->cudnn_filters || !cudnnCreateFilterDescriptor(&gpu->cudnn_filters)) &&
-           !cudnnCreateConvolutionDescriptor(&gpu->cudnn_conv);
-}
-
-/* Destroys whatever cudnn_open has created. */
-void cudnn_close(Gpu *gpu)
-{
-    if (gpu->cudnn_conv)
-        cudnnDestroyConvolutionDescriptor(gpu->cudnn_conv);
-    if (gpu->cudnn_filters)
-        cudnnDestroyFilterDescriptor(gpu->cudnn_filters);
-    if (gpu->cudnn_dst)
-        cudnnDestroyTensorDescriptor(gpu->cudnn_dst);
-    if (gpu->cudnn_src)
-        cudnnDestroyTensorDescriptor(gpu->cudnn_src);
-    if (gpu->cudnn)
-        cudnnDestroy(gpu->cudnn);
-}
-
-/* cuDNN's name for the type of an fp32 or fp16 tensor. */
-cudnnDataType_t cudnn_type(const dn__tensor &t) { return t.type == DN__F16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT; }
-
-/* Describes an NHWC tensor, with its padding channels. Returns false if cuDNN cannot take it. */
-bool cudnn_set_tensor(cudnnTensorDescriptor_t descriptor, const dn__tensor &t, int images)
-{
-    return t.image_stride * images < INT32_MAX &&
-           !cudnnSetTensor4dDescriptorEx(descriptor, cudnn_type(t), images, (int)dn__round_up(t.c, 8), t.h, t.w,
-                                         (int)t.image_stride, 1, (int)t.pixel_stride * t.w, (int)t.pixel_stride);
-}
-
-/* Fills in all descriptors for a convolution. Returns false if cuDNN cannot take it, or if its size of a dilated output
- * is not Darknet's. */
-bool cudnn_set_descriptors(const Gpu *gpu, const dn__op &op, int images)
-{
-    const GemmWeightShape shape(op);
-    int n, c, h, w;
-    return cudnn_set_tensor(gpu->cudnn_src, op.src[0], images) && cudnn_set_tensor(gpu->cudnn_dst, op.dst, images) &&
-           !cudnnSetFilter4dDescriptor(gpu->cudnn_filters, cudnn_type(op.src[0]), CUDNN_TENSOR_NHWC,
-                                       shape.group_filters, shape.group_channels, op.y.size, op.x.size) &&
-           !cudnnSetConvolution2dDescriptor(gpu->cudnn_conv, op.y.pad, op.x.pad, op.y.stride, op.x.stride,
-                                            op.y.dilation, op.x.dilation, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT) &&
-           !cudnnSetConvolutionMathType(gpu->cudnn_conv, CUDNN_TENSOR_OP_MATH) &&
-           !cudnnGetConvolution2dForwardOutputDim(gpu->cudnn_conv, gpu->cudnn_src, gpu->cudnn_filters, &n, &c, &h,
-                                                  &w) &&
-           h == op.dst.h && w == op.dst.w;
-}
-
-/* Picks the first algorithm by cuDNN's heuristics whose workspace fits. Returns false if there is none. */
-bool cudnn_choose(const dn__plan *plan, const dn__op &op, OpState *state)
-{
-    Gpu *gpu = gpu_of(plan);
-    cudnnConvolutionFwdAlgoPerf_t ranked[CUDNN_CONVOLUTION_FWD_ALGO_COUNT];
-    int count = 0;
-    if (!cudnn_open(gpu) || !cudnn_set_descriptors(gpu, op, plan->options.batch) ||
-        cudnnGetConvolutionForwardAlgorithm_v7(gpu->cudnn, gpu->cudnn_src, gpu->cudnn_filters, gpu->cudnn_conv,
-                                               gpu->cudnn_dst, CUDNN_CONVOLUTION_FWD_ALGO_COUNT, &count, ranked))
-        return false;
-    for (int i = 0; i < count; i++) {
-        state->cudnn_algorithm = ranked[i].algo;
-        if (!ranked[i].status &&
-            !cudnnGetConvolutionForwardWorkspaceSize(gpu->cudnn, gpu->cudnn_src, gpu->cudnn_filters, gpu->cudnn_conv,
-                                                     gpu->cudnn_dst, ranked[i].algo, &state->cudnn_workspace_bytes) &&
-            state->cudnn_workspace_bytes <= CUDNN_WORKSPACE_LIMIT)
-            return true;
-    }
-    return false;
-}
-
-/* Queues a convolution by cuDNN and then its epilogue, whose launch gives `status`. Returns false if cuDNN refuses. */
-bool cudnn_convolve(const dn__plan *plan, const dn__op &op, const OpState &state, int images, cudaError_t *status)
-{
-    const Gpu *gpu = gpu_of(plan);
-    const float alpha = cudnn_alpha(plan), beta = 0;
-    if (!cudnn_set_descriptors(gpu, op, images) ||
-        cudnnConvolutionForward(gpu->cudnn, &alpha, gpu->cudnn_src, op.src[0].data, gpu->cudnn_filters,
-                                packed_weights(op), gpu->cudnn_conv, (cudnnConvolutionFwdAlgo_t)state.cudnn_algorithm,
-                                gpu->workspace, gpu->workspace_bytes, &beta, gpu->cudnn_dst, op.dst.data))
-        return false;
-    const VectorMap map = vector_map(op.dst, images, op.dst.c);
-    *status = launch(gpu, linear_grid(map.count, AFTER_PREVIOUS), cudnn_epilogue_kernel, epilogue_of(gpu, op), map,
-                     with_scale(gpu, op.src[0]).scale, alpha, trace_of(gpu, op));
-    return true;
-}
-
-/* Writes a line with cuDNN's versions, and fails if the loaded one does not suit this build. */
-dn_status cudnn_describe(char *text, size_t size, dn_error *error)
-{
-    size_t loaded = cudnnGetVersion();
-    snprintf(text, size, "cuDNN: compiled with %d.%d.%d, loaded %d.%d.%d\n", CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL,
-             cudnn_major(loaded), (int)(loaded % (loaded >= 90000 ? 10000 : 1000) / 100), (int)(loaded % 100));
-    if (cudnn_major(loaded) == CUDNN_MAJOR)
-        return DN_OK;
-    return dn__fail(error, DN_ERROR_DEVICE,
-                    "cuDNN %d was loaded, but this build is for cuDNN %d, so it goes unused; "
-                    "build again, or put the right one first in the library path",
-                    cudnn_major(loaded), CUDNN_MAJOR);
-}
-#else
-const bool HAS_CUDNN = false;
-void cudnn_close(Gpu *) {}
-bool cudnn_choose(const dn__plan *, const dn__op &, OpState *) { return false; }
-bool cudnn_convolve(const dn__plan *, const dn__op &, const OpState &, int, cudaError_t *) { return false; }
-
-dn_status cudnn_describe(char *text, size_t size, dn_error *)
-{
-    snprintf(text, size, "cuDNN: not compiled in\n");
-    return DN_OK;
-}
-#endif
-
-/* == GEMM tuning ======================================================================================================
+/* == GEMM configurations ==============================================================================================
  * Chooses a GEMM's tile size, splits, slices and stages by a cost model, and launches it. Nothing is timed, so the
- * choice, and with it the order of the sums, is the same in every run. Uses: cuDNN, Implicit GEMM. */
+ * choice, and with it the order of the sums, is the same in every run. Uses: State, Patch GEMM, Direct GEMM. */
 
 /* What a GEMM kernel gathers its im2col matrix from. */
 enum GemmInput {
@@ -2659,6 +3286,10 @@ enum GemmInput {
     INPUT_PLANAR,
     INPUT_PLANAR_RGB_3X3 /* the usual first layer: three planes under a 3 x 3 window */
 };
+
+/* The sections that have a GEMM kernel. */
+enum GemmMethod { METHOD_IMPLICIT, METHOD_PATCH, METHOD_DIRECT };
+const char *const method_names[] = {"implicit", "patch", "direct"};
 
 /* One instantiation of a GEMM kernel. */
 struct GemmKernel {
@@ -2669,44 +3300,104 @@ struct GemmKernel {
     int tile_m, tile_n;           /* the rows and columns of a block's tile */
     int threads;                  /* of one slice */
     int max_slices;               /* 1 if it has no sliced-K */
+    int stage_bytes;              /* of one stage of its pipeline */
+    bool needs_wgmma;             /* it runs only on sm_90a */
+    GemmMethod method = METHOD_IMPLICIT;
+    void (*patch_function)(GemmParams, PatchParams) = nullptr; /* for METHOD_PATCH, in place of `function` */
 };
 
-/* The convolution kernel for an NHWC input and a shape of GemmTile. */
-template <dn_precision P, int Warpgroups, int Subtiles, int N> constexpr GemmKernel nhwc_gemm()
+/* The description of a kernel that was instantiated for a type of tile. */
+template <class Tile>
+constexpr GemmKernel gemm_kernel(void (*function)(GemmParams), GemmInput input, bool is_weight_gradient)
 {
-    typedef GemmTile<P, Warpgroups, Subtiles, N> Tile;
-    return {implicit_gemm_kernel<Tile, Im2colLoader<Tile>>,
-            P,
-            INPUT_NHWC,
-            false,
+    return {function,
+            Tile::precision,
+            input,
+            is_weight_gradient,
             Tile::m,
             Tile::n,
             Tile::threads,
-            Tile::max_slices};
+            input == INPUT_NHWC && !is_weight_gradient ? Tile::max_slices : 1,
+            Tile::stage_chunks * 16,
+            Tile::needs_wgmma};
+}
+
+/* The convolution kernel for an NHWC input and a shape of tile. */
+template <dn_precision P, int Warpgroups, int Subtiles, int N,
+          template <dn_precision, int, int, int> class Kind = GemmTile>
+constexpr GemmKernel nhwc_gemm()
+{
+    typedef Kind<P, Warpgroups, Subtiles, N> Tile;
+    return gemm_kernel<Tile>(implicit_gemm_kernel<Tile, Im2colLoader<Tile>>, INPUT_NHWC, false);
+}
+
+/* The convolution kernel for an NHWC input and a shape of Tf32WgmmaTile. */
+template <dn_precision P, int Warpgroups, int Subtiles, int N> constexpr GemmKernel wgmma_gemm()
+{
+    return nhwc_gemm<P, Warpgroups, Subtiles, N, Tf32WgmmaTile>();
 }
 
 /* The convolution kernel for the planar input. `Size` is 3 for INPUT_PLANAR_RGB_3X3, and otherwise 0. */
 template <dn_precision P, int Size> constexpr GemmKernel planar_gemm()
 {
     typedef GemmTile<P, 1, 2, 32> Tile;
-    return {implicit_gemm_kernel<Tile, PlanarIm2colLoader<Tile, Size>>,
-            P,
-            Size ? INPUT_PLANAR_RGB_3X3 : INPUT_PLANAR,
-            false,
-            Tile::m,
-            Tile::n,
-            Tile::threads,
-            1};
+    return gemm_kernel<Tile>(implicit_gemm_kernel<Tile, PlanarIm2colLoader<Tile, Size>>,
+                             Size ? INPUT_PLANAR_RGB_3X3 : INPUT_PLANAR, false);
 }
 
+/* patch_gemm_kernel for a shape of tile. */
+template <dn_precision P, int Warpgroups, int N, bool WithProducer = true> constexpr GemmKernel patch_gemm()
+{
+    typedef GemmTile<P, Warpgroups, 1, N> Tile;
+    return {nullptr,
+            P,
+            INPUT_NHWC,
+            false,
+            Tile::m,
+            N,
+            Tile::threads + 32 * WithProducer,
+            1,
+            N * ROW_BYTES,
+            true,
+            METHOD_PATCH,
+            patch_gemm_kernel<Tile, WithProducer>};
+}
+
+/* direct_gemm_kernel with so many warps along M. */
+template <dn_precision P> constexpr GemmKernel direct_gemm(int warps)
+{
+    const int max_slices = DIRECT_THREADS / 32 / warps;
+    return {direct_gemm_kernel<P>, P, INPUT_NHWC, false, warps * DIRECT_M, DIRECT_N, 32 * warps, max_slices, 0, false,
+            METHOD_DIRECT};
+}
+
+/* clang-format off */
 const GemmKernel conv_kernels[] = {
-    nhwc_gemm<DN_FP16, 1, 1, 32>(),  nhwc_gemm<DN_FP16, 1, 1, 64>(),  nhwc_gemm<DN_FP16, 1, 1, 128>(),
-    nhwc_gemm<DN_FP16, 1, 2, 32>(),  nhwc_gemm<DN_FP16, 1, 2, 64>(),  nhwc_gemm<DN_FP16, 2, 1, 64>(),
-    nhwc_gemm<DN_FP16, 2, 1, 128>(), nhwc_gemm<DN_FP16, 2, 2, 128>(), nhwc_gemm<DN_TF32, 1, 1, 32>(),
-    nhwc_gemm<DN_TF32, 1, 2, 64>(),  nhwc_gemm<DN_FP32, 1, 1, 32>(),  nhwc_gemm<DN_FP32, 1, 2, 64>(),
-    planar_gemm<DN_FP16, 0>(),       planar_gemm<DN_FP16, 3>(),       planar_gemm<DN_TF32, 0>(),
-    planar_gemm<DN_TF32, 3>(),       planar_gemm<DN_FP32, 0>(),       planar_gemm<DN_FP32, 3>(),
+    nhwc_gemm<DN_FP16, 1, 1, 32>(), nhwc_gemm<DN_FP16, 1, 1, 64>(), nhwc_gemm<DN_FP16, 1, 1, 128>(),
+    nhwc_gemm<DN_FP16, 1, 2, 32>(), nhwc_gemm<DN_FP16, 1, 2, 64>(), nhwc_gemm<DN_FP16, 2, 1, 64>(),
+    nhwc_gemm<DN_FP16, 2, 1, 128>(), nhwc_gemm<DN_FP16, 2, 2, 128>(),
+    nhwc_gemm<DN_TF32, 1, 1, 32>(), nhwc_gemm<DN_TF32, 1, 2, 64>(),
+    nhwc_gemm<DN_FP32, 1, 1, 32>(), nhwc_gemm<DN_FP32, 1, 2, 64>(),
+
+    planar_gemm<DN_FP16, 0>(), planar_gemm<DN_FP16, 3>(),
+    planar_gemm<DN_TF32, 0>(), planar_gemm<DN_TF32, 3>(),
+    planar_gemm<DN_FP32, 0>(), planar_gemm<DN_FP32, 3>(),
+
+    wgmma_gemm<DN_TF32, 1, 1, 32>(), wgmma_gemm<DN_TF32, 1, 1, 64>(), wgmma_gemm<DN_TF32, 1, 1, 128>(),
+    wgmma_gemm<DN_TF32, 2, 1, 64>(), wgmma_gemm<DN_TF32, 2, 1, 128>(), wgmma_gemm<DN_TF32, 2, 2, 128>(),
+    wgmma_gemm<DN_FP32, 1, 1, 32>(), wgmma_gemm<DN_FP32, 1, 1, 64>(), wgmma_gemm<DN_FP32, 2, 1, 64>(),
+    wgmma_gemm<DN_FP32, 2, 1, 128>(),
+
+    patch_gemm<DN_FP16, 1, 64>(), patch_gemm<DN_FP16, 2, 32>(), patch_gemm<DN_FP16, 2, 64>(),
+    patch_gemm<DN_FP16, 2, 128>(), patch_gemm<DN_FP16, 3, 128>(),
+    patch_gemm<DN_FP16, 2, 128, false>(), patch_gemm<DN_FP16, 4, 128, false>(),
+    patch_gemm<DN_TF32, 1, 64>(), patch_gemm<DN_TF32, 2, 64>(), patch_gemm<DN_TF32, 2, 128>(),
+    patch_gemm<DN_TF32, 3, 128>(), patch_gemm<DN_TF32, 2, 128, false>(), patch_gemm<DN_TF32, 4, 128, false>(),
+
+    direct_gemm<DN_FP16>(1), direct_gemm<DN_FP16>(2), direct_gemm<DN_FP16>(4),
+    direct_gemm<DN_TF32>(1), direct_gemm<DN_TF32>(2), direct_gemm<DN_TF32>(4),
 };
+/* clang-format on */
 
 const size_t SPLIT_K_WORKSPACE_LIMIT = 8 * MIB;
 const size_t WEIGHT_GRADIENT_WORKSPACE_LIMIT = 64 * MIB; /* unless the plan is lean, or a single split needs more */
@@ -2764,6 +3455,42 @@ struct ConvAxis {
 ConvAxis x_axis(const dn__op &op) { return ConvAxis(op, op.x, op.src[0].w, op.dst.w); }
 ConvAxis y_axis(const dn__op &op) { return ConvAxis(op, op.y, op.src[0].h, op.dst.h); }
 
+const int MAX_BOX_ROWS = 256; /* that the TMA copies at once */
+
+/* The pixels from a window's first tap to its last, as they lie in memory. */
+double halo_pixels(const dn__op &conv)
+{
+    return (dn__window_extent(&conv.y) - 1.) * conv.src[0].w + dn__window_extent(&conv.x) - 1;
+}
+
+/* The driver's cuTensorMapEncodeTiled, or null if the driver or this toolkit's launches have no TMA and clusters. */
+auto tensor_map_encoder()
+{
+    typedef int (*Encode)(TensorMap *, int type, unsigned rank, const void *data, const uint64_t *lengths,
+                          const uint64_t *strides, const unsigned *box, const unsigned *steps, int interleave,
+                          int swizzle, int l2_promotion, int fill);
+    static const Encode encode =
+        CUDART_VERSION >= 12030 ? driver_function<Encode>("cuTensorMapEncodeTiled", 12000) : nullptr;
+    return encode;
+}
+
+/* Whether a kernel can run a convolution on a GPU. */
+bool can_run(const Gpu *gpu, const GemmKernel &kernel, const dn__op &conv)
+{
+    GemmInput input = is_planar(conv.src[0]) ? INPUT_PLANAR : INPUT_NHWC;
+    if (input == INPUT_PLANAR && !kernel.is_weight_gradient && conv.src[0].c == 3 && conv.x.size == 3 &&
+        conv.y.size == 3)
+        input = INPUT_PLANAR_RGB_3X3;
+    if (kernel.input != input || (kernel.needs_wgmma && !gpu->target.has_wgmma))
+        return false;
+    if (kernel.method == METHOD_PATCH)
+        return conv.conv.groups == 1 && conv.conv.mode != DN__CONV_BACKWARD_TRANSPOSED && conv.x.stride == 1 &&
+               conv.y.stride == 1 && conv.src[0].h == conv.dst.h && conv.src[0].w == conv.dst.w &&
+               conv.x.size * conv.y.size <= MAX_PATCH_TAPS &&
+               halo_pixels(conv) * ROW_BYTES < gpu->shared_bytes_per_block && tensor_map_encoder();
+    return kernel.method != METHOD_DIRECT || gpu->target.arch >= 800;
+}
+
 /* The size of one phase of a convolution, or of its weight gradient, as a GEMM for a certain kernel. */
 struct GemmProblem {
     const GemmKernel &kernel; /* whose tiles it is cut into */
@@ -2774,6 +3501,8 @@ struct GemmProblem {
     int filter_chunks;        /* the chunks of input that one output reads */
     int m;                    /* the pixels; for a weight gradient, the padded weights of a filter */
     int k_tiles;              /* along a filter; for a weight gradient, along the pixels */
+    int taps;                 /* in the phase's window */
+    int box_rows, patch_rows; /* for METHOD_PATCH, as in PatchParams */
 
     GemmProblem(const GemmKernel &for_kernel, const dn__op &op, int images, const Phase &x, const Phase &y)
         : kernel(for_kernel)
@@ -2792,6 +3521,16 @@ struct GemmProblem {
             m = pixels;
             k_tiles = dn__max(dn__ceil_div(filter_chunks, 8), 1);
         }
+        taps = x.window.size * y.window.size;
+        box_rows = patch_rows = 0;
+        if (kernel.method == METHOD_PATCH) {
+            const int rows = kernel.tile_m + (int)halo_pixels(op), boxes = dn__ceil_div(rows, MAX_BOX_ROWS);
+            box_rows = (int)dn__round_up(dn__ceil_div(rows, boxes), 8);
+            patch_rows = boxes * box_rows;
+            k_tiles = dn__ceil_div(group_chunks, 8) * taps;
+        } else if (kernel.method == METHOD_DIRECT) {
+            k_tiles = dn__max(dn__ceil_div(filter_chunks, 4 * DirectLoader::steps), 1);
+        }
     }
 
     /* The tiles of the result, over all groups. */
@@ -2806,12 +3545,32 @@ struct GemmProblem {
         return dn__ceil_div(dn__ceil_div(k_tiles, config.splits), config.slices);
     }
 
+    /* The bytes that a slice loads in an iteration. */
+    double iteration_bytes() const
+    {
+        if (kernel.method == METHOD_DIRECT)
+            return kernel.threads * DirectLoader::steps * 6. * sizeof(uint4);
+        return (kernel.tile_n + (kernel.method == METHOD_PATCH ? (double)patch_rows / taps : kernel.tile_m)) *
+               ROW_BYTES;
+    }
+
+    /* The patches that METHOD_PATCH's stages may belong to at once. */
+    int patches(const GemmConfig &config) const
+    {
+        return dn__min(dn__ceil_div(config.stages - 1, taps) + 1, k_tiles / taps);
+    }
+
     /* The shared memory of one slice: its pipeline's stages, which at the end make way for its accumulators. */
     int slice_bytes(const GemmConfig &config) const
     {
+        const int sum_bytes = kernel.tile_m * (kernel.tile_n + 8) * (int)sizeof(float);
+        if (kernel.method == METHOD_DIRECT)
+            return kernel.tile_m * kernel.tile_n * (int)sizeof(float);
+        if (kernel.method == METHOD_PATCH)
+            return (int)sizeof(PatchHeader) +
+                   dn__max(config.stages * kernel.stage_bytes + patches(config) * patch_rows * ROW_BYTES, sum_bytes);
         const int stages = dn__min(config.stages + config.is_async, iterations(config));
-        return dn__max(stages * (kernel.tile_m + kernel.tile_n) * 128,
-                       kernel.tile_m * (kernel.tile_n + 8) * (int)sizeof(float));
+        return dn__max(stages * kernel.stage_bytes, sum_bytes);
     }
 
     /* The shared memory of a block. */
@@ -2822,47 +3581,100 @@ struct GemmProblem {
     {
         if (kernel.is_weight_gradient)
             return (size_t)splits * groups * group_filters * m * sizeof(float);
-        return splits > 1 ? tiles() * splits * kernel.tile_m * kernel.tile_n * sizeof(float) : 0;
+        return splits > 1 && kernel.method == METHOD_IMPLICIT
+                   ? tiles() * splits * kernel.tile_m * kernel.tile_n * sizeof(float)
+                   : 0;
     }
 };
 
-/* The multiply-adds that an SM does in a cycle with a kernel's instructions. */
-double multiply_adds_per_cycle(const Gpu *gpu, const GemmKernel &kernel)
+/* What the parts of a kind of GEMM kernel cost, in cycles of one SM. */
+struct GemmCosts {
+    /* Latency: the time that a block takes alone. */
+    double start;     /* before and after its main loop */
+    double iteration; /* of the main loop */
+    double stall;     /* added to an iteration, for a pipeline that loads one stage ahead */
+    double epilogue;  /* for each value that a thread stores */
+    /* Throughput: the time for which a block keeps the SM from others. */
+    double multiply_adds_per_cycle, bytes_per_cycle;
+    double value;  /* for each of the tile's */
+    double thread; /* for each of the block's */
+    /* The reduction of split-K. */
+    double split;       /* for its synchronisation */
+    double split_value; /* for each partial sum that a thread adds */
+};
+
+/* The costs of the kernels on tensor cores. They were fitted on Hopper, to the layers of YOLOv3, v4, v4-tiny, v8n and
+ * 11n at batches of 1 to 32. Those of fp16 serve the patch and direct GEMMs in tf32 too, at half the multiply-adds. */
+const GemmCosts FP16_COSTS = {4000, 110, 590, 76, 1200, 64, .14, 6.1, 3200, 33};
+const GemmCosts PATCH_COSTS = {2300, 270, 110, 69, 1300, 180, .23, 5, 1500, 17};
+const GemmCosts DIRECT_COSTS = {2400, 1100, 12, 50, 2100, 70, .1, 3, 0, 0};
+const GemmCosts TF32_WGMMA_COSTS = {3700, 210, 640, 75, 450, 69, .048, 9.6, 2700, 29};
+const GemmCosts TF32_MMA_COSTS = {3700, 420, 380, 82, 370, 44, .12, 7.6, 2700, 27};
+
+/* The costs of a kernel on a GPU. Weight gradients, fp32 and GPUs before Hopper differ only in multiply-adds. */
+GemmCosts costs_of(const Gpu *gpu, const GemmKernel &kernel)
 {
-    if (kernel.precision == DN_FP32 || gpu->target.arch < 750)
-        return 40 + kernel.tile_m * kernel.tile_n / 230.; /* FMA, where a larger tile loads less for each */
-    if (kernel.precision == DN_TF32)
-        return 450;
-    return gpu->target.has_wgmma ? 2100 : 900;
+    const bool is_half = kernel.precision == DN_FP16;
+    GemmCosts costs = {1100, 170, 640, 55, 450, 45, .3, 3.6, 4400, 33};
+    if (is_half)
+        costs.multiply_adds_per_cycle = gpu->target.has_wgmma ? 2100 : 900;
+    if (kernel.method != METHOD_IMPLICIT) {
+        costs = kernel.method == METHOD_PATCH ? PATCH_COSTS : DIRECT_COSTS;
+        costs.multiply_adds_per_cycle /= is_half ? 1 : 2;
+    } else if (kernel.needs_wgmma) {
+        costs = kernel.precision == DN_TF32 ? TF32_WGMMA_COSTS : costs;
+    } else if (kernel.precision == DN_FP32 || gpu->target.arch < 750) {
+        /* On the CUDA cores, a larger tile loads less for each. */
+        costs.multiply_adds_per_cycle = 40 + kernel.tile_m * kernel.tile_n / 230.;
+    } else if (!kernel.is_weight_gradient && gpu->target.arch >= 900) {
+        costs = is_half ? FP16_COSTS : TF32_MMA_COSTS;
+        costs.multiply_adds_per_cycle *= is_half && !gpu->target.has_wgmma ? .6 : 1;
+    }
+    return costs;
+}
+
+/* The blocks of a kernel that an SM has the registers for. */
+double blocks_by_registers(const GemmKernel &kernel, double threads)
+{
+    if (kernel.method == METHOD_DIRECT)
+        return 512 / threads;
+    if (kernel.method == METHOD_PATCH) /* as in its launch bounds */
+        return kernel.threads % 128 && kernel.tile_n == 128 ? 1 : 256 / kernel.tile_m;
+    const double sums = (double)kernel.tile_m * kernel.tile_n / kernel.threads;
+    return 65536 / (threads * ((kernel.needs_wgmma && kernel.precision == DN_FP32 ? 2.5 : 1) * sums + 56));
 }
 
 /* The cost model: a GEMM's cycles, as a smooth maximum (hypot) of a latency bound and a throughput bound, plus the
- * reduction of split-K. The constants were fitted to the layers of YOLOv4 and YOLOv4-tiny on an H100, at batches of 1,
- * 4 and 32, where its choices come within 7% of the best. */
+ * reduction of split-K. */
 double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmConfig &config)
 {
     const GemmKernel &kernel = problem.kernel;
+    const GemmCosts costs = costs_of(gpu, kernel);
+    const bool is_patch = kernel.method == METHOD_PATCH;
     const double area = kernel.tile_m * kernel.tile_n, threads = kernel.threads * config.slices;
     const double iterations = problem.iterations(config);
 
-    /* Occupancy: of the blocks that each SM gets, those that it holds at once. */
-    const double blocks = ceil((double)problem.tiles() * config.splits / gpu->sm_count);
+    /* Occupancy: of the blocks that each SM gets, those that it holds at once. Large clusters leave some SMs idle. */
+    const double usable_sms = gpu->sm_count * (is_patch && config.splits > 2 ? .85 : 1);
+    const double blocks = ceil((double)problem.tiles() * config.splits / usable_sms);
     const double by_shared_memory = gpu->shared_bytes_per_sm / (problem.shared_bytes(config) + 1024.);
-    const double by_registers = 65536 / (threads * (area / kernel.threads + 56));
-    const double resident = fmax(floor(fmin(fmin(blocks, by_shared_memory), by_registers)), 1);
+    const double resident = fmax(floor(fmin(fmin(blocks, by_shared_memory), blocks_by_registers(kernel, threads))), 1);
 
-    const double multiplying = area * (kernel.precision == DN_FP16 ? 64 : 32) / multiply_adds_per_cycle(gpu, kernel);
-    const double loading = (kernel.tile_m + kernel.tile_n) * 128 / 45.;
-    const double waves = ceil(blocks / resident);
-    const double latency = waves * (iterations * (170 + 640. / (config.stages - 1)) + 1100 + 55 * area / threads);
-    const double throughput =
-        blocks * (iterations * config.slices * hypot(multiplying, loading) + .3 * area + 3.6 * threads);
+    double iteration = costs.iteration + costs.stall / (config.stages - 1);
+    if (is_patch && kernel.threads % 128 == 0) /* without a producer warp */
+        iteration *= 1.6;
+    const double multiplying = area * (kernel.precision == DN_FP16 ? 64 : 32) / costs.multiply_adds_per_cycle;
+    const double loading = problem.iteration_bytes() / costs.bytes_per_cycle;
+    const double latency =
+        ceil(blocks / resident) * (iterations * iteration + costs.start + costs.epilogue * area / threads);
+    const double throughput = blocks * (iterations * config.slices * hypot(multiplying, loading) + costs.value * area +
+                                        costs.thread * threads);
 
     double reduction = 0;
     if (kernel.is_weight_gradient)
         reduction = problem.workspace_bytes(config.splits) / (16. * gpu->sm_count);
     else if (config.splits > 1)
-        reduction = 4400 + 33 * config.splits * area / threads;
+        reduction = costs.split + costs.split_value * (is_patch ? 1 : config.splits) * area / threads;
     return hypot(latency, throughput) + reduction;
 }
 
@@ -2877,68 +3689,74 @@ int splits_to_try(const dn__plan *plan, const GemmProblem &problem, int attempt)
         const size_t wanted = (size_t)attempt * gpu_of(plan)->sm_count / problem.tiles();
         return dn__clamp((int)std::min(wanted, limit / problem.workspace_bytes(1)), 1, problem.k_tiles);
     }
+    if (problem.kernel.method == METHOD_DIRECT)
+        return attempt == 1;
+    if (problem.kernel.method == METHOD_PATCH) /* larger clusters are hard to place */
+        return attempt == 1 || (attempt <= dn__min(problem.k_tiles, 4) &&
+                                problem.tiles() * attempt <= 2u * gpu_of(plan)->sm_count)
+                   ? attempt
+                   : 0;
     const bool fits = !is_lean && problem.tiles() <= (size_t)MAX_SPLIT_TILES && attempt <= problem.k_tiles &&
                       problem.workspace_bytes(attempt) <= SPLIT_K_WORKSPACE_LIMIT;
     return attempt == 1 || fits ? attempt : 0;
 }
 
-/* The best configuration so far. */
+/* A configuration that a GEMM could run in. */
 struct GemmChoice {
     GemmConfig config;
     double cycles;          /* by estimate_cycles */
     size_t workspace_bytes; /* that the configuration needs */
 };
 
-/* Estimates every configuration of one kernel, and keeps any that beats `best`. */
-void try_gemm_configs(const dn__plan *plan, const GemmProblem &problem, GemmChoice *best)
+/* Calls use(GemmChoice) for every configuration of one kernel that fits the GPU. */
+template <class Use> void for_each_config(const dn__plan *plan, const GemmProblem &problem, Use use)
 {
     const Gpu *gpu = gpu_of(plan);
-    const int max_stages = gpu->target.arch < 800 ? 2 : 4; /* more are of no use without cp.async */
+    int max_stages = problem.kernel.method == METHOD_PATCH ? MAX_PATCH_STAGES : 4;
+    if (gpu->target.arch < 800 || problem.kernel.method == METHOD_DIRECT)
+        max_stages = 2; /* more are of no use without asynchronous copies */
     GemmConfig config = {};
     config.kernel = &problem.kernel;
-    config.is_async = gpu->target.has_wgmma && problem.kernel.precision == DN_FP16;
+    config.is_async = problem.kernel.needs_wgmma || (gpu->target.has_wgmma && problem.kernel.precision == DN_FP16);
     for (int attempt = 1; attempt <= 16; attempt++) {
         config.splits = splits_to_try(plan, problem, attempt);
         if (!config.splits)
             break;
         for (config.slices = 1; config.slices <= problem.kernel.max_slices; config.slices *= 2)
-            for (config.stages = 2; config.stages <= max_stages; config.stages++) {
-                const double cycles = estimate_cycles(gpu, problem, config);
-                if (cycles < best->cycles && problem.shared_bytes(config) <= (size_t)gpu->shared_bytes_per_block)
-                    *best = {config, cycles, problem.workspace_bytes(config.splits)};
-            }
+            for (config.stages = 2; config.stages <= max_stages; config.stages += 1 + config.stages / 4)
+                if (problem.shared_bytes(config) <= (size_t)gpu->shared_bytes_per_block)
+                    use({config, estimate_cycles(gpu, problem, config), problem.workspace_bytes(config.splits)});
     }
 }
 
-/* Chooses the fastest configuration for a convolution, among the kernels that take its input in the plan's precision,
- * and reserves its workspace. */
-template <int Count>
-GemmConfig tune_gemm(const dn__plan *plan, const dn__op &conv, const GemmKernel (&kernels)[Count], GemmInput input)
+/* Calls use(GemmChoice) for every configuration of the kernels that take a convolution's input in the plan's
+ * precision. */
+template <int Count, class Use>
+void for_each_config(const dn__plan *plan, const dn__op &conv, const GemmKernel (&kernels)[Count], Use use)
 {
     const Phase x = x_axis(conv).largest_phase(), y = y_axis(conv).largest_phase();
-    GemmChoice best = {{}, DBL_MAX, 0};
     for (const GemmKernel &kernel : kernels)
-        if (kernel.precision == plan->precision && kernel.input == input)
-            try_gemm_configs(plan, GemmProblem(kernel, conv, plan->options.batch, x, y), &best);
-    reserve_workspace(gpu_of(plan), best.workspace_bytes);
-    return best.config;
+        if (kernel.precision == plan->precision && can_run(gpu_of(plan), kernel, conv))
+            for_each_config(plan, GemmProblem(kernel, conv, plan->options.batch, x, y), use);
 }
 
-/* Names an op's algorithm by its tile and the parts into which it divides K, as in "implicit GEMM 64x128, K / 4". */
-void name_gemm(dn__op *op, const GemmConfig &config)
+/* The configuration that the cost model finds fastest for a convolution. The direct GEMM's costs are known only on
+ * Hopper, so before that it is left to tuning. */
+template <int Count>
+GemmChoice best_config(const dn__plan *plan, const dn__op &conv, const GemmKernel (&kernels)[Count])
 {
-    snprintf(op->algorithm_name, sizeof op->algorithm_name, "implicit GEMM %ux%u, K / %u",
-             config.kernel->tile_m % 1000u, config.kernel->tile_n % 1000u, config.slices * config.splits % 10000u);
+    GemmChoice best = {{}, DBL_MAX, 0};
+    for_each_config(plan, conv, kernels, [&](const GemmChoice &choice) {
+        const bool is_known = choice.config.kernel->method != METHOD_DIRECT || gpu_of(plan)->target.arch >= 900;
+        if (is_known && choice.cycles < best.cycles)
+            best = choice;
+    });
+    return best;
 }
 
-/* Queues the GEMM of one phase of a convolution. */
-cudaError_t launch_gemm_phase(const Gpu *gpu, const dn__op &conv, GemmConfig config, int images, const Phase &x,
-                              const Phase &y)
+/* The parameters of one phase of a convolution, but for those that depend on the GemmConfig. */
+GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &problem, const Phase &x, const Phase &y)
 {
-    const GemmKernel &kernel = *config.kernel;
-    const GemmProblem problem(kernel, conv, images, x, y);
-    config.splits = dn__min(config.splits, problem.k_tiles);
-
     /* If a pixel's channels are whole K tiles, each is a span. Consecutive K tiles then differ in their tap, and so
      * find most of their pixels in L1. */
     int span_chunks = problem.group_chunks % 8 ? problem.group_chunks : 8;
@@ -2955,16 +3773,13 @@ cudaError_t launch_gemm_phase(const Gpu *gpu, const dn__op &conv, GemmConfig con
     p.tap_y_stride = y.tap_stride * conv.x.size * problem.group_chunks;
     p.x = x;
     p.y = y;
+    p.has_phases = x.output_stride * y.output_stride > 1;
     p.pixels = problem.pixels;
     p.filter_chunks = problem.filter_chunks;
     p.group_chunks = problem.group_chunks;
     p.group_filters = problem.group_filters;
     p.k_tiles = problem.k_tiles;
-    p.stages = config.stages;
-    p.slice_stride = problem.slice_bytes(config) / (int)sizeof(uint4);
-    p.slices = fast_divmod(config.slices);
-    p.splits = fast_divmod(config.splits);
-    p.n_tiles = fast_divmod(dn__ceil_div(problem.group_filters, kernel.tile_n));
+    p.n_tiles = fast_divmod(dn__ceil_div(problem.group_filters, problem.kernel.tile_n));
     p.groups = fast_divmod(problem.groups);
     p.image_pixels = fast_divmod(y.outputs * x.outputs);
     p.row_pixels = fast_divmod(x.outputs);
@@ -2975,25 +3790,460 @@ cudaError_t launch_gemm_phase(const Gpu *gpu, const dn__op &conv, GemmConfig con
     p.partial_sums = reinterpret_cast<float *>(gpu->workspace);
     p.arrivals = gpu->arrivals;
     p.trace = trace_of(gpu, conv);
+    return p;
+}
+
+/* Describes a tensor of [z][y][x] elements to the TMA, with boxes of one span along x. The strides are in chunks. */
+bool encode_tensor_map(TensorMap *map, dn__type type, const void *data, const uint64_t (&lengths)[3], size_t y_stride,
+                       size_t z_stride, unsigned box_y, unsigned box_z)
+{
+    enum { FLOAT16 = 6, FLOAT32 = 7, SWIZZLE_128_BYTES = 3, L2_PROMOTION_128_BYTES = 2 }; /* as in cuda.h */
+    const uint64_t strides[] = {y_stride * sizeof(uint4), z_stride * sizeof(uint4)};
+    const unsigned box[] = {128 / (unsigned)dn__type_bytes(type), box_y, box_z}, steps[] = {1, 1, 1};
+    return !tensor_map_encoder()(map, type == DN__F16 ? FLOAT16 : FLOAT32, 3, data, lengths, strides, box, steps, 0,
+                                 SWIZZLE_128_BYTES, L2_PROMOTION_128_BYTES, 0);
+}
+
+/* Queues patch_gemm_kernel. */
+cudaError_t launch_patch_gemm(const Gpu *gpu, LaunchConfig launch_config, const GemmProblem &problem,
+                              const GemmConfig &config, const GemmParams &p)
+{
+    const uint64_t channels = dn__round_up(p.src.c, 8), pixels = p.pixels;
+    PatchParams patch = {
+        {}, {}, problem.box_rows, problem.patch_rows, fast_divmod(problem.taps), problem.patches(config), {}};
+    for (int tap = 0, size = p.x.window.size; tap < problem.taps; tap++)
+        patch.tap_rows[tap] = tap / size * p.y.window.dilation * p.src.w + tap % size * p.x.window.dilation;
+    if (!encode_tensor_map(&patch.pixels, p.src.type, p.src.data, {channels, pixels, 1}, p.pixel_stride,
+                           p.pixel_stride * pixels, problem.box_rows, 1) ||
+        !encode_tensor_map(&patch.weights, p.src.type, p.weights,
+                           {channels, (uint64_t)problem.taps, (uint64_t)p.group_filters}, p.group_chunks,
+                           p.filter_stride, 1, problem.kernel.tile_n))
+        return cudaErrorInvalidValue;
+    launch_config.has_clusters = config.splits > 1;
+    return launch(gpu, launch_config, problem.kernel.patch_function, p, patch);
+}
+
+/* Queues the GEMM of one phase of a convolution. */
+cudaError_t launch_gemm_phase(const Gpu *gpu, const dn__op &conv, const OpState &state, int images, const Phase &x,
+                              const Phase &y)
+{
+    GemmConfig config = state.gemm;
+    const GemmKernel &kernel = *config.kernel;
+    const GemmProblem problem(kernel, conv, images, x, y);
+    config.splits = dn__min(config.splits, problem.k_tiles);
+    GemmParams p = gemm_params(gpu, conv, problem, x, y);
+    p.stages = config.stages;
+    p.slice_stride = problem.slice_bytes(config) / (int)sizeof(uint4);
+    p.slices = fast_divmod(config.slices);
+    p.splits = fast_divmod(config.splits);
+    if (state.prefetched) {
+        p.next_weights = static_cast<const char *>(state.prefetched->weights);
+        p.prefetching_blocks = (int)std::min<size_t>(problem.tiles() * config.splits, gpu->sm_count);
+        p.prefetch_bytes =
+            (int)(std::min(state.prefetched->weight_bytes, gpu->l2_bytes / 4) / p.prefetching_blocks / 16 * 16);
+        p.prefetching_blocks = p.prefetch_bytes ? p.prefetching_blocks : 0;
+    }
     const dim3 grid((unsigned)problem.tiles(), config.splits), block(kernel.threads, config.slices);
-    return launch(gpu, {grid, block, problem.shared_bytes(config), MAY_OVERLAP}, kernel.function, p);
+    const LaunchConfig launch_config = {grid, block, problem.shared_bytes(config), MAY_OVERLAP};
+    if (kernel.method == METHOD_PATCH)
+        return launch_patch_gemm(gpu, launch_config, problem, config, p);
+    return launch(gpu, launch_config, kernel.function, p);
 }
 
 /* Queues a GEMM for each phase of a convolution. */
-cudaError_t launch_gemm(const Gpu *gpu, const dn__op &conv, const GemmConfig &config, int images)
+cudaError_t launch_gemm(const Gpu *gpu, const dn__op &conv, const OpState &state, int images)
 {
     const ConvAxis x = x_axis(conv), y = y_axis(conv);
     for (int i = 0; i < y.phase_count(); i++)
         for (int j = 0; j < x.phase_count(); j++)
-            CUDA_TRY(launch_gemm_phase(gpu, conv, config, images, x.phase(j), y.phase(i)));
+            CUDA_TRY(launch_gemm_phase(gpu, conv, state, images, x.phase(j), y.phase(i)));
     return cudaSuccess;
 }
 
-/* == Inference algorithms =============================================================================================
- * For each kernel of inference: which ops it supports, and how an op becomes its arguments. Uses: GEMM tuning. */
+/* == Libraries ========================================================================================================
+ * What cuBLAS and cuDNN have in common. Both read LAYOUT_GEMM as it is, so an op that one refuses, when planning or
+ * when running, simply falls back to the implicit GEMM. Neither is initialised before a plan has a use for it. Uses:
+ * GEMM configurations, Forward ops. */
 
-const size_t OVERHEAD_BYTES = 16 * MIB; /* this file's code, the CUDA graph, and the rounding of two allocations */
-const size_t CUDNN_OVERHEAD_BYTES = 64 * MIB; /* its handle and its code, as seen with version 9 */
+/* A library that can do the work of the implicit GEMM. Its functions are null if it was not compiled in. */
+struct Library {
+    const char *name;
+    const char *build_switch; /* that compiles it in */
+    size_t overhead_bytes;    /* of its handle and its code, as seen with CUDA 13 and cuDNN 9 */
+    /* Loads it for a plan, unless it is loaded. Returns false if it cannot be used. */
+    bool (*open)(Gpu *gpu);
+    /* Whether it takes a convolution or a weight gradient. If so, it loads and reserves what it needs for that. */
+    bool (*accept)(const dn__plan *plan, const dn__op &op, OpState *state);
+    /* Queues an op's sums: a convolution's into dst, times library_alpha, and a weight gradient's into the workspace,
+     * as those of a single split. Returns false if it refuses. */
+    bool (*multiply)(const dn__plan *plan, const dn__op &op, const OpState &state, int images);
+};
+
+/* The convolution whose shape a convolution or a weight gradient has. */
+dn__op convolution_of(const dn__op &op)
+{
+#ifndef DARKNET_NO_TRAINING
+    if (op.kind == DN__OP_CONV_WEIGHT_GRADIENT)
+        return dn__forward_conv(&op);
+#endif
+    return op;
+}
+
+/* Whether a convolution is a single GEMM over an NHWC tensor. */
+bool suits_libraries(const dn__op &conv)
+{
+    return !is_planar(conv.src[0]) && conv.conv.groups == 1 && conv.conv.mode != DN__CONV_BACKWARD_TRANSPOSED;
+}
+
+/* Whether a convolution's input is its own im2col matrix. */
+bool is_pointwise(const dn__op &conv)
+{
+    for (const dn__window &window : {conv.x, conv.y})
+        if (window.size != 1 || window.stride != 1 || window.pad)
+            return false;
+    return conv.src[0].h == conv.dst.h && conv.src[0].w == conv.dst.w;
+}
+
+/* A library's alpha, a factor on its sums. For inference in fp16, the weights were scaled up to the top of fp16's
+ * range, and the sums, which it stores in fp16 before the epilogue, would overflow without it. */
+float library_alpha(const dn__plan *plan) { return plan->precision == DN_FP16 && !plan->train ? 1 / 65536.f : 1; }
+
+/* Applies the epilogue, in place, to the sums that a library has written to dst. It flags those that overflowed. */
+__global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
+                                        const LayerTrace trace)
+{
+    wait_for_previous_kernel(trace);
+    if (thread_index() >= (size_t)map.count)
+        return;
+    const VectorIndex at(map, (int)thread_index());
+    const dn__tensor &dst = epilogue.dst;
+    Vector sums = load_vector(dst, at.pixel, at.channel);
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+        if (dst.type == DN__F16 && !dn__is_finite(sums[i]))
+            dst.range_flags[FLAG_OVERFLOWED] = 1;
+        if (dst.type == DN__F16 && fabsf(sums[i]) > FLT_MAX)
+            sums[i] = copysignf(HALF_MAX, sums[i]);
+    }
+    apply_epilogue(epilogue, at.pixel, at.channel, src_scale / dst.scale / alpha, sums);
+}
+
+/* Queues the epilogue of a convolution whose sums a library has written. */
+cudaError_t launch_library_epilogue(const dn__plan *plan, const dn__op &conv, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const VectorMap map = vector_map(conv.dst, images, conv.dst.c);
+    return launch(gpu, linear_grid(map.count, AFTER_PREVIOUS), library_epilogue_kernel, epilogue_of(gpu, conv), map,
+                  with_scale(gpu, conv.src[0]).scale, library_alpha(plan), trace_of(gpu, conv));
+}
+
+/* == cuBLAS ===========================================================================================================
+ * A convolution and its weight gradient as plain matrix products. The input of a 1 x 1 convolution, and so of a
+ * connected or recurrent layer, is already their operand. For any other, the im2col matrix is written out, some pixels
+ * at a time. cuBLAS is loaded at run time, as linking it would slow every start. Uses: Libraries. */
+
+#ifdef DARKNET_CUBLAS
+const size_t CUBLAS_WORKSPACE_BYTES = 4 * MIB; /* for its own use */
+const size_t IM2COL_BYTES = 32 * MIB;          /* the most at a time, unless a single row is longer */
+
+/* The functions of cuBLAS that we call. */
+struct CublasApi {
+    decltype(&cublasCreate_v2) create;
+    decltype(&cublasDestroy_v2) destroy;
+    decltype(&cublasSetStream_v2) set_stream;
+    decltype(&cublasSetWorkspace_v2) set_workspace;
+    decltype(&cublasSetMathMode) set_math_mode;
+    cublasStatus_t (*gemm)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void *,
+                           const void *, cudaDataType, int, const void *, cudaDataType, int, const void *, void *,
+                           cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
+    bool is_loaded; /* all of them were found */
+
+    CublasApi()
+    {
+        char name[32];
+#ifdef _WIN32
+        snprintf(name, sizeof name, "cublas64_%d.dll", CUBLAS_VER_MAJOR);
+        const HMODULE library = LoadLibraryA(name);
+        const auto symbol = GetProcAddress;
+#else
+        snprintf(name, sizeof name, "libcublas.so.%d", CUBLAS_VER_MAJOR);
+        void *const library = dlopen(name, RTLD_LAZY);
+        const auto symbol = dlsym;
+#endif
+        auto find = [&](auto &function, const char *function_name) {
+            function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(symbol(library, function_name));
+            return function != nullptr;
+        };
+        is_loaded = library && find(create, "cublasCreate_v2") && find(destroy, "cublasDestroy_v2") &&
+                    find(set_stream, "cublasSetStream_v2") && find(set_workspace, "cublasSetWorkspace_v2") &&
+                    find(set_math_mode, "cublasSetMathMode") && find(gemm, "cublasGemmEx");
+    }
+};
+
+/* Loads cuBLAS on the first call. */
+const CublasApi &cublas_api()
+{
+    static const CublasApi api;
+    return api;
+}
+
+/* Library::open. Sums stay in fp32 also where cuBLAS splits K. */
+bool cublas_open(Gpu *gpu)
+{
+    const CublasApi &api = cublas_api();
+    if (!gpu->cublas && (!api.is_loaded || api.create(&gpu->cublas))) {
+        gpu->cublas = nullptr;
+        return false;
+    }
+    return !api.set_stream(gpu->cublas, gpu->stream) &&
+           !api.set_math_mode(gpu->cublas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+}
+
+/* Destroys whatever cublas_open has created. */
+void cublas_close(Gpu *gpu)
+{
+    if (gpu->cublas)
+        cublas_api().destroy(gpu->cublas);
+}
+
+/* Writes the im2col matrix's rows from `first_pixel` on, in the order of LAYOUT_GEMM. A thread for each chunk. */
+__global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, FastDivmod row_chunks, uint4 *rows)
+{
+    wait_for_previous_kernel(p.trace);
+    if (thread_index() >= (size_t)chunks)
+        return;
+    int chunk = (int)thread_index();
+    const int row = row_chunks.divmod(chunk);
+    const TapOffset tap = tap_offset(p, chunk);
+    const WindowOrigin origin = window_origin(p, first_pixel + row, 0);
+    rows[(size_t)row * p.filter_chunks + tap.weight_offset] =
+        is_in_src(p, origin, tap) ? *im2col_chunk(p, origin, tap) : make_uint4(0, 0, 0, 0);
+}
+
+/* An op as cuBLAS's products. The workspace holds a weight gradient's sums, im2col's rows, and cuBLAS's own part. */
+struct CublasProblem {
+    const dn__op conv;      /* see convolution_of */
+    const GemmProblem gemm; /* its size */
+    size_t im2col_offset;   /* in the workspace */
+    size_t own_offset;      /* in the workspace */
+    int pixels_at_once;     /* in one product */
+
+    CublasProblem(const dn__op &op, const OpState &state, int images)
+        : conv(convolution_of(op)), gemm(*state.gemm.kernel, conv, images, x_axis(conv).phase(0), y_axis(conv).phase(0))
+    {
+        const size_t row_bytes = is_pointwise(conv) ? 0 : gemm.filter_chunks * sizeof(uint4);
+        pixels_at_once = row_bytes ? dn__clamp((int)(IM2COL_BYTES / row_bytes), 1, gemm.pixels) : gemm.pixels;
+        im2col_offset = dn__round_up(gemm.workspace_bytes(1), 256);
+        own_offset = im2col_offset + dn__round_up(pixels_at_once * row_bytes, 256);
+    }
+};
+
+/* Library::accept. */
+bool cublas_accept(const dn__plan *plan, const dn__op &op, OpState *state)
+{
+    if (!suits_libraries(convolution_of(op)) || !cublas_open(gpu_of(plan)))
+        return false;
+    reserve_workspace(gpu_of(plan), CublasProblem(op, *state, plan->options.batch).own_offset + CUBLAS_WORKSPACE_BYTES);
+    return true;
+}
+
+/* Library::multiply. cuBLAS's matrices lie by columns, so each of its columns is a pixel or a filter:
+ *   dst[filters x pixels] = weights^T im2col,  weight deltas[fan-in x filters] = im2col deltas^T */
+bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const CublasApi &api = cublas_api();
+    const CublasProblem problem(op, state, images);
+    const dn__op &conv = problem.conv;
+    const GemmParams p = gemm_params(gpu, conv, problem.gemm, x_axis(conv).phase(0), y_axis(conv).phase(0));
+    const cudaDataType type = plan->precision == DN_FP16 ? CUDA_R_16F : CUDA_R_32F;
+    const cublasComputeType_t compute = plan->precision == DN_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    const int element_bytes = (int)dn__type_bytes(conv.dst.type), fan_in = p.filter_chunks * 16 / element_bytes;
+    const int dst_stride = (int)conv.dst.pixel_stride,
+              im2col_stride = is_pointwise(conv) ? (int)p.src.pixel_stride : fan_in;
+    void *im2col = is_pointwise(conv) ? p.src.data : gpu->workspace + problem.im2col_offset;
+    const float alpha = library_alpha(plan), zero = 0, one = 1;
+    if (api.set_workspace(gpu->cublas, gpu->workspace + problem.own_offset, CUBLAS_WORKSPACE_BYTES))
+        return false;
+    for (int first = 0; first < p.pixels; first += problem.pixels_at_once) {
+        const int pixels = dn__min(problem.pixels_at_once, p.pixels - first);
+        char *dst = static_cast<char *>(conv.dst.data) + (size_t)first * dst_stride * element_bytes;
+        if (!is_pointwise(conv) &&
+            launch(gpu, linear_grid((size_t)pixels * p.filter_chunks, AFTER_PREVIOUS), im2col_kernel, p, first,
+                   pixels * p.filter_chunks, fast_divmod(p.filter_chunks), static_cast<uint4 *>(im2col)))
+            return false;
+        cublasStatus_t status;
+        if (op.kind == DN__OP_CONV)
+            status = api.gemm(gpu->cublas, CUBLAS_OP_T, CUBLAS_OP_N, p.group_filters, pixels, fan_in, &alpha, p.weights,
+                              type, fan_in, im2col, type, im2col_stride, &zero, dst, type, dst_stride, compute,
+                              CUBLAS_GEMM_DEFAULT);
+        else
+            status = api.gemm(gpu->cublas, CUBLAS_OP_N, CUBLAS_OP_T, fan_in, p.group_filters, pixels, &one, im2col,
+                              type, im2col_stride, dst, type, dst_stride, first ? &one : &zero, gpu->workspace,
+                              CUDA_R_32F, fan_in, compute, CUBLAS_GEMM_DEFAULT);
+        if (status)
+            return false;
+    }
+    return true;
+}
+
+/* Writes a line with cuBLAS's version. It does not load it. */
+void cublas_describe(char *text, size_t size)
+{
+    snprintf(text, size, "cuBLAS: compiled with %d.%d\n", CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR);
+}
+
+const Library cublas_library = {"cuBLAS", "DARKNET_CUBLAS", 72 * MIB, cublas_open, cublas_accept, cublas_multiply};
+#else
+void cublas_close(Gpu *) {}
+void cublas_describe(char *text, size_t size) { snprintf(text, size, "cuBLAS: not compiled in\n"); }
+const Library cublas_library = {"cuBLAS", "DARKNET_CUBLAS", 0, nullptr, nullptr, nullptr};
+#endif
+
+/* == cuDNN ============================================================================================================
+ * Convolutions by cuDNN: forwards, and in training those that give the delta of an input at a stride of 1. Uses:
+ * Libraries. */
+
+#ifdef DARKNET_CUDNN
+const size_t CUDNN_WORKSPACE_LIMIT = 64 * MIB;
+
+/* The major version in a result of cudnnGetVersion, whose format changed with version 9. */
+int cudnn_major(size_t version) { return (int)(version >= 90000 ? version / 10000 : version / 1000); }
+
+/* Whether the cuDNN that was loaded has kernels for a GPU. Version 9.11 dropped Maxwell, Pascal and Volta. */
+bool cudnn_supports(int capability) { return capability >= 75 || cudnnGetVersion() < 91100; }
+
+/* Library::open: creates the handle and the descriptors. The major version must be the one of this build. */
+bool cudnn_open(Gpu *gpu)
+{
+    if (gpu->cudnn_conv)
+        return true;
+    if (!gpu->cudnn && (cudnn_major(cudnnGetVersion()) != CUDNN_MAJOR || !cudnn_supports(gpu->capability) ||
+                        cudnnCreate(&gpu->cudnn))) {
+        gpu->cudnn = nullptr;
+        return false;
+    }
+    return !cudnnSetStream(gpu->cudnn, gpu->stream) &&
+           (gpu->cudnn_src || !cudnnCreateTensorDescriptor(&gpu->cudnn_src)) &&
+           (gpu->cudnn_dst || !cudnnCreateTensorDescriptor(&gpu->cudnn_dst)) &&
+           (gpu->cudnn_filters || !cudnnCreateFilterDescriptor(&gpu->cudnn_filters)) &&
+           !cudnnCreateConvolutionDescriptor(&gpu->cudnn_conv);
+}
+
+/* Destroys whatever cudnn_open has created. */
+void cudnn_close(Gpu *gpu)
+{
+    if (gpu->cudnn_conv)
+        cudnnDestroyConvolutionDescriptor(gpu->cudnn_conv);
+    if (gpu->cudnn_filters)
+        cudnnDestroyFilterDescriptor(gpu->cudnn_filters);
+    if (gpu->cudnn_dst)
+        cudnnDestroyTensorDescriptor(gpu->cudnn_dst);
+    if (gpu->cudnn_src)
+        cudnnDestroyTensorDescriptor(gpu->cudnn_src);
+    if (gpu->cudnn)
+        cudnnDestroy(gpu->cudnn);
+}
+
+/* cuDNN's name for the type of an fp32 or fp16 tensor. */
+cudnnDataType_t cudnn_type(const dn__tensor &t) { return t.type == DN__F16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT; }
+
+/* Describes an NHWC tensor, with its padding channels. Returns false if cuDNN cannot take it. */
+bool cudnn_set_tensor(cudnnTensorDescriptor_t descriptor, const dn__tensor &t, int images)
+{
+    return t.image_stride * images < INT32_MAX &&
+           !cudnnSetTensor4dDescriptorEx(descriptor, cudnn_type(t), images, (int)dn__round_up(t.c, 8), t.h, t.w,
+                                         (int)t.image_stride, 1, (int)t.pixel_stride * t.w, (int)t.pixel_stride);
+}
+
+/* Fills in all descriptors for a convolution. Returns false if cuDNN cannot take it, or if its size of a dilated output
+ * is not Darknet's. */
+bool cudnn_set_descriptors(const dn__plan *plan, const dn__op &op, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const GemmWeightShape shape(op);
+    int n, c, h, w;
+    return cudnn_set_tensor(gpu->cudnn_src, op.src[0], images) && cudnn_set_tensor(gpu->cudnn_dst, op.dst, images) &&
+           !cudnnSetFilter4dDescriptor(gpu->cudnn_filters, cudnn_type(op.src[0]), CUDNN_TENSOR_NHWC,
+                                       shape.group_filters, shape.group_channels, op.y.size, op.x.size) &&
+           !cudnnSetConvolution2dDescriptor(gpu->cudnn_conv, op.y.pad, op.x.pad, op.y.stride, op.x.stride,
+                                            op.y.dilation, op.x.dilation, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT) &&
+           !cudnnSetConvolutionMathType(gpu->cudnn_conv,
+                                        plan->precision == DN_FP32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH) &&
+           !cudnnGetConvolution2dForwardOutputDim(gpu->cudnn_conv, gpu->cudnn_src, gpu->cudnn_filters, &n, &c, &h,
+                                                  &w) &&
+           h == op.dst.h && w == op.dst.w;
+}
+
+/* Library::accept: picks the first algorithm by cuDNN's heuristics whose workspace fits. */
+bool cudnn_accept(const dn__plan *plan, const dn__op &op, OpState *state)
+{
+    Gpu *gpu = gpu_of(plan);
+    cudnnConvolutionFwdAlgoPerf_t ranked[CUDNN_CONVOLUTION_FWD_ALGO_COUNT];
+    int count = 0;
+    size_t bytes;
+    if (op.kind != DN__OP_CONV || !suits_libraries(op) || !cudnn_open(gpu) ||
+        !cudnn_set_descriptors(plan, op, plan->options.batch) ||
+        cudnnGetConvolutionForwardAlgorithm_v7(gpu->cudnn, gpu->cudnn_src, gpu->cudnn_filters, gpu->cudnn_conv,
+                                               gpu->cudnn_dst, CUDNN_CONVOLUTION_FWD_ALGO_COUNT, &count, ranked))
+        return false;
+    for (int i = 0; i < count; i++) {
+        state->cudnn_algorithm = ranked[i].algo;
+        if (!ranked[i].status &&
+            !cudnnGetConvolutionForwardWorkspaceSize(gpu->cudnn, gpu->cudnn_src, gpu->cudnn_filters, gpu->cudnn_conv,
+                                                     gpu->cudnn_dst, ranked[i].algo, &bytes) &&
+            bytes <= CUDNN_WORKSPACE_LIMIT) {
+            reserve_workspace(gpu, bytes);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Library::multiply. */
+bool cudnn_multiply(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const float alpha = library_alpha(plan), beta = 0;
+    return cudnn_set_descriptors(plan, op, images) &&
+           !cudnnConvolutionForward(gpu->cudnn, &alpha, gpu->cudnn_src, op.src[0].data, gpu->cudnn_filters,
+                                    packed_weights(op), gpu->cudnn_conv,
+                                    (cudnnConvolutionFwdAlgo_t)state.cudnn_algorithm, gpu->workspace,
+                                    gpu->workspace_bytes, &beta, gpu->cudnn_dst, op.dst.data);
+}
+
+/* Writes a line with cuDNN's versions, and fails if the loaded one does not suit this build or a GPU. */
+dn_status cudnn_describe(int capability, char *text, size_t size, dn_error *error)
+{
+    size_t loaded = cudnnGetVersion();
+    snprintf(text, size, "cuDNN: compiled with %d.%d.%d, loaded %d.%d.%d\n", CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL,
+             cudnn_major(loaded), (int)(loaded % (loaded >= 90000 ? 10000 : 1000) / 100), (int)(loaded % 100));
+    if (!cudnn_supports(capability))
+        return dn__fail(error, DN_ERROR_DEVICE,
+                        "cuDNN 9.11 and later do not support this card, so cuDNN goes unused; install 9.10 or older");
+    if (cudnn_major(loaded) == CUDNN_MAJOR)
+        return DN_OK;
+    return dn__fail(error, DN_ERROR_DEVICE,
+                    "cuDNN %d was loaded, but this build is for cuDNN %d, so it goes unused; "
+                    "build again, or put the right one first in the library path",
+                    cudnn_major(loaded), CUDNN_MAJOR);
+}
+
+const Library cudnn_library = {"cuDNN", "DARKNET_CUDNN", 64 * MIB, cudnn_open, cudnn_accept, cudnn_multiply};
+#else
+const Library cudnn_library = {"cuDNN", "DARKNET_CUDNN", 0, nullptr, nullptr, nullptr};
+void cudnn_close(Gpu *) {}
+bool cudnn_supports(int) { return false; }
+
+dn_status cudnn_describe(int, char *text, size_t size, dn_error *)
+{
+    snprintf(text, size, "cuDNN: not compiled in\n");
+    return DN_OK;
+}
+#endif
+
+/* == Inference algorithms =============================================================================================
+ * For each kernel of inference: which ops it supports, and how an op becomes its arguments. Uses: cuBLAS, cuDNN. */
 
 /* Whether all of an op's tensors are of the types that load_vector and store_vector take. */
 bool has_vector_types(const dn__op &op)
@@ -3065,49 +4315,92 @@ bool supports_conv(const dn__plan *plan, const dn__op &op)
            (!is_planar(op.src[0]) || op.src[0].pixel_stride == 1) && !(op.src[1].c && is_planar(op.src[1]));
 }
 
-/* Whether cuDNN beats the implicit GEMM. On an H100 it does so on large windows with much work: by a fifth in fp16, and
- * by half in tf32. It never does in fp32, nor in training in fp16. It also reaches Volta's tensor cores, which the
- * implicit GEMM cannot. */
-bool cudnn_is_faster(const dn__plan *plan, const dn__op &op)
+/* The library that the option `algorithm` asks for, or null. */
+const Library *forced_library(const dn_options &options)
 {
-    if (plan->precision == DN_FP32 || is_planar(op.src[0]) || op.conv.groups > 1 ||
-        op.conv.mode == DN__CONV_BACKWARD_TRANSPOSED)
-        return false;
-    if (gpu_of(plan)->target.arch < 750)
-        return true;
-    if (plan->precision == DN_FP16 && plan->train)
-        return false;
-    const double flops = 2. * dn__fan_in(&op) * dn__size(&op.dst) * plan->options.batch;
-    return op.x.size > 1 && op.src[0].c >= 128 && op.dst.c >= 128 && flops > (plan->precision == DN_TF32 ? 10e9 : 35e9);
+    if (options.algorithm == DN_ALGORITHM_CUBLAS)
+        return &cublas_library;
+    return options.algorithm == DN_ALGORITHM_CUDNN ? &cudnn_library : nullptr;
 }
 
-/* Tunes a convolution's implicit GEMM, and decides whether cuDNN runs in its place. */
-void configure_conv(dn__plan *plan, dn__op *op, OpState *state)
+/* Whether a plan may use a library. The memory that one takes for itself cannot be known, so under a limit none is. */
+bool may_use(const dn__plan *plan, const Library &library)
 {
-    GemmInput input = INPUT_NHWC;
-    if (is_planar(op->src[0]))
-        input = op->src[0].c == 3 && op->x.size == 3 && op->y.size == 3 ? INPUT_PLANAR_RGB_3X3 : INPUT_PLANAR;
-    state->gemm = tune_gemm(plan, *op, conv_kernels, input);
-    name_gemm(op, state->gemm);
-
-    /* The memory that cuDNN takes for itself cannot be known, so it is not used under a limit. */
-    state->uses_cudnn = !plan->options.lean && !plan->options.memory_limit && cudnn_is_faster(plan, *op) &&
-                        cudnn_choose(plan, *op, state);
-    state->uses_workspace = state->uses_cudnn || state->gemm.splits > 1;
-    if (state->uses_cudnn) {
-        reserve_workspace(gpu_of(plan), state->cudnn_workspace_bytes);
-        plan->overhead_bytes = OVERHEAD_BYTES + CUDNN_OVERHEAD_BYTES;
-        snprintf(op->algorithm_name, sizeof op->algorithm_name, "cuDNN algorithm %d", state->cudnn_algorithm);
-    }
+    const dn_options &options = plan->options;
+    return library.accept && !options.lean && !options.memory_limit &&
+           (options.algorithm == DN_ALGORITHM_BEST || forced_library(options) == &library);
 }
 
-/* Queues a convolution by cuDNN if that was chosen and accepts it, and otherwise as an implicit GEMM. */
+/* The fixed rules for whether a library beats one of our kernels on a convolution or its weight gradient.
+ * Before Ampere ours have no asynchronous copies, nor Volta's tensor cores, so any large layer goes to a library. From
+ * then on only cuDNN wins, on large windows with much work that the patch GEMM cannot take. */
+bool is_faster_by_rule(const dn__plan *plan, const dn__op &conv, const Library &library, const GemmKernel &ours)
+{
+    const double flops = 2. * dn__fan_in(&conv) * dn__size(&conv.dst) * plan->options.batch;
+    if (gpu_of(plan)->target.arch < 800)
+        return flops > .25e9 && conv.src[0].c >= 32 && conv.dst.c >= 64;
+    if (&library != &cudnn_library || ours.method == METHOD_PATCH || plan->precision == DN_FP32 ||
+        (plan->precision == DN_FP16 && plan->train))
+        return false;
+    return conv.x.size > 1 && conv.src[0].c >= 128 && conv.dst.c >= 128 &&
+           flops > (plan->precision == DN_TF32 ? 10e9 : 35e9);
+}
+
+/* Names an op's algorithm by its library, or by its tile and the parts into which it divides K. */
+void name_gemm(dn__op *op, const OpState &state)
+{
+    const GemmConfig &config = state.gemm;
+    if (state.library)
+        snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s", state.library->name);
+    else
+        snprintf(op->algorithm_name, sizeof op->algorithm_name, "%.8s GEMM %ux%u, K / %u",
+                 method_names[config.kernel->method], config.kernel->tile_m % 1000u, config.kernel->tile_n % 1000u,
+                 config.slices * config.splits % 10000u);
+}
+
+/* Configures the implicit GEMM of a convolution or a weight gradient, and decides whether a library runs in its place.
+ */
+template <int Count> void configure_gemm(dn__plan *plan, dn__op *op, OpState *state, const GemmKernel (&kernels)[Count])
+{
+    const dn__op conv = convolution_of(*op);
+    const GemmChoice best = best_config(plan, conv, kernels);
+    state->gemm = best.config;
+    reserve_workspace(gpu_of(plan), best.workspace_bytes);
+    const bool will_be_tuned = plan->options.tuning_cache && op->kind == DN__OP_CONV;
+    for (const Library *library : {&cudnn_library, &cublas_library})
+        if (!state->library && may_use(plan, *library) &&
+            (forced_library(plan->options) ||
+             (!will_be_tuned && is_faster_by_rule(plan, conv, *library, *best.config.kernel))) &&
+            library->accept(plan, *op, state))
+            state->library = library;
+    name_gemm(op, *state);
+}
+
+void configure_conv(dn__plan *plan, dn__op *op, OpState *state) { configure_gemm(plan, op, state, conv_kernels); }
+
+/* Queues a convolution by its library if it has one that does not refuse, and otherwise as an implicit GEMM. */
 cudaError_t launch_conv(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
-    cudaError_t status = cudaSuccess;
-    if (state.uses_cudnn && cudnn_convolve(plan, op, state, images, &status))
-        return status;
-    return launch_gemm(gpu_of(plan), op, state.gemm, images);
+    if (state.library && state.library->multiply(plan, op, state, images))
+        return launch_library_epilogue(plan, op, images);
+    return launch_gemm(gpu_of(plan), op, state, images);
+}
+
+/* Where a network's weights do not stay in L2 from run to run, has each convolution prefetch those of the next. */
+void plan_prefetching(const dn__plan *plan)
+{
+    Gpu *gpu = gpu_of(plan);
+    size_t total = 0;
+    for (int i = 0; i < plan->op_count; i++)
+        total += plan->ops[i].weight_bytes;
+    if (plan->train || gpu->target.arch < 900 || total < gpu->l2_bytes / 3)
+        return;
+    const dn__op *next = nullptr;
+    for (int i = plan->op_count - 1; i >= 0; i--)
+        if (gpu->ops[i].gemm.kernel) {
+            gpu->ops[i].prefetched = next;
+            next = &plan->ops[i];
+        }
 }
 
 const Algorithm conv_algorithm = {"implicit GEMM", supports_conv, launch_conv, configure_conv, LAYOUT_GEMM};
@@ -3465,20 +4758,23 @@ struct HostRows {
     }
 };
 
-/* A piece of an upload, on its way into a staging buffer. */
-struct UploadPiece {
-    HostRows rows; /* of the whole upload */
+/* A piece of some rows, on its way into a staging buffer or out of one. */
+struct HostCopy {
+    HostRows rows; /* of the whole transfer */
     size_t first;  /* the piece's first byte in the rows */
     size_t bytes;  /* the piece's length */
-    char *staging; /* where the piece goes in pinned memory */
+    char *to;      /* where the piece goes */
 };
 
-/* A dn__task that copies one part of an UploadPiece into pinned memory. */
-void stage_part(void *context, int part, int)
+/* Copies a piece on the plan's threads. */
+void copy_in_parallel(const dn__plan *plan, HostCopy whole)
 {
-    const UploadPiece &piece = *static_cast<const UploadPiece *>(context);
-    const size_t start = part * STAGING_TASK_BYTES, end = std::min(start + STAGING_TASK_BYTES, piece.bytes);
-    piece.rows.copy(piece.staging + start, piece.first + start, piece.first + end);
+    dn__task *copy_part = [](void *context, int part, int) {
+        const HostCopy &piece = *static_cast<const HostCopy *>(context);
+        const size_t start = part * STAGING_TASK_BYTES, end = std::min(start + STAGING_TASK_BYTES, piece.bytes);
+        piece.rows.copy(piece.to + start, piece.first + start, piece.first + end);
+    };
+    plan->parallel_for(plan->pool, (int)((whole.bytes - 1) / STAGING_TASK_BYTES + 1), copy_part, &whole);
 }
 
 /* What moves an upload from pinned memory to the GPU. upload_kernel needs a target that is padded to whole chunks. */
@@ -3491,17 +4787,17 @@ dn_status upload_rows(dn__plan *plan, void *to, HostRows rows, size_t total, Upl
     Gpu *gpu = gpu_of(plan);
     const size_t piece_bytes = dn__round_up(total / (total / UPLOAD_PIECE_BYTES + 1) + 1, 256);
     for (size_t done = 0; done < total; done += piece_bytes) {
-        UploadPiece piece = {rows, done, std::min(total - done, piece_bytes), nullptr};
-        DN__TRY(reserve_staging(gpu, piece.bytes, &piece.staging, error));
-        plan->parallel_for(plan->pool, (int)((piece.bytes - 1) / STAGING_TASK_BYTES + 1), stage_part, &piece);
+        HostCopy piece = {rows, done, std::min(total - done, piece_bytes), nullptr};
+        DN__TRY(reserve_staging(gpu, piece.bytes, &piece.to, error));
+        copy_in_parallel(plan, piece);
         char *target = static_cast<char *>(to) + done;
         cudaError_t status;
         if (method == BY_KERNEL) {
             const size_t chunks = dn__round_up(piece.bytes, 16) / 16;
             status = launch(gpu, linear_grid(chunks, AFTER_PREVIOUS), upload_kernel, reinterpret_cast<uint4 *>(target),
-                            reinterpret_cast<uint4 *>(piece.staging), chunks);
+                            reinterpret_cast<uint4 *>(piece.to), chunks);
         } else {
-            status = cudaMemcpyAsync(target, piece.staging, piece.bytes, cudaMemcpyHostToDevice, gpu->stream);
+            status = cudaMemcpyAsync(target, piece.to, piece.bytes, cudaMemcpyHostToDevice, gpu->stream);
         }
         DN__TRY(check(gpu, status, "upload", error));
     }
@@ -3599,66 +4895,129 @@ dn_status write_input(dn__plan *plan, const float *inputs, int images, dn_error 
     return upload_rows(plan, plan->input.data, rows, bytes, BY_KERNEL, error);
 }
 
-/* The backend's `preprocess`: uploads an image and resizes it into item `index` of the input. A large image goes in
- * strips: each time, as many of the input's rows as can be made from the source rows that fit in device_staging. */
-dn_status preprocess(dn__plan *plan, int index, const dn_image *image, const dn__image_rect *rect, dn_error *error)
+/* What CUDA knows of the memory at an address. */
+cudaPointerAttributes attributes_of(const void *address)
 {
-    SELECT_DEVICE(plan, error);
-    Gpu *gpu = gpu_of(plan);
-    const size_t row_bytes = (size_t)image->width * dn__pixel_bytes(image->format);
-    const size_t max_rows = STAGING_BYTES / row_bytes;
-    auto source_rows = [&](int y) {
-        return dn__bilinear_tap_at(plan->input_format.sampling, y - rect->top, rect->height, image->height);
-    };
-    if (max_rows < 2)
-        return dn__fail(error, DN_ERROR_UNSUPPORTED, "the image is too wide for the GPU, whose limit is %d pixels",
-                        (int)(STAGING_BYTES / 2 / dn__pixel_bytes(image->format)));
-    for (int top = 0, bottom; top < plan->input.h; top = bottom) {
-        const int first_row = source_rows(top).low;
-        bottom = plan->input.h;
-        while ((size_t)(source_rows(bottom - 1).high - first_row) >= max_rows)
-            bottom--;
-        const size_t bytes = (source_rows(bottom - 1).high - first_row + 1) * row_bytes;
-        const HostRows rows = {reinterpret_cast<const char *>(image->pixels) + first_row * dn__row_bytes(image),
-                               row_bytes, dn__row_bytes(image)};
-        DN__TRY(upload_rows(plan, gpu->device_staging, rows, bytes, BY_KERNEL, error));
+    cudaPointerAttributes attributes = {};
+    if (cudaPointerGetAttributes(&attributes, address))
+        cudaGetLastError();
+    return attributes;
+}
 
-        dn_image strip = *image; /* addressed as if the whole image were on the GPU */
-        strip.stride = 0;
-        strip.pixels =
-            reinterpret_cast<unsigned char *>(reinterpret_cast<uintptr_t>(gpu->device_staging) - first_row * row_bytes);
-        const LaunchConfig config = linear_grid((size_t)(bottom - top) * plan->input.w, AFTER_PREVIOUS);
-        DN__TRY(check(
-            launch(gpu, config, preprocess_kernel, plan->input, plan->input_format, index, strip, *rect, top, bottom),
-            "resize an image", error));
+/* Uploads `count` rows of an image's plane from `first` on, without their gaps. Pinned ones need no staging. */
+dn_status upload_plane(dn__plan *plan, char *to, const dn__plane &plane, int first, int count, dn_error *error)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const HostRows rows = {reinterpret_cast<const char *>(plane.bytes) + first * plane.stride, plane.used_bytes,
+                           plane.stride};
+    if (attributes_of(rows.start).type != cudaMemoryTypeHost ||
+        attributes_of(rows.start + (count - 1) * rows.stride + rows.row_bytes - 1).type != cudaMemoryTypeHost)
+        return upload_rows(plan, to, rows, count * rows.row_bytes, BY_KERNEL, error);
+    return check(gpu,
+                 cudaMemcpy2DAsync(to, rows.row_bytes, rows.start, rows.stride, rows.row_bytes, count,
+                                   cudaMemcpyHostToDevice, gpu->stream),
+                 "upload", error);
+}
+
+/* Uploads rows `first` to `last` of an image into device_staging. `strip` is addressed as if all of it were there. */
+dn_status upload_strip(dn__plan *plan, const dn_image *image, int first, int last, dn_image *strip, dn_error *error)
+{
+    char *to = gpu_of(plan)->device_staging;
+    *strip = *image;
+    strip->stride = strip->chroma_stride = 0;
+    for (int i = 0; i < dn__plane_count(image->format); i++) {
+        const dn__plane plane = dn__plane_of(image, i);
+        const int first_row = first >> plane.shift, rows = (last >> plane.shift) - first_row + 1;
+        DN__TRY(upload_plane(plan, to, plane, first_row, rows, error));
+        unsigned char *&start = i ? strip->chroma[i - 1] : strip->pixels;
+        start = reinterpret_cast<unsigned char *>(reinterpret_cast<uintptr_t>(to) - first_row * plane.used_bytes);
+        to += dn__round_up(rows * plane.used_bytes, sizeof(uint4));
     }
     return DN_OK;
 }
 
-/* The backend's `read`: downloads a tensor of any type as NCHW floats. */
+/* Queues the resizing of an image on the GPU into rows [top, bottom) of item `index` of the input. */
+dn_status launch_preprocess(const dn__plan *plan, int index, const dn_image &image, const dn__image_rect &rect, int top,
+                            int bottom, dn_error *error)
+{
+    const LaunchConfig config = linear_grid((size_t)(bottom - top) * plan->input.w, AFTER_PREVIOUS);
+    return check(launch(gpu_of(plan), config, preprocess_kernel, plan->input, plan->input_format, index, image, rect,
+                        top, bottom),
+                 "resize an image", error);
+}
+
+/* Fails unless all planes of an image are in the memory of the plan's GPU. */
+dn_status check_on_device(const dn__plan *plan, const dn_image *image, dn_error *error)
+{
+    for (int i = 0; i < dn__plane_count(image->format); i++) {
+        const cudaPointerAttributes memory = attributes_of(dn__plane_of(image, i).bytes);
+        if (!memory.devicePointer || (memory.type == cudaMemoryTypeDevice && memory.device != plan->options.device))
+            return dn__fail(error, DN_ERROR_ARGUMENT,
+                            "the image is on_device, but its pixels are not in the memory of GPU %d",
+                            plan->options.device);
+    }
+    return DN_OK;
+}
+
+/* The backend's `preprocess`: resizes an image into item `index` of the input. A large image is uploaded in strips:
+ * each time, as many of the input's rows as can be made from the source rows that fit in device_staging. Pixels in
+ * pinned memory or on the GPU are read until the run's `wait` or `decode`. */
+dn_status preprocess(dn__plan *plan, int index, const dn_image *image, const dn__image_rect *rect, dn_error *error)
+{
+    SELECT_DEVICE(plan, error);
+    if (image->on_device) {
+        DN__TRY(check_on_device(plan, image, error));
+        return launch_preprocess(plan, index, *image, *rect, 0, plan->input.h, error);
+    }
+    size_t row_bytes = 0; /* at most, with the padding after each plane */
+    for (int i = 0; i < dn__plane_count(image->format); i++)
+        row_bytes += dn__round_up(dn__plane_of(image, i).used_bytes, sizeof(uint4));
+    const size_t max_rows = STAGING_BYTES / row_bytes;
+    auto source_rows = [&](int y) {
+        return dn__bilinear_tap_at(plan->input_format.sampling, y - rect->top, rect->height, image->height);
+    };
+    for (int top = 0, bottom; top < plan->input.h; top = bottom) {
+        const int first_row = source_rows(top).low;
+        bottom = plan->input.h;
+        while (bottom > top && (size_t)(source_rows(bottom - 1).high - first_row) >= max_rows)
+            bottom--;
+        if (bottom == top)
+            return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                            "the image is too wide for the GPU, where the rows under one row of the input must fit in "
+                            "%d MiB; use a smaller image",
+                            (int)(STAGING_BYTES / MIB));
+        dn_image strip;
+        DN__TRY(upload_strip(plan, image, first_row, source_rows(bottom - 1).high, &strip, error));
+        DN__TRY(launch_preprocess(plan, index, strip, *rect, top, bottom, error));
+    }
+    return DN_OK;
+}
+
+/* The backend's `read`: downloads a tensor of any type as NCHW floats, which a kernel writes to pinned memory. */
 dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, float *planes, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
     const size_t total = (size_t)images * dn__size(tensor), values_at_once = STAGING_BYTES / sizeof(float);
-    if (is_planar(*tensor) && tensor->pixel_stride == 1 && tensor->image_stride * images == total)
-        return download(plan, planes, tensor->data, total * sizeof(float), error);
-    float *converted = reinterpret_cast<float *>(gpu->device_staging);
     dn__tensor scaled = with_scale(gpu, *tensor);
     scaled.scale /= gpu->loss_scale; /* every tensor that is read in training is a delta */
     for (size_t first = 0; first < total; first += values_at_once) {
         const size_t count = std::min(total - first, values_at_once);
-        DN__TRY(
-            check(launch(gpu, linear_grid(count, AFTER_PREVIOUS), to_planar_kernel, scaled, first, count, converted),
-                  "read a layer", error));
-        DN__TRY(download(plan, planes + first, converted, count * sizeof(float), error));
+        const size_t bytes = count * sizeof(float);
+        char *staging;
+        DN__TRY(reserve_staging(gpu, bytes, &staging, error));
+        DN__TRY(check(launch(gpu, linear_grid(count, AFTER_PREVIOUS), to_planar_kernel, scaled, first, count,
+                             reinterpret_cast<float *>(staging)),
+                      "read a layer", error));
+        DN__TRY(check(gpu, cudaStreamSynchronize(gpu->stream), "read a layer", error));
+        copy_in_parallel(plan, {{staging, bytes, bytes}, 0, bytes, reinterpret_cast<char *>(planes + first)});
     }
     return DN_OK;
 }
 
 /* == Branches =========================================================================================================
- * At a small batch, most layers leave much of the GPU idle. Convolutions that are off the network's longest path, as a
- * detector's heads are, then become branches of the CUDA graph, and run beside that path. Uses: State. */
+ * At a small batch, most layers leave much of the GPU idle. So in the CUDA graph an op waits only for those whose
+ * memory it touches, and a detector's heads run beside each other and beside the rest. Uses: GEMM configurations. */
 
 const int MAX_BRANCHING_OPS = 2000;       /* as finding the branches takes quadratic time */
 const double MAX_BRANCH_VALUES = 1 << 21; /* in a result of the whole batch. An op with more fills the GPU alone */
@@ -3672,13 +5031,13 @@ bool reads_result(const dn__op &reader, const dn__op &writer)
     return false;
 }
 
-/* Marks the convolutions that have slack: the longest path through them is shorter than the network's. Inside a chain
- * of them, the tensors get scratch memory of their own, as reusing other memory would make the chain wait for it. */
+/* Finds the chains of convolutions that have slack: the longest path through them is shorter than the network's. The
+ * tensors inside those get scratch memory of their own, as the planner's reuse of memory would make the chains wait. */
 dn_status find_branches(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
     const int count = plan->op_count;
-    if (plan->train || plan->options.lean || count > MAX_BRANCHING_OPS)
+    if (plan->train || plan->options.lean || plan->on_progress || count > MAX_BRANCHING_OPS)
         return DN_OK;
     int *before = static_cast<int *>(plan->arena_alloc(plan->arena, 2 * count * sizeof(int))), *after = before + count;
     gpu->nodes = static_cast<cudaGraphNode_t *>(plan->arena_alloc(plan->arena, 2 * count * sizeof(cudaGraphNode_t)));
@@ -3698,13 +5057,8 @@ dn_status find_branches(dn__plan *plan, dn_error *error)
         return op.kind == DN__OP_CONV && before[i] + after[i] < longest &&
                (double)dn__size(&op.dst) * plan->options.batch <= MAX_BRANCH_VALUES;
     };
-    for (int i = 0; i < count; i++) {
-        dn__op &op = plan->ops[i];
-        const bool chained = op.feeds_only_next && has_slack(i) && has_slack(i + 1);
-        op.fused_with_next = chained;
-        if (chained)
-            gpu->ops[i].is_on_branch = gpu->ops[i + 1].is_on_branch = true;
-    }
+    for (int i = 0; i < count; i++)
+        plan->ops[i].fused_with_next = plan->ops[i].feeds_only_next && has_slack(i) && has_slack(i + 1);
     return DN_OK;
 }
 
@@ -3759,11 +5113,17 @@ bool writes_memory_of(const dn__op &writer, const dn__op &other, int images)
     return written.overlaps(written_by(other));
 }
 
-/* Whether an op must wait for an earlier one. Those that are on no branch keep their order. */
+/* Whether an op of inference needs the plan's one workspace. */
+bool uses_workspace(const OpState &state)
+{
+    return state.library || (state.gemm.splits > 1 && state.gemm.kernel->method == METHOD_IMPLICIT);
+}
+
+/* Whether an op must wait for an earlier one. */
 bool must_wait(const dn__plan *plan, int later, int earlier)
 {
     const OpState &a = gpu_of(plan)->ops[later], &b = gpu_of(plan)->ops[earlier];
-    return (!a.is_on_branch && !b.is_on_branch) || (a.uses_workspace && b.uses_workspace) ||
+    return (uses_workspace(a) && uses_workspace(b)) ||
            writes_memory_of(plan->ops[later], plan->ops[earlier], plan->options.batch) ||
            writes_memory_of(plan->ops[earlier], plan->ops[later], plan->options.batch);
 }
@@ -3829,9 +5189,15 @@ cudaError_t end_captured_op(const Gpu *gpu, int index)
     return cudaSuccess;
 }
 
-/* == Running ==========================================================================================================
- * Runs a plan's ops, for a full batch as one CUDA graph. Then it fetches the results, and adjusts the scales of fp16
- * tensors. Uses: Transfers. */
+/* == Tuning ===========================================================================================================
+ * With the option tuning_cache, each convolution takes the fastest of the libraries and of the GEMM's configurations,
+ * as timed on the GPU at hand. The cache is a text file with a heading, and then a line for each shape: a hash of the
+ * card, the driver, the build and the shape, and the name of the choice. A line counts only if that names one of the
+ * shape's candidates, so a damaged one does no harm. Uses: Inference algorithms. */
+
+const char TUNING_HEADING[] = "darknet.h tuning cache\n";
+const int MAX_TUNING_LINES = 100000;
+const double TUNING_MARGIN = 1.5; /* a configuration is timed unless the cost model finds it so many times slower */
 
 /* A convolution with the weights that it runs on, which in a lean plan that trains lie in the workspace. */
 dn__op with_weights(const Gpu *gpu, dn__op op)
@@ -3853,6 +5219,201 @@ cudaError_t launch_op(const dn__plan *plan, int index, int images)
         CUDA_TRY(gpu->pack_on_demand(plan, op, state));
     return state.algorithm->launch(plan, with_weights(gpu, op), state, images);
 }
+
+/* Keeps the GPU busy while the host queues kernels, so that their time is not that of the host's launches. */
+__global__ void delay_kernel(int cycles)
+{
+    for (const long long start = clock64(); clock64() - start < cycles;) {
+    }
+}
+
+/* Runs an op several times, and gives the time of one. If it is repeated, it is also warmed up. */
+cudaError_t time_op(const dn__plan *plan, int index, int images, int repeats, double *seconds)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const int cycles_for_a_launch = 15000;
+    float milliseconds = 0;
+    if (repeats > 1) {
+        CUDA_TRY(launch_op(plan, index, images));
+        CUDA_TRY(launch(gpu, {dim3(1), dim3(1), 0, AFTER_PREVIOUS}, delay_kernel,
+                        repeats * cycles_for_a_launch * (gpu->ops[index].library ? 6 : 1)));
+    }
+    CUDA_TRY(cudaEventRecord(gpu->timers[0], gpu->stream));
+    for (int i = 0; i < repeats; i++)
+        CUDA_TRY(launch_op(plan, index, images));
+    CUDA_TRY(cudaEventRecord(gpu->timers[1], gpu->stream));
+    CUDA_TRY(cudaEventSynchronize(gpu->timers[1]));
+    CUDA_TRY(cudaEventElapsedTime(&milliseconds, gpu->timers[0], gpu->timers[1]));
+    *seconds = milliseconds / 1e3 / repeats;
+    return cudaSuccess;
+}
+
+/* One way to run a convolution. */
+struct Candidate {
+    GemmChoice gemm;        /* under a library, the fallback */
+    const Library *library; /* or null */
+    char name[64];          /* in the cache, with the line's end */
+};
+
+/* Calls use(Candidate) for each way to run a convolution, but for those that the cost model finds `margin` times slower
+ * than its best. */
+template <class Use> void for_each_candidate(const dn__plan *plan, const dn__op &conv, double margin, Use use)
+{
+    const GemmChoice best = best_config(plan, conv, conv_kernels);
+    for_each_config(plan, conv, conv_kernels, [&](const GemmChoice &choice) {
+        const GemmConfig &config = choice.config;
+        Candidate candidate = {choice, nullptr, ""};
+        snprintf(candidate.name, sizeof candidate.name, "%s %dx%d/%d%s slices=%d splits=%d stages=%d\n",
+                 method_names[config.kernel->method], config.kernel->tile_m, config.kernel->tile_n,
+                 config.kernel->threads, config.is_async ? "a" : "", config.slices, config.splits, config.stages);
+        if (choice.cycles <= margin * best.cycles)
+            use(candidate);
+    });
+    for (const Library *library : {&cudnn_library, &cublas_library}) {
+        Candidate candidate = {best, library, ""};
+        snprintf(candidate.name, sizeof candidate.name, "%s\n", library->name);
+        if (may_use(plan, *library))
+            use(candidate);
+    }
+}
+
+/* Makes a candidate an op's choice, and reserves its workspace. Returns false if its library does not take the op. */
+bool adopt(const dn__plan *plan, int index, const Candidate &candidate)
+{
+    Gpu *gpu = gpu_of(plan);
+    OpState &state = gpu->ops[index];
+    if (candidate.library && !candidate.library->accept(plan, plan->ops[index], &state))
+        return false;
+    state.gemm = candidate.gemm.config;
+    state.library = candidate.library;
+    reserve_workspace(gpu, candidate.gemm.workspace_bytes);
+    name_gemm(&plan->ops[index], state);
+    return true;
+}
+
+const int TUNING_KEY_LENGTH = 17; /* 16 hexadecimal digits and a space */
+
+/* Writes the start of a convolution's line in the cache: a hash of all that its choice depends on. */
+void write_tuning_key(const dn__plan *plan, const dn__op &conv, char *line)
+{
+    const Gpu *gpu = gpu_of(plan);
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    const int build[] = {driver,
+                         CUDART_VERSION,
+                         gpu->target.arch,
+                         gpu->target.has_wgmma,
+                         gpu->sm_count,
+                         may_use(plan, cublas_library),
+                         may_use(plan, cudnn_library),
+                         DN__COUNT(conv_kernels)};
+    const int shape[] = {plan->precision,        plan->options.batch, conv.src[0].c, conv.src[0].h, conv.src[0].w,
+                         is_planar(conv.src[0]), conv.src[1].c,       conv.dst.c,    conv.dst.h,    conv.dst.w,
+                         conv.conv.groups,       conv.conv.mode};
+    const dn__window windows[] = {conv.x, conv.y};
+    uint64_t hash = dn__checksum(0, plan->device, sizeof plan->device / 4);
+    hash = dn__checksum(hash, build, DN__COUNT(build));
+    hash = dn__checksum(hash, shape, DN__COUNT(shape));
+    hash = dn__checksum(hash, windows, sizeof windows / 4);
+    snprintf(line, TUNING_KEY_LENGTH + 1, "%016llx ", (unsigned long long)hash);
+}
+
+/* Gives a convolution the choice that the cache has for it. Returns false if there is none. */
+bool adopt_cached_choice(const dn__plan *plan, int index)
+{
+    char key[TUNING_KEY_LENGTH + 1], line[128];
+    write_tuning_key(plan, plan->ops[index], key);
+    FILE *file = fopen(plan->options.tuning_cache, "r");
+    if (!file)
+        return false;
+    bool is_adopted = false;
+    for (int i = 0; !is_adopted && i < MAX_TUNING_LINES && fgets(line, sizeof line, file); i++)
+        if (!strncmp(line, key, TUNING_KEY_LENGTH))
+            for_each_candidate(plan, plan->ops[index], INFINITY, [&](const Candidate &candidate) {
+                is_adopted |= !strcmp(line + TUNING_KEY_LENGTH, candidate.name) && adopt(plan, index, candidate);
+            });
+    fclose(file);
+    return is_adopted;
+}
+
+/* Appends a convolution's choice to the cache, unless that file holds something else. Returns whether it did. */
+bool append_to_cache(const dn__plan *plan, const dn__op &conv, const Candidate &choice)
+{
+    char key[TUNING_KEY_LENGTH + 1], heading[sizeof TUNING_HEADING];
+    write_tuning_key(plan, conv, key);
+    FILE *file = fopen(plan->options.tuning_cache, "a+");
+    if (!file)
+        return false;
+    rewind(file);
+    const bool is_empty = !fgets(heading, sizeof heading, file);
+    const bool is_written = (is_empty || !strcmp(heading, TUNING_HEADING)) && !fseek(file, 0, SEEK_END) &&
+                            fprintf(file, "%s%s%s", is_empty ? TUNING_HEADING : "", key, choice.name) > 0;
+    return !fclose(file) && is_written;
+}
+
+/* Tuning's part of `choose`: takes the choices that the cache has, and reserves room to time the other convolutions. */
+void read_tuning_cache(const dn__plan *plan)
+{
+    Gpu *gpu = gpu_of(plan);
+    for (int i = 0; plan->options.tuning_cache && i < plan->op_count; i++) {
+        OpState &state = gpu->ops[i];
+        state.awaits_tuning = state.algorithm == &conv_algorithm && !plan->options.lean &&
+                              !forced_library(plan->options) && !adopt_cached_choice(plan, i);
+        if (state.awaits_tuning)
+            for_each_candidate(plan, plan->ops[i], INFINITY,
+                               [&](const Candidate &candidate) { adopt(plan, i, candidate); });
+    }
+}
+
+/* Times a convolution's candidates, and adopts the fastest. A library is first run once, which loads its kernel. */
+cudaError_t time_candidates(const dn__plan *plan, int index, Candidate *fastest)
+{
+    cudaError_t status = cudaSuccess;
+    double least = DBL_MAX;
+    for_each_candidate(plan, plan->ops[index], TUNING_MARGIN, [&](const Candidate &candidate) {
+        const int repeats = dn__clamp((int)(200000 / candidate.gemm.cycles), 2, 10);
+        double seconds = 0, again = 0; /* the host may have held up one of the two */
+        if (status || !adopt(plan, index, candidate))
+            return;
+        status = time_op(plan, index, plan->options.batch, repeats, &seconds);
+        if (!status)
+            status = time_op(plan, index, plan->options.batch, repeats, &again);
+        seconds = fmin(seconds, again);
+        if (!status && seconds < least) {
+            least = seconds;
+            *fastest = candidate;
+        }
+    });
+    if (!status)
+        adopt(plan, index, *fastest);
+    return status;
+}
+
+/* Tuning's part of `prepare`: times the convolutions that the cache does not have, and adds them to it. */
+dn_status tune(const dn__plan *plan, dn_error *error)
+{
+    const Gpu *gpu = gpu_of(plan);
+    bool is_saved = true;
+    for (int i = 0; i < plan->op_count; i++) {
+        Candidate fastest;
+        if (!gpu->ops[i].awaits_tuning || adopt_cached_choice(plan, i))
+            continue;
+        DN__TRY(check_op(gpu, time_candidates(plan, i, &fastest), plan->ops[i], error));
+        is_saved &= append_to_cache(plan, plan->ops[i], fastest);
+    }
+    if (!is_saved && plan->options.hooks->log) {
+        dn_error warning;
+        dn__fail(&warning, DN_ERROR_FILE,
+                 "%s cannot be written or is no tuning cache, so the next load will tune again",
+                 plan->options.tuning_cache);
+        plan->options.hooks->log(plan->options.hooks->user, warning.message);
+    }
+    return DN_OK;
+}
+
+/* == Running ==========================================================================================================
+ * Runs a plan's ops, for a full batch as one CUDA graph. Then it fetches the results, and adjusts the scales of fp16
+ * tensors. Uses: Transfers, Branches, Tuning. */
 
 /* Queues a run's ops, one by one. With the option debug_sync it waits for each, so that an error names the right one.
  */
@@ -3925,25 +5486,6 @@ cudaGraphExec_t graph_for_run(const dn__plan *plan)
     return graph.op_count == ops_to_run(plan) ? graph.executable : nullptr;
 }
 
-/* Runs and times one op. It is warmed up and repeated, as a single short kernel cannot be told from the cost of timing
- * it; but not in training, where that would change the training state. */
-cudaError_t time_op(const dn__plan *plan, int index, int images, double *seconds)
-{
-    const Gpu *gpu = gpu_of(plan);
-    const int repeats = plan->train ? 1 : 8;
-    float milliseconds = 0;
-    if (!plan->train)
-        CUDA_TRY(launch_op(plan, index, images));
-    CUDA_TRY(cudaEventRecord(gpu->timers[0], gpu->stream));
-    for (int i = 0; i < repeats; i++)
-        CUDA_TRY(launch_op(plan, index, images));
-    CUDA_TRY(cudaEventRecord(gpu->timers[1], gpu->stream));
-    CUDA_TRY(cudaEventSynchronize(gpu->timers[1]));
-    CUDA_TRY(cudaEventElapsedTime(&milliseconds, gpu->timers[0], gpu->timers[1]));
-    *seconds = milliseconds / 1e3 / repeats;
-    return cudaSuccess;
-}
-
 /* The backend's `run`. The CUDA graph serves unless the ops are timed, the batch is partial, or all-reduces are to
  * start between the ops. */
 dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
@@ -3952,8 +5494,9 @@ dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
     Gpu *gpu = gpu_of(plan);
     gpu->unchecked_images = images;
     if (seconds) {
+        const int repeats = plan->train ? 1 : 8; /* as more would change the training state */
         for (int i = 0; i < ops_to_run(plan); i++)
-            DN__TRY(check_op(gpu, time_op(plan, i, images, &seconds[i]), plan->ops[i], error));
+            DN__TRY(check_op(gpu, time_op(plan, i, images, repeats, &seconds[i]), plan->ops[i], error));
         return DN_OK;
     }
     const cudaGraphExec_t graph = images == plan->options.batch && !plan->on_progress ? graph_for_run(plan) : nullptr;
@@ -3968,7 +5511,7 @@ dn_status fetch_results(dn__plan *plan, int first, int images, dn_error *error)
     Gpu *gpu = gpu_of(plan);
     const LaunchConfig config = {dim3(1 + images), dim3(THREADS), 0, images ? MAY_OVERLAP : AFTER_PREVIOUS};
     const cudaError_t status = launch(gpu, config, results_kernel, gpu->device_results, gpu->host_results,
-                                      gpu->storage_count * FLAGS_PER_TENSOR, first, plan->max_candidates);
+                                      gpu->storage_count, first, plan->max_candidates);
     DN__TRY(check(gpu, status, "fetch the results", error));
     DN__TRY(check(gpu, cudaStreamSynchronize(gpu->stream),
                   "run the network (the option `debug_sync` would name the layer)", error));
@@ -3982,10 +5525,13 @@ void clear_range_flags(Gpu *gpu)
     memset(gpu->host_results.range_flags, 0, gpu->storage_count * FLAGS_PER_TENSOR * sizeof(int));
 }
 
-/* Raises the scale of each tensor that overflowed. If none did, and it `may_lower`, it lowers the scales that an
- * earlier input left too high. Returns whether any has changed. */
-bool adjust_scales(Gpu *gpu, bool may_lower)
+/* Raises the scale of each tensor that overflowed. If none did, and it `may_lower`, it lowers the scales of those whose
+ * values were all small, though in training not below 1. Returns whether any has changed.
+ * A scale that falls from 1 is halved once more, so that it never is 1 again. Otherwise a tensor that is tiny only in
+ * the middle block would fall and rise for ever. */
+bool adjust_scales(const dn__plan *plan, bool may_lower)
 {
+    Gpu *gpu = gpu_of(plan);
     const int *flags = gpu->host_results.range_flags;
     bool has_raised = false, has_lowered = false;
     for (int i = 0; i < gpu->storage_count; i++)
@@ -3994,12 +5540,25 @@ bool adjust_scales(Gpu *gpu, bool may_lower)
             has_raised = true;
         }
     for (int i = 0; i < gpu->storage_count && may_lower && !has_raised; i++)
-        if (gpu->scales[i] > 1 && !flags[i * FLAGS_PER_TENSOR + FLAG_NEEDS_SCALE]) {
-            gpu->scales[i] /= 256;
+        if (flags[i * FLAGS_PER_TENSOR + FLAG_SMALL] && gpu->scales[i] > (plan->train ? 1 : 1e-25f)) {
+            gpu->scales[i] /= gpu->scales[i] == 1 ? 512 : 256;
             has_lowered = true;
         }
     clear_range_flags(gpu);
     return has_raised || has_lowered;
+}
+
+/* Takes the ops that have a rescaled tensor from their libraries, whose sums have no scale of their own. */
+void avoid_libraries_where_rescaled(const dn__plan *plan)
+{
+    const Gpu *gpu = gpu_of(plan);
+    for (int i = 0; i < plan->op_count; i++) {
+        dn__op &op = plan->ops[i];
+        if (gpu->ops[i].library && (gpu->scales[op.src[0].storage] != 1 || gpu->scales[op.dst.storage] != 1)) {
+            gpu->ops[i].library = nullptr;
+            name_gemm(&op, gpu->ops[i]);
+        }
+    }
 }
 
 /* After fetch_results: adjusts the scales and runs the network again, until every fp16 tensor fits. Training cannot run
@@ -4011,10 +5570,9 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
     const int images = gpu->unchecked_images;
     gpu->unchecked_images = 0;
     *has_changed = false;
-    for (int rounds = 0; images && adjust_scales(gpu, rounds < max_lowering_rounds); rounds++) {
+    for (int rounds = 0; images && adjust_scales(plan, rounds < max_lowering_rounds); rounds++) {
         *has_changed = true;
-        for (int i = 0; i < plan->op_count; i++)
-            gpu->ops[i].uses_cudnn = false; /* the sums that it stores before the epilogue have no scale of their own */
+        avoid_libraries_where_rescaled(plan);
         if (plan->train)
             break;
         DN__TRY(launch_ops(plan, images, error));
@@ -4023,11 +5581,12 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
     if (!*has_changed)
         return DN_OK;
     forget_graphs(gpu); /* the scales are among the kernels' arguments */
-    if (!gpu->has_rescaled && !plan->train && plan->options.hooks->log)
+    const bool has_overflowed = *std::max_element(gpu->scales, gpu->scales + gpu->storage_count) > 1;
+    if (has_overflowed && !gpu->has_overflowed && !plan->train && plan->options.hooks->log)
         plan->options.hooks->log(plan->options.hooks->user,
                                  "some values overflow fp16, so their tensors were rescaled; if those also hold much "
                                  "smaller values, use tf32 or fp32");
-    gpu->has_rescaled = true;
+    gpu->has_overflowed |= has_overflowed;
     return DN_OK;
 }
 
@@ -4297,7 +5856,7 @@ template <class Tile> struct PlanarGradientInputLoader {
         UNROLL
         for (int j = 0; j < Tile::m / Tile::chunk_values; j += stride) {
             const unsigned chunk = j + threadIdx.x / Tile::panel_size;
-            stage[Tile::chunk_index(pixel, chunk)] = row.chunk(p, first_chunk + chunk);
+            stage[Tile::chunk_index(pixel, chunk)] = row.pack(p, row.values(p, first_chunk + chunk));
         }
     }
 
@@ -5039,28 +6598,14 @@ const Algorithm depthwise_gradient_algorithm = {"depthwise weight gradient", sup
 template <dn_precision P, int Warpgroups, int Subtiles, int N> constexpr GemmKernel nhwc_wgrad()
 {
     typedef WeightGradientTile<P, Warpgroups, Subtiles, N> Tile;
-    return {weight_gradient_kernel<Tile, GradientInputLoader<Tile>>,
-            P,
-            INPUT_NHWC,
-            true,
-            Tile::m,
-            Tile::n,
-            Tile::threads,
-            1};
+    return gemm_kernel<Tile>(weight_gradient_kernel<Tile, GradientInputLoader<Tile>>, INPUT_NHWC, true);
 }
 
 /* The weight gradient's kernel for the planar input. */
 template <dn_precision P> constexpr GemmKernel planar_wgrad()
 {
     typedef WeightGradientTile<P, 1, 1, P == DN_FP16 ? 64 : 32> Tile;
-    return {weight_gradient_kernel<Tile, PlanarGradientInputLoader<Tile>>,
-            P,
-            INPUT_PLANAR,
-            true,
-            Tile::m,
-            Tile::n,
-            Tile::threads,
-            1};
+    return gemm_kernel<Tile>(weight_gradient_kernel<Tile, PlanarGradientInputLoader<Tile>>, INPUT_PLANAR, true);
 }
 
 const GemmKernel weight_gradient_kernels[] = {
@@ -5070,12 +6615,9 @@ const GemmKernel weight_gradient_kernels[] = {
     planar_wgrad<DN_FP32>(),
 };
 
-/* Tunes a weight gradient's implicit GEMM. */
 void configure_weight_gradient(dn__plan *plan, dn__op *op, OpState *state)
 {
-    const GemmInput input = is_planar(op->src[0]) ? INPUT_PLANAR : INPUT_NHWC;
-    state->gemm = tune_gemm(plan, dn__forward_conv(op), weight_gradient_kernels, input);
-    name_gemm(op, state->gemm);
+    configure_gemm(plan, op, state, weight_gradient_kernels);
 }
 
 /* Queues the bias gradient, the GEMM, and its split-K reduction. That also multiplies by the scales of both operands,
@@ -5085,15 +6627,19 @@ cudaError_t launch_weight_gradient(const dn__plan *plan, const dn__op &op, const
     const Gpu *gpu = gpu_of(plan);
     const dn__op conv = dn__forward_conv(&op);
     CUDA_TRY(launch_bias_gradient(plan, conv));
-    CUDA_TRY(launch_gemm(gpu, conv, state.gemm, plan->options.batch));
+    const bool by_library = state.library && state.library->multiply(plan, op, state, plan->options.batch);
+    const int splits = by_library ? 1 : state.gemm.splits;
+    if (!by_library)
+        CUDA_TRY(launch_gemm(gpu, conv, state, plan->options.batch));
 
     Packing packing = packing_of(conv, DN_FP32);
     packing.weights = gpu->workspace;
     const float scale = with_scale(gpu, conv.src[0]).scale * with_scale(gpu, conv.dst).scale / gpu->loss_scale;
     const int count = conv.dst.c * dn__fan_in(&conv);
-    const int block_y = state.gemm.splits < 32 ? 1 : 8, block_x = THREADS / block_y;
-    const LaunchConfig config = {dim3(dn__ceil_div(count, block_x)), dim3(block_x, block_y), 0, MAY_OVERLAP};
-    return launch(gpu, config, weight_gradient_reduce_kernel, packing, state.gemm.splits, scale,
+    const int block_y = splits < 32 ? 1 : 8, block_x = THREADS / block_y;
+    const LaunchConfig config = {dim3(dn__ceil_div(count, block_x)), dim3(block_x, block_y), 0,
+                                 by_library ? AFTER_PREVIOUS : MAY_OVERLAP};
+    return launch(gpu, config, weight_gradient_reduce_kernel, packing, splits, scale,
                   plan->train->deltas + conv.conv.weights_offset, count, trace_of(gpu, op));
 }
 
@@ -5403,7 +6949,7 @@ dn_status configure_training(dn__plan *plan, dn_error *error)
         gpu->loss_scale = FP16_LOSS_SCALE;
     if (plan->options.lean) {
         gpu->pack_on_demand = launch_repack_one;
-        gpu->uses_dependent_launch = false; /* a GEMM prefetches its biases before it waits for the previous kernel */
+        gpu->uses_dependent_launch = false; /* a GEMM loads weights before it waits for the previous kernel */
     }
     for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
         training->max_channels = dn__max(training->max_channels, op->dst.c);
@@ -5565,7 +7111,7 @@ void nccl_describe(char *text, size_t size)
 
 /* == Backend ==========================================================================================================
  * Opens the GPU, gives each op an algorithm, plans the memory, and holds the table that darknet.h calls.
- * Uses: Training step, NCCL. */
+ * Uses: Strided algorithms, Training step, NCCL. */
 
 /* In the order of preference. */
 const Algorithm *const algorithms[] = {
@@ -5596,6 +7142,11 @@ const Algorithm *const algorithms[] = {
     &plain_algorithm,
 };
 
+const size_t OVERHEAD_BYTES = 16 * MIB; /* this file's code, the CUDA graphs, and the rounding of two allocations */
+
+/* 10 times a GPU's compute capability. */
+int capability_of(const cudaDeviceProp &properties) { return 10 * properties.major + properties.minor; }
+
 /* Gives the properties of a GPU, or says why there is none with that number. */
 dn_status find_device(int device, cudaDeviceProp *properties, dn_error *error)
 {
@@ -5609,9 +7160,8 @@ dn_status find_device(int device, cudaDeviceProp *properties, dn_error *error)
 }
 
 /* Writes a line about a GPU, and fails if it is absent or cannot run this build's code. */
-dn_status describe_device(int device, char *text, size_t size, dn_error *error)
+dn_status describe_device(int device, cudaDeviceProp &properties, char *text, size_t size, dn_error *error)
 {
-    cudaDeviceProp properties;
     snprintf(text, size, "GPU %d: none\n", device);
     DN__TRY(find_device(device, &properties, error));
 
@@ -5628,10 +7178,11 @@ dn_status describe_device(int device, char *text, size_t size, dn_error *error)
     return check(status, "load the kernels", error);
 }
 
-/* The backend's `describe`: a line each for the GPU, the driver, CUDA, cuDNN and NCCL. Returns the first failure. */
+/* The backend's `describe`: a line each for the GPU, the driver, CUDA and the libraries. Returns the first failure. */
 dn_status describe(int device, char *text, size_t size, dn_error *error)
 {
-    const dn_status device_status = describe_device(device, text, size, error);
+    cudaDeviceProp properties = {};
+    const dn_status device_status = describe_device(device, properties, text, size, error);
     auto end = [&] { return text + strlen(text); };
     auto bytes_left = [&] { return size - strlen(text); };
     int driver = 0, runtime = 0;
@@ -5641,11 +7192,25 @@ dn_status describe(int device, char *text, size_t size, dn_error *error)
              driver % 1000 / 10);
     snprintf(end(), bytes_left(), runtime ? "CUDA: compiled with %d.%d, loaded %d.%d\n" : "CUDA: compiled with %d.%d\n",
              CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, runtime / 1000, runtime % 1000 / 10);
-    const dn_status cudnn_status = cudnn_describe(end(), bytes_left(), device_status ? nullptr : error);
+    cublas_describe(end(), bytes_left());
+    const dn_status cudnn_status =
+        cudnn_describe(capability_of(properties), end(), bytes_left(), device_status ? nullptr : error);
 #if defined(DARKNET_NCCL) && !defined(DARKNET_NO_TRAINING)
     nccl_describe(end(), bytes_left());
 #endif
     return device_status ? device_status : cudnn_status;
+}
+
+/* Whether a GPU has tensor cores that this build can reach. Turing's smaller chips have their instructions, but not the
+ * cores: the GTX 16, the MX450 and MX550, and the T400 to T2000. Only the libraries reach Volta's. */
+bool has_tensor_cores(const cudaDeviceProp &properties, int arch)
+{
+    const int capability = capability_of(properties);
+    const char *t = strstr(properties.name, " T");
+    if (capability == 75 &&
+        (strstr(properties.name, "GTX") || strstr(properties.name, "MX") || (t && strspn(t + 2, "0123456789") >= 3)))
+        return false;
+    return arch >= 750 || (capability >= 70 && (cublas_library.open || cudnn_supports(capability)));
 }
 
 /* The precision that a plan runs in: the one that was asked for if the GPU has it, or else the build's default. */
@@ -5656,14 +7221,40 @@ dn_precision precision_for(const dn_options &options, const cudaDeviceProp &prop
 #else
     const bool prefers_half = false;
 #endif
-    /* The GTX 16 cards have the instructions of their generation, but not its tensor cores. */
-    const bool has_tensor_cores =
-        (arch >= 750 || (HAS_CUDNN && properties.major >= 7)) && !strstr(properties.name, "GTX");
-    if (options.precision == DN_PRECISION_DEFAULT)
-        return prefers_half && has_tensor_cores ? DN_FP16 : DN_FP32;
-    if (options.precision == DN_TF32 && arch < 800)
-        return DN_FP32;
-    return options.precision;
+    dn_precision precision = options.precision;
+    if (precision == DN_PRECISION_DEFAULT)
+        precision = prefers_half && has_tensor_cores(properties, arch) ? DN_FP16 : DN_TF32;
+    return precision == DN_TF32 && arch < 800 ? DN_FP32 : precision;
+}
+
+/* The memory that an integrated GPU, as in a Jetson, can take. It is the host's, and cudaMemGetInfo leaves out the page
+ * cache, which Linux gives up when asked. The host's side of the program lives on the same memory, so a tenth is left.
+ */
+size_t integrated_free_bytes(size_t reported_bytes)
+{
+    unsigned long long kib = 0;
+    char line[128];
+    FILE *file = fopen("/proc/meminfo", "r");
+    while (file && fgets(line, sizeof line, file) && sscanf(line, "MemAvailable: %llu", &kib) != 1) {
+    }
+    if (file)
+        fclose(file);
+    return std::max(reported_bytes, (size_t)kib << 10) / 10 * 9;
+}
+
+/* Fails if the option `algorithm` asks for a library that cannot be used. */
+dn_status check_forced_library(const dn__plan *plan, dn_error *error)
+{
+    const Library *library = forced_library(plan->options);
+    if (library && !library->open)
+        return dn__fail(error, DN_ERROR_UNSUPPORTED, "this build has no %s; compile darknet_cuda.cu with %s",
+                        library->name, library->build_switch);
+    if (library && may_use(plan, *library) && !library->open(gpu_of(plan)))
+        return dn__fail(error, DN_ERROR_UNSUPPORTED,
+                        "%s cannot be loaded or does not support this card; put the version of this build in the "
+                        "library path",
+                        library->name);
+    return DN_OK;
 }
 
 /* The backend's `open`: creates the plan's state and its stream, and notes what the GPU has. */
@@ -5683,7 +7274,11 @@ dn_status open_plan(dn__plan *plan, dn_error *error)
                                             gpu->stream),
                   "load the kernels", error));
     DN__TRY(check(cudaStreamSynchronize(gpu->stream), "load the kernels", error));
+    if (properties.integrated)
+        plan->free_bytes = integrated_free_bytes(plan->free_bytes);
+    gpu->capability = capability_of(properties);
     gpu->sm_count = properties.multiProcessorCount;
+    gpu->l2_bytes = properties.l2CacheSize;
     gpu->shared_bytes_per_block = dn__max((int)properties.sharedMemPerBlockOptin, (int)properties.sharedMemPerBlock);
     gpu->shared_bytes_per_sm = (int)properties.sharedMemPerMultiprocessor;
     gpu->uses_dependent_launch = gpu->target.arch >= 900;
@@ -5777,9 +7372,17 @@ dn_status choose(dn__plan *plan, dn_error *error)
     if (!gpu->ops || !gpu->scales)
         return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
     std::fill_n(gpu->scales, gpu->storage_count, 1.f);
-    plan->overhead_bytes = OVERHEAD_BYTES;
+    DN__TRY(check_forced_library(plan, error));
     for (int i = 0; i < plan->op_count; i++)
         DN__TRY(choose_algorithm(plan, &plan->ops[i], &gpu->ops[i], error));
+    read_tuning_cache(plan);
+    plan_prefetching(plan);
+    plan->overhead_bytes = OVERHEAD_BYTES;
+    for (const Library *library : {&cudnn_library, &cublas_library})
+        if (std::any_of(gpu->ops, gpu->ops + plan->op_count, [&](const OpState &state) {
+                return state.library == library || (state.awaits_tuning && may_use(plan, *library));
+            }))
+            plan->overhead_bytes += library->overhead_bytes;
 #ifndef DARKNET_NO_TRAINING
     if (plan->train)
         DN__TRY(configure_training(plan, error));
@@ -5815,28 +7418,43 @@ dn_status attach(dn__plan *plan, dn_error *error)
     }
     if (gpu->running_layer)
         *gpu->running_layer = -1;
-    return find_dependencies(plan, error);
+    return DN_OK;
 }
 
-/* The backend's `prepare`: a warm-up run on zeros, and the capture of the CUDA graph. The warm-up loads the kernels and
- * lets cuDNN set itself up, so that later runs allocate nothing. In training only cuDNN's convolutions run, as the
- * other ops would change the training state. */
+/* Lets the GEMM kernels that a plan may launch have all of a block's shared memory. */
+cudaError_t allow_gemm_shared_memory(const dn__plan *plan)
+{
+    const Gpu *gpu = gpu_of(plan);
+    const int default_shared_bytes = 48 << 10;
+    auto allow = [&](const GemmKernel &kernel) {
+        return allow_shared_memory(kernel.function ? reinterpret_cast<const void *>(kernel.function)
+                                                   : reinterpret_cast<const void *>(kernel.patch_function),
+                                   gpu->shared_bytes_per_block);
+    };
+    for (int i = 0; i < plan->op_count && gpu->shared_bytes_per_block > default_shared_bytes; i++) {
+        if (gpu->ops[i].gemm.kernel)
+            CUDA_TRY(allow(*gpu->ops[i].gemm.kernel));
+        for (const GemmKernel &kernel : conv_kernels)
+            if (gpu->ops[i].awaits_tuning && kernel.precision == plan->precision)
+                CUDA_TRY(allow(kernel));
+    }
+    return cudaSuccess;
+}
+
+/* The backend's `prepare`: tuning, a warm-up run on zeros, and the capture of the CUDA graph. The warm-up loads the
+ * kernels and lets the libraries set themselves up, so that later runs allocate nothing. In training only the
+ * libraries' products run, as the other ops would change the training state. */
 dn_status prepare(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
-    const int default_shared_bytes = 48 << 10;
-    for (int i = 0; i < plan->op_count; i++) {
-        const GemmKernel *kernel = gpu->ops[i].gemm.kernel;
-        if (kernel && gpu->shared_bytes_per_block > default_shared_bytes)
-            DN__TRY(check(
-                allow_shared_memory(reinterpret_cast<const void *>(kernel->function), gpu->shared_bytes_per_block),
-                "load the kernels", error));
-    }
+    DN__TRY(check(allow_gemm_shared_memory(plan), "load the kernels", error));
+    DN__TRY(tune(plan, error));
+    DN__TRY(find_dependencies(plan, error));
     if (plan->train) {
         for (int i = 0; i < plan->op_count; i++)
-            if (gpu->ops[i].uses_cudnn)
-                DN__TRY(check_op(gpu, launch_op(plan, i, plan->options.batch), plan->ops[i], error));
+            if (gpu->ops[i].library)
+                gpu->ops[i].library->multiply(plan, plan->ops[i], gpu->ops[i], plan->options.batch);
     } else {
         DN__TRY(launch_ops(plan, plan->options.batch, error));
     }
@@ -5863,6 +7481,7 @@ void close_plan(dn__plan *plan)
         return;
     DeviceGuard guard(plan);
     bool failed = gpu->stream && cudaStreamSynchronize(gpu->stream);
+    cublas_close(gpu);
     cudnn_close(gpu);
     for (int i = 0; i < 2; i++) {
         failed |= gpu->staging_free[i] && cudaEventDestroy(gpu->staging_free[i]);

@@ -98,7 +98,7 @@ test-platforms: $(STB)/stb_image.h
 	@BUILD=$(BUILD) STB=$(STB) $(PYTHON) tests/platforms.py $(PLATFORMS)
 
 # The kernels that use shared memory, which is all that racecheck looks at.
-SHARING_KERNELS = regex=gemm|gradient|batch_norm|loss
+SHARING_KERNELS = regex=gemm|gradient|batch_norm|loss|reduce|softmax|top_k|attention
 test-gpu: $(BUILD)/tests $(BUILD)/internal_tests
 	$< gpu
 	$(BUILD)/internal_tests

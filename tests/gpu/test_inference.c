@@ -7,9 +7,15 @@
 #include "../support/devices.h"
 
 #ifdef DARKNET_GPU
-/* From the CUDA runtime, for the test that acts as a host with CUDA work of its own. */
+/* From the CUDA runtime, for the tests that act as a host with CUDA work of its own. */
 int cudaGetLastError(void);
 int cudaSetDevice(int device);
+int cudaMalloc(void **memory, size_t bytes);
+int cudaMallocHost(void **memory, size_t bytes);
+int cudaMemcpy(void *to, const void *from, size_t bytes, int direction);
+int cudaDeviceSynchronize(void);
+int cudaFree(void *memory);
+int cudaFreeHost(void *memory);
 #else
 static int cudaGetLastError(void) { return 0; }
 static int cudaSetDevice(int device) { return device; }
@@ -31,6 +37,7 @@ TEST(every_kind_of_tile_gives_the_cpus_values_on_gpu)
                                  "[conv] filters=%d activation=leaky [conv] filters=%d size=%d pad=1 activation=mish",
                                  shapes[i][1], shapes[i][2], shapes[i][3]);
         dn_options gpu = gpu_device();
+        gpu.algorithm = DN_ALGORITHM_OWN;
         model m = random_model(cfg);
         size_t pixels = (size_t)shapes[i][0] * shapes[i][0];
         const float *input = random_values(1, 3 * pixels), *wanted = forward_once(m, (dn_options){0}, input);
@@ -48,14 +55,14 @@ TEST(every_kind_of_tile_gives_the_cpus_values_on_gpu)
         FAIL("only these ran: %s", seen);
 }
 
-/* In a build with cuDNN, this much work goes there; a lean network never does. */
+/* In a build with cuDNN, this much work at a stride of 2 goes there; a lean network never does. */
 TEST(a_large_convolution_is_the_same_with_and_without_cudnn_on_gpu)
 {
     dn_options options = gpu_in(DN_FP16);
-    model m = random_model(cfg_of(96, 96, 3,
+    model m = random_model(cfg_of(192, 192, 3,
                                   "[conv] filters=516 activation=leaky [route] layers=0,0 [route] layers=0 "
-                                  "[conv] filters=516 size=3 pad=1 activation=swish [shortcut] from=0"));
-    const float *input = random_values(1, (size_t)96 * 96 * 3);
+                                  "[conv] filters=516 size=3 stride=2 pad=1 activation=swish"));
+    const float *input = random_values(1, (size_t)192 * 192 * 3);
     if (is_sanitized())
         skip_test("too large for compute-sanitizer");
     char description[1024];
@@ -65,9 +72,9 @@ TEST(a_large_convolution_is_the_same_with_and_without_cudnn_on_gpu)
         const float *outputs[2];
         for (options.lean = 0; options.lean < 2; options.lean++) {
             dn_net *net = load(m, options);
-            const int uses_cudnn = has_cudnn && !options.lean && dn_net_info(net)->precision != DN_FP32;
             outputs[options.lean] = forward(net, input, 1);
-            CHECK_CONTAINS(algorithm_of(net, 3), uses_cudnn ? "cuDNN" : "GEMM");
+            if (has_cudnn || options.lean)
+                CHECK_CONTAINS(algorithm_of(net, 3), options.lean ? "GEMM" : "cuDNN");
             dn_net_free(net);
         }
         check_values(m.cfg, outputs[0], outputs[1], (size_t)96 * 96 * 516, 2e-2);
@@ -98,6 +105,27 @@ TEST(values_beyond_fp16_give_right_results_on_gpu)
         const float *input = scaled(random_values(1, 3 * pixels), 3 * pixels, factors[i]);
         check_values(test_text("inputs of %g", factors[i]), forward(net, input, 1),
                      forward_once(m, (dn_options){0}, input), 32 * pixels, 1e-2);
+    }
+    dn_net_free(net);
+}
+
+/* There are no biases, so every tensor is as tiny as the input. The last input is tiny in all but one row. */
+TEST(values_below_fp16_give_right_results_on_gpu)
+{
+    enum { SIDE = 32, PIXELS = SIDE * SIDE, FILTERS = 8, FIRST = FILTERS * (1 + 3), SECOND = FILTERS * (1 + FILTERS) };
+    const float factors[] = {1e-6f, 1, 1e-15f, 1e-6f};
+    float *values = random_values(2, FIRST + SECOND);
+    memset(values, 0, FILTERS * sizeof *values);
+    memset(values + FIRST, 0, FILTERS * sizeof *values);
+    const char *layers = "[conv] filters=8 activation=leaky [max] size=3 stride=1 [conv] filters=8 activation=linear";
+    model m = model_of(cfg_of(SIDE, SIDE, 3, "%s", layers), values, FIRST + SECOND);
+    dn_net *net = load(m, gpu_in(DN_FP16));
+    for (int i = 0; i < COUNT(factors); i++) {
+        float *input = scaled(random_values(1, (size_t)3 * PIXELS), (size_t)3 * PIXELS, factors[i]);
+        for (int x = 0; i == COUNT(factors) - 1 && x < SIDE; x++)
+            input[x] = 1000;
+        check_values(test_text("inputs of %g", factors[i]), forward(net, input, 1),
+                     forward_once(m, (dn_options){0}, input), (size_t)FILTERS * PIXELS, 2e-2);
     }
     dn_net_free(net);
 }
@@ -169,6 +197,69 @@ TEST(images_larger_than_the_staging_memory_are_resized_as_on_the_cpu_on_gpu)
     }
     check_values("the inputs", planes[0], planes[1], (size_t)COUNT(images) * 96 * 64 * 3, 1e-2);
 }
+
+enum { RESIZED_VALUES = 48 * 32 * 3 };
+
+/* The input that a device makes of an image. */
+static float *resized_on(dn_options options, dn_image image)
+{
+    const int layer = 0;
+    float *planes = test_memory(RESIZED_VALUES * sizeof *planes);
+    dn_detections found;
+    dn_error error;
+    options.keep = &layer;
+    options.keep_count = 1;
+    dn_net *net = load(random_model(cfg_of(48, 32, 3, "[empty] " DETECTOR)), options);
+    CHECK_OK(dn_detect(net, &image, NULL, &found, &error));
+    CHECK_OK(dn_net_read(net, layer, planes, 1, &error));
+    dn_net_free(net);
+    return planes;
+}
+
+/* The larger size takes several strips, which start at odd rows too. */
+TEST(yuv_frames_are_resized_as_on_the_cpu_on_gpu)
+{
+    const dn_options gpu = gpu_device();
+    for (dn_format format = DN_NV12; format <= DN_YUYV; format++)
+        for (int width = 37; width < 2000; width += 1900) {
+            dn_image image = noise(width, 2 * width, 2 * width + 6);
+            image.height = width;
+            image.format = format;
+            check_values(test_text("format %d at %d", format, width), resized_on(gpu, image),
+                         resized_on((dn_options){0}, image), RESIZED_VALUES, 1e-2);
+        }
+}
+
+#ifdef DARKNET_GPU
+TEST(frames_in_pinned_memory_or_on_the_card_give_the_same_input_on_gpu)
+{
+    enum { WIDTH = 61, HEIGHT = 40, STRIDE = 70, BYTES = 2 * HEIGHT * STRIDE, HOST_TO_DEVICE = 1 };
+    const dn_options gpu = gpu_device();
+    dn_image image = noise(WIDTH, 2 * HEIGHT, STRIDE);
+    image.height = HEIGHT;
+    image.format = DN_NV12;
+    void *pinned, *on_card;
+    CHECK(!cudaMallocHost(&pinned, BYTES) && !cudaMalloc(&on_card, BYTES));
+    CHECK(!cudaMemcpy(on_card, image.pixels, BYTES, HOST_TO_DEVICE) && !cudaDeviceSynchronize());
+    const float *wanted = resized_on(gpu, image);
+
+    dn_detections found;
+    dn_error error;
+    dn_net *net = load(random_model(cfg_of(8, 8, 3, DETECTOR)), gpu);
+    image.on_device = 1;
+    CHECK(dn_detect(net, &image, NULL, &found, &error) == DN_ERROR_ARGUMENT);
+    CHECK_CONTAINS(error.message, "not in the memory of GPU 0");
+    dn_net_free(net);
+
+    image.pixels = memcpy(pinned, image.pixels, BYTES);
+    image.on_device = 0;
+    check_values("from pinned memory", resized_on(gpu, image), wanted, RESIZED_VALUES, 0);
+    image.pixels = on_card;
+    image.on_device = 1;
+    check_values("from the card", resized_on(gpu, image), wanted, RESIZED_VALUES, 0);
+    CHECK(!cudaFree(on_card) && !cudaFreeHost(pinned));
+}
+#endif
 
 /* Other programs on the card would disturb this. */
 TEST(a_network_takes_no_more_than_it_planned_on_gpu)
@@ -269,7 +360,7 @@ TEST(waiting_for_each_layer_changes_no_value_on_gpu)
     options.debug_sync = 1;
     dn_net *net = load(m, options);
     check_values(m.cfg, forward(net, input, 1), wanted, (size_t)14 * 14 * 9, 0);
-    CHECK_CONTAINS(algorithm_of(net, 0), "implicit GEMM");
+    CHECK_CONTAINS(algorithm_of(net, 0), "GEMM");
     CHECK_CONTAINS(algorithm_of(net, 1), "depthwise");
     dn_net_free(net);
 }
