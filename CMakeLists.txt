@@ -9,6 +9,7 @@ project(darknet VERSION ${version} DESCRIPTION "Darknet (YOLO) networks in one C
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS darknet.h)
 
 option(GPU "Build darknet_cuda.cu" OFF)
+option(CUBLAS "With GPU: use cuBLAS" ON)
 option(CUDNN "With GPU: use cuDNN" OFF)
 option(CUDNN_HALF "With GPU: use cuDNN, and fp16 by default" OFF)
 option(NCCL "With GPU: several GPUs sum their gradients with NCCL" OFF)
@@ -149,6 +150,9 @@ if(GPU)
     target_link_libraries(darknet_objects PUBLIC CUDA::cudart_static)
     if(NOT MSVC) # a project in plain C does not know to link it
         target_link_libraries(darknet_objects PUBLIC stdc++)
+    endif()
+    if(CUBLAS) # it is loaded at run time, from the system's library path
+        target_compile_definitions(darknet_objects PRIVATE DARKNET_CUBLAS)
     endif()
     if(CUDNN OR CUDNN_HALF)
         use_cuda_library(CUDNN cudnn)

@@ -1,4 +1,5 @@
 GPU=0
+CUBLAS=1
 CUDNN=0
 CUDNN_HALF=0
 NCCL=0
@@ -15,8 +16,8 @@ LEGACY=alexeyab
 
 # make              the darknet command, libdarknet.so, libdarknet.a, and the examples in build/
 # make demo         finds a person in a sample image with the built-in model
-# make GPU=1        with darknet_cuda.cu; add CUDNN=1 for cuDNN, or CUDNN_HALF=1 for cuDNN and fp16 by default.
-#                   NVCC names the compiler, and ARCH replaces the -gencode options that are chosen for it
+# make GPU=1        with darknet_cuda.cu and cuBLAS; add CUDNN=1 for cuDNN, or CUDNN_HALF=1 for cuDNN and fp16 by default.
+#                   NVCC names the compiler, ARCH replaces its -gencode options, and CUBLAS=0 leaves cuBLAS out
 # make NCCL=1       with GPU=1: several GPUs sum their gradients with NCCL, and not through the host
 # make MPI=1        a command that mpirun can start several times; MPICC names the compiler's wrapper
 # make LIBJPEG=0    a command that reads and writes JPEG with stb, even if libjpeg-turbo is installed
@@ -78,11 +79,12 @@ CUDA_LIBS = $(wildcard $(CUDA_HOME)/lib64 $(CUDA_HOME)/lib)
 ifeq ($(origin ARCH),undefined)
 ARCH := $(shell mkdir -p $(BUILD) && $(HOST_CC) examples/packaging/gpu_architectures.c -o $(BUILD)/gpu_architectures && \
                 $(BUILD)/gpu_architectures '$(NVCC)')
+$(if $(ARCH),,$(error GPU=1 found no architecture to build for))
 endif
 USE_CUDNN = $(filter 1,$(CUDNN) $(CUDNN_HALF))
 USE_NCCL = $(filter 1,$(NCCL))
-# conda puts cudnn.h and nccl.h beside the toolkit, but not where nvcc looks.
-CUDA_SWITCHES = $(if $(USE_CUDNN)$(USE_NCCL),-I$(CUDA_HOME)/include) $(if $(USE_CUDNN),-DDARKNET_CUDNN) \
+# conda puts the libraries' headers beside the toolkit, but not where nvcc looks.
+CUDA_SWITCHES = -I$(CUDA_HOME)/include $(if $(filter 1,$(CUBLAS)),-DDARKNET_CUBLAS) $(if $(USE_CUDNN),-DDARKNET_CUDNN) \
                 $(if $(filter 1,$(CUDNN_HALF)),-DDARKNET_HALF) $(if $(USE_NCCL),-DDARKNET_NCCL)
 CUDA_COMPILE = $(NVCC) -O2 -I. --threads 0 -Wno-deprecated-gpu-targets $(ARCH) $(CUDA_SWITCHES) -Xcompiler -fPIC,-Wall,-Wextra $(NVCCFLAGS)
 C_OPTIONS += -DDARKNET_GPU

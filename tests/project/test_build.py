@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -21,7 +22,7 @@ def targets(command):
 
 
 def switches(command):
-    return sorted(re.findall(r"-DDARKNET_(CUDNN|HALF)\b", command))
+    return sorted(re.findall(r"-DDARKNET_(CUBLAS|CUDNN|HALF)\b", command))
 
 
 @unittest.skipUnless(NVCC and shutil.which("make"), "needs nvcc and make")
@@ -57,20 +58,22 @@ class BuildTest(unittest.TestCase):
         return lines.splitlines()[-1]
 
     def major_targets(self):
-        cards = [card for card in (50, 60, 70, 75, 80, 90, 100, 120) if f"sm_{card}" in self.known]
-        return [self.hopper if card == 90 else f"sm_{card}" for card in cards] + [f"compute_{cards[-1]}"]
+        jetsons = (72, 87, 101, 110) if platform.machine() == "aarch64" else ()
+        cards = [card for card in sorted((50, 60, 70, 75, 80, 90, 100, 120, *jetsons)) if f"sm_{card}" in self.known]
+        portable = [f"compute_{cards[0]}", f"compute_{cards[-1]}"]
+        return [self.hopper if card == 90 else f"sm_{card}" for card in cards] + portable
 
 
 class Make(BuildTest):
-    def test_each_kind_of_card_is_built_once_with_ptx_for_the_newest(self):
+    def test_each_kind_of_card_is_built_once_with_ptx_for_the_oldest_and_the_newest(self):
         self.cards("8.6\n7.5\n8.6")
-        self.assertEqual(targets(self.make()), ["sm_75", "sm_86", "compute_86"])
+        self.assertEqual(targets(self.make()), ["sm_75", "sm_86", "compute_75", "compute_86"])
 
     def test_a_card_with_three_digits_is_the_newest(self):
         if "sm_120" not in self.known:
             self.skipTest("needs CUDA 12.8")
         self.cards("12.0\n8.6")
-        self.assertEqual(targets(self.make()), ["sm_86", "sm_120", "compute_120"])
+        self.assertEqual(targets(self.make()), ["sm_86", "sm_120", "compute_86", "compute_120"])
 
     def test_an_h100_gets_its_own_instructions_and_portable_ptx(self):
         if "sm_90" not in self.known:
@@ -85,14 +88,35 @@ class Make(BuildTest):
         self.cards("99.0")
         self.assertEqual(targets(self.make()), self.major_targets())
 
+    def test_a_card_older_than_nvcc_stops_the_build_unless_there_is_another(self):
+        if "sm_61" in self.known:
+            self.skipTest("needs CUDA 13")
+        self.cards("6.1")
+        with self.assertRaisesRegex(AssertionError, "6.1; that needs CUDA 12"):
+            self.make()
+        self.cards("6.1\n8.6")
+        self.assertEqual(targets(self.make()), ["sm_86", "compute_86"])
+
+    def test_a_jetson_is_known_by_its_device_tree(self):
+        self.make()
+        chips = self.folder / "compatible"
+        chips.write_bytes(b"nvidia,p3767-0005\0nvidia,tegra234\0")
+        self.assertEqual(
+            targets(self.output_of(self.folder / "gpu_architectures", NVCC, chips)), ["sm_87", "compute_87"]
+        )
+        chips.write_bytes(b"nvidia,jetson-nano\0nvidia,tegra210\0")
+        with self.assertRaisesRegex(AssertionError, "CUDA 10.2"):
+            self.output_of(self.folder / "gpu_architectures", NVCC, chips)
+
     def test_arch_overrides_the_cards(self):
         self.cards("7.5")
         self.assertEqual(targets(self.make(OWN_ARCH)), ["sm_86"])
 
     def test_the_three_builds_define_their_switches(self):
-        self.assertEqual(switches(self.make()), [])
-        self.assertEqual(switches(self.make("CUDNN=1")), ["CUDNN"])
-        self.assertEqual(switches(self.make("CUDNN_HALF=1")), ["CUDNN", "HALF"])
+        self.assertEqual(switches(self.make()), ["CUBLAS"])
+        self.assertEqual(switches(self.make("CUBLAS=0")), [])
+        self.assertEqual(switches(self.make("CUDNN=1")), ["CUBLAS", "CUDNN"])
+        self.assertEqual(switches(self.make("CUDNN_HALF=1")), ["CUBLAS", "CUDNN", "HALF"])
 
     def test_another_toolkit_in_the_environment_is_not_mixed_in(self):
         self.assertNotIn("another-toolkit", self.make("CUDNN=1"))
