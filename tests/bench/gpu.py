@@ -15,11 +15,13 @@ from pathlib import Path
 
 import networks
 import numpy as np
+import onnx_networks
 from networks import Network
 from timing import heading, row, start
 
 MIB = 1 << 20
 LARGE_BATCH = 32
+TABLES = ["detection", "onnx", "batch", "training"]
 FIRST_TIMED, ITERATIONS = 30, 99  # by then the images are decoded, and the first checkpoint comes after
 
 
@@ -64,8 +66,12 @@ def output_of(process: subprocess.Popen[str], earlier: str = "") -> str:
     return sys.exit(output[-2000:]) if process.returncode else output
 
 
+def files_of(network: Network) -> list[Path]:
+    return [network.file("onnx")] if network.source == "onnx" else [network.file("cfg"), network.file("weights")]
+
+
 def bench(args: argparse.Namespace, case: Case, precision: str) -> subprocess.Popen[str]:
-    model = case.network.file("cfg"), case.network.file("weights")
+    model = files_of(case.network)
     return launch(args, "bench", *model, "-batch", case.batch, "-precision", precision, "-seconds", args.seconds)
 
 
@@ -85,8 +91,7 @@ def bench_mib(args: argparse.Namespace, gpu: Gpu, case: Case, precision: str) ->
 
 def process_seconds(args: argparse.Namespace, network: Network, image: Path) -> float:
     began = time.perf_counter()
-    model = network.file("cfg"), network.file("weights")
-    output_of(launch(args, "detect", *model, image, "-dont_draw", "-precision", "fp16"))
+    output_of(launch(args, "detect", *files_of(network), image, "-dont_draw", "-precision", "fp16"))
     return time.perf_counter() - began
 
 
@@ -123,8 +128,10 @@ def train(args: argparse.Namespace, gpu: Gpu, case: Case, *flags: object) -> tup
 
 def time_peer(args: argparse.Namespace, case: Case) -> tuple[float, float]:
     """PyTorch's milliseconds and bytes. It has the GPU to itself, also while it tunes its kernels."""
-    model = case.network.file("cfg"), case.network.file("weights")
-    peer = start([sys.executable, Path(__file__).with_name("gpu_peer.py"), *model, case.job, case.batch], {})
+    words: list[object] = [*files_of(case.network), case.job, case.batch]
+    if case.network.source == "onnx":
+        words = [*case.network.name.split()]
+    peer = start([sys.executable, Path(__file__).with_name("gpu_peer.py"), *words], {})
     figures = peer.ask(f"time {args.seconds}"), peer.ask("memory -")
     peer.stop()
     return figures
@@ -168,6 +175,7 @@ def main() -> None:
         "--pictures", dest="images", type=Path, help="a list of labelled images to train on, instead of noise"
     )
     parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     args = parser.parse_args()
     gpu = Gpu()
     with tempfile.TemporaryDirectory() as scratch:
@@ -176,9 +184,15 @@ def main() -> None:
         specs = "yolov4-tiny:416", "yolov3:608", "yolov4:608"
         tiny, v3, v4 = (networks.prepare(spec, args.darknet, args.folder) for spec in specs)
         print(subprocess.check_output([args.darknet, "version"], text=True), end="")
-        detection_table(args, gpu, [Case("detect", network, 1) for network in (tiny, v3, v4)])
-        batch_table(args, [Case("alone", network, LARGE_BATCH) for network in (tiny, v4)])
-        training_table(args, gpu, [Case("train", tiny, 64), Case("train", v4, 16)])
+        if "detection" in args.tables:
+            detection_table(args, gpu, [Case("detect", network, 1) for network in (tiny, v3, v4)])
+        if "onnx" in args.tables:
+            models = (onnx_networks.prepare(spec, args.folder, False) for spec in ("yolov8n:640", "yolo11n:640"))
+            detection_table(args, gpu, [Case("detect", network, 1) for network in models])
+        if "batch" in args.tables:
+            batch_table(args, [Case("alone", network, LARGE_BATCH) for network in (tiny, v4)])
+        if "training" in args.tables:
+            training_table(args, gpu, [Case("train", tiny, 64), Case("train", v4, 16)])
 
 
 if __name__ == "__main__":

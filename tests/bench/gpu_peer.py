@@ -1,4 +1,5 @@
-"""PyTorch's side of the GPU benchmark: gpu_peer.py CFG WEIGHTS JOB BATCH, where JOB is detect, alone or train.
+"""PyTorch's side of the GPU benchmark: gpu_peer.py CFG WEIGHTS JOB BATCH, where JOB is detect, alone or train;
+or gpu_peer.py NAME SIZE, to detect with one of Ultralytics' networks.
 
 Each job is one CUDA graph. It answers "time SECONDS" with milliseconds, and "memory -" with its tensors' peak bytes.
 """
@@ -58,16 +59,37 @@ def train(net: Net, planes: Any) -> Job:
     return job
 
 
-def main() -> None:
-    cfg, weights, name, batch = sys.argv[1:]
-    torch.backends.cudnn.benchmark = True
+def darknet_job(cfg: str, weights: str, name: str, batch: str) -> Job:
     net = Net(Path(cfg).read_text())
     net.load(Path(weights))
     planes = torch.rand(int(batch), *(int(net.settings[key]) for key in ("channels", "height", "width")))
+    net, planes = (it.to("cuda", memory_format=torch.channels_last) for it in (net, planes))
+    return {"alone": alone, "detect": detect, "train": train}[name](net, planes)
+
+
+def ultralytics_job(name: str, size: str) -> Job:
+    """From bytes of the network's size in pinned memory to each cell's box, best score and class there."""
+    from ultralytics.nn.tasks import DetectionModel
+
+    net = DetectionModel(f"{name}.yaml", verbose=False).eval().fuse(verbose=False).requires_grad_(False)
+    net.to("cuda", torch.float16, memory_format=torch.channels_last)
+
+    def best_boxes(pixels: Any) -> Any:
+        cells = net(pixels.permute(0, 3, 1, 2).half() / 255)[0]
+        scores, classes = cells[:, 4:].max(1, keepdim=True)
+        return torch.cat([cells[:, :4], scores, classes.half()], 1)
+
+    source = torch.randint(256, (1, int(size), int(size), 3), dtype=torch.uint8).pin_memory()
+    pixels = source.cuda()
+    boxes, network = best_boxes(pixels).cpu().pin_memory(), torch.compile(best_boxes, dynamic=False)
+    return lambda: boxes.copy_(network(pixels.copy_(source, non_blocking=True)), non_blocking=True)
+
+
+def main() -> None:
+    torch.backends.cudnn.benchmark = True
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.set_stream(stream)  # the default stream cannot be captured
-    net, planes = (it.to("cuda", memory_format=torch.channels_last) for it in (net, planes))
-    job = {"alone": alone, "detect": detect, "train": train}[name](net, planes)
+    job = ultralytics_job(*sys.argv[1:]) if len(sys.argv) == 3 else darknet_job(*sys.argv[1:])
     for _ in range(3):
         job()
     torch.cuda.reset_peak_memory_stats()  # which forgets the workspaces of cuDNN's trials
