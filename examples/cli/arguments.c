@@ -98,6 +98,8 @@ static const flag flags[] = {
     {"gpus", "A,B,...", INTEGER, AT(device), -1, 1e3, "divide the work among these GPUs; -1 stands for the CPU"},
     {"nogpu", "", SWITCH, AT(no_gpu), 0, 0, "use the CPU"},
     {"precision", "NAME", TEXT, AT(precision), 0, 0, "on a GPU fp32, tf32 or fp16; on a CPU fp32, bf16 or int8 (int8 if quantised)"},
+    {"tune", "", SWITCH, AT(tune), 0, 0, "time the GPU's algorithms on this card, and cache the choices"},
+    {"algorithm", "NAME", TEXT, AT(algorithm), 0, 0, "on the GPU, use only these kernels: own, cublas or cudnn (best)"},
     {"gpu_memory", "MB", INTEGER, AT(gpu_memory), 1, 1e9, "the GPU memory limit, not counting the CUDA context"},
     {"cuda_debug_sync", "", SWITCH, AT(debug_sync), 0, 0, "wait for each layer on the GPU, so that an error names it"},
     {"mjpeg_port", "N", INTEGER, AT(port), -1, 65535, NULL},
@@ -121,6 +123,7 @@ static const char *const option_flags[][2] = {
     {"keep", "-layers"}, {"lean", "-lean"}, {"memory_limit", "-gpu_memory"}, {"overlap", "-nms"},
     {"points", "-points"}, {"precision", "-precision"}, {"seed", "-seed"}, {"threads", "-threads"},
     {"threshold", "-thresh"}, {"tile", "-tile"}, {"tile_overlap", "-tile_overlap"}, {"width", "-width"},
+    {"algorithm", "-algorithm"},
 };
 
 /* Flags of the other Darknets, and what to do instead. */

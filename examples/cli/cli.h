@@ -77,6 +77,8 @@ typedef struct arguments {
     int device;                             /* -i, or the first of -gpus; default ANY_DEVICE */
     int devices[MAX_DEVICES], device_count; /* -gpus */
     int no_gpu, gpu_memory, debug_sync;     /* -nogpu, -gpu_memory, -cuda_debug_sync */
+    const char *algorithm;                  /* -algorithm */
+    int tune;                               /* -tune */
 
     /* Detection and evaluation */
     double threshold, overlap; /* -thresh, -nms; default -1 */

@@ -28,7 +28,7 @@ typedef struct command {
 } command;
 
 /* Flags that several commands take, each between blanks. Those that take -gpus divide their work among ranks. */
-#define RUNTIME_FLAGS " width height threads lean isa i nogpu precision gpu_memory "
+#define RUNTIME_FLAGS " width height threads lean isa i nogpu precision gpu_memory tune "
 #define EVALUATION_FLAGS " thresh nms nms_kind max_detections hier letter_box names batch "
 #define DETECTION_FLAGS                                                                                                \
     " thresh nms nms_kind max_detections hier letter_box names font out ext_output dont_draw tile tile_overlap "       \

@@ -1,6 +1,7 @@
 /* Loads a network on the device that the flags choose, and turns the flags into the library's options. */
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "../cli.h"
@@ -40,14 +41,38 @@ static int choose_device(const arguments *args, dn_options *options)
     return 0;
 }
 
+/* Names the user's tuning cache in the options, and makes its folder. */
+static int find_tuning_cache(dn_options *options)
+{
+    static const char *const homes[][2] = {{"XDG_CACHE_HOME", ""}, {"LOCALAPPDATA", ""}, {"HOME", "/.cache"}};
+    static char path[MAX_PATH_BYTES];
+    for (int i = 0; i < COUNT(homes); i++) {
+        const char *home = getenv(homes[i][0]);
+        if (!home || !*home)
+            continue;
+        const size_t length = (size_t)snprintf(path, sizeof path, "%s%s/darknet", home, homes[i][1]);
+        if (make_folder(path))
+            return 1;
+        snprintf(path + length, sizeof path - length, "/tuning.txt");
+        options->tuning_cache = path;
+        return 0;
+    }
+    return fail("-tune has nowhere to keep its choices; set XDG_CACHE_HOME to a folder");
+}
+
 int network_options(dn_options *options, const arguments *args)
 {
     /* As in dn_isa. */
     static const char *const isas[] = {"best", "plain", "portable", "neon", "avx2", "avx512", "avx-vnni", "amx"};
+    static const char *const algorithms[] = {"best", "own", "cublas", "cudnn"}; /* as in dn_algorithm */
     int isa = args->isa ? find_choice("isa", args->isa, isas, COUNT(isas)) : 0;
     int precision = args->precision ? find_choice("precision", args->precision, precisions, COUNT(precisions)) : 0;
-    if (isa < 0 || precision < 0 || choose_device(args, options))
+    int algorithm = args->algorithm ? find_choice("algorithm", args->algorithm, algorithms, COUNT(algorithms)) : 0;
+    if (isa < 0 || precision < 0 || algorithm < 0 || choose_device(args, options))
         return 1;
+    if (args->tune && options->backend && find_tuning_cache(options))
+        return 1;
+    options->algorithm = (dn_algorithm)algorithm;
     options->precision = (dn_precision)precision;
     if (!options->width)
         options->width = args->width;
