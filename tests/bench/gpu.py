@@ -21,7 +21,7 @@ from timing import heading, row, start
 
 MIB = 1 << 20
 LARGE_BATCH = 32
-TABLES = ["detection", "onnx", "batch", "training"]
+TABLES = ["detection", "onnx", "batch", "training", "anchor-free"]
 FIRST_TIMED, ITERATIONS = 30, 99  # by then the images are decoded, and the first checkpoint comes after
 
 
@@ -181,8 +181,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         args.folder, args.darknet = Path(scratch), args.darknet.resolve()
         args.images = (args.images or write_images(args.folder)).resolve()
-        specs = "yolov4-tiny:416", "yolov3:608", "yolov4:608"
-        tiny, v3, v4 = (networks.prepare(spec, args.darknet, args.folder) for spec in specs)
+        specs = "yolov4-tiny:416", "yolov3:608", "yolov4:608", "anchor-free:320"
+        tiny, v3, v4, anchor_free = (networks.prepare(spec, args.darknet, args.folder) for spec in specs)
         print(subprocess.check_output([args.darknet, "version"], text=True), end="")
         if "detection" in args.tables:
             detection_table(args, gpu, [Case("detect", network, 1) for network in (tiny, v3, v4)])
@@ -193,6 +193,8 @@ def main() -> None:
             batch_table(args, [Case("alone", network, LARGE_BATCH) for network in (tiny, v4)])
         if "training" in args.tables:
             training_table(args, gpu, [Case("train", tiny, 64), Case("train", v4, 16)])
+        if "anchor-free" in args.tables:
+            training_table(args, gpu, [Case("train", anchor_free, 64)])
 
 
 if __name__ == "__main__":

@@ -46,14 +46,19 @@ def detect(net: Net, planes: Any) -> Job:
 
 
 def train(net: Net, planes: Any) -> Job:
-    """In bfloat16, with the same batch each time, and the heads' mean square for a loss."""
+    """In bfloat16, with the same batch each time. [anchor_free] has its real loss, and [yolo] heads a mean square."""
+    low, high = torch.tensor([0, 0.2, 0.2, 0.05, 0.05]), torch.tensor([0, 0.8, 0.8, 0.4, 0.4])  # as in gpu.py's images
+    labels = torch.lerp(low, high, torch.rand(len(planes), 10, 5)).to(planes.device)
     optimiser = torch.optim.SGD(net.parameters(), 1e-5, 0.9, weight_decay=5e-4, fused=True)
 
     def job() -> None:
         optimiser.zero_grad()
         with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
             heads = net(planes)
-        torch.stack([head.square().mean() for head in heads]).sum().backward()
+        if net.sections[-1]["type"] == "anchor_free":
+            net.layers[-1].loss(heads, labels).backward()
+        else:
+            torch.stack([head.square().mean() for head in heads]).sum().backward()
         optimiser.step()
 
     return job

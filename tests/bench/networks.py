@@ -60,6 +60,66 @@ def yolo_fastest() -> str:
     return "\n\n".join(["[net]\nwidth=320\nheight=320\nchannels=3", *layers]) + "\n"
 
 
+def anchor_free() -> str:
+    """A residual backbone, a path aggregation network and decoupled branches, with 2.7 million parameters."""
+    layers: list[str] = []
+
+    def add(layer: str) -> int:
+        layers.append(layer)
+        return len(layers) - 1
+
+    def conv(filters: int, size: int = 3, stride: int = 1) -> int:
+        keys = f"batch_normalize=1\nfilters={filters}\nsize={size}\nstride={stride}\npad=1\nactivation=swish"
+        return add(f"[convolutional]\n{keys}")
+
+    def residual(width: int) -> int:
+        conv(width // 2, 1)
+        conv(width)
+        return add("[shortcut]\nfrom=-3")
+
+    def fuse(other: int, width: int) -> int:
+        add(f"[route]\nlayers=-1,{other}")
+        conv(width, 1)
+        return residual(width)
+
+    conv(16, 3, 2)
+    ends = {}  # the last layer of each width
+    for width, blocks in (32, 1), (64, 2), (128, 2), (256, 1):
+        conv(width, 3, 2)
+        for _ in range(blocks):
+            ends[width] = residual(width)
+    for width in 128, 64:
+        add("[upsample]")
+        ends[width] = fuse(ends[width], width)
+    for width in 128, 256:
+        conv(width // 2, 3, 2)
+        ends[width] = fuse(ends[width], width)
+    head = "[anchor_free]\nclasses=80\nbins=16"
+    for key, filters in ("box_layers", 64), ("layers", 80):
+        branches = []
+        for width in 64, 128, 256:
+            add(f"[route]\nlayers={ends[width]}")
+            conv(filters)
+            branches.append(str(conv(filters)))
+        head += f"\n{key}={','.join(branches)}"
+    return "\n\n".join(["[net]\nwidth=320\nheight=320\nchannels=3\nbatch=16\nmax_batches=1000", *layers, head]) + "\n"
+
+
+def predictor_weights(sections: list[str], random: np.random.Generator) -> bytes:
+    """For the [anchor_free] that is the last section, whose branches end in convolutions."""
+    keys = dict(re.findall(r"(\w+)\s*=\s*(.*)", sections[-1]))
+    biases = {
+        "box_layers": np.tile(-0.5 * np.arange(int(keys["bins"])), 4),
+        "layers": np.full(int(keys["classes"]), -7),
+    }
+    arrays = []
+    for key, bias in biases.items():
+        for layer in keys[key].split(","):
+            channels = int(re.findall(r"filters\s*=\s*(\d+)", sections[int(layer)])[0])
+            arrays += [bias, random.uniform(-1, 1, len(bias) * channels) / channels**0.5]
+    return bytes(np.concatenate(arrays).astype("<f4").tobytes())
+
+
 def write_weights(cfg: str, table: str, path: Path) -> None:
     """Values neither vanish nor explode, and few boxes pass the threshold. `table` is what `darknet info` prints."""
     sections = re.split(r"(?m)^\s*\[", re.sub(r"#.*", "", cfg))[2:]
@@ -80,6 +140,8 @@ def write_weights(cfg: str, table: str, path: Path) -> None:
             gain = 0.2 if feeds_head else 1.0 if "linear" in section else 1.8
             arrays.append(random.uniform(-1, 1, filters * fan_in) * (3 * gain / fan_in) ** 0.5)
             file.write(np.concatenate(arrays).astype("<f4").tobytes())
+        if sections[-1].startswith("anchor_free"):
+            file.write(predictor_weights(sections, random))
 
 
 def write_input(network: Network, channels: int, size: int, highest: int = 1) -> None:
@@ -91,7 +153,8 @@ def prepare(spec: str, darknet: Path, folder: Path) -> Network:
     """`spec` is NAME:SIZE for a network of cfg/, or PATH.cfg:SIZE for any other whose weights are all convolutions."""
     name, size = spec.rsplit(":", 1)
     source = Path(name) if name.endswith(".cfg") else ROOT / "cfg" / f"{name}.cfg"
-    cfg = yolo_fastest() if name == "yolo-fastest-1.1" else source.read_text()
+    generators = {"yolo-fastest-1.1": yolo_fastest, "anchor-free": anchor_free}
+    cfg = generators[name]() if name in generators else source.read_text()
     cfg = re.sub(r"(?m)^(width|height)\s*=.*", rf"\1={size}", cfg)
     network = Network(f"{source.stem} {size}", folder / f"{source.stem}-{size}")
     network.file("cfg").write_text(cfg)

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_anchor_free import AnchorFree
 
 Section = dict[str, str]
-HEADER_BYTES = 20
-ACTIVATIONS = {"linear": nn.Identity(), "leaky": nn.LeakyReLU(0.1, inplace=True), "mish": nn.Mish()}
+HEADER = np.array([0, 2, 5, 0, 0], "<i4").tobytes()
+ACTIVATIONS = {"linear": nn.Identity(), "leaky": nn.LeakyReLU(0.1, inplace=True), "mish": nn.Mish(), "swish": nn.SiLU()}
 
 
 def read_cfg(text: str) -> list[Section]:
@@ -53,7 +54,7 @@ def plain_layer(keys: Section) -> Any:
 
 
 class Net(nn.Module):  # type: ignore[misc]
-    """Gives the inputs of its [yolo] and [softmax] layers."""
+    """Gives the inputs of its [yolo] and [softmax] layers, or what the predictors of its [anchor_free] give."""
 
     def __init__(self, cfg: str) -> None:
         super().__init__()
@@ -63,9 +64,14 @@ class Net(nn.Module):  # type: ignore[misc]
         widths = {-1: int(self.settings["channels"])}
         for i, keys in enumerate(self.sections):
             named = keys.get("layers") or keys.get("from")
+            if keys["type"] == "anchor_free":
+                named = f"{keys.get('box_layers', named)},{named}"
             self.sources.append([j + i if j < 0 else j for j in integers(named)] if named else [])
-            convolves = keys["type"] == "convolutional"
-            self.layers.append(convolution(keys, widths[i - 1]) if convolves else plain_layer(keys))
+            if keys["type"] == "anchor_free":
+                self.layers.append(AnchorFree(keys, [widths[j] for j in self.sources[i]]))
+            else:
+                convolves = keys["type"] == "convolutional"
+                self.layers.append(convolution(keys, widths[i - 1]) if convolves else plain_layer(keys))
             widths[i] = int(keys.get("filters", widths[i - 1]))
             if keys["type"] == "route":
                 widths[i] = sum(widths[j] for j in self.sources[i]) // int(keys.get("groups", 1))
@@ -75,7 +81,8 @@ class Net(nn.Module):  # type: ignore[misc]
         kept: dict[int, Tensor] = {}
         outputs = []
         for i, (keys, layer) in enumerate(zip(self.sections, self.layers, strict=True)):
-            parts = [kept.pop(j) if self.last_reader[j] == i else kept[j] for j in self.sources[i]]
+            parts = [kept[j] for j in self.sources[i]]
+            kept = {j: value for j, value in kept.items() if self.last_reader[j] > i}
             if keys["type"] == "route":
                 if "groups" in keys:
                     parts = [part.chunk(int(keys["groups"]), 1)[int(keys["group_id"])] for part in parts]
@@ -84,6 +91,8 @@ class Net(nn.Module):  # type: ignore[misc]
                 x = x + parts[0]
             elif keys["type"] in ("yolo", "softmax"):
                 outputs.append(x)
+            elif keys["type"] == "anchor_free":
+                outputs += layer(parts)
             else:
                 x = layer(x)
             if i in self.last_reader:
@@ -97,24 +106,28 @@ class Net(nn.Module):  # type: ignore[misc]
             normalized = conv.bias is None
             arrays += [norm.bias, norm.weight, norm.running_mean, norm.running_var] if normalized else [conv.bias]
             arrays.append(conv.weight)
+        for predictor in getattr(self.layers[-1], "predictors", []):
+            arrays += [predictor.bias, predictor.weight]
         return [array.detach() for array in arrays]
 
     def load(self, path: Path) -> None:
-        values, arrays = torch.from_numpy(np.fromfile(path, "<f4", offset=HEADER_BYTES)), self.arrays()
+        values, arrays = torch.from_numpy(np.fromfile(path, "<f4", offset=len(HEADER))), self.arrays()
         for array, part in zip(arrays, values.split([array.numel() for array in arrays]), strict=True):
             array.copy_(part.view(array.shape))
 
     def save(self, path: Path) -> None:
-        path.write_bytes(bytes(HEADER_BYTES) + b"".join(array.numpy().tobytes() for array in self.arrays()))
+        path.write_bytes(HEADER + b"".join(array.numpy().tobytes() for array in self.arrays()))
 
     def optimiser(self) -> Any:
         """Biases and scales do not decay."""
-        rate, momentum, decay = (float(self.settings[key]) for key in ("learning_rate", "momentum", "decay"))
+        rate, decay = (float(self.settings[key]) for key in ("learning_rate", "decay"))
         groups = [
             {"params": [array for array in self.parameters() if array.dim() > 1], "weight_decay": decay},
-            {"params": [array for array in self.parameters() if array.dim() == 1]},
+            {"params": [array for array in self.parameters() if array.dim() == 1], "weight_decay": 0},
         ]
-        return torch.optim.SGD(groups, rate, momentum, foreach=True)
+        if self.settings.get("adamw") == "1":  # Darknet adds its `eps` to gradients that are sums over the batch
+            return torch.optim.AdamW(groups, rate, eps=float(self.settings["eps"]) / int(self.settings["batch"]))
+        return torch.optim.SGD(groups, rate, float(self.settings["momentum"]), foreach=True)
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:

@@ -30,8 +30,11 @@ def main() -> None:
     labels = torch.from_numpy(np.loadtxt(Path(image).with_suffix(".txt"), np.float32)).expand(batch, -1, -1)
 
     def step() -> None:
-        losses = [yolo_loss(keys, inputs.shape[-1], x, labels) for keys, x in zip(heads, net(inputs), strict=True)]
-        (torch.stack(losses).sum() / batch).backward()
+        if heads:
+            losses = [yolo_loss(keys, inputs.shape[-1], x, labels) for keys, x in zip(heads, net(inputs), strict=True)]
+            (torch.stack(losses).sum() / batch).backward()
+        else:
+            net.layers[-1].loss(net(inputs), labels).backward()
         optimiser.step()
         optimiser.zero_grad()
 

@@ -1,7 +1,7 @@
 """Times a training step beside PyTorch's on the CPU: the forward pass, the loss, the backward pass and the update.
 
-Both train on copies of one image, with plain [yolo] heads. PyTorch is given its batch ready made, while our step
-includes the loader. Before the timing, one step without dropout must change the weights alike in both.
+Both train on copies of one image, with plain [yolo] heads or with [anchor_free]. PyTorch is given its batch ready made,
+while our step includes the loader. Before the timing, one step without dropout must change the weights alike in both.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ import numpy as np
 from networks import Network
 from timing import OURS, SETTLE_SECONDS, Engine, heading, row, start
 
-USUAL = ["yolo-fastest-1.1:320", "yolov4-tiny:416"]
+USUAL = ["yolo-fastest-1.1:320", "yolov4-tiny:416", "anchor-free:320"]
 LAYOUTS = ["contiguous_format", "channels_last"]
 BATCH = 16
 TOLERANCE = 0.05  # of the step's length; rounding tips some values over the kinks of leaky and maxpool
