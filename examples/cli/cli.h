@@ -453,6 +453,8 @@ int run_convert(const arguments *args);
 /* dn_convert_onnx, with -width and -height. */
 int convert_model(const arguments *args, const model_files *files, int as_detector, const char *cfg,
                   const char *weights);
+/* Takes one or two operands as an ONNX model, after any [onnx] cfg, and protects its files. */
+int find_onnx_operands(model_files *files, char **operands, int count);
 int run_quantize(const arguments *args);
 int run_version(const arguments *args);
 

@@ -136,8 +136,8 @@ static const command commands[] = {
     {"export", "CFG WEIGHTS MODEL.onnx", 3, 3, run_export, LAYERS,
      "Writes the model as ONNX, with its class names, for other runtimes.",
      "obj.cfg obj.weights obj.onnx -boxes", " boxes names width height batch "},
-    {"convert", "CFG WEIGHTS NAME", 1, 1, run_convert, MODEL,
-     "Writes an ONNX model as NAME.cfg and NAME.weights, which can be trained.",
+    {"convert", "[CFG] MODEL NAME", 2, 3, run_convert, NO_MODEL,
+     "Writes an ONNX model as NAME.cfg and NAME.weights, which can be trained. One without metadata needs its [onnx] cfg.",
      "yolo11n.onnx tiny", " detector names width height overwrite "},
     {"quantize", "CFG WEIGHTS IMAGES OUT", 2, 2, run_quantize, MODEL,
      "Calibrates a model on a folder or a list of images, and writes it in int8: smaller, and faster on a CPU.",
@@ -228,10 +228,10 @@ static int fail_with_usage(const command *c)
     return fail("usage: darknet %s %s", c->name, c->usage);
 }
 
-/* The index of the operand that the usage calls OUT, MODEL.h or MODEL.onnx; or -1. */
+/* The index of the operand that the usage calls OUT, MODEL.h or MODEL.onnx, or of convert's NAME; or -1. */
 static int find_output(const command *c, const arguments *args)
 {
-    if (strstr(c->usage, "MODEL.") || strstr(c->usage, "IMAGES OUT"))
+    if (strstr(c->usage, "MODEL.") || strstr(c->usage, "IMAGES OUT") || c->run == run_convert)
         return args->operand_count - 1;
     if (strstr(c->usage, "CFG OUT"))
         return 1;

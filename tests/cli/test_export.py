@@ -43,6 +43,9 @@ NETWORKS = {
     "weighted shortcuts": STEM + "[conv] filters=8 [shortcut] from=0 weights_type=per_feature "
     "[shortcut] from=0,1 weights_type=per_channel weights_normalization=softmax "
     "[shortcut] from=2 weights_type=per_channel weights_normalization=relu",
+    "ranges": STEM + "[conv] filters=6 [route] layers=0,1,0 ranges=2,5,0,6,7,1",
+    "attention": STEM + "[conv] filters=8 stride=2 [conv] filters=6 [attention] layers=0,1,2 heads=2",
+    "anchor-free": STEM + "[conv] filters=5 stride=2 [anchor_free] layers=0,1 classes=3 bins=4",
     "losses": STEM + "[iseg] classes=3 ids=5 [contrastive]",
     "YOLOv1": STEM + "[avg] [conn] output=52 [detection] side=2 num=2 classes=3",
 }
@@ -51,6 +54,8 @@ HEADS = {
     "scale_x_y=1.2 [route] layers=0 [conv] filters=7 stride=2 [yolo] classes=2 anchors=1,2 new_coords=1",
     "gaussian": "[conv] filters=22 activation=linear [Gaussian_yolo] classes=2 num=2 anchors=1,2,3,4 "
     "yolo_point=left_top",
+    "anchor-free": "[conv] filters=5 stride=4 [anchor_free] layers=0,1 classes=3 bins=4",
+    "plain distances": "[anchor_free] layers=0 classes=3 bins=1",
     "region": "[conv] filters=14 activation=linear [region] classes=2 num=2 anchors=1,2,3,4 softmax=1",
     "detection": "[avg] [conn] output=1053 [detection] side=9 num=2 classes=3",
     "rooted detection": "[avg] [conn] output=1053 [detection] side=9 num=2 classes=3 softmax=1 sqrt=1",

@@ -48,18 +48,15 @@ int convert_model(const arguments *args, const model_files *files, int as_detect
     return 0;
 }
 
-int run_convert(const arguments *args)
+static int write_outputs(const arguments *args, char paths[OUTPUTS][MAX_PATH_BYTES])
 {
-    char paths[OUTPUTS][MAX_PATH_BYTES];
     detector d = {.args = args};
     dn_error error;
-    if (name_outputs(paths, args->rest[0]))
-        return 1;
     if (dn_net_load(&d.net, args->model.cfg, args->model.weights, &(dn_options){.dry_run = 1}, &error))
         return fail("%s", error.message);
     const dn_info *info = dn_net_info(d.net);
-    const int keeps_classes = info->heads || !args->as_detector;
-    int failed = check_takes_images(d.net) || (keeps_classes && find_class_names(&d, NULL));
+    const int keeps_classes = info->heads || (info->task == DN_TASK_CLASSIFY && !args->as_detector);
+    int failed = keeps_classes && find_class_names(&d, NULL);
     const int has_names = d.names.count && !find_input(paths[NAMES]);
     for (int i = 0; i < NAMES + has_names && !failed; i++)
         failed = check_new_file(args, paths[i]);
@@ -67,6 +64,30 @@ int run_convert(const arguments *args)
              (has_names && write_names(&d.names, info->classes, paths[NAMES]));
     for (int i = 0; i < NAMES + has_names && !failed; i++)
         print_line(stdout, "Wrote %s", paths[i]);
+    if (!failed && !keeps_classes)
+        warning("%s: its neck and head are new, so its results mean nothing until it is trained", paths[CFG]);
     close_detector(&d);
     return failed;
+}
+
+int find_onnx_operands(model_files *files, char **operands, int count)
+{
+    if (find_model_files(files, operands, count))
+        return 1;
+    if (!files->is_onnx)
+        return fail("%s is a cfg of layers, which can be trained as it is; give an ONNX model", operands[0]);
+    if (count > 1 && !files->weights)
+        return fail("%s holds its own weights, so leave %s out", operands[0], operands[1]);
+    protect_input(files->onnx);
+    protect_input(files->names);
+    return 0;
+}
+
+int run_convert(const arguments *args)
+{
+    char paths[OUTPUTS][MAX_PATH_BYTES];
+    arguments with_model = *args;
+    return name_outputs(paths, args->operands[args->operand_count - 1]) ||
+           find_onnx_operands(&with_model.model, args->operands, args->operand_count - 1) ||
+           write_outputs(&with_model, paths);
 }

@@ -368,6 +368,19 @@ static int check_flags(const arguments *args)
     return 0;
 }
 
+static int check_patience(const project *p)
+{
+    dn_cfg *cfg;
+    if (p->valid || is_worker(p->args))
+        return 0;
+    if (load_cfg(&cfg, p->args->operands[1]))
+        return 1;
+    if (dn_cfg_number(cfg, -1, "patience") > 0)
+        warning("%s: patience has no effect, as nothing is evaluated; add -map to stop early", p->args->operands[1]);
+    dn_cfg_free(cfg);
+    return 0;
+}
+
 /* Changes no run's files, as loading the trainer may still fail. _best is scored first, while memory is free. */
 static int prepare_backup(training_run *r)
 {
@@ -450,9 +463,9 @@ static int start_files(training_run *r)
 int run_train(const arguments *args)
 {
     training_run r = {0};
-    int status =
-        any_failed(args, check_flags(args) || open_project(&r.project, args, TO_TRAIN) || prepare_backup(&r)) ||
-        any_failed(args, compare_validation_sets(&r.project)) || load_trainer(&r);
+    int status = any_failed(args, check_flags(args) || open_project(&r.project, args, TO_TRAIN) ||
+                                      check_patience(&r.project) || prepare_backup(&r)) ||
+                 any_failed(args, compare_validation_sets(&r.project)) || load_trainer(&r);
     if (!status) {
         measure_for_report(&r.project);
         catch_stop_signals("\nSaving after this iteration. Another Ctrl-C ends at once, without saving.\n");

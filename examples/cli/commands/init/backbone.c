@@ -92,7 +92,7 @@ int check_convertible(const model_files *model)
 {
     dn_net *net;
     dn_error error;
-    if (dn_net_load(&net, model->cfg, model->weights, &(dn_options){.dry_run = 1}, &error))
+    if (dn_net_load(&net, model->cfg, model->weights, &(dn_options){.threads = 1, .lean = 1}, &error))
         return fail("%s", error.message);
     int failed = check_takes_images(net);
     dn_net_free(net);

@@ -362,12 +362,7 @@ static int find_start_model(setup *s)
         s->weights = count > 1 ? operands[1] : NULL;
         return 0;
     }
-    if (find_model_files(&s->onnx, operands, count))
-        return 1;
-    if (count > 1 && !s->onnx.weights)
-        return fail("%s holds its own weights, so leave %s out", operands[0], operands[1]);
-    protect_input(s->onnx.onnx);
-    return check_convertible(&s->onnx);
+    return find_onnx_operands(&s->onnx, operands, count) || check_convertible(&s->onnx);
 }
 
 int run_init(const arguments *args)
