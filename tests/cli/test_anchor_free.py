@@ -5,14 +5,9 @@ import random
 import re
 
 from support.command import noise_ppm
-from support.squares import TRAIN, TrainingTest, classifier, detector, network
+from support.squares import TRAIN, TrainingTest, anchor_free, detector
 
-RECIPE = {"adamw": 1, "shuffle": 1, "policy": "cosine", "ema_decay": 0.99, "batch_norm_momentum": 0.1}
 FINAL = ("net.cfg", "backup/net_final.weights")
-
-
-def anchor_free(classes=2, **options):
-    return network(f"[anchor_free]\nlayers=0,1\nclasses={classes}\nbins=4\n", **RECIPE | options)
 
 
 class HeadTest(TrainingTest):
@@ -98,7 +93,6 @@ class Teachers(HeadTest):
         self.write("one.names", "blue\n")
         self.write("one.data", "classes=1\nnames=one.names\ntrain=one.txt\n")
         self.write("one.txt", "obj/0.ppm\n")
-        self.write("sorter.cfg", classifier())
         teacher = "-teacher", "teacher.cfg", "-teacher_weights", "teacher.weights"
         for words, *parts in [
             (["obj.data", "net.cfg", *teacher[:2]], "teacher.cfg", "-teacher_weights"),

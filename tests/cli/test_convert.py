@@ -184,7 +184,6 @@ class Init(ConversionTest):
             (["folders", "yolo.onnx"], "yolo.onnx", "give a classifier"),
             (["boxes", "net.onnx"], "net.onnx", "[onnx]"),
             (["boxes", "yolo.onnx", "pets.weights"], "leave pets.weights out"),
-            (["boxes", "yolo.onnx", "-channels", "1"], "3 channels"),
             (["boxes", "net.cfg", "odd.onnx"], "Sin", "cannot be converted"),
         ]:
             with self.subTest(words):

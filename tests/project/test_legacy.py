@@ -186,6 +186,18 @@ class Layout:
         self.lib.free_network_ptr(net)
         self.assert_like_command(rows, "square.ppm")
 
+    def test_an_anchor_free_head_gives_the_commands_boxes(self):
+        rng = random.Random(3)
+        self.write(
+            "net.cfg",
+            CFG.partition("[yolo]")[0] + f"[anchor_free]\nlayers=0\nclasses=3\nbins=2\nnms_thresh={OVERLAP}\n",
+        )
+        self.write("net.weights", weights([rng.uniform(-0.15, 0.15) for _ in range(16 * 193 + 11 * 17)]))
+        net = self.load()
+        rows = self.detect(net, "square.ppm")
+        self.lib.free_network_ptr(net)
+        self.assert_like_command(rows, "square.ppm")
+
     def test_nms_by_objectness_clears_whole_boxes(self):
         scores = [(c_float * 1)(0.5) for _ in range(3)]
         places = [(0.5, 0.6), (0.52, 0.9), (0.1, 0.7)]

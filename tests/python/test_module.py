@@ -11,7 +11,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from support.command import DARKNET, REPOSITORY, SHARED, CommandTest, ppm
-from support.squares import classifier, detector
+from support.squares import anchor_free, classifier, detector
 
 MODULE = REPOSITORY / "examples/python"
 HEADER = re.sub(r"/\*.*?\*/", "", (REPOSITORY / "darknet.h").read_text().split("== Basics")[0], flags=re.DOTALL)
@@ -304,8 +304,10 @@ class Training(ModuleTest):
             pixels[top : top + 6, left : left + 6, index % 2] = 255
             yield pixels, [darknet.Label(index % 2, (left, top, left + 6, top + 6))]
 
-    def trainer(self, cfg, weights=None):
-        return darknet.Trainer(self.folder / self.write("net.cfg", cfg), darknet.Dataset(self.squares(64)), weights)
+    def trainer(self, cfg, weights=None, **options):
+        return darknet.Trainer(
+            self.folder / self.write("net.cfg", cfg), darknet.Dataset(self.squares(64)), weights, **options
+        )
 
     def test_a_detector_learns_from_arrays(self):
         trainer, unseen, history = self.trainer(detector(max_batches=600)), darknet.Dataset(self.squares(20, 1)), []
@@ -318,6 +320,32 @@ class Training(ModuleTest):
         best = self.folder / "best.weights"
         self.assertEqual([trainer.keep_best(score, best) for score in (0.8, 0.7)], [True, False])
         self.assertEqual(darknet.Network(self.folder / "net.cfg", best).evaluate(unseen, coco=True), metrics)
+
+    def test_the_score_suits_the_head_and_patience_ends_a_run(self):
+        unseen, best = darknet.Dataset(self.squares(20, 1)), self.folder / "best.weights"
+        for cfg, field in (detector(max_batches=900), "score"), (anchor_free(epochs=60, patience=1), "coco_ap"):
+            trainer = self.trainer(cfg)
+            trainer.train(lambda progress: progress.iteration == 200)
+            self.assertTrue(0 < trainer.score(unseen) == getattr(trainer.evaluate(unseen, coco=True), field))
+        progress = trainer.train(lambda progress: trainer.keep_best(1 / progress.iteration, best) and None)
+        self.assertEqual((progress.iteration, progress.finished, progress.stopped_early), (201 + 16, True, True))
+
+    def test_a_teacher_changes_what_is_learnt_and_may_be_closed_meanwhile(self):
+        def learnt(**options):
+            trainer = self.trainer(anchor_free(max_batches=3), **options)
+            if options:
+                options.pop("teacher").close()
+            gc.collect()
+            trainer.train()
+            trainer.save(self.folder / "learnt", "weights")
+            return self.read("learnt")
+
+        taught = learnt(teacher=self.network("pets"))
+        self.assertEqual(learnt(teacher=self.network("pets"), teacher_classes=[0, 1]), taught)
+        self.assertEqual(len({taught, learnt(), learnt(teacher=self.network("pets"), teacher_classes=[1, None])}), 3)
+        for options in {"teacher_classes": [0, 1]}, {"teacher": self.network("pets"), "teacher_classes": [0]}:
+            self.assertRaisesRegex(darknet.ArgumentError, "teacher_classes", learnt, **options)
+        self.assertRaisesRegex(darknet.UnsupportedError, "cannot teach", learnt, teacher=self.network("colours"))
 
     def test_a_run_that_the_callback_stops_resumes_exactly(self):
         cfg, stopped = detector(max_batches=6), self.trainer(detector(max_batches=6))

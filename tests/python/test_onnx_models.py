@@ -2,6 +2,7 @@
 
 import pickle
 
+from support import convertible
 from support import onnx_tasks as tasks
 from support.command import ppm
 
@@ -36,6 +37,21 @@ class Tasks(test_module.ModuleTest):
         self.assertEqual([len(net.detect(self.image, **one)) for one in options], [2, 1, 1, 3])
         found = net.detect(self.image)[0]
         self.assertEqual((len(found), found.mask, found.keypoints, found.angle, found.corners), (4, *[None] * 4))
+
+    def test_a_conversion_writes_what_the_command_does(self):
+        self.write("yolo.onnx", convertible.dfl_detector())
+        self.write("net.onnx", convertible.classifier())
+        self.write("net.cfg", convertible.CLASSIFIER_CFG)
+        files = self.folder / "ours.cfg", self.folder / "ours.weights"
+        for model, flags in (
+            (["yolo.onnx"], []),
+            (["net.cfg", "net.onnx"], []),
+            (["net.cfg", "net.onnx"], ["-detector"]),
+        ):
+            darknet.Network(*(self.folder / name for name in model)).convert(*files, detector=bool(flags))
+            self.darknet("convert", *model, "theirs", "-overwrite", *flags)
+            self.assertEqual([self.read(it) for it in files], [self.read("theirs.cfg"), self.read("theirs.weights")])
+        self.assertRaisesRegex(darknet.ArgumentError, "give an ONNX model", self.network("pets").convert, *files)
 
     def test_keypoints_angles_and_corners_are_in_pixels(self):
         (found,) = self.load(tasks.pose_model()).detect(self.image)

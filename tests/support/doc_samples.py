@@ -88,7 +88,7 @@ class SampleTest(CommandTest):
 
     def write_onnx_models(self):
         """Our own exports stand in. Their metadata has all that a cfg would say."""
-        for name in "yolo11n", "yolo11n-seg", "yolox_nano":
+        for name in "yolo11n", "yolo11s", "yolo11n-seg", "yolox_nano":
             self.darknet("export", "obj.cfg", "obj.weights", f"{name}.onnx")
         self.darknet("export", "colours.cfg", "colours.weights", "yolo11n-cls.onnx")
         self.write("cfg/onnx/yolox.cfg", "[onnx]\n")

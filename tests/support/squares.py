@@ -25,6 +25,11 @@ def detector(classes=2, **options):
     return network(f"{head}[yolo]\nclasses={classes}\nnum=1\nanchors=6,6\njitter=.1\n", **options)
 
 
+def anchor_free(classes=2, **options):
+    recipe = {"adamw": 1, "shuffle": 1, "policy": "cosine", "ema_decay": 0.99, "batch_norm_momentum": 0.1}
+    return network(f"[anchor_free]\nlayers=0,1\nclasses={classes}\nbins=4\n", **recipe | options)
+
+
 def classifier(**options):
     return network("[avgpool]\n[connected]\noutput=2\nactivation=linear\n[softmax]\n", **options)
 

@@ -306,6 +306,10 @@ class dn_metrics(Struct):
     )
 
 
+class dn_convert_options(Struct):
+    _fields_ = fields((POINTER(dn_options), "network"), (c_int, "detector"))
+
+
 class dn_train_options(Struct):
     _fields_ = fields(
         (POINTER(dn_options), "network"),
@@ -355,6 +359,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "dn_net_write": [Handle, c_int, c_void_p, c_int],
     "dn_net_output": [Handle, c_int, c_int, POINTER(dn_array)],
     "dn_export_onnx": [c_char_p, c_char_p, c_char_p, Options, c_int],
+    "dn_convert_onnx": [c_char_p, c_char_p, c_char_p, c_char_p, POINTER(dn_convert_options)],
     "dn_detections_copy": [POINTER(dn_detections), POINTER(dn_detections), Hooks],
     "dn_detection_mask": [POINTER(dn_detections), c_int, c_int, c_int, c_void_p],
     "dn_detect_batch": [Handle, Image, c_int, POINTER(dn_detect_options), POINTER(dn_detections)],

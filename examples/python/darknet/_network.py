@@ -289,6 +289,15 @@ class Network(Closable):
 
         run_interruptibly(write)
 
+    def convert(self, cfg: FilePath, weights: FilePath, *, detector: bool = False) -> None:
+        """Writes an ONNX model as a cfg and weights, which can be trained, at the network's size. With `detector`, a
+        classifier becomes the backbone of a new detector of 320 x 320."""
+        _, height, width = (0, 0, 0) if detector and self.task == "classify" else self._input
+        network = api.dn_options(width=width, height=height, hooks=HOOKS)
+        options = api.dn_convert_options(network=ctypes.pointer(network), detector=detector)
+        files = c_path(cfg), c_path(weights), c_path(self._cfg), c_path(self._weights)
+        run_interruptibly(partial(call, library.dn_convert_onnx, *files, options))
+
     def reset(self) -> None:
         """Starts the sequences of a recurrent network anew."""
         with self._handle.lock:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+from collections.abc import Sequence
 from functools import partial
 from typing import Callable, Literal, NamedTuple
 
 from . import _api as api
 from ._calls import call, run_interruptibly, should_stop
 from ._datasets import Dataset, Metrics, evaluate
+from ._errors import ArgumentError
 from ._handles import Closable, Handle
 from ._library import FilePath, c_enum, c_path, library
-from ._network import Precision, c_options
+from ._network import Network, Precision, c_options
 from ._published import model_files
 
 QUICK_STEP_SECONDS = 0.1  # a signal can wait for such an iteration, which is then spared the cost of a thread
@@ -30,11 +32,19 @@ class Progress(NamedTuple):
     rate: float
     seen: int
     seconds: float
+    stopped_early: bool
 
 
 def read_progress(trainer: ctypes.c_void_p) -> Progress:
     now = library.dn_trainer_progress(trainer).contents
-    return Progress(*(getattr(now, name) for name in Progress._fields))._replace(finished=bool(now.finished))
+    progress = Progress(*(getattr(now, name) for name in Progress._fields))
+    return progress._replace(finished=bool(now.finished), stopped_early=bool(now.stopped_early))
+
+
+def c_teacher_classes(classes: Sequence[int | None], teacher: Network | None) -> ctypes.Array[ctypes.c_int]:
+    if teacher is None or len(classes) != teacher._classes:
+        raise ArgumentError("teacher_classes needs a teacher, and a number or None for each of its classes")
+    return (ctypes.c_int * len(classes))(*(-1 if one is None else one for one in classes))
 
 
 class Measure(NamedTuple):
@@ -49,6 +59,7 @@ class Trainer(Closable):
     """`weights` may be None, a backbone, a model with other classes, or a checkpoint to resume from.
 
     The cfg gives the schedule. The options are as in dn_train_options and dn_options: zero means default.
+    A `teacher` on the same device is distilled. `teacher_classes` has, for each of its classes, ours or None.
     """
 
     def __init__(
@@ -65,11 +76,18 @@ class Trainer(Closable):
         memory_limit: int = 0,
         gpu: int | None = None,
         precision: Precision = "default",
+        teacher: Network | None = None,
+        teacher_classes: Sequence[int | None] | None = None,
     ) -> None:
         cfg, weights = model_files(cfg, weights)
         network = c_options(gpu, precision, width=width, height=height, threads=threads, memory_limit=memory_limit)
         options = api.dn_train_options(network=ctypes.pointer(network), seed=seed, clear=clear)
-        handle = self._handle = Handle(library.dn_trainer_free, dependency=dataset._handle)
+        if teacher_classes is not None:
+            options.teacher_classes = c_teacher_classes(teacher_classes, teacher)
+        # The trainer runs a clone, so the caller may use or close the teacher meanwhile.
+        clone = teacher.clone()._handle._allocation if teacher else None
+        options.teacher = clone.pointer if clone else None
+        handle = self._handle = Handle(library.dn_trainer_free, dependency=dataset._handle, borrowed=clone)
         arguments = c_path(cfg), c_path(weights), dataset._handle.pointer, options
         run_interruptibly(partial(handle.load, library.dn_trainer_load, *arguments))
         self._cfg, self._network_options = os.path.abspath(cfg), network
@@ -96,7 +114,7 @@ class Trainer(Closable):
         return self._handle.run(work)
 
     def train(self, callback: Callable[[Progress], object] | None = None) -> Progress:
-        """Steps until max_batches, or until the callback, which follows each step, returns something true.
+        """Steps until the run has finished, or until the callback, which follows each step, returns something true.
 
         After that, or after an exception such as KeyboardInterrupt, the trainer can be saved and can go on.
         """
@@ -118,6 +136,19 @@ class Trainer(Closable):
         self._last_scores = {Measure(dataset, iou, field): getattr(metrics, field) for field in ("score", "coco_ap")}
         return metrics
 
+    def score(self, dataset: Dataset) -> float:
+        """Evaluates as the command does to choose its best weights: by `coco_ap` for an [anchor_free] head, and
+        otherwise by `score`."""
+
+        def has_anchor_free_head(trainer: ctypes.c_void_p) -> bool:
+            net = ctypes.c_void_p()
+            call(library.dn_trainer_net, trainer, net)
+            last = library.dn_net_info(net).contents.layers - 1
+            return bool(library.dn_net_layer(net, last).contents.type == b"anchor_free")
+
+        metrics = self.evaluate(dataset, coco=self._handle.run(has_anchor_free_head))
+        return metrics.score if metrics.coco_ap is None else max(metrics.coco_ap, 0)
+
     def save(self, path: FilePath, what: Literal["checkpoint", "weights", "average"] = "checkpoint") -> None:
         """A checkpoint is the weights, and in PATH.state all else that a resumed run needs.
 
@@ -127,7 +158,8 @@ class Trainer(Closable):
         self._handle.run(lambda trainer: call(library.dn_trainer_save, trainer, *arguments))
 
     def keep_best(self, score: float, path: FilePath, *, reset: bool = False) -> bool:
-        """Saves a checkpoint unless the run has had a higher score, and says whether it did.
+        """Saves a checkpoint unless the run has had a higher score, and says whether it did. It ends the run if the
+        cfg's `patience` has run out.
 
         If `score` comes from `evaluate`, and the best checkpoint may have been scored on another dataset, as in a
         resumed run, that checkpoint is scored again first. `reset` forgets the best score instead.
