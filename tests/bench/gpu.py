@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import networks
@@ -181,20 +182,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         args.folder, args.darknet = Path(scratch), args.darknet.resolve()
         args.images = (args.images or write_images(args.folder)).resolve()
-        specs = "yolov4-tiny:416", "yolov3:608", "yolov4:608", "anchor-free:320"
-        tiny, v3, v4, anchor_free = (networks.prepare(spec, args.darknet, args.folder) for spec in specs)
+        tiny, v3, v4 = "yolov4-tiny:416", "yolov3:608", "yolov4:608"
+        prepared = cache(partial(networks.prepare, darknet=args.darknet, folder=args.folder))
         print(subprocess.check_output([args.darknet, "version"], text=True), end="")
         if "detection" in args.tables:
-            detection_table(args, gpu, [Case("detect", network, 1) for network in (tiny, v3, v4)])
+            detection_table(args, gpu, [Case("detect", prepared(spec), 1) for spec in (tiny, v3, v4)])
         if "onnx" in args.tables:
             models = (onnx_networks.prepare(spec, args.folder, False) for spec in ("yolov8n:640", "yolo11n:640"))
             detection_table(args, gpu, [Case("detect", network, 1) for network in models])
         if "batch" in args.tables:
-            batch_table(args, [Case("alone", network, LARGE_BATCH) for network in (tiny, v4)])
+            batch_table(args, [Case("alone", prepared(spec), LARGE_BATCH) for spec in (tiny, v4)])
         if "training" in args.tables:
-            training_table(args, gpu, [Case("train", tiny, 64), Case("train", v4, 16)])
+            training_table(args, gpu, [Case("train", prepared(tiny), 64), Case("train", prepared(v4), 16)])
         if "anchor-free" in args.tables:
-            training_table(args, gpu, [Case("train", anchor_free, 64)])
+            training_table(args, gpu, [Case("train", prepared("anchor-free:320"), 64)])
 
 
 if __name__ == "__main__":
