@@ -7076,6 +7076,7 @@ typedef struct dn__low_kernels {
     void (*begin)(void), (*end)(void); /* around a thread's calls of `dot`; or NULL */
     void (*convert)(const dn__convert_args *args);
     void (*copy)(const dn__vectors *out, const char *in, size_t in_step, int count);
+    void (*fill_chunks)(const dn__vectors *out, const char *in, size_t in_step, size_t block_stride, int count);
     void (*max_pool)(const dn__window_args *args, float *row);
 } dn__low_kernels;
 
@@ -7308,39 +7309,46 @@ static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op 
     return estimate;
 }
 
+/* Stages pixels [first, end) of one column of taps, in every block. The blocks of `from` are `block_stride` bytes apart.
+ */
+static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int column, dn__vectors from,
+                             size_t block_stride, int first, int end, char *staged, size_t chunk_stride)
+{
+    const int blocks = dn__blocks(&op->src[0]), per_chunk = DN__CHUNK_BYTES / conv->vector_bytes;
+    dn__vectors to = {NULL, DN__CHUNK_BYTES, op->conv.input, conv->kernels->takes_unsigned};
+    for (int block = 0, taken; block < blocks && first < end; block += taken, from.data += taken * block_stride) {
+        const size_t byte = (size_t)(column * blocks + block) * conv->vector_bytes;
+        const int fills = from.rounding.type != DN__F32 && byte % DN__CHUNK_BYTES == 0 && block + per_chunk <= blocks;
+        to.data = staged + byte / DN__CHUNK_BYTES * chunk_stride + byte % DN__CHUNK_BYTES + first * to.step;
+        taken = fills ? per_chunk : 1;
+        if (fills)
+            conv->kernels->fill_chunks(&to, from.data, from.step, block_stride, end - first);
+        else
+            dn__move_vectors(conv->kernels, &to, &from, end - first);
+    }
+}
+
 /* Stages `pixels` pixels of one column of taps, from row y of the input, which may lie in the padding. Only a
  * convolution that reads every pixel once may ask for more than a row. */
 static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int y, int column,
                              int pixels, char *staged, size_t chunk_stride)
 {
     const dn__tensor *in = &op->src[0];
-    const dn__low_kernels *kernels = conv->kernels;
-    const int x = dn__tap_input(&op->x, 0, column), blocks = dn__blocks(in);
+    const int x = dn__tap_input(&op->x, 0, column);
     int first = dn__clamp(dn__ceil_div(-x, op->x.stride), 0, pixels);
     int end = pixels > op->dst.w ? pixels : dn__clamp(dn__ceil_div(in->w - x, op->x.stride), first, pixels);
     if (y < 0 || y >= in->h)
         first = end = 0;
     char zeros[DN__CHUNK_BYTES];
     memset(zeros, op->conv.input.zero_point, sizeof zeros);
-    dn__vectors from = {NULL, 0, op->conv.input, 0},
-                to = {NULL, DN__CHUNK_BYTES, op->conv.input, kernels->takes_unsigned};
-    if (end > first)
-        from = dn__vectors_at(in, &r->in, 0, y, x + first * op->x.stride);
+    const dn__vectors padding = {zeros, 0, op->conv.input, 0};
+    dn__stage_pixels(op, conv, column, padding, 0, 0, first, staged, chunk_stride);
+    dn__stage_pixels(op, conv, column, padding, 0, end, pixels, staged, chunk_stride);
+    if (first == end)
+        return;
+    dn__vectors from = dn__vectors_at(in, &r->in, 0, y, x + first * op->x.stride);
     from.step *= op->x.stride;
-    for (int block = 0; block < blocks; block++) {
-        size_t byte = (size_t)(column * blocks + block) * conv->vector_bytes;
-        char *start = to.data = staged + byte / DN__CHUNK_BYTES * chunk_stride + byte % DN__CHUNK_BYTES;
-        if (first)
-            kernels->copy(&to, zeros, 0, first);
-        if (end > first) {
-            to.data = start + (size_t)first * DN__CHUNK_BYTES;
-            dn__move_vectors(kernels, &to, &from, end - first);
-            from.data += r->in.block_stride * sizeof(float);
-        }
-        to.data = start + (size_t)end * DN__CHUNK_BYTES;
-        if (end < pixels)
-            kernels->copy(&to, zeros, 0, pixels - end);
-    }
+    dn__stage_pixels(op, conv, column, from, r->in.block_stride * sizeof(float), first, end, staged, chunk_stride);
 }
 
 /* Stages what so many rows of the output read, from row `top` on. */
@@ -24958,7 +24966,7 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
 typedef struct dn__quantizable {
     int op;
     dn__value group;  /* those with the same share a range, as their inputs are stored together; or DN__NO_VALUE */
-    float *histogram; /* of its input: [DN__BINS] */
+    double *histogram; /* of its input: [DN__BINS] */
     dn__rounding input;
     double clipped; /* the share of its input that lies outside that range */
     double error;   /* the squared deviation that it causes alone */
@@ -24988,7 +24996,7 @@ typedef struct dn__calibration {
 /* -- Ranges -- */
 
 /* Adds a tensor to a histogram. Of a large one it takes evenly spaced pixels, from one that the `phase` picks. */
-static void dn__sample_tensor(float *histogram, const dn__tensor *t, int phase)
+static void dn__sample_tensor(double *histogram, const dn__tensor *t, int phase)
 {
     const int spacing = dn__size(t) / DN__SAMPLED_VALUES | 1, lanes = 1 << t->block_shift;
     for (int c = 0; c < t->c; c += lanes)
@@ -25006,7 +25014,7 @@ static double dn__bin_value(int bin, int middle)
 }
 
 /* The squared error of quantising a histogram's values to a range: of those that it clips, and of rounding the rest. */
-static double dn__range_error(const float *histogram, double low, double high)
+static double dn__range_error(const double *histogram, double low, double high)
 {
     const double step = (high - low) / 255;
     double error = 0;
@@ -25020,7 +25028,7 @@ static double dn__range_error(const float *histogram, double low, double high)
 }
 
 /* The int8 range with the least squared error, by a search for each end in turn. It holds 0, as padding needs that. */
-static dn__rounding dn__best_range(const float *histogram)
+static dn__rounding dn__best_range(const double *histogram)
 {
     double extremes[2] = {0, 0};
     for (int bin = 0; bin < DN__BINS; bin++)
@@ -25042,7 +25050,7 @@ static dn__rounding dn__best_range(const float *histogram)
 }
 
 /* The share of a histogram's values that lie beyond the range by more than a step. */
-static double dn__clipped_share(const float *histogram, dn__rounding rounding)
+static double dn__clipped_share(const double *histogram, dn__rounding rounding)
 {
     double all = 0, clipped = 0;
     for (int bin = 0; bin < DN__BINS; bin++) {
@@ -25057,7 +25065,7 @@ static double dn__clipped_share(const float *histogram, dn__rounding rounding)
 static dn_status dn__choose_ranges(dn__calibration *c, dn_error *error)
 {
     const int infinity = (int)(dn__float_bits(FLT_MAX) >> DN__HISTOGRAM_SHIFT) + 1;
-    float *pooled = DN__NEW(&c->net->arena, float, DN__BINS);
+    double *pooled = DN__NEW(&c->net->arena, double, DN__BINS);
     if (!pooled)
         return dn__out_of_memory(error, DN__BINS * sizeof *pooled);
     for (dn__quantizable *one = c->candidates; one < c->candidates + c->count; one++) {
@@ -25294,8 +25302,8 @@ static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
         candidate->group = graph.values[group].mixed ? DN__NO_VALUE : group;
         candidate->cost = (double)dn__fan_in(op) * op->dst.c *
                           (2. * op->dst.h * op->dst.w / fmax(net->info.flops, 1) + 1 / (double)net->info.parameters);
-        if ((candidate->histogram = DN__NEW(&net->arena, float, DN__BINS)) == NULL)
-            return dn__out_of_memory(error, DN__BINS * sizeof(float));
+        if ((candidate->histogram = DN__NEW(&net->arena, double, DN__BINS)) == NULL)
+            return dn__out_of_memory(error, DN__BINS * sizeof(double));
     }
     return DN_OK;
 }
@@ -35771,6 +35779,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__convert_as DN__ISA(dn__convert_as)
 #define dn__convert DN__ISA(dn__convert)
 #define dn__copy_low DN__ISA(dn__copy_low)
+#define dn__fill_chunks DN__ISA(dn__fill_chunks)
 #define dn__max_pool_low DN__ISA(dn__max_pool_low)
 #define dn__weight_gradient_tile DN__ISA(dn__weight_gradient_tile)
 #define dn__depthwise_weight_gradient DN__ISA(dn__depthwise_weight_gradient)
@@ -35947,6 +35956,13 @@ DN__KERNEL void dn__map_vectors(float *a, const float *b, const float *c, size_t
     case DN__FN_MAX: dn__map_with(a, b, floats, DN__FN_MAX); return;
     case DN__FN_PRELU: dn__map_with(a, b, floats, DN__FN_PRELU); return;
     default: break;
+    }
+    if (function == DN__FN_FAKE_QUANTIZE && DN__LANES >= 8) { /* only there does dn__nearest take ties to even */
+        for (size_t i = 0; i < floats; i += DN__LANES) {
+            dn__vec steps = dn__nearest(dn__div(dn__load(a + i), dn__splat(scale)));
+            dn__store(a + i, dn__mul(dn__vmin(dn__vmax(steps, dn__load(b + i)), dn__load(c + i)), dn__splat(scale)));
+        }
+        return;
     }
     for (size_t i = 0; i < floats; i++)
         a[i] = dn__apply(function, a[i], b[i], c[i], scale);
@@ -36796,6 +36812,15 @@ DN__KERNEL void dn__copy_low(const dn__vectors *vectors, const char *in, size_t 
         dn__store_low(to, dn__flip_signs(dn__load_low(in), out.is_unsigned));
 }
 
+/* dn__copy_low for as many blocks as fill a chunk, which are `block_stride` bytes apart. */
+DN__KERNEL void dn__fill_chunks(const dn__vectors *vectors, const char *in, size_t in_step, size_t block_stride, int count)
+{
+    const dn__vectors out = *vectors;
+    for (char *to = out.data; count--; in += in_step, to += out.step)
+        DN__UNROLLED(b, DN__CHUNK_BYTES / DN__LOW_BYTES,
+                     dn__store_low(to + b * DN__LOW_BYTES, dn__flip_signs(dn__load_low(in + b * block_stride), out.is_unsigned)));
+}
+
 /* A separable max pool of one block of channels. `row` is workspace for one row of the input. */
 DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
 {
@@ -36821,11 +36846,11 @@ DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
 }
 
 static const dn__low_kernels DN__ISA(dn__low_table) = {DN__NAME, DN__LOW_TRAITS, dn__dot,      NULL,
-                                                       NULL,     dn__convert,    dn__copy_low, dn__max_pool_low};
+                                                       NULL,     dn__convert,    dn__copy_low, dn__fill_chunks, dn__max_pool_low};
 #ifdef DN__AMX_TRAITS
 static const dn__low_kernels DN__ISA(dn__amx_table) = {
     "amx",         DN__AMX_TRAITS, 32,           DN__CHUNK_STEPS, .1f, dn__tile_dot, dn__tiles_begin,
-    dn__tiles_end, dn__convert,    dn__copy_low, dn__max_pool_low};
+    dn__tiles_end, dn__convert,    dn__copy_low, dn__fill_chunks, dn__max_pool_low};
 #endif
 
 #undef DN__DOT
