@@ -106,10 +106,10 @@
  *     ONNX               ONNX reader, N-d arrays, ONNX operators, ONNX graph, ONNX decoders, ONNX front end,
  *                        ONNX export, ONNX quantisation
  *     Either format      Loading, Calibration, Quantisation
- *     Training           Training contract, Training definitions, Augmentation definitions, Losses,
- *                        Training kernel table, CPU training, Backward pass, Charts, Datasets, Anchors, Tailoring,
- *                        Ranks, Evaluation, Augmentation, Data loader, Schedule, Trainer set-up, Iterations,
- *                        Checkpoints, Trainer
+ *     Training           Training contract, Training definitions, Augmentation definitions, Losses, Anchor-free loss,
+ *                        Loss op, Training kernel table, CPU training, Backward pass, Charts, Datasets, Anchors,
+ *                        Tailoring, ONNX conversion, Ranks, Evaluation, Augmentation, Data loader, Schedule,
+ *                        Trainer set-up, Iterations, Checkpoints, Trainer
  *     The forks' ABI     Legacy API, Legacy
  *     Appendix           Instruction sets, Vector vocabulary, Inference kernels, Low-precision vocabulary,
  *                        Low-precision kernels, Training kernels
