@@ -18334,7 +18334,6 @@ static void dn__parse_numbers(dn__onnx_parser *p, dn__proto_field f, int type, d
 static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn__onnx_attribute *attribute, int depth)
 {
     enum { name = 1, real = 2, integer = 3, text = 4, tensor = 5, graph = 6, reals = 7, integers = 8, type = 20 };
-    static float zero[1];
     dn__onnx_tensor numbers;
     memset(&numbers, 0, sizeof numbers);
     attribute->name = "";
@@ -18360,7 +18359,8 @@ static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn_
         }
     }
     if (numbers.type && !p->status && !numbers.values && !numbers.offset && !numbers.path) {
-        numbers.values = zero;
+        /* Protobuf leaves out a number that is 0, and a list that is empty. */
+        numbers.values = (float *)dn__parser_checks(p, DN__NEW(p->model->arena, float, 1), 1);
         numbers.count = (int)dn__volume(&numbers.dims, 0);
     }
     if (numbers.type && !p->status)
@@ -21328,7 +21328,8 @@ static int dn__window_attribute(dn__importer *im, const dn__onnx_windows *w, con
 static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const dn__ndarray *weights)
 {
     enum { explicit_pads, valid, same_upper, same_lower };
-    dn__onnx_windows w = {x, x->shape.rank - 2, {{1, 1, 1, 0}, {1, 1, 1, 0}}, {0, 0}, {1, 1}};
+    const dn__window pointwise = {1, 1, 1, 0};
+    dn__onnx_windows w = {x, x->shape.rank - 2, {pointwise, pointwise}, {0, 0}, {1, 1}};
     int padding = dn__word_attribute(im, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER"),
         rounds_up = dn__int_attribute(im, "ceil_mode", 0);
     if (w.axes < 1 || w.axes > 2 || (weights && weights->shape.rank != x->shape.rank))
