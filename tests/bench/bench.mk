@@ -30,8 +30,9 @@ bench: $(BIN)/darknet $(BENCH_TOOLS) $(PEERS)/installed
 	$(PEERS)/bin/python tests/bench/bench.py --darknet $(abspath $(BIN)/darknet) --tools $(BUILD)/bench $(BENCH)
 	$(if $(BENCH),,@$(MAKE) --no-print-directory -j1 bench-throughput bench-tracking)
 
-THROUGHPUT = $(PEERS)/bin/python tests/bench/throughput.py --darknet $(BIN)/darknet $(if $(JPEGS),--jpegs '$(JPEGS)')
-bench-throughput: $(BIN)/darknet $(PEERS)/installed
+THROUGHPUT = $(PEERS)/bin/python tests/bench/throughput.py --darknet $(BIN)/darknet --tools $(BUILD)/bench \
+             $(if $(JPEGS),--jpegs '$(JPEGS)')
+bench-throughput: $(BIN)/darknet $(BUILD)/bench/frames $(PEERS)/installed
 	$(THROUGHPUT) $(BENCH)
 
 bench-tracking: $(BIN)/libdarknet.so $(PEERS)/installed
@@ -49,7 +50,7 @@ bench-ultralytics: $(BIN)/libdarknet.so $(PEERS)/installed
 
 bench-gpu: $(BIN)/darknet $(BUILD)/bench/frames $(PEERS)/installed
 	$(PEERS)/bin/python tests/bench/gpu.py --darknet $(BIN)/darknet $(BENCH)
-	$(THROUGHPUT) --gpu --tools $(BUILD)/bench
+	$(THROUGHPUT) --gpu
 
 bench-scale: $(BUILD)/tests
 	$(PYTHON) tests/bench/scale.py $(abspath $<)

@@ -1,6 +1,6 @@
 /* Sends frames of 768 x 576 in ordinary host memory through a dn_pipeline, for throughput.py.
  *
- *     frames CFG WEIGHTS rgb|nv12 COUNT
+ *     frames CFG WEIGHTS cpu|gpu rgb|nv12 COUNT
  *
  * The frames come from a ring that is larger than a processor's cache. */
 #include <stdio.h>
@@ -34,7 +34,7 @@ int main(int argc, char **argv)
     dn_options options = {0};
     dn_net *net = NULL;
     dn_pipeline *pipeline = NULL;
-    dn_error error = {DN_ERROR_ARGUMENT, "usage: frames CFG WEIGHTS rgb|nv12 COUNT"};
+    dn_error error = {DN_ERROR_ARGUMENT, "usage: frames CFG WEIGHTS cpu|gpu rgb|nv12 COUNT"};
     unsigned char *ring = malloc((size_t)RING_FRAMES * FRAME_BYTES);
     uint32_t noise = 1;
     for (size_t i = 0; ring && i < FRAME_BYTES; i++)
@@ -42,12 +42,12 @@ int main(int argc, char **argv)
     for (size_t i = 1; ring && i < RING_FRAMES; i++)
         memcpy(ring + i * FRAME_BYTES, ring, FRAME_BYTES);
 #ifdef DARKNET_GPU
-    options.backend = dn_cuda();
-    options.precision = DN_FP16;
+    if (argc == 6 && !strcmp(argv[3], "gpu"))
+        options = (dn_options){.backend = dn_cuda(), .precision = DN_FP16};
 #endif
-    int failed = argc != 5 || !ring || dn_net_load(&net, argv[1], argv[2], &options, &error) ||
+    int failed = argc != 6 || !ring || dn_net_load(&net, argv[1], argv[2], &options, &error) ||
                  dn_pipeline_new(&pipeline, net, NULL, &error) ||
-                 run(pipeline, ring, strcmp(argv[3], "nv12") ? DN_RGB : DN_NV12, strtol(argv[4], NULL, 10), &error);
+                 run(pipeline, ring, strcmp(argv[4], "nv12") ? DN_RGB : DN_NV12, strtol(argv[5], NULL, 10), &error);
     if (failed)
         fprintf(stderr, "%s\n", error.message);
     dn_pipeline_free(pipeline);

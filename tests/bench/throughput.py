@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import resource
 import subprocess
 import sys
@@ -82,9 +81,10 @@ def decoding_seconds(folder: Path, source: str) -> float:
     return time.thread_time() - began
 
 
-def inference_seconds(args: argparse.Namespace, model: list[Path]) -> float:
-    output = subprocess.check_output([args.darknet, "bench", *model, "-threads", "1", "-nogpu"], text=True)
-    return float(re.findall(r"(?m)^detect +([\d.]+) ms", output)[0]) / 1e3
+def inference_seconds(args: argparse.Namespace, model: list[Path], layout: str, count: int) -> float:
+    """The processor time from a frame in memory to its boxes, without that of starting."""
+    idle, busy = (run(Path(), args.tools / "frames", *model, "cpu", layout, n).cpu_seconds for n in (0, count))
+    return (busy - idle) / count
 
 
 def cpu_table(args: argparse.Namespace, folder: Path) -> None:
@@ -96,7 +96,7 @@ def cpu_table(args: argparse.Namespace, folder: Path) -> None:
     link_images(folder, args.jpegs, counts["images"])
     write_video(folder, counts["video.mp4"])
     rates = "A second", "Allowed", "Share", "Python's loop", "Times as fast"
-    times = "Processor ms: decoding", "inference", "ours", "Python's loop"
+    times = "Processor ms: decoding", "inference", "ours", "Share", "Python's loop"
     heading(f"{network.name} on {cores} cores, as whole processes", "Input", *rates, *times)
     for source, count in counts.items():
         flags = "-nogpu", "-dont_draw", "-dont_show", "-out", "results.jsonl"
@@ -105,25 +105,17 @@ def cpu_table(args: argparse.Namespace, folder: Path) -> None:
         costs: tuple[list[Cost], list[Cost]] = [], []
         floors = []
         for _ in range(args.rounds):
-            floors.append((decoding_seconds(folder, source) / count, inference_seconds(args, model)))
+            inference = inference_seconds(args, model, "rgb" if source == "images" else "nv12", count)
+            floors.append((decoding_seconds(folder, source) / count, inference))
             for command, own in zip(commands, costs):
                 own.append(run(folder, *command))
                 check_results(folder, count)
         decoding, inference = map(min, zip(*floors))
         ours, theirs = (count / min(cost.seconds for cost in own) for own in costs)
-        used = [1e3 * min(cost.cpu_seconds for cost in own) / count for own in costs]
-        allowed = cores / (decoding + inference)
-        row(
-            source,
-            ours,
-            allowed,
-            f"{ours / allowed:.0%}",
-            theirs,
-            ours / theirs,
-            1e3 * decoding,
-            1e3 * inference,
-            *used,
-        )
+        our_ms, their_ms = (1e3 * min(cost.cpu_seconds for cost in own) / count for own in costs)
+        allowed, least_ms = cores / (decoding + inference), 1e3 * (decoding + inference)
+        by_clock = ours, allowed, f"{ours / allowed:.0%}", theirs, ours / theirs
+        row(source, *by_clock, 1e3 * decoding, 1e3 * inference, our_ms, f"{least_ms / our_ms:.0%}", their_ms)
 
 
 def gpu_table(args: argparse.Namespace, folder: Path) -> None:
@@ -134,8 +126,8 @@ def gpu_table(args: argparse.Namespace, folder: Path) -> None:
     detect = args.darknet, "detect", *model, "images", "-precision", "fp16", "-out", "results.jsonl"
     jobs = [
         ("JPEGs, `-dont_draw`", images, (*detect, "-dont_draw")),
-        ("Frames of 768x576 in host memory, RGB", frames, (args.tools / "frames", *model, "rgb", frames)),
-        ("The same in NV12", frames, (args.tools / "frames", *model, "nv12", frames)),
+        ("Frames of 768x576 in host memory, RGB", frames, (args.tools / "frames", *model, "gpu", "rgb", frames)),
+        ("The same in NV12", frames, (args.tools / "frames", *model, "gpu", "nv12", frames)),
         ("JPEGs, with drawings", images, detect),
     ]
     heading(f"{network.name} in fp16, as whole processes", "Input", "Count", "A second", "Cores in use")
