@@ -9,13 +9,14 @@ import ctypes
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import supervision
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-Array = NDArray[np.float64]
+Array: TypeAlias = NDArray[np.float64]
 WIDTH, HEIGHT, FRAMES = 1280, 720, 300
 
 
@@ -96,7 +97,7 @@ def our_ids(library: ctypes.CDLL, frames: list[Frame]) -> list[list[int]]:
     assert not library.dn_tracker_new(ctypes.byref(tracker), None, None)
     for frame in frames:
         boxes = frame.boxes / (WIDTH, HEIGHT, WIDTH, HEIGHT)
-        items = np.zeros((len(boxes), 9), np.float32)  # dn_detection, whose class 0 has the bits of 0.0
+        items: NDArray[np.float32] = np.zeros((len(boxes), 9), np.float32)  # dn_detection; class 0 has the bits of 0.0
         items[:, :5] = np.column_stack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2], frame.scores])
         found = Detections(items.ctypes.data, len(items))
         assert not library.dn_track(tracker, ctypes.byref(found), ctypes.byref(ids), None)
