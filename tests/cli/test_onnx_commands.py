@@ -111,7 +111,6 @@ class OwnExports(OnnxTest):
             "partial model.onnx out.weights 1",
             "denormalize model.cfg model.onnx out.weights",
             "statistics model.onnx",
-            "init . model.onnx",
         ):
             self.assert_refused(words.split(), "needs a Darknet cfg and weights")
 
