@@ -131,7 +131,7 @@ DEVICE_TEST(an_anchor_free_head_detects_what_its_output_encodes)
         CHECK(shape.channels == 4 * bins + classes && shape.height == 1 && shape.width == CELLS);
         CHECK_OK(dn_detect(net, &image, &options, &found, &error));
         for (int j = 0; j < classes * CELLS; j++) {
-            const double score = 1 / (1 + exp(-output[4 * bins * CELLS + j]));
+            const double score = 1 / (1 + exp(-(double)output[4 * bins * CELLS + j]));
             count += score > .45;
             if (score > .45 && !is_among(&found, box_of_cell(output, bins, j % CELLS), j / CELLS, score))
                 FAIL("with %d bins, class %d of cell %d is not found", bins, j / CELLS, j % CELLS);

@@ -59,7 +59,13 @@ static double iou(edges a, edges b) { return area(combined(a, b, fmax, fmin)) / 
 
 static double giou(edges a, edges b) { return iou(a, b) - 1 + union_area(a, b) / area(combined(a, b, fmin, fmax)); }
 
-static int cells_of(int levels) { return levels ? cells_of(levels - 1) + (WIDTH * HEIGHT >> 2 * (levels + 1)) : 0; }
+static int cells_of(int levels)
+{
+    int cells = 0;
+    for (int level = 0; level < levels; level++)
+        cells += (WIDTH >> (level + 2)) * (HEIGHT >> (level + 2));
+    return cells;
+}
 
 static cell cell_at(const head_case *h, const float *output, int index)
 {
