@@ -55,7 +55,10 @@ static void print_row(const char *title, const long long *row, const dn_names *n
     puts(printed ? "" : " none");
 }
 
-void print_frame_counts(const class_counts *counts) { print_row("Counts:", counts->in_frame, &counts->detector->names); }
+void print_frame_counts(const class_counts *counts)
+{
+    print_row("Counts:", counts->in_frame, &counts->detector->names);
+}
 void print_total_counts(const class_counts *counts) { print_row("Total:", counts->totals, &counts->detector->names); }
 
 /* On the standard error, as scripts for Darknet take each line of the output for an object. */

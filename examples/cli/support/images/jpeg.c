@@ -55,7 +55,7 @@ typedef struct jpeg_decoder {
     jpeg_errors errors;
     jpeg_component_info chroma; /* describes both planes; the codec frees its own at the end */
     size_t stride;              /* of a row of any plane, and of the rows below */
-    unsigned char *planes[3];   /* each for free() */
+    unsigned char *planes[3];   /* in one block, for free() */
     int16_t *rows;              /* for free(): Cb and Cr at the image's width, sums of two rows, and RGBX in two more */
 } jpeg_decoder;
 
@@ -102,11 +102,13 @@ static int decompress(jpeg_decoder *d, const dn_image_file *file)
     jpeg_start_decompress(codec);
     d->stride = ((size_t)codec->image_width / BLOCK + 4) * BLOCK;
     d->rows = calloc(5 * d->stride, sizeof *d->rows);
-    for (int c = 0; c < codec->num_components; c++) {
-        d->planes[c] = malloc(d->stride * codec->total_iMCU_rows * codec->comp_info[c].v_samp_factor * DCTSIZE);
-        if (!d->planes[c] || !d->rows)
-            return 0;
-    }
+    size_t luma_bytes = d->stride * codec->total_iMCU_rows * codec->max_v_samp_factor * DCTSIZE;
+    size_t chroma_bytes = codec->num_components == 1 ? 0 : d->stride * codec->total_iMCU_rows * DCTSIZE;
+    d->planes[0] = malloc(luma_bytes + 2 * chroma_bytes);
+    if (!d->planes[0] || !d->rows)
+        return 0;
+    d->planes[1] = d->planes[0] + luma_bytes;
+    d->planes[2] = d->planes[1] + chroma_bytes;
     d->chroma = codec->comp_info[codec->num_components - 1];
     read_planes(d);
     return jpeg_finish_decompress(codec);
@@ -209,7 +211,8 @@ void decode_jpeg(dn_image_file *file)
 {
     jpeg_decoder d = {0};
     if (file->channels == 3 && decompress(&d, file)) {
-        const size_t width = d.codec.image_width, height = d.codec.image_height, channels = d.planes[1] ? 3 : 1;
+        const size_t width = d.codec.image_width, height = d.codec.image_height,
+                     channels = (size_t)d.codec.num_components;
         unsigned char *samples = file->allocate(file, (int)width, (int)height, (int)channels, 8);
         for (size_t y = 0; samples && y < height; y++)
             if (channels == 3)
@@ -218,8 +221,7 @@ void decode_jpeg(dn_image_file *file)
                 memcpy(samples + width * y, d.planes[0] + y * d.stride, width);
     }
     jpeg_destroy_decompress(&d.codec);
-    for (int c = 0; c < 3; c++)
-        free(d.planes[c]);
+    free(d.planes[0]);
     free(d.rows);
 }
 
