@@ -30682,6 +30682,16 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
     dn_status status = dn__files_open(&files, model, model_weights, error);
     if (!status)
         status = dn__net_load(&source, &files, &unfused, error);
+    if (status && options->network && options->network->width) { /* dynamic axes may have no other size */
+        dn_net_free(source);
+        source = NULL;
+        dn__files_close(&files, status);
+        unfused.width = options->network->width;
+        unfused.height = options->network->height;
+        status = dn__files_open(&files, model, model_weights, error);
+        if (!status)
+            status = dn__net_load(&source, &files, &unfused, error);
+    }
     if (!status && source->model->description.front_end != &dn__onnx_front_end)
         status = dn__fail(error, DN_ERROR_ARGUMENT, "%s is a cfg of layers already; give an ONNX model", model);
     if (!status) {

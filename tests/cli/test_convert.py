@@ -108,6 +108,15 @@ class Convert(ConversionTest):
         self.assertRegex(self.darknet("info", *MAPPED)[0], r"anchor_free.*-> +126 x +1 x")
         self.assertIn("until it is trained", errors)
 
+    def test_a_model_with_dynamic_axes_takes_its_size_from_the_flags(self):
+        model = onnx.load_from_string(self.read("net.onnx"))
+        for axis, name in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], ("height", "width")):
+            axis.dim_param = name
+        self.write("net.onnx", model.SerializeToString())
+        self.assert_refused(["convert", "net.cfg", "net.onnx", "tiny"], "net.onnx", "width")
+        self.darknet("convert", "net.cfg", "net.onnx", "tiny", "-width", "96", "-height", "64")
+        self.assertEqual((self.values("width"), self.values("height")), (["96"], ["64"]))
+
     def test_no_file_of_the_users_is_replaced_unasked_and_no_input_at_all(self):
         self.write("tiny.weights", "precious")
         self.assert_refused(["convert", "yolo.onnx", "tiny"], "tiny.weights", "-overwrite")
