@@ -39,6 +39,7 @@ def by_darknet(network: Network, darknet: Path) -> Network:
         (folder / f"{i}.ppm").write_bytes(b"P6 %d %d 255\n" % image.shape[:2] + image.tobytes())
     files = ["cfg", "weights"] if network.source == "cfg" else ["onnx"]
     command = [darknet, "quantize", *map(network.file, files), folder, ours.file(files[-1]), "-overwrite"]
+    command += ["-tolerance", "1"]  # like the peers, it then keeps no layer in float for accuracy
     subprocess.run([str(word) for word in command], capture_output=True, check=True)
     return ours
 

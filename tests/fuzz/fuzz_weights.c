@@ -1,5 +1,6 @@
 /* Any bytes as weights: to run, to start from, and to save again. The first byte picks the cfg. */
 #include "fuzz.h"
+#include "../support/quantized.h"
 
 static const char *const networks[] = {
     "[conv] filters=2 batch_normalize=1 [conv] filters=2 batch_normalize=1 [conv] filters=7 [yolo] classes=2",
@@ -22,7 +23,7 @@ static void run_network(model m, dn_options options)
     dn_net_free(net);
 }
 
-/* A file that fills all layers exactly is saved as it came. */
+/* A file of floats that fills all layers exactly is saved as it came. */
 static void save_again(model m, dn_options options)
 {
     const char *cfg = write_text("any.cfg", m.cfg), *path = write_file("any.weights", m.weights, m.weights_bytes);
@@ -32,7 +33,7 @@ static void save_again(model m, dn_options options)
         return;
     CHECK_OK(dn_weights_save(&weights, "saved.weights", 0, &error));
     dn_weights_free(&weights);
-    CHECK(same_content(read_file("saved.weights"), read_file(path)));
+    CHECK(same_content(read_file("saved.weights"), read_file(path)) || !memcmp(m.weights, "DNQUANT", 7));
 }
 
 static void train(model m, dn_options options)
@@ -59,9 +60,9 @@ static void run(file_content input)
 TEST(any_weights_load_or_are_refused)
 {
     fuzz_target target = {.run = run};
-    for (int i = 0; i < 2 * COUNT(networks); i++) {
+    for (int i = 0; i <= 2 * COUNT(networks); i++) {
         model m = untrained_model(cfg_number((size_t)i));
-        m = i < COUNT(networks) ? m : as_pjreddies(m);
+        m = i < COUNT(networks) ? m : i < 2 * COUNT(networks) ? as_pjreddies(m) : quantized_model(m, .1f, 3);
         char *seed = test_memory(m.weights_bytes + 1);
         *seed = (char)i;
         memcpy(seed + 1, m.weights, m.weights_bytes);

@@ -127,6 +127,16 @@ class dn_array(Struct):
     )
 
 
+class dn_quantize_options(Struct):
+    _fields_ = fields((POINTER(dn_options), "network"), (c_float, "tolerance"))
+
+
+class dn_quantize_report(Struct):
+    _fields_ = fields(
+        (c_int, "convolutions quantized sensitive"), (c_double, "quantized_share deviation clipped"), (c_uint64, "bytes")
+    )
+
+
 class dn_detect_options(Struct):
     _fields_ = fields(
         (c_float, "threshold overlap"),
@@ -360,6 +370,13 @@ FALLIBLE: dict[str, list[Any]] = {
     "dn_net_output": [Handle, c_int, c_int, POINTER(dn_array)],
     "dn_export_onnx": [c_char_p, c_char_p, c_char_p, Options, c_int],
     "dn_convert_onnx": [c_char_p, c_char_p, c_char_p, c_char_p, POINTER(dn_convert_options)],
+    "dn_quantize": [
+        *[c_char_p] * 3,
+        POINTER(c_char_p),
+        c_int,
+        POINTER(dn_quantize_options),
+        POINTER(dn_quantize_report),
+    ],
     "dn_detections_copy": [POINTER(dn_detections), POINTER(dn_detections), Hooks],
     "dn_detection_mask": [POINTER(dn_detections), c_int, c_int, c_int, c_void_p],
     "dn_detect_batch": [Handle, Image, c_int, POINTER(dn_detect_options), POINTER(dn_detections)],

@@ -298,6 +298,17 @@ class Network(Closable):
         files = c_path(cfg), c_path(weights), c_path(self._cfg), c_path(self._weights)
         run_interruptibly(partial(call, library.dn_convert_onnx, *files, options))
 
+    def quantize(self, path: FilePath, images: Sequence[FilePath], *, tolerance: float = 0.15) -> float:
+        """Calibrates the network's files on these image files, and writes them in int8. Gives the deviation."""
+        if isinstance(images, (str, bytes, os.PathLike)):
+            raise ArgumentError("quantize takes a list of image files, such as sorted(folder.glob('*.jpg'))")
+        paths, (_, height, width) = (ctypes.c_char_p * len(images))(*map(c_path, images)), self._input
+        network = ctypes.pointer(api.dn_options(width=width, height=height, hooks=HOOKS))
+        options, report = api.dn_quantize_options(network=network, tolerance=tolerance), api.dn_quantize_report()
+        files = c_path(path), c_path(self._cfg), c_path(self._weights)
+        run_interruptibly(lambda: call(library.dn_quantize, *files, paths, len(paths), options, report))
+        return float(report.deviation)
+
     def reset(self) -> None:
         """Starts the sequences of a recurrent network anew."""
         with self._handle.lock:
