@@ -1,7 +1,7 @@
-/* Our side of the benchmark: worker STEM cfg|onnx THREADS MODE LEAN, where MODE is best, avx2 or bf16. It prints a line once it has its first result, and
- * then a number for each request on its input: "forward SECONDS" and "detect SECONDS" give a median in milliseconds,
- * "extra SECONDS" what detecting costs beyond the forward pass, "outputs PATH" writes those, and "memory -" gives its
- * peak. */
+/* Our side of the benchmark: worker STEM cfg|onnx THREADS MODE LEAN, where MODE is best, avx2 or bf16. It prints a line
+ * once it has its first result, and then a number for each request on its input: "forward SECONDS" and "detect SECONDS"
+ * give a median in milliseconds, "extra SECONDS" what detecting costs beyond the forward pass, "outputs PATH" writes
+ * those, and "memory -" gives its peak. */
 #include "worker.h"
 
 #define DARKNET_IMPLEMENTATION /* to time the backend's `run` inside dn_detect */

@@ -107,7 +107,9 @@ class Results(test_module.ModuleTest):
         files = darknet.CFG / "person.cfg", darknet.CFG / "person.weights"
         net, image = darknet.Network(*files, width=64, height=64), self.folder / "a.ppm"
         self.assertLess(net.quantize(self.folder / "ours.weights", [image]), 0.3)
-        self.darknet("quantize", *files, self.write("list.txt", "a.ppm"), "its.weights", "-width", "64", "-height", "64")
+        self.darknet(
+            "quantize", *files, self.write("list.txt", "a.ppm"), "its.weights", "-width", "64", "-height", "64"
+        )
         self.assertEqual(self.read("ours.weights"), self.read("its.weights"))
         self.assertRaisesRegex(darknet.ArgumentError, "list of image files", net.quantize, "x.weights", image)
         darknet.Network(files[0], self.folder / "ours.weights", precision="int8").detect(image)

@@ -133,7 +133,9 @@ class dn_quantize_options(Struct):
 
 class dn_quantize_report(Struct):
     _fields_ = fields(
-        (c_int, "convolutions quantized sensitive"), (c_double, "quantized_share deviation clipped"), (c_uint64, "bytes")
+        (c_int, "convolutions quantized sensitive"),
+        (c_double, "quantized_share deviation clipped"),
+        (c_uint64, "bytes"),
     )
 
 
