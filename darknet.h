@@ -77,7 +77,8 @@
  *
  *     DARKNET_NO_TRAINING  leaves out the trainer with its kernels, and datasets, evaluation, anchors and charts
  *     DARKNET_NO_ONNX      leaves out loading and exporting ONNX
- *     DARKNET_NO_LOW_PRECISION  leaves out the bf16 and int8 kernels and dn_quantize. Quantised models run as floats
+ *     DARKNET_NO_LOW_PRECISION
+ *                          leaves out the bf16 and int8 kernels and dn_quantize. Quantised models then run as floats
  *     DARKNET_NO_AVX512    leaves out one instruction set's kernels, as do DARKNET_NO_AVX2, DARKNET_NO_NEON and
  *                          DARKNET_NO_PORTABLE. A CPU that can run none of the rest gets the slow DN_ISA_PLAIN
  *     DARKNET_NO_THREADS   everything runs on the calling thread
@@ -7309,7 +7310,8 @@ static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op 
     return estimate;
 }
 
-/* Stages pixels [first, end) of one column of taps, in every block. The blocks of `from` are `block_stride` bytes apart.
+/* Stages pixels [first, end) of one column of taps, in every block. The blocks of `from` are `block_stride` bytes
+ * apart.
  */
 static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int column, dn__vectors from,
                              size_t block_stride, int first, int end, char *staged, size_t chunk_stride)
@@ -9371,11 +9373,62 @@ static void dn__group_values(dn__graph *graph)
     }
 }
 
-/* The input of the cast that writes a value, or DN__NO_VALUE. */
-static dn__value dn__cast_source(const dn__graph *graph, dn__value value)
+/* -- The pairs of casts in a QDQ model -- */
+
+/* The input of the node that writes a value, if that is of this kind and has this activation; or DN__NO_VALUE. */
+static dn__value dn__written_from(const dn__graph *graph, dn__value value, dn__op_kind kind, dn__activation activation)
 {
     const int writer = value ? graph->values[value].last_writer : -1;
-    return writer >= 0 && graph->nodes[writer].op.kind == DN__OP_CAST ? graph->nodes[writer].src[0] : DN__NO_VALUE;
+    const dn__node *node = &graph->nodes[dn__max(writer, 0)];
+    return writer >= 0 && node->op.kind == kind && node->op.activation == activation ? node->src[0] : DN__NO_VALUE;
+}
+
+/* The floats that a pair of casts has rounded into a value, and how. DN__NO_VALUE if the value is no such result. */
+static dn__value dn__before_pair(const dn__graph *graph, dn__value value, dn__rounding *rounding)
+{
+    const dn__value bytes = dn__written_from(graph, value, DN__OP_CAST, DN__LINEAR);
+    const dn__value original = dn__written_from(graph, bytes, DN__OP_CAST, DN__LINEAR);
+    *rounding = dn__rounding_of(&graph->values[bytes].tensor);
+    return rounding->type == DN__I8 && graph->values[original].tensor.type == DN__F32 ? original : DN__NO_VALUE;
+}
+
+/* dn__before_pair, unless the pair may stand for a ReLU: its range starts at 0, and its input could be negative. */
+static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value value, dn__rounding *rounding)
+{
+    const dn__value original = dn__before_pair(graph, value, rounding);
+    const int may_clip =
+        rounding->zero_point == -128 && !dn__written_from(graph, original, DN__OP_ACTIVATE, DN__LOGISTIC);
+    return may_clip ? DN__NO_VALUE : original;
+}
+
+/* Some tools put a pair after every operator, which would keep activations and shortcuts out of the epilogues. So
+ * these, and the ops that move values, read past pairs that merely round; a swish that they have split becomes one
+ * again. */
+static void dn__skip_inner_pairs(dn__graph *graph)
+{
+    dn__rounding rounding;
+    dn__prune(graph);
+    for (dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        const dn__op op = dn__shaped_op(graph, node);
+        const int is_inner = op.kind == DN__OP_ACTIVATE || op.kind == DN__OP_ADD || op.kind == DN__OP_MULTIPLY ||
+                             (op.kind != DN__OP_CAST && dn__only_moves_values(&op));
+        for (int j = 0; j < 2 && is_inner; j++)
+            if (dn__before_mere_rounding(graph, node->src[j], &rounding))
+                node->src[j] = dn__before_pair(graph, node->src[j], &rounding);
+        if (op.kind == DN__OP_MULTIPLY && op.activation == DN__LINEAR &&
+            dn__written_from(graph, node->src[1], DN__OP_ACTIVATE, DN__LOGISTIC) == node->src[0]) {
+            node->op.kind = DN__OP_ACTIVATE;
+            node->op.activation = DN__SWISH;
+            node->src[1] = DN__NO_VALUE;
+        }
+        const dn__value original = dn__before_pair(graph, node->src[0], &rounding);
+        if (op.kind == DN__OP_CONV && op.src[0].c <= 4 &&
+            dn__written_from(graph, original, DN__OP_COPY, DN__LINEAR) == DN__INPUT)
+            node->src[0] = original; /* the image is read as floats */
+    }
+    dn__prune(graph);
+    dn__fuse(graph, 0);
+    dn__bypass_input_copy(graph);
 }
 
 /* Removes the casts that no longer change a type. A convolution that rounds its input itself reads past the pair of
@@ -9387,21 +9440,25 @@ static void dn__remove_casts(dn__graph *graph)
         for (int j = 0; j < DN__MAX_SRC; j++)
             node->src[j] = dn__resolve_alias(graph, node->src[j]);
         const dn__tensor *in = &infos[node->src[0]].tensor;
-        const dn__value rounded = dn__cast_source(graph, node->src[0]), original = dn__cast_source(graph, rounded);
+        dn__rounding rounding;
+        const dn__value original = dn__before_pair(graph, node->src[0], &rounding);
         if (node->op.kind == DN__OP_CAST && in->type != DN__F32 && !infos[node->dst].kept &&
             dn__same_rounding(dn__rounding_of(in), dn__rounding_of(&infos[node->dst].tensor))) {
             infos[node->dst].alias = node->src[0];
             node->removed = 1;
-        } else if (dn__is_lowered(node) && original && infos[original].tensor.type == DN__F32 &&
-                   dn__same_rounding(dn__rounding_of(&infos[rounded].tensor), node->op.conv.input)) {
+        } else if (dn__is_lowered(node) && original && dn__same_rounding(rounding, node->op.conv.input)) {
             node->src[0] = original;
         }
     }
 }
 
+/* -- The pass -- */
+
 /* Gives an optimised graph the plan's low precision. Without the model's own scales, int8 makes some up, for timing. */
 static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
 {
+    if (plan->is_quantized)
+        dn__skip_inner_pairs(graph);
     dn__prune(graph);
     for (dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (!dn__may_lower(graph, node))
@@ -9413,7 +9470,12 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
         if (op.conv.input.type != DN__F32 &&
             (!plan->gains_from_low_precision || plan->gains_from_low_precision(plan, &op)))
             node->op.conv.input = op.conv.input;
+        dn__rounding rounding;
+        const dn__value original = dn__before_mere_rounding(graph, node->src[0], &rounding);
+        if (original && dn__same_rounding(rounding, node->op.conv.input))
+            node->src[0] = original;
     }
+    dn__prune(graph);
     dn__group_values(graph);
     for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
         const dn__value_info *group = &graph->values[dn__group_of(graph, v)];
@@ -24966,7 +25028,7 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
 /* A convolution that may be quantised. */
 typedef struct dn__quantizable {
     int op;
-    dn__value group;  /* those with the same share a range, as their inputs are stored together; or DN__NO_VALUE */
+    dn__value group;   /* those with the same share a range, as their inputs are stored together; or DN__NO_VALUE */
     double *histogram; /* of its input: [DN__BINS] */
     dn__rounding input;
     double clipped; /* the share of its input that lies outside that range */
@@ -25409,7 +25471,7 @@ static dn_status dn__save_quantized(dn__calibration *c, const char *path, const 
     return dn__writer_commit(&writer, status, error);
 }
 
-/* Quantises a float network whose files are open. */
+/* Calibrates a float network whose files are open. */
 static dn_status dn__calibrate(dn__calibration *c, dn_net *net, const char *const *images, int count, double tolerance,
                                dn_error *error)
 {
@@ -36485,8 +36547,8 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #elif DN__KERNEL_JOB == DN__LOW_PRECISION_JOB
 /* == Low-precision vocabulary =========================================================================================
  * More macros, for one type and one dot-product instruction. A dn__low is a vector of that type, with as many lanes as
- * a dn__vec. dn__quads are four bytes in each lane, and dn__sums their dot products. Uses: Vector vocabulary,
- * Low-precision kernel table. */
+ * a dn__vec. dn__quads are four bytes in each lane, and dn__sums their dot products. The TRAITS are the fields of
+ * dn__low_kernels from `isa` on. Uses: Vector vocabulary, Low-precision kernel table. */
 
 #undef DN__ISA
 #undef DN__NAME
@@ -36759,8 +36821,8 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
 {
     const dn__vectors in = args->in, residual = args->residual, out = args->out;
     const int from_sums = source == DN__FROM_LEAKY_SUMS || source == DN__FROM_SWISH_SUMS;
-    const float inverse = 1 / out.rounding.scale,
-                residual_factor = residual.data ? residual.rounding.scale * inverse : 0;
+    const float inverse = 1 / out.rounding.scale;
+    const float residual_factor = residual.data ? residual.rounding.scale * inverse : 0;
     const dn__vec offset =
         dn__splat((float)out.rounding.zero_point - (float)residual.rounding.zero_point * residual_factor);
     const dn__vec scale =
@@ -36773,17 +36835,21 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
     const char *from = in.data, *added = residual.data;
     char *to = out.data;
     for (int count = args->count; count--; from += in.step, to += out.step) {
-        dn__vec x = from_sums ? dn__load_sums((const float *)(const void *)from)
-                    : source == DN__FROM_FLOATS
-                        ? dn__load((const float *)(const void *)from)
-                        : dn__sub(dn__widen(dn__load_low(from)), dn__splat((float)in.rounding.zero_point));
-        if (source == DN__FROM_SWISH_SUMS)
+        const float *floats = (const float *)(const void *)from;
+        dn__vec x;
+        if (source == DN__FROM_SWISH_SUMS) {
+            x = dn__load_sums(floats);
             x = dn__add(dn__quick_swish(dn__fma(x, scale, bias), dn__fma(x, second_scale, second_bias)), offset);
-        else if (source == DN__FROM_LEAKY_SUMS)
+        } else if (source == DN__FROM_LEAKY_SUMS) {
+            x = dn__load_sums(floats);
             x = dn__vmax(dn__fma(x, scale, dn__add(bias, offset)),
                          dn__fma(x, second_scale, dn__add(second_bias, offset)));
-        else
-            x = dn__fma(x, scale, offset);
+        } else if (source == DN__FROM_FLOATS) {
+            x = dn__fma(dn__load(floats), scale, offset);
+        } else {
+            x = dn__fma(dn__sub(dn__widen(dn__load_low(from)), dn__splat((float)in.rounding.zero_point)), scale,
+                        offset);
+        }
         if (added) {
             x = dn__fma(residual.rounding.type == DN__F32 ? dn__load((const float *)(const void *)added)
                                                           : dn__widen(dn__load_low(added)),
@@ -36801,9 +36867,9 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
 DN__KERNEL void dn__convert(const dn__convert_args *args)
 {
     const int to_floats = args->out.rounding.type == DN__F32;
-    const dn__source source = args->scales ? args->activation == DN__SWISH ? DN__FROM_SWISH_SUMS : DN__FROM_LEAKY_SUMS
-                              : args->in.rounding.type == DN__F32 ? DN__FROM_FLOATS
-                                                                  : DN__FROM_LOW;
+    dn__source source = args->in.rounding.type == DN__F32 ? DN__FROM_FLOATS : DN__FROM_LOW;
+    if (args->scales)
+        source = args->activation == DN__SWISH ? DN__FROM_SWISH_SUMS : DN__FROM_LEAKY_SUMS;
     switch (2 * source + to_floats) {
     case 2 * DN__FROM_LEAKY_SUMS: dn__convert_as(args, DN__FROM_LEAKY_SUMS, 0); break;
     case 2 * DN__FROM_LEAKY_SUMS + 1: dn__convert_as(args, DN__FROM_LEAKY_SUMS, 1); break;
@@ -36824,12 +36890,14 @@ DN__KERNEL void dn__copy_low(const dn__vectors *vectors, const char *in, size_t 
 }
 
 /* dn__copy_low for as many blocks as fill a chunk, which are `block_stride` bytes apart. */
-DN__KERNEL void dn__fill_chunks(const dn__vectors *vectors, const char *in, size_t in_step, size_t block_stride, int count)
+DN__KERNEL void dn__fill_chunks(const dn__vectors *vectors, const char *in, size_t in_step, size_t block_stride,
+                                int count)
 {
     const dn__vectors out = *vectors;
     for (char *to = out.data; count--; in += in_step, to += out.step)
         DN__UNROLLED(b, DN__CHUNK_BYTES / DN__LOW_BYTES,
-                     dn__store_low(to + b * DN__LOW_BYTES, dn__flip_signs(dn__load_low(in + b * block_stride), out.is_unsigned)));
+                     dn__store_low(to + b * DN__LOW_BYTES,
+                                   dn__flip_signs(dn__load_low(in + b * block_stride), out.is_unsigned)));
 }
 
 /* A separable max pool of one block of channels. `row` is workspace for one row of the input. */
@@ -36856,12 +36924,22 @@ DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
     }
 }
 
-static const dn__low_kernels DN__ISA(dn__low_table) = {DN__NAME, DN__LOW_TRAITS, dn__dot,      NULL,
-                                                       NULL,     dn__convert,    dn__copy_low, dn__fill_chunks, dn__max_pool_low};
+static const dn__low_kernels DN__ISA(dn__low_table) = {
+    DN__NAME, DN__LOW_TRAITS, dn__dot, NULL, NULL, dn__convert, dn__copy_low, dn__fill_chunks, dn__max_pool_low,
+};
 #ifdef DN__AMX_TRAITS
-static const dn__low_kernels DN__ISA(dn__amx_table) = {
-    "amx",         DN__AMX_TRAITS, 32,           DN__CHUNK_STEPS, .1f, dn__tile_dot, dn__tiles_begin,
-    dn__tiles_end, dn__convert,    dn__copy_low, dn__fill_chunks, dn__max_pool_low};
+static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
+                                                       DN__AMX_TRAITS,
+                                                       32,
+                                                       DN__CHUNK_STEPS,
+                                                       .1f,
+                                                       dn__tile_dot,
+                                                       dn__tiles_begin,
+                                                       dn__tiles_end,
+                                                       dn__convert,
+                                                       dn__copy_low,
+                                                       dn__fill_chunks,
+                                                       dn__max_pool_low};
 #endif
 
 #undef DN__DOT

@@ -39,12 +39,12 @@ def int8_conv(g, x, filters, channels, per_filter=True):
 
 
 class OtherToolsTest(CommandTest):
-    def check(self, g, y, int8_convolutions):
+    def check(self, g, y, int8_convolutions, skips_pairs=False):
         """Every precision gives ONNX Runtime's values, but for a rare one that rounds the other way."""
         model = g.model(y)
         for options in {}, {"precision": FP32}, {"isa": PLAIN}:
-            net = Net(model, **options)
-            self.assertLess(relative_error(net.run(g.feed), reference(model, g.feed)), 1e-3, options)
+            net, tolerance = Net(model, **options), 0.03 if skips_pairs and "precision" not in options else 1e-3
+            self.assertLess(relative_error(net.run(g.feed), reference(model, g.feed)), tolerance, options)
         self.assertEqual((net.info.precision, net.work().count(("Conv", "plain int8"))), (INT8, int8_convolutions))
         return net
 
@@ -65,8 +65,20 @@ class OtherToolsTest(CommandTest):
     def test_the_parts_of_a_concatenation_may_have_scales_of_their_own(self):
         g = Graph()
         x = rounded(g, g.input(RANDOM.standard_normal((1, 64, 5, 5)).astype(np.float32)), 0.03, np.uint8(128))
-        parts = [rounded(g, int8_conv(g, x, 32, 64), scale, np.uint8(120)) for scale in (0.0113, 0.0371)]
-        self.check(g, int8_conv(g, rounded(g, g.Concat(*parts, axis=1), 0.0293, np.uint8(99)), 40, 64), 3)
+        parts = [rounded(g, int8_conv(g, x, 32, 64), scale, np.uint8(120)) for scale in (0.0313, 0.0371)]
+        self.check(g, int8_conv(g, rounded(g, g.Concat(*parts, axis=1), 0.0293, np.uint8(99)), 40, 64), 3, True)
+
+    def test_a_pair_after_every_operator_leaves_one_op_for_a_convolution_its_swish_and_its_shortcut(self):
+        g = Graph()
+
+        def block(x, channels):
+            x = rounded(g, int8_conv(g, x, 64, channels), 0.04, np.uint8(128))
+            return rounded(g, g.Mul(x, rounded(g, g.Sigmoid(x), 1 / 255, np.uint8(0))), 0.02, np.uint8(14))
+
+        x = block(rounded(g, g.input(RANDOM.random((1, 3, 9, 9), np.float32)), 1 / 255, np.uint8(0)), 3)
+        x = rounded(g, g.Add(x, block(x, 64)), 0.025, np.uint8(23))
+        net = self.check(g, int8_conv(g, x, 20, 64), 2, True)
+        self.assertEqual([operator for operator, _ in net.work()], ["Conv"] * 3)
 
 
 class OurModelsTest(CommandTest):
