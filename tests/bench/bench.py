@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -158,7 +157,7 @@ def onnx_tables(args: argparse.Namespace, folder: Path, setting: Setting) -> Non
     memory_table(args, nets, setting)
 
 
-def low_precision_table(args: argparse.Namespace, title: str, rows: dict[str, dict[str, Callable[[], Engine]]]) -> None:
+def low_precision_table(args: argparse.Namespace, title: str, rows: dict[str, dict[str, partial[Engine]]]) -> None:
     """Each row has ours in fp32, ours in the low precision, and then the peers."""
     ratios: list[float] = []
     for network, starts in rows.items():

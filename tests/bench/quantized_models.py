@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shutil
 import subprocess
 import sys
@@ -60,6 +61,8 @@ def by_openvino(network: Network) -> Network:
 def by_onnxruntime(network: Network) -> Network:
     import onnx
     from onnxruntime import quantization
+
+    logging.disable(logging.WARNING)  # it advises on preprocessing for every model
 
     theirs, name = variant(network, "onnxruntime"), onnx.load(network.file("onnx")).graph.input[0].name
     feeds = iter([{name: as_input(image)} for image in samples(network)])
