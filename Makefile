@@ -68,6 +68,7 @@ PARSERS = $(BUILD)/parsers
 COMMAND_LIBS = @$(PARSERS)/libs $(LIBS)
 EXAMPLES = $(BUILD)/detect $(BUILD)/classify $(BUILD)/train
 LINKED_EXAMPLES = $(addprefix $(BUILD)/,writer segmenter regressor tagger super nightmare tailor train_person camera)
+LINKED_EXAMPLES += $(addprefix $(BUILD)/,isegmenter captcha art lsd go)
 # Built if there is a C++ compiler. A CC of your own, such as a cross-compiler, needs its CXX named too.
 HAS_CXX := $(and $(shell command -v $(CXX)),$(filter default,$(origin CC))$(filter-out default,$(origin CXX)))
 

@@ -47,6 +47,31 @@ class OwnData(ExampleTest):
         self.assertGreater(psnr, baseline + 1)
         self.assert_png("super.png")
 
+    def test_the_isegmenter_tells_overlapping_shapes_apart(self):
+        iou, baseline, _ = self.run_example("isegmenter")
+        self.assertGreater(iou, baseline + 0.2)
+        self.assert_png("isegmenter.png")
+
+    def test_captcha_reads_whole_codes(self):
+        right, baseline, _ = self.run_example("captcha")
+        self.assertGreater(right, max(baseline, 0.9))
+        self.assert_png("captcha.png")
+
+    def test_art_tells_compositions_from_jumbles(self):
+        right, baseline, _ = self.run_example("art")
+        self.assertLess(1 - right, (1 - baseline) / 5)
+        self.assert_png("art.png")
+
+    def test_lsd_colours_each_shape(self):
+        error, baseline, _ = self.run_example("lsd")
+        self.assertLess(error, baseline / 1.5)
+        self.assert_png("lsd.png")
+
+    def test_go_imitates_its_teacher_and_beats_random_moves(self):
+        matched, baseline, output = self.run_example("go")
+        self.assertGreater(matched, 2.5 * baseline)
+        self.assertGreater(int(re.search(r"won (\d+) of 100", output)[1]), 80)
+
     def test_nightmare_excites_a_layer_of_its_own_or_of_a_given_network(self):
         for words in [], ["nightmare.cfg", "nightmare.weights", "a.ppm", "1"]:
             gain, baseline, _ = self.run_example("nightmare", *words)
@@ -72,6 +97,16 @@ class GivenData(ExampleTest):
         error, baseline, output = self.run_example("regressor", "list.txt")
         self.assertLess(error, baseline / 2)
         self.assertIn("on 40 unseen", output)
+
+    def test_lsd_learns_the_colours_of_a_list(self):
+        error, baseline, output = self.run_example("lsd", "list.txt")
+        self.assertLess(error, baseline)
+        self.assertIn("on 40 unseen", output)
+
+    def test_art_rates_each_image_until_one_is_missing(self):
+        output, errors = self.run_program(BUILD / "art", "0.ppm", "1.ppm", "absent", status=1)
+        self.assertEqual(re.findall(r"\[[# ]{20}\] +\d+% (.*)", output), ["0.ppm", "1.ppm"])
+        self.assertIn("absent", errors)
 
     def test_tailor_writes_a_new_cfg_and_replaces_none(self):
         head = "[convolutional]\nfilters=85\n[yolo]\nclasses=80\nanchors=1,1\n"
@@ -101,14 +136,73 @@ class GivenData(ExampleTest):
         self.write("short.txt", "0.ppm\n")
         self.write("small.ppm", ppm(40, 40))
         for name, *words, part in (
-            *((name, "absent", "absent") for name in ("writer", "segmenter", "regressor", "tagger", "super")),
+            *((name, "absent", "absent") for name in ("writer", "segmenter", "regressor", "tagger", "super", "lsd")),
             ("writer", "short.txt", "at least 320"),
             ("tagger", "short.txt", "at least 5"),
             ("super", "small.ppm", "at least 5"),
+            ("go", "train", "usage: go"),
             ("nightmare", "pets.cfg", "usage: nightmare"),
             ("nightmare", "pets.cfg", "pets.weights", "a.ppm", "9", "pets.cfg"),
         ):
             self.assertIn(part, self.run_program(BUILD / name, *words, status=1)[1])
+
+
+class GoEngine(CommandTest):
+    def converse(self, *exchanges):
+        """Each exchange is a command and the pattern of its response. Gives the responses."""
+        commands = "".join(command + "\n" for command, _ in exchanges)
+        output, errors = self.run_program(BUILD / "go", "engine", stdin=commands.encode())
+        *responses, rest = output.split("\n\n")
+        self.assertEqual((len(responses), rest, errors), (len(exchanges), "", ""))
+        for (command, pattern), response in zip(exchanges, responses):
+            self.assertRegex(response, rf"\A{pattern}\Z", command)
+        return responses
+
+    def test_it_keeps_the_protocol(self):
+        self.converse(
+            ("protocol_version", "= 2"),
+            ("\r\n# a comment\n 12\tname # another\r", "=12 darknet.h"),
+            ("known_command genmove", "= true"),
+            ("known_command undo", "= false"),
+            ("list_commands", r"= (\w+\n){12}\w+"),
+            ("3 undo", r"\?3 unknown command"),
+            ("x" * 1000, r"\? unknown command"),
+            ("boardsize 19", r"\? unacceptable size"),
+            ("boardsize 7", "= "),
+            *((command, r"\? syntax error") for command in ("boardsize", "komi nan", "komi 6,5")),
+            *((f"play {words}", r"\? invalid color or coordinate") for words in ("b", "b H1", "b A8", "b A10", "x A1")),
+            ("genmove", r"\? invalid color"),
+            ("play WHITE Pass", "= "),
+            ("quit\nname", "= "),
+        )
+
+    def test_it_keeps_the_rules_and_plays_a_game_to_its_end(self):
+        def plays(colour, points):
+            return [(f"play {colour} {point}", "= ") for point in points.split()]
+
+        illegal = r"\? illegal move"
+        responses = self.converse(
+            *plays("b", "A2 B1 B3 C2"),
+            *plays("w", "C1 C3 D2"),
+            ("play w A2", illegal),  # occupied
+            ("play w A1", illegal),  # suicide
+            *plays("w", "B2"),  # captures C2
+            ("play b C2", illegal),  # ko
+            *plays("b", "G7"),
+            *plays("w", "pass"),
+            *plays("b", "C2"),
+            ("showboard", r"= \n  A B C D E F G\n7( \.){6} X\n(.*\n){4}2 X \. X O \. \. \.\n1 \. X O \. \. \. \."),
+            ("final_score", r"= W\+3.5"),  # Black has five stones, A1 and B2, and White three stones and 7.5
+            ("komi 4", "= "),
+            ("final_score", "= 0"),
+            ("clear_board", "= "),
+            *plays("b", "D4"),
+            ("final_score", r"= B\+45"),
+            *[("genmove b", "= ([A-G][1-7]|pass)")] * 49,
+            ("final_score", r"= B\+45"),
+        )
+        self.assertGreater(len(set(responses[-50:-1])), 24)
+        self.assertEqual(responses[-2], "= pass")  # rather than fill its own eyes
 
 
 def yuv_frame(layout, corners):
