@@ -7254,7 +7254,7 @@ static int dn__cpu_gains_from_low_precision(const dn__plan *plan, const dn__op *
     const int blocks = dn__ceil_div(op->dst.c, cpu->lanes);
     double share = 1;
     if (op->x.size == 3 && op->y.size == 3 && op->x.dilation * op->y.dilation == 1)
-        share = fmin((op->x.stride == 1 ? .36 : .7) + 4. / op->src[0].c + 4. / op->dst.c, 1);
+        share = fmin((op->x.stride == 1 ? .28 : .7) + 4. / op->src[0].c + 4. / op->dst.c, 1);
     return dn__dot_cycles(op, &conv, blocks) + dn__staging_cycles(op, &conv) <
            blocks * (1 + share * dn__fan_in(op) / 2);
 }
