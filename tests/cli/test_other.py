@@ -123,7 +123,8 @@ class Tools(CommandTest):
             ("segmenter train", "examples/segmenter.c"),
             ("help yolo", "`darknet detect`"),
             ("help detector valid2", "`darknet detector valid`"),
-            ("go engine", "nothing replaces it"),
+            ("go engine", "examples/go.c"),
+            ("dice train", "nothing replaces it"),
         ):
             self.assert_refused(words.split(), part)
         self.assert_refused(["info", "yolo"], "yolo: cannot open")
