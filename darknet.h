@@ -30099,7 +30099,7 @@ static int dn__refuse_conversion(dn__converter *c)
 /* The layer that has these channels and no others: an earlier one, or a new route. */
 static int dn__layer_with(dn__converter *c, const dn__cfg_channel *channels, int count)
 {
-    int layers[DN__MAX_SOURCES], firsts[DN__MAX_SOURCES], lengths[DN__MAX_SOURCES], runs = 0, are_whole = 1;
+    int layers[DN__MAX_SOURCES] = {0}, firsts[DN__MAX_SOURCES], lengths[DN__MAX_SOURCES], runs = 0, are_whole = 1;
     for (int i = 0; i < count; lengths[runs - 1]++, i++) {
         if (i && channels[i].layer == layers[runs - 1] && channels[i].channel == channels[i - 1].channel + 1)
             continue;

@@ -187,7 +187,8 @@ def precision_tables(args: argparse.Namespace, nets: list[Network], has_bf16: bo
     }
     for threads in sorted({1, args.threads}):
         best, bf16 = Setting(threads, "best"), Setting(threads, "bf16")
-        in_int8, in_bf16 = {}, {}
+        in_int8: dict[str, dict[str, Callable[[], Engine]]] = {}
+        in_bf16: dict[str, dict[str, Callable[[], Engine]]] = {}
         for net, models in quantized.items():
             exact = {"Ours in fp32": partial(start_ours, args, net, best)}
             peers = ["openvino", *["openvino-bf16"] * has_bf16, "onnxruntime"]

@@ -82,7 +82,7 @@ class Init(DatasetTest):
         self.assert_refused(["init", "set"], "obj.cfg exists", "-overwrite")
         self.assert_refused(["init", "set", "-out", "set"], "only read")
         self.assert_refused(["init", "a.ppm"], "not a folder")
-        self.assert_refused(["init", "set", "colours.cfg"], "no [yolo]")
+        self.assert_refused(["init", "set", "colours.cfg"], "no detection head")
         self.assertEqual(self.read("project/obj.cfg"), b"mine")
 
     def test_the_comments_above_net_stay(self):

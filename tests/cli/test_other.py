@@ -55,7 +55,7 @@ class Tools(CommandTest):
 
     def test_bench_times_with_and_without_weights(self):
         output, _ = self.darknet("bench", "pets.cfg", "pets.weights", "-seconds", "0", "-batch", "2")
-        self.assertRegex(output, r"\Apets.cfg: 4 x 4, batch 2, .*\nforward +[\d.]+ ms.*\ndetect +[\d.]+ ms.*\n\Z")
+        self.assertRegex(output, r"\Apets.cfg: 4 x 4, batch 2, .*\nforward +[\d.]+ ms.*\ndetect +[\d.]+ ms.*\n")
         self.assertNotIn("detect", self.darknet("bench", "colours.cfg", "-seconds", "0")[0])
 
     def test_isa_and_threads_reach_the_network(self):

@@ -237,7 +237,7 @@ class ExportTest(CommandTest):
     def test_each_kind_of_layer(self):
         image = RANDOM.integers(0, 256, (31, 23, 3), np.uint8)
         for name, layers in NETWORKS.items():
-            if name != "YOLOv1":
+            if name not in ("YOLOv1", "anchor-free"):  # which are detectors
                 with self.subTest(name):
                     wanted, got = (net.classify(image) for net in self.both(layers))
                     self.assertEqual(difference([got], [wanted]), "")

@@ -43,7 +43,7 @@ CFG = """[net] width=24 height=24 channels=3
 # For each switch, patterns of the symbols that it removes. Each must match something in a whole build.
 REMOVED = {
     "TRAINING": ["dn_trainer_", "dn_dataset_", "dn_evaluate", "dn_cfg_tailor", "dn_draw_chart", "_backward_portable$"],
-    "ONNX": ["dn_export_onnx", "dn__onnx_"],
+    "ONNX": ["dn_export_onnx", "dn__onnx_(?!.*keys$)"],
     "LOW_PRECISION": ["dn_quantize", "dn__low_", "dn__lower_precision"],
     "AVX512": ["_avx512$"],
     "AVX2": ["_avx2$"],

@@ -53,6 +53,7 @@ class Names(test_module.ModuleTest):
         self.write("big.cfg", DETECTOR_CFG.replace("=14", "=170").replace("classes=2", "classes=80"))
         self.write("big.weights", weights([1] * 170 + [0] * (170 * 48)))
         self.write("cfg/coco.names", (REPOSITORY / "cfg/coco.names").read_bytes())
+        self.write("cfg/coco.data", "names=cfg/coco.names\n")  # for a command that was built outside the checkout
         with self.assertLogs("darknet") as logs:
             self.assertEqual(self.names("big.cfg", "big.weights")[0], "person")
             self.write("mine.names", "".join(f"thing {i}\n" for i in range(80)))

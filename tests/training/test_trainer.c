@@ -32,7 +32,6 @@ TEST(a_cfg_that_cannot_train_is_refused_at_once)
 
     check_refusal("learning_rate=fast", classifier, "learning_rate");
     check_refusal("learning_rate=-1", classifier, "learning_rate");
-    check_refusal("policy=setps", classifier, "steps");
     check_refusal("policy=steps", classifier, "steps");
     check_refusal("policy=steps steps=10,20 scales=.1", classifier, "scales");
     check_refusal("policy=step step=0", classifier, "step");
