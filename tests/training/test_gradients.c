@@ -218,8 +218,8 @@ DEVICE_TEST(gradients_pass_through_attention)
         "[attention] layers=0,0,0 heads=18",
         "[conv] filters=18 [conv] filters=21 [attention] layers=0,1,2 heads=3",
         "[conv] filters=18 stride=2 activation=linear [conv] filters=4 [attention] layers=0,1,2 heads=2",
-        "[conv] filters=64 [route] layers=1 ranges=0,16 [route] layers=1 ranges=16,16 [route] layers=1 ranges=32,32 "
-        "[attention] layers=2,3,4 heads=2 [shortcut] from=4",
+        ("[conv] filters=64 [route] layers=1 ranges=0,16 [route] layers=1 ranges=16,16 [route] layers=1 ranges=32,32 "
+         "[attention] layers=2,3,4 heads=2 [shortcut] from=4"),
     };
     check_each(device, 5, 4, 18, layers, COUNT(layers));
 }
