@@ -1,4 +1,5 @@
-/* The flags. They may stand anywhere, with one dash or two, and a value may follow a blank or an equals sign. */
+/* The flags. They may stand anywhere, with one dash or two, and a value may follow a blank or an equals sign. Letter
+ * case, dashes and underscores within a name do not matter. */
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
@@ -8,7 +9,7 @@
 
 typedef enum flag_kind { SWITCH, INTEGER, REAL, TEXT } flag_kind;
 
-#define NOWHERE ((size_t)-1) /* an upstream flag that is accepted, and changes nothing here */
+#define NOWHERE ((size_t)-1) /* for a flag that has no field in `arguments` */
 #define AT(field) offsetof(arguments, field)
 
 typedef struct flag {
@@ -27,7 +28,8 @@ static const flag flags[] = {
     {"max_detections", "N", INTEGER, AT(max_detections), 1, 1e9, "keep only the N best of an image (all; ONNX: its own limit)"},
     {"nms_kind", "KIND", TEXT, AT(nms), 0, 0, "iou, greedynms, diounms or none (as in the cfg)"},
     {"agnostic_nms", "", SWITCH, AT(agnostic), 0, 0, "NMS: a box also drops those of other classes"},
-    {"classes", "NAME,...", TEXT, AT(classes), 0, 0, "keep only these classes, by name or number"},
+    {"classes", "NAME,...", TEXT, AT(classes), 0, 0, "keep only these classes, by name, number or range, such as 5-8"},
+    {"skipclasses", "NAME,...", TEXT, AT(skipped_classes), 0, 0, "leave out these classes, by name, number or range"},
     {"hier", "T", REAL, AT(hierarchy), 0, 1, "with a tree of classes, name the deepest that is likelier than T (0.5)"},
     {"letter_box", "", SWITCH, AT(letter_box), 0, 0, "keep the image's aspect instead of stretching or cropping it"},
     {"names", "FILE", TEXT, AT(names), 0, 0, "the class names: one on each line, or a data.yaml"},
@@ -38,6 +40,7 @@ static const flag flags[] = {
     {"crops_dir", "FOLDER", TEXT, AT(crops_dir), 0, 0, "save each object as FOLDER/CLASS/NAME_1.jpg"},
     {"count", "", SWITCH, AT(count), 0, 0, "also count the objects of each class"},
     {"quiet", "", SWITCH, AT(quiet), 0, 0, "print no objects, times or progress"},
+    {"log", "FILE", TEXT, AT(log), 0, 0, "append the printed lines to this file instead, with a copy of warnings and errors"},
     {"overwrite", "", SWITCH, AT(overwrite), 0, 0, "replace existing labels, weights, projects and other files of yours"},
     {"dont_draw", "", SWITCH, AT(dont_draw), 0, 0, "write no drawn images; in a video, draw no boxes"},
     {"dontdraw_bbox", "", SWITCH, AT(dont_draw), 0, 0, NULL},
@@ -105,11 +108,27 @@ static const flag flags[] = {
     {"mjpeg_port", "N", INTEGER, AT(port), -1, 65535, NULL},
     {"avg", "N", INTEGER, NOWHERE, 0, 1e3, NULL},
     {"nocolour", "", SWITCH, NOWHERE, 0, 0, NULL},
+    {"colour", "", SWITCH, NOWHERE, 0, 0, NULL},
+    {"trace", "", SWITCH, NOWHERE, 0, 0, NULL},
+    {"benchmark", "", SWITCH, NOWHERE, 0, 0, NULL},
+    {"heatmaps", "", SWITCH, NOWHERE, 0, 0, NULL},
+    {"random", "", SWITCH, NOWHERE, 0, 0, NULL},
     {"help", "", SWITCH, AT(help), 0, 0, NULL},
     {"h", "", SWITCH, AT(help), 0, 0, NULL},
     {"version", "", SWITCH, AT(version), 0, 0, NULL},
 };
 
+/* hank-ai's other names for flags, and the flags that they stand for. */
+static const char *const aliases[][2] = {
+    {"camera", "c"}, {"color", "colour"}, {"heatmap", "heatmaps"}, {"nocolor", "nocolour"}, {"noshow", "dont_show"},
+    {"show_details", "verbose"}, {"threshold", "thresh"},
+};
+/* hank-ai's flags that may lack their dash after `detector`, as they may there. */
+static const char dashless_flags[] = " verbose trace colour nocolour dont_show clear map thresh saveweights show "
+                                     "num_of_clusters width height skipclasses ";
+
+/* Flags that every command honours, if only by never opening a window or a GPU. ranks.c warns of an unused -gpus. */
+static const char common_flags[] = " log dont_show nogpu gpus ";
 /* Flags that ask for a file, or say what goes into one. A command whose row in main.c lacks one refuses it. */
 static const char file_output_flags[] = " out out_dir labels_dir save_labels out_filename json_file_output prefix "
                                         "crops_dir count_line count_zone chart show_imgs saveweights show layers boxes ";
@@ -126,11 +145,21 @@ static const char *const option_flags[][2] = {
     {"algorithm", "-algorithm"},
 };
 
-/* Flags of the other Darknets, and what to do instead. */
-static const char *const replaced_flags[][2] = {
+/* Flags of the other Darknets that are accepted and have no effect on any command, and why. */
+static const char *const ignored_flags[][2] = {
+    {"avg", "frames are not averaged"},
+    {"avgframes", "frames are not averaged"},
     {"benchmark", "run `darknet bench CFG`, or add -benchmark_layers"},
+    {"colour", "the output is always plain text"},
+    {"heatmaps", "`darknet forward` writes the outputs of the heads"},
+    {"mjpeg_port", "nothing is served, and the chart is only written to a file"},
+    {"nocolour", "the output is always plain text"},
+    {"random", "images are taken in their order"},
     {"trace", "-benchmark_layers shows what each layer runs, and `darknet info CFG` the network"},
-    {"log", "redirect the output: > FILE 2>&1"},
+};
+
+/* Flags of the other Darknets that are refused, and what to do instead. */
+static const char *const replaced_flags[][2] = {
     {"json_port", "-json_file_output writes the same to a file or a named pipe"},
     {"http_post_host", "-json_file_output and -prefix write the boxes and the frames, for another program to send"},
     {"w", "a camera gives its own size; -width sets the network's"},
@@ -212,8 +241,34 @@ static int set_number(const flag *f, const char *value, void *field)
     return 0;
 }
 
-/* Returns NULL after reporting an unknown flag. */
-static const flag *find_flag(const char *word)
+int is_spelling_of(const char *word, const char *name)
+{
+    for (;; word++, name++) {
+        word += strspn(word, "-_");
+        name += strspn(name, "-_");
+        if (tolower((unsigned char)*word) != *name)
+            return 0;
+        if (!*name)
+            return 1;
+    }
+}
+
+/* The flag that a word names, before any equals sign; or NULL. */
+static const flag *match_flag(const char *word)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    for (int i = 0; i < COUNT(aliases); i++)
+        if (is_spelling_of(name, aliases[i][0]))
+            snprintf(name, sizeof name, "%s", aliases[i][1]);
+    for (const flag *f = flags; f < flags + COUNT(flags); f++)
+        if (is_spelling_of(name, f->name))
+            return f;
+    return NULL;
+}
+
+/* Reports a word that starts with a dash and is no flag, and returns 1. */
+static int fail_for_unknown_flag(const char *word)
 {
     char name[64];
     const char *bare = word + (word[1] == '-' ? 2 : 1);
@@ -221,30 +276,23 @@ static const flag *find_flag(const char *word)
     for (char *c = name; *c; c++)
         *c = (char)(*c == '-' ? '_' : tolower((unsigned char)*c));
     for (int i = 0; i < COUNT(replaced_flags); i++)
-        if (!strcmp(name, replaced_flags[i][0])) {
-            fail("%s is not a flag of this Darknet; %s", word, replaced_flags[i][1]);
-            return NULL;
-        }
+        if (is_spelling_of(name, replaced_flags[i][0]))
+            return fail("%s is not a flag of this Darknet; %s", word, replaced_flags[i][1]);
     const flag *nearest = flags;
     for (const flag *f = flags; f < flags + COUNT(flags); f++)
         if (dn_edit_distance(name, f->name) < dn_edit_distance(name, nearest->name))
             nearest = f;
-    int distance = dn_edit_distance(name, nearest->name);
-    if (!distance)
-        return nearest;
     if (file_exists(word))
-        fail("%s is not a flag; to name the file, write ./%s", word, word);
-    else if (2 * distance <= (int)strlen(name))
-        fail("%s is not a flag; did you mean -%s?", word, nearest->name);
-    else
-        fail("%s is not a flag; `darknet help` lists them", word);
-    return NULL;
+        return fail("%s is not a flag; to name the file, write ./%s", word, word);
+    if (2 * dn_edit_distance(name, nearest->name) <= (int)strlen(name))
+        return fail("%s is not a flag; did you mean -%s?", word, nearest->name);
+    return fail("%s is not a flag; `darknet help` lists them", word);
 }
 
 void repeat_flags(FILE *file, const arguments *args, const char *excluded)
 {
     for (char **word = args->operands + args->operand_count; *word; word++) {
-        const flag *f = find_flag(*word);
+        const flag *f = match_flag(*word);
         if (strcmp(f->name, excluded))
             print_shell_word(file, *word);
         if (f->kind != SWITCH && !strchr(*word, '='))
@@ -262,17 +310,42 @@ const char *first_flag_given(const arguments *args, const char *list)
 
 int check_output_flags(const arguments *args, const char *accepted)
 {
-    for (int i = 0; i < COUNT(flags); i++) {
-        const flag *f = &flags[i];
-        if (!args->given[i] || is_in_list(f, accepted))
-            continue;
-        if (is_in_list(f, file_output_flags))
+    for (const flag *f = flags; f < flags + COUNT(flags); f++)
+        if (args->given[f - flags] && !is_in_list(f, accepted) && is_in_list(f, file_output_flags))
             return fail("`%s` has no output for -%s; `darknet help %s` lists its flags", args->command, f->name,
                         args->command);
-        if (is_in_list(f, printing_flags))
-            warning("-%s adds nothing to what `%s` prints", f->name, args->command);
-    }
     return 0;
+}
+
+/* Why a flag has no effect on any command, or NULL. */
+static const char *reason_to_ignore(const flag *f)
+{
+    for (int i = 0; i < COUNT(ignored_flags); i++)
+        if (!strcmp(f->name, ignored_flags[i][0]))
+            return ignored_flags[i][1];
+    return NULL;
+}
+
+void warn_of_unused_flags(arguments *args, const char *accepted)
+{
+    for (const flag *f = flags; f < flags + COUNT(flags); f++) {
+        if (!args->given[f - flags] || is_in_list(f, accepted) || is_in_list(f, common_flags))
+            continue;
+        if (reason_to_ignore(f))
+            warning("-%s has no effect: %s", f->name, reason_to_ignore(f));
+        else if (is_in_list(f, printing_flags))
+            warning("-%s adds nothing to what `%s` prints", f->name, args->command);
+        else
+            warning("-%s has no effect on `%s`", f->name, args->command);
+        args->given[f - flags] = 0;
+    }
+}
+
+void warn_of_flags(const arguments *args, const char *list, const char *circumstance)
+{
+    for (const flag *f = flags; f < flags + COUNT(flags); f++)
+        if (args->given[f - flags] && is_in_list(f, list))
+            warning("-%s has no effect %s", f->name, circumstance);
 }
 
 void name_flags(char *message)
@@ -377,6 +450,15 @@ static int set_flag(arguments *args, const flag *f, const char *value)
     return 0;
 }
 
+/* A file of the same name comes first, and so does the command `detector map`. */
+static int is_dashless_flag(const arguments *args, const char *word)
+{
+    const flag *f = match_flag(word);
+    if (!f || !is_in_list(f, dashless_flags) || !args->operand_count || !is_spelling_of(args->operands[0], "detector"))
+        return 0;
+    return !path_exists(word) && (args->operand_count > 1 || strcmp(f->name, "map") != 0);
+}
+
 int parse_arguments(arguments *args, int argc, char **argv)
 {
     *args = (arguments){.program = argv[0], .operands = argv + 1, .threshold = -1, .overlap = -1, .seconds = 1};
@@ -386,15 +468,15 @@ int parse_arguments(arguments *args, int argc, char **argv)
     args->tile_overlap = .2;
     args->reconnect_seconds = 30;
     for (int i = 1; i < argc; i++) {
-        if (argv[i][0] != '-' || !argv[i][1]) {
+        if ((argv[i][0] != '-' || !argv[i][1]) && !is_dashless_flag(args, argv[i])) {
             take_operand(args, argv, i);
             if (check_not_replaced(args))
                 return 1;
             continue;
         }
-        const flag *f = find_flag(argv[i]);
+        const flag *f = match_flag(argv[i]);
         if (!f)
-            return 1;
+            return fail_for_unknown_flag(argv[i]);
         const char *value = strchr(argv[i], '=') ? strchr(argv[i], '=') + 1 : NULL;
         if (check_not_height(f, value ? value : argv[i + 1]))
             return 1;

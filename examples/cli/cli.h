@@ -81,16 +81,17 @@ typedef struct arguments {
     int tune;                               /* -tune */
 
     /* Detection and evaluation */
-    double threshold, overlap; /* -thresh, -nms; default -1 */
-    const char *nms;           /* -nms_kind */
-    double hierarchy, iou;     /* -hier, -iou_thresh; default 0.5 */
-    int letter_box, top;       /* -letter_box, -t */
-    int max_detections;        /* -max_detections */
-    const char *classes;       /* -classes */
-    int agnostic;              /* -agnostic_nms */
-    int tile;                  /* -tile */
-    double tile_overlap;       /* -tile_overlap; default 0.2 */
-    int points, coco;          /* -points, -coco */
+    double threshold, overlap;   /* -thresh, -nms; default -1 */
+    const char *nms;             /* -nms_kind */
+    double hierarchy, iou;       /* -hier, -iou_thresh; default 0.5 */
+    int letter_box, top;         /* -letter_box, -t */
+    int max_detections;          /* -max_detections */
+    const char *classes;         /* -classes */
+    const char *skipped_classes; /* -skipclasses */
+    int agnostic;                /* -agnostic_nms */
+    int tile;                    /* -tile */
+    double tile_overlap;         /* -tile_overlap; default 0.2 */
+    int points, coco;            /* -points, -coco */
 
     /* Outputs */
     const char *out, *out_dir, *labels_dir; /* -out, -out_dir, -labels_dir */
@@ -99,6 +100,7 @@ typedef struct arguments {
     int verbose, quiet, count;              /* -verbose, -quiet, -count */
     const char *crops_dir;                  /* -crops_dir */
     int no_labels, line_width;              /* -no_labels, -line_width */
+    const char *log;                        /* -log */
     const char *font;                       /* -font */
 
     /* Video */
@@ -141,6 +143,12 @@ void print_flags(const char *list);
 const char *first_flag_given(const arguments *args, const char *list);
 /* Fails if an output flag was given that is not among those that the command accepts. */
 int check_output_flags(const arguments *args, const char *accepted);
+/* Warns of each flag that the command does not accept, which from then on counts as not given. */
+void warn_of_unused_flags(arguments *args, const char *accepted);
+/* Warns that each given flag of a list has no effect in a circumstance such as "on images". */
+void warn_of_flags(const arguments *args, const char *list, const char *circumstance);
+/* Whether a word is a lower-case name, apart from letter case, dashes and underscores. */
+int is_spelling_of(const char *word, const char *name);
 /* Rewrites a message of the library for the command's users: "the option `clear`" becomes "-clear". fail and warning
  * do so themselves. */
 void name_flags(char *message);
@@ -157,6 +165,8 @@ extern const dn_hooks warn_on_stderr;
 /* Prints an error, and returns 1. */
 PRINTF_LIKE(1) int fail(const char *format, ...);
 PRINTF_LIKE(1) void warning(const char *format, ...);
+/* Leads the standard output to the end of the file that -log names, and from then on copies messages there. */
+int start_log(const arguments *args);
 /* Prints a line that has names or paths in it, escaped as by print_text, and a line feed. */
 PRINTF_LIKE(2) void print_line(FILE *file, const char *format, ...);
 /* On a terminal, shows a line until the next call replaces it. An empty line clears it for other output. */
@@ -306,11 +316,16 @@ int keep_foreign_file(const char *path);
 int starts_onnx_model(const char *path);
 /* Takes the first one or two of `count` operands. After a cfg of layers, any second one is its weights. */
 int find_model_files(model_files *files, char **operands, int count);
+/* Moves the .data file, if the command `takes_data`, the .cfg and any .weights or .onnx to the front of the operands,
+ * in that order. Unless the first two are there, and no .data file is in excess, the operands stay as they are. */
+void order_model_files(char **operands, int count, int takes_data);
 /* Fails, with the command that exports it, if a file is a PyTorch model. */
 int refuse_pytorch(const char *path);
 
 /* -- support/network.c: a network and its options, from the flags -- */
 
+/* In a build without GPU code, warns of the flags for a GPU, and chooses the CPU in place of -i and -gpus. */
+void ignore_gpu_flags(arguments *args);
 /* Completes the options from the flags, and picks the device. */
 int network_options(dn_options *options, const arguments *args);
 /* Warns if the device lacks the precision that the flags ask for. */

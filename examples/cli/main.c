@@ -28,11 +28,13 @@ typedef struct command {
 } command;
 
 /* Flags that several commands take, each between blanks. Those that take -gpus divide their work among ranks. */
-#define RUNTIME_FLAGS " width height threads lean isa i nogpu precision gpu_memory tune "
-#define EVALUATION_FLAGS " thresh nms nms_kind max_detections hier letter_box names batch "
+#define RUNTIME_FLAGS " width height threads lean isa i nogpu precision gpu_memory tune algorithm cuda_debug_sync "
+#define SCORING_FLAGS " thresh nms nms_kind max_detections hier letter_box names verbose "
+#define EVALUATION_FLAGS SCORING_FLAGS "batch "
+#define WEIGHT_TOOL_FLAGS " width height overwrite "
 #define DETECTION_FLAGS                                                                                                \
     " thresh nms nms_kind max_detections hier letter_box names font out ext_output dont_draw tile tile_overlap "       \
-    "agnostic_nms classes count quiet crops_dir overwrite no_labels line_width batch "
+    "agnostic_nms classes skipclasses count quiet crops_dir overwrite no_labels line_width batch "
 #define IMAGE_FLAGS " gpus out_dir labels_dir save_labels benchmark_layers "
 #define VIDEO_FLAGS                                                                                                    \
     " track count_line count_zone c s out_filename json_file_output prefix time_limit_sec dont_show live "             \
@@ -60,7 +62,7 @@ static const command commands[] = {
      "obj.data obj.cfg", " names width height verbose "},
     {"embed", "[CFG WEIGHTS] MODEL.h", 1, 1, run_embed, OPTIONAL_MODEL,
      "Writes a model as a C header, for a program that needs no files.",
-     "obj.cfg obj.weights model.h -names obj.names", " names overwrite "},
+     "obj.cfg obj.weights model.h -names obj.names", " names width height overwrite "},
     {"detector test", "DATA CFG WEIGHTS [IMAGE|FOLDER|LIST...]", 1, INT_MAX, run_detector_test, MODEL,
      "The same as `detect`, with the class names of a .data file.",
      "obj.data obj.cfg backup/obj_best.weights  images -out result.csv", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
@@ -69,10 +71,10 @@ static const command commands[] = {
      "obj.data obj.cfg backup/obj_best.weights clip.mp4 -track -out_filename drawn.mp4", DETECTION_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
     {"detector train", "DATA CFG [WEIGHTS]", 2, 3, run_train, LAYERS,
      "Trains from scratch, a backbone or another model, or resumes from a checkpoint.",
-     "obj.data obj.cfg backbone.weights -map", " coco " TRAINING_FLAGS RUNTIME_FLAGS},
+     "obj.data obj.cfg backbone.weights -map", " coco iou_thresh points " SCORING_FLAGS TRAINING_FLAGS RUNTIME_FLAGS},
     {"detector map", "DATA CFG WEIGHTS", 1, 1, run_map, MODEL,
      "Measures the mean average precision on the valid list. -out writes a report, as HTML or JSON.",
-     "obj.data obj.cfg backup/obj_best.weights -coco -out report.html", EVALUATION_FLAGS "out iou_thresh points coco gpus " RUNTIME_FLAGS},
+     "obj.data obj.cfg backup/obj_best.weights -coco -out report.html", EVALUATION_FLAGS "out font iou_thresh points coco gpus " RUNTIME_FLAGS},
     {"detector valid", "DATA CFG WEIGHTS", 1, 1, run_detector_valid, MODEL,
      "Writes the detections in the valid list, for the tools of VOC, COCO or ImageNet.",
      "obj.data obj.cfg backup/obj_best.weights", EVALUATION_FLAGS "out " RUNTIME_FLAGS},
@@ -87,37 +89,37 @@ static const command commands[] = {
      "pets.data pets.cfg pets.weights photo.jpg -t 3", CLASSIFYING_FLAGS RUNTIME_FLAGS},
     {"classifier train", "DATA CFG [WEIGHTS]", 2, 3, run_train, LAYERS,
      "Trains a classifier, as `detector train` does a detector.",
-     "pets.data pets.cfg -topk", TRAINING_FLAGS RUNTIME_FLAGS},
+     "pets.data pets.cfg -topk", " t names letter_box " TRAINING_FLAGS RUNTIME_FLAGS},
     {"classifier valid", "DATA CFG WEIGHTS", 1, 1, run_classifier_valid, MODEL,
      "Measures the top-1 and top-N accuracy on the valid list. -out writes a report, as HTML or JSON.",
-     "pets.data pets.cfg pets.weights", " t out batch letter_box " RUNTIME_FLAGS},
+     "pets.data pets.cfg pets.weights", " t out names font batch letter_box " RUNTIME_FLAGS},
     {"partial", "CFG WEIGHTS OUT N", 4, 4, run_partial, LAYERS,
      "Writes the weights of the first N layers, as a backbone to train from.",
-     "cfg/yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.conv.29 29", " overwrite "},
+     "cfg/yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.conv.29 29", WEIGHT_TOOL_FLAGS},
     {"average", "CFG OUT WEIGHTS...", 3, INT_MAX, run_average, LAYERS,
      "Writes the mean of several checkpoints.",
-     "obj.cfg mean.weights backup/obj_1000.weights backup/obj_2000.weights", " overwrite "},
+     "obj.cfg mean.weights backup/obj_1000.weights backup/obj_2000.weights", WEIGHT_TOOL_FLAGS},
     {"normalize", "CFG WEIGHTS OUT", 3, 3, run_normalize, LAYERS,
      "Gives every layer an identity batch norm. The cfg for that goes into OUT.cfg.",
-     "obj.cfg obj.weights new.weights", " overwrite "},
+     "obj.cfg obj.weights new.weights", WEIGHT_TOOL_FLAGS},
     {"denormalize", "CFG WEIGHTS OUT", 3, 3, run_denormalize, LAYERS,
      "Folds batch norm into the weights. The cfg without it goes into OUT.cfg.",
-     "obj.cfg obj.weights new.weights", " overwrite "},
+     "obj.cfg obj.weights new.weights", WEIGHT_TOOL_FLAGS},
     {"reset", "CFG WEIGHTS OUT", 3, 3, run_reset, LAYERS,
      "Folds batch norm into the weights, and leaves an identity batch norm in its place.",
-     "obj.cfg obj.weights new.weights", " overwrite "},
+     "obj.cfg obj.weights new.weights", WEIGHT_TOOL_FLAGS},
     {"rescale", "CFG WEIGHTS OUT", 3, 3, run_rescale, LAYERS,
      "Makes a model that takes values from -1 to 1 take them from 0 to 1.",
-     "obj.cfg obj.weights new.weights", " overwrite "},
+     "obj.cfg obj.weights new.weights", WEIGHT_TOOL_FLAGS},
     {"rgbgr", "CFG WEIGHTS OUT", 3, 3, run_rgbgr, LAYERS,
      "Makes a model that takes BGR take RGB, or the other way.",
-     "obj.cfg obj.weights new.weights", " overwrite "},
+     "obj.cfg obj.weights new.weights", WEIGHT_TOOL_FLAGS},
     {"statistics", "CFG WEIGHTS", 2, 2, run_statistics, LAYERS,
      "Prints the size, mean and variance of each layer's parameters.",
-     "obj.cfg obj.weights", ""},
+     "obj.cfg obj.weights", " width height "},
     {"visualize", "CFG WEIGHTS", 2, 2, run_visualize, LAYERS,
      "Draws each convolution's filters into filters/LAYER.png.",
-     "obj.cfg obj.weights -out filters", " out overwrite "},
+     "obj.cfg obj.weights -out filters", " out " WEIGHT_TOOL_FLAGS},
     {"info", "CFG [WEIGHTS]", 0, 0, run_info, MODEL_OR_CFG,
      "Prints the layers, the FLOPs and the memory needed.",
      "cfg/yolov4-tiny.cfg -width 320 -height 320", " batch " RUNTIME_FLAGS},
@@ -126,7 +128,7 @@ static const command commands[] = {
      "cfg/yolov4-tiny.cfg", " width height "},
     {"bench", "CFG [WEIGHTS]", 0, 0, run_bench, MODEL_OR_CFG,
      "Times the forward pass, and detection in a 768 x 576 frame.",
-     "cfg/yolov4-tiny.cfg -threads 1", " batch seconds benchmark_layers " RUNTIME_FLAGS},
+     "cfg/yolov4-tiny.cfg -threads 1", " batch seconds thresh benchmark_layers " RUNTIME_FLAGS},
     {"speed", "CFG [N]", 0, 1, run_speed, MODEL_OR_CFG,
      "Times N forward passes, by default 1000.",
      "cfg/yolov4-tiny.cfg 100", RUNTIME_FLAGS},
@@ -183,7 +185,7 @@ static const command *find_command(const arguments *args)
     for (const command *c = commands; c < commands + COUNT(commands); c++) {
         join_command_name(c, args, name, sizeof name);
         int distance = dn_edit_distance(name, c->name);
-        if (!strcmp(name, c->name))
+        if (is_spelling_of(name, c->name))
             return c;
         /* After a correct first word, such as `detector`, the hint is a command of that family. */
         int same_family = !strncmp(c->name, name, strlen(args->operands[0]) + 1);
@@ -298,6 +300,12 @@ static void protect_arguments(const command *c, const arguments *args)
     protect_input("/dev/stdin");
 }
 
+/* Whether a command has a CFG, and no operand whose role only its place can tell, such as an output. */
+static int takes_files_in_any_order(const command *c)
+{
+    return strstr(c->usage, "CFG") && !strstr(c->usage, "OUT") && !strstr(c->usage, "MODEL");
+}
+
 static int run_command(arguments *args)
 {
     const command *c = find_command(args);
@@ -307,6 +315,8 @@ static int run_command(arguments *args)
     args->command = c->name;
     args->operands += words;
     args->operand_count -= words;
+    if (takes_files_in_any_order(c))
+        order_model_files(args->operands, args->operand_count, !strncmp(c->usage, "DATA", 4));
     if (expand_published_names(args, c->usage) || check_model_formats(c, args) || divide_operands(c, args))
         return 1;
     if (check_output_flags(args, c->flags) || (!is_worker(args) && prefer_font(args->font)))
@@ -314,6 +324,10 @@ static int run_command(arguments *args)
     if (args->data)
         adopt_model_names(args);
     protect_arguments(c, args);
+    if (start_log(args))
+        return 1;
+    warn_of_unused_flags(args, c->flags);
+    ignore_gpu_flags(args);
     return run_on_ranks(args, c->run, strstr(c->flags, " gpus ") != NULL);
 }
 

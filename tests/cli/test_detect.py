@@ -161,11 +161,18 @@ class Flags(CommandTest):
     def test_the_flags_of_other_darknets_work_or_name_their_replacement(self):
         self.assertEqual(self.darknet(*TEST, "a.ppm", "-nocolour", "-verbose", "-avg", "3")[0], report("a.ppm"))
         self.assert_refused([*TEST, "-json_port", "8070"], "-json_file_output")
-        self.assert_refused([*TEST, "-benchmark"], "darknet bench")
+        self.assert_refused([*TEST, "-fps", "30"], "-s N")
         self.assert_refused([*TEST, "-gpus", "0,x"], "-gpus x")
 
-    def test_a_gpu_that_cannot_be_used_is_an_error(self):
-        self.assert_refused(["detect", "pets.cfg", "pets.weights", "a.ppm", "-i", "999"], "GPU")
+    def test_a_gpu_that_cannot_be_used_is_an_error_unless_the_build_has_no_gpu_code(self):
+        has_gpu_code = "not compiled in" not in self.darknet("version")[0]
+        for flag, value in ("-i", "999"), ("-gpus", "999"), ("-gpus", "998,999"):
+            words = "detect", "pets.cfg", "pets.weights", "a.ppm", flag, value
+            output, errors = self.darknet(*words, status=int(has_gpu_code))
+            self.assertIn("GPU", errors)
+            if not has_gpu_code:
+                self.assertEqual(output, report("a.ppm"))
+                self.assertRegex(errors, rf"\Awarning: {flag} has no effect .* CPU.*\n\Z")
         self.assert_refused([*DETECT, "a.ppm", "-i", "0"], "-nogpu")
 
 
@@ -190,7 +197,8 @@ class Models(CommandTest):
         self.assertRegex(errors, r"\Awarning: pets.cfg:13: .*did you mean jitter\?\n\Z")
 
     def test_files_in_the_wrong_order_are_noticed(self):
-        self.assert_refused(["detect", "pets.weights", "pets.cfg", "a.ppm"], "order of the arguments")
+        self.write("pets.net", DETECTOR_CFG)
+        self.assert_refused(["detect", "pets.weights", "pets.net", "a.ppm"], "order of the arguments")
         self.assert_refused(["detect", "pets.data", "pets.cfg", "pets.weights"], "order of the arguments")
         self.assert_refused(["detector", "test", "pets.cfg", "pets.weights", "a.ppm"], "order of the arguments")
         self.assert_refused(["detect", "colours.cfg", "colours.weights", "a.ppm"], "classifier predict")

@@ -116,7 +116,7 @@ class OwnExports(OnnxTest):
 
     def test_misplaced_files_are_named(self):
         self.assert_refused(["detect", "model.onnx", "pets.weights", "a.ppm"], "leave pets.weights out")
-        self.assert_refused(["detect", "model.onnx", "pets.cfg", "a.ppm"], "write pets.cfg model.onnx")
+        self.assert_refused(["detect", "model.onnx", "pets.cfg", "a.ppm"], "model.onnx: this should be weights")
         self.assert_refused(["detect", "missing.onnx", "a.ppm"], "missing.onnx")
 
     def test_a_pytorch_file_gets_the_command_that_exports_it(self):

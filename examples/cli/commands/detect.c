@@ -30,6 +30,8 @@ static int check_flags(const arguments *args, int is_video_run)
     if (!is_video_run && video_flag)
         return fail("-%s is for videos alone, or a camera (-c 0); the outputs for images are -out and -out_dir",
                     video_flag);
+    if (!is_video_run)
+        warn_of_flags(args, " c s time_limit_sec reconnect_sec no_sound ", "on images");
     return 0;
 }
 

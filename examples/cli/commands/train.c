@@ -357,10 +357,6 @@ static int train(training_run *r)
 
 static int check_flags(const arguments *args)
 {
-    if (args->port > 0)
-        warning("-mjpeg_port has no effect: the chart is only written to a file");
-    if (args->batch)
-        warning("-batch has no effect on training, which takes batch and subdivisions from the cfg");
     if (args->chart && !has_extension(args->chart, ".png"))
         return fail("-chart %s: the chart's name must end in .png", args->chart);
     if (launcher_problem(args))

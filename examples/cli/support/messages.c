@@ -12,6 +12,22 @@ static _Thread_local struct {
     char warnings[HELD_BYTES]; /* the warnings so far, each between line feeds */
 } reporting;
 
+static int has_log; /* the standard output leads to the file of -log */
+
+int start_log(const arguments *args)
+{
+    if (!args->log || is_worker(args))
+        return 0;
+    if (check_output(args->log))
+        return 1;
+    int has_results_on_stdout = is_standard_stream(args->out) || is_standard_stream(args->out_json);
+    if ((has_results_on_stdout && !take_stdout()) || append_stdout(args->log))
+        return fail_to_write(args->log);
+    protect_input(args->log); /* so that no other output replaces it */
+    has_log = 1;
+    return 0;
+}
+
 void set_current_rank(int rank)
 {
     reporting.rank = rank;
@@ -63,6 +79,14 @@ void print_line(FILE *file, const char *format, ...)
     fprintf(file, "%s\n", clean); /* in one piece, as another thread or program may print too */
 }
 
+static void print_to(FILE *file, const char *kind, const char *text)
+{
+    if (reporting.rank)
+        print_line(file, "%s: rank %d: %s", kind, reporting.rank, text);
+    else
+        print_line(file, "%s: %s", kind, text);
+}
+
 static void print_message(int is_failure, const char *format, va_list values)
 {
     char text[2 * MAX_PATH_BYTES];
@@ -71,10 +95,10 @@ static void print_message(int is_failure, const char *format, va_list values)
     vsnprintf(text, sizeof text, format, values);
     name_flags(text);
     show_status("");
-    if (!reporting.is_muted && reporting.rank)
-        print_line(stderr, "%s: rank %d: %s", kind, reporting.rank, text);
-    else if (!reporting.is_muted)
-        print_line(stderr, "%s: %s", kind, text);
+    if (!reporting.is_muted && has_log)
+        print_to(stdout, kind, text);
+    if (!reporting.is_muted)
+        print_to(stderr, kind, text);
     else if (is_failure && !*reporting.failure)
         snprintf(reporting.failure, sizeof reporting.failure, "%.1000s", text);
     if (!is_failure)

@@ -76,6 +76,36 @@ int find_model_files(model_files *files, char **operands, int count)
     return 0;
 }
 
+/* The index of the first operand that has one of the extensions, or -1. */
+static int find_operand(char **operands, int count, const char *const *extensions)
+{
+    for (int i = 0; i < count; i++)
+        if (has_any_extension(operands[i], extensions))
+            return i;
+    return -1;
+}
+
+/* Moves the first operand that has one of the extensions before the others, which keep their order. */
+static void move_to_front(char **operands, int count, const char *const *extensions)
+{
+    for (int i = find_operand(operands, count, extensions); i > 0; i--) {
+        char *word = operands[i];
+        operands[i] = operands[i - 1];
+        operands[i - 1] = word;
+    }
+}
+
+void order_model_files(char **operands, int count, int takes_data)
+{
+    static const char *const data[] = {".data", ".yaml", ".yml", NULL}, *const cfg[] = {".cfg", NULL};
+    static const char *const weights[] = {".weights", ".onnx", NULL};
+    if (find_operand(operands, count, cfg) < 0 || (find_operand(operands, count, data) >= 0) != takes_data)
+        return;
+    move_to_front(operands, count, weights);
+    move_to_front(operands, count, cfg);
+    move_to_front(operands, count, data);
+}
+
 int refuse_pytorch(const char *path)
 {
     unsigned char start[2];

@@ -18,6 +18,24 @@ const char *device_name(const char *device, const dn_backend *backend, dn_precis
     return name;
 }
 
+void ignore_gpu_flags(arguments *args)
+{
+#ifdef DARKNET_GPU
+    (void)args;
+#else
+    static const char circumstance[] = "in this build, which runs on the CPU; `make GPU=1` adds the GPU";
+    int names_only_gpus = args->device >= 0;
+    for (int i = 0; i < args->device_count; i++)
+        names_only_gpus &= args->devices[i] >= 0;
+    warn_of_flags(args, " gpu_memory tune algorithm cuda_debug_sync ", circumstance);
+    if (!names_only_gpus || args->no_gpu) /* choose_device refuses a GPU beside -nogpu, or beside the CPU's -1 */
+        return;
+    warn_of_flags(args, " i gpus ", circumstance);
+    args->device = CPU_DEVICE;
+    args->device_count = 0;
+#endif
+}
+
 /* A GPU build uses the GPU unless a flag says otherwise. It falls back to the CPU unless -i or -gpus named a GPU. */
 static int choose_device(const arguments *args, dn_options *options)
 {
@@ -35,8 +53,7 @@ static int choose_device(const arguments *args, dn_options *options)
 #else
     (void)options;
     if (named)
-        return fail("%s names GPU %d, but this darknet was built without one; run `make GPU=1`",
-                    args->device_count ? "-gpus" : "-i", args->device);
+        return fail("-gpus names GPU %d, but this darknet was built without one; run `make GPU=1`", args->device);
 #endif
     return 0;
 }

@@ -17,7 +17,7 @@ static size_t match_name(const char *list, const char *name)
     return !name[length] && (!*after || *after == ',') ? (size_t)(after - list) : 0;
 }
 
-static int fail_for_unknown_class(const detector *d, const char *list, int classes)
+static int fail_for_unknown_class(const detector *d, const char *flag_name, const char *list, int classes)
 {
     char word[64];
     int nearest = 0;
@@ -25,12 +25,13 @@ static int fail_for_unknown_class(const detector *d, const char *list, int class
     for (int i = 1; i < classes; i++)
         if (dn_edit_distance(word, d->names.items[i]) < dn_edit_distance(word, d->names.items[nearest]))
             nearest = i;
-    return fail("-classes: the model has no class \"%s\"; the nearest name is \"%s\", and the numbers are 0 to %d",
+    return fail("%s: the model has no class \"%s\"; the nearest name is \"%s\", and the numbers are 0 to %d", flag_name,
                 word, d->names.items[nearest], classes - 1);
 }
 
-/* Marks the classes that the first item of a list names, or else numbers. Returns its length, or 0 if it is neither. */
-static size_t mark_classes(int *is_kept, const dn_names *names, int classes, const char *list)
+/* Marks the classes that the first item of a list names, or else numbers, alone or as a range such as 5-8. Returns the
+ * item's length, or 0 if it is none of those. */
+static size_t mark_item(int *marks, int mark, const dn_names *names, int classes, const char *list)
 {
     size_t longest = 0;
     char *end;
@@ -38,34 +39,52 @@ static size_t mark_classes(int *is_kept, const dn_names *names, int classes, con
         if (match_name(list, names->items[i]) > longest)
             longest = match_name(list, names->items[i]);
     for (int i = 0; longest && i < classes; i++)
-        is_kept[i] |= match_name(list, names->items[i]) == longest;
-    long number = strtol(list, &end, 10);
-    if (longest || end == list || (*end && *end != ',') || number < 0 || number >= classes)
+        if (match_name(list, names->items[i]) == longest)
+            marks[i] = mark;
+    long first = strtol(list, &end, 10), last = first;
+    if (end != list && *end == '-' && isdigit((unsigned char)end[1]))
+        last = strtol(end + 1, &end, 10);
+    if (longest || end == list || (*end && *end != ',') || first < 0 || last < first || last >= classes)
         return longest;
-    is_kept[number] = 1;
+    for (long i = first; i <= last; i++)
+        marks[i] = mark;
     return (size_t)(end - list);
 }
 
-/* Reads -classes into the options. */
-static int choose_classes(detector *d)
+/* Sets d->classes to `mark` for each class in a flag's list, which may be NULL. */
+static int mark_classes(detector *d, const char *flag_name, const char *list, int mark)
 {
     int classes = dn_net_info(d->net)->classes;
+    while (list) {
+        list += strspn(list, " ");
+        size_t length = mark_item(d->classes, mark, &d->names, classes, list);
+        if (!length)
+            return fail_for_unknown_class(d, flag_name, list, classes);
+        list = list[length] ? list + length + 1 : NULL;
+    }
+    return 0;
+}
+
+/* Reads -classes and -skipclasses into the options. */
+static int choose_classes(detector *d)
+{
+    const arguments *args = d->args;
+    int classes = dn_net_info(d->net)->classes;
     if (classes > d->names.count || !classes)
-        return fail("-classes: the model does not say how many classes it has; give that in an [onnx] cfg");
+        return fail("%s: the model does not say how many classes it has; give that in an [onnx] cfg",
+                    args->classes ? "-classes" : "-skipclasses");
     d->options.classes = d->classes = calloc((size_t)classes, sizeof *d->classes);
     if (!d->classes)
         return fail("out of memory");
-    const char *list = d->args->classes;
-    do {
-        list += strspn(list, " ");
-        size_t length = mark_classes(d->classes, &d->names, classes, list);
-        if (!length)
-            return fail_for_unknown_class(d, list, classes);
-        list += length;
-    } while (*list++);
+    for (int i = 0; i < classes; i++)
+        d->classes[i] = !args->classes;
+    if (mark_classes(d, "-classes", args->classes, 1) || mark_classes(d, "-skipclasses", args->skipped_classes, 0))
+        return 1;
     for (int i = 0; i < classes; i++) /* the marks become a list, in place */
         if (d->classes[i])
             d->classes[d->options.class_count++] = i;
+    if (!d->options.class_count)
+        return fail("-skipclasses %s leaves no class to detect", args->skipped_classes);
     return 0;
 }
 
@@ -93,7 +112,7 @@ int open_detector(detector *d, const dn_data *data, double threshold)
     d->options.tile_overlap = fmaxf((float)args->tile_overlap, FLT_MIN);
     if (args->tile && (info->task == DN_TASK_SEGMENT || info->task == DN_TASK_POSE))
         warning("with -tile, %s gives only boxes", args->model.onnx);
-    return args->classes ? choose_classes(d) : 0;
+    return args->classes || args->skipped_classes ? choose_classes(d) : 0;
 }
 
 void close_detector(detector *d)

@@ -50,6 +50,17 @@ FILE *take_stdout(void)
     return stream;
 }
 
+int append_stdout(const char *path)
+{
+    FILE *file = fopen(path, "a");
+    if (!file)
+        return 1;
+    int failed = dup2(fileno(file), 1) < 0;
+    fclose(file);
+    setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
+    return failed;
+}
+
 int read_stdin(unsigned char *bytes, size_t size, size_t *count)
 {
     use_binary_mode(0);

@@ -87,6 +87,8 @@ void end_if_stopped(void);
 /* Returns a stream for the standard output, always the same, and leads stdout to the standard error. On failure,
  * NULL and errno. */
 FILE *take_stdout(void);
+/* Leads stdout to the end of a file, a line at a time. Call it before any output. A failure only sets errno. */
+int append_stdout(const char *path);
 /* Reads `size` bytes, or fewer at the end. Fails after a stop signal. */
 int read_stdin(unsigned char *bytes, size_t size, size_t *count);
 /* If the standard input is a file, rewinds it and returns a path by which it can be opened; else NULL. */
