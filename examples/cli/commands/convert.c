@@ -52,7 +52,10 @@ static int write_outputs(const arguments *args, char paths[OUTPUTS][MAX_PATH_BYT
 {
     detector d = {.args = args};
     dn_error error;
-    if (dn_net_load(&d.net, args->model.cfg, args->model.weights, &(dn_options){.dry_run = 1}, &error))
+    /* A model with fixed axes loads only at its own size, and one with dynamic axes may have none but the flags'. */
+    const dn_options sized = {.width = args->width, .height = args->height, .dry_run = 1};
+    if (dn_net_load(&d.net, args->model.cfg, args->model.weights, &(dn_options){.dry_run = 1}, NULL) &&
+        dn_net_load(&d.net, args->model.cfg, args->model.weights, &sized, &error))
         return fail("%s", error.message);
     const dn_info *info = dn_net_info(d.net);
     const int keeps_classes = info->heads || (info->task == DN_TASK_CLASSIFY && !args->as_detector);
