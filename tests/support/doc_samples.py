@@ -74,7 +74,7 @@ class SampleTest(CommandTest):
 
     def write_images(self):
         rng = random.Random(1)
-        for name in "photo.jpg", "dog.jpg", "new.jpg", "eagle.jpg", "holiday/a.jpg", "new/a.jpg":
+        for name in "photo.jpg", "dog.jpg", "new.jpg", "eagle.jpg", "holiday/a.jpg", "new/a.jpg", "docs/demo.jpg":
             self.write(name, noise_ppm(16, 16, rng))
         paths = [f"my_images/{('cat', 'dog')[i % 2]}/{i}.ppm" for i in range(10)]
         for i, path in enumerate(paths):
@@ -112,6 +112,7 @@ class SampleTest(CommandTest):
         self.write("shop.cfg", NET + "[convolutional]\nfilters=16\n" + HEAD)
         self.write("shop.weights", weights([0.01] * (16 * 4 + 255 * 17)))
         self.write("cfg/person.cfg", NET + HEAD.replace("=255", "=18").replace("=80", "=1"))
+        self.write("cfg/person.weights", weights([0.01] * 18 * 4))
         embeddings = "[convolutional]\nfilters=6\nsize=8\n" + HEAD + "embedding_layer=0\n"
         self.write("track.cfg", NET + embeddings)
         self.write("track.weights", weights([0.1] * (6 * 193 + 255 * 7)))

@@ -1,4 +1,4 @@
-/* The checksum of a checkpoint's state, whose layout is in docs/training.md, for a network of up to 2^18 floats. */
+/* The checksum of a checkpoint's state, whose layout is in docs/formats.md, for a network of up to 2^18 floats. */
 #ifndef TESTS_STATE_FILE_H
 #define TESTS_STATE_FILE_H
 

@@ -1,4 +1,4 @@
-/* An evaluation's figures as JSON. docs/evaluation.md describes the members. */
+/* An evaluation's figures as JSON. docs/formats.md describes the members. */
 #include <math.h>
 #include <stdlib.h>
 

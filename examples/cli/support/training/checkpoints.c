@@ -1,4 +1,4 @@
-/* Checkpoints on disk: their names, and what their headers say. docs/training.md has the layout of a .state file. */
+/* Checkpoints on disk: their names, and what their headers say. docs/formats.md has the layout of a .state file. */
 #include <stdlib.h>
 #include <string.h>
 
