@@ -34750,12 +34750,12 @@ DARKNET_API const dn_progress *dn_trainer_progress(const dn_trainer *trainer)
 
 #if defined(DARKNET_LEGACY) && !defined(DN_LEGACY_ALEXEYAB)
 /* == Legacy API =======================================================================================================
- * The functions that the forks' darknet.py files bind, for programs that were written against libdarknet.so. Their
- * `detection` structs differ, so DARKNET_LEGACY names a fork. Uses: API. */
+ * For programs that were written against libdarknet.so: the functions that the forks' darknet.py files bind, and those
+ * of AlexeyAB's header for inference. The `detection` structs differ, so DARKNET_LEGACY names a fork. Uses: API. */
 
 #define DN_LEGACY_ALEXEYAB 1
 #define DN_LEGACY_PJREDDIE 2
-#define DN_LEGACY_HANK 3
+#define DN_LEGACY_HANK 3 /* since December 2025; until then, hank-ai's structs were AlexeyAB's */
 #define DN__FORK (DARKNET_LEGACY + 0 ? DARKNET_LEGACY + 0 : DN_LEGACY_ALEXEYAB)
 
 #include <stdbool.h>
@@ -34817,6 +34817,14 @@ typedef struct det_num_pair {
 DARKNET_API network *load_network(const char *cfg, const char *weights, int clear);
 DARKNET_API network *load_network_custom(const char *cfg, const char *weights, int clear, int batch);
 DARKNET_API void free_network_ptr(network *net);
+/* These three take a pointer, where AlexeyAB's take the struct. Loading has already done the work of the last two. */
+DARKNET_API void free_network(network *net);
+DARKNET_API void fuse_conv_batchnorm(network *net);
+DARKNET_API void calculate_binary_weights(network *net);
+/* A new batch or size discards the last outputs, so no other thread may be using the network. After a failure, for
+ * which resize_network returns 1, the network is unchanged. */
+DARKNET_API void set_batch_network(network *net, int batch);
+DARKNET_API int resize_network(network *net, int w, int h);
 DARKNET_API int network_width(network *net);
 DARKNET_API int network_height(network *net);
 DARKNET_API void reset_rnn(network *net);
@@ -34835,6 +34843,11 @@ DARKNET_API void free_batch_detections(det_num_pair *pairs, int count);
 DARKNET_API void do_nms_sort(detection *dets, int count, int classes, float thresh);
 DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thresh);
 DARKNET_API void diounms_sort(detection *dets, int count, int classes, float thresh, int kind, float beta);
+/* One frame of `darknet detector test -out`, for free(). `filename` may be NULL. */
+DARKNET_API char *detection_to_json(detection *dets, int count, int classes, char **names, long long frame_id,
+                                    const char *filename);
+/* Writes the indices of the k highest scores, best first, and -1 once there are no more. */
+DARKNET_API void top_k(const float *scores, int count, int k, int *indices);
 DARKNET_API image make_image(int w, int h, int c);
 DARKNET_API void free_image(image im);
 DARKNET_API void copy_image_from_bytes(image im, const char *bytes);
@@ -34842,6 +34855,10 @@ DARKNET_API image load_image_color(const char *path, int w, int h);
 DARKNET_API image load_image_v2(const char *path, int w, int h, int channels);
 DARKNET_API image resize_image(image im, int w, int h);
 DARKNET_API image letterbox_image(image im, int w, int h);
+/* Scales the shorter side to `side`. As in Darknet, an image that has that size is returned itself, not copied. */
+DARKNET_API image resize_min(image im, int side);
+/* Beyond the image, its edge pixels repeat. */
+DARKNET_API image crop_image(image im, int left, int top, int w, int h);
 DARKNET_API void rgbgr_image(image im);
 DARKNET_API metadata get_metadata(const char *path);
 DARKNET_API void free_ptrs(void **items, int count);
@@ -35147,6 +35164,29 @@ DARKNET_API image letterbox_image(image im, int w, int h)
     return boxed;
 }
 
+DARKNET_API image resize_min(image im, int side)
+{
+    const int shorter = im.w < im.h ? im.w : im.h;
+    if (shorter == side || shorter < 1)
+        return im;
+    return resize_image(im, (int)fmin((double)im.w * side / shorter, INT32_MAX),
+                        (int)fmin((double)im.h * side / shorter, INT32_MAX));
+}
+
+DARKNET_API image crop_image(image im, int left, int top, int w, int h)
+{
+    image crop = make_image(w, h, im.c);
+    if (!im.data || im.w < 1 || im.h < 1)
+        return crop;
+    for (size_t c = 0; c < (size_t)crop.c; c++)
+        for (int y = 0; y < crop.h; y++) {
+            const float *row = im.data + (c * im.h + (size_t)fmin(fmax((double)top + y, 0), im.h - 1)) * im.w;
+            for (int x = 0; x < crop.w; x++)
+                crop.data[(c * crop.h + y) * crop.w + x] = row[(size_t)fmin(fmax((double)left + x, 0), im.w - 1)];
+        }
+    return crop;
+}
+
 /* -- Names -- */
 
 DARKNET_API void free_ptrs(void **items, int count)
@@ -35231,18 +35271,63 @@ static dn__legacy_session *dn__legacy_session_to_run(network *net)
     return session->outputs ? session : NULL;
 }
 
-DARKNET_API void free_network_ptr(network *net)
+static void dn__legacy_close_sessions(network *net)
 {
-    if (!net)
-        return;
     dn__legacy_close_session(&net->first);
     for (dn__legacy_session *session = net->first.next, *next; session; session = next) {
         next = session->next;
         dn__legacy_close_session(session);
         free(session);
     }
+    memset(&net->first, 0, sizeof net->first);
+    net->latest = &net->first;
+}
+
+DARKNET_API void free_network_ptr(network *net)
+{
+    if (!net)
+        return;
+    dn__legacy_close_sessions(net);
     free(net->skipped);
     free(net);
+}
+
+DARKNET_API void free_network(network *net) { free_network_ptr(net); }
+DARKNET_API void fuse_conv_batchnorm(network *net) { (void)net; }
+DARKNET_API void calculate_binary_weights(network *net) { (void)net; }
+
+/* Replaces the network with a clone of another size or batch. Returns 1 after a failure, which it has reported. */
+static int dn__legacy_reshape(network *net, int w, int h, int batch)
+{
+    dn_options options;
+    dn_net *clone;
+    dn_error error;
+    if (!net || w < 1 || h < 1 || batch < 1) {
+        dn__legacy_log(NULL, "the network is NULL, or its new size or batch is less than 1");
+        return 1;
+    }
+    if (w == network_width(net) && h == network_height(net) && batch == net->info.batch)
+        return 0;
+    memset(&options, 0, sizeof options);
+    options.width = w;
+    options.height = h;
+    options.batch = batch;
+    if (dn__legacy_failed(dn_net_clone(&clone, net->first.net, &options, &error), &error))
+        return 1;
+    dn__legacy_close_sessions(net);
+    net->first.net = clone;
+    net->info = *dn_net_info(clone);
+    return 0;
+}
+
+DARKNET_API void set_batch_network(network *net, int batch)
+{
+    dn__legacy_reshape(net, network_width(net), network_height(net), batch);
+}
+
+DARKNET_API int resize_network(network *net, int w, int h)
+{
+    return dn__legacy_reshape(net, w, h, net ? net->info.batch : 1);
 }
 
 DARKNET_API network *load_network_custom(const char *cfg, const char *weights, int clear, int batch)
@@ -35507,6 +35592,97 @@ DARKNET_API det_num_pair *network_predict_batch(network *net, image im, int batc
     for (int n = 0; pairs && n < batch; n++)
         pairs[n] = dn__legacy_boxes(net, n, &request);
     return (void)map, pairs;
+}
+
+/* -- Results -- */
+
+DARKNET_API void top_k(const float *scores, int count, int k, int *indices)
+{
+    for (int place = 0; place < k; place++)
+        indices[place] = -1;
+    for (int i = 0; i < count; i++) /* an insertion sort of which only k places are kept */
+        for (int place = k - 1; place >= 0 && (indices[place] < 0 || scores[i] > scores[indices[place]]); place--) {
+            if (place + 1 < k)
+                indices[place + 1] = indices[place];
+            indices[place] = i;
+        }
+}
+
+/* JSON in the making. While `text` is NULL, only the length is counted. */
+typedef struct dn__legacy_json {
+    char *text;
+    size_t length;
+} dn__legacy_json;
+
+static void dn__legacy_put(dn__legacy_json *json, const char *text)
+{
+    if (json->text)
+        memcpy(json->text + json->length, text, strlen(text) + 1);
+    json->length += strlen(text);
+}
+
+static void dn__legacy_put_escaped(dn__legacy_json *json, const char *text)
+{
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        char escaped[8];
+        snprintf(escaped, sizeof escaped, *c < ' ' ? "\\u%04x" : *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
+        dn__legacy_put(json, escaped);
+    }
+}
+
+/* Puts a text, and then a number with six decimals after a point, whatever the locale. */
+static void dn__legacy_put_number(dn__legacy_json *json, const char *before, float value)
+{
+    char text[64];
+    const long long millionths = llround(fmin(fabs((double)value), 1e12) * 1e6);
+    snprintf(text, sizeof text, "%s%lld.%06lld", value < 0 ? "-" : "", millionths / 1000000, millionths % 1000000);
+    dn__legacy_put(json, before);
+    dn__legacy_put(json, text);
+}
+
+static void dn__legacy_put_object(dn__legacy_json *json, const detection *det, int class_id, const char *name)
+{
+    char start[64];
+    snprintf(start, sizeof start, "  {\"class_id\":%d, \"name\":\"", class_id);
+    dn__legacy_put(json, start);
+    dn__legacy_put_escaped(json, name);
+    dn__legacy_put_number(json, "\", \"relative_coordinates\":{\"center_x\":", det->bbox.x);
+    dn__legacy_put_number(json, ", \"center_y\":", det->bbox.y);
+    dn__legacy_put_number(json, ", \"width\":", det->bbox.w);
+    dn__legacy_put_number(json, ", \"height\":", det->bbox.h);
+    dn__legacy_put_number(json, "}, \"confidence\":", det->prob[class_id]);
+    dn__legacy_put(json, "}");
+}
+
+static void dn__legacy_put_frame(dn__legacy_json *json, const detection *dets, int count, int classes, char **names,
+                                 long long frame_id, const char *filename)
+{
+    char start[64];
+    snprintf(start, sizeof start, "{\n \"frame_id\":%lld, \n", frame_id);
+    dn__legacy_put(json, start);
+    if (filename) {
+        dn__legacy_put(json, " \"filename\":\"");
+        dn__legacy_put_escaped(json, filename);
+        dn__legacy_put(json, "\", \n");
+    }
+    dn__legacy_put(json, " \"objects\": [ \n");
+    for (int i = 0, objects = 0; i < count; i++)
+        for (int c = 0; c < classes && c < dets[i].classes; c++)
+            if (dets[i].prob[c] > .005f && strncmp(names[c], "dont_show", 9) != 0) {
+                dn__legacy_put(json, objects++ ? ", \n" : "");
+                dn__legacy_put_object(json, &dets[i], c, names[c]);
+            }
+    dn__legacy_put(json, "\n ] \n}");
+}
+
+DARKNET_API char *detection_to_json(detection *dets, int count, int classes, char **names, long long frame_id,
+                                    const char *filename)
+{
+    dn__legacy_json counted = {NULL, 0};
+    dn__legacy_put_frame(&counted, dets, count, classes, names, frame_id, filename);
+    dn__legacy_json json = {(char *)dn__legacy_new((double)counted.length, 1), 0};
+    dn__legacy_put_frame(&json, dets, count, classes, names, frame_id, filename);
+    return json.text;
 }
 
 /* -- NMS -- */

@@ -25,6 +25,9 @@ do_nms_obj make_image free_image free_ptrs reset_rnn cuda_set_device"""
 OLDER_FORKS = "network_width network_height load_image_color letterbox_image rgbgr_image get_metadata"
 NEWER_FORKS = """load_network_custom free_network_ptr network_predict_ptr network_predict_image_letterbox
 copy_image_from_bytes diounms_sort"""
+HANK_ONLY = """load_image_v2 darknet_network_dimensions darknet_version_string darknet_version_short
+darknet_show_version_info darknet_set_verbose darknet_set_output_stream darknet_add_skipped_class
+darknet_del_skipped_class darknet_clear_skipped_classes"""
 
 
 def record(**fields):
@@ -68,6 +71,15 @@ class Layout:
             ("load_network", c_void_p, [c_char_p, c_char_p, c_int]),
             ("load_network_custom", c_void_p, [c_char_p, c_char_p, c_int, c_int]),
             ("free_network_ptr", None, [c_void_p]),
+            ("free_network", None, [c_void_p]),
+            ("fuse_conv_batchnorm", None, [c_void_p]),
+            ("calculate_binary_weights", None, [c_void_p]),
+            ("set_batch_network", None, [c_void_p, c_int]),
+            ("resize_network", c_int, [c_void_p, c_int, c_int]),
+            ("network_width", c_int, [c_void_p]),
+            ("detection_to_json", c_char_p, [boxes, c_int, c_int, POINTER(c_char_p), ctypes.c_longlong, c_char_p]),
+            ("crop_image", Image, [Image, c_int, c_int, c_int, c_int]),
+            ("resize_min", Image, [Image, c_int]),
             ("load_image_color", Image, [c_char_p, c_int, c_int]),
             ("make_image", Image, [c_int, c_int, c_int]),
             ("copy_image_from_bytes", None, [Image, c_char_p]),
@@ -223,6 +235,14 @@ class Layout:
         self.assertEqual(done.stdout, "0\n")
         self.assertIn("absent.cfg: cannot open it", done.stderr)
 
+    def test_a_skipped_class_is_left_out(self):
+        net = self.load()
+        before = self.detect(net, "wide.ppm")
+        self.lib.darknet_add_skipped_class(net, before[0][0])
+        after = self.detect(net, "wide.ppm")
+        self.lib.free_network_ptr(net)
+        self.assertEqual(sorted(after), sorted(row for row in before if row[0] != before[0][0]))
+
 
 class Pjreddie(Layout, CommandTest):
     fork, detection_bytes, symbols = "PJREDDIE", 48, f"{OLDER_FORKS} network_predict"
@@ -231,8 +251,11 @@ class Pjreddie(Layout, CommandTest):
 
 
 class AlexeyAB(Layout, CommandTest):
+    """hank-ai's darknet.py had this layout too until December 2025, so the build must have its functions."""
+
     fork, detection_bytes = "ALEXEYAB", 88
     symbols = f"{OLDER_FORKS} {NEWER_FORKS} network_predict_batch free_batch_detections init_cpu resize_image"
+    symbols += f" {HANK_ONLY}"
     Detection = record(bbox=Box, classes=c_int, best=c_int, **SCORES, **EXTRAS)
 
     def test_a_letterbox_is_undone_on_request(self):
@@ -241,8 +264,61 @@ class AlexeyAB(Layout, CommandTest):
         self.lib.free_network_ptr(net)
         self.assert_like_command(rows, "wide.ppm", "-letter_box")
 
+    def test_a_resized_network_gives_the_commands_boxes_and_leaks_nothing(self):
+        net = self.load()
+        self.detect(net, "wide.ppm")
+        self.lib.free_network(net)
+        before, net = self.live_blocks(), self.load()
+        self.lib.fuse_conv_batchnorm(net)
+        self.lib.calculate_binary_weights(net)
+        self.detect(net, "wide.ppm")
+        self.assertEqual((self.lib.resize_network(net, 64, 32), self.lib.network_width(net)), (0, 64))
+        rows = self.detect(net, "wide.ppm")
+        self.lib.free_network(net)
+        self.assert_like_command(rows, "wide.ppm", "-width", "64", "-height", "32")
+        self.assert_no_growth([before, self.live_blocks()])
+
+    def test_a_failed_resize_says_why_and_changes_nothing(self):
+        net = self.load()
+        before = self.detect(net, "wide.ppm")
+        self.lib.darknet_set_output_stream(self.path_of("log"))
+        self.assertEqual([self.lib.resize_network(net, side, side) for side in (0, 4)], [1, 1])
+        self.lib.darknet_set_output_stream(None)
+        self.assertEqual(self.read("log").count(b"darknet: "), 2)
+        self.assertEqual(self.detect(net, "wide.ppm"), before)
+        self.lib.free_network(net)
+
+    def test_json_has_each_shown_class_that_scores(self):
+        scores, names = (c_float * 4)(0.75, 0.004, 0.9, 0.5), (c_char_p * 4)(b'a "b"\n', b"weak", b"dont_show", b"d")
+        det = self.Detection(bbox=Box(-0.25, 0.5, 1.5, 0.125), classes=4, prob=scores)
+        box = {"relative_coordinates": {"center_x": -0.25, "center_y": 0.5, "width": 1.5, "height": 0.125}}
+        objects = [
+            {"class_id": 0, "name": 'a "b"\n', **box, "confidence": 0.75},
+            {"class_id": 3, "name": "d", **box, "confidence": 0.5},
+        ]
+        frame = json.loads(self.lib.detection_to_json(det, 1, 4, names, 7, b"C:\\new.jpg"))
+        self.assertEqual(frame, {"frame_id": 7, "filename": "C:\\new.jpg", "objects": objects})
+        empty = json.loads(self.lib.detection_to_json(det, 0, 4, names, 1, None))
+        self.assertEqual(empty, {"frame_id": 1, "objects": []})
+
+    def test_top_k_ranks_scores(self):
+        for k, wanted in (2, [3, 1]), (6, [3, 1, 2, 0, -1, -1]):
+            indices = (c_int * k)()
+            self.lib.top_k((c_float * 4)(0.1, 0.5, 0.5, 0.9), 4, k, indices)
+            self.assertEqual(indices[:], wanted)
+
+    def test_a_crop_repeats_the_edges_and_resize_min_keeps_the_aspect(self):
+        image = Image(3, 2, 1, (c_float * 6)(1, 2, 3, 4, 5, 6))
+        crop, larger = self.lib.crop_image(image, 1, -1, 3, 3), self.lib.resize_min(image, 5)
+        self.assertEqual(crop.data[:9], [2, 3, 3, 2, 3, 3, 5, 6, 6])
+        self.assertEqual((larger.w, larger.h, larger.data[0], larger.data[34]), (7, 5, 1, 6))
+        self.lib.free_image(crop)
+        self.lib.free_image(larger)
+
     def test_a_hundred_batches_give_each_images_boxes_and_leak_nothing(self):
-        net, paths, heaps = self.load(batch=2), ["square.ppm", "wide.ppm"], []
+        net, paths, heaps = self.load(batch=3), ["square.ppm", "wide.ppm"], []
+        for batch in 1, 2:
+            self.lib.set_batch_network(net, batch)
         images = [self.lib.load_image_color(self.path_of(path), 32, 32) for path in paths]
         both = Image(32, 32, 3, (c_float * 6144)(*images[0].data[:3072], *images[1].data[:3072]))
         for _ in range(100):
@@ -258,16 +334,8 @@ class AlexeyAB(Layout, CommandTest):
 
 
 class Hank(Layout, CommandTest):
-    fork, detection_bytes = "HANK", 96
-    symbols = f"""{NEWER_FORKS} load_image_v2 darknet_network_dimensions darknet_version_string darknet_version_short
-    darknet_show_version_info darknet_set_verbose darknet_set_output_stream darknet_add_skipped_class
-    darknet_del_skipped_class darknet_clear_skipped_classes"""
-    Detection = record(bbox=Box, classes=c_int, best=c_int, **SCORES, sort_score=c_float, **EXTRAS)
+    """Since December 2025, with sort_score."""
 
-    def test_a_skipped_class_is_left_out(self):
-        net = self.load()
-        before = self.detect(net, "wide.ppm")
-        self.lib.darknet_add_skipped_class(net, before[0][0])
-        after = self.detect(net, "wide.ppm")
-        self.lib.free_network_ptr(net)
-        self.assertEqual(sorted(after), sorted(row for row in before if row[0] != before[0][0]))
+    fork, detection_bytes = "HANK", 96
+    symbols = f"{NEWER_FORKS} {HANK_ONLY}"
+    Detection = record(bbox=Box, classes=c_int, best=c_int, **SCORES, sort_score=c_float, **EXTRAS)
