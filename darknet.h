@@ -14406,8 +14406,9 @@ static void dn__yuv_row_to_rgb(const dn_image *image, int y, unsigned char *out)
     const size_t luma_step = (size_t)dn__pixel_bytes(image->format),
                  step = (size_t)dn__component_of(image->format, 1).step;
     for (size_t x = 0; x < (size_t)image->width; x++) {
-        float values[3] = {(float)lumas[x * luma_step] * (1.f / 255), (float)us[x / 2 * step] * (1.f / 255),
-                           (float)vs[x / 2 * step] * (1.f / 255)};
+        const int chroma = x / 2 * step;
+        float values[3] = {(float)lumas[x * luma_step] * (1.f / 255), (float)us[chroma] * (1.f / 255),
+                           (float)vs[chroma] * (1.f / 255)};
         dn__yuv_to_rgb(&encoding, values);
         for (int c = 0; c < 3; c++)
             *out++ = (unsigned char)(int)(values[c] * 255 + .5f);
@@ -17860,6 +17861,8 @@ DN__BEGIN_LOAD_TIME_CODE
  * needed. ONNX is a protocol buffer: each field is a number and a wire type, then an integer or a run of bytes with its
  * length. The numbers here are those of onnx.proto. Nothing in the file is trusted. Uses: Cfg reader, Graph. */
 
+/* NOLINTBEGIN(misc-no-recursion): graphs nest, and formulas do, each to a stated depth. Other calls recur once. */
+
 #define DN__ONNX_MAX_NODES (1 << 16)
 #define DN__ONNX_MAX_NAMES (1 << 18)
 #define DN__ONNX_MAX_NAME_BYTES 4096
@@ -21270,7 +21273,7 @@ static void dn__resize_tables(dn__importer *im, const dn__resizing *r, int lengt
                               dn__ndarray **indices, dn__ndarray **weights)
 {
     float stretch = r->antialias && scale < 1 ? 1 / scale : 1, reach = stretch * (r->mode == DN__BICUBIC ? 2.f : 1.f);
-    int taps = r->mode == DN__NEAREST ? 1 : 2 * (int)fmin(ceil(reach), DN__MAX_NUMBER);
+    int taps = r->mode == DN__NEAREST ? 1 : 2 * (int)fmin(ceilf(reach), DN__MAX_NUMBER);
     *indices = dn__new_constant(im, dn__dims_of(2, length, taps), DN__ONNX_INT64);
     *weights = dn__new_constant(im, dn__dims_of(2, length, taps), DN__ONNX_FLOAT);
     for (size_t i = 0; !im->b->status && i < (size_t)length; i++) {
@@ -21408,7 +21411,8 @@ static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const
             return w.x =
                        dn__refuse(im, "its window spans %lld pixels; the limit is %d", (long long)extent, DN__MAX_SIDE),
                    w;
-        int total = (int)fmax((double)((length - 1) / window->stride * window->stride + extent - length), 0);
+        int64_t overhang = (length - 1) / window->stride * window->stride + extent - length;
+        int total = overhang > 0 ? (int)overhang : 0;
         window->pad = padding == explicit_pads ? dn__window_attribute(im, &w, "pads", axis, 0, 0)
                       : padding == valid       ? 0
                                                : (total + (padding == same_lower)) / 2;
@@ -22411,6 +22415,8 @@ static void dn__import_graph(dn__graph_import *g, int width, int height, int per
         dn__declare_output(g, &file->outputs[i], file->node_count + i);
     dn__begin_layer(b, b->graph->layer_count - 1, "decoder", "decoder");
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 /* == ONNX decoders ====================================================================================================
  * How a model's tensors become boxes or classes, by the keys of its [onnx] cfg. A decoder adds heads, which read the
