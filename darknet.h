@@ -14406,7 +14406,7 @@ static void dn__yuv_row_to_rgb(const dn_image *image, int y, unsigned char *out)
     const size_t luma_step = (size_t)dn__pixel_bytes(image->format),
                  step = (size_t)dn__component_of(image->format, 1).step;
     for (size_t x = 0; x < (size_t)image->width; x++) {
-        const int chroma = x / 2 * step;
+        const size_t chroma = x / 2 * step;
         float values[3] = {(float)lumas[x * luma_step] * (1.f / 255), (float)us[chroma] * (1.f / 255),
                            (float)vs[chroma] * (1.f / 255)};
         dn__yuv_to_rgb(&encoding, values);
