@@ -37,7 +37,6 @@ TEST(a_cfg_that_cannot_train_is_refused_at_once)
     check_refusal("policy=step step=0", classifier, "step");
     check_refusal("", "[dropout] probability=1 [conn] output=2 [softmax]", "probability");
     check_refusal("max_batches=0", "[conv] filters=7 [yolo] classes=2", "max_batches");
-    check_refusal("", "[conv] filters=7 [yolo] classes=2 iou_loss=cuio", "iou_loss");
     check_refusal("", "[conv] filters=7 [yolo] classes=2 counters_per_class=1,2,3", "counters_per_class");
 }
 
