@@ -158,7 +158,7 @@ def onnx_tables(args: argparse.Namespace, folder: Path, setting: Setting) -> Non
     memory_table(args, nets, setting)
 
 
-def low_precision_table(args: argparse.Namespace, title: str, rows: dict[str, dict[str, partial[Engine]]]) -> None:
+def low_precision_table(args: argparse.Namespace, title: str, rows: dict[str, dict[str, Callable[[], Engine]]]) -> None:
     """Each row has ours in fp32, ours in the low precision, and then the peers."""
     ratios: list[float] = []
     for network, starts in rows.items():

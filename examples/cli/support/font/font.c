@@ -226,7 +226,7 @@ static int give_glyphs(void *user, const char *name, int height, dn_glyphs *glyp
     lock(&fonts_guard);
     *glyphs = glyphs_of(name, height);
     size_t bytes = (size_t)glyphs->width * height;
-    *copy = glyphs->coverage ? malloc(bytes) : NULL;
+    *copy = glyphs->coverage && bytes ? malloc(bytes) : NULL;
     glyphs->coverage = *copy ? memcpy(*copy, glyphs->coverage, bytes) : NULL;
     unlock(&fonts_guard);
     return *copy != NULL;
