@@ -8,6 +8,7 @@ import subprocess
 import unittest
 
 from support.command import DARKNET, SPOTTER_CFG, CommandTest, spots, spotter_weights
+from support.videos import made_by_ffmpeg
 
 MODEL = ("spot.cfg", "spot.weights", "-nogpu")
 FRAMES = 20
@@ -37,8 +38,8 @@ class Video(CommandTest):
         self.encode("clip.mkv", self.frames)
 
     def encode(self, name, frames):
-        words = "ffmpeg", "-v", "error", "-f", "ppm_pipe", "-framerate", "25/2", "-i", "-", "-c:v", "ffv1", name
-        self.run_program(*words, stdin=b"".join(frames))
+        words = "-f", "ppm_pipe", "-framerate", "25/2", "-i", "-", "-c:v", "ffv1", name
+        self.write(name, made_by_ffmpeg(words, b"".join(frames))[name])
 
     def describe(self, name):
         entries = "stream=width,height,r_frame_rate,nb_read_frames"
@@ -59,6 +60,14 @@ class Video(CommandTest):
         for name in ("drawn.3gp", "drawn.mpg", "drawn.ts"):
             self.darknet("detect", *MODEL, "clip.mkv", "-dont_show", "-out_filename", name)
             self.assertRegex(self.describe(name), f"^64,64,.*,{FRAMES}")
+
+    def test_an_ffmpeg_without_fps_mode_gets_vsync(self):
+        refusal = "echo \"[error] Unrecognized option 'fps_mode'.\" >&2; exit 1"
+        script = f'#!/bin/sh\necho "$*" >> calls\ncase "$*" in *-fps_mode*) {refusal};; esac\nexit 1\n'
+        (self.folder / self.write("bin/ffmpeg", script)).chmod(0o755)
+        errors = self.darknet("detect", *MODEL, "clip.mkv", env={"PATH": f"{self.folder}/bin"}, status=1)[1]
+        self.assertNotIn("fps_mode", errors)
+        self.assertRegex(self.read("calls"), rb"\A.*-fps_mode passthrough.*\n.*-vsync passthrough.*\n\Z")
 
     def test_a_moving_object_keeps_its_id(self):
         self.darknet("detect", *MODEL, "clip.mkv", "-track", "-dont_show", "-out", "a.json")
@@ -94,7 +103,7 @@ class Video(CommandTest):
         self.assertEqual(self.describe("odd.mp4"), "8,6,25/2,2")
 
     def test_closing_the_window_ends_the_run_but_its_failure_does_not(self):
-        words = "detect", *MODEL, "clip.mkv"
+        words = "detect", *MODEL, "clip.mkv", "-dont_draw"
         self.assertLess(self.darknet(*words, env=self.with_ffplay("exit 0"))[0].count("Objects:"), FRAMES)
         output, errors = self.darknet(*words, env=self.with_ffplay("exit 1"))
         self.assertEqual(output.count("Objects:"), FRAMES)

@@ -1,6 +1,6 @@
 """Cuts that the container does not show: in raw streams, in MPEG-TS, and in downloads without a length."""
 
-from support.videos import VideoTest
+from support.videos import H264, VideoTest
 
 from cli import test_video_streams as streams
 
@@ -8,19 +8,19 @@ CHUNKED = streams.OK + b"Transfer-Encoding: chunked\r\n\r\n"
 UNSIZED = streams.OK + b"\r\n"
 
 
-def cut_within_a_frame(test, name, unit=1):
-    """The file's bytes up to the middle of its largest late packet, in whole units."""
+def cut_within_a_frame(test, name):
+    """The file's bytes up to the middle of its largest late packet; in MPEG-TS, in whole transport packets."""
+    unit = 188 if name.endswith(".ts") else 1
     packet = max(test.probe(name, "packet")["packets"][15:], key=lambda p: int(p["size"]) * ("pos" in p))
     return test.read(name)[: (int(packet["pos"]) + int(packet["size"]) // 2) // unit * unit]
 
 
 class Files(VideoTest):
     def test_a_cut_within_a_frame_fails(self):
-        clips = (self.clip("a.ts"), 188), (self.clip("a.mjpeg"), 1), (self.h264_clip("a.h264"), 1)
-        for name, unit in *clips, (self.h264_clip("b.ts"), 188):
+        for name in self.clips(["a.ts"], ["a.mjpeg"], ["a.h264", *H264], ["b.ts", *H264]):
             with self.subTest(name):
                 self.assertEqual(self.demo(name), "")
-                cut = self.write(f"cut_{name}", cut_within_a_frame(self, name, unit))
+                cut = self.write(f"cut_{name}", cut_within_a_frame(self, name))
                 self.assertIn("cut short", self.demo(cut, status=1))
 
     def test_a_url_without_its_scheme_keeps_its_password(self):
@@ -31,8 +31,8 @@ class Files(VideoTest):
 
 class Downloads(streams.StreamTest):
     def test_a_chunked_response_that_breaks_off_fails(self):
-        for name, unit in ("clip.ts", 188), (self.clip("clip.mkv"), 1):
-            part = cut_within_a_frame(self, name, unit)
+        for name in "clip.ts", self.clip("clip.mkv"):
+            part = cut_within_a_frame(self, name)
             for size, end in (len(part), b"\r\n"), (2 * len(part), b""):
                 with self.subTest(name=name, size=size):
                     self.assertIn("cut short", self.demo(self.url(CHUNKED + b"%x\r\n" % size + part + end), status=1))

@@ -2,34 +2,32 @@
 
 import json
 
-from support.videos import FRAMES, TIMES, VideoTest
+from support.videos import FRAMES, H264, TIMES, VideoTest
 
 GAP_TIMES = [*TIMES[:-2], 13, 30]
 SOUND = ("-f", "lavfi", "-i", "sine=d=1.2")
 
 
 class Timing(VideoTest):
-    def clip_with_gaps(self, name):
-        self.clip("steady.mkv", "-c:v", "mpeg4", "-bsf:v", "dump_extra")
-        times = r"setts=ts=if(lt(N\,28)\,N*0.04\,13+(N-28)*17)/TB"
-        self.ffmpeg("-i", "steady.mkv", "-c", "copy", "-bsf:v", times, "timed.mkv")
-        self.ffmpeg("-i", "timed.mkv", "-c", "copy", name)
-        return name
+    def clips_with_gaps(self):
+        times = r"setpts=if(lt(N\,28)\,N\,25*(13+(N-28)*17))"
+        timed = self.read(self.clip("timed.mkv", "-c:v", "mpeg4", "-bsf:v", "dump_extra", "-vf", times))
+        return self.generate(("-i", "-"), [(f"gaps.{kind}", "-c", "copy") for kind in ("mkv", "mp4", "ts")], timed)
 
     def test_gaps_reach_the_results_and_the_drawn_video(self):
-        for source, drawn in ("gaps.mkv", "a.mp4"), ("gaps.mp4", "a.mkv"), ("gaps.ts", "a.ts"):
+        for source, drawn in zip(self.clips_with_gaps(), ("a.mp4", "a.mkv", "a.ts")):
             with self.subTest(source):
-                self.demo(self.clip_with_gaps(source), "-out_filename", drawn)
+                self.demo(source, "-out_filename", drawn)
                 self.assertEqual(self.result_times(), GAP_TIMES)
                 self.assertEqual(self.frame_times(drawn), GAP_TIMES)
 
     def test_a_format_without_timestamps_keeps_the_length(self):
-        self.demo(self.clip_with_gaps("gaps.mkv"), "-out_filename", "a.avi")
+        self.demo(self.clips_with_gaps()[0], "-out_filename", "a.avi")
         self.assertAlmostEqual(float(self.probe("a.avi", "format")["format"]["duration"]), 30.04, delta=0.05)
 
     def test_b_frames_start_times_and_containers_change_nothing(self):
-        self.h264_clip("b.mp4", "-output_ts_offset", "500")
-        for name in "b.mp4", self.h264_clip("b.h264"), self.h264_clip("b.avi"), self.clip("b.gif"):
+        late = "b.mp4", *H264, "-output_ts_offset", "500"
+        for name in self.clips(late, ["b.h264", *H264], ["b.avi", *H264], ["b.gif"]):
             with self.subTest(name):
                 self.assertEqual(self.demo(name), "")
                 self.assertEqual(self.result_times(), TIMES)
@@ -46,12 +44,12 @@ class Timing(VideoTest):
         self.assertEqual(self.probe("a.mp4", "stream")["streams"][0]["avg_frame_rate"], "30000/1001")
 
     def test_a_change_of_size_and_a_jump_back_in_time_lose_no_frame(self):
-        parts = self.h264_clip("1.ts", "-output_ts_offset", "500"), self.h264_clip("2.ts", size="160x120")
+        parts = self.clips(["1.ts", *H264, "-output_ts_offset", "500"], ["2.ts", *H264, "-s", "160x120"])
         self.demo(self.write("both.ts", b"".join(map(self.read, parts))), "-out_filename", "a.mp4")
         self.assertEqual(self.assert_whole_outputs(), 2 * FRAMES)
 
     def test_a_rotated_video_is_read_upright(self):
-        data = self.read(self.clip("flat.mp4"))
+        data = self.read(self.clip("whole.mp4"))
         matrix = data.index(b"tkhd") + 44
         quarter_turn = bytes.fromhex("00000000 00010000 00000000 ffff0000 00000000")
         self.write("turned.mp4", data[:matrix] + quarter_turn + data[matrix + len(quarter_turn) :])
@@ -82,11 +80,12 @@ class Damage(VideoTest):
         self.assertIn(self.assert_whole_outputs(), range(10, 20))
 
     def test_a_cut_is_told_from_a_whole_file_in_each_container(self):
-        for extension in "mkv", "avi", "ts", "mts", "flv", "wmv", "gif", "y4m":
-            with self.subTest(extension):
-                data = self.read(self.clip(f"whole.{extension}", "-pix_fmt", "yuv420p", "-g", "1"))
-                self.assertEqual(self.demo(f"whole.{extension}"), "")
-                cut = self.write(f"cut.{extension}", data[: len(data) * 3 // 4 + 1])
+        extensions = "mkv", "avi", "ts", "mts", "flv", "wmv", "gif", "y4m"
+        for name in self.clips(*[(f"a.{extension}", "-pix_fmt", "yuv420p", "-g", "1") for extension in extensions]):
+            with self.subTest(name):
+                data = self.read(name)
+                self.assertEqual(self.demo(name), "")
+                cut = self.write(f"cut_{name}", data[: len(data) * 3 // 4 + 1])
                 self.assertIn("cut short", self.demo(cut, status=1))
 
     def test_a_cut_between_two_frames_fails(self):
@@ -95,14 +94,16 @@ class Damage(VideoTest):
         self.assertIn("cut short", self.demo(self.write("cut.avi", data[:end]), status=1))
 
     def test_a_download_whose_end_is_still_zeros_fails(self):
-        for name, options in ("z.mp4", ["-movflags", "faststart"]), ("z.mkv", []), ("z.ts", []):
+        codec = "-c:v", "mpeg4", "-g", "1"
+        outputs = ("z.mp4", *codec, "-movflags", "faststart"), ("z.mkv", *codec), ("z.ts", *codec)
+        for name in self.clips(*outputs, frames=100):
             with self.subTest(name):
-                data = self.read(self.clip(name, "-c:v", "mpeg4", "-g", "1", *options, frames=100))
+                data = self.read(name)
                 self.write(name, data[: len(data) // 2].ljust(len(data), b"\0"))
                 self.assertIn("cut short", self.demo(name, status=1))
 
     def test_a_recording_that_starts_between_keyframes_succeeds(self):
-        data = self.read(self.h264_clip("whole.ts"))
+        data = self.read(self.clip("whole.ts", *H264))
         start = int(self.probe("whole.ts", "packet")["packets"][3]["pos"]) + 50
         self.demo(self.write("late.ts", data[start:]))
         self.assertEqual(len(json.loads(self.read("a.json"))), 20)

@@ -75,7 +75,7 @@ class Dropping(LiveTest):
 
 class Reconnecting(LiveTest):
     def test_it_outlasts_a_refusal_and_a_change_of_size(self):
-        first, second = (self.read(self.clip("part.ts", size=size, frames=40)) for size in ("96x64", "128x72"))
+        first, second = map(self.read, self.clips(["1.ts"], ["2.ts", "-s", "128x72"], frames=40))
         for scheme in "http", "rtsp":
             with self.subTest(scheme):
                 server = self.camera(scheme, (first, 1.6), (b"", 0), (second, 1.6))

@@ -19,11 +19,6 @@ class ScriptTest(VideoTest):
     def lines(self, *words, **options):
         return [json.loads(line) for line in self.darknet(*words, "-out", "-", **options)[0].splitlines()]
 
-    def encode(self, name, frames, *options):
-        words = "ffmpeg", "-y", "-v", "error", "-f", "ppm_pipe", "-i", "-", *(options or ("-c:v", "ffv1")), name
-        self.run_program(*words, stdin=b"".join(frames))
-        return name
-
 
 class Colours(ScriptTest):
     COLOUR = 200, 60, 110
@@ -37,6 +32,7 @@ class Colours(ScriptTest):
     def test_the_network_and_the_drawn_video_get_the_colours_of_each_matrix_range_and_layout(self):
         self.write("meter.cfg", METER_CFG)
         self.write("meter.weights", weights([0, 0, 0, 0, 30, 0, 0, 0] + [0] * 15 + [1, 0, 0, 0, 1, 0, 0, 0, 1]))
+        outputs = []
         for layout, matrix, levels, codec, size in (
             ("yuv420p", "bt709", "tv", "ffv1", (32, 16)),
             ("yuv420p", "bt709", "pc", "ffv1", (32, 16)),
@@ -48,22 +44,24 @@ class Colours(ScriptTest):
             ("nv12", "bt709", "tv", "rawvideo", (63, 63)),
             ("yuyv422", "bt709", "tv", "rawvideo", (63, 63)),
         ):
-            with self.subTest(layout=layout, matrix=matrix, levels=levels):
-                scale = f"scale=out_color_matrix={matrix.removesuffix('nc')}:out_range={levels},format={layout}"
-                scale += ",crop={}:{}:0:0:exact=1".format(*size)
-                options = "-vf", scale, "-colorspace", matrix, "-color_range", levels, "-c:v", codec
-                self.encode("a.mkv", [ppm(64, 64, self.COLOUR)] * 2, *options)
-                self.assert_colour("a.mkv", "-out_filename", "drawn.mkv")
-                if size[0] % 2 == 0:
+            scale = f"scale=out_color_matrix={matrix.removesuffix('nc')}:out_range={levels},format={layout}"
+            scale += ",crop={}:{}:0:0:exact=1".format(*size)
+            name = f"{layout}-{matrix}-{levels}-{'odd' if size[0] % 2 else 'even'}.mkv"
+            outputs.append((name, "-vf", scale, "-colorspace", matrix, "-color_range", levels, "-c:v", codec))
+        for name in self.encode([ppm(64, 64, self.COLOUR)] * 2, *outputs):
+            with self.subTest(name):
+                self.assert_colour(name, "-out_filename", "drawn.mkv")
+                if "even" in name:
                     self.assert_colour("drawn.mkv")
 
 
 class Pipes(ScriptTest):
     def test_a_video_comes_from_a_pipe_wherever_its_index_is(self):
-        for name, *options in ["a.ts"], ["a.mkv"], ["late.mp4"], ["early.mp4", "-movflags", "faststart"]:
+        outputs = ["a.ts"], ["a.mkv"], ["late.mp4"], ["early.mp4", "-movflags", "faststart"]
+        for name in self.clips(*[(*output, "-q:v", "1", "-g", "1") for output in outputs], size="320x240"):
             with self.subTest(name):
-                data = self.read(self.clip(name, *options, "-q:v", "1", "-g", "1", size="320x240"))
-                self.assertEqual(self.lines(*DETECT, "-", "-dont_draw", stdin=data), self.lines(*DETECT, name))
+                piped = self.lines(*DETECT, "-", "-dont_draw", stdin=self.read(name))
+                self.assertEqual(piped, self.lines(*DETECT, name, "-dont_draw"))
 
     def test_a_redirected_file_is_a_file(self):
         script = '"$@" - -out a.json -out_filename a.mp4 < b.mp4'
@@ -94,13 +92,13 @@ class Several(ScriptTest):
 
 
 class Sound(ScriptTest):
-    def clip_with_beep(self, name, *options):
-        """The frames start 0.4 seconds into the file, and a beep 0.6 seconds after them."""
-        video = "-itsoffset", "0.4", "-i", self.clip("plain.mkv", "-c:v", "mpeg4", "-bsf:v", "dump_extra")
-        self.ffmpeg(
-            *video, "-f", "lavfi", "-i", "aevalsrc=gte(t\\,1)*sin(3000*t):d=1.6", "-c:v", "copy", *options, name
-        )
-        return name
+    def setUp(self):
+        """In each clip the frames start 0.4 seconds into the file, and a beep 0.6 seconds after them."""
+        super().setUp()
+        video = self.read(self.clip("plain.mkv", "-c:v", "mpeg4", "-bsf:v", "dump_extra"))
+        inputs = "-itsoffset", "0.4", "-i", "-", "-f", "lavfi", "-i", r"aevalsrc=gte(t\,1)*sin(3000*t):d=1.6"
+        outputs = ["b.mp4", "-movflags", "faststart"], ["b.ts"], ["b.mkv", "-c:a", "pcm_u8"]
+        self.generate(inputs, [(*output, "-c:v", "copy") for output in outputs], video)
 
     def streams(self, name):
         words = "ffprobe", "-v", "error", "-show_entries", "stream=start_time,duration", "-of", "json", name
@@ -114,14 +112,14 @@ class Sound(ScriptTest):
         return start + float(audio["start_time"]) - float(video["start_time"])
 
     def test_it_stays_in_step_whether_it_is_copied_or_encoded(self):
-        for source, drawn, *options in ("b.mp4", "a.mp4"), ("b.ts", "a.mkv"), ("b.mkv", "a.mp4", "-c:a", "pcm_u8"):
+        for source, drawn in ("b.mp4", "a.mp4"), ("b.ts", "a.mkv"), ("b.mkv", "a.mp4"):
             with self.subTest(source):
-                self.assertEqual(self.demo(self.clip_with_beep(source, *options), "-out_filename", drawn), "")
+                self.assertEqual(self.demo(source, "-out_filename", drawn), "")
                 self.assertAlmostEqual(self.beep_time(drawn), self.beep_time(source), delta=0.04)
                 self.assertEqual((self.frame_times(drawn), self.files(".*")), (TIMES, []))
 
     def test_it_can_be_left_out_and_ends_with_a_cut_video(self):
-        data = self.read(self.clip_with_beep("b.mp4", "-movflags", "faststart"))
+        data = self.read("b.mp4")
         self.demo("b.mp4", "-out_filename", "a.mp4", "-no_sound")
         self.assertEqual(len(self.streams("a.mp4")), 1)
         self.demo(self.write("cut.mp4", data[: len(data) * 2 // 3]), "-out_filename", "a.mp4", status=1)
@@ -136,13 +134,16 @@ class Tracking(ScriptTest):
         self.write("spot.weights", spotter_weights())
         self.write("spot.names", "spot\n")
 
+    def lossless(self, frames):
+        return self.encode(frames, ("a.mkv", "-c:v", "ffv1"))[0]
+
     def dimmed(self, levels):
         """A still spot that scores 0.88 at the level 233, 0.56 at 226, 0.18 at 219 and 0.06 at 214."""
-        frames = [spots(64, 64, [(20, 20)]).replace(b"\xff", bytes([level])) for level in levels]
-        return self.encode("dim.mkv", frames)
+        return self.lossless([spots(64, 64, [(20, 20)]).replace(b"\xff", bytes([level])) for level in levels])
 
     def ids(self, *words):
-        return [[found["track_id"] for found in line["objects"]] for line in self.lines(*SPOT, "-track", *words)]
+        lines = self.lines(*SPOT, "-track", "-dont_draw", *words)
+        return [[found["track_id"] for found in line["objects"]] for line in lines]
 
     def test_a_weak_detection_is_reported_only_within_a_track(self):
         video = self.dimmed([219, 219, 233, 233, 233, 219, 219, 233])
@@ -153,7 +154,7 @@ class Tracking(ScriptTest):
             self.assertEqual(self.ids(self.dimmed([level] * 3), "-thresh", threshold), [[0], [0], [1]])
 
     def test_lines_and_zones_count_in_every_output(self):
-        video = self.encode("a.mkv", [spots(64, 64, [(2 + 2 * i, 8), (54 - i, 44)]) for i in range(26)])
+        video = self.lossless([spots(64, 64, [(2 + 2 * i, 8), (54 - i, 44)]) for i in range(26)])
         words = *SPOT, video, "-count", "-count_line", "0.5,1,0.5,0", "-count_zone", "16,0,48,0,48,64,16,64"
         output, _ = self.darknet(*words, "-quiet", "-out", "a.csv", "-json_file_output", "a.jsonl", "-prefix", "f")
         self.assert_has(output, "Line 1: 1 in, 0 out\n", "Zone 2, spot: 2 in, 1 out, 1 inside\n", "Total: 2 spot\n")
@@ -166,13 +167,13 @@ class Tracking(ScriptTest):
         self.assertNotEqual(self.read("f_00000001.jpg"), self.read("g_00000001.jpg"))
 
     def test_bad_regions_are_refused(self):
-        video = self.dimmed([233])
+        video = self.dimmed([226] * 3)
         for flags in ("-count_line", "0,0,1"), ("-count_zone", "0,0,1,1"), ("-count_line", "0,0,1,x"):
             self.assert_refused([*SPOT, video, *flags], flags[0], "such as")
         self.assert_refused([*SPOT, video, "-count_line", "0,0,900,900"], "64 x 64")
 
     def test_nothing_depends_on_the_threads_even_with_skipped_frames(self):
-        video = self.encode("a.mkv", [spots(64, 64, [(i, 8), (54 - i, 44)]) for i in range(50)])
+        video = self.lossless([spots(64, 64, [(i, 8), (54 - i, 44)]) for i in range(50)])
         outcomes = []
         for run, flags in enumerate([("-threads", "1"), ("-batch", "4")]):
             files = "-prefix", f"{run}", "-crops_dir", f"crops{run}"

@@ -10,7 +10,7 @@ import subprocess
 import threading
 
 from support.command import DARKNET, CommandTest
-from support.videos import DEMO, VideoTest
+from support.videos import DEMO, H264, VideoTest
 
 FRAMES = 100
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -91,7 +91,7 @@ class Downloads(StreamTest):
         self.assertIn(self.assert_whole_outputs(), range(20, 80))
 
     def test_a_stream_that_is_joined_long_before_a_keyframe_succeeds(self):
-        data = self.read(self.h264_clip("long.ts", "-g", "80", "-sc_threshold", "0", frames=FRAMES))
+        data = self.read(self.clip("long.ts", *H264, "-g", "80", "-sc_threshold", "0", frames=FRAMES))
         start = int(self.probe("long.ts", "packet")["packets"][3]["pos"])
         self.demo(self.url(OK + b"\r\n" + data[start:]), *ONCE)
         self.assertEqual(self.last_frame()[0], 20)
@@ -153,7 +153,8 @@ class Stalls(StreamTest):
             self.assertTrue(self.result_times())
 
     def test_a_slow_encoder_is_waited_for(self):
-        slow = self.with_encoder("end=$(($(date +%s) + 3)); while [ $(date +%s) -lt $end ]; do :; done")
+        compute = "n=0; while [ $n -lt 10000 ]; do n=$((n + 1)); done"
+        slow = self.with_encoder(f"for step in 1 2 3 4 5 6 7 8 9 10; do sleep .2; {compute}; done")
         self.finish(self.start("clip.ts", "-dont_show", env=slow | IMPATIENT), 0)
         self.assertEqual(self.assert_whole_outputs(), FRAMES)
 

@@ -9,7 +9,7 @@ import threading
 from unittest import mock
 
 from support.command import SPOTTER_CFG, ppm, spots, spotter_weights
-from support.videos import FRAMES, TIMES, VideoTest
+from support.videos import FRAMES, H264, TIMES, VideoTest
 
 from python import test_module
 
@@ -202,19 +202,12 @@ class Videos(StreamTest, VideoTest):
         return self.network("pets").stream(self.folder / name, **options)
 
     def test_each_frame_comes_once_with_its_own_time(self):
-        frames = list(self.frames(self.h264_clip("a.mp4")))
+        frames = list(self.frames(self.clip("a.mp4", *H264)))
         self.assertEqual(
             [(one.index, one.time, len(one.detections)) for one in frames],
             [(i, time, 3) for i, time in enumerate(TIMES)],
         )
-        self.clip(
-            "gaps.mkv",
-            "-vf",
-            "setpts=PTS+gte(N\\,9)*2/TB",
-            darknet._video.fps_mode_option(),
-            "passthrough",
-            size="33x17",
-        )
+        self.clip("gaps.mkv", "-vf", "setpts=PTS+gte(N\\,9)*2/TB", size="33x17")
         (self.folder / "gaps.mkv").rename(self.folder / "-my:50%d.mkv")
         frames = list(self.frames("-my:50%d.mkv"))
         self.assertEqual([one.time for one in frames], [round(t + 2 * (i >= 9), 3) for i, t in enumerate(TIMES)])
@@ -235,7 +228,7 @@ class Videos(StreamTest, VideoTest):
         np.testing.assert_allclose(next(self.frames("rgb.mov")).image[8, 8], (200, 30, 90), atol=3)
 
     def test_a_recording_may_start_between_keyframes_and_change_its_size(self):
-        first, second = self.read(self.h264_clip("a.ts")), self.read(self.h264_clip("b.ts", size="64x32"))
+        first, second = map(self.read, self.clips(["a.ts", *H264], ["b.ts", *H264, "-s", "64x32"]))
         self.write("joined.ts", first[: 188 * 3] + first[len(first) // 376 * 188 :] + second)
         with mock.patch.object(darknet._video, "warn"):
             frames = list(self.frames("joined.ts"))
@@ -244,7 +237,7 @@ class Videos(StreamTest, VideoTest):
 
     def test_a_cut_file_gives_its_frames_and_then_an_error(self):
         for name, *options in ("a.mp4", "-movflags", "faststart"), ("a.mkv",):
-            whole = self.read(self.h264_clip(name, *options))
+            whole = self.read(self.clip(name, *H264, *options))
             self.write(name, whole[: len(whole) * 3 // 4])
             frames = []
             with self.assertRaisesRegex(darknet.FormatError, f"{name}: it is cut short"):

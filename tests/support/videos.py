@@ -2,13 +2,32 @@
 
 import json
 import shutil
+import subprocess
+import tempfile
 import unittest
+from functools import cache
+from pathlib import Path
 
 from support.command import CommandTest
 
 DEMO = ("detector", "demo", "pets.data", "pets.cfg", "pets.weights", "-nogpu")
 FRAMES = 30
 TIMES = [i / 25 for i in range(FRAMES)]
+H264 = ("-c:v", "libx264", "-pix_fmt", "yuv420p", "-g", "10")  # with B-frames, and a keyframe in every ten
+
+
+@cache
+def made_by_ffmpeg(words, stdin=b""):
+    """The names and bytes of the files that ffmpeg writes. Starting it costs far more than a clip does, so the tests
+    share their clips, and ask for several at once."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["ffmpeg", "-v", "error", *words], cwd=folder, input=stdin, check=True)
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+@cache
+def encoders():
+    return subprocess.run(["ffmpeg", "-v", "error", "-encoders"], capture_output=True, text=True, check=True).stdout
 
 
 @unittest.skipUnless(shutil.which("ffmpeg") and shutil.which("ffprobe"), "no ffmpeg")
@@ -16,15 +35,24 @@ class VideoTest(CommandTest):
     def ffmpeg(self, *words):
         self.run_program("ffmpeg", "-y", "-v", "error", *words)
 
-    def clip(self, name, *options, size="96x64", rate="25", frames=FRAMES):
-        self.ffmpeg("-f", "lavfi", "-i", f"testsrc=s={size}:r={rate}", *options, "-frames:v", str(frames), name)
-        return name
-
-    def h264_clip(self, name, *options, **form):
-        """With B-frames, and a keyframe in every ten."""
-        if "libx264" not in self.run_program("ffmpeg", "-v", "error", "-encoders")[0]:
+    def generate(self, source, outputs, stdin=b""):
+        """Each output is a name and its options. Gives the names."""
+        words = *source, *(word for name, *options in outputs for word in (*options, Path(name).name))
+        if "libx264" in words and "libx264" not in encoders():
             self.skipTest("ffmpeg has no libx264")
-        return self.clip(name, "-c:v", "libx264", "-pix_fmt", "yuv420p", "-g", "10", *options, **form)
+        files = made_by_ffmpeg(words, stdin)
+        return [self.write(name, files[Path(name).name]) for name, *_ in outputs]
+
+    def clips(self, *outputs, size="96x64", rate="25", frames=FRAMES):
+        source = "-f", "lavfi", "-i", f"testsrc=s={size}:r={rate}"
+        return self.generate(source, [(*output, "-frames:v", str(frames)) for output in outputs])
+
+    def clip(self, *output, **form):
+        return self.clips(output, **form)[0]
+
+    def encode(self, frames, *outputs):
+        """The frames are PPM images."""
+        return self.generate(("-f", "ppm_pipe", "-i", "-"), outputs, b"".join(frames))
 
     def probe(self, name, entries):
         words = "ffprobe", "-v", "error", "-select_streams", "v", "-show_entries", entries, "-of", "json", name

@@ -157,15 +157,16 @@ int finish_ffmpeg(ffmpeg *f)
 }
 
 /* -fps_mode came with ffmpeg 5.1, and -vsync went with 9. */
-const char *fps_mode_option(const video_limits *limits)
+static int has_fps_mode = 1;
+
+const char *fps_mode_option(void) { return has_fps_mode ? "-fps_mode" : "-vsync"; }
+
+int fall_back_to_vsync(const ffmpeg *f)
 {
-    static const char *const argv[] = {"ffmpeg", "-v", "quiet", "-vsync", "passthrough", "-version", NULL};
-    static const char *option;
-    if (option)
-        return option;
-    ffmpeg probe = {.limits = *limits, .stop_grace = 1, .process = start_child(argv, CHILD_SINK)};
-    option = probe.process && !finish_ffmpeg(&probe) ? "-vsync" : "-fps_mode";
-    return option;
+    if (!has_fps_mode || !strstr(f->first_error, "Unrecognized option 'fps_mode'"))
+        return 0;
+    has_fps_mode = 0;
+    return 1;
 }
 
 void describe_failure(char text[VIDEO_PROBLEM_BYTES], const ffmpeg *f, const char *name, const char *problem)

@@ -80,8 +80,10 @@ void add_words(command_line *line, const char *const *words);
 
 /* Reports a missing program, with how to install it. */
 int start_ffmpeg(ffmpeg *f, const char *const *argv, child_role role);
-/* The name of the option that takes "passthrough" or "cfr" in the installed ffmpeg. */
-const char *fps_mode_option(const video_limits *limits);
+/* The name of ffmpeg's option that takes "passthrough". */
+const char *fps_mode_option(void);
+/* Returns whether the program has ended because it is too old for that name. From then on, the older name is given. */
+int fall_back_to_vsync(const ffmpeg *f);
 /* Reads or writes all the bytes. Returns 1, unreported, if the program has ended or the wait was given up. */
 int ffmpeg_transfer(ffmpeg *f, void *bytes, size_t count);
 /* Returns the number of their bytes. */

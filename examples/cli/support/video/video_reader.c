@@ -118,10 +118,10 @@ static int start_decoder(video_reader *reader, const video_input *input, const v
                  like->full_range || like->layout == DN_RGB ? "pc" : "tv", pixel_format_name(like));
     else
         snprintf(filter, sizeof filter, "format=%s", any_pixel_format);
-    ADD_WORDS(&line, fps_mode_option(&reader->decoder.limits), "passthrough", "-enc_time_base", "1:1000000",
-              "-dts_delta_threshold", "3600", "-max_error_rate", "1", "-an", "-sn", "-dn", "-map_metadata", "-1",
-              "-map_chapters", "-1", "-vf", filter, "-c:v", "rawvideo", "-threads", "1", "-f", "nut", "-write_index",
-              "0", "-avioflags", "direct", "-flush_packets", "1", "pipe:1");
+    ADD_WORDS(&line, fps_mode_option(), "passthrough", "-enc_time_base", "1:1000000", "-dts_delta_threshold", "3600",
+              "-max_error_rate", "1", "-an", "-sn", "-dn", "-map_metadata", "-1", "-map_chapters", "-1", "-vf", filter,
+              "-c:v", "rawvideo", "-threads", "1", "-f", "nut", "-write_index", "0", "-avioflags", "direct",
+              "-flush_packets", "1", "pipe:1");
     reader->start_time = seconds_now();
     return start_ffmpeg(&reader->decoder, line.words, CHILD_SOURCE);
 }
@@ -193,8 +193,8 @@ static void complete_info(video_reader *reader, const video_input *input)
     }
 }
 
-int open_video_reader(video_reader *reader, const video_input *input, const video_limits *limits,
-                      const video_format *like)
+static int read_first_frame(video_reader *reader, const video_input *input, const video_limits *limits,
+                            const video_format *like)
 {
     *reader = (video_reader){
         .decoder = {
@@ -217,6 +217,13 @@ int open_video_reader(video_reader *reader, const video_input *input, const vide
         *reader->decoder.first_error = *reader->decoder.last_error = 0;
     complete_info(reader, input);
     return 0;
+}
+
+int open_video_reader(video_reader *reader, const video_input *input, const video_limits *limits,
+                      const video_format *like)
+{
+    int failed = read_first_frame(reader, input, limits, like);
+    return failed && fall_back_to_vsync(&reader->decoder) ? read_first_frame(reader, input, limits, like) : failed;
 }
 
 int read_video_frame(video_reader *reader)

@@ -62,9 +62,8 @@ static int start_encoder(video_writer *writer, const video_format *format)
     } else {
         snprintf(time_base, sizeof time_base, "1:%d", writer->ticks_per_second);
     }
-    ADD_WORDS(&line, FFMPEG_COMMAND("warning"), "-xerror", "-f", "nut", "-i", "pipe:0",
-              fps_mode_option(&writer->encoder.limits), "passthrough", "-enc_time_base", time_base, "-vf", filters,
-              "-pix_fmt", "yuv420p", "-q:v", "3");
+    ADD_WORDS(&line, FFMPEG_COMMAND("warning"), "-xerror", "-f", "nut", "-i", "pipe:0", fps_mode_option(),
+              "passthrough", "-enc_time_base", time_base, "-vf", filters, "-pix_fmt", "yuv420p", "-q:v", "3");
     if (format->layout == DN_RGB || format->has_matrix)
         ADD_WORDS(&line, "-colorspace", matrix_name(format->layout == DN_RGB ? DN_BT601 : format->matrix));
     if (has_any_extension(writer->path, rigid))
