@@ -178,11 +178,8 @@ $(BUILD)/cli/person.c $(BUILD)/cli/cfgs.c $(BUILD)/cli/page.c: $(BUILD)/embed_fi
 $(BUILD)/cli/person.o $(BUILD)/cli/cfgs.o $(BUILD)/cli/page.o: %.o: %.c $(NEEDS)
 	$(COMPILE) -c $< -o $@
 
-$(BUILD)/detect: examples/detect.c $(NEEDS)
-	$(COMPILE) $(LDFLAGS) $< -lm -o $@
-
-# These two can be compiled alone too, but it is much quicker to tell the header that its implementation exists.
-$(BUILD)/classify $(BUILD)/train: $(BUILD)/%: examples/%.c examples/toy.h $(LIBRARY) $(NEEDS)
+# These can be compiled alone too, but it is much quicker to tell the header that its implementation exists.
+$(EXAMPLES): $(BUILD)/%: examples/%.c examples/toy.h $(LIBRARY) $(NEEDS)
 	$(COMPILE) -DDN__IMPLEMENTED $(LDFLAGS) $< $(LIBRARY) $(LIBS) -o $@
 
 $(LINKED_EXAMPLES): $(BUILD)/%: examples/%.c $(wildcard examples/*.h) $(LIBRARY) $(NEEDS)

@@ -76,6 +76,7 @@
  * SWITCHES, defined before the implementation
  *
  *     DARKNET_NO_TRAINING  leaves out the trainer with its kernels, and datasets, evaluation, anchors and charts
+ *     DARKNET_NO_TOOLS     leaves out training, drawing, pipelines, tracking, dn_cfg, dn_weights and dn_quantize
  *     DARKNET_NO_ONNX      leaves out loading and exporting ONNX
  *     DARKNET_NO_LOW_PRECISION
  *                          leaves out the bf16 and int8 kernels and dn_quantize. Quantised models then run as floats
@@ -235,8 +236,7 @@ typedef struct dn_image {
     int full_range; /* the levels are 0 to 255, as in JPEG; by default Y is 16 to 235 */
 
     int read_only; /* dn_draw refuses it */
-    int on_device; /* the pixels are in the memory of the network's GPU, so it can only be run. Pinned ones need no flag
-                    */
+    int on_device; /* the pixels are in the network's GPU, so it can only be run. Pinned ones need no flag */
 } dn_image;
 
 /* A rectangle of whole pixels. */
@@ -1155,6 +1155,10 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 #include <stdio.h>
 #include <string.h>
 
+#if defined(DARKNET_NO_TOOLS) && !defined(DARKNET_NO_TRAINING)
+#define DARKNET_NO_TRAINING
+#endif
+
 #ifdef __CUDACC__
 #define DN__MATH static inline __host__ __device__
 #else
@@ -1962,8 +1966,8 @@ typedef struct dn__grid {
     const dn__tree_node *tree; /* a hierarchy of classes, on the device; or NULL */
     float tree_threshold;      /* a box gets the deepest class of the tree that is likelier than this */
     int best_class_only;       /* an anchor-free box gives one detection at most */
-    float anchors[DN__MAX_BOXES_PER_CELL]
-                 [2]; /* of an anchor-based head: widths and heights, as fractions of the input */
+    /* Of an anchor-based head: widths and heights, as fractions of the input. */
+    float anchors[DN__MAX_BOXES_PER_CELL][2];
 } dn__grid;
 
 /* How resizing samples an image. All three are bilinear. */
@@ -2422,8 +2426,7 @@ DN__MATH int dn__objectness_channel(const dn__head *head) { return head->channel
  * none for the width and height. Classes that share a softmax are not defined here. */
 DN__MATH float dn__anchor_output(const dn__head *head, int channel, float raw)
 {
-    int spacing =
-        head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1; /* there, each coordinate is followed by its uncertainty */
+    int spacing = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1; /* there, an uncertainty follows each coordinate */
     if (channel == 2 * spacing || channel == 3 * spacing)
         return raw;
     float value = head->anchor.new_coords ? raw : dn__logistic(raw);
@@ -2930,12 +2933,14 @@ DN__MATH void dn__strided_row(const dn__op *op, int n, int row)
     float value;
     switch (op->kind) {
     case DN__OP_ROW_SOFTMAX: dn__strided_softmax(op, n, &at, last); return;
-    case DN__OP_TOP_K: dn__top_k(op, n, &at, last); return;
-    case DN__OP_REDUCE: value = p->scale * dn__reduced(op, n, &at, last); break;
     case DN__OP_MATMUL: value = dn__scaled_dot(op, n, &at, 0, last); break;
     case DN__OP_ATTENTION: value = dn__attended(op, n, &at, before_last, last); break;
+#if !defined(DARKNET_NO_ONNX) || defined(DN__BACKEND) /* no cfg leads to these */
+    case DN__OP_TOP_K: dn__top_k(op, n, &at, last); return;
+    case DN__OP_REDUCE: value = p->scale * dn__reduced(op, n, &at, last); break;
     case DN__OP_GATHER: value = dn__gathered(op, n, &at, before_last, last); break;
     case DN__OP_GRID_SAMPLE: value = dn__sampled(op, n, &at, before_last, last); break;
+#endif
     default:
         value = dn__apply(p->function, dn__operand(op, n, &at, 0, 0, 0), dn__operand(op, n, &at, 1, 0, 0),
                           dn__operand(op, n, &at, 2, 0, 0), p->scale);
@@ -4176,7 +4181,7 @@ static void dn__pause(void)
 #endif
 }
 
-/* A thread runs `main(argument)`. A signal is a lock and a condition to wait on. */
+/* A thread runs `main(argument)`. A dn__condition is a condition variable with its mutex. */
 #if defined(DARKNET_NO_THREADS)
 typedef int dn__thread_handle;
 typedef int dn__condition;
@@ -4208,12 +4213,12 @@ static int dn__thread_start(dn__thread *thread) { return (void)thread, 0; }
 static void dn__thread_join(dn__thread *thread) { (void)thread; }
 static int dn__lost_in_fork(const dn__thread *thread) { return (void)thread, 0; }
 static void dn__thread_yield(void) {}
-static int dn__condition_open(dn__condition *signal) { return (void)signal, 0; }
-static void dn__condition_close(dn__condition *signal) { (void)signal; }
-static void dn__condition_broadcast(dn__condition *signal) { (void)signal; }
-static void dn__lock(dn__condition *signal) { (void)signal; }
-static void dn__unlock(dn__condition *signal) { (void)signal; }
-static void dn__condition_wait(dn__condition *signal, int *word, int old) { (void)signal, (void)word, (void)old; }
+static int dn__condition_open(dn__condition *condition) { return (void)condition, 0; }
+static void dn__condition_close(dn__condition *condition) { (void)condition; }
+static void dn__condition_broadcast(dn__condition *condition) { (void)condition; }
+static inline void dn__lock(dn__condition *condition) { (void)condition; }
+static inline void dn__unlock(dn__condition *condition) { (void)condition; }
+static void dn__condition_wait(dn__condition *condition, int *word, int old) { (void)condition, (void)word, (void)old; }
 static int dn__cpu_count(void) { return 1; }
 
 #elif defined(_WIN32)
@@ -4269,31 +4274,31 @@ static void dn__thread_join(dn__thread *thread)
 
 static int dn__lost_in_fork(const dn__thread *thread) { return (void)thread, 0; }
 static void dn__thread_yield(void) { SwitchToThread(); }
-static void dn__condition_close(dn__condition *signal) { (void)signal; }
+static void dn__condition_close(dn__condition *condition) { (void)condition; }
 
-static int dn__condition_open(dn__condition *signal)
+static int dn__condition_open(dn__condition *condition)
 {
-    InitializeSRWLock(&signal->lock);
-    InitializeConditionVariable(&signal->changed);
+    InitializeSRWLock(&condition->lock);
+    InitializeConditionVariable(&condition->changed);
     return 1;
 }
 
-static void dn__lock(dn__condition *signal) { AcquireSRWLockExclusive(&signal->lock); }
-static void dn__unlock(dn__condition *signal) { ReleaseSRWLockExclusive(&signal->lock); }
+static inline void dn__lock(dn__condition *condition) { AcquireSRWLockExclusive(&condition->lock); }
+static inline void dn__unlock(dn__condition *condition) { ReleaseSRWLockExclusive(&condition->lock); }
 
-static void dn__condition_broadcast(dn__condition *signal)
+static void dn__condition_broadcast(dn__condition *condition)
 {
-    AcquireSRWLockExclusive(&signal->lock);
-    WakeAllConditionVariable(&signal->changed);
-    ReleaseSRWLockExclusive(&signal->lock);
+    AcquireSRWLockExclusive(&condition->lock);
+    WakeAllConditionVariable(&condition->changed);
+    ReleaseSRWLockExclusive(&condition->lock);
 }
 
-static void dn__condition_wait(dn__condition *signal, int *word, int old)
+static void dn__condition_wait(dn__condition *condition, int *word, int old)
 {
-    AcquireSRWLockExclusive(&signal->lock);
+    AcquireSRWLockExclusive(&condition->lock);
     while (dn__atomic_get(word) == old)
-        SleepConditionVariableSRW(&signal->changed, &signal->lock, INFINITE, 0);
-    ReleaseSRWLockExclusive(&signal->lock);
+        SleepConditionVariableSRW(&condition->changed, &condition->lock, INFINITE, 0);
+    ReleaseSRWLockExclusive(&condition->lock);
 }
 
 static int dn__cpu_count(void)
@@ -4357,44 +4362,44 @@ static void dn__thread_join(dn__thread *thread)
 
 static void dn__thread_yield(void) { sched_yield(); }
 
-static int dn__condition_open(dn__condition *signal)
+static int dn__condition_open(dn__condition *condition)
 {
-    signal->process = getpid();
-    if (pthread_mutex_init(&signal->lock, NULL))
+    condition->process = getpid();
+    if (pthread_mutex_init(&condition->lock, NULL))
         return 0;
-    if (!pthread_cond_init(&signal->changed, NULL))
+    if (!pthread_cond_init(&condition->changed, NULL))
         return 1;
-    pthread_mutex_destroy(&signal->lock);
+    pthread_mutex_destroy(&condition->lock);
     return 0;
 }
 
-static void dn__condition_close(dn__condition *signal)
+static void dn__condition_close(dn__condition *condition)
 {
-    if (signal->process != getpid())
+    if (condition->process != getpid())
         return;
-    pthread_cond_destroy(&signal->changed);
-    pthread_mutex_destroy(&signal->lock);
+    pthread_cond_destroy(&condition->changed);
+    pthread_mutex_destroy(&condition->lock);
 }
 
-static void dn__condition_broadcast(dn__condition *signal)
+static void dn__condition_broadcast(dn__condition *condition)
 {
-    if (signal->process != getpid())
+    if (condition->process != getpid())
         return;
-    pthread_mutex_lock(&signal->lock);
-    pthread_cond_broadcast(&signal->changed);
-    pthread_mutex_unlock(&signal->lock);
+    pthread_mutex_lock(&condition->lock);
+    pthread_cond_broadcast(&condition->changed);
+    pthread_mutex_unlock(&condition->lock);
 }
 
-static void dn__lock(dn__condition *signal) { pthread_mutex_lock(&signal->lock); }
-static void dn__unlock(dn__condition *signal) { pthread_mutex_unlock(&signal->lock); }
+static inline void dn__lock(dn__condition *condition) { pthread_mutex_lock(&condition->lock); }
+static inline void dn__unlock(dn__condition *condition) { pthread_mutex_unlock(&condition->lock); }
 
 /* Sleeps until a word that changes before each wake is no longer `old`. */
-static void dn__condition_wait(dn__condition *signal, int *word, int old)
+static void dn__condition_wait(dn__condition *condition, int *word, int old)
 {
-    pthread_mutex_lock(&signal->lock);
+    pthread_mutex_lock(&condition->lock);
     while (dn__atomic_get(word) == old)
-        pthread_cond_wait(&signal->changed, &signal->lock);
-    pthread_mutex_unlock(&signal->lock);
+        pthread_cond_wait(&condition->changed, &condition->lock);
+    pthread_mutex_unlock(&condition->lock);
 }
 
 /* On Linux, an affinity mask or a container's quota may leave us fewer than the machine has. */
@@ -4691,8 +4696,8 @@ static void dn__parallel_for(dn__thread_pool *pool, int tasks, dn__task *task, v
         return;
     }
     for (int i = 0; i < pool->threads; i++) {
-        pool->workers[i].next = (int)((int64_t)tasks * i / pool->threads);
-        pool->workers[i].end = (int)((int64_t)tasks * (i + 1) / pool->threads);
+        pool->workers[i].next = dn__split_point(tasks, i, pool->threads);
+        pool->workers[i].end = dn__split_point(tasks, i + 1, pool->threads);
     }
     dn__wake_workers(pool, task, context);
     dn__run_tasks(pool, 0);
@@ -5136,7 +5141,7 @@ static dn_status dn__writer_close(dn__writer *writer, dn_status status, dn_error
     return status;
 }
 
-/* Closes the sink, and renames its draft to its target. */
+/* Closes the writer, and renames its draft to its target. */
 static dn_status dn__writer_commit(dn__writer *writer, dn_status status, dn_error *error)
 {
     DN__TRY(dn__writer_close(writer, status, error));
@@ -10715,7 +10720,9 @@ typedef struct dn__key {
     const char *name;
     int type;             /* one of the forms, such as DN__REAL, with any of the flags, such as DN__TRAINING */
     const char *fallback; /* the default, or words for one that the layer works out; empty for none */
-    const char *meaning;  /* for docs/cfg.md */
+#ifdef DN__KEEP_MEANINGS
+    const char *meaning; /* only the program that writes docs/cfg.md compiles these in */
+#endif
 } dn__key;
 
 typedef struct dn__keys {
@@ -10724,6 +10731,11 @@ typedef struct dn__keys {
 } dn__keys;
 
 /* clang-format off */
+#ifdef DN__KEEP_MEANINGS
+#define DN__KEY(name, type, fallback, meaning) {name, type, fallback, meaning}
+#else
+#define DN__KEY(name, type, fallback, meaning) {name, type, fallback}
+#endif
 #define DN__KEYS(array) {array, DN__COUNT(array)}
 #define DN__NO_KEYS {NULL, 0}
 /* clang-format on */
@@ -11257,112 +11269,128 @@ static void dn__add_loss(dn__builder *b, dn__node node, const dn__loss_config *c
 
 /* clang-format off */
 static const dn__key dn__net_keys[] = {
-    {"width", DN__NATURAL, "0", "Of the input, in pixels"},
-    {"height", DN__NATURAL, "0", "Of the input, in pixels"},
-    {"channels", DN__NATURAL, "0", "Of the input: 3 for colour, 1 for grey, 4 for colour and depth or infrared"},
-    {"inputs", DN__NATURAL, "0", "The length of a flat input, instead of the three above"},
-    {"letter_box", DN__NATURAL, "0", "Keep an image's aspect and pad it with grey, instead of stretching it"},
-    {"sample_range", DN__LIST, "", "The lowest and highest sample of 16-bit images; two more for a fourth channel"},
-    {"batch", DN__POSITIVE | DN__TRAINING, "1", "Images for each update"},
-    {"subdivisions", DN__POSITIVE | DN__TRAINING, "1", "The micro-batches into which a batch is split"},
-    {"time_steps", DN__POSITIVE | DN__TRAINING, "1", "The length of a sequence"},
-    {"max_batches", DN__INTEGER | DN__TRAINING, "0", "The iteration at which training ends"},
-    {"epochs", DN__REAL | DN__TRAINING, "0", "Without `max_batches`: the passes over the dataset"},
-    {"patience", DN__REAL | DN__TRAINING, "0", "Stop early after so many epochs without a better score; 0 for never"},
-    {"shuffle", DN__NATURAL | DN__TRAINING, "0", "Take each image once in an epoch, instead of drawing them at random"},
-    {"learning_rate", DN__REAL | DN__TRAINING, ".001", "The rate that `policy` starts from"},
-    {"momentum", DN__REAL | DN__TRAINING, ".9", "The share of the last step that the next one keeps"},
-    {"decay", DN__REAL | DN__TRAINING, ".0001", "Weight decay; it spares biases and scales"},
-    {"adam", DN__NATURAL | DN__TRAINING, "0", "Use Adam instead of SGD"},
-    {"adamw", DN__NATURAL | DN__TRAINING, "0", "Use AdamW: Adam, with `decay` times the rate taken off the weights"},
-    {"B1", DN__REAL | DN__TRAINING, ".9", "Adam's beta 1: the decay of the gradient's mean"},
-    {"B2", DN__REAL | DN__TRAINING, ".999", "Adam's beta 2: the decay of the squared gradient's mean"},
-    {"eps", DN__REAL | DN__TRAINING, ".000001", "Added to Adam's divisor"},
-    {"policy", DN__WORD | DN__TRAINING | DN__LENIENT, "constant|steps|step|poly|exp|sigmoid|random|sgdr|cosine",
-     "How the rate changes"},
-    {"burn_in", DN__NATURAL | DN__TRAINING, "0", "Iterations over which the rate rises from zero"},
-    {"burn_in_epochs", DN__REAL | DN__TRAINING, "0", "Without `burn_in`: the same in epochs, up to a tenth of the run"},
-    {"power", DN__REAL | DN__TRAINING, "4", "The exponent of the burn-in, and of `poly` and `random`"},
-    {"steps", DN__LIST | DN__TRAINING, "", "`steps`: the iterations at which the rate changes"},
-    {"scales", DN__LIST | DN__TRAINING, "", "`steps`: the factor at each of them"},
-    {"step", DN__INTEGER | DN__TRAINING, "1", "`step`: the iterations between changes; `sigmoid`: its midpoint"},
-    {"scale", DN__REAL | DN__TRAINING, "1", "`step`: the factor at each change"},
-    {"gamma", DN__REAL | DN__TRAINING, "1", "`exp`: the factor at each iteration; `sigmoid`: its steepness"},
-    {"learning_rate_min", DN__REAL | DN__TRAINING, ".00001", "`sgdr` and `cosine`: the rate at the end of a cycle, or of the run"},
-    {"sgdr_cycle", DN__INTEGER | DN__TRAINING, "max_batches", "`sgdr`: the length of the first cycle"},
-    {"sgdr_mult", DN__INTEGER | DN__TRAINING, "2", "`sgdr`: each cycle is so many times longer than the last"},
-    {"ema_decay", DN__REAL | DN__TRAINING, "0",
-     "Evaluate and save a moving average (EMA) of the weights. Its decay rises to this, such as .9995"},
-    {"ema_alpha", DN__REAL | DN__TRAINING, "0", "The decay of AlexeyAB's EMA, which starts half way; 0 for none"},
-    {"batch_norm_momentum", DN__REAL | DN__TRAINING, ".01", "The weight of a micro-batch in the running statistics"},
-    {"distill", DN__REAL | DN__TRAINING, ".5", "With a teacher: its share of the classes' targets"},
-    {"distill_thresh", DN__REAL | DN__TRAINING, ".05", "With a teacher: the least score of a detection that is learned"},
-    {"hue", DN__REAL | DN__TRAINING, "0", "The largest random shift of hue, as a fraction of the circle"},
-    {"saturation", DN__REAL | DN__TRAINING, "1", "The largest random factor on saturation, up or down"},
-    {"exposure", DN__REAL | DN__TRAINING, "1", "The largest random factor on brightness, up or down"},
-    {"flip", DN__NATURAL | DN__TRAINING, "1", "Mirror half of the images"},
-    {"blur", DN__NATURAL | DN__TRAINING, "0", "1 blurs backgrounds at random; more is a kernel size for the whole"},
-    {"gaussian_noise", DN__NATURAL | DN__TRAINING, "0", "The deviation of random noise, in byte values"},
-    {"mixup", DN__NATURAL | DN__TRAINING, "0", "Blend two images"},
-    {"cutmix", DN__NATURAL | DN__TRAINING, "0", "Classifiers: paste a part of one image into another"},
-    {"mosaic", DN__NATURAL | DN__TRAINING, "0", "Join parts of four images"},
-    {"mosaic_bound", DN__NATURAL | DN__TRAINING, "0", "Clip boxes to their quarter of a mosaic"},
-    {"mosaic_share", DN__REAL | DN__TRAINING, ".5", "The share of the images that `mosaic`, `mixup` or `cutmix` mix"},
-    {"mosaic_until", DN__REAL | DN__TRAINING, "1", "The share of the run after which no more images are mixed"},
-    {"zoom", DN__REAL | DN__TRAINING, "0",
-     "Detectors: scale images by 1 - zoom to 1 + zoom. This and `shift` replace the head's `jitter` and `resize`"},
-    {"shift", DN__REAL | DN__TRAINING, "0", "Detectors: move images by up to this fraction of the input"},
-    {"resize_step", DN__POSITIVE | DN__TRAINING, "32", "The sizes that a head's `random` draws are multiples of this"},
-    {"angle", DN__REAL | DN__TRAINING, "0", "Classifiers: the largest random rotation, in degrees"},
-    {"aspect", DN__REAL | DN__TRAINING, "1", "Classifiers: the largest random stretch"},
-    {"min_crop", DN__NATURAL | DN__TRAINING, "width", "Classifiers: the least length of the shorter side"},
-    {"max_crop", DN__NATURAL | DN__TRAINING, "2 * width", "Classifiers: the greatest length of the shorter side"},
-    {"min_ratio", DN__REAL | DN__TRAINING, "min_crop / width", "Classifiers: `min_crop` as a ratio"},
-    {"max_ratio", DN__REAL | DN__TRAINING, "max_crop / width", "Classifiers: `max_crop` as a ratio"},
-    {"center", DN__NATURAL | DN__TRAINING, "0", "Classifiers: always crop the centre"},
-    {"random", DN__NATURAL | DN__TRAINING, "0", "Classifiers: vary the input size"},
-    {"label_smooth_eps", DN__REAL | DN__TRAINING, "0", "Classifiers: the share of a target that goes to the others"},
-    {"clip", DN__REAL | DN__TRAINING, "0", "Every layer's `clip`"},
-    {"notruth", DN__NATURAL | DN__TRAINING | DN__IGNORED, "0", "Train without labels"},
-    {"track", DN__NATURAL | DN__TRAINING, "0", "Train on runs of consecutive frames"},
-    {"augment_speed", DN__NATURAL | DN__TRAINING, "2", "The largest step between such frames"},
-    {"sequential_subdivisions", DN__NATURAL | DN__TRAINING | DN__IGNORED, "subdivisions",
-     "Micro-batches that continue one sequence"},
-    {"seq_scales", DN__LIST | DN__TRAINING | DN__IGNORED, "",
-     "Factors on `sequential_subdivisions` at each of `steps`"},
-    {"contrastive", DN__NATURAL | DN__TRAINING, "0", "Load each image twice, for a contrastive loss"},
-    {"contrastive_jit_flip", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in jitter and mirroring"},
-    {"contrastive_color", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in colour"},
-    {"unsupervised", DN__NATURAL | DN__TRAINING, "0", "Each image is its own class"},
-    {"loss_scale", DN__REAL | DN__IGNORED, "1", "A factor on the loss, for half precision"},
-    {"dynamic_minibatch", DN__NATURAL | DN__IGNORED, "0", "Larger micro-batches at small `random` sizes"},
-    {"try_fix_nan", DN__NATURAL | DN__IGNORED, "0", "Replaces values that are not finite"},
-    {"adversarial_lr", DN__REAL | DN__IGNORED, "0", "Self-adversarial training"},
-    {"attention", DN__NATURAL | DN__IGNORED, "0", "Shows where self-adversarial training looks"},
-    {"weights_reject_freq", DN__NATURAL | DN__IGNORED, "0", "Resets similar filters"},
-    {"equidistant_point", DN__NATURAL | DN__IGNORED, "0", "Rejects doubtful labels from this iteration on"},
-    {"badlabels_rejection_percentage", DN__REAL | DN__IGNORED, "0", "Rejects this share of the labels"},
-    {"num_sigmas_reject_badlabels", DN__REAL | DN__IGNORED, "0", "Rejects labels with a loss this unusual"},
-    {"optimized_memory", DN__NATURAL | DN__IGNORED, "0", "Memory is always planned"},
-    {"workspace_size_limit_MB", DN__NATURAL | DN__IGNORED, "1024", "Workspaces are planned with the rest"},
-    {"use_cuda_graph", DN__NATURAL | DN__IGNORED, "0", "The GPU backend decides"},
-    {"max_chart_loss", DN__REAL | DN__IGNORED, "20", "The top of the loss chart"},
-    {"show_receptive_field", DN__NATURAL | DN__IGNORED, "0", "Prints each layer's field of view"},
+    DN__KEY("width", DN__NATURAL, "0", "Of the input, in pixels"),
+    DN__KEY("height", DN__NATURAL, "0", "Of the input, in pixels"),
+    DN__KEY("channels", DN__NATURAL, "0", "Of the input: 3 for colour, 1 for grey, 4 for colour and depth or infrared"),
+    DN__KEY("inputs", DN__NATURAL, "0", "The length of a flat input, instead of the three above"),
+    DN__KEY("letter_box", DN__NATURAL, "0", "Keep an image's aspect and pad it with grey, instead of stretching it"),
+    DN__KEY("sample_range", DN__LIST, "",
+            "The lowest and highest sample of 16-bit images; two more for a fourth channel"),
+    DN__KEY("batch", DN__POSITIVE | DN__TRAINING, "1", "Images for each update"),
+    DN__KEY("subdivisions", DN__POSITIVE | DN__TRAINING, "1", "The micro-batches into which a batch is split"),
+    DN__KEY("time_steps", DN__POSITIVE | DN__TRAINING, "1", "The length of a sequence"),
+    DN__KEY("max_batches", DN__INTEGER | DN__TRAINING, "0", "The iteration at which training ends"),
+    DN__KEY("epochs", DN__REAL | DN__TRAINING, "0", "Without `max_batches`: the passes over the dataset"),
+    DN__KEY("patience", DN__REAL | DN__TRAINING, "0",
+            "Stop early after so many epochs without a better score; 0 for never"),
+    DN__KEY("shuffle", DN__NATURAL | DN__TRAINING, "0",
+            "Take each image once in an epoch, instead of drawing them at random"),
+    DN__KEY("learning_rate", DN__REAL | DN__TRAINING, ".001", "The rate that `policy` starts from"),
+    DN__KEY("momentum", DN__REAL | DN__TRAINING, ".9", "The share of the last step that the next one keeps"),
+    DN__KEY("decay", DN__REAL | DN__TRAINING, ".0001", "Weight decay; it spares biases and scales"),
+    DN__KEY("adam", DN__NATURAL | DN__TRAINING, "0", "Use Adam instead of SGD"),
+    DN__KEY("adamw", DN__NATURAL | DN__TRAINING, "0",
+            "Use AdamW: Adam, with `decay` times the rate taken off the weights"),
+    DN__KEY("B1", DN__REAL | DN__TRAINING, ".9", "Adam's beta 1: the decay of the gradient's mean"),
+    DN__KEY("B2", DN__REAL | DN__TRAINING, ".999", "Adam's beta 2: the decay of the squared gradient's mean"),
+    DN__KEY("eps", DN__REAL | DN__TRAINING, ".000001", "Added to Adam's divisor"),
+    DN__KEY("policy", DN__WORD | DN__TRAINING | DN__LENIENT, "constant|steps|step|poly|exp|sigmoid|random|sgdr|cosine",
+            "How the rate changes"),
+    DN__KEY("burn_in", DN__NATURAL | DN__TRAINING, "0", "Iterations over which the rate rises from zero"),
+    DN__KEY("burn_in_epochs", DN__REAL | DN__TRAINING, "0",
+            "Without `burn_in`: the same in epochs, up to a tenth of the run"),
+    DN__KEY("power", DN__REAL | DN__TRAINING, "4", "The exponent of the burn-in, and of `poly` and `random`"),
+    DN__KEY("steps", DN__LIST | DN__TRAINING, "", "`steps`: the iterations at which the rate changes"),
+    DN__KEY("scales", DN__LIST | DN__TRAINING, "", "`steps`: the factor at each of them"),
+    DN__KEY("step", DN__INTEGER | DN__TRAINING, "1", "`step`: the iterations between changes; `sigmoid`: its midpoint"),
+    DN__KEY("scale", DN__REAL | DN__TRAINING, "1", "`step`: the factor at each change"),
+    DN__KEY("gamma", DN__REAL | DN__TRAINING, "1", "`exp`: the factor at each iteration; `sigmoid`: its steepness"),
+    DN__KEY("learning_rate_min", DN__REAL | DN__TRAINING, ".00001",
+            "`sgdr` and `cosine`: the rate at the end of a cycle, or of the run"),
+    DN__KEY("sgdr_cycle", DN__INTEGER | DN__TRAINING, "max_batches", "`sgdr`: the length of the first cycle"),
+    DN__KEY("sgdr_mult", DN__INTEGER | DN__TRAINING, "2", "`sgdr`: each cycle is so many times longer than the last"),
+    DN__KEY("ema_decay", DN__REAL | DN__TRAINING, "0",
+            "Evaluate and save a moving average (EMA) of the weights. Its decay rises to this, such as .9995"),
+    DN__KEY("ema_alpha", DN__REAL | DN__TRAINING, "0",
+            "The decay of AlexeyAB's EMA, which starts half way; 0 for none"),
+    DN__KEY("batch_norm_momentum", DN__REAL | DN__TRAINING, ".01",
+            "The weight of a micro-batch in the running statistics"),
+    DN__KEY("distill", DN__REAL | DN__TRAINING, ".5", "With a teacher: its share of the classes' targets"),
+    DN__KEY("distill_thresh", DN__REAL | DN__TRAINING, ".05",
+            "With a teacher: the least score of a detection that is learned"),
+    DN__KEY("hue", DN__REAL | DN__TRAINING, "0", "The largest random shift of hue, as a fraction of the circle"),
+    DN__KEY("saturation", DN__REAL | DN__TRAINING, "1", "The largest random factor on saturation, up or down"),
+    DN__KEY("exposure", DN__REAL | DN__TRAINING, "1", "The largest random factor on brightness, up or down"),
+    DN__KEY("flip", DN__NATURAL | DN__TRAINING, "1", "Mirror half of the images"),
+    DN__KEY("blur", DN__NATURAL | DN__TRAINING, "0",
+            "1 blurs backgrounds at random; more is a kernel size for the whole"),
+    DN__KEY("gaussian_noise", DN__NATURAL | DN__TRAINING, "0", "The deviation of random noise, in byte values"),
+    DN__KEY("mixup", DN__NATURAL | DN__TRAINING, "0", "Blend two images"),
+    DN__KEY("cutmix", DN__NATURAL | DN__TRAINING, "0", "Classifiers: paste a part of one image into another"),
+    DN__KEY("mosaic", DN__NATURAL | DN__TRAINING, "0", "Join parts of four images"),
+    DN__KEY("mosaic_bound", DN__NATURAL | DN__TRAINING, "0", "Clip boxes to their quarter of a mosaic"),
+    DN__KEY("mosaic_share", DN__REAL | DN__TRAINING, ".5",
+            "The share of the images that `mosaic`, `mixup` or `cutmix` mix"),
+    DN__KEY("mosaic_until", DN__REAL | DN__TRAINING, "1", "The share of the run after which no more images are mixed"),
+    DN__KEY("zoom", DN__REAL | DN__TRAINING, "0",
+            "Detectors: scale images by 1 - zoom to 1 + zoom. This and `shift` replace the head's `jitter` and "
+            "`resize`"),
+    DN__KEY("shift", DN__REAL | DN__TRAINING, "0", "Detectors: move images by up to this fraction of the input"),
+    DN__KEY("resize_step", DN__POSITIVE | DN__TRAINING, "32",
+            "The sizes that a head's `random` draws are multiples of this"),
+    DN__KEY("angle", DN__REAL | DN__TRAINING, "0", "Classifiers: the largest random rotation, in degrees"),
+    DN__KEY("aspect", DN__REAL | DN__TRAINING, "1", "Classifiers: the largest random stretch"),
+    DN__KEY("min_crop", DN__NATURAL | DN__TRAINING, "width", "Classifiers: the least length of the shorter side"),
+    DN__KEY("max_crop", DN__NATURAL | DN__TRAINING, "2 * width",
+            "Classifiers: the greatest length of the shorter side"),
+    DN__KEY("min_ratio", DN__REAL | DN__TRAINING, "min_crop / width", "Classifiers: `min_crop` as a ratio"),
+    DN__KEY("max_ratio", DN__REAL | DN__TRAINING, "max_crop / width", "Classifiers: `max_crop` as a ratio"),
+    DN__KEY("center", DN__NATURAL | DN__TRAINING, "0", "Classifiers: always crop the centre"),
+    DN__KEY("random", DN__NATURAL | DN__TRAINING, "0", "Classifiers: vary the input size"),
+    DN__KEY("label_smooth_eps", DN__REAL | DN__TRAINING, "0",
+            "Classifiers: the share of a target that goes to the others"),
+    DN__KEY("clip", DN__REAL | DN__TRAINING, "0", "Every layer's `clip`"),
+    DN__KEY("notruth", DN__NATURAL | DN__TRAINING | DN__IGNORED, "0", "Train without labels"),
+    DN__KEY("track", DN__NATURAL | DN__TRAINING, "0", "Train on runs of consecutive frames"),
+    DN__KEY("augment_speed", DN__NATURAL | DN__TRAINING, "2", "The largest step between such frames"),
+    DN__KEY("sequential_subdivisions", DN__NATURAL | DN__TRAINING | DN__IGNORED, "subdivisions",
+            "Micro-batches that continue one sequence"),
+    DN__KEY("seq_scales", DN__LIST | DN__TRAINING | DN__IGNORED, "",
+            "Factors on `sequential_subdivisions` at each of `steps`"),
+    DN__KEY("contrastive", DN__NATURAL | DN__TRAINING, "0", "Load each image twice, for a contrastive loss"),
+    DN__KEY("contrastive_jit_flip", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in jitter and mirroring"),
+    DN__KEY("contrastive_color", DN__NATURAL | DN__TRAINING, "0", "The two copies differ in colour"),
+    DN__KEY("unsupervised", DN__NATURAL | DN__TRAINING, "0", "Each image is its own class"),
+    DN__KEY("loss_scale", DN__REAL | DN__IGNORED, "1", "A factor on the loss, for half precision"),
+    DN__KEY("dynamic_minibatch", DN__NATURAL | DN__IGNORED, "0", "Larger micro-batches at small `random` sizes"),
+    DN__KEY("try_fix_nan", DN__NATURAL | DN__IGNORED, "0", "Replaces values that are not finite"),
+    DN__KEY("adversarial_lr", DN__REAL | DN__IGNORED, "0", "Self-adversarial training"),
+    DN__KEY("attention", DN__NATURAL | DN__IGNORED, "0", "Shows where self-adversarial training looks"),
+    DN__KEY("weights_reject_freq", DN__NATURAL | DN__IGNORED, "0", "Resets similar filters"),
+    DN__KEY("equidistant_point", DN__NATURAL | DN__IGNORED, "0", "Rejects doubtful labels from this iteration on"),
+    DN__KEY("badlabels_rejection_percentage", DN__REAL | DN__IGNORED, "0", "Rejects this share of the labels"),
+    DN__KEY("num_sigmas_reject_badlabels", DN__REAL | DN__IGNORED, "0", "Rejects labels with a loss this unusual"),
+    DN__KEY("optimized_memory", DN__NATURAL | DN__IGNORED, "0", "Memory is always planned"),
+    DN__KEY("workspace_size_limit_MB", DN__NATURAL | DN__IGNORED, "1024", "Workspaces are planned with the rest"),
+    DN__KEY("use_cuda_graph", DN__NATURAL | DN__IGNORED, "0", "The GPU backend decides"),
+    DN__KEY("max_chart_loss", DN__REAL | DN__IGNORED, "20", "The top of the loss chart"),
+    DN__KEY("show_receptive_field", DN__NATURAL | DN__IGNORED, "0", "Prints each layer's field of view"),
 };
 
 static const dn__key dn__any_layer_keys[] = {
-    {"dontload", DN__NATURAL, "0", "The weights file does not hold this layer, which keeps its initial values"},
-    {"dontloadscales", DN__NATURAL, "0", "The weights file does not hold this layer's batch norm"},
-    {"learning_rate", DN__REAL | DN__TRAINING, "1", "A factor on this layer's rate"},
-    {"stopbackward", DN__NATURAL | DN__TRAINING, "0", "Freezes all earlier layers; above 1, until that iteration"},
-    {"onlyforward", DN__NATURAL | DN__TRAINING, "0", "No gradient passes back through this layer"},
-    {"dont_update", DN__NATURAL | DN__TRAINING, "0", "No update until this iteration"},
-    {"burnin_update", DN__NATURAL | DN__TRAINING, "0", "No update until so many times `burn_in`"},
-    {"train_only_bn", DN__NATURAL | DN__TRAINING, "0", "Up to this layer, only batch norm statistics change"},
-    {"clip", DN__REAL | DN__TRAINING, "0", "Keeps the weights within plus and minus this; 0 for no limit"},
-    {"dontsave", DN__NATURAL | DN__TRAINING | DN__IGNORED, "0", "Leave this layer out of saved weights"},
-    {"truth", DN__NATURAL | DN__TRAINING | DN__IGNORED, "0", "This layer's output is the target of later ones"},
-    {"smooth", DN__REAL | DN__TRAINING | DN__IGNORED, "0", "Label smoothing in a cost"},
+    DN__KEY("dontload", DN__NATURAL, "0", "The weights file does not hold this layer, which keeps its initial values"),
+    DN__KEY("dontloadscales", DN__NATURAL, "0", "The weights file does not hold this layer's batch norm"),
+    DN__KEY("learning_rate", DN__REAL | DN__TRAINING, "1", "A factor on this layer's rate"),
+    DN__KEY("stopbackward", DN__NATURAL | DN__TRAINING, "0",
+            "Freezes all earlier layers; above 1, until that iteration"),
+    DN__KEY("onlyforward", DN__NATURAL | DN__TRAINING, "0", "No gradient passes back through this layer"),
+    DN__KEY("dont_update", DN__NATURAL | DN__TRAINING, "0", "No update until this iteration"),
+    DN__KEY("burnin_update", DN__NATURAL | DN__TRAINING, "0", "No update until so many times `burn_in`"),
+    DN__KEY("train_only_bn", DN__NATURAL | DN__TRAINING, "0", "Up to this layer, only batch norm statistics change"),
+    DN__KEY("clip", DN__REAL | DN__TRAINING, "0", "Keeps the weights within plus and minus this; 0 for no limit"),
+    DN__KEY("dontsave", DN__NATURAL | DN__TRAINING | DN__IGNORED, "0", "Leave this layer out of saved weights"),
+    DN__KEY("truth", DN__NATURAL | DN__TRAINING | DN__IGNORED, "0", "This layer's output is the target of later ones"),
+    DN__KEY("smooth", DN__REAL | DN__TRAINING | DN__IGNORED, "0", "Label smoothing in a cost"),
 };
 /* clang-format on */
 
@@ -11409,39 +11437,41 @@ static void dn__build_net(dn__builder *b, int width, int height)
 
 /* clang-format off */
 static const dn__key dn__convolutional_keys[] = {
-    {"filters", DN__POSITIVE, "1", "Output channels"},
-    {"size", DN__POSITIVE, "1", "The side of the window"},
-    {"stride", DN__STRIDES, "1", "The stride of the window; or two, the vertical one first"},
-    {"stride_x", DN__INTEGER, "stride", "The horizontal stride"},
-    {"stride_y", DN__INTEGER, "stride", "The vertical stride"},
-    {"dilation", DN__POSITIVE, "1", "The distance between taps; it multiplies the padding too"},
-    {"pad", DN__NATURAL, "0", "A switch: pad each side with size / 2 zeros"},
-    {"padding", DN__NATURAL, "0", "Zeros on each side, if `pad` is off"},
-    {"groups", DN__POSITIVE, "1", "Each of so many groups of filters reads its own share of the channels"},
-    {"group", DN__POSITIVE, "1", "Some ports' name for `groups`. Darknet skips it, so the weights' length decides"},
-    {"batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"},
-    {"cbn", DN__NATURAL, "0", "Batch norm with statistics pooled over the subdivisions (CBN)"},
-    {"activation", DN__ACTIVATION, "logistic", "Applied last"},
-    {"flipped", DN__NATURAL, "0", "The file holds the weights transposed"},
-    {"numload", DN__NATURAL, "filters", "The file holds only so many filters"},
-    {"antialiasing", DN__NATURAL, "0", "A blur takes the stride: 3 x 3, or for the value 2, 2 x 2"},
-    {"share_index", DN__INTEGER, "", "Use the weights of this layer, numbered as in a route"},
-    {"binary", DN__NATURAL, "0", "Only the weights' signs count, times their filter's mean size"},
-    {"xnor", DN__NATURAL, "0",
-     "Only the signs of weights and inputs count. Padding counts as -1, or in pjreddie's weights as 0"},
-    {"coordconv", DN__NATURAL, "0", "Three channels become coordinates"},
-    {"bin_output", DN__NATURAL | DN__IGNORED, "0", "A hint for `xnor`"},
-    {"sway", DN__NATURAL | DN__IGNORED, "0", "Ties filters to turned copies in training"},
-    {"rotate", DN__NATURAL | DN__IGNORED, "0", "Ties filters to rotated copies in training"},
-    {"stretch", DN__NATURAL | DN__IGNORED, "0", "Ties filters to stretched copies in training"},
-    {"stretch_sway", DN__NATURAL | DN__IGNORED, "0", "Both `stretch` and `sway`"},
-    {"angle", DN__REAL | DN__IGNORED, "15", "The angle of `sway`"},
-    {"assisted_excitation", DN__NATURAL | DN__IGNORED, "0", "Raises outputs inside the labels early in training"},
-    {"grad_centr", DN__NATURAL | DN__IGNORED, "0", "Centres the gradients"},
-    {"reverse", DN__REAL | DN__IGNORED, "0", "Inverts small gradients"},
-    {"dot", DN__REAL | DN__IGNORED, "0", "Unused in every Darknet"},
-    {"stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to run on"},
-    {"wait_stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to wait for"},
+    DN__KEY("filters", DN__POSITIVE, "1", "Output channels"),
+    DN__KEY("size", DN__POSITIVE, "1", "The side of the window"),
+    DN__KEY("stride", DN__STRIDES, "1", "The stride of the window; or two, the vertical one first"),
+    DN__KEY("stride_x", DN__INTEGER, "stride", "The horizontal stride"),
+    DN__KEY("stride_y", DN__INTEGER, "stride", "The vertical stride"),
+    DN__KEY("dilation", DN__POSITIVE, "1", "The distance between taps; it multiplies the padding too"),
+    DN__KEY("pad", DN__NATURAL, "0", "A switch: pad each side with size / 2 zeros"),
+    DN__KEY("padding", DN__NATURAL, "0", "Zeros on each side, if `pad` is off"),
+    DN__KEY("groups", DN__POSITIVE, "1", "Each of so many groups of filters reads its own share of the channels"),
+    DN__KEY("group", DN__POSITIVE, "1",
+            "Some ports' name for `groups`. Darknet skips it, so the weights' length decides"),
+    DN__KEY("batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"),
+    DN__KEY("cbn", DN__NATURAL, "0", "Batch norm with statistics pooled over the subdivisions (CBN)"),
+    DN__KEY("activation", DN__ACTIVATION, "logistic", "Applied last"),
+    DN__KEY("flipped", DN__NATURAL, "0", "The file holds the weights transposed"),
+    DN__KEY("numload", DN__NATURAL, "filters", "The file holds only so many filters"),
+    DN__KEY("antialiasing", DN__NATURAL, "0", "A blur takes the stride: 3 x 3, or for the value 2, 2 x 2"),
+    DN__KEY("share_index", DN__INTEGER, "", "Use the weights of this layer, numbered as in a route"),
+    DN__KEY("binary", DN__NATURAL, "0", "Only the weights' signs count, times their filter's mean size"),
+    DN__KEY("xnor", DN__NATURAL, "0",
+            "Only the signs of weights and inputs count. Padding counts as -1, or in pjreddie's weights as 0"),
+    DN__KEY("coordconv", DN__NATURAL, "0", "Three channels become coordinates"),
+    DN__KEY("bin_output", DN__NATURAL | DN__IGNORED, "0", "A hint for `xnor`"),
+    DN__KEY("sway", DN__NATURAL | DN__IGNORED, "0", "Ties filters to turned copies in training"),
+    DN__KEY("rotate", DN__NATURAL | DN__IGNORED, "0", "Ties filters to rotated copies in training"),
+    DN__KEY("stretch", DN__NATURAL | DN__IGNORED, "0", "Ties filters to stretched copies in training"),
+    DN__KEY("stretch_sway", DN__NATURAL | DN__IGNORED, "0", "Both `stretch` and `sway`"),
+    DN__KEY("angle", DN__REAL | DN__IGNORED, "15", "The angle of `sway`"),
+    DN__KEY("assisted_excitation", DN__NATURAL | DN__IGNORED, "0",
+            "Raises outputs inside the labels early in training"),
+    DN__KEY("grad_centr", DN__NATURAL | DN__IGNORED, "0", "Centres the gradients"),
+    DN__KEY("reverse", DN__REAL | DN__IGNORED, "0", "Inverts small gradients"),
+    DN__KEY("dot", DN__REAL | DN__IGNORED, "0", "Unused in every Darknet"),
+    DN__KEY("stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to run on"),
+    DN__KEY("wait_stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to wait for"),
 };
 /* clang-format on */
 
@@ -11614,13 +11644,13 @@ static dn__value dn__build_convolutional(dn__builder *b)
 
 /* clang-format off */
 static const dn__key dn__deconvolutional_keys[] = {
-    {"filters", DN__POSITIVE, "1", "Output channels"},
-    {"size", DN__POSITIVE, "1", "The side of the window, in the output"},
-    {"stride", DN__POSITIVE, "1", "The stride of the window"},
-    {"pad", DN__NATURAL, "0", "A switch: cut size / 2 cells from each side of the output"},
-    {"padding", DN__NATURAL, "0", "The cells to cut from each side, if `pad` is off"},
-    {"batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"},
-    {"activation", DN__ACTIVATION, "logistic", "Applied last"},
+    DN__KEY("filters", DN__POSITIVE, "1", "Output channels"),
+    DN__KEY("size", DN__POSITIVE, "1", "The side of the window, in the output"),
+    DN__KEY("stride", DN__POSITIVE, "1", "The stride of the window"),
+    DN__KEY("pad", DN__NATURAL, "0", "A switch: cut size / 2 cells from each side of the output"),
+    DN__KEY("padding", DN__NATURAL, "0", "The cells to cut from each side, if `pad` is off"),
+    DN__KEY("batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"),
+    DN__KEY("activation", DN__ACTIVATION, "logistic", "Applied last"),
 };
 /* clang-format on */
 
@@ -11650,11 +11680,11 @@ static dn__value dn__build_deconvolutional(dn__builder *b)
 }
 
 static const dn__key dn__local_keys[] = {
-    {"filters", DN__POSITIVE, "1", "Output channels"},
-    {"size", DN__POSITIVE, "1", "The side of the window"},
-    {"stride", DN__POSITIVE, "1", "The stride of the window"},
-    {"pad", DN__NATURAL, "0", "Zeros on each side; with any, the output is the input's size over the stride"},
-    {"activation", DN__ACTIVATION, "logistic", "Applied last"},
+    DN__KEY("filters", DN__POSITIVE, "1", "Output channels"),
+    DN__KEY("size", DN__POSITIVE, "1", "The side of the window"),
+    DN__KEY("stride", DN__POSITIVE, "1", "The stride of the window"),
+    DN__KEY("pad", DN__NATURAL, "0", "Zeros on each side; with any, the output is the input's size over the stride"),
+    DN__KEY("activation", DN__ACTIVATION, "logistic", "Applied last"),
 };
 
 /* A locally connected layer: im2col lays all windows side by side as channels, and each is one group of a convolution.
@@ -11683,10 +11713,10 @@ static dn__value dn__build_local(dn__builder *b)
 }
 
 static const dn__key dn__implicit_keys[] = {
-    {"filters", DN__POSITIVE, "128", "Output channels"},
-    {"atoms", DN__POSITIVE, "1", "The output's height; its width is 1"},
-    {"mean", DN__REAL | DN__TRAINING, "0", "Of the initial values"},
-    {"std", DN__REAL | DN__TRAINING, ".2", "They lie within so much of the mean"},
+    DN__KEY("filters", DN__POSITIVE, "128", "Output channels"),
+    DN__KEY("atoms", DN__POSITIVE, "1", "The output's height; its width is 1"),
+    DN__KEY("mean", DN__REAL | DN__TRAINING, "0", "Of the initial values"),
+    DN__KEY("std", DN__REAL | DN__TRAINING, ".2", "They lie within so much of the mean"),
 };
 
 /* Declares `count` learned values, and gives them as the channels of one pixel. */
@@ -11708,9 +11738,9 @@ static dn__value dn__build_implicit(dn__builder *b)
 }
 
 static const dn__key dn__connected_keys[] = {
-    {"output", DN__POSITIVE, "1", "Output values"},
-    {"batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"},
-    {"activation", DN__ACTIVATION, "logistic", "Applied last"},
+    DN__KEY("output", DN__POSITIVE, "1", "Output values"),
+    DN__KEY("batch_normalize", DN__NATURAL, "0", "Normalise before the bias and the activation"),
+    DN__KEY("activation", DN__ACTIVATION, "logistic", "Applied last"),
 };
 
 /* A fully connected layer, as a convolution whose window is its whole input. Training flattens the input first, which
@@ -11737,45 +11767,48 @@ static dn__value dn__build_batchnorm(dn__builder *b)
 
 /* clang-format off */
 static const dn__key dn__recurrent_window_keys[] = {
-    {"size", DN__POSITIVE, "3", "The side of each part's window"},
-    {"stride", DN__POSITIVE, "1", "The stride of the parts that read the input"},
-    {"dilation", DN__POSITIVE, "1", "The distance between taps"},
-    {"pad", DN__NATURAL, "0", "A switch: pad each side with size / 2 zeros. The state must keep its size"},
-    {"padding", DN__NATURAL, "0", "Zeros on each side, if `pad` is off"},
-    {"groups", DN__POSITIVE, "1", "As in [convolutional]"},
-    {"xnor", DN__NATURAL, "0", "As in [convolutional]"},
+    DN__KEY("size", DN__POSITIVE, "3", "The side of each part's window"),
+    DN__KEY("stride", DN__POSITIVE, "1", "The stride of the parts that read the input"),
+    DN__KEY("dilation", DN__POSITIVE, "1", "The distance between taps"),
+    DN__KEY("pad", DN__NATURAL, "0", "A switch: pad each side with size / 2 zeros. The state must keep its size"),
+    DN__KEY("padding", DN__NATURAL, "0", "Zeros on each side, if `pad` is off"),
+    DN__KEY("groups", DN__POSITIVE, "1", "As in [convolutional]"),
+    DN__KEY("xnor", DN__NATURAL, "0", "As in [convolutional]"),
 };
 
 static const dn__key dn__rnn_keys[] = {
-    {"output", DN__POSITIVE, "1", "Output values or channels"},
-    {"hidden", DN__POSITIVE, "output", "Those of the state. pjreddie's [rnn] ignores it"},
-    {"output_filters", DN__POSITIVE, "output", "pjreddie's [crnn] has this instead, and a padded window of 3 x 3"},
-    {"hidden_filters", DN__POSITIVE, "hidden", "The state's channels, if `hidden` is not given"},
-    {"activation", DN__ACTIVATION, "logistic", "Of each of the three parts"},
-    {"logistic", DN__NATURAL, "0", "The part that reads the state ends in logistic instead, or for 2, in loggy"},
-    {"shortcut", DN__NATURAL, "0", "Add the old state to the new"},
-    {"batch_normalize", DN__NATURAL, "0", "In each part"},
+    DN__KEY("output", DN__POSITIVE, "1", "Output values or channels"),
+    DN__KEY("hidden", DN__POSITIVE, "output", "Those of the state. pjreddie's [rnn] ignores it"),
+    DN__KEY("output_filters", DN__POSITIVE, "output",
+            "pjreddie's [crnn] has this instead, and a padded window of 3 x 3"),
+    DN__KEY("hidden_filters", DN__POSITIVE, "hidden", "The state's channels, if `hidden` is not given"),
+    DN__KEY("activation", DN__ACTIVATION, "logistic", "Of each of the three parts"),
+    DN__KEY("logistic", DN__NATURAL, "0", "The part that reads the state ends in logistic instead, or for 2, in loggy"),
+    DN__KEY("shortcut", DN__NATURAL, "0", "Add the old state to the new"),
+    DN__KEY("batch_normalize", DN__NATURAL, "0", "In each part"),
 };
 
 static const dn__key dn__lstm_keys[] = {
-    {"output", DN__POSITIVE, "1", "Output values"},
-    {"batch_normalize", DN__NATURAL, "0", "In each part"},
+    DN__KEY("output", DN__POSITIVE, "1", "Output values"),
+    DN__KEY("batch_normalize", DN__NATURAL, "0", "In each part"),
 };
 
 static const dn__key dn__gru_keys[] = {
-    {"tanh", DN__NATURAL, "0", "The new value passes through tanh instead of logistic"},
+    DN__KEY("tanh", DN__NATURAL, "0", "The new value passes through tanh instead of logistic"),
 };
 
 static const dn__key dn__conv_lstm_keys[] = {
-    {"output", DN__POSITIVE, "1", "Output channels"},
-    {"batch_normalize", DN__NATURAL, "0", "In each part"},
-    {"activation", DN__ACTIVATION, "linear", "Of each part"},
-    {"lstm_activation", DN__ACTIVATION, "tanh", "Of the new value, the cell and the bottleneck"},
-    {"peephole", DN__NATURAL, "0", "The gates also read the cell"},
-    {"bottleneck", DN__NATURAL, "0", "One part reads the state joined with the input, and the gates read only that"},
-    {"state_constrain", DN__POSITIVE, "32 * time_steps", "The cell is kept within plus and minus this"},
-    {"shortcut", DN__NATURAL | DN__UNSUPPORTED, "0", "Adds a gate to the output"},
-    {"time_normalizer", DN__REAL | DN__TRAINING | DN__IGNORED, "1", "A factor on the gradient that goes back in time"},
+    DN__KEY("output", DN__POSITIVE, "1", "Output channels"),
+    DN__KEY("batch_normalize", DN__NATURAL, "0", "In each part"),
+    DN__KEY("activation", DN__ACTIVATION, "linear", "Of each part"),
+    DN__KEY("lstm_activation", DN__ACTIVATION, "tanh", "Of the new value, the cell and the bottleneck"),
+    DN__KEY("peephole", DN__NATURAL, "0", "The gates also read the cell"),
+    DN__KEY("bottleneck", DN__NATURAL, "0",
+            "One part reads the state joined with the input, and the gates read only that"),
+    DN__KEY("state_constrain", DN__POSITIVE, "32 * time_steps", "The cell is kept within plus and minus this"),
+    DN__KEY("shortcut", DN__NATURAL | DN__UNSUPPORTED, "0", "Adds a gate to the output"),
+    DN__KEY("time_normalizer", DN__REAL | DN__TRAINING | DN__IGNORED, "1",
+            "A factor on the gradient that goes back in time"),
 };
 /* clang-format on */
 
@@ -11930,7 +11963,7 @@ static dn__value dn__build_lstm(dn__builder *b)
 }
 
 static const dn__key dn__history_keys[] = {
-    {"history_size", DN__POSITIVE, "4", "The steps to keep"},
+    DN__KEY("history_size", DN__POSITIVE, "4", "The steps to keep"),
 };
 
 /* Concatenates the input with those of the earlier time steps, the newest first. */
@@ -11948,11 +11981,11 @@ static dn__value dn__build_history(dn__builder *b)
 /* -- Pooling and resizing -- */
 
 static const dn__key dn__pool_keys[] = {
-    {"stride", DN__STRIDES, "1", "The stride of the window; or two, the vertical one first"},
-    {"stride_x", DN__INTEGER, "stride", "The horizontal stride"},
-    {"stride_y", DN__INTEGER, "stride", "The vertical stride"},
-    {"size", DN__POSITIVE, "stride", "The side of the window"},
-    {"padding", DN__NATURAL, "size - 1", "Over both sides together, with the smaller half at the top and left"},
+    DN__KEY("stride", DN__STRIDES, "1", "The stride of the window; or two, the vertical one first"),
+    DN__KEY("stride_x", DN__INTEGER, "stride", "The horizontal stride"),
+    DN__KEY("stride_y", DN__INTEGER, "stride", "The vertical stride"),
+    DN__KEY("size", DN__POSITIVE, "stride", "The side of the window"),
+    DN__KEY("padding", DN__NATURAL, "size - 1", "Over both sides together, with the smaller half at the top and left"),
 };
 
 /* For maxpool_zero_nonmax: zeroes the pooled cells where the input itself was not the window's maximum. */
@@ -11986,10 +12019,10 @@ static dn__value dn__build_pool(dn__builder *b, dn__pool_mode mode)
 }
 
 static const dn__key dn__maxpool_keys[] = {
-    {"maxpool_depth", DN__NATURAL, "0", "Take the maximum over channels instead"},
-    {"out_channels", DN__POSITIVE, "1", "With `maxpool_depth`: channel k goes to output k modulo this"},
-    {"antialiasing", DN__NATURAL, "0", "A blur takes the stride: 3 x 3, or for the value 2, 2 x 2"},
-    {"maxpool_zero_nonmax", DN__NATURAL, "0", "Keep only the cells that are a maximum"},
+    DN__KEY("maxpool_depth", DN__NATURAL, "0", "Take the maximum over channels instead"),
+    DN__KEY("out_channels", DN__POSITIVE, "1", "With `maxpool_depth`: channel k goes to output k modulo this"),
+    DN__KEY("antialiasing", DN__NATURAL, "0", "A blur takes the stride: 3 x 3, or for the value 2, 2 x 2"),
+    DN__KEY("maxpool_zero_nonmax", DN__NATURAL, "0", "Keep only the cells that are a maximum"),
 };
 
 static dn__value dn__build_maxpool(dn__builder *b)
@@ -12018,8 +12051,8 @@ static dn__value dn__build_avgpool(dn__builder *b)
 }
 
 static const dn__key dn__upsample_keys[] = {
-    {"stride", DN__INTEGER, "2", "Each cell becomes stride x stride cells; if negative, such blocks are summed"},
-    {"scale", DN__REAL, "1", "A factor on the output"},
+    DN__KEY("stride", DN__INTEGER, "2", "Each cell becomes stride x stride cells; if negative, such blocks are summed"),
+    DN__KEY("scale", DN__REAL, "1", "A factor on the output"),
 };
 
 static dn__value dn__build_upsample(dn__builder *b)
@@ -12044,14 +12077,14 @@ static dn__value dn__build_upsample(dn__builder *b)
 
 /* clang-format off */
 static const dn__key dn__crop_keys[] = {
-    {"crop_width", DN__POSITIVE, "1", "Of the output"},
-    {"crop_height", DN__POSITIVE, "1", "Of the output"},
-    {"noadjust", DN__NATURAL, "0", "Leave the values as they are, instead of making each 2 x - 1"},
-    {"flip", DN__NATURAL | DN__TRAINING, "0", "Mirror half of the images"},
-    {"angle", DN__REAL | DN__TRAINING | DN__IGNORED, "0", "Set it in [net] instead"},
-    {"saturation", DN__REAL | DN__TRAINING | DN__IGNORED, "1", "Set it in [net] instead"},
-    {"exposure", DN__REAL | DN__TRAINING | DN__IGNORED, "1", "Set it in [net] instead"},
-    {"shift", DN__REAL | DN__TRAINING | DN__IGNORED, "0", "A random offset on each colour"},
+    DN__KEY("crop_width", DN__POSITIVE, "1", "Of the output"),
+    DN__KEY("crop_height", DN__POSITIVE, "1", "Of the output"),
+    DN__KEY("noadjust", DN__NATURAL, "0", "Leave the values as they are, instead of making each 2 x - 1"),
+    DN__KEY("flip", DN__NATURAL | DN__TRAINING, "0", "Mirror half of the images"),
+    DN__KEY("angle", DN__REAL | DN__TRAINING | DN__IGNORED, "0", "Set it in [net] instead"),
+    DN__KEY("saturation", DN__REAL | DN__TRAINING | DN__IGNORED, "1", "Set it in [net] instead"),
+    DN__KEY("exposure", DN__REAL | DN__TRAINING | DN__IGNORED, "1", "Set it in [net] instead"),
+    DN__KEY("shift", DN__REAL | DN__TRAINING | DN__IGNORED, "0", "A random offset on each colour"),
 };
 /* clang-format on */
 
@@ -12073,8 +12106,8 @@ static dn__value dn__build_crop(dn__builder *b)
 }
 
 static const dn__key dn__space_to_depth_keys[] = {
-    {"stride", DN__POSITIVE, "1", "Each block of stride x stride cells becomes channels"},
-    {"reverse", DN__NATURAL, "0", "From channels to cells instead"},
+    DN__KEY("stride", DN__POSITIVE, "1", "Each block of stride x stride cells becomes channels"),
+    DN__KEY("reverse", DN__NATURAL, "0", "From channels to cells instead"),
 };
 
 /* Builds [reorg] or [reorg3d], given the layer's permutation and the one that it has with reverse=1. */
@@ -12097,8 +12130,8 @@ static dn__value dn__space_to_depth(dn__builder *b, dn__permutation forward, dn_
 }
 
 static const dn__key dn__reorg_keys[] = {
-    {"flatten", DN__NATURAL, "0", "Instead, reorder the values as [row][column][channel]"},
-    {"extra", DN__NATURAL, "0", "Instead, flatten the input and add so many zeros"},
+    DN__KEY("flatten", DN__NATURAL, "0", "Instead, reorder the values as [row][column][channel]"),
+    DN__KEY("extra", DN__NATURAL, "0", "Instead, flatten the input and add so many zeros"),
 };
 
 /* [reorg]: YOLOv2's space-to-depth, or with `flatten` or `extra`, a reordering or a padding of the values. */
@@ -12121,12 +12154,13 @@ static dn__value dn__build_reorg3d(dn__builder *b)
 /* -- Layers with several inputs -- */
 
 static const dn__key dn__route_keys[] = {
-    {"layers", DN__LIST, "", "The layers to join: from 0 at the top, or negative to count back from this one"},
-    {"groups", DN__POSITIVE, "1", "Cut each of them into so many equal runs of channels"},
-    {"group_id", DN__NATURAL, "0", "The run to take from each"},
-    {"ranges", DN__LIST, "", "Instead of groups: for each of the layers, the first channel to take and their number"},
-    {"stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to run on"},
-    {"wait_stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to wait for"},
+    DN__KEY("layers", DN__LIST, "", "The layers to join: from 0 at the top, or negative to count back from this one"),
+    DN__KEY("groups", DN__POSITIVE, "1", "Cut each of them into so many equal runs of channels"),
+    DN__KEY("group_id", DN__NATURAL, "0", "The run to take from each"),
+    DN__KEY("ranges", DN__LIST, "",
+            "Instead of groups: for each of the layers, the first channel to take and their number"),
+    DN__KEY("stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to run on"),
+    DN__KEY("wait_stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to wait for"),
 };
 
 /* Whether the next layer takes a flat vector, for which a route may join layers of unequal sizes. */
@@ -12198,8 +12232,8 @@ static dn__value dn__build_route(dn__builder *b)
 }
 
 static const dn__key dn__attention_keys[] = {
-    {"layers", DN__LIST, "", "The queries, the keys and the values, numbered as in a route"},
-    {"heads", DN__POSITIVE, "1", "Each takes an equal run of the channels of all three"},
+    DN__KEY("layers", DN__LIST, "", "The queries, the keys and the values, numbered as in a route"),
+    DN__KEY("heads", DN__POSITIVE, "1", "Each takes an equal run of the channels of all three"),
 };
 
 /* For training: attention as two matrix products and a softmax, which have backward passes. */
@@ -12264,12 +12298,12 @@ static dn__value dn__build_attention(dn__builder *b)
 }
 
 static const dn__key dn__shortcut_keys[] = {
-    {"from", DN__LIST, "", "The layers to add to the previous one, numbered as in a route"},
-    {"activation", DN__ACTIVATION, "linear", "Applied to the sum"},
-    {"alpha", DN__REAL, "1", "A factor on the previous layer, where the two overlap"},
-    {"beta", DN__REAL, "1", "A factor on the others"},
-    {"weights_type", DN__WORD, "none|per_feature|per_layer|per_channel", "Learned factors"},
-    {"weights_normalization", DN__WORD, "none|relu|avg_relu|softmax", "Makes those sum to 1"},
+    DN__KEY("from", DN__LIST, "", "The layers to add to the previous one, numbered as in a route"),
+    DN__KEY("activation", DN__ACTIVATION, "linear", "Applied to the sum"),
+    DN__KEY("alpha", DN__REAL, "1", "A factor on the previous layer, where the two overlap"),
+    DN__KEY("beta", DN__REAL, "1", "A factor on the others"),
+    DN__KEY("weights_type", DN__WORD, "none|per_feature|per_layer|per_channel", "Learned factors"),
+    DN__KEY("weights_normalization", DN__WORD, "none|relu|avg_relu|softmax", "Makes those sum to 1"),
 };
 
 /* The learned factors of a weighted shortcut, as in EfficientDet's BiFPN: a channel for each of the `terms`, and `each`
@@ -12324,8 +12358,8 @@ static dn__value dn__build_shortcut(dn__builder *b)
 }
 
 static const dn__key dn__gate_keys[] = {
-    {"from", DN__LIST, "", "The layer that the previous one multiplies, numbered as in a route"},
-    {"activation", DN__ACTIVATION, "linear", "Applied to the product"},
+    DN__KEY("from", DN__LIST, "", "The layer that the previous one multiplies, numbered as in a route"),
+    DN__KEY("activation", DN__ACTIVATION, "linear", "Applied to the product"),
 };
 
 /* Multiplies `from` by the previous layer, which has a value for each channel, each pixel, or both. */
@@ -12343,7 +12377,7 @@ static dn__value dn__gate(dn__builder *b, int per_channel, int per_pixel)
 }
 
 static const dn__key dn__scale_channels_keys[] = {
-    {"scale_wh", DN__NATURAL, "0", "The previous layer has a factor for each pixel instead"},
+    DN__KEY("scale_wh", DN__NATURAL, "0", "The previous layer has a factor for each pixel instead"),
 };
 
 static dn__value dn__build_scale_channels(dn__builder *b)
@@ -12356,17 +12390,17 @@ static dn__value dn__build_sam(dn__builder *b) { return dn__gate(b, 1, 1); }
 /* -- Layers that keep their input's shape -- */
 
 static const dn__key dn__activation_keys[] = {
-    {"activation", DN__ACTIVATION, "linear", "The function to apply"},
+    DN__KEY("activation", DN__ACTIVATION, "linear", "The function to apply"),
 };
 
 static dn__value dn__build_activation(dn__builder *b) { return dn__layer_activation(b, b->previous); }
 static dn__value dn__build_identity(dn__builder *b) { return b->previous; }
 
 static const dn__key dn__normalization_keys[] = {
-    {"size", DN__POSITIVE, "5", "The channels in the window"},
-    {"alpha", DN__REAL, ".0001", "A factor on their sum of squares"},
-    {"beta", DN__REAL, ".75", "The exponent"},
-    {"kappa", DN__REAL, "1", "Added to the sum"},
+    DN__KEY("size", DN__POSITIVE, "5", "The channels in the window"),
+    DN__KEY("alpha", DN__REAL, ".0001", "A factor on their sum of squares"),
+    DN__KEY("beta", DN__REAL, ".75", "The exponent"),
+    DN__KEY("kappa", DN__REAL, "1", "Added to the sum"),
 };
 
 /* Local response normalisation across channels. Darknet leaves the square of channel size / 2 out of every sum, and
@@ -12391,10 +12425,10 @@ static dn__value dn__build_l2norm(dn__builder *b)
 }
 
 static const dn__key dn__dropout_keys[] = {
-    {"probability", DN__REAL | DN__TRAINING, ".2", "The probability that a value is zeroed"},
-    {"dropblock", DN__NATURAL | DN__TRAINING, "0", "Zero a square in each channel instead"},
-    {"dropblock_size_rel", DN__REAL | DN__TRAINING, "0", "The square's side, as a fraction"},
-    {"dropblock_size_abs", DN__NATURAL | DN__TRAINING, "7", "The square's side, in cells"},
+    DN__KEY("probability", DN__REAL | DN__TRAINING, ".2", "The probability that a value is zeroed"),
+    DN__KEY("dropblock", DN__NATURAL | DN__TRAINING, "0", "Zero a square in each channel instead"),
+    DN__KEY("dropblock_size_rel", DN__REAL | DN__TRAINING, "0", "The square's side, as a fraction"),
+    DN__KEY("dropblock_size_abs", DN__NATURAL | DN__TRAINING, "7", "The square's side, in cells"),
 };
 
 static dn__value dn__build_dropout(dn__builder *b)
@@ -12409,11 +12443,11 @@ static dn__value dn__build_dropout(dn__builder *b)
 }
 
 static const dn__key dn__softmax_keys[] = {
-    {"groups", DN__POSITIVE, "1", "Cut the flattened input into so many runs, each with its own softmax"},
-    {"temperature", DN__REAL, "1", "Divides the input"},
-    {"spatial", DN__NATURAL, "0", "A softmax over the channels of each pixel instead"},
-    {"noloss", DN__NATURAL | DN__TRAINING, "0", "Give no cross-entropy loss"},
-    {"tree", DN__PATH, "", "A hierarchy of classes"},
+    DN__KEY("groups", DN__POSITIVE, "1", "Cut the flattened input into so many runs, each with its own softmax"),
+    DN__KEY("temperature", DN__REAL, "1", "Divides the input"),
+    DN__KEY("spatial", DN__NATURAL, "0", "A softmax over the channels of each pixel instead"),
+    DN__KEY("noloss", DN__NATURAL | DN__TRAINING, "0", "Give no cross-entropy loss"),
+    DN__KEY("tree", DN__PATH, "", "A hierarchy of classes"),
 };
 
 /* A softmax, and in training its cross-entropy loss. */
@@ -12455,8 +12489,9 @@ static dn__value dn__build_logistic(dn__builder *b)
 }
 
 static const dn__key dn__iseg_keys[] = {
-    {"classes", DN__POSITIVE, "20", "The first channels, which pass through a logistic and say where each class is"},
-    {"ids", DN__POSITIVE, "32", "The others, which tell instances apart"},
+    DN__KEY("classes", DN__POSITIVE, "20",
+            "The first channels, which pass through a logistic and say where each class is"),
+    DN__KEY("ids", DN__POSITIVE, "32", "The others, which tell instances apart"),
 };
 
 /* Instance segmentation: a logistic on the class masks, and the instance embeddings as they are. */
@@ -12475,11 +12510,12 @@ static dn__value dn__build_iseg(dn__builder *b)
 }
 
 static const dn__key dn__cost_keys[] = {
-    {"type", DN__WORD | DN__TRAINING, "sse|masked|smooth|L1|seg|wgan", "The loss"},
-    {"scale", DN__REAL | DN__TRAINING, "1", "A factor on its gradient"},
-    {"ratio", DN__REAL | DN__TRAINING | DN__IGNORED, "0", "The share of the smallest errors that give no gradient"},
-    {"noobj", DN__REAL | DN__TRAINING, "1", "`seg`: a factor where the target is 0"},
-    {"thresh", DN__REAL | DN__TRAINING, "0", "Errors below it give no gradient"},
+    DN__KEY("type", DN__WORD | DN__TRAINING, "sse|masked|smooth|L1|seg|wgan", "The loss"),
+    DN__KEY("scale", DN__REAL | DN__TRAINING, "1", "A factor on its gradient"),
+    DN__KEY("ratio", DN__REAL | DN__TRAINING | DN__IGNORED, "0",
+            "The share of the smallest errors that give no gradient"),
+    DN__KEY("noobj", DN__REAL | DN__TRAINING, "1", "`seg`: a factor where the target is 0"),
+    DN__KEY("thresh", DN__REAL | DN__TRAINING, "0", "Errors below it give no gradient"),
 };
 
 /* An elementwise loss in training, and otherwise the identity. */
@@ -12505,83 +12541,89 @@ static dn__value dn__build_cost(dn__builder *b)
 
 /* clang-format off */
 static const dn__key dn__yolo_family_keys[] = {
-    {"classes", DN__POSITIVE, "20", "The same in every head"},
-    {"anchors", DN__LIST, "", "Width and height pairs, in pixels of the input, for all the heads together"},
-    {"num", DN__POSITIVE, "1", "The number of those pairs"},
-    {"mask", DN__LIST, "all", "The pairs that this head uses, from 0"},
-    {"scale_x_y", DN__REAL, "1", "Widens the range of a centre around its cell"},
-    {"nms_kind", DN__WORD | DN__LENIENT, "default|greedynms|diounms|cornersnms", "How boxes suppress others; the last head's wins"},
-    {"beta_nms", DN__REAL, ".6", "`diounms`: the exponent of the distance"},
-    {"max", DN__POSITIVE | DN__TRAINING, "200",
-     "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
-    {"jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"},
-    {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
-    {"random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"},
-    {"ignore_thresh", DN__REAL | DN__TRAINING, ".5", "A box that overlaps a label by more is not punished"},
-    {"truth_thresh", DN__REAL | DN__TRAINING, "1", "A box that overlaps a label by more learns that label"},
-    {"iou_thresh", DN__REAL | DN__TRAINING, "1", "Other anchors that fit a label better than this learn it too"},
-    {"iou_thresh_kind", DN__WORD | DN__TRAINING | DN__LENIENT, "iou|giou|diou|ciou", "How that fit is measured"},
-    {"iou_loss", DN__WORD | DN__TRAINING | DN__LENIENT, "mse|iou|giou|diou|ciou", "The loss of the box"},
-    {"iou_normalizer", DN__REAL | DN__TRAINING, ".75", "A factor on the box's gradient"},
-    {"obj_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's gradient"},
-    {"cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the true class's, with `counters_per_class` only"},
-    {"delta_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the whole gradient"},
-    {"max_delta", DN__REAL | DN__TRAINING, "", "A limit on the box's gradient, and on class weights"},
-    {"objectness_smooth", DN__NATURAL | DN__TRAINING, "0", "Objectness aims at the box's IoU"},
-    {"label_smooth_eps", DN__REAL | DN__TRAINING, "0", "Class targets move this far towards each other"},
-    {"counters_per_class", DN__LIST | DN__TRAINING, "", "The labels of each class; rarer ones weigh more"},
-    {"map", DN__PATH | DN__TRAINING | DN__IGNORED, "", "A file that renumbers the labels' classes"},
+    DN__KEY("classes", DN__POSITIVE, "20", "The same in every head"),
+    DN__KEY("anchors", DN__LIST, "", "Width and height pairs, in pixels of the input, for all the heads together"),
+    DN__KEY("num", DN__POSITIVE, "1", "The number of those pairs"),
+    DN__KEY("mask", DN__LIST, "all", "The pairs that this head uses, from 0"),
+    DN__KEY("scale_x_y", DN__REAL, "1", "Widens the range of a centre around its cell"),
+    DN__KEY("nms_kind", DN__WORD | DN__LENIENT, "default|greedynms|diounms|cornersnms",
+            "How boxes suppress others; the last head's wins"),
+    DN__KEY("beta_nms", DN__REAL, ".6", "`diounms`: the exponent of the distance"),
+    DN__KEY("max", DN__POSITIVE | DN__TRAINING, "200",
+            "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"),
+    DN__KEY("jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"),
+    DN__KEY("resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"),
+    DN__KEY("random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"),
+    DN__KEY("ignore_thresh", DN__REAL | DN__TRAINING, ".5", "A box that overlaps a label by more is not punished"),
+    DN__KEY("truth_thresh", DN__REAL | DN__TRAINING, "1", "A box that overlaps a label by more learns that label"),
+    DN__KEY("iou_thresh", DN__REAL | DN__TRAINING, "1", "Other anchors that fit a label better than this learn it too"),
+    DN__KEY("iou_thresh_kind", DN__WORD | DN__TRAINING | DN__LENIENT, "iou|giou|diou|ciou", "How that fit is measured"),
+    DN__KEY("iou_loss", DN__WORD | DN__TRAINING | DN__LENIENT, "mse|iou|giou|diou|ciou", "The loss of the box"),
+    DN__KEY("iou_normalizer", DN__REAL | DN__TRAINING, ".75", "A factor on the box's gradient"),
+    DN__KEY("obj_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's gradient"),
+    DN__KEY("cls_normalizer", DN__REAL | DN__TRAINING, "1",
+            "A factor on the true class's, with `counters_per_class` only"),
+    DN__KEY("delta_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the whole gradient"),
+    DN__KEY("max_delta", DN__REAL | DN__TRAINING, "", "A limit on the box's gradient, and on class weights"),
+    DN__KEY("objectness_smooth", DN__NATURAL | DN__TRAINING, "0", "Objectness aims at the box's IoU"),
+    DN__KEY("label_smooth_eps", DN__REAL | DN__TRAINING, "0", "Class targets move this far towards each other"),
+    DN__KEY("counters_per_class", DN__LIST | DN__TRAINING, "", "The labels of each class; rarer ones weigh more"),
+    DN__KEY("map", DN__PATH | DN__TRAINING | DN__IGNORED, "", "A file that renumbers the labels' classes"),
 };
 
 static const dn__key dn__yolo_keys[] = {
-    {"new_coords", DN__NATURAL, "0", "The layer before ends in a logistic, and a size is 4 x value^2 x anchor"},
-    {"focal_loss", DN__NATURAL | DN__TRAINING, "0", "Easy classes weigh less"},
-    {"show_details", DN__NATURAL | DN__IGNORED, "1", "Prints the parts of the loss"},
-    {"embedding_layer", DN__INTEGER, "",
-     "A layer with a vector for each box, for dn_net_embedding; numbered as in a route"},
-    {"track_history_size", DN__NATURAL | DN__IGNORED, "5", "Tracking: the frames to remember"},
-    {"sim_thresh", DN__REAL | DN__IGNORED, ".8", "Tracking: the similarity that makes a match"},
-    {"dets_for_track", DN__NATURAL | DN__IGNORED, "1", "Tracking: the sightings that start a track"},
-    {"dets_for_show", DN__NATURAL | DN__IGNORED, "1", "Tracking: the sightings before it is shown"},
-    {"track_ciou_norm", DN__REAL | DN__IGNORED, ".01", "Tracking: the weight of overlap in a match"},
+    DN__KEY("new_coords", DN__NATURAL, "0", "The layer before ends in a logistic, and a size is 4 x value^2 x anchor"),
+    DN__KEY("focal_loss", DN__NATURAL | DN__TRAINING, "0", "Easy classes weigh less"),
+    DN__KEY("show_details", DN__NATURAL | DN__IGNORED, "1", "Prints the parts of the loss"),
+    DN__KEY("embedding_layer", DN__INTEGER, "",
+            "A layer with a vector for each box, for dn_net_embedding; numbered as in a route"),
+    DN__KEY("track_history_size", DN__NATURAL | DN__IGNORED, "5", "Tracking: the frames to remember"),
+    DN__KEY("sim_thresh", DN__REAL | DN__IGNORED, ".8", "Tracking: the similarity that makes a match"),
+    DN__KEY("dets_for_track", DN__NATURAL | DN__IGNORED, "1", "Tracking: the sightings that start a track"),
+    DN__KEY("dets_for_show", DN__NATURAL | DN__IGNORED, "1", "Tracking: the sightings before it is shown"),
+    DN__KEY("track_ciou_norm", DN__REAL | DN__IGNORED, ".01", "Tracking: the weight of overlap in a match"),
 };
 
 static const dn__key dn__gaussian_yolo_keys[] = {
-    {"yolo_point", DN__WORD, "center|left_top|right_bottom", "The point of the box that is predicted"},
-    {"uc_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the uncertainties' gradient"},
+    DN__KEY("yolo_point", DN__WORD, "center|left_top|right_bottom", "The point of the box that is predicted"),
+    DN__KEY("uc_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the uncertainties' gradient"),
 };
 
 static const dn__key dn__early_head_keys[] = {
-    {"max", DN__POSITIVE | DN__TRAINING, "200",
-     "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
-    {"jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"},
-    {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
-    {"rescore", DN__NATURAL | DN__TRAINING, "0", "Objectness aims at the box's IoU"},
-    {"coord_scale", DN__REAL | DN__TRAINING, "1", "A factor on the box's gradient"},
-    {"object_scale", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's gradient, where there is an object"},
-    {"noobject_scale", DN__REAL | DN__TRAINING, "1", "A factor on the objectness's gradient, where there is no object"},
-    {"class_scale", DN__REAL | DN__TRAINING, "1", "A factor on the classes' gradient"},
+    DN__KEY("max", DN__POSITIVE | DN__TRAINING, "200",
+            "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"),
+    DN__KEY("jitter", DN__REAL | DN__TRAINING, ".2", "The largest random crop or margin on each side, as a fraction"),
+    DN__KEY("resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"),
+    DN__KEY("rescore", DN__NATURAL | DN__TRAINING, "0", "Objectness aims at the box's IoU"),
+    DN__KEY("coord_scale", DN__REAL | DN__TRAINING, "1", "A factor on the box's gradient"),
+    DN__KEY("object_scale", DN__REAL | DN__TRAINING, "1",
+            "A factor on the objectness's gradient, where there is an object"),
+    DN__KEY("noobject_scale", DN__REAL | DN__TRAINING, "1",
+            "A factor on the objectness's gradient, where there is no object"),
+    DN__KEY("class_scale", DN__REAL | DN__TRAINING, "1", "A factor on the classes' gradient"),
 };
 
 static const dn__key dn__region_keys[] = {
-    {"classes", DN__POSITIVE, "20", "The same in every head"},
-    {"anchors", DN__LIST, "", "Width and height pairs, in cells of this layer's grid"},
-    {"num", DN__POSITIVE, "1", "The number of those pairs"},
-    {"coords", DN__POSITIVE, "4", "Values before the objectness; at least 4"},
-    {"softmax", DN__NATURAL, "0", "Classes compete in a softmax; otherwise each is a logistic"},
-    {"random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"},
-    {"thresh", DN__REAL | DN__TRAINING, ".5", "A box that overlaps a label by more is not punished"},
-    {"bias_match", DN__NATURAL | DN__TRAINING, "0", "A label goes to the best anchor, not the best predicted size"},
-    {"classfix", DN__INTEGER | DN__TRAINING, "0", "1 and 2 train classes on ignored boxes; -1 aims them at their IoU"},
-    {"mask_scale", DN__REAL | DN__TRAINING | DN__IGNORED, "1",
-     "A factor on the gradient of `coords` after the first 4"},
-    {"focal_loss", DN__NATURAL | DN__TRAINING, "0", "Easy classes weigh less"},
-    {"map", DN__PATH | DN__TRAINING | DN__IGNORED, "", "A file that renumbers the labels' classes"},
-    {"tree", DN__PATH, "", "A hierarchy of classes"},
-    {"background", DN__NATURAL | DN__UNSUPPORTED, "0", "The objectness is a background class"},
-    {"absolute", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"},
-    {"log", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"},
-    {"sqrt", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"},
+    DN__KEY("classes", DN__POSITIVE, "20", "The same in every head"),
+    DN__KEY("anchors", DN__LIST, "", "Width and height pairs, in cells of this layer's grid"),
+    DN__KEY("num", DN__POSITIVE, "1", "The number of those pairs"),
+    DN__KEY("coords", DN__POSITIVE, "4", "Values before the objectness; at least 4"),
+    DN__KEY("softmax", DN__NATURAL, "0", "Classes compete in a softmax; otherwise each is a logistic"),
+    DN__KEY("random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"),
+    DN__KEY("thresh", DN__REAL | DN__TRAINING, ".5", "A box that overlaps a label by more is not punished"),
+    DN__KEY("bias_match", DN__NATURAL | DN__TRAINING, "0",
+            "A label goes to the best anchor, not the best predicted size"),
+    DN__KEY("classfix", DN__INTEGER | DN__TRAINING, "0",
+            "1 and 2 train classes on ignored boxes; -1 aims them at their IoU"),
+    DN__KEY("mask_scale", DN__REAL | DN__TRAINING | DN__IGNORED, "1",
+            "A factor on the gradient of `coords` after the first 4"),
+    DN__KEY("focal_loss", DN__NATURAL | DN__TRAINING, "0", "Easy classes weigh less"),
+    DN__KEY("map", DN__PATH | DN__TRAINING | DN__IGNORED, "", "A file that renumbers the labels' classes"),
+    DN__KEY("tree", DN__PATH, "", "A hierarchy of classes"),
+    DN__KEY("background", DN__NATURAL | DN__UNSUPPORTED, "0", "The objectness is a background class"),
+    DN__KEY("absolute", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"),
+    DN__KEY("log", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"),
+    DN__KEY("sqrt", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"),
 };
 /* clang-format on */
 
@@ -12816,15 +12858,16 @@ static dn__value dn__build_region(dn__builder *b)
 
 /* clang-format off */
 static const dn__key dn__detection_keys[] = {
-    {"classes", DN__POSITIVE, "1", "For each cell"},
-    {"side", DN__POSITIVE, "7", "Of the grid"},
-    {"num", DN__POSITIVE, "1", "Boxes for each cell"},
-    {"coords", DN__POSITIVE, "4", "Values for each box; always 4"},
-    {"softmax", DN__NATURAL, "0", "A cell's classes compete in a softmax"},
-    {"sqrt", DN__NATURAL, "0", "The sizes are given as their square roots"},
-    {"forced", DN__NATURAL | DN__TRAINING, "0", "The second box learns the small labels, and the first the others"},
-    {"random", DN__NATURAL | DN__TRAINING, "0", "For the first 64,000 images, a random box learns each label"},
-    {"reorg", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"},
+    DN__KEY("classes", DN__POSITIVE, "1", "For each cell"),
+    DN__KEY("side", DN__POSITIVE, "7", "Of the grid"),
+    DN__KEY("num", DN__POSITIVE, "1", "Boxes for each cell"),
+    DN__KEY("coords", DN__POSITIVE, "4", "Values for each box; always 4"),
+    DN__KEY("softmax", DN__NATURAL, "0", "A cell's classes compete in a softmax"),
+    DN__KEY("sqrt", DN__NATURAL, "0", "The sizes are given as their square roots"),
+    DN__KEY("forced", DN__NATURAL | DN__TRAINING, "0",
+            "The second box learns the small labels, and the first the others"),
+    DN__KEY("random", DN__NATURAL | DN__TRAINING, "0", "For the first 64,000 images, a random box learns each label"),
+    DN__KEY("reorg", DN__NATURAL | DN__IGNORED, "0", "Unused in every Darknet"),
 };
 /* clang-format on */
 
@@ -12871,19 +12914,22 @@ static dn__value dn__build_detection(dn__builder *b)
 
 /* clang-format off */
 static const dn__key dn__anchor_free_keys[] = {
-    {"layers", DN__LIST, "", "The end of each level's class branch, the finest level first; numbered as in a route"},
-    {"box_layers", DN__LIST, "layers", "The end of each level's box branch"},
-    {"classes", DN__POSITIVE, "80", "The only key that a new dataset needs changed"},
-    {"bins", DN__POSITIVE, "16", "An edge lies up to bins - 1 cells away, as a distribution. 1 predicts it directly"},
-    {"nms_thresh", DN__REAL, ".6", "The default IoU above which a box suppresses another"},
-    {"cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the classes' cross-entropy"},
-    {"iou_normalizer", DN__REAL | DN__TRAINING, "5", "A factor on the boxes' GIoU loss"},
-    {"dfl_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the distribution focal loss, or with 1 bin an L1 loss"},
-    {"max", DN__POSITIVE | DN__TRAINING, "200",
-     "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"},
-    {"jitter", DN__REAL | DN__TRAINING, "0", "The largest random crop or margin on each side, as a fraction"},
-    {"resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"},
-    {"random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"},
+    DN__KEY("layers", DN__LIST, "",
+            "The end of each level's class branch, the finest level first; numbered as in a route"),
+    DN__KEY("box_layers", DN__LIST, "layers", "The end of each level's box branch"),
+    DN__KEY("classes", DN__POSITIVE, "80", "The only key that a new dataset needs changed"),
+    DN__KEY("bins", DN__POSITIVE, "16",
+            "An edge lies up to bins - 1 cells away, as a distribution. 1 predicts it directly"),
+    DN__KEY("nms_thresh", DN__REAL, ".6", "The default IoU above which a box suppresses another"),
+    DN__KEY("cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the classes' cross-entropy"),
+    DN__KEY("iou_normalizer", DN__REAL | DN__TRAINING, "5", "A factor on the boxes' GIoU loss"),
+    DN__KEY("dfl_normalizer", DN__REAL | DN__TRAINING, "1",
+            "A factor on the distribution focal loss, or with 1 bin an L1 loss"),
+    DN__KEY("max", DN__POSITIVE | DN__TRAINING, "200",
+            "The most labels to learn in an image. Unless it is given, it rises to fit the dataset"),
+    DN__KEY("jitter", DN__REAL | DN__TRAINING, "0", "The largest random crop or margin on each side, as a fraction"),
+    DN__KEY("resize", DN__REAL | DN__TRAINING, "1", "The largest random zoom"),
+    DN__KEY("random", DN__REAL | DN__TRAINING, "0", "Vary the input size by up to this factor; 1 means 1.4"),
 };
 /* clang-format on */
 
@@ -12996,13 +13042,14 @@ static dn__value dn__build_anchor_free(dn__builder *b)
 
 /* clang-format off */
 static const dn__key dn__contrastive_keys[] = {
-    {"yolo_layer", DN__INTEGER, "", "The head whose boxes the input has embeddings for; without it, one for the image"},
-    {"temperature", DN__REAL | DN__TRAINING, "1", "Divides the similarities"},
-    {"cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the gradient"},
-    {"max_delta", DN__REAL | DN__TRAINING, "", "A limit on the gradient"},
-    {"contrastive_neg_max", DN__REAL | DN__TRAINING, "3",
-     "All other objects together weigh as much as so many matches"},
-    {"classes", DN__POSITIVE | DN__TRAINING, "1000", "Not needed, as the labels have the classes"},
+    DN__KEY("yolo_layer", DN__INTEGER, "",
+            "The head whose boxes the input has embeddings for; without it, one for the image"),
+    DN__KEY("temperature", DN__REAL | DN__TRAINING, "1", "Divides the similarities"),
+    DN__KEY("cls_normalizer", DN__REAL | DN__TRAINING, "1", "A factor on the gradient"),
+    DN__KEY("max_delta", DN__REAL | DN__TRAINING, "", "A limit on the gradient"),
+    DN__KEY("contrastive_neg_max", DN__REAL | DN__TRAINING, "3",
+            "All other objects together weigh as much as so many matches"),
+    DN__KEY("classes", DN__POSITIVE | DN__TRAINING, "1000", "Not needed, as the labels have the classes"),
 };
 /* clang-format on */
 
@@ -13155,50 +13202,53 @@ static dn_status dn__unknown_section(const dn__cfg *cfg, const dn__section *sect
 
 /* clang-format off */
 static const dn__key dn__onnx_keys[] = {
-    {"file", DN__PATH, "", "The model, unless it is given in the place of the weights"},
-    {"names", DN__PATH, "", "A file with the name of each class on a line"},
-    {"width", DN__NATURAL, "0", "Of the input, if that axis is dynamic"},
-    {"height", DN__NATURAL, "0", "Of the input, if that axis is dynamic"},
-    {"colours", DN__WORD, "rgb|bgr", "Required: the order of the input's channels"},
-    {"mean", DN__LIST, "0", "Subtracted from the pixels' levels, 0 to 255: one number, or one for each channel"},
-    {"std", DN__LIST, "", "Required: then divides them. 255 gives 0 to 1, and 1 leaves them as they are"},
-    {"fit", DN__WORD, "stretch|letterbox|top_left|crop",
-     "Required: how an image is brought to the input's size. `top_left` is a letterbox with the image in that corner"},
-    {"pad", DN__REAL, "114", "The level of a letterbox's margin"},
-    {"crop_fraction", DN__REAL, "1", "The share of the shorter side that `crop` keeps: timm's crop_pct"},
-    {"resize", DN__WORD, "opencv|pillow|darknet", "Whose bilinear resizing the model was trained with"},
-    {"decoder", DN__WORD, "boxes|table|yolov5|yolov8|yolox|nanodet|fastestdet|anchors|anchor_free|classifier",
-     "Required: how the outputs become results; docs/onnx.md describes each"},
-    {"task", DN__WORD, "detect|segment|pose|obb", "What a box's values after its scores are"},
-    {"keypoints", DN__LIST, "17,3", "`pose`: their number, and the 2 or 3 values of each"},
-    {"classes", DN__NATURAL, "0", "Needed where neither the shapes nor the names tell"},
-    {"boxes", DN__PATH, "", "The tensor with the boxes, where the outputs' shapes do not tell"},
-    {"scores", DN__PATH, "", "The tensor with the scores, likewise"},
-    {"labels", DN__PATH, "", "The tensor with each box's class, likewise"},
-    {"box_format", DN__WORD, "xyxy|cxcywh|yxyx", "`boxes` and `table`: the order of a box's coordinates"},
-    {"box_units", DN__WORD, "pixels|fractions", "`boxes` and `table`: of the input"},
-    {"activation", DN__WORD, "none|sigmoid|softmax", "What turns the scores into probabilities"},
-    {"background", DN__WORD, "none|first|last", "`boxes`: which score stands for no object"},
-    {"strides", DN__LIST, "", "Of the levels whose cells an output joins. By default 8, 16 and on, as many as fit"},
-    {"bins", DN__POSITIVE, "8", "`nanodet` and `anchor_free`: the values for each distance, which is reg_max + 1"},
-    {"cell_offset", DN__REAL, ".5", "`nanodet`: of the point in a cell that distances start from"},
-    {"nms", DN__WORD, "iou|greedy|diou|none", "The kind of non-maximum suppression"},
-    {"overlap", DN__REAL, ".45", "Its threshold"},
-    {"beta_nms", DN__REAL, ".6", "`diou`: the exponent of the distance"},
-    {"max_detections", DN__NATURAL, "0", "For an image; 0 for no limit"},
-    {"best_class_only", DN__NATURAL, "0", "A box gives one detection at most"},
-    {"clip", DN__NATURAL, "0", "Clip boxes and keypoints to the image"},
+    DN__KEY("file", DN__PATH, "", "The model, unless it is given in the place of the weights"),
+    DN__KEY("names", DN__PATH, "", "A file with the name of each class on a line"),
+    DN__KEY("width", DN__NATURAL, "0", "Of the input, if that axis is dynamic"),
+    DN__KEY("height", DN__NATURAL, "0", "Of the input, if that axis is dynamic"),
+    DN__KEY("colours", DN__WORD, "rgb|bgr", "Required: the order of the input's channels"),
+    DN__KEY("mean", DN__LIST, "0", "Subtracted from the pixels' levels, 0 to 255: one number, or one for each channel"),
+    DN__KEY("std", DN__LIST, "", "Required: then divides them. 255 gives 0 to 1, and 1 leaves them as they are"),
+    DN__KEY("fit", DN__WORD, "stretch|letterbox|top_left|crop",
+            "Required: how an image is brought to the input's size. `top_left` is a letterbox with the image in that "
+            "corner"),
+    DN__KEY("pad", DN__REAL, "114", "The level of a letterbox's margin"),
+    DN__KEY("crop_fraction", DN__REAL, "1", "The share of the shorter side that `crop` keeps: timm's crop_pct"),
+    DN__KEY("resize", DN__WORD, "opencv|pillow|darknet", "Whose bilinear resizing the model was trained with"),
+    DN__KEY("decoder", DN__WORD, "boxes|table|yolov5|yolov8|yolox|nanodet|fastestdet|anchors|anchor_free|classifier",
+            "Required: how the outputs become results; docs/onnx.md describes each"),
+    DN__KEY("task", DN__WORD, "detect|segment|pose|obb", "What a box's values after its scores are"),
+    DN__KEY("keypoints", DN__LIST, "17,3", "`pose`: their number, and the 2 or 3 values of each"),
+    DN__KEY("classes", DN__NATURAL, "0", "Needed where neither the shapes nor the names tell"),
+    DN__KEY("boxes", DN__PATH, "", "The tensor with the boxes, where the outputs' shapes do not tell"),
+    DN__KEY("scores", DN__PATH, "", "The tensor with the scores, likewise"),
+    DN__KEY("labels", DN__PATH, "", "The tensor with each box's class, likewise"),
+    DN__KEY("box_format", DN__WORD, "xyxy|cxcywh|yxyx", "`boxes` and `table`: the order of a box's coordinates"),
+    DN__KEY("box_units", DN__WORD, "pixels|fractions", "`boxes` and `table`: of the input"),
+    DN__KEY("activation", DN__WORD, "none|sigmoid|softmax", "What turns the scores into probabilities"),
+    DN__KEY("background", DN__WORD, "none|first|last", "`boxes`: which score stands for no object"),
+    DN__KEY("strides", DN__LIST, "",
+            "Of the levels whose cells an output joins. By default 8, 16 and on, as many as fit"),
+    DN__KEY("bins", DN__POSITIVE, "8",
+            "`nanodet` and `anchor_free`: the values for each distance, which is reg_max + 1"),
+    DN__KEY("cell_offset", DN__REAL, ".5", "`nanodet`: of the point in a cell that distances start from"),
+    DN__KEY("nms", DN__WORD, "iou|greedy|diou|none", "The kind of non-maximum suppression"),
+    DN__KEY("overlap", DN__REAL, ".45", "Its threshold"),
+    DN__KEY("beta_nms", DN__REAL, ".6", "`diou`: the exponent of the distance"),
+    DN__KEY("max_detections", DN__NATURAL, "0", "For an image; 0 for no limit"),
+    DN__KEY("best_class_only", DN__NATURAL, "0", "A box gives one detection at most"),
+    DN__KEY("clip", DN__NATURAL, "0", "Clip boxes and keypoints to the image"),
 };
 
 static const dn__key dn__onnx_head_keys[] = {
-    {"output", DN__PATH, "", "The name of its input, of [1][anchors x values][rows][columns]"},
-    {"kind", DN__WORD, "yolo|gaussian_yolo|region|detection", "The layer of a cfg that it decodes as"},
-    {"anchors", DN__LIST, "", "Its own pairs of a width and a height, in the input's pixels"},
-    {"scale_x_y", DN__REAL, "1", "Widens the range of the centre around its cell"},
-    {"new_coords", DN__NATURAL, "0", "The input has had its logistic, and a size is 4 x value^2 x anchor"},
-    {"linear_sizes", DN__NATURAL, "0", "With new_coords: a size is 4 x value x anchor"},
-    {"softmax", DN__NATURAL, "0", "Classes compete in a softmax; otherwise each is a logistic"},
-    {"centre_offset", DN__REAL, "0", "From the predicted point to the centre, in box sizes"},
+    DN__KEY("output", DN__PATH, "", "The name of its input, of [1][anchors x values][rows][columns]"),
+    DN__KEY("kind", DN__WORD, "yolo|gaussian_yolo|region|detection", "The layer of a cfg that it decodes as"),
+    DN__KEY("anchors", DN__LIST, "", "Its own pairs of a width and a height, in the input's pixels"),
+    DN__KEY("scale_x_y", DN__REAL, "1", "Widens the range of the centre around its cell"),
+    DN__KEY("new_coords", DN__NATURAL, "0", "The input has had its logistic, and a size is 4 x value^2 x anchor"),
+    DN__KEY("linear_sizes", DN__NATURAL, "0", "With new_coords: a size is 4 x value x anchor"),
+    DN__KEY("softmax", DN__NATURAL, "0", "Classes compete in a softmax; otherwise each is a logistic"),
+    DN__KEY("centre_offset", DN__REAL, "0", "From the predicted point to the centre, in box sizes"),
 };
 /* clang-format on */
 
@@ -13737,7 +13787,7 @@ static dn_status dn__build_from_cfg(dn_net *net, const dn__cfg *cfg, dn__files *
 }
 
 /* Makes a network from a cfg of layers, as far as its graph. */
-static dn_status dn__net_build(dn_net **out, dn__files *files, int trains, const dn_options *options, dn_error *error)
+static inline dn_status dn__net_build(dn_net **out, dn__files *files, int trains, const dn_options *options, dn_error *error)
 {
     dn__cfg *cfg;
     DN__TRY(dn__net_begin_load(out, options, error));
@@ -13746,6 +13796,7 @@ static dn_status dn__net_build(dn_net **out, dn__files *files, int trains, const
     return dn__build_from_cfg(*out, cfg, files, &warnings, error);
 }
 
+#ifndef DARKNET_NO_TOOLS
 /* == Parameters =======================================================================================================
  * All of a model's parameters at once, as the weights file has them: to start training from, to change and to save.
  * Uses: Cfg front end. */
@@ -14279,6 +14330,7 @@ DARKNET_API dn_status dn_cfg_save(dn_cfg *cfg, const char *path, dn_error *error
     dn__write(&writer, text, strlen(text));
     return dn__writer_commit(&writer, DN_OK, error);
 }
+#endif /* DARKNET_NO_TOOLS */
 
 DN__END_LOAD_TIME_CODE
 
@@ -14319,15 +14371,6 @@ static dn_status dn__check_image(const dn_image *image, dn_error *error)
     DN__TRY(dn__check_image_layout(image, error));
     if (image->on_device)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the image is on_device, so only a network on that GPU can read it");
-    return DN_OK;
-}
-
-/* Checks an image that is to be drawn into. */
-static dn_status dn__check_canvas(const dn_image *image, dn_error *error)
-{
-    DN__TRY(dn__check_image(image, error));
-    if (image->read_only)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "the image is read_only; draw into a dn_image_copy of it");
     return DN_OK;
 }
 
@@ -15449,8 +15492,18 @@ DARKNET_API dn_status dn_detection_mask(const dn_detections *found, int index, i
     return DN_OK;
 }
 
+#ifndef DARKNET_NO_TOOLS
 /* == Drawing ==========================================================================================================
  * Boxes, masks, keypoints and labels, with text in a font of pen strokes, which is smooth at any size. Uses: Masks. */
+
+/* Checks an image that is to be drawn into. */
+static dn_status dn__check_canvas(const dn_image *image, dn_error *error)
+{
+    DN__TRY(dn__check_image(image, error));
+    if (image->read_only)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "the image is read_only; draw into a dn_image_copy of it");
+    return DN_OK;
+}
 
 /* The glyphs from ' ' to '~', each ended by '|'. A stroke is a run of points, and a point two digits: x from 0 to 4,
  * then y, with 0 the top of a capital, 2 that of a small letter, 6 the baseline and 8 the end of a tail. */
@@ -15804,6 +15857,7 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
     }
     return DN_OK;
 }
+#endif /* DARKNET_NO_TOOLS */
 
 /* == NMS ==============================================================================================================
  * Greedy non-maximum suppression: sorts detections, and drops those that a better one of their class overlaps. A box
@@ -16613,6 +16667,7 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_c
     return DN_OK;
 }
 
+#ifndef DARKNET_NO_TOOLS
 /* == Pipeline =========================================================================================================
  * Frames wait in a ring, and each goes through four stages: load, detect, the host's step in order, and finish. Workers
  * take whichever stage is ready, the latest first, so that all cores stay busy and memory stays low. Detection runs on
@@ -17694,6 +17749,7 @@ DARKNET_API void dn_tracker_free(dn_tracker *tracker)
     for (int i = 0; i < DN__COUNT(blocks); i++)
         dn__release(blocks[i]);
 }
+#endif /* DARKNET_NO_TOOLS */
 
 /* == Data files =======================================================================================================
  * The .names and .data files that go with a model. Uses: Cfg reader. */
@@ -24658,7 +24714,7 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
     return dn__files_close(&files, status);
 }
 
-#ifndef DARKNET_NO_LOW_PRECISION
+#if !defined(DARKNET_NO_LOW_PRECISION) && !defined(DARKNET_NO_TOOLS)
 /* == ONNX quantisation ================================================================================================
  * Copies an ONNX file field by field, and gives its quantised convolutions the QDQ form: a QuantizeLinear and a
  * DequantizeLinear before the input, and int8 weights. A scale for each filter needs opset 13, so the few operators
@@ -24919,7 +24975,7 @@ static dn_status dn__write_qdq(dn_net *net, dn__writer *writer, dn_error *error)
     dn__release(w->shapes.im.arena.blocks);
     return w->p.status;
 }
-#endif /* DARKNET_NO_LOW_PRECISION */
+#endif /* DARKNET_NO_LOW_PRECISION, DARKNET_NO_TOOLS */
 
 DN__END_LOAD_TIME_CODE
 #endif /* DARKNET_NO_ONNX */
@@ -25018,7 +25074,7 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
     return DN_OK;
 }
 
-#ifndef DARKNET_NO_LOW_PRECISION
+#if !defined(DARKNET_NO_LOW_PRECISION) && !defined(DARKNET_NO_TOOLS)
 /* == Calibration ======================================================================================================
  * Post-training quantisation. The float network runs on sample images, and a histogram of each convolution's input
  * gives its range. Trials then round one convolution after another inside that same network, to find the sensitive
@@ -25544,7 +25600,7 @@ DARKNET_API dn_status dn_quantize(const char *path, const char *cfg, const char 
     dn_net_free(net);
     return dn__files_close(&files, status);
 }
-#endif /* DARKNET_NO_LOW_PRECISION */
+#endif /* DARKNET_NO_LOW_PRECISION, DARKNET_NO_TOOLS */
 
 #endif /* DARKNET_IMPLEMENTATION */
 

@@ -15,7 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["BUILD"])
 STB = os.environ["STB"]
 
-WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+# gcc's check of indentation takes as long as all its parsing, and the library's own build has it.
+WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wno-misleading-indentation"]
 IMPLEMENTATION = '#define DARKNET_IMPLEMENTATION\n#include "darknet.h"\n'
 STB_FIRST = '#include "stb_image.h"\n#include "stb_image_write.h"\n'
 
@@ -33,10 +34,10 @@ class Compiling(ToolTest):
     def check_quiet(self, compiler, language, standard):
         hosts = {
             "declarations, twice": '#include "darknet.h"\n#include "darknet.h"\n',
-            "without stb": IMPLEMENTATION,
-            "with stb": f'#include <stdio.h>\n#include "darknet.h"\n{STB_FIRST}{IMPLEMENTATION}',
-            "without threads": f"#define DARKNET_NO_THREADS\n{IMPLEMENTATION}",
-            "with the old API, after signal.h": f"#include <signal.h>\n#define DARKNET_LEGACY\n{IMPLEMENTATION}",
+            "with stb and the old API, after signal.h": (
+                f'#include <signal.h>\n#define DARKNET_LEGACY\n#include "darknet.h"\n{STB_FIRST}{IMPLEMENTATION}'
+            ),
+            "without stb or threads": f"#define DARKNET_NO_THREADS\n{IMPLEMENTATION}",
         }
         flags = [*WARNINGS, "-x", language, f"-std={standard}", "-fsyntax-only", "-I.", "-isystem", STB]
         for name, source in hosts.items():

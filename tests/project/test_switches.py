@@ -43,6 +43,7 @@ CFG = """[net] width=24 height=24 channels=3
 # For each switch, patterns of the symbols that it removes. Each must match something in a whole build.
 REMOVED = {
     "TRAINING": ["dn_trainer_", "dn_dataset_", "dn_evaluate", "dn_cfg_tailor", "dn_draw_chart", "_backward_portable$"],
+    "TOOLS": ["dn_draw$", "dn_pipeline_", "dn_tracker_", "dn_cfg_set", "dn_weights_load"],
     "ONNX": ["dn_export_onnx", "dn__onnx_(?!.*keys$)"],
     "LOW_PRECISION": ["dn_quantize", "dn__low_", "dn__lower_precision"],
     "AVX512": ["_avx512$"],
@@ -50,7 +51,7 @@ REMOVED = {
     "NEON": ["_neon$"],
     "PORTABLE": ["_portable$"],
 }
-FLAGS = ["-Wall", "-Wextra", "-Werror", f"-I{REPOSITORY}"]
+FLAGS = ["-Wall", "-Wextra", "-Werror", "-Wno-misleading-indentation", f"-I{REPOSITORY}"]
 IMPLEMENTATION = ["-DDARKNET_IMPLEMENTATION", "-x", "c"]
 ARM = ["--target=aarch64-linux-gnu"]
 
@@ -116,34 +117,26 @@ class Switches(CommandTest):
         header = (REPOSITORY / "darknet.h").read_text("utf-8").partition("*/")[0]
         self.assertEqual(set(re.findall(r"DARKNET_NO_(\w+)", header)), {*REMOVED, "THREADS", "STDIO"})
 
-    def test_no_training(self):
-        self.check("TRAINING")
+    def test_each_switch_alone_has_no_warnings(self):
+        for switch in defines(REMOVED):
+            self.run_program("clang", *FLAGS, switch, *IMPLEMENTATION, "-fsyntax-only", "library.c")
 
-    def test_no_onnx(self):
-        self.check("ONNX")
+    def test_no_training_avx512_or_portable(self):
+        self.check("TRAINING", "AVX512", "PORTABLE")
 
-    def test_no_low_precision(self):
-        self.check("LOW_PRECISION")
-
-    def test_no_avx512(self):
-        self.check("AVX512")
-
-    def test_no_avx2(self):
-        self.check("AVX2")
-
-    def test_no_portable(self):
-        self.check("PORTABLE")
+    def test_no_onnx_low_precision_or_avx2(self):
+        self.check("ONNX", "LOW_PRECISION", "AVX2")
 
     def test_all_together(self):
         self.check(*REMOVED)
 
     @unittest.skipUnless(shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64"), "needs ARM's tools")
     def test_no_neon(self):
-        """Both builds leave out training, for time."""
-        whole, built = (self.build(["TRAINING", *more], ARM, ["qemu-aarch64"]) for more in ([], ["NEON"]))
+        """Both builds leave out training and ONNX, for time."""
+        whole, built = (self.build(["TRAINING", "ONNX", *more], ARM, ["qemu-aarch64"]) for more in ([], ["NEON"]))
         self.assertTrue(any(name.endswith("_neon") for name in whole[0]))
         self.assertEqual(whole[2], "neon")
-        self.assert_removes(["TRAINING", "NEON"], whole, built)
+        self.assert_removes(["TRAINING", "ONNX", "NEON"], whole, built)
 
     @unittest.skipUnless(shutil.which("g++"), "needs g++")
     def test_gcc_has_no_warnings_with_all_of_them_as_cpp_and_with_the_old_api(self):

@@ -1,5 +1,6 @@
 /* Prints docs/cfg.md, from the declarations of the keys and layers in darknet.h. */
 #define DARKNET_API static /* so that the compiler drops all that the tables do not lead to */
+#define DN__KEEP_MEANINGS
 #define DARKNET_IMPLEMENTATION
 #include "darknet.h"
 
