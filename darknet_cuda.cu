@@ -112,8 +112,8 @@ enum {
 
 #define HALF_TINY (1 / 4096.f) /* if all elements are smaller, too many are subnormal */
 
-/* Whether this block is in the middle of the grid's x. Along y lie a GEMM's splits, of which any may store the result.
- */
+/* Whether this block is in the middle of the grid's x. Along y lie a GEMM's splits, which are at most 16, and of which
+ * any may store the result. */
 static __device__ inline bool is_middle_block() { return blockIdx.x == gridDim.x / 2 && blockIdx.y < 16; }
 
 /* Sets a tensor's range flags, from the magnitude of an element that is about to be stored. At the usual scale of 1,
@@ -177,7 +177,7 @@ namespace
 
 #define UNROLL _Pragma("unroll")
 
-const int THREADS = 256; /* in a block of any kernel but the GEMMs */
+const int THREADS = 256; /* in a block of most kernels; the GEMMs have their own numbers */
 
 /* Eight consecutive channels of one pixel. */
 struct Vector {
@@ -469,6 +469,17 @@ __device__ inline void let_next_kernel_start()
 __device__ inline unsigned shared_address(const void *pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
 #endif
 
+/* Makes this thread's writes to shared memory visible to wgmma and the TMA, which reach it by the async proxy. */
+__device__ inline void fence_async_proxy()
+{
+#if HAS_WGMMA
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+/* Keeps the compiler from moving a use of an accumulator across this point, to where wgmma may be writing it. */
+__device__ inline void fence_register(float &accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
+
 /* Starts copying a chunk from global to shared memory. Unless it `is_valid`, this writes zeros and does not read
  * `from`. KeepInL1 is for data that will be read again soon. Before sm_80 the copy is synchronous. */
 template <bool KeepInL1> __device__ inline void cp_async(uint4 *to, const uint4 *from, bool is_valid)
@@ -506,9 +517,7 @@ __device__ inline void cp_async_wait(int pending)
     }
 #endif
     (void)pending;
-#if HAS_WGMMA
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); /* wgmma reads shared memory by the async proxy */
-#endif
+    fence_async_proxy();
 }
 
 #if ARCH >= 750
@@ -527,6 +536,7 @@ template <bool Transposed> __device__ inline void ldmatrix(unsigned (&f)[4], uns
                      : "memory");
 }
 
+/* ldmatrix for a row that is named by a pointer instead of a shared_address. */
 template <bool Transposed> __device__ inline void ldmatrix(unsigned (&f)[4], const uint4 *row)
 {
     ldmatrix<Transposed>(f, shared_address(row));
@@ -562,16 +572,31 @@ template <dn_precision P> __device__ inline void mma(float *acc, const unsigned 
 /* tf32 ignores the 13 low bits of a float. Adding this to the float's bits first rounds it to the nearest instead. */
 #define TF32_ROUNDING 0x1000
 
-#if ARCH >= 800
 /* The bits of the tf32 number that is nearest to a float. */
 __device__ inline unsigned to_tf32(float x) { return (__float_as_uint(x) + TF32_ROUNDING) & ~0x1fffu; }
 
+#if ARCH >= 800
 /* What to_tf32 leaves out. With the parts of both factors, three products are about as exact as one in fp32 (3xTF32):
  *   a b = a_high b_high + a_high b_remainder + a_remainder b_high, to within 2^-21 */
 __device__ inline unsigned tf32_remainder(float x) { return __float_as_uint(x - __uint_as_float(to_tf32(x))); }
 #endif
 
 #if HAS_WGMMA
+/* Has the compiler compute a value before this point, and not among the wgmma instructions or after their wait. */
+__device__ inline void compute_now(unsigned &value) { asm volatile("" : "+r"(value)); }
+
+/* Orders a warpgroup's earlier use of registers before the wgmma instructions that follow. */
+__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+/* Makes a group of the wgmma instructions that this warpgroup has started since its last commit. */
+__device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+/* Waits until at most `Pending` of this warpgroup's groups of wgmma instructions are unfinished. */
+template <int Pending> __device__ inline void wgmma_wait()
+{
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
 /* The descriptor by which wgmma finds a matrix in shared memory: rows of 128 bytes, with the 128-byte swizzle. A
  * transposed matrix that is wider than a row goes on in another panel, `panel_stride` chunks further. */
 __device__ inline uint64_t wgmma_descriptor(const uint4 *rows, int panel_stride = 1)
@@ -647,19 +672,20 @@ __device__ inline void wgmma_from_registers(float (&acc)[64], const unsigned (&a
                          ACCUMULATORS_16(acc, 16), ACCUMULATORS_16(acc, 32), ACCUMULATORS_16(acc, 48));
 }
 
-/* An mbarrier, which is named by its shared_address, ends a phase when so many threads have arrived, and all the bytes
- * that they expect have. */
+/* Sets up an mbarrier, which is named by its shared_address. It ends a phase when `threads` threads have arrived, and
+ * all the bytes that they expect have. */
 __device__ inline void mbarrier_init(unsigned barrier, int threads)
 {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+/* Counts this thread as arrived at an mbarrier, without waiting. */
 __device__ inline void mbarrier_arrive(unsigned barrier)
 {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-/* Arrives at an mbarrier, and has it wait for so many bytes from the TMA too. */
+/* Arrives at an mbarrier, and has it wait for `bytes` from the TMA too. */
 __device__ inline void mbarrier_expect(unsigned barrier, int bytes)
 {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -693,7 +719,7 @@ __device__ inline void sync_first_threads(int threads) { asm volatile("bar.sync 
 __device__ inline void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 /* Waits until all blocks of a cluster have come here, but not for their stores. */
-__device__ inline void cluster_meet()
+__device__ inline void cluster_sync_relaxed()
 {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
@@ -758,8 +784,8 @@ struct GemmParams {
     FastDivmod taps_x;      /* the taps in a row of the phase's window */
 
     const char *next_weights; /* of the convolution after this one, to prefetch */
-    int prefetching_blocks;   /* the first so many share those; 0 if they are likely to be in L2 */
-    int prefetch_bytes;       /* for each such block; a multiple of 16 */
+    int prefetching_blocks;   /* the blocks that share next_weights; 0 if those are likely to be in L2 */
+    int prefetch_bytes;       /* for each prefetching block; a multiple of 16 */
 
     Epilogue epilogue;
     float *partial_sums; /* the workspace of split-K */
@@ -929,14 +955,14 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
     {
 #if HAS_WGMMA
         if (P == DN_FP16) {
-            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            wgmma_fence();
             UNROLL
             for (int i = 0; i < 4 * Subtiles; i++) {
                 const int s = i % Subtiles, chunk = i / Subtiles * 2;
                 wgmma<false>(acc[s], wgmma_descriptor(a_tile + subtile_row(s) * 8 + chunk),
                              wgmma_descriptor(b_tile + chunk));
             }
-            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+            wgmma_commit();
             return;
         }
 #endif
@@ -952,16 +978,16 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
     {
 #if HAS_WGMMA
         if (is_half)
-            asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+            wgmma_wait<Pending>();
 #endif
     }
 
-    /* Keeps the compiler from moving a use of the accumulators across this point, to where wgmma is writing them. */
+    /* fence_register for all accumulators that wgmma writes. */
     __device__ void fence_accumulators()
     {
         UNROLL
         for (int i = 0; i < (is_async ? Subtiles * N / 2 : 0); i++)
-            asm volatile("" : "+f"(acc[i % Subtiles][i / Subtiles])::"memory");
+            fence_register(acc[i % Subtiles][i / Subtiles]);
     }
 
     /* Writes the accumulators to shared memory, as [m][shared_row_stride]. */
@@ -1000,13 +1026,13 @@ struct Tf32WgmmaTile : GemmTile<P, Warpgroups, Subtiles, N> {
         if (!is_fp32)
             return;
         float4 *b = reinterpret_cast<float4 *>(stage) + Base::swizzle(Base::m + threadIdx.x / 8, threadIdx.x % 8);
-        auto rest = [](float x) { return x - __uint_as_float(__float_as_uint(x) & ~0x1fffu); };
+        auto low_bits = [](float x) { return x - __uint_as_float(__float_as_uint(x) & ~0x1fffu); };
         UNROLL
         for (int i = 0; i < N * 8; i += Base::threads) {
             const float4 chunk = b[i];
-            b[N * 8 + i] = make_float4(rest(chunk.x), rest(chunk.y), rest(chunk.z), rest(chunk.w));
+            b[N * 8 + i] = make_float4(low_bits(chunk.x), low_bits(chunk.y), low_bits(chunk.z), low_bits(chunk.w));
         }
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        fence_async_proxy();
     }
 
     /* Finishes the K tile before, whose registers it needs, and starts acc += A B for the next. */
@@ -1023,12 +1049,12 @@ struct Tf32WgmmaTile : GemmTile<P, Warpgroups, Subtiles, N> {
             for (int j = 0; j < 4; j++) {
                 remainders[i][j] = tf32_remainder(__uint_as_float(a[i][j]));
                 a[i][j] = is_fp32 ? to_tf32(__uint_as_float(a[i][j])) : a[i][j] + TF32_ROUNDING;
-                asm volatile("" : "+r"(a[i][j]));
+                compute_now(a[i][j]);
                 if (is_fp32)
-                    asm volatile("" : "+r"(remainders[i][j]));
+                    compute_now(remainders[i][j]);
             }
         }
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        wgmma_fence();
         UNROLL
         for (int i = 0; i < (is_fp32 ? 4 * Subtiles : 0); i++) { /* the small products first */
             const uint4 *b = b_tile + i / Subtiles * 2;
@@ -1042,7 +1068,7 @@ struct Tf32WgmmaTile : GemmTile<P, Warpgroups, Subtiles, N> {
         for (int i = 0; i < 4 * Subtiles; i++)
             wgmma_from_registers<DN_TF32, 1>((is_fp32 ? last_sums : this->acc)[i % Subtiles], a[i],
                                              wgmma_descriptor(b_tile + i / Subtiles * 2));
-        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+        wgmma_commit();
     }
 
     /* Waits until at most `Pending` K tiles are still being multiplied. There is never more than one. */
@@ -1050,22 +1076,22 @@ struct Tf32WgmmaTile : GemmTile<P, Warpgroups, Subtiles, N> {
     {
         if (Pending)
             return;
-        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+        wgmma_wait<0>();
         UNROLL
         for (int i = 0; i < Subtiles * N / 2; i++) {
             float &sum = (is_fp32 ? last_sums : this->acc)[i % Subtiles][i / Subtiles];
-            asm volatile("" : "+f"(sum)::"memory");
+            fence_register(sum);
             if (is_fp32)
                 this->acc[i % Subtiles][i / Subtiles] += sum;
         }
     }
 
-    /* Keeps the compiler from moving the clearing of the sums to where wgmma is writing them. */
+    /* fence_register for the accumulators that wgmma writes, which in fp32 are last_sums. */
     __device__ void fence_accumulators()
     {
         UNROLL
         for (int i = 0; i < Subtiles * N / 2; i++)
-            asm volatile("" : "+f"((is_fp32 ? last_sums : this->acc)[i % Subtiles][i / Subtiles])::"memory");
+            fence_register((is_fp32 ? last_sums : this->acc)[i % Subtiles][i / Subtiles]);
     }
 #endif
 };
@@ -1168,7 +1194,7 @@ template <bool Half, int Size> struct PlanarIm2colRow {
         return v;
     }
 
-    /* Those values in the GEMM's type. In fp16 the input thus has a scale and range flags too. */
+    /* A chunk's values in the GEMM's type. In fp16 the input thus has a scale and range flags too. */
     __device__ static uint4 pack(const GemmParams &p, const Vector &v)
     {
         if (Half)
@@ -1507,6 +1533,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
         tma_load(weights_in(at.stage), &params.weights, at.span * span_channels, at.tap, first_filter, full(at.stage));
     }
 
+    /* Starts copying a K tile's patch, if it has new_rows. */
     __device__ void load_patch(const PatchCursor &at) const
     {
         const int start = first_pixel - p.y.window.pad * p.src.w - p.x.window.pad;
@@ -1516,7 +1543,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
                      full(at.stage));
     }
 
-    /* The whole block calls this first. */
+    /* Sets up the mbarriers and the row of zeros. The whole block calls this first. */
     __device__ void initialise() const
     {
         if (threadIdx.x < MAX_PATCH_STAGES) {
@@ -1525,7 +1552,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
             header->zeros[threadIdx.x] = make_uint4(0, 0, 0, 0);
             mbarrier_init(full(threadIdx.x), 1);
             mbarrier_init(empty(threadIdx.x), Tile::threads / 32);
-            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+            fence_async_proxy();
         }
         __syncthreads();
     }
@@ -1549,7 +1576,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
         return at;
     }
 
-    /* The same thread waits for a stage to be multiplied, and loads the next K tile into it. */
+    /* The thread that called `fill` waits for a stage to be multiplied, and loads the next K tile into it. */
     __device__ void refill(PatchCursor &at) const
     {
         mbarrier_wait(empty(at.stage), at.parity ^ 1);
@@ -1604,28 +1631,28 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
             UNROLL
             for (int i = 0; i < (Tile::is_half ? 0 : 16); i++) {
                 a[i / 4][i % 4] += TF32_ROUNDING;
-                asm volatile("" : "+r"(a[i / 4][i % 4]));
+                compute_now(a[i / 4][i % 4]);
             }
-            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            wgmma_fence();
             UNROLL
             for (int i = 0; i < 4; i++)
                 wgmma_from_registers<Tile::precision, 1>(tile.acc[0], a[i],
                                                          first_descriptor + (stage * (stage_bytes / 16) + 2 * i));
-            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+            wgmma_commit();
 
             at.advance(params, p.stages);
             chunk = chunk_address(at);
-            asm volatile("" : "+r"(chunk)); /* or the compiler would put it off until after the wait */
+            compute_now(chunk);
             if (is_loader && at.k_tile > first + 1 && to_load.k_tile < end)
                 refill(to_load); /* the stage before this one */
             __syncwarp();
-            asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+            wgmma_wait<0>();
             if (lane == 0)
                 mbarrier_arrive(empty(stage));
         }
         UNROLL
         for (int i = 0; i < Tile::n / 2; i++)
-            asm volatile("" : "+f"(tile.acc[0][i])::"memory");
+            fence_register(tile.acc[0][i]);
     }
 };
 #endif
@@ -1682,7 +1709,7 @@ __global__ void __launch_bounds__(Tile::threads + 32 * HasProducer,
         return sum;
     });
     if (is_split)
-        cluster_meet(); /* the others may still be reading this block's sums */
+        cluster_sync_relaxed(); /* the others may still be reading this block's sums */
 #else
     (void)p;
     (void)patch;
@@ -1708,7 +1735,7 @@ struct DirectLoader {
     {
     }
 
-    /* Loads a chunk of K of both. */
+    /* Loads a chunk of K of both rows. */
     __device__ void load(const GemmParams &p, int chunk, uint4 (&rows)[2]) const
     {
         const TapOffset tap = tap_offset(p, chunk);
@@ -1877,7 +1904,7 @@ struct Packing {
             return;
         }
         if (precision == DN_TF32 && dn__is_finite(value))
-            value = __uint_as_float((__float_as_uint(value) + TF32_ROUNDING) & ~0x1fffu);
+            value = __uint_as_float(to_tf32(value));
         static_cast<float *>(weights)[index] = value;
     }
 };
@@ -2430,7 +2457,7 @@ struct RowShare {
     }
 };
 
-/* DN__OP_REDUCE, with `lanes` threads for each row, which has at least so many values. */
+/* DN__OP_REDUCE, with `lanes` threads for each row. A row has at least one value for each. */
 __global__ void reduce_kernel(const GRID_CONSTANT StridedParams p, int lanes)
 {
     let_next_kernel_start();
@@ -3007,18 +3034,19 @@ const size_t STAGING_BYTES = 2 * MIB; /* of each staging buffer */
 
 /* The backend's state for one plan. */
 struct Gpu {
-    CompileTarget target;       /* of the code that this GPU runs */
-    int capability;             /* of the GPU itself: 10 times its compute capability */
-    int sm_count;               /* streaming multiprocessors */
-    size_t l2_bytes;            /* of its L2 cache */
-    int shared_bytes_per_block; /* the most shared memory that a block can have */
-    int shared_bytes_per_sm;    /* the shared memory that an SM's blocks divide */
-    bool uses_dependent_launch; /* a kernel may start before the previous one ends */
-    cudaStream_t stream;        /* for all of the plan's work */
-    Graph graphs[2];            /* of all ops, and of those that detection needs if they are fewer */
-    cudaEvent_t timers[2];      /* before and after an op that is profiled */
-    OpState *ops;               /* [op] */
-    cudaGraphNode_t *nodes;     /* [op]: its last node in the graph that is being captured; null without branches */
+    CompileTarget target;        /* of the code that this GPU runs */
+    int capability;              /* of the GPU itself: 10 times its compute capability */
+    int sm_count;                /* streaming multiprocessors */
+    size_t l2_bytes;             /* of its L2 cache */
+    int shared_bytes_per_block;  /* the most shared memory that a block can have */
+    int shared_bytes_per_sm;     /* the shared memory that an SM's blocks divide */
+    bool uses_dependent_launch;  /* a kernel may start before the previous one ends */
+    cudaStream_t stream;         /* for all of the plan's work */
+    Graph graphs[2];             /* of all ops, and of those that detection needs if they are fewer */
+    cudaEvent_t timers[2];       /* before and after an op that is profiled */
+    OpState *ops;                /* [op] */
+    cudaGraphNode_t *nodes;      /* [op]: its last node in the graph that is being captured; null without branches */
+    cudaGraphNode_t *waited_for; /* room for the nodes of one op's dependencies */
 
     /* Dynamic scaling of fp16 tensors. */
     int storage_count;    /* as in the plan */
@@ -3061,6 +3089,20 @@ struct Gpu {
 
 /* The backend's state of a plan; null before `open`. */
 Gpu *gpu_of(const dn__plan *plan) { return static_cast<Gpu *>(plan->state); }
+
+/* Takes a zeroed array in the host's memory, which lasts as long as the plan. */
+template <class T> dn_status allocate_on_host(const dn__plan *plan, size_t count, T **array, dn_error *error)
+{
+    *array = static_cast<T *>(plan->arena_alloc(plan->arena, count * sizeof(T)));
+    return *array ? DN_OK : dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+}
+
+/* Gives a line to the plan's log hook, if it has one. */
+void log_line(const dn__plan *plan, const char *line)
+{
+    if (plan->options.hooks->log)
+        plan->options.hooks->log(plan->options.hooks->user, line);
+}
 
 /* What a user can do about a CUDA error, as the end of a message. */
 const char *advice_for(cudaError_t status)
@@ -3177,7 +3219,8 @@ class DeviceGuard
     DeviceGuard guard(plan);                                                                                           \
     DN__TRY(check(gpu_of(plan), guard.status, "select the GPU", error))
 
-/* Whether a kernel may start before the previous one has ended. One that may must call wait_for_previous_kernel. */
+/* Whether a kernel may start before the previous one has ended. With MAY_OVERLAP it must call
+ * wait_for_previous_kernel. */
 enum LaunchOrder { AFTER_PREVIOUS, MAY_OVERLAP };
 
 /* The execution configuration of a kernel. */
@@ -3277,8 +3320,8 @@ struct BumpAllocator {
 };
 
 /* == GEMM configurations ==============================================================================================
- * Chooses a GEMM's tile size, splits, slices and stages by a cost model, and launches it. Nothing is timed, so the
- * choice, and with it the order of the sums, is the same in every run. Uses: State, Patch GEMM, Direct GEMM. */
+ * Chooses a GEMM's tile size, splits, slices and stages by a cost model, and launches it. Without tuning, the choice,
+ * and with it the order of the sums, is the same in every run. Uses: State, Patch GEMM, Direct GEMM. */
 
 /* What a GEMM kernel gathers its im2col matrix from. */
 enum GemmInput {
@@ -3287,7 +3330,7 @@ enum GemmInput {
     INPUT_PLANAR_RGB_3X3 /* the usual first layer: three planes under a 3 x 3 window */
 };
 
-/* The sections that have a GEMM kernel. */
+/* The kernel of a GEMM: that of the section Implicit GEMM, Patch GEMM or Direct GEMM. */
 enum GemmMethod { METHOD_IMPLICIT, METHOD_PATCH, METHOD_DIRECT };
 const char *const method_names[] = {"implicit", "patch", "direct"};
 
@@ -3305,6 +3348,9 @@ struct GemmKernel {
     GemmMethod method = METHOD_IMPLICIT;
     void (*patch_function)(GemmParams, PatchParams) = nullptr; /* for METHOD_PATCH, in place of `function` */
 };
+
+/* Whether a patch GEMM has a producer warp besides its warpgroups. */
+bool has_producer(const GemmKernel &kernel) { return kernel.threads % 128 != 0; }
 
 /* The description of a kernel that was instantiated for a type of tile. */
 template <class Tile>
@@ -3363,7 +3409,7 @@ template <dn_precision P, int Warpgroups, int N, bool WithProducer = true> const
             patch_gemm_kernel<Tile, WithProducer>};
 }
 
-/* direct_gemm_kernel with so many warps along M. */
+/* direct_gemm_kernel with a number of warps along M. */
 template <dn_precision P> constexpr GemmKernel direct_gemm(int warps)
 {
     const int max_slices = DIRECT_THREADS / 32 / warps;
@@ -3611,11 +3657,14 @@ const GemmCosts DIRECT_COSTS = {2400, 1100, 12, 50, 2100, 70, .1, 3, 0, 0};
 const GemmCosts TF32_WGMMA_COSTS = {3700, 210, 640, 75, 450, 69, .048, 9.6, 2700, 29};
 const GemmCosts TF32_MMA_COSTS = {3700, 420, 380, 82, 370, 44, .12, 7.6, 2700, 27};
 
-/* The costs of a kernel on a GPU. Weight gradients, fp32 and GPUs before Hopper differ only in multiply-adds. */
+/* The costs of weight gradients, of fp32, and of GPUs before Hopper, among which only the multiply-adds differ. */
+const GemmCosts GENERAL_COSTS = {1100, 170, 640, 55, 450, 45, .3, 3.6, 4400, 33};
+
+/* The costs of a kernel on a GPU. */
 GemmCosts costs_of(const Gpu *gpu, const GemmKernel &kernel)
 {
     const bool is_half = kernel.precision == DN_FP16;
-    GemmCosts costs = {1100, 170, 640, 55, 450, 45, .3, 3.6, 4400, 33};
+    GemmCosts costs = GENERAL_COSTS;
     if (is_half)
         costs.multiply_adds_per_cycle = gpu->target.has_wgmma ? 2100 : 900;
     if (kernel.method != METHOD_IMPLICIT) {
@@ -3624,7 +3673,7 @@ GemmCosts costs_of(const Gpu *gpu, const GemmKernel &kernel)
     } else if (kernel.needs_wgmma) {
         costs = kernel.precision == DN_TF32 ? TF32_WGMMA_COSTS : costs;
     } else if (kernel.precision == DN_FP32 || gpu->target.arch < 750) {
-        /* On the CUDA cores, a larger tile loads less for each. */
+        /* On the CUDA cores, a larger tile loads less for each multiply-add. */
         costs.multiply_adds_per_cycle = 40 + kernel.tile_m * kernel.tile_n / 230.;
     } else if (!kernel.is_weight_gradient && gpu->target.arch >= 900) {
         costs = is_half ? FP16_COSTS : TF32_MMA_COSTS;
@@ -3639,7 +3688,7 @@ double blocks_by_registers(const GemmKernel &kernel, double threads)
     if (kernel.method == METHOD_DIRECT)
         return 512 / threads;
     if (kernel.method == METHOD_PATCH) /* as in its launch bounds */
-        return kernel.threads % 128 && kernel.tile_n == 128 ? 1 : 256 / kernel.tile_m;
+        return has_producer(kernel) && kernel.tile_n == 128 ? 1 : 256 / kernel.tile_m;
     const double sums = (double)kernel.tile_m * kernel.tile_n / kernel.threads;
     return 65536 / (threads * ((kernel.needs_wgmma && kernel.precision == DN_FP32 ? 2.5 : 1) * sums + 56));
 }
@@ -3661,7 +3710,7 @@ double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmCon
     const double resident = fmax(floor(fmin(fmin(blocks, by_shared_memory), blocks_by_registers(kernel, threads))), 1);
 
     double iteration = costs.iteration + costs.stall / (config.stages - 1);
-    if (is_patch && kernel.threads % 128 == 0) /* without a producer warp */
+    if (is_patch && !has_producer(kernel))
         iteration *= 1.6;
     const double multiplying = area * (kernel.precision == DN_FP16 ? 64 : 32) / costs.multiply_adds_per_cycle;
     const double loading = problem.iteration_bytes() / costs.bytes_per_cycle;
@@ -3679,7 +3728,7 @@ double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmCon
 }
 
 /* The number of splits to try in an attempt, counted from 1; or 0 if there are no more. A convolution tries 1, 2, 3 and
- * so on while the workspace allows, and in a lean plan only 1. A weight gradient has few tiles and a long K, so it
+ * so on while the workspace allows, of which a lean plan has none. A weight gradient has few tiles and a long K, so it
  * tries enough splits to give each SM `attempt` blocks. */
 int splits_to_try(const dn__plan *plan, const GemmProblem &problem, int attempt)
 {
@@ -3689,16 +3738,15 @@ int splits_to_try(const dn__plan *plan, const GemmProblem &problem, int attempt)
         const size_t wanted = (size_t)attempt * gpu_of(plan)->sm_count / problem.tiles();
         return dn__clamp((int)std::min(wanted, limit / problem.workspace_bytes(1)), 1, problem.k_tiles);
     }
-    if (problem.kernel.method == METHOD_DIRECT)
-        return attempt == 1;
+    if (attempt == 1)
+        return 1;
+    if (attempt > problem.k_tiles || problem.kernel.method == METHOD_DIRECT)
+        return 0;
     if (problem.kernel.method == METHOD_PATCH) /* larger clusters are hard to place */
-        return attempt == 1 || (attempt <= dn__min(problem.k_tiles, 4) &&
-                                problem.tiles() * attempt <= 2u * gpu_of(plan)->sm_count)
-                   ? attempt
-                   : 0;
-    const bool fits = !is_lean && problem.tiles() <= (size_t)MAX_SPLIT_TILES && attempt <= problem.k_tiles &&
+        return attempt <= 4 && problem.tiles() * attempt <= 2u * gpu_of(plan)->sm_count ? attempt : 0;
+    const bool fits = !is_lean && problem.tiles() <= (size_t)MAX_SPLIT_TILES &&
                       problem.workspace_bytes(attempt) <= SPLIT_K_WORKSPACE_LIMIT;
-    return attempt == 1 || fits ? attempt : 0;
+    return fits ? attempt : 0;
 }
 
 /* A configuration that a GEMM could run in. */
@@ -3723,9 +3771,11 @@ template <class Use> void for_each_config(const dn__plan *plan, const GemmProble
         if (!config.splits)
             break;
         for (config.slices = 1; config.slices <= problem.kernel.max_slices; config.slices *= 2)
-            for (config.stages = 2; config.stages <= max_stages; config.stages += 1 + config.stages / 4)
-                if (problem.shared_bytes(config) <= (size_t)gpu->shared_bytes_per_block)
+            for (int stages : {2, 3, 4, 6, 8}) {
+                config.stages = stages;
+                if (stages <= max_stages && problem.shared_bytes(config) <= (size_t)gpu->shared_bytes_per_block)
                     use({config, estimate_cycles(gpu, problem, config), problem.workspace_bytes(config.splits)});
+            }
     }
 }
 
@@ -4315,6 +4365,9 @@ bool supports_conv(const dn__plan *plan, const dn__op &op)
            (!is_planar(op.src[0]) || op.src[0].pixel_stride == 1) && !(op.src[1].c && is_planar(op.src[1]));
 }
 
+/* In the order of preference. */
+const Library *const libraries[] = {&cudnn_library, &cublas_library};
+
 /* The library that the option `algorithm` asks for, or null. */
 const Library *forced_library(const dn_options &options)
 {
@@ -4346,7 +4399,8 @@ bool is_faster_by_rule(const dn__plan *plan, const dn__op &conv, const Library &
            flops > (plan->precision == DN_TF32 ? 10e9 : 35e9);
 }
 
-/* Names an op's algorithm by its library, or by its tile and the parts into which it divides K. */
+/* Names an op's algorithm by its library, or by its tile and the parts into which it divides K. The remainders only
+ * show the compiler that the name fits. */
 void name_gemm(dn__op *op, const OpState &state)
 {
     const GemmConfig &config = state.gemm;
@@ -4367,7 +4421,7 @@ template <int Count> void configure_gemm(dn__plan *plan, dn__op *op, OpState *st
     state->gemm = best.config;
     reserve_workspace(gpu_of(plan), best.workspace_bytes);
     const bool will_be_tuned = plan->options.tuning_cache && op->kind == DN__OP_CONV;
-    for (const Library *library : {&cudnn_library, &cublas_library})
+    for (const Library *library : libraries)
         if (!state->library && may_use(plan, *library) &&
             (forced_library(plan->options) ||
              (!will_be_tuned && is_faster_by_rule(plan, conv, *library, *best.config.kernel))) &&
@@ -4483,7 +4537,8 @@ size_t written_values(const dn__op &op, int images)
     return (size_t)images * (dn__end_channel(&op) - dn__first_channel(&op)) * op.dst.h * op.dst.w;
 }
 
-/* Every op of inference has a plain definition, for tensors of any type. */
+/* Every op of inference has a plain definition, for tensors of any type. A QDQ model's casts to and from int8 run so.
+ */
 bool supports_plain(const dn__plan *plan, const dn__op &) { return !plan->train; }
 
 /* Queues plain_kernel, with a thread for each value that the op writes. */
@@ -4561,7 +4616,7 @@ StridedParams strided_params(const Gpu *gpu, const dn__op &op, int row_axes)
     for (int i = 0; i < ROW_AXES; i++)
         p.lengths[i] = i < row_axes ? loops.shape[loops.rank - 1 - i] : 1;
     p.dst_pixel = fast_divmod((int)op.dst.pixel_stride);
-    p.dst_padding = is_planar(op.dst) ? 0 : -op.dst.c & 7;
+    p.dst_padding = is_planar(op.dst) ? 0 : (int)dn__round_up(op.dst.c, 8) - op.dst.c;
     p.function = loops.function;
     p.scale = loops.scale;
     p.activation = op.activation;
@@ -4674,7 +4729,7 @@ const Algorithm top_k_algorithm = {"top-k", supports_top_k, launch_top_k, nullpt
 
 /* -- Matrix products and attention -- */
 
-/* The tiling of results that have so many rows and columns. */
+/* The tiling of results of `rows` by `columns`. */
 WarpTiling warp_tiling(const dn__plan *plan, int rows, int columns)
 {
     return {fast_divmod(dn__ceil_div(rows, WarpTile::m)), fast_divmod(dn__ceil_div(columns, WarpTile::n)),
@@ -5032,22 +5087,26 @@ bool reads_result(const dn__op &reader, const dn__op &writer)
 }
 
 /* Finds the chains of convolutions that have slack: the longest path through them is shorter than the network's. The
- * tensors inside those get scratch memory of their own, as the planner's reuse of memory would make the chains wait. */
+ * tensors inside those get scratch memory of their own, as the planner's reuse of memory would make the chains wait.
+ * Their ops are marked fused_with_next, which keeps the planner from giving them any. */
 dn_status find_branches(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
     const int count = plan->op_count;
     if (plan->train || plan->options.lean || plan->on_progress || count > MAX_BRANCHING_OPS)
         return DN_OK;
-    int *before = static_cast<int *>(plan->arena_alloc(plan->arena, 2 * count * sizeof(int))), *after = before + count;
-    gpu->nodes = static_cast<cudaGraphNode_t *>(plan->arena_alloc(plan->arena, 2 * count * sizeof(cudaGraphNode_t)));
-    if (!before || !gpu->nodes)
-        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+    int *before, *after; /* [op]: the ops on the longest path that leads to it, and on the longest that follows it */
+    DN__TRY(allocate_on_host(plan, count, &before, error));
+    DN__TRY(allocate_on_host(plan, count, &after, error));
+    DN__TRY(allocate_on_host(plan, count, &gpu->nodes, error));
+    DN__TRY(allocate_on_host(plan, count, &gpu->waited_for, error));
     int longest = 0;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         for (int j = 0; j < i; j++)
             if (reads_result(plan->ops[i], plan->ops[j]))
-                longest = dn__max(longest, before[i] = dn__max(before[i], before[j] + 1));
+                before[i] = dn__max(before[i], before[j] + 1);
+        longest = dn__max(longest, before[i]);
+    }
     for (int i = count - 1; i >= 0; i--)
         for (int j = 0; j < i; j++)
             if (reads_result(plan->ops[i], plan->ops[j]))
@@ -5145,9 +5204,7 @@ dn_status find_dependencies(dn__plan *plan, dn_error *error)
                 is_ancestor[gpu->ops[j].dependencies[k]] = true;
         }
         OpState &state = gpu->ops[i];
-        state.dependencies = static_cast<int *>(plan->arena_alloc(plan->arena, (count + 1) * sizeof(int)));
-        if (!state.dependencies)
-            return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+        DN__TRY(allocate_on_host(plan, count + 1, &state.dependencies, error));
         state.dependency_count = count;
         std::copy_n(found, count, state.dependencies);
     }
@@ -5159,7 +5216,7 @@ cudaError_t begin_captured_op(const dn__plan *plan, int index)
 {
     const Gpu *gpu = gpu_of(plan);
     const OpState &state = gpu->ops[index];
-    cudaGraphNode_t *nodes = gpu->nodes + plan->op_count;
+    cudaGraphNode_t *nodes = gpu->waited_for;
     for (int i = 0; i < state.dependency_count; i++)
         nodes[i] = gpu->nodes[state.dependencies[i]];
 #if CUDART_VERSION >= 13000
@@ -5197,7 +5254,7 @@ cudaError_t end_captured_op(const Gpu *gpu, int index)
 
 const char TUNING_HEADING[] = "darknet.h tuning cache\n";
 const int MAX_TUNING_LINES = 100000;
-const double TUNING_MARGIN = 1.5; /* a configuration is timed unless the cost model finds it so many times slower */
+const double TUNING_MARGIN = 1.5; /* what the cost model finds slower than its best by more than this is not timed */
 
 /* A convolution with the weights that it runs on, which in a lean plan that trains lie in the workspace. */
 dn__op with_weights(const Gpu *gpu, dn__op op)
@@ -5269,7 +5326,7 @@ template <class Use> void for_each_candidate(const dn__plan *plan, const dn__op 
         if (choice.cycles <= margin * best.cycles)
             use(candidate);
     });
-    for (const Library *library : {&cudnn_library, &cublas_library}) {
+    for (const Library *library : libraries) {
         Candidate candidate = {best, library, ""};
         snprintf(candidate.name, sizeof candidate.name, "%s\n", library->name);
         if (may_use(plan, *library))
@@ -5401,12 +5458,12 @@ dn_status tune(const dn__plan *plan, dn_error *error)
         DN__TRY(check_op(gpu, time_candidates(plan, i, &fastest), plan->ops[i], error));
         is_saved &= append_to_cache(plan, plan->ops[i], fastest);
     }
-    if (!is_saved && plan->options.hooks->log) {
+    if (!is_saved) {
         dn_error warning;
         dn__fail(&warning, DN_ERROR_FILE,
                  "%s cannot be written or is no tuning cache, so the next load will tune again",
                  plan->options.tuning_cache);
-        plan->options.hooks->log(plan->options.hooks->user, warning.message);
+        log_line(plan, warning.message);
     }
     return DN_OK;
 }
@@ -5582,10 +5639,9 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
         return DN_OK;
     forget_graphs(gpu); /* the scales are among the kernels' arguments */
     const bool has_overflowed = *std::max_element(gpu->scales, gpu->scales + gpu->storage_count) > 1;
-    if (has_overflowed && !gpu->has_overflowed && !plan->train && plan->options.hooks->log)
-        plan->options.hooks->log(plan->options.hooks->user,
-                                 "some values overflow fp16, so their tensors were rescaled; if those also hold much "
-                                 "smaller values, use tf32 or fp32");
+    if (has_overflowed && !gpu->has_overflowed && !plan->train)
+        log_line(plan, "some values overflow fp16, so their tensors were rescaled; if those also hold much "
+                       "smaller values, use tf32 or fp32");
     gpu->has_overflowed |= has_overflowed;
     return DN_OK;
 }
@@ -5789,7 +5845,7 @@ struct WeightGradientTile : GemmTile<P, Warpgroups, Subtiles, N> {
     {
 #if HAS_WGMMA
         if (P == DN_FP16) {
-            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            wgmma_fence();
             UNROLL
             for (int i = 0; i < 4 * Subtiles; i++) {
                 const int s = i % Subtiles, pixel = i / Subtiles * 16;
@@ -5797,7 +5853,7 @@ struct WeightGradientTile : GemmTile<P, Warpgroups, Subtiles, N> {
                             wgmma_descriptor(inputs + Base::subtile_row(s) * 8 + pixel * 8, panel_size * 8),
                             wgmma_descriptor(deltas + pixel * 8, panel_size * 8));
             }
-            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+            wgmma_commit();
             return;
         }
 #endif
@@ -6084,10 +6140,10 @@ __global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorMap ma
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
-    const dn__tensor dst = op.dst;    /* as a reference, it costs 20 more registers */
-    auto input_pixel = [&](int tap) { /* past the edge of an odd size, the last row or column repeats */
-                                      return at.pixel_in(dst, min(2 * at.y + tap / 2, dst.h - 1),
-                                                         min(2 * at.x + tap % 2, dst.w - 1));
+    const dn__tensor dst = op.dst; /* as a reference, it costs 20 more registers */
+    /* Past the edge of an odd size, the last row or column repeats. */
+    auto input_pixel = [&](int tap) {
+        return at.pixel_in(dst, min(2 * at.y + tap / 2, dst.h - 1), min(2 * at.x + tap % 2, dst.w - 1));
     };
     Vector delta = load_vector(op.src[0], at.pixel, at.channel), inputs[4];
     UNROLL
@@ -6687,22 +6743,10 @@ bool supports_pool_backward(const dn__plan *, const dn__op &op)
            covering_window_count(op.y, op.src[0].h) <= MAX_COVERING_WINDOWS;
 }
 
-/* Queues pool_backward_kernel, with a thread for each vector of the pool's input. */
-cudaError_t launch_pool_backward(const dn__plan *plan, const dn__op &op, const OpState &, int images)
-{
-    const Gpu *gpu = gpu_of(plan);
-    const VectorMap map = vector_map(op.dst, images, op.dst.c);
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), pool_backward_kernel, with_scales(gpu, op), map,
-                  trace_of(gpu, op));
-}
-
-const Algorithm pool_backward_algorithm = {"pool backward", supports_pool_backward, launch_pool_backward, nullptr,
-                                           LAYOUT_NONE};
+const Algorithm pool_backward_algorithm = {"pool backward", supports_pool_backward,
+                                           launch_for_each_vector<pool_backward_kernel>, nullptr, LAYOUT_NONE};
 
 /* -- Elementwise ops -- */
-
-/* Whether two tensors have the same height and width. */
-bool have_same_size(const dn__tensor &a, const dn__tensor &b) { return a.h == b.h && a.w == b.w; }
 
 /* Whether each vector of the result comes from one vector of src[0], with the same factor for all. */
 bool supports_training_elementwise(const dn__plan *, const dn__op &op)
@@ -6713,10 +6757,10 @@ bool supports_training_elementwise(const dn__plan *, const dn__op &op)
     switch (op.kind) {
     case DN__OP_DROPOUT: return !is_planar(src);
     case DN__OP_ACTIVATE_BACKWARD: return !is_planar(op.src[2]);
-    case DN__OP_ADD_BACKWARD_FIRST: return have_same_size(op.src[2], src) && op.src[2].c >= src.c;
-    case DN__OP_ADD_BACKWARD_SECOND: return have_same_size(op.dst, src) && op.dst.c <= src.c;
+    case DN__OP_ADD_BACKWARD_FIRST: return dn__same_size(&op.src[2], &src) && op.src[2].c >= src.c;
+    case DN__OP_ADD_BACKWARD_SECOND: return dn__same_size(&op.dst, &src) && op.dst.c <= src.c;
     case DN__OP_COPY_BACKWARD:
-        return have_same_size(op.dst, src) && op.copy.src_channel % 8 == 0 && op.copy.dst_channel % 8 == 0;
+        return dn__same_size(&op.dst, &src) && op.copy.src_channel % 8 == 0 && op.copy.dst_channel % 8 == 0;
     default: return false;
     }
 }
@@ -6903,10 +6947,8 @@ dn_status upload_repack_jobs(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
     Training *training = gpu->training;
-    const size_t bytes = (training->repack_job_count + 1) * sizeof(RepackJob);
-    RepackJob *jobs = static_cast<RepackJob *>(plan->arena_alloc(plan->arena, bytes));
-    if (!jobs)
-        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+    RepackJob *jobs;
+    DN__TRY(allocate_on_host(plan, training->repack_job_count + 1, &jobs, error));
     int count = 0;
     for (int i = 0; i < plan->op_count; i++) {
         const dn__op &op = plan->ops[i];
@@ -6941,10 +6983,8 @@ dn_status pack_weights(dn__plan *plan, dn_error *error)
 dn_status configure_training(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
-    Training *training = static_cast<Training *>(plan->arena_alloc(plan->arena, sizeof(Training)));
-    if (!training)
-        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
-    gpu->training = training;
+    DN__TRY(allocate_on_host(plan, 1, &gpu->training, error));
+    Training *training = gpu->training;
     if (plan->precision == DN_FP16)
         gpu->loss_scale = FP16_LOSS_SCALE;
     if (plan->options.lean) {
@@ -7264,10 +7304,9 @@ dn_status open_plan(dn__plan *plan, dn_error *error)
     size_t total_bytes;
     DN__TRY(find_device(plan->options.device, &properties, error));
     SELECT_DEVICE(plan, error);
-    plan->state = plan->arena_alloc(plan->arena, sizeof(Gpu));
-    if (!plan->state)
-        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
-    Gpu *gpu = new (plan->state) Gpu();
+    Gpu *gpu;
+    DN__TRY(allocate_on_host(plan, 1, &gpu, error));
+    plan->state = new (gpu) Gpu();
     DN__TRY(check(cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking), "start", error));
     DN__TRY(check(cudaMemGetInfo(&plan->free_bytes, &total_bytes), "measure the card's memory", error));
     DN__TRY(check(cudaMemcpyFromSymbolAsync(&gpu->target, compile_target, sizeof gpu->target, 0, cudaMemcpyDeviceToHost,
@@ -7367,10 +7406,8 @@ dn_status choose(dn__plan *plan, dn_error *error)
     SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
     gpu->storage_count = plan->storage_count;
-    gpu->ops = static_cast<OpState *>(plan->arena_alloc(plan->arena, plan->op_count * sizeof(OpState)));
-    gpu->scales = static_cast<float *>(plan->arena_alloc(plan->arena, gpu->storage_count * sizeof(float)));
-    if (!gpu->ops || !gpu->scales)
-        return dn__fail(error, DN_ERROR_MEMORY, "out of memory");
+    DN__TRY(allocate_on_host(plan, plan->op_count, &gpu->ops, error));
+    DN__TRY(allocate_on_host(plan, gpu->storage_count, &gpu->scales, error));
     std::fill_n(gpu->scales, gpu->storage_count, 1.f);
     DN__TRY(check_forced_library(plan, error));
     for (int i = 0; i < plan->op_count; i++)
@@ -7378,7 +7415,7 @@ dn_status choose(dn__plan *plan, dn_error *error)
     read_tuning_cache(plan);
     plan_prefetching(plan);
     plan->overhead_bytes = OVERHEAD_BYTES;
-    for (const Library *library : {&cudnn_library, &cublas_library})
+    for (const Library *library : libraries)
         if (std::any_of(gpu->ops, gpu->ops + plan->op_count, [&](const OpState &state) {
                 return state.library == library || (state.awaits_tuning && may_use(plan, *library));
             }))
