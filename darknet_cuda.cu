@@ -7212,9 +7212,12 @@ dn_status describe_device(int device, cudaDeviceProp &properties, char *text, si
     cudaError_t status = guard.status;
     if (status == cudaSuccess)
         status = cudaMemcpyFromSymbol(&target, compile_target, sizeof target);
-    snprintf(text, size, "GPU %d: %s, %d MiB, compute capability %d.%d, running code for %d.%d%s\n", device,
-             properties.name, (int)(properties.totalGlobalMem / MIB), properties.major, properties.minor,
-             target.arch / 100, target.arch / 10 % 10, target.has_wgmma ? "a" : "");
+    char code[48] = "running no code";
+    if (status == cudaSuccess)
+        snprintf(code, sizeof code, "running code for %d.%d%s", target.arch / 100, target.arch / 10 % 10,
+                 target.has_wgmma ? "a" : "");
+    snprintf(text, size, "GPU %d: %s, %d MiB, compute capability %d.%d, %s\n", device, properties.name,
+             (int)(properties.totalGlobalMem / MIB), properties.major, properties.minor, code);
     return check(status, "load the kernels", error);
 }
 
