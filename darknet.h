@@ -9082,13 +9082,15 @@ static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, in
         return 1;
     }
     if (next->op.kind != DN__OP_ADD || next->op.add.alpha != 1 || next->op.add.beta != 1 ||
-        !dn__takes_residual(op->kind) || node->src[1])
+        !dn__takes_residual(op->kind) || node->src[1] || (next->op.activation != DN__LINEAR && op->kind != DN__OP_CONV))
         return 0;
     dn__value residual = next->src[0] == node->dst ? next->src[1] : next->src[0];
     if (!dn__same_shape(&graph->values[residual].tensor, &graph->values[node->dst].tensor) ||
         graph->values[residual].last_writer > index)
         return 0;
     node->src[1] = residual;
+    if (op->kind == DN__OP_CONV)
+        op->conv.residual_activation = next->op.activation; /* that an earlier pass has fused into the add */
     return 1;
 }
 
@@ -10126,7 +10128,8 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
     if (dn__is_low_precision(plan->precision))
         dn__lower_precision(graph, plan);
 #endif
-    if (graph->decodes_outputs && !dn__schedule_heads_first(graph, options, &net->arena))
+    /* A recurrent network always runs whole, as it has to write its states, and a second run would be a time step. */
+    if (graph->decodes_outputs && !graph->state_count && !dn__schedule_heads_first(graph, options, &net->arena))
         return dn__out_of_memory(error, graph->node_count * sizeof(dn__node));
     dn__finalize_graph(graph, plain ? 0 : 1 << plan->block_shift);
     for (int i = 0; i < graph->node_count; i++)
@@ -12004,7 +12007,9 @@ static dn__value dn__build_pool(dn__builder *b, dn__pool_mode mode)
     dn__tensor in = dn__shape(b, b->previous);
     dn__node node = dn__node_of(DN__OP_POOL, b->previous);
     dn__window *x = &node.op.x, *y = &node.op.y;
-    int size = dn__cfg_int_or(b, "size", dn__cfg_int(b, "stride")), padding = dn__cfg_int_or(b, "padding", size - 1);
+    double first_stride = 1;
+    dn__parse_list(dn__option(b, "stride"), &first_stride, 1);
+    int size = dn__cfg_int_or(b, "size", (int)first_stride), padding = dn__cfg_int_or(b, "padding", size - 1);
     node.op.pool.mode = mode;
     x->size = y->size = size;
     x->pad = y->pad = padding / 2;

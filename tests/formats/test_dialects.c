@@ -28,6 +28,7 @@ TEST(two_strides_are_the_vertical_one_and_the_horizontal)
 {
     check_same_network("[conv] filters=2 stride_y=2 stride_x=1", "[conv] filters=2 stride=2,1", 2 * 4 * 8);
     check_same_network("[maxpool] size=2 stride_y=1 stride_x=2", "[maxpool] size=2 stride=1,2", 4 * 8 * 4);
+    check_same_network("[maxpool] size=2 stride_y=2 stride_x=1", "[maxpool] stride=(2,1)", 4 * 4 * 8);
     static const char *const wrong[] = {"2,0", "2,1,1", "2.5,1", "2,-1"};
     for (int i = 0; i < COUNT(wrong); i++)
         CHECK_ERROR(load_error(write_text("a.cfg", cfg_of(8, 8, 4, "[conv] stride=%s", wrong[i])), NULL),

@@ -141,6 +141,26 @@ DEVICE_TEST(an_anchor_free_head_detects_what_its_output_encodes)
     }
 }
 
+DEVICE_TEST(detection_takes_one_time_step_of_the_recurrent_layers_before_an_anchor_free_head)
+{
+    static const char *const layers[] = {"[history] history_size=3", "[conv_lstm] output=4 pad=1", "[crnn] pad=1"};
+    for (int i = 0; i < COUNT(layers); i++) {
+        const model m = random_model(cfg_of(6, 4, 3, "%s [anchor_free] layers=0 bins=1 classes=2", layers[i]));
+        dn_net *detecting = load(m, device), *forwarding = load(m, device);
+        for (int step = 0; step < 4; step++) {
+            const dn_image image = noise_image(1 + step, 6, 4);
+            const float *wanted = forward(forwarding, planes_of(image), 1);
+            dn_detections found;
+            dn_error error;
+            CHECK_OK(dn_detect(detecting, &image, NULL, &found, &error));
+            if (step >= 2)
+                check_values(layers[i], layer_values(detecting, 1), wanted, (size_t)6 * 6 * 4, 1e-4);
+        }
+        dn_net_free(detecting);
+        dn_net_free(forwarding);
+    }
+}
+
 FAST_DEVICE_TEST(attention_ranges_and_anchor_free_heads_run_at_any_batch_and_precision)
 {
     for (int i = 1; i < COUNT(attention_shapes); i += 2)
