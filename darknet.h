@@ -8433,6 +8433,13 @@ static dn__builder dn__builder_on(const dn__description *description, dn__graph 
     return b;
 }
 
+/* Whether the graph is for training. Without the trainer it is a constant, so that the layers' losses are left out. */
+#ifdef DARKNET_NO_TRAINING
+#define dn__trains(b) ((void)(b), 0)
+#else
+#define dn__trains(b) ((b)->trains)
+#endif
+
 /* Records an error in the current layer, unless there has been one. Returns DN__NO_VALUE, for the caller to pass on. */
 DN__PRINTF(2, 3) static dn__value dn__build_error(dn__builder *b, const char *format, ...)
 {
@@ -8811,14 +8818,15 @@ static dn__value dn__read_state(dn__builder *b, int64_t c, int h, int w)
     dn__graph *graph = b->graph;
     if (b->time_step)
         return graph->states[b->states_read++].out;
-    void *carries = dn__append(b, graph->states, graph->state_count, sizeof(dn__recurrent_state));
-    if (!carries)
+    void *states = dn__append(b, graph->states, graph->state_count, sizeof(dn__recurrent_state));
+    if (!states)
         return DN__NO_VALUE;
-    graph->states = (dn__recurrent_state *)carries;
-    dn__value in = graph->states[graph->state_count++].in =
-        b->trains ? DN__NO_VALUE : dn__planar_value(b, c, h, w, NULL);
-    return b->trains ? dn__constant(b, 0, (int)fmin((double)c, INT_MAX), h, w)
-                     : dn__copy(b, in, 0, dn__new_value(b, c, h, w), 0, (int)c);
+    graph->states = (dn__recurrent_state *)states;
+    dn__recurrent_state *state = &graph->states[graph->state_count++];
+    if (dn__trains(b))
+        return dn__constant(b, 0, (int)fmin((double)c, INT_MAX), h, w);
+    state->in = dn__planar_value(b, c, h, w, NULL);
+    return dn__copy(b, state->in, 0, dn__new_value(b, c, h, w), 0, (int)c);
 }
 
 /* Hands a recurrent state on to the next time step, and returns it. */
@@ -8826,7 +8834,7 @@ static dn__value dn__write_state_value(dn__builder *b, dn__value state)
 {
     if (b->status)
         return DN__NO_VALUE;
-    b->graph->values[state].kept |= !b->trains;
+    b->graph->values[state].kept |= !dn__trains(b);
     return b->graph->states[b->states_written++].out = state;
 }
 
@@ -8844,13 +8852,22 @@ static dn__loss_config dn__default_loss_config(dn__cost cost)
 static void dn__emit_loss(dn__builder *b, dn__node node, const dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
-    void *criteria = dn__append(b, graph->loss_configs, graph->loss_count, sizeof *config);
-    if (!criteria)
+    void *configs = dn__append(b, graph->loss_configs, graph->loss_count, sizeof *config);
+    if (!configs)
         return;
     node.op.loss.index = graph->loss_count++;
-    graph->loss_configs = (dn__loss_config *)criteria;
+    graph->loss_configs = (dn__loss_config *)configs;
     graph->loss_configs[node.op.loss.index] = *config;
     dn__emit_same_shape(b, node);
+}
+
+/* Adds an elementwise loss with default hyperparameters. `tree` is a constant of classes, or DN__NO_VALUE. */
+static void dn__emit_default_loss(dn__builder *b, dn__cost cost, dn__value in, dn__value tree)
+{
+    const dn__loss_config config = dn__default_loss_config(cost);
+    dn__node node = dn__node_of(DN__OP_LOSS, in);
+    node.src[1] = tree;
+    dn__emit_loss(b, node, &config);
 }
 
 /* Notes an op's window in the layer's dn_layer, and counts `flops` for each value of `out`, which it returns. */
@@ -11221,7 +11238,7 @@ static dn__value dn__batch_norm(dn__builder *b, dn__value in, int scales, int sh
 {
     dn__node node = dn__node_of(DN__OP_BATCH_NORM, in);
     node.op.batch_norm.mode =
-        b->trains && (dn__int_if_declared(b, "cbn") || dn__int_if_declared(b, "batch_normalize") == 2)
+        dn__trains(b) && (dn__int_if_declared(b, "cbn") || dn__int_if_declared(b, "batch_normalize") == 2)
             ? DN__BATCH_NORM_CROSS_BATCH
             : DN__BATCH_NORM_BATCH;
     node.scales = scales;
@@ -11256,14 +11273,7 @@ static dn__value dn__tree_constant(dn__builder *b, int classes)
 /* Whether the graph is for training, and the layer's loss is not switched off. */
 static int dn__has_loss(const dn__builder *b)
 {
-    return b->trains && !b->loss_after_layers && !dn__cfg_int(b, "onlyforward");
-}
-
-/* Adds a DN__OP_LOSS node, if the layer is to have one. */
-static void dn__add_loss(dn__builder *b, dn__node node, const dn__loss_config *config)
-{
-    if (dn__has_loss(b))
-        dn__emit_loss(b, node, config);
+    return dn__trains(b) && !b->loss_after_layers && !dn__cfg_int(b, "onlyforward");
 }
 
 /* == Layers ===========================================================================================================
@@ -11750,7 +11760,7 @@ static const dn__key dn__connected_keys[] = {
  * makes one GEMM of the whole batch. */
 static dn__value dn__build_connected(dn__builder *b)
 {
-    dn__value in = b->trains ? dn__flattened(b, b->previous) : b->previous;
+    dn__value in = dn__trains(b) ? dn__flattened(b, b->previous) : b->previous;
     dn__tensor shape = dn__shape(b, in);
     dn__node node = dn__declare_connected_parameters(b, dn__size(&shape), dn__cfg_int(b, "output"));
     node.op.x.size = shape.w;
@@ -12105,7 +12115,7 @@ static dn__value dn__build_crop(dn__builder *b)
     dn__node node = dn__window_node(DN__OP_UNFOLD, b->previous, down, across);
     node.op.unfold.scale = adjusts ? 2.f : 1.f;
     node.op.unfold.offset = adjusts ? -1.f : 0.f;
-    node.op.unfold.random_position = b->trains;
+    node.op.unfold.random_position = dn__trains(b);
     node.op.unfold.random_flip = dn__cfg_int(b, "flip");
     return dn__emit(b, node, dn__new_value(b, in.c, h, w));
 }
@@ -12297,9 +12307,10 @@ static dn__value dn__build_attention(dn__builder *b)
     node.op.strided.scale = 1 / sqrtf((float)depth);
     const dn__value out = dn__new_value(b, v.c, q.h, q.w);
     b->graph->layers[b->layer].flops = 2. * q.h * q.w * k.h * k.w * ((double)q.c + v.c);
-    if (b->trains)
-        dn__unfused_attention(b, &node, out);
-    return b->trains ? out : dn__emit(b, node, out);
+    if (!dn__trains(b))
+        return dn__emit(b, node, out);
+    dn__unfused_attention(b, &node, out);
+    return out;
 }
 
 static const dn__key dn__shortcut_keys[] = {
@@ -12440,7 +12451,7 @@ static dn__value dn__build_dropout(dn__builder *b)
 {
     dn__node node = dn__node_of(dn__cfg_int(b, "dropblock") ? DN__OP_DROPBLOCK : DN__OP_DROPOUT, b->previous);
     dn__dropout_params *dropout = &node.op.dropout;
-    dropout->probability = b->trains ? dn__cfg_float_in(b, "probability", 0, 1) : 0;
+    dropout->probability = dn__trains(b) ? dn__cfg_float_in(b, "probability", 0, 1) : 0;
     dropout->block_fraction = dn__cfg_float(b, "dropblock_size_rel");
     if (dropout->block_fraction <= 0 || dn__cfg_has(b, "dropblock_size_abs"))
         dropout->block_size = dn__cfg_int(b, "dropblock_size_abs");
@@ -12473,24 +12484,22 @@ static dn__value dn__build_softmax(dn__builder *b)
         softmax->axis = dn__cfg_int(b, "spatial") ? DN__SOFTMAX_CHANNELS : DN__SOFTMAX_FLAT;
     if (softmax->axis == DN__SOFTMAX_FLAT && dn__size(&in) % softmax->groups)
         return dn__reject(b, "groups", "%d does not divide the %d input values", softmax->groups, dn__size(&in));
-    dn__node loss = dn__node_of(DN__OP_LOSS, dn__emit_same_shape(b, node));
-    dn__loss_config entropy = dn__default_loss_config(DN__COST_CROSS_ENTROPY);
-    loss.src[1] = node.src[1];
-    if (!dn__cfg_int(b, "noloss"))
-        dn__add_loss(b, loss, &entropy);
-    return loss.src[0];
+    const dn__value out = dn__emit_same_shape(b, node);
+    if (dn__has_loss(b) && !dn__cfg_int(b, "noloss"))
+        dn__emit_default_loss(b, DN__COST_CROSS_ENTROPY, out, node.src[1]);
+    return out;
 }
 
 /* A logistic, and in training its binary cross-entropy loss. */
 static dn__value dn__build_logistic(dn__builder *b)
 {
     dn__node node = dn__node_of(DN__OP_ACTIVATE, b->previous);
-    dn__loss_config entropy = dn__default_loss_config(DN__COST_BINARY_CROSS_ENTROPY);
     node.op.activation = DN__LOGISTIC;
     node.straight_through = !b->loss_after_layers;
-    node = dn__node_of(DN__OP_LOSS, dn__emit_same_shape(b, node));
-    dn__add_loss(b, node, &entropy);
-    return node.src[0];
+    const dn__value out = dn__emit_same_shape(b, node);
+    if (dn__has_loss(b))
+        dn__emit_default_loss(b, DN__COST_BINARY_CROSS_ENTROPY, out, DN__NO_VALUE);
+    return out;
 }
 
 static const dn__key dn__iseg_keys[] = {
@@ -12502,14 +12511,17 @@ static const dn__key dn__iseg_keys[] = {
 /* Instance segmentation: a logistic on the class masks, and the instance embeddings as they are. */
 static dn__value dn__build_iseg(dn__builder *b)
 {
-    dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
-    dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
-    int classes = loss.op.loss.mask_channels = dn__cfg_int(b, "classes"), channels = dn__shape(b, b->previous).c;
+    int classes = dn__cfg_int(b, "classes"), channels = dn__shape(b, b->previous).c;
     if (channels != classes + dn__cfg_int(b, "ids"))
         return dn__reject(b, "classes", "its input has %d channels, but needs %d, which is classes + ids", channels,
                           classes + dn__cfg_int(b, "ids"));
-    loss.op.loss.kind = DN__LOSS_INSTANCES;
-    dn__add_loss(b, loss, &config);
+    if (dn__has_loss(b)) {
+        const dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
+        dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
+        loss.op.loss.kind = DN__LOSS_INSTANCES;
+        loss.op.loss.mask_channels = classes;
+        dn__emit_loss(b, loss, &config);
+    }
     dn__value masks = dn__activated(b, dn__slice(b, b->previous, 0, classes), DN__LOGISTIC);
     return dn__concat(b, masks, dn__slice(b, b->previous, classes, channels - classes));
 }
@@ -12528,6 +12540,8 @@ static dn__value dn__build_cost(dn__builder *b)
 {
     static const dn__cost costs[] = {DN__COST_SSE, DN__COST_MASKED_SSE,   DN__COST_SMOOTH_L1,
                                      DN__COST_L1,  DN__COST_SEGMENTATION, DN__COST_WGAN}; /* as `type` lists them */
+    if (!dn__has_loss(b))
+        return b->previous;
     dn__loss_config config = dn__default_loss_config(costs[dn__cfg_choice(b, "type")]);
     config.scale = dn__cfg_float(b, "scale");
     config.no_object_scale = dn__cfg_float(b, "noobj");
@@ -12536,7 +12550,7 @@ static dn__value dn__build_cost(dn__builder *b)
     for (int i = 0; i < b->graph->node_count && config.cost == DN__COST_MASKED_SSE; i++)
         if (b->graph->nodes[i].dst == b->previous && b->graph->nodes[i].op.kind == DN__OP_SOFTMAX)
             loss.src[1] = b->graph->nodes[i].src[1]; /* its tree masks the runs of siblings that have no true class */
-    dn__add_loss(b, loss, &config);
+    dn__emit_loss(b, loss, &config);
     return b->previous;
 }
 
@@ -12744,11 +12758,16 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, c
     if (b->status)
         return DN__NO_VALUE;
     graph->layers[b->layer - 1].is_output = 1;
-    dn__node node = dn__node_of(DN__OP_HEAD, value), loss = dn__node_of(DN__OP_LOSS, value);
-    node.src[1] = loss.src[1] = source.tree;
-    node.op.head = loss.op.loss.head = grid->head;
-    loss.op.loss.kind = DN__LOSS_HEAD;
-    dn__add_loss(b, loss, config);
+    if (dn__has_loss(b)) {
+        dn__node loss = dn__node_of(DN__OP_LOSS, value);
+        loss.src[1] = source.tree;
+        loss.op.loss.kind = DN__LOSS_HEAD;
+        loss.op.loss.head = grid->head;
+        dn__emit_loss(b, loss, config);
+    }
+    dn__node node = dn__node_of(DN__OP_HEAD, value);
+    node.src[1] = source.tree;
+    node.op.head = grid->head;
     return dn__emit_same_shape(b, node);
 }
 
@@ -12806,7 +12825,7 @@ static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_conf
     static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_IOU};
     dn__tensor input = dn__shape(b, DN__INPUT);
     dn__read_anchors(b, grid, config, input.w, input.h);
-    if (b->trains)
+    if (dn__trains(b))
         dn__read_yolo_loss_config(b, grid->head.classes, config);
     grid->head.anchor.scale_xy = dn__cfg_float(b, "scale_x_y");
     b->graph->recipe.defaults.nms = kinds[dn__cfg_choice(b, "nms_kind")];
@@ -12833,7 +12852,7 @@ static dn__value dn__build_gaussian_yolo(dn__builder *b)
     return dn__add_yolo_head(b, &grid, &config);
 }
 
-/* The factors on the loss, and the NMS, that [region] and [detection] share. */
+/* Reads the keys of the loss that [region] and [detection] share. */
 static void dn__read_scales(dn__builder *b, dn__loss_config *config)
 {
     config->box_scale = dn__cfg_float(b, "coord_scale");
@@ -12841,7 +12860,6 @@ static void dn__read_scales(dn__builder *b, dn__loss_config *config)
     config->no_object_scale = dn__cfg_float(b, "noobject_scale");
     config->class_scale = dn__cfg_float(b, "class_scale");
     config->rescore = dn__cfg_int(b, "rescore");
-    b->graph->recipe.defaults.nms = DN_NMS_IOU;
 }
 
 static dn__value dn__build_region(dn__builder *b)
@@ -12853,11 +12871,14 @@ static dn__value dn__build_region(dn__builder *b)
         return dn__reject(b, "coords", "a box needs at least 4");
     dn__read_anchors(b, &grid, &config, in.w, in.h);
     grid.head.anchor.softmax = dn__cfg_int(b, "softmax");
-    config.ignore_thresh = dn__cfg_float(b, "thresh");
-    config.focal = dn__cfg_int(b, "focal_loss");
-    config.bias_match = dn__cfg_int(b, "bias_match");
-    config.classfix = dn__cfg_int(b, "classfix");
-    dn__read_scales(b, &config);
+    b->graph->recipe.defaults.nms = DN_NMS_IOU;
+    if (dn__trains(b)) {
+        config.ignore_thresh = dn__cfg_float(b, "thresh");
+        config.focal = dn__cfg_int(b, "focal_loss");
+        config.bias_match = dn__cfg_int(b, "bias_match");
+        config.classfix = dn__cfg_int(b, "classfix");
+        dn__read_scales(b, &config);
+    }
     return dn__add_head(b, b->previous, &grid, &config);
 }
 
@@ -12898,11 +12919,14 @@ static dn__value dn__build_detection(dn__builder *b)
     grid.head.anchor.softmax = dn__cfg_int(b, "softmax");
     for (int box = 0; box < boxes; box++)
         grid.anchors[box][0] = grid.anchors[box][1] = .25f;
-    config.anchors[0][0] = (float)input.w / 4;
-    config.anchors[0][1] = (float)input.h / 4;
-    config.forced = dn__cfg_int(b, "forced");
-    config.random = dn__cfg_int(b, "random");
-    dn__read_scales(b, &config);
+    b->graph->recipe.defaults.nms = DN_NMS_IOU;
+    if (dn__trains(b)) {
+        config.anchors[0][0] = (float)input.w / 4;
+        config.anchors[0][1] = (float)input.h / 4;
+        config.forced = dn__cfg_int(b, "forced");
+        config.random = dn__cfg_int(b, "random");
+        dn__read_scales(b, &config);
+    }
 
     dn__node node = dn__node_of(DN__OP_PERMUTE, b->previous);
     node.op.permute.kind = DN__PERMUTE_YOLOV1_TO_GRID;
@@ -13058,34 +13082,46 @@ static const dn__key dn__contrastive_keys[] = {
 };
 /* clang-format on */
 
+/* The grid of the head that `yolo_layer` names, for whose boxes the input must have embeddings; or NULL. */
+static const dn__grid *dn__embedded_grid(dn__builder *b)
+{
+    const dn__graph *graph = b->graph;
+    dn__value ignored;
+    if (!dn__cfg_has(b, "yolo_layer") || !dn__source_layers(b, "yolo_layer", &ignored, 1) || b->status)
+        return NULL;
+    const int layer = graph->layers[b->layer].sources[0];
+    for (int g = graph->grid_count - 1; g >= 0; g--)
+        if (graph->grid_sources[g].layer == layer) {
+            dn__check_embeddings(b, "yolo_layer", b->previous, dn__shape(b, graph->grid_sources[g].raw),
+                                 graph->grids[g].head.boxes_per_cell);
+            return &graph->grids[g];
+        }
+    dn__reject(b, "yolo_layer", "layer %d is not a head", layer);
+    return NULL;
+}
+
 /* A contrastive loss on the input's embeddings: one for each box of the yolo_layer, or else one for each cell. */
 static dn__value dn__build_contrastive(dn__builder *b)
 {
-    const dn__graph *graph = b->graph;
+    const dn__grid *grid = dn__embedded_grid(b);
+    if (!dn__has_loss(b))
+        return b->previous;
     dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
-    dn__value ignored;
-    int g = graph->grid_count - 1, *per_cell = &loss.op.loss.embeddings_per_cell;
-    *per_cell = 1;
-    if (dn__cfg_has(b, "yolo_layer") && dn__source_layers(b, "yolo_layer", &ignored, 1) && !b->status) {
-        while (g >= 0 && graph->grid_sources[g].layer != graph->layers[b->layer].sources[0])
-            g--;
-        if (g < 0)
-            return dn__reject(b, "yolo_layer", "layer %d is not a head", graph->layers[b->layer].sources[0]);
-        *per_cell = config.anchor_count = graph->grids[g].head.boxes_per_cell;
-        dn__check_embeddings(b, "yolo_layer", b->previous, dn__shape(b, graph->grid_sources[g].raw), *per_cell);
-    }
+    config.anchor_count = grid ? grid->head.boxes_per_cell : 0;
     for (int box = 0; box < config.anchor_count; box++) {
-        config.anchors[config.mask[box] = box][0] = graph->grids[g].anchors[box][0] * (float)dn__shape(b, DN__INPUT).w;
-        config.anchors[box][1] = graph->grids[g].anchors[box][1] * (float)dn__shape(b, DN__INPUT).h;
+        config.mask[box] = box;
+        config.anchors[box][0] = grid->anchors[box][0] * (float)dn__shape(b, DN__INPUT).w;
+        config.anchors[box][1] = grid->anchors[box][1] * (float)dn__shape(b, DN__INPUT).h;
     }
     loss.op.loss.kind = DN__LOSS_CONTRASTIVE;
-    loss.op.loss.embedding_size = dn__shape(b, b->previous).c / *per_cell;
+    loss.op.loss.embeddings_per_cell = dn__max(config.anchor_count, 1);
+    loss.op.loss.embedding_size = dn__shape(b, b->previous).c / loss.op.loss.embeddings_per_cell;
     config.temperature = dn__maxf(dn__cfg_float(b, "temperature"), .05f);
     config.scale = dn__cfg_float(b, "cls_normalizer");
     config.max_delta = dn__cfg_has(b, "max_delta") ? dn__cfg_float(b, "max_delta") : FLT_MAX;
     config.negatives_weight = dn__cfg_float(b, "contrastive_neg_max");
-    dn__add_loss(b, loss, &config);
+    dn__emit_loss(b, loss, &config);
     return b->previous;
 }
 
@@ -13305,16 +13341,15 @@ static dn_status dn__check_cfg(dn__cfg *cfg, dn__arena *arena, dn__warnings *war
 /* Builds the builder's current layer, and fills in its dn_layer. */
 static void dn__build_layer(dn__builder *b)
 {
-    const dn__loss_config squared_error = dn__default_loss_config(DN__COST_SSE);
     const dn__layer_type *type = dn__layer_type_of(dn__section_of(b));
     dn_layer *layer = &b->graph->layers[b->layer];
     layer->type = type->name;
     dn__store_shape(&layer->input, dn__shape(b, b->previous));
     b->previous = type->build(b);
-    if (b->trains && dn__cfg_int(b, "onlyforward"))
+    if (dn__trains(b) && dn__cfg_int(b, "onlyforward"))
         b->previous = dn__stop_gradient(b, b->previous);
-    if (b->layer + 1 == b->loss_after_layers)
-        dn__emit_loss(b, dn__node_of(DN__OP_LOSS, b->previous), &squared_error);
+    if (dn__trains(b) && b->layer + 1 == b->loss_after_layers)
+        dn__emit_default_loss(b, DN__COST_SSE, b->previous, DN__NO_VALUE);
     b->graph->outputs[b->layer] = b->previous;
     dn__store_shape(&layer->output, dn__shape(b, b->previous));
 }
