@@ -8234,7 +8234,7 @@ DN__BEGIN_LOAD_TIME_CODE
 #define DN__MAX_OPS (1 << 18)    /* in training, of all the steps of a sequence, forward and back */
 #define DN__MAX_VALUES (1 << 30) /* in one image's tensor, and in one array of parameters */
 
-typedef int dn__value; /* an index into the graph's variables */
+typedef int dn__value; /* an index into the graph's `values` */
 enum { DN__NO_VALUE, DN__INPUT };
 
 /* All that the graph knows of one value. */
@@ -8959,8 +8959,9 @@ static dn__port *dn__add_port(dn__builder *b, dn__port **ports, int *count, cons
 
 static void dn__store_shape(dn_shape *shape, dn__tensor tensor)
 {
-    const dn_shape told = {tensor.w, tensor.h, tensor.c};
-    *shape = told;
+    shape->width = tensor.w;
+    shape->height = tensor.h;
+    shape->channels = tensor.c;
 }
 
 /* Has the front end build the graph. A width or height of 0 is the model's own. */
@@ -9030,7 +9031,7 @@ static void dn__prune(dn__graph *graph)
     }
 }
 
-/* The value that stands for another once dropout is removed. */
+/* The value that stands for another once the dropout or the cast that made it is removed. */
 static dn__value dn__resolve_alias(const dn__graph *graph, dn__value value)
 {
     return graph->values[value].alias ? graph->values[value].alias : value;
@@ -9355,8 +9356,8 @@ static dn__value dn__group_of(const dn__graph *graph, dn__value value)
     return value;
 }
 
-/* Notes that a value should be stored with a rounding, which for DN__F32 it must. */
-static void dn__wish_type(dn__graph *graph, dn__value value, dn__rounding rounding)
+/* Asks for a value's group to be stored with a rounding. A request for DN__F32, or two that differ, keep it floats. */
+static void dn__request_type(dn__graph *graph, dn__value value, dn__rounding rounding)
 {
     dn__value_info *group = &graph->values[dn__group_of(graph, value)];
     group->mixed |=
@@ -9380,19 +9381,19 @@ static void dn__group_values(dn__graph *graph)
     }
     for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
         if (infos[v].kept || infos[v].planar || infos[v].flat)
-            dn__wish_type(graph, v, floats);
+            dn__request_type(graph, v, floats);
         else if (infos[v].tensor.type != DN__F32)
-            dn__wish_type(graph, v, dn__rounding_of(&infos[v].tensor));
+            dn__request_type(graph, v, dn__rounding_of(&infos[v].tensor));
     }
     for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         const dn__op op = dn__shaped_op(graph, node);
         if (dn__is_lowered(node)) {
-            dn__wish_type(graph, node->src[0], op.conv.input);
+            dn__request_type(graph, node->src[0], op.conv.input);
             if (!infos[node->src[1]].is_rounded)
-                dn__wish_type(graph, node->src[1], floats);
+                dn__request_type(graph, node->src[1], floats);
         } else if (!node->removed && !dn__only_moves_values(&op)) {
             for (int j = 0; j <= DN__MAX_SRC; j++)
-                dn__wish_type(graph, j < DN__MAX_SRC ? node->src[j] : node->dst, floats);
+                dn__request_type(graph, j < DN__MAX_SRC ? node->src[j] : node->dst, floats);
         }
     }
 }
@@ -9521,7 +9522,7 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
 #define DN__TENSOR_ALIGNMENT 256
 #define DN__MAX_GREEDY_OPS 2000 /* above all published networks in training, unless they unroll a sequence */
 
-/* The variable whose memory a value lies in, and the channel at which it starts there. */
+/* The value in whose memory another lies, and the channel at which it starts there. */
 static dn__value_info *dn__view_root(const dn__graph *graph, dn__value value, int *channel)
 {
     dn__value_info *info = &graph->values[value];
@@ -9683,9 +9684,13 @@ static void dn__reuse_or_extend(dn__value_info *infos, dn__value_info *info, uin
     dn__value *link = &infos[DN__NO_VALUE].next_assigned;
     while (*link && (infos[*link].bytes != info->bytes || infos[*link].last_use >= info->first_use))
         link = &infos[*link].next_assigned;
-    info->offset = *link ? infos[*link].offset : (size_t)*total;
-    *total += *link ? 0 : info->bytes;
-    *link = *link ? infos[*link].next_assigned : DN__NO_VALUE;
+    if (*link) {
+        info->offset = infos[*link].offset;
+        *link = infos[*link].next_assigned;
+    } else {
+        info->offset = (size_t)*total;
+        *total += info->bytes;
+    }
 }
 
 /* A linear scan over the ops with a free list, for graphs such as long unrolled sequences, on which
@@ -10227,10 +10232,13 @@ static void dn__advise_on_memory(const dn_net *net, char *advice, size_t size)
         int middle = (low + high) / 2;
         options.width = 32 * middle;
         options.height = 32 * dn__max((int)((int64_t)middle * input.height / input.width), 1);
-        *(dn__would_fit(net, &options) ? &low : &high) = middle;
-        if (low == middle)
+        if (dn__would_fit(net, &options)) {
+            low = middle;
             snprintf(advice, size, "width=%d and height=%d would fit%s", options.width, options.height,
                      net->info.batch > 1 ? ", at a batch of 1" : "");
+        } else {
+            high = middle;
+        }
     }
 }
 
@@ -10281,21 +10289,22 @@ static void dn__load_task(void *context, int loader, int thread)
     dn__plan *plan = &job->net->plan;
     const dn__graph *graph = &job->net->graph;
     dn_error *error = &job->errors[loader];
+    float *buffer = job->buffers + loader * job->buffer_floats;
     double bytes_before = 0, bytes_each = (double)job->net->info.weight_bytes / job->loaders;
     (void)thread;
     for (int i = 0; i < plan->op_count; bytes_before += (double)plan->ops[i++].weight_bytes) {
         const dn__op *op = &plan->ops[i];
-        if (op->kind == DN__OP_CONV)
-            for (int first = 0; first < op->conv.filters; first += dn__filters_per_read(graph, &graph->nodes[i])) {
-                dn__filters filters;
-                if ((int)((bytes_before + (double)op->weight_bytes * first / op->conv.filters) / bytes_each) ==
-                        loader &&
-                    (dn__read_filters(job->weights, graph, &graph->nodes[i], first,
-                                      job->buffers + loader * job->buffer_floats, &filters, error) ||
-                     job->net->backend->pack_filters(plan, op, first, filters.count, filters.weights, filters.biases,
-                                                     error)))
-                    return;
-            }
+        if (op->kind != DN__OP_CONV)
+            continue;
+        for (int first = 0; first < op->conv.filters; first += dn__filters_per_read(graph, &graph->nodes[i])) {
+            const double start = bytes_before + (double)op->weight_bytes * first / op->conv.filters;
+            dn__filters filters;
+            if ((int)(start / bytes_each) != loader)
+                continue;
+            if (dn__read_filters(job->weights, graph, &graph->nodes[i], first, buffer, &filters, error) ||
+                job->net->backend->pack_filters(plan, op, first, filters.count, filters.weights, filters.biases, error))
+                return;
+        }
     }
 }
 
@@ -11589,13 +11598,13 @@ static dn__value dn__convolve(dn__builder *b, dn__node node, dn__value in)
     return scales ? dn__batch_norm(b, out, scales, biases) : out;
 }
 
-/* Emits a 2x2 average pool without padding. */
-static dn__value dn__mean_pool_2x2(dn__builder *b, dn__value in, int stride_y, int stride_x)
+/* The means of windows that have no padding, times a factor. */
+static dn__value dn__mean_pool(dn__builder *b, dn__value in, dn__window y, dn__window x, float factor)
 {
-    const dn__window y = {2, stride_y, 1, 0}, x = {2, stride_x, 1, 0};
     dn__tensor shape = dn__shape(b, in);
     dn__node node = dn__window_node(DN__OP_POOL, in, y, x);
     node.op.pool.mode = DN__POOL_MEAN;
+    node.op.pool.scale = factor;
     return dn__emit(b, node,
                     dn__new_value(b, shape.c, dn__output_length(shape.h, 0, &y), dn__output_length(shape.w, 0, &x)));
 }
@@ -11615,8 +11624,10 @@ static dn__value dn__antialiased(dn__builder *b, dn__value in, const dn__op *str
     int kind = dn__int_if_declared(b, "antialiasing");
     if (!kind)
         return in;
-    in = kind == 2 ? in : dn__mean_pool_2x2(b, dn__padded(b, in, 1), 1, 1);
-    return dn__mean_pool_2x2(b, in, strided->y.stride, strided->x.stride);
+    const dn__window pair = {2, 1, 1, 0}, down = {2, strided->y.stride, 1, 0}, across = {2, strided->x.stride, 1, 0};
+    if (kind != 2)
+        in = dn__mean_pool(b, dn__padded(b, in, 1), pair, pair, 1);
+    return dn__mean_pool(b, in, down, across, 1);
 }
 
 /* CoordConv, as AlexeyAB has it: the first three channels are replaced by coordinates. */
@@ -12057,12 +12068,8 @@ static dn__value dn__build_local_avgpool(dn__builder *b) { return dn__build_pool
 /* Global average pooling. */
 static dn__value dn__build_avgpool(dn__builder *b)
 {
-    dn__tensor in = dn__shape(b, b->previous);
-    dn__node node = dn__node_of(DN__OP_POOL, b->previous);
-    node.op.pool.mode = DN__POOL_MEAN;
-    node.op.x.size = in.w;
-    node.op.y.size = in.h;
-    return dn__emit(b, node, dn__new_value(b, in.c, 1, 1));
+    const dn__window down = {dn__shape(b, b->previous).h, 1, 1, 0}, across = {dn__shape(b, b->previous).w, 1, 1, 0};
+    return dn__mean_pool(b, b->previous, down, across, 1);
 }
 
 static const dn__key dn__upsample_keys[] = {
@@ -12084,10 +12091,8 @@ static dn__value dn__build_upsample(dn__builder *b)
         return dn__emit(b, node, dn__new_value(b, in.c, (int64_t)in.h * side, (int64_t)in.w * side));
     }
     const dn__window block = {side, side, 1, 0};
-    dn__node node = dn__window_node(DN__OP_POOL, b->previous, block, block);
-    node.op.pool.mode = DN__POOL_MEAN;
-    node.op.pool.scale = dn__cfg_float(b, "scale") * ((float)side * (float)side); /* which makes the mean a sum */
-    return dn__emit(b, node, dn__new_value(b, in.c, in.h / side, in.w / side));
+    const float cells = (float)side * (float)side; /* which make the mean a sum */
+    return dn__mean_pool(b, b->previous, block, block, dn__cfg_float(b, "scale") * cells);
 }
 
 /* clang-format off */
@@ -12185,62 +12190,57 @@ static int dn__next_is_flat(const dn__builder *b)
            dn__word_index(dn__section_of(b)[1].name, "connected|conn|softmax|soft|dropout|cost") >= 0;
 }
 
-/* A route with `ranges`. */
-static dn__value dn__route_ranges(dn__builder *b, const dn__value *parts, int count)
+/* Reads which channels a route takes from each of its `count` parts, as pairs of the first and their number: its
+ * `ranges`, or else one of `groups` equal runs. */
+static void dn__read_route_ranges(dn__builder *b, const dn__value *parts, int count, double *ranges)
 {
-    double ranges[2 * DN__MAX_SOURCES], channels = 0;
-    const dn__tensor first = dn__shape(b, parts[0]);
-    if (dn__cfg_list(b, "ranges", ranges, DN__COUNT(ranges)) != 2 * count || dn__cfg_has(b, "groups"))
-        return dn__reject(b, "ranges", "it needs two numbers for each of the %d layers, and no groups", count);
-    for (int i = 0; i < count; i++) {
-        const dn__tensor part = dn__shape(b, parts[i]);
-        const double *range = ranges + 2 * (size_t)i;
+    const int groups = dn__cfg_int(b, "groups"), group = dn__cfg_int(b, "group_id"), listed = dn__cfg_has(b, "ranges");
+    if (listed && (dn__cfg_list(b, "ranges", ranges, 2 * DN__MAX_SOURCES) != 2 * count || dn__cfg_has(b, "groups")))
+        dn__reject(b, "ranges", "it needs two numbers for each of the %d layers, and no groups", count);
+    if (!listed && group >= groups)
+        dn__reject(b, "group_id", "%d is out of range: with groups=%d, use 0 to %d", group, groups, groups - 1);
+    for (int i = 0; i < count && !b->status; i++) {
+        const int channels = dn__shape(b, parts[i]).c, run = channels / groups;
+        double *range = ranges + 2 * (size_t)i;
+        if (!listed) {
+            range[0] = group * run;
+            range[1] = run;
+        }
+        if (channels % groups)
+            dn__reject(b, "groups", "%d does not divide the %d channels of layer %d", groups, channels,
+                       b->graph->layers[b->layer].sources[i]);
         if (!dn__is_whole(range[0]) || !dn__is_whole(range[1]) || range[0] < 0 || range[1] < 1 ||
-            range[0] + range[1] > part.c)
-            return dn__reject(b, "ranges", "pair %d does not lie within the %d channels of its layer", i + 1, part.c);
-        if (part.h != first.h || part.w != first.w)
-            return dn__reject_size(b, "layers", "one is %d x %d, but another %d x %d", first.w, first.h, part.w,
-                                   part.h);
-        channels += range[1];
+            range[0] + range[1] > channels)
+            dn__reject(b, "ranges", "pair %d does not lie within the %d channels of its layer", i + 1, channels);
     }
-    dn__value out = dn__new_value(b, (int64_t)channels, first.h, first.w);
-    for (int i = 0, to = 0; i < count && !b->status; to += (int)ranges[2 * i++ + 1])
-        dn__copy(b, parts[i], (int)ranges[2 * (size_t)i], out, to, (int)ranges[2 * i + 1]);
-    return out;
 }
 
-/* Concatenates the channels of earlier layers, or with `groups`, one equal range of each one's channels. */
+/* Concatenates the channels of earlier layers, or a range of each one's channels. */
 static dn__value dn__build_route(dn__builder *b)
 {
     dn__value parts[DN__MAX_SOURCES];
+    double ranges[2 * DN__MAX_SOURCES];
     int count = dn__source_layers(b, "layers", parts, DN__MAX_SOURCES), flat = 0;
-    int groups = dn__cfg_int(b, "groups"), group = dn__cfg_int(b, "group_id");
     dn__tensor first = dn__shape(b, parts[0]);
     int64_t channels = 0, values = 0;
-    if (dn__cfg_has(b, "ranges") && !b->status)
-        return dn__route_ranges(b, parts, count);
-    if (group >= groups)
-        return dn__reject(b, "group_id", "%d is out of range: with groups=%d, use 0 to %d", group, groups, groups - 1);
+    dn__read_route_ranges(b, parts, count, ranges);
     for (int i = 0; i < count && !b->status; i++) {
         dn__tensor part = dn__shape(b, parts[i]);
         const int *sources = b->graph->layers[b->layer].sources;
-        if (part.c % groups)
-            return dn__reject(b, "groups", "%d does not divide the %d channels of layer %d", groups, part.c,
-                              sources[i]);
         flat |= part.h != first.h || part.w != first.w;
-        if (flat && !dn__next_is_flat(b))
+        if (flat && (!dn__next_is_flat(b) || dn__cfg_has(b, "ranges")))
             return dn__reject_size(b, "layers", "layer %d is %d x %d, but layer %d is %d x %d", sources[0], first.w,
                                    first.h, sources[i], part.w, part.h);
-        channels += part.c / groups;
-        values += dn__size(&part) / groups;
+        channels += (int)ranges[2 * i + 1];
+        values += (int64_t)ranges[2 * i + 1] * part.h * part.w;
     }
-    if (b->status || (count == 1 && groups == 1))
+    if (b->status || (count == 1 && channels == first.c))
         return parts[0];
     dn__value out = flat ? dn__new_value(b, values, 1, 1) : dn__new_value(b, channels, first.h, first.w);
     for (int i = 0, to = 0; i < count && !b->status; i++) {
         dn__tensor part = dn__shape(b, parts[i]);
-        int length = (flat ? dn__size(&part) : part.c) / groups;
-        dn__copy(b, parts[i], group * (part.c / groups), out, to, length);
+        int length = (int)ranges[2 * i + 1] * (flat ? part.h * part.w : 1);
+        dn__copy(b, parts[i], (int)ranges[2 * (size_t)i], out, to, length);
         to += length;
     }
     return out;
@@ -13782,10 +13782,12 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
 
     const dn__graph hinted_graph = net->graph;
     const dn__dialect hinted = cfg->dialect;
-    for (int attempt = 0; attempt < 4; attempt++) { /* the other fork; whole; both; and without `group` */
-        cfg->dialect.pjreddie = attempt % 2 ? hinted.pjreddie : !hinted.pjreddie;
-        cfg->dialect.holds_all_rows = attempt == 1 || attempt == 2;
-        cfg->dialect.skips_group = attempt == 3;
+    enum { other_fork = 1, all_rows = 2, no_group = 4 };
+    static const unsigned char attempts[] = {other_fork, all_rows, other_fork | all_rows, no_group};
+    for (int i = 0; i < DN__COUNT(attempts); i++) {
+        cfg->dialect.pjreddie = attempts[i] & other_fork ? !hinted.pjreddie : hinted.pjreddie;
+        cfg->dialect.holds_all_rows = (attempts[i] & all_rows) != 0;
+        cfg->dialect.skips_group = (attempts[i] & no_group) != 0;
         dn_status status = dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, NULL);
         if (status == DN_ERROR_MEMORY)
             return dn__out_of_memory(error, sizeof net->graph);
@@ -13913,7 +13915,7 @@ static dn_status dn__weights_new(dn_weights *out, const dn__graph *graph, const 
     }
     out->items = items;
     out->loaded = out->layers = graph->layer_count;
-    out->version[1] = 2;
+    out->version[1] = 2; /* AlexeyAB's 0.2.5 */
     out->version[2] = 5;
     return DN_OK;
 }
@@ -15651,7 +15653,7 @@ static float dn__glyph_distance(const char *glyph, float x, float y)
             continue;
         float across = x - (float)(glyph[0] - '0'), down = y - (float)(glyph[1] - '0');
         float dx = (float)(glyph[2] - glyph[0]), dy = (float)(glyph[3] - glyph[1]);
-        float along = dn__minf(dn__maxf((across * dx + down * dy) / dn__maxf(dx * dx + dy * dy, 1), 0), 1);
+        float along = dn__saturate((across * dx + down * dy) / dn__maxf(dx * dx + dy * dy, 1));
         least =
             dn__minf(least, (across - along * dx) * (across - along * dx) + (down - along * dy) * (down - along * dy));
     }
@@ -15711,7 +15713,7 @@ static void dn__class_colour(int class_id, unsigned char rgb[3])
 {
     for (int c = 0; c < 3; c++) {
         float turn = fmodf((float)(class_id & 1023) * .618034f + .12f + (float)(3 - c) / 3, 1);
-        rgb[c] = (unsigned char)(90 + 165 * dn__minf(dn__maxf(fabsf(6 * turn - 3) - 1, 0), 1));
+        rgb[c] = (unsigned char)(90 + 165 * dn__saturate(fabsf(6 * turn - 3) - 1));
     }
 }
 
@@ -15758,7 +15760,7 @@ static void dn__label_text(char *text, size_t size, const char *name, const dn_d
     if (id)
         length += (size_t)snprintf(text + length, size - length, " #%d", id);
     if (!(detection->score < 0))
-        snprintf(text + length, size - length, " %d%%", (int)lrintf(dn__minf(dn__maxf(detection->score, 0), 1) * 100));
+        snprintf(text + length, size - length, " %d%%", (int)lrintf(dn__saturate(detection->score) * 100));
 }
 
 /* Finds where a caption of this size hides least of the earlier ones: above the box, then inside it from the top down,
@@ -15800,6 +15802,15 @@ static void dn__tint_run(void *context, int y, int left, int right)
         dn__paint(tint->image, x, y, tint->rgb, .5f);
 }
 
+/* Joins two keypoints by a line, if both are visible. */
+static void dn__draw_limb(dn_image *image, dn_keypoint a, dn_keypoint b, float radius, const unsigned char rgb[3])
+{
+    const float width = (float)image->width, height = (float)image->height;
+    const float ends[4] = {a.x * width, a.y * height, b.x * width, b.y * height};
+    if (a.score >= .5f && b.score >= .5f)
+        dn__draw_segment(image, ends, radius, rgb);
+}
+
 /* Draws the visible ones of a detection's keypoints. Seventeen are taken for COCO's, and joined by its skeleton. */
 static void dn__draw_keypoints(dn_image *image, const dn_keypoint *points, int count, float line,
                                const unsigned char rgb[3])
@@ -15807,14 +15818,13 @@ static void dn__draw_keypoints(dn_image *image, const dn_keypoint *points, int c
     static const unsigned char limbs[][2] = {{0, 1},   {0, 2},   {1, 2},   {1, 3},   {2, 4},  {3, 5},  {4, 6},
                                              {5, 6},   {5, 7},   {7, 9},   {6, 8},   {8, 10}, {5, 11}, {6, 12},
                                              {11, 12}, {11, 13}, {13, 15}, {12, 14}, {14, 16}};
-    const float width = (float)image->width, height = (float)image->height;
-    for (int i = count == 17 ? -DN__COUNT(limbs) : 0; i < count; i++) { /* the limbs, and then the points */
-        dn_keypoint a = points[i < 0 ? limbs[-i - 1][0] : i], b = points[i < 0 ? limbs[-i - 1][1] : i];
-        const float ends[4] = {a.x * width, a.y * height, b.x * width, b.y * height};
+    if (count == 17)
+        for (int i = DN__COUNT(limbs) - 1; i >= 0; i--)
+            dn__draw_limb(image, points[limbs[i][0]], points[limbs[i][1]], line / 2, rgb);
+    for (int i = 0; i < count; i++) {
         unsigned char own[3];
         dn__class_colour(i + 1, own);
-        if (a.score >= .5f && b.score >= .5f)
-            dn__draw_segment(image, ends, i < 0 ? line / 2 : 1.5f * line, i < 0 ? rgb : own);
+        dn__draw_limb(image, points[i], points[i], 1.5f * line, own); /* a dot */
     }
 }
 
@@ -15954,7 +15964,8 @@ typedef struct dn__nms_state {
 static int dn__size_level(double size)
 {
     int level;
-    return frexp(size, &level), level;
+    (void)frexp(size, &level);
+    return level;
 }
 
 /* The hash of a grid cell along one axis. `coordinate` is in cells, whose side is 2^level. */
@@ -16425,7 +16436,9 @@ static int dn__tile_at(const dn_image *image, const dn_detect_options *options, 
     }
     const dn__rectangle tile = {starts[0], starts[1], starts[0] + sides[0], starts[1] + sides[1]};
     *at = tile;
-    return index < 0 || (!index && options->tile < dn__max(image->width, image->height));
+    if (index < 0)
+        return 1;
+    return !index && options->tile < dn__max(image->width, image->height); /* a lone tile would be the whole again */
 }
 
 /* Moves one tile's detections into the image's frame, and negates the scores of those that touch an inner edge of the
@@ -16575,18 +16588,17 @@ DARKNET_API dn_status dn_detect(dn_net *net, const dn_image *image, const dn_det
 DARKNET_API dn_status dn_decode(dn_net *net, int index, const dn_detect_options *options, dn_detections *found,
                                 dn_error *error)
 {
-    dn_detect_options resolved;
+    dn_detect_options untiled, resolved;
     if (found)
         memset(found, 0, sizeof *found);
     if (!net || !found || index < 0 || index >= net->last_batch)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_decode needs an input of the network's last run, and a place for the detections");
-    memset(&resolved, 0, sizeof resolved);
-    if (options)
-        resolved = *options;
-    resolved.tile = 0;
-    const dn_detect_options untiled = resolved;
-    DN__TRY(dn__resolve_detect_options(net, &untiled, &resolved, error));
+    if (options) {
+        untiled = *options;
+        untiled.tile = 0;
+    }
+    DN__TRY(dn__resolve_detect_options(net, options ? &untiled : NULL, &resolved, error));
     return dn__decode(net, index, 1, NULL, &resolved, found, error);
 }
 
@@ -16906,16 +16918,19 @@ static int dn__claim_detection(dn_pipeline *p, dn__claim *claim)
     return count;
 }
 
-/* Claims the latest stage that is ready. Returns 0 if none is. */
+/* Claims a stage that is ready: first those that only few workers can be in, and last the loading of more frames.
+ * Returns 0 if none is. */
 static int dn__claim_work(dn_pipeline *p, dn__claim *claim)
 {
-    static const dn__stage latest_first[] = {DN__ORDERING, DN__DETECTING, DN__FINISHING, DN__LOADING};
+    static const dn__stage by_priority[] = {DN__ORDERING, DN__DETECTING, DN__FINISHING, DN__LOADING};
     for (int i = 0; i < DN__STAGES; i++) {
-        dn__stage stage = claim->stage = latest_first[i];
-        claim->count = stage == DN__DETECTING ? dn__claim_detection(p, claim)
-                       : stage == DN__LOADING
-                           ? dn__may_load(p)
-                           : dn__ready_frames(p, stage, stage == DN__FINISHING || !p->running[stage]);
+        dn__stage stage = claim->stage = by_priority[i];
+        if (stage == DN__ORDERING && p->running[stage])
+            continue;
+        if (stage == DN__DETECTING)
+            claim->count = dn__claim_detection(p, claim);
+        else
+            claim->count = stage == DN__LOADING ? dn__may_load(p) : dn__ready_frames(p, stage, 1);
         if (!claim->count)
             continue;
         claim->first = p->begun[stage];
@@ -16949,7 +16964,8 @@ static void dn__pipeline_lock(dn_pipeline *p)
 /* Releases the lock, and if the state `has_changed`, wakes those who wait for that. */
 static void dn__pipeline_unlock(dn_pipeline *p, int has_changed)
 {
-    dn__atomic_add(&p->changes, has_changed ? 1 - (p->changes & 1 << 30) : 0);
+    if (has_changed)
+        dn__atomic_add(&p->changes, 1 - (p->changes & 1 << 30)); /* it wraps round before an int would overflow */
     if (p->worker_count)
         dn__unlock(&p->condition);
     if (p->worker_count && has_changed)
@@ -17888,9 +17904,10 @@ static dn_status dn__read_data_entry(dn_data *data, const char *path, const dn__
             *numbers[index] = (int)number;
             return DN_OK;
         }
-        DN__TRY(dn__fail(index < 2 ? error : &warning, index < 2 ? DN_ERROR_FORMAT : DN_OK,
-                         "%s:%d: %s=%.60s is not a whole number above 0", path, entry->line, entry->name,
-                         entry->value));
+        dn__fail(&warning, DN_OK, "%s:%d: %s=%.60s is not a whole number above 0", path, entry->line, entry->name,
+                 entry->value);
+        if (numbers[index] == &data->classes || numbers[index] == &data->top)
+            return dn__fail(error, DN_ERROR_FORMAT, "%s", warning.message);
         dn__warn_once(warnings, entry->name, &warning);
     } else if (path_index < DN__COUNT(paths)) {
         *paths[path_index] = dn__resolve_path(entry->value, path, arena);
