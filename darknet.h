@@ -14387,6 +14387,8 @@ typedef struct dn__rectangle {
     int left, top, right, bottom;
 } dn__rectangle;
 
+DN__BEGIN_LOAD_TIME_CODE
+
 /* Refuses a dn_image without pixels, or with an impossible size, stride or format. */
 static dn_status dn__check_image_layout(const dn_image *image, dn_error *error)
 {
@@ -14481,6 +14483,8 @@ static dn_status dn__image_new(dn_image *image, int width, int height, int chann
     image->format = channels == 4 ? DN_RGBA : DN_RGB;
     return DN_OK;
 }
+
+DN__END_LOAD_TIME_CODE
 
 /* Converts row y of a YUV image to packed RGB. */
 static void dn__yuv_row_to_rgb(const dn_image *image, int y, unsigned char *out)
@@ -14653,6 +14657,8 @@ static void dn__copy_raster(dn_image *image, const dn__raster *raster, const int
         }
     }
 }
+
+DN__BEGIN_LOAD_TIME_CODE
 
 /* Makes an image of a raster, whose memory it takes over if that is ours and needs no change. */
 static dn_status dn__image_from_raster(dn_image *image, const char *name, dn__raster *raster,
@@ -15273,6 +15279,8 @@ DARKNET_API void dn_image_free(dn_image *image)
     dn__release(image->memory);
     memset(image, 0, sizeof *image);
 }
+
+DN__END_LOAD_TIME_CODE
 
 /* -- As planes of floats -- */
 
@@ -16125,6 +16133,8 @@ static int dn__oriented_nms(dn_detection *items, int count, double aspect, float
 /* == Detection ========================================================================================================
  * From images to boxes: preprocess, run, decode and NMS. Uses: Network, Images, NMS. */
 
+DN__BEGIN_LOAD_TIME_CODE
+
 /* Where an image lies on the input once it is stretched, letterboxed or centre-cropped. Darknet rounds all lengths
  * down. Other models round a letterbox's size, as OpenCV's users do, and a crop's margin, as torchvision does. */
 static dn__image_rect dn__image_rect_of(const dn_net *net, const dn_image *image, dn_fit fit)
@@ -16464,6 +16474,8 @@ static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn_
     return DN_OK;
 }
 
+DN__END_LOAD_TIME_CODE
+
 /* Two cut pieces are of one object if they overlap, and agree along one axis. If so, grows `kept` around both and
  * returns 1. */
 static int dn__join_pieces(dn_detection *kept, const dn_detection *piece)
@@ -16508,6 +16520,8 @@ static int dn__merge_cut_boxes(dn_detection *items, int count)
         items[i].score = fabsf(items[i].score);
     return kept;
 }
+
+DN__BEGIN_LOAD_TIME_CODE
 
 /* Sliced inference, as in SAHI: detects in the whole image and in each tile, merges the pieces, and suppresses. The
  * result stays at the end of the network's `tiled`. */
@@ -16649,6 +16663,8 @@ DARKNET_API void dn_detections_free(dn_detections *found)
     memset(found, 0, sizeof *found);
 }
 
+DN__END_LOAD_TIME_CODE
+
 DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detection *detection, const float **values,
                                        dn_error *error)
 {
@@ -16783,6 +16799,8 @@ typedef struct dn__claim {
     int count;
     dn__engine *engine; /* for DN__DETECTING */
 } dn__claim;
+
+DN__BEGIN_LOAD_TIME_CODE
 
 static dn__slot *dn__slot_of(const dn_pipeline *p, int64_t index) { return &p->slots[index % p->capacity]; }
 
@@ -17201,6 +17219,8 @@ DARKNET_API dn_frame *dn_pipeline_get(dn_pipeline *pipeline, int wait)
     dn__pipeline_unlock(p, is_finished && was_held_back);
     return is_finished ? &p->lent.frame : NULL;
 }
+
+DN__END_LOAD_TIME_CODE
 
 DARKNET_API void dn_pipeline_free(dn_pipeline *pipeline)
 {
@@ -17810,6 +17830,8 @@ DARKNET_API void dn_tracker_free(dn_tracker *tracker)
 /* == Data files =======================================================================================================
  * The .names and .data files that go with a model. Uses: Cfg reader. */
 
+DN__BEGIN_LOAD_TIME_CODE
+
 /* Whether a line is `key=...`. */
 static int dn__sets_key(const char *line, const char *key)
 {
@@ -17957,6 +17979,8 @@ DARKNET_API dn_status dn_data_load(dn_data *data, const char *path, const dn_hoo
         dn_data_free(data);
     return status;
 }
+
+DN__END_LOAD_TIME_CODE
 
 DARKNET_API void dn_data_free(dn_data *data)
 {
