@@ -1197,6 +1197,14 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 #define DN__COLD static inline
 #endif
 
+/* For a definition with many callers, none of them in a CPU's inner loop: it has one copy there, and on a GPU is
+ * inlined. */
+#ifdef __CUDACC__
+#define DN__OUTLINED DN__MATH
+#else
+#define DN__OUTLINED DN__COLD
+#endif
+
 /* C99 has no anonymous unions, but every compiler does. */
 #if defined(__GNUC__) && !defined(__cplusplus)
 #define DN__ANONYMOUS __extension__
@@ -2294,7 +2302,7 @@ DN__MATH void dn__put(const dn__tensor *t, int n, int c, int pixel, float value)
 }
 
 /* A value by its index in Darknet's order, which is CHW: index = (c * h + y) * w + x. */
-DN__MATH float dn__get_flat(const dn__tensor *t, int n, int index)
+DN__OUTLINED float dn__get_flat(const dn__tensor *t, int n, int index)
 {
     return dn__get(t, n, index / (t->h * t->w), index % (t->h * t->w));
 }
@@ -2458,7 +2466,7 @@ typedef struct dn__decoded_box {
 } dn__decoded_box;
 
 /* One channel of a box, after the head's activation. */
-DN__MATH float dn__box_output(const dn__grid *grid, const dn__decoded_box *decoded, int channel)
+DN__OUTLINED float dn__box_output(const dn__grid *grid, const dn__decoded_box *decoded, int channel)
 {
     return dn__anchor_output(&grid->head, channel,
                              dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel));
@@ -2491,7 +2499,7 @@ DN__MATH int dn__best_tree_class(const dn__grid *grid, int n, int first_channel,
 }
 
 /* Value `index` of a cell, in one of a grid's fields. */
-DN__MATH float dn__field_at(const dn__grid *grid, int field, int n, int index, int cell)
+DN__OUTLINED float dn__field_at(const dn__grid *grid, int field, int n, int index, int cell)
 {
     const dn__field *f = &grid->fields[field];
     dn__cursor at = dn__moved(dn__moved(dn__view_start(&f->view), &f->view, 0, index), &f->view, 1, cell);
@@ -2776,7 +2784,7 @@ DN__MATH dn__cursors dn__cursors_at(const dn__strided_params *p, int axes, int i
 }
 
 /* The value of an operand, `before_last` and `last` elements on along the op's last two axes. 0 if there is none. */
-DN__MATH float dn__operand(const dn__op *op, int n, const dn__cursors *at, int operand, int before_last, int last)
+DN__OUTLINED float dn__operand(const dn__op *op, int n, const dn__cursors *at, int operand, int before_last, int last)
 {
     const dn__view *view = &op->strided.src[operand];
     dn__cursor moved = dn__moved(at->src[operand], view, op->strided.rank - 1, last);
@@ -2786,7 +2794,7 @@ DN__MATH float dn__operand(const dn__op *op, int n, const dn__cursors *at, int o
 }
 
 /* Stores a result, `last` elements on along the op's last axis. */
-DN__MATH void dn__put_result(const dn__op *op, int n, const dn__cursors *at, int last, float value)
+DN__OUTLINED void dn__put_result(const dn__op *op, int n, const dn__cursors *at, int last, float value)
 {
     dn__cursor moved = dn__moved(at->dst, &op->strided.dst, op->strided.rank - 1, last);
     dn__put(&op->dst, n, moved.channel, moved.pixel, value);
@@ -2798,7 +2806,8 @@ DN__MATH float dn__reduced(const dn__op *op, int n, const dn__cursors *at, int l
     dn__function function = op->strided.function;
     double result = dn__operand(op, n, at, 0, 0, 0);
     for (int i = 1; i < length; i++) {
-        float value = dn__operand(op, n, at, 0, 0, i);
+        const dn__cursor next = dn__moved(at->src[0], &op->strided.src[0], op->strided.rank - 1, i);
+        float value = dn__get(&op->src[0], n, next.channel, next.pixel);
         result = function == DN__FN_ADD ? result + value : dn__apply(function, (float)result, value, 0, 0);
     }
     return (float)result;
@@ -5947,9 +5956,6 @@ static dn__window_args dn__window_args_of(const dn__op *op, const dn__region *r,
     args.x = op->x;
     args.y = op->y;
     args.out = NULL;
-    args.top = 0;
-    args.bottom = 0;
-    args.out_w = 0;
     args.top = dn__part_row(r, 0);
     args.bottom = dn__part_row(r, 1);
     args.out_w = op->dst.w;
@@ -5960,7 +5966,7 @@ static dn__window_args dn__window_args_of(const dn__op *op, const dn__region *r,
 static dn__work_estimate dn__estimate_by_rows(const dn__op *op, int rows, double cycles, size_t scratch)
 {
     cycles *= (double)rows * op->dst.w * dn__blocks(&op->dst);
-    /* Groups cost a little, as the next op will want its rows from one core's cache. */
+    /* A split by channels costs a little, as the next op will want its rows from one core's cache. */
     dn__work_estimate estimate = {rows, 1, 1, scratch, cycles, 50. * dn__blocks(&op->dst), cycles / 20, 0};
     return estimate;
 }
@@ -6023,7 +6029,6 @@ static dn__panel dn__panel_at(const dn__cpu *cpu, const dn__op *op, int block)
 /* The floats of all of a convolution's panels and biases. */
 static size_t dn__panel_floats(const dn__cpu *cpu, const dn__op *op)
 {
-
     size_t filters = (size_t)dn__blocks(&op->dst) * cpu->lanes;
     return dn__round_up(filters, DN__MAX_LANES) + filters * dn__panel_depth(cpu, op);
 }
@@ -6141,11 +6146,13 @@ static const dn__algorithm dn__depthwise_algorithm = {
 
 #define DN__K_SLICE_FLOATS 4096 /* half of the smallest L1 */
 
+/* Whether a convolution's input has a plane for each channel, as the image has, instead of blocks. */
+static int dn__reads_planes(const dn__op *op) { return op->src[0].block_shift != op->dst.block_shift; }
+
 /* Whether a convolution is 1x1 over a blocked input, which the GEMM then reads in place, without im2col. */
 static int dn__is_pointwise(const dn__op *op)
 {
-    return dn__taps(op) == 1 && op->x.stride * op->y.stride == 1 && !op->x.pad && !op->y.pad &&
-           op->src[0].block_shift == op->dst.block_shift;
+    return dn__taps(op) == 1 && op->x.stride * op->y.stride == 1 && !op->x.pad && !op->y.pad && !dn__reads_planes(op);
 }
 
 static int dn__gemm_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, op->kind == DN__OP_CONV; }
@@ -6156,10 +6163,9 @@ static int dn__k_slice_units(const dn__cpu *cpu) { return DN__K_SLICE_FLOATS / (
 /* A spatial part has as many pixels as keep a slice of their im2col matrix in L2. */
 static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
-    int pixels = rows * op->dst.w, blocks = dn__blocks(&op->dst),
-        planar = op->src[0].block_shift != op->dst.block_shift;
+    int pixels = rows * op->dst.w, blocks = dn__blocks(&op->dst);
     int units = dn__min(dn__blocks(&op->src[0]) * dn__taps(op), dn__k_slice_units(cpu));
-    size_t depth = planar ? (size_t)dn__fan_in(op) : (size_t)units * cpu->lanes;
+    size_t depth = dn__reads_planes(op) ? (size_t)dn__fan_in(op) : (size_t)units * cpu->lanes;
     size_t fitting = cpu->cache_floats * 3 / 8 / depth;
     int max_pixels = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 768), pixels);
     dn__work_estimate estimate;
@@ -6190,7 +6196,7 @@ static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const d
     }
     dn__window_args args = dn__window_args_of(op, r, 0);
     args.top = r->top;
-    p->planar = op->src[0].block_shift != op->dst.block_shift;
+    p->planar = dn__reads_planes(op);
     p->in = args.out = r->scratch;
     p->in_stride = p->planar ? dn__round_up(p->rows, cpu->lanes) + cpu->lanes : (size_t)(p->rows | 1) * cpu->lanes;
     if (p->planar) {
@@ -6215,7 +6221,7 @@ static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__regi
     int first_pixel = dn__split_point(pixels, r->part, r->parts);
     dn__panel panel = dn__panel_at(cpu, op, block);
     int units = dn__ceil_div(panel.channels, lanes) * taps;
-    int slices = op->src[0].block_shift != op->dst.block_shift ? 1 : dn__ceil_div(units, dn__k_slice_units(cpu));
+    int slices = dn__reads_planes(op) ? 1 : dn__ceil_div(units, dn__k_slice_units(cpu));
     size_t block_floats = lanes * dn__panel_depth(cpu, op), k_done = 0;
     dn__gemm_args p;
     memset(&p, 0, sizeof p);
@@ -6299,18 +6305,18 @@ static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
     for (int m = strided ? largest : 2; m <= largest; m += m == 2 ? 2 : 1) {
         dn__work_estimate costs = dn__winograd_costs(cpu, op, m);
         double cycles = costs.cycles + costs.min_parts * costs.weight_cycles + costs.input_cycles;
-        if (cycles < least)
-            best = m;
-        if (cycles < least)
+        if (cycles < least) {
             least = cycles;
+            best = m;
+        }
     }
     return best;
 }
 
 static int dn__winograd_supports(const dn__cpu *cpu, const dn__op *op)
 {
-    return op->kind == DN__OP_CONV && op->conv.groups == 1 && op->src[0].block_shift == op->dst.block_shift &&
-           op->x.size == 3 && op->y.size == 3 && op->x.stride <= 2 && op->y.stride == op->x.stride &&
+    return op->kind == DN__OP_CONV && op->conv.groups == 1 && !dn__reads_planes(op) && op->x.size == 3 &&
+           op->y.size == 3 && op->x.stride <= 2 && op->y.stride == op->x.stride &&
            op->x.dilation * op->y.dilation == 1 && dn__winograd_size(cpu, op);
 }
 
@@ -7627,7 +7633,7 @@ static int dn__plan_chain(dn__plan *plan, int first)
         ops[length++ - 1].fused_with_next = 1;
 
     int rows = ops[length - 1].dst.h;
-    while (rows > 1 && dn__chain_strips(cpu, ops, schedules, length, rows) > cpu->cache_floats / 3)
+    while (rows > 1 && dn__chain_strips(cpu, ops, schedules, length, rows) > cpu->cache_floats / 2)
         rows--;
     size_t strips = dn__chain_strips(cpu, ops, schedules, length, rows);
     schedules[length - 1].strip_offset = strips; /* where the algorithms' own scratch starts */
@@ -36148,7 +36154,6 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__im2col_planar DN__ISA(dn__im2col_planar)
 #define dn__depthwise_input DN__ISA(dn__depthwise_input)
 #define dn__depthwise_tiles DN__ISA(dn__depthwise_tiles)
-#define dn__depthwise_with_window DN__ISA(dn__depthwise_with_window)
 #define dn__depthwise DN__ISA(dn__depthwise)
 #define dn__pool_rows DN__ISA(dn__pool_rows)
 #define dn__pool_vectors DN__ISA(dn__pool_vectors)
@@ -36275,7 +36280,7 @@ DN__KERNEL void dn__activate_vectors(float *out, const float *in, size_t vectors
     if (slope >= 0)
         for (size_t i = 0; i < floats; i += DN__LANES)
             dn__store(out + i, dn__leaky(dn__load(in + i), dn__splat(slope)));
-    if (slope < 0)
+    else
         for (size_t i = 0; i < floats; i++)
             out[i] = dn__activate(activation, in[i]);
 }
@@ -36408,8 +36413,9 @@ DN__INLINE void dn__gemm_rank1_update(dn__vec sums[][2], const float *in, const 
 DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows, int vectors, int planar)
 {
     const int row_stride = planar ? 1 : DN__LANES, width = vectors * DN__LANES;
-    /* K is unrolled within a block, so by no more than the lanes. Unrolled, a tall tile makes gcc spill its sums. */
-    const int unroll = DN__LANES < 4 || DN__ROWS > 8 || DN__IS_FALLBACK ? 1 : 4;
+    /* K is unrolled within a block, so by no more than the lanes. Unrolled, a tall tile makes gcc spill its sums, and a
+     * tile of few sums gains nothing, as it waits for them. */
+    const int unroll = DN__LANES < 4 || DN__ROWS > 8 || DN__IS_FALLBACK || rows * vectors < 8 ? 1 : 4;
     const size_t in_stride = p->in_stride, out_stride = p->out_stride;
     for (; count--; first += rows) {
         dn__vec sums[12][2]; /* for the tallest tile of any instruction set */
@@ -36453,10 +36459,10 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
     }
 }
 
-/* Makes the panel's width a constant. */
+/* Makes the panel's width a constant. Panels of one vector are rare, and have tiles of only three heights. */
 DN__INLINE void dn__gemm_with_rows(dn__gemm_args *p, int first, int count, int rows)
 {
-    if (p->vectors == 1 && rows <= DN__ONE_VECTOR_ROWS)
+    if (p->vectors == 1 && (rows == DN__ONE_VECTOR_ROWS || rows == 4 || rows == 1))
         dn__gemm_tiles(p, first, count, rows, 1, 0);
     else if (rows <= DN__ROWS)
         dn__gemm_tiles(p, first, count, rows, 2, 0);
@@ -36492,17 +36498,21 @@ DN__INLINE void dn__gemm_planar(dn__gemm_args *p, int rows, int vectors)
         dn__gemm_tiles(p, 0, p->rows, 1, vectors, 1);
 }
 
-/* The GEMM of dn__gemm_args. The rows are cut into tiles of nearly equal height, since a low one would wait on its few
- * sums. */
+/* The GEMM of dn__gemm_args. With two vectors, the rows are cut into tiles of nearly equal height, since a low one
+ * would wait on its few sums. */
 DN__KERNEL void dn__gemm(dn__gemm_args *p)
 {
     if (p->planar && p->vectors == 1) {
         dn__gemm_planar(p, DN__ONE_VECTOR_ROWS, 1);
     } else if (p->planar) {
         dn__gemm_planar(p, DN__ROWS, 2);
+    } else if (p->vectors == 1) {
+        int rest = p->rows % DN__ONE_VECTOR_ROWS;
+        dn__gemm_dispatch_rows(p, 0, p->rows / DN__ONE_VECTOR_ROWS, DN__ONE_VECTOR_ROWS);
+        dn__gemm_dispatch_rows(p, p->rows - rest, rest / 4, 4);
+        dn__gemm_dispatch_rows(p, p->rows - rest % 4, rest % 4, 1);
     } else {
-        int tiles = dn__ceil_div(p->rows, p->vectors == 1 ? DN__ONE_VECTOR_ROWS : DN__ROWS), rows = p->rows / tiles,
-            taller = p->rows % tiles;
+        int tiles = dn__ceil_div(p->rows, DN__ROWS), rows = p->rows / tiles, taller = p->rows % tiles;
         dn__gemm_dispatch_rows(p, 0, taller, rows + 1);
         dn__gemm_dispatch_rows(p, taller * (rows + 1), tiles - taller, rows);
     }
@@ -36576,7 +36586,7 @@ DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *we
         int row = y * s.y.stride - s.y.pad, first = dn__max(-row, 0), last = dn__min(s.h - row, s.y.size);
         for (int next = 0; next < s.out_w; next += width) {
             int x = dn__min(next, s.out_w - width), column = x * stride - s.x.pad;
-            dn__vec sums[10];
+            dn__vec sums[8];
             DN__UNROLLED(i, width, sums[i] = dn__load(biases));
             for (int tap_row = first; tap_row < last; tap_row++) {
                 const float *in = s.in + ((ptrdiff_t)(row + tap_row - s.in_top) * s.w + column) * DN__LANES;
@@ -36592,27 +36602,20 @@ DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *we
     }
 }
 
-/* Picks the tile's width, 10 or 7 outputs, by which wastes less of a row. */
-DN__INLINE void dn__depthwise_with_window(const dn__window_args *s, const float *weights, const float *biases,
-                                          float slope, int size, int stride)
-{
-    if (s->out_w >= 10 && dn__round_up(s->out_w, 10) * 6 <= dn__round_up(s->out_w, 7) * 7)
-        dn__depthwise_tiles(s, weights, biases, slope, size, stride, 10);
-    else
-        dn__depthwise_tiles(s, weights, biases, slope, size, stride, 7);
-}
-
 /* A depthwise convolution of one block of channels: unrolled for 3x3 and 5x5 at strides 1 and 2, and otherwise in plain
- * loops. */
+ * loops. A tile has 7 outputs, or at a stride of 1 has 8 if a row then takes fewer tiles. */
 DN__KERNEL void dn__depthwise(const dn__window_args *s, const float *weights, const float *biases, float slope)
 {
     int size = s->x.size, stride = s->x.stride;
     int usual = s->out_w >= 7 && stride <= 2 && s->x.dilation * s->y.dilation == 1 && s->x.pad <= size / 2;
-    switch (usual ? size * 10 + stride : 0) {
-    case 31: dn__depthwise_with_window(s, weights, biases, slope, 3, 1); return;
-    case 32: dn__depthwise_with_window(s, weights, biases, slope, 3, 2); return;
-    case 51: dn__depthwise_with_window(s, weights, biases, slope, 5, 1); return;
-    case 52: dn__depthwise_with_window(s, weights, biases, slope, 5, 2); return;
+    int width = stride == 1 && dn__ceil_div(s->out_w, 8) < dn__ceil_div(s->out_w, 7) ? 8 : 7;
+    switch (usual ? size * 100 + stride * 10 + width : 0) {
+    case 317: dn__depthwise_tiles(s, weights, biases, slope, 3, 1, 7); return;
+    case 318: dn__depthwise_tiles(s, weights, biases, slope, 3, 1, 8); return;
+    case 327: dn__depthwise_tiles(s, weights, biases, slope, 3, 2, 7); return;
+    case 517: dn__depthwise_tiles(s, weights, biases, slope, 5, 1, 7); return;
+    case 518: dn__depthwise_tiles(s, weights, biases, slope, 5, 1, 8); return;
+    case 527: dn__depthwise_tiles(s, weights, biases, slope, 5, 2, 7); return;
     default: break;
     }
     float *out = s->out;
@@ -37483,7 +37486,7 @@ DN__KERNEL void dn__activate_backward(float *out, const float *delta, const floa
     if (slope >= 0)
         for (size_t i = 0; i < floats; i += DN__LANES)
             dn__store(out + i, dn__leaky_delta(dn__load(delta + i), dn__load(x + i), dn__splat(slope)));
-    if (slope < 0)
+    else
         for (size_t i = 0; i < floats; i++)
             out[i] = delta[i] * dn__activation_derivative(activation, x[i]);
 }
