@@ -2913,17 +2913,14 @@ DN__MATH float dn__sample_position(const dn__strided_params *p, float coordinate
     if (p->border == DN__BORDER_REFLECT && span > 0)
         position = span - fabsf(fmodf(fabsf(position), 2 * span) - span);
     float margin = p->border == DN__BORDER_ZEROS ? 2.f : 0.f;
-    return dn__minf(dn__maxf(position + low, -margin), (float)length - 1 + margin);
+    position = dn__minf(dn__maxf(position + low, -margin), (float)length - 1 + margin);
+    return p->nearest ? rintf(position) : position;
 }
 
 DN__MATH float dn__sampled(const dn__op *op, int n, const dn__cursors *at, int rows, int columns)
 {
     float x = dn__sample_position(&op->strided, dn__operand(op, n, at, 1, 0, 0), columns);
     float y = dn__sample_position(&op->strided, dn__operand(op, n, at, 2, 0, 0), rows), sum = 0;
-    if (op->strided.nearest) {
-        x = rintf(x);
-        y = rintf(y);
-    }
     for (int corner = 0; corner < 4; corner++) {
         int column = (int)floorf(x) + corner % 2, row = (int)floorf(y) + corner / 2;
         if (row >= 0 && row < rows && column >= 0 && column < columns)
@@ -6789,8 +6786,9 @@ static double dn__loop_volume(const dn__strided_params *p)
 
 #define DN__LINE_FLOATS 256 /* the pixels of so many lines of one block stay in L1 */
 
-/* The axis whose lines an elementwise op or a gather takes: the last if it fills two vectors, or else the longest. A
- * gather's index and weight must be the same all along it. -1 if there is none. */
+/* The axis whose lines an elementwise op, a gather or a grid sample takes: the last if it fills two vectors, or else
+ * the longest. A gather's index and weight, and a sample's coordinates, must be the same all along it. -1 if there is
+ * none. */
 static int dn__line_axis(const dn__op *op)
 {
     const dn__strided_params *p = &op->strided;
@@ -6804,7 +6802,8 @@ static int dn__line_axis(const dn__op *op)
 
 static int dn__lines_supports(const dn__cpu *cpu, const dn__op *op)
 {
-    return (void)cpu, (op->kind == DN__OP_MAP || op->kind == DN__OP_GATHER) && dn__line_axis(op) >= 0;
+    return (void)cpu, (op->kind == DN__OP_MAP || op->kind == DN__OP_GATHER || op->kind == DN__OP_GRID_SAMPLE) &&
+                          dn__line_axis(op) >= 0;
 }
 
 /* A unit is one piece of a line. They are counted [piece][line], so that a transposition finds its pixels in L1. */
@@ -6833,6 +6832,29 @@ static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
     }
 }
 
+/* A grid sample's piece of a line: adds up the weighted lines at the four corners, into the first of the buffers. */
+static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
+                             float *buffers)
+{
+    const dn__strided_params *p = &op->strided;
+    const int rows = p->shape[p->rank - 2], columns = p->shape[p->rank - 1];
+    const int vectors = dn__ceil_div(line->count, cpu->lanes);
+    const float x = dn__sample_position(p, dn__operand(op, line->n, at, 1, 0, 0), columns);
+    const float y = dn__sample_position(p, dn__operand(op, line->n, at, 2, 0, 0), rows);
+    float *picked = buffers + DN__LINE_FLOATS;
+    memset(buffers, 0, sizeof(float) * vectors * cpu->lanes);
+    for (int corner = 0; corner < 4; corner++) {
+        int column = (int)floorf(x) + corner % 2, row = (int)floorf(y) + corner / 2;
+        if (row < 0 || row >= rows || column < 0 || column >= columns)
+            continue;
+        dn__pack_line(line,
+                      dn__moved(dn__moved(at->src[0], line->view, p->rank - 2, row), line->view, p->rank - 1, column),
+                      picked, 1);
+        cpu->kernels->add(buffers, buffers, picked, vectors, 1,
+                          (1 - fabsf(x - (float)column)) * (1 - fabsf(y - (float)row)));
+    }
+}
+
 static void dn__lines_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     dn__strided_params others = op->strided; /* its loops without the lines' axis */
@@ -6848,6 +6870,8 @@ static void dn__lines_run(const dn__cpu *cpu, const dn__op *op, const dn__region
         dn__line line = dn__line_of(op, 0, r->n, axis, count);
         if (op->kind == DN__OP_GATHER) {
             dn__gather_lines(cpu, op, &line, &at, a);
+        } else if (op->kind == DN__OP_GRID_SAMPLE) {
+            dn__sample_lines(cpu, op, &line, &at, a);
         } else {
             for (int i = 0; i < DN__MAX_SRC && op->src[i].c; i++) {
                 line = dn__line_of(op, i, r->n, axis, count);
