@@ -30080,6 +30080,8 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
                                   uint64_t seed, dn_error *error)
 {
     dn__anchor_set anchors = {0, {0}};
+    const int images_mixed = dn_cfg_number(cfg, -1, "mosaic") ? 4 : dn_cfg_number(cfg, -1, "mixup") ? 2 : 1;
+    const int max_labels = images_mixed * dataset->max_labels;
     if (!graph->grid_count)
         return dn__fail(error, DN_ERROR_FORMAT, "%s has no detection head; give a detector's cfg", cfg->parsed.name);
     for (int g = 0; g < graph->grid_count; g++)
@@ -30097,8 +30099,8 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
             DN__TRY(dn__tailor_anchors(cfg, layer, graph->layers[head->kind == DN__HEAD_REGION ? layer : 0].input,
                                        dataset, seed, &anchors, error));
         }
-        if (dataset->max_labels > dn_cfg_number(cfg, layer, "max"))
-            DN__TRY(dn__cfg_set_int(cfg, layer, "max", dataset->max_labels, error));
+        if (dn_cfg_get(cfg, layer, "max") && max_labels > dn_cfg_number(cfg, layer, "max")) /* without it, all count */
+            DN__TRY(dn__cfg_set_int(cfg, layer, "max", max_labels, error));
     }
     return DN_OK;
 }
@@ -32088,8 +32090,7 @@ typedef struct dn__train_example {
 
 /* Reads the options of augmentation from [net], where the builder must be, and a detector's jitter, resize and max from
  * `last_head`. That is -1 for a classifier. */
-static void dn__read_augment_options(dn__builder *b, int last_head, const dn_dataset *dataset,
-                                     dn__augment_options *options)
+static void dn__read_augment_options(dn__builder *b, int last_head, dn__augment_options *options)
 {
     static const char crops[2][2][12] = {{"min_crop", "min_ratio"}, {"max_crop", "max_ratio"}};
     options->is_detector = last_head >= 0;
@@ -32133,9 +32134,7 @@ static void dn__read_augment_options(dn__builder *b, int last_head, const dn_dat
     }
     if (!options->is_detector)
         return;
-    options->max_labels = dn__cfg_int(dn__select_layer(b, last_head), "max");
-    if (!dn__cfg_has(b, "max") && dataset && dataset->max_labels > options->max_labels)
-        options->max_labels = 4 * dataset->max_labels; /* a mosaic shows four images */
+    options->max_labels = dn__cfg_int_or(dn__select_layer(b, last_head), "max", INT_MAX);
     options->jitter = dn__cfg_float_in(b, "jitter", 0, 1);
     options->resize = dn__cfg_float_in(b, "resize", .01f, 100);
 }
@@ -32775,6 +32774,7 @@ static void dn__loader_close(dn__data_loader *loader, dn_net *net)
 
 #define DN__MAX_STEPS 64
 
+/* In the order of the words of the key `policy`. */
 typedef enum dn__rate_policy {
     DN__POLICY_CONSTANT,
     DN__POLICY_STEPS,
@@ -32829,16 +32829,16 @@ static int dn__epochs_as_iterations(dn__builder *b, const dn__schedule *s, const
     return (int)fmin(ceil(dn__cfg_float_in(b, key, 0, FLT_MAX) * s->epoch_iterations - 1e-6), INT_MAX - 1);
 }
 
-/* Reads and checks the learning rate's keys from [net], where the builder must be. */
-static void dn__read_policy(dn__builder *b, dn__schedule *s)
+/* Reads and checks the run's length and its learning rate from [net], where the builder must be. */
+static void dn__read_policy(dn__builder *b, int is_detector, dn__schedule *s)
 {
-    static const dn__rate_policy policies[] = {DN__POLICY_CONSTANT, DN__POLICY_STEPS, DN__POLICY_STEP,
-                                               DN__POLICY_POLY,     DN__POLICY_EXP,   DN__POLICY_SIGMOID,
-                                               DN__POLICY_RANDOM,   DN__POLICY_SGDR,  DN__POLICY_COSINE};
-    s->policy = policies[dn__cfg_choice(b, "policy")];
+    s->policy = (dn__rate_policy)dn__cfg_choice(b, "policy");
     s->iterations = dn__max(dn__cfg_int(b, "max_batches"), 0);
     if (!s->iterations)
         s->iterations = dn__epochs_as_iterations(b, s, "epochs");
+    if (!s->iterations && !s->epoch_iterations && dn__cfg_float(b, "epochs") > 0)
+        dn__reject(b, "epochs",
+                   "they are passes over a dataset, but there are no images; give some, or set max_batches");
     s->burn_in =
         dn__cfg_int_or(b, "burn_in", dn__min(dn__epochs_as_iterations(b, s, "burn_in_epochs"), s->iterations / 10));
     s->patience = dn__epochs_as_iterations(b, s, "patience");
@@ -32860,17 +32860,16 @@ static void dn__read_policy(dn__builder *b, dn__schedule *s)
         dn__reject(b, "scales", "in a list, write decimals with a point, as in scales=.1,.1");
     if (s->policy == DN__POLICY_SGDR && s->cycle < 1)
         dn__reject(b, "sgdr_cycle", "policy=sgdr needs it, or max_batches, to be above 0");
-}
-
-/* Reads the whole schedule. The builder must be at [net] of a graph that is built. `last_head` is -1 for a classifier.
- */
-static void dn__read_schedule(dn__builder *b, int last_head, dn__schedule *s)
-{
-    dn__read_policy(b, s);
-    if (!s->iterations && (last_head >= 0 || s->policy == DN__POLICY_POLY || s->policy == DN__POLICY_COSINE))
+    if (!s->iterations && (is_detector || s->policy == DN__POLICY_POLY || s->policy == DN__POLICY_COSINE))
         dn__reject(
             b, "max_batches",
             "it is missing or 0; set it to the number of iterations, such as 2000 for each class, or set epochs");
+}
+
+/* Reads the input's sizes and the frozen layers. The builder must be at [net] of a graph that is built. `last_head` is
+ * -1 for a classifier. */
+static void dn__read_phases(dn__builder *b, int last_head, dn__schedule *s)
+{
     s->width = dn__shape(b, DN__INPUT).w;
     s->height = dn__shape(b, DN__INPUT).h;
     s->size_step = dn__cfg_int(b, "resize_step");
@@ -33569,7 +33568,7 @@ static dn_status dn__check_training_setup(const dn_trainer *t, dn__builder *b)
 {
     const dn__schedule *s = &t->schedule;
     const dn_dataset *dataset = t->loader.dataset;
-    if (s->iterations && s->burn_in >= s->iterations && !t->fixed)
+    if (s->iterations && s->burn_in >= s->iterations)
         dn__warn_of_cfg(b, "burn_in=%d lasts beyond max_batches=%d, so the rate stays low; try a tenth of the run",
                         s->burn_in, s->iterations);
     if (!dataset)
@@ -33622,8 +33621,10 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     t->teacher.threshold = dn__cfg_float_in(b, "distill_thresh", 1e-4f, 1);
     train->teacher_share = t->teacher.net ? dn__cfg_float_in(b, "distill", 0, 1.001f) : 0;
     t->schedule.epoch_iterations = t->loader.dataset ? (double)t->loader.dataset->count / t->progress.batch : 0;
-    dn__read_augment_options(b, last_head, t->loader.dataset, &t->augment);
-    dn__read_schedule(dn__select_layer(b, -1), last_head, &t->schedule);
+    if (!t->fixed) /* which has no updates and no end, whatever its cfg says */
+        dn__read_policy(b, last_head >= 0, &t->schedule);
+    dn__read_augment_options(b, last_head, &t->augment);
+    dn__read_phases(dn__select_layer(b, -1), last_head, &t->schedule);
     t->augment.mixed_examples = t->schedule.mixed_share < 1 && t->schedule.iterations
                                     ? rint(t->schedule.mixed_share * t->schedule.iterations) * t->progress.batch
                                     : DBL_MAX;
@@ -33633,10 +33634,8 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
         t->schedule.size_factor = 0;
         t->schedule.random_classifier_size = 0;
     }
-    if (t->fixed)
-        t->schedule.iterations = 0;
-    train->max_labels = t->augment.max_labels =
-        dn__clamp(4 * (t->loader.dataset ? t->loader.dataset->max_labels : 0), 1, t->augment.max_labels);
+    int mosaic_labels = t->loader.dataset ? 4 * t->loader.dataset->max_labels : 0; /* a mosaic shows four images */
+    train->max_labels = t->augment.max_labels = dn__clamp(mosaic_labels, 1, t->augment.max_labels);
     train->chunk_count = dn__make_param_chunks(t, b, NULL);
     t->progress.iterations = t->schedule.iterations;
     t->progress.burn_in = t->schedule.burn_in;
@@ -33890,7 +33889,8 @@ static dn_status dn__trainer_open(dn_trainer *t, int subdivisions, const dn_trai
 }
 
 /* == Iterations =======================================================================================================
- * The training step: feeds the micro-batches, updates the weights, and reports the loss. Uses: Trainer set-up. */
+ * The training step: feeds the micro-batches, updates the weights, and reports the loss. Uses: Trainer set-up,
+ * Evaluation. */
 
 /* -- Data parallelism --
  * The ranks end each iteration as one trainer would that ran all their micro-batches in turn. The deltas hold the
@@ -34073,16 +34073,16 @@ static dn_status dn__upload_and_render(dn_trainer *t, dn_error *error)
     return dn__render_examples(t, first, t->feed.images, error);
 }
 
-/* Notes the teacher's detections in image n, in the student's classes, for the upload. */
+/* Notes the teacher's detections in image n, upright and in the student's classes, for the upload. */
 static void dn__note_teachers_detections(dn_trainer *t, int n)
 {
     const dn_detections *found = &t->teacher.found[n];
     dn_detection *noted = (dn_detection *)t->feed.host.teacher_detections + (size_t)n * DN__TEACHER_DETECTIONS;
     int count = 0;
     for (int i = 0; i < found->count && count < DN__TEACHER_DETECTIONS; i++) {
-        noted[count] = found->items[i];
+        noted[count] = dn__made_upright(found->items[i], &t->teacher.images[n]);
         noted[count].class_id = t->teacher.classes[found->items[i].class_id];
-        noted[count].box = dn__clip_box(found->items[i].box, dn__box(.5f, .5f, 1, 1));
+        noted[count].box = dn__clip_box(noted[count].box, dn__box(.5f, .5f, 1, 1));
         count += noted[count].class_id >= 0 && noted[count].box.width > 0 && noted[count].box.height > 0;
     }
     if (count < DN__TEACHER_DETECTIONS)
@@ -34280,7 +34280,7 @@ static void dn__report_losses(dn_trainer *t)
 static dn_status dn__diverged(const dn_trainer *t, const char *what, int iteration, dn_error *error)
 {
     int is_unlimited = 0;
-    if (t->augment.is_detector)
+    if (t->augment.is_detector && t->training.net)
         for (int i = 0; i < t->progress.loss_count; i++)
             is_unlimited |= t->training.net->graph.loss_configs[i].max_delta == FLT_MAX;
     return dn__fail(
@@ -34704,9 +34704,9 @@ DARKNET_API dn_status dn_trainer_keep_best(dn_trainer *trainer, double score, co
     const dn_progress before = *p;
     if (score > p->best_score || !p->best_iteration)
         p->best_iteration = p->iteration;
-    p->stopped_early = trainer->schedule.patience && !p->finished && score <= p->best_score &&
-                       p->iteration - p->best_iteration >= trainer->schedule.patience;
-    p->finished |= p->stopped_early;
+    if (trainer->schedule.patience && !p->finished && score <= p->best_score &&
+        p->iteration - p->best_iteration >= trainer->schedule.patience)
+        p->finished = p->stopped_early = 1;
     if (!(score >= p->best_score))
         return DN_OK;
     p->best_score = score;

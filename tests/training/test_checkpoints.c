@@ -318,6 +318,7 @@ TEST(patience_ends_a_run_whose_score_has_not_risen_also_across_a_resume)
     p = start(&r, 0);
     CHECK(!keeps(&r, .3) && !p->finished && !p->stopped_early);
     CHECK(!keeps(&r, .3) && p->finished && p->stopped_early && p->best_iteration == 4 && p->best_score == .4);
+    CHECK(!dn_trainer_keep_best(r.trainer, .3, "best.weights", NULL, NULL) && p->finished && p->stopped_early);
     dn_trainer_set_best_score(r.trainer, -1);
     CHECK(keeps(&r, .1) && !p->finished && !p->stopped_early && p->best_iteration == 8);
     stop(&r);

@@ -332,19 +332,22 @@ TEST(a_label_file_that_exists_comes_before_the_labels_tree)
     CHECK_TEXT(path, "tree/images/a.txt");
 }
 
-/* The number of labels that training takes from an image that has 300. */
-static int labels_learned(const char *head_settings)
+/* The most labels that training takes in a batch, from an image that has so many of a grid of 300. */
+static int labels_learned(int given, const char *settings, const char *head_settings)
 {
     dn_label labels[300];
     for (int i = 0; i < COUNT(labels); i++) {
         const int column = i % 20, row = i / 20;
         labels[i] = (dn_label){{(column + .5f) / 20, (row + .5f) / 15, .05f, .05f}, 0};
     }
-    dn_dataset *dataset = dataset_of(noise_image(1, 64, 64), labels, COUNT(labels));
+    dn_dataset *dataset = dataset_of(noise_image(1, 64, 64), labels, given);
     const char *layers = test_text("[conv] filters=6 stride=2 [yolo] classes=1 anchors=3,3 jitter=0 %s", head_settings);
-    dn_trainer *trainer = trainer_on((dn_options){0}, (model){.cfg = training_cfg(64, 64, "", layers)}, dataset);
-    take_steps(trainer, 1);
-    const int count = preview_of(trainer, 0).sample.count;
+    dn_trainer *trainer = trainer_on((dn_options){0}, (model){.cfg = training_cfg(64, 64, settings, layers)}, dataset);
+    int count = 0;
+    for (int n = take_steps(trainer, 1)->batch - 1; n >= 0; n--) {
+        const int own = preview_of(trainer, n).sample.count;
+        count = own > count ? own : count;
+    }
     dn_trainer_free(trainer);
     dn_dataset_free(dataset);
     return count;
@@ -352,6 +355,13 @@ static int labels_learned(const char *head_settings)
 
 TEST(all_labels_of_a_dense_image_are_learned_unless_the_cfg_sets_max)
 {
-    CHECK(labels_learned("") == 300);
-    CHECK(labels_learned("max=200") == 200);
+    CHECK(labels_learned(300, "", "") == 300);
+    CHECK(labels_learned(300, "", "max=200") == 200);
+}
+
+TEST(a_mosaic_keeps_more_labels_than_any_of_its_images_has)
+{
+    const char *mosaic = "batch=16 mosaic=1 mosaic_share=1 zoom=.5";
+    const int all = labels_learned(200, mosaic, "max=800");
+    CHECK(all > 200 && labels_learned(200, mosaic, "") == all);
 }

@@ -1,4 +1,5 @@
 /* The learning rate of each iteration, the length of a run, and the order of its images. */
+#include "../support/files.h"
 #include "../support/training.h"
 
 #include <math.h>
@@ -104,6 +105,27 @@ TEST(epochs_become_iterations_unless_those_are_given)
         dn_trainer_free(trainer);
     }
     dn_dataset_free(dataset);
+}
+
+TEST(a_trainer_that_is_fed_has_no_epochs_to_end_its_run)
+{
+    const model m = {.cfg = training_cfg(1, 1, "max_batches=0 epochs=3", "[conn] output=2 [softmax]")};
+    dn_trainer *trainer;
+    dn_error error;
+    try_trainer(&trainer, m, NULL, (dn_train_options){0}, &error);
+    CHECK_ERROR(error, DN_ERROR_FORMAT, "epochs", "set max_batches");
+}
+
+TEST(a_fixed_trainer_takes_a_cfg_whose_schedule_counts_epochs)
+{
+    dn_trainer *trainer;
+    dn_error error;
+    CHECK_OK(try_trainer(&trainer, random_model(anchor_free_cfg("")), NULL, (dn_train_options){.layers = 2, .fixed = 1},
+                         &error));
+    float *deltas = test_memory(sizeof(float) * 3 * 32 * 32);
+    CHECK(feed(trainer, random_fed_batch(trainer, 1), deltas) > 0 && *deltas != 0);
+    CHECK(!dn_trainer_progress(trainer)->finished);
+    dn_trainer_free(trainer);
 }
 
 /* The red value of each image that a run shows, which is the image's index. */

@@ -77,6 +77,13 @@ TEST(max_rises_to_the_most_labels_of_an_image_and_never_falls)
     CHECK_CONTAINS(tailored(text, 20, (dn_tailor_options){0}), "max=30\n");
 }
 
+TEST(max_has_room_for_a_mosaic_and_is_not_added_to_a_cfg_without_it)
+{
+    const char *mosaic = replaced(detector_cfg(), "learning_rate=0.002", "mosaic=1");
+    CHECK_CONTAINS(tailored(replaced(mosaic, "num=2", "num=2\nmax=30"), 20, (dn_tailor_options){0}), "max=80\n");
+    CHECK(!strstr(tailored(mosaic, 201, (dn_tailor_options){0}), "max="));
+}
+
 TEST(iterations_set_the_schedule)
 {
     const char *schedule = "burn_in=1000\nmax_batches=500200\npolicy=steps\nsteps=1,2,3\nscales=9,.5,.5";
