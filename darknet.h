@@ -35761,7 +35761,9 @@ DARKNET_API det_num_pair *network_predict_batch(network *net, image im, int batc
 {
     const dn__legacy_request request = {w, h, thresh, hier, relative, letter};
     det_num_pair *pairs = (det_num_pair *)dn__legacy_new(batch, sizeof *pairs);
-    dn__legacy_run(net, im.w == network_width(net) && im.h == network_height(net) ? im.data : NULL, batch);
+    const int fits =
+        net && im.w == network_width(net) && im.h == network_height(net) && im.c == net->info.input.channels;
+    dn__legacy_run(net, fits ? im.data : NULL, batch);
     for (int n = 0; pairs && n < batch; n++)
         pairs[n] = dn__legacy_boxes(net, n, &request);
     return (void)map, pairs;
@@ -35876,9 +35878,22 @@ static float *dn__legacy_score(detection *det)
     return det->sort_class < 0 ? &det->objectness : &det->prob[det->sort_class];
 }
 
+static float dn__legacy_best_probability(const detection *det)
+{
+    float best = 0;
+    for (int c = 0; c < det->classes; c++)
+        best = fmaxf(best, det->prob[c]);
+    return best;
+}
+
+/* A head without objectness gives 1 for every box, so boxes of equal objectness are ordered by their best class. */
 static int dn__legacy_by_score(const void *first, const void *second)
 {
     float a = *dn__legacy_score((detection *)first), b = *dn__legacy_score((detection *)second);
+    if (a == b && ((const detection *)first)->sort_class < 0) {
+        a = dn__legacy_best_probability((const detection *)first);
+        b = dn__legacy_best_probability((const detection *)second);
+    }
     return (a < b) - (a > b);
 }
 

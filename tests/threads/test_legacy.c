@@ -141,3 +141,28 @@ TEST(after_a_failed_legacy_prediction_there_are_no_boxes)
     free_network_ptr(net);
     CHECK(!w.outputs && !w.mistakes);
 }
+
+TEST(a_legacy_batch_with_other_channels_is_refused)
+{
+    network *net = load_legacy_network();
+    image batch = new_worker(net, 1).input;
+    batch.c = 1;
+    darknet_set_output_stream("messages.txt");
+    det_num_pair *pairs = network_predict_batch(net, batch, 1, SIDE, SIDE, .01f, .5f, NULL, 1, 0);
+    darknet_set_output_stream(NULL);
+    const int count = pairs->num;
+    free_batch_detections(pairs, 1);
+    free_network_ptr(net);
+    CHECK(count == 0);
+    CHECK_CONTAINS(read_file("messages.txt").bytes, "its channels");
+}
+
+TEST(legacy_nms_by_objectness_keeps_the_best_box_of_a_head_that_has_none)
+{
+    float scores[3][2] = {{.3f, 0}, {0, .9f}, {.5f, .4f}};
+    detection dets[3];
+    for (int i = 0; i < COUNT(dets); i++)
+        dets[i] = (detection){.bbox = {.5f, .5f, .2f, .2f}, .classes = 2, .prob = scores[i], .objectness = 1};
+    do_nms_obj(dets, COUNT(dets), 2, .45f);
+    CHECK(scores[1][1] == .9f && scores[0][0] == 0 && scores[2][0] == 0);
+}
