@@ -26866,7 +26866,7 @@ DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, c
  * Each label has the embedding of its cell and its best anchor. Pairs of them are drawn together if they show one
  * object, and otherwise pushed apart, by a logistic loss on their cosine. */
 
-#define DN__CONTRAST_IMAGES 8 /* so many images of a detector's pass are compared with each other */
+#define DN__CONTRAST_IMAGES 8 /* so many images of a detector's micro-batch are compared with each other */
 
 /* The embedding that stands for a label, counted [cell][box]: that of the label's cell and its best anchor. */
 DN__MATH int dn__embedding_item(const dn__op *op, const dn__loss_config *config, const dn__tensor *input, dn_box label)
@@ -26962,10 +26962,13 @@ DN__MATH void dn__contrastive_loss_at(const dn__op *op, const dn__train_state *t
 #define DN__MAX_INSTANCES 32
 
 /* Writes one channel's delta for [iseg]. A class channel has a logistic loss against its mask. The target after the
- * masks numbers each pixel's instance from 1, and an embedding channel takes a small fixed step towards the mean of the
- * pixel's own instance, and away from the means of the others. */
+ * masks numbers each pixel's instance from 1. An embedding channel decays towards 0, and takes a fixed step towards the
+ * mean of the pixel's own instance, and one away from the mean of each other instance. */
 DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *train, int n, int c, dn__loss_stats *stats)
 {
+    /* pjreddie's weight for the decay and for each step: 0.1, and then 0.01 on the embedding's whole delta. The steps
+     * never shrink, and add up over the channels and the instances, so larger ones would drown the masks' deltas. */
+    const float weight = .001f;
     int pixels = op->src[0].h * op->src[0].w, is_class = c < op->loss.mask_channels;
     const float *targets = train->targets + dn__image_index(op, train, n) * dn__size(&op->src[0]) +
                            (size_t)dn__min(c, op->loss.mask_channels) * pixels;
@@ -26977,11 +26980,11 @@ DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *trai
         }
     for (int pixel = 0; pixel < pixels; pixel++) {
         float output = dn__get(&op->src[0], n, c, pixel),
-              delta = is_class ? targets[pixel] - dn__logistic(output) : -.001f * output;
+              delta = is_class ? targets[pixel] - dn__logistic(output) : -weight * output;
         if (!is_class && targets[pixel] >= 1)
             for (int i = 0; i < DN__MAX_INSTANCES; i++)
                 if (counts[i]) /* towards the mean of the pixel's own instance, and away from the others' */
-                    delta += (sums[i] / counts[i] < output) == (targets[pixel] == (float)(i + 1)) ? -.001f : .001f;
+                    delta += (sums[i] / counts[i] < output) == (targets[pixel] == (float)(i + 1)) ? -weight : weight;
         stats->errors += delta * delta;
         dn__put(&op->dst, n, c, pixel, delta);
     }
@@ -27579,14 +27582,11 @@ static void dn__run_op_tasks(const dn__plan *plan, const dn__op *op, int tasks, 
 static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycles, int block_multiple, size_t scratch)
 {
     dn__work_estimate estimate;
-    estimate.units = 1;
-    estimate.min_parts = 1;
+    memset(&estimate, 0, sizeof estimate);
+    estimate.units = estimate.min_parts = 1;
     estimate.block_multiple = block_multiple;
     estimate.scratch = scratch;
     estimate.cycles = cycles * op->src[0].h * op->src[0].w * dn__blocks(&op->dst);
-    estimate.weight_cycles = 0;
-    estimate.input_cycles = 0;
-    estimate.keeps_input = 0;
     return estimate;
 }
 
@@ -27729,6 +27729,22 @@ static int dn__elementwise_backward_supports(const dn__cpu *cpu, const dn__op *o
     }
 }
 
+/* For one block of channels, out = the sum over the pixels of delta * x: a depthwise weight gradient with one tap. */
+static void dn__gate_gradient(const dn__cpu *cpu, float *out, const float *delta, const float *x, int pixels)
+{
+    dn__weight_gradient_args args;
+    memset(&args, 0, sizeof args);
+    args.in = x;
+    args.pixel_stride = (size_t)cpu->lanes;
+    args.channel_stride = 1;
+    args.delta = delta;
+    args.rows = args.vectors = 1;
+    args.columns = pixels;
+    args.sums = out;
+    memset(out, 0, cpu->lanes * sizeof(float));
+    cpu->training_kernels->weight_gradient(&args);
+}
+
 /* Dropout, and the backward ops that work a block of channels at a time: of an activation, of a multiplication by a
  * gate for each channel, and of a copy of whole blocks. Each then adds src[1], the delta so far. */
 static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
@@ -27754,21 +27770,7 @@ static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, c
         } else if (op->kind == DN__OP_ACTIVATE_BACKWARD) {
             cpu->training_kernels->activate_backward(out, in, saved, vectors, op->activation);
         } else if (op->kind == DN__OP_MULTIPLY_BACKWARD_GATE) {
-            dn__weight_gradient_args gate;
-            gate.in = saved;
-            gate.pixel_stride = (size_t)lanes;
-            gate.row_stride = 0;
-            gate.channel_stride = 1;
-            gate.delta = in;
-            gate.delta_row_stride = 0;
-            gate.delta_vector_stride = 0;
-            gate.rows = 1;
-            gate.columns = op->src[0].h * op->src[0].w;
-            gate.channels = 0;
-            gate.vectors = 1;
-            gate.sums = out;
-            memset(out, 0, lanes * sizeof(float));
-            cpu->training_kernels->weight_gradient(&gate);
+            dn__gate_gradient(cpu, out, in, saved, op->src[0].h * op->src[0].w);
         } else if (!in && !other) {
             memset(out, 0, (size_t)vectors * lanes * sizeof(float));
         }
@@ -27869,18 +27871,12 @@ static void dn__weight_gradient_block(const dn__cpu *cpu, const dn__op *op, cons
 {
     int lanes = cpu->lanes, depthwise = dn__is_depthwise(op), width = panel->vectors * lanes;
     dn__weight_gradient_args args;
-    args.in = NULL;
     args.pixel_stride = (size_t)op->x.stride * lanes;
     args.row_stride = op->y.stride * r->in.row_stride;
     args.channel_stride = 1;
-    args.delta = NULL;
     args.delta_row_stride = r->out.row_stride;
     args.delta_vector_stride = r->out.block_stride;
-    args.rows = 0;
-    args.columns = 0;
-    args.channels = 0;
     args.vectors = panel->vectors;
-    args.sums = NULL;
     args.channels = depthwise ? 0 : dn__min(lanes, panel->channels - block * lanes);
     for (int tap = 0; tap < dn__taps(op); tap++) {
         int tap_y = tap / op->x.size, tap_x = tap % op->x.size, rows[2] = {r->top, r->bottom},
@@ -27909,6 +27905,25 @@ static void dn__im2col_strip(const dn__cpu *cpu, const dn__op *op, const dn__reg
         args.out = r->scratch + k * dn__im2col_stride(op);
         cpu->kernels->im2col_planar(&args, k / op->src[0].c, 0, (r->bottom - r->top) * op->dst.w);
     }
+}
+
+/* Adds the weight gradients of a strip that has been through dn__im2col_strip to a panel's sums. */
+static void dn__weight_gradient_planar(const dn__cpu *cpu, const dn__op *op, const dn__region *r,
+                                       const dn__panel *panel, int out_block)
+{
+    dn__weight_gradient_args args;
+    args.in = r->scratch;
+    args.pixel_stride = 1;
+    args.row_stride = args.delta_row_stride = 0;
+    args.channel_stride = dn__im2col_stride(op);
+    args.delta = dn__row(&r->out, out_block, r->top);
+    args.delta_vector_stride = r->out.block_stride;
+    args.rows = 1;
+    args.columns = (r->bottom - r->top) * op->dst.w;
+    args.channels = dn__fan_in(op);
+    args.vectors = panel->vectors;
+    args.sums = panel->weights;
+    cpu->training_kernels->weight_gradient(&args);
 }
 
 /* Adds the sum of a block's deltas over some pixels to its bias gradients. */
@@ -27942,22 +27957,9 @@ static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, cons
         if (!first && op->conv.biases_offset >= 0)
             for (int v = 0; v < vectors; v++)
                 dn__bias_gradient(cpu, dn__row(&r->out, block + v, r->top), pixels, panel.biases + (size_t)v * lanes);
-        dn__weight_gradient_args planes;
-        planes.in = r->scratch;
-        planes.pixel_stride = 1;
-        planes.row_stride = 0;
-        planes.channel_stride = dn__im2col_stride(op);
-        planes.delta = dn__row(&r->out, block, r->top);
-        planes.delta_row_stride = 0;
-        planes.delta_vector_stride = r->out.block_stride;
-        planes.rows = 1;
-        planes.columns = pixels;
-        planes.channels = dn__fan_in(op);
-        planes.vectors = vectors;
-        planes.sums = panel.weights;
         if (planar)
-            cpu->training_kernels->weight_gradient(&planes);
-        if (!planar)
+            dn__weight_gradient_planar(cpu, op, r, &panel, block);
+        else
             for (int b = first; b < end && b * lanes < channels; b++)
                 dn__weight_gradient_block(cpu, op, r, &panel, block, b);
     }
@@ -28056,8 +28058,7 @@ static const dn__algorithm dn__weight_gradient_algorithm = {"weight gradient",
  * coefficients, and then tasks apply them to the parts. */
 
 #define DN__SEGMENT_PIXELS 2048
-#define DN__BATCH_NORM_VECTORS                                                                                         \
-    128 /* vectors that pass through the scratch at a time, where the activation is not leaky */
+#define DN__BATCH_NORM_VECTORS 128 /* that pass through the workspace at a time, where the activation is not leaky */
 
 /* In the shared workspace, each block has its dn__batch_norm_block, and then these for each segment. */
 typedef float dn__segment_sums[2][DN__MAX_LANES];
@@ -28386,12 +28387,11 @@ static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const d
             memcpy(to, from, count * sizeof(float));
         }
     }
-    int needs_only_copy = input->c == 3 && augmentation->noise <= 0 && !augmentation->rgb_copy;
-    if (needs_only_copy)
+    if (input->c == 3 && augmentation->noise <= 0 && !augmentation->rgb_copy) /* the canvas is the finished row */
         for (int c = 0; c < 3; c++)
             memcpy((float *)input->data + dn__offset(input, n, c, y * input->w), canvas + c * stride,
                    input->w * sizeof(float));
-    if (!needs_only_copy)
+    else
         for (int x = 0; x < input->w; x++) {
             float rgb[4] = {canvas[x], canvas[stride + x], canvas[2 * stride + x], 0};
             dn__store_augmented_pixel(input, augmentation, n, y * input->w + x, rgb);
@@ -28992,20 +28992,18 @@ static float dn__chart_curve(const dn__chart *chart, const dn_chart_point *point
 {
     const unsigned char *rgb = scores ? dn__score_rgb : dn__loss_rgb;
     float last = -1, from[2] = {0, 0};
-    if (count > 0)
-        for (const dn_chart_point *point = points; point < points + count; point++) {
-            float value = scores ? point->score : point->loss;
-            if (!dn__is_finite(value) || value < 0)
-                continue;
-            float height =
-                scores ? value : (log10f(dn__maxf(value, FLT_MIN)) - chart->low) / (chart->high - chart->low);
-            const float to[2] = {dn__chart_x(chart, point->iteration), dn__chart_y(chart, height)};
-            dn__draw_line(chart, last < 0 ? to : from, to, .5f * chart->unit, rgb);
-            if (scores)
-                dn__draw_line(chart, to, to, 2 * chart->unit, rgb);
-            memcpy(from, to, sizeof from);
-            last = value;
-        }
+    for (int i = 0; i < count; i++) {
+        float value = scores ? points[i].score : points[i].loss;
+        if (!dn__is_finite(value) || value < 0)
+            continue;
+        float height = scores ? value : (log10f(dn__maxf(value, FLT_MIN)) - chart->low) / (chart->high - chart->low);
+        const float to[2] = {dn__chart_x(chart, points[i].iteration), dn__chart_y(chart, height)};
+        dn__draw_line(chart, last < 0 ? to : from, to, .5f * chart->unit, rgb);
+        if (scores)
+            dn__draw_line(chart, to, to, 2 * chart->unit, rgb);
+        memcpy(from, to, sizeof from);
+        last = value;
+    }
     return last;
 }
 
@@ -29022,10 +29020,10 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
     if (!points)
         count = 0;
     for (int i = 0; i < count; i++) {
-        if (points[i].loss > 0)
+        if (points[i].loss > 0) {
             min_loss = dn__minf(min_loss, points[i].loss);
-        if (points[i].loss > 0)
             max_loss = dn__maxf(max_loss, points[i].loss);
+        }
         chart.iterations = dn__max(chart.iterations, points[i].iteration);
     }
     chart.low = floorf(log10f(dn__minf(dn__maxf(dn__minf(min_loss, max_loss), 1e-5f), 1e6f)));
@@ -29582,10 +29580,10 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
                 size_t loser = evidence > best ? best : evidence;
                 if (id != label.class_id && loser > second)
                     second = loser;
-                if (evidence > best)
+                if (evidence > best) {
                     label.class_id = id;
-                if (evidence > best)
                     best = evidence;
+                }
             }
     if (best && best == second) {
         dn_error warning;
@@ -29834,10 +29832,11 @@ DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image,
 
 DARKNET_API void dn_dataset_free(dn_dataset *dataset)
 {
-    for (int i = 0; dataset && i < dataset->count; i++)
+    if (!dataset)
+        return;
+    for (int i = 0; i < dataset->count; i++)
         dn_image_free(&dataset->items[i].image);
-    if (dataset)
-        dn__release(dataset->arena.blocks);
+    dn__release(dataset->arena.blocks);
 }
 
 DARKNET_API int dn_dataset_count(const dn_dataset *dataset) { return dataset ? dataset->count : 0; }
@@ -29974,9 +29973,9 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
         *sizes = (dn_box *)dn__allocate(&dataset->hooks, dn__array_bytes(total, sizeof *sizes)), *size = sizes;
     if (!sizes)
         return dn__out_of_memory(error, total * sizeof *sizes);
-    for (const dn__dataset_item *example = dataset->items; example < dataset->items + dataset->count; example++)
-        for (int i = 0; i < example->sample.count; i++)
-            *size++ = dn__box(0, 0, example->sample.labels[i].box.width, example->sample.labels[i].box.height);
+    for (const dn__dataset_item *item = dataset->items; item < dataset->items + dataset->count; item++)
+        for (int i = 0; i < item->sample.count; i++)
+            *size++ = dn__box(0, 0, item->sample.labels[i].box.width, item->sample.labels[i].box.height);
 
     dn__rng rng = dn__hash64(seed);
     double best = -1;
@@ -31047,7 +31046,7 @@ static uint64_t dn__net_checksum(const dn_net *net)
  * NCCL. Without NCCL, a GPU's deltas go through the host once its backward pass has ended. */
 
 #define DN__BUCKETS 16
-#define DN__MIN_BUCKET_FLOATS (1 << 16) /* floats */
+#define DN__MIN_BUCKET_FLOATS (1 << 16)
 
 /* The bucketed all-reduce of the parameters' deltas. Bucket 0 holds the last layers', which are ready first. */
 typedef struct dn__gradient_sync {
@@ -31109,8 +31108,8 @@ static dn_status dn__open_communicator(dn__gradient_sync *sync, dn_net *net, int
     if (!dn__agree(&sync->ranks, &report, NULL, &failure))
         return DN_OK;
     dn__close_communicator(sync, net, 0);
-    DN__TRY(
-        dn__all_reduce(&sync->ranks, &objections, 1, error)); /* which fails if it is the host that has lost touch */
+    /* If the ranks have lost touch on the host, and not only between the GPUs, one more sum fails too. */
+    DN__TRY(dn__all_reduce(&sync->ranks, &objections, 1, error));
     dn__log_format(&net->model->hooks, "%s; the ranks sum through the host instead", failure.message);
     return DN_OK;
 }
@@ -32257,7 +32256,8 @@ static float dn__crop_scale(const dn__crop_axis *crop)
 static void dn__random_crop(dn__rng *rng, const dn__augment_options *options, dn__crop_axis crops[2])
 {
     float zoom = dn__maxf(options->resize, 1 / options->resize), most = options->resize < 1 ? 0 : (1 - 1 / zoom) / 2;
-    float aspect_ratio = crops[0].source * crops[1].input / (crops[1].source * crops[0].input); /* than the input */
+    /* The source's width over its height, divided by that of the input. */
+    float aspect_ratio = crops[0].source * crops[1].input / (crops[1].source * crops[0].input);
     for (int side = 0; side < 2; side++) {
         float inwards = dn__uniform(rng, (1 - zoom) / 2, most);
         for (int axis = 0; axis < 2; axis++) {
@@ -32357,7 +32357,9 @@ static void dn__transform_labels(dn__train_example *example, const dn__augment_o
                         ? dn__box_from_edges((float)patch->left / w, (float)patch->top / h, (float)patch->right / w,
                                              (float)patch->bottom / h)
                         : dn__box(.5f, .5f, 1, 1);
+    const uint64_t source_index = (uint64_t)example->indices[patch - example->augmentation->patches];
     for (int i = 0; i < sample->count; i++) {
+        const int identity = (int)(dn__hash64(source_index << 32 | (uint32_t)i) >> 33); /* the same in every view */
         dn_label label = sample->labels[i];
         float whole_area = label.box.width * crops[0].source / dn__crop_scale(&crops[0]) *
                            (label.box.height * crops[1].source / dn__crop_scale(&crops[1]));
@@ -32368,10 +32370,7 @@ static void dn__transform_labels(dn__train_example *example, const dn__augment_o
             continue;
         if (label.box.width * w >= 1 && label.box.height * h >= 1 &&
             (example->mix != DN__MOSAIC || (label.box.width < 1 && label.box.height < 1)))
-            dn__sample_label(example, options, label,
-                             (int)(dn__hash64((uint64_t)example->indices[patch - example->augmentation->patches] << 32 |
-                                              (uint32_t)i) >>
-                                   33));
+            dn__sample_label(example, options, label, identity);
     }
 }
 
@@ -32494,8 +32493,8 @@ static void dn__draw_augmentation(dn__train_example *example, const dn__augment_
 
 /* == Data loader ======================================================================================================
  * Decodes the images of the next micro-batch on threads of its own, while this one runs. Decoded images are cached, on
- * the GPU first, until the cache is full. None is ever evicted: they are sampled uniformly, with no epochs, so any is
- * as good as another. Uses: Augmentation. */
+ * the GPU first, until the cache is full. None is ever evicted: all are needed equally often and in a random order, so
+ * any is as good as another. Uses: Augmentation. */
 
 #define DN__MAX_OVERSAMPLING 6 /* a photo has at most so many times the pixels that the network can use */
 #define DN__CACHE_BLOCK_BYTES (64 << 20)
@@ -33014,10 +33013,9 @@ typedef struct dn__training_net {
 
 /* What each micro-batch sends to the device, and gets back. */
 typedef struct dn__feed {
-    int images; /* in a micro-batch: its sequences times their time steps */
-    dn__train_state
-        host;            /* the host's copy of the arrays that dn__lay_out_feed lays out; the other fields are unused */
-    size_t upload_bytes; /* of the step's parameters, the labels and the targets together */
+    int images;             /* in a micro-batch: its sequences times their time steps */
+    dn__train_state host;   /* the host's copy of the arrays of dn__lay_out_feed; the other fields are unused */
+    size_t upload_bytes;    /* of the step's parameters, the labels and the targets together */
     unsigned char *staging; /* on a GPU, for the source images that are not cached there; NULL on the CPU */
     size_t staging_bytes;
     const char **paths; /* of each example's first source, for dn_trainer_preview */
@@ -33111,7 +33109,7 @@ static dn_status dn__upload(dn_trainer *t, const void *to, const void *from, siz
 /* Copies bytes from the device, and waits for them. */
 static dn_status dn__download(dn_trainer *t, void *to, const void *from, size_t bytes, dn_error *error)
 {
-    dn_net *net = t->training.net ? t->training.net : t->inference_net; /* a failure may have left no pass */
+    dn_net *net = t->training.net ? t->training.net : t->inference_net; /* a failed dn__enter_phase leaves none */
     return bytes ? net->backend->download(&net->plan, to, from, bytes, error) : DN_OK;
 }
 
@@ -33697,7 +33695,7 @@ static dn_status dn__allocate_trainer(dn_trainer *t, dn_error *error)
     dn__lay_out_train_state(t, t->memory.train_state = (char *)memory);
     DN__TRY(t->inference_net->backend->allocate(plan, t->training.bytes, &memory, error));
     t->training.memory = (char *)memory;
-    DN__TRY(t->inference_net->backend->wait(plan, error)); /* the pass will not queue behind this network */
+    DN__TRY(t->inference_net->backend->wait(plan, error)); /* the training network has a queue of its own */
 
     dn__lay_out_feed(t, &host_layout, &t->feed.host);
     host_layout.memory = DN__NEW(&t->arena, char, host_layout.used);
@@ -33738,14 +33736,8 @@ static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *er
 /* A box loss as a cfg spells it. */
 static const char *dn__box_metric_name(dn__box_metric metric)
 {
-    switch (metric) {
-    case DN__IOU: return "iou";
-    case DN__GIOU: return "giou";
-    case DN__DIOU: return "diou";
-    case DN__CIOU: return "ciou";
-    case DN__MSE: break;
-    }
-    return "mse";
+    static const char names[][5] = {"mse", "iou", "giou", "diou", "ciou"};
+    return names[metric];
 }
 
 /* Fills in what is constant in the dn_loss of each loss. */
@@ -33769,25 +33761,34 @@ static void dn__describe_losses(dn_trainer *t)
     t->progress.loss_count = t->train.loss_count / t->train.time_steps;
 }
 
-/* Array `index` of the optimiser: the momentum, Adam's two moments, and whichever of the parameters and their EMA the
- * weights file does not hold. NULL for one that the cfg does not need. */
+/* The optimiser's arrays, in the order of a .state file. The last holds the EMA of the parameters, or if the weights
+ * file holds that, the parameters themselves. */
+enum {
+    DN__MOMENTUM_ARRAY,
+    DN__FIRST_MOMENT_ARRAY,
+    DN__SECOND_MOMENT_ARRAY,
+    DN__OTHER_WEIGHTS_ARRAY,
+    DN__OPTIMIZER_ARRAYS
+};
+
+/* One of the optimiser's arrays, on the device. NULL for one that the cfg does not need. */
 static float *dn__optimizer_array(const dn_trainer *t, int index)
 {
     const dn__train_state *train = &t->train;
-    return index == 0                   ? train->deltas
-           : index < 3                  ? train->adam[index - 1]
-           : t->optimizer.evaluates_ema ? train->values
-                                        : train->ema;
+    float *const arrays[DN__OPTIMIZER_ARRAYS] = {train->deltas, train->adam[0], train->adam[1],
+                                                 t->optimizer.evaluates_ema ? train->values : train->ema};
+    return arrays[index];
 }
 
 /* Starts the optimiser afresh, from the host's parameters. */
 static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
 {
     const size_t bytes = t->parameters.floats * sizeof(float);
-    for (int i = 0; i < 4; i++)
-        if (dn__optimizer_array(t, i))
-            DN__TRY(dn__upload(t, dn__optimizer_array(t, i),
-                               i == 3 && t->optimizer.evaluates_ema ? dn__host_values(t) : NULL, bytes, error));
+    for (int i = 0; i < DN__OPTIMIZER_ARRAYS; i++) {
+        float *array = dn__optimizer_array(t, i);
+        if (array)
+            DN__TRY(dn__upload(t, array, array == t->train.values ? dn__host_values(t) : NULL, bytes, error));
+    }
     return dn__upload(t, dn__evaluated_values(t), dn__host_values(t), bytes, error);
 }
 
@@ -33975,11 +33976,10 @@ static dn_status dn__share_unfolded_parameters(dn_trainer *t, dn_error *error)
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count; p++)
         for (int first = 0; p->role != DN_WEIGHTS && first < p->rows; first += chunk) {
             float *on_device = t->train.values + (p->values - dn__host_values(t)) + first;
-            const size_t count = (size_t)dn__min(p->rows - first, chunk);
-            memset(values, 0, sizeof values);
-            DN__TRY(dn__download(t, values, on_device, t->ranks.rank ? 0 : count * sizeof *values, error));
-            DN__TRY(dn__all_reduce(&t->ranks, values, count, error));
-            DN__TRY(dn__upload(t, on_device, values, count * sizeof *values, error));
+            const size_t bytes = dn__min(p->rows - first, chunk) * sizeof *values;
+            DN__TRY(dn__download(t, values, on_device, bytes, error));
+            DN__TRY(dn__broadcast(&t->ranks, 0, values, bytes, error));
+            DN__TRY(dn__upload(t, on_device, values, bytes, error));
         }
     return dn__copy_running_statistics(t, t->parallel.running[1], 0, error);
 }
@@ -34214,7 +34214,7 @@ static float dn__damping(const dn_trainer *t)
 }
 
 /* Records the sum of the squared deltas of this iteration's losses, and updates its moving average, in which a spike is
- * clipped. */
+ * clipped. For [anchor_free], the loss itself stands in for that sum. */
 static void dn__track_delta_energy(dn_trainer *t)
 {
     float *last = &t->optimizer.delta_energy[0], *usual = &t->optimizer.delta_energy[1];
@@ -34224,7 +34224,7 @@ static void dn__track_delta_energy(dn_trainer *t)
     *usual = *usual > 0 ? dn__lerp(*usual, dn__minf(*last, DN__SPIKE_RATIO * *usual), .1f) : *last;
 }
 
-#define DN__EMA_WINDOWS 12.f /* an EMA that is evaluated reaches back over at most this part of the run so far */
+#define DN__EMA_WINDOWS 12.f /* an EMA that is evaluated reaches back over at most 1 / this of the run so far */
 
 /* Fills in the host's step parameters for the next iteration, and returns them. */
 static dn__step_params *dn__next_step_params(dn_trainer *t)
@@ -34258,9 +34258,8 @@ static void dn__report_losses(dn_trainer *t)
         int uses_iou_loss =
             config->box_loss != DN__MSE && !strcmp(t->training.net->graph.layers[t->losses[i].layer].type, "yolo");
         float errors = 0, box_errors = 0, iou = 0, positives = 0;
-        for (int micro_batch = 0; micro_batch < p->subdivisions * p->time_steps;
-             micro_batch++) { /* a step counts as a micro_batch */
-            const dn__loss_stats *stats = &t->feed.host.loss_stats[micro_batch * p->loss_count + i];
+        for (int k = 0; k < p->subdivisions * p->time_steps; k++) { /* [micro-batch][time step] */
+            const dn__loss_stats *stats = &t->feed.host.loss_stats[k * p->loss_count + i];
             errors += uses_iou_loss ? config->object_scale * stats->errors : stats->errors;
             box_errors +=
                 uses_iou_loss ? config->box_scale * stats->iou_loss / dn__maxf(stats->positives, 1) : stats->box_errors;
@@ -34448,15 +34447,23 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
  * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. All is little-endian. Uses:
  * Iterations. */
 
-#define DN__STATE_VERSION 2           /* which only a run with ema_decay needs. Any other writes version 1 */
-#define DN__STATE_HOLDS_PARAMETERS 16 /* in `arrays`: the weights file holds the EMA, and array 3 the parameters */
+#define DN__STATE_VERSION 2 /* which only a run with ema_decay needs. Any other writes version 1 */
 #define DN__CHUNK_FLOATS (1 << 18)
+
+/* The bits of a .state file's `arrays`. */
+enum {
+    DN__STATE_HAS_MOMENTUM = 1 << DN__MOMENTUM_ARRAY,
+    DN__STATE_HAS_MOMENTS = 1 << DN__FIRST_MOMENT_ARRAY | 1 << DN__SECOND_MOMENT_ARRAY,
+    DN__STATE_HAS_OTHER_WEIGHTS = 1 << DN__OTHER_WEIGHTS_ARRAY,
+    DN__STATE_HOLDS_PARAMETERS =
+        1 << DN__OPTIMIZER_ARRAYS /* those other weights are the parameters, and not their EMA */
+};
 
 /* The start of a .state file, byte for byte. */
 typedef struct dn__state_header {
     char magic[8];
     uint32_t version;
-    uint32_t arrays; /* which follow: bit 0 for the momentum, 1 and 2 for Adam's moments, and 3 for the EMA */
+    uint32_t arrays;                 /* that follow: DN__STATE_HAS_MOMENTUM and the like */
     uint64_t floats, seen, checksum; /* of the weights that it belongs to */
     uint64_t seed;
     uint64_t run_id;
@@ -34489,8 +34496,13 @@ static dn__state_header dn__state_header_of(const dn_trainer *t)
                               p->batch,
                               p->best_iteration};
     memcpy(state.magic, dn__state_magic, sizeof state.magic);
-    state.arrays = 1 | (t->train.adam[0] ? 6 : 0) | (p->averaging ? 8 : 0) |
-                   (t->optimizer.evaluates_ema ? 8 | DN__STATE_HOLDS_PARAMETERS : 0);
+    state.arrays = DN__STATE_HAS_MOMENTUM;
+    if (t->train.adam[0])
+        state.arrays |= DN__STATE_HAS_MOMENTS;
+    if (p->averaging || t->optimizer.evaluates_ema)
+        state.arrays |= DN__STATE_HAS_OTHER_WEIGHTS;
+    if (t->optimizer.evaluates_ema)
+        state.arrays |= DN__STATE_HOLDS_PARAMETERS;
     return state;
 }
 
@@ -34502,7 +34514,7 @@ static dn_status dn__transfer_optimizer_arrays(dn_trainer *t, uint32_t arrays, d
     float *chunk = (float *)dn__allocate(t->options.hooks, DN__CHUNK_FLOATS * sizeof *chunk);
     dn_status status = chunk ? DN_OK : dn__out_of_memory(error, DN__CHUNK_FLOATS * sizeof *chunk);
     uint64_t offset = sizeof(dn__state_header);
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < DN__OPTIMIZER_ARRAYS; i++)
         if (arrays >> i & 1)
             for (size_t first = 0; !status && first < t->parameters.floats; first += DN__CHUNK_FLOATS) {
                 size_t count =
@@ -34741,10 +34753,11 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
             "%s: it is of version %u, from a newer darknet.h; use that, or remove the file to resume without "
             "the optimiser's state",
             reader->name, (unsigned)state->version);
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < DN__OPTIMIZER_ARRAYS; i++)
         bytes += (state->arrays >> i & 1) * current.floats * sizeof(float);
+    const uint32_t optional = DN__STATE_HAS_OTHER_WEIGHTS; /* as the EMA of ema_alpha only begins half way */
     if (state->floats != current.floats || state->checksum != current.checksum ||
-        (state->arrays & ~8u) != (current.arrays & ~8u) || state->updates < 0 || state->updates == INT_MAX ||
+        (state->arrays | optional) != (current.arrays | optional) || state->updates < 0 || state->updates == INT_MAX ||
         reader->size != bytes + sizeof sum)
         return DN_OK;
     DN__TRY(dn__read_at(reader, bytes, &stored_sum, sizeof stored_sum, error));
@@ -34763,7 +34776,7 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
     t->progress.best_score = state->best_score;
     t->progress.average_loss = state->average_loss;
     t->progress.best_iteration = state->best_iteration;
-    t->progress.averaging = state->arrays & 8 && t->train.ema && !t->optimizer.evaluates_ema;
+    t->progress.averaging = state->arrays & DN__STATE_HAS_OTHER_WEIGHTS && t->train.ema && !t->optimizer.evaluates_ema;
     return t->optimizer.evaluates_ema ? dn__repack_weights(t, error) : DN_OK;
 }
 
@@ -34792,8 +34805,8 @@ static dn_status dn__resume(dn_trainer *t, const char *weights, dn_error *error)
 }
 
 /* == Trainer ==========================================================================================================
- * Loading and freeing a trainer: all ranks plan, agree, take their memory and resume, or none does. Uses: Checkpoints.
- * */
+ * Loading and freeing a trainer: all ranks plan, agree, take their memory and resume, or none does.
+ * Uses: Checkpoints. */
 
 /* Allocates a trainer inside its own arena, and copies the options into it. */
 static dn_status dn__trainer_new(dn_trainer **out, const dn_dataset *dataset, const dn_train_options *options,
@@ -34859,9 +34872,10 @@ static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__
             outcome->status = dn__open_data_parallel(t, outcome);
         status = dn__agree_on_start(&ranks, t, &report, error);
     }
-    if (!status && ranks.sum &&
-        (status = dn__open_communicator(&t->parallel.sync, t->inference_net, report.ranks_on_device, error)) == DN_OK)
-        t->progress.link = t->parallel.sync.communicator ? t->inference_net->backend->training->collective->name : NULL;
+    if (!status && ranks.sum)
+        status = dn__open_communicator(&t->parallel.sync, t->inference_net, report.ranks_on_device, error);
+    if (!status && t->parallel.sync.communicator)
+        t->progress.link = dn__collective_of(t->inference_net)->name;
     if (status)
         dn_trainer_free(t);
     else if (dataset)
@@ -35532,10 +35546,11 @@ DARKNET_API network *load_network_custom(const char *cfg, const char *weights, i
         free_network_ptr(net);
         return NULL;
     }
-    snprintf(error.message, sizeof error.message, "%.800s: %d layers, on %.100s", cfg, net->info.layers,
-             net->info.device_name);
-    if (dn__legacy.is_verbose)
-        dn__legacy_log(NULL, error.message);
+    if (dn__legacy.is_verbose) {
+        char line[1000];
+        snprintf(line, sizeof line, "%.800s: %d layers, on %.100s", cfg, net->info.layers, net->info.device_name);
+        dn__legacy_log(NULL, line);
+    }
     return net;
 }
 
@@ -35919,8 +35934,9 @@ static void dn__legacy_suppress(detection *dets, int count, int class_id, float 
 
 DARKNET_API void diounms_sort(detection *dets, int count, int classes, float thresh, int kind, float beta)
 {
+    enum { greedy_nms = 1, diou_nms }; /* of AlexeyAB's NMS_KIND. Any other kind goes by the plain IoU */
     for (int c = 0; c < classes; c++)
-        dn__legacy_suppress(dets, count, c, thresh, kind == 1 ? .6f : kind == 2 ? beta : 0);
+        dn__legacy_suppress(dets, count, c, thresh, kind == greedy_nms ? .6f : kind == diou_nms ? beta : 0);
 }
 
 DARKNET_API void do_nms_sort(detection *dets, int count, int classes, float thresh)

@@ -462,14 +462,15 @@ DEVICE_TEST(a_teachers_detections_become_soft_targets_in_the_students_classes)
     dn_net_free(teacher);
 }
 
-/* The teacher finds one box of 8 x 24 pixels in the centre of every image, turned by a quarter. */
+/* The teacher finds one box of 9 x 21 pixels in every image, turned by a quarter. */
 TEST(a_teachers_oriented_box_is_learnt_as_the_upright_one_around_it)
 {
     const file_content onnx =
         assemble_onnx("in x 1 3 32 48\nmeta task obb\nmeta names {0:'a'}\nmeta stride 16\nmeta imgsz [32,48]\n"
-                      "a = Reshape [24.,16.,8.,24.,.9,1.5707963] [1,-1,1]\nb = Pad a [0,0,0,0,0,20]\n"
+                      "a = Reshape [23.,15.,9.,21.,.9,1.5707963] [1,-1,1]\nb = Pad a [0,0,0,0,0,20]\n"
                       "least = ReduceMin x keepdims=0\nzero = Mul least 0.\ntable = Add b zero\nout table");
-    dn_detection upright = {.box = {.5f, .5f, 24.f / WIDTH, 8.f / HEIGHT}, .score = .9f, .class_id = 1};
+    dn_detection upright = {
+        .box = {23.f / WIDTH, 15.f / HEIGHT, 21.f / WIDTH, 9.f / HEIGHT}, .score = .9f, .class_id = 1};
     const dn_detections teaching = {.items = &upright, .count = 1};
     head_case h = {2, 5, 2, 1, ordinary, {1, 5, 1}, &teaching, .teacher_share = .7};
     dn_dataset *dataset = dataset_for(&h);
