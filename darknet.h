@@ -30525,13 +30525,21 @@ static void dn__convert_needed_nodes(dn__converter *c, int may_approximate)
 
 /* -- Detectors -- */
 
-/* The convolution that writes all of a head's field and nothing else, if it is one that [anchor_free] would add. */
+/* The convolution that writes all of a head's field and nothing else, if it is one that [anchor_free] would add. The
+ * head may read it through a concatenation of a level's boxes and scores, as in Ultralytics' exports before 8.4. */
 static const dn__node *dn__predictor_of(const dn__converter *c, int grid, int field)
 {
-    const dn__value_info *value = &c->graph->values[c->graph->grid_sources[grid].fields[field]];
-    const dn__node *node = value->last_writer >= 0 ? &c->graph->nodes[value->last_writer] : NULL;
+    const dn__graph *graph = c->graph;
+    const int first = graph->grids[grid].fields[field].view.channel, length = graph->grids[grid].fields[field].length;
+    const dn__value read = graph->grid_sources[grid].fields[field];
+    const dn__value_info *value = &graph->values[read];
+    for (const dn__node *copy = graph->nodes; copy < graph->nodes + graph->node_count; copy++)
+        if (copy->op.kind == DN__OP_COPY && copy->dst == read && copy->op.copy.dst_channel == first &&
+            copy->op.copy.channels == length)
+            value = &graph->values[copy->src[0]];
+    const dn__node *node = value->last_writer >= 0 ? &graph->nodes[value->last_writer] : NULL;
     return node && node->op.kind == DN__OP_CONV && dn__is_pointwise(&node->op) && node->op.conv.groups == 1 &&
-                   value->tensor.c == c->graph->grids[grid].fields[field].length
+                   value->tensor.c == length
                ? node
                : NULL;
 }
@@ -30634,8 +30642,9 @@ static void dn__convert_detector(dn__converter *c)
 static void dn__convert_classifier(dn__converter *c)
 {
     const dn__node *node = c->graph->nodes + c->graph->node_count;
-    while (node > c->graph->nodes && node[-1].op.kind != DN__OP_CONV)
-        node--;
+    int has_logistic = 0;
+    for (; node > c->graph->nodes && node[-1].op.kind != DN__OP_CONV; node--)
+        has_logistic |= node[-1].op.activation == DN__LOGISTIC;
     if (node-- == c->graph->nodes || dn__gets_batch_norm(c, node)) {
         dn__refuse_conversion(c);
         return;
@@ -30643,6 +30652,9 @@ static void dn__convert_classifier(dn__converter *c)
     c->values[node->dst].is_needed = 1;
     dn__convert_needed_nodes(c, 0);
     dn__start_layer(c, "softmax", 0, NULL);
+    if (!c->b.status && (has_logistic || node->op.conv.filters != dn__class_count(c->graph)))
+        dn__log_format(c->b.arena->hooks, "%s: its scores are replaced by a softmax over its %d logits",
+                       c->b.description->name, node->op.conv.filters);
 }
 
 /* The features of a backbone that have this stride: the last of that size, but before the convolution that widens them

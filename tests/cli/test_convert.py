@@ -51,7 +51,7 @@ class Convert(ConversionTest):
     def test_a_mapped_head_finds_what_the_model_did_and_survives_an_export(self):
         for heads, bins in (2, 16), (1, 16), (4, 1):
             with self.subTest(heads=heads, bins=bins):
-                self.write("yolo.onnx", convertible.dfl_detector(heads=heads, bins=bins))
+                self.write("yolo.onnx", convertible.dfl_detector(heads=heads, bins=bins, joined=heads == 1))
                 output, errors = self.darknet("convert", "yolo.onnx", "tiny", "-overwrite")
                 self.assertEqual((output, errors), ("Wrote tiny.cfg\nWrote tiny.weights\nWrote tiny.names\n", ""))
                 self.assertEqual(self.read("tiny.names"), b"red\ngreen\nblue\n")
@@ -99,6 +99,11 @@ class Convert(ConversionTest):
         self.assertEqual(list(ours), list(theirs))
         self.assertGreater(float(theirs[next(iter(theirs))]), 0.22)
         np.testing.assert_allclose([*map(float, ours.values())], [*map(float, theirs.values())], atol=1e-4)
+
+    def test_a_classifier_that_loses_its_sigmoid_says_so(self):
+        self.assertEqual(self.darknet("convert", "net.cfg", "net.onnx", "one")[1], "")
+        self.write("net.cfg", convertible.CLASSIFIER_CFG.replace("softmax", "sigmoid"))
+        self.assertIn("replaced by a softmax", self.darknet("convert", "net.cfg", "net.onnx", "two")[1])
 
     def test_a_classifier_may_become_a_detectors_backbone(self):
         output, errors = self.darknet(

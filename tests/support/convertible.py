@@ -85,12 +85,18 @@ class Graph:
         return model(self.nodes, inputs, [(output, "float32", shape)], self.constants, metadata)
 
 
-def dfl_detector(names=("red", "green", "blue"), heads=2, bins=16):
-    """With a split block, attention, distances as distributions, and the metadata of Ultralytics' exports."""
+def dfl_detector(names=("red", "green", "blue"), heads=2, bins=16, joined=False):
+    """With a split block, attention, distances as distributions, and the metadata of Ultralytics' exports. With
+    `joined`, each level's distances and scores are concatenated first."""
     g = Graph()
     levels = g.pyramid(g.conv("images", 8, 3, 2), heads)
-    sides = g.cells([g.linear(g.conv(x, 8, 3), 4 * bins, bias=1.5) for x in levels])
-    scores = g.cells([g.linear(g.conv(x, 10), len(names), gain=2, bias=-1) for x in levels])
+    sides = [g.linear(g.conv(x, 8, 3), 4 * bins, bias=1.5) for x in levels]
+    scores = [g.linear(g.conv(x, 10), len(names), gain=2, bias=-1) for x in levels]
+    if joined:
+        both = g.cells(map(g.concat, sides, scores))
+        sides, scores = g.cut(both, 0, 4 * bins), g.cut(both, 4 * bins, 4 * bins + len(names))
+    else:
+        sides, scores = g.cells(sides), g.cells(scores)
     if bins > 1:
         sides = g.op("Transpose", g.op("Reshape", sides, [1, 4, bins, CELLS]), perm=[0, 2, 1, 3])
         sides = g.op("Conv", g.op("Softmax", sides, axis=1), np.arange(bins, dtype=float).reshape(1, bins, 1, 1))
