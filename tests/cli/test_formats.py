@@ -117,6 +117,20 @@ class Yaml(ExportTest):
             self.init("set/data.yaml")
             self.assertEqual((self.parts(), self.names()), ({"a": "train", "b": "train", "c": "val"}, ["no", "01"]))
 
+    def test_a_names_file_that_disagrees_is_reported(self):
+        self.write_yolo()
+        self.write("set/labels/classes.txt", "bee\nant\n")
+        self.assertRegex(self.init()[1], r"data.yaml and .*classes.txt disagree")
+        self.assertEqual(self.names(), NAMES)
+
+    def test_without_it_a_file_such_as_labels_txt_gives_the_names(self):
+        self.write_yolo()
+        (self.folder / "set/data.yaml").unlink()
+        for text, names in ("ant\nbee\n", NAMES), ("a.ppm 0\nb.ppm 1\n", ["class 0", "class 1"]):
+            self.write("set/labels.txt", text)
+            self.init()
+            self.assertEqual(self.names(), names)
+
     def test_kpt_shape_tells_keypoints_from_a_polygon(self):
         self.write_yolo(tail=" .1 .1 .9 .9")
         self.write("set/data.yaml", self.read("set/data.yaml") + b"kpt_shape: [2, 2]\n")
@@ -169,6 +183,28 @@ class Coco(ExportTest):
         wanted = [(1, 2, 4, 6, "area=7.5"), (5, 1, 21, 12), (3, 4, 9, 8), (13, 5, 17, 15), (35, 0, 40, 7)]
         self.assertEqual([one[1:] for one in self.imported()["a"][1]], [*wanted, (0, 0, 8, 8, "crowd")])
         self.assertRegex(errors, r"\Awarning: 1 polygons and 1 rotated boxes and 1 sets of keypoints are taken.*\n\Z")
+
+    def test_a_box_of_zeros_gives_way_to_the_polygon(self):
+        zeros = {"bbox": [0, 0, 0, 0]}
+        self.assertIn("has no area", self.init_with(zeros, zeros | {"segmentation": [[5, 5, 9, 1, 7, 8]]})[1])
+        self.assertEqual(self.imported()["a"][1], [(0, 5, 1, 9, 8)])
+
+    def test_an_image_may_be_named_by_a_url(self):
+        self.write_images("set/images/my {stem}.ppm")
+        for name in r"/data/upload/1/my%20\1", r"https://example.com/my%20\1?key=a/b.c":
+            self.write("set/result.json", re.sub(r"(\w\.ppm)", name, json.dumps(coco("train"))))
+            self.init()
+            self.assertEqual(self.imported()["my b"][1], IMAGES["b"][1])
+
+    def test_images_of_one_name_go_by_the_subset_of_their_file(self):
+        for subset, part, stem in ("day", "train", "b"), ("night", "val", "d"):
+            self.write(f"set/images/{subset}/1.ppm", ppm(40, 20))
+            self.write(
+                f"set/annotations/instances_{subset}.json", json.dumps(coco(part)).replace(f"{stem}.ppm", "1.ppm")
+            )
+        self.init()
+        lines = (self.read("project/train.txt") + self.read("project/valid.txt")).decode().splitlines()
+        self.assertEqual({line.split("/")[-2]: line.count("\t") for line in lines}, {"day": 1, "night": 2})
 
     def test_roboflow_s_parent_class_is_dropped_and_its_folders_give_the_split(self):
         self.write_images("set/{part}/{stem}.ppm")
@@ -238,6 +274,18 @@ class Voc(ExportTest):
         self.init_with(voc("stale", objects + [f"<object><name>ant</name>{one}</object>" for one in (turned, polygon)]))
         wanted = [(1, 1, 1, 9, 9), (0, 18, 5, 22, 15), (0, 3, 1, 9, 8), (0, 4, 2, 12, 10, "difficult")]
         self.assertEqual((self.imported()["a"][1], self.names()), (wanted, NAMES))
+
+    def test_deleted_and_empty_objects_are_skipped_and_a_mask_gives_its_box(self):
+        mask = voc_object(1, 4, 2, 12, 10).replace("<bndbox>", "<segm><box>").replace("</bndbox>", "</box></segm>")
+        self.init_with(voc("a", [voc_object(0, 1, 1, 9, 9, "<deleted>1</deleted>"), "<object> </object>", mask]))
+        self.assertEqual(self.imported()["a"][1], [(1, 4, 2, 12, 10)])
+
+    def test_a_list_may_give_more_than_the_image_on_each_line(self):
+        self.write_voc()
+        for line in "./JPEGImages/b.ppm ./Annotations/b.xml", "b.ppm\t1", '"my images/b.ppm" 1', "b.ppm,1":
+            self.write("set/ImageSets/Main/val.txt", line)
+            self.init()
+            self.assertEqual([stem for stem, (part, _) in self.imported().items() if part == "val"], ["b"])
 
     def test_a_box_that_starts_at_0_shows_that_the_tool_counts_from_there(self):
         self.init_with(voc("a", [voc_object(0, -1, 3, 12, 10)]))
@@ -314,6 +362,36 @@ class ClassFolders(ExportTest):
                 for stem, (part, [label]) in self.imported().items():
                     self.assertEqual(stem[:-2], f"{self.names()[label[0]]}_{part}")
 
+    def test_folders_of_unlabelled_images_beside_the_split_are_no_classes(self):
+        for pattern, parts, unlabelled in (
+            ("{part}/{name}", ["training_set", "test_set"], "single_prediction"),
+            ("seg_{part}/seg_{part}/{name}", ["train", "test"], "seg_pred/seg_pred"),
+            ("{part}/{name}", ["train"], "predict"),
+            ("{part}/{name}", ["train"], "test/unknown"),
+        ):
+            with self.subTest(unlabelled):
+                self.lay_out(pattern, ["cat", "dog"], parts)
+                self.write(f"set/{unlabelled}/1.ppm", ppm(8, 8))
+                self.assertRegex(self.darknet("init", "set", "-overwrite")[1], "1 of the .* are left out")
+                self.assertEqual(self.names(), ["cat", "dog"])
+                for stem, (part, _) in self.imported().items():
+                    self.assertEqual(part == "test", "_test" in stem)
+
+    def test_lists_give_the_split_if_the_folders_do_not(self):
+        self.lay_out("images/{name}", ["car", "train"], ["any"])
+        self.write("set/meta/val.txt", "car/car_any_1\ntrain/train_any_2\n")
+        self.darknet("init", "set")
+        held_out = [stem for stem, (part, _) in self.imported().items() if part != "train"]
+        self.assertEqual((held_out, self.names()), (["car_any_1", "train_any_2"], ["car", "train"]))
+
+    def test_a_dataset_in_another_format_does_not_make_a_classifier(self):
+        for file, text in ("annotations.xml", "<annotations/>"), ("a/a_any_0.ppm.json", "{}"), ("_annotations.csv", ""):
+            self.lay_out("{name}", ["a", "b"], ["any"])
+            self.write(f"set/{file}", text)
+            self.assert_refused(["init", "set"], file, "not read")
+        self.lay_out("{name}", ["images", "masks"], ["any"])
+        self.assert_refused(["init", "set"], "no image has a label")
+
     def test_the_printed_commands_train_and_classify(self):
         self.lay_out("{name}", ["blue", "red"], ["any"])
         output, _ = self.darknet("init", "set", "-width", "32", "-height", "32", "-iterations", "30")
@@ -334,4 +412,4 @@ class ClassFolders(ExportTest):
     def test_misplaced_label_files_do_not_make_a_classifier(self):
         self.lay_out("{name}", ["monday", "tuesday"], ["any"])
         self.write("set/notes/monday_any_0.txt", "0 .5 .5 .5 .5\n")
-        self.assertIn("the paths tried were", self.darknet("init", "set", status=1)[1])
+        self.assert_has(self.darknet("init", "set", status=1)[1], "the paths tried were", "notes/monday_any_0.txt")

@@ -28,6 +28,14 @@ class Metrics(ExportTest):
         self.assertEqual([one.verdict for one in metrics.outcomes], [one["verdict"] for one in image["outcomes"]])
         self.assertTrue(valid.path(metrics.outcomes[0].image).endswith("val/images/d.ppm"))
 
+    def test_lists_from_elsewhere_and_hidden_folders_are_read_as_the_command_reads_them(self):
+        self.write_yolo()
+        self.write("set/images/val/.ipynb_checkpoints/d.ppm", self.read("a.ppm"))
+        self.write("set/Train.txt", "data/images/train/a.ppm\r\nimages/train/b.ppm\r\n".encode("utf-16"))
+        file = self.folder / self.write("set/data.yaml", "Train: Train.txt\nValidation: images/val\nnc: 2\n")
+        train, valid = (test_module.darknet.Dataset(file, part=part) for part in ("train", "val"))
+        self.assertEqual((len(train), len(valid), train.names), (2, 1, ["class 0", "class 1"]))
+
     def test_a_wrong_file_is_named(self):
         darknet = test_module.darknet
         for text, kind in ("names: [a", darknet.FormatError), ("names: [a]\ntrain: nowhere", darknet.FileError):

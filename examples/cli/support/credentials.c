@@ -64,8 +64,7 @@ void hide_url_secrets(char *shown, size_t size, const char *url)
              length_of(address), address.start, length_of(secrets.query) ? "***" : "");
 }
 
-/* Returns the number of bytes, of which there are at most MAX_PATH_BYTES. */
-static int percent_decode(char *decoded, text_span span)
+int percent_decode(char *decoded, text_span span)
 {
     int length = 0;
     for (const char *c = span.start; c < span.end && length < MAX_PATH_BYTES; length++) {

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ._errors import FileError, FormatError, UnsupportedError
 from ._library import FilePath
+from ._sources import images_in_folder, images_in_list
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tga", ".ppm", ".pgm", ".webp", ".tif", ".tiff"}
 PART_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 
 
@@ -36,7 +37,10 @@ def parse(path: Path) -> dict[str, Any]:
         raise FileError(f"{path}: cannot read it: {error.strerror}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise FormatError(f"{path}: this is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(content, dict) or not isinstance(content.get("names"), (list, dict)):
+    content = {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
+    if "names" not in content and re.fullmatch(r"[1-9]\d{0,4}", str(content.get("nc"))):
+        content["names"] = [f"class {class_id}" for class_id in range(int(content["nc"]))]
+    if not isinstance(content.get("names"), (list, dict)):
         raise FormatError(f"{path}: it lists no classes; add a line such as names: [cat, dog]")
     return content
 
@@ -62,11 +66,14 @@ def places(folder: Path, root: str, entry: str) -> Iterator[Path]:
             yield folder.joinpath(*written.parts[start:])
 
 
-def images_at(place: Path) -> list[Path]:
+def images_at(place: Path, folder: Path) -> list[Path]:
+    """A list's paths may be those of another machine too."""
     if place.is_dir():
-        return sorted(one for one in place.rglob("[!.]*") if one.suffix.lower() in IMAGE_SUFFIXES)
-    lines = filter(None, map(str.strip, place.read_text("utf-8-sig").replace("\\", "/").splitlines()))
-    return [Path(line) if Path(line).exists() else place.parent / line for line in lines]
+        return images_in_folder(place)
+    return [
+        image if image.exists() else next(filter(Path.is_file, places(folder, "", str(image))), image)
+        for image in images_in_list(place)
+    ]
 
 
 def read_data_yaml(file: FilePath, part: str) -> Described:
@@ -80,6 +87,6 @@ def read_data_yaml(file: FilePath, part: str) -> Described:
         place = next(filter(Path.exists, places(path.parent, str(content.get("path", "")), str(entry))), None)
         if not place:
             raise FileError(f"{path}: `{part}` names {entry}, which does not exist; give its path from this file")
-        images += images_at(place)
+        images += images_at(place, path.parent)
     keypoint_values = math.prod(map(int, content.get("kpt_shape") or [0]))
     return Described(names_of(path, content["names"]), images, keypoint_values)

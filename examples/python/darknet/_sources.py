@@ -10,7 +10,6 @@ from typing import NamedTuple, Union
 
 from . import _api as api
 from ._calls import HOOKS
-from ._data_yaml import IMAGE_SUFFIXES
 from ._errors import ArgumentError, Error, FileError
 from ._handles import Handle
 from ._images import Picture, is_one_image
@@ -19,9 +18,11 @@ from ._video import read_video
 
 Source = Union[Picture, Iterable[Picture]]
 
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tga", ".ppm", ".pgm", ".webp", ".tif", ".tiff"}
 LIST_SUFFIXES = {".txt", ".list"}
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg"}
-VIDEO_SUFFIXES |= {".ts", ".mts", ".wmv", ".flv", ".ogv", ".3gp", ".y4m", ".h264"}
+VIDEO_SUFFIXES |= {".ts", ".mts", ".wmv", ".flv", ".ogv", ".3gp", ".y4m", ".h264", ".m2ts", ".mjpeg", ".mjpg"}
+VIDEO_SUFFIXES |= {".264", ".h265", ".265", ".hevc", ".mxf", ".asf", ".vob", ".dav", ".dv", ".3g2", ".f4v", ".ivf"}
 
 
 class Input(NamedTuple):

@@ -11,6 +11,23 @@ static int is_names_file(const char *path)
     return has_usual_name && !is_written_by_init(path);
 }
 
+/* Other tools' names for that file. It may also list the images with their labels, so its lines count too. */
+static int is_likely_names_file(const char *path)
+{
+    static const char *const usual[] = {"labels.txt", "label_list.txt", "names.txt", "class_names.txt", "_classes.txt"};
+    dn_lines lines;
+    int is_usual = 0, is_likely = 1;
+    for (int i = 0; i < COUNT(usual); i++)
+        is_usual |= same_letters(file_name(path), usual[i]);
+    if (!is_usual || !is_regular_file(path) || dn_lines_load(&lines, path, NULL, NULL))
+        return 0;
+    for (int i = 0; i < lines.count; i++)
+        is_likely &= !strpbrk(lines.items[i], ".,");
+    is_likely &= lines.count > 0 && *lines.items[0];
+    dn_lines_free(&lines);
+    return is_likely;
+}
+
 /* Darknet's guides put the names file beside the folder of the images. */
 static int add_names_beside(string_list *found, const char *folder)
 {
@@ -101,23 +118,39 @@ static int adopt_files(source_dataset *d, const string_list *paths, const string
     return failed;
 }
 
-/* The names come from the first of these that there is: the given file, the names files in the folder, its YAML files,
- * and the files beside it. */
-int name_classes_of(source_dataset *d, const char *given, const char *out)
+/* The names of a data.yaml that has given the split stand, but a names file in its dataset may disagree. */
+static int compare_with_yaml(const source_dataset *d, const char *out)
 {
-    enum { IN_FOLDER, YAML, BESIDE, PLACES };
+    string_list found = {0};
+    int failed = add_folder(&found, d->folder, is_names_file, out);
+    for (int i = 0; i < found.count; i++)
+        compare_with(&d->names, d->path, found.items[i]);
+    free_strings(&found);
+    return failed;
+}
+
+/* The names come from the first of these that there is: the given file, the names files in the folder, its YAML files,
+ * the files beside it, and for label files, a file such as labels.txt. */
+int name_classes_of(source_dataset *d, const arguments *args, const char *out)
+{
+    enum { IN_FOLDER, YAML, BESIDE, LIKELY, PLACES };
     string_list found[PLACES] = {{0}};
+    const char *given = args->names;
     int first = 0, failed;
-    if (!given && (d->format == COCO_JSON || d->format == CLASS_FOLDERS || has_yaml_extension(d->path)))
+    if (!given && (d->format == COCO_JSON || d->format == CLASS_FOLDERS))
         return 0;
+    if (!given && has_yaml_extension(d->path))
+        return is_folder(args->operands[0]) && compare_with_yaml(d, out);
     if (given)
         failed = add_string(&found[IN_FOLDER], given);
     else
         failed = add_folder(&found[IN_FOLDER], d->folder, is_names_file, out) ||
                  add_folder(&found[YAML], d->folder, is_data_yaml, out) || add_names_beside(&found[BESIDE], d->folder);
-    while (first < PLACES && !found[first].count)
+    while (first < LIKELY && !found[first].count)
         first++;
-    if (!failed && first < PLACES)
+    if (!failed && first == LIKELY && d->format == LABEL_FILES)
+        failed = add_folder(&found[LIKELY], d->folder, is_likely_names_file, out);
+    if (!failed && found[first].count)
         failed = adopt_files(d, &found[first], &found[first + 1], PLACES - first - 1, given != NULL);
     for (int i = 0; i < PLACES; i++)
         free_strings(&found[i]);

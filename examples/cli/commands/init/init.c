@@ -335,7 +335,7 @@ static int open_dataset(setup *s)
     failed = failed || (s->cfg && check_tailorable(s->args, s->cfg, &s->source, &s->settings.channels));
     if (s->args->channels)
         s->settings.channels = s->args->channels;
-    failed = failed || prepare_output(s) || name_classes_of(&s->source, s->args->names, s->out);
+    failed = failed || prepare_output(s) || name_classes_of(&s->source, s->args, s->out);
     print_findings(&s->findings);
     if (!failed)
         print_format(s);

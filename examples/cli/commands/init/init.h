@@ -77,8 +77,8 @@ int write_classifier_cfg(setup_files *files, int side);
 
 /* -- dataset_names.c: the class names that come with a dataset -- */
 
-/* Gives the dataset the names in the file `given`, or for NULL those of its own names files, if it has any. */
-int name_classes_of(source_dataset *d, const char *given, const char *out);
+/* Gives the dataset the names of -names, or else those of its own names files, if it has any. `out` is skipped. */
+int name_classes_of(source_dataset *d, const arguments *args, const char *out);
 
 /* -- copies.c: augmented copies of an image -- */
 

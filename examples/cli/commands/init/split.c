@@ -106,14 +106,20 @@ static int mark_listed(split *s, const char *list, const char *line, int part, i
     return best >= 0;
 }
 
-/* Copies a line of a list without the quotes that may stand around its path. */
-static const char *unquote(char path[MAX_PATH_BYTES], const char *line)
+/* Copies the path in a line of a list: without quotes, and without a class or an annotation file after it. */
+static const char *listed_path(char path[MAX_PATH_BYTES], const char *line)
 {
     snprintf(path, MAX_PATH_BYTES, "%s", *line == '"' ? line + 1 : line);
     size_t length = strlen(path);
     while (length && strchr(" \t\"", path[length - 1]))
         length--;
     path[length] = 0;
+    for (char *end = path; !has_image_extension(path) && (end = strpbrk(end, " \t,\"")) != NULL; end++) {
+        const char separator = *end;
+        *end = 0;
+        if (!has_image_extension(path))
+            *end = separator;
+    }
     return path;
 }
 
@@ -123,7 +129,7 @@ static int lists_bare_names(const split *s, const dn_lines *lines)
     char path[MAX_PATH_BYTES];
     size_t total = 0, known = 0;
     for (int i = 0; i < lines->count; i++) {
-        image_stem name = listed_stem(unquote(path, lines->items[i]));
+        image_stem name = listed_stem(listed_path(path, lines->items[i]));
         total += *path != 0;
         known += (name.text == path || (name.text == path + 2 && *path == '.')) && find_stem(s->stems, s->count, &name);
     }
@@ -139,7 +145,7 @@ static int apply_list(split *s, const char *list, int part, int is_outside)
     int found = 0, failed = read_lines(&lines, list);
     int min_folders = is_outside && !lists_bare_names(s, &lines);
     for (int i = 0; i < lines.count; i++)
-        found += mark_listed(s, list, unquote(path, lines.items[i]), part, min_folders);
+        found += mark_listed(s, list, listed_path(path, lines.items[i]), part, min_folders);
     if (found) {
         protect_input(list);
         print_line(stdout, "The split follows %s, which lists %d of the images", list, found);
@@ -321,7 +327,8 @@ static int assign_images(split *s, const source_dataset *source, const char *out
         s->assignments[i] = (assignment){.listed = NO_PART, .held_out = -1, .group_part = NO_PART};
     take_given_parts(s, source);
     train_on_all(s);
-    if (!source->is_split_complete && (split_by_folders(s) || read_lists(s, out)))
+    int has_part_folders = source->format != CLASS_FOLDERS; /* there, "train" or "test" is a class by now */
+    if (!source->is_split_complete && ((has_part_folders && split_by_folders(s)) || read_lists(s, out)))
         return 1;
     split_by_lists(s);
     join_held_out_copies(s);

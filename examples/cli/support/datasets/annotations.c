@@ -241,8 +241,10 @@ int make_samples(annotations *a)
     for (int image = 0; image < d->images.paths.count; image++)
         if (a->images[image].file)
             d->samples[d->count++].path = d->images.paths.items[image];
-    if (!d->count)
+    if (!d->count) {
+        print_findings(d->findings);
         return fail("%s: none of the images that its annotations name is below %s", d->path, d->folder);
+    }
     if (d->count < d->images.paths.count && !is_dataset_file(d->path))
         add_finding(d->findings, "%d of the %d images have no annotations, and are left out",
                     d->images.paths.count - d->count, d->images.paths.count);

@@ -100,13 +100,22 @@ static void add_points(bounds *box, const cJSON *array, int stride)
     }
 }
 
+/* Converters write null, [] or zeros for a box that they have not computed. */
+static int is_absent(const cJSON *bbox)
+{
+    int is_empty = !bbox || cJSON_IsNull(bbox) || cJSON_IsArray(bbox);
+    for (const cJSON *item = is_empty && bbox ? bbox->child : NULL; item; item = item->next)
+        is_empty &= json_number(item) == 0;
+    return is_empty;
+}
+
 /* Reads `bbox`, or without one, the polygons or the keypoints. Returns whether there is a box. */
 static int read_box(object *o, const cJSON *entry)
 {
     const cJSON *bbox = json_member(entry, "bbox"), *polygons = json_member(entry, "segmentation");
     double v[4], degrees = json_number(json_member(json_member(entry, "attributes"), "rotation")); /* CVAT's */
     o->box = no_bounds;
-    if (bbox && !cJSON_IsNull(bbox) && (!cJSON_IsArray(bbox) || bbox->child)) {
+    if (!is_absent(bbox)) {
         for (int i = 0; i < 4; i++)
             v[i] = json_number(cJSON_GetArrayItem(bbox, i));
         if (!cJSON_IsArray(bbox) || cJSON_GetArraySize(bbox) != 4 || isnan(v[0] + v[1] + v[2] + v[3]))
@@ -125,6 +134,10 @@ static int read_box(object *o, const cJSON *entry)
     o->shape = has_points(o->box) ? POLYGON_SHAPE : KEYPOINT_SHAPE;
     if (o->shape == KEYPOINT_SHAPE)
         add_points(&o->box, json_member(entry, "keypoints"), 3);
+    if (!has_points(o->box) && cJSON_GetArraySize(bbox) == 4) { /* it is skipped later, for having no area */
+        add_point(&o->box, 0, 0);
+        o->shape = BOX_SHAPE;
+    }
     return has_points(o->box);
 }
 

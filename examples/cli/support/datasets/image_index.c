@@ -46,6 +46,19 @@ static int find_by_path(const image_index *index, const char *written, const cha
     return image;
 }
 
+/* Whether the image's folder is the last word of the holder's name, as CVAT has it: images/day, instances_day.json. */
+static int is_in_named_subset(const char *path, const char *holder)
+{
+    char parent[MAX_PATH_BYTES];
+    const image_stem name = stem_of(holder, 0);
+    parent_folder(parent, path);
+    if (*parent)
+        parent[strlen(parent) - 1] = 0;
+    const char *folder = file_name(parent);
+    const int start = name.length - (int)strlen(folder);
+    return start > 0 && name.text[start - 1] == '_' && !strncmp(name.text + start, folder, strlen(folder));
+}
+
 /* Ranks an image of the right stem. Each term counts more than all that follow it. */
 static long long similarity(const char *path, const char *written, const char *holder)
 {
@@ -53,6 +66,7 @@ static long long similarity(const char *path, const char *written, const char *h
                          shared_parents(path, holder),
                          same_letters(file_name(path), file_name(written)),
                          shared_folders(path, holder),
+                         is_in_named_subset(path, holder),
                          part_in_path(path) == part_in_path(holder),
                          2 * !strcmp(file_name(path), file_name(written)) + (strstr(path, "JPEGImages") != NULL)};
     long long sum = 0;
@@ -61,7 +75,7 @@ static long long similarity(const char *path, const char *written, const char *h
     return sum;
 }
 
-int find_image(const image_index *index, const char *written, const char *holder)
+static int find_by_name(const image_index *index, const char *written, const char *holder)
 {
     const image_stem name = listed_stem(written), *end = index->stems + index->paths.count;
     const image_stem *first = find_stem(index->stems, index->paths.count, &name);
@@ -81,6 +95,18 @@ int find_image(const image_index *index, const char *written, const char *holder
             best = rank;
     }
     return image;
+}
+
+/* Label Studio and other tools on the web write URLs, with %20 for a blank and perhaps with parameters. */
+int find_image(const image_index *index, const char *written, const char *holder)
+{
+    char decoded[MAX_PATH_BYTES + 1];
+    int image = find_by_name(index, written, holder);
+    if (image != NO_IMAGE || !strpbrk(written, "%?"))
+        return image;
+    size_t length = strstr(written, "://") ? strcspn(written, "?") : strlen(written);
+    decoded[percent_decode(decoded, (text_span){written, written + length})] = 0;
+    return find_by_name(index, decoded, holder);
 }
 
 void free_image_index(image_index *index)

@@ -30,28 +30,48 @@ static int is_annotation_file(const char *path) { return has_extension(path, ".j
 
 static int may_describe_images(const char *path)
 {
-    return has_extension(path, ".txt") || (is_annotation_file(path) && is_regular_file(path)) || is_data_yaml(path);
+    return has_extension(path, ".txt") || has_extension(path, ".csv") ||
+           (is_annotation_file(path) && is_regular_file(path)) || is_data_yaml(path);
 }
 
 /* A dataset's files besides its images. */
 typedef struct other_files {
-    string_list annotations; /* JSON and XML */
-    string_list yaml;        /* those that name classes */
-    int has_label_files;     /* a .txt file anywhere has the name of an image */
+    string_list annotations;           /* JSON and XML */
+    string_list yaml;                  /* those that name classes */
+    char label_file[MAX_PATH_BYTES];   /* a .txt file anywhere that has the name of an image; or empty */
+    char other_format[MAX_PATH_BYTES]; /* a JSON, XML or CSV file that by its path holds annotations; or empty */
 } other_files;
+
+/* Whether a file is named as a.txt or a.jpg.json is for a.jpg. */
+static int has_image_name(const source_dataset *d, const char *path)
+{
+    char name[MAX_PATH_BYTES];
+    replace_extension(name, path, "");
+    const image_stem wanted = listed_stem(name);
+    return find_stem(d->images.stems, d->images.paths.count, &wanted) != NULL;
+}
+
+static int add_other_file(const source_dataset *d, other_files *others, const char *path)
+{
+    if (has_yaml_extension(path))
+        return add_string(&others->yaml, path);
+    if (has_extension(path, ".txt")) {
+        if (!*others->label_file && has_image_name(d, path))
+            snprintf(others->label_file, sizeof others->label_file, "%s", path);
+        return 0;
+    }
+    if (!*others->other_format && (strstr(path + strlen(d->folder), "nnotation") || has_image_name(d, path)))
+        snprintf(others->other_format, sizeof others->other_format, "%s", path);
+    return is_annotation_file(path) && add_string(&others->annotations, path);
+}
 
 static int list_files(source_dataset *d, other_files *others, const char *excluded)
 {
     string_list all = {0};
     int failed = add_folder(&d->images.paths, d->folder, is_listable_image, excluded) || index_images(&d->images) ||
                  add_folder(&all, d->folder, may_describe_images, excluded);
-    for (int i = 0; i < all.count && !failed; i++) {
-        const image_stem name = stem_of(all.items[i], 0);
-        if (has_extension(all.items[i], ".txt"))
-            others->has_label_files |= find_stem(d->images.stems, d->images.paths.count, &name) != NULL;
-        else
-            failed = add_string(has_yaml_extension(all.items[i]) ? &others->yaml : &others->annotations, all.items[i]);
-    }
+    for (int i = 0; i < all.count && !failed; i++)
+        failed = add_other_file(d, others, all.items[i]);
     free_strings(&all);
     return failed;
 }
@@ -118,7 +138,9 @@ static int take_label_files(source_dataset *d, const other_files *others, const 
 static int read_folder(source_dataset *d, const other_files *others, const char *excluded)
 {
     if (!d->images.paths.count)
-        return fail("%s: there are no images in this folder", d->path);
+        return fail("%s: there are no images in this folder%s", d->path,
+                    others->annotations.count ? "; give one that holds both the annotations and the images' files"
+                                              : "");
     double share = share_with_label_files(&d->images.paths);
     if (share >= .5)
         return take_label_files(d, others, excluded);
@@ -126,8 +148,18 @@ static int read_folder(source_dataset *d, const other_files *others, const char 
         return 1;
     if (d->count)
         return 0;
-    if (others->yaml.count || others->has_label_files || share > 0)
+    if (*others->label_file && share == 0)
+        add_finding(d->findings,
+                    "%s has an image's name; a label file must lie beside its image, or in a folder `labels` beside "
+                    "`images`",
+                    others->label_file);
+    if (others->yaml.count || *others->label_file || share > 0)
         return take_label_files(d, others, excluded);
+    if (*others->other_format)
+        return fail(
+            "%s: these annotations are in a format that is not read; export them as YOLO, COCO JSON, Pascal VOC "
+            "XML or LabelMe, or if the folders are a classifier's classes, move such files away",
+            others->other_format);
     if (read_class_folders(d))
         return 1;
     if (d->count)

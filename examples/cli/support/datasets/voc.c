@@ -1,5 +1,6 @@
 /* Pascal VOC: an XML file for each image, parsed with expat. Besides <bndbox>, an object may have roLabelImg's
- * <robndbox>, CVAT's rotation or a <polygon>. An object's <part>s are no objects. */
+ * <robndbox>, CVAT's rotation or a <polygon>. An object's <part>s are no objects. The XML of LabelMe's web tool, which
+ * CVAT also writes, has <polygon> or <segm>, and keeps objects that were <deleted>. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,6 +29,8 @@ typedef struct voc_object {
     bounds polygon;            /* of its corners so far */
     double corner_x;           /* of the corner whose y comes next */
     int is_difficult;          /* <difficult> */
+    int is_deleted;            /* <deleted> */
+    int is_empty;              /* none of its elements has text */
     int is_in_rotation;        /* the last <attribute> is named rotation */
     int has_mistake;           /* one has been added for it */
     long line;                 /* of its start */
@@ -66,7 +69,7 @@ static void refuse(voc_file *v, const char *cause)
 
 static void start_object(voc_file *v)
 {
-    v->object = (voc_object){.polygon = no_bounds, .line = current_line(v)};
+    v->object = (voc_object){.polygon = no_bounds, .is_empty = 1, .line = current_line(v)};
     for (int i = 0; i < NUMBERS; i++)
         v->object.numbers[i] = NAN;
 }
@@ -80,18 +83,24 @@ static double read_number(voc_file *v)
     return number;
 }
 
+static int is_true(const char *text) { return number_in_text(text) > 0 || same_letters(text, "true"); }
+
 /* Takes the text of an element at this path below <object>. */
 static void read_object_element(voc_file *v, const char *path)
 {
     voc_object *o = &v->object;
     const char *tag = file_name(path);
+    o->is_empty &= !*v->text;
     for (int i = 0; i < COUNT(number_paths); i++)
-        if (!strcmp(path, number_paths[i]))
+        if (!strcmp(path, number_paths[i]) ||
+            (!strncmp(path, "segm/box/", 9) && !strcmp(tag, file_name(number_paths[i]))))
             o->numbers[i] = read_number(v);
     if (!strcmp(path, "name"))
         strcpy(o->name, v->text);
     else if (!strcmp(path, "difficult"))
-        o->is_difficult = number_in_text(v->text) > 0 || same_letters(v->text, "true");
+        o->is_difficult = is_true(v->text);
+    else if (!strcmp(path, "deleted"))
+        o->is_deleted = is_true(v->text);
     else if (!strcmp(path, "attributes/attribute/name"))
         o->is_in_rotation = same_letters(v->text, "rotation");
     else if (!strcmp(path, "attributes/attribute/value") && o->is_in_rotation)
@@ -130,7 +139,7 @@ static int shape_object(object *o, const voc_object *given)
 static void finish_object(voc_file *v)
 {
     object o = {.area = -1, .kind = v->object.is_difficult ? DIFFICULT_OBJECT : ORDINARY_OBJECT};
-    if (v->object.has_mistake)
+    if (v->object.has_mistake || v->object.is_deleted || v->object.is_empty)
         return;
     if (!*v->object.name || !shape_object(&o, &v->object)) {
         add_mistake(v->annotations, v->path, v->object.line,

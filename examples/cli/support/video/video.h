@@ -18,6 +18,8 @@ typedef struct url_secrets {
 url_secrets find_url_secrets(const char *authority, int is_in_message);
 /* Copies a URL, with *** for each secret. */
 void hide_url_secrets(char *shown, size_t size, const char *url);
+/* Turns each %XX into its byte. Returns the number of bytes, of which there are at most MAX_PATH_BYTES. */
+int percent_decode(char *decoded, text_span span);
 /* For another program's message, which may quote any piece of the URL, as it is or percent-decoded. */
 void mask_url_fragments(char *message, const char *url);
 
