@@ -216,6 +216,8 @@ int has_any_extension(const char *path, const char *const *extensions);
 /* Each goes by the extension alone. A list is a text file of image paths. */
 int has_image_extension(const char *path);
 int has_video_extension(const char *path);
+/* Also takes the extensions of videos that are read but never written. */
+int is_video_input(const char *path);
 int has_list_extension(const char *path);
 /* Whether the path can be opened for reading. */
 int file_exists(const char *path);

@@ -239,9 +239,12 @@ class Tasks(OnnxTest):
         drawn = np.frombuffer(self.read("drawn.ppm")[-64 * 32 * 3 :], np.uint8).reshape(32, 64, 3).any(2)
         np.testing.assert_array_equal(drawn[22:28, 4:60], mask[22:28, 4:60])
 
-    def test_ranks_do_not_drop_masks_silently(self):
-        self.write("m.onnx", tasks.segmenter())
-        self.assert_refused(["detect", "m.onnx", "a.ppm", "-gpus", "-1,-1"], "masks or keypoints")
+    def test_several_ranks_give_the_masks_and_keypoints_of_one(self):
+        for make in tasks.segmenter, tasks.pose_model:
+            words = "detect", self.write("m.onnx", make()), "a.ppm", "a.ppm", "-ext_output", "-out", "r.json"
+            alone = self.darknet(*words)[0], self.read("r.json"), self.read("predictions.jpg")
+            output, _ = self.darknet(*words, "-gpus", "-1,-1")
+            self.assertEqual((output, self.read("r.json"), self.read("predictions.jpg")), alone)
 
     @unittest.skipUnless(shutil.which("ffmpeg"), "needs ffmpeg")
     def test_a_videos_frames_have_them_too(self):

@@ -1,5 +1,6 @@
 """A training run owns its files: what becomes of earlier runs, of concurrent ones, and of _best."""
 
+import os
 import re
 import shutil
 import signal
@@ -158,6 +159,13 @@ class EarlierRuns(RunTest):
 
 
 class OtherOutputs(RunTest):
+    def test_the_drafts_of_a_killed_save_are_removed(self):
+        self.write("backup/.draft-00000001.weights", "another run is writing this")
+        for name in ".draft-00000002.weights", ".draft-00000003.state", ".draft-00000004.json", ".mine.weights":
+            os.utime(self.folder / self.write(f"backup/{name}", "old"), (0, 0))
+        self.darknet(*TRAIN)
+        self.assertEqual(self.files("backup/.*"), [".draft-00000001.weights", ".draft-00000004.json", ".mine.weights"])
+
     def test_no_chart_or_sample_replaces_an_input(self):
         image = self.samples[0][0]
         for name, flags in ("chart.png", []), ("a.png", ["-chart", "./a.png"]), ("aug_1_0.jpg", ["-show_imgs"]):

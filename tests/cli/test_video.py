@@ -19,6 +19,11 @@ class WithoutFfmpeg(CommandTest):
         _, errors = self.darknet("detect", self.write("a.mp4", "x"), env={"PATH": str(self.folder)}, status=1)
         self.assert_has(errors, "needs the program ffmpeg", "install")
 
+    def test_a_folder_of_videos_and_piped_paths_get_advice(self):
+        self.write("clips/a.m2ts", "x")
+        self.assert_refused(["detect", "clips"], "clips/a.m2ts")
+        self.assertIn("leave `-` out", self.darknet("detect", "-", stdin=b"a.ppm\n", status=1)[1])
+
     def test_tracking_needs_a_video(self):
         self.assert_refused(["detect", "a.ppm", "-track"], "-track", "video")
 
@@ -155,6 +160,14 @@ class Video(CommandTest):
                 self.assertIn("would replace", self.darknet("detect", *MODEL, "-dont_show", *words, status=1)[1])
         self.assertEqual((self.read("clip.mkv"), self.read("predictions.mp4")), (clip, clip))
         self.assertEqual((self.read("spot.cfg").decode(), self.read("spot.weights")), (SPOTTER_CFG, spotter_weights()))
+
+    def test_frames_that_may_have_been_labelled_are_kept(self):
+        words = "detect", *MODEL, "clip.mkv", "-prefix", "f", "-dont_draw"
+        self.write("f_00000001.jpg", "of another video")
+        self.assertIn("-overwrite", self.darknet(*words, status=1)[1])
+        self.assertEqual(self.read("f_00000001.jpg"), b"of another video")
+        self.darknet(*words, "-overwrite")
+        self.assertEqual(len(self.files("f_*.jpg")), FRAMES)
 
     def test_every_output_flag_is_honoured(self):
         flags = "-out", "a.csv", "-json_file_output", "a.json", "-out_filename", "a.mp4", "-prefix", "f"

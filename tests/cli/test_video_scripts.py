@@ -70,8 +70,15 @@ class Pipes(ScriptTest):
         self.assertEqual(self.assert_whole_outputs(), FRAMES)
         self.assertIn(b"mp4a", self.read("a.mp4"))
 
+    def test_no_frame_of_a_stream_of_images_is_dropped_without_a_word(self):
+        mjpeg, gif = self.clips(["a.mjpeg"], ["a.gif"])
+        self.assertEqual(len(self.lines(*DETECT, mjpeg, "-dont_draw")), FRAMES)
+        for data, frames in (self.read(mjpeg), FRAMES), (ppm(8, 8) * 3, 3), (ppm(8, 8), 1):
+            self.assertEqual(len(self.lines(*DETECT, "-", "-dont_draw", stdin=data)), frames)
+        self.assertIn("only its first frame", self.darknet(*DETECT, gif)[1])
+
     def test_demo_takes_a_stream_of_images_and_text_is_no_video(self):
-        self.assertEqual(len(self.lines(*DEMO, "-dont_show", "-", stdin=self.read(self.clip("a.mjpeg")))), FRAMES)
+        self.assertEqual(len(self.lines(*DEMO, "-dont_show", "-", stdin=ppm(8, 8) * 2)), 2)
         self.assertIn("standard input: ffmpeg finds no video", self.darknet(*DETECT, "-", stdin=b"a", status=1)[1])
 
 

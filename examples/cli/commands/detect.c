@@ -1,7 +1,9 @@
 /* darknet detect, detector test and detector demo: which model, and which images or video. */
+#include <string.h>
+
 #include "../cli.h"
 
-static int is_video(const char *path) { return is_url(path) || (has_video_extension(path) && !is_folder(path)); }
+static int is_video(const char *path) { return is_url(path) || (is_video_input(path) && !is_folder(path)); }
 
 static int is_input(const char *path)
 {
@@ -35,6 +37,18 @@ static int check_flags(const arguments *args, int is_video_run)
     return 0;
 }
 
+/* An animation states its looping in an extension block, which follows the header and the palette. */
+static void warn_if_animated(const char *path, const char *name)
+{
+    static const char looping[] = "NETSCAPE2.0";
+    unsigned char head[1024];
+    read_header(path, head, sizeof head);
+    for (size_t at = 0; !memcmp(head, "GIF8", 4) && at + sizeof looping < sizeof head; at++)
+        if (!memcmp(head + at, looping, sizeof looping - 1))
+            warning("%s is an animation, and only its first frame is searched; `darknet detector demo` reads them all",
+                    name);
+}
+
 /* `detector demo` takes any input for a video, and draws into no file unless it is asked to. */
 static int detect_in_inputs(detector *d, int is_demo)
 {
@@ -53,6 +67,8 @@ static int detect_in_inputs(detector *d, int is_demo)
     int is_video_run = is_demo || input.is_video || (count ? videos == count : args->camera >= 0);
     int is_interrupted = 1;
     failed = failed || check_flags(args, is_video_run);
+    if (!failed && !is_video_run && count == 1)
+        warn_if_animated(input.file ? input.file : inputs[0], input.file ? "the standard input" : inputs[0]);
     if (!failed && !is_video_run)
         failed = detect_in_images(d, inputs, count, input.file);
     else if (broadcast_paths(args, &(string_list){0}) || failed) /* the workers have nothing to do */

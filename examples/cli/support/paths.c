@@ -27,6 +27,13 @@ int has_video_extension(const char *path)
     return has_any_extension(path, extensions);
 }
 
+int is_video_input(const char *path)
+{
+    static const char *const only_read[] = {".m2ts", ".mjpeg", ".mjpg", ".264", ".h265", ".265", ".hevc", ".mxf",
+                                            ".asf",  ".vob",   ".dav",  ".dv",  ".3g2",  ".f4v", ".ivf",  NULL};
+    return has_video_extension(path) || has_any_extension(path, only_read);
+}
+
 int has_list_extension(const char *path) { return has_extension(path, ".txt") || has_extension(path, ".list"); }
 
 const char *file_name(const char *path)

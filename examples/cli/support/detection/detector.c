@@ -99,8 +99,8 @@ int open_detector(detector *d, const dn_data *data, double threshold)
     if (!info->heads)
         return fail("%s has no [yolo] or [region] head; for a classifier, use `darknet classifier predict`",
                     args->model.cfg);
-    if (ranks_of(args) && (info->task == DN_TASK_SEGMENT || info->task == DN_TASK_POSE))
-        return fail("%s gives masks or keypoints, which several ranks cannot share; run it on one GPU, with -i N",
+    if (args->group && !args->group->barrier && info->task == DN_TASK_SEGMENT)
+        return fail("%s gives masks, which MPI's processes cannot share; run one process, with -gpus",
                     args->model.onnx);
     if (load_class_names(d, data) || detect_options(&d->options, args, threshold, 0))
         return 1;

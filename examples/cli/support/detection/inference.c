@@ -9,6 +9,17 @@ enum { ROUND_FRAMES = 16 }; /* that rank 0 gathers from all ranks, to draw them 
 
 /* -- The inputs -- */
 
+static int fail_for_no_images(const char *folder)
+{
+    string_list videos = {0};
+    if (!add_folder(&videos, folder, is_video_input, NULL) && videos.count)
+        fail("%s: there are no images in this folder; its videos must be named, as in %s", folder, videos.items[0]);
+    else
+        fail("%s: there are no images in this folder", folder);
+    free_strings(&videos);
+    return 1;
+}
+
 static int add_input(string_list *paths, char *input)
 {
     int before = paths->count;
@@ -17,9 +28,7 @@ static int add_input(string_list *paths, char *input)
         return has_list_extension(path) ? add_list(paths, path) : add_string(paths, path);
     if (add_folder(paths, path, has_image_extension, NULL))
         return 1;
-    if (paths->count == before)
-        return fail("%s: there are no images in this folder", path);
-    return 0;
+    return paths->count == before ? fail_for_no_images(path) : 0;
 }
 
 int add_inputs(inference *job, char **inputs, int count)
@@ -68,7 +77,7 @@ static int put_image(inference *job, const char *path)
 
 int report_inference(const detector *d, const frame *f)
 {
-    if (f->error.status && has_video_extension(f->path))
+    if (f->error.status && is_video_input(f->path))
         return fail("%s: videos cannot be mixed with images, or stand in a list; name them in a call of their own",
                     f->path);
     if (f->error.status && f->file != f->path && !strncmp(f->error.message, f->file, strlen(f->file)))
@@ -108,35 +117,50 @@ static frame *next_result(inference *job, int *next, int stride)
 
 /* What a rank sends ahead of an image's detections. */
 typedef struct result_header {
-    int width, height;    /* of the image */
-    int count, truncated; /* as in dn_detections */
-    double seconds;       /* as in the frame */
-    dn_error error;       /* as in the frame */
+    int width, height;   /* of the image */
+    dn_detections found; /* its pointers serve only ranks that are threads */
+    double seconds;      /* as in the frame */
+    dn_error error;      /* as in the frame */
 } result_header;
 
-/* Sends the result in the frame of rank `from` into rank 0's frame. */
+/* Between processes, sends the boxes and the keypoints of `found`, which rank 0 copies into its frame. */
+static int send_detections(const arguments *args, int from, dn_detections found, frame *f)
+{
+    const size_t item_bytes = found.count * sizeof *found.items;
+    const size_t point_bytes = (size_t)found.count * found.keypoint_count * sizeof *found.keypoints;
+    char *bytes = malloc(item_bytes + point_bytes + 1);
+    if (!bytes)
+        return fail("out of memory");
+    if (from == ranks_of(args)->rank && item_bytes)
+        memcpy(bytes, found.items, item_bytes);
+    if (from == ranks_of(args)->rank && point_bytes)
+        memcpy(bytes + item_bytes, found.keypoints, point_bytes);
+    int failed = broadcast_bytes(args, from, bytes, item_bytes + point_bytes);
+    found.items = (const void *)bytes;
+    found.keypoints = found.keypoints ? (const void *)(bytes + item_bytes) : NULL;
+    if (!failed && !is_worker(args) && !f->error.status)
+        dn_detections_copy(&f->found, &found, NULL, &f->error);
+    free(bytes);
+    return failed;
+}
+
+/* Sends the result in the frame of rank `from` into rank 0's frame. A thread hands over its detections as they are. */
 static int send_result(const arguments *args, int from, frame *f)
 {
-    result_header header = {f->image.width, f->image.height, f->found.count, f->found.truncated, f->seconds, f->error};
+    const int are_threads = args->group->barrier != NULL;
+    result_header header = {f->image.width, f->image.height, f->found, f->seconds, f->error};
+    if (are_threads)
+        f->found = (dn_detections){0};
     if (broadcast_bytes(args, from, &header, sizeof header))
         return 1;
-    size_t bytes = header.count * sizeof(dn_detection);
-    dn_detection *items = malloc(bytes + 1);
-    if (!items)
-        return fail("out of memory");
-    if (from == ranks_of(args)->rank && bytes)
-        memcpy(items, f->found.items, bytes);
-    int failed = broadcast_bytes(args, from, items, bytes);
-    if (!failed && !is_worker(args)) {
-        const dn_detections sent = {.items = items, .count = header.count, .truncated = header.truncated};
+    if (!is_worker(args)) {
         f->image = (dn_image){.width = header.width, .height = header.height};
         f->seconds = header.seconds;
         f->error = header.error;
-        if (!f->error.status)
-            dn_detections_copy(&f->found, &sent, NULL, &f->error);
+        if (are_threads)
+            f->found = header.found;
     }
-    free(items);
-    return failed;
+    return are_threads ? 0 : send_detections(args, from, header.found, f);
 }
 
 /* Consecutive results, of any ranks. */

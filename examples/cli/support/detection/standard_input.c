@@ -1,4 +1,5 @@
 /* The input "-": an image or a video on the standard input, told apart by its first bytes. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "../../cli.h"
@@ -39,6 +40,32 @@ static int has_late_index(const unsigned char head[HEAD_BYTES])
     return 1;
 }
 
+/* Whether a file is a stream of images, as MJPEG is: the first one's header comes at least twice more. A photo's
+ * thumbnails and further views have other headers. */
+static int is_image_stream(const char *path)
+{
+    enum { HEADER_BYTES = 24, PPM_HEADER_BYTES = 11, SEARCHED_BYTES = 64 << 20 };
+    FILE *file = fopen(path, "rb");
+    char *bytes = file ? malloc(SEARCHED_BYTES) : NULL;
+    const size_t size = bytes ? fread(bytes, 1, SEARCHED_BYTES, file) : 0;
+    const size_t length = size && *bytes == 'P' ? PPM_HEADER_BYTES : HEADER_BYTES;
+    int repeats = 0;
+    for (size_t at = length; at + length <= size && repeats < 2; at++)
+        repeats += bytes[at] == *bytes && !memcmp(bytes + at, bytes, length);
+    if (file)
+        fclose(file);
+    free(bytes);
+    return repeats == 2;
+}
+
+static int starts_with_image_path(const unsigned char head[HEAD_BYTES])
+{
+    char line[HEAD_BYTES + 1];
+    snprintf(line, sizeof line, "%.*s", HEAD_BYTES, (const char *)head);
+    line[strcspn(line, "\r\n")] = 0;
+    return has_image_extension(line) && is_regular_file(line);
+}
+
 /* Writes the head and all that follows it into a temporary file. */
 static int copy_to_file(stdin_source *in, const unsigned char *head, size_t count)
 {
@@ -72,11 +99,16 @@ int open_stdin_source(stdin_source *in, int is_video)
         return 1;
     if (!count)
         return fail("the standard input is empty; `-` reads an image or a video from it");
+    if (!is_video && starts_with_image_path(head))
+        return fail("the standard input holds paths, and `-` reads an image or a video; leave `-` out");
     in->is_video = is_video || !starts_as_image(head);
     in->file = stdin_file();
-    if (in->file)
-        return 0;
-    return in->is_video && !has_late_index(head) ? unread_stdin(head, count) : copy_to_file(in, head, count);
+    if (!in->file && in->is_video && !has_late_index(head))
+        return unread_stdin(head, count);
+    if (!in->file && copy_to_file(in, head, count))
+        return 1;
+    in->is_video = in->is_video || is_image_stream(in->file);
+    return 0;
 }
 
 void close_stdin_source(stdin_source *in) { dn_draft_discard(&in->copy); }

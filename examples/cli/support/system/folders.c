@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "../../cli.h"
 
@@ -59,7 +60,7 @@ int same_file(const char *a, const char *b)
     return resolve(first, a) && resolve(second, b) && !_stricmp(first, second);
 }
 
-int list_folder(const char *path, int (*visit)(void *context, const char *name), void *context)
+static int list_names(const char *path, int wants_hidden, int (*visit)(void *context, const char *name), void *context)
 {
     char pattern[MAX_PATH_BYTES];
     struct _finddata_t entry;
@@ -68,7 +69,7 @@ int list_folder(const char *path, int (*visit)(void *context, const char *name),
     if (listing == -1)
         return fail("%s: cannot read this folder: %s", path, strerror(errno));
     do {
-        if (*entry.name != '.')
+        if ((*entry.name == '.') == wants_hidden)
             failed |= visit(context, entry.name);
     } while (!_findnext(listing, &entry));
     _findclose(listing);
@@ -127,19 +128,37 @@ int same_file(const char *a, const char *b)
     return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-int list_folder(const char *path, int (*visit)(void *context, const char *name), void *context)
+static int list_names(const char *path, int wants_hidden, int (*visit)(void *context, const char *name), void *context)
 {
     DIR *folder = opendir(path);
     int failed = 0;
     if (!folder)
         return fail("%s: cannot read this folder: %s", path, strerror(errno));
     for (const struct dirent *entry; (entry = readdir(folder)) != NULL;)
-        if (*entry->d_name != '.')
+        if ((*entry->d_name == '.') == wants_hidden)
             failed |= visit(context, entry->d_name);
     closedir(folder);
     return failed;
 }
 #endif
+
+int list_folder(const char *path, int (*visit)(void *context, const char *name), void *context)
+{
+    return list_names(path, 0, visit, context);
+}
+
+static int remove_if_abandoned(void *folder, const char *name)
+{
+    enum { IDLE_SECONDS = 600 }; /* a checkpoint is written without a pause */
+    char path[MAX_PATH_BYTES];
+    struct stat status;
+    if (!strncmp(name, ".draft-", 7) && (has_extension(name, ".weights") || has_extension(name, ".state")) &&
+        !join_path(path, folder, name) && !stat(path, &status) && difftime(time(NULL), status.st_mtime) > IDLE_SECONDS)
+        remove(path);
+    return 0;
+}
+
+void remove_abandoned_checkpoints(char *folder) { list_names(folder, 1, remove_if_abandoned, folder); }
 
 int is_regular_file(const char *path)
 {

@@ -93,14 +93,12 @@ static int spawn(child *c, char *line, HANDLE data, HANDLE messages)
     return 0;
 }
 
-child *start_child(const char *const *argv, child_role role)
+/* Returns 0 or an errno. */
+static int launch(child *c, const char *const *argv, child_role role)
 {
     char line[4 * MAX_PATH_BYTES];
     SECURITY_ATTRIBUTES inherited = {sizeof inherited, NULL, TRUE};
-    child *c = calloc(1, sizeof *c);
-    if (!c)
-        return NULL;
-    c->role = role;
+    *c = (child){.role = role};
     c->job = CreateJobObjectA(NULL, NULL);
     c->transferred = CreateEventA(NULL, TRUE, FALSE, NULL);
     AcquireSRWLockExclusive(&starting);
@@ -113,11 +111,7 @@ child *start_child(const char *const *argv, child_role role)
     close_handle(&data);
     close_handle(&messages);
     ReleaseSRWLockExclusive(&starting);
-    if (!failed)
-        return c;
-    free_child(c);
-    errno = cause;
-    return NULL;
+    return failed ? cause : 0;
 }
 
 int transfer_bytes(child *c, void *bytes, size_t count, keep_waiting *should_wait, void *context)
@@ -268,13 +262,11 @@ static int spawn(pid_t *process, const char *const *argv, const int streams[3], 
     return cause != 0;
 }
 
-child *start_child(const char *const *argv, child_role role)
+/* Returns 0 or an errno. */
+static int launch(child *c, const char *const *argv, child_role role)
 {
     static const char *const watchdog[] = {"/bin/sh", "-c", "read line; kill -s KILL 0", NULL};
     int watched = -1, data = -1, messages = -1;
-    child *c = malloc(sizeof *c);
-    if (!c)
-        return NULL;
     *c = (child){.watchdog_pipe = -1, .data = -1, .messages = -1, .role = role};
     if (role != CHILD_DECODER)
         signal(SIGPIPE, SIG_IGN);
@@ -292,11 +284,7 @@ child *start_child(const char *const *argv, child_role role)
     close_pipe(&data);
     close_pipe(&messages);
     pthread_mutex_unlock(&starting);
-    if (!failed)
-        return c;
-    free_child(c);
-    errno = cause;
-    return NULL;
+    return failed ? cause : 0;
 }
 
 int transfer_bytes(child *c, void *bytes, size_t count, keep_waiting *should_wait, void *context)
@@ -369,3 +357,14 @@ void free_child(child *c)
     free(c);
 }
 #endif
+
+child *start_child(const char *const *argv, child_role role)
+{
+    child *c = malloc(sizeof *c);
+    const int cause = c ? launch(c, argv, role) : ENOMEM;
+    if (!cause)
+        return c;
+    free_child(c);
+    errno = cause;
+    return NULL;
+}

@@ -31,6 +31,8 @@ int absolute_path(char result[MAX_PATH_BYTES], const char *path);
 int find_program(char result[MAX_PATH_BYTES], const char *name);
 /* Visits each name in a folder, except hidden ones. It goes on after a visit fails. */
 int list_folder(const char *path, int (*visit)(void *context, const char *name), void *context);
+/* Removes the drafts of weights and states that killed processes have left in a folder. */
+void remove_abandoned_checkpoints(char *folder);
 
 /* -- lock.c: a file lock that ends with its process -- */
 

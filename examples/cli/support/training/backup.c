@@ -116,6 +116,7 @@ int open_backup(backup *b, const arguments *args, const char *folder)
         check_output(run_path(path, b->prefix, ".report.html")) || load_cfg_text(b, args->operands[1]) ||
         lock_prefix(b) || undo_move(b) || list_checkpoints(&b->checkpoints, b->folder, b->prefix))
         return 1;
+    remove_abandoned_checkpoints(b->folder);
     if (args->operand_count > 2 && check_start_not_moved(b, args->operands[2]))
         return 1;
     if (args->operand_count > 2 && !args->clear)
@@ -125,6 +126,8 @@ int open_backup(backup *b, const arguments *args, const char *folder)
 
 void close_backup(backup *b)
 {
+    if (*b->lock.path)
+        remove_abandoned_checkpoints(b->folder);
     release_lock(&b->lock);
     free(b->checkpoints.items);
     dn_cfg_free(b->cfg);

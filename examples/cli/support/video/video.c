@@ -100,7 +100,10 @@ static int write_frame(video_run *run, frame *f)
     job->is_window_closed = show_frame(&run->window, f->buffer, frame_bytes(&run->info.format));
     if (run->args->crops_dir && !f->is_skipped && commit_crops(f, run->args->overwrite))
         return 1;
-    return run->args->prefix && commit_image(&f->drawing, f->drawing.path ? f->drawing.path : run->args->prefix);
+    if (!run->args->prefix)
+        return 0;
+    const char *path = f->drawing.path ? f->drawing.path : run->args->prefix;
+    return check_drawing_path(path, run->args->overwrite) || commit_image(&f->drawing, path);
 }
 
 /* -- The loop -- */

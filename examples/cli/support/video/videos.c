@@ -111,7 +111,7 @@ static int has_to_end(const video_job *job)
 /* A camera or a stream may never end, so it is drawn into a file only on request. */
 static int is_recording(const arguments *args)
 {
-    return args->rest_count && !args->live && (has_video_extension(args->rest[0]) || is_standard_stream(args->rest[0]));
+    return args->rest_count && !args->live && (is_video_input(args->rest[0]) || is_standard_stream(args->rest[0]));
 }
 
 static int detect_in_each(video_job *job, const char *stdin_file, int draws_by_default)
