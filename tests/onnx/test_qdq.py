@@ -66,7 +66,7 @@ class OtherToolsTest(CommandTest):
         for activation in "Relu", "LeakyRelu", "Tanh":
             g = Graph()
             x = rounded(g, g.input(RANDOM.standard_normal((1, 64, 5, 5)).astype(np.float32)), 0.03, np.int8(0))
-            total = g.Add(rounded(g, int8_conv(g, x, 64, 64), 0.03, np.int8(0)), x)
+            total = g.Add(rounded(g, int8_conv(g, x, 64, 64), 0.05, np.int8(0)), x)
             self.check(g, getattr(g, activation)(total), 1, True)
 
     def test_the_parts_of_a_concatenation_may_have_scales_of_their_own(self):
