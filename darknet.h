@@ -7097,6 +7097,33 @@ static inline int32_t dn__quad_at(const char *at)
     return quad;
 }
 
+/* Winograd's F(4, 3) on integers, for AVX2, which multiplies 16-bit values as fast as bytes. The transformed inputs and
+ * filters fit 16 bits. Their sums wrap around at 32 bits, and leave 576 times the convolution. That has 26 bits to
+ * give, so the results are exactly those of the direct GEMM for a slice of up to 229 channels. */
+#define DN__INT_TILE 4
+#define DN__INT_SPAN DN__TILE_SPAN(DN__INT_TILE, 1)
+#define DN__INT_GROUP 16                               /* the channels in a vector of 16-bit values */
+#define DN__INT_SLICE 128                              /* channels */
+#define DN__INT_FILTER_BYTES (DN__INT_SLICE * 32 + 64) /* of one position of a panel's slice, transformed and padded   \
+                                                        */
+
+/* One slice of the channels, for one panel of filters. */
+typedef struct dn__int_winograd_args {
+    const char *inputs;     /* transformed: [position][group of channels][tile][16 bits] */
+    size_t position_stride; /* in bytes */
+    int tiles;              /* an even number */
+    int channels;
+    const char *weights;              /* packed as for `dot`, from the slice's first step on */
+    size_t row_stride, column_stride; /* from tap to tap, in bytes */
+    int vectors;
+    char *filters;              /* workspace for a row of positions: [column][pair of channels][2 vectors] */
+    float *products;            /* workspace for int32: [position][tile][2 vectors] */
+    float *sums;                /* the result, in int32: [2 vectors][row of a tile][tile][column][lane] */
+    int accumulate;             /* add to `sums` */
+    const char *next_weights;   /* to prefetch into L2 meanwhile. The kernel advances it */
+    size_t next_weights_stride; /* the bytes by which it does, for each group of channels of each six tiles */
+} dn__int_winograd_args;
+
 /* The section Low-precision kernels describes each kernel. */
 typedef struct dn__low_kernels {
     const char *name;
@@ -7114,6 +7141,9 @@ typedef struct dn__low_kernels {
     void (*copy)(const dn__vectors *out, const char *in, size_t in_step, int count);
     void (*fill_chunks)(const dn__vectors *out, const char *in, size_t in_step, size_t block_stride, int count);
     void (*max_pool)(const dn__window_args *args, float *row);
+    /* Both are NULL where the direct GEMM is faster. */
+    void (*winograd_in)(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles);
+    void (*winograd_slice)(dn__int_winograd_args *args);
 } dn__low_kernels;
 
 #define DN__KERNEL_JOB DN__LOW_PRECISION_JOB
@@ -7281,6 +7311,22 @@ static double dn__staging_cycles(const dn__op *op, const dn__low_conv *conv)
     return 1.5 * conv->vectors * dn__min(op->y.stride, op->y.size);
 }
 
+/* Whether the filters and the kernels allow Winograd on integers. */
+static int dn__has_int_winograd(const dn__op *op, const dn__low_conv *conv)
+{
+    return conv->kernels->winograd_slice && op->x.size == 3 && op->y.size == 3 &&
+           op->x.stride * op->y.stride * op->x.dilation * op->y.dilation == 1;
+}
+
+/* The cycles for one of its tiles: of the GEMMs with the output transform and the epilogue, and of the input. */
+static double dn__int_tile_cycles(const dn__op *op, int blocks)
+{
+    const int groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP), slices = dn__ceil_div(op->src[0].c, DN__INT_SLICE);
+    return dn__round_up(blocks, 2) * (160. * groups + 100 * slices + 50);
+}
+
+static double dn__int_input_cycles(const dn__op *op) { return 150. * dn__ceil_div(op->src[0].c, DN__INT_GROUP); }
+
 /* The plan's gains_from_low_precision. In fp32, Winograd takes a 3x3 convolution in a fraction of the direct time. */
 static int dn__cpu_gains_from_low_precision(const dn__plan *plan, const dn__op *op)
 {
@@ -7290,8 +7336,10 @@ static int dn__cpu_gains_from_low_precision(const dn__plan *plan, const dn__op *
     double share = 1;
     if (op->x.size == 3 && op->y.size == 3 && op->x.dilation * op->y.dilation == 1)
         share = fmin((op->x.stride == 1 ? .28 : .7) + 4. / op->src[0].c + 4. / op->dst.c, 1);
-    return dn__dot_cycles(op, &conv, blocks) + dn__staging_cycles(op, &conv) <
-           blocks * (1 + share * dn__fan_in(op) / 2);
+    double cycles = dn__dot_cycles(op, &conv, blocks) + dn__staging_cycles(op, &conv);
+    if (dn__has_int_winograd(op, &conv))
+        cycles = fmin(cycles, (dn__int_tile_cycles(op, blocks) + dn__int_input_cycles(op)) / 16);
+    return cycles < blocks * (1 + share * dn__fan_in(op) / 2);
 }
 
 /* The staged rows with one remainder, for so many rows of the output. */
@@ -7345,8 +7393,7 @@ static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op 
     return estimate;
 }
 
-/* Stages pixels [first, end) of one column of taps, in every block. The blocks of `from` are `block_stride` bytes
- * apart.
+/* Stages pixels [first, end) of one column of taps, in every block. `from` has its blocks `block_stride` bytes apart.
  */
 static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int column, dn__vectors from,
                              size_t block_stride, int first, int end, char *staged, size_t chunk_stride)
@@ -7365,15 +7412,21 @@ static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int col
     }
 }
 
-/* Stages `pixels` pixels of one column of taps, from row y of the input, which may lie in the padding. Only a
- * convolution that reads every pixel once may ask for more than a row. */
-static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int y, int column,
-                             int pixels, char *staged, size_t chunk_stride)
+/* Whether a convolution reads each pixel of its input once, and no padding. */
+static int dn__reads_pixels_in_turn(const dn__op *op)
+{
+    return dn__is_pointwise(op) && dn__same_size(&op->src[0], &op->dst);
+}
+
+/* Stages `pixels` pixels of one column of taps, for the outputs from column `left` on. They are from row y of the
+ * input, which may lie in the padding. A convolution that reads its pixels in turn may ask for several rows. */
+static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int y, int left,
+                             int column, int pixels, char *staged, size_t chunk_stride)
 {
     const dn__tensor *in = &op->src[0];
-    const int x = dn__tap_input(&op->x, 0, column);
+    const int x = dn__tap_input(&op->x, left, column);
     int first = dn__clamp(dn__ceil_div(-x, op->x.stride), 0, pixels);
-    int end = pixels > op->dst.w ? pixels : dn__clamp(dn__ceil_div(in->w - x, op->x.stride), first, pixels);
+    int end = dn__reads_pixels_in_turn(op) ? pixels : dn__clamp(dn__ceil_div(in->w - x, op->x.stride), first, pixels);
     if (y < 0 || y >= in->h)
         first = end = 0;
     char zeros[DN__CHUNK_BYTES];
@@ -7395,13 +7448,13 @@ static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn
     const size_t chunk_stride = dn__chunk_stride(op, rows);
     if (conv->kernels->type == DN__BF16 && conv->steps * 4 > conv->vectors * conv->vector_bytes)
         memset(staged + (conv->chunks - 1) * chunk_stride, 0, chunk_stride); /* a weight of 0 does not cancel a NaN */
-    if (dn__is_pointwise(op) && dn__same_size(&op->src[0], &op->dst)) {
-        dn__stage_column(op, conv, r, top, 0, rows * op->dst.w, staged, chunk_stride);
+    if (dn__reads_pixels_in_turn(op)) {
+        dn__stage_column(op, conv, r, top, 0, 0, rows * op->dst.w, staged, chunk_stride);
         return;
     }
     for (int t = 0; t < (rows - 1) * op->y.stride + dn__window_extent(&op->y); t++)
         for (int column = 0; column < op->x.size && t % op->y.stride < dn__window_extent(&op->y); column++)
-            dn__stage_column(op, conv, r, dn__tap_input(&op->y, top, 0) + t, column, op->dst.w,
+            dn__stage_column(op, conv, r, dn__tap_input(&op->y, top, 0) + t, 0, column, op->dst.w,
                              staged + dn__staged_row(op, rows, t), chunk_stride);
 }
 
@@ -7468,6 +7521,139 @@ static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__reg
 
 static const dn__algorithm dn__low_conv_algorithm = {
     "gemm", 0, 1, dn__low_conv_supports, dn__low_conv_estimate, dn__low_conv_run, &dn__low_packing, NULL, NULL};
+
+/* -- Convolution: Winograd on integers --
+ * As in fp32, a task transforms its tiles' inputs once, and the filters on the fly. It has the packed weights, the
+ * epilogue and the results of the direct GEMM. */
+
+/* The cost model, without the workspace. A spatial part has as many tiles as fit L2 once transformed, but enough to
+ * repay the filters' transform. */
+static dn__work_estimate dn__int_winograd_costs(const dn__cpu *cpu, const dn__op *op)
+{
+    const int blocks = dn__blocks(&op->dst), groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP);
+    const size_t tile_floats = (size_t)DN__INT_SPAN * DN__INT_SPAN * (groups + 3) * cpu->lanes;
+    const int most = dn__clamp((int)(cpu->cache_floats * 5 / 8 / tile_floats), cpu->lean ? 12 : 48, 60);
+    dn__work_estimate estimate = {dn__winograd_tile_count(op, DN__INT_TILE), 0, 2, 0, 0, 0, 0, 1};
+    estimate.min_parts = dn__ceil_div(estimate.units, most);
+    estimate.cycles = estimate.units * dn__int_tile_cycles(op, blocks);
+    estimate.weight_cycles = 2.5 * dn__int_tile_cycles(op, blocks);
+    estimate.input_cycles = estimate.units * dn__int_input_cycles(op);
+    return estimate;
+}
+
+static int dn__int_winograd_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    if (!dn__low_conv_supports(cpu, op))
+        return 0;
+    const dn__low_conv conv = dn__low_conv_of(cpu, op);
+    if (!dn__has_int_winograd(op, &conv))
+        return 0;
+    const dn__work_estimate tiled = dn__int_winograd_costs(cpu, op), direct = dn__low_conv_estimate(cpu, op, op->dst.h);
+    return tiled.cycles + tiled.min_parts * tiled.weight_cycles + tiled.input_cycles <
+           direct.cycles + direct.input_cycles;
+}
+
+#define DN__STAGED_ROW_BYTES (DN__TILE_SPAN(DN__TILES_PER_CALL * DN__INT_TILE, 1) * DN__CHUNK_BYTES)
+#define DN__STAGED_CHUNK_BYTES (DN__INT_SPAN * DN__STAGED_ROW_BYTES + DN__CHUNK_BYTES)
+
+/* Lays out the workspace for so many tiles, as dn__int_winograd_args has it. `sums` are its products, and the results
+ * follow them. The input of one call of winograd_in is staged at the start. */
+static dn__winograd_part dn__int_winograd_layout(const dn__cpu *cpu, const dn__op *op, int first_tile, int tiles)
+{
+    const size_t positions = (size_t)DN__INT_SPAN * DN__INT_SPAN, vector_each = dn__round_up(tiles, 2) * cpu->lanes;
+    dn__winograd_part w = {DN__INT_TILE, 1, first_tile, tiles, DN__INT_SLICE / cpu->lanes, 0, 0, 0, 0, 0, 0, 0};
+    w.inputs_stride = dn__staggered(vector_each * dn__ceil_div(op->src[0].c, DN__INT_GROUP));
+    w.filters_stride = DN__INT_FILTER_BYTES / sizeof(float);
+    w.sums_stride = 2 * vector_each;
+    w.inputs = (size_t)dn__ceil_div(op->src[0].c, DN__CHUNK_BYTES) * DN__STAGED_CHUNK_BYTES / sizeof(float);
+    w.filters = w.inputs + positions * w.inputs_stride;
+    w.sums = w.filters + DN__INT_SPAN * w.filters_stride;
+    w.end = w.sums + (positions + DN__INT_TILE * DN__INT_TILE) * w.sums_stride;
+    return w;
+}
+
+static dn__work_estimate dn__int_winograd_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    dn__work_estimate estimate = dn__int_winograd_costs(cpu, op);
+    (void)rows; /* always all of them */
+    estimate.scratch = dn__int_winograd_layout(cpu, op, 0, dn__ceil_div(estimate.units, estimate.min_parts)).end;
+    return estimate;
+}
+
+/* Stages and transforms the inputs of all the part's tiles, a few tiles at a time. */
+static void dn__int_winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
+                                    const dn__winograd_part *w)
+{
+    char *staged = (char *)r->scratch;
+    for (int i = 0; i < w->tiles;) {
+        const dn__tile_row tiles = dn__winograd_row(op, w, i, DN__TILES_PER_CALL);
+        for (int y = 0; y < DN__INT_SPAN; y++)
+            dn__stage_column(op, conv, r, dn__tap_input(&op->y, tiles.top, y), tiles.left, 0,
+                             DN__TILE_SPAN(tiles.count * DN__INT_TILE, 1), staged + (size_t)y * DN__STAGED_ROW_BYTES,
+                             DN__STAGED_CHUNK_BYTES);
+        for (size_t c = 0; c < (size_t)op->src[0].c; c += DN__INT_GROUP) {
+            float *out = r->scratch + w->inputs + (c / DN__INT_GROUP * dn__round_up(w->tiles, 2) + i) * cpu->lanes;
+            conv->kernels->winograd_in((char *)out, w->inputs_stride * sizeof(float),
+                                       staged + c / DN__CHUNK_BYTES * DN__STAGED_CHUNK_BYTES + c % DN__CHUNK_BYTES,
+                                       DN__STAGED_ROW_BYTES, tiles.count);
+        }
+        i += tiles.count;
+    }
+}
+
+/* The epilogue for one block of channels, whose sums are [row of a tile][tile][column][lane]. */
+static void dn__int_winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv,
+                                     const dn__region *r, const dn__winograd_part *w, float *sums, int block)
+{
+    for (int i = 0; i < w->tiles;) {
+        const dn__tile_row tiles = dn__winograd_row(op, w, i, w->tiles);
+        for (int y = 0; y < dn__min(DN__INT_TILE, op->dst.h - tiles.top); y++)
+            dn__low_epilogue(cpu, op, conv, r, sums + (y * dn__round_up(w->tiles, 2) + i) * DN__INT_TILE * cpu->lanes,
+                             block, tiles.top + y, tiles.left,
+                             dn__min(tiles.count * DN__INT_TILE, op->dst.w - tiles.left));
+        i += tiles.count;
+    }
+}
+
+/* Transforms the part's inputs, unless this thread has just done so, and then computes one panel after another. */
+static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    const dn__low_conv conv = dn__low_conv_of(cpu, op);
+    const int tiles = dn__winograd_tile_count(op, DN__INT_TILE), first_tile = dn__split_point(tiles, r->part, r->parts);
+    const dn__winograd_part w =
+        dn__int_winograd_layout(cpu, op, first_tile, dn__split_point(tiles, r->part + 1, r->parts) - first_tile);
+    if (!r->reuses_scratch)
+        dn__int_winograd_inputs(cpu, op, &conv, r, &w);
+    dn__int_winograd_args p;
+    p.position_stride = w.inputs_stride * sizeof(float);
+    p.tiles = (int)dn__round_up(w.tiles, 2);
+    p.next_weights_stride = dn__ceil_div(64, dn__ceil_div(p.tiles, 6));
+    p.filters = (char *)(r->scratch + w.filters);
+    p.products = r->scratch + w.sums;
+    p.sums = p.products + w.sums_stride * DN__INT_SPAN * DN__INT_SPAN;
+    for (int block = r->first_block; block < r->end_block; block += 2) {
+        p.vectors = dn__min(2, r->end_block - block);
+        const size_t channel_bytes = (size_t)p.vectors * cpu->lanes;
+        p.row_stride = channel_bytes * conv.steps * 4;
+        p.column_stride = channel_bytes * dn__blocks(&op->src[0]) * cpu->lanes;
+        p.next_weights = dn__low_panel(op, &conv, block + p.vectors);
+        for (int c = 0; c < op->src[0].c; c += DN__INT_SLICE) {
+            p.inputs = (char *)(r->scratch + w.inputs + (size_t)(c / DN__INT_GROUP) * p.tiles * cpu->lanes);
+            p.channels = dn__min(op->src[0].c - c, DN__INT_SLICE);
+            p.weights = dn__low_panel(op, &conv, block) + c * channel_bytes;
+            p.accumulate = c > 0;
+            conv.kernels->winograd_slice(&p);
+        }
+        for (int v = 0; v < p.vectors; v++)
+            dn__int_winograd_outputs(cpu, op, &conv, r, &w,
+                                     p.sums + (size_t)v * p.tiles * DN__INT_TILE * DN__INT_TILE * cpu->lanes,
+                                     block + v);
+    }
+}
+
+static const dn__algorithm dn__int_winograd_algorithm = {
+    "winograd",       0,    0,   dn__int_winograd_supports, dn__int_winograd_estimate, dn__int_winograd_run,
+    &dn__low_packing, NULL, NULL};
 
 /* -- Moving values -- */
 
@@ -7561,11 +7747,12 @@ static void dn__open_low_precision(dn__plan *plan)
 /* The fastest first. */
 static const dn__algorithm *const dn__inference_algorithms[] = {
 #ifndef DARKNET_NO_LOW_PRECISION
-    &dn__low_conv_algorithm,    &dn__low_pool_algorithm, &dn__cast_algorithm,      &dn__low_copy_algorithm,
+    &dn__int_winograd_algorithm, &dn__low_conv_algorithm, &dn__low_pool_algorithm,  &dn__cast_algorithm,
+    &dn__low_copy_algorithm,
 #endif
-    &dn__depthwise_algorithm,   &dn__winograd_algorithm, &dn__gemm_algorithm,      &dn__pooling_algorithm,
-    &dn__elementwise_algorithm, &dn__pad_algorithm,      &dn__shuffle_algorithm,   &dn__lines_algorithm,
-    &dn__softmax_algorithm,     &dn__matmul_algorithm,   &dn__attention_algorithm, &dn__reference_algorithm,
+    &dn__depthwise_algorithm,    &dn__winograd_algorithm, &dn__gemm_algorithm,      &dn__pooling_algorithm,
+    &dn__elementwise_algorithm,  &dn__pad_algorithm,      &dn__shuffle_algorithm,   &dn__lines_algorithm,
+    &dn__softmax_algorithm,      &dn__matmul_algorithm,   &dn__attention_algorithm, &dn__reference_algorithm,
 };
 
 /* The batch size that an op sees. That is 1 if training has laid the batch out as a row of pixels: see
@@ -13859,7 +14046,8 @@ static dn_status dn__build_from_cfg(dn_net *net, const dn__cfg *cfg, dn__files *
 }
 
 /* Makes a network from a cfg of layers, as far as its graph. */
-static inline dn_status dn__net_build(dn_net **out, dn__files *files, int trains, const dn_options *options, dn_error *error)
+static inline dn_status dn__net_build(dn_net **out, dn__files *files, int trains, const dn_options *options,
+                                      dn_error *error)
 {
     dn__cfg *cfg;
     DN__TRY(dn__net_begin_load(out, options, error));
@@ -37022,6 +37210,17 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define dn__sums __m256i
 #define dn__no_sums _mm256_setzero_si256
 #define dn__store_sums(at, a) _mm256_storeu_si256((__m256i *)(at), a)
+/* For Winograd, dn__quads also hold two 16-bit values in each lane, or one of 32 bits. */
+#define DN__WITH_INT_WINOGRAD
+#define dn__add_ints(bits, a, b) _mm256_add_epi##bits(a, b)
+#define dn__sub_ints(bits, a, b) _mm256_sub_epi##bits(a, b)
+#define dn__scale_ints(bits, a, factor) _mm256_mullo_epi##bits(a, _mm256_set1_epi##bits(factor))
+#define dn__shift_right_ints(bits, a, count) _mm256_srai_epi##bits(a, count)
+#define dn__add_pair_dots(sums, in, weights) _mm256_add_epi32(sums, _mm256_madd_epi16(in, weights))
+/* 16 bytes, each widened to 16 bits. Of each four, the even ones come first. */
+#define dn__load_pairs(at)                                                                                             \
+    _mm256_cvtepi8_epi16(_mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)(at)),                                      \
+                                          _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)))
 #endif
 #define DN__LOW_TYPE DN__I8
 #define dn__quads __m256i
@@ -37313,8 +37512,194 @@ DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
     }
 }
 
+#ifdef DN__WITH_INT_WINOGRAD
+/* -- Winograd on integers --
+ * F(4, 3) at the points 0, 1, -1, 2, -2 and infinity. One instruction set has it, so its names have no suffix. */
+
+#define DN__VECTOR_BYTES ((size_t)4 * DN__LANES)
+
+/* The one-dimensional input transform, B^T d, from six inputs to six positions, `step` bytes apart. It gains at most a
+ * factor of 10. */
+DN__INLINE void dn__int_input_1d(const dn__quads *d, char *out, size_t step)
+{
+    const dn__quads even_1 = dn__sub_ints(16, d[4], dn__scale_ints(16, d[2], 4)), even_2 = dn__sub_ints(16, d[4], d[2]);
+    const dn__quads odd_1 = dn__sub_ints(16, d[3], dn__scale_ints(16, d[1], 4)),
+                    half_odd_2 = dn__sub_ints(16, d[3], d[1]);
+    const dn__quads odd_2 = dn__add_ints(16, half_odd_2, half_odd_2);
+    dn__store_sums(out, dn__add_ints(16, even_2, dn__scale_ints(16, dn__sub_ints(16, d[0], d[2]), 4)));
+    dn__store_sums(out + step, dn__add_ints(16, even_1, odd_1));
+    dn__store_sums(out + 2 * step, dn__sub_ints(16, even_1, odd_1));
+    dn__store_sums(out + 3 * step, dn__add_ints(16, even_2, odd_2));
+    dn__store_sums(out + 4 * step, dn__sub_ints(16, even_2, odd_2));
+    dn__store_sums(out + 5 * step, dn__sub_ints(16, dn__sub_ints(16, d[5], d[3]), dn__scale_ints(16, half_odd_2, 4)));
+}
+
+/* The input transform of a row of tiles, for one group of staged channels: first of all the columns, which neighbouring
+ * tiles share, and then of each tile's rows. */
+DN__KERNEL void dn__int_winograd_in(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles)
+{
+    dn__quads columns[DN__TILE_SPAN(DN__TILES_PER_CALL * DN__INT_TILE, 1)][DN__INT_SPAN], d[DN__INT_SPAN];
+    for (int x = 0; x < DN__TILE_SPAN(tiles * DN__INT_TILE, 1); x++, staged += DN__CHUNK_BYTES) {
+        DN__UNROLLED(y, DN__INT_SPAN, d[y] = dn__load_pairs(staged + y * row_stride));
+        dn__int_input_1d(d, (char *)columns[x], DN__VECTOR_BYTES);
+    }
+    for (int y = 0; y < DN__INT_SPAN; y++, out += DN__INT_SPAN * position_stride)
+        for (int tile = 0; tile < tiles; tile++) {
+            DN__UNROLLED(x, DN__INT_SPAN, d[x] = columns[tile * DN__INT_TILE + x][y]);
+            dn__int_input_1d(d, out + tile * DN__VECTOR_BYTES, position_stride);
+        }
+}
+
+/* Widens a tap's weights for one vector of a step: its even bytes, which make one pair of channels, or its odd ones. */
+DN__INLINE dn__quads dn__int_tap(const char *weights, int odd)
+{
+    return dn__shift_right_ints(16, odd ? dn__load_quads(weights) : dn__scale_ints(16, dn__load_quads(weights), 256),
+                                8);
+}
+
+/* The one-dimensional filter transform, G g, at one of the six positions, which must be a constant after inlining. It
+ * leaves G's fractions to the output transform, and gains at most a factor of 7. */
+DN__INLINE dn__quads dn__int_filter_at(int position, const dn__quads *g)
+{
+    if (position == 0 || position == 5)
+        return g[position ? 2 : 0];
+    const dn__quads even = dn__add_ints(16, g[0], position < 3 ? g[2] : dn__scale_ints(16, g[2], 4));
+    const dn__quads odd = position < 3 ? g[1] : dn__add_ints(16, g[1], g[1]);
+    return position % 2 ? dn__add_ints(16, even, odd) : dn__sub_ints(16, even, odd);
+}
+
+/* One row of positions of the slice's transformed filters, G g G^T. A panel of one vector gets it twice. */
+DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row)
+{
+    const size_t down = p->row_stride, across = p->column_stride;
+    const int vectors = p->vectors, count = 2 * dn__ceil_div(p->channels, 4);
+    const char *const weights = p->weights;
+    char *const filters = p->filters;
+    for (int i = 0; i < count; i++) { /* [step][2 vectors] */
+        const char *in = weights + (size_t)(vectors == 2 ? i : i / 2) * DN__VECTOR_BYTES;
+        char *out = filters + (size_t)(2 * i - i % 2) * DN__VECTOR_BYTES;
+        DN__UNROLLED(odd, 2, {
+            dn__quads g[3];
+            DN__UNROLLED(x, 3, {
+                dn__quads column[3];
+                DN__UNROLLED(y, 3, column[y] = dn__int_tap(in + y * down + x * across, odd));
+                g[x] = dn__int_filter_at(row, column);
+            });
+            DN__UNROLLED(x, DN__INT_SPAN,
+                         dn__store_sums(out + (size_t)x * DN__INT_FILTER_BYTES + DN__VECTOR_BYTES * 2 * odd,
+                                        dn__int_filter_at(x, g)));
+        });
+    }
+}
+
+/* The GEMM of one position, for a register tile of `rows` Winograd tiles, which must be a constant after inlining. */
+DN__INLINE void dn__int_products(dn__int_winograd_args *p, const char *in, const char *filters, float *out, int rows)
+{
+    const size_t group_stride = p->tiles * DN__VECTOR_BYTES, position_stride = p->position_stride;
+    const size_t next_weights_stride = p->next_weights_stride;
+    const char *next_weights = p->next_weights;
+    dn__sums sums[6][2];
+    DN__UNROLLED(i, 2 * rows, sums[i / 2][i % 2] = dn__no_sums());
+    for (int left = p->channels; left > 0; left -= DN__INT_GROUP, in += group_stride) {
+        dn__prefetch_far(next_weights);
+        next_weights += next_weights_stride;
+        DN__UNROLLED(line, rows / 2, dn__prefetch(in + position_stride + 64 * line));
+        for (int pair = 0; pair < DN__INT_GROUP / 2; pair++, filters += 2 * DN__VECTOR_BYTES) {
+            const dn__quads first = dn__load_quads(filters), second = dn__load_quads(filters + DN__VECTOR_BYTES);
+            DN__UNROLLED(r, rows, {
+                const dn__quads x = dn__splat_quad(dn__quad_at(in + r * DN__VECTOR_BYTES + 4 * pair));
+                sums[r][0] = dn__add_pair_dots(sums[r][0], x, first);
+                sums[r][1] = dn__add_pair_dots(sums[r][1], x, second);
+            });
+        }
+    }
+    p->next_weights = next_weights;
+    DN__UNROLLED(i, 2 * rows, dn__store_sums(out + i * DN__LANES, sums[i / 2][i % 2]));
+}
+
+/* The one-dimensional output transform, A^T with G's fractions, times 24: from six positions to four outputs. */
+DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out)
+{
+    dn__quads m[DN__INT_SPAN];
+    DN__UNROLLED(i, DN__INT_SPAN, m[i] = dn__load_quads(in + i * step));
+    const dn__quads even_1 = dn__scale_ints(32, dn__add_ints(32, m[1], m[2]), 4), even_2 = dn__add_ints(32, m[3], m[4]);
+    const dn__quads odd_1 = dn__scale_ints(32, dn__sub_ints(32, m[1], m[2]), 4), odd_2 = dn__sub_ints(32, m[3], m[4]);
+    out[0] = dn__add_ints(32, dn__sub_ints(32, even_2, even_1), dn__scale_ints(32, m[0], 6));
+    out[1] = dn__sub_ints(32, dn__add_ints(32, odd_2, odd_2), odd_1);
+    out[2] = dn__sub_ints(32, dn__scale_ints(32, even_2, 4), even_1);
+    out[3] = dn__add_ints(32, dn__sub_ints(32, dn__scale_ints(32, odd_2, 8), odd_1), dn__scale_ints(32, m[5], 24));
+}
+
+/* The output transform of all tiles. It divides by 576 = 9 x 64 with the inverse of 9 modulo 2^32, and a shift. */
+DN__INLINE void dn__int_winograd_out(const dn__int_winograd_args *args)
+{
+    const dn__int_winograd_args p = *args;
+    const size_t position_stride = (size_t)p.tiles * 2 * DN__LANES,
+                 row_stride = (size_t)p.tiles * DN__INT_TILE * DN__LANES;
+    dn__quads half[DN__INT_TILE][DN__INT_SPAN], outputs[DN__INT_TILE];
+    for (size_t i = 0; i < 2 * (size_t)p.tiles; i++) { /* [tile][2 vectors] */
+        for (int x = 0; x < DN__INT_SPAN; x++) {
+            dn__int_output_1d(p.products + x * position_stride + i * DN__LANES, DN__INT_SPAN * position_stride,
+                              outputs);
+            DN__UNROLLED(y, DN__INT_TILE, half[y][x] = outputs[y]);
+        }
+        float *out = p.sums + (i % 2 * row_stride + i / 2 * DN__LANES) * DN__INT_TILE;
+        for (int y = 0; y < DN__INT_TILE; y++, out += row_stride) {
+            dn__int_output_1d((const float *)(const void *)half[y], DN__LANES, outputs);
+            DN__UNROLLED(x, DN__INT_TILE, {
+                const dn__quads sum = dn__shift_right_ints(32, dn__scale_ints(32, outputs[x], 0x38e38e39), 6);
+                dn__store_sums(out + x * DN__LANES,
+                               p.accumulate ? dn__add_ints(32, sum, dn__load_quads(out + x * DN__LANES)) : sum);
+            });
+        }
+    }
+}
+
+/* Computes dn__int_winograd_args: transforms the filters a row of positions at a time, runs a GEMM for each position,
+ * and transforms the products back. */
+DN__KERNEL void dn__int_winograd_slice(dn__int_winograd_args *p)
+{
+    if (p->channels % DN__INT_GROUP)
+        memset(p->filters, 0, (size_t)DN__INT_SPAN * DN__INT_FILTER_BYTES);
+    for (int position = 0; position < DN__INT_SPAN * DN__INT_SPAN; position++) {
+        DN__UNROLLED(row, DN__INT_SPAN, {
+            if (position == row * DN__INT_SPAN)
+                dn__int_filter_row(p, row);
+        });
+        const char *in = p->inputs + position * p->position_stride;
+        const char *filters = p->filters + (size_t)(position % DN__INT_SPAN) * DN__INT_FILTER_BYTES;
+        float *out = p->products + (size_t)position * p->tiles * 2 * DN__LANES;
+        for (int left = p->tiles, rows; left;
+             left -= rows, in += rows * DN__VECTOR_BYTES, out += rows * 2 * DN__LANES) {
+            rows = left == 8 ? 4 : dn__min(left, 6);
+            if (rows == 6)
+                dn__int_products(p, in, filters, out, 6);
+            else if (rows == 4)
+                dn__int_products(p, in, filters, out, 4);
+            else
+                dn__int_products(p, in, filters, out, 2);
+        }
+    }
+    dn__int_winograd_out(p);
+}
+#endif
+
 static const dn__low_kernels DN__ISA(dn__low_table) = {
-    DN__NAME, DN__LOW_TRAITS, dn__dot, NULL, NULL, dn__convert, dn__copy_low, dn__fill_chunks, dn__max_pool_low,
+    DN__NAME,
+    DN__LOW_TRAITS,
+    dn__dot,
+    NULL,
+    NULL,
+    dn__convert,
+    dn__copy_low,
+    dn__fill_chunks,
+    dn__max_pool_low,
+#ifdef DN__WITH_INT_WINOGRAD
+    dn__int_winograd_in,
+    dn__int_winograd_slice,
+#else
+    NULL,     NULL,
+#endif
 };
 #ifdef DN__AMX_TRAITS
 static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
@@ -37328,10 +37713,13 @@ static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
                                                        dn__convert,
                                                        dn__copy_low,
                                                        dn__fill_chunks,
-                                                       dn__max_pool_low};
+                                                       dn__max_pool_low,
+                                                       NULL,
+                                                       NULL};
 #endif
 
 #undef DN__DOT
+#undef DN__WITH_INT_WINOGRAD
 #undef DN__LOW_TRAITS
 #undef DN__AMX_TRAITS
 #undef DN__LOW_TYPE

@@ -178,12 +178,10 @@ def low_precision_table(args: argparse.Namespace, title: str, rows: dict[str, di
 
 def precision_tables(args: argparse.Namespace, nets: list[Network], has_bf16: bool) -> None:
     """OpenVINO's int8 runs twice, with its float layers in fp32 and in bf16."""
+    tools = {name: tool for name, tool in quantized_models.PEERS.items() if name in args.peers}
+    peers = [*tools, *["openvino-bf16"] * (has_bf16 and "openvino" in tools)]
     quantized = {
-        net: {
-            OURS: quantized_models.by_darknet(net, args.darknet),
-            "openvino": quantized_models.by_openvino(net),
-            "onnxruntime": quantized_models.by_onnxruntime(net),
-        }
+        net: {OURS: quantized_models.by_darknet(net, args.darknet)} | {name: tool(net) for name, tool in tools.items()}
         for net in nets
     }
     for threads in sorted({1, args.threads}):
@@ -192,7 +190,6 @@ def precision_tables(args: argparse.Namespace, nets: list[Network], has_bf16: bo
         in_bf16: dict[str, dict[str, Callable[[], Engine]]] = {}
         for net, models in quantized.items():
             exact = {"Ours in fp32": partial(start_ours, args, net, best)}
-            peers = ["openvino", *["openvino-bf16"] * has_bf16, "onnxruntime"]
             in_int8[net.name] = exact | {OURS: partial(start_ours, args, models[OURS], best)}
             in_int8[net.name] |= {name: partial(start_peer, name, models[name.split("-")[0]], best) for name in peers}
             in_bf16[net.name] = exact | {OURS: partial(start_ours, args, net, bf16)}
@@ -256,7 +253,7 @@ def main() -> None:
         if "onnx" in args.tables:
             onnx_tables(args, Path(folder), cores)
         if "precisions" in args.tables:
-            yolo11n = onnx_networks.prepare("yolo11n:640", Path(folder), False)
+            yolo11n = onnx_networks.prepare("yolo11n:640", Path(folder), "ncnn" in args.peers)
             precision_tables(args, [*nets, yolo11n], "avx512_bf16" in processor)
         if "train" in args.tables:
             training.table(args, [networks.prepare(spec, args.darknet, Path(folder)) for spec in training.USUAL])

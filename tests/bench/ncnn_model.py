@@ -26,6 +26,26 @@ class Layer:
     outputs: list[str]
     options: str = ""
 
+    def number(self, key: int) -> int:
+        """One of the numbered options, or 0."""
+        return int(dict(option.split("=") for option in self.options.split()).get(str(key), 0))
+
+
+def read_param(path: Path) -> list[Layer]:
+    layers = []
+    for kind, _, inputs, outputs, *rest in map(str.split, path.read_text().splitlines()[2:]):
+        middle, end = int(inputs), int(inputs) + int(outputs)
+        layers.append(Layer(kind, rest[:middle], rest[middle:end], " ".join(rest[end:])))
+    return layers
+
+
+def write_param(path: Path, layers: list[Layer]) -> None:
+    lines = ["7767517", f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
+    for i, layer in enumerate(layers):
+        blobs = " ".join(layer.inputs + layer.outputs)
+        lines.append(f"{layer.kind} l{i} {len(layer.inputs)} {len(layer.outputs)} {blobs} {layer.options}")
+    path.write_text("\n".join(lines) + "\n")
+
 
 def plain_layer(kind: str, keys: dict[str, Any], constants: list[Any]) -> tuple[str, str]:
     """ncnn's name and numbered options for an operator."""
@@ -91,9 +111,4 @@ def convert(source: Path, param: Path, weights: Path) -> None:
                 layers.append(Layer(name, inputs, [output], options))
             if kind == "Conv":
                 file.write(bytes(4) + constants[0].tobytes() + constants[1].tobytes())
-    layers = with_splits(layers)
-    lines = ["7767517", f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
-    for i, layer in enumerate(layers):
-        blobs = " ".join(layer.inputs + layer.outputs)
-        lines.append(f"{layer.kind} l{i} {len(layer.inputs)} {len(layer.outputs)} {blobs} {layer.options}")
-    param.write_text("\n".join(lines) + "\n")
+    write_param(param, with_splits(layers))

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import ncnn_int8
 import numpy as np
 from networks import Network
 
@@ -58,6 +59,13 @@ def by_openvino(network: Network) -> Network:
     return theirs
 
 
+def by_ncnn(network: Network) -> Network:
+    theirs = variant(network, "ncnn")
+    files = [one.file(extension) for one in (network, theirs) for extension in ("param", "bin")]
+    ncnn_int8.quantize(files[0], files[1], files[2], files[3], [as_input(image) for image in samples(network)])
+    return theirs
+
+
 def by_onnxruntime(network: Network) -> Network:
     import onnx
     from onnxruntime import quantization
@@ -76,3 +84,6 @@ def by_onnxruntime(network: Network) -> Network:
         network.file("onnx"), theirs.file("onnx"), Reader(), per_channel=True, activation_type=unsigned
     )
     return theirs
+
+
+PEERS = {"openvino": by_openvino, "onnxruntime": by_onnxruntime, "ncnn": by_ncnn}

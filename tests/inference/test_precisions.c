@@ -118,6 +118,21 @@ LOW_PRECISION_TEST(a_convolution_takes_any_window)
                                   70 - i, windows[i]));
 }
 
+/* With AVX2 these take Winograd on integers. */
+INT8_TEST(a_3x3_convolution_takes_any_channels_filters_and_padding)
+{
+    static const int shapes[][5] = {{13, 13, 16, 16, 1}, {37, 9, 27, 33, 1},  {10, 11, 70, 24, 0},
+                                    {9, 14, 129, 17, 2}, {12, 7, 276, 40, 1}, {75, 30, 32, 16, 1}};
+    for (int i = 0; i < COUNT(shapes); i++)
+        check_against_twin(device, device.isa == DN_ISA_AVX2 ? "winograd low;" : "gemm low;",
+                           cfg_of(shapes[i][0], shapes[i][1], shapes[i][2],
+                                  "[conv] filters=%d size=3 padding=%d activation=leaky", shapes[i][3], shapes[i][4]));
+    check_against_twin(device, device.isa == DN_ISA_AVX2 ? "winograd low;none;" : "gemm low;none;",
+                       cfg_of(19, 10, 64,
+                              "[conv] filters=48 activation=leaky [conv] filters=48 size=3 pad=1 activation=swish "
+                              "[shortcut] from=0 [conv] filters=20"));
+}
+
 /* Kernels that are not much faster than fp32 leave wider 3x3 convolutions to Winograd. */
 LOW_PRECISION_TEST(a_3x3_convolution_pads_with_the_zero_point)
 {
@@ -183,6 +198,32 @@ INT8_TEST(the_largest_products_add_up_exactly)
     CHECK_CONTAINS(algorithm_of(net, 0), "int8");
     for (int i = 0; i < 2 * filters; i++)
         CHECK(got[i] == (i / 2 % 2 ? -127.f : 127.f) * (i % 2 ? -128 : 127) * channels);
+    dn_net_free(net);
+}
+
+/* Winograd's sums wrap around on the way, most of all for extreme values whose signs follow the transforms'. */
+INT8_TEST(the_largest_3x3_products_add_up_exactly)
+{
+    enum { side = 14, out = side - 2, channels = 512, filters = 16, fan_in = 9 * channels };
+    float *values = test_memory(sizeof(float) * filters * (1 + fan_in));
+    float *input = test_memory(sizeof(float) * side * side * channels), *weights = values + filters;
+    for (int i = 0; i < filters * fan_in; i++)
+        weights[i] = (i / fan_in * 37 >> i % 9) % 2 ? -127 : 127;
+    const char *cfg = cfg_of(side, side, channels, "[conv] filters=%d size=3 activation=linear", filters);
+    dn_net *net = load(quantized_model(model_of(cfg, values, (size_t)filters * (1 + fan_in)), 1, 0), device);
+    for (int period = 1; period <= 4; period++) {
+        for (int i = 0; i < side * side * channels; i++)
+            input[i] = period > 1 && (i % side / (period - 1) + i / side % side / (period - 1)) % 2 ? 127 : -128;
+        const float *got = forward(net, input, 1);
+        for (int i = 0; i < filters * out * out; i++) {
+            const float *taps = weights + i / (out * out) * fan_in, *window = input + i / out % out * side + i % out;
+            float sum = 0;
+            for (int tap = 0; tap < 9; tap++)
+                sum += taps[tap] * window[tap / 3 * side + tap % 3];
+            CHECK(got[i] == sum * channels);
+        }
+    }
+    CHECK_CONTAINS(algorithm_of(net, 0), device.isa == DN_ISA_AVX2 ? "winograd int8" : "gemm int8");
     dn_net_free(net);
 }
 
