@@ -48,14 +48,15 @@ TEST(a_header_of_version_0_may_have_20_bytes)
     wide.weights = memset(memcpy(test_memory(m.weights_bytes), m.weights, m.weights_bytes), 0, 20);
     narrow.weights = (char *)wide.weights + 4;
     narrow.weights_bytes -= 4;
-    CHECK(!memcmp(output_of(wide), output_of(m), sizeof(float) * 3 * 8 * 8));
-    CHECK(!memcmp(output_of(narrow), output_of(m), sizeof(float) * 3 * 8 * 8));
+    check_values("wide", output_of(wide), output_of(m), 3 * 8 * 8, 0);
+    check_values("narrow", output_of(narrow), output_of(m), 3 * 8 * 8, 0);
 
     dn_weights backbone;
     dn_error error;
     CHECK_OK(dn_weights_load(&backbone, write_text("a.cfg", m.cfg), write_file("a.conv.1", wide.weights, 20 + 4 * 10),
                              &(dn_options){.random_weights = 1}, &error));
-    CHECK(backbone.loaded == 1 && !memcmp(backbone.items->values, m.values, 10 * sizeof(float)));
+    CHECK(backbone.loaded == 1);
+    check_values("backbone", backbone.items->values, m.values, 10, 0);
     dn_weights_free(&backbone);
 }
 

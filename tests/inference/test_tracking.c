@@ -77,9 +77,10 @@ TEST(the_assignment_is_the_best_of_all_where_a_greedy_one_would_lose_a_track)
     dn_tracker_free(tracker);
 }
 
-static double overlap_along_x(float a, float b) { return fmax(.1 - fabs(a - b), 0) / (.1 + fmin(fabs(a - b), .1)); }
+static double overlap_along_x(double a, double b) { return fmax(.1 - fabs(a - b), 0) / (.1 + fmin(fabs(a - b), .1)); }
 
 /* The highest sum of squared IoUs with which tracks from `index` on can take the detections not in `taken`. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
 static double best_sum(const dn_detection *tracks, const dn_detection *found, int count, int index, int taken)
 {
     if (index == count)
