@@ -7048,8 +7048,8 @@ static const dn__algorithm dn__attention_algorithm = {
 #ifndef DARKNET_NO_LOW_PRECISION
 /* == Low-precision kernel table =======================================================================================
  * The kernels of bf16 and int8, in a table for each type and set of instructions. All those instructions do the same
- * thing: each lane of a vector of sums takes the dot product of four bytes of input with four bytes of weights. That is
- * one step of K. Uses: Kernel table. */
+ * thing: each lane of a vector of sums takes the dot product of four bytes of input with as many weights. That is one
+ * step of K. Uses: Kernel table. */
 
 #define DN__CHUNK_BYTES 64 /* of one pixel's K that lie together: a row of an AMX tile */
 #define DN__CHUNK_STEPS (DN__CHUNK_BYTES / 4)
@@ -7062,19 +7062,26 @@ typedef struct dn__dot_args {
     size_t tap_offsets[DN__MAX_LOW_WINDOW]; /* from `in` to what each row of the filters' taps reads, in bytes */
     int tap_rows;
     int steps;           /* of K, for each row of taps */
-    const char *weights; /* [row of taps][step][vector][lane][4 bytes] */
+    const char *weights; /* [row of taps][step][vector][lane][4 or 2 bytes] */
     float *sums;         /* [vector][DN__DOT_ROWS][lane]. For int8 they are int32 */
     int rows, vectors;
     const char *next_weights;   /* to prefetch into L2 meanwhile. The kernel advances it */
     size_t next_weights_stride; /* the bytes by which it does, for each step of each tile */
 } dn__dot_args;
 
+/* How `dot` takes its input. */
+typedef enum dn__staging {
+    DN__AS_STORED,
+    DN__PLUS_128, /* as unsigned bytes */
+    DN__WIDENED   /* as 16-bit integers. A step then has two bytes of each filter, which `dot` widens too */
+} dn__staging;
+
 /* Some vectors of floats, or of a table's own type. */
 typedef struct dn__vectors {
     char *data;
     size_t step; /* from one to the next, in bytes */
     dn__rounding rounding;
-    int is_unsigned; /* of int8 that is written: each element is stored plus 128 */
+    int is_staged; /* they are written in the table's dn__staging */
 } dn__vectors;
 
 /* out = in + residual, from one type to another. Given `scales`, `in` holds the sums of `dot`, and stands for
@@ -7097,22 +7104,24 @@ static inline int32_t dn__quad_at(const char *at)
     return quad;
 }
 
-/* Winograd's F(4, 3) on integers, for AVX2, which multiplies 16-bit values as fast as bytes. The transformed inputs and
- * filters fit 16 bits. Their sums wrap around at 32 bits, and leave 576 times the convolution. That has 26 bits to
- * give, so the results are exactly those of the direct GEMM for a slice of up to 229 channels. */
+/* Winograd's F(4, 3) on integers, at a stride of 1 or 2, for kernels that multiply in 16 bits anyway. The transformed
+ * inputs and filters fit 16 bits. Their sums wrap around at 32 bits, and leave 576 times the convolution. That has 26
+ * bits to give, so the results are exactly those of the direct GEMM for a slice of up to 229 channels. */
 #define DN__INT_TILE 4
-#define DN__INT_SPAN DN__TILE_SPAN(DN__INT_TILE, 1)
-#define DN__INT_GROUP 16                               /* the channels in a vector of 16-bit values */
-#define DN__INT_SLICE 128                              /* channels */
-#define DN__INT_FILTER_BYTES (DN__INT_SLICE * 32 + 64) /* of one position of a panel's slice, transformed and padded   \
-                                                        */
+#define DN__INT_SPAN(stride) DN__TILE_SPAN(DN__INT_TILE, stride)
+#define DN__INT_FILTERS 6 /* the positions along a side whose transformed filters differ */
+#define DN__INT_GROUP 16  /* the channels in a vector of 16-bit values */
+#define DN__INT_SLICE 128 /* channels */
+#define DN__INT_FILTER_BYTES                                                                                           \
+    (DN__INT_SLICE * 32 + 64) /* of one position of a panel's slice, transformed and padded                            \
+                               */
 
 /* One slice of the channels, for one panel of filters. */
 typedef struct dn__int_winograd_args {
     const char *inputs;     /* transformed: [position][group of channels][tile][16 bits] */
     size_t position_stride; /* in bytes */
     int tiles;              /* an even number */
-    int channels;
+    int channels, stride;
     const char *weights;              /* packed as for `dot`, from the slice's first step on */
     size_t row_stride, column_stride; /* from tap to tap, in bytes */
     int vectors;
@@ -7131,7 +7140,7 @@ typedef struct dn__low_kernels {
     unsigned features; /* the DN__CPU_ bits that they need */
     int block_shift;   /* that of the fp32 kernels which they go with */
     dn__type type;
-    int takes_unsigned; /* `dot` takes its input as unsigned bytes */
+    dn__staging staging;
     int tile_rows;
     int step_multiple; /* of the `steps` that `dot` takes */
     float step_cycles; /* for one vector of sums, where an fp32 multiply-add takes 0.5 */
@@ -7142,7 +7151,8 @@ typedef struct dn__low_kernels {
     void (*fill_chunks)(const dn__vectors *out, const char *in, size_t in_step, size_t block_stride, int count);
     void (*max_pool)(const dn__window_args *args, float *row);
     /* Both are NULL where the direct GEMM is faster. */
-    void (*winograd_in)(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles);
+    void (*winograd_in)(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles,
+                        int stride);
     void (*winograd_slice)(dn__int_winograd_args *args);
 } dn__low_kernels;
 
@@ -7224,7 +7234,8 @@ static void dn__move_vectors(const dn__low_kernels *kernels, const dn__vectors *
 /* The sizes that follow from a convolution's filters. */
 typedef struct dn__low_conv {
     const dn__low_kernels *kernels;
-    int vector_bytes;   /* in the kernels' type */
+    int vector_bytes;   /* once staged */
+    int lane_bytes;     /* of one filter's weights, for each step */
     int vectors;        /* of a staged pixel */
     int steps, chunks;  /* of a staged pixel */
     size_t block_bytes; /* of the packed weights of one vector of filters */
@@ -7233,15 +7244,17 @@ typedef struct dn__low_conv {
 
 static dn__low_conv dn__low_conv_of(const dn__cpu *cpu, const dn__op *op)
 {
-    const int element_bytes = (int)dn__type_bytes(op->conv.input.type), blocks = dn__ceil_div(op->src[0].c, cpu->lanes);
     dn__low_conv conv;
     conv.kernels = dn__low_kernels_of(cpu, op->conv.input.type);
+    const int is_widened = conv.kernels->staging == DN__WIDENED, blocks = dn__ceil_div(op->src[0].c, cpu->lanes);
+    const int element_bytes = is_widened ? 2 : (int)dn__type_bytes(op->conv.input.type);
     conv.vector_bytes = cpu->lanes * element_bytes;
+    conv.lane_bytes = is_widened ? 2 : 4;
     conv.vectors = op->x.size * blocks;
     conv.steps = dn__ceil_div((conv.vectors - blocks) * conv.vector_bytes + op->src[0].c * element_bytes, 4);
     conv.steps = (int)dn__round_up(conv.steps, conv.kernels->step_multiple);
     conv.chunks = dn__ceil_div(conv.steps, DN__CHUNK_STEPS);
-    conv.block_bytes = (size_t)op->y.size * conv.steps * cpu->lanes * 4;
+    conv.block_bytes = (size_t)op->y.size * conv.steps * cpu->lanes * conv.lane_bytes;
     conv.filters = dn__round_up(op->dst.c, DN__MAX_LANES);
     return conv;
 }
@@ -7265,10 +7278,11 @@ static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__
 {
     const dn__rounding *input = &op->conv.input, rounding = dn__weight_rounding(input->type, weights, dn__fan_in(op));
     const int block = filter / (2 * cpu->lanes) * 2, taps = dn__taps(op), channels = op->src[0].c;
-    const size_t step_bytes = (size_t)dn__min(2, dn__blocks(&op->dst) - block) * cpu->lanes * 4;
+    const size_t step_bytes = (size_t)dn__min(2, dn__blocks(&op->dst) - block) * cpu->lanes * conv->lane_bytes;
     const size_t column_steps = (size_t)dn__blocks(&op->src[0]) * conv->vector_bytes / 4;
     const float inverse = 1 / rounding.scale;
-    char *lane = dn__low_panel(op, conv, block) + (size_t)(filter - block * cpu->lanes) * 4;
+    char *lane = dn__low_panel(op, conv, block) + (size_t)(filter - block * cpu->lanes) * conv->lane_bytes;
+    const int step_shift = conv->lane_bytes / 2; /* log2 of the int8 channels in a step */
     int sum = 0;
     for (int tap = 0; tap < taps; tap++) {
         char *first = lane + ((size_t)(tap / op->x.size) * conv->steps + tap % op->x.size * column_steps) * step_bytes;
@@ -7276,14 +7290,14 @@ static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__
             ((uint16_t *)(void *)(first + c / 2 * step_bytes))[c % 2] = dn__to_bf16(weights[c * taps + tap]);
         for (size_t c = 0; c < (size_t)channels && input->type == DN__I8; c++) {
             int level = dn__nearest_int(weights[c * taps + tap] * inverse);
-            ((int8_t *)first)[c / 4 * step_bytes + c % 4] = (int8_t)level;
+            ((int8_t *)first)[(c >> step_shift) * step_bytes + (c & (conv->lane_bytes - 1))] = (int8_t)level;
             sum += level;
         }
     }
     float *scale = (float *)op->weights + filter;
     *scale = rounding.scale * input->scale;
     scale[conv->filters] =
-        bias - *scale * (float)sum * (float)(input->zero_point + 128 * conv->kernels->takes_unsigned);
+        bias - *scale * (float)sum * (float)(input->zero_point + 128 * (conv->kernels->staging == DN__PLUS_128));
 }
 
 static void dn__pack_low_filters(const dn__cpu *cpu, const dn__op *op, int first, int count, const float *weights,
@@ -7314,18 +7328,23 @@ static double dn__staging_cycles(const dn__op *op, const dn__low_conv *conv)
 /* Whether the filters and the kernels allow Winograd on integers. */
 static int dn__has_int_winograd(const dn__op *op, const dn__low_conv *conv)
 {
-    return conv->kernels->winograd_slice && op->x.size == 3 && op->y.size == 3 &&
-           op->x.stride * op->y.stride * op->x.dilation * op->y.dilation == 1;
+    return conv->kernels->winograd_slice && op->x.size == 3 && op->y.size == 3 && op->x.stride <= 2 &&
+           op->y.stride == op->x.stride && op->x.dilation * op->y.dilation == 1;
 }
+
+static int dn__int_positions(const dn__op *op) { return DN__INT_SPAN(op->x.stride) * DN__INT_SPAN(op->x.stride); }
 
 /* The cycles for one of its tiles: of the GEMMs with the output transform and the epilogue, and of the input. */
 static double dn__int_tile_cycles(const dn__op *op, int blocks)
 {
     const int groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP), slices = dn__ceil_div(op->src[0].c, DN__INT_SLICE);
-    return dn__round_up(blocks, 2) * (160. * groups + 100 * slices + 50);
+    return (double)dn__round_up(blocks, 2) * (dn__int_positions(op) * (5 * groups + 3 * slices) + 50);
 }
 
-static double dn__int_input_cycles(const dn__op *op) { return 150. * dn__ceil_div(op->src[0].c, DN__INT_GROUP); }
+static double dn__int_input_cycles(const dn__op *op)
+{
+    return 5. * dn__int_positions(op) * dn__ceil_div(op->src[0].c, DN__INT_GROUP);
+}
 
 /* The plan's gains_from_low_precision. In fp32, Winograd takes a 3x3 convolution in a fraction of the direct time. */
 static int dn__cpu_gains_from_low_precision(const dn__plan *plan, const dn__op *op)
@@ -7399,7 +7418,7 @@ static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int col
                              size_t block_stride, int first, int end, char *staged, size_t chunk_stride)
 {
     const int blocks = dn__blocks(&op->src[0]), per_chunk = DN__CHUNK_BYTES / conv->vector_bytes;
-    dn__vectors to = {NULL, DN__CHUNK_BYTES, op->conv.input, conv->kernels->takes_unsigned};
+    dn__vectors to = {NULL, DN__CHUNK_BYTES, op->conv.input, 1};
     for (int block = 0, taken; block < blocks && first < end; block += taken, from.data += taken * block_stride) {
         const size_t byte = (size_t)(column * blocks + block) * conv->vector_bytes;
         const int fills = from.rounding.type != DN__F32 && byte % DN__CHUNK_BYTES == 0 && block + per_chunk <= blocks;
@@ -7499,7 +7518,8 @@ static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__reg
         p.tap_offsets[p.tap_rows] = dn__staged_row(op, rows, p.tap_rows * op->y.dilation);
     p.steps = conv.steps;
     p.sums = r->scratch;
-    p.next_weights_stride = dn__min(dn__ceil_div(8 * cpu->lanes, dn__ceil_div(pixels, conv.kernels->tile_rows)), 64);
+    p.next_weights_stride =
+        dn__min(dn__ceil_div(2 * cpu->lanes * conv.lane_bytes, dn__ceil_div(pixels, conv.kernels->tile_rows)), 64);
     if (conv.kernels->begin)
         conv.kernels->begin();
     for (int block = r->first_block; block < r->end_block; block += 2) {
@@ -7531,12 +7551,12 @@ static const dn__algorithm dn__low_conv_algorithm = {
 static dn__work_estimate dn__int_winograd_costs(const dn__cpu *cpu, const dn__op *op)
 {
     const int blocks = dn__blocks(&op->dst), groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP);
-    const size_t tile_floats = (size_t)DN__INT_SPAN * DN__INT_SPAN * (groups + 3) * cpu->lanes;
+    const size_t tile_floats = (size_t)dn__int_positions(op) * (groups + 3) * cpu->lanes;
     const int most = dn__clamp((int)(cpu->cache_floats * 5 / 8 / tile_floats), cpu->lean ? 12 : 48, 60);
     dn__work_estimate estimate = {dn__winograd_tile_count(op, DN__INT_TILE), 0, 2, 0, 0, 0, 0, 1};
     estimate.min_parts = dn__ceil_div(estimate.units, most);
     estimate.cycles = estimate.units * dn__int_tile_cycles(op, blocks);
-    estimate.weight_cycles = 2.5 * dn__int_tile_cycles(op, blocks);
+    estimate.weight_cycles = 400. * groups * blocks;
     estimate.input_cycles = estimate.units * dn__int_input_cycles(op);
     return estimate;
 }
@@ -7554,20 +7574,21 @@ static int dn__int_winograd_supports(const dn__cpu *cpu, const dn__op *op)
 }
 
 #define DN__STAGED_ROW_BYTES (DN__TILE_SPAN(DN__TILES_PER_CALL * DN__INT_TILE, 1) * DN__CHUNK_BYTES)
-#define DN__STAGED_CHUNK_BYTES (DN__INT_SPAN * DN__STAGED_ROW_BYTES + DN__CHUNK_BYTES)
+#define DN__STAGED_CHUNK_BYTES (DN__MAX_SPAN * DN__STAGED_ROW_BYTES + DN__CHUNK_BYTES)
 
 /* Lays out the workspace for so many tiles, as dn__int_winograd_args has it. `sums` are its products, and the results
  * follow them. The input of one call of winograd_in is staged at the start. */
 static dn__winograd_part dn__int_winograd_layout(const dn__cpu *cpu, const dn__op *op, int first_tile, int tiles)
 {
-    const size_t positions = (size_t)DN__INT_SPAN * DN__INT_SPAN, vector_each = dn__round_up(tiles, 2) * cpu->lanes;
-    dn__winograd_part w = {DN__INT_TILE, 1, first_tile, tiles, DN__INT_SLICE / cpu->lanes, 0, 0, 0, 0, 0, 0, 0};
+    const size_t positions = (size_t)dn__int_positions(op), vector_each = dn__round_up(tiles, 2) * cpu->lanes;
+    dn__winograd_part w = {
+        DN__INT_TILE, op->x.stride, first_tile, tiles, DN__INT_SLICE / cpu->lanes, 0, 0, 0, 0, 0, 0, 0};
     w.inputs_stride = dn__staggered(vector_each * dn__ceil_div(op->src[0].c, DN__INT_GROUP));
     w.filters_stride = DN__INT_FILTER_BYTES / sizeof(float);
     w.sums_stride = 2 * vector_each;
-    w.inputs = (size_t)dn__ceil_div(op->src[0].c, DN__CHUNK_BYTES) * DN__STAGED_CHUNK_BYTES / sizeof(float);
+    w.inputs = (size_t)dn__ceil_div(2 * op->src[0].c, DN__CHUNK_BYTES) * DN__STAGED_CHUNK_BYTES / sizeof(float);
     w.filters = w.inputs + positions * w.inputs_stride;
-    w.sums = w.filters + DN__INT_SPAN * w.filters_stride;
+    w.sums = w.filters + DN__INT_FILTERS * w.filters_stride;
     w.end = w.sums + (positions + DN__INT_TILE * DN__INT_TILE) * w.sums_stride;
     return w;
 }
@@ -7585,17 +7606,21 @@ static void dn__int_winograd_inputs(const dn__cpu *cpu, const dn__op *op, const 
                                     const dn__winograd_part *w)
 {
     char *staged = (char *)r->scratch;
+    dn__op unstrided = *op; /* as every pixel is staged */
+    unstrided.x.stride = 1;
     for (int i = 0; i < w->tiles;) {
-        const dn__tile_row tiles = dn__winograd_row(op, w, i, DN__TILES_PER_CALL);
-        for (int y = 0; y < DN__INT_SPAN; y++)
-            dn__stage_column(op, conv, r, dn__tap_input(&op->y, tiles.top, y), tiles.left, 0,
-                             DN__TILE_SPAN(tiles.count * DN__INT_TILE, 1), staged + (size_t)y * DN__STAGED_ROW_BYTES,
-                             DN__STAGED_CHUNK_BYTES);
-        for (size_t c = 0; c < (size_t)op->src[0].c; c += DN__INT_GROUP) {
-            float *out = r->scratch + w->inputs + (c / DN__INT_GROUP * dn__round_up(w->tiles, 2) + i) * cpu->lanes;
+        const dn__tile_row tiles = dn__winograd_row(op, w, i, DN__TILES_PER_CALL / w->stride);
+        for (int y = 0; y < DN__INT_SPAN(w->stride); y++)
+            dn__stage_column(&unstrided, conv, r, dn__tap_input(&op->y, tiles.top, y), tiles.left * w->stride, 0,
+                             DN__TILE_SPAN(tiles.count * DN__INT_TILE, w->stride),
+                             staged + (size_t)y * DN__STAGED_ROW_BYTES, DN__STAGED_CHUNK_BYTES);
+        for (int group = 0; group < dn__ceil_div(op->src[0].c, DN__INT_GROUP); group++) {
+            const size_t byte = sizeof(int16_t) * DN__INT_GROUP * group;
+            float *out = r->scratch + w->inputs + (group * dn__round_up(w->tiles, 2) + i) * cpu->lanes;
             conv->kernels->winograd_in((char *)out, w->inputs_stride * sizeof(float),
-                                       staged + c / DN__CHUNK_BYTES * DN__STAGED_CHUNK_BYTES + c % DN__CHUNK_BYTES,
-                                       DN__STAGED_ROW_BYTES, tiles.count);
+                                       staged + byte / DN__CHUNK_BYTES * DN__STAGED_CHUNK_BYTES +
+                                           byte % DN__CHUNK_BYTES,
+                                       DN__STAGED_ROW_BYTES, tiles.count, w->stride);
         }
         i += tiles.count;
     }
@@ -7630,11 +7655,12 @@ static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn_
     p.next_weights_stride = dn__ceil_div(64, dn__ceil_div(p.tiles, 6));
     p.filters = (char *)(r->scratch + w.filters);
     p.products = r->scratch + w.sums;
-    p.sums = p.products + w.sums_stride * DN__INT_SPAN * DN__INT_SPAN;
+    p.sums = p.products + w.sums_stride * dn__int_positions(op);
+    p.stride = w.stride;
     for (int block = r->first_block; block < r->end_block; block += 2) {
         p.vectors = dn__min(2, r->end_block - block);
         const size_t channel_bytes = (size_t)p.vectors * cpu->lanes;
-        p.row_stride = channel_bytes * conv.steps * 4;
+        p.row_stride = channel_bytes * conv.steps * conv.lane_bytes;
         p.column_stride = channel_bytes * dn__blocks(&op->src[0]) * cpu->lanes;
         p.next_weights = dn__low_panel(op, &conv, block + p.vectors);
         for (int c = 0; c < op->src[0].c; c += DN__INT_SLICE) {
@@ -36422,6 +36448,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__winograd_in DN__ISA(dn__winograd_in)
 #define dn__winograd_weights DN__ISA(dn__winograd_weights)
 #define dn__winograd_out DN__ISA(dn__winograd_out)
+#define dn__dot_step DN__ISA(dn__dot_step)
 #define dn__dot_tile DN__ISA(dn__dot_tile)
 #define dn__dot DN__ISA(dn__dot)
 #define dn__tile_dot DN__ISA(dn__tile_dot)
@@ -37135,8 +37162,9 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define DN__ISA(name) name##_avx512_bf16
 #define DN__NAME "avx512-bf16"
 #define DN__TARGET __attribute__((target("avx512bf16,avx512bw,avx512dq,avx512vl,fma,amx-tile,amx-bf16")))
-#define DN__LOW_TRAITS DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_BF16, DN__SHIFT, DN__BF16, 0, DN__LOW_ROWS, 1, .5f
-#define DN__AMX_TRAITS DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_BF16 | DN__CPU_AMX, DN__SHIFT, DN__BF16, 0
+#define DN__LOW_TRAITS                                                                                                 \
+    DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_BF16, DN__SHIFT, DN__BF16, DN__AS_STORED, DN__LOW_ROWS, 1, .5f
+#define DN__AMX_TRAITS DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_BF16 | DN__CPU_AMX, DN__SHIFT, DN__BF16, DN__AS_STORED
 #define DN__LOW_TYPE DN__BF16
 #define DN__LOW_ROWS 12
 #define dn__quads __m512bh
@@ -37151,7 +37179,7 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define dn__low __m256i
 #define dn__load_low(at) _mm256_loadu_si256((const __m256i *)(at))
 #define dn__store_low(at, a) _mm256_storeu_si256((__m256i *)(at), a)
-#define dn__flip_signs(a, flips) ((void)(flips), (a))
+#define dn__write_low(at, a, is_staged) dn__store_low(at, a)
 /* As integers, two negative floats are in the reverse order. */
 #define dn__max_low(a, b)                                                                                              \
     _mm256_mask_min_epi16(_mm256_max_epi16(a, b), _mm256_movepi16_mask(_mm256_and_si256(a, b)), a, b)
@@ -37163,8 +37191,9 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define DN__ISA(name) name##_avx512_vnni
 #define DN__NAME "avx512-vnni"
 #define DN__TARGET __attribute__((target("avx512vnni,avx512bw,avx512dq,avx512vl,fma,amx-tile,amx-int8")))
-#define DN__LOW_TRAITS DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_VNNI, DN__SHIFT, DN__I8, 1, DN__LOW_ROWS, 1, .5f
-#define DN__AMX_TRAITS DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_VNNI | DN__CPU_AMX, DN__SHIFT, DN__I8, 1
+#define DN__LOW_TRAITS                                                                                                 \
+    DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_VNNI, DN__SHIFT, DN__I8, DN__PLUS_128, DN__LOW_ROWS, 1, .5f
+#define DN__AMX_TRAITS DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_VNNI | DN__CPU_AMX, DN__SHIFT, DN__I8, DN__PLUS_128
 #define DN__LOW_TYPE DN__I8
 #define DN__LOW_ROWS 12
 #define dn__quads __m512i
@@ -37179,7 +37208,7 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define dn__low __m128i
 #define dn__load_low(at) _mm_loadu_si128((const __m128i *)(at))
 #define dn__store_low(at, a) _mm_storeu_si128((__m128i *)(at), a)
-#define dn__flip_signs(a, flips) _mm_xor_si128(a, _mm_set1_epi8((char)-(128 * (flips))))
+#define dn__write_low(at, a, is_staged) dn__store_low(at, _mm_xor_si128(a, _mm_set1_epi8((char)-(128 * (is_staged)))))
 #define dn__max_low _mm_max_epi8
 #define dn__widen(a) _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepi8_epi32(0xffff, a))
 #define dn__narrow(a) _mm512_maskz_cvtsepi32_epi8(0xffff, _mm512_maskz_cvtps_epi32(0xffff, dn__vmin(a, dn__splat(127))))
@@ -37190,37 +37219,33 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define DN__ISA(name) name##_avx_vnni
 #define DN__NAME "avx-vnni"
 #define DN__TARGET __attribute__((target("avxvnni,avx2,fma")))
-#define DN__LOW_TRAITS DN_ISA_AVX_VNNI, DN__FEATURES | DN__CPU_AVX_VNNI, DN__SHIFT, DN__I8, 1, DN__LOW_ROWS, 1, .5f
+#define DN__LOW_TRAITS                                                                                                 \
+    DN_ISA_AVX_VNNI, DN__FEATURES | DN__CPU_AVX_VNNI, DN__SHIFT, DN__I8, DN__PLUS_128, DN__LOW_ROWS, 1, .5f
 #define DN__LOW_ROWS 6
 #define dn__add_dot(sums, in, weights) ((dn__sums)_mm256_dpbusd_avx_epi32((__m256i)(sums), in, weights))
 #define dn__sums __v8si
 #define dn__no_sums() ((__v8si)_mm256_setzero_si256())
 #define dn__store_sums(at, a) _mm256_storeu_si256((__m256i *)(at), (__m256i)(a))
+#define dn__write_low(at, a, is_staged) dn__store_low(at, _mm_xor_si128(a, _mm_set1_epi8((char)-(128 * (is_staged)))))
 #else
 #define DN__ISA(name) name##_avx2
 #define DN__NAME "avx2"
 #define DN__TARGET __attribute__((target("avx2,fma")))
-#define DN__LOW_TRAITS DN_ISA_AVX2, DN__FEATURES, DN__SHIFT, DN__I8, 0, DN__LOW_ROWS, 1, 1.3f
-#define DN__LOW_ROWS 4
-/* The sum of two products of bytes saturates at 16 bits. So the inputs' signs move to the weights, which leaves at most
- * 2 x 128 x 127. */
-#define dn__add_dot(sums, in, weights)                                                                                 \
-    _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_abs_epi8(in), _mm256_sign_epi8(weights, in)), \
-                                             _mm256_set1_epi16(1)))
+#define DN__LOW_TRAITS DN_ISA_AVX2, DN__FEATURES, DN__SHIFT, DN__I8, DN__WIDENED, DN__LOW_ROWS, 1, .7f
+#define DN__LOW_ROWS 6
+#define DN__WIDENS /* as AVX2's sum of two products of bytes saturates. It has Winograd on integers too */
+#define dn__add_dot(sums, in, weights) _mm256_add_epi32(sums, _mm256_madd_epi16(in, weights))
 #define dn__sums __m256i
 #define dn__no_sums _mm256_setzero_si256
 #define dn__store_sums(at, a) _mm256_storeu_si256((__m256i *)(at), a)
-/* For Winograd, dn__quads also hold two 16-bit values in each lane, or one of 32 bits. */
-#define DN__WITH_INT_WINOGRAD
+#define dn__write_low(at, a, is_staged)                                                                                \
+    ((is_staged) ? _mm_storeu_si128((__m128i *)(at), _mm_cvtepi8_epi16(a)) : dn__store_low(at, a))
+#define dn__load_weights(at) _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)(at)))
+/* On dn__quads that hold integers of 16 or 32 bits. They wrap around. */
 #define dn__add_ints(bits, a, b) _mm256_add_epi##bits(a, b)
 #define dn__sub_ints(bits, a, b) _mm256_sub_epi##bits(a, b)
 #define dn__scale_ints(bits, a, factor) _mm256_mullo_epi##bits(a, _mm256_set1_epi##bits(factor))
 #define dn__shift_right_ints(bits, a, count) _mm256_srai_epi##bits(a, count)
-#define dn__add_pair_dots(sums, in, weights) _mm256_add_epi32(sums, _mm256_madd_epi16(in, weights))
-/* 16 bytes, each widened to 16 bits. Of each four, the even ones come first. */
-#define dn__load_pairs(at)                                                                                             \
-    _mm256_cvtepi8_epi16(_mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)(at)),                                      \
-                                          _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)))
 #endif
 #define DN__LOW_TYPE DN__I8
 #define dn__quads __m256i
@@ -37230,7 +37255,6 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define dn__low __m128i
 #define dn__load_low(at) _mm_loadl_epi64((const __m128i *)(at))
 #define dn__store_low(at, a) _mm_storel_epi64((__m128i *)(at), a)
-#define dn__flip_signs(a, flips) _mm_xor_si128(a, _mm_set1_epi8((char)-(128 * (flips))))
 #define dn__max_low _mm_max_epi8
 #define dn__widen(a) _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(a))
 #define dn__narrow(a) DN__ISA(dn__pack_bytes)(_mm256_cvtps_epi32(dn__vmin(a, dn__splat(127))))
@@ -37252,7 +37276,8 @@ DN__INLINE __m128i DN__ISA(dn__pack_bytes)(__m256i a)
 #else
 #define DN__TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
 #endif
-#define DN__LOW_TRAITS DN_ISA_NEON, DN__FEATURES | DN__CPU_NEON_DOT, DN__SHIFT, DN__I8, 0, DN__LOW_ROWS, 1, .5f
+#define DN__LOW_TRAITS                                                                                                 \
+    DN_ISA_NEON, DN__FEATURES | DN__CPU_NEON_DOT, DN__SHIFT, DN__I8, DN__AS_STORED, DN__LOW_ROWS, 1, .5f
 #define DN__LOW_TYPE DN__I8
 #define DN__LOW_ROWS 8
 #define dn__quads int8x16_t
@@ -37266,7 +37291,7 @@ DN__INLINE __m128i DN__ISA(dn__pack_bytes)(__m256i a)
 #define dn__low int8x8_t
 #define dn__load_low(at) vreinterpret_s8_s32(vdup_n_s32(dn__quad_at(at)))
 #define dn__store_low(at, a) dn__store_quad(at, vget_lane_s32(vreinterpret_s32_s8(a), 0))
-#define dn__flip_signs(a, flips) ((void)(flips), (a))
+#define dn__write_low(at, a, is_staged) dn__store_low(at, a)
 #define dn__max_low vmax_s8
 #define dn__widen(a) vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(a))))
 #define dn__narrow(a) vqmovn_s16(vcombine_s16(vqmovn_s32(vcvtnq_s32_f32(a)), vdup_n_s16(0)))
@@ -37281,8 +37306,27 @@ DN__INLINE void dn__store_quad(char *at, int32_t quad) { memcpy(at, &quad, sizeo
 
 #define DN__LOW_BYTES (DN__LANES * (DN__LOW_TYPE == DN__I8 ? 1 : 2)) /* of a dn__low */
 
-/* One register tile of rows x vectors, from row `first` on, over all of K. Both sizes must be constants after inlining.
- */
+#ifdef DN__WIDENS
+#define DN__WIDENING 2
+#else
+#define DN__WIDENING 1
+#define dn__load_weights dn__load_quads
+#endif
+#define DN__STEP_BYTES (4 * DN__LANES / DN__WIDENING) /* of the weights of one vector of filters */
+
+/* Adds to a register tile the dot products of four bytes of each row with one or two vectors of weights. */
+DN__INLINE void dn__dot_step(dn__sums sums[][2], const char *in, dn__quads left, dn__quads right, size_t row_stride,
+                             int rows, int vectors)
+{
+    DN__UNROLLED(r, rows, {
+        const dn__quads x = dn__splat_quad(dn__quad_at(in + r * row_stride));
+        sums[r][0] = dn__add_dot(sums[r][0], x, left);
+        if (vectors == 2)
+            sums[r][1] = dn__add_dot(sums[r][1], x, right);
+    });
+}
+
+/* One register tile of rows x vectors, from row `first` on, over all of K. Both sizes are constants after inlining. */
 DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
 {
     const char *weights = p->weights, *next_weights = p->next_weights;
@@ -37294,16 +37338,11 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
         for (int steps = p->steps; steps > 0; steps -= DN__CHUNK_STEPS, chunk += p->chunk_stride) {
             const char *in = chunk, *end = in + 4 * dn__min(steps, DN__CHUNK_STEPS);
             do {
-                dn__quads left = dn__load_quads(weights),
-                          right = dn__load_quads(weights + (vectors - 1) * 4 * DN__LANES);
                 dn__prefetch_far(next_weights);
-                DN__UNROLLED(r, rows, {
-                    dn__quads x = dn__splat_quad(dn__quad_at(in + r * DN__CHUNK_BYTES));
-                    sums[r][0] = dn__add_dot(sums[r][0], x, left);
-                    if (vectors == 2)
-                        sums[r][1] = dn__add_dot(sums[r][1], x, right);
-                });
-                weights += vectors * 4 * DN__LANES;
+                dn__dot_step(sums, in, dn__load_weights(weights),
+                             dn__load_weights(weights + (vectors - 1) * DN__STEP_BYTES), DN__CHUNK_BYTES, rows,
+                             vectors);
+                weights += vectors * DN__STEP_BYTES;
                 next_weights += next_weights_stride;
             } while ((in += 4) < end);
         }
@@ -37447,7 +37486,7 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
         if (to_floats)
             dn__store((float *)(void *)to, x);
         else
-            dn__store_low(to, dn__flip_signs(dn__narrow(x), !from_sums && out.is_unsigned));
+            dn__write_low(to, dn__narrow(x), !from_sums && out.is_staged);
     }
 }
 
@@ -37474,18 +37513,17 @@ DN__KERNEL void dn__copy_low(const dn__vectors *vectors, const char *in, size_t 
 {
     const dn__vectors out = *vectors;
     for (char *to = out.data; count--; in += in_step, to += out.step)
-        dn__store_low(to, dn__flip_signs(dn__load_low(in), out.is_unsigned));
+        dn__write_low(to, dn__load_low(in), out.is_staged);
 }
 
-/* dn__copy_low for as many blocks as fill a chunk, which are `block_stride` bytes apart. */
+/* Stages as many blocks as fill a chunk, which are `block_stride` bytes apart. */
 DN__KERNEL void dn__fill_chunks(const dn__vectors *vectors, const char *in, size_t in_step, size_t block_stride,
                                 int count)
 {
     const dn__vectors out = *vectors;
     for (char *to = out.data; count--; in += in_step, to += out.step)
-        DN__UNROLLED(b, DN__CHUNK_BYTES / DN__LOW_BYTES,
-                     dn__store_low(to + b * DN__LOW_BYTES,
-                                   dn__flip_signs(dn__load_low(in + b * block_stride), out.is_unsigned)));
+        DN__UNROLLED(b, DN__CHUNK_BYTES / (DN__LOW_BYTES * DN__WIDENING),
+                     dn__write_low(to + b * DN__LOW_BYTES * DN__WIDENING, dn__load_low(in + b * block_stride), 1));
 }
 
 /* A separable max pool of one block of channels. `row` is workspace for one row of the input. */
@@ -37512,16 +37550,20 @@ DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
     }
 }
 
-#ifdef DN__WITH_INT_WINOGRAD
+#ifdef DN__WIDENS
 /* -- Winograd on integers --
- * F(4, 3) at the points 0, 1, -1, 2, -2 and infinity. One instruction set has it, so its names have no suffix. */
+ * The positions along an axis stand for the points 0, 1, -1, 2 and -2, and then for infinity, or at a stride of 2 for
+ * the four odd inputs. One instruction set has these kernels, so their names have no suffix. Wherever `stride` is an
+ * argument of an inlined function, it must be a constant. */
 
 #define DN__VECTOR_BYTES ((size_t)4 * DN__LANES)
 
-/* The one-dimensional input transform, B^T d, from six inputs to six positions, `step` bytes apart. It gains at most a
- * factor of 10. */
-DN__INLINE void dn__int_input_1d(const dn__quads *d, char *out, size_t step)
+/* The one-dimensional input transform, B^T d, to positions that are `step` bytes apart. It gains a factor of 10 at
+ * most. */
+DN__INLINE void dn__int_input_1d(const dn__quads *inputs, char *out, size_t step, int stride)
 {
+    dn__quads d[5];
+    DN__UNROLLED(i, 5, d[i] = inputs[i * stride]);
     const dn__quads even_1 = dn__sub_ints(16, d[4], dn__scale_ints(16, d[2], 4)), even_2 = dn__sub_ints(16, d[4], d[2]);
     const dn__quads odd_1 = dn__sub_ints(16, d[3], dn__scale_ints(16, d[1], 4)),
                     half_odd_2 = dn__sub_ints(16, d[3], d[1]);
@@ -37531,64 +37573,72 @@ DN__INLINE void dn__int_input_1d(const dn__quads *d, char *out, size_t step)
     dn__store_sums(out + 2 * step, dn__sub_ints(16, even_1, odd_1));
     dn__store_sums(out + 3 * step, dn__add_ints(16, even_2, odd_2));
     dn__store_sums(out + 4 * step, dn__sub_ints(16, even_2, odd_2));
-    dn__store_sums(out + 5 * step, dn__sub_ints(16, dn__sub_ints(16, d[5], d[3]), dn__scale_ints(16, half_odd_2, 4)));
+    if (stride == 2) {
+        DN__UNROLLED(k, DN__INT_TILE, dn__store_sums(out + (5 + k) * step, inputs[2 * k + 1]));
+    } else {
+        dn__store_sums(out + 5 * step,
+                       dn__sub_ints(16, dn__sub_ints(16, inputs[5], d[3]), dn__scale_ints(16, half_odd_2, 4)));
+    }
 }
 
 /* The input transform of a row of tiles, for one group of staged channels: first of all the columns, which neighbouring
  * tiles share, and then of each tile's rows. */
-DN__KERNEL void dn__int_winograd_in(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles)
+DN__INLINE void dn__int_inputs(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles,
+                               int stride)
 {
-    dn__quads columns[DN__TILE_SPAN(DN__TILES_PER_CALL * DN__INT_TILE, 1)][DN__INT_SPAN], d[DN__INT_SPAN];
-    for (int x = 0; x < DN__TILE_SPAN(tiles * DN__INT_TILE, 1); x++, staged += DN__CHUNK_BYTES) {
-        DN__UNROLLED(y, DN__INT_SPAN, d[y] = dn__load_pairs(staged + y * row_stride));
-        dn__int_input_1d(d, (char *)columns[x], DN__VECTOR_BYTES);
+    const int n = DN__INT_SPAN(stride);
+    dn__quads columns[DN__TILE_SPAN(DN__TILES_PER_CALL * DN__INT_TILE, 1)][DN__MAX_SPAN], d[DN__MAX_SPAN];
+    for (int x = 0; x < DN__TILE_SPAN(tiles * DN__INT_TILE, stride); x++, staged += DN__CHUNK_BYTES) {
+        DN__UNROLLED(y, n, d[y] = dn__load_quads(staged + y * row_stride));
+        dn__int_input_1d(d, (char *)columns[x], DN__VECTOR_BYTES, stride);
     }
-    for (int y = 0; y < DN__INT_SPAN; y++, out += DN__INT_SPAN * position_stride)
+    for (int y = 0; y < n; y++, out += n * position_stride)
         for (int tile = 0; tile < tiles; tile++) {
-            DN__UNROLLED(x, DN__INT_SPAN, d[x] = columns[tile * DN__INT_TILE + x][y]);
-            dn__int_input_1d(d, out + tile * DN__VECTOR_BYTES, position_stride);
+            DN__UNROLLED(x, n, d[x] = columns[tile * DN__INT_TILE * stride + x][y]);
+            dn__int_input_1d(d, out + tile * DN__VECTOR_BYTES, position_stride, stride);
         }
 }
 
-/* Widens a tap's weights for one vector of a step: its even bytes, which make one pair of channels, or its odd ones. */
-DN__INLINE dn__quads dn__int_tap(const char *weights, int odd)
+/* Makes the stride a constant for dn__int_inputs. */
+DN__KERNEL void dn__int_winograd_in(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles,
+                                    int stride)
 {
-    return dn__shift_right_ints(16, odd ? dn__load_quads(weights) : dn__scale_ints(16, dn__load_quads(weights), 256),
-                                8);
+    if (stride == 2)
+        dn__int_inputs(out, position_stride, staged, row_stride, tiles, 2);
+    else
+        dn__int_inputs(out, position_stride, staged, row_stride, tiles, 1);
 }
 
-/* The one-dimensional filter transform, G g, at one of the six positions, which must be a constant after inlining. It
- * leaves G's fractions to the output transform, and gains at most a factor of 7. */
-DN__INLINE dn__quads dn__int_filter_at(int position, const dn__quads *g)
+/* The one-dimensional filter transform, G g, at a constant position. It leaves G's fractions to the output transform,
+ * and gains a factor of 7 at most. */
+DN__INLINE dn__quads dn__int_filter_at(int position, const dn__quads *g, int stride)
 {
     if (position == 0 || position == 5)
-        return g[position ? 2 : 0];
-    const dn__quads even = dn__add_ints(16, g[0], position < 3 ? g[2] : dn__scale_ints(16, g[2], 4));
-    const dn__quads odd = position < 3 ? g[1] : dn__add_ints(16, g[1], g[1]);
+        return g[position ? 3 - stride : 0];
+    const dn__quads even =
+        stride == 2 ? g[0] : dn__add_ints(16, g[0], position < 3 ? g[2] : dn__scale_ints(16, g[2], 4));
+    const dn__quads odd = position < 3 ? g[stride] : dn__add_ints(16, g[stride], g[stride]);
     return position % 2 ? dn__add_ints(16, even, odd) : dn__sub_ints(16, even, odd);
 }
 
-/* One row of positions of the slice's transformed filters, G g G^T. A panel of one vector gets it twice. */
-DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row)
+/* A constant row of positions of the slice's transformed filters, G g G^T. A panel of one vector gets it twice. */
+DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row, int stride)
 {
     const size_t down = p->row_stride, across = p->column_stride;
-    const int vectors = p->vectors, count = 2 * dn__ceil_div(p->channels, 4);
+    const int vectors = p->vectors, count = 2 * dn__ceil_div(p->channels, 2);
     const char *const weights = p->weights;
     char *const filters = p->filters;
     for (int i = 0; i < count; i++) { /* [step][2 vectors] */
-        const char *in = weights + (size_t)(vectors == 2 ? i : i / 2) * DN__VECTOR_BYTES;
-        char *out = filters + (size_t)(2 * i - i % 2) * DN__VECTOR_BYTES;
-        DN__UNROLLED(odd, 2, {
-            dn__quads g[3];
-            DN__UNROLLED(x, 3, {
-                dn__quads column[3];
-                DN__UNROLLED(y, 3, column[y] = dn__int_tap(in + y * down + x * across, odd));
-                g[x] = dn__int_filter_at(row, column);
-            });
-            DN__UNROLLED(x, DN__INT_SPAN,
-                         dn__store_sums(out + (size_t)x * DN__INT_FILTER_BYTES + DN__VECTOR_BYTES * 2 * odd,
-                                        dn__int_filter_at(x, g)));
+        const char *in = weights + (size_t)(vectors == 2 ? i : i / 2) * DN__STEP_BYTES;
+        dn__quads g[3];
+        DN__UNROLLED(x, 3, {
+            dn__quads column[3];
+            DN__UNROLLED(y, 3, column[y] = dn__load_weights(in + y * down + x * across));
+            g[x] = dn__int_filter_at(row, column, stride);
         });
+        DN__UNROLLED(x, DN__INT_FILTERS,
+                     dn__store_sums(filters + (size_t)x * DN__INT_FILTER_BYTES + i * DN__VECTOR_BYTES,
+                                    dn__int_filter_at(x, g, stride)));
     }
 }
 
@@ -37604,48 +37654,47 @@ DN__INLINE void dn__int_products(dn__int_winograd_args *p, const char *in, const
         dn__prefetch_far(next_weights);
         next_weights += next_weights_stride;
         DN__UNROLLED(line, rows / 2, dn__prefetch(in + position_stride + 64 * line));
-        for (int pair = 0; pair < DN__INT_GROUP / 2; pair++, filters += 2 * DN__VECTOR_BYTES) {
-            const dn__quads first = dn__load_quads(filters), second = dn__load_quads(filters + DN__VECTOR_BYTES);
-            DN__UNROLLED(r, rows, {
-                const dn__quads x = dn__splat_quad(dn__quad_at(in + r * DN__VECTOR_BYTES + 4 * pair));
-                sums[r][0] = dn__add_pair_dots(sums[r][0], x, first);
-                sums[r][1] = dn__add_pair_dots(sums[r][1], x, second);
-            });
-        }
+        for (int pair = 0; pair < DN__INT_GROUP / 2; pair++, filters += 2 * DN__VECTOR_BYTES)
+            dn__dot_step(sums, in + 4 * pair, dn__load_quads(filters), dn__load_quads(filters + DN__VECTOR_BYTES),
+                         DN__VECTOR_BYTES, rows, 2);
     }
     p->next_weights = next_weights;
     DN__UNROLLED(i, 2 * rows, dn__store_sums(out + i * DN__LANES, sums[i / 2][i % 2]));
 }
 
-/* The one-dimensional output transform, A^T with G's fractions, times 24: from six positions to four outputs. */
-DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out)
+/* The one-dimensional output transform, A^T with G's fractions, times 24: from positions that are `step` apart. */
+DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out, int stride)
 {
-    dn__quads m[DN__INT_SPAN];
-    DN__UNROLLED(i, DN__INT_SPAN, m[i] = dn__load_quads(in + i * step));
+    dn__quads m[DN__MAX_SPAN];
+    DN__UNROLLED(i, DN__INT_SPAN(stride), m[i] = dn__load_quads(in + i * step));
     const dn__quads even_1 = dn__scale_ints(32, dn__add_ints(32, m[1], m[2]), 4), even_2 = dn__add_ints(32, m[3], m[4]);
     const dn__quads odd_1 = dn__scale_ints(32, dn__sub_ints(32, m[1], m[2]), 4), odd_2 = dn__sub_ints(32, m[3], m[4]);
     out[0] = dn__add_ints(32, dn__sub_ints(32, even_2, even_1), dn__scale_ints(32, m[0], 6));
     out[1] = dn__sub_ints(32, dn__add_ints(32, odd_2, odd_2), odd_1);
     out[2] = dn__sub_ints(32, dn__scale_ints(32, even_2, 4), even_1);
-    out[3] = dn__add_ints(32, dn__sub_ints(32, dn__scale_ints(32, odd_2, 8), odd_1), dn__scale_ints(32, m[5], 24));
+    out[3] = dn__sub_ints(32, dn__scale_ints(32, odd_2, 8), odd_1);
+    DN__UNROLLED(k, DN__INT_TILE, {
+        if (stride == 2 || k == 3)
+            out[k] = dn__add_ints(32, out[k], dn__scale_ints(32, m[stride == 2 ? 5 + k : 5], 24));
+    });
 }
 
 /* The output transform of all tiles. It divides by 576 = 9 x 64 with the inverse of 9 modulo 2^32, and a shift. */
-DN__INLINE void dn__int_winograd_out(const dn__int_winograd_args *args)
+DN__INLINE void dn__int_outputs(const dn__int_winograd_args *args, int stride)
 {
     const dn__int_winograd_args p = *args;
     const size_t position_stride = (size_t)p.tiles * 2 * DN__LANES,
                  row_stride = (size_t)p.tiles * DN__INT_TILE * DN__LANES;
-    dn__quads half[DN__INT_TILE][DN__INT_SPAN], outputs[DN__INT_TILE];
+    const int n = DN__INT_SPAN(stride);
+    dn__quads half[DN__INT_TILE][DN__MAX_SPAN], outputs[DN__INT_TILE];
     for (size_t i = 0; i < 2 * (size_t)p.tiles; i++) { /* [tile][2 vectors] */
-        for (int x = 0; x < DN__INT_SPAN; x++) {
-            dn__int_output_1d(p.products + x * position_stride + i * DN__LANES, DN__INT_SPAN * position_stride,
-                              outputs);
+        for (int x = 0; x < n; x++) {
+            dn__int_output_1d(p.products + x * position_stride + i * DN__LANES, n * position_stride, outputs, stride);
             DN__UNROLLED(y, DN__INT_TILE, half[y][x] = outputs[y]);
         }
         float *out = p.sums + (i % 2 * row_stride + i / 2 * DN__LANES) * DN__INT_TILE;
         for (int y = 0; y < DN__INT_TILE; y++, out += row_stride) {
-            dn__int_output_1d((const float *)(const void *)half[y], DN__LANES, outputs);
+            dn__int_output_1d((const float *)(const void *)half[y], DN__LANES, outputs, stride);
             DN__UNROLLED(x, DN__INT_TILE, {
                 const dn__quads sum = dn__shift_right_ints(32, dn__scale_ints(32, outputs[x], 0x38e38e39), 6);
                 dn__store_sums(out + x * DN__LANES,
@@ -37655,32 +37704,41 @@ DN__INLINE void dn__int_winograd_out(const dn__int_winograd_args *args)
     }
 }
 
+/* The GEMM of one position, for all tiles. */
+DN__INLINE void dn__int_position(dn__int_winograd_args *p, int position, const char *filters)
+{
+    const char *in = p->inputs + position * p->position_stride;
+    float *out = p->products + (size_t)position * p->tiles * 2 * DN__LANES;
+    for (int left = p->tiles, rows; left; left -= rows, in += rows * DN__VECTOR_BYTES, out += rows * 2 * DN__LANES) {
+        rows = left == 8 ? 4 : dn__min(left, 6);
+        if (rows == 6)
+            dn__int_products(p, in, filters, out, 6);
+        else if (rows == 4)
+            dn__int_products(p, in, filters, out, 4);
+        else
+            dn__int_products(p, in, filters, out, 2);
+    }
+}
+
 /* Computes dn__int_winograd_args: transforms the filters a row of positions at a time, runs a GEMM for each position,
  * and transforms the products back. */
 DN__KERNEL void dn__int_winograd_slice(dn__int_winograd_args *p)
 {
+    const int n = DN__INT_SPAN(p->stride);
     if (p->channels % DN__INT_GROUP)
-        memset(p->filters, 0, (size_t)DN__INT_SPAN * DN__INT_FILTER_BYTES);
-    for (int position = 0; position < DN__INT_SPAN * DN__INT_SPAN; position++) {
-        DN__UNROLLED(row, DN__INT_SPAN, {
-            if (position == row * DN__INT_SPAN)
-                dn__int_filter_row(p, row);
+        memset(p->filters, 0, (size_t)DN__INT_FILTERS * DN__INT_FILTER_BYTES);
+    for (int y = 0; y < n; y++) {
+        DN__UNROLLED(i, 2 * DN__INT_FILTERS, { /* makes the row and the stride constants */
+                                               if (y == i / 2 && p->stride == 1 + i % 2)
+                                                   dn__int_filter_row(p, i / 2, 1 + i % 2);
         });
-        const char *in = p->inputs + position * p->position_stride;
-        const char *filters = p->filters + (size_t)(position % DN__INT_SPAN) * DN__INT_FILTER_BYTES;
-        float *out = p->products + (size_t)position * p->tiles * 2 * DN__LANES;
-        for (int left = p->tiles, rows; left;
-             left -= rows, in += rows * DN__VECTOR_BYTES, out += rows * 2 * DN__LANES) {
-            rows = left == 8 ? 4 : dn__min(left, 6);
-            if (rows == 6)
-                dn__int_products(p, in, filters, out, 6);
-            else if (rows == 4)
-                dn__int_products(p, in, filters, out, 4);
-            else
-                dn__int_products(p, in, filters, out, 2);
-        }
+        for (int x = 0; x < n; x++)
+            dn__int_position(p, y * n + x, p->filters + (size_t)dn__min(x, DN__INT_FILTERS - 1) * DN__INT_FILTER_BYTES);
     }
-    dn__int_winograd_out(p);
+    if (p->stride == 2)
+        dn__int_outputs(p, 2);
+    else
+        dn__int_outputs(p, 1);
 }
 #endif
 
@@ -37694,7 +37752,7 @@ static const dn__low_kernels DN__ISA(dn__low_table) = {
     dn__copy_low,
     dn__fill_chunks,
     dn__max_pool_low,
-#ifdef DN__WITH_INT_WINOGRAD
+#ifdef DN__WIDENS
     dn__int_winograd_in,
     dn__int_winograd_slice,
 #else
@@ -37719,13 +37777,14 @@ static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
 #endif
 
 #undef DN__DOT
-#undef DN__WITH_INT_WINOGRAD
+#undef DN__WIDENS
 #undef DN__LOW_TRAITS
 #undef DN__AMX_TRAITS
 #undef DN__LOW_TYPE
 #undef DN__LOW_ROWS
 #undef dn__quads
 #undef dn__load_quads
+#undef dn__load_weights
 #undef dn__splat_quad
 #undef dn__sums
 #undef dn__no_sums
@@ -37736,7 +37795,8 @@ static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
 #undef dn__low
 #undef dn__load_low
 #undef dn__store_low
-#undef dn__flip_signs
+#undef dn__write_low
+#undef DN__WIDENING
 #undef dn__max_low
 #undef dn__widen
 #undef dn__narrow

@@ -121,19 +121,21 @@ LOW_PRECISION_TEST(a_convolution_takes_any_window)
 /* With AVX2 these take Winograd on integers. */
 INT8_TEST(a_3x3_convolution_takes_any_channels_filters_and_padding)
 {
-    static const int shapes[][5] = {{13, 13, 16, 16, 1}, {37, 9, 27, 33, 1},  {10, 11, 70, 24, 0},
-                                    {9, 14, 129, 17, 2}, {12, 7, 276, 40, 1}, {75, 30, 32, 16, 1}};
-    for (int i = 0; i < COUNT(shapes); i++)
+    static const int shapes[][6] = {{13, 13, 16, 16, 1, 1}, {37, 9, 27, 33, 1, 1},  {10, 11, 70, 24, 0, 1},
+                                    {9, 14, 129, 17, 2, 1}, {12, 7, 276, 40, 1, 1}, {75, 30, 32, 16, 1, 1},
+                                    {47, 23, 61, 47, 1, 2}, {24, 32, 140, 32, 0, 2}};
+    for (const int(*s)[6] = shapes; s < shapes + COUNT(shapes); s++)
         check_against_twin(device, device.isa == DN_ISA_AVX2 ? "winograd low;" : "gemm low;",
-                           cfg_of(shapes[i][0], shapes[i][1], shapes[i][2],
-                                  "[conv] filters=%d size=3 padding=%d activation=leaky", shapes[i][3], shapes[i][4]));
+                           cfg_of((*s)[0], (*s)[1], (*s)[2],
+                                  "[conv] filters=%d size=3 padding=%d stride=%d activation=leaky", (*s)[3], (*s)[4],
+                                  (*s)[5]));
     check_against_twin(device, device.isa == DN_ISA_AVX2 ? "winograd low;none;" : "gemm low;none;",
                        cfg_of(19, 10, 64,
                               "[conv] filters=48 activation=leaky [conv] filters=48 size=3 pad=1 activation=swish "
                               "[shortcut] from=0 [conv] filters=20"));
 }
 
-/* Kernels that are not much faster than fp32 leave wider 3x3 convolutions to Winograd. */
+/* Kernels that are not much faster than fp32 leave wider 3x3 convolutions to its Winograd. */
 LOW_PRECISION_TEST(a_3x3_convolution_pads_with_the_zero_point)
 {
     const int stride_1_stays_fp32 = device.isa == DN_ISA_AVX512 && device.precision == DN_BF16;
@@ -183,7 +185,7 @@ LOW_PRECISION_TEST(a_depthwise_chain_starts_and_ends_in_the_low_precision)
                               "[conv] filters=48 activation=linear [shortcut] from=0 [conv] filters=40"));
 }
 
-/* AVX2's product of bytes saturates at 16 bits, unless it is used with care. */
+/* AVX2's instruction for products of bytes would saturate at 16 bits. */
 INT8_TEST(the_largest_products_add_up_exactly)
 {
     enum { channels = 4096, filters = 32 };
@@ -202,21 +204,24 @@ INT8_TEST(the_largest_products_add_up_exactly)
 }
 
 /* Winograd's sums wrap around on the way, most of all for extreme values whose signs follow the transforms'. */
-INT8_TEST(the_largest_3x3_products_add_up_exactly)
+static void check_largest_3x3_products(dn_options device, int stride)
 {
-    enum { side = 14, out = side - 2, channels = 512, filters = 16, fan_in = 9 * channels };
+    enum { out = 12, channels = 512, filters = 32, fan_in = 9 * channels };
+    const int side = (out - 1) * stride + 3;
     float *values = test_memory(sizeof(float) * filters * (1 + fan_in));
     float *input = test_memory(sizeof(float) * side * side * channels), *weights = values + filters;
     for (int i = 0; i < filters * fan_in; i++)
         weights[i] = (i / fan_in * 37 >> i % 9) % 2 ? -127 : 127;
-    const char *cfg = cfg_of(side, side, channels, "[conv] filters=%d size=3 activation=linear", filters);
+    const char *cfg =
+        cfg_of(side, side, channels, "[conv] filters=%d size=3 stride=%d activation=linear", filters, stride);
     dn_net *net = load(quantized_model(model_of(cfg, values, (size_t)filters * (1 + fan_in)), 1, 0), device);
-    for (int period = 1; period <= 4; period++) {
+    for (int square = 0; square <= 3; square++) { /* the side of a chessboard's squares; 0 for none */
         for (int i = 0; i < side * side * channels; i++)
-            input[i] = period > 1 && (i % side / (period - 1) + i / side % side / (period - 1)) % 2 ? 127 : -128;
+            input[i] = square && (i % side / square + i / side % side / square) % 2 ? 127 : -128;
         const float *got = forward(net, input, 1);
         for (int i = 0; i < filters * out * out; i++) {
-            const float *taps = weights + i / (out * out) * fan_in, *window = input + i / out % out * side + i % out;
+            const float *taps = weights + i / (out * out) * fan_in;
+            const float *window = input + (i / out % out * side + i % out) * stride;
             float sum = 0;
             for (int tap = 0; tap < 9; tap++)
                 sum += taps[tap] * window[tap / 3 * side + tap % 3];
@@ -225,6 +230,12 @@ INT8_TEST(the_largest_3x3_products_add_up_exactly)
     }
     CHECK_CONTAINS(algorithm_of(net, 0), device.isa == DN_ISA_AVX2 ? "winograd int8" : "gemm int8");
     dn_net_free(net);
+}
+
+INT8_TEST(the_largest_3x3_products_add_up_exactly)
+{
+    check_largest_3x3_products(device, 1);
+    check_largest_3x3_products(device, 2);
 }
 
 LOW_PRECISION_TEST(a_clone_of_another_size_shares_the_narrow_weights)
