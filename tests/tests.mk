@@ -92,7 +92,7 @@ $(FUZZ_TARGETS): fuzz-%: fuzzer
 
 test-neon: $(STB)/stb_image.h
 	$(MAKE) $(call variant,neon) CC=$(NEON_CC) LDFLAGS=-static
-	$(QEMU) $(BUILD)/neon/tests _on_neon
+	$(QEMU) $(BUILD)/neon/tests _on_neon $(WORDS)
 
 test-platforms: $(STB)/stb_image.h
 	@BUILD=$(BUILD) STB=$(STB) $(PYTHON) tests/platforms.py $(PLATFORMS)

@@ -146,5 +146,9 @@ class OurModelsTest(CommandTest):
             self.darknet("export", "net.cfg", f"{stem}.weights", f"{stem}.onnx")
         feed = {"input": RANDOM.random((1, 3, 12, 12), np.float32)}
         self.check_qdq_file("int8.onnx", feed, reference(onnx.load(self.folder / "net.onnx"), feed), 3)
-        nets = Net(self.folder / "int8.onnx"), Net(self.folder / "int8.weights", self.folder / "net.cfg")
+        # On the plain definitions, as kernels may leave a layer in fp32, whose input only the QDQ form then rounds.
+        nets = [
+            Net(*(self.folder / name for name in names), isa=PLAIN)
+            for names in (["int8.onnx"], ["int8.weights", "net.cfg"])
+        ]
         self.assertLess(relative_error(*(net.run(feed) for net in nets)), 1e-5)
