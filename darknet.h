@@ -1178,10 +1178,10 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 #define DN__EVEN_WORDS
 #endif
 
-/* Around code that runs while a model loads, or only once for an image. gcc compiles it at -Os, to save space. */
+/* Around code that runs while a model loads, or only once for an image. gcc builds it at -O1, in less time and space. */
 #if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__) && defined(__OPTIMIZE__) &&                       \
     !defined(__OPTIMIZE_SIZE__)
-#define DN__BEGIN_LOAD_TIME_CODE _Pragma("GCC push_options") _Pragma("GCC optimize(\"Os\")")
+#define DN__BEGIN_LOAD_TIME_CODE _Pragma("GCC push_options") _Pragma("GCC optimize(\"O1\")")
 #define DN__END_LOAD_TIME_CODE _Pragma("GCC pop_options")
 #else
 #define DN__BEGIN_LOAD_TIME_CODE
