@@ -471,8 +471,8 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
 
 typedef struct dn_quantize_options {
     const dn_options *network; /* the size, the threads and the hooks count */
-    /* The most sensitive convolutions stay in float, until the deviation is about this; default 0.15. With 1, none do.
-     */
+    /* The most sensitive convolutions stay in float, until the deviation is about this; default 0.15. With 1,
+     * none do. */
     float tolerance;
 } dn_quantize_options;
 
@@ -756,8 +756,8 @@ typedef struct dn_draw_options {
     const dn_names *names; /* without them, labels give class numbers */
     const int *ids;        /* as dn_track gives them: each label then has its id, and each id a colour */
     /* The built-in font has only ASCII. Any other name is offered to this hook whole, as some scripts join or reorder
-     * their letters. It renders a line of `height` pixels, lends that until its next call and returns 1; or returns 0.
-     */
+     * their letters. It renders a line of `height` pixels, lends that until its next call and returns 1; or
+     * returns 0. */
     int (*glyphs)(void *user, const char *name, int height, dn_glyphs *glyphs);
     void *user;
     int no_labels;
@@ -1050,8 +1050,8 @@ typedef struct dn_train_options {
      * Loading fails on all or on none. */
     const dn_ranks *ranks;
     /* Knowledge distillation: this network, on the same device, sees each augmented image, and its results become soft
-     * targets. It teaches an [anchor_free] head or a classifier, is fastest with a batch, and must outlive the trainer.
-     */
+     * targets. It teaches an [anchor_free] head or a classifier, is fastest with a batch, and must outlive
+     * the trainer. */
     dn_net *teacher;
     const int *teacher_classes; /* for each of its classes, the trained network's or -1. Default: the same numbers */
 } dn_train_options;
@@ -1109,8 +1109,7 @@ DARKNET_API dn_status dn_trainer_step(dn_trainer *trainer, dn_error *error);
 /* One iteration on your own values, for a trainer without a dataset: a batch of inputs as dn_forward takes them, and
  * of targets as dn_net_read would give them, both in the order [sequence][step]. Each sequence starts with a clear
  * state. A `fixed` trainer writes `input_deltas`, each sample's target - output, backpropagated to its input; otherwise
- * pass NULL.
- */
+ * pass NULL. */
 DARKNET_API dn_status dn_trainer_feed(dn_trainer *trainer, const float *inputs, const float *targets,
                                       float *input_deltas, dn_error *error);
 
@@ -1178,7 +1177,8 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 #define DN__EVEN_WORDS
 #endif
 
-/* Around code that runs while a model loads, or only once for an image. gcc builds it at -O1, in less time and space. */
+/* Around code that runs while a model loads, or only once for an image. gcc builds it at -O1, in less time and space.
+ */
 #if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__) && defined(__OPTIMIZE__) &&                       \
     !defined(__OPTIMIZE_SIZE__)
 #define DN__BEGIN_LOAD_TIME_CODE _Pragma("GCC push_options") _Pragma("GCC optimize(\"O1\")")
@@ -1331,8 +1331,8 @@ DN__MATH float dn__random_scale(dn__rng *rng, float most)
     return dn__coin_flip(rng) ? factor : 1 / factor;
 }
 
-/* Adds `count` 32-bit words to a running checksum. Each word is hashed with its index, so that a swap changes the sum.
- */
+/* Adds `count` 32-bit words to a running checksum. Each word is hashed with its index, so that a swap changes
+ * the sum. */
 DN__MATH uint64_t dn__checksum(uint64_t sum, const void *words, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -2095,7 +2095,8 @@ typedef struct dn__plan {
 } dn__plan;
 
 /* A backend. The functions stand in the order of their first call. `write`, `preprocess` and `run` may return before
- * the device has finished, though not before they have read the caller's memory; `wait` and `decode` wait for it. */
+ * the device has finished, and `wait` and `decode` wait for it. They return only once they have read the caller's
+ * memory, except for pixels that are pinned or on the device, which must stay as they are until the wait. */
 struct dn_backend {
     int contract; /* the DN__CONTRACT that it was compiled with */
     /* As dn_backend_describe. */
@@ -2368,8 +2369,8 @@ DN__MATH float dn__iou(dn_box a, dn_box b)
     return width * height / (a.width * a.height + b.width * b.height - width * height);
 }
 
-/* DIoU's penalty: the squared distance of the centres, over the squared diagonal of the rectangle that encloses both.
- */
+/* DIoU's penalty: the squared distance of the centres, over the squared diagonal of the rectangle that
+ * encloses both. */
 DN__MATH float dn__diou_penalty(dn_box a, dn_box b)
 {
     float width = dn__maxf(a.x + a.width / 2, b.x + b.width / 2) - dn__minf(a.x - a.width / 2, b.x - b.width / 2);
@@ -2472,8 +2473,8 @@ DN__OUTLINED float dn__box_output(const dn__grid *grid, const dn__decoded_box *d
                              dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel));
 }
 
-/* The factor on an anchor's width or height that a network's output encodes: e^output, or with new_coords 4 output^2.
- */
+/* The factor on an anchor's width or height that a network's output encodes: e^output, or with new_coords
+ * 4 output^2. */
 DN__MATH float dn__anchor_factor(const dn__head *head, float output)
 {
     return head->anchor.new_coords ? 4 * output * (head->anchor.linear_sizes ? 1 : output) : expf(output);
@@ -3583,8 +3584,8 @@ DN__MATH void dn__preprocess_at(const dn__tensor *input, const dn__input_format 
 #if defined(DARKNET_IMPLEMENTATION) && !defined(DN__IMPLEMENTED)
 /* == Platform =========================================================================================================
  * Every difference between compilers, processors and systems, apart from the vector vocabulary. The host may have
- * chosen a strict standard and included system headers before us, so nothing here needs a feature macro. Uses: Basics.
- * */
+ * chosen a strict standard and included system headers before us, so nothing here needs a feature macro.
+ * Uses: Basics. */
 
 #include <errno.h>
 #include <limits.h>
@@ -3879,8 +3880,8 @@ static inline void dn__sleep_ms(int milliseconds)
 }
 
 #ifdef _WIN32
-/* Converts a UTF-8 path for Windows' wide functions. One that is invalid or too long becomes empty, which they refuse.
- */
+/* Converts a UTF-8 path for Windows' wide functions. One that is invalid or too long becomes empty, which
+ * they refuse. */
 static const wchar_t *dn__wide_path(wchar_t wide[DN__MAX_PATH], const char *path)
 {
     if (!MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path, -1, wide, DN__MAX_PATH))
@@ -4836,8 +4837,8 @@ static dn_status dn__read_at(dn__reader *source, uint64_t offset, void *into, si
     return failure ? dn__file_error(error, source->name, "read it", failure) : DN_OK;
 }
 
-/* Gives the whole content, for as long as the arena and the reader's own memory live. Refuses a file above the limit.
- */
+/* Gives the whole content, for as long as the arena and the reader's own memory live. Refuses a file above
+ * the limit. */
 static dn_status dn__read_all(dn__reader *source, int limit_mib, dn__arena *arena, const unsigned char **bytes,
                               dn_error *error)
 {
@@ -4894,8 +4895,7 @@ static int dn__looks_like_onnx(const dn__reader *source)
 }
 
 /* Whether a file is what torch.save writes: a ZIP archive whose first member is data.pkl, or in the old format a
- * pickle.
- */
+ * pickle. */
 static int dn__looks_like_pytorch(const dn__reader *source)
 {
     uint32_t name_end = 30 + dn__read_uint(source->start + 26, 2, 0);
@@ -5580,8 +5580,8 @@ typedef struct dn__window_args {
     int out_w;       /* the output's width */
 } dn__window_args;
 
-/* A row of Winograd tiles, in one block of channels. The transform of a tile has one position for each of its inputs.
- */
+/* A row of Winograd tiles, in one block of channels. The transform of a tile has one position for each of
+ * its inputs. */
 typedef struct dn__tile_row {
     int m;            /* a tile gives m x m outputs */
     int stride;       /* of the convolution */
@@ -5655,8 +5655,8 @@ static const float dn__zeros[DN__MAX_LANES] = {0};
 #define DN__UNROLL _Pragma("GCC unroll 32")
 #endif
 
-/* for (int i = 0; i < count; i++), unrolled, for a count of up to 24. Without a pragma, the preprocessor writes it out.
- */
+/* for (int i = 0; i < count; i++), unrolled, for a count of up to 24. Without a pragma, the preprocessor writes
+ * it out. */
 #ifdef DN__UNROLL
 #define DN__UNROLLED(i, count, ...)                                                                                    \
     DN__UNROLL                                                                                                         \
@@ -5764,8 +5764,8 @@ static const dn__kernels *const dn__inference_tables[] = {
     NULL,
 };
 
-/* The kernels of an instruction set, or for DN_ISA_BEST the fastest that this processor runs. NULL if there are none.
- */
+/* The kernels of an instruction set, or for DN_ISA_BEST the fastest that this processor runs. NULL if there
+ * are none. */
 static const dn__kernels *dn__kernels_for(dn_isa isa)
 {
     unsigned features = dn__cpu_features();
@@ -5931,8 +5931,8 @@ static dn__region dn__whole_region(const dn__op *op, int n, float *scratch)
     return region;
 }
 
-/* For an algorithm that splits by rows: the first row of the region's part, or with `end` set, the one after its last.
- */
+/* For an algorithm that splits by rows: the first row of the region's part, or with `end` set, the one after
+ * its last. */
 static int dn__part_row(const dn__region *r, int end)
 {
     return r->top + dn__split_point(r->bottom - r->top, r->part + end, r->parts);
@@ -6387,8 +6387,8 @@ static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__
 }
 
 /* For input blocks [first, end): transforms a panel's filters, G g G^T, a row of positions at a time, and adds a GEMM
- * for each position to the sums. At a stride of 2, the positions from m + 1 on along each side have the same filters.
- */
+ * for each position to the sums. At a stride of 2, the positions from m + 1 on along each side have the
+ * same filters. */
 static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn__winograd_part *w,
                                const dn__panel *panel, int first, int end)
 {
@@ -6745,8 +6745,7 @@ static void dn__transfer_matrix(dn__line rows, dn__line columns, dn__cursor at, 
 }
 
 /* Packs a matrix of an operand, with these two axes and lengths, as [row][column]. Rows are padded with zeros to
- * `stride`.
- */
+ * `stride`. */
 static void dn__pack_matrix(const dn__op *op, int operand, int n, const dn__cursors *at, int row_axis, int rows,
                             int column_axis, int columns, float *buffer, int stride)
 {
@@ -7412,8 +7411,8 @@ static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op 
     return estimate;
 }
 
-/* Stages pixels [first, end) of one column of taps, in every block. `from` has its blocks `block_stride` bytes apart.
- */
+/* Stages pixels [first, end) of one column of taps, in every block. `from` has its blocks `block_stride`
+ * bytes apart. */
 static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int column, dn__vectors from,
                              size_t block_stride, int first, int end, char *staged, size_t chunk_stride)
 {
@@ -7782,8 +7781,7 @@ static const dn__algorithm *const dn__inference_algorithms[] = {
 };
 
 /* The batch size that an op sees. That is 1 if training has laid the batch out as a row of pixels: see
- * dn__has_batch_as_row.
- */
+ * dn__has_batch_as_row. */
 static int dn__images_of(const dn__op *op, int images)
 {
     return op->dst.w > 1 && op->dst.image_stride == op->dst.pixel_stride ? 1 : images;
@@ -8698,8 +8696,8 @@ DN__PRINTF(2, 3) static dn__value dn__build_error(dn__builder *b, const char *fo
     return DN__NO_VALUE;
 }
 
-/* Makes room for one more item in one of the graph's arrays. Returns the array; or NULL, with the builder's error set.
- */
+/* Makes room for one more item in one of the graph's arrays. Returns the array; or NULL, with the builder's
+ * error set. */
 static void *dn__append(dn__builder *b, void *items, int count, size_t item_bytes)
 {
     void *longer = b->status ? NULL : dn__grow(b->arena, items, count, item_bytes);
@@ -9774,8 +9772,8 @@ static dn__value_info *dn__view_root(const dn__graph *graph, dn__value value, in
     return info;
 }
 
-/* A value's tensor, with its address in the plan's block of `memory`. Without memory, it has its strides but no data.
- */
+/* A value's tensor, with its address in the plan's block of `memory`. Without memory, it has its strides but
+ * no data. */
 static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory)
 {
     int channel;
@@ -9866,8 +9864,8 @@ static void dn__extend_lifetime(const dn__graph *graph, dn__value value, int fro
     }
 }
 
-/* Liveness analysis. Time is counted in ops, and a fused chain counts as one, with no memory for the tensors inside it.
- */
+/* Liveness analysis. Time is counted in ops, and a fused chain counts as one, with no memory for the tensors
+ * inside it. */
 static void dn__find_lifetimes(dn__graph *graph, const dn__plan *plan)
 {
     for (int v = 0; v < graph->value_count; v++) {
@@ -9920,8 +9918,8 @@ static uint64_t dn__assign_memory_by_size(dn__graph *graph)
     return total;
 }
 
-/* Gives a value the memory of a dead one of its size from the free list, or else new memory at the end of the `total`.
- */
+/* Gives a value the memory of a dead one of its size from the free list, or else new memory at the end of
+ * the `total`. */
 static void dn__reuse_or_extend(dn__value_info *infos, dn__value_info *info, uint64_t *total)
 {
     dn__value *link = &infos[DN__NO_VALUE].next_assigned;
@@ -10139,8 +10137,8 @@ typedef struct dn__model {
     void *weights; /* the packed weights of all ops, on the device; NULL until they are loaded */
 } dn__model;
 
-/* What the masks of one image's detections are made from: mask = the sum over k of coefficient[k] * prototype[k] > 0.
- */
+/* What the masks of one image's detections are made from: mask = the sum over k of coefficient[k] * prototype[k]
+ * > 0. */
 struct dn__masks {
     dn_shape shape;            /* of the prototypes */
     const float *prototypes;   /* [k][y][x] */
@@ -11820,8 +11818,8 @@ static void dn__binarize_input(dn__builder *b, dn__node *node)
 }
 
 /* Applies a convolution or a fully connected layer whose parameters are declared, with its batch norm but no
- * activation. Under a batch norm, the biases are added after it. The output's size ignores the dilation, as in Darknet.
- */
+ * activation. Under a batch norm, the biases are added after it. The output's size ignores the dilation, as
+ * in Darknet. */
 static dn__value dn__convolve(dn__builder *b, dn__node node, dn__value in)
 {
     const dn__op *op = &node.op;
@@ -11921,8 +11919,8 @@ static const dn__key dn__deconvolutional_keys[] = {
 };
 /* clang-format on */
 
-/* A transposed convolution, as a 1x1 convolution that gives each pixel a whole window for each filter, and then col2im.
- */
+/* A transposed convolution, as a 1x1 convolution that gives each pixel a whole window for each filter, and
+ * then col2im. */
 static dn__value dn__build_deconvolutional(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -11954,8 +11952,8 @@ static const dn__key dn__local_keys[] = {
     DN__KEY("activation", DN__ACTIVATION, "logistic", "Applied last"),
 };
 
-/* A locally connected layer: im2col lays all windows side by side as channels, and each is one group of a convolution.
- */
+/* A locally connected layer: im2col lays all windows side by side as channels, and each is one group of
+ * a convolution. */
 static dn__value dn__build_local(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -14192,8 +14190,8 @@ static int dn__file_fills(const dn__file_match *match, const dn__graph *graph, c
 }
 
 /* Reads the parameters that a match allows. An uncertain match is ended after the last batch norm whose variances are
- * valid, which a misread file's hardly ever are. The first batch norm proves nothing, as it stands before any weights.
- */
+ * valid, which a misread file's hardly ever are. The first batch norm proves nothing, as it stands before
+ * any weights. */
 static dn_status dn__read_matching(const dn_weights *out, const dn__weights *weights, const dn__graph *graph,
                                    dn__file_match *match, float *spare, dn_error *error)
 {
@@ -17628,8 +17626,8 @@ typedef struct dn__track {
     dn__kalman filters[4]; /* of x, y, width and height */
     dn_box last_seen;      /* its last detection's box */
     int hits;              /* the frames in which it has been seen, until it is confirmed */
-    /* For each region: the last position of its centre that was clearly on one side, and that side; 0 before the first.
-     */
+    /* For each region: the last position of its centre that was clearly on one side, and that side; 0 before
+     * the first. */
     float clear_positions[DN__MAX_REGIONS][2];
     signed char sides[DN__MAX_REGIONS];
 } dn__track;
@@ -17688,8 +17686,8 @@ static float dn__coordinate_of(dn_box box, int index)
     return index == 0 ? box.x : index == 1 ? box.y : index == 2 ? box.width : box.height;
 }
 
-/* The variance of a noise for one coordinate of a track: x and the width go by its width, and the others by its height.
- */
+/* The variance of a noise for one coordinate of a track: x and the width go by its width, and the others by
+ * its height. */
 static float dn__noise_variance(const dn__track *track, int index, float noise)
 {
     float deviation = noise * dn__maxf(dn__coordinate_of(track->last_seen, 2 + index % 2), 1e-6f);
@@ -17882,8 +17880,8 @@ static int dn__side_of(const dn__counting_region *region, float x, float y)
     return side;
 }
 
-/* The side that the middle fifth of a box is wholly on, or 0. So a box that jitters on a border is not counted again.
- */
+/* The side that the middle fifth of a box is wholly on, or 0. So a box that jitters on a border is not
+ * counted again. */
 static int dn__clear_side_of(const dn__counting_region *region, dn_box box)
 {
     int sum = 0;
@@ -18308,8 +18306,8 @@ typedef struct dn__dims {
     int at[DN__NDIM];
 } dn__dims;
 
-/* The elements of a shape. With `least` as 1, an empty axis counts as one element, which bounds every partial product.
- */
+/* The elements of a shape. With `least` as 1, an empty axis counts as one element, which bounds every
+ * partial product. */
 static double dn__volume(const dn__dims *dims, int least)
 {
     double volume = 1;
@@ -20256,8 +20254,8 @@ static dn__ndarray *dn__apply_activation(dn__importer *im, dn__ndarray *x, dn__a
 
 #define DN__MAX_FORMULA_DEPTH 8
 
-/* Evaluates an array for one value of `root`. Returns 0 unless it is made of the root and scalars, by pointwise steps.
- */
+/* Evaluates an array for one value of `root`. Returns 0 unless it is made of the root and scalars, by
+ * pointwise steps. */
 static int dn__evaluate_at(dn__importer *im, const dn__ndarray *a, const dn__ndarray *root, int depth, float x,
                            float *y)
 {
@@ -20804,8 +20802,8 @@ static const dn__onnx_attribute *dn__attribute(dn__importer *im, const char *nam
     return NULL;
 }
 
-/* Numbers that older opsets give as an attribute, and newer ones as an input; -1 for no input. NULL if there are none.
- */
+/* Numbers that older opsets give as an attribute, and newer ones as an input; -1 for no input. NULL if there
+ * are none. */
 static dn__ndarray *dn__argument(dn__importer *im, const char *name, int input)
 {
     const dn__onnx_attribute *attribute = dn__attribute(im, name);
@@ -22726,8 +22724,8 @@ static void dn__check_batch_axis(dn__importer *im, const dn__onnx_port *output)
             dn__unsupported(im, "a batch whose axis is not an output's first");
 }
 
-/* Adds a layer and a port for one of the model's outputs. The node that gives it has the same name, and so its value.
- */
+/* Adds a layer and a port for one of the model's outputs. The node that gives it has the same name, and so
+ * its value. */
 static void dn__declare_output(dn__graph_import *g, const dn__onnx_port *output, int layer)
 {
     dn__importer *im = &g->im;
@@ -22936,8 +22934,8 @@ static dn__head_draft dn__draft_head(dn__box_encoding boxes)
 }
 
 /* Cuts a matrix into a draft's fields, in the order boxes, objectness, scores, labels and extras. Each has so many
- * values; the scores take those that remain. Returns 0 if none do, or if they are not as many as the `classes` given.
- */
+ * values; the scores take those that remain. Returns 0 if none do, or if they are not as many as the
+ * `classes` given. */
 static int dn__cut_fields(dn__importer *im, dn__head_draft *draft, dn__ndarray *matrix, int objectness, int labels,
                           int extras, int classes)
 {
@@ -23116,8 +23114,8 @@ static dn__ndarray *dn__unclaimed_output(dn__importer *im, int index)
 }
 
 /* Finds a model's boxes, scores and labels among its outputs by their shapes and types, unless the cfg has named them.
- * If it names the scores, it must name any labels too. If the model ends in a NonMaxSuppression, they are its inputs.
- */
+ * If it names the scores, it must name any labels too. If the model ends in a NonMaxSuppression, they are
+ * its inputs. */
 static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarray **scores, dn__ndarray **labels)
 {
     const dn__onnx_model *model = im->model;
@@ -23382,8 +23380,8 @@ static void dn__decode_classifier(dn__importer *im)
  * Every export flattens each level's feature maps, decodes all cells, and joins the predictions as [1][4 + classes +
  * extras][cell]. A top-k or an NMS may follow. Heads on those feature maps decode only the cells that pass. */
 
-/* Marks the names from which a name is computed, back to the nodes that `is_end` accepts. Constants are not followed.
- */
+/* Marks the names from which a name is computed, back to the nodes that `is_end` accepts. Constants are
+ * not followed. */
 static char *dn__mark_ancestors(dn__importer *im, int name,
                                 int (*is_end)(const dn__importer *im, const dn__onnx_node *node))
 {
@@ -23502,8 +23500,8 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
     return 1;
 }
 
-/* Keypoints as a raw level has them, in the input's pixels: (2 x value + cell) x stride, and the logistic of a score.
- */
+/* Keypoints as a raw level has them, in the input's pixels: (2 x value + cell) x stride, and the logistic of
+ * a score. */
 static dn__ndarray *dn__decoded_keypoints(dn__importer *im, dn__ndarray *raw, const dn__ndarray *map)
 {
     int points = im->b->graph->recipe.keypoints, each = raw->shape.at[0] / points;
@@ -24268,8 +24266,8 @@ static dn__onnx_name dn__onnx_concat(dn__exporter *x, const dn__onnx_name *parts
     return dn__onnx_write_node(x, "Concat", parts, count, NULL);
 }
 
-/* Works out a formula in reverse Polish notation, of "x", numbers and those of ONNX's operators that need no attribute.
- */
+/* Works out a formula in reverse Polish notation, of "x", numbers and those of ONNX's operators that need
+ * no attribute. */
 static dn__onnx_name dn__onnx_formula(dn__exporter *x, const char *formula, dn__onnx_name argument)
 {
     dn__onnx_name stack[8];
@@ -25970,8 +25968,8 @@ typedef struct dn__augmentation {
 
 typedef enum dn__ema_action { DN__EMA_NONE, DN__EMA_START, DN__EMA_UPDATE, DN__EMA_APPLY } dn__ema_action;
 
-/* What changes from one micro-batch to the next. It lies in the device's memory, so that a CUDA graph can be replayed.
- */
+/* What changes from one micro-batch to the next. It lies in the device's memory, so that a CUDA graph can
+ * be replayed. */
 typedef struct dn__step_params {
     int iteration;        /* from 1 */
     int micro_batch;      /* from 0, within this rank's part of the iteration */
@@ -26353,8 +26351,8 @@ DN__MATH float dn__normalize_channels_backward_at(const dn__op *op, int n, int c
 }
 
 /* dn__op_at for a plan that trains. It covers the ops that need no sum over the batch: not the batch norms, DN__OP_LOSS
- * or DN__OP_CONV_WEIGHT_GRADIENT. A backward op adds src[1], the delta that its operand already has from other readers.
- */
+ * or DN__OP_CONV_WEIGHT_GRADIENT. A backward op adds src[1], the delta that its operand already has from
+ * other readers. */
 DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train, int n, int c, int y, int x)
 {
     int pixel = y * op->dst.w + x;
@@ -26422,8 +26420,8 @@ DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params 
  * How a training image is rendered from its dn__augmentation, one pixel at a time, for both backends. Uses: Training
  * contract, Preprocessing. */
 
-/* Colour jitter of one pixel: converts to HSV, shifts the hue, scales the saturation and the value, and converts back.
- */
+/* Colour jitter of one pixel: converts to HSV, shifts the hue, scales the saturation and the value, and
+ * converts back. */
 DN__MATH void dn__jitter_hsv(const dn__patch *patch, float rgb[3])
 {
     float r = rgb[0], g = rgb[1], b = rgb[2], brightest = dn__maxf(r, dn__maxf(g, b));
@@ -26702,8 +26700,8 @@ DN__MATH void dn__decode_prediction(dn__anchor_loss *p, const dn__tensor *input)
     p->box.y = (p->cell[1] + p->outputs[1]) / p->grid_size[1] + head->anchor.centre_offset * p->box.height;
 }
 
-/* The regression errors: the x, y, width and height outputs that would encode a label exactly, less the predicted ones.
- */
+/* The regression errors: the x, y, width and height outputs that would encode a label exactly, less the
+ * predicted ones. */
 DN__MATH void dn__box_errors(const dn__anchor_loss *p, dn_box label, float errors[4])
 {
     const dn__head *head = &p->op->loss.head;
@@ -26817,8 +26815,8 @@ DN__MATH void dn__yolo_box_loss(dn__anchor_loss *p, const dn_label *label)
     for (int i = 0; i < 4; i++) {
         float delta = size_weight * errors[i];
         if (gaussian) {
-            /* Each coordinate's channel is followed by its sigma's. The floor keeps the density finite, as in Darknet.
-             */
+            /* Each coordinate's channel is followed by its sigma's. The floor keeps the density finite, as
+             * in Darknet. */
             const float sqrt_2_pi = 2.50662827f, sigma_floor = .3f;
             float sigma = dn__prediction(p, 2 * i + 1), z = errors[i] / sigma;
             float density = expf(-z * z / 2) / (sqrt_2_pi * (sigma + sigma_floor));
@@ -27523,8 +27521,8 @@ DN__MATH float dn__giou_with_gradient(dn_box box, dn_box label, float gradient[4
 }
 
 /* Writes the deltas of one side's bins, and returns the distribution focal loss times its `weight`: the cross-entropy
- * with the two bins around the `wanted` distance. With one bin it is an L1 loss. `pull` is the delta of the distance.
- */
+ * with the two bins around the `wanted` distance. With one bin it is an L1 loss. `pull` is the delta of
+ * the distance. */
 DN__MATH float dn__side_loss(const dn__op *op, int n, int cell, int side, const dn__distances *d, float wanted,
                              float pull, float weight)
 {
@@ -27614,8 +27612,8 @@ DN__MATH int dn__loss_items(const dn__op *op)
     return dn__size(in);
 }
 
-/* Writes the delta of one item of image n, and adds its part of the reported loss to `stats`. `input` is the network's.
- */
+/* Writes the delta of one item of image n, and adds its part of the reported loss to `stats`. `input` is
+ * the network's. */
 DN__MATH void dn__loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n, int item,
                           dn__loss_stats *stats)
 {
@@ -28069,8 +28067,8 @@ static size_t dn__weight_gradient_shared_floats(const dn__plan *plan, const dn__
     return cpu->kernels ? dn__gradient_split_of(plan, &conv).batch_parts * dn__panel_floats(cpu, &conv) : 0;
 }
 
-/* Narrows the outputs [range[0], range[1]) to those whose tap lies inside an input of `length`, and not in the padding.
- */
+/* Narrows the outputs [range[0], range[1]) to those whose tap lies inside an input of `length`, and not in
+ * the padding. */
 static void dn__narrow_to_tap(const dn__window *window, int tap, int length, int range[2])
 {
     int start = dn__tap_input(window, 0, tap);
@@ -28201,8 +28199,8 @@ static void dn__weight_gradient_task(void *context, int task, int thread)
     }
 }
 
-/* For two blocks of filters: adds up the copies of all batch parts, and adds that, unpacked, to the parameters' deltas.
- */
+/* For two blocks of filters: adds up the copies of all batch parts, and adds that, unpacked, to the
+ * parameters' deltas. */
 static void dn__reduce_gradient_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -28277,8 +28275,8 @@ static const dn__algorithm dn__weight_gradient_algorithm = {"weight gradient",
 /* In the shared workspace, each block has its dn__batch_norm_block, and then these for each segment. */
 typedef float dn__segment_sums[2][DN__MAX_LANES];
 
-/* A batch norm's tasks are segments: up to DN__SEGMENT_PIXELS pixels of one image. This is their number for one block.
- */
+/* A batch norm's tasks are segments: up to DN__SEGMENT_PIXELS pixels of one image. This is their number for
+ * one block. */
 static int dn__segment_count(const dn__plan *plan, const dn__op *op)
 {
     return dn__images_of(op, plan->options.batch) * dn__ceil_div(op->dst.h * op->dst.w, DN__SEGMENT_PIXELS);
@@ -28493,8 +28491,8 @@ static size_t dn__loss_shared_floats(const dn__plan *plan, const dn__op *op)
     return (void)op, (size_t)plan->options.batch * DN__LOSS_PARTS * sizeof(dn__loss_stats) / sizeof(float);
 }
 
-/* Computes one of an image's DN__LOSS_PARTS ranges of loss items, and leaves their statistics in the shared workspace.
- */
+/* Computes one of an image's DN__LOSS_PARTS ranges of loss items, and leaves their statistics in the
+ * shared workspace. */
 static void dn__loss_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -28577,8 +28575,8 @@ static void dn__sample_patch_row(const dn__kernels *kernels, const dn__patch *pa
     }
 }
 
-/* dn__augment_at for a whole row, with vectors: samples each patch, jitters its colours, and blends it onto the canvas.
- */
+/* dn__augment_at for a whole row, with vectors: samples each patch, jitters its colours, and blends it onto
+ * the canvas. */
 static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const dn__augmentation *augmentation, int n,
                             int y, float *scratch)
 {
@@ -29126,8 +29124,8 @@ typedef struct dn__chart {
 static const unsigned char dn__text_rgb[3] = {60, 60, 60}, dn__grid_line_rgb[3] = {226, 226, 226};
 static const unsigned char dn__loss_rgb[3] = {30, 100, 200}, dn__score_rgb[3] = {214, 70, 40};
 
-/* Writes text centred on y. `align` is 0 for text that starts at x, 1 for centred text and 2 for text that ends there.
- */
+/* Writes text centred on y. `align` is 0 for text that starts at x, 1 for centred text and 2 for text that
+ * ends there. */
 static void dn__caption(const dn__chart *chart, const char *text, float x, float y, int align, const unsigned char *rgb)
 {
     dn__rectangle at = dn__text_size(text, chart->unit);
@@ -29305,8 +29303,8 @@ typedef struct dn__list_loader {
     dn_error first_missing; /* says where the first missing label file was sought */
 } dn__list_loader;
 
-/* Records a mistake and lets the loading go on, so that all are reported together. Only running out of memory ends it.
- */
+/* Records a mistake and lets the loading go on, so that all are reported together. Only running out of memory
+ * ends it. */
 static dn_status dn__note_mistake(dn__list_loader *loader, const dn_error *mistake, dn_error *error)
 {
     if (mistake->status == DN_ERROR_MEMORY)
@@ -29457,8 +29455,8 @@ static dn_status dn__add_label(dn__list_loader *loader, dn__pending_label pendin
     return DN_OK;
 }
 
-/* Refuses the current image's labels if they are too many, and in a thorough load warns of each that repeats another.
- */
+/* Refuses the current image's labels if they are too many, and in a thorough load warns of each that
+ * repeats another. */
 static dn_status dn__check_labels(dn__list_loader *loader, dn_error *error)
 {
     dn_error note;
@@ -29555,8 +29553,8 @@ static void dn__note_conversion(dn__list_loader *loader, int line, const char *t
     dn__warn_once(&loader->warnings, text, dn__label_message(&note, DN_OK, loader, line, text));
 }
 
-/* Parses one line of a label file: a label, perhaps with a score or keypoints after it; a polygon; or several labels.
- */
+/* Parses one line of a label file: a label, perhaps with a score or keypoints after it; a polygon; or
+ * several labels. */
 static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *text, const char *line, dn_error *error)
 {
     double one[6];
@@ -30318,8 +30316,8 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
     return DN_OK;
 }
 
-/* Builds the graph of a cfg as it is now, which checks that its layers fit together. Free `net` whatever this returns.
- */
+/* Builds the graph of a cfg as it is now, which checks that its layers fit together. Free `net` whatever
+ * this returns. */
 static dn_status dn__dry_build_cfg(dn_net **net, dn_cfg *cfg, dn_error *error)
 {
     const char *text;
@@ -31720,8 +31718,8 @@ static dn_detection dn__made_upright(dn_detection detection, const dn_image *ima
 }
 
 /* Matches one image's detections, the best first, by the VOC rule: a detection is a true positive if the label that it
- * overlaps most passes the IoU threshold and is not yet matched. One that only lies on an ignored object is left out.
- */
+ * overlaps most passes the IoU threshold and is not yet matched. One that only lies on an ignored object is
+ * left out. */
 static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_image *image, const dn_detections *found,
                                       dn_error *error)
 {
@@ -33497,8 +33495,8 @@ static void dn__lay_out_feed(dn_trainer *t, dn__block_layout *layout, dn__train_
         DN__NEXT_ARRAY(layout, dn__loss_stats, (uint64_t)t->progress.subdivisions * t->train.loss_count);
 }
 
-/* Lays the whole training state out in a block of the device's memory, and returns its bytes. With NULL, only measures.
- */
+/* Lays the whole training state out in a block of the device's memory, and returns its bytes. With NULL,
+ * only measures. */
 static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
 {
     dn__block_layout layout = {memory, 0};
@@ -34262,8 +34260,8 @@ static dn_status dn__render_examples(dn_trainer *t, int first, int end, dn_error
     return t->training.net->backend->training->augment(&t->training.net->plan, first, end - first, error);
 }
 
-/* The bytes that a source takes in the device's staging buffer: 0 on the CPU, and for one that is cached on the device.
- */
+/* The bytes that a source takes in the device's staging buffer: 0 on the CPU, and for one that is cached on
+ * the device. */
 static size_t dn__staged_bytes(const dn_trainer *t, const dn__decoded_image *source)
 {
     return t->feed.staging && !source->on_device ? dn__round_up(dn__decoded_bytes(source), DN__TENSOR_ALIGNMENT) : 0;
@@ -35348,8 +35346,8 @@ static void dn__legacy_lock_open(dn__legacy_lock *lock) { pthread_mutex_init(loc
 static void dn__legacy_acquire(dn__legacy_lock *lock) { pthread_mutex_lock(lock); }
 static void dn__legacy_release(dn__legacy_lock *lock) { pthread_mutex_unlock(lock); }
 
-/* A thread is known by a reference count: 1 for the thread itself while it lives, and 2 for each session that it owns.
- */
+/* A thread is known by a reference count: 1 for the thread itself while it lives, and 2 for each session that
+ * it owns. */
 typedef int *dn__legacy_thread;
 static pthread_key_t dn__legacy_key;
 static int dn__legacy_has_key;
@@ -36965,8 +36963,8 @@ DN__INLINE dn__vec dn__polynomial(const dn__vec *d, int step, const float *coeff
     return sum;
 }
 
-/* The one-dimensional input transform, B^T d: from a tile's inputs along one side to as many positions, `step` apart.
- */
+/* The one-dimensional input transform, B^T d: from a tile's inputs along one side to as many positions,
+ * `step` apart. */
 DN__INLINE void dn__winograd_input_1d(int m, int stride, const dn__vec *d, float *out, size_t step)
 {
     const int pairs = (m + 1) / 2;

@@ -701,8 +701,8 @@ __device__ inline void mbarrier_wait(unsigned barrier, int parity)
                  : "memory");
 }
 
-/* Has the TMA copy the box at [z][y][x] of a tensor map to shared memory, with zeros for what lies outside the tensor.
- */
+/* Has the TMA copy the box at [z][y][x] of a tensor map to shared memory, with zeros for what lies outside
+ * the tensor. */
 __device__ inline void tma_load(unsigned to, const void *map, int x, int y, int z, unsigned barrier)
 {
     asm volatile(
@@ -1210,8 +1210,8 @@ template <class Tile, int Size> struct PlanarIm2colLoader {
 
     __device__ PlanarIm2colLoader(const GemmParams &p, int first_pixel, int) : row(p, first_pixel + (int)threadIdx.x) {}
 
-    /* Writes this thread's row of the K tile that holds `chunk` into a stage. Returns that chunk's offset in a filter.
-     */
+    /* Writes this thread's row of the K tile that holds `chunk` into a stage. Returns that chunk's offset in
+     * a filter. */
     __device__ int load(const GemmParams &p, int chunk, uint4 *stage) const
     {
         const int first_chunk = Size ? 0 : chunk / 8 * 8, in_flight = Size ? 8 : 2;
@@ -1493,8 +1493,8 @@ struct PatchCursor {
 };
 
 /* The pipeline of one block of patch_gemm_kernel, in which the warpgroups multiply. If it `HasProducer`, one more warp
- * starts all copies (warp specialisation). That is faster for a block alone, but takes the registers of a second one.
- */
+ * starts all copies (warp specialisation). That is faster for a block alone, but takes the registers of a
+ * second one. */
 template <class Tile, bool HasProducer> struct PatchPipeline {
     static const int span_channels = Tile::is_half ? 64 : 32, stage_bytes = Tile::n * ROW_BYTES;
 
@@ -2191,8 +2191,8 @@ __global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerTrac
     store_vector(op.dst, at.pixel, at.channel, v);
 }
 
-/* Has this thread store define(n, c, y, x) as one of the `count` values that an op writes, in the order [n][y][x][c].
- */
+/* Has this thread store define(n, c, y, x) as one of the `count` values that an op writes, in the
+ * order [n][y][x][c]. */
 template <class Define> __device__ inline void store_defined_value(const dn__op &op, size_t count, Define define)
 {
     if (thread_index() >= count)
@@ -3242,8 +3242,8 @@ template <class T> struct TypeIdentity {
     typedef T type;
 };
 
-/* Queues a kernel on the plan's stream. Unlike <<< >>>, it returns the status and leaves the thread's last error alone.
- */
+/* Queues a kernel on the plan's stream. Unlike <<< >>>, it returns the status and leaves the thread's last
+ * error alone. */
 template <class... Parameters>
 cudaError_t launch(const Gpu *gpu, LaunchConfig config, void (*kernel)(Parameters...),
                    typename TypeIdentity<Parameters>::type... arguments)
@@ -4412,8 +4412,8 @@ void name_gemm(dn__op *op, const OpState &state)
                  config.slices * config.splits % 10000u);
 }
 
-/* Configures the implicit GEMM of a convolution or a weight gradient, and decides whether a library runs in its place.
- */
+/* Configures the implicit GEMM of a convolution or a weight gradient, and decides whether a library runs in
+ * its place. */
 template <int Count> void configure_gemm(dn__plan *plan, dn__op *op, OpState *state, const GemmKernel (&kernels)[Count])
 {
     const dn__op conv = convolution_of(*op);
@@ -4537,8 +4537,8 @@ size_t written_values(const dn__op &op, int images)
     return (size_t)images * (dn__end_channel(&op) - dn__first_channel(&op)) * op.dst.h * op.dst.w;
 }
 
-/* Every op of inference has a plain definition, for tensors of any type. A QDQ model's casts to and from int8 run so.
- */
+/* Every op of inference has a plain definition, for tensors of any type. A QDQ model's casts to and from int8
+ * run so. */
 bool supports_plain(const dn__plan *plan, const dn__op &) { return !plan->train; }
 
 /* Queues plain_kernel, with a thread for each value that the op writes. */
@@ -5472,8 +5472,8 @@ dn_status tune(const dn__plan *plan, dn_error *error)
  * Runs a plan's ops, for a full batch as one CUDA graph. Then it fetches the results, and adjusts the scales of fp16
  * tensors. Uses: Transfers, Branches, Tuning. */
 
-/* Queues a run's ops, one by one. With the option debug_sync it waits for each, so that an error names the right one.
- */
+/* Queues a run's ops, one by one. With the option debug_sync it waits for each, so that an error names the
+ * right one. */
 dn_status launch_ops(dn__plan *plan, int images, dn_error *error)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -5685,8 +5685,8 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
     return cudaSuccess;
 }
 
-/* The backend's `decode`. It is queued before the range flags are known, and repeated if the network had to run again.
- */
+/* The backend's `decode`. It is queued before the range flags are known, and repeated if the network had to
+ * run again. */
 dn_status decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found, int *counts,
                  dn_error *error)
 {
@@ -6428,8 +6428,8 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_forward_kernel(const GR
 }
 
 /* The first half of a batch norm's backward pass. With g = the output's delta times the activation's derivative, it
- * sums g and g (x - mean) over each channel. They give the deltas of beta and gamma, and the terms for the second half.
- */
+ * sums g and g (x - mean) over each channel. They give the deltas of beta and gamma, and the terms for the
+ * second half. */
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(const GRID_CONSTANT ReductionParams p)
 {
@@ -7271,8 +7271,8 @@ dn_precision precision_for(const dn_options &options, const cudaDeviceProp &prop
 }
 
 /* The memory that an integrated GPU, as in a Jetson, can take. It is the host's, and cudaMemGetInfo leaves out the page
- * cache, which Linux gives up when asked. The host's side of the program lives on the same memory, so a tenth is left.
- */
+ * cache, which Linux gives up when asked. The host's side of the program lives on the same memory, so a tenth
+ * is left. */
 size_t integrated_free_bytes(size_t reported_bytes)
 {
     unsigned long long kib = 0;

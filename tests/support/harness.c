@@ -1,5 +1,5 @@
-/* Runs the tests whose file or name contains one of the arguments, or all of them. An argument -WORD leaves some out.
- */
+/* Runs the tests whose file or name contains one of the arguments, or all of them. An argument -WORD leaves
+ * some out. */
 #define _XOPEN_SOURCE 700
 #include "harness.h"
 

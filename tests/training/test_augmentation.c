@@ -1,5 +1,4 @@
-/* What the network is shown in training. An object of class c is a rectangle that lights channel c of a black image.
- */
+/* What the network is shown in training. An object of class c is a rectangle that lights channel c of a black image. */
 #include "../support/training.h"
 
 #include <math.h>

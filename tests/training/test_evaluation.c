@@ -34,8 +34,8 @@ static dn_label span(float from, float to, int class_id)
 }
 
 /* By score, class 0 has: right, wrong, right, right, wrong and, under the threshold, right. So its precision is 1 up to
- * a recall of 1/4, 3/4 up to 3/4, and then 2/3. Class 1 finds one of two labels. Class 2 has none, and one detection.
- */
+ * a recall of 1/4, 3/4 up to 3/4, and then 2/3. Class 1 finds one of two labels. Class 2 has none, and
+ * one detection. */
 static dn_dataset *worked_example(void)
 {
     const mark first[] = {{0, 0, 230}, {5, 0, 204}, {1, 0, 153}, {2, 0, 51}, {0}};

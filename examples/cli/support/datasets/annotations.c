@@ -91,8 +91,8 @@ double number_in_text(const char *text)
 /* -- From pixels to samples -- */
 
 /* Settles the size that an image's boxes refer to, and returns whether they can be used. They may have been drawn on
- * another scale of the image, or on its pixels before EXIF turns them; `orientation` then says how to turn the boxes.
- */
+ * another scale of the image, or on its pixels before EXIF turns them; `orientation` then says how to turn
+ * the boxes. */
 static int settle_size(annotations *a, int image, int *orientation)
 {
     annotated_image *given = &a->images[image];

@@ -24,8 +24,8 @@ int find_image_at(const image_index *index, const char *path)
     return at < index->paths.count && !strcmp(index->paths.items[at], path) ? at : NO_IMAGE;
 }
 
-/* Tries the path from the holder's folder and from each folder above that, and if it has folders, from images/ there.
- */
+/* Tries the path from the holder's folder and from each folder above that, and if it has folders, from
+ * images/ there. */
 static int find_by_path(const image_index *index, const char *written, const char *holder)
 {
     char folder[MAX_PATH_BYTES], images[MAX_PATH_BYTES], path[MAX_PATH_BYTES];

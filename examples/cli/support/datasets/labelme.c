@@ -1,5 +1,5 @@
-/* LabelMe: a JSON file for each image, with its shapes. Those with one label and one group_id are parts of one object.
- */
+/* LabelMe: a JSON file for each image, with its shapes. Those with one label and one group_id are parts of
+ * one object. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Renders the names that the library's own font lacks. The system's fonts are listed when the first such name is drawn,
- * and a font stays loaded only if it has a glyph that was needed. Fonts and rendered names last until the program ends.
- */
+ * and a font stays loaded only if it has a glyph that was needed. Fonts and rendered names last until the
+ * program ends. */
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>

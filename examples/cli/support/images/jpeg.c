@@ -123,8 +123,8 @@ static void blend_rows(int16_t *restrict sums, const unsigned char *restrict nea
             sums[start + i] = (int16_t)(3 * nearer[start + i] + farther[start + i]);
 }
 
-/* Interpolates in the same way between columns. The sums start with a copy of the first, and end with one of the last.
- */
+/* Interpolates in the same way between columns. The sums start with a copy of the first, and end with one of
+ * the last. */
 static void double_width(int16_t *restrict row, const int16_t *restrict sums, size_t count)
 {
     for (size_t start = 0; start < count; start += BLOCK)

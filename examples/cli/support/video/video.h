@@ -208,8 +208,8 @@ typedef struct video_reader {
 int is_url(const char *source);
 int is_http(const video_reader *reader);
 /* Succeeds only once the first frame is in reader->pixels. Frames get the size and the layout of `like`, unless that is
- * NULL. A failure is left in reader->problem, or if that is empty, has been reported. close_video_reader must follow.
- */
+ * NULL. A failure is left in reader->problem, or if that is empty, has been reported. close_video_reader
+ * must follow. */
 int open_video_reader(video_reader *reader, const video_input *input, const video_limits *limits,
                       const video_format *like);
 /* Returns 0 after the last frame, and when the wait for one is given up. */
