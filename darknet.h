@@ -37365,6 +37365,17 @@ DN__KERNEL void dn__dot(dn__dot_args *p)
 }
 
 #ifdef DN__AMX_TRAITS
+#if defined(_WIN32) && !defined(__clang__) /* gcc's intrinsics pass the stride as a long, which has 32 bits there */
+#define dn__move_tile(text, at, stride) __asm__ volatile(text : : "r"(at), "r"((size_t)(stride)))
+#define dn__load_tile(tile, at, stride) dn__move_tile("tileloadd (%0,%1,1), %%tmm" #tile, at, stride)
+#define dn__stream_tile(tile, at, stride) dn__move_tile("tileloaddt1 (%0,%1,1), %%tmm" #tile, at, stride)
+#define dn__store_tile(tile, at, stride) dn__move_tile("tilestored %%tmm" #tile ", (%0,%1,1)", at, stride)
+#else
+#define dn__load_tile _tile_loadd
+#define dn__stream_tile _tile_stream_loadd
+#define dn__store_tile _tile_stored
+#endif
+
 /* Makes all eight tiles 16 rows of 64 bytes. */
 DN__KERNEL void dn__tiles_begin(void)
 {
@@ -37397,15 +37408,15 @@ DN__KERNEL void dn__tile_dot(dn__dot_args *args)
         for (int tap_row = 0; tap_row < p.tap_rows; tap_row++) {
             const char *in = p.in + p.tap_offsets[tap_row] + (size_t)first * DN__CHUNK_BYTES;
             for (int step = 0; step < p.steps; step += DN__CHUNK_STEPS) {
-                _tile_stream_loadd(4, in, DN__CHUNK_BYTES);
-                _tile_loadd(6, weights, step_bytes);
+                dn__stream_tile(4, in, DN__CHUNK_BYTES);
+                dn__load_tile(6, weights, step_bytes);
                 dn__add_tile_dots(0, 4, 6);
                 if (is_wide) {
-                    _tile_loadd(7, weights + 64, step_bytes);
+                    dn__load_tile(7, weights + 64, step_bytes);
                     dn__add_tile_dots(1, 4, 7);
                 }
                 if (is_tall) {
-                    _tile_stream_loadd(5, in + 16 * DN__CHUNK_BYTES, DN__CHUNK_BYTES);
+                    dn__stream_tile(5, in + 16 * DN__CHUNK_BYTES, DN__CHUNK_BYTES);
                     dn__add_tile_dots(2, 5, 6);
                     if (is_wide)
                         dn__add_tile_dots(3, 5, 7);
@@ -37418,13 +37429,13 @@ DN__KERNEL void dn__tile_dot(dn__dot_args *args)
             }
         }
         float *out = p.sums + (size_t)first * DN__LANES;
-        _tile_stored(0, out, 64);
+        dn__store_tile(0, out, 64);
         if (is_wide)
-            _tile_stored(1, out + DN__DOT_ROWS * DN__LANES, 64);
+            dn__store_tile(1, out + DN__DOT_ROWS * DN__LANES, 64);
         if (is_tall)
-            _tile_stored(2, out + 16 * DN__LANES, 64);
+            dn__store_tile(2, out + 16 * DN__LANES, 64);
         if (is_tall && is_wide)
-            _tile_stored(3, out + (DN__DOT_ROWS + 16) * DN__LANES, 64);
+            dn__store_tile(3, out + (DN__DOT_ROWS + 16) * DN__LANES, 64);
     }
     __asm__ volatile("" ::: "memory");
     args->next_weights = next_weights;

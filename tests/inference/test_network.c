@@ -213,7 +213,7 @@ TEST(wrong_options_are_refused)
 
 TEST(an_absent_instruction_set_is_an_error)
 {
-#ifdef __aarch64__
+#if defined(__aarch64__) || defined(__arm__)
     const dn_options foreign = {.isa = DN_ISA_AVX2};
 #else
     const dn_options foreign = {.isa = DN_ISA_NEON};
