@@ -135,6 +135,19 @@ INT8_TEST(a_3x3_convolution_takes_any_channels_filters_and_padding)
                               "[shortcut] from=0 [conv] filters=20"));
 }
 
+/* The block of YOLOv4-tiny: it reads half of a tensor, and writes into routes. */
+INT8_TEST(a_3x3_convolution_reads_and_writes_parts_of_routes)
+{
+    check_against_twin(device,
+                       device.isa == DN_ISA_AVX2 ? "winograd low;none;winograd low;winograd low;none;"
+                                                 : "gemm low;none;gemm low;gemm low;none;",
+                       cfg_of(15, 11, 32,
+                              "[conv] filters=64 size=3 pad=1 activation=leaky [route] layers=0 groups=2 group_id=1 "
+                              "[conv] filters=32 size=3 pad=1 activation=leaky "
+                              "[conv] filters=32 size=3 pad=1 activation=leaky [route] layers=3,2,0 "
+                              "[conv] filters=21 activation=linear"));
+}
+
 /* Kernels that are not much faster than fp32 leave wider 3x3 convolutions to its Winograd. */
 LOW_PRECISION_TEST(a_3x3_convolution_pads_with_the_zero_point)
 {
@@ -252,6 +265,26 @@ LOW_PRECISION_TEST(a_clone_of_another_size_shares_the_narrow_weights)
     dn_net_free(source);
     dn_net_free(clone);
     dn_net_free(direct);
+}
+
+/* With AVX2, one pixel takes the GEMM and many take Winograd. Both read the same packed weights. */
+INT8_TEST(a_clone_of_another_size_may_take_another_algorithm)
+{
+    for (int stride = 1; stride <= 2; stride++) {
+        const char *layers = test_text("[conv] filters=41 size=3 pad=1 stride=%d activation=leaky", stride);
+        dn_net *source = load(model_for(device, cfg_of(1, 1, 61, "%s", layers)), device), *clone;
+        dn_net *direct = load(model_for(device, cfg_of(47, 23, 61, "%s", layers)), device);
+        dn_error error;
+        CHECK_OK(dn_net_clone(&clone, source, &(dn_options){.width = 47, .height = 23, .lean = 1}, &error));
+        const float *input = random_values(1, size_of(dn_net_info(clone)->input));
+        check_values(layers, forward(clone, input, 1), forward(direct, input, 1), output_size(direct), 0);
+        forward(source, input, 1);
+        CHECK_CONTAINS(algorithm_of(source, 0), "gemm int8");
+        CHECK_CONTAINS(algorithm_of(clone, 0), device.isa == DN_ISA_AVX2 ? "winograd int8" : "gemm int8");
+        dn_net_free(source);
+        dn_net_free(clone);
+        dn_net_free(direct);
+    }
 }
 
 TEST(the_plain_twin_rounds_inputs_and_weights)
