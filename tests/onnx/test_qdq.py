@@ -136,6 +136,15 @@ class OurModelsTest(CommandTest):
             self.assert_refused(["quantize", "model.cfg", "model.onnx", "images", "int8.onnx"], cause, "opset 13")
             self.assertEqual(self.files("*int8*") + self.files(".draft*"), [])
 
+    def test_dynamic_int8_is_refused_with_the_way_out(self):
+        g = Graph()
+        x = g.Conv(g.input(RANDOM.random((1, 3, 12, 12), np.float32)), normal(64, 3, 3, 3))
+        levels, scale, zero_point = g.DynamicQuantizeLinear(x, outputs=3)
+        sums = g.ConvInteger(levels, RANDOM.integers(0, 256, (10, 64, 1, 1), np.uint8), zero_point, np.uint8(128))
+        x = g.Mul(g.Cast(sums, to=1), g.Mul(scale, np.float32(0.01)))
+        onnx.save(g.model(g.Flatten(g.GlobalAveragePool(x))), self.folder / "model.onnx")
+        self.assert_refused(["quantize", "model.cfg", "model.onnx", "images", "int8.onnx"], "export it again in fp32")
+
     def test_quantised_weights_export_as_qdq(self):
         layers = "[conv] filters=32 [conv] filters=32 [conv] filters=32 [shortcut] from=1 [conv] filters=9 [avg]"
         layers = layers.replace("[conv]", "[conv] activation=leaky")
