@@ -7047,8 +7047,8 @@ static const dn__algorithm dn__attention_algorithm = {
 #ifndef DARKNET_NO_LOW_PRECISION
 /* == Low-precision kernel table =======================================================================================
  * The kernels of bf16 and int8, in a table for each type and set of instructions. All those instructions do the same
- * thing: each lane of a vector of sums takes the dot product of four bytes of input with as many weights. That is one
- * step of K. Uses: Kernel table. */
+ * thing: each lane of a vector of sums takes the dot product of four bytes of input, which hold two or four values,
+ * with their weights. That is one step of K. Uses: Kernel table. */
 
 #define DN__CHUNK_BYTES 64 /* of one pixel's K that lie together: a row of an AMX tile */
 #define DN__CHUNK_STEPS (DN__CHUNK_BYTES / 4)
@@ -7104,16 +7104,16 @@ static inline int32_t dn__quad_at(const char *at)
 }
 
 /* Winograd's F(4, 3) on integers, at a stride of 1 or 2, for kernels that multiply in 16 bits anyway. The transformed
- * inputs and filters fit 16 bits. Their sums wrap around at 32 bits, and leave 576 times the convolution. That has 26
- * bits to give, so the results are exactly those of the direct GEMM for a slice of up to 229 channels. */
+ * inputs and filters fit 16 bits: at most 100 x 128 and 49 x 127. The output transform gives 576 times the convolution,
+ * modulo 2^32. Dividing by 576 = 9 x 2^6 loses the top 6 bits, so the result is exact if it lies within +-2^25. A
+ * channel adds at most 9 x 128 x 127, so a slice may have up to 229 channels. The slices' results add up in 32 bits. */
 #define DN__INT_TILE 4
 #define DN__INT_SPAN(stride) DN__TILE_SPAN(DN__INT_TILE, stride)
 #define DN__INT_FILTERS 6 /* the positions along a side whose transformed filters differ */
 #define DN__INT_GROUP 16  /* the channels in a vector of 16-bit values */
 #define DN__INT_SLICE 128 /* channels */
-#define DN__INT_FILTER_BYTES                                                                                           \
-    (DN__INT_SLICE * 32 + 64) /* of one position of a panel's slice, transformed and padded                            \
-                               */
+/* Of one position of a slice's transformed filters: 16 filters of 2 bytes for each channel, and a line of padding. */
+#define DN__INT_FILTER_BYTES (DN__INT_SLICE * 32 + 64)
 
 /* One slice of the channels, for one panel of filters. */
 typedef struct dn__int_winograd_args {
@@ -7149,7 +7149,7 @@ typedef struct dn__low_kernels {
     void (*copy)(const dn__vectors *out, const char *in, size_t in_step, int count);
     void (*fill_chunks)(const dn__vectors *out, const char *in, size_t in_step, size_t block_stride, int count);
     void (*max_pool)(const dn__window_args *args, float *row);
-    /* Both are NULL where the direct GEMM is faster. */
+    /* Both are NULL unless the staging is DN__WIDENED, as the transformed values need 16 bits. */
     void (*winograd_in)(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles,
                         int stride);
     void (*winograd_slice)(dn__int_winograd_args *args);
@@ -25874,7 +25874,7 @@ static dn_status dn__calibrate(dn__calibration *c, dn_net *net, const char *cons
     if (!c->count)
         return dn__fail(error, DN_ERROR_UNSUPPORTED,
                         "%s: it has nothing to quantise, which takes dense convolutions with fp32 weights in a network "
-                        "that is not recurrent",
+                        "that is not recurrent; if its weights are in fp16 or int8, export it again in fp32",
                         name);
     DN__TRY(dn__observe_images(c, images, count, error));
     DN__TRY(dn__choose_ranges(c, error));
@@ -37737,9 +37737,10 @@ DN__KERNEL void dn__int_winograd_slice(dn__int_winograd_args *p)
     if (p->channels % DN__INT_GROUP)
         memset(p->filters, 0, (size_t)DN__INT_FILTERS * DN__INT_FILTER_BYTES);
     for (int y = 0; y < n; y++) {
-        DN__UNROLLED(i, 2 * DN__INT_FILTERS, { /* makes the row and the stride constants */
-                                               if (y == i / 2 && p->stride == 1 + i % 2)
-                                                   dn__int_filter_row(p, i / 2, 1 + i % 2);
+        /* Makes the row and the stride constants. At a stride of 2, positions 6 to 8 keep the filters of position 5. */
+        DN__UNROLLED(i, 2 * DN__INT_FILTERS, {
+            if (y == i / 2 && p->stride == 1 + i % 2)
+                dn__int_filter_row(p, i / 2, 1 + i % 2);
         });
         for (int x = 0; x < n; x++)
             dn__int_position(p, y * n + x, p->filters + (size_t)dn__min(x, DN__INT_FILTERS - 1) * DN__INT_FILTER_BYTES);

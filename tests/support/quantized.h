@@ -1,4 +1,4 @@
-/* Writes quantised weights as docs/precision.md describes them, without the library's own writer. */
+/* Writes quantised weights as docs/formats.md describes them, without the library's own writer. */
 #ifndef TESTS_QUANTIZED_H
 #define TESTS_QUANTIZED_H
 

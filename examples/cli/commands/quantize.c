@@ -42,7 +42,7 @@ static void print_report(const dn_quantize_report *r, const char *path, int imag
 {
     print_line(stdout, "%s: %.3g MB, calibrated on %d image%s", path, (double)r->bytes / 1e6, images,
                images == 1 ? "" : "s");
-    printf("%d of %d convolutions are int8, with %.1f%% of the multiplications; %d stay in float for accuracy\n",
+    printf("%d of %d convolutions are int8, with %.1f%% of the multiplications; %d left in float for accuracy\n",
            r->quantized, r->convolutions, 100 * r->quantized_share, r->sensitive);
     printf("%.4f%% of the activations lie beyond their range, and saturate\n", 100 * r->clipped);
     printf("Scores and boxes deviate from the float model's by %.3f\n", r->deviation);
