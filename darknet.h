@@ -18560,7 +18560,7 @@ static const char *dn__made_printable(const char *text)
 
 /* -- Tensors -- */
 
-/* Whether a symbolic link's target lies in the same folder as a file. Both paths lose their last part. */
+/* Whether a symbolic link's target lies in the same folder as a file. The last part of both paths becomes ".". */
 static int dn__share_a_folder(char *target, char *file)
 {
     memcpy(target + dn__folder_length(target), ".", 2);
@@ -18774,7 +18774,7 @@ static void dn__parse_numbers(dn__onnx_parser *p, dn__proto_field f, int type, d
     }
 }
 
-/* Parses an AttributeProto. A writer may leave out a number that is 0. */
+/* Parses an AttributeProto. */
 static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn__onnx_attribute *attribute, int depth)
 {
     enum { name = 1, real = 2, integer = 3, text = 4, tensor = 5, graph = 6, reals = 7, integers = 8, type = 20 };
@@ -19101,6 +19101,7 @@ typedef struct dn__ndarray {
     int type;            /* ONNX's code. The elements are floats, whatever it is */
     int depends_on_size; /* a constant that was folded from a shape, and so must not become a part of the weights */
     struct dn__ndarray *as_map; /* a copy as a feature map, once one has been made */
+    dn__value for_host;         /* holds its elements in order, once a deferred node reads it */
     dn__origin origin;
     struct dn__ndarray *from[3];
     dn__function function;
@@ -19184,6 +19185,11 @@ static dn__ndarray *dn__refuse_shapes(dn__importer *im, const dn__dims *a, const
     im->b->size_matters |= !im->b->status;
     return dn__refuse(im, "the shapes %s and %s do not fit together", dn__print_dims(&first, a),
                       dn__print_dims(&second, b));
+}
+
+static dn__ndarray *dn__refuse_rank(dn__importer *im)
+{
+    return dn__refuse(im, "it needs over %d axes, which is the limit", DN_MAX_RANK);
 }
 
 /* Whether an array of this shape is within the limits; if not, records an error. */
@@ -19459,7 +19465,7 @@ static float dn__element(dn__importer *im, const dn__ndarray *a, int index)
     return values ? values[dn__storage_index(&a->layout, index)] : 0;
 }
 
-/* That element as an int, of which two can be added. */
+/* Element `index` of a constant as an int, clamped so that the sum of two cannot overflow. */
 static int dn__int_element(dn__importer *im, const dn__ndarray *a, int index)
 {
     return (int)fmin(fmax(dn__element(im, a, index), 1 - DN__MAX_VALUES), DN__MAX_VALUES - 1);
@@ -19687,7 +19693,7 @@ static int dn__selects_channels(const dn__importer *im, const dn__ndarray *a)
     return selects && dn__count(a);
 }
 
-/* Lists the channels that such an array selects. */
+/* Lists the channels of an array for which dn__selects_channels holds. */
 static void dn__list_channels(const dn__importer *im, const dn__ndarray *a, dn__channel *channels)
 {
     for (int c = 0, pixels = dn__pixels_of(im, a); c < dn__count(a) / pixels; c++) {
@@ -19871,7 +19877,7 @@ static dn__ndarray *dn__move_axis(dn__importer *im, dn__ndarray *a, int from, in
             order[rank++] = axis;
     }
     if (rank > DN__NDIM)
-        return dn__refuse(im, "it needs over %d axes, which is the limit", DN_MAX_RANK);
+        return dn__refuse_rank(im);
     return dn__rearrange(im, a, order, rank);
 }
 
@@ -19949,7 +19955,7 @@ static int dn__repeats_item(const dn__ndarray *a)
            merged.dims.at[0] % a->shape.at[0] == 0;
 }
 
-/* That item, with a first axis of length 1; or if the array repeats none, the array itself. */
+/* The item that an array repeats, with a first axis of length 1; or if it repeats none, the array itself. */
 static dn__ndarray *dn__distinct_items(dn__importer *im, dn__ndarray *a)
 {
     dn__ndarray *item = dn__repeats_item(a) ? dn__alias(im, a) : a;
@@ -19975,7 +19981,7 @@ static dn__ndarray *dn__nchw_as_map(dn__importer *im, dn__ndarray *a)
     return map;
 }
 
-/* The reverse, for a feature map that was computed from that of `like`. */
+/* The inverse of dn__nchw_as_map, for a feature map that was computed from that of `like`. */
 static dn__ndarray *dn__map_as_nchw(dn__importer *im, dn__ndarray *map, const dn__ndarray *like)
 {
     int items = dn__repeats_item(like) ? 1 : dn__max(like->shape.at[0], 1);
@@ -20220,7 +20226,7 @@ static dn__ndarray *dn__combine_maps(dn__importer *im, dn__function function, dn
     return dn__map_array(im, dn__sum(im->b, x->storage->value, function == DN__FN_ADD ? 1.f : -1.f, y->storage->value));
 }
 
-/* One of the four basic operations by a tuned op on feature maps, or NULL if there is none for these operands. */
+/* Adds, subtracts, multiplies or divides by a tuned op on feature maps. NULL if there is none for these operands. */
 static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
 {
     const int covers[2] = {dn__covers_map(im, a), dn__covers_map(im, b)};
@@ -20458,7 +20464,8 @@ static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int g
     return dn__repeat_axis(im, joined, 0, items);
 }
 
-/* Reduces the axes whose bits are set by a function, times a scale. They remain, with a length of 1. */
+/* Reduces the axes whose bits are set by a function; with `is_mean`, their sum is divided by their count. They remain,
+ * with a length of 1. */
 static dn__ndarray *dn__reduce(dn__importer *im, dn__ndarray *x, unsigned axes, dn__function function, int is_mean)
 {
     dn__dims kept = x->shape, loops = {0, {0}};
@@ -20568,7 +20575,7 @@ static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__n
     }
     dn__dims dims = {0, {0}};
     if (x->shape.rank + indices->shape.rank - 1 > DN_MAX_RANK)
-        return dn__refuse(im, "its output has over %d axes, which is the limit", DN_MAX_RANK);
+        return dn__refuse_rank(im);
     for (int i = 0; i < x->shape.rank; i++)
         for (int j = 0; j < (i == axis ? indices->shape.rank : 1); j++)
             dims.at[dims.rank++] = i == axis ? indices->shape.at[j] : x->shape.at[i];
@@ -20580,7 +20587,7 @@ static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__n
 
 /* -- Convolutions and matrix products -- */
 
-/* Whether an array can be weights: a constant or a quantised one, which is the same at every size of the input. */
+/* Whether an array can be a matrix of weights: a constant or a quantised one that is the same at every input size. */
 static int dn__is_weights(const dn__ndarray *w)
 {
     return (dn__is_constant(w) || (w->origin == DN__DEQUANTIZED && !w->storage)) && dn__count(w) && !w->depends_on_size;
@@ -20741,7 +20748,7 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
 
 /* -- A node's inputs and attributes -- */
 
-/* As dn__refuse, for what is valid ONNX but is not implemented. */
+/* As dn__refuse, for what is valid ONNX but is not implemented. `what` is the subject of "is not supported". */
 static dn__ndarray *dn__unsupported(dn__importer *im, const char *what)
 {
     if (!im->b->status) {
@@ -20802,8 +20809,8 @@ static const dn__onnx_attribute *dn__attribute(dn__importer *im, const char *nam
     return NULL;
 }
 
-/* Numbers that older opsets give as an attribute, and newer ones as an input; -1 for no input. NULL if there
- * are none. */
+/* Numbers that older opsets give as an attribute, and newer ones as an input; or NULL if there are none. `input` is -1
+ * if they are always an attribute. */
 static dn__ndarray *dn__argument(dn__importer *im, const char *name, int input)
 {
     const dn__onnx_attribute *attribute = dn__attribute(im, name);
@@ -20846,7 +20853,7 @@ static int dn__word_attribute(dn__importer *im, const char *name, const char *wo
 static int dn__axis(dn__importer *im, int axis, int rank)
 {
     if (axis < -rank || axis >= rank)
-        return dn__build_error(im->b, "axis %d is outside its input's %d", axis, rank);
+        return dn__build_error(im->b, "axis %d is outside its input's %d axes", axis, rank);
     return axis < 0 ? axis + rank : axis;
 }
 
@@ -20861,7 +20868,7 @@ static dn__dims dn__dims_in(dn__importer *im, const dn__ndarray *list)
 {
     dn__dims dims = {0, {0}};
     if (list && dn__count(list) > DN_MAX_RANK)
-        dn__build_error(im->b, "it has over %d axes, which is the limit", DN_MAX_RANK);
+        dn__refuse_rank(im);
     for (; list && !im->b->status && dims.rank < dn__count(list); dims.rank++)
         dims.at[dims.rank] = dn__int_element(im, list, dims.rank);
     return dims;
@@ -21050,8 +21057,9 @@ static dn__ndarray *dn__import_dropout(dn__importer *im, const char *formula)
 }
 
 /* -- Quantisation --
- * Weights become floats. A pair of QuantizeLinear and DequantizeLinear still rounds and saturates, as the second often
- * stands for a ReLU, and its scale lets the convolutions after it run in int8. Dynamic quantisation is left out. */
+ * Weights become floats. A pair of QuantizeLinear and DequantizeLinear still rounds and saturates, as the saturation
+ * often stands for a ReLU, and its scale lets the convolutions after it run in int8. What DynamicQuantizeLinear would
+ * round stays in floats. */
 
 /* The scale or the zero point of a quantisation, shaped to broadcast against x. */
 static dn__ndarray *dn__quantization_input(dn__importer *im, int index, const dn__ndarray *x, int axis)
@@ -21214,7 +21222,7 @@ static dn__ndarray *dn__import_unsqueeze(dn__importer *im, const char *formula)
     unsigned axes = dn__axis_bits(im, list, dims.rank);
     (void)formula;
     if (dims.rank > DN_MAX_RANK)
-        return dn__refuse(im, "its output has over %d axes, which is the limit", DN_MAX_RANK);
+        return dn__refuse_rank(im);
     for (int axis = 0, from = 0; axis < dims.rank; axis++)
         dims.at[axis] = axes >> axis & 1 ? 1 : x->shape.at[from++];
     return dn__reshape(im, x, dims);
@@ -21298,25 +21306,34 @@ static dn__ndarray *dn__import_tile(dn__importer *im, const char *formula)
     return (void)formula, y;
 }
 
+/* Spreads the channels of an NCHW array over blocks of rows x columns pixels. The channels are in the order
+ * [row][column][channel], or with `channels_first`, [channel][row][column]. */
+static dn__ndarray *dn__depth_to_space(dn__importer *im, dn__ndarray *x, int rows, int columns, int channels_first)
+{
+    static const int orders[2][6] = {{0, 3, 4, 1, 5, 2}, {0, 1, 4, 2, 5, 3}};
+    const int *in = x->shape.at, channels = in[1] / rows / columns;
+    x = dn__reshape(im, x,
+                    channels_first ? dn__dims_of(6, in[0], channels, rows, columns, in[2], in[3])
+                                   : dn__dims_of(6, in[0], rows, columns, channels, in[2], in[3]));
+    x = dn__rearrange(im, x, orders[channels_first], 6);
+    return dn__reshape(im, x, dn__dims_of(4, in[0], channels, dn__span(x, 2, 4), dn__span(x, 4, 6)));
+}
+
 /* DepthToSpace and SpaceToDepth. */
 static dn__ndarray *dn__import_depth_and_space(dn__importer *im, const char *formula)
 {
-    static const int orders[4][6] = {{0, 3, 4, 1, 5, 2}, {0, 1, 4, 2, 5, 3}, {0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
+    static const int orders[2][6] = {{0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
     dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4);
     const int *in = x->shape.at, s = dn__int_attribute(im, "blocksize", 0);
-    int to_depth = *im->node->type == 'S', kind = 2 * to_depth + dn__word_attribute(im, "mode", "DCR|CRD");
+    const int channels_first = dn__word_attribute(im, "mode", "DCR|CRD");
     (void)formula;
     if (s < 1 || s > 1 << 15)
         return dn__refuse(im, "its blocksize of %d is out of range", s);
-    x = dn__reshape(im, x,
-                    kind == 0   ? dn__dims_of(6, in[0], s, s, in[1] / (s * s), in[2], in[3])
-                    : kind == 1 ? dn__dims_of(6, in[0], in[1] / (s * s), s, s, in[2], in[3])
-                                : dn__dims_of(6, in[0], in[1], in[2] / s, s, in[3] / s, s));
-    x = dn__rearrange(im, x, orders[kind], 6);
-    int rows_from = to_depth ? 4 : 2, columns_from = to_depth ? 5 : 4;
-    return dn__reshape(im, x,
-                       dn__dims_of(4, in[0], dn__span(x, 1, rows_from), dn__span(x, rows_from, columns_from),
-                                   dn__span(x, columns_from, 6)));
+    if (!strcmp(im->node->type, "DepthToSpace"))
+        return dn__depth_to_space(im, x, s, s, channels_first);
+    x = dn__reshape(im, x, dn__dims_of(6, in[0], in[1], in[2] / s, s, in[3] / s, s));
+    x = dn__rearrange(im, x, orders[channels_first], 6);
+    return dn__reshape(im, x, dn__dims_of(4, in[0], dn__span(x, 1, 4), in[2] / s, in[3] / s));
 }
 
 /* -- Operators that make constants -- */
@@ -21350,6 +21367,30 @@ static dn__ndarray *dn__import_trilu(dn__importer *im, const char *formula)
     int is_upper = dn__int_attribute(im, "upper", 1), diagonal = dn__int_in(im, dn__argument(im, "k", 1), 0, 0);
     dn__ndarray *upper = dn__upper_triangle(im, dn__from_end(x, 2), dn__from_end(x, 1), diagonal + !is_upper);
     return (void)formula, dn__map(im, DN__FN_WHERE, upper, is_upper ? x : zero, is_upper ? zero : x);
+}
+
+static dn__ndarray *dn__import_eye_like(dn__importer *im, const char *formula)
+{
+    const dn__ndarray *x = dn__input_of_rank(im, 0, 2, 2);
+    int type = dn__int_attribute(im, "dtype", x->type);
+    dn__ndarray *rows = dn__range(im, dn__dims_of(2, x->shape.at[0], 1), dn__int_attribute(im, "k", 0), 1, x->type);
+    dn__ndarray *columns = dn__range(im, dn__dims_of(1, x->shape.at[1]), 0, 1, x->type);
+    if (!dn__onnx_type_of(type)->bytes)
+        return dn__unsupported(im, "this dtype");
+    dn__ndarray *y = dn__with_type(im, dn__formula(im, formula, 0, rows, columns, NULL), type);
+    y->depends_on_size = 1;
+    return y;
+}
+
+static dn__ndarray *dn__import_one_hot(dn__importer *im, const char *formula)
+{
+    dn__ndarray *indices = dn__input(im, 0), *values = dn__input_of_rank(im, 2, 1, 1);
+    const int depth = dn__int_element(im, dn__input(im, 1), 0), rank = indices->shape.rank + 1;
+    const int axis = dn__axis(im, dn__int_attribute(im, "axis", -1), rank);
+    dn__ndarray *classes = dn__along_axis(im, dn__range(im, dn__dims_of(1, depth), 0, 1, DN__ONNX_INT64), axis, rank);
+    dn__ndarray *is_hot =
+        dn__formula(im, formula, 0, dn__insert_axis(im, indices, axis), classes, dn__scalar(im, (float)depth));
+    return dn__map(im, DN__FN_WHERE, is_hot, dn__take(im, values, 0, 1), dn__take(im, values, 0, 0));
 }
 
 static dn__ndarray *dn__import_non_zero(dn__importer *im, const char *formula)
@@ -21441,16 +21482,20 @@ static dn__ndarray *dn__import_gather_elements(dn__importer *im, const char *for
     return (void)formula, dn__gather_elements(im, x, dn__axis_attribute(im, x, 0), dn__input(im, 1));
 }
 
-/* The last axis of GatherND's and ScatterND's indices names an element of x's first axes. This joins those axes in x,
- * and gives one index into that axis for each. */
-static dn__ndarray *dn__joined_indices(dn__importer *im, dn__ndarray **x, dn__ndarray *indices)
+/* The last axis of GatherND's and ScatterND's indices names an element of x's first axes, after `batch_axes` that the
+ * two share. This joins all those axes in x, and gives one index into that axis for each. */
+static dn__ndarray *dn__joined_indices(dn__importer *im, dn__ndarray **x, dn__ndarray *indices, int batch_axes)
 {
-    int axes = dn__from_end(indices, 1);
-    dn__ndarray *joined = dn__scalar(im, 0);
-    if (axes < 1 || axes > (*x)->shape.rank)
+    const int last = indices->shape.rank - 1, axes = batch_axes + dn__from_end(indices, 1);
+    if (batch_axes < 0 || batch_axes > last || axes <= batch_axes || axes > (*x)->shape.rank ||
+        memcmp(indices->shape.at, (*x)->shape.at, batch_axes * sizeof(int)) != 0)
         return dn__refuse_shapes(im, &(*x)->shape, &indices->shape);
-    for (int axis = 0; axis < axes; axis++) {
-        dn__ndarray *index = dn__take(im, indices, indices->shape.rank - 1, axis),
+    dn__dims items = {last, {0}};
+    for (int axis = 0; axis < last; axis++)
+        items.at[axis] = axis < batch_axes ? indices->shape.at[axis] : 1;
+    dn__ndarray *joined = dn__range(im, items, 0, 1, DN__ONNX_INT64);
+    for (int axis = batch_axes; axis < axes; axis++) {
+        dn__ndarray *index = dn__take(im, indices, last, axis - batch_axes),
                     *length = dn__scalar(im, (float)(*x)->shape.at[axis]);
         joined = dn__formula(im, "y y 0 < z * + x z * +", 0, joined, index, length);
     }
@@ -21462,9 +21507,9 @@ static dn__ndarray *dn__joined_indices(dn__importer *im, dn__ndarray **x, dn__nd
 
 static dn__ndarray *dn__import_gather_nd(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *indices = dn__joined_indices(im, &x, dn__input_of_rank(im, 1, 1, DN_MAX_RANK));
-    (void)formula;
-    return dn__int_attribute(im, "batch_dims", 0) ? dn__unsupported(im, "batch_dims") : dn__gather(im, x, 0, indices);
+    dn__ndarray *x = dn__input(im, 0), *indices = dn__input_of_rank(im, 1, 1, DN_MAX_RANK);
+    indices = dn__joined_indices(im, &x, indices, dn__int_attribute(im, "batch_dims", 0));
+    return (void)formula, dn__gather(im, x, 0, indices);
 }
 
 /* With constant indices, a scatter is a gather from the data followed by the updates. */
@@ -21472,7 +21517,7 @@ static dn__ndarray *dn__import_scatter_nd(dn__importer *im, const char *formula)
 {
     dn__ndarray *parts[2] = {dn__input(im, 0), dn__input(im, 2)};
     const dn__dims shape = parts[0]->shape;
-    dn__ndarray *indices = dn__joined_indices(im, &parts[0], dn__input_of_rank(im, 1, 1, DN_MAX_RANK));
+    dn__ndarray *indices = dn__joined_indices(im, &parts[0], dn__input_of_rank(im, 1, 1, DN_MAX_RANK), 0);
     dn__dims dims = parts[0]->shape;
     int rows = dims.at[0];
     dn__ndarray *table = dn__range(im, dn__dims_of(1, rows), 0, 1, DN__ONNX_INT64);
@@ -21602,6 +21647,7 @@ static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
     return dn__made(im, y, DN__PADDED, x, NULL, NULL);
 }
 
+/* Resize's mode. */
 typedef enum dn__resize_mode { DN__NEAREST, DN__BILINEAR, DN__BICUBIC } dn__resize_mode;
 
 /* Resize's coordinate_transformation_mode. */
@@ -21708,16 +21754,11 @@ static dn__ndarray *dn__resize(dn__importer *im, const dn__resizing *r, dn__ndar
 /* Resize and Upsample. Before opset 11 they have no attributes for their coordinates and their rounding. */
 static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
 {
-    static const dn__resize_coordinates kinds[] = {DN__CENTRES, DN__PYTORCH_CENTRES, DN__SYMMETRIC_CENTRES,
-                                                   DN__CORNERS, DN__ASYMMETRIC,      DN__TENSORFLOW_CENTRES};
-    int is_old = im->model->opset < 11 || *im->node->type == 'U',
-        modes = dn__word_attribute(im, "mode", "nearest|linear|cubic");
+    const int is_old = im->model->opset < 11 || *im->node->type == 'U';
     dn__ndarray *x = dn__input(im, 0), *factors = dn__argument(im, "scales", is_old ? 1 : 2),
                 *sizes = dn__argument(im, "sizes", 3);
     dn__ndarray *axes = dn__argument(im, "axes", -1);
-    dn__resizing r = {modes == 2 ? DN__BICUBIC
-                      : modes    ? DN__BILINEAR
-                                 : DN__NEAREST,
+    dn__resizing r = {(dn__resize_mode)dn__word_attribute(im, "mode", "nearest|linear|cubic"),
                       DN__ASYMMETRIC,
                       4,
                       dn__int_attribute(im, "antialias", 0),
@@ -21728,9 +21769,9 @@ static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
     (void)formula;
     dn__word_attribute(im, "keep_aspect_ratio_policy", "stretch");
     if (!is_old) {
-        r.coordinates = kinds[dn__word_attribute(
+        r.coordinates = (dn__resize_coordinates)dn__word_attribute(
             im, "coordinate_transformation_mode",
-            "half_pixel|pytorch_half_pixel|half_pixel_symmetric|align_corners|asymmetric|tf_half_pixel_for_nn")];
+            "half_pixel|pytorch_half_pixel|half_pixel_symmetric|align_corners|asymmetric|tf_half_pixel_for_nn");
         r.rounding = dn__word_attribute(im, "nearest_mode", "round_prefer_floor|round_prefer_ceil|floor|ceil");
     }
     if ((!factors && !sizes) || !dn__count(x))
@@ -21747,6 +21788,14 @@ static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
 }
 
 /* -- Convolutions and pools -- */
+
+/* The attribute auto_pad. */
+typedef enum dn__auto_pad { DN__PAD_NOTSET, DN__PAD_VALID, DN__PAD_SAME_UPPER, DN__PAD_SAME_LOWER } dn__auto_pad;
+
+static dn__auto_pad dn__auto_pad_attribute(dn__importer *im)
+{
+    return (dn__auto_pad)dn__word_attribute(im, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER");
+}
 
 /* The windows of a node over its input's rows and columns. One of a single axis slides along the only row. */
 typedef struct dn__onnx_windows {
@@ -21771,11 +21820,10 @@ static int dn__window_attribute(dn__importer *im, const dn__onnx_windows *w, con
 /* Reads a node's attributes of windows, and works out the lengths of its output. The weights may be NULL. */
 static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const dn__ndarray *weights)
 {
-    enum { explicit_pads, valid, same_upper, same_lower };
     const dn__window pointwise = {1, 1, 1, 0};
     dn__onnx_windows w = {x, x->shape.rank - 2, {pointwise, pointwise}, {0, 0}, {1, 1}};
-    int padding = dn__word_attribute(im, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER"),
-        rounds_up = dn__int_attribute(im, "ceil_mode", 0);
+    const dn__auto_pad padding = dn__auto_pad_attribute(im);
+    const int rounds_up = dn__int_attribute(im, "ceil_mode", 0);
     if (w.axes < 1 || w.axes > 2 || (weights && weights->shape.rank != x->shape.rank))
         return w.x = dn__unsupported(im, "a window of other than one or two axes"), w;
     w.x = w.axes == 1 ? dn__insert_axis(im, x, 2) : x;
@@ -21792,12 +21840,13 @@ static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const
                    w;
         int64_t overhang = (length - 1) / window->stride * window->stride + extent - length;
         int total = overhang > 0 ? (int)overhang : 0;
-        window->pad = padding == explicit_pads ? dn__window_attribute(im, &w, "pads", axis, 0, 0)
-                      : padding == valid       ? 0
-                                               : (total + (padding == same_lower)) / 2;
-        w.pads_after[axis] = padding == explicit_pads ? dn__window_attribute(im, &w, "pads", axis, 1, 0)
-                             : padding == valid       ? 0
-                                                      : total - window->pad;
+        if (padding == DN__PAD_NOTSET) {
+            window->pad = dn__window_attribute(im, &w, "pads", axis, 0, 0);
+            w.pads_after[axis] = dn__window_attribute(im, &w, "pads", axis, 1, 0);
+        } else if (padding != DN__PAD_VALID) {
+            window->pad = (total + (padding == DN__PAD_SAME_LOWER)) / 2;
+            w.pads_after[axis] = total - window->pad;
+        }
         int64_t slack = length + window->pad + w.pads_after[axis] - extent + (rounds_up ? window->stride - 1 : 0);
         w.outputs[axis] = slack < 0 ? 0 : slack / window->stride + 1;
         w.outputs[axis] -= rounds_up && (w.outputs[axis] - 1) * window->stride >= length + window->pad;
@@ -21842,7 +21891,6 @@ static void dn__absorb_padding(dn__onnx_windows *w, float least, float most)
  * windows to those, and returns the weights for them. */
 static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__ndarray *weights)
 {
-    static const int interleaved[] = {0, 3, 4, 1, 5, 2};
     const dn__ndarray *focus = w->x;
     const int filters = weights->shape.at[0], channels = weights->shape.at[1] / 4, rows = w->along[0].size,
               columns = w->along[1].size;
@@ -21862,9 +21910,8 @@ static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__
     weights = dn__gather(
         im, dn__reshape(im, dn__computed(im, weights), dn__dims_of(3, filters, 4, channels * rows * columns)), 1,
         phases);
-    weights = dn__rearrange(im, dn__reshape(im, weights, dn__dims_of(6, filters, 2, 2, channels, rows, columns)),
-                            interleaved, 6);
-    return dn__reshape(im, weights, dn__dims_of(4, filters, channels, 2 * rows, 2 * columns));
+    weights = dn__reshape(im, weights, dn__dims_of(4, filters, 4 * channels, rows, columns));
+    return dn__depth_to_space(im, weights, 2, 2, 0);
 }
 
 /* A windowed op's NCHW output with as many axes as the file's input has. */
@@ -21923,7 +21970,7 @@ static dn__ndarray *dn__import_conv(dn__importer *im, const char *formula)
 /* Replaces the windows' padding and outputs by those of a transposed convolution. */
 static void dn__transpose_windows(dn__importer *im, dn__onnx_windows *w)
 {
-    int padding = dn__word_attribute(im, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER");
+    const dn__auto_pad padding = dn__auto_pad_attribute(im);
     const dn__ndarray *sizes = dn__argument(im, "output_shape", -1);
     for (int axis = 2 - w->axes; axis < 2; axis++) {
         dn__window *window = &w->along[axis];
@@ -21931,11 +21978,12 @@ static void dn__transpose_windows(dn__importer *im, dn__onnx_windows *w)
         int64_t whole = (length - 1) * window->stride + dn__window_extent(window) +
                         dn__window_attribute(im, w, "output_padding", axis, 0, 0);
         w->outputs[axis] = whole - window->pad - w->pads_after[axis];
-        if (!sizes && padding < 2)
+        if (!sizes && (padding == DN__PAD_NOTSET || padding == DN__PAD_VALID))
             continue;
         w->outputs[axis] =
             sizes ? dn__int_element(im, sizes, dn__max(dn__count(sizes) - 2 + axis, 0)) : length * window->stride;
-        window->pad = (int)fmin(fmax((double)(whole - w->outputs[axis] + (padding != 2)) / 2, 0), DN__MAX_SIDE);
+        window->pad =
+            (int)fmin(fmax((double)(whole - w->outputs[axis] + (padding != DN__PAD_SAME_UPPER)) / 2, 0), DN__MAX_SIDE);
     }
 }
 
@@ -21943,7 +21991,6 @@ static void dn__transpose_windows(dn__importer *im, dn__onnx_windows *w)
  * the taps, and otherwise a fold adds them up. */
 static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *formula)
 {
-    static const int interleaved[] = {0, 3, 4, 1, 5, 2};
     dn__ndarray *weights = dn__input(im, 1);
     dn__onnx_windows w = dn__read_windows(im, dn__input(im, 0), weights);
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
@@ -21968,10 +22015,9 @@ static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *form
     dn__ndarray *y =
         dn__emit_convolution(im, node, dn__nchw_as_map(im, w.x), items, weights, 0, tap_biases, in[2], in[3]);
     if (tiles) {
-        y = dn__rearrange(
-            im, dn__reshape(im, y, dn__dims_of(6, items, w.along[0].size, w.along[1].size, filters, in[2], in[3])),
-            interleaved, 6);
-        y = dn__reshape(im, y, dn__dims_of(3, dn__span(y, 0, 2), dn__span(y, 2, 4), dn__span(y, 4, 6)));
+        y = dn__reshape(im, y, dn__dims_of(4, items, filters * taps, in[2], in[3]));
+        y = dn__depth_to_space(im, y, w.along[0].size, w.along[1].size, 0);
+        y = dn__reshape(im, y, dn__dims_of(3, dn__span(y, 0, 2), y->shape.at[2], y->shape.at[3]));
     } else {
         node = dn__window_node(DN__OP_FOLD, y->storage->value, w.along[0], w.along[1]);
         y = dn__map_array(
@@ -22049,15 +22095,24 @@ static dn__ndarray *dn__import_cumulative_sum(dn__importer *im, const char *form
     return (void)formula, dn__move_axis(im, dn__matmul(im, dn__move_axis(im, x, axis, last), triangle), last, axis);
 }
 
+/* In training mode, which before opset 14 only its further outputs show, a batch norm takes its input's own mean and
+ * variance. That is how timm standardises the weights of NFNet and BiT. */
 static dn__ndarray *dn__import_batch_norm(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input_of_rank(im, 0, 2, DN_MAX_RANK),
-                *factors = dn__formula(im, formula, 0, dn__input(im, 1), dn__input(im, 4), NULL);
-    dn__ndarray *shifts = dn__formula(im, "x y z * -", 0, dn__input(im, 2), dn__input(im, 3), factors);
-    if (dn__int_attribute(im, "training_mode", 0))
-        return dn__unsupported(im, "training_mode");
-    return dn__formula(im, "x y * z +", 0, x, dn__along_axis(im, factors, 1, x->shape.rank),
-                       dn__along_axis(im, shifts, 1, x->shape.rank));
+    dn__ndarray *x = dn__input_of_rank(im, 0, 2, DN_MAX_RANK), *means = dn__input(im, 3), *variances = dn__input(im, 4);
+    const int rank = x->shape.rank, has_statistics = im->node->output_count > 1 && im->node->outputs[1];
+    if (dn__int_attribute(im, "training_mode", im->model->opset < 14 && has_statistics)) {
+        const unsigned axes = dn__axes_from(0, rank) & ~2u;
+        if (!dn__is_constant(x))
+            return dn__unsupported(im, "training_mode, as in a model that was exported without eval(),");
+        x = dn__formula(im, "x x Mean -", axes, x, NULL, NULL);
+        means = dn__scalar(im, 0);
+        variances = dn__without_axes(im, dn__formula(im, "x x * Mean", axes, x, NULL, NULL), axes);
+    }
+    dn__ndarray *factors = dn__formula(im, formula, 0, dn__input(im, 1), variances, NULL);
+    dn__ndarray *shifts = dn__formula(im, "x y z * -", 0, dn__input(im, 2), means, factors);
+    return dn__formula(im, "x y * z +", 0, x, dn__along_axis(im, factors, 1, rank),
+                       dn__along_axis(im, shifts, 1, rank));
 }
 
 /* LayerNormalization and RMSNormalization. */
@@ -22094,7 +22149,7 @@ static dn__ndarray *dn__import_lp_norm(dn__importer *im, const char *formula)
     return dn__formula(im, formula, 1u << dn__axis_attribute(im, x, -1), x, NULL, NULL);
 }
 
-/* Local response normalisation: y is the mean of the squares over a window of channels. */
+/* Local response normalisation. In its formula, y is the mean of the squares over a window of channels. */
 static dn__ndarray *dn__import_lrn(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4);
@@ -22280,6 +22335,7 @@ static const dn__operator dn__operators[] = {
     {"Erf", dn__import_formula, "x erf", 0, 0},
     {"Exp", dn__import_formula, "x exp", 0, 0},
     {"Expand", dn__import_expand, NULL, 2, 0},
+    {"EyeLike", dn__import_eye_like, "x y ==", 0, 0},
     {"Flatten", dn__import_flatten, NULL, 0, 0},
     {"Floor", dn__import_formula, "x floor", 0, 0},
     {"Gather", dn__import_gather, NULL, 0, 0},
@@ -22320,6 +22376,7 @@ static const dn__operator dn__operators[] = {
     {"NonMaxSuppression", dn__import_nms, NULL, 31, 0},
     {"NonZero", dn__import_non_zero, NULL, 1, 0},
     {"Not", dn__import_formula, "x 0 ==", 0, 0},
+    {"OneHot", dn__import_one_hot, "x trunc dup 0 < z * + y ==", 2, 0},
     {"Or", dn__import_formula, "x y max", 0, 0},
     {"Pad", dn__import_pad, NULL, 10, 0},
     {"Pow", dn__import_pow, "x y pow", 0, 0},
@@ -22404,20 +22461,16 @@ static void dn__apply_operator(dn__importer *im, const dn__operator *op)
 
 /* == ONNX graph =======================================================================================================
  * Imports a model's inputs, nodes and outputs, with a layer for each node and each output. A plan has fixed shapes, so
- * a node whose shape depends on the data, such as NonMaxSuppression, is deferred, with all that follows it: when such
- * an output is read, the model is imported again with those nodes' inputs as constants, and folding computes it. Uses:
- * ONNX operators, Network. */
-
-/* The deferred nodes of a graph. */
-typedef struct dn__host_part {
-    char *is_deferred; /* for each node's index */
-    dn__value *values; /* for each name that such a node reads from the plan: a kept value with its elements in order */
-} dn__host_part;
+ * a node whose shape depends on the data, such as NonMaxSuppression or an If, is deferred, with all that follows it:
+ * when such an output is read, the model is imported again with those nodes' inputs as constants, and folding computes
+ * it. Uses: ONNX operators, Network. */
 
 /* An import, and what it knows of the deferred nodes. */
 typedef struct dn__graph_import {
     dn__importer im;
-    dn__host_part *host;
+    /* For each node's index, NULL unless it is deferred. Then for each of its inputs, the kept value that holds that
+     * input's elements in order, or DN__NO_VALUE if the plan does not compute it. */
+    dn__value **host_inputs;
     dn__ndarray deferred; /* stands for every output of a deferred node */
     dn_net *net;          /* when they are computed: the network that has run; or else NULL */
     int item;             /* of its batch */
@@ -22434,15 +22487,50 @@ static dn__value dn__readable_value(dn__importer *im, dn__ndarray *a)
     return copy->storage->value;
 }
 
-/* Whether a node's output has a shape that only a run can tell. */
-static int dn__must_defer(const dn__graph_import *g, const dn__onnx_node *node, unsigned constant_inputs)
+/* Whether the current node must wait for a run: one of its first `operands` inputs is deferred, or is no constant
+ * though it has a bit in `constant_inputs`. */
+static int dn__must_defer(const dn__graph_import *g, int operands, unsigned constant_inputs)
 {
-    for (int i = 0; i < node->input_count; i++) {
-        const dn__ndarray *a = g->im.arrays[node->inputs[i]];
+    for (int i = 0; i < operands; i++) {
+        const dn__ndarray *a = g->im.arrays[g->im.node->inputs[i]];
         if (a == &g->deferred || (a && i < 32 && constant_inputs >> i & 1 && a->storage && !dn__is_constant(a)))
             return 1;
     }
     return 0;
+}
+
+static int dn__is_if(const dn__onnx_node *node) { return !strcmp(node->type, "If"); }
+
+/* A node's operator. Gives NULL for an If, and with an error for one that is not known. */
+static const dn__operator *dn__supported_operator(dn__importer *im, const dn__onnx_node *node)
+{
+    const dn__operator *op = dn__operator_of(node);
+    char what[200];
+    if (op || dn__is_if(node))
+        return op;
+    snprintf(what, sizeof what, "the operator %.60s%s%.100s", node->domain, *node->domain ? "." : "", node->type);
+    dn__unsupported(im, what);
+    return NULL;
+}
+
+/* Checks that the host can run a node and its branches, and loads their tensors while the file is open. */
+static void dn__prepare_for_host(dn__importer *im, const dn__onnx_node *node)
+{
+    const dn__operator *op = dn__supported_operator(im, node);
+    char what[200];
+    if (op && op->needs_graph) {
+        snprintf(what, sizeof what, "%s after a shape or a condition that depends on the data", op->name);
+        dn__unsupported(im, what);
+    }
+    for (int i = 0; i < node->attribute_count && !im->b->status; i++) {
+        const dn__onnx_graph *branch = node->attributes[i].branch;
+        if (node->attributes[i].tensor)
+            dn__storage_values(im, dn__stored_array(im, node->attributes[i].tensor));
+        for (int j = 0; branch && j < branch->tensor_count; j++)
+            dn__storage_values(im, dn__stored_array(im, &branch->tensors[j]));
+        for (int j = 0; branch && j < branch->node_count; j++)
+            dn__prepare_for_host(im, &branch->nodes[j]);
+    }
 }
 
 /* Defers the current node: keeps what it reads from the plan, and loads the constants that it will need. */
@@ -22450,44 +22538,25 @@ static void dn__defer_node(dn__graph_import *g)
 {
     dn__importer *im = &g->im;
     const dn__onnx_node *node = im->node;
-    g->host->is_deferred[node->index] = 1;
+    dn__prepare_for_host(im, node);
+    dn__value *values = g->host_inputs[node->index] = DN__LASTING(im, dn__value, node->input_count);
     for (int i = 0; i < node->input_count && !im->b->status; i++) {
-        int name = node->inputs[i];
-        if (!name || im->arrays[name] == &g->deferred || g->host->values[name])
+        dn__ndarray *a = im->arrays[node->inputs[i]]; /* NULL if it is left out, or is a branch's own */
+        if (!a || a == &g->deferred)
             continue;
-        if (dn__is_constant(dn__input(im, i)))
-            dn__storage_values(im, dn__input(im, i));
-        else if ((g->host->values[name] = dn__readable_value(im, dn__input(im, i))) != DN__NO_VALUE)
-            im->b->graph->values[g->host->values[name]].kept = 1;
+        a = dn__computed(im, a);
+        if (dn__is_constant(a)) {
+            dn__storage_values(im, a);
+            continue;
+        }
+        if (!a->for_host)
+            a->for_host = dn__readable_value(im, a);
+        values[i] = a->for_host;
+        if (values[i])
+            im->b->graph->values[values[i]].kept = 1;
     }
-    for (int i = 0; i < node->attribute_count; i++)
-        if (node->attributes[i].tensor)
-            dn__storage_values(im, dn__stored_array(im, node->attributes[i].tensor));
     for (int i = 0; i < node->output_count; i++)
         dn__set_output(im, i, &g->deferred);
-}
-
-/* Imports the current node, which was deferred, on constants that hold what the network has computed for it. */
-static void dn__compute_node(dn__graph_import *g, const dn__operator *op)
-{
-    dn__importer *im = &g->im;
-    const dn__onnx_node *node = im->node;
-    dn__ndarray **planned = DN__TEMPORARY(im, dn__ndarray *, node->input_count);
-    int replaced = 0;
-    for (; replaced < node->input_count && !im->b->status; replaced++) {
-        int name = node->inputs[replaced];
-        planned[replaced] = im->arrays[name];
-        if (!g->host->values[name])
-            continue;
-        dn__ndarray *constant = im->arrays[name] =
-            dn__new_constant(im, planned[replaced]->shape, planned[replaced]->type);
-        if (!im->b->status)
-            im->b->status =
-                dn__read_value(g->net, g->host->values[name], g->item, 1, constant->storage->values, im->b->error);
-    }
-    dn__apply_operator(im, op);
-    while (replaced--)
-        im->arrays[node->inputs[replaced]] = planned[replaced];
 }
 
 static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node);
@@ -22499,17 +22568,13 @@ static void dn__define_tensors(dn__importer *im, const dn__onnx_graph *graph)
             im->arrays[graph->tensors[i].name] = dn__stored_array(im, &graph->tensors[i]);
 }
 
-/* An If whose condition follows from the shapes is its branch. */
-static void dn__import_if(dn__graph_import *g, const dn__onnx_node *node)
+/* An If whose condition is a constant is the branch that it takes. */
+static void dn__import_if(dn__graph_import *g)
 {
     dn__importer *im = &g->im;
-    const dn__ndarray *condition = node->input_count ? im->arrays[node->inputs[0]] : NULL;
-    if (!condition || !dn__is_scalar(condition)) {
-        dn__unsupported(im, "a condition that depends on the data");
-        return;
-    }
+    const dn__onnx_node *node = im->node;
     const dn__onnx_attribute *attribute =
-        dn__attribute(im, dn__element(im, condition, 0) != 0 ? "then_branch" : "else_branch");
+        dn__attribute(im, dn__element(im, dn__input(im, 0), 0) != 0 ? "then_branch" : "else_branch");
     const dn__onnx_graph *branch = attribute ? attribute->branch : NULL;
     if (!branch || branch->output_count != node->output_count) {
         dn__build_error(im->b, "it lacks a branch with its %d outputs", node->output_count);
@@ -22535,36 +22600,64 @@ static dn__ndarray *dn__array_named(dn__importer *im, int name)
     return dn__refuse(im, "it reads \"%.200s\", which nothing gives; export the model again", im->model->names[name]);
 }
 
+/* Imports the current node by its operator, which is NULL for an If. */
+static void dn__apply_node(dn__graph_import *g, const dn__operator *op)
+{
+    if (op)
+        dn__apply_operator(&g->im, op);
+    else
+        dn__import_if(g);
+}
+
+/* Imports the current node, which was deferred, on constants that hold what the network has computed for it. */
+static void dn__compute_node(dn__graph_import *g, const dn__operator *op)
+{
+    dn__importer *im = &g->im;
+    const dn__onnx_node *node = im->node;
+    const dn__value *values = g->host_inputs[node->index];
+    dn__ndarray **planned = DN__TEMPORARY(im, dn__ndarray *, node->input_count);
+    int replaced = 0;
+    for (; replaced < node->input_count && !im->b->status; replaced++) {
+        int name = node->inputs[replaced];
+        const dn__ndarray *a = planned[replaced] = im->arrays[name];
+        if (!values[replaced])
+            continue;
+        if (!a || dn__count(a) != dn__size(&g->net->graph.values[values[replaced]].tensor)) {
+            dn__build_error(im->b, "\"%.200s\" names two tensors; export the model again", im->model->names[name]);
+            break;
+        }
+        im->arrays[name] = dn__new_constant(im, a->shape, a->type);
+        if (!im->b->status)
+            im->b->status =
+                dn__read_value(g->net, values[replaced], g->item, 1, im->arrays[name]->storage->values, im->b->error);
+    }
+    dn__apply_node(g, op);
+    while (replaced--)
+        im->arrays[node->inputs[replaced]] = planned[replaced];
+}
+
 static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
 {
     dn__importer *im = &g->im;
-    const dn__operator *op = dn__operator_of(node);
-    char what[200];
     int depends_on_size = 0;
     im->node = node;
-    if (!strcmp(node->type, "If")) {
-        dn__import_if(g, node);
-        return;
-    }
-    snprintf(what, sizeof what, "the operator %.60s%s%.100s", node->domain, *node->domain ? "." : "", node->type);
-    if (!op)
-        dn__unsupported(im, what);
-    for (int i = 0; i < node->input_count; i++)
-        depends_on_size |= node->inputs[i] && dn__array_named(im, node->inputs[i])->depends_on_size;
+    const dn__operator *op = dn__supported_operator(im, node);
+    /* The inputs of an If are its condition, and then the names that its branches may read. */
+    const int operands = op ? node->input_count : dn__min(node->input_count, 1);
+    for (int i = 0; i < operands; i++)
+        depends_on_size |= node->inputs[i] && dn__array_named(im, node->inputs[i])->depends_on_size && op;
     if (im->b->status)
         return;
-    if (g->net && g->host->is_deferred[node->index])
+    if (g->net && g->host_inputs[node->index])
         dn__compute_node(g, op);
-    else if (!dn__must_defer(g, node, op->constant_inputs))
-        dn__apply_operator(im, op);
-    else if (op->needs_graph)
-        dn__unsupported(im, "this operator on an input whose shape depends on the data");
-    else
+    else if (!g->net && dn__must_defer(g, operands, op ? op->constant_inputs : 1))
         dn__defer_node(g);
+    else
+        dn__apply_node(g, op);
     for (int i = 0; i < node->output_count; i++) {
         dn__ndarray *y = im->arrays[node->outputs[i]];
         if (y && dn__is_within_limits(im, &y->shape) && y->shape.rank > DN_MAX_RANK)
-            dn__build_error(im->b, "its output has over %d axes, which is the limit", DN_MAX_RANK);
+            dn__refuse_rank(im);
         if (y && dn__is_constant(y))
             y->depends_on_size |= depends_on_size;
     }
@@ -22774,9 +22867,9 @@ static void dn__import_graph(dn__graph_import *g, int width, int height, int per
     const dn__onnx_graph *file = &model->graph;
     if (!dn__begin_graph(b, file->node_count + file->output_count + 1))
         return;
-    if (!g->net && (b->graph->host_part = g->host = DN__LASTING(im, dn__host_part, 1)) != NULL) {
-        g->host->is_deferred = DN__LASTING(im, char, model->node_count);
-        g->host->values = DN__LASTING(im, dn__value, model->name_count);
+    if (!g->net) {
+        g->host_inputs = DN__LASTING(im, dn__value *, model->node_count);
+        b->graph->host_part = (const void *)g->host_inputs;
     }
     im->arrays = DN__TEMPORARY(im, dn__ndarray *, model->name_count);
     if (!im->arrays)
@@ -22840,16 +22933,21 @@ static int dn__choice_in(const dn__section *section, const char *key)
     return entry ? dn__word_index(entry->value, dn__find_key(section, key)->fallback) : 0;
 }
 
-/* These three are for a model that has a cfg. */
+/* The functions dn__setting* read a key of a model that has a cfg. */
 static float dn__setting(const dn__onnx_model *model, const char *key)
 {
     return dn__number_in(dn__section_for(model, key), key);
 }
 
+static int dn__setting_choice(const dn__onnx_model *model, const char *key)
+{
+    return dn__choice_in(dn__section_for(model, key), key);
+}
+
 static int dn__setting_is(const dn__onnx_model *model, const char *key, const char *word)
 {
-    const dn__section *section = dn__section_for(model, key);
-    return dn__choice_in(section, key) == dn__word_index(word, dn__find_key(section, key)->fallback);
+    return dn__setting_choice(model, key) ==
+           dn__word_index(word, dn__find_key(dn__section_for(model, key), key)->fallback);
 }
 
 static int dn__setting_list(const dn__onnx_model *model, const char *key, double *numbers, int room)
@@ -22911,7 +23009,7 @@ static dn__ndarray *dn__by_cells(dn__importer *im, dn__ndarray *a, int last)
     return last ? a : dn__swap_last_axes(im, a);
 }
 
-/* Values [first, first + count) of each cell of such a matrix; NULL for none. */
+/* Values [first, first + count) of each cell in a matrix of [value][cell]; NULL for none. */
 static dn__ndarray *dn__values_of_cells(dn__importer *im, dn__ndarray *matrix, int first, int count)
 {
     return count ? dn__slice_axis(im, matrix, 0, first, count, 1) : NULL;
@@ -23085,6 +23183,12 @@ static void dn__decode_table(dn__importer *im)
         dn__add_described_head(im, &draft);
 }
 
+/* The tensor that one of the keys boxes, scores and labels names, or NULL if that key is not set. */
+static dn__ndarray *dn__setting_tensor(dn__importer *im, const char *key)
+{
+    return dn__named_tensor(im, dn__section_for(im->model, key), key);
+}
+
 /* The first of the graph's nodes of a type, after so many others of it; or NULL. */
 static const dn__onnx_node *dn__find_node(const dn__onnx_model *model, const char *type, int skipped)
 {
@@ -23153,10 +23257,9 @@ static void dn__decode_boxes(dn__importer *im)
 {
     const dn__onnx_model *model = im->model;
     dn__head_draft draft = dn__draft_head(DN__BOX_CORNERS);
-    dn__ndarray *boxes = dn__named_tensor(im, dn__section_for(model, "boxes"), "boxes");
-    dn__ndarray *scores = dn__named_tensor(im, dn__section_for(model, "scores"), "scores");
-    dn__ndarray *labels = dn__named_tensor(im, dn__section_for(model, "labels"), "labels"),
-                *only = dn__output_tensor(im, 0);
+    dn__ndarray *boxes = dn__setting_tensor(im, "boxes");
+    dn__ndarray *scores = dn__setting_tensor(im, "scores");
+    dn__ndarray *labels = dn__setting_tensor(im, "labels"), *only = dn__output_tensor(im, 0);
     if (!boxes && only && model->graph.output_count == 1 &&
         dn__cut_fields(im, &draft, dn__by_cells(im, only, 0), 0, 0, 0, 0)) {
         dn__add_described_head(im, &draft);
@@ -23357,8 +23460,7 @@ static void dn__decode_classifier(dn__importer *im)
 {
     const dn__onnx_model *model = im->model;
     dn__builder *b = im->b;
-    dn__ndarray *scores = dn__is_set(model, "scores") ? dn__named_tensor(im, dn__section_for(model, "scores"), "scores")
-                                                      : dn__output_tensor(im, 0);
+    dn__ndarray *scores = dn__is_set(model, "scores") ? dn__setting_tensor(im, "scores") : dn__output_tensor(im, 0);
     if (!scores) {
         dn__refuse_outputs(im, "[1, classes]");
         return;
@@ -23616,9 +23718,9 @@ static void dn__read_input_format(dn__importer *im)
         recipe->format.offset[c] = (float)(-mean / fmax(deviation, 1));
     }
     recipe->format.bgr = dn__setting_is(model, "colours", "bgr");
-    recipe->format.sampling = samplings[dn__choice_in(dn__section_for(model, "resize"), "resize")];
+    recipe->format.sampling = samplings[dn__setting_choice(model, "resize")];
     recipe->format.padding = dn__setting(model, "pad") / 255;
-    recipe->defaults.fit = fits[dn__choice_in(dn__section_for(model, "fit"), "fit")];
+    recipe->defaults.fit = fits[dn__setting_choice(model, "fit")];
     recipe->top_left = dn__setting_is(model, "fit", "top_left");
     recipe->crop_fraction = dn__setting(model, "crop_fraction");
     if (recipe->crop_fraction < .1f || recipe->crop_fraction > 1 || recipe->format.padding < 0 ||
@@ -23640,10 +23742,9 @@ static void dn__apply_recipe(dn__importer *im)
     dn__graph *graph = im->b->graph;
     dn__recipe *recipe = &graph->recipe;
     dn__read_input_format(im);
-    recipe->task = dn__setting_is(model, "decoder", "classifier")
-                       ? DN_TASK_CLASSIFY
-                       : tasks[dn__choice_in(dn__section_for(model, "task"), "task")];
-    recipe->defaults.nms = kinds[dn__choice_in(dn__section_for(model, "nms"), "nms")];
+    recipe->task =
+        dn__setting_is(model, "decoder", "classifier") ? DN_TASK_CLASSIFY : tasks[dn__setting_choice(model, "task")];
+    recipe->defaults.nms = kinds[dn__setting_choice(model, "nms")];
     recipe->defaults.overlap = dn__setting(model, "overlap");
     recipe->defaults.max_detections = (int)dn__setting(model, "max_detections");
     recipe->beta_nms = dn__setting(model, "beta_nms");
@@ -23654,7 +23755,7 @@ static void dn__apply_recipe(dn__importer *im)
     if (graph->values[DN__INPUT].flat)
         dn__build_error(im->b, "the model has no input of [1, channels, rows, columns] for an image");
     if (!im->b->status)
-        decoders[dn__choice_in(dn__section_for(model, "decoder"), "decoder")](im);
+        decoders[dn__setting_choice(model, "decoder")](im);
     if (im->b->status)
         return;
     int classes =
@@ -23880,6 +23981,9 @@ static void dn__leave_undecoded(dn__importer *im, const dn__recipe *blank, const
     static const char advice[] =
         "write a cfg that starts with [onnx] and sets colours, std, fit and decoder, and pass that "
         "before this file; cfg/onnx/ has them for common models, and docs/onnx.md explains them";
+    static const char no_decoder[] = "its task gives a value for each pixel, not boxes or classes; read that with "
+                                     "`darknet forward` or dn_net_output";
+    const char *task = dn__metadata(im->model, "task");
     dn__graph *graph = im->b->graph;
     size_t size = sizeof advice + (cause ? strlen(cause) : 0) + 64;
     char *text = DN__LASTING(im, char, size);
@@ -23887,7 +23991,7 @@ static void dn__leave_undecoded(dn__importer *im, const dn__recipe *blank, const
         snprintf(text, size, "%s; %s", cause ? cause : "it does not say how to prepare images or read its outputs",
                  advice);
     graph->recipe = *blank;
-    graph->recipe.advice = text;
+    graph->recipe.advice = task && dn__word_index(task, "semantic|depth") >= 0 ? no_decoder : text;
     graph->grid_count = graph->boxes = graph->decodes_outputs = 0;
     graph->layers[graph->layer_count - 1].is_output = 0;
 }
@@ -24036,7 +24140,7 @@ static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *
     dn__begin_import(&g, &b);
     g.net = net;
     g.item = item;
-    g.host = (dn__host_part *)net->graph.host_part;
+    g.host_inputs = (dn__value **)net->graph.host_part;
     g.im.folding_budget += 1 << 30;
     dn__import_at(&g, net->plan.options.width, net->plan.options.height);
     dn__ndarray *y =
