@@ -160,6 +160,11 @@ def views():
     yield Case("ConstantOfShape", ints(4), value=numpy_helper.from_array(ints(7)))
     for bounds in ints(2, 11, 3), ints(9, 2, -2), floats(0.5, 2, 0.25), ints(3, 3, 1):
         yield Case("Range", *bounds, varying=3)
+    yield Case("EyeLike", normal(3, 3))
+    yield Case("EyeLike", normal(4, 6), k=-1, dtype=TensorProto.INT64)
+    for axis, depth in product((0, 1, -1), (1, 5)):
+        yield Case("OneHot", whole(-7, 7, 3, 4), np.int64(depth), floats(-1, 2), varying=3, axis=axis)
+    yield Case("OneHot", floats(0, 2.5, 1), ints(3), ints(0, 1), varying=3, opset=9)
     for upper, diagonal in product((0, 1), (-1, 0, 2)):
         yield Case("Trilu", normal(2, 4, 5), np.int64(diagonal), varying=2, upper=upper)
 
@@ -180,6 +185,8 @@ def gathers():
         yield Case("GatherND", x, ints([0, 4], [-1, -2], [0, 1]), varying=2)
         yield Case("ScatterND", x, ints([0, 4], [0, -3]), normal(2, *shape[2:]), varying=3)
         yield Case("NonZero", x > 1)
+    for batch_dims, shape in (1, (2, 1)), (1, (2, 6, 2)), (2, (2, 9, 3, 1)), (2, (2, 9, 2)):
+        yield Case("GatherND", normal(2, 9, 4, 5), whole(-4, 4, *shape), varying=2, batch_dims=batch_dims)
     yield Case("TopK", normal(1, 2000), ints(300), outputs=2)
     yield Case("CumSum", truths(1, 5, 6).astype(np.int64), np.int32(1))
     for mode, border, corners in product(("bilinear", "nearest"), ("zeros", "border", "reflection"), (0, 1)):

@@ -264,6 +264,11 @@ class DecoderTest(unittest.TestCase):
             self.assertRaisesRegex(Refusal, rf"{cause}.*\[onnx\]", net.detect, IMAGE)
             self.assertRaisesRegex(Refusal, cause, net.classify, IMAGE)
 
+    def test_a_task_with_a_value_for_each_pixel_is_sent_to_the_raw_outputs(self):
+        for task in "semantic", "depth":
+            net = Net(giving(np.zeros((1, 1, HEIGHT, WIDTH)), metadata=ULTRALYTICS | {"task": task}))
+            self.assertRaisesRegex(Refusal, "for each pixel.*dn_net_output", net.detect, IMAGE)
+
     def test_a_cfg_that_is_incomplete_or_does_not_fit_says_what_to_write(self):
         model = giving([[[0.0, 0, 8, 8, 0.5, 0.5]]])
         for key in "colours", "std", "fit", "decoder":
@@ -341,6 +346,7 @@ class ShippedCfgTest(unittest.TestCase):
             "nanodet": giving(*levels),
             "picodet": giving(*levels),
             "nanodet-plus": giving(np.zeros((1, 43, 112))),
+            "ssdlite": giving(**{"/Reshape_output_0": np.zeros((9, 4)), "/Softmax_output_0": np.zeros((1, 9, 81))}),
             "yolox": giving(np.zeros((1, 42, 85))),
         }
         for path in REPOSITORY.glob("cfg/onnx/*.cfg"):

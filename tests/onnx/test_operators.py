@@ -109,6 +109,45 @@ class OperatorTest(unittest.TestCase):
             y = g.If(g.Less(g.Gather(g.Shape(x), 2), g.Constant(value_int=limit)), **branches)
             self.assert_matches(g.model(y), g.feed)
 
+    def test_an_if_on_the_data_runs_its_branch_on_the_host(self):
+        g, outer, inner, other, last = (Graph(prefix=prefix) for prefix in "toiel")
+        x = g.input(normal(6, 3))
+        turned, total = g.Transpose(g.Relu(x)), g.ReduceSum(x, keepdims=0)
+        scaled = inner.Mul(turned, inner.Constant(value_floats=[1.0, 2, 3, 4, 5, 6]))
+        branches = {"then_branch": inner.graph(scaled), "else_branch": other.graph(other.Add(turned, normal(6)))}
+        nested = outer.If(outer.Greater(total, 50.0), **branches)
+        rest = last.Slice(turned, ints(1), ints(3))
+        y = g.If(g.Greater(total, 0.0), then_branch=outer.graph(nested), else_branch=last.graph(rest))
+        model = g.model(g.Neg(y), turned)
+        for shift in -9, 2, 9:
+            self.assert_matches(model, {x: g.feed[x] + shift})
+
+    def test_a_branch_that_the_host_cannot_run_is_refused_at_load(self):
+        for operator, operands, cause in ("Conv", [normal(4, 19, 1, 1)], "Conv after"), ("Det", [], "the operator Det"):
+            g, taken, other = Graph(), Graph(prefix="a"), Graph(prefix="b")
+            x = g.input(normal(*MAP))
+            branches = taken.graph(taken.Relu(x)), other.graph(other.node(operator, x, *operands))
+            y = g.If(g.Greater(g.ReduceSum(x), 0.0), then_branch=branches[0], else_branch=branches[1])
+            self.assertRaisesRegex(Refusal, rf"\(If\): {cause}", Net, g.model(y))
+
+    def test_branches_may_use_the_same_names_for_different_tensors(self):
+        g, outputs = Graph(), []
+        x = g.input(normal(40))
+        for length in 40, 3:
+            b = Graph(prefix="b")
+            branch = b.graph(b.NonZero(b.Relu(b.Slice(x, ints(-length), ints(40)))))
+            outputs.append(g.If(np.bool_(True), then_branch=branch, else_branch=branch))
+        self.assert_matches(g.model(*outputs), g.feed)
+
+    def test_a_batch_norm_in_training_mode_standardises_weights_and_nothing_else(self):
+        for opset, mode in (13, {"outputs": 5}), (17, {"outputs": 3, "training_mode": 1}):
+            g = Graph(opset)
+            x, parameters = g.input(normal(*MAP)), np.abs(normal(4, 19))
+            weights = g.BatchNormalization(normal(1, 19, 171) + 1, *parameters, **mode)[0]
+            self.assert_matches(g.model(g.Conv(x, g.Reshape(weights, ints(19, 19, 3, 3)))), g.feed)
+            model = g.model(g.BatchNormalization(x, *parameters, **mode)[0])
+            self.assertRaisesRegex(Refusal, r"training_mode.*eval\(\)", Net, model)
+
     def test_nodes_after_a_shape_that_depends_on_the_data_run_on_the_host(self):
         g = Graph()
         x = g.input(normal(40, 3))
