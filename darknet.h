@@ -8981,15 +8981,11 @@ static dn__node dn__window_node(dn__op_kind kind, dn__value in, dn__window down,
     return node;
 }
 
-/* A node of a strided op over `rank` axes, whose lengths follow. The caller sets its views. */
-static dn__node dn__strided_node(dn__op_kind kind, dn__value a, dn__value b, int inner, int rank, ...)
+/* A node of a strided op over `rank` axes with these lengths. The caller sets its views. */
+static dn__node dn__strided_node(dn__op_kind kind, dn__value a, dn__value b, int inner, int rank, const int *lengths)
 {
     dn__node node = dn__node_of(kind, a);
-    va_list lengths;
-    va_start(lengths, rank);
-    for (int axis = 0; axis < rank; axis++)
-        node.op.strided.shape[axis] = va_arg(lengths, int);
-    va_end(lengths);
+    memcpy(node.op.strided.shape, lengths, rank * sizeof *lengths);
     node.src[1] = b;
     node.op.strided.rank = rank;
     node.op.strided.inner = inner;
@@ -9009,8 +9005,8 @@ static dn__value dn__join_pixels(dn__builder *b, const dn__value *maps, int coun
         return dn__build_error(b, "its output is too large; the limit is %d values", DN__MAX_VALUES);
     dn__value out = dn__append_value(b, channels, 1, (int)pixels);
     for (int i = 0, first = 0; i < count; i++) {
-        dn__node copy = dn__strided_node(DN__OP_MAP, maps[i], DN__NO_VALUE, 0, 2,
-                                         dn__shape(b, maps[i]).h * dn__shape(b, maps[i]).w, channels);
+        const int lengths[] = {dn__shape(b, maps[i]).h * dn__shape(b, maps[i]).w, channels};
+        dn__node copy = dn__strided_node(DN__OP_MAP, maps[i], DN__NO_VALUE, 0, 2, lengths);
         copy.op.strided.src[0] = copy.op.strided.dst = by_pixel_and_channel;
         copy.op.strided.dst.pixel = first;
         first += copy.op.strided.shape[0];
@@ -12500,8 +12496,9 @@ static void dn__unfused_attention(dn__builder *b, const dn__node *fused, dn__val
     const dn__value logits = dn__flat_value(b, (double)heads * queries * keys);
     const dn__value weights = dn__flat_value(b, (double)heads * queries * keys);
     const int matrix = b->status ? 0 : queries * keys;
+    const int to_logits[] = {heads, queries, keys, depth}, to_output[] = {heads, queries, columns, keys};
 
-    dn__node product = dn__strided_node(DN__OP_MATMUL, fused->src[0], fused->src[1], 1, 4, heads, queries, keys, depth);
+    dn__node product = dn__strided_node(DN__OP_MATMUL, fused->src[0], fused->src[1], 1, 4, to_logits);
     const dn__view q = {0, 0, {depth, 1, 0, 1}, 1 | 1 << 3}, k = {0, 0, {depth, 0, 1, 1}, 1 | 1 << 3};
     const dn__view by_query_and_key = {0, 0, {matrix, keys, 1, 0}, 0};
     product.op.strided.src[0] = q;
@@ -12510,11 +12507,11 @@ static void dn__unfused_attention(dn__builder *b, const dn__node *fused, dn__val
     product.op.strided.scale = fused->op.strided.scale;
     dn__emit(b, product, logits);
 
-    dn__node softmax = dn__strided_node(DN__OP_ROW_SOFTMAX, logits, DN__NO_VALUE, 1, 3, heads, queries, keys);
+    dn__node softmax = dn__strided_node(DN__OP_ROW_SOFTMAX, logits, DN__NO_VALUE, 1, 3, to_logits);
     softmax.op.strided.src[0] = softmax.op.strided.dst = by_query_and_key;
     dn__emit(b, softmax, weights);
 
-    product = dn__strided_node(DN__OP_MATMUL, weights, fused->src[2], 1, 4, heads, queries, columns, keys);
+    product = dn__strided_node(DN__OP_MATMUL, weights, fused->src[2], 1, 4, to_output);
     const dn__view w = {0, 0, {matrix, keys, 0, 1}, 0}, v = {0, 0, {columns, 0, 1, 1}, 1 | 1 << 2};
     product.op.strided.src[0] = w;
     product.op.strided.src[1] = v;
@@ -12540,8 +12537,8 @@ static dn__value dn__build_attention(dn__builder *b)
                                {0, 0, {depth, 0, 0, 1, 1}, 1 | 1 << 4},
                                {0, 0, {columns, 0, 1, 1, 0}, 1 | 1 << 2},
                                {0, 0, {columns, 1, 1, 0, 0}, 1 | 1 << 2}};
-    dn__node node =
-        dn__strided_node(DN__OP_ATTENTION, sources[0], sources[1], 2, 5, heads, q.h * q.w, columns, k.h * k.w, depth);
+    const int lengths[] = {heads, q.h * q.w, columns, k.h * k.w, depth};
+    dn__node node = dn__strided_node(DN__OP_ATTENTION, sources[0], sources[1], 2, 5, lengths);
     node.src[2] = sources[2];
     memcpy(node.op.strided.src, views, sizeof node.op.strided.src);
     node.op.strided.dst = views[3];
@@ -19146,7 +19143,10 @@ static void *dn__importer_checks(dn__importer *im, void *memory, size_t bytes)
 
 /* -- Shapes and layouts -- */
 
-/* A shape of `rank` lengths, which follow. */
+/* A shape of `rank` lengths, which follow. tcc misreads the arguments of a variadic function that returns a struct. */
+#ifdef __TINYC__
+#define dn__dims_of(rank, ...) ((dn__dims){rank, {__VA_ARGS__}})
+#else
 static dn__dims dn__dims_of(int rank, ...)
 {
     dn__dims dims = {rank, {0}};
@@ -19157,6 +19157,7 @@ static dn__dims dn__dims_of(int rank, ...)
     va_end(lengths);
     return dims;
 }
+#endif
 
 static int dn__same_dims(const dn__dims *a, const dn__dims *b)
 {
@@ -29040,12 +29041,12 @@ static void dn__row_softmax_backward(dn__backward *back, const dn__node *node, d
     const dn__view by_row = {0, 0, {1, 0}, 0};
     const int length = node->op.strided.shape[node->op.strided.rank - 1], rows = dn__shape(back->b, delta).w / length;
     const dn__view whole = {0, 0, {length, 1}, 0};
-    dn__node product = dn__strided_node(DN__OP_MAP, delta, node->dst, 0, 2, rows, length);
+    const int lengths[] = {rows, length};
+    dn__node product = dn__strided_node(DN__OP_MAP, delta, node->dst, 0, 2, lengths);
     product.op.strided.src[0] = product.op.strided.src[1] = product.op.strided.dst = whole;
     product.op.strided.function = DN__FN_MULTIPLY;
 
-    dn__node sum =
-        dn__strided_node(DN__OP_REDUCE, dn__emit_same_shape(back->b, product), DN__NO_VALUE, 1, 2, rows, length);
+    dn__node sum = dn__strided_node(DN__OP_REDUCE, dn__emit_same_shape(back->b, product), DN__NO_VALUE, 1, 2, lengths);
     sum.op.strided.src[0] = whole;
     sum.op.strided.dst = by_row;
     sum.op.strided.function = DN__FN_ADD;

@@ -23,7 +23,8 @@ MINGW = "x86_64-w64-mingw32-gcc"
 IN_MEMORY = "inference/detection inference/tiles inference/tracking"
 CORE = (
     f"{IN_MEMORY} inference/convolution inference/layers inference/definitions inference/network formats/cfg "
-    "formats/weights formats/paths formats/data_files images/images training/losses training/checkpoints"
+    "inference/onnx_results formats/weights formats/paths formats/data_files images/images training/losses "
+    "training/checkpoints"
 )
 ENVIRONMENT = {
     **os.environ,
