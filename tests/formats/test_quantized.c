@@ -84,7 +84,10 @@ TEST(a_sensitive_layer_stays_in_float)
         m.values[first + width + f * width] = 0;
     write_file("net.weights", m.weights, m.weights_bytes);
     const dn_quantize_report all = quantize(1), careful = quantize(.05f);
-    CHECK(all.quantized == 2 && all.deviation > .15);
+    dn_net *net = load(model_in("net.cfg", "int8.weights"), (dn_options){0});
+    const int runs_in_int8 = dn_net_info(net)->precision == DN_INT8; /* a report's deviation is that of this machine */
+    dn_net_free(net);
+    CHECK(all.quantized == 2 && (all.deviation > .15) == runs_in_int8);
     CHECK(careful.quantized == 1 && careful.sensitive == 1 && careful.deviation < .05);
 }
 
