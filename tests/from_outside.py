@@ -33,9 +33,9 @@ class Copied(PackageTest):
     @unittest.skipUnless(shutil.which("nvcc"), "needs nvcc")
     def test_the_cuda_file_needs_only_the_header(self):
         """Without a card, the program falls back to the CPU."""
-        options = b"argv[2], &(dn_options){.backend = dn_cuda(), .fall_back = 1},"
-        self.assertIn(b"argv[2], NULL,", self.read("detect.c"))
-        self.write("detect.c", self.read("detect.c").replace(b"argv[2], NULL,", options))
+        options = b": NULL, &(dn_options){.backend = dn_cuda(), .fall_back = 1},"
+        self.assertIn(b": NULL, NULL,", self.read("detect.c"))
+        self.write("detect.c", self.read("detect.c").replace(b": NULL, NULL,", options))
         self.output_of("nvcc", "-O2", "detect.c", "darknet_cuda.cu")
         self.assert_detects("./a.out")
 

@@ -10,6 +10,7 @@ SONAME = libdarknet.so.$(basename $(VERSION))
 SONAME_OPTION = -Xlinker $(if $(filter Darwin,$(shell uname)),-install_name -Xlinker $(PREFIX)/$(LIB_IN_PREFIX)/,-soname=)
 
 INSTALLED = $(DESTDIR)$(PREFIX)
+INSTALLED_STB = stb_image.h stb_image_write.h
 LIB_IN_PREFIX = $(patsubst $(PREFIX)/%,%,$(LIBDIR))
 INSTALLED_LIB = $(INSTALLED)/$(LIB_IN_PREFIX)
 LIB_TO_INCLUDE = $(subst / ,/,$(foreach folder,$(subst /, ,$(LIB_IN_PREFIX)),../) include)
@@ -31,7 +32,7 @@ install: $(BIN)/darknet $(BIN)/libdarknet.a $(BUILD)/libdarknet.so.$(VERSION) $(
 	    "$(INSTALLED_LIB)/cmake/darknet" "$(INSTALLED)/share/darknet/cfg/onnx" "$(INSTALLED)/share/doc/darknet/docs"
 	install -m 755 $(BIN)/darknet "$(INSTALLED)/bin"
 	install -m 644 darknet.h "$(INSTALLED)/include"
-	install -m 644 $(addprefix $(STB)/,$(STB_HEADERS)) "$(INSTALLED)/include/darknet"
+	install -m 644 $(addprefix $(STB)/,$(INSTALLED_STB)) "$(INSTALLED)/include/darknet"
 	install -m 644 $(BIN)/libdarknet.a $(BUILD)/libdarknet.so.$(VERSION) "$(INSTALLED_LIB)"
 	ln -sf libdarknet.so.$(VERSION) "$(INSTALLED_LIB)/$(SONAME)"
 	ln -sf $(SONAME) "$(INSTALLED_LIB)/libdarknet.so"
@@ -44,7 +45,7 @@ install: $(BIN)/darknet $(BIN)/libdarknet.a $(BUILD)/libdarknet.so.$(VERSION) $(
 
 uninstall:
 	rm -f "$(INSTALLED)/bin/darknet" "$(INSTALLED)/include/darknet.h" "$(INSTALLED_LIB)/pkgconfig/darknet.pc" \
-	    $(foreach file,$(STB_HEADERS),"$(INSTALLED)/include/darknet/$(file)") \
+	    $(foreach file,$(INSTALLED_STB),"$(INSTALLED)/include/darknet/$(file)") \
 	    $(foreach file,libdarknet.a libdarknet.so $(SONAME) libdarknet.so.$(VERSION),"$(INSTALLED_LIB)/$(file)") \
 	    $(foreach file,$(notdir $(CMAKE_PACKAGE)),"$(INSTALLED_LIB)/cmake/darknet/$(file)") \
 	    $(foreach file,$(MODEL_FILES) $(ONNX_CFGS),"$(INSTALLED)/share/darknet/$(file)") \
