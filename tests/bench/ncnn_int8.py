@@ -51,7 +51,9 @@ def quantize_layer(layer: Layer, source: BinaryIO, scales: list[float]) -> bytes
     factors = 127 / np.maximum(np.abs(weights).max(1), np.float32(1e-12))
     levels = np.rint(weights * factors[:, None]).astype(np.int8).tobytes() + bytes(-count % 4)
     layer.options += f" 8={(2 if layer.kind == 'Convolution' else 1) + 100 * (len(scales) - 1)}"
-    return INT8_TAG.to_bytes(4, "little") + levels + biases + np.array([*factors, *scales], np.float32).tobytes()
+    return b"".join(
+        [INT8_TAG.to_bytes(4, "little"), levels, biases, np.array([*factors, *scales], np.float32).tobytes()]
+    )
 
 
 def quantize(param: Path, weights: Path, out_param: Path, out_weights: Path, images: Sequence[Any]) -> None:
