@@ -41,7 +41,8 @@ test-programs: all $(BUILD)/tests $(BUILD)/internal_tests $(BUILD)/cfg_reference
                $(if $(shell command -v $(MPICC)),$(BUILD)/darknet_mpi)
 
 test:
-	@$(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(getconf _NPROCESSORS_ONLN)) test-programs
+	@echo 'Building and running the tests, which takes a few minutes'
+	@$(MAKE) --silent --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(getconf _NPROCESSORS_ONLN)) test-programs
 	@DARKNET=$(abspath $(BIN)/darknet) BUILD=$(abspath $(BUILD)) STB=$(abspath $(STB)) \
 	    OBJECT=$(abspath $(BUILD)/libdarknet.o) $(PYTHON) tests/run.py
 
