@@ -2942,12 +2942,10 @@ DN__MATH void dn__strided_row(const dn__op *op, int n, int row)
     case DN__OP_ROW_SOFTMAX: dn__strided_softmax(op, n, &at, last); return;
     case DN__OP_MATMUL: value = dn__scaled_dot(op, n, &at, 0, last); break;
     case DN__OP_ATTENTION: value = dn__attended(op, n, &at, before_last, last); break;
-#if !defined(DARKNET_NO_ONNX) || defined(DN__BACKEND) /* no cfg leads to these */
     case DN__OP_TOP_K: dn__top_k(op, n, &at, last); return;
     case DN__OP_REDUCE: value = p->scale * dn__reduced(op, n, &at, last); break;
     case DN__OP_GATHER: value = dn__gathered(op, n, &at, before_last, last); break;
     case DN__OP_GRID_SAMPLE: value = dn__sampled(op, n, &at, before_last, last); break;
-#endif
     default:
         value = dn__apply(p->function, dn__operand(op, n, &at, 0, 0, 0), dn__operand(op, n, &at, 1, 0, 0),
                           dn__operand(op, n, &at, 2, 0, 0), p->scale);

@@ -1,5 +1,6 @@
 """Each DARKNET_NO_ switch builds without warnings, removes what it says, and leaves the same detections."""
 
+import os
 import platform
 import random
 import re
@@ -126,6 +127,11 @@ class Switches(CommandTest):
 
     def test_no_onnx_low_precision_or_avx2(self):
         self.check("ONNX", "LOW_PRECISION", "AVX2")
+        # The backward pass of [attention] shares ops with ONNX models.
+        sources = [*REPOSITORY.glob("tests/support/*.c"), REPOSITORY / "tests/training/test_gradients.c"]
+        flags = [f"-I{REPOSITORY}", "-isystem", os.environ["STB"], "-lm", "-pthread", "-o", "gradients"]
+        self.run_program("clang", *map(str, sources), "library.o", *flags)
+        self.assertIn("1 passed, 0 failed", self.run_program("./gradients", "through_attention_on_plain")[0])
 
     def test_all_together(self):
         self.check(*REMOVED)
