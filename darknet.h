@@ -1177,8 +1177,8 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 #define DN__EVEN_WORDS
 #endif
 
-/* Around code that runs while a model loads, or only once for an image. gcc builds it at -O1, in less time and space.
- */
+/* Around code that runs while a model loads, or only once for an image. gcc builds it at -O1, which takes less time
+ * and space. */
 #if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__) && defined(__OPTIMIZE__) &&                       \
     !defined(__OPTIMIZE_SIZE__)
 #define DN__BEGIN_LOAD_TIME_CODE _Pragma("GCC push_options") _Pragma("GCC optimize(\"O1\")")
@@ -6308,11 +6308,17 @@ static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
     return best;
 }
 
+/* Whether a convolution is 3x3, without dilation, at a stride of 1 or 2. */
+static int dn__has_winograd_window(const dn__op *op)
+{
+    return op->x.size == 3 && op->y.size == 3 && op->x.stride <= 2 && op->y.stride == op->x.stride &&
+           op->x.dilation * op->y.dilation == 1;
+}
+
 static int dn__winograd_supports(const dn__cpu *cpu, const dn__op *op)
 {
-    return op->kind == DN__OP_CONV && op->conv.groups == 1 && !dn__reads_planes(op) && op->x.size == 3 &&
-           op->y.size == 3 && op->x.stride <= 2 && op->y.stride == op->x.stride &&
-           op->x.dilation * op->y.dilation == 1 && dn__winograd_size(cpu, op);
+    return op->kind == DN__OP_CONV && op->conv.groups == 1 && !dn__reads_planes(op) && dn__has_winograd_window(op) &&
+           dn__winograd_size(cpu, op);
 }
 
 /* One spatial part of a Winograd convolution, and its workspace. Offsets and strides are in floats. */
@@ -7195,8 +7201,8 @@ static const dn__low_kernels *dn__low_kernels_for(const dn__kernels *kernels, dn
 }
 
 /* == CPU low precision ================================================================================================
- * The algorithms for bf16 and int8: a dense convolution, and the ops that only move values. Tensors have the blocks of
- * fp32, with narrower lanes. Uses: CPU algorithms, Low-precision kernel table. */
+ * The algorithms for bf16 and int8: a dense convolution as a GEMM or by Winograd, and the ops that only move values.
+ * Tensors have the blocks of fp32, with narrower lanes. Uses: CPU algorithms, Low-precision kernel table. */
 
 static const dn__low_kernels *dn__low_kernels_of(const dn__cpu *cpu, dn__type type)
 {
@@ -7325,19 +7331,19 @@ static double dn__staging_cycles(const dn__op *op, const dn__low_conv *conv)
 /* Whether the filters and the kernels allow Winograd on integers. */
 static int dn__has_int_winograd(const dn__op *op, const dn__low_conv *conv)
 {
-    return conv->kernels->winograd_slice && op->x.size == 3 && op->y.size == 3 && op->x.stride <= 2 &&
-           op->y.stride == op->x.stride && op->x.dilation * op->y.dilation == 1;
+    return conv->kernels->winograd_slice && dn__has_winograd_window(op);
 }
 
 static int dn__int_positions(const dn__op *op) { return DN__INT_SPAN(op->x.stride) * DN__INT_SPAN(op->x.stride); }
 
-/* The cycles for one of its tiles: of the GEMMs with the output transform and the epilogue, and of the input. */
+/* The cycles for one tile of Winograd on integers: of the GEMMs, the output transform and the epilogue. */
 static double dn__int_tile_cycles(const dn__op *op, int blocks)
 {
     const int groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP), slices = dn__ceil_div(op->src[0].c, DN__INT_SLICE);
     return (double)dn__round_up(blocks, 2) * (dn__int_positions(op) * (5 * groups + 3 * slices) + 50);
 }
 
+/* The cycles for staging and transforming the input of one tile of Winograd on integers. */
 static double dn__int_input_cycles(const dn__op *op)
 {
     return 5. * dn__int_positions(op) * dn__ceil_div(op->src[0].c, DN__INT_GROUP);
@@ -37402,8 +37408,8 @@ DN__INLINE void dn__store_quad(char *at, int32_t quad) { memcpy(at, &quad, sizeo
 #endif
 
 /* == Low-precision kernels ============================================================================================
- * The kernels of dn__low_kernels: the GEMM in vectors and in AMX's tiles, conversions with the epilogue, and max
- * pooling. Uses: Low-precision vocabulary. */
+ * The kernels of dn__low_kernels: the GEMM in vectors and in AMX's tiles, conversions with the epilogue, max
+ * pooling, and Winograd on integers. Uses: Low-precision vocabulary. */
 
 #define DN__LOW_BYTES (DN__LANES * (DN__LOW_TYPE == DN__I8 ? 1 : 2)) /* of a dn__low */
 
