@@ -312,14 +312,14 @@ typedef enum dn_isa {
 
 /* Of tensors and weights; sums always have 32 bits. A CPU runs fp32 in place of a precision that it lacks. */
 typedef enum dn_precision {
-    /* On a CPU fp32, or int8 for a quantised model. On a GPU tf32; or on tensor cores fp16, if darknet_cuda.cu is
-     * compiled with DARKNET_HALF. */
+    /* int8 for a quantised model. Otherwise fp32 on a CPU, and on a GPU tf32; or on tensor cores fp16, if
+     * darknet_cuda.cu is compiled with DARKNET_HALF. */
     DN_PRECISION_DEFAULT,
     DN_FP32,
     DN_TF32, /* stored as fp32, multiplied with 11 bits; on a card without it, fp32 */
     DN_FP16, /* a tensor that overflows is rescaled; the call in which it first does takes a few runs */
     DN_BF16, /* for inference on a CPU with AMX or AVX-512 BF16 */
-    DN_INT8  /* for inference on a CPU. It needs the scales of a quantised model: see dn_quantize */
+    DN_INT8  /* for inference. It needs the scales of a quantised model: see dn_quantize */
 } dn_precision;
 
 /* Whose kernels do the GPU's matrix products. What a library cannot do stays with ours. */
@@ -1533,7 +1533,7 @@ DN__MATH float dn__activation_derivative(dn__activation activation, float x)
  * What a backend is given, a plan of ops over tensors, and the table of functions that it gives back. Uses:
  * Activations. */
 
-#define DN__CONTRACT 7 /* rises with every change to this section, so that two files that do not match say so */
+#define DN__CONTRACT 8 /* rises with every change to this section, so that two files that do not match say so */
 
 /* The type of a tensor's elements. One plan may mix them. */
 typedef enum dn__type { DN__F32, DN__F16, DN__BF16, DN__I8, DN__I32 } dn__type;
@@ -2088,10 +2088,12 @@ typedef struct dn__plan {
     size_t free_bytes;  /* on the device, or all of the host's memory; 0 if it is not known */
     /* In bf16 or int8: whether a convolution is faster so than in floats, at any size. If this is NULL, all are. */
     int (*gains_from_low_precision)(const struct dn__plan *plan, const dn__op *op);
+    int float_convs_may_round; /* a convolution that multiplies floats can store its result in bf16 or int8 too */
     /* Set by its `choose`. */
-    size_t scratch_bytes;  /* of the workspace that its algorithms need */
-    size_t overhead_bytes; /* that it takes for itself, besides what `allocate` gives */
-    void *scratch;         /* the workspace, which the planner provides */
+    const float *dynamic_scales; /* [storage]: by which a GPU divides its fp16 tensors now; NULL if it has none */
+    size_t scratch_bytes;        /* of the workspace that its algorithms need */
+    size_t overhead_bytes;       /* that it takes for itself, besides what `allocate` gives */
+    void *scratch;               /* the workspace, which the planner provides */
 } dn__plan;
 
 /* A backend. The functions stand in the order of their first call. `write`, `preprocess` and `run` may return before
@@ -9608,7 +9610,7 @@ static void dn__request_type(dn__graph *graph, dn__value value, dn__rounding rou
 
 /* Forms the groups, and finds the type of each. A shortcut adds a rounded value only if a convolution reads that very
  * value so, as its range is known then. */
-static void dn__group_values(dn__graph *graph)
+static void dn__group_values(dn__graph *graph, int float_convs_may_round)
 {
     const dn__rounding floats = dn__rounding_to(DN__F32, 1, 0);
     dn__value_info *infos = graph->values;
@@ -9633,8 +9635,10 @@ static void dn__group_values(dn__graph *graph)
             if (!infos[node->src[1]].is_rounded)
                 dn__request_type(graph, node->src[1], floats);
         } else if (!node->removed && !dn__only_moves_values(&op)) {
-            for (int j = 0; j <= DN__MAX_SRC; j++)
-                dn__request_type(graph, j < DN__MAX_SRC ? node->src[j] : node->dst, floats);
+            for (int j = 0; j < DN__MAX_SRC; j++)
+                dn__request_type(graph, node->src[j], floats);
+            if (op.kind != DN__OP_CONV || !float_convs_may_round)
+                dn__request_type(graph, node->dst, floats);
         }
     }
 }
@@ -9742,7 +9746,7 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
             node->src[0] = original;
     }
     dn__prune(graph);
-    dn__group_values(graph);
+    dn__group_values(graph, plan->float_convs_may_round);
     for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
         const dn__value_info *group = &graph->values[dn__group_of(graph, v)];
         dn__tensor *tensor = &graph->values[v].tensor;
@@ -10302,19 +10306,23 @@ static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *
     plan->arena = &net->arena;
     plan->parallel_for = dn__parallel_for;
     plan->pool = &net->pool;
+#ifndef DARKNET_NO_LOW_PRECISION
     plan->is_quantized = dn__is_quantized(&net->graph);
+#else
+    if (options->precision == DN_INT8)
+        plan->options.precision = DN_PRECISION_DEFAULT;
+#endif
     if (dn__is_low_precision(options->precision) && plan->train)
         return dn__fail(error, DN_ERROR_UNSUPPORTED,
                         "bf16 and int8 are for inference; train in fp32, or fp16 on a GPU");
-    const int lacks_precision = options->backend && dn__is_low_precision(options->precision);
+    const int lacks_precision = options->backend && options->precision == DN_BF16;
     if (options->backend && !lacks_precision)
         net->backend = options->backend;
     else if (!net->backend)
         net->backend = &dn__cpu_backend;
-    dn_status status = lacks_precision ? dn__fail(&cause, DN_ERROR_UNSUPPORTED,
-                                                  "bf16 and int8 run only on the CPU; on a GPU use fp16, in which a "
-                                                  "quantised model runs too")
-                                       : net->backend->open(plan, &cause);
+    dn_status status = lacks_precision
+                           ? dn__fail(&cause, DN_ERROR_UNSUPPORTED, "bf16 runs only on the CPU; on a GPU use fp16")
+                           : net->backend->open(plan, &cause);
     if (!status || !options->backend || !options->fall_back || net->model->weights)
         return status ? dn__fail(error, status, "%s", cause.message) : DN_OK;
 
@@ -25847,7 +25855,7 @@ static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
     for (dn__node *node = graph.nodes; node < graph.nodes + graph.node_count; node++)
         if (dn__may_quantize(net, &graph, node))
             node->op.conv.input = dn__rounding_to(DN__I8, 1, 0);
-    dn__group_values(&graph);
+    dn__group_values(&graph, 0);
     for (int i = 0; i < net->plan.op_count - net->tail_ops; i++) {
         const dn__node *node = &net->graph.nodes[i];
         const dn__op *op = &net->plan.ops[i];
@@ -26165,6 +26173,8 @@ typedef struct dn__training_backend {
     dn_status (*augment)(dn__plan *plan, int first, int count, dn_error *error);
     /* The optimiser's step, for all parameters. */
     dn_status (*update)(dn__plan *plan, dn_error *error);
+    /* Replaces the plan's dynamic_scales. NULL if no plan has any. */
+    void (*set_scales)(dn__plan *plan, const float *scales);
     const dn__collective *collective; /* NULL if ranks sum through the host */
 } dn__training_backend;
 
@@ -28844,7 +28854,8 @@ static dn_status dn__cpu_training_choose(dn__plan *plan, dn_error *error)
     return dn__cpu_choose(plan, error);
 }
 
-static const dn__training_backend dn__cpu_training = {dn__cpu_pack_weights, dn__cpu_augment, dn__cpu_update, NULL};
+static const dn__training_backend dn__cpu_training = {dn__cpu_pack_weights, dn__cpu_augment, dn__cpu_update, NULL,
+                                                      NULL};
 
 /* It stands apart from dn__cpu_backend, so that a linker can drop it from a program that never trains. */
 static const dn_backend dn__cpu_training_backend = {
@@ -34622,16 +34633,29 @@ static dn_status dn__diverged(const dn_trainer *t, const char *what, int iterati
         is_unlimited ? ", and max_delta=5 in each [yolo]" : "");
 }
 
+/* Whether the next iteration has another phase than the training network was planned for. Gives that phase. */
+static int dn__phase_changes(const dn_trainer *t, dn__phase *next)
+{
+    *next = dn__phase_at(&t->schedule, t->progress.iteration + 1, t->progress.seed);
+    return memcmp(next, &t->training.phase, sizeof *next) != 0;
+}
+
+/* Plans the training network again, if the next iteration needs another. */
+static dn_status dn__enter_next_phase(dn_trainer *t, dn_error *error)
+{
+    dn__phase next;
+    if (!dn__phase_changes(t, &next))
+        return DN_OK;
+    DN__TRY(dn__enter_phase(t, next, error));
+    return dn__prepare_training_net(t, error);
+}
+
 /* One training step: the micro-batches' forward and backward passes, the all-reduce, the optimiser's update, and the
  * progress. */
 static dn_status dn__train_iteration(dn_trainer *t, const dn__fed_batch *batch, dn_error *error)
 {
     dn_progress *p = &t->progress;
-    dn__phase phase = dn__phase_at(&t->schedule, p->iteration + 1, p->seed);
-    if (memcmp(&phase, &t->training.phase, sizeof phase) != 0) {
-        DN__TRY(dn__enter_phase(t, phase, error));
-        DN__TRY(dn__prepare_training_net(t, error));
-    }
+    DN__TRY(dn__enter_next_phase(t, error));
     const dn_backend *backend = t->training.net->backend;
     dn__step_params *params = dn__next_step_params(t);
     dn_status status = DN_OK;
@@ -34777,10 +34801,11 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 
 /* == Checkpoints ======================================================================================================
  * A checkpoint is a weights file as Darknet has it, and PATH.state beside it: a dn__state_header, then each of the
- * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. All is little-endian. Uses:
+ * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. The scales of fp16 tensors may
+ * follow, with a checksum of their own. All is little-endian. Uses:
  * Iterations. */
 
-#define DN__STATE_VERSION 2 /* which only a run with ema_decay needs. Any other writes version 1 */
+#define DN__STATE_VERSION 2 /* for ema_decay, and for scales. Any other run writes version 1 */
 #define DN__CHUNK_FLOATS (1 << 18)
 
 /* The bits of a .state file's `arrays`. */
@@ -34788,8 +34813,8 @@ enum {
     DN__STATE_HAS_MOMENTUM = 1 << DN__MOMENTUM_ARRAY,
     DN__STATE_HAS_MOMENTS = 1 << DN__FIRST_MOMENT_ARRAY | 1 << DN__SECOND_MOMENT_ARRAY,
     DN__STATE_HAS_OTHER_WEIGHTS = 1 << DN__OTHER_WEIGHTS_ARRAY,
-    DN__STATE_HOLDS_PARAMETERS =
-        1 << DN__OPTIMIZER_ARRAYS /* those other weights are the parameters, and not their EMA */
+    DN__STATE_HOLDS_PARAMETERS = 1 << DN__OPTIMIZER_ARRAYS, /* the other weights are the parameters, not their EMA */
+    DN__STATE_HAS_SCALES = 2 << DN__OPTIMIZER_ARRAYS
 };
 
 /* The start of a .state file, byte for byte. */
@@ -34810,12 +34835,24 @@ typedef struct dn__state_header {
 
 static const char dn__state_magic[] = "dnstate\n";
 
+/* Whether the next iteration has a tensor that was rescaled to fit fp16. A new phase starts without. */
+static int dn__has_rescaled_tensors(const dn_trainer *t)
+{
+    dn__phase next;
+    if (!t->training.net || !t->training.net->plan.dynamic_scales || dn__phase_changes(t, &next))
+        return 0;
+    for (int i = 0; i < t->training.net->plan.storage_count; i++)
+        if (t->training.net->plan.dynamic_scales[i] != 1)
+            return 1;
+    return 0;
+}
+
 /* The .state file's header for a trainer as it is now. The host's copy of the parameters must be up to date. */
 static dn__state_header dn__state_header_of(const dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
     dn__state_header state = {{0},
-                              t->optimizer.evaluates_ema ? 2u : 1u,
+                              1,
                               0,
                               t->parameters.floats,
                               p->seen,
@@ -34836,6 +34873,10 @@ static dn__state_header dn__state_header_of(const dn_trainer *t)
         state.arrays |= DN__STATE_HAS_OTHER_WEIGHTS;
     if (t->optimizer.evaluates_ema)
         state.arrays |= DN__STATE_HOLDS_PARAMETERS;
+    if (dn__has_rescaled_tensors(t))
+        state.arrays |= DN__STATE_HAS_SCALES;
+    if (state.arrays & (DN__STATE_HOLDS_PARAMETERS | DN__STATE_HAS_SCALES))
+        state.version = 2;
     return state;
 }
 
@@ -34879,6 +34920,12 @@ static dn_status dn__write_state(dn_trainer *t, dn__writer *writer, dn_error *er
     dn__write(writer, &state, sizeof state);
     DN__TRY(dn__transfer_optimizer_arrays(t, state.arrays, writer, NULL, &sum, error));
     dn__write(writer, &sum, sizeof sum);
+    if (state.arrays & DN__STATE_HAS_SCALES) {
+        const dn__plan *plan = &t->training.net->plan;
+        sum = dn__checksum(sum, plan->dynamic_scales, (size_t)plan->storage_count);
+        dn__write(writer, plan->dynamic_scales, plan->storage_count * sizeof(float));
+        dn__write(writer, &sum, sizeof sum);
+    }
     return DN_OK;
 }
 
@@ -35073,6 +35120,25 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score)
     trainer->run.has_adopted_best = 1;
 }
 
+/* Restores the scales that lie in a state file from `offset` on, after the checksum `sum`. Where they are damaged or of
+ * another network, or this run is not in fp16, it does without them, as the tensors soon find their scales again. */
+static dn_status dn__restore_scales(dn_trainer *t, dn__reader *reader, uint64_t offset, uint64_t sum, dn_error *error)
+{
+    DN__TRY(dn__enter_next_phase(t, error));
+    dn__plan *plan = &t->training.net->plan;
+    const size_t count = (size_t)plan->storage_count, bytes = count * sizeof(float) + sizeof sum;
+    if (!plan->dynamic_scales || reader->size != offset + bytes)
+        return DN_OK;
+    float *scales = DN__NEW(&t->arena, float, bytes / sizeof(float));
+    if (!scales)
+        return dn__out_of_memory(error, bytes);
+    DN__TRY(dn__read_at(reader, offset, scales, bytes, error));
+    sum = dn__checksum(sum, scales, count);
+    if (!memcmp(scales + count, &sum, sizeof sum))
+        t->training.net->backend->training->set_scales(plan, scales);
+    return DN_OK;
+}
+
 /* Restores the optimiser from a state file and sets `restored`, unless the file is damaged, or for other weights or
  * another optimiser. */
 static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__state_header *state, int *restored,
@@ -35088,10 +35154,11 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
             reader->name, (unsigned)state->version);
     for (int i = 0; i < DN__OPTIMIZER_ARRAYS; i++)
         bytes += (state->arrays >> i & 1) * current.floats * sizeof(float);
-    const uint32_t optional = DN__STATE_HAS_OTHER_WEIGHTS; /* as the EMA of ema_alpha only begins half way */
+    const int has_scales = (state->arrays & DN__STATE_HAS_SCALES) != 0;
+    const uint32_t optional = DN__STATE_HAS_SCALES | DN__STATE_HAS_OTHER_WEIGHTS; /* ema_alpha begins half way */
     if (state->floats != current.floats || state->checksum != current.checksum ||
         (state->arrays | optional) != (current.arrays | optional) || state->updates < 0 || state->updates == INT_MAX ||
-        reader->size != bytes + sizeof sum)
+        (has_scales ? reader->size < bytes + sizeof sum : reader->size != bytes + sizeof sum))
         return DN_OK;
     DN__TRY(dn__read_at(reader, bytes, &stored_sum, sizeof stored_sum, error));
     DN__TRY(dn__transfer_optimizer_arrays(t, state->arrays, NULL, reader, &sum, error));
@@ -35110,6 +35177,8 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
     t->progress.average_loss = state->average_loss;
     t->progress.best_iteration = state->best_iteration;
     t->progress.averaging = state->arrays & DN__STATE_HAS_OTHER_WEIGHTS && t->train.ema && !t->optimizer.evaluates_ema;
+    if (has_scales)
+        DN__TRY(dn__restore_scales(t, reader, bytes + sizeof sum, sum, error));
     return t->optimizer.evaluates_ema ? dn__repack_weights(t, error) : DN_OK;
 }
 

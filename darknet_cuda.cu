@@ -30,7 +30,7 @@
  *
  *     block, lane   a thread block, and a thread's index in its warp
  *     vector        8 consecutive channels of one pixel, which a thread holds as floats
- *     chunk         16 bytes, the unit of loads: 8 fp16 values or 4 fp32 values
+ *     chunk         16 bytes, the unit of loads: 4 fp32 values, 8 fp16 values or 16 int8 values
  *     tap           one position in a convolution's or a pool's window
  *     planar        fp32 without blocks of channels: the input, constants and ONNX's arrays. All other tensors are NHWC
  *     delta         Darknet's word for the negative gradient of the loss
@@ -40,6 +40,7 @@
 #include <cuda_runtime.h>
 #include <mutex>
 #include <new>
+#include <type_traits>
 #if CUDART_VERSION < 11040
 #error "darknet_cuda.cu needs CUDA 11.4 or later. The Jetson Nano and TX2 stop at 10.2, so build for their CPU instead"
 #endif
@@ -84,8 +85,8 @@ static __host__ __device__ inline void store_value(const dn__tensor *tensor, siz
 
 /* == Tensors ==========================================================================================================
  * How kernels load and store tensors, and the epilogue of a convolution. Tensors are NHWC, with the channels padded to
- * a multiple of 8. The plain definitions take elements of every type, and the fast kernels only fp32 and fp16. All
- * arithmetic is in fp32.
+ * a multiple of 8, or of 16 in an int8 plan. The plain definitions take elements of every type, and the fast kernels
+ * fp32 and fp16, some of them int8 too. All arithmetic is in fp32, but for the sums of a convolution in int8.
  *
  * fp16 tensors have dynamic scaling: an element is its value divided by the tensor's `scale`, a power of two that
  * starts at 1. A kernel clamps a value that does not fit and sets a range flag; the host then raises the scale and runs
@@ -272,6 +273,56 @@ __device__ inline void store_vector(const dn__tensor &t, size_t pixel, int chann
         store_floats(static_cast<float *>(t.data) + offset, v);
 }
 
+/* Converts 8 elements of an int8 tensor to floats. Each byte plus 128 becomes the low mantissa bits of 2^23, which is
+ * quicker than a conversion instruction. */
+__device__ inline Vector from_bytes(const dn__tensor &t, uint2 bytes)
+{
+    const float zero = 0x800080 + t.zero_point;
+    Vector v;
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+        const unsigned bits = __byte_perm((i < 4 ? bytes.x : bytes.y) ^ 0x80808080, 0x4b000000, 0x7440 + i % 4);
+        v[i] = (__uint_as_float(bits) - zero) * t.scale;
+    }
+    return v;
+}
+
+/* Converts a vector to the nearest elements of an int8 tensor. One FMA maps int8's range onto 0 to 1 and saturates, and
+ * a second maps it back and adds 1.5 * 2^23, which leaves the rounded element in the float's lowest byte. */
+__device__ inline uint2 to_bytes(const dn__tensor &t, const Vector &v)
+{
+    const float factor = __fdividef(1 / 255.f, t.scale), offset = (t.zero_point + 128) * (1 / 255.f);
+    auto element = [&](int i) {
+        return __float_as_uint(fmaf(__saturatef(fmaf(v[i], factor, offset)), 255, 0xc00000 - 128));
+    };
+    auto word = [&](int i) {
+        return __byte_perm(__byte_perm(element(i), element(i + 1), 0x40),
+                           __byte_perm(element(i + 2), element(i + 3), 0x40), 0x5410);
+    };
+    return make_uint2(word(0), word(4));
+}
+
+/* The address of a vector of an int8 tensor. */
+__device__ inline uint2 *bytes_at(const dn__tensor &t, size_t pixel, int channel)
+{
+    return reinterpret_cast<uint2 *>(static_cast<int8_t *>(t.data) + pixel * t.pixel_stride + channel);
+}
+
+/* load_vector for a tensor that may be int8 too. */
+__device__ inline Vector load_any_vector(const dn__tensor &t, size_t pixel, int channel)
+{
+    return t.type == DN__I8 ? from_bytes(t, *bytes_at(t, pixel, channel)) : load_vector(t, pixel, channel);
+}
+
+/* store_vector for a tensor that may be int8 too. */
+__device__ inline void store_any_vector(const dn__tensor &t, size_t pixel, int channel, const Vector &v)
+{
+    if (t.type == DN__I8)
+        *bytes_at(t, pixel, channel) = to_bytes(t, v);
+    else
+        store_vector(t, pixel, channel, v);
+}
+
 /* sum += v */
 __device__ inline void accumulate(Vector &sum, const Vector &v)
 {
@@ -340,7 +391,7 @@ __device__ inline void activate(dn__activation activation, Vector &v)
 struct Epilogue {
     dn__tensor dst;                     /* the convolution's output */
     dn__tensor residual;                /* 0 channels if there is none */
-    const float *filter_scales;         /* [filter]: what its weights were divided by, to fit fp16 */
+    const float *filter_scales;         /* [filter]: what its weights were divided by, to fit fp16 or int8 */
     const float *biases;                /* [filter] */
     dn__activation activation;          /* before the residual is added */
     dn__activation residual_activation; /* after the residual is added */
@@ -368,12 +419,12 @@ __device__ inline void apply_epilogue(const Epilogue &epilogue, size_t pixel, in
 {
     const Vector scales = load_floats(epilogue.filter_scales + channel),
                  biases = load_floats(epilogue.biases + channel);
-    const Vector residual = epilogue.residual.c ? load_vector(epilogue.residual, pixel, channel) : Vector{};
+    const Vector residual = epilogue.residual.c ? load_any_vector(epilogue.residual, pixel, channel) : Vector{};
     UNROLL
     for (int i = 0; i < 8; i++)
         sums[i] *= factor;
-    store_vector(epilogue.dst, pixel, channel,
-                 epilogue_result(epilogue, scales, biases, sums, [&] { return residual; }));
+    store_any_vector(epilogue.dst, pixel, channel,
+                     epilogue_result(epilogue, scales, biases, sums, [&] { return residual; }));
 }
 
 /* Division by a number that is fixed at launch, as a multiplication and a shift (Granlund and Montgomery's method).
@@ -409,7 +460,7 @@ __device__ inline size_t thread_index() { return blockIdx.x * (size_t)blockDim.x
 
 /* == Instructions =====================================================================================================
  * The PTX that only newer GPUs have, each beside what older ones do instead: programmatic dependent launch, cp.async,
- * ldmatrix, mma, and Hopper's wgmma, tensor memory accelerator and clusters. Uses: Tensors. */
+ * dp4a, ldmatrix, mma, and Hopper's wgmma, tensor memory accelerator and clusters. Uses: Tensors. */
 
 #ifdef __CUDA_ARCH__
 #define ARCH __CUDA_ARCH__
@@ -479,6 +530,18 @@ __device__ inline void fence_async_proxy()
 
 /* Keeps the compiler from moving a use of an accumulator across this point, to where wgmma may be writing it. */
 __device__ inline void fence_register(float &accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
+__device__ inline void fence_register(int &accumulator) { asm volatile("" : "+r"(accumulator)::"memory"); }
+
+/* sum += the dot product of two chunks of int8. Before sm_61, which has dp4a, no plan is in int8. */
+__device__ inline void add_dot_product(int &sum, uint4 a, uint4 b)
+{
+#if ARCH >= 610
+    sum = __dp4a((int)a.x, (int)b.x, __dp4a((int)a.y, (int)b.y, sum));
+    sum = __dp4a((int)a.z, (int)b.z, __dp4a((int)a.w, (int)b.w, sum));
+#else
+    (void)sum, (void)a, (void)b;
+#endif
+}
 
 /* Starts copying a chunk from global to shared memory. Unless it `is_valid`, this writes zeros and does not read
  * `from`. KeepInL1 is for data that will be read again soon. Before sm_80 the copy is synchronous. */
@@ -542,7 +605,8 @@ template <bool Transposed> __device__ inline void ldmatrix(unsigned (&f)[4], con
     ldmatrix<Transposed>(f, shared_address(row));
 }
 
-#define ACCUMULATORS_4(acc, i) "+f"(acc[i]), "+f"(acc[(i) + 1]), "+f"(acc[(i) + 2]), "+f"(acc[(i) + 3])
+/* Operands of an asm statement, from acc[i] on. `kind` is "+f" for floats, and "+r" for integers. */
+#define ACCUMULATORS_4(kind, i) kind(acc[i]), kind(acc[(i) + 1]), kind(acc[(i) + 2]), kind(acc[(i) + 3])
 
 /* One warp's matrix multiply-accumulate on the tensor cores: acc[16 x 8] += a[16 x k] b[k x 8], where k is 16 in fp16
  * and 8 in tf32. sm_75 has only fp16, with k = 8. */
@@ -552,19 +616,36 @@ template <dn_precision P> __device__ inline void mma(float *acc, const unsigned 
     if (P == DN_FP16)
         asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
             "%2, %3};"
-            : ACCUMULATORS_4(acc, 0)
+            : ACCUMULATORS_4("+f", 0)
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
     else
         asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
             "%2, %3};"
-            : ACCUMULATORS_4(acc, 0)
+            : ACCUMULATORS_4("+f", 0)
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #else
     UNROLL
     for (int i = 0; i < 2; i++)
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : ACCUMULATORS_4(acc, 0)
+            : ACCUMULATORS_4("+f", 0)
             : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(i ? b1 : b0));
+#endif
+}
+
+/* mma in int8, where k is 32. sm_75 takes 8 rows and half of k at a time. */
+template <dn_precision> __device__ inline void mma(int *acc, const unsigned (&a)[4], unsigned b0, unsigned b1)
+{
+#if ARCH >= 800
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+        "%3};"
+        : ACCUMULATORS_4("+r", 0)
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+r"(acc[i % 2 * 2]), "+r"(acc[i % 2 * 2 + 1])
+            : "r"(a[i]), "r"(i / 2 ? b1 : b0));
 #endif
 }
 #endif
@@ -607,70 +688,59 @@ __device__ inline uint64_t wgmma_descriptor(const uint4 *rows, int panel_stride 
            swizzle_128 << 62;
 }
 
-#define ACCUMULATORS_16(acc, i)                                                                                        \
-    ACCUMULATORS_4(acc, i), ACCUMULATORS_4(acc, (i) + 4), ACCUMULATORS_4(acc, (i) + 8), ACCUMULATORS_4(acc, (i) + 12)
+#define ACCUMULATORS_16(kind, i)                                                                                       \
+    ACCUMULATORS_4(kind, i), ACCUMULATORS_4(kind, (i) + 4), ACCUMULATORS_4(kind, (i) + 8),                             \
+        ACCUMULATORS_4(kind, (i) + 12)
+#define ACCUMULATORS_32(kind, i) ACCUMULATORS_16(kind, i), ACCUMULATORS_16(kind, (i) + 16)
+#define ACCUMULATORS_64(kind, i) ACCUMULATORS_32(kind, i), ACCUMULATORS_32(kind, (i) + 32)
 #define OPERANDS_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define OPERANDS_32 OPERANDS_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define OPERANDS_48 OPERANDS_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define OPERANDS_64 OPERANDS_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
-/* A warpgroup (four warps) starts acc[64 x 32] += a[64 x 16] b[16 x 32] in fp16. `a` and `b` are descriptors. */
-template <int Transposed> __device__ inline void wgmma(float (&acc)[16], uint64_t a, uint64_t b)
-{
-    asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" OPERANDS_16 "}, %16, %17, 1, 1, 1, %18, %18;"
-                 : ACCUMULATORS_16(acc, 0)
-                 : "l"(a), "l"(b), "n"(Transposed));
-}
-
-/* A warpgroup starts acc[64 x 64] += a[64 x 16] b[16 x 64] in fp16. */
-template <int Transposed> __device__ inline void wgmma(float (&acc)[32], uint64_t a, uint64_t b)
-{
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" OPERANDS_32 "}, %32, %33, 1, 1, 1, %34, %34;"
-                 : ACCUMULATORS_16(acc, 0), ACCUMULATORS_16(acc, 16)
-                 : "l"(a), "l"(b), "n"(Transposed));
-}
-
-/* A warpgroup starts acc[64 x 128] += a[64 x 16] b[16 x 128] in fp16. */
-template <int Transposed> __device__ inline void wgmma(float (&acc)[64], uint64_t a, uint64_t b)
-{
-    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" OPERANDS_64 "}, %64, %65, 1, 1, 1, %66, %66;"
-                 : ACCUMULATORS_16(acc, 0), ACCUMULATORS_16(acc, 16), ACCUMULATORS_16(acc, 32), ACCUMULATORS_16(acc, 48)
-                 : "l"(a), "l"(b), "n"(Transposed));
-}
-
-/* wgmma with its `a` in registers, as for mma. The operands after the accumulators are named by `rest`. */
-#define WGMMA_FROM_REGISTERS(n, accumulators, rest, ...)                                                               \
-    if (P == DN_FP16)                                                                                                  \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" accumulators "}, " rest ", 1, 1, 0;"   \
-                     : __VA_ARGS__                                                                                     \
+/* Defines the two forms of wgmma for `n` columns, of which a thread has `count` accumulators. With either, a warpgroup
+ * (four warps) starts acc[64 x n] = Keep * acc + a[64 x k] b[k x n], where k is 32 bytes. `b` is a descriptor.
+ *   wgmma:                 `a` is a descriptor too, and Keep is 1. It takes fp16, or with integer accumulators int8
+ *   wgmma_from_registers:  `a` is a fragment, as for mma. It takes tf32 too
+ * p0 to p5 name the asm statements' operands after the accumulators. */
+#define WGMMA(n, types, count, rest) "wgmma.mma_async.sync.aligned.m64n" #n types " {" OPERANDS_##count "}, " rest ";"
+#define DEFINE_WGMMA(n, count, p0, p1, p2, p3, p4, p5)                                                                 \
+    template <int Transposed> __device__ inline void wgmma(float(&acc)[count], uint64_t a, uint64_t b)                 \
+    {                                                                                                                  \
+        asm volatile(WGMMA(n, "k16.f32.f16.f16", count, p0 ", " p1 ", 1, 1, 1, " p2 ", " p2)                           \
+                     : ACCUMULATORS_##count("+f", 0)                                                                   \
+                     : "l"(a), "l"(b), "n"(Transposed));                                                               \
+    }                                                                                                                  \
+    template <int> __device__ inline void wgmma(int(&acc)[count], uint64_t a, uint64_t b)                              \
+    {                                                                                                                  \
+        asm volatile(WGMMA(n, "k32.s32.s8.s8", count, p0 ", " p1 ", 1")                                                \
+                     : ACCUMULATORS_##count("+r", 0)                                                                   \
+                     : "l"(a), "l"(b));                                                                                \
+    }                                                                                                                  \
+    template <dn_precision P, int Keep>                                                                                \
+    __device__ inline void wgmma_from_registers(float(&acc)[count], const unsigned(&a)[4], uint64_t b)                 \
+    {                                                                                                                  \
+        if (P == DN_FP16)                                                                                              \
+            asm volatile(                                                                                              \
+                WGMMA(n, "k16.f32.f16.f16", count, "{" p0 ", " p1 ", " p2 ", " p3 "}, " p4 ", " p5 ", 1, 1, 0")        \
+                : ACCUMULATORS_##count("+f", 0)                                                                        \
+                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Keep));                                      \
+        else                                                                                                           \
+            asm volatile(WGMMA(n, "k8.f32.tf32.tf32", count, "{" p0 ", " p1 ", " p2 ", " p3 "}, " p4 ", " p5 ", 1, 1") \
+                         : ACCUMULATORS_##count("+f", 0)                                                               \
+                         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Keep));                             \
+    }                                                                                                                  \
+    template <dn_precision, int Keep>                                                                                  \
+    __device__ inline void wgmma_from_registers(int(&acc)[count], const unsigned(&a)[4], uint64_t b)                   \
+    {                                                                                                                  \
+        asm volatile(WGMMA(n, "k32.s32.s8.s8", count, "{" p0 ", " p1 ", " p2 ", " p3 "}, " p4 ", " p5)                 \
+                     : ACCUMULATORS_##count("+r", 0)                                                                   \
                      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Keep));                                 \
-    else                                                                                                               \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" accumulators "}, " rest ", 1, 1;"     \
-                     : __VA_ARGS__                                                                                     \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Keep))
+    }
 
-/* A warpgroup starts acc[64 x 32] = Keep * acc + a[64 x k] b[k x 32], where k is 16 in fp16 and 8 in tf32. */
-template <dn_precision P, int Keep>
-__device__ inline void wgmma_from_registers(float (&acc)[16], const unsigned (&a)[4], uint64_t b)
-{
-    WGMMA_FROM_REGISTERS(32, OPERANDS_16, "{%16, %17, %18, %19}, %20, %21", ACCUMULATORS_16(acc, 0));
-}
-
-/* A warpgroup starts acc[64 x 64] = Keep * acc + a[64 x k] b[k x 64]. */
-template <dn_precision P, int Keep>
-__device__ inline void wgmma_from_registers(float (&acc)[32], const unsigned (&a)[4], uint64_t b)
-{
-    WGMMA_FROM_REGISTERS(64, OPERANDS_32, "{%32, %33, %34, %35}, %36, %37", ACCUMULATORS_16(acc, 0),
-                         ACCUMULATORS_16(acc, 16));
-}
-
-/* A warpgroup starts acc[64 x 128] = Keep * acc + a[64 x k] b[k x 128]. */
-template <dn_precision P, int Keep>
-__device__ inline void wgmma_from_registers(float (&acc)[64], const unsigned (&a)[4], uint64_t b)
-{
-    WGMMA_FROM_REGISTERS(128, OPERANDS_64, "{%64, %65, %66, %67}, %68, %69", ACCUMULATORS_16(acc, 0),
-                         ACCUMULATORS_16(acc, 16), ACCUMULATORS_16(acc, 32), ACCUMULATORS_16(acc, 48));
-}
+DEFINE_WGMMA(32, 16, "%16", "%17", "%18", "%19", "%20", "%21")
+DEFINE_WGMMA(64, 32, "%32", "%33", "%34", "%35", "%36", "%37")
+DEFINE_WGMMA(128, 64, "%64", "%65", "%66", "%67", "%68", "%69")
 
 /* Sets up an mbarrier, which is named by its shared_address. It ends a phase when `threads` threads have arrived, and
  * all the bytes that they expect have. */
@@ -740,9 +810,18 @@ __device__ inline const float *in_cluster_block(const float *own, unsigned block
  *
  * A block computes one tile of dst. Its main loop takes K in K tiles of 8 chunks, which cp.async brings through a
  * multistage pipeline in shared memory. Only the multiplication differs between precisions and GPUs: wgmma, mma, or FMA
- * on the CUDA cores. Where there are too few tiles to fill the GPU, K is divided too: among the slices of a block,
- * along its y (sliced-K), and among blocks, along the grid's y (split-K). A grouped convolution is a GEMM for each
- * group. Uses: Instructions. */
+ * and dp4a on the CUDA cores. Where there are too few tiles to fill the GPU, K is divided too: among the slices of a
+ * block, along its y (sliced-K), and among blocks, along the grid's y (split-K). A grouped convolution is a GEMM for
+ * each group. Uses: Instructions. */
+
+/* The values in a chunk of a GEMM's operands. */
+__host__ __device__ constexpr int values_per_chunk(dn_precision precision)
+{
+    return precision == DN_INT8 ? 16 : precision == DN_FP16 ? 8 : 4;
+}
+
+/* The type in which a GEMM adds up its products. */
+template <dn_precision P> using Accumulator = std::conditional_t<P == DN_INT8, int, float>;
 
 /* The outputs along one axis that read the same taps. An ordinary convolution is a single phase. A transposed one with
  * a stride of s is s ordinary convolutions with interleaved outputs (the polyphase decomposition), and so multiplies no
@@ -771,6 +850,7 @@ struct GemmParams {
     int k_tiles;          /* the main loop's iterations, before they are divided among splits and slices */
     int stages;           /* of the pipeline */
     int slice_stride;     /* the shared memory of one slice, in chunks */
+    unsigned padding;     /* 4 bytes of src's elements that stand for 0: zeros, or in int8 the zero point */
 
     FastDivmod slices;       /* of sliced-K */
     FastDivmod splits;       /* of split-K */
@@ -841,11 +921,23 @@ __device__ inline const uint4 *im2col_chunk(const GemmParams &p, const WindowOri
     return static_cast<const uint4 *>(p.src.data) + (origin.offset + tap.src_offset);
 }
 
-/* Starts copying one chunk of the im2col matrix to shared memory, or zeros if it lies in the padding. */
+/* What a chunk of the im2col matrix holds unless it is_in_src. */
+__device__ inline uint4 padding_chunk(const GemmParams &p)
+{
+    return make_uint4(p.padding, p.padding, p.padding, p.padding);
+}
+
+/* Starts copying one chunk of the im2col matrix to shared memory. cp_async can pad only with zeros. */
+template <dn_precision P>
 __device__ inline void copy_im2col_chunk(const GemmParams &p, const WindowOrigin &origin, const TapOffset &tap,
                                          uint4 *to)
 {
-    cp_async<true>(to, im2col_chunk(p, origin, tap), is_in_src(p, origin, tap));
+    if (P != DN_INT8)
+        cp_async<true>(to, im2col_chunk(p, origin, tap), is_in_src(p, origin, tap));
+    else if (is_in_src(p, origin, tap))
+        cp_async<true>(to, im2col_chunk(p, origin, tap), true);
+    else
+        *to = padding_chunk(p);
 }
 
 /* The index in dst of one of the phase's outputs. Both count pixels through the whole batch. */
@@ -868,15 +960,15 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
     static const int m = 64 * Subtiles * Warpgroups, n = N; /* the tile's rows and columns */
     static const int stage_chunks = (m + n) * 8;            /* the size of a stage */
     static const int shared_row_stride = N + 8; /* in floats, when the accumulators pass through shared memory */
-    static const bool is_half = P == DN_FP16;
-    static const bool needs_wgmma = false;             /* if set, its kernel is empty on other GPUs */
-    static const bool is_async = HAS_WGMMA && is_half; /* a K tile is still being multiplied when the next starts */
+    static const bool is_half = P == DN_FP16, is_narrow = is_half || P == DN_INT8;
+    static const bool needs_wgmma = false;               /* if set, its kernel is empty on other GPUs */
+    static const bool is_async = HAS_WGMMA && is_narrow; /* a K tile is still being multiplied when the next starts */
     /* The launch bounds: the most slices whose accumulators fit in a block's registers, and the blocks for each SM that
      * hold the kernels with two slices of one warpgroup to 128 registers. */
     static const int max_slices = m * n <= 64 * 64 ? 4 / Warpgroups : m * n <= 64 * 128 ? 2 : 1;
     static const int min_blocks_per_sm = Warpgroups == 1 && max_slices == 2 ? 2 : 0;
 
-    float acc[Subtiles][N / 2]; /* this thread's accumulators: [subtile][8 columns][2 rows][2 columns] */
+    Accumulator<P> acc[Subtiles][N / 2]; /* this thread's accumulators: [subtile][8 columns][2 rows][2 columns] */
 
     /* A chunk's index in a stage. The XOR swizzle permutes each row, so that a column has no bank conflicts. */
     __device__ static int swizzle(int row, int chunk) { return row * 8 + (chunk ^ (row & 7)); }
@@ -896,10 +988,10 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
             {__uint_as_float(chunk.x), __uint_as_float(chunk.y), __uint_as_float(chunk.z), __uint_as_float(chunk.w)}};
     }
 
-    /* Multiplies a K tile on the CUDA cores. */
-    __device__ void multiply_with_fma(const uint4 *a_tile, const uint4 *b_tile)
+    /* Multiplies a K tile of floats on the CUDA cores. */
+    __device__ void multiply_on_cuda_cores(float (&sums)[Subtiles][N / 2], const uint4 *a_tile, const uint4 *b_tile)
     {
-        const int lane = threadIdx.x % 32, chunk_values = is_half ? 8 : 4;
+        const int lane = threadIdx.x % 32, chunk_values = values_per_chunk(P);
 #pragma unroll 1
         for (int chunk = 0; chunk < 8; chunk++) {
             Vector a[2 * Subtiles];
@@ -912,14 +1004,30 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
                 UNROLL
                 for (int i = 0; i < 2 * Subtiles * chunk_values; i++) {
                     const int r = i / chunk_values, k = i % chunk_values;
-                    acc[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2] += a[r][k] * b[k];
+                    sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2] += a[r][k] * b[k];
                 }
             }
         }
     }
 
+    /* Multiplies a K tile of int8 on the CUDA cores. */
+    __device__ void multiply_on_cuda_cores(int (&sums)[Subtiles][N / 2], const uint4 *a_tile, const uint4 *b_tile)
+    {
+        const int lane = threadIdx.x % 32;
+#pragma unroll 1
+        for (int chunk = 0; chunk < 8; chunk++) {
+            UNROLL
+            for (int i = 0; i < Subtiles * N / 2; i++) {
+                const int r = i % (2 * Subtiles), c = i / (2 * Subtiles);
+                add_dot_product(sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2],
+                                a_tile[swizzle(warp_row(r / 2) + r % 2 * 8 + lane / 4, chunk)],
+                                b_tile[swizzle(c / 2 * 8 + lane % 4 * 2 + c % 2, chunk)]);
+            }
+        }
+    }
+
 #if ARCH >= 750
-    /* Multiplies a K tile on the tensor cores, in fp16 or tf32. The weights were rounded to tf32 when packed. */
+    /* Multiplies a K tile on the tensor cores. In tf32, the weights were rounded when packed. */
     __device__ void multiply_with_mma(const uint4 *a_tile, const uint4 *b_tile)
     {
         const int lane = threadIdx.x % 32;
@@ -954,7 +1062,7 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
     __device__ void start_multiply(const uint4 *a_tile, const uint4 *b_tile)
     {
 #if HAS_WGMMA
-        if (P == DN_FP16) {
+        if (is_narrow) {
             wgmma_fence();
             UNROLL
             for (int i = 0; i < 4 * Subtiles; i++) {
@@ -967,17 +1075,17 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
         }
 #endif
 #if ARCH >= 750
-        if (P == DN_FP16 || (P == DN_TF32 && ARCH >= 800))
+        if (is_narrow || (P == DN_TF32 && ARCH >= 800))
             return multiply_with_mma(a_tile, b_tile);
 #endif
-        multiply_with_fma(a_tile, b_tile);
+        multiply_on_cuda_cores(acc, a_tile, b_tile);
     }
 
     /* Waits until at most `Pending` K tiles are still being multiplied. */
     template <int Pending> __device__ void wait_for_multiply()
     {
 #if HAS_WGMMA
-        if (is_half)
+        if (is_narrow)
             wgmma_wait<Pending>();
 #endif
     }
@@ -990,7 +1098,7 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
             fence_register(acc[i % Subtiles][i / Subtiles]);
     }
 
-    /* Writes the accumulators to shared memory, as [m][shared_row_stride]. */
+    /* Writes the accumulators to shared memory, as floats in [m][shared_row_stride]. */
     __device__ void store_accumulators(float *rows)
     {
         const int lane = threadIdx.x % 32;
@@ -999,7 +1107,8 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
             UNROLL
             for (int i = 0; i < N / 2; i += 2) {
                 float *row = rows + (warp_row(s) + i / 2 % 2 * 8 + lane / 4) * shared_row_stride;
-                *reinterpret_cast<float2 *>(row + i / 4 * 8 + lane % 4 * 2) = make_float2(acc[s][i], acc[s][i + 1]);
+                *reinterpret_cast<float2 *>(row + i / 4 * 8 + lane % 4 * 2) =
+                    make_float2((float)acc[s][i], (float)acc[s][i + 1]);
             }
         }
     }
@@ -1142,7 +1251,7 @@ template <class Tile> struct Im2colLoader {
         stage += Tile::swizzle(threadIdx.x / 8, threadIdx.x % 8);
         UNROLL
         for (int r = 0; r < rows; r++)
-            copy_im2col_chunk(p, origins[r], tap, stage + r * stride * 8);
+            copy_im2col_chunk<Tile::precision>(p, origins[r], tap, stage + r * stride * 8);
         return tap.weight_offset;
     }
 };
@@ -1184,7 +1293,7 @@ template <bool Half, int Size> struct PlanarIm2colRow {
     /* The values of a chunk of K. */
     __device__ Vector values(const GemmParams &p, int index) const
     {
-        const int chunk_values = Half ? 8 : 4;
+        const int chunk_values = values_per_chunk(Half ? DN_FP16 : DN_FP32);
         Vector v = {};
         if (!Size && index >= p.filter_chunks)
             return v;
@@ -1321,22 +1430,36 @@ struct RowRange {
 };
 
 /* Applies the epilogue to sums_of(row), which is a vector of a tile, for each of this thread's rows. The residuals of
- * `InFlight` rows are loaded at once. Layers with few channels spend most of their instructions here. */
-template <bool Half, int InFlight, class Sums>
+ * `InFlight` rows are loaded at once. Layers with few channels spend most of their instructions here.
+ * In tf32 and fp32 the tensors are fp32. Otherwise dst is fp16 or int8, and so is the residual of a GEMM in int8. */
+template <dn_precision P, int InFlight, class Sums>
 __device__ __forceinline__ void store_rows(const GemmParams &p, int first_pixel, int channel, RowRange rows,
                                            Sums sums_of)
 {
     const Epilogue &epilogue = p.epilogue;
-    const int vector_chunks = Half ? 1 : 2;
-    auto vector_in = [&](const dn__tensor &t, int row) {
-        const unsigned vectors =
-            (unsigned)output_pixel(p, first_pixel + row) * ((unsigned)t.pixel_stride / 8) + (unsigned)channel / 8;
-        return static_cast<uint4 *>(t.data) + vectors * vector_chunks;
+    const bool is_narrow = P == DN_FP16 || P == DN_INT8;
+    const bool adds_bytes = P == DN_INT8 && epilogue.residual.type == DN__I8;
+    const int vector_chunks = is_narrow ? 1 : 2;
+    auto vector_index = [&](const dn__tensor &t, int row) {
+        return (unsigned)output_pixel(p, first_pixel + row) * ((unsigned)t.pixel_stride / 8) + (unsigned)channel / 8;
     };
     uint4 residuals[InFlight * vector_chunks] = {};
+    auto load_residual = [&](int row, uint4 *to) {
+        const unsigned index = vector_index(epilogue.residual, row);
+        if (adds_bytes) {
+            const uint2 bytes = static_cast<const uint2 *>(epilogue.residual.data)[index];
+            to->x = bytes.x;
+            to->y = bytes.y;
+            return;
+        }
+        UNROLL
+        for (int i = 0; i < vector_chunks; i++)
+            to[i] = (static_cast<const uint4 *>(epilogue.residual.data) + index * vector_chunks)[i];
+    };
     auto next_residual = [&] {
-        const Vector v = Half ? from_halves(residuals[0], epilogue.residual.scale)
-                              : load_floats(reinterpret_cast<const float *>(residuals));
+        const Vector v = adds_bytes  ? from_bytes(epilogue.residual, make_uint2(residuals[0].x, residuals[0].y))
+                         : is_narrow ? from_halves(residuals[0], epilogue.residual.scale)
+                                     : load_floats(reinterpret_cast<const float *>(residuals));
         UNROLL
         for (int i = 0; i < (InFlight - 1) * vector_chunks; i++)
             residuals[i] = residuals[i + vector_chunks];
@@ -1345,32 +1468,30 @@ __device__ __forceinline__ void store_rows(const GemmParams &p, int first_pixel,
     const Vector biases = load_floats(epilogue.biases + channel);
     Vector scales = load_floats(epilogue.filter_scales + channel);
     UNROLL
-    for (int i = 0; i < (Half ? 8 : 0); i++)
+    for (int i = 0; i < (is_narrow ? 8 : 0); i++)
         scales[i] *= p.src.scale;
     float largest_so_far = 0;
 #pragma unroll 1
     for (int row = rows.first, loaded = 0; row < rows.end; row += rows.stride, loaded--) {
         if (!loaded && epilogue.residual.c) {
             UNROLL
-            for (loaded = 0; loaded < InFlight; loaded++) {
-                const uint4 *from = vector_in(epilogue.residual, row + loaded * rows.stride);
-                UNROLL
-                for (int i = 0; i < vector_chunks; i++)
-                    if (row + loaded * rows.stride < rows.end)
-                        residuals[loaded * vector_chunks + i] = from[i];
-            }
+            for (loaded = 0; loaded < InFlight; loaded++)
+                if (row + loaded * rows.stride < rows.end)
+                    load_residual(row + loaded * rows.stride, residuals + loaded * vector_chunks);
         }
         const Vector result = epilogue_result(epilogue, scales, biases, sums_of(row), next_residual);
-        uint4 *to = vector_in(epilogue.dst, row);
-        if (Half) {
-            const float largest = largest_of(result);
-            *to = to_halves(epilogue.dst, result, largest);
-            largest_so_far = fmaxf(largest_so_far, largest);
+        const unsigned index = vector_index(epilogue.dst, row);
+        if (!is_narrow) {
+            store_floats(reinterpret_cast<float *>(static_cast<uint4 *>(epilogue.dst.data) + 2 * index), result);
+        } else if (epilogue.dst.type == DN__I8) {
+            static_cast<uint2 *>(epilogue.dst.data)[index] = to_bytes(epilogue.dst, result);
         } else {
-            store_floats(reinterpret_cast<float *>(to), result);
+            const float largest = largest_of(result);
+            static_cast<uint4 *>(epilogue.dst.data)[index] = to_halves(epilogue.dst, result, largest);
+            largest_so_far = fmaxf(largest_so_far, largest);
         }
     }
-    if (Half)
+    if (is_narrow)
         sample_range(epilogue.dst, largest_so_far);
 }
 
@@ -1422,7 +1543,7 @@ __global__ void __launch_bounds__(Tile::threads *Tile::max_slices, Tile::min_blo
     if (is_split && !is_last_to_arrive(p.arrivals + blockIdx.x))
         return;
 
-    store_rows<Tile::is_half, 4>(p, first_pixel, channel, {first_row, rows, row_stride}, [&](int row) {
+    store_rows<Tile::precision, 4>(p, first_pixel, channel, {first_row, rows, row_stride}, [&](int row) {
         return is_split ? sum_partials<false>(partials + row * Tile::n, gridDim.y, tile_area) : block_sums(row);
     });
 }
@@ -1458,7 +1579,7 @@ const int ROW_BYTES = 8 * sizeof(uint4); /* of a patch, and of B */
 
 /* The start of patch_gemm_kernel's shared memory. The stages of B follow it, and then the patches. */
 struct alignas(1024) PatchHeader {
-    uint4 zeros[8];                   /* the row that a tap in the padding reads */
+    uint4 padding[8];                 /* the row that a tap in the padding reads */
     uint64_t full[MAX_PATCH_STAGES];  /* mbarriers: a stage has arrived, with its patch if it is a span's first */
     uint64_t empty[MAX_PATCH_STAGES]; /* mbarriers: all warps have multiplied a stage */
 };
@@ -1496,7 +1617,7 @@ struct PatchCursor {
  * starts all copies (warp specialisation). That is faster for a block alone, but takes the registers of a
  * second one. */
 template <class Tile, bool HasProducer> struct PatchPipeline {
-    static const int span_channels = Tile::is_half ? 64 : 32, stage_bytes = Tile::n * ROW_BYTES;
+    static const int span_channels = 8 * values_per_chunk(Tile::precision), stage_bytes = Tile::n * ROW_BYTES;
 
     const GemmParams &p;
     const PatchParams &params;
@@ -1543,13 +1664,13 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
                      full(at.stage));
     }
 
-    /* Sets up the mbarriers and the row of zeros. The whole block calls this first. */
+    /* Sets up the mbarriers and the row of padding. The whole block calls this first. */
     __device__ void initialise() const
     {
         if (threadIdx.x < MAX_PATCH_STAGES) {
             asm volatile("prefetch.tensormap [%0];" ::"l"(threadIdx.x % 2 ? &params.pixels : &params.weights)
                          : "memory");
-            header->zeros[threadIdx.x] = make_uint4(0, 0, 0, 0);
+            header->padding[threadIdx.x] = padding_chunk(p);
             mbarrier_init(full(threadIdx.x), 1);
             mbarrier_init(empty(threadIdx.x), Tile::threads / 32);
             fence_async_proxy();
@@ -1629,7 +1750,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
             for (int i = 0; i < 4; i++)
                 ldmatrix<false>(a[i], chunk ^ 32 * i);
             UNROLL
-            for (int i = 0; i < (Tile::is_half ? 0 : 16); i++) {
+            for (int i = 0; i < (Tile::precision == DN_TF32 ? 16 : 0); i++) {
                 a[i / 4][i % 4] += TF32_ROUNDING;
                 compute_now(a[i / 4][i % 4]);
             }
@@ -1698,7 +1819,7 @@ __global__ void __launch_bounds__(Tile::threads + 32 * HasProducer,
     const int rows = filter < p.group_filters ? min(Tile::m, p.pixels - first_pixel) : 0;
     const RowRange own = {share(rows, blockIdx.y) + (int)threadIdx.x / row_vectors, share(rows, blockIdx.y + 1),
                           Tile::threads / row_vectors};
-    store_rows<Tile::is_half, 4>(p, first_pixel, channel, own, [&](int row) {
+    store_rows<Tile::precision, 4>(p, first_pixel, channel, own, [&](int row) {
         const float *own_sums = sums + row * Tile::shared_row_stride + column;
         if (!is_split)
             return load_floats(own_sums);
@@ -1741,7 +1862,7 @@ struct DirectLoader {
         const TapOffset tap = tap_offset(p, chunk);
         UNROLL
         for (int r = 0; r < 2; r++)
-            rows[r] = is_in_src(p, origins[r], tap) ? *im2col_chunk(p, origins[r], tap) : make_uint4(0, 0, 0, 0);
+            rows[r] = is_in_src(p, origins[r], tap) ? *im2col_chunk(p, origins[r], tap) : padding_chunk(p);
     }
 };
 
@@ -1761,7 +1882,7 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
     const DirectLoader loader(p, pixel, group);
     prefetch(p, channel, DIRECT_N / 8);
 
-    float acc[4][4] = {};
+    Accumulator<P> acc[4][4] = {};
     int step = threadIdx.y;
     do {
         uint4 a[DirectLoader::steps][2], b[DirectLoader::steps][4] = {};
@@ -1800,13 +1921,13 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
     for (int i = 0; i < 4; i++) {
         const int j = i % 2 * 2, r = i / 2 * 2;
         sums[(threadIdx.y * 4 + i) * blockDim.x] =
-            make_float4(acc[j][r], acc[j][r + 1], acc[j + 1][r], acc[j + 1][r + 1]);
+            make_float4((float)acc[j][r], (float)acc[j][r + 1], (float)acc[j + 1][r], (float)acc[j + 1][r + 1]);
     }
     if (blockDim.y > 1)
         __syncthreads();
     const RowRange own = {8 * (int)threadIdx.y, filter < p.group_filters ? min(DIRECT_M, p.pixels - pixel) : 0,
                           8 * (int)blockDim.y};
-    store_rows<P == DN_FP16, 2>(p, pixel, channel, own, [&](int row) {
+    store_rows<P, 2>(p, pixel, channel, own, [&](int row) {
         Vector sum = {};
 #pragma unroll 2
         for (unsigned slice = 0; slice < blockDim.y; slice++) {
@@ -1828,7 +1949,7 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
 /* The values of dn__op's weight_layout. */
 enum WeightLayout {
     LAYOUT_NONE,      /* the op is no convolution */
-    LAYOUT_GEMM,      /* [filter][tap][channel], in the plan's precision; see GemmWeightShape */
+    LAYOUT_GEMM,      /* [filter][tap][channel], in the GEMM's precision; see GemmWeightShape */
     LAYOUT_DEPTHWISE, /* [tap][filter] in fp32, with the filters padded to whole vectors */
     LAYOUT_PLAIN      /* [filter][channel][tap] in fp32, as dn__conv_at reads them */
 };
@@ -1836,12 +1957,21 @@ enum WeightLayout {
 /* Whether a tensor has no blocks of channels, as the network's input has none. */
 __host__ __device__ inline bool is_planar(const dn__tensor &t) { return !t.block_shift; }
 
+/* Whether an op is a convolution that multiplies in int8. */
+bool is_int8_conv(const dn__op &op) { return op.kind == DN__OP_CONV && op.conv.input.type == DN__I8; }
+
+/* Whether a convolution multiplies in int8, but its input is not stored so, as when other ops need floats. */
+bool rounds_own_input(const dn__op &op)
+{
+    return is_int8_conv(op) && !dn__same_rounding(dn__rounding_of(&op.src[0]), op.conv.input);
+}
+
 /* The padded shape of a convolution's weights in LAYOUT_GEMM. Groups that are too small for the GEMM, or are not whole
  * vectors, are merged into larger ones with block-diagonal weights: zeros where a filter does not read a channel. */
 struct GemmWeightShape {
     int taps;           /* of a filter; 1 for a planar input, whose filters count as one tap of [channel][y][x] */
     int groups;         /* after merging */
-    int group_channels; /* the input channels of a merged group, padded to whole vectors */
+    int group_channels; /* the input channels of a merged group, padded to whole vectors and chunks */
     int group_filters;  /* the filters of a merged group, padded to whole vectors */
 
     explicit GemmWeightShape(const dn__op &op)
@@ -1856,7 +1986,7 @@ struct GemmWeightShape {
             merged++;
         taps = is_planar(op.src[0]) ? 1 : op.x.size * op.y.size;
         groups = op.conv.groups / merged;
-        group_channels = (int)dn__round_up(merged * dn__fan_in(&op) / taps, 8);
+        group_channels = (int)dn__round_up(merged * dn__fan_in(&op) / taps, is_int8_conv(op) ? 16 : 8);
         group_filters = (int)dn__round_up(merged * filters, 8);
     }
 };
@@ -1899,6 +2029,10 @@ struct Packing {
     /* Stores a packed weight, rounded to the nearest in its precision. */
     __device__ void store(size_t index, float value) const
     {
+        if (precision == DN_INT8) {
+            static_cast<int8_t *>(weights)[index] = (int8_t)dn__nearest_int(value);
+            return;
+        }
         if (precision == DN_FP16) {
             static_cast<__half *>(weights)[index] = __float2half(value);
             return;
@@ -1959,7 +2093,7 @@ Packing packing_of(const dn__op &op, dn_precision precision)
 size_t packed_bytes(const Packing &p)
 {
     const size_t weights = (size_t)p.padded_filters * p.taps.divisor * p.padded_channels;
-    return 2 * p.padded_filters * sizeof(float) + weights * (p.precision == DN_FP16 ? sizeof(__half) : sizeof(float));
+    return 2 * p.padded_filters * sizeof(float) + weights * sizeof(uint4) / values_per_chunk(p.precision);
 }
 
 /* Packs weights [first, first + count) of a convolution, each divided by its filter's scale. A thread for each. */
@@ -2099,7 +2233,7 @@ __global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, 
     for (int row = top + (int)threadIdx.x % lanes; row < bottom; row += lanes) {
 #pragma unroll 5
         for (int column = left; column < right; column++) {
-            Vector v = load_vector(src, at.pixel_in(src, row, column), at.channel);
+            Vector v = load_any_vector(src, at.pixel_in(src, row, column), at.channel);
             UNROLL
             for (int i = 0; i < 8; i++)
                 result[i] = is_mean ? result[i] + v[i] : fmaxf(result[i], v[i]);
@@ -2118,10 +2252,10 @@ __global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, 
             result[i] *= op.pool.scale / (float)((bottom - top) * (right - left));
     }
     if (index < (size_t)map.count && threadIdx.x % lanes == 0)
-        store_vector(op.dst, at.pixel, at.channel, result);
+        store_any_vector(op.dst, at.pixel, at.channel, result);
 }
 
-/* The ops for which dn__is_blockwise holds: add, multiply, scale, upsample, copy and activate. */
+/* Casts, and the ops for which dn__is_blockwise holds: add, multiply, scale, upsample, copy and activate. */
 __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
 {
     let_next_kernel_start();
@@ -2135,9 +2269,9 @@ __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const L
     size_t src_pixel = at.pixel;
     if (op.kind == DN__OP_UPSAMPLE)
         src_pixel = at.pixel_in(src, at.y / op.upsample.factor, at.x / op.upsample.factor);
-    Vector v = load_vector(src, src_pixel, src_channel);
+    Vector v = load_any_vector(src, src_pixel, src_channel);
     if (at.channel < second.c) { /* an add or a multiply; a second operand of one pixel is broadcast */
-        Vector operand = load_vector(second, second.h * second.w > 1 ? at.pixel : at.n, at.channel);
+        Vector operand = load_any_vector(second, second.h * second.w > 1 ? at.pixel : at.n, at.channel);
         UNROLL
         for (int i = 0; i < 8; i++)
             v[i] = op.kind == DN__OP_ADD ? op.add.alpha * v[i] + op.add.beta * operand[i] : v[i] * operand[i];
@@ -2148,10 +2282,15 @@ __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const L
             v[i] *= factor;
     }
     activate(op.activation, v);
+    if (op.dst.type == DN__I8 && op.kind != DN__OP_COPY && op.kind != DN__OP_UPSAMPLE) {
+        UNROLL
+        for (int i = 0; i < 8; i++) /* unlike to_bytes, this rounds ties as QuantizeLinear does */
+            v[i] = op.dst.scale * rintf(v[i] / op.dst.scale);
+    }
     UNROLL
     for (int i = 0; i < 8; i++)
         v[i] = dst_channel + i < op.dst.c ? v[i] : 0; /* clears the padding channels */
-    store_vector(op.dst, at.pixel, dst_channel, v);
+    store_any_vector(op.dst, at.pixel, dst_channel, v);
 }
 
 /* DN__OP_GATHER_CHANNELS, as in a channel shuffle. */
@@ -3064,9 +3203,11 @@ struct Gpu {
 
     char *workspace;        /* for split-K, the libraries, and weights that are packed on demand; one op at a time */
     size_t workspace_bytes; /* the most that any op needs */
-    unsigned *arrivals;     /* the counters of is_last_to_arrive */
-    Results device_results; /* in the scratch memory on the GPU */
-    Results host_results;   /* in pinned memory */
+    char *rounded_input;    /* for the convolutions that round their own input to int8; one op at a time */
+    size_t rounded_input_bytes; /* the most that any of them needs */
+    unsigned *arrivals;         /* the counters of is_last_to_arrive */
+    Results device_results;     /* in the scratch memory on the GPU */
+    Results host_results;       /* in pinned memory */
 
     /* Training. For inference the pointers are null. */
     struct Training *training; /* the state that only training's sections use */
@@ -3267,6 +3408,15 @@ cudaError_t launch(const Gpu *gpu, LaunchConfig config, void (*kernel)(Parameter
 #endif
 }
 
+/* The precision of a plan's floats. In an int8 plan, all that is not int8 is fp16. */
+dn_precision float_precision(const dn__plan *plan) { return plan->precision == DN_INT8 ? DN_FP16 : plan->precision; }
+
+/* The precision in which one of a plan's ops multiplies. */
+dn_precision precision_of(const dn__plan *plan, const dn__op &op)
+{
+    return is_int8_conv(op) ? DN_INT8 : float_precision(plan);
+}
+
 /* Whether load_vector and store_vector take one of a plan's tensors: it is fp32, or fp16 without a fixed scale. */
 bool has_vector_type(const dn__tensor &t) { return t.type == DN__F32 || (t.type == DN__F16 && t.scale == 1); }
 
@@ -3349,6 +3499,9 @@ struct GemmKernel {
     void (*patch_function)(GemmParams, PatchParams) = nullptr; /* for METHOD_PATCH, in place of `function` */
 };
 
+/* Whether a kernel's operands are fp16 or int8. Byte for byte, the tensor cores multiply those equally fast. */
+bool is_narrow(const GemmKernel &kernel) { return values_per_chunk(kernel.precision) > 4; }
+
 /* Whether a patch GEMM has a producer warp besides its warpgroups. */
 bool has_producer(const GemmKernel &kernel) { return kernel.threads % 128 != 0; }
 
@@ -3422,6 +3575,9 @@ const GemmKernel conv_kernels[] = {
     nhwc_gemm<DN_FP16, 1, 1, 32>(), nhwc_gemm<DN_FP16, 1, 1, 64>(), nhwc_gemm<DN_FP16, 1, 1, 128>(),
     nhwc_gemm<DN_FP16, 1, 2, 32>(), nhwc_gemm<DN_FP16, 1, 2, 64>(), nhwc_gemm<DN_FP16, 2, 1, 64>(),
     nhwc_gemm<DN_FP16, 2, 1, 128>(), nhwc_gemm<DN_FP16, 2, 2, 128>(),
+    nhwc_gemm<DN_INT8, 1, 1, 32>(), nhwc_gemm<DN_INT8, 1, 1, 64>(), nhwc_gemm<DN_INT8, 1, 1, 128>(),
+    nhwc_gemm<DN_INT8, 1, 2, 32>(), nhwc_gemm<DN_INT8, 1, 2, 64>(), nhwc_gemm<DN_INT8, 2, 1, 64>(),
+    nhwc_gemm<DN_INT8, 2, 1, 128>(), nhwc_gemm<DN_INT8, 2, 2, 128>(),
     nhwc_gemm<DN_TF32, 1, 1, 32>(), nhwc_gemm<DN_TF32, 1, 2, 64>(),
     nhwc_gemm<DN_FP32, 1, 1, 32>(), nhwc_gemm<DN_FP32, 1, 2, 64>(),
 
@@ -3437,10 +3593,14 @@ const GemmKernel conv_kernels[] = {
     patch_gemm<DN_FP16, 1, 64>(), patch_gemm<DN_FP16, 2, 32>(), patch_gemm<DN_FP16, 2, 64>(),
     patch_gemm<DN_FP16, 2, 128>(), patch_gemm<DN_FP16, 3, 128>(),
     patch_gemm<DN_FP16, 2, 128, false>(), patch_gemm<DN_FP16, 4, 128, false>(),
+    patch_gemm<DN_INT8, 1, 64>(), patch_gemm<DN_INT8, 2, 32>(), patch_gemm<DN_INT8, 2, 64>(),
+    patch_gemm<DN_INT8, 2, 128>(), patch_gemm<DN_INT8, 3, 128>(),
+    patch_gemm<DN_INT8, 2, 128, false>(), patch_gemm<DN_INT8, 4, 128, false>(),
     patch_gemm<DN_TF32, 1, 64>(), patch_gemm<DN_TF32, 2, 64>(), patch_gemm<DN_TF32, 2, 128>(),
     patch_gemm<DN_TF32, 3, 128>(), patch_gemm<DN_TF32, 2, 128, false>(), patch_gemm<DN_TF32, 4, 128, false>(),
 
     direct_gemm<DN_FP16>(1), direct_gemm<DN_FP16>(2), direct_gemm<DN_FP16>(4),
+    direct_gemm<DN_INT8>(1), direct_gemm<DN_INT8>(2), direct_gemm<DN_INT8>(4),
     direct_gemm<DN_TF32>(1), direct_gemm<DN_TF32>(2), direct_gemm<DN_TF32>(4),
 };
 /* clang-format on */
@@ -3554,7 +3714,7 @@ struct GemmProblem {
         : kernel(for_kernel)
     {
         const GemmWeightShape shape(op);
-        const int chunk_values = kernel.precision == DN_FP16 ? 8 : 4;
+        const int chunk_values = values_per_chunk(kernel.precision);
         pixels = images * y.outputs * x.outputs;
         groups = shape.groups;
         group_filters = shape.group_filters;
@@ -3650,7 +3810,8 @@ struct GemmCosts {
 };
 
 /* The costs of the kernels on tensor cores. They were fitted on Hopper, to the layers of YOLOv3, v4, v4-tiny, v8n and
- * 11n at batches of 1 to 32. Those of fp16 serve the patch and direct GEMMs in tf32 too, at half the multiply-adds. */
+ * 11n at batches of 1 to 32. Those of fp16 serve the patch and direct GEMMs in tf32 too, at half the multiply-adds,
+ * and all in int8, where two products count as one multiply-add. */
 const GemmCosts FP16_COSTS = {4000, 110, 590, 76, 1200, 64, .14, 6.1, 3200, 33};
 const GemmCosts PATCH_COSTS = {2300, 270, 110, 69, 1300, 180, .23, 5, 1500, 17};
 const GemmCosts DIRECT_COSTS = {2400, 1100, 12, 50, 2100, 70, .1, 3, 0, 0};
@@ -3663,21 +3824,20 @@ const GemmCosts GENERAL_COSTS = {1100, 170, 640, 55, 450, 45, .3, 3.6, 4400, 33}
 /* The costs of a kernel on a GPU. */
 GemmCosts costs_of(const Gpu *gpu, const GemmKernel &kernel)
 {
-    const bool is_half = kernel.precision == DN_FP16;
     GemmCosts costs = GENERAL_COSTS;
-    if (is_half)
+    if (is_narrow(kernel))
         costs.multiply_adds_per_cycle = gpu->target.has_wgmma ? 2100 : 900;
     if (kernel.method != METHOD_IMPLICIT) {
         costs = kernel.method == METHOD_PATCH ? PATCH_COSTS : DIRECT_COSTS;
-        costs.multiply_adds_per_cycle /= is_half ? 1 : 2;
+        costs.multiply_adds_per_cycle /= is_narrow(kernel) ? 1 : 2;
     } else if (kernel.needs_wgmma) {
         costs = kernel.precision == DN_TF32 ? TF32_WGMMA_COSTS : costs;
     } else if (kernel.precision == DN_FP32 || gpu->target.arch < 750) {
         /* On the CUDA cores, a larger tile loads less for each multiply-add. */
         costs.multiply_adds_per_cycle = 40 + kernel.tile_m * kernel.tile_n / 230.;
     } else if (!kernel.is_weight_gradient && gpu->target.arch >= 900) {
-        costs = is_half ? FP16_COSTS : TF32_MMA_COSTS;
-        costs.multiply_adds_per_cycle *= is_half && !gpu->target.has_wgmma ? .6 : 1;
+        costs = is_narrow(kernel) ? FP16_COSTS : TF32_MMA_COSTS;
+        costs.multiply_adds_per_cycle *= is_narrow(kernel) && !gpu->target.has_wgmma ? .6 : 1;
     }
     return costs;
 }
@@ -3712,7 +3872,7 @@ double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmCon
     double iteration = costs.iteration + costs.stall / (config.stages - 1);
     if (is_patch && !has_producer(kernel))
         iteration *= 1.6;
-    const double multiplying = area * (kernel.precision == DN_FP16 ? 64 : 32) / costs.multiply_adds_per_cycle;
+    const double multiplying = area * (is_narrow(kernel) ? 64 : 32) / costs.multiply_adds_per_cycle;
     const double loading = problem.iteration_bytes() / costs.bytes_per_cycle;
     const double latency =
         ceil(blocks / resident) * (iterations * iteration + costs.start + costs.epilogue * area / threads);
@@ -3765,7 +3925,7 @@ template <class Use> void for_each_config(const dn__plan *plan, const GemmProble
         max_stages = 2; /* more are of no use without asynchronous copies */
     GemmConfig config = {};
     config.kernel = &problem.kernel;
-    config.is_async = problem.kernel.needs_wgmma || (gpu->target.has_wgmma && problem.kernel.precision == DN_FP16);
+    config.is_async = problem.kernel.needs_wgmma || (gpu->target.has_wgmma && is_narrow(problem.kernel));
     for (int attempt = 1; attempt <= 16; attempt++) {
         config.splits = splits_to_try(plan, problem, attempt);
         if (!config.splits)
@@ -3779,14 +3939,14 @@ template <class Use> void for_each_config(const dn__plan *plan, const GemmProble
     }
 }
 
-/* Calls use(GemmChoice) for every configuration of the kernels that take a convolution's input in the plan's
+/* Calls use(GemmChoice) for every configuration of the kernels that take a convolution's input in its
  * precision. */
 template <int Count, class Use>
 void for_each_config(const dn__plan *plan, const dn__op &conv, const GemmKernel (&kernels)[Count], Use use)
 {
     const Phase x = x_axis(conv).largest_phase(), y = y_axis(conv).largest_phase();
     for (const GemmKernel &kernel : kernels)
-        if (kernel.precision == plan->precision && can_run(gpu_of(plan), kernel, conv))
+        if (kernel.precision == precision_of(plan, conv) && can_run(gpu_of(plan), kernel, conv))
             for_each_config(plan, GemmProblem(kernel, conv, plan->options.batch, x, y), use);
 }
 
@@ -3829,6 +3989,7 @@ GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &pr
     p.group_chunks = problem.group_chunks;
     p.group_filters = problem.group_filters;
     p.k_tiles = problem.k_tiles;
+    p.padding = (uint8_t)p.src.zero_point * 0x01010101u;
     p.n_tiles = fast_divmod(dn__ceil_div(problem.group_filters, problem.kernel.tile_n));
     p.groups = fast_divmod(problem.groups);
     p.image_pixels = fast_divmod(y.outputs * x.outputs);
@@ -3847,11 +4008,12 @@ GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &pr
 bool encode_tensor_map(TensorMap *map, dn__type type, const void *data, const uint64_t (&lengths)[3], size_t y_stride,
                        size_t z_stride, unsigned box_y, unsigned box_z)
 {
-    enum { FLOAT16 = 6, FLOAT32 = 7, SWIZZLE_128_BYTES = 3, L2_PROMOTION_128_BYTES = 2 }; /* as in cuda.h */
+    enum { UINT8 = 0, FLOAT16 = 6, FLOAT32 = 7, SWIZZLE_128_BYTES = 3, L2_PROMOTION_128_BYTES = 2 }; /* as in cuda.h */
     const uint64_t strides[] = {y_stride * sizeof(uint4), z_stride * sizeof(uint4)};
     const unsigned box[] = {128 / (unsigned)dn__type_bytes(type), box_y, box_z}, steps[] = {1, 1, 1};
-    return !tensor_map_encoder()(map, type == DN__F16 ? FLOAT16 : FLOAT32, 3, data, lengths, strides, box, steps, 0,
-                                 SWIZZLE_128_BYTES, L2_PROMOTION_128_BYTES, 0);
+    const int element = type == DN__I8 ? UINT8 : type == DN__F16 ? FLOAT16 : FLOAT32;
+    return !tensor_map_encoder()(map, element, 3, data, lengths, strides, box, steps, 0, SWIZZLE_128_BYTES,
+                                 L2_PROMOTION_128_BYTES, 0);
 }
 
 /* Queues patch_gemm_kernel. */
@@ -3924,8 +4086,8 @@ struct Library {
     bool (*open)(Gpu *gpu);
     /* Whether it takes a convolution or a weight gradient. If so, it loads and reserves what it needs for that. */
     bool (*accept)(const dn__plan *plan, const dn__op &op, OpState *state);
-    /* Queues an op's sums: a convolution's into dst, times library_alpha, and a weight gradient's into the workspace,
-     * as those of a single split. Returns false if it refuses. */
+    /* Queues an op: a convolution with its epilogue, or a weight gradient's sums into the workspace, as those of a
+     * single split. Returns false if it refuses. */
     bool (*multiply)(const dn__plan *plan, const dn__op &op, const OpState &state, int images);
 };
 
@@ -3939,10 +4101,11 @@ dn__op convolution_of(const dn__op &op)
     return op;
 }
 
-/* Whether a convolution is a single GEMM over an NHWC tensor. */
+/* Whether a convolution is a single GEMM over an NHWC tensor. Unless it is in int8, dst has to hold its sums. */
 bool suits_libraries(const dn__op &conv)
 {
-    return !is_planar(conv.src[0]) && conv.conv.groups == 1 && conv.conv.mode != DN__CONV_BACKWARD_TRANSPOSED;
+    return !is_planar(conv.src[0]) && conv.conv.groups == 1 && conv.conv.mode != DN__CONV_BACKWARD_TRANSPOSED &&
+           (is_int8_conv(conv) ? !rounds_own_input(conv) : conv.dst.type != DN__I8);
 }
 
 /* Whether a convolution's input is its own im2col matrix. */
@@ -3956,7 +4119,7 @@ bool is_pointwise(const dn__op &conv)
 
 /* A library's alpha, a factor on its sums. For inference in fp16, the weights were scaled up to the top of fp16's
  * range, and the sums, which it stores in fp16 before the epilogue, would overflow without it. */
-float library_alpha(const dn__plan *plan) { return plan->precision == DN_FP16 && !plan->train ? 1 / 65536.f : 1; }
+float library_alpha(const dn__plan *plan) { return float_precision(plan) == DN_FP16 && !plan->train ? 1 / 65536.f : 1; }
 
 /* Applies the epilogue, in place, to the sums that a library has written to dst. It flags those that overflowed. */
 __global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
@@ -3990,7 +4153,8 @@ cudaError_t launch_library_epilogue(const dn__plan *plan, const dn__op &conv, in
 /* == cuBLAS ===========================================================================================================
  * A convolution and its weight gradient as plain matrix products. The input of a 1 x 1 convolution, and so of a
  * connected or recurrent layer, is already their operand. For any other, the im2col matrix is written out, some pixels
- * at a time. cuBLAS is loaded at run time, as linking it would slow every start. Uses: Libraries. */
+ * at a time. Sums of int8 pass through the workspace. cuBLAS is loaded at run time, as linking it would slow every
+ * start. Uses: Libraries. */
 
 #ifdef DARKNET_CUBLAS
 const size_t CUBLAS_WORKSPACE_BYTES = 4 * MIB; /* for its own use */
@@ -4006,6 +4170,10 @@ struct CublasApi {
     cublasStatus_t (*gemm)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void *,
                            const void *, cudaDataType, int, const void *, cudaDataType, int, const void *, void *,
                            cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
+    cublasStatus_t (*batched_gemm)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void *,
+                                   const void *, cudaDataType, int, long long, const void *, cudaDataType, int,
+                                   long long, const void *, void *, cudaDataType, int, long long, int,
+                                   cublasComputeType_t, cublasGemmAlgo_t);
     bool is_loaded; /* all of them were found */
 
     CublasApi()
@@ -4026,7 +4194,8 @@ struct CublasApi {
         };
         is_loaded = library && find(create, "cublasCreate_v2") && find(destroy, "cublasDestroy_v2") &&
                     find(set_stream, "cublasSetStream_v2") && find(set_workspace, "cublasSetWorkspace_v2") &&
-                    find(set_math_mode, "cublasSetMathMode") && find(gemm, "cublasGemmEx");
+                    find(set_math_mode, "cublasSetMathMode") && find(gemm, "cublasGemmEx") &&
+                    find(batched_gemm, "cublasGemmStridedBatchedEx");
     }
 };
 
@@ -4067,10 +4236,26 @@ __global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, F
     const TapOffset tap = tap_offset(p, chunk);
     const WindowOrigin origin = window_origin(p, first_pixel + row, 0);
     rows[(size_t)row * p.filter_chunks + tap.weight_offset] =
-        is_in_src(p, origin, tap) ? *im2col_chunk(p, origin, tap) : make_uint4(0, 0, 0, 0);
+        is_in_src(p, origin, tap) ? *im2col_chunk(p, origin, tap) : padding_chunk(p);
 }
 
-/* An op as cuBLAS's products. The workspace holds a weight gradient's sums, im2col's rows, and cuBLAS's own part. */
+/* Applies the epilogue to the integer sums, [pixel][filter], of the pixels from `first_pixel` on. There is a thread for
+ * each vector. */
+__global__ void integer_epilogue_kernel(const GemmParams p, int first_pixel, int vectors, FastDivmod pixel_vectors,
+                                        const int *sums)
+{
+    if (thread_index() >= (size_t)vectors)
+        return;
+    int vector = (int)thread_index();
+    const int pixel = first_pixel + pixel_vectors.divmod(vector);
+    Vector v;
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        v[i] = (float)sums[8 * thread_index() + i];
+    apply_epilogue(p.epilogue, pixel, 8 * vector, p.src.scale, v);
+}
+
+/* An op as cuBLAS's products. The workspace holds sums that do not go to dst, im2col's rows, and cuBLAS's own part. */
 struct CublasProblem {
     const dn__op conv;      /* see convolution_of */
     const GemmProblem gemm; /* its size */
@@ -4082,8 +4267,11 @@ struct CublasProblem {
         : conv(convolution_of(op)), gemm(*state.gemm.kernel, conv, images, x_axis(conv).phase(0), y_axis(conv).phase(0))
     {
         const size_t row_bytes = is_pointwise(conv) ? 0 : gemm.filter_chunks * sizeof(uint4);
-        pixels_at_once = row_bytes ? dn__clamp((int)(IM2COL_BYTES / row_bytes), 1, gemm.pixels) : gemm.pixels;
-        im2col_offset = dn__round_up(gemm.workspace_bytes(1), 256);
+        const size_t sum_bytes = is_int8_conv(op) ? gemm.group_filters * sizeof(int) : 0;
+        pixels_at_once = gemm.pixels;
+        if (row_bytes + sum_bytes)
+            pixels_at_once = dn__clamp((int)(IM2COL_BYTES / (row_bytes + sum_bytes)), 1, gemm.pixels);
+        im2col_offset = dn__round_up(gemm.workspace_bytes(1) + pixels_at_once * sum_bytes, 256);
         own_offset = im2col_offset + dn__round_up(pixels_at_once * row_bytes, 256);
     }
 };
@@ -4106,13 +4294,14 @@ bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &stat
     const CublasProblem problem(op, state, images);
     const dn__op &conv = problem.conv;
     const GemmParams p = gemm_params(gpu, conv, problem.gemm, x_axis(conv).phase(0), y_axis(conv).phase(0));
-    const cudaDataType type = plan->precision == DN_FP16 ? CUDA_R_16F : CUDA_R_32F;
+    const cudaDataType type = float_precision(plan) == DN_FP16 ? CUDA_R_16F : CUDA_R_32F;
     const cublasComputeType_t compute = plan->precision == DN_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    const int element_bytes = (int)dn__type_bytes(conv.dst.type), fan_in = p.filter_chunks * 16 / element_bytes;
+    const int element_bytes = (int)dn__type_bytes(conv.src[0].type), fan_in = p.filter_chunks * 16 / element_bytes;
     const int dst_stride = (int)conv.dst.pixel_stride,
               im2col_stride = is_pointwise(conv) ? (int)p.src.pixel_stride : fan_in;
     void *im2col = is_pointwise(conv) ? p.src.data : gpu->workspace + problem.im2col_offset;
     const float alpha = library_alpha(plan), zero = 0, one = 1;
+    const int integer_zero = 0, integer_one = 1, pixel_vectors = p.group_filters / 8;
     if (api.set_workspace(gpu->cublas, gpu->workspace + problem.own_offset, CUBLAS_WORKSPACE_BYTES))
         return false;
     for (int first = 0; first < p.pixels; first += problem.pixels_at_once) {
@@ -4123,7 +4312,11 @@ bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &stat
                    pixels * p.filter_chunks, fast_divmod(p.filter_chunks), static_cast<uint4 *>(im2col)))
             return false;
         cublasStatus_t status;
-        if (op.kind == DN__OP_CONV)
+        if (is_int8_conv(op))
+            status = api.gemm(gpu->cublas, CUBLAS_OP_T, CUBLAS_OP_N, p.group_filters, pixels, fan_in, &integer_one,
+                              p.weights, CUDA_R_8I, fan_in, im2col, CUDA_R_8I, im2col_stride, &integer_zero,
+                              gpu->workspace, CUDA_R_32I, p.group_filters, CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT);
+        else if (op.kind == DN__OP_CONV)
             status = api.gemm(gpu->cublas, CUBLAS_OP_T, CUBLAS_OP_N, p.group_filters, pixels, fan_in, &alpha, p.weights,
                               type, fan_in, im2col, type, im2col_stride, &zero, dst, type, dst_stride, compute,
                               CUBLAS_GEMM_DEFAULT);
@@ -4131,10 +4324,13 @@ bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &stat
             status = api.gemm(gpu->cublas, CUBLAS_OP_N, CUBLAS_OP_T, fan_in, p.group_filters, pixels, &one, im2col,
                               type, im2col_stride, dst, type, dst_stride, first ? &one : &zero, gpu->workspace,
                               CUDA_R_32F, fan_in, compute, CUBLAS_GEMM_DEFAULT);
-        if (status)
+        if (status ||
+            (is_int8_conv(op) &&
+             launch(gpu, linear_grid((size_t)pixels * pixel_vectors, AFTER_PREVIOUS), integer_epilogue_kernel, p, first,
+                    pixels * pixel_vectors, fast_divmod(pixel_vectors), reinterpret_cast<const int *>(gpu->workspace))))
             return false;
     }
-    return true;
+    return op.kind != DN__OP_CONV || is_int8_conv(op) || !launch_library_epilogue(plan, op, images);
 }
 
 /* Writes a line with cuBLAS's version. It does not load it. */
@@ -4151,8 +4347,8 @@ const Library cublas_library = {"cuBLAS", "DARKNET_CUBLAS", 0, nullptr, nullptr,
 #endif
 
 /* == cuDNN ============================================================================================================
- * Convolutions by cuDNN: forwards, and in training those that give the delta of an input at a stride of 1. Uses:
- * Libraries. */
+ * Convolutions of floats by cuDNN: forwards, and in training those that give the delta of an input at a stride of 1.
+ * Uses: Libraries. */
 
 #ifdef DARKNET_CUDNN
 const size_t CUDNN_WORKSPACE_LIMIT = 64 * MIB;
@@ -4232,7 +4428,7 @@ bool cudnn_accept(const dn__plan *plan, const dn__op &op, OpState *state)
     cudnnConvolutionFwdAlgoPerf_t ranked[CUDNN_CONVOLUTION_FWD_ALGO_COUNT];
     int count = 0;
     size_t bytes;
-    if (op.kind != DN__OP_CONV || !suits_libraries(op) || !cudnn_open(gpu) ||
+    if (op.kind != DN__OP_CONV || is_int8_conv(op) || !suits_libraries(op) || !cudnn_open(gpu) ||
         !cudnn_set_descriptors(plan, op, plan->options.batch) ||
         cudnnGetConvolutionForwardAlgorithm_v7(gpu->cudnn, gpu->cudnn_src, gpu->cudnn_filters, gpu->cudnn_conv,
                                                gpu->cudnn_dst, CUDNN_CONVOLUTION_FWD_ALGO_COUNT, &count, ranked))
@@ -4259,7 +4455,8 @@ bool cudnn_multiply(const dn__plan *plan, const dn__op &op, const OpState &state
            !cudnnConvolutionForward(gpu->cudnn, &alpha, gpu->cudnn_src, op.src[0].data, gpu->cudnn_filters,
                                     packed_weights(op), gpu->cudnn_conv,
                                     (cudnnConvolutionFwdAlgo_t)state.cudnn_algorithm, gpu->workspace,
-                                    gpu->workspace_bytes, &beta, gpu->cudnn_dst, op.dst.data);
+                                    gpu->workspace_bytes, &beta, gpu->cudnn_dst, op.dst.data) &&
+           !launch_library_epilogue(plan, op, images);
 }
 
 /* Writes a line with cuDNN's versions, and fails if the loaded one does not suit this build or a GPU. */
@@ -4304,6 +4501,17 @@ bool has_vector_types(const dn__op &op)
     return !op.dst.c || has_vector_type(op.dst);
 }
 
+/* An op as it would be if its int8 tensors had a type of floats. It tells what a kernel that takes int8 too can run. */
+dn__op with_int8_as(dn__type type, dn__op op)
+{
+    for (dn__tensor *t : {&op.src[0], &op.src[1], &op.dst})
+        if (t->type == DN__I8) {
+            t->type = type;
+            t->scale = 1;
+        }
+    return op;
+}
+
 /* Whether an op's result and its first two operands consist of vectors that load_vector and store_vector take. */
 bool has_vectors(const dn__op &op)
 {
@@ -4315,7 +4523,7 @@ bool has_vectors(const dn__op &op)
  * that are compiled once for each precision need that. */
 bool has_plan_types(const dn__plan *plan, const dn__op &op)
 {
-    const dn__type plan_type = plan->precision == DN_FP16 ? DN__F16 : DN__F32;
+    const dn__type plan_type = float_precision(plan) == DN_FP16 ? DN__F16 : DN__F32;
     for (const dn__tensor &t : {op.src[0], op.src[1], op.src[2], op.dst})
         if (t.c && t.type != (is_planar(t) ? DN__F32 : plan_type))
             return false;
@@ -4329,7 +4537,8 @@ bool is_depthwise(const dn__op &conv) { return conv.conv.groups == conv.src[0].c
 
 bool supports_depthwise(const dn__plan *, const dn__op &op)
 {
-    return op.kind == DN__OP_CONV && is_depthwise(op) && has_vectors(op);
+    return op.kind == DN__OP_CONV && is_depthwise(op) && !is_int8_conv(op) && op.src[0].type != DN__I8 &&
+           has_vectors(with_int8_as(DN__F32, op));
 }
 
 /* The fastest kernel for a depthwise convolution. */
@@ -4358,10 +4567,13 @@ cudaError_t launch_depthwise(const dn__plan *plan, const dn__op &op, const OpSta
 
 const Algorithm depthwise_algorithm = {"depthwise", supports_depthwise, launch_depthwise, nullptr, LAYOUT_DEPTHWISE};
 
-/* The implicit GEMM takes any convolution in the plan's precision, of an NHWC or an NCHW tensor. */
+/* The implicit GEMM takes any convolution in the plan's precision, of an NHWC or an NCHW tensor. Beside fp16, any may
+ * write int8, and one that multiplies in int8 may read it too. */
 bool supports_conv(const dn__plan *plan, const dn__op &op)
 {
-    return op.kind == DN__OP_CONV && has_plan_types(plan, op) && !is_planar(op.dst) &&
+    const bool reads_int8 = op.src[0].type == DN__I8 || (op.src[1].c && op.src[1].type == DN__I8);
+    return op.kind == DN__OP_CONV && (is_int8_conv(op) || !reads_int8) &&
+           has_plan_types(plan, with_int8_as(DN__F16, op)) && !is_planar(op.dst) &&
            (!is_planar(op.src[0]) || op.src[0].pixel_stride == 1) && !(op.src[1].c && is_planar(op.src[1]));
 }
 
@@ -4386,10 +4598,13 @@ bool may_use(const dn__plan *plan, const Library &library)
 
 /* The fixed rules for whether a library beats one of our kernels on a convolution or its weight gradient.
  * Before Ampere ours have no asynchronous copies, nor Volta's tensor cores, so any large layer goes to a library. From
- * then on only cuDNN wins, on large windows with much work that the patch GEMM cannot take. */
+ * then on only cuDNN wins, on large windows with much work that the patch GEMM cannot take. In int8, cuBLAS
+ * writes sums four times as large as the result, so it is left to tuning. */
 bool is_faster_by_rule(const dn__plan *plan, const dn__op &conv, const Library &library, const GemmKernel &ours)
 {
     const double flops = 2. * dn__fan_in(&conv) * dn__size(&conv.dst) * plan->options.batch;
+    if (is_int8_conv(conv))
+        return false;
     if (gpu_of(plan)->target.arch < 800)
         return flops > .25e9 && conv.src[0].c >= 32 && conv.dst.c >= 64;
     if (&library != &cudnn_library || ours.method == METHOD_PATCH || plan->precision == DN_FP32 ||
@@ -4430,14 +4645,45 @@ template <int Count> void configure_gemm(dn__plan *plan, dn__op *op, OpState *st
     name_gemm(op, *state);
 }
 
-void configure_conv(dn__plan *plan, dn__op *op, OpState *state) { configure_gemm(plan, op, state, conv_kernels); }
+void configure_conv(dn__plan *plan, dn__op *op, OpState *state)
+{
+    Gpu *gpu = gpu_of(plan);
+    configure_gemm(plan, op, state, conv_kernels);
+    if (rounds_own_input(*op))
+        gpu->rounded_input_bytes = std::max(gpu->rounded_input_bytes, op->src[0].image_stride * plan->options.batch);
+}
 
-/* Queues a convolution by its library if it has one that does not refuse, and otherwise as an implicit GEMM. */
+/* Queues the rounding of a convolution's input to int8, and has the convolution read the result. */
+cudaError_t launch_input_cast(const Gpu *gpu, dn__op *conv, int images)
+{
+    dn__op cast = {};
+    cast.kind = DN__OP_CAST;
+    cast.activation = DN__LINEAR;
+    cast.src[0] = with_scale(gpu, conv->src[0]);
+    dn__tensor &bytes = conv->src[0];
+    bytes.data = gpu->rounded_input;
+    bytes.type = DN__I8;
+    bytes.scale = conv->conv.input.scale;
+    bytes.zero_point = conv->conv.input.zero_point;
+    bytes.pixel_stride = dn__round_up(bytes.c, 16);
+    bytes.image_stride = bytes.pixel_stride * bytes.h * bytes.w;
+    cast.dst = bytes;
+    const VectorMap map = vector_map(bytes, images, bytes.c);
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), elementwise_kernel, cast, map, trace_of(gpu, *conv));
+}
+
+/* Queues a convolution by its library if it has one that does not refuse, and otherwise as an implicit GEMM. A
+ * library's sums have no scale of their own, so it does not get tensors that have been rescaled. */
 cudaError_t launch_conv(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
-    if (state.library && state.library->multiply(plan, op, state, images))
-        return launch_library_epilogue(plan, op, images);
-    return launch_gemm(gpu_of(plan), op, state, images);
+    const Gpu *gpu = gpu_of(plan);
+    const bool is_rescaled = gpu->scales[op.src[0].storage] != 1 || gpu->scales[op.dst.storage] != 1;
+    if (state.library && !is_rescaled && state.library->multiply(plan, op, state, images))
+        return cudaSuccess;
+    dn__op conv = op;
+    if (rounds_own_input(op))
+        CUDA_TRY(launch_input_cast(gpu, &conv, images));
+    return launch_gemm(gpu, conv, state, images);
 }
 
 /* Where a network's weights do not stay in L2 from run to run, has each convolution prefetch those of the next. */
@@ -4461,7 +4707,10 @@ const Algorithm conv_algorithm = {"implicit GEMM", supports_conv, launch_conv, c
 
 /* -- Pooling -- */
 
-bool supports_pool(const dn__plan *, const dn__op &op) { return op.kind == DN__OP_POOL && has_vectors(op); }
+bool supports_pool(const dn__plan *, const dn__op &op)
+{
+    return op.kind == DN__OP_POOL && has_vectors(with_int8_as(DN__F32, op));
+}
 
 /* Queues pool_kernel. Several lanes share a large window, unless there are enough outputs to fill the GPU anyway. */
 cudaError_t launch_pool(const dn__plan *plan, const dn__op &op, const OpState &, int images)
@@ -4479,7 +4728,10 @@ const Algorithm pool_algorithm = {"pool", supports_pool, launch_pool, nullptr, L
 
 /* -- Elementwise ops, channel shuffles and padding -- */
 
-bool supports_elementwise(const dn__plan *, const dn__op &op) { return dn__is_blockwise(&op) && has_vectors(op); }
+bool supports_elementwise(const dn__plan *, const dn__op &op)
+{
+    return (dn__is_blockwise(&op) || op.kind == DN__OP_CAST) && has_vectors(with_int8_as(DN__F32, op));
+}
 
 bool supports_gather_channels(const dn__plan *, const dn__op &op)
 {
@@ -4537,8 +4789,7 @@ size_t written_values(const dn__op &op, int images)
     return (size_t)images * (dn__end_channel(&op) - dn__first_channel(&op)) * op.dst.h * op.dst.w;
 }
 
-/* Every op of inference has a plain definition, for tensors of any type. A QDQ model's casts to and from int8
- * run so. */
+/* Every op of inference has a plain definition, for tensors of any type. */
 bool supports_plain(const dn__plan *plan, const dn__op &) { return !plan->train; }
 
 /* Queues plain_kernel, with a thread for each value that the op writes. */
@@ -4742,9 +4993,141 @@ int tile_count(const StridedParams &p, const WarpTiling &tiling)
     return (int)(p.rows * tiling.row_tiles.divisor * tiling.column_tiles.divisor);
 }
 
-/* Queues matmul_kernel. If there are tiles for all SMs, a block has several, which find their B in L1. */
-cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+#ifdef DARKNET_CUBLAS
+const size_t CUBLAS_MATRIX_BYTES = 256 * MIB; /* the most that one op's matrices may take in the workspace */
+
+/* A batch of matrices in fp32 without gaps, [image][matrix][row][column], for one operand of a strided op. */
+struct DenseMatrices {
+    int row_axis, column_axis; /* among those within a row of the op */
+    int rows, columns;         /* the lengths of those axes */
+    float *values;             /* in the workspace */
+};
+
+/* Copies an operand into dense matrices, or for DN__MAX_SRC those into dst, times a factor. There is a thread for each
+ * value, and the grid's y runs over the images. */
+__global__ void dense_copy_kernel(const GRID_CONSTANT StridedParams p, int index, DenseMatrices dense, float factor)
 {
+    const size_t image_values = (size_t)p.rows * dense.rows * dense.columns;
+    if (thread_index() >= image_values)
+        return;
+    const int column = (int)thread_index() % dense.columns, row = (int)thread_index() / dense.columns;
+    const RowOffsets at(p, row / dense.rows);
+    const Operand &operand = index < DN__MAX_SRC ? p.src[index] : p.dst;
+    const int offset = row % dense.rows * operand.strides[dense.row_axis] + column * operand.strides[dense.column_axis];
+    float &value = dense.values[blockIdx.y * image_values + thread_index()];
+    if (index < DN__MAX_SRC)
+        value = load_float_or_half(operand.tensor, index_in_batch(operand, at.src[index] + offset));
+    else
+        store_element(p, at.dst + offset, factor * value);
+}
+
+/* A matrix product or attention as cuBLAS's batched products. Views may have any strides and fp16 any scale, so the
+ * operands are first copied into dense matrices. */
+struct DenseProducts {
+    const dn__plan *plan;
+    const StridedParams p;
+    const int images;
+    BumpAllocator workspace;
+    DenseMatrices a, b, product;  /* product = a b; in attention, the scores of the queries and keys */
+    DenseMatrices values, result; /* in attention, result = softmax(product) values */
+    void *own_workspace;          /* cuBLAS's */
+
+    DenseProducts(const dn__plan *of_plan, const dn__op &op, int image_count)
+        : plan(of_plan), p(strided_params(gpu_of(plan), op, op.kind == DN__OP_ATTENTION ? 4 : 3)),
+          images(image_count), workspace{gpu_of(plan)->workspace, 0}, values(), result()
+    {
+        const int row_axis = op.kind == DN__OP_ATTENTION ? 3 : 2;
+        a = allocate(row_axis, 0);
+        b = allocate(0, 1);
+        product = allocate(row_axis, 1);
+        if (op.kind == DN__OP_ATTENTION) {
+            values = allocate(1, 2);
+            result = allocate(row_axis, 2);
+        }
+        own_workspace = workspace.allocate<char>(CUBLAS_WORKSPACE_BYTES);
+    }
+
+    DenseMatrices allocate(int row_axis, int column_axis)
+    {
+        const int rows = p.lengths[row_axis], columns = p.lengths[column_axis];
+        return {row_axis, column_axis, rows, columns,
+                workspace.allocate<float>((size_t)images * p.rows * rows * columns)};
+    }
+
+    /* Each of these queues one step, and returns whether it could. */
+    bool copy(int index, const DenseMatrices &dense, float factor = 1) const
+    {
+        LaunchConfig config = linear_grid((size_t)p.rows * dense.rows * dense.columns, AFTER_PREVIOUS);
+        config.grid.y = images;
+        return !launch(gpu_of(plan), config, dense_copy_kernel, p, index, dense, factor);
+    }
+
+    /* cuBLAS's matrices lie by columns, so it computes to^T = right^T left^T. */
+    bool multiply(const DenseMatrices &left, const DenseMatrices &right, const DenseMatrices &to) const
+    {
+        const float zero = 0, one = 1;
+        const long long m = to.rows, n = to.columns, k = left.columns;
+        return !cublas_api().batched_gemm(
+            gpu_of(plan)->cublas, CUBLAS_OP_N, CUBLAS_OP_N, n, m, k, &one, right.values, CUDA_R_32F, n, k * n,
+            left.values, CUDA_R_32F, k, m * k, &zero, to.values, CUDA_R_32F, n, m * n, images * p.rows,
+            plan->precision == DN_FP32 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_FAST_TF32, CUBLAS_GEMM_DEFAULT);
+    }
+
+    /* In place, with a warp for each row of the product. */
+    bool softmax() const
+    {
+        StridedParams rows = {};
+        rows.dst.tensor.data = product.values;
+        rows.dst.outer_strides[0] = rows.lengths[0] = product.columns;
+        rows.dst.strides[0] = rows.outer_rank = 1;
+        rows.src[0] = rows.dst;
+        rows.rows = images * p.rows * product.rows;
+        rows.outer_lengths[0] = fast_divmod(rows.rows);
+        rows.scale = p.scale;
+        return !launch(gpu_of(plan), linear_grid((size_t)rows.rows * 32, AFTER_PREVIOUS), row_softmax_kernel, rows, 32);
+    }
+
+    bool run() const
+    {
+        if (cublas_api().set_workspace(gpu_of(plan)->cublas, own_workspace, CUBLAS_WORKSPACE_BYTES) || !copy(0, a) ||
+            !copy(1, b) || !multiply(a, b, product))
+            return false;
+        if (!result.rows)
+            return copy(DN__MAX_SRC, product, p.scale);
+        return softmax() && copy(2, values) && multiply(product, values, result) && copy(DN__MAX_SRC, result);
+    }
+};
+
+/* Gives a product or attention in inference to cuBLAS if that is forced, or if it is large and the GPU is older than
+ * Ampere, where our kernels have no tensor cores. */
+void configure_product(dn__plan *plan, dn__op *op, OpState *state)
+{
+    const DenseProducts dense(plan, *op, plan->options.batch);
+    const double flops = 2. * dense.images * dense.p.rows * dense.a.rows * dense.a.columns * dense.b.columns;
+    const bool is_faster = gpu_of(plan)->target.arch < 800 && flops > 10e6;
+    if (plan->train || !may_use(plan, cublas_library) || !(is_faster || forced_library(plan->options)) ||
+        dense.workspace.used > CUBLAS_MATRIX_BYTES || !cublas_open(gpu_of(plan)))
+        return;
+    reserve_workspace(gpu_of(plan), dense.workspace.used);
+    state->library = &cublas_library;
+    snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s by cuBLAS", state->algorithm->name);
+}
+
+/* Queues a product or attention by cuBLAS, if the op has that and it does not refuse. Returns whether it did. */
+bool launched_by_cublas(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
+{
+    return state.library && DenseProducts(plan, op, images).run();
+}
+#else
+void configure_product(dn__plan *, dn__op *, OpState *) {}
+bool launched_by_cublas(const dn__plan *, const dn__op &, const OpState &, int) { return false; }
+#endif
+
+/* Queues matmul_kernel. If there are tiles for all SMs, a block has several, which find their B in L1. */
+cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
+{
+    if (launched_by_cublas(plan, op, state, images))
+        return cudaSuccess;
     const Gpu *gpu = gpu_of(plan);
     const StridedParams p = strided_params(gpu, op, 3);
     const WarpTiling tiling = warp_tiling(plan, p.lengths[2], p.lengths[1]);
@@ -4753,12 +5136,14 @@ cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState 
                   tiling);
 }
 
-const Algorithm matmul_algorithm = {"matrix product", supports_strided<DN__OP_MATMUL>, launch_matmul, nullptr,
+const Algorithm matmul_algorithm = {"matrix product", supports_strided<DN__OP_MATMUL>, launch_matmul, configure_product,
                                     LAYOUT_NONE};
 
 /* Queues attention_kernel. A tile's keys are divided among as many warps as the GPU has room for. */
-cudaError_t launch_attention(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+cudaError_t launch_attention(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
+    if (launched_by_cublas(plan, op, state, images))
+        return cudaSuccess;
     const Gpu *gpu = gpu_of(plan);
     const StridedParams p = strided_params(gpu, op, 4);
     const WarpTiling tiling = warp_tiling(plan, p.lengths[3], p.lengths[2]);
@@ -4769,8 +5154,8 @@ cudaError_t launch_attention(const dn__plan *plan, const dn__op &op, const OpSta
     return launch(gpu, {dim3(tiles, images), dim3(32, warps), shared_bytes, MAY_OVERLAP}, attention_kernel, p, tiling);
 }
 
-const Algorithm attention_algorithm = {"attention", supports_strided<DN__OP_ATTENTION>, launch_attention, nullptr,
-                                       LAYOUT_NONE};
+const Algorithm attention_algorithm = {"attention", supports_strided<DN__OP_ATTENTION>, launch_attention,
+                                       configure_product, LAYOUT_NONE};
 
 /* == Transfers ========================================================================================================
  * Uploads of weights, inputs and images, which are double-buffered in pinned memory, and downloads. Uses: State. */
@@ -4900,6 +5285,16 @@ float fp16_filter_scale(const float *weights, size_t count)
     return ldexpf(1, dn__max(exponent - 13, -100));
 }
 
+/* What the input's zero point adds to a filter's result in int8, and its bias must take off again. For the integers w'
+ * and x':  the sum of w x = scale * input scale * (the sum of w' x' - zero point * the sum of w') */
+float zero_point_term(const dn__rounding &input, const float *weights, int count, float scale)
+{
+    int sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += dn__nearest_int(weights[i] / scale);
+    return scale * input.scale * (float)input.zero_point * (float)sum;
+}
+
 /* Uploads floats that fit in a staging buffer, on the calling thread alone, which may itself be one of the pool's. */
 dn_status upload_floats(Gpu *gpu, void *to, const float *from, size_t count, dn_error *error)
 {
@@ -4916,18 +5311,24 @@ dn_status pack_filters(dn__plan *plan, const dn__op *op, int first, int count, c
 {
     SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
-    const Packing packing = packing_of(*op, plan->precision);
+    const Packing packing = packing_of(*op, precision_of(plan, *op));
     const int fan_in = dn__fan_in(op), filters_at_once = 256, weights_at_once = STAGING_BYTES / sizeof(float);
     for (int f = 0; f < count; f += filters_at_once) {
         const int filters = dn__min(filters_at_once, count - f);
-        float scales[filters_at_once];
-        for (int i = 0; i < filters; i++)
-            scales[i] =
-                packing.precision == DN_FP16 ? fp16_filter_scale(weights + (size_t)(f + i) * fan_in, fan_in) : 1;
+        float scales[filters_at_once], packed_biases[filters_at_once];
+        for (int i = 0; i < filters; i++) {
+            const float *filter = weights + (size_t)(f + i) * fan_in;
+            scales[i] = packing.precision == DN_FP16 ? fp16_filter_scale(filter, fan_in) : 1;
+            packed_biases[i] = biases[f + i];
+            if (packing.precision == DN_INT8) {
+                scales[i] = dn__weight_rounding(DN__I8, filter, fan_in).scale;
+                packed_biases[i] -= zero_point_term(op->conv.input, filter, fan_in, scales[i]);
+            }
+        }
         std::lock_guard<std::mutex> lock(gpu->staging_mutex);
         DN__TRY(upload_floats(gpu, packing.filter_scales + first + f, scales, filters, error));
-        DN__TRY(
-            upload_floats(gpu, packing.filter_scales + packing.padded_filters + first + f, biases + f, filters, error));
+        DN__TRY(upload_floats(gpu, packing.filter_scales + packing.padded_filters + first + f, packed_biases, filters,
+                              error));
     }
     std::lock_guard<std::mutex> lock(gpu->staging_mutex);
     for (int done = 0; done < count * fan_in; done += weights_at_once) {
@@ -5183,6 +5584,7 @@ bool must_wait(const dn__plan *plan, int later, int earlier)
 {
     const OpState &a = gpu_of(plan)->ops[later], &b = gpu_of(plan)->ops[earlier];
     return (uses_workspace(a) && uses_workspace(b)) ||
+           (rounds_own_input(plan->ops[later]) && rounds_own_input(plan->ops[earlier])) ||
            writes_memory_of(plan->ops[later], plan->ops[earlier], plan->options.batch) ||
            writes_memory_of(plan->ops[earlier], plan->ops[later], plan->options.batch);
 }
@@ -5364,9 +5766,9 @@ void write_tuning_key(const dn__plan *plan, const dn__op &conv, char *line)
                          may_use(plan, cublas_library),
                          may_use(plan, cudnn_library),
                          DN__COUNT(conv_kernels)};
-    const int shape[] = {plan->precision,        plan->options.batch, conv.src[0].c, conv.src[0].h, conv.src[0].w,
-                         is_planar(conv.src[0]), conv.src[1].c,       conv.dst.c,    conv.dst.h,    conv.dst.w,
-                         conv.conv.groups,       conv.conv.mode};
+    const int shape[] = {precision_of(plan, conv), plan->options.batch, conv.src[0].c, conv.src[0].h, conv.src[0].w,
+                         is_planar(conv.src[0]),   conv.src[1].c,       conv.dst.c,    conv.dst.h,    conv.dst.w,
+                         conv.conv.groups,         conv.conv.mode};
     const dn__window windows[] = {conv.x, conv.y};
     uint64_t hash = dn__checksum(0, plan->device, sizeof plan->device / 4);
     hash = dn__checksum(hash, build, DN__COUNT(build));
@@ -5605,19 +6007,6 @@ bool adjust_scales(const dn__plan *plan, bool may_lower)
     return has_raised || has_lowered;
 }
 
-/* Takes the ops that have a rescaled tensor from their libraries, whose sums have no scale of their own. */
-void avoid_libraries_where_rescaled(const dn__plan *plan)
-{
-    const Gpu *gpu = gpu_of(plan);
-    for (int i = 0; i < plan->op_count; i++) {
-        dn__op &op = plan->ops[i];
-        if (gpu->ops[i].library && (gpu->scales[op.src[0].storage] != 1 || gpu->scales[op.dst.storage] != 1)) {
-            gpu->ops[i].library = nullptr;
-            name_gemm(&op, gpu->ops[i]);
-        }
-    }
-}
-
 /* After fetch_results: adjusts the scales and runs the network again, until every fp16 tensor fits. Training cannot run
  * again, so there the new scales serve from the next run on. `has_changed` tells whether any scale did. */
 dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *error)
@@ -5629,7 +6018,6 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
     *has_changed = false;
     for (int rounds = 0; images && adjust_scales(plan, rounds < max_lowering_rounds); rounds++) {
         *has_changed = true;
-        avoid_libraries_where_rescaled(plan);
         if (plan->train)
             break;
         DN__TRY(launch_ops(plan, images, error));
@@ -5889,7 +6277,7 @@ template <class Tile> struct GradientInputLoader {
             const WindowOrigin origin = window_origin(p, first_pixel + row + (int)threadIdx.x / 8, group);
             UNROLL
             for (int i = 0; i < panels; i++)
-                copy_im2col_chunk(p, origin, taps[i], stage + (i * Tile::panel_size + row) * 8);
+                copy_im2col_chunk<Tile::precision>(p, origin, taps[i], stage + (i * Tile::panel_size + row) * 8);
         }
     }
 
@@ -6891,6 +7279,14 @@ dn_status update(dn__plan *plan, dn_error *error)
                  error);
 }
 
+/* The training backend's set_scales. */
+void set_scales(dn__plan *plan, const float *scales)
+{
+    DeviceGuard guard(plan);
+    std::copy_n(scales, plan->storage_count, gpu_of(plan)->scales);
+    forget_graphs(gpu_of(plan));
+}
+
 /* -- Repacking -- */
 
 /* A convolution whose weights are packed again after each update. */
@@ -7256,16 +7652,19 @@ bool has_tensor_cores(const cudaDeviceProp &properties, int arch)
     return arch >= 750 || (capability >= 70 && (cublas_library.open || cudnn_supports(capability)));
 }
 
-/* The precision that a plan runs in: the one that was asked for if the GPU has it, or else the build's default. */
-dn_precision precision_for(const dn_options &options, const cudaDeviceProp &properties, int arch)
+/* The precision that a plan runs in: the one that was asked for if the GPU has it, or else the build's default.
+ * That of a quantised model is int8, which needs dp4a or tensor cores. */
+dn_precision precision_for(const dn__plan *plan, const cudaDeviceProp &properties, int arch)
 {
 #ifdef DARKNET_HALF
     const bool prefers_half = true;
 #else
     const bool prefers_half = false;
 #endif
-    dn_precision precision = options.precision;
-    if (precision == DN_PRECISION_DEFAULT)
+    dn_precision precision = plan->options.precision;
+    if (precision == DN_PRECISION_DEFAULT && plan->is_quantized && !plan->train)
+        precision = DN_INT8;
+    if (precision == DN_PRECISION_DEFAULT || (precision == DN_INT8 && arch < 610))
         precision = prefers_half && has_tensor_cores(properties, arch) ? DN_FP16 : DN_TF32;
     return precision == DN_TF32 && arch < 800 ? DN_FP32 : precision;
 }
@@ -7327,21 +7726,23 @@ dn_status open_plan(dn__plan *plan, dn_error *error)
     gpu->loss_scale = 1;
     snprintf(plan->device, sizeof plan->device, "%.90s", properties.name);
     memcpy(&plan->device_id, properties.uuid.bytes, sizeof plan->device_id);
-    plan->precision = precision_for(plan->options, properties, gpu->target.arch);
-    plan->block_shift = 3; /* vectors of 8 channels */
-    plan->threads = 4;     /* enough to fill the bus with uploads */
+    plan->precision = precision_for(plan, properties, gpu->target.arch);
+    plan->block_shift = plan->precision == DN_INT8 ? 4 : 3; /* a chunk of int8, or else a vector */
+    plan->float_convs_may_round = 1;
+    plan->threads = 4; /* enough to fill the bus with uploads */
     return DN_OK;
 }
 
-/* The backend's lay_out: NHWC with the channels padded to whole vectors. In an fp16 plan, fp32 tensors become fp16. */
+/* The backend's lay_out: NHWC with the channels padded to whole blocks. In fp16 and int8 plans, fp32 tensors become
+ * fp16. */
 size_t lay_out(const dn__plan *plan, dn__tensor *tensor)
 {
-    if (tensor->type == DN__F32 && plan->precision == DN_FP16) {
+    if (tensor->type == DN__F32 && float_precision(plan) == DN_FP16) {
         tensor->type = DN__F16;
         tensor->scale = 1;
     }
-    tensor->block_stride = 8;
-    tensor->pixel_stride = dn__round_up(tensor->c, 8);
+    tensor->block_stride = (size_t)1 << plan->block_shift;
+    tensor->pixel_stride = dn__round_up(tensor->c, tensor->block_stride);
     tensor->image_stride = tensor->pixel_stride * tensor->h * tensor->w;
     return tensor->image_stride * dn__type_bytes(tensor->type);
 }
@@ -7362,6 +7763,7 @@ size_t partition_scratch(const dn__plan *plan, char *memory)
         allocate_training_scratch(gpu->training, &scratch);
 #endif
     allocate_branch_scratch(plan, &scratch);
+    gpu->rounded_input = scratch.allocate<char>(gpu->rounded_input_bytes);
     gpu->workspace = scratch.allocate<char>(gpu->workspace_bytes);
     return scratch.used;
 }
@@ -7397,7 +7799,7 @@ dn_status choose_algorithm(dn__plan *plan, dn__op *op, OpState *state, dn_error 
     state->algorithm = algorithms[op->algorithm];
     snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s", state->algorithm->name);
     op->weight_layout = state->algorithm->weight_layout;
-    op->weight_bytes = op->kind == DN__OP_CONV ? packed_bytes(packing_of(*op, plan->precision)) : 0;
+    op->weight_bytes = op->kind == DN__OP_CONV ? packed_bytes(packing_of(*op, precision_of(plan, *op))) : 0;
     if (state->algorithm->configure)
         state->algorithm->configure(plan, op, state);
     return DN_OK;
@@ -7412,6 +7814,7 @@ dn_status choose(dn__plan *plan, dn_error *error)
     DN__TRY(allocate_on_host(plan, plan->op_count, &gpu->ops, error));
     DN__TRY(allocate_on_host(plan, gpu->storage_count, &gpu->scales, error));
     std::fill_n(gpu->scales, gpu->storage_count, 1.f);
+    plan->dynamic_scales = float_precision(plan) == DN_FP16 ? gpu->scales : nullptr;
     DN__TRY(check_forced_library(plan, error));
     for (int i = 0; i < plan->op_count; i++)
         DN__TRY(choose_algorithm(plan, &plan->ops[i], &gpu->ops[i], error));
@@ -7475,7 +7878,7 @@ cudaError_t allow_gemm_shared_memory(const dn__plan *plan)
         if (gpu->ops[i].gemm.kernel)
             CUDA_TRY(allow(*gpu->ops[i].gemm.kernel));
         for (const GemmKernel &kernel : conv_kernels)
-            if (gpu->ops[i].awaits_tuning && kernel.precision == plan->precision)
+            if (gpu->ops[i].awaits_tuning && kernel.precision == precision_of(plan, plan->ops[i]))
                 CUDA_TRY(allow(kernel));
     }
     return cudaSuccess;
@@ -7537,9 +7940,7 @@ void close_plan(dn__plan *plan)
 
 #ifndef DARKNET_NO_TRAINING
 const dn__training_backend training_backend = {
-    pack_weights,
-    augment,
-    update,
+    pack_weights,     augment, update, set_scales,
 #ifdef DARKNET_NCCL
     &nccl_collective,
 #else

@@ -36,12 +36,11 @@ static inline void *allocate_on_gpu(test_plan *t, size_t bytes)
 }
 
 /* Opens a plan for IMAGES images, with no ops yet. Its tensors' storage ids must be below MAX_TENSORS. */
-static inline void open_plan(test_plan *t, dn_precision precision)
+static inline void open_plan(test_plan *t, dn_options device)
 {
     static const dn_hooks no_hooks;
     dn_error error;
-    *t = (test_plan){
-        .plan = {.options = gpu_in(precision), .arena_alloc = allocate_zeroed, .parallel_for = run_in_turn}};
+    *t = (test_plan){.plan = {.options = device, .arena_alloc = allocate_zeroed, .parallel_for = run_in_turn}};
     t->backend = t->plan.options.backend;
     t->plan.options.batch = IMAGES;
     t->plan.options.hooks = &no_hooks;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "../support/quantized.h"
 #include "../support/training.h"
 
 /* A 1 x 1 convolution of a view, a strided one with a residual, a dilated one, and a connected layer. */
@@ -12,26 +13,10 @@
 
 enum { SIDE = 18, INPUTS = 3 * SIDE * SIDE, STRIDED_LAYER = 4 };
 
-/* Options that force a library. It skips the test if the build has none. */
-static dn_options forcing(dn_algorithm algorithm, const char *name)
-{
-    char description[1024];
-    dn_options options = gpu_device();
-    CHECK(!dn_backend_describe(options.backend, 0, description, sizeof description, NULL));
-    options.algorithm = algorithm;
-    if (strstr(description, test_text("%s: compiled with", name)))
-        return options;
-    dn_net *net;
-    dn_error error;
-    CHECK(try_load(&net, (model){.cfg = cfg_of(1, 1, 1, "[conv]")}, options, &error) == DN_ERROR_UNSUPPORTED);
-    CHECK_CONTAINS(error.message, name);
-    skip_test(test_text("built without %s", name));
-}
-
 /* In each precision, the outputs of a partial batch and the change of the weights in a step must be the CPU's. */
 static void check_library(dn_algorithm algorithm, const char *name)
 {
-    dn_options gpu = forcing(algorithm, name);
+    dn_options gpu = gpu_forcing(algorithm, name);
     const model m = random_model(cfg_of(SIDE, SIDE, 3, LAYERS));
     const model untrained = untrained_model(training_cfg(SIDE, SIDE, "batch=4", LAYERS " [cost]"));
     const float *input = random_values(1, INPUTS), *wanted = forward_once(m, (dn_options){0}, input);
@@ -53,7 +38,7 @@ TEST(cudnn_runs_and_trains_as_the_cpu_does_on_gpu) { check_library(DN_ALGORITHM_
 
 TEST(under_a_memory_limit_no_library_is_used_on_gpu)
 {
-    dn_options gpu = forcing(DN_ALGORITHM_CUBLAS, "cuBLAS");
+    dn_options gpu = gpu_forcing(DN_ALGORITHM_CUBLAS, "cuBLAS");
     gpu.memory_limit = 500 << 20;
     dn_net *net = load(random_model(cfg_of(SIDE, SIDE, 3, LAYERS)), gpu);
     forward(net, random_values(1, INPUTS), 1);
@@ -113,7 +98,7 @@ static void prefer_in_cache(const char *tuned, const char *choice)
 
 /* The rules choose few kernels for small layers, so the cache forces each. The channels fill no K tile, the filters no
  * tile, and tiles reach across the images. A card runs those that it has. */
-TEST(every_convolution_kernel_gives_the_cpus_values_on_gpu)
+static void check_every_kernel(dn_precision precision)
 {
     static const char *const kernels[] = {"implicit 64x32/128",   "implicit 64x64/128",   "implicit 64x128/128",
                                           "implicit 128x32/128",  "implicit 128x64/128",  "implicit 128x64/256",
@@ -125,36 +110,48 @@ TEST(every_convolution_kernel_gives_the_cpus_values_on_gpu)
                                             "a slices=1 splits=1 stages=2", "a slices=1 splits=3 stages=3",
                                             "a slices=2 splits=1 stages=3", "a slices=1 splits=2 stages=6"};
     enum { WIDTH = 19, HEIGHT = 13, IMAGES = 2, FILTERS = 40 };
-    const model m = random_model(cfg_of(WIDTH, HEIGHT, 3,
-                                        "[conv] filters=136 size=3 pad=1 activation=swish "
-                                        "[conv] filters=136 size=3 pad=1 activation=mish [shortcut] from=0 "
-                                        "[conv] filters=36 activation=leaky "
-                                        "[conv] filters=%d size=3 dilation=2 pad=1 activation=linear",
-                                        FILTERS));
-    const float *input = random_values(1, (size_t)IMAGES * 3 * WIDTH * HEIGHT);
-    dn_options gpu = gpu_device();
-    dn_net *net = load(m, (dn_options){.batch = IMAGES});
+    const int channels = precision == DN_INT8 ? 20 : 3; /* a layer that reads an image is never int8 */
+    const size_t outputs = (size_t)IMAGES * FILTERS * WIDTH * HEIGHT;
+    dn_options gpu = gpu_in(precision), cpu = {.batch = IMAGES};
+    model m = random_model(cfg_of(WIDTH, HEIGHT, channels,
+                                  "[conv] filters=136 size=3 pad=1 activation=swish "
+                                  "[conv] filters=136 size=3 pad=1 activation=mish [shortcut] from=0 "
+                                  "[conv] filters=36 activation=leaky "
+                                  "[conv] filters=%d size=3 dilation=2 pad=1 activation=linear",
+                                  FILTERS));
+    if (precision == DN_INT8) {
+        m = quantized_model(m, INT8_STEP, -31);
+        cpu.isa = DN_ISA_PLAIN;
+    }
+    const float *input = random_steps(1, (size_t)IMAGES * channels * WIDTH * HEIGHT);
+    dn_net *net = load(m, cpu);
     const float *wanted = forward(net, input, IMAGES);
     dn_net_free(net);
     gpu.batch = IMAGES;
     gpu.algorithm = DN_ALGORITHM_OWN;
     gpu.tuning_cache = "tuning.txt";
-    for (; gpu.precision <= DN_FP16; gpu.precision++) {
-        int forced = 0;
-        remove("tuning.txt");
-        dn_net_free(load(m, gpu));
-        const file_content tuned = read_file("tuning.txt");
-        for (int i = 0; i < COUNT(kernels) * COUNT(divisions); i++) {
-            const char *kernel = kernels[i / COUNT(divisions)], *tile = strchr(kernel, ' ');
-            const char *choice = test_text("%s%s", kernel, divisions[i % COUNT(divisions)]);
-            prefer_in_cache(test_text("%.*s", (int)tuned.count, tuned.bytes), choice);
-            net = load(m, gpu);
-            check_values(choice, forward(net, input, IMAGES), wanted, (size_t)IMAGES * FILTERS * WIDTH * HEIGHT,
-                         gpu.precision == DN_FP32 ? 2e-4 : 1e-2);
-            const char *name = test_text("%.*s GEMM%.*s,", (int)(tile - kernel), kernel, (int)strcspn(tile, "/"), tile);
-            forced += strstr(algorithm_of(net, 1), name) != NULL;
-            dn_net_free(net);
-        }
-        CHECK(forced > COUNT(divisions));
+    int forced = 0;
+    remove("tuning.txt");
+    dn_net_free(load(m, gpu));
+    const file_content tuned = read_file("tuning.txt");
+    for (int i = 0; i < COUNT(kernels) * COUNT(divisions); i++) {
+        const char *kernel = kernels[i / COUNT(divisions)], *tile = strchr(kernel, ' ');
+        const char *choice = test_text("%s%s", kernel, divisions[i % COUNT(divisions)]);
+        prefer_in_cache(test_text("%.*s", (int)tuned.count, tuned.bytes), choice);
+        net = load(m, gpu);
+        const float *got = forward(net, input, IMAGES);
+        if (precision != DN_INT8)
+            check_values(choice, got, wanted, outputs, precision == DN_FP32 ? 2e-4 : 1e-2);
+        else if (!(relative_error(got, wanted, outputs) < 4e-3))
+            FAIL("the error is %g, with %s", relative_error(got, wanted, outputs), choice);
+        const char *name = test_text("%.*s GEMM%.*s,", (int)(tile - kernel), kernel, (int)strcspn(tile, "/"), tile);
+        forced += strstr(algorithm_of(net, 1), name) != NULL;
+        dn_net_free(net);
     }
+    CHECK(forced > COUNT(divisions));
 }
+
+TEST(every_convolution_kernel_gives_the_cpus_values_in_fp32_on_gpu) { check_every_kernel(DN_FP32); }
+TEST(every_convolution_kernel_gives_the_cpus_values_in_tf32_on_gpu) { check_every_kernel(DN_TF32); }
+TEST(every_convolution_kernel_gives_the_cpus_values_in_fp16_on_gpu) { check_every_kernel(DN_FP16); }
+TEST(every_convolution_kernel_gives_the_cpus_values_in_int8_on_gpu) { check_every_kernel(DN_INT8); }

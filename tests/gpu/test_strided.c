@@ -150,13 +150,14 @@ static void check_op(trial *t, const dn__op *op, const dn__op *twin)
 }
 
 /* Judges plans of random ops in each precision. All must get the named algorithm. */
-static void check_random_ops(void (*add_random_op)(trial *), const char *algorithm)
+static void check_random_ops_with(dn_options device, void (*add_random_op)(trial *), const char *algorithm)
 {
     dn_error error;
     for (int round = 0; round < (is_sanitized() ? 3 : 9); round++) {
         trial *t = test_memory(sizeof *t);
         t->random = (uint64_t)round;
-        open_plan(&t->gpu, (dn_precision)(DN_FP16 - round % 3));
+        device.precision = (dn_precision)(DN_FP16 - round % 3);
+        open_plan(&t->gpu, device);
         while (t->gpu.plan.op_count < MAX_OPS - 1)
             add_random_op(t);
         attach_plan(&t->gpu);
@@ -170,6 +171,11 @@ static void check_random_ops(void (*add_random_op)(trial *), const char *algorit
         }
         close_plan(&t->gpu);
     }
+}
+
+static void check_random_ops(void (*add_random_op)(trial *), const char *algorithm)
+{
+    check_random_ops_with(gpu_device(), add_random_op, algorithm);
 }
 
 static void add_map(trial *t)
@@ -236,6 +242,13 @@ static void add_attention(trial *t)
 }
 
 TEST(attention_follows_its_definition_on_gpu) { check_random_ops(add_attention, "attention"); }
+
+TEST(products_and_attention_by_cublas_follow_their_definitions_on_gpu)
+{
+    const dn_options cublas = gpu_forcing(DN_ALGORITHM_CUBLAS, "cuBLAS");
+    check_random_ops_with(cublas, add_product, "matrix product by cuBLAS");
+    check_random_ops_with(cublas, add_attention, "attention by cuBLAS");
+}
 
 static void add_channel_gather(trial *t)
 {

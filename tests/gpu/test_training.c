@@ -220,6 +220,25 @@ TEST(a_run_repeats_to_the_bit_when_resumed_or_streamed_on_gpu)
     dn_dataset_free(dataset);
 }
 
+/* Its deltas overflow from the first iteration on, so each checkpoint has scales. A run without fp16 takes it too. */
+TEST(a_run_with_rescaled_tensors_resumes_to_the_bit_on_gpu)
+{
+    const dn_options gpu = gpu_in(DN_FP16);
+    const dn_train_options options = {.network = &gpu};
+    dn_dataset *dataset = noise_dataset(4, 8, 8);
+    const model m = model_with_deltas_of(1e6f);
+    const snapshot whole = train_on(options, m, dataset, NULL, 10, "whole.weights");
+    for (int first = 1; first < 10; first += 5) {
+        train_on(options, m, dataset, NULL, first, "first.weights");
+        CHECK(read_file("first.weights.state").bytes[8] == 2);
+        train_on(options, m, dataset, "first.weights", 10 - first, "resumed.weights");
+        CHECK(same_content(read_file("resumed.weights"), read_file("whole.weights")));
+    }
+    check_changes("on the CPU", m, train_on((dn_train_options){0}, m, dataset, "first.weights", 4, "cpu.weights"),
+                  whole, .03);
+    dn_dataset_free(dataset);
+}
+
 /* -- What makes Darknet crash -- */
 
 /* A cfg that is shipped, with some settings changed; under compute-sanitizer, also the size and the batch. */

@@ -26,7 +26,7 @@ static dn__tensor planar(float *values, int channels)
 /* Opens a plan for a chain of ops, each of which reads the result of the one before. */
 static void open_chain(test_plan *c, dn_precision precision)
 {
-    open_plan(c, precision);
+    open_plan(c, gpu_in(precision));
     c->plan.input = planar(allocate_on_gpu(c, sizeof(float) * IMAGES * CHANNELS * PIXELS), CHANNELS);
     c->plan.input.storage = 1;
 }

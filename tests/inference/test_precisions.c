@@ -38,16 +38,6 @@ static model model_for(dn_options device, const char *cfg)
     return device.precision == DN_INT8 ? quantized_model(random_model(cfg), .037f, -31) : random_model(cfg);
 }
 
-static double relative_error(const float *got, const float *wanted, size_t count)
-{
-    double errors = 0, squares = 0;
-    for (size_t i = 0; i < count; i++) {
-        errors += pow((double)got[i] - wanted[i], 2);
-        squares += pow(wanted[i], 2);
-    }
-    return sqrt(errors / squares);
-}
-
 static size_t output_size(const dn_net *net)
 {
     return size_of(dn_net_layer(net, dn_net_info(net)->layers - 1)->output);
@@ -62,8 +52,7 @@ static const char *low_algorithms(dn_net *net)
     return replaced(replaced(replaced(all, "int8", "low"), "bf16", "low"), ", chained", "") + strlen("low low ");
 }
 
-/* A value near the middle of two steps may round either way, and moves all after it. So the error is a root mean
- * square, and far below that of the precision itself. Threads and batches change no bit. */
+/* The error must be far below that of the precision itself. Threads and batches change no bit. */
 static void check_against_twin(dn_options device, const char *algorithms, const char *cfg)
 {
     static const struct {

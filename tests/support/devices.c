@@ -56,7 +56,29 @@ dn_options gpu_in(dn_precision precision)
 {
     dn_options options = gpu_device();
     options.precision = precision;
+    if (precision == DN_INT8) {
+        dn_net *net = load((model){.cfg = cfg_of(1, 1, 1, "[conv]")}, options);
+        const dn_precision got = dn_net_info(net)->precision;
+        dn_net_free(net);
+        if (got != DN_INT8)
+            skip_test("this card, or this build, has no int8");
+    }
     return options;
+}
+
+dn_options gpu_forcing(dn_algorithm algorithm, const char *name)
+{
+    char description[1024];
+    dn_options options = gpu_device();
+    CHECK(!dn_backend_describe(options.backend, 0, description, sizeof description, NULL));
+    options.algorithm = algorithm;
+    if (strstr(description, test_text("%s: compiled with", name)))
+        return options;
+    dn_net *net;
+    dn_error error;
+    CHECK(try_load(&net, (model){.cfg = cfg_of(1, 1, 1, "[conv]")}, options, &error) == DN_ERROR_UNSUPPORTED);
+    CHECK_CONTAINS(error.message, name);
+    skip_test(test_text("built without %s", name));
 }
 
 int cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes);

@@ -27,7 +27,9 @@
 /* Their allocator gives odd addresses full of NaN, so that a read of unwritten memory shows in the results. */
 dn_options cpu_device(dn_isa isa);
 dn_options gpu_device(void);
+/* These skip the test on a card without int8 if that is asked for, and in a build without the library of that name. */
 dn_options gpu_in(dn_precision precision);
+dn_options gpu_forcing(dn_algorithm algorithm, const char *name);
 size_t free_gpu_bytes(void);
 /* Under compute-sanitizer, which takes memory of its own, and minutes over a large network. */
 int is_sanitized(void);

@@ -44,4 +44,26 @@ static inline model quantized_model(model m, float scale, int32_t zero_point)
     return (model){.cfg = m.cfg, .weights = start, .weights_bytes = (size_t)(at - start)};
 }
 
+/* Random values that fp16 holds, and so does int8 with a scale of INT8_STEP. */
+#define INT8_STEP (1 / 32.f)
+static inline float *random_steps(uint64_t seed, size_t count)
+{
+    float *values = random_values(seed, count);
+    for (size_t i = 0; i < count; i++)
+        values[i] = INT8_STEP * rintf(values[i] / INT8_STEP);
+    return values;
+}
+
+/* The root mean square of the errors, over that of the wanted values. It is the measure for a low precision, where a
+ * value near the middle of two steps may round either way, and moves all after it. */
+static inline double relative_error(const float *got, const float *wanted, size_t count)
+{
+    double errors = 0, squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        errors += pow((double)got[i] - wanted[i], 2);
+        squares += pow(wanted[i], 2);
+    }
+    return sqrt(errors / squares);
+}
+
 #endif
