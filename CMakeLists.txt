@@ -187,7 +187,7 @@ endif()
 
 # The built-in model, the cfgs of `darknet get` and the parts of the report's page, as C arrays.
 compile_build_step(embed_files)
-set(embedded cfg/person.cfg cfg/person.names cfg/person.weights examples/cli/support/report/report.css
+set(embedded cfg/builtin.cfg cfg/builtin.weights examples/cli/support/report/report.css
              examples/cli/support/report/report.js)
 list(APPEND embedded cfg/coco.names cfg/yolov3.cfg cfg/yolov3-tiny.cfg cfg/yolov4.cfg cfg/yolov4-tiny.cfg cfg/yolov7-tiny.cfg)
 list(TRANSFORM embedded PREPEND "${PROJECT_SOURCE_DIR}/")
@@ -258,7 +258,7 @@ if(DARKNET_EXAMPLES)
     add_executable(detect examples/detect.c)
     add_executable(classify examples/classify.c)
     add_executable(train examples/train.c)
-    foreach(example writer segmenter regressor tagger super nightmare tailor train_person camera
+    foreach(example writer segmenter regressor tagger super nightmare tailor camera
                     isegmenter captcha art lsd go)
         add_executable(${example} examples/${example}.c)
         target_link_libraries(${example} PRIVATE darknet_static)

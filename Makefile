@@ -62,12 +62,12 @@ LIBS = -lm -pthread
 LIBRARY = $(BUILD)/libdarknet.o
 COMMAND_FILES = $(wildcard examples/cli/*.[ch] examples/cli/*/*.[ch] examples/cli/*/*/*.[ch])
 COMMAND_HEADERS = $(filter %.h,$(COMMAND_FILES))
-COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(filter %.c,$(COMMAND_FILES))) $(BUILD)/cli/person.o $(BUILD)/cli/page.o
+COMMAND = $(patsubst examples/%.c,$(BUILD)/%.o,$(filter %.c,$(COMMAND_FILES))) $(BUILD)/cli/builtin.o $(BUILD)/cli/page.o
 COMMAND += $(BUILD)/cli/cfgs.o
 PARSERS = $(BUILD)/parsers
 COMMAND_LIBS = @$(PARSERS)/libs $(LIBS)
 EXAMPLES = $(BUILD)/detect $(BUILD)/classify $(BUILD)/train
-LINKED_EXAMPLES = $(addprefix $(BUILD)/,writer segmenter regressor tagger super nightmare tailor train_person camera)
+LINKED_EXAMPLES = $(addprefix $(BUILD)/,writer segmenter regressor tagger super nightmare tailor camera)
 LINKED_EXAMPLES += $(addprefix $(BUILD)/,isegmenter captcha art lsd go)
 # Built if there is a C++ compiler. A CC of your own, such as a cross-compiler, needs its CXX named too.
 HAS_CXX := $(and $(shell command -v $(CXX)),$(filter default,$(origin CC))$(filter-out default,$(origin CXX)))
@@ -168,14 +168,14 @@ $(BUILD)/embed_files: examples/packaging/embed_files.c
 	$(HOST_CC) $< -o $@
 
 # The built-in model, the cfgs of `darknet get` and the parts of the report's page, as C arrays.
-$(BUILD)/cli/person.c: cfg/person.cfg cfg/person.names cfg/person.weights
+$(BUILD)/cli/builtin.c: cfg/builtin.cfg cfg/builtin.weights
 $(BUILD)/cli/cfgs.c: cfg/coco.names $(patsubst %,cfg/yolo%.cfg,v3 v3-tiny v4 v4-tiny v7-tiny)
 $(BUILD)/cli/page.c: examples/cli/support/report/report.css examples/cli/support/report/report.js
-$(BUILD)/cli/person.c $(BUILD)/cli/cfgs.c $(BUILD)/cli/page.c: $(BUILD)/embed_files
+$(BUILD)/cli/builtin.c $(BUILD)/cli/cfgs.c $(BUILD)/cli/page.c: $(BUILD)/embed_files
 	@mkdir -p $(@D)
 	$(BUILD)/embed_files $@ $(filter-out %/embed_files,$^)
 
-$(BUILD)/cli/person.o $(BUILD)/cli/cfgs.o $(BUILD)/cli/page.o: %.o: %.c $(NEEDS)
+$(BUILD)/cli/builtin.o $(BUILD)/cli/cfgs.o $(BUILD)/cli/page.o: %.o: %.c $(NEEDS)
 	$(COMPILE) -c $< -o $@
 
 # These can be compiled alone too, but it is much quicker to tell the header that its implementation exists.

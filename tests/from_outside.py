@@ -14,7 +14,7 @@ URL = REPOSITORY.as_uri()
 WITHOUT_STB = f"-DCMAKE_IGNORE_PATH={STB};/usr/include/stb"
 SCRIPT = """\
 import darknet, sys
-assert darknet.__file__.startswith(sys.prefix) and darknet.Network().names == ["person"]
+assert darknet.__file__.startswith(sys.prefix) and darknet.Network().names[0] == "person"
 best = darknet.Network(*sys.argv[1:3]).detect(sys.argv[3])[0]
 print(f"class {best.class_id}: {best.score:.0%}")
 """

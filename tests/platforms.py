@@ -66,7 +66,7 @@ def tested(compiler: str, runner: str = "", tests: str = CORE, output: str = "te
 def windows(folder: Path) -> str:
     """The core tests, and then the command, on an image whose name is in no one code page."""
     counts = tested(f"{MINGW} -static -pthread", "wine", f"{CORE} threads/inference", "tests.exe")(folder)
-    run(f"make --silent BUILD={folder} STB={STB} {folder}/cli/person.c {folder}/cli/cfgs.c {folder}/cli/page.c")
+    run(f"make --silent BUILD={folder} STB={STB} {folder}/cli/builtin.c {folder}/cli/cfgs.c {folder}/cli/page.c")
     run(f"x86_64-w64-mingw32-windres -I examples/cli examples/cli/windows.rc {folder}/windows.o")
     sources = " ".join(map(str, [*Path("examples/cli").rglob("*.c"), *folder.glob("cli/*.c"), *folder.glob("*.o")]))
     run(f"{MINGW} -static -std=c11 {STRICT} -I. -isystem {STB} {sources} -o {folder}/darknet.exe")
@@ -89,7 +89,7 @@ def windows(folder: Path) -> str:
 def hosts_flags(folder: Path) -> str:
     for compiler in "cc -O0", "cc -O3 -ffast-math", "c++ -O1 -x c++":
         run(f"{compiler} {STRICT} -I. -isystem {STB} examples/detect.c -lm -o {folder}/detect")
-        found = run(f"{folder}/detect cfg/person.cfg cfg/person.weights docs/demo.jpg")
+        found = run(f"{folder}/detect cfg/builtin.cfg cfg/builtin.weights docs/demo.jpg")
         if not re.match(r"class 0: 5\d%, centre 13\d, 15\d,", found):
             raise Failure(f"with {compiler}, detect prints: {found}")
     return "each build finds the person"

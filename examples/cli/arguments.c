@@ -100,7 +100,7 @@ static const flag flags[] = {
     {"i", "N", INTEGER, AT(device), -1, 1e3, "use GPU number N, or fail"},
     {"gpus", "A,B,...", INTEGER, AT(device), -1, 1e3, "divide the work among these GPUs; -1 stands for the CPU"},
     {"nogpu", "", SWITCH, AT(no_gpu), 0, 0, "use the CPU"},
-    {"precision", "NAME", TEXT, AT(precision), 0, 0, "on a GPU fp32, tf32 or fp16; on a CPU fp32, bf16 or int8 (int8 if quantised)"},
+    {"precision", "NAME", TEXT, AT(precision), 0, 0, "fp32, on a GPU tf32 or fp16, on a CPU bf16; int8 for a quantised model"},
     {"tune", "", SWITCH, AT(tune), 0, 0, "time the GPU's algorithms on this card, and cache the choices"},
     {"algorithm", "NAME", TEXT, AT(algorithm), 0, 0, "on the GPU, use only these kernels: own, cublas or cudnn (best)"},
     {"gpu_memory", "MB", INTEGER, AT(gpu_memory), 1, 1e9, "the GPU memory limit, not counting the CUDA context"},

@@ -26,10 +26,10 @@
 #define PRINTF_LIKE(index)
 #endif
 
-/* -- The built-in model: embed_files.c makes these of cfg/person.*, each with a zero after its last byte -- */
+/* -- The built-in model: embed_files.c makes these of files in cfg/, each with a zero after its last byte -- */
 
-extern const unsigned char person_cfg[], person_names[], person_weights[];
-extern const int person_cfg_bytes, person_weights_bytes;
+extern const unsigned char builtin_cfg[], builtin_weights[], coco_names[];
+extern const int builtin_cfg_bytes, builtin_weights_bytes;
 
 /* -- arguments.c: the command line -- */
 

@@ -46,7 +46,7 @@ typedef struct command {
 /* clang-format off */
 static const command commands[] = {
     {"detect", "[CFG WEIGHTS] [IMAGE|FOLDER|LIST...|VIDEO|URL...|-]", 0, INT_MAX, run_detect, OPTIONAL_MODEL,
-     "Detects objects and draws them; without a model, people. - reads an image or a video from the standard input, and no input reads paths from it.",
+     "Detects objects and draws them; without a model, COCO's 80 classes. - reads an image or a video from the standard input, and no input reads paths from it.",
      "photo.jpg -thresh 0.4", DETECTION_FLAGS IMAGE_FLAGS VIDEO_FLAGS RUNTIME_FLAGS},
     {"classify", "CFG WEIGHTS [IMAGE|FOLDER|LIST...|-]", 0, INT_MAX, run_classify, MODEL,
      "Prints an image's five likeliest classes.",
@@ -142,7 +142,7 @@ static const command commands[] = {
      "Writes an ONNX model as NAME.cfg and NAME.weights, which can be trained. One without metadata needs its [onnx] cfg.",
      "yolo11n.onnx tiny", " detector names width height overwrite "},
     {"quantize", "CFG WEIGHTS IMAGES OUT", 2, 2, run_quantize, MODEL,
-     "Calibrates a model on a folder or a list of images, and writes it in int8: smaller, and faster on a CPU.",
+     "Calibrates a model on a folder or a list of images, and writes it in int8: smaller and faster.",
      "obj.cfg obj.weights train.txt obj-int8.weights", " tolerance width height threads overwrite "},
     {"version", "", 0, 0, run_version, NO_MODEL,
      "Prints the versions of darknet.h, the driver, CUDA and cuDNN, and names any mismatch.",

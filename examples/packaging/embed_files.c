@@ -2,8 +2,8 @@
  *
  *   embed_files OUT.c FILE...
  *
- * The file cfg/person.cfg becomes `const unsigned char person_cfg[]`, with a zero after its last byte, and
- * `const int person_cfg_bytes`. The bytes are written as numbers, as MSVC limits the length of a string. */
+ * The file cfg/builtin.cfg becomes `const unsigned char builtin_cfg[]`, with a zero after its last byte, and
+ * `const int builtin_cfg_bytes`. The bytes are written as numbers, as MSVC limits the length of a string. */
 #include <ctype.h>
 #include <stdio.h>
 

@@ -18,8 +18,8 @@
 /* Architectures are numbered as in sm_86, which is compute capability 8.6. */
 enum { ARCHITECTURE_LIMIT = 1000, HOPPER = 90 };
 
-/* Code for a desktop GPU does not run on a Jetson's, so on Arm those count too. */
-static const int major_architectures[] = {50, 60, 70,  75, 80, 90, 100, 120,
+/* Code for a desktop GPU does not run on a Jetson's, so on Arm those count too. 6.1 adds dp4a, for int8. */
+static const int major_architectures[] = {50, 60, 61,  70, 75, 80, 90, 100, 120,
 #ifdef __aarch64__
                                           72, 87, 101, 110
 #endif

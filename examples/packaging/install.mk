@@ -16,7 +16,7 @@ INSTALLED_LIB = $(INSTALLED)/$(LIB_IN_PREFIX)
 LIB_TO_INCLUDE = $(subst / ,/,$(foreach folder,$(subst /, ,$(LIB_IN_PREFIX)),../) include)
 FILL_IN = sed 's|@VERSION@|$(VERSION)|; s|@LIB_TO_INCLUDE@|$(LIB_TO_INCLUDE)|; s|@LIBS@|$(LIBS)|'
 CMAKE_PACKAGE = $(BUILD)/darknet-config.cmake $(BUILD)/darknet-config-version.cmake
-MODEL_FILES = $(wildcard cfg/*.cfg cfg/*.data cfg/*.names cfg/person.weights)
+MODEL_FILES = $(wildcard cfg/*.cfg cfg/*.data cfg/*.names cfg/builtin.weights)
 ONNX_CFGS = $(wildcard cfg/onnx/*.cfg)
 
 # Only this one has a SONAME. The libdarknet.so beside the command has none, so that it works wherever it is copied.

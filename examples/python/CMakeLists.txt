@@ -13,7 +13,7 @@ set_target_properties(darknet darknet_shared PROPERTIES EXCLUDE_FROM_ALL OFF)
 install(FILES $<TARGET_FILE:darknet_shared> DESTINATION darknet
         RENAME $<IF:$<BOOL:${WIN32}>,darknet.dll,libdarknet.so>)
 install(FILES ../../darknet.h ../../LICENSE DESTINATION darknet)
-install(DIRECTORY ../../cfg DESTINATION darknet FILES_MATCHING REGEX "\\.(cfg|names)$" PATTERN person.weights)
+install(DIRECTORY ../../cfg DESTINATION darknet FILES_MATCHING REGEX "\\.(cfg|names)$" PATTERN builtin.weights)
 
 # The command goes among the environment's programs, and finds COCO's names from there as after `make install`.
 install(PROGRAMS $<TARGET_FILE:darknet> DESTINATION "${SKBUILD_SCRIPTS_DIR}")

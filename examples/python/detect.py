@@ -1,4 +1,4 @@
-"""python detect.py IMAGE finds people with the built-in model."""
+"""python detect.py IMAGE finds objects with the built-in model."""
 
 import sys
 

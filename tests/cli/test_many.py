@@ -20,8 +20,12 @@ class BuiltIn(CommandTest):
         flags = "a.ppm", "-thresh", "0.0000001", "-ext_output"
         output, _ = self.run_program(copy, "detect", *flags)
         self.assertIn("person: ", output)
-        files = REPOSITORY / "cfg/person.cfg", REPOSITORY / "cfg/person.weights"
-        self.assertEqual(output, self.darknet("detect", *files, *flags)[0])
+        files = REPOSITORY / "cfg/builtin.cfg", REPOSITORY / "cfg/builtin.weights"
+        self.assertEqual(output, self.darknet("detect", *files, *flags, "-names", REPOSITORY / "cfg/coco.names")[0])
+
+    def test_it_finds_the_objects_in_the_readmes_picture(self):
+        output, _ = self.darknet("detect", REPOSITORY / "docs/demo.jpg", "-dont_draw")
+        self.assert_has(output, "person: ", "cat: ", "cup: ")
 
     def test_images_folders_and_lists_are_not_taken_for_a_model(self):
         self.write("more/b.ppm", ppm(8, 8))
@@ -146,9 +150,9 @@ class Embed(CommandTest):
         self.assertEqual(self.run_program("./host")[0], f"{dog} 0.90\n{cat} 0.75\n{cat} 0.40\n")
 
     def test_the_built_in_model_can_be_embedded(self):
-        self.darknet("embed", "people.h")
-        numbers = self.read("people.h").split(b"people_weights[] = {")[1].split(b"}")[0].split(b",")[:-1]
-        self.assertEqual(bytes(map(int, numbers)), (REPOSITORY / "cfg/person.weights").read_bytes())
+        self.darknet("embed", "model.h")
+        numbers = self.read("model.h").split(b"model_weights[] = {")[1].split(b"}")[0].split(b",")[:-1]
+        self.assertEqual(bytes(map(int, numbers)), (REPOSITORY / "cfg/builtin.weights").read_bytes())
 
     def test_a_wrong_model_or_a_missing_header_name_writes_nothing(self):
         self.assert_refused(["embed", "pets.cfg", "colours.weights", "a.h"], "colours.weights")

@@ -5,7 +5,7 @@ import re
 
 from support.command import REPOSITORY, CommandTest, noise_ppm
 
-CFG, WEIGHTS = REPOSITORY / "cfg/person.cfg", REPOSITORY / "cfg/person.weights"
+CFG, WEIGHTS = REPOSITORY / "cfg/builtin.cfg", REPOSITORY / "cfg/builtin.weights"
 SMALL = ["-width", "64", "-height", "64"]
 
 

@@ -58,7 +58,7 @@ class Install(PackageTest):
     def test_the_command_runs_and_uninstall_leaves_no_file(self):
         self.install()
         self.assertIn(VERSION, self.output_of(self.prefix / "bin/darknet", "version"))
-        self.assertTrue((self.prefix / "share/darknet/cfg/person.weights").exists())
+        self.assertTrue((self.prefix / "share/darknet/cfg/builtin.weights").exists())
         self.assertEqual(len(list(self.folder.glob("stage/**/share/darknet/cfg/onnx/yolox.cfg"))), 1)
         self.install(goal="uninstall")
         self.assertEqual(self.installed(self.folder / "stage"), [])

@@ -17,7 +17,7 @@ class WithoutParsers(ExportTest):
         sources = [REPOSITORY / f"examples/cli/support/datasets/{name}.c" for name in READERS]
         others = (path.relative_to(REPOSITORY / "examples") for path in REPOSITORY.glob("examples/cli/**/*.c"))
         objects = [BUILD / path.with_suffix(".o") for path in others if path.stem not in (*READERS, "mpi", "jpeg")]
-        objects += [BUILD / "cli/person.o", BUILD / "cli/cfgs.o", BUILD / "cli/page.o"]
+        objects += [BUILD / "cli/builtin.o", BUILD / "cli/cfgs.o", BUILD / "cli/page.o"]
         sources += [REPOSITORY / "examples/cli/support" / name for name in ("training/mpi.c", "images/jpeg.c")]
         options = "-std=c11", "-Wall", "-Wextra", "-Werror", f"-I{REPOSITORY}", f"-I{STB}", "-lm", "-pthread"
         self.run_program("cc", *sources, *objects, BUILD / "libdarknet.o", *options, "-o", "bare")

@@ -207,12 +207,13 @@ class Running(ModuleTest):
 
     def test_the_built_in_model_needs_no_files(self):
         net = darknet.Network()
-        self.assertEqual((net.names, net.detect(np.zeros((90, 120, 3), np.uint8))), (["person"], []))
+        self.assertEqual((len(net.names), net.names[0]), (80, "person"))
+        self.assertEqual(net.detect(np.zeros((90, 120, 3), np.uint8)), [])
 
     @unittest.skipUnless((SHARED / "data/photos").exists(), "needs ../shared")
     def test_the_example_finds_a_person(self):
         output, _ = self.python(MODULE / "detect.py", SHARED / "data/photos/classic/person.jpg")
-        self.assertRegex(output, r"\Aperson \d+%( -?\d+){4}\n")
+        self.assertRegex(output, r"(?m)^person \d+%( -?\d+){4}\n")
 
 
 class Failing(ModuleTest):

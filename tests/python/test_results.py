@@ -105,7 +105,7 @@ class Results(test_module.ModuleTest):
         self.assertEqual(len(colours), 3)
 
     def test_quantised_weights_are_the_commands(self):
-        files = darknet.CFG / "person.cfg", darknet.CFG / "person.weights"
+        files = darknet.CFG / "builtin.cfg", darknet.CFG / "builtin.weights"
         net, image = darknet.Network(*files, width=64, height=64), self.folder / "a.ppm"
         self.assertLess(net.quantize(self.folder / "ours.weights", [image]), 0.3)
         self.darknet(

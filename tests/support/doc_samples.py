@@ -111,8 +111,8 @@ class SampleTest(CommandTest):
         self.write("pets.cfg", NET + "[connected]\noutput=2\n[softmax]\n")
         self.write("shop.cfg", NET + "[convolutional]\nfilters=16\n" + HEAD)
         self.write("shop.weights", weights([0.01] * (16 * 4 + 255 * 17)))
-        self.write("cfg/person.cfg", NET + HEAD.replace("=255", "=18").replace("=80", "=1"))
-        self.write("cfg/person.weights", weights([0.01] * 18 * 4))
+        self.write("cfg/builtin.cfg", NET + HEAD)
+        self.write("cfg/builtin.weights", weights([0.01] * 255 * 4))
         embeddings = "[convolutional]\nfilters=6\nsize=8\n" + HEAD + "embedding_layer=0\n"
         self.write("track.cfg", NET + embeddings)
         self.write("track.weights", weights([0.1] * (6 * 193 + 255 * 7)))

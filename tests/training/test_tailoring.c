@@ -117,7 +117,7 @@ TEST(a_tailored_cfg_trains)
 
 TEST(every_shipped_detector_can_be_tailored)
 {
-    static const char *const names[] = {"yolov2", "yolov3-tiny", "yolov4", "yolov7-tiny", "person"};
+    static const char *const names[] = {"yolov2", "yolov3-tiny", "yolov4", "yolov7-tiny", "builtin"};
     for (int i = 0; i < COUNT(names); i++) {
         const char *text = tailored(shipped_cfg(names[i]), 100, (dn_tailor_options){.iterations = 100});
         dn_net *net = load((model){.cfg = text}, (dn_options){.dry_run = 1});

@@ -162,7 +162,7 @@ static void suggest_precisions(const arguments *args)
     for (int i = 0; i < COUNT(modes) && !args->isa; i++) {
         dn_net *net;
         const dn_options options = {.precision = modes[i].precision, .threads = 1, .dry_run = 1};
-        if (!dn_net_load_memory(&net, (const char *)person_cfg, (size_t)person_cfg_bytes, NULL, 0, &options, NULL) &&
+        if (!dn_net_load_memory(&net, (const char *)builtin_cfg, (size_t)builtin_cfg_bytes, NULL, 0, &options, NULL) &&
             dn_net_info(net)->precision == modes[i].precision)
             printf("With %s, this CPU is faster in %s\n", dn_net_info(net)->device_name, modes[i].advice);
         dn_net_free(net);

@@ -41,8 +41,8 @@ static int read_contents(contents *c, const model_files *files, int classes)
 {
     const char *paths[] = {files->cfg, files->weights};
     if (!files->cfg) {
-        *c = (contents){.parts = {(const char *)person_cfg, (const char *)person_weights},
-                        .sizes = {(size_t)person_cfg_bytes, (size_t)person_weights_bytes}};
+        *c = (contents){.parts = {(const char *)builtin_cfg, (const char *)builtin_weights},
+                        .sizes = {(size_t)builtin_cfg_bytes, (size_t)builtin_weights_bytes}};
         return 0;
     }
     if (files->is_onnx && strcmp(files->cfg, files->onnx))

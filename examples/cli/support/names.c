@@ -113,14 +113,20 @@ static int guess_names(char path[MAX_PATH_BYTES], const char *program, const cha
 
 /* -- Loading -- */
 
-/* The built-in model has one class. */
-static void take_built_in_name(dn_names *names)
+/* The built-in model's classes are COCO's: the lines of coco_names. */
+static void take_built_in_names(dn_names *names)
 {
-    static char name[32];
-    static const char *const items[] = {name};
-    const char *text = (const char *)person_names;
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(text, "\r\n"), text);
-    *names = (dn_names){items, 1, NULL};
+    enum { CLASSES = 80, NAME_BYTES = 32 };
+    static char texts[CLASSES][NAME_BYTES];
+    static const char *items[CLASSES];
+    const char *line = (const char *)coco_names;
+    for (int i = 0; i < CLASSES; i++) {
+        const size_t length = strcspn(line, "\r\n");
+        snprintf(texts[i], NAME_BYTES, "%.*s", (int)length, line);
+        items[i] = texts[i];
+        line += length + strspn(line + length, "\r\n");
+    }
+    *names = (dn_names){items, CLASSES, NULL};
 }
 
 /* Of a model's own names files, only the one that the cfg's .data file names can be missing. */
@@ -156,7 +162,7 @@ int find_class_names(detector *d, const dn_data *data)
     char found[MAX_PATH_BYTES];
     int classes = known_classes(d->net);
     if (!path && !cfg) {
-        take_built_in_name(&d->names);
+        take_built_in_names(&d->names);
         return 0;
     }
     if (!path && find_own_names(found, &args->model)) {

@@ -105,7 +105,7 @@ int network_options(dn_options *options, const arguments *args)
 void check_precision(const arguments *args, const char *device, const dn_backend *backend, dn_precision precision)
 {
     if (args->precision && strcmp(args->precision, precisions[0]) && strcmp(args->precision, precisions[precision]))
-        warning("%s has no %s, so it runs in fp32", backend ? device : "the CPU", args->precision);
+        warning("%s has no %s, so it runs in %s", backend ? device : "the CPU", args->precision, precisions[precision]);
 }
 
 int load_network(dn_net **net, const arguments *args, dn_options options)
@@ -117,8 +117,8 @@ int load_network(dn_net **net, const arguments *args, dn_options options)
     if (args->model.cfg)
         status = dn_net_load(net, args->model.cfg, args->model.weights, &options, &error);
     else
-        status = dn_net_load_memory(net, (const char *)person_cfg, (size_t)person_cfg_bytes, person_weights,
-                                    (size_t)person_weights_bytes, &options, &error);
+        status = dn_net_load_memory(net, (const char *)builtin_cfg, (size_t)builtin_cfg_bytes, builtin_weights,
+                                    (size_t)builtin_weights_bytes, &options, &error);
     if (status)
         return fail("%s", error.message);
     const dn_info *info = dn_net_info(*net);

@@ -5,8 +5,7 @@
 #include "../cli.h"
 
 /* embed_files.c makes these of the files in cfg/, each with a zero after its last byte. */
-extern const unsigned char coco_names[], yolov3_cfg[], yolov3_tiny_cfg[], yolov4_cfg[], yolov4_tiny_cfg[],
-    yolov7_tiny_cfg[];
+extern const unsigned char yolov3_cfg[], yolov3_tiny_cfg[], yolov4_cfg[], yolov4_tiny_cfg[], yolov7_tiny_cfg[];
 
 /* A detector of COCO's classes, or a backbone for one. */
 typedef struct published {

@@ -99,7 +99,7 @@ def needs_weights(path: Path) -> bool:
 class Network(Closable):
     """A detector or a classifier: a cfg and weights, a .onnx file, or an [onnx] cfg with or without its .onnx file.
     The name of a model that `darknet get` has fetched stands for its files.
-    Without any, it is the built-in person detector.
+    Without any, it is the built-in detector of COCO's 80 classes.
 
     `names` is a list, a .names or .data file, or a data.yaml; by default, the model's own, as the command finds them.
     `gpu` is the number of a card. The rest is as in dn_options: zero means default.
@@ -121,7 +121,7 @@ class Network(Closable):
         precision: Precision = "default",
     ) -> None:
         if cfg is None and weights is None:
-            cfg, weights, names = CFG / "person.cfg", CFG / "person.weights", names or CFG / "person.names"
+            cfg, weights, names = CFG / "builtin.cfg", CFG / "builtin.weights", names or CFG / "coco.names"
         if cfg is not None:
             cfg, weights = model_files(cfg, weights)
         if cfg is None or (weights is None and needs_weights(Path(cfg))):

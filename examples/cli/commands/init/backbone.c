@@ -5,10 +5,7 @@
 
 #include "init.h"
 
-enum { BACKBONE_LAYERS = 35 }; /* the built-in model's layers that training starts from */
-
-/* Without the comment above [net], which is about the person detector. */
-static const char *built_in_cfg(void) { return strstr((const char *)person_cfg, "[net]"); }
+enum { BACKBONE_LAYERS = 54 }; /* of the built-in model, before its neck */
 
 static int write_bytes(setup_files *files, setup_file which, const void *bytes, size_t count)
 {
@@ -19,9 +16,9 @@ static int write_bytes(setup_files *files, setup_file which, const void *bytes, 
     return close_written(file, files->paths[which]);
 }
 
-/* Saves the backbone with a fourth channel in its first convolution. Its weights are 0, so that the backbone starts out
+/* dn_weights_save, with a fourth channel in the first convolution. Its weights are 0, so that the network starts out
  * seeing what it was trained on. */
-static dn_status save_with_fourth_channel(dn_weights weights, const char *path, dn_error *error)
+static dn_status save_with_fourth_channel(dn_weights weights, const char *path, int layers, dn_error *error)
 {
     int first = 0;
     while (weights.items[first].role != DN_WEIGHTS)
@@ -38,26 +35,27 @@ static dn_status save_with_fourth_channel(dn_weights weights, const char *path, 
             memcpy(values + row * columns, narrow.values + row * narrow.columns, sizeof *values * narrow.columns);
         items[first].values = values;
         items[first].columns = columns;
-        status = dn_weights_save(&weights, path, BACKBONE_LAYERS, error);
+        status = dn_weights_save(&weights, path, layers, error);
     }
     free(values);
     free(items);
     return status;
 }
 
-int write_backbone(setup_files *files, int channels)
+int write_start_weights(setup_files *files, const cfg_settings *settings)
 {
-    const char *cfg = built_in_cfg(), *path = files->drafts[BACKBONE].path;
+    const char *path = files->drafts[BACKBONE].path;
+    const int layers = settings->is_classifier ? BACKBONE_LAYERS : 0; /* 0 for all */
     dn_weights weights;
     dn_error error;
-    if (write_bytes(files, CFG, cfg, strlen(cfg)) ||
-        write_bytes(files, BACKBONE, person_weights, (size_t)person_weights_bytes))
+    if (write_bytes(files, CFG, builtin_cfg, (size_t)builtin_cfg_bytes) ||
+        write_bytes(files, BACKBONE, builtin_weights, (size_t)builtin_weights_bytes))
         return 1;
     dn_status status = dn_weights_load(&weights, files->drafts[CFG].path, path, NULL, &error);
     weights.seen = 0;
     if (!status)
-        status = channels == 4 ? save_with_fourth_channel(weights, path, &error)
-                               : dn_weights_save(&weights, path, BACKBONE_LAYERS, &error);
+        status = settings->channels == 4 ? save_with_fourth_channel(weights, path, layers, &error)
+                                         : dn_weights_save(&weights, path, layers, &error);
     dn_weights_free(&weights);
     if (status)
         return fail("%s", error.message);
@@ -65,25 +63,38 @@ int write_backbone(setup_files *files, int channels)
     return 0;
 }
 
-/* The start of a layer's section in the built-in cfg. */
+/* Where a layer starts in the built-in cfg: at the comment with its number. */
 static const char *section_of(int layer)
 {
-    const char *section = built_in_cfg();
-    for (int i = 0; i <= layer; i++)
-        section = strstr(section + 1, "\n[") + 1;
-    return section;
+    char comment[16];
+    snprintf(comment, sizeof comment, "\n# %d\n", layer);
+    return strstr((const char *)builtin_cfg, comment) + 1;
+}
+
+/* Fine-tuning takes smaller images and gentler augmentation than the built-in model was trained with. */
+int write_detector_cfg(setup_files *files)
+{
+    FILE *file = fopen(files->drafts[CFG].path, "wb");
+    if (file)
+        fprintf(file,
+                "[net]\nwidth=320\nheight=320\nchannels=3\n\nbatch=16\nsubdivisions=1\nepochs=30\nshuffle=1\nadamw=1\n"
+                "learning_rate=.0015\ndecay=.05\npolicy=cosine\nburn_in_epochs=3\npower=1\nema_decay=.9995\n"
+                "batch_norm_momentum=.05\n\nhue=.015\nsaturation=1.5\nexposure=1.4\nzoom=.3\nshift=.1\nmosaic=1\n"
+                "mosaic_share=.5\nmosaic_until=.8\n\n%s",
+                section_of(0));
+    return close_written(file, files->paths[CFG]);
 }
 
 int write_classifier_cfg(setup_files *files, int side)
 {
-    const char *first = section_of(0), *end = section_of(BACKBONE_LAYERS);
+    const char *first = section_of(0), *end = strstr(section_of(BACKBONE_LAYERS - 1), "\n\n");
     FILE *file = fopen(files->drafts[CFG].path, "wb");
     if (file)
         fprintf(file,
-                "[net]\nwidth=%d\nheight=%d\nchannels=3\nbatch=32\nsubdivisions=1\nmax_batches=1000\n"
-                "learning_rate=.03\nburn_in=100\npower=1\npolicy=sgdr\nlearning_rate_min=.0003\nmomentum=.9\n"
-                "decay=.0005\nmin_ratio=1\nmax_ratio=1.3\nhue=.02\nsaturation=1.3\nexposure=1.3\n\n"
-                "%.*s[avgpool]\n\n[connected]\noutput=2\nactivation=linear\n\n[softmax]\n",
+                "[net]\nwidth=%d\nheight=%d\nchannels=3\n\nbatch=32\nsubdivisions=1\nepochs=30\nshuffle=1\nadamw=1\n"
+                "learning_rate=.001\ndecay=.05\npolicy=cosine\nburn_in_epochs=3\npower=1\nema_decay=.9995\n"
+                "batch_norm_momentum=.05\n\nmin_ratio=1\nmax_ratio=1.3\nhue=.02\nsaturation=1.3\nexposure=1.3\n\n"
+                "%.*s\n\n[avgpool]\n\n[connected]\noutput=2\nactivation=linear\n\n[softmax]\n",
                 side, side, (int)(end - first), first);
     return close_written(file, files->paths[CFG]);
 }

@@ -1,15 +1,13 @@
 /* darknet init: from a dataset to all that training needs. The dataset is only read. */
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "init.h"
 
 enum {
-    DECODED_IMAGES = 5000,   /* in a larger dataset, only the images that seem cut short are decoded */
-    BATCH = 16,              /* the batch size when there are start weights */
-    LABELS_AT_FULL_RATE = 6, /* the labels in an image that the full learning rate suits */
-    RATE_DECAY = 20          /* learning_rate / learning_rate_min */
+    DECODED_IMAGES = 5000, /* in a larger dataset, only the images that seem cut short are decoded */
+    BATCH = 16,            /* the batch size when there are start weights */
+    SMALL_DATASET = 1000   /* training images */
 };
 
 typedef struct setup {
@@ -201,42 +199,34 @@ static int write_data(setup *s)
 
 static int larger(int a, int b) { return a > b ? a : b; }
 
+/* 0 leaves the batch of a cfg that starts from scratch. On a small dataset, the built-in detector gains more from twice
+ * as many updates than from a full batch. */
+static int choose_batch(const setup *s)
+{
+    if (s->cfg || s->onnx.cfg)
+        return s->cfg && !s->weights ? 0 : BATCH;
+    if (s->settings.is_classifier)
+        return 2 * BATCH;
+    return s->counts[TRAIN] < SMALL_DATASET ? BATCH / 2 : BATCH;
+}
+
 /* From scratch, Darknet's rule of 2000 for each class. From start weights, 30 epochs, and more for a small or varied
  * set. A classifier's classes do not count. */
 static int choose_iterations(const setup *s)
 {
     int classes = s->settings.is_classifier ? 1 : s->settings.classes;
-    int batch = s->settings.is_classifier && !s->cfg && !s->onnx.cfg ? 2 * BATCH : BATCH;
     if (s->cfg && !s->weights)
         return larger(larger(6000, 2000 * classes), s->counts[TRAIN]);
-    return larger(larger(1000, 200 * classes), 30 * s->counts[TRAIN] / batch / 100 * 100);
+    return larger(larger(1000, 200 * classes), 30 * s->counts[TRAIN] / s->settings.batch / 100 * 100);
 }
 
-/* The loss is a sum over an image's labels, so crowded images need a lower learning rate, or the box loss diverges. */
-static double choose_learning_rate(const dn_dataset *train)
-{
-    double labels = 0;
-    for (int i = 0; i < dn_dataset_count(train); i++)
-        labels += dn_dataset_sample(train, i)->count;
-    return .002 / fmax(1, round(labels / dn_dataset_count(train) / LABELS_AT_FULL_RATE));
-}
-
-/* Leaves the built-in network in the cfg's draft. */
+/* Writes the drafts of the cfg and the start weights, from the built-in model. */
 static int write_built_in(setup *s)
 {
-    cfg_settings *settings = &s->settings;
-    if (write_backbone(&s->files, settings->channels))
+    if (write_start_weights(&s->files, &s->settings))
         return 1;
-    if (settings->is_classifier) {
-        settings->batch = 2 * BATCH;
-        return write_classifier_cfg(&s->files, choose_classifier_side(&s->source));
-    }
-    /* A short run learns faster with less change of scale, and with fewer anchors for each label. */
-    settings->resize = 1.25;
-    settings->iou_thresh = .5;
-    settings->learning_rate = choose_learning_rate(s->train);
-    settings->learning_rate_min = settings->learning_rate / RATE_DECAY;
-    return 0;
+    return s->settings.is_classifier ? write_classifier_cfg(&s->files, choose_classifier_side(&s->source))
+                                     : write_detector_cfg(&s->files);
 }
 
 static int write_network(setup *s)
@@ -246,8 +236,8 @@ static int write_network(setup *s)
     if (dn_dataset_load(&s->train, s->files.drafts[TRAIN].path, &(dn_dataset_options){.unchecked = 1}, &error))
         return fail("%s", error.message);
     s->settings.train = s->train;
+    s->settings.batch = choose_batch(s);
     s->settings.iterations = s->args->iterations ? s->args->iterations : choose_iterations(s);
-    s->settings.batch = s->cfg && !s->weights ? 0 : BATCH;
     s->settings.counts_epochs = !s->args->iterations;
     int failed = s->cfg        ? begin_setup_file(&s->files, CFG)
                  : s->onnx.cfg ? write_converted(&s->files, s->args, &s->onnx, &s->settings)

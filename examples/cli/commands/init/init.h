@@ -38,18 +38,14 @@ int is_written_by_init(const char *path);
 
 /* What init sets in a cfg. Fields from `batch` on keep the cfg's value if they are 0. */
 typedef struct cfg_settings {
-    const dn_dataset *train;  /* gives the anchors, and the most labels in an image */
-    int is_classifier;        /* the cfg has no heads */
-    int classes;              /* the key `classes` of each head, or a classifier's outputs */
-    int channels;             /* the key `channels` of [net] */
-    char sample_range[32];    /* the key `sample_range` of [net]; empty to leave it */
-    int iterations;           /* the key `max_batches` of [net] */
-    int counts_epochs;        /* a cfg that has `epochs` gets the iterations as those, and may stop early */
-    int batch;                /* the key `batch` of [net]; it also sets subdivisions=1 */
-    double learning_rate;     /* the key `learning_rate` of [net] */
-    double learning_rate_min; /* the key `learning_rate_min` of [net] */
-    double resize;            /* the key `resize` of each head */
-    double iou_thresh;        /* the key `iou_thresh` of each head */
+    const dn_dataset *train; /* gives the anchors, and the most labels in an image */
+    int is_classifier;       /* the cfg has no heads */
+    int classes;             /* the key `classes` of each head, or a classifier's outputs */
+    int channels;            /* the key `channels` of [net] */
+    char sample_range[32];   /* the key `sample_range` of [net]; empty to leave it */
+    int iterations;          /* the key `max_batches` of [net] */
+    int counts_epochs;       /* a cfg that has `epochs` gets the iterations as those, and may stop early */
+    int batch;               /* the key `batch` of [net]; it also sets subdivisions=1 */
 } cfg_settings;
 
 /* Fails unless tailor_cfg could fit this cfg to the dataset. Gives the channels of its input. */
@@ -70,9 +66,10 @@ int choose_classifier_side(const source_dataset *d);
 int check_convertible(const model_files *model);
 /* Writes the drafts of the cfg and the start weights, from an ONNX model. */
 int write_converted(setup_files *files, const arguments *args, const model_files *model, const cfg_settings *settings);
-/* Writes the draft of the start weights, and leaves the built-in detector in that of the cfg. */
-int write_backbone(setup_files *files, int channels);
-/* Replaces the cfg's draft by a classifier on the same backbone. */
+/* Writes the draft of the start weights from the built-in model: all of it, or for a classifier its backbone. It uses
+ * the cfg's draft, which one of the next two must then fill. */
+int write_start_weights(setup_files *files, const cfg_settings *settings);
+int write_detector_cfg(setup_files *files);
 int write_classifier_cfg(setup_files *files, int side);
 
 /* -- dataset_names.c: the class names that come with a dataset -- */

@@ -62,17 +62,8 @@ static int apply_settings(dn_cfg *cfg, const arguments *args, const cfg_settings
         set_number(cfg, -1, "channels", settings->channels, &error) ||
         (*settings->sample_range && dn_cfg_set(cfg, -1, "sample_range", settings->sample_range, &error)) ||
         set_number(cfg, -1, "batch", settings->batch, &error) ||
-        set_number(cfg, -1, "subdivisions", settings->batch ? 1 : 0, &error) ||
-        set_number(cfg, -1, "learning_rate", settings->learning_rate, &error) ||
-        set_number(cfg, -1, "learning_rate_min", settings->learning_rate_min, &error))
+        set_number(cfg, -1, "subdivisions", settings->batch ? 1 : 0, &error))
         return fail("%s", error.message);
-    for (int layer = 0; dn_cfg_type(cfg, layer); layer++) {
-        if (strcmp(dn_cfg_type(cfg, layer), "yolo"))
-            continue;
-        if (set_number(cfg, layer, "resize", settings->resize, &error) ||
-            set_number(cfg, layer, "iou_thresh", settings->iou_thresh, &error))
-            return fail("%s", error.message);
-    }
     if (counts_epochs && set_epochs(cfg, settings, &error))
         return fail("%s", error.message);
     if (settings->is_classifier ? set_outputs(cfg, settings->classes, &error) ||
