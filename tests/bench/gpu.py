@@ -17,12 +17,13 @@ from pathlib import Path
 import networks
 import numpy as np
 import onnx_networks
+import quantized_models
 from networks import Network
-from timing import heading, row, start
+from timing import Engine, heading, row, start
 
 MIB = 1 << 20
 LARGE_BATCH = 32
-TABLES = ["detection", "onnx", "batch", "training", "anchor-free"]
+TABLES = ["detection", "onnx", "precisions", "batch", "training", "anchor-free"]
 FIRST_TIMED, ITERATIONS = 30, 99  # by then the images are decoded, and the first checkpoint comes after
 
 
@@ -127,13 +128,15 @@ def train(args: argparse.Namespace, gpu: Gpu, case: Case, *flags: object) -> tup
     return round(case.batch * (len(timed) - 1) / (timed[-1] - timed[0])), memory
 
 
+def start_peer(network: Network) -> Engine:
+    words: list[object] = [*network.name.split()] if network.source == "onnx" else [*files_of(network)]
+    return start([sys.executable, Path(__file__).with_name("gpu_peer.py"), *words], {})
+
+
 def time_peer(args: argparse.Namespace, case: Case) -> tuple[float, float]:
     """PyTorch's milliseconds and bytes. It has the GPU to itself, also while it tunes its kernels."""
-    words: list[object] = [*files_of(case.network), case.job, case.batch]
-    if case.network.source == "onnx":
-        words = [*case.network.name.split()]
-    peer = start([sys.executable, Path(__file__).with_name("gpu_peer.py"), *words], {})
-    figures = peer.ask(f"time {args.seconds}"), peer.ask("memory -")
+    peer = start_peer(case.network)
+    figures = peer.ask(f"{case.job} {case.batch} {args.seconds}"), peer.ask("memory")
     peer.stop()
     return figures
 
@@ -148,6 +151,24 @@ def detection_table(args: argparse.Namespace, gpu: Gpu, cases: list[Case]) -> No
         seconds = statistics.median(process_seconds(args, case.network, image) for _ in range(3))
         memory = [bench_mib(args, gpu, case, precision) for precision in ("fp16", "fp32")]
         row(case.network.name, *(f"{ms:.3f}" for ms in (ours[0], peer_ms, *ours[1:])), seconds, *memory)
+
+
+def precision_table(args: argparse.Namespace, nets: list[Network]) -> None:
+    names = "fp32", "PyTorch", "Times as fast", "tf32", "PyTorch", "Times as fast", "fp16", "int8"
+    heading("The network alone, ms", "Network", "Batch", *names)
+    for network in nets:
+        peer, quantized = start_peer(network), quantized_models.by_darknet(network, args.darknet)
+        for batch in 1, LARGE_BATCH:
+            cells: list[object] = []
+            for precision in "fp32", "tf32", "fp16", "int8":
+                case = Case("alone", quantized if precision == "int8" else network, batch)
+                ours = bench_ms(args, case, precision)["alone"]
+                cells.append(f"{ours:.3f}")
+                if precision in ("fp32", "tf32"):
+                    theirs = peer.ask(f"{precision} {batch} {args.seconds}")
+                    cells += [f"{theirs:.3f}", theirs / ours]
+            row(network.name, batch, *cells)
+        peer.stop()
 
 
 def batch_table(args: argparse.Namespace, cases: list[Case]) -> None:
@@ -190,6 +211,8 @@ def main() -> None:
         if "onnx" in args.tables:
             models = (onnx_networks.prepare(spec, args.folder, False) for spec in ("yolov8n:640", "yolo11n:640"))
             detection_table(args, gpu, [Case("detect", network, 1) for network in models])
+        if "precisions" in args.tables:
+            precision_table(args, [prepared(spec) for spec in (tiny, v3, v4)])
         if "batch" in args.tables:
             batch_table(args, [Case("alone", prepared(spec), LARGE_BATCH) for spec in (tiny, v4)])
         if "training" in args.tables:

@@ -1,7 +1,7 @@
-"""PyTorch's side of the GPU benchmark: gpu_peer.py CFG WEIGHTS JOB BATCH, where JOB is detect, alone or train;
-or gpu_peer.py NAME SIZE, to detect with one of Ultralytics' networks.
+"""PyTorch's side of the GPU benchmark: gpu_peer.py CFG WEIGHTS; or gpu_peer.py NAME SIZE, for one of Ultralytics'.
 
-Each job is one CUDA graph. It answers "time SECONDS" with milliseconds, and "memory -" with its tensors' peak bytes.
+It answers "JOB BATCH SECONDS" with the milliseconds of that job as one CUDA graph, where JOB is detect, alone, train,
+fp32 or tf32; and "memory" with the peak bytes of the last job's tensors.
 """
 
 from __future__ import annotations
@@ -18,18 +18,28 @@ from torch_net import Net
 Job = Callable[[], object]
 
 
-def compiled_in_fp16(net: Net) -> Any:
+def with_batch_norms_folded(net: Net) -> Net:
     net.eval().requires_grad_(False)
     for layer in net.layers:
         if isinstance(layer, torch.nn.Sequential) and layer[0].bias is None:
             layer[0], layer[1] = torch.nn.utils.fuse_conv_bn_eval(layer[0], layer[1]), torch.nn.Identity()
-    return torch.compile(net.to(torch.float16, memory_format=torch.channels_last), dynamic=False)
+    return net.to(memory_format=torch.channels_last)
+
+
+def compiled_in_fp16(net: Net) -> Any:
+    return torch.compile(with_batch_norms_folded(net).half(), dynamic=False)
 
 
 def alone(net: Net, planes: Any) -> Job:
     """The input is on the card, and the heads' inputs stay there."""
     network, halves = compiled_in_fp16(net), planes.half()
     return lambda: network(halves)
+
+
+def in_floats(net: Net, planes: Any) -> Job:
+    """Like `alone`, but as most people run it: in fp32 or tf32, and not compiled."""
+    network = with_batch_norms_folded(net)
+    return lambda: network(planes)
 
 
 def detect(net: Net, planes: Any) -> Job:
@@ -69,7 +79,8 @@ def darknet_job(cfg: str, weights: str, name: str, batch: str) -> Job:
     net.load(Path(weights))
     planes = torch.rand(int(batch), *(int(net.settings[key]) for key in ("channels", "height", "width")))
     net, planes = (it.to("cuda", memory_format=torch.channels_last) for it in (net, planes))
-    return {"alone": alone, "detect": detect, "train": train}[name](net, planes)
+    torch.backends.cudnn.allow_tf32 = name != "fp32"
+    return {"alone": alone, "detect": detect, "train": train, "fp32": in_floats, "tf32": in_floats}[name](net, planes)
 
 
 def ultralytics_job(name: str, size: str) -> Job:
@@ -90,11 +101,8 @@ def ultralytics_job(name: str, size: str) -> Job:
     return lambda: boxes.copy_(network(pixels.copy_(source, non_blocking=True)), non_blocking=True)
 
 
-def main() -> None:
-    torch.backends.cudnn.benchmark = True
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    torch.cuda.set_stream(stream)  # the default stream cannot be captured
-    job = ultralytics_job(*sys.argv[1:]) if len(sys.argv) == 3 else darknet_job(*sys.argv[1:])
+def time_job(job: Job, seconds: float) -> float:
+    stream, graph = torch.cuda.current_stream(), torch.cuda.CUDAGraph()
     for _ in range(3):
         job()
     torch.cuda.reset_peak_memory_stats()  # which forgets the workspaces of cuDNN's trials
@@ -105,11 +113,21 @@ def main() -> None:
         graph.replay()
         stream.synchronize()
 
+    return median_ms(replay, seconds)
+
+
+def main() -> None:
+    torch.backends.cudnn.benchmark = True
+    torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
     print(torch.__version__.split("+")[0], flush=True)
+    _, model, detail = sys.argv
     for line in sys.stdin:
-        request, argument = line.split()
-        answer = median_ms(replay, float(argument)) if request == "time" else torch.cuda.max_memory_allocated()
-        print(answer, flush=True)
+        if line.strip() == "memory":
+            print(torch.cuda.max_memory_allocated(), flush=True)
+            continue
+        name, batch, seconds = line.split()
+        job = darknet_job(model, detail, name, batch) if model.endswith(".cfg") else ultralytics_job(model, detail)
+        print(time_job(job, float(seconds)), flush=True)
 
 
 if __name__ == "__main__":
