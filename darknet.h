@@ -8999,6 +8999,14 @@ static dn__node dn__strided_node(dn__op_kind kind, dn__value a, dn__value b, int
     return node;
 }
 
+static inline void dn__swap_view_axes(dn__view *view, int a, int b)
+{
+    const int step = view->steps[a], differ = (view->channel_axes >> a ^ view->channel_axes >> b) & 1;
+    view->steps[a] = view->steps[b];
+    view->steps[b] = step;
+    view->channel_axes ^= differ << a | differ << b;
+}
+
 /* Feature maps with the same channels, as one with a single row that holds the pixels of each in turn. */
 static dn__value dn__join_pixels(dn__builder *b, const dn__value *maps, int count)
 {
@@ -19543,13 +19551,8 @@ static void dn__swap_loops(dn__strided_params *p, int axis)
     int length = p->shape[axis];
     p->shape[axis] = p->shape[axis + 1];
     p->shape[axis + 1] = length;
-    for (int i = 0; i <= DN__MAX_SRC; i++) {
-        dn__view *view = dn__view_at(p, i);
-        int step = view->steps[axis], differ = (view->channel_axes >> axis ^ view->channel_axes >> (axis + 1)) & 1;
-        view->steps[axis] = view->steps[axis + 1];
-        view->steps[axis + 1] = step;
-        view->channel_axes ^= 3 * differ << axis;
-    }
+    for (int i = 0; i <= DN__MAX_SRC; i++)
+        dn__swap_view_axes(dn__view_at(p, i), axis, axis + 1);
 }
 
 /* Orders an op's first `free_axes` loops as its result lies in memory, with channels innermost, and merges those that
@@ -24811,6 +24814,14 @@ static dn__onnx_name dn__onnx_box_pairs(dn__exporter *x, const dn__grid *grid, c
     return name;
 }
 
+/* A feature map as [item][row][length], where each row is `length` consecutive channels of one cell. */
+static dn__onnx_name dn__onnx_by_cells(dn__exporter *x, dn__value value, int length)
+{
+    dn__onnx_set(x, "perm", 4, 0, 2, 3, 1);
+    const dn__onnx_name channels_last = dn__onnx_unary(x, "Transpose", x->names[value]);
+    return dn__onnx_binary(x, "Reshape", channels_last, dn__onnx_ints(x, 3, 0, -1, length));
+}
+
 /* dn__decode_box and dn__detection_of, for a whole grid. */
 static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
 {
@@ -24821,9 +24832,7 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
     const char *logistic = head->anchor.new_coords ? "x" : "x Sigmoid";
     const int spacing = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1, objectness = dn__objectness_channel(head),
               two = 2;
-    dn__onnx_set(x, "perm", 4, 0, 2, 3, 1);
-    dn__onnx_name raw = dn__onnx_unary(x, "Transpose", x->names[value]), box[2];
-    raw = dn__onnx_binary(x, "Reshape", raw, dn__onnx_ints(x, 3, 0, -1, head->channels_per_box));
+    dn__onnx_name raw = dn__onnx_by_cells(x, value, head->channels_per_box), box[2];
 
     dn__onnx_name cell = dn__onnx_constant(x, DN__ONNX_FLOAT, &two, 1);
     dn__onnx_put_float(x, head->anchor.scale_xy / (float)in->w);
@@ -24852,15 +24861,6 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
                               dn__onnx_formula(x, head->anchor.softmax ? "x Softmax" : logistic, classes));
 }
 
-/* A field of an anchor-free head, as [cell][value]. */
-static dn__onnx_name dn__onnx_field_by_cells(dn__exporter *x, int index, int field)
-{
-    dn__onnx_set(x, "perm", 4, 0, 2, 3, 1);
-    dn__onnx_name values = dn__onnx_unary(x, "Transpose", x->names[x->graph->grid_sources[index].fields[field]]);
-    return dn__onnx_binary(x, "Reshape", values,
-                           dn__onnx_ints(x, 3, 0, -1, x->graph->grids[index].fields[field].length));
-}
-
 /* dn__anchor_free_box and the scores, for a whole level. A box is linear in the distances, so one MatMul makes it. */
 static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
 {
@@ -24868,7 +24868,8 @@ static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onn
     const dn__anchor_free_encoding *encoding = &grid->head.anchor_free;
     const int bins = encoding->bins, cells = grid->rows * grid->columns;
     const int matrix_shape[] = {4 * bins, 4}, centres_shape[] = {cells, 4};
-    dn__onnx_name sides = dn__onnx_field_by_cells(x, index, DN__BOXES);
+    const dn__value *fields = x->graph->grid_sources[index].fields;
+    dn__onnx_name sides = dn__onnx_by_cells(x, fields[DN__BOXES], grid->fields[DN__BOXES].length);
     if (bins > 1) {
         sides = dn__onnx_unary(x, "Softmax", dn__onnx_reshaped(x, sides, cells, 4, bins));
         sides = dn__onnx_binary(x, "Reshape", sides, dn__onnx_ints(x, 3, 0, cells, 4 * bins));
@@ -24886,16 +24887,15 @@ static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onn
         dn__onnx_put_float(x, i % 4 < 2 ? ((float)position + encoding->cell_offset) * encoding->unit[i % 2] : 0);
     }
     *boxes = dn__onnx_binary(x, "Add", dn__onnx_binary(x, "MatMul", sides, matrix), centres);
-    *scores = dn__onnx_unary(x, "Sigmoid", dn__onnx_field_by_cells(x, index, DN__SCORES));
+    *scores = dn__onnx_unary(x, "Sigmoid", dn__onnx_by_cells(x, fields[DN__SCORES], grid->fields[DN__SCORES].length));
 }
 
 /* Declares the outputs: the decoded boxes and scores or else the output layers, and the kept layers. */
 static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
 {
-    const int decoded = x->decodes;
     const dn__graph *graph = x->graph;
-    dn__onnx_name boxes[2] = {0, 0}, scores[2] = {0, 0};
-    if (decoded)
+    if (x->decodes) {
+        dn__onnx_name boxes[2] = {0, 0}, scores[2] = {0, 0}; /* of the heads so far, and of the next */
         for (int i = 0; i < graph->grid_count; i++) {
             if (graph->grid_sources[i].raw)
                 dn__onnx_decode_anchor_head(x, i, &boxes[i > 0], &scores[i > 0]);
@@ -24904,7 +24904,6 @@ static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
             boxes[0] = dn__onnx_concat(x, boxes, 1 + (i > 0), 1);
             scores[0] = dn__onnx_concat(x, scores, 1 + (i > 0), 1);
         }
-    if (decoded) {
         const int box_shape[] = {graph->boxes, 4}, score_shape[] = {graph->boxes, graph->grids[0].head.classes};
         dn__onnx_output(x, "boxes", boxes[0], box_shape, 2);
         dn__onnx_output(x, "scores", scores[0], score_shape, 2);
@@ -24912,10 +24911,7 @@ static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
     for (int layer = 0; layer < graph->layer_count; layer++) {
         const dn_shape *output = &graph->layers[layer].output;
         const int shape[] = {output->channels, output->height, output->width};
-        int wanted = graph->layers[layer].is_output && !decoded;
-        for (int i = 0; i < options->keep_count; i++)
-            wanted |= options->keep[i] == layer;
-        if (wanted)
+        if ((graph->layers[layer].is_output && !x->decodes) || dn__options_keep(options, layer))
             dn__onnx_output(x, graph->layers[layer].name, x->names[graph->outputs[layer]], shape, 3);
     }
 }
@@ -29021,14 +29017,6 @@ static void dn__copy_backward(dn__backward *back, const dn__node *node, dn__valu
 /* -- Strided ops --
  * Each operand's view must cover its tensor once, as those of the cfg's layers do. Its delta is written through it. */
 
-static void dn__swap_view_axes(dn__view *view, int a, int b)
-{
-    const int step = view->steps[a], differ = (view->channel_axes >> a ^ view->channel_axes >> b) & 1;
-    view->steps[a] = view->steps[b];
-    view->steps[b] = step;
-    view->channel_axes ^= differ << a | differ << b;
-}
-
 /* The delta of one factor of a matrix product is the product of the output's delta and the other factor, over the
  * output's axis that the first lacks. So that axis changes places with the last, and the delta with the factor. */
 static void dn__matmul_backward(dn__backward *back, const dn__node *node, dn__value delta)
@@ -29498,10 +29486,13 @@ static dn_status dn__add_loaded_item(const dn__list_loader *loader, const char *
 
 /* -- Labels -- */
 
+/* The part of a box, in fractions of an image, that lies inside it. If none does, a side is negative. */
+static dn_box dn__clip_to_image(dn_box box) { return dn__clip_box(box, dn__box(.5f, .5f, 1, 1)); }
+
 /* If a label is invalid, writes what is wrong with it and returns nonzero. */
 static int dn__label_problem(int class_id, dn_box box, int classes, char *problem, size_t size)
 {
-    dn_box inside = dn__clip_box(box, dn__box(.5f, .5f, 1, 1));
+    dn_box inside = dn__clip_to_image(box);
     if (class_id < 0)
         return snprintf(problem, size, "the class must be a whole number, from 0");
     if (classes && class_id >= classes)
@@ -29542,7 +29533,7 @@ static dn__pending_label dn__label_from_numbers(const double *numbers, int line)
 static int dn__lies_inside(dn_box box)
 {
     const float slack = 1e-3f;
-    dn_box inside = dn__clip_box(box, dn__box(.5f, .5f, 1, 1));
+    dn_box inside = dn__clip_to_image(box);
     return inside.width >= box.width - slack && inside.height >= box.height - slack;
 }
 
@@ -29550,7 +29541,7 @@ static int dn__lies_inside(dn_box box)
 static dn_status dn__add_label(dn__list_loader *loader, dn__pending_label pending, dn_error *error)
 {
     dn_label *label = &pending.label;
-    dn_box inside = dn__clip_box(label->box, dn__box(.5f, .5f, 1, 1));
+    dn_box inside = dn__clip_to_image(label->box);
     char problem[160];
     dn_error note;
     if (dn__label_problem(label->class_id, label->box, loader->options->classes, problem, sizeof problem))
@@ -31308,7 +31299,8 @@ static dn_status dn__resolve_ranks(dn_ranks *ranks, const dn_ranks *given, dn_er
     *ranks = alone;
     if (given && (given->rank < 0 || given->rank >= given->count || !given->sum || !given->broadcast))
         return dn__fail(error, DN_ERROR_ARGUMENT, "the ranks need both functions, and a rank from 0 to count - 1");
-    *ranks = given ? *given : alone;
+    if (given)
+        *ranks = *given;
     return DN_OK;
 }
 
@@ -31760,7 +31752,7 @@ static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_ima
     int rank = e->detections_by_class[detection->class_id]++, candidates = 0;
     if (rank >= DN__COCO_DETECTIONS)
         return DN_OK;
-    dn_box box = dn__clip_box(detection->box, dn__box(.5f, .5f, 1, 1));
+    dn_box box = dn__clip_to_image(detection->box);
     box.width = dn__maxf(box.width, 0);
     box.height = dn__maxf(box.height, 0);
     for (int i = 0; i < sample->count; i++) {
@@ -34426,7 +34418,7 @@ static void dn__note_teachers_detections(dn_trainer *t, int n)
     for (int i = 0; i < found->count && count < DN__TEACHER_DETECTIONS; i++) {
         noted[count] = dn__made_upright(found->items[i], &t->teacher.images[n]);
         noted[count].class_id = t->teacher.classes[found->items[i].class_id];
-        noted[count].box = dn__clip_box(noted[count].box, dn__box(.5f, .5f, 1, 1));
+        noted[count].box = dn__clip_to_image(noted[count].box);
         count += noted[count].class_id >= 0 && noted[count].box.width > 0 && noted[count].box.height > 0;
     }
     if (count < DN__TEACHER_DETECTIONS)
