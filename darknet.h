@@ -18575,6 +18575,11 @@ static const char *dn__made_printable(const char *text)
     return text;
 }
 
+static const char *dn__take_printable(dn__onnx_parser *p, dn__proto_field *field)
+{
+    return dn__made_printable(dn__take_text(p, field, DN__ONNX_MAX_NAME_BYTES));
+}
+
 /* -- Tensors -- */
 
 /* Whether a symbolic link's target lies in the same folder as a file. The last part of both paths becomes ".". */
@@ -18636,10 +18641,14 @@ static void dn__find_external_data(dn__onnx_parser *p, const char *location)
 /* Parses a message of a key and a value. */
 static dn__entry dn__parse_entry(dn__onnx_parser *p, dn__proto_field message, size_t limit)
 {
+    enum { key = 1, value = 2 };
     dn__entry entry = {"", "", 0};
-    for (dn__proto_field f; dn__take_field(p, &message, &f);)
-        if (f.number <= 2)
-            *(f.number == 1 ? &entry.name : &entry.value) = dn__take_text(p, &f, limit);
+    for (dn__proto_field f; dn__take_field(p, &message, &f);) {
+        if (f.number == key)
+            entry.name = dn__take_text(p, &f, limit);
+        else if (f.number == value)
+            entry.value = dn__take_text(p, &f, limit);
+    }
     return entry;
 }
 
@@ -18799,9 +18808,10 @@ static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn_
     memset(&numbers, 0, sizeof numbers);
     attribute->name = "";
     for (dn__proto_field f; dn__take_field(p, &message, &f);) {
-        if (f.number == name || f.number == text) {
-            *(f.number == name ? &attribute->name : &attribute->text) =
-                dn__made_printable(dn__take_text(p, &f, DN__ONNX_MAX_NAME_BYTES));
+        if (f.number == name) {
+            attribute->name = dn__take_printable(p, &f);
+        } else if (f.number == text) {
+            attribute->text = dn__take_printable(p, &f);
         } else if (f.number == tensor) {
             memset(&numbers, 0, sizeof numbers);
             dn__parse_tensor(p, f, &numbers);
@@ -18864,9 +18874,12 @@ static void dn__parse_node(dn__onnx_parser *p, dn__proto_field message, dn__onnx
             dn__append_operand(p, &node->inputs, &node->input_count, dn__take_name(p, &f));
         } else if (f.number == output) {
             dn__append_operand(p, &node->outputs, &node->output_count, dn__take_name(p, &f));
-        } else if (f.number == name || f.number == type || f.number == domain) {
-            const char **text = f.number == name ? &node->name : f.number == type ? &node->type : &node->domain;
-            *text = dn__made_printable(dn__take_text(p, &f, DN__ONNX_MAX_NAME_BYTES));
+        } else if (f.number == name) {
+            node->name = dn__take_printable(p, &f);
+        } else if (f.number == type) {
+            node->type = dn__take_printable(p, &f);
+        } else if (f.number == domain) {
+            node->domain = dn__take_printable(p, &f);
         } else if (f.number == attribute && node->attribute_count == DN__ONNX_MAX_ATTRIBUTES) {
             dn__parse_error(p, "a node has over %d attributes, which is the limit", DN__ONNX_MAX_ATTRIBUTES);
         } else if (f.number == attribute) {
@@ -19323,8 +19336,11 @@ static int dn__layout_as_view(const dn__layout *layout, int pixels, dn__view *vi
         int step = layout->dims.at[axis] > 1 ? layout->steps[axis] : 0, is_channel = step && step % pixels == 0;
         view->channel_axes |= is_channel << axis;
         view->steps[axis] = is_channel ? step / pixels : step;
-        if (!is_channel)
-            *(step < 0 ? &low : &high) += (int64_t)step * (layout->dims.at[axis] - 1);
+        const int64_t reach = is_channel ? 0 : (int64_t)step * (layout->dims.at[axis] - 1);
+        if (reach < 0)
+            low += reach;
+        else
+            high += reach;
     }
     return low >= 0 && high < pixels;
 }
@@ -21602,16 +21618,21 @@ static dn__ndarray *dn__pad_axis(dn__importer *im, dn__ndarray *x, int axis, int
     return im->b->status ? &im->nothing : dn__with_type(im, dn__concatenate(im, parts, 3, axis), x->type);
 }
 
-/* An array whose axis goes on beyond its ends, by a mode of Pad: 1 mirrors, 2 repeats the edge and 3 wraps round. */
-static dn__ndarray *dn__extend_axis(dn__importer *im, dn__ndarray *x, int axis, int before, int after, int mode)
+/* Pad's mode. */
+typedef enum dn__pad_mode { DN__PAD_CONSTANT, DN__PAD_REFLECT, DN__PAD_EDGE, DN__PAD_WRAP } dn__pad_mode;
+
+/* An array whose axis goes on beyond its ends with its own elements, by any mode but DN__PAD_CONSTANT. */
+static dn__ndarray *dn__extend_axis(dn__importer *im, dn__ndarray *x, int axis, int before, int after,
+                                    dn__pad_mode mode)
 {
-    int64_t length = dn__max(x->shape.at[axis], 1), period = mode == 3 ? length : 2 * length - 2 + (length == 1);
+    const int64_t length = dn__max(x->shape.at[axis], 1);
+    const int64_t period = mode == DN__PAD_WRAP ? length : 2 * length - 2 + (length == 1);
     dn__ndarray *table =
         dn__new_constant(im, dn__dims_of(1, (int)fmin((double)length + before + after, INT_MAX)), DN__ONNX_INT64);
     for (int i = 0; !im->b->status && i < table->storage->count; i++) {
         int64_t phase = ((i - before) % period + period) % period;
-        table->storage->values[i] = mode == 2 ? (float)dn__clamp(i - before, 0, (int)length - 1)
-                                              : (float)(phase < length ? phase : period - phase);
+        table->storage->values[i] = mode == DN__PAD_EDGE ? (float)dn__clamp(i - before, 0, (int)length - 1)
+                                                         : (float)(phase < length ? phase : period - phase);
     }
     return dn__gather(im, x, axis, table);
 }
@@ -21629,8 +21650,8 @@ static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0), *pads = dn__argument(im, "pads", 1), *axes = dn__argument(im, "axes", 3);
     dn__ndarray *value = dn__argument(im, "value", 2);
-    int mode = dn__word_attribute(im, "mode", "constant|reflect|edge|wrap"),
-        count = axes ? dn__dims_in(im, axes).rank : x->shape.rank;
+    const dn__pad_mode mode = (dn__pad_mode)dn__word_attribute(im, "mode", "constant|reflect|edge|wrap");
+    const int count = axes ? dn__dims_in(im, axes).rank : x->shape.rank;
     int before[DN__NDIM] = {0}, after[DN__NDIM] = {0};
     unsigned padded = 0;
     (void)formula;
@@ -21646,16 +21667,16 @@ static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
         padded |= (unsigned)(first > 0 || second > 0) << axis;
     }
     const int sides[4] = {before[2], before[3], after[2], after[3]};
-    int is_spatial =
-        padded && !mode && x->shape.rank == 4 && !(padded & 3) && dn__is_scalar(value) && !dn__is_constant(x);
+    int is_spatial = padded && mode == DN__PAD_CONSTANT && x->shape.rank == 4 && !(padded & 3) &&
+                     dn__is_scalar(value) && !dn__is_constant(x);
     dn__ndarray *y = x;
     if (is_spatial && dn__element(im, value, 0) == 0 && dn__is_nchw(im, x))
         y = dn__zero_padded(im, x, sides);
     else
         for (int axis = 0; axis < x->shape.rank; axis++)
             if (padded >> axis & 1)
-                y = mode ? dn__extend_axis(im, y, axis, before[axis], after[axis], mode)
-                         : dn__pad_axis(im, y, axis, before[axis], after[axis], value);
+                y = mode == DN__PAD_CONSTANT ? dn__pad_axis(im, y, axis, before[axis], after[axis], value)
+                                             : dn__extend_axis(im, y, axis, before[axis], after[axis], mode);
     if (!is_spatial || im->b->status)
         return y;
     memcpy(y->sides, sides, sizeof sides);
@@ -21676,12 +21697,20 @@ typedef enum dn__resize_coordinates {
     DN__TENSORFLOW_CENTRES
 } dn__resize_coordinates;
 
+/* Resize's nearest_mode. */
+typedef enum dn__nearest_mode {
+    DN__ROUND_PREFER_FLOOR,
+    DN__ROUND_PREFER_CEIL,
+    DN__NEAREST_FLOOR,
+    DN__NEAREST_CEIL,
+    DN__NEAREST_BEFORE_OPSET_11 /* the floor along an axis that grows, and else the ceiling */
+} dn__nearest_mode;
+
 /* Resize's attributes. */
 typedef struct dn__resizing {
     dn__resize_mode mode;
     dn__resize_coordinates coordinates;
-    int rounding; /* of DN__NEAREST: 0 and 1 round, with ties down and up; 2 is the floor, and 3 the ceiling; 4 is the
-                     floor along an axis that grows, and else the ceiling */
+    dn__nearest_mode nearest_mode;
     int antialias, exclude_outside;
     float cubic_a;
 } dn__resizing;
@@ -21721,7 +21750,7 @@ static void dn__resize_tables(dn__importer *im, const dn__resizing *r, int lengt
         float position = dn__resize_position(r, (int)i, length, source_length, scale), sum = 0;
         const float rounded[] = {ceilf(position - .5f), floorf(position + .5f), floorf(position), ceilf(position),
                                  scale < 1 ? ceilf(position) : floorf(position)};
-        float source = r->mode == DN__NEAREST ? rounded[r->rounding] : floorf(position) + 1 - (float)taps / 2;
+        float source = r->mode == DN__NEAREST ? rounded[r->nearest_mode] : floorf(position) + 1 - (float)taps / 2;
         float *index = (*indices)->storage->values + i * taps, *weight = (*weights)->storage->values + i * taps;
         for (int tap = 0; tap < taps; tap++) {
             float wanted = source + (float)tap;
@@ -21776,7 +21805,7 @@ static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
     dn__ndarray *axes = dn__argument(im, "axes", -1);
     dn__resizing r = {(dn__resize_mode)dn__word_attribute(im, "mode", "nearest|linear|cubic"),
                       DN__ASYMMETRIC,
-                      4,
+                      DN__NEAREST_BEFORE_OPSET_11,
                       dn__int_attribute(im, "antialias", 0),
                       dn__int_attribute(im, "exclude_outside", 0),
                       dn__float_attribute(im, "cubic_coeff_a", -.75f)};
@@ -21788,7 +21817,8 @@ static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
         r.coordinates = (dn__resize_coordinates)dn__word_attribute(
             im, "coordinate_transformation_mode",
             "half_pixel|pytorch_half_pixel|half_pixel_symmetric|align_corners|asymmetric|tf_half_pixel_for_nn");
-        r.rounding = dn__word_attribute(im, "nearest_mode", "round_prefer_floor|round_prefer_ceil|floor|ceil");
+        r.nearest_mode =
+            (dn__nearest_mode)dn__word_attribute(im, "nearest_mode", "round_prefer_floor|round_prefer_ceil|floor|ceil");
     }
     if ((!factors && !sizes) || !dn__count(x))
         return dn__refuse(im, "it needs an input that is not empty, and scales or sizes");
@@ -33126,7 +33156,7 @@ typedef struct dn__schedule {
     int iterations;          /* max_batches; 0 for no end */
     double epoch_iterations; /* that make an epoch; 0 without a dataset. It is set before the rest is read */
     int patience;            /* the iterations without a better score after which the run stops; 0 for never */
-    double mixed_share;      /* of the run, in which images are mixed */
+    double mosaic_until;     /* the share of the run in which images are mixed */
 
     /* The learning rate. docs/cfg.md explains the keys of the same names. */
     dn__rate_policy policy;
@@ -33177,7 +33207,7 @@ static void dn__read_policy(dn__builder *b, int is_detector, dn__schedule *s)
     s->burn_in =
         dn__cfg_int_or(b, "burn_in", dn__min(dn__epochs_as_iterations(b, s, "burn_in_epochs"), s->iterations / 10));
     s->patience = dn__epochs_as_iterations(b, s, "patience");
-    s->mixed_share = dn__cfg_float_in(b, "mosaic_until", 0, 1.001f);
+    s->mosaic_until = dn__cfg_float_in(b, "mosaic_until", 0, 1.001f);
     s->rate = dn__cfg_float_in(b, "learning_rate", 0, FLT_MAX);
     s->min_rate = dn__number(b, "learning_rate_min");
     s->power = dn__number(b, "power");
@@ -33633,7 +33663,7 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
     train->loss_configs = DN__NEXT_ARRAY(&layout, dn__loss_config, train->loss_count);
     train->class_weights = DN__NEXT_ARRAY(&layout, float, t->training.class_weight_count);
     dn__lay_out_feed(t, &layout, train);
-    train->blur_buffer = DN__NEXT_ARRAY(&layout, float, t->augment.blur ? t->feed.images *input_floats : 0);
+    train->blur_buffer = DN__NEXT_ARRAY(&layout, float, t->augment.blur ? (t->feed.images * input_floats) : 0);
     t->feed.staging_bytes =
         t->options.backend && t->loader.dataset
             ? 4 * dn__round_up(t->loader.image.channels * t->loader.max_pixels, DN__TENSOR_ALIGNMENT)
@@ -33959,8 +33989,8 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
         dn__read_policy(b, last_head >= 0, &t->schedule);
     dn__read_augment_options(b, last_head, &t->augment);
     dn__read_phases(dn__select_layer(b, -1), last_head, &t->schedule);
-    t->augment.mixed_examples = t->schedule.mixed_share < 1 && t->schedule.iterations
-                                    ? rint(t->schedule.mixed_share * t->schedule.iterations) * t->progress.batch
+    t->augment.mixed_examples = t->schedule.mosaic_until < 1 && t->schedule.iterations
+                                    ? rint(t->schedule.mosaic_until * t->schedule.iterations) * t->progress.batch
                                     : DBL_MAX;
     DN__TRY(b->status);
     DN__TRY(dn__check_training_setup(t, b));
