@@ -9617,7 +9617,7 @@ static void dn__request_type(dn__graph *graph, dn__value value, dn__rounding rou
 }
 
 /* Forms the groups, and finds the type of each. A shortcut adds a rounded value only if a convolution reads that very
- * value so, as its range is known then. */
+ * value so, as its range is known then. For `float_convs_may_round`, see dn__plan. */
 static void dn__group_values(dn__graph *graph, int float_convs_may_round)
 {
     const dn__rounding floats = dn__rounding_to(DN__F32, 1, 0);
@@ -19324,8 +19324,8 @@ static int dn__try_to_align(dn__ndarray *a)
     return 1;
 }
 
-/* Expresses a layout as a view of a tensor with so many pixels. Returns 0 if an axis crosses from one channel's pixels
- * to another's. The layout has at most DN__MAX_AXES axes. */
+/* Expresses a layout as a view of a tensor with `pixels` in each channel. Returns 0 if an axis crosses from one
+ * channel's pixels to another's. The layout has at most DN__MAX_AXES axes. */
 static int dn__layout_as_view(const dn__layout *layout, int pixels, dn__view *view)
 {
     memset(view, 0, sizeof *view);
@@ -20662,7 +20662,7 @@ static int dn__weights_parameter(dn__importer *im, dn_role role, dn__ndarray *w,
     return index;
 }
 
-/* Emits a convolution from a feature map that holds so many items as its channels. The biases may be NULL. */
+/* Emits a convolution from a feature map whose channels hold `items` images in turn. The biases may be NULL. */
 static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const dn__ndarray *map, int items,
                                          dn__ndarray *w, int row_axis, dn__ndarray *biases, int64_t height,
                                          int64_t width)
@@ -20813,7 +20813,7 @@ static dn__ndarray *dn__input_or(dn__importer *im, int index, float otherwise)
     return dn__has_input(im, index) ? dn__input(im, index) : dn__scalar(im, otherwise);
 }
 
-/* An input that must have so many axes. */
+/* An input that must have from `least` to `most` axes. */
 static dn__ndarray *dn__input_of_rank(dn__importer *im, int index, int least, int most)
 {
     dn__ndarray *a = dn__input(im, index);
@@ -21966,7 +21966,7 @@ static dn__ndarray *dn__with_file_axes(dn__importer *im, dn__ndarray *y, const d
     return w->axes == 1 ? dn__without_axes(im, y, 4) : y;
 }
 
-/* Checks a convolution's weights, whose input has so many channels, and gives its groups. */
+/* Checks that a convolution's weights are constants that fit its input's channels, and gives its groups. */
 static int dn__convolution_groups(dn__importer *im, const dn__onnx_windows *w, const dn__ndarray *weights,
                                   int transposed)
 {
@@ -23077,9 +23077,9 @@ static dn__head_draft dn__draft_head(dn__box_encoding boxes)
     return draft;
 }
 
-/* Cuts a matrix into a draft's fields, in the order boxes, objectness, scores, labels and extras. Each has so many
- * values; the scores take those that remain. Returns 0 if none do, or if they are not as many as the
- * `classes` given. */
+/* Cuts a matrix into a draft's fields, in the order boxes, objectness, scores, labels and extras. The arguments
+ * give the values in a field, and the scores take those that remain. Returns 0 if none do, or if `classes` is above 0
+ * and they are not as many. */
 static int dn__cut_fields(dn__importer *im, dn__head_draft *draft, dn__ndarray *matrix, int objectness, int labels,
                           int extras, int classes)
 {
@@ -23094,8 +23094,8 @@ static int dn__cut_fields(dn__importer *im, dn__head_draft *draft, dn__ndarray *
     return 1;
 }
 
-/* Adds a head over rows x columns of a draft's cells, from `first` on. Its coordinates are in units of so many pixels,
- * or for 0, fractions of the input. */
+/* Adds a head over rows x columns of a draft's cells, from `first` on. Its coordinates count steps of `unit` pixels,
+ * or if that is 0, are fractions of the input. */
 static void dn__add_anchor_free_head(dn__importer *im, const dn__head_draft *draft, int first, int rows, int columns,
                                      float unit)
 {
@@ -23235,7 +23235,7 @@ static dn__ndarray *dn__setting_tensor(dn__importer *im, const char *key)
     return dn__named_tensor(im, dn__section_for(im->model, key), key);
 }
 
-/* The first of the graph's nodes of a type, after so many others of it; or NULL. */
+/* The first of the graph's nodes of a type, after `skipped` others of that type; or NULL. */
 static const dn__onnx_node *dn__find_node(const dn__onnx_model *model, const char *type, int skipped)
 {
     for (int i = 0; i < model->graph.node_count; i++)
@@ -23556,7 +23556,7 @@ static int dn__flattens_map(const dn__importer *im, const dn__onnx_node *node)
            out->shape.at[1] == in->shape.at[1] && out->shape.at[2] == dn__span(in, 2, 4);
 }
 
-/* Lists the feature maps, of at least so many channels, from which a name is computed by a usual head's operators,
+/* Lists the feature maps, with `channels` or more, from which a name is computed by a usual head's operators,
  * among which must be `required`. Returns their count, or 0 if it is computed in another way. */
 static int dn__find_levels(dn__importer *im, int name, int channels, const char *required, int maps[DN__MAX_LEVELS])
 {
@@ -23581,7 +23581,7 @@ static int dn__find_levels(dn__importer *im, int name, int channels, const char 
     return has_required ? count : 0;
 }
 
-/* The last node that joins predictions of so many values, from their boxes and scores; or NULL. */
+/* The last Concat of boxes, class scores and any extra values; or NULL. With 0 `classes`, any number will do. */
 static const dn__onnx_node *dn__find_predictions(const dn__importer *im, int classes, int extras)
 {
     const dn__onnx_graph *graph = &im->model->graph;
@@ -24485,7 +24485,7 @@ static dn__onnx_name dn__onnx_windowed(dn__exporter *x, const char *type, const 
     return out;
 }
 
-/* Writes a QuantizeLinear to uint8 and a DequantizeLinear. The first node already has its input. */
+/* Writes a QuantizeLinear to uint8 and a DequantizeLinear. The caller has put the input's name into x->node. */
 static dn__onnx_name dn__onnx_round(dn__exporter *x, dn__rounding rounding)
 {
     const unsigned char zero_point = (unsigned char)(rounding.zero_point + 128);
@@ -25870,7 +25870,8 @@ static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn_
     return (void)net, users == 1;
 }
 
-/* Lists the candidates among a planned network's ops, with the groups that dn__lower_precision would form of them. */
+/* Lists the candidates among a planned network's ops, with the groups that dn__lower_precision would
+ * form of them on a CPU. */
 static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
 {
     dn_net *net = c->net;
@@ -27223,7 +27224,7 @@ DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, c
  * Each label has the embedding of its cell and its best anchor. Pairs of them are drawn together if they show one
  * object, and otherwise pushed apart, by a logistic loss on their cosine. */
 
-#define DN__CONTRAST_IMAGES 8 /* so many images of a detector's micro-batch are compared with each other */
+#define DN__CONTRAST_IMAGES 8 /* a detector's micro-batch is compared in groups of this size */
 
 /* The embedding that stands for a label, counted [cell][box]: that of the label's cell and its best anchor. */
 DN__MATH int dn__embedding_item(const dn__op *op, const dn__loss_config *config, const dn__tensor *input, dn_box label)
@@ -27922,7 +27923,7 @@ typedef struct dn__op_context {
     const dn__op *op;
 } dn__op_context;
 
-/* Runs so many tasks of an op on the thread pool. Each gets a dn__op_context as its context. */
+/* Runs the tasks of an op on the thread pool. Each gets a dn__op_context as its context. */
 static void dn__run_op_tasks(const dn__plan *plan, const dn__op *op, int tasks, dn__task *task)
 {
     dn__op_context context = {plan, (const dn__cpu *)plan->state, op};
@@ -27933,7 +27934,7 @@ static void dn__run_op_tasks(const dn__plan *plan, const dn__op *op, int tasks, 
  * Each output delta is scattered over its window. Windows overlap, so a task takes whole planes. It initialises each
  * row only when a window first reaches it. */
 
-#define DN__STRIP_PIXELS 168 /* two blocks of so many, and one of the other operand, stay in L1 */
+#define DN__STRIP_PIXELS 168 /* a strip of two channel blocks, and one of the other operand, stay in L1 */
 
 /* For the algorithms that cannot be split spatially, at about `cycles` for each vector of their input. */
 static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycles, int block_multiple, size_t scratch)
@@ -28155,9 +28156,9 @@ static const dn__algorithm dn__elementwise_backward_algorithm = {"elementwise ba
 
 /* How the weight gradient of a convolution is split into tasks: [batch part][filter part][input part]. */
 typedef struct dn__gradient_split {
-    int strips, strip_rows;          /* each image's output is walked in so many strips, of at most so many rows */
+    int strips, strip_rows;          /* the strips that each image's output is walked in, and the most rows in one */
     int filter_blocks, filter_parts; /* the blocks of filters in a task, and the number of such parts */
-    int input_blocks, input_parts;   /* the same for the input's channels */
+    int input_blocks, input_parts;   /* the blocks of input channels in a task, and the number of such parts */
     int batch_parts;                 /* split-K: each sums some of the batch's strips into a copy of its own */
 } dn__gradient_split;
 
@@ -30217,8 +30218,8 @@ static dn_status dn__dataset_image(const dn_dataset *dataset, int index, dn_imag
     return DN_OK;
 }
 
-/* Checks that a dataset suits a network of so many classes. It may have been loaded without a limit on those, or for
- * another. */
+/* Checks that a dataset suits a network and its classes. It may have been loaded without a limit on those, or for
+ * another network. */
 static dn_status dn__check_dataset(const dn_dataset *dataset, const dn_net *net, int classes, dn_error *error)
 {
     int channels = net->graph.values[DN__INPUT].tensor.c;
@@ -30914,8 +30915,8 @@ static int dn__find_mapped_predictors(dn__converter *c)
     return graph->grid_count;
 }
 
-/* Adds a convolution that no other follows to the level of its size, of which there are so many so far, the finest
- * first. They come from the last to the first. Returns the new number of levels. */
+/* Adds a convolution that no other follows to the level of its size. The `levels` so far are sorted with the finest
+ * first, and the convolutions come from the last to the first. Returns the new number of levels. */
 static int dn__note_predictor(dn__converter *c, const dn__node *node, int levels)
 {
     const int rows = dn__shape(&c->b, node->dst).h, classes = c->graph->grids->head.classes;
@@ -31937,8 +31938,8 @@ typedef struct dn__ranking {
 /* The average precision of one class, at COCO's IoU threshold number `level`, or for Darknet's rule at 0.
  *   precision(k) = the true positives among the first k that are counted, divided by k
  *   envelope(r)  = the highest precision at any recall >= r
- * With points == 0, the area under the envelope (VOC 2010); otherwise its mean at so many recalls (11 for VOC 2007, 101
- * for COCO), whose values also go into `envelope`, unless that is NULL. */
+ * With points == 0, the area under the envelope (VOC 2010); otherwise its mean at that many recalls (11 for VOC 2007,
+ * 101 for COCO), whose values also go into `envelope`, unless that is NULL. */
 static double dn__average_precision(dn__ranking ranking, int level, int points, float *envelope)
 {
     const int counted = DN__COUNTED << level, true_flag = DN__TRUE_POSITIVE << level, labels = ranking.labels;
@@ -32862,7 +32863,7 @@ static void dn__draw_augmentation(dn__train_example *example, const dn__augment_
  * the GPU first, until the cache is full. None is ever evicted: all are needed equally often and in a random order, so
  * any is as good as another. Uses: Augmentation. */
 
-#define DN__MAX_OVERSAMPLING 6 /* a photo has at most so many times the pixels that the network can use */
+#define DN__MAX_OVERSAMPLING 6 /* a photo's pixels, over those that the network can use, are kept below this */
 #define DN__CACHE_BLOCK_BYTES (64 << 20)
 
 typedef struct dn__data_loader {
@@ -33345,7 +33346,7 @@ static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule
  * Schedule, Classification. */
 
 #define DN__DRIVER_RESERVE (64 << 20) /* of a GPU's free memory, for what its driver takes as we go */
-#define DN__COMMUNICATOR_RESERVE 2e9  /* and for an NCCL communicator: NCCL's users report 0.5 to 1.6 GB */
+#define DN__COMMUNICATOR_RESERVE 2e9  /* of that memory, for an NCCL communicator, whose users report 0.5 to 1.6 GB */
 
 /* The model's parameters, which the training state holds on the device. */
 typedef struct dn__trained_parameters {
@@ -33442,7 +33443,7 @@ struct dn_trainer {
     dn__data_parallel parallel;
 };
 
-/* Each rank runs so many consecutive micro-batches of an iteration's subdivisions. */
+/* The consecutive micro-batches of an iteration's subdivisions that each rank runs. */
 static int dn__micro_batches_per_rank(const dn_trainer *t) { return t->progress.subdivisions / t->ranks.count; }
 
 /* The index in the run of the first example of one of this rank's micro-batches. The micro-batch after its last is the
@@ -34299,8 +34300,8 @@ static dn_status dn__open_data_parallel(dn_trainer *t, dn_error *error)
     return t->ranks.rank ? dn__clear_momentum(t, error) : DN_OK;
 }
 
-/* The factor by which one rank's micro-batches of an iteration decay a batch norm's running statistics: (1 -
- * momentum)^updates. */
+/* The factor by which one rank's micro-batches of an iteration decay a batch norm's running statistics:
+ *   (1 - momentum)^updates */
 static float dn__running_retention(const dn_trainer *t, const dn_parameter *means)
 {
     const dn__plan *plan = &t->training.net->plan;
@@ -34824,10 +34825,9 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 /* == Checkpoints ======================================================================================================
  * A checkpoint is a weights file as Darknet has it, and PATH.state beside it: a dn__state_header, then each of the
  * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. The scales of fp16 tensors may
- * follow, with a checksum of their own. All is little-endian. Uses:
- * Iterations. */
+ * follow, with a checksum of their own. All is little-endian. Uses: Iterations. */
 
-#define DN__STATE_VERSION 2 /* for ema_decay, and for scales. Any other run writes version 1 */
+#define DN__STATE_VERSION 2 /* of a state with ema_decay or with fp16 scales. Any other is written as version 1 */
 #define DN__CHUNK_FLOATS (1 << 18)
 
 /* The bits of a .state file's `arrays`. */
@@ -34836,7 +34836,7 @@ enum {
     DN__STATE_HAS_MOMENTS = 1 << DN__FIRST_MOMENT_ARRAY | 1 << DN__SECOND_MOMENT_ARRAY,
     DN__STATE_HAS_OTHER_WEIGHTS = 1 << DN__OTHER_WEIGHTS_ARRAY,
     DN__STATE_HOLDS_PARAMETERS = 1 << DN__OPTIMIZER_ARRAYS, /* the other weights are the parameters, not their EMA */
-    DN__STATE_HAS_SCALES = 2 << DN__OPTIMIZER_ARRAYS
+    DN__STATE_HAS_SCALES = 2 << DN__OPTIMIZER_ARRAYS        /* the plan's dynamic_scales follow the checksum */
 };
 
 /* The start of a .state file, byte for byte. */
@@ -34857,7 +34857,7 @@ typedef struct dn__state_header {
 
 static const char dn__state_magic[] = "dnstate\n";
 
-/* Whether the next iteration has a tensor that was rescaled to fit fp16. A new phase starts without. */
+/* Whether the next iteration has a tensor that was rescaled to fit fp16. A new phase starts with scales of 1. */
 static int dn__has_rescaled_tensors(const dn_trainer *t)
 {
     dn__phase next;
@@ -35030,7 +35030,7 @@ static dn_status dn__save_ema(dn_trainer *t, const char *path, dn_error *error)
     dn_weights average;
     memset(&average, 0, sizeof average);
     if (!t->progress.averaging)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s: there is no running mean; with ema_alpha, it starts half way",
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s: there is no moving average; with ema_alpha, it starts half way",
                         path);
     dn_status status = dn__weights_new(&average, &t->inference_net->graph, t->options.hooks, error);
     for (int i = 0; !status && i < average.count; i++) {
@@ -35177,7 +35177,8 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
     for (int i = 0; i < DN__OPTIMIZER_ARRAYS; i++)
         bytes += (state->arrays >> i & 1) * current.floats * sizeof(float);
     const int has_scales = (state->arrays & DN__STATE_HAS_SCALES) != 0;
-    const uint32_t optional = DN__STATE_HAS_SCALES | DN__STATE_HAS_OTHER_WEIGHTS; /* ema_alpha begins half way */
+    /* These come and go within a run: the scales with the phases, and the EMA of ema_alpha from half way. */
+    const uint32_t optional = DN__STATE_HAS_SCALES | DN__STATE_HAS_OTHER_WEIGHTS;
     if (state->floats != current.floats || state->checksum != current.checksum ||
         (state->arrays | optional) != (current.arrays | optional) || state->updates < 0 || state->updates == INT_MAX ||
         (has_scales ? reader->size < bytes + sizeof sum : reader->size != bytes + sizeof sum))

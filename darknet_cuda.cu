@@ -4101,7 +4101,8 @@ dn__op convolution_of(const dn__op &op)
     return op;
 }
 
-/* Whether a convolution is a single GEMM over an NHWC tensor. Unless it is in int8, dst has to hold its sums. */
+/* Whether a convolution is a single GEMM over an NHWC tensor. In int8, its input must be stored in int8 already. In
+ * floats, dst holds the sums until the epilogue, and so must not be int8. */
 bool suits_libraries(const dn__op &conv)
 {
     return !is_planar(conv.src[0]) && conv.conv.groups == 1 && conv.conv.mode != DN__CONV_BACKWARD_TRANSPOSED &&
@@ -5579,7 +5580,8 @@ bool uses_workspace(const OpState &state)
     return state.library || (state.gemm.splits > 1 && state.gemm.kernel->method == METHOD_IMPLICIT);
 }
 
-/* Whether an op must wait for an earlier one. */
+/* Whether an op must wait for an earlier one: they share the workspace or rounded_input, or one writes a tensor that
+ * the other uses. */
 bool must_wait(const dn__plan *plan, int later, int earlier)
 {
     const OpState &a = gpu_of(plan)->ops[later], &b = gpu_of(plan)->ops[earlier];
@@ -7279,7 +7281,7 @@ dn_status update(dn__plan *plan, dn_error *error)
                  error);
 }
 
-/* The training backend's set_scales. */
+/* The training backend's set_scales. The CUDA graphs hold the old scales among their kernels' arguments. */
 void set_scales(dn__plan *plan, const float *scales)
 {
     DeviceGuard guard(plan);
@@ -7886,7 +7888,7 @@ cudaError_t allow_gemm_shared_memory(const dn__plan *plan)
 
 /* The backend's `prepare`: tuning, a warm-up run on zeros, and the capture of the CUDA graph. The warm-up loads the
  * kernels and lets the libraries set themselves up, so that later runs allocate nothing. In training only the
- * libraries' products run, as the other ops would change the training state. */
+ * libraries' products and their epilogues run, as the other ops would change the training state. */
 dn_status prepare(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
