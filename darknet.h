@@ -25267,6 +25267,11 @@ static int dn__upgrade_node(dn__qdq_writer *w, const dn__onnx_node *node)
             dn__parse_error(&w->p, "a model with an If needs opset 13 to be quantised; export it with that");
         if (list && list->values && list->count && !strcmp(attribute->name, "axis"))
             axis = (int)fmin(fmax(*list->values, -DN_MAX_RANK), DN_MAX_RANK);
+        if (list && list->values && list->count && !strcmp(node->type, "Dropout") &&
+            !strcmp(attribute->name, "ratio")) {
+            dn__onnx_scalar(&w->x, *list->values);
+            return i;
+        }
         if (!list || !list->values || dn__word_index(attribute->name, "axes|split") < 0 ||
             dn__word_index(node->type, "Squeeze|Unsqueeze|ReduceSum|Split") < 0)
             continue;
@@ -25286,7 +25291,11 @@ static void dn__copy_node(dn__qdq_writer *w, dn__proto_field message)
 {
     enum { input = 1, attribute = 5 };
     dn__onnx_node node;
+    const int known_names = w->p.model->name_count;
     dn__parse_node(&w->p, message, &node, 0);
+    if (w->p.model->name_count > known_names) /* loading made the names printable, so this one no longer matches */
+        dn__parse_error(&w->p, "the name \"%.200s\" has control codes or is not UTF-8; rename it to quantise the model",
+                        w->p.model->names[known_names]);
     if (w->p.status || (node.output_count && w->names[node.outputs[0]].float_readers < 0))
         return;
     dn__onnx_name operands[2] = {0, 0};
@@ -25416,10 +25425,10 @@ static dn_status dn__write_qdq(dn_net *net, dn__writer *writer, dn_error *error)
 {
     dn__onnx_model model = *(const dn__onnx_model *)net->model->description.content;
     dn__qdq_writer *w = DN__NEW(&net->arena, dn__qdq_writer, 1);
-    dn__qdq_name *names = DN__NEW(&net->arena, dn__qdq_name, DN__ONNX_MAX_NAMES);
+    dn__qdq_name *names = DN__NEW(&net->arena, dn__qdq_name, model.name_count);
     char *is_quantized = DN__NEW(&net->arena, char, model.graph.node_count);
     if (!w || !names || !is_quantized)
-        return dn__out_of_memory(error, DN__ONNX_MAX_NAMES * sizeof *names);
+        return dn__out_of_memory(error, model.name_count * sizeof *names);
     dn__graph graph;
     dn__builder b = dn__builder_on(&net->model->description, &graph, &net->arena, error);
     b.options = &net->plan.options;

@@ -130,6 +130,25 @@ class OurModelsTest(CommandTest):
             self.assertLess(quantized.ByteSize(), size / 3)
             self.assertEqual(quantized.metadata_props, model.metadata_props)
 
+    def test_the_ratio_of_a_dropout_in_opset_11_becomes_an_input(self):
+        g = Graph(11)
+        x = g.Conv(g.input(RANDOM.random((1, 3, 12, 12), np.float32)), normal(64, 3, 3, 3))
+        x = g.Conv(g.Dropout(g.Relu(x), ratio=0.3), normal(10, 64, 1, 1))
+        output = g.Softmax(g.Flatten(g.GlobalAveragePool(x)))
+        model = g.model(onnx.helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, [1, 10]))
+        onnx.save(model, self.folder / "model.onnx")
+        self.darknet("quantize", "model.cfg", "model.onnx", "images", "int8.onnx")
+        self.check_qdq_file("int8.onnx", g.feed, reference(model, g.feed), 1)
+
+    def test_a_name_with_a_control_code_is_refused(self):
+        model, _ = self.float_model(17)
+        convolution = [node for node in model.graph.node if node.op_type == "Conv"][1]
+        tensor = next(tensor for tensor in model.graph.initializer if tensor.name == convolution.input[1])
+        tensor.name = convolution.input[1] = "a\tb"
+        onnx.save(model, self.folder / "model.onnx")
+        self.assert_refused(["quantize", "model.cfg", "model.onnx", "images", "int8.onnx"], "a?b", "rename")
+        self.assertEqual(self.files("*int8*") + self.files(".draft*"), [])
+
     def test_what_opset_13_would_change_is_refused(self):
         for model, cause in (self.float_model(10)[0], "too old"), (self.float_model(12, 0)[0], "Softmax"):
             onnx.save(model, self.folder / "model.onnx")
