@@ -1944,7 +1944,7 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
 
 /* == Weight packing ===================================================================================================
  * How a convolution's weights lie on the GPU: a scale for each filter, a bias for each filter, and then the weights in
- * the layout that its algorithm reads. Uses: Instructions. */
+ * the layout that its algorithm reads. Uses: Implicit GEMM. */
 
 /* The values of dn__op's weight_layout. */
 enum WeightLayout {
@@ -3500,7 +3500,7 @@ struct GemmKernel {
 };
 
 /* Whether a kernel's operands are fp16 or int8. Byte for byte, the tensor cores multiply those equally fast. */
-bool is_narrow(const GemmKernel &kernel) { return values_per_chunk(kernel.precision) > 4; }
+bool has_narrow_operands(const GemmKernel &kernel) { return values_per_chunk(kernel.precision) > 4; }
 
 /* Whether a patch GEMM has a producer warp besides its warpgroups. */
 bool has_producer(const GemmKernel &kernel) { return kernel.threads % 128 != 0; }
@@ -3825,19 +3825,19 @@ const GemmCosts GENERAL_COSTS = {1100, 170, 640, 55, 450, 45, .3, 3.6, 4400, 33}
 GemmCosts costs_of(const Gpu *gpu, const GemmKernel &kernel)
 {
     GemmCosts costs = GENERAL_COSTS;
-    if (is_narrow(kernel))
+    if (has_narrow_operands(kernel))
         costs.multiply_adds_per_cycle = gpu->target.has_wgmma ? 2100 : 900;
     if (kernel.method != METHOD_IMPLICIT) {
         costs = kernel.method == METHOD_PATCH ? PATCH_COSTS : DIRECT_COSTS;
-        costs.multiply_adds_per_cycle /= is_narrow(kernel) ? 1 : 2;
+        costs.multiply_adds_per_cycle /= has_narrow_operands(kernel) ? 1 : 2;
     } else if (kernel.needs_wgmma) {
         costs = kernel.precision == DN_TF32 ? TF32_WGMMA_COSTS : costs;
     } else if (kernel.precision == DN_FP32 || gpu->target.arch < 750) {
         /* On the CUDA cores, a larger tile loads less for each multiply-add. */
         costs.multiply_adds_per_cycle = 40 + kernel.tile_m * kernel.tile_n / 230.;
     } else if (!kernel.is_weight_gradient && gpu->target.arch >= 900) {
-        costs = is_narrow(kernel) ? FP16_COSTS : TF32_MMA_COSTS;
-        costs.multiply_adds_per_cycle *= is_narrow(kernel) && !gpu->target.has_wgmma ? .6 : 1;
+        costs = has_narrow_operands(kernel) ? FP16_COSTS : TF32_MMA_COSTS;
+        costs.multiply_adds_per_cycle *= has_narrow_operands(kernel) && !gpu->target.has_wgmma ? .6 : 1;
     }
     return costs;
 }
@@ -3872,7 +3872,7 @@ double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmCon
     double iteration = costs.iteration + costs.stall / (config.stages - 1);
     if (is_patch && !has_producer(kernel))
         iteration *= 1.6;
-    const double multiplying = area * (is_narrow(kernel) ? 64 : 32) / costs.multiply_adds_per_cycle;
+    const double multiplying = area * (has_narrow_operands(kernel) ? 64 : 32) / costs.multiply_adds_per_cycle;
     const double loading = problem.iteration_bytes() / costs.bytes_per_cycle;
     const double latency =
         ceil(blocks / resident) * (iterations * iteration + costs.start + costs.epilogue * area / threads);
@@ -3925,7 +3925,7 @@ template <class Use> void for_each_config(const dn__plan *plan, const GemmProble
         max_stages = 2; /* more are of no use without asynchronous copies */
     GemmConfig config = {};
     config.kernel = &problem.kernel;
-    config.is_async = problem.kernel.needs_wgmma || (gpu->target.has_wgmma && is_narrow(problem.kernel));
+    config.is_async = problem.kernel.needs_wgmma || (gpu->target.has_wgmma && has_narrow_operands(problem.kernel));
     for (int attempt = 1; attempt <= 16; attempt++) {
         config.splits = splits_to_try(plan, problem, attempt);
         if (!config.splits)
