@@ -31270,13 +31270,8 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
                                       const char *model_weights, const dn_convert_options *options, dn_error *error)
 {
     static const dn_convert_options defaults = {NULL, 0};
-    const char *const inputs[] = {model, model_weights};
     if (!cfg_path || !weights_path || !strcmp(cfg_path, weights_path))
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_convert_onnx needs two paths to write to");
-    for (int i = 0; i < DN__COUNT(inputs); i++)
-        if (inputs[i] && (dn__is_same_file(cfg_path, inputs[i]) || dn__is_same_file(weights_path, inputs[i])))
-            return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the conversion would replace it; name another output",
-                            inputs[i]);
     options = options ? options : &defaults;
     dn_options unfused;
     dn_net *source = NULL, *converted = NULL;
@@ -31305,6 +31300,12 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
     }
     if (!status && source->model->description.front_end != &dn__onnx_front_end)
         status = dn__fail(error, DN_ERROR_ARGUMENT, "%s is a cfg of layers already; give an ONNX model", model);
+    for (int i = 0; i < 2 && !status; i++) {
+        const char *input = i ? files.weights.source->name : model; /* an [onnx] cfg may have named the former */
+        if (dn__is_same_file(cfg_path, input) || dn__is_same_file(weights_path, input))
+            status =
+                dn__fail(error, DN_ERROR_ARGUMENT, "%s: the conversion would replace it; name another output", input);
+    }
     if (!status) {
         ((dn__onnx_model *)source->model->description.content)->file = files.weights.source;
         status = dn__convert_graph(&c, source, options, error);

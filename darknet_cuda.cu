@@ -4615,12 +4615,20 @@ bool is_faster_by_rule(const dn__plan *plan, const dn__op &conv, const Library &
            flops > (plan->precision == DN_TF32 ? 10e9 : 35e9);
 }
 
+/* An op's library, unless it is a convolution with a rescaled tensor, as a library's sums have no scale of their own.
+ */
+const Library *present_library(const Gpu *gpu, const dn__op &op, const OpState &state)
+{
+    const bool is_rescaled = gpu->scales[op.src[0].storage] != 1 || gpu->scales[op.dst.storage] != 1;
+    return op.kind == DN__OP_CONV && is_rescaled ? nullptr : state.library;
+}
+
 /* Names an op's algorithm by its library, or by its tile and the parts into which it divides K. The remainders only
  * show the compiler that the name fits. */
-void name_gemm(dn__op *op, const OpState &state)
+void name_gemm(const Gpu *gpu, dn__op *op, const OpState &state)
 {
     const GemmConfig &config = state.gemm;
-    if (state.library)
+    if (present_library(gpu, *op, state))
         snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s", state.library->name);
     else
         snprintf(op->algorithm_name, sizeof op->algorithm_name, "%.8s GEMM %ux%u, K / %u",
@@ -4643,7 +4651,7 @@ template <int Count> void configure_gemm(dn__plan *plan, dn__op *op, OpState *st
              (!will_be_tuned && is_faster_by_rule(plan, conv, *library, *best.config.kernel))) &&
             library->accept(plan, *op, state))
             state->library = library;
-    name_gemm(op, *state);
+    name_gemm(gpu_of(plan), op, *state);
 }
 
 void configure_conv(dn__plan *plan, dn__op *op, OpState *state)
@@ -4673,13 +4681,11 @@ cudaError_t launch_input_cast(const Gpu *gpu, dn__op *conv, int images)
     return launch(gpu, linear_grid(map.count, MAY_OVERLAP), elementwise_kernel, cast, map, trace_of(gpu, *conv));
 }
 
-/* Queues a convolution by its library if it has one that does not refuse, and otherwise as an implicit GEMM. A
- * library's sums have no scale of their own, so it does not get tensors that have been rescaled. */
+/* Queues a convolution by its library if it has one that does not refuse, and otherwise as an implicit GEMM. */
 cudaError_t launch_conv(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const bool is_rescaled = gpu->scales[op.src[0].storage] != 1 || gpu->scales[op.dst.storage] != 1;
-    if (state.library && !is_rescaled && state.library->multiply(plan, op, state, images))
+    if (present_library(gpu, op, state) && state.library->multiply(plan, op, state, images))
         return cudaSuccess;
     dn__op conv = op;
     if (rounds_own_input(op))
@@ -5748,7 +5754,7 @@ bool adopt(const dn__plan *plan, int index, const Candidate &candidate)
     state.gemm = candidate.gemm.config;
     state.library = candidate.library;
     reserve_workspace(gpu, candidate.gemm.workspace_bytes);
-    name_gemm(&plan->ops[index], state);
+    name_gemm(gpu, &plan->ops[index], state);
     return true;
 }
 
@@ -5768,9 +5774,9 @@ void write_tuning_key(const dn__plan *plan, const dn__op &conv, char *line)
                          may_use(plan, cublas_library),
                          may_use(plan, cudnn_library),
                          DN__COUNT(conv_kernels)};
-    const int shape[] = {precision_of(plan, conv), plan->options.batch, conv.src[0].c, conv.src[0].h, conv.src[0].w,
-                         is_planar(conv.src[0]),   conv.src[1].c,       conv.dst.c,    conv.dst.h,    conv.dst.w,
-                         conv.conv.groups,         conv.conv.mode};
+    const int shape[] = {precision_of(plan, conv), plan->options.batch, conv.src[0].c,    conv.src[0].h, conv.src[0].w,
+                         is_planar(conv.src[0]),   conv.src[1].c,       conv.dst.c,       conv.dst.h,    conv.dst.w,
+                         conv.conv.groups,         conv.conv.mode,      conv.src[0].type, conv.dst.type};
     const dn__window windows[] = {conv.x, conv.y};
     uint64_t hash = dn__checksum(0, plan->device, sizeof plan->device / 4);
     hash = dn__checksum(hash, build, DN__COUNT(build));
@@ -6009,6 +6015,16 @@ bool adjust_scales(const dn__plan *plan, bool may_lower)
     return has_raised || has_lowered;
 }
 
+/* Follows a change of the scales. They are among the arguments in the CUDA graphs, and bear on the use of libraries. */
+void adopt_scales(const dn__plan *plan)
+{
+    Gpu *gpu = gpu_of(plan);
+    forget_graphs(gpu);
+    for (int i = 0; i < plan->op_count; i++)
+        if (gpu->ops[i].gemm.kernel)
+            name_gemm(gpu, &plan->ops[i], gpu->ops[i]);
+}
+
 /* After fetch_results: adjusts the scales and runs the network again, until every fp16 tensor fits. Training cannot run
  * again, so there the new scales serve from the next run on. `has_changed` tells whether any scale did. */
 dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *error)
@@ -6027,7 +6043,7 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
     }
     if (!*has_changed)
         return DN_OK;
-    forget_graphs(gpu); /* the scales are among the kernels' arguments */
+    adopt_scales(plan);
     const bool has_overflowed = *std::max_element(gpu->scales, gpu->scales + gpu->storage_count) > 1;
     if (has_overflowed && !gpu->has_overflowed && !plan->train)
         log_line(plan, "some values overflow fp16, so their tensors were rescaled; if those also hold much "
@@ -7286,7 +7302,7 @@ void set_scales(dn__plan *plan, const float *scales)
 {
     DeviceGuard guard(plan);
     std::copy_n(scales, plan->storage_count, gpu_of(plan)->scales);
-    forget_graphs(gpu_of(plan));
+    adopt_scales(plan);
 }
 
 /* -- Repacking -- */

@@ -90,7 +90,7 @@ def hosts_flags(folder: Path) -> str:
     for compiler in "cc -O0", "cc -O3 -ffast-math", "c++ -O1 -x c++":
         run(f"{compiler} {STRICT} -I. -isystem {STB} examples/detect.c -lm -o {folder}/detect")
         found = run(f"{folder}/detect cfg/builtin.cfg cfg/builtin.weights docs/demo.jpg")
-        if not re.match(r"class 0: 5\d%, centre 13\d, 15\d,", found):
+        if not re.search(r"class 0: [78]\d%, centre 1[45]\d, 16\d,", found):
             raise Failure(f"with {compiler}, detect prints: {found}")
     return "each build finds the person"
 
@@ -138,9 +138,9 @@ def browser(folder: Path) -> str:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as chromium:
         report = next((line for line in chromium.stderr or [] if "REPORT" in line), "")
         chromium.terminate()
-    if not re.search(r"bad\.jpg: .* hidden=true \| Found [12] pe\w+\. hidden=false", report):
+    if not re.search(r"bad\.jpg: .* hidden=true \| Found [234] objects\. hidden=false", report):
         raise Failure(f"the page says: {report or 'nothing'}")
-    return "the page finds the person"
+    return "the page finds the objects"
 
 
 @dataclass

@@ -62,7 +62,7 @@ class Depths(TrainingTest):
         self.lay_out_squares([(0, 0, 0, 0)] * 2, (9, 9, 9, 9), bits=8)
         self.darknet("init", "set", "-channels", "4", "-width", "32", "-height", "32", "-iterations", "1")
         files = (f"project/{name}" for name in ("obj.data", "obj.cfg", "backbone.weights"))
-        self.assertRegex(self.darknet("detector", "train", *files, "-nogpu")[1], r"\b35\b")
+        self.assertRegex(self.darknet("detector", "train", *files, "-nogpu")[1], "all layers are loaded but 113,")
         self.write("set/9.ppm", ppm(4, 4))
         self.assertIn("9.ppm", self.darknet("init", "set", "-channels", "4", "-overwrite", status=1)[1])
 

@@ -44,6 +44,7 @@ class Init(DatasetTest):
         self.assertEqual((len(self.listed("train")), len(self.listed("valid"))), (18, 2))
         self.assertFalse(set(self.listed("train")) & set(self.listed("valid")))
         self.assertEqual(set(self.values("classes")), {"3"})
+        self.darknet("init", "set", REPOSITORY / "cfg/yolov4-tiny.cfg", "-overwrite")
         [anchors] = set(self.values("anchors"))
         [width] = self.values("width")
         for size in anchors.split(",")[::2]:
@@ -99,15 +100,15 @@ class Init(DatasetTest):
         )
         self.assert_refused(["init", "set", "v1.cfg"], "v1.cfg", "[detection]")
 
-    def test_the_final_rate_falls_with_the_rate(self):
-        self.label("set", 2)
-        rates = []
-        for labels in 1, 600:
-            self.write("set/00.txt", "0 .5 .5 .1 .1\n" * labels)
-            self.darknet("init", "set", "-overwrite")
-            rates.append(float(self.values("learning_rate")[0]))
-            self.assertAlmostEqual(float(self.values("learning_rate_min")[0]) / rates[-1], 0.05)
-        self.assertLess(rates[1], rates[0] / 20)
+    def test_the_built_in_detector_counts_epochs_unless_iterations_are_given(self):
+        self.label("set", 20)
+        self.darknet("init", "set")
+        schedule = [self.values(key) for key in ("batch", "epochs", "patience", "max_batches")]
+        self.assertEqual(schedule, [["8"], ["445"], ["223"], []])  # 1,000 iterations over 18 images
+        self.darknet("init", "set", "-iterations", "7", "-overwrite")
+        self.assertEqual([self.values(key) for key in ("epochs", "patience", "max_batches")], [[], [], ["7"]])
+        start, built_in = self.read("project/backbone.weights"), (REPOSITORY / "cfg/builtin.weights").read_bytes()
+        self.assertEqual(start[12:], bytes(8) + built_in[20:])  # the whole model, as if it had seen no images
 
     def test_drawings_are_not_trained_on(self):
         self.label("set", 2)

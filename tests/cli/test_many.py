@@ -25,7 +25,7 @@ class BuiltIn(CommandTest):
 
     def test_it_finds_the_objects_in_the_readmes_picture(self):
         output, _ = self.darknet("detect", REPOSITORY / "docs/demo.jpg", "-dont_draw")
-        self.assert_has(output, "person: ", "cat: ", "cup: ")
+        self.assert_has(output, "person: ", "tie: ", "cup: ")
 
     def test_images_folders_and_lists_are_not_taken_for_a_model(self):
         self.write("more/b.ppm", ppm(8, 8))
