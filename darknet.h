@@ -35158,15 +35158,16 @@ static dn_status dn__restore_scales(dn_trainer *t, dn__reader *reader, uint64_t 
 {
     DN__TRY(dn__enter_next_phase(t, error));
     dn__plan *plan = &t->training.net->plan;
-    const size_t count = (size_t)plan->storage_count, bytes = count * sizeof(float) + sizeof sum;
-    if (!plan->dynamic_scales || reader->size != offset + bytes)
+    const size_t count = (size_t)plan->storage_count, bytes = count * sizeof(float);
+    uint64_t stored_sum;
+    if (!plan->dynamic_scales || reader->size != offset + bytes + sizeof stored_sum)
         return DN_OK;
-    float *scales = DN__NEW(&t->arena, float, bytes / sizeof(float));
+    float *scales = DN__NEW(&t->arena, float, count);
     if (!scales)
         return dn__out_of_memory(error, bytes);
     DN__TRY(dn__read_at(reader, offset, scales, bytes, error));
-    sum = dn__checksum(sum, scales, count);
-    if (!memcmp(scales + count, &sum, sizeof sum))
+    DN__TRY(dn__read_at(reader, offset + bytes, &stored_sum, sizeof stored_sum, error));
+    if (dn__checksum(sum, scales, count) == stored_sum)
         t->training.net->backend->training->set_scales(plan, scales);
     return DN_OK;
 }

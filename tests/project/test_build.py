@@ -59,7 +59,9 @@ class BuildTest(unittest.TestCase):
 
     def major_targets(self):
         jetsons = (72, 87, 101, 110) if platform.machine() == "aarch64" else ()
-        cards = [card for card in sorted((50, 60, 61, 70, 75, 80, 90, 100, 120, *jetsons)) if f"sm_{card}" in self.known]
+        cards = [
+            card for card in sorted((50, 60, 61, 70, 75, 80, 90, 100, 120, *jetsons)) if f"sm_{card}" in self.known
+        ]
         portable = [f"compute_{cards[0]}", f"compute_{cards[-1]}"]
         return [self.hopper if card == 90 else f"sm_{card}" for card in cards] + portable
 

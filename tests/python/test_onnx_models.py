@@ -53,7 +53,9 @@ class Tasks(test_module.ModuleTest):
             self.assertEqual([self.read(it) for it in files], [self.read("theirs.cfg"), self.read("theirs.weights")])
         self.assertRaisesRegex(darknet.ArgumentError, "give an ONNX model", self.network("pets").convert, *files)
         naming = darknet.Network(self.folder / self.write("naming.cfg", self.read("net.cfg") + b"\nfile=net.onnx\n"))
-        self.assertRaisesRegex(darknet.ArgumentError, "would replace", naming.convert, files[0], self.folder / "net.onnx")
+        self.assertRaisesRegex(
+            darknet.ArgumentError, "would replace", naming.convert, files[0], self.folder / "net.onnx"
+        )
 
     def test_keypoints_angles_and_corners_are_in_pixels(self):
         (found,) = self.load(tasks.pose_model()).detect(self.image)
