@@ -18,7 +18,7 @@ from torch_net import Net
 Job = Callable[[], object]
 
 
-def with_batch_norms_folded(net: Net) -> Net:
+def with_batch_norms_folded(net: Net) -> Any:
     net.eval().requires_grad_(False)
     for layer in net.layers:
         if isinstance(layer, torch.nn.Sequential) and layer[0].bias is None:
