@@ -30,7 +30,8 @@ def variant(network: Network, engine: str) -> Network:
     """A network beside another, with the same input and outputs, whose model has yet to be written."""
     other = Network(network.name, network.stem.with_name(f"{engine}-{network.stem.name}"), network.source)
     for extension in {"input", "names", network.source} - {"onnx"}:
-        shutil.copyfile(network.file(extension), other.file(extension))
+        if network.file(extension).exists():  # only an exported network has names
+            shutil.copyfile(network.file(extension), other.file(extension))
     return other
 
 
