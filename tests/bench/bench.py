@@ -44,14 +44,16 @@ def start_ours(args: argparse.Namespace, network: Network, setting: Setting, lea
 
 
 def start_peer(name: str, network: Network, setting: Setting) -> Engine:
-    outputs = network.file("names").read_text()
+    outputs = network.file("output_names").read_text()
     command = [sys.executable, Path(__file__).with_name("peer.py"), name, network.stem, setting.threads, outputs]
     return start(command, HELD_TO_AVX2[name] if setting.isa == "avx2" else {})
 
 
 def export(args: argparse.Namespace, network: Network) -> None:
     subprocess.check_call([args.darknet, "export", *map(network.file, ["cfg", "weights", "onnx"])])
-    network.file("names").write_text(",".join(output.name for output in onnx.load(network.file("onnx")).graph.output))
+    network.file("output_names").write_text(
+        ",".join(output.name for output in onnx.load(network.file("onnx")).graph.output)
+    )
     if "ncnn" in args.peers:
         ncnn_model.convert(*map(network.file, ["onnx", "param", "bin"]))
 

@@ -75,7 +75,7 @@ def prepare(spec: str, folder: Path, for_ncnn: bool) -> Network:
     else:
         export_untrained(name, int(size), network.file("onnx"))
     outputs = [output.name for output in onnx.load(network.file("onnx")).graph.output]
-    network.file("names").write_text(",".join(outputs))
+    network.file("output_names").write_text(",".join(outputs))
     write_input(network, 3, int(size), 255 if "yolox" in name.lower() else 1)  # as each was trained
     if for_ncnn:
         convert_for_ncnn(network, outputs)

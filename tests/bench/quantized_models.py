@@ -29,8 +29,8 @@ def as_input(image: Any) -> Any:
 def variant(network: Network, engine: str) -> Network:
     """A network beside another, with the same input and outputs, whose model has yet to be written."""
     other = Network(network.name, network.stem.with_name(f"{engine}-{network.stem.name}"), network.source)
-    for extension in {"input", "names", network.source} - {"onnx"}:
-        if network.file(extension).exists():  # only an exported network has names
+    for extension in {"input", "output_names", network.source} - {"onnx"}:
+        if network.file(extension).exists():  # only an exported network has named outputs
             shutil.copyfile(network.file(extension), other.file(extension))
     return other
 
