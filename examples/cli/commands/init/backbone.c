@@ -71,32 +71,43 @@ static const char *section_of(int layer)
     return strstr((const char *)builtin_cfg, comment) + 1;
 }
 
-/* Fine-tuning takes smaller images and gentler augmentation than the built-in model was trained with. */
-int write_detector_cfg(setup_files *files)
+/* How one kind of network is fine-tuned from the built-in model. */
+typedef struct recipe {
+    int side; /* of the input */
+    const char *learning_rate;
+    const char *augmentation; /* keys of [net] */
+    const char *end;          /* of the layers that are taken from the built-in cfg */
+    const char *new_layers;   /* that follow those */
+} recipe;
+
+/* tailor_cfg then sets the batch, the epochs and the classes. */
+static int write_cfg(setup_files *files, recipe r)
 {
+    const char *first = section_of(0);
     FILE *file = fopen(files->drafts[CFG].path, "wb");
     if (file)
         fprintf(file,
-                "[net]\nwidth=320\nheight=320\nchannels=3\n\nbatch=16\nsubdivisions=1\nepochs=30\nshuffle=1\nadamw=1\n"
-                "learning_rate=.0015\ndecay=.05\npolicy=cosine\nburn_in_epochs=3\npower=1\nema_decay=.9995\n"
-                "batch_norm_momentum=.05\n\nhue=.015\nsaturation=1.5\nexposure=1.4\nzoom=.3\nshift=.1\nmosaic=1\n"
-                "mosaic_share=.5\nmosaic_until=.8\n\n%s",
-                section_of(0));
+                "[net]\nwidth=%d\nheight=%d\nchannels=3\n\nbatch=16\nsubdivisions=1\nepochs=30\nshuffle=1\nadamw=1\n"
+                "learning_rate=%s\ndecay=.05\npolicy=cosine\nburn_in_epochs=3\npower=1\nema_decay=.9995\n"
+                "batch_norm_momentum=.05\n\n%s\n%.*s%s",
+                r.side, r.side, r.learning_rate, r.augmentation, (int)(r.end - first), first, r.new_layers);
     return close_written(file, files->paths[CFG]);
+}
+
+/* Fine-tuning takes smaller images and gentler augmentation than the built-in model was trained with. */
+int write_detector_cfg(setup_files *files)
+{
+    const char *augmentation =
+        "hue=.015\nsaturation=1.5\nexposure=1.4\nzoom=.3\nshift=.1\nmosaic=1\nmosaic_share=.5\nmosaic_until=.8\n";
+    return write_cfg(files, (recipe){320, ".0015", augmentation, (const char *)builtin_cfg + builtin_cfg_bytes, ""});
 }
 
 int write_classifier_cfg(setup_files *files, int side)
 {
-    const char *first = section_of(0), *end = strstr(section_of(BACKBONE_LAYERS - 1), "\n\n");
-    FILE *file = fopen(files->drafts[CFG].path, "wb");
-    if (file)
-        fprintf(file,
-                "[net]\nwidth=%d\nheight=%d\nchannels=3\n\nbatch=32\nsubdivisions=1\nepochs=30\nshuffle=1\nadamw=1\n"
-                "learning_rate=.001\ndecay=.05\npolicy=cosine\nburn_in_epochs=3\npower=1\nema_decay=.9995\n"
-                "batch_norm_momentum=.05\n\nmin_ratio=1\nmax_ratio=1.3\nhue=.02\nsaturation=1.3\nexposure=1.3\n\n"
-                "%.*s\n\n[avgpool]\n\n[connected]\noutput=2\nactivation=linear\n\n[softmax]\n",
-                side, side, (int)(end - first), first);
-    return close_written(file, files->paths[CFG]);
+    const char *augmentation = "min_ratio=1\nmax_ratio=1.3\nhue=.02\nsaturation=1.3\nexposure=1.3\n";
+    const char *head = "\n\n[avgpool]\n\n[connected]\noutput=2\nactivation=linear\n\n[softmax]\n";
+    return write_cfg(files,
+                     (recipe){side, ".001", augmentation, strstr(section_of(BACKBONE_LAYERS - 1), "\n\n"), head});
 }
 
 int check_convertible(const model_files *model)
