@@ -109,21 +109,22 @@ static void check_every_kernel(dn_precision precision)
     static const char *const divisions[] = {" slices=1 splits=1 stages=2",  " slices=2 splits=1 stages=2",
                                             "a slices=1 splits=1 stages=2", "a slices=1 splits=3 stages=3",
                                             "a slices=2 splits=1 stages=3", "a slices=1 splits=2 stages=6"};
-    enum { WIDTH = 19, HEIGHT = 13, IMAGES = 2, FILTERS = 40 };
+    enum { IMAGES = 2, FILTERS = 40 };
+    const int width = is_sanitized() ? 11 : 19, height = is_sanitized() ? 7 : 13, hidden = is_sanitized() ? 72 : 136;
     const int channels = precision == DN_INT8 ? 20 : 3; /* a layer that reads an image is never int8 */
-    const size_t outputs = (size_t)IMAGES * FILTERS * WIDTH * HEIGHT;
+    const size_t outputs = (size_t)IMAGES * FILTERS * width * height;
     dn_options gpu = gpu_in(precision), cpu = {.batch = IMAGES};
-    model m = random_model(cfg_of(WIDTH, HEIGHT, channels,
-                                  "[conv] filters=136 size=3 pad=1 activation=swish "
-                                  "[conv] filters=136 size=3 pad=1 activation=mish [shortcut] from=0 "
+    model m = random_model(cfg_of(width, height, channels,
+                                  "[conv] filters=%d size=3 pad=1 activation=swish "
+                                  "[conv] filters=%d size=3 pad=1 activation=mish [shortcut] from=0 "
                                   "[conv] filters=36 activation=leaky "
                                   "[conv] filters=%d size=3 dilation=2 pad=1 activation=linear",
-                                  FILTERS));
+                                  hidden, hidden, FILTERS));
     if (precision == DN_INT8) {
         m = quantized_model(m, INT8_STEP, -31);
         cpu.isa = DN_ISA_PLAIN;
     }
-    const float *input = random_steps(1, (size_t)IMAGES * channels * WIDTH * HEIGHT);
+    const float *input = random_steps(1, (size_t)IMAGES * channels * width * height);
     dn_net *net = load(m, cpu);
     const float *wanted = forward(net, input, IMAGES);
     dn_net_free(net);
