@@ -5555,7 +5555,6 @@ typedef struct dn__gemm_args {
     size_t in_stride;                  /* from block to block */
     int blocks;                        /* that are full */
     int partial_blocks, partial_lanes; /* the blocks after those, and the lanes that count in each */
-    int planar;                        /* `in` is [k][row] instead, with `blocks` values of k */
     const float *weights;              /* [k][vector][lane] */
     const float *biases;               /* the start of the sums; NULL for zero */
     int accumulate;                    /* start from `out` instead */
@@ -5568,6 +5567,23 @@ typedef struct dn__gemm_args {
     const char *next_weights;   /* to prefetch into L2 meanwhile, a line for each block. The kernel advances it */
     size_t next_weights_stride; /* the bytes by which it does */
 } dn__gemm_args;
+
+/* One call of the direct convolution over planes, for a panel and some pixels of one row. Every tap that it is given
+ * lies inside the input. */
+typedef struct dn__planar_args {
+    const float *in; /* what the first tap reads for the first pixel, in the first plane */
+    int planes, tap_rows, tap_columns;
+    size_t plane_stride, tap_row_stride, tap_column_stride; /* in the input */
+    int pixel_stride;                                       /* likewise */
+    const float *weights;      /* [tap row][tap column][plane][vector][lane], from the first tap on */
+    size_t weights_row_stride; /* from one row of taps to the next */
+    const float *biases;       /* [vector][lane] */
+    float negative_slope;      /* of the leaky ReLU; 1 for none */
+    float *out;                /* [vector][pixel][lane] */
+    size_t out_stride;         /* from vector to vector */
+    int pixels;
+    int vectors; /* of filters: 1 or 2 */
+} dn__planar_args;
 
 /* The arguments of a kernel that slides a window over one block of channels. */
 typedef struct dn__window_args {
@@ -5609,7 +5625,7 @@ typedef struct dn__kernels {
     int tile_rows;     /* of the GEMM's register tile, which is two vectors wide */
     void (*gemm)(dn__gemm_args *args);
     void (*im2col)(const dn__window_args *args, int tap, int first_pixel, int pixels);
-    void (*im2col_planar)(const dn__window_args *args, int tap, int first_pixel, int pixels);
+    void (*planar_conv)(const dn__planar_args *args);
     void (*depthwise)(const dn__window_args *args, const float *weights, const float *biases, float slope);
     void (*pool)(const dn__window_args *args, int mean, float scale, float *row);
     void (*winograd_in)(const dn__tile_row *tiles, float *columns);
@@ -5624,6 +5640,7 @@ typedef struct dn__kernels {
     void (*map)(float *a, const float *b, const float *c, size_t vectors, dn__function function, float scale);
     void (*softmax)(float *out, size_t out_stride, const float *in, int vectors, float scale);
     void (*maximum)(float *out, const float *in, int vectors);
+    void (*transpose)(float *planes, size_t plane_stride, int lanes, const float *in, int squares);
 } dn__kernels;
 
 /* Winograd's F(m, 3) evaluates at 0, at the first (m + 1) / 2 of these pairs of points, and for even m at infinity.
@@ -5643,7 +5660,7 @@ static const dn__winograd_basis dn__winograd_bases[3] = {
     {{-1, 5.25f, -5.25f}, {{1, -4.25f}, {.25f, -1.25f}, {4, -5}}, {-2 / 9.f, 1 / 90.f, 32 / 45.f}},
 };
 
-static const float dn__zeros[DN__MAX_LANES] = {0};
+static const float dn__zeros[2 * DN__MAX_LANES] = {0};
 
 /* A tile's sums stay in registers only if its loops are unrolled and its size is a constant after inlining. With a
  * sanitizer's checks in every copy, that would take many minutes to compile. */
@@ -6136,15 +6153,91 @@ static const dn__algorithm dn__depthwise_algorithm = {
     "depthwise",        1,    1,   dn__depthwise_supports, dn__depthwise_estimate, dn__depthwise_run,
     &dn__panel_packing, NULL, NULL};
 
+/* -- Convolution: direct, over the image's planes --
+ * An image's few channels would waste most of a block, so the first layer reads their planes in place. */
+
+/* Whether a convolution's input has a plane for each channel, as the image has, instead of blocks. */
+static int dn__reads_planes(const dn__op *op) { return op->src[0].block_shift != op->dst.block_shift; }
+
+static int dn__planar_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    return (void)cpu, op->kind == DN__OP_CONV && dn__reads_planes(op);
+}
+
+static dn__work_estimate dn__planar_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+{
+    dn__work_estimate estimate = dn__estimate_by_rows(op, rows, 2 + dn__fan_in(op) / 2., 0);
+    estimate.block_multiple = dn__panel_vectors(cpu, op);
+    return estimate;
+}
+
+/* The taps of a window that lie inside an input of that length, for one output: their number, and the first of them. */
+static int dn__inner_taps(const dn__window *window, int output, int length, int *first)
+{
+    int end = window->size;
+    for (*first = 0; *first < end && dn__tap_input(window, output, *first) < 0;)
+        ++*first;
+    while (end > *first && dn__tap_input(window, output, end - 1) >= length)
+        end--;
+    return end - *first;
+}
+
+/* One row of the output, for one panel. The pixels whose windows reach into the padding go one at a time, without those
+ * taps, and all the others together. */
+static void dn__planar_row(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const float *weights, int y,
+                           float *out, dn__planar_args *p)
+{
+    const dn__tensor *in = &op->src[0];
+    const size_t lanes = (size_t)cpu->lanes, tap_floats = lanes * p->vectors * in->c;
+    const int inner_end = dn__min((in->w + op->x.pad - dn__window_extent(&op->x)) / op->x.stride + 1, op->dst.w);
+    int top, left;
+    p->tap_rows = dn__inner_taps(&op->y, y, in->h, &top);
+    p->weights_row_stride = tap_floats * op->x.size;
+    for (int x = 0; x < op->dst.w; x += p->pixels) {
+        p->tap_columns = dn__inner_taps(&op->x, x, in->w, &left);
+        p->pixels = p->tap_columns == op->x.size ? inner_end - x : 1;
+        p->in = r->in.data;
+        p->weights = weights;
+        if (p->tap_rows && p->tap_columns) {
+            p->in = dn__row(&r->in, 0, dn__tap_input(&op->y, y, top)) + dn__tap_input(&op->x, x, left);
+            p->weights += top * p->weights_row_stride + left * tap_floats;
+        }
+        p->out = out + x * lanes;
+        cpu->kernels->planar_conv(p);
+    }
+}
+
+static void dn__planar_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    dn__planar_args p;
+    p.planes = op->src[0].c;
+    p.plane_stride = r->in.block_stride;
+    p.tap_row_stride = r->in.row_stride * op->y.dilation;
+    p.tap_column_stride = (size_t)op->x.dilation;
+    p.pixel_stride = op->x.stride;
+    p.negative_slope = dn__fused_slope(op);
+    p.out_stride = r->out.block_stride;
+    for (int block = r->first_block; block < r->end_block; block += p.vectors) {
+        const dn__panel panel = dn__panel_at(cpu, op, block);
+        p.vectors = panel.vectors;
+        p.biases = panel.biases;
+        for (int y = dn__part_row(r, 0), bottom = dn__part_row(r, 1); y < bottom; y++) {
+            dn__planar_row(cpu, op, r, panel.weights, y, dn__row(&r->out, block, y), &p);
+            for (int v = 0; v < p.vectors; v++)
+                dn__conv_epilogue(cpu, op, r, block + v, y, 0, op->dst.w);
+        }
+    }
+}
+
+static const dn__algorithm dn__planar_algorithm = {
+    "direct", 1, 1, dn__planar_supports, dn__planar_estimate, dn__planar_run, &dn__panel_packing, NULL, NULL};
+
 /* -- Convolution: implicit GEMM --
  * output[pixel][filter] = input[pixel][depth] x weights[depth][filter], where the depth is channels x taps. It is cut
  * into slices such that a panel's slice stays in L1 and the pixels' slice in L2. A 1x1 convolution reads its input in
  * place; any other runs im2col on one slice at a time. */
 
 #define DN__K_SLICE_FLOATS 4096 /* half of the smallest L1 */
-
-/* Whether a convolution's input has a plane for each channel, as the image has, instead of blocks. */
-static int dn__reads_planes(const dn__op *op) { return op->src[0].block_shift != op->dst.block_shift; }
 
 /* Whether a convolution is 1x1 over a blocked input, which the GEMM then reads in place, without im2col. */
 static int dn__is_pointwise(const dn__op *op)
@@ -6162,14 +6255,14 @@ static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op,
 {
     int pixels = rows * op->dst.w, blocks = dn__blocks(&op->dst);
     int units = dn__min(dn__blocks(&op->src[0]) * dn__taps(op), dn__k_slice_units(cpu));
-    size_t depth = dn__reads_planes(op) ? (size_t)dn__fan_in(op) : (size_t)units * cpu->lanes;
+    size_t depth = (size_t)units * cpu->lanes;
     size_t fitting = cpu->cache_floats * 3 / 8 / depth;
     int max_pixels = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 768), pixels);
     dn__work_estimate estimate;
     estimate.min_parts = dn__ceil_div(pixels, max_pixels);
     estimate.units = pixels;
     estimate.block_multiple = dn__panel_vectors(cpu, op);
-    estimate.scratch = dn__is_pointwise(op) ? 0 : depth * (max_pixels + 2 * DN__MAX_LANES);
+    estimate.scratch = dn__is_pointwise(op) ? 0 : depth * (max_pixels + 1);
     estimate.cycles = (double)pixels * blocks * (2 + (double)dn__panel_depth(cpu, op) / 2);
     estimate.weight_cycles = (double)dn__panel_depth(cpu, op) * blocks * cpu->lanes / 4;
     estimate.input_cycles = (double)pixels * dn__fan_in(op) / op->conv.groups * (dn__is_pointwise(op) ? .25 : .4);
@@ -6193,20 +6286,11 @@ static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const d
     }
     dn__window_args args = dn__window_args_of(op, r, 0);
     args.top = r->top;
-    p->planar = dn__reads_planes(op);
     p->in = args.out = r->scratch;
-    p->in_stride = p->planar ? dn__round_up(p->rows, cpu->lanes) + cpu->lanes : (size_t)(p->rows | 1) * cpu->lanes;
-    if (p->planar) {
-        p->blocks = (end - first) * op->src[0].c;
-        p->partial_blocks = 0;
-    }
-    for (int i = 0; i < p->blocks + p->partial_blocks; i++, args.out += p->in_stride) {
-        int block = p->planar ? i % op->src[0].c : panel->first_block + (first + i) / taps;
-        args.in = dn__row(&r->in, block, r->in.top);
-        if (p->planar)
-            cpu->kernels->im2col_planar(&args, first + i / op->src[0].c, first_pixel, p->rows);
-        else
-            cpu->kernels->im2col(&args, (first + i) % taps, first_pixel, p->rows);
+    p->in_stride = (size_t)(p->rows | 1) * cpu->lanes;
+    for (int unit = first; unit < end; unit++, args.out += p->in_stride) {
+        args.in = dn__row(&r->in, panel->first_block + unit / taps, r->in.top);
+        cpu->kernels->im2col(&args, unit % taps, first_pixel, p->rows);
     }
 }
 
@@ -6218,7 +6302,7 @@ static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__regi
     int first_pixel = dn__split_point(pixels, r->part, r->parts);
     dn__panel panel = dn__panel_at(cpu, op, block);
     int units = dn__ceil_div(panel.channels, lanes) * taps;
-    int slices = dn__reads_planes(op) ? 1 : dn__ceil_div(units, dn__k_slice_units(cpu));
+    int slices = dn__ceil_div(units, dn__k_slice_units(cpu));
     size_t block_floats = lanes * dn__panel_depth(cpu, op), k_done = 0;
     dn__gemm_args p;
     memset(&p, 0, sizeof p);
@@ -6227,8 +6311,7 @@ static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__regi
     for (int slice = 0; slice < slices; slice++) {
         dn__gemm_prepare_input(cpu, op, r, &panel, dn__split_point(units, slice, slices),
                                dn__split_point(units, slice + 1, slices), first_pixel, &p);
-        size_t depth =
-            p.planar ? (size_t)p.blocks : (size_t)p.blocks * lanes + (size_t)p.partial_blocks * p.partial_lanes;
+        size_t depth = (size_t)p.blocks * lanes + (size_t)p.partial_blocks * p.partial_lanes;
         p.accumulate = slice > 0;
         p.negative_slope = slice == slices - 1 ? dn__fused_slope(op) : 1;
         p.next_weights_stride = 64;
@@ -6319,8 +6402,7 @@ static int dn__has_winograd_window(const dn__op *op)
 
 static int dn__winograd_supports(const dn__cpu *cpu, const dn__op *op)
 {
-    return op->kind == DN__OP_CONV && op->conv.groups == 1 && !dn__reads_planes(op) && dn__has_winograd_window(op) &&
-           dn__winograd_size(cpu, op);
+    return op->kind == DN__OP_CONV && op->conv.groups == 1 && dn__has_winograd_window(op) && dn__winograd_size(cpu, op);
 }
 
 /* One spatial part of a Winograd convolution, and its workspace. Offsets and strides are in floats. */
@@ -6935,19 +7017,21 @@ static const dn__algorithm dn__softmax_algorithm = {
 static void dn__multiply_panel(const dn__cpu *cpu, float *out, const float *matrix, int rows, const float *panel,
                                int depth)
 {
-    dn__gemm_args args;
+    dn__planar_args args; /* as a 1x1 convolution of a plane for each k */
     memset(&args, 0, sizeof args);
     args.in = matrix;
-    args.in_stride = (size_t)rows;
-    args.blocks = depth;
-    args.planar = 1;
+    args.planes = depth;
+    args.tap_rows = args.tap_columns = 1;
+    args.plane_stride = (size_t)rows;
+    args.pixel_stride = 1;
     args.weights = panel;
+    args.biases = dn__zeros;
     args.negative_slope = 1;
     args.out = out;
     args.out_stride = (size_t)rows * cpu->lanes;
-    args.rows = rows;
+    args.pixels = rows;
     args.vectors = 2;
-    cpu->kernels->gemm(&args);
+    cpu->kernels->planar_conv(&args);
 }
 
 static int dn__matmul_supports(const dn__cpu *cpu, const dn__op *op)
@@ -7062,13 +7146,15 @@ static const dn__algorithm dn__attention_algorithm = {
 
 /* One call of the low-precision GEMM, for a panel of one or two vectors of filters. A row is a pixel. */
 typedef struct dn__dot_args {
-    const char *in;                         /* [chunk][row][DN__CHUNK_BYTES]. Up to 31 rows past the last are read */
-    size_t chunk_stride;                    /* in bytes */
-    size_t tap_offsets[DN__MAX_LOW_WINDOW]; /* from `in` to what each row of the filters' taps reads, in bytes */
-    int tap_rows;
-    int steps;           /* of K, for each row of taps */
-    const char *weights; /* [row of taps][step][vector][lane][4 or 2 bytes] */
-    float *sums;         /* [vector][DN__DOT_ROWS][lane]. For int8 they are int32 */
+    const char *in;      /* [chunk][row][DN__CHUNK_BYTES]. Up to 31 rows past the last are read */
+    size_t chunk_stride; /* in bytes */
+    /* K consists of runs of equal length: one for each row of the filters' taps, or one for each tap. */
+    int runs;
+    int steps;                                                   /* of each run */
+    size_t run_offsets[DN__MAX_LOW_WINDOW * DN__MAX_LOW_WINDOW]; /* from `in` to what each run reads, in bytes */
+    /* [run][step / m][vector][step % m][lane][4 or 2 bytes], where m is the kernels' step_multiple. */
+    const char *weights;
+    float *sums; /* [vector][DN__DOT_ROWS][lane]. For int8 they are int32 */
     int rows, vectors;
     const char *next_weights;   /* to prefetch into L2 meanwhile. The kernel advances it */
     size_t next_weights_stride; /* the bytes by which it does, for each step of each tile */
@@ -7147,7 +7233,7 @@ typedef struct dn__low_kernels {
     dn__type type;
     dn__staging staging;
     int tile_rows;
-    int step_multiple; /* of the `steps` that `dot` takes */
+    int step_multiple; /* of the `steps` that `dot` takes: a power of two */
     float step_cycles; /* for one vector of sums, where an fp32 multiply-add takes 0.5 */
     void (*dot)(dn__dot_args *args);
     void (*begin)(void), (*end)(void); /* around a thread's calls of `dot`; or NULL */
@@ -7231,9 +7317,8 @@ static void dn__move_vectors(const dn__low_kernels *kernels, const dn__vectors *
 }
 
 /* -- Convolution --
- * A task first stages the rows of the input that it reads. That rounds them, pads them, and does im2col along x alone:
- * a staged pixel has the vectors of [column of taps][block], cut into chunks. The rows are sorted by their remainder
- * modulo the stride, so that each row of taps reads consecutive pixels for consecutive outputs, across the ends of
+ * A task first stages the rows of the input that it reads: it rounds them, pads them, and cuts each pixel's channels
+ * into chunks. They are laid out so that a tap reads consecutive pixels for consecutive outputs, across the ends of
  * rows too. A GEMM over all of K then leaves its sums in L1, where the epilogue finds them. */
 
 /* The sizes that follow from a convolution's filters. */
@@ -7241,8 +7326,8 @@ typedef struct dn__low_conv {
     const dn__low_kernels *kernels;
     int vector_bytes;   /* once staged */
     int lane_bytes;     /* of one filter's weights, for each step */
-    int vectors;        /* of a staged pixel */
-    int steps, chunks;  /* of a staged pixel */
+    int vectors;        /* that one row of taps reads for an output pixel, as [column][block] */
+    int steps, chunks;  /* of K, for one row of taps */
     size_t block_bytes; /* of the packed weights of one vector of filters */
     size_t filters;     /* padded. The packed form is a scale for each, a bias for each, and then the panels */
 } dn__low_conv;
@@ -7283,20 +7368,28 @@ static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__
 {
     const dn__rounding *input = &op->conv.input, rounding = dn__weight_rounding(input->type, weights, dn__fan_in(op));
     const int block = filter / (2 * cpu->lanes) * 2, taps = dn__taps(op), channels = op->src[0].c;
-    const size_t step_bytes = (size_t)dn__min(2, dn__blocks(&op->dst) - block) * cpu->lanes * conv->lane_bytes;
+    const size_t vectors = (size_t)dn__min(2, dn__blocks(&op->dst) - block), vector = filter / cpu->lanes - block;
     const size_t column_steps = (size_t)dn__blocks(&op->src[0]) * conv->vector_bytes / 4;
+    const size_t multiple = (size_t)conv->kernels->step_multiple, step_bytes = (size_t)cpu->lanes * conv->lane_bytes;
+    const int step_channels = conv->lane_bytes / (int)dn__type_bytes(input->type);
     const float inverse = 1 / rounding.scale;
-    char *lane = dn__low_panel(op, conv, block) + (size_t)(filter - block * cpu->lanes) * conv->lane_bytes;
-    const int step_shift = conv->lane_bytes / 2; /* log2 of the int8 channels in a step */
+    char *lane =
+        dn__low_panel(op, conv, block) + vector * multiple * step_bytes + filter % cpu->lanes * conv->lane_bytes;
     int sum = 0;
     for (int tap = 0; tap < taps; tap++) {
-        char *first = lane + ((size_t)(tap / op->x.size) * conv->steps + tap % op->x.size * column_steps) * step_bytes;
-        for (size_t c = 0; c < (size_t)channels && input->type == DN__BF16; c++)
-            ((uint16_t *)(void *)(first + c / 2 * step_bytes))[c % 2] = dn__to_bf16(weights[c * taps + tap]);
-        for (size_t c = 0; c < (size_t)channels && input->type == DN__I8; c++) {
-            int level = dn__nearest_int(weights[c * taps + tap] * inverse);
-            ((int8_t *)first)[(c >> step_shift) * step_bytes + (c & (conv->lane_bytes - 1))] = (int8_t)level;
-            sum += level;
+        size_t step = (size_t)(tap / op->x.size) * conv->steps + tap % op->x.size * column_steps;
+        for (int first = 0; first < channels; first += step_channels, step++) {
+            const size_t rest = step & (multiple - 1);
+            char *packed = lane + ((step - rest) * vectors + rest) * step_bytes;
+            const float *weight = weights + (size_t)first * taps + tap;
+            for (int c = 0; c < dn__min(step_channels, channels - first); c++, weight += taps) {
+                if (input->type == DN__BF16) {
+                    ((uint16_t *)(void *)packed)[c] = dn__to_bf16(*weight);
+                } else {
+                    ((int8_t *)packed)[c] = (int8_t)dn__nearest_int(*weight * inverse);
+                    sum += ((int8_t *)packed)[c];
+                }
+            }
         }
     }
     float *scale = (float *)op->weights + filter;
@@ -7319,7 +7412,7 @@ static void dn__pack_low_filters(const dn__cpu *cpu, const dn__op *op, int first
 
 static const dn__packing dn__low_packing = {DN__LOW_PANEL_LAYOUT, dn__low_packed_floats, dn__pack_low_filters};
 
-/* The cycles for one pixel of the output: of the GEMM with its epilogue, and of staging. */
+/* The cycles for one pixel of the output: of the GEMM with its epilogue, and of staging with im2col. */
 static double dn__dot_cycles(const dn__op *op, const dn__low_conv *conv, int blocks)
 {
     return blocks * (3 + (double)op->y.size * conv->steps * conv->kernels->step_cycles);
@@ -7366,23 +7459,58 @@ static int dn__cpu_gains_from_low_precision(const dn__plan *plan, const dn__op *
     return cycles < blocks * (1 + share * dn__fan_in(op) / 2);
 }
 
-/* The staged rows with one remainder, for so many rows of the output. */
-static int dn__rows_per_phase(const dn__op *op, int rows)
+/* The layout of the staged input: [chunk][column phase][row phase][row][pixel][DN__CHUNK_BYTES]. A phase holds the
+ * columns or rows with one remainder modulo the stride. The GEMM has a row for each pixel of `width`, and those past
+ * the output's width are dropped. With im2col along x there are none such, as a staged pixel then has all that a row of
+ * taps reads, in one column phase. */
+typedef struct dn__staged_layout {
+    int has_im2col;
+    int chunks; /* of a staged pixel */
+    int column_phases, row_phases;
+    int rows;            /* of a phase */
+    int width;           /* the pixels from row to row */
+    int overlap;         /* the pixels of padding that end one row and also start the next */
+    size_t chunk_stride; /* in bytes: an odd number of cache lines */
+} dn__staged_layout;
+
+/* The pixels of a phase that a window covers after its first. */
+static int dn__phase_reach(const dn__window *window) { return (dn__window_extent(window) - 1) / window->stride; }
+
+/* The layout for so many rows of the output. It takes im2col where a tap's channels do not fill whole chunks, or where
+ * the dropped pixels would cost more. On AMX, im2col also slows the GEMM, as taps then share no input in L1. */
+static dn__staged_layout dn__staged_layout_of(const dn__op *op, const dn__low_conv *conv, int rows)
 {
-    return rows + (dn__window_extent(&op->y) - 1) / op->y.stride;
+    const dn__window *x = &op->x;
+    const int right_pad = dn__tap_input(x, op->dst.w - 1, x->size - 1) + 1 - op->src[0].w;
+    dn__staged_layout layout;
+    layout.chunks = conv->chunks / x->size;
+    layout.column_phases = dn__min(x->stride, dn__window_extent(x));
+    layout.row_phases = dn__min(op->y.stride, dn__window_extent(&op->y));
+    layout.rows = rows + dn__phase_reach(&op->y);
+    layout.overlap = x->stride == 1 ? dn__clamp(dn__min(x->pad, right_pad), 0, dn__phase_reach(x)) : 0;
+    layout.width = op->dst.w + dn__phase_reach(x) - layout.overlap;
+
+    const double dot = dn__dot_cycles(op, conv, dn__blocks(&op->dst)), staging = dn__staging_cycles(op, conv);
+    const double with_im2col = dot * (conv->kernels->isa == DN_ISA_AMX ? 1.25 : 1) + staging;
+    const double without = dot * layout.width / op->dst.w + staging * layout.column_phases / x->size;
+    const int tap_bytes = op->src[0].c * (conv->vector_bytes >> op->dst.block_shift);
+    layout.has_im2col = tap_bytes % DN__CHUNK_BYTES || with_im2col <= without;
+    if (layout.has_im2col) {
+        layout.chunks = conv->chunks;
+        layout.column_phases = 1;
+        layout.overlap = 0;
+        layout.width = op->dst.w;
+    }
+    const size_t pixels = (size_t)layout.column_phases * layout.row_phases * layout.rows * layout.width;
+    layout.chunk_stride = ((pixels + layout.overlap) | 1) * DN__CHUNK_BYTES;
+    return layout;
 }
 
-/* Where row t of those that a task reads is staged, in bytes from the start of a chunk. */
-static size_t dn__staged_row(const dn__op *op, int rows, int t)
+/* Where a pixel is staged, in bytes from the start of a chunk. It is counted from the first that the task reads. */
+static size_t dn__staged_offset(const dn__op *op, const dn__staged_layout *layout, int row, int column)
 {
-    return (size_t)(t % op->y.stride * dn__rows_per_phase(op, rows) + t / op->y.stride) * op->dst.w * DN__CHUNK_BYTES;
-}
-
-/* The bytes from one staged chunk to the next: an odd number of cache lines. */
-static size_t dn__chunk_stride(const dn__op *op, int rows)
-{
-    size_t phases = (size_t)dn__min(op->y.stride, dn__window_extent(&op->y));
-    return (phases * dn__rows_per_phase(op, rows) * op->dst.w | 1) * DN__CHUNK_BYTES;
+    const size_t phase = (size_t)(column % op->x.stride) * layout->row_phases + row % op->y.stride;
+    return ((phase * layout->rows + row / op->y.stride) * layout->width + column / op->x.stride) * DN__CHUNK_BYTES;
 }
 
 #define DN__SUMS_FLOATS (2 * DN__DOT_ROWS * DN__MAX_LANES) /* at the start of the workspace */
@@ -7392,27 +7520,28 @@ static int dn__low_conv_supports(const dn__cpu *cpu, const dn__op *op)
     return op->kind == DN__OP_CONV && dn__low_kernels_of(cpu, op->conv.input.type);
 }
 
-/* A spatial part has as many rows as stay in L2 once staged. Without rows to share, and with few weights to read again,
- * it has fewer, which stay in L1. */
+/* A spatial part has as many rows as stay in L2 once staged. Weights that do not fit L2 are fetched again for each
+ * part, which then gets more of it. */
 static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
     const int blocks = dn__blocks(&op->dst);
     const double pixels = (double)rows * op->dst.w, weight_bytes = (double)conv.block_bytes * blocks;
-    const double row_bytes = (double)conv.chunks * DN__CHUNK_BYTES * op->dst.w * dn__min(op->y.stride, op->y.size);
-    double room = (double)cpu->cache_floats * sizeof(float) * 3 / 8;
-    if (op->y.size == 1)
-        room = fmin(room, fmax(4 * weight_bytes, 24 << 10));
-    const int most = (int)fmin(fmax(room / row_bytes - dn__rows_per_phase(op, 0), 1), rows);
+    const dn__staged_layout one_row = dn__staged_layout_of(op, &conv, 1);
+    const double row_bytes = (double)one_row.chunks * (double)one_row.chunk_stride / one_row.rows;
+    const double cache_bytes = (double)cpu->cache_floats * sizeof(float);
+    const double room = cache_bytes * (weight_bytes > cache_bytes ? 5 : 3) / 8;
+    const int most = (int)fmin(fmax(room / row_bytes - dn__phase_reach(&op->y), 1), rows);
     dn__work_estimate estimate;
     estimate.units = rows;
     estimate.min_parts = dn__ceil_div(rows, most);
     estimate.block_multiple = 2;
-    estimate.scratch =
-        DN__SUMS_FLOATS + (conv.chunks * dn__chunk_stride(op, most) + 32 * DN__CHUNK_BYTES) / sizeof(float);
+    const size_t staged_bytes = one_row.chunks * dn__staged_layout_of(op, &conv, most).chunk_stride;
+    estimate.scratch = DN__SUMS_FLOATS + (staged_bytes + 32 * DN__CHUNK_BYTES) / sizeof(float);
     estimate.cycles = pixels * dn__dot_cycles(op, &conv, blocks);
     estimate.weight_cycles = weight_bytes / 12 + conv.kernels->tile_rows / 4. * dn__dot_cycles(op, &conv, blocks);
-    estimate.input_cycles = pixels * dn__staging_cycles(op, &conv);
+    estimate.input_cycles =
+        pixels * dn__staging_cycles(op, &conv) * one_row.chunks * one_row.column_phases / conv.chunks;
     estimate.keeps_input = 1;
     return estimate;
 }
@@ -7442,13 +7571,12 @@ static int dn__reads_pixels_in_turn(const dn__op *op)
     return dn__is_pointwise(op) && dn__same_size(&op->src[0], &op->dst);
 }
 
-/* Stages `pixels` pixels of one column of taps, for the outputs from column `left` on. They are from row y of the
- * input, which may lie in the padding. A convolution that reads its pixels in turn may ask for several rows. */
-static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int y, int left,
-                             int column, int pixels, char *staged, size_t chunk_stride)
+/* Stages `pixels` pixels of row y of the input, a stride apart from x on, as one column of taps. They may lie in the
+ * padding. A convolution that reads its pixels in turn may ask for several rows. */
+static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int y, int x, int column,
+                             int pixels, char *staged, size_t chunk_stride)
 {
     const dn__tensor *in = &op->src[0];
-    const int x = dn__tap_input(&op->x, left, column);
     int first = dn__clamp(dn__ceil_div(-x, op->x.stride), 0, pixels);
     int end = dn__reads_pixels_in_turn(op) ? pixels : dn__clamp(dn__ceil_div(in->w - x, op->x.stride), first, pixels);
     if (y < 0 || y >= in->h)
@@ -7466,20 +7594,29 @@ static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const d
 }
 
 /* Stages what so many rows of the output read, from row `top` on. */
-static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int top, int rows,
-                            char *staged)
+static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn__staged_layout *layout,
+                            const dn__region *r, int top, int rows, char *staged)
 {
-    const size_t chunk_stride = dn__chunk_stride(op, rows);
+    const size_t chunk_stride = layout->chunk_stride;
     if (conv->kernels->type == DN__BF16 && conv->steps * 4 > conv->vectors * conv->vector_bytes)
         memset(staged + (conv->chunks - 1) * chunk_stride, 0, chunk_stride); /* a weight of 0 does not cancel a NaN */
     if (dn__reads_pixels_in_turn(op)) {
         dn__stage_column(op, conv, r, top, 0, 0, rows * op->dst.w, staged, chunk_stride);
         return;
     }
-    for (int t = 0; t < (rows - 1) * op->y.stride + dn__window_extent(&op->y); t++)
-        for (int column = 0; column < op->x.size && t % op->y.stride < dn__window_extent(&op->y); column++)
-            dn__stage_column(op, conv, r, dn__tap_input(&op->y, top, 0) + t, 0, column, op->dst.w,
-                             staged + dn__staged_row(op, rows, t), chunk_stride);
+    for (int row = 0; row < (rows - 1) * op->y.stride + dn__window_extent(&op->y); row++) {
+        const int y = dn__tap_input(&op->y, top, 0) + row;
+        if (row % op->y.stride >= layout->row_phases)
+            continue;
+        if (layout->has_im2col)
+            for (int column = 0; column < op->x.size; column++)
+                dn__stage_column(op, conv, r, y, dn__tap_input(&op->x, 0, column), column, layout->width,
+                                 staged + dn__staged_offset(op, layout, row, 0), chunk_stride);
+        else
+            for (int phase = 0; phase < layout->column_phases; phase++)
+                dn__stage_column(op, conv, r, y, phase - op->x.pad, 0, layout->width + layout->overlap,
+                                 staged + dn__staged_offset(op, layout, row, phase), chunk_stride);
+    }
 }
 
 /* The epilogue, from the sums of one block to the output. It takes one pass, unless `convert` lacks an activation or
@@ -7509,19 +7646,42 @@ static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low
     conv->kernels->convert(&args);
 }
 
+/* The epilogue for one call of `dot`, whose rows are the staged pixels from `first` on, `width` to a row of the output.
+ * If none are dropped, they lie in the output without gaps. */
+static void dn__dot_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
+                             const dn__dot_args *p, int block, int top, int first, int width)
+{
+    for (int done = 0, count; done < p->rows; done += count) {
+        const int y = top + (first + done) / width, x = (first + done) % width;
+        int kept = p->rows;
+        count = p->rows;
+        if (width > op->dst.w) {
+            count = dn__min(width - x, p->rows - done);
+            kept = dn__min(op->dst.w - x, count);
+        }
+        for (int v = 0; v < p->vectors && kept > 0; v++)
+            dn__low_epilogue(cpu, op, conv, r, p->sums + ((size_t)v * DN__DOT_ROWS + done) * cpu->lanes, block + v, y,
+                             x, kept);
+    }
+}
+
 /* Stages the part's input, unless this thread has just done so, and multiplies one panel after another with it. */
 static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
-    const int top = dn__part_row(r, 0), rows = dn__part_row(r, 1) - top, pixels = rows * op->dst.w;
+    const int top = dn__part_row(r, 0), rows = dn__part_row(r, 1) - top;
+    const dn__staged_layout layout = dn__staged_layout_of(op, &conv, rows);
+    const int pixels = (rows - 1) * layout.width + op->dst.w, row_runs = layout.has_im2col ? 1 : op->x.size;
     char *staged = (char *)(r->scratch + DN__SUMS_FLOATS);
     if (!r->reuses_scratch)
-        dn__stage_input(op, &conv, r, top, rows, staged);
+        dn__stage_input(op, &conv, &layout, r, top, rows, staged);
     dn__dot_args p;
-    p.chunk_stride = dn__chunk_stride(op, rows);
-    for (p.tap_rows = 0; p.tap_rows < op->y.size; p.tap_rows++)
-        p.tap_offsets[p.tap_rows] = dn__staged_row(op, rows, p.tap_rows * op->y.dilation);
-    p.steps = conv.steps;
+    p.chunk_stride = layout.chunk_stride;
+    p.runs = op->y.size * row_runs;
+    p.steps = conv.steps / row_runs;
+    for (int run = 0; run < p.runs; run++)
+        p.run_offsets[run] =
+            dn__staged_offset(op, &layout, run / row_runs * op->y.dilation, run % row_runs * op->x.dilation);
     p.sums = r->scratch;
     p.next_weights_stride =
         dn__min(dn__ceil_div(2 * cpu->lanes * conv.lane_bytes, dn__ceil_div(pixels, conv.kernels->tile_rows)), 64);
@@ -7535,9 +7695,7 @@ static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__reg
             p.in = staged + (size_t)pixel * DN__CHUNK_BYTES;
             p.rows = dn__min(pixels - pixel, DN__DOT_ROWS);
             conv.kernels->dot(&p);
-            for (int v = 0; v < p.vectors; v++)
-                dn__low_epilogue(cpu, op, &conv, r, p.sums + (size_t)v * DN__DOT_ROWS * cpu->lanes, block + v, top,
-                                 pixel, p.rows);
+            dn__dot_epilogue(cpu, op, &conv, r, &p, block, top, pixel, layout.width);
         }
     }
     if (conv.kernels->end)
@@ -7616,7 +7774,8 @@ static void dn__int_winograd_inputs(const dn__cpu *cpu, const dn__op *op, const 
     for (int i = 0; i < w->tiles;) {
         const dn__tile_row tiles = dn__winograd_row(op, w, i, DN__TILES_PER_CALL / w->stride);
         for (int y = 0; y < DN__INT_SPAN(w->stride); y++)
-            dn__stage_column(&unstrided, conv, r, dn__tap_input(&op->y, tiles.top, y), tiles.left * w->stride, 0,
+            dn__stage_column(&unstrided, conv, r, dn__tap_input(&op->y, tiles.top, y),
+                             dn__tap_input(&op->x, tiles.left, 0), 0,
                              DN__TILE_SPAN(tiles.count * DN__INT_TILE, w->stride),
                              staged + (size_t)y * DN__STAGED_ROW_BYTES, DN__STAGED_CHUNK_BYTES);
         for (int group = 0; group < dn__ceil_div(op->src[0].c, DN__INT_GROUP); group++) {
@@ -7778,12 +7937,13 @@ static void dn__open_low_precision(dn__plan *plan)
 /* The fastest first. */
 static const dn__algorithm *const dn__inference_algorithms[] = {
 #ifndef DARKNET_NO_LOW_PRECISION
-    &dn__int_winograd_algorithm, &dn__low_conv_algorithm, &dn__low_pool_algorithm,  &dn__cast_algorithm,
+    &dn__int_winograd_algorithm, &dn__low_conv_algorithm,    &dn__low_pool_algorithm, &dn__cast_algorithm,
     &dn__low_copy_algorithm,
 #endif
-    &dn__depthwise_algorithm,    &dn__winograd_algorithm, &dn__gemm_algorithm,      &dn__pooling_algorithm,
-    &dn__elementwise_algorithm,  &dn__pad_algorithm,      &dn__shuffle_algorithm,   &dn__lines_algorithm,
-    &dn__softmax_algorithm,      &dn__matmul_algorithm,   &dn__attention_algorithm, &dn__reference_algorithm,
+    &dn__planar_algorithm,       &dn__depthwise_algorithm,   &dn__winograd_algorithm, &dn__gemm_algorithm,
+    &dn__pooling_algorithm,      &dn__elementwise_algorithm, &dn__pad_algorithm,      &dn__shuffle_algorithm,
+    &dn__lines_algorithm,        &dn__softmax_algorithm,     &dn__matmul_algorithm,   &dn__attention_algorithm,
+    &dn__reference_algorithm,
 };
 
 /* The batch size that an op sees. That is 1 if training has laid the batch out as a row of pixels: see
@@ -8218,6 +8378,7 @@ static dn_status dn__cpu_preprocess(dn__plan *plan, int index, const dn_image *i
 
 /* A copy between a tensor and the caller's NCHW floats, with a task for each image and band of pixels. */
 typedef struct dn__transfer {
+    const dn__kernels *kernels; /* if they can transpose the tensor's blocks; or NULL */
     const dn__tensor *tensor;
     const float *from; /* to write into the tensor, which has no gaps, in its own order; or NULL */
     float *to;         /* to read the tensor into; or NULL */
@@ -8231,14 +8392,18 @@ static void dn__transfer_task(void *context, int task, int thread)
     const dn__tensor *t = job->tensor;
     int n = task / job->bands, pixels = t->h * t->w, first = dn__split_point(pixels, task % job->bands, job->bands);
     int count = dn__split_point(pixels, task % job->bands + 1, job->bands) - first;
+    const int lanes = 1 << t->block_shift, squares = job->kernels ? count / lanes : 0;
     (void)thread;
     for (int c = 0; c < t->c; c++) {
         size_t offset = dn__offset(t, n, c, first);
         size_t plane = ((size_t)n * t->c + c) * pixels + first;
+        if (squares && c % lanes == 0)
+            job->kernels->transpose(job->to + plane, (size_t)pixels, dn__min(lanes, t->c - c),
+                                    (const float *)t->data + offset, squares);
         if (job->from)
             memcpy((float *)t->data + plane, job->from + plane, count * sizeof(float));
         else if (t->type == DN__F32)
-            for (int i = 0; i < count; i++)
+            for (int i = squares * lanes; i < count; i++)
                 job->to[plane + i] = ((const float *)t->data)[offset + i * t->pixel_stride];
         else
             for (int i = 0; i < count; i++)
@@ -8248,7 +8413,11 @@ static void dn__transfer_task(void *context, int task, int thread)
 
 static dn_status dn__cpu_transfer(dn__plan *plan, const dn__tensor *tensor, int images, const float *from, float *to)
 {
-    dn__transfer job = {tensor, from, to, dn__size(tensor) < 16384 ? 1 : plan->threads};
+    const dn__cpu *cpu = (const dn__cpu *)plan->state;
+    dn__transfer job = {NULL, tensor, from, to, dn__size(tensor) < 16384 ? 1 : plan->threads};
+    if (to && tensor->type == DN__F32 && 1 << tensor->block_shift == cpu->lanes &&
+        tensor->pixel_stride == (size_t)cpu->lanes)
+        job.kernels = cpu->kernels;
     dn__parallel_for(plan->pool, images * job.bands, dn__transfer_task, &job);
     return DN_OK;
 }
@@ -27834,6 +28003,7 @@ typedef struct dn__batch_norm_args {
 typedef struct dn__training_kernels {
     dn_isa isa;
     void (*weight_gradient)(const dn__weight_gradient_args *args);
+    void (*im2col_planar)(const dn__window_args *args, int tap, int first_pixel, int pixels);
     void (*col2im)(const dn__window_args *args, int tap, int first_pixel, int pixels, const float *factors);
     void (*pool_backward)(const dn__window_args *args, const float *delta, float *out, int mean, float scale);
     void (*batch_norm_sums)(const dn__batch_norm_args *args, float sums[2][DN__MAX_LANES]);
@@ -28270,7 +28440,7 @@ static void dn__im2col_strip(const dn__cpu *cpu, const dn__op *op, const dn__reg
     for (int k = 0; k < dn__fan_in(op); k++) {
         args.in = dn__row(&r->in, k % op->src[0].c, 0);
         args.out = r->scratch + k * dn__im2col_stride(op);
-        cpu->kernels->im2col_planar(&args, k / op->src[0].c, 0, (r->bottom - r->top) * op->dst.w);
+        cpu->training_kernels->im2col_planar(&args, k / op->src[0].c, 0, (r->bottom - r->top) * op->dst.w);
     }
 }
 
@@ -28832,6 +29002,7 @@ static const dn__algorithm *const dn__training_algorithms[] = {
     &dn__batch_norm_algorithm,
     &dn__loss_algorithm,
     &dn__transposed_algorithm,
+    &dn__planar_algorithm,
     &dn__depthwise_algorithm,
     &dn__winograd_algorithm,
     &dn__gemm_algorithm,
@@ -36474,6 +36645,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__ldexp(a, n) _mm512_maskz_scalef_ps(0xffff, a, n)
 #define dn__evens(a, b)                                                                                                \
     _mm512_permutex2var_ps(a, _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0), b)
+#define dn__odds(a, b)                                                                                                 \
+    _mm512_permutex2var_ps(a, _mm512_set_epi32(31, 29, 27, 25, 23, 21, 19, 17, 15, 13, 11, 9, 7, 5, 3, 1), b)
 #define dn__load_bytes(at)                                                                                             \
     _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepu8_epi32(0xffff, _mm_loadu_si128((const __m128i *)(at))))
 
@@ -36501,6 +36674,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__ldexp(a, n)                                                                                                \
     _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_slli_epi32(_mm256_cvtps_epi32(n), 23)))
 #define dn__evens(a, b) _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a, b, 0x88)), 0xd8))
+#define dn__odds(a, b) _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a, b, 0xdd)), 0xd8))
 #define dn__load_bytes(at) _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(at))))
 
 #elif DN__KERNELS == DN__FOR_NEON
@@ -36528,6 +36702,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__fma(a, b, c) vfmaq_f32(c, a, b)
 #define dn__nearest vrndnq_f32
 #define dn__evens vuzp1q_f32
+#define dn__odds vuzp2q_f32
 #else
 #ifdef __ARM_NEON
 #define DN__TARGET
@@ -36539,6 +36714,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__fma(a, b, c) vmlaq_f32(c, a, b)
 #define dn__nearest(a) vcvtq_f32_s32(vsubq_s32(vcvtq_s32_f32(vaddq_f32(a, vdupq_n_f32(128.5f))), vdupq_n_s32(128)))
 #define dn__evens(a, b) vuzpq_f32(a, b).val[0]
+#define dn__odds(a, b) vuzpq_f32(a, b).val[1]
 
 #if DN__KERNEL_JOB == DN__INFERENCE_JOB /* the first inclusion */
 /* ARMv7 divides only scalars. */
@@ -36571,6 +36747,7 @@ DN__INLINE float32x4_t dn__neon_quotient(float32x4_t a, float32x4_t b) { return 
 #define dn__nearest(a) __builtin_convertvector(__builtin_convertvector((a) + 128.5f, dn__ints) - 128, dn__portable)
 #define dn__ldexp(a, n) (dn__portable)((dn__bits)(a) + ((dn__bits) __builtin_convertvector(n, dn__ints) << 23))
 #define dn__evens(a, b) dn__four((a)[0], (a)[2], (b)[0], (b)[2])
+#define dn__odds(a, b) dn__four((a)[1], (a)[3], (b)[1], (b)[3])
 #define dn__load_bytes(at) dn__four((at)[0], (at)[1], (at)[2], (at)[3])
 
 #if DN__KERNEL_JOB == DN__INFERENCE_JOB /* the first inclusion */
@@ -36605,6 +36782,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__nearest(a) floorf((a) + .5f)
 #define dn__ldexp(a, n) ldexpf(a, (int)(n))
 #define dn__evens(a, b) ((void)(b), (a))
+#define dn__odds(a, b) ((void)(a), (b))
 #define dn__load_bytes(at) ((float)*(at))
 #endif
 #endif
@@ -36635,11 +36813,15 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__map_vectors DN__ISA(dn__map_vectors)
 #define dn__softmax_vectors DN__ISA(dn__softmax_vectors)
 #define dn__maximum_vector DN__ISA(dn__maximum_vector)
+#define dn__transpose_vectors DN__ISA(dn__transpose_vectors)
 #define dn__gemm_rank1_update DN__ISA(dn__gemm_rank1_update)
 #define dn__gemm_tiles DN__ISA(dn__gemm_tiles)
 #define dn__gemm_with_rows DN__ISA(dn__gemm_with_rows)
 #define dn__gemm_dispatch_rows DN__ISA(dn__gemm_dispatch_rows)
-#define dn__gemm_planar DN__ISA(dn__gemm_planar)
+#define dn__finish_tile DN__ISA(dn__finish_tile)
+#define dn__planar_tiles DN__ISA(dn__planar_tiles)
+#define dn__planar_panel DN__ISA(dn__planar_panel)
+#define dn__planar_conv DN__ISA(dn__planar_conv)
 #define dn__gemm DN__ISA(dn__gemm)
 #define dn__im2col DN__ISA(dn__im2col)
 #define dn__im2col_planar DN__ISA(dn__im2col_planar)
@@ -36687,8 +36869,8 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 
 #if DN__KERNEL_JOB == DN__INFERENCE_JOB
 /* == Inference kernels ================================================================================================
- * The fp32 kernels of dn__kernels: activations, the GEMM micro-kernel, im2col, depthwise convolution, pooling and the
- * Winograd transforms. Uses: Vector vocabulary. */
+ * The fp32 kernels of dn__kernels: activations, the GEMM micro-kernel, im2col, direct and depthwise convolution,
+ * pooling and the Winograd transforms. Uses: Vector vocabulary. */
 
 /* -- Elementwise -- */
 
@@ -36866,6 +37048,25 @@ DN__KERNEL void dn__maximum_vector(float *out, const float *in, int vectors)
     dn__store(out, most);
 }
 
+/* From [pixel][lane] to a plane for each of the first `lanes`, in squares of as many pixels as a vector has lanes. Each
+ * round of taking the even and the odd elements apart moves one bit of the lane's index into the vector's. */
+DN__KERNEL void dn__transpose_vectors(float *planes, size_t plane_stride, int lanes, const float *in, int squares)
+{
+    for (; squares--; planes += DN__LANES, in += DN__LANES * DN__LANES) {
+        dn__vec rows[DN__LANES], next[DN__LANES];
+        DN__UNROLLED(i, DN__LANES, rows[i] = dn__load(in + i * DN__LANES));
+        for (int bit = 0; bit < DN__SHIFT; bit++) {
+            DN__UNROLLED(i, DN__LANES / 2, {
+                next[i] = dn__evens(rows[2 * i], rows[2 * i + 1]);
+                next[DN__LANES / 2 + i] = dn__odds(rows[2 * i], rows[2 * i + 1]);
+            });
+            DN__UNROLLED(i, DN__LANES, rows[i] = next[i]);
+        }
+        for (int i = 0; i < lanes; i++)
+            dn__store(planes + i * plane_stride, rows[i]);
+    }
+}
+
 /* A softmax of scale * in for each lane, over some vectors. The results are `out_stride` floats apart, and may replace
  * the inputs. The scale is positive. */
 DN__KERNEL void dn__softmax_vectors(float *out, size_t out_stride, const float *in, int vectors, float scale)
@@ -36899,19 +37100,31 @@ DN__INLINE void dn__gemm_rank1_update(dn__vec sums[][2], const float *in, const 
     });
 }
 
-/* The GEMM micro-kernel: `count` register tiles of rows x vectors, from row `first` on. Each is initialised,
- * accumulated over all of K, put through the leaky ReLU, and stored. Blocked input is prefetched. `rows`, `vectors` and
- * `planar` must be constants after inlining. */
-DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows, int vectors, int planar)
+/* Puts a register tile through the leaky ReLU, and stores it as [vector][row][lane]. */
+DN__INLINE void dn__finish_tile(float *out, size_t out_stride, dn__vec sums[][2], int rows, int vectors,
+                                float negative_slope)
 {
-    const int row_stride = planar ? 1 : DN__LANES, width = vectors * DN__LANES;
-    /* K is unrolled within a block, so by no more than the lanes. Unrolled, a tall tile makes gcc spill its sums, and a
-     * tile of few sums gains nothing, as it waits for them. */
-    const int unroll = DN__LANES < 4 || DN__ROWS > 8 || DN__IS_FALLBACK || rows * vectors < 8 ? 1 : 4;
+    if (negative_slope != 1) {
+        dn__vec slope = dn__splat(negative_slope);
+        DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = dn__leaky(sums[i % rows][i / rows], slope));
+    }
+    DN__UNROLLED(i, rows * vectors,
+                 dn__store(out + i / rows * out_stride + i % rows * DN__LANES, sums[i % rows][i / rows]));
+}
+
+/* The GEMM micro-kernel: `count` register tiles of rows x vectors, from row `first` on. Each is initialised,
+ * accumulated over all of K, put through the leaky ReLU, and stored. The input is prefetched. `rows` and `vectors` must
+ * be constants after inlining. */
+DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows, int vectors)
+{
+    const int width = vectors * DN__LANES;
+    /* K is unrolled through a whole block or not at all: with a part of one, as with AVX-512's tall tiles, gcc spills
+     * the sums. A tile of few sums gains nothing by it, as it waits for them. */
+    const int unroll = DN__ROWS > 8 || DN__IS_FALLBACK || rows * vectors < DN__ONE_VECTOR_ROWS ? 1 : DN__LANES;
     const size_t in_stride = p->in_stride, out_stride = p->out_stride;
     for (; count--; first += rows) {
         dn__vec sums[12][2]; /* for the tallest tile of any instruction set */
-        const float *in = p->in + (size_t)first * row_stride, *weights = p->weights;
+        const float *in = p->in + (size_t)first * DN__LANES, *weights = p->weights;
         float *out = p->out + (size_t)first * DN__LANES;
         const dn__vec biases[2] = {dn__load(p->biases ? p->biases : dn__zeros),
                                    dn__load(p->biases ? p->biases + width - DN__LANES : dn__zeros)};
@@ -36922,32 +37135,21 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
 
         const char *next_weights = p->next_weights;
         for (int block = p->blocks; block; block--, in += in_stride) {
-            if (planar) {
-                dn__gemm_rank1_update(sums, in, weights, rows, vectors, row_stride);
-                weights += width;
-                continue;
-            }
             dn__prefetch_far(next_weights);
             next_weights += p->next_weights_stride;
             for (int k = 0; k < DN__LANES; k += unroll) {
                 DN__UNROLLED(line, (rows * unroll + 15) / 16,
                              dn__prefetch(in + p->prefetch_offset + k * rows + 16 * line));
                 DN__UNROLLED(i, unroll,
-                             dn__gemm_rank1_update(sums, in + k + i, weights + i * width, rows, vectors, row_stride));
+                             dn__gemm_rank1_update(sums, in + k + i, weights + i * width, rows, vectors, DN__LANES));
                 weights += unroll * width;
             }
         }
         p->next_weights = next_weights;
-        for (int block = planar ? 0 : p->partial_blocks; block; block--, in += in_stride)
+        for (int block = p->partial_blocks; block; block--, in += in_stride)
             for (int k = 0; k < p->partial_lanes; k++, weights += width)
-                dn__gemm_rank1_update(sums, in + k, weights, rows, vectors, row_stride);
-
-        if (p->negative_slope != 1) {
-            dn__vec slope = dn__splat(p->negative_slope);
-            DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = dn__leaky(sums[i % rows][i / rows], slope));
-        }
-        DN__UNROLLED(i, rows * vectors,
-                     dn__store(out + i / rows * out_stride + i % rows * DN__LANES, sums[i % rows][i / rows]));
+                dn__gemm_rank1_update(sums, in + k, weights, rows, vectors, DN__LANES);
+        dn__finish_tile(out, out_stride, sums, rows, vectors, p->negative_slope);
     }
 }
 
@@ -36955,9 +37157,9 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
 DN__INLINE void dn__gemm_with_rows(dn__gemm_args *p, int first, int count, int rows)
 {
     if (p->vectors == 1 && (rows == DN__ONE_VECTOR_ROWS || rows == 4 || rows == 1))
-        dn__gemm_tiles(p, first, count, rows, 1, 0);
+        dn__gemm_tiles(p, first, count, rows, 1);
     else if (rows <= DN__ROWS)
-        dn__gemm_tiles(p, first, count, rows, 2, 0);
+        dn__gemm_tiles(p, first, count, rows, 2);
 }
 
 /* Makes the tile's height a constant. */
@@ -36980,25 +37182,11 @@ DN__KERNEL void dn__gemm_dispatch_rows(dn__gemm_args *p, int first, int count, i
     }
 }
 
-/* For a planar input. All of K is done in one call, so the last tile can overlap the one before it instead of being
- * lower. */
-DN__INLINE void dn__gemm_planar(dn__gemm_args *p, int rows, int vectors)
-{
-    for (int last = 0; last < 2 && p->rows >= rows; last++)
-        dn__gemm_tiles(p, last ? p->rows - rows : 0, last ? p->rows % rows > 0 : p->rows / rows, rows, vectors, 1);
-    if (p->rows < rows)
-        dn__gemm_tiles(p, 0, p->rows, 1, vectors, 1);
-}
-
 /* The GEMM of dn__gemm_args. With two vectors, the rows are cut into tiles of nearly equal height, since a low one
  * would wait on its few sums. */
 DN__KERNEL void dn__gemm(dn__gemm_args *p)
 {
-    if (p->planar && p->vectors == 1) {
-        dn__gemm_planar(p, DN__ONE_VECTOR_ROWS, 1);
-    } else if (p->planar) {
-        dn__gemm_planar(p, DN__ROWS, 2);
-    } else if (p->vectors == 1) {
+    if (p->vectors == 1) {
         int rest = p->rows % DN__ONE_VECTOR_ROWS;
         dn__gemm_dispatch_rows(p, 0, p->rows / DN__ONE_VECTOR_ROWS, DN__ONE_VECTOR_ROWS);
         dn__gemm_dispatch_rows(p, p->rows - rest, rest / 4, 4);
@@ -37025,33 +37213,48 @@ DN__KERNEL void dn__im2col(const dn__window_args *s, int tap, int first_pixel, i
     }
 }
 
-/* im2col for one tap of a planar channel, a float for each pixel. Whole vectors run on into the neighbouring rows, and
- * up to a vector past the end of `out`; what belongs to the padding is cleared afterwards. */
-DN__KERNEL void dn__im2col_planar(const dn__window_args *s, int tap, int first_pixel, int pixels)
+/* -- Direct convolution over planes -- */
+
+/* Register tiles of rows x vectors, from pixel `first` on, as many as end by `end`. Returns the pixel after them. Both
+ * sizes must be constants after inlining, and for speed the pixels' stride too. */
+DN__INLINE int dn__planar_tiles(const dn__planar_args *p, int first, int end, int rows, int vectors, int stride)
 {
-    const int stride = s->x.stride, w = s->w, size = s->h * w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
-    const float *in = s->in;
-    float *out = s->out;
-    for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
-        int row = dn__tap_input(&s->y, y, tap_row), column = dn__tap_input(&s->x, x, tap_column);
-        int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0, i = 0;
-        int at = inside ? row * w + column : -1,
-            whole = stride <= 2 && at >= 0 && at + stride * (count + DN__LANES) <= size ? count : 0;
-        if (stride == 1)
-            for (; i < whole; i += DN__LANES)
-                dn__store(out + i, dn__load(in + at + i));
-        if (stride == 2)
-            for (; i < whole; i += DN__LANES)
-                dn__store(out + i, dn__evens(dn__load(in + at + 2 * i), dn__load(in + at + 2 * i + DN__LANES)));
-        for (; i < count; i++)
-            out[i] = (unsigned)(column + i * stride) < (unsigned)inside ? in[at + i * stride] : 0;
-        for (i = 0; i < count && column + i * stride < 0; i++)
-            out[i] = 0;
-        for (i = count - 1; i >= 0 && column + i * stride >= w; i--)
-            out[i] = 0;
-        out += count;
-        pixels -= count;
+    for (; first + rows <= end; first += rows) {
+        dn__vec sums[12][2]; /* for the tallest tile of any instruction set */
+        DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = dn__load(p->biases + i / rows * DN__LANES));
+        for (int y = 0; y < p->tap_rows; y++) {
+            const float *weights = p->weights + y * p->weights_row_stride;
+            for (int x = 0; x < p->tap_columns; x++) {
+                const float *in = p->in + (size_t)first * stride + y * p->tap_row_stride + x * p->tap_column_stride;
+                for (int plane = p->planes; plane; plane--, in += p->plane_stride, weights += vectors * DN__LANES)
+                    dn__gemm_rank1_update(sums, in, weights, rows, vectors, stride);
+            }
+        }
+        dn__finish_tile(p->out + (size_t)first * DN__LANES, p->out_stride, sums, rows, vectors, p->negative_slope);
     }
+    return first;
+}
+
+/* Tall tiles where the stride is 1 or 2, and tiles of four pixels for the rest, of which the last overlaps. */
+DN__INLINE void dn__planar_panel(const dn__planar_args *p, int tall, int vectors)
+{
+    int done = 0;
+    if (p->pixel_stride == 1)
+        done = dn__planar_tiles(p, 0, p->pixels, tall, vectors, 1);
+    else if (p->pixel_stride == 2)
+        done = dn__planar_tiles(p, 0, p->pixels, tall, vectors, 2);
+    while (done < p->pixels && p->pixels >= 4)
+        done = dn__planar_tiles(p, dn__min(done, p->pixels - 4), p->pixels, 4, vectors, p->pixel_stride);
+    dn__planar_tiles(p, done, p->pixels, 1, vectors, p->pixel_stride);
+}
+
+/* The convolution of dn__planar_args. */
+DN__KERNEL void dn__planar_conv(const dn__planar_args *p)
+{
+    if (p->vectors == 1)
+        dn__planar_panel(p, DN__ONE_VECTOR_ROWS, 1);
+    else
+        dn__planar_panel(p, DN__ROWS, 2);
 }
 
 /* -- Depthwise convolution and pooling -- */
@@ -37348,14 +37551,14 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
     DN__NAME,           DN__ISA_ID,
     DN__FEATURES,       DN__SHIFT,
     DN__ROWS,           dn__gemm,
-    dn__im2col,         dn__im2col_planar,
+    dn__im2col,         dn__planar_conv,
     dn__depthwise,      dn__pool_vectors,
     dn__winograd_in,    dn__winograd_weights,
     dn__winograd_out,   dn__activate_vectors,
     dn__add_vectors,    dn__multiply_vectors,
     dn__repeat_vectors, dn__lerp_bytes,
     dn__map_vectors,    dn__softmax_vectors,
-    dn__maximum_vector,
+    dn__maximum_vector, dn__transpose_vectors,
 };
 
 #elif DN__KERNEL_JOB == DN__LOW_PRECISION_JOB
@@ -37543,8 +37746,8 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
     const size_t next_weights_stride = p->next_weights_stride;
     dn__sums sums[DN__LOW_ROWS][2];
     DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = dn__no_sums());
-    for (int tap_row = 0; tap_row < p->tap_rows; tap_row++) {
-        const char *chunk = p->in + p->tap_offsets[tap_row] + (size_t)first * DN__CHUNK_BYTES;
+    for (int run = 0; run < p->runs; run++) {
+        const char *chunk = p->in + p->run_offsets[run] + (size_t)first * DN__CHUNK_BYTES;
         for (int steps = p->steps; steps > 0; steps -= DN__CHUNK_STEPS, chunk += p->chunk_stride) {
             const char *in = chunk, *end = in + 4 * dn__min(steps, DN__CHUNK_STEPS);
             do {
@@ -37601,46 +37804,56 @@ DN__KERNEL void dn__tiles_begin(void)
 
 DN__KERNEL void dn__tiles_end(void) { _tile_release(); }
 
+/* Loads a tile from consecutive cache lines. As a stream, they do not displace what is in L1. */
+#define dn__fetch_tile(tile, at, as_stream)                                                                            \
+    do {                                                                                                               \
+        if (as_stream)                                                                                                 \
+            dn__stream_tile(tile, at, 64);                                                                             \
+        else                                                                                                           \
+            dn__load_tile(tile, at, 64);                                                                               \
+    } while (0)
+
 /* The GEMM of dn__dot_args on AMX. Tiles 0 to 3 hold the sums of 2 x 16 rows by 2 vectors, 4 and 5 a chunk of those
- * rows, and 6 and 7 its weights. The rows are loaded as a stream, which leaves the weights in L1. */
-DN__KERNEL void dn__tile_dot(dn__dot_args *args)
+ * rows, and 6 and 7 its weights. L2 cannot deliver both operands at the speed of the multiplications, so one stays in
+ * L1 while the other streams: the panel if it fits, or else the input, which the runs of neighbouring taps share. */
+DN__KERNEL void dn__tile_dot(dn__dot_args *p)
 {
-    const dn__dot_args p = *args;
-    const size_t step_bytes = (size_t)p.vectors * 64;
-    const int is_wide = p.vectors == 2;
-    const char *next_weights = p.next_weights;
+    const size_t tile_bytes = (size_t)16 * DN__CHUNK_BYTES, chunk_stride = p->chunk_stride;
+    const size_t prefetched_bytes = DN__CHUNK_STEPS * p->next_weights_stride;
+    const int is_wide = p->vectors == 2, chunks = p->steps / DN__CHUNK_STEPS;
+    const int streams_weights = p->runs * chunks * p->vectors * tile_bytes > (size_t)40 << 10; /* of L1's 48 KB */
+    const char *next_weights = p->next_weights;
     __asm__ volatile("" ::: "memory"); /* gcc does not know that tiles are loaded from memory */
-    for (int first = 0; first < p.rows; first += 32) {
-        const int is_tall = p.rows - first > 16;
-        const char *weights = p.weights;
+    for (int first = 0; first < p->rows; first += 32) {
+        const int is_tall = p->rows - first > 16;
+        const char *weights = p->weights;
         _tile_zero(0);
         _tile_zero(1);
         _tile_zero(2);
         _tile_zero(3);
-        for (int tap_row = 0; tap_row < p.tap_rows; tap_row++) {
-            const char *in = p.in + p.tap_offsets[tap_row] + (size_t)first * DN__CHUNK_BYTES;
-            for (int step = 0; step < p.steps; step += DN__CHUNK_STEPS) {
-                dn__stream_tile(4, in, DN__CHUNK_BYTES);
-                dn__load_tile(6, weights, step_bytes);
+        for (int run = 0; run < p->runs; run++) {
+            const char *in = p->in + p->run_offsets[run] + (size_t)first * DN__CHUNK_BYTES;
+            for (int chunk = 0; chunk < chunks; chunk++) {
+                dn__fetch_tile(4, in, !streams_weights);
+                dn__fetch_tile(6, weights, streams_weights);
                 dn__add_tile_dots(0, 4, 6);
                 if (is_wide) {
-                    dn__load_tile(7, weights + 64, step_bytes);
+                    dn__fetch_tile(7, weights + tile_bytes, streams_weights);
                     dn__add_tile_dots(1, 4, 7);
                 }
                 if (is_tall) {
-                    dn__stream_tile(5, in + 16 * DN__CHUNK_BYTES, DN__CHUNK_BYTES);
+                    dn__fetch_tile(5, in + tile_bytes, !streams_weights);
                     dn__add_tile_dots(2, 5, 6);
                     if (is_wide)
                         dn__add_tile_dots(3, 5, 7);
                 }
-                const char *prefetched = next_weights + DN__CHUNK_STEPS * p.next_weights_stride;
-                for (; next_weights < prefetched; next_weights += 64)
+                for (const char *end = next_weights + prefetched_bytes; next_weights < end; next_weights += 64)
                     dn__prefetch_far(next_weights);
-                in += p.chunk_stride;
-                weights += DN__CHUNK_STEPS * step_bytes;
+                in += chunk_stride;
+                weights += tile_bytes << is_wide;
             }
         }
-        float *out = p.sums + (size_t)first * DN__LANES;
+        float *out = p->sums + (size_t)first * DN__LANES;
         dn__store_tile(0, out, 64);
         if (is_wide)
             dn__store_tile(1, out + DN__DOT_ROWS * DN__LANES, 64);
@@ -37650,7 +37863,7 @@ DN__KERNEL void dn__tile_dot(dn__dot_args *args)
             dn__store_tile(3, out + (DN__DOT_ROWS + 16) * DN__LANES, 64);
     }
     __asm__ volatile("" ::: "memory");
-    args->next_weights = next_weights;
+    p->next_weights = next_weights;
 }
 #endif
 
@@ -38097,6 +38310,35 @@ DN__KERNEL void dn__weight_gradient(const dn__weight_gradient_args *args)
     }
 }
 
+/* im2col for one tap of a planar channel, a float for each pixel. Whole vectors run on into the neighbouring rows, and
+ * up to a vector past the end of `out`; what belongs to the padding is cleared afterwards. */
+DN__KERNEL void dn__im2col_planar(const dn__window_args *s, int tap, int first_pixel, int pixels)
+{
+    const int stride = s->x.stride, w = s->w, size = s->h * w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
+    const float *in = s->in;
+    float *out = s->out;
+    for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
+        int row = dn__tap_input(&s->y, y, tap_row), column = dn__tap_input(&s->x, x, tap_column);
+        int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0, i = 0;
+        int at = inside ? row * w + column : -1,
+            whole = stride <= 2 && at >= 0 && at + stride * (count + DN__LANES) <= size ? count : 0;
+        if (stride == 1)
+            for (; i < whole; i += DN__LANES)
+                dn__store(out + i, dn__load(in + at + i));
+        if (stride == 2)
+            for (; i < whole; i += DN__LANES)
+                dn__store(out + i, dn__evens(dn__load(in + at + 2 * i), dn__load(in + at + 2 * i + DN__LANES)));
+        for (; i < count; i++)
+            out[i] = (unsigned)(column + i * stride) < (unsigned)inside ? in[at + i * stride] : 0;
+        for (i = 0; i < count && column + i * stride < 0; i++)
+            out[i] = 0;
+        for (i = count - 1; i >= 0 && column + i * stride >= w; i--)
+            out[i] = 0;
+        out += count;
+        pixels -= count;
+    }
+}
+
 /* col2im for one tap, the adjoint of dn__im2col: adds vectors from `in`, times the `factors` if there are any, to the
  * plane `out` where the tap reads. */
 DN__KERNEL void dn__col2im(const dn__window_args *s, int tap, int first_pixel, int pixels, const float *factors)
@@ -38267,8 +38509,8 @@ DN__KERNEL void dn__jitter_hsv_vectors(float *rgb, size_t plane_stride, int coun
 }
 
 static const dn__training_kernels DN__ISA(dn__training_table) = {
-    DN__ISA_ID,           dn__weight_gradient,   dn__col2im,          dn__pool_backward,      dn__batch_norm_sums,
-    dn__batch_norm_apply, dn__activate_backward, dn__dropout_vectors, dn__jitter_hsv_vectors,
+    DN__ISA_ID,          dn__weight_gradient,  dn__im2col_planar,     dn__col2im,          dn__pool_backward,
+    dn__batch_norm_sums, dn__batch_norm_apply, dn__activate_backward, dn__dropout_vectors, dn__jitter_hsv_vectors,
 };
 #endif /* DN__KERNEL_JOB */
 
@@ -38295,6 +38537,7 @@ static const dn__training_kernels DN__ISA(dn__training_table) = {
 #undef dn__nearest
 #undef dn__ldexp
 #undef dn__evens
+#undef dn__odds
 #undef dn__load_bytes
 #endif /* DN__KERNELS */
 

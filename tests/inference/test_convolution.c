@@ -60,6 +60,8 @@ FAST_DEVICE_TEST(dense_convolutions_take_any_window)
 
 FAST_DEVICE_TEST(a_first_layer_reads_one_to_four_planes)
 {
+    if (device.isa != DN_ISA_PORTABLE) /* whose vectors may have one lane, so that all tensors are planes */
+        check_algorithm(device, "direct", convolution(21, 9, 3, 16, "size=3 pad=1"));
     for (int i = 0; i < COUNT(windows); i++)
         check_convolution(device, 41, 7, 1 + i % 4, i % 2 ? 3 : 18, windows[i]);
     for (int channels = 1; channels <= 4; channels++) {
@@ -67,6 +69,9 @@ FAST_DEVICE_TEST(a_first_layer_reads_one_to_four_planes)
         check_convolution(device, 35, 13, channels, 16, "size=3 pad=1");
         check_convolution(device, 5, 3, channels, 2, "size=1");
     }
+    for (int width = 1; width <= 30; width++) /* every mix of tall tiles, low tiles and single pixels */
+        check_convolution(device, width, 2, 3, width % 3 ? 4 : 32,
+                          width % 2 ? "size=5 pad=1" : "size=3 stride=2 pad=1");
 }
 
 FAST_DEVICE_TEST(groups_may_or_may_not_fill_vectors)

@@ -175,8 +175,7 @@ TEST(a_profile_names_each_algorithm_and_keeps_the_results)
     CHECK_OK(dn_net_profile(net, timings, &error));
     CHECK_OK(dn_net_read(net, 4, after, 1, &error));
     check_values("after the profile", after, before, 210, 0);
-    if (!strstr(timings[0].algorithm, "winograd")) /* which can read the input's planes where a vector has one lane */
-        CHECK_CONTAINS(timings[0].algorithm, "gemm");
+    CHECK_CONTAINS("direct gemm winograd", test_text("%.4s", timings[0].algorithm)); /* by the lanes of a vector */
     CHECK_CONTAINS(timings[1].algorithm, "winograd");
     CHECK(!timings[2].algorithm && timings[2].seconds == 0);
     CHECK_CONTAINS(timings[3].algorithm, "pool");

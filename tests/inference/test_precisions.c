@@ -93,26 +93,37 @@ LOW_PRECISION_TEST(a_pointwise_convolution_takes_any_channels_filters_and_pixels
             cfg_of(shapes[i][0], shapes[i][1], shapes[i][2], "[conv] filters=%d activation=leaky", shapes[i][3]));
 }
 
+/* Channels that fill whole chunks of K are staged without im2col, and any others with it. */
 LOW_PRECISION_TEST(a_convolution_takes_any_window)
 {
-    static const char *const windows[] = {"size=3 pad=1 dilation=2", "size=2",
-                                          "size=2 stride=2 pad=1",   "size=5 pad=1",
-                                          "size=5 stride=3",         "size=4 stride_x=1 stride_y=3 pad=1",
-                                          "size=7 stride=2 pad=1",   "size=1 padding=2",
-                                          "size=1 stride=2",         "size=2 stride=5 padding=3",
-                                          "size=2 padding=9"};
-    for (int i = 0; i < COUNT(windows); i++)
-        check_against_twin(device, "gemm low;",
-                           cfg_of(9 + i, 20 - i, 45 + 3 * i, "[conv] filters=%d %s batch_normalize=1 activation=leaky",
-                                  70 - i, windows[i]));
+    static const char *const windows[] = {"size=3 pad=1 dilation=2",
+                                          "size=2",
+                                          "size=2 stride=2 pad=1",
+                                          "size=5 pad=1",
+                                          "size=5 stride=3",
+                                          "size=4 stride_x=1 stride_y=3 pad=1",
+                                          "size=7 stride=2 pad=1",
+                                          "size=1 padding=2",
+                                          "size=1 stride=2",
+                                          "size=2 stride=5 padding=3",
+                                          "size=2 padding=9",
+                                          "size=4 padding=1",
+                                          "size=3 stride=2 dilation=2 pad=1",
+                                          "size=3 stride_x=3 stride_y=1 pad=1"};
+    const char *layer = "[conv] filters=%d %s batch_normalize=1 activation=leaky";
+    for (int i = 0; i < COUNT(windows); i++) {
+        check_against_twin(device, "gemm low;", cfg_of(9 + i, 20 - i, 45 + 3 * i, layer, 70 - i, windows[i]));
+        check_against_twin(device, "gemm low;", cfg_of(71 - i, 7 + i % 3, 64, layer, 17 + i, windows[i]));
+    }
 }
 
 /* With AVX2 these take Winograd on integers. */
 INT8_TEST(a_3x3_convolution_takes_any_channels_filters_and_padding)
 {
-    static const int shapes[][6] = {{13, 13, 16, 16, 1, 1}, {37, 9, 27, 33, 1, 1},  {10, 11, 70, 24, 0, 1},
-                                    {9, 14, 129, 17, 2, 1}, {12, 7, 276, 40, 1, 1}, {75, 30, 32, 16, 1, 1},
-                                    {47, 23, 61, 47, 1, 2}, {24, 32, 140, 32, 0, 2}};
+    static const int shapes[][6] = {{13, 13, 16, 16, 1, 1}, {37, 9, 27, 33, 1, 1},   {10, 11, 70, 24, 0, 1},
+                                    {9, 14, 129, 17, 2, 1}, {12, 7, 276, 40, 1, 1},  {75, 30, 32, 16, 1, 1},
+                                    {47, 23, 61, 47, 1, 2}, {24, 32, 140, 32, 0, 2}, {13, 13, 192, 40, 1, 1},
+                                    {47, 23, 128, 47, 1, 2}};
     for (const int(*s)[6] = shapes; s < shapes + COUNT(shapes); s++)
         check_against_twin(device, device.isa == DN_ISA_AVX2 ? "winograd low;" : "gemm low;",
                            cfg_of((*s)[0], (*s)[1], (*s)[2],
