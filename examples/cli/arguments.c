@@ -81,7 +81,7 @@ static const flag flags[] = {
     {"teacher", "MODEL", TEXT, AT(teacher), 0, 0, "train: also learn from this ONNX model or cfg (knowledge distillation)"},
     {"teacher_weights", "FILE", TEXT, AT(teacher_weights), 0, 0, "train: the weights, or the ONNX model, of the teacher's cfg"},
     {"seed", "N", INTEGER, AT(seed), 0, 2147483647, "train, calc_anchors, init: the random seed (0)"},
-    {"cache", "MB", INTEGER, AT(cache), 0, 1e9, "train: memory for decoded images (1024; on a GPU, half of what is free)"},
+    {"cache", "MB", INTEGER, AT(cache), 0, 1e9, "train: memory for decoded images (1024, and half of a GPU's free memory)"},
     {"iou_thresh", "T", REAL, AT(iou), 0, 1, "map, recall: a box must overlap a label by more than T (0.5)"},
     {"points", "N", INTEGER, AT(points), 0, 1e6, "map: average the precision at N recalls (0: the exact area)"},
     {"coco", "", SWITCH, AT(coco), 0, 0, "map: also print COCO's twelve figures"},
