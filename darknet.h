@@ -629,7 +629,7 @@ typedef struct dn_frame {
     dn_error error;      /* of the first step that failed for this frame, or DN_OK. Other frames go on */
 } dn_frame;
 
-/* A host's own step, which runs on one of the pipeline's threads. If it fails, it writes frame->error. */
+/* A program's own step, which runs on one of the pipeline's threads. If it fails, it writes frame->error. */
 typedef void dn_frame_step(void *user, dn_frame *frame);
 
 typedef struct dn_pipeline_options {
@@ -746,7 +746,7 @@ DARKNET_API void dn_data_free(dn_data *data);
 
 /* -- Drawing -- */
 
-/* The glyphs of a name, as a host's font renders them. */
+/* The glyphs of a name, as a program's font renders them. */
 typedef struct dn_glyphs {
     const unsigned char *coverage; /* a byte for each pixel, the top row first: 0 for none, 255 for full ink */
     int width;
@@ -1043,7 +1043,7 @@ typedef struct dn_train_options {
     const dn_options *network;
     uint64_t seed;      /* for all that is random; default: a resumed run's own, or else 0 */
     int clear;          /* start at iteration 0, whatever the weights have seen */
-    size_t cache_bytes; /* for decoded images; default 1 GiB, or on a GPU half of what training leaves free */
+    size_t cache_bytes; /* for decoded images; default 1 GiB, and on a GPU also half of what training leaves free */
     int layers;         /* above 0, the network ends after so many, in a [cost] of type sse instead of its own losses */
     int fixed;          /* no updates; all layers act as in inference, on the network's batch: for input gradients */
     /* Each takes its share of the subdivisions, and all hold the same weights. Only rank 0 can save a checkpoint.
@@ -3583,7 +3583,7 @@ DN__MATH void dn__preprocess_at(const dn__tensor *input, const dn__input_format 
 
 #if defined(DARKNET_IMPLEMENTATION) && !defined(DN__IMPLEMENTED)
 /* == Platform =========================================================================================================
- * Every difference between compilers, processors and systems, apart from the vector vocabulary. The host may have
+ * Every difference between compilers, processors and systems, apart from the vector vocabulary. The program may have
  * chosen a strict standard and included system headers before us, so nothing here needs a feature macro.
  * Uses: Basics. */
 
@@ -4341,7 +4341,7 @@ int pthread_sigmask(int how, const dn__sigset *set, dn__sigset *old);
 #endif
 #endif
 
-/* The new thread blocks every signal but those of its own faults, so that the host's threads receive them. */
+/* The new thread blocks every signal but those of its own faults, so that the program's threads receive them. */
 static int dn__thread_start(dn__thread *thread)
 {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
@@ -4426,15 +4426,15 @@ static int dn__cpu_count(void)
 #endif
 
 /* == Memory ===========================================================================================================
- * Aligned blocks from the host's allocator, and arenas of them, so that a failed load has one thing to free. Also the
- * host's other hooks. Uses: Platform. */
+ * Aligned blocks from the program's allocator, and arenas of them, so that a failed load has one thing to free. Also
+ * the program's other hooks. Uses: Platform. */
 
 #define DN__ALIGNMENT 64
 
 /* The header just before each aligned block, so that a block can be freed by its address alone. */
 typedef struct dn__allocation {
     void *start;                               /* what the allocator returned */
-    void (*release)(void *user, void *memory); /* the host's hook, or NULL for free() */
+    void (*release)(void *user, void *memory); /* the program's hook, or NULL for free() */
     void *user;                                /* its first argument */
     void *next;                                /* a block that is freed with this one, or NULL */
 } dn__allocation;
@@ -4566,7 +4566,7 @@ static void *dn__enlarge(const dn_hooks *hooks, void *items, int count, int *cap
     return larger;
 }
 
-/* Fails with DN_ERROR_STOPPED if the host's should_stop hook asks for it. */
+/* Fails with DN_ERROR_STOPPED if the program's should_stop hook asks for it. */
 static dn_status dn__poll_stop(const dn_hooks *hooks, dn_error *error)
 {
     if (hooks && hooks->should_stop && hooks->should_stop(hooks->user))
@@ -4574,14 +4574,14 @@ static dn_status dn__poll_stop(const dn_hooks *hooks, dn_error *error)
     return DN_OK;
 }
 
-/* Hands a warning to the host's log hook, if it has one. */
+/* Hands a warning to the program's log hook, if it has one. */
 static void dn__log(const dn_hooks *hooks, const dn_error *warning)
 {
     if (hooks && hooks->log)
         hooks->log(hooks->user, warning->message);
 }
 
-/* Formats a warning, and hands it to the host's log hook. */
+/* Formats a warning, and hands it to the program's log hook. */
 DN__PRINTF(2, 3) static void dn__log_format(const dn_hooks *hooks, const char *format, ...)
 {
     dn_error note;
@@ -4759,7 +4759,7 @@ DN__BEGIN_LOAD_TIME_CODE
 /* Fails with the message "PATH: cannot ACTION: CAUSE", for an errno. */
 static dn_status dn__file_error(dn_error *error, const char *path, const char *action, int code)
 {
-    /* Not strerror, which follows the host's locale and is not safe on threads. */
+    /* Not strerror, which follows the program's locale and is not safe on threads. */
     const char *cause = code == ENOENT || code == ENOTDIR  ? "no such file or folder; check the path"
                         : code == EACCES || code == EPERM  ? "permission denied"
                         : code == EISDIR                   ? "it is a folder; name a file in it"
@@ -5311,7 +5311,7 @@ static dn_status dn__read_lines(dn_lines *lines, dn__reader *source, dn__arena *
     return DN_OK;
 }
 
-/* Reads from a source, if opening it has given the `status` DN_OK, and closes it. */
+/* Loads from `source`, and always closes that. `status` is the result of opening it, and a failure is passed on. */
 static dn_status dn__lines_load(dn_lines *lines, dn__reader *source, dn_status status, const dn_hooks *hooks,
                                 dn_error *error)
 {
@@ -5568,19 +5568,19 @@ typedef struct dn__gemm_args {
     size_t next_weights_stride; /* the bytes by which it does */
 } dn__gemm_args;
 
-/* One call of the direct convolution over planes, for a panel and some pixels of one row. Every tap that it is given
- * lies inside the input. */
+/* One call of the direct convolution over planes, for a panel and some pixels of one row or column. Every tap that it
+ * is given lies inside the input. */
 typedef struct dn__planar_args {
     const float *in; /* what the first tap reads for the first pixel, in the first plane */
     int planes, tap_rows, tap_columns;
     size_t plane_stride, tap_row_stride, tap_column_stride; /* in the input */
     int pixel_stride;                                       /* likewise */
-    const float *weights;      /* [tap row][tap column][plane][vector][lane], from the first tap on */
-    size_t weights_row_stride; /* from one row of taps to the next */
-    const float *biases;       /* [vector][lane] */
-    float negative_slope;      /* of the leaky ReLU; 1 for none */
-    float *out;                /* [vector][pixel][lane] */
-    size_t out_stride;         /* from vector to vector */
+    const float *weights;                /* [tap row][tap column][plane][vector][lane], from the first tap on */
+    size_t weights_row_stride;           /* from one row of taps to the next */
+    const float *biases;                 /* [vector][lane] */
+    float negative_slope;                /* of the leaky ReLU; 1 for none */
+    float *out;                          /* [vector][pixel][lane] */
+    size_t out_stride, out_pixel_stride; /* from vector to vector, and from pixel to pixel */
     int pixels;
     int vectors; /* of filters: 1 or 2 */
 } dn__planar_args;
@@ -5640,7 +5640,7 @@ typedef struct dn__kernels {
     void (*map)(float *a, const float *b, const float *c, size_t vectors, dn__function function, float scale);
     void (*softmax)(float *out, size_t out_stride, const float *in, int vectors, float scale);
     void (*maximum)(float *out, const float *in, int vectors);
-    void (*transpose)(float *planes, size_t plane_stride, int lanes, const float *in, int squares);
+    void (*transpose)(float *planes, size_t plane_stride, int channels, const float *in, int squares);
 } dn__kernels;
 
 /* Winograd's F(m, 3) evaluates at 0, at the first (m + 1) / 2 of these pairs of points, and for even m at infinity.
@@ -6164,68 +6164,86 @@ static int dn__planar_supports(const dn__cpu *cpu, const dn__op *op)
     return (void)cpu, op->kind == DN__OP_CONV && dn__reads_planes(op);
 }
 
+/* A spatial part has as many rows as keep their input, and one panel's output, in L2. */
 static dn__work_estimate dn__planar_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
+    const double row_floats = (double)op->src[0].c * op->src[0].w * op->y.stride + 2. * cpu->lanes * op->dst.w;
     dn__work_estimate estimate = dn__estimate_by_rows(op, rows, 2 + dn__fan_in(op) / 2., 0);
+    estimate.min_parts = dn__ceil_div(rows, (int)fmax((double)cpu->cache_floats * 3 / 8 / row_floats, 1));
     estimate.block_multiple = dn__panel_vectors(cpu, op);
     return estimate;
 }
 
-/* The taps of a window that lie inside an input of that length, for one output: their number, and the first of them. */
-static int dn__inner_taps(const dn__window *window, int output, int length, int *first)
+/* Consecutive outputs along one axis, whose windows have the same taps inside the input. */
+typedef struct dn__window_span {
+    int first, count;
+    int first_tap, taps;
+} dn__window_span;
+
+/* The span from output `first` on, up to `end` at most, in an input of that length. An output whose window reaches into
+ * the padding is alone in its span. */
+static dn__window_span dn__window_span_at(const dn__window *window, int first, int end, int length)
 {
-    int end = window->size;
-    for (*first = 0; *first < end && dn__tap_input(window, output, *first) < 0;)
-        ++*first;
-    while (end > *first && dn__tap_input(window, output, end - 1) >= length)
-        end--;
-    return end - *first;
+    dn__window_span span = {first, 1, 0, window->size};
+    for (; span.taps && dn__tap_input(window, first, span.first_tap) < 0; span.taps--)
+        span.first_tap++;
+    while (span.taps && dn__tap_input(window, first, span.first_tap + span.taps - 1) >= length)
+        span.taps--;
+    if (span.taps == window->size)
+        span.count = dn__min((length + window->pad - dn__window_extent(window)) / window->stride + 1, end) - first;
+    return span;
 }
 
-/* One row of the output, for one panel. The pixels whose windows reach into the padding go one at a time, without those
- * taps, and all the others together. */
-static void dn__planar_row(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const float *weights, int y,
-                           float *out, dn__planar_args *p)
+/* Computes a rectangle of one panel's output, without the taps in the padding. It goes row by row, or if it is too
+ * narrow for a tile, column by column. */
+static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
+                                 int block, dn__window_span y, dn__window_span x)
 {
-    const dn__tensor *in = &op->src[0];
-    const size_t lanes = (size_t)cpu->lanes, tap_floats = lanes * p->vectors * in->c;
-    const int inner_end = dn__min((in->w + op->x.pad - dn__window_extent(&op->x)) / op->x.stride + 1, op->dst.w);
-    int top, left;
-    p->tap_rows = dn__inner_taps(&op->y, y, in->h, &top);
-    p->weights_row_stride = tap_floats * op->x.size;
-    for (int x = 0; x < op->dst.w; x += p->pixels) {
-        p->tap_columns = dn__inner_taps(&op->x, x, in->w, &left);
-        p->pixels = p->tap_columns == op->x.size ? inner_end - x : 1;
-        p->in = r->in.data;
-        p->weights = weights;
-        if (p->tap_rows && p->tap_columns) {
-            p->in = dn__row(&r->in, 0, dn__tap_input(&op->y, y, top)) + dn__tap_input(&op->x, x, left);
-            p->weights += top * p->weights_row_stride + left * tap_floats;
-        }
-        p->out = out + x * lanes;
-        cpu->kernels->planar_conv(p);
-    }
-}
-
-static void dn__planar_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
-{
+    const size_t lanes = (size_t)cpu->lanes, tap_floats = lanes * panel->vectors * op->src[0].c;
+    const int by_columns = x.count < 4 && y.count > x.count, has_taps = x.taps && y.taps;
     dn__planar_args p;
     p.planes = op->src[0].c;
+    p.tap_rows = has_taps ? y.taps : 0;
+    p.tap_columns = x.taps;
     p.plane_stride = r->in.block_stride;
     p.tap_row_stride = r->in.row_stride * op->y.dilation;
     p.tap_column_stride = (size_t)op->x.dilation;
-    p.pixel_stride = op->x.stride;
+    p.pixel_stride = by_columns ? op->y.stride * op->src[0].w : op->x.stride;
+    p.weights_row_stride = tap_floats * op->x.size;
+    p.weights = panel->weights + (has_taps ? y.first_tap * p.weights_row_stride + x.first_tap * tap_floats : 0);
+    p.biases = panel->biases;
     p.negative_slope = dn__fused_slope(op);
     p.out_stride = r->out.block_stride;
-    for (int block = r->first_block; block < r->end_block; block += p.vectors) {
+    p.out_pixel_stride = by_columns ? r->out.row_stride : lanes;
+    p.pixels = by_columns ? y.count : x.count;
+    p.vectors = panel->vectors;
+    p.in = r->in.data;
+    for (int line = 0; line < (by_columns ? x.count : y.count); line++) {
+        const int top = y.first + (by_columns ? 0 : line), left = x.first + (by_columns ? line : 0);
+        if (has_taps)
+            p.in =
+                dn__row(&r->in, 0, dn__tap_input(&op->y, top, y.first_tap)) + dn__tap_input(&op->x, left, x.first_tap);
+        p.out = dn__row(&r->out, block, top) + left * lanes;
+        cpu->kernels->planar_conv(&p);
+    }
+}
+
+/* Computes the part's rows for one panel of filters after another: their inner rectangle, and those along the edges. */
+static void dn__planar_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+{
+    const int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1);
+    dn__window_span y, x;
+    for (int block = r->first_block; block < r->end_block; block += 2) {
         const dn__panel panel = dn__panel_at(cpu, op, block);
-        p.vectors = panel.vectors;
-        p.biases = panel.biases;
-        for (int y = dn__part_row(r, 0), bottom = dn__part_row(r, 1); y < bottom; y++) {
-            dn__planar_row(cpu, op, r, panel.weights, y, dn__row(&r->out, block, y), &p);
-            for (int v = 0; v < p.vectors; v++)
-                dn__conv_epilogue(cpu, op, r, block + v, y, 0, op->dst.w);
+        for (int row = top; row < bottom; row += y.count) {
+            y = dn__window_span_at(&op->y, row, bottom, op->src[0].h);
+            for (int column = 0; column < op->dst.w; column += x.count) {
+                x = dn__window_span_at(&op->x, column, op->dst.w, op->src[0].w);
+                dn__planar_rectangle(cpu, op, r, &panel, block, y, x);
+            }
         }
+        for (int v = 0; v < panel.vectors; v++)
+            dn__conv_epilogue(cpu, op, r, block + v, top, 0, (bottom - top) * op->dst.w);
     }
 }
 
@@ -6942,6 +6960,7 @@ static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
     }
 }
 
+/* For each piece of a line in the task: packs its operands, computes it in the first buffer, and unpacks that. */
 static void dn__lines_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     dn__strided_params others = op->strided; /* its loops without the lines' axis */
@@ -7029,6 +7048,7 @@ static void dn__multiply_panel(const dn__cpu *cpu, float *out, const float *matr
     args.negative_slope = 1;
     args.out = out;
     args.out_stride = (size_t)rows * cpu->lanes;
+    args.out_pixel_stride = (size_t)cpu->lanes;
     args.pixels = rows;
     args.vectors = 2;
     cpu->kernels->planar_conv(&args);
@@ -7058,6 +7078,8 @@ static dn__work_estimate dn__matmul_estimate(const dn__cpu *cpu, const dn__op *o
                                  depth * strip_rows + 2 * (size_t)cpu->lanes * (depth + strip_rows));
 }
 
+/* Multiplies a packed strip of the left matrix's rows with one packed panel of the right one's columns
+ * after another. */
 static void dn__matmul_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__strided_params *p = &op->strided;
@@ -7460,9 +7482,9 @@ static int dn__cpu_gains_from_low_precision(const dn__plan *plan, const dn__op *
 }
 
 /* The layout of the staged input: [chunk][column phase][row phase][row][pixel][DN__CHUNK_BYTES]. A phase holds the
- * columns or rows with one remainder modulo the stride. The GEMM has a row for each pixel of `width`, and those past
- * the output's width are dropped. With im2col along x there are none such, as a staged pixel then has all that a row of
- * taps reads, in one column phase. */
+ * columns or rows with one remainder modulo the stride. A staged row is wider than the output's, by the window's reach.
+ * The GEMM computes all its pixels, and the extra ones are dropped. With im2col along x the widths are equal, as a
+ * staged pixel then holds all that a row of taps reads, in one column phase. */
 typedef struct dn__staged_layout {
     int has_im2col;
     int chunks; /* of a staged pixel */
@@ -7473,7 +7495,7 @@ typedef struct dn__staged_layout {
     size_t chunk_stride; /* in bytes: an odd number of cache lines */
 } dn__staged_layout;
 
-/* The pixels of a phase that a window covers after its first. */
+/* The pixels that a phase needs along one axis, beyond one for each output. */
 static int dn__phase_reach(const dn__window *window) { return (dn__window_extent(window) - 1) / window->stride; }
 
 /* The layout for so many rows of the output. It takes im2col where a tap's channels do not fill whole chunks, or where
@@ -7521,7 +7543,7 @@ static int dn__low_conv_supports(const dn__cpu *cpu, const dn__op *op)
 }
 
 /* A spatial part has as many rows as stay in L2 once staged. Weights that do not fit L2 are fetched again for each
- * part, which then gets more of it. */
+ * part, so a part may then fill more of L2. */
 static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
@@ -12087,7 +12109,7 @@ static dn__value dn__build_convolutional(dn__builder *b)
         dn__declare_conv_parameters(b, dn__read_window(b), dn__shape(b, b->previous).c, dn__cfg_int(b, "filters"));
     if (shared)
         b->next_parameter = own;
-    dn__op strided = dn__defer_strides(b, &node.op);
+    dn__op strided = dn__defer_strides(b, &node.op); /* with antialiasing, the blur does the striding */
     dn__value out = dn__antialiased(b, dn__layer_activation(b, dn__convolve(b, node, b->previous)), &strided);
     return dn__cfg_int(b, "coordconv") ? dn__with_coordinates(b, out) : out;
 }
@@ -12461,7 +12483,7 @@ static dn__value dn__build_pool(dn__builder *b, dn__pool_mode mode)
     x->size = y->size = size;
     x->pad = y->pad = padding / 2;
     dn__read_strides(b, &node.op);
-    dn__op strided = dn__defer_strides(b, &node.op);
+    dn__op strided = dn__defer_strides(b, &node.op); /* with antialiasing, the blur does the striding */
     int64_t h = dn__output_length(in.h, padding, y), w = dn__output_length(in.w, padding, x);
     if (x->pad >= size || (h - 1) * y->stride - y->pad >= in.h || (w - 1) * x->stride - x->pad >= in.w)
         return dn__reject(b, "padding", "%d leaves a window outside the input; use at most %d", padding, 2 * size - 2);
@@ -12503,6 +12525,7 @@ static const dn__key dn__upsample_keys[] = {
     DN__KEY("scale", DN__REAL, "1", "A factor on the output"),
 };
 
+/* [upsample]: nearest-neighbour enlarging. A negative stride shrinks instead, by summing blocks of pixels. */
 static dn__value dn__build_upsample(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -13289,6 +13312,7 @@ static void dn__read_scales(dn__builder *b, dn__loss_config *config)
     config->rescore = dn__cfg_int(b, "rescore");
 }
 
+/* [region]: YOLOv2's head, whose anchors are measured in cells. */
 static dn__value dn__build_region(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -13935,7 +13959,7 @@ static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__p
                                          float *values, dn_error *error)
 {
     const dn__quantized_table *table = weights->table;
-    int index = 0; /* the last array that starts at or before the parameter, as those before it there are empty */
+    int index = 0; /* a binary search for its array. Of several at one offset, all but the last are empty */
     for (int step = 1 << 24; step; step /= 2)
         if (index + step < table->count && table->offsets[index + step] <= p->offset)
             index += step;
@@ -13943,16 +13967,16 @@ static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__p
     const uint64_t start = table->starts[index] + (uint64_t)first * row_bytes;
     if (table->entries[index].input_scale == 0)
         return dn__read_at(weights->source, start, values, count * row_bytes, error);
-    int8_t levels[4096];
+    int8_t integers[4096];
     for (size_t row = 0; row < count; row++) {
         float scale = 0;
         for (size_t end = length, part; end; end -= part) { /* backwards, so that the first read has the scale */
             const size_t extra = end == length ? sizeof scale : 0;
-            part = end < sizeof levels - extra ? end : sizeof levels - extra;
-            DN__TRY(dn__read_at(weights->source, start + row * row_bytes + end - part, levels, part + extra, error));
-            memcpy(&scale, levels + part, extra);
+            part = end < sizeof integers - extra ? end : sizeof integers - extra;
+            DN__TRY(dn__read_at(weights->source, start + row * row_bytes + end - part, integers, part + extra, error));
+            memcpy(&scale, integers + part, extra);
             for (size_t i = 0; i < part; i++)
-                values[row * length + end - part + i] = scale * (float)levels[i];
+                values[row * length + end - part + i] = scale * (float)integers[i];
         }
     }
     return DN_OK;
@@ -14615,7 +14639,7 @@ static dn_status dn__cfg_open(dn_cfg **out, dn__reader *source, const dn_hooks *
     return DN_OK;
 }
 
-/* Reads from a source, if opening it has given the `status` DN_OK, and closes it. */
+/* Loads from `source`, and always closes that. `status` is the result of opening it, and a failure is passed on. */
 static dn_status dn__cfg_load(dn_cfg **out, dn__reader *source, dn_status status, const dn_hooks *hooks,
                               dn_error *error)
 {
@@ -14805,8 +14829,8 @@ DARKNET_API dn_status dn_cfg_save(dn_cfg *cfg, const char *path, dn_error *error
 DN__END_LOAD_TIME_CODE
 
 /* == Images ===========================================================================================================
- * Loading and saving. A file goes to the host's `decode` hook first. PPM and PGM are our own; the other formats go
- * through the host's stb, if it was included before us. Uses: Text, Preprocessing. */
+ * Loading and saving. A file goes to the program's `decode` hook first. PPM and PGM are our own; the other formats go
+ * through the program's stb, if it was included before us. Uses: Text, Preprocessing. */
 
 #define DN__MAX_PIXELS 400000000
 #define DN__MAX_IMAGE_MIB 2000 /* stb counts bytes in an int */
@@ -15170,7 +15194,7 @@ static int dn__orientation(const unsigned char *file, size_t size)
     return dn__is_tiff(file, size) ? dn__tiff_orientation(file, size) : 1;
 }
 
-/* -- Through the host's hook -- */
+/* -- Through the program's hook -- */
 
 /* One call of the `decode` hook. */
 typedef struct dn__hook_call {
@@ -15290,7 +15314,7 @@ static int dn__has_overlong_table(const unsigned char *file, size_t size)
     return 0;
 }
 
-/* The host may have called stbi_set_flip_vertically_on_load, which cannot be read back. So decode an image that is
+/* The program may have called stbi_set_flip_vertically_on_load, which cannot be read back. So decode an image that is
  * darker at the top, in the first of three formats that its build of stb has. */
 static int dn__stb_flips(void)
 {
@@ -15773,7 +15797,7 @@ static void dn__stb_keep_last(void *last, void *bytes, int count)
         *(unsigned char *)last = ((unsigned char *)bytes)[count - 1];
 }
 
-/* The host may have called stbi_flip_vertically_on_write. A BMP ends with its top row, which is black here. */
+/* The program may have called stbi_flip_vertically_on_write. A BMP ends with its top row, which is black here. */
 static int dn__stb_flips_on_write(void)
 {
     const unsigned char rows[8] = {0, 0, 0, 0, 255, 255, 255, 255};
@@ -16123,7 +16147,7 @@ static void dn__write_text(dn_image *image, const char *text, dn__rectangle at, 
     }
 }
 
-/* Asks the host's hook for the glyphs of a name that is not ASCII. Without any, their width is 0. */
+/* Asks the program's hook for the glyphs of a name that is not ASCII. Without any, their width is 0. */
 static dn_glyphs dn__host_glyphs(const dn_draw_options *options, const char *name, int height)
 {
     const dn_glyphs none = {NULL, 0};
@@ -16136,7 +16160,7 @@ static dn_glyphs dn__host_glyphs(const dn_draw_options *options, const char *nam
     return glyphs.coverage && glyphs.width > 0 ? glyphs : none;
 }
 
-/* Paints a host's glyphs, which are as high as the rectangle, from its left edge on. */
+/* Paints a program's glyphs, which are as high as the rectangle, from its left edge on. */
 static void dn__write_glyphs(dn_image *image, dn_glyphs glyphs, dn__rectangle at, const unsigned char rgb[3])
 {
     for (int y = at.top; y < dn__min(at.bottom, image->height); y++)
@@ -17165,10 +17189,10 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_c
 
 #ifndef DARKNET_NO_TOOLS
 /* == Pipeline =========================================================================================================
- * Frames wait in a ring, and each goes through four stages: load, detect, the host's step in order, and finish. Workers
- * take whichever stage is ready, the latest first, so that all cores stay busy and memory stays low. Detection runs on
- * engines, which are the network and its clones: on a CPU an image to a core, and on a GPU a batch each, so that one
- * uploads while another computes. Uses: Classification. */
+ * Frames wait in a ring, and each goes through four stages: load, detect, the program's step in order, and finish.
+ * Workers take whichever stage is ready, the latest first, so that all cores stay busy and memory stays low. Detection
+ * runs on engines, which are the network and its clones: on a CPU an image to a core, and on a GPU a batch each, so
+ * that one uploads while another computes. Uses: Classification. */
 
 #define DN__GPU_ENGINES 4
 #define DN__GPU_BATCH 16
@@ -17462,6 +17486,7 @@ static int dn__pipeline_work(dn_pipeline *p, int *has_changed)
     return *has_changed = 1;
 }
 
+/* A pipeline's thread: runs any stage that is ready, and otherwise wakes the others or sleeps. */
 static void dn__pipeline_worker(void *argument)
 {
     dn_pipeline *p = (dn_pipeline *)argument;
@@ -17977,6 +18002,8 @@ static float dn__match_gain(const dn_tracker *tracker, const dn__track *track, c
     return iou > least ? iou * iou * dn__maxf(detection->score, 1e-3f) : 0;
 }
 
+/* One round of ByteTrack's association: assigns the detections that are still free to the unmatched tracks of that
+ * round, and corrects those tracks. */
 static void dn__match_tracks(dn_tracker *tracker, const dn_detections *found, dn__match_round round)
 {
     dn__track *tracks = (dn__track *)tracker->tracks.items;
@@ -19029,6 +19056,7 @@ static void dn__capture_inputs(dn__onnx_parser *p, dn__onnx_node *node, const dn
         dn__append_operand(p, &node->inputs, &node->input_count, branch->outputs[i].name);
 }
 
+/* Reads a NodeProto. `depth` counts the subgraphs that it lies in. */
 static void dn__parse_node(dn__onnx_parser *p, dn__proto_field message, dn__onnx_node *node, int depth)
 {
     enum { input = 1, output = 2, name = 3, type = 4, attribute = 5, domain = 7 };
@@ -19124,6 +19152,7 @@ static void dn__append_node(dn__onnx_parser *p, dn__onnx_graph *graph, const dn_
     graph->nodes[graph->node_count++] = *node;
 }
 
+/* Reads a GraphProto. `depth` counts the graphs that it lies in. */
 static void dn__parse_graph(dn__onnx_parser *p, dn__proto_field message, dn__onnx_graph *graph, int depth)
 {
     enum { node = 1, initializer = 5, input = 11, output = 12 };
@@ -19286,7 +19315,7 @@ typedef enum dn__origin {
     DN__PRODUCT,     /* factor * the matrix product of from[0] and from[1] */
     DN__SOFTMAXED,   /* the softmax of from[0], along its last axis */
     DN__TRANSPOSED,  /* from[0] with its last two axes swapped */
-    DN__PADDED,      /* from[0] with the value `factor` around it: sides[] are the top, left, bottom and right */
+    DN__PADDED,      /* from[0] with `pad_value` around it: sides[] are the top, left, bottom and right */
     DN__FOCUSED,     /* YOLOv5's Focus, a space-to-depth of from[0]: part i starts at pixel sides[i] of 2 x 2 */
     DN__QUANTIZED,   /* from[0] rounded with the scale from[1] and the zero point from[2] */
     DN__DEQUANTIZED, /* (from[0] - from[2]) * from[1]. As weights it is never computed whole, so it has no storage */
@@ -19305,7 +19334,7 @@ typedef struct dn__ndarray {
     struct dn__ndarray *from[3];
     dn__function function;
     dn__activation activation;
-    float factor;
+    float factor, pad_value;
     int sides[4];
 } dn__ndarray;
 
@@ -19539,8 +19568,8 @@ static dn__ndarray *dn__with_type(dn__importer *im, const dn__ndarray *a, int ty
 }
 
 /* Notes how a new array was made, and returns it. */
-static dn__ndarray *dn__made(dn__importer *im, dn__ndarray *a, dn__origin origin, dn__ndarray *first,
-                             dn__ndarray *second, dn__ndarray *third)
+static dn__ndarray *dn__set_origin(dn__importer *im, dn__ndarray *a, dn__origin origin, dn__ndarray *first,
+                                   dn__ndarray *second, dn__ndarray *third)
 {
     if (!im->b->status) {
         a->origin = origin;
@@ -20388,7 +20417,8 @@ static int dn__varies_by_channel(const dn__importer *im, const dn__ndarray *x, c
     return 1;
 }
 
-/* Adds, subtracts, multiplies or divides a map and a constant with a value for each channel. NULL if it is not that. */
+/* Expresses +, -, * or / of a feature map and a per-channel constant as a scale and a shift. NULL if that is
+ * impossible, or if the constant depends on the input's size or is beyond fp16. */
 static dn__ndarray *dn__apply_by_channel(dn__importer *im, dn__function function, dn__ndarray *x, dn__ndarray *constant,
                                          int constant_is_first)
 {
@@ -20456,7 +20486,7 @@ static dn__ndarray *dn__apply_activation(dn__importer *im, dn__ndarray *x, dn__a
             ? dn__strided_view(im, dn__map_array(im, dn__activated(im->b, x->storage->value, activation)), &x->layout)
             : dn__compute(im, op, x, NULL, NULL, x->type);
     y->activation = im->b->status ? DN__LINEAR : activation;
-    return dn__made(im, y, DN__POINTWISE, x, NULL, NULL);
+    return dn__set_origin(im, y, DN__POINTWISE, x, NULL, NULL);
 }
 
 #define DN__MAX_FORMULA_DEPTH 8
@@ -20533,7 +20563,7 @@ static dn__ndarray *dn__map(dn__importer *im, dn__function function, dn__ndarray
     dn__ndarray formula = im->nothing, *root = &formula, *y = NULL;
     formula.storage = NULL;
     formula.function = function;
-    dn__made(im, &formula, DN__POINTWISE, a, b, NULL);
+    dn__set_origin(im, &formula, DN__POINTWISE, a, b, NULL);
     for (int depth = 0; is_formula && root->origin == DN__POINTWISE && depth < DN__MAX_FORMULA_DEPTH; depth++) {
         root = root->from[root->from[1] && dn__is_constant(root->from[0])];
         int is_same_shape = root->shape.rank >= dn__max(a->shape.rank, b ? b->shape.rank : 0);
@@ -20550,7 +20580,7 @@ static dn__ndarray *dn__map(dn__importer *im, dn__function function, dn__ndarray
     if (!is_formula || im->b->status)
         return y;
     y->function = function;
-    return dn__made(im, y, DN__POINTWISE, a, b, NULL);
+    return dn__set_origin(im, y, DN__POINTWISE, a, b, NULL);
 }
 
 static dn__ndarray *dn__binary(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
@@ -20559,7 +20589,7 @@ static dn__ndarray *dn__binary(dn__importer *im, dn__function function, dn__ndar
 }
 
 /* function(a, number) */
-static dn__ndarray *dn__with_number(dn__importer *im, dn__function function, dn__ndarray *a, float number)
+static dn__ndarray *dn__apply_scalar(dn__importer *im, dn__function function, dn__ndarray *a, float number)
 {
     return dn__binary(im, function, a, dn__scalar(im, number));
 }
@@ -20597,7 +20627,7 @@ static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarr
             return;
         joined->sides[i] = layout->offset / map.w * 2 + layout->offset % map.w;
     }
-    dn__made(im, joined, DN__FOCUSED, dn__insert_axis(im, dn__map_array(im, storage->value), 0), NULL, NULL);
+    dn__set_origin(im, joined, DN__FOCUSED, dn__insert_axis(im, dn__map_array(im, storage->value), 0), NULL, NULL);
 }
 
 /* Concatenates arrays of [1][c][h][w] along their channels, in a feature map. Adjacent slices of one map become one. */
@@ -20619,7 +20649,7 @@ static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **par
     dn__ndarray *joined =
         dn__reshape(im, dn__join_channels(im, channels, dims->at[1], dims->at[2], dims->at[3]), *dims);
     memcpy(joined->sides, focus.sides, sizeof focus.sides);
-    return dn__made(im, joined, focus.origin, focus.from[0], NULL, NULL);
+    return dn__set_origin(im, joined, focus.origin, focus.from[0], NULL, NULL);
 }
 
 /* Concatenates arrays along an axis. It may change the list of them. */
@@ -20707,7 +20737,7 @@ static dn__ndarray *dn__softmax_along(dn__importer *im, dn__ndarray *x, int axis
     int last = x->shape.rank - 1;
     dn__ndarray *y = dn__compute(im, dn__strided_op(DN__OP_ROW_SOFTMAX, DN__FN_IDENTITY, 1),
                                  dn__move_axis(im, x, axis, last), NULL, NULL, x->type);
-    return axis == last ? dn__made(im, y, DN__SOFTMAXED, x, NULL, NULL) : dn__move_axis(im, y, last, axis);
+    return axis == last ? dn__set_origin(im, y, DN__SOFTMAXED, x, NULL, NULL) : dn__move_axis(im, y, last, axis);
 }
 
 /* Refuses an axis whose indices floats cannot hold exactly. Returns whether it is short enough. */
@@ -20940,7 +20970,7 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
                     dn__insert_axis(im, a, a->shape.rank - 1),
                     dn__insert_axis(im, dn__swap_last_axes(im, b), b->shape.rank - 2), NULL, a->type);
     y->factor = scale;
-    return dn__made(im, dn__count_flops(im, y, dn__from_end(a, 1)), DN__PRODUCT, a, b, NULL);
+    return dn__set_origin(im, dn__count_flops(im, y, dn__from_end(a, 1)), DN__PRODUCT, a, b, NULL);
 }
 
 /* == ONNX operators ===================================================================================================
@@ -21189,7 +21219,7 @@ static dn__ndarray *dn__import_variadic(dn__importer *im, const char *formula)
     dn__ndarray *y = dn__input(im, 0);
     for (int i = 1; i < im->node->input_count; i++)
         y = dn__formula(im, formula, 0, y, dn__input(im, i), NULL);
-    return strcmp(im->node->type, "Mean") ? y : dn__with_number(im, DN__FN_DIVIDE, y, (float)im->node->input_count);
+    return strcmp(im->node->type, "Mean") ? y : dn__apply_scalar(im, DN__FN_DIVIDE, y, (float)im->node->input_count);
 }
 
 static dn__ndarray *dn__import_div(dn__importer *im, const char *formula)
@@ -21282,6 +21312,7 @@ static float dn__type_limit(int code, int greatest)
     return greatest ? least + values - 1 : least;
 }
 
+/* QuantizeLinear. `formula` is round(x / scale) + zero_point, which is then clamped to the type's range. */
 static dn__ndarray *dn__import_quantize(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
@@ -21291,15 +21322,15 @@ static dn__ndarray *dn__import_quantize(dn__importer *im, const char *formula)
     if (!dn__onnx_type_of(type)->bytes || dn__is_float_type(type))
         return dn__unsupported(im, "quantisation to fewer than 8 bits, or to floats");
     dn__ndarray *y =
-        dn__with_number(im, DN__FN_MAX, dn__formula(im, formula, 0, x, scale, zero_point), dn__type_limit(type, 0));
-    y = dn__with_type(im, dn__with_number(im, DN__FN_MIN, y, dn__type_limit(type, 1)), type);
-    return dn__made(im, y, DN__QUANTIZED, x, scale, zero_point);
+        dn__apply_scalar(im, DN__FN_MAX, dn__formula(im, formula, 0, x, scale, zero_point), dn__type_limit(type, 0));
+    y = dn__with_type(im, dn__apply_scalar(im, DN__FN_MIN, y, dn__type_limit(type, 1)), type);
+    return dn__set_origin(im, y, DN__QUANTIZED, x, scale, zero_point);
 }
 
 /* (q - zero_point) * scale, which for a constant is put off. */
 static dn__ndarray *dn__dequantized(dn__importer *im, dn__ndarray *q, dn__ndarray *scale, dn__ndarray *zero_point)
 {
-    dn__ndarray *y = dn__made(im, dn__with_type(im, q, DN__ONNX_FLOAT), DN__DEQUANTIZED, q, scale, zero_point);
+    dn__ndarray *y = dn__set_origin(im, dn__with_type(im, q, DN__ONNX_FLOAT), DN__DEQUANTIZED, q, scale, zero_point);
     if (im->b->status)
         return &im->nothing;
     y->storage = NULL;
@@ -21311,6 +21342,8 @@ static int dn__are_equal_scalars(dn__importer *im, const dn__ndarray *a, const d
     return dn__is_scalar(a) && dn__is_scalar(b) && dn__element(im, a, 0) == dn__element(im, b, 0);
 }
 
+/* DequantizeLinear. After a QuantizeLinear with the same scale and zero point, the pair becomes casts to int8 and back
+ * for a feature map, and otherwise one op that rounds floats. */
 static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
 {
     dn__ndarray *q = dn__input(im, 0);
@@ -21339,7 +21372,7 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
 /* The input passes as it is, with a scale of 1 and a zero point of 0. */
 static dn__ndarray *dn__import_dynamic_quantize(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *y = dn__made(im, dn__alias(im, x), DN__LEFT_UNQUANTIZED, x, NULL, NULL);
+    dn__ndarray *x = dn__input(im, 0), *y = dn__set_origin(im, dn__alias(im, x), DN__LEFT_UNQUANTIZED, x, NULL, NULL);
     dn__set_output(im, 1, dn__scalar(im, 1));
     dn__set_output(im, 2, dn__scalar(im, 0));
     if (!im->b->status)
@@ -21440,8 +21473,8 @@ static dn__ndarray *dn__import_transpose(dn__importer *im, const char *formula)
         order[axis] = dn__axis(im, dn__int_in(im, list, axis, rank - 1 - axis), rank);
         moved |= (order[axis] != axis) << (rank - 1 - axis);
     }
-    return dn__made(im, dn__rearrange(im, x, order, rank), moved == 3 ? DN__TRANSPOSED : DN__MADE_OTHERWISE, x, NULL,
-                    NULL);
+    return dn__set_origin(im, dn__rearrange(im, x, order, rank), moved == 3 ? DN__TRANSPOSED : DN__MADE_OTHERWISE, x,
+                          NULL, NULL);
 }
 
 static dn__ndarray *dn__import_slice(dn__importer *im, const char *formula)
@@ -21815,6 +21848,8 @@ static dn__ndarray *dn__zero_padded(dn__importer *im, dn__ndarray *x, const int 
                            (int64_t)x->shape.at[3] + sides[1] + sides[3]);
 }
 
+/* Pad. The result remembers a constant padding of height and width, so that a convolution or a pool can take
+ * it over. */
 static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0), *pads = dn__argument(im, "pads", 1), *axes = dn__argument(im, "axes", 3);
@@ -21849,8 +21884,8 @@ static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
     if (!is_spatial || im->b->status)
         return y;
     memcpy(y->sides, sides, sizeof sides);
-    y->factor = dn__element(im, value, 0);
-    return dn__made(im, y, DN__PADDED, x, NULL, NULL);
+    y->pad_value = dn__element(im, value, 0);
+    return dn__set_origin(im, y, DN__PADDED, x, NULL, NULL);
 }
 
 /* Resize's mode. */
@@ -22088,11 +22123,11 @@ static int dn__has_usual_padding(const dn__onnx_windows *w, const int more[4])
     return 1;
 }
 
-/* Lets the windows do the padding of a Pad before them, whose value is from `least` to `most`. */
+/* Fuses a preceding Pad into a convolution's or a pool's own padding, if its value is from `least` to `most`. */
 static void dn__absorb_padding(dn__onnx_windows *w, float least, float most)
 {
     const dn__ndarray *padded = w->x;
-    if (padded->origin != DN__PADDED || !(padded->factor >= least && padded->factor <= most) ||
+    if (padded->origin != DN__PADDED || !(padded->pad_value >= least && padded->pad_value <= most) ||
         !dn__has_usual_padding(w, padded->sides))
         return;
     w->x = padded->from[0];
@@ -22413,6 +22448,7 @@ static dn__ndarray *dn__with_heads(dn__importer *im, int index, const char *attr
                : dn__move_axis(im, dn__reshape(im, x, dn__dims_of(4, at[0], at[1], heads, at[2] / heads)), 2, 1);
 }
 
+/* Attention, as softmax(scale Q K^T + mask) V. `formula` applies a boolean mask. */
 static dn__ndarray *dn__import_attention(dn__importer *im, const char *formula)
 {
     dn__ndarray *queries = dn__with_heads(im, 0, "q_num_heads"), *keys = dn__with_heads(im, 1, "kv_num_heads");
@@ -22420,7 +22456,8 @@ static dn__ndarray *dn__import_attention(dn__importer *im, const char *formula)
     if (dn__has_input(im, 4) || dn__has_input(im, 6) || dn__int_attribute(im, "is_causal", 0) ||
         dn__float_attribute(im, "softcap", 0) != 0)
         return dn__unsupported(im, "causal attention, or one with a cache or a softcap");
-    dn__ndarray *y = dn__with_number(im, DN__FN_MULTIPLY, dn__matmul(im, queries, dn__swap_last_axes(im, keys)), scale);
+    dn__ndarray *y =
+        dn__apply_scalar(im, DN__FN_MULTIPLY, dn__matmul(im, queries, dn__swap_last_axes(im, keys)), scale);
     dn__ndarray *mask = dn__has_input(im, 3) ? dn__input(im, 3) : NULL;
     if (mask)
         y = dn__formula(im, mask->type == DN__ONNX_BOOL ? formula : "x y +", 0, y, mask, NULL);
@@ -22851,6 +22888,8 @@ static void dn__compute_node(dn__graph_import *g, const dn__operator *op)
         im->arrays[node->inputs[replaced]] = planned[replaced];
 }
 
+/* Imports one node. One whose shape depends on the data is left out of the plan, and computed on the host when its
+ * output is read. */
 static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
 {
     dn__importer *im = &g->im;
@@ -22951,6 +22990,7 @@ static void dn__describe_port(dn__port *port, const dn__dims *dims, int type)
     memcpy(port->array.shape, dims->at, dims->rank * sizeof(int));
 }
 
+/* Gives each of the model's inputs a value in the graph, with the image at that size. */
 static void dn__define_inputs(dn__importer *im, int width, int height, int per_image)
 {
     const dn__onnx_graph *file = &im->model->graph;
@@ -23365,8 +23405,9 @@ static int dn__extra_values(dn__importer *im)
 
 /* -- Boxes that the model has decoded -- */
 
-/* Adds a table's head by the keys box_format, box_units, activation and background. */
-static void dn__add_described_head(dn__importer *im, dn__head_draft *draft)
+/* Adds a head for an output with a row for each box, which is read as the keys box_format, box_units, activation and
+ * background say. */
+static void dn__add_box_list_head(dn__importer *im, dn__head_draft *draft)
 {
     const dn__onnx_model *model = im->model;
     dn__ndarray **boxes = &draft->fields[DN__BOXES], **scores = &draft->fields[DN__SCORES];
@@ -23395,7 +23436,7 @@ static void dn__decode_table(dn__importer *im)
         !dn__cut_fields(im, &draft, dn__by_cells(im, table, 0), 0, 1, dn__extra_values(im), 1))
         dn__refuse_outputs(im, "rows of a box, a score and a class, as [1, rows, 6]");
     else
-        dn__add_described_head(im, &draft);
+        dn__add_box_list_head(im, &draft);
 }
 
 /* The tensor that one of the keys boxes, scores and labels names, or NULL if that key is not set. */
@@ -23477,7 +23518,7 @@ static void dn__decode_boxes(dn__importer *im)
     dn__ndarray *labels = dn__setting_tensor(im, "labels"), *only = dn__output_tensor(im, 0);
     if (!boxes && only && model->graph.output_count == 1 &&
         dn__cut_fields(im, &draft, dn__by_cells(im, only, 0), 0, 0, 0, 0)) {
-        dn__add_described_head(im, &draft);
+        dn__add_box_list_head(im, &draft);
         return;
     }
     dn__find_box_tensors(im, &boxes, &scores, &labels);
@@ -23494,7 +23535,7 @@ static void dn__decode_boxes(dn__importer *im)
     draft.fields[DN__BOXES] = dn__swap_last_axes(im, dn__reshape(im, boxes, dn__dims_of(2, cells, 4)));
     draft.fields[DN__SCORES] = has_cells_last ? scores : dn__swap_last_axes(im, scores);
     draft.fields[DN__LABELS] = labels ? dn__reshape(im, labels, dn__dims_of(2, 1, cells)) : NULL;
-    dn__add_described_head(im, &draft);
+    dn__add_box_list_head(im, &draft);
 }
 
 /* decoder=yolov5 and decoder=yolox: rows of a box, an objectness, the classes' scores and any mask coefficients.
@@ -23602,9 +23643,9 @@ static void dn__decode_fastestdet(dn__importer *im)
                                          dn__cell_positions(im, rows, columns), sides),
                              dn__apply_activation(im, dn__values_of_cells(im, values, 3, 2), DN__LOGISTIC)};
     draft.fields[DN__BOXES] = im->b->status ? &im->nothing : dn__concatenate(im, parts, 2, 0);
-    draft.fields[DN__OBJECTNESS] = dn__with_number(im, DN__FN_POWER, dn__values_of_cells(im, values, 0, 1), .6f);
+    draft.fields[DN__OBJECTNESS] = dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 0, 1), .6f);
     draft.fields[DN__SCORES] =
-        dn__with_number(im, DN__FN_POWER, dn__values_of_cells(im, values, 5, grid->shape.at[1] - 5), .4f);
+        dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 5, grid->shape.at[1] - 5), .4f);
     dn__add_table_head(im, &draft, 0);
 }
 
@@ -25141,7 +25182,7 @@ DN__PRINTF(2, 3) static void dn__print_metadata(dn__metadata_writer *m, const ch
         dn__write(m->writer, text, strlen(text));
 }
 
-/* Prints a number after a text. It has no decimal point, which would follow the host's locale. */
+/* Prints a number after a text. It has no decimal point, which would follow the program's locale. */
 static void dn__print_number(dn__metadata_writer *m, const char *before, double number)
 {
     double millionths = rint(number * 1e6);
@@ -25261,6 +25302,7 @@ static dn_status dn__onnx_end_graph(dn__exporter *x, uint64_t start, dn_error *e
     return DN_OK;
 }
 
+/* Writes the ModelProto, in opset 13: its header, the graph, and the metadata. */
 static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_error *error)
 {
     const dn__tensor *input = &x->graph->values[DN__INPUT].tensor;
@@ -25645,6 +25687,7 @@ static dn_status dn__refuse_pytorch(const dn__reader *source, dn_error *error)
                     source->name, is_one_word ? source->name : "FILE");
 }
 
+/* Loads a network through the front end that its files call for: the cfg, or ONNX. */
 static dn_status dn__net_load(dn_net **net, dn__files *files, const dn_options *options, dn_error *error)
 {
     dn__cfg *cfg = NULL;
@@ -27616,6 +27659,7 @@ typedef struct dn__distances {
     float log_sum_exp[4]; /* of each side's bins */
 } dn__distances;
 
+/* A cell's distances to its box's four sides, in cells: the expectation over the softmax of each side's DFL bins. */
 DN__MATH dn__distances dn__predicted_distances(const dn__op *op, int n, int cell)
 {
     const int bins = op->loss.head.anchor_free.bins;
@@ -28401,8 +28445,8 @@ static void dn__narrow_to_tap(const dn__window *window, int tap, int length, int
     range[1] = dn__min(range[1], dn__ceil_div(dn__max(length - start, 0), window->stride));
 }
 
-/* Adds one strip's weight gradients, for every tap, to a panel's sums for one block of the input, which is counted from
- * the panel's first. */
+/* Accumulates the weight gradients of the region's output rows, for every tap and one block of input channels, into
+ * panel->weights, which holds gradients here. The block counts from panel->first_block. */
 static void dn__weight_gradient_block(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
                                       int out_block, int block)
 {
@@ -29090,9 +29134,9 @@ static const dn_backend dn__cpu_training_backend = {
 };
 
 /* == Backward pass ====================================================================================================
- * Reverse-mode differentiation of a graph with losses: from the last node to the first, each passes the delta of its
- * output on to its operands. A delta is a value like any other, written once, so the passes and the planner need know
- * nothing more. Uses: Passes. */
+ * Reverse-mode differentiation of a graph with losses: from the last node to the first, each passes the delta (the
+ * negative gradient) of its output on to its operands. A delta is a value like any other, written once, so the passes
+ * and the planner need know nothing more. Uses: Passes. */
 
 /* A backward pass while it is being added to a graph. The arrays are indexed by the forward pass's values. */
 typedef struct dn__backward {
@@ -29211,7 +29255,8 @@ static void dn__multiply_backward(dn__backward *back, const dn__node *node, dn__
                       node->src[1]);
 }
 
-/* The delta of a whole input of a concatenation is a slice of the output's, which mostly becomes a view. */
+/* Emits the backward node of a copy. For a whole input of a concatenation, that is a slice of the output's delta, which
+ * mostly becomes a view. */
 static void dn__copy_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     dn__tensor in = dn__shape(back->b, node->src[0]), out = dn__shape(back->b, node->dst);
@@ -29459,7 +29504,7 @@ static void dn__caption(const dn__chart *chart, const char *text, float x, float
 static void dn__draw_line(const dn__chart *chart, const float from[2], const float to[2], float radius,
                           const unsigned char *rgb)
 {
-    float dx = to[0] - from[0], dy = to[1] - from[1], length = dn__maxf(dx * dx + dy * dy, 1e-6f);
+    float dx = to[0] - from[0], dy = to[1] - from[1], length_squared = dn__maxf(dx * dx + dy * dy, 1e-6f);
     int left = dn__max((int)(dn__minf(from[0], to[0]) - radius), 0),
         top = dn__max((int)(dn__minf(from[1], to[1]) - radius), 0);
     int right = dn__min((int)(dn__maxf(from[0], to[0]) + radius) + 2, chart->image->width);
@@ -29467,7 +29512,7 @@ static void dn__draw_line(const dn__chart *chart, const float from[2], const flo
     for (int y = top; y < bottom; y++)
         for (int x = left; x < right; x++) {
             float across = (float)x - from[0], down = (float)y - from[1];
-            float along = dn__saturate((across * dx + down * dy) / length);
+            float along = dn__saturate((across * dx + down * dy) / length_squared);
             float alpha = radius + .5f - hypotf(across - along * dx, down - along * dy);
             if (alpha > 0)
                 dn__paint(chart->image, x, y, rgb, dn__minf(alpha, 1));
@@ -29565,7 +29610,7 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
     char text[48];
     int loss = (int)(dn__minf(dn__chart_curve(&chart, points, count, 0), 1e6f) * 1000);
     int score = (int)lrintf(dn__minf(dn__chart_curve(&chart, points, count, 1), 1) * 1000);
-    snprintf(text, sizeof text, "loss %d.%03d", loss / 1000, loss % 1000); /* %f would follow the host's locale */
+    snprintf(text, sizeof text, "loss %d.%03d", loss / 1000, loss % 1000); /* %f would follow the program's locale */
     dn__caption(&chart, loss < 0 ? "loss" : text, (float)plot.left, 10 * unit, 0, dn__loss_rgb);
     snprintf(text, sizeof text, "score %d.%d%%", score / 10, score % 10);
     dn__caption(&chart, score < 0 ? "" : text, (float)plot.right, 10 * unit, 2, dn__score_rgb);
@@ -30556,7 +30601,7 @@ static dn_status dn__tailor_schedule(dn_cfg *cfg, int iterations, dn_error *erro
     return dn_cfg_set(cfg, -1, "scales", ".1,.1", error);
 }
 
-/* Writes a size with four significant digits, and no more than six decimals. %g would follow the host's locale. */
+/* Writes a size with four significant digits, and no more than six decimals. %g would follow the program's locale. */
 static int dn__print_size(char *text, size_t room, double size)
 {
     int decimals = dn__clamp(3 - (int)floor(log10(fmax(size, 1e-6))), 0, 6);
@@ -30725,8 +30770,8 @@ typedef struct dn__converter {
     char *text; /* of the cfg so far, without an end */
     int length;
     int normalizes_input;                      /* layer 0 does; otherwise the convolutions that read the input do */
-    dn__predictors predictors[DN__MAX_LEVELS]; /* whose weights the head takes, if it is mapped */
-    int mapped_levels;                         /* 0 if it is not */
+    dn__predictors predictors[DN__MAX_LEVELS]; /* the old head's last convolutions, at each pyramid level */
+    int reused_levels; /* their number if [anchor_free] takes over their weights; 0 if it gets new ones */
 } dn__converter;
 
 /* -- Writing layers -- */
@@ -30867,6 +30912,7 @@ static int dn__gets_batch_norm(const dn__converter *c, const dn__node *conv)
     return dn__shape(&c->b, conv->dst).h * dn__shape(&c->b, conv->dst).w > 1;
 }
 
+/* Prints a convolution as [convolutional], with the keys that differ from their defaults. */
 static void dn__convert_conv(dn__converter *c, const dn__node *node)
 {
     const dn__window *w = &node->op.x;
@@ -30980,6 +31026,7 @@ static int dn__attention_operand(dn__converter *c, const dn__node *node, int ope
     return dn__layer_with(c, channels, heads * length);
 }
 
+/* Prints fused attention as [attention], if it has that layer's layout and its scale of 1 / sqrt(depth). */
 static void dn__convert_attention(dn__converter *c, const dn__node *node)
 {
     const dn__strided_params *p = &node->op.strided;
@@ -30997,6 +31044,7 @@ static void dn__convert_attention(dn__converter *c, const dn__node *node)
     dn__print_cfg_text(c, "heads=%d\n", p->shape[0]);
 }
 
+/* Prints the layers for one node. A copy needs none, as only the origin of its channels is noted. */
 static void dn__convert_node(dn__converter *c, const dn__node *node)
 {
     const dn__copy_params *copy = &node->op.copy;
@@ -31079,7 +31127,7 @@ static const dn__node *dn__predictor_of(const dn__converter *c, int grid, int fi
 }
 
 /* Finds the predictors of a head that encodes its boxes as [anchor_free] does. Returns its levels, or else 0. */
-static int dn__find_mapped_predictors(dn__converter *c)
+static int dn__find_reusable_predictors(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
     for (int g = 0; g < graph->grid_count; g++) {
@@ -31145,12 +31193,14 @@ static void dn__print_anchor_free(dn__converter *c, const int *boxes, const int 
     dn__print_cfg_text(c, "classes=%d\nbins=%d\n", classes, bins);
 }
 
+/* Converts a detector, and ends it with [anchor_free]. That keeps the old head's weights if it encodes its boxes alike,
+ * and otherwise is new, with YOLOv8's 16 DFL bins. */
 static void dn__convert_detector(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
     int boxes[DN__MAX_LEVELS], scores[DN__MAX_LEVELS];
-    c->mapped_levels = dn__find_mapped_predictors(c);
-    const int levels = c->mapped_levels ? c->mapped_levels : dn__find_last_convolutions(c);
+    c->reused_levels = dn__find_reusable_predictors(c);
+    const int levels = c->reused_levels ? c->reused_levels : dn__find_last_convolutions(c);
     for (int level = 0; level < levels; level++)
         c->values[c->predictors[level].boxes->src[0]].is_needed =
             c->values[c->predictors[level].scores->src[0]].is_needed = 1;
@@ -31160,8 +31210,8 @@ static void dn__convert_detector(dn__converter *c)
         scores[level] = dn__layer_of(c, c->predictors[level].scores->src[0]);
     }
     dn__print_anchor_free(c, boxes, scores, levels, graph->grids->head.classes,
-                          c->mapped_levels ? graph->grids->head.anchor_free.bins : 16);
-    if (!c->b.status && !c->mapped_levels)
+                          c->reused_levels ? graph->grids->head.anchor_free.bins : 16);
+    if (!c->b.status && !c->reused_levels)
         dn__log_format(c->b.arena->hooks,
                        "%s: its head is replaced by a new [anchor_free] one, which finds nothing until it is trained",
                        c->b.description->name);
@@ -31380,9 +31430,9 @@ static dn_status dn__fill_converted(const dn__converter *c, const dn__weights *f
         const dn__node *node = c->layers[p->layer].conv;
         if (p->role != DN_BIASES)
             continue;
-        if (p->layer == c->layer_count - 1 && c->mapped_levels) {
-            const dn__predictors *level = &c->predictors[predictors % c->mapped_levels];
-            node = predictors++ < c->mapped_levels ? level->boxes : level->scores;
+        if (p->layer == c->layer_count - 1 && c->reused_levels) {
+            const dn__predictors *level = &c->predictors[predictors % c->reused_levels];
+            node = predictors++ < c->reused_levels ? level->boxes : level->scores;
         }
         if (node || (!p->layer && c->normalizes_input))
             DN__TRY(dn__fill_conv(c, file, node, p, buffer, error));
@@ -31501,10 +31551,10 @@ DN__END_LOAD_TIME_CODE
 #endif /* DARKNET_NO_ONNX */
 
 /* == Ranks ============================================================================================================
- * Data parallelism over the host's two collectives: the ranks agree at the start, and all-reduce the deltas of a
+ * Data parallelism over the program's two collectives: the ranks agree at the start, and all-reduce the deltas of a
  * backward pass while it goes on. Uses: Network, Training contract. */
 
-/* Checks the host's ranks and copies them; without any, makes a single rank that has no collectives. */
+/* Checks the program's ranks and copies them; without any, makes a single rank that has no collectives. */
 static dn_status dn__resolve_ranks(dn_ranks *ranks, const dn_ranks *given, dn_error *error)
 {
     const dn_ranks alone = {0, 1, NULL, NULL, NULL};
@@ -31516,7 +31566,7 @@ static dn_status dn__resolve_ranks(dn_ranks *ranks, const dn_ranks *given, dn_er
     return DN_OK;
 }
 
-/* Turns the failure of one of the host's collectives into an error. */
+/* Turns the failure of one of the program's collectives into an error. */
 static dn_status dn__collective_status(const dn_ranks *ranks, int failed, dn_error *error)
 {
     return failed ? dn__fail(error, DN_ERROR_RANKS,
@@ -31733,8 +31783,8 @@ static int64_t dn__delta_range_end(const dn__op *op)
     return end > biases_end ? end : biases_end;
 }
 
-/* Runs an iteration's last micro-batch, overlapped with the all-reduce of the deltas. Afterwards every rank has their
- * sum, or with a communicator, has that queued. */
+/* Runs an iteration's last micro-batch, overlapped with the all-reduce of the deltas. On return they are summed
+ * over the ranks; with NCCL, the sum is only queued. */
 static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn_error *error)
 {
     dn__plan *plan = &net->plan;
@@ -31918,7 +31968,8 @@ static float dn__box_area(dn_box box, const dn_image *image)
     return box.width * (float)image->width * box.height * (float)image->height;
 }
 
-/* Counts an image's labels, and clears their states. Without its image, a box has no size. */
+/* Counts an image's labels, and clears their states. If `image` is NULL, a label without an area of its own
+ * belongs to none of COCO's size ranges. */
 static void dn__start_image(dn__evaluation *e, const dn_sample *sample, const dn_image *image)
 {
     memset(e->labels, 0, sample->count * sizeof *e->labels);
@@ -32394,7 +32445,13 @@ static void dn__load_evaluated_image(void *user, dn_frame *frame)
 /* Runs this rank's range of the dataset through a pipeline, and scores it. */
 static dn_status dn__evaluate_all(dn__evaluation *e, dn_error *error)
 {
-    const dn_pipeline_options options = {&e->detect, e->options.top, 0, 0, 1, dn__load_evaluated_image, NULL, NULL, e};
+    dn_pipeline_options options;
+    memset(&options, 0, sizeof options);
+    options.detect = &e->detect;
+    options.top = e->options.top;
+    options.sequence = 1;
+    options.load = dn__load_evaluated_image;
+    options.user = e;
     dn_pipeline *pipeline;
     dn_frame request;
     int next = e->first = dn__split_point(e->dataset->count, e->ranks.rank, e->ranks.count);
@@ -32619,14 +32676,16 @@ typedef struct dn__decoded_image {
 
 typedef enum dn__mix { DN__UNMIXED, DN__MIXUP, DN__CUTMIX, DN__MOSAIC } dn__mix;
 
+#define DN__MAX_MIXED 4 /* the source images that one example mixes: those of a mosaic */
+
 /* One input of a micro-batch: which of the dataset's images go into it, and then its augmentation and labels. */
 typedef struct dn__train_example {
     dn__rng rng;        /* for its geometry */
     dn__rng colour_rng; /* for its colour jitter, so that views can share either */
     dn__mix mix;
-    int count;      /* of its source images: 4 in a mosaic, 2 in mixup and cutmix, and otherwise 1 */
-    int indices[4]; /* of those in the dataset */
-    dn__decoded_image sources[4];
+    int count;                  /* of its source images: 4 in a mosaic, 2 in mixup and cutmix, and otherwise 1 */
+    int indices[DN__MAX_MIXED]; /* of those in the dataset */
+    dn__decoded_image sources[DN__MAX_MIXED];
     /* These lead into the trainer's host copy of what it uploads. */
     dn__augmentation *augmentation;
     dn_label *labels;
@@ -33058,7 +33117,7 @@ typedef struct dn__data_loader {
     /* The next micro-batch, which is decoded in the background. */
     dn__train_example *examples;
     int count;            /* of the examples */
-    dn_error *errors;     /* [example][4]: of decoding each source */
+    dn_error *errors;     /* [example][source]: of decoding each source */
     dn__thread_pool pool; /* the threads that decode */
     dn__thread thread;    /* that drives the pool */
     int is_running;
@@ -33130,37 +33189,37 @@ static dn_status dn__decode_source(const dn__data_loader *loader, int index, dn_
     return DN_OK;
 }
 
-/* Gives source `task % 4` of example `task / 4` its pixels: from the cache, or by decoding. The dataset's next image
- * stands in for one that is known to be unreadable. */
+/* Gives one source image its pixels, where tasks count [example][source]: from the cache, or by decoding. The dataset's
+ * next image stands in for one that is known to be unreadable. */
 static void dn__fetch_task(void *context, int task, int thread)
 {
     const dn__data_loader *loader = (const dn__data_loader *)context;
-    dn__train_example *example = &loader->examples[task / 4];
-    int *index = &example->indices[task % 4];
+    dn__train_example *example = &loader->examples[task / DN__MAX_MIXED];
+    int *index = &example->indices[task % DN__MAX_MIXED];
     (void)thread;
     loader->errors[task].status = DN_OK;
-    if (task % 4 >= example->count)
+    if (task % DN__MAX_MIXED >= example->count)
         return;
     while (loader->cache[*index].unreadable)
         *index = (*index + 1) % loader->dataset->count;
-    example->sources[task % 4] = loader->cache[*index];
-    example->sources[task % 4].image.memory = NULL;
+    example->sources[task % DN__MAX_MIXED] = loader->cache[*index];
+    example->sources[task % DN__MAX_MIXED].image.memory = NULL;
     if (!loader->cache[*index].width)
-        dn__decode_source(loader, *index, &example->sources[task % 4], &loader->errors[task]);
+        dn__decode_source(loader, *index, &example->sources[task % DN__MAX_MIXED], &loader->errors[task]);
 }
 
 /* The loader's thread: fetches all sources of the next micro-batch. */
 static void dn__loader_main(void *context)
 {
     dn__data_loader *loader = (dn__data_loader *)context;
-    dn__parallel_for(&loader->pool, 4 * loader->count, dn__fetch_task, loader);
+    dn__parallel_for(&loader->pool, DN__MAX_MIXED * loader->count, dn__fetch_task, loader);
 }
 
 /* Frees the last micro-batch's images that the cache did not take. */
 static void dn__free_uncached_sources(dn__data_loader *loader)
 {
-    for (int i = 0; loader->examples && i < 4 * loader->count; i++)
-        dn_image_free(&loader->examples[i / 4].sources[i % 4].image);
+    for (int i = 0; loader->examples && i < DN__MAX_MIXED * loader->count; i++)
+        dn_image_free(&loader->examples[i / DN__MAX_MIXED].sources[i % DN__MAX_MIXED].image);
 }
 
 /* Chooses the sources of the micro-batch whose first example has this index in the run, and starts to decode those that
@@ -33179,7 +33238,7 @@ static void dn__loader_start(dn__data_loader *loader, const dn__augment_options 
     loader->thread.argument = loader;
     loader->is_running = misses && dn__thread_start(&loader->thread);
     if (!loader->is_running)
-        for (int task = 0; task < 4 * loader->count; task++)
+        for (int task = 0; task < DN__MAX_MIXED * loader->count; task++)
             dn__fetch_task(loader, task, 0);
 }
 
@@ -33243,12 +33302,12 @@ static dn_status dn__cache_image(dn__data_loader *loader, dn_net *net, int index
     return DN_OK;
 }
 
-/* After a source has failed to decode: logs that, marks the image unreadable, and fetches another. Fails once over half
- * of the dataset is unreadable, as a disk must then be gone. */
+/* After the image of a dn__fetch_task has failed to decode: marks it unreadable, logs the first few such, and fetches
+ * another. Fails if memory ran out, or once over half of the dataset is unreadable, as a disk must then be gone. */
 static dn_status dn__replace_unreadable(dn__data_loader *loader, int task, dn_error *error)
 {
     dn_error *cause = &loader->errors[task];
-    dn__decoded_image *cached = &loader->cache[loader->examples[task / 4].indices[task % 4]];
+    dn__decoded_image *cached = &loader->cache[loader->examples[task / DN__MAX_MIXED].indices[task % DN__MAX_MIXED]];
     if (cause->status == DN_ERROR_MEMORY)
         return dn__fail(error, cause->status, "%s", cause->message);
     if (!cached->unreadable && ++loader->unreadable > loader->dataset->count / 2)
@@ -33268,12 +33327,13 @@ static dn_status dn__loader_finish(dn__data_loader *loader, dn_net *net, dn_erro
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "the trainer was loaded before a fork; load it again in this process");
     dn__loader_join(loader);
-    for (int task = 0; task < 4 * loader->count; task++) {
-        dn__train_example *example = &loader->examples[task / 4];
+    for (int task = 0; task < DN__MAX_MIXED * loader->count; task++) {
+        dn__train_example *example = &loader->examples[task / DN__MAX_MIXED];
         while (loader->errors[task].status)
             DN__TRY(dn__replace_unreadable(loader, task, error));
-        if (task % 4 < example->count)
-            DN__TRY(dn__cache_image(loader, net, example->indices[task % 4], &example->sources[task % 4], error));
+        if (task % DN__MAX_MIXED < example->count)
+            DN__TRY(dn__cache_image(loader, net, example->indices[task % DN__MAX_MIXED],
+                                    &example->sources[task % DN__MAX_MIXED], error));
     }
     return DN_OK;
 }
@@ -33295,7 +33355,7 @@ static dn_status dn__loader_open(dn__data_loader *loader, int count, int threads
 {
     loader->cache = DN__NEW(loader->arena, dn__decoded_image, loader->dataset->count);
     loader->examples = DN__NEW(loader->arena, dn__train_example, count);
-    loader->errors = DN__NEW(loader->arena, dn_error, 4 * count);
+    loader->errors = DN__NEW(loader->arena, dn_error, DN__MAX_MIXED * count);
     loader->count = count;
     if (!loader->cache || !loader->examples || !loader->errors ||
         !dn__thread_pool_open(&loader->pool, threads, loader->arena))
@@ -33603,7 +33663,7 @@ struct dn_trainer {
     dn__arena arena;
     dn_options options;    /* of its networks */
     int loss_after_layers; /* the option `layers` */
-    int fixed;             /* the option of that name */
+    int fixed;             /* as in dn_train_options: no updates, and layers act as in inference */
     dn_ranks ranks;
     dn_progress progress;
     dn_loss *losses;  /* that the progress lends */
@@ -33663,8 +33723,8 @@ static dn_status dn__download(dn_trainer *t, void *to, const void *from, size_t 
 
 /* -- Training networks -- */
 
-/* Checks a graph that is built for training: it must have a loss and weights, and each elementwise loss its targets. A
- * dataset gives a detector only labels, and a classifier one target for each output. */
+/* Checks a graph that is built for training: it must have a loss, as many weights at every input size, and for each
+ * elementwise loss its targets. A dataset gives a detector only labels, and a classifier one target for each output. */
 static void dn__check_losses(const dn_trainer *t, dn__builder *b)
 {
     const dn__graph *graph = b->graph;
@@ -34258,7 +34318,8 @@ static dn_status dn__allocate_trainer(dn_trainer *t, dn_error *error)
     return DN_OK;
 }
 
-/* Starts the data loader. Its cache gets half of the budget that training leaves, or `cache_bytes`. */
+/* Starts the data loader. By default its image cache gets half of the memory that training leaves: on the CPU at most
+ * 1 GiB, and on a GPU with another 1 GiB on the host. `cache_bytes` sets the total instead, within any memory limit. */
 static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *error)
 {
     dn__data_loader *loader = &t->loader;
@@ -34415,7 +34476,8 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
 }
 
 /* The second half of loading a trainer, with the subdivisions that the ranks have agreed on: takes the memory, and
- * readies the first phase. The optimiser's saved state and the first images are still to come. */
+ * plans the network for the first iteration's input size and frozen layers. The optimiser's saved state and the first
+ * images are still to come. */
 static dn_status dn__trainer_open(dn_trainer *t, int subdivisions, const dn_train_options *options, dn_error *error)
 {
     const dn__model *model = t->inference_net->model;
@@ -36451,6 +36513,7 @@ static void dn__legacy_put_object(dn__legacy_json *json, const detection *det, i
     dn__legacy_put(json, "}");
 }
 
+/* Appends one frame's detections, in the JSON of AlexeyAB's detection_to_json. */
 static void dn__legacy_put_frame(dn__legacy_json *json, const detection *dets, int count, int classes, char **names,
                                  long long frame_id, const char *filename)
 {
@@ -36566,7 +36629,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #undef DN__KERNELS
 #if defined(DN__GNU) && !defined(__clang__) && !defined(__OPTIMIZE__)
 #pragma GCC push_options
-#pragma GCC optimize("O2") /* a host that builds at -O0 still gets usable kernels */
+#pragma GCC optimize("O2") /* a program that builds at -O0 still gets usable kernels */
 #endif
 #if DN__KERNEL_JOB == DN__LOW_PRECISION_JOB
 #ifdef DN__WITH_NEON_DOT
@@ -37048,9 +37111,9 @@ DN__KERNEL void dn__maximum_vector(float *out, const float *in, int vectors)
     dn__store(out, most);
 }
 
-/* From [pixel][lane] to a plane for each of the first `lanes`, in squares of as many pixels as a vector has lanes. Each
- * round of taking the even and the odd elements apart moves one bit of the lane's index into the vector's. */
-DN__KERNEL void dn__transpose_vectors(float *planes, size_t plane_stride, int lanes, const float *in, int squares)
+/* From [pixel][lane] to a plane for each of the first channels, in squares of as many pixels as a vector has lanes.
+ * Each round of taking the even and the odd elements apart moves one bit of the lane's index into the vector's. */
+DN__KERNEL void dn__transpose_vectors(float *planes, size_t plane_stride, int channels, const float *in, int squares)
 {
     for (; squares--; planes += DN__LANES, in += DN__LANES * DN__LANES) {
         dn__vec rows[DN__LANES], next[DN__LANES];
@@ -37062,7 +37125,7 @@ DN__KERNEL void dn__transpose_vectors(float *planes, size_t plane_stride, int la
             });
             DN__UNROLLED(i, DN__LANES, rows[i] = next[i]);
         }
-        for (int i = 0; i < lanes; i++)
+        for (int i = 0; i < channels; i++)
             dn__store(planes + i * plane_stride, rows[i]);
     }
 }
@@ -37101,15 +37164,15 @@ DN__INLINE void dn__gemm_rank1_update(dn__vec sums[][2], const float *in, const 
 }
 
 /* Puts a register tile through the leaky ReLU, and stores it as [vector][row][lane]. */
-DN__INLINE void dn__finish_tile(float *out, size_t out_stride, dn__vec sums[][2], int rows, int vectors,
-                                float negative_slope)
+DN__INLINE void dn__finish_tile(float *out, size_t out_stride, size_t row_stride, dn__vec sums[][2], int rows,
+                                int vectors, float negative_slope)
 {
     if (negative_slope != 1) {
         dn__vec slope = dn__splat(negative_slope);
         DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = dn__leaky(sums[i % rows][i / rows], slope));
     }
     DN__UNROLLED(i, rows * vectors,
-                 dn__store(out + i / rows * out_stride + i % rows * DN__LANES, sums[i % rows][i / rows]));
+                 dn__store(out + i / rows * out_stride + i % rows * row_stride, sums[i % rows][i / rows]));
 }
 
 /* The GEMM micro-kernel: `count` register tiles of rows x vectors, from row `first` on. Each is initialised,
@@ -37118,8 +37181,8 @@ DN__INLINE void dn__finish_tile(float *out, size_t out_stride, dn__vec sums[][2]
 DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows, int vectors)
 {
     const int width = vectors * DN__LANES;
-    /* K is unrolled through a whole block or not at all: with a part of one, as with AVX-512's tall tiles, gcc spills
-     * the sums. A tile of few sums gains nothing by it, as it waits for them. */
+    /* K is unrolled through a whole block or not at all, as gcc spills the sums when it is unrolled in part. It also
+     * does when AVX-512's tall tiles are unrolled. A tile of few sums would gain nothing, as it waits for them. */
     const int unroll = DN__ROWS > 8 || DN__IS_FALLBACK || rows * vectors < DN__ONE_VECTOR_ROWS ? 1 : DN__LANES;
     const size_t in_stride = p->in_stride, out_stride = p->out_stride;
     for (; count--; first += rows) {
@@ -37149,7 +37212,7 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
         for (int block = p->partial_blocks; block; block--, in += in_stride)
             for (int k = 0; k < p->partial_lanes; k++, weights += width)
                 dn__gemm_rank1_update(sums, in + k, weights, rows, vectors, DN__LANES);
-        dn__finish_tile(out, out_stride, sums, rows, vectors, p->negative_slope);
+        dn__finish_tile(out, out_stride, DN__LANES, sums, rows, vectors, p->negative_slope);
     }
 }
 
@@ -37216,8 +37279,9 @@ DN__KERNEL void dn__im2col(const dn__window_args *s, int tap, int first_pixel, i
 /* -- Direct convolution over planes -- */
 
 /* Register tiles of rows x vectors, from pixel `first` on, as many as end by `end`. Returns the pixel after them. Both
- * sizes must be constants after inlining, and for speed the pixels' stride too. */
-DN__INLINE int dn__planar_tiles(const dn__planar_args *p, int first, int end, int rows, int vectors, int stride)
+ * sizes must be constants after inlining, and for speed the pixels' strides too. */
+DN__INLINE int dn__planar_tiles(const dn__planar_args *p, int first, int end, int rows, int vectors, int stride,
+                                size_t out_pixel_stride)
 {
     for (; first + rows <= end; first += rows) {
         dn__vec sums[12][2]; /* for the tallest tile of any instruction set */
@@ -37230,22 +37294,25 @@ DN__INLINE int dn__planar_tiles(const dn__planar_args *p, int first, int end, in
                     dn__gemm_rank1_update(sums, in, weights, rows, vectors, stride);
             }
         }
-        dn__finish_tile(p->out + (size_t)first * DN__LANES, p->out_stride, sums, rows, vectors, p->negative_slope);
+        dn__finish_tile(p->out + first * out_pixel_stride, p->out_stride, out_pixel_stride, sums, rows, vectors,
+                        p->negative_slope);
     }
     return first;
 }
 
-/* Tall tiles where the stride is 1 or 2, and tiles of four pixels for the rest, of which the last overlaps. */
+/* Takes tall tiles along a row at a stride of 1 or 2. The leftover pixels, and all others, take tiles of four, of which
+ * the last overlaps the one before. Fewer than four pixels go singly. */
 DN__INLINE void dn__planar_panel(const dn__planar_args *p, int tall, int vectors)
 {
+    const int stride = p->pixel_stride, is_row = p->out_pixel_stride == DN__LANES;
     int done = 0;
-    if (p->pixel_stride == 1)
-        done = dn__planar_tiles(p, 0, p->pixels, tall, vectors, 1);
-    else if (p->pixel_stride == 2)
-        done = dn__planar_tiles(p, 0, p->pixels, tall, vectors, 2);
+    if (is_row && stride == 1)
+        done = dn__planar_tiles(p, 0, p->pixels, tall, vectors, 1, DN__LANES);
+    else if (is_row && stride == 2)
+        done = dn__planar_tiles(p, 0, p->pixels, tall, vectors, 2, DN__LANES);
     while (done < p->pixels && p->pixels >= 4)
-        done = dn__planar_tiles(p, dn__min(done, p->pixels - 4), p->pixels, 4, vectors, p->pixel_stride);
-    dn__planar_tiles(p, done, p->pixels, 1, vectors, p->pixel_stride);
+        done = dn__planar_tiles(p, dn__min(done, p->pixels - 4), p->pixels, 4, vectors, stride, p->out_pixel_stride);
+    dn__planar_tiles(p, done, p->pixels, 1, vectors, stride, p->out_pixel_stride);
 }
 
 /* The convolution of dn__planar_args. */

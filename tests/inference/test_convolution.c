@@ -69,8 +69,9 @@ FAST_DEVICE_TEST(a_first_layer_reads_one_to_four_planes)
         check_convolution(device, 35, 13, channels, 16, "size=3 pad=1");
         check_convolution(device, 5, 3, channels, 2, "size=1");
     }
-    for (int width = 1; width <= 30; width++) /* every mix of tall tiles, low tiles and single pixels */
-        check_convolution(device, width, 2, 3, width % 3 ? 4 : 32,
+    check_convolution(device, 300, 200, 3, 40, "size=4 stride=4"); /* several parts */
+    for (int width = 1; width <= 30; width++) /* every mix of tall tiles, low tiles, columns and single pixels */
+        check_convolution(device, width, 2 + width % 4 * 5, 3, width % 3 ? 4 : 32,
                           width % 2 ? "size=5 pad=1" : "size=3 stride=2 pad=1");
 }
 
