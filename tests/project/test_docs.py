@@ -80,6 +80,8 @@ class Samples(SampleTest):
             for command in commands_of(sample):
                 if command.startswith("./darknet init"):
                     shutil.rmtree(self.folder / "mine", ignore_errors=True)
+                if "mine/backup/obj_last.weights" in command:  # the page's first run has finished, so it is extended
+                    self.write("mine/obj.cfg", self.read("mine/obj.cfg").replace(b"max_batches=2", b"max_batches=3"))
                 if command.startswith("./darknet partial"):
                     (self.folder / command.split()[4]).unlink(missing_ok=True)
                 if wanted(command) and not is_elsewhere(command):

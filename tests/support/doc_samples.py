@@ -101,7 +101,6 @@ class SampleTest(CommandTest):
             self.write(f"{name}.weights", fresh)
         for name in "yolov4-tiny.conv.29", "backbone.conv.29", "backbone.weights":
             self.write(name, fresh[: 20 + 4 * STEM_FLOATS])
-        self.write("backup/mine_last.weights", fresh)
         for name in "obj.names", "coco.names":
             self.write(name, "".join(f"thing {i}\n" for i in range(80)))
         for name in "obj.data", "mine.data", "cfg/coco.data":
