@@ -80,7 +80,7 @@ class Samples(SampleTest):
             for command in commands_of(sample):
                 if command.startswith("./darknet init"):
                     shutil.rmtree(self.folder / "mine", ignore_errors=True)
-                if "mine/backup/obj_last.weights" in command:  # the page's first run has finished, so it is extended
+                if "mine/backup/obj_last.weights" in command and wanted(command):  # that run has finished: extend it
                     self.write("mine/obj.cfg", self.read("mine/obj.cfg").replace(b"max_batches=2", b"max_batches=3"))
                 if command.startswith("./darknet partial"):
                     (self.folder / command.split()[4]).unlink(missing_ok=True)
