@@ -3605,7 +3605,7 @@ const GemmKernel conv_kernels[] = {
 };
 /* clang-format on */
 
-const size_t SPLIT_K_WORKSPACE_LIMIT = 8 * MIB;
+const size_t SPLIT_K_WORKSPACE_LIMIT = 8 * MIB; /* half of that for a convolution in fp32 or tf32, which gains little */
 const size_t WEIGHT_GRADIENT_WORKSPACE_LIMIT = 64 * MIB; /* unless the plan is lean, or a single split needs more */
 const int MAX_SPLIT_TILES = 1024;                        /* with split-K, each tile needs a counter of arrivals */
 
@@ -3904,8 +3904,9 @@ int splits_to_try(const dn__plan *plan, const GemmProblem &problem, int attempt)
         return 0;
     if (problem.kernel.method == METHOD_PATCH) /* larger clusters are hard to place */
         return attempt <= 4 && problem.tiles() * attempt <= 2u * gpu_of(plan)->sm_count ? attempt : 0;
-    const bool fits = !is_lean && problem.tiles() <= (size_t)MAX_SPLIT_TILES &&
-                      problem.workspace_bytes(attempt) <= SPLIT_K_WORKSPACE_LIMIT;
+    const size_t limit = SPLIT_K_WORKSPACE_LIMIT / (has_narrow_operands(problem.kernel) ? 1 : 2);
+    const bool fits =
+        !is_lean && problem.tiles() <= (size_t)MAX_SPLIT_TILES && problem.workspace_bytes(attempt) <= limit;
     return fits ? attempt : 0;
 }
 
@@ -5484,6 +5485,7 @@ dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, floa
 
 const int MAX_BRANCHING_OPS = 2000;       /* as finding the branches takes quadratic time */
 const double MAX_BRANCH_VALUES = 1 << 21; /* in a result of the whole batch. An op with more fills the GPU alone */
+const double MAX_BRANCH_WORK = 4e9;       /* likewise, in multiply-adds times the bytes of an operand */
 
 /* Whether an op reads the storage that another writes. */
 bool reads_result(const dn__op &reader, const dn__op &writer)
@@ -5521,8 +5523,9 @@ dn_status find_branches(dn__plan *plan, dn_error *error)
                 after[j] = dn__max(after[j], after[i] + 1);
     auto has_slack = [&](int i) {
         const dn__op &op = plan->ops[i];
-        return op.kind == DN__OP_CONV && before[i] + after[i] < longest &&
-               (double)dn__size(&op.dst) * plan->options.batch <= MAX_BRANCH_VALUES;
+        const double values = (double)dn__size(&op.dst) * plan->options.batch;
+        return op.kind == DN__OP_CONV && before[i] + after[i] < longest && values <= MAX_BRANCH_VALUES &&
+               values * dn__fan_in(&op) * dn__type_bytes(op.src[0].type) <= MAX_BRANCH_WORK;
     };
     for (int i = 0; i < count; i++)
         plan->ops[i].fused_with_next = plan->ops[i].feeds_only_next && has_slack(i) && has_slack(i + 1);
