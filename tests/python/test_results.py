@@ -106,14 +106,15 @@ class Results(test_module.ModuleTest):
 
     def test_quantised_weights_are_the_commands(self):
         files = darknet.CFG / "builtin.cfg", darknet.CFG / "builtin.weights"
-        net, image = darknet.Network(*files, width=64, height=64), self.folder / "a.ppm"
+        names = darknet.CFG / "coco.names"
+        net, image = darknet.Network(*files, names, width=64, height=64), self.folder / "a.ppm"
         self.assertLess(net.quantize(self.folder / "ours.weights", [image]), 0.3)
         self.darknet(
             "quantize", *files, self.write("list.txt", "a.ppm"), "its.weights", "-width", "64", "-height", "64"
         )
         self.assertEqual(self.read("ours.weights"), self.read("its.weights"))
         self.assertRaisesRegex(darknet.ArgumentError, "list of image files", net.quantize, "x.weights", image)
-        darknet.Network(files[0], self.folder / "ours.weights", precision="int8").detect(image)
+        darknet.Network(files[0], self.folder / "ours.weights", names, precision="int8").detect(image)
 
     def test_an_export_is_the_commands(self):
         net = self.network("pets", batch=2)
