@@ -19545,7 +19545,7 @@ static int dn__layout_as_view(const dn__layout *layout, int pixels, dn__view *vi
 
 /* -- Making arrays -- */
 
-/* Another array over the same elements, with nothing known of its origin. */
+/* Another array over the same elements. It does not record which operation made it, so nothing fuses with that. */
 static dn__ndarray *dn__alias(dn__importer *im, const dn__ndarray *a)
 {
     dn__ndarray *alias = DN__TEMPORARY(im, dn__ndarray, 1);
@@ -20925,7 +20925,8 @@ static dn__ndarray *dn__count_flops(dn__importer *im, dn__ndarray *product, doub
     return product;
 }
 
-/* weights x values as one op, if the weights are the softmax of a matrix product; or else NULL. */
+/* weights x values as one op, if the weights are softmax(scale * queries x keys); or else NULL. The three operands get
+ * axes of size 1, so that they broadcast over the op's [..., query, column, key, depth]. */
 static dn__ndarray *dn__attention(dn__importer *im, const dn__ndarray *weights, dn__ndarray *values)
 {
     float scale = 1;
@@ -26308,21 +26309,21 @@ typedef struct dn__loss_stats {
     float positives;  /* the number of boxes that were assigned a label */
 } dn__loss_stats;
 
-/* One source image, warped into a rectangle of the network's input. A mosaic has four patches, and mixup two. */
-typedef struct dn__patch {
+/* Where and how one source image is placed on the network's input. A mosaic has four placements, and mixup two. */
+typedef struct dn__placement {
     const unsigned char *pixels;     /* RGB, or for an input of 4 channels RGBA, in packed rows */
     int width, height;               /* of the source */
     int left, top, right, bottom;    /* the rectangle of the input that it covers */
     float affine[2][3];              /* from the input's (x, y, 1) to the source's x and y */
     float fill[4];                   /* the colour outside the source */
     float hue, saturation, exposure; /* HSV jitter: a shift in turns, and two factors */
-    float opacity;                   /* over the earlier patches: 1, or 0.5 for mixup */
-} dn__patch;
+    float opacity;                   /* over the earlier placements: 1, or 0.5 for mixup */
+} dn__placement;
 
 /* How one training image is made of its sources. The host draws it, and the backend renders it. */
 typedef struct dn__augmentation {
-    dn__patch patches[4];
-    int patch_count;
+    dn__placement placements[4];
+    int placement_count;
     int label_count;           /* of the augmented image */
     int blur;                  /* the side of a Gaussian kernel, or 0 */
     int blurs_background_only; /* the labels' boxes stay sharp */
@@ -26789,38 +26790,40 @@ DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params 
 
 /* Colour jitter of one pixel: converts to HSV, shifts the hue, scales the saturation and the value, and
  * converts back. */
-DN__MATH void dn__jitter_hsv(const dn__patch *patch, float rgb[3])
+DN__MATH void dn__jitter_hsv(const dn__placement *placement, float rgb[3])
 {
     float r = rgb[0], g = rgb[1], b = rgb[2], brightest = dn__maxf(r, dn__maxf(g, b));
     float range = brightest - dn__minf(r, dn__minf(g, b)), safe = dn__maxf(range, 1e-10f);
     float sextant = r == brightest ? (g - b) / safe : g == brightest ? 2 + (b - r) / safe : 4 + (r - g) / safe;
-    float value = dn__minf(brightest * patch->exposure, 1);
-    float chroma = value * dn__minf(range * patch->saturation / dn__maxf(brightest, 1e-10f), 1);
+    float value = dn__minf(brightest * placement->exposure, 1);
+    float chroma = value * dn__minf(range * placement->saturation / dn__maxf(brightest, 1e-10f), 1);
     for (int c = 0; c < 3; c++) {
-        float turns = (sextant - 2 * (float)c) / 6 + patch->hue; /* from this colour's own hue */
+        float turns = (sextant - 2 * (float)c) / 6 + placement->hue; /* from this colour's own hue */
         rgb[c] = value - chroma * dn__saturate(6 * fabsf(turns - floorf(turns + .5f)) - 1);
     }
 }
 
-/* Samples the 3 or 4 channels of a patch's source bilinearly at pixel (y, x) of the network's input, before any colour
- * jitter. */
-DN__MATH void dn__sample_patch(const dn__patch *patch, int channels, int y, int x, float rgb[4])
+/* Samples the 3 or 4 channels of a placement's source bilinearly at pixel (y, x) of the network's input, before any
+ * colour jitter. */
+DN__MATH void dn__sample_placement(const dn__placement *placement, int channels, int y, int x, float rgb[4])
 {
-    float source_x = patch->affine[0][0] * (float)x + (patch->affine[0][1] * (float)y + patch->affine[0][2]);
-    float source_y = patch->affine[1][0] * (float)x + (patch->affine[1][1] * (float)y + patch->affine[1][2]);
-    float right = (float)patch->width - 1, bottom = (float)patch->height - 1;
+    float source_x =
+        placement->affine[0][0] * (float)x + (placement->affine[0][1] * (float)y + placement->affine[0][2]);
+    float source_y =
+        placement->affine[1][0] * (float)x + (placement->affine[1][1] * (float)y + placement->affine[1][2]);
+    float right = (float)placement->width - 1, bottom = (float)placement->height - 1;
     int inside = source_x >= -.5f && source_x <= right + .5f && source_y >= -.5f && source_y <= bottom + .5f;
     source_x = dn__minf(dn__maxf(source_x, 0), right);
     source_y = dn__minf(dn__maxf(source_y, 0), bottom);
-    int column = (int)source_x, row = (int)source_y, next = column + 1 < patch->width ? channels : 0;
-    const unsigned char *upper = patch->pixels + ((size_t)row * patch->width + column) * channels;
-    const unsigned char *lower = upper + (row + 1 < patch->height ? (size_t)patch->width * channels : 0);
+    int column = (int)source_x, row = (int)source_y, next = column + 1 < placement->width ? channels : 0;
+    const unsigned char *upper = placement->pixels + ((size_t)row * placement->width + column) * channels;
+    const unsigned char *lower = upper + (row + 1 < placement->height ? (size_t)placement->width * channels : 0);
     for (int c = 0; c < 4 && c < channels; c++)
         rgb[c] = inside ? dn__lerp(dn__lerp(upper[c], lower[c], source_y - (float)row),
                                    dn__lerp(upper[c + next], lower[c + next], source_y - (float)row),
                                    source_x - (float)column) *
                               (1.f / 255)
-                        : patch->fill[c];
+                        : placement->fill[c];
 }
 
 /* Adds Gaussian noise to value `index` of an image, by the Box-Muller transform. */
@@ -26858,19 +26861,19 @@ DN__MATH void dn__store_augmented_pixel(const dn__tensor *input, const dn__augme
     dn__copy_for_teacher(input, augmentation, n, pixel);
 }
 
-/* Renders one pixel of a training image: blends the patches that cover it, each with its colour jitter. A fourth
+/* Renders one pixel of a training image: blends the placements that cover it, each with its colour jitter. A fourth
  * channel is a measurement, such as depth, and gets no jitter. */
 DN__MATH void dn__augment_at(const dn__tensor *input, const dn__augmentation *augmentation, int n, int y, int x)
 {
     float rgb[4] = {0, 0, 0, 0}, colour[4] = {0, 0, 0, 0};
-    for (const dn__patch *patch = augmentation->patches; patch < augmentation->patches + augmentation->patch_count;
-         patch++) {
-        if (x < patch->left || x >= patch->right || y < patch->top || y >= patch->bottom)
+    for (const dn__placement *placement = augmentation->placements;
+         placement < augmentation->placements + augmentation->placement_count; placement++) {
+        if (x < placement->left || x >= placement->right || y < placement->top || y >= placement->bottom)
             continue;
-        dn__sample_patch(patch, dn__max(input->c, 3), y, x, colour);
-        dn__jitter_hsv(patch, colour);
+        dn__sample_placement(placement, dn__max(input->c, 3), y, x, colour);
+        dn__jitter_hsv(placement, colour);
         for (int c = 0; c < 4; c++)
-            rgb[c] = dn__lerp(rgb[c], colour[c], patch->opacity);
+            rgb[c] = dn__lerp(rgb[c], colour[c], placement->opacity);
     }
     dn__store_augmented_pixel(input, augmentation, n, y * input->w + x, rgb);
 }
@@ -28056,7 +28059,7 @@ typedef struct dn__training_kernels {
                               dn__activation activation);
     void (*dropout)(float *out, const float *in, int vectors, uint32_t key, uint32_t index, uint32_t stride,
                     float probability);
-    void (*jitter_hsv)(float *rgb, size_t plane_stride, int count, const dn__patch *patch);
+    void (*jitter_hsv)(float *rgb, size_t plane_stride, int count, const dn__placement *placement);
 } dn__training_kernels;
 
 #define DN__KERNEL_JOB DN__TRAINING_JOB
@@ -28917,20 +28920,21 @@ static dn_status dn__cpu_pack_weights(dn__plan *plan, dn_error *error)
     return (void)error, DN_OK;
 }
 
-/* Samples one row of a patch into three planes of `colours`. If the patch is not rotated, the row comes from two rows
- * of the source, which are first interpolated with vectors into the workspace `row`. */
-static void dn__sample_patch_row(const dn__kernels *kernels, const dn__patch *patch, int y, float *colours,
-                                 size_t stride, float *row)
+/* Samples one row of a placement into three planes of `colours`. If the placement is not rotated, the row comes from
+ * two rows of the source, which are first interpolated with vectors into the workspace `row`. */
+static void dn__sample_placement_row(const dn__kernels *kernels, const dn__placement *placement, int y, float *colours,
+                                     size_t stride, float *row)
 {
-    float source_y = patch->affine[1][1] * (float)y + patch->affine[1][2], right = (float)patch->width - 1, rgb[4];
-    int upper = (int)dn__minf(dn__maxf(source_y, 0), (float)patch->height), bytes = 3 * patch->width;
-    int is_axis_aligned = patch->affine[0][1] == 0 && patch->affine[1][0] == 0 && source_y >= 0 &&
-                          upper < patch->height - 1 && bytes <= DN__SOURCE_ROW_FLOATS;
+    float source_y = placement->affine[1][1] * (float)y + placement->affine[1][2], right = (float)placement->width - 1,
+          rgb[4];
+    int upper = (int)dn__minf(dn__maxf(source_y, 0), (float)placement->height), bytes = 3 * placement->width;
+    int is_axis_aligned = placement->affine[0][1] == 0 && placement->affine[1][0] == 0 && source_y >= 0 &&
+                          upper < placement->height - 1 && bytes <= DN__SOURCE_ROW_FLOATS;
     if (is_axis_aligned)
-        kernels->lerp_bytes(row, patch->pixels + (size_t)upper * bytes, patch->pixels + (size_t)(upper + 1) * bytes,
-                            source_y - (float)upper, bytes);
-    for (int x = patch->left; x < patch->right; x++, colours++) {
-        float source_x = patch->affine[0][0] * (float)x + patch->affine[0][2];
+        kernels->lerp_bytes(row, placement->pixels + (size_t)upper * bytes,
+                            placement->pixels + (size_t)(upper + 1) * bytes, source_y - (float)upper, bytes);
+    for (int x = placement->left; x < placement->right; x++, colours++) {
+        float source_x = placement->affine[0][0] * (float)x + placement->affine[0][2];
         if (is_axis_aligned && source_x >= 0 && source_x < right) {
             const float *left = row + (ptrdiff_t)(int)source_x * 3, fraction = source_x - (float)(int)source_x;
             colours[0] = dn__lerp(left[0], left[3], fraction);
@@ -28938,33 +28942,33 @@ static void dn__sample_patch_row(const dn__kernels *kernels, const dn__patch *pa
             colours[2 * stride] = dn__lerp(left[2], left[5], fraction);
             continue;
         }
-        dn__sample_patch(patch, 3, y, x, rgb);
+        dn__sample_placement(placement, 3, y, x, rgb);
         for (int c = 0; c < 3; c++)
             colours[c * stride] = rgb[c];
     }
 }
 
-/* dn__augment_at for a whole row, with vectors: samples each patch, jitters its colours, and blends it onto
+/* dn__augment_at for a whole row, with vectors: samples each placement, jitters its colours, and blends it onto
  * the canvas. */
 static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const dn__augmentation *augmentation, int n,
                             int y, float *scratch)
 {
     size_t stride = dn__row_buffer_floats(input);
     float *canvas = scratch + DN__SOURCE_ROW_FLOATS, *colours = canvas + 3 * stride;
-    for (const dn__patch *patch = augmentation->patches; patch < augmentation->patches + augmentation->patch_count;
-         patch++) {
-        int count = y >= patch->top && y < patch->bottom ? patch->right - patch->left : 0;
+    for (const dn__placement *placement = augmentation->placements;
+         placement < augmentation->placements + augmentation->placement_count; placement++) {
+        int count = y >= placement->top && y < placement->bottom ? placement->right - placement->left : 0;
         if (count <= 0)
             continue;
-        dn__sample_patch_row(cpu->kernels, patch, y, colours, stride, scratch);
+        dn__sample_placement_row(cpu->kernels, placement, y, colours, stride, scratch);
         for (int c = 0; c < 3; c++)
             memset(colours + c * stride + count, 0, DN__MAX_LANES * sizeof(float));
-        cpu->training_kernels->jitter_hsv(colours, stride, count, patch);
+        cpu->training_kernels->jitter_hsv(colours, stride, count, placement);
         for (int c = 0; c < 3; c++) {
-            float *to = canvas + c * stride + patch->left, *from = colours + c * stride;
-            if (patch->opacity < 1)
+            float *to = canvas + c * stride + placement->left, *from = colours + c * stride;
+            if (placement->opacity < 1)
                 for (int x = 0; x < count; x++)
-                    from[x] = dn__lerp(to[x], from[x], patch->opacity);
+                    from[x] = dn__lerp(to[x], from[x], placement->opacity);
             memcpy(to, from, count * sizeof(float));
         }
     }
@@ -28979,7 +28983,7 @@ static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const d
         }
 }
 
-typedef enum dn__augment_stage { DN__RENDER_PATCHES, DN__BLUR_HORIZONTALLY, DN__BLUR_VERTICALLY } dn__augment_stage;
+typedef enum dn__augment_stage { DN__RENDER_PLACEMENTS, DN__BLUR_HORIZONTALLY, DN__BLUR_VERTICALLY } dn__augment_stage;
 
 /* One stage of rendering some images of the input, with a task for each row. */
 typedef struct dn__augment_job {
@@ -28997,7 +29001,7 @@ static void dn__augment_task(void *context, int task, int thread)
     int n = job->first + task / input->h, y = task % input->h;
     const dn__cpu *cpu = (const dn__cpu *)job->plan->state;
     const dn__augmentation *augmentation = &train->augmentations[n];
-    if (job->stage != DN__RENDER_PATCHES) {
+    if (job->stage != DN__RENDER_PLACEMENTS) {
         if (augmentation->blur)
             for (int x = 0; x < input->w; x++)
                 dn__blur_at(input, train, job->stage == DN__BLUR_VERTICALLY, n, y, x);
@@ -29009,10 +29013,10 @@ static void dn__augment_task(void *context, int task, int thread)
     }
 }
 
-/* Renders training images: the patches, and then if the cfg blurs, the two halves of the blur. */
+/* Renders training images: the placements, and then if the cfg blurs, the two halves of the blur. */
 static dn_status dn__cpu_augment(dn__plan *plan, int first, int count, dn_error *error)
 {
-    static const dn__augment_stage stages[] = {DN__RENDER_PATCHES, DN__BLUR_HORIZONTALLY, DN__BLUR_VERTICALLY};
+    static const dn__augment_stage stages[] = {DN__RENDER_PLACEMENTS, DN__BLUR_HORIZONTALLY, DN__BLUR_VERTICALLY};
     for (int i = 0; i < (plan->train->blur_buffer ? DN__COUNT(stages) : 1); i++) {
         dn__augment_job job = {plan, first, stages[i]};
         dn__parallel_for(plan->pool, count * plan->input.h, dn__augment_task, &job);
@@ -29552,7 +29556,8 @@ static void dn__chart_axes(const dn__chart *chart)
     }
     for (int mark = 3 * (int)chart->low; mark <= 3 * (int)chart->high; mark++) { /* 1, 2 and 5 in each decade */
         static const int digits[] = {1, 2, 5};
-        int decade = (mark + 300) / 3 - 100, digit = digits[mark - 3 * decade];
+        int decade = (mark + 300) / 3 - 100; /* mark / 3, rounded down for negative marks too */
+        int digit = digits[mark - 3 * decade];
         float y = dn__chart_y(chart, ((float)decade + log10f((float)digit) - chart->low) / (chart->high - chart->low));
         if (decade < 0)
             snprintf(text, sizeof text, "0.%.*s%d", dn__min(-decade - 1, 8), "00000000", digit);
@@ -32629,8 +32634,9 @@ DARKNET_API void dn_metrics_free(dn_metrics *metrics)
 
 /* == Augmentation =====================================================================================================
  * Draws the random augmentation of each image that training sees, and transforms the labels to match; the backend
- * renders it. All is a function of the seed and the image's index in the run, so there is no other random state. Uses:
- * Datasets, Cfg options, Training contract. */
+ * renders it. Each source image, of which a mosaic has four, gets a placement: a rectangle of the input, an affine map
+ * and a colour jitter. All is a function of the seed and the image's index in the run, so there is no other random
+ * state. Uses: Datasets, Cfg options, Training contract. */
 
 /* The cfg's options for augmentation, and the input's present size. docs/cfg.md explains the keys of the same names. */
 typedef struct dn__augment_options {
@@ -32796,50 +32802,51 @@ static void dn__choose_sources(dn__train_example *example, const dn__augment_opt
         *rng = dn__hash64(*rng - view);
 }
 
-/* Gives each patch its colour jitter and its rectangle of the input: all of it, a quadrant of a mosaic, or cutmix's
+/* Gives each placement its colour jitter and its rectangle of the input: all of it, a quadrant of a mosaic, or cutmix's
  * random box. */
-static void dn__lay_out_patches(dn__train_example *example, const dn__augment_options *options)
+static void dn__lay_out_placements(dn__train_example *example, const dn__augment_options *options)
 {
     dn__rng *rng = &example->rng;
     int cut_x = (int)((float)options->width * dn__uniform(rng, .2f, .8f)),
         cut_y = (int)((float)options->height * dn__uniform(rng, .2f, .8f));
     for (int i = 0; i < example->count; i++) {
-        dn__patch *patch = &example->augmentation->patches[i];
-        patch->width = example->sources[i].image.width;
-        patch->height = example->sources[i].image.height;
-        patch->right = options->width;
-        patch->bottom = options->height;
-        patch->opacity = example->mix == DN__MIXUP && i ? .5f : 1;
-        patch->hue = dn__uniform(&example->colour_rng, -options->hue, options->hue);
-        patch->saturation = dn__random_scale(&example->colour_rng, options->saturation);
-        patch->exposure = dn__random_scale(&example->colour_rng, options->exposure);
+        dn__placement *placement = &example->augmentation->placements[i];
+        placement->width = example->sources[i].image.width;
+        placement->height = example->sources[i].image.height;
+        placement->right = options->width;
+        placement->bottom = options->height;
+        placement->opacity = example->mix == DN__MIXUP && i ? .5f : 1;
+        placement->hue = dn__uniform(&example->colour_rng, -options->hue, options->hue);
+        placement->saturation = dn__random_scale(&example->colour_rng, options->saturation);
+        placement->exposure = dn__random_scale(&example->colour_rng, options->exposure);
         if (example->mix == DN__MOSAIC) {
             if (i % 2)
-                patch->left = cut_x;
+                placement->left = cut_x;
             else
-                patch->right = cut_x;
+                placement->right = cut_x;
             if (i / 2)
-                patch->top = cut_y;
+                placement->top = cut_y;
             else
-                patch->bottom = cut_y;
+                placement->bottom = cut_y;
         } else if (example->mix == DN__CUTMIX && i) {
             int width = (int)((float)options->width * dn__uniform(rng, .3f, .8f));
             int height = (int)((float)options->height * dn__uniform(rng, .3f, .8f));
-            patch->right = (patch->left = dn__random_below(rng, options->width - width + 1)) + width;
-            patch->bottom = (patch->top = dn__random_below(rng, options->height - height + 1)) + height;
+            placement->right = (placement->left = dn__random_below(rng, options->width - width + 1)) + width;
+            placement->bottom = (placement->top = dn__random_below(rng, options->height - height + 1)) + height;
         }
     }
 }
 
-/* Sets one row of a patch's affine map from source = by_x * x + by_y * y + origin. That is in continuous coordinates of
- * the source before downscaling, where pixel i reaches from i to i + 1; the map is between the pixels' indices. */
-static void dn__set_affine_row(dn__patch *patch, const dn__decoded_image *source, int axis, float by_x, float by_y,
-                               float origin)
+/* Sets one row of a placement's affine map from source = by_x * x + by_y * y + origin. That is in continuous
+ * coordinates of the source before downscaling, where pixel i reaches from i to i + 1; the map is between the pixels'
+ * indices. */
+static void dn__set_affine_row(dn__placement *placement, const dn__decoded_image *source, int axis, float by_x,
+                               float by_y, float origin)
 {
     float scale = 1 / (float)source->downscale;
-    patch->affine[axis][0] = by_x * scale;
-    patch->affine[axis][1] = by_y * scale;
-    patch->affine[axis][2] = (origin + (by_x + by_y) / 2) * scale - .5f;
+    placement->affine[axis][0] = by_x * scale;
+    placement->affine[axis][1] = by_y * scale;
+    placement->affine[axis][2] = (origin + (by_x + by_y) / 2) * scale - .5f;
 }
 
 /* -- Detectors -- */
@@ -32880,14 +32887,14 @@ static void dn__random_crop(dn__rng *rng, const dn__augment_options *options, dn
 
 static int dn__zooms_and_shifts(const dn__augment_options *options) { return options->zoom > 0 || options->shift > 0; }
 
-/* Draws the margins with which patch `i` shows its whole image, fitted to the input and then zoomed. An image by itself
- * lies near the centre, and those of a mosaic meet with their corners. */
+/* Draws the margins with which placement `i` shows its whole image, fitted to the input and then zoomed. An image by
+ * itself lies near the centre, and those of a mosaic meet with their corners. */
 static void dn__zoom_and_shift(dn__train_example *example, const dn__augment_options *options, int i,
                                dn__crop_axis crops[2])
 {
-    const dn__patch *patch = &example->augmentation->patches[i];
+    const dn__placement *placement = &example->augmentation->placements[i];
     const int is_second[2] = {i % 2, i / 2};
-    const int cuts[2] = {i % 2 ? patch->left : patch->right, i / 2 ? patch->top : patch->bottom};
+    const int cuts[2] = {i % 2 ? placement->left : placement->right, i / 2 ? placement->top : placement->bottom};
     const float zoom = dn__uniform(&example->rng, 1 - options->zoom, 1 + options->zoom);
     const float letterbox = dn__minf(crops[0].input / crops[0].source, crops[1].input / crops[1].source);
     for (int axis = 0; axis < 2; axis++) {
@@ -32956,15 +32963,15 @@ static void dn__sample_label(dn__train_example *example, const dn__augment_optio
 
 /* Transforms a source image's labels by its crop, and adds those that are still at least a pixel wide and high. With
  * `zoom` or `shift`, a quarter of an object must show too. */
-static void dn__transform_labels(dn__train_example *example, const dn__augment_options *options, const dn__patch *patch,
-                                 const dn__crop_axis crops[2], const dn_sample *sample)
+static void dn__transform_labels(dn__train_example *example, const dn__augment_options *options,
+                                 const dn__placement *placement, const dn__crop_axis crops[2], const dn_sample *sample)
 {
     float w = (float)options->width, h = (float)options->height;
     dn_box bounds = example->mix == DN__MOSAIC && (options->mosaic_bound || dn__zooms_and_shifts(options))
-                        ? dn__box_from_edges((float)patch->left / w, (float)patch->top / h, (float)patch->right / w,
-                                             (float)patch->bottom / h)
+                        ? dn__box_from_edges((float)placement->left / w, (float)placement->top / h,
+                                             (float)placement->right / w, (float)placement->bottom / h)
                         : dn__box(.5f, .5f, 1, 1);
-    const uint64_t source_index = (uint64_t)example->indices[patch - example->augmentation->patches];
+    const uint64_t source_index = (uint64_t)example->indices[placement - example->augmentation->placements];
     for (int i = 0; i < sample->count; i++) {
         const int identity = (int)(dn__hash64(source_index << 32 | (uint32_t)i) >> 33); /* the same in every view */
         dn_label label = sample->labels[i];
@@ -32981,12 +32988,12 @@ static void dn__transform_labels(dn__train_example *example, const dn__augment_o
     }
 }
 
-/* Draws the crop and flip of a detector's patch `i`, and sets its affine map and its labels. */
-static void dn__augment_detector_patch(dn__train_example *example, const dn__augment_options *options, int i,
-                                       const dn_sample *sample)
+/* Draws the crop and flip of a detector's placement `i`, and sets its affine map and its labels. */
+static void dn__augment_detector_placement(dn__train_example *example, const dn__augment_options *options, int i,
+                                           const dn_sample *sample)
 {
     const dn__decoded_image *source = &example->sources[i];
-    dn__patch *patch = &example->augmentation->patches[i];
+    dn__placement *placement = &example->augmentation->placements[i];
     dn__crop_axis crops[2] = {{(float)source->width, (float)options->width, {0, 0}, 0, 0},
                               {(float)source->height, (float)options->height, {0, 0}, 0, 0}};
     if (dn__zooms_and_shifts(options))
@@ -32995,19 +33002,19 @@ static void dn__augment_detector_patch(dn__train_example *example, const dn__aug
         dn__random_crop(&example->rng, options, crops);
     if (example->mix == DN__MOSAIC && !dn__zooms_and_shifts(options)) {
         int merges = dn__coin_flip(&example->rng);
-        dn__shift_for_mosaic(&crops[0], i % 2, i % 2 ? patch->left : patch->right, merges);
-        dn__shift_for_mosaic(&crops[1], i / 2, i / 2 ? patch->top : patch->bottom, merges);
+        dn__shift_for_mosaic(&crops[0], i % 2, i % 2 ? placement->left : placement->right, merges);
+        dn__shift_for_mosaic(&crops[1], i / 2, i / 2 ? placement->top : placement->bottom, merges);
     }
     for (int axis = 0; axis < 2; axis++) {
         const dn__crop_axis *crop = &crops[axis];
         float scale = dn__crop_scale(crop), origin = crop->margins[0] + crop->shift * scale;
         scale *= crop->mirrored ? -1.f : 1.f;
-        dn__set_affine_row(patch, source, axis, axis ? 0 : scale, axis ? scale : 0,
+        dn__set_affine_row(placement, source, axis, axis ? 0 : scale, axis ? scale : 0,
                            crop->mirrored ? crop->source - origin : origin);
     }
     for (int c = 0; c < 4; c++)
-        patch->fill[c] = dn__zooms_and_shifts(options) ? dn__darknet_input_format().padding : source->mean[c];
-    dn__transform_labels(example, options, patch, crops, sample);
+        placement->fill[c] = dn__zooms_and_shifts(options) ? dn__darknet_input_format().padding : source->mean[c];
+    dn__transform_labels(example, options, placement, crops, sample);
 }
 
 /* With `blur`, a third of a detector's examples stay sharp, and a third get a blurred background. The rest get the
@@ -33028,8 +33035,8 @@ static void dn__draw_blur_and_noise(dn__train_example *example, const dn__augmen
 
 /* -- Classifiers -- */
 
-/* Draws a classifier's random aspect, scale, rotation, flip and offset for patch `i`, and sets its affine map. */
-static void dn__augment_classifier_patch(dn__train_example *example, const dn__augment_options *options, int i)
+/* Draws a classifier's random aspect, scale, rotation, flip and offset for placement `i`, and sets its affine map. */
+static void dn__augment_classifier_placement(dn__train_example *example, const dn__augment_options *options, int i)
 {
     dn__rng *rng = &example->rng;
     const dn__decoded_image *decoded = &example->sources[i];
@@ -33047,23 +33054,23 @@ static void dn__augment_classifier_patch(dn__train_example *example, const dn__a
     for (int axis = 0; axis < 2; axis++) {
         float by_x = mirror * (axis ? sinf(angle) : cosf(angle)) / (scale * stretches[axis]);
         float by_y = (axis ? cosf(angle) : -sinf(angle)) / (scale * stretches[axis]);
-        dn__set_affine_row(&example->augmentation->patches[i], decoded, axis, by_x, by_y,
+        dn__set_affine_row(&example->augmentation->placements[i], decoded, axis, by_x, by_y,
                            source[axis] / 2 - by_x * centre[0] - by_y * centre[1]);
     }
 }
 
-/* Sets a classifier's soft targets, with label smoothing: each patch's class, and its ancestors in a tree, counts by
- * the share of the input that the patch shows. */
+/* Sets a classifier's soft targets, with label smoothing: each placement's class, and its ancestors in a tree, counts
+ * by the share of the input that the placement shows. */
 static void dn__set_targets(dn__train_example *example, const dn__augment_options *options, const dn_dataset *dataset)
 {
     float negative_target = options->label_smoothing / (float)dn__max(options->classes - 1, 1), rest = 1;
     for (int c = 0; c < options->classes; c++)
         example->targets[c] = negative_target;
     for (int i = example->count - 1; i >= 0; i--) {
-        const dn__patch *patch = &example->augmentation->patches[i];
+        const dn__placement *placement = &example->augmentation->placements[i];
         const dn_sample *sample = dn_dataset_sample(dataset, example->indices[i]);
-        float area = (float)(patch->right - patch->left) * (float)(patch->bottom - patch->top);
-        float share = i ? patch->opacity * area / ((float)options->width * (float)options->height) : rest;
+        float area = (float)(placement->right - placement->left) * (float)(placement->bottom - placement->top);
+        float share = i ? placement->opacity * area / ((float)options->width * (float)options->height) : rest;
         rest -= share;
         for (int k = 0; k < sample->count; k++) {
             for (int c = sample->labels[k].class_id; c >= 0; c = options->tree ? (int)options->tree[c].parent : -1)
@@ -33074,21 +33081,23 @@ static void dn__set_targets(dn__train_example *example, const dn__augment_option
     }
 }
 
-/* Draws an example's whole augmentation, and its labels or targets. Its sources must be decoded. The patches get their
- * pixels later, when it is known where on the device those lie. */
+/* -- The whole example -- */
+
+/* Draws an example's whole augmentation, and its labels or targets. Its sources must be decoded. The placements get
+ * their pixels later, when it is known where on the device those lie. */
 static void dn__draw_augmentation(dn__train_example *example, const dn__augment_options *options,
                                   const dn_dataset *dataset)
 {
     memset(example->augmentation, 0, sizeof *example->augmentation);
-    example->augmentation->patch_count = example->count;
+    example->augmentation->placement_count = example->count;
     example->augmentation->seed = dn__hash64(++example->rng);
     example->labels_offered = 0;
-    dn__lay_out_patches(example, options);
+    dn__lay_out_placements(example, options);
     for (int i = 0; i < example->count; i++)
         if (options->is_detector)
-            dn__augment_detector_patch(example, options, i, dn_dataset_sample(dataset, example->indices[i]));
+            dn__augment_detector_placement(example, options, i, dn_dataset_sample(dataset, example->indices[i]));
         else
-            dn__augment_classifier_patch(example, options, i);
+            dn__augment_classifier_placement(example, options, i);
     if (options->is_detector) {
         dn__draw_blur_and_noise(example, options);
         return;
@@ -33983,8 +33992,8 @@ static void dn__set_memory_budget(dn_trainer *t, size_t free_bytes)
         t->memory.budget_bytes = DN__TOO_MUCH - 1;
 }
 
-/* Plans the inference network a first time, which decides between the GPU and the CPU, and tells how much memory there
- * is. */
+/* Plans the inference network a first time, which decides between the GPU and the CPU, and takes over that plan's
+ * options. Sets the memory budget to a GPU's free memory less the reserves, or to three quarters of the host's. */
 static dn_status dn__find_memory_budget(dn_trainer *t, dn_error *error)
 {
     DN__TRY(dn__net_plan(t->inference_net, &t->inference_net->model->options, error));
@@ -34653,8 +34662,8 @@ static size_t dn__staged_bytes(const dn_trainer *t, const dn__decoded_image *sou
     return t->feed.staging && !source->on_device ? dn__round_up(dn__decoded_bytes(source), DN__TENSOR_ALIGNMENT) : 0;
 }
 
-/* Points each patch to its source's pixels, uploading those that are not on the device yet, and renders the examples.
- * Whenever the staging buffer is full, the examples so far are rendered to free it. */
+/* Points each placement to its source's pixels, uploading those that are not on the device yet, and renders the
+ * examples. Whenever the staging buffer is full, the examples so far are rendered to free it. */
 static dn_status dn__upload_and_render(dn_trainer *t, dn_error *error)
 {
     size_t used = 0;
@@ -34676,7 +34685,7 @@ static dn_status dn__upload_and_render(dn_trainer *t, dn_error *error)
                                           : source->on_device ? source->on_device
                                                               : source->image.pixels;
             DN__TRY(dn__upload(t, pixels, source->image.pixels, bytes ? dn__decoded_bytes(source) : 0, error));
-            example->augmentation->patches[i].pixels = pixels;
+            example->augmentation->placements[i].pixels = pixels;
             used += bytes;
         }
     }
@@ -35039,7 +35048,7 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
     if (image)
         memset(image, 0, sizeof *image);
     DN__TRY(dn__check_trainer(trainer, image, error));
-    if (index < 0 || index >= trainer->feed.images || !trainer->feed.host.augmentations->patch_count ||
+    if (index < 0 || index >= trainer->feed.images || !trainer->feed.host.augmentations->placement_count ||
         trainer->failure.status)
         return dn__fail(error, DN_ERROR_ARGUMENT, "after a step, there are images 0 to %d to preview",
                         trainer->feed.images - 1);
@@ -35194,13 +35203,13 @@ static dn_status dn__write_state(dn_trainer *t, dn__writer *writer, dn_error *er
     return DN_OK;
 }
 
-/* Opens WEIGHTS.state, or with `draft` WEIGHTS.state.draft, and reads its header and gives its path. Returns whether it
+/* Opens WEIGHTS.state, or if `pending` WEIGHTS.state.draft, and reads its header and gives its path. Returns whether it
  * is a state file of any version. Close the reader whatever this returns. */
-static int dn__open_state(dn__reader *reader, char path[DN__MAX_PATH], const char *weights, int draft,
+static int dn__open_state(dn__reader *reader, char path[DN__MAX_PATH], const char *weights, int pending,
                           dn__state_header *state)
 {
     int opened =
-        !dn__reader_open(reader, dn__path_with(path, weights, draft ? ".state.draft" : ".state") ? path : "", NULL);
+        !dn__reader_open(reader, dn__path_with(path, weights, pending ? ".state.draft" : ".state") ? path : "", NULL);
     memcpy(state, reader->start, sizeof *state);
     return opened && dn__has_magic(reader, 0, dn__state_magic);
 }
@@ -35319,18 +35328,20 @@ static int dn__move_aside(const char *path, char new_path[DN__MAX_PATH])
     return failure || !dn__file_exists(state[0]) ? failure : dn__replace_file(state[0], state[1]);
 }
 
-/* Before the first best checkpoint is saved at `path`: if one of this run is there, takes over its score, and if
- * another run's is, moves that aside. */
+/* Deals with a checkpoint that is at `path` before the first best one is saved there. If its state file has this run's
+ * id, a resumed run takes over its score where that is higher. Any other is moved aside, which resets the score. */
 static dn_status dn__adopt_best_checkpoint(dn_trainer *t, const char *path, dn_error *error)
 {
     char other_path[DN__MAX_PATH];
     int is_this_runs = !dn__file_exists(path);
-    int draft_counts = !dn__path_with(other_path, path, ".draft") || !dn__file_exists(other_path);
-    for (int draft = 0, files = is_this_runs ? 0 : 1 + draft_counts; draft < files; draft++) {
+    /* A save that was killed between its last two renames left these weights' state in PATH.state.draft. If PATH.draft
+     * exists too, that state belongs to newer weights, which were never renamed to PATH. */
+    int may_have_pending_state = !dn__path_with(other_path, path, ".draft") || !dn__file_exists(other_path);
+    for (int pending = 0, files = is_this_runs ? 0 : 1 + may_have_pending_state; pending < files; pending++) {
         dn__reader source;
         dn__state_header state;
-        int matches = dn__open_state(&source, other_path, path, draft, &state) && state.version <= DN__STATE_VERSION &&
-                      state.run_id == t->run.id;
+        int matches = dn__open_state(&source, other_path, path, pending, &state) &&
+                      state.version <= DN__STATE_VERSION && state.run_id == t->run.id;
         if (matches && t->run.has_resumed && state.best_score > t->progress.best_score) {
             t->progress.best_score = state.best_score;
             t->progress.best_iteration = state.best_iteration;
@@ -38553,19 +38564,19 @@ DN__KERNEL void dn__dropout_vectors(float *out, const float *in, int vectors, ui
 }
 
 /* As dn__jitter_hsv, on three planes that are padded to whole vectors. */
-DN__KERNEL void dn__jitter_hsv_vectors(float *rgb, size_t plane_stride, int count, const dn__patch *patch)
+DN__KERNEL void dn__jitter_hsv_vectors(float *rgb, size_t plane_stride, int count, const dn__placement *placement)
 {
     const dn__vec zero = dn__splat(0), one = dn__splat(1), tiny = dn__splat(1e-10f);
-    const float hue = patch->hue - floorf(patch->hue);
+    const float hue = placement->hue - floorf(placement->hue);
     for (const float *end = rgb + count; rgb < end; rgb += DN__LANES) {
         dn__vec r = dn__load(rgb), g = dn__load(rgb + plane_stride), b = dn__load(rgb + 2 * plane_stride);
         dn__vec most = dn__vmax(r, dn__vmax(g, b)), range = dn__sub(most, dn__vmin(r, dn__vmin(g, b)));
         dn__vec lead = dn__if_above(most, g, dn__fma(dn__splat(4), range, dn__sub(r, g)),
                                     dn__fma(dn__splat(2), range, dn__sub(b, r)));
         dn__vec sextant = dn__div(dn__if_above(most, r, lead, dn__sub(g, b)), dn__vmax(range, tiny));
-        dn__vec value = dn__vmin(dn__mul(most, dn__splat(patch->exposure)), one);
-        dn__vec chroma =
-            dn__mul(value, dn__vmin(dn__div(dn__mul(range, dn__splat(patch->saturation)), dn__vmax(most, tiny)), one));
+        dn__vec value = dn__vmin(dn__mul(most, dn__splat(placement->exposure)), one);
+        dn__vec chroma = dn__mul(
+            value, dn__vmin(dn__div(dn__mul(range, dn__splat(placement->saturation)), dn__vmax(most, tiny)), one));
         for (int c = 0; c < 3; c++) {
             dn__vec turns = dn__fma(sextant, dn__splat(1 / 6.f), dn__splat(hue - (float)c / 3));
             dn__vec off = dn__sub(turns, dn__nearest(turns));
