@@ -1678,7 +1678,7 @@ typedef enum dn__op_kind {
     DN__OP_ROW_SOFTMAX, /* y = the softmax of scale * a, along the last axis */
     DN__OP_TOP_K,  /* y = the indices of the k greatest values of scale * a along the last axis, the greatest first */
     DN__OP_MATMUL, /* over axes [..., m, n, k]: y[m][n] = scale * the sum over k of a[m][k] b[k][n] */
-    DN__OP_ATTENTION, /* over axes [..., query, column, key, depth]: y = softmax(scale * a b^T) c */
+    DN__OP_ATTENTION, /* over axes [..., query, c's channel, key, a's channel]: y = softmax(scale * a b^T) c */
     DN__OP_GATHER,    /* over axes [..., tap, source]: y = the sum over the taps of c * a[source = b]; c is optional */
     DN__OP_GRID_SAMPLE, /* over axes [..., row, column]: y = a, sampled at x = b and y = c, which run from -1 to 1 */
 
@@ -10469,7 +10469,7 @@ static int dn__class_count(const dn__graph *graph)
                              : dn__size(&graph->values[graph->outputs[dn__output_layer(graph)]].tensor);
 }
 
-/* The size of a network's `results`. */
+/* The size of a network's `results`: a detector's candidates and NMS's hash table, or a classifier's scores. */
 static size_t dn__result_bytes(const dn_net *net)
 {
     const dn_info *info = &net->info;
@@ -20926,7 +20926,7 @@ static dn__ndarray *dn__count_flops(dn__importer *im, dn__ndarray *product, doub
 }
 
 /* weights x values as one op, if the weights are softmax(scale * queries x keys); or else NULL. The three operands get
- * axes of size 1, so that they broadcast over the op's [..., query, column, key, depth]. */
+ * axes of size 1, so that they broadcast over the op's [..., query, value channel, key, key channel]. */
 static dn__ndarray *dn__attention(dn__importer *im, const dn__ndarray *weights, dn__ndarray *values)
 {
     float scale = 1;
@@ -24162,7 +24162,8 @@ static dn_status dn__read_metadata(dn__model *owner, dn__onnx_model *model, dn_e
     return DN_OK;
 }
 
-/* Reads the names file of the user's cfg, and checks that the cfg says all that must not be guessed. */
+/* Checks that the user's cfg or the model's metadata gives each key that must not be guessed. Then reads the class
+ * names from the file that the user's cfg names. */
 static dn_status dn__check_user_cfg(dn__onnx_model *model, dn_error *error)
 {
     static const char *const required[][2] = {{"colours", "colours=rgb or colours=bgr"},
@@ -26785,8 +26786,9 @@ DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params 
 }
 
 /* == Augmentation definitions =========================================================================================
- * How a training image is rendered from its dn__augmentation, one pixel at a time, for both backends. Uses: Training
- * contract, Preprocessing. */
+ * How a training image is rendered from its dn__augmentation, one pixel at a time, for both backends. A placement is
+ * one of its source images, with a rectangle of the input, an affine map and a colour jitter. Uses: Training contract,
+ * Preprocessing. */
 
 /* Colour jitter of one pixel: converts to HSV, shifts the hue, scales the saturation and the value, and
  * converts back. */
@@ -27814,8 +27816,9 @@ DN__MATH float *dn__target_score(dn__cell_targets *targets, int class_id)
     return &targets->scores[targets->count++];
 }
 
-/* Distillation, from any kind of detector: a cell near the centre of one of the teacher's detections learns its score,
- * times the square of the IoU of their boxes, and learns the box of the detection for which that is highest. */
+/* Distillation, from any kind of detector: a cell near the centre of one of the teacher's detections learns the class
+ * target teacher_share * score * IoU^2, where the IoU is between that detection and the cell's predicted box. A cell
+ * without a label also learns the box of the detection for which that is highest. */
 DN__MATH void dn__add_teachers_targets(const dn__op *op, const dn__train_state *train, int n, int cell,
                                        dn__cell_targets *targets)
 {
@@ -28896,7 +28899,8 @@ static void dn__loss_run(const dn__plan *plan, const dn__op *op)
 static const dn__algorithm dn__loss_algorithm = {
     "loss", 0, 0, dn__loss_supports, dn__elementwise_estimate, NULL, NULL, dn__loss_run, dn__loss_shared_floats};
 
-/* -- Augmentation and the optimiser step -- */
+/* -- Augmentation and the optimiser step --
+ * A placement is one source image of a training image, with its rectangle, affine map and colour jitter. */
 
 /* Packs DN__FILTER_BATCH filters of a convolution from the training state's values. */
 static void dn__pack_task(void *context, int task, int thread)
@@ -29013,7 +29017,8 @@ static void dn__augment_task(void *context, int task, int thread)
     }
 }
 
-/* Renders training images: the placements, and then if the cfg blurs, the two halves of the blur. */
+/* Renders training images: warps, colour-jitters and blends each one's source images into the input. If the cfg blurs,
+ * a horizontal and a vertical pass follow. */
 static dn_status dn__cpu_augment(dn__plan *plan, int first, int count, dn_error *error)
 {
     static const dn__augment_stage stages[] = {DN__RENDER_PLACEMENTS, DN__BLUR_HORIZONTALLY, DN__BLUR_VERTICALLY};
@@ -35077,7 +35082,7 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 /* == Checkpoints ======================================================================================================
  * A checkpoint is a weights file as Darknet has it, and PATH.state beside it: a dn__state_header, then each of the
  * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. The scales of fp16 tensors may
- * follow, with a checksum of their own. All is little-endian. Uses: Iterations. */
+ * follow, and then a second checksum. All is little-endian. Uses: Iterations. */
 
 #define DN__STATE_VERSION 2 /* of a state with ema_decay or with fp16 scales. Any other is written as version 1 */
 #define DN__CHUNK_FLOATS (1 << 18)
