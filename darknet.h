@@ -28641,8 +28641,8 @@ static const dn__algorithm dn__weight_gradient_algorithm = {"weight gradient",
                                                             dn__weight_gradient_shared_floats};
 
 /* -- Batch norm --
- * Forward and backward, each channel block is cut into parts. Tasks sum the parts, one task for each block computes its
- * coefficients, and then tasks apply them to the parts. */
+ * Forward and backward, each channel block is cut into segments. Tasks sum the segments, one task for each block
+ * computes its coefficients, and then tasks apply them to the segments. */
 
 #define DN__SEGMENT_PIXELS 2048
 #define DN__BATCH_NORM_VECTORS 128 /* that pass through the workspace at a time, where the activation is not leaky */
@@ -32687,16 +32687,16 @@ typedef struct dn__decoded_image {
 
 typedef enum dn__mix { DN__UNMIXED, DN__MIXUP, DN__CUTMIX, DN__MOSAIC } dn__mix;
 
-#define DN__MAX_MIXED 4 /* the source images that one example mixes: those of a mosaic */
+#define DN__MAX_SOURCE_IMAGES 4 /* that one example mixes: those of a mosaic */
 
 /* One input of a micro-batch: which of the dataset's images go into it, and then its augmentation and labels. */
 typedef struct dn__train_example {
     dn__rng rng;        /* for its geometry */
     dn__rng colour_rng; /* for its colour jitter, so that views can share either */
     dn__mix mix;
-    int count;                  /* of its source images: 4 in a mosaic, 2 in mixup and cutmix, and otherwise 1 */
-    int indices[DN__MAX_MIXED]; /* of those in the dataset */
-    dn__decoded_image sources[DN__MAX_MIXED];
+    int count; /* of its source images: 4 in a mosaic, 2 in mixup and cutmix, and otherwise 1 */
+    int indices[DN__MAX_SOURCE_IMAGES]; /* of those in the dataset */
+    dn__decoded_image sources[DN__MAX_SOURCE_IMAGES];
     /* These lead into the trainer's host copy of what it uploads. */
     dn__augmentation *augmentation;
     dn_label *labels;
@@ -33208,32 +33208,32 @@ static dn_status dn__decode_source(const dn__data_loader *loader, int index, dn_
 static void dn__fetch_task(void *context, int task, int thread)
 {
     const dn__data_loader *loader = (const dn__data_loader *)context;
-    dn__train_example *example = &loader->examples[task / DN__MAX_MIXED];
-    int *index = &example->indices[task % DN__MAX_MIXED];
+    dn__train_example *example = &loader->examples[task / DN__MAX_SOURCE_IMAGES];
+    int *index = &example->indices[task % DN__MAX_SOURCE_IMAGES];
     (void)thread;
     loader->errors[task].status = DN_OK;
-    if (task % DN__MAX_MIXED >= example->count)
+    if (task % DN__MAX_SOURCE_IMAGES >= example->count)
         return;
     while (loader->cache[*index].unreadable)
         *index = (*index + 1) % loader->dataset->count;
-    example->sources[task % DN__MAX_MIXED] = loader->cache[*index];
-    example->sources[task % DN__MAX_MIXED].image.memory = NULL;
+    example->sources[task % DN__MAX_SOURCE_IMAGES] = loader->cache[*index];
+    example->sources[task % DN__MAX_SOURCE_IMAGES].image.memory = NULL;
     if (!loader->cache[*index].width)
-        dn__decode_source(loader, *index, &example->sources[task % DN__MAX_MIXED], &loader->errors[task]);
+        dn__decode_source(loader, *index, &example->sources[task % DN__MAX_SOURCE_IMAGES], &loader->errors[task]);
 }
 
 /* The loader's thread: fetches all sources of the next micro-batch. */
 static void dn__loader_main(void *context)
 {
     dn__data_loader *loader = (dn__data_loader *)context;
-    dn__parallel_for(&loader->pool, DN__MAX_MIXED * loader->count, dn__fetch_task, loader);
+    dn__parallel_for(&loader->pool, DN__MAX_SOURCE_IMAGES * loader->count, dn__fetch_task, loader);
 }
 
 /* Frees the last micro-batch's images that the cache did not take. */
 static void dn__free_uncached_sources(dn__data_loader *loader)
 {
-    for (int i = 0; loader->examples && i < DN__MAX_MIXED * loader->count; i++)
-        dn_image_free(&loader->examples[i / DN__MAX_MIXED].sources[i % DN__MAX_MIXED].image);
+    for (int i = 0; loader->examples && i < DN__MAX_SOURCE_IMAGES * loader->count; i++)
+        dn_image_free(&loader->examples[i / DN__MAX_SOURCE_IMAGES].sources[i % DN__MAX_SOURCE_IMAGES].image);
 }
 
 /* Chooses the sources of the micro-batch whose first example has this index in the run, and starts to decode those that
@@ -33252,7 +33252,7 @@ static void dn__loader_start(dn__data_loader *loader, const dn__augment_options 
     loader->thread.argument = loader;
     loader->is_running = misses && dn__thread_start(&loader->thread);
     if (!loader->is_running)
-        for (int task = 0; task < DN__MAX_MIXED * loader->count; task++)
+        for (int task = 0; task < DN__MAX_SOURCE_IMAGES * loader->count; task++)
             dn__fetch_task(loader, task, 0);
 }
 
@@ -33321,7 +33321,8 @@ static dn_status dn__cache_image(dn__data_loader *loader, dn_net *net, int index
 static dn_status dn__replace_unreadable(dn__data_loader *loader, int task, dn_error *error)
 {
     dn_error *cause = &loader->errors[task];
-    dn__decoded_image *cached = &loader->cache[loader->examples[task / DN__MAX_MIXED].indices[task % DN__MAX_MIXED]];
+    dn__decoded_image *cached =
+        &loader->cache[loader->examples[task / DN__MAX_SOURCE_IMAGES].indices[task % DN__MAX_SOURCE_IMAGES]];
     if (cause->status == DN_ERROR_MEMORY)
         return dn__fail(error, cause->status, "%s", cause->message);
     if (!cached->unreadable && ++loader->unreadable > loader->dataset->count / 2)
@@ -33341,13 +33342,13 @@ static dn_status dn__loader_finish(dn__data_loader *loader, dn_net *net, dn_erro
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "the trainer was loaded before a fork; load it again in this process");
     dn__loader_join(loader);
-    for (int task = 0; task < DN__MAX_MIXED * loader->count; task++) {
-        dn__train_example *example = &loader->examples[task / DN__MAX_MIXED];
+    for (int task = 0; task < DN__MAX_SOURCE_IMAGES * loader->count; task++) {
+        dn__train_example *example = &loader->examples[task / DN__MAX_SOURCE_IMAGES];
         while (loader->errors[task].status)
             DN__TRY(dn__replace_unreadable(loader, task, error));
-        if (task % DN__MAX_MIXED < example->count)
-            DN__TRY(dn__cache_image(loader, net, example->indices[task % DN__MAX_MIXED],
-                                    &example->sources[task % DN__MAX_MIXED], error));
+        if (task % DN__MAX_SOURCE_IMAGES < example->count)
+            DN__TRY(dn__cache_image(loader, net, example->indices[task % DN__MAX_SOURCE_IMAGES],
+                                    &example->sources[task % DN__MAX_SOURCE_IMAGES], error));
     }
     return DN_OK;
 }
@@ -33369,7 +33370,7 @@ static dn_status dn__loader_open(dn__data_loader *loader, int count, int threads
 {
     loader->cache = DN__NEW(loader->arena, dn__decoded_image, loader->dataset->count);
     loader->examples = DN__NEW(loader->arena, dn__train_example, count);
-    loader->errors = DN__NEW(loader->arena, dn_error, DN__MAX_MIXED * count);
+    loader->errors = DN__NEW(loader->arena, dn_error, DN__MAX_SOURCE_IMAGES * count);
     loader->count = count;
     if (!loader->cache || !loader->examples || !loader->errors ||
         !dn__thread_pool_open(&loader->pool, threads, loader->arena))
@@ -35512,7 +35513,8 @@ static dn_status dn__trainer_new(dn_trainer **out, const dn_dataset *dataset, co
     return DN_OK;
 }
 
-/* Has the ranks compare what they start from: the cfg, the dataset, the seed and iteration, and the weights. */
+/* Has the ranks compare what they start from: the cfg, the dataset, the seed and iteration, and the weights. A failure
+ * in any rank's `report` fails every rank. */
 static dn_status dn__agree_on_start(const dn_ranks *ranks, const dn_trainer *t, dn__rank_report *report,
                                     dn_error *error)
 {
