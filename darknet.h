@@ -26321,9 +26321,11 @@ typedef struct dn__placement {
     float opacity;                   /* over the earlier placements: 1, or 0.5 for mixup */
 } dn__placement;
 
+#define DN__MAX_SOURCE_IMAGES 4 /* that one training image mixes: those of a mosaic */
+
 /* How one training image is made of its sources. The host draws it, and the backend renders it. */
 typedef struct dn__augmentation {
-    dn__placement placements[4];
+    dn__placement placements[DN__MAX_SOURCE_IMAGES];
     int placement_count;
     int label_count;           /* of the augmented image */
     int blur;                  /* the side of a Gaussian kernel, or 0 */
@@ -32686,8 +32688,6 @@ typedef struct dn__decoded_image {
 } dn__decoded_image;
 
 typedef enum dn__mix { DN__UNMIXED, DN__MIXUP, DN__CUTMIX, DN__MOSAIC } dn__mix;
-
-#define DN__MAX_SOURCE_IMAGES 4 /* that one example mixes: those of a mosaic */
 
 /* One input of a micro-batch: which of the dataset's images go into it, and then its augmentation and labels. */
 typedef struct dn__train_example {
