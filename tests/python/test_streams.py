@@ -1,6 +1,7 @@
 """The Python module's streams: folders, lists, iterators and videos, frames in YUV, and tracking."""
 
 import gc
+import io
 import itertools
 import os
 import signal
@@ -244,6 +245,32 @@ class Videos(StreamTest, VideoTest):
                 frames.extend(self.frames(name))
             self.assertTrue(0 < len(frames) < FRAMES)
         self.assertRaisesRegex(darknet.FormatError, "no video there", list, self.frames(self.write("b.mp4", "text")))
+
+    def test_a_message_from_another_thread_may_interrupt_a_frames_description(self):
+        """ffmpeg writes a line in several calls, and gives a call its prefix only at the start of a line."""
+        info, damage = "[Parsed_showinfo_2 @ 0x1] [info] ", ("[h264 @ 0x2] [error] ", "error while decoding MB 3 0\n")
+        calls = [("[info] ", "Stream mapping:\n")]
+        for n in range(2):
+            first_line = f"n:   {n} pts: {n * 40000} pts_time:0 fmt:yuv420p sar:1/1 s:96x64 i:P iskey:0 type:B "
+            calls += [(info, text) for text in (first_line, "\n", "color_range:pc", " color_space:bt709", "\n")]
+        for other in damage, ("[info] ", "  Stream #0:0"):
+            for place in range(2, len(calls) + 1):
+                log = ""
+                for prefix, text in [*calls[:place], other, *calls[place:]]:
+                    log += prefix + text if log[-1:] in ("", "\n") else text
+                messages = darknet._video.Messages()
+                messages.read(io.BytesIO(log.encode()))
+                self.assertEqual(
+                    [messages.frames.get() for _ in range(messages.frames.qsize())],
+                    [darknet._video.Description(time, 96, 64, "bt709", True) for time in (0, 0.04)],
+                    log,
+                )
+                self.assertEqual(messages.has_lost_frames, other is damage, log)
+
+    def test_a_videos_title_is_not_taken_for_a_message(self):
+        title = "n: 0 pts: 7 pts_time:0 s:2x2 i:P color_range:pc color_space:bt709 error while decoding, partial file"
+        frames = self.frames(self.clip("titled.mkv", "-metadata", f"title={title}", "-metadata:s:v", f"title={title}"))
+        self.assertEqual([(one.time, one.image.shape) for one in frames], [(time, (64, 96, 3)) for time in TIMES])
 
     def test_leaving_early_ends_ffmpeg(self):
         self.clip("long.avi", frames=2000)

@@ -19,9 +19,13 @@ from ._yuv import Matrix, YuvFrame
 
 # The frames come on the standard output as I420. The filter showinfo describes each on the standard error first.
 FILTERS = "format=yuv420p|yuvj420p,settb=1/1000000,showinfo=checksum=0"
-DESCRIPTION = re.compile(r"\[Parsed_showinfo.*\] n: *\d+ pts: *(-?\d+|NOPTS) .* s:(\d+)x(\d+)")
-COLOURS = re.compile(r"\[Parsed_showinfo.*\] color_range:(\w+) color_space:(\w+)")
-MATRICES: dict[str, Matrix] = {"bt709": "bt709", "bt2020nc": "bt2020", "bt2020c": "bt2020"}
+
+# showinfo writes a line in several calls, and a message of another thread can come between any two, with or without a
+# line break or a prefix. So each pattern matches the text of one call, anywhere in a line.
+DESCRIPTION = re.compile(r"n: *\d+ pts: *(-?\d+|NOPTS) pts_time:.*? s:(\d+)x(\d+) i:")
+FULL_RANGE = "color_range:pc"
+MATRIX = re.compile(r" color_space:(bt709|bt2020|)")
+MATRICES: dict[str, Matrix] = {"bt709": "bt709", "bt2020": "bt2020", "": "bt601"}
 DESCRIPTION_SECONDS = 20  # a frame's description is written before the frame, so this passes only if it is unreadable
 
 # ffmpeg exits with 0 after most errors, so only its messages tell of them.
@@ -48,17 +52,22 @@ class Messages:
         self.has_lost_frames = False
 
     def read(self, stream: IO[bytes]) -> None:
-        frame = None
+        """Before the stream mapping, an [info] line can hold the file's name or metadata, and is not searched."""
+        frame, is_decoding = None, False
         with stream:
             for line in (raw.decode(errors="replace") for raw in stream):
-                if match := DESCRIPTION.match(line):
+                is_decoding |= line.startswith("[info] Stream mapping:")
+                if not is_decoding and "[info]" in line:
+                    continue
+                if match := DESCRIPTION.search(line):
                     microseconds = 0 if match[1] == "NOPTS" else int(match[1])
                     frame = Description(microseconds / 1e6, int(match[2]), int(match[3]))
-                elif frame and (match := COLOURS.match(line)):
-                    frame.full_range, frame.matrix = match[1] == "pc", MATRICES.get(match[2], "bt601")
+                if frame and FULL_RANGE in line:
+                    frame.full_range = True
+                if frame and (match := MATRIX.search(line)):
+                    frame.matrix = MATRICES[match[1]]
                     self.frames.put(frame)
-                elif "[info]" not in line:
-                    self.note(line, has_started=frame is not None)
+                self.note(line, has_started=frame is not None)
 
     def note(self, line: str, has_started: bool) -> None:
         """A recording that starts between keyframes has decoding errors before its first frame. They lose nothing."""
@@ -81,7 +90,7 @@ def start_ffmpeg(path: Path) -> subprocess.Popen[bytes]:
         words = ["ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-v", "repeat+level+info"]
         words += ["-protocol_whitelist", "file", "-i", f"file:{path}", "-an", "-sn", "-dn", "-vf", FILTERS]
         words += [fps_mode_option(), "passthrough", "-enc_time_base", "1:1000000", "-dts_delta_threshold", "3600"]
-        words += ["-max_error_rate", "1", "-f", "rawvideo", "pipe:1"]
+        words += ["-max_error_rate", "1", "-map_metadata", "-1", "-map_chapters", "-1", "-f", "rawvideo", "pipe:1"]
         return subprocess.Popen(
             words,
             stdin=subprocess.DEVNULL,
