@@ -36958,13 +36958,13 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 /* Leaky ReLU: max(x * slope, x). */
 DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec slope) { return dn__vmax(dn__mul(x, slope), x); }
 
-/* e^x = 2^n e^r, with |r| <= ln(2) / 2 and a minimax polynomial. Within 2e-7 near 0, and 4e-6 from -80 to 80. */
+/* e^x = 2^n e^r, with |r| <= ln(2) / 2 and six terms of the series. Within 4e-6, for x from -80 to 80. */
 DN__INLINE dn__vec dn__exp(dn__vec x, float most)
 {
     x = dn__vmin(dn__vmax(x, dn__splat(-80)), dn__splat(most));
     dn__vec n = dn__nearest(dn__mul(x, dn__splat(1.44269504f))), r = dn__fma(n, dn__splat(-.693147181f), x);
-    dn__vec sum = dn__fma(r, dn__splat(.0083125325f), dn__splat(.041890128f));
-    sum = dn__fma(r, dn__fma(r, sum, dn__splat(.16667114f)), dn__splat(.49999232f));
+    dn__vec sum = dn__fma(r, dn__splat(1 / 120.f), dn__splat(1 / 24.f));
+    sum = dn__fma(r, dn__fma(r, sum, dn__splat(1 / 6.f)), dn__splat(.5f));
     sum = dn__fma(r, dn__fma(r, sum, dn__splat(1)), dn__splat(1));
     return dn__ldexp(sum, n);
 }
