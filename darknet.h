@@ -33368,13 +33368,14 @@ static dn_status dn__check_first_image(const dn__data_loader *loader, dn_error *
 /* Takes the memory and the threads for micro-batches of `count` examples. */
 static dn_status dn__loader_open(dn__data_loader *loader, int count, int threads, dn_error *error)
 {
+    const size_t example_bytes = sizeof *loader->examples + DN__MAX_SOURCE_IMAGES * sizeof *loader->errors;
     loader->cache = DN__NEW(loader->arena, dn__decoded_image, loader->dataset->count);
     loader->examples = DN__NEW(loader->arena, dn__train_example, count);
     loader->errors = DN__NEW(loader->arena, dn_error, DN__MAX_SOURCE_IMAGES * count);
     loader->count = count;
     if (!loader->cache || !loader->examples || !loader->errors ||
         !dn__thread_pool_open(&loader->pool, threads, loader->arena))
-        return dn__out_of_memory(error, loader->dataset->count * sizeof(dn__decoded_image));
+        return dn__out_of_memory(error, loader->dataset->count * sizeof *loader->cache + count * example_bytes);
     return DN_OK;
 }
 
