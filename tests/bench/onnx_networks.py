@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from networks import ROOT, Network, write_input
+from networks import Network, write_input
 
 os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
 
-YOLOX = ROOT.parent / "shared/data/onnx/yolox-nano/yolox-nano.onnx"
-USUAL = ["yolov8n:640", "yolo11n:640", "yolo26n:640"] + [f"{YOLOX}:416"] * YOLOX.exists()
+USUAL = ["yolov8n:640", "yolo11n:640", "yolo26n:640"]
 
 
 def export_untrained(name: str, size: int, path: Path) -> None:
