@@ -30,7 +30,7 @@ NAMES = [
 PATHS = [*NAMES[2:], b"two\nlines\r\x07\x08"]
 ODD = os.fsdecode(b"odd\x1b[2J\xc2\x9b2J\x9b2J\x7f")
 SHOWN = "odd?[2J?2J?2J?"
-MOCK_FFMPEG = r"""#!/bin/sh
+MOCK_FFMPEG = r"""
 case "$*" in *pipe:0*) role=encoder ;; *) role=decoder ;; esac
 printf '%s\0' "$@" > $role.words
 if [ $role = encoder ]; then cat > /dev/null; else cat bin/frame.nut; fi
@@ -65,9 +65,8 @@ class TextTest(CommandTest):
         return self.write(os.fsdecode(name) + ".ppm", ppm(8, 8))
 
     def with_mock_ffmpeg(self):
-        (self.folder / self.write("bin/ffmpeg", MOCK_FFMPEG)).chmod(0o755)
         self.write("bin/frame.nut", NUT_FRAME)
-        return {**os.environ, "PATH": f"{self.folder}/bin:{os.environ['PATH']}"}
+        return self.with_program("ffmpeg", MOCK_FFMPEG)
 
 
 class Files(TextTest):

@@ -51,10 +51,6 @@ class Video(CommandTest):
         words = "ffprobe", "-v", "error", "-count_frames", "-show_entries", entries, "-of", "csv=p=0", f"file:{name}"
         return self.run_program(*words)[0].strip()
 
-    def with_ffplay(self, script):
-        (self.folder / self.write("bin/ffplay", f"#!/bin/sh\n{script}\n")).chmod(0o755)
-        return {**os.environ, "PATH": f"{self.folder}/bin:{os.environ['PATH']}", "DISPLAY": "none"}
-
     def test_wide_pixels_and_the_colour_matrix_reach_the_drawn_video(self):
         self.run_program("ffmpeg", "-v", "error", "-i", "clip.mkv", "-vf", "setsar=4/3", "-c:v", "ffv1", "wide.mkv")
         self.darknet("detect", *MODEL, "wide.mkv", "-dont_show", "-out_filename", "drawn.mp4")
@@ -68,9 +64,8 @@ class Video(CommandTest):
 
     def test_an_ffmpeg_without_fps_mode_gets_vsync(self):
         refusal = "echo \"[error] Unrecognized option 'fps_mode'.\" >&2; exit 1"
-        script = f'#!/bin/sh\necho "$*" >> calls\ncase "$*" in *-fps_mode*) {refusal};; esac\nexit 1\n'
-        (self.folder / self.write("bin/ffmpeg", script)).chmod(0o755)
-        errors = self.darknet("detect", *MODEL, "clip.mkv", env={"PATH": f"{self.folder}/bin"}, status=1)[1]
+        env = self.with_program("ffmpeg", f'echo "$*" >> calls\ncase "$*" in *-fps_mode*) {refusal};; esac\nexit 1')
+        errors = self.darknet("detect", *MODEL, "clip.mkv", env=env, status=1)[1]
         self.assertNotIn("fps_mode", errors)
         self.assertRegex(self.read("calls"), rb"\A.*-fps_mode passthrough.*\n.*-vsync passthrough.*\n\Z")
 
@@ -103,20 +98,22 @@ class Video(CommandTest):
         pixels = bytes(range(3 * 7 * 5))
         self.encode("odd.mkv", [b"P6\n7 5\n255\n" + pixels] * 2)
         words = "detect", *MODEL, "odd.mkv", "-dont_draw", "-out", "odd.mp4"
-        self.darknet(*words, env=self.with_ffplay("cat > shown"))
+        self.darknet(*words, env=self.with_program("ffplay", "cat > shown"))
         self.assertEqual(self.read("shown"), pixels * 2)
         self.assertEqual(self.describe("odd.mp4"), "8,6,25/2,2")
 
     def test_closing_the_window_ends_the_run_but_its_failure_does_not(self):
         words = "detect", *MODEL, "clip.mkv", "-dont_draw"
-        self.assertLess(self.darknet(*words, env=self.with_ffplay("exit 0"))[0].count("Objects:"), FRAMES)
-        output, errors = self.darknet(*words, env=self.with_ffplay("exit 1"))
+        self.assertLess(self.darknet(*words, env=self.with_program("ffplay", "exit 0"))[0].count("Objects:"), FRAMES)
+        output, errors = self.darknet(*words, env=self.with_program("ffplay", "exit 1"))
         self.assertEqual(output.count("Objects:"), FRAMES)
         self.assertIn("no window", errors)
 
     def test_ctrl_c_leaves_whole_files(self):
         words = DARKNET, "detect", *MODEL, "clip.mkv", "-out", "a.json"
-        env = self.with_ffplay("read -r go < gate; cat > /dev/null")  # holds the run up until the signal has come
+        env = self.with_program(
+            "ffplay", "read -r go < gate; cat > /dev/null"
+        )  # holds the run up until the signal has come
         os.mkfifo(self.folder / "gate")
         with subprocess.Popen(words, cwd=self.folder, stdout=subprocess.PIPE, env=env, start_new_session=True) as run:
             run.stdout.readline()

@@ -1,5 +1,7 @@
 """Cuts that the container does not show: in raw streams, in MPEG-TS, and in downloads without a length."""
 
+import shutil
+
 from support.videos import H264, VideoTest
 
 from cli import test_video_streams as streams
@@ -22,6 +24,15 @@ class Files(VideoTest):
                 self.assertEqual(self.demo(name), "")
                 cut = self.write(f"cut_{name}", cut_within_a_frame(self, name))
                 self.assertIn("cut short", self.demo(cut, status=1))
+
+    def test_a_decoders_message_counts_within_the_outputs_description_but_not_in_a_title(self):
+        """A message from another thread gets no prefix if it comes in the middle of a line."""
+        damage = "error while decoding MB 3 0"
+        name = self.clip("a.mkv", "-metadata", f"title={damage}", "-metadata:s:v", f"title={damage}")
+        self.assertEqual(self.demo(name), "")
+        log = f"[info] Output #0, nut, to pipe:1:\n[info]   Stream #0:0{damage}"
+        env = self.with_program("ffmpeg", f'echo "{log}" >&2; exec {shutil.which("ffmpeg")} "$@"')
+        self.assertIn("damaged", self.demo(self.clip("b.mkv"), status=1, env=env))
 
     def test_a_url_without_its_scheme_keeps_its_password(self):
         errors = self.demo("admin:hunter2@camera/live?token=abc", status=1)

@@ -1,7 +1,6 @@
 """Live sources drop frames to keep up and reconnect, and nothing else does. The tests serve on 127.0.0.1 themselves."""
 
 import json
-import os
 
 from support.command import DARKNET, REPOSITORY
 from support.live_server import LiveServer
@@ -45,8 +44,7 @@ class LiveTest(streams.StreamTest):
 class Dropping(LiveTest):
     def run_behind(self, source, *flags, **options):
         """Takes no frame for two seconds, in which all of them come."""
-        (self.folder / self.write("bin/ffplay", "#!/bin/sh\nsleep 2; cat > /dev/null\n")).chmod(0o755)
-        env = os.environ | {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "DISPLAY": "none"}
+        env = self.with_program("ffplay", "sleep 2; cat > /dev/null")
         return self.darknet(*DEMO, source, "-out", "a.json", *streams.ONCE, *flags, env=env, **options)[0]
 
     def assert_dropped(self, output):

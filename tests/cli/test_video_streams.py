@@ -98,10 +98,6 @@ class Downloads(StreamTest):
 
 
 class Stalls(StreamTest):
-    def with_program(self, name, script):
-        (self.folder / self.write(f"bin/{name}", f"#!/bin/sh\n{script}\n")).chmod(0o755)
-        return {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "DISPLAY": "none"}
-
     def with_encoder(self, script):
         return self.with_program(
             "ffmpeg", f'case "$*" in *pipe:0*) {script};; esac; exec {shutil.which("ffmpeg")} "$@"'

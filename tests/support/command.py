@@ -136,6 +136,11 @@ class CommandTest(unittest.TestCase):
     def darknet(self, *words, **options):
         return self.run_program(DARKNET, *words, **options)
 
+    def with_program(self, name, script):
+        """Gives an environment with a display, in which a shell script stands in for a program."""
+        (self.folder / self.write(f"bin/{name}", f"#!/bin/sh\n{script}\n")).chmod(0o755)
+        return os.environ | {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "DISPLAY": "none"}
+
     def assert_has(self, text, *parts):
         for part in parts:
             self.assertIn(part, text)

@@ -67,6 +67,8 @@ void note_description(void *owner, const char *line)
     const char *header = strstr(line, "] header='"), *video = strstr(line, ": Video: rawvideo");
     if (reader->has_started)
         return;
+    if (reader->is_describing_output) /* a decoder's thread can write into such a line, which has no text of the file */
+        note_decoder_message(reader, line);
     if (header && *line == '[')
         note_header(reader, header + strlen("] header='"));
     else if (starts_with(line, "Input #0, hls") || starts_with(line, "Input #0, dash"))
