@@ -29481,7 +29481,7 @@ static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int
         *input_delta = back.deltas[input] ? back.deltas[input] : dn__constant(b, 0, shape.c, shape.h, shape.w);
         graph->values[*input_delta].kept = 1;
     }
-    graph->grid_count = 0; /* no boxes are decoded */
+    graph->grid_count = graph->boxes = 0; /* no boxes are decoded, so none need room */
     return b->status;
 }
 

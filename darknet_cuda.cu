@@ -3010,9 +3010,9 @@ struct DecodeParams {
     dn__grid heads[HEADS_PER_LAUNCH]; /* one for each of the grid's z */
     float cutoffs[HEADS_PER_LAUNCH];  /* each head's dn__head_cutoff */
     int first_image;                  /* in the batch; the others follow along the grid's y */
-    int max_candidates;               /* for each image; more are counted but not written */
+    int capacity;                     /* the candidates of each image; more are counted but not written */
     float threshold;                  /* that a candidate's score exceeds */
-    dn_detection *candidates;         /* [image][max_candidates] */
+    dn_detection *candidates;         /* [image - first_image][capacity] */
     int *counts;                      /* [image] */
 };
 
@@ -3065,8 +3065,8 @@ __global__ void decode_kernel(const GRID_CONSTANT DecodeParams p)
             if (!(detection.score > p.threshold))
                 continue;
             const int position = atomicAdd(&p.counts[n], 1);
-            if (position < p.max_candidates)
-                p.candidates[(size_t)n * p.max_candidates + position] = detection;
+            if (position < p.capacity)
+                p.candidates[(size_t)blockIdx.y * p.capacity + position] = detection;
         }
     }
 }
@@ -3086,17 +3086,29 @@ __global__ void extras_kernel(const GRID_CONSTANT dn__grid grid, int n, const dn
 /* The candidates for each image that pinned memory has room for. Only an image with more needs a cudaMemcpy. */
 const int PINNED_CANDIDATES = 1024;
 
+/* The candidates that the GPU has room for: all of one image's, or the first PINNED_CANDIDATES of every image. */
+int candidate_room(const dn__plan *plan)
+{
+    return dn__max(plan->max_candidates, plan->options.batch * dn__min(plan->max_candidates, PINNED_CANDIDATES));
+}
+
+/* Each image's share of that room, when `images` are decoded together. */
+int candidate_capacity(const dn__plan *plan, int images)
+{
+    return dn__min(plan->max_candidates, candidate_room(plan) / dn__max(images, 1));
+}
+
 /* What the host needs to know after a run. There is one copy on the GPU, and one in pinned memory. */
 struct Results {
     int *counts;              /* [image]: its candidates */
-    dn_detection *candidates; /* [image][max_candidates] on the GPU, and [image][PINNED_CANDIDATES] on the host */
+    dn_detection *candidates; /* on the GPU as in DecodeParams, and [image][PINNED_CANDIDATES] on the host */
     int *range_flags;         /* [storage][FLAGS_PER_TENSOR]; on the host only those that call for another scale */
 };
 
 /* Copies the results to pinned memory, and clears them on the GPU for the next run. Block 0 takes the range flags, and
  * each further block the candidates of one image. */
 __global__ void results_kernel(const Results device, const Results host, int storage_count, int first_image,
-                               int max_candidates)
+                               int capacity)
 {
     wait_for_previous_kernel({});
     if (blockIdx.x == 0) {
@@ -3111,9 +3123,9 @@ __global__ void results_kernel(const Results device, const Results host, int sto
     }
     const size_t n = first_image + blockIdx.x - 1, words = sizeof(dn_detection) / sizeof(int);
     const int count = device.counts[n];
-    for (size_t i = threadIdx.x; i < min(min(count, max_candidates), PINNED_CANDIDATES) * words; i += blockDim.x)
+    for (size_t i = threadIdx.x; i < min(min(count, capacity), PINNED_CANDIDATES) * words; i += blockDim.x)
         reinterpret_cast<int *>(host.candidates + n * PINNED_CANDIDATES)[i] =
-            reinterpret_cast<int *>(device.candidates + n * max_candidates)[i];
+            reinterpret_cast<int *>(device.candidates + (n - first_image) * capacity)[i];
     __syncthreads();
     if (threadIdx.x == 0) {
         host.counts[n] = count;
@@ -5981,7 +5993,7 @@ dn_status fetch_results(dn__plan *plan, int first, int images, dn_error *error)
     Gpu *gpu = gpu_of(plan);
     const LaunchConfig config = {dim3(1 + images), dim3(THREADS), 0, images ? MAY_OVERLAP : AFTER_PREVIOUS};
     const cudaError_t status = launch(gpu, config, results_kernel, gpu->device_results, gpu->host_results,
-                                      gpu->storage_count, first, plan->max_candidates);
+                                      gpu->storage_count, first, candidate_capacity(plan, images));
     DN__TRY(check(gpu, status, "fetch the results", error));
     DN__TRY(check(gpu, cudaStreamSynchronize(gpu->stream),
                   "run the network (the option `debug_sync` would name the layer)", error));
@@ -6077,11 +6089,11 @@ dn__grid with_scales(const Gpu *gpu, dn__grid grid)
 cudaError_t launch_decode(const dn__plan *plan, int first, int images, float threshold)
 {
     const Gpu *gpu = gpu_of(plan);
-    const int threads = 64;
+    const int threads = 64, capacity = candidate_capacity(plan, images);
     for (int done = 0; done < plan->grid_count; done += HEADS_PER_LAUNCH) {
         const int heads = dn__min(plan->grid_count - done, HEADS_PER_LAUNCH);
         DecodeParams p = {
-            {}, {}, first, plan->max_candidates, threshold, gpu->device_results.candidates, gpu->device_results.counts};
+            {}, {}, first, capacity, threshold, gpu->device_results.candidates, gpu->device_results.counts};
         int max_boxes = 0;
         for (int i = 0; i < heads; i++) {
             const dn__grid &grid = p.heads[i] = with_scales(gpu, plan->grids[done + i]);
@@ -6095,7 +6107,7 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
 }
 
 /* The backend's `decode`. It is queued before the range flags are known, and repeated if the network had to
- * run again. */
+ * run again. An image with more candidates than its share of the room is decoded once more, alone. */
 dn_status decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found, int *counts,
                  dn_error *error)
 {
@@ -6107,15 +6119,19 @@ dn_status decode(dn__plan *plan, int first, int images, float threshold, dn_dete
         DN__TRY(fetch_results(plan, first, images, error));
         DN__TRY(rescale_until_in_range(plan, &has_changed, error));
     } while (has_changed);
+    const size_t capacity = candidate_capacity(plan, images);
     for (size_t n = first; n < (size_t)first + images; n++) {
         counts[n] = gpu->host_results.counts[n];
-        const size_t count = dn__min(counts[n], plan->max_candidates), start = n * plan->max_candidates;
+        const size_t count = dn__min(counts[n], plan->max_candidates), bytes = count * sizeof *found;
+        dn_detection *to = found + n * plan->max_candidates;
         if (count <= (size_t)PINNED_CANDIDATES)
-            memcpy(found + start, gpu->host_results.candidates + n * PINNED_CANDIDATES, count * sizeof *found);
-        else
-            DN__TRY(
-                download(plan, found + start, gpu->device_results.candidates + start, count * sizeof *found, error));
+            memcpy(to, gpu->host_results.candidates + n * PINNED_CANDIDATES, bytes);
+        else if (count <= capacity)
+            DN__TRY(download(plan, to, gpu->device_results.candidates + (n - first) * capacity, bytes, error));
     }
+    for (int n = first; n < first + images; n++)
+        if ((size_t)dn__min(counts[n], plan->max_candidates) > capacity)
+            DN__TRY(decode(plan, n, 1, threshold, found, counts, error));
     return DN_OK;
 }
 
@@ -7776,7 +7792,7 @@ size_t partition_scratch(const dn__plan *plan, char *memory)
     gpu->arrivals = scratch.allocate<unsigned>(MAX_SPLIT_TILES);
     gpu->device_results.counts = scratch.allocate<int>(plan->options.batch);
     gpu->device_results.range_flags = scratch.allocate<int>(gpu->storage_count * FLAGS_PER_TENSOR);
-    gpu->device_results.candidates = scratch.allocate<dn_detection>((size_t)plan->options.batch * plan->max_candidates);
+    gpu->device_results.candidates = scratch.allocate<dn_detection>(candidate_room(plan));
     gpu->device_staging = scratch.allocate<char>(STAGING_BYTES);
 #ifndef DARKNET_NO_TRAINING
     static_assert(MAX_REDUCTION_BLOCKS <= MAX_SPLIT_TILES, "the reductions use split-K's counters");

@@ -287,6 +287,24 @@ static outcome watch_run(dn_options gpu, const char *cfg, const char *weights, i
     return result;
 }
 
+/* One image may have 4.5 MiB of candidates here, and its tensors take about 1 MiB. */
+TEST(memory_for_candidates_does_not_grow_with_the_batch_on_gpu)
+{
+    dn_options gpu = gpu_in(DN_FP16);
+    const char *layers = "[conv] filters=37 activation=linear [yolo] classes=32 anchors=9,9";
+    const model m = untrained_model(training_cfg(64, 64, "batch=64", layers));
+    dn_dataset *dataset = noise_dataset(1, 64, 64);
+    dn_trainer *trainer = trainer_on(gpu, m, dataset);
+    CHECK(dn_trainer_progress(trainer)->memory_bytes < 200 * MIB);
+    dn_trainer_free(trainer);
+    dn_dataset_free(dataset);
+
+    gpu.batch = 64;
+    dn_net *net = load(m, gpu);
+    CHECK(dn_net_info(net)->work_bytes < 100 * MIB);
+    dn_net_free(net);
+}
+
 TEST(report_yolo_voc_trains_from_its_backbone_in_1200_mib_on_gpu)
 {
     dn_options gpu = gpu_in(DN_FP32);

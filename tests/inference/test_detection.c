@@ -198,12 +198,42 @@ DEVICE_TEST(an_infinite_box_is_dropped)
 }
 
 /* Each pixel is a box in three classes, whose score is its brightness. */
+static dn_net *brightness_detector(dn_options device, int side)
+{
+    const float values[16] = {.5f, .5f, .1f, .1f, 0, 1, 1, 1, [8 + 4] = 1};
+    const char *cfg = cfg_of(side, side, 1, "[conv] filters=8 activation=linear [yolo] classes=3 new_coords=1");
+    return load(model_of(cfg, values, 16), device);
+}
+
+/* On a GPU the images of a batch share the room for one image's candidates, which the second and fifth overrun. */
+DEVICE_TEST(each_image_of_a_batch_keeps_all_its_candidates)
+{
+    enum { side = 256, batch = 6 };
+    const int bright_pixels[batch] = {100, 20000, 0, 3000, 40000, 7000};
+    dn_image images[batch];
+    dn_detections found[batch];
+    dn_error error;
+    device.batch = batch;
+    dn_net *net = brightness_detector(device, side);
+    for (int n = 0; n < batch; n++) {
+        images[n] = black(side, side);
+        memset(images[n].pixels + n, 200 + n, bright_pixels[n]);
+    }
+    CHECK_OK(dn_detect_batch(net, images, batch, &(dn_detect_options){.nms = DN_NMS_NONE}, found, &error));
+    for (int n = 0; n < batch; n++) {
+        CHECK(found[n].count == 3 * bright_pixels[n] && !found[n].truncated);
+        for (int i = 0; i < found[n].count; i++) {
+            CHECK(found[n].items[i].box_id == n + i / 3 && found[n].items[i].class_id == i % 3);
+            CHECK_NEAR(found[n].items[i].score * 255, 200 + n, .25);
+        }
+    }
+    dn_net_free(net);
+}
+
 DEVICE_TEST(of_too_many_candidates_the_best_remain)
 {
     enum { side = 256, room = 131072 };
-    const float values[16] = {.5f, .5f, .1f, .1f, 0, 1, 1, 1, [8 + 4] = 1};
-    const char *cfg = cfg_of(side, side, 1, "[conv] filters=8 activation=linear [yolo] classes=3 new_coords=1");
-    dn_net *net = load(model_of(cfg, values, 16), device);
+    dn_net *net = brightness_detector(device, side);
     dn_image image = black(side, side);
     for (int i = 0; i < side * side; i++)
         image.pixels[i] = (unsigned char)i;
