@@ -29975,7 +29975,7 @@ static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *te
 }
 
 /* Parses the labels that a line of a list gives after its path, each after a tab. */
-static dn_status dn__read_listed_labels(dn__list_loader *loader, const dn__text *list, char *rest, dn_error *error)
+static dn_status dn__read_inline_labels(dn__list_loader *loader, const dn__text *list, char *rest, dn_error *error)
 {
     loader->label_files++;
     loader->label_source = list->name;
@@ -30230,10 +30230,10 @@ static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int
     return status;
 }
 
-/* Checks one image of a list, reads its labels, and adds it to the dataset. `listed` is what follows the path on its
- * line, or NULL. A list in memory has no line. */
-static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, const dn_sample *sample, char *listed,
-                                 dn_error *error)
+/* Checks one image of a list, reads its labels, and adds it to the dataset. `inline_labels` is what follows the path on
+ * its line, or NULL. A list in memory has no line. */
+static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, const dn_sample *sample,
+                                 char *inline_labels, dn_error *error)
 {
     const dn_dataset_options *options = loader->options;
     dn_dataset *dataset = loader->dataset;
@@ -30251,8 +30251,8 @@ static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, 
     }
     if (options->unlabelled)
         return dn__add_loaded_item(loader, path, error);
-    if (listed)
-        DN__TRY(dn__read_listed_labels(loader, list, listed, error));
+    if (inline_labels)
+        DN__TRY(dn__read_inline_labels(loader, list, inline_labels, error));
     else if (sample->labels)
         DN__TRY(dn__take_labels(loader, sample, error));
     else
@@ -30262,11 +30262,11 @@ static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, 
 
 /* dn__load_sample, with scratch memory of its own. */
 static dn_status dn__load_list_entry(dn__list_loader *loader, const dn__text *list, const dn_sample *sample,
-                                     char *listed, dn_error *error)
+                                     char *inline_labels, dn_error *error)
 {
     DN__TRY(dn__poll_stop(&loader->dataset->hooks, error));
     loader->scratch = dn__arena_on(&loader->dataset->hooks);
-    dn_status status = dn__load_sample(loader, list, sample, listed, error);
+    dn_status status = dn__load_sample(loader, list, sample, inline_labels, error);
     dn__release(loader->scratch.blocks);
     return status;
 }
@@ -30296,7 +30296,7 @@ static dn_status dn__finish_list(const dn__list_loader *loader, dn_error *error)
 }
 
 /* Ends a list's line after its path, if labels follow that, and returns them; or else NULL. */
-static char *dn__cut_listed_labels(char *line)
+static char *dn__cut_inline_labels(char *line)
 {
     char *tab = strchr(line, '\t');
     while (tab && !dn__is_digit(tab[1]) && strcmp(tab + 1, "background") != 0)
@@ -30307,7 +30307,19 @@ static char *dn__cut_listed_labels(char *line)
     return tab + 1;
 }
 
-/* Loads a list that has an image's path on each line. */
+/* Whether a line of a list, without its inline labels, is a comment: it starts with #, and is no file's path. */
+static int dn__is_list_comment(const dn__text *list, const char *line, const dn_hooks *hooks)
+{
+    if (*line != '#')
+        return 0;
+    dn__arena scratch = dn__arena_on(hooks);
+    const char *path = dn__resolve_path(line, list->name, &scratch);
+    int is_comment = path && !dn__file_exists(path);
+    dn__release(scratch.blocks);
+    return is_comment;
+}
+
+/* Loads a list that has an image's path on each line, which its labels may follow, each after a tab. */
 static dn_status dn__read_list(dn__list_loader *loader, dn__arena *arena, dn_error *error)
 {
     dn__text list;
@@ -30315,11 +30327,11 @@ static dn_status dn__read_list(dn__list_loader *loader, dn__arena *arena, dn_err
     memset(&sample, 0, sizeof sample);
     DN__TRY(dn__text_load(&list, loader->dataset->name, "a list of images", DN__MAX_LIST_MIB, arena, error));
     for (char *line; (line = dn__text_line(&list)) != NULL;) {
-        if (!*line || (*line == '#' && !dn__file_exists(line)))
+        char *inline_labels = dn__cut_inline_labels(line), *path = inline_labels ? dn__trim(line) : line;
+        if (!*path || dn__is_list_comment(&list, path, &loader->dataset->hooks))
             continue;
-        char *listed = dn__cut_listed_labels(line);
-        sample.path = dn__unquote(listed ? dn__trim(line) : line);
-        DN__TRY(dn__load_list_entry(loader, &list, &sample, listed, error));
+        sample.path = dn__unquote(path);
+        DN__TRY(dn__load_list_entry(loader, &list, &sample, inline_labels, error));
     }
     return dn__finish_list(loader, error);
 }
@@ -35229,43 +35241,49 @@ static void dn__take_brief_lock(const char *path)
         dn__sleep_ms(2);
 }
 
-/* Renames the two whole drafts of a checkpoint so that a kill at any point leaves weights with their own state:
- *   1. the weights to PATH.draft, then the state to PATH.state.draft
+/* Renames a checkpoint's two finished temporary files so that a kill at any point leaves weights with their own state:
+ *   1. the weights to PATH.draft, then the state to PATH.state.draft; both are now pending
  *   2. PATH.draft to PATH, then PATH.state.draft to PATH.state
  * So a PATH.state.draft without a PATH.draft belongs to the weights in place. Resuming reads it, and the next save
- * first completes its rename. Returns 0, or an errno. */
+ * first completes its rename. Saves to one path take turns, by the lock file PATH.saving. Returns 0, or an errno. */
 static int dn__commit_checkpoint(const char *path, dn_draft *weights, dn_draft *state)
 {
-    char state_path[DN__MAX_PATH], next_weights[DN__MAX_PATH], next_state[DN__MAX_PATH], lock[DN__MAX_PATH];
-    if (!dn__path_with(state_path, path, ".state") || !dn__path_with(next_weights, path, ".draft") ||
-        !dn__path_with(next_state, path, ".state.draft") || !dn__path_with(lock, path, ".saving"))
+    char state_path[DN__MAX_PATH], pending_weights[DN__MAX_PATH], pending_state[DN__MAX_PATH], lock[DN__MAX_PATH];
+    if (!dn__path_with(state_path, path, ".state") || !dn__path_with(pending_weights, path, ".draft") ||
+        !dn__path_with(pending_state, path, ".state.draft") || !dn__path_with(lock, path, ".saving"))
         return ENAMETOOLONG;
     dn__take_brief_lock(lock);
+
+    /* Discard or complete what an interrupted save has left. */
     dn__reader source;
     dn__state_header header;
-    int has_pending_state = dn__open_state(&source, next_state, path, 1, &header);
+    int has_pending_state = dn__open_state(&source, pending_state, path, 1, &header), failure = 0;
     dn__reader_close(&source);
-    if (dn__file_exists(next_weights))
-        dn__remove_file(next_state);
+    if (dn__file_exists(pending_weights))
+        dn__remove_file(pending_state);
     else if (has_pending_state)
-        dn__replace_file(next_state, state_path);
+        failure = dn__replace_file(pending_state, state_path);
+    if (failure) { /* the pending state is the only one that fits the weights in place, so it must stay */
+        dn__remove_file(lock);
+        return failure;
+    }
 
-    int failure = dn__draft_rename(weights, next_weights);
+    failure = dn__draft_rename(weights, pending_weights);
     if (!failure)
-        failure = dn__draft_rename(state, next_state);
+        failure = dn__draft_rename(state, pending_state);
     if (!failure)
-        failure = dn__replace_file(next_weights, path);
+        failure = dn__replace_file(pending_weights, path);
     if (failure) {
-        dn__remove_file(next_state);
-        dn__remove_file(next_weights);
+        dn__remove_file(pending_state);
+        dn__remove_file(pending_weights);
     } else {
-        failure = dn__replace_file(next_state, state_path);
+        failure = dn__replace_file(pending_state, state_path);
     }
     dn__remove_file(lock);
     return failure;
 }
 
-/* Writes the weights and the state as drafts, and then commits both. */
+/* Writes the weights and the state to temporary files, and then renames both into place. */
 static dn_status dn__save_checkpoint(dn_trainer *t, const char *path, dn_error *error)
 {
     char state_path[DN__MAX_PATH];

@@ -110,6 +110,15 @@ class Yaml(ExportTest):
                     self.assertEqual(self.init(source)[1], "")
                     self.assertEqual(self.parts(), {stem: part for stem, (part, _) in IMAGES.items()})
 
+    def test_a_lists_line_with_a_hash_is_a_comment_unless_it_names_an_image(self):
+        self.write_yolo()
+        self.write("set/#e.ppm", ppm(4, 4))
+        self.write("set/#e.txt", "0 .5 .5 .5 .5\n")
+        self.write("set/train.txt", "# for training\nimages/train/a.ppm\n#images/train/b.ppm\n#e.ppm\n")
+        self.write("set/data.yaml", "train: train.txt\nval: images/val\nnames: [ant, bee]\n")
+        self.init("set/data.yaml")
+        self.assertEqual(self.parts(), {"a": "train", "#e": "train", "d": "val"})
+
     def test_without_its_own_validation_images_some_are_set_aside(self):
         self.write_yolo()
         for val in "images/train", "valid/images":

@@ -114,6 +114,16 @@ TEST(paths_are_relative_to_the_working_directory_or_else_to_the_list)
     check_clean("a list in a folder", write_text("set/list.txt", "only/a.ppm\nboth/a.ppm\nset/only/a.ppm\n"), 3);
 }
 
+TEST(a_line_that_starts_with_a_hash_is_a_comment_unless_it_names_an_image)
+{
+    labelled_image("#0.ppm", "#0.txt", clean_labels);
+    labelled_image("hashed/#1.ppm", "hashed/#1.txt", clean_labels);
+    small_image("hashed/#2.ppm");
+    const char *lines =
+        "# images\n#0.ppm\n#1.ppm\n#2.ppm\t0 .5 .25 .5 .125\t2 .75 .5 .25 1\n#3.ppm\n#4.ppm\tbackground\n";
+    check_clean("a list with hashes", write_text("hashed/list.txt", lines), 3);
+}
+
 TEST(a_wrong_label_names_its_file_line_and_cause)
 {
     CHECK_ERROR(label_error("0 .5 .5 .2 .2\n\n7 .5 .5 .2 .2\n"), DN_ERROR_FORMAT, "bad/a.txt:3", "7", "0 to 2");

@@ -143,6 +143,27 @@ TEST(a_state_that_missed_its_rename_survives_the_next_failed_save)
     dn_dataset_free(r.dataset);
 }
 
+/* While the save waits for its lock, a folder comes to stand where the earlier state should be renamed to. */
+TEST(a_state_that_still_cannot_be_renamed_survives_a_failed_save)
+{
+    run r = {noise_dataset(2, 8, 8), "held.weights", "held_best.weights", 0};
+    write_text("killed.cfg", stochastic_cfg(""));
+    dn_trainer *trainer = resume(&r, r.last);
+    CHECK(advance(&r, trainer, 1) && !rename("held.weights.state", "held.weights.state.draft"));
+    CHECK(!mkfifo("held.weights.draft", 0600));
+    write_text("held.weights.saving", "");
+    pid_t child = fork();
+    if (!child) {
+        nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
+        _exit(mkdir("held.weights.state", 0700) || unlink("held.weights.saving"));
+    }
+    CHECK(dn_trainer_save(trainer, r.last, DN_SAVE_CHECKPOINT, NULL) == DN_ERROR_FILE);
+    CHECK(waitpid(child, NULL, 0) == child && !rmdir("held.weights.state"));
+    CHECK(iteration_of(&r, r.last) == 1);
+    dn_trainer_free(trainer);
+    dn_dataset_free(r.dataset);
+}
+
 TEST(a_save_takes_over_the_lock_of_a_process_that_was_killed)
 {
     run r = {noise_dataset(2, 8, 8), "last.weights", "best.weights", 0};

@@ -55,13 +55,16 @@ typedef struct yaml_images {
     string_list parts[PARTS];    /* the images of each part */
 } yaml_images;
 
-/* A line is a path from the list's folder or from the working directory, or else one of another machine. */
+/* A line is a path from the list's folder or from the working directory; or else a comment, if it starts with #; or
+ * else a path of another machine. */
 static int add_listed_image(yaml_images *y, int part, const char *list, const char *line)
 {
     char folder[MAX_PATH_BYTES], working[MAX_PATH_BYTES], path[MAX_PATH_BYTES];
     parent_folder(folder, list);
     if (exists_at(path, folder, line) || (!absolute_path(working, ".") && exists_at(path, working, line)))
         return add_string(&y->parts[part], path);
+    if (*line == '#')
+        return 0;
     if (!y->nearby->stems &&
         (add_folder(&y->nearby->paths, y->folder, has_image_extension, y->excluded) || index_images(y->nearby)))
         return 1;
@@ -77,7 +80,7 @@ static int add_entry_images(yaml_images *y, int part, const char *place)
     protect_input(place);
     int failed = read_lines(&lines, place);
     for (int i = 0; !failed && i < lines.count; i++)
-        if (*lines.items[i] && *lines.items[i] != '#')
+        if (*lines.items[i])
             failed = add_listed_image(y, part, place, lines.items[i]);
     dn_lines_free(&lines);
     return failed;
