@@ -6763,7 +6763,7 @@ static const dn__algorithm dn__reference_algorithm = {
  * The strided ops on vectors. Whatever an operand's view and layout, each algorithm packs a part of it into a dense
  * buffer, runs a kernel on that, and unpacks the result. Uses: CPU algorithms. */
 
-/* Some consecutive elements of a view, along one of its axes. */
+/* A 1-d slice of a view: some consecutive elements along one of its axes. */
 typedef struct dn__line {
     const dn__tensor *tensor;
     const dn__view *view;
@@ -6789,8 +6789,8 @@ static void dn__copy_strided(float *to, ptrdiff_t to_step, const float *from, pt
             to[i * to_step] = from[i * from_step];
 }
 
-/* The elements of a line from a position on that lie evenly in memory, and in `step` the floats between them. */
-static int dn__even_elements(const dn__line *line, dn__cursor at, ptrdiff_t *step)
+/* How many elements of a 1-d slice, from a position on, are a constant `step` of floats apart in memory. */
+static int dn__constant_stride_run(const dn__line *line, dn__cursor at, ptrdiff_t *step)
 {
     int lanes = 1 << line->tensor->block_shift;
     *step = line->view->steps[line->axis];
@@ -6800,28 +6800,30 @@ static int dn__even_elements(const dn__line *line, dn__cursor at, ptrdiff_t *ste
     return line->count;
 }
 
-/* Copies the line that starts at a position into a buffer, `stride` floats apart. */
+/* Gathers the 1-d slice that starts at a position into a buffer, whose floats are `stride` apart. */
 static void dn__pack_line(const dn__line *line, dn__cursor at, float *buffer, ptrdiff_t stride)
 {
     for (int done = 0, count; done < line->count; done += count, at = dn__moved(at, line->view, line->axis, count)) {
         ptrdiff_t step;
-        count = dn__min(dn__even_elements(line, at, &step), line->count - done);
+        count = dn__min(dn__constant_stride_run(line, at, &step), line->count - done);
         const float *from = (const float *)line->tensor->data + dn__offset(line->tensor, line->n, at.channel, at.pixel);
         dn__copy_strided(buffer + done * stride, stride, from, step, count);
     }
 }
 
-/* The reverse of dn__pack_line. As dn__put does, it clears the lanes after the last channel. */
+/* Scatters a buffer, whose floats are `stride` apart, into the 1-d slice that starts at a position. Wherever it writes
+ * the last channel, it zeroes the channels that pad the last block. */
 static void dn__unpack_line(const dn__line *line, dn__cursor at, const float *buffer, ptrdiff_t stride)
 {
     const dn__tensor *t = line->tensor;
     int spare_lanes = -t->c & ((1 << t->block_shift) - 1);
     for (int done = 0, count; done < line->count; done += count, at = dn__moved(at, line->view, line->axis, count)) {
         ptrdiff_t step;
-        count = dn__min(dn__even_elements(line, at, &step), line->count - done);
+        count = dn__min(dn__constant_stride_run(line, at, &step), line->count - done);
         float *to = (float *)t->data + dn__offset(t, line->n, at.channel, at.pixel);
         dn__copy_strided(to, step, buffer + done * stride, stride, count);
         if (spare_lanes && dn__moved(at, line->view, line->axis, count - 1).channel == t->c - 1)
+            /* Of a run along the pixels all elements are in the last channel; along the channels, only its last. */
             for (int i = at.channel == t->c - 1 ? 0 : count - 1; i < count; i++)
                 memset(to + i * step + 1, 0, spare_lanes * sizeof(float));
     }
@@ -12700,19 +12702,23 @@ static const dn__key dn__attention_keys[] = {
     DN__KEY("heads", DN__POSITIVE, "1", "Each takes an equal run of the channels of all three"),
 };
 
-/* For training: attention as two matrix products and a softmax, which have backward passes. */
+/* For training: attention as two matrix products and a softmax, which have backward passes.
+ *   logits[head, query, key]     = scale * sum over key_dim of q[head, query, key_dim] k[head, key, key_dim]
+ *   out[head, query, value_dim]  = sum over key of softmax(logits)[head, query, key] v[head, key, value_dim]
+ * A product's axes are its result's and then the summed one. A dn__view gives a step for each of them, and marks those
+ * that step through a feature map's channels. The logits and their softmax are dense arrays. */
 static void dn__unfused_attention(dn__builder *b, const dn__node *fused, dn__value out)
 {
     const int *shape = fused->op.strided.shape;
-    const int heads = shape[0], queries = shape[1], columns = shape[2], keys = shape[3], depth = shape[4];
+    const int heads = shape[0], queries = shape[1], value_dim = shape[2], keys = shape[3], key_dim = shape[4];
     const dn__value logits = dn__flat_value(b, (double)heads * queries * keys);
-    const dn__value weights = dn__flat_value(b, (double)heads * queries * keys);
-    const int matrix = b->status ? 0 : queries * keys;
-    const int to_logits[] = {heads, queries, keys, depth}, to_output[] = {heads, queries, columns, keys};
+    const dn__value probabilities = dn__flat_value(b, (double)heads * queries * keys);
+    const int per_head = b->status ? 0 : queries * keys; /* after a failure, that may overflow */
+    const int to_logits[] = {heads, queries, keys, key_dim}, to_output[] = {heads, queries, value_dim, keys};
 
     dn__node product = dn__strided_node(DN__OP_MATMUL, fused->src[0], fused->src[1], 1, 4, to_logits);
-    const dn__view q = {0, 0, {depth, 1, 0, 1}, 1 | 1 << 3}, k = {0, 0, {depth, 0, 1, 1}, 1 | 1 << 3};
-    const dn__view by_query_and_key = {0, 0, {matrix, keys, 1, 0}, 0};
+    const dn__view q = {0, 0, {key_dim, 1, 0, 1}, 1 | 1 << 3}, k = {0, 0, {key_dim, 0, 1, 1}, 1 | 1 << 3};
+    const dn__view by_query_and_key = {0, 0, {per_head, keys, 1, 0}, 0};
     product.op.strided.src[0] = q;
     product.op.strided.src[1] = k;
     product.op.strided.dst = by_query_and_key;
@@ -12721,11 +12727,11 @@ static void dn__unfused_attention(dn__builder *b, const dn__node *fused, dn__val
 
     dn__node softmax = dn__strided_node(DN__OP_ROW_SOFTMAX, logits, DN__NO_VALUE, 1, 3, to_logits);
     softmax.op.strided.src[0] = softmax.op.strided.dst = by_query_and_key;
-    dn__emit(b, softmax, weights);
+    dn__emit(b, softmax, probabilities);
 
-    product = dn__strided_node(DN__OP_MATMUL, weights, fused->src[2], 1, 4, to_output);
-    const dn__view w = {0, 0, {matrix, keys, 0, 1}, 0}, v = {0, 0, {columns, 0, 1, 1}, 1 | 1 << 2};
-    product.op.strided.src[0] = w;
+    product = dn__strided_node(DN__OP_MATMUL, probabilities, fused->src[2], 1, 4, to_output);
+    const dn__view p = {0, 0, {per_head, keys, 0, 1}, 0}, v = {0, 0, {value_dim, 0, 1, 1}, 1 | 1 << 2};
+    product.op.strided.src[0] = p;
     product.op.strided.src[1] = v;
     product.op.strided.dst = fused->op.strided.dst;
     dn__emit(b, product, out);
@@ -16223,20 +16229,22 @@ static void dn__label_text(char *text, size_t size, const char *name, const dn_d
         snprintf(text + length, size - length, " %d%%", (int)lrintf(dn__saturate(detection->score) * 100));
 }
 
-/* Finds where a caption of this size hides least of the earlier ones: above the box, then inside it from the top down,
- * and last below it. */
-static dn__rectangle dn__label_position(const dn_image *image, dn__rectangle box, dn__rectangle size,
-                                        const dn__rectangle *taken, int taken_count)
+/* Finds where a caption hides least of the earlier ones. It tries a row above the box, four inside it from the top
+ * down, and one below it, each at the box's left edge and then at its right. */
+static dn__rectangle dn__caption_position(const dn_image *image, dn__rectangle box, int width, int height,
+                                          const dn__rectangle *taken, int taken_count)
 {
-    dn__rectangle best = size;
+    const int rows = 6;
+    dn__rectangle best = {0, 0, width, height};
     double least = DBL_MAX;
-    for (int i = 0; i < 12 && least > 0; i++) {
-        int top = i < 10 ? dn__min(box.top + (i / 2 - 1) * size.bottom, box.bottom) : box.bottom;
+    for (int i = 0; i < 2 * rows && least > 0; i++) {
+        const int row = i / 2, is_right = i % 2;
+        int top = row < rows - 1 ? dn__min(box.top + (row - 1) * height, box.bottom) : box.bottom;
         dn__rectangle at;
-        at.left = dn__max(dn__min(i % 2 ? box.right - size.right : box.left, image->width - size.right), 0);
-        at.top = dn__max(dn__min(top, image->height - size.bottom), 0);
-        at.right = at.left + size.right;
-        at.bottom = at.top + size.bottom;
+        at.left = dn__max(dn__min(is_right ? box.right - width : box.left, image->width - width), 0);
+        at.top = dn__max(dn__min(top, image->height - height), 0);
+        at.right = at.left + width;
+        at.bottom = at.top + height;
         double hidden = 0;
         for (int j = 0; j < taken_count; j++)
             hidden += (double)dn__max(dn__min(at.right, taken[j].right) - dn__max(at.left, taken[j].left), 0) *
@@ -16356,8 +16364,8 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
         dn__label_text(text, sizeof text, glyphs.width ? NULL : name, &found->items[i], ids ? ids[i] : 0);
         dn__rectangle size = dn__text_size(text, unit);
         size.right += dn__min(glyphs.width, image->width);
-        dn__rectangle at = dn__label_position(image, dn__box_pixels(image, dn__label_anchor(image, &found->items[i])),
-                                              size, taken, labels);
+        dn__rectangle at = dn__caption_position(image, dn__box_pixels(image, dn__label_anchor(image, &found->items[i])),
+                                                size.right, size.bottom, taken, labels);
         taken[labels++] = at;
         dn__detection_colour(&found->items[i], ids ? &ids[i] : NULL, colour);
         dn__fill_rectangle(image, at.left, at.top, at.right, at.bottom, colour);
@@ -24420,14 +24428,14 @@ static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *
  * Writes a graph as an ONNX model, in operator set 13, which nearly every runtime reads.
  * Its metadata has the names, and the [onnx] cfg with which it loads again. Uses: ONNX front end. */
 
-/* A message small enough to build in memory. */
-typedef struct dn__protobuf {
+/* A protobuf message that is small enough to build in memory. */
+typedef struct dn__proto_buffer {
     unsigned char bytes[1536];
     size_t size;
-} dn__protobuf;
+} dn__proto_buffer;
 
 /* Appends a number in base 128, the lowest digit first. */
-static void dn__put_varint(dn__protobuf *m, uint64_t value)
+static void dn__put_varint(dn__proto_buffer *m, uint64_t value)
 {
     for (; value > 127; value >>= 7)
         m->bytes[m->size++] = (unsigned char)(value | 128);
@@ -24435,7 +24443,7 @@ static void dn__put_varint(dn__protobuf *m, uint64_t value)
 }
 
 /* Appends an integer field. */
-static void dn__put_int(dn__protobuf *m, int field, int64_t value)
+static void dn__put_int(dn__proto_buffer *m, int field, int64_t value)
 {
     dn__put_varint(m, (uint64_t)field << 3);
     dn__put_varint(m, (uint64_t)value);
@@ -24443,7 +24451,7 @@ static void dn__put_int(dn__protobuf *m, int field, int64_t value)
 
 /* Appends a length-delimited field. With NULL for the bytes it appends only their length, and they must follow the
  * message. */
-static void dn__put_bytes(dn__protobuf *m, int field, const void *bytes, size_t size)
+static void dn__put_bytes(dn__proto_buffer *m, int field, const void *bytes, size_t size)
 {
     dn__put_varint(m, (uint64_t)field << 3 | 2);
     dn__put_varint(m, size);
@@ -24453,7 +24461,7 @@ static void dn__put_bytes(dn__protobuf *m, int field, const void *bytes, size_t 
     }
 }
 
-static void dn__put_string(dn__protobuf *m, int field, const char *text)
+static void dn__put_string(dn__proto_buffer *m, int field, const char *text)
 {
     dn__put_bytes(m, field, text, strlen(text));
 }
@@ -24462,7 +24470,7 @@ static void dn__put_string(dn__protobuf *m, int field, const char *text)
 typedef int dn__onnx_name;
 
 /* Writes a tensor's name as a string field: "input", "tN", or "" for an optional input that is left out. */
-static void dn__put_name(dn__protobuf *m, int field, dn__onnx_name name)
+static void dn__put_name(dn__proto_buffer *m, int field, dn__onnx_name name)
 {
     char text[16] = "";
     if (name >= 0)
@@ -24485,13 +24493,13 @@ typedef struct dn__exporter {
     int decodes; /* the outputs are boxes and scores */
     int classes;
     const dn_names *class_names; /* may be NULL */
-    dn__protobuf node;           /* the attributes of the next node */
+    dn__proto_buffer node;       /* the attributes of the next node */
 } dn__exporter;
 
 /* Writes a field of the graph or of the model. `more` bytes of it are still to come. */
-static void dn__onnx_field(dn__exporter *x, int field, const dn__protobuf *m, size_t more)
+static void dn__onnx_field(dn__exporter *x, int field, const dn__proto_buffer *m, size_t more)
 {
-    dn__protobuf head;
+    dn__proto_buffer head;
     head.size = 0;
     dn__put_bytes(&head, field, NULL, m->size + more);
     dn__write(&x->writer, head.bytes, head.size);
@@ -24501,7 +24509,7 @@ static void dn__onnx_field(dn__exporter *x, int field, const dn__protobuf *m, si
 /* Starts a constant. The caller writes its values. */
 static dn__onnx_name dn__onnx_constant(dn__exporter *x, int type, const int *shape, int rank)
 {
-    dn__protobuf m;
+    dn__proto_buffer m;
     size_t bytes = (size_t)dn__onnx_type_of(type)->bytes;
     m.size = 0;
     for (int i = 0; i < rank; bytes *= (size_t)shape[i++])
@@ -24536,7 +24544,7 @@ static dn__onnx_name dn__onnx_ints(dn__exporter *x, int count, ...)
 }
 
 /* Completes an AttributeProto that holds its value, and adds it to the next node. */
-static void dn__onnx_set_attribute(dn__exporter *x, dn__protobuf *value, const char *name, int type)
+static void dn__onnx_set_attribute(dn__exporter *x, dn__proto_buffer *value, const char *name, int type)
 {
     dn__put_string(value, 1, name);
     dn__put_int(value, 20, type);
@@ -24546,7 +24554,7 @@ static void dn__onnx_set_attribute(dn__exporter *x, dn__protobuf *value, const c
 /* Gives the next node a list of `count` ints, or with a count of 0, a single one. */
 static void dn__onnx_set(dn__exporter *x, const char *name, int count, ...)
 {
-    dn__protobuf value;
+    dn__proto_buffer value;
     va_list values;
     value.size = 0;
     va_start(values, count);
@@ -24559,7 +24567,7 @@ static void dn__onnx_set(dn__exporter *x, const char *name, int count, ...)
 /* Gives the next node a string attribute. */
 static void dn__onnx_set_word(dn__exporter *x, const char *name, const char *word)
 {
-    dn__protobuf value;
+    dn__proto_buffer value;
     value.size = 0;
     dn__put_string(&value, 4, word);
     dn__onnx_set_attribute(x, &value, name, 3);
@@ -24664,7 +24672,7 @@ static dn__onnx_name dn__onnx_activate(dn__exporter *x, dn__activation activatio
 {
     if (*dn__activation_type_of(activation)->onnx)
         return dn__onnx_formula(x, dn__activation_type_of(activation)->onnx, a);
-    dn__protobuf value;
+    dn__proto_buffer value;
     float slope = dn__negative_slope(activation);
     value.bytes[0] = 2 << 3 | 5; /* field 2, of four bytes */
     memcpy(value.bytes + 1, &slope, sizeof slope);
@@ -25018,7 +25026,7 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
 /* Declares an input (field 11) or an output (12), of the batch and `rank` more axes. */
 static void dn__onnx_declare(dn__exporter *x, int field, const char *name, const int *shape, int rank)
 {
-    dn__protobuf axes, outer, inner;
+    dn__proto_buffer axes, outer, inner;
     axes.size = 0;
     for (int i = -1; i < rank; i++) {
         inner.size = 0;
@@ -25267,7 +25275,7 @@ static void dn__onnx_metadata(dn__exporter *x, const char *key,
                               void (*print)(dn__metadata_writer *m, const dn__exporter *x))
 {
     dn__metadata_writer m = {NULL, 0};
-    dn__protobuf entry;
+    dn__proto_buffer entry;
     print(&m, x);
     entry.size = 0;
     dn__put_string(&entry, 1, key);
@@ -25309,7 +25317,7 @@ static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_e
 {
     const dn__tensor *input = &x->graph->values[DN__INPUT].tensor;
     const int shape[] = {input->c, input->h, input->w};
-    dn__protobuf head, inner;
+    dn__proto_buffer head, inner;
     head.size = inner.size = 0;
     dn__put_int(&head, 1, 7); /* the version of the format */
     dn__put_string(&head, 2, "darknet.h");
@@ -25415,18 +25423,20 @@ typedef struct dn__qdq_writer {
     dn__graph_import shapes; /* an import of the model, for the ranks of its arrays */
 } dn__qdq_writer;
 
-/* The initializer that holds a node's weights, if that is a convolution which can be given the QDQ form; or NULL. */
-static dn__onnx_tensor *dn__quantizable_weights(const dn__onnx_model *model, int layer)
+/* Whether a node is a 2-d Conv that can be given the QDQ form. Its weights must be a float initializer, and its input's
+ * name short enough for the buffer in which its QuantizeLinear node is built. */
+static int dn__is_quantizable_conv(const dn__onnx_model *model, int node_index)
 {
     const dn__onnx_graph *graph = &model->graph;
-    const dn__onnx_node *node = &graph->nodes[layer];
-    if (layer >= graph->node_count || strcmp(node->type, "Conv") != 0 ||
-        strlen(model->names[node->inputs[0]]) > sizeof(dn__protobuf) / 2)
-        return NULL;
-    for (dn__onnx_tensor *tensor = graph->tensors; tensor < graph->tensors + graph->tensor_count; tensor++)
+    if (node_index >= graph->node_count)
+        return 0;
+    const dn__onnx_node *node = &graph->nodes[node_index];
+    if (strcmp(node->type, "Conv") != 0 || strlen(model->names[node->inputs[0]]) > sizeof(dn__proto_buffer) / 2)
+        return 0;
+    for (const dn__onnx_tensor *tensor = graph->tensors; tensor < graph->tensors + graph->tensor_count; tensor++)
         if (tensor->name == node->inputs[1] && tensor->type == DN__ONNX_FLOAT && tensor->dims.rank == 4)
-            return tensor;
-    return NULL;
+            return 1;
+    return 0;
 }
 
 /* Copies bytes [start, end) of a file. */
@@ -25515,7 +25525,7 @@ static void dn__copy_node(dn__qdq_writer *w, dn__proto_field message)
     for (int i = 0; i < dn__min(node.input_count, 2); i++)
         operands[i] = dn__qdq_operand(w, &node, i);
     const int moved = w->p.model->opset < 13 ? dn__upgrade_node(w, &node) : -1;
-    dn__protobuf *m = &w->x.node;
+    dn__proto_buffer *m = &w->x.node;
     for (uint64_t bytes = 0, writes = 0; writes < 2; writes++) {
         dn__proto_field rest = message, f;
         if (writes)
@@ -25544,7 +25554,7 @@ static void dn__inline_tensor(dn__qdq_writer *w, const dn__onnx_tensor *tensor)
 {
     const char *name = w->p.model->names[tensor->name];
     const size_t bytes = (size_t)tensor->count * dn__onnx_type_of(tensor->type)->bytes;
-    dn__protobuf head, values;
+    dn__proto_buffer head, values;
     head.size = values.size = 0;
     for (int axis = 0; axis < tensor->dims.rank; axis++)
         dn__put_int(&head, 1, tensor->dims.at[axis]);
@@ -25613,7 +25623,7 @@ static void dn__copy_model(dn__qdq_writer *w)
     dn__onnx_parser *p = &w->p;
     dn__proto_field message = {0, 0, p->model->file->size}, f;
     for (uint64_t start = 0; dn__take_field(p, &message, &f); start = message.start) {
-        dn__protobuf m;
+        dn__proto_buffer m;
         dn__proto_field domain = f.number == opset ? dn__field_in(p, f, 1) : f;
         m.size = 0;
         if (f.number == ir_version) {
@@ -26087,7 +26097,7 @@ static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn_
     for (int i = 0; i < graph->node_count; i++)
         users += graph->nodes[i].weights == node->weights;
 #ifndef DARKNET_NO_ONNX
-    if (dn__net_onnx(net) && !dn__quantizable_weights(dn__net_onnx(net), p->layer))
+    if (dn__net_onnx(net) && !dn__is_quantizable_conv(dn__net_onnx(net), p->layer))
         return 0;
 #endif
     return (void)net, users == 1;
@@ -26536,8 +26546,9 @@ typedef struct dn__batch_norm_terms {
     float mean_term;     /* through the batch mean: -factor * mean of g */
 } dn__batch_norm_terms;
 
-/* From a channel's sums of g and of g (x - mean) over `count` values, adds the deltas of its scale and bias, and gives
- * the terms of its input's delta. A frozen batch norm learns nothing, and its statistics do not depend on x. */
+/* From a channel's sums of g and of g (x - mean) over `count` values, where g is the delta before the activation: adds
+ * the deltas of its scale and bias, and returns the coefficients of the delta of x. A frozen batch norm learns nothing,
+ * and its statistics do not depend on x. */
 DN__MATH dn__batch_norm_terms dn__batch_norm_backward_terms(const dn__op *op, const dn__train_state *train, int c,
                                                             float sum_g, float sum_g_centred, float count)
 {
@@ -30555,7 +30566,7 @@ static void dn__sort_anchors_by_area(const dn_box *boxes, int count, float *anch
         for (int other = 0; other < count; other++) {
             double area_difference =
                 (double)boxes[k].width * boxes[k].height - (double)boxes[other].width * boxes[other].height;
-            rank += other != k && (area_difference > 0 || (area_difference == 0 && other < k));
+            rank += area_difference > 0 || (area_difference == 0 && other < k);
         }
         anchors[2 * rank] = boxes[k].width;
         anchors[2 * rank + 1] = boxes[k].height;
@@ -34449,25 +34460,33 @@ static dn_status dn__upload_train_state(dn_trainer *t, dn__builder *b, dn_error 
     return dn__clear_optimizer(t, error);
 }
 
-/* Makes the loaded weights the trainer's own: they will be saved with all their rows, and in AlexeyAB's dialect unless
- * the graph depends on pjreddie's. */
-static dn_status dn__adopt_weights(dn_trainer *t, dn_error *error)
+/* Sets the format in which the loaded weights will be saved: with a 64-bit `seen`, with the filters that the keys
+ * dontload and numload skipped, and with only the filters of [convolutional] and [deconvolutional] ever transposed. The
+ * version is AlexeyAB's 0.2.5, or 0.2.0 if the graph depends on pjreddie's layout. */
+static void dn__set_save_format(dn_trainer *t)
 {
     const dn__graph *graph = &t->inference_net->graph;
     const int version[3] = {0, 2, graph->depends_on_dialect && dn__net_cfg(t->inference_net)->dialect.pjreddie ? 0 : 5};
-    size_t binary_floats = 0;
-    memcpy(t->parameters.host.version, version, sizeof version);
-    t->parameters.host.narrow_seen = 0;
-    for (dn_parameter *p = (dn_parameter *)t->parameters.host.memory;
-         p < t->parameters.host.items + t->parameters.host.count; p++) {
-        size_t floats = graph->parameters[p - t->parameters.host.items + 1].binary ? (size_t)p->rows * p->columns : 0;
-        if (floats > binary_floats)
-            binary_floats = floats;
-        p->transposed &= strstr(graph->layers[p->layer].type, "convolutional") != NULL;
-        p->unsaved_rows = 0;
+    dn_weights *weights = &t->parameters.host;
+    dn_parameter *items = (dn_parameter *)weights->memory; /* weights->items, without const */
+    memcpy(weights->version, version, sizeof version);
+    weights->narrow_seen = 0;
+    for (int i = 0; i < weights->count; i++) {
+        items[i].transposed &= strstr(graph->layers[items[i].layer].type, "convolutional") != NULL;
+        items[i].unsaved_rows = 0;
     }
-    t->parameters.binarized = binary_floats ? DN__NEW(&t->arena, float, binary_floats) : NULL;
-    return binary_floats && !t->parameters.binarized ? dn__out_of_memory(error, binary_floats * sizeof(float)) : DN_OK;
+}
+
+/* Allocates the host's buffer in which any one layer's binary weights are binarised, if the network has such. */
+static dn_status dn__allocate_binarize_buffer(dn_trainer *t, dn_error *error)
+{
+    const dn__graph *graph = &t->inference_net->graph;
+    size_t floats = 0;
+    for (const dn__parameter *p = graph->parameters + 1; p < graph->parameters + graph->parameter_count; p++)
+        if (p->binary && (size_t)p->rows * p->row_length > floats)
+            floats = (size_t)p->rows * p->row_length;
+    t->parameters.binarized = floats ? DN__NEW(&t->arena, float, floats) : NULL;
+    return floats && !t->parameters.binarized ? dn__out_of_memory(error, floats * sizeof(float)) : DN_OK;
 }
 
 static size_t dn__weights_floats(const dn_weights *weights)
@@ -34492,7 +34511,8 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
     t->parameters.floats = dn__weights_floats(&t->parameters.host);
     dn__net_cfg(t->inference_net)->dialect = dialect;
     DN__TRY(dn__find_memory_budget(t, error));
-    DN__TRY(dn__adopt_weights(t, error));
+    dn__set_save_format(t);
+    DN__TRY(dn__allocate_binarize_buffer(t, error));
 
     dn__builder b = dn__builder_on(&model->description, &t->inference_net->graph, &t->arena, error);
     t->train.rank = t->ranks.rank;

@@ -7882,7 +7882,9 @@ dn_status allocate(dn__plan *plan, size_t bytes, void **memory, dn_error *error)
     return check(cudaMemsetAsync(*memory, 0, bytes, gpu_of(plan)->stream), "clear memory", error);
 }
 
-/* The backend's `attach`: allocates the pinned memory and the events, and divides the scratch memory. */
+/* The backend's `attach`, for when the plan's memory on the GPU has its addresses. Allocates the pinned memory, divides
+ * that and the scratch memory into their buffers, clears the flags of fp16 overflow and underflow, and creates events.
+ */
 dn_status attach(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
