@@ -264,7 +264,7 @@ typedef struct dn_image_options {
     const dn_hooks *hooks;
 } dn_image_options;
 
-/* dn_image_load for any network, whose options are dn_info's `image`. */
+/* Loads an image, upright, with a choice of channels and 16-bit range. dn_info's `image` has a network's options. */
 DARKNET_API dn_status dn_image_load_as(dn_image *image, const char *path, const dn_image_options *options,
                                        dn_error *error);
 
@@ -281,7 +281,7 @@ DARKNET_API dn_status dn_image_inspect(dn_image_info *info, const char *path, co
 /* The path's extension chooses the format: .jpg, .png, .bmp or .ppm. If this fails, a file that was there stays. */
 DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, const dn_hooks *hooks, dn_error *error);
 DARKNET_API void dn_image_free(dn_image *image);
-/* Stretches an image, as detection does, to planes of floats from 0 to 1, as dn_forward takes them: 1, 3 or 4. */
+/* Stretches an image, as detection does, to 1, 3 or 4 planes of floats from 0 to 1, as dn_forward takes them. */
 DARKNET_API dn_status dn_image_to_planes(const dn_image *image, dn_shape shape, float *planes, dn_error *error);
 /* Makes an image from such planes, with the values clipped. Free it with dn_image_free. */
 DARKNET_API dn_status dn_image_from_planes(dn_image *image, dn_shape shape, const float *planes, const dn_hooks *hooks,
@@ -732,7 +732,7 @@ DARKNET_API void dn_names_free(dn_names *names);
 typedef struct dn_data {
     int classes;
     int top;                      /* the classes that a classifier may name */
-    int saveweights, savelast;    /* iterations from one numbered checkpoint to the next, and between the others */
+    int saveweights, savelast;    /* iterations between numbered checkpoints, and between saves of _last.weights */
     const char *names, *labels;   /* files of the classes' names, and of a classifier's words for them */
     const char *train, *valid;    /* lists of images */
     const char *difficult;        /* a list like `valid`, whose labels count neither for nor against */
@@ -1170,7 +1170,7 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 #define DN__PRINTF(text, first)
 #endif
 
-/* tcc stores 16 bytes for a function that returns a struct of 12, so no function does. */
+/* tcc stores 16 bytes for a function that returns a struct of 12, so this pads such a struct to 16. */
 #ifdef __TINYC__
 #define DN__EVEN_WORDS int unused;
 #else
@@ -1224,10 +1224,11 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 
 /* -- Errors -- */
 
-/* The length of the UTF-8 character that starts a text; 0 for a control code, or for a byte that starts none. */
+/* The length of the UTF-8 character that starts a text; 0 for a control code, or for a byte that starts none.
+ * Overlong forms and surrogates (0xd800 to 0xdfff) are not characters. */
 static inline int dn__printable_bytes(const char *text)
 {
-    static const uint32_t least[] = {' ', 0xa0, 0x800, 0x10000};
+    static const uint32_t least[] = {' ', 0xa0, 0x800, 0x10000}; /* the lowest code allowed at each length */
     const unsigned char *b = (const unsigned char *)text;
     int more = (*b >= 0xc0) + (*b >= 0xe0) + (*b >= 0xf0);
     uint32_t code = more ? *b & 0x7f >> more : *b;
@@ -1436,9 +1437,10 @@ static inline const dn__activation_type *dn__activation_type_at(int index)
     return index < DN__COUNT(types) ? &types[index] : NULL;
 }
 
+/* 1 / (1 + e^-x). x is held at -80 or above, so that the exponential cannot overflow. */
 DN__MATH float dn__logistic(float x) { return 1 / (1 + expf(x < -80 ? 80 : -x)); }
 
-/* x tanh(ln(1 + e^x)), with one exponential. */
+/* x tanh(ln(1 + e^x)), with one exponential: the tanh is n / (n + 2), where n = e^x (e^x + 2). Above 20 it is 1. */
 DN__MATH float dn__mish(float x)
 {
     float e = expf(x > 20 ? 20 : x), n = e * (e + 2);
@@ -1650,7 +1652,7 @@ typedef enum dn__op_kind {
     DN__OP_DROPOUT,     /* dropout: zeroes random values. For inference it is removed */
     DN__OP_DROPBLOCK,   /* dropout: zeroes a random square in each channel. For inference it is removed */
     DN__OP_ACTIVATE,    /* y = activation(x) */
-    DN__OP_ADD,         /* add: y = activation(alpha * x + beta * src[1]) where the two overlap, and elsewhere of x */
+    DN__OP_ADD,         /* add: y = activation(alpha * x + beta * src[1]); activation(x) where src[1] has no value */
     DN__OP_MULTIPLY,    /* y = activation(x * src[1]), with src[1] broadcast along its axes of length 1 */
     DN__OP_SCALE,       /* scale: y = factor * x */
     DN__OP_POWER,       /* power: y = (x + offset)^exponent */
@@ -1717,12 +1719,12 @@ typedef struct dn__conv_params {
     int groups;                         /* each group of filters reads its own share of the input's channels */
     dn__activation residual_activation; /* applied last, after the residual src[1] is added */
     int64_t weights_offset, biases_offset;
-    /* In DN__BF16 or DN__I8, the convolution multiplies in that type. It rounds its input so, unless the tensor already
-     * is, and its weights as dn__weight_rounding says. */
+    /* If its type is DN__BF16 or DN__I8, the convolution multiplies in that type. The input is rounded by this, unless
+     * its tensor is stored that way already, and the weights by dn__weight_rounding. */
     dn__rounding input;
 } dn__conv_params;
 
-#define DN__MAX_LOW_WINDOW 16    /* the extent and the stride of a window that multiplies in bf16 or int8 */
+#define DN__MAX_LOW_WINDOW 16    /* the largest window extent and stride of a bf16 or int8 convolution */
 #define DN__MAX_LOW_FAN_IN 65536 /* so many products of 255 and 127 cannot overflow 32 bits */
 
 /* Which statistics a batch norm uses in training. */
@@ -2145,14 +2147,15 @@ struct dn_backend {
     const struct dn__training_backend *training;   /* NULL if it only does inference */
 };
 
+/* Filters are handed to a backend's pack_filters in ranges that start at a multiple of this. */
 #define DN__FILTER_BATCH 32
 
 /* == Tensors ==========================================================================================================
  * Reading and writing single values of a tensor, in any layout and type. Uses: Contract. */
 
-/* The values of one image. */
+/* The number of values in one image. */
 DN__MATH int dn__size(const dn__tensor *t) { return t->c * t->h * t->w; }
-/* The blocks of channels, of which the last may be partial. */
+/* The number of blocks of channels, of which the last may be partial. */
 DN__MATH int dn__blocks(const dn__tensor *t) { return dn__ceil_div(t->c, 1 << t->block_shift); }
 
 /* The index of an element in the tensor's data. `pixel` is y * w + x. */
@@ -2189,7 +2192,7 @@ DN__MATH uint16_t dn__to_f16(float value)
 {
     uint32_t bits = dn__float_bits(value), sign = bits >> 16 & 0x8000;
     int exponent = dn__max((int)(bits >> 23 & 255) - 127, -14); /* subnormals share the smallest */
-    if (exponent > 15)
+    if (exponent > 15) /* NaN stays NaN (0x7e00), and all else becomes infinity (0x7c00) */
         return (uint16_t)(sign | ((bits & 0x7fffffff) > 0x7f800000 ? 0x7e00 : 0x7c00));
     /* The rounded mantissa has its leading 1, which carries into the exponent's field. */
     return (uint16_t)(sign | (uint32_t)(((exponent + 14) << 10) + (int)rintf(ldexpf(fabsf(value), 10 - exponent))));
@@ -2266,7 +2269,8 @@ DN__COLD float dn__rounded(const dn__rounding *rounding, float value)
 DN__MATH int dn__nearest_int(float x) { return (int)(x + copysignf(.5f, x)); }
 
 /* How the weights of one filter are rounded to a type. In int8 they are symmetric, from -127 to 127 times a scale.
- * Weights that are such multiples already, as a quantised model's are, keep their scale, and so their values. */
+ * Weights that are such multiples already, as a quantised model's are, keep their scale, and so their values: the loop
+ * finds it by trying each integer for the largest weight. Other types, and a filter of zeros, get a scale of 1. */
 DN__COLD dn__rounding dn__weight_rounding(dn__type type, const float *weights, int count)
 {
     float most = 0;
@@ -2294,7 +2298,7 @@ DN__COLD dn__rounding dn__weight_rounding(dn__type type, const float *weights, i
 /* Loads one value. `pixel` is y * w + x. */
 DN__MATH float dn__get(const dn__tensor *t, int n, int c, int pixel) { return DN__LOAD(t, dn__offset(t, n, c, pixel)); }
 
-/* Stores one value. Whoever writes the last channel also clears the lanes after it. */
+/* Stores one value. Storing the last channel also zeroes the channels that pad the last block. */
 DN__MATH void dn__put(const dn__tensor *t, int n, int c, int pixel, float value)
 {
     size_t offset = dn__offset(t, n, c, pixel);
@@ -2434,7 +2438,8 @@ DN__MATH float dn__sibling_probability(const dn__tree_node *tree, int class_id, 
 DN__MATH int dn__objectness_channel(const dn__head *head) { return head->channels_per_box - head->classes - 1; }
 
 /* Applies an anchor-based head's activation to one channel of a box: a logistic, widened by scale_xy for x and y, and
- * none for the width and height. Classes that share a softmax are not defined here. */
+ * none for the width and height. With new_coords, the layer before has applied the logistic. Classes that share a
+ * softmax are left to the caller. */
 DN__MATH float dn__anchor_output(const dn__head *head, int channel, float raw)
 {
     int spacing = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1; /* there, an uncertainty follows each coordinate */
@@ -2475,8 +2480,8 @@ DN__OUTLINED float dn__box_output(const dn__grid *grid, const dn__decoded_box *d
                              dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel));
 }
 
-/* The factor on an anchor's width or height that a network's output encodes: e^output, or with new_coords
- * 4 output^2. */
+/* The factor on an anchor's width or height that a network's output encodes: e^output; with new_coords 4 output^2, or
+ * with linear_sizes too, 4 output. */
 DN__MATH float dn__anchor_factor(const dn__head *head, float output)
 {
     return head->anchor.new_coords ? 4 * output * (head->anchor.linear_sizes ? 1 : output) : expf(output);
@@ -2501,7 +2506,7 @@ DN__MATH int dn__best_tree_class(const dn__grid *grid, int n, int first_channel,
     return deepest;
 }
 
-/* Value `index` of a cell, in one of a grid's fields. */
+/* Loads value `index` of a cell from one of a head's arrays: `field` is DN__BOXES, DN__SCORES or the like. */
 DN__OUTLINED float dn__field_at(const dn__grid *grid, int field, int n, int index, int cell)
 {
     const dn__field *f = &grid->fields[field];
@@ -2546,7 +2551,8 @@ DN__MATH float dn__box_coordinate(const dn__grid *grid, int n, int side, int cel
     return moment / sum;
 }
 
-/* An anchor-free cell's box, as fractions of the input. */
+/* Decodes an anchor-free cell's box, as fractions of the input. Where it is given as distances to its edges, `angle`
+ * turns its centre about the cell's point. */
 DN__MATH dn_box dn__anchor_free_box(const dn__grid *grid, int n, int cell, float angle)
 {
     const dn__anchor_free_encoding *encoding = &grid->head.anchor_free;
@@ -2569,7 +2575,8 @@ DN__MATH dn_box dn__anchor_free_box(const dn__grid *grid, int n, int cell, float
                    box.height * encoding->unit[1]);
 }
 
-/* dn__decode_box, for an anchor-free head. */
+/* Decodes an anchor-free cell's objectness, box and angle, and its class if it may have only one. Returns 0 if its best
+ * score does not pass the threshold, if a class index that the model gives is out of range, or if it is not finite. */
 DN__MATH int dn__decode_anchor_free_box(const dn__grid *grid, int n, int cell, float threshold,
                                         dn__decoded_box *decoded)
 {
@@ -2592,8 +2599,9 @@ DN__MATH int dn__decode_anchor_free_box(const dn__grid *grid, int n, int cell, f
                          detection->angle + decoded->confidence * dn__score_probability(grid, n, best, cell));
 }
 
-/* Nearly every box fails the threshold, so decoding first compares one raw value with a cutoff. This is the cutoff for
- * a threshold, with a margin for rounding. */
+/* Nearly every box fails the threshold, so decoding first compares one raw value with a cutoff: the threshold, or its
+ * logit if the value has yet to pass through a logistic, lowered a little to allow for rounding. YOLOv1 gets no cutoff,
+ * as its class values can exceed 1. */
 DN__MATH float dn__head_cutoff(const dn__grid *grid, float threshold)
 {
     const dn__head *head = &grid->head;
@@ -2618,7 +2626,8 @@ DN__MATH int dn__is_below_cutoff(const dn__grid *grid, int n, int pixel, int ind
 
 /* Decodes box `index` of a cell. Returns 0 if no class of it can score above the threshold, or if it is not finite.
  *   x = (column + logistic(tx)) / grid width;  width = anchor width * e^tw
- * YOLOv1's class values can exceed 1, so its objectness is no bound on its scores. */
+ * YOLOv1's class values can exceed 1, so its objectness is no bound on its scores. In Gaussian YOLO an uncertainty
+ * follows each of the four coordinates, and the confidence is multiplied by 1 - their mean. */
 DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, float threshold,
                             dn__decoded_box *decoded)
 {
@@ -2652,15 +2661,15 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
             uncertainty += dn__box_output(grid, decoded, channel) / 4;
         decoded->confidence *= 1 - uncertainty;
     }
-    int classes = decoded->first_channel + objectness + 1;
-    decoded->only_class = grid->tree ? dn__best_tree_class(grid, n, classes, pixel) : -1;
+    int first_class = decoded->first_channel + objectness + 1;
+    decoded->only_class = grid->tree ? dn__best_tree_class(grid, n, first_class, pixel) : -1;
     if (head->anchor.softmax && !grid->tree)
-        decoded->log_sum_exp = dn__log_sum_exp(&grid->raw, n, classes, head->classes, pixel);
+        decoded->log_sum_exp = dn__log_sum_exp(&grid->raw, n, first_class, head->classes, pixel);
     return dn__is_finite(box->x + box->y + box->width + box->height);
 }
 
 /* The detection that a decoded box gives for one class: its score is the box's confidence times the class's
- * probability. */
+ * probability. In a tree of classes, the chosen class scores the confidence alone. */
 DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_box *decoded, int class_id)
 {
     const dn__head *head = &grid->head;
@@ -2684,7 +2693,7 @@ DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_b
     return detection;
 }
 
-/* The grid that a box belongs to. */
+/* The detection head that a box belongs to. Box ids rise from head to head. */
 DN__MATH const dn__grid *dn__grid_of_box(const dn__grid *grids, int grid_count, int box_id)
 {
     while (grids[grid_count - 1].first_box_id > box_id)
@@ -2692,7 +2701,7 @@ DN__MATH const dn__grid *dn__grid_of_box(const dn__grid *grids, int grid_count, 
     return &grids[grid_count - 1];
 }
 
-/* Extra value `index` of one of a grid's boxes. */
+/* Value `index` of a box's embedding, mask coefficients, keypoints or angle. */
 DN__MATH float dn__extra_of(const dn__grid *grid, int n, int box_id, int index)
 {
     int box = box_id - grid->first_box_id, boxes_per_cell = grid->head.boxes_per_cell;
@@ -2701,7 +2710,8 @@ DN__MATH float dn__extra_of(const dn__grid *grid, int n, int box_id, int index)
 }
 
 /* == Strided ops ======================================================================================================
- * What the ops on arrays of any rank compute, a row at a time. Integers and truth values are held as floats. Uses:
+ * What the ops on arrays of any rank compute, a row at a time. A row is the work along an op's last `inner` axes, such
+ * as one dot product, for one index of its other axes. Integers and truth values are held as floats. Uses:
  * Tensors. */
 
 DN__MATH int dn__is_strided(dn__op_kind kind)
@@ -2719,7 +2729,8 @@ DN__MATH int dn__is_strided(dn__op_kind kind)
     }
 }
 
-/* A function's value. Only DN__FN_FAKE_QUANTIZE reads the scale: it rounds a to a multiple of it, from b to c times. */
+/* An elementwise function of up to three operands. Only DN__FN_FAKE_QUANTIZE reads the scale:
+ * clamp(round(a / scale), b, c) * scale. */
 DN__MATH float dn__apply(dn__function function, float a, float b, float c, float scale)
 {
     switch (function) {
@@ -2786,7 +2797,8 @@ DN__MATH dn__cursors dn__cursors_at(const dn__strided_params *p, int axes, int i
     return at;
 }
 
-/* The value of an operand, `before_last` and `last` elements on along the op's last two axes. 0 if there is none. */
+/* Loads an element of a strided op's operand: from its position in `at`, `before_last` steps along the last axis but
+ * one, and `last` steps along the last. Gives 0 if the op has no such operand. */
 DN__OUTLINED float dn__operand(const dn__op *op, int n, const dn__cursors *at, int operand, int before_last, int last)
 {
     const dn__view *view = &op->strided.src[operand];
@@ -2796,7 +2808,7 @@ DN__OUTLINED float dn__operand(const dn__op *op, int n, const dn__cursors *at, i
     return op->src[operand].c ? dn__get(&op->src[operand], n, moved.channel, moved.pixel) : 0;
 }
 
-/* Stores a result, `last` elements on along the op's last axis. */
+/* Stores an element of a strided op's result, `last` steps along the last axis from its position in `at`. */
 DN__OUTLINED void dn__put_result(const dn__op *op, int n, const dn__cursors *at, int last, float value)
 {
     dn__cursor moved = dn__moved(at->dst, &op->strided.dst, op->strided.rank - 1, last);
@@ -2880,18 +2892,19 @@ DN__MATH float dn__scaled_dot(const dn__op *op, int n, const dn__cursors *at, in
     return op->strided.scale * sum;
 }
 
-/* One output of DN__OP_ATTENTION, by the online softmax: the sums are rescaled whenever the maximum rises. */
-DN__MATH float dn__attended(const dn__op *op, int n, const dn__cursors *at, int keys, int depth)
+/* One output of DN__OP_ATTENTION, softmax(scale * q k^T) v, by the online softmax: the sums are rescaled whenever the
+ * maximum rises. Operands 0, 1 and 2 are q, k and v. */
+DN__MATH float dn__attended(const dn__op *op, int n, const dn__cursors *at, int keys, int key_dim)
 {
-    float most = -FLT_MAX, weights = 0, sum = 0;
+    float most = -FLT_MAX, weight_sum = 0, sum = 0;
     for (int key = 0; key < keys; key++) {
-        float score = dn__scaled_dot(op, n, at, key, depth), shift = dn__maxf(most, score);
+        float score = dn__scaled_dot(op, n, at, key, key_dim), shift = dn__maxf(most, score);
         float decay = expf(most - shift), weight = expf(score - shift);
-        weights = weights * decay + weight;
+        weight_sum = weight_sum * decay + weight;
         sum = sum * decay + weight * dn__operand(op, n, at, 2, key, 0);
         most = shift;
     }
-    return sum / weights;
+    return sum / weight_sum;
 }
 
 /* The element that an index of DN__OP_GATHER means. A negative one counts from the end, and any other is clamped. */
@@ -2900,6 +2913,8 @@ DN__MATH int dn__gather_index(float index, int length)
     return (int)dn__minf(dn__maxf(index < 0 ? index + (float)length : index, 0), (float)(length - 1));
 }
 
+/* One output of DN__OP_GATHER: the sum over the taps of weight * data[index]. Operands 0, 1 and 2 are the data, the
+ * indices and the optional weights. A plain gather has one tap; an interpolation has several. */
 DN__MATH float dn__gathered(const dn__op *op, int n, const dn__cursors *at, int taps, int length)
 {
     float sum = 0;
@@ -2909,7 +2924,8 @@ DN__MATH float dn__gathered(const dn__op *op, int n, const dn__cursors *at, int 
     return sum;
 }
 
-/* A coordinate of DN__OP_GRID_SAMPLE, from -1 to 1, as a position in pixels that is at most two outside the axis. */
+/* Turns a coordinate of DN__OP_GRID_SAMPLE, from -1 to 1, into a position in pixels, and reflects or clamps it as the
+ * border asks. With a border of zeros it may lie up to two pixels outside, where every neighbour reads as 0. */
 DN__MATH float dn__sample_position(const dn__strided_params *p, float coordinate, int length)
 {
     float low = p->align_corners ? 0 : -.5f, span = (float)length - 1 - 2 * low, position = (coordinate + 1) / 2 * span;
@@ -2920,6 +2936,8 @@ DN__MATH float dn__sample_position(const dn__strided_params *p, float coordinate
     return p->nearest ? rintf(position) : position;
 }
 
+/* One output of DN__OP_GRID_SAMPLE: bilinear interpolation in operand 0, at the x of operand 1 and the y of operand 2.
+ * Pixels outside the input count as 0. */
 DN__MATH float dn__sampled(const dn__op *op, int n, const dn__cursors *at, int rows, int columns)
 {
     float x = dn__sample_position(&op->strided, dn__operand(op, n, at, 1, 0, 0), columns);
@@ -2933,7 +2951,8 @@ DN__MATH float dn__sampled(const dn__op *op, int n, const dn__cursors *at, int r
     return sum;
 }
 
-/* Writes one row of a strided op. Only a softmax and a top-k have more than one value in a row. */
+/* Computes and stores a strided op's results for one index of its outer axes, which is called a row. Only a softmax and
+ * a top-k give more than one value for it. */
 DN__MATH void dn__strided_row(const dn__op *op, int n, int row)
 {
     const dn__strided_params *p = &op->strided;
@@ -2973,10 +2992,10 @@ DN__MATH int dn__tap_output(const dn__window *window, int input, int tap)
     return start % window->stride ? -1 : start / window->stride;
 }
 
-/* The inputs from a window's first tap to its last. */
+/* The number of inputs that a window spans, from its first tap to its last. */
 DN__MATH int dn__window_extent(const dn__window *window) { return (window->size - 1) * window->dilation + 1; }
 
-/* The weights in one filter of a convolution. */
+/* The number of weights in one filter of a convolution. */
 DN__MATH int dn__fan_in(const dn__op *op) { return op->src[0].c / op->conv.groups * op->y.size * op->x.size; }
 
 /* The index of a convolution's weight among the training state's parameters. `channel` counts within the filter's
@@ -2994,8 +3013,8 @@ DN__MATH int64_t dn__weight_index(const dn__op *op, int filter, int channel, int
            (op->conv.mode == DN__CONV_BACKWARD_FLIPPED ? taps - 1 - tap : tap);
 }
 
-/* One output of a convolution with its fused epilogue. The weights are unpacked: the biases, then
- * [filter][channel][y][x]. */
+/* One output of a convolution, or of a transposed one, with its epilogue: bias, activation, residual and a second
+ * activation. op->weights holds plain floats: the biases, then [filter][channel][y][x]. */
 DN__MATH float dn__conv_at(const dn__op *op, int n, int filter, int y, int x)
 {
     const dn__tensor *in = &op->src[0];
@@ -3073,7 +3092,8 @@ DN__MATH int dn__depth_to_space_index(int index, int w, int h, int c, int s)
     return (k % planes * h * s + y * s + part / s) * w * s + x * s + part % s;
 }
 
-/* The inverse of dn__depth_to_space_index. */
+/* Maps a CHW index in a tensor of ws x hs x c/s^2 to that in one of w x h x c, where each of the s^2 positions in a
+ * square of s x s pixels has its own range of channels. The inverse of dn__depth_to_space_index. */
 DN__MATH int dn__space_to_depth_index(int index, int w, int h, int c, int s)
 {
     int x = index % (w * s), y = index / (w * s) % (h * s), k = index / (w * s) / (h * s), part = y % s * s + x % s;
@@ -3094,7 +3114,8 @@ DN__MATH int dn__yolov1_vector_index(const dn__permute_params *grid, int cells, 
     return cells * (grid->classes + grid->boxes_per_cell) + box * 4 + channel;
 }
 
-/* The inverse of dn__yolov1_vector_index. A cell's classes are taken from its first box. */
+/* Maps an index in YOLOv1's output vector (all classes, then all confidences, then all coordinates) to a CHW index in a
+ * head's grid, whose boxes are x, y, width, height, confidence and classes. A cell's classes are its first box's. */
 DN__MATH int dn__yolov1_grid_index(const dn__permute_params *grid, int cells, int index)
 {
     int confidence = index - cells * grid->classes, coordinate = confidence - cells * grid->boxes_per_cell;
@@ -3134,7 +3155,8 @@ DN__MATH float dn__copy_at(const dn__op *op, int n, int c, int pixel)
     return index < dn__size(&op->src[0]) ? dn__get_flat(&op->src[0], n, index) : 0;
 }
 
-/* The operand and the channel in it that channel c of a DN__OP_GATHER_CHANNELS, or of a copy, comes from. */
+/* The operand, and the channel in it, that output channel c of a copy or a DN__OP_GATHER_CHANNELS comes from. The
+ * latter's src[2] is a table of indices, which count through the channels of src[0] and then of src[1]. */
 DN__MATH const dn__tensor *dn__channel_source(const dn__op *op, int c, int *channel)
 {
     if (op->kind == DN__OP_COPY) {
@@ -3192,6 +3214,7 @@ DN__MATH float dn__fold_at(const dn__op *op, const dn__window *down, const dn__w
     return op->unfold.scale * sum;
 }
 
+/* One output of DN__OP_CHANNEL_SUM: scale times the sum over a window of neighbouring channels, at one pixel. */
 DN__MATH float dn__channel_sum_at(const dn__op *op, int n, int c, int pixel)
 {
     float sum = 0;
@@ -3201,7 +3224,8 @@ DN__MATH float dn__channel_sum_at(const dn__op *op, int n, int c, int pixel)
     return op->channel_sum.scale * sum;
 }
 
-/* One output value of any inference op that does not work on whole rows: see dn__row_count for those. */
+/* One output value of any inference op, apart from softmaxes, normalisations of channels and strided ops, which
+ * dn__op_row computes. */
 DN__MATH float dn__op_at(const dn__op *op, int n, int c, int y, int x)
 {
     const dn__tensor *in = &op->src[0], *gate = &op->src[1];
@@ -3263,8 +3287,8 @@ DN__MATH int dn__is_blockwise(const dn__op *op)
 
 DN__MATH int dn__same_size(const dn__tensor *a, const dn__tensor *b) { return a->h == b->h && a->w == b->w; }
 
-/* Whether an op only picks values of its input, in whole blocks of 16 channels. Rounding before it or after it is then
- * the same, and it runs in any type. */
+/* Whether each output of an op is one of its input's values. Rounding before it or after it is then the same, and it
+ * runs in any type. A copy counts only if both its ranges start at a multiple of 16 channels, and so on a block. */
 DN__MATH int dn__only_moves_values(const dn__op *op)
 {
     switch (op->kind) {
@@ -3278,8 +3302,8 @@ DN__MATH int dn__only_moves_values(const dn__op *op)
     }
 }
 
-/* A softmax, a normalisation of channels and the strided ops are defined a row at a time, by dn__op_row. This gives an
- * image's rows, or 0 for any other op. */
+/* The number of rows in one image, for the ops that dn__op_row computes, and 0 for any other. A row is a set of values
+ * that share a softmax or a normalisation, or in a strided op one index of the outer axes. */
 DN__MATH int dn__row_count(const dn__op *op)
 {
     const dn__tensor *in = &op->src[0];
@@ -3294,7 +3318,7 @@ DN__MATH int dn__row_count(const dn__op *op)
     return op->softmax.axis == DN__SOFTMAX_FLAT ? op->softmax.groups : in->h * in->w;
 }
 
-/* One value of a row before it is divided by the row's sum. */
+/* The numerator of a softmax, or of a normalisation of channels, for one value. `shift` keeps e^value finite. */
 DN__MATH float dn__softmax_term(const dn__op *op, float value, float shift)
 {
     if (op->kind == DN__OP_SOFTMAX)
@@ -3302,7 +3326,8 @@ DN__MATH float dn__softmax_term(const dn__op *op, float value, float shift)
     return op->normalize_channels == DN__NORMALIZE_RELU ? dn__maxf(value, 0) : expf(value - shift);
 }
 
-/* Writes one row of DN__OP_SOFTMAX or DN__OP_NORMALIZE_CHANNELS. */
+/* DN__OP_SOFTMAX or DN__OP_NORMALIZE_CHANNELS over one set of values: the channels of pixel `row`, range `row` of the
+ * flattened tensor, or in a tree the siblings that start at class `row`. The latter op adds 1e-4 to the sum. */
 DN__MATH void dn__softmax_row(const dn__op *op, int n, int row)
 {
     const dn__tensor *in = &op->src[0];
@@ -3324,7 +3349,7 @@ DN__MATH void dn__softmax_row(const dn__op *op, int n, int row)
                 dn__softmax_term(op, dn__get_flat(in, n, index), shift) / sum);
 }
 
-/* Writes one of the rows that dn__row_count counts. */
+/* Computes one row of an op: one softmax or normalisation, or a strided op's results for one outer index. */
 DN__MATH void dn__op_row(const dn__op *op, int n, int row)
 {
     if (dn__is_strided(op->kind))
@@ -3372,6 +3397,7 @@ typedef struct dn__plane {
     int shift;
 } dn__plane;
 
+/* Plane `index` of an image: 0 is its pixels or its Y, and 1 and 2 are chroma, at half the width and height. */
 DN__MATH dn__plane dn__plane_of(const dn_image *image, int index)
 {
     dn__plane plane = {image->pixels, dn__row_bytes(image), dn__used_bytes(image), 0};
@@ -3403,6 +3429,7 @@ typedef struct dn__component {
     int plane, offset, step, shift;
 } dn__component;
 
+/* Where a format stores component `index`: red, green, blue or the fourth channel, or in YUV formats Y, U or V. */
 DN__MATH dn__component dn__component_of(dn_format format, int index)
 {
     dn__component component = {0, 0, dn__pixel_bytes(format), dn__is_yuv(format) && index > 0};
@@ -3416,6 +3443,7 @@ DN__MATH dn__component dn__component_of(dn_format format, int index)
     return component;
 }
 
+/* The address of the byte that holds component `index` of a pixel: R, G, B or the fourth channel, or Y, U or V. */
 DN__MATH unsigned char *dn__sample_at(const dn_image *image, int index, int y, int x)
 {
     dn__component component = dn__component_of(image->format, index);
@@ -3497,14 +3525,16 @@ DN__MATH dn__bilinear_tap dn__bilinear_tap_at(dn__sampling sampling, int i, int 
     return tap;
 }
 
-/* The weight of a source pixel under the triangle filter of antialiasing, whose radius is one resized pixel. */
+/* The weight of a source pixel under the triangle filter of antialiasing, whose radius is one resized pixel, and at
+ * least one source pixel. It is never quite 0, so that the weights' sum can be divided by. */
 DN__MATH float dn__triangle_weight(dn__bilinear_tap tap, int source, int length, int source_length)
 {
     float distance = fabsf((float)(source - tap.low) - tap.fraction);
     return dn__maxf(1 - distance * dn__minf((float)length / (float)source_length, 1), 1e-6f);
 }
 
-/* One component, from 0 to 1, of the pixel with these taps, in an image that is resized to the rectangle's size. */
+/* Interpolates component `index` (R, G, B or the fourth channel, or Y, U or V) of one pixel, from 0 to 1, as the image
+ * is resized to the rectangle's size. `down` and `across` give the source rows and columns. */
 DN__MATH float dn__resized_component(const dn_image *image, const dn__image_rect *rect, dn__sampling sampling,
                                      int index, dn__bilinear_tap down, dn__bilinear_tap across)
 {
@@ -3565,7 +3595,8 @@ DN__MATH void dn__store_colour(const dn__tensor *input, const dn__input_format *
     out[2 * input->block_stride] = (format->bgr ? red : blue) * format->scale[2] + format->offset[2];
 }
 
-/* Writes one pixel of the network's input, by resizing an image into `rect`. */
+/* Writes one pixel of the network's input, by resizing an image into `rect`. Outside that, it is the letterbox's grey
+ * or the nearest edge pixel. A fourth channel is not normalised. */
 DN__MATH void dn__preprocess_at(const dn__tensor *input, const dn__input_format *format, int n, const dn_image *image,
                                 const dn__image_rect *rect, int y, int x)
 {
@@ -3758,7 +3789,8 @@ static inline int dn__request_amx(void)
 #endif
 }
 
-/* The size of one core's second-level cache. */
+/* The size of one core's second-level cache, held between 256 KiB and 2 MiB. CPUID gives it in KiB, in the upper half
+ * of ECX; for other processors it is a guess. */
 static size_t dn__l2_cache_bytes(void)
 {
 #ifdef DN__X86
@@ -3775,14 +3807,14 @@ static unsigned dn__flush_subnormals(void)
 {
 #if defined(DN__X86) && (defined(__SSE2__) || defined(_M_X64))
     unsigned mode = _mm_getcsr();
-    _mm_setcsr(mode | 0x8040);
+    _mm_setcsr(mode | 0x8040); /* flush-to-zero and denormals-are-zero */
     return mode;
 #else
     return 0;
 #endif
 }
 
-/* Undoes dn__flush_subnormals. */
+/* Puts back the floating-point mode (MXCSR) that dn__flush_subnormals returned. */
 static void dn__restore_float_mode(unsigned mode)
 {
 #if defined(DN__X86) && (defined(__SSE2__) || defined(_M_X64))
@@ -3858,7 +3890,8 @@ static double dn__seconds(void)
 int madvise(void *, size_t, int); /* hidden by -std=c99 */
 #endif
 
-/* Huge pages spare a large block most of its page faults and TLB misses. A small one may go mostly unused. */
+/* Asks Linux to back a block of 8 MiB or more with huge pages, which spare it most page faults and TLB misses. In a
+ * smaller block, a huge page may go mostly unused. */
 static void dn__prefer_huge_pages(char *memory, size_t bytes)
 {
 #ifdef __linux__
@@ -3902,6 +3935,7 @@ static int dn__follow_links(char path[DN__MAX_PATH]) { return (void)path, 0; }
 /* Another spelling needs no test, as Windows refuses to replace a file that we have open. */
 static inline int dn__is_same_file(const char *a, const char *b) { return !lstrcmpiA(a, b); }
 
+/* Whether a path names a device or a pipe, which can only be written in place. */
 static int dn__is_stream(const char *path)
 {
     return !lstrcmpiA(path, "NUL") || !lstrcmpiA(path, "CON") || !strncmp(path, "\\\\.\\", 4);
@@ -3949,7 +3983,7 @@ static int dn__is_stream(const char *path)
 /* Replaces the path of a symbolic link by that of its file, which need not exist. Returns 0, or an errno. */
 static int dn__follow_links(char path[DN__MAX_PATH])
 {
-    for (int depth = 0; depth < 40; depth++) {
+    for (int depth = 0; depth < 40; depth++) { /* Linux's own limit */
         char link[DN__MAX_PATH];
         ssize_t length = readlink(path, link, sizeof link);
         if (length <= 0)
@@ -4001,6 +4035,7 @@ static int dn__create_file(const char *path)
 #endif
 }
 
+/* Opens a binary file by its UTF-8 path, or returns NULL with errno set. On POSIX it refuses devices and pipes. */
 static FILE *dn__fopen(const char *path, int writing)
 {
 #ifdef _WIN32
@@ -4036,7 +4071,7 @@ static void dn__remove_file(const char *path)
 #endif
 }
 
-/* Waits until a file is on the disk, where the system can tell. These two return 0, or an errno. */
+/* Waits until a file is on the disk. Returns 0, or an errno if the system reports that the data was not stored. */
 static int dn__sync_file(const char *path)
 {
 #ifdef _WIN32
@@ -4059,7 +4094,7 @@ static int dn__sync_file(const char *path)
     return failure;
 }
 
-/* Puts a file in another's place, in one step. */
+/* Renames a file over another, in one step. Returns 0, or an errno. */
 static int dn__replace_file(const char *from, const char *to)
 {
 #ifdef _WIN32
@@ -4100,7 +4135,8 @@ static const char *dn__system_file(const char *path, char *text, size_t size)
     return text;
 }
 
-/* The limit that the cgroup in a folder sets on CPUs or on bytes, in either version's files; or DBL_MAX. */
+/* The limit that the cgroup in a folder sets on CPUs (its quota over its period) or on bytes; or DBL_MAX. `is_unified`
+ * means cgroup v2, whose files have other names than v1's. */
 static double dn__own_cgroup_limit(const char *folder, int of_cpus, int is_unified)
 {
     static const char files[2][2][24] = {{"memory.limit_in_bytes", "memory.max"}, {"cpu.cfs_quota_us", "cpu.max"}};
@@ -4114,7 +4150,8 @@ static double dn__own_cgroup_limit(const char *folder, int of_cpus, int is_unifi
 }
 
 /* The least limit on CPUs or on bytes among a process's cgroups and all their ancestors, or DBL_MAX. `groups` is its
- * /proc/self/cgroup, with lines of ID:CONTROLLERS:PATH. A container may have only the last ancestors under `root`. */
+ * /proc/self/cgroup, with lines of ID:CONTROLLERS:PATH, where v2 names no controllers. In a container the cgroup may be
+ * mounted at `root` itself, so folders that are missing are passed over. */
 static double dn__cgroup_limit(const char *root, const char *groups, int of_cpus)
 {
     double least = DBL_MAX;
@@ -4138,6 +4175,7 @@ static double dn__cgroup_limit(const char *root, const char *groups, int of_cpus
     return least;
 }
 
+/* The limit that this process's cgroups set on CPUs, or with 0 on bytes of memory; or DBL_MAX. */
 static double dn__container_limit(int of_cpus)
 {
     char groups[4096];
@@ -4169,6 +4207,7 @@ static size_t dn__machine_bytes(void)
 
 /* -- Threads -- */
 
+/* Sequentially consistent atomics. dn__atomic_add returns the value from before the addition. */
 #if defined(DARKNET_NO_THREADS)
 static int dn__atomic_get(int *at) { return *at; }
 static int dn__atomic_add(int *at, int amount) { return (*at += amount) - amount; }
@@ -4188,7 +4227,8 @@ static void dn__pause(void)
 #endif
 }
 
-/* A thread runs `main(argument)`. A dn__condition is a condition variable with its mutex. */
+/* A thread runs `main(argument)`. A dn__condition is a condition variable with its mutex. dn__thread_start and
+ * dn__condition_open return whether they succeeded. */
 #if defined(DARKNET_NO_THREADS)
 typedef int dn__thread_handle;
 typedef int dn__condition;
@@ -4341,7 +4381,8 @@ int pthread_sigmask(int how, const dn__sigset *set, dn__sigset *old);
 #endif
 #endif
 
-/* The new thread blocks every signal but those of its own faults, so that the program's threads receive them. */
+/* Starts a thread, and returns whether it could. The new thread blocks every signal but those of its own faults, so
+ * that the program's threads receive them. */
 static int dn__thread_start(dn__thread *thread)
 {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
@@ -4357,8 +4398,9 @@ static int dn__thread_start(dn__thread *thread)
     return started;
 }
 
-/* A forked child has a copy of our objects, but none of their threads, and their locks may be held for ever. So in a
- * child, joining a thread and using a dn__condition do nothing, and the caller's thread does all the work. */
+/* Whether a thread was started before a fork, and we are the child. A child has a copy of our objects, but none of
+ * their threads, and their locks may be held for ever. So there, joining a thread and closing or broadcasting a
+ * dn__condition do nothing, and the caller's thread does all the work. */
 static int dn__lost_in_fork(const dn__thread *thread) { return thread->process != getpid(); }
 
 static void dn__thread_join(dn__thread *thread)
@@ -4400,7 +4442,7 @@ static void dn__condition_broadcast(dn__condition *condition)
 static inline void dn__lock(dn__condition *condition) { pthread_mutex_lock(&condition->lock); }
 static inline void dn__unlock(dn__condition *condition) { pthread_mutex_unlock(&condition->lock); }
 
-/* Sleeps until a word that changes before each wake is no longer `old`. */
+/* Sleeps until *word is no longer `old`. Whoever changes it must then broadcast the condition. */
 static void dn__condition_wait(dn__condition *condition, int *word, int old)
 {
     pthread_mutex_lock(&condition->lock);
@@ -4409,7 +4451,8 @@ static void dn__condition_wait(dn__condition *condition, int *word, int old)
     pthread_mutex_unlock(&condition->lock);
 }
 
-/* On Linux, an affinity mask or a container's quota may leave us fewer than the machine has. */
+/* The number of CPUs that the process may use. On Linux, an affinity mask, whose bits are counted from its hexadecimal
+ * form, or a container's quota may leave us fewer than the machine has. */
 static int dn__cpu_count(void)
 {
     char text[4096];
@@ -4460,7 +4503,8 @@ static dn_status dn__out_of_memory(dn_error *error, size_t bytes)
                     (unsigned long long)(bytes / 1024 + 1));
 }
 
-/* Returns a block aligned to DN__ALIGNMENT, for dn__release; or NULL. `hooks` may be NULL. */
+/* Returns a block aligned to DN__ALIGNMENT, for dn__release; or NULL. `hooks` may be NULL. Without them, a block above
+ * 256 MiB is refused if it exceeds the machine's memory. */
 static void *dn__allocate(const dn_hooks *hooks, size_t bytes)
 {
     const size_t extra = sizeof(dn__allocation) + DN__ALIGNMENT;
@@ -4482,7 +4526,7 @@ static void *dn__allocate(const dn_hooks *hooks, size_t bytes)
     return memory;
 }
 
-/* Frees a block and those that follow it. */
+/* Frees a block, and those that are chained to it by their headers' `next`, as an arena's are. */
 static void dn__release(void *memory)
 {
     while (memory) {
@@ -4540,7 +4584,8 @@ static char *dn__copy_text(dn__arena *arena, const char *text)
     return copy ? (char *)memcpy(copy, text, strlen(text) + 1) : NULL;
 }
 
-/* Makes room for one more item in an array that grew only through this call. Returns the array, or NULL. */
+/* Makes room for one more item in an array that grew only through this call. Returns the array, or NULL. Its capacity
+ * is implied by `count`: 16 at first, and doubled whenever the count reaches it. */
 static void *dn__grow(dn__arena *arena, void *items, int count, size_t item_bytes)
 {
     if (count && (count < 16 || count & (count - 1)))
@@ -4636,7 +4681,7 @@ static void dn__run_tasks(dn__thread_pool *pool, int thread)
     dn__restore_float_mode(mode);
 }
 
-/* Blocks until the pool's generation has changed. */
+/* Sleeps until pool->generation, which rises as each parallel for starts or ends, is no longer the given one. */
 static void dn__sleep_until_next(dn__thread_pool *pool, int generation)
 {
     dn__atomic_add(&pool->asleep, 1);
@@ -4644,7 +4689,8 @@ static void dn__sleep_until_next(dn__thread_pool *pool, int generation)
     dn__atomic_add(&pool->asleep, -1);
 }
 
-/* Waits until the pool's generation is no longer `old`: by spinning at first, and then by sleeping. */
+/* Waits until a parallel for starts or ends, and so pool->generation is no longer `old`. It spins for DN__SPIN_SECONDS,
+ * yielding and reading the clock at every 256th turn, and then sleeps. */
 static void dn__spin_until_next(dn__thread_pool *pool, int old)
 {
     double deadline = 0;
@@ -4670,10 +4716,10 @@ static void dn__worker_main(void *argument)
     for (int generation = 0, ending = 0; !ending;) {
         dn__spin_until_next(pool, generation);
         generation = dn__atomic_get(&pool->generation);
-        if (!(generation & 1))
+        if (!(generation & 1)) /* no parallel for is running */
             continue;
         dn__atomic_add(&pool->busy, 1);
-        if (dn__atomic_get(&pool->generation) == generation) { /* still on offer, and now it cannot change under us */
+        if (dn__atomic_get(&pool->generation) == generation) { /* still running, and its caller now waits for us */
             ending = !pool->task;
             if (!ending)
                 dn__run_tasks(pool, (int)(worker - pool->workers));
@@ -4682,7 +4728,7 @@ static void dn__worker_main(void *argument)
     }
 }
 
-/* Publishes a parallel for, whose ranges are set. */
+/* Starts a parallel for, whose ranges of tasks are set, and wakes any sleeping workers. A NULL task ends them. */
 static void dn__wake_workers(dn__thread_pool *pool, dn__task *task, void *context)
 {
     pool->task = task;
@@ -4708,7 +4754,7 @@ static void dn__parallel_for(dn__thread_pool *pool, int tasks, dn__task *task, v
     }
     dn__wake_workers(pool, task, context);
     dn__run_tasks(pool, 0);
-    dn__atomic_add(&pool->generation, 1);
+    dn__atomic_add(&pool->generation, 1); /* no more workers may join; wait for those that have */
     for (unsigned spins = 1; dn__atomic_get(&pool->busy); spins++) {
         dn__pause();
         if (spins % 256)
@@ -4735,6 +4781,7 @@ static int dn__thread_pool_open(dn__thread_pool *pool, int threads, dn__arena *a
         if (!dn__thread_start(&worker->thread))
             break;
     }
+    /* Gives the workers a moment to fall asleep, so that the first parallel for wakes them on idle cores. */
     for (int i = 0; i < 1000 && dn__atomic_get(&pool->asleep) < pool->threads - 1; i++)
         dn__thread_yield();
     return 1;
@@ -4871,14 +4918,14 @@ static int dn__has_magic(const dn__reader *source, int offset, const char *magic
     return !memcmp(source->start + offset, magic, strlen(magic));
 }
 
-/* Whether a file starts with the version numbers of a Darknet weights header. */
+/* Whether a file starts as a Darknet weights header does: major version 0, minor 1 to 9, and a revision below 100. */
 static int dn__looks_like_weights(const dn__reader *source)
 {
     const unsigned char *b = source->start;
     return source->size >= 16 && dn__little32(b) == 0 && dn__little32(b + 4) - 1 < 9 && dn__little32(b + 8) < 100;
 }
 
-/* Whether a file's first bytes are free of control codes. */
+/* Whether a file's first 512 bytes are free of the control codes below tab, such as NUL. */
 static int dn__looks_like_text(const dn__reader *source)
 {
     for (size_t i = 0; i < sizeof source->start && i < source->size; i++)
@@ -4887,7 +4934,8 @@ static int dn__looks_like_text(const dn__reader *source)
     return 1;
 }
 
-/* Whether a file starts as ONNX does: with the format's version as field 1, and then one of a model's other fields. */
+/* Whether a file starts as ONNX does: with the format's version as protobuf field 1, and then the tag of another of a
+ * model's fields: 2 to 8, or 14. */
 static int dn__looks_like_onnx(const dn__reader *source)
 {
     const unsigned char *b = source->start;
@@ -4895,7 +4943,7 @@ static int dn__looks_like_onnx(const dn__reader *source)
 }
 
 /* Whether a file is what torch.save writes: a ZIP archive whose first member is data.pkl, or in the old format a
- * pickle. */
+ * pickle. A ZIP member's name starts at byte 30, and its length is at byte 26. */
 static int dn__looks_like_pytorch(const dn__reader *source)
 {
     uint32_t name_end = 30 + dn__read_uint(source->start + 26, 2, 0);
@@ -4904,7 +4952,8 @@ static int dn__looks_like_pytorch(const dn__reader *source)
             dn__has_magic(source, (int)name_end - 8, "data.pkl"));
 }
 
-/* Names what a file is, if it is of a kind that users pass by mistake. */
+/* Names what a file is, by its magic bytes, if it is of a kind that users pass by mistake; or else returns NULL. HTML
+ * and XML may follow blanks or a byte-order mark. */
 static const char *dn__identify(const dn__reader *source)
 {
     static const struct {
@@ -4941,7 +4990,8 @@ static const char *dn__identify(const dn__reader *source)
     int blank = 0;
     while (blank < 256 && source->start[blank] && strchr(" \t\r\n\xef\xbb\xbf", source->start[blank]))
         blank++;
-    for (int i = 0; i < DN__COUNT(kinds); i++) /* a magic word further in can be a part of a text by chance */
+    /* A text can hold a magic word by chance, if that lies further in or is plain letters, as "GIF8" and "II*" are. */
+    for (int i = 0; i < DN__COUNT(kinds); i++)
         if (dn__has_magic(source, kinds[i].magic[0] == '<' ? blank : kinds[i].offset, kinds[i].magic) &&
             !((kinds[i].offset || strchr("GI", kinds[i].magic[0])) && dn__looks_like_text(source)))
             return kinds[i].name;
@@ -5015,7 +5065,8 @@ static int dn__path_with(char longer[DN__MAX_PATH], const char *path, const char
 
 /* -- Atomic output -- */
 
-/* Creates FOLDER/.draft-RANDOM.EXTENSION beside the target. Returns 0, or an errno. */
+/* Creates the empty temporary file, FOLDER/.draft-RANDOM.EXTENSION beside the target, trying other names while they are
+ * taken. Returns 0, or an errno. */
 static int dn__create_draft(dn_draft *draft)
 {
     const char *target = draft->target, *extension = target + dn__stem_length(target);
@@ -5031,7 +5082,9 @@ static int dn__create_draft(dn_draft *draft)
     return failure;
 }
 
-/* dn_draft_begin, but it returns 0 or an errno, and may replace a symbolic link instead of the link's file. */
+/* Starts an atomic write: creates a temporary file beside the target, with its permissions. The target is the file that
+ * a symbolic link at `path` leads to, or with `replaces_link` the link itself. A device or a pipe is written in place,
+ * and gets no target. Returns 0, or an errno. */
 static int dn__draft_begin(dn_draft *draft, const char *path, int replaces_link)
 {
     *draft->path = *draft->target = 0;
@@ -5053,6 +5106,7 @@ static int dn__draft_begin(dn_draft *draft, const char *path, int replaces_link)
     return failure;
 }
 
+/* Deletes the temporary file of an atomic write, if its rename is still pending. */
 DARKNET_API void dn_draft_discard(dn_draft *draft)
 {
     if (!draft || !*draft->target)
@@ -5085,7 +5139,8 @@ DARKNET_API dn_status dn_draft_begin(dn_draft *draft, const char *path, dn_error
     return failure ? dn__file_error(error, path, "write it", failure) : DN_OK;
 }
 
-/* Only a draft that replaces a file waits for the disk: a power cut could otherwise lose both. */
+/* Renames the temporary file to its target. It first waits for the disk only if that replaces a file, as a power cut
+ * could otherwise lose both. */
 DARKNET_API dn_status dn_draft_commit(dn_draft *draft, dn_error *error)
 {
     char target[DN__MAX_PATH];
@@ -5100,7 +5155,7 @@ DARKNET_API dn_status dn_draft_commit(dn_draft *draft, dn_error *error)
     return failure ? dn__file_error(error, target, "write it", failure) : DN_OK;
 }
 
-/* A draft that the library is writing. The first failure sticks, and closing reports it. */
+/* A file that the library writes under a temporary name. The first failure is kept, and closing reports it. */
 typedef struct dn__writer {
     const char *path; /* as the caller gave it, for messages */
     dn_draft draft;
@@ -5117,7 +5172,8 @@ static void dn__writer_check(dn__writer *writer, int succeeded)
         writer->failure = errno ? errno : EIO;
 }
 
-/* A symbolic link at the path is replaced: it often leads into a cache or to a shared model, which must not change. */
+/* Opens a temporary file that is to replace `path`. A failure is reported on closing. A symbolic link at the path is
+ * itself replaced: it often leads into a cache or to a shared model, which must not change. */
 static void dn__writer_open(dn__writer *writer, const char *path)
 {
     memset(writer, 0, sizeof *writer);
@@ -5133,7 +5189,8 @@ static void dn__write(dn__writer *writer, const void *bytes, size_t count)
     writer->size += count;
 }
 
-/* Leaves the draft whole on the disk, or removes it. `status` says how the writing went otherwise. */
+/* Closes the temporary file and waits until it is on the disk, without renaming it. It is deleted instead if a write
+ * has failed, or if `status`, the caller's own result, is a failure. */
 static dn_status dn__writer_close(dn__writer *writer, dn_status status, dn_error *error)
 {
     dn__writer_check(writer, !writer->file || dn__fclose(writer->file));
@@ -5147,7 +5204,7 @@ static dn_status dn__writer_close(dn__writer *writer, dn_status status, dn_error
     return status;
 }
 
-/* Closes the writer, and renames its draft to its target. */
+/* Closes the temporary file and renames it to its target; or after a failure, also one in `status`, deletes it. */
 static dn_status dn__writer_commit(dn__writer *writer, dn_status status, dn_error *error)
 {
     DN__TRY(dn__writer_close(writer, status, error));
@@ -5173,7 +5230,7 @@ typedef struct dn__text {
 static char *dn__put_utf8(char *out, uint32_t code)
 {
     int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    *out++ = (char)(more ? 0xff80u >> more | code >> 6 * more : code);
+    *out++ = (char)(more ? 0xff80u >> more | code >> 6 * more : code); /* starts with more + 1 one bits */
     while (more--)
         *out++ = (char)(0x80 | (code >> 6 * more & 63));
     return out;
@@ -5393,7 +5450,7 @@ static const char *dn__next_word(const char *words)
     return bar ? bar + 1 : NULL;
 }
 
-/* Compares with the first of some words, in any letter case. */
+/* Whether a word equals the first in a list such as "one|two|three", in any letter case. */
 static int dn__same_word(const char *word, const char *words)
 {
     while (*word && *word != '|' && dn__lower(*word) == dn__lower(*words))
@@ -5417,7 +5474,7 @@ typedef struct dn__spelling_hint {
     char hint[80];    /* "; did you mean ...?", or empty */
 } dn__spelling_hint;
 
-/* Starts a search. A longer word may be further from its match. */
+/* Starts a search for the intended word. It may be one edit away, two from 5 letters on, and three from 11. */
 static dn__spelling_hint dn__spelling_hint_for(const char *word)
 {
     dn__spelling_hint spelling = {word, 2 + (int)(strlen(word) > 4) + (int)(strlen(word) > 10), {0}};
@@ -5459,7 +5516,8 @@ static void dn__consider_words(dn__spelling_hint *spelling, const char *words)
     }
 }
 
-/* Reads a decimal number, and returns what follows it, or NULL. `points` holds the marks that may start a fraction. */
+/* Reads a decimal number with an optional exponent, and returns what follows it; or NULL if there is none, or it is too
+ * large for a float. `points` holds the marks that may start a fraction. Digits after the first 19 count as zeros. */
 static const char *dn__scan_number(const char *s, const char *points, double *number)
 {
     int negative = *s == '-', digits = 0, exponent = 0;
@@ -5495,7 +5553,7 @@ static const char *dn__dash_advice(const char *text)
                                                                         : "";
 }
 
-/* A value that is one number, with a decimal point or comma. */
+/* Reads a string that is exactly one number, with a decimal point or comma. Returns whether it is one. */
 static int dn__parse_number(const char *s, double *number)
 {
     s = dn__scan_number(s, ".,", number);
@@ -5505,7 +5563,8 @@ static int dn__parse_number(const char *s, double *number)
 /* Whether a number is an integer that an int can hold. */
 static int dn__is_whole(double number) { return number == floor(number) && fabs(number) <= INT_MAX; }
 
-/* Reads numbers parted by commas or blanks, keeping the first `room`. Returns their count, or -1. */
+/* Reads numbers parted by commas or blanks, skipping any brackets, and stores the first `room`. Returns the count of
+ * all of them, or -1 if the text holds anything else. */
 static int dn__parse_list(const char *s, double *numbers, int room)
 {
     for (int count = 0;; count++) {
@@ -5564,7 +5623,7 @@ typedef struct dn__gemm_args {
     int rows;
     int vectors;                /* of filters: 1 or 2 */
     size_t prefetch_offset;     /* this far beyond each input lies one that is needed soon */
-    const char *next_weights;   /* to prefetch into L2 meanwhile, a line for each block. The kernel advances it */
+    const char *next_weights;   /* to prefetch into L2 meanwhile, once for each block. The kernel advances it */
     size_t next_weights_stride; /* the bytes by which it does */
 } dn__gemm_args;
 
@@ -5643,9 +5702,10 @@ typedef struct dn__kernels {
     void (*transpose)(float *planes, size_t plane_stride, int channels, const float *in, int squares);
 } dn__kernels;
 
-/* Winograd's F(m, 3) evaluates at 0, at the first (m + 1) / 2 of these pairs of points, and for even m at infinity.
- * Fewer multiplications remain, (m + 2)^2 for 9 m^2, for errors of about 1e-5 of the values' size. At a stride of 2,
- * the outer taps meet only even inputs, which is F(m, 2), and the middle tap the odd ones, as they are: (2 m + 1)^2. */
+/* Winograd's F(m, 3) evaluates at 0, at +p and -p for the first (m + 1) / 2 of these points, and for even m at
+ * infinity. A tile then takes (m + 2)^2 multiplications instead of 9 m^2, with errors of about 1e-5 of the values'
+ * size. At a stride of 2, the outer taps meet only even inputs, which is F(m, 2), and the middle tap only the odd ones,
+ * which need no transform. That makes (2 m + 1)^2 multiplications. */
 static const float dn__winograd_points[3] = {1, 2, .5f};
 
 typedef struct dn__winograd_basis {
@@ -5801,7 +5861,9 @@ static const char *dn__kernels_name(const dn__kernels *kernels) { return kernels
 /* == CPU algorithms ===================================================================================================
  * Tensors are [n][block][h][w][lane], with a block of channels as wide as a vector. An algorithm computes a region of
  * an op's output on one thread, and owns the packing of its weights. The order of every sum depends on the shapes
- * alone, so results do not change with the threads or the batch. Uses: Kernel table. */
+ * alone, so results do not change with the threads or the batch. A tap is one position in a window, a panel is the
+ * packed weights of one or two vectors of filters, and a part is one task's share of the rows, pixels or tiles. Costs
+ * are rough counts of cycles, in which a multiply-add of vectors takes half of one. Uses: Kernel table. */
 
 /* The rows of one image's tensor that are in memory: all of them, or a strip. In a narrower type than floats, a vector
  * still takes the room of a whole number of them. */
@@ -5955,8 +6017,8 @@ static int dn__part_row(const dn__region *r, int end)
     return r->top + dn__split_point(r->bottom - r->top, r->part + end, r->parts);
 }
 
-/* Pads an array's length. Arrays that are walked side by side must not lie a power of two apart, or they evict each
- * other from the cache. */
+/* Pads an array's length to an odd number of 64-byte cache lines. Arrays that are walked side by side must not lie a
+ * power of two apart, or they evict each other from the cache. */
 static size_t dn__staggered(size_t floats) { return dn__round_up(floats, 32) + 16; }
 
 /* The arguments of a window kernel for one block of a region. The caller sets `out`. */
@@ -5980,7 +6042,8 @@ static dn__window_args dn__window_args_of(const dn__op *op, const dn__region *r,
 static dn__work_estimate dn__estimate_by_rows(const dn__op *op, int rows, double cycles, size_t scratch)
 {
     cycles *= (double)rows * op->dst.w * dn__blocks(&op->dst);
-    /* A split by channels costs a little, as the next op will want its rows from one core's cache. */
+    /* The weight_cycles and input_cycles are nominal. The latter make a split by channels cost a little, as the next
+     * op will want its rows from one core's cache. */
     dn__work_estimate estimate = {rows, 1, 1, scratch, cycles, 50. * dn__blocks(&op->dst), cycles / 20, 0};
     return estimate;
 }
@@ -6016,6 +6079,7 @@ static int dn__panel_vectors(const dn__cpu *cpu, const dn__op *op)
 static size_t dn__panel_depth(const dn__cpu *cpu, const dn__op *op)
 {
     int lanes = cpu->lanes, group_channels = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
+    /* The most groups that one vector of filters can touch. */
     int groups = filters % lanes == 0 ? 1 : lanes % filters == 0 ? lanes / filters : (lanes - 1) / filters + 2;
     int64_t span = (int64_t)groups * group_channels;
     span += span % lanes || (filters % lanes && lanes % filters) ? lanes - 1 : 0; /* it may start inside a block */
@@ -6061,6 +6125,7 @@ static void dn__transfer_panel(const dn__cpu *cpu, const dn__op *op, int first, 
     int tap_direction = op->conv.mode == DN__CONV_BACKWARD_FLIPPED ? -1 : 1;
     for (int block = 0; block < channels; block += lanes) /* outermost, so that the scattered side stays in L1 */
         for (int f = 0; f < filters; f++) {
+            /* Where the channels of this filter's group begin, among those that the panel reads. */
             int start = op->conv.groups == 1 || depthwise
                             ? 0
                             : (first + f) / (op->dst.c / op->conv.groups) * group_channels - panel.first_block * lanes;
@@ -6195,7 +6260,7 @@ static dn__window_span dn__window_span_at(const dn__window *window, int first, i
 }
 
 /* Computes a rectangle of one panel's output, without the taps in the padding. It goes row by row, or if it is too
- * narrow for a tile, column by column. */
+ * narrow for a register tile, under 4 pixels, column by column. */
 static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
                                  int block, dn__window_span y, dn__window_span x)
 {
@@ -6218,8 +6283,8 @@ static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn_
     p.pixels = by_columns ? y.count : x.count;
     p.vectors = panel->vectors;
     p.in = r->in.data;
-    for (int line = 0; line < (by_columns ? x.count : y.count); line++) {
-        const int top = y.first + (by_columns ? 0 : line), left = x.first + (by_columns ? line : 0);
+    for (int i = 0; i < (by_columns ? x.count : y.count); i++) {
+        const int top = y.first + (by_columns ? 0 : i), left = x.first + (by_columns ? i : 0);
         if (has_taps)
             p.in =
                 dn__row(&r->in, 0, dn__tap_input(&op->y, top, y.first_tap)) + dn__tap_input(&op->x, left, x.first_tap);
@@ -6268,7 +6333,8 @@ static int dn__gemm_supports(const dn__cpu *cpu, const dn__op *op) { return (voi
 /* The length of a slice of K whose weights fit L1, in units of one tap of one input block. */
 static int dn__k_slice_units(const dn__cpu *cpu) { return DN__K_SLICE_FLOATS / (2 * cpu->lanes * cpu->lanes); }
 
-/* A spatial part has as many pixels as keep a slice of their im2col matrix in L2. */
+/* A spatial part has as many pixels as keep a slice of their im2col matrix in 3/8 of L2, from two register tiles up to
+ * 768 pixels. */
 static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int pixels = rows * op->dst.w, blocks = dn__blocks(&op->dst);
@@ -6288,7 +6354,8 @@ static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op,
     return estimate;
 }
 
-/* Points the GEMM at units [first, end) of K, for its pixels: in the input itself, or after im2col in the workspace. */
+/* Points the GEMM at units [first, end) of K, for its pixels: in the input itself, or after im2col in the workspace. A
+ * unit is one tap of one block of input channels. */
 static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
                                    int first, int end, int first_pixel, dn__gemm_args *p)
 {
@@ -6305,7 +6372,7 @@ static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const d
     dn__window_args args = dn__window_args_of(op, r, 0);
     args.top = r->top;
     p->in = args.out = r->scratch;
-    p->in_stride = (size_t)(p->rows | 1) * cpu->lanes;
+    p->in_stride = (size_t)(p->rows | 1) * cpu->lanes; /* odd, so that the units do not evict each other */
     for (int unit = first; unit < end; unit++, args.out += p->in_stride) {
         args.in = dn__row(&r->in, panel->first_block + unit / taps, r->in.top);
         cpu->kernels->im2col(&args, unit % taps, first_pixel, p->rows);
@@ -6338,6 +6405,7 @@ static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__regi
             p.biases = panel.biases + (size_t)(b - block) * lanes;
             p.weights = panel.weights + (b - block) * block_floats + k_done * p.vectors * lanes;
             p.out = dn__row(&r->out, b, r->top) + (size_t)first_pixel * lanes;
+            /* The next panel's slice, or after the last panel, the first panel's next slice if there is one. */
             p.next_weights = (const char *)(b + p.vectors < end || slice == slices - 1
                                                 ? p.weights + p.vectors * block_floats
                                                 : panel.weights + (k_done + depth) * panel.vectors * lanes);
@@ -6385,16 +6453,19 @@ static int dn__winograd_tiles_per_part(const dn__cpu *cpu, const dn__op *op, int
  * inputs. */
 static dn__work_estimate dn__winograd_costs(const dn__cpu *cpu, const dn__op *op, int m)
 {
-    double n = DN__TILE_SPAN(m, op->x.stride), positions = n * n, filters = (double)op->src[0].c * dn__blocks(&op->dst);
+    double n = DN__TILE_SPAN(m, op->x.stride), positions = n * n;
+    double filter_vectors = (double)op->src[0].c * dn__blocks(&op->dst); /* at each position */
+    /* A task takes blocks in pairs, as the panels do, and a thread keeps its transformed input. */
     dn__work_estimate estimate = {dn__winograd_tile_count(op, m), 0, 2, 0, 0, 0, 0, 1};
     estimate.min_parts = dn__ceil_div(estimate.units, dn__winograd_tiles_per_part(cpu, op, m));
-    estimate.cycles = positions * estimate.units * (filters / 2 + 4 * dn__blocks(&op->dst));
-    estimate.weight_cycles = (m + 2) * (m + 2) * filters * 2.5 * cpu->lanes / 8;
+    estimate.cycles = positions * estimate.units * (filter_vectors / 2 + 4 * dn__blocks(&op->dst));
+    estimate.weight_cycles = (m + 2) * (m + 2) * filter_vectors * 2.5 * cpu->lanes / 8;
     estimate.input_cycles = positions * estimate.units * 5 * dn__blocks(&op->src[0]);
     return estimate;
 }
 
-/* The m of the cheapest F(m, 3) by the cost model, or 0 if the direct GEMM is cheaper still. */
+/* The m of the cheapest F(m, 3) by the cost model, or 0 if the direct GEMM is cheaper still. It tries 2, 4, 5 and 6, or
+ * at a stride of 2 only 4. */
 static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
 {
     double least =
@@ -6514,6 +6585,7 @@ static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn
     p.vectors = panel->vectors;
     p.prefetch_offset = w->inputs_stride;
     p.next_weights = (const char *)(filters + (size_t)channels * lanes * panel->vectors * 9);
+    /* Spreads the prefetch of the next slice's filters, 9 taps of 4 bytes, over all the register tiles of this one. */
     p.next_weights_stride =
         dn__min(64, 1 + 9 * 4 * lanes * lanes * p.vectors / (n * n * dn__ceil_div(p.rows, cpu->kernels->tile_rows)));
     for (int row = 0; row < n; row++) {
@@ -6603,11 +6675,12 @@ static dn__work_estimate dn__elementwise_estimate(const dn__cpu *cpu, const dn__
     return (void)cpu, dn__estimate_by_rows(op, rows, 4, 0);
 }
 
-/* Runs the ops for which dn__is_blockwise holds, a block of channels at a time. */
+/* Runs an activation, scale, add, multiply, upsampling or copy in which each block of the output's channels comes from
+ * one block of each operand. */
 static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__kernels *k = cpu->kernels;
-    int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1), one_gate = op->src[1].h * op->src[1].w == 1;
+    int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1), broadcasts = op->src[1].h * op->src[1].w == 1;
     int first = dn__max(r->first_block, dn__first_channel(op) / cpu->lanes);
     int last = dn__min(r->end_block, dn__ceil_div(dn__end_channel(op), cpu->lanes));
     int src_offset = op->kind == DN__OP_COPY ? (op->copy.src_channel - op->copy.dst_channel) / cpu->lanes : 0;
@@ -6624,7 +6697,7 @@ static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__
         if (op->kind == DN__OP_SCALE)
             k->repeat(out, in, (int)vectors, 1, op->scale.factor);
         else if (op->kind == DN__OP_MULTIPLY)
-            k->multiply(out, in, dn__row(&r->other, block, one_gate ? 0 : top), vectors, one_gate);
+            k->multiply(out, in, dn__row(&r->other, block, broadcasts ? 0 : top), vectors, broadcasts);
         else if (op->kind == DN__OP_ADD && block < dn__blocks(&op->src[1]))
             k->add(out, in, dn__row(&r->other, block, top), vectors, op->add.alpha, op->add.beta);
         else
@@ -6670,7 +6743,8 @@ static dn__work_estimate dn__shuffle_estimate(const dn__cpu *cpu, const dn__op *
     return dn__estimate_by_rows(op, rows, 2. * cpu->lanes, 0);
 }
 
-/* Fills each block of the output lane by lane, for as many pixels at a time as stay in L1. */
+/* A gather or an unaligned copy of channels: fills each block of the output lane by lane, for as many pixels at a time
+ * as stay in L1. The lanes that pad the last block repeat the last channel. */
 static void dn__shuffle_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     enum { pixels_at_once = 64 };
@@ -6701,7 +6775,8 @@ static size_t dn__unpacked_floats(const dn__cpu *cpu, const dn__op *op)
     return (void)cpu, (size_t)op->dst.c * (dn__fan_in(op) + 1);
 }
 
-/* Copies filters as dn__conv_at reads them: all biases, then [filter][channel][tap]. */
+/* Copies filters as dn__conv_at reads them: all biases, then [filter][channel][tap]. For a convolution in bf16 or int8
+ * it rounds the weights to that type, but keeps them as floats. */
 static void dn__copy_filters(const dn__cpu *cpu, const dn__op *op, int first, int count, const float *weights,
                              const float *biases)
 {
@@ -6723,8 +6798,8 @@ static const dn__packing dn__no_packing = {DN__UNPACKED_LAYOUT, dn__unpacked_flo
 
 static int dn__reference_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, (void)op, 1; }
 
-/* The reference algorithm's cost, at about 30 operations for each product. Ops that work on whole rows of the flattened
- * tensor are split by those. */
+/* The reference algorithm's cost, at about 30 cycles for each product. A softmax, a normalisation of channels and the
+ * strided ops are split by the "rows" that they compute at a time, such as one softmax's values, not by channels. */
 static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     dn__work_estimate estimate =
@@ -6739,7 +6814,8 @@ static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op
     return estimate;
 }
 
-/* Computes one region by the op's definition. */
+/* Computes one region by the op's scalar definition: a value at a time, or for a softmax, a normalisation of channels
+ * and the strided ops, a set of values that belong together, which dn__op_row calls a row. */
 static void dn__reference_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     if (dn__row_count(op)) {
@@ -6760,8 +6836,9 @@ static const dn__algorithm dn__reference_algorithm = {
     "plain", 0, 0, dn__reference_supports, dn__reference_estimate, dn__reference_run, &dn__no_packing, NULL, NULL};
 
 /* == CPU strided ops ==================================================================================================
- * The strided ops on vectors. Whatever an operand's view and layout, each algorithm packs a part of it into a dense
- * buffer, runs a kernel on that, and unpacks the result. Uses: CPU algorithms. */
+ * The strided ops, which work on N-d arrays through strided views, with the SIMD kernels. Whatever an operand's view
+ * and layout, each algorithm packs a part of it into a dense buffer, runs a kernel on that, and unpacks the result. A
+ * "line" is a 1-d slice along one axis, and a "unit" is the least work that a task can take. Uses: CPU algorithms. */
 
 /* A 1-d slice of a view: some consecutive elements along one of its axes. */
 typedef struct dn__line {
@@ -6891,7 +6968,7 @@ static double dn__loop_volume(const dn__strided_params *p)
 
 /* -- Elementwise -- */
 
-#define DN__LINE_FLOATS 256 /* the pixels of so many lines of one block stay in L1 */
+#define DN__LINE_FLOATS 256 /* the longest piece of a line that is packed at a time; so many vectors stay in L1 */
 
 /* The axis whose lines an elementwise op, a gather or a grid sample takes: the last if it fills two vectors, or else
  * the longest. A gather's index and weight, and a sample's coordinates, must be the same all along it. -1 if there is
@@ -6913,7 +6990,8 @@ static int dn__lines_supports(const dn__cpu *cpu, const dn__op *op)
                           dn__line_axis(op) >= 0;
 }
 
-/* A unit is one piece of a line. They are counted [piece][line], so that a transposition finds its pixels in L1. */
+/* A unit is one piece of a line, of up to DN__LINE_FLOATS values. They are counted [piece][line], so that in a
+ * transposition the next line finds its pixels still in L1. */
 static dn__work_estimate dn__lines_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int length = op->strided.shape[dn__line_axis(op)], values = dn__row_count(op);
@@ -6922,7 +7000,8 @@ static dn__work_estimate dn__lines_estimate(const dn__cpu *cpu, const dn__op *op
                                  (size_t)DN__MAX_SRC * DN__LINE_FLOATS);
 }
 
-/* A gather's piece of a line: adds up the weighted lines that its taps pick, into the first of the buffers. */
+/* Computes a piece of one line of a gather's result, into the first of the buffers: the weighted sum of the source's
+ * lines that its indices pick. A tap is one index with its weight. */
 static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
                              float *buffers)
 {
@@ -6939,7 +7018,8 @@ static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
     }
 }
 
-/* A grid sample's piece of a line: adds up the weighted lines at the four corners, into the first of the buffers. */
+/* Computes a piece of one line of a grid sample's result, into the first of the buffers: the bilinear interpolation of
+ * the source's lines at the four pixels around the sample's position. */
 static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
                              float *buffers)
 {
@@ -6997,14 +7077,15 @@ static const dn__algorithm dn__lines_algorithm = {
     "strided", 1, 0, dn__lines_supports, dn__lines_estimate, dn__lines_run, NULL, NULL, NULL};
 
 /* -- Softmax --
- * Each lane takes a row of its own, so that no sum goes across a vector. */
+ * Each lane takes a softmax of its own, so that no sum goes across a vector. The workspace holds a vector for each of a
+ * softmax's values, so those with over 65536 are left to the reference algorithm. */
 
 static int dn__softmax_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, op->kind == DN__OP_ROW_SOFTMAX && op->strided.shape[op->strided.rank - 1] <= 1 << 16;
 }
 
-/* A unit is a vector of rows. */
+/* A unit is as many softmaxes as a vector has lanes, which are neighbours along the last axis but one. */
 static dn__work_estimate dn__softmax_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__strided_params *p = &op->strided;
@@ -7013,6 +7094,7 @@ static dn__work_estimate dn__softmax_estimate(const dn__cpu *cpu, const dn__op *
                                  4 * dn__loop_volume(p), (size_t)p->shape[p->rank - 1] * cpu->lanes);
 }
 
+/* For each unit of the task: packs its softmaxes as [value][lane], computes them in place, and unpacks them. */
 static void dn__softmax_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__strided_params *p = &op->strided;
@@ -7056,12 +7138,14 @@ static void dn__multiply_panel(const dn__cpu *cpu, float *out, const float *matr
     cpu->kernels->planar_conv(&args);
 }
 
+/* The workspace holds operands over the whole of K, so a K above 65536 is left to the reference algorithm. */
 static int dn__matmul_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, op->kind == DN__OP_MATMUL && op->strided.shape[op->strided.rank - 1] <= 1 << 16;
 }
 
-/* The rows of a matrix product's first operand that are packed at a time: as many as half of L2 holds. */
+/* The rows of a matrix product's first operand that are packed at a time: as many as half of L2 holds, but at least 48
+ * if it has so many. */
 static int dn__matmul_strip_rows(const dn__cpu *cpu, const dn__strided_params *p)
 {
     size_t fitting = cpu->cache_floats / 2 / ((size_t)p->shape[p->rank - 1] + 2 * (size_t)cpu->lanes);
@@ -7101,7 +7185,7 @@ static void dn__matmul_run(const dn__cpu *cpu, const dn__op *op, const dn__regio
             dn__pack_matrix(op, 0, r->n, &at, k, depth, m, rows, strip, rows);
         dn__pack_matrix(op, 1, r->n, &at, k, depth, n, columns, panel, width);
         dn__multiply_panel(cpu, products, strip, rows, panel, depth);
-        cpu->kernels->repeat(products, products, 2 * rows, 1, p->scale);
+        cpu->kernels->repeat(products, products, 2 * rows, 1, p->scale); /* repeated once, they are only scaled */
         dn__unpack_vectors(cpu, op, r->n, at.dst, m, rows, n, columns, products);
     }
 }
@@ -7114,7 +7198,8 @@ static int dn__attention_supports(const dn__cpu *cpu, const dn__op *op)
     return (void)cpu, op->kind == DN__OP_ATTENTION;
 }
 
-/* The units are [head][panel of queries]. */
+/* The units are [head][panel of queries]. The last four axes are the queries, a value's channels, the keys and a key's
+ * channels. For each key, a unit takes a cycle for each of those channels, and about 24 for the softmax. */
 static dn__work_estimate dn__attention_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__strided_params *p = &op->strided;
@@ -7127,7 +7212,8 @@ static dn__work_estimate dn__attention_estimate(const dn__cpu *cpu, const dn__op
 }
 
 /* Attention with a query in each lane. The keys and values of a head are packed once; a panel of queries then goes
- * through scores = K Q^T, their softmax and V^T weights, without the scores leaving the cache. */
+ * through scores = K Q^T, their softmax and V^T weights, without the scores leaving the cache. A query or a key has
+ * `depth` channels, and a value has `columns`. */
 static void dn__attention_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__strided_params *p = &op->strided;
@@ -7373,7 +7459,8 @@ static dn__low_conv dn__low_conv_of(const dn__cpu *cpu, const dn__op *op)
     return conv;
 }
 
-/* The panel of two vectors of filters, or at the end of one, that starts at an even block of the output. */
+/* The packed weights of the panel that starts at an even block of the output. It has two vectors of filters, or one if
+ * that block is the last. */
 static char *dn__low_panel(const dn__op *op, const dn__low_conv *conv, int block)
 {
     return (char *)((float *)op->weights + 2 * conv->filters) + block * conv->block_bytes;
@@ -7385,7 +7472,8 @@ static size_t dn__low_packed_floats(const dn__cpu *cpu, const dn__op *op)
     return 2 * conv.filters + dn__blocks(&op->dst) * conv.block_bytes / sizeof(float);
 }
 
-/* Rounds one filter into its lane of a panel. In int8 the input's zero point becomes a part of the bias:
+/* Rounds one filter into its lane of a panel, and writes its scale and bias. In int8 the input's zero point, plus 128
+ * for kernels that take unsigned bytes, becomes a part of the bias:
  *   the sum of w x = scale * (the sum of w' x' - zero_point * the sum of w'), for the integers w' and x' */
 static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, int filter,
                                 const float *weights, float bias)
@@ -7422,6 +7510,7 @@ static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__
         bias - *scale * (float)sum * (float)(input->zero_point + 128 * (conv->kernels->staging == DN__PLUS_128));
 }
 
+/* Packs filters [first, first + count) in bf16 or int8, with zeros in all that pads them. */
 static void dn__pack_low_filters(const dn__cpu *cpu, const dn__op *op, int first, int count, const float *weights,
                                  const float *biases)
 {
@@ -7436,12 +7525,13 @@ static void dn__pack_low_filters(const dn__cpu *cpu, const dn__op *op, int first
 
 static const dn__packing dn__low_packing = {DN__LOW_PANEL_LAYOUT, dn__low_packed_floats, dn__pack_low_filters};
 
-/* The cycles for one pixel of the output: of the GEMM with its epilogue, and of staging with im2col. */
+/* The cycles of the GEMM and its epilogue, for one pixel of the output with so many blocks of channels. */
 static double dn__dot_cycles(const dn__op *op, const dn__low_conv *conv, int blocks)
 {
     return blocks * (3 + (double)op->y.size * conv->steps * conv->kernels->step_cycles);
 }
 
+/* The cycles of staging the input with im2col, for one pixel of the output. */
 static double dn__staging_cycles(const dn__op *op, const dn__low_conv *conv)
 {
     return 1.5 * conv->vectors * dn__min(op->y.stride, op->y.size);
@@ -7453,6 +7543,7 @@ static int dn__has_int_winograd(const dn__op *op, const dn__low_conv *conv)
     return conv->kernels->winograd_slice && dn__has_winograd_window(op);
 }
 
+/* The values in one transformed tile of Winograd on integers, each of which has a GEMM of its own. */
 static int dn__int_positions(const dn__op *op) { return DN__INT_SPAN(op->x.stride) * DN__INT_SPAN(op->x.stride); }
 
 /* The cycles for one tile of Winograd on integers: of the GEMMs, the output transform and the epilogue. */
@@ -7468,7 +7559,9 @@ static double dn__int_input_cycles(const dn__op *op)
     return 5. * dn__int_positions(op) * dn__ceil_div(op->src[0].c, DN__INT_GROUP);
 }
 
-/* The plan's gains_from_low_precision. In fp32, Winograd takes a 3x3 convolution in a fraction of the direct time. */
+/* Whether a convolution is likely to be faster in bf16 or int8 than in fp32, by the cycles for one pixel of the output.
+ * In fp32, Winograd takes a 3x3 convolution in a `share` of the direct time, which is larger for few channels. An
+ * integer Winograd tile has 16 pixels. */
 static int dn__cpu_gains_from_low_precision(const dn__plan *plan, const dn__op *op)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
@@ -7497,7 +7590,8 @@ typedef struct dn__staged_layout {
     size_t chunk_stride; /* in bytes: an odd number of cache lines */
 } dn__staged_layout;
 
-/* The pixels that a phase needs along one axis, beyond one for each output. */
+/* The pixels that a phase needs along one axis, beyond one for each output. A phase is the input's rows, or columns,
+ * that have one remainder modulo the stride. */
 static int dn__phase_reach(const dn__window *window) { return (dn__window_extent(window) - 1) / window->stride; }
 
 /* The layout for so many rows of the output. It takes im2col where a tap's channels do not fill whole chunks, or where
@@ -7561,6 +7655,7 @@ static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op 
     estimate.min_parts = dn__ceil_div(rows, most);
     estimate.block_multiple = 2;
     const size_t staged_bytes = one_row.chunks * dn__staged_layout_of(op, &conv, most).chunk_stride;
+    /* `dot` reads up to 31 rows past the last. */
     estimate.scratch = DN__SUMS_FLOATS + (staged_bytes + 32 * DN__CHUNK_BYTES) / sizeof(float);
     estimate.cycles = pixels * dn__dot_cycles(op, &conv, blocks);
     estimate.weight_cycles = weight_bytes / 12 + conv.kernels->tile_rows / 4. * dn__dot_cycles(op, &conv, blocks);
@@ -7570,8 +7665,9 @@ static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op 
     return estimate;
 }
 
-/* Stages pixels [first, end) of one column of taps, in every block. `from` has its blocks `block_stride`
- * bytes apart. */
+/* Writes pixels [first, end) of all blocks of channels into the staged input, where the window's column `column` reads
+ * them. `from` starts at pixel `first`, and has its blocks `block_stride` bytes apart. Blocks that need no rounding and
+ * fill a whole chunk are copied together. */
 static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int column, dn__vectors from,
                              size_t block_stride, int first, int end, char *staged, size_t chunk_stride)
 {
@@ -7589,14 +7685,14 @@ static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int col
     }
 }
 
-/* Whether a convolution reads each pixel of its input once, and no padding. */
+/* Whether a convolution is 1x1 without stride or padding, so that it reads each pixel of its input once, in order. */
 static int dn__reads_pixels_in_turn(const dn__op *op)
 {
     return dn__is_pointwise(op) && dn__same_size(&op->src[0], &op->dst);
 }
 
-/* Stages `pixels` pixels of row y of the input, a stride apart from x on, as one column of taps. They may lie in the
- * padding. A convolution that reads its pixels in turn may ask for several rows. */
+/* Stages `pixels` pixels of row y of the input, a stride apart from x on, for the window's column `column`. Those in
+ * the padding get the zero point. For a 1x1 convolution without stride or padding they may span several rows. */
 static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int y, int x, int column,
                              int pixels, char *staged, size_t chunk_stride)
 {
@@ -7643,8 +7739,9 @@ static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn
     }
 }
 
-/* The epilogue, from the sums of one block to the output. It takes one pass, unless `convert` lacks an activation or
- * one follows the residual; the values then wait for it as floats, in place of their sums. */
+/* The epilogue, from the sums of one block to the output: scale, bias, activation, residual add and rounding. It takes
+ * one pass, unless the activation is one that `convert` lacks, or another follows the residual. The values then go
+ * through the fp32 kernel for that as floats, in place of their sums. */
 static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
                              float *sums, int block, int top, int pixel, int count)
 {
@@ -7671,7 +7768,7 @@ static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low
 }
 
 /* The epilogue for one call of `dot`, whose rows are the staged pixels from `first` on, `width` to a row of the output.
- * If none are dropped, they lie in the output without gaps. */
+ * The pixels beyond the output's width are dropped. If there are none, one call covers several rows. */
 static void dn__dot_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
                              const dn__dot_args *p, int block, int top, int first, int width)
 {
@@ -7707,6 +7804,7 @@ static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__reg
         p.run_offsets[run] =
             dn__staged_offset(op, &layout, run / row_runs * op->y.dilation, run % row_runs * op->x.dilation);
     p.sums = r->scratch;
+    /* Spreads the prefetch of the next panel's weights over all the register tiles of this one. */
     p.next_weights_stride =
         dn__min(dn__ceil_div(2 * cpu->lanes * conv.lane_bytes, dn__ceil_div(pixels, conv.kernels->tile_rows)), 64);
     if (conv.kernels->begin)
@@ -7740,6 +7838,7 @@ static dn__work_estimate dn__int_winograd_costs(const dn__cpu *cpu, const dn__op
     const int blocks = dn__blocks(&op->dst), groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP);
     const size_t tile_floats = (size_t)dn__int_positions(op) * (groups + 3) * cpu->lanes;
     const int most = dn__clamp((int)(cpu->cache_floats * 5 / 8 / tile_floats), cpu->lean ? 12 : 48, 60);
+    /* A task takes blocks in pairs, as the panels do, and a thread keeps its transformed input. */
     dn__work_estimate estimate = {dn__winograd_tile_count(op, DN__INT_TILE), 0, 2, 0, 0, 0, 0, 1};
     estimate.min_parts = dn__ceil_div(estimate.units, most);
     estimate.cycles = estimate.units * dn__int_tile_cycles(op, blocks);
@@ -7748,6 +7847,7 @@ static dn__work_estimate dn__int_winograd_costs(const dn__cpu *cpu, const dn__op
     return estimate;
 }
 
+/* Whether a convolution can use Winograd on integers, and by the cost model is faster so than as a direct GEMM. */
 static int dn__int_winograd_supports(const dn__cpu *cpu, const dn__op *op)
 {
     if (!dn__low_conv_supports(cpu, op))
@@ -7760,11 +7860,12 @@ static int dn__int_winograd_supports(const dn__cpu *cpu, const dn__op *op)
            direct.cycles + direct.input_cycles;
 }
 
+/* The strides of the input that is staged for one call of winograd_in, as [chunk][row][pixel][DN__CHUNK_BYTES]. */
 #define DN__STAGED_ROW_BYTES (DN__TILE_SPAN(DN__TILES_PER_CALL * DN__INT_TILE, 1) * DN__CHUNK_BYTES)
 #define DN__STAGED_CHUNK_BYTES (DN__MAX_SPAN * DN__STAGED_ROW_BYTES + DN__CHUNK_BYTES)
 
-/* Lays out the workspace for so many tiles, as dn__int_winograd_args has it. `sums` are its products, and the results
- * follow them. The input of one call of winograd_in is staged at the start. */
+/* Lays out the workspace for so many tiles: the staged input of one call of winograd_in, the transformed inputs, the
+ * transformed filters, at `sums` the GEMMs' products, and after those the output transform's results. */
 static dn__winograd_part dn__int_winograd_layout(const dn__cpu *cpu, const dn__op *op, int first_tile, int tiles)
 {
     const size_t positions = (size_t)dn__int_positions(op), vector_each = dn__round_up(tiles, 2) * cpu->lanes;
@@ -7840,6 +7941,7 @@ static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn_
     dn__int_winograd_args p;
     p.position_stride = w.inputs_stride * sizeof(float);
     p.tiles = (int)dn__round_up(w.tiles, 2);
+    /* Spreads the prefetch of one cache line over a position's register tiles, which have six Winograd tiles each. */
     p.next_weights_stride = dn__ceil_div(64, dn__ceil_div(p.tiles, 6));
     p.filters = (char *)(r->scratch + w.filters);
     p.products = r->scratch + w.sums;
@@ -7931,7 +8033,8 @@ static const dn__algorithm dn__cast_algorithm = {
 static const dn__algorithm dn__low_copy_algorithm = {
     "copy", 0, 0, dn__low_copy_supports, dn__elementwise_estimate, dn__low_copy_run, NULL, NULL, NULL};
 
-/* Gives a plan its kernels, and the low precision that it wants if there are some for that. DN_ISA_PLAIN needs none. */
+/* Finds the bf16 or int8 kernels for the precision that the options ask for, which for a quantised model defaults to
+ * int8. The plan gets that precision only if there are some, or with DN_ISA_PLAIN, which needs none. */
 static void dn__open_low_precision(dn__plan *plan)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
@@ -8042,6 +8145,7 @@ static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__op_sch
         chained += schedules[i].work.cycles * schedules[i].strip_rows / ops[i].dst.h *
                    dn__max(plan->options.batch / plan->threads, 1);
     }
+    /* Recomputing may cost a quarter more, and 4000 cycles for each fork and join of the threads that it saves. */
     return chained < alone * 1.25 + 4000. * length && weights < cpu->cache_floats / 2 &&
            dn__chain_strips(cpu, ops, schedules, length + 1, 1) < cpu->cache_floats;
 }
@@ -8187,7 +8291,8 @@ static double dn__makespan(const dn__work_estimate *work, int channel_units, int
            (tasks > 1 && threads > 1 ? fork_join_overhead + idle_share * task : 0);
 }
 
-/* Chooses the spatial and channel parts of an op that finish soonest. */
+/* Chooses the spatial and channel parts of an op that finish soonest. It tries powers of two for the latter, and for
+ * the former every count up to twice the threads, and then multiples of the threads. */
 static void dn__partition(const dn__op *op, dn__op_schedule *schedule, int images, int threads)
 {
     const dn__work_estimate *work = &schedule->work;
@@ -8224,7 +8329,7 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *secon
                          dn__op_task, &job);
         return 1;
     }
-    /* A band for each thread, or several where they are tall enough to make little of the rows that they repeat. */
+    /* A band for each thread, or up to 4 if each then has 20 rows, beside which those that they recompute are few. */
     int rows = plan->ops[first + job.length - 1].dst.h, each = images % threads ? dn__ceil_div(threads, images) : 1;
     job.spatial_parts = dn__min(each * (threads > 1 ? dn__clamp(rows / (20 * each), 1, 4) : 1), rows);
     dn__parallel_for(plan->pool, images * job.spatial_parts, dn__chain_task, &job);
@@ -8302,7 +8407,8 @@ static void dn__resize_row(const dn__plan *plan, float *out, const float *row, c
     }
 }
 
-/* dn__resize_row for YUV, whose planes' rows start at these floats. The taps count pixels. */
+/* The horizontal half of bilinear resizing for YUV, with the conversion to RGB. `planes` has each plane's row, already
+ * interpolated vertically. The taps count pixels, of which two share their chroma. */
 static void dn__resize_yuv_row(const dn__preprocess_job *job, float *out, float *const planes[3],
                                const dn__bilinear_tap *taps, int count)
 {
@@ -8334,20 +8440,22 @@ static void dn__resize_yuv_row(const dn__preprocess_job *job, float *out, float 
     }
 }
 
-/* Writes pixels [left, right) of one row of the input by the definition. A letterbox's margin is all of one colour. */
+/* Writes pixels [left, right) of one row of the input with the scalar dn__preprocess_at. In a letterbox's margin of one
+ * colour, it computes the first pixel and copies that. */
 static void dn__preprocess_span(const dn__preprocess_job *job, int y, int left, int right, int is_margin)
 {
     const dn__tensor *input = &job->plan->input;
-    int defined = is_margin && !job->rect->repeat_edges ? dn__min(left + 1, right) : right;
-    for (int x = left; x < defined; x++)
+    int computed_end = is_margin && !job->rect->repeat_edges ? dn__min(left + 1, right) : right;
+    for (int x = left; x < computed_end; x++)
         dn__preprocess_at(input, &job->plan->input_format, job->index, job->image, job->rect, y, x);
-    for (int c = 0; c < input->c && defined < right; c++) {
+    for (int c = 0; c < input->c && computed_end < right; c++) {
         float *first = (float *)input->data + dn__offset(input, job->index, c, y * input->w + left);
-        dn__copy_strided(first + input->pixel_stride, (ptrdiff_t)input->pixel_stride, first, 0, right - defined);
+        dn__copy_strided(first + input->pixel_stride, (ptrdiff_t)input->pixel_stride, first, 0, right - computed_end);
     }
 }
 
-/* Resizes one band of the input. Antialiasing, and an image too wide for the row buffer, go through the definition. */
+/* Resizes the image into one band of the input's rows: each row vertically with SIMD, and then horizontally.
+ * Antialiasing, and an image too wide for the row buffer, take the scalar path, a pixel at a time. */
 static void dn__preprocess_task(void *context, int band, int thread)
 {
     const dn__preprocess_job *job = (const dn__preprocess_job *)context;
@@ -8409,7 +8517,8 @@ typedef struct dn__transfer {
     int bands;
 } dn__transfer;
 
-/* Copies one band of pixels of one image, between NCHW floats and a tensor. */
+/* Copies one band of pixels of one image, between NCHW floats and a tensor. In reading, the kernel transposes whole
+ * `squares` of lanes x lanes values, and the pixels that are left go one at a time. */
 static void dn__transfer_task(void *context, int task, int thread)
 {
     const dn__transfer *job = (const dn__transfer *)context;
@@ -8435,6 +8544,7 @@ static void dn__transfer_task(void *context, int task, int thread)
     }
 }
 
+/* Writes the floats `from` into a tensor, or reads it as NCHW into `to`. A small one is not split among threads. */
 static dn_status dn__cpu_transfer(dn__plan *plan, const dn__tensor *tensor, int images, const float *from, float *to)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
@@ -8458,7 +8568,8 @@ static dn_status dn__cpu_read(dn__plan *plan, const dn__tensor *tensor, int imag
 
 #define DN__CELLS_AT_ONCE 8
 
-/* Whether all of some consecutive cells are below the cutoff, if the maximum of their vectors of scores can tell. */
+/* A quick test by which decoding skips cells: whether all raw class scores of some consecutive cells are below the
+ * cutoff. It returns 0 unless they are fp32 in blocks of channels, and no objectness multiplies them. */
 static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, int cell, int cells, float cutoff)
 {
     const dn__field *scores = &grid->fields[DN__SCORES];
@@ -8523,6 +8634,7 @@ static dn_status dn__cpu_decode(dn__plan *plan, int first, int images, float thr
     return DN_OK;
 }
 
+/* Copies out, as [detection][value], the embeddings, mask coefficients, keypoints or angles of image n's detections. */
 static dn_status dn__cpu_read_extras(dn__plan *plan, int n, const dn_detection *detections, int count, float *values,
                                      dn_error *error)
 {
@@ -8548,7 +8660,8 @@ static float dn__inference_op_at(const dn__cpu *cpu, const dn__op *op, int n, in
     return (void)cpu, dn__op_at(op, n, c, y, x);
 }
 
-/* Picks the kernels for the options' instruction set. */
+/* Makes the backend's state, with the kernels for the options' instruction set and precision, and tells the plan its
+ * block size, threads and memory. A lean plan is laid out as for an L2 cache of 256 KiB. */
 static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
 {
     const dn_options *options = &plan->options;
@@ -8579,12 +8692,13 @@ static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
     return DN_OK;
 }
 
-/* Lays a tensor out as [n][block][h][w][lane], with blocks that are not a power of two apart. */
+/* Lays a tensor out as [n][block][h][w][lane], and returns the bytes of one image. Blocks that would lie a multiple of
+ * 128 elements apart get 112 more, which for floats is 7 cache lines, so that they do not evict each other. */
 static size_t dn__cpu_lay_out(const dn__plan *plan, dn__tensor *tensor)
 {
     size_t floats = (size_t)tensor->h * tensor->w << tensor->block_shift;
     tensor->pixel_stride = (size_t)1 << tensor->block_shift;
-    tensor->block_stride = floats >= 256 && floats % 128 == 0 ? floats + 112 : floats; /* as in dn__staggered */
+    tensor->block_stride = floats >= 256 && floats % 128 == 0 ? floats + 112 : floats;
     tensor->image_stride = tensor->block_stride * dn__blocks(tensor);
     return (void)plan, tensor->image_stride * dn__type_bytes(tensor->type);
 }
@@ -8638,7 +8752,7 @@ static dn_status dn__cpu_allocate(dn__plan *plan, size_t bytes, void **memory, d
     return *memory ? DN_OK : dn__out_of_memory(error, bytes);
 }
 
-/* `upload` and `download`, which on the CPU are one. */
+/* `upload` and `download`, which on the CPU are one: copies bytes, or writes zeros if `from` is NULL. */
 static dn_status dn__cpu_copy(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error)
 {
     if (!from)
@@ -8648,7 +8762,7 @@ static dn_status dn__cpu_copy(dn__plan *plan, void *to, const void *from, size_t
     return (void)plan, (void)error, DN_OK;
 }
 
-/* For the steps that a CPU does not need: it has nothing to attach, to prepare or to wait for. */
+/* The backend's `attach`, `prepare` and `wait`, in which a CPU has nothing to do. */
 static dn_status dn__cpu_nothing(dn__plan *plan, dn_error *error) { return (void)plan, (void)error, DN_OK; }
 static void dn__cpu_release(dn__plan *plan, void *memory) { (void)plan, dn__release(memory); }
 
@@ -8927,7 +9041,7 @@ static dn__value dn__append_value(dn__builder *b, int c, int h, int w)
     return graph->value_count++;
 }
 
-/* Adds an fp32 feature map of this shape, if it is within the limits. */
+/* Adds an fp32 feature map of this shape, if it is within the limits once its channels are padded to blocks of 16. */
 static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
 {
     if (h < 1 || w < 1) {
@@ -9041,7 +9155,7 @@ static dn__value dn__copy(dn__builder *b, dn__value in, int from, dn__value out,
     return dn__emit(b, node, out);
 }
 
-/* A copy through which no delta passes back. */
+/* A copy through which no gradient passes back. */
 static dn__value dn__stop_gradient(dn__builder *b, dn__value in)
 {
     dn__node node = dn__node_of(DN__OP_COPY, in);
@@ -9180,7 +9294,8 @@ static dn__node dn__window_node(dn__op_kind kind, dn__value in, dn__window down,
     return node;
 }
 
-/* A node of a strided op over `rank` axes with these lengths. The caller sets its views. */
+/* A node of a strided op, which loops over `rank` axes with these lengths. The last `inner` of them are those that it
+ * reduces or works through, such as a matrix product's K. The caller sets each operand's view. */
 static dn__node dn__strided_node(dn__op_kind kind, dn__value a, dn__value b, int inner, int rank, const int *lengths)
 {
     dn__node node = dn__node_of(kind, a);
@@ -9203,7 +9318,7 @@ static inline void dn__swap_view_axes(dn__view *view, int a, int b)
 /* Feature maps with the same channels, as one with a single row that holds the pixels of each in turn. */
 static dn__value dn__join_pixels(dn__builder *b, const dn__value *maps, int count)
 {
-    const dn__view by_pixel_and_channel = {0, 0, {1, 1}, 1 << 1};
+    const dn__view by_pixel_and_channel = {0, 0, {1, 1}, 1 << 1}; /* steps of 1; axis 1 goes through the channels */
     const int channels = dn__shape(b, maps[0]).c;
     double pixels = 0;
     for (int i = 0; i < count; i++)
@@ -9244,7 +9359,7 @@ static dn__value dn__parameter_value(dn__builder *b, int parameter, int h, int w
 
 /* -- Trees, states and losses -- */
 
-/* Adds a value that the host fills: with a `constant` once, or else before each run. */
+/* Adds a value of NCHW floats that the host fills: with a `constant` once, or else before each run. */
 static dn__value dn__planar_value(dn__builder *b, int64_t c, int h, int w, const void *constant)
 {
     dn__value value = dn__new_value(b, c, h, w);
@@ -9426,11 +9541,12 @@ static int dn__builds_at(const dn__builder *failed, int side)
     return builds;
 }
 
-/* After an error that the input's size may have caused, looks for multiples of 32 that work. */
+/* After an error that the input's size may have caused, adds to its message the nearest multiples of 32 that work,
+ * among 8 on each side. It tries square inputs, and blames the height only if a square of the width builds. */
 static void dn__suggest_sizes(const dn__builder *b)
 {
     dn__tensor input = dn__shape(b, DN__INPUT);
-    int across = !dn__builds_at(b, input.w), side = across ? input.w : input.h, below = 0, above = 0;
+    int is_width = !dn__builds_at(b, input.w), side = is_width ? input.w : input.h, below = 0, above = 0;
     for (int i = 0; i < 8; i++) {
         int lower = (side - 1) / 32 * 32 - 32 * i, higher = side / 32 * 32 + 32 * (i + 1);
         if (!below && dn__builds_at(b, lower))
@@ -9439,12 +9555,12 @@ static void dn__suggest_sizes(const dn__builder *b)
             above = higher;
     }
     char nearest[40], other[60] = "";
-    if (across && !dn__builds_at(b, input.h))
+    if (is_width && !dn__builds_at(b, input.h))
         snprintf(other, sizeof other, "; the height of %d needs such a change too", input.h);
     snprintf(nearest, sizeof nearest, below && above ? "%d or %d" : "%d", below ? below : above, above);
     if (below || above)
         dn__fail(b->error, b->status, "%s; this network cannot take a %s of %d, so use %s%s", b->error->message,
-                 across ? "width" : "height", side, nearest, other);
+                 is_width ? "width" : "height", side, nearest, other);
 }
 
 /* == Passes ===========================================================================================================
@@ -9536,6 +9652,7 @@ static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, in
         node->shifts = next->shifts;
         return 1;
     }
+    /* In training, an activation that the backward pass skips must stay a node of its own. */
     if (only_fold || (next->straight_through && op->kind == DN__OP_BATCH_NORM))
         return 0;
     dn__activation *activation = dn__epilogue_activation(node);
@@ -9626,8 +9743,8 @@ static void dn__bypass_input_copy(dn__graph *graph)
     }
 }
 
-/* Where a concatenation takes the parts of a split in their order, as in C2f, has the copy of node `index` take over
- * those that follow it. The whole can then be a view. */
+/* Where a concatenation takes the parts of a split in their order, as in C2f, widens the copy of node `index` over the
+ * adjacent channels that the next copies move, and removes those. The whole can then be a view. */
 static void dn__merge_copies(dn__graph *graph, int index)
 {
     dn__node *node = &graph->nodes[index];
@@ -9787,12 +9904,13 @@ static int dn__may_lower(const dn__graph *graph, const dn__node *node)
            dn__max(op.x.stride, op.y.stride) <= DN__MAX_LOW_WINDOW;
 }
 
+/* Whether a node is a convolution that has been set to multiply in bf16 or int8. */
 static int dn__is_lowered(const dn__node *node)
 {
     return !node->removed && node->op.kind == DN__OP_CONV && node->op.conv.input.type != DN__F32;
 }
 
-/* The value that stands for another's group. */
+/* The root of a value's group in a union-find forest. All values of a group are stored in one type. */
 static dn__value dn__group_of(const dn__graph *graph, dn__value value)
 {
     while (graph->values[value].group)
@@ -9809,8 +9927,9 @@ static void dn__request_type(dn__graph *graph, dn__value value, dn__rounding rou
     group->shared = rounding;
 }
 
-/* Forms the groups, and finds the type of each. A shortcut adds a rounded value only if a convolution reads that very
- * value so, as its range is known then. For `float_convs_may_round`, see dn__plan. */
+/* Joins into groups the values between which ops only move data, and finds the type of each from what its readers and
+ * writers need. A residual may be rounded only if a cast writes it or a convolution rounds that very value, as its
+ * range is known then. With `float_convs_may_round`, a convolution in fp32 can store its result in bf16 or int8. */
 static void dn__group_values(dn__graph *graph, int float_convs_may_round)
 {
     const dn__rounding floats = dn__rounding_to(DN__F32, 1, 0);
@@ -9844,7 +9963,8 @@ static void dn__group_values(dn__graph *graph, int float_convs_may_round)
     }
 }
 
-/* -- The pairs of casts in a QDQ model -- */
+/* -- The pairs of casts in a QDQ model --
+ * ONNX's QuantizeLinear and DequantizeLinear have become a cast from floats to int8, and one back to floats. */
 
 /* The input of the node that writes a value, if that is of this kind and has this activation; or DN__NO_VALUE. */
 static dn__value dn__written_from(const dn__graph *graph, dn__value value, dn__op_kind kind, dn__activation activation)
@@ -9863,7 +9983,8 @@ static dn__value dn__before_pair(const dn__graph *graph, dn__value value, dn__ro
     return rounding->type == DN__I8 && graph->values[original].tensor.type == DN__F32 ? original : DN__NO_VALUE;
 }
 
-/* dn__before_pair, unless the pair may stand for a ReLU: its range starts at 0, and its input could be negative. */
+/* The floats that a pair of casts has rounded into a value, and how, if the pair does no more than round. DN__NO_VALUE
+ * if there is no pair, or if it may stand for a ReLU: its range starts at 0, and its input could be negative. */
 static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value value, dn__rounding *rounding)
 {
     const dn__value original = dn__before_pair(graph, value, rounding);
@@ -9872,9 +9993,9 @@ static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value valu
     return may_clip ? DN__NO_VALUE : original;
 }
 
-/* Some tools put a pair after every operator, which would keep activations and shortcuts out of the epilogues. So
- * these, and the ops that move values, read past pairs that merely round; a swish that they have split becomes one
- * again. */
+/* Some tools put a pair of casts after every operator, which would keep activations and shortcuts out of the epilogues.
+ * So activations, adds, multiplies and the ops that move values read the floats before a pair that merely rounds, and
+ * a convolution of the image those before any pair. x * logistic(x) becomes a swish, and the graph is fused again. */
 static void dn__skip_inner_pairs(dn__graph *graph)
 {
     dn__rounding rounding;
@@ -9925,7 +10046,8 @@ static void dn__remove_casts(dn__graph *graph)
 
 /* -- The pass -- */
 
-/* Gives an optimised graph the plan's low precision. Without the model's own scales, int8 makes some up, for timing. */
+/* Gives an optimised graph the plan's low precision: picks the convolutions that gain from it, and then each tensor's
+ * type. Without the model's own scales, int8 makes up a range of about -2 to 14, which is good only for timing. */
 static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
 {
     if (plan->is_quantized)
@@ -9992,7 +10114,7 @@ static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory
     return tensor;
 }
 
-/* Gives the plan's input, ops and heads their tensors, as dn__bind makes them. */
+/* Gives the plan's input, ops and heads their tensors: shapes and strides, and addresses unless `memory` is NULL. */
 static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
 {
     plan->input = dn__bind(graph, DN__INPUT, memory);
@@ -10085,6 +10207,8 @@ static void dn__find_lifetimes(dn__graph *graph, const dn__plan *plan)
         if (!plan->ops[i].fused_with_next)
             dn__extend_lifetime(graph, graph->nodes[i].dst, now, now);
     }
+    /* What is read after a run lives to the end, and what the host fills lives throughout, unless it is a constant that
+     * nothing reads. */
     for (int v = 0; v < graph->value_count; v++) {
         const dn__value_info *info = &graph->values[v];
         if (info->kept || (info->planar && (info->readers || !info->constant)))
@@ -10149,7 +10273,7 @@ static uint64_t dn__assign_memory_linearly(dn__graph *graph, const dn__plan *pla
     for (dn__value_info *info = infos + DN__INPUT; info < infos + graph->value_count; info++)
         if (info->last_use == INT_MAX) {
             dn__reuse_or_extend(infos, info, &total);
-            info->assignment = freed;
+            info->assignment = freed; /* so that the scan skips it; it never joins the free list */
         }
     for (int i = 0, now = 0, channel; i < graph->node_count; now += !plan->ops[i++].fused_with_next) {
         const dn__node *node = &graph->nodes[i];
@@ -10246,7 +10370,8 @@ typedef struct dn__filters {
     float *biases;  /* [filter] */
 } dn__filters;
 
-/* How many filters to read at a time: about what a cache holds. */
+/* How many filters to read at a time: a multiple of DN__FILTER_BATCH with about 64 Ki weights, which a cache holds. If
+ * the file has them column by column, all at once. */
 static int dn__filters_per_read(const dn__graph *graph, const dn__node *node)
 {
     const dn__parameter *p = &graph->parameters[node->weights];
@@ -10254,7 +10379,8 @@ static int dn__filters_per_read(const dn__graph *graph, const dn__node *node)
     return p->transposed ? node->op.conv.filters : dn__min(runs * DN__FILTER_BATCH, node->op.conv.filters);
 }
 
-/* The floats that dn__read_filters needs as its buffer, for any node. */
+/* The floats that dn__read_filters needs as its buffer, for any node. Besides its weights, a filter has a bias, four
+ * values of batch norm, and one weight more in case it is a batch norm alone. */
 static size_t dn__filter_buffer(const dn__graph *graph)
 {
     size_t most = 0;
@@ -10284,6 +10410,7 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
         DN__TRY(graph->description->front_end->read_parameter(weights, &graph->parameters[node->weights], first, count,
                                                               rows, biases, error));
     memset(biases, 0, count * sizeof(float));
+    /* Reads the biases if there are some, and the other four if there is a batch norm. */
     for (int i = !node->biases; i < (node->scales ? DN__COUNT(indices) : 1); i++)
         DN__TRY(graph->description->front_end->read_parameter(weights, &graph->parameters[indices[i]], first, count,
                                                               buffer + (size_t)i * count, NULL, error));
@@ -10479,7 +10606,8 @@ static size_t dn__result_bytes(const dn_net *net)
                        : dn__array_bytes((uint64_t)info->batch * info->classes, sizeof(float));
 }
 
-/* The floats of one image in a network's `instances`. */
+/* The floats that one image needs in a network's `instances`: the mask prototypes and each detection's coefficients,
+ * or else an x, a y and a score for each keypoint of each detection. */
 static size_t dn__instance_floats(const dn_net *net)
 {
     const dn__recipe *recipe = &net->graph.recipe;
@@ -10496,7 +10624,8 @@ static size_t dn__instance_bytes(const dn_net *net)
 
 static void *dn__backend_arena_alloc(void *arena, size_t bytes) { return dn__arena_alloc((dn__arena *)arena, bytes); }
 
-/* Opens the plan on its backend. With the option fall_back, a GPU that fails gives way to the CPU. */
+/* Fills in what the plan's backend needs, and opens it, unless it cannot have the precision. With the option fall_back,
+ * a GPU that fails gives way to the CPU, except for a clone, whose weights are on the GPU already. */
 static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *error)
 {
     dn__plan *plan = &net->plan;
@@ -10645,7 +10774,8 @@ static dn_status dn__net_replan(dn_net **out, dn__model *model, const dn_options
 
 static size_t dn__needed_bytes(const dn_net *net) { return net->info.weight_bytes + net->info.work_bytes; }
 
-/* What the limit and the device leave for the weights and the work together. */
+/* What the limit and the device leave for the weights and the work together. Weights that are loaded already, as a
+ * clone's are, count as available. */
 static size_t dn__budget_bytes(const dn_net *net)
 {
     const dn__plan *plan = &net->plan;
@@ -10789,7 +10919,8 @@ static dn_status dn__upload_constants(dn_net *net, char *memory, dn_error *error
     return DN_OK;
 }
 
-/* The size of a network's `staging`. */
+/* The floats of a network's `staging` buffer on the host: enough for a batch of any recurrent state or of any input
+ * besides the image, and for one box's extra values, such as an embedding. */
 static size_t dn__staging_floats(const dn_net *net)
 {
     const dn__graph *graph = &net->graph;
@@ -11041,8 +11172,8 @@ static dn_status dn__check_run(dn_net *net, const void *inputs, int count, dn_er
     return DN_OK;
 }
 
-/* Copies the recurrent states that the last run wrote to where the next reads them. They pass through the host, so that
- * a backend may repeat a run without taking a time step. */
+/* Copies the recurrent states that the last run wrote to where the next reads them, or after a reset zeroes them. They
+ * pass through the host, so that a backend may repeat a run without taking a time step. */
 static dn_status dn__advance_states(dn_net *net, dn_error *error)
 {
     const dn__graph *graph = &net->graph;
@@ -11078,6 +11209,7 @@ static dn_status dn__net_run(dn_net *net, int count, int heads_only, dn_error *e
 
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error)
 {
+    /* NULL reuses the inputs that are in place. If there are too few of those, dn__check_run gives the error. */
     if (inputs || !net || count < 1 || count > net->inputs_set) {
         DN__TRY(dn__check_run(net, inputs, count, error));
         DN__TRY(net->backend->write(&net->plan, inputs, count, error));
@@ -11185,11 +11317,11 @@ enum {
     DN__WORD, /* one of those in `fallback`, of which the first is the default */
     DN__ACTIVATION,
     DN__PATH,
-    DN__STRIDES, /* a positive number, or two as in PyTorch: the vertical one and the horizontal */
-    DN__FORM = 15,
+    DN__STRIDES,   /* a positive number, or two as in PyTorch: the vertical one and the horizontal */
+    DN__FORM = 15, /* the mask that takes one of the above from a key's type */
     /* And when it matters, if not always. */
     DN__TRAINING = 16,    /* a bad value is only a warning when running */
-    DN__IGNORED = 32,     /* earns a warning; with the above, only when training, and not at its default */
+    DN__IGNORED = 32,     /* earns a warning; with DN__TRAINING, only when training, and not at its default */
     DN__UNSUPPORTED = 64, /* anything but the default is refused, as the results would be wrong */
     DN__LENIENT = 128     /* a word that is not known is a warning, as in AlexeyAB's Darknet; it changes no layer */
 };
@@ -11300,7 +11432,8 @@ static const dn__key *dn__find_key(const dn__section *section, const char *name)
     return NULL;
 }
 
-/* Adds a `key = value` line to a section of a cfg or a .data file. */
+/* Adds a `key = value` line to a section of a cfg or a .data file. It is split at the first of the `separators`. A key
+ * that is repeated or has no value is skipped with a warning. */
 static dn_status dn__read_entry(const dn__text *text, char *line, const char *separators, dn__section *section,
                                 dn__arena *arena, dn__warnings *warnings, dn_error *error)
 {
@@ -11426,7 +11559,7 @@ static int dn__is_default(const dn__key *key, const char *value)
 }
 
 /* Checks an entry against its key's declaration. An unknown or ignored key is a warning, and a bad or unsupported value
- * an error. */
+ * an error. A bad value is only a warning if its key is DN__LENIENT, or is for training and the network only runs. */
 static dn_status dn__check_entry(const dn__cfg *cfg, const dn__section *section, const dn__entry *entry,
                                  dn__warnings *warnings, dn_error *error)
 {
@@ -11481,6 +11614,7 @@ static dn_status dn__read_tree_nodes(dn__section *section, dn__text *text, dn__a
         dn__tree_node *tree = section->tree = (dn__tree_node *)dn__grow(arena, section->tree, index, sizeof *tree);
         if (!tree)
             return dn__out_of_memory(error, index * sizeof *tree);
+        /* Siblings are counted in the first of them, and the count is copied to the others below. No child is known. */
         dn__tree_node node = {(float)parent,
                               index && tree[index - 1].parent == parent ? tree[index - 1].first_sibling : (float)index,
                               0, -1};
@@ -11494,8 +11628,8 @@ static dn_status dn__read_tree_nodes(dn__section *section, dn__text *text, dn__a
     return DN_OK;
 }
 
-/* Loads the tree of classes that a section names, if any. The file is sought as Darknet does, then from the cfg's
- * folder, and last by its bare name there. */
+/* Loads the tree of classes that a section names, if any. The file is sought from the working directory, as Darknet
+ * does, then from the cfg's folder, and last by its bare name there. */
 static dn_status dn__read_tree(const dn__cfg *cfg, dn__section *section, dn__arena *arena, dn_error *error)
 {
     const dn__entry *entry = dn__find_key(section, "tree") ? dn__find_entry(section, "tree") : NULL;
@@ -11546,6 +11680,7 @@ static dn__value dn__reject_in(dn__builder *b, const dn__section *section, const
     return DN__NO_VALUE;
 }
 
+/* These record an error in the current layer's section. dn__reject_size is for one that another input size may mend. */
 #define dn__reject(b, ...) dn__reject_in(b, dn__section_of(b), __VA_ARGS__)
 #define dn__reject_size(b, ...) ((b)->size_matters |= !(b)->status, dn__reject(b, __VA_ARGS__))
 
@@ -11617,8 +11752,8 @@ static int dn__cfg_list(dn__builder *b, const char *key, double *numbers, int ca
 
 #define DN__MAX_SOURCES 64
 
-/* Reads a key that lists earlier layers, absolutely or counting back, and gives their outputs. Returns their count,
- * which is at least 1. */
+/* Reads a key that lists earlier layers, absolutely or counting back. Gives their outputs in `values`, and notes their
+ * indices as the `sources` of this layer's dn_layer. Returns their count, or 1 after an error. */
 static int dn__source_layers(dn__builder *b, const char *key, dn__value *values, int capacity)
 {
     double numbers[DN__MAX_SOURCES];
@@ -11647,7 +11782,8 @@ static int dn__source_layers(dn__builder *b, const char *key, dn__value *values,
 
 /* -- Parameters -- */
 
-/* For a layer that shares weights: the next of the other layer's parameters, which must have this shape. */
+/* Returns the index of the next parameter that exists already, for a layer that has share_index or is being built again
+ * for a later time step. It must have this role and shape. */
 static int dn__reuse_parameter(dn__builder *b, dn_role role, int rows, double row_length)
 {
     const dn__graph *graph = b->graph;
@@ -11659,8 +11795,9 @@ static int dn__reuse_parameter(dn__builder *b, dn_role role, int rows, double ro
     return index;
 }
 
-/* Declares the next array of the weights file, which holds `stored_rows` of its rows unless the layer has dontload=1. A
- * layer that shares its weights gets the earlier array instead. */
+/* Declares the next array of the weights file, and returns its index. The file holds its first `stored_rows` rows, or
+ * with dontload=1 none; but a file that our trainer saved holds them all. A layer that shares its weights gets the
+ * earlier array instead. */
 static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_length, int stored_rows)
 {
     if (b->next_parameter)
@@ -11672,7 +11809,8 @@ static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_
     return dn__add_parameter(b, role, rows, row_length, stored_rows);
 }
 
-/* Whether the weights are in pjreddie's dialect. Asking notes that the dialect matters to this graph. */
+/* Whether the weights come from pjreddie's fork of Darknet, and not AlexeyAB's. Asking notes that the graph depends on
+ * the answer. */
 static int dn__is_pjreddie(dn__builder *b)
 {
     b->graph->depends_on_dialect = 1;
@@ -11692,7 +11830,8 @@ static int dn__new_batch_norm(dn__builder *b, int rows, int stored_rows)
 
 /* -- Ops that options choose -- */
 
-/* Applies a batch norm with these parameters. In training, cbn=1 or batch_normalize=2 make it CmBN. */
+/* Applies a batch norm, given the indices of its parameters. In training, cbn=1 or batch_normalize=2 make it YOLOv4's
+ * CmBN, which pools the statistics of an iteration's micro-batches. */
 static dn__value dn__batch_norm(dn__builder *b, dn__value in, int scales, int shifts)
 {
     dn__node node = dn__node_of(DN__OP_BATCH_NORM, in);
@@ -11705,7 +11844,7 @@ static dn__value dn__batch_norm(dn__builder *b, dn__value in, int scales, int sh
     return dn__emit_same_shape(b, node);
 }
 
-/* Applies the activation that a key names. */
+/* Applies the activation that a key names. Those that normalise across a pixel's channels are an op of their own. */
 static dn__value dn__activated_by(dn__builder *b, dn__value in, const char *key)
 {
     const dn__activation_type *type = dn__activation_named(dn__option(b, key));
@@ -11729,7 +11868,8 @@ static dn__value dn__tree_constant(dn__builder *b, int classes)
     return dn__planar_value(b, classes, 1, sizeof(dn__tree_node) / sizeof(float), dn__section_of(b)->tree);
 }
 
-/* Whether the graph is for training, and the layer's loss is not switched off. */
+/* Whether the layer is to add its loss: in training, unless it has onlyforward=1, or the builder replaces all losses by
+ * one squared error (loss_after_layers). */
 static int dn__has_loss(const dn__builder *b)
 {
     return dn__trains(b) && !b->loss_after_layers && !dn__cfg_int(b, "onlyforward");
@@ -11866,7 +12006,8 @@ static const dn__key dn__any_layer_keys[] = {
 };
 /* clang-format on */
 
-/* Reads sample_range of [net]. With two numbers, a fourth channel has the range of the colours. */
+/* Reads sample_range of [net]: the samples of a 16-bit image that become 0 and 255, for the colours and then for a
+ * fourth channel. With two numbers, a fourth channel has the range of the colours. */
 static void dn__read_sample_range(dn__builder *b)
 {
     double range[4] = {0, 0, 0, 0};
@@ -11949,7 +12090,8 @@ static const dn__key dn__convolutional_keys[] = {
 
 #define DN__MAX_WINDOW 32768 /* so that the backends can multiply two sides or steps as ints */
 
-/* Completes a window that has its size and dilation. */
+/* Reads an op's strides from `stride`, which is one number or y,x, unless stride_x or stride_y overrides it. The op has
+ * its size and dilation already. Refuses a size or a stride that, times the dilation, is over DN__MAX_WINDOW. */
 static void dn__read_strides(dn__builder *b, dn__op *op)
 {
     double pair[2];
@@ -11963,7 +12105,8 @@ static void dn__read_strides(dn__builder *b, dn__op *op)
                    stride > most ? stride : op->x.size, most);
 }
 
-/* A convolution's node, without its input and its parameters. */
+/* Reads a convolution's size, padding, dilation, strides and groups into a node that has no input or parameters yet.
+ * AlexeyAB's xnor layers have one group. `group` stands for `groups`, unless the weights were trained without it. */
 static dn__node dn__read_window(dn__builder *b)
 {
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
@@ -12040,7 +12183,7 @@ static dn__value dn__convolve(dn__builder *b, dn__node node, dn__value in)
     if (dn__find_key(dn__section_of(b), "size")) /* Darknet counts no arithmetic for connections */
         dn__describe_layer(b, op, out, 2. * b->graph->parameters[node.weights].row_length);
     node.src[0] = in;
-    node.scales = 0;
+    node.scales = 0; /* the index for no parameter, as the batch norm becomes a node of its own */
     node.biases = scales ? 0 : biases;
     if (dn__int_if_declared(b, "xnor"))
         dn__binarize_input(b, &node);
@@ -12059,7 +12202,8 @@ static dn__value dn__mean_pool(dn__builder *b, dn__value in, dn__window y, dn__w
                     dn__new_value(b, shape.c, dn__output_length(shape.h, 0, &y), dn__output_length(shape.w, 0, &x)));
 }
 
-/* With antialiasing, the op runs at a stride of 1, and a blur takes its strides. Returns the op as it was. */
+/* With antialiasing (BlurPool), sets the op's strides to 1, as the blur after it does the downsampling. Returns the op
+ * as it was, with the strides for that blur. */
 static dn__op dn__defer_strides(dn__builder *b, dn__op *op)
 {
     dn__op strided = *op;
@@ -12068,7 +12212,8 @@ static dn__op dn__defer_strides(dn__builder *b, dn__op *op)
     return strided;
 }
 
-/* BlurPool: with antialiasing, blurs and then takes the strides. Two 2x2 means make the kernel 1, 2, 1. */
+/* BlurPool: if the layer has antialiasing, blurs and downsamples by the strides of `strided`. The blur is two 2x2 means
+ * in a row, which make the 3x3 kernel 1, 2, 1; or with antialiasing=2, one of them. */
 static dn__value dn__antialiased(dn__builder *b, dn__value in, const dn__op *strided)
 {
     int kind = dn__int_if_declared(b, "antialiasing");
@@ -12089,7 +12234,7 @@ static dn__value dn__with_coordinates(dn__builder *b, dn__value in)
     return shape.c > 3 ? dn__concat(b, coordinates, dn__slice(b, in, 3, shape.c - 3)) : coordinates;
 }
 
-/* The first parameter of the layer whose weights this one uses, or 0. */
+/* The index of the first parameter of the layer that share_index names, which becomes this layer's first too; or 0. */
 static int dn__shared_parameter(dn__builder *b)
 {
     dn__value ignored;
@@ -12141,6 +12286,7 @@ static dn__value dn__build_deconvolutional(dn__builder *b)
     int rows = dn__shape(b, columns).c, margin = window.size - window.stride - 2 * window.pad;
     node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, in.c, rows);
     b->graph->parameters[node.weights].transposed = !dn__cfg_of(b)->dialect.never_transposed;
+    /* The initial range is sqrt(2 / fan-in), where an output sums in.c channels of ceil(size / stride)^2 windows. */
     b->graph->parameters[node.weights].spread =
         sqrtf(2.f / (float)in.c) / (float)dn__ceil_div(window.size, window.stride);
     dn__node fold = dn__window_node(DN__OP_FOLD, dn__emit(b, node, columns), window, window);
@@ -12193,7 +12339,7 @@ static const dn__key dn__implicit_keys[] = {
     DN__KEY("std", DN__REAL | DN__TRAINING, ".2", "They lie within so much of the mean"),
 };
 
-/* Declares `count` learned values, and gives them as the channels of one pixel. */
+/* Declares `count` learned values, which start within `spread` of `mean`, and gives them as one pixel's channels. */
 static dn__value dn__new_parameter_value(dn__builder *b, int64_t count, float mean, float spread)
 {
     int rows = (int)fmin((double)count, DN__MAX_VALUES), parameter = dn__new_parameter(b, DN_WEIGHTS, rows, 1, rows);
@@ -12229,6 +12375,7 @@ static dn__value dn__build_connected(dn__builder *b)
     return dn__layer_activation(b, dn__convolve(b, node, in));
 }
 
+/* [batchnorm] on its own. pjreddie's files do not hold its biases, which then stay 0. */
 static dn__value dn__build_batchnorm(dn__builder *b)
 {
     int channels = dn__shape(b, b->previous).c;
@@ -12295,7 +12442,9 @@ static dn__value dn__recurrent_input(dn__builder *b)
     return dn__is_convolutional_rnn(b) ? b->previous : dn__flattened(b, b->previous);
 }
 
-/* Declares one sublayer of a recurrent layer. Only those that read the layer's input have a stride. */
+/* Declares the parameters of one connected or convolutional sublayer of a recurrent layer, and returns its node. Only
+ * those that read the layer's input have a stride. pjreddie's [crnn], which is known by its keys output_filters and
+ * hidden_filters, always has a padded 3x3 window. */
 static dn__node dn__new_sublayer(dn__builder *b, int64_t channels, int outputs, int reads_input)
 {
     const dn__window padded = {3, 1, 1, 1};
@@ -12318,7 +12467,7 @@ static dn__value dn__apply_sublayer(dn__builder *b, dn__node sublayer, dn__value
     return dn__find_key(dn__section_of(b), "activation") ? dn__layer_activation(b, out) : out;
 }
 
-/* A recurrent state of another value's shape. */
+/* Reads the next recurrent state, as the previous time step left it. It has the shape of `like`. */
 static dn__value dn__read_state_like(dn__builder *b, dn__value like)
 {
     dn__tensor shape = dn__shape(b, like);
@@ -12359,7 +12508,7 @@ static dn__value dn__add_sublayer(dn__builder *b, dn__value sum, dn__node sublay
     return sublayer.weights ? dn__sum(b, sum, 1, dn__apply_sublayer(b, sublayer, in)) : sum;
 }
 
-/* With a sublayer W on the input and one U on the state for each gate:
+/* [gru]: a gated recurrent unit. With a sublayer W on the input and one U on the state for each gate:
  *   z, r = logistic(W x + U h);  c = tanh or logistic of (W x + U (r * h));  h' = c + z * (h - c) */
 static dn__value dn__build_gru(dn__builder *b)
 {
@@ -12368,7 +12517,7 @@ static dn__value dn__build_gru(dn__builder *b)
     dn__value x = dn__recurrent_input(b), gates[2];
     int outputs = dn__cfg_int(b, "output");
     for (int i = 0; i < 2; i++) {
-        int reads_input = i == dn__is_pjreddie(b);
+        int reads_input = i == dn__is_pjreddie(b); /* pjreddie's files have the U first, and AlexeyAB's the W */
         dn__new_gates(b, reads_input ? on_input : on_state, "012", reads_input ? dn__shape(b, x).c : outputs,
                       reads_input);
     }
@@ -12388,7 +12537,8 @@ static dn__value dn__lstm_activation(dn__builder *b, dn__value x)
     return dn__is_convolutional_rnn(b) ? dn__activated_by(b, x, "lstm_activation") : dn__activated(b, x, DN__TANH);
 }
 
-/* A [conv_lstm] clips its cell to plus or minus state_constrain. */
+/* A [conv_lstm] clips its cell to plus or minus state_constrain, which is by default 32 times the time_steps of [net].
+ * An [lstm] does not clip. */
 static dn__value dn__clip_cell(dn__builder *b, dn__value cell)
 {
     dn__builder net = *b;
@@ -12400,7 +12550,9 @@ static dn__value dn__clip_cell(dn__builder *b, dn__value cell)
 }
 
 /* [lstm] and [conv_lstm]. Each gate has a sublayer W on the input and one U on the state, and with peephole=1, P on the
- * cell: f, i, o = logistic(W x + U h + P c);  c' = f * c + i * tanh(W x + U h);  h' = o * tanh(c') */
+ * cell: f, i, o = logistic(W x + U h + P c);  c' = f * c + i * tanh(W x + U h);  h' = o * tanh(c')
+ * The peephole of o reads c'. With bottleneck=1 there is no U, and x = tanh(one more sublayer on h joined with x).
+ * A string of digits lists gates, by their index in the enum, in the order of the weights file. */
 static dn__value dn__build_lstm(dn__builder *b)
 {
     enum { forget, input, candidate, output };
@@ -12468,6 +12620,7 @@ static dn__value dn__only_maxima(dn__builder *b, dn__value pooled)
     dn__tensor in = dn__shape(b, b->previous), out = dn__shape(b, pooled);
     if (in.h != out.h || in.w != out.w)
         return dn__reject(b, "maxpool_zero_nonmax", "it needs a pool that keeps the size; use stride=1");
+    /* The sign is -1 at a maximum and 1 elsewhere, so relu(-sign) is a mask of the maxima. */
     dn__value is_not_maximum = dn__activated(b, dn__sum(b, pooled, -1, b->previous), DN__SIGN);
     return dn__times(b, pooled, dn__stop_gradient(b, dn__activated(b, dn__scaled(b, is_not_maximum, -1), DN__RELU)));
 }
@@ -12501,6 +12654,7 @@ static const dn__key dn__maxpool_keys[] = {
     DN__KEY("maxpool_zero_nonmax", DN__NATURAL, "0", "Keep only the cells that are a maximum"),
 };
 
+/* [maxpool]: over windows, or with maxpool_depth, over every out_channels-th channel of each pixel. */
 static dn__value dn__build_maxpool(dn__builder *b)
 {
     if (!dn__cfg_int(b, "maxpool_depth"))
@@ -12567,6 +12721,7 @@ static dn__value dn__build_crop(dn__builder *b)
     if (w > in.w || h > in.h)
         return dn__reject_size(b, w > in.w ? "crop_width" : "crop_height",
                                "%d x %d is larger than its input of %d x %d", w, h, in.w, in.h);
+    /* A crop is an im2col with a 1x1 window and negative padding. */
     const dn__window down = {1, 1, 1, (h - in.h) / 2}, across = {1, 1, 1, (w - in.w) / 2};
     dn__node node = dn__window_node(DN__OP_UNFOLD, b->previous, down, across);
     node.op.unfold.scale = adjusts ? 2.f : 1.f;
@@ -12581,7 +12736,8 @@ static const dn__key dn__space_to_depth_keys[] = {
     DN__KEY("reverse", DN__NATURAL, "0", "From channels to cells instead"),
 };
 
-/* Builds [reorg] or [reorg3d], given the layer's permutation and the one that it has with reverse=1. */
+/* [reorg] and [reorg3d]: trades each stride x stride block of pixels for channels, in the order of the permutation
+ * `forward`. With reverse=1 it is a depth-to-space, by `backward`. */
 static dn__value dn__space_to_depth(dn__builder *b, dn__permutation forward, dn__permutation backward)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -12634,7 +12790,7 @@ static const dn__key dn__route_keys[] = {
     DN__KEY("wait_stream", DN__INTEGER | DN__IGNORED, "-1", "A CUDA stream to wait for"),
 };
 
-/* Whether the next layer takes a flat vector, for which a route may join layers of unequal sizes. */
+/* Whether the next layer takes a flat vector, or there is none. Only then may a route join layers of unequal sizes. */
 static int dn__next_is_flat(const dn__builder *b)
 {
     return b->layer + 2 == dn__cfg_of(b)->section_count ||
@@ -12666,7 +12822,8 @@ static void dn__read_route_ranges(dn__builder *b, const dn__value *parts, int co
     }
 }
 
-/* Concatenates the channels of earlier layers, or a range of each one's channels. */
+/* Concatenates the channels of earlier layers, or a range of each one's channels. Layers of unequal width or height are
+ * flattened, and joined as one vector. */
 static dn__value dn__build_route(dn__builder *b)
 {
     dn__value parts[DN__MAX_SOURCES];
@@ -12750,17 +12907,19 @@ static dn__value dn__build_attention(dn__builder *b)
     if (q.c % heads || v.c % heads)
         return dn__reject(b, "heads", "%d must divide the %d channels of the queries and the %d of the values", heads,
                           q.c, v.c);
-    const int depth = q.c / heads, columns = v.c / heads;
-    const dn__view views[4] = {{0, 0, {depth, 1, 0, 0, 1}, 1 | 1 << 4},
-                               {0, 0, {depth, 0, 0, 1, 1}, 1 | 1 << 4},
-                               {0, 0, {columns, 0, 1, 1, 0}, 1 | 1 << 2},
-                               {0, 0, {columns, 1, 1, 0, 0}, 1 | 1 << 2}};
-    const int lengths[] = {heads, q.h * q.w, columns, k.h * k.w, depth};
+    const int key_dim = q.c / heads, value_dim = v.c / heads;
+    /* The op has the five axes [head, query, value_dim, key, key_dim], and sums over the last two. The views of q, k, v
+     * and the output give a step for each axis, and a bit for each that steps through channels instead of pixels. */
+    const dn__view views[4] = {{0, 0, {key_dim, 1, 0, 0, 1}, 1 | 1 << 4},
+                               {0, 0, {key_dim, 0, 0, 1, 1}, 1 | 1 << 4},
+                               {0, 0, {value_dim, 0, 1, 1, 0}, 1 | 1 << 2},
+                               {0, 0, {value_dim, 1, 1, 0, 0}, 1 | 1 << 2}};
+    const int lengths[] = {heads, q.h * q.w, value_dim, k.h * k.w, key_dim};
     dn__node node = dn__strided_node(DN__OP_ATTENTION, sources[0], sources[1], 2, 5, lengths);
     node.src[2] = sources[2];
     memcpy(node.op.strided.src, views, sizeof node.op.strided.src);
     node.op.strided.dst = views[3];
-    node.op.strided.scale = 1 / sqrtf((float)depth);
+    node.op.strided.scale = 1 / sqrtf((float)key_dim);
     const dn__value out = dn__new_value(b, v.c, q.h, q.w);
     b->graph->layers[b->layer].flops = 2. * q.h * q.w * k.h * k.w * ((double)q.c + v.c);
     if (!dn__trains(b))
@@ -12782,7 +12941,7 @@ static const dn__key dn__shortcut_keys[] = {
  * rows, which is 1 or one for each input channel. They may be normalised to sum to 1. */
 static dn__value dn__shortcut_weights(dn__builder *b, int terms, int each)
 {
-    const float least = .001f;
+    const float least = .001f; /* the normalisation by ReLU takes max(factor, least), so that no term is switched off */
     dn__value weights = dn__reshaped(b, dn__new_parameter_value(b, (int64_t)terms * each, 1, 0), 0, terms, each, 1);
     if (dn__is_word(b, "weights_normalization", "none"))
         return weights;
@@ -12796,7 +12955,8 @@ static dn__value dn__shortcut_weights(dn__builder *b, int terms, int each)
     return dn__emit_same_shape(b, node);
 }
 
-/* Term `index` of a shortcut times its learned factors, if there are any. */
+/* Term `index` of a shortcut times its learned factors, if there are any, in the channels that it shares with the
+ * previous layer. A single factor is broadcast to all those channels by a sliding sum whose every window covers it. */
 static dn__value dn__weighted(dn__builder *b, dn__value term, dn__value weights, int index)
 {
     if (!weights)
@@ -12808,7 +12968,8 @@ static dn__value dn__weighted(dn__builder *b, dn__value term, dn__value weights,
     return dn__times(b, dn__slice(b, term, 0, channels), gate);
 }
 
-/* activation(alpha * previous + beta * each of `from`): a residual connection. */
+/* activation(alpha * previous + beta * each of `from`): a residual connection. With weights_type, each term is first
+ * multiplied by learned factors. */
 static dn__value dn__build_shortcut(dn__builder *b)
 {
     dn__value others[DN__MAX_SOURCES];
@@ -12876,7 +13037,7 @@ static const dn__key dn__normalization_keys[] = {
 };
 
 /* Local response normalisation across channels. Darknet leaves the square of channel size / 2 out of every sum, and
- * trained weights depend on that. */
+ * trained weights depend on that. The second sliding sum broadcasts that square to all channels, to be subtracted. */
 static dn__value dn__build_normalization(dn__builder *b)
 {
     int size = dn__cfg_int(b, "size"), channels = dn__shape(b, b->previous).c;
@@ -12991,7 +13152,8 @@ static const dn__key dn__cost_keys[] = {
     DN__KEY("thresh", DN__REAL | DN__TRAINING, "0", "Errors below it give no gradient"),
 };
 
-/* An elementwise loss in training, and otherwise the identity. */
+/* [cost]: an elementwise loss in training, and otherwise the identity. With type=masked after a softmax, the loss is
+ * given that softmax's tree of classes. */
 static dn__value dn__build_cost(dn__builder *b)
 {
     static const dn__cost costs[] = {DN__COST_SSE, DN__COST_MASKED_SSE,   DN__COST_SMOOTH_L1,
@@ -13108,16 +13270,16 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *co
 {
     double anchors[2 * DN__MAX_ANCHORS], mask[DN__MAX_BOXES_PER_CELL];
     int pairs = dn__cfg_list(b, "anchors", anchors, DN__COUNT(anchors)) / 2, num = dn__cfg_int(b, "num");
-    int listed = grid->head.kind == DN__HEAD_REGION ? 0 : dn__cfg_list(b, "mask", mask, DN__COUNT(mask));
+    int mask_count = grid->head.kind == DN__HEAD_REGION ? 0 : dn__cfg_list(b, "mask", mask, DN__COUNT(mask));
     int known = dn__max(num, pairs);
     config->anchor_count = dn__min(known, DN__MAX_ANCHORS);
     for (int i = 0; i < 2 * config->anchor_count; i++)
         config->anchors[i / 2][i % 2] = i < 2 * pairs ? (float)anchors[i] : .5f;
-    grid->head.boxes_per_cell = listed ? listed : num;
+    grid->head.boxes_per_cell = mask_count ? mask_count : num;
     if (grid->head.boxes_per_cell > DN__MAX_BOXES_PER_CELL)
         dn__reject(b, "num", "a head can use at most %d anchors", DN__MAX_BOXES_PER_CELL);
     for (int box = 0; box < grid->head.boxes_per_cell && !b->status; box++) {
-        double index = listed ? mask[box] : box;
+        double index = mask_count ? mask[box] : box;
         if (!dn__is_whole(index) || index < 0 || index >= known) {
             dn__reject(b, "mask", "%.60s is out of range: there are %d anchors, so use 0 to %d", dn__option(b, "mask"),
                        known, known - 1);
@@ -13138,7 +13300,8 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *co
     }
 }
 
-/* Checks that a head can stand beside the earlier ones. */
+/* Checks a head against the earlier ones: all have the same classes, and an [anchor_free] is the only one. That kind is
+ * known by having no `raw` input, and no key `num`. */
 static void dn__check_other_heads(dn__builder *b, int classes)
 {
     const dn__graph *graph = b->graph;
@@ -13149,7 +13312,8 @@ static void dn__check_other_heads(dn__builder *b, int classes)
                    dn__cfg_of(b)->sections[graph->grid_sources[0].layer + 1].line, graph->grids[0].head.classes);
 }
 
-/* The commonest mistake of all is a head whose classes do not match the filters before it. */
+/* Checks that an anchor-based head agrees with the earlier heads, and that its input has the channels for its boxes. A
+ * mismatch is the commonest mistake of all, and is blamed on the `filters` of the layer before, if that has any. */
 static void dn__check_head(dn__builder *b, const dn__head *head, dn__value in)
 {
     int channels = dn__shape(b, in).c, fixed = head->channels_per_box - head->classes;
@@ -13165,7 +13329,8 @@ static void dn__check_head(dn__builder *b, const dn__head *head, dn__value in)
                    channels, needed, head->boxes_per_cell, head->classes, fixed);
 }
 
-/* The start of an anchor-based head, whose boxes have so many coordinates, an objectness and the classes. */
+/* Describes an anchor-based head, as yet without anchors or size. A box has so many coordinates, an objectness and a
+ * score for each class. */
 static dn__grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordinates)
 {
     dn__grid grid;
@@ -13190,8 +13355,8 @@ static dn__value dn__check_embeddings(dn__builder *b, const char *key, dn__value
     return value;
 }
 
-/* Registers a head over `value`, with its loss, and returns its activated output. Boxes are decoded from the head's
- * input, so that output is computed only if something reads it. */
+/* Registers an anchor-based head whose input is `value`, with its loss and any tree of classes or embedding_layer, and
+ * returns its activated output. Boxes are decoded from the input, so that output is computed only if it is read. */
 static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, const dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
@@ -13275,7 +13440,8 @@ static void dn__read_yolo_loss_config(dn__builder *b, int classes, dn__loss_conf
         dn__read_class_weights(b, classes, config);
 }
 
-/* What [yolo] and [Gaussian_yolo] share. */
+/* Reads the keys that [yolo] and [Gaussian_yolo] share, for the anchors, the loss and NMS, and registers the head.
+ * `kinds` follows the words of nms_kind: default, greedynms, diounms and cornersnms, which is taken as the default. */
 static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_config *config)
 {
     static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_IOU};
@@ -13298,6 +13464,8 @@ static dn__value dn__build_yolo(dn__builder *b)
     return dn__add_yolo_head(b, &grid, &config);
 }
 
+/* [Gaussian_yolo]: a box has 8 values, a mean and an uncertainty for each coordinate. `corners` is the offset from the
+ * predicted point to the centre, in box sizes, for each word of yolo_point: center, left_top and right_bottom. */
 static dn__value dn__build_gaussian_yolo(dn__builder *b)
 {
     static const float corners[] = {0, .5f, -.5f};
@@ -13419,7 +13587,8 @@ static const dn__key dn__anchor_free_keys[] = {
 };
 /* clang-format on */
 
-/* The last 1x1 convolution of a branch, whose biases start at `bias`. */
+/* Adds the 1x1 convolution that ends a box or class branch of an anchor-free head. Its biases start at `bias`. With
+ * `is_per_class` its parameters are marked, so that a file for another number of classes can be loaded without them. */
 static dn__value dn__predictor(dn__builder *b, dn__value in, int filters, float bias, int is_per_class)
 {
     const dn__tensor shape = dn__shape(b, in);
@@ -13446,7 +13615,9 @@ static dn__value dn__loss_stage(dn__builder *b, dn__node loss, dn__loss_kind kin
     return dn__emit(b, loss, dn__flat_value(b, floats));
 }
 
-/* Adds the stages of the loss of an anchor-free head. `loss` has the head's output and its grids. */
+/* Adds the loss of an anchor-free head, with TOOD's task-aligned assignment. Its stages decode each cell's box, find
+ * each label's best cells, settle which label a cell learns, and sum the targets, by which the loss is divided. `loss`
+ * has the head's output and the size of each level's grid. */
 static void dn__add_anchor_free_loss(dn__builder *b, dn__node loss)
 {
     const double candidates = (double)b->max_labels * DN__TOP_CELLS * sizeof(dn__candidate) / sizeof(float);
@@ -13508,6 +13679,7 @@ static dn__value dn__build_anchor_free(dn__builder *b)
     head->anchor_free.bins = bins;
     head->anchor_free.cell_offset = .5f;
     head->anchor_free.logits = 1;
+    /* At first a box's edges are about 1.5 cells away, and the classes' probabilities add up to about 1%. */
     for (int level = 0; level < levels; level++)
         boxes[level] = dn__predictor(b, boxes[level], 4 * bins, 1.5f, 0);
     for (int level = 0; level < levels; level++) {
@@ -13750,7 +13922,7 @@ static const dn__key dn__onnx_head_keys[] = {
 };
 /* clang-format on */
 
-/* dn__check_cfg, for an [onnx] section and any [head] sections after it. */
+/* Checks every entry of a cfg that describes an ONNX model: an [onnx] section, and any [head] sections after it. */
 static dn_status dn__check_onnx_cfg(dn__cfg *cfg, dn__warnings *warnings, dn_error *error)
 {
     const dn__keys onnx_keys = DN__KEYS(dn__onnx_keys), head_keys = DN__KEYS(dn__onnx_head_keys);
@@ -13768,7 +13940,8 @@ static dn_status dn__check_onnx_cfg(dn__cfg *cfg, dn__warnings *warnings, dn_err
 
 /* -- Checking and building a cfg -- */
 
-/* Gives each section its keys, and checks every entry. Afterwards the cfg is only read. */
+/* Gives each section the declarations of the keys that it may have, checks every entry against them, and loads any tree
+ * of classes. Afterwards the cfg is only read. */
 static dn_status dn__check_cfg(dn__cfg *cfg, dn__arena *arena, dn__warnings *warnings, dn_error *error)
 {
     const dn__keys net_keys = DN__KEYS(dn__net_keys), any_layer_keys = DN__KEYS(dn__any_layer_keys);
@@ -13816,7 +13989,7 @@ static void dn__build_time_step(dn__builder *b)
 {
     dn__graph *graph = b->graph;
     b->previous = dn__read_input(dn__select_layer(b, -1));
-    b->next_parameter = b->time_step > 0;
+    b->next_parameter = b->time_step > 0; /* 0 declares new parameters, and 1 reuses them from the first on */
     b->states_read = b->states_written = graph->grid_count = graph->boxes = 0;
     for (int layer = 0; layer < graph->layer_count && !b->status; layer++)
         dn__build_layer(dn__select_layer(b, layer));
@@ -13835,7 +14008,8 @@ static void dn__name_layers(dn__builder *b)
     }
 }
 
-/* The front end's `build`. Without heads, the output is the last layer that is not a [cost]. */
+/* Builds a cfg's whole graph: its input, its layers for each time step, and its named outputs. A width or height of 0
+ * means the cfg's own. Without heads it is a classifier, whose output is the last layer that is not a [cost]. */
 static void dn__build_cfg(dn__builder *b, int width, int height)
 {
     dn__graph *graph = b->graph;
@@ -13877,7 +14051,7 @@ static void dn__build_cfg(dn__builder *b, int width, int height)
 typedef struct dn__quantized_header {
     char magic[8];
     uint32_t version, arrays;
-    uint64_t seen;
+    uint64_t seen;                     /* the images that it was trained on */
     uint32_t pjreddie, holds_all_rows; /* as in dn__dialect */
 } dn__quantized_header;
 
@@ -13891,7 +14065,7 @@ typedef struct dn__quantized_table {
     int count;
     dn__quantized_entry *entries;
     uint64_t *starts;  /* of each array in the file, in bytes */
-    uint64_t *offsets; /* of each array's dn__parameter */
+    uint64_t *offsets; /* the number of values before each array, which is the `offset` of its dn__parameter */
 } dn__quantized_table;
 
 static uint64_t dn__stored_row_bytes(const dn__quantized_entry *entry)
@@ -13991,7 +14165,8 @@ static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__p
 /* -- Darknet's own format -- */
 
 /* Reads the header of a weights file: three int32 of a version, and the images seen in 32 or 64 bits. Sets the dialect
- * that the version hints at. */
+ * (the fork's layout) that the version hints at. AlexeyAB's Darknet writes 0.2.5, and a major or minor version over
+ * 1000 marks the oldest files, whose [connected] weights are transposed. From 0.2 on, the count has 64 bits. */
 static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_error *error)
 {
     const dn__reader *source = weights->source;
@@ -14015,7 +14190,8 @@ static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_
     return DN_OK;
 }
 
-/* The length of a weights file that fits the graph. A quantised one is known to. */
+/* The length of a weights file that fits the graph. For a quantised file that is its own length, as its table of arrays
+ * is checked instead. */
 static uint64_t dn__expected_bytes(const dn__weights *weights, const dn__graph *graph)
 {
     return weights->table ? weights->source->size : weights->header_bytes + graph->parameter_floats * sizeof(float);
@@ -14035,7 +14211,7 @@ static int dn__rows_per_class(const dn__graph *graph, const dn__parameter *p)
     return !graph->grid_count && p->layer == graph->parameters[graph->parameter_count - 1].layer;
 }
 
-/* The classes that the cfg has. */
+/* The cfg's number of classes: that of its heads, or for a classifier, the rows of its last parameter. */
 static int dn__own_classes(const dn__graph *graph)
 {
     return graph->grid_count ? graph->grids[0].head.classes : graph->parameters[graph->parameter_count - 1].rows;
@@ -14051,7 +14227,8 @@ static long long dn__classes_that_fit(const dn__weights *weights, const dn__grap
     return classes > 0 ? classes : 0;
 }
 
-/* The parameter in or before which a file ends, or else the last. */
+/* The parameter in or before which a file ends, or else the last. `between_layers` is whether the file ends exactly
+ * where a layer's parameters start, as a pretrained backbone does. */
 static const dn__parameter *dn__end_of_file(const dn__weights *weights, const dn__graph *graph, int *between_layers)
 {
     const dn__parameter *p = graph->parameters, *last = p + graph->parameter_count - 1;
@@ -14110,7 +14287,9 @@ static dn_status dn__length_error(const dn__weights *weights, const dn__graph *g
                     dn__max(p->layer, 0), cfg->sections[p->layer + 1].line, advice);
 }
 
-/* The front end's read_parameter. Rows that the file lacks get random values that keep the outputs in range. */
+/* Reads rows [first, first + count) of a parameter as floats, from a plain or a quantised weights file. `spare` holds
+ * one column of a transposed array. Rows that the file lacks get random values: 1.58 times training's initial range
+ * gives a little under the variance of He's initialisation, which keeps the outputs in range. */
 static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *p, int first, int count, float *values,
                                float *spare, dn_error *error)
 {
@@ -14139,7 +14318,7 @@ static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *
  * Joins a cfg and its weights file into a front end, and builds a network's graph through it. Uses: Layer table,
  * Weights file, Network. */
 
-/* The front end's `locate`. */
+/* Writes "FILE:LINE: [section]" for a layer, or for -1 for [net], as the start of a message. */
 static void dn__locate_in_cfg(const dn__description *description, int layer, char *text, size_t size)
 {
     const dn__section *section = &((const dn__cfg *)description->content)->sections[layer + 1];
@@ -14153,7 +14332,8 @@ static uint64_t dn__text_checksum(uint64_t sum, const char *text)
     return dn__hash64(sum);
 }
 
-/* The front end's `checksum`. Comments, blanks and letter case do not count. */
+/* Adds a cfg's headings, keys and values to a checksum, by which models are compared. Comments, blanks and letter case
+ * do not count. */
 static uint64_t dn__checksum_cfg(const dn__description *description, uint64_t sum)
 {
     const dn__cfg *cfg = (const dn__cfg *)description->content;
@@ -14165,7 +14345,8 @@ static uint64_t dn__checksum_cfg(const dn__description *description, uint64_t su
     return sum;
 }
 
-/* The front end's `build`: the cfg's layers, and for inference the scales of any quantised weights. */
+/* Builds a cfg's graph. For inference with a quantised file, it then gives each array of int8 weights the scale and
+ * zero point of its convolution's input. */
 static void dn__build_cfg_with_scales(dn__builder *b, int width, int height)
 {
     const dn__cfg *cfg = (const dn__cfg *)b->description->content;
@@ -14217,8 +14398,9 @@ static dn_status dn__files_close(dn__files *files, dn_status status)
     return status;
 }
 
-/* Builds the graph in the dialect that fits the length of the weights file. The header only hints at the dialect, since
- * any Darknet that saves a file stamps its own version on it. */
+/* Reads the weights file's header, and builds the graph in the dialect (the variant of the file's layout) that fits the
+ * file's length. The header only hints at that, since any Darknet that saves a file stamps its own version on it. So it
+ * also tries the other fork, a file with the rows that dontload and numload leave out, and one that ignores `group`. */
 static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warnings *warnings, dn_error *error)
 {
     dn__model *model = net->model;
@@ -14308,8 +14490,8 @@ static inline dn_status dn__net_build(dn_net **out, dn__files *files, int trains
  * low objectness, as region's and new_coords' are, the biases stay. */
 static void dn__init_head_biases(float *biases, int rows, const dn__head *head)
 {
-    int is_steep = (head->kind == DN__HEAD_YOLO || head->kind == DN__HEAD_GAUSSIAN_YOLO) && !head->anchor.new_coords;
-    if (!is_steep || rows != head->boxes_per_cell * head->channels_per_box)
+    int has_prior = (head->kind == DN__HEAD_YOLO || head->kind == DN__HEAD_GAUSSIAN_YOLO) && !head->anchor.new_coords;
+    if (!has_prior || rows != head->boxes_per_cell * head->channels_per_box)
         return;
     for (int row = dn__objectness_channel(head); row < rows; row += head->channels_per_box)
         biases[row] = DN__OBJECT_PRIOR;
@@ -14323,7 +14505,7 @@ static void dn__init_distance_biases(float *biases, int bins)
         biases[i] = -.5f * (float)(i % bins);
 }
 
-/* Fills a parameter with its random initial values. */
+/* Fills a parameter with its random initial values. The biases that feed a head get priors for objectness or size. */
 static void dn__initialize(float *values, const dn__graph *graph, const dn__parameter *p, uint64_t seed)
 {
     uint64_t first = dn__hash64(dn__hash64(seed) + p->offset + ((uint64_t)p->layer << 40));
@@ -14392,6 +14574,7 @@ static dn__file_match dn__match_file(const dn__weights *weights, const dn__graph
     if (!weights->source || dn__expected_bytes(weights, graph) == weights->source->size)
         return match;
     int between_layers, layer = dn__end_of_file(weights, graph, &between_layers)->layer;
+    /* A file that ends between layers and has seen no images is a backbone, even if other classes give its length. */
     match.classes = between_layers && !weights->seen ? 0 : dn__classes_that_fit(weights, graph);
     match.is_certain = match.classes || between_layers;
     if (!match.classes && weights->source->size < dn__expected_bytes(weights, graph))
@@ -14405,13 +14588,14 @@ static int dn__file_fills(const dn__file_match *match, const dn__graph *graph, c
     return p->layer < match->end && !(match->classes && dn__rows_per_class(graph, p));
 }
 
-/* Reads the parameters that a match allows. An uncertain match is ended after the last batch norm whose variances are
- * valid, which a misread file's hardly ever are. The first batch norm proves nothing, as it stands before
- * any weights. */
+/* For transfer learning: reads the layers before match->end, except those that depend on a number of classes which
+ * differs. If the file's length does not show that it belongs to this cfg, match->end is lowered to just after the last
+ * batch norm whose variances are valid, which a misread file's hardly ever are. The first batch norm proves nothing, as
+ * it stands before any weights. */
 static dn_status dn__read_matching(const dn_weights *out, const dn__weights *weights, const dn__graph *graph,
                                    dn__file_match *match, float *spare, dn_error *error)
 {
-    long long shift = 0;
+    long long shift = 0; /* the floats that the file has had so far beyond the cfg's, for its other number of classes */
     int proven_end = 0, last_norm_layer = -1, norms = 0;
     for (int i = 0; i < out->count && out->items[i].layer < match->end; i++) {
         dn__parameter p = graph->parameters[i + 1];
@@ -14485,7 +14669,7 @@ static dn_status dn__read_parameters(dn_weights *out, dn_net *net, const dn__wei
     out->seen = is_own ? weights->seen : 0;
     out->narrow_seen = weights->header_bytes == 16;
     if (weights->table && dn__net_cfg(net)->dialect.pjreddie)
-        out->version[2] = 0;
+        out->version[2] = 0; /* pjreddie's 0.2.0 */
     if (weights->source && !weights->table)
         for (size_t i = 0; i < 3; i++)
             out->version[i] = (int)dn__little32(weights->source->start + 4 * i);
@@ -14553,7 +14737,8 @@ DARKNET_API void dn_weights_free(dn_weights *weights)
 }
 
 /* Folds the batch norm `norm`, which is its scales, means and variances, into a layer's weights and biases:
- *   factor = scale / sqrt(variance + epsilon);  weight *= factor;  bias -= mean * factor */
+ *   factor = scale / sqrt(variance + epsilon);  weight *= factor;  bias -= mean * factor
+ * The batch norm becomes the identity, so that the same cfg still fits. */
 static void dn__fold_batch_norm(const dn_parameter *weights, const dn_parameter *biases, const dn_parameter norm[3])
 {
     size_t length = (size_t)weights->rows * weights->columns / biases->rows; /* in [deconvolutional], several rows */
@@ -14781,8 +14966,8 @@ static const dn__entry *dn__edited_entry(const dn_cfg *cfg, const dn__section *s
     return entry && entry->line && cfg->lines[entry->line - 1].is_edited ? entry : NULL;
 }
 
-/* An edited key keeps its line and the comment there, and loses its duplicates. New keys follow their section's
- * heading. */
+/* Writes the cfg's original lines with its edits. An edited key keeps its line and the comment there, and loses its
+ * duplicates. New keys follow their section's heading. */
 static void dn__write_cfg(const dn_cfg *cfg, dn__text_buffer *buffer)
 {
     const dn__section *section = NULL, *next = cfg->parsed.sections, *end = next + cfg->parsed.section_count;
@@ -14891,7 +15076,7 @@ DARKNET_API dn_image dn_image_crop(const dn_image *image, dn_rect rect)
     int bottom = (int)fmin(fmax((double)rect.top + rect.height, top), image->height);
     if (left == right || top == bottom)
         return dn_image_view(NULL, 0, 0, 0, image->format);
-    left -= left % 2 && dn__is_yuv(image->format);
+    left -= left % 2 && dn__is_yuv(image->format); /* a crop cannot start between pixels that share their chroma */
     top -= top % 2 && dn__plane_count(image->format) > 1;
     dn_image part = *image;
     part.memory = NULL;
@@ -15030,7 +15215,7 @@ static void dn__raster_free(dn__raster *raster)
         raster->release(raster->samples);
 }
 
-/* Where red (0), green (1), blue (2) or alpha (3) lies in a raster's pixel. */
+/* Where red (0), green (1), blue (2) or alpha (3) lies in a decoded pixel. A grey one has one sample for all three. */
 static int dn__raster_channel(const dn__raster *raster, int colour)
 {
     return raster->shape.channels > 2 ? colour : colour == 3;
@@ -15086,7 +15271,9 @@ static unsigned char dn__narrow_sample(int sample, int black, int white)
     return (unsigned char)(((dn__clamp(sample, black, white) - black) * 255 + (white - black) / 2) / (white - black));
 }
 
-/* Fills an image from a raster: turns it upright, and gives it the image's channels and 8 bits. */
+/* Fills an image from a decoder's samples: turns them upright, and gives them the image's channels and 8 bits. Each of
+ * EXIF's orientations, 1 to 8, is a choice of reading the columns backwards (`mirrored`), reading the rows backwards
+ * (`upside_down`), and transposing (`sideways`). */
 static void dn__copy_raster(dn_image *image, const dn__raster *raster, const int sample_range[4])
 {
     int orientation = raster->orientation, channels = dn__pixel_bytes(image->format);
@@ -15151,7 +15338,8 @@ static int dn__is_tiff(const unsigned char *file, size_t size)
     return size >= 8 && (!memcmp(file, "II*\0", 4) || !memcmp(file, "MM\0*", 4));
 }
 
-/* The orientation in an EXIF block, which is a small TIFF file: 1 to 8. */
+/* The orientation in an EXIF block, which is a small TIFF file: 1 to 8, and 1 if it has none. It is tag 0x112 of the
+ * first directory, whose entries have 12 bytes: a tag, a type (4 is a 32-bit LONG), a count, and at byte 8 a value. */
 static int dn__tiff_orientation(const unsigned char *tiff, size_t size)
 {
     int big_endian = size >= 8 && tiff[0] == 'M';
@@ -15168,7 +15356,8 @@ static int dn__tiff_orientation(const unsigned char *tiff, size_t size)
     return 1;
 }
 
-/* Looks through a JPEG's segments, a PNG's or a WebP's chunks or a TIFF's tags for the orientation. */
+/* Looks through a JPEG's segments, a PNG's or a WebP's chunks or a TIFF's tags for the EXIF orientation, or returns 1,
+ * which is upright. In a JPEG it is in an APP1 segment (0xe1), before the first scan (0xda). */
 static int dn__orientation(const unsigned char *file, size_t size)
 {
     int jpeg = size > 8 && file[0] == 0xff, png = size > 8 && file[0] == 0x89;
@@ -15211,7 +15400,8 @@ typedef struct dn__hook_call {
     dn_error failure; /* of `allocate` */
 } dn__hook_call;
 
-/* A dn_image_file's `allocate`. */
+/* The `allocate` that the program's decode hook calls, once, for the memory to decode into. Returns NULL on failure,
+ * and keeps the error for dn__load_with_hook. */
 static void *dn__allocate_for_hook(dn_image_file *file, int width, int height, int channels, int bits)
 {
     dn__hook_call *call = (dn__hook_call *)(void *)file;
@@ -15296,7 +15486,8 @@ static dn_status dn__load_pnm(dn__raster *raster, const char *name, dn__byte_str
 /* -- Through stb_image -- */
 
 #ifdef STBI_INCLUDE_STB_IMAGE_H
-/* stb_image before 2.28 writes past its arrays when a damaged JPEG has a Huffman table of over 256 codes. */
+/* Whether a JPEG has a Huffman table of over 256 codes, for which stb_image before 2.28 writes past its arrays. In a
+ * DHT segment (0xc4), each table is an id, 16 counts of codes, and a byte for each code. 0xd9 ends the image. */
 static int dn__has_overlong_table(const unsigned char *file, size_t size)
 {
     if (size > 2 && file[0] == 0xff)
@@ -15320,8 +15511,8 @@ static int dn__has_overlong_table(const unsigned char *file, size_t size)
     return 0;
 }
 
-/* The program may have called stbi_set_flip_vertically_on_load, which cannot be read back. So decode an image that is
- * darker at the top, in the first of three formats that its build of stb has. */
+/* Whether the program has called stbi_set_flip_vertically_on_load, which cannot be read back. To find out, it decodes
+ * an image that is darker at the top, in the first of three formats that the program's build of stb has. */
 static int dn__stb_flips(void)
 {
     static const char pgm[] = "P5 1 2 255 \0\xff";
@@ -15366,7 +15557,7 @@ static void dn__stb_skip(void *user, int count)
 
 static int dn__stb_at_end(void *user) { return ((dn__byte_stream *)user)->at == ((dn__byte_stream *)user)->end; }
 
-/* By its first bytes, so that a video or an archive is refused before it is read. */
+/* Fails unless a file's first bytes are of a format that stb decodes, so a video or an archive is refused unread. */
 static dn_status dn__check_format(const dn__reader *source, dn_error *error)
 {
     int width, height, channels,
@@ -15395,7 +15586,9 @@ static dn_status dn__check_content(const char *name, const unsigned char *file, 
         return DN_OK;
     int64_t rows = height < 0 ? -(int64_t)height : height;
     DN__TRY(dn__check_image_size(name, width, rows, error));
-    int is_raw_tga = size > 18 && file[1] == 0 && (file[2] == 2 || file[2] == 3); /* whose last row comes in one read */
+    /* stb takes the last row of an uncompressed TGA in one read, so a cut in it would go unnoticed. The header has 18
+     * bytes: [0] is the length of an id after it, [1] and [2] give the type, and [16] the bits of a pixel. */
+    int is_raw_tga = size > 18 && file[1] == 0 && (file[2] == 2 || file[2] == 3);
     if (is_raw_tga && 18 + file[0] + width * rows * ((file[16] + 7) / 8) > size)
         return dn__cut_short(name, error);
     return width * rows > (1 << 22) + (int64_t)densest * size ? dn__cut_short(name, error) : DN_OK;
@@ -15411,7 +15604,10 @@ typedef struct dn__jpeg_layout {
     uint64_t coded[4];          /* for each component, a bit for each coefficient whose last bit a scan has given */
 } dn__jpeg_layout;
 
-/* Notes the coefficients that a scan completes, and returns the restart markers that its data must have, or -1. */
+/* Notes the coefficients that a scan completes, and returns the restart markers that its data must have, or -1 if the
+ * scan is not valid. `scan` is the content of its SOS segment: a count of components, 2 bytes for each, and then the
+ * first and last coefficient, and in a low nibble the lowest bit that it gives. The SOF segment has the height at byte
+ * 1, the width at 3, a count of components at 5, and 3 bytes for each: its id, its sampling factors and its table. */
 static int dn__note_jpeg_scan(dn__jpeg_layout *jpeg, const unsigned char *scan, size_t bytes)
 {
     const int count = bytes ? scan[0] : 0;
@@ -15434,7 +15630,8 @@ static int dn__note_jpeg_scan(dn__jpeg_layout *jpeg, const unsigned char *scan, 
     return jpeg->restart_interval ? (units - 1) / jpeg->restart_interval : 0;
 }
 
-/* The end of the entropy-coded data that starts at `at`. Counts its restart markers down. */
+/* The end of the entropy-coded data that starts at `at`. In that data, 0xff is followed only by a stuffed 0, another
+ * 0xff, or a restart marker (0xd0 to 0xd7). Each of those markers takes 1 from `restarts`. */
 static const unsigned char *dn__skip_jpeg_data(const unsigned char *at, const unsigned char *end, int *restarts)
 {
     for (; at < end && (*at != 0xff || (at + 1 < end && (!at[1] || at[1] == 0xff || (at[1] & 0xf8) == 0xd0))); at++)
@@ -15443,7 +15640,8 @@ static const unsigned char *dn__skip_jpeg_data(const unsigned char *at, const un
 }
 
 /* Copies a JPEG's segments up to the scan that completes it, and nothing between them. Returns the bytes, which are 0
- * if there is no such scan. Whether the last one's data is whole shows only in decoding. */
+ * if there is no such scan. Whether the last one's data is whole shows only in decoding. The markers 0xc0 to 0xc2 start
+ * the frame (SOF), 0xdd the restart interval (DRI) and 0xda a scan (SOS); 0xd0 to 0xd9 start no segment. */
 static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
 {
     dn__jpeg_layout jpeg = {NULL, 0, {0, 0, 0, 0}};
@@ -15479,8 +15677,8 @@ static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
     return 0;
 }
 
-/* Decodes a mended copy of a JPEG several times, with other bits after its data. If the pixels stay the same, none of
- * those bits were needed. Otherwise it leaves the raster without samples. */
+/* Copies a JPEG without its stray bytes, and decodes that several times, each with another filler before an end marker.
+ * If the pixels stay the same, the file held all their data. Otherwise it leaves the raster without samples. */
 static void dn__load_mended_jpeg(dn__raster *raster, dn__byte_stream in, int channels, dn__arena *arena)
 {
     enum { filler_bytes = 4096 }; /* more than an MCU takes, as some of its blocks may lie outside the image */
@@ -15803,7 +16001,8 @@ static void dn__stb_keep_last(void *last, void *bytes, int count)
         *(unsigned char *)last = ((unsigned char *)bytes)[count - 1];
 }
 
-/* The program may have called stbi_flip_vertically_on_write. A BMP ends with its top row, which is black here. */
+/* Whether the program has called stbi_flip_vertically_on_write. To find out, it encodes an image whose top row is black
+ * as a BMP, which ends with its top row. */
 static int dn__stb_flips_on_write(void)
 {
     const unsigned char rows[8] = {0, 0, 0, 0, 255, 255, 255, 255};
@@ -15812,6 +16011,8 @@ static int dn__stb_flips_on_write(void)
     return last != 0;
 }
 
+/* Encodes packed RGB, and returns 0 on failure. `extension` is an index into dn__image_extensions: 1 for PNG, 2 for
+ * BMP, and above that JPEG, with a quality of 92. */
 static int dn__write_with_stb(dn__writer *writer, const dn_image *rgb, int extension)
 {
     if (extension == 1)
@@ -15833,7 +16034,7 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
 {
     DN__TRY(dn__check_image(image, error));
     const char *dot = path ? strrchr(path, '.') : NULL;
-    int extension = dot ? dn__word_index(dot + 1, dn__image_extensions) : -1;
+    int extension = dot ? dn__word_index(dot + 1, dn__image_extensions) : -1; /* 0 is PPM, and above 2 is JPEG */
     if (extension < 0)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s: end the name with .jpg, .png, .bmp or .ppm",
                         path ? path : "NULL");
@@ -15858,7 +16059,7 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
         dn__write(&writer, rgb.pixels, (size_t)rgb.stride * rgb.height);
     }
     dn__release(rgb.memory);
-    writer.skips_sync = !dn__file_exists(path);
+    writer.skips_sync = !dn__file_exists(path); /* wait for the disk only if a crash could lose an older file */
     return dn__writer_commit(&writer, encoded ? DN_OK : dn__out_of_memory(error, (size_t)rgb.stride * rgb.height),
                              error);
 }
@@ -15919,7 +16120,7 @@ static dn__bilinear_tap dn__mask_column(const dn__mask_scan *scan, int x)
     return dn__mask_tap(x, scan->width, scan->masks->image.x, scan->masks->image.width, scan->masks->shape.width);
 }
 
-/* The mask's logits in `count` cells of one row of the prototypes. */
+/* The mask's logits in `count` cells of one row: the sum of YOLACT's prototype masks, each times its coefficient. */
 static void dn__mask_logits(const dn__mask_scan *scan, int row, int first, int count, float *logits)
 {
     const dn_shape shape = scan->masks->shape;
@@ -15931,8 +16132,8 @@ static void dn__mask_logits(const dn__mask_scan *scan, int row, int first, int c
     }
 }
 
-/* Visits the mask in a rectangle of pixels that spans at most DN__MASK_COLUMNS of the prototypes. The logits are
- * enlarged bilinearly, and then compared with 0. */
+/* Calls scan->visit for each run of the object's pixels in a rectangle, which spans at most DN__MASK_COLUMNS of the
+ * prototypes. The logits are enlarged bilinearly, and a pixel is on the object if its logit is above 0. */
 static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
 {
     float upper[DN__MASK_COLUMNS], lower[DN__MASK_COLUMNS];
@@ -15960,10 +16161,11 @@ static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
     }
 }
 
-/* The first pixel at or after an edge, which is a fraction of so many. */
+/* The first of so many pixels at or after an edge, which runs from 0 to 1. The .001 absorbs the rounding of floats. */
 static int dn__pixel_from(float edge, int pixels) { return (int)ceil(dn__saturate(edge) * (double)pixels - .001); }
 
-/* Visits the mask of detection `index`, which ends at its box, in an image of this size. */
+/* Calls `visit` for each run of pixels in the mask of detection `index`, in an image of this size. The mask is cropped
+ * to its box, which is scanned in strips that span at most DN__MASK_COLUMNS of the prototypes. */
 static void dn__scan_mask(const dn_detections *found, int index, int width, int height,
                           void (*visit)(void *context, int y, int left, int right), void *context)
 {
@@ -16033,7 +16235,8 @@ static const char dn__font[] =
     "02420646|20111203141526|0007|00111223141506|03123443|";
 /* clang-format on */
 
-/* dn__paint for YUV. Of the pixels that share their chroma, only the first blends it, but any may cover it. */
+/* Blends a colour into one pixel of a YUV image. Neighbours share their chroma, so only the first of them blends into
+ * that; but with an opaque colour, any of them overwrites it. */
 static void dn__paint_yuv(dn_image *image, int x, int y, const unsigned char rgb[3], float alpha)
 {
     const dn__yuv_encoding encoding = dn__yuv_encoding_of(image);
@@ -16139,6 +16342,7 @@ static dn__rectangle dn__text_size(const char *text, float unit)
 /* Writes printable ASCII into the rectangle that dn__text_size gave, with `unit` pixels to a unit of the font. */
 static void dn__write_text(dn_image *image, const char *text, dn__rectangle at, float unit, const unsigned char rgb[3])
 {
+    /* `pen` is a stroke's radius in pixels. The other factors on `unit` are margins, and the widest glyph's extent. */
     float pen = dn__maxf(.48f * unit, .6f), top = floorf((float)at.top + 1.6f * unit);
     for (float left = (float)at.left + 1.5f * unit; *text; text++) {
         const char *glyph = dn__glyph(*text);
@@ -16208,6 +16412,7 @@ static const char *dn__name_of(const dn_names *names, int class_id)
  * another script gives way to its class's number. A NULL name is left out. */
 static void dn__label_text(char *text, size_t size, const char *name, const dn_detection *detection, int id)
 {
+    /* For U+00C0 to U+00FF, which in UTF-8 are 0xc3 and one more byte. The name leaves 32 bytes for what follows it. */
     static const char latin[] = "AAAAAAACEEEEIIIIDNOOOOOxOUUUUYPsaaaaaaaceeeeiiiidnooooo/ouuuuypy";
     size_t length = 0;
     for (const unsigned char *c = (const unsigned char *)name; c && *c && length < size - 32; c++) {
@@ -16343,6 +16548,7 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
     const dn_names *names = options ? options->names : NULL;
     const int *ids = options ? options->ids : NULL;
     const unsigned char black[3] = {0, 0, 0};
+    /* The pixels to a unit of the font, in which a capital is 6 high. Text and lines grow with the image. */
     float unit = dn__maxf(sqrtf((float)image->width * (float)image->height) / 340, 1.34f);
     unsigned char colour[3];
     const int line = options && options->line_width ? options->line_width : (int)(unit + .5f);
@@ -16440,7 +16646,7 @@ static int dn__size_level(double size)
 static uint32_t dn__cell_key(int level, double coordinate)
 {
     uint64_t bits;
-    double cell = floor(coordinate) + .5;
+    double cell = floor(coordinate) + .5; /* the half gives 0 and -0 the same bits */
     memcpy(&bits, &cell, sizeof bits);
     return (uint32_t)dn__hash64(bits + (uint64_t)level);
 }
@@ -16452,7 +16658,8 @@ static int *dn__bucket_of(const dn__nms_state *nms, uint32_t x_key, uint32_t y_k
 }
 
 /* The keys of the cells along one axis that can hold a box whose IoU with this one exceeds `overlap`. Returns their
- * count, or 0 if they are too many. */
+ * count, or 0 if they are too many. Such a box's side is from size * overlap to size / overlap, which is widened by 1%
+ * for rounding. At each level that side is under one cell, so its centre is within (size + 1 cell) / 2 of `centre`. */
 static int dn__cells_near(double centre, double size, double overlap, uint32_t keys[DN__NEAR_CELLS])
 {
     int count = 0;
@@ -16467,7 +16674,7 @@ static int dn__cells_near(double centre, double size, double overlap, uint32_t k
     return count;
 }
 
-/* Whether kept box `index` suppresses a box. */
+/* Whether kept box `index` suppresses a box: their IoU, less in DIoU-NMS the penalty^beta, is above the threshold. */
 static int dn__suppresses(const dn__nms_state *nms, int index, dn_box box)
 {
     dn_box better = nms->kept[index].box;
@@ -16570,8 +16777,9 @@ static int dn__probiou_reaches(const dn_detection *a, const dn_detection *b, dou
 
 #define DN__MAX_ORIENTED_CANDIDATES 30000 /* that NMS looks at, as it compares every pair */
 
-/* dn__nms for oriented boxes, which ends once it has kept the `most`. It is YOLACT's Fast NMS, as such models are tuned
- * with: a box that has been suppressed still suppresses others. */
+/* NMS of oriented boxes by their ProbIoU, in place. Returns the count that it keeps, which is up to `most`. It is
+ * YOLACT's Fast NMS, which such models are tuned with: a box that has been suppressed still suppresses others. `aspect`
+ * is the image's width over its height, and `table` has room for an int for each detection. */
 static int dn__oriented_nms(dn_detection *items, int count, double aspect, float overlap, int agnostic, int most,
                             int *table)
 {
@@ -16601,6 +16809,7 @@ static dn__image_rect dn__image_rect_of(const dn_net *net, const dn_image *image
 {
     const dn__recipe *recipe = &net->graph.recipe;
     const dn__tensor *input = &net->plan.input;
+    /* Sampling with aligned corners marks Darknet's preprocessing. */
     int rounds = recipe->format.sampling != DN__ALIGN_CORNERS, crops = fit == DN_FIT_CROP;
     double width = input->w, height = input->h;
     if (crops) {
@@ -16659,14 +16868,15 @@ static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, 
     return dn__net_run(net, count, 1, error);
 }
 
-/* For an image with more candidates than there is room for: bisects between the threshold `low` and 1 for one that
- * nearly fills the room, and decodes with that. */
+/* For an image with more than max_candidates boxes above the score threshold `low`: bisects between that and 1 for a
+ * threshold whose boxes fill at least half of their buffer and still fit, and decodes with it. */
 static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
 {
     dn__plan *plan = &net->plan;
     float high = 1;
     for (int step = 0, *count = &net->counts[n]; step < 26; step++) {
-        /* Ties may leave no such threshold. Then they all go, unless they are all there is. */
+        /* Tied scores may leave no such threshold after 24 halvings, which is a float's precision. Then step 24 drops
+         * the tied boxes, and if that leaves none, step 25 keeps as many as fit. */
         float threshold = (low + high) / 2;
         if (step >= 24)
             threshold = step == 24 ? high : low;
@@ -16759,6 +16969,7 @@ static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_o
 static int dn__suppress(const dn_net *net, const dn_detect_options *options, dn_detection *items, int count,
                         double aspect, int *table)
 {
+    /* The exponent of DIoU-NMS's distance penalty, or 0 for none. Darknet's greedynms fixes it at 0.6. */
     float beta = options->nms == DN_NMS_IOU ? 0 : options->nms == DN_NMS_GREEDY ? .6f : net->graph.recipe.beta_nms;
     if (options->nms != DN_NMS_NONE && net->info.task == DN_TASK_OBB)
         count =
@@ -16769,8 +16980,8 @@ static int dn__suppress(const dn_net *net, const dn_detect_options *options, dn_
     return dn__min(count, options->max_detections);
 }
 
-/* Gives image n's detections their keypoints. The extra values are read to the start of the room, and then spread out
- * from the last, as each may gain a score. */
+/* Gives image n's detections their keypoints, as fractions of the image. The head has x, y and perhaps a score for
+ * each. They are converted in place, the last first, as a point without a score grows by one. */
 static dn_status dn__read_keypoints(dn_net *net, int n, dn_box image, dn_detections *found, dn_error *error)
 {
     float *values = net->instances + n * dn__instance_floats(net);
@@ -16789,7 +17000,8 @@ static dn_status dn__read_keypoints(dn_net *net, int n, dn_box image, dn_detecti
     return DN_OK;
 }
 
-/* Gives image n's detections what their masks are made from. */
+/* Gives image n's detections what their masks are made from: their coefficients, and the prototype masks that those
+ * weigh, as in YOLACT. */
 static dn_status dn__read_masks(dn_net *net, int n, dn_box image, dn_detections *found, dn_error *error)
 {
     struct dn__masks *masks = &net->masks[n];
@@ -16823,7 +17035,8 @@ static dn_box dn__clipped_to_image(dn_box box)
                               dn__saturate(box.x + box.width / 2), dn__saturate(box.y + box.height / 2));
 }
 
-/* Turns the candidates of input n into its detections. Without an `image`, they are fractions of the input. */
+/* Turns the decoded boxes of input n into its detections: filters their classes, undoes the letterbox or crop, applies
+ * NMS, and reads any keypoints or masks. Without an `image`, they stay fractions of the input. */
 static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image, const dn_detect_options *options,
                                        dn_detections *found, dn_error *error)
 {
@@ -16928,7 +17141,7 @@ static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn_
                         box.width * width / (float)image->width, box.height * height / (float)image->height);
         if (is_cut && net->info.task != DN_TASK_OBB) /* oriented pieces cannot be joined, so NMS alone decides */
             d.score = -d.score;
-        d.box_id = (int)(((int64_t)(index + 1) * net->graph.boxes + d.box_id) % INT_MAX);
+        d.box_id = (int)(((int64_t)(index + 1) * net->graph.boxes + d.box_id) % INT_MAX); /* differs between tiles */
         DN__TRY(dn__add_tiled_detection(net, d, error));
     }
     return DN_OK;
@@ -16936,8 +17149,8 @@ static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn_
 
 DN__END_LOAD_TIME_CODE
 
-/* Two cut pieces are of one object if they overlap, and agree along one axis. If so, grows `kept` around both and
- * returns 1. */
+/* Two boxes that tiles have cut are of one object if they overlap, with a 1-d IoU of 0.6 or more along x or y. If so,
+ * grows `kept` around both, gives it the better of their negated scores, and returns 1. */
 static int dn__join_pieces(dn_detection *kept, const dn_detection *piece)
 {
     dn_box a = kept->box, b = piece->box;
@@ -17198,7 +17411,7 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_c
 #ifndef DARKNET_NO_TOOLS
 /* == Pipeline =========================================================================================================
  * Frames wait in a ring, and each goes through four stages: load, detect, the program's step in order, and finish.
- * Workers take whichever stage is ready, the latest first, so that all cores stay busy and memory stays low. Detection
+ * Workers take whichever stage is ready, and loading last, so that all cores stay busy and memory stays low. Detection
  * runs on engines, which are the network and its clones: on a CPU an image to a core, and on a GPU a batch each, so
  * that one uploads while another computes. Uses: Classification. */
 
@@ -17363,6 +17576,7 @@ static int dn__ready_frames(const dn_pipeline *p, dn__stage stage, int most)
     return count;
 }
 
+/* Whether a frame waits to be loaded, and either the ring's images are within their budget or it is the oldest. */
 static int dn__may_load(const dn_pipeline *p)
 {
     return p->begun[DN__LOADING] < p->put && (p->held_bytes < DN__FRAMES_BYTES || p->begun[DN__LOADING] == p->taken);
@@ -17382,7 +17596,7 @@ static dn__engine *dn__free_engine(const dn_pipeline *p)
 }
 
 /* Claims the next frames to detect in, if an engine is free. A batch waits to be full while more frames are on their
- * way, or while the device has other work. */
+ * way, or while the device has other work. Returns how many it has claimed. */
 static int dn__claim_detection(dn_pipeline *p, dn__claim *claim)
 {
     claim->engine = dn__free_engine(p);
@@ -17479,7 +17693,8 @@ static int dn__add_engine(dn_pipeline *p)
     return 1;
 }
 
-/* Does one piece of work, for which it releases the lock. Returns 0 if there is none. */
+/* Makes a clone or runs one stage, for which it releases the lock. Returns 0 if there is nothing to do. `has_changed`
+ * says that the other threads have yet to be woken for a change of the state. */
 static int dn__pipeline_work(dn_pipeline *p, int *has_changed)
 {
     dn__claim claim;
@@ -17522,7 +17737,7 @@ static void dn__plan_engines(dn_pipeline *p)
     const dn_info *info = &p->net->info;
     size_t machine = dn__machine_bytes() / 8,
            budget = machine && machine < DN__CLONES_BYTES ? machine : DN__CLONES_BYTES;
-    double fitting =
+    double fitting = /* the images whose work memory fits in the budget */
         (double)(info->backend ? 2 * DN__CLONES_BYTES : budget) / (double)(info->work_bytes + 1) * info->batch;
     int is_serial = info->states && p->options.sequence, threads = p->options.threads;
     if (!p->options.batch)
@@ -17746,7 +17961,9 @@ static void dn__offer_column(dn__assignment_row *row, int column, float gain)
     row->gains[at] = gain;
 }
 
-/* Extends the paths by a row's columns. `alone` is the length of the path that ends with this row staying alone. */
+/* Dijkstra's relaxation: offers each of a row's columns the path through that row, whose last edge costs the column's
+ * price minus their gain. `alone` is the length of the path up to the row, which may also end there and leave it
+ * unpaired. `reached` starts the linked list of the columns that have a path. */
 static void dn__relax_row(const dn__assignment_row *rows, int index, float alone, dn__assignment_column *columns,
                           int *reached)
 {
@@ -17792,7 +18009,7 @@ static void dn__augment(dn__assignment_row *rows, int start, dn__assignment_colu
         shortest = dn__minf(alone, shortest);
         dn__relax_row(rows, column->row, alone, columns, &reached);
     }
-    for (int c = reached; c >= 0; c = columns[c].next) {
+    for (int c = reached; c >= 0; c = columns[c].next) { /* updates the dual variables, and resets the search */
         columns[c].price += columns[c].is_settled ? shortest - columns[c].distance : 0;
         columns[c].is_reached = columns[c].is_settled = 0;
     }
@@ -18058,7 +18275,8 @@ static dn__track *dn__nearest_lost_track(dn_tracker *tracker, const dn__track *f
     return nearest;
 }
 
-/* A track that is about to be confirmed near a lost one gives that its estimate and its detection, and ends. */
+/* Lets an object that reappears keep its id: if a new track is about to be confirmed near a lost one, the lost track
+ * takes over its Kalman filters and its detection, and the new one ends. */
 static void dn__resume_lost_tracks(dn_tracker *tracker)
 {
     dn__track *tracks = (dn__track *)tracker->tracks.items;
@@ -18101,8 +18319,8 @@ static int dn__side_of(const dn__counting_region *region, float x, float y)
     return side;
 }
 
-/* The side that the middle fifth of a box is wholly on, or 0. So a box that jitters on a border is not
- * counted again. */
+/* 1 if the middle fifth of a box is wholly right of a line or inside a zone, -1 if it is wholly on the other side, and
+ * else 0. So a box that jitters on a border is not counted again. */
 static int dn__clear_side_of(const dn__counting_region *region, dn_box box)
 {
     int sum = 0;
@@ -18124,8 +18342,9 @@ static dn_counts *dn__tally_of(dn_tracker *tracker, int region, int class_id)
     return &tallies[tracker->tallies.count++].counts;
 }
 
-/* Counts a confirmed track if it has changed sides of a region. A line counts only between its ends. One that awaits
- * confirmation only notes where it started. */
+/* Counts a confirmed track if it has changed sides of region `index`. A line counts only between its ends, and a track
+ * that awaits confirmation only notes its first side of the line. For a zone, every track starts and ends outside,
+ * so appearing in it counts as going in, and ending there as going out. */
 static void dn__count_track(dn_tracker *tracker, dn__track *track, int index)
 {
     const dn__counting_region *region = (const dn__counting_region *)tracker->regions.items + index;
@@ -18189,7 +18408,9 @@ static dn_status dn__reserve_for_frame(dn_tracker *t, int detections, dn_error *
                        sizeof(dn__tally), error);
 }
 
-/* After matching: confirms, counts and lists the tracks, and drops those that have ended, or were lost unconfirmed. */
+/* After matching: gives an id to each track that has been seen often enough, counts the crossings of lines and zones,
+ * and fills in the frame's ids and infos. It drops the tracks that have left the image or been unseen for too long,
+ * which for an unconfirmed one is a single frame. */
 static void dn__settle_tracks(dn_tracker *tracker)
 {
     dn__track *tracks = (dn__track *)tracker->tracks.items;
@@ -18223,7 +18444,7 @@ DARKNET_API dn_status dn_track(dn_tracker *tracker, const dn_detections *found, 
     int *own_ids = (int *)tracker->ids.items;
     for (int d = 0; d < found->count; d++) {
         const dn_box box = found->items[d].box;
-        own_ids[d] = dn__is_finite(box.x + box.y + box.width + box.height) ? -1 : 0;
+        own_ids[d] = dn__is_finite(box.x + box.y + box.width + box.height) ? -1 : 0; /* -1 is free to be matched */
     }
     for (int t = 0; t < tracker->tracks.count; t++)
         dn__predict_track(&tracks[t]);
@@ -18302,8 +18523,8 @@ static int dn__sets_key(const char *line, const char *key)
     return !strncmp(line, key, length) && line[length + dn__blanks(line + length)] == '=';
 }
 
-/* Reads a name from each line. Blank lines count as names, as in Darknet, unless the others are just enough without
- * them. */
+/* Reads a name from each line. Blank lines count as names, as in Darknet, unless `classes` is 0 or is the number of the
+ * other lines. */
 static dn_status dn__read_names(dn_names *names, const char *path, int classes, dn__arena *arena, dn_error *error)
 {
     dn__text text;
@@ -18365,7 +18586,8 @@ DARKNET_API void dn_names_free(dn_names *names)
     memset(names, 0, sizeof *names);
 }
 
-/* Stores one entry of a .data file: a number, a path that it resolves, or `eval`. */
+/* Stores one entry of a .data file: a number, a path that it resolves, or `eval`. The keys are listed in that order,
+ * and those after `eval` are accepted and ignored. */
 static dn_status dn__read_data_entry(dn_data *data, const char *path, const dn__entry *entry, dn__arena *arena,
                                      dn__warnings *warnings, dn_error *error)
 {
@@ -18527,7 +18749,7 @@ typedef struct dn__dims {
     int at[DN__NDIM];
 } dn__dims;
 
-/* The elements of a shape. With `least` as 1, an empty axis counts as one element, which bounds every
+/* The number of elements in a shape. With `least` as 1, an empty axis counts as one element, which bounds every
  * partial product. */
 static double dn__volume(const dn__dims *dims, int least)
 {
@@ -18806,6 +19028,7 @@ static int dn__stays_in_folder(const char *model_path, const char *path)
         length = strcspn(part, "/");
         size_t end = (size_t)(part - path) + length;
         snprintf(target, sizeof target, "%.*s", (int)end, path);
+        /* A part that is empty is refused, and so are ".." and any other run of several dots and spaces. */
         if (!length || (strspn(part, ". ") >= length && length > 1) || dn__follow_links(target))
             return 0;
         if (strlen(target) != end || strncmp(target, path, end) != 0) {
@@ -18961,7 +19184,7 @@ static dn_status dn__open_tensor(const dn__onnx_model *model, const dn__onnx_ten
 {
     external->file = NULL;
     *file = tensor->path ? external : model->file;
-    if (!model->file)
+    if (!model->file) /* it was closed after loading, and this is a later import */
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "%s: this size needs other parts of the file; load it again at this size", model->path);
     return tensor->path ? dn__reader_open(external, tensor->path, error) : DN_OK;
@@ -19054,7 +19277,8 @@ static void dn__append_operand(dn__onnx_parser *p, int **names, int *count, int 
     (*names)[(*count)++] = name;
 }
 
-/* Adds all that a node's branch reads to the node's inputs, so that it is sorted after them. */
+/* Adds all that a node's subgraph, such as a branch of an If, reads to the node's inputs, so that the node is sorted
+ * after those that give them. */
 static void dn__capture_inputs(dn__onnx_parser *p, dn__onnx_node *node, const dn__onnx_graph *branch)
 {
     for (int i = 0; i < branch->node_count; i++)
@@ -19110,7 +19334,8 @@ static dn__proto_field dn__field_in(dn__onnx_parser *p, dn__proto_field message,
     return found;
 }
 
-/* Parses a ValueInfoProto, and appends it to a graph's inputs or outputs. */
+/* Parses a ValueInfoProto, and appends it to a graph's inputs or outputs. The numbers of its fields are
+ *   name = 1, type = 2 { tensor_type = 1 { elem_type = 1, shape = 2 { dim { dim_value = 1, dim_param = 2 } } } } */
 static void dn__parse_port(dn__onnx_parser *p, dn__proto_field message, dn__onnx_port **ports, int *count)
 {
     dn__proto_field name = dn__field_in(p, message, 1), tensor = dn__field_in(p, dn__field_in(p, message, 2), 1);
@@ -19184,6 +19409,7 @@ static void dn__parse_graph(dn__onnx_parser *p, dn__proto_field message, dn__onn
     }
 }
 
+/* Notes for each name 1 + the index of the node that outputs it, or else 0. */
 static void dn__note_producers(dn__onnx_model *model)
 {
     memset(model->producers, 0, model->name_count * sizeof(int));
@@ -19246,7 +19472,7 @@ static dn_status dn__parse_onnx(dn__onnx_model *model, dn_error *error)
     memset(p, 0, sizeof *p);
     p->model = model;
     p->error = error;
-    dn__take_name(p, &no_name);
+    dn__take_name(p, &no_name); /* makes "" name 0, which stands for an operand that is left out */
     for (dn__proto_field f; dn__take_field(p, &message, &f);) {
         if (f.number == graph)
             dn__parse_graph(p, f, &model->graph, 0);
@@ -19286,7 +19512,10 @@ static const char *dn__metadata(const dn__onnx_model *model, const char *key)
  * NumPy-like arrays over the graph, in whose terms every ONNX operator is written once. Reshapes, transpositions,
  * slices and broadcasts are strided views, and cost nothing until an op needs another layout. An operation on constants
  * is folded at once, by the op's definition. Any other adds a node: a tuned op on feature maps if it can, and else a
- * strided op. Errors stick, as in the builder: after one, every function gives the scalar `nothing`. Uses: ONNX reader,
+ * strided op, which is a nest of loops over views. An array's elements lie in its storage: a constant, a feature map
+ * ("map") in the backend's layout, or a flat value, which is a tensor of the graph that is just a row of floats. An
+ * "item" is one image of a file's fixed batch. An array's `origin` says which operation made it, for fusing with that.
+ * Errors stick, as in the builder: after one, every function gives the scalar `nothing`. Uses: ONNX reader,
  * Graph. */
 
 /* One channel of a feature map. */
@@ -19445,7 +19674,7 @@ static int dn__is_within_limits(dn__importer *im, const dn__dims *dims)
     return !im->b->status;
 }
 
-/* The elements of an array that is within the limits. */
+/* The number of elements in an array that is within the limits. */
 static int dn__count(const dn__ndarray *a) { return (int)fmin(dn__volume(&a->shape, 0), INT_MAX); }
 
 /* The product of the lengths of an array's axes [first, end). */
@@ -19472,7 +19701,8 @@ static dn__layout dn__dense_layout(dn__dims dims)
     return layout;
 }
 
-/* The same elements with the fewest axes: none of length 1, and no two that one step can walk. */
+/* The same elements with the fewest axes: those of length 1 go, and two neighbours become one if the outer one's step
+ * is the inner one's step times its length. */
 static dn__layout dn__merged_layout(const dn__layout *layout)
 {
     dn__layout merged = {{0, {0}}, {0}, layout->offset};
@@ -19507,7 +19737,8 @@ static int dn__is_dense(const dn__ndarray *a)
            (!merged.dims.rank || (merged.dims.rank == 1 && merged.steps[0] == 1));
 }
 
-/* Gives an array's layout the axes of its shape, if steps can express that. Returns whether they can. */
+/* A reshape changes only an array's shape. This works out a stride for each axis of the new shape, as NumPy does to
+ * reshape without a copy. Returns 0, and changes nothing, if no strides give the same elements. */
 static int dn__try_to_align(dn__ndarray *a)
 {
     if (dn__same_dims(&a->shape, &a->layout.dims))
@@ -19724,7 +19955,8 @@ static float dn__greatest_magnitude(dn__importer *im, const dn__ndarray *a)
     return most;
 }
 
-/* The value that a node reads an array's storage from. A constant gets one, whose content outlasts the import. */
+/* The graph's tensor that holds an array's storage, for a node to read. A constant gets one when it is first asked for,
+ * with data that outlast the import. */
 static dn__value dn__value_of(dn__importer *im, const dn__ndarray *a)
 {
     dn__storage *storage = a->storage;
@@ -19744,6 +19976,8 @@ static dn__value dn__value_of(dn__importer *im, const dn__ndarray *a)
 
 /* -- Strided ops -- */
 
+/* A strided op that has no operands yet. `inner` counts the last axes of its loops, which it reduces or works along:
+ * none for an elementwise op; key and channel, tap and source, or an image's rows and columns; and otherwise one. */
 static dn__op dn__strided_op(dn__op_kind kind, dn__function function, float scale)
 {
     dn__op op = dn__node_of(kind, DN__NO_VALUE).op;
@@ -19755,7 +19989,8 @@ static dn__op dn__strided_op(dn__op_kind kind, dn__function function, float scal
     return op;
 }
 
-/* The last axes of an op's loops, which have a meaning of their own. The others may be reordered and merged. */
+/* How many of the last axes of an op's loops have a meaning of their own, as a matrix product's rows, columns and
+ * summed axis do. The others may be reordered and merged. */
 static int dn__fixed_axes(const dn__op *op)
 {
     return op->strided.inner + (op->kind == DN__OP_MATMUL || op->kind == DN__OP_ATTENTION ? 2 : 0);
@@ -19791,7 +20026,7 @@ static void dn__simplify_loops(dn__strided_params *p, int free_axes)
         int merges = 1;
         for (int i = 0; i <= DN__MAX_SRC; i++) {
             const dn__view *view = dn__view_at(p, i);
-            merges &= (view->channel_axes >> axis & 3) % 3 == 0 &&
+            merges &= (view->channel_axes >> axis & 3) % 3 == 0 && /* both step through channels, or neither does */
                       view->steps[axis] == (int64_t)view->steps[axis + 1] * p->shape[axis + 1];
         }
         if (!merges)
@@ -19803,7 +20038,8 @@ static void dn__simplify_loops(dn__strided_params *p, int free_axes)
     }
 }
 
-/* An array's layout over those of an op's loops that are `kept`, after one axis of length 1 if `leading` is set. */
+/* A layout with only the axes whose bits are set in `kept`, where one that it lacks has a length of 1. With `leading`,
+ * an axis of length 1 comes before them. */
 static dn__layout dn__kept_axes(const dn__layout *layout, unsigned kept, int leading)
 {
     dn__layout result = {{leading, {1}}, {0}, layout->offset};
@@ -19815,7 +20051,8 @@ static dn__layout dn__kept_axes(const dn__layout *layout, unsigned kept, int lea
     return result;
 }
 
-/* Computes a strided op on constants. */
+/* Constant folding: runs a strided op at once on `arrays`, which are its operands and then its result. It first takes
+ * the work from the budget, without the axes that a gather or a grid sample only indexes into. */
 static void dn__fold(dn__importer *im, dn__op *op, dn__ndarray *const arrays[DN__MAX_SRC + 1])
 {
     int loops_all = op->kind != DN__OP_GRID_SAMPLE;
@@ -19869,6 +20106,7 @@ static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const giv
             continue;
         if (i == DN__MAX_SRC)
             return 0;
+        /* An axis of this operand runs from one channel's pixels into the next's, which only a flat copy allows. */
         arrays[i] = dn__flat_copy(im, dn__map_array(im, given[i]->storage->value));
         dn__layout_as_view(&layout, dn__pixels_of(im, arrays[i]), dn__view_at(&op.strided, i));
     }
@@ -19883,14 +20121,16 @@ static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const giv
     return 1;
 }
 
-/* Copies an array to one whose layout has the same axes. Returns as dn__write_strided. */
+/* Copies an array to one whose layout has the same axes. Returns 0, and does nothing, if `to` is a feature map and one
+ * of the axes runs from one channel's pixels into the next's. */
 static int dn__assign(dn__importer *im, dn__ndarray *to, const dn__ndarray *from)
 {
     dn__ndarray *const arrays[] = {(dn__ndarray *)from, NULL, NULL, to};
     return dn__write_strided(im, dn__strided_op(DN__OP_MAP, DN__FN_IDENTITY, 1), arrays);
 }
 
-/* Copies an array into all of a dense one with as many elements. Returns as dn__write_strided. */
+/* Copies an array, in row-major order, into all of a dense one with as many elements. Returns 0, and does nothing, if
+ * `to` is a feature map and an axis of `from` would run from one of its channels into the next. */
 static int dn__assign_in_order(dn__importer *im, const dn__ndarray *to, const dn__ndarray *from)
 {
     dn__ndarray target = *to;
@@ -19964,8 +20204,8 @@ static int dn__has_two_sources(const dn__channel *channels, int count, dn__value
     return 1;
 }
 
-/* A feature map of the listed channels: a copy for each run of them, which a pass turns into a view where it can, or
- * one gather for a shuffle. */
+/* Builds a feature map from a list of other maps' channels. Each run of consecutive ones is a copy, which a pass turns
+ * into a view where it can. Over four runs from one or two maps, as in a channel shuffle, are one gather instead. */
 static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *channels, int count, int h, int w)
 {
     dn__builder *b = im->b;
@@ -19995,8 +20235,9 @@ static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *chann
     return map;
 }
 
-/* The channels that an array selects, as a feature map. Unless they can be a view, they are taken from where a
- * concatenation or a shuffle took them, which may then need no copy of its own. */
+/* Makes a feature map of an array that consists of whole channels of another. One run of them in whole blocks of 16 can
+ * be a view. Otherwise, if the other is a concatenation or a shuffle, they are taken straight from its inputs, so that
+ * it may need no copy of its own. */
 static dn__ndarray *dn__selected_channels(dn__importer *im, const dn__ndarray *a, int count, int h, int w)
 {
     dn__channel *channels = DN__TEMPORARY(im, dn__channel, 2 * count);
@@ -20051,7 +20292,8 @@ static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, i
     return a->as_map = map;
 }
 
-/* Gives an array a layout with the axes of its shape, by a copy if a reshape has left it none. Returns it. */
+/* Makes sure that an array has a stride for each axis of its shape. If a reshape has made that impossible, it moves to
+ * a dense copy. Returns the same array. */
 static dn__ndarray *dn__aligned(dn__importer *im, dn__ndarray *a)
 {
     if (im->b->status || dn__try_to_align(a))
@@ -20103,8 +20345,8 @@ static dn__ndarray *dn__rearrange(dn__importer *im, dn__ndarray *a, const int *o
     return dn__strided_view(im, a, &to);
 }
 
-/* Takes out axis `from`, and puts it in again so that it is axis `to`. For -1, the first step takes a new axis of
- * length 1, and the second drops the axis. */
+/* NumPy's moveaxis: axis `from` becomes axis `to`. With `from` as -1 it inserts a new axis of length 1, and with `to`
+ * as -1 it drops the axis. */
 static dn__ndarray *dn__move_axis(dn__importer *im, dn__ndarray *a, int from, int to)
 {
     int order[DN__NDIM + 1], rank = 0;
@@ -20177,7 +20419,7 @@ static dn__ndarray *dn__broadcast_to(dn__importer *im, dn__ndarray *a, const dn_
     return dn__strided_view(im, a, &to);
 }
 
-/* An array with another length along one axis, whose own is 1. */
+/* Broadcasts an axis of length 1 to `length`. An axis that is already that long stays as it is. */
 static dn__ndarray *dn__repeat_axis(dn__importer *im, dn__ndarray *a, int axis, int length)
 {
     dn__dims dims = a->shape;
@@ -20205,7 +20447,8 @@ static dn__ndarray *dn__distinct_items(dn__importer *im, dn__ndarray *a)
     return item;
 }
 
-/* An array of [n][c][h][w] as a feature map. Its items follow each other as channels, unless they repeat one. */
+/* An array of [n][c][h][w] as a feature map of n * c channels, or of c if its n items are broadcast from one. If it was
+ * a view of another map, it becomes a view of this one. */
 static dn__ndarray *dn__nchw_as_map(dn__importer *im, dn__ndarray *a)
 {
     dn__ndarray *items = dn__distinct_items(im, a);
@@ -20219,7 +20462,8 @@ static dn__ndarray *dn__nchw_as_map(dn__importer *im, dn__ndarray *a)
     return map;
 }
 
-/* The inverse of dn__nchw_as_map, for a feature map that was computed from that of `like`. */
+/* Views a feature map that was computed from `like` as [n][c][h][w], with the same n. Its channels are divided among
+ * the n items, or if `like` broadcasts one item, it is broadcast too. */
 static dn__ndarray *dn__map_as_nchw(dn__importer *im, dn__ndarray *map, const dn__ndarray *like)
 {
     int items = dn__repeats_item(like) ? 1 : dn__max(like->shape.at[0], 1);
@@ -20245,8 +20489,9 @@ static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
 
 /* -- Results of strided ops -- */
 
-/* A new feature map of this shape, whose channels are the axes along which `like` steps through its own; or NULL if
- * that would waste most of a block. So a result stays in the layout that convolutions read. */
+/* An array of this shape over a new feature map, so that a result stays in the layout that convolutions read. The axes
+ * along which `like` steps through its map's channels make up the new channels, and the others the pixels. NULL if the
+ * map would be too large, or would waste most of a block: with 1 channel, or with under 8 unless `like` has as many. */
 static dn__ndarray *dn__new_map_like(dn__importer *im, const dn__dims *dims, const dn__ndarray *like)
 {
     dn__tensor shape = dn__shape(im->b, like->storage->value);
@@ -20263,7 +20508,7 @@ static dn__ndarray *dn__new_map_like(dn__importer *im, const dn__dims *dims, con
             order[at] = order[at - 1];
         order[at] = axis;
     }
-    for (int channels = 0; channels < 2; channels++)
+    for (int channels = 0; channels < 2; channels++) /* counts[0] becomes the pixels, and counts[1] the channels */
         for (int i = dims->rank - 1; i >= 0; i--)
             if (is_channel[order[i]] == channels) {
                 layout.steps[order[i]] = counts[0] * counts[1];
@@ -20279,8 +20524,9 @@ static dn__ndarray *dn__new_map_like(dn__importer *im, const dn__dims *dims, con
 
 #define DN__MAX_HALF 65504.f /* the greatest fp16 value */
 
-/* An array for the result of a strided op: a constant if all operands are, a feature map like the largest among them,
- * or else a flat value, which holds indices and huge constants exactly in every precision. */
+/* An array for the result of a strided op: a constant if all operands are. Otherwise it is a feature map that is laid
+ * out like an operand's: an elementwise op's largest, attention's values, or another op's first. Failing that, and for
+ * a matrix product, it is a flat value, which holds indices and constants beyond fp16 exactly in every precision. */
 static dn__ndarray *dn__new_result(dn__importer *im, const dn__op *op, const dn__dims *dims,
                                    dn__ndarray *const operands[DN__MAX_SRC], int type)
 {
@@ -20345,7 +20591,8 @@ typedef struct dn__parameter_origin {
     int rows;                          /* that are stored. The parameter's further rows repeat them */
 } dn__parameter_origin;
 
-/* Adds a parameter whose values come from an origin, `repeats` times over. Returns its index. */
+/* Declares a parameter of the graph, with rows of `length` values, and records where they are to be read from: memory
+ * or the file. Its rows are repeated `repeats` times, once for each item. Returns its index, or 0 after an error. */
 static int dn__add_parameter_from(dn__importer *im, dn_role role, dn__parameter_origin origin, int length, int repeats)
 {
     dn__graph *graph = im->b->graph;
@@ -20383,7 +20630,7 @@ static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, 
     dn__ndarray *out = dn__map_array(im, dn__emit_same_shape(b, node));
     if (b->status)
         return &im->nothing;
-    b->graph->parameters[variances].mean = 1 - DN__BATCH_NORM_EPSILON;
+    b->graph->parameters[variances].mean = 1 - DN__BATCH_NORM_EPSILON; /* their value, so that it divides by 1 */
     out->storage->unscaled = node.src[0];
     out->storage->scales = scales;
     out->storage->shifts = shifts;
@@ -20392,8 +20639,8 @@ static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, 
 
 /* -- Elementwise operations -- */
 
-/* Whether an array holds each element of a feature map once, in any order of axes, which may also repeat it. An NCHW
- * array that is a part of one, or a reshape of one, is made so. */
+/* Whether an array is a whole feature map, perhaps transposed or broadcast, so that an elementwise op can run on the
+ * map itself. An NCHW array that is some channels of a map, or a reshape of one, first gets a map of its own. */
 static int dn__covers_map(dn__importer *im, dn__ndarray *a)
 {
     if (im->b->status || !a->storage->is_map || !dn__count(a))
@@ -20409,8 +20656,8 @@ static int dn__covers_map(dn__importer *im, dn__ndarray *a)
     return !im->b->status && a->storage->is_map && covered == a->storage->count && !a->layout.offset;
 }
 
-/* Whether `other` varies only along the axis that holds all channels of `x`. Both have one shape, and x covers a map.
- * Gives other's step along that axis. */
+/* Whether `other` varies only along the axis that holds all channels of `x`. Both have one shape, and x views the whole
+ * of a feature map. Gives other's step along that axis. */
 static int dn__varies_by_channel(const dn__importer *im, const dn__ndarray *x, const dn__ndarray *other, int *step)
 {
     int pixels = dn__pixels_of(im, x);
@@ -20499,8 +20746,8 @@ static dn__ndarray *dn__apply_activation(dn__importer *im, dn__ndarray *x, dn__a
 
 #define DN__MAX_FORMULA_DEPTH 8
 
-/* Evaluates an array for one value of `root`. Returns 0 unless it is made of the root and scalars, by
- * pointwise steps. */
+/* Follows the elementwise operations that made an array back to the array `root`, and gives in `y` what they make of an
+ * element `x` of that. Returns 0 if they read anything but the root and constant scalars, or nest too deep. */
 static int dn__evaluate_at(dn__importer *im, const dn__ndarray *a, const dn__ndarray *root, int depth, float x,
                            float *y)
 {
@@ -20558,7 +20805,9 @@ static int dn__is_continuous(dn__function function)
     }
 }
 
-/* function(a, b, c) with broadcasting. The operands that it does not take are NULL. */
+/* The elementwise function(a, b, c), with broadcasting. The operands that it does not take are NULL. If it completes a
+ * chain of elementwise operations that amounts to a known activation, as x * sigmoid(x) does, it becomes that. Else it
+ * is a tuned op on feature maps where there is one, or a strided op. */
 static dn__ndarray *dn__map(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b, dn__ndarray *c)
 {
     int type = function == DN__FN_EQUAL || function == DN__FN_LESS ? DN__ONNX_BOOL
@@ -20602,7 +20851,8 @@ static dn__ndarray *dn__apply_scalar(dn__importer *im, dn__function function, dn
     return dn__binary(im, function, a, dn__scalar(im, number));
 }
 
-/* An array with a storage: the one given, in which quantised weights have been turned into floats. */
+/* Makes sure that an array's elements exist, and returns it. Those of dequantised weights are put off until here, where
+ * they become (q - zero_point) * scale. */
 static dn__ndarray *dn__computed(dn__importer *im, dn__ndarray *a)
 {
     if (a->origin == DN__LEFT_UNQUANTIZED)
@@ -20620,7 +20870,8 @@ static dn__ndarray *dn__computed(dn__importer *im, dn__ndarray *a)
 
 /* -- Operations along axes -- */
 
-/* Notes in the concatenation of four arrays if they are the four phases of a feature map's 2 x 2 blocks. */
+/* Recognises YOLOv5's Focus, a space-to-depth: four slices x[:, :, i::2, j::2] of one feature map. If the parts are
+ * such, marks `joined` as DN__FOCUSED, with each one's 2 i + j in its `sides`, so that a convolution can absorb it. */
 static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarray *const parts[4])
 {
     const dn__storage *storage = parts[0]->storage;
@@ -20687,7 +20938,7 @@ static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int g
         }
     if (!dn__is_within_limits(im, &dims) || count <= 1)
         return count == 1 ? parts[0] : dn__new_constant(im, dims, first->type);
-    int items = dims.at[0];
+    int items = dims.at[0]; /* if every part broadcasts one item, that is joined once and broadcast again */
     for (int i = 0; i < count && repeats; i++)
         parts[i] = dn__distinct_items(im, parts[i]);
     dims.at[0] = repeats ? 1 : items;
@@ -20721,7 +20972,7 @@ static dn__ndarray *dn__reduce(dn__importer *im, dn__ndarray *x, unsigned axes, 
                 loops.at[loops.rank++] = x->shape.at[axis];
             }
         }
-    if (axes == 12 && (is_mean || function == DN__FN_MAX) && dn__is_nchw(im, x)) { /* a global pool */
+    if (axes == 12 && (is_mean || function == DN__FN_MAX) && dn__is_nchw(im, x)) { /* axes 2 and 3: a global pool */
         const dn__window down = {x->shape.at[2], 1, 1, 0}, across = {x->shape.at[3], 1, 1, 0};
         dn__node node = dn__window_node(DN__OP_POOL, DN__NO_VALUE, down, across);
         node.op.pool.mode = is_mean ? DN__POOL_MEAN : DN__POOL_MAX;
@@ -20773,8 +21024,9 @@ static dn__ndarray *dn__top_indices(dn__importer *im, dn__ndarray *x, int axis, 
                          axis);
 }
 
-/* Replaces each index along an axis of x by the weighted sum of the elements that its taps name. The indices and the
- * weights, which may be NULL, have x's rank and then an axis of taps, and broadcast against x's other axes. */
+/* A weighted gather along one axis of x, for indexing and for interpolation:
+ *   y[..., i, ...] = sum over tap of weights[..., i, ..., tap] * x[..., indices[..., i, ..., tap], ...]
+ * The indices and the weights broadcast against x's other axes. NULL weights are ones. */
 static dn__ndarray *dn__gather_taps(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices,
                                     dn__ndarray *weights)
 {
@@ -20788,7 +21040,8 @@ static dn__ndarray *dn__gather_taps(dn__importer *im, dn__ndarray *x, int axis, 
                        x->type);
 }
 
-/* dn__gather_taps with a table of [output][tap], which is the same along x's other axes. */
+/* Resamples one axis of x by tables of [output][tap]: y[i] = sum over tap of weights[i][tap] * x[indices[i][tap]].
+ * NULL weights are ones. */
 static dn__ndarray *dn__resample(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices, dn__ndarray *weights)
 {
     int order[DN__NDIM + 1], rank = dn__min(x->shape.rank, DN__NDIM - 1);
@@ -20802,7 +21055,7 @@ static dn__ndarray *dn__resample(dn__importer *im, dn__ndarray *x, int axis, dn_
 static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices)
 {
     int count = dn__count(indices), length = x->shape.at[axis], first = 0, step = 0;
-    int is_even = dn__is_constant(indices) && dn__may_fold(im, count);
+    int is_slice = dn__is_constant(indices) && dn__may_fold(im, count);
     for (int i = 0; i < count && dn__is_constant(indices) && !im->b->status; i++) {
         int index = dn__int_element(im, indices, i);
         if (index < -length || index >= length)
@@ -20810,7 +21063,7 @@ static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__n
         index += index < 0 ? length : 0;
         first = i ? first : index;
         step = i == 1 ? index - first : step;
-        is_even &= index == first + (int64_t)i * step;
+        is_slice &= index == first + (int64_t)i * step;
     }
     dn__dims dims = {0, {0}};
     if (x->shape.rank + indices->shape.rank - 1 > DN_MAX_RANK)
@@ -20819,8 +21072,8 @@ static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__n
         for (int j = 0; j < (i == axis ? indices->shape.rank : 1); j++)
             dims.at[dims.rank++] = i == axis ? indices->shape.at[j] : x->shape.at[i];
     return dn__reshape(im,
-                       is_even ? dn__slice_axis(im, x, axis, first, count, step)
-                               : dn__resample(im, x, axis, dn__reshape(im, indices, dn__dims_of(2, count, 1)), NULL),
+                       is_slice ? dn__slice_axis(im, x, axis, first, count, step)
+                                : dn__resample(im, x, axis, dn__reshape(im, indices, dn__dims_of(2, count, 1)), NULL),
                        dims);
 }
 
@@ -20832,7 +21085,8 @@ static int dn__is_weights(const dn__ndarray *w)
     return (dn__is_constant(w) || (w->origin == DN__DEQUANTIZED && !w->storage)) && dn__count(w) && !w->depends_on_size;
 }
 
-/* A constant that is the same for all but one axis of the weights, as a value for each of its rows; or NULL. */
+/* The scale or the zero point `a` of quantised weights, as a value for each output channel, which is their axis
+ * `row_axis`. NULL if it varies along another axis. */
 static const float *dn__row_values(dn__importer *im, dn__ndarray *a, const dn__ndarray *w, int row_axis)
 {
     const dn__dims rows = dn__dims_of(1, w->shape.at[row_axis]);
@@ -20841,8 +21095,9 @@ static const float *dn__row_values(dn__importer *im, dn__ndarray *a, const dn__n
     return dn__lasting_values(im, dn__broadcast_to(im, dn__reshape(im, a, dn__dims_of(1, dn__count(a))), &rows));
 }
 
-/* Declares weights as a parameter with a row for each index of `row_axis`, which is the first, or a matrix's second. If
- * the file holds them in order or transposed, they stay there until they are packed. */
+/* Declares weights or biases as a parameter, and returns its index. It has a row for each output channel, which is
+ * their axis `row_axis`: the first, or a matrix's second. All rows are there `repeats` times. If the file holds them in
+ * order or transposed, they stay there until they are packed. */
 static int dn__weights_parameter(dn__importer *im, dn_role role, dn__ndarray *w, int row_axis, int repeats)
 {
     dn__parameter_origin origin = {NULL, NULL, NULL, NULL, NULL, w->shape.at[row_axis]};
@@ -20869,7 +21124,8 @@ static int dn__weights_parameter(dn__importer *im, dn_role role, dn__ndarray *w,
     return index;
 }
 
-/* Emits a convolution from a feature map whose channels hold `items` images in turn. The biases may be NULL. */
+/* Emits a convolution from a feature map whose channels hold `items` images in turn: each gets groups of its own, with
+ * the same weights. Axis `row_axis` of the weights is the output channels. The biases may be NULL. */
 static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const dn__ndarray *map, int items,
                                          dn__ndarray *w, int row_axis, dn__ndarray *biases, int64_t height,
                                          int64_t width)
@@ -20880,7 +21136,7 @@ static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const 
     node.op.conv.groups = (int)fmin((double)node.op.conv.groups * items, INT_MAX);
     const int has_bytes = w->origin == DN__DEQUANTIZED && dn__onnx_type_of(w->from[0]->type)->bytes == 1;
     node.weights = dn__weights_parameter(im, DN_WEIGHTS, w, row_axis, items);
-    if (has_bytes && node.weights)
+    if (has_bytes && node.weights) /* 8-bit weights note how their input was quantised, so that it can run in int8 */
         b->graph->parameters[node.weights].input = map->storage->rounding;
     node.biases = biases ? dn__weights_parameter(im, DN_BIASES, biases, 0, items) : 0;
     dn__value out = dn__emit(b, node, dn__new_value(b, (int64_t)filters * items, height, width));
@@ -20925,7 +21181,7 @@ static dn__ndarray *dn__unscaled(dn__importer *im, dn__ndarray *a, float *factor
     return a->from[!at];
 }
 
-/* Counts the multiplications and additions of a matrix product for the current layer. Returns the product. */
+/* Adds a matrix product's FLOPs to the current layer's, at `each` multiply-adds for an element. Returns the product. */
 static dn__ndarray *dn__count_flops(dn__importer *im, dn__ndarray *product, double each)
 {
     if (!im->b->status && !dn__is_constant(product))
@@ -20952,7 +21208,9 @@ static dn__ndarray *dn__attention(dn__importer *im, const dn__ndarray *weights, 
     return dn__count_flops(im, dn__compute(im, op, queries, keys, values, DN__ONNX_FLOAT), dn__from_end(weights, 1));
 }
 
-/* NumPy's matmul. The second operand may be quantised weights. */
+/* NumPy's matmul. With a matrix of weights, which may be quantised, as `b`, it is a 1x1 convolution. With
+ * softmax(Q K^T) as `a`, or its transpose as `b`, it is fused attention. Any other takes over its operands' scalar
+ * factors. */
 static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
 {
     if (!dn__is_constant(a) && dn__count(a) && dn__is_weights(b) && b->shape.rank == 2)
@@ -20984,11 +21242,12 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
 
 /* == ONNX operators ===================================================================================================
  * What each of ONNX's operators means, in terms of arrays, from opset 7 on. An operator is a row of the table at the
- * end: a function, or a formula. Each gives its node's first output. Uses: N-d arrays, NMS. */
+ * end: a function that gives its node's first output, and for some a `formula`, which is passed to that. A formula is
+ * in reverse Polish notation: "x y * z +" is x * y + z. Uses: N-d arrays, NMS. */
 
 /* -- A node's inputs and attributes -- */
 
-/* As dn__refuse, for what is valid ONNX but is not implemented. `what` is the subject of "is not supported". */
+/* Records an error for what is valid ONNX but is not implemented. `what` is the subject of "is not supported". */
 static dn__ndarray *dn__unsupported(dn__importer *im, const char *what)
 {
     if (!im->b->status) {
@@ -21005,7 +21264,7 @@ static int dn__has_input(const dn__importer *im, int index)
     return index >= 0 && index < im->node->input_count && im->node->inputs[index];
 }
 
-/* An input as it was made, which for quantised weights is without a storage. */
+/* One of the node's inputs, without dequantising it: quantised weights have a shape, but no elements yet. */
 static dn__ndarray *dn__lazy_input(dn__importer *im, int index)
 {
     if (!dn__has_input(im, index))
@@ -21208,7 +21467,8 @@ static dn__ndarray *dn__formula(dn__importer *im, const char *formula, unsigned 
 
 /* -- Elementwise operators -- */
 
-/* An operator that is a formula of its inputs, x, y and z. */
+/* An operator that is a formula of its inputs, x, y and z. The result has x's type, unless it is boolean or the formula
+ * has a `where`. */
 static dn__ndarray *dn__import_formula(dn__importer *im, const char *formula)
 {
     dn__ndarray *operands[3] = {NULL, NULL, NULL};
@@ -21336,7 +21596,7 @@ static dn__ndarray *dn__import_quantize(dn__importer *im, const char *formula)
     return dn__set_origin(im, y, DN__QUANTIZED, x, scale, zero_point);
 }
 
-/* (q - zero_point) * scale, which for a constant is put off. */
+/* (q - zero_point) * scale. For constants it is only recorded, so that a convolution can take the integers. */
 static dn__ndarray *dn__dequantized(dn__importer *im, dn__ndarray *q, dn__ndarray *scale, dn__ndarray *zero_point)
 {
     dn__ndarray *y = dn__set_origin(im, dn__with_type(im, q, DN__ONNX_FLOAT), DN__DEQUANTIZED, q, scale, zero_point);
@@ -21363,7 +21623,7 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
         !dn__are_equal_scalars(im, zero_point, q->from[2]))
         return dn__dequantized(im, q, scale, zero_point);
     const float zero = dn__element(im, zero_point, 0), step = dn__element(im, scale, 0);
-    const float signed_zero = zero - dn__type_limit(q->type, 0) - 128;
+    const float signed_zero = zero - dn__type_limit(q->type, 0) - 128; /* as int8, which moves uint8's down by 128 */
     dn__ndarray *x = q->from[0];
     if (dn__onnx_type_of(q->type)->bytes == 1 && step >= FLT_MIN && step < FLT_MAX && fabsf(signed_zero + .5f) < 128 &&
         dn__covers_map(im, x)) {
@@ -21378,7 +21638,8 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
                        dn__scalar(im, dn__type_limit(q->type, 1) - zero), DN__ONNX_FLOAT);
 }
 
-/* The input passes as it is, with a scale of 1 and a zero point of 0. */
+/* DynamicQuantizeLinear rounds nothing here: the ConvInteger or MatMulInteger after it reads its input's floats, with a
+ * scale of 1 and a zero point of 0. */
 static dn__ndarray *dn__import_dynamic_quantize(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0), *y = dn__set_origin(im, dn__alias(im, x), DN__LEFT_UNQUANTIZED, x, NULL, NULL);
@@ -21389,8 +21650,8 @@ static dn__ndarray *dn__import_dynamic_quantize(dn__importer *im, const char *fo
     return (void)formula, y;
 }
 
-/* Operand 0 or 1 of a convolution or a matrix product. In ConvInteger and MatMulInteger, it loses its zero point, which
- * may differ along an axis. */
+/* Operand 0 or 1 of a convolution or a matrix product. In ConvInteger and MatMulInteger, its zero point is subtracted,
+ * which is input 2 or 3, and may vary along `axis`. */
 static dn__ndarray *dn__centred_operand(dn__importer *im, int index, int axis)
 {
     dn__ndarray *q = dn__lazy_input(im, index);
@@ -21482,6 +21743,7 @@ static dn__ndarray *dn__import_transpose(dn__importer *im, const char *formula)
         order[axis] = dn__axis(im, dn__int_in(im, list, axis, rank - 1 - axis), rank);
         moved |= (order[axis] != axis) << (rank - 1 - axis);
     }
+    /* `moved` has a bit for each axis from the last, so 3 is a swap of the last two, which attention can fuse with. */
     return dn__set_origin(im, dn__rearrange(im, x, order, rank), moved == 3 ? DN__TRANSPOSED : DN__MADE_OTHERWISE, x,
                           NULL, NULL);
 }
@@ -21625,6 +21887,7 @@ static dn__ndarray *dn__import_eye_like(dn__importer *im, const char *formula)
     return y;
 }
 
+/* OneHot. `formula` compares each index with each class, after adding the depth to a negative one. */
 static dn__ndarray *dn__import_one_hot(dn__importer *im, const char *formula)
 {
     dn__ndarray *indices = dn__input(im, 0), *values = dn__input_of_rank(im, 2, 1, 1);
@@ -21665,7 +21928,8 @@ static dn_box dn__nms_input_box(dn__importer *im, const dn__ndarray *boxes, int 
                : dn__box(0, 0, 0, 0);
 }
 
-/* Gives rows of [item, class, box], by item, class and falling score. */
+/* NonMaxSuppression, on constants: it runs on the host, once the network has computed its inputs. Gives rows of the
+ * indices [item, class, box], by item, class and falling score. */
 static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
 {
     dn__ndarray *boxes = dn__input_of_rank(im, 0, 3, 3), *scores = dn__input_of_rank(im, 1, 3, 3);
@@ -21725,8 +21989,8 @@ static dn__ndarray *dn__import_gather_elements(dn__importer *im, const char *for
     return (void)formula, dn__gather_elements(im, x, dn__axis_attribute(im, x, 0), dn__input(im, 1));
 }
 
-/* The last axis of GatherND's and ScatterND's indices names an element of x's first axes, after `batch_axes` that the
- * two share. This joins all those axes in x, and gives one index into that axis for each. */
+/* The last axis of GatherND's and ScatterND's indices holds coordinates along x's first axes, after `batch_axes` that
+ * the two share. This flattens all those axes of x into one, and gives the row-major index of each coordinate tuple. */
 static dn__ndarray *dn__joined_indices(dn__importer *im, dn__ndarray **x, dn__ndarray *indices, int batch_axes)
 {
     const int last = indices->shape.rank - 1, axes = batch_axes + dn__from_end(indices, 1);
@@ -21740,6 +22004,7 @@ static dn__ndarray *dn__joined_indices(dn__importer *im, dn__ndarray **x, dn__nd
     for (int axis = batch_axes; axis < axes; axis++) {
         dn__ndarray *index = dn__take(im, indices, last, axis - batch_axes),
                     *length = dn__scalar(im, (float)(*x)->shape.at[axis]);
+        /* joined * length + index, where a negative index counts from the end. */
         joined = dn__formula(im, "y y 0 < z * + x z * +", 0, joined, index, length);
     }
     dn__dims dims = {(*x)->shape.rank - axes + 1, {dn__span(*x, 0, axes)}};
@@ -21755,7 +22020,7 @@ static dn__ndarray *dn__import_gather_nd(dn__importer *im, const char *formula)
     return (void)formula, dn__gather(im, x, 0, indices);
 }
 
-/* With constant indices, a scatter is a gather from the data followed by the updates. */
+/* ScatterND. As its indices are constant, it is a gather from the concatenation of the data and the updates. */
 static dn__ndarray *dn__import_scatter_nd(dn__importer *im, const char *formula)
 {
     dn__ndarray *parts[2] = {dn__input(im, 0), dn__input(im, 2)};
@@ -21765,7 +22030,7 @@ static dn__ndarray *dn__import_scatter_nd(dn__importer *im, const char *formula)
     int rows = dims.at[0];
     dn__ndarray *table = dn__range(im, dn__dims_of(1, rows), 0, 1, DN__ONNX_INT64);
     (void)formula;
-    dn__word_attribute(im, "reduction", "none");
+    dn__word_attribute(im, "reduction", "none"); /* refuses any other */
     dims.at[0] = dn__count(indices);
     parts[1] = dn__reshape(im, parts[1], dims);
     for (int i = 0; i < dims.at[0] && dn__may_fold(im, 1); i++) {
@@ -21801,6 +22066,8 @@ static dn__ndarray *dn__import_arg_extreme(dn__importer *im, const char *formula
     return dn__without_axes(im, y, dn__int_attribute(im, "keepdims", 1) ? 0 : 1u << axis);
 }
 
+/* GridSample. The image and the grid's x and y get new axes of length 1, marked -1, so that they broadcast over the
+ * op's [item, channel, output row, output column, input row, input column]. */
 static dn__ndarray *dn__import_grid_sample(dn__importer *im, const char *formula)
 {
     static const int image_axes[] = {0, 1, -1, -1, 2, 3}, grid_axes[] = {0, -1, 1, 2, -1, -1};
@@ -21848,7 +22115,7 @@ static dn__ndarray *dn__extend_axis(dn__importer *im, dn__ndarray *x, int axis, 
     return dn__gather(im, x, axis, table);
 }
 
-/* An NCHW array with zeros at its top, left, bottom and right. */
+/* An NCHW array with zeros at its top, left, bottom and right, by an im2col with a padded 1x1 window. */
 static dn__ndarray *dn__zero_padded(dn__importer *im, dn__ndarray *x, const int sides[4])
 {
     const dn__window down = {1, 1, 1, sides[0]}, across = {1, 1, 1, sides[1]};
@@ -21880,7 +22147,7 @@ static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
         padded |= (unsigned)(first > 0 || second > 0) << axis;
     }
     const int sides[4] = {before[2], before[3], after[2], after[3]};
-    int is_spatial = padded && mode == DN__PAD_CONSTANT && x->shape.rank == 4 && !(padded & 3) &&
+    int is_spatial = padded && mode == DN__PAD_CONSTANT && x->shape.rank == 4 && !(padded & 3) && /* not n or c */
                      dn__is_scalar(value) && !dn__is_constant(x);
     dn__ndarray *y = x;
     if (is_spatial && dn__element(im, value, 0) == 0 && dn__is_nchw(im, x))
@@ -21977,7 +22244,7 @@ static void dn__resize_tables(dn__importer *im, const dn__resizing *r, int lengt
     }
 }
 
-/* The factor by which a table of nearest inputs repeats each, or 0 if it does not. */
+/* The whole factor of a nearest-neighbour upsampling, if a table has indices[i] = i / factor; or else 0. */
 static int dn__repeat_factor(const dn__ndarray *indices, int source_length)
 {
     int length = indices->storage->count, factor = length % source_length ? 0 : length / source_length;
@@ -22025,7 +22292,7 @@ static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
     dn__dims dims = x->shape;
     float scales[DN__NDIM] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
     (void)formula;
-    dn__word_attribute(im, "keep_aspect_ratio_policy", "stretch");
+    dn__word_attribute(im, "keep_aspect_ratio_policy", "stretch"); /* refuses any other */
     if (!is_old) {
         r.coordinates = (dn__resize_coordinates)dn__word_attribute(
             im, "coordinate_transformation_mode",
@@ -22065,7 +22332,8 @@ typedef struct dn__onnx_windows {
     int64_t outputs[2];
 } dn__onnx_windows;
 
-/* A node's attribute for axis 0 (down) or 1 (across), within a range. With `end` set, it is the second of its two. */
+/* One number of an attribute such as strides, for axis 0 (down) or 1 (across). `least` is its minimum and its default.
+ * With `end` set, it is from the second half of the list, where pads has the padding after each axis. */
 static int dn__window_attribute(dn__importer *im, const dn__onnx_windows *w, const char *name, int axis, int end,
                                 int least)
 {
@@ -22146,8 +22414,9 @@ static void dn__absorb_padding(dn__onnx_windows *w, float least, float most)
     }
 }
 
-/* A convolution of a Focus is one of its input, with a window twice as large and a stride twice as long. Changes the
- * windows to those, and returns the weights for them. */
+/* A convolution of YOLOv5's Focus, a 2 x 2 space-to-depth, is one of its input, with a window twice as large and a
+ * stride twice as long. Changes the windows to those, and returns the weights for them. If two of the four slices start
+ * at the same pixel, it changes nothing. */
 static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__ndarray *weights)
 {
     const dn__ndarray *focus = w->x;
@@ -22176,7 +22445,7 @@ static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__
 /* A windowed op's NCHW output with as many axes as the file's input has. */
 static dn__ndarray *dn__with_file_axes(dn__importer *im, dn__ndarray *y, const dn__onnx_windows *w)
 {
-    return w->axes == 1 ? dn__without_axes(im, y, 4) : y;
+    return w->axes == 1 ? dn__without_axes(im, y, 4) : y; /* the bit of axis 2, which is the only row */
 }
 
 /* Checks that a convolution's weights are constants that fit its input's channels, and gives its groups. */
@@ -22246,8 +22515,8 @@ static void dn__transpose_windows(dn__importer *im, dn__onnx_windows *w)
     }
 }
 
-/* A 1x1 convolution gives what each tap adds to the output. If the windows tile the output, that is a depth-to-space of
- * the taps, and otherwise a fold adds them up. */
+/* ConvTranspose. A 1x1 convolution gives what each tap of the kernel adds to the output. If the windows tile the
+ * output, that is a depth-to-space of the taps, and otherwise a col2im adds them up. */
 static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *formula)
 {
     dn__ndarray *weights = dn__input(im, 1);
@@ -22343,6 +22612,7 @@ static dn__ndarray *dn__import_softmax(dn__importer *im, const char *formula)
     return dn__reshape(im, dn__softmax_along(im, dn__as_matrix(im, x, axis), 1), x->shape);
 }
 
+/* CumSum, as a product with a triangular matrix of ones, which is marked so that it does not count as weights. */
 static dn__ndarray *dn__import_cumulative_sum(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
@@ -22354,8 +22624,9 @@ static dn__ndarray *dn__import_cumulative_sum(dn__importer *im, const char *form
     return (void)formula, dn__move_axis(im, dn__matmul(im, dn__move_axis(im, x, axis, last), triangle), last, axis);
 }
 
-/* In training mode, which before opset 14 only its further outputs show, a batch norm takes its input's own mean and
- * variance. That is how timm standardises the weights of NFNet and BiT. */
+/* BatchNormalization, as a factor and a shift for each channel. `formula` is scale / sqrt(variance + epsilon). In
+ * training mode, which before opset 14 only its further outputs show, it takes its input's own mean and variance. That
+ * is supported for constants, as it is how timm standardises the weights of NFNet and BiT. */
 static dn__ndarray *dn__import_batch_norm(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input_of_rank(im, 0, 2, DN_MAX_RANK), *means = dn__input(im, 3), *variances = dn__input(im, 4);
@@ -22490,7 +22761,7 @@ static int dn__einsum_letters(dn__importer *im, char letters[3][DN__NDIM + 1])
         size_t length = strcspn(text, term == 0 ? "," : term == 1 ? "-" : "");
         int named = 0, count = 0;
         for (size_t i = 0; i < length; i++)
-            named += text[i] > '@';
+            named += text[i] > '@'; /* a letter */
         int hidden = term < 2 ? dn__input(im, term)->shape.rank - named : most_hidden;
         most_hidden = dn__max(most_hidden, hidden);
         for (size_t i = 0; i < length; i++) {
@@ -22508,8 +22779,9 @@ static int dn__einsum_letters(dn__importer *im, char letters[3][DN__NDIM + 1])
     return im->node->input_count == 2;
 }
 
-/* Einsum of two operands, as a matrix product over the letters that the result lacks. Each of the result's own is an
- * axis of the batch, but for the last of each operand alone, which are its rows and columns. */
+/* Einsum of two operands, as a batched matrix product that sums over the letters that the result lacks. Its rows are
+ * own[0], the result's last letter that only the first operand has, and its columns own[1], the last that only the
+ * second has. The result's other letters are axes of the batch. */
 static dn__ndarray *dn__import_einsum(dn__importer *im, const char *formula)
 {
     char letters[3][DN__NDIM + 1] = {{0}}, order[2 * DN__NDIM + 1] = {0}, own[2] = {0, 0};
@@ -22748,8 +23020,9 @@ static dn__value dn__readable_value(dn__importer *im, dn__ndarray *a)
     return copy->storage->value;
 }
 
-/* Whether the current node must wait for a run: one of its first `operands` inputs is deferred, or is no constant
- * though it has a bit in `constant_inputs`. */
+/* Whether the current node can only be computed on the host, after the network has run. Among its first `operands`
+ * inputs, one then comes from such a node, or depends on the data though its bit in `constant_inputs` demands a
+ * constant. */
 static int dn__must_defer(const dn__graph_import *g, int operands, unsigned constant_inputs)
 {
     for (int i = 0; i < operands; i++) {
@@ -22794,7 +23067,8 @@ static void dn__prepare_for_host(dn__importer *im, const dn__onnx_node *node)
     }
 }
 
-/* Defers the current node: keeps what it reads from the plan, and loads the constants that it will need. */
+/* Leaves the current node for the host to compute after a run. It marks the tensors that the node reads, so that their
+ * memory is not reused, and loads the constants that it will need. */
 static void dn__defer_node(dn__graph_import *g)
 {
     dn__importer *im = &g->im;
@@ -22913,7 +23187,7 @@ static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
         return;
     if (g->net && g->host_inputs[node->index])
         dn__compute_node(g, op);
-    else if (!g->net && dn__must_defer(g, operands, op ? op->constant_inputs : 1))
+    else if (!g->net && dn__must_defer(g, operands, op ? op->constant_inputs : 1)) /* 1: an If's condition */
         dn__defer_node(g);
     else
         dn__apply_node(g, op);
@@ -22968,7 +23242,8 @@ static dn__dims dn__input_dims(dn__importer *im, const dn__onnx_port *port, int 
     return dims;
 }
 
-/* Defines the image input, which is the graph's first value. With `per_image`, a fixed batch is fed one image. */
+/* Defines the image input, which is the graph's first value. With `per_image`, a batch of a fixed size is one image,
+ * repeated, and dims->at[0] becomes 1. An input that cannot be a single NCHW or NHWC image becomes a flat array. */
 static dn__ndarray *dn__define_image_input(dn__importer *im, dn__dims *dims, int type, int per_image)
 {
     static const int channels_last[] = {0, 2, 3, 1};
@@ -22987,7 +23262,7 @@ static dn__ndarray *dn__define_image_input(dn__importer *im, dn__dims *dims, int
     return dn__repeat_axis(im, is_interleaved ? dn__rearrange(im, image, channels_last, 4) : image, 0, im->batch);
 }
 
-/* Describes a port as the file does. */
+/* Gives one of the network's inputs or outputs the shape and the element type that it has in the ONNX file. */
 static void dn__describe_port(dn__port *port, const dn__dims *dims, int type)
 {
     if (!port)
@@ -23025,7 +23300,7 @@ static void dn__define_inputs(dn__importer *im, int width, int height, int per_i
             dn__add_port(im->b, &graph->input_ports, &graph->input_count, im->model->names[port->name], value), &dims,
             port->type);
     }
-    im->arrays[0] = NULL;
+    im->arrays[0] = NULL; /* name 0 is the empty one, for an operand that is left out */
 }
 
 /* An array's last two axes as a height and a width, and the others as channels. One with fewer has only channels. */
@@ -23071,7 +23346,8 @@ static int dn__options_keep(const dn_options *options, int layer)
     return 0;
 }
 
-/* Refuses a batch if an output has the batch's dynamic axis elsewhere than first, as each item runs by itself. */
+/* Refuses a batch if an output has the batch's dynamic axis elsewhere than first, as each item runs by itself. A named
+ * dynamic axis has a negative length, which identifies its name. */
 static void dn__check_batch_axis(dn__importer *im, const dn__onnx_port *output)
 {
     const dn__dims *input = &im->model->graph.inputs[dn__image_input(&im->model->graph)].dims;
@@ -23081,8 +23357,8 @@ static void dn__check_batch_axis(dn__importer *im, const dn__onnx_port *output)
             dn__unsupported(im, "a batch whose axis is not an output's first");
 }
 
-/* Adds a layer and a port for one of the model's outputs. The node that gives it has the same name, and so
- * its value. */
+/* Adds a layer for one of the model's outputs, and lists it among the network's. If the layer of the node that computes
+ * it has the same name, that gets the same value, so that either can be read. */
 static void dn__declare_output(dn__graph_import *g, const dn__onnx_port *output, int layer)
 {
     dn__importer *im = &g->im;
@@ -23110,7 +23386,8 @@ static void dn__begin_import(dn__graph_import *g, dn__builder *b)
     im->b = b;
     im->model = (const dn__onnx_model *)b->description->content;
     im->arena = dn__arena_on(b->arena->hooks);
-    /* A build without options only tries a size for an error message, as it may do many times. */
+    /* Limits the operations of constant folding. A build without options gets fewer, as those that try sizes for an
+     * error message are many. */
     im->folding_budget = (b->options ? 1 << 26 : 1 << 22) + 8 * im->model->stored_values;
     im->batch = 1;
     im->no_storage.is_constant = im->no_storage.count = 1;
@@ -23122,7 +23399,8 @@ static void dn__begin_import(dn__graph_import *g, dn__builder *b)
     g->deferred.type = DN__ONNX_FLOAT;
 }
 
-/* Imports the model at a size. The graph gets one more layer than it fills, for a decoder. */
+/* Imports the model at a size, with a layer for each node and each output. A last layer is left empty for a decoder.
+ * With `per_image`, a batch of a fixed size is one image, repeated. */
 static void dn__import_graph(dn__graph_import *g, int width, int height, int per_image)
 {
     dn__importer *im = &g->im;
@@ -23166,7 +23444,8 @@ static const dn__entry *dn__entry_in(const dn__cfg *cfg, const char *key)
     return cfg ? dn__find_entry(cfg->sections, key) : NULL;
 }
 
-/* The section that decides a key: the user's if it sets the key or is the only one, and else the model's own. */
+/* The [onnx] section that decides a key: that of the user's cfg if it sets the key or is the only one, and else that of
+ * the cfg from the model's metadata. */
 static const dn__section *dn__section_for(const dn__onnx_model *model, const char *key)
 {
     return (model->own_cfg && !dn__entry_in(model->user_cfg, key) ? model->own_cfg : model->user_cfg)->sections;
@@ -23261,8 +23540,8 @@ static dn__ndarray *dn__named_tensor(dn__importer *im, const dn__section *sectio
                  : NULL;
 }
 
-/* A tensor as a matrix of [value][cell]. A feature map's pixels are its cells, and a list has one value for each. Of a
- * table's two axes, the cells are the first, unless it has them `last`. */
+/* A tensor as a matrix of [value][cell], where a cell is the place of one predicted box. A feature map's pixels are its
+ * cells, and [n] or [1, n] has one value for each. Any other is [cell][value], or with `last`, [value][cell]. */
 static dn__ndarray *dn__by_cells(dn__importer *im, dn__ndarray *a, int last)
 {
     if (a->shape.rank == 4 && a->shape.at[0] == 1)
@@ -23295,9 +23574,9 @@ static dn__head_draft dn__draft_head(dn__box_encoding boxes)
     return draft;
 }
 
-/* Cuts a matrix into a draft's fields, in the order boxes, objectness, scores, labels and extras. The arguments
- * give the values in a field, and the scores take those that remain. Returns 0 if none do, or if `classes` is above 0
- * and they are not as many. */
+/* Splits a matrix of [value][cell] into the fields of a head that is yet to be added: boxes, objectness, scores, labels
+ * and extras, in that order. Each argument counts the values in its field, and the scores take those that remain.
+ * Returns 0 if none do, or if `classes` is above 0 and they are not as many. */
 static int dn__cut_fields(dn__importer *im, dn__head_draft *draft, dn__ndarray *matrix, int objectness, int labels,
                           int extras, int classes)
 {
@@ -23312,8 +23591,9 @@ static int dn__cut_fields(dn__importer *im, dn__head_draft *draft, dn__ndarray *
     return 1;
 }
 
-/* Adds a head over rows x columns of a draft's cells, from `first` on. Its coordinates count steps of `unit` pixels,
- * or if that is 0, are fractions of the input. */
+/* Adds a detection head that reads rows x columns cells, from `first` on, of the [value][cell] matrices in `draft`. It
+ * reads each in place if a strided view can, and else a copy. Its coordinates count steps of `unit` pixels, or if that
+ * is 0, are fractions of the input. */
 static void dn__add_anchor_free_head(dn__importer *im, const dn__head_draft *draft, int first, int rows, int columns,
                                      float unit)
 {
@@ -23350,7 +23630,8 @@ static void dn__add_anchor_free_head(dn__importer *im, const dn__head_draft *dra
 
 static int dn__cell_count(const dn__head_draft *draft) { return draft->fields[DN__BOXES]->shape.at[1]; }
 
-/* Adds a head whose cells are the rows of a table. */
+/* Adds a head for a plain list of boxes, as a grid of one row. Their coordinates count steps of `unit` pixels, or if
+ * that is 0, are fractions of the input. */
 static void dn__add_table_head(dn__importer *im, const dn__head_draft *draft, float unit)
 {
     dn__add_anchor_free_head(im, draft, 0, 1, dn__cell_count(draft), unit);
@@ -23362,7 +23643,8 @@ static int dn__cells_at(const dn__importer *im, int stride)
     return dn__ceil_div(dn__shape(im->b, DN__INPUT).h, stride) * dn__ceil_div(dn__shape(im->b, DN__INPUT).w, stride);
 }
 
-/* Adds a head for each level of the pyramid that a draft's cells belong to: one of any stride, or all the `strides`. */
+/* Splits the cells of `draft` into the levels of a feature pyramid, and adds a head for each. They are one level if a
+ * stride that is a power of 2 gives as many. Otherwise the levels have the cfg's `strides`, or 8, 16 and so on. */
 static void dn__add_level_heads(dn__importer *im, const dn__head_draft *draft)
 {
     double strides[DN__MAX_LEVELS] = {8, 16, 32, 64, 128, 256, 512, 1024};
@@ -23388,7 +23670,8 @@ static int dn__declared_classes(const dn__onnx_model *model)
     return dn__setting(model, "classes") ? (int)dn__setting(model, "classes") : model->class_names.count;
 }
 
-/* The values that each box has after its scores, by the task. For masks, it also finds the prototypes. */
+/* The number of values that each box has after its scores: keypoints, mask coefficients or an angle, by the task. It
+ * also records the number of keypoints, or the output with the masks' prototypes. */
 static int dn__extra_values(dn__importer *im)
 {
     dn__recipe *recipe = &im->b->graph->recipe;
@@ -23423,7 +23706,7 @@ static void dn__add_box_list_head(dn__importer *im, dn__head_draft *draft)
     draft->classes = dn__declared_classes(model);
     draft->encoding.boxes = dn__setting_is(model, "box_format", "cxcywh") ? DN__BOX_CENTRE : DN__BOX_CORNERS;
     draft->encoding.logits = dn__setting_is(model, "activation", "sigmoid");
-    if (dn__setting_is(model, "box_format", "yxyx")) {
+    if (dn__setting_is(model, "box_format", "yxyx")) { /* as [corner][y, x][cell], reverse the middle axis */
         const dn__dims dims = (*boxes)->shape;
         *boxes = dn__reshape(
             im, dn__slice_axis(im, dn__reshape(im, *boxes, dn__dims_of(3, 2, 2, dims.at[1])), 1, 1, 2, -1), dims);
@@ -23436,7 +23719,7 @@ static void dn__add_box_list_head(dn__importer *im, dn__head_draft *draft)
     dn__add_table_head(im, draft, dn__setting_is(model, "box_units", "pixels") ? 1.f : 0.f);
 }
 
-/* decoder=table: rows of a box, a score, a class and any extra values. */
+/* decoder=table: rows of a box, no objectness, one score, one class number and any extra values. */
 static void dn__decode_table(dn__importer *im)
 {
     dn__head_draft draft = dn__draft_head(DN__BOX_CORNERS);
@@ -23483,8 +23766,8 @@ static dn__ndarray *dn__unclaimed_output(dn__importer *im, int index)
 }
 
 /* Finds a model's boxes, scores and labels among its outputs by their shapes and types, unless the cfg has named them.
- * If it names the scores, it must name any labels too. If the model ends in a NonMaxSuppression, they are
- * its inputs. */
+ * If it names the scores, it must name any labels too. If the model has a NonMaxSuppression, they are its inputs, and
+ * its input 3, the IoU threshold, is the default overlap. */
 static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarray **scores, dn__ndarray **labels)
 {
     const dn__onnx_model *model = im->model;
@@ -23497,7 +23780,7 @@ static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndar
         return;
     }
     int found = -1, has_named_scores = *scores != NULL;
-    for (int by_name = 1; by_name >= 0; by_name--)
+    for (int by_name = 1; by_name >= 0; by_name--) /* an output with "box" in its name is preferred */
         for (int i = 0; i < model->graph.output_count && !*boxes; i++) {
             dn__ndarray *a = dn__unclaimed_output(im, found = i);
             if (a && a->shape.rank > 1 && dn__from_end(a, 1) == 4 &&
@@ -23588,6 +23871,7 @@ static void dn__decode_nanodet(dn__importer *im)
             dn__add_level_heads(im, &draft);
             used++;
         }
+        /* An earlier output with as many cells is this level's other half. Here `classes` is 0 for the distances. */
         for (int j = 0; a && j < i; j++) {
             if (!matrices[j] || matrices[j]->shape.at[1] != matrices[i]->shape.at[1] ||
                 (classes && matrices[j]->shape.at[0] != distances))
@@ -23647,7 +23931,7 @@ static void dn__decode_fastestdet(dn__importer *im)
     int rows = grid->shape.at[2], columns = grid->shape.at[3];
     dn__ndarray *values = dn__by_cells(im, grid, 0),
                 *sides = dn__range(im, dn__dims_of(2, 2, 1), columns, rows - columns, DN__ONNX_FLOAT);
-    sides->depends_on_size = 1;
+    sides->depends_on_size = 1; /* it is the pair (columns, rows), which turns cells into fractions */
     dn__ndarray *parts[2] = {dn__formula(im, "x tanh y + z /", 0, dn__values_of_cells(im, values, 1, 2),
                                          dn__cell_positions(im, rows, columns), sides),
                              dn__apply_activation(im, dn__values_of_cells(im, values, 3, 2), DN__LOGISTIC)};
@@ -23658,7 +23942,8 @@ static void dn__decode_fastestdet(dn__importer *im)
     dn__add_table_head(im, &draft, 0);
 }
 
-/* One [head] of decoder=anchors, as the layer of a cfg that its `kind` names. */
+/* Adds the anchor-based head of one [head] section of decoder=anchors. It reads the tensor that the section names, or
+ * else output `index`, as the Darknet layer of its `kind` would: yolo, Gaussian_yolo, region or detection. */
 static void dn__decode_anchor_head(dn__importer *im, const dn__section *section, int index)
 {
     static const dn__head_kind kinds[] = {DN__HEAD_YOLO, DN__HEAD_GAUSSIAN_YOLO, DN__HEAD_REGION, DN__HEAD_YOLOV1};
@@ -23672,12 +23957,14 @@ static void dn__decode_anchor_head(dn__importer *im, const dn__section *section,
     head->kind = kinds[dn__choice_in(section, "kind")];
     head->classes = dn__declared_classes(im->model);
     head->boxes_per_cell = dn__parse_list(dn__value_in(section, "anchors"), anchors, DN__COUNT(anchors)) / 2;
+    /* Before its classes a box has 4 coordinates, in a Gaussian head their 4 sigmas, and its objectness. */
     int fixed = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 9 : 5, boxes = head->boxes_per_cell;
     if (boxes < 1 || boxes > DN__MAX_BOXES_PER_CELL || head->classes < 1) {
         dn__build_error(b, "it needs classes or names, and the [head] on line %d needs 1 to %d anchors", section->line,
                         DN__MAX_BOXES_PER_CELL);
         return;
     }
+    /* YOLOv1's output is a vector for side x side cells, which is rearranged into a feature map. */
     int side =
         raw && head->kind == DN__HEAD_YOLOV1 ? (int)sqrt((double)dn__count(raw) / (5 * boxes + head->classes)) : 0;
     if (side && side * side * (5 * boxes + head->classes) == dn__count(raw)) {
@@ -23709,6 +23996,7 @@ static void dn__decode_anchor_head(dn__importer *im, const dn__section *section,
     dn__add_grid(b, &grid, source);
 }
 
+/* decoder=anchors: adds a head for each [head] section of the user's cfg, or if that has none, of the metadata's. */
 static void dn__decode_anchors(dn__importer *im)
 {
     const dn__onnx_model *model = im->model;
@@ -23747,8 +24035,8 @@ static void dn__decode_classifier(dn__importer *im)
  * Every export flattens each level's feature maps, decodes all cells, and joins the predictions as [1][4 + classes +
  * extras][cell]. A top-k or an NMS may follow. Heads on those feature maps decode only the cells that pass. */
 
-/* Marks the names from which a name is computed, back to the nodes that `is_end` accepts. Constants are
- * not followed. */
+/* Gives a flag for each of the model's tensor names, which is set for `name` and the tensors that it is computed from,
+ * back to the nodes that `is_end` accepts. Constants are not followed. Gives NULL after an error. */
 static char *dn__mark_ancestors(dn__importer *im, int name,
                                 int (*is_end)(const dn__importer *im, const dn__onnx_node *node))
 {
@@ -23775,8 +24063,9 @@ static int dn__flattens_map(const dn__importer *im, const dn__onnx_node *node)
            out->shape.at[1] == in->shape.at[1] && out->shape.at[2] == dn__span(in, 2, 4);
 }
 
-/* Lists the feature maps, with `channels` or more, from which a name is computed by a usual head's operators,
- * among which must be `required`. Returns their count, or 0 if it is computed in another way. */
+/* Lists the feature maps, of `channels` or more, that are flattened and decoded into the tensor `name`. The nodes
+ * between must be of the types that Ultralytics' heads use, and one of the type `required`. Returns the count of maps,
+ * or 0 if the tensor is computed in another way. */
 static int dn__find_levels(dn__importer *im, int name, int channels, const char *required, int maps[DN__MAX_LEVELS])
 {
     static const char usual[] =
@@ -23814,6 +24103,8 @@ static const dn__onnx_node *dn__find_predictions(const dn__importer *im, int cla
     return NULL;
 }
 
+/* YOLOv8's encoding, for a head whose fields are still to be set: class logits, and four distances from a cell's centre
+ * that have `box_values` DFL bins in all. */
 static dn__head_draft dn__draft_yolov8_head(int box_values)
 {
     dn__head_draft draft = dn__draft_head(DN__BOX_DISTANCES);
@@ -23829,8 +24120,9 @@ static float dn__stride_of(const dn__importer *im, const dn__ndarray *map)
     return rintf((float)dn__shape(im->b, DN__INPUT).w / (float)map->shape.at[3]);
 }
 
-/* Adds a head for each level behind the predictions. Their extra values are read as the model decodes them. Returns 0,
- * having added none, unless the nodes between are the usual ones. */
+/* Adds a head on each level's raw feature maps, which it traces back from `predictions`, the Concat of decoded boxes,
+ * scores and any extra values. Only the extra values are read as the model decodes them. Returns 0, having added none,
+ * unless the nodes between are those of Ultralytics' heads. */
 static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predictions, int extras)
 {
     int box_maps[DN__MAX_LEVELS], score_maps[DN__MAX_LEVELS], classes = im->arrays[predictions->inputs[1]]->shape.at[1],
@@ -23853,7 +24145,7 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
         drafts[level] = dn__draft_yolov8_head(box_values);
         drafts[level].fields[DN__BOXES] = dn__values_of_cells(im, boxes, 0, box_values);
         drafts[level].fields[DN__SCORES] = dn__values_of_cells(im, scores, shares_map ? box_values : 0, classes);
-        cells += dn__min(boxes->shape.at[1], DN__MAX_VALUES / DN__MAX_LEVELS);
+        cells += dn__min(boxes->shape.at[1], DN__MAX_VALUES / DN__MAX_LEVELS); /* so that the sum cannot overflow */
     }
     if (cells != im->arrays[predictions->outputs[0]]->shape.at[2])
         return 0;
@@ -23867,8 +24159,8 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
     return 1;
 }
 
-/* Keypoints as a raw level has them, in the input's pixels: (2 x value + cell) x stride, and the logistic of
- * a score. */
+/* Decodes the [value][cell] keypoints of a level's feature map. A coordinate becomes (2 x value + cell) x stride, in
+ * the input's pixels, and any score its logistic. */
 static dn__ndarray *dn__decoded_keypoints(dn__importer *im, dn__ndarray *raw, const dn__ndarray *map)
 {
     int points = im->b->graph->recipe.keypoints, each = raw->shape.at[0] / points;
@@ -23890,6 +24182,7 @@ static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
         dn__ndarray *map = dn__output_tensor(im, level);
         if (!map || map->shape.rank != 4 || map->shape.at[0] != 1 || recipe->task == DN_TASK_OBB)
             return 0;
+        /* If the number of classes is not known, a box is taken to have YOLOv8's 4 x 16 bins. */
         dn__head_draft draft = dn__draft_yolov8_head(classes ? map->shape.at[1] - classes - extras : 64);
         if (!dn__cut_fields(im, &draft, dn__by_cells(im, map, 0), 0, 0, extras, classes))
             return 0;
@@ -23900,6 +24193,7 @@ static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
     return 1;
 }
 
+/* An `is_end` with which dn__mark_ancestors goes back to the model's inputs. */
 static int dn__ends_nowhere(const dn__importer *im, const dn__onnx_node *node) { return (void)im, (void)node, 0; }
 
 /* Takes the defaults of detection from the top-k or the NMS after the predictions, unless the user's cfg sets them. */
@@ -23912,14 +24206,17 @@ static void dn__adopt_postprocessing(dn__importer *im)
     dn__recipe *recipe = &im->b->graph->recipe;
     if (!dn__entry_in(model->user_cfg, "max_detections") && table->rank == 3 && table->at[1] > 0)
         recipe->defaults.max_detections = table->at[1];
-    if (dn__output_tensor(im, 0)) { /* end to end: the best cells, and unless it is agnostic, their best classes */
+    /* An output of a fixed shape comes from a top-k, and needs no NMS. The first TopK picks the best cells. A second
+     * picks among all their classes, and without it each cell has only its best class. */
+    if (dn__output_tensor(im, 0)) {
         if (!dn__entry_in(model->user_cfg, "nms"))
             recipe->defaults.nms = DN_NMS_NONE;
         if (!dn__entry_in(model->user_cfg, "best_class_only"))
             recipe->best_class_only = !dn__find_node(model, "TopK", 1);
         return;
     }
-    /* Scores are compared with a threshold first. Oriented boxes' overlaps are then compared in the same way. */
+    /* The first Greater has the threshold of the scores, of which at least 0.25 is taken. That of the overlaps is input
+     * 3 of the NonMaxSuppression, or for oriented boxes, which have none, is in the second Greater. */
     const dn__onnx_node *overlaps = nms ? nms : dn__find_node(model, "Greater", 1);
     recipe->defaults.threshold =
         dn__saturate(dn__maxf(dn__scalar_input(im, dn__find_node(model, "Greater", 0), 1, 0), .25f));
@@ -23927,11 +24224,14 @@ static void dn__adopt_postprocessing(dn__importer *im)
         recipe->defaults.overlap = dn__saturate(dn__scalar_input(im, overlaps, nms ? 3 : 1, recipe->defaults.overlap));
     const char *is_marked =
         overlaps && overlaps->input_count ? dn__mark_ancestors(im, overlaps->inputs[0], dn__ends_nowhere) : NULL;
-    recipe->defaults.agnostic =
-        is_marked && argmax && !is_marked[argmax->outputs[0]]; /* else boxes are moved by class */
+    /* An NMS by class first shifts each box by its class, the ArgMax. If its boxes do not depend on that, it is
+     * class-agnostic. */
+    recipe->defaults.agnostic = is_marked && argmax && !is_marked[argmax->outputs[0]];
 }
 
-/* decoder=yolov8: also YOLOv5u, YOLOv9, YOLOv10, YOLO11, YOLO12 and YOLO26. */
+/* decoder=yolov8: also YOLOv5u, YOLOv9, YOLOv10, YOLO11, YOLO12 and YOLO26. It puts heads on the first of these that it
+ * finds: the feature maps before the model's own decoding, an output of decoded boxes, or outputs that are raw feature
+ * maps. After a top-k or an NMS the output is a table, with a row of box, score and class for each detection. */
 static void dn__decode_yolov8(dn__importer *im)
 {
     int classes = dn__declared_classes(im->model), extras = dn__extra_values(im);
@@ -23993,7 +24293,8 @@ static void dn__read_input_format(dn__importer *im)
         dn__build_error(im->b, "crop_fraction must be from 0.1 to 1, and pad from 0 to 255");
 }
 
-/* Fills in the graph's recipe from the model's cfgs, and adds its heads. */
+/* Fills in the graph's recipe, its settings for preprocessing and NMS, from the model's [onnx] cfgs. Then has their
+ * decoder add the heads, and checks the task and the number of classes. */
 static void dn__apply_recipe(dn__importer *im)
 {
     static void (*const decoders[])(dn__importer * im) = {
@@ -24130,13 +24431,13 @@ static void dn__ultralytics_cfg(const dn__onnx_model *model, char *text, size_t 
     if (!model->class_names.count || !dn__metadata(model, "stride") ||
         (task ? dn__word_index(task, "detect|segment|pose|obb|classify") < 0 : output->rank != 3))
         return;
-    if (!task) {
+    if (!task) { /* YOLOv8's output is [1, 4 + classes + up to 32 mask coefficients, cells]; YOLOv5's has cells first */
         int has_cells_last = output->at[2] <= 0 || (output->at[1] > 0 && output->at[1] < output->at[2] &&
                                                     output->at[1] <= 4 + 32 + model->class_names.count);
         task = has_masks ? "segment" : "detect";
         family = has_cells_last ? "fit=letterbox\ndecoder=yolov8" : "fit=letterbox\ndecoder=yolov5";
     } else if (dn__same_word(task, "classify")) {
-        task = "detect";
+        task = "detect"; /* the key has no word for this task, which its decoder implies */
         family = "fit=crop\nresize=pillow\ndecoder=classifier";
     } else if (dn__find_node(model, "GridSample", 0)) { /* RT-DETR, which a second top-k turns into a table */
         family = dn__find_node(model, "TopK", 1)
@@ -24197,7 +24498,8 @@ static dn_status dn__check_user_cfg(dn__onnx_model *model, dn_error *error)
 
 static int dn__has_cfg(const dn__onnx_model *model) { return model->user_cfg || model->own_cfg; }
 
-/* The front end's `locate`. */
+/* The front end's `locate`: starts an error message with the file and the node or output that a layer stands for. Layer
+ * -1 is the input, and the last is the decoder. */
 static void dn__locate_in_onnx(const dn__description *description, int layer, char *text, size_t size)
 {
     const dn__onnx_model *model = (const dn__onnx_model *)description->content;
@@ -24238,10 +24540,12 @@ static void dn__import_at(dn__graph_import *g, int width, int height)
                 "%s: its input's %s is fixed at %d, so it cannot be %d; export it at that size, or with dynamic axes",
                 model->path, i ? "height" : "width", dims->at[last - i], given[i]);
     }
+    /* An error may suggest other sizes only if the size can change, and the import got as far as the input. */
     g->im.b->size_matters &= is_dynamic && g->im.b->graph->value_count > DN__INPUT;
 }
 
-/* Leaves a graph without heads, for dn_forward alone, with advice on how to get results. `cause` may be NULL. */
+/* Leaves a graph without heads, for dn_forward alone, with advice on how to get results. `blank` is its recipe from
+ * before any cfg was applied, and `cause` says why the decoder failed, or is NULL. */
 static void dn__leave_undecoded(dn__importer *im, const dn__recipe *blank, const char *cause)
 {
     static const char advice[] =
@@ -24262,7 +24566,8 @@ static void dn__leave_undecoded(dn__importer *im, const dn__recipe *blank, const
     graph->layers[graph->layer_count - 1].is_output = 0;
 }
 
-/* The front end's `build`. If a model's metadata does not fit its outputs, as after an edit, it still runs. */
+/* The front end's `build`: imports the model, and adds the heads that its [onnx] cfgs describe. A user's cfg that does
+ * not fit the outputs is an error. If only the metadata does not, as after an edit, the model loads without heads. */
 static void dn__build_onnx(dn__builder *b, int width, int height)
 {
     dn__graph_import g;
@@ -24302,7 +24607,9 @@ static dn_status dn__read_stored_rows(dn__reader *file, const dn__parameter *p, 
     return DN_OK;
 }
 
-/* The front end's read_parameter. One without an origin is its mean throughout. */
+/* The front end's read_parameter: reads rows [first, first + count) from memory or from the file, and dequantises them
+ * if they have scales. Rows past the stored ones repeat those. A parameter that has no origin in the model is filled
+ * with its initial `mean`. */
 static dn_status dn__read_onnx_parameter(const dn__weights *weights, const dn__parameter *p, int first, int count,
                                          float *values, float *spare, dn_error *error)
 {
@@ -24395,7 +24702,8 @@ static dn_status dn__load_onnx(dn_net **net, const dn__cfg *cfg, dn__files *file
     return DN_OK;
 }
 
-/* Computes a deferred output for one item of the last run, into the network's `output`, and fills in its shape. */
+/* Computes an output whose shape depends on the data, for one item of the last run, into the network's `output`, and
+ * fills in its shape. It imports the model again with that run's tensors as constants, so that folding computes it. */
 static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *array, dn_error *error)
 {
     dn__arena arena = dn__arena_on(&net->model->hooks);
@@ -24407,7 +24715,7 @@ static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *
     g.net = net;
     g.item = item;
     g.host_inputs = (dn__value **)net->graph.host_part;
-    g.im.folding_budget += 1 << 30;
+    g.im.folding_budget += 1 << 30; /* constant folding now computes the deferred nodes too */
     dn__import_at(&g, net->plan.options.width, net->plan.options.height);
     dn__ndarray *y =
         b.status ? &g.im.nothing : dn__first_item(&g.im, g.im.arrays[g.im.model->graph.outputs[output].name]);
@@ -24506,7 +24814,8 @@ static void dn__onnx_field(dn__exporter *x, int field, const dn__proto_buffer *m
     dn__write(&x->writer, m->bytes, m->size);
 }
 
-/* Starts a constant. The caller writes its values. */
+/* Starts an initializer, the graph's field 5: a TensorProto of dims (1), data_type (2), name (8) and raw_data (9). The
+ * caller then writes its values. */
 static dn__onnx_name dn__onnx_constant(dn__exporter *x, int type, const int *shape, int rank)
 {
     dn__proto_buffer m;
@@ -24543,7 +24852,8 @@ static dn__onnx_name dn__onnx_ints(dn__exporter *x, int count, ...)
     return name;
 }
 
-/* Completes an AttributeProto that holds its value, and adds it to the next node. */
+/* Completes an AttributeProto that holds its value with a name (field 1) and a type (20), and adds it to the next node
+ * (5). The types are 1 for a float, 2 for an int, 3 for a string and 7 for ints. */
 static void dn__onnx_set_attribute(dn__exporter *x, dn__proto_buffer *value, const char *name, int type)
 {
     dn__put_string(value, 1, name);
@@ -24551,7 +24861,7 @@ static void dn__onnx_set_attribute(dn__exporter *x, dn__proto_buffer *value, con
     dn__put_bytes(&x->node, 5, value->bytes, value->size);
 }
 
-/* Gives the next node a list of `count` ints, or with a count of 0, a single one. */
+/* Gives the next node an attribute of the `count` ints that follow (field 8), or with a count of 0, of one int (3). */
 static void dn__onnx_set(dn__exporter *x, const char *name, int count, ...)
 {
     dn__proto_buffer value;
@@ -24573,8 +24883,8 @@ static void dn__onnx_set_word(dn__exporter *x, const char *name, const char *wor
     dn__onnx_set_attribute(x, &value, name, 3);
 }
 
-/* Writes a node with the attributes that have been set. Without a name for its output, that gets the next number, which
- * it returns. */
+/* Writes a NodeProto, the graph's field 1, with the attributes that have been set, its inputs (1), its output (2) and
+ * its op_type (4). Without a name for its output, that gets the next number, which it returns. */
 static dn__onnx_name dn__onnx_write_node(dn__exporter *x, const char *type, const dn__onnx_name *inputs, int count,
                                          const char *output)
 {
@@ -24606,6 +24916,7 @@ static dn__onnx_name dn__onnx_scaled(dn__exporter *x, dn__onnx_name a, float fac
     return factor == 1 ? a : dn__onnx_binary(x, "Mul", a, dn__onnx_scalar(x, factor));
 }
 
+/* A Reshape to [batch, c, h, w]. To ONNX, a length of 0 means that of the input. */
 static dn__onnx_name dn__onnx_reshaped(dn__exporter *x, dn__onnx_name a, int c, int h, int w)
 {
     return dn__onnx_binary(x, "Reshape", a, dn__onnx_ints(x, 4, 0, c, h, w));
@@ -24636,8 +24947,8 @@ static dn__onnx_name dn__onnx_concat(dn__exporter *x, const dn__onnx_name *parts
     return dn__onnx_write_node(x, "Concat", parts, count, NULL);
 }
 
-/* Works out a formula in reverse Polish notation, of "x", numbers and those of ONNX's operators that need
- * no attribute. */
+/* Writes the nodes of a formula in reverse Polish notation. Its words are "x" for the argument, numbers, and those of
+ * ONNX's operators that need no attribute. */
 static dn__onnx_name dn__onnx_formula(dn__exporter *x, const char *formula, dn__onnx_name argument)
 {
     dn__onnx_name stack[8];
@@ -24735,7 +25046,8 @@ typedef enum dn__filter_part {
     DN__FILTER_BIASES
 } dn__filter_part;
 
-/* Writes one of them. The filters are read again for each, so that none is held whole. */
+/* Writes a convolution's weights, scales or biases as a constant. The filters are read again for each of those, a few
+ * at a time, so that they are never all in memory. */
 static dn_status dn__onnx_filters(dn__exporter *x, const dn__node *node, const dn__op *op, dn__filter_part part,
                                   dn__onnx_name *name, dn_error *error)
 {
@@ -24778,7 +25090,9 @@ static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const 
     return DN_OK;
 }
 
-/* Between unequal shapes: in + mask ((alpha - 1) in + beta other), with `other` gathered along each axis. */
+/* Writes a shortcut, alpha in + beta other. Between unequal shapes, Darknet adds only where the two have a pair of
+ * cells. So `other` is gathered to the shape of `in`, and with a mask that is 1 there, the result is
+ *   in + mask ((alpha - 1) in + beta other) */
 static dn__onnx_name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__onnx_name in, dn__onnx_name other)
 {
     const int lengths[] = {op->src[0].c, op->src[0].h, op->src[0].w},
@@ -24844,8 +25158,8 @@ static dn__onnx_name dn__onnx_upsample(dn__exporter *x, const dn__op *op, dn__on
     return dn__onnx_scaled(x, dn__onnx_write_node(x, "Resize", inputs, 3, NULL), op->upsample.scale);
 }
 
-/* Writes one copy as a Slice, Pad and Reshape. The copies into one value follow each other, and the last writes their
- * Concat. */
+/* Writes one DN__OP_COPY, of a range of channels, as a Slice, Pad and Reshape. If the height or width changes, it works
+ * on the flattened input. The copies into one value follow each other, and the last writes their Concat. */
 static dn__onnx_name dn__onnx_copy(dn__exporter *x, const dn__op *op, dn__onnx_name part)
 {
     int flat = op->dst.h != op->src[0].h || op->dst.w != op->src[0].w,
@@ -24881,7 +25195,8 @@ static dn__onnx_name dn__onnx_fill(dn__exporter *x, const dn__op *op)
     return dn__onnx_binary(x, "Expand", values, dn__onnx_ints(x, 4, x->batch, shape[0], shape[1], shape[2]));
 }
 
-/* An unfold is a depthwise Conv, and a fold a ConvTranspose, in which each filter picks one tap. */
+/* An unfold (im2col) is a depthwise Conv, and a fold (col2im) a ConvTranspose, in which each filter picks one tap. A
+ * crop is an unfold with negative padding, which ONNX lacks, so it is sliced first. */
 static dn__onnx_name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     int unfolds = op->kind == DN__OP_UNFOLD, taps = op->x.size * op->y.size,
@@ -24949,7 +25264,8 @@ static dn__onnx_name dn__onnx_normalize_channels(dn__exporter *x, const dn__op *
     return dn__onnx_binary(x, "Div", in, dn__onnx_formula(x, "x 1e-4 Add", sum));
 }
 
-/* One of dn__join_pixels' copies. They follow each other, and the last writes their Concat. */
+/* Writes one of the copies that put the pixels of several feature maps into a single row, as an [anchor_free] layer's
+ * output has them. The copies follow each other, and the last writes their Concat. */
 static dn__onnx_name dn__onnx_join_pixels(dn__exporter *x, const dn__op *op, dn__onnx_name part)
 {
     const int first = op->strided.dst.pixel, pixels = op->strided.shape[0];
@@ -24965,7 +25281,8 @@ static dn__onnx_name dn__onnx_transposed(dn__exporter *x, dn__onnx_name a)
     return dn__onnx_unary(x, "Transpose", a);
 }
 
-/* An [attention] layer, with each operand as [head][channel][pixel]. */
+/* An [attention] layer, with each operand as [head][channel][pixel]. The op's shape is heads, queries, the channels of
+ * a value, keys, and the channels of a key. */
 static dn__onnx_name dn__onnx_attention(dn__exporter *x, const dn__node *node, const dn__op *op)
 {
     const int *shape = op->strided.shape, heads = shape[0];
@@ -24990,7 +25307,9 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
     switch (op.kind) {
     case DN__OP_CONV: return dn__onnx_convolve(x, node, &op, out, error);
     case DN__OP_ACTIVATE: *out = dn__onnx_activate(x, op.activation, in); break;
-    case DN__OP_ADD: /* a shortcut takes a value as int8 holds it, so that no runtime has to keep it as floats too */
+    case DN__OP_ADD:
+        /* A shortcut takes a value as int8 holds it, so that no runtime has to keep it as floats too. That form, if it
+         * has been written, has the higher number. */
         *out = dn__onnx_add(x, &op, dn__max(in, x->rounded_names[node->src[0]]),
                             dn__max(other, x->rounded_names[node->src[1]]));
         break;
@@ -25023,7 +25342,8 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
     return DN_OK;
 }
 
-/* Declares an input (field 11) or an output (12), of the batch and `rank` more axes. */
+/* Declares an input (field 11) or an output (12), of the batch and `rank` more axes. From the inside out, it builds the
+ * TensorShapeProto, a tensor type of floats, the TypeProto and the ValueInfoProto. */
 static void dn__onnx_declare(dn__exporter *x, int field, const char *name, const int *shape, int rank)
 {
     dn__proto_buffer axes, outer, inner;
@@ -25072,7 +25392,8 @@ static dn__onnx_name dn__onnx_by_cells(dn__exporter *x, dn__value value, int len
     return dn__onnx_binary(x, "Reshape", channels_last, dn__onnx_ints(x, 3, 0, -1, length));
 }
 
-/* dn__decode_box and dn__detection_of, for a whole grid. */
+/* Writes the nodes that decode an anchor-based head: `boxes` as [item][box][x, y, width, height] in fractions of the
+ * input, and `scores` as [item][box][class], times the objectness. They match dn__decode_box and dn__detection_of. */
 static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
 {
     const dn__grid *grid = &x->graph->grids[index];
@@ -25111,7 +25432,9 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
                               dn__onnx_formula(x, head->anchor.softmax ? "x Softmax" : logistic, classes));
 }
 
-/* dn__anchor_free_box and the scores, for a whole level. A box is linear in the distances, so one MatMul makes it. */
+/* Writes the nodes that decode one level of an anchor-free head: `boxes` as [item][cell][x, y, width, height] in
+ * fractions of the input, and `scores` as [item][cell][class]. A distance is the expectation of its bins' softmax, and
+ * a box is linear in its four distances, so one MatMul does both steps. Then the cells' centres are added. */
 static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
 {
     const dn__grid *grid = &x->graph->grids[index];
@@ -25224,7 +25547,8 @@ static void dn__print_input_size(dn__metadata_writer *m, const dn__exporter *x)
     dn__print_metadata(m, "[%d, %d]", x->graph->values[DN__INPUT].tensor.h, x->graph->values[DN__INPUT].tensor.w);
 }
 
-/* The [head] section that decodes the output before a grid. */
+/* Prints the [head] section of an anchor-based head. It names the layer before the head, which is an output of the
+ * export. Its anchors are in pixels. */
 static void dn__print_head(dn__metadata_writer *m, const dn__graph *graph, int index)
 {
     const dn__grid *grid = &graph->grids[index];
@@ -25271,6 +25595,7 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
                                dn__ceil_div(graph->values[DN__INPUT].tensor.w, graph->grids[g].columns));
 }
 
+/* Writes an entry of the model's metadata_props (field 14): its key (1), and the value (2) that `print` gives. */
 static void dn__onnx_metadata(dn__exporter *x, const char *key,
                               void (*print)(dn__metadata_writer *m, const dn__exporter *x))
 {
@@ -25289,7 +25614,7 @@ static void dn__onnx_metadata(dn__exporter *x, const char *key,
 
 #define DN__GRAPH_LENGTH_BYTES 5 /* the most that it can need, as it is known only at the graph's end */
 
-/* Starts the model's graph. Returns where its content starts in the file. */
+/* Starts the model's graph (field 7), with room for its length. Returns where its content starts in the file. */
 static uint64_t dn__onnx_begin_graph(dn__exporter *x)
 {
     const unsigned char head[1 + DN__GRAPH_LENGTH_BYTES] = {7 << 3 | 2};
@@ -25320,12 +25645,13 @@ static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_e
     dn__proto_buffer head, inner;
     head.size = inner.size = 0;
     dn__put_int(&head, 1, 7); /* the version of the format */
+    /* Then producer_name (2), producer_version (3), and opset_import (8) with its version (2). */
     dn__put_string(&head, 2, "darknet.h");
     dn__put_string(&head, 3, DN_VERSION);
     dn__put_int(&inner, 2, 13);
     dn__put_bytes(&head, 8, inner.bytes, inner.size);
     inner.size = 0;
-    dn__put_string(&inner, 2, "darknet");
+    dn__put_string(&inner, 2, "darknet"); /* the graph's name */
     dn__write(&x->writer, head.bytes, head.size);
     const uint64_t start = dn__onnx_begin_graph(x);
     dn__write(&x->writer, inner.bytes, inner.size);
@@ -25356,6 +25682,7 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
         net->graph.layers[layer].is_output = 0;
     dn__optimize(&net->graph, options, 1);
     dn__finalize_graph(&net->graph, 0);
+    /* Besides the input, the values that the host fills are trees of classes and recurrent states. */
     for (const dn__value_info *v = net->graph.values + DN__INPUT + 1; v < net->graph.values + net->graph.value_count;
          v++)
         if (v->planar && (v->readers || decoded))
@@ -25450,13 +25777,14 @@ static void dn__copy_bytes(dn__qdq_writer *w, dn__reader *file, uint64_t start, 
     }
 }
 
-/* The name under which a node reads its operand `index` in the QDQ form, or 0 if it reads it as before. The first call
- * for a name writes the nodes that give it. */
+/* The name under which a node reads its operand `index` in the QDQ form, or 0 if it reads it as before. That form is
+ * for a quantised Conv's input and weights, and for an Add's operand that is such an input too. The first call for a
+ * name writes the nodes that give it. */
 static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *node, int index)
 {
     const dn__onnx_model *model = w->p.model;
-    const int layer = node->output_count ? model->producers[node->outputs[0]] - 1 : -1;
-    const int is_quantized = layer >= 0 && w->is_quantized[layer];
+    const int node_index = node->output_count ? model->producers[node->outputs[0]] - 1 : -1;
+    const int is_quantized = node_index >= 0 && w->is_quantized[node_index];
     dn__qdq_name *name = &w->names[node->inputs[index]];
     dn__exporter *x = &w->x;
     if (is_quantized ? index > 1 : strcmp(node->type, "Add") != 0 || name->rounding.type != DN__I8)
@@ -25478,7 +25806,7 @@ static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *nod
 }
 
 /* For a node of opset 11 or 12: writes as a constant the attribute that opset 13 takes as an input, and returns its
- * index; or -1. A Softmax stays as it is, which is right only for the last axis. */
+ * index; or -1. It refuses an If, and a Softmax over any axis but the last, which opset 13 defines otherwise. */
 static int dn__upgrade_node(dn__qdq_writer *w, const dn__onnx_node *node)
 {
     const int is_softmax = dn__word_index(node->type, "Softmax|LogSoftmax|Hardmax") >= 0;
@@ -25509,7 +25837,8 @@ static int dn__upgrade_node(dn__qdq_writer *w, const dn__onnx_node *node)
     return -1;
 }
 
-/* Copies a NodeProto with its new operands. It goes through it twice, first to measure it. */
+/* Copies a NodeProto with its QDQ operands, and with any attribute that opset 13 takes as an input moved there. It goes
+ * through it twice, first to measure it. A Constant whose float weights nothing reads any more is dropped. */
 static void dn__copy_node(dn__qdq_writer *w, dn__proto_field message)
 {
     enum { input = 1, attribute = 5 };
@@ -25549,7 +25878,8 @@ static void dn__copy_node(dn__qdq_writer *w, dn__proto_field message)
     }
 }
 
-/* Writes an initializer whose values lie in another file, with those values. */
+/* Writes an initializer (the graph's field 5) whose values lie in another file, with those values. Its fields are dims
+ * (1), data_type (2), name (8) and raw_data (9). */
 static void dn__inline_tensor(dn__qdq_writer *w, const dn__onnx_tensor *tensor)
 {
     const char *name = w->p.model->names[tensor->name];
@@ -25590,7 +25920,8 @@ static void dn__copy_graph(dn__qdq_writer *w, dn__proto_field graph)
     }
 }
 
-/* Notes which nodes and names the graph's scales concern. Weights that lose all their readers get a count of -1. */
+/* Marks the Conv nodes that calibration has chosen for int8, and gives their inputs their scales and zero points. Float
+ * weights that only such nodes read get -1 as their `float_readers`, and are left out of the copy. */
 static void dn__plan_qdq(dn__qdq_writer *w, const dn__graph *graph)
 {
     const dn__onnx_model *model = w->p.model;
@@ -25781,7 +26112,7 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
 
 #define DN__HISTOGRAM_SHIFT 19 /* a value's bin is its float's sign, exponent and four bits of mantissa */
 #define DN__BINS (1 << (32 - DN__HISTOGRAM_SHIFT))
-#define DN__SAMPLED_VALUES (1 << 18) /* of one tensor and image, at most */
+#define DN__SAMPLED_VALUES (1 << 18) /* of one tensor and image, within a factor of 2 */
 #define DN__TRIAL_IMAGES 32
 #define DN__PROBES 64        /* of an image's best detections or classes */
 #define DN__TRIAL_FLOPS 2e12 /* of all trials together, which is some seconds */
@@ -25837,7 +26168,8 @@ static double dn__bin_value(int bin, int middle)
     return dn__float_from_bits((uint32_t)bin << DN__HISTOGRAM_SHIFT | ((1u << DN__HISTOGRAM_SHIFT) - 1) >> middle);
 }
 
-/* The squared error of quantising a histogram's values to a range: of those that it clips, and of rounding the rest. */
+/* The squared error of quantising a histogram's values to a range: of those that it clips, and of rounding the rest.
+ * Rounding has the variance step^2 / 12, but a value near 0 can lose no more than itself. */
 static double dn__range_error(const double *histogram, double low, double high)
 {
     const double step = (high - low) / 255;
@@ -25851,7 +26183,8 @@ static double dn__range_error(const double *histogram, double low, double high)
     return error;
 }
 
-/* The int8 range with the least squared error, by a search for each end in turn. It holds 0, as padding needs that. */
+/* The int8 range with the least squared error. It searches the high end, the low end and the high end again, each in
+ * steps of 5% from the extreme value down to about a tenth of it. The range holds 0, as padding needs that. */
 static dn__rounding dn__best_range(const double *histogram)
 {
     double extremes[2] = {0, 0};
@@ -25873,7 +26206,7 @@ static dn__rounding dn__best_range(const double *histogram)
     return dn__rounding_to(DN__I8, (float)scale, (int)rint(-ends[0] / scale) - 128);
 }
 
-/* The share of a histogram's values that lie beyond the range by more than a step. */
+/* The share of a histogram's values that round to a level more than one step beyond int8's -128 to 127. */
 static double dn__clipped_share(const double *histogram, dn__rounding rounding)
 {
     double all = 0, clipped = 0;
@@ -25885,7 +26218,8 @@ static double dn__clipped_share(const double *histogram, dn__rounding rounding)
     return all > 0 ? clipped / all : 0;
 }
 
-/* Gives each candidate the range of its own input, or of all inputs in its group. */
+/* Gives each convolution that may be quantised the int8 range of its input. Those whose inputs are stored together
+ * share one range, from their pooled histograms. Fails if an input had NaN or infinity. */
 static dn_status dn__choose_ranges(dn__calibration *c, dn_error *error)
 {
     const int infinity = (int)(dn__float_bits(FLT_MAX) >> DN__HISTOGRAM_SHIFT) + 1;
@@ -25953,7 +26287,8 @@ static dn_status dn__set_rounded(dn__calibration *c, dn__quantizable *candidate,
     return DN_OK;
 }
 
-/* What a network's last run makes of one box and class, or of a classifier's class. */
+/* The score and box that a network's last run gives to the same box_id and class as `probe` has. For a classifier it
+ * gives only that class's score. */
 static dn_detection dn__probe(const dn_net *net, dn_detection probe)
 {
     dn__decoded_box decoded;
@@ -25969,15 +26304,15 @@ static dn_detection dn__probe(const dn_net *net, dn_detection probe)
     return probe;
 }
 
-/* Runs an image. Given a trial image's `probes`, it fills them with the best detections before NMS, or classes. */
-static dn_status dn__run_sample(dn_net *net, const dn_image *image, dn__trial_image *probes, dn_error *error)
+/* Runs an image. Given a `trial`, it records there the best detections before NMS, or the best classes. */
+static dn_status dn__run_sample(dn_net *net, const dn_image *image, dn__trial_image *trial, dn_error *error)
 {
     const dn_box whole = {.5f, .5f, 1, 1};
     dn_class classes[DN__PROBES];
     dn_detections found;
     dn_detect_options options;
     memset(&options, 0, sizeof options);
-    options.threshold = probes ? .01f : .99f;
+    options.threshold = trial ? .01f : .99f; /* without a trial the detections are not used, so few are wanted */
     options.nms = DN_NMS_NONE;
     options.max_detections = DN__PROBES;
     found.count = dn__min(net->info.classes, DN__PROBES);
@@ -25985,9 +26320,9 @@ static dn_status dn__run_sample(dn_net *net, const dn_image *image, dn__trial_im
     DN__TRY(net->info.heads || net->info.task == DN_TASK_UNKNOWN
                 ? dn_detect(net, image, &options, &found, error)
                 : dn_classify(net, image, NULL, classes, found.count, error));
-    for (int i = 0; probes && i < found.count; i++) {
+    for (int i = 0; trial && i < found.count; i++) {
         const dn_detection best = {whole, 0, net->info.heads ? 0 : classes[i].class_id, 0, 0, 0};
-        probes->probes[probes->count++] = dn__probe(net, net->info.heads ? found.items[i] : best);
+        trial->probes[trial->count++] = dn__probe(net, net->info.heads ? found.items[i] : best);
     }
     return DN_OK;
 }
@@ -26011,7 +26346,8 @@ static dn_status dn__squared_deviation(const dn__calibration *c, dn_net *net, in
     return DN_OK;
 }
 
-/* Rounds candidates [first, end) and no others, and measures the squared deviation. */
+/* Simulates int8 in the candidate convolutions [first, end) and no others, and measures the squared deviation from the
+ * float network. */
 static dn_status dn__trial(dn__calibration *c, int first, int end, int images, double *deviation, dn_error *error)
 {
     for (int i = 0; i < c->count; i++)
@@ -26019,9 +26355,10 @@ static dn_status dn__trial(dn__calibration *c, int first, int end, int images, d
     return dn__squared_deviation(c, c->net, images, deviation, error);
 }
 
-/* Leaves `is_rounded` set in all candidates but the fewest that bring the deviation within the tolerance. Their squared
- * errors nearly add up, so each is measured alone, and those with the most for their cost go first. In a network too
- * large for that, neighbours are measured together. */
+/* Chooses the fewest convolutions that must stay in float for the deviation to be within the tolerance, and leaves
+ * `is_rounded` set in the others. Their squared errors nearly add up, so each is measured alone, and those with the
+ * most for their cost stay in float first. The errors are scaled so that their `sum` is the `total` measured with all
+ * in int8. If the budget of `runs` does not allow each 4 images, neighbours are measured together. */
 static dn_status dn__find_sensitive(dn__calibration *c, double tolerance, dn_error *error)
 {
     const double runs = DN__TRIAL_FLOPS / fmax(c->net->info.flops, 1e9);
@@ -26086,7 +26423,8 @@ static dn__onnx_model *dn__net_onnx(const dn_net *net)
 }
 #endif
 
-/* Whether a convolution gains from int8, and its file can hold it so: with whole weights that are its alone. */
+/* Whether a convolution gains from int8, and its file can hold it so. The file must have all its filters, no other node
+ * may share them, and the network must not be recurrent. */
 static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn__node *node)
 {
     const dn__parameter *p = &graph->parameters[node->weights];
@@ -26103,8 +26441,8 @@ static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn_
     return (void)net, users == 1;
 }
 
-/* Lists the candidates among a planned network's ops, with the groups that dn__lower_precision would
- * form of them on a CPU. */
+/* Lists the convolutions that may be quantised, each with a histogram and the cost of leaving it in float. A second
+ * graph, with all of them in int8, shows which inputs a CPU would store together, and so must share a range. */
 static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
 {
     dn_net *net = c->net;
@@ -26345,6 +26683,8 @@ typedef struct dn__augmentation {
     unsigned char *rgb_copy;   /* where the rendered image is also stored, as packed RGB, for a teacher; or NULL */
 } dn__augmentation;
 
+/* What an update does with the weights' moving average: nothing, set it to the weights, update it, or update it and
+ * then replace the weights with it. */
 typedef enum dn__ema_action { DN__EMA_NONE, DN__EMA_START, DN__EMA_UPDATE, DN__EMA_APPLY } dn__ema_action;
 
 /* What changes from one micro-batch to the next. It lies in the device's memory, so that a CUDA graph can
@@ -26423,11 +26763,11 @@ typedef struct dn__collective {
     void (*close)(void *communicator, dn__plan *plan, int is_urgent);
 } dn__collective;
 
-/* What a backend adds to train. A plan that trains is opened, chosen and attached like any other, in memory that may
- * have served an earlier one, with its workspace and its ops' weights zeroed. pack_weights stands for pack_filters, and
- * `prepare` must leave the training state as it is. Each micro-batch is then `upload`, `augment` and `run`, which runs
- * the forward and the backward ops. After an iteration's micro-batches come `update`, pack_weights, `wait` and
- * `download`. */
+/* What a backend adds to train. A plan that trains is set up by the same calls of the backend as any other, in memory
+ * that may have served an earlier one, with its workspace and its ops' weights zeroed. pack_weights replaces
+ * pack_filters, and `prepare` must leave the training state as it is. Each micro-batch is then `upload`, `augment` and
+ * `run`, which runs the forward and the backward ops. After an iteration's micro-batches come `update`, pack_weights,
+ * `wait` and `download`. */
 typedef struct dn__training_backend {
     /* Packs each convolution's weights from the training state's values. */
     dn_status (*pack_weights)(dn__plan *plan, dn_error *error);
@@ -26495,7 +26835,9 @@ DN__MATH void dn__unfold_batch_norm(float *scale, float *bias, float mean, float
 
 /* Records a channel's mean and variance over the `count` values of this micro-batch, and updates the running
  * statistics: running = lerp(running, batch, momentum), with Bessel's correction for the variance. Cross mini-batch
- * normalisation (CmBN) first merges them with those of the iteration's earlier micro-batches. */
+ * normalisation (CmBN) first merges them with those of the iteration's earlier micro-batches. The running statistics of
+ * a folded batch norm are replaced outright, as on rank 0 are those that are still 0. In both arrays a variance lies
+ * dst.c floats after its mean. */
 DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_state *train, int c, float mean,
                                             float variance, float count)
 {
@@ -26604,7 +26946,8 @@ DN__MATH float dn__dropblock_factor(const dn__op *op, const dn__train_state *tra
     return dropped ? 0 : 1 / (1 - chance * area);
 }
 
-/* One output of a random crop (an unfold) or of its backward pass (a fold). Each image gets its own offset and flip. */
+/* One output of a random crop (an unfold) or of its backward pass (a fold). Each image gets its own offset, as a
+ * negative padding, and its own flip, as a stride of -1. */
 DN__MATH float dn__random_crop_at(const dn__op *op, const dn__train_state *train, int n, int c, int y, int x)
 {
     const dn__tensor *whole = op->kind == DN__OP_UNFOLD ? &op->src[0] : &op->dst,
@@ -26894,7 +27237,8 @@ DN__MATH void dn__augment_at(const dn__tensor *input, const dn__augmentation *au
 }
 
 /* One pixel of a separable Gaussian blur. All images are blurred horizontally into the blur_buffer, and then vertically
- * back into the input, where the noise is added. */
+ * back into the input, where the noise is added. Sigma follows from the kernel's size as in OpenCV. With
+ * blurs_background_only, the pixels in the labels' boxes stay sharp. */
 DN__MATH void dn__blur_at(const dn__tensor *input, const dn__train_state *train, int is_vertical, int n, int y, int x)
 {
     const dn__augmentation *augmentation = &train->augmentations[n];
@@ -26976,7 +27320,7 @@ DN__MATH void dn__box_similarity_gradient(dn__box_metric metric, dn_box box, dn_
     int has_iou_term = union_area > 0 && (metric == DN__IOU || (axes[0].overlap > 0 && axes[1].overlap > 0));
     for (int i = 0; i < 2; i++) {
         const dn__axis_overlap *axis = &axes[i], *cross = &axes[1 - i];
-        float edges[2]; /* how the fit grows as the low edge, and the high one, move outwards */
+        float edges[2]; /* how the metric grows as the low edge, and the high one, move outwards */
         for (int high = 0; high < 2; high++) {
             float d_intersection = cross->overlap * (high ? axis->high_inside : axis->low_inside);
             float d_union = cross_sizes[i] - d_intersection;
@@ -27128,7 +27472,8 @@ DN__MATH void dn__set_true_class(dn__anchor_loss *p, int class_id, float delta)
 }
 
 /* Makes one class the box's only true one: delta = target - probability, with label smoothing or a focal loss's factor.
- * `weight` multiplies the true class's delta, and `scale` those of all classes. */
+ * That factor is Darknet's, for alpha = 0.5 and gamma = 2. `scale` multiplies the deltas of all classes, and without a
+ * focal loss `weight` multiplies the true class's. */
 DN__MATH void dn__set_only_true_class(dn__anchor_loss *p, int class_id, float weight, float scale)
 {
     float output = dn__class_probability(p, class_id), q = output + 1e-15f;
@@ -27232,7 +27577,8 @@ DN__MATH int dn__anchor_matches(const dn__anchor_loss *p, dn_box label)
 }
 
 /* For the label that the predicted box overlaps most, by `iou`: above ignore_thresh a box that is sure of some class is
- * no longer trained as background, and above truth_thresh it is trained on that label. */
+ * no longer trained as background, and above truth_thresh it is trained on that label. As in Darknet, sure means a
+ * probability above 0.25. With objectness_smooth, the targets are the IoU or its square instead. */
 DN__MATH void dn__yolo_overlap_loss(dn__anchor_loss *p, const dn_label *nearest, float iou)
 {
     const dn__loss_config *config = p->config;
@@ -27382,7 +27728,7 @@ DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const
     int responsible;
     if (random_box >= 0)
         responsible = random_box % boxes;
-    else if (config->forced)
+    else if (config->forced) /* as in Darknet, box 1 learns the labels below a tenth of the image, and box 0 the rest */
         responsible = label->box.width * label->box.height < .1f && boxes > 1;
     else
         responsible = dn__yolov1_best_box(*p, input, label->box);
@@ -27590,7 +27936,7 @@ DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *trai
 /* -- Elementwise losses -- */
 
 /* Writes the delta of one value, which for most costs is target - output. Under a softmax or a logistic that is already
- * the cross-entropy's delta of the logit. */
+ * the cross-entropy's delta of the logit. A masked cost ignores the target -1234, which is Darknet's SECRET_NUM. */
 DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *train, int n, int index,
                                       dn__loss_stats *stats)
 {
@@ -27599,7 +27945,7 @@ DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *t
     const float *targets = train->targets + dn__image_index(op, train, n) * dn__size(&op->src[0]);
     float output = dn__get_flat(&op->src[0], n, index), target = targets[index], true_siblings = node ? 0.f : 1.f;
     if (node)
-        for (int i = 0; i < (int)node->siblings; i++) /* a run without a true class learns nothing */
+        for (int i = 0; i < (int)node->siblings; i++) /* siblings without a true class learn nothing */
             true_siblings += targets[(int)node->first_sibling + i];
     float delta = config->cost == DN__COST_MASKED_SSE && target == -1234 ? 0 : target - true_siblings * output,
           size = fabsf(delta);
@@ -27664,7 +28010,8 @@ DN__MATH dn_box dn__cell_box(const dn__op *op, int cell)
     return dn__box(((float)column + .5f) * width, ((float)row + .5f) * height, width, height);
 }
 
-/* The box in which a label's candidates have their centres: its own, but at least one cell of the first level. */
+/* The box that holds the centres of the cells which may be assigned to a label. It is the label's own, but at least a
+ * little over one cell of the first level, so that a tiny label still has a cell. */
 DN__MATH dn_box dn__candidate_area(const dn__op *op, dn_box label)
 {
     return dn__box(label.x, label.y, dn__maxf(label.width, 1.01f / (float)op->loss.columns[0]),
@@ -27720,7 +28067,7 @@ DN__MATH void dn__offer_cell(const dn__op *op, int n, const dn_label *label, int
     const int channel = 4 * op->loss.head.anchor_free.bins + label->class_id;
     dn__candidate offered = {(float)cell, iou * iou * iou * iou * iou * iou, iou};
     int place = DN__TOP_CELLS - 1;
-    if (offered.alignment > best[place].alignment)
+    if (offered.alignment > best[place].alignment) /* the score is at most 1, so it is read only if it can matter */
         offered.alignment *= sqrtf(dn__logistic(dn__get(&op->src[0], n, channel, cell)));
     if (!(offered.alignment > best[place].alignment))
         return;
@@ -27757,7 +28104,8 @@ DN__MATH void dn__rank_cells(const dn__op *op, const dn__image_labels *labels, i
         dn__candidates_of(&op->dst, n, label)[i] = best[i];
 }
 
-/* Finds a cell among a label's candidates in src[1], or gives NULL. `where` is the cell's box. */
+/* Finds a cell among a label's candidates in src[1], or gives NULL. `where` is the cell's box, by which labels that it
+ * does not touch are ruled out without a search. */
 DN__MATH const dn__candidate *dn__find_candidate(const dn__op *op, const dn__image_labels *labels, int n, int label,
                                                  float cell, dn_box where)
 {
@@ -27859,7 +28207,8 @@ DN__MATH void dn__add_teachers_targets(const dn__op *op, const dn__train_state *
     }
 }
 
-/* What a cell is to learn, from the label that it was assigned and from any teacher. */
+/* What a cell is to learn, from the label that it was assigned and from any teacher. The label's class comes first, and
+ * its score is the teacher's target plus (1 - teacher_share) times the cell's alignment. */
 DN__MATH dn__cell_targets dn__targets_of(const dn__op *op, const dn__train_state *train, int n, int cell)
 {
     const dn__image_labels labels = dn__labels_of(op, train, n);
@@ -27908,15 +28257,15 @@ DN__MATH float dn__giou_with_gradient(dn_box box, dn_box label, float gradient[4
 }
 
 /* Writes the deltas of one side's bins, and returns the distribution focal loss times its `weight`: the cross-entropy
- * with the two bins around the `wanted` distance. With one bin it is an L1 loss. `pull` is the delta of
- * the distance. */
+ * with the two bins around the `wanted` distance. With one bin it is an L1 loss. `giou_delta` is the GIoU loss's delta
+ * of the distance, which passes back through the bins' expectation. */
 DN__MATH float dn__side_loss(const dn__op *op, int n, int cell, int side, const dn__distances *d, float wanted,
-                             float pull, float weight)
+                             float giou_delta, float weight)
 {
     const int bins = op->loss.head.anchor_free.bins;
     float loss = 0;
     if (bins == 1) {
-        dn__put(&op->dst, n, side, cell, pull + (wanted > d->cells[side] ? weight : -weight));
+        dn__put(&op->dst, n, side, cell, giou_delta + (wanted > d->cells[side] ? weight : -weight));
         return weight * fabsf(wanted - d->cells[side]);
     }
     wanted = dn__minf(dn__maxf(wanted, 0), (float)bins - 1);
@@ -27924,12 +28273,13 @@ DN__MATH float dn__side_loss(const dn__op *op, int n, int cell, int side, const 
         const float log_p = dn__get(&op->src[0], n, side * bins + i, cell) - d->log_sum_exp[side], p = expf(log_p);
         const float target = dn__maxf(1 - fabsf((float)i - wanted), 0);
         loss -= target * log_p;
-        dn__put(&op->dst, n, side * bins + i, cell, pull * p * ((float)i - d->cells[side]) + weight * (target - p));
+        dn__put(&op->dst, n, side * bins + i, cell,
+                giou_delta * p * ((float)i - d->cells[side]) + weight * (target - p));
     }
     return weight * loss;
 }
 
-/* Writes the deltas of a cell's box, with this weight. */
+/* Writes the deltas of a cell's box, from the GIoU loss and each side's distribution focal loss, times `weight`. */
 DN__MATH void dn__cell_box_loss(const dn__op *op, const dn__loss_config *config, int n, int cell,
                                 const dn__cell_targets *targets, float weight, dn__loss_stats *stats)
 {
@@ -27966,6 +28316,8 @@ DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *t
     else
         for (int c = 0; c < first_class; c++)
             dn__put(&op->dst, n, c, cell, 0);
+    /* Binary cross-entropy in its stable form, from small = exp(-|logit|). The limit of 80 keeps that a normal float,
+     * and below 1e-3 it stands for log(1 + small). */
     for (int c = 0; c < op->loss.head.classes; c++) {
         const float logit = dn__get(&op->src[0], n, first_class + c, cell), small = expf(-dn__minf(fabsf(logit), 80));
         float target = 0;
@@ -27981,7 +28333,8 @@ DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *t
 /* == Loss op ==========================================================================================================
  * Divides every kind of loss into items that a backend can run in parallel. Uses: Losses, Anchor-free loss. */
 
-/* A loss is computed as independent items, in any order, by dn__loss_at. This gives their number for each image. */
+/* A loss is computed as independent items, in any order, by dn__loss_at. This gives their number for each image. By the
+ * kind, an item is a box, an embedding, a channel, a cell, the room for one label, the whole image or one value. */
 DN__MATH int dn__loss_items(const dn__op *op)
 {
     const dn__tensor *in = &op->src[0];
@@ -28190,8 +28543,8 @@ static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycle
     return estimate;
 }
 
-/* Before deltas are scattered into a block of dst: sets its rows from `top` on, as far as the windows of row `y` reach,
- * to src[1] or to zero. Returns the first row that is still unset. */
+/* Before deltas are scattered into a block of dst: sets its rows from `top` on, as far as the windows of src[0]'s row
+ * `y` reach, to the delta so far (src[1]) or to zero. Returns the first row that is still unset. */
 static int dn__init_delta_rows(const dn__op *op, const dn__region *r, int block, int top, int y)
 {
     int bottom =
@@ -28204,8 +28557,8 @@ static int dn__init_delta_rows(const dn__op *op, const dn__region *r, int block,
     return bottom;
 }
 
-/* The arguments of a kernel that scatters over windows, where the op's dst is the forward input and its src[0] the
- * output. */
+/* The arguments of a kernel that scatters over windows, where the op's dst is the delta of the forward op's input, and
+ * its src[0] that of the output. */
 static dn__window_args dn__backward_window_args(const dn__op *op)
 {
     dn__window_args args = {NULL, 0, op->dst.h, op->dst.w, op->x, op->y, NULL, 0, 0, op->src[0].w};
@@ -28217,6 +28570,8 @@ static int dn__transposed_supports(const dn__cpu *cpu, const dn__op *op)
     return (void)cpu, op->kind == DN__OP_CONV && op->conv.mode == DN__CONV_BACKWARD_TRANSPOSED;
 }
 
+/* The cost is the GEMM at two FMAs a cycle, and two cycles of col2im for each tap. The workspace holds the GEMM's
+ * result for a strip of pixels and two blocks of channels. */
 static dn__work_estimate dn__transposed_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     (void)rows;
@@ -28293,8 +28648,8 @@ static void dn__pool_backward_run(const dn__cpu *cpu, const dn__op *op, const dn
     for (int block = r->first_block; block < r->end_block; block++) {
         args.in = dn__vector_at(&op->src[2], r->n, block, 0);
         args.top = 0;
-        for (int started = 0; args.top < op->src[0].h; args.top++) {
-            started = dn__init_delta_rows(op, r, block, started, args.top);
+        for (int unset_row = 0; args.top < op->src[0].h; args.top++) {
+            unset_row = dn__init_delta_rows(op, r, block, unset_row, args.top);
             cpu->training_kernels->pool_backward(&args, dn__row(&r->in, block, args.top), dn__row(&r->out, block, 0),
                                                  op->pool.mode == DN__POOL_MEAN, op->pool.scale);
         }
@@ -28404,7 +28759,9 @@ typedef struct dn__gradient_split {
     int batch_parts;                 /* split-K: each sums some of the batch's strips into a copy of its own */
 } dn__gradient_split;
 
-/* Splits so that a task's sums fit L2, and splits the batch too if that leaves under four tasks for each thread. */
+/* Splits a weight gradient into tasks. Each takes at most 128 filters (two blocks, if depthwise), and as many input
+ * blocks as keep its sums within a third of L2. The batch is split too if that leaves under four tasks for each thread.
+ * A strip is whole output rows, of about DN__STRIP_PIXELS in all. */
 static dn__gradient_split dn__gradient_split_of(const dn__plan *plan, const dn__op *op)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
@@ -28437,8 +28794,8 @@ static size_t dn__im2col_stride(const dn__op *op)
     return dn__staggered((size_t)DN__STRIP_PIXELS + op->dst.w + DN__MAX_LANES);
 }
 
-/* Only sizes each thread's workspace, which holds the im2col of a planar (NCHW) input. The time is not estimated, as
- * the weight gradient divides its work among the threads itself. */
+/* Only sizes each thread's workspace, which holds the im2col of a planar (NCHW) input, and 8 spare rows that the kernel
+ * may read. The time is not estimated, as the weight gradient divides its work among the threads itself. */
 static dn__work_estimate dn__weight_gradient_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__op conv = dn__forward_conv(op);
@@ -28526,7 +28883,8 @@ static void dn__weight_gradient_planar(const dn__cpu *cpu, const dn__op *op, con
     cpu->training_kernels->weight_gradient(&args);
 }
 
-/* Adds the sum of a block's deltas over some pixels to its bias gradients. */
+/* Adds the sum of a block's deltas over some pixels to its bias gradients. The batch norm's kernel computes it: with a
+ * mean of 0, its first sum is that of its input. */
 static void dn__bias_gradient(const dn__cpu *cpu, const float *delta, int pixels, float *biases)
 {
     static const dn__batch_norm_block none = {{0}, {0}, {0}, {0}, {0}};
@@ -28537,7 +28895,8 @@ static void dn__bias_gradient(const dn__cpu *cpu, const float *delta, int pixels
 }
 
 /* Adds one strip's weight and bias gradients to the sums of a task, which has the region's filters and input blocks
- * [first, end). The task's first strip clears the sums. */
+ * [first, end). The task's first strip, for which r->reuses_scratch is 0, clears the sums. Only the task with input
+ * block 0 sums the biases. */
 static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int first, int end)
 {
     int lanes = cpu->lanes, planar = op->src[0].block_shift != op->dst.block_shift,
@@ -28565,8 +28924,8 @@ static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, cons
     }
 }
 
-/* Sums one task of a dn__gradient_split over its strips. The sums are laid out as packed weights, in its batch part's
- * copy. */
+/* One task of a convolution's weight gradient: sums over its part of the batch, strip by strip, for its filters and
+ * input channels. The sums are laid out as packed weights, in that batch part's copy in the shared workspace. */
 static void dn__weight_gradient_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -28660,7 +29019,8 @@ static const dn__algorithm dn__weight_gradient_algorithm = {"weight gradient",
 #define DN__SEGMENT_PIXELS 2048
 #define DN__BATCH_NORM_VECTORS 128 /* that pass through the workspace at a time, where the activation is not leaky */
 
-/* In the shared workspace, each block has its dn__batch_norm_block, and then these for each segment. */
+/* A segment's two sums for each lane, of g and g * (x - mean), where g is x - mean in the forward pass and the delta
+ * before the activation in the backward pass. In the shared workspace, they follow the block's dn__batch_norm_block. */
 typedef float dn__segment_sums[2][DN__MAX_LANES];
 
 /* A batch norm's tasks are segments: up to DN__SEGMENT_PIXELS pixels of one image. This is their number for
@@ -28699,8 +29059,10 @@ static size_t dn__batch_norm_shared_floats(const dn__plan *plan, const dn__op *o
     return dn__blocks(&op->dst) * dn__batch_norm_block_floats(plan, op);
 }
 
-/* What the kernels batch_norm_sums and batch_norm_apply do, for one channel and any activation. Given `sums` it adds to
- * those, and otherwise it writes the output. */
+/* Batch norm in plain C, for some pixels of one channel and any activation. With z = factor * (x - mean) + bias:
+ *   forward:  g = x - mean;               out = activation(z)
+ *   backward: g = delta * activation'(z); out = factor * g + variance_term * (x - mean) + mean_term
+ * Given `sums`, it adds g and g * (x - mean) to those. Otherwise it writes out, plus any addend. */
 static void dn__reference_batch_norm(const dn__op *op, const dn__batch_norm_args *args, dn__segment_sums *sums)
 {
     const dn__batch_norm_block *coefficients = args->coefficients;
@@ -28720,18 +29082,19 @@ static void dn__reference_batch_norm(const dn__op *op, const dn__batch_norm_args
     }
 }
 
-/* Given `sums`, adds some vectors to those, and otherwise writes their output. The kernels fuse only a leaky ReLU. Any
- * other activation, or its derivative, is applied separately, by way of the workspace. */
+/* Batch norm with the SIMD kernels, forward or backward, for some pixels of one block: adds to `sums` if those are
+ * given, and otherwise writes the output. The kernels fuse only a leaky ReLU. Any other activation, or its derivative,
+ * is applied separately, by way of the workspace. */
 static void dn__batch_norm_vectors(const dn__cpu *cpu, const dn__op *op, dn__batch_norm_args args,
                                    dn__segment_sums *sums, float *scratch)
 {
     const dn__kernels *k = cpu->kernels;
-    int is_nonlinear = dn__negative_slope(op->activation) < 0;
+    int is_unfused = dn__negative_slope(op->activation) < 0;
     dn__batch_norm_args linear = {args.coefficients, args.x, NULL, NULL, scratch, args.vectors, 1};
     dn__segment_sums partial;
-    if (is_nonlinear && (args.delta || !sums))
+    if (is_unfused && (args.delta || !sums))
         cpu->training_kernels->batch_norm_apply(&linear);
-    if (is_nonlinear && args.delta) {
+    if (is_unfused && args.delta) {
         cpu->training_kernels->activate_backward(scratch, args.delta, scratch, args.vectors, op->activation);
         args.delta = scratch;
     }
@@ -28739,7 +29102,7 @@ static void dn__batch_norm_vectors(const dn__cpu *cpu, const dn__op *op, dn__bat
         cpu->training_kernels->batch_norm_sums(&args, partial);
         for (int i = 0; i < 2; i++)
             k->add((*sums)[i], (*sums)[i], partial[i], 1, 1, 1);
-    } else if (is_nonlinear && !args.delta) {
+    } else if (is_unfused && !args.delta) {
         k->activate(args.addend ? scratch : args.out, scratch, args.vectors, op->activation);
         if (args.addend)
             k->add(args.out, scratch, args.addend, args.vectors, 1, 1);
@@ -28832,14 +29195,14 @@ static void dn__batch_norm_reduce_task(void *context, int block, int thread)
         dn__load_batch_norm_block(e, block);
 }
 
-/* The sums of one [segment][block]. */
+/* Takes a batch norm's sums over one segment of one block of channels. The tasks are numbered [segment][block]. */
 static void dn__batch_norm_sum_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
     dn__batch_norm_segment(e, task % dn__blocks(&e->op->dst), task / dn__blocks(&e->op->dst), 1, thread);
 }
 
-/* The output of one [segment][block]. */
+/* Writes a batch norm's output for one segment of one block of channels. The tasks are numbered [segment][block]. */
 static void dn__batch_norm_apply_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -28879,8 +29242,8 @@ static size_t dn__loss_shared_floats(const dn__plan *plan, const dn__op *op)
     return (void)op, (size_t)plan->options.batch * DN__LOSS_PARTS * sizeof(dn__loss_stats) / sizeof(float);
 }
 
-/* Computes one of an image's DN__LOSS_PARTS ranges of loss items, and leaves their statistics in the
- * shared workspace. */
+/* Computes one of the DN__LOSS_PARTS parts of an image's loss, and leaves its statistics in the shared workspace. A
+ * part is a range of the loss's independent items, such as a head's boxes. */
 static void dn__loss_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -28965,8 +29328,8 @@ static void dn__sample_placement_row(const dn__kernels *kernels, const dn__place
     }
 }
 
-/* dn__augment_at for a whole row, with vectors: samples each placement, jitters its colours, and blends it onto
- * the canvas. */
+/* Renders row `y` of training image `n` with vectors, as dn__augment_at does a pixel: samples each placement, jitters
+ * its colours, blends it onto a row in the workspace, and stores that in the input. */
 static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const dn__augmentation *augmentation, int n,
                             int y, float *scratch)
 {
@@ -29009,7 +29372,8 @@ typedef struct dn__augment_job {
     dn__augment_stage stage;
 } dn__augment_job;
 
-/* One stage of one row of one image. */
+/* Renders one row of one training image, or runs one pass of the blur over it. The vector code has only three channels,
+ * so an input with four is rendered pixel by pixel. */
 static void dn__augment_task(void *context, int task, int thread)
 {
     const dn__augment_job *job = (const dn__augment_job *)context;
@@ -29100,7 +29464,8 @@ static dn_status dn__cpu_training_open(dn__plan *plan, dn_error *error)
     return DN_OK;
 }
 
-/* As for inference, but for the tensors of one pixel that dn__has_batch_as_row describes. */
+/* Lays a tensor out as for inference, except that one of a single pixel becomes [block][n][lane], so that the batch can
+ * be seen as a row of pixels. Returns the bytes for one image. */
 static size_t dn__cpu_training_lay_out(const dn__plan *plan, dn__tensor *tensor)
 {
     size_t bytes = dn__cpu_lay_out(plan, tensor), batch = (size_t)plan->options.batch;
@@ -29111,7 +29476,8 @@ static size_t dn__cpu_training_lay_out(const dn__plan *plan, dn__tensor *tensor)
     return dn__round_up(tensor->block_stride * dn__blocks(tensor), batch) / batch * sizeof(float);
 }
 
-/* The planner binds the ops' tensors anew before `choose` and before `attach`, so both go through this. */
+/* The backend's `attach`: makes each per-pixel op on tensors of one pixel see the batch as one row of pixels. The
+ * planner sets the ops' tensors anew before `choose` and before `attach`, so `choose` calls this too. */
 static dn_status dn__cpu_training_attach(dn__plan *plan, dn_error *error)
 {
     for (int i = 0; i < plan->op_count; i++)
@@ -29295,8 +29661,9 @@ static void dn__copy_backward(dn__backward *back, const dn__node *node, dn__valu
 /* -- Strided ops --
  * Each operand's view must cover its tensor once, as those of the cfg's layers do. Its delta is written through it. */
 
-/* The delta of one factor of a matrix product is the product of the output's delta and the other factor, over the
- * output's axis that the first lacks. So that axis changes places with the last, and the delta with the factor. */
+/* Emits the deltas of a matrix product's two factors. For y[m][n] = sum over k of a[m][k] b[k][n],
+ *   delta_a[m][k] = sum over n of delta_y[m][n] b[k][n];  delta_b[k][n] = sum over m of a[m][k] delta_y[m][n]
+ * So each is the forward op with k and the axis that the factor lacks swapped, and the factor and y swapped. */
 static void dn__matmul_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     for (int operand = 0; operand < 2; operand++) {
@@ -29342,7 +29709,8 @@ static void dn__row_softmax_backward(dn__backward *back, const dn__node *node, d
 
 /* -- The whole graph -- */
 
-/* The permutation that takes a delta back through another. */
+/* The permutation that takes a delta back through another. [reorg] indexes by its input's shape and [reorg3d] by its
+ * output's, so each is undone by the other's reverse, and not by its own. */
 static dn__permutation dn__inverse_permutation(dn__permutation permutation)
 {
     switch (permutation) {
@@ -29376,7 +29744,7 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
         backward.op.strided.dst = op->strided.src[0];
         break;
     case DN__OP_BATCH_NORM:
-        dn__accumulate_delta(back, node->src[1], delta);
+        dn__accumulate_delta(back, node->src[1], delta); /* to the residual that is fused into it, if any */
         backward = dn__backward_node(node, DN__OP_BATCH_NORM_BACKWARD, delta, node->src[0]);
         break;
     case DN__OP_ACTIVATE: backward = dn__backward_node(node, DN__OP_ACTIVATE_BACKWARD, delta, node->src[0]); break;
@@ -29420,9 +29788,10 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
     dn__emit_backward(back, backward, node->src[0]);
 }
 
-/* Readies the forward nodes for training: gives them the offsets of their parameters, makes the layers before
- * first_training_layer act as in inference, and fuses each batch norm's epilogue. Binary weights are read from a
- * binarised copy after all the values, and the batch statistics lie after all the deltas. */
+/* Readies the forward nodes for training: gives them the offsets of their parameters, and makes the layers before
+ * first_training_layer act as in inference. Unless `only_fold` is set, it fuses an activation and a residual add into
+ * each batch norm, and turns SPP into SPPF. Binary weights are read from a binarised copy after all the values, and the
+ * batch statistics lie after all the deltas. */
 static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int only_fold)
 {
     dn__prune(graph);
@@ -29453,9 +29822,10 @@ static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int 
         dn__cascade_pools(graph);
 }
 
-/* Adds the backward pass to a graph with losses, whose parameters must hold all their rows. Layers before
- * first_training_layer act as in inference, and only those after last_frozen get parameter deltas. Given a place for
- * `input_delta`, it carries the deltas all the way to the input. */
+/* Adds the backward pass to a graph with losses. Its parameters' offsets must leave room for every filter, even those
+ * that dontload or numload skip. Layers before first_training_layer act as in inference, and only those after
+ * last_frozen get parameter deltas. With `only_fold`, no ops are fused. Given a place for `input_delta`, it carries the
+ * deltas all the way to the input. */
 static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int last_frozen, int only_fold,
                                    dn__value *input_delta)
 {
@@ -29560,6 +29930,7 @@ static void dn__chart_axes(const dn__chart *chart)
     const dn__rectangle plot = chart->plot;
     double step = pow(10, floor(log10(fmax(chart->iterations / 2., 1))));
     char text[32];
+    /* The grid lines are 1, 2 or 5 times a power of ten apart, which makes up to ten intervals. */
     step *= chart->iterations > 10 * step ? 2 : chart->iterations < 4 * step && step > 1 ? .5 : 1;
     for (int i = 0; i * step <= chart->iterations; i++) {
         float x = dn__chart_x(chart, i * step);
@@ -29700,6 +30071,7 @@ static dn_status dn__note_mistake(dn__list_loader *loader, const dn_error *mista
         loader->dataset->mistakes++;
     else if (!loader->mistakes++)
         loader->first_mistake = *mistake;
+    /* The first is not logged, as it becomes the load's error. A thorough load leaves this count at 0, and logs all. */
     if (loader->mistakes != 1 && loader->mistakes <= DN__LOGGED_MISTAKES)
         dn__log(&loader->dataset->hooks, mistake);
     return DN_OK;
@@ -29731,7 +30103,7 @@ static dn_status dn__add_item(dn_dataset *dataset, const dn_sample *sample, dn_e
     return DN_OK;
 }
 
-/* Appends an image file with the labels that were read for it. */
+/* Appends an image file with the labels that were read for it, grouped by kind: ordinary, difficult, and crowds. */
 static dn_status dn__add_loaded_item(const dn__list_loader *loader, const char *path, dn_error *error)
 {
     dn__arena *arena = &loader->dataset->arena;
@@ -29796,7 +30168,8 @@ static const dn_error *dn__label_message(dn_error *message, dn_status status, co
     return message;
 }
 
-/* An ordinary label from its five numbers: class, x, y, width and height. A class that is not whole becomes -1. */
+/* An ordinary label from its five numbers: class, x, y, width and height. A class that is not whole becomes -1, and the
+ * area is -1, for unknown. */
 static dn__pending_label dn__label_from_numbers(const double *numbers, int line)
 {
     const dn__pending_label pending = {
@@ -29897,7 +30270,8 @@ static char *dn__tidy_label_line(char *line)
 }
 
 /* Whether the numbers of a line are a box and then keypoints: as many as the options say, perhaps with a score, or else
- * triples of x, y and a visibility of 0, 1 or 2. */
+ * triples of x, y and a visibility of 0, 1 or 2. Where such triples could also be a polygon, some visibility must be 2,
+ * or the box must lie inside the image. */
 static int dn__is_pose(const double *numbers, int count, int keypoint_values)
 {
     if (keypoint_values)
@@ -29910,7 +30284,8 @@ static int dn__is_pose(const double *numbers, int count, int keypoint_values)
     return is_pose && (is_certain || dn__lies_inside(dn__label_from_numbers(numbers, 0).label.box));
 }
 
-/* Whether the numbers of a line are one label or several. Where they could be a polygon, all boxes must be sound. */
+/* Whether the numbers of a line are one label or several, of five numbers each. An odd count above five could be a
+ * polygon, so then every box must have an area and lie inside the image. */
 static int dn__are_labels(const double *numbers, int count)
 {
     int are_labels = count % 5 == 0;
@@ -30151,11 +30526,12 @@ static dn_status dn__find_labels(dn__list_loader *loader, const char *image, dn_
 
 static int dn__is_letter_or_digit(int c)
 {
-    return dn__is_digit(c) || (dn__lower(c) >= 'a' && dn__lower(c) <= 'z') || c & 128;
+    return dn__is_digit(c) || (dn__lower(c) >= 'a' && dn__lower(c) <= 'z') || c & 128; /* or a byte of UTF-8 */
 }
 
-/* A score for how surely a class's word at this position of a path names the image's class. Best is the whole name of
- * the file or its folder, then a word of its own, then a part of one; of two alike, the later and then the longer. */
+/* A score for how surely a class's label, found in a path at `at`, names the image's class; 0 if it reaches into the
+ * extension. Best is the whole name of the file or its folder, then a word of its own, then a part of one. Of two
+ * alike, that in the later part of the path wins, and then the longer. These three are digits in base DN__MAX_PATH. */
 static size_t dn__class_evidence(const char *path, const char *stem_end, const char *at, size_t length)
 {
     const char *end = at + length, *part_end = end - 1 + strcspn(end - 1, "/\\");
@@ -30164,11 +30540,12 @@ static size_t dn__class_evidence(const char *path, const char *stem_end, const c
     int is_name = (at == path || strchr("/\\", at[-1])) &&
                   (end == stem_end || (end == part_end && *end && !strpbrk(end + 1, "/\\")));
     size_t position =
-        is_name && end != stem_end ? DN__MAX_PATH - 1 : (size_t)(part_end - path); /* a folder before 3/7.png */
+        is_name && end != stem_end ? DN__MAX_PATH - 1 : (size_t)(part_end - path); /* in 3/7.png, the 3 wins */
     return end > stem_end ? 0 : (((size_t)is_word + is_name) * DN__MAX_PATH + position) * DN__MAX_PATH + length;
 }
 
-/* Labels a classifier's image with the class whose word has the best evidence in its path. */
+/* Labels a classifier's image with the class whose label, one of options->words, is most clearly a part of its path.
+ * Warns of a tie between classes. */
 static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_error *error)
 {
     const dn_names *words = loader->options->words;
@@ -30222,7 +30599,8 @@ static int dn__looks_whole(const dn__reader *source, const unsigned char end[8],
            (dn__has_magic(source, 0, "\x89PNG") && !memcmp(end, "IEND", 4));
 }
 
-/* Checks that an image can be read. One that looks whole is taken on trust, unless it is to be `decoded`. */
+/* Checks that an image can be read, and adds its file's length to the dataset's checksum. Unless `decoded` is set, a
+ * file that does not seem to be cut short is not decoded. */
 static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int decoded, dn_error *error)
 {
     const dn_image_options options = dn__image_options(3, &dataset->hooks);
@@ -30241,8 +30619,8 @@ static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int
     return status;
 }
 
-/* Checks one image of a list, reads its labels, and adds it to the dataset. `inline_labels` is what follows the path on
- * its line, or NULL. A list in memory has no line. */
+/* Checks one image of a list, reads its labels, and adds it to the dataset. The check always decodes the first image.
+ * `inline_labels` is what follows the path on its line, or NULL. For a list in memory, list->line is 0. */
 static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, const dn_sample *sample,
                                  char *inline_labels, dn_error *error)
 {
@@ -30271,7 +30649,7 @@ static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, 
     return dn__add_loaded_item(loader, path, error);
 }
 
-/* dn__load_sample, with scratch memory of its own. */
+/* Loads one image of a list, unless the program asks to stop, with scratch memory that is freed afterwards. */
 static dn_status dn__load_list_entry(dn__list_loader *loader, const dn__text *list, const dn_sample *sample,
                                      char *inline_labels, dn_error *error)
 {
@@ -30306,7 +30684,8 @@ static dn_status dn__finish_list(const dn__list_loader *loader, dn_error *error)
     return DN_OK;
 }
 
-/* Ends a list's line after its path, if labels follow that, and returns them; or else NULL. */
+/* Ends a list's line after its path, if labels follow that, and returns them; or else NULL. They start at a tab before
+ * a digit or "background", unless the whole line is the path of a file. */
 static char *dn__cut_inline_labels(char *line)
 {
     char *tab = strchr(line, '\t');
@@ -30594,6 +30973,7 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
     dn__rng rng = dn__hash64(seed);
     double best = -1;
     dn_status status = DN_OK;
+    /* Keeps the best of up to ten runs of k-means, or of fewer where the labels are many and each run is slow. */
     for (int tries = dn__clamp(500000 / total, 1, 10); tries && !status; tries--) {
         dn__seed_anchors(sizes, total, found, count, &rng);
         double fit = -1;
@@ -30620,7 +31000,8 @@ static dn_status dn__cfg_set_int(dn_cfg *cfg, int layer, const char *key, long l
     return dn_cfg_set(cfg, layer, key, text, error);
 }
 
-/* The burn-in is a tenth of a short run, and the rate drops to a tenth at 80% and again at 90%, as AlexeyAB advises. */
+/* Sets a cfg's schedule to so many iterations, and removes the keys that count in epochs. The burn-in is a tenth of a
+ * short run. If the cfg has steps, the rate drops to a tenth at 80% and again at 90%, as AlexeyAB advises. */
 static dn_status dn__tailor_schedule(dn_cfg *cfg, int iterations, dn_error *error)
 {
     char steps[32];
@@ -30654,7 +31035,8 @@ typedef struct dn__anchor_set {
     float sizes[2 * DN__MAX_ANCHORS]; /* widths and heights, as fractions of an image */
 } dn__anchor_set;
 
-/* Sets a head's anchors, in units of which an image has frame.width x frame.height. */
+/* Sets a head's anchors by k-means, in units of which an image has frame.width x frame.height: the input's pixels, or
+ * for [region] its cells. The head keeps its own if they are too many, or the dataset's labels too few. */
 static dn_status dn__tailor_anchors(dn_cfg *cfg, int layer, dn_shape frame, const dn_dataset *dataset, uint64_t seed,
                                     dn__anchor_set *anchors, dn_error *error)
 {
@@ -30688,7 +31070,9 @@ static dn_status dn__tailor_filters(dn_cfg *cfg, const dn__graph *graph, int gri
     return dn__cfg_set_int(cfg, conv, "filters", filters, error);
 }
 
-/* `graph` is that of the cfg before any change. */
+/* Fits every detection head to the dataset: sets its classes, and raises its `max` labels if that is too low. An
+ * anchor-based one also gets new anchors, and the filters that it needs. `graph` is that of the cfg before any
+ * change. */
 static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_dataset *dataset, int classes,
                                   uint64_t seed, dn_error *error)
 {
@@ -30908,7 +31292,8 @@ static int dn__layer_with(dn__converter *c, const dn__cfg_channel *channels, int
     return layer;
 }
 
-/* The layer that gives a value. */
+/* The cfg's layer whose output is this ONNX value, for which a [route] may have to be added. Refuses a value that is
+ * not converted, or is still to be multiplied by a factor. */
 static int dn__layer_of(dn__converter *c, dn__value value)
 {
     const dn__converted_value *converted = &c->values[value];
@@ -30941,7 +31326,7 @@ static int dn__has_plain_window(const dn__converter *c, const dn__node *node)
 }
 
 /* Exporters fold batch norms away, and training is far steadier with them. So a convolution over several pixels gets
- * one again, which starts out folded. */
+ * one again, which leaves its output as it was until training gives it statistics. */
 static int dn__gets_batch_norm(const dn__converter *c, const dn__node *conv)
 {
     return dn__shape(&c->b, conv->dst).h * dn__shape(&c->b, conv->dst).w > 1;
@@ -30971,7 +31356,8 @@ static void dn__convert_conv(dn__converter *c, const dn__node *node)
     dn__end_with_activation(c, node, layer);
 }
 
-/* A sum or a product. The layer reads one operand as the previous layer: of a product, the one that is broadcast. */
+/* Prints a sum as [shortcut], and a product as [sam], or as [scale_channels] if one operand is broadcast. The layer
+ * reads the broadcast operand, or else the later one, as its previous layer, and names the other in `from`. */
 static void dn__convert_binary(dn__converter *c, const dn__node *node)
 {
     const dn__tensor a = dn__shape(&c->b, node->src[0]), b = dn__shape(&c->b, node->src[1]);
@@ -31018,7 +31404,7 @@ static void dn__alias_channel(dn__converter *c, dn__value to, int channel, dn__v
     if (!c->values[from].channels || c->values[from].factor != 1 || out.h != in.h || out.w != in.w || source >= in.c)
         dn__refuse_conversion(c);
     if (!c->values[to].channels)
-        dn__bind_to_layer(c, to, -1);
+        dn__bind_to_layer(c, to, -1); /* only to allocate them */
     if (!c->b.status)
         c->values[to].channels[channel] = c->values[from].channels[source];
 }
@@ -31041,8 +31427,9 @@ static void dn__convert_map(dn__converter *c, const dn__node *node)
     c->values[node->dst].factor = is_scaled ? *(const float *)factor->constant : 1;
 }
 
-/* The layer with an operand of attention: `length` channels for each head. Its views' axes must step through those
- * channels, and through all pixels along `pixel_axis`. */
+/* The cfg's layer that holds attention's queries, keys or values (operand 0, 1 or 2), with the channels of one head
+ * after those of another. The operand's view must step through channels along `channel_axis`, and through all pixels
+ * along `pixel_axis`. */
 static int dn__attention_operand(dn__converter *c, const dn__node *node, int operand, int pixel_axis, int channel_axis)
 {
     const dn__strided_params *p = &node->op.strided;
@@ -31061,7 +31448,8 @@ static int dn__attention_operand(dn__converter *c, const dn__node *node, int ope
     return dn__layer_with(c, channels, heads * length);
 }
 
-/* Prints fused attention as [attention], if it has that layer's layout and its scale of 1 / sqrt(depth). */
+/* Prints fused attention as [attention], if it has that layer's layout and its scale of 1 / sqrt(key_dim). The op's
+ * axes 0 to 4 are [head, query, value_dim, key, key_dim]. */
 static void dn__convert_attention(dn__converter *c, const dn__node *node)
 {
     const dn__strided_params *p = &node->op.strided;
@@ -31091,7 +31479,7 @@ static void dn__convert_node(dn__converter *c, const dn__node *node)
     case DN__OP_POOL:
     case DN__OP_UPSAMPLE: dn__convert_unary(c, node); break;
     case DN__OP_ACTIVATE:
-        if (!c->values[node->dst].channels)
+        if (!c->values[node->dst].channels) /* otherwise the layer before has it as its activation */
             dn__convert_unary(c, node);
         break;
     case DN__OP_COPY:
@@ -31142,8 +31530,9 @@ static void dn__convert_needed_nodes(dn__converter *c, int may_approximate)
 
 /* -- Detectors -- */
 
-/* The convolution that writes all of a head's field and nothing else, if it is one that [anchor_free] would add. The
- * head may read it through a concatenation of a level's boxes and scores, as in Ultralytics' exports before 8.4. */
+/* The convolution that writes all of one level's boxes or scores (`field`) and nothing else, if it is 1x1 without
+ * groups, as those of [anchor_free] are; or else NULL. The head may read it through a concatenation of the boxes and
+ * scores, as in Ultralytics' exports before 8.4. */
 static const dn__node *dn__predictor_of(const dn__converter *c, int grid, int field)
 {
     const dn__graph *graph = c->graph;
@@ -31178,8 +31567,10 @@ static int dn__find_reusable_predictors(dn__converter *c)
     return graph->grid_count;
 }
 
-/* Adds a convolution that no other follows to the level of its size. The `levels` so far are sorted with the finest
- * first, and the convolutions come from the last to the first. Returns the new number of levels. */
+/* Adds a convolution that no other follows to the pyramid level of its size: as its class predictor if it has a filter
+ * for each class, or else as its box predictor if its filters are a multiple of 4. The first of a level starts out as
+ * both. The `levels` so far are sorted with the finest first, and the convolutions come from the last to the first.
+ * Returns the new number of levels. */
 static int dn__note_predictor(dn__converter *c, const dn__node *node, int levels)
 {
     const int rows = dn__shape(&c->b, node->dst).h, classes = c->graph->grids->head.classes;
@@ -31257,7 +31648,8 @@ static void dn__convert_detector(dn__converter *c)
 
 /* -- Classifiers and backbones -- */
 
-/* Converts up to the last convolution, which gives the logits. */
+/* Converts up to the last convolution, which gives the logits, and adds a [softmax]. That convolution must have one
+ * output pixel, and so get no batch norm. */
 static void dn__convert_classifier(dn__converter *c)
 {
     const dn__node *node = c->graph->nodes + c->graph->node_count;
@@ -31276,8 +31668,9 @@ static void dn__convert_classifier(dn__converter *c)
                        c->b.description->name, node->op.conv.filters);
 }
 
-/* The features of a backbone that have this stride: the last of that size, but before the convolution that widens them
- * for the next block or for the classifier. Where there are residual blocks, that is the last one's output. */
+/* The features of a backbone that have this stride: the last of that size, but before a convolution that at least
+ * doubles their channels for the next block or for the classifier. Below a stride of 32, the last residual block's
+ * output is preferred, if it has as many channels. */
 static dn__value dn__backbone_features(dn__converter *c, int stride)
 {
     const int rows = dn__ceil_div(dn__shape(&c->b, DN__INPUT).h, stride);
@@ -31320,7 +31713,7 @@ static int dn__new_separable(dn__converter *c, int from, int filters, int stride
     return dn__new_conv(c, dn__new_conv(c, from, 0, stride, "linear"), filters, 1, "leaky");
 }
 
-/* Adds an earlier layer to the last. */
+/* Adds a [shortcut], which sums the last layer and layer `from`. */
 static int dn__new_shortcut(dn__converter *c, int from)
 {
     const int layer = dn__start_layer(c, "shortcut", dn__layer_channels(c, from), NULL);
@@ -31328,7 +31721,7 @@ static int dn__new_shortcut(dn__converter *c, int from)
     return layer;
 }
 
-/* Adds an earlier layer to the last, and then a residual block with an inverted bottleneck. */
+/* Adds the sum of the last layer and layer `with`, and then a residual block with an inverted bottleneck. */
 static int dn__new_fusion(dn__converter *c, int with)
 {
     const int sum = dn__new_shortcut(c, with), width = dn__layer_channels(c, sum);
@@ -31376,7 +31769,7 @@ static void dn__convert_backbone(dn__converter *c)
         boxes[level] = dn__new_separable(c, dn__new_separable(c, pyramid[level], 48, 1), 48, 1);
         scores[level] = dn__new_separable(c, pyramid[level], width, 1);
     }
-    dn__print_anchor_free(c, boxes, scores, levels, 80, 8);
+    dn__print_anchor_free(c, boxes, scores, levels, 80, 8); /* COCO's 80 classes, and 8 DFL bins */
 }
 
 /* -- The two files -- */
@@ -31412,8 +31805,9 @@ static void dn__absorb_input_format(const dn__input_format *format, int channels
     }
 }
 
-/* Gives one filter a folded batch norm, and moves its length into that. Under a batch norm, Adam's steps are relative
- * to a filter's length, so all then learn equally fast. `norm` is the scales, the means and the variances. */
+/* Scales one filter to an L2 norm of 1, and sets its batch norm to multiply by the old norm and do nothing else. Under
+ * a batch norm, Adam's steps are relative to a filter's norm, so all then learn equally fast. `norm` is the batch
+ * norm's scales, means and variances. */
 static void dn__normalize_filter(const dn_parameter *weights, const dn_parameter norm[3], int filter)
 {
     float *row = weights->values + (size_t)filter * weights->columns;
@@ -31427,7 +31821,9 @@ static void dn__normalize_filter(const dn_parameter *weights, const dn_parameter
     norm[2].values[filter] = DN__FOLDED_VARIANCE;
 }
 
-/* Fills the parameters of one convolution, which start with `biases`, from its node; or for NULL, with the identity. */
+/* Fills the parameters of one convolution from its node; or for NULL, with the identity. They are `biases`, the three
+ * arrays of any batch norm, and the weights. A convolution that reads the image also absorbs the model's colour order,
+ * scale and offset. */
 static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *file, const dn__node *node,
                                const dn_parameter *biases, float *buffer, dn_error *error)
 {
@@ -31465,6 +31861,7 @@ static dn_status dn__fill_converted(const dn__converter *c, const dn__weights *f
         const dn__node *node = c->layers[p->layer].conv;
         if (p->role != DN_BIASES)
             continue;
+        /* The last layer is [anchor_free], with every level's box predictor and then every level's class predictor. */
         if (p->layer == c->layer_count - 1 && c->reused_levels) {
             const dn__predictors *level = &c->predictors[predictors % c->reused_levels];
             node = predictors++ < c->reused_levels ? level->boxes : level->scores;
@@ -31475,7 +31872,7 @@ static dn_status dn__fill_converted(const dn__converter *c, const dn__weights *f
     return DN_OK;
 }
 
-/* Writes both files as drafts, and then commits them. */
+/* Writes the cfg and the weights to temporary files, and renames them only once both are whole. */
 static dn_status dn__save_converted(const dn__converter *c, const dn_weights *weights, const char *cfg_path,
                                     const char *weights_path, dn_error *error)
 {
@@ -31633,8 +32030,9 @@ typedef struct dn__rank_report {
     int ranks_on_device;   /* set by dn__agree: the ranks that use this GPU, itself included */
 } dn__rank_report;
 
-/* Exchanges the ranks' reports. Every rank then fails alike: with the first failure of any, or else at the first
- * checksum that differs from rank 0's. `subjects` names the checksums, as "cfg|weights". */
+/* Exchanges the ranks' reports, and sets own->subdivisions and own->ranks_on_device from them. Every rank then fails
+ * alike: with the first failure of any, or else at the first checksum that differs from rank 0's. `subjects` names the
+ * checksums, as "cfg|weights". */
 static dn_status dn__agree(const dn_ranks *ranks, dn__rank_report *own, const char *subjects, dn_error *error)
 {
     dn__rank_report first = *own;
@@ -31718,7 +32116,8 @@ static const dn__collective *dn__collective_of(const dn_net *net)
     return net->backend->training ? net->backend->training->collective : NULL;
 }
 
-/* Closes the GPUs' communicator, if there is one, so that later sums go through the host. */
+/* Closes the GPUs' communicator, if there is one, so that later sums go through the host. Unless `is_urgent` is set, it
+ * waits a while for the other ranks to do the same. */
 static void dn__close_communicator(dn__gradient_sync *sync, dn_net *net, int is_urgent)
 {
     if (sync->communicator)
@@ -31973,22 +32372,22 @@ static int dn__nearest_label(const dn_label *labels, int count, dn_box box, int 
     return best;
 }
 
-/* How far a box lies on an object of its class that is ignored: its IoU with a difficult one, or its share that is
- * inside a crowd. */
+/* How far a box lies on an object of its class that is ignored: its IoU with a difficult one, of the image's own or
+ * from the options' separate dataset of them, or its share that is inside a crowd. */
 static float dn__ignored_overlap(const dn__evaluation *e, int index, dn_box box, int class_id)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index),
-                    *listed = dn_dataset_sample(e->options.difficult, index);
-    float overlap, listed_overlap = 0;
+                    *separate = dn_dataset_sample(e->options.difficult, index);
+    float overlap, separate_overlap = 0;
     dn__nearest_label(sample->difficult, sample->difficult_count, box, class_id, &overlap);
-    if (listed)
-        dn__nearest_label(listed->labels, listed->count, box, class_id, &listed_overlap);
+    if (separate)
+        dn__nearest_label(separate->labels, separate->count, box, class_id, &separate_overlap);
     for (int i = 0; i < sample->crowd_count; i++) {
         dn_box inside = dn__clip_box(box, sample->crowds[i].box);
         if (sample->crowds[i].class_id == class_id && inside.width > 0 && inside.height > 0)
             overlap = dn__maxf(overlap, inside.width * inside.height / (box.width * box.height));
     }
-    return dn__maxf(overlap, listed_overlap);
+    return dn__maxf(overlap, separate_overlap);
 }
 
 /* A bit for each of COCO's sizes that an area in pixels counts towards. A border belongs to both of its sides. */
@@ -32072,7 +32471,8 @@ static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_ima
     return DN_OK;
 }
 
-/* Finds why a detection is a false positive, once all true positives have taken their labels. */
+/* Finds why a detection is a false positive, once all true positives have taken their labels: it has the wrong class,
+ * is a duplicate, or is misplaced. If it is none of these, its verdict stays DN_SPURIOUS. */
 static void dn__judge_false_positive(dn__evaluation *e, const dn_sample *sample, dn_outcome *outcome)
 {
     float own_iou = 0, free_iou = e->options.iou; /* with a label of its class, and with one that is not taken */
@@ -32098,7 +32498,8 @@ static void dn__judge_false_positive(dn__evaluation *e, const dn_sample *sample,
     }
 }
 
-/* Completes the outcomes of an image, which start at number `first`, and adds those of its missed labels. */
+/* Gives a verdict to each false positive among an image's outcomes, which start at number `first`, and adds an outcome
+ * for each label that was missed. */
 static dn_status dn__finish_outcomes(dn__evaluation *e, int index, int first, dn_error *error)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
@@ -32171,6 +32572,8 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
 static dn_status dn__score_classification(dn__evaluation *e, int index, const dn_detections *found, dn_error *error)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
+    /* `rank` is that of the best class that is right, or the count if none is. `label` is the one that the top class
+     * matches, or else the first. */
     int rank = found->count, label = 0;
     for (int k = found->count - 1; k >= 0; k--)
         for (int i = 0; i < sample->count; i++)
@@ -32316,6 +32719,7 @@ typedef struct dn__threshold_counts {
     int positives[DN_CURVE_POINTS], true_positives[DN_CURVE_POINTS];
 } dn__threshold_counts;
 
+/* For each threshold, adds a class's detections that score above it, and the true positives among them, to `counts`. */
 static void dn__count_by_threshold(dn__threshold_counts *counts, dn__ranking ranking)
 {
     int positives = 0, true_positives = 0;
@@ -32377,6 +32781,7 @@ static dn_status dn__compute_curves(dn__evaluation *e, dn_class_metrics *classes
     return DN_OK;
 }
 
+/* Orders the cells of the confusion matrix by the label's class, and then by the predicted class. */
 static int dn__cell_comes_first(const dn_confusion *a, const dn_confusion *b, int by_class)
 {
     if (by_class && a->label_class != b->label_class)
@@ -32447,7 +32852,8 @@ static dn_status dn__finish_metrics(dn__evaluation *e, dn_error *error)
 
 /* -- Running the dataset -- */
 
-/* Scores one image that has been through the pipeline. An unreadable one counts as giving no detections. */
+/* Scores one image that has been through the pipeline. An unreadable one counts as giving no detections; a lack of
+ * memory, or an error after the image was read, ends the evaluation. */
 static dn_status dn__evaluate_frame(dn__evaluation *e, const dn_frame *frame, dn_error *error)
 {
     const int index = e->first + (int)frame->index, first_outcome = e->lists.outcome_count;
@@ -32518,7 +32924,8 @@ static void dn__free_lists(dn__evaluation_lists *lists)
     dn__release(lists->outcomes);
 }
 
-/* Gives every rank an array of rank `from`, where it is `own`. Returns NULL on failure. */
+/* Broadcasts an array from the rank `from`, which gives it as `own`. Returns that, or on the other ranks a copy in the
+ * evaluation's arena; or NULL on failure. */
 static const void *dn__share_array(dn__evaluation *e, int from, void *own, size_t bytes, dn_status *status,
                                    dn_error *error)
 {
@@ -32533,6 +32940,7 @@ static dn_status dn__add_rank_results(dn__evaluation *e, int from, const dn__ran
     dn__rank_results results = *own;
     dn_metrics *m = e->metrics;
     dn_status status;
+    /* First go the metrics' sums and the lengths of the lists, which lie at the start of the struct. */
     DN__TRY(dn__broadcast(&e->ranks, from, &results,
                           offsetof(dn__rank_results, lists) + offsetof(dn__evaluation_lists, match_capacities), error));
     m->pictures += results.metrics.pictures;
@@ -32635,11 +33043,11 @@ DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const 
     if (options)
         e.options = *options;
     DN__TRY(dn__resolve_ranks(&e.ranks, e.options.ranks, error));
-    dn__rank_report vote = {{DN_OK, ""}, {dn__net_checksum(net), dataset ? dataset->checksum : 0}, 0, 0, 0};
-    if (!dn__resolve_evaluate_options(&e, &vote.outcome))
-        dn__open_evaluation(&e, &vote.outcome);
+    dn__rank_report report = {{DN_OK, ""}, {dn__net_checksum(net), dataset ? dataset->checksum : 0}, 0, 0, 0};
+    if (!dn__resolve_evaluate_options(&e, &report.outcome))
+        dn__open_evaluation(&e, &report.outcome);
     dn_net_reset(net);
-    dn_status status = dn__agree(&e.ranks, &vote, "cfg|images or labels to evaluate", error);
+    dn_status status = dn__agree(&e.ranks, &report, "cfg|images or labels to evaluate", error);
     if (!status)
         status = dn__evaluate_all(&e, error);
     if (!status && e.ranks.count > 1)
@@ -32753,7 +33161,7 @@ static void dn__read_augment_options(dn__builder *b, int last_head, dn__augment_
     options->angle = dn__cfg_float(b, "angle") * 3.14159265f / 180;
     options->aspect = dn__cfg_float_in(b, "aspect", .01f, 100);
     options->label_smoothing = dn__cfg_float_in(b, "label_smooth_eps", 0, 1);
-    options->max_labels = 4;
+    options->max_labels = 4; /* a classifier's: one for each image of a mosaic */
     options->max_frame_step = dn__cfg_int(b, "track") ? dn__max(dn__cfg_int(b, "augment_speed"), 1) : 0;
     if (options->max_frame_step)
         options->views = dn__cfg_int(b, "time_steps");
@@ -32797,8 +33205,9 @@ static int dn__shuffled_index(uint64_t seed, uint64_t position, int count)
     return (int)index;
 }
 
-/* Chooses which of the dataset's images go into an example, from the seed and the example's index in the run. They are
- * sampled with replacement, but for the first if the cfg shuffles. */
+/* Chooses how an example is mixed and which of the dataset's images go into it, and seeds its generators, all from the
+ * seed and the example's index in the run. The images are sampled with replacement, but for the first if the cfg
+ * shuffles. The examples of one group of views get the same images, or later frames of the same sequences. */
 static void dn__choose_sources(dn__train_example *example, const dn__augment_options *options, uint64_t seed,
                                uint64_t example_index, int dataset_size)
 {
@@ -32893,8 +33302,8 @@ static float dn__crop_scale(const dn__crop_axis *crop)
     return dn__maxf(crop->source - crop->margins[0] - crop->margins[1], crop->source / 10) / crop->input;
 }
 
-/* Draws the margins of both axes, as Darknet does: the jitter of each side, plus a zoom that the axes share, less the
- * letterbox's padding. Also draws the horizontal flip. */
+/* Picks a random crop as Darknet does. The margin that is cut off each side is its own jitter, plus a zoom that the
+ * axes share, less the letterbox's padding. Also picks the horizontal flip. */
 static void dn__random_crop(dn__rng *rng, const dn__augment_options *options, dn__crop_axis crops[2])
 {
     float zoom = dn__maxf(options->resize, 1 / options->resize), most = options->resize < 1 ? 0 : (1 - 1 / zoom) / 2;
@@ -32915,8 +33324,9 @@ static void dn__random_crop(dn__rng *rng, const dn__augment_options *options, dn
 
 static int dn__zooms_and_shifts(const dn__augment_options *options) { return options->zoom > 0 || options->shift > 0; }
 
-/* Draws the margins with which placement `i` shows its whole image, fitted to the input and then zoomed. An image by
- * itself lies near the centre, and those of a mosaic meet with their corners. */
+/* Picks a random crop and flip with which placement `i` shows its whole image, fitted to the input and then zoomed. An
+ * image by itself lies near the centre. In a mosaic, each has a corner where the quadrants meet, or beyond that point
+ * if it is larger than its quadrant. */
 static void dn__zoom_and_shift(dn__train_example *example, const dn__augment_options *options, int i,
                                dn__crop_axis crops[2])
 {
@@ -32942,7 +33352,8 @@ static void dn__zoom_and_shift(dn__train_example *example, const dn__augment_opt
 }
 
 /* Along one axis, shifts a crop so that a mosaic's quadrant shows the opposite corner of its image, less what is only
- * padding there. `cut` is where the quadrants meet. With `merges`, both margins move to that corner's side. */
+ * padding there. `cut` is where the quadrants meet, and `is_second` is set for those to the right of it or below it.
+ * With `merges`, both margins move to that corner's side. */
 static void dn__shift_for_mosaic(dn__crop_axis *crop, int is_second, int cut, int merges)
 {
     float *corner = &crop->margins[!is_second], *far_side = &crop->margins[is_second];
@@ -32970,7 +33381,7 @@ static void dn__transform_extent(const dn__crop_axis *crop, float *centre, float
 }
 
 /* Adds a label to an example by reservoir sampling: the labels end up shuffled, and if they are too many, a fair
- * sample. */
+ * sample. `identity` is equal for two views of one object, for the contrastive loss. */
 static void dn__sample_label(dn__train_example *example, const dn__augment_options *options, dn_label label,
                              int identity)
 {
@@ -32990,7 +33401,7 @@ static void dn__sample_label(dn__train_example *example, const dn__augment_optio
 }
 
 /* Transforms a source image's labels by its crop, and adds those that are still at least a pixel wide and high. With
- * `zoom` or `shift`, a quarter of an object must show too. */
+ * `zoom` or `shift`, a quarter of an object must show too. A mosaic drops boxes as wide or as high as the input. */
 static void dn__transform_labels(dn__train_example *example, const dn__augment_options *options,
                                  const dn__placement *placement, const dn__crop_axis crops[2], const dn_sample *sample)
 {
@@ -33045,8 +33456,9 @@ static void dn__augment_detector_placement(dn__train_example *example, const dn_
     dn__transform_labels(example, options, placement, crops, sample);
 }
 
-/* With `blur`, a third of a detector's examples stay sharp, and a third get a blurred background. The rest get the
- * cfg's kernel, up to an eighth of the smallest label's side. Half of all get noise. */
+/* Picks a detector's random blur and noise. With `blur`, a third of the examples stay sharp, and a third get a
+ * background blurred with a kernel of 17. The rest get the cfg's kernel, up to an eighth of the smallest label's side,
+ * or for blur=1 the blurred background too. Half of all get noise. */
 static void dn__draw_blur_and_noise(dn__train_example *example, const dn__augment_options *options)
 {
     dn__augmentation *augmentation = example->augmentation;
@@ -33111,8 +33523,8 @@ static void dn__set_targets(dn__train_example *example, const dn__augment_option
 
 /* -- The whole example -- */
 
-/* Draws an example's whole augmentation, and its labels or targets. Its sources must be decoded. The placements get
- * their pixels later, when it is known where on the device those lie. */
+/* Picks an example's whole augmentation at random, and sets its labels or targets; nothing is rendered yet. Its sources
+ * must be decoded. The placements get their pixels later, when it is known where on the device those lie. */
 static void dn__draw_augmentation(dn__train_example *example, const dn__augment_options *options,
                                   const dn_dataset *dataset)
 {
@@ -33131,6 +33543,8 @@ static void dn__draw_augmentation(dn__train_example *example, const dn__augment_
         return;
     }
     dn__set_targets(example, options, dataset);
+    /* A quarter of a classifier's examples are blurred. They have no boxes to keep sharp, so blur=1 stands for a kernel
+     * of 15. */
     if (options->blur && !dn__random_below(&example->rng, 4))
         example->augmentation->blur = options->blur == 1 ? 15 : dn__min(options->blur, 255) | 1;
 }
@@ -33144,7 +33558,7 @@ static void dn__draw_augmentation(dn__train_example *example, const dn__augment_
 #define DN__CACHE_BLOCK_BYTES (64 << 20)
 
 typedef struct dn__data_loader {
-    const dn_dataset *dataset; /* NULL for a trainer that is fed */
+    const dn_dataset *dataset; /* NULL if the caller gives the batches, by dn_trainer_feed */
     const dn_hooks *hooks;
     dn_image_options image; /* how the images are loaded */
     dn__arena *arena;
@@ -33240,7 +33654,7 @@ static void dn__fetch_task(void *context, int task, int thread)
     while (loader->cache[*index].unreadable)
         *index = (*index + 1) % loader->dataset->count;
     example->sources[task % DN__MAX_SOURCE_IMAGES] = loader->cache[*index];
-    example->sources[task % DN__MAX_SOURCE_IMAGES].image.memory = NULL;
+    example->sources[task % DN__MAX_SOURCE_IMAGES].image.memory = NULL; /* the cache still owns the pixels */
     if (!loader->cache[*index].width)
         dn__decode_source(loader, *index, &example->sources[task % DN__MAX_SOURCE_IMAGES], &loader->errors[task]);
 }
@@ -33469,7 +33883,7 @@ typedef struct dn__phase {
     DN__EVEN_WORDS
 } dn__phase;
 
-/* A key of [net] that counts epochs, in iterations. */
+/* A key of [net] that counts epochs, as iterations, rounded up. The 1e-6 keeps a rounding error from adding one. */
 static int dn__epochs_as_iterations(dn__builder *b, const dn__schedule *s, const char *key)
 {
     return (int)fmin(ceil(dn__cfg_float_in(b, key, 0, FLT_MAX) * s->epoch_iterations - 1e-6), INT_MAX - 1);
@@ -33488,7 +33902,7 @@ static void dn__read_policy(dn__builder *b, int is_detector, dn__schedule *s)
     s->burn_in =
         dn__cfg_int_or(b, "burn_in", dn__min(dn__epochs_as_iterations(b, s, "burn_in_epochs"), s->iterations / 10));
     s->patience = dn__epochs_as_iterations(b, s, "patience");
-    s->mosaic_until = dn__cfg_float_in(b, "mosaic_until", 0, 1.001f);
+    s->mosaic_until = dn__cfg_float_in(b, "mosaic_until", 0, 1.001f); /* the limit is exclusive, and 1 is allowed */
     s->rate = dn__cfg_float_in(b, "learning_rate", 0, FLT_MAX);
     s->min_rate = dn__number(b, "learning_rate_min");
     s->power = dn__number(b, "power");
@@ -33524,12 +33938,12 @@ static void dn__read_phases(dn__builder *b, int last_head, dn__schedule *s)
     else
         s->size_factor = dn__cfg_float_in(dn__select_layer(b, last_head), "random", 0, 16);
     if (s->size_factor == 1)
-        s->size_factor = 1.4f;
+        s->size_factor = 1.4f; /* what random=1 means in Darknet */
     s->last_statistics_only = -1;
     s->layer_count = b->graph->layer_count;
     for (int layer = 0; layer < s->layer_count; layer++) {
         int until = dn__cfg_int(dn__select_layer(b, layer), "stopbackward");
-        s->stop_backward_until[layer] = until == 1 ? INT_MAX : until;
+        s->stop_backward_until[layer] = until == 1 ? INT_MAX : until; /* 1 means for the whole run */
         if (dn__cfg_int(b, "train_only_bn"))
             s->last_statistics_only = layer;
     }
@@ -33588,7 +34002,8 @@ static int dn__stop_layer_at(const dn__schedule *s, int iteration)
 }
 
 /* The input size and the frozen layers of an iteration. A detector draws a size every 10 iterations, and takes the
- * largest at the start and for the last 100. A classifier draws one every 40. */
+ * largest at the start and for the last 100. Its sides are rounded to size_step and gain one step; if that leaves a
+ * reduced size above the cfg's own, it takes the cfg's. A classifier draws one every 40, from 128 to 448. */
 static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t seed)
 {
     int period = s->random_classifier_size ? 40 : 10, first = (iteration - 1) / period * period;
@@ -33621,9 +34036,9 @@ static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule
 
 /* == Trainer set-up ===================================================================================================
  * A trainer holds the training state, and two networks over one model: the training network, which is planned anew in
- * the same memory whenever the input size or the frozen layers change, and an inference network for evaluation. All
- * memory is taken before the first iteration. Uses: CPU training, Backward pass, Parameters, Ranks, Data loader,
- * Schedule, Classification. */
+ * the same memory for each phase, and an inference network for evaluation. A phase is a stretch of iterations with one
+ * input size and the same frozen layers. All memory is taken before the first iteration.
+ * Uses: CPU training, Backward pass, Parameters, Ranks, Data loader, Schedule, Classification. */
 
 #define DN__DRIVER_RESERVE (64 << 20) /* of a GPU's free memory, for what its driver takes as we go */
 #define DN__COMMUNICATOR_RESERVE 2e9  /* of that memory, for an NCCL communicator, whose users report 0.5 to 1.6 GB */
@@ -33705,7 +34120,7 @@ struct dn_trainer {
     int fixed;             /* as in dn_train_options: no updates, and layers act as in inference */
     dn_ranks ranks;
     dn_progress progress;
-    dn_loss *losses;  /* that the progress lends */
+    dn_loss *losses;  /* the array that progress.losses points to */
     dn_error failure; /* of the step that ended the training, or DN_OK */
 
     dn__schedule schedule;
@@ -33857,7 +34272,7 @@ static dn_status dn__enter_phase(dn_trainer *t, dn__phase phase, dn_error *error
 }
 
 /* Packs the current values for the training network's convolutions. Binary weights are rare, so their binarised copies
- * are made on the host. */
+ * are made on the host, and uploaded to the second half of train.values. */
 static dn_status dn__repack_weights(dn_trainer *t, dn_error *error)
 {
     for (int i = 0; t->parameters.binarized && i < t->parameters.host.count; i++) {
@@ -33926,6 +34341,8 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
     dn__train_state *train = &t->train;
     uint64_t input_pixels = (uint64_t)t->training.largest.width * t->training.largest.height;
     uint64_t input_floats = input_pixels * t->inference_net->info.input.channels;
+    /* Binarised copies follow the values. On the CPU, the host's parameters otherwise serve as the values, or as the
+     * EMA if that is what is evaluated. */
     if (t->parameters.binarized)
         train->values = DN__NEXT_ARRAY(&layout, float, 2 * t->parameters.floats);
     else if (t->options.backend || t->optimizer.evaluates_ema)
@@ -33945,6 +34362,7 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
     train->class_weights = DN__NEXT_ARRAY(&layout, float, t->training.class_weight_count);
     dn__lay_out_feed(t, &layout, train);
     train->blur_buffer = DN__NEXT_ARRAY(&layout, float, t->augment.blur ? (t->feed.images * input_floats) : 0);
+    /* The staging buffer holds at least the four source images of a mosaic. */
     t->feed.staging_bytes =
         t->options.backend && t->loader.dataset
             ? 4 * dn__round_up(t->loader.image.channels * t->loader.max_pixels, DN__TENSOR_ALIGNMENT)
@@ -33973,7 +34391,7 @@ static dn_status dn__measure_phase(dn_trainer *t, dn__phase phase, size_t *overh
 
 /* Works out all the memory of the run, for the present micro-batch size: plans the inference network, and measures the
  * training network at the cfg's own size and at the largest random size that it can take, with as many layers training
- * as ever will. */
+ * as ever will. From that size it also sets the pixels above which the loader downscales an image. */
 static dn_status dn__measure_memory(dn_trainer *t, int evaluation_batch, dn_error *error)
 {
     const dn__schedule *s = &t->schedule;
@@ -34147,6 +34565,7 @@ static void dn__read_batch(dn_trainer *t, dn__builder *b)
     int batch = t->fixed ? t->options.batch : dn__cfg_int(b, "batch");
     p->time_steps = t->train.time_steps = t->fixed ? 1 : dn__cfg_int(b, "time_steps");
     p->subdivisions = t->fixed ? 1 : dn__min(dn__cfg_int(b, "subdivisions"), batch);
+    /* dn__reject gives 0, so a refusal leaves one time step, with which the batch below cannot overflow. */
     if ((double)b->graph->node_count * p->time_steps > DN__MAX_OPS)
         p->time_steps =
             1 + dn__reject(b, "time_steps", "a micro-batch would need over %d operations; use fewer", DN__MAX_OPS);
@@ -34177,7 +34596,7 @@ static void dn__read_optimizer(dn_trainer *t, dn__builder *b)
         dn__reject(b, "ema_alpha", "ema_decay keeps a moving average already; remove one of the two");
 }
 
-/* Checks that the options' teacher can teach this network, and notes which class each of its own is. */
+/* For distillation: checks that the teacher suits this network, and maps each of its classes to the student's or -1. */
 static dn_status dn__adopt_teacher(dn_trainer *t, const int *classes, dn_error *error)
 {
     const dn_net *teacher = t->teacher.net, *student = t->inference_net;
@@ -34503,6 +34922,7 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
     DN__TRY(dn__net_build(&t->inference_net, files, 1, &t->options, error));
     dn__model *model = t->inference_net->model;
     const dn__dialect *found = &dn__net_cfg(t->inference_net)->dialect;
+    /* The layout of the host's copy, from which later networks load: nothing is transposed, and no filter left out. */
     const dn__dialect dialect = {found->pjreddie, 0, 1, 1, found->skips_group};
     t->loader.hooks = t->arena.hooks = &model->hooks;
     t->loader.image = dn__image_options_of(t->inference_net);
@@ -34567,7 +34987,7 @@ static dn_status dn__copy_running_statistics(dn_trainer *t, float *host, int to_
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
          p++) {
         float *means = t->train.values + (p->values - dn__host_values(t));
-        size_t floats = p->role == DN_MEANS ? 2 * (size_t)p->rows : 0;
+        size_t floats = p->role == DN_MEANS ? 2 * (size_t)p->rows : 0; /* the variances follow the means */
         DN__TRY(to_device ? dn__upload(t, means, host, floats * sizeof *means, error)
                           : dn__download(t, host, means, floats * sizeof *means, error));
         host += floats;
@@ -34596,7 +35016,7 @@ static dn_status dn__open_data_parallel(dn_trainer *t, dn_error *error)
 static float dn__running_retention(const dn_trainer *t, const dn_parameter *means)
 {
     const dn__plan *plan = &t->training.net->plan;
-    int64_t scales_at = means->values - means->rows - dn__host_values(t);
+    int64_t scales_at = means->values - means->rows - dn__host_values(t); /* they lie just before the means */
     int uses = 0;
     for (const dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++)
         uses += op->kind == DN__OP_BATCH_NORM && op->batch_norm.mode != DN__BATCH_NORM_FROZEN &&
@@ -34605,8 +35025,8 @@ static float dn__running_retention(const dn_trainer *t, const dn_parameter *mean
 }
 
 /* Gives every rank the running statistics that one trainer would have after all ranks' micro-batches in turn. With r as
- * one rank's retention, rank k of K contributes (its new value - r * the old one) * r^(K - 1 - k), and rank 0 the old
- * value too. */
+ * the factor by which one rank's micro-batches decay the old value, rank k of K contributes
+ * (its new value - r * the old one) * r^(K - 1 - k). Rank 0 subtracts nothing, so that the old value counts once. */
 static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
 {
     float *before = t->parallel.running[0], *part = t->parallel.running[1];
@@ -34625,8 +35045,9 @@ static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
     return dn__copy_running_statistics(t, t->parallel.running[1], 1, error);
 }
 
-/* Each rank unfolds a folded batch norm by its own first micro-batch. So after an iteration that began with one, all
- * take rank 0's parameters. */
+/* A batch norm that was folded into its weights has no statistics. Training unfolds it: it takes those of the first
+ * micro-batch, with a scale and bias to match, which differ between the ranks. So after such an iteration, this gives
+ * all ranks rank 0's biases, scales and running statistics. */
 static dn_status dn__share_unfolded_parameters(dn_trainer *t, dn_error *error)
 {
     enum { chunk = 1 << 12 };
@@ -34642,7 +35063,8 @@ static dn_status dn__share_unfolded_parameters(dn_trainer *t, dn_error *error)
     return dn__copy_running_statistics(t, t->parallel.running[1], 0, error);
 }
 
-/* Whether the iteration has unfolded a batch norm, going by the running statistics before it and after. */
+/* Whether the iteration has given statistics to a batch norm that was folded into its weights. Until then, such a one
+ * has a running variance of DN__FOLDED_VARIANCE. */
 static int dn__has_unfolded(const dn_trainer *t)
 {
     for (size_t i = 0; i < t->parallel.running_floats; i++)
@@ -34686,7 +35108,8 @@ static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, 
 
 /* -- An iteration -- */
 
-/* Uploads the augmentations of examples [first, end), and has the backend render them into the input. */
+/* Uploads the augmentation settings of examples [first, end), from which the backend draws their augmented images into
+ * the network's input. */
 static dn_status dn__render_examples(dn_trainer *t, int first, int end, dn_error *error)
 {
     DN__TRY(dn__upload(t, t->train.augmentations + first, t->feed.host.augmentations + first,
@@ -34701,8 +35124,9 @@ static size_t dn__staged_bytes(const dn_trainer *t, const dn__decoded_image *sou
     return t->feed.staging && !source->on_device ? dn__round_up(dn__decoded_bytes(source), DN__TENSOR_ALIGNMENT) : 0;
 }
 
-/* Points each placement to its source's pixels, uploading those that are not on the device yet, and renders the
- * examples. Whenever the staging buffer is full, the examples so far are rendered to free it. */
+/* Renders the micro-batch's augmented images into the input. Each placement, which is one source image's part of an
+ * example, is pointed to its pixels, after an upload if they are not on the device yet. Whenever the staging buffer is
+ * full, the examples so far are rendered to free it. */
 static dn_status dn__upload_and_render(dn_trainer *t, dn_error *error)
 {
     size_t used = 0;
@@ -34731,7 +35155,8 @@ static dn_status dn__upload_and_render(dn_trainer *t, dn_error *error)
     return dn__render_examples(t, first, t->feed.images, error);
 }
 
-/* Notes the teacher's detections in image n, upright and in the student's classes, for the upload. */
+/* Lists the teacher's detections in image n for the upload: as axis-aligned boxes, clipped to the image, and in the
+ * student's classes. A score of 0 ends a list that is not full. */
 static void dn__note_teachers_detections(dn_trainer *t, int n)
 {
     const dn_detections *found = &t->teacher.found[n];
@@ -34788,7 +35213,7 @@ static dn_status dn__run_teacher(dn_trainer *t, dn_error *error)
                       (size_t)t->feed.images * DN__TEACHER_DETECTIONS * sizeof(dn_detection), error);
 }
 
-/* Has example n rendered for the teacher too. */
+/* Asks the augmentation of example n for an RGB copy of its image, which will be the teacher's input. */
 static void dn__show_to_teacher(dn_trainer *t, int n)
 {
     unsigned char *rgb = t->teacher.rgb + (size_t)n * t->augment.width * t->augment.height * 3;
@@ -34822,7 +35247,8 @@ static dn_status dn__load_micro_batch(dn_trainer *t, uint64_t next_index, dn_err
     return t->teacher.net ? dn__run_teacher(t, error) : DN_OK;
 }
 
-/* Fills the input and the targets with the micro-batch of a fed batch whose first example has this index in the run. */
+/* Fills the input and the targets with one micro-batch of the caller's `batch`, and gives each example a random seed.
+ * `index` is that of its first example in the run. */
 static dn_status dn__feed_micro_batch(dn_trainer *t, const dn__fed_batch *batch, uint64_t index, dn_error *error)
 {
     size_t first = (size_t)(index - t->progress.seen), targets = (size_t)t->augment.classes;
@@ -34844,7 +35270,7 @@ static dn_status dn__run_micro_batch(dn_trainer *t, dn__step_params *params, con
     dn_net *net = t->training.net;
     uint64_t index = dn__first_example_index(t, params->micro_batch);
     size_t first = (size_t)(index - t->progress.seen);
-    params->seen = (int)fmin((double)index + t->feed.images, 1e6);
+    params->seen = (int)fmin((double)index + t->feed.images, 1e6); /* beyond the warm-up of any loss */
     DN__TRY(batch ? dn__feed_micro_batch(t, batch, index, error)
                   : dn__load_micro_batch(t, dn__first_example_index(t, params->micro_batch + 1), error));
     DN__TRY(t->ranks.sum && params->micro_batch + 1 == dn__micro_batches_per_rank(t)
@@ -34857,11 +35283,11 @@ static dn_status dn__run_micro_batch(dn_trainer *t, dn__step_params *params, con
                               error);
 }
 
-#define DN__SPIKE_RATIO 2 /* times the usual energy of a detector's deltas */
+#define DN__SPIKE_RATIO 2 /* a spike is a sum of squared deltas above this times its moving average */
 
 /* The factor on the next update. Published learning rates lie near the edge of stability: after a spike in a detector's
  * deltas, the momentum would repeat it for many iterations, and Darknet's IoU losses then diverge. So an update after a
- * spike is scaled down by as much. */
+ * spike is scaled by the usual sum of the losses' squared deltas, divided by the spike's. */
 static float dn__damping(const dn_trainer *t)
 {
     const int warm_up = 20; /* updates before the usual size is known */
@@ -34891,6 +35317,7 @@ static dn__step_params *dn__next_step_params(dn_trainer *t)
     dn__step_params *params = (dn__step_params *)t->feed.host.params;
     params->iteration = p->iteration + 1;
     params->damping = dn__damping(t);
+    /* DropBlock reaches its full strength after 85% of the run. */
     params->dropblock_ramp = p->iterations ? dn__minf((float)params->iteration / (.85f * (float)p->iterations), 1) : 1;
     params->learning_rate = (float)dn__learning_rate_at(&t->schedule, params->iteration, p->seed);
     for (int i = 0; i < 2; i++)
@@ -34947,14 +35374,15 @@ static dn_status dn__diverged(const dn_trainer *t, const char *what, int iterati
         is_unlimited ? ", and max_delta=5 in each [yolo]" : "");
 }
 
-/* Whether the next iteration has another phase than the training network was planned for. Gives that phase. */
+/* Gives the next iteration's input size and frozen layers, and returns whether the training network was planned for
+ * others. */
 static int dn__phase_changes(const dn_trainer *t, dn__phase *next)
 {
     *next = dn__phase_at(&t->schedule, t->progress.iteration + 1, t->progress.seed);
     return memcmp(next, &t->training.phase, sizeof *next) != 0;
 }
 
-/* Plans the training network again, if the next iteration needs another. */
+/* Plans the training network again, if the next iteration has another input size or other frozen layers. */
 static dn_status dn__enter_next_phase(dn_trainer *t, dn_error *error)
 {
     dn__phase next;
@@ -35148,7 +35576,8 @@ typedef struct dn__state_header {
 
 static const char dn__state_magic[] = "dnstate\n";
 
-/* Whether the next iteration has a tensor that was rescaled to fit fp16. A new phase starts with scales of 1. */
+/* Whether the next iteration has a tensor that was rescaled to fit fp16. If its input size or frozen layers change, it
+ * has none, as a new plan starts with scales of 1. */
 static int dn__has_rescaled_tensors(const dn_trainer *t)
 {
     dn__phase next;
@@ -35374,7 +35803,8 @@ static int dn__move_aside(const char *path, char new_path[DN__MAX_PATH])
 }
 
 /* Deals with a checkpoint that is at `path` before the first best one is saved there. If its state file has this run's
- * id, a resumed run takes over its score where that is higher. Any other is moved aside, which resets the score. */
+ * id, a resumed run takes over its score where that is higher. Any other checkpoint is renamed to PATH.previous, and
+ * the best score is reset. */
 static dn_status dn__adopt_best_checkpoint(dn_trainer *t, const char *path, dn_error *error)
 {
     char other_path[DN__MAX_PATH];
@@ -35441,8 +35871,9 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score)
     trainer->run.has_adopted_best = 1;
 }
 
-/* Restores the scales that lie in a state file from `offset` on, after the checksum `sum`. Where they are damaged or of
- * another network, or this run is not in fp16, it does without them, as the tensors soon find their scales again. */
+/* Restores the scales that keep fp16 tensors in range, which lie in a state file from `offset` on, after the checksum
+ * `sum`. Where they are damaged or of another network, or this run is not in fp16, it does without them, as the tensors
+ * soon find their scales again. */
 static dn_status dn__restore_scales(dn_trainer *t, dn__reader *reader, uint64_t offset, uint64_t sum, dn_error *error)
 {
     DN__TRY(dn__enter_next_phase(t, error));
@@ -35511,13 +35942,13 @@ static dn_status dn__resume(dn_trainer *t, const char *weights, dn_error *error)
 {
     char path[DN__MAX_PATH];
     int restored = 0, exists = 0;
-    for (int draft = 0; draft < 2 && !restored; draft++) {
+    for (int pending = 0; pending < 2 && !restored; pending++) {
         dn__reader reader;
         dn__state_header state;
-        dn_status status = dn__open_state(&reader, path, weights, draft, &state)
+        dn_status status = dn__open_state(&reader, path, weights, pending, &state)
                                ? dn__restore_state(t, &reader, &state, &restored, error)
                                : DN_OK;
-        exists |= reader.file && !draft;
+        exists |= reader.file && !pending;
         dn__reader_close(&reader);
         DN__TRY(status);
     }
@@ -35894,6 +36325,7 @@ static dn__legacy_thread dn__legacy_hold_thread(void)
 }
 
 static int dn__legacy_is_caller(dn__legacy_thread thread) { return thread == pthread_getspecific(dn__legacy_key); }
+/* A live thread adds 1 to its reference count and each session 2, so the count is even once the thread has ended. */
 static int dn__legacy_has_ended(dn__legacy_thread thread) { return __atomic_load_n(thread, __ATOMIC_SEQ_CST) % 2 == 0; }
 #endif
 
@@ -36026,7 +36458,7 @@ DARKNET_API void rgbgr_image(image im)
         }
 }
 
-/* Darknet's resize, into the centre of another image. */
+/* Resizes `from` to w x h as Darknet does, bilinearly with aligned corners, into the centre of `to`. */
 static void dn__legacy_paste(image to, image from, int w, int h)
 {
     float across = w > 1 ? (float)(from.w - 1) / (float)(w - 1) : 0,
@@ -36344,7 +36776,8 @@ static float *dn__legacy_run(network *net, const float *inputs, int count)
     return outputs;
 }
 
-/* The forks' scripts load every image in colour, also for a grey network. */
+/* Predicts on one image, which `fit` brings to the input's size. For a grey network, colour is converted with BT.601's
+ * weights, as the forks' scripts load every image in colour. */
 static float *dn__legacy_run_image(network *net, image im, image (*fit)(image, int, int))
 {
     const int to_grey = net && net->info.input.channels == 1 && im.c == 3;
@@ -36398,14 +36831,16 @@ DARKNET_API void free_batch_detections(det_num_pair *pairs, int count)
     free(pairs);
 }
 
-/* How to decode, and to what. */
+/* The arguments of get_network_boxes: the image's size, the thresholds of the scores and of a class hierarchy, whether
+ * boxes are fractions of the image instead of pixels, and whether it was letterboxed. */
 typedef struct dn__legacy_request {
     int w, h;
     float thresh, hier;
     int relative, letter;
 } dn__legacy_request;
 
-/* Starts a box from its best detection. Returns 0 for want of memory. */
+/* Fills `det` from the best-scoring class of one box in image `index`: the box with any letterbox undone, its
+ * objectness and its embedding. The class scores are left at 0. Returns 0 for want of memory. */
 static int dn__legacy_box(const network *net, dn_net *source, int index, const dn_detection *best,
                           const dn__legacy_request *request, detection *det)
 {
@@ -36437,7 +36872,8 @@ static int dn__legacy_by_box(const void *first, const void *second)
     return a->box_id != b->box_id ? a->box_id - b->box_id : (a->score < b->score) - (a->score > b->score);
 }
 
-/* One entry for each box that scores in any class, in the order of the heads and their cells. */
+/* Decodes image `index` of the last prediction, without NMS. Gives one entry for each box that scores in a class that
+ * is not skipped, in the order of the heads and their cells. */
 static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_request *request)
 {
     dn_detect_options options;
@@ -36570,7 +37006,8 @@ static void dn__legacy_put_object(dn__legacy_json *json, const detection *det, i
     dn__legacy_put(json, "}");
 }
 
-/* Appends one frame's detections, in the JSON of AlexeyAB's detection_to_json. */
+/* Appends one frame's detections, in the JSON of AlexeyAB's detection_to_json. Like that, it leaves out scores up to
+ * 0.005, and classes whose names begin with "dont_show". */
 static void dn__legacy_put_frame(dn__legacy_json *json, const detection *dets, int count, int classes, char **names,
                                  long long frame_id, const char *filename)
 {
@@ -36604,7 +37041,8 @@ DARKNET_API char *detection_to_json(detection *dets, int count, int classes, cha
 
 /* -- NMS -- */
 
-/* The IoU, less a power of how remote the centres are. */
+/* The overlap of DIoU-NMS: IoU - (d^2 / c^2)^beta, where d is the distance between the centres and c the diagonal of
+ * the enclosing box. With a beta of 0, the plain IoU. */
 static float dn__legacy_overlap(box a, box b, float beta)
 {
     float across = fminf(a.x + a.w / 2, b.x + b.w / 2) - fmaxf(a.x - a.w / 2, b.x - b.w / 2);
@@ -36639,7 +37077,8 @@ static int dn__legacy_by_score(const void *first, const void *second)
     return (a < b) - (a > b);
 }
 
-/* Zeroes the scores in one class, or for -1 the whole boxes, that a better box overlaps. */
+/* Greedy NMS in one class: sorts the boxes by its score, and zeroes that wherever a better box overlaps by more than
+ * `thresh`. For a class of -1 it goes by objectness, and zeroes all of a box's scores. */
 static void dn__legacy_suppress(detection *dets, int count, int class_id, float thresh, float beta)
 {
     int scoring = 0;
@@ -36662,7 +37101,7 @@ static void dn__legacy_suppress(detection *dets, int count, int class_id, float 
 DARKNET_API void diounms_sort(detection *dets, int count, int classes, float thresh, int kind, float beta)
 {
     enum { greedy_nms = 1, diou_nms }; /* of AlexeyAB's NMS_KIND. Any other kind goes by the plain IoU */
-    for (int c = 0; c < classes; c++)
+    for (int c = 0; c < classes; c++)  /* his greedy_nms is DIoU-NMS with a fixed beta of 0.6 */
         dn__legacy_suppress(dets, count, c, thresh, kind == greedy_nms ? .6f : kind == diou_nms ? beta : 0);
 }
 
@@ -36740,6 +37179,11 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
  * The rest of this file is included once for each job and instruction set. These macros are the only place with
  * intrinsics; the kernels are ordinary loops over them. Uses: Kernel table. */
 
+/* A dn__vec has 2^DN__SHIFT floats, and the GEMM's register tile is DN__ROWS rows by two vectors.
+ *   dn__if_above(a, b, yes, no)  a > b ? yes : no, in each lane
+ *   dn__nearest(a)               a rounded to a whole number
+ *   dn__evens(a, b), dn__odds    the even or the odd lanes of a, and then those of b
+ *   dn__load_bytes(at)           an unsigned byte for each lane, as floats */
 #if DN__KERNELS == DN__FOR_AVX512
 #define DN__ISA(name) name##_avx512
 #define DN__NAME "avx512"
@@ -36997,7 +37441,8 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 /* Leaky ReLU: max(x * slope, x). */
 DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec slope) { return dn__vmax(dn__mul(x, slope), x); }
 
-/* e^x = 2^n e^r, with |r| <= ln(2) / 2 and six terms of the series. Within 4e-6, for x from -80 to 80. */
+/* e^x = 2^n e^r, with |r| <= ln(2) / 2 and six terms of the series. Within 4e-6, for x from -80 to 80.
+ * x is first clamped to lie from -80 to `most`. */
 DN__INLINE dn__vec dn__exp(dn__vec x, float most)
 {
     x = dn__vmin(dn__vmax(x, dn__splat(-80)), dn__splat(most));
@@ -37114,7 +37559,7 @@ DN__KERNEL void dn__lerp_bytes(float *out, const unsigned char *low, const unsig
         out[i] = (float)low[i] * of_low + (float)high[i] * of_high;
 }
 
-/* dn__map_vectors, for a constant function that has a vector form. */
+/* a = function(a, b), for arithmetic, min, max and by default PReLU. `function` must be a constant after inlining. */
 DN__INLINE void dn__map_with(float *a, const float *b, size_t floats, dn__function function)
 {
     for (size_t i = 0; i < floats; i += DN__LANES) {
@@ -37132,7 +37577,8 @@ DN__INLINE void dn__map_with(float *a, const float *b, size_t floats, dn__functi
     }
 }
 
-/* a = function(a, b, c), as dn__apply. Functions without a vector form go a float at a time. */
+/* a = function(a, b, c), elementwise. Functions without a vector form go a float at a time. Only fake quantisation
+ * reads `scale`: it rounds a to a multiple of that, from b to c times. */
 DN__KERNEL void dn__map_vectors(float *a, const float *b, const float *c, size_t vectors, dn__function function,
                                 float scale)
 {
@@ -37239,7 +37685,7 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
 {
     const int width = vectors * DN__LANES;
     /* K is unrolled through a whole block or not at all, as gcc spills the sums when it is unrolled in part. It also
-     * does when AVX-512's tall tiles are unrolled. A tile of few sums would gain nothing, as it waits for them. */
+     * does when AVX-512's tall tiles are unrolled. A tile of few sums is bound by the FMA's latency anyway. */
     const int unroll = DN__ROWS > 8 || DN__IS_FALLBACK || rows * vectors < DN__ONE_VECTOR_ROWS ? 1 : DN__LANES;
     const size_t in_stride = p->in_stride, out_stride = p->out_stride;
     for (; count--; first += rows) {
@@ -37273,7 +37719,8 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
     }
 }
 
-/* Makes the panel's width a constant. Panels of one vector are rare, and have tiles of only three heights. */
+/* Calls the micro-kernel with the tile's width, one or two vectors of filters, as a compile-time constant. A width of
+ * one is rare, and is compiled for only three heights. */
 DN__INLINE void dn__gemm_with_rows(dn__gemm_args *p, int first, int count, int rows)
 {
     if (p->vectors == 1 && (rows == DN__ONE_VECTOR_ROWS || rows == 4 || rows == 1))
@@ -37282,7 +37729,7 @@ DN__INLINE void dn__gemm_with_rows(dn__gemm_args *p, int first, int count, int r
         dn__gemm_tiles(p, first, count, rows, 2);
 }
 
-/* Makes the tile's height a constant. */
+/* Computes `count` register tiles of `rows` rows, from row `first` on, with that height as a compile-time constant. */
 DN__KERNEL void dn__gemm_dispatch_rows(dn__gemm_args *p, int first, int count, int rows)
 {
     switch (count ? rows : 0) {
@@ -37302,8 +37749,8 @@ DN__KERNEL void dn__gemm_dispatch_rows(dn__gemm_args *p, int first, int count, i
     }
 }
 
-/* The GEMM of dn__gemm_args. With two vectors, the rows are cut into tiles of nearly equal height, since a low one
- * would wait on its few sums. */
+/* The fp32 GEMM of some rows of input by one or two vectors of filters, with the bias and the leaky ReLU. With two, the
+ * rows are cut into register tiles of nearly equal height, as a low one has too few sums to hide the FMA's latency. */
 DN__KERNEL void dn__gemm(dn__gemm_args *p)
 {
     if (p->vectors == 1) {
@@ -37335,8 +37782,9 @@ DN__KERNEL void dn__im2col(const dn__window_args *s, int tap, int first_pixel, i
 
 /* -- Direct convolution over planes -- */
 
-/* Register tiles of rows x vectors, from pixel `first` on, as many as end by `end`. Returns the pixel after them. Both
- * sizes must be constants after inlining, and for speed the pixels' strides too. */
+/* Convolves an NCHW input in register tiles of `rows` pixels by `vectors` of filters, from pixel `first` on, as many as
+ * end by `end`. Returns the pixel after them. Both sizes must be constants after inlining, and for speed the pixels'
+ * strides too. */
 DN__INLINE int dn__planar_tiles(const dn__planar_args *p, int first, int end, int rows, int vectors, int stride,
                                 size_t out_pixel_stride)
 {
@@ -37357,8 +37805,9 @@ DN__INLINE int dn__planar_tiles(const dn__planar_args *p, int first, int end, in
     return first;
 }
 
-/* Takes tall tiles along a row at a stride of 1 or 2. The leftover pixels, and all others, take tiles of four, of which
- * the last overlaps the one before. Fewer than four pixels go singly. */
+/* Cuts the output pixels into register tiles: of `tall` pixels along an image row at a stride of 1 or 2. The leftover
+ * pixels, and those of a column or another stride, take tiles of four, of which the last overlaps the one before. Fewer
+ * than four pixels go singly. */
 DN__INLINE void dn__planar_panel(const dn__planar_args *p, int tall, int vectors)
 {
     const int stride = p->pixel_stride, is_row = p->out_pixel_stride == DN__LANES;
@@ -37372,7 +37821,8 @@ DN__INLINE void dn__planar_panel(const dn__planar_args *p, int tall, int vectors
     dn__planar_tiles(p, done, p->pixels, 1, vectors, stride, p->out_pixel_stride);
 }
 
-/* The convolution of dn__planar_args. */
+/* A direct convolution of an NCHW input, with the bias and the leaky ReLU: some output pixels of one row or column, for
+ * one or two vectors of filters. Every tap that it is given lies inside the input. */
 DN__KERNEL void dn__planar_conv(const dn__planar_args *p)
 {
     if (p->vectors == 1)
@@ -37494,7 +37944,8 @@ DN__KERNEL void dn__pool_vectors(const dn__window_args *args, int mean, float sc
  * The positions along an axis stand for the points 0, +p, -p, ... and infinity. The two points of a pair share the
  * even and the odd half of their work. At a stride of 2, the odd inputs follow in the place of infinity. */
 
-/* d[degree step] + the sum of coefficients[j] d[j step] */
+/* One row of Winograd's B^T d: the dot product of inputs that are `step` apart with a polynomial's coefficients, the
+ * lowest first. The leading one, that of `degree`, is 1 and is not stored. */
 DN__INLINE dn__vec dn__polynomial(const dn__vec *d, int step, const float *coefficients, int degree)
 {
     dn__vec sum = d[degree * step];
@@ -37522,7 +37973,8 @@ DN__INLINE void dn__winograd_input_1d(int m, int stride, const dn__vec *d, float
     }
 }
 
-/* Adds to m outputs what the positions of pair i of the points contribute. The first pair sets all but output 0. */
+/* Two columns of A^T, those of the points +p and -p of pair i: outputs[k] += factor p^k (plus + (-1)^k minus). The
+ * first pair sets the outputs instead, except for output 0. */
 DN__INLINE void dn__winograd_add_pair(int m, int i, float factor, dn__vec plus, dn__vec minus, dn__vec *outputs)
 {
     const dn__vec halves[2] = {dn__add(plus, minus), dn__sub(plus, minus)};
@@ -37578,8 +38030,9 @@ DN__INLINE void dn__winograd_in_sized(const dn__tile_row *tiles, float *columns,
         }
 }
 
-/* One row of m + 2 positions, for filters that are stored [tap][vector]. The points evaluate a polynomial whose linear
- * term is tap number `stride`. The other tap stands alone in the last position, and at stride 1 is the square's. */
+/* One row of m + 2 positions of the filter transform, G g G^T, for 3x3 filters that are stored [tap][vector]. Along an
+ * axis, the position of a point p holds g0 + g1 p + g2 p^2, or at a stride of 2, g0 + g2 p. For an even m, the last
+ * position holds one tap alone: g2, or at a stride of 2, g1. */
 DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int vectors, float *out, size_t out_stride,
                                            int m, int stride)
 {
@@ -37616,16 +38069,16 @@ DN__INLINE void dn__winograd_out_sized(const dn__tile_row *tiles, const float *b
 {
     const dn__tile_row t = *tiles;
     const int n = DN__TILE_SPAN(m, stride), rows = dn__min(m, t.h - t.top);
-    dn__vec half[DN__MAX_TILE][DN__MAX_SPAN], outputs[DN__MAX_TILE];
+    dn__vec half_done[DN__MAX_TILE][DN__MAX_SPAN], outputs[DN__MAX_TILE];
     for (int tile = 0, x = t.left; tile < t.count; tile++, x += m) {
         for (int j = 0; j < n; j++) {
             dn__winograd_output_1d(m, stride, t.positions + j * t.position_stride + (size_t)tile * DN__LANES,
                                    n * t.position_stride, outputs);
-            DN__UNROLLED(i, m, half[i][j] = outputs[i]);
+            DN__UNROLLED(i, m, half_done[i][j] = outputs[i]);
         }
         for (int i = 0; i < rows; i++) {
             float *out = t.plane + ((size_t)(t.top + i) * t.w + x) * DN__LANES;
-            dn__winograd_output_1d(m, stride, (const float *)half[i], DN__LANES, outputs);
+            dn__winograd_output_1d(m, stride, (const float *)half_done[i], DN__LANES, outputs);
             DN__UNROLLED(j, m, {
                 if (x + j < t.w)
                     dn__store(out + j * DN__LANES, dn__leaky(dn__add(outputs[j], dn__load(biases)), dn__splat(slope)));
@@ -37634,7 +38087,7 @@ DN__INLINE void dn__winograd_out_sized(const dn__tile_row *tiles, const float *b
     }
 }
 
-/* Makes m and the stride constants for dn__winograd_in_sized. */
+/* The input transform, B^T d B, of a row of tiles. Each m and stride has its own compiled copy. */
 DN__KERNEL void dn__winograd_in(const dn__tile_row *tiles, float *columns)
 {
     switch (tiles->stride == 1 ? tiles->m : 0) {
@@ -37646,7 +38099,7 @@ DN__KERNEL void dn__winograd_in(const dn__tile_row *tiles, float *columns)
     }
 }
 
-/* Makes m and the stride constants for dn__winograd_weights_sized. */
+/* One row of the filter transform, G g G^T. Each m and stride has its own compiled copy. */
 DN__KERNEL void dn__winograd_weights(int m, int stride, int row, const float *filters, int vectors, float *out,
                                      size_t out_stride)
 {
@@ -37659,7 +38112,8 @@ DN__KERNEL void dn__winograd_weights(int m, int stride, int row, const float *fi
     }
 }
 
-/* Makes m and the stride constants for dn__winograd_out_sized. */
+/* The output transform, A^T M A, of a row of tiles, with the bias and the leaky ReLU. Each m and stride has its own
+ * compiled copy. */
 DN__KERNEL void dn__winograd_out(const dn__tile_row *tiles, const float *biases, float slope)
 {
     switch (tiles->stride == 1 ? tiles->m : 0) {
@@ -37689,7 +38143,9 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 /* == Low-precision vocabulary =========================================================================================
  * More macros, for one type and one dot-product instruction. A dn__low is a vector of that type, with as many lanes as
  * a dn__vec. dn__quads are four bytes in each lane, and dn__sums their dot products. The TRAITS are the fields of
- * dn__low_kernels from `isa` on. Uses: Vector vocabulary, Low-precision kernel table. */
+ * dn__low_kernels from `isa` to `step_cycles`, or for AMX to `staging`. dn__widen and dn__narrow convert a dn__low to
+ * floats and back. With `is_staged`, dn__write_low stores it as the GEMM reads it, which for int8 on x86 is plus 128 or
+ * in 16 bits. Uses: Vector vocabulary, Low-precision kernel table. */
 
 #undef DN__ISA
 #undef DN__NAME
@@ -37863,7 +38319,8 @@ DN__INLINE void dn__dot_step(dn__sums sums[][2], const char *in, dn__quads left,
     });
 }
 
-/* One register tile of rows x vectors, from row `first` on, over all of K. Both sizes are constants after inlining. */
+/* One register tile of rows x vectors, from row `first` on, over all of K. Both sizes are constants after inlining. K
+ * has a run for each tap or row of taps, which is stored in chunks of 64 bytes a pixel, and read in steps of four. */
 DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
 {
     const char *weights = p->weights, *next_weights = p->next_weights;
@@ -37890,7 +38347,8 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
                  dn__store_sums(out + (i / rows * DN__DOT_ROWS + i % rows) * DN__LANES, sums[i % rows][i / rows]));
 }
 
-/* The GEMM of dn__dot_args. The last rows take a tile of half the height if that holds them. */
+/* The int8 or bf16 GEMM of some pixels by one or two vectors of filters, to raw sums. The last rows take a register
+ * tile of half the height if that holds them. */
 DN__KERNEL void dn__dot(dn__dot_args *p)
 {
     for (int first = 0; first < p->rows; first += DN__LOW_ROWS) {
@@ -37915,7 +38373,7 @@ DN__KERNEL void dn__dot(dn__dot_args *p)
 #define dn__store_tile _tile_stored
 #endif
 
-/* Makes all eight tiles 16 rows of 64 bytes. */
+/* Configures AMX's eight tile registers as 16 rows of 64 bytes each. */
 DN__KERNEL void dn__tiles_begin(void)
 {
     static const struct {
@@ -37937,9 +38395,10 @@ DN__KERNEL void dn__tiles_end(void) { _tile_release(); }
             dn__load_tile(tile, at, 64);                                                                               \
     } while (0)
 
-/* The GEMM of dn__dot_args on AMX. Tiles 0 to 3 hold the sums of 2 x 16 rows by 2 vectors, 4 and 5 a chunk of those
- * rows, and 6 and 7 its weights. L2 cannot deliver both operands at the speed of the multiplications, so one stays in
- * L1 while the other streams: the panel if it fits, or else the input, which the runs of neighbouring taps share. */
+/* The int8 or bf16 GEMM on AMX. Tiles 0 to 3 hold the sums of 2 x 16 rows by 2 vectors of filters, 4 and 5 a 64-byte
+ * chunk of those rows' K, and 6 and 7 its weights. L2 cannot deliver both operands at the speed of the multiplications,
+ * so one stays in L1 while the other streams. The weights stay if they fit, or else the input, which neighbouring taps
+ * share. */
 DN__KERNEL void dn__tile_dot(dn__dot_args *p)
 {
     const size_t tile_bytes = (size_t)16 * DN__CHUNK_BYTES, chunk_stride = p->chunk_stride;
@@ -37991,7 +38450,8 @@ DN__KERNEL void dn__tile_dot(dn__dot_args *p)
 }
 #endif
 
-/* x / (1 + 2^t), which is the swish for t = -x log2(e). Within 5e-4, which is finer than either type. */
+/* x / (1 + 2^t), which is the swish for t = -x log2(e). 2^t = 2^n 2^r, with a cubic for 2^r. Within 5e-4,
+ * which is finer than int8 or bf16. */
 DN__INLINE dn__vec dn__quick_swish(dn__vec x, dn__vec t)
 {
     t = dn__vmin(dn__vmax(t, dn__splat(-100)), dn__splat(100));
@@ -38000,8 +38460,9 @@ DN__INLINE dn__vec dn__quick_swish(dn__vec x, dn__vec t)
     return dn__mul(x, dn__reciprocal(dn__add(dn__ldexp(dn__fma(r, power, dn__splat(1)), n), dn__splat(1))));
 }
 
-/* dn__convert from one dn__source, to floats or else to the low type. Both must be constants after inlining. It works
- * in the output's units, so that scales and zero points cost no more than one multiply-add. */
+/* Converts floats, the low type, or a GEMM's sums with their scale, bias and activation, adds any residual, and writes
+ * floats or else the low type. `source` and `to_floats` must be constants after inlining. It works in the output's
+ * units, so that scales and zero points cost no more than one multiply-add. */
 DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, int to_floats)
 {
     const dn__vectors in = args->in, residual = args->residual, out = args->out;
@@ -38013,7 +38474,7 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
     const dn__vec scale =
         dn__mul(from_sums ? dn__load(args->scales) : dn__splat(in.rounding.scale), dn__splat(inverse));
     const dn__vec bias = from_sums ? dn__mul(dn__load(args->biases), dn__splat(inverse)) : dn__splat(0);
-    /* A second line: the leaky ReLU's negative side, or the swish's exponent. */
+    /* A second affine function of the sums: the leaky ReLU's negative side, or the swish's exponent. */
     const dn__vec slope = dn__splat(source == DN__FROM_SWISH_SUMS ? -1.44269504f * out.rounding.scale
                                                                   : dn__negative_slope(args->activation));
     const dn__vec second_scale = dn__mul(scale, slope), second_bias = dn__mul(bias, slope);
@@ -38048,7 +38509,8 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
     }
 }
 
-/* The conversion of dn__convert_args. Integers round to the nearest, and saturate. */
+/* out = in + residual, between floats and int8 or bf16. Given `scales`, it is the GEMM's epilogue, and `in` stands for
+ * activation(sums * scales + biases). Integers round to the nearest, and saturate. */
 DN__KERNEL void dn__convert(const dn__convert_args *args)
 {
     const int to_floats = args->out.rounding.type == DN__F32;
@@ -38074,7 +38536,8 @@ DN__KERNEL void dn__copy_low(const dn__vectors *vectors, const char *in, size_t 
         dn__write_low(to, dn__load_low(in), out.is_staged);
 }
 
-/* Stages as many blocks as fill a chunk, which are `block_stride` bytes apart. */
+/* Packs the GEMM's input: for each of `count` pixels, gathers as many blocks of channels as fill a 64-byte chunk of K.
+ * In `in`, the blocks are `block_stride` bytes apart, and the pixels `in_step`. */
 DN__KERNEL void dn__fill_chunks(const dn__vectors *vectors, const char *in, size_t in_step, size_t block_stride,
                                 int count)
 {
@@ -38116,8 +38579,8 @@ DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
 
 #define DN__VECTOR_BYTES ((size_t)4 * DN__LANES)
 
-/* The one-dimensional input transform, B^T d, to positions that are `step` bytes apart. It gains a factor of 10 at
- * most. */
+/* The one-dimensional input transform, B^T d, to positions that are `step` bytes apart. Its results are at most 10
+ * times as large as its inputs. */
 DN__INLINE void dn__int_input_1d(const dn__quads *inputs, char *out, size_t step, int stride)
 {
     dn__quads d[5];
@@ -38139,8 +38602,8 @@ DN__INLINE void dn__int_input_1d(const dn__quads *inputs, char *out, size_t step
     }
 }
 
-/* The input transform of a row of tiles, for one group of staged channels: first of all the columns, which neighbouring
- * tiles share, and then of each tile's rows. */
+/* The input transform of a row of tiles, for 16 channels that `staged` holds as 16-bit integers: first of all the
+ * columns, which neighbouring tiles share, and then of each tile's rows. */
 DN__INLINE void dn__int_inputs(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles,
                                int stride)
 {
@@ -38157,7 +38620,7 @@ DN__INLINE void dn__int_inputs(char *out, size_t position_stride, const char *st
         }
 }
 
-/* Makes the stride a constant for dn__int_inputs. */
+/* The input transform, B^T d B, of a row of tiles. Each stride has its own compiled copy. */
 DN__KERNEL void dn__int_winograd_in(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles,
                                     int stride)
 {
@@ -38168,7 +38631,7 @@ DN__KERNEL void dn__int_winograd_in(char *out, size_t position_stride, const cha
 }
 
 /* The one-dimensional filter transform, G g, at a constant position. It leaves G's fractions to the output transform,
- * and gains a factor of 7 at most. */
+ * so its result is at most 7 times as large as the weights. */
 DN__INLINE dn__quads dn__int_filter_at(int position, const dn__quads *g, int stride)
 {
     if (position == 0 || position == 5)
@@ -38179,7 +38642,8 @@ DN__INLINE dn__quads dn__int_filter_at(int position, const dn__quads *g, int str
     return position % 2 ? dn__add_ints(16, even, odd) : dn__sub_ints(16, even, odd);
 }
 
-/* A constant row of positions of the slice's transformed filters, G g G^T. A panel of one vector gets it twice. */
+/* One row of positions of the filter transform, G g G^T, for a slice of the input channels. `row` must be a constant
+ * after inlining. The result always has two vectors of filters, so a single one is written twice. */
 DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row, int stride)
 {
     const size_t down = p->row_stride, across = p->column_stride;
@@ -38237,22 +38701,23 @@ DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out, 
     });
 }
 
-/* The output transform of all tiles. It divides by 576 = 9 x 64 with the inverse of 9 modulo 2^32, and a shift. */
+/* The output transform of all tiles. Each axis leaves a factor of 24, so it divides by 576 = 9 x 64: with 0x38e38e39,
+ * the inverse of 9 modulo 2^32, and a shift. */
 DN__INLINE void dn__int_outputs(const dn__int_winograd_args *args, int stride)
 {
     const dn__int_winograd_args p = *args;
     const size_t position_stride = (size_t)p.tiles * 2 * DN__LANES,
                  row_stride = (size_t)p.tiles * DN__INT_TILE * DN__LANES;
     const int n = DN__INT_SPAN(stride);
-    dn__quads half[DN__INT_TILE][DN__MAX_SPAN], outputs[DN__INT_TILE];
+    dn__quads half_done[DN__INT_TILE][DN__MAX_SPAN], outputs[DN__INT_TILE];
     for (size_t i = 0; i < 2 * (size_t)p.tiles; i++) { /* [tile][2 vectors] */
         for (int x = 0; x < n; x++) {
             dn__int_output_1d(p.products + x * position_stride + i * DN__LANES, n * position_stride, outputs, stride);
-            DN__UNROLLED(y, DN__INT_TILE, half[y][x] = outputs[y]);
+            DN__UNROLLED(y, DN__INT_TILE, half_done[y][x] = outputs[y]);
         }
         float *out = p.sums + (i % 2 * row_stride + i / 2 * DN__LANES) * DN__INT_TILE;
         for (int y = 0; y < DN__INT_TILE; y++, out += row_stride) {
-            dn__int_output_1d((const float *)(const void *)half[y], DN__LANES, outputs, stride);
+            dn__int_output_1d((const float *)(const void *)half_done[y], DN__LANES, outputs, stride);
             DN__UNROLLED(x, DN__INT_TILE, {
                 const dn__quads sum = dn__shift_right_ints(32, dn__scale_ints(32, outputs[x], 0x38e38e39), 6);
                 dn__store_sums(out + x * DN__LANES,
@@ -38268,7 +38733,7 @@ DN__INLINE void dn__int_position(dn__int_winograd_args *p, int position, const c
     const char *in = p->inputs + position * p->position_stride;
     float *out = p->products + (size_t)position * p->tiles * 2 * DN__LANES;
     for (int left = p->tiles, rows; left; left -= rows, in += rows * DN__VECTOR_BYTES, out += rows * 2 * DN__LANES) {
-        rows = left == 8 ? 4 : dn__min(left, 6);
+        rows = left == 8 ? 4 : dn__min(left, 6); /* 4 + 4 instead of 6 + 2 */
         if (rows == 6)
             dn__int_products(p, in, filters, out, 6);
         else if (rows == 4)
@@ -38278,8 +38743,8 @@ DN__INLINE void dn__int_position(dn__int_winograd_args *p, int position, const c
     }
 }
 
-/* Computes dn__int_winograd_args: transforms the filters a row of positions at a time, runs a GEMM for each position,
- * and transforms the products back. */
+/* Convolves a slice of the input channels, already transformed, with one or two vectors of filters: transforms the
+ * filters a row of positions at a time, runs a GEMM for each position, and transforms the products back. */
 DN__KERNEL void dn__int_winograd_slice(dn__int_winograd_args *p)
 {
     const int n = DN__INT_SPAN(p->stride);
@@ -38321,9 +38786,9 @@ static const dn__low_kernels DN__ISA(dn__low_table) = {
 #ifdef DN__AMX_TRAITS
 static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
                                                        DN__AMX_TRAITS,
-                                                       32,
-                                                       DN__CHUNK_STEPS,
-                                                       .1f,
+                                                       32,              /* tile_rows */
+                                                       DN__CHUNK_STEPS, /* step_multiple */
+                                                       .1f,             /* step_cycles */
                                                        dn__tile_dot,
                                                        dn__tiles_begin,
                                                        dn__tiles_end,
@@ -38417,7 +38882,9 @@ DN__INLINE void dn__depthwise_weight_gradient(const dn__weight_gradient_args *ar
     dn__store(args->sums, dn__add(dn__add(sums[0], sums[1]), dn__add(sums[2], sums[3])));
 }
 
-/* The kernel of dn__weight_gradient_args: makes the tile's width and a unit channel stride constants. */
+/* The weight gradient of one tap: sums[channel][filter] += in[pixel][channel] * delta[filter][pixel], over a rectangle
+ * of pixels. 0 channels mean a depthwise convolution. The branches make the tile's width and a unit channel stride
+ * compile-time constants. */
 DN__KERNEL void dn__weight_gradient(const dn__weight_gradient_args *args)
 {
     if (!args->channels)
@@ -38552,7 +39019,7 @@ DN__KERNEL void dn__batch_norm_apply(const dn__batch_norm_args *args)
     }
 }
 
-/* The derivative of dn__nonlinear. */
+/* The derivative at x of ReLU6, mish, swish or the logistic function. */
 DN__INLINE dn__vec dn__nonlinear_derivative(dn__activation activation, dn__vec x)
 {
     const dn__vec zero = dn__splat(0), one = dn__splat(1), two = dn__splat(2);
@@ -38609,7 +39076,9 @@ DN__KERNEL void dn__dropout_vectors(float *out, const float *in, int vectors, ui
     }
 }
 
-/* As dn__jitter_hsv, on three planes that are padded to whole vectors. */
+/* Colour jitter in place, on R, G and B planes that are padded to whole vectors: converts to HSV, shifts the hue,
+ * scales the saturation and the value, and converts back. `sextant` is the hue in sixths of a turn, and `off` the new
+ * hue less channel c's own, in turns. */
 DN__KERNEL void dn__jitter_hsv_vectors(float *rgb, size_t plane_stride, int count, const dn__placement *placement)
 {
     const dn__vec zero = dn__splat(0), one = dn__splat(1), tiny = dn__splat(1e-10f);

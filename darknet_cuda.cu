@@ -113,12 +113,13 @@ enum {
 
 #define HALF_TINY (1 / 4096.f) /* if all elements are smaller, too many are subnormal */
 
-/* Whether this block is in the middle of the grid's x. Along y lie a GEMM's splits, which are at most 16, and of which
- * any may store the result. */
+/* Whether this block samples the magnitudes of an fp16 tensor: it is in the middle of the grid's x. Along y, the first
+ * 16 all count, as a convolution has up to 16 splits of K there, and any of them may store the result. */
 static __device__ inline bool is_middle_block() { return blockIdx.x == gridDim.x / 2 && blockIdx.y < 16; }
 
 /* Sets a tensor's range flags, from the magnitude of an element that is about to be stored. At the usual scale of 1,
- * only the middle block notes whether values are large or small, which costs next to nothing. */
+ * only the middle block notes whether values are large or small, which costs next to nothing. Under a raised scale,
+ * elements up to 16 count as small, as they would still fit well if it fell by a step of 256. */
 static __device__ inline void record_range(const dn__tensor &tensor, float magnitude)
 {
     int *flag = &tensor.range_flags[magnitude > (tensor.scale > 1 ? 16 : HALF_TINY) ? FLAG_LARGE : FLAG_SMALL];
@@ -223,7 +224,7 @@ __device__ inline float largest_of(const Vector &v)
  * vector fits, the caller must also call sample_range. */
 __device__ inline uint4 to_halves(const dn__tensor &t, Vector v, float largest)
 {
-    if (largest > (t.scale == 1 ? HALF_MAX : 0)) {
+    if (largest > (t.scale == 1 ? HALF_MAX : 0)) { /* it needs scaling or clamping */
         largest = 0;
         UNROLL
         for (int i = 0; i < 8; i++) {
@@ -239,7 +240,8 @@ __device__ inline uint4 to_halves(const dn__tensor &t, Vector v, float largest)
     return halves;
 }
 
-/* record_range for values that fit a scale of 1, given the greatest magnitude among any number of them. */
+/* Notes in a tensor's range flags whether values that fit fp16 are large or tiny, given the greatest magnitude among
+ * any number of them. Only the middle block does so, and only at a scale of 1; record_range does the rest. */
 __device__ inline void sample_range(const dn__tensor &t, float largest)
 {
     if (is_middle_block() && t.scale == 1 && largest > 0)
@@ -277,7 +279,7 @@ __device__ inline void store_vector(const dn__tensor &t, size_t pixel, int chann
  * quicker than a conversion instruction. */
 __device__ inline Vector from_bytes(const dn__tensor &t, uint2 bytes)
 {
-    const float zero = 0x800080 + t.zero_point;
+    const float zero = 0x800080 + t.zero_point; /* 2^23 + 128 + the zero point */
     Vector v;
     UNROLL
     for (int i = 0; i < 8; i++) {
@@ -308,13 +310,13 @@ __device__ inline uint2 *bytes_at(const dn__tensor &t, size_t pixel, int channel
     return reinterpret_cast<uint2 *>(static_cast<int8_t *>(t.data) + pixel * t.pixel_stride + channel);
 }
 
-/* load_vector for a tensor that may be int8 too. */
+/* Loads a vector of an fp32, fp16 or int8 tensor. `pixel` counts through the whole batch. */
 __device__ inline Vector load_any_vector(const dn__tensor &t, size_t pixel, int channel)
 {
     return t.type == DN__I8 ? from_bytes(t, *bytes_at(t, pixel, channel)) : load_vector(t, pixel, channel);
 }
 
-/* store_vector for a tensor that may be int8 too. */
+/* Stores a vector in an fp32, fp16 or int8 tensor. `pixel` counts through the whole batch. */
 __device__ inline void store_any_vector(const dn__tensor &t, size_t pixel, int channel, const Vector &v)
 {
     if (t.type == DN__I8)
@@ -351,7 +353,7 @@ __device__ inline float fast_reciprocal(float x)
 }
 
 /* Applies an activation in place. The common ones use the hardware's exponential and reciprocal, which are good to
- * about 1e-6. */
+ * about 1e-6. The bounds 20 and -80 keep the intermediate results finite. */
 __device__ inline void activate(dn__activation activation, Vector &v)
 {
     if (activation == DN__LINEAR)
@@ -569,7 +571,8 @@ __device__ inline void cp_async_commit()
 #endif
 }
 
-/* Waits until at most `pending` of this thread's groups of copies are unfinished. */
+/* Waits until at most `pending` of this thread's groups of copies are unfinished, and never more than 2. It then makes
+ * the finished ones visible to wgmma. */
 __device__ inline void cp_async_wait(int pending)
 {
 #if ARCH >= 800
@@ -632,7 +635,7 @@ template <dn_precision P> __device__ inline void mma(float *acc, const unsigned 
 #endif
 }
 
-/* mma in int8, where k is 32. sm_75 takes 8 rows and half of k at a time. */
+/* One warp's acc[16 x 8] += a[16 x 32] b[32 x 8] in int8. sm_75 takes 8 rows and half of k at a time. */
 template <dn_precision> __device__ inline void mma(int *acc, const unsigned (&a)[4], unsigned b0, unsigned b1)
 {
 #if ARCH >= 800
@@ -812,7 +815,8 @@ __device__ inline const float *in_cluster_block(const float *own, unsigned block
  * multistage pipeline in shared memory. Only the multiplication differs between precisions and GPUs: wgmma, mma, or FMA
  * and dp4a on the CUDA cores. Where there are too few tiles to fill the GPU, K is divided too: among the slices of a
  * block, along its y (sliced-K), and among blocks, along the grid's y (split-K). A grouped convolution is a GEMM for
- * each group. Uses: Instructions. */
+ * each group. A transposed one is a GEMM for each phase, which is a set of outputs that read the same taps; any other
+ * has a single phase. Uses: Instructions. */
 
 /* The values in a chunk of a GEMM's operands. */
 __host__ __device__ constexpr int values_per_chunk(dn_precision precision)
@@ -881,7 +885,7 @@ struct WindowOrigin {
     unsigned offset; /* of that position in src, in chunks; in the padding it may wrap around */
 };
 
-/* Locates the window of one of the phase's outputs. One past the last is out of bounds, and so reads zeros. */
+/* Locates the window of one of the phase's outputs. A pixel beyond the last is out of bounds, and so reads zeros. */
 __device__ inline WindowOrigin window_origin(const GemmParams &p, int pixel, int group)
 {
     int x = pixel, n = p.image_pixels.divmod(x), y = p.row_pixels.divmod(x);
@@ -897,7 +901,8 @@ struct TapOffset {
     int weight_offset;   /* from a filter's start, in chunks of the weights */
 };
 
-/* Locates a chunk of K. One past the last is out of bounds, and so reads zeros. */
+/* Finds the tap and the channels of a chunk of K, which runs as [span of channels][tap y][tap x][chunk]. A chunk beyond
+ * the last is out of bounds, and so reads zeros. */
 __device__ inline TapOffset tap_offset(const GemmParams &p, int chunk)
 {
     const bool is_valid = chunk < p.filter_chunks;
@@ -921,7 +926,7 @@ __device__ inline const uint4 *im2col_chunk(const GemmParams &p, const WindowOri
     return static_cast<const uint4 *>(p.src.data) + (origin.offset + tap.src_offset);
 }
 
-/* What a chunk of the im2col matrix holds unless it is_in_src. */
+/* A chunk of the im2col matrix that lies in the padding: zeros, or in int8 the zero point. */
 __device__ inline uint4 padding_chunk(const GemmParams &p)
 {
     return make_uint4(p.padding, p.padding, p.padding, p.padding);
@@ -960,11 +965,11 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
     static const int m = 64 * Subtiles * Warpgroups, n = N; /* the tile's rows and columns */
     static const int stage_chunks = (m + n) * 8;            /* the size of a stage */
     static const int shared_row_stride = N + 8; /* in floats, when the accumulators pass through shared memory */
-    static const bool is_half = P == DN_FP16, is_narrow = is_half || P == DN_INT8;
+    static const bool is_half = P == DN_FP16, is_narrow = is_half || P == DN_INT8; /* narrow: fewer than 32 bits */
     static const bool needs_wgmma = false;               /* if set, its kernel is empty on other GPUs */
     static const bool is_async = HAS_WGMMA && is_narrow; /* a K tile is still being multiplied when the next starts */
-    /* The launch bounds: the most slices whose accumulators fit in a block's registers, and the blocks for each SM that
-     * hold the kernels with two slices of one warpgroup to 128 registers. */
+    /* The launch bounds. max_slices is the most whose accumulators fit in a block's registers. Where a block may be two
+     * slices of one warpgroup, asking for two blocks on each SM holds a thread to 128 registers. */
     static const int max_slices = m * n <= 64 * 64 ? 4 / Warpgroups : m * n <= 64 * 128 ? 2 : 1;
     static const int min_blocks_per_sm = Warpgroups == 1 && max_slices == 2 ? 2 : 0;
 
@@ -1054,7 +1059,8 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
     }
 #endif
 
-    /* Works on the chunks that this thread has copied into a stage, before the other threads see them. */
+    /* A hook for work on the chunks that this thread has copied into a stage, before the other threads see them. Only
+     * Tf32WgmmaTile has any. */
     __device__ static void prepare_stage(uint4 *) {}
 
     /* acc += A B for one K tile, in the fastest way that the GPU has. With wgmma it returns at once, and the work goes
@@ -1090,7 +1096,7 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> struct GemmTile {
 #endif
     }
 
-    /* fence_register for all accumulators that wgmma writes. */
+    /* Keeps the compiler from moving uses of the accumulators across this point, if wgmma writes them. */
     __device__ void fence_accumulators()
     {
         UNROLL
@@ -1129,7 +1135,8 @@ struct Tf32WgmmaTile : GemmTile<P, Warpgroups, Subtiles, N> {
     float last_sums[Subtiles][N / 2]; /* in fp32, of the K tile that is being multiplied */
 
 #if HAS_WGMMA
-    /* Writes what wgmma's truncation leaves out of this thread's chunks of B. */
+    /* For fp32 by 3xTF32, writes the remainders of this thread's chunks of B, behind B in the stage. They are the 13
+     * low bits, which wgmma ignores. */
     __device__ static void prepare_stage(uint4 *stage)
     {
         if (!is_fp32)
@@ -1195,7 +1202,7 @@ struct Tf32WgmmaTile : GemmTile<P, Warpgroups, Subtiles, N> {
         }
     }
 
-    /* fence_register for the accumulators that wgmma writes, which in fp32 are last_sums. */
+    /* Keeps the compiler from moving uses of what wgmma writes across this point. In fp32 that is last_sums. */
     __device__ void fence_accumulators()
     {
         UNROLL
@@ -1354,7 +1361,7 @@ __device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int i
     };
 
     wait_for_previous_kernel(p.trace);
-    if (!p.trace.running_layer) /* in training, its blocks would crowd onto the idle SMs */
+    if (!p.trace.running_layer) /* not in training, where the next kernel's blocks would crowd onto the idle SMs */
         let_next_kernel_start();
 #pragma unroll 1
     for (int i = 1; i < p.stages; i++)
@@ -1429,8 +1436,8 @@ struct RowRange {
     int first, end, stride;
 };
 
-/* Applies the epilogue to sums_of(row), which is a vector of a tile, for each of this thread's rows. The residuals of
- * `InFlight` rows are loaded at once. Layers with few channels spend most of their instructions here.
+/* For each of this thread's rows of a tile, applies the epilogue to the vector sums_of(row), and stores the result in
+ * dst. The residuals of `InFlight` rows are loaded at once. Layers with few channels spend most instructions here.
  * In tf32 and fp32 the tensors are fp32. Otherwise dst is fp16 or int8, and so is the residual of a GEMM in int8. */
 template <dn_precision P, int InFlight, class Sums>
 __device__ __forceinline__ void store_rows(const GemmParams &p, int first_pixel, int channel, RowRange rows,
@@ -1552,8 +1559,8 @@ __global__ void __launch_bounds__(Tile::threads *Tile::max_slices, Tile::min_blo
  * The implicit GEMM on Hopper, for convolutions that keep the size. There the im2col matrix repeats each pixel for
  * every tap, and copying it takes longer than multiplying it. So a block loads its pixels only once, with those around
  * them, as a patch of consecutive pixels, and each tap reads other rows of that. The tensor memory accelerator (TMA)
- * does all copies, and the splits of a tile form a cluster, which adds up its sums in shared memory. Uses: Implicit
- * GEMM. */
+ * does all copies, and the splits of a tile form a cluster, which adds up its sums in shared memory. A patch holds one
+ * span of the channels, which is 128 bytes of them, and a K tile is one tap of a span. Uses: Implicit GEMM. */
 
 const int MAX_PATCH_STAGES = 8;
 const int MAX_PATCH_TAPS = 32; /* as each has a bit in a word */
@@ -1614,8 +1621,8 @@ struct PatchCursor {
 };
 
 /* The pipeline of one block of patch_gemm_kernel, in which the warpgroups multiply. If it `HasProducer`, one more warp
- * starts all copies (warp specialisation). That is faster for a block alone, but takes the registers of a
- * second one. */
+ * starts all copies (warp specialisation). That is faster for a block alone, but takes registers that a second block on
+ * the SM would need. */
 template <class Tile, bool HasProducer> struct PatchPipeline {
     static const int span_channels = 8 * values_per_chunk(Tile::precision), stage_bytes = Tile::n * ROW_BYTES;
 
@@ -1654,7 +1661,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
         tma_load(weights_in(at.stage), &params.weights, at.span * span_channels, at.tap, first_filter, full(at.stage));
     }
 
-    /* Starts copying a K tile's patch, if it has new_rows. */
+    /* Starts copying the patch of pixels that a K tile reads, unless an earlier K tile has loaded it. */
     __device__ void load_patch(const PatchCursor &at) const
     {
         const int start = first_pixel - p.y.window.pad * p.src.w - p.x.window.pad;
@@ -1678,8 +1685,8 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
         __syncthreads();
     }
 
-    /* One thread fills all stages, and gets the next K tile to load. The first weights load while the previous kernel
-     * ends. */
+    /* One thread starts the copies into all stages, and returns the next K tile to load. The weights of the first two K
+     * tiles load while the previous kernel ends. */
     __device__ PatchCursor fill() const
     {
         const int filled = min(first + p.stages, end), early = min(first + 2, filled);
@@ -1721,8 +1728,9 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
         return taps;
     }
 
-    /* The consumers' loop. A goes through registers, where ldmatrix can take any rows. While one warpgroup loads its
-     * next A, another has the tensor cores. */
+    /* The warpgroups' main loop, which sums this split's K tiles into the tile's accumulators. A goes through
+     * registers, as ldmatrix can take any rows of the patch. While one warpgroup loads its next A, another has the
+     * tensor cores. Without a producer warp, thread 0 also starts the copies. */
     __device__ void multiply(Tile &tile) const
     {
         const int lane = threadIdx.x % 32, own_row = Tile::warp_row(0) + lane % 16;
@@ -1733,7 +1741,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
         };
         const uint64_t first_descriptor = wgmma_descriptor(reinterpret_cast<uint4 *>(header + 1));
         PatchCursor at(params, first);
-        unsigned chunk = chunk_address(at); /* this lane's first of A */
+        unsigned chunk = chunk_address(at); /* the shared_address of this lane's first chunk of A */
         const bool is_loader = !HasProducer && threadIdx.x == 0;
         PatchCursor to_load = is_loader ? fill() : at;
         __syncwarp();
@@ -1867,8 +1875,8 @@ struct DirectLoader {
 };
 
 /* A convolution. The grid's x runs over the tiles, as [M tile][group][N tile]. A block's x runs over its warps' rows,
- * and its y over the slices of K. With g = lane / 4 and t = lane % 4, a lane loads chunk t of each step, of pixels g
- * and g + 8 and of four filters. Its sums are those pixels' filters 8 t to 8 t + 7. */
+ * and its y over the slices of K, which take steps of 4 chunks in turn. With g = lane / 4 and t = lane % 4, a lane
+ * loads chunk t of each step, of pixels g and g + 8 and of four filters. It sums those pixels' filters 8t to 8t + 7. */
 template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) direct_gemm_kernel(const GemmParams p)
 {
 #if ARCH >= 800
@@ -1915,7 +1923,8 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
         step += DirectLoader::steps * blockDim.y;
     } while (4 * step < p.filter_chunks);
 
-    /* The sums pass through shared memory, as [slice][row][half of a vector][thread]. Two slices finish a row each. */
+    /* The sums pass through shared memory, as [slice][row][half of a vector][thread]. If there are several slices, the
+     * first two each finish one of a lane's two rows. */
     float4 *sums = reinterpret_cast<float4 *>(buffers) + threadIdx.x;
     UNROLL
     for (int i = 0; i < 4; i++) {
@@ -1931,8 +1940,7 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
         Vector sum = {};
 #pragma unroll 2
         for (unsigned slice = 0; slice < blockDim.y; slice++) {
-            const float4 *halves = sums + (slice * 4 + row / 4) * blockDim.x, low = halves[0],
-                         high = halves[blockDim.x];
+            const float4 *parts = sums + (slice * 4 + row / 4) * blockDim.x, low = parts[0], high = parts[blockDim.x];
             accumulate(sum, {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}});
         }
         return sum;
@@ -1954,13 +1962,14 @@ enum WeightLayout {
     LAYOUT_PLAIN      /* [filter][channel][tap] in fp32, as dn__conv_at reads them */
 };
 
-/* Whether a tensor has no blocks of channels, as the network's input has none. */
+/* Whether a tensor is planar, as an NCHW input is: its channels are not in the padded blocks of our NHWC tensors. */
 __host__ __device__ inline bool is_planar(const dn__tensor &t) { return !t.block_shift; }
 
 /* Whether an op is a convolution that multiplies in int8. */
 bool is_int8_conv(const dn__op &op) { return op.kind == DN__OP_CONV && op.conv.input.type == DN__I8; }
 
-/* Whether a convolution multiplies in int8, but its input is not stored so, as when other ops need floats. */
+/* Whether a convolution that multiplies in int8 must first quantise its input, which is not stored in that form, as
+ * when other ops need floats. */
 bool rounds_own_input(const dn__op &op)
 {
     return is_int8_conv(op) && !dn__same_rounding(dn__rounding_of(&op.src[0]), op.conv.input);
@@ -2108,7 +2117,8 @@ __global__ void pack_kernel(const Packing p, const float *values, int first, int
 
 /* == Forward ops ======================================================================================================
  * The kernels of inference besides the GEMM. Where an op treats all channels of a vector alike, it has a thread for
- * each vector of its output. All others run darknet.h's plain definitions. Uses: Instructions. */
+ * each vector of its output. All others run darknet.h's plain definitions, which are the reference implementations
+ * that the CPU shares. Uses: Instructions. */
 
 /* Assigns a thread to each vector of a tensor, in the order [n][y][x][vector]. */
 struct VectorMap {
@@ -2293,7 +2303,8 @@ __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const L
     store_any_vector(op.dst, at.pixel, dst_channel, v);
 }
 
-/* DN__OP_GATHER_CHANNELS, as in a channel shuffle. */
+/* Gathers channels, as in a channel shuffle: channel c of dst is channel src[2][c] of the concatenation of src[0] and
+ * the optional src[1]. */
 __global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const VectorMap map, const LayerTrace trace)
 {
     let_next_kernel_start();
@@ -2311,7 +2322,7 @@ __global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const Vect
     store_vector(op.dst, at.pixel, at.channel, v);
 }
 
-/* DN__OP_UNFOLD with a single tap, which pads or crops. */
+/* Pads with zeros or crops, and then applies a scale and an offset. The op is an unfold (im2col) with a single tap. */
 __global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
 {
     let_next_kernel_start();
@@ -2362,8 +2373,9 @@ __global__ void plain_rows_kernel(const GRID_CONSTANT dn__op op, size_t rows, co
 }
 
 /* == Strided ops ======================================================================================================
- * Maps, reductions, softmax and top-k over arrays of any rank. On the GPU every layout is linear, so a view is an
- * offset and a stride for each axis. The grid's y runs over the images. Uses: Instructions. */
+ * Maps (elementwise functions with broadcasting), reductions, softmax and top-k over arrays of any rank. On the GPU
+ * every layout is linear, so a view is an offset and a stride for each axis. A row is what an op works through at one
+ * index of its outer axes, such as the values of one softmax. The grid's y runs over the images. Uses: Instructions. */
 
 const int ROW_AXES = 4; /* the most that one row of a strided kernel works through */
 
@@ -2437,7 +2449,8 @@ struct BlockAxis {
     int length; /* that the operand has from the block's start on. Beyond it, a load gives zeros */
 };
 
-/* load_block for elements of one type. */
+/* Loads `Count` vectors of fp32 or fp16 elements, times a scale in fp16, with zeros beyond either axis's length. They
+ * follow each other `across` one axis, and their values lie `along` another: if it `is_aligned`, as whole chunks. */
 template <class Element, int Count>
 __device__ inline void load_typed_block(const Element *first, float scale, BlockAxis across, BlockAxis along,
                                         bool is_aligned, Vector (&block)[Count])
@@ -2507,7 +2520,7 @@ __device__ __noinline__ float rare_function(dn__function function, float a, floa
     return dn__apply(function, a, b, c, scale);
 }
 
-/* dn__apply, with the cheap functions inline. */
+/* An elementwise function of up to three operands, as dn__apply defines it. The cheap ones are inline. */
 __device__ inline float apply_function(dn__function function, float a, float b, float c, float scale)
 {
     switch (function) {
@@ -2520,7 +2533,8 @@ __device__ inline float apply_function(dn__function function, float a, float b, 
     }
 }
 
-/* DN__OP_MAP, with a thread for each row. A row is a vector, or if no axis divides into those, one value. */
+/* dst = activation(function(src[0], src[1], src[2])), with a thread for each row. Here a row is a vector, or if no axis
+ * divides into those, one value. */
 __global__ void map_kernel(const GRID_CONSTANT StridedParams p)
 {
     let_next_kernel_start();
@@ -2577,6 +2591,7 @@ struct RowShare {
     {
     }
 
+    /* This thread's row: its index divided by `lanes`, which is a power of two. */
     __device__ static size_t row(int lanes) { return thread_index() >> (__ffs(lanes) - 1); }
 
     /* Calls use(index, value) for each of this thread's values, with 8 loads in flight. */
@@ -2596,7 +2611,8 @@ struct RowShare {
     }
 };
 
-/* DN__OP_REDUCE, with `lanes` threads for each row. A row has at least one value for each. */
+/* Reduces each row by the op's function, such as a sum, and multiplies by its scale. `lanes` threads share a row, which
+ * has at least one value for each. */
 __global__ void reduce_kernel(const GRID_CONSTANT StridedParams p, int lanes)
 {
     let_next_kernel_start();
@@ -2633,7 +2649,8 @@ __global__ void row_softmax_kernel(const GRID_CONSTANT StridedParams p, int lane
 
 const int MAX_TOP_K = 4096; /* whose keys fit in any GPU's shared memory */
 
-/* A number that orders a row's elements as dn__ranks_below does: by value, and then the earlier first. */
+/* A number that orders a row's elements as dn__ranks_below does: by value, and then the earlier first. Its high word is
+ * the float's bits, flipped so that they order as unsigned integers, and its low word is the inverted index. */
 __device__ inline uint64_t ranking_key(float value, int index)
 {
     const unsigned bits = value == 0 ? 0 : __float_as_uint(value);
@@ -2644,7 +2661,7 @@ __device__ inline uint64_t ranking_key(float value, int index)
 struct RadixSelect {
     int histogram[256]; /* of the next byte, in the keys that start with the prefix */
     uint64_t prefix;    /* the bytes that are known, followed by zeros */
-    int wanted;         /* of the keys that start with the prefix; 0 once all of them are */
+    int wanted;         /* how many of the keys that start with the prefix are in the top k; 0 once all are */
 
     /* One warp reads the histogram of the byte at `shift`, adds that byte to the prefix, and clears the histogram. */
     __device__ void take_byte(int shift)
@@ -2672,7 +2689,8 @@ struct RadixSelect {
     }
 };
 
-/* DN__OP_TOP_K, with a block for each row. It selects the k greatest keys, and sorts them by counting the greater. */
+/* Writes the indices of each row's k greatest values, the greatest first, with a block for each row. A radix select
+ * finds their keys, and each key's place is the number of those that are greater. */
 __global__ void __launch_bounds__(1024) top_k_kernel(const GRID_CONSTANT StridedParams p, int k)
 {
     extern __shared__ uint64_t best[];
@@ -2860,7 +2878,8 @@ struct WarpTiling {
     bool is_fp32;                       /* or else tf32 is enough */
 };
 
-/* DN__OP_MATMUL, with a warp for each tile. A block's y runs over its warps. */
+/* A batched matrix product, dst = scale * src[0] src[1], with a warp for each tile. A block's y runs over its warps.
+ * Each of p.rows is one matrix. */
 __global__ void __launch_bounds__(THREADS) matmul_kernel(const GRID_CONSTANT StridedParams p, const WarpTiling tiling)
 {
     enum { COLUMNS = 1, ROWS };
@@ -2894,7 +2913,8 @@ struct AttentionSums {
             values.at(query, column) *= decay;
     }
 
-    /* Turns a tile of products into weights, and counts those in. The first `keys` of this lane's 16 exist. */
+    /* One step of the online softmax: turns a tile of query-key products into weights, e^(scale * product - shift), and
+     * adds those to their sums. The first `keys` of this lane's 16 exist. */
     __device__ void weigh(WarpTile &scores, float scale, int keys)
     {
         UNROLL
@@ -3016,7 +3036,8 @@ struct DecodeParams {
     int *counts;                      /* [image] */
 };
 
-/* dn__is_below_cutoff, with a load for each vector of scores where those are an NHWC tensor's channels. */
+/* Whether box `index` of a cell is certain to fail the threshold, as its raw objectness or greatest class score is
+ * below the cutoff. Where the scores are an NHWC tensor's channels, it loads them a vector at a time. */
 __device__ inline bool is_below_cutoff(const dn__grid &grid, int n, int cell, int index, float cutoff)
 {
     const dn__field &scores = grid.fields[DN__SCORES];
@@ -3071,7 +3092,8 @@ __global__ void decode_kernel(const GRID_CONSTANT DecodeParams p)
     }
 }
 
-/* Copies the extra values of those of image n's detections that belong to one head, with a thread for each value. */
+/* Copies the extra values, such as mask coefficients or keypoints, of those of image n's detections that belong to one
+ * head. There is a thread for each value. */
 __global__ void extras_kernel(const GRID_CONSTANT dn__grid grid, int n, const dn_detection *detections, int count,
                               float *values)
 {
@@ -3092,7 +3114,7 @@ int candidate_room(const dn__plan *plan)
     return dn__max(plan->max_candidates, plan->options.batch * dn__min(plan->max_candidates, PINNED_CANDIDATES));
 }
 
-/* Each image's share of that room, when `images` are decoded together. */
+/* The candidate detections that the GPU has room for in each image, when `images` are decoded together. */
 int candidate_capacity(const dn__plan *plan, int images)
 {
     return dn__min(plan->max_candidates, candidate_room(plan) / dn__max(images, 1));
@@ -3429,10 +3451,11 @@ dn_precision precision_of(const dn__plan *plan, const dn__op &op)
     return is_int8_conv(op) ? DN_INT8 : float_precision(plan);
 }
 
-/* Whether load_vector and store_vector take one of a plan's tensors: it is fp32, or fp16 without a fixed scale. */
+/* Whether load_vector and store_vector take one of a plan's tensors: it is fp32, or fp16 without a fixed scale. An fp16
+ * tensor with a dynamic scale has a `scale` of 1 in the plan, as the real one is in Gpu's `scales`. */
 bool has_vector_type(const dn__tensor &t) { return t.type == DN__F32 || (t.type == DN__F16 && t.scale == 1); }
 
-/* The ops that a run goes through. Detection leaves out the last ones. */
+/* The number of ops that a run goes through. Detection leaves out those at the end that no head needs. */
 int ops_to_run(const dn__plan *plan) { return plan->op_count - plan->skipped_ops; }
 
 /* One of a plan's tensors as kernels take it: with its present dynamic scale and its range flags, if it has them. */
@@ -3445,7 +3468,7 @@ dn__tensor with_scale(const Gpu *gpu, dn__tensor tensor)
     return tensor;
 }
 
-/* One of a plan's ops as kernels take it: with_scale applied to each of its tensors. */
+/* One of a plan's ops as kernels take it: each of its tensors has its present dynamic scale and its range flags. */
 dn__op with_scales(const Gpu *gpu, dn__op op)
 {
     for (dn__tensor &src : op.src)
@@ -3462,7 +3485,7 @@ Epilogue epilogue_of(const Gpu *gpu, const dn__op &op)
             op.activation,           op.conv.residual_activation};
 }
 
-/* The trace that an op's kernels write. */
+/* Where an op's kernels note their layer's number in training, so that the message of a fault can name it. */
 LayerTrace trace_of(const Gpu *gpu, const dn__op &op) { return {gpu->running_layer, op.layer}; }
 
 /* Makes the plan's workspace at least `bytes` large. */
@@ -3556,25 +3579,25 @@ template <dn_precision P, int Size> constexpr GemmKernel planar_gemm()
                              Size ? INPUT_PLANAR_RGB_3X3 : INPUT_PLANAR, false);
 }
 
-/* patch_gemm_kernel for a shape of tile. */
+/* The description of patch_gemm_kernel for a shape of tile, with or without a producer warp that starts its copies. */
 template <dn_precision P, int Warpgroups, int N, bool WithProducer = true> constexpr GemmKernel patch_gemm()
 {
     typedef GemmTile<P, Warpgroups, 1, N> Tile;
-    return {nullptr,
+    return {nullptr, /* patch_function takes its place */
             P,
             INPUT_NHWC,
-            false,
+            false, /* is_weight_gradient */
             Tile::m,
             N,
             Tile::threads + 32 * WithProducer,
-            1,
+            1, /* max_slices */
             N * ROW_BYTES,
-            true,
+            true, /* needs_wgmma */
             METHOD_PATCH,
             patch_gemm_kernel<Tile, WithProducer>};
 }
 
-/* direct_gemm_kernel with a number of warps along M. */
+/* The description of direct_gemm_kernel with a number of warps along M. It has no stages, and needs no wgmma. */
 template <dn_precision P> constexpr GemmKernel direct_gemm(int warps)
 {
     const int max_slices = DIRECT_THREADS / 32 / warps;
@@ -3763,7 +3786,7 @@ struct GemmProblem {
         return dn__ceil_div(dn__ceil_div(k_tiles, config.splits), config.slices);
     }
 
-    /* The bytes that a slice loads in an iteration. */
+    /* The bytes that a slice loads in an iteration. In a direct GEMM's step, a thread loads 2 + 4 chunks (A and B). */
     double iteration_bytes() const
     {
         if (kernel.method == METHOD_DIRECT)
@@ -3854,7 +3877,8 @@ GemmCosts costs_of(const Gpu *gpu, const GemmKernel &kernel)
     return costs;
 }
 
-/* The blocks of a kernel that an SM has the registers for. */
+/* An estimate of the blocks of a kernel that an SM's 65,536 registers have room for. A thread of the direct GEMM takes
+ * 128. One of the implicit GEMM takes about 56 besides its sums, which count 2.5 times in fp32 by wgmma. */
 double blocks_by_registers(const GemmKernel &kernel, double threads)
 {
     if (kernel.method == METHOD_DIRECT)
@@ -3866,7 +3890,8 @@ double blocks_by_registers(const GemmKernel &kernel, double threads)
 }
 
 /* The cost model: a GEMM's cycles, as a smooth maximum (hypot) of a latency bound and a throughput bound, plus the
- * reduction of split-K. */
+ * reduction of split-K. A K tile is 64 values of fp16 or 32 of fp32, and CUDA keeps 1,024 bytes of shared memory for
+ * each block. The other factors are estimates. */
 double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmConfig &config)
 {
     const GemmKernel &kernel = problem.kernel;
@@ -3900,8 +3925,8 @@ double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmCon
 }
 
 /* The number of splits to try in an attempt, counted from 1; or 0 if there are no more. A convolution tries 1, 2, 3 and
- * so on while the workspace allows, of which a lean plan has none. A weight gradient has few tiles and a long K, so it
- * tries enough splits to give each SM `attempt` blocks. */
+ * so on while the workspace allows, of which it gets none under the memory-saving option `lean`. A weight gradient has
+ * few tiles and a long K, so it tries enough splits to give each SM `attempt` blocks. */
 int splits_to_try(const dn__plan *plan, const GemmProblem &problem, int attempt)
 {
     const bool is_lean = plan->options.lean;
@@ -3980,8 +4005,8 @@ GemmChoice best_config(const dn__plan *plan, const dn__op &conv, const GemmKerne
 /* The parameters of one phase of a convolution, but for those that depend on the GemmConfig. */
 GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &problem, const Phase &x, const Phase &y)
 {
-    /* If a pixel's channels are whole K tiles, each is a span. Consecutive K tiles then differ in their tap, and so
-     * find most of their pixels in L1. */
+    /* K takes all taps of one span of the channels before the next span. If a pixel's channels are whole K tiles, each
+     * is a span. Consecutive K tiles then differ in their tap, and so find most of their pixels in L1. */
     int span_chunks = problem.group_chunks % 8 ? problem.group_chunks : 8;
     if (is_planar(conv.src[0]))
         span_chunks = 1;
@@ -4017,7 +4042,8 @@ GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &pr
     return p;
 }
 
-/* Describes a tensor of [z][y][x] elements to the TMA, with boxes of one span along x. The strides are in chunks. */
+/* Describes a tensor of [z][y][x] elements to the TMA, with boxes of 128 bytes along x. The strides are in chunks.
+ * Returns false if the driver refuses. */
 bool encode_tensor_map(TensorMap *map, dn__type type, const void *data, const uint64_t (&lengths)[3], size_t y_stride,
                        size_t z_stride, unsigned box_y, unsigned box_z)
 {
@@ -4220,7 +4246,7 @@ const CublasApi &cublas_api()
     return api;
 }
 
-/* Library::open. Sums stay in fp32 also where cuBLAS splits K. */
+/* Library::open: loads cuBLAS, and creates a handle on the plan's stream. Sums stay in fp32 also where it splits K. */
 bool cublas_open(Gpu *gpu)
 {
     const CublasApi &api = cublas_api();
@@ -4290,7 +4316,7 @@ struct CublasProblem {
     }
 };
 
-/* Library::accept. */
+/* Library::accept: whether cuBLAS can run a convolution or a weight gradient. If so, it reserves the workspace. */
 bool cublas_accept(const dn__plan *plan, const dn__op &op, OpState *state)
 {
     if (!suits_libraries(convolution_of(op)) || !cublas_open(gpu_of(plan)))
@@ -4299,7 +4325,8 @@ bool cublas_accept(const dn__plan *plan, const dn__op &op, OpState *state)
     return true;
 }
 
-/* Library::multiply. cuBLAS's matrices lie by columns, so each of its columns is a pixel or a filter:
+/* Library::multiply: queues a convolution with its epilogue, or a weight gradient's sums, and returns false if that
+ * fails. cuBLAS's matrices lie by columns, so each of its columns is a pixel or a filter:
  *   dst[filters x pixels] = weights^T im2col,  weight deltas[fan-in x filters] = im2col deltas^T */
 bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
@@ -4460,7 +4487,7 @@ bool cudnn_accept(const dn__plan *plan, const dn__op &op, OpState *state)
     return false;
 }
 
-/* Library::multiply. */
+/* Library::multiply: queues cuDNN's convolution and then our epilogue. Returns false if either fails. */
 bool cudnn_multiply(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -4581,8 +4608,8 @@ cudaError_t launch_depthwise(const dn__plan *plan, const dn__op &op, const OpSta
 
 const Algorithm depthwise_algorithm = {"depthwise", supports_depthwise, launch_depthwise, nullptr, LAYOUT_DEPTHWISE};
 
-/* The implicit GEMM takes any convolution in the plan's precision, of an NHWC or an NCHW tensor. Beside fp16, any may
- * write int8, and one that multiplies in int8 may read it too. */
+/* The implicit GEMM takes any convolution in the plan's precision, of an NHWC or an NCHW tensor. Where the floats are
+ * fp16, dst may be int8 instead, and so may the input and the residual of a convolution that multiplies in int8. */
 bool supports_conv(const dn__plan *plan, const dn__op &op)
 {
     const bool reads_int8 = op.src[0].type == DN__I8 || (op.src[1].c && op.src[1].type == DN__I8);
@@ -4628,15 +4655,15 @@ bool is_faster_by_rule(const dn__plan *plan, const dn__op &conv, const Library &
            flops > (plan->precision == DN_TF32 ? 10e9 : 35e9);
 }
 
-/* An op's library, unless it is a convolution with a rescaled tensor, as a library's sums have no scale of their own.
- */
+/* The library that runs an op now, or null for our own kernel. A convolution loses its library while its input or
+ * output has a dynamic scale other than 1, as a library's sums have no scale of their own. */
 const Library *present_library(const Gpu *gpu, const dn__op &op, const OpState &state)
 {
     const bool is_rescaled = gpu->scales[op.src[0].storage] != 1 || gpu->scales[op.dst.storage] != 1;
     return op.kind == DN__OP_CONV && is_rescaled ? nullptr : state.library;
 }
 
-/* Names an op's algorithm by its library, or by its tile and the parts into which it divides K. The remainders only
+/* Names an op's algorithm by its library, or by its tile and the parts into which it divides K. The % operators only
  * show the compiler that the name fits. */
 void name_gemm(const Gpu *gpu, dn__op *op, const OpState &state)
 {
@@ -4667,6 +4694,7 @@ template <int Count> void configure_gemm(dn__plan *plan, dn__op *op, OpState *st
     name_gemm(gpu_of(plan), op, *state);
 }
 
+/* Configures a convolution's GEMM, and reserves room for an int8 copy of its input if it must quantise that itself. */
 void configure_conv(dn__plan *plan, dn__op *op, OpState *state)
 {
     Gpu *gpu = gpu_of(plan);
@@ -4758,7 +4786,7 @@ bool supports_gather_channels(const dn__plan *, const dn__op &op)
     return op.kind == DN__OP_GATHER_CHANNELS && has_vectors(op);
 }
 
-/* Whether an op is an unfold with a single tap, whose position in training is not random. */
+/* Whether an op is an unfold with a single tap, which pads or crops. Not in training, where a crop may be random. */
 bool supports_pad(const dn__plan *plan, const dn__op &op)
 {
     return op.kind == DN__OP_UNFOLD && op.x.size == 1 && op.y.size == 1 && !plan->train && has_vectors(op);
@@ -4824,8 +4852,9 @@ cudaError_t launch_plain(const dn__plan *plan, const dn__op &op, const OpState &
 const Algorithm plain_algorithm = {"plain", supports_plain, launch_plain, nullptr, LAYOUT_PLAIN};
 
 /* == Strided algorithms ===============================================================================================
- * How a strided op becomes the arguments of its kernel. A gather and a grid sample keep their plain definitions, which
- * already have a thread for each value. Uses: Inference algorithms, Attention. */
+ * How a strided op becomes the arguments of its kernel. A row is what the op works through at one index of its outer
+ * axes, and a map is an elementwise function. A gather and a grid sample keep their plain definitions, which already
+ * have a thread for each value. Uses: Inference algorithms, Attention. */
 
 /* Whether an op is of a kind, and its tensors suit the strided kernels, which count within an image in 31 bits. */
 template <dn__op_kind Kind> bool supports_strided(const dn__plan *, const dn__op &op)
@@ -4936,7 +4965,7 @@ cudaError_t launch_map(const dn__plan *plan, const dn__op &op, const OpState &, 
     if (axis >= 0) {
         auto divide = [&](Operand &operand, const dn__tensor &t, const dn__view &view) {
             operand.strides[0] = operand.outer_strides[outer_axis];
-            operand.outer_strides[outer_axis] *= loops.shape[axis] > 8 ? 8 : 0;
+            operand.outer_strides[outer_axis] *= loops.shape[axis] > 8 ? 8 : 0; /* a single vector takes no step */
             operand.vector_axis = has_vectors_along(loops, t, view, axis) ? 0 : -1;
         };
         for (int i = 0; i < DN__MAX_SRC; i++)
@@ -4953,7 +4982,8 @@ const Algorithm map_algorithm = {"map", supports_strided<DN__OP_MAP>, launch_map
 
 /* -- Reductions, softmax and top-k -- */
 
-/* The greatest power of two up to `most` that leaves each thread at least `values` of a row's; at least 1. */
+/* The threads that are to share `length` values: the greatest power of two up to `most` that leaves each at least
+ * `values` of them, or else 1. */
 int lanes_for(int length, int values, int most)
 {
     int lanes = 1;
@@ -5023,8 +5053,8 @@ struct DenseMatrices {
     float *values;             /* in the workspace */
 };
 
-/* Copies an operand into dense matrices, or for DN__MAX_SRC those into dst, times a factor. There is a thread for each
- * value, and the grid's y runs over the images. */
+/* Copies src[index] into dense matrices. If `index` is DN__MAX_SRC, it copies those into dst instead, times a factor.
+ * There is a thread for each value, and the grid's y runs over the images. */
 __global__ void dense_copy_kernel(const GRID_CONSTANT StridedParams p, int index, DenseMatrices dense, float factor)
 {
     const size_t image_values = (size_t)p.rows * dense.rows * dense.columns;
@@ -5056,6 +5086,7 @@ struct DenseProducts {
         : plan(of_plan), p(strided_params(gpu_of(plan), op, op.kind == DN__OP_ATTENTION ? 4 : 3)),
           images(image_count), workspace{gpu_of(plan)->workspace, 0}, values(), result()
     {
+        /* From the last, the axes are k, column and row; in attention, k, key, the values' channel and query. */
         const int row_axis = op.kind == DN__OP_ATTENTION ? 3 : 2;
         a = allocate(row_axis, 0);
         b = allocate(0, 1);
@@ -5107,6 +5138,7 @@ struct DenseProducts {
         return !launch(gpu_of(plan), linear_grid((size_t)rows.rows * 32, AFTER_PREVIOUS), row_softmax_kernel, rows, 32);
     }
 
+    /* Queues the whole product or attention, with the copies in and out. Returns false if a step fails. */
     bool run() const
     {
         if (cublas_api().set_workspace(gpu_of(plan)->cublas, own_workspace, CUBLAS_WORKSPACE_BYTES) || !copy(0, a) ||
@@ -5149,7 +5181,7 @@ cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState 
     if (launched_by_cublas(plan, op, state, images))
         return cudaSuccess;
     const Gpu *gpu = gpu_of(plan);
-    const StridedParams p = strided_params(gpu, op, 3);
+    const StridedParams p = strided_params(gpu, op, 3); /* lengths: k, columns, rows */
     const WarpTiling tiling = warp_tiling(plan, p.lengths[2], p.lengths[1]);
     const int tiles = tile_count(p, tiling), warps = lanes_for(tiles, gpu->sm_count, 4);
     return launch(gpu, {dim3(dn__ceil_div(tiles, warps), images), dim3(32, warps), 0, MAY_OVERLAP}, matmul_kernel, p,
@@ -5165,7 +5197,7 @@ cudaError_t launch_attention(const dn__plan *plan, const dn__op &op, const OpSta
     if (launched_by_cublas(plan, op, state, images))
         return cudaSuccess;
     const Gpu *gpu = gpu_of(plan);
-    const StridedParams p = strided_params(gpu, op, 4);
+    const StridedParams p = strided_params(gpu, op, 4); /* lengths: k, keys, the values' channels, queries */
     const WarpTiling tiling = warp_tiling(plan, p.lengths[3], p.lengths[2]);
     const int tiles = tile_count(p, tiling), most = THREADS / 32;
     const int warps = dn__clamp(most * gpu->sm_count / tiles / plan->options.batch, 1,
@@ -5286,7 +5318,7 @@ dn_status download(dn__plan *plan, void *to, const void *from, size_t bytes, dn_
 }
 
 /* The power of two by which a filter is divided for fp16. It brings the largest weight into [2^13, 2^14), near the top
- * of fp16's range, which leaves the most room for small weights. */
+ * of fp16's range, which leaves the most room for small weights. It is at least 2^-100, as for a filter of zeros. */
 float fp16_filter_scale(const float *weights, size_t count)
 {
     int32_t largest[8] = {1 << 23}; /* the bits of floats order like their magnitudes, and integers vectorise better */
@@ -5497,7 +5529,7 @@ dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, floa
 
 const int MAX_BRANCHING_OPS = 2000;       /* as finding the branches takes quadratic time */
 const double MAX_BRANCH_VALUES = 1 << 21; /* in a result of the whole batch. An op with more fills the GPU alone */
-const double MAX_BRANCH_WORK = 4e9;       /* likewise, in multiply-adds times the bytes of an operand */
+const double MAX_BRANCH_WORK = 4e9;       /* the same limit on an op's multiply-adds times the bytes of an element */
 
 /* Whether an op reads the storage that another writes. */
 bool reads_result(const dn__op &reader, const dn__op &writer)
@@ -5681,7 +5713,8 @@ const char TUNING_HEADING[] = "darknet.h tuning cache\n";
 const int MAX_TUNING_LINES = 100000;
 const double TUNING_MARGIN = 1.5; /* what the cost model finds slower than its best by more than this is not timed */
 
-/* A convolution with the weights that it runs on, which in a lean plan that trains lie in the workspace. */
+/* A convolution with the weights that it runs on. In training with the memory-saving option `lean`, those are packed
+ * into the workspace just before it runs. */
 dn__op with_weights(const Gpu *gpu, dn__op op)
 {
     if (gpu->pack_on_demand)
@@ -5709,7 +5742,8 @@ __global__ void delay_kernel(int cycles)
     }
 }
 
-/* Runs an op several times, and gives the time of one. If it is repeated, it is also warmed up. */
+/* Runs an op several times, and gives the time of one. If it is repeated, it is also warmed up, and delay_kernel holds
+ * the GPU until all runs are queued. A library's call is allowed the time of 6 launches. */
 cudaError_t time_op(const dn__plan *plan, int index, int images, int repeats, double *seconds)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -5833,7 +5867,8 @@ bool append_to_cache(const dn__plan *plan, const dn__op &conv, const Candidate &
     return !fclose(file) && is_written;
 }
 
-/* Tuning's part of `choose`: takes the choices that the cache has, and reserves room to time the other convolutions. */
+/* Tuning's part of `choose`: takes the choices that the cache has. Any other convolution is marked for timing, and is
+ * given each of its candidates in turn, only so that the workspace is reserved for all of them. */
 void read_tuning_cache(const dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
@@ -5847,7 +5882,8 @@ void read_tuning_cache(const dn__plan *plan)
     }
 }
 
-/* Times a convolution's candidates, and adopts the fastest. A library is first run once, which loads its kernel. */
+/* Times a convolution's candidates, each for about 200,000 cycles, and makes the fastest the op's choice. A library is
+ * first run once, which loads its kernel. */
 cudaError_t time_candidates(const dn__plan *plan, int index, Candidate *fastest)
 {
     cudaError_t status = cudaSuccess;
@@ -5968,8 +6004,8 @@ cudaGraphExec_t graph_for_run(const dn__plan *plan)
     return graph.op_count == ops_to_run(plan) ? graph.executable : nullptr;
 }
 
-/* The backend's `run`. The CUDA graph serves unless the ops are timed, the batch is partial, or all-reduces are to
- * start between the ops. */
+/* The backend's `run`: queues the plan's ops, or given `seconds`, times each. The CUDA graph serves unless they are
+ * timed, the batch is partial, or on_progress must be called between them, as to start all-reduces. */
 dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -6007,8 +6043,9 @@ void clear_range_flags(Gpu *gpu)
     memset(gpu->host_results.range_flags, 0, gpu->storage_count * FLAGS_PER_TENSOR * sizeof(int));
 }
 
-/* Raises the scale of each tensor that overflowed. If none did, and it `may_lower`, it lowers the scales of those whose
- * values were all small, though in training not below 1. Returns whether any has changed.
+/* Raises the scale of each fp16 tensor that overflowed, by a factor of 256. If none did, and it `may_lower`, it lowers
+ * the scales of those whose values were all small, though in training not below 1. The bounds 1e33 and 1e-25 keep a
+ * scale well within fp32's range. Returns whether any has changed.
  * A scale that falls from 1 is halved once more, so that it never is 1 again. Otherwise a tensor that is tiny only in
  * the middle block would fall and rise for ever. */
 bool adjust_scales(const dn__plan *plan, bool may_lower)
@@ -6030,7 +6067,8 @@ bool adjust_scales(const dn__plan *plan, bool may_lower)
     return has_raised || has_lowered;
 }
 
-/* Follows a change of the scales. They are among the arguments in the CUDA graphs, and bear on the use of libraries. */
+/* After the fp16 scales have changed: destroys the CUDA graphs, whose kernels' arguments hold the old ones, and names
+ * the GEMMs' algorithms again, as a convolution with a rescaled tensor cannot use a library. */
 void adopt_scales(const dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
@@ -6067,7 +6105,8 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
     return DN_OK;
 }
 
-/* The backend's `wait`: returns once the last run's tensors are complete. */
+/* The backend's `wait`: returns once the last run's tensors are complete. In inference it runs the network again if an
+ * fp16 tensor needs another scale. */
 dn_status wait_for_run(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -6106,8 +6145,9 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
     return cudaSuccess;
 }
 
-/* The backend's `decode`. It is queued before the range flags are known, and repeated if the network had to
- * run again. An image with more candidates than its share of the room is decoded once more, alone. */
+/* The backend's `decode`: counts each image's detections that score above the threshold, and writes up to
+ * max_candidates of them to `found`. It is queued before the fp16 range flags are known, and repeated if the network
+ * had to run again. An image with more candidates than its share of the GPU's buffer is decoded once more, alone. */
 dn_status decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found, int *counts,
                  dn_error *error)
 {
@@ -6135,7 +6175,8 @@ dn_status decode(dn__plan *plan, int first, int images, float threshold, dn_dete
     return DN_OK;
 }
 
-/* The backend's `read_extras`. The detections and their values go through device_staging, as many at a time as fit. */
+/* The backend's `read_extras`: downloads the extra values of image n's detections, such as mask coefficients or
+ * keypoints. The detections and their values go through device_staging, as many at a time as fit. */
 dn_status read_extras(dn__plan *plan, int n, const dn_detection *detections, int count, float *values, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -6436,7 +6477,7 @@ __device__ __noinline__ float rare_derivative(dn__activation activation, float x
     return dn__activation_derivative(activation, x);
 }
 
-/* The backward pass of `activate`: delta *= activation'(x). */
+/* The backward pass of `activate`: delta *= activation'(x). The bounds 20 and -80 keep the terms finite. */
 __device__ inline void activate_backward(dn__activation activation, const Vector &x, Vector &delta)
 {
     if (activation == DN__LINEAR)
@@ -6626,7 +6667,7 @@ __global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const
     store_vector(op.dst, at.pixel, at.channel, sum);
 }
 
-/* Any op that dn__training_op_at defines, with a thread for each value. */
+/* Any op of training by its reference implementation, dn__training_op_at, with a thread for each value. */
 __global__ void training_plain_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
                                       size_t count, const LayerTrace trace)
 {
@@ -6931,8 +6972,9 @@ __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GR
     });
 }
 
-/* Writes a loss's delta by its plain definition, and sums its statistics. In the reduction, the loss's items take the
- * place of the pixels, and the fields of dn__loss_stats that of the channels. `input` is the network's. */
+/* Writes a loss's delta by its plain definition, and sums its statistics. In the reduction, the loss's items (its
+ * independent parts, such as a head's boxes) take the place of the pixels, and the fields of dn__loss_stats that of the
+ * channels. `input` is the network's. */
 __global__ void __launch_bounds__(THREADS, 2)
     loss_kernel(const GRID_CONSTANT ReductionParams p, const GRID_CONSTANT dn__tensor input)
 {
@@ -7213,8 +7255,9 @@ const Algorithm training_elementwise_algorithm = {"elementwise", supports_traini
 
 bool supports_loss(const dn__plan *, const dn__op &op) { return op.kind == DN__OP_LOSS; }
 
-/* Loss scaling starts here: a smaller scale for dst multiplies the stored deltas by the loss scale. Every backward op
- * is linear in its deltas, so the factor carries through, until the gradients of the parameters divide it out. */
+/* Queues loss_kernel. Loss scaling starts here: a smaller scale for dst multiplies the stored deltas by the loss scale.
+ * Every backward op is linear in its deltas, so the factor carries through, until the gradients of the parameters
+ * divide it out. */
 cudaError_t launch_loss(const dn__plan *plan, const dn__op &op, const OpState &, int)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -7250,7 +7293,7 @@ const Algorithm training_plain_algorithm = {"plain", supports_training_plain, la
 
 const float FP16_LOSS_SCALE = 64; /* with it, deltas from 1e-6 to 1,000 keep all their bits */
 
-/* The trace of a kernel that belongs to no layer. */
+/* Has a kernel note that no layer is running, so that the message of a fault blames none. */
 LayerTrace trace_outside_layers(const Gpu *gpu) { return {gpu->running_layer, -1}; }
 
 /* -- Augmentation -- */
@@ -7304,7 +7347,7 @@ __global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const L
         dn__update_at(&train, &params, &parameters, parameters.first + i);
 }
 
-/* The training backend's `update`. */
+/* The training backend's `update`: queues the optimiser's step for all parameters. */
 dn_status update(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -7316,7 +7359,8 @@ dn_status update(dn__plan *plan, dn_error *error)
                  error);
 }
 
-/* The training backend's set_scales. The CUDA graphs hold the old scales among their kernels' arguments. */
+/* The training backend's set_scales: replaces the dynamic scales of the fp16 tensors. It destroys the CUDA graphs,
+ * which hold the old scales among their kernels' arguments. */
 void set_scales(dn__plan *plan, const float *scales)
 {
     DeviceGuard guard(plan);
@@ -7359,7 +7403,8 @@ __global__ void repack_kernel(const RepackJob *jobs, const float *parameters, co
     }
 }
 
-/* Queues jobs [first, first + count), none of which has more than `max_filters`. */
+/* Queues the packing of the weights of convolutions [first, first + count) among the RepackJobs, none of which has more
+ * than `max_filters`. */
 cudaError_t launch_repack(const dn__plan *plan, int first, int count, int max_filters)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -7411,8 +7456,9 @@ dn_status pack_weights(dn__plan *plan, dn_error *error)
 
 /* -- Planning -- */
 
-/* Training's part of `choose`, once the ops have their algorithms. A lean plan keeps no packed weights: each
- * convolution packs its own into the workspace when it runs. */
+/* Training's part of `choose`, once the ops have their algorithms: sets the loss scale, and sizes training's arrays.
+ * With the memory-saving option `lean`, no packed weights are kept: a convolution packs its own into the workspace to
+ * run. */
 dn_status configure_training(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
@@ -7554,7 +7600,8 @@ try {
     ncclCommAbort(nccl);
 }
 
-/* The collective's `close`. */
+/* The collective's `close`: aborts any all-reduces, and destroys what nccl_open has created. Unless it `is_urgent`, it
+ * waits up to 10 seconds for the other ranks to do the same. */
 void nccl_close(void *communicator, dn__plan *plan, int is_urgent)
 {
     DeviceGuard guard(plan);
@@ -7946,8 +7993,8 @@ dn_status prepare(dn__plan *plan, dn_error *error)
     return DN_OK;
 }
 
-/* The backend's `release`. It cannot report a failure. After a kernel's fault every call fails, and the driver frees
- * the memory with the context. */
+/* The backend's `release`: frees memory on the GPU. It cannot report a failure. After a kernel's fault every call
+ * fails, and the driver frees the memory with the context. */
 void release(dn__plan *plan, void *memory)
 {
     DeviceGuard guard(plan);
