@@ -1172,9 +1172,9 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 
 /* tcc stores 16 bytes for a function that returns a struct of 12, so this pads such a struct to 16. */
 #ifdef __TINYC__
-#define DN__EVEN_WORDS int unused;
+#define DN__TCC_PADDING int unused;
 #else
-#define DN__EVEN_WORDS
+#define DN__TCC_PADDING
 #endif
 
 /* Around code that runs while a model loads, or only once for an image. gcc builds it at -O1, which takes less time
@@ -1546,7 +1546,7 @@ typedef struct dn__rounding {
     dn__type type;
     float scale;
     int zero_point;
-    DN__EVEN_WORDS
+    DN__TCC_PADDING
 } dn__rounding;
 
 /* A batch of feature maps, [n][c][h][w], with the channels in blocks of 2^block_shift. The three strides express NCHW
@@ -3285,7 +3285,10 @@ DN__MATH int dn__is_blockwise(const dn__op *op)
     }
 }
 
-DN__MATH int dn__same_size(const dn__tensor *a, const dn__tensor *b) { return a->h == b->h && a->w == b->w; }
+DN__MATH int dn__same_height_and_width(const dn__tensor *a, const dn__tensor *b)
+{
+    return a->h == b->h && a->w == b->w;
+}
 
 /* Whether each output of an op is one of its input's values. Rounding before it or after it is then the same, and it
  * runs in any type. A copy counts only if both its ranges start at a multiple of 16 channels, and so on a block. */
@@ -3296,7 +3299,8 @@ DN__MATH int dn__only_moves_values(const dn__op *op)
     case DN__OP_POOL: return op->pool.mode == DN__POOL_MAX;
     case DN__OP_UPSAMPLE: return op->upsample.scale == 1;
     case DN__OP_COPY:
-        return dn__same_size(&op->src[0], &op->dst) && (op->copy.src_channel | op->copy.dst_channel) % 16 == 0 &&
+        return dn__same_height_and_width(&op->src[0], &op->dst) &&
+               (op->copy.src_channel | op->copy.dst_channel) % 16 == 0 &&
                op->copy.src_channel + op->copy.channels <= op->src[0].c;
     default: return 0;
     }
@@ -3377,7 +3381,7 @@ DN__MATH int dn__pixel_bytes(dn_format format)
 }
 
 /* The bytes that the pixels of one row take in the first plane. YUYV has them in pairs. */
-DN__MATH size_t dn__used_bytes(const dn_image *image)
+DN__MATH size_t dn__packed_row_bytes(const dn_image *image)
 {
     return dn__round_up((size_t)image->width, image->format == DN_YUYV ? 2 : 1) * dn__pixel_bytes(image->format);
 }
@@ -3385,7 +3389,7 @@ DN__MATH size_t dn__used_bytes(const dn_image *image)
 /* The bytes from one row of an image's first plane to the next. */
 DN__MATH size_t dn__row_bytes(const dn_image *image)
 {
-    return image->stride ? (size_t)image->stride : dn__used_bytes(image);
+    return image->stride ? (size_t)image->stride : dn__packed_row_bytes(image);
 }
 
 DN__MATH int dn__plane_count(dn_format format) { return format == DN_I420 ? 3 : format == DN_NV12 ? 2 : 1; }
@@ -3400,7 +3404,7 @@ typedef struct dn__plane {
 /* Plane `index` of an image: 0 is its pixels or its Y, and 1 and 2 are chroma, at half the width and height. */
 DN__MATH dn__plane dn__plane_of(const dn_image *image, int index)
 {
-    dn__plane plane = {image->pixels, dn__row_bytes(image), dn__used_bytes(image), 0};
+    dn__plane plane = {image->pixels, dn__row_bytes(image), dn__packed_row_bytes(image), 0};
     if (!index)
         return plane;
     unsigned char *after_luma = image->pixels + plane.stride * image->height;
@@ -3444,7 +3448,7 @@ DN__MATH dn__component dn__component_of(dn_format format, int index)
 }
 
 /* The address of the byte that holds component `index` of a pixel: R, G, B or the fourth channel, or Y, U or V. */
-DN__MATH unsigned char *dn__sample_at(const dn_image *image, int index, int y, int x)
+DN__MATH unsigned char *dn__component_address(const dn_image *image, int index, int y, int x)
 {
     dn__component component = dn__component_of(image->format, index);
     dn__plane plane = dn__plane_of(image, component.plane);
@@ -3500,7 +3504,7 @@ DN__MATH void dn__rgb_to_yuv(const dn__yuv_encoding *e, float values[3])
 typedef struct dn__bilinear_tap {
     int low, high;  /* their coordinates */
     float fraction; /* the weight of `high` */
-    DN__EVEN_WORDS
+    DN__TCC_PADDING
 } dn__bilinear_tap;
 
 /* The source pixels for coordinate `i` of a resized axis. With antialiasing, they are the first and the last that the
@@ -3540,8 +3544,8 @@ DN__MATH float dn__resized_component(const dn_image *image, const dn__image_rect
 {
     const dn__component component = dn__component_of(image->format, index);
     if (sampling != DN__ANTIALIASED) {
-        const unsigned char *upper = dn__sample_at(image, index, down.low, 0),
-                            *lower = dn__sample_at(image, index, down.high, 0);
+        const unsigned char *upper = dn__component_address(image, index, down.low, 0),
+                            *lower = dn__component_address(image, index, down.high, 0);
         size_t left = (size_t)(across.low >> component.shift) * component.step;
         size_t right = (size_t)(across.high >> component.shift) * component.step;
         return dn__lerp(dn__lerp(upper[left], lower[left], down.fraction),
@@ -3550,7 +3554,7 @@ DN__MATH float dn__resized_component(const dn_image *image, const dn__image_rect
     }
     float sum = 0, total = 0;
     for (int y = down.low; y <= down.high; y++) {
-        const unsigned char *row = dn__sample_at(image, index, y, 0);
+        const unsigned char *row = dn__component_address(image, index, y, 0);
         float row_weight = dn__triangle_weight(down, y, rect->height, image->height);
         for (int x = across.low; x <= across.high; x++) {
             float weight = row_weight * dn__triangle_weight(across, x, rect->width, image->width);
@@ -4691,7 +4695,7 @@ static void dn__sleep_until_next(dn__thread_pool *pool, int generation)
 
 /* Waits until a parallel for starts or ends, and so pool->generation is no longer `old`. It spins for DN__SPIN_SECONDS,
  * yielding and reading the clock at every 256th turn, and then sleeps. */
-static void dn__spin_until_next(dn__thread_pool *pool, int old)
+static void dn__wait_for_generation(dn__thread_pool *pool, int old)
 {
     double deadline = 0;
     for (int spins = 1; dn__atomic_get(&pool->generation) == old; spins++) {
@@ -4714,7 +4718,7 @@ static void dn__worker_main(void *argument)
     dn__thread_pool *pool = worker->pool;
     dn__sleep_until_next(pool, 0); /* Linux often starts a thread on its creator's core, but wakes it on an idle one */
     for (int generation = 0, ending = 0; !ending;) {
-        dn__spin_until_next(pool, generation);
+        dn__wait_for_generation(pool, generation);
         generation = dn__atomic_get(&pool->generation);
         if (!(generation & 1)) /* no parallel for is running */
             continue;
@@ -6984,7 +6988,7 @@ static int dn__line_axis(const dn__op *op)
     return best;
 }
 
-static int dn__lines_supports(const dn__cpu *cpu, const dn__op *op)
+static int dn__strided_map_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, (op->kind == DN__OP_MAP || op->kind == DN__OP_GATHER || op->kind == DN__OP_GRID_SAMPLE) &&
                           dn__line_axis(op) >= 0;
@@ -6992,7 +6996,7 @@ static int dn__lines_supports(const dn__cpu *cpu, const dn__op *op)
 
 /* A unit is one piece of a line, of up to DN__LINE_FLOATS values. They are counted [piece][line], so that in a
  * transposition the next line finds its pixels still in L1. */
-static dn__work_estimate dn__lines_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__strided_map_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int length = op->strided.shape[dn__line_axis(op)], values = dn__row_count(op);
     (void)cpu, (void)rows;
@@ -7043,7 +7047,7 @@ static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
 }
 
 /* For each piece of a line in the task: packs its operands, computes it in the first buffer, and unpacks that. */
-static void dn__lines_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__strided_map_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     dn__strided_params others = op->strided; /* its loops without the lines' axis */
     int axis = dn__line_axis(op), length = others.shape[axis], lines = dn__row_count(op) / length;
@@ -7073,8 +7077,8 @@ static void dn__lines_run(const dn__cpu *cpu, const dn__op *op, const dn__region
     }
 }
 
-static const dn__algorithm dn__lines_algorithm = {
-    "strided", 1, 0, dn__lines_supports, dn__lines_estimate, dn__lines_run, NULL, NULL, NULL};
+static const dn__algorithm dn__strided_map_algorithm = {
+    "strided", 1, 0, dn__strided_map_supports, dn__strided_map_estimate, dn__strided_map_run, NULL, NULL, NULL};
 
 /* -- Softmax --
  * Each lane takes a softmax of its own, so that no sum goes across a vector. The workspace holds a vector for each of a
@@ -7686,9 +7690,9 @@ static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int col
 }
 
 /* Whether a convolution is 1x1 without stride or padding, so that it reads each pixel of its input once, in order. */
-static int dn__reads_pixels_in_turn(const dn__op *op)
+static int dn__is_same_size_pointwise(const dn__op *op)
 {
-    return dn__is_pointwise(op) && dn__same_size(&op->src[0], &op->dst);
+    return dn__is_pointwise(op) && dn__same_height_and_width(&op->src[0], &op->dst);
 }
 
 /* Stages `pixels` pixels of row y of the input, a stride apart from x on, for the window's column `column`. Those in
@@ -7698,7 +7702,7 @@ static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const d
 {
     const dn__tensor *in = &op->src[0];
     int first = dn__clamp(dn__ceil_div(-x, op->x.stride), 0, pixels);
-    int end = dn__reads_pixels_in_turn(op) ? pixels : dn__clamp(dn__ceil_div(in->w - x, op->x.stride), first, pixels);
+    int end = dn__is_same_size_pointwise(op) ? pixels : dn__clamp(dn__ceil_div(in->w - x, op->x.stride), first, pixels);
     if (y < 0 || y >= in->h)
         first = end = 0;
     char zeros[DN__CHUNK_BYTES];
@@ -7720,7 +7724,7 @@ static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn
     const size_t chunk_stride = layout->chunk_stride;
     if (conv->kernels->type == DN__BF16 && conv->steps * 4 > conv->vectors * conv->vector_bytes)
         memset(staged + (conv->chunks - 1) * chunk_stride, 0, chunk_stride); /* a weight of 0 does not cancel a NaN */
-    if (dn__reads_pixels_in_turn(op)) {
+    if (dn__is_same_size_pointwise(op)) {
         dn__stage_column(op, conv, r, top, 0, 0, rows * op->dst.w, staged, chunk_stride);
         return;
     }
@@ -8069,7 +8073,7 @@ static const dn__algorithm *const dn__inference_algorithms[] = {
 #endif
     &dn__planar_algorithm,       &dn__depthwise_algorithm,   &dn__winograd_algorithm, &dn__gemm_algorithm,
     &dn__pooling_algorithm,      &dn__elementwise_algorithm, &dn__pad_algorithm,      &dn__shuffle_algorithm,
-    &dn__lines_algorithm,        &dn__softmax_algorithm,     &dn__matmul_algorithm,   &dn__attention_algorithm,
+    &dn__strided_map_algorithm,  &dn__softmax_algorithm,     &dn__matmul_algorithm,   &dn__attention_algorithm,
     &dn__reference_algorithm,
 };
 
@@ -9895,7 +9899,7 @@ static dn__op dn__shaped_op(const dn__graph *graph, const dn__node *node)
 }
 
 /* Whether a node is a convolution that can multiply in a low precision. One that reads the image itself cannot. */
-static int dn__may_lower(const dn__graph *graph, const dn__node *node)
+static int dn__may_use_low_precision(const dn__graph *graph, const dn__node *node)
 {
     const dn__op op = dn__shaped_op(graph, node);
     return !node->removed && op.kind == DN__OP_CONV && op.conv.groups == 1 && node->weights &&
@@ -9905,7 +9909,7 @@ static int dn__may_lower(const dn__graph *graph, const dn__node *node)
 }
 
 /* Whether a node is a convolution that has been set to multiply in bf16 or int8. */
-static int dn__is_lowered(const dn__node *node)
+static int dn__uses_low_precision(const dn__node *node)
 {
     return !node->removed && node->op.kind == DN__OP_CONV && node->op.conv.input.type != DN__F32;
 }
@@ -9939,7 +9943,7 @@ static void dn__group_values(dn__graph *graph, int float_convs_may_round)
         dn__value in = dn__group_of(graph, node->src[0]), out = dn__group_of(graph, node->dst);
         if (!node->removed && dn__only_moves_values(&op) && in != out)
             infos[dn__max(in, out)].group = dn__min(in, out);
-        infos[node->src[0]].is_rounded |= dn__is_lowered(node);
+        infos[node->src[0]].is_rounded |= dn__uses_low_precision(node);
         infos[node->dst].is_rounded |= op.kind == DN__OP_CAST;
     }
     for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
@@ -9950,7 +9954,7 @@ static void dn__group_values(dn__graph *graph, int float_convs_may_round)
     }
     for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         const dn__op op = dn__shaped_op(graph, node);
-        if (dn__is_lowered(node)) {
+        if (dn__uses_low_precision(node)) {
             dn__request_type(graph, node->src[0], op.conv.input);
             if (!infos[node->src[1]].is_rounded)
                 dn__request_type(graph, node->src[1], floats);
@@ -10038,7 +10042,7 @@ static void dn__remove_casts(dn__graph *graph)
             dn__same_rounding(dn__rounding_of(in), dn__rounding_of(&infos[node->dst].tensor))) {
             infos[node->dst].alias = node->src[0];
             node->removed = 1;
-        } else if (dn__is_lowered(node) && original && dn__same_rounding(rounding, node->op.conv.input)) {
+        } else if (dn__uses_low_precision(node) && original && dn__same_rounding(rounding, node->op.conv.input)) {
             node->src[0] = original;
         }
     }
@@ -10054,7 +10058,7 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
         dn__skip_inner_pairs(graph);
     dn__prune(graph);
     for (dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (!dn__may_lower(graph, node))
+        if (!dn__may_use_low_precision(graph, node))
             continue;
         dn__op op = dn__shaped_op(graph, node);
         op.conv.input = plan->precision == DN_BF16 ? dn__rounding_to(DN__BF16, 1, 0)
@@ -10381,7 +10385,7 @@ static int dn__filters_per_read(const dn__graph *graph, const dn__node *node)
 
 /* The floats that dn__read_filters needs as its buffer, for any node. Besides its weights, a filter has a bias, four
  * values of batch norm, and one weight more in case it is a batch norm alone. */
-static size_t dn__filter_buffer(const dn__graph *graph)
+static size_t dn__filter_buffer_floats(const dn__graph *graph)
 {
     size_t most = 0;
     for (int i = 0; i < graph->node_count; i++) {
@@ -10892,7 +10896,7 @@ static void dn__load_task(void *context, int loader, int thread)
 static dn_status dn__net_pack_weights(dn_net *net, const dn__weights *weights, dn_error *error)
 {
     dn__arena arena = dn__arena_on(&net->model->hooks);
-    dn__loading job = {net, weights, 0, dn__filter_buffer(&net->graph) + 1, NULL, NULL};
+    dn__loading job = {net, weights, 0, dn__filter_buffer_floats(&net->graph) + 1, NULL, NULL};
     job.loaders =
         net->plan.options.lean ? 1 : dn__clamp((int)(DN__LOADING_FLOATS / job.buffer_floats), 1, net->plan.threads);
     job.errors = DN__NEW(&arena, dn_error, job.loaders);
@@ -11372,7 +11376,7 @@ typedef struct dn__section {
 typedef struct dn__dialect {
     int pjreddie;         /* his order of recurrent gates, and no biases in [batchnorm]; otherwise AlexeyAB's */
     int transposed;       /* the weights of [connected] are transposed, as in the oldest files */
-    int holds_all_rows;   /* it also has what the cfg's dontload and numload leave out, as our trainer saves it */
+    int ignores_dontload; /* it also has what the cfg's dontload and numload leave out, as our trainer saves it */
     int never_transposed; /* whatever the cfg's `flipped` says, as the trainer holds weights in memory */
     int skips_group;      /* it was trained by a Darknet that does not know `group` */
 } dn__dialect;
@@ -11802,7 +11806,7 @@ static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_
 {
     if (b->next_parameter)
         return dn__reuse_parameter(b, role, rows, row_length);
-    if (dn__cfg_of(b)->dialect.holds_all_rows)
+    if (dn__cfg_of(b)->dialect.ignores_dontload)
         stored_rows = rows;
     else if (dn__cfg_int(b, "dontload"))
         stored_rows = 0;
@@ -13477,7 +13481,7 @@ static dn__value dn__build_gaussian_yolo(dn__builder *b)
 }
 
 /* Reads the keys of the loss that [region] and [detection] share. */
-static void dn__read_scales(dn__builder *b, dn__loss_config *config)
+static void dn__read_loss_factors(dn__builder *b, dn__loss_config *config)
 {
     config->box_scale = dn__cfg_float(b, "coord_scale");
     config->object_scale = dn__cfg_float(b, "object_scale");
@@ -13502,7 +13506,7 @@ static dn__value dn__build_region(dn__builder *b)
         config.focal = dn__cfg_int(b, "focal_loss");
         config.bias_match = dn__cfg_int(b, "bias_match");
         config.classfix = dn__cfg_int(b, "classfix");
-        dn__read_scales(b, &config);
+        dn__read_loss_factors(b, &config);
     }
     return dn__add_head(b, b->previous, &grid, &config);
 }
@@ -13550,7 +13554,7 @@ static dn__value dn__build_detection(dn__builder *b)
         config.anchors[0][1] = (float)input.h / 4;
         config.forced = dn__cfg_int(b, "forced");
         config.random = dn__cfg_int(b, "random");
-        dn__read_scales(b, &config);
+        dn__read_loss_factors(b, &config);
     }
 
     dn__node node = dn__node_of(DN__OP_PERMUTE, b->previous);
@@ -13712,7 +13716,7 @@ static const dn__key dn__contrastive_keys[] = {
 /* clang-format on */
 
 /* The grid of the head that `yolo_layer` names, for whose boxes the input must have embeddings; or NULL. */
-static const dn__grid *dn__embedded_grid(dn__builder *b)
+static const dn__grid *dn__head_of_embeddings(dn__builder *b)
 {
     const dn__graph *graph = b->graph;
     dn__value ignored;
@@ -13732,7 +13736,7 @@ static const dn__grid *dn__embedded_grid(dn__builder *b)
 /* A contrastive loss on the input's embeddings: one for each box of the yolo_layer, or else one for each cell. */
 static dn__value dn__build_contrastive(dn__builder *b)
 {
-    const dn__grid *grid = dn__embedded_grid(b);
+    const dn__grid *grid = dn__head_of_embeddings(b);
     if (!dn__has_loss(b))
         return b->previous;
     dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
@@ -14051,8 +14055,8 @@ static void dn__build_cfg(dn__builder *b, int width, int height)
 typedef struct dn__quantized_header {
     char magic[8];
     uint32_t version, arrays;
-    uint64_t seen;                     /* the images that it was trained on */
-    uint32_t pjreddie, holds_all_rows; /* as in dn__dialect */
+    uint64_t seen;                       /* the images that it was trained on */
+    uint32_t pjreddie, ignores_dontload; /* as in dn__dialect */
 } dn__quantized_header;
 
 typedef struct dn__quantized_entry {
@@ -14112,7 +14116,7 @@ static dn_status dn__read_quantized_table(dn__weights *weights, dn__cfg *cfg, dn
     weights->table = cfg->table = table;
     weights->seen = header.seen;
     cfg->dialect.pjreddie = header.pjreddie != 0;
-    cfg->dialect.holds_all_rows = header.holds_all_rows != 0;
+    cfg->dialect.ignores_dontload = header.ignores_dontload != 0;
     return DN_OK;
 }
 
@@ -14212,7 +14216,7 @@ static int dn__rows_per_class(const dn__graph *graph, const dn__parameter *p)
 }
 
 /* The cfg's number of classes: that of its heads, or for a classifier, the rows of its last parameter. */
-static int dn__own_classes(const dn__graph *graph)
+static int dn__cfg_classes(const dn__graph *graph)
 {
     return graph->grid_count ? graph->grids[0].head.classes : graph->parameters[graph->parameter_count - 1].rows;
 }
@@ -14223,7 +14227,7 @@ static long long dn__classes_that_fit(const dn__weights *weights, const dn__grap
     long long per_class = 0, surplus = (long long)weights->source->size - (long long)dn__expected_bytes(weights, graph);
     for (int i = 1; i < graph->parameter_count; i++)
         per_class += 4LL * dn__rows_per_class(graph, &graph->parameters[i]) * graph->parameters[i].row_length;
-    long long classes = per_class && surplus % per_class == 0 ? dn__own_classes(graph) + surplus / per_class : 0;
+    long long classes = per_class && surplus % per_class == 0 ? dn__cfg_classes(graph) + surplus / per_class : 0;
     return classes > 0 ? classes : 0;
 }
 
@@ -14347,7 +14351,7 @@ static uint64_t dn__checksum_cfg(const dn__description *description, uint64_t su
 
 /* Builds a cfg's graph. For inference with a quantised file, it then gives each array of int8 weights the scale and
  * zero point of its convolution's input. */
-static void dn__build_cfg_with_scales(dn__builder *b, int width, int height)
+static void dn__build_cfg_with_quantization(dn__builder *b, int width, int height)
 {
     const dn__cfg *cfg = (const dn__cfg *)b->description->content;
     dn__build_cfg(b, width, height);
@@ -14360,7 +14364,7 @@ static void dn__build_cfg_with_scales(dn__builder *b, int width, int height)
     }
 }
 
-static const dn__front_end dn__cfg_front_end = {dn__build_cfg_with_scales, dn__locate_in_cfg, dn__read_rows,
+static const dn__front_end dn__cfg_front_end = {dn__build_cfg_with_quantization, dn__locate_in_cfg, dn__read_rows,
                                                 dn__checksum_cfg};
 
 /* The cfg of a network that came from one. Only its loading may change it. */
@@ -14425,7 +14429,7 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
     static const unsigned char attempts[] = {other_fork, all_rows, other_fork | all_rows, no_group};
     for (int i = 0; i < DN__COUNT(attempts); i++) {
         cfg->dialect.pjreddie = attempts[i] & other_fork ? !hinted.pjreddie : hinted.pjreddie;
-        cfg->dialect.holds_all_rows = (attempts[i] & all_rows) != 0;
+        cfg->dialect.ignores_dontload = (attempts[i] & all_rows) != 0;
         cfg->dialect.skips_group = (attempts[i] & no_group) != 0;
         dn_status status = dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, NULL);
         if (status == DN_ERROR_MEMORY)
@@ -14603,7 +14607,7 @@ static dn_status dn__read_matching(const dn_weights *out, const dn__weights *wei
         if (p.layer > last_norm_layer && norms > 1)
             proven_end = last_norm_layer + 1;
         if (!dn__file_fills(match, graph, &p)) {
-            shift += (match->classes - dn__own_classes(graph)) * dn__rows_per_class(graph, &p) * p.row_length;
+            shift += (match->classes - dn__cfg_classes(graph)) * dn__rows_per_class(graph, &p) * p.row_length;
             continue;
         }
         DN__TRY(dn__read_rows(weights, &p, 0, p.stored_rows, out->items[i].values, spare, error));
@@ -14634,7 +14638,7 @@ static void dn__report_match(const dn_weights *out, const dn__weights *weights, 
     if (match->classes)
         dn__log_format(hooks,
                        "%s: it has %lld classes instead of %d, so all layers are loaded but %s, which start afresh",
-                       weights->source->name, match->classes, dn__own_classes(graph), layers);
+                       weights->source->name, match->classes, dn__cfg_classes(graph), layers);
     else
         dn__log_format(hooks, "%s: %slayers 0 to %d are loaded, and %d to %d start afresh", weights->source->name,
                        match->is_certain ? "" : "it is cut short or for another cfg, so only ", out->loaded - 1,
@@ -15085,7 +15089,7 @@ DARKNET_API dn_image dn_image_crop(const dn_image *image, dn_rect rect)
     part.stride = (int)dn__row_bytes(image);
     part.pixels += top * dn__row_bytes(image) + (size_t)left * dn__pixel_bytes(image->format);
     for (int i = 1; i < dn__plane_count(image->format); i++) {
-        part.chroma[i - 1] = dn__sample_at(image, i, top, left);
+        part.chroma[i - 1] = dn__component_address(image, i, top, left);
         part.chroma_stride = (int)dn__plane_of(image, i).stride;
     }
     return part;
@@ -15133,8 +15137,8 @@ DN__END_LOAD_TIME_CODE
 static void dn__yuv_row_to_rgb(const dn_image *image, int y, unsigned char *out)
 {
     const dn__yuv_encoding encoding = dn__yuv_encoding_of(image);
-    const unsigned char *lumas = dn__sample_at(image, 0, y, 0), *us = dn__sample_at(image, 1, y, 0),
-                        *vs = dn__sample_at(image, 2, y, 0);
+    const unsigned char *lumas = dn__component_address(image, 0, y, 0), *us = dn__component_address(image, 1, y, 0),
+                        *vs = dn__component_address(image, 2, y, 0);
     const size_t luma_step = (size_t)dn__pixel_bytes(image->format),
                  step = (size_t)dn__component_of(image->format, 1).step;
     for (size_t x = 0; x < (size_t)image->width; x++) {
@@ -16244,7 +16248,7 @@ static void dn__paint_yuv(dn_image *image, int x, int y, const unsigned char rgb
     int is_first = x % 2 == 0 && (y % 2 == 0 || image->format == DN_YUYV);
     dn__rgb_to_yuv(&encoding, values);
     for (int c = 0; c < (is_first || alpha == 1 ? 3 : 1); c++) {
-        unsigned char *byte = dn__sample_at(image, c, y, x);
+        unsigned char *byte = dn__component_address(image, c, y, x);
         *byte = (unsigned char)lrintf(dn__lerp(*byte, 255 * values[c], alpha));
     }
 }
@@ -17584,7 +17588,7 @@ static int dn__may_load(const dn_pipeline *p)
 
 /* A free engine for the next frames, or NULL. A frame that is alone goes to the network itself, whose threads share it,
  * and no clone runs beside that. */
-static dn__engine *dn__free_engine(const dn_pipeline *p)
+static dn__engine *dn__idle_engine(const dn_pipeline *p)
 {
     int is_idle = !p->running[DN__DETECTING];
     if (p->engine_count == 1 || (is_idle && p->put - p->begun[DN__DETECTING] == 1))
@@ -17599,7 +17603,7 @@ static dn__engine *dn__free_engine(const dn_pipeline *p)
  * way, or while the device has other work. Returns how many it has claimed. */
 static int dn__claim_detection(dn_pipeline *p, dn__claim *claim)
 {
-    claim->engine = dn__free_engine(p);
+    claim->engine = dn__idle_engine(p);
     if (!claim->engine)
         return 0;
     int batch = claim->engine == p->engines ? dn__min(p->options.batch, p->net->info.batch) : p->options.batch;
@@ -17677,7 +17681,7 @@ static void dn__pipeline_wait(dn_pipeline *p)
  * fails, the pipeline makes do with those that it has. Returns whether it tried. */
 static int dn__add_engine(dn_pipeline *p)
 {
-    dn__engine *engine = dn__free_engine(p);
+    dn__engine *engine = dn__idle_engine(p);
     if (!engine || engine->net || !dn__ready_frames(p, DN__DETECTING, 1))
         return 0;
     dn_net *clone = NULL;
@@ -17985,7 +17989,7 @@ static void dn__relax_row(const dn__assignment_row *rows, int index, float alone
 
 /* Adds one row to the pairing of those before it, by Dijkstra's search for the path that ends at a free column, or at a
  * row that is better off alone. */
-static void dn__augment(dn__assignment_row *rows, int start, dn__assignment_column *columns)
+static void dn__augment_path(dn__assignment_row *rows, int start, dn__assignment_column *columns)
 {
     int reached = -1, last_row = start, last_column = -1;
     float shortest = 0;
@@ -18038,7 +18042,7 @@ static void dn__assign_columns(dn__assignment_row *rows, int row_count, dn__assi
     for (int r = 0; r < row_count; r++)
         rows[r].column = -1;
     for (int r = 0; r < row_count; r++)
-        dn__augment(rows, r, columns);
+        dn__augment_path(rows, r, columns);
 }
 
 /* == Tracking =========================================================================================================
@@ -19739,7 +19743,7 @@ static int dn__is_dense(const dn__ndarray *a)
 
 /* A reshape changes only an array's shape. This works out a stride for each axis of the new shape, as NumPy does to
  * reshape without a copy. Returns 0, and changes nothing, if no strides give the same elements. */
-static int dn__try_to_align(dn__ndarray *a)
+static int dn__try_to_restride(dn__ndarray *a)
 {
     if (dn__same_dims(&a->shape, &a->layout.dims))
         return 1;
@@ -19917,7 +19921,7 @@ static int dn__pixels_of(const dn__importer *im, const dn__ndarray *a)
 /* -- Constants -- */
 
 static int dn__is_constant(const dn__ndarray *a) { return a->storage && a->storage->is_constant; }
-static int dn__is_scalar(const dn__ndarray *a) { return dn__is_constant(a) && dn__count(a) == 1; }
+static int dn__is_constant_scalar(const dn__ndarray *a) { return dn__is_constant(a) && dn__count(a) == 1; }
 
 /* The values of a constant's storage, which are loaded if need be; or NULL after an error. */
 static const float *dn__storage_values(dn__importer *im, const dn__ndarray *a)
@@ -20053,7 +20057,7 @@ static dn__layout dn__kept_axes(const dn__layout *layout, unsigned kept, int lea
 
 /* Constant folding: runs a strided op at once on `arrays`, which are its operands and then its result. It first takes
  * the work from the budget, without the axes that a gather or a grid sample only indexes into. */
-static void dn__fold(dn__importer *im, dn__op *op, dn__ndarray *const arrays[DN__MAX_SRC + 1])
+static void dn__fold_constants(dn__importer *im, dn__op *op, dn__ndarray *const arrays[DN__MAX_SRC + 1])
 {
     int loops_all = op->kind != DN__OP_GRID_SAMPLE;
     double operations = dn__loop_count(&op->strided, op->strided.rank - op->strided.inner);
@@ -20112,7 +20116,7 @@ static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const giv
     }
     dn__simplify_loops(&op.strided, free_axes);
     if (dn__is_constant(arrays[DN__MAX_SRC]))
-        return dn__fold(im, &op, arrays), 1;
+        return dn__fold_constants(im, &op, arrays), 1;
     dn__node node = dn__node_of(op.kind, DN__NO_VALUE);
     node.op = op;
     for (int i = 0; i < DN__MAX_SRC; i++)
@@ -20191,7 +20195,7 @@ static int dn__run_length(const dn__channel *channels, int count)
 }
 
 /* Whether a list's channels come from two values at most. Gives those, with DN__NO_VALUE for a second that is not. */
-static int dn__has_two_sources(const dn__channel *channels, int count, dn__value sources[2])
+static int dn__has_at_most_two_sources(const dn__channel *channels, int count, dn__value sources[2])
 {
     sources[0] = channels->value;
     sources[1] = DN__NO_VALUE;
@@ -20217,7 +20221,7 @@ static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *chann
     if (runs == 1 && first.c == count && first.h == h && first.w == w)
         return dn__map_array(im, channels->value);
     dn__value out = dn__new_value(b, count, h, w);
-    if (runs > 4 && dn__has_two_sources(channels, count, node.src)) {
+    if (runs > 4 && dn__has_at_most_two_sources(channels, count, node.src)) {
         dn__ndarray *table = dn__new_constant(im, dn__dims_of(1, count), DN__ONNX_INT64);
         for (int c = 0; c < count && !b->status; c++)
             table->storage->values[c] = (float)(channels[c].index + (channels[c].value == node.src[0] ? 0 : first.c));
@@ -20251,7 +20255,8 @@ static dn__ndarray *dn__selected_channels(dn__importer *im, const dn__ndarray *a
         return dn__join_channels(im, channels, count, h, w);
     for (int c = 0; c < count; c++)
         earlier[c] = a->storage->joined_from[channels[c].index];
-    return dn__join_channels(im, dn__has_two_sources(earlier, count, sources) ? earlier : channels, count, h, w);
+    return dn__join_channels(im, dn__has_at_most_two_sources(earlier, count, sources) ? earlier : channels, count, h,
+                             w);
 }
 
 /* An array's elements, in row-major order, as a whole feature map of [c][h][w]. If it was a view of another, it becomes
@@ -20277,7 +20282,7 @@ static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, i
         map = dn__map_array(im, dn__new_value(im->b, c, h, w));
         dn__ndarray refined = *a; /* with the map's own axes, its layout is sure to be a view of the map */
         refined.shape = dims;
-        if (!dn__assign_in_order(im, map, dn__try_to_align(&refined) ? &refined : a)) {
+        if (!dn__assign_in_order(im, map, dn__try_to_restride(&refined) ? &refined : a)) {
             refined = *dn__flat_copy(im, a);
             refined.layout = dn__dense_layout(dims);
             dn__assign_in_order(im, map, &refined);
@@ -20294,9 +20299,9 @@ static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, i
 
 /* Makes sure that an array has a stride for each axis of its shape. If a reshape has made that impossible, it moves to
  * a dense copy. Returns the same array. */
-static dn__ndarray *dn__aligned(dn__importer *im, dn__ndarray *a)
+static dn__ndarray *dn__with_strides(dn__importer *im, dn__ndarray *a)
 {
-    if (im->b->status || dn__try_to_align(a))
+    if (im->b->status || dn__try_to_restride(a))
         return im->b->status ? &im->nothing : a;
     const dn__tensor map = dn__shape(im->b, a->storage->value);
     dn__storage *copy = (dn__selects_channels(im, a) ? dn__as_map(im, a, dn__count(a) / (map.h * map.w), map.h, map.w)
@@ -20336,7 +20341,7 @@ static dn__ndarray *dn__strided_view(dn__importer *im, const dn__ndarray *a, con
  * their first element. */
 static dn__ndarray *dn__rearrange(dn__importer *im, dn__ndarray *a, const int *order, int rank)
 {
-    const dn__layout *from = &dn__aligned(im, a)->layout;
+    const dn__layout *from = &dn__with_strides(im, a)->layout;
     dn__layout to = {{rank, {0}}, {0}, from->offset};
     for (int axis = 0; axis < rank; axis++) {
         to.dims.at[axis] = order[axis] < 0 ? 1 : from->dims.at[order[axis]];
@@ -20375,7 +20380,7 @@ static dn__ndarray *dn__swap_last_axes(dn__importer *im, dn__ndarray *a)
 /* `count` elements along an axis, from `first` on and `step` apart. They must lie within it. */
 static dn__ndarray *dn__slice_axis(dn__importer *im, dn__ndarray *a, int axis, int first, int count, int step)
 {
-    dn__layout layout = dn__aligned(im, a)->layout;
+    dn__layout layout = dn__with_strides(im, a)->layout;
     int64_t last = first + (int64_t)(count - 1) * step;
     if (im->b->status || axis >= a->shape.rank || count < 0 ||
         (count && (first < 0 || first >= a->shape.at[axis] || last < 0 || last >= a->shape.at[axis])))
@@ -20412,7 +20417,7 @@ static dn__ndarray *dn__broadcast_to(dn__importer *im, dn__ndarray *a, const dn_
     const dn__dims common = dn__common_dims(im, &a->shape, dims);
     if (!dn__same_dims(&common, dims))
         return dn__refuse_shapes(im, &a->shape, dims);
-    const dn__layout *from = &dn__aligned(im, a)->layout;
+    const dn__layout *from = &dn__with_strides(im, a)->layout;
     dn__layout to = {*dims, {0}, from->offset};
     for (int axis = 0; axis < from->dims.rank; axis++)
         to.steps[dims->rank - from->dims.rank + axis] = from->dims.at[axis] == 1 ? 0 : from->steps[axis];
@@ -20645,10 +20650,10 @@ static int dn__covers_map(dn__importer *im, dn__ndarray *a)
 {
     if (im->b->status || !a->storage->is_map || !dn__count(a))
         return 0;
-    if (a->shape.rank == 4 && (dn__is_nchw(im, a) || !dn__try_to_align(a)))
+    if (a->shape.rank == 4 && (dn__is_nchw(im, a) || !dn__try_to_restride(a)))
         dn__nchw_as_map(im, a);
     int covered = 1;
-    for (int axis = 0, rank = dn__aligned(im, a)->shape.rank; axis < rank && !im->b->status; axis++)
+    for (int axis = 0, rank = dn__with_strides(im, a)->shape.rank; axis < rank && !im->b->status; axis++)
         if (a->shape.at[axis] > 1 && a->layout.steps[axis] == covered) {
             covered *= a->shape.at[axis];
             axis = -1;
@@ -20752,7 +20757,7 @@ static int dn__evaluate_at(dn__importer *im, const dn__ndarray *a, const dn__nda
                            float *y)
 {
     float operands[2] = {0, 0};
-    if (a == root || (dn__is_scalar(a) && !a->depends_on_size)) {
+    if (a == root || (dn__is_constant_scalar(a) && !a->depends_on_size)) {
         *y = a == root ? x : dn__element(im, a, 0);
         return 1;
     }
@@ -20808,12 +20813,14 @@ static int dn__is_continuous(dn__function function)
 /* The elementwise function(a, b, c), with broadcasting. The operands that it does not take are NULL. If it completes a
  * chain of elementwise operations that amounts to a known activation, as x * sigmoid(x) does, it becomes that. Else it
  * is a tuned op on feature maps where there is one, or a strided op. */
-static dn__ndarray *dn__map(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b, dn__ndarray *c)
+static dn__ndarray *dn__elementwise(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b,
+                                    dn__ndarray *c)
 {
     int type = function == DN__FN_EQUAL || function == DN__FN_LESS ? DN__ONNX_BOOL
                : function == DN__FN_WHERE                          ? b->type
                                                                    : a->type;
-    if (b && type != DN__ONNX_BOOL && function != DN__FN_POWER && dn__is_scalar(a) && !dn__is_scalar(b))
+    if (b && type != DN__ONNX_BOOL && function != DN__FN_POWER && dn__is_constant_scalar(a) &&
+        !dn__is_constant_scalar(b))
         type = b->type; /* a formula's numbers are floats, whatever they meet */
     int is_formula =
         dn__is_continuous(function) && dn__is_float_type(type) && !(dn__is_constant(a) && (!b || dn__is_constant(b)));
@@ -20842,7 +20849,7 @@ static dn__ndarray *dn__map(dn__importer *im, dn__function function, dn__ndarray
 
 static dn__ndarray *dn__binary(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
 {
-    return dn__map(im, function, a, b, NULL);
+    return dn__elementwise(im, function, a, b, NULL);
 }
 
 /* function(a, number) */
@@ -20853,7 +20860,7 @@ static dn__ndarray *dn__apply_scalar(dn__importer *im, dn__function function, dn
 
 /* Makes sure that an array's elements exist, and returns it. Those of dequantised weights are put off until here, where
  * they become (q - zero_point) * scale. */
-static dn__ndarray *dn__computed(dn__importer *im, dn__ndarray *a)
+static dn__ndarray *dn__materialized(dn__importer *im, dn__ndarray *a)
 {
     if (a->origin == DN__LEFT_UNQUANTIZED)
         return dn__refuse(im,
@@ -20949,7 +20956,7 @@ static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int g
         joined = (constants == count ? dn__new_constant : dn__new_flat)(im, dims, parts[0]->type);
         for (int i = 0, start = 0; i < count; start += parts[i++]->shape.at[axis])
             dn__assign(im, dn__slice_axis(im, joined, axis, start, parts[i]->shape.at[axis], 1),
-                       dn__aligned(im, parts[i]));
+                       dn__with_strides(im, parts[i]));
     }
     return dn__repeat_axis(im, joined, 0, items);
 }
@@ -21107,7 +21114,7 @@ static int dn__weights_parameter(dn__importer *im, dn_role role, dn__ndarray *w,
         origin.scales = dn__row_values(im, w->from[1], w, row_axis);
         origin.zero_points = dn__row_values(im, w->from[2], w, row_axis);
     }
-    dn__ndarray *stored = origin.scales && origin.zero_points ? w->from[0] : dn__computed(im, w);
+    dn__ndarray *stored = origin.scales && origin.zero_points ? w->from[0] : dn__materialized(im, w);
     dn__ndarray *by_rows = row_axis ? dn__swap_last_axes(im, stored) : stored;
     int transposed =
         !dn__is_dense(by_rows) && w->shape.rank == 2 && repeats == 1 && dn__is_dense(dn__swap_last_axes(im, by_rows));
@@ -21173,8 +21180,8 @@ static dn__ndarray *dn__unscaled(dn__importer *im, dn__ndarray *a, float *factor
     int is_product = a->function == DN__FN_MULTIPLY;
     if (a->origin != DN__POINTWISE || !(is_product || a->function == DN__FN_DIVIDE))
         return a;
-    int at = is_product && dn__is_scalar(a->from[0]) ? 0 : 1;
-    float scalar = dn__is_scalar(a->from[at]) ? dn__element(im, a->from[at], 0) : 0;
+    int at = is_product && dn__is_constant_scalar(a->from[0]) ? 0 : 1;
+    float scalar = dn__is_constant_scalar(a->from[at]) ? dn__element(im, a->from[at], 0) : 0;
     if (!(scalar > 1e-6f && scalar < 1e6f) || !dn__same_dims(&a->shape, &a->from[!at]->shape))
         return a;
     *factor *= is_product ? scalar : 1 / scalar;
@@ -21215,7 +21222,7 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
 {
     if (!dn__is_constant(a) && dn__count(a) && dn__is_weights(b) && b->shape.rank == 2)
         return dn__linear(im, a, b, 1);
-    b = dn__computed(im, b);
+    b = dn__materialized(im, b);
     if (im->b->status || !a->shape.rank || !b->shape.rank ||
         dn__from_end(a, 1) != dn__from_end(b, dn__min(b->shape.rank, 2)))
         return dn__refuse_shapes(im, &a->shape, &b->shape);
@@ -21272,7 +21279,7 @@ static dn__ndarray *dn__lazy_input(dn__importer *im, int index)
     return im->b->status ? &im->nothing : im->arrays[im->node->inputs[index]];
 }
 
-static dn__ndarray *dn__input(dn__importer *im, int index) { return dn__computed(im, dn__lazy_input(im, index)); }
+static dn__ndarray *dn__input(dn__importer *im, int index) { return dn__materialized(im, dn__lazy_input(im, index)); }
 
 /* An optional input, or else a scalar. */
 static dn__ndarray *dn__input_or(dn__importer *im, int index, float otherwise)
@@ -21427,8 +21434,9 @@ static int dn__apply_word(dn__importer *im, const char *word, dn__ndarray **stac
             continue;
         int count = words[i].operands;
         dn__ndarray **top = stack + depth - dn__max(count, 1);
-        *top = count ? dn__map(im, words[i].function, top[0], count > 1 ? top[1] : NULL, count > 2 ? top[2] : NULL)
-                     : dn__reduce(im, *top, axes, words[i].function, !strcmp(word, "Mean"));
+        *top =
+            count ? dn__elementwise(im, words[i].function, top[0], count > 1 ? top[1] : NULL, count > 2 ? top[2] : NULL)
+                  : dn__reduce(im, *top, axes, words[i].function, !strcmp(word, "Mean"));
         return (int)(top - stack) + 1;
     }
     if (!strcmp(word, "dup"))
@@ -21537,10 +21545,11 @@ static dn__ndarray *dn__import_cast(dn__importer *im, const char *formula)
         return dn__unsupported(im, "a cast to strings, complex numbers or fewer than 16 bits of float");
     if (dn__is_float_type(type) && dn__is_float_type(x->type))
         return x;
-    x = dn__computed(im, x);
+    x = dn__materialized(im, x);
     if (type == DN__ONNX_BOOL)
         return dn__formula(im, "x 0 == 0 ==", 0, x, NULL, NULL);
-    return dn__with_type(im, dn__is_float_type(x->type) ? dn__map(im, DN__FN_TRUNCATE, x, NULL, NULL) : x, type);
+    return dn__with_type(im, dn__is_float_type(x->type) ? dn__elementwise(im, DN__FN_TRUNCATE, x, NULL, NULL) : x,
+                         type);
 }
 
 static dn__ndarray *dn__import_identity(dn__importer *im, const char *formula)
@@ -21551,7 +21560,7 @@ static dn__ndarray *dn__import_identity(dn__importer *im, const char *formula)
 static dn__ndarray *dn__import_dropout(dn__importer *im, const char *formula)
 {
     dn__ndarray *is_training = dn__input_or(im, 2, 0);
-    if (!dn__is_scalar(is_training) || dn__element(im, is_training, 0) != 0)
+    if (!dn__is_constant_scalar(is_training) || dn__element(im, is_training, 0) != 0)
         return dn__unsupported(im, "training_mode");
     return dn__import_identity(im, formula);
 }
@@ -21603,12 +21612,12 @@ static dn__ndarray *dn__dequantized(dn__importer *im, dn__ndarray *q, dn__ndarra
     if (im->b->status)
         return &im->nothing;
     y->storage = NULL;
-    return dn__is_constant(q) && dn__is_constant(scale) && dn__is_constant(zero_point) ? y : dn__computed(im, y);
+    return dn__is_constant(q) && dn__is_constant(scale) && dn__is_constant(zero_point) ? y : dn__materialized(im, y);
 }
 
 static int dn__are_equal_scalars(dn__importer *im, const dn__ndarray *a, const dn__ndarray *b)
 {
-    return dn__is_scalar(a) && dn__is_scalar(b) && dn__element(im, a, 0) == dn__element(im, b, 0);
+    return dn__is_constant_scalar(a) && dn__is_constant_scalar(b) && dn__element(im, a, 0) == dn__element(im, b, 0);
 }
 
 /* DequantizeLinear. After a QuantizeLinear with the same scale and zero point, the pair becomes casts to int8 and back
@@ -21659,7 +21668,7 @@ static dn__ndarray *dn__centred_operand(dn__importer *im, int index, int axis)
         return q;
     if (q->origin == DN__LEFT_UNQUANTIZED)
         return q->from[0];
-    q = dn__computed(im, q);
+    q = dn__materialized(im, q);
     return dn__dequantized(im, q, dn__scalar(im, 1), dn__quantization_input(im, index + 2, q, axis));
 }
 
@@ -21871,7 +21880,7 @@ static dn__ndarray *dn__import_trilu(dn__importer *im, const char *formula)
     dn__ndarray *x = dn__input_of_rank(im, 0, 2, DN_MAX_RANK), *zero = dn__with_type(im, dn__scalar(im, 0), x->type);
     int is_upper = dn__int_attribute(im, "upper", 1), diagonal = dn__int_in(im, dn__argument(im, "k", 1), 0, 0);
     dn__ndarray *upper = dn__upper_triangle(im, dn__from_end(x, 2), dn__from_end(x, 1), diagonal + !is_upper);
-    return (void)formula, dn__map(im, DN__FN_WHERE, upper, is_upper ? x : zero, is_upper ? zero : x);
+    return (void)formula, dn__elementwise(im, DN__FN_WHERE, upper, is_upper ? x : zero, is_upper ? zero : x);
 }
 
 static dn__ndarray *dn__import_eye_like(dn__importer *im, const char *formula)
@@ -21896,7 +21905,7 @@ static dn__ndarray *dn__import_one_hot(dn__importer *im, const char *formula)
     dn__ndarray *classes = dn__along_axis(im, dn__range(im, dn__dims_of(1, depth), 0, 1, DN__ONNX_INT64), axis, rank);
     dn__ndarray *is_hot =
         dn__formula(im, formula, 0, dn__insert_axis(im, indices, axis), classes, dn__scalar(im, (float)depth));
-    return dn__map(im, DN__FN_WHERE, is_hot, dn__take(im, values, 0, 1), dn__take(im, values, 0, 0));
+    return dn__elementwise(im, DN__FN_WHERE, is_hot, dn__take(im, values, 0, 1), dn__take(im, values, 0, 0));
 }
 
 static dn__ndarray *dn__import_non_zero(dn__importer *im, const char *formula)
@@ -22148,7 +22157,7 @@ static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
     }
     const int sides[4] = {before[2], before[3], after[2], after[3]};
     int is_spatial = padded && mode == DN__PAD_CONSTANT && x->shape.rank == 4 && !(padded & 3) && /* not n or c */
-                     dn__is_scalar(value) && !dn__is_constant(x);
+                     dn__is_constant_scalar(value) && !dn__is_constant(x);
     dn__ndarray *y = x;
     if (is_spatial && dn__element(im, value, 0) == 0 && dn__is_nchw(im, x))
         y = dn__zero_padded(im, x, sides);
@@ -22436,7 +22445,7 @@ static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__
         w->pads_after[axis] *= 2;
     }
     weights = dn__gather(
-        im, dn__reshape(im, dn__computed(im, weights), dn__dims_of(3, filters, 4, channels * rows * columns)), 1,
+        im, dn__reshape(im, dn__materialized(im, weights), dn__dims_of(3, filters, 4, channels * rows * columns)), 1,
         phases);
     weights = dn__reshape(im, weights, dn__dims_of(4, filters, 4 * channels, rows, columns));
     return dn__depth_to_space(im, weights, 2, 2, 0);
@@ -22476,7 +22485,7 @@ static dn__ndarray *dn__import_conv(dn__importer *im, const char *formula)
 {
     static const int no_padding[4] = {0};
     dn__ndarray *weights = dn__centred_operand(im, 1, 0);
-    dn__onnx_windows w = dn__read_windows(im, dn__computed(im, dn__centred_operand(im, 0, 0)), weights);
+    dn__onnx_windows w = dn__read_windows(im, dn__materialized(im, dn__centred_operand(im, 0, 0)), weights);
     int groups = dn__convolution_groups(im, &w, weights, 0);
     dn__ndarray *biases = dn__convolution_biases(im, weights->shape.at[0]);
     (void)formula;
@@ -22536,7 +22545,7 @@ static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *form
         im, dn__reshape(im, weights, dn__dims_of(4, groups, in[1] / groups, filters / groups, taps)), order, 4);
     weights = dn__reshape(im, weights, dn__dims_of(2, filters * taps, in[1] / groups));
     dn__ndarray *biases = dn__convolution_biases(im, filters), *tap_biases = NULL;
-    biases = biases ? dn__computed(im, biases) : NULL;
+    biases = biases ? dn__materialized(im, biases) : NULL;
     if (biases && tiles)
         tap_biases = dn__reshape(im, dn__repeat_axis(im, dn__insert_axis(im, biases, 0), 0, taps),
                                  dn__dims_of(1, filters * taps));
@@ -22699,7 +22708,7 @@ static dn__ndarray *dn__import_lrn(dn__importer *im, const char *formula)
 /* MatMul and MatMulInteger. */
 static dn__ndarray *dn__import_matmul(dn__importer *im, const char *formula)
 {
-    dn__ndarray *a = dn__computed(im, dn__centred_operand(im, 0, -2));
+    dn__ndarray *a = dn__materialized(im, dn__centred_operand(im, 0, -2));
     return (void)formula, dn__matmul(im, a, dn__centred_operand(im, 1, -1));
 }
 
@@ -22713,7 +22722,7 @@ static dn__ndarray *dn__import_gemm(dn__importer *im, const char *formula)
     if (transposes_b && !dn__is_constant(a) && dn__count(a) && dn__is_weights(b))
         product = dn__linear(im, a, b, 0);
     else
-        product = dn__matmul(im, a, transposes_b ? dn__swap_last_axes(im, dn__computed(im, b)) : b);
+        product = dn__matmul(im, a, transposes_b ? dn__swap_last_axes(im, dn__materialized(im, b)) : b);
     return dn__formula(im, formula, 0, product, dn__input_or(im, 2, 0), NULL);
 }
 
@@ -23012,7 +23021,7 @@ typedef struct dn__graph_import {
 /* A value that holds an array's elements in row-major order, for dn_net_read. */
 static dn__value dn__readable_value(dn__importer *im, dn__ndarray *a)
 {
-    a = dn__computed(im, a);
+    a = dn__materialized(im, a);
     if (!dn__is_constant(a) && dn__is_dense(a))
         return a->storage->value;
     dn__ndarray *copy = dn__new_flat(im, a->shape, a->type);
@@ -23079,7 +23088,7 @@ static void dn__defer_node(dn__graph_import *g)
         dn__ndarray *a = im->arrays[node->inputs[i]]; /* NULL if it is left out, or is a branch's own */
         if (!a || a == &g->deferred)
             continue;
-        a = dn__computed(im, a);
+        a = dn__materialized(im, a);
         if (dn__is_constant(a)) {
             dn__storage_values(im, a);
             continue;
@@ -23304,7 +23313,7 @@ static void dn__define_inputs(dn__importer *im, int width, int height, int per_i
 }
 
 /* An array's last two axes as a height and a width, and the others as channels. One with fewer has only channels. */
-static void dn__store_dims(dn_shape *shape, const dn__ndarray *a)
+static void dn__layer_shape_of(dn_shape *shape, const dn__ndarray *a)
 {
     int rank = a ? a->shape.rank : 0, has_sides = rank > 2;
     shape->width = has_sides ? dn__from_end(a, 1) : 1;
@@ -23316,7 +23325,7 @@ static void dn__store_dims(dn_shape *shape, const dn__ndarray *a)
 static dn__ndarray *dn__first_item(dn__importer *im, dn__ndarray *a)
 {
     int is_batch = im->batch > 1 && a->shape.rank && a->shape.at[0] && a->shape.at[0] % im->batch == 0;
-    return is_batch ? dn__slice_axis(im, dn__computed(im, a), 0, 0, a->shape.at[0] / im->batch, 1) : a;
+    return is_batch ? dn__slice_axis(im, dn__materialized(im, a), 0, 0, a->shape.at[0] / im->batch, 1) : a;
 }
 
 /* Starts a layer. */
@@ -23333,7 +23342,7 @@ static void dn__end_layer(dn__graph_import *g, dn__ndarray *a, int is_read)
 {
     dn__builder *b = g->im.b;
     a = is_read && a ? dn__first_item(&g->im, a) : a;
-    dn__store_dims(&b->graph->layers[b->layer].output, a);
+    dn__layer_shape_of(&b->graph->layers[b->layer].output, a);
     if (is_read && a && a != &g->deferred && dn__count(a))
         b->graph->outputs[b->layer] = dn__readable_value(&g->im, a);
 }
@@ -23421,7 +23430,7 @@ static void dn__import_graph(dn__graph_import *g, int width, int height, int per
     for (int i = 0; i < file->node_count && !b->status; i++) {
         const dn__onnx_node *node = &file->nodes[i];
         dn_layer *layer = dn__begin_layer(b, i, node->type, model->names[node->outputs[0]]);
-        dn__store_dims(&layer->input, node->input_count ? im->arrays[node->inputs[0]] : NULL);
+        dn__layer_shape_of(&layer->input, node->input_count ? im->arrays[node->inputs[0]] : NULL);
         dn__import_node(g, node);
         dn__end_layer(g, im->arrays[node->outputs[0]], dn__options_keep(b->options, i));
     }
@@ -23559,42 +23568,42 @@ static dn__ndarray *dn__values_of_cells(dn__importer *im, dn__ndarray *matrix, i
 }
 
 /* An anchor-free head before it is added: its fields are matrices of [value][cell], or NULL. */
-typedef struct dn__head_draft {
+typedef struct dn__head_spec {
     dn__ndarray *fields[DN__FIELDS];
     dn__anchor_free_encoding encoding;
     int classes; /* if it has labels */
-} dn__head_draft;
+} dn__head_spec;
 
-static dn__head_draft dn__draft_head(dn__box_encoding boxes)
+static dn__head_spec dn__new_head_spec(dn__box_encoding boxes)
 {
-    dn__head_draft draft;
-    memset(&draft, 0, sizeof draft);
-    draft.encoding.boxes = boxes;
-    draft.encoding.bins = 1;
-    return draft;
+    dn__head_spec spec;
+    memset(&spec, 0, sizeof spec);
+    spec.encoding.boxes = boxes;
+    spec.encoding.bins = 1;
+    return spec;
 }
 
 /* Splits a matrix of [value][cell] into the fields of a head that is yet to be added: boxes, objectness, scores, labels
  * and extras, in that order. Each argument counts the values in its field, and the scores take those that remain.
  * Returns 0 if none do, or if `classes` is above 0 and they are not as many. */
-static int dn__cut_fields(dn__importer *im, dn__head_draft *draft, dn__ndarray *matrix, int objectness, int labels,
+static int dn__cut_fields(dn__importer *im, dn__head_spec *spec, dn__ndarray *matrix, int objectness, int labels,
                           int extras, int classes)
 {
-    int boxes = 4 * draft->encoding.bins, scores = matrix->shape.at[0] - boxes - objectness - labels - extras;
+    int boxes = 4 * spec->encoding.bins, scores = matrix->shape.at[0] - boxes - objectness - labels - extras;
     if (scores < 1 || (classes && scores != classes))
         return 0;
-    draft->fields[DN__BOXES] = dn__values_of_cells(im, matrix, 0, boxes);
-    draft->fields[DN__OBJECTNESS] = dn__values_of_cells(im, matrix, boxes, objectness);
-    draft->fields[DN__SCORES] = dn__values_of_cells(im, matrix, boxes + objectness, scores);
-    draft->fields[DN__LABELS] = dn__values_of_cells(im, matrix, boxes + objectness + scores, labels);
-    draft->fields[DN__EXTRAS] = dn__values_of_cells(im, matrix, boxes + objectness + scores + labels, extras);
+    spec->fields[DN__BOXES] = dn__values_of_cells(im, matrix, 0, boxes);
+    spec->fields[DN__OBJECTNESS] = dn__values_of_cells(im, matrix, boxes, objectness);
+    spec->fields[DN__SCORES] = dn__values_of_cells(im, matrix, boxes + objectness, scores);
+    spec->fields[DN__LABELS] = dn__values_of_cells(im, matrix, boxes + objectness + scores, labels);
+    spec->fields[DN__EXTRAS] = dn__values_of_cells(im, matrix, boxes + objectness + scores + labels, extras);
     return 1;
 }
 
-/* Adds a detection head that reads rows x columns cells, from `first` on, of the [value][cell] matrices in `draft`. It
+/* Adds a detection head that reads rows x columns cells, from `first` on, of the [value][cell] matrices in `spec`. It
  * reads each in place if a strided view can, and else a copy. Its coordinates count steps of `unit` pixels, or if that
  * is 0, are fractions of the input. */
-static void dn__add_anchor_free_head(dn__importer *im, const dn__head_draft *draft, int first, int rows, int columns,
+static void dn__add_anchor_free_head(dn__importer *im, const dn__head_spec *spec, int first, int rows, int columns,
                                      float unit)
 {
     dn__builder *b = im->b;
@@ -23602,9 +23611,9 @@ static void dn__add_anchor_free_head(dn__importer *im, const dn__head_draft *dra
     dn__grid grid;
     memset(&grid, 0, sizeof grid);
     for (int field = 0; field < DN__FIELDS && !b->status; field++) {
-        if (!draft->fields[field])
+        if (!spec->fields[field])
             continue;
-        dn__ndarray *matrix = dn__slice_axis(im, draft->fields[field], 1, first, rows * columns, 1);
+        dn__ndarray *matrix = dn__slice_axis(im, spec->fields[field], 1, first, rows * columns, 1);
         if (!dn__layout_as_view(&matrix->layout, dn__pixels_of(im, matrix), &grid.fields[field].view)) {
             matrix = dn__flat_copy(im, matrix);
             dn__layout_as_view(&matrix->layout, dn__pixels_of(im, matrix), &grid.fields[field].view);
@@ -23615,9 +23624,9 @@ static void dn__add_anchor_free_head(dn__importer *im, const dn__head_draft *dra
     grid.rows = rows;
     grid.columns = columns;
     grid.head.kind = DN__HEAD_ANCHOR_FREE;
-    grid.head.classes = draft->fields[DN__LABELS] ? draft->classes : grid.fields[DN__SCORES].length;
+    grid.head.classes = spec->fields[DN__LABELS] ? spec->classes : grid.fields[DN__SCORES].length;
     grid.head.boxes_per_cell = 1;
-    grid.head.anchor_free = draft->encoding;
+    grid.head.anchor_free = spec->encoding;
     grid.head.anchor_free.oriented = b->graph->recipe.task == DN_TASK_OBB;
     grid.head.anchor_free.unit[0] = unit ? unit / (float)dn__shape(b, DN__INPUT).w : 1;
     grid.head.anchor_free.unit[1] = unit ? unit / (float)dn__shape(b, DN__INPUT).h : 1;
@@ -23628,13 +23637,13 @@ static void dn__add_anchor_free_head(dn__importer *im, const dn__head_draft *dra
     dn__add_grid(b, &grid, source);
 }
 
-static int dn__cell_count(const dn__head_draft *draft) { return draft->fields[DN__BOXES]->shape.at[1]; }
+static int dn__cell_count(const dn__head_spec *spec) { return spec->fields[DN__BOXES]->shape.at[1]; }
 
 /* Adds a head for a plain list of boxes, as a grid of one row. Their coordinates count steps of `unit` pixels, or if
  * that is 0, are fractions of the input. */
-static void dn__add_table_head(dn__importer *im, const dn__head_draft *draft, float unit)
+static void dn__add_table_head(dn__importer *im, const dn__head_spec *spec, float unit)
 {
-    dn__add_anchor_free_head(im, draft, 0, 1, dn__cell_count(draft), unit);
+    dn__add_anchor_free_head(im, spec, 0, 1, dn__cell_count(spec), unit);
 }
 
 /* The cells of the grid that has this stride. */
@@ -23643,24 +23652,24 @@ static int dn__cells_at(const dn__importer *im, int stride)
     return dn__ceil_div(dn__shape(im->b, DN__INPUT).h, stride) * dn__ceil_div(dn__shape(im->b, DN__INPUT).w, stride);
 }
 
-/* Splits the cells of `draft` into the levels of a feature pyramid, and adds a head for each. They are one level if a
+/* Splits the cells of `spec` into the levels of a feature pyramid, and adds a head for each. They are one level if a
  * stride that is a power of 2 gives as many. Otherwise the levels have the cfg's `strides`, or 8, 16 and so on. */
-static void dn__add_level_heads(dn__importer *im, const dn__head_draft *draft)
+static void dn__add_level_heads(dn__importer *im, const dn__head_spec *spec)
 {
     double strides[DN__MAX_LEVELS] = {8, 16, 32, 64, 128, 256, 512, 1024};
     const dn__tensor input = dn__shape(im->b, DN__INPUT);
     int levels = dn__min(dn__setting_list(im->model, "strides", strides, DN__MAX_LEVELS), DN__MAX_LEVELS), done = 0;
     for (int stride = 1024; stride >= 2; stride /= 2)
-        if (dn__cells_at(im, stride) == dn__cell_count(draft))
+        if (dn__cells_at(im, stride) == dn__cell_count(spec))
             strides[0] = stride;
-    for (int level = 0; level < (levels ? levels : DN__MAX_LEVELS) && done < dn__cell_count(draft); level++) {
+    for (int level = 0; level < (levels ? levels : DN__MAX_LEVELS) && done < dn__cell_count(spec); level++) {
         int stride = (int)fmin(fmax(strides[level], 1), DN__MAX_SIDE), first = done;
         done += dn__cells_at(im, stride);
-        if (done <= dn__cell_count(draft))
-            dn__add_anchor_free_head(im, draft, first, dn__ceil_div(input.h, stride), dn__ceil_div(input.w, stride),
+        if (done <= dn__cell_count(spec))
+            dn__add_anchor_free_head(im, spec, first, dn__ceil_div(input.h, stride), dn__ceil_div(input.w, stride),
                                      (float)stride);
     }
-    if (done != dn__cell_count(draft))
+    if (done != dn__cell_count(spec))
         dn__refuse_outputs(im, "the cells of grids with the strides that are set, or with 8, 16 and on");
 }
 
@@ -23699,13 +23708,13 @@ static int dn__extra_values(dn__importer *im)
 
 /* Adds a head for an output with a row for each box, which is read as the keys box_format, box_units, activation and
  * background say. */
-static void dn__add_box_list_head(dn__importer *im, dn__head_draft *draft)
+static void dn__add_box_list_head(dn__importer *im, dn__head_spec *spec)
 {
     const dn__onnx_model *model = im->model;
-    dn__ndarray **boxes = &draft->fields[DN__BOXES], **scores = &draft->fields[DN__SCORES];
-    draft->classes = dn__declared_classes(model);
-    draft->encoding.boxes = dn__setting_is(model, "box_format", "cxcywh") ? DN__BOX_CENTRE : DN__BOX_CORNERS;
-    draft->encoding.logits = dn__setting_is(model, "activation", "sigmoid");
+    dn__ndarray **boxes = &spec->fields[DN__BOXES], **scores = &spec->fields[DN__SCORES];
+    spec->classes = dn__declared_classes(model);
+    spec->encoding.boxes = dn__setting_is(model, "box_format", "cxcywh") ? DN__BOX_CENTRE : DN__BOX_CORNERS;
+    spec->encoding.logits = dn__setting_is(model, "activation", "sigmoid");
     if (dn__setting_is(model, "box_format", "yxyx")) { /* as [corner][y, x][cell], reverse the middle axis */
         const dn__dims dims = (*boxes)->shape;
         *boxes = dn__reshape(
@@ -23716,19 +23725,19 @@ static void dn__add_box_list_head(dn__importer *im, dn__head_draft *draft)
     if (!dn__setting_is(model, "background", "none"))
         *scores =
             dn__slice_axis(im, *scores, 0, dn__setting_is(model, "background", "first"), (*scores)->shape.at[0] - 1, 1);
-    dn__add_table_head(im, draft, dn__setting_is(model, "box_units", "pixels") ? 1.f : 0.f);
+    dn__add_table_head(im, spec, dn__setting_is(model, "box_units", "pixels") ? 1.f : 0.f);
 }
 
 /* decoder=table: rows of a box, no objectness, one score, one class number and any extra values. */
 static void dn__decode_table(dn__importer *im)
 {
-    dn__head_draft draft = dn__draft_head(DN__BOX_CORNERS);
+    dn__head_spec spec = dn__new_head_spec(DN__BOX_CORNERS);
     dn__ndarray *table = dn__output_tensor(im, 0);
     if (!table || table->shape.rank < 2 ||
-        !dn__cut_fields(im, &draft, dn__by_cells(im, table, 0), 0, 1, dn__extra_values(im), 1))
+        !dn__cut_fields(im, &spec, dn__by_cells(im, table, 0), 0, 1, dn__extra_values(im), 1))
         dn__refuse_outputs(im, "rows of a box, a score and a class, as [1, rows, 6]");
     else
-        dn__add_box_list_head(im, &draft);
+        dn__add_box_list_head(im, &spec);
 }
 
 /* The tensor that one of the keys boxes, scores and labels names, or NULL if that key is not set. */
@@ -23750,7 +23759,7 @@ static const dn__onnx_node *dn__find_node(const dn__onnx_model *model, const cha
 static float dn__scalar_input(dn__importer *im, const dn__onnx_node *node, int index, float otherwise)
 {
     const dn__ndarray *a = node && index < node->input_count ? im->arrays[node->inputs[index]] : NULL;
-    return a && dn__is_scalar(a) ? dn__element(im, a, 0) : otherwise;
+    return a && dn__is_constant_scalar(a) ? dn__element(im, a, 0) : otherwise;
 }
 
 /* An output, unless one of the keys boxes, scores and labels names it; or NULL. */
@@ -23804,13 +23813,13 @@ static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndar
 static void dn__decode_boxes(dn__importer *im)
 {
     const dn__onnx_model *model = im->model;
-    dn__head_draft draft = dn__draft_head(DN__BOX_CORNERS);
+    dn__head_spec spec = dn__new_head_spec(DN__BOX_CORNERS);
     dn__ndarray *boxes = dn__setting_tensor(im, "boxes");
     dn__ndarray *scores = dn__setting_tensor(im, "scores");
     dn__ndarray *labels = dn__setting_tensor(im, "labels"), *only = dn__output_tensor(im, 0);
     if (!boxes && only && model->graph.output_count == 1 &&
-        dn__cut_fields(im, &draft, dn__by_cells(im, only, 0), 0, 0, 0, 0)) {
-        dn__add_box_list_head(im, &draft);
+        dn__cut_fields(im, &spec, dn__by_cells(im, only, 0), 0, 0, 0, 0)) {
+        dn__add_box_list_head(im, &spec);
         return;
     }
     dn__find_box_tensors(im, &boxes, &scores, &labels);
@@ -23824,10 +23833,10 @@ static void dn__decode_boxes(dn__importer *im)
     }
     int classes = dn__count(scores) / cells, has_cells_last = dn__from_end(scores, 1) != classes;
     scores = dn__reshape(im, scores, has_cells_last ? dn__dims_of(2, classes, cells) : dn__dims_of(2, cells, classes));
-    draft.fields[DN__BOXES] = dn__swap_last_axes(im, dn__reshape(im, boxes, dn__dims_of(2, cells, 4)));
-    draft.fields[DN__SCORES] = has_cells_last ? scores : dn__swap_last_axes(im, scores);
-    draft.fields[DN__LABELS] = labels ? dn__reshape(im, labels, dn__dims_of(2, 1, cells)) : NULL;
-    dn__add_box_list_head(im, &draft);
+    spec.fields[DN__BOXES] = dn__swap_last_axes(im, dn__reshape(im, boxes, dn__dims_of(2, cells, 4)));
+    spec.fields[DN__SCORES] = has_cells_last ? scores : dn__swap_last_axes(im, scores);
+    spec.fields[DN__LABELS] = labels ? dn__reshape(im, labels, dn__dims_of(2, 1, cells)) : NULL;
+    dn__add_box_list_head(im, &spec);
 }
 
 /* decoder=yolov5 and decoder=yolox: rows of a box, an objectness, the classes' scores and any mask coefficients.
@@ -23835,16 +23844,16 @@ static void dn__decode_boxes(dn__importer *im)
 static void dn__decode_with_objectness(dn__importer *im)
 {
     int is_yolox = dn__setting_is(im->model, "decoder", "yolox");
-    dn__head_draft draft = dn__draft_head(is_yolox ? DN__BOX_YOLOX : DN__BOX_CENTRE);
+    dn__head_spec spec = dn__new_head_spec(is_yolox ? DN__BOX_YOLOX : DN__BOX_CENTRE);
     dn__ndarray *table = dn__output_tensor(im, 0);
     if (!table || table->shape.rank != 3 ||
-        !dn__cut_fields(im, &draft, dn__by_cells(im, table, 0), 1, 0, dn__extra_values(im),
+        !dn__cut_fields(im, &spec, dn__by_cells(im, table, 0), 1, 0, dn__extra_values(im),
                         dn__declared_classes(im->model)))
         dn__refuse_outputs(im, "[1, boxes, 5 + classes]");
     else if (is_yolox)
-        dn__add_level_heads(im, &draft);
+        dn__add_level_heads(im, &spec);
     else
-        dn__add_table_head(im, &draft, 1);
+        dn__add_table_head(im, &spec, 1);
 }
 
 /* -- Heads of other families -- */
@@ -23854,21 +23863,21 @@ static void dn__decode_with_objectness(dn__importer *im)
 static void dn__decode_nanodet(dn__importer *im)
 {
     const int outputs = im->model->graph.output_count, distances = 4 * (int)dn__setting(im->model, "bins");
-    dn__head_draft draft = dn__draft_head(DN__BOX_DISTANCES);
+    dn__head_spec spec = dn__new_head_spec(DN__BOX_DISTANCES);
     dn__ndarray *matrices[2 * DN__MAX_LEVELS] = {NULL};
     int used = 0;
-    draft.encoding.bins = distances / 4;
-    draft.encoding.cell_offset = dn__setting(im->model, "cell_offset");
-    draft.encoding.logits = dn__setting_is(im->model, "activation", "sigmoid");
+    spec.encoding.bins = distances / 4;
+    spec.encoding.cell_offset = dn__setting(im->model, "cell_offset");
+    spec.encoding.logits = dn__setting_is(im->model, "activation", "sigmoid");
     for (int i = 0; i < dn__min(outputs, DN__COUNT(matrices)); i++) {
-        dn__ndarray *a = dn__output_tensor(im, i), **scores = &draft.fields[DN__SCORES],
-                    **boxes = &draft.fields[DN__BOXES];
+        dn__ndarray *a = dn__output_tensor(im, i), **scores = &spec.fields[DN__SCORES],
+                    **boxes = &spec.fields[DN__BOXES];
         matrices[i] = a ? dn__by_cells(im, a, 0) : NULL;
         int classes = a ? matrices[i]->shape.at[0] - distances : 0;
         if (outputs == 1 && classes > 0) {
             *scores = dn__values_of_cells(im, matrices[i], 0, classes);
             *boxes = dn__values_of_cells(im, matrices[i], classes, distances);
-            dn__add_level_heads(im, &draft);
+            dn__add_level_heads(im, &spec);
             used++;
         }
         /* An earlier output with as many cells is this level's other half. Here `classes` is 0 for the distances. */
@@ -23878,7 +23887,7 @@ static void dn__decode_nanodet(dn__importer *im)
                 continue;
             *scores = matrices[classes ? i : j];
             *boxes = matrices[classes ? j : i];
-            dn__add_level_heads(im, &draft);
+            dn__add_level_heads(im, &spec);
             used += 2;
         }
     }
@@ -23889,13 +23898,13 @@ static void dn__decode_nanodet(dn__importer *im)
 /* decoder=anchor_free: the output of a cfg's [anchor_free] layer, with each cell's distances and then its logits. */
 static void dn__decode_anchor_free(dn__importer *im)
 {
-    dn__head_draft draft = dn__draft_head(DN__BOX_DISTANCES);
+    dn__head_spec spec = dn__new_head_spec(DN__BOX_DISTANCES);
     dn__ndarray *output = dn__output_tensor(im, 0);
-    draft.encoding.bins = (int)dn__setting(im->model, "bins");
-    draft.encoding.cell_offset = .5f;
-    draft.encoding.logits = 1;
-    if (output && dn__cut_fields(im, &draft, dn__by_cells(im, output, 1), 0, 0, 0, 0))
-        dn__add_level_heads(im, &draft);
+    spec.encoding.bins = (int)dn__setting(im->model, "bins");
+    spec.encoding.cell_offset = .5f;
+    spec.encoding.logits = 1;
+    if (output && dn__cut_fields(im, &spec, dn__by_cells(im, output, 1), 0, 0, 0, 0))
+        dn__add_level_heads(im, &spec);
     else
         dn__refuse_outputs(im, "[1, 4 x bins + classes, 1, cells]");
     for (int g = 0; g < im->b->graph->grid_count; g++) { /* its grids span the input, even if no stride divides that */
@@ -23922,7 +23931,7 @@ static dn__ndarray *dn__cell_positions(dn__importer *im, int rows, int columns)
  * logistic of a fraction, and its score objectness^0.6 x class^0.4. */
 static void dn__decode_fastestdet(dn__importer *im)
 {
-    dn__head_draft draft = dn__draft_head(DN__BOX_CENTRE);
+    dn__head_spec spec = dn__new_head_spec(DN__BOX_CENTRE);
     dn__ndarray *grid = dn__output_tensor(im, 0);
     if (!grid || grid->shape.rank != 4 || grid->shape.at[1] < 6) {
         dn__refuse_outputs(im, "[1, 5 + classes, rows, columns]");
@@ -23935,11 +23944,11 @@ static void dn__decode_fastestdet(dn__importer *im)
     dn__ndarray *parts[2] = {dn__formula(im, "x tanh y + z /", 0, dn__values_of_cells(im, values, 1, 2),
                                          dn__cell_positions(im, rows, columns), sides),
                              dn__apply_activation(im, dn__values_of_cells(im, values, 3, 2), DN__LOGISTIC)};
-    draft.fields[DN__BOXES] = im->b->status ? &im->nothing : dn__concatenate(im, parts, 2, 0);
-    draft.fields[DN__OBJECTNESS] = dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 0, 1), .6f);
-    draft.fields[DN__SCORES] =
+    spec.fields[DN__BOXES] = im->b->status ? &im->nothing : dn__concatenate(im, parts, 2, 0);
+    spec.fields[DN__OBJECTNESS] = dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 0, 1), .6f);
+    spec.fields[DN__SCORES] =
         dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 5, grid->shape.at[1] - 5), .4f);
-    dn__add_table_head(im, &draft, 0);
+    dn__add_table_head(im, &spec, 0);
 }
 
 /* Adds the anchor-based head of one [head] section of decoder=anchors. It reads the tensor that the section names, or
@@ -24028,7 +24037,7 @@ static void dn__decode_classifier(dn__importer *im)
         scores = dn__apply_activation(im, scores, DN__LOGISTIC);
     b->graph->outputs[b->layer] = dn__readable_value(im, scores);
     b->graph->layers[b->layer].is_output = 1;
-    dn__store_dims(&b->graph->layers[b->layer].output, scores);
+    dn__layer_shape_of(&b->graph->layers[b->layer].output, scores);
 }
 
 /* -- Ultralytics' models --
@@ -24105,13 +24114,13 @@ static const dn__onnx_node *dn__find_predictions(const dn__importer *im, int cla
 
 /* YOLOv8's encoding, for a head whose fields are still to be set: class logits, and four distances from a cell's centre
  * that have `box_values` DFL bins in all. */
-static dn__head_draft dn__draft_yolov8_head(int box_values)
+static dn__head_spec dn__yolov8_head_spec(int box_values)
 {
-    dn__head_draft draft = dn__draft_head(DN__BOX_DISTANCES);
-    draft.encoding.bins = dn__max(box_values / 4, 1);
-    draft.encoding.cell_offset = .5f;
-    draft.encoding.logits = 1;
-    return draft;
+    dn__head_spec spec = dn__new_head_spec(DN__BOX_DISTANCES);
+    spec.encoding.bins = dn__max(box_values / 4, 1);
+    spec.encoding.cell_offset = .5f;
+    spec.encoding.logits = 1;
+    return spec;
 }
 
 /* The input's pixels for each cell of a feature map. */
@@ -24130,7 +24139,7 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
     int levels = dn__find_levels(im, predictions->inputs[1], classes, "Sigmoid", score_maps);
     dn__ndarray *extra_values =
         extras && predictions->input_count == 3 ? dn__head_tensor(im, predictions->inputs[2]) : NULL;
-    dn__head_draft drafts[DN__MAX_LEVELS];
+    dn__head_spec drafts[DN__MAX_LEVELS];
     if (!levels || levels != dn__find_levels(im, predictions->inputs[0], 4, "Add", box_maps) ||
         (extras && !extra_values))
         return 0;
@@ -24142,7 +24151,7 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
         if (box_values < 4 || box_values % 4 || scores->shape.at[1] != boxes->shape.at[1] ||
             (!shares_map && scores->shape.at[0] != classes))
             return 0;
-        drafts[level] = dn__draft_yolov8_head(box_values);
+        drafts[level] = dn__yolov8_head_spec(box_values);
         drafts[level].fields[DN__BOXES] = dn__values_of_cells(im, boxes, 0, box_values);
         drafts[level].fields[DN__SCORES] = dn__values_of_cells(im, scores, shares_map ? box_values : 0, classes);
         cells += dn__min(boxes->shape.at[1], DN__MAX_VALUES / DN__MAX_LEVELS); /* so that the sum cannot overflow */
@@ -24183,12 +24192,12 @@ static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
         if (!map || map->shape.rank != 4 || map->shape.at[0] != 1 || recipe->task == DN_TASK_OBB)
             return 0;
         /* If the number of classes is not known, a box is taken to have YOLOv8's 4 x 16 bins. */
-        dn__head_draft draft = dn__draft_yolov8_head(classes ? map->shape.at[1] - classes - extras : 64);
-        if (!dn__cut_fields(im, &draft, dn__by_cells(im, map, 0), 0, 0, extras, classes))
+        dn__head_spec spec = dn__yolov8_head_spec(classes ? map->shape.at[1] - classes - extras : 64);
+        if (!dn__cut_fields(im, &spec, dn__by_cells(im, map, 0), 0, 0, extras, classes))
             return 0;
         if (recipe->keypoints)
-            draft.fields[DN__EXTRAS] = dn__decoded_keypoints(im, draft.fields[DN__EXTRAS], map);
-        dn__add_anchor_free_head(im, &draft, 0, map->shape.at[2], map->shape.at[3], dn__stride_of(im, map));
+            spec.fields[DN__EXTRAS] = dn__decoded_keypoints(im, spec.fields[DN__EXTRAS], map);
+        dn__add_anchor_free_head(im, &spec, 0, map->shape.at[2], map->shape.at[3], dn__stride_of(im, map));
     }
     return 1;
 }
@@ -24197,7 +24206,7 @@ static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
 static int dn__ends_nowhere(const dn__importer *im, const dn__onnx_node *node) { return (void)im, (void)node, 0; }
 
 /* Takes the defaults of detection from the top-k or the NMS after the predictions, unless the user's cfg sets them. */
-static void dn__adopt_postprocessing(dn__importer *im)
+static void dn__defaults_from_postprocessing(dn__importer *im)
 {
     const dn__onnx_model *model = im->model;
     const dn__onnx_node *nms = dn__find_node(model, "NonMaxSuppression", 0),
@@ -24237,22 +24246,22 @@ static void dn__decode_yolov8(dn__importer *im)
     int classes = dn__declared_classes(im->model), extras = dn__extra_values(im);
     const dn__onnx_node *predictions = im->b->status ? NULL : dn__find_predictions(im, classes, extras);
     dn__ndarray *output = dn__output_tensor(im, 0);
-    dn__head_draft draft = dn__draft_head(DN__BOX_CENTRE);
+    dn__head_spec spec = dn__new_head_spec(DN__BOX_CENTRE);
     int is_table = !output || dn__find_node(im->model, "TopK", 0);
     if (is_table)
-        dn__adopt_postprocessing(im);
+        dn__defaults_from_postprocessing(im);
     if (im->b->status || (predictions && dn__add_yolov8_levels(im, predictions, extras)))
         return;
     if (output && is_table) {
-        draft.classes = classes;
-        draft.encoding.boxes = im->b->graph->recipe.task == DN_TASK_OBB ? DN__BOX_CENTRE : DN__BOX_CORNERS;
+        spec.classes = classes;
+        spec.encoding.boxes = im->b->graph->recipe.task == DN_TASK_OBB ? DN__BOX_CENTRE : DN__BOX_CORNERS;
     }
     if (output && output->shape.rank == 3) {
         int has_cells_last = !is_table && (classes ? output->shape.at[1] == 4 + classes + extras
                                                    : output->shape.at[1] < output->shape.at[2]);
-        if (dn__cut_fields(im, &draft, dn__by_cells(im, output, has_cells_last), 0, is_table, extras,
+        if (dn__cut_fields(im, &spec, dn__by_cells(im, output, has_cells_last), 0, is_table, extras,
                            is_table ? 1 : classes)) {
-            dn__add_table_head(im, &draft, 1);
+            dn__add_table_head(im, &spec, 1);
             return;
         }
     }
@@ -24721,7 +24730,7 @@ static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *
         b.status ? &g.im.nothing : dn__first_item(&g.im, g.im.arrays[g.im.model->graph.outputs[output].name]);
     if (!b.status)
         b.status = dn__reserve_output(net, (size_t)dn__count(y), error);
-    y = dn__computed(&g.im, y);
+    y = dn__materialized(&g.im, y);
     for (int i = 0; i < dn__count(y) && !b.status; i++)
         net->output[i] = dn__element(&g.im, y, i);
     dn__describe_port(&port, &y->shape, y->type);
@@ -24862,7 +24871,7 @@ static void dn__onnx_set_attribute(dn__exporter *x, dn__proto_buffer *value, con
 }
 
 /* Gives the next node an attribute of the `count` ints that follow (field 8), or with a count of 0, of one int (3). */
-static void dn__onnx_set(dn__exporter *x, const char *name, int count, ...)
+static void dn__onnx_set_ints(dn__exporter *x, const char *name, int count, ...)
 {
     dn__proto_buffer value;
     va_list values;
@@ -24934,7 +24943,7 @@ static dn__onnx_name dn__onnx_slice(dn__exporter *x, dn__onnx_name a, int axis, 
 
 static dn__onnx_name dn__onnx_gather(dn__exporter *x, dn__onnx_name a, int axis, dn__onnx_name indices)
 {
-    dn__onnx_set(x, "axis", 0, axis);
+    dn__onnx_set_ints(x, "axis", 0, axis);
     return dn__onnx_binary(x, "Gather", a, indices);
 }
 
@@ -24943,7 +24952,7 @@ static dn__onnx_name dn__onnx_concat(dn__exporter *x, const dn__onnx_name *parts
 {
     if (count == 1)
         return parts[0];
-    dn__onnx_set(x, "axis", 0, axis);
+    dn__onnx_set_ints(x, "axis", 0, axis);
     return dn__onnx_write_node(x, "Concat", parts, count, NULL);
 }
 
@@ -25005,9 +25014,9 @@ static dn__onnx_name dn__onnx_windowed(dn__exporter *x, const char *type, const 
 {
     int bottom = dn__onnx_end_pad(&op->y, op->src[0].h, op->dst.h),
         right = dn__onnx_end_pad(&op->x, op->src[0].w, op->dst.w);
-    dn__onnx_set(x, "kernel_shape", 2, op->y.size, op->x.size);
-    dn__onnx_set(x, "strides", 2, op->y.stride, op->x.stride);
-    dn__onnx_set(x, "pads", 4, op->y.pad, op->x.pad, bottom, right);
+    dn__onnx_set_ints(x, "kernel_shape", 2, op->y.size, op->x.size);
+    dn__onnx_set_ints(x, "strides", 2, op->y.stride, op->x.stride);
+    dn__onnx_set_ints(x, "pads", 4, op->y.pad, op->x.pad, bottom, right);
     dn__onnx_name out = dn__onnx_write_node(x, type, inputs, count, NULL);
     if (dn__tap_input(&op->y, op->dst.h, op->y.size - 1) < op->src[0].h + bottom)
         out = dn__onnx_slice(x, out, 2, 0, op->dst.h, 1);
@@ -25034,7 +25043,7 @@ static dn__onnx_name dn__onnx_dequantize_filters(dn__exporter *x, dn__onnx_name 
     const dn__onnx_name inputs[] = {levels, scales, dn__onnx_constant(x, DN__ONNX_INT8, &filters, 1)};
     while (filters--)
         dn__write(&x->writer, "", 1);
-    dn__onnx_set(x, "axis", 0, 0);
+    dn__onnx_set_ints(x, "axis", 0, 0);
     return dn__onnx_write_node(x, "DequantizeLinear", inputs, 3, NULL);
 }
 
@@ -25084,8 +25093,8 @@ static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const 
         inputs[0] = x->rounded_names[node->src[0]] = dn__onnx_round(x, input);
     }
     DN__TRY(dn__onnx_filters(x, node, op, DN__FILTER_BIASES, &inputs[2], error));
-    dn__onnx_set(x, "group", 0, op->conv.groups);
-    dn__onnx_set(x, "dilations", 2, op->y.dilation, op->x.dilation);
+    dn__onnx_set_ints(x, "group", 0, op->conv.groups);
+    dn__onnx_set_ints(x, "dilations", 2, op->y.dilation, op->x.dilation);
     *out = dn__onnx_windowed(x, "Conv", op, inputs, 3);
     return DN_OK;
 }
@@ -25141,8 +25150,8 @@ static dn__onnx_name dn__onnx_channel_max(dn__exporter *x, const dn__op *op, dn_
     for (int i = 0; i < shape[0] * shape[1]; i++)
         dn__onnx_put_index(x, i < op->src[0].c ? i : i % op->dst.c);
     in = dn__onnx_gather(x, in, 1, indices);
-    dn__onnx_set(x, "axes", 1, 1);
-    dn__onnx_set(x, "keepdims", 0, 0);
+    dn__onnx_set_ints(x, "axes", 1, 1);
+    dn__onnx_set_ints(x, "keepdims", 0, 0);
     return dn__onnx_unary(x, "ReduceMax", in);
 }
 
@@ -25211,13 +25220,13 @@ static dn__onnx_name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__onnx_n
     const dn__onnx_name inputs[] = {in, dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 4)};
     for (int64_t i = 0; i < (int64_t)channels * taps * taps; i++)
         dn__onnx_put_float(x, i % taps == i / taps % taps ? op->unfold.scale : 0);
-    dn__onnx_set(x, "group", 0, channels);
+    dn__onnx_set_ints(x, "group", 0, channels);
     if (unfolds) {
         in = dn__onnx_windowed(x, "Conv", &cropped, inputs, 2);
         return op->unfold.offset == 0 ? in : dn__onnx_binary(x, "Add", in, dn__onnx_scalar(x, op->unfold.offset));
     }
-    dn__onnx_set(x, "strides", 2, op->y.stride, op->x.stride);
-    dn__onnx_set(x, "pads", 4, op->y.pad, op->x.pad, op->y.pad, op->x.pad);
+    dn__onnx_set_ints(x, "strides", 2, op->y.stride, op->x.stride);
+    dn__onnx_set_ints(x, "pads", 4, op->y.pad, op->x.pad, op->y.pad, op->x.pad);
     return dn__onnx_write_node(x, "ConvTranspose", inputs, 2, NULL);
 }
 
@@ -25248,7 +25257,7 @@ static dn__onnx_name dn__onnx_softmax(dn__exporter *x, const dn__op *op, dn__onn
     if (flat)
         in = dn__onnx_reshaped(x, in, 1, op->softmax.groups, -1);
     in = dn__onnx_scaled(x, in, op->softmax.inverse_temperature);
-    dn__onnx_set(x, "axis", 0, flat ? 3 : 1);
+    dn__onnx_set_ints(x, "axis", 0, flat ? 3 : 1);
     in = dn__onnx_unary(x, "Softmax", in);
     return flat ? dn__onnx_reshaped(x, in, op->dst.c, op->dst.h, op->dst.w) : in;
 }
@@ -25256,7 +25265,7 @@ static dn__onnx_name dn__onnx_softmax(dn__exporter *x, const dn__op *op, dn__onn
 static dn__onnx_name dn__onnx_normalize_channels(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     if (op->normalize_channels == DN__NORMALIZE_EXP_MINUS_MAX) {
-        dn__onnx_set(x, "axes", 1, 1);
+        dn__onnx_set_ints(x, "axes", 1, 1);
         in = dn__onnx_binary(x, "Sub", in, dn__onnx_unary(x, "ReduceMax", in));
     }
     in = dn__onnx_unary(x, op->normalize_channels == DN__NORMALIZE_RELU ? "Relu" : "Exp", in);
@@ -25277,7 +25286,7 @@ static dn__onnx_name dn__onnx_join_pixels(dn__exporter *x, const dn__op *op, dn_
 
 static dn__onnx_name dn__onnx_transposed(dn__exporter *x, dn__onnx_name a)
 {
-    dn__onnx_set(x, "perm", 4, 0, 1, 3, 2);
+    dn__onnx_set_ints(x, "perm", 4, 0, 1, 3, 2);
     return dn__onnx_unary(x, "Transpose", a);
 }
 
@@ -25387,7 +25396,7 @@ static dn__onnx_name dn__onnx_box_pairs(dn__exporter *x, const dn__grid *grid, c
 /* A feature map as [item][row][length], where each row is `length` consecutive channels of one cell. */
 static dn__onnx_name dn__onnx_by_cells(dn__exporter *x, dn__value value, int length)
 {
-    dn__onnx_set(x, "perm", 4, 0, 2, 3, 1);
+    dn__onnx_set_ints(x, "perm", 4, 0, 2, 3, 1);
     const dn__onnx_name channels_last = dn__onnx_unary(x, "Transpose", x->names[value]);
     return dn__onnx_binary(x, "Reshape", channels_last, dn__onnx_ints(x, 3, 0, -1, length));
 }
@@ -25424,7 +25433,7 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
     dn__onnx_name confidence = dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, objectness, 1, 1));
     if (head->kind == DN__HEAD_GAUSSIAN_YOLO) {
         dn__onnx_name certainties = dn__onnx_formula(x, "1 x Sigmoid Sub", dn__onnx_slice(x, raw, 2, 1, 4, 2));
-        dn__onnx_set(x, "axes", 1, 2);
+        dn__onnx_set_ints(x, "axes", 1, 2);
         confidence = dn__onnx_binary(x, "Mul", confidence, dn__onnx_unary(x, "ReduceMean", certainties));
     }
     dn__onnx_name classes = dn__onnx_slice(x, raw, 2, objectness + 1, head->classes, 1);
@@ -25690,9 +25699,9 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
                             net->model->description.name, v->constant ? "a tree of classes" : "recurrent layers");
     dn__exporter *x = DN__NEW(&net->arena, dn__exporter, 1);
     dn__onnx_name *names = DN__NEW(&net->arena, dn__onnx_name, 2 * net->graph.value_count);
-    float *buffer = DN__NEW(&net->arena, float, dn__filter_buffer(&net->graph));
+    float *buffer = DN__NEW(&net->arena, float, dn__filter_buffer_floats(&net->graph));
     if (!x || !names || !buffer)
-        return dn__out_of_memory(error, dn__filter_buffer(&net->graph) * sizeof(float));
+        return dn__out_of_memory(error, dn__filter_buffer_floats(&net->graph) * sizeof(float));
     x->graph = &net->graph;
     x->weights = weights;
     x->buffer = buffer;
@@ -26429,7 +26438,7 @@ static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn_
 {
     const dn__parameter *p = &graph->parameters[node->weights];
     int users = 0;
-    if (!dn__may_lower(graph, node) || p->row_length < DN__LEAST_QUANTIZED_FAN_IN || p->binary ||
+    if (!dn__may_use_low_precision(graph, node) || p->row_length < DN__LEAST_QUANTIZED_FAN_IN || p->binary ||
         p->stored_rows < p->rows || graph->state_count)
         return 0;
     for (int i = 0; i < graph->node_count; i++)
@@ -26481,12 +26490,12 @@ static dn_status dn__begin_calibration(dn__calibration *c, dn__model *model, dn_
     DN__TRY(dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, error));
     DN__TRY(dn__net_plan(net, &model->options, error));
     DN__TRY(dn__net_allocate(net, NULL, error));
-    c->buffer = DN__NEW(&net->arena, float, dn__filter_buffer(&net->graph));
+    c->buffer = DN__NEW(&net->arena, float, dn__filter_buffer_floats(&net->graph));
     c->candidates = DN__NEW(&net->arena, dn__quantizable, net->plan.op_count);
     c->candidate_of = DN__NEW(&net->arena, dn__quantizable *, net->plan.op_count);
     c->trials = DN__NEW(&net->arena, dn__trial_image, DN__TRIAL_IMAGES);
     if (!c->buffer || !c->candidates || !c->candidate_of || !c->trials)
-        return dn__out_of_memory(error, dn__filter_buffer(&net->graph) * sizeof(float));
+        return dn__out_of_memory(error, dn__filter_buffer_floats(&net->graph) * sizeof(float));
     return dn__list_candidates(c, error);
 }
 
@@ -26499,7 +26508,7 @@ static dn_status dn__write_quantized(dn_net *net, const dn__weights *weights, dn
     memset(&all, 0, sizeof all);
     dn_status status = dn__read_parameters(&all, net, weights, 0, error);
     dn__quantized_header header = {"",       DN__QUANTIZED_VERSION,       (uint32_t)all.count,
-                                   all.seen, (uint32_t)dialect->pjreddie, (uint32_t)dialect->holds_all_rows};
+                                   all.seen, (uint32_t)dialect->pjreddie, (uint32_t)dialect->ignores_dontload};
     memcpy(header.magic, DN__QUANTIZED_MAGIC, sizeof header.magic);
     dn__write(writer, &header, sizeof header);
     for (const dn__parameter *p = parameters; p < parameters + all.count; p++) {
@@ -29441,7 +29450,7 @@ static const dn__algorithm *const dn__training_algorithms[] = {
     &dn__elementwise_algorithm,
     &dn__pad_algorithm,
     &dn__elementwise_backward_algorithm,
-    &dn__lines_algorithm,
+    &dn__strided_map_algorithm,
     &dn__softmax_algorithm,
     &dn__matmul_algorithm,
     &dn__reference_algorithm,
@@ -30312,7 +30321,7 @@ static void dn__box_around_polygon(double *numbers, int count)
 }
 
 /* Says once that labels of another shape are taken as boxes. */
-static void dn__note_conversion(dn__list_loader *loader, int line, const char *text)
+static void dn__warn_taken_as_box(dn__list_loader *loader, int line, const char *text)
 {
     dn_error note;
     dn__warn_once(&loader->warnings, text, dn__label_message(&note, DN_OK, loader, line, text));
@@ -30338,13 +30347,14 @@ static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *te
         return dn__note_mistake(loader, &mistake, error);
     }
     if (count > 6 && dn__is_pose(numbers, count, loader->options->keypoint_values)) {
-        dn__note_conversion(loader, text->line, "the label has keypoints; of all such labels, the box is taken");
+        dn__warn_taken_as_box(loader, text->line, "the label has keypoints; of all such labels, the box is taken");
     } else if (count >= 0 && dn__are_labels(numbers, count)) {
         labels = count / 5;
     } else if (count > 6 && count % 2) {
         dn__box_around_polygon(numbers, count);
-        dn__note_conversion(loader, text->line,
-                            "the label is a polygon or a rotated box; of all such labels, the box around it is taken");
+        dn__warn_taken_as_box(
+            loader, text->line,
+            "the label is a polygon or a rotated box; of all such labels, the box around it is taken");
     } else if (count != 6) {
         dn__fail(&mistake, DN_ERROR_FORMAT,
                  "%s:%d: \"%.40s\" %s; a label is five numbers: class, x, y, width and height%s", text->name,
@@ -30588,7 +30598,7 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
 
 /* Whether a file is as long as its format says, as far as can be told without decoding it. `end` is its last 8 bytes.
  * TIFF and WebP count only with a `decode` hook. */
-static int dn__looks_whole(const dn__reader *source, const unsigned char end[8], int has_hook)
+static int dn__seems_untruncated(const dn__reader *source, const unsigned char end[8], int has_hook)
 {
     const unsigned char *start = source->start;
     if (has_hook && dn__is_tiff(start, (size_t)source->size)) /* most writers put its directory last */
@@ -30610,7 +30620,7 @@ static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int
     dn_status status = dn__reader_open(&source, path, error);
     if (!status && source.size > sizeof end)
         status = dn__read_at(&source, source.size - sizeof end, end, sizeof end, error);
-    if (!status && (decoded || !dn__looks_whole(&source, end, dataset->hooks.decode != NULL))) {
+    if (!status && (decoded || !dn__seems_untruncated(&source, end, dataset->hooks.decode != NULL))) {
         status = dn__load_raster(&raster, &source, &options, error);
         dn__raster_free(&raster);
     }
@@ -31722,7 +31732,7 @@ static int dn__new_shortcut(dn__converter *c, int from)
 }
 
 /* Adds the sum of the last layer and layer `with`, and then a residual block with an inverted bottleneck. */
-static int dn__new_fusion(dn__converter *c, int with)
+static int dn__new_feature_merge(dn__converter *c, int with)
 {
     const int sum = dn__new_shortcut(c, with), width = dn__layer_channels(c, sum);
     dn__new_conv(c, dn__new_separable(c, sum, width * 3 / 2, 1), width, 1, "linear");
@@ -31758,11 +31768,11 @@ static void dn__convert_backbone(dn__converter *c)
     for (int level = levels - 2; level >= 0; level--) {
         const int enlarged = dn__start_layer(c, "upsample", width, NULL);
         dn__new_conv(c, dn__layer_of(c, features[level]), width, 1, "leaky");
-        pyramid[level] = dn__new_fusion(c, enlarged);
+        pyramid[level] = dn__new_feature_merge(c, enlarged);
     }
     for (int level = 1; level < levels; level++) {
         dn__new_separable(c, pyramid[level - 1], width, 2);
-        pyramid[level] = dn__new_fusion(c, pyramid[level]);
+        pyramid[level] = dn__new_feature_merge(c, pyramid[level]);
     }
     dn__print_cfg_text(c, "\n### The head: a box branch and a class branch for each level\n");
     for (int level = 0; level < levels; level++) {
@@ -31853,10 +31863,10 @@ static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *file, 
 static dn_status dn__fill_converted(const dn__converter *c, const dn__weights *file, const dn_weights *out,
                                     dn_error *error)
 {
-    float *buffer = DN__NEW(c->b.arena, float, dn__filter_buffer(c->graph));
+    float *buffer = DN__NEW(c->b.arena, float, dn__filter_buffer_floats(c->graph));
     int predictors = 0;
     if (!buffer)
-        return dn__out_of_memory(error, dn__filter_buffer(c->graph) * sizeof(float));
+        return dn__out_of_memory(error, dn__filter_buffer_floats(c->graph) * sizeof(float));
     for (const dn_parameter *p = out->items; p < out->items + out->count; p++) {
         const dn__node *node = c->layers[p->layer].conv;
         if (p->role != DN_BIASES)
@@ -33459,7 +33469,7 @@ static void dn__augment_detector_placement(dn__train_example *example, const dn_
 /* Picks a detector's random blur and noise. With `blur`, a third of the examples stay sharp, and a third get a
  * background blurred with a kernel of 17. The rest get the cfg's kernel, up to an eighth of the smallest label's side,
  * or for blur=1 the blurred background too. Half of all get noise. */
-static void dn__draw_blur_and_noise(dn__train_example *example, const dn__augment_options *options)
+static void dn__random_blur_and_noise(dn__train_example *example, const dn__augment_options *options)
 {
     dn__augmentation *augmentation = example->augmentation;
     int mode = options->blur ? dn__random_below(&example->rng, 3) : 0, kernel = mode == 2 ? options->blur : mode;
@@ -33525,8 +33535,8 @@ static void dn__set_targets(dn__train_example *example, const dn__augment_option
 
 /* Picks an example's whole augmentation at random, and sets its labels or targets; nothing is rendered yet. Its sources
  * must be decoded. The placements get their pixels later, when it is known where on the device those lie. */
-static void dn__draw_augmentation(dn__train_example *example, const dn__augment_options *options,
-                                  const dn_dataset *dataset)
+static void dn__random_augmentation(dn__train_example *example, const dn__augment_options *options,
+                                    const dn_dataset *dataset)
 {
     memset(example->augmentation, 0, sizeof *example->augmentation);
     example->augmentation->placement_count = example->count;
@@ -33539,7 +33549,7 @@ static void dn__draw_augmentation(dn__train_example *example, const dn__augment_
         else
             dn__augment_classifier_placement(example, options, i);
     if (options->is_detector) {
-        dn__draw_blur_and_noise(example, options);
+        dn__random_blur_and_noise(example, options);
         return;
     }
     dn__set_targets(example, options, dataset);
@@ -33880,7 +33890,7 @@ typedef struct dn__schedule {
 typedef struct dn__phase {
     int width, height; /* of the input */
     int stop_layer;    /* at which the backward pass ends, or -1 */
-    DN__EVEN_WORDS
+    DN__TCC_PADDING
 } dn__phase;
 
 /* A key of [net] that counts epochs, as iterations, rounded up. The 1e-6 keeps a rounding error from adding one. */
@@ -34091,9 +34101,9 @@ typedef struct dn__trainer_memory {
 
 /* What tells a run's checkpoints from those of another. */
 typedef struct dn__run_identity {
-    uint64_t id;          /* a checksum of all that the run first started from, which its checkpoints carry on */
-    int has_resumed;      /* its optimiser was restored from a state file */
-    int has_adopted_best; /* the file at the path of the best checkpoint is known to be this run's */
+    uint64_t id;        /* a checksum of all that the run first started from, which its checkpoints carry on */
+    int has_resumed;    /* its optimiser was restored from a state file */
+    int owns_best_path; /* the file at the path of the best checkpoint is known to be this run's */
 } dn__run_identity;
 
 /* What only a trainer with other ranks needs. */
@@ -34597,7 +34607,7 @@ static void dn__read_optimizer(dn_trainer *t, dn__builder *b)
 }
 
 /* For distillation: checks that the teacher suits this network, and maps each of its classes to the student's or -1. */
-static dn_status dn__adopt_teacher(dn_trainer *t, const int *classes, dn_error *error)
+static dn_status dn__set_up_teacher(dn_trainer *t, const int *classes, dn_error *error)
 {
     const dn_net *teacher = t->teacher.net, *student = t->inference_net;
     const char *name = student->model->description.name, *teachers_name = teacher->model->description.name;
@@ -34938,7 +34948,7 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
     t->train.rank = t->ranks.rank;
     DN__TRY(dn__read_training_options(t, &b));
     if (t->teacher.net)
-        DN__TRY(dn__adopt_teacher(t, options->teacher_classes, error));
+        DN__TRY(dn__set_up_teacher(t, options->teacher_classes, error));
     DN__TRY(dn__set_start_iteration(t, &files->weights, options, error));
     return dn__fit_subdivisions(t, error);
 }
@@ -35236,7 +35246,7 @@ static dn_status dn__load_micro_batch(dn_trainer *t, uint64_t next_index, dn_err
     DN__TRY(dn__loader_finish(&t->loader, t->training.net, error));
     t->progress.waiting_seconds += dn__seconds() - start;
     for (int n = 0; n < t->feed.images; n++) {
-        dn__draw_augmentation(&t->loader.examples[n], &t->augment, t->loader.dataset);
+        dn__random_augmentation(&t->loader.examples[n], &t->augment, t->loader.dataset);
         t->feed.paths[n] = dn_dataset_sample(t->loader.dataset, t->loader.examples[n].indices[0])->path;
         if (t->teacher.net)
             dn__show_to_teacher(t, n);
@@ -35805,7 +35815,7 @@ static int dn__move_aside(const char *path, char new_path[DN__MAX_PATH])
 /* Deals with a checkpoint that is at `path` before the first best one is saved there. If its state file has this run's
  * id, a resumed run takes over its score where that is higher. Any other checkpoint is renamed to PATH.previous, and
  * the best score is reset. */
-static dn_status dn__adopt_best_checkpoint(dn_trainer *t, const char *path, dn_error *error)
+static dn_status dn__claim_best_path(dn_trainer *t, const char *path, dn_error *error)
 {
     char other_path[DN__MAX_PATH];
     int is_this_runs = !dn__file_exists(path);
@@ -35841,9 +35851,9 @@ DARKNET_API dn_status dn_trainer_keep_best(dn_trainer *trainer, double score, co
         *saved = 0;
     DN__TRY(dn__check_trainer(trainer, path, error));
     dn_progress *p = &trainer->progress;
-    if (!trainer->run.has_adopted_best && !trainer->ranks.rank)
-        DN__TRY(dn__adopt_best_checkpoint(trainer, path, error));
-    trainer->run.has_adopted_best = 1;
+    if (!trainer->run.owns_best_path && !trainer->ranks.rank)
+        DN__TRY(dn__claim_best_path(trainer, path, error));
+    trainer->run.owns_best_path = 1;
     const dn_progress before = *p;
     if (score > p->best_score || !p->best_iteration)
         p->best_iteration = p->iteration;
@@ -35868,7 +35878,7 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score)
     trainer->progress.best_score = score >= 0 ? score : -1;
     if (!(score >= 0))
         trainer->progress.best_iteration = 0;
-    trainer->run.has_adopted_best = 1;
+    trainer->run.owns_best_path = 1;
 }
 
 /* Restores the scales that keep fp16 tensors in range, which lie in a state file from `offset` on, after the checksum
@@ -36459,7 +36469,7 @@ DARKNET_API void rgbgr_image(image im)
 }
 
 /* Resizes `from` to w x h as Darknet does, bilinearly with aligned corners, into the centre of `to`. */
-static void dn__legacy_paste(image to, image from, int w, int h)
+static void dn__legacy_resize_into(image to, image from, int w, int h)
 {
     float across = w > 1 ? (float)(from.w - 1) / (float)(w - 1) : 0,
           down = h > 1 ? (float)(from.h - 1) / (float)(h - 1) : 0;
@@ -36494,7 +36504,7 @@ static image dn__legacy_letterbox_size(int image_w, int image_h, int w, int h)
 DARKNET_API image resize_image(image im, int w, int h)
 {
     image resized = make_image(w, h, im.c);
-    dn__legacy_paste(resized, im, resized.w, resized.h);
+    dn__legacy_resize_into(resized, im, resized.w, resized.h);
     return resized;
 }
 
@@ -36505,7 +36515,7 @@ DARKNET_API image letterbox_image(image im, int w, int h)
     for (size_t i = 0; i < (size_t)boxed.w * boxed.h * boxed.c; i++)
         boxed.data[i] = .5f;
     if (boxed.w && boxed.h)
-        dn__legacy_paste(boxed, im, inner.w, inner.h);
+        dn__legacy_resize_into(boxed, im, inner.w, inner.h);
     return boxed;
 }
 
@@ -37380,7 +37390,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__transpose_vectors DN__ISA(dn__transpose_vectors)
 #define dn__gemm_rank1_update DN__ISA(dn__gemm_rank1_update)
 #define dn__gemm_tiles DN__ISA(dn__gemm_tiles)
-#define dn__gemm_with_rows DN__ISA(dn__gemm_with_rows)
+#define dn__gemm_dispatch_vectors DN__ISA(dn__gemm_dispatch_vectors)
 #define dn__gemm_dispatch_rows DN__ISA(dn__gemm_dispatch_rows)
 #define dn__finish_tile DN__ISA(dn__finish_tile)
 #define dn__planar_tiles DN__ISA(dn__planar_tiles)
@@ -37394,7 +37404,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__depthwise DN__ISA(dn__depthwise)
 #define dn__pool_rows DN__ISA(dn__pool_rows)
 #define dn__pool_vectors DN__ISA(dn__pool_vectors)
-#define dn__polynomial DN__ISA(dn__polynomial)
+#define dn__winograd_input_row DN__ISA(dn__winograd_input_row)
 #define dn__winograd_input_1d DN__ISA(dn__winograd_input_1d)
 #define dn__winograd_add_pair DN__ISA(dn__winograd_add_pair)
 #define dn__winograd_output_1d DN__ISA(dn__winograd_output_1d)
@@ -37407,9 +37417,9 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__dot_step DN__ISA(dn__dot_step)
 #define dn__dot_tile DN__ISA(dn__dot_tile)
 #define dn__dot DN__ISA(dn__dot)
-#define dn__tile_dot DN__ISA(dn__tile_dot)
-#define dn__tiles_begin DN__ISA(dn__tiles_begin)
-#define dn__tiles_end DN__ISA(dn__tiles_end)
+#define dn__amx_dot DN__ISA(dn__amx_dot)
+#define dn__amx_begin DN__ISA(dn__amx_begin)
+#define dn__amx_end DN__ISA(dn__amx_end)
 #define dn__quick_swish DN__ISA(dn__quick_swish)
 #define dn__convert_as DN__ISA(dn__convert_as)
 #define dn__convert DN__ISA(dn__convert)
@@ -37721,7 +37731,7 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
 
 /* Calls the micro-kernel with the tile's width, one or two vectors of filters, as a compile-time constant. A width of
  * one is rare, and is compiled for only three heights. */
-DN__INLINE void dn__gemm_with_rows(dn__gemm_args *p, int first, int count, int rows)
+DN__INLINE void dn__gemm_dispatch_vectors(dn__gemm_args *p, int first, int count, int rows)
 {
     if (p->vectors == 1 && (rows == DN__ONE_VECTOR_ROWS || rows == 4 || rows == 1))
         dn__gemm_tiles(p, first, count, rows, 1);
@@ -37733,18 +37743,18 @@ DN__INLINE void dn__gemm_with_rows(dn__gemm_args *p, int first, int count, int r
 DN__KERNEL void dn__gemm_dispatch_rows(dn__gemm_args *p, int first, int count, int rows)
 {
     switch (count ? rows : 0) {
-    case 1: dn__gemm_with_rows(p, first, count, 1); break;
-    case 2: dn__gemm_with_rows(p, first, count, 2); break;
-    case 3: dn__gemm_with_rows(p, first, count, 3); break;
-    case 4: dn__gemm_with_rows(p, first, count, 4); break;
-    case 5: dn__gemm_with_rows(p, first, count, 5); break;
-    case 6: dn__gemm_with_rows(p, first, count, 6); break;
-    case 7: dn__gemm_with_rows(p, first, count, 7); break;
-    case 8: dn__gemm_with_rows(p, first, count, 8); break;
-    case 9: dn__gemm_with_rows(p, first, count, 9); break;
-    case 10: dn__gemm_with_rows(p, first, count, 10); break;
-    case 11: dn__gemm_with_rows(p, first, count, 11); break;
-    case 12: dn__gemm_with_rows(p, first, count, 12); break;
+    case 1: dn__gemm_dispatch_vectors(p, first, count, 1); break;
+    case 2: dn__gemm_dispatch_vectors(p, first, count, 2); break;
+    case 3: dn__gemm_dispatch_vectors(p, first, count, 3); break;
+    case 4: dn__gemm_dispatch_vectors(p, first, count, 4); break;
+    case 5: dn__gemm_dispatch_vectors(p, first, count, 5); break;
+    case 6: dn__gemm_dispatch_vectors(p, first, count, 6); break;
+    case 7: dn__gemm_dispatch_vectors(p, first, count, 7); break;
+    case 8: dn__gemm_dispatch_vectors(p, first, count, 8); break;
+    case 9: dn__gemm_dispatch_vectors(p, first, count, 9); break;
+    case 10: dn__gemm_dispatch_vectors(p, first, count, 10); break;
+    case 11: dn__gemm_dispatch_vectors(p, first, count, 11); break;
+    case 12: dn__gemm_dispatch_vectors(p, first, count, 12); break;
     default: break;
     }
 }
@@ -37946,7 +37956,7 @@ DN__KERNEL void dn__pool_vectors(const dn__window_args *args, int mean, float sc
 
 /* One row of Winograd's B^T d: the dot product of inputs that are `step` apart with a polynomial's coefficients, the
  * lowest first. The leading one, that of `degree`, is 1 and is not stored. */
-DN__INLINE dn__vec dn__polynomial(const dn__vec *d, int step, const float *coefficients, int degree)
+DN__INLINE dn__vec dn__winograd_input_row(const dn__vec *d, int step, const float *coefficients, int degree)
 {
     dn__vec sum = d[degree * step];
     DN__UNROLLED(j, degree, sum = dn__fma(dn__splat(coefficients[j]), d[j * step], sum));
@@ -37959,17 +37969,17 @@ DN__INLINE void dn__winograd_input_1d(int m, int stride, const dn__vec *d, float
 {
     const int pairs = (m + 1) / 2;
     const dn__winograd_basis *basis = &dn__winograd_bases[pairs - 1];
-    dn__store(out, dn__polynomial(d, 2 * stride, basis->all, pairs));
+    dn__store(out, dn__winograd_input_row(d, 2 * stride, basis->all, pairs));
     DN__UNROLLED(i, pairs, {
-        dn__vec even = dn__polynomial(d + 2 * stride, 2 * stride, basis->others[i], pairs - 1);
-        dn__vec odd = dn__polynomial(d + stride, 2 * stride, basis->others[i], pairs - 1);
+        dn__vec even = dn__winograd_input_row(d + 2 * stride, 2 * stride, basis->others[i], pairs - 1);
+        dn__vec odd = dn__winograd_input_row(d + stride, 2 * stride, basis->others[i], pairs - 1);
         dn__store(out += step, i ? dn__fma(dn__splat(dn__winograd_points[i]), odd, even) : dn__add(even, odd));
         dn__store(out += step, i ? dn__fma(dn__splat(-dn__winograd_points[i]), odd, even) : dn__sub(even, odd));
     });
     if (stride == 2) {
         DN__UNROLLED(k, m, dn__store(out += step, d[2 * k + 1]));
     } else if (m % 2 == 0) {
-        dn__store(out + step, dn__polynomial(d + 1, 2, basis->all, pairs));
+        dn__store(out + step, dn__winograd_input_row(d + 1, 2, basis->all, pairs));
     }
 }
 
@@ -38374,7 +38384,7 @@ DN__KERNEL void dn__dot(dn__dot_args *p)
 #endif
 
 /* Configures AMX's eight tile registers as 16 rows of 64 bytes each. */
-DN__KERNEL void dn__tiles_begin(void)
+DN__KERNEL void dn__amx_begin(void)
 {
     static const struct {
         uint8_t palette, reserved[15];
@@ -38384,7 +38394,7 @@ DN__KERNEL void dn__tiles_begin(void)
     _tile_loadconfig(&config);
 }
 
-DN__KERNEL void dn__tiles_end(void) { _tile_release(); }
+DN__KERNEL void dn__amx_end(void) { _tile_release(); }
 
 /* Loads a tile from consecutive cache lines. As a stream, they do not displace what is in L1. */
 #define dn__fetch_tile(tile, at, as_stream)                                                                            \
@@ -38399,7 +38409,7 @@ DN__KERNEL void dn__tiles_end(void) { _tile_release(); }
  * chunk of those rows' K, and 6 and 7 its weights. L2 cannot deliver both operands at the speed of the multiplications,
  * so one stays in L1 while the other streams. The weights stay if they fit, or else the input, which neighbouring taps
  * share. */
-DN__KERNEL void dn__tile_dot(dn__dot_args *p)
+DN__KERNEL void dn__amx_dot(dn__dot_args *p)
 {
     const size_t tile_bytes = (size_t)16 * DN__CHUNK_BYTES, chunk_stride = p->chunk_stride;
     const size_t prefetched_bytes = DN__CHUNK_STEPS * p->next_weights_stride;
@@ -38789,9 +38799,9 @@ static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
                                                        32,              /* tile_rows */
                                                        DN__CHUNK_STEPS, /* step_multiple */
                                                        .1f,             /* step_cycles */
-                                                       dn__tile_dot,
-                                                       dn__tiles_begin,
-                                                       dn__tiles_end,
+                                                       dn__amx_dot,
+                                                       dn__amx_begin,
+                                                       dn__amx_end,
                                                        dn__convert,
                                                        dn__copy_low,
                                                        dn__fill_chunks,

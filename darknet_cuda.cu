@@ -4657,7 +4657,7 @@ bool is_faster_by_rule(const dn__plan *plan, const dn__op &conv, const Library &
 
 /* The library that runs an op now, or null for our own kernel. A convolution loses its library while its input or
  * output has a dynamic scale other than 1, as a library's sums have no scale of their own. */
-const Library *present_library(const Gpu *gpu, const dn__op &op, const OpState &state)
+const Library *active_library(const Gpu *gpu, const dn__op &op, const OpState &state)
 {
     const bool is_rescaled = gpu->scales[op.src[0].storage] != 1 || gpu->scales[op.dst.storage] != 1;
     return op.kind == DN__OP_CONV && is_rescaled ? nullptr : state.library;
@@ -4668,7 +4668,7 @@ const Library *present_library(const Gpu *gpu, const dn__op &op, const OpState &
 void name_gemm(const Gpu *gpu, dn__op *op, const OpState &state)
 {
     const GemmConfig &config = state.gemm;
-    if (present_library(gpu, *op, state))
+    if (active_library(gpu, *op, state))
         snprintf(op->algorithm_name, sizeof op->algorithm_name, "%s", state.library->name);
     else
         snprintf(op->algorithm_name, sizeof op->algorithm_name, "%.8s GEMM %ux%u, K / %u",
@@ -4726,7 +4726,7 @@ cudaError_t launch_input_cast(const Gpu *gpu, dn__op *conv, int images)
 cudaError_t launch_conv(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    if (present_library(gpu, op, state) && state.library->multiply(plan, op, state, images))
+    if (active_library(gpu, op, state) && state.library->multiply(plan, op, state, images))
         return cudaSuccess;
     dn__op conv = op;
     if (rounds_own_input(op))
@@ -5794,7 +5794,7 @@ template <class Use> void for_each_candidate(const dn__plan *plan, const dn__op 
 }
 
 /* Makes a candidate an op's choice, and reserves its workspace. Returns false if its library does not take the op. */
-bool adopt(const dn__plan *plan, int index, const Candidate &candidate)
+bool use_candidate(const dn__plan *plan, int index, const Candidate &candidate)
 {
     Gpu *gpu = gpu_of(plan);
     OpState &state = gpu->ops[index];
@@ -5835,21 +5835,21 @@ void write_tuning_key(const dn__plan *plan, const dn__op &conv, char *line)
 }
 
 /* Gives a convolution the choice that the cache has for it. Returns false if there is none. */
-bool adopt_cached_choice(const dn__plan *plan, int index)
+bool use_cached_choice(const dn__plan *plan, int index)
 {
     char key[TUNING_KEY_LENGTH + 1], line[128];
     write_tuning_key(plan, plan->ops[index], key);
     FILE *file = fopen(plan->options.tuning_cache, "r");
     if (!file)
         return false;
-    bool is_adopted = false;
-    for (int i = 0; !is_adopted && i < MAX_TUNING_LINES && fgets(line, sizeof line, file); i++)
+    bool is_found = false;
+    for (int i = 0; !is_found && i < MAX_TUNING_LINES && fgets(line, sizeof line, file); i++)
         if (!strncmp(line, key, TUNING_KEY_LENGTH))
             for_each_candidate(plan, plan->ops[index], INFINITY, [&](const Candidate &candidate) {
-                is_adopted |= !strcmp(line + TUNING_KEY_LENGTH, candidate.name) && adopt(plan, index, candidate);
+                is_found |= !strcmp(line + TUNING_KEY_LENGTH, candidate.name) && use_candidate(plan, index, candidate);
             });
     fclose(file);
-    return is_adopted;
+    return is_found;
 }
 
 /* Appends a convolution's choice to the cache, unless that file holds something else. Returns whether it did. */
@@ -5875,10 +5875,10 @@ void read_tuning_cache(const dn__plan *plan)
     for (int i = 0; plan->options.tuning_cache && i < plan->op_count; i++) {
         OpState &state = gpu->ops[i];
         state.awaits_tuning = state.algorithm == &conv_algorithm && !plan->options.lean &&
-                              !forced_library(plan->options) && !adopt_cached_choice(plan, i);
+                              !forced_library(plan->options) && !use_cached_choice(plan, i);
         if (state.awaits_tuning)
             for_each_candidate(plan, plan->ops[i], INFINITY,
-                               [&](const Candidate &candidate) { adopt(plan, i, candidate); });
+                               [&](const Candidate &candidate) { use_candidate(plan, i, candidate); });
     }
 }
 
@@ -5891,7 +5891,7 @@ cudaError_t time_candidates(const dn__plan *plan, int index, Candidate *fastest)
     for_each_candidate(plan, plan->ops[index], TUNING_MARGIN, [&](const Candidate &candidate) {
         const int repeats = dn__clamp((int)(200000 / candidate.gemm.cycles), 2, 10);
         double seconds = 0, again = 0; /* the host may have held up one of the two */
-        if (status || !adopt(plan, index, candidate))
+        if (status || !use_candidate(plan, index, candidate))
             return;
         status = time_op(plan, index, plan->options.batch, repeats, &seconds);
         if (!status)
@@ -5903,7 +5903,7 @@ cudaError_t time_candidates(const dn__plan *plan, int index, Candidate *fastest)
         }
     });
     if (!status)
-        adopt(plan, index, *fastest);
+        use_candidate(plan, index, *fastest);
     return status;
 }
 
@@ -5914,7 +5914,7 @@ dn_status tune(const dn__plan *plan, dn_error *error)
     bool is_saved = true;
     for (int i = 0; i < plan->op_count; i++) {
         Candidate fastest;
-        if (!gpu->ops[i].awaits_tuning || adopt_cached_choice(plan, i))
+        if (!gpu->ops[i].awaits_tuning || use_cached_choice(plan, i))
             continue;
         DN__TRY(check_op(gpu, time_candidates(plan, i, &fastest), plan->ops[i], error));
         is_saved &= append_to_cache(plan, plan->ops[i], fastest);
@@ -5949,7 +5949,7 @@ dn_status launch_ops(dn__plan *plan, int images, dn_error *error)
 }
 
 /* Destroys the plan's CUDA graphs. */
-void forget_graphs(Gpu *gpu)
+void destroy_graphs(Gpu *gpu)
 {
     for (Graph &graph : gpu->graphs) {
         if (graph.executable && cudaGraphExecDestroy(graph.executable))
@@ -6069,10 +6069,10 @@ bool adjust_scales(const dn__plan *plan, bool may_lower)
 
 /* After the fp16 scales have changed: destroys the CUDA graphs, whose kernels' arguments hold the old ones, and names
  * the GEMMs' algorithms again, as a convolution with a rescaled tensor cannot use a library. */
-void adopt_scales(const dn__plan *plan)
+void on_scales_changed(const dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
-    forget_graphs(gpu);
+    destroy_graphs(gpu);
     for (int i = 0; i < plan->op_count; i++)
         if (gpu->ops[i].gemm.kernel)
             name_gemm(gpu, &plan->ops[i], gpu->ops[i]);
@@ -6096,7 +6096,7 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
     }
     if (!*has_changed)
         return DN_OK;
-    adopt_scales(plan);
+    on_scales_changed(plan);
     const bool has_overflowed = *std::max_element(gpu->scales, gpu->scales + gpu->storage_count) > 1;
     if (has_overflowed && !gpu->has_overflowed && !plan->train)
         log_line(plan, "some values overflow fp16, so their tensors were rescaled; if those also hold much "
@@ -7224,10 +7224,10 @@ bool supports_training_elementwise(const dn__plan *, const dn__op &op)
     switch (op.kind) {
     case DN__OP_DROPOUT: return !is_planar(src);
     case DN__OP_ACTIVATE_BACKWARD: return !is_planar(op.src[2]);
-    case DN__OP_ADD_BACKWARD_FIRST: return dn__same_size(&op.src[2], &src) && op.src[2].c >= src.c;
-    case DN__OP_ADD_BACKWARD_SECOND: return dn__same_size(&op.dst, &src) && op.dst.c <= src.c;
+    case DN__OP_ADD_BACKWARD_FIRST: return dn__same_height_and_width(&op.src[2], &src) && op.src[2].c >= src.c;
+    case DN__OP_ADD_BACKWARD_SECOND: return dn__same_height_and_width(&op.dst, &src) && op.dst.c <= src.c;
     case DN__OP_COPY_BACKWARD:
-        return dn__same_size(&op.dst, &src) && op.copy.src_channel % 8 == 0 && op.copy.dst_channel % 8 == 0;
+        return dn__same_height_and_width(&op.dst, &src) && op.copy.src_channel % 8 == 0 && op.copy.dst_channel % 8 == 0;
     default: return false;
     }
 }
@@ -7365,7 +7365,7 @@ void set_scales(dn__plan *plan, const float *scales)
 {
     DeviceGuard guard(plan);
     std::copy_n(scales, plan->storage_count, gpu_of(plan)->scales);
-    adopt_scales(plan);
+    on_scales_changed(plan);
 }
 
 /* -- Repacking -- */
@@ -8016,7 +8016,7 @@ void close_plan(dn__plan *plan)
         failed |= gpu->staging_free[i] && cudaEventDestroy(gpu->staging_free[i]);
         failed |= gpu->timers[i] && cudaEventDestroy(gpu->timers[i]);
     }
-    forget_graphs(gpu);
+    destroy_graphs(gpu);
     failed |= gpu->pinned && cudaFreeHost(gpu->pinned);
     failed |= gpu->stream && cudaStreamDestroy(gpu->stream);
     if (failed)
