@@ -5006,13 +5006,13 @@ static const char *dn__identify(const dn__reader *source)
     return dn__looks_like_weights(source) ? "a weights file; check the order of the arguments" : NULL;
 }
 
-/* A file that we may not open counts as existing, so that reading it then says why. */
+/* A folder or a file that we may not open counts as existing, so that reading it then says why. */
 static int dn__file_exists(const char *path)
 {
     FILE *file = dn__fopen(path, 0);
     if (file)
         dn__fclose(file);
-    return file || errno == EACCES || errno == EMFILE || errno == ENFILE;
+    return file || errno == EACCES || errno == EISDIR || errno == EMFILE || errno == ENFILE;
 }
 
 /* The length of a path without its file name. */
@@ -5336,7 +5336,9 @@ static char *dn__trim(char *s)
 /* Takes the next line, without its end, which is LF, CRLF or CR. Returns NULL after the last. */
 static char *dn__text_raw_line(dn__text *text)
 {
-    char *line = text->rest, *end = line + strcspn(line, "\r\n"), *next = end + strspn(end, "\r");
+    char *line = text->rest, *end = line + strcspn(line, "\r\n"), *next = end;
+    while (*next == '\r' && next - end < 8) /* each repeated conversion to CRLF has added a CR */
+        next++;
     if (!*line)
         return NULL;
     if (*next == '\n')

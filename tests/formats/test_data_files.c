@@ -149,6 +149,24 @@ TEST(yaml_and_json_are_not_lists_of_names)
     CHECK_TEXT(names_in(write_text("my.names", "names\nsign: stop\n"), 2), "names|sign: stop|");
 }
 
+TEST(a_folder_is_found_beside_its_data_file)
+{
+    dn_data data;
+    dn_error error;
+    CHECK(make_folder("project") && make_folder("project/saves"));
+    CHECK_OK(dn_data_load(&data, write_text("project/my.data", "classes=1\nbackup=saves\n"), NULL, &error));
+    CHECK_TEXT(data.backup, "project/saves");
+    dn_data_free(&data);
+}
+
+TEST(millions_of_lines_may_end_in_a_bare_cr)
+{
+    enum { lines = 4000000 };
+    char *blank = memset(test_memory(lines + 1), '\r', lines);
+    const dn_error error = data_error(test_text("top=1%sclasses=two", blank));
+    CHECK_ERROR(error, DN_ERROR_FORMAT, "my.data:4000001:");
+}
+
 TEST(a_backslash_before_a_blank_is_an_escape_whether_or_not_the_path_exists)
 {
     const char *text = "names = My\\ Drive/a\\ \\(1\\).names\n";
