@@ -12548,8 +12548,8 @@ static dn__value dn__lstm_activation(dn__builder *b, dn__value x)
 static dn__value dn__clip_cell(dn__builder *b, dn__value cell)
 {
     dn__builder net = *b;
-    float limit = (float)dn__cfg_int_or(b, "state_constrain",
-                                        32 * dn__max(dn__cfg_int(dn__select_layer(&net, -1), "time_steps"), 1));
+    int time_steps = dn__clamp(dn__cfg_int(dn__select_layer(&net, -1), "time_steps"), 1, DN__MAX_NUMBER);
+    float limit = (float)dn__cfg_int_or(b, "state_constrain", 32 * time_steps);
     return dn__is_convolutional_rnn(b)
                ? dn__scaled(b, dn__activated(b, dn__scaled(b, cell, 1 / limit), DN__HARDTAN), limit)
                : cell;
@@ -14418,8 +14418,13 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
         DN__TRY(dn__read_header(weights, &cfg->dialect, error));
     model->seen = weights->seen;
     DN__TRY(dn__model_build(model, &model->options, &net->graph, &net->arena, warnings, error));
-    if (weights->table)
-        return dn__check_quantized_table(weights, &net->graph, cfg, error);
+    if (weights->table) {
+        dn_status status = dn__check_quantized_table(weights, &net->graph, cfg, error);
+        cfg->dialect.skips_group = status != DN_OK; /* the one part of the dialect that its header does not have */
+        if (!status || dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, NULL))
+            return status;
+        return dn__check_quantized_table(weights, &net->graph, cfg, NULL);
+    }
     if (weights->source)
         dn__settle_header_length(weights, &net->graph);
     if (!weights->source || dn__expected_bytes(weights, &net->graph) == weights->source->size)

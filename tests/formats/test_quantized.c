@@ -1,6 +1,7 @@
 /* dn_quantize, and the weights file that it writes. Each folder tests/fixtures/quantized-N holds such a file of format
  * N, as the release that had it wrote it, beside the float model that it came from. They never change. */
 #include "../support/counting_allocator.h"
+#include "../support/files.h"
 #include "../support/quantized.h"
 #include "../support/training.h"
 
@@ -60,6 +61,15 @@ DEVICE_TEST(a_quantised_model_gives_nearly_the_float_results)
     CHECK(report.deviation > 0 && report.deviation < .03 && report.clipped < .01 && report.quantized_share > .8);
     CHECK(report.bytes == quantized.weights_bytes && report.bytes < m.weights_bytes / 3);
     check_values("int8", scores_of(quantized, device), scores_of(m, device), 10, .06);
+}
+
+TEST(a_model_that_was_trained_without_its_cfgs_group_loads_when_quantised)
+{
+    const model m = write_model("[conv] filters=32 activation=leaky [conv] filters=10 size=3 activation=linear [avg]");
+    write_text("net.cfg", replaced(m.cfg, "size=3", "size=3\ngroup=2"));
+    CHECK(quantize(0).quantized == 1);
+    check_values("int8", scores_of(model_in("net.cfg", "int8.weights"), (dn_options){0}), scores_of(m, (dn_options){0}),
+                 10, .06);
 }
 
 TEST(a_quantised_model_runs_in_int8_unless_it_is_told_otherwise)

@@ -218,6 +218,17 @@ static tensor history_step(const layer *l, memory *m, tensor x)
     return m->state;
 }
 
+/* The default limit is 32 times time_steps, which for 2^27 is too large for an int. */
+TEST(huge_time_steps_leave_a_conv_lstms_cell_unclipped)
+{
+    const model m = random_model(cfg_of(4, 4, 2, "[conv_lstm] output=4 size=1"));
+    model longer = m;
+    longer.cfg = cfg_of(4, 4, 2, "time_steps=134217728 [conv_lstm] output=4 size=1");
+    const float *input = random_values(1, 4 * 4 * 2);
+    check_values("cell", forward_once(longer, (dn_options){0}, input), forward_once(m, (dn_options){0}, input),
+                 4 * 4 * 4, 1e-5);
+}
+
 DEVICE_TEST(history_keeps_the_latest_inputs)
 {
     for (int size = 2; size <= 4; size += 2)
