@@ -20919,8 +20919,8 @@ static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **par
     }
     if (im->b->status)
         return &im->nothing;
-    dn__ndarray *joined =
-        dn__reshape(im, dn__join_channels(im, channels, dims->at[1], dims->at[2], dims->at[3]), *dims);
+    dn__ndarray *map = dn__join_channels(im, channels, dims->at[1], dims->at[2], dims->at[3]);
+    dn__ndarray *joined = dn__with_type(im, dn__reshape(im, map, *dims), parts[0]->type);
     memcpy(joined->sides, focus.sides, sizeof focus.sides);
     return dn__set_origin(im, joined, focus.origin, focus.from[0], NULL, NULL);
 }
@@ -21482,8 +21482,8 @@ static dn__ndarray *dn__formula(dn__importer *im, const char *formula, unsigned 
 
 /* -- Elementwise operators -- */
 
-/* An operator that is a formula of its inputs, x, y and z. The result has x's type, unless it is boolean or the formula
- * has a `where`. */
+/* An operator that is a formula of its inputs, x, y and z. The result has x's type, unless it is boolean, or the
+ * operator is Where, whose x is its condition. */
 static dn__ndarray *dn__import_formula(dn__importer *im, const char *formula)
 {
     dn__ndarray *operands[3] = {NULL, NULL, NULL};
@@ -21492,7 +21492,7 @@ static dn__ndarray *dn__import_formula(dn__importer *im, const char *formula)
             if (*c == 'x' + i && (c == formula || c[-1] == ' '))
                 operands[i] = dn__input(im, i);
     dn__ndarray *y = dn__formula(im, formula, 0, operands[0], operands[1], operands[2]);
-    return y->type == DN__ONNX_BOOL || strstr(formula, "where") || y->type == operands[0]->type
+    return y->type == DN__ONNX_BOOL || !strcmp(im->node->type, "Where") || y->type == operands[0]->type
                ? y
                : dn__with_type(im, y, operands[0]->type);
 }
@@ -23783,8 +23783,8 @@ static dn__ndarray *dn__unclaimed_output(dn__importer *im, int index)
 
 /* Finds a model's boxes, scores and labels among its outputs by their shapes and types, unless the cfg has named them.
  * If it names the scores, it must name any labels too. If the model has a NonMaxSuppression, they are its inputs, and
- * its input 3, the IoU threshold, is the default overlap. */
-static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarray **scores, dn__ndarray **labels)
+ * its input 3, the IoU threshold, is the default overlap. Returns whether it has, as its scores are [class][box]. */
+static int dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarray **scores, dn__ndarray **labels)
 {
     const dn__onnx_model *model = im->model;
     const dn__onnx_node *nms = dn__find_node(model, "NonMaxSuppression", 0);
@@ -23793,7 +23793,7 @@ static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndar
         *scores = dn__head_tensor(im, nms->inputs[1]);
         if (!dn__is_set(model, "overlap"))
             im->b->graph->recipe.defaults.overlap = dn__saturate(dn__scalar_input(im, nms, 3, 0));
-        return;
+        return 1;
     }
     int found = -1, has_named_scores = *scores != NULL;
     for (int by_name = 1; by_name >= 0; by_name--) /* an output with "box" in its name is preferred */
@@ -23813,6 +23813,7 @@ static void dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndar
                                "one tensor each of boxes, scores and labels, which the keys of those names can pick");
         *role = *role ? *role : a;
     }
+    return 0;
 }
 
 /* decoder=boxes: a tensor of boxes, and one with a score for each class, or with one score and one of labels. A single
@@ -23829,7 +23830,7 @@ static void dn__decode_boxes(dn__importer *im)
         dn__add_box_list_head(im, &spec);
         return;
     }
-    dn__find_box_tensors(im, &boxes, &scores, &labels);
+    const int is_from_nms = dn__find_box_tensors(im, &boxes, &scores, &labels);
     int cells = boxes && dn__from_end(boxes, 1) == 4 ? dn__count(boxes) / 4 : 0;
     if (!cells || !scores || dn__count(scores) % cells ||
         (labels && (dn__count(labels) != cells || dn__count(scores) != cells)) ||
@@ -23838,7 +23839,7 @@ static void dn__decode_boxes(dn__importer *im)
             im, "boxes as [1, boxes, 4] and scores as [1, boxes, classes], or with labels, both as [1, boxes]");
         return;
     }
-    int classes = dn__count(scores) / cells, has_cells_last = dn__from_end(scores, 1) != classes;
+    int classes = dn__count(scores) / cells, has_cells_last = is_from_nms || dn__from_end(scores, 1) != classes;
     scores = dn__reshape(im, scores, has_cells_last ? dn__dims_of(2, classes, cells) : dn__dims_of(2, cells, classes));
     spec.fields[DN__BOXES] = dn__swap_last_axes(im, dn__reshape(im, boxes, dn__dims_of(2, cells, 4)));
     spec.fields[DN__SCORES] = has_cells_last ? scores : dn__swap_last_axes(im, scores);

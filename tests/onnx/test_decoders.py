@@ -95,6 +95,12 @@ class DecoderTest(unittest.TestCase):
         self.assert_finds(net, [[5, 5, 10, 10, 0.9, 0], [5, 7, 10, 10, 0.8, 0]])
         self.assertEqual(net.outputs()[0].tolist(), [[0, 0, 0], [0, 0, 1]])
 
+    def test_the_scores_of_an_nms_have_the_classes_first_even_if_the_boxes_are_as_many(self):
+        g = Graph()
+        boxes, scores = stated(g, [[[0.0, 0, 10, 10], [20, 0, 30, 10]]]), stated(g, [[[0, 0.8], [0, 0]]])
+        net = Net(g.model(g.NonMaxSuppression(boxes, scores, ints(9), floats(0.7), floats(0.1))), cfg("decoder=boxes"))
+        self.assert_finds(net, [25, 5, 10, 10, 0.8, 0])
+
     def test_the_keys_of_suppression(self):
         model = giving([[[-4.0, 0, 10, 10, 0.9, 0.5], [-4, 2, 10, 12, 0.8, 0]]])
         best, second, other = [3, 5, 14, 10, 0.9, 0], [3, 7, 14, 10, 0.8, 0], [3, 5, 14, 10, 0.5, 1]
