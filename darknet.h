@@ -12012,21 +12012,20 @@ static const dn__key dn__any_layer_keys[] = {
 };
 /* clang-format on */
 
-/* Reads sample_range of [net]: the samples of a 16-bit image that become 0 and 255, for the colours and then for a
- * fourth channel. With two numbers, a fourth channel has the range of the colours. */
-static void dn__read_sample_range(dn__builder *b)
+/* Reads the value of the key sample_range: the samples of a 16-bit image that become 0 and 255, for the colours and
+ * then for a fourth channel. With two numbers, a fourth channel has the range of the colours. Returns NULL, or advice
+ * on a value that is not valid. */
+static const char *dn__parse_sample_range(const char *text, int sample_range[4])
 {
     double range[4] = {0, 0, 0, 0};
-    int count = dn__cfg_list(b, "sample_range", range, 4);
-    for (int i = 0; count > 0 && i < 4; i++) {
+    int count = dn__parse_list(text, range, 4), is_valid = count == 0 || count == 2 || count == 4;
+    for (int i = 0; is_valid && count && i < 4; i++) {
         double sample = range[i % count];
-        if (count % 2 || !dn__is_whole(sample) || sample < 0 || sample > 65535 ||
-            (i % 2 && sample <= range[(i - 1) % count])) {
-            dn__reject(b, "sample_range", "give the lowest sample and the highest, from 0 to 65535, such as 0,4095");
-            return;
-        }
-        b->graph->recipe.sample_range[i] = (int)sample;
+        is_valid =
+            dn__is_whole(sample) && sample >= 0 && sample <= 65535 && (i % 2 == 0 || sample > sample_range[i - 1]);
+        sample_range[i] = is_valid ? (int)sample : 0;
     }
+    return is_valid ? NULL : "give the lowest sample and the highest, from 0 to 65535, such as 0,4095";
 }
 
 /* Adds the input that [net] describes. In training, the time steps of a sequence are more channels of it. */
@@ -12048,7 +12047,9 @@ static void dn__build_net(dn__builder *b, int width, int height)
                              : "channels",
                    "it is missing or 0; the input needs a width, a height and channels, such as 416, 416 and 3");
     b->graph->recipe.defaults.fit = dn__cfg_int(b, "letter_box") ? DN_FIT_LETTERBOX : DN_FIT_STRETCH;
-    dn__read_sample_range(b);
+    const char *advice = dn__parse_sample_range(dn__option(b, "sample_range"), b->graph->recipe.sample_range);
+    if (advice)
+        dn__reject(b, "sample_range", "%s", advice);
     dn__planar_value(b, (int64_t)channels * b->time_steps, height, width, NULL);
 }
 
@@ -13885,6 +13886,7 @@ static const dn__key dn__onnx_keys[] = {
     DN__KEY("colours", DN__WORD, "rgb|bgr", "Required: the order of the input's channels"),
     DN__KEY("mean", DN__LIST, "0", "Subtracted from the pixels' levels, 0 to 255: one number, or one for each channel"),
     DN__KEY("std", DN__LIST, "", "Required: then divides them. 255 gives 0 to 1, and 1 leaves them as they are"),
+    DN__KEY("sample_range", DN__LIST, "", "The lowest and highest sample of 16-bit images, as in `[net]`"),
     DN__KEY("fit", DN__WORD, "stretch|letterbox|top_left|crop",
             "Required: how an image is brought to the input's size. `top_left` is a letterbox with the image in that "
             "corner"),
@@ -15268,7 +15270,7 @@ static dn_status dn__check_sample_range(const char *name, const dn__raster *rast
         if (ranges[i].is_not_widened && ranges[i].highest < 1 << 14)
             return dn__fail(error, DN_ERROR_UNSUPPORTED,
                             "%s: its 16-bit samples reach only %d of 65535, so %s would come out nearly black; give "
-                            "the camera's range in the cfg's [net], such as sample_range=0,%d",
+                            "the camera's range in the cfg's first section, such as sample_range=0,%d",
                             name, ranges[i].highest, i ? "its fourth channel" : "it",
                             ranges[i].highest < 4096 ? 4095 : 16383);
     return DN_OK;
@@ -24308,6 +24310,10 @@ static void dn__read_input_format(dn__importer *im)
     if (recipe->crop_fraction < .1f || recipe->crop_fraction > 1 || recipe->format.padding < 0 ||
         recipe->format.padding > 1)
         dn__build_error(im->b, "crop_fraction must be from 0.1 to 1, and pad from 0 to 255");
+    const char *advice = dn__parse_sample_range(dn__value_in(dn__section_for(model, "sample_range"), "sample_range"),
+                                                recipe->sample_range);
+    if (advice)
+        dn__build_error(im->b, "sample_range: %s", advice);
 }
 
 /* Fills in the graph's recipe, its settings for preprocessing and NMS, from the model's [onnx] cfgs. Then has their
@@ -25585,7 +25591,9 @@ static void dn__print_head(dn__metadata_writer *m, const dn__graph *graph, int i
 static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
 {
     const dn__graph *graph = x->graph;
+    const dn__tensor *input = &graph->values[DN__INPUT].tensor;
     const dn_detect_options *defaults = &graph->recipe.defaults;
+    const int *range = graph->recipe.sample_range;
     dn__print_metadata(m, "[onnx]\ncolours=rgb\nstd=255\npad=127.5\nresize=darknet\nfit=%s\nnms=%s",
                        defaults->fit == DN_FIT_CROP        ? "crop"
                        : defaults->fit == DN_FIT_LETTERBOX ? "letterbox"
@@ -25593,6 +25601,8 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
                        defaults->nms == DN_NMS_GREEDY ? "greedy"
                        : defaults->nms == DN_NMS_DIOU ? "diou"
                                                       : "iou");
+    if (range[1])
+        dn__print_metadata(m, "\nsample_range=%d,%d,%d,%d", range[0], range[1], range[2], range[3]);
     dn__print_number(m, "\nbeta_nms=", graph->recipe.beta_nms);
     if (defaults->overlap)
         dn__print_number(m, "\noverlap=", defaults->overlap);
@@ -25608,8 +25618,9 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
         if (graph->grid_sources[g].raw)
             dn__print_head(m, graph, g);
         else
-            dn__print_metadata(m, g ? ",%d" : "\nstrides=%d",
-                               dn__ceil_div(graph->values[DN__INPUT].tensor.w, graph->grids[g].columns));
+            dn__print_metadata(
+                m, g ? ",%d" : "\nstrides=%d",
+                dn__max(dn__ceil_div(input->w, graph->grids[g].columns), dn__ceil_div(input->h, graph->grids[g].rows)));
 }
 
 /* Writes an entry of the model's metadata_props (field 14): its key (1), and the value (2) that `print` gives. */
@@ -31796,11 +31807,14 @@ static void dn__convert_backbone(dn__converter *c)
 static void dn__print_net(dn__converter *c, int is_detector, int width, int height)
 {
     const dn__recipe *recipe = &c->graph->recipe;
+    const int *range = recipe->sample_range;
     dn__print_cfg_text(c,
                        "# Converted from an ONNX model, whose licence still holds for it.\n"
                        "[net]\nwidth=%d\nheight=%d\nchannels=%d\n%s\n",
                        width, height, dn__shape(&c->b, DN__INPUT).c,
                        is_detector && recipe->defaults.fit == DN_FIT_LETTERBOX ? "letter_box=1\n" : "");
+    if (range[1])
+        dn__print_cfg_text(c, "sample_range=%d,%d,%d,%d\n\n", range[0], range[1], range[2], range[3]);
     dn__print_cfg_text(c,
                        "batch=16\nepochs=100\nshuffle=1\nadamw=1\nlearning_rate=.001\ndecay=.05\npolicy=cosine\n"
                        "burn_in_epochs=3\npower=1\nema_decay=.9995\nbatch_norm_momentum=.05\n\n"

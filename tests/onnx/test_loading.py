@@ -213,10 +213,8 @@ class LimitTest(CommandTest):
 class ExportTest(CommandTest):
     """An export gives the results of the cfg that it came from, with no set-up."""
 
-    def both(self, layers, outputs=0, settings="", batch=1):
-        cfg = self.folder / self.write(
-            "m.cfg", f"[net] width=18 height=12 channels=3 {settings} {layers}".replace(" ", "\n")
-        )
+    def both(self, layers, outputs=0, settings="", batch=1, size="width=18 height=12"):
+        cfg = self.folder / self.write("m.cfg", f"[net] {size} channels=3 {settings} {layers}".replace(" ", "\n"))
         values = RANDOM.uniform(-0.5, 0.5, Net(cfg, dry_run=1).info.parameters)
         paths = self.folder / "m.onnx", cfg, self.folder / self.write("m.weights", weights(values))
         call(C.dn_export_onnx, *map(bytes, paths), as_options(batch=batch), outputs)
@@ -233,6 +231,18 @@ class ExportTest(CommandTest):
                         self.assertGreater(len(wanted.rows), 3)
                         self.assertEqual(got.rows.shape, wanted.rows.shape)
                         self.assertLess(np.abs(got.rows[:, None] - wanted.rows).max(2).min(0).max(), 1e-3)
+
+    def test_strides_that_divide_neither_side(self):
+        layers = "[conv] filters=5 stride=16 [conv] filters=5 stride=2 [anchor_free] layers=0,1 classes=3 bins=4"
+        image = np.zeros((200, 100, 3), np.uint8)
+        wanted, got = (net.detect(image, threshold=0.02)[0] for net in self.both(layers, size="width=100 height=200"))
+        self.assertGreater(len(wanted.rows), 3)
+        self.assertEqual(got.rows.shape, wanted.rows.shape)
+        self.assertLess(np.abs(got.rows[:, None] - wanted.rows).max(2).min(0).max(), 1e-2)
+
+    def test_the_range_of_16_bit_samples(self):
+        for net in self.both(STEM + HEADS["two heads"], settings="sample_range=20000,30000"):
+            self.assertEqual(list(net.info.image.sample_range), [20000, 30000] * 2)
 
     def test_each_kind_of_layer(self):
         image = RANDOM.integers(0, 256, (31, 23, 3), np.uint8)
