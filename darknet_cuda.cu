@@ -4340,7 +4340,6 @@ bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &stat
     const int element_bytes = (int)dn__type_bytes(conv.src[0].type), fan_in = p.filter_chunks * 16 / element_bytes;
     const int dst_stride = (int)conv.dst.pixel_stride,
               im2col_stride = is_pointwise(conv) ? (int)p.src.pixel_stride : fan_in;
-    void *im2col = is_pointwise(conv) ? p.src.data : gpu->workspace + problem.im2col_offset;
     const float alpha = library_alpha(plan), zero = 0, one = 1;
     const int integer_zero = 0, integer_one = 1, pixel_vectors = p.group_filters / 8;
     if (api.set_workspace(gpu->cublas, gpu->workspace + problem.own_offset, CUBLAS_WORKSPACE_BYTES))
@@ -4348,6 +4347,9 @@ bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &stat
     for (int first = 0; first < p.pixels; first += problem.pixels_at_once) {
         const int pixels = dn__min(problem.pixels_at_once, p.pixels - first);
         char *dst = static_cast<char *>(conv.dst.data) + (size_t)first * dst_stride * element_bytes;
+        void *im2col = gpu->workspace + problem.im2col_offset;
+        if (is_pointwise(conv)) /* the input is its own im2col matrix */
+            im2col = static_cast<char *>(p.src.data) + (size_t)first * im2col_stride * element_bytes;
         if (!is_pointwise(conv) &&
             launch(gpu, linear_grid((size_t)pixels * p.filter_chunks, AFTER_PREVIOUS), im2col_kernel, p, first,
                    pixels * p.filter_chunks, fast_divmod(p.filter_chunks), static_cast<uint4 *>(im2col)))

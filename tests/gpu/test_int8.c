@@ -57,6 +57,19 @@ TEST(int8_by_cublas_takes_any_window_channels_and_filters_on_gpu)
         CHECK_CONTAINS(check_against_twin(cublas, ALL_INT8, cfg_with_window(i)), ";cuBLAS;");
 }
 
+/* The sums of the whole batch take 48 MiB, so cuBLAS multiplies its pixels in two parts. */
+TEST(int8_by_cublas_takes_a_large_convolution_in_parts_on_gpu)
+{
+    gpu_in(DN_INT8);
+    dn_options cublas = gpu_forcing(DN_ALGORITHM_CUBLAS, "cuBLAS");
+    cublas.precision = DN_INT8;
+    for (int i = 0; i < 2; i++) {
+        const char *cfg = cfg_of(
+            256, 256, 16, "[conv] filters=16 activation=leaky [conv] filters=64 %s activation=leaky", windows[i]);
+        CHECK_CONTAINS(check_against_twin(cublas, ALL_INT8, cfg), ";cuBLAS;");
+    }
+}
+
 TEST(tensors_stay_int8_through_routes_shortcuts_pools_and_upsampling_on_gpu)
 {
     check_against_twin(gpu_in(DN_INT8), ALL_INT8,
