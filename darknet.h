@@ -23729,9 +23729,16 @@ static void dn__add_box_list_head(dn__importer *im, dn__head_spec *spec)
         *boxes = dn__reshape(
             im, dn__slice_axis(im, dn__reshape(im, *boxes, dn__dims_of(3, 2, 2, dims.at[1])), 1, 1, 2, -1), dims);
     }
-    if (dn__setting_is(model, "activation", "softmax"))
+    const int has_softmax = dn__setting_is(model, "activation", "softmax");
+    const int has_background = !dn__setting_is(model, "background", "none");
+    if ((has_softmax || has_background) && (*scores)->shape.at[0] < 2) {
+        dn__build_error(im->b, "a box has only one score, so remove %s from the cfg",
+                        has_softmax ? "activation=softmax" : "background");
+        return;
+    }
+    if (has_softmax)
         *scores = dn__softmax_along(im, *scores, 0);
-    if (!dn__setting_is(model, "background", "none"))
+    if (has_background)
         *scores =
             dn__slice_axis(im, *scores, 0, dn__setting_is(model, "background", "first"), (*scores)->shape.at[0] - 1, 1);
     dn__add_table_head(im, spec, dn__setting_is(model, "box_units", "pixels") ? 1.f : 0.f);

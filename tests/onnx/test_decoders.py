@@ -70,6 +70,13 @@ class DecoderTest(unittest.TestCase):
         self.assert_finds(Net(model, cfg("decoder=boxes activation=softmax background=first")), [*box, 0.6, 1])
         self.assert_finds(Net(model, cfg("decoder=boxes activation=sigmoid")), [*box, 0.375, 2])
 
+    def test_a_single_score_can_have_no_softmax_and_no_background(self):
+        models = {"boxes": giving([[2]], [[[0.0, 0, 8, 8]]], [[0.5]]), "table": giving([[[0.0, 0, 8, 8, 0.5, 2]]])}
+        for decoder, model in models.items():
+            for key in "activation=softmax", "background=first", "background=last":
+                keys = cfg(f"decoder={decoder} classes=3 {key}")
+                self.assertRaisesRegex(Refusal, f"only one score, so remove {key[:10]}", Net, model, keys)
+
     def test_four_classes_and_further_outputs_are_told_apart_by_name(self):
         box, scores, wanted = [[[0.0, 0, 8, 8]]], [[[0, 0, 0.7, 0]]], [4, 4, 8, 8, 0.7, 2]
         self.assert_finds(Net(giving(logits=scores, pred_boxes=box), cfg("decoder=boxes")), wanted)
