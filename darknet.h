@@ -1969,8 +1969,8 @@ enum {
 /* A detection head of a plan, with the tensors that it decodes. */
 typedef struct dn__grid {
     dn__head head;
-    int rows, columns; /* of the cells */
-    dn__tensor raw;    /* an anchor-based head's input, before any of its activations */
+    int rows, columns;       /* of the cells */
+    dn__tensor anchor_input; /* an anchor-based head's input, before any of its activations */
     dn__field fields[DN__FIELDS];
     int first_box_id;          /* boxes are numbered through all heads, as [cell][box] */
     const dn__tree_node *tree; /* a hierarchy of classes, on the device; or NULL */
@@ -2476,8 +2476,9 @@ typedef struct dn__decoded_box {
 /* One channel of a box, after the head's activation. */
 DN__OUTLINED float dn__box_output(const dn__grid *grid, const dn__decoded_box *decoded, int channel)
 {
-    return dn__anchor_output(&grid->head, channel,
-                             dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel));
+    return dn__anchor_output(
+        &grid->head, channel,
+        dn__get(&grid->anchor_input, decoded->n, decoded->first_channel + channel, decoded->pixel));
 }
 
 /* The factor on an anchor's width or height that a network's output encodes: e^output; with new_coords 4 output^2, or
@@ -2496,9 +2497,10 @@ DN__MATH int dn__best_tree_class(const dn__grid *grid, int n, int first_channel,
     for (int first = 0; first >= 0; first = (int)grid->tree[deepest].first_child) {
         int best = first;
         for (int c = first; c < first + (int)grid->tree[first].siblings; c++)
-            if (dn__get(&grid->raw, n, first_channel + c, pixel) > dn__get(&grid->raw, n, first_channel + best, pixel))
+            if (dn__get(&grid->anchor_input, n, first_channel + c, pixel) >
+                dn__get(&grid->anchor_input, n, first_channel + best, pixel))
                 best = c;
-        probability *= dn__sibling_probability(grid->tree, best, &grid->raw, n, first_channel, pixel);
+        probability *= dn__sibling_probability(grid->tree, best, &grid->anchor_input, n, first_channel, pixel);
         if (!(probability > grid->tree_threshold))
             return deepest < 0 ? best : deepest;
         deepest = best;
@@ -2618,7 +2620,8 @@ DN__MATH int dn__is_below_cutoff(const dn__grid *grid, int n, int pixel, int ind
 {
     const dn__head *head = &grid->head;
     if (head->kind != DN__HEAD_ANCHOR_FREE)
-        return dn__get(&grid->raw, n, index * head->channels_per_box + dn__objectness_channel(head), pixel) < cutoff;
+        return dn__get(&grid->anchor_input, n, index * head->channels_per_box + dn__objectness_channel(head), pixel) <
+               cutoff;
     if (grid->fields[DN__OBJECTNESS].length)
         return dn__field_at(grid, DN__OBJECTNESS, n, 0, pixel) < cutoff;
     return dn__field_at(grid, DN__SCORES, n, dn__best_score_index(grid, n, pixel), pixel) < cutoff;
@@ -2645,13 +2648,13 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
         return 0;
 
     dn_box *box = &decoded->detection.box;
-    int row = pixel / grid->raw.w, column = pixel % grid->raw.w;
+    int row = pixel / grid->anchor_input.w, column = pixel % grid->anchor_input.w;
     float width = dn__box_output(grid, decoded, 2 * spacing), height = dn__box_output(grid, decoded, 3 * spacing);
     box->width = grid->anchors[index][0] * dn__anchor_factor(head, width);
     box->height = grid->anchors[index][1] * dn__anchor_factor(head, height);
-    box->x = ((float)column + dn__box_output(grid, decoded, 0)) / (float)grid->raw.w +
+    box->x = ((float)column + dn__box_output(grid, decoded, 0)) / (float)grid->anchor_input.w +
              head->anchor.centre_offset * box->width;
-    box->y = ((float)row + dn__box_output(grid, decoded, spacing)) / (float)grid->raw.h +
+    box->y = ((float)row + dn__box_output(grid, decoded, spacing)) / (float)grid->anchor_input.h +
              head->anchor.centre_offset * box->height;
     decoded->detection.objectness = decoded->confidence;
     decoded->detection.angle = 0;
@@ -2664,7 +2667,7 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
     int first_class = decoded->first_channel + objectness + 1;
     decoded->only_class = grid->tree ? dn__best_tree_class(grid, n, first_class, pixel) : -1;
     if (head->anchor.softmax && !grid->tree)
-        decoded->log_sum_exp = dn__log_sum_exp(&grid->raw, n, first_class, head->classes, pixel);
+        decoded->log_sum_exp = dn__log_sum_exp(&grid->anchor_input, n, first_class, head->classes, pixel);
     return dn__is_finite(box->x + box->y + box->width + box->height);
 }
 
@@ -2685,7 +2688,7 @@ DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_b
     else if (grid->tree)
         probability = 1;
     else if (head->anchor.softmax)
-        probability = expf(dn__get(&grid->raw, decoded->n, decoded->first_channel + channel, decoded->pixel) -
+        probability = expf(dn__get(&grid->anchor_input, decoded->n, decoded->first_channel + channel, decoded->pixel) -
                            decoded->log_sum_exp);
     else
         probability = dn__box_output(grid, decoded, channel);
@@ -6899,16 +6902,16 @@ static void dn__pack_line(const dn__line *line, dn__cursor at, float *buffer, pt
 static void dn__unpack_line(const dn__line *line, dn__cursor at, const float *buffer, ptrdiff_t stride)
 {
     const dn__tensor *t = line->tensor;
-    int spare_lanes = -t->c & ((1 << t->block_shift) - 1);
+    int padding_channels = -t->c & ((1 << t->block_shift) - 1);
     for (int done = 0, count; done < line->count; done += count, at = dn__moved(at, line->view, line->axis, count)) {
         ptrdiff_t step;
         count = dn__min(dn__constant_stride_run(line, at, &step), line->count - done);
         float *to = (float *)t->data + dn__offset(t, line->n, at.channel, at.pixel);
         dn__copy_strided(to, step, buffer + done * stride, stride, count);
-        if (spare_lanes && dn__moved(at, line->view, line->axis, count - 1).channel == t->c - 1)
-            /* Of a run along the pixels all elements are in the last channel; along the channels, only its last. */
+        if (padding_channels && dn__moved(at, line->view, line->axis, count - 1).channel == t->c - 1)
+            /* A run along the pixels lies wholly in the last channel, but a run along the channels only ends there. */
             for (int i = at.channel == t->c - 1 ? 0 : count - 1; i < count; i++)
-                memset(to + i * step + 1, 0, spare_lanes * sizeof(float));
+                memset(to + i * step + 1, 0, padding_channels * sizeof(float));
     }
 }
 
@@ -8853,7 +8856,7 @@ typedef struct dn__node {
 /* The values that a dn__grid's tensors are bound to. */
 typedef struct dn__grid_source {
     int layer;                    /* of the head */
-    dn__value raw;                /* an anchor-based head's input */
+    dn__value anchor_input;       /* an anchor-based head's input */
     dn__value tree;               /* a constant with its tree of classes, or DN__NO_VALUE */
     dn__value fields[DN__FIELDS]; /* those that the head has; the others are DN__NO_VALUE */
 } dn__grid_source;
@@ -9489,9 +9492,9 @@ static dn__value dn__read_input(dn__builder *b)
 static void dn__add_grid(dn__builder *b, dn__grid *grid, dn__grid_source source)
 {
     dn__graph *graph = b->graph;
-    if (source.raw) {
-        grid->rows = dn__shape(b, source.raw).h;
-        grid->columns = dn__shape(b, source.raw).w;
+    if (source.anchor_input) {
+        grid->rows = dn__shape(b, source.anchor_input).h;
+        grid->columns = dn__shape(b, source.anchor_input).w;
     }
     if (graph->boxes + (double)grid->rows * grid->columns * grid->head.boxes_per_cell > DN__MAX_VALUES)
         dn__build_error(b, "the heads predict too many boxes");
@@ -9619,7 +9622,7 @@ static void dn__remove_dropout(dn__graph *graph)
         graph->outputs[i] = dn__resolve_alias(graph, graph->outputs[i]);
     for (int g = 0; g < graph->grid_count; g++) {
         dn__grid_source *source = &graph->grid_sources[g];
-        source->raw = dn__resolve_alias(graph, source->raw);
+        source->anchor_input = dn__resolve_alias(graph, source->anchor_input);
         source->fields[DN__EXTRAS] = dn__resolve_alias(graph, source->fields[DN__EXTRAS]);
     }
 }
@@ -9809,7 +9812,7 @@ static int dn__uses_field(const dn__grid *grid, int field, const dn_options *opt
 static void dn__keep_head_values(dn__graph *graph, const dn_options *options)
 {
     for (int g = 0; g < graph->grid_count; g++) {
-        graph->values[graph->grid_sources[g].raw].kept = 1;
+        graph->values[graph->grid_sources[g].anchor_input].kept = 1;
         for (int field = 0; field < DN__FIELDS; field++)
             graph->values[graph->grid_sources[g].fields[field]].kept |=
                 dn__uses_field(&graph->grids[g], field, options);
@@ -10136,7 +10139,7 @@ static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
     }
     for (int i = 0; i < graph->grid_count; i++) {
         const dn__grid_source *source = &graph->grid_sources[i];
-        plan->grids[i].raw = dn__bind(graph, source->raw, memory);
+        plan->grids[i].anchor_input = dn__bind(graph, source->anchor_input, memory);
         for (int field = 0; field < DN__FIELDS; field++)
             plan->grids[i].fields[field].tensor = dn__bind(
                 graph, dn__uses_field(&plan->grids[i], field, &plan->options) ? source->fields[field] : DN__NO_VALUE,
@@ -13308,11 +13311,11 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *co
 }
 
 /* Checks a head against the earlier ones: all have the same classes, and an [anchor_free] is the only one. That kind is
- * known by having no `raw` input, and no key `num`. */
+ * known by having no anchor_input, and no key `num`. */
 static void dn__check_other_heads(dn__builder *b, int classes)
 {
     const dn__graph *graph = b->graph;
-    if (graph->grid_count && (!graph->grid_sources->raw || !dn__find_key(dn__section_of(b), "num")))
+    if (graph->grid_count && (!graph->grid_sources->anchor_input || !dn__find_key(dn__section_of(b), "num")))
         dn__reject(b, "", "[anchor_free] must be a network's only head; it takes all levels in `layers`");
     else if (graph->grid_count && graph->grids[0].head.classes != classes)
         dn__reject(b, "classes", "%d, but the head on line %d has %d; every head needs the same number", classes,
@@ -13728,7 +13731,7 @@ static const dn__grid *dn__head_of_embeddings(dn__builder *b)
     const int layer = graph->layers[b->layer].sources[0];
     for (int g = graph->grid_count - 1; g >= 0; g--)
         if (graph->grid_sources[g].layer == layer) {
-            dn__check_embeddings(b, "yolo_layer", b->previous, dn__shape(b, graph->grid_sources[g].raw),
+            dn__check_embeddings(b, "yolo_layer", b->previous, dn__shape(b, graph->grid_sources[g].anchor_input),
                                  graph->grids[g].head.boxes_per_cell);
             return &graph->grids[g];
         }
@@ -14205,14 +14208,14 @@ static uint64_t dn__expected_bytes(const dn__weights *weights, const dn__graph *
     return weights->table ? weights->source->size : weights->header_bytes + graph->parameter_floats * sizeof(float);
 }
 
-/* The rows that a parameter has for each class, which are 0 unless it feeds a head or belongs to a classifier's last
- * weights. */
+/* How many rows a parameter gains with each class: one for each anchor in the layer before an anchor-based head, or for
+ * YOLOv1 one for each cell; one in an anchor-free head's class predictor or a classifier's last layer; and else 0. */
 static int dn__rows_per_class(const dn__graph *graph, const dn__parameter *p)
 {
     if (p->is_per_class)
         return 1;
     for (int g = 0; g < graph->grid_count; g++)
-        if (p->layer == graph->grid_sources[g].layer - 1 && graph->grid_sources[g].raw)
+        if (p->layer == graph->grid_sources[g].layer - 1 && graph->grid_sources[g].anchor_input)
             return graph->grids[g].head.kind == DN__HEAD_YOLOV1
                        ? p->rows / (5 * graph->grids[g].head.boxes_per_cell + graph->grids[g].head.classes)
                        : graph->grids[g].head.boxes_per_cell;
@@ -14278,7 +14281,7 @@ static dn_status dn__length_error(const dn__weights *weights, const dn__graph *g
     char advice[160];
     if (classes && graph->grid_count)
         snprintf(advice, sizeof advice, "it would fit with classes=%lld%s", classes,
-                 graph->grid_sources->raw ? ", and filters to match before each head" : "");
+                 graph->grid_sources->anchor_input ? ", and filters to match before each head" : "");
     else if (classes)
         snprintf(advice, sizeof advice, "it would fit with %lld classes as the outputs of layer %d", classes,
                  last->layer);
@@ -14526,9 +14529,9 @@ static void dn__initialize(float *values, const dn__graph *graph, const dn__para
         values[i] = p->mean + p->spread * dn__random(first + i);
     for (int g = 0; g < graph->grid_count && p->role == DN_BIASES; g++) {
         const dn__grid_source *source = &graph->grid_sources[g];
-        if (source->raw && p->layer == source->layer - 1)
+        if (source->anchor_input && p->layer == source->layer - 1)
             dn__init_head_biases(values, p->rows, &graph->grids[g].head);
-        else if (!source->raw && p->layer == source->layer && !p->is_per_class)
+        else if (!source->anchor_input && p->layer == source->layer && !p->is_per_class)
             dn__init_distance_biases(values, graph->grids[g].head.anchor_free.bins);
     }
 }
@@ -20654,14 +20657,15 @@ static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, 
 /* -- Elementwise operations -- */
 
 /* Whether an array is a whole feature map, perhaps transposed or broadcast, so that an elementwise op can run on the
- * map itself. An NCHW array that is some channels of a map, or a reshape of one, first gets a map of its own. */
-static int dn__covers_map(dn__importer *im, dn__ndarray *a)
+ * map itself. An NCHW array that is some channels of a map first gets a map of its own. One that a reshape has left
+ * without strides is first copied: to a map if it has four axes, and else to a flat value, which is no map. */
+static int dn__try_to_cover_map(dn__importer *im, dn__ndarray *a)
 {
     if (im->b->status || !a->storage->is_map || !dn__count(a))
         return 0;
     if (a->shape.rank == 4 && (dn__is_nchw(im, a) || !dn__try_to_restride(a)))
         dn__nchw_as_map(im, a);
-    int covered = 1;
+    int covered = 1; /* the elements that the axes so far reach; each next axis must have that as its stride */
     for (int axis = 0, rank = dn__with_strides(im, a)->shape.rank; axis < rank && !im->b->status; axis++)
         if (a->shape.at[axis] > 1 && a->layout.steps[axis] == covered) {
             covered *= a->shape.at[axis];
@@ -20729,7 +20733,7 @@ static dn__ndarray *dn__combine_maps(dn__importer *im, dn__function function, dn
 /* Adds, subtracts, multiplies or divides by a tuned op on feature maps. NULL if there is none for these operands. */
 static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
 {
-    const int covers[2] = {dn__covers_map(im, a), dn__covers_map(im, b)};
+    const int covers[2] = {dn__try_to_cover_map(im, a), dn__try_to_cover_map(im, b)};
     const dn__dims shape = dn__common_dims(im, &a->shape, &b->shape);
     int is_swapped = !covers[0] || (covers[1] && b->storage->count > a->storage->count);
     if (!covers[is_swapped] || dn__volume(&shape, 0) == 0)
@@ -20751,7 +20755,7 @@ static dn__ndarray *dn__apply_activation(dn__importer *im, dn__ndarray *x, dn__a
     if (activation == DN__LINEAR)
         return x;
     dn__ndarray *y =
-        dn__covers_map(im, x)
+        dn__try_to_cover_map(im, x)
             ? dn__strided_view(im, dn__map_array(im, dn__activated(im->b, x->storage->value, activation)), &x->layout)
             : dn__compute(im, op, x, NULL, NULL, x->type);
     y->activation = im->b->status ? DN__LINEAR : activation;
@@ -21644,7 +21648,7 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
     const float signed_zero = zero - dn__type_limit(q->type, 0) - 128; /* as int8, which moves uint8's down by 128 */
     dn__ndarray *x = q->from[0];
     if (dn__onnx_type_of(q->type)->bytes == 1 && step >= FLT_MIN && step < FLT_MAX && fabsf(signed_zero + .5f) < 128 &&
-        dn__covers_map(im, x)) {
+        dn__try_to_cover_map(im, x)) {
         dn__value bytes = dn__cast(im->b, x->storage->value, DN__I8, step, (int)signed_zero);
         dn__ndarray *y = dn__strided_view(im, dn__map_array(im, dn__cast(im->b, bytes, DN__F32, 1, 0)), &x->layout);
         if (!im->b->status)
@@ -23650,7 +23654,7 @@ static int dn__cell_count(const dn__head_spec *spec) { return spec->fields[DN__B
 
 /* Adds a head for a plain list of boxes, as a grid of one row. Their coordinates count steps of `unit` pixels, or if
  * that is 0, are fractions of the input. */
-static void dn__add_table_head(dn__importer *im, const dn__head_spec *spec, float unit)
+static void dn__add_one_row_head(dn__importer *im, const dn__head_spec *spec, float unit)
 {
     dn__add_anchor_free_head(im, spec, 0, 1, dn__cell_count(spec), unit);
 }
@@ -23715,8 +23719,8 @@ static int dn__extra_values(dn__importer *im)
 
 /* -- Boxes that the model has decoded -- */
 
-/* Adds a head for an output with a row for each box, which is read as the keys box_format, box_units, activation and
- * background say. */
+/* Adds a head for a model's list of decoded boxes, which is read as the cfg's keys box_format, box_units, activation
+ * and background say. The matrices in `spec` are [value][box]. */
 static void dn__add_box_list_head(dn__importer *im, dn__head_spec *spec)
 {
     const dn__onnx_model *model = im->model;
@@ -23724,7 +23728,7 @@ static void dn__add_box_list_head(dn__importer *im, dn__head_spec *spec)
     spec->classes = dn__declared_classes(model);
     spec->encoding.boxes = dn__setting_is(model, "box_format", "cxcywh") ? DN__BOX_CENTRE : DN__BOX_CORNERS;
     spec->encoding.logits = dn__setting_is(model, "activation", "sigmoid");
-    if (dn__setting_is(model, "box_format", "yxyx")) { /* as [corner][y, x][cell], reverse the middle axis */
+    if (dn__setting_is(model, "box_format", "yxyx")) { /* as [corner][y, x][box], reverse the middle axis */
         const dn__dims dims = (*boxes)->shape;
         *boxes = dn__reshape(
             im, dn__slice_axis(im, dn__reshape(im, *boxes, dn__dims_of(3, 2, 2, dims.at[1])), 1, 1, 2, -1), dims);
@@ -23741,7 +23745,8 @@ static void dn__add_box_list_head(dn__importer *im, dn__head_spec *spec)
     if (has_background)
         *scores =
             dn__slice_axis(im, *scores, 0, dn__setting_is(model, "background", "first"), (*scores)->shape.at[0] - 1, 1);
-    dn__add_table_head(im, spec, dn__setting_is(model, "box_units", "pixels") ? 1.f : 0.f);
+    const float pixels = 1, fractions = 0;
+    dn__add_one_row_head(im, spec, dn__setting_is(model, "box_units", "pixels") ? pixels : fractions);
 }
 
 /* decoder=table: rows of a box, no objectness, one score, one class number and any extra values. */
@@ -23870,7 +23875,7 @@ static void dn__decode_with_objectness(dn__importer *im)
     else if (is_yolox)
         dn__add_level_heads(im, &spec);
     else
-        dn__add_table_head(im, &spec, 1);
+        dn__add_one_row_head(im, &spec, 1);
 }
 
 /* -- Heads of other families -- */
@@ -23965,7 +23970,7 @@ static void dn__decode_fastestdet(dn__importer *im)
     spec.fields[DN__OBJECTNESS] = dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 0, 1), .6f);
     spec.fields[DN__SCORES] =
         dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 5, grid->shape.at[1] - 5), .4f);
-    dn__add_table_head(im, &spec, 0);
+    dn__add_one_row_head(im, &spec, 0);
 }
 
 /* Adds the anchor-based head of one [head] section of decoder=anchors. It reads the tensor that the section names, or
@@ -24278,7 +24283,7 @@ static void dn__decode_yolov8(dn__importer *im)
                                                    : output->shape.at[1] < output->shape.at[2]);
         if (dn__cut_fields(im, &spec, dn__by_cells(im, output, has_cells_last), 0, is_table, extras,
                            is_table ? 1 : classes)) {
-            dn__add_table_head(im, &spec, 1);
+            dn__add_one_row_head(im, &spec, 1);
             return;
         }
     }
@@ -25428,7 +25433,7 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
 {
     const dn__grid *grid = &x->graph->grids[index];
     const dn__head *head = &grid->head;
-    dn__value value = x->graph->grid_sources[index].raw;
+    dn__value value = x->graph->grid_sources[index].anchor_input;
     const dn__tensor *in = &x->graph->values[value].tensor;
     const char *logistic = head->anchor.new_coords ? "x" : "x Sigmoid";
     const int spacing = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1, objectness = dn__objectness_channel(head),
@@ -25500,7 +25505,7 @@ static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
     if (x->decodes) {
         dn__onnx_name boxes[2] = {0, 0}, scores[2] = {0, 0}; /* of the heads so far, and of the next */
         for (int i = 0; i < graph->grid_count; i++) {
-            if (graph->grid_sources[i].raw)
+            if (graph->grid_sources[i].anchor_input)
                 dn__onnx_decode_anchor_head(x, i, &boxes[i > 0], &scores[i > 0]);
             else
                 dn__onnx_decode_anchor_free_head(x, i, &boxes[i > 0], &scores[i > 0]);
@@ -25617,12 +25622,12 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
         dn__print_metadata(m, "\ndecoder=classifier\nscores=%s", graph->layers[dn__output_layer(graph)].name);
     else if (x->decodes)
         dn__print_metadata(m, "\ndecoder=boxes\nboxes=boxes\nscores=scores\nbox_format=cxcywh\nbox_units=fractions");
-    else if (graph->grid_sources->raw)
+    else if (graph->grid_sources->anchor_input)
         dn__print_metadata(m, "\ndecoder=anchors\nclasses=%d", x->classes);
     else
         dn__print_metadata(m, "\ndecoder=anchor_free\nbins=%d", graph->grids->head.anchor_free.bins);
     for (int g = 0; g < graph->grid_count && !x->decodes; g++)
-        if (graph->grid_sources[g].raw)
+        if (graph->grid_sources[g].anchor_input)
             dn__print_head(m, graph, g);
         else
             dn__print_metadata(
@@ -30224,7 +30229,8 @@ static int dn__lies_inside(dn_box box)
     return inside.width >= box.width - slack && inside.height >= box.height - slack;
 }
 
-/* Checks a label, clips its box to the image, and adds it. */
+/* Adds a label to the current image, with its box clipped to that. An invalid one is recorded as a mistake, and an
+ * empty one is skipped with a warning; neither stops the loading. */
 static dn_status dn__add_label(dn__list_loader *loader, dn__pending_label pending, dn_error *error)
 {
     dn_label *label = &pending.label;
@@ -30304,9 +30310,9 @@ static char *dn__tidy_label_line(char *line)
     return line;
 }
 
-/* Whether the numbers of a line are a box and then keypoints: as many as the options say, perhaps with a score, or else
- * triples of x, y and a visibility of 0, 1 or 2. Where such triples could also be a polygon, some visibility must be 2,
- * or the box must lie inside the image. */
+/* Whether the numbers of a line are a class, a box and then keypoints: as many as the options say, perhaps with a
+ * score, or else triples of x, y and a visibility of 0, 1 or 2. Where such triples could also be a polygon, some
+ * visibility must be 2, or the box must lie inside the image. */
 static int dn__is_pose(const double *numbers, int count, int keypoint_values)
 {
     if (keypoint_values)
@@ -30915,7 +30921,7 @@ static dn_status dn__check_dataset(const dn_dataset *dataset, const dn_net *net,
 /* == Anchors ==========================================================================================================
  * The sizes that fit a dataset's labels best, by k-means with the IoU as its measure, as in YOLOv2. Uses: Datasets. */
 
-/* The index of the anchor whose IoU with a box of this size is highest, and that IoU. */
+/* The index of the anchor whose IoU with a box of this size is highest, and that IoU. All share one centre. */
 static int dn__nearest_anchor(dn_box size, const dn_box *anchors, int count, float *iou)
 {
     int best = 0;
@@ -31071,23 +31077,23 @@ typedef struct dn__anchor_set {
     float sizes[2 * DN__MAX_ANCHORS]; /* widths and heights, as fractions of an image */
 } dn__anchor_set;
 
-/* Sets a head's anchors by k-means, in units of which an image has frame.width x frame.height: the input's pixels, or
- * for [region] its cells. The head keeps its own if they are too many, or the dataset's labels too few. */
+/* Sets a head's anchors by k-means, scaled to `frame`: the input's size in pixels, or for [region] the grid's in cells.
+ * The head keeps its own if they are too many, or the dataset's labels too few. `cache` is shared by all heads. */
 static dn_status dn__tailor_anchors(dn_cfg *cfg, int layer, dn_shape frame, const dn_dataset *dataset, uint64_t seed,
-                                    dn__anchor_set *anchors, dn_error *error)
+                                    dn__anchor_set *cache, dn_error *error)
 {
     char text[2 * DN__MAX_ANCHORS * 16];
     int count = (int)dn_cfg_number(cfg, layer, "num"), length = 0;
     if (count > DN__MAX_ANCHORS || dataset->label_count < DN__LABELS_PER_ANCHOR * count)
         return DN_OK;
-    if (anchors->count != count)
-        DN__TRY(dn_dataset_anchors(dataset, count, seed, anchors->sizes, NULL, error));
-    anchors->count = count;
+    if (cache->count != count)
+        DN__TRY(dn_dataset_anchors(dataset, count, seed, cache->sizes, NULL, error));
+    cache->count = count;
     for (int i = 0; i < 2 * count; i++) {
         if (i)
             length += snprintf(text + length, sizeof text - length, i % 2 ? "," : ", ");
         length += dn__print_size(text + length, sizeof text - length,
-                                 anchors->sizes[i] * (double)(i % 2 ? frame.height : frame.width));
+                                 cache->sizes[i] * (double)(i % 2 ? frame.height : frame.width));
     }
     return dn_cfg_set(cfg, layer, "anchors", text, error);
 }
@@ -31592,7 +31598,7 @@ static int dn__find_reusable_predictors(dn__converter *c)
     const dn__graph *graph = c->graph;
     for (int g = 0; g < graph->grid_count; g++) {
         const dn__anchor_free_encoding *encoding = &graph->grids[g].head.anchor_free;
-        if (g == DN__MAX_LEVELS || graph->grid_sources[g].raw || encoding->boxes != DN__BOX_DISTANCES ||
+        if (g == DN__MAX_LEVELS || graph->grid_sources[g].anchor_input || encoding->boxes != DN__BOX_DISTANCES ||
             !encoding->logits || encoding->oriented || encoding->cell_offset != .5f || encoding->bins > DN__MAX_BINS)
             return 0;
         c->predictors[g].boxes = dn__predictor_of(c, g, DN__BOXES);
@@ -32198,7 +32204,8 @@ static size_t dn__bucket_start(const dn__gradient_sync *sync, int bucket)
     return bucket + 1 < sync->buckets ? sync->floats - (bucket + 1) * sync->bucket_floats : 0;
 }
 
-/* Sums one bucket over the ranks: on the GPUs' communicator, or through the host. */
+/* Sums one bucket of gradients over the ranks: queues that on the GPUs' communicator, or does it through the host.
+ * Buckets run from the end backwards, so each ends where the one before it starts. */
 static dn_status dn__all_reduce_bucket(dn__gradient_sync *sync, int bucket, dn_error *error)
 {
     dn__plan *plan = &sync->net->plan;

@@ -117,9 +117,9 @@ enum {
  * 16 all count, as a convolution has up to 16 splits of K there, and any of them may store the result. */
 static __device__ inline bool is_middle_block() { return blockIdx.x == gridDim.x / 2 && blockIdx.y < 16; }
 
-/* Sets a tensor's range flags, from the magnitude of an element that is about to be stored. At the usual scale of 1,
- * only the middle block notes whether values are large or small, which costs next to nothing. Under a raised scale,
- * elements up to 16 count as small, as they would still fit well if it fell by a step of 256. */
+/* Sets a tensor's flags of fp16 overflow and underflow, from the magnitude of an element that is about to be stored. At
+ * the usual scale of 1, only the middle block notes whether values are large or small, which costs next to nothing.
+ * Under a raised scale, elements up to 16 count as small, as they would still fit well if it fell by a step of 256. */
 static __device__ inline void record_range(const dn__tensor &tensor, float magnitude)
 {
     int *flag = &tensor.range_flags[magnitude > (tensor.scale > 1 ? 16 : HALF_TINY) ? FLAG_LARGE : FLAG_SMALL];
@@ -165,7 +165,7 @@ static __host__ __device__ inline void store_float_or_half(const dn__tensor &ten
     static_cast<__half *>(tensor.data)[offset] = __float2half(clamp_to_half(value * reciprocal));
 }
 
-/* Stores one value in a tensor of any type. An fp16 tensor without range flags has a fixed scale. */
+/* Stores one value in a tensor of any type. An fp16 tensor without overflow flags has a fixed scale. */
 static __host__ __device__ inline void store_value(const dn__tensor *tensor, size_t offset, float value)
 {
     if (tensor->type == DN__F32 || (tensor->type == DN__F16 && tensor->range_flags))
@@ -240,7 +240,7 @@ __device__ inline uint4 to_halves(const dn__tensor &t, Vector v, float largest)
     return halves;
 }
 
-/* Notes in a tensor's range flags whether values that fit fp16 are large or tiny, given the greatest magnitude among
+/* Notes in a tensor's range_flags whether values that fit fp16 are large or tiny, given the greatest magnitude among
  * any number of them. Only the middle block does so, and only at a scale of 1; record_range does the rest. */
 __device__ inline void sample_range(const dn__tensor &t, float largest)
 {
@@ -248,7 +248,7 @@ __device__ inline void sample_range(const dn__tensor &t, float largest)
         t.range_flags[largest > HALF_TINY ? FLAG_LARGE : FLAG_SMALL] = 1;
 }
 
-/* Converts a vector to fp16 elements in a tensor's scale, and sets that tensor's range flags. */
+/* Converts a vector to fp16 elements in a tensor's scale, and sets that tensor's flags of overflow and underflow. */
 __device__ inline uint4 to_halves(const dn__tensor &t, const Vector &v)
 {
     const float largest = largest_of(v);
@@ -1310,7 +1310,7 @@ template <bool Half, int Size> struct PlanarIm2colRow {
         return v;
     }
 
-    /* A chunk's values in the GEMM's type. In fp16 the input thus has a scale and range flags too. */
+    /* A chunk's values in the GEMM's type. In fp16 the input thus has a scale and overflow flags too. */
     __device__ static uint4 pack(const GemmParams &p, const Vector &v)
     {
         if (Half)
@@ -3127,8 +3127,8 @@ struct Results {
     int *range_flags;         /* [storage][FLAGS_PER_TENSOR]; on the host only those that call for another scale */
 };
 
-/* Copies the results to pinned memory, and clears them on the GPU for the next run. Block 0 takes the range flags, and
- * each further block the candidates of one image. */
+/* Copies the results to pinned memory, and clears them on the GPU for the next run. Block 0 takes the overflow flags,
+ * and each further block the candidates of one image. */
 __global__ void results_kernel(const Results device, const Results host, int storage_count, int first_image,
                                int capacity)
 {
@@ -3224,7 +3224,7 @@ struct Gpu {
     /* Dynamic scaling of fp16 tensors. */
     int storage_count;    /* as in the plan */
     float *scales;        /* [storage], in the host's memory */
-    int unchecked_images; /* of the last run, if the host has not yet seen its range flags; otherwise 0 */
+    int unchecked_images; /* of the last run, if the host has not yet seen its overflow flags; otherwise 0 */
     bool has_overflowed;  /* a scale has risen above 1 before, so the warning has been logged */
 
     /* Uploads pass through two staging buffers in pinned memory: the host fills one while the GPU reads the other. */
@@ -3458,7 +3458,7 @@ bool has_vector_type(const dn__tensor &t) { return t.type == DN__F32 || (t.type 
 /* The number of ops that a run goes through. Detection leaves out those at the end that no head needs. */
 int ops_to_run(const dn__plan *plan) { return plan->op_count - plan->skipped_ops; }
 
-/* One of a plan's tensors as kernels take it: with its present dynamic scale and its range flags, if it has them. */
+/* One of a plan's tensors as kernels take it: with its present dynamic scale and its overflow flags, if it has them. */
 dn__tensor with_scale(const Gpu *gpu, dn__tensor tensor)
 {
     if (has_vector_type(tensor)) {
@@ -3468,7 +3468,7 @@ dn__tensor with_scale(const Gpu *gpu, dn__tensor tensor)
     return tensor;
 }
 
-/* One of a plan's ops as kernels take it: each of its tensors has its present dynamic scale and its range flags. */
+/* One of a plan's ops as kernels take it: each of its tensors has its present dynamic scale and its overflow flags. */
 dn__op with_scales(const Gpu *gpu, dn__op op)
 {
     for (dn__tensor &src : op.src)
@@ -6025,7 +6025,9 @@ dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
     return launch_ops(plan, images, error);
 }
 
-/* Waits for the stream, and brings the range flags and the candidates of images [first, first + images) to the host. */
+/* Queues a copy to the host of the flags of fp16 overflow and underflow, and of the count and the first
+ * PINNED_CANDIDATES candidates of each image in [first, first + images). That clears the flags and counts on the GPU.
+ * Then waits for the stream, after which the staging buffers are free. */
 dn_status fetch_results(dn__plan *plan, int first, int images, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
@@ -6039,7 +6041,7 @@ dn_status fetch_results(dn__plan *plan, int first, int images, dn_error *error)
     return DN_OK;
 }
 
-/* Clears the host's copy of the range flags, which results_kernel only ever sets. */
+/* Clears the host's copy of the flags of fp16 overflow and underflow, which results_kernel only ever sets. */
 void clear_range_flags(Gpu *gpu)
 {
     memset(gpu->host_results.range_flags, 0, gpu->storage_count * FLAGS_PER_TENSOR * sizeof(int));
@@ -6120,7 +6122,7 @@ dn_status wait_for_run(dn__plan *plan, dn_error *error)
 /* A head whose tensors have their current scales. */
 dn__grid with_scales(const Gpu *gpu, dn__grid grid)
 {
-    grid.raw = with_scale(gpu, grid.raw);
+    grid.anchor_input = with_scale(gpu, grid.anchor_input);
     for (dn__field &field : grid.fields)
         field.tensor = with_scale(gpu, field.tensor);
     return grid;
@@ -6148,7 +6150,7 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
 }
 
 /* The backend's `decode`: counts each image's detections that score above the threshold, and writes up to
- * max_candidates of them to `found`. It is queued before the fp16 range flags are known, and repeated if the network
+ * max_candidates of them to `found`. It is queued before the overflow flags are known, and repeated if the network
  * had to run again. An image with more candidates than its share of the GPU's buffer is decoded once more, alone. */
 dn_status decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found, int *counts,
                  dn_error *error)
