@@ -17188,21 +17188,24 @@ static int dn__lies_within(dn_box piece, dn_box whole)
                              .6f * piece.width * piece.height;
 }
 
-/* Drops the pieces of objects that were also seen whole, and joins the others. Returns the count that remains. */
+/* A piece is a box that a tile's edge has cut, and is marked by a negated score. Drops the pieces of objects that were
+ * also seen whole, joins the others, and restores their scores. Returns the count that remains. */
 static int dn__merge_cut_boxes(dn_detection *items, int count)
 {
     int kept = 0;
     dn__sort_detections(items, count, 1); /* in each class, the whole ones come first */
-    for (int i = 0, first = 0; i < count; i++) {
+    for (int i = 0, class_start = 0; i < count; i++) {
         dn_detection piece = items[i];
-        int is_known = 0;
-        first = kept && items[kept - 1].class_id == piece.class_id ? first : kept;
-        for (int j = first; piece.score < 0 && !is_known && j < kept; j++) {
-            is_known = items[j].score > 0 && dn__lies_within(piece.box, items[j].box);
-            if (items[j].score < 0 && dn__join_pieces(&piece, &items[j]))
-                items[j--] = items[--kept];
+        int was_seen_whole = 0;
+        class_start = kept && items[kept - 1].class_id == piece.class_id ? class_start : kept;
+        for (int j = class_start; piece.score < 0 && !was_seen_whole && j < kept; j++) {
+            was_seen_whole = items[j].score > 0 && dn__lies_within(piece.box, items[j].box);
+            if (items[j].score < 0 && dn__join_pieces(&piece, &items[j])) {
+                items[j] = items[--kept];
+                j = class_start - 1; /* now that it has grown, it may match a piece that it has passed */
+            }
         }
-        if (!is_known)
+        if (!was_seen_whole)
             items[kept++] = piece;
     }
     for (int i = 0; i < kept; i++)

@@ -1,5 +1,6 @@
-/* Tests of the header's private parts that no cfg can reach: a second front end, tensors of mixed types, and the
- * conversions to 16-bit floats. This file includes the implementation, so it is a program of its own. */
+/* Tests of the header's private parts that no cfg can reach: a second front end, tensors of mixed types, the
+ * conversions to 16-bit floats, and the joining of boxes that tiles have cut. This file includes the implementation, so
+ * it is a program of its own. */
 #define DARKNET_IMPLEMENTATION
 #include "darknet.h"
 
@@ -333,3 +334,18 @@ TEST(the_least_limit_of_nested_cgroups_counts)
     CHECK(dn__cgroup_limit("v1", "", 0) == DBL_MAX && dn__cgroup_limit("v1", "3:", 1) == DBL_MAX);
 }
 #endif
+
+/* -- Tiles -- */
+
+TEST(an_object_where_four_tiles_meet_is_joined_in_any_order_of_its_scores)
+{
+    for (int order = 0; order < 4 * 4 * 4 * 4; order++) {
+        dn_detection pieces[4];
+        for (int i = 0; i < 4; i++)
+            pieces[i] = (dn_detection){.box = {i & 1 ? .725f : .275f, i & 2 ? .725f : .275f, .55f, .55f},
+                                       .score = -.5f - .1f * (float)(order >> 2 * i & 3),
+                                       .box_id = i};
+        CHECK(dn__merge_cut_boxes(pieces, 4) == 1);
+        CHECK_NEAR(pieces[0].box.width * pieces[0].box.height, 1, 1e-5);
+    }
+}
