@@ -9752,8 +9752,9 @@ static void dn__bypass_input_copy(dn__graph *graph)
     }
 }
 
-/* Where a concatenation takes the parts of a split in their order, as in C2f, widens the copy of node `index` over the
- * adjacent channels that the next copies move, and removes those. The whole can then be a view. */
+/* Where node `index` copies channels of a tensor into a concatenation, and the next copies append views of that
+ * tensor's following channels, as in C2f, widens the first copy over them and removes the others. The whole can then be
+ * a view. */
 static void dn__merge_copies(dn__graph *graph, int index)
 {
     dn__node *node = &graph->nodes[index];
@@ -13450,8 +13451,9 @@ static void dn__read_yolo_loss_config(dn__builder *b, int classes, dn__loss_conf
         dn__read_class_weights(b, classes, config);
 }
 
-/* Reads the keys that [yolo] and [Gaussian_yolo] share, for the anchors, the loss and NMS, and registers the head.
- * `kinds` follows the words of nms_kind: default, greedynms, diounms and cornersnms, which is taken as the default. */
+/* Reads the keys that [yolo] and [Gaussian_yolo] share, for the anchors, the loss and NMS, and registers the head. The
+ * last head's NMS serves the whole network. `kinds` follows the words of nms_kind: default, greedynms, diounms and
+ * cornersnms, which is treated as `default`. */
 static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_config *config)
 {
     static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_IOU};
@@ -15243,7 +15245,8 @@ typedef struct dn__sample_range {
     int is_not_widened; /* one of them is no multiple of 257, so they were not widened from 8 bits */
 } dn__sample_range;
 
-/* Measures a 16-bit raster: its colours into ranges[0], and its alpha, if it has any, into ranges[1]. */
+/* Finds the range of a 16-bit raster's colours (ranges[0]) and of any alpha (ranges[1]), and whether they could be
+ * 8-bit samples times 257. */
 static void dn__measure_samples(const dn__raster *raster, dn__sample_range ranges[2])
 {
     const dn__sample_range empty = {65535, 0, 0};
@@ -19854,7 +19857,7 @@ static dn__ndarray *dn__new_array(dn__importer *im, dn__dims dims, int type)
 }
 
 /* Takes operations from the budget of constant folding. Returns 0 after an error. */
-static int dn__may_fold(dn__importer *im, double operations)
+static int dn__spend_folding_budget(dn__importer *im, double operations)
 {
     im->folding_budget -= operations;
     if (im->folding_budget < 0)
@@ -19868,7 +19871,7 @@ static int dn__may_fold(dn__importer *im, double operations)
 static dn__ndarray *dn__new_constant(dn__importer *im, dn__dims dims, int type)
 {
     dn__ndarray *a = dn__new_array(im, dims, type);
-    float *values = dn__may_fold(im, dn__count(a)) ? DN__TEMPORARY(im, float, dn__count(a)) : NULL;
+    float *values = dn__spend_folding_budget(im, dn__count(a)) ? DN__TEMPORARY(im, float, dn__count(a)) : NULL;
     if (!values)
         return &im->nothing;
     a->storage->is_constant = 1;
@@ -19967,7 +19970,7 @@ static int dn__int_element(dn__importer *im, const dn__ndarray *a, int index)
 /* The greatest magnitude in a constant's storage, or infinity if it holds NaN. */
 static float dn__greatest_magnitude(dn__importer *im, const dn__ndarray *a)
 {
-    const float *values = dn__may_fold(im, a->storage->count / 8.) ? dn__storage_values(im, a) : NULL;
+    const float *values = dn__spend_folding_budget(im, a->storage->count / 8.) ? dn__storage_values(im, a) : NULL;
     float most = 0;
     for (int i = 0; values && i < a->storage->count; i++)
         most = dn__is_finite(values[i]) ? dn__maxf(most, fabsf(values[i])) : INFINITY;
@@ -20080,7 +20083,7 @@ static void dn__fold_constants(dn__importer *im, dn__op *op, dn__ndarray *const 
         operations *= op->strided.shape[op->strided.rank - op->strided.inner + i];
     if (op->kind == DN__OP_TOP_K) /* each element may sink through the heap */
         operations *= 1 + 4 * log2(op->strided.k);
-    for (int i = 0; i <= DN__MAX_SRC && dn__may_fold(im, i ? 0 : operations); i++) {
+    for (int i = 0; i <= DN__MAX_SRC && dn__spend_folding_budget(im, i ? 0 : operations); i++) {
         dn__tensor *tensor = i < DN__MAX_SRC ? &op->src[i] : &op->dst;
         if (!arrays[i])
             continue;
@@ -20171,7 +20174,7 @@ static dn__ndarray *dn__flat_copy(dn__importer *im, const dn__ndarray *a)
 static const float *dn__lasting_values(dn__importer *im, const dn__ndarray *a)
 {
     const dn__ndarray *dense = dn__is_dense(a) ? a : dn__flat_copy(im, a);
-    const float *values = dn__may_fold(im, dn__count(a)) ? dn__storage_values(im, dense) : NULL;
+    const float *values = dn__spend_folding_budget(im, dn__count(a)) ? dn__storage_values(im, dense) : NULL;
     float *copy = dense->storage->tensor ? NULL : DN__LASTING(im, float, dn__count(a));
     return copy ? (const float *)memcpy(copy, values, dn__count(a) * sizeof(float)) : im->b->status ? NULL : values;
 }
@@ -20291,7 +20294,7 @@ static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, i
             map->layout = dn__dense_layout(map->shape = dims);
         return map;
     }
-    if (dn__selects_channels(im, a) && dn__pixels_of(im, a) == (int64_t)h * w && dn__may_fold(im, c)) {
+    if (dn__selects_channels(im, a) && dn__pixels_of(im, a) == (int64_t)h * w && dn__spend_folding_budget(im, c)) {
         map = dn__selected_channels(im, a, c, h, w);
     } else {
         map = dn__map_array(im, dn__new_value(im->b, c, h, w));
@@ -20702,7 +20705,7 @@ static dn__ndarray *dn__apply_by_channel(dn__importer *im, dn__function function
     if (constant->depends_on_size || (function == DN__FN_DIVIDE && constant_is_first) ||
         !dn__varies_by_channel(im, x, constant, &step))
         return NULL;
-    const float *values = dn__may_fold(im, channels) ? dn__storage_values(im, constant) : NULL;
+    const float *values = dn__spend_folding_budget(im, channels) ? dn__storage_values(im, constant) : NULL;
     float *scales = DN__LASTING(im, float, 2 * channels), *shifts = scales ? scales + channels : NULL;
     for (int c = 0; c < channels && values && scales; c++) {
         float value = values[constant->layout.offset + c * step], sign = constant_is_first ? -1.f : 1.f;
@@ -20916,13 +20919,14 @@ static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarr
 static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **parts, int count, const dn__dims *dims)
 {
     dn__ndarray focus = im->nothing;
-    dn__channel *channels = dn__may_fold(im, dims->at[1]) ? DN__TEMPORARY(im, dn__channel, dims->at[1]) : NULL;
+    dn__channel *channels =
+        dn__spend_folding_budget(im, dims->at[1]) ? DN__TEMPORARY(im, dn__channel, dims->at[1]) : NULL;
     if (count == 4)
         dn__recognise_focus(im, &focus, parts);
     for (int i = 0, first = 0; i < count && !im->b->status; first += parts[i++]->shape.at[1]) {
         int is_run = dn__is_nchw(im, parts[i]) && dn__merged_layout(&parts[i]->layout).dims.rank <= 1;
         const dn__ndarray *part = is_run ? parts[i] : dn__nchw_as_map(im, parts[i]);
-        if (!dn__may_fold(im, dn__shape(im->b, part->storage->value).c))
+        if (!dn__spend_folding_budget(im, dn__shape(im->b, part->storage->value).c))
             break;
         dn__list_channels(im, part, channels + first);
     }
@@ -21078,7 +21082,7 @@ static dn__ndarray *dn__resample(dn__importer *im, dn__ndarray *x, int axis, dn_
 static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices)
 {
     int count = dn__count(indices), length = x->shape.at[axis], first = 0, step = 0;
-    int is_slice = dn__is_constant(indices) && dn__may_fold(im, count);
+    int is_slice = dn__is_constant(indices) && dn__spend_folding_budget(im, count);
     for (int i = 0; i < count && dn__is_constant(indices) && !im->b->status; i++) {
         int index = dn__int_element(im, indices, i);
         if (index < -length || index >= length)
@@ -21927,7 +21931,8 @@ static dn__ndarray *dn__import_one_hot(dn__importer *im, const char *formula)
 static dn__ndarray *dn__import_non_zero(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
-    int rank = dn__max(x->shape.rank, 1), count = 0, total = dn__may_fold(im, 2. * dn__count(x)) ? dn__count(x) : 0;
+    int rank = dn__max(x->shape.rank, 1), count = 0,
+        total = dn__spend_folding_budget(im, 2. * dn__count(x)) ? dn__count(x) : 0;
     for (int i = 0; i < total; i++)
         count += dn__element(im, x, i) != 0;
     dn__ndarray *y = dn__new_constant(im, dn__dims_of(2, rank, count), DN__ONNX_INT64);
@@ -21953,8 +21958,8 @@ static dn_box dn__nms_input_box(dn__importer *im, const dn__ndarray *boxes, int 
                : dn__box(0, 0, 0, 0);
 }
 
-/* NonMaxSuppression, on constants: it runs on the host, once the network has computed its inputs. Gives rows of the
- * indices [item, class, box], by item, class and falling score. */
+/* NonMaxSuppression. It needs its inputs' values, so it runs on the host, after the network. Gives rows of the indices
+ * [item, class, box], by item, class and falling score. */
 static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
 {
     dn__ndarray *boxes = dn__input_of_rank(im, 0, 3, 3), *scores = dn__input_of_rank(im, 1, 3, 3);
@@ -21966,7 +21971,7 @@ static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
     (void)formula;
     if (boxes->shape.at[2] != 4 || scores->shape.at[2] != count || scores->shape.at[0] != boxes->shape.at[0])
         return dn__refuse_shapes(im, &boxes->shape, &scores->shape);
-    int lists = count && dn__may_fold(im, 8. * dn__count(scores)) ? dn__span(scores, 0, 2) : 0;
+    int lists = count && dn__spend_folding_budget(im, 8. * dn__count(scores)) ? dn__span(scores, 0, 2) : 0;
     dn__ndarray *y = dn__new_constant(im, dn__dims_of(2, lists * most, 3), DN__ONNX_INT64);
     dn_detection *items = DN__TEMPORARY(im, dn_detection, lists ? count : 0);
     int *table = DN__TEMPORARY(im, int, lists ? 2 * count : 0);
@@ -21979,7 +21984,7 @@ static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
             items[kept] = candidate;
             items[kept++].box = dn__nms_input_box(im, boxes, item * count + i, has_centres);
         }
-        if (!dn__may_fold(im, (double)kept * kept / 8)) /* at worst, it compares every pair */
+        if (!dn__spend_folding_budget(im, (double)kept * kept / 8)) /* at worst, it compares every pair */
             break;
         kept = dn__min(dn__nms(items, kept, dn__maxf(overlap, FLT_MIN), 0, 0, table), most);
         for (int i = 0; i < kept; i++) {
@@ -22058,7 +22063,7 @@ static dn__ndarray *dn__import_scatter_nd(dn__importer *im, const char *formula)
     dn__word_attribute(im, "reduction", "none"); /* refuses any other */
     dims.at[0] = dn__count(indices);
     parts[1] = dn__reshape(im, parts[1], dims);
-    for (int i = 0; i < dims.at[0] && dn__may_fold(im, 1); i++) {
+    for (int i = 0; i < dims.at[0] && dn__spend_folding_budget(im, 1); i++) {
         int row = dn__int_element(im, indices, i);
         if (row < 0 || row >= rows)
             return dn__refuse(im, "an index is outside its input");
@@ -27247,7 +27252,8 @@ DN__MATH void dn__copy_for_teacher(const dn__tensor *input, const dn__augmentati
             (unsigned char)(255 * dn__saturate(planes[c % input->c * input->block_stride + pixel]) + .5f);
 }
 
-/* Stores a pixel of the input. It adds the noise too, unless a blur follows, which then does that. */
+/* Stores a pixel of image n of the input, as luma if that has one channel, and copies it for any teacher. It adds the
+ * noise too, unless the blur pass will. */
 DN__MATH void dn__store_augmented_pixel(const dn__tensor *input, const dn__augmentation *augmentation, int n, int pixel,
                                         float rgb[4])
 {
@@ -29016,7 +29022,7 @@ static void dn__reduce_gradient_task(void *context, int task, int thread)
     }
 }
 
-/* The weight and bias gradients of one filter, by their definition. */
+/* The weight and bias gradients of one filter, by their definition. A tap of -1 stands for the bias. */
 static void dn__reference_gradient_task(void *context, int filter, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -33135,8 +33141,8 @@ typedef struct dn__augment_options {
 
     int letterbox, flip, mixup, cutmix, mosaic, mosaic_bound; /* switches */
     float hue, saturation, exposure;                          /* the largest HSV jitter */
-    float mixed_share;     /* of the examples, for which images are mixed; negative for Darknet's coin flip */
-    double mixed_examples; /* from this index in the run on, none are */
+    float mixed_share;        /* of the examples, for which images are mixed; negative for Darknet's coin flip */
+    double mix_until_example; /* from this index in the run on, none are */
     int shuffle;
     int blur;  /* 0 for none, 1 for the background, or else a kernel size */
     int noise; /* the standard deviation of Gaussian noise, in byte values */
@@ -33255,8 +33261,9 @@ static int dn__shuffled_index(uint64_t seed, uint64_t position, int count)
 }
 
 /* Chooses how an example is mixed and which of the dataset's images go into it, and seeds its generators, all from the
- * seed and the example's index in the run. The images are sampled with replacement, but for the first if the cfg
- * shuffles. The examples of one group of views get the same images, or later frames of the same sequences. */
+ * seed and the example's index in the run. The images are sampled with replacement, except that with `shuffle` the
+ * first comes from the epoch's permutation. Each options->views consecutive examples belong together: as contrastive
+ * views they get the same images, and as a video's frames those that follow in the dataset. */
 static void dn__choose_sources(dn__train_example *example, const dn__augment_options *options, uint64_t seed,
                                uint64_t example_index, int dataset_size)
 {
@@ -33265,7 +33272,7 @@ static void dn__choose_sources(dn__train_example *example, const dn__augment_opt
     *rng = dn__hash64(dn__hash64(seed) + example_index - view);
     example->mix = DN__UNMIXED;
     int is_mixed = options->mixed_share < 0 ? dn__coin_flip(rng) : dn__uniform(rng, 0, 1) < options->mixed_share;
-    if (is_mixed && (double)(example_index - view) < options->mixed_examples) {
+    if (is_mixed && (double)(example_index - view) < options->mix_until_example) {
         if (options->mosaic && (!options->cutmix || dn__coin_flip(rng)))
             example->mix = DN__MOSAIC;
         else if (options->cutmix)
@@ -33637,7 +33644,8 @@ static size_t dn__decoded_bytes(const dn__decoded_image *decoded)
     return (size_t)decoded->image.width * decoded->image.height * dn__pixel_bytes(decoded->image.format);
 }
 
-/* Area downscaling by a whole factor: each pixel is the mean of a square. */
+/* Area downscaling of 3 or 4 channels by a whole factor: each pixel is the mean of a square, or at an edge of what
+ * there is of it. `small` is packed, and its size is the image's over the factor, rounded up. */
 static void dn__downscale(dn_image *small, const dn_image *image, int factor)
 {
     unsigned char *out = small->pixels;
@@ -34738,9 +34746,9 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
         dn__read_policy(b, last_head >= 0, &t->schedule);
     dn__read_augment_options(b, last_head, &t->augment);
     dn__read_phases(dn__select_layer(b, -1), last_head, &t->schedule);
-    t->augment.mixed_examples = t->schedule.mosaic_until < 1 && t->schedule.iterations
-                                    ? rint(t->schedule.mosaic_until * t->schedule.iterations) * t->progress.batch
-                                    : DBL_MAX;
+    t->augment.mix_until_example = t->schedule.mosaic_until < 1 && t->schedule.iterations
+                                       ? rint(t->schedule.mosaic_until * t->schedule.iterations) * t->progress.batch
+                                       : DBL_MAX;
     DN__TRY(b->status);
     DN__TRY(dn__check_training_setup(t, b));
     if (!t->loader.dataset) {

@@ -7460,9 +7460,9 @@ dn_status pack_weights(dn__plan *plan, dn_error *error)
 
 /* -- Planning -- */
 
-/* Training's part of `choose`, once the ops have their algorithms: sets the loss scale, and sizes training's arrays.
- * With the memory-saving option `lean`, no packed weights are kept: a convolution packs its own into the workspace to
- * run. */
+/* The last step of planning for training, once the ops have their algorithms: sets the loss scale, and sizes training's
+ * arrays. With the memory-saving option `lean`, no packed weights are kept: a convolution packs its own into the
+ * workspace to run. */
 dn_status configure_training(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
@@ -7472,7 +7472,7 @@ dn_status configure_training(dn__plan *plan, dn_error *error)
         gpu->loss_scale = FP16_LOSS_SCALE;
     if (plan->options.lean) {
         gpu->pack_on_demand = launch_repack_one;
-        gpu->uses_dependent_launch = false; /* a GEMM loads weights before it waits for the previous kernel */
+        gpu->uses_dependent_launch = false; /* with it, a GEMM would load weights that are still being packed */
     }
     for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
         training->max_channels = dn__max(training->max_channels, op->dst.c);
