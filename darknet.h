@@ -16223,7 +16223,8 @@ DARKNET_API dn_status dn_detection_mask(const dn_detections *found, int index, i
 
 #ifndef DARKNET_NO_TOOLS
 /* == Drawing ==========================================================================================================
- * Boxes, masks, keypoints and labels, with text in a font of pen strokes, which is smooth at any size. Uses: Masks. */
+ * Boxes, masks, keypoints and labels, with text in a font of pen strokes, which is smooth at any size. The strokes lie
+ * on a grid, whose step is the "unit of the font": a capital is 6 units high. Uses: Masks. */
 
 /* Checks an image that is to be drawn into. */
 static dn_status dn__check_canvas(const dn_image *image, dn_error *error)
@@ -16323,7 +16324,8 @@ static const char *dn__glyph(char letter)
     return glyph;
 }
 
-/* A glyph's advance, in units of the font. */
+/* A glyph's advance, in units of the font: its greatest x, or 1 for a blank, plus a gap. A glyph is pairs of digits, x
+ * and y, with a space between strokes and '|' at the end. */
 static int dn__glyph_width(const char *glyph)
 {
     int width = *glyph == '|';
@@ -16332,7 +16334,8 @@ static int dn__glyph_width(const char *glyph)
     return width + 2;
 }
 
-/* The distance from a point to a glyph's nearest stroke, in units of the font. */
+/* The distance from a point to a glyph's nearest stroke, in units of the font. A glyph is polylines of digit pairs, x
+ * and y, with a space between them and '|' at the end. */
 static float dn__glyph_distance(const char *glyph, float x, float y)
 {
     float least = FLT_MAX;
@@ -16428,7 +16431,7 @@ static const char *dn__name_of(const dn_names *names, int class_id)
 }
 
 /* Writes a detection's caption, "name #id 87%", in ASCII. Accented Latin letters lose their accents, and a name in
- * another script gives way to its class's number. A NULL name is left out. */
+ * another script gives way to its class's number. A NULL name, a track id of 0 and a negative score are left out. */
 static void dn__label_text(char *text, size_t size, const char *name, const dn_detection *detection, int id)
 {
     /* For U+00C0 to U+00FF, which in UTF-8 are 0xc3 and one more byte. The name leaves 32 bytes for what follows it. */
@@ -16487,6 +16490,7 @@ typedef struct dn__tint {
     const unsigned char *rgb;
 } dn__tint;
 
+/* dn__scan_mask's callback: blends the tint into pixels [left, right) of row y. */
 static void dn__tint_run(void *context, int y, int left, int right)
 {
     const dn__tint *tint = (const dn__tint *)context;
@@ -16618,7 +16622,8 @@ static int dn__comes_first(const dn_detection *a, const dn_detection *b, int by_
     return a->box_id != b->box_id ? a->box_id < b->box_id : a->class_id < b->class_id;
 }
 
-/* Defines name(items, count, by_class). It is a heapsort, as qsort may allocate. */
+/* Defines name(items, count, by_class). It is a heapsort, as qsort may allocate. One loop builds the heap while `start`
+ * falls to 0, and then moves its root to the shrinking `end`. */
 #define DN__DEFINE_SORT(name, item, comes_before)                                                                      \
     static void name(item items[], int count, int by_class)                                                            \
     {                                                                                                                  \
@@ -16678,7 +16683,8 @@ static int *dn__bucket_of(const dn__nms_state *nms, uint32_t x_key, uint32_t y_k
 
 /* The keys of the cells along one axis that can hold a box whose IoU with this one exceeds `overlap`. Returns their
  * count, or 0 if they are too many. Such a box's side is from size * overlap to size / overlap, which is widened by 1%
- * for rounding. At each level that side is under one cell, so its centre is within (size + 1 cell) / 2 of `centre`. */
+ * for rounding. It is hashed at the level whose cells, of 2^level, just exceed that side, so its centre is within
+ * (size + 1 cell) / 2 of `centre`. */
 static int dn__cells_near(double centre, double size, double overlap, uint32_t keys[DN__NEAR_CELLS])
 {
     int count = 0;
@@ -16701,7 +16707,8 @@ static int dn__suppresses(const dn__nms_state *nms, int index, dn_box box)
     return iou > nms->overlap && (!nms->beta || iou - powf(dn__diou_penalty(box, better), nms->beta) > nms->overlap);
 }
 
-/* Whether any kept box suppresses a box: one in the nearby cells of the hash, or while they are few, any at all. */
+/* Whether any kept box suppresses a box. It looks in the nearby cells of the spatial hash, or at every kept box if
+ * those are few or the cells too many. */
 static int dn__is_suppressed(const dn__nms_state *nms, dn_box box)
 {
     uint32_t x_keys[DN__NEAR_CELLS], y_keys[DN__NEAR_CELLS];
@@ -16735,7 +16742,8 @@ static void dn__nms_keep(dn__nms_state *nms, dn_detection detection)
 }
 
 /* Keeps each detection that no better one overlaps too much, in place, and returns their count. Only those of one class
- * compete, unless it is `agnostic`. `table` has room for two ints for each detection. */
+ * compete, unless it is `agnostic`. `beta` is DIoU-NMS's exponent, or 0 for plain IoU. `table` is workspace for the
+ * spatial hash, with two ints for each detection. */
 static int dn__nms(dn_detection *items, int count, float overlap, float beta, int agnostic, int *table)
 {
     int kept = 0;
@@ -16818,7 +16826,10 @@ static int dn__oriented_nms(dn_detection *items, int count, double aspect, float
 }
 
 /* == Detection ========================================================================================================
- * From images to boxes: preprocess, run, decode and NMS. Uses: Network, Images, NMS. */
+ * From images to boxes: preprocess, run, decode and NMS. A model's "recipe" is its settings for pre- and
+ * postprocessing, and the "fit" is how an image is resized: stretched, letterboxed or centre-cropped. "Candidates" are
+ * the decoded boxes above the score threshold, before NMS. A box's "extras" are its keypoints, mask coefficients,
+ * embedding or angle. Uses: Network, Images, NMS. */
 
 DN__BEGIN_LOAD_TIME_CODE
 
@@ -16860,14 +16871,15 @@ static dn_status dn__check_recipe(const dn_net *net, dn_error *error)
     return DN_OK;
 }
 
-/* Checks that a network can take an image. */
+/* Checks that a network can take an image. Only a GPU backend takes one whose pixels are on the device. */
 static dn_status dn__check_input_image(const dn_net *net, const dn_image *image, dn_error *error)
 {
     DN__TRY((net->info.backend ? dn__check_image_layout : dn__check_image)(image, error));
     return dn__check_channels(image, net->info.input.channels, error);
 }
 
-/* Preprocesses images into the input, and runs the network. */
+/* Preprocesses images into the input, sets any other inputs back to ones, and runs the ops that the heads need, without
+ * waiting for the device. */
 static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, dn_fit fit, dn_error *error)
 {
     int channels = net->info.input.channels;
@@ -16911,8 +16923,8 @@ static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
     return DN_OK;
 }
 
-/* The rectangle of an image on the input, as fractions of the input. Darknet does not round the margin as it did in
- * preprocessing, which leaves up to half a pixel. */
+/* The rectangle of an image on the input, as fractions of the input. For Darknet's preprocessing, which aligned corners
+ * mark, it is exactly centred, as in Darknet, although the pixels were placed up to half a pixel from there. */
 static dn_box dn__image_on_input(const dn_net *net, dn__image_rect rect)
 {
     float width = (float)net->plan.input.w, height = (float)net->plan.input.h;
@@ -16984,7 +16996,7 @@ static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_o
 }
 
 /* Applies the options' NMS, sorts what is left, and returns how many of those to keep. `aspect` is the image's width
- * over its height. */
+ * over its height, and `table` is workspace of two ints for each detection. */
 static int dn__suppress(const dn_net *net, const dn_detect_options *options, dn_detection *items, int count,
                         double aspect, int *table)
 {
@@ -17000,7 +17012,8 @@ static int dn__suppress(const dn_net *net, const dn_detect_options *options, dn_
 }
 
 /* Gives image n's detections their keypoints, as fractions of the image. The head has x, y and perhaps a score for
- * each. They are converted in place, the last first, as a point without a score grows by one. */
+ * each. They are converted in place, the last first, as a point without a score grows by one float. `image` is where
+ * the image lies on the input, as fractions of that. */
 static dn_status dn__read_keypoints(dn_net *net, int n, dn_box image, dn_detections *found, dn_error *error)
 {
     float *values = net->instances + n * dn__instance_floats(net);
@@ -17020,7 +17033,7 @@ static dn_status dn__read_keypoints(dn_net *net, int n, dn_box image, dn_detecti
 }
 
 /* Gives image n's detections what their masks are made from: their coefficients, and the prototype masks that those
- * weigh, as in YOLACT. */
+ * weigh, as in YOLACT. `image` is where the image lies on the input, as fractions of that. */
 static dn_status dn__read_masks(dn_net *net, int n, dn_box image, dn_detections *found, dn_error *error)
 {
     struct dn__masks *masks = &net->masks[n];
@@ -17055,7 +17068,9 @@ static dn_box dn__clipped_to_image(dn_box box)
 }
 
 /* Turns the decoded boxes of input n into its detections: filters their classes, undoes the letterbox or crop, applies
- * NMS, and reads any keypoints or masks. Without an `image`, they stay fractions of the input. */
+ * NMS, clips if the model asks, and reads any keypoints or masks, except in tiled inference. If the boxes overflowed
+ * their buffer, it first decodes again with a higher threshold. Without an `image`, they stay fractions of the
+ * input. */
 static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image, const dn_detect_options *options,
                                        dn_detections *found, dn_error *error)
 {
@@ -17107,7 +17122,8 @@ static dn_status dn__detect(dn_net *net, const dn_image *images, int count, cons
 }
 
 /* -- Tiles --
- * While they are gathered, the pieces of objects that a tile's edge has cut have negative scores. */
+ * Sliced inference on overlapping crops of a large image. A "piece" is a box that a tile's edge has cut. While the
+ * tiles' detections are gathered, a piece is marked by a negated score. */
 
 #define DN__TILES_AT_ONCE 16
 
@@ -17143,8 +17159,8 @@ static int dn__tile_at(const dn_image *image, const dn_detect_options *options, 
     return !index && options->tile < dn__max(image->width, image->height); /* a lone tile would be the whole again */
 }
 
-/* Moves one tile's detections into the image's frame, and negates the scores of those that touch an inner edge of the
- * tile. */
+/* Appends one tile's detections to the network's `tiled`, as fractions of the whole image. It negates the scores of
+ * those that touch an inner edge of the tile, to mark them as cut. */
 static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn__rectangle at, int index,
                                          const dn_detections *found, dn_error *error)
 {
@@ -17183,7 +17199,7 @@ static int dn__join_pieces(dn_detection *kept, const dn_detection *piece)
     return 1;
 }
 
-/* Whether most of a piece's area is inside another box. */
+/* Whether over 60% of the area of a box that a tile's edge has cut is inside another box. */
 static int dn__lies_within(dn_box piece, dn_box whole)
 {
     float across = dn__axis_overlap_of(piece.x, piece.width, whole.x, whole.width).overlap;
@@ -17218,8 +17234,9 @@ static int dn__merge_cut_boxes(dn_detection *items, int count)
 
 DN__BEGIN_LOAD_TIME_CODE
 
-/* Sliced inference, as in SAHI: detects in the whole image and in each tile, merges the pieces, and suppresses. The
- * result stays at the end of the network's `tiled`. */
+/* Sliced inference, as in SAHI: detects in the whole image and in each tile, joins the boxes that tiles have cut, and
+ * applies NMS. Each run starts with any recurrent state cleared. The detections are appended to the network's `tiled`,
+ * which may move, so `result` gets their count and the caller sets its `items`. */
 static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const dn_detect_options *options,
                                      dn_detections *result, dn_error *error)
 {
@@ -17380,7 +17397,8 @@ DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detectio
 /* == Classification ===================================================================================================
  * From images to their likeliest classes. Uses: Detection. */
 
-/* A leaf's probability is the product along its path, and only leaves compete. */
+/* In a WordTree, YOLO9000's hierarchy of classes, turns conditional probabilities into absolute ones: a leaf's is the
+ * product along its path. The other classes get 0, so that only leaves compete. */
 static void dn__score_leaves(const dn__tree_node *tree, float *scores, int classes)
 {
     for (int c = 0; c < classes; c++)
@@ -17432,10 +17450,11 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_c
 
 #ifndef DARKNET_NO_TOOLS
 /* == Pipeline =========================================================================================================
- * Frames wait in a ring, and each goes through four stages: load, detect, the program's step in order, and finish.
- * Workers take whichever stage is ready, and loading last, so that all cores stay busy and memory stays low. Detection
- * runs on engines, which are the network and its clones: on a CPU an image to a core, and on a GPU a batch each, so
- * that one uploads while another computes. Uses: Classification. */
+ * Frames wait in the slots of a ring buffer, and each goes through four stages: load, detect, the program's `in_order`
+ * callback, one frame at a time, and its `finish` callback. Workers take whichever stage is ready, and loading last, so
+ * that all cores stay busy and memory stays low. A "claim" is one stage of the consecutive frames that a worker has
+ * taken. Detection runs on "engines", which are the network and its clones: on a CPU an image to a core, and on a GPU a
+ * batch each, so that one uploads while another computes. Uses: Classification. */
 
 #define DN__GPU_ENGINES 4
 #define DN__GPU_BATCH 16
@@ -17458,7 +17477,7 @@ typedef struct dn__engine {
     dn_net *net; /* a clone is made when it is first needed */
     int is_busy;
     dn_image *images;     /* room for a batch */
-    dn_detections *found; /* likewise */
+    dn_detections *found; /* room for a batch's results */
     dn_class *classes;    /* room for a classifier's `top` */
 } dn__engine;
 
@@ -17540,7 +17559,8 @@ static dn_status dn__copy_top_classes(const dn_pipeline *p, const dn__engine *en
     return DN_OK;
 }
 
-/* Runs those of the claimed frames that have not failed, as one batch. */
+/* Detects in, or classifies, those of the claimed frames that have not failed, as one batch. Each gets its own copy of
+ * its results, or the batch's error. */
 static void dn__detect_frames(const dn_pipeline *p, const dn__claim *claim)
 {
     const dn__engine *engine = claim->engine;
@@ -17655,6 +17675,8 @@ static int dn__claim_work(dn_pipeline *p, dn__claim *claim)
     return 0;
 }
 
+/* Moves a claim's frames on to their next stage, and releases its engine. A loaded image that the pipeline owns counts
+ * against the memory budget for loading ahead. */
 static void dn__complete_claim(dn_pipeline *p, const dn__claim *claim)
 {
     dn__slot *first = dn__slot_of(p, claim->first);
@@ -17752,8 +17774,9 @@ static void dn__pipeline_worker(void *argument)
 
 /* -- Public functions -- */
 
-/* Decides the batch and the number of clones: on a CPU one for each thread, as far as memory allows, as images side by
- * side scale better than one image's layers. A recurrent sequence must stay on one network. */
+/* Decides the batch, the ring's capacity and the number of clones: on a CPU one for each thread, as far as memory
+ * allows, as images side by side scale better than one image's layers. There are none for a recurrent sequence, which
+ * must stay on one network, or where memory is limited by the options or by a trainer that has lent the network. */
 static void dn__plan_engines(dn_pipeline *p)
 {
     const dn_info *info = &p->net->info;
@@ -18005,8 +18028,8 @@ static void dn__relax_row(const dn__assignment_row *rows, int index, float alone
     }
 }
 
-/* Adds one row to the pairing of those before it, by Dijkstra's search for the path that ends at a free column, or at a
- * row that is better off alone. */
+/* Adds one row to the pairing of those before it, by Dijkstra's search for the shortest path that ends at a free
+ * column, or at a row that is better off unpaired. A column's `price` is its dual variable. */
 static void dn__augment_path(dn__assignment_row *rows, int start, dn__assignment_column *columns)
 {
     int reached = -1, last_row = start, last_column = -1;
@@ -18049,7 +18072,7 @@ static void dn__augment_path(dn__assignment_row *rows, int start, dn__assignment
     }
 }
 
-/* Sets each row's `column`. The columns are workspace. */
+/* Solves the assignment: sets each row's `column`, which is -1 if it stays unpaired. The columns are workspace. */
 static void dn__assign_columns(dn__assignment_row *rows, int row_count, dn__assignment_column *columns,
                                int column_count)
 {
@@ -18066,8 +18089,9 @@ static void dn__assign_columns(dn__assignment_row *rows, int row_count, dn__assi
 /* == Tracking =========================================================================================================
  * ByteTrack (Zhang et al., 2022). A Kalman filter predicts each track's box. Confirmed tracks are matched by IoU with
  * the detections that score high, and the rest with those that score low; then new tracks with what is left. A new
- * track gets its id once it has been seen in a few frames in a row, or that of a lost track nearby. Lines and zones
- * count the confirmed tracks. Uses: Assignment, Boxes. */
+ * track is confirmed once it has been seen in a few frames in a row: it gets a new id, or that of a lost track nearby,
+ * and until then has id 0. "Regions", which are lines and polygonal zones, count the confirmed tracks that cross them.
+ * Uses: Assignment, Boxes. */
 
 #define DN__MAX_REGIONS 32
 #define DN__MAX_REGION_POINTS 256
@@ -18161,7 +18185,8 @@ static void dn__publish_estimate(dn__track *track)
     track->info.velocity_y = k[1].velocity;
 }
 
-/* Moves a track on by one frame. One that is unseen keeps its size. */
+/* The Kalman prediction: moves a track on by one frame, and marks it as unseen until it is matched. One that was
+ * already unseen keeps its size. */
 static void dn__predict_track(dn__track *track)
 {
     for (int i = 0; i < 4; i++) {
@@ -18179,7 +18204,7 @@ static void dn__predict_track(dn__track *track)
     dn__publish_estimate(track);
 }
 
-/* Corrects a track by its detection in this frame. */
+/* The Kalman update: corrects a track by its detection in this frame, and marks it as seen. */
 static void dn__correct_track(dn__track *track, const dn_detections *found, int index)
 {
     const dn_box box = found->items[index].box;
@@ -18250,7 +18275,7 @@ static float dn__match_gain(const dn_tracker *tracker, const dn__track *track, c
 }
 
 /* One round of ByteTrack's association: assigns the detections that are still free to the unmatched tracks of that
- * round, and corrects those tracks. */
+ * round, and corrects those tracks. A detection's entry in `ids` is -1 while it is free, and becomes 0. */
 static void dn__match_tracks(dn_tracker *tracker, const dn_detections *found, dn__match_round round)
 {
     dn__track *tracks = (dn__track *)tracker->tracks.items;
@@ -18352,7 +18377,7 @@ static int dn__clear_side_of(const dn__counting_region *region, dn_box box)
     return sum / 4;
 }
 
-/* The counts of a class in a region, which are added if they are new. There is room for that. */
+/* The counts of a class in a region, which are added if they are new. dn__reserve_for_frame has made room for that. */
 static dn_counts *dn__tally_of(dn_tracker *tracker, int region, int class_id)
 {
     dn__tally *tallies = (dn__tally *)tracker->tallies.items;
@@ -18366,7 +18391,8 @@ static dn_counts *dn__tally_of(dn_tracker *tracker, int region, int class_id)
 
 /* Counts a confirmed track if it has changed sides of region `index`. A line counts only between its ends, and a track
  * that awaits confirmation only notes its first side of the line. For a zone, every track starts and ends outside,
- * so appearing in it counts as going in, and ending there as going out. */
+ * so appearing in it counts as going in, and ending there as going out. A side is 1 for right or inside, -1 for left
+ * or outside, and 0 for unknown. */
 static void dn__count_track(dn_tracker *tracker, dn__track *track, int index)
 {
     const dn__counting_region *region = (const dn__counting_region *)tracker->regions.items + index;
@@ -18456,6 +18482,8 @@ static void dn__settle_tracks(dn_tracker *tracker)
     tracker->tracks.count = kept;
 }
 
+/* One frame: predicts every track, matches in three rounds, starts tracks from the unmatched detections that score
+ * high, lets new tracks continue lost ones, and then gives out ids, counts crossings and drops the tracks that end. */
 DARKNET_API dn_status dn_track(dn_tracker *tracker, const dn_detections *found, const int **ids, dn_error *error)
 {
     static const dn__match_round rounds[] = {DN__HIGH_SCORES, DN__LOW_SCORES, DN__NEW_TRACKS};
@@ -18545,8 +18573,8 @@ static int dn__sets_key(const char *line, const char *key)
     return !strncmp(line, key, length) && line[length + dn__blanks(line + length)] == '=';
 }
 
-/* Reads a name from each line. Blank lines count as names, as in Darknet, unless `classes` is 0 or is the number of the
- * other lines. */
+/* Reads a name from each line. Blank lines before the last name count as names, as in Darknet, unless `classes` is 0 or
+ * is the number of the other lines. */
 static dn_status dn__read_names(dn_names *names, const char *path, int classes, dn__arena *arena, dn_error *error)
 {
     dn__text text;
@@ -18703,7 +18731,9 @@ DN__BEGIN_LOAD_TIME_CODE
 /* == ONNX reader ======================================================================================================
  * Parses an ONNX file into nodes, attributes and tensors, and leaves the tensors' values in the file until they are
  * needed. ONNX is a protocol buffer: each field is a number and a wire type, then an integer or a run of bytes with its
- * length. The numbers here are those of onnx.proto. Nothing in the file is trusted. Uses: Cfg reader, Graph. */
+ * length. The numbers here are those of onnx.proto. A field is held as a range of the file's bytes, and to "take" from
+ * it reads from its front and shortens it. The parser keeps its first error, after which nothing more is read. Elements
+ * of every type are read as floats. Nothing in the file is trusted. Uses: Cfg reader, Graph. */
 
 /* NOLINTBEGIN(misc-no-recursion): graphs nest, and formulas do, each to a stated depth. Other calls recur once. */
 
@@ -18993,7 +19023,8 @@ static void dn__rehash_names(dn__onnx_parser *p)
         *dn__name_slot(p, p->model->names[i]) = i;
 }
 
-/* The index of the name in a field, which is added to the model's names if it is new. The first is "". */
+/* The index of the name in a field, which is added to the model's names if it is new. It is 0 for "", and after an
+ * error. */
 static int dn__take_name(dn__onnx_parser *p, dn__proto_field *field)
 {
     dn__onnx_model *model = p->model;
@@ -19038,8 +19069,8 @@ static int dn__share_a_folder(char *target, char *file)
     return dn__is_same_file(target, file);
 }
 
-/* Whether a path that starts with the model's folder stays inside it. Its last part may be a link to a file beside the
- * model's own, past any links, as in Hugging Face's cache. */
+/* Whether a path that starts with the model's folder stays inside it. Only its last part may be a symbolic link, and
+ * only into the folder where the model's file really lies once its links are followed, as in Hugging Face's cache. */
 static int dn__stays_in_folder(const char *model_path, const char *path)
 {
     char target[DN__MAX_PATH + 2], model[DN__MAX_PATH + 2];
@@ -19249,7 +19280,7 @@ static void dn__parse_numbers(dn__onnx_parser *p, dn__proto_field f, int type, d
     }
 }
 
-/* Parses an AttributeProto. */
+/* Parses an AttributeProto. A number or a list of numbers becomes a tensor of rank 0 or 1. */
 static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn__onnx_attribute *attribute, int depth)
 {
     enum { name = 1, real = 2, integer = 3, text = 4, tensor = 5, graph = 6, reals = 7, integers = 8, type = 20 };
@@ -19442,7 +19473,7 @@ static void dn__note_producers(dn__onnx_model *model)
 }
 
 /* Sorts the graph's nodes depth first from its outputs, and drops those that no output needs. Files are not always
- * sorted, and in this order a branch's tensors are still in the cache for its next node. */
+ * sorted, and in this order a node's output is usually still in the processor's cache when the next node reads it. */
 static void dn__sort_nodes(dn__onnx_parser *p)
 {
     dn__onnx_model *model = p->model;
@@ -19485,7 +19516,8 @@ static void dn__drop_initialised_inputs(dn__onnx_parser *p)
     graph->input_count = count;
 }
 
-/* Parses a whole ModelProto, from the model's file into its arena. */
+/* Parses a whole ModelProto, from the model's file into its arena, and sorts its nodes. Entries of the metadata past
+ * the first DN__ONNX_MAX_ATTRIBUTES are ignored. */
 static dn_status dn__parse_onnx(dn__onnx_model *model, dn_error *error)
 {
     enum { graph = 7, opset = 8, metadata = 14 };
@@ -30006,7 +30038,8 @@ static void dn__chart_axes(const dn__chart *chart)
     }
 }
 
-/* Draws the scores, or else the losses. Returns the last one, or -1. */
+/* Draws the curve of the validation scores if `scores` is set, or else that of the losses. A negative or non-finite
+ * value is skipped. Returns the last value drawn, or -1. */
 static float dn__chart_curve(const dn__chart *chart, const dn_chart_point *points, int count, int scores)
 {
     const unsigned char *rgb = scores ? dn__score_rgb : dn__loss_rgb;
@@ -30061,8 +30094,11 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
 }
 
 /* == Datasets =========================================================================================================
- * Lists of images and their labels. Everything that can be checked without decoding an image is checked when the list
- * is loaded. Uses: Network, Images. */
+ * Lists of images and their labels. A mistake is an unreadable image or an invalid label, and fails the load once the
+ * whole list is read. A thorough load (the option `thorough`) instead logs each, and leaves out what is wrong. VOC's
+ * difficult objects and COCO's crowds are kept apart from the ordinary labels, as only evaluation uses them.
+ * Everything that can be checked without decoding an image is checked when the list is loaded.
+ * Uses: Network, Images. */
 
 #define DN__LOGGED_MISTAKES 20
 #define DN__MAX_LABELS 100000 /* in one image */
@@ -30319,8 +30355,8 @@ static char *dn__tidy_label_line(char *line)
     return line;
 }
 
-/* Whether the numbers of a line are a class, a box and then keypoints: as many as the options say, perhaps with a
- * score, or else triples of x, y and a visibility of 0, 1 or 2. Where such triples could also be a polygon, some
+/* Whether the numbers of a line are a class, a box and then keypoints: `keypoint_values` numbers, perhaps with a score,
+ * or if that is 0, triples of x, y and a visibility of 0, 1 or 2. Where such triples could also be a polygon, some
  * visibility must be 2, or the box must lie inside the image. */
 static int dn__is_pose(const double *numbers, int count, int keypoint_values)
 {
@@ -30582,7 +30618,8 @@ static int dn__is_letter_or_digit(int c)
 
 /* A score for how surely a class's label, found in a path at `at`, names the image's class; 0 if it reaches into the
  * extension. Best is the whole name of the file or its folder, then a word of its own, then a part of one. Of two
- * alike, that in the later part of the path wins, and then the longer. These three are digits in base DN__MAX_PATH. */
+ * alike, that in the later part of the path wins, except that a folder's whole name beats the file's; then the longer
+ * wins. The kind, the position and the length are the score's three digits in base DN__MAX_PATH. */
 static size_t dn__class_evidence(const char *path, const char *stem_end, const char *at, size_t length)
 {
     const char *end = at + length, *part_end = end - 1 + strcspn(end - 1, "/\\");
@@ -30637,8 +30674,8 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
 
 /* -- Lists -- */
 
-/* Whether a file is as long as its format says, as far as can be told without decoding it. `end` is its last 8 bytes.
- * TIFF and WebP count only with a `decode` hook. */
+/* Whether an image file is as long as its format says, as far as can be told without decoding it. `end` is its last 8
+ * bytes. It knows JPEG and PNG, and TIFF and WebP if the program has given a decoder (`has_hook`); others give 0. */
 static int dn__seems_untruncated(const dn__reader *source, const unsigned char end[8], int has_hook)
 {
     const unsigned char *start = source->start;
@@ -30650,9 +30687,9 @@ static int dn__seems_untruncated(const dn__reader *source, const unsigned char e
            (dn__has_magic(source, 0, "\x89PNG") && !memcmp(end, "IEND", 4));
 }
 
-/* Checks that an image can be read, and adds its file's length to the dataset's checksum. Unless `decoded` is set, a
- * file that does not seem to be cut short is not decoded. */
-static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int decoded, dn_error *error)
+/* Checks that an image can be read, and adds its file's length to the dataset's checksum. Unless `must_decode` is set,
+ * it skips the decoding if the file's first and last bytes show that it is not cut short. */
+static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int must_decode, dn_error *error)
 {
     const dn_image_options options = dn__image_options(3, &dataset->hooks);
     dn__reader source;
@@ -30661,7 +30698,7 @@ static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int
     dn_status status = dn__reader_open(&source, path, error);
     if (!status && source.size > sizeof end)
         status = dn__read_at(&source, source.size - sizeof end, end, sizeof end, error);
-    if (!status && (decoded || !dn__seems_untruncated(&source, end, dataset->hooks.decode != NULL))) {
+    if (!status && (must_decode || !dn__seems_untruncated(&source, end, dataset->hooks.decode != NULL))) {
         status = dn__load_raster(&raster, &source, &options, error);
         dn__raster_free(&raster);
     }
@@ -30671,7 +30708,8 @@ static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int
 }
 
 /* Checks one image of a list, reads its labels, and adds it to the dataset. The check always decodes the first image.
- * `inline_labels` is what follows the path on its line, or NULL. For a list in memory, list->line is 0. */
+ * An unreadable one is recorded as a mistake and left out, which still returns DN_OK. `inline_labels` is what follows
+ * the path on its line, or NULL. For a list in memory, list->line is 0. */
 static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, const dn_sample *sample,
                                  char *inline_labels, dn_error *error)
 {
@@ -30891,8 +30929,8 @@ DARKNET_API const dn_sample *dn_dataset_sample(const dn_dataset *dataset, int in
     return index >= 0 && index < dn_dataset_count(dataset) ? &dataset->items[index].sample : NULL;
 }
 
-/* Gives a dataset's image as packed rows with the options' channels, for dn_image_free. One that came from memory is
- * lent, if it has those channels. */
+/* Gives a dataset's image as packed rows with the options' channels, for dn_image_free. If it came from memory and has
+ * those channels, the result shares the dataset's pixels, and does not own them. */
 static dn_status dn__dataset_image(const dn_dataset *dataset, int index, dn_image *image,
                                    const dn_image_options *options, dn_error *error)
 {
@@ -31051,8 +31089,9 @@ static dn_status dn__cfg_set_int(dn_cfg *cfg, int layer, const char *key, long l
     return dn_cfg_set(cfg, layer, key, text, error);
 }
 
-/* Sets a cfg's schedule to so many iterations, and removes the keys that count in epochs. The burn-in is a tenth of a
- * short run. If the cfg has steps, the rate drops to a tenth at 80% and again at 90%, as AlexeyAB advises. */
+/* Sets the schedule in [net] (layer -1) to `iterations`, and removes the keys that count in epochs. The warm-up,
+ * `burn_in`, is a tenth of the run, up to 1000. If the cfg has `steps`, the learning rate drops to a tenth at 80% and
+ * again at 90%, as AlexeyAB advises. */
 static dn_status dn__tailor_schedule(dn_cfg *cfg, int iterations, dn_error *error)
 {
     char steps[32];
@@ -31107,7 +31146,7 @@ static dn_status dn__tailor_anchors(dn_cfg *cfg, int layer, dn_shape frame, cons
     return dn_cfg_set(cfg, layer, "anchors", text, error);
 }
 
-/* Sets the filters of the convolution before an anchor-based head. */
+/* Sets the filters of the last convolution before the anchor-based head number `grid`, to suit `classes`. */
 static dn_status dn__tailor_filters(dn_cfg *cfg, const dn__graph *graph, int grid, int classes, dn_error *error)
 {
     const dn__head *head = &graph->grids[grid].head;
@@ -31121,9 +31160,9 @@ static dn_status dn__tailor_filters(dn_cfg *cfg, const dn__graph *graph, int gri
     return dn__cfg_set_int(cfg, conv, "filters", filters, error);
 }
 
-/* Fits every detection head to the dataset: sets its classes, and raises its `max` labels if that is too low. An
- * anchor-based one also gets new anchors, and the filters that it needs. `graph` is that of the cfg before any
- * change. */
+/* Fits every detection head to the dataset: sets its classes, and raises its `max`, the limit on the labels of one
+ * training image, if that is too low. An anchor-based one also gets new anchors, and the filters that it needs. `graph`
+ * is that of the cfg before any change, and has a grid for each output scale of the detector. */
 static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_dataset *dataset, int classes,
                                   uint64_t seed, dn_error *error)
 {
@@ -31205,7 +31244,10 @@ DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, cons
 DN__BEGIN_LOAD_TIME_CODE
 /* == ONNX conversion ==================================================================================================
  * Writes the graph of an ONNX model as a cfg and weights, which can be trained. It takes the nodes up to the last
- * convolutions before the model's outputs, and ends them with a head of its own. Uses: Loading, Parameters, Detection,
+ * convolutions before the model's outputs, and ends them with a head of its own. In a detector, those convolutions are
+ * the predictors, which give the boxes and the class scores at each pyramid level. A value is a tensor of the graph,
+ * and the graph's recipe is the model's pre- and post-processing. Layers are those of the new cfg, where -1 is the
+ * input. The first error stays in `b.status`, and nothing is printed after it. Uses: Loading, Parameters, Detection,
  * ONNX export. */
 
 /* Where a channel of the ONNX graph is found in the cfg. Layer -1 is the input. */
@@ -31289,7 +31331,7 @@ static void dn__print_layers(dn__converter *c, const char *key, const int *layer
     }
 }
 
-/* Makes an earlier layer the input of the next. */
+/* Makes an earlier layer the input of the next, by adding a [route] unless it is the last one. */
 static void dn__continue_from(dn__converter *c, int layer)
 {
     if (layer == c->layer_count - 1)
@@ -31353,7 +31395,8 @@ static int dn__layer_of(dn__converter *c, dn__value value)
     return dn__bind_to_layer(c, value, dn__layer_with(c, converted->channels, dn__shape(&c->b, value).c));
 }
 
-/* Ends the layer of a node with the activation that is its only reader, or else with none. */
+/* Prints the `activation` of a node's layer, and notes that layer as the source of the result. If the node has no
+ * activation, and its only reader is one, the layer takes that over, unless the result between them must be kept. */
 static void dn__end_with_activation(dn__converter *c, const dn__node *node, int layer)
 {
     const dn__value_info *out = &c->graph->values[node->dst];
@@ -31460,7 +31503,8 @@ static void dn__alias_channel(dn__converter *c, dn__value to, int channel, dn__v
         c->values[to].channels[channel] = c->values[from].channels[source];
 }
 
-/* A DN__OP_MAP that only picks channels, and may multiply them by a constant: attention's scaled queries. */
+/* Converts an elementwise op over strided views, if it only picks channels, and perhaps multiplies them by a scalar, as
+ * for attention's queries. It adds no layer, but notes where each channel comes from, and the factor. */
 static void dn__convert_map(dn__converter *c, const dn__node *node)
 {
     const dn__strided_params *p = &node->op.strided;
@@ -31543,9 +31587,9 @@ static void dn__convert_node(dn__converter *c, const dn__node *node)
     }
 }
 
-/* A cfg's input is RGB from 0 to 1. The first convolution can absorb the model's own order and scale, but an offset
- * only approximately if it pads, as the padding then stands for another colour. That is good enough where
- * `may_approximate`; otherwise a layer of its own normalises the input. */
+/* Whether the cfg needs a first layer that turns its input, RGB from 0 to 1, into the model's. It does if anything but
+ * a convolution reads the input. A convolution can absorb the model's own order and scale, but an offset only
+ * approximately if it pads, as the padding then stands for another colour. `may_approximate` accepts that. */
 static int dn__needs_normalizing_layer(const dn__converter *c, int may_approximate)
 {
     const dn__input_format *format = &c->graph->recipe.format;
@@ -31557,7 +31601,8 @@ static int dn__needs_normalizing_layer(const dn__converter *c, int may_approxima
     return is_needed;
 }
 
-/* Converts the nodes that the values marked is_needed depend on. */
+/* Converts the nodes that the values marked is_needed depend on, after any layer that must normalise the input. With
+ * `may_approximate`, a padded first convolution absorbs the input's offset instead, though inexactly at the edges. */
 static void dn__convert_needed_nodes(dn__converter *c, int may_approximate)
 {
     const dn__graph *graph = c->graph;
@@ -31601,7 +31646,8 @@ static const dn__node *dn__predictor_of(const dn__converter *c, int grid, int fi
                : NULL;
 }
 
-/* Finds the predictors of a head that encodes its boxes as [anchor_free] does. Returns its levels, or else 0. */
+/* Finds the predictors of a head that encodes its boxes as [anchor_free] does, as distances from a cell's centre.
+ * Returns the number of its pyramid levels, each of which is one of the graph's grids; or else 0. */
 static int dn__find_reusable_predictors(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
@@ -31642,7 +31688,8 @@ static int dn__note_predictor(dn__converter *c, const dn__node *node, int levels
     return levels;
 }
 
-/* Finds the predictors of any other head: the convolutions that no other follows. Returns its levels. */
+/* Finds the predictors of a head whose weights [anchor_free] cannot reuse: of the convolutions that the head needs,
+ * those that no other follows. Returns the number of its pyramid levels. */
 static int dn__find_last_convolutions(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
@@ -31699,8 +31746,8 @@ static void dn__convert_detector(dn__converter *c)
 
 /* -- Classifiers and backbones -- */
 
-/* Converts up to the last convolution, which gives the logits, and adds a [softmax]. That convolution must have one
- * output pixel, and so get no batch norm. */
+/* Converts up to the last convolution, which is taken to give the logits, and adds a [softmax] in place of the nodes
+ * that follow. That convolution must have one output pixel, and so get no batch norm. */
 static void dn__convert_classifier(dn__converter *c)
 {
     const dn__node *node = c->graph->nodes + c->graph->node_count;
@@ -31825,7 +31872,7 @@ static void dn__convert_backbone(dn__converter *c)
 
 /* -- The two files -- */
 
-/* Prints [net], with the recipe for fine-tuning. */
+/* Prints [net]: the input, and fixed hyperparameters and augmentation for fine-tuning. */
 static void dn__print_net(dn__converter *c, int is_detector, int width, int height)
 {
     const dn__recipe *recipe = &c->graph->recipe;
@@ -31845,7 +31892,8 @@ static void dn__print_net(dn__converter *c, int is_detector, int width, int heig
                                    : "max_ratio=1.5\naspect=.8\nlabel_smooth_eps=.1\n");
 }
 
-/* Makes a filter that reads the model's own input read RGB from 0 to 1. */
+/* Folds the model's preprocessing, x * scale + offset and any swap to BGR, into one filter and its bias, so that it
+ * reads RGB from 0 to 1. The weights are [channels][taps]. */
 static void dn__absorb_input_format(const dn__input_format *format, int channels, int taps, float *weights, float *bias)
 {
     for (int tap = 0; tap < taps; tap++) {
@@ -31875,9 +31923,9 @@ static void dn__normalize_filter(const dn_parameter *weights, const dn_parameter
     norm[2].values[filter] = DN__FOLDED_VARIANCE;
 }
 
-/* Fills the parameters of one convolution from its node; or for NULL, with the identity. They are `biases`, the three
- * arrays of any batch norm, and the weights. A convolution that reads the image also absorbs the model's colour order,
- * scale and offset. */
+/* Fills the parameters of one convolution from its node; or for NULL, with the identity. They follow each other from
+ * `biases` on: the biases, the three arrays of any batch norm, and the weights. A convolution that reads the image also
+ * absorbs the model's colour order, scale and offset. Any batch norm takes over each filter's L2 norm as its scale. */
 static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *file, const dn__node *node,
                                const dn_parameter *biases, float *buffer, dn_error *error)
 {
@@ -31942,7 +31990,8 @@ static dn_status dn__save_converted(const dn__converter *c, const dn_weights *we
     return failure ? dn__file_error(error, cfg_path, "write it", failure) : status;
 }
 
-/* Writes the cfg of a network that was loaded from ONNX without fusion. A backbone gets the options' size, or 320. */
+/* Prints into c->text the cfg of a network that was loaded from ONNX without fusion. The input has the options' size,
+ * or else the model's; or 320 for a classifier that becomes a detector's backbone. */
 static dn_status dn__convert_graph(dn__converter *c, dn_net *net, const dn_convert_options *options, dn_error *error)
 {
     c->b = dn__builder_on(&net->model->description, &net->graph, &net->arena, error);
@@ -32037,8 +32086,9 @@ DN__END_LOAD_TIME_CODE
 #endif /* DARKNET_NO_ONNX */
 
 /* == Ranks ============================================================================================================
- * Data parallelism over the program's two collectives: the ranks agree at the start, and all-reduce the deltas of a
- * backward pass while it goes on. Uses: Network, Training contract. */
+ * Data parallelism over threads or processes, called ranks as in MPI. The calling program supplies two collectives,
+ * `sum` and `broadcast`. The ranks check at the start that their inputs agree, and all-reduce the parameters' gradients
+ * (deltas) during the backward pass. Uses: Network, Training contract. */
 
 /* Checks the program's ranks and copies them; without any, makes a single rank that has no collectives. */
 static dn_status dn__resolve_ranks(dn_ranks *ranks, const dn_ranks *given, dn_error *error)
@@ -32084,9 +32134,9 @@ typedef struct dn__rank_report {
     int ranks_on_device;   /* set by dn__agree: the ranks that use this GPU, itself included */
 } dn__rank_report;
 
-/* Exchanges the ranks' reports, and sets own->subdivisions and own->ranks_on_device from them. Every rank then fails
- * alike: with the first failure of any, or else at the first checksum that differs from rank 0's. `subjects` names the
- * checksums, as "cfg|weights". */
+/* Exchanges the ranks' reports. Sets own->subdivisions, the micro-batches of a batch, to the most that any rank needs,
+ * and counts the ranks that share this one's GPU. Every rank then fails alike: with the first failure of any, or else
+ * at the first checksum that differs from rank 0's. `subjects` names the checksums, as "cfg|weights". */
 static dn_status dn__agree(const dn_ranks *ranks, dn__rank_report *own, const char *subjects, dn_error *error)
 {
     dn__rank_report first = *own;
@@ -32242,7 +32292,8 @@ static void dn__all_reduce_buckets(void *context)
     }
 }
 
-/* The plan's on_progress: marks the buckets that the first `ops` ops complete, and starts their sums. */
+/* Called as the backend runs or queues a pass: marks the buckets that the first `ops` ops complete. It wakes the CPU's
+ * summing thread, or queues their all-reduce on the GPUs; with neither, the caller sums them afterwards. */
 static void dn__on_backward_progress(void *context, int ops)
 {
     dn__gradient_sync *sync = (dn__gradient_sync *)context;
@@ -32310,7 +32361,11 @@ static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn
 
 /* == Evaluation =======================================================================================================
  * The mAP of a detector, and the top-k accuracy of a classifier. Whether a detection is a true positive depends only on
- * the better ones in its own image, so each image is matched as it comes, and only the results are kept. Uses:
+ * the better ones in its own image, so each image is matched as it comes, and only the results are kept. A rule pairs
+ * detections with labels: Darknet's, which is VOC's, or COCO's for one size range (all, small, medium or large). A
+ * match is one detection's score and result under a rule. An outcome, kept only with the option `details`, is a
+ * detection above the threshold or a missed label, with a verdict such as DN_DUPLICATE. Ranks are the threads or
+ * processes that share the images. Uses:
  * Datasets, Pipeline, Ranks. */
 
 #define DN__COCO_THRESHOLDS 10  /* of IoU, from 0.5 to 0.95 */
@@ -32399,6 +32454,7 @@ static dn_status dn__add_match(dn__evaluation *e, int rule, dn__scored_match mat
     return DN_OK;
 }
 
+/* Appends an outcome; does nothing without the option `details`. */
 static dn_status dn__add_outcome(dn__evaluation *e, dn_outcome outcome, dn_error *error)
 {
     dn__evaluation_lists *lists = &e->lists;
@@ -32476,7 +32532,8 @@ static void dn__start_image(dn__evaluation *e, const dn_sample *sample, const dn
 
 /* COCO's rule for one detection, one size and one IoU threshold. The detection takes the unmatched label of that size
  * that it overlaps most. Failing that, it is ignored if it lies on a label of another size or on an ignored object, or
- * is itself of another size. Returns DN__TRUE_POSITIVE and DN__COUNTED, as they apply. */
+ * is itself of another size. Returns DN__TRUE_POSITIVE and DN__COUNTED (not ignored), as they apply. `candidates`
+ * counts the labels in e->candidates, and `own_sizes` has a bit for each size range that the detection is in. */
 static int dn__match_by_coco(dn__evaluation *e, int candidates, float ignored_overlap, int own_sizes, int size,
                              int level)
 {
@@ -32527,7 +32584,8 @@ static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_ima
 }
 
 /* Finds why a detection is a false positive, once all true positives have taken their labels: it has the wrong class,
- * is a duplicate, or is misplaced. If it is none of these, its verdict stays DN_SPURIOUS. */
+ * is a duplicate, or is misplaced. If it is none of these, its verdict stays DN_SPURIOUS. One of the wrong class takes
+ * the label that it lies on, which then does not count as missed. */
 static void dn__judge_false_positive(dn__evaluation *e, const dn_sample *sample, dn_outcome *outcome)
 {
     float own_iou = 0, free_iou = e->options.iou; /* with a label of its class, and with one that is not taken */
@@ -32584,8 +32642,9 @@ static dn_detection dn__made_upright(dn_detection detection, const dn_image *ima
 }
 
 /* Matches one image's detections, the best first, by the VOC rule: a detection is a true positive if the label that it
- * overlaps most passes the IoU threshold and is not yet matched. One that only lies on an ignored object is
- * left out. */
+ * overlaps most passes the IoU threshold and is not yet matched. One that only lies on a difficult object or a crowd is
+ * left out. With the option `coco`, it also matches them by COCO's rule. To bound the memory, only the best are kept
+ * for the average precision (`is_ranked`); all above the score threshold count as true or false positives. */
 static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_image *image, const dn_detections *found,
                                       dn_error *error)
 {
@@ -32660,7 +32719,7 @@ typedef struct dn__ranking {
     int labels; /* that there are to find */
 } dn__ranking;
 
-/* The average precision of one class, at COCO's IoU threshold number `level`, or for Darknet's rule at 0.
+/* The average precision of one class, at COCO's IoU threshold number `level`. For Darknet's rule, `level` is 0.
  *   precision(k) = the true positives among the first k that are counted, divided by k
  *   envelope(r)  = the highest precision at any recall >= r
  * With points == 0, the area under the envelope (VOC 2010); otherwise its mean at that many recalls (11 for VOC 2007,
@@ -32723,7 +32782,7 @@ static dn__ranking dn__next_ranking(const dn__evaluation *e, int rule, int class
     return ranking;
 }
 
-/* Fills in those of a class's COCO figures that are of one size. */
+/* Fills in a class's COCO metrics (AP and AR) for one size range, from its matches sorted by falling score. */
 static void dn__compute_coco_figures(double figures[DN_COCO_FIGURES], dn__ranking ranking, int size)
 {
     double precisions[DN__COCO_THRESHOLDS], mean = 0;
@@ -32787,7 +32846,8 @@ static void dn__count_by_threshold(dn__threshold_counts *counts, dn__ranking ran
     }
 }
 
-/* Fills in the curves by threshold. Where neighbouring thresholds share the best F1, the middle one is the best. */
+/* Computes the precision, recall and F1 at each score threshold. Where neighbouring thresholds share the best F1, the
+ * middle one is the best. */
 static void dn__compute_threshold_curves(dn_curves *curves, const dn__threshold_counts *counts, int labels)
 {
     int first = 0, last = 0;
@@ -32930,7 +32990,8 @@ static dn_status dn__evaluate_frame(dn__evaluation *e, const dn_frame *frame, dn
     return DN_OK;
 }
 
-/* The pipeline's `load` step. */
+/* The callback by which the pipeline loads a frame's image from the dataset. A failure leaves the image empty, and its
+ * reason in frame->error. */
 static void dn__load_evaluated_image(void *user, dn_frame *frame)
 {
     const dn__evaluation *e = (const dn__evaluation *)user;
