@@ -85,14 +85,15 @@ static __host__ __device__ inline void store_value(const dn__tensor *tensor, siz
 
 /* == Tensors ==========================================================================================================
  * How kernels load and store tensors, and the epilogue of a convolution. Tensors are NHWC, with the channels padded to
- * a multiple of 8, or of 16 in an int8 plan. The plain definitions take elements of every type, and the fast kernels
- * fp32 and fp16, some of them int8 too. All arithmetic is in fp32, but for the sums of a convolution in int8.
+ * a multiple of 8, or of 16 if the network runs in int8. A vector is 8 consecutive channels of one pixel, which a
+ * thread holds as floats. darknet.h's reference implementations take elements of every type, and the fast kernels fp32
+ * and fp16, some of them int8 too. All arithmetic is in fp32, but for the sums of a convolution in int8.
  *
  * fp16 tensors have dynamic scaling: an element is its value divided by the tensor's `scale`, a power of two that
- * starts at 1. A kernel clamps a value that does not fit and sets a range flag; the host then raises the scale and runs
- * the network again. It also lowers the scale of a tensor whose values are all tiny. Values over 2^22 times smaller
- * than a rescaled tensor's largest lose bits. Training cannot run again, so there the clamped values stand for one
- * iteration. Uses: darknet.h. */
+ * starts at 1. A kernel clamps a value that does not fit, and reports the overflow in the tensor's `range_flags`; the
+ * host then raises the scale and runs the network again. It also lowers the scale of a tensor whose values those flags
+ * show to be all tiny. Values over 2^22 times smaller than a rescaled tensor's largest lose bits. Training cannot run
+ * again, so there the clamped values stand for one iteration. Uses: darknet.h. */
 
 #define HALF_MAX 65504.f
 
@@ -118,7 +119,7 @@ enum {
 static __device__ inline bool is_middle_block() { return blockIdx.x == gridDim.x / 2 && blockIdx.y < 16; }
 
 /* Sets a tensor's flags of fp16 overflow and underflow, from the magnitude of an element that is about to be stored. At
- * the usual scale of 1, only the middle block notes whether values are large or small, which costs next to nothing.
+ * the usual scale of 1, only the grid's middle block notes whether values are large or small, which is nearly free.
  * Under a raised scale, elements up to 16 count as small, as they would still fit well if it fell by a step of 256. */
 static __device__ inline void record_range(const dn__tensor &tensor, float magnitude)
 {
@@ -220,8 +221,8 @@ __device__ inline float largest_of(const Vector &v)
     return fmaxf(fmaxf(of_two(0), of_two(2)), fmaxf(of_two(4), of_two(6)));
 }
 
-/* Converts a vector to fp16 elements in a tensor's scale. `largest` is its largest_of. Where the scale is 1 and the
- * vector fits, the caller must also call sample_range. */
+/* Converts a vector, whose greatest magnitude is `largest`, to fp16 elements in a tensor's scale. If that takes scaling
+ * or clamping, it sets the tensor's flags of overflow and underflow. Otherwise the caller must, by sample_range. */
 __device__ inline uint4 to_halves(const dn__tensor &t, Vector v, float largest)
 {
     if (largest > (t.scale == 1 ? HALF_MAX : 0)) { /* it needs scaling or clamping */
@@ -241,7 +242,8 @@ __device__ inline uint4 to_halves(const dn__tensor &t, Vector v, float largest)
 }
 
 /* Notes in a tensor's range_flags whether values that fit fp16 are large or tiny, given the greatest magnitude among
- * any number of them. Only the middle block does so, and only at a scale of 1; record_range does the rest. */
+ * any number of them. Only the block in the middle of the grid does so, as a cheap sample, and only at a scale of 1.
+ * record_range covers overflows and other scales. */
 __device__ inline void sample_range(const dn__tensor &t, float largest)
 {
     if (is_middle_block() && t.scale == 1 && largest > 0)
@@ -462,7 +464,8 @@ __device__ inline size_t thread_index() { return blockIdx.x * (size_t)blockDim.x
 
 /* == Instructions =====================================================================================================
  * The PTX that only newer GPUs have, each beside what older ones do instead: programmatic dependent launch, cp.async,
- * dp4a, ldmatrix, mma, and Hopper's wgmma, tensor memory accelerator and clusters. Uses: Tensors. */
+ * dp4a, ldmatrix, mma, and Hopper's wgmma, tensor memory accelerator (TMA) and clusters. A chunk is 16 bytes, the unit
+ * of loads. Uses: Tensors. */
 
 #ifdef __CUDA_ARCH__
 #define ARCH __CUDA_ARCH__
@@ -498,8 +501,8 @@ struct LayerTrace {
 };
 
 /* With programmatic dependent launch, a kernel may start while the one before it ends. This waits until the earlier
- * kernel's results are complete, so every kernel of an op calls it before it touches a tensor. It also writes the
- * trace. */
+ * kernel's results are complete, so every kernel of an op calls it before it touches a tensor. In training it also
+ * writes the layer's number to the host's memory, for the message after a fault. */
 __device__ inline void wait_for_previous_kernel(const LayerTrace &trace)
 {
 #if ARCH >= 900
@@ -534,7 +537,7 @@ __device__ inline void fence_async_proxy()
 __device__ inline void fence_register(float &accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
 __device__ inline void fence_register(int &accumulator) { asm volatile("" : "+r"(accumulator)::"memory"); }
 
-/* sum += the dot product of two chunks of int8. Before sm_61, which has dp4a, no plan is in int8. */
+/* sum += the dot product of two chunks of int8. It does nothing before sm_61, where no network runs in int8. */
 __device__ inline void add_dot_product(int &sum, uint4 a, uint4 b)
 {
 #if ARCH >= 610
@@ -810,6 +813,8 @@ __device__ inline const float *in_cluster_block(const float *own, unsigned block
  * Convolution as a matrix product whose im2col matrix is gathered on the fly:
  *
  *   dst[M x N] = epilogue(A[M x K] B[K x N]),  M = output pixels of the batch, N = filters, K = taps x channels
+ *
+ * A tap is one position in the window. A chunk is 16 bytes, and a vector is 8 consecutive channels of one pixel.
  *
  * A block computes one tile of dst. Its main loop takes K in K tiles of 8 chunks, which cp.async brings through a
  * multistage pipeline in shared memory. Only the multiplication differs between precisions and GPUs: wgmma, mma, or FMA
@@ -1151,7 +1156,8 @@ struct Tf32WgmmaTile : GemmTile<P, Warpgroups, Subtiles, N> {
         fence_async_proxy();
     }
 
-    /* Finishes the K tile before, whose registers it needs, and starts acc += A B for the next. */
+    /* Finishes the K tile before, whose registers it needs, and starts acc += A B for the next. In fp32 the three tf32
+     * products of 3xTF32 go to last_sums, which wait_for_multiply adds to acc. */
     __device__ void start_multiply(const uint4 *a_tile, const uint4 *b_tile)
     {
         const int lane = threadIdx.x % 32;
@@ -1187,7 +1193,8 @@ struct Tf32WgmmaTile : GemmTile<P, Warpgroups, Subtiles, N> {
         wgmma_commit();
     }
 
-    /* Waits until at most `Pending` K tiles are still being multiplied. There is never more than one. */
+    /* Waits until at most `Pending` K tiles are still being multiplied. There is never more than one, so it only acts
+     * for 0. In fp32 it then adds that K tile's sums to the accumulators. */
     template <int Pending> __device__ void wait_for_multiply()
     {
         if (Pending)
@@ -1263,9 +1270,9 @@ template <class Tile> struct Im2colLoader {
     }
 };
 
-/* One row of the im2col matrix of the network's planar fp32 input, which the first layer reads directly. Here K runs as
- * in the weights file: [channel][y][x]. `Size` is the side of a square window over three channels, or 0 if the shape is
- * not known when compiling. */
+/* One row of the im2col matrix of the network's planar (NCHW) fp32 input, which the first layer reads directly. Here K
+ * runs as in the weights file: [channel][y][x]. `Size` is the side of a square window over three channels, or 0 if the
+ * shape is not known when compiling. */
 template <bool Half, int Size> struct PlanarIm2colRow {
     const float *planes; /* of the pixel's image */
     int top, left;       /* the row and column of the window's first tap */
@@ -1310,7 +1317,8 @@ template <bool Half, int Size> struct PlanarIm2colRow {
         return v;
     }
 
-    /* A chunk's values in the GEMM's type. In fp16 the input thus has a scale and overflow flags too. */
+    /* Converts a chunk's values to the GEMM's type. For fp16 it divides them by the input's dynamic scale, and sets the
+     * input's flags of overflow and underflow. */
     __device__ static uint4 pack(const GemmParams &p, const Vector &v)
     {
         if (Half)
@@ -1502,8 +1510,9 @@ __device__ __forceinline__ void store_rows(const GemmParams &p, int first_pixel,
         sample_range(epilogue.dst, largest_so_far);
 }
 
-/* Starts bringing the scales and biases of a tile's `vectors` to L1, and this block's share of the next convolution's
- * weights to L2. A prefetch takes its time for each thread, even at the same address, so only the first few do it. */
+/* Starts bringing the scales and biases of a tile's `vectors` to L1 and, from sm_90 on, this block's share of the next
+ * convolution's weights to L2. A prefetch takes its time for each thread, even at the same address, so only the first
+ * few do it. */
 __device__ inline void prefetch(const GemmParams &p, int channel, int vectors)
 {
     if (threadIdx.x >= vectors || threadIdx.y)
@@ -1559,8 +1568,10 @@ __global__ void __launch_bounds__(Tile::threads *Tile::max_slices, Tile::min_blo
  * The implicit GEMM on Hopper, for convolutions that keep the size. There the im2col matrix repeats each pixel for
  * every tap, and copying it takes longer than multiplying it. So a block loads its pixels only once, with those around
  * them, as a patch of consecutive pixels, and each tap reads other rows of that. The tensor memory accelerator (TMA)
- * does all copies, and the splits of a tile form a cluster, which adds up its sums in shared memory. A patch holds one
- * span of the channels, which is 128 bytes of them, and a K tile is one tap of a span. Uses: Implicit GEMM. */
+ * does all copies. With split-K, the blocks that share a tile (its splits) form a cluster, which adds up its sums in
+ * shared memory. A patch holds one span of the channels, which is 128 bytes of them, or 8 chunks of 16. A K tile, the
+ * work of one iteration, is one tap (a position in the window) of a span. Its weights take one stage of the pipeline's
+ * circular buffer. Uses: Implicit GEMM. */
 
 const int MAX_PATCH_STAGES = 8;
 const int MAX_PATCH_TAPS = 32; /* as each has a bit in a word */
@@ -1671,7 +1682,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
                      full(at.stage));
     }
 
-    /* Sets up the mbarriers and the row of padding. The whole block calls this first. */
+    /* Sets up the mbarriers, and the row that taps outside the image read. The whole block calls this first. */
     __device__ void initialise() const
     {
         if (threadIdx.x < MAX_PATCH_STAGES) {
@@ -1686,7 +1697,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
     }
 
     /* One thread starts the copies into all stages, and returns the next K tile to load. The weights of the first two K
-     * tiles load while the previous kernel ends. */
+     * tiles load while the previous kernel ends, and the rest only after waiting for it. */
     __device__ PatchCursor fill() const
     {
         const int filled = min(first + p.stages, end), early = min(first + 2, filled);
@@ -1848,7 +1859,8 @@ __global__ void __launch_bounds__(Tile::threads + 32 * HasProducer,
 /* == Direct GEMM ======================================================================================================
  * The implicit GEMM for layers that are too small for a pipeline to pay. Each warp loads its operands from global
  * memory straight into mma's fragments. A sum does not depend on the order of K, nor the result on that of the filters,
- * so both are permuted until a lane loads whole chunks and ends with whole vectors. Uses: Implicit GEMM. */
+ * so both are permuted until a lane loads whole chunks of 16 bytes, and ends with whole vectors of 8 consecutive
+ * filters. Before sm_80 the kernel is empty, and is not chosen. Uses: Implicit GEMM. */
 
 const int DIRECT_M = 16, DIRECT_N = 32; /* a warp's tile */
 const int DIRECT_THREADS = 256;         /* the most in a block */
@@ -1875,8 +1887,9 @@ struct DirectLoader {
 };
 
 /* A convolution. The grid's x runs over the tiles, as [M tile][group][N tile]. A block's x runs over its warps' rows,
- * and its y over the slices of K, which take steps of 4 chunks in turn. With g = lane / 4 and t = lane % 4, a lane
- * loads chunk t of each step, of pixels g and g + 8 and of four filters. It sums those pixels' filters 8t to 8t + 7. */
+ * and its y over the slices (sliced-K), which take K in turn, in steps of 4 chunks. With g = lane / 4 and t = lane % 4,
+ * a lane loads chunk t of each step, of pixels g and g + 8 and of four filters. It sums those pixels' filters 8t to
+ * 8t + 7. */
 template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) direct_gemm_kernel(const GemmParams p)
 {
 #if ARCH >= 800
@@ -1952,7 +1965,9 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
 
 /* == Weight packing ===================================================================================================
  * How a convolution's weights lie on the GPU: a scale for each filter, a bias for each filter, and then the weights in
- * the layout that its algorithm reads. Uses: Implicit GEMM. */
+ * the layout that its algorithm reads. A tap is one position in the window, a vector is 8 channels or filters, and a
+ * chunk is 16 bytes. For the GEMM, several small groups of a grouped convolution may form one merged group, whose
+ * weights are block-diagonal. Uses: Implicit GEMM. */
 
 /* The values of dn__op's weight_layout. */
 enum WeightLayout {
@@ -2117,8 +2132,9 @@ __global__ void pack_kernel(const Packing p, const float *values, int first, int
 
 /* == Forward ops ======================================================================================================
  * The kernels of inference besides the GEMM. Where an op treats all channels of a vector alike, it has a thread for
- * each vector of its output. All others run darknet.h's plain definitions, which are the reference implementations
- * that the CPU shares. Uses: Instructions. */
+ * each vector of its output. A vector is 8 consecutive channels of one pixel, and a tap is one position in a window.
+ * All other ops run darknet.h's plain definitions, which are the reference implementations that the CPU
+ * shares. Uses: Instructions. */
 
 /* Assigns a thread to each vector of a tensor, in the order [n][y][x][vector]. */
 struct VectorMap {
@@ -2375,7 +2391,9 @@ __global__ void plain_rows_kernel(const GRID_CONSTANT dn__op op, size_t rows, co
 /* == Strided ops ======================================================================================================
  * Maps (elementwise functions with broadcasting), reductions, softmax and top-k over arrays of any rank. On the GPU
  * every layout is linear, so a view is an offset and a stride for each axis. A row is what an op works through at one
- * index of its outer axes, such as the values of one softmax. The grid's y runs over the images. Uses: Instructions. */
+ * index of its outer axes, such as the values of one softmax. A vector is 8 values along one axis. Along an operand's
+ * vector_axis, they are contiguous and aligned, and so move as chunks of 16 bytes. The grid's y runs over the
+ * images. Uses: Instructions. */
 
 const int ROW_AXES = 4; /* the most that one row of a strided kernel works through */
 
@@ -2663,7 +2681,8 @@ struct RadixSelect {
     uint64_t prefix;    /* the bytes that are known, followed by zeros */
     int wanted;         /* how many of the keys that start with the prefix are in the top k; 0 once all are */
 
-    /* One warp reads the histogram of the byte at `shift`, adds that byte to the prefix, and clears the histogram. */
+    /* One warp finds the kth greatest key's byte at `shift` from the histogram. It adds that byte to the prefix of
+     * known bytes, updates `wanted`, and clears the histogram. */
     __device__ void take_byte(int shift)
     {
         const int lane = threadIdx.x, first = 255 - 8 * lane, count = wanted;
@@ -2746,7 +2765,9 @@ __global__ void __launch_bounds__(1024) top_k_kernel(const GRID_CONSTANT Strided
 /* == Attention ========================================================================================================
  * Products of two activations, alone and as fused attention. They are small and have any strides, so each warp works
  * alone, and loads its operands from global memory straight into mma's fragments. It multiplies in tf32, which has
- * fp16's precision without its range limit. Uses: Strided ops. */
+ * fp16's precision without its range limit. For fp32 it takes three such products (3xTF32), and before sm_80 it uses
+ * the CUDA cores instead. A vector is 8 values along one axis, and an operand's vector_axis is that along which they
+ * are contiguous and aligned. Uses: Strided ops. */
 
 /* The sums of a warp's tile of 16 x 64, for which it takes K in blocks of 32. A sum does not depend on the order of K,
  * nor the result on that of the columns, so both are permuted until every lane holds whole vectors. With g = lane / 4
@@ -2812,7 +2833,8 @@ struct WarpTile {
 #endif
     }
 
-    /* Loads this lane's part of a B, at 8 values of K from `first_k` on. The template names the op's axes. */
+    /* Loads this lane's part of a product's right operand, as b[k][column]: 8 columns, at 8 values of K from `first_k`
+     * on. KAxis and NAxis are the op's axes that K and the columns run along. */
     template <int KAxis, int NAxis>
     __device__ static void load_b(const StridedParams &p, const Operand &operand, int offset, int first_k,
                                   int first_column, Vector (&b)[8])
@@ -2902,7 +2924,7 @@ struct AttentionSums {
     float shifts[2];  /* the greatest scores so far */
     float padding;    /* an odd number of words avoids bank conflicts */
 
-    /* Raises a query's shift to at least `shift`, and rescales its sums. */
+    /* Raises a query's shift, the online softmax's running maximum, to at least `shift`, and rescales its sums. */
     __device__ void raise_shift(int query, float shift)
     {
         const float decay = __expf(fminf(shifts[query] - shift, 0));
@@ -2914,7 +2936,8 @@ struct AttentionSums {
     }
 
     /* One step of the online softmax: turns a tile of query-key products into weights, e^(scale * product - shift), and
-     * adds those to their sums. The first `keys` of this lane's 16 exist. */
+     * adds those to their sums. The shift is the running maximum, which it raises first. Of this lane's 16 keys, the
+     * first `keys` exist. */
     __device__ void weigh(WarpTile &scores, float scale, int keys)
     {
         UNROLL
@@ -2996,7 +3019,9 @@ __global__ void __launch_bounds__(THREADS)
 
 /* == Images and detections ============================================================================================
  * The kernels before and after the network. An image is uploaded as bytes and resized on the GPU, and only the
- * candidates that pass the threshold are downloaded. Uses: Weight packing. */
+ * candidates, which are the detections that pass the threshold before NMS, are downloaded. A dn__grid is a detection
+ * head. Its cells are the positions in its feature map, or the rows where a model gives its boxes as a
+ * list. Uses: Weight packing. */
 
 /* Copies from pinned host memory (zero-copy). For one image, that is sooner done than handing over to a copy engine and
  * back. */
@@ -3037,7 +3062,8 @@ struct DecodeParams {
 };
 
 /* Whether box `index` of a cell is certain to fail the threshold, as its raw objectness or greatest class score is
- * below the cutoff. Where the scores are an NHWC tensor's channels, it loads them a vector at a time. */
+ * below the cutoff: a little under the threshold, or under its logit. Where the scores are an NHWC tensor's channels,
+ * it loads them 8 at a time. */
 __device__ inline bool is_below_cutoff(const dn__grid &grid, int n, int cell, int index, float cutoff)
 {
     const dn__field &scores = grid.fields[DN__SCORES];
@@ -3108,7 +3134,8 @@ __global__ void extras_kernel(const GRID_CONSTANT dn__grid grid, int n, const dn
 /* The candidates for each image that pinned memory has room for. Only an image with more needs a cudaMemcpy. */
 const int PINNED_CANDIDATES = 1024;
 
-/* The candidates that the GPU has room for: all of one image's, or the first PINNED_CANDIDATES of every image. */
+/* The candidates that the GPU has room for: all of one image's, or the first PINNED_CANDIDATES of every image if those
+ * are more. */
 int candidate_room(const dn__plan *plan)
 {
     return dn__max(plan->max_candidates, plan->options.batch * dn__min(plan->max_candidates, PINNED_CANDIDATES));
@@ -3127,8 +3154,9 @@ struct Results {
     int *range_flags;         /* [storage][FLAGS_PER_TENSOR]; on the host only those that call for another scale */
 };
 
-/* Copies the results to pinned memory, and clears them on the GPU for the next run. Block 0 takes the overflow flags,
- * and each further block the candidates of one image. */
+/* Copies a run's results to pinned memory, and clears the flags and counts on the GPU for the next run. Block 0 reports
+ * the fp16 tensors that overflowed or were all tiny, and so need another scale. Each further block copies one image's
+ * count of candidates, and up to PINNED_CANDIDATES of them. */
 __global__ void results_kernel(const Results device, const Results host, int storage_count, int first_image,
                                int capacity)
 {
@@ -3157,7 +3185,11 @@ __global__ void results_kernel(const Results device, const Results host, int sto
 
 /* == State ============================================================================================================
  * What a plan holds on to, how kernels are launched, and how CUDA's statuses become errors. Each plan has a stream of
- * its own, and changes nothing that belongs to the process or the calling thread. Uses: Weight packing, Images and
+ * its own, and changes nothing that belongs to the process or the calling thread.
+ *
+ * A plan is one network at one input size and batch size. A storage is the memory that a tensor and its views share.
+ * In fp16, each storage has a dynamic scale, by which its values are divided to fit, and flags by which kernels tell
+ * the host that they overflowed or were all tiny. Uses: Weight packing, Images and
  * detections. */
 
 /* How an op's GEMM is launched. */
@@ -3169,13 +3201,13 @@ struct GemmConfig {
     bool is_async;                   /* it uses wgmma, for which shared memory holds one more stage */
 };
 
-/* What `choose` has settled for one op. */
+/* How one op is to run, as settled when the plan's algorithms were chosen. */
 struct OpState {
     const struct Algorithm *algorithm; /* that runs the op */
     GemmConfig gemm;                   /* for a convolution or a weight gradient that is an implicit GEMM */
     const struct Library *library;     /* runs in place of the GEMM, which remains the fallback; or null */
     int cudnn_algorithm;               /* a cudnnConvolutionFwdAlgo_t */
-    bool awaits_tuning;                /* `prepare` is to time its candidates */
+    bool awaits_tuning;                /* its possible configurations have yet to be timed */
     const dn__op *prefetched;          /* the later convolution whose weights it prefetches, or null */
     int repack_job;                    /* in training, a convolution's index among the plan's RepackJobs */
 
@@ -3247,7 +3279,8 @@ struct Gpu {
     struct Training *training; /* the state that only training's sections use */
     int *running_layer;        /* in pinned memory; see LayerTrace */
     float loss_scale;          /* a factor on all deltas in tensors; 1 unless training in fp16 */
-    /* In a lean plan, packs a convolution's weights into the workspace just before it runs. Otherwise null. */
+    /* With the memory-saving option `lean`, packs a convolution's weights into the workspace just before it runs.
+     * Otherwise null. */
     cudaError_t (*pack_on_demand)(const dn__plan *plan, const dn__op &op, const OpState &state);
 
 #ifdef DARKNET_CUBLAS
@@ -3262,7 +3295,7 @@ struct Gpu {
 #endif
 };
 
-/* The backend's state of a plan; null before `open`. */
+/* The backend's state of a plan; null until open_plan has created it. */
 Gpu *gpu_of(const dn__plan *plan) { return static_cast<Gpu *>(plan->state); }
 
 /* Takes a zeroed array in the host's memory, which lasts as long as the plan. */
@@ -3458,7 +3491,8 @@ bool has_vector_type(const dn__tensor &t) { return t.type == DN__F32 || (t.type 
 /* The number of ops that a run goes through. Detection leaves out those at the end that no head needs. */
 int ops_to_run(const dn__plan *plan) { return plan->op_count - plan->skipped_ops; }
 
-/* One of a plan's tensors as kernels take it: with its present dynamic scale and its overflow flags, if it has them. */
+/* One of a plan's tensors as kernels take it: with its present dynamic scale and its overflow flags, if it has them.
+ * An fp32 tensor gets them too, as the first convolution may convert the network's input to fp16. */
 dn__tensor with_scale(const Gpu *gpu, dn__tensor tensor)
 {
     if (has_vector_type(tensor)) {
@@ -3488,7 +3522,7 @@ Epilogue epilogue_of(const Gpu *gpu, const dn__op &op)
 /* Where an op's kernels note their layer's number in training, so that the message of a fault can name it. */
 LayerTrace trace_of(const Gpu *gpu, const dn__op &op) { return {gpu->running_layer, op.layer}; }
 
-/* Makes the plan's workspace at least `bytes` large. */
+/* Notes that the plan's workspace, which is allocated later, must be at least `bytes` large. */
 void reserve_workspace(Gpu *gpu, size_t bytes) { gpu->workspace_bytes = std::max(gpu->workspace_bytes, bytes); }
 
 /* Cuts one allocation into aligned arrays. Without memory, it only adds up their sizes. */
@@ -3506,7 +3540,14 @@ struct BumpAllocator {
 
 /* == GEMM configurations ==============================================================================================
  * Chooses a GEMM's tile size, splits, slices and stages by a cost model, and launches it. Without tuning, the choice,
- * and with it the order of the sums, is the same in every run. Uses: State, Patch GEMM, Direct GEMM. */
+ * and with it the order of the sums, is the same in every run.
+ *
+ * Splits divide K among blocks (split-K), slices divide it within a block (sliced-K), and stages are those of the
+ * pipeline in shared memory. A K tile is the part of K for one iteration, a chunk is 16 bytes, and a tap is one
+ * position in the window. A phase is a set of outputs that read the same taps, and is one GEMM; only a transposed
+ * convolution has several. Besides the implicit GEMM there are two kinds of kernel. Hopper's patch GEMM loads a tile's
+ * pixels and their halo once, as a patch. The direct GEMM has no pipeline, and loads its operands straight into
+ * registers. Uses: State, Patch GEMM, Direct GEMM. */
 
 /* What a GEMM kernel gathers its im2col matrix from. */
 enum GemmInput {
@@ -3653,7 +3694,7 @@ struct ConvAxis {
     ConvAxis(const dn__op &op, const dn__window &op_window, int src_length, int dst_length)
         : window(op_window), outputs(dst_length), is_transposed(op.conv.mode == DN__CONV_BACKWARD_TRANSPOSED)
     {
-        if (is_transposed && src_length == 1) /* as behind [connected]: each output reads one tap */
+        if (is_transposed && src_length == 1) /* as in [connected]'s backward pass: each output reads one tap */
             window.stride = outputs;
     }
 
@@ -3715,7 +3756,7 @@ auto tensor_map_encoder()
     return encode;
 }
 
-/* Whether a kernel can run a convolution on a GPU. */
+/* Whether a kernel can run a convolution on a GPU. The caller compares their precisions. */
 bool can_run(const Gpu *gpu, const GemmKernel &kernel, const dn__op &conv)
 {
     GemmInput input = is_planar(conv.src[0]) ? INPUT_PLANAR : INPUT_NHWC;
@@ -3795,7 +3836,8 @@ struct GemmProblem {
                ROW_BYTES;
     }
 
-    /* The patches that METHOD_PATCH's stages may belong to at once. */
+    /* The patches that a patch GEMM must hold at once. Each serves `taps` consecutive K tiles, and the pipeline holds
+     * the weights of `stages` K tiles. */
     int patches(const GemmConfig &config) const
     {
         return dn__min(dn__ceil_div(config.stages - 1, taps) + 1, k_tiles / taps);
@@ -4005,8 +4047,8 @@ GemmChoice best_config(const dn__plan *plan, const dn__op &conv, const GemmKerne
 /* The parameters of one phase of a convolution, but for those that depend on the GemmConfig. */
 GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &problem, const Phase &x, const Phase &y)
 {
-    /* K takes all taps of one span of the channels before the next span. If a pixel's channels are whole K tiles, each
-     * is a span. Consecutive K tiles then differ in their tap, and so find most of their pixels in L1. */
+    /* K takes all taps of one span, a range of the channels, before the next span. If a pixel's channels are whole K
+     * tiles, each is a span. Consecutive K tiles then differ in their tap, and so find most of their pixels in L1. */
     int span_chunks = problem.group_chunks % 8 ? problem.group_chunks : 8;
     if (is_planar(conv.src[0]))
         span_chunks = 1;
