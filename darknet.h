@@ -16950,6 +16950,18 @@ static void dn__boxes_to_image(const dn_net *net, dn_detection *items, int count
     }
 }
 
+/* Undoes a stretch for oriented boxes, whose angles and sides depend on the image's shape. `ratio` is how much more the
+ * image's pixels were shrunk along y than along x. The side along the angle stays exact, and so does the area. */
+static void dn__unstretch_oriented_boxes(dn_detection *items, int count, float ratio)
+{
+    for (dn_detection *d = items; d < items + count; d++) {
+        const float across = cosf(d->angle), down = ratio * sinf(d->angle), growth = hypotf(across, down);
+        d->angle = atan2f(down, across);
+        d->box.width *= growth;
+        d->box.height /= growth;
+    }
+}
+
 /* Checks the options of detection, and fills in their defaults. */
 static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_options *given,
                                             dn_detect_options *options, dn_error *error)
@@ -17086,8 +17098,13 @@ static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image
         rect = dn__image_rect_of(net, image, options->fit);
     int count = dn__filter_classes(options, items, net->counts[n]);
     dn__boxes_to_image(net, items, count, rect);
+    double aspect = (double)rect.width / rect.height;
+    if (image && net->info.task == DN_TASK_OBB && options->fit == DN_FIT_STRETCH) {
+        dn__unstretch_oriented_boxes(items, count, (float)(aspect * image->height / image->width));
+        aspect = (double)image->width / image->height;
+    }
     found->items = items;
-    found->count = dn__suppress(net, options, items, count, (double)rect.width / rect.height, table);
+    found->count = dn__suppress(net, options, items, count, aspect, table);
     for (int i = 0; i < found->count && net->graph.recipe.clips && net->info.task != DN_TASK_OBB; i++)
         items[i].box = dn__clipped_to_image(items[i].box);
     if (!net->instances || options->tile)

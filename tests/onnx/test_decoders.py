@@ -259,6 +259,18 @@ class DecoderTest(unittest.TestCase):
         wanted = np.array([[-13, -17], [17, 13], [13, 17], [-17, -13]]) / math.sqrt(2) + (32, 16)
         np.testing.assert_allclose(found.corners[0], wanted, atol=1e-4)
 
+    def test_an_oriented_box_follows_its_image_through_a_stretch(self):
+        """The image is four times as wide as the input. The last box has the area, and a side, of a parallelogram."""
+        image = np.zeros((HEIGHT, 4 * WIDTH, 3), np.uint8)
+        for angle, size, turned in (
+            (0, (80, 4), 0),
+            (math.pi / 2, (20, 16), math.pi / 2),
+            (math.atan2(4, 1), (20 * math.sqrt(32 / 17), 16 / math.sqrt(32 / 17)), math.pi / 4),
+        ):
+            model = giving(self.columns([32, 16, 20, 4, 0.9, 0, angle]), metadata=ULTRALYTICS | {"task": "obb"})
+            found = self.assert_finds(Net(model, "[onnx]\nfit=stretch"), [128, 16, *size, 0.9, 0], image)
+            np.testing.assert_allclose(found.angles, [turned], atol=1e-5)
+
     def test_names_are_read_as_python_and_json_write_them(self):
         for text, names in {
             repr({0: "it's", 1: 'a "b", 2: \\'}): ["it's", 'a "b", 2: \\'],
