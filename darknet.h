@@ -31298,6 +31298,7 @@ typedef struct dn__converter {
     int layer_count;
     char *text; /* of the cfg so far, without an end */
     int length;
+    dn__value logits;                          /* a classifier's, which must get no activation; or DN__NO_VALUE */
     int normalizes_input;                      /* layer 0 does; otherwise the convolutions that read the input do */
     dn__predictors predictors[DN__MAX_LEVELS]; /* the old head's last convolutions, at each pyramid level */
     int reused_levels; /* their number if [anchor_free] takes over their weights; 0 if it gets new ones */
@@ -31418,7 +31419,7 @@ static void dn__end_with_activation(dn__converter *c, const dn__node *node, int 
 {
     const dn__value_info *out = &c->graph->values[node->dst];
     const dn__node *next = out->readers == 1 && !out->kept ? &c->graph->nodes[out->last_reader] : NULL;
-    if (next && next->op.kind == DN__OP_ACTIVATE && node->op.activation == DN__LINEAR)
+    if (next && next->op.kind == DN__OP_ACTIVATE && node->op.activation == DN__LINEAR && node->dst != c->logits)
         node = next;
     dn__print_cfg_text(c, "activation=%s\n", dn__activation_type_of(node->op.activation)->name);
     dn__bind_to_layer(c, node->dst, layer);
@@ -31763,22 +31764,44 @@ static void dn__convert_detector(dn__converter *c)
 
 /* -- Classifiers and backbones -- */
 
+/* Whether a node passes a classifier's logits on as they are, or takes their softmax. */
+static int dn__keeps_logits(const dn__op *op)
+{
+    return op->activation == DN__LINEAR &&
+           (op->kind == DN__OP_COPY || op->kind == DN__OP_SOFTMAX || op->kind == DN__OP_ROW_SOFTMAX ||
+            (op->kind == DN__OP_MAP && op->strided.function == DN__FN_IDENTITY));
+}
+
 /* Converts up to the last convolution, which is taken to give the logits, and adds a [softmax] in place of the nodes
- * that follow. That convolution must have one output pixel, and so get no batch norm. */
+ * that follow. That convolution must have one output pixel, and so get no batch norm. It refuses a model that joins
+ * those logits with an earlier result, such as a second head's. */
 static void dn__convert_classifier(dn__converter *c)
 {
-    const dn__node *node = c->graph->nodes + c->graph->node_count;
-    int has_logistic = 0;
-    for (; node > c->graph->nodes && node[-1].op.kind != DN__OP_CONV; node--)
-        has_logistic |= node[-1].op.activation == DN__LOGISTIC;
-    if (node-- == c->graph->nodes || dn__gets_batch_norm(c, node)) {
+    const dn__graph *graph = c->graph;
+    int last = graph->node_count - 1, changes_scores = 0;
+    while (last >= 0 && graph->nodes[last].op.kind != DN__OP_CONV)
+        last--;
+    int is_convertible = last >= 0 && !dn__gets_batch_norm(c, &graph->nodes[last]);
+    for (const dn__node *later = graph->nodes + last + 1; later < graph->nodes + graph->node_count; later++) {
+        int reads_logits = 0, reads_earlier = 0;
+        for (int i = 0; i < DN__MAX_SRC; i++) {
+            const int writer = later->src[i] ? graph->values[later->src[i]].last_writer : -1;
+            reads_logits |= writer >= last;
+            reads_earlier |= writer >= 0 && writer < last;
+        }
+        is_convertible &= !(reads_logits && reads_earlier);
+        changes_scores |= reads_logits && !dn__keeps_logits(&later->op);
+    }
+    if (!is_convertible) {
         dn__refuse_conversion(c);
         return;
     }
+    const dn__node *node = &graph->nodes[last];
+    c->logits = node->dst;
     c->values[node->dst].is_needed = 1;
     dn__convert_needed_nodes(c, 0);
     dn__start_layer(c, "softmax", 0, NULL);
-    if (!c->b.status && (has_logistic || node->op.conv.filters != dn__class_count(c->graph)))
+    if (!c->b.status && (changes_scores || node->op.conv.filters != dn__class_count(graph)))
         dn__log_format(c->b.arena->hooks, "%s: its scores are replaced by a softmax over its %d logits",
                        c->b.description->name, node->op.conv.filters);
 }

@@ -105,6 +105,19 @@ class Convert(ConversionTest):
         self.write("net.cfg", convertible.CLASSIFIER_CFG.replace("softmax", "sigmoid"))
         self.assertIn("replaced by a softmax", self.darknet("convert", "net.cfg", "net.onnx", "two")[1])
 
+    def test_a_softmax_gets_the_logits_whatever_the_model_did_with_them(self):
+        self.darknet("convert", "net.cfg", "net.onnx", "plain")
+        self.write("net.cfg", convertible.CLASSIFIER_CFG.replace("softmax", "none"))
+        for operator in "Sigmoid", "Tanh", "Softmax":
+            self.write("net.onnx", convertible.classifier(ending=lambda g, head, name=operator: g.op(name, head())))
+            errors = self.darknet("convert", "net.cfg", "net.onnx", operator)[1]
+            self.assertEqual("replaced by a softmax" in errors, operator != "Softmax")
+            self.assertEqual(self.read(f"{operator}.cfg"), self.read("plain.cfg"))
+
+    def test_a_classifier_that_adds_two_heads_is_refused(self):
+        self.write("net.onnx", convertible.classifier(ending=lambda g, head: g.op("Add", head(), head())))
+        self.assert_refused(["convert", "net.cfg", "net.onnx", "tiny"], "cannot be converted")
+
     def test_a_classifier_may_become_a_detectors_backbone(self):
         output, errors = self.darknet(
             "convert", "net.cfg", "net.onnx", "tiny", "-detector", "-width", "96", "-height", "64"

@@ -121,8 +121,8 @@ def yolox_detector(classes=3):
     return g.save(g.op("Transpose", g.cells(levels), perm=[0, 2, 1]), (1, CELLS, 5 + classes))
 
 
-def classifier(odd_operator=None):
-    """Five classes, from inverted residual blocks with squeeze-and-excitation."""
+def classifier(odd_operator=None, ending=lambda g, head: head()):
+    """Five classes, from inverted residual blocks with squeeze-and-excitation. Each call of `head` adds a head."""
     g = Graph()
     x = g.op("HardSwish", g.linear("images", 8, 3, 2))
     x = g.op(odd_operator, x) if odd_operator else x
@@ -134,4 +134,8 @@ def classifier(odd_operator=None):
         narrow = g.linear(g.op("Mul", gate, wide), 8, gain=2)
         x = g.op("Add", narrow, x) if stride == 1 else narrow
     pooled = g.op("Flatten", g.op("GlobalAveragePool", g.conv(x, 24)))
-    return g.save(g.op("Gemm", pooled, g.random.normal(0, 0.5, (5, 24)), np.zeros(5), transB=1), (1, 5))
+
+    def head():
+        return g.op("Gemm", pooled, g.random.normal(0, 0.5, (5, 24)), np.zeros(5), transB=1)
+
+    return g.save(ending(g, head), (1, 5))
