@@ -18881,7 +18881,7 @@ typedef struct dn__onnx_model {
     int metadata_count;
     double stored_values;
     /* How it is used: the user's [onnx] cfg overrides the one that its metadata amounts to. Either may be NULL. */
-    const dn__cfg *user_cfg, *own_cfg;
+    const dn__cfg *user_cfg, *metadata_cfg;
     dn_names class_names;
 } dn__onnx_model;
 
@@ -19586,6 +19586,8 @@ static const char *dn__metadata(const dn__onnx_model *model, const char *key)
  * strided op, which is a nest of loops over views. An array's elements lie in its storage: a constant, a feature map
  * ("map") in the backend's layout, or a flat value, which is a tensor of the graph that is just a row of floats. An
  * "item" is one image of a file's fixed batch. An array's `origin` says which operation made it, for fusing with that.
+ * A dn__value names a tensor of the graph, and a "pass" is a later rewrite of the graph. A constant is any array whose
+ * elements the host has: one from the file, a folded one, or a result of a run that has been read back.
  * Errors stick, as in the builder: after one, every function gives the scalar `nothing`. Uses: ONNX reader,
  * Graph. */
 
@@ -19635,9 +19637,9 @@ typedef struct dn__ndarray {
     dn__layout layout; /* lists the elements in row-major order. After a reshape its dims need not be the shape */
     dn__storage *storage;
     int type;            /* ONNX's code. The elements are floats, whatever it is */
-    int depends_on_size; /* a constant that was folded from a shape, and so must not become a part of the weights */
+    int depends_on_size; /* a constant that may vary with the input's size, unlike the weights, which all sizes share */
     struct dn__ndarray *as_map; /* a copy as a feature map, once one has been made */
-    dn__value for_host;         /* holds its elements in order, once a deferred node reads it */
+    dn__value for_host;         /* holds its elements in order, for ONNX nodes that the host computes after a run */
     dn__origin origin;
     struct dn__ndarray *from[3];
     dn__function function;
@@ -20048,7 +20050,8 @@ static dn__value dn__value_of(dn__importer *im, const dn__ndarray *a)
 /* -- Strided ops -- */
 
 /* A strided op that has no operands yet. `inner` counts the last axes of its loops, which it reduces or works along:
- * none for an elementwise op; key and channel, tap and source, or an image's rows and columns; and otherwise one. */
+ * none for an elementwise op; two for attention (key, channel), a gather (tap, source index) or a grid sample (row,
+ * column); and otherwise one. */
 static dn__op dn__strided_op(dn__op_kind kind, dn__function function, float scale)
 {
     dn__op op = dn__node_of(kind, DN__NO_VALUE).op;
@@ -20149,7 +20152,8 @@ static dn__ndarray *dn__flat_copy(dn__importer *im, const dn__ndarray *a);
 
 /* Folds or emits a strided op that writes the last of the arrays. The layouts of the operands, of which any but the
  * first may be NULL, have the op's loops as their axes; the result's may lack the last ones. Returns 0, and does
- * nothing, if the result's layout is no view of its feature map. */
+ * nothing, if the result is a feature map and one of its axes runs from one channel's pixels into the next's. Otherwise
+ * it returns 1, even after an error. */
 static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const given[DN__MAX_SRC + 1])
 {
     dn__ndarray *arrays[DN__MAX_SRC + 1];
@@ -20276,7 +20280,8 @@ static int dn__has_at_most_two_sources(const dn__channel *channels, int count, d
 }
 
 /* Builds a feature map from a list of other maps' channels. Each run of consecutive ones is a copy, which a pass turns
- * into a view where it can. Over four runs from one or two maps, as in a channel shuffle, are one gather instead. */
+ * into a view where it can. More than four runs from one or two maps, as in a channel shuffle, are one gather instead.
+ * A list that is all of one map of this shape, in order, gives that map. */
 static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *channels, int count, int h, int w)
 {
     dn__builder *b = im->b;
@@ -20326,8 +20331,8 @@ static dn__ndarray *dn__selected_channels(dn__importer *im, const dn__ndarray *a
                              w);
 }
 
-/* An array's elements, in row-major order, as a whole feature map of [c][h][w]. If it was a view of another, it becomes
- * one of this, so that later readers find the copy. */
+/* An array's elements, in row-major order, as a whole feature map of [c][h][w], which is a copy unless they are one
+ * already. If `a` was a view of another map, it is changed into a view of the copy, so that later readers use that. */
 static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, int w)
 {
     const dn__dims dims = dn__dims_of(3, c, h, w);
@@ -20553,7 +20558,8 @@ static dn__ndarray *dn__emit_on_map(dn__importer *im, dn__node node, dn__ndarray
     return dn__with_type(im, dn__map_as_nchw(im, dn__map_array(im, out), x), x->type);
 }
 
-/* Whether an array is a part of a feature map, with that map's rows and columns as its last two of four axes. */
+/* Whether an array has four axes and consists of whole channels of a feature map, with each channel's pixels in its
+ * last two. After a reshape, those need not be the map's own height and width. */
 static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
 {
     return a->shape.rank == 4 && dn__selects_channels(im, a) && dn__pixels_of(im, a) == dn__span(a, 2, 4);
@@ -20563,7 +20569,8 @@ static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
 
 /* An array of this shape over a new feature map, so that a result stays in the layout that convolutions read. The axes
  * along which `like` steps through its map's channels make up the new channels, and the others the pixels. NULL if the
- * map would be too large, or would waste most of a block: with 1 channel, or with under 8 unless `like` has as many. */
+ * map would be too large, or mostly padding, as channels are stored in blocks of up to 16: that is with 1 channel, or
+ * with under 8 unless `like` has as many. */
 static dn__ndarray *dn__new_map_like(dn__importer *im, const dn__dims *dims, const dn__ndarray *like)
 {
     dn__tensor shape = dn__shape(im->b, like->storage->value);
@@ -20682,7 +20689,8 @@ static int dn__add_parameter_from(dn__importer *im, dn_role role, dn__parameter_
 }
 
 /* out = scales * x + shifts for each channel of a whole feature map, as a batch norm, which a pass folds into any
- * convolution before it. If x is itself such a result, the two become one. */
+ * convolution before it. If x is itself such a result, the two become one, which changes `scales` and `shifts` in
+ * place. Those must last as long as the graph. */
 static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, float *scales, float *shifts)
 {
     dn__builder *b = im->b;
@@ -20788,6 +20796,7 @@ static dn__ndarray *dn__combine_maps(dn__importer *im, dn__function function, dn
 /* Adds, subtracts, multiplies or divides by a tuned op on feature maps. NULL if there is none for these operands. */
 static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
 {
+    /* Whether each operand views a whole feature map, perhaps after being copied to one. */
     const int covers[2] = {dn__try_to_cover_map(im, a), dn__try_to_cover_map(im, b)};
     const dn__dims shape = dn__common_dims(im, &a->shape, &b->shape);
     int is_swapped = !covers[0] || (covers[1] && b->storage->count > a->storage->count);
@@ -20803,6 +20812,7 @@ static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function functi
     return map ? dn__strided_view(im, map, &x->layout) : NULL;
 }
 
+/* activation(x), by a tuned op if x views a whole feature map, and else by a strided op. DN__LINEAR gives x itself. */
 static dn__ndarray *dn__apply_activation(dn__importer *im, dn__ndarray *x, dn__activation activation)
 {
     dn__op op = dn__strided_op(DN__OP_MAP, DN__FN_IDENTITY, 1);
@@ -20837,8 +20847,9 @@ static int dn__evaluate_at(dn__importer *im, const dn__ndarray *a, const dn__nda
     return 1;
 }
 
-/* Exporters spell SiLU, hard-swish, GELU and their kin in many ways. This recognises them all, by evaluating a formula
- * at points on every piece of those functions. Gives the activation that it is of `root`, or -1. */
+/* Exporters spell SiLU, hard-swish, GELU and their kin in many ways. This recognises them all, by evaluating the chain
+ * of elementwise operations from `root` to `formula` at points on both sides of every bend of those functions. Gives
+ * the activation that agrees with it at all of them, or -1. */
 static int dn__recognise_activation(dn__importer *im, const dn__ndarray *formula, const dn__ndarray *root)
 {
     static const float points[] = {0, .01f, .7f, 1.9f, 2.9f, 3.3f, 5.7f, 6.5f, 23, 1e4f, 1e9f};
@@ -20862,7 +20873,8 @@ static int dn__recognise_activation(dn__importer *im, const dn__ndarray *formula
     return -1;
 }
 
-/* Whether a function is continuous, and so cannot differ from an activation only between the points that are tried. */
+/* Whether a function is continuous. Only chains of such are recognised as activations, which is done by comparing
+ * their values at a few points, and could miss a jump. */
 static int dn__is_continuous(dn__function function)
 {
     switch (function) {
@@ -20889,7 +20901,7 @@ static dn__ndarray *dn__elementwise(dn__importer *im, dn__function function, dn_
                                                                    : a->type;
     if (b && type != DN__ONNX_BOOL && function != DN__FN_POWER && dn__is_constant_scalar(a) &&
         !dn__is_constant_scalar(b))
-        type = b->type; /* a formula's numbers are floats, whatever they meet */
+        type = b->type; /* a scalar takes the array's type, as the importer's own numbers are all typed as floats */
     int is_formula =
         dn__is_continuous(function) && dn__is_float_type(type) && !(dn__is_constant(a) && (!b || dn__is_constant(b)));
     dn__ndarray formula = im->nothing, *root = &formula, *y = NULL;
@@ -20927,7 +20939,7 @@ static dn__ndarray *dn__apply_scalar(dn__importer *im, dn__function function, dn
 }
 
 /* Makes sure that an array's elements exist, and returns it. Those of dequantised weights are put off until here, where
- * they become (q - zero_point) * scale. */
+ * the array becomes (q - zero_point) * scale, in place. DynamicQuantizeLinear's output has none, and is refused. */
 static dn__ndarray *dn__materialized(dn__importer *im, dn__ndarray *a)
 {
     if (a->origin == DN__LEFT_UNQUANTIZED)
@@ -20992,7 +21004,7 @@ static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int g
 {
     dn__ndarray *first = parts[0];
     int count = 0, constants = 0, maps = 0, repeats = axis > 0;
-    for (int i = 0; i < given; i++) /* old exporters give an empty part any shape */
+    for (int i = 0; i < given; i++) /* drops parts of shape [0], which old exporters join to arrays of any rank */
         if (dn__count(parts[i]) || parts[i]->shape.rank != 1 || (i == given - 1 && !count))
             parts[count++] = parts[i];
     dn__dims dims = parts[0]->shape;
@@ -21243,7 +21255,8 @@ static dn__ndarray *dn__linear(dn__importer *im, dn__ndarray *x, dn__ndarray *w,
     return items == x ? y : dn__repeat_axis(im, y, 0, x->shape.at[0]);
 }
 
-/* What an array is a scalar multiple of, or the array itself. Multiplies `factor` by that scalar, if it is positive. */
+/* If `a` was made as x * s or x / s, with a constant scalar s between 1e-6 and 1e6, gives x and multiplies or divides
+ * `factor` by s. Otherwise gives `a`. */
 static dn__ndarray *dn__unscaled(dn__importer *im, dn__ndarray *a, float *factor)
 {
     int is_product = a->function == DN__FN_MULTIPLY;
@@ -21285,8 +21298,8 @@ static dn__ndarray *dn__attention(dn__importer *im, const dn__ndarray *weights, 
 }
 
 /* NumPy's matmul. With a matrix of weights, which may be quantised, as `b`, it is a 1x1 convolution. With
- * softmax(Q K^T) as `a`, or its transpose as `b`, it is fused attention. Any other takes over its operands' scalar
- * factors. */
+ * softmax(Q K^T) as `a`, or its transpose as `b`, it is fused attention. Any other is a strided op, into whose scale it
+ * fuses an operand's multiplication or division by a positive scalar. */
 static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
 {
     if (!dn__is_constant(a) && dn__count(a) && dn__is_weights(b) && b->shape.rank == 2)
@@ -21319,7 +21332,11 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
 /* == ONNX operators ===================================================================================================
  * What each of ONNX's operators means, in terms of arrays, from opset 7 on. An operator is a row of the table at the
  * end: a function that gives its node's first output, and for some a `formula`, which is passed to that. A formula is
- * in reverse Polish notation: "x y * z +" is x * y + z. Uses: N-d arrays, NMS. */
+ * in reverse Polish notation: "x y * z +" is x * y + z. The functions add nodes to the graph, or compute at once on
+ * constants, which are arrays whose elements the host has. A node that needs an input's elements, where those depend on
+ * the data, is imported after a run, with them read back as constants. A "map" is a feature map in the backend's
+ * layout, and an "item" is one image of the file's batch. An array's `origin` says which operation made it, for fusing.
+ * After an error, functions give the scalar `nothing`. Uses: N-d arrays, NMS. */
 
 /* -- A node's inputs and attributes -- */
 
@@ -21481,7 +21498,8 @@ static dn__ndarray *dn__without_axes(dn__importer *im, dn__ndarray *x, unsigned 
 
 /* -- Formulas -- */
 
-/* Applies one word of a formula to the top of its stack. Returns the stack's new depth. */
+/* Applies one word of a formula to the top of its stack: an elementwise function, a reduction over the axes whose bits
+ * are set, `dup`, or else the name of an activation. Returns the stack's new depth. */
 static int dn__apply_word(dn__importer *im, const char *word, dn__ndarray **stack, int depth, unsigned axes)
 {
     static const struct {
@@ -21516,7 +21534,7 @@ static int dn__apply_word(dn__importer *im, const char *word, dn__ndarray **stac
 
 /* Works out a formula in reverse Polish notation. Its words are the operands x, y and z; numbers; attributes of the
  * node, as name=default; a cfg's activations; `dup`, which repeats the top of the stack; and those of dn__apply_word,
- * where a capital reduces the axes whose bits are set. */
+ * where a capitalised one, such as Sum, reduces the axes whose bits are set. */
 static dn__ndarray *dn__formula(dn__importer *im, const char *formula, unsigned axes, dn__ndarray *x, dn__ndarray *y,
                                 dn__ndarray *z)
 {
@@ -21977,6 +21995,7 @@ static dn__ndarray *dn__import_one_hot(dn__importer *im, const char *formula)
     return dn__elementwise(im, DN__FN_WHERE, is_hot, dn__take(im, values, 0, 1), dn__take(im, values, 0, 0));
 }
 
+/* NonZero, computed on the host from a constant. Gives the coordinates as [axis][element that is not 0]. */
 static dn__ndarray *dn__import_non_zero(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
@@ -22297,7 +22316,7 @@ static float dn__resize_weight(const dn__resizing *r, float distance)
     return d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : d < 2 ? ((a * d - 5 * a) * d + 8 * a) * d - 4 * a : 0;
 }
 
-/* Fills the tables of [output][tap] that resize one axis. */
+/* Makes the two tables of [output][tap] that resize one axis: which inputs each output reads, and their weights. */
 static void dn__resize_tables(dn__importer *im, const dn__resizing *r, int length, int source_length, float scale,
                               dn__ndarray **indices, dn__ndarray **weights)
 {
@@ -22402,7 +22421,7 @@ static dn__auto_pad dn__auto_pad_attribute(dn__importer *im)
     return (dn__auto_pad)dn__word_attribute(im, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER");
 }
 
-/* The windows of a node over its input's rows and columns. One of a single axis slides along the only row. */
+/* A convolution's or a pool's sliding windows over its input's rows and columns. A 1-D input becomes a single row. */
 typedef struct dn__onnx_windows {
     dn__ndarray *x;      /* [n][c][h][w] */
     int axes;            /* that the file gives: 1 or 2 */
@@ -22423,7 +22442,8 @@ static int dn__window_attribute(dn__importer *im, const dn__onnx_windows *w, con
     return value;
 }
 
-/* Reads a node's attributes of windows, and works out the lengths of its output. The weights may be NULL. */
+/* Reads a convolution's or a pool's kernel size, strides, dilations and padding, and works out the lengths of its
+ * output. The kernel's size comes from the weights, or if they are NULL from the attribute kernel_shape. */
 static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const dn__ndarray *weights)
 {
     const dn__window pointwise = {1, 1, 1, 0};
@@ -22479,7 +22499,8 @@ static int dn__has_usual_padding(const dn__onnx_windows *w, const int more[4])
     return 1;
 }
 
-/* Fuses a preceding Pad into a convolution's or a pool's own padding, if its value is from `least` to `most`. */
+/* Fuses a preceding Pad into a convolution's or a pool's own padding, if its value is from `least` to `most` and the
+ * two together are at most half of a window on every side. */
 static void dn__absorb_padding(dn__onnx_windows *w, float least, float most)
 {
     const dn__ndarray *padded = w->x;
@@ -22493,9 +22514,9 @@ static void dn__absorb_padding(dn__onnx_windows *w, float least, float most)
     }
 }
 
-/* A convolution of YOLOv5's Focus, a 2 x 2 space-to-depth, is one of its input, with a window twice as large and a
- * stride twice as long. Changes the windows to those, and returns the weights for them. If two of the four slices start
- * at the same pixel, it changes nothing. */
+/* A convolution after YOLOv5's Focus, a 2 x 2 space-to-depth, equals a convolution of the Focus's input, with twice the
+ * window, stride and padding. Changes the windows to those, and returns the weights for them. focus->sides[i] is the
+ * pixel of the 2 x 2 at which slice i starts; if two slices start at the same one, it changes nothing. */
 static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__ndarray *weights)
 {
     const dn__ndarray *focus = w->x;
@@ -23074,8 +23095,10 @@ static void dn__apply_operator(dn__importer *im, const dn__operator *op)
 /* == ONNX graph =======================================================================================================
  * Imports a model's inputs, nodes and outputs, with a layer for each node and each output. A plan has fixed shapes, so
  * a node whose shape depends on the data, such as NonMaxSuppression or an If, is deferred, with all that follows it:
- * when such an output is read, the model is imported again with those nodes' inputs as constants, and folding computes
- * it. Uses: ONNX operators, Network. */
+ * when such an output is read, the model is imported again with those nodes' run-time inputs copied to the host as
+ * constants, and constant folding computes it. An int `name` is the index of a tensor's name in the file. An array
+ * (dn__ndarray) is that tensor during the import: a strided view of data on the host, or of a value, which is a tensor
+ * of our own graph. Uses: ONNX operators, Network. */
 
 /* An import, and what it knows of the deferred nodes. */
 typedef struct dn__graph_import {
@@ -23088,7 +23111,8 @@ typedef struct dn__graph_import {
     int item;             /* of its batch */
 } dn__graph_import;
 
-/* A value that holds an array's elements in row-major order, for dn_net_read. */
+/* A value that holds an array's elements in row-major order, for dn_net_read. It adds a copy to the graph unless the
+ * array is such a value already. */
 static dn__value dn__readable_value(dn__importer *im, dn__ndarray *a)
 {
     a = dn__materialized(im, a);
@@ -23175,6 +23199,7 @@ static void dn__defer_node(dn__graph_import *g)
 
 static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node);
 
+/* Gives each of a graph's stored tensors, such as its initializers, an array under its name. */
 static void dn__define_tensors(dn__importer *im, const dn__onnx_graph *graph)
 {
     for (int i = 0; i < graph->tensor_count; i++)
@@ -23223,8 +23248,9 @@ static void dn__apply_node(dn__graph_import *g, const dn__operator *op)
         dn__import_if(g);
 }
 
-/* Imports the current node, which was deferred, on constants that hold what the network has computed for it. */
-static void dn__compute_node(dn__graph_import *g, const dn__operator *op)
+/* Computes the current node, which was deferred, on the host. While it is imported, each input that the network has
+ * computed is replaced by a constant with that run's results, so that constant folding evaluates the node. */
+static void dn__compute_deferred_node(dn__graph_import *g, const dn__operator *op)
 {
     dn__importer *im = &g->im;
     const dn__onnx_node *node = im->node;
@@ -23251,7 +23277,7 @@ static void dn__compute_node(dn__graph_import *g, const dn__operator *op)
 }
 
 /* Imports one node. One whose shape depends on the data is left out of the plan, and computed on the host when its
- * output is read. */
+ * output is read. Constant outputs inherit `depends_on_size`, the mark of having been folded from a tensor's shape. */
 static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
 {
     dn__importer *im = &g->im;
@@ -23265,7 +23291,7 @@ static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
     if (im->b->status)
         return;
     if (g->net && g->host_inputs[node->index])
-        dn__compute_node(g, op);
+        dn__compute_deferred_node(g, op);
     else if (!g->net && dn__must_defer(g, operands, op ? op->constant_inputs : 1)) /* 1: an If's condition */
         dn__defer_node(g);
     else
@@ -23322,7 +23348,8 @@ static dn__dims dn__input_dims(dn__importer *im, const dn__onnx_port *port, int 
 }
 
 /* Defines the image input, which is the graph's first value. With `per_image`, a batch of a fixed size is one image,
- * repeated, and dims->at[0] becomes 1. An input that cannot be a single NCHW or NHWC image becomes a flat array. */
+ * repeated, and dims->at[0] becomes 1. An input that cannot be a single NCHW or NHWC image is stored as plain row-major
+ * floats, which only dn_forward can fill. */
 static dn__ndarray *dn__define_image_input(dn__importer *im, dn__dims *dims, int type, int per_image)
 {
     static const int channels_last[] = {0, 2, 3, 1};
@@ -23353,7 +23380,8 @@ static void dn__describe_port(dn__port *port, const dn__dims *dims, int type)
     memcpy(port->array.shape, dims->at, dims->rank * sizeof(int));
 }
 
-/* Gives each of the model's inputs a value in the graph, with the image at that size. */
+/* Gives each of the model's inputs a value in the graph, with the image at that size. With `per_image`, a batch of a
+ * fixed size is one item, repeated, in the image and in each other input whose first axis has that length. */
 static void dn__define_inputs(dn__importer *im, int width, int height, int per_image)
 {
     const dn__onnx_graph *file = &im->model->graph;
@@ -23391,14 +23419,15 @@ static void dn__layer_shape_of(dn_shape *shape, const dn__ndarray *a)
     shape->channels = a && a->storage ? dn__span(a, 0, rank - 2 * has_sides) : 0;
 }
 
-/* The first item of an array, if the file's batch is a fixed one of several. */
+/* The first image's part of an array, if the file fixes a batch of several and that divides the array's first axis.
+ * Otherwise the whole array. */
 static dn__ndarray *dn__first_item(dn__importer *im, dn__ndarray *a)
 {
     int is_batch = im->batch > 1 && a->shape.rank && a->shape.at[0] && a->shape.at[0] % im->batch == 0;
     return is_batch ? dn__slice_axis(im, dn__materialized(im, a), 0, 0, a->shape.at[0] / im->batch, 1) : a;
 }
 
-/* Starts a layer. */
+/* Names a layer, and makes it the current one, to which new nodes and errors belong. */
 static dn_layer *dn__begin_layer(dn__builder *b, int index, const char *type, const char *name)
 {
     dn_layer *layer = &b->graph->layers[b->layer = index];
@@ -23457,7 +23486,8 @@ static void dn__declare_output(dn__graph_import *g, const dn__onnx_port *output,
                       &dn__first_item(im, a)->shape, dn__onnx_type_of(output->type)->bytes ? output->type : a->type);
 }
 
-/* Readies an import that builds with `b`. Release its arena afterwards. */
+/* Readies an import that builds with `b`, with the scalar 0 `nothing` that operators return after an error. Release its
+ * arena afterwards. */
 static void dn__begin_import(dn__graph_import *g, dn__builder *b)
 {
     dn__importer *im = &g->im;
@@ -23513,7 +23543,10 @@ static void dn__import_graph(dn__graph_import *g, int width, int height, int per
 
 /* == ONNX decoders ====================================================================================================
  * How a model's tensors become boxes or classes, by the keys of its [onnx] cfg. A decoder adds heads, which read the
- * tensors in place through views, so detection runs only the nodes before them. Uses: ONNX graph, Layer table. */
+ * tensors in place through strided views, so detection runs only the nodes before them. A head turns a grid of cells
+ * into detections. A cell is a pixel of a feature map, or one box of a list, which is read as a grid of one row. A
+ * field is one kind of a cell's values: box, objectness, class scores, label, or extras such as keypoints. The graph's
+ * recipe holds the settings of preprocessing and NMS. Uses: ONNX graph, Layer table. */
 
 /* -- Settings -- */
 
@@ -23527,12 +23560,13 @@ static const dn__entry *dn__entry_in(const dn__cfg *cfg, const char *key)
  * the cfg from the model's metadata. */
 static const dn__section *dn__section_for(const dn__onnx_model *model, const char *key)
 {
-    return (model->own_cfg && !dn__entry_in(model->user_cfg, key) ? model->own_cfg : model->user_cfg)->sections;
+    return (model->metadata_cfg && !dn__entry_in(model->user_cfg, key) ? model->metadata_cfg : model->user_cfg)
+        ->sections;
 }
 
 static int dn__is_set(const dn__onnx_model *model, const char *key)
 {
-    return dn__entry_in(model->user_cfg, key) || dn__entry_in(model->own_cfg, key);
+    return dn__entry_in(model->user_cfg, key) || dn__entry_in(model->metadata_cfg, key);
 }
 
 /* A key's value in a section, or its default. */
@@ -23548,14 +23582,15 @@ static float dn__number_in(const dn__section *section, const char *key)
     return dn__parse_number(dn__value_in(section, key), &number) ? (float)number : 0;
 }
 
-/* The index of a key's word among those that it may have. */
+/* For a key that takes one of several words: the index of its word among them, or 0 if it is not set. */
 static int dn__choice_in(const dn__section *section, const char *key)
 {
     const dn__entry *entry = dn__find_entry(section, key);
     return entry ? dn__word_index(entry->value, dn__find_key(section, key)->fallback) : 0;
 }
 
-/* The functions dn__setting* read a key of a model that has a cfg. */
+/* The functions dn__setting* read an [onnx] key from the user's cfg, or else from the metadata's, or else give its
+ * default. The model must have one of those cfgs. */
 static float dn__setting(const dn__onnx_model *model, const char *key)
 {
     return dn__number_in(dn__section_for(model, key), key);
@@ -23607,7 +23642,8 @@ static dn__ndarray *dn__output_tensor(dn__importer *im, int index)
     return index < im->model->graph.output_count ? dn__head_tensor(im, im->model->graph.outputs[index].name) : NULL;
 }
 
-/* The tensor that a key of a section names, or NULL if it names none. */
+/* The tensor that a key of a section names, or NULL if the key is not set. It is an error if the model has no tensor of
+ * that name with a fixed shape. */
 static dn__ndarray *dn__named_tensor(dn__importer *im, const dn__section *section, const char *key)
 {
     const dn__entry *entry = dn__find_entry(section, key);
@@ -23621,7 +23657,7 @@ static dn__ndarray *dn__named_tensor(dn__importer *im, const dn__section *sectio
 
 /* A tensor as a matrix of [value][cell], where a cell is the place of one predicted box. A feature map's pixels are its
  * cells, and [n] or [1, n] has one value for each. Any other is [cell][value], or with `last`, [value][cell]. */
-static dn__ndarray *dn__by_cells(dn__importer *im, dn__ndarray *a, int last)
+static dn__ndarray *dn__as_value_cell_matrix(dn__importer *im, dn__ndarray *a, int last)
 {
     if (a->shape.rank == 4 && a->shape.at[0] == 1)
         return dn__as_matrix(im, a, 2);
@@ -23654,10 +23690,10 @@ static dn__head_spec dn__new_head_spec(dn__box_encoding boxes)
 }
 
 /* Splits a matrix of [value][cell] into the fields of a head that is yet to be added: boxes, objectness, scores, labels
- * and extras, in that order. Each argument counts the values in its field, and the scores take those that remain.
- * Returns 0 if none do, or if `classes` is above 0 and they are not as many. */
-static int dn__cut_fields(dn__importer *im, dn__head_spec *spec, dn__ndarray *matrix, int objectness, int labels,
-                          int extras, int classes)
+ * and extras, in that order. The boxes take 4 x bins values, `objectness`, `labels` and `extras` count those of their
+ * fields, and the scores take the rest. Returns 0 if that is none, or if it differs from a `classes` above 0. */
+static int dn__split_into_fields(dn__importer *im, dn__head_spec *spec, dn__ndarray *matrix, int objectness, int labels,
+                                 int extras, int classes)
 {
     int boxes = 4 * spec->encoding.bins, scores = matrix->shape.at[0] - boxes - objectness - labels - extras;
     if (scores < 1 || (classes && scores != classes))
@@ -23806,13 +23842,13 @@ static void dn__add_box_list_head(dn__importer *im, dn__head_spec *spec)
     dn__add_one_row_head(im, spec, dn__setting_is(model, "box_units", "pixels") ? pixels : fractions);
 }
 
-/* decoder=table: rows of a box, no objectness, one score, one class number and any extra values. */
+/* decoder=table: the first output has a row for each detection, of a box, a score, a class and any extra values. */
 static void dn__decode_table(dn__importer *im)
 {
     dn__head_spec spec = dn__new_head_spec(DN__BOX_CORNERS);
     dn__ndarray *table = dn__output_tensor(im, 0);
     if (!table || table->shape.rank < 2 ||
-        !dn__cut_fields(im, &spec, dn__by_cells(im, table, 0), 0, 1, dn__extra_values(im), 1))
+        !dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, table, 0), 0, 1, dn__extra_values(im), 1))
         dn__refuse_outputs(im, "rows of a box, a score and a class, as [1, rows, 6]");
     else
         dn__add_box_list_head(im, &spec);
@@ -23853,8 +23889,9 @@ static dn__ndarray *dn__unclaimed_output(dn__importer *im, int index)
 }
 
 /* Finds a model's boxes, scores and labels among its outputs by their shapes and types, unless the cfg has named them.
- * If it names the scores, it must name any labels too. If the model has a NonMaxSuppression, they are its inputs, and
- * its input 3, the IoU threshold, is the default overlap. Returns whether it has, as its scores are [class][box]. */
+ * If it names the scores, it must name any labels too. If it names neither boxes nor scores and the model has a
+ * NonMaxSuppression, they are that node's inputs, and its input 3, the IoU threshold, becomes the default overlap.
+ * Returns 1 only in that case, in which the scores are [class][box]. */
 static int dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarray **scores, dn__ndarray **labels)
 {
     const dn__onnx_model *model = im->model;
@@ -23887,8 +23924,8 @@ static int dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarr
     return 0;
 }
 
-/* decoder=boxes: a tensor of boxes, and one with a score for each class, or with one score and one of labels. A single
- * output has the boxes and the scores side by side. */
+/* decoder=boxes: a tensor of boxes and one of scores. A box has a score for each class, or a single score and its class
+ * in a third tensor, of labels. A model with only one output has the boxes and the scores side by side in it. */
 static void dn__decode_boxes(dn__importer *im)
 {
     const dn__onnx_model *model = im->model;
@@ -23897,7 +23934,7 @@ static void dn__decode_boxes(dn__importer *im)
     dn__ndarray *scores = dn__setting_tensor(im, "scores");
     dn__ndarray *labels = dn__setting_tensor(im, "labels"), *only = dn__output_tensor(im, 0);
     if (!boxes && only && model->graph.output_count == 1 &&
-        dn__cut_fields(im, &spec, dn__by_cells(im, only, 0), 0, 0, 0, 0)) {
+        dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, only, 0), 0, 0, 0, 0)) {
         dn__add_box_list_head(im, &spec);
         return;
     }
@@ -23919,15 +23956,15 @@ static void dn__decode_boxes(dn__importer *im)
 }
 
 /* decoder=yolov5 and decoder=yolox: rows of a box, an objectness, the classes' scores and any mask coefficients.
- * YOLOv5's boxes are in pixels, and YOLOX's are as its head gives them. */
+ * YOLOv5's boxes are in pixels. YOLOX's are an offset from the cell and the logarithm of the size, both in strides. */
 static void dn__decode_with_objectness(dn__importer *im)
 {
     int is_yolox = dn__setting_is(im->model, "decoder", "yolox");
     dn__head_spec spec = dn__new_head_spec(is_yolox ? DN__BOX_YOLOX : DN__BOX_CENTRE);
     dn__ndarray *table = dn__output_tensor(im, 0);
     if (!table || table->shape.rank != 3 ||
-        !dn__cut_fields(im, &spec, dn__by_cells(im, table, 0), 1, 0, dn__extra_values(im),
-                        dn__declared_classes(im->model)))
+        !dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, table, 0), 1, 0, dn__extra_values(im),
+                               dn__declared_classes(im->model)))
         dn__refuse_outputs(im, "[1, boxes, 5 + classes]");
     else if (is_yolox)
         dn__add_level_heads(im, &spec);
@@ -23951,7 +23988,7 @@ static void dn__decode_nanodet(dn__importer *im)
     for (int i = 0; i < dn__min(outputs, DN__COUNT(matrices)); i++) {
         dn__ndarray *a = dn__output_tensor(im, i), **scores = &spec.fields[DN__SCORES],
                     **boxes = &spec.fields[DN__BOXES];
-        matrices[i] = a ? dn__by_cells(im, a, 0) : NULL;
+        matrices[i] = a ? dn__as_value_cell_matrix(im, a, 0) : NULL;
         int classes = a ? matrices[i]->shape.at[0] - distances : 0;
         if (outputs == 1 && classes > 0) {
             *scores = dn__values_of_cells(im, matrices[i], 0, classes);
@@ -23982,7 +24019,7 @@ static void dn__decode_anchor_free(dn__importer *im)
     spec.encoding.bins = (int)dn__setting(im->model, "bins");
     spec.encoding.cell_offset = .5f;
     spec.encoding.logits = 1;
-    if (output && dn__cut_fields(im, &spec, dn__by_cells(im, output, 1), 0, 0, 0, 0))
+    if (output && dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, output, 1), 0, 0, 0, 0))
         dn__add_level_heads(im, &spec);
     else
         dn__refuse_outputs(im, "[1, 4 x bins + classes, 1, cells]");
@@ -24006,8 +24043,8 @@ static dn__ndarray *dn__cell_positions(dn__importer *im, int rows, int columns)
     return positions;
 }
 
-/* decoder=fastestdet: a grid of objectness, x, y, width, height and classes. Its centre is cell + tanh, its size the
- * logistic of a fraction, and its score objectness^0.6 x class^0.4. */
+/* decoder=fastestdet: a grid of objectness, x, y, width, height and classes. A box's centre is cell + tanh(x, y), its
+ * size logistic(width, height) as a fraction of the input, and its score objectness^0.6 x class^0.4. */
 static void dn__decode_fastestdet(dn__importer *im)
 {
     dn__head_spec spec = dn__new_head_spec(DN__BOX_CENTRE);
@@ -24017,7 +24054,7 @@ static void dn__decode_fastestdet(dn__importer *im)
         return;
     }
     int rows = grid->shape.at[2], columns = grid->shape.at[3];
-    dn__ndarray *values = dn__by_cells(im, grid, 0),
+    dn__ndarray *values = dn__as_value_cell_matrix(im, grid, 0),
                 *sides = dn__range(im, dn__dims_of(2, 2, 1), columns, rows - columns, DN__ONNX_FLOAT);
     sides->depends_on_size = 1; /* it is the pair (columns, rows), which turns cells into fractions */
     dn__ndarray *parts[2] = {dn__formula(im, "x tanh y + z /", 0, dn__values_of_cells(im, values, 1, 2),
@@ -24088,15 +24125,17 @@ static void dn__decode_anchor_head(dn__importer *im, const dn__section *section,
 static void dn__decode_anchors(dn__importer *im)
 {
     const dn__onnx_model *model = im->model;
-    const dn__cfg *cfg =
-        model->user_cfg && (model->user_cfg->section_count > 1 || !model->own_cfg) ? model->user_cfg : model->own_cfg;
+    const dn__cfg *cfg = model->user_cfg && (model->user_cfg->section_count > 1 || !model->metadata_cfg)
+                             ? model->user_cfg
+                             : model->metadata_cfg;
     if (cfg->section_count < 2)
         dn__build_error(im->b, "it needs a [head] section for each output");
     for (int i = 1; i < cfg->section_count && !im->b->status; i++)
         dn__decode_anchor_head(im, &cfg->sections[i], i - 1);
 }
 
-/* decoder=classifier: the decoder's layer becomes the last output, with a score for each class. */
+/* decoder=classifier: makes the graph's last layer, the decoder's, an output with a score for each class. Those are the
+ * tensor that `scores` names, or else the first output, after any `activation`. */
 static void dn__decode_classifier(dn__importer *im)
 {
     const dn__onnx_model *model = im->model;
@@ -24121,10 +24160,12 @@ static void dn__decode_classifier(dn__importer *im)
 
 /* -- Ultralytics' models --
  * Every export flattens each level's feature maps, decodes all cells, and joins the predictions as [1][4 + classes +
- * extras][cell]. A top-k or an NMS may follow. Heads on those feature maps decode only the cells that pass. */
+ * extras][cell]. A top-k or an NMS may follow. Our heads read those feature maps instead, and decode only the cells
+ * whose scores pass the threshold. */
 
 /* Gives a flag for each of the model's tensor names, which is set for `name` and the tensors that it is computed from,
- * back to the nodes that `is_end` accepts. Constants are not followed. Gives NULL after an error. */
+ * back to the outputs of the nodes that `is_end` accepts. A node's first output is flagged if any of its others is.
+ * Constants are not followed. Gives NULL after an error. */
 static char *dn__mark_ancestors(dn__importer *im, int name,
                                 int (*is_end)(const dn__importer *im, const dn__onnx_node *node))
 {
@@ -24223,8 +24264,8 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
         (extras && !extra_values))
         return 0;
     for (int level = 0; level < levels; level++) {
-        dn__ndarray *boxes = dn__by_cells(im, dn__head_tensor(im, box_maps[level]), 0);
-        dn__ndarray *scores = dn__by_cells(im, dn__head_tensor(im, score_maps[level]), 0);
+        dn__ndarray *boxes = dn__as_value_cell_matrix(im, dn__head_tensor(im, box_maps[level]), 0);
+        dn__ndarray *scores = dn__as_value_cell_matrix(im, dn__head_tensor(im, score_maps[level]), 0);
         int shares_map = box_maps[level] == score_maps[level],
             box_values = boxes->shape.at[0] - (shares_map ? classes : 0);
         if (box_values < 4 || box_values % 4 || scores->shape.at[1] != boxes->shape.at[1] ||
@@ -24240,8 +24281,8 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
     for (int level = 0, first = 0; level < levels; first += dn__cell_count(&drafts[level++])) {
         const dn__ndarray *map = im->arrays[score_maps[level]];
         if (extra_values)
-            drafts[level].fields[DN__EXTRAS] =
-                dn__slice_axis(im, dn__by_cells(im, extra_values, 1), 1, first, dn__cell_count(&drafts[level]), 1);
+            drafts[level].fields[DN__EXTRAS] = dn__slice_axis(im, dn__as_value_cell_matrix(im, extra_values, 1), 1,
+                                                              first, dn__cell_count(&drafts[level]), 1);
         dn__add_anchor_free_head(im, &drafts[level], 0, map->shape.at[2], map->shape.at[3], dn__stride_of(im, map));
     }
     return 1;
@@ -24260,8 +24301,8 @@ static dn__ndarray *dn__decoded_keypoints(dn__importer *im, dn__ndarray *raw, co
     return im->b->status ? &im->nothing : dn__reshape(im, dn__concatenate(im, parts, 2, 1), raw->shape);
 }
 
-/* Adds a head for each output that is a level's feature map, of bins, class logits and extra values. Returns 0 if the
- * outputs are not such. */
+/* Adds a head for each output that is a level's feature map, of DFL bins, class logits and extra values. The last
+ * output of a segmenter, its masks' prototypes, is no level. Returns 0 for other outputs, and for oriented boxes. */
 static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
 {
     const dn__recipe *recipe = &im->b->graph->recipe;
@@ -24272,7 +24313,7 @@ static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
             return 0;
         /* If the number of classes is not known, a box is taken to have YOLOv8's 4 x 16 bins. */
         dn__head_spec spec = dn__yolov8_head_spec(classes ? map->shape.at[1] - classes - extras : 64);
-        if (!dn__cut_fields(im, &spec, dn__by_cells(im, map, 0), 0, 0, extras, classes))
+        if (!dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, map, 0), 0, 0, extras, classes))
             return 0;
         if (recipe->keypoints)
             spec.fields[DN__EXTRAS] = dn__decoded_keypoints(im, spec.fields[DN__EXTRAS], map);
@@ -24284,7 +24325,8 @@ static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
 /* An `is_end` with which dn__mark_ancestors goes back to the model's inputs. */
 static int dn__ends_nowhere(const dn__importer *im, const dn__onnx_node *node) { return (void)im, (void)node, 0; }
 
-/* Takes the defaults of detection from the top-k or the NMS after the predictions, unless the user's cfg sets them. */
+/* Takes the defaults of detection, such as thresholds, from the top-k or the NMS with which an export ends, unless the
+ * user's cfg sets them. The output is then a table of [1][detection][value]. */
 static void dn__defaults_from_postprocessing(dn__importer *im)
 {
     const dn__onnx_model *model = im->model;
@@ -24338,8 +24380,8 @@ static void dn__decode_yolov8(dn__importer *im)
     if (output && output->shape.rank == 3) {
         int has_cells_last = !is_table && (classes ? output->shape.at[1] == 4 + classes + extras
                                                    : output->shape.at[1] < output->shape.at[2]);
-        if (dn__cut_fields(im, &spec, dn__by_cells(im, output, has_cells_last), 0, is_table, extras,
-                           is_table ? 1 : classes)) {
+        if (dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, output, has_cells_last), 0, is_table, extras,
+                                  is_table ? 1 : classes)) {
             dn__add_one_row_head(im, &spec, 1);
             return;
         }
@@ -24351,7 +24393,8 @@ static void dn__decode_yolov8(dn__importer *im)
 
 /* -- The recipe -- */
 
-/* Reads the keys of preprocessing. */
+/* Reads the [onnx] keys of preprocessing into the recipe. Its scale and offset apply to pixels from 0 to 1, and give
+ * (level - mean) / std for levels from 0 to 255. */
 static void dn__read_input_format(dn__importer *im)
 {
     static const dn__sampling samplings[] = {DN__HALF_PIXEL, DN__ANTIALIASED, DN__ALIGN_CORNERS};
@@ -24429,7 +24472,8 @@ static void dn__apply_recipe(dn__importer *im)
 }
 
 /* == ONNX front end ===================================================================================================
- * Joins an ONNX file, its metadata and any [onnx] cfg into a front end, and loads a network through it. Uses: ONNX
+ * A front end is the callbacks by which a network gets its graph and weights from one file format. This section makes
+ * one of an ONNX file, its metadata and any [onnx] cfg, and loads a network through it. Uses: ONNX
  * decoders, Cfg front end, Data files. */
 
 /* -- Metadata -- */
@@ -24448,7 +24492,8 @@ static uint32_t dn__take_hex_escape(const char **text)
     return code && code <= 0x10ffff ? code : '?';
 }
 
-/* Decodes one character of a quoted string in Python's or JSON's syntax, and advances both positions. */
+/* Decodes one character of a quoted string in Python's or JSON's syntax into UTF-8, and advances both positions. The
+ * escapes \n, \r and \t become spaces. */
 static void dn__unescape(const char **in, char **out)
 {
     uint32_t code = dn__take_hex_escape(in);
@@ -24544,7 +24589,8 @@ static void dn__ultralytics_cfg(const dn__onnx_model *model, char *text, size_t 
 
 #define DN__CFG_METADATA "darknet.cfg" /* the key under which our own exports hold their [onnx] cfg */
 
-/* Gives a model the names and the cfg that its metadata has. A cfg there names no files. */
+/* Gives a model the class names in its metadata, and as `metadata_cfg` the [onnx] cfg that our exports store there, or
+ * else one made from Ultralytics' keys. In that cfg, the keys `file` and `names` are ignored. */
 static dn_status dn__read_metadata(dn__model *owner, dn__onnx_model *model, dn_error *error)
 {
     const char *names = dn__metadata(model, "names"), *text = dn__metadata(model, DN__CFG_METADATA);
@@ -24559,7 +24605,7 @@ static dn_status dn__read_metadata(dn__model *owner, dn__onnx_model *model, dn_e
     snprintf(name, sizeof name, "%.256s (its metadata)", model->path);
     dn__reader source = dn__reader_in_memory(name, text, strlen(text));
     DN__TRY(dn__model_read_cfg(owner, &source, 0, NULL, &cfg, error));
-    model->own_cfg = dn__describes_onnx(cfg) ? cfg : NULL;
+    model->metadata_cfg = dn__describes_onnx(cfg) ? cfg : NULL;
     return DN_OK;
 }
 
@@ -24588,7 +24634,7 @@ static dn_status dn__check_user_cfg(dn__onnx_model *model, dn_error *error)
 
 /* -- The front end -- */
 
-static int dn__has_cfg(const dn__onnx_model *model) { return model->user_cfg || model->own_cfg; }
+static int dn__has_cfg(const dn__onnx_model *model) { return model->user_cfg || model->metadata_cfg; }
 
 /* The front end's `locate`: starts an error message with the file and the node or output that a layer stands for. Layer
  * -1 is the input, and the last is the decoder. */
@@ -24636,8 +24682,8 @@ static void dn__import_at(dn__graph_import *g, int width, int height)
     g->im.b->size_matters &= is_dynamic && g->im.b->graph->value_count > DN__INPUT;
 }
 
-/* Leaves a graph without heads, for dn_forward alone, with advice on how to get results. `blank` is its recipe from
- * before any cfg was applied, and `cause` says why the decoder failed, or is NULL. */
+/* Leaves a graph without heads, for dn_forward alone, with advice on how to get results. `blank` is its settings for
+ * preprocessing and NMS from before any cfg was applied, and `cause` says why the decoder failed, or is NULL. */
 static void dn__leave_undecoded(dn__importer *im, const dn__recipe *blank, const char *cause)
 {
     static const char advice[] =
@@ -24683,7 +24729,8 @@ static void dn__build_onnx(dn__builder *b, int width, int height)
     dn__release(g.im.arena.blocks);
 }
 
-/* Reads rows [first, first + count) of a parameter's tensor, of which a transposed one has them as its columns. */
+/* Reads rows [first, first + count) of a parameter from the file. A transposed one is stored with them as its columns,
+ * and is read through `spare`, which holds `count` floats. */
 static dn_status dn__read_stored_rows(dn__reader *file, const dn__parameter *p, size_t first, size_t count,
                                       float *values, float *spare, dn_error *error)
 {
@@ -24700,8 +24747,8 @@ static dn_status dn__read_stored_rows(dn__reader *file, const dn__parameter *p, 
 }
 
 /* The front end's read_parameter: reads rows [first, first + count) from memory or from the file, and dequantises them
- * if they have scales. Rows past the stored ones repeat those. A parameter that has no origin in the model is filled
- * with its initial `mean`. */
+ * if they have scales. Rows past the stored ones repeat those. A parameter that the importer added, and that so has no
+ * `origin` in the model, is filled with its `mean`. */
 static dn_status dn__read_onnx_parameter(const dn__weights *weights, const dn__parameter *p, int first, int count,
                                          float *values, float *spare, dn_error *error)
 {
@@ -24729,7 +24776,8 @@ static dn_status dn__read_onnx_parameter(const dn__weights *weights, const dn__p
     return status;
 }
 
-/* The front end's checksum, by which ranks tell that they evaluate one model: its nodes' operators and inputs. */
+/* The front end's checksum, by which the processes of a distributed evaluation tell that they have the same model. It
+ * hashes the nodes' operators and input names, but no weights or attributes. */
 static uint64_t dn__onnx_checksum(const dn__description *description, uint64_t sum)
 {
     const dn__onnx_graph *graph = &((const dn__onnx_model *)description->content)->graph;
@@ -24763,7 +24811,8 @@ static dn_status dn__open_named_model(const dn__cfg *cfg, dn__files *files, dn__
                            : status;
 }
 
-/* Loads an ONNX model into a network that has been begun. Without a cfg, the model is the first of the files. */
+/* Loads an ONNX model into the empty network from dn__net_begin_load. With an [onnx] cfg, the model is in the place of
+ * the weights among the `files`, or is named by that cfg. Without one, it is in the place of the cfg. */
 static dn_status dn__load_onnx(dn_net **net, const dn__cfg *cfg, dn__files *files, dn_error *error)
 {
     dn__model *owner = (*net)->model;
@@ -24825,7 +24874,8 @@ static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *
 }
 
 /* == ONNX export ======================================================================================================
- * Writes a graph as an ONNX model, in operator set 13, which nearly every runtime reads.
+ * Writes a graph as an ONNX model, in operator set 13, which nearly every runtime reads. A function that returns a
+ * dn__onnx_name writes its nodes or its constant straight to the file, and returns the number that names the result.
  * Its metadata has the names, and the [onnx] cfg with which it loads again. Uses: ONNX front end. */
 
 /* A protobuf message that is small enough to build in memory. */
@@ -25109,7 +25159,7 @@ static dn__onnx_name dn__onnx_windowed(dn__exporter *x, const char *type, const 
 }
 
 /* Writes a QuantizeLinear to uint8 and a DequantizeLinear. The caller has put the input's name into x->node. */
-static dn__onnx_name dn__onnx_round(dn__exporter *x, dn__rounding rounding)
+static dn__onnx_name dn__onnx_quantize_dequantize(dn__exporter *x, dn__rounding rounding)
 {
     const unsigned char zero_point = (unsigned char)(rounding.zero_point + 128);
     dn__onnx_name inputs[3] = {0, dn__onnx_scalar(x, rounding.scale), 0};
@@ -25119,7 +25169,7 @@ static dn__onnx_name dn__onnx_round(dn__exporter *x, dn__rounding rounding)
     return dn__onnx_write_node(x, "DequantizeLinear", inputs, 3, NULL);
 }
 
-/* Writes the DequantizeLinear of int8 weights that have a scale for each filter. */
+/* Writes the DequantizeLinear of int8 weights, the `levels`, that have a scale for each filter and zero points of 0. */
 static dn__onnx_name dn__onnx_dequantize_filters(dn__exporter *x, dn__onnx_name levels, dn__onnx_name scales,
                                                  int filters)
 {
@@ -25173,7 +25223,7 @@ static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const 
         DN__TRY(dn__onnx_filters(x, node, op, DN__INT8_SCALES, &scales, error));
         inputs[1] = dn__onnx_dequantize_filters(x, inputs[1], scales, op->dst.c);
         dn__put_name(&x->node, 1, inputs[0]);
-        inputs[0] = x->rounded_names[node->src[0]] = dn__onnx_round(x, input);
+        inputs[0] = x->rounded_names[node->src[0]] = dn__onnx_quantize_dequantize(x, input);
     }
     DN__TRY(dn__onnx_filters(x, node, op, DN__FILTER_BIASES, &inputs[2], error));
     dn__onnx_set_ints(x, "group", 0, op->conv.groups);
@@ -25182,8 +25232,9 @@ static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const 
     return DN_OK;
 }
 
-/* Writes a shortcut, alpha in + beta other. Between unequal shapes, Darknet adds only where the two have a pair of
- * cells. So `other` is gathered to the shape of `in`, and with a mask that is 1 there, the result is
+/* Writes a shortcut, alpha in + beta other. Between unequal shapes, Darknet adds only in the channels that both have,
+ * and strides over the pixels of the larger. So `other` is gathered to the shape of `in`, and with a mask that is 1
+ * where Darknet adds, the result is
  *   in + mask ((alpha - 1) in + beta other) */
 static dn__onnx_name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__onnx_name in, dn__onnx_name other)
 {
@@ -25225,7 +25276,8 @@ static dn__onnx_name dn__onnx_pool(dn__exporter *x, const dn__op *op, dn__onnx_n
     return dn__onnx_scaled(x, dn__onnx_windowed(x, "AveragePool", op, &in, 1), op->pool.scale);
 }
 
-/* Gathers the channels into [k][output channel], and takes the maximum over k. */
+/* A max pool over channels: output channel c is the maximum of the input's channels c + k x dst.c. It gathers those
+ * into [k][output channel], with repeats to fill the last k, and reduces over k. */
 static dn__onnx_name dn__onnx_channel_max(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     const int shape[] = {dn__ceil_div(op->src[0].c, op->dst.c), op->dst.c};
@@ -25461,8 +25513,8 @@ static void dn__onnx_output(dn__exporter *x, const char *name, dn__onnx_name val
     dn__onnx_declare(x, 12, name, shape, rank);
 }
 
-/* A constant of two numbers for each box of a grid: its anchor, or else its cell's corner less the margin that scale_xy
- * adds. */
+/* A constant of two numbers for each box of a head's grid, in fractions of the input. With `anchors` they are its
+ * anchor's size, and otherwise its cell's top left corner less the margin that scale_xy adds. */
 static dn__onnx_name dn__onnx_box_pairs(dn__exporter *x, const dn__grid *grid, const dn__tensor *in, int anchors)
 {
     const int boxes_per_cell = grid->head.boxes_per_cell, shape[] = {in->h * in->w * boxes_per_cell, 2};
@@ -25555,7 +25607,8 @@ static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onn
     *scores = dn__onnx_unary(x, "Sigmoid", dn__onnx_by_cells(x, fields[DN__SCORES], grid->fields[DN__SCORES].length));
 }
 
-/* Declares the outputs: the decoded boxes and scores or else the output layers, and the kept layers. */
+/* Writes the outputs: the output layers, or with x->decodes the nodes that decode all heads into "boxes" and "scores".
+ * The layers in options->keep are outputs too. */
 static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
 {
     const dn__graph *graph = x->graph;
@@ -25607,7 +25660,7 @@ DN__PRINTF(2, 3) static void dn__print_metadata(dn__metadata_writer *m, const ch
         dn__write(m->writer, text, strlen(text));
 }
 
-/* Prints a number after a text. It has no decimal point, which would follow the program's locale. */
+/* Prints a number after a text, to six decimals, as in 45e-2. A decimal point would follow the program's locale. */
 static void dn__print_number(dn__metadata_writer *m, const char *before, double number)
 {
     double millionths = rint(number * 1e6);
@@ -25767,7 +25820,8 @@ static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_e
     return DN_OK;
 }
 
-/* Exports a network that has a graph but no plan. */
+/* Exports a network whose graph is built but not yet optimised, and folds its batch norm on the way. With `decoded`,
+ * the outputs are boxes and scores. */
 static dn_status dn__export(dn_net *net, const dn__weights *weights, const char *path, int decoded, dn_error *error)
 {
     const dn_options *options = &net->model->options;
@@ -25836,7 +25890,7 @@ typedef struct dn__qdq_name {
     dn__rounding rounding;  /* with which convolutions and shortcuts read it */
     dn__onnx_tensor *value; /* of a constant */
     dn__onnx_name replaced; /* what they read instead, once that is written; or 0 */
-    int float_readers;      /* of a constant: the operands, other than quantised weights, that name it */
+    int float_readers;      /* of a constant: the operands that name it, but for quantised weights; -1 drops it */
 } dn__qdq_name;
 
 typedef struct dn__qdq_writer {
@@ -25888,7 +25942,7 @@ static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *nod
         return 0;
     if (!name->replaced && name->rounding.type == DN__I8) {
         dn__put_string(&x->node, 1, model->names[node->inputs[index]]);
-        name->replaced = dn__onnx_round(x, name->rounding);
+        name->replaced = dn__onnx_quantize_dequantize(x, name->rounding);
     } else if (!name->replaced && !w->p.status && !(w->p.status = dn__load_tensor(model, name->value, w->p.error))) {
         const int filters = name->value->dims.at[0], length = name->value->count / filters;
         const dn__onnx_name levels = dn__onnx_constant(x, DN__ONNX_INT8, name->value->dims.at, 4);
@@ -25997,7 +26051,8 @@ static void dn__inline_tensor(dn__qdq_writer *w, const dn__onnx_tensor *tensor)
     dn__reader_close(&external);
 }
 
-/* Copies a GraphProto, without the float weights that nothing reads any more. */
+/* Copies a GraphProto, without the float weights that nothing reads any more, whose `float_readers` is -1. Initializers
+ * with external data get their values inline. */
 static void dn__copy_graph(dn__qdq_writer *w, dn__proto_field graph)
 {
     enum { node = 1, initializer = 5, input = 11, value_info = 13 };
@@ -26204,8 +26259,10 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
 #if !defined(DARKNET_NO_LOW_PRECISION) && !defined(DARKNET_NO_TOOLS)
 /* == Calibration ======================================================================================================
  * Post-training quantisation. The float network runs on sample images, and a histogram of each convolution's input
- * gives its range. Trials then round one convolution after another inside that same network, to find the sensitive
- * ones. No int8 kernel takes part, so every machine makes nearly the same choices. Uses: Network, Classification. */
+ * gives its range. Trials then find the sensitive ones among the candidates, the convolutions that may be quantised. A
+ * trial rounds some candidates' inputs and weights to int8's values inside that same network (fake quantisation), and
+ * measures the change in the probes, which are the float network's best detections or classes on a few images.
+ * No int8 kernel takes part, so every machine makes nearly the same choices. Uses: Network, Classification. */
 
 #define DN__HISTOGRAM_SHIFT 19 /* a value's bin is its float's sign, exponent and four bits of mantissa */
 #define DN__BINS (1 << (32 - DN__HISTOGRAM_SHIFT))
@@ -26234,7 +26291,7 @@ typedef struct dn__trial_image {
 } dn__trial_image;
 
 typedef struct dn__calibration {
-    dn_net *net; /* in fp32, with no chains, so that every tensor can be seen */
+    dn_net *net; /* in fp32, and run one whole op at a time, so that every tensor can be seen */
     const dn__weights *weights;
     float *buffer; /* for dn__read_filters */
     dn__quantizable *candidates;
@@ -26315,8 +26372,8 @@ static double dn__clipped_share(const double *histogram, dn__rounding rounding)
     return all > 0 ? clipped / all : 0;
 }
 
-/* Gives each convolution that may be quantised the int8 range of its input. Those whose inputs are stored together
- * share one range, from their pooled histograms. Fails if an input had NaN or infinity. */
+/* Gives each convolution that may be quantised the int8 range of its input. Those of one `group`, whose inputs are for
+ * example parts of one concatenation, share a range from their pooled histograms. Fails on NaN or infinity. */
 static dn_status dn__choose_ranges(dn__calibration *c, dn_error *error)
 {
     const int infinity = (int)(dn__float_bits(FLT_MAX) >> DN__HISTOGRAM_SHIFT) + 1;
@@ -26351,7 +26408,8 @@ static void dn__round_tensor(const dn__tensor *t, dn__rounding rounding)
     }
 }
 
-/* The plan's on_progress: samples the input of the op that comes next, or in a trial rounds it. */
+/* Called between ops, as the plan's on_progress. If the next is a candidate, it adds that op's input to its histogram,
+ * or in a trial that has it in int8, rounds the input in place, so that later readers see it rounded too. */
 static void dn__before_op(void *context, int op)
 {
     const dn__calibration *c = (const dn__calibration *)context;
@@ -26384,8 +26442,8 @@ static dn_status dn__set_rounded(dn__calibration *c, dn__quantizable *candidate,
     return DN_OK;
 }
 
-/* The score and box that a network's last run gives to the same box_id and class as `probe` has. For a classifier it
- * gives only that class's score. */
+/* The score and box that a network's last run gives to the class of `probe` at its box_id, which is the same head, cell
+ * and anchor. For a classifier it gives only that class's score. */
 static dn_detection dn__probe(const dn_net *net, dn_detection probe)
 {
     dn__decoded_box decoded;
@@ -26452,10 +26510,10 @@ static dn_status dn__trial(dn__calibration *c, int first, int end, int images, d
     return dn__squared_deviation(c, c->net, images, deviation, error);
 }
 
-/* Chooses the fewest convolutions that must stay in float for the deviation to be within the tolerance, and leaves
+/* Greedily chooses convolutions to stay in float until the estimated deviation is within the tolerance, and leaves
  * `is_rounded` set in the others. Their squared errors nearly add up, so each is measured alone, and those with the
  * most for their cost stay in float first. The errors are scaled so that their `sum` is the `total` measured with all
- * in int8. If the budget of `runs` does not allow each 4 images, neighbours are measured together. */
+ * in int8. If the budget of forward passes, `runs`, does not allow each 4 images, neighbours are measured together. */
 static dn_status dn__find_sensitive(dn__calibration *c, double tolerance, dn_error *error)
 {
     const double runs = DN__TRIAL_FLOPS / fmax(c->net->info.flops, 1e9);
@@ -26539,7 +26597,8 @@ static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn_
 }
 
 /* Lists the convolutions that may be quantised, each with a histogram and the cost of leaving it in float. A second
- * graph, with all of them in int8, shows which inputs a CPU would store together, and so must share a range. */
+ * graph, with all of them in int8, shows which inputs must share a range: those that are linked by ops that only move
+ * values, such as a concatenation. Such a group that some op needs in float (`mixed`) shares none. */
 static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
 {
     dn_net *net = c->net;
@@ -26668,7 +26727,8 @@ static dn_status dn__save_quantized(dn__calibration *c, const char *path, const 
     return dn__writer_commit(&writer, status, error);
 }
 
-/* Calibrates a float network whose files are open. */
+/* Calibrates a float network whose files are open: finds each candidate convolution's input range on the images, and
+ * then those that must stay in float. The results are left in `c`. */
 static dn_status dn__calibrate(dn__calibration *c, dn_net *net, const char *const *images, int count, double tolerance,
                                dn_error *error)
 {
@@ -26768,7 +26828,7 @@ typedef struct dn__placement {
 
 #define DN__MAX_SOURCE_IMAGES 4 /* that one training image mixes: those of a mosaic */
 
-/* How one training image is made of its sources. The host draws it, and the backend renders it. */
+/* How one training image is made of its sources. The host picks it at random, and the backend renders it. */
 typedef struct dn__augmentation {
     dn__placement placements[DN__MAX_SOURCE_IMAGES];
     int placement_count;
@@ -26878,8 +26938,10 @@ typedef struct dn__training_backend {
 } dn__training_backend;
 
 /* == Training definitions =============================================================================================
- * What the ops of training compute, and how a parameter is updated: one value at a time, for both backends. Uses:
- * Training contract, Op definitions. */
+ * What the ops of training compute, and how a parameter is updated: one value at a time, for both backends. A delta is
+ * the negative gradient of the loss, and a tap is one position in a window. In an op named _BACKWARD, src[0] is the
+ * delta of the forward op's output, and src[2] the forward tensor that it needs, mostly the input. Uses: Training
+ * contract, Op definitions. */
 
 /* The index in the micro-batch of the image that an op sees as number n. Images lie as [sequence][time step]. */
 DN__MATH size_t dn__image_index(const dn__op *op, const dn__train_state *train, int n)
@@ -26932,9 +26994,10 @@ DN__MATH void dn__unfold_batch_norm(float *scale, float *bias, float mean, float
 
 /* Records a channel's mean and variance over the `count` values of this micro-batch, and updates the running
  * statistics: running = lerp(running, batch, momentum), with Bessel's correction for the variance. Cross mini-batch
- * normalisation (CmBN) first merges them with those of the iteration's earlier micro-batches. The running statistics of
- * a folded batch norm are replaced outright, as on rank 0 are those that are still 0. In both arrays a variance lies
- * dst.c floats after its mean. */
+ * normalisation (CmBN) first merges them with those of the iteration's earlier micro-batches. Running statistics that
+ * are still 0 are replaced outright on rank 0. So on any rank are the placeholders of a folded batch norm, which only
+ * scales and shifts; its scale and bias are then adjusted to keep its result. In both arrays a variance lies dst.c
+ * floats after its mean. */
 DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_state *train, int c, float mean,
                                             float variance, float count)
 {
@@ -27004,7 +27067,7 @@ DN__MATH dn__batch_norm_terms dn__batch_norm_backward_terms(const dn__op *op, co
 
 /* -- Dropout and crops -- */
 
-/* The seed of one image's random mask in one layer. The backward pass draws the same mask again. */
+/* The seed of one image's random mask or crop in one layer. The backward pass draws the same again. */
 DN__MATH uint32_t dn__dropout_key(const dn__op *op, const dn__train_state *train, int n)
 {
     return (uint32_t)dn__hash64(train->augmentations[dn__image_index(op, train, n)].seed +
@@ -27027,8 +27090,9 @@ DN__MATH float dn__dropout_factor(uint32_t key, uint32_t index, float probabilit
     return probability > dn__dropout_draw(key, index) ? 0 : 1 / (1 - probability);
 }
 
-/* DropBlock: a channel loses one random square, so often that the op's probability is the share of values dropped.
- * Gives 0 inside the square, and elsewhere the factor that keeps the mean. Size and probability grow over the run. */
+/* DropBlock: a channel may lose one random square, with the chance that makes the op's probability the share of values
+ * dropped. Gives 0 inside the square, and elsewhere the factor that keeps the mean. Size and probability grow over the
+ * run. */
 DN__MATH float dn__dropblock_factor(const dn__op *op, const dn__train_state *train, int n, int c, int y, int x)
 {
     float ramp = train->params->dropblock_ramp, h = (float)op->dst.h, w = (float)op->dst.w;
@@ -27079,7 +27143,7 @@ DN__MATH int dn__is_window_argmax(const dn__op *op, int n, int c, int y, int x, 
     return 1;
 }
 
-/* The taps of an output's window that lie inside an input of `length`. */
+/* The number of taps of an output's pooling window that lie inside an input of `length`. */
 DN__MATH int dn__window_cells(const dn__window *window, int output, int length)
 {
     return dn__min(dn__tap_input(window, output, window->size), length) - dn__max(dn__tap_input(window, output, 0), 0);
@@ -27110,7 +27174,8 @@ DN__MATH float dn__pool_backward_at(const dn__op *op, int n, int c, int y, int x
     return sum;
 }
 
-/* The delta of one input of DN__OP_CHANNEL_MAX: its output's if it was the first maximum, and otherwise 0. */
+/* The delta of one input of DN__OP_CHANNEL_MAX, whose output channel is the maximum of every delta->c-th input channel:
+ * that output's delta if this input was the first maximum, and otherwise 0. */
 DN__MATH float dn__channel_max_backward_at(const dn__op *op, int n, int c, int pixel)
 {
     const dn__tensor *delta = &op->src[0], *input = &op->src[2];
@@ -27121,8 +27186,9 @@ DN__MATH float dn__channel_max_backward_at(const dn__op *op, int n, int c, int p
     return best == c ? dn__get(delta, n, c % delta->c, pixel) : 0;
 }
 
-/* The delta of either operand of DN__OP_ADD. dn__shortcut_index pairs the cells of unequal sizes, as in the forward
- * pass. */
+/* The delta of either operand of y = alpha * first + beta * second. Between unequal sizes, dn__shortcut_index pairs
+ * every k-th pixel of the larger with one of the smaller, as in the forward pass. Where the first operand has no
+ * partner, it passed unscaled. */
 DN__MATH float dn__add_backward_at(const dn__op *op, int n, int c, int y, int x)
 {
     const dn__tensor *delta = &op->src[0], *addend = op->kind == DN__OP_ADD_BACKWARD_FIRST ? &op->src[2] : &op->dst;
@@ -27207,11 +27273,12 @@ DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train
 /* -- The optimiser -- */
 
 /* The optimiser's step for parameter i. As in Darknet, one array holds both the accumulated delta and SGD's momentum.
- *   delta -= decay * batch * value
+ *   delta = damping * delta - decay * batch * value, where damping is 1 except after a gradient spike
  *   SGD:   value += rate / batch * delta, and momentum * delta is what the next iteration accumulates onto
  *   Adam:  value += rate * m_hat / (sqrt(v_hat) + epsilon)
- *   AdamW: as Adam, but in place of the first line, value -= rate * decay * value
- * Then it clips the value, and updates the exponential moving average. */
+ *   AdamW: as Adam, but in place of the first line's decay, value -= rate * decay * value
+ * A delta that is not finite counts as 0, and a frozen parameter takes no step. Then it clips the value and updates the
+ * exponential moving average, which for DN__EMA_APPLY replaces the value. */
 DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params *params, const dn__param_chunk *chunk,
                             int64_t i)
 {
@@ -27292,7 +27359,7 @@ DN__MATH float dn__add_noise(const dn__augmentation *augmentation, int index, fl
     return dn__saturate(value + augmentation->noise * normal);
 }
 
-/* Stores a finished pixel of the input in the augmentation's rgb_copy, if it has one. */
+/* For distillation: stores a finished pixel of the input in the teacher network's 8-bit RGB copy, if there is one. */
 DN__MATH void dn__copy_for_teacher(const dn__tensor *input, const dn__augmentation *augmentation, int n, int pixel)
 {
     const float *planes = (const float *)input->data + n * input->image_stride;
@@ -27301,8 +27368,8 @@ DN__MATH void dn__copy_for_teacher(const dn__tensor *input, const dn__augmentati
             (unsigned char)(255 * dn__saturate(planes[c % input->c * input->block_stride + pixel]) + .5f);
 }
 
-/* Stores a pixel of image n of the input, as luma if that has one channel, and copies it for any teacher. It adds the
- * noise too, unless the blur pass will. */
+/* Stores a pixel of image n of the input, as luma if that has one channel, and in distillation copies it for the
+ * teacher network. It adds the noise too, unless the blur pass will. */
 DN__MATH void dn__store_augmented_pixel(const dn__tensor *input, const dn__augmentation *augmentation, int n, int pixel,
                                         float rgb[4])
 {
@@ -27374,8 +27441,9 @@ DN__MATH void dn__blur_at(const dn__tensor *input, const dn__train_state *train,
 }
 
 /* == Losses ===========================================================================================================
- * Darknet's losses are defined by their deltas, of which several are not the gradient of anything; published cfgs are
- * tuned to them as they are. Uses: Training definitions. */
+ * A delta is the negative gradient of the loss, but Darknet's losses are defined by their deltas, of which several are
+ * not the gradient of anything; published cfgs are tuned to them as they are. A label is a ground-truth box with its
+ * class, and a cell is one position in a head's grid. Uses: Training definitions. */
 
 /* -- IoU and its variants -- */
 
@@ -27484,7 +27552,8 @@ DN__MATH float dn__prediction(const dn__anchor_loss *p, int channel)
     return dn__anchor_output(&p->op->loss.head, channel, dn__raw_prediction(p, p->index, channel));
 }
 
-/* The box's probability of a class: among its siblings in a tree, by a softmax, or by a logistic. */
+/* The box's probability of a class: by a softmax among its siblings if src[1] is a tree of classes (YOLO9000), and
+ * otherwise by a softmax over all classes or by a logistic. */
 DN__MATH float dn__class_probability(const dn__anchor_loss *p, int class_id)
 {
     int channel = p->op->loss.head.channels_per_box - p->op->loss.head.classes + class_id;
@@ -27527,8 +27596,9 @@ DN__MATH void dn__decode_prediction(dn__anchor_loss *p, const dn__tensor *input)
     p->box.y = (p->cell[1] + p->outputs[1]) / p->grid_size[1] + head->anchor.centre_offset * p->box.height;
 }
 
-/* The regression errors: the x, y, width and height outputs that would encode a label exactly, less the
- * predicted ones. */
+/* The regression errors: the x, y, width and height outputs that would encode a label exactly, less the predicted ones.
+ * A size is anchor * e^output; with new_coords, 4 * anchor * output^2; and with linear_sizes, 4 * anchor * output.
+ * centre_offset is 0 unless the head predicts a corner. */
 DN__MATH void dn__box_errors(const dn__anchor_loss *p, dn_box label, float errors[4])
 {
     const dn__head *head = &p->op->loss.head;
@@ -27556,7 +27626,7 @@ DN__MATH int dn__in_cell(const dn__anchor_loss *p, dn_box label)
     return row * in->w + column == p->pixel;
 }
 
-/* Marks a class as true for the box, and sets its delta. */
+/* Marks a class as true for the box, and sets its delta. A new class is dropped if the box has no room for more. */
 DN__MATH void dn__set_true_class(dn__anchor_loss *p, int class_id, float delta)
 {
     int i = 0;
@@ -27582,7 +27652,8 @@ DN__MATH void dn__set_only_true_class(dn__anchor_loss *p, int class_id, float we
                        (p->config->focal ? 1 : weight) * p->class_scale * (1 - p->negative_target - output));
 }
 
-/* The delta of one class. In a tree, only the true class, its ancestors and their siblings have one. */
+/* The delta of one class, which is 0 in a box without a label. In a tree of classes (YOLO9000), only the true class,
+ * its ancestors and their siblings have one. */
 DN__MATH float dn__class_delta(const dn__anchor_loss *p, int class_id)
 {
     const dn__tree_node *tree = dn__tree_of(p->op);
@@ -27606,7 +27677,7 @@ DN__MATH void dn__count_positive(const dn__anchor_loss *p, dn_box label, dn__los
 
 /* -- yolo and Gaussian_yolo -- */
 
-/* The weight that counters_per_class gives a label's class, or 1. */
+/* The weight of a label's class: higher for a rare one if the cfg gives counters_per_class, and otherwise 1. */
 DN__MATH float dn__class_weight(const dn__anchor_loss *p, const dn_label *label)
 {
     return p->class_weights ? p->class_weights[label->class_id] : 1;
@@ -27661,7 +27732,7 @@ DN__MATH void dn__yolo_box_loss(dn__anchor_loss *p, const dn_label *label)
 }
 
 /* Label assignment: whether this box's anchor is the best of all heads' for a label's size, or fits it above
- * iou_thresh. */
+ * anchor_thresh, which is the cfg's iou_thresh. */
 DN__MATH int dn__anchor_matches(const dn__anchor_loss *p, dn_box label)
 {
     const dn__loss_config *config = p->config;
@@ -27699,8 +27770,9 @@ DN__MATH void dn__yolo_overlap_loss(dn__anchor_loss *p, const dn_label *nearest,
 }
 
 /* The deltas of one box of [yolo] or [Gaussian_yolo]. It starts as background, and becomes a positive for each label of
- * its cell that its anchor matches. With several classes, its box delta is their mean. `nearest` is the label with the
- * highest IoU, which is `iou`. */
+ * its cell that its anchor matches. Their box deltas add up. In a Gaussian head, or with iou_thresh below 1, that sum
+ * is divided by the number of classes with a positive delta: the true ones, and with label smoothing any that lie below
+ * their target. `nearest` is the label with the highest IoU, which is `iou`. */
 DN__MATH void dn__yolo_loss(dn__anchor_loss *p, const dn_label *labels, int count, int nearest, float iou,
                             dn__loss_stats *stats)
 {
@@ -27759,7 +27831,8 @@ DN__MATH int dn__region_best_box(const dn__anchor_loss *p, dn_box label)
 /* The deltas of one box of YOLOv2's [region]. It is background unless its IoU with the `nearest` label passes the
  * threshold, or it is the best box for a label of its cell. While `warming_up`, every box is also pulled to its anchor.
  * `slope` is the logistic's derivative. Darknet's key `classfix` decides about the boxes that pass the threshold: with
- * 0 they get no loss, with 1 or 2 they learn the label's class, and with -1 every box's objectness aims at its IoU. */
+ * 0 they get no loss, with 1 or 2 they learn the label's class, and with -1 every box's objectness aims at its IoU.
+ * With `rescore`, the objectness of a label's best box aims at its IoU instead of 1. */
 DN__MATH void dn__region_loss(dn__anchor_loss *p, const dn_label *labels, int count, int nearest, float iou,
                               int warming_up, dn__loss_stats *stats)
 {
@@ -27809,7 +27882,8 @@ DN__MATH int dn__yolov1_best_box(dn__anchor_loss p, const dn__tensor *input, dn_
 }
 
 /* The deltas of one box of YOLOv1's [detection]. A cell learns only its first label, and its first box carries the
- * cell's classes. `random_box` is -1, or a random number that picks the responsible box. */
+ * cell's classes. `random_box` is -1, or a random number that picks the responsible box. With `rescore`, that box's
+ * objectness aims at its IoU instead of 1. */
 DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const dn_label *labels, int count,
                               int random_box, dn__loss_stats *stats)
 {
@@ -27945,9 +28019,11 @@ DN__MATH float dn__embedding_dot(const dn__op *op, int n, int item, int m, int o
 
 #define DN__EMBEDDING_CHUNK 32
 
-/* Compares one label's embedding with those of all other labels in its group of images. A pair's loss is
+/* Compares one label's embedding, `item` of image n, with those of all other labels in its group: DN__CONTRAST_IMAGES
+ * images for a detector, and otherwise the micro-batch. Labels of one object have the same `identity`. A pair's loss is
  *   -log logistic(sign * logit_scale * (cosine - 0.5)), with sign = 1 for the same object and -1 for another.
- * Adds the deltas of DN__EMBEDDING_CHUNK components, and returns the label's half of the pairs' loss. */
+ * The negative pairs together weigh at most as much as negatives_weight positive ones. Adds the deltas of
+ * DN__EMBEDDING_CHUNK components, and returns the label's half of the pairs' loss. */
 DN__MATH float dn__contrastive_pairs(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n,
                                      int item, int identity, int first_component, float deltas[DN__EMBEDDING_CHUNK])
 {
@@ -28002,9 +28078,10 @@ DN__MATH void dn__contrastive_loss_at(const dn__op *op, const dn__train_state *t
 
 #define DN__MAX_INSTANCES 32
 
-/* Writes one channel's delta for [iseg]. A class channel has a logistic loss against its mask. The target after the
- * masks numbers each pixel's instance from 1. An embedding channel decays towards 0, and takes a fixed step towards the
- * mean of the pixel's own instance, and one away from the mean of each other instance. */
+/* Writes one channel's delta for [iseg], which is instance segmentation. The targets are a mask for each class, and
+ * then a plane that numbers each pixel's instance from 1. A class channel has a logistic loss against its mask. An
+ * embedding channel decays towards 0, and takes a fixed step towards the mean of the pixel's own instance, and one away
+ * from the mean of each other instance. */
 DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *train, int n, int c, dn__loss_stats *stats)
 {
     /* pjreddie's weight for the decay and for each step: 0.1, and then 0.01 on the embedding's whole delta. The steps
@@ -28034,7 +28111,8 @@ DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *trai
 /* -- Elementwise losses -- */
 
 /* Writes the delta of one value, which for most costs is target - output. Under a softmax or a logistic that is already
- * the cross-entropy's delta of the logit. A masked cost ignores the target -1234, which is Darknet's SECRET_NUM. */
+ * the cross-entropy's delta of the logit. A masked cost ignores the target -1234, which is Darknet's SECRET_NUM. src[1]
+ * may be a tree of classes (YOLO9000), in which each set of siblings shares a softmax. */
 DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *train, int n, int index,
                                       dn__loss_stats *stats)
 {
@@ -28071,8 +28149,10 @@ DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *t
  * Task-aligned assignment (TOOD, Feng et al., 2021): a label goes to the cells inside it whose predictions fit it best
  * in both class and box, and that fit is the score that they learn, by binary cross-entropy. Their boxes learn by GIoU
  * (Rezatofighi et al., 2019) and the distribution focal loss (Li et al., 2020), weighted by that score. No gradient
- * passes through the assignment. Each stage reads the head's output as src[0], and the stage before it as src[1]. Uses:
- * Training definitions, Boxes. */
+ * passes through the assignment. A cell is one position in the grid of a level of the feature pyramid, a label's
+ * candidates are its top-k cells, and a delta is the negative gradient of the loss. The loss runs as five ops, its
+ * stages. Each reads the head's output, with all levels' cells in one row, as src[0], and an earlier stage's result as
+ * src[1]. Uses: Training definitions, Boxes. */
 
 /* One image's floats in a stage's result. */
 DN__MATH float *dn__stage_floats(const dn__tensor *t, int n) { return (float *)t->data + n * t->image_stride; }
@@ -28122,7 +28202,8 @@ typedef struct dn__distances {
     float log_sum_exp[4]; /* of each side's bins */
 } dn__distances;
 
-/* A cell's distances to its box's four sides, in cells: the expectation over the softmax of each side's DFL bins. */
+/* A cell's distances to its box's four sides, in cells: the expectation over the softmax of each side's DFL bins. A
+ * single bin is the distance itself. */
 DN__MATH dn__distances dn__predicted_distances(const dn__op *op, int n, int cell)
 {
     const int bins = op->loss.head.anchor_free.bins;
@@ -28158,7 +28239,8 @@ DN__MATH void dn__decode_cell(const dn__op *op, int n, int cell)
     ((dn_box *)(void *)dn__stage_floats(&op->dst, n))[cell] = dn__box_around(dn__cell_box(op, cell), &d);
 }
 
-/* Inserts a cell among a label's best, if it ranks so high by its alignment: sqrt(score) * IoU^6. */
+/* Inserts a cell into `best`, a label's top cells by falling alignment, if its own is high enough. The alignment is
+ * sqrt(class score) * IoU^6, and src[1] holds the cells' predicted boxes. */
 DN__MATH void dn__offer_cell(const dn__op *op, int n, const dn_label *label, int cell, dn__candidate *best)
 {
     const float iou = dn__iou(((const dn_box *)(void *)dn__stage_floats(&op->src[1], n))[cell], label->box);
@@ -28241,7 +28323,8 @@ DN__MATH void dn__assign_cells(const dn__op *op, const dn__image_labels *labels,
         assigned[i].alignment = assigned[i].alignment / best_alignment * best_iou;
 }
 
-/* DN__LOSS_SUM_TARGETS: adds up the scores that one image's cells are to learn. */
+/* DN__LOSS_SUM_TARGETS: adds up the scores that one image's cells are to learn, which are the `alignment`s of the
+ * assigned candidates. */
 DN__MATH void dn__sum_targets(const dn__op *op, const dn__image_labels *labels, int n)
 {
     float sum = 0;
@@ -28262,7 +28345,7 @@ typedef struct dn__cell_targets {
     float scores[DN__MAX_SOFT_CLASSES];
 } dn__cell_targets;
 
-/* The place of a class's score among the targets, which is added if there is room; or NULL. */
+/* A pointer to a class's score among the targets. A new class is added with a score of 0; NULL if there is no room. */
 DN__MATH float *dn__target_score(dn__cell_targets *targets, int class_id)
 {
     for (int i = 0; i < targets->count; i++)
@@ -28398,7 +28481,8 @@ DN__MATH void dn__cell_box_loss(const dn__op *op, const dn__loss_config *config,
 }
 
 /* DN__LOSS_ANCHOR_FREE: writes the deltas of one cell. As in the papers, the micro-batch's loss is divided by the sum
- * of its target scores; and as every delta here is a sum over the images, it is multiplied by their number. */
+ * of its target scores, which src[2] has for each image; and as every delta here is a sum over the images, it is
+ * multiplied by their number, train->sequences. */
 DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *train, int n, int cell,
                                       dn__loss_stats *stats)
 {
@@ -28450,8 +28534,9 @@ DN__MATH int dn__loss_items(const dn__op *op)
     return dn__size(in);
 }
 
-/* Writes the delta of one item of image n, and adds its part of the reported loss to `stats`. `input` is
- * the network's. */
+/* Writes the delta (the negative gradient) of one item of image n, such as a box or a cell, and adds its part of the
+ * reported loss to `stats`. The stages before DN__LOSS_ANCHOR_FREE write a step of the label assignment instead.
+ * `input` is the network's. */
 DN__MATH void dn__loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n, int item,
                           dn__loss_stats *stats)
 {
@@ -28562,7 +28647,9 @@ static const dn__training_kernels *dn__training_kernels_for(const dn__kernels *k
 /* == CPU training =====================================================================================================
  * The algorithms that only training needs, and the backend that has them. Those that sum over the whole batch start
  * their own tasks, and hand partial sums on through the shared scratch, to be added in an order that depends only on
- * the number of threads. Uses: CPU backend, Training kernel table, Augmentation definitions, Loss op. */
+ * the number of threads. A delta is the negative gradient of the loss. A block is as many channels as a vector has
+ * lanes, a tap is one position in a window, a panel is the packed weights of one or two blocks of filters, and a region
+ * is one task's share of an op. Uses: CPU backend, Training kernel table, Augmentation definitions, Loss op. */
 
 /* The workspace through which the tasks of one op hand on partial sums. It follows the threads' own. */
 static float *dn__shared_scratch(const dn__plan *plan)
@@ -28629,7 +28716,8 @@ static void dn__run_op_tasks(const dn__plan *plan, const dn__op *op, int tasks, 
 
 #define DN__STRIP_PIXELS 168 /* a strip of two channel blocks, and one of the other operand, stay in L1 */
 
-/* For the algorithms that cannot be split spatially, at about `cycles` for each vector of their input. */
+/* The cost and workspace of an algorithm that can be split into tasks only by channels, at about `cycles` for each
+ * vector of its input. */
 static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycles, int block_multiple, size_t scratch)
 {
     dn__work_estimate estimate;
@@ -28710,7 +28798,8 @@ static void dn__transposed_strip(const dn__cpu *cpu, const dn__op *op, const dn_
     }
 }
 
-/* The input gradient of a convolution that changes the size: panel by panel, over strips of pixels that stay in L1. */
+/* The input gradient of a convolution without "same" padding or with a stride, as a transposed convolution: panel by
+ * panel, over strips of pixels that stay in L1. */
 static void dn__transposed_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     int pixels = op->src[0].h * op->src[0].w, strips = dn__ceil_div(pixels, DN__STRIP_PIXELS);
@@ -28847,7 +28936,8 @@ static const dn__algorithm dn__elementwise_backward_algorithm = {"elementwise ba
 
 /* -- Weight gradient of a convolution --
  * A task sums some panels, over some blocks of the input and a part of the batch (split-K), into that part's own copy
- * of the packed weights. Then the parts are added up, and unpacked. */
+ * of the packed weights. Then the parts are added up, and unpacked. A strip is a few output rows of one image, and a
+ * planar input is the network's own, in NCHW. The tasks see the forward convolution, with its output's delta as dst. */
 
 /* How the weight gradient of a convolution is split into tasks: [batch part][filter part][input part]. */
 typedef struct dn__gradient_split {
@@ -29574,8 +29664,9 @@ static size_t dn__cpu_training_lay_out(const dn__plan *plan, dn__tensor *tensor)
     return dn__round_up(tensor->block_stride * dn__blocks(tensor), batch) / batch * sizeof(float);
 }
 
-/* The backend's `attach`: makes each per-pixel op on tensors of one pixel see the batch as one row of pixels. The
- * planner sets the ops' tensors anew before `choose` and before `attach`, so `choose` calls this too. */
+/* Called once the tensors have their addresses. Makes each per-pixel op on tensors of one pixel see the batch as one
+ * row of pixels. The planner also sets the ops' tensors anew before their algorithms are chosen, so
+ * dn__cpu_training_choose calls this too. */
 static dn_status dn__cpu_training_attach(dn__plan *plan, dn_error *error)
 {
     for (int i = 0; i < plan->op_count; i++)
@@ -29583,6 +29674,8 @@ static dn_status dn__cpu_training_attach(dn__plan *plan, dn_error *error)
     return (void)error, DN_OK;
 }
 
+/* Picks each op's algorithm and sizes the workspace as for inference, but with room to render training images, and with
+ * the batch seen as a row where tensors have one pixel. */
 static dn_status dn__cpu_training_choose(dn__plan *plan, dn_error *error)
 {
     ((dn__cpu *)plan->state)->scratch_floats =
@@ -29621,8 +29714,8 @@ static const dn_backend dn__cpu_training_backend = {
 
 /* == Backward pass ====================================================================================================
  * Reverse-mode differentiation of a graph with losses: from the last node to the first, each passes the delta (the
- * negative gradient) of its output on to its operands. A delta is a value like any other, written once, so the passes
- * and the planner need know nothing more. Uses: Passes. */
+ * negative gradient) of its output on to its operands. A value is a tensor of the graph. A delta is a value like any
+ * other, written once, so the graph's optimisation and memory planning need know nothing more. Uses: Passes. */
 
 /* A backward pass while it is being added to a graph. The arrays are indexed by the forward pass's values. */
 typedef struct dn__backward {
@@ -29632,7 +29725,7 @@ typedef struct dn__backward {
     int last_frozen;   /* the last layer whose parameters are not trained, or -1 */
 } dn__backward;
 
-/* Adds a delta to those that a forward value has from its other readers. */
+/* Adds a delta to those that a forward value has from its other readers, unless nothing needs that value's delta. */
 static void dn__accumulate_delta(dn__backward *back, dn__value operand, dn__value delta)
 {
     dn__node sum = dn__node_of(DN__OP_ADD, delta);
@@ -29757,7 +29850,8 @@ static void dn__copy_backward(dn__backward *back, const dn__node *node, dn__valu
 }
 
 /* -- Strided ops --
- * Each operand's view must cover its tensor once, as those of the cfg's layers do. Its delta is written through it. */
+ * A strided op reads each operand through a view: a stride for each axis of its loops. That view must cover its tensor
+ * once, as those of the cfg's layers do, since the operand's delta is written through it. */
 
 /* Emits the deltas of a matrix product's two factors. For y[m][n] = sum over k of a[m][k] b[k][n],
  *   delta_a[m][k] = sum over n of delta_y[m][n] b[k][n];  delta_b[k][n] = sum over m of a[m][k] delta_y[m][n]
@@ -29781,7 +29875,8 @@ static void dn__matmul_backward(dn__backward *back, const dn__node *node, dn__va
     }
 }
 
-/* For y = softmax(x) over the rows of a flat array, and d the output's delta: delta of x = y (d - the sum of y d). */
+/* For y = softmax(x) over the rows of a flat array, and d the output's delta: delta of x = y (d - the sum of y d). The
+ * op's scale must be 1, as it is in a cfg's attention. */
 static void dn__row_softmax_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     const dn__view by_row = {0, 0, {1, 0}, 0};
@@ -29825,7 +29920,8 @@ static dn__permutation dn__inverse_permutation(dn__permutation permutation)
     return DN__PERMUTE_YOLOV1_TO_GRID;
 }
 
-/* Emits the nodes that take the delta of a node's output back to its operands. */
+/* Emits the nodes that take the delta of a node's output back to its operands. None passes through a detection head,
+ * whose loss reads the head's input instead. */
 static void dn__node_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     const dn__op *op = &node->op;
@@ -29887,9 +29983,9 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
 }
 
 /* Readies the forward nodes for training: gives them the offsets of their parameters, and makes the layers before
- * first_training_layer act as in inference. Unless `only_fold` is set, it fuses an activation and a residual add into
- * each batch norm, and turns SPP into SPPF. Binary weights are read from a binarised copy after all the values, and the
- * batch statistics lie after all the deltas. */
+ * first_training_layer act as in inference. Unless `only_fold` is set, as for the plain C reference, it fuses an
+ * activation and a residual add into each batch norm, and turns SPP into SPPF. XNOR-Net's weights are read from a
+ * binarised copy that follows all the parameters, and the batch statistics follow all the parameters' deltas. */
 static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int only_fold)
 {
     dn__prune(graph);
@@ -29921,9 +30017,10 @@ static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int 
 }
 
 /* Adds the backward pass to a graph with losses. Its parameters' offsets must leave room for every filter, even those
- * that dontload or numload skip. Layers before first_training_layer act as in inference, and only those after
- * last_frozen get parameter deltas. With `only_fold`, no ops are fused. Given a place for `input_delta`, it carries the
- * deltas all the way to the input. */
+ * that the cfg's dontload or numload leave out of the weights file. Layers before first_training_layer act as in
+ * inference, and only those after last_frozen get parameter deltas. With `only_fold`, no ops are fused. Given a place
+ * for `input_delta`, it carries the deltas all the way to the input. A loss's output is its input's delta. A
+ * straight_through node, such as a softmax whose loss includes its derivative, passes its delta back unchanged. */
 static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int last_frozen, int only_fold,
                                    dn__value *input_delta)
 {
@@ -30157,8 +30254,8 @@ typedef struct dn__list_loader {
     const char *label_source;  /* the file that gives the current image's labels, for messages */
     dn__pending_label *labels; /* of the current image */
     int label_count;
-    int label_files; /* the images so far that have labels: a file, or for a classifier a word in their path */
-    int mistakes;    /* so far; a thorough load counts them in the dataset instead */
+    int labelled_images; /* the images so far that have labels: a file, or for a classifier a word in their path */
+    int mistakes;        /* so far; a thorough load counts them in the dataset instead */
     dn_error first_mistake;
     dn_error first_missing; /* says where the first missing label file was sought */
 } dn__list_loader;
@@ -30467,7 +30564,7 @@ static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *te
 /* Parses the labels that a line of a list gives after its path, each after a tab. */
 static dn_status dn__read_inline_labels(dn__list_loader *loader, const dn__text *list, char *rest, dn_error *error)
 {
-    loader->label_files++;
+    loader->labelled_images++;
     loader->label_source = list->name;
     for (char *field = rest; field && loader->label_count <= DN__MAX_LABELS; field = rest) {
         rest = strchr(field, '\t');
@@ -30502,7 +30599,7 @@ static dn_status dn__take_labels(dn__list_loader *loader, const dn_sample *sampl
 {
     const dn_label *const arrays[DN__LABEL_KINDS] = {sample->labels, sample->difficult, sample->crowds};
     const int counts[DN__LABEL_KINDS] = {sample->count, sample->difficult_count, sample->crowd_count};
-    loader->label_files++;
+    loader->labelled_images++;
     loader->label_source = sample->path;
     for (int kind = 0; kind < DN__LABEL_KINDS; kind++)
         for (int i = 0; arrays[kind] && i < counts[kind] && loader->label_count <= DN__MAX_LABELS; i++) {
@@ -30523,7 +30620,7 @@ static dn_status dn__read_labels(dn__list_loader *loader, const char *path, dn_e
         dn__reader_open(&source, path, &mistake) ||
         (source.size && dn__text_read(&text, &source, "a label file", DN__MAX_TEXT_MIB, &loader->scratch, &mistake));
     dn__reader_close(&source);
-    loader->label_files++;
+    loader->labelled_images++;
     loader->label_source = path;
     if (failed)
         return dn__note_mistake(loader, &mistake, error);
@@ -30685,7 +30782,7 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
         return dn__note_mistake(loader, &mistake, error);
     }
     const dn__pending_label pending = {label, DN__ORDINARY, -1, 0};
-    loader->label_files++;
+    loader->labelled_images++;
     return dn__add_label(loader, pending, error);
 }
 
@@ -30780,13 +30877,14 @@ static dn_status dn__finish_list(const dn__list_loader *loader, dn_error *error)
     if (!dataset->count && !dataset->mistakes)
         return dn__fail(error, DN_ERROR_FORMAT, "%s: it lists no images; give each one's path a line", dataset->name);
     if (loader->options->unlabelled || !loader->first_missing.status ||
-        (loader->options->thorough && loader->label_files))
+        (loader->options->thorough && loader->labelled_images))
         return DN_OK;
-    if (!loader->label_files)
+    if (!loader->labelled_images)
         return dn__fail(error, DN_ERROR_FILE, "%s: none of its images has a label file; %s", dataset->name,
                         loader->first_missing.message);
     dn__log_format(&dataset->hooks, "%s: %d of its %d images have no label file, and count as background; %s",
-                   dataset->name, dataset->count - loader->label_files, dataset->count, loader->first_missing.message);
+                   dataset->name, dataset->count - loader->labelled_images, dataset->count,
+                   loader->first_missing.message);
     return DN_OK;
 }
 
@@ -31339,7 +31437,7 @@ static int dn__layer_channels(const dn__converter *c, int layer)
 }
 
 /* Prints a key that lists layers. */
-static void dn__print_layers(dn__converter *c, const char *key, const int *layers, int count)
+static void dn__print_layer_list(dn__converter *c, const char *key, const int *layers, int count)
 {
     dn__print_cfg_text(c, "%s=", key);
     for (int i = 0; i < count; i++) {
@@ -31355,7 +31453,7 @@ static void dn__continue_from(dn__converter *c, int layer)
     if (layer == c->layer_count - 1)
         return;
     dn__start_layer(c, "route", dn__layer_channels(c, layer), NULL);
-    dn__print_layers(c, "layers", &layer, 1);
+    dn__print_layer_list(c, "layers", &layer, 1);
 }
 
 /* Notes that a value is a whole layer's output, and returns that layer. */
@@ -31397,7 +31495,7 @@ static int dn__layer_with(dn__converter *c, const dn__cfg_channel *channels, int
     if (runs == 1 && are_whole)
         return layers[0];
     const int layer = dn__start_layer(c, "route", count, NULL);
-    dn__print_layers(c, "layers", layers, runs);
+    dn__print_layer_list(c, "layers", layers, runs);
     for (int i = 0; i < runs && !are_whole; i++)
         dn__print_cfg_text(c, "%s%d,%d%s", i ? ", " : "ranges=", firsts[i], lengths[i], i + 1 < runs ? "" : "\n");
     return layer;
@@ -31480,7 +31578,7 @@ static void dn__convert_binary(dn__converter *c, const dn__node *node)
         dn__refuse_conversion(c);
     dn__continue_from(c, first + second - from);
     const int layer = dn__start_layer(c, is_sum ? "shortcut" : is_broadcast ? "scale_channels" : "sam", a.c, NULL);
-    dn__print_layers(c, "from", &from, 1);
+    dn__print_layer_list(c, "from", &from, 1);
     dn__end_with_activation(c, node, layer);
 }
 
@@ -31576,7 +31674,7 @@ static void dn__convert_attention(dn__converter *c, const dn__node *node)
     for (int i = 0; i < 3; i++)
         layers[i] = dn__attention_operand(c, node, i, i ? 3 : 1, i < 2 ? 4 : 2);
     dn__bind_to_layer(c, node->dst, dn__start_layer(c, "attention", p->shape[0] * p->shape[2], NULL));
-    dn__print_layers(c, "layers", layers, 3);
+    dn__print_layer_list(c, "layers", layers, 3);
     dn__print_cfg_text(c, "heads=%d\n", p->shape[0]);
 }
 
@@ -31730,8 +31828,8 @@ static void dn__print_anchor_free(dn__converter *c, const int *boxes, const int 
                                   int bins)
 {
     dn__start_layer(c, "anchor_free", 0, NULL);
-    dn__print_layers(c, "layers", scores, levels);
-    dn__print_layers(c, "box_layers", boxes, levels);
+    dn__print_layer_list(c, "layers", scores, levels);
+    dn__print_layer_list(c, "box_layers", boxes, levels);
     dn__print_cfg_text(c, "classes=%d\nbins=%d\n", classes, bins);
 }
 
@@ -31855,7 +31953,7 @@ static int dn__new_separable(dn__converter *c, int from, int filters, int stride
 static int dn__new_shortcut(dn__converter *c, int from)
 {
     const int layer = dn__start_layer(c, "shortcut", dn__layer_channels(c, from), NULL);
-    dn__print_layers(c, "from", &from, 1);
+    dn__print_layer_list(c, "from", &from, 1);
     return layer;
 }
 
@@ -31876,7 +31974,7 @@ static int dn__new_pyramid_pooling(dn__converter *c, int from, int width)
         dn__print_cfg_text(c, "size=5\n");
     }
     const int joined = dn__start_layer(c, "route", 64 * DN__COUNT(layers), NULL);
-    dn__print_layers(c, "layers", layers, DN__COUNT(layers));
+    dn__print_layer_list(c, "layers", layers, DN__COUNT(layers));
     return dn__new_conv(c, joined, width, 1, "leaky");
 }
 

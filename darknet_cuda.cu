@@ -4154,9 +4154,9 @@ cudaError_t launch_gemm(const Gpu *gpu, const dn__op &conv, const OpState &state
 }
 
 /* == Libraries ========================================================================================================
- * What cuBLAS and cuDNN have in common. Both read LAYOUT_GEMM as it is, so an op that one refuses, when planning or
- * when running, simply falls back to the implicit GEMM. Neither is initialised before a plan has a use for it. Uses:
- * GEMM configurations, Forward ops. */
+ * What cuBLAS and cuDNN have in common. Both read the implicit GEMM's packed weights as they are, so an op that one
+ * refuses, when planning or when running, simply falls back to that GEMM. Neither is initialised before a plan has a
+ * use for it. Uses: GEMM configurations, Forward ops. */
 
 /* A library that can do the work of the implicit GEMM. Its functions are null if it was not compiled in. */
 struct Library {
@@ -4172,7 +4172,7 @@ struct Library {
     bool (*multiply)(const dn__plan *plan, const dn__op &op, const OpState &state, int images);
 };
 
-/* The convolution whose shape a convolution or a weight gradient has. */
+/* A convolution as it is, or for a weight gradient the convolution that it trains, with its output's delta as dst. */
 dn__op convolution_of(const dn__op &op)
 {
 #ifndef DARKNET_NO_TRAINING
@@ -4203,7 +4203,8 @@ bool is_pointwise(const dn__op &conv)
  * range, and the sums, which it stores in fp16 before the epilogue, would overflow without it. */
 float library_alpha(const dn__plan *plan) { return float_precision(plan) == DN_FP16 && !plan->train ? 1 / 65536.f : 1; }
 
-/* Applies the epilogue, in place, to the sums that a library has written to dst. It flags those that overflowed. */
+/* Applies the epilogue, in place, to the sums that a library has written to dst. An fp16 sum that is not finite sets
+ * dst's overflow flag, and an infinite one is clamped. */
 __global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
                                         const LayerTrace trace)
 {
@@ -4307,7 +4308,8 @@ void cublas_close(Gpu *gpu)
         cublas_api().destroy(gpu->cublas);
 }
 
-/* Writes the im2col matrix's rows from `first_pixel` on, in the order of LAYOUT_GEMM. A thread for each chunk. */
+/* Writes the im2col matrix's rows from `first_pixel` on, each as [tap][channel] like a packed filter. There is a thread
+ * for each chunk of 16 bytes. */
 __global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, FastDivmod row_chunks, uint4 *rows)
 {
     wait_for_previous_kernel(p.trace);
@@ -4575,9 +4577,11 @@ dn_status cudnn_describe(int, char *text, size_t size, dn_error *)
 #endif
 
 /* == Inference algorithms =============================================================================================
- * For each kernel of inference: which ops it supports, and how an op becomes its arguments. Uses: cuBLAS, cuDNN. */
+ * For each kernel of inference: which ops it supports, and how an op becomes its arguments. A vector is 8 consecutive
+ * channels of a pixel of an NHWC tensor, and a planar tensor is fp32 without such blocks, as the input is. A plain
+ * definition is darknet.h's reference implementation of an op. Uses: cuBLAS, cuDNN. */
 
-/* Whether all of an op's tensors are of the types that load_vector and store_vector take. */
+/* Whether all of an op's tensors are fp32, or fp16 without a fixed scale, as load_vector and store_vector need. */
 bool has_vector_types(const dn__op &op)
 {
     for (const dn__tensor &src : op.src)
@@ -4673,7 +4677,8 @@ const Library *forced_library(const dn_options &options)
     return options.algorithm == DN_ALGORITHM_CUDNN ? &cudnn_library : nullptr;
 }
 
-/* Whether a plan may use a library. The memory that one takes for itself cannot be known, so under a limit none is. */
+/* Whether a plan may use a library: it is compiled in, and the option `algorithm` allows it. The memory that one takes
+ * for itself cannot be known, so none is used under the options memory_limit and `lean`. */
 bool may_use(const dn__plan *plan, const Library &library)
 {
     const dn_options &options = plan->options;
@@ -4699,8 +4704,8 @@ bool is_faster_by_rule(const dn__plan *plan, const dn__op &conv, const Library &
            flops > (plan->precision == DN_TF32 ? 10e9 : 35e9);
 }
 
-/* The library that runs an op now, or null for our own kernel. A convolution loses its library while its input or
- * output has a dynamic scale other than 1, as a library's sums have no scale of their own. */
+/* The library that runs an op now, or null for our own kernel. A convolution loses its library while its fp16 input or
+ * output is rescaled to fit fp16's range, as a library's sums have no scale of their own. */
 const Library *active_library(const Gpu *gpu, const dn__op &op, const OpState &state)
 {
     const bool is_rescaled = gpu->scales[op.src[0].storage] != 1 || gpu->scales[op.dst.storage] != 1;
@@ -4778,7 +4783,8 @@ cudaError_t launch_conv(const dn__plan *plan, const dn__op &op, const OpState &s
     return launch_gemm(gpu, conv, state, images);
 }
 
-/* Where a network's weights do not stay in L2 from run to run, has each convolution prefetch those of the next. */
+/* Where a network's weights do not stay in L2 from run to run, has each convolution prefetch those of the next. It does
+ * so only for inference, and from Hopper on. */
 void plan_prefetching(const dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
@@ -4830,7 +4836,8 @@ bool supports_gather_channels(const dn__plan *, const dn__op &op)
     return op.kind == DN__OP_GATHER_CHANNELS && has_vectors(op);
 }
 
-/* Whether an op is an unfold with a single tap, which pads or crops. Not in training, where a crop may be random. */
+/* Whether an op is an unfold (im2col) with a 1 x 1 window, which pads or crops. Not in training, where a crop may be
+ * random. */
 bool supports_pad(const dn__plan *plan, const dn__op &op)
 {
     return op.kind == DN__OP_UNFOLD && op.x.size == 1 && op.y.size == 1 && !plan->train && has_vectors(op);
@@ -4855,7 +4862,7 @@ const Algorithm pad_algorithm = {"pad", supports_pad, launch_for_each_vector<pad
 
 bool supports_plain_rows(const dn__plan *, const dn__op &op) { return dn__row_count(&op) > 0; }
 
-/* Queues plain_rows_kernel, with a thread for each row. */
+/* Queues plain_rows_kernel, with a thread for each row: a set of values that are computed together, as in a softmax. */
 cudaError_t launch_plain_rows(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -4896,9 +4903,10 @@ cudaError_t launch_plain(const dn__plan *plan, const dn__op &op, const OpState &
 const Algorithm plain_algorithm = {"plain", supports_plain, launch_plain, nullptr, LAYOUT_PLAIN};
 
 /* == Strided algorithms ===============================================================================================
- * How a strided op becomes the arguments of its kernel. A row is what the op works through at one index of its outer
- * axes, and a map is an elementwise function. A gather and a grid sample keep their plain definitions, which already
- * have a thread for each value. Uses: Inference algorithms, Attention. */
+ * How a strided op, which works on arrays of any rank, becomes the arguments of its kernel. A view is such an array
+ * within a tensor: a start, and a stride for each axis. A row is what the op works through at one index of its outer
+ * axes, a vector is 8 consecutive elements, and a map is an elementwise function. A gather and a grid sample keep their
+ * reference implementations, which already have a thread for each value. Uses: Inference algorithms, Attention. */
 
 /* Whether an op is of a kind, and its tensors suit the strided kernels, which count within an image in 31 bits. */
 template <dn__op_kind Kind> bool supports_strided(const dn__plan *, const dn__op &op)
@@ -5149,7 +5157,8 @@ struct DenseProducts {
                 workspace.allocate<float>((size_t)images * p.rows * rows * columns)};
     }
 
-    /* Each of these queues one step, and returns whether it could. */
+    /* Queues dense_copy_kernel: from src[index] into dense matrices, or if `index` is DN__MAX_SRC from those into dst.
+     * Returns whether it could. */
     bool copy(int index, const DenseMatrices &dense, float factor = 1) const
     {
         LaunchConfig config = linear_grid((size_t)p.rows * dense.rows * dense.columns, AFTER_PREVIOUS);
@@ -5157,7 +5166,8 @@ struct DenseProducts {
         return !launch(gpu_of(plan), config, dense_copy_kernel, p, index, dense, factor);
     }
 
-    /* cuBLAS's matrices lie by columns, so it computes to^T = right^T left^T. */
+    /* Queues to = left right, and returns whether it could. cuBLAS's matrices lie by columns, so it computes
+     * to^T = right^T left^T. */
     bool multiply(const DenseMatrices &left, const DenseMatrices &right, const DenseMatrices &to) const
     {
         const float zero = 0, one = 1;
@@ -5168,7 +5178,7 @@ struct DenseProducts {
             plan->precision == DN_FP32 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_FAST_TF32, CUBLAS_GEMM_DEFAULT);
     }
 
-    /* In place, with a warp for each row of the product. */
+    /* Queues the softmax of scale * product, in place, with a warp for each row. Returns whether it could. */
     bool softmax() const
     {
         StridedParams rows = {};
@@ -5254,7 +5264,9 @@ const Algorithm attention_algorithm = {"attention", supports_strided<DN__OP_ATTE
                                        configure_product, LAYOUT_NONE};
 
 /* == Transfers ========================================================================================================
- * Uploads of weights, inputs and images, which are double-buffered in pinned memory, and downloads. Uses: State. */
+ * Uploads of weights, inputs and images, and downloads. Most pass through two staging buffers in pinned memory, of
+ * which the host fills one while the GPU reads the other, and device_staging is a third on the GPU. A large transfer is
+ * cut into consecutive ranges of bytes, called pieces. Uses: State. */
 
 const size_t UPLOAD_PIECE_BYTES = 350 << 10; /* the most that is staged before the GPU starts on it */
 const size_t STAGING_TASK_BYTES = 32 << 10;  /* the part of a piece that one host thread copies at a time */
@@ -5302,7 +5314,7 @@ struct HostCopy {
     char *to;      /* where the piece goes */
 };
 
-/* Copies a piece on the plan's threads. */
+/* Copies one piece of a transfer within the host's memory, divided among the plan's threads. */
 void copy_in_parallel(const dn__plan *plan, HostCopy whole)
 {
     dn__task *copy_part = [](void *context, int part, int) {
@@ -5401,7 +5413,8 @@ dn_status upload_floats(Gpu *gpu, void *to, const float *from, size_t count, dn_
                  error);
 }
 
-/* The backend's pack_filters: uploads the scales and biases of some filters, and then their weights for pack_kernel. */
+/* The backend's pack_filters: works out the scales of some filters for fp16 or int8, and in int8 corrects their biases
+ * for the input's zero point. It uploads both, and then the weights, which pack_kernel rounds and rearranges. */
 dn_status pack_filters(dn__plan *plan, const dn__op *op, int first, int count, const float *weights,
                        const float *biases, dn_error *error)
 {
@@ -5513,7 +5526,7 @@ dn_status check_on_device(const dn__plan *plan, const dn_image *image, dn_error 
 
 /* The backend's `preprocess`: resizes an image into item `index` of the input. A large image is uploaded in strips:
  * each time, as many of the input's rows as can be made from the source rows that fit in device_staging. Pixels in
- * pinned memory or on the GPU are read until the run's `wait` or `decode`. */
+ * pinned memory or on the GPU are still being read until the host has waited for the run. */
 dn_status preprocess(dn__plan *plan, int index, const dn_image *image, const dn__image_rect *rect, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -5545,7 +5558,8 @@ dn_status preprocess(dn__plan *plan, int index, const dn_image *image, const dn_
     return DN_OK;
 }
 
-/* The backend's `read`: downloads a tensor of any type as NCHW floats, which a kernel writes to pinned memory. */
+/* The backend's `read`: downloads a tensor of any type as NCHW floats, which a kernel writes to pinned memory. In fp16
+ * training, it divides out the loss scale. */
 dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, float *planes, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -5584,9 +5598,11 @@ bool reads_result(const dn__op &reader, const dn__op &writer)
     return false;
 }
 
-/* Finds the chains of convolutions that have slack: the longest path through them is shorter than the network's. The
- * tensors inside those get scratch memory of their own, as the planner's reuse of memory would make the chains wait.
- * Their ops are marked fused_with_next, which keeps the planner from giving them any. */
+/* Finds the chains of small convolutions that are off the network's critical path: the longest path through them is
+ * shorter than the network's. The tensors inside those get scratch memory of their own, as the planner's reuse of
+ * memory would make the chains wait. Their ops are marked fused_with_next, which keeps the planner from giving them
+ * any. A plan that trains, saves memory (`lean`), has a callback between its ops or has too many ops gets no
+ * branches. */
 dn_status find_branches(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
@@ -5620,7 +5636,7 @@ dn_status find_branches(dn__plan *plan, dn_error *error)
     return DN_OK;
 }
 
-/* Takes the tensors inside the branches from the plan's scratch memory. */
+/* Gives the tensors inside the chains that find_branches has marked their addresses in the plan's scratch memory. */
 void allocate_branch_scratch(const dn__plan *plan, BumpAllocator *scratch)
 {
     for (dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++)
@@ -5649,7 +5665,8 @@ struct Footprint {
         pixel_bytes = is_planar(t) || !t.c ? end - first : (last_channel + 1 - first_channel) * bytes;
     }
 
-    /* Two views of one storage interleave, so they overlap only if their channels do. */
+    /* Whether two footprints share any bytes. Ranges of the channels of one tensor interleave in memory, so they
+     * overlap only if their channels do. */
     bool overlaps(const Footprint &other) const
     {
         if (storage == other.storage)
@@ -5677,8 +5694,8 @@ bool uses_workspace(const OpState &state)
     return state.library || (state.gemm.splits > 1 && state.gemm.kernel->method == METHOD_IMPLICIT);
 }
 
-/* Whether an op must wait for an earlier one: they share the workspace or rounded_input, or one writes a tensor that
- * the other uses. */
+/* Whether an op must wait for an earlier one: both use the workspace, or the buffer for an input that is quantised to
+ * int8, or one writes a tensor that the other uses. */
 bool must_wait(const dn__plan *plan, int later, int earlier)
 {
     const OpState &a = gpu_of(plan)->ops[later], &b = gpu_of(plan)->ops[earlier];
@@ -5689,7 +5706,7 @@ bool must_wait(const dn__plan *plan, int later, int earlier)
 }
 
 /* Once the tensors have addresses, lists for each op those that it must wait for, but for any that another of them
- * waits for already (the transitive reduction). */
+ * waits for already (the transitive reduction). It does nothing in a plan that find_branches has passed over. */
 dn_status find_dependencies(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
@@ -5911,8 +5928,9 @@ bool append_to_cache(const dn__plan *plan, const dn__op &conv, const Candidate &
     return !fclose(file) && is_written;
 }
 
-/* Tuning's part of `choose`: takes the choices that the cache has. Any other convolution is marked for timing, and is
- * given each of its candidates in turn, only so that the workspace is reserved for all of them. */
+/* While the algorithms are picked, takes the choices that the cache has. Any other convolution is marked for timing,
+ * and is given each of its candidates in turn, only so that the workspace is reserved for all of them. Nothing is tuned
+ * under the memory-saving option `lean`, or if a library is forced. */
 void read_tuning_cache(const dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
@@ -5951,7 +5969,8 @@ cudaError_t time_candidates(const dn__plan *plan, int index, Candidate *fastest)
     return status;
 }
 
-/* Tuning's part of `prepare`: times the convolutions that the cache does not have, and adds them to it. */
+/* Once the weights are loaded, times the convolutions that the cache does not have, and adds them to it. A cache that
+ * cannot be written gives only a warning. */
 dn_status tune(const dn__plan *plan, dn_error *error)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -5975,7 +5994,8 @@ dn_status tune(const dn__plan *plan, dn_error *error)
 
 /* == Running ==========================================================================================================
  * Runs a plan's ops, for a full batch as one CUDA graph. Then it fetches the results, and adjusts the scales of fp16
- * tensors. Uses: Transfers, Branches, Tuning. */
+ * tensors: the powers of two by which their values are divided, so as to fit fp16's range.
+ * Uses: Transfers, Branches, Tuning. */
 
 /* Queues a run's ops, one by one. With the option debug_sync it waits for each, so that an error names the
  * right one. */
@@ -6049,7 +6069,8 @@ cudaGraphExec_t graph_for_run(const dn__plan *plan)
 }
 
 /* The backend's `run`: queues the plan's ops, or given `seconds`, times each. The CUDA graph serves unless they are
- * timed, the batch is partial, or on_progress must be called between them, as to start all-reduces. */
+ * timed, the batch is partial, debug_sync is set, or on_progress must be called between them, as to start
+ * all-reduces. */
 dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -6067,9 +6088,9 @@ dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
     return launch_ops(plan, images, error);
 }
 
-/* Queues a copy to the host of the flags of fp16 overflow and underflow, and of the count and the first
- * PINNED_CANDIDATES candidates of each image in [first, first + images). That clears the flags and counts on the GPU.
- * Then waits for the stream, after which the staging buffers are free. */
+/* Queues a copy to the host of the flags of fp16 overflow and underflow and, for each image in [first, first + images),
+ * of the number of its detections before NMS and up to PINNED_CANDIDATES of them. That clears the flags and counts on
+ * the GPU. Then waits for the stream, after which the staging buffers are free. */
 dn_status fetch_results(dn__plan *plan, int first, int images, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
@@ -6091,9 +6112,9 @@ void clear_range_flags(Gpu *gpu)
 
 /* Raises the scale of each fp16 tensor that overflowed, by a factor of 256. If none did, and it `may_lower`, it lowers
  * the scales of those whose values were all small, though in training not below 1. The bounds 1e33 and 1e-25 keep a
- * scale well within fp32's range. Returns whether any has changed.
- * A scale that falls from 1 is halved once more, so that it never is 1 again. Otherwise a tensor that is tiny only in
- * the middle block would fall and rise for ever. */
+ * scale well within fp32's range. Clears the host's flags, and returns whether any scale has changed. A scale that
+ * falls from 1 is halved once more, so that it never is 1 again. At 1, only the grid's middle block samples the
+ * magnitudes, so a tensor that is tiny only there would otherwise fall and rise for ever. */
 bool adjust_scales(const dn__plan *plan, bool may_lower)
 {
     Gpu *gpu = gpu_of(plan);
@@ -6161,7 +6182,7 @@ dn_status wait_for_run(dn__plan *plan, dn_error *error)
     return rescale_until_in_range(plan, &has_changed, error);
 }
 
-/* A head whose tensors have their current scales. */
+/* A detection head as kernels take it: each of its fp16 tensors has its present scale. */
 dn__grid with_scales(const Gpu *gpu, dn__grid grid)
 {
     grid.anchor_input = with_scale(gpu, grid.anchor_input);
@@ -6254,9 +6275,9 @@ dn_status read_extras(dn__plan *plan, int n, const dn_detection *detections, int
  *   dW[M x N] = im2col^T[M x K] delta[K x N],  M = taps x channels, N = filters, K = output pixels of the batch
  *
  * Both operands arrive with a row for each pixel, so the multiplication transposes them. In shared memory they are cut
- * into square panels, whose rows have 8 chunks. K is long, so it uses split-K: each split leaves its sums in the
- * workspace, in LAYOUT_GEMM, and a second kernel adds them up. The delta of a convolution's input (dgrad) needs no
- * kernel of its own, as it is another convolution. Uses: Implicit GEMM, Weight packing. */
+ * into square panels, whose rows have 8 chunks of 16 bytes. K is long, so it uses split-K: each split leaves its sums
+ * in the workspace, as [filter][tap][channel], and a second kernel adds them up. The delta of a convolution's input
+ * (dgrad) needs no kernel of its own, as it is another convolution. Uses: Implicit GEMM, Weight packing. */
 
 /* A GemmTile that multiplies transposed operands: `inputs` is [pixel][m], and `deltas` is [pixel][n]. */
 template <dn_precision P, int Warpgroups, int Subtiles, int N>
@@ -6409,8 +6430,8 @@ template <class Tile> struct GradientInputLoader {
     __device__ static int weight_offset(const GemmParams &p, int chunk) { return tap_offset(p, chunk).weight_offset; }
 };
 
-/* Loads a weight gradient's im2col operand from the planar input. Neighbouring threads take neighbouring pixels, so
- * that their loads coalesce. */
+/* Loads a weight gradient's im2col operand from the network's NCHW input. Neighbouring threads take neighbouring
+ * pixels, so that their loads coalesce. */
 template <class Tile> struct PlanarGradientInputLoader {
     int first_chunk; /* of the tile, along M */
 
@@ -6514,8 +6535,9 @@ __global__ void weight_gradient_reduce_kernel(const Packing p, int splits, float
 }
 
 /* == Backward ops =====================================================================================================
- * The kernels of training that need no sum over the batch. In a backward op, src[0] is the delta of the forward op's
- * output, src[1] is an optional delta to add, and src[2] is a tensor of the forward pass. Uses: Forward ops. */
+ * The kernels of training that need no sum over the batch. A delta is the negative gradient of the loss, and a vector
+ * is 8 consecutive channels of a pixel. In a backward op, src[0] is the delta of the forward op's output, src[1] is an
+ * optional delta to add, and src[2] is a tensor of the forward pass. Uses: Forward ops. */
 
 /* dn__activation_derivative as a call, which keeps the code of the rare activations out of every kernel. */
 __device__ __noinline__ float rare_derivative(dn__activation activation, float x)
@@ -6724,8 +6746,8 @@ __global__ void training_plain_kernel(const GRID_CONSTANT dn__op op, const GRID_
 
 /* == Reductions =======================================================================================================
  * The kernels that sum over all pixels of the batch: batch norm, the gradients of biases and of depthwise filters, and
- * the losses. Along x, each thread keeps to one vector of channels. Along y, the threads of all blocks share the pixels
- * in a grid-stride loop. Sums are added in a fixed order, without atomics, so training is deterministic.
+ * the losses. Along x, each thread keeps to one vector of 8 channels. Along y, the threads of all blocks share the
+ * pixels in a grid-stride loop. Sums are added in a fixed order, without atomics, so training is deterministic.
  * Uses: Implicit GEMM, Backward ops. */
 
 const int REDUCTION_VECTORS = 8;                      /* the most along a block's x */
@@ -6781,7 +6803,7 @@ template <bool Half> struct PrefetchedVector {
 enum PixelOrder { FIRST_TO_LAST, LAST_TO_FIRST };
 
 /* Calls use(pixel, vector of a, vector of b) for each of this thread's pixels, with several loads in flight. Unless
- * ReadsB is set, it gives zeros for b. */
+ * ReadsB is set, it gives zeros for b. At the end it lets the stream's next kernel start. */
 template <bool Half, bool ReadsB, PixelOrder Order, class Use>
 __device__ __forceinline__ void for_each_pixel(const ReductionParams &p, const dn__tensor &a, const dn__tensor &b,
                                                Use use)
@@ -7018,9 +7040,9 @@ __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GR
     });
 }
 
-/* Writes a loss's delta by its plain definition, and sums its statistics. In the reduction, the loss's items (its
- * independent parts, such as a head's boxes) take the place of the pixels, and the fields of dn__loss_stats that of the
- * channels. `input` is the network's. */
+/* Writes a loss's delta by its reference implementation, and sums its statistics. In the reduction, the loss's items
+ * (its independent parts, such as a head's boxes) take the place of the pixels, and the fields of dn__loss_stats that
+ * of the channels. `input` is the network's. */
 __global__ void __launch_bounds__(THREADS, 2)
     loss_kernel(const GRID_CONSTANT ReductionParams p, const GRID_CONSTANT dn__tensor input)
 {
@@ -7040,14 +7062,15 @@ __global__ void __launch_bounds__(THREADS, 2)
 }
 
 /* == Training algorithms ==============================================================================================
- * For each kernel of training: which ops it supports, and how an op becomes its arguments. Uses: Inference algorithms,
- * Weight gradient, Reductions. */
+ * For each kernel of training: which ops it supports, and how an op becomes its arguments. A delta is the negative
+ * gradient of the loss, and a vector is 8 consecutive channels of a pixel.
+ * Uses: Inference algorithms, Weight gradient, Reductions. */
 
 /* The backend's state for a plan that trains, besides what inference has. */
 struct Training {
     struct RepackJob *repack_jobs; /* on the GPU: one for each convolution that has weights of its own */
     int repack_job_count;          /* until they are uploaded, the number of all convolutions */
-    bool has_uploaded_jobs;        /* the first pack_weights does it, as the scratch memory is cleared after `attach` */
+    bool has_uploaded_jobs;        /* left to the first pack_weights, as set-up clears the scratch memory last */
     int max_channels;              /* of any op's output */
     float *partial_sums;           /* of the reductions */
     dn__batch_norm_terms *terms;   /* [max_channels], for a batch norm's backward pass */
@@ -7128,7 +7151,7 @@ const Algorithm batch_norm_backward_algorithm = {"batch norm backward", supports
 
 /* -- Weight gradients -- */
 
-/* Queues the gradient of a convolution's biases, if it has any. `conv` is from dn__forward_conv. */
+/* Queues the gradient of a convolution's biases, if it has any. `conv` has the delta of its output in dst's place. */
 cudaError_t launch_bias_gradient(const dn__plan *plan, const dn__op &conv)
 {
     if (conv.conv.biases_offset < 0)
@@ -7170,7 +7193,7 @@ template <dn_precision P, int Warpgroups, int Subtiles, int N> constexpr GemmKer
     return gemm_kernel<Tile>(weight_gradient_kernel<Tile, GradientInputLoader<Tile>>, INPUT_NHWC, true);
 }
 
-/* The weight gradient's kernel for the planar input. */
+/* The weight gradient's kernel for the network's NCHW input. */
 template <dn_precision P> constexpr GemmKernel planar_wgrad()
 {
     typedef WeightGradientTile<P, 1, 1, P == DN_FP16 ? 64 : 32> Tile;
@@ -7261,7 +7284,8 @@ const Algorithm pool_backward_algorithm = {"pool backward", supports_pool_backwa
 
 /* -- Elementwise ops -- */
 
-/* Whether each vector of the result comes from one vector of src[0], with the same factor for all. */
+/* Whether an op is dropout, or the backward pass of an activation, add or copy, in which each vector of the result
+ * comes from one vector of src[0], with the same factor for all. */
 bool supports_training_elementwise(const dn__plan *, const dn__op &op)
 {
     const dn__tensor &src = op.src[0];
@@ -7314,7 +7338,8 @@ cudaError_t launch_loss(const dn__plan *plan, const dn__op &op, const OpState &,
 
 const Algorithm loss_algorithm = {"loss", supports_loss, launch_loss, nullptr, LAYOUT_NONE};
 
-/* The ops that sum over the batch have no definition for a single value. */
+/* Whether an op of training can run by its reference implementation, a value at a time. Those that sum over the batch
+ * cannot. */
 bool supports_training_plain(const dn__plan *plan, const dn__op &op)
 {
     return plan->train && op.kind != DN__OP_BATCH_NORM && op.kind != DN__OP_BATCH_NORM_BACKWARD &&
@@ -7363,7 +7388,8 @@ __global__ void blur_kernel(const GRID_CONSTANT dn__tensor input, const GRID_CON
         dn__blur_at(&input, &train, is_vertical, first + blockIdx.y, pixel / input.w, pixel % input.w);
 }
 
-/* The training backend's `augment`: renders images [first, first + count) of the input. */
+/* The training backend's `augment`: draws images [first, first + count) of the network's input, each with its
+ * augmentations, and then blurs those that ask for it. */
 dn_status augment(dn__plan *plan, int first, int count, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -7383,7 +7409,7 @@ dn_status augment(dn__plan *plan, int first, int count, dn_error *error)
 
 /* -- The optimiser -- */
 
-/* The optimiser's step, with a block for each dn__param_chunk. */
+/* The optimiser's step, with a block for each dn__param_chunk: a run of parameters that have the same settings. */
 __global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const LayerTrace trace)
 {
     wait_for_previous_kernel(trace);
@@ -7460,7 +7486,8 @@ cudaError_t launch_repack(const dn__plan *plan, int first, int count, int max_fi
                   trace_outside_layers(gpu));
 }
 
-/* Queues the packing of one convolution: a lean plan's pack_on_demand. */
+/* Queues the packing of one convolution's weights into the workspace. Under the memory-saving option `lean`, that comes
+ * before each of its runs. */
 cudaError_t launch_repack_one(const dn__plan *plan, const dn__op &op, const OpState &state)
 {
     return launch_repack(plan, state.repack_job, 1, op.dst.c);
@@ -7485,7 +7512,8 @@ dn_status upload_repack_jobs(dn__plan *plan, dn_error *error)
     return upload(plan, training->repack_jobs, jobs, count * sizeof *jobs, error);
 }
 
-/* The training backend's pack_weights: packs all convolutions in one launch, unless each is packed on demand. */
+/* The training backend's pack_weights: packs the weights of all convolutions in one launch, unless each packs its own
+ * just before it runs. The first call also uploads the list of those convolutions. */
 dn_status pack_weights(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -7595,8 +7623,8 @@ dn_status nccl_connect(Communicator *comm, const dn_ranks *ranks, const ncclUniq
     return nccl_poll(comm, status, UNTIL_STREAM_ENDS, "test an all-reduce", error);
 }
 
-/* The collective's `open`. The ranks first tell each other, through the host, whether they are ready, as NCCL would
- * wait for one that is not. If one is not, none connects, and that one fails. */
+/* Sets up this rank's NCCL communicator. The ranks first tell each other, through the host, whether they are ready, as
+ * NCCL would wait for one that is not. If one is not, none connects, and only that one returns an error. */
 dn_status nccl_open(void **communicator, dn__plan *plan, const dn_ranks *ranks, dn_error *error)
 {
     DeviceGuard guard(plan);
@@ -7676,8 +7704,8 @@ void nccl_describe(char *text, size_t size)
 #endif /* DARKNET_NO_TRAINING */
 
 /* == Backend ==========================================================================================================
- * Opens the GPU, gives each op an algorithm, plans the memory, and holds the table that darknet.h calls.
- * Uses: Strided algorithms, Training step, NCCL. */
+ * Opens the GPU, gives each op an algorithm, plans the memory, and holds the table that darknet.h calls. Scratch memory
+ * holds the buffers that a plan needs on the GPU for its own work. Uses: Strided algorithms, Training step, NCCL. */
 
 /* In the order of preference. */
 const Algorithm *const algorithms[] = {
@@ -7782,8 +7810,8 @@ bool has_tensor_cores(const cudaDeviceProp &properties, int arch)
     return arch >= 750 || (capability >= 70 && (cublas_library.open || cudnn_supports(capability)));
 }
 
-/* The precision that a plan runs in: the one that was asked for if the GPU has it, or else the build's default.
- * That of a quantised model is int8, which needs dp4a or tensor cores. */
+/* The precision that a plan runs in: the one that was asked for if the GPU has it, or else the build's default. That of
+ * a quantised model is int8, which needs dp4a or tensor cores. Before Ampere, tf32 becomes fp32. */
 dn_precision precision_for(const dn__plan *plan, const cudaDeviceProp &properties, int arch)
 {
 #ifdef DARKNET_HALF
@@ -7829,7 +7857,7 @@ dn_status check_forced_library(const dn__plan *plan, dn_error *error)
     return DN_OK;
 }
 
-/* The backend's `open`: creates the plan's state and its stream, and notes what the GPU has. */
+/* The backend's `open`: creates the plan's state and its stream, notes what the GPU has, and picks the precision. */
 dn_status open_plan(dn__plan *plan, dn_error *error)
 {
     cudaDeviceProp properties;
@@ -7863,8 +7891,8 @@ dn_status open_plan(dn__plan *plan, dn_error *error)
     return DN_OK;
 }
 
-/* The backend's lay_out: NHWC with the channels padded to whole blocks. In fp16 and int8 plans, fp32 tensors become
- * fp16. */
+/* The backend's lay_out: gives a tensor the strides of NHWC, with the channels padded to a multiple of 8, or of 16 in
+ * an int8 plan. In fp16 and int8 plans, fp32 tensors become fp16. Returns the bytes of one image. */
 size_t lay_out(const dn__plan *plan, dn__tensor *tensor)
 {
     if (tensor->type == DN__F32 && float_precision(plan) == DN_FP16) {
@@ -7877,7 +7905,8 @@ size_t lay_out(const dn__plan *plan, dn__tensor *tensor)
     return tensor->image_stride * dn__type_bytes(tensor->type);
 }
 
-/* Divides the plan's scratch memory on the GPU among its uses, and returns its size. `memory` may be null. */
+/* Divides the plan's scratch memory on the GPU among its uses, and returns its size. With a null `memory`, it only
+ * measures. */
 size_t partition_scratch(const dn__plan *plan, char *memory)
 {
     Gpu *gpu = gpu_of(plan);
@@ -7898,7 +7927,8 @@ size_t partition_scratch(const dn__plan *plan, char *memory)
     return scratch.used;
 }
 
-/* Divides the plan's pinned memory on the host among its uses, and returns its size. `memory` may be null. */
+/* Divides the plan's pinned memory on the host, which starts with the two staging buffers, among its uses, and returns
+ * its size. With a null `memory`, it only measures. */
 size_t partition_pinned(const dn__plan *plan, char *memory)
 {
     Gpu *gpu = gpu_of(plan);
@@ -8016,9 +8046,10 @@ cudaError_t allow_gemm_shared_memory(const dn__plan *plan)
     return cudaSuccess;
 }
 
-/* The backend's `prepare`: tuning, a warm-up run on zeros, and the capture of the CUDA graph. The warm-up loads the
- * kernels and lets the libraries set themselves up, so that later runs allocate nothing. In training only the
- * libraries' products and their epilogues run, as the other ops would change the training state. */
+/* The backend's `prepare`, for when the weights are loaded: tunes, finds which ops must wait for which, does a warm-up
+ * run, and captures the CUDA graph. The warm-up loads the kernels and lets the libraries set themselves up, so that
+ * later runs allocate nothing. In training only the libraries' products and their epilogues run, as the other ops would
+ * change the training state. */
 dn_status prepare(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
