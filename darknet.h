@@ -33325,10 +33325,11 @@ DARKNET_API void dn_metrics_free(dn_metrics *metrics)
 }
 
 /* == Augmentation =====================================================================================================
- * Draws the random augmentation of each image that training sees, and transforms the labels to match; the backend
- * renders it. Each source image, of which a mosaic has four, gets a placement: a rectangle of the input, an affine map
- * and a colour jitter. All is a function of the seed and the image's index in the run, so there is no other random
- * state. Uses: Datasets, Cfg options, Training contract. */
+ * Picks the random augmentation of each example (one input image of the network), and transforms the labels to match;
+ * the backend renders it. Each source image, of which a mosaic has four, gets a placement: a rectangle of the input, an
+ * affine map and a colour jitter. All is a function of the seed and the example's index in the run, so there is no
+ * other random state. An example's views are the consecutive examples that show the same images, for a contrastive
+ * loss, or the frames of one video sequence. Uses: Datasets, Cfg options, Training contract. */
 
 /* The cfg's options for augmentation, and the input's present size. docs/cfg.md explains the keys of the same names. */
 typedef struct dn__augment_options {
@@ -33390,8 +33391,8 @@ typedef struct dn__train_example {
     int labels_offered; /* so far, of which max_labels are kept */
 } dn__train_example;
 
-/* Reads the options of augmentation from [net], where the builder must be, and a detector's jitter, resize and max from
- * `last_head`. That is -1 for a classifier. */
+/* Reads the options of augmentation from [net], which must be the builder's current cfg section. For a detector it then
+ * moves the builder to the layer `last_head`, for jitter, resize and max. That layer is -1 for a classifier. */
 static void dn__read_augment_options(dn__builder *b, int last_head, dn__augment_options *options)
 {
     static const char crops[2][2][12] = {{"min_crop", "min_ratio"}, {"max_crop", "max_ratio"}};
@@ -33682,7 +33683,8 @@ static void dn__transform_labels(dn__train_example *example, const dn__augment_o
     }
 }
 
-/* Draws the crop and flip of a detector's placement `i`, and sets its affine map and its labels. */
+/* Picks the random crop and flip of a detector's placement `i`, sets its affine map and its padding colour, and adds
+ * its labels to the example. */
 static void dn__augment_detector_placement(dn__train_example *example, const dn__augment_options *options, int i,
                                            const dn_sample *sample)
 {
@@ -33755,7 +33757,7 @@ static void dn__augment_classifier_placement(dn__train_example *example, const d
 }
 
 /* Sets a classifier's soft targets, with label smoothing: each placement's class, and its ancestors in a tree, counts
- * by the share of the input that the placement shows. */
+ * by the share of the input that the placement shows. It also lists the labels, for a contrastive loss. */
 static void dn__set_targets(dn__train_example *example, const dn__augment_options *options, const dn_dataset *dataset)
 {
     float negative_target = options->label_smoothing / (float)dn__max(options->classes - 1, 1), rest = 1;
@@ -33807,7 +33809,8 @@ static void dn__random_augmentation(dn__train_example *example, const dn__augmen
 /* == Data loader ======================================================================================================
  * Decodes the images of the next micro-batch on threads of its own, while this one runs. Decoded images are cached, on
  * the GPU first, until the cache is full. None is ever evicted: all are needed equally often and in a random order, so
- * any is as good as another. Uses: Augmentation. */
+ * any is as good as another. An example is one input image of the network, and its sources are the dataset's images
+ * that are mixed into it, up to four. Uses: Augmentation. */
 
 #define DN__MAX_OVERSAMPLING 6 /* a photo's pixels, over those that the network can use, are kept below this */
 #define DN__CACHE_BLOCK_BYTES (64 << 20)
@@ -33929,8 +33932,8 @@ static void dn__free_uncached_sources(dn__data_loader *loader)
         dn_image_free(&loader->examples[i / DN__MAX_SOURCE_IMAGES].sources[i % DN__MAX_SOURCE_IMAGES].image);
 }
 
-/* Chooses the sources of the micro-batch whose first example has this index in the run, and starts to decode those that
- * are not cached, in the background. */
+/* Frees the last micro-batch's uncached images, chooses the sources of the one whose first example has this index in
+ * the run, and starts to decode them in the background. If all are cached, or no thread starts, it fetches them now. */
 static void dn__loader_start(dn__data_loader *loader, const dn__augment_options *options, uint64_t seed,
                              uint64_t example_index)
 {
@@ -33984,8 +33987,8 @@ static unsigned char *dn__device_cache_alloc(dn__data_loader *loader, dn_net *ne
     return (unsigned char *)loader->device_blocks[loader->device_block_count - 1] + loader->block_used - bytes;
 }
 
-/* Adds a decoded image to the cache, on the device if there is room, or else on the host if there is. The cache then
- * owns it. */
+/* Adds a decoded image to the cache, which then owns it: on the device if there is room, freeing the host's pixels, or
+ * else on the host. Does nothing if the image is cached already, or if neither has room. */
 static dn_status dn__cache_image(dn__data_loader *loader, dn_net *net, int index, dn__decoded_image *decoded,
                                  dn_error *error)
 {
@@ -34046,7 +34049,8 @@ static dn_status dn__loader_finish(dn__data_loader *loader, dn_net *net, dn_erro
     return DN_OK;
 }
 
-/* Fails if the dataset's first image is sound but does not suit the network, as then the others seldom do. */
+/* Fails if the dataset's first image is readable but does not suit the network, as when it lacks a fourth channel. The
+ * others then seldom do. */
 static dn_status dn__check_first_image(const dn__data_loader *loader, dn_error *error)
 {
     dn_image image;
@@ -34085,8 +34089,9 @@ static void dn__loader_close(dn__data_loader *loader, dn_net *net)
 }
 
 /* == Schedule =========================================================================================================
- * What the cfg says about each iteration: the learning rate, the input's size, and which layers are frozen. Uses: Cfg
- * options, Training contract. */
+ * What the cfg says about each iteration: the learning rate, the input's size, and which layers are frozen. A phase is
+ * a stretch of iterations in which the last two stay the same. The builder `b` reads keys from one section of the cfg
+ * at a time, and records the first error. Uses: Cfg options, Training contract. */
 
 #define DN__MAX_STEPS 64
 
@@ -34236,8 +34241,8 @@ static double dn__learning_rate_at(const dn__schedule *s, int iteration, uint64_
     return s->min_rate + (rate - s->min_rate) * (1 + cos(3.14159265358979 * n / cycle)) / 2;
 }
 
-/* As in AlexeyAB's Darknet, the EMA of the weights starts half way through the run, and replaces the weights 1000
- * iterations before the end, if that is later. */
+/* What an iteration does with the weights' EMA under the key ema_alpha. As in AlexeyAB's Darknet, that EMA starts half
+ * way through the run, and replaces the weights 1000 iterations before the end, if that is later. */
 static dn__ema_action dn__ema_action_at(const dn__schedule *s, int iteration, int has_begun)
 {
     int start = s->iterations / 2, end = s->iterations - 1000 > start ? s->iterations - 1000 : INT_MAX;
@@ -34248,7 +34253,7 @@ static dn__ema_action dn__ema_action_at(const dn__schedule *s, int iteration, in
     return iteration == end ? DN__EMA_APPLY : DN__EMA_UPDATE;
 }
 
-/* The last layer whose stopbackward still holds at an iteration, or -1. */
+/* The layer at which an iteration's backward pass ends: the last whose key stopbackward still holds, or -1. */
 static int dn__stop_layer_at(const dn__schedule *s, int iteration)
 {
     int layer = s->layer_count - 1;
@@ -34280,8 +34285,8 @@ static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t see
     return phase;
 }
 
-/* The first iteration that updates the builder's layer, by dont_update, burnin_update, train_only_bn and the
- * stopbackward of later layers. */
+/* The first iteration that updates the builder's layer, or INT_MAX for none, by the cfg's keys that freeze it: its own
+ * dont_update and burnin_update, train_only_bn here or later, and the stopbackward of later layers. */
 static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule *s)
 {
     double first = fmax(dn__cfg_int(b, "dont_update") + 1., (double)dn__cfg_int(b, "burnin_update") * s->burn_in);
@@ -34293,7 +34298,10 @@ static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule
 /* == Trainer set-up ===================================================================================================
  * A trainer holds the training state, and two networks over one model: the training network, which is planned anew in
  * the same memory for each phase, and an inference network for evaluation. A phase is a stretch of iterations with one
- * input size and the same frozen layers. All memory is taken before the first iteration.
+ * input size and the same frozen layers. All memory is taken before the first iteration. The training state is the
+ * arrays on the device that outlast the phases: the parameters, their deltas (negative gradients), the optimiser's
+ * arrays and the labels. A `fixed` trainer updates nothing, and only gives the gradient of the input. A lean plan gives
+ * up speed for a smaller workspace. The builder `b` reads keys from one section of the cfg at a time.
  * Uses: CPU training, Backward pass, Parameters, Ranks, Data loader, Schedule, Classification. */
 
 #define DN__DRIVER_RESERVE (64 << 20) /* of a GPU's free memory, for what its driver takes as we go */
@@ -34412,7 +34420,8 @@ static float *dn__host_values(const dn_trainer *t)
     return t->parameters.host.count ? t->parameters.host.items->values : NULL;
 }
 
-/* The array of the training state that the host's parameters are a copy of. */
+/* The array that is evaluated and saved, and that the host's parameters copy: the weights, or with ema_decay their
+ * EMA. */
 static float *dn__evaluated_values(const dn_trainer *t)
 {
     return t->optimizer.evaluates_ema ? t->train.ema : t->train.values;
@@ -34508,7 +34517,8 @@ static dn_status dn__plan_within_memory(dn_trainer *t, dn_net **out, dn__phase p
 }
 
 /* Replaces the training network by one for another phase, in the same memory. The old one has finished its work, and is
- * freed first, so that two never hold the device at once. */
+ * freed first, so that two never hold the device at once. The new one's packed weights and workspace are zeroed, so
+ * dn__prepare_training_net must follow. */
 static dn_status dn__enter_phase(dn_trainer *t, dn__phase phase, dn_error *error)
 {
     dn_net_free(t->training.net);
@@ -34522,12 +34532,12 @@ static dn_status dn__enter_phase(dn_trainer *t, dn__phase phase, dn_error *error
     net->plan.scratch = weights + net->info.weight_bytes;
     dn__assign_weight_memory(&net->plan, weights);
     dn__bind_plan(&net->graph, &net->plan, t->training.memory);
-    DN__TRY(net->backend->attach(&net->plan, error));
+    DN__TRY(net->backend->attach(&net->plan, error)); /* tells the backend that all addresses are now set */
     DN__TRY(dn__upload_constants(net, t->training.memory, error));
     return dn__upload(t, weights, NULL, net->info.weight_bytes + net->plan.scratch_bytes, error);
 }
 
-/* Packs the current values for the training network's convolutions. Binary weights are rare, so their binarised copies
+/* Packs the current weights into the convolution kernels' layout. Binary weights are rare, so their binarised copies
  * are made on the host, and uploaded to the second half of train.values. */
 static dn_status dn__repack_weights(dn_trainer *t, dn_error *error)
 {
@@ -34627,7 +34637,8 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
     return layout.used;
 }
 
-/* Plans a phase, and raises the bytes of the training network, and the backend's `overhead`, to what it needs. */
+/* Plans a phase only to measure it. Raises training.bytes, and `overhead` (the bytes that the backend takes for
+ * itself), to what it needs, and records its numbers of losses, batch statistics and class weights. */
 static dn_status dn__measure_phase(dn_trainer *t, dn__phase phase, size_t *overhead, dn_error *error)
 {
     dn_net *net = NULL;
@@ -34779,8 +34790,9 @@ static dn_status dn__share_memory_budget(dn_trainer *t, int ranks_on_device, dn_
 /* -- Setting up -- */
 
 /* Cuts the trainable parameters into chunks, each with its layer's optimiser settings, and returns their number. With
- * NULL for the chunks, only counts them. Weight decay applies to the weights alone, but under Adam to every parameter.
- * An EMA that is evaluated needs running statistics that match it, so those are averaged too, as frozen chunks. */
+ * NULL for the chunks, only counts them. Weight decay applies to the weights alone, but under Adam (not AdamW) to
+ * biases and scales too. With ema_decay the weights' EMA is evaluated, and needs running statistics that match it, so
+ * those get chunks too, which are averaged but never trained. */
 static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_chunk *chunks)
 {
     dn__select_layer(b, -1); /* [net] */
@@ -34858,7 +34870,7 @@ static dn_status dn__set_up_teacher(dn_trainer *t, const int *classes, dn_error 
     const dn_net *teacher = t->teacher.net, *student = t->inference_net;
     const char *name = student->model->description.name, *teachers_name = teacher->model->description.name;
     const int count = teacher->info.classes;
-    DN__TRY(dn__check_recipe(teacher, error));
+    DN__TRY(dn__check_recipe(teacher, error)); /* it must be known how to preprocess its images */
     if (!t->loader.dataset || !teacher->memory || teacher->info.backend != t->options.backend ||
         (t->options.backend && teacher->plan.device_id != student->plan.device_id))
         return dn__fail(error, DN_ERROR_ARGUMENT, "a teacher needs a dataset, and must run on the device that trains");
@@ -34993,8 +35005,8 @@ static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file,
     return DN_OK;
 }
 
-/* Has `use` load the host's copy of the parameters into the inference network, as if they were a weights file without a
- * header. */
+/* Loads the host's copy of the parameters into the inference network, as if they were a weights file without a header.
+ * `use` does the loading: dn__net_allocate the first time, and dn__net_pack_weights after that. */
 static dn_status dn__load_inference_net(dn_trainer *t, dn_status (*use)(dn_net *, const dn__weights *, dn_error *),
                                         dn_error *error)
 {
@@ -35032,7 +35044,7 @@ static dn_status dn__allocate_trainer(dn_trainer *t, dn_error *error)
     return DN_OK;
 }
 
-/* Starts the data loader. By default its image cache gets half of the memory that training leaves: on the CPU at most
+/* Sets up the data loader. By default its image cache gets half of the memory that training leaves: on the CPU at most
  * 1 GiB, and on a GPU with another 1 GiB on the host. `cache_bytes` sets the total instead, within any memory limit. */
 static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *error)
 {
@@ -35116,7 +35128,7 @@ static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
 }
 
 /* Uploads the parts of the training state that are set once: the optimiser's settings for each chunk of
- * parameters, the losses' settings and the initial parameters. */
+ * parameters, the losses' settings and the initial parameters. Zeroes the optimiser's arrays and batch statistics. */
 static dn_status dn__upload_train_state(dn_trainer *t, dn__builder *b, dn_error *error)
 {
     const dn__train_state *train = &t->train;
@@ -35224,7 +35236,9 @@ static dn_status dn__trainer_open(dn_trainer *t, int subdivisions, const dn_trai
 }
 
 /* == Iterations =======================================================================================================
- * The training step: feeds the micro-batches, updates the weights, and reports the loss. Uses: Trainer set-up,
+ * The training step: feeds the micro-batches, updates the weights, and reports the loss. A delta is Darknet's word for
+ * a negative gradient. An example is one input image of the network, and its sources are the dataset's images that are
+ * mixed into it. A `fixed` trainer updates nothing, and only gives the deltas of the input. Uses: Trainer set-up,
  * Evaluation. */
 
 /* -- Data parallelism --
@@ -35353,8 +35367,8 @@ static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, 
     if (!status && t->parallel.sync.communicator)
         status = t->inference_net->backend->training->collective->wait(t->parallel.sync.communicator,
                                                                        &t->inference_net->plan, error);
-    if (status)
-        dn__close_communicator(&t->parallel.sync, t->inference_net, 1); /* the launcher leaves little time to save */
+    if (status) /* Abort without waiting for the others: a launcher such as mpirun leaves little time to save. */
+        dn__close_communicator(&t->parallel.sync, t->inference_net, 1);
     if (status && !dn__copy_running_statistics(t, t->parallel.running[0], 1, NULL))
         dn__clear_momentum(t, NULL);
     if (!status)
@@ -35519,7 +35533,8 @@ static dn_status dn__feed_micro_batch(dn_trainer *t, const dn__fed_batch *batch,
                                            t->feed.images, error);
 }
 
-/* Loads one micro-batch, from the fed `batch` or else from the dataset, and runs its forward and backward pass. */
+/* Loads one micro-batch, from the caller's `batch` or else from the dataset, and runs its forward and backward pass. In
+ * data-parallel training, a rank's last one also all-reduces the deltas. Reads back the input's deltas if asked to. */
 static dn_status dn__run_micro_batch(dn_trainer *t, dn__step_params *params, const dn__fed_batch *batch,
                                      dn_error *error)
 {
@@ -35648,8 +35663,8 @@ static dn_status dn__enter_next_phase(dn_trainer *t, dn_error *error)
     return dn__prepare_training_net(t, error);
 }
 
-/* One training step: the micro-batches' forward and backward passes, the all-reduce, the optimiser's update, and the
- * progress. */
+/* One training step: a new plan if the input size or the frozen layers change, the micro-batches' forward and backward
+ * passes, the all-reduce, the optimiser's update, and the progress. */
 static dn_status dn__train_iteration(dn_trainer *t, const dn__fed_batch *batch, dn_error *error)
 {
     dn_progress *p = &t->progress;
@@ -35730,7 +35745,7 @@ DARKNET_API dn_status dn_trainer_feed(dn_trainer *trainer, const float *inputs, 
 
 /* -- The trained weights -- */
 
-/* Brings the host's copy of the parameters up to date, and checks that they are finite. */
+/* Brings the host's copy of the parameters (with ema_decay, of their EMA) up to date, and checks that it is finite. */
 static dn_status dn__fetch_weights(dn_trainer *t, dn_error *error)
 {
     if (t->parameters.host_iteration == t->progress.iteration)
@@ -35760,7 +35775,7 @@ DARKNET_API dn_status dn_trainer_net(dn_trainer *trainer, dn_net **net, dn_error
         DN__TRY(trainer->inference_net->backend->wait(&trainer->inference_net->plan, error));
     }
     trainer->parameters.inference_iteration = trainer->progress.iteration;
-    trainer->inference_net->is_lent = 1;
+    trainer->inference_net->is_lent = 1; /* so that a pipeline makes no clones of it, beyond the memory budget */
     *net = trainer->inference_net;
     return DN_OK;
 }
@@ -35799,8 +35814,8 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 
 /* == Checkpoints ======================================================================================================
  * A checkpoint is a weights file as Darknet has it, and PATH.state beside it: a dn__state_header, then each of the
- * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. The scales of fp16 tensors may
- * follow, and then a second checksum. All is little-endian. Uses: Iterations. */
+ * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. The scales by which a GPU keeps
+ * its fp16 tensors in range may follow, and then a second checksum. All is little-endian. Uses: Iterations. */
 
 #define DN__STATE_VERSION 2 /* of a state with ema_decay or with fp16 scales. Any other is written as version 1 */
 #define DN__CHUNK_FLOATS (1 << 18)
@@ -35878,8 +35893,8 @@ static dn__state_header dn__state_header_of(const dn_trainer *t)
     return state;
 }
 
-/* Writes the optimiser's `arrays` to a writer, or else reads them from a reader, a chunk at a time, and adds them to a
- * checksum. */
+/* Writes the optimiser's arrays whose bits are set in `arrays` to a writer, or else reads them from a reader, a chunk
+ * at a time, and adds them to a checksum. One that the file has but this run does not is only checksummed. */
 static dn_status dn__transfer_optimizer_arrays(dn_trainer *t, uint32_t arrays, dn__writer *writer, dn__reader *reader,
                                                uint64_t *sum, dn_error *error)
 {
@@ -35927,8 +35942,8 @@ static dn_status dn__write_state(dn_trainer *t, dn__writer *writer, dn_error *er
     return DN_OK;
 }
 
-/* Opens WEIGHTS.state, or if `pending` WEIGHTS.state.draft, and reads its header and gives its path. Returns whether it
- * is a state file of any version. Close the reader whatever this returns. */
+/* Opens WEIGHTS.state, or if `pending` the WEIGHTS.state.draft that an interrupted save leaves, and reads its header
+ * and gives its path. Returns whether it is a state file of any version. Close the reader whatever this returns. */
 static int dn__open_state(dn__reader *reader, char path[DN__MAX_PATH], const char *weights, int pending,
                           dn__state_header *state)
 {
@@ -35939,7 +35954,7 @@ static int dn__open_state(dn__reader *reader, char path[DN__MAX_PATH], const cha
 }
 
 /* Takes a lock that is held for a few renames, by creating its file. One that outlasts the wait was left by a process
- * that was killed, and is taken over. Removing the file releases it. */
+ * that was killed, and is taken over. Removing the file releases it. Any other failure to create it is ignored. */
 static void dn__take_brief_lock(const char *path)
 {
     for (int waited_ms = 0; waited_ms < 3000 && dn__create_file(path) == EEXIST; waited_ms += 2)
@@ -36090,6 +36105,8 @@ static dn_status dn__claim_best_path(dn_trainer *t, const char *path, dn_error *
     return DN_OK;
 }
 
+/* Saves a checkpoint if the score at least equals the run's best, and stops the run early if the best has not risen for
+ * the cfg's `patience`. A NaN does neither. The first call moves another run's checkpoint at `path` aside. */
 DARKNET_API dn_status dn_trainer_keep_best(dn_trainer *trainer, double score, const char *path, int *saved,
                                            dn_error *error)
 {
@@ -36129,7 +36146,7 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score)
 
 /* Restores the scales that keep fp16 tensors in range, which lie in a state file from `offset` on, after the checksum
  * `sum`. Where they are damaged or of another network, or this run is not in fp16, it does without them, as the tensors
- * soon find their scales again. */
+ * soon find their scales again. They belong to the next iteration's plan, so it first makes that. */
 static dn_status dn__restore_scales(dn_trainer *t, dn__reader *reader, uint64_t offset, uint64_t sum, dn_error *error)
 {
     DN__TRY(dn__enter_next_phase(t, error));
@@ -36148,8 +36165,8 @@ static dn_status dn__restore_scales(dn_trainer *t, dn__reader *reader, uint64_t 
     return DN_OK;
 }
 
-/* Restores the optimiser from a state file and sets `restored`, unless the file is damaged, or for other weights or
- * another optimiser. */
+/* Restores the optimiser, and the run's id, seed and best score, from a state file, and sets `restored`. A file that is
+ * damaged, or for other weights or another optimiser, is no error, and leaves the optimiser at its start. */
 static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__state_header *state, int *restored,
                                    dn_error *error)
 {
@@ -36240,7 +36257,8 @@ static dn_status dn__trainer_new(dn_trainer **out, const dn_dataset *dataset, co
 }
 
 /* Has the ranks compare what they start from: the cfg, the dataset, the seed and iteration, and the weights. A failure
- * in any rank's `report` fails every rank. */
+ * in any rank's `report` fails every rank. The report comes back with the most subdivisions that any rank needs, and
+ * the number of ranks on this one's GPU. */
 static dn_status dn__agree_on_start(const dn_ranks *ranks, const dn_trainer *t, dn__rank_report *report,
                                     dn_error *error)
 {
