@@ -27277,8 +27277,8 @@ DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train
  *   SGD:   value += rate / batch * delta, and momentum * delta is what the next iteration accumulates onto
  *   Adam:  value += rate * m_hat / (sqrt(v_hat) + epsilon)
  *   AdamW: as Adam, but in place of the first line's decay, value -= rate * decay * value
- * A delta that is not finite counts as 0, and a frozen parameter takes no step. Then it clips the value and updates the
- * exponential moving average, which for DN__EMA_APPLY replaces the value. */
+ * A delta that is not finite counts as 0. A frozen parameter takes no step, and any other is then clipped. Last it
+ * updates the exponential moving average, which for DN__EMA_APPLY replaces the value. */
 DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params *params, const dn__param_chunk *chunk,
                             int64_t i)
 {
@@ -27297,7 +27297,7 @@ DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params 
     } else {
         value += rate / (float)train->batch * delta;
     }
-    if (chunk->clip > 0)
+    if (chunk->clip > 0 && params->iteration >= chunk->first_iteration)
         value = dn__minf(dn__maxf(value, -chunk->clip), chunk->clip);
     if (params->ema)
         train->ema[i] = params->ema == DN__EMA_START ? value : dn__lerp(value, train->ema[i], params->ema_decay);
@@ -34286,11 +34286,12 @@ static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t see
 }
 
 /* The first iteration that updates the builder's layer, or INT_MAX for none, by the cfg's keys that freeze it: its own
- * dont_update and burnin_update, train_only_bn here or later, and the stopbackward of later layers. */
-static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule *s)
+ * dont_update and burnin_update, train_only_bn here or later, and the stopbackward of later layers. A layer with
+ * stopbackward itself gets no gradient, but as in Darknet it decays, unless `spares_stop_layer` is set. */
+static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule *s, int spares_stop_layer)
 {
     double first = fmax(dn__cfg_int(b, "dont_update") + 1., (double)dn__cfg_int(b, "burnin_update") * s->burn_in);
-    for (int layer = b->layer + 1; layer < s->layer_count; layer++)
+    for (int layer = b->layer + !spares_stop_layer; layer < s->layer_count; layer++)
         first = fmax(first, s->stop_backward_until[layer]);
     return b->layer <= s->last_statistics_only ? INT_MAX : (int)fmin(first, INT_MAX);
 }
@@ -34797,6 +34798,8 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
 {
     dn__select_layer(b, -1); /* [net] */
     float decay = dn__cfg_float(b, "decay"), clip = dn__cfg_float(b, "clip");
+    /* Adam normalises its steps, so with no gradient beside the decay, it would take a layer's weights to 0. */
+    const int is_plain_adam = t->optimizer.uses_adam && !t->train.decouples_decay;
     int count = 0;
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
          p++) {
@@ -34807,9 +34810,10 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
         int is_after_loss = t->loss_after_layers && p->layer >= t->loss_after_layers;
         dn__param_chunk chunk;
         chunk.first = p->values - dn__host_values(t);
-        chunk.first_iteration = is_after_loss || is_statistic ? INT_MAX : dn__first_unfrozen_iteration(b, &t->schedule);
+        chunk.first_iteration =
+            is_after_loss || is_statistic ? INT_MAX : dn__first_unfrozen_iteration(b, &t->schedule, is_plain_adam);
         chunk.rate_factor = dn__cfg_float(b, "learning_rate");
-        chunk.decay = p->role == DN_WEIGHTS || (t->optimizer.uses_adam && !t->train.decouples_decay) ? decay : 0;
+        chunk.decay = p->role == DN_WEIGHTS || is_plain_adam ? decay : 0;
         chunk.clip = 0;
         if (p->role == DN_WEIGHTS)
             chunk.clip = dn__cfg_has(b, "clip") ? dn__cfg_float(b, "clip") : clip;

@@ -142,6 +142,8 @@ DEVICE_TEST(stopbackward_freezes_all_that_is_before_it)
     check_changes(device, "", "", "bsmvwbsmvwbw");
     check_changes(device, "", "stopbackward=1", ".......mv.bw .......mv.bw");
     check_changes(device, "decay=.1", "stopbackward=1", ".......mvwbw");
+    check_changes(device, "decay=.1 adam=1", "stopbackward=1", ".......mv.bw");
+    check_changes(device, "clip=.01", "stopbackward=1", ".......mvwbw");
 }
 
 DEVICE_TEST(stopbackward_may_end_at_an_iteration)
