@@ -840,7 +840,7 @@ DARKNET_API void dn_weights_free(dn_weights *weights);
 typedef struct dn_dataset dn_dataset;
 
 typedef struct dn_label {
-    dn_box box; /* a classifier ignores it */
+    dn_box box; /* a classifier ignores it, but dn_dataset_new skips a label whose box has no area */
     int class_id;
 } dn_label;
 
@@ -34956,7 +34956,9 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     dn__read_optimizer(t, b);
     t->teacher.threshold = dn__cfg_float_in(b, "distill_thresh", 1e-4f, 1);
     train->teacher_share = t->teacher.net ? dn__cfg_float_in(b, "distill", 0, 1.001f) : 0;
-    t->schedule.epoch_iterations = t->loader.dataset ? (double)t->loader.dataset->count / t->progress.batch : 0;
+    const double examples_per_image = dn__cfg_int(b, "contrastive") && !dn__cfg_int(b, "track") ? 2 : 1;
+    if (t->loader.dataset)
+        t->schedule.epoch_iterations = t->loader.dataset->count * examples_per_image / t->progress.batch;
     if (!t->fixed) /* which has no updates and no end, whatever its cfg says */
         dn__read_policy(b, last_head >= 0, &t->schedule);
     dn__read_augment_options(b, last_head, &t->augment);

@@ -107,6 +107,16 @@ TEST(epochs_become_iterations_unless_those_are_given)
     dn_dataset_free(dataset);
 }
 
+TEST(an_epoch_of_contrastive_training_has_two_examples_of_each_image)
+{
+    dn_dataset *dataset = noise_dataset(10, 1, 1);
+    const char *cfg = training_cfg(1, 1, "max_batches=0 epochs=1 batch=4 contrastive=1", "[conn] output=2 [softmax]");
+    dn_trainer *trainer = trainer_on((dn_options){0}, (model){.cfg = cfg}, dataset);
+    CHECK(dn_trainer_progress(trainer)->iterations == 5);
+    dn_trainer_free(trainer);
+    dn_dataset_free(dataset);
+}
+
 TEST(a_trainer_that_is_fed_has_no_epochs_to_end_its_run)
 {
     const model m = {.cfg = training_cfg(1, 1, "max_batches=0 epochs=3", "[conn] output=2 [softmax]")};
