@@ -20558,11 +20558,17 @@ static dn__ndarray *dn__emit_on_map(dn__importer *im, dn__node node, dn__ndarray
     return dn__with_type(im, dn__map_as_nchw(im, dn__map_array(im, out), x), x->type);
 }
 
+/* Whether a shape has four axes, of which the last two are short enough to be a feature map's height and width. */
+static int dn__fits_map(const dn__dims *dims)
+{
+    return dims->rank == 4 && dims->at[2] <= DN__MAX_SIDE && dims->at[3] <= DN__MAX_SIDE;
+}
+
 /* Whether an array has four axes and consists of whole channels of a feature map, with each channel's pixels in its
  * last two. After a reshape, those need not be the map's own height and width. */
 static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
 {
-    return a->shape.rank == 4 && dn__selects_channels(im, a) && dn__pixels_of(im, a) == dn__span(a, 2, 4);
+    return dn__fits_map(&a->shape) && dn__selects_channels(im, a) && dn__pixels_of(im, a) == dn__span(a, 2, 4);
 }
 
 /* -- Results of strided ops -- */
@@ -20726,7 +20732,7 @@ static int dn__try_to_cover_map(dn__importer *im, dn__ndarray *a)
 {
     if (im->b->status || !a->storage->is_map || !dn__count(a))
         return 0;
-    if (a->shape.rank == 4 && (dn__is_nchw(im, a) || !dn__try_to_restride(a)))
+    if (dn__fits_map(&a->shape) && (dn__is_nchw(im, a) || !dn__try_to_restride(a)))
         dn__nchw_as_map(im, a);
     int covered = 1; /* the elements that the axes so far reach; each next axis must have that as its stride */
     for (int axis = 0, rank = dn__with_strides(im, a)->shape.rank; axis < rank && !im->b->status; axis++)
@@ -20968,8 +20974,9 @@ static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarr
     for (int i = 0; i < 4; i++) {
         const dn__layout *layout = &parts[i]->layout;
         if (parts[i]->storage != storage || !storage->is_map || (map.h | map.w) % 2 ||
-            !dn__same_dims(&layout->dims, &dims) || memcmp(layout->steps + 1, steps, sizeof steps) != 0 ||
-            layout->offset / map.w > 1 || layout->offset % map.w > 1)
+            !dn__same_dims(&parts[i]->shape, &dims) || !dn__same_dims(&layout->dims, &dims) ||
+            memcmp(layout->steps + 1, steps, sizeof steps) != 0 || layout->offset / map.w > 1 ||
+            layout->offset % map.w > 1)
             return;
         joined->sides[i] = layout->offset / map.w * 2 + layout->offset % map.w;
     }
@@ -21031,7 +21038,7 @@ static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int g
         parts[i] = dn__distinct_items(im, parts[i]);
     dims.at[0] = repeats ? 1 : items;
     dn__ndarray *joined;
-    if (dims.rank == 4 && axis == 1 && dims.at[0] == 1 && maps && !constants) {
+    if (dn__fits_map(&dims) && axis == 1 && dims.at[0] == 1 && maps && !constants) {
         joined = dn__concatenate_channels(im, parts, count, &dims);
     } else {
         joined = (constants == count ? dn__new_constant : dn__new_flat)(im, dims, parts[0]->type);
@@ -22553,7 +22560,8 @@ static int dn__convolution_groups(dn__importer *im, const dn__onnx_windows *w, c
                                   int transposed)
 {
     int groups = dn__int_attribute(im, "group", 1);
-    if ((!dn__is_constant(weights) && weights->storage) || !dn__count(weights))
+    if ((!dn__is_constant(weights) && weights->storage) || weights->origin == DN__LEFT_UNQUANTIZED ||
+        !dn__count(weights))
         dn__unsupported(im, "a convolution whose weights are not constants");
     else if (groups < 1 || weights->shape.at[0] % groups || !dn__count(w->x) ||
              w->x->shape.at[1] != (transposed ? weights->shape.at[0] : (int64_t)weights->shape.at[1] * groups))
@@ -22800,7 +22808,9 @@ static dn__ndarray *dn__import_lrn(dn__importer *im, const char *formula)
 static dn__ndarray *dn__import_matmul(dn__importer *im, const char *formula)
 {
     dn__ndarray *a = dn__materialized(im, dn__centred_operand(im, 0, -2));
-    return (void)formula, dn__matmul(im, a, dn__centred_operand(im, 1, -1));
+    dn__ndarray *y = dn__matmul(im, a, dn__centred_operand(im, 1, -1));
+    const int is_of_integers = !dn__is_float_type(a->type) && !strcmp(im->node->type, "MatMul");
+    return (void)formula, is_of_integers ? dn__with_type(im, y, a->type) : y;
 }
 
 static dn__ndarray *dn__import_gemm(dn__importer *im, const char *formula)

@@ -50,7 +50,7 @@ class OperatorTest(unittest.TestCase):
     def test_integers_stay_integers_so_that_a_later_division_truncates(self):
         g = Graph()
         x = g.Cast(g.input(np.arange(-256, 256, dtype=np.float32).reshape(1, 32, 4, 4)), to=7)
-        results = g.Mul(g.Sign(x), ints(3)), g.Concat(x, g.Neg(x), axis=1)
+        results = g.Mul(g.Sign(x), ints(3)), g.Concat(x, g.Neg(x), axis=1), g.MatMul(x, np.eye(4, dtype=np.int64))
         self.assert_matches(g.model(*(g.Div(y, ints(2)) for y in results)), g.feed)
 
     def test_random_graphs_match(self):
@@ -161,6 +161,23 @@ class OperatorTest(unittest.TestCase):
         model = g.model(g.Concat(g.Mul(rows, floats(1, 2, 3)), x, axis=0), g.Shape(rows), g.Sigmoid(x))
         for value in g.feed[x], -np.abs(g.feed[x]):
             self.assert_matches(model, {x: value})
+
+    def test_slices_that_are_reshaped_are_no_focus(self):
+        g = Graph()
+        x = g.input(normal(1, 3, 8, 12))
+        slices = (g.Slice(x, ints(i % 2, i // 2), ints(99, 99), ints(2, 3), ints(2, 2)) for i in range(4))
+        joined = g.Concat(*(g.Reshape(part, ints(1, 3, 6, 4)) for part in slices), axis=1)
+        self.assert_matches(g.model(g.Conv(joined, normal(4, 12, 1, 1))), g.feed)
+
+    def test_a_reshape_may_make_a_side_longer_than_a_feature_maps(self):
+        g = Graph()
+        x = g.Reshape(g.input(normal(1, 3, 260, 260)), ints(1, 3, 1, -1))
+        self.assert_matches(g.model(g.Relu(x), g.GlobalMaxPool(x), g.Concat(x, x, axis=1)), g.feed)
+
+    def test_weights_that_are_quantised_dynamically_are_refused_by_a_float_convolution(self):
+        g = Graph()
+        y = g.Conv(g.input(normal(*MAP)), g.DynamicQuantizeLinear(normal(4, 19, 1, 1), outputs=3)[0])
+        self.assertRaisesRegex(Refusal, "weights are not constants", Net, g.model(y))
 
     def test_what_is_not_supported_is_refused_by_name(self):
         for cause, operator, operands, attributes in [
