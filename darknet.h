@@ -24253,10 +24253,15 @@ static dn__head_spec dn__yolov8_head_spec(int box_values)
     return spec;
 }
 
-/* The input's pixels for each cell of a feature map. */
+/* The input's pixels for each cell of a feature map: the power of 2 that gives as many cells, with a last one that may
+ * be partial; or if there is none, the ratio of the widths. */
 static float dn__stride_of(const dn__importer *im, const dn__ndarray *map)
 {
-    return rintf((float)dn__shape(im->b, DN__INPUT).w / (float)map->shape.at[3]);
+    const dn__tensor input = dn__shape(im->b, DN__INPUT);
+    for (int stride = 1; stride <= DN__MAX_SIDE; stride *= 2)
+        if (dn__ceil_div(input.h, stride) == map->shape.at[2] && dn__ceil_div(input.w, stride) == map->shape.at[3])
+            return (float)stride;
+    return rintf((float)input.w / (float)map->shape.at[3]);
 }
 
 /* Adds a head on each level's raw feature maps, which it traces back from `predictions`, the Concat of decoded boxes,

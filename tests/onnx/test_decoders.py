@@ -232,6 +232,13 @@ class DecoderTest(unittest.TestCase):
         net = Net(giving(level), cfg("decoder=yolov8 classes=1 task=pose keypoints=1,3"))
         np.testing.assert_allclose(self.assert_finds(net, [32, 16, 16, 16, 0.9, 0]).keypoints, [[[40, 8, 0.5]]])
 
+    def test_a_levels_stride_need_not_divide_the_input(self):
+        g, level = Graph(), np.full((1, 16 + 1, 8, 8), -30.0)
+        level[0, :, 6, 6] = *distances(1, 1, 1, 1, bins=4), logit(0.9)
+        g.zero = g.ReduceMax(g.Mul(g.input(np.zeros((1, 3, 250, 250), np.float32)), 0.0), keepdims=0)
+        net = Net(g.model(stated(g, level)), cfg("decoder=yolov8 classes=1"))
+        self.assert_finds(net, [208, 208, 64, 64, 0.9, 0], np.zeros((250, 250, 3), np.uint8))
+
     def test_keypoints_follow_their_boxes_to_the_image(self):
         cells = [24, 8, 8, 8, 0.5, 0, 20, 4, 0.1, 28, 12, 0.2], [40, 24, 8, 8, 0, 0.9, 40, 24, 0.3, 99, 0, 0.4]
         net = Net(giving(self.columns(*cells), metadata=ULTRALYTICS | {"task": "pose", "kpt_shape": "[2, 3]"}))
