@@ -24025,7 +24025,7 @@ static void dn__decode_nanodet(dn__importer *im)
 static void dn__decode_anchor_free(dn__importer *im)
 {
     dn__head_spec spec = dn__new_head_spec(DN__BOX_DISTANCES);
-    dn__ndarray *output = dn__output_tensor(im, 0);
+    dn__ndarray *named = dn__setting_tensor(im, "scores"), *output = named ? named : dn__output_tensor(im, 0);
     spec.encoding.bins = (int)dn__setting(im->model, "bins");
     spec.encoding.cell_offset = .5f;
     spec.encoding.logits = 1;
@@ -25750,7 +25750,8 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
     else if (graph->grid_sources->anchor_input)
         dn__print_metadata(m, "\ndecoder=anchors\nclasses=%d", x->classes);
     else
-        dn__print_metadata(m, "\ndecoder=anchor_free\nbins=%d", graph->grids->head.anchor_free.bins);
+        dn__print_metadata(m, "\ndecoder=anchor_free\nscores=%s\nbins=%d",
+                           graph->layers[graph->grid_sources->layer].name, graph->grids->head.anchor_free.bins);
     for (int g = 0; g < graph->grid_count && !x->decodes; g++)
         if (graph->grid_sources[g].anchor_input)
             dn__print_head(m, graph, g);
@@ -25829,7 +25830,11 @@ static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_e
 
     dn__onnx_metadata(x, "task", dn__print_task);
     dn__onnx_metadata(x, "imgsz", dn__print_input_size);
-    dn__onnx_metadata(x, DN__CFG_METADATA, dn__print_cfg);
+    int has_tree = 0; /* of classes, which no [onnx] cfg can decode */
+    for (int g = 0; g < x->graph->grid_count; g++)
+        has_tree |= x->graph->grid_sources[g].tree != DN__NO_VALUE;
+    if (!has_tree)
+        dn__onnx_metadata(x, DN__CFG_METADATA, dn__print_cfg);
     if (x->class_names)
         dn__onnx_metadata(x, "names", dn__print_names);
     return DN_OK;

@@ -213,11 +213,11 @@ class LimitTest(CommandTest):
 class ExportTest(CommandTest):
     """An export gives the results of the cfg that it came from, with no set-up."""
 
-    def both(self, layers, outputs=0, settings="", batch=1, size="width=18 height=12"):
+    def both(self, layers, outputs=0, settings="", batch=1, size="width=18 height=12", keep=()):
         cfg = self.folder / self.write("m.cfg", f"[net] {size} channels=3 {settings} {layers}".replace(" ", "\n"))
         values = RANDOM.uniform(-0.5, 0.5, Net(cfg, dry_run=1).info.parameters)
         paths = self.folder / "m.onnx", cfg, self.folder / self.write("m.weights", weights(values))
-        call(C.dn_export_onnx, *map(bytes, paths), as_options(batch=batch), outputs)
+        call(C.dn_export_onnx, *map(bytes, paths), as_options(keep, batch=batch), outputs)
         return Net(paths[2], cfg, batch=2), Net(paths[0], batch=2)
 
     def test_each_kind_of_head_in_both_forms(self):
@@ -239,6 +239,17 @@ class ExportTest(CommandTest):
         self.assertGreater(len(wanted.rows), 3)
         self.assertEqual(got.rows.shape, wanted.rows.shape)
         self.assertLess(np.abs(got.rows[:, None] - wanted.rows).max(2).min(0).max(), 1e-2)
+
+    def test_a_kept_layer_is_not_taken_for_the_head(self):
+        image = RANDOM.integers(0, 256, (31, 23, 3), np.uint8)
+        for name, layers in HEADS.items():
+            wanted, got = (net.detect(image, threshold=0.02)[0] for net in self.both(STEM + layers, keep=[0]))
+            self.assertEqual(got.rows.shape, wanted.rows.shape, name)
+
+    def test_a_tree_of_classes_is_not_decoded_as_flat_ones(self):
+        tree = self.folder / self.write("m.tree", "a -1\nb -1\nc 0\n")
+        _, export = self.both(f"[conv] filters=8 [region] classes=3 anchors=1,1 softmax=1 tree={tree}")
+        self.assertRaisesRegex(Refusal, "cfg", export.detect, np.zeros((12, 18, 3), np.uint8))
 
     def test_the_range_of_16_bit_samples(self):
         for net in self.both(STEM + HEADS["two heads"], settings="sample_range=20000,30000"):
