@@ -378,7 +378,7 @@ __device__ inline void activate(dn__activation activation, Vector &v)
     } else if (activation == DN__LOGISTIC) {
         UNROLL
         for (int i = 0; i < 8; i++)
-            v[i] = fast_reciprocal(1 + fast_exp(-fmaxf(v[i], -80)));
+            v[i] = fast_reciprocal(1 + fast_exp(v[i] < -80 ? 80 : -v[i])); /* fmaxf would hide a NaN */
     } else if (activation == DN__HARD_SWISH || activation == DN__HARD_SIGMOID) {
         UNROLL
         for (int i = 0; i < 8; i++)
@@ -6120,6 +6120,11 @@ bool adjust_scales(const dn__plan *plan, bool may_lower)
     Gpu *gpu = gpu_of(plan);
     const int *flags = gpu->host_results.range_flags;
     bool has_raised = false, has_lowered = false;
+    /* A library's sums can overflow where the results fit. Our kernel then takes its place for good, as otherwise the
+     * scale would fall back to 1, and the library overflow again. */
+    for (int i = 0; i < plan->op_count && !plan->train; i++)
+        if (plan->ops[i].kind == DN__OP_CONV && flags[plan->ops[i].dst.storage * FLAGS_PER_TENSOR + FLAG_OVERFLOWED])
+            gpu->ops[i].library = nullptr;
     for (int i = 0; i < gpu->storage_count; i++)
         if (flags[i * FLAGS_PER_TENSOR + FLAG_OVERFLOWED] && gpu->scales[i] < 1e33f) {
             gpu->scales[i] *= 256;

@@ -109,6 +109,28 @@ TEST(values_beyond_fp16_give_right_results_on_gpu)
     dn_net_free(net);
 }
 
+/* All weights and biases are 1, so inputs of x give 16 (3 x + 1) + 1. */
+TEST(a_library_that_has_overflowed_stays_replaced_on_gpu)
+{
+    enum { PIXELS = 8 * 8, VALUES = 16 * (1 + 3) + 16 * (1 + 16) };
+    const float inputs[] = {1, 1e4f, 1};
+    dn_options options = gpu_forcing(DN_ALGORITHM_CUBLAS, "cuBLAS");
+    options.precision = DN_FP16;
+    const char *layers = "[conv] filters=16 activation=linear [conv] filters=16 activation=linear";
+    model m = model_of(cfg_of(8, 8, 3, "%s", layers), NULL, VALUES);
+    for (int i = 0; i < VALUES; i++)
+        m.values[i] = 1;
+    dn_net *net = load(m, options);
+    for (int run = 0; run < COUNT(inputs); run++) {
+        float input[3 * PIXELS];
+        for (int i = 0; i < COUNT(input); i++)
+            input[i] = inputs[run];
+        CHECK_NEAR(*forward(net, input, 1) / (16 * (3 * inputs[run] + 1) + 1), 1, 5e-3);
+        CHECK(!strcmp(algorithm_of(net, 1), "cuBLAS") == (run == 0));
+    }
+    dn_net_free(net);
+}
+
 /* There are no biases, so every tensor is as tiny as the input. The last input is tiny in all but one row. */
 TEST(values_below_fp16_give_right_results_on_gpu)
 {
