@@ -68,9 +68,9 @@
  *            number of DN_VERSION, and a program must be compiled again before it links such a library.
  * Threads    One thread at a time may use an object, unless all of them pass it as const. Give each thread a
  *            dn_net_clone, with its share of the `threads`: clones share the weights. Hooks run on any thread.
- * Memory     A network takes all its memory when it loads. Running it allocates nothing, except for tiles, for
- *            dn_net_output, and that a GPU records its graph again when it rescales an fp16 tensor. stb takes its own
- *            from malloc.
+ * Memory     A network takes all its memory when it loads. Running it allocates nothing, except for tiled
+ *            detection, for dn_net_output, and that a GPU captures its CUDA graph again when it rescales an fp16
+ *            tensor. stb takes its own from malloc.
  * Files      Paths are UTF-8. A file is replaced only by a whole one. docs/limits.md has the limits on sizes.
  *
  * SWITCHES, defined before the implementation
@@ -1391,7 +1391,7 @@ typedef struct dn__activation_type {
     const char *onnx;                        /* its export, in reverse Polish notation; empty for LeakyRelu */
 } dn__activation_type;
 
-/* NULL past the last. */
+/* Row `index` of the table of activations, or NULL past the last. */
 static inline const dn__activation_type *dn__activation_type_at(int index)
 {
     /* clang-format off */
@@ -1497,7 +1497,7 @@ DN__MATH float dn__activate(dn__activation activation, float x)
     return x > 0 ? x : dn__negative_slope(activation) * x;
 }
 
-/* The derivative of dn__activate by x. */
+/* The derivative of dn__activate by x. DN__SIGN takes that of DN__HARDTAN, as a straight-through estimator. */
 DN__MATH float dn__activation_derivative(dn__activation activation, float x)
 {
     float y = dn__activate(activation, x), t;
@@ -1532,16 +1532,16 @@ DN__MATH float dn__activation_derivative(dn__activation activation, float x)
 }
 
 /* == Contract =========================================================================================================
- * What a backend is given, a plan of ops over tensors, and the table of functions that it gives back. Uses:
- * Activations. */
+ * The interface to a backend, CPU or GPU. It is given a plan, which is a network as a list of ops over tensors, and it
+ * provides the functions of struct dn_backend, such as `open`, `choose` and `run`. Uses: Activations. */
 
-#define DN__CONTRACT 8 /* rises with every change to this section, so that two files that do not match say so */
+#define DN__CONTRACT 8 /* rises with every change to this section, to detect a darknet_cuda.cu that does not match */
 
 /* The type of a tensor's elements. One plan may mix them. */
 typedef enum dn__type { DN__F32, DN__F16, DN__BF16, DN__I8, DN__I32 } dn__type;
 
-/* The numbers that values are rounded to: scale * (element - zero_point), for the elements of a type. One that is all
- * zeros is DN__F32, and rounds nothing. */
+/* Quantisation parameters: values are rounded to scale * (element - zero_point), for the elements of a type. One that
+ * is all zeros is DN__F32, and rounds nothing. */
 typedef struct dn__rounding {
     dn__type type;
     float scale;
@@ -1561,7 +1561,7 @@ typedef struct dn__tensor {
     dn__type type;                                   /* of the elements */
     float scale;      /* in all types but DN__F32, value = scale * (element - zero_point) */
     int zero_point;   /* 0 unless the type is DN__I8 */
-    int *range_flags; /* on a GPU, where kernels note that an fp16 tensor needs another scale */
+    int *range_flags; /* on a GPU, flags of fp16 overflow and underflow, by which the scale is adjusted */
     const char *name; /* for messages; in the host's memory */
 } dn__tensor;
 
@@ -1591,7 +1591,7 @@ typedef enum dn__head_kind {
     DN__HEAD_GAUSSIAN_YOLO,
     DN__HEAD_REGION,
     DN__HEAD_YOLOV1,
-    DN__HEAD_ANCHOR_FREE /* one box for each cell, or for each row of a table */
+    DN__HEAD_ANCHOR_FREE /* one box for each cell of a grid, or for each entry in a model's list of boxes */
 } dn__head_kind;
 
 /* How an anchor-based head encodes a box. Its channels are x, y, width, height, objectness and the classes; in a
@@ -1612,7 +1612,7 @@ typedef enum dn__box_encoding {
     DN__BOX_YOLOX      /* x and y from the cell's point, and the logarithms of the width and height */
 } dn__box_encoding;
 
-/* How an anchor-free head encodes a box. Its values come from the fields of its dn__grid. */
+/* How an anchor-free head encodes a box. Its values come from the arrays in dn__grid.fields. */
 typedef struct dn__anchor_free_encoding {
     dn__box_encoding boxes;
     int bins;          /* above 1, a distance is the expectation of a softmax over so many values (DFL) */
@@ -1653,9 +1653,9 @@ typedef enum dn__op_kind {
     DN__OP_DROPBLOCK,   /* dropout: zeroes a random square in each channel. For inference it is removed */
     DN__OP_ACTIVATE,    /* y = activation(x) */
     DN__OP_ADD,         /* add: y = activation(alpha * x + beta * src[1]); activation(x) where src[1] has no value */
-    DN__OP_MULTIPLY,    /* y = activation(x * src[1]), with src[1] broadcast along its axes of length 1 */
+    DN__OP_MULTIPLY,    /* y = activation(x * src[1]); a src[1] of one channel or of one pixel is broadcast */
     DN__OP_SCALE,       /* scale: y = factor * x */
-    DN__OP_POWER,       /* power: y = (x + offset)^exponent */
+    DN__OP_POWER,       /* power: y = max(x + offset, 1e-20)^exponent */
     DN__OP_CAST,        /* y = x, in another type */
     DN__OP_POOL,        /* pool: the maximum, or scale times the mean, of each window */
     DN__OP_CHANNEL_MAX, /* channel c of y is the maximum of x's channels c, c + y.c, c + 2 y.c and so on */
@@ -1935,12 +1935,12 @@ typedef struct dn__op {
     int time_step;       /* in the training of a recurrent network, which is unrolled; otherwise 0 */
     int feeds_only_next; /* nothing reads dst but the next op, as its src[0] */
 
-    /* Set by the backend's `choose`. */
+    /* Set by the backend's `choose`, which picks each op's algorithm. */
     int algorithm;           /* the backend's own number for it */
     char algorithm_name[32]; /* for profiles */
     int fused_with_next;     /* it runs as one with the next op, so dst gets no memory. Needs feeds_only_next */
     int weight_layout;       /* the backend's own number for how the algorithm packs its weights */
-    size_t weight_bytes;     /* Plans of all sizes share the weights, so these two may not depend on the size */
+    size_t weight_bytes;     /* packed. Like the layout, it may not depend on the input size, as plans share weights */
     /* Set by the planner. */
     void *weights;      /* weight_bytes for the packed weights */
     int shares_weights; /* they are those of an earlier time step's op, so they need no packing again */
@@ -2055,6 +2055,7 @@ typedef struct dn__loss_config {
 
 /* -- Plans -- */
 
+/* The body of a parallel for: does iteration `task`, on the pool's thread of that index. */
 typedef void dn__task(void *context, int task, int thread);
 
 /* One network at one input size and batch size, and the state of the backend that runs it. */
@@ -2076,7 +2077,8 @@ typedef struct dn__plan {
     void *arena;                                     /* its first argument */
     struct dn__thread_pool *pool;                    /* the host's threads; ready after `open` */
     void (*parallel_for)(struct dn__thread_pool *pool, int tasks, dn__task *task, void *context);
-    /* If set, `run` tells it how many ops it has done or queued. Set before `choose`, it keeps them from fusing. */
+    /* If set, the backend's `run` tells it how many ops it has done or queued. If it is set before the backend picks
+     * its algorithms, it keeps the ops from fusing. */
     void (*on_progress)(void *context, int ops);
     void *progress_context; /* its first argument */
 
@@ -2091,7 +2093,7 @@ typedef struct dn__plan {
     /* In bf16 or int8: whether a convolution is faster so than in floats, at any size. If this is NULL, all are. */
     int (*gains_from_low_precision)(const struct dn__plan *plan, const dn__op *op);
     int float_convs_may_round; /* a convolution that multiplies floats can store its result in bf16 or int8 too */
-    /* Set by its `choose`. */
+    /* Set by the backend's `choose`, which picks the ops' algorithms. */
     const float *dynamic_scales; /* [storage]: by which a GPU divides its fp16 tensors now; NULL if it has none */
     size_t scratch_bytes;        /* of the workspace that its algorithms need */
     size_t overhead_bytes;       /* that it takes for itself, besides what `allocate` gives */
@@ -2151,7 +2153,9 @@ struct dn_backend {
 #define DN__FILTER_BATCH 32
 
 /* == Tensors ==========================================================================================================
- * Reading and writing single values of a tensor, in any layout and type. Uses: Contract. */
+ * Reading and writing single values of a tensor, in any layout and type. `n` is an image's index in the batch. Channels
+ * lie in blocks, as in oneDNN's nChw16c, and a lane is one channel of a block. A view is a strided array within one
+ * image. A rounding is a set of quantisation parameters: a type, a scale and a zero point. Uses: Contract. */
 
 /* The number of values in one image. */
 DN__MATH int dn__size(const dn__tensor *t) { return t->c * t->h * t->w; }
@@ -2210,7 +2214,7 @@ DN__MATH uint16_t dn__to_bf16(float value)
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-/* The value of an element of any type. */
+/* Loads an element of any type as a float, with the tensor's scale and zero point applied. */
 DN__COLD float dn__load_element(const dn__tensor *t, size_t offset)
 {
     switch (t->type) {
@@ -2265,7 +2269,7 @@ DN__COLD float dn__rounded(const dn__rounding *rounding, float value)
     return rounding->scale * dn__minf(dn__maxf(rintf(value / rounding->scale), -128 - zero), 127 - zero);
 }
 
-/* The nearest integer to a number of a small magnitude, without the call that rintf is on many targets. */
+/* Rounds a number of a small magnitude, with ties away from zero. It avoids rintf, which is a call on many targets. */
 DN__MATH int dn__nearest_int(float x) { return (int)(x + copysignf(.5f, x)); }
 
 /* How the weights of one filter are rounded to a type. In int8 they are symmetric, from -127 to 127 times a scale.
@@ -2336,7 +2340,7 @@ DN__MATH dn__cursor dn__moved(dn__cursor at, const dn__view *view, int axis, int
     return at;
 }
 
-/* The tree of classes that a softmax, a head or a loss has as its second operand, or NULL. */
+/* The tree of classes (YOLO9000's WordTree) that a softmax, a head or a loss has as its second operand, or NULL. */
 DN__MATH const dn__tree_node *dn__tree_of(const dn__op *op)
 {
     return op->src[1].c ? (const dn__tree_node *)op->src[1].data : NULL;
@@ -2393,7 +2397,8 @@ typedef struct dn__axis_overlap {
     float low_inside, high_inside;   /* 1 if it lies inside the second's edge, else 0 */
 } dn__axis_overlap;
 
-/* The intersection and the hull of two intervals, each given by its centre and size. */
+/* For two intervals, each a centre and a size: the lengths of their intersection and of their hull, and on which side
+ * of the second's ends the first's lie, which the gradients of IoU need. */
 DN__MATH dn__axis_overlap dn__axis_overlap_of(float centre, float size, float other_centre, float other_size)
 {
     float low = centre - size / 2, high = centre + size / 2;
@@ -2409,8 +2414,10 @@ DN__MATH dn__axis_overlap dn__axis_overlap_of(float centre, float size, float ot
 }
 
 /* == Head decoding ====================================================================================================
- * How a head's channels become boxes. Backends and detection know a head only through dn__head_cutoff and
- * dn__is_below_cutoff, dn__decode_box, dn__detection_of, dn__extra_of and dn__head_at, and training through
+ * How a detection head's channels become boxes, for image `n` of the batch. A dn__grid is one head with its tensors. A
+ * cell, or pixel, is y * width + x in its feature map; in a model that gives a flat list of boxes, it is one entry of
+ * the list. A tree of classes is YOLO9000's WordTree. Backends and detection know a head only through dn__head_cutoff
+ * and dn__is_below_cutoff, dn__decode_box, dn__detection_of, dn__extra_of and dn__head_at, and training through
  * dn__head_loss_at. Only these, and the layer that describes the head, know of anchors and objectness. Uses: Tensors,
  * Boxes. */
 
@@ -2481,8 +2488,8 @@ DN__OUTLINED float dn__box_output(const dn__grid *grid, const dn__decoded_box *d
         dn__get(&grid->anchor_input, decoded->n, decoded->first_channel + channel, decoded->pixel));
 }
 
-/* The factor on an anchor's width or height that a network's output encodes: e^output; with new_coords 4 output^2, or
- * with linear_sizes too, 4 output. */
+/* The factor on an anchor's width or height that a network's output encodes: e^output; with Scaled-YOLOv4's
+ * new_coords, 4 output^2; or with linear_sizes too, as for YOLOv1 with sqrt=0, 4 output. */
 DN__MATH float dn__anchor_factor(const dn__head *head, float output)
 {
     return head->anchor.new_coords ? 4 * output * (head->anchor.linear_sizes ? 1 : output) : expf(output);
@@ -2516,7 +2523,7 @@ DN__OUTLINED float dn__field_at(const dn__grid *grid, int field, int n, int inde
     return dn__get(&f->tensor, n, at.channel, at.pixel);
 }
 
-/* Which of an anchor-free cell's scores is the greatest; of equals, the first. */
+/* Which of an anchor-free cell's class scores is the greatest; of equals, the first. */
 DN__MATH int dn__best_score_index(const dn__grid *grid, int n, int cell)
 {
     int best = 0;
@@ -2536,7 +2543,8 @@ DN__MATH float dn__score_probability(const dn__grid *grid, int n, int index, int
     return grid->head.anchor_free.logits ? dn__logistic(score) : score;
 }
 
-/* One of an anchor-free box's four coordinates. With bins, it is the sum over i of i * softmax(bins)[i]. */
+/* One of an anchor-free box's four coordinates. With several bins, as in the distribution focal loss (DFL), it is the
+ * sum over i of i * softmax(bins)[i]. */
 DN__MATH float dn__box_coordinate(const dn__grid *grid, int n, int side, int cell)
 {
     int bins = grid->head.anchor_free.bins;
@@ -2602,8 +2610,8 @@ DN__MATH int dn__decode_anchor_free_box(const dn__grid *grid, int n, int cell, f
 }
 
 /* Nearly every box fails the threshold, so decoding first compares one raw value with a cutoff: the threshold, or its
- * logit if the value has yet to pass through a logistic, lowered a little to allow for rounding. YOLOv1 gets no cutoff,
- * as its class values can exceed 1. */
+ * logit if the value has yet to pass through a logistic, lowered a little to allow for rounding. The value is the
+ * objectness, or without one the best class score. YOLOv1 gets no cutoff, as its class values can exceed 1. */
 DN__MATH float dn__head_cutoff(const dn__grid *grid, float threshold)
 {
     const dn__head *head = &grid->head;
@@ -2628,7 +2636,7 @@ DN__MATH int dn__is_below_cutoff(const dn__grid *grid, int n, int pixel, int ind
 }
 
 /* Decodes box `index` of a cell. Returns 0 if no class of it can score above the threshold, or if it is not finite.
- *   x = (column + logistic(tx)) / grid width;  width = anchor width * e^tw
+ *   With anchors: x = (column + logistic(tx)) / grid width;  width = anchor width * e^tw
  * YOLOv1's class values can exceed 1, so its objectness is no bound on its scores. In Gaussian YOLO an uncertainty
  * follows each of the four coordinates, and the confidence is multiplied by 1 - their mean. */
 DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, float threshold,
@@ -2714,8 +2722,9 @@ DN__MATH float dn__extra_of(const dn__grid *grid, int n, int box_id, int index)
 
 /* == Strided ops ======================================================================================================
  * What the ops on arrays of any rank compute, a row at a time. A row is the work along an op's last `inner` axes, such
- * as one dot product, for one index of its other axes. Integers and truth values are held as floats. Uses:
- * Tensors. */
+ * as one dot product, for one index of its other axes. Each operand is a strided view of image `n` of a tensor, and
+ * `at` holds the (channel, pixel) position at which the row starts in each. Integers and truth values are held as
+ * floats. Uses: Tensors. */
 
 DN__MATH int dn__is_strided(dn__op_kind kind)
 {
@@ -2818,7 +2827,8 @@ DN__OUTLINED void dn__put_result(const dn__op *op, int n, const dn__cursors *at,
     dn__put(&op->dst, n, moved.channel, moved.pixel, value);
 }
 
-/* One output of DN__OP_REDUCE, before its scale. A sum is kept as a double, as a row may be a whole feature map. */
+/* One output of DN__OP_REDUCE, before its scale: a row's sum, product, minimum or maximum. A sum is kept as a double,
+ * as a row may be a whole feature map. */
 DN__MATH float dn__reduced(const dn__op *op, int n, const dn__cursors *at, int length)
 {
     dn__function function = op->strided.function;
@@ -2857,7 +2867,8 @@ DN__MATH int dn__heap_index(const dn__op *op, int n, const dn__cursors *at, int 
     return (int)dn__get(&op->dst, n, moved.channel, moved.pixel);
 }
 
-/* Sinks an index from `slot` to its place in a heap of `size` slots, whose root ranks lowest. */
+/* Sifts an index down from `slot` in a min-heap of `size` slots. The heap is the result of DN__OP_TOP_K, and holds
+ * indices into the input's row, ordered by the values there. */
 DN__MATH void dn__heap_sink(const dn__op *op, int n, const dn__cursors *at, int size, int slot, int index)
 {
     for (int child = 2 * slot + 1; child < size; slot = child, child = 2 * slot + 1) {
@@ -2910,7 +2921,7 @@ DN__MATH float dn__attended(const dn__op *op, int n, const dn__cursors *at, int 
     return sum / weight_sum;
 }
 
-/* The element that an index of DN__OP_GATHER means. A negative one counts from the end, and any other is clamped. */
+/* The element that an index of DN__OP_GATHER means. A negative one counts from the end; all are then clamped. */
 DN__MATH int dn__gather_index(float index, int length)
 {
     return (int)dn__minf(dn__maxf(index < 0 ? index + (float)length : index, 0), (float)(length - 1));
@@ -2980,7 +2991,9 @@ DN__MATH void dn__strided_row(const dn__op *op, int n, int row)
 
 /* == Op definitions ===================================================================================================
  * What every op of inference computes, one value at a time. This is each backend's reference algorithm, against
- * which the fast ones are tested. Uses: Head decoding, Strided ops. */
+ * which the fast ones are tested. `n` is an image's index in the batch, and `pixel` is y * w + x. A tap is one position
+ * in a kernel's window. A block is a set of channels that lie together in memory, and a lane is one of them.
+ * Uses: Head decoding, Strided ops. */
 
 /* The input coordinate that a tap of an output's window reads. It may lie in the padding. */
 DN__MATH int dn__tap_input(const dn__window *window, int output, int tap)
@@ -3051,7 +3064,8 @@ DN__MATH int dn__shortcut_index(int i, int length, int other_length)
     return i % step == 0 && i / step < other_length ? i / step : -1;
 }
 
-/* One output of DN__OP_ADD, before its activation. Where the second operand has no value, the first passes unscaled. */
+/* One output of DN__OP_ADD, before its activation. The operands may differ in shape, as in Darknet's [shortcut]: where
+ * the second has no such channel or no paired pixel, the first passes unscaled. */
 DN__MATH float dn__add_at(const dn__op *op, int n, int c, int y, int x)
 {
     const dn__tensor *other = &op->src[1];
@@ -3062,7 +3076,8 @@ DN__MATH float dn__add_at(const dn__op *op, int n, int c, int y, int x)
     return op->add.alpha * value + op->add.beta * dn__get(other, n, c, row * other->w + column);
 }
 
-/* One output of DN__OP_POOL. Cells outside the input are left out of the maximum and of the mean, not taken as zero. */
+/* One output of DN__OP_POOL, which has no dilation. Pixels outside the input are left out of the maximum and of the
+ * mean, not taken as zero. */
 DN__MATH float dn__pool_at(const dn__op *op, int n, int c, int y, int x)
 {
     const dn__tensor *in = &op->src[0];
@@ -3147,8 +3162,8 @@ DN__MATH int dn__permute_source(const dn__op *op, int index)
     return 0;
 }
 
-/* One output of DN__OP_COPY. Between different shapes it copies in CHW order, and past the end of its input gives
- * zeros. */
+/* One output of DN__OP_COPY, which copies a range of channels for a slice, a concatenation or a reshape. Between
+ * different shapes it copies in CHW order, and past the end of its input gives zeros. */
 DN__MATH float dn__copy_at(const dn__op *op, int n, int c, int pixel)
 {
     int pixels = op->dst.h * op->dst.w, source = c - op->copy.dst_channel + op->copy.src_channel;
@@ -3171,6 +3186,7 @@ DN__MATH const dn__tensor *dn__channel_source(const dn__op *op, int c, int *chan
     return &op->src[is_second];
 }
 
+/* One output of DN__OP_GATHER_CHANNELS, which picks its channels from one or two tensors by a table of indices. */
 DN__MATH float dn__gathered_channel_at(const dn__op *op, int n, int c, int pixel)
 {
     const dn__tensor *source = dn__channel_source(op, c, &c);
@@ -3366,7 +3382,9 @@ DN__MATH void dn__op_row(const dn__op *op, int n, int row)
 }
 
 /* == Preprocessing ====================================================================================================
- * How an image's bytes become the network's input, one pixel at a time. Uses: Tensors. */
+ * How an image's bytes become the network's input, one pixel at a time. `rect` is where the resized image lies on that
+ * input. The input is floats in NCHW or NHWC, and its block_stride steps from one channel to the next.
+ * Uses: Tensors. */
 
 DN__MATH int dn__is_yuv(dn_format format) { return format == DN_NV12 || format == DN_I420 || format == DN_YUYV; }
 
@@ -10094,13 +10112,15 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
 #endif
 
 /* == Planner ==========================================================================================================
- * Makes a backend's plan of a graph, and assigns every tensor an offset in one block of memory. Tensors whose lifetimes
- * never overlap share memory. Uses: Passes. */
+ * Turns a graph into a plan: the list of ops that a backend (CPU or GPU) runs. Assigns every value, which is a tensor
+ * of the graph, an offset in one block of memory. Values whose lifetimes never overlap share memory, and a view is a
+ * value that lies in a range of its parent's channels. Uses: Passes. */
 
 #define DN__TENSOR_ALIGNMENT 256
 #define DN__MAX_GREEDY_OPS 2000 /* above all published networks in training, unless they unroll a sequence */
 
-/* The value in whose memory another lies, and the channel at which it starts there. */
+/* The value that owns the memory of a view, and the channel at which the view starts there. A value that is not a view
+ * is its own root. */
 static dn__value_info *dn__view_root(const dn__graph *graph, dn__value value, int *channel)
 {
     dn__value_info *info = &graph->values[value];
@@ -10109,8 +10129,8 @@ static dn__value_info *dn__view_root(const dn__graph *graph, dn__value value, in
     return info;
 }
 
-/* A value's tensor, with its address in the plan's block of `memory`. Without memory, it has its strides but
- * no data. */
+/* A value's tensor, with its address in the plan's block of `memory`. If that is NULL, or the value needs no memory, it
+ * has its strides but no data. */
 static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory)
 {
     int channel;
@@ -10149,8 +10169,9 @@ static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
     }
 }
 
-/* Has the backend lay out every value, turns the nodes into the plan's ops, and has the backend choose their
- * algorithms. */
+/* Gives every value its strides and size, turns the nodes into the plan's ops, and has the backend choose their
+ * algorithms. Values that the host fills (`planar`) and n-d arrays (`flat`) are dense floats; the backend lays out the
+ * others. */
 static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__plan *plan, dn__arena *arena,
                                dn_error *error)
 {
@@ -10217,8 +10238,8 @@ static void dn__find_lifetimes(dn__graph *graph, const dn__plan *plan)
         if (!plan->ops[i].fused_with_next)
             dn__extend_lifetime(graph, graph->nodes[i].dst, now, now);
     }
-    /* What is read after a run lives to the end, and what the host fills lives throughout, unless it is a constant that
-     * nothing reads. */
+    /* What is read after a run (`kept`) lives to the end. What the host fills (`planar`) lives throughout, unless it is
+     * a constant that no op and no head reads. */
     for (int v = 0; v < graph->value_count; v++) {
         const dn__value_info *info = &graph->values[v];
         if (info->kept || (info->planar && (info->readers || !info->constant)))
@@ -10234,6 +10255,7 @@ static uint64_t dn__assign_memory_by_size(dn__graph *graph)
 {
     dn__value_info *infos = graph->values, *list = &infos[DN__NO_VALUE]; /* the placed ones, by offset */
     uint64_t total = 0;
+    /* Each round places the values of one size, and finds the next smaller size. */
     for (size_t bytes = SIZE_MAX, smaller = 0; bytes; bytes = smaller, smaller = 0)
         for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
             dn__value_info *info = &infos[v], *before = list;
@@ -10257,8 +10279,8 @@ static uint64_t dn__assign_memory_by_size(dn__graph *graph)
     return total;
 }
 
-/* Gives a value the memory of a dead one of its size from the free list, or else new memory at the end of
- * the `total`. */
+/* Gives a value the memory of a dead one of its size from the free list, or else new memory at the end of the `total`.
+ * The unused entry DN__NO_VALUE is the head of that list. */
 static void dn__reuse_or_extend(dn__value_info *infos, dn__value_info *info, uint64_t *total)
 {
     dn__value *link = &infos[DN__NO_VALUE].next_assigned;
@@ -10336,8 +10358,8 @@ static uint64_t dn__assign_weight_memory(dn__plan *plan, char *memory)
 DN__END_LOAD_TIME_CODE
 
 /* == Filter loading ===================================================================================================
- * Reads a convolution's weights through the front end, a few filters at a time, and folds batch norm into them. Uses:
- * Graph. */
+ * Reads a convolution's weights through the front end (the reader of the model's format), a few filters at a time, and
+ * folds batch norm into them. Uses: Graph. */
 
 /* Multiplies a row by a factor. Returns whether all of it is finite. */
 static int dn__scale_row(float *row, size_t length, float factor)
@@ -10407,7 +10429,8 @@ static size_t dn__filter_buffer_floats(const dn__graph *graph)
 
 /* Reads the next filters of a convolution, from `first` on, into `buffer`, and folds its batch norm in:
  *   factor = scale / sqrt(variance + epsilon);  weight *= factor;  bias = (bias - mean) * factor + shift
- * A convolution without weights is a batch norm alone, and gets weights of 1. */
+ * A convolution without weights is a batch norm alone, and gets weights of 1. XNOR-Net's weights are binarised before
+ * the folding. It fails if a result is not finite. */
 static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *graph, const dn__node *node, int first,
                                   float *buffer, dn__filters *filters, dn_error *error)
 {
@@ -10420,7 +10443,7 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
         DN__TRY(graph->description->front_end->read_parameter(weights, &graph->parameters[node->weights], first, count,
                                                               rows, biases, error));
     memset(biases, 0, count * sizeof(float));
-    /* Reads the biases if there are some, and the other four if there is a batch norm. */
+    /* Reads the biases if there are some, and with a batch norm its shifts, scales, means and variances. */
     for (int i = !node->biases; i < (node->scales ? DN__COUNT(indices) : 1); i++)
         DN__TRY(graph->description->front_end->read_parameter(weights, &graph->parameters[indices[i]], first, count,
                                                               buffer + (size_t)i * count, NULL, error));
@@ -10461,8 +10484,10 @@ static inline float dn__write_int8_filter(dn__writer *writer, const float *weigh
 DN__BEGIN_LOAD_TIME_CODE
 
 /* == Network ==========================================================================================================
- * A model is a description and its packed weights, on a backend. A network is a plan over a model, with memory to run
- * in; its clones are other plans over the same model. Uses: CPU backend, Tensor types, Planner, Filter loading. */
+ * A model is a description (its parsed file) and its weights, packed for a backend (CPU or GPU). A front end is the
+ * code for one file format, cfg or ONNX, and builds the graph from the description. A network is a plan (the ops for
+ * one input size and batch) over a model, with memory to run in; its clones are other plans over the same model. Uses:
+ * CPU backend, Tensor types, Planner, Filter loading. */
 
 #define DN__MAX_BATCH 4096
 #define DN__MAX_CANDIDATES (1 << 17)
@@ -10540,7 +10565,7 @@ static dn_status dn__check_options(const dn_options *options, dn_error *error)
     return DN_OK;
 }
 
-/* Makes a model that its front end has yet to describe. */
+/* Makes a model with its own copy of the options, but no description or weights yet. */
 static dn_status dn__model_new(dn__model **out, const dn_options *options, dn_error *error)
 {
     dn__arena arena = dn__arena_on(options->hooks);
@@ -10564,7 +10589,8 @@ static dn_status dn__model_new(dn__model **out, const dn_options *options, dn_er
     return DN_OK;
 }
 
-/* Builds a model's graph at the options' size. An error that the size may have caused suggests others. */
+/* Builds a model's graph at the options' input size, and checks that the layers in `keep` exist. If the size may have
+ * caused an error, its message suggests other sizes. */
 static dn_status dn__model_build(const dn__model *model, const dn_options *options, dn__graph *graph, dn__arena *arena,
                                  dn__warnings *warnings, dn_error *error)
 {
@@ -10601,7 +10627,7 @@ static int dn__output_layer(const dn__graph *graph)
     return layer;
 }
 
-/* The classes of a graph's heads, or else the values of its last output. */
+/* The number of classes of a graph's detection heads, or else the number of elements in its last output. */
 static int dn__class_count(const dn__graph *graph)
 {
     return graph->grid_count ? graph->grids[0].head.classes
@@ -10634,8 +10660,8 @@ static size_t dn__instance_bytes(const dn_net *net)
 
 static void *dn__backend_arena_alloc(void *arena, size_t bytes) { return dn__arena_alloc((dn__arena *)arena, bytes); }
 
-/* Fills in what the plan's backend needs, and opens it, unless it cannot have the precision. With the option fall_back,
- * a GPU that fails gives way to the CPU, except for a clone, whose weights are on the GPU already. */
+/* Gives the plan its options and callbacks, picks the backend and opens its device. With the option fall_back, a GPU
+ * that fails, or is asked for bf16, gives way to the CPU, except for a clone, whose weights are on the GPU already. */
 static dn_status dn__net_open(dn_net *net, const dn_options *options, dn_error *error)
 {
     dn__plan *plan = &net->plan;
@@ -10721,7 +10747,8 @@ static void dn__fill_info(dn_net *net)
         info->flops += graph->layers[i].flops;
 }
 
-/* Optimises and plans the network's graph, and so learns what memory it needs, without taking that. */
+/* Opens the network's backend, starts its threads, and optimises and plans its graph. That tells what memory the
+ * tensors and weights need, without allocating that. */
 static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *error)
 {
     dn__graph *graph = &net->graph;
@@ -10732,7 +10759,7 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
     if (!dn__thread_pool_open(&net->pool, threads, &net->arena))
         return dn__out_of_memory(error, threads * sizeof(dn__worker));
     plan->threads = net->pool.threads;
-    int plain = options->isa == DN_ISA_PLAIN && !plan->options.backend;
+    int plain = options->isa == DN_ISA_PLAIN && !plan->options.backend; /* the unoptimised reference path */
     if (!plan->train) /* in a low precision, what is fused decides what is rounded */
         dn__optimize(graph, options, plain && !dn__is_low_precision(plan->precision));
 #ifndef DARKNET_NO_LOW_PRECISION
@@ -10784,8 +10811,8 @@ static dn_status dn__net_replan(dn_net **out, dn__model *model, const dn_options
 
 static size_t dn__needed_bytes(const dn_net *net) { return net->info.weight_bytes + net->info.work_bytes; }
 
-/* What the limit and the device leave for the weights and the work together. Weights that are loaded already, as a
- * clone's are, count as available. */
+/* The bytes that the option memory_limit and the device's free memory allow for the weights and the working memory
+ * together. Weights that are loaded already, as a clone's are, count as available. */
 static size_t dn__budget_bytes(const dn_net *net)
 {
     const dn__plan *plan = &net->plan;
@@ -10832,8 +10859,8 @@ static void dn__advise_on_memory(const dn_net *net, char *advice, size_t size)
     }
 }
 
-/* Holds a planned network to its memory budget: replaces it by a lean one if need be, and fails if that is too large as
- * well. */
+/* Holds a planned network to its memory budget. If it is too large, replaces it by one planned with the option `lean`,
+ * which trades speed for memory, and fails if that is too large as well. */
 static dn_status dn__net_fit_memory(dn_net **net, dn_error *error)
 {
     if (dn__needed_bytes(*net) > dn__budget_bytes(*net) && !(*net)->plan.options.lean) {
@@ -10872,7 +10899,8 @@ typedef struct dn__loading {
     dn_error *errors; /* one for each loader */
 } dn__loading;
 
-/* Reads, folds and packs the filters that fall into one loader's range. */
+/* One of the parallel tasks that load weights: reads, folds and packs the filters that start in its equal share of the
+ * packed weights' bytes. */
 static void dn__load_task(void *context, int loader, int thread)
 {
     const dn__loading *job = (const dn__loading *)context;
@@ -10963,8 +10991,8 @@ static dn_status dn__reset_other_inputs(dn_net *net, dn_error *error)
     return DN_OK;
 }
 
-/* Takes the memory that was planned, and readies the backend. Given the `weights`, as a model's first network is, it
- * also loads those. */
+/* Allocates the memory that was planned, gives the tensors their addresses, and readies the backend. Given the
+ * `weights`, as a model's first network is, it also loads those. In a dry run it does nothing. */
 static dn_status dn__net_allocate(dn_net *net, const dn__weights *weights, dn_error *error)
 {
     dn__plan *plan = &net->plan;
@@ -10992,12 +11020,12 @@ static dn_status dn__net_allocate(dn_net *net, const dn__weights *weights, dn_er
     plan->scratch = net->memory + net->tensor_bytes;
     dn__assign_weight_memory(plan, (char *)model->weights);
     dn__bind_plan(&net->graph, plan, net->memory);
-    DN__TRY(net->backend->attach(plan, error));
+    DN__TRY(net->backend->attach(plan, error)); /* tells it that the addresses are set */
     DN__TRY(dn__upload_constants(net, net->memory, error));
     DN__TRY(dn__reset_other_inputs(net, error));
     if (weights)
         DN__TRY(dn__net_pack_weights(net, weights, error));
-    return net->backend->prepare(plan, error);
+    return net->backend->prepare(plan, error); /* tells it that the weights are packed */
 }
 
 /* Frees the network and sets it to NULL if `status` is a failure. Returns the status. */
@@ -11010,7 +11038,7 @@ static dn_status dn__free_on_failure(dn_net **net, dn_status status)
     return status;
 }
 
-/* Makes a network and its model, which a front end then describes and builds. `options` may be NULL. */
+/* Makes an empty network and model, which a front end then fills from its file. `options` may be NULL. */
 static dn_status dn__net_begin_load(dn_net **out, const dn_options *options, dn_error *error)
 {
     dn_options defaults;
@@ -11037,7 +11065,8 @@ static dn_status dn__net_end_load(dn_net **net, const dn__weights *weights, dn_e
     return dn__net_allocate(*net, weights, error);
 }
 
-/* Fails unless a clone can use its source's packed weights. A fully connected layer's fit one input size only. */
+/* Fails unless a clone can use its source's packed weights. A fully connected layer's fit one input size only, and so
+ * do any that the front end has computed from the size, which `folded_checksum` detects. */
 static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source, dn_error *error)
 {
     const dn__plan *plan = &net->plan, *old = &source->plan;
@@ -11059,7 +11088,7 @@ static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source,
     return DN_OK;
 }
 
-/* Whether dn_net_read can read each of the layers that some options keep. */
+/* Whether dn_net_read can read from this network each layer that some other options list in `keep`. */
 static int dn__keeps_all(const dn_net *net, const dn_options *options)
 {
     for (int i = 0; i < options->keep_count; i++)
@@ -11118,6 +11147,7 @@ DARKNET_API void dn_net_free(dn_net *net)
 {
     if (!net)
         return;
+    /* The last network over a model frees that too. */
     dn__model *model = net->model && dn__atomic_add(&net->model->references, -1) == 1 ? net->model : NULL;
     const dn_backend *backend = net->backend;
     if (net->memory)
@@ -11167,7 +11197,7 @@ DARKNET_API int dn_net_find_layer(const dn_net *net, const char *name)
 }
 
 /* Checks the arguments that every run has, and forgets the last run's inputs and outputs. */
-static dn_status dn__check_run(dn_net *net, const void *inputs, int count, dn_error *error)
+static dn_status dn__begin_run(dn_net *net, const void *inputs, int count, dn_error *error)
 {
     if (!net || !inputs)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the %s is NULL", net ? "input" : "network");
@@ -11206,7 +11236,8 @@ DARKNET_API void dn_net_reset(dn_net *net)
         net->stateful_images = -1;
 }
 
-/* Runs `count` inputs that are in place, without waiting for the device: all ops, or only those that the heads need. */
+/* Runs `count` inputs that are in place, without waiting for the device: all ops, or only those that the detection
+ * heads need. A recurrent network advances by one time step. */
 static dn_status dn__net_run(dn_net *net, int count, int heads_only, dn_error *error)
 {
     DN__TRY(dn__advance_states(net, error));
@@ -11219,9 +11250,9 @@ static dn_status dn__net_run(dn_net *net, int count, int heads_only, dn_error *e
 
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error)
 {
-    /* NULL reuses the inputs that are in place. If there are too few of those, dn__check_run gives the error. */
+    /* NULL reuses the inputs that are in place. If there are too few of those, dn__begin_run gives the error. */
     if (inputs || !net || count < 1 || count > net->inputs_set) {
-        DN__TRY(dn__check_run(net, inputs, count, error));
+        DN__TRY(dn__begin_run(net, inputs, count, error));
         DN__TRY(net->backend->write(&net->plan, inputs, count, error));
     }
     DN__TRY(dn__net_run(net, count, 0, error));
@@ -11236,7 +11267,7 @@ DARKNET_API const dn_array *dn_net_input(const dn_net *net, int index)
 DARKNET_API dn_status dn_net_write(dn_net *net, int input, const float *values, int count, dn_error *error)
 {
     int inputs_set = net ? net->inputs_set : 0;
-    DN__TRY(dn__check_run(net, values, count, error));
+    DN__TRY(dn__begin_run(net, values, count, error));
     if (!dn_net_input(net, input))
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no input %d; its inputs are 0 to %d",
                         net->model->description.name, input, net->graph.input_count - 1);
@@ -11253,7 +11284,7 @@ DARKNET_API dn_status dn_net_write(dn_net *net, int input, const float *values, 
     return DN_OK;
 }
 
-/* Copies out a kept value, for `count` items of the last run from `first` on. */
+/* Copies out an output or a kept layer's tensor as NCHW floats, for `count` items of the last run from `first` on. */
 static dn_status dn__read_value(dn_net *net, dn__value value, int first, int count, float *values, dn_error *error)
 {
     dn__tensor tensor = dn__bind(&net->graph, value, net->memory);
@@ -11261,7 +11292,7 @@ static dn_status dn__read_value(dn_net *net, dn__value value, int first, int cou
     return net->backend->read(&net->plan, &tensor, count, values, error);
 }
 
-/* Replaces the network's `output` by room for so many floats. */
+/* Replaces the buffer that dn_net_output lends to its caller by one of `floats` floats. */
 static dn_status dn__reserve_output(dn_net *net, size_t floats, dn_error *error)
 {
     dn__release(net->output);
@@ -11269,7 +11300,8 @@ static dn_status dn__reserve_output(dn_net *net, size_t floats, dn_error *error)
     return net->output ? DN_OK : dn__out_of_memory(error, dn__array_bytes(floats, sizeof(float)));
 }
 
-/* Checks that the last run had so many items, and runs it again in full if it was a detection that left ops out. */
+/* Checks that the last run had at least `count` items. If it was a detection that skipped the ops which no head needs,
+ * runs it again in full. */
 static dn_status dn__complete_run(dn_net *net, int count, dn_error *error)
 {
     if (!net->last_batch)
@@ -11658,8 +11690,8 @@ static dn_status dn__read_tree(const dn__cfg *cfg, dn__section *section, dn__are
 }
 
 /* == Cfg options ======================================================================================================
- * What a layer calls to read its section's options, to declare the arrays of its weights file, and to blame a line.
- * Uses: Cfg reader, Graph. */
+ * What a layer calls to read its section's options, to declare the arrays of its weights file (its parameters), and to
+ * report an error at a line. The builder `b` holds the graph so far and the current layer. Uses: Cfg reader, Graph. */
 
 static const dn__cfg *dn__cfg_of(const dn__builder *b) { return (const dn__cfg *)b->description->content; }
 
@@ -11806,8 +11838,8 @@ static int dn__reuse_parameter(dn__builder *b, dn_role role, int rows, double ro
 }
 
 /* Declares the next array of the weights file, and returns its index. The file holds its first `stored_rows` rows, or
- * with dontload=1 none; but a file that our trainer saved holds them all. A layer that shares its weights gets the
- * earlier array instead. */
+ * with dontload=1 none; but a file that our trainer saved holds them all. A layer that shares its weights, or is built
+ * again for a later time step, gets the earlier array instead. */
 static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_length, int stored_rows)
 {
     if (b->next_parameter)
@@ -11887,7 +11919,9 @@ static int dn__has_loss(const dn__builder *b)
 
 /* == Layers ===========================================================================================================
  * A layer is its keys, one build function and one row in Layer table. The function reads its options, declares its
- * parameters in the order of the weights file, and emits ops. Uses: Cfg options. */
+ * parameters in the order of the weights file, and emits ops. Its input is b->previous, the output of the layer before;
+ * a dn__value names a tensor of the graph. pjreddie's and AlexeyAB's are the two main forks of Darknet. Uses: Cfg
+ * options. */
 
 /* clang-format off */
 static const dn__key dn__net_keys[] = {
@@ -12137,7 +12171,8 @@ static dn__node dn__read_window(dn__builder *b)
     return node;
 }
 
-/* Declares a convolution's biases, batch norm and weights, in the order of the file, and returns the node with them. */
+/* Declares a convolution's biases, batch norm and weights, in the order of the file, and returns the node with them.
+ * With `numload` the file holds only that many filters, and with `flipped` it has the weights transposed. */
 static dn__node dn__declare_conv_parameters(dn__builder *b, dn__node node, int64_t channels, int filters)
 {
     int groups = node.op.conv.groups,
@@ -12191,7 +12226,7 @@ static dn__value dn__convolve(dn__builder *b, dn__node node, dn__value in)
     dn__value out = dn__new_value(b, op->conv.filters,
                                   dn__output_length(shape.h, 2 * (int64_t)(op->y.pad / op->y.dilation), &op->y),
                                   dn__output_length(shape.w, 2 * (int64_t)(op->x.pad / op->x.dilation), &op->x));
-    if (dn__find_key(dn__section_of(b), "size")) /* Darknet counts no arithmetic for connections */
+    if (dn__find_key(dn__section_of(b), "size")) /* Darknet counts no FLOPs for fully connected layers */
         dn__describe_layer(b, op, out, 2. * b->graph->parameters[node.weights].row_length);
     node.src[0] = in;
     node.scales = 0; /* the index for no parameter, as the batch norm becomes a node of its own */
@@ -12478,7 +12513,7 @@ static dn__value dn__apply_sublayer(dn__builder *b, dn__node sublayer, dn__value
     return dn__find_key(dn__section_of(b), "activation") ? dn__layer_activation(b, out) : out;
 }
 
-/* Reads the next recurrent state, as the previous time step left it. It has the shape of `like`. */
+/* Reads one more of the layer's recurrent states, as the previous time step left it. It has the shape of `like`. */
 static dn__value dn__read_state_like(dn__builder *b, dn__value like)
 {
     dn__tensor shape = dn__shape(b, like);
@@ -12625,7 +12660,7 @@ static const dn__key dn__pool_keys[] = {
     DN__KEY("padding", DN__NATURAL, "size - 1", "Over both sides together, with the smaller half at the top and left"),
 };
 
-/* For maxpool_zero_nonmax: zeroes the pooled cells where the input itself was not the window's maximum. */
+/* For maxpool_zero_nonmax: zeroes the pool's output wherever the input at that pixel was not the window's maximum. */
 static dn__value dn__only_maxima(dn__builder *b, dn__value pooled)
 {
     dn__tensor in = dn__shape(b, b->previous), out = dn__shape(b, pooled);
@@ -12748,15 +12783,15 @@ static const dn__key dn__space_to_depth_keys[] = {
 };
 
 /* [reorg] and [reorg3d]: trades each stride x stride block of pixels for channels, in the order of the permutation
- * `forward`. With reverse=1 it is a depth-to-space, by `backward`. */
-static dn__value dn__space_to_depth(dn__builder *b, dn__permutation forward, dn__permutation backward)
+ * `to_depth`. With reverse=1 it is a depth-to-space, by `to_space`. */
+static dn__value dn__space_to_depth(dn__builder *b, dn__permutation to_depth, dn__permutation to_space)
 {
     dn__tensor in = dn__shape(b, b->previous);
     dn__node node = dn__node_of(DN__OP_PERMUTE, b->previous);
     int reverse = dn__cfg_int(b, "reverse") != 0;
     int64_t s = b->graph->layers[b->layer].stride = node.op.permute.stride = dn__cfg_int(b, "stride");
-    node.op.permute.kind = reverse ? backward : forward;
-    if ((reverse || forward == DN__PERMUTE_REORG) && in.c % (s * s))
+    node.op.permute.kind = reverse ? to_space : to_depth;
+    if ((reverse || to_depth == DN__PERMUTE_REORG) && in.c % (s * s))
         return dn__reject(b, "stride", "its square must divide the %d input channels", in.c);
     if (node.op.permute.kind == DN__PERMUTE_REORG3D_REVERSE && in.c / (s * s) % (s * s))
         return dn__reject(b, "stride", "in reverse, its fourth power must divide the %d input channels", in.c);
@@ -12834,7 +12869,7 @@ static void dn__read_route_ranges(dn__builder *b, const dn__value *parts, int co
 }
 
 /* Concatenates the channels of earlier layers, or a range of each one's channels. Layers of unequal width or height are
- * flattened, and joined as one vector. */
+ * flattened and joined as one vector, if the next layer takes one or there is none; otherwise they are an error. */
 static dn__value dn__build_route(dn__builder *b)
 {
     dn__value parts[DN__MAX_SOURCES];
@@ -12873,8 +12908,8 @@ static const dn__key dn__attention_keys[] = {
 /* For training: attention as two matrix products and a softmax, which have backward passes.
  *   logits[head, query, key]     = scale * sum over key_dim of q[head, query, key_dim] k[head, key, key_dim]
  *   out[head, query, value_dim]  = sum over key of softmax(logits)[head, query, key] v[head, key, value_dim]
- * A product's axes are its result's and then the summed one. A dn__view gives a step for each of them, and marks those
- * that step through a feature map's channels. The logits and their softmax are dense arrays. */
+ * A product's axes are its result's and then the summed one. A dn__view is {first channel, first pixel, a step for each
+ * axis, a bit for each axis that steps through channels instead of pixels}. The logits and their softmax are dense. */
 static void dn__unfused_attention(dn__builder *b, const dn__node *fused, dn__value out)
 {
     const int *shape = fused->op.strided.shape;
@@ -12979,8 +13014,9 @@ static dn__value dn__weighted(dn__builder *b, dn__value term, dn__value weights,
     return dn__times(b, dn__slice(b, term, 0, channels), gate);
 }
 
-/* activation(alpha * previous + beta * each of `from`): a residual connection. With weights_type, each term is first
- * multiplied by learned factors. */
+/* activation(alpha * previous + beta * each of `from`): a residual connection. The sum has the previous layer's shape;
+ * a term of another shape is added in the channels that they share, striding over the larger map. With weights_type,
+ * each term is first multiplied by learned factors. */
 static dn__value dn__build_shortcut(dn__builder *b)
 {
     dn__value others[DN__MAX_SOURCES];
@@ -13006,8 +13042,9 @@ static const dn__key dn__gate_keys[] = {
     DN__KEY("activation", DN__ACTIVATION, "linear", "Applied to the product"),
 };
 
-/* Multiplies `from` by the previous layer, which has a value for each channel, each pixel, or both. */
-static dn__value dn__gate(dn__builder *b, int per_channel, int per_pixel)
+/* Multiplies the layer that `from` names by the previous layer, which has a factor for each channel, each pixel, or
+ * both. Then applies the activation. */
+static dn__value dn__build_gated_product(dn__builder *b, int per_channel, int per_pixel)
 {
     dn__node node = dn__node_of(DN__OP_MULTIPLY, DN__NO_VALUE);
     dn__source_layers(b, "from", &node.src[0], 1);
@@ -13024,12 +13061,14 @@ static const dn__key dn__scale_channels_keys[] = {
     DN__KEY("scale_wh", DN__NATURAL, "0", "The previous layer has a factor for each pixel instead"),
 };
 
+/* [scale_channels]: the last step of squeeze-and-excitation, with a factor for each channel, or each pixel. */
 static dn__value dn__build_scale_channels(dn__builder *b)
 {
-    return dn__gate(b, !dn__cfg_int(b, "scale_wh"), dn__cfg_int(b, "scale_wh"));
+    return dn__build_gated_product(b, !dn__cfg_int(b, "scale_wh"), dn__cfg_int(b, "scale_wh"));
 }
 
-static dn__value dn__build_sam(dn__builder *b) { return dn__gate(b, 1, 1); }
+/* [sam]: YOLOv4's spatial attention module, an elementwise product of two layers. */
+static dn__value dn__build_sam(dn__builder *b) { return dn__build_gated_product(b, 1, 1); }
 
 /* -- Layers that keep their input's shape -- */
 
@@ -13047,8 +13086,8 @@ static const dn__key dn__normalization_keys[] = {
     DN__KEY("kappa", DN__REAL, "1", "Added to the sum"),
 };
 
-/* Local response normalisation across channels. Darknet leaves the square of channel size / 2 out of every sum, and
- * trained weights depend on that. The second sliding sum broadcasts that square to all channels, to be subtracted. */
+/* Local response normalisation across channels. Darknet subtracts the square of the channel with index size / 2 from
+ * every sum, and trained weights depend on that. The second sliding sum broadcasts that square to all channels. */
 static dn__value dn__build_normalization(dn__builder *b)
 {
     int size = dn__cfg_int(b, "size"), channels = dn__shape(b, b->previous).c;
@@ -13075,6 +13114,7 @@ static const dn__key dn__dropout_keys[] = {
     DN__KEY("dropblock_size_abs", DN__NATURAL | DN__TRAINING, "7", "The square's side, in cells"),
 };
 
+/* Dropout, or DropBlock, which zeroes squares. For inference the node is emitted too, and a pass removes it. */
 static dn__value dn__build_dropout(dn__builder *b)
 {
     dn__node node = dn__node_of(dn__cfg_int(b, "dropblock") ? DN__OP_DROPBLOCK : DN__OP_DROPOUT, b->previous);
@@ -13104,7 +13144,7 @@ static dn__value dn__build_softmax(dn__builder *b)
     dn__softmax_params *softmax = &node.op.softmax;
     softmax->inverse_temperature = 1 / dn__cfg_float(b, "temperature");
     softmax->groups = dn__cfg_int(b, "groups");
-    node.straight_through = 1; /* Darknet's losses have its derivative built in */
+    node.straight_through = 1; /* gradients pass back unchanged, as Darknet's losses include its derivative */
     node.src[1] = dn__tree_constant(b, dn__size(&in));
     if (node.src[1])
         softmax->axis = DN__SOFTMAX_TREE;
@@ -13118,7 +13158,8 @@ static dn__value dn__build_softmax(dn__builder *b)
     return out;
 }
 
-/* A logistic, and in training its binary cross-entropy loss. */
+/* A logistic, and in training its binary cross-entropy loss. That includes the logistic's derivative, so gradients pass
+ * back unchanged, unless the builder replaces all losses by one squared error (loss_after_layers). */
 static dn__value dn__build_logistic(dn__builder *b)
 {
     dn__node node = dn__node_of(DN__OP_ACTIVATE, b->previous);
@@ -17306,7 +17347,7 @@ DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int c
     if (!found)
         return dn__fail(error, DN_ERROR_ARGUMENT, "there is no place for the detections");
     memset(found, 0, sizeof *found * (size_t)dn__max(count, 0));
-    DN__TRY(dn__check_run(net, images, count, error));
+    DN__TRY(dn__begin_run(net, images, count, error));
     DN__TRY(dn__resolve_detect_options(net, options, &resolved, error));
     if (!resolved.tile)
         return dn__detect(net, images, count, &resolved, found, error);
@@ -17455,7 +17496,7 @@ static void dn__best_classes(const float *scores, int classes, dn_class *best, i
 DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_classify_options *options,
                                   dn_class *best, int count, dn_error *error)
 {
-    DN__TRY(dn__check_run(net, image, 1, error));
+    DN__TRY(dn__begin_run(net, image, 1, error));
     if (net->info.heads)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s is a detector, not a classifier", net->model->description.name);
     if (!best || count < 1 || count > net->info.classes)
@@ -17592,7 +17633,7 @@ static void dn__detect_frames(const dn_pipeline *p, const dn__claim *claim)
         dn_net_reset(net);
     if (count && net->info.heads)
         dn_detect_batch(net, engine->images, count, &p->detect, engine->found, &error);
-    else if (count && !dn__check_run(net, engine->images, count, &error))
+    else if (count && !dn__begin_run(net, engine->images, count, &error))
         dn__classify(net, engine->images, count, p->detect.fit, &error);
     double seconds = (dn__seconds() - start) / dn__max(count, 1);
     for (int i = 0, n = 0; i < claim->count; i++) {
