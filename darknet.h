@@ -36568,8 +36568,9 @@ DARKNET_API void darknet_clear_skipped_classes(network *net);
     !defined(DN__LEGACY_IMPLEMENTED)
 #define DN__LEGACY_IMPLEMENTED
 /* == Legacy ===========================================================================================================
- * Written on the public API alone. Unlike the rest, it prints, and has settings that hold for the whole process, as its
- * callers expect. With DARKNET_GPU defined, it tries the GPU first. Uses: API, Legacy API. */
+ * The old libdarknet's functions, written on the public API alone. A "session" is one thread's own copy of a network,
+ * with its last prediction. Unlike the rest, this section prints, and has settings that hold for the whole process, as
+ * its callers expect. With DARKNET_GPU defined, it tries the GPU first. Uses: API, Legacy API. */
 
 #include <float.h>
 #include <math.h>
@@ -36772,6 +36773,7 @@ DARKNET_API void copy_image_from_bytes(image im, const char *bytes)
             im.data[c * pixels + i] = (float)(unsigned char)bytes[i * im.c + c] / 255;
 }
 
+/* Loads grey if `channels` is 1, and otherwise RGB. If w or h is 0, the image keeps its own size. */
 DARKNET_API image load_image_v2(const char *path, int w, int h, int channels)
 {
     image im = {0, 0, 0, NULL};
@@ -36821,7 +36823,7 @@ static void dn__legacy_resize_into(image to, image from, int w, int h)
             }
 }
 
-/* The size of an image in a letterbox. */
+/* The size of an image that is scaled to fit a letterbox of w x h. Only the result's w and h are set. */
 static image dn__legacy_letterbox_size(int image_w, int image_h, int w, int h)
 {
     image inner = {w, h, 0, NULL};
@@ -36883,6 +36885,7 @@ DARKNET_API void free_ptrs(void **items, int count)
     free((void *)items);
 }
 
+/* Loads the names of the classes from the list that a .data file points to. After a failure there are none. */
 DARKNET_API metadata get_metadata(const char *path)
 {
     metadata meta = {0, NULL};
@@ -36957,6 +36960,7 @@ static dn__legacy_session *dn__legacy_session_to_run(network *net)
     return session->outputs ? session : NULL;
 }
 
+/* Frees every session, and with the first one the loaded network. That one stays in the list, empty. */
 static void dn__legacy_close_sessions(network *net)
 {
     dn__legacy_close_session(&net->first);
@@ -36982,7 +36986,8 @@ DARKNET_API void free_network(network *net) { free_network_ptr(net); }
 DARKNET_API void fuse_conv_batchnorm(network *net) { (void)net; }
 DARKNET_API void calculate_binary_weights(network *net) { (void)net; }
 
-/* Replaces the network with a clone of another size or batch. Returns 1 after a failure, which it has reported. */
+/* Replaces the network with a clone of another size or batch, and discards every thread's session. If neither differs,
+ * it does nothing. Returns 1 after a failure, which it has reported. */
 static int dn__legacy_reshape(network *net, int w, int h, int batch)
 {
     dn_options options;
@@ -37016,6 +37021,8 @@ DARKNET_API int resize_network(network *net, int w, int h)
     return dn__legacy_reshape(net, w, h, net ? net->info.batch : 1);
 }
 
+/* Without a weights file, a Darknet cfg gets random weights. If the GPU cannot be used, it runs on the CPU. Predictions
+ * return the values of the last output layer. */
 DARKNET_API network *load_network_custom(const char *cfg, const char *weights, int clear, int batch)
 {
     network *net = (network *)dn__legacy_new(1, sizeof *net);
@@ -37059,6 +37066,8 @@ DARKNET_API network *load_network(const char *cfg, const char *weights, int clea
 }
 DARKNET_API int network_width(network *net) { return net ? net->info.input.width : 0; }
 DARKNET_API int network_height(network *net) { return net ? net->info.input.height : 0; }
+
+/* Clears the recurrent state of the calling thread's session, or if it has none, of the last one that predicted. */
 DARKNET_API void reset_rnn(network *net)
 {
     if (!net)
@@ -37079,6 +37088,7 @@ DARKNET_API void darknet_network_dimensions(network *net, int *w, int *h, int *c
         *c = net ? net->info.input.channels : 0;
 }
 
+/* Sets whether a class is left out of the boxes. A class that the network lacks is ignored. */
 static void dn__legacy_skip(network *net, int class_id, char skips)
 {
     if (net && class_id >= 0 && class_id < net->info.classes)
@@ -37094,7 +37104,8 @@ DARKNET_API void darknet_clear_skipped_classes(network *net)
         memset(net->skipped, 0, (size_t)net->info.classes);
 }
 
-/* Runs NCHW inputs in the calling thread's session, and returns the output layer's values; or NULL, once reported. */
+/* Runs NCHW inputs in the calling thread's session, and returns the output layer's values. NULL inputs stand for an
+ * image that does not fit the network. A failure is printed, discards the thread's last prediction, and gives NULL. */
 static float *dn__legacy_run(network *net, const float *inputs, int count)
 {
     dn_error error;
@@ -37207,6 +37218,7 @@ static int dn__legacy_box(const network *net, dn_net *source, int index, const d
     return (void)source, (void)index, det->prob != NULL;
 }
 
+/* For qsort: brings the classes of each box together, the best score first. */
 static int dn__legacy_by_box(const void *first, const void *second)
 {
     const dn_detection *a = (const dn_detection *)first, *b = (const dn_detection *)second;
@@ -37214,7 +37226,7 @@ static int dn__legacy_by_box(const void *first, const void *second)
 }
 
 /* Decodes image `index` of the last prediction, without NMS. Gives one entry for each box that scores in a class that
- * is not skipped, in the order of the heads and their cells. */
+ * is not skipped, in the order of the heads and their grid cells. If that image was not predicted, there are none. */
 static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_request *request)
 {
     dn_detect_options options;
@@ -37252,6 +37264,8 @@ static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_r
     return pair;
 }
 
+/* The boxes of the last prediction's first image, before NMS. w x h is that image's own size, `hier` the threshold in a
+ * tree of classes, and `letter` says that it was letterboxed. `map`, Darknet's renumbering of classes, is ignored. */
 DARKNET_API detection *get_network_boxes(network *net, int w, int h, float thresh, float hier, int *map, int relative,
                                          int *num DN__AND_LETTER)
 {
@@ -37265,6 +37279,7 @@ DARKNET_API detection *get_network_boxes(network *net, int w, int h, float thres
     return (void)map, pair.dets;
 }
 
+/* Darknet's only allocates the last prediction's boxes. This also fills them in, as fractions of the input. */
 DARKNET_API detection *make_network_boxes(network *net, float thresh, int *num)
 {
     const dn__legacy_request request = {1, 1, thresh, .5f, 1, 0};
@@ -37274,6 +37289,8 @@ DARKNET_API detection *make_network_boxes(network *net, float thresh, int *num)
     return pair.dets;
 }
 
+/* Predicts on `batch` images of the network's size, which follow one another in im.data, and gives each one's boxes as
+ * get_network_boxes does. If the prediction fails, every list is empty. */
 DARKNET_API det_num_pair *network_predict_batch(network *net, image im, int batch, int w, int h, float thresh,
                                                 float hier, int *map, int relative, int letter)
 {
@@ -37394,6 +37411,7 @@ static float dn__legacy_overlap(box a, box b, float beta)
     return across * down / (a.w * a.h + b.w * b.h - across * down) - (beta ? powf(remoteness, 2 * beta) : 0);
 }
 
+/* The score that NMS goes by: that of the class `sort_class`, or for -1 the objectness. */
 static float *dn__legacy_score(detection *det)
 {
     return det->sort_class < 0 ? &det->objectness : &det->prob[det->sort_class];
@@ -37461,7 +37479,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 
 #elif DN__KERNELS == DN__FOR_EACH_ISA
 /* == Instruction sets =================================================================================================
- * Compiles one job's kernels, by including this file again for each instruction set. Uses: Kernel table. */
+ * Compiles the kernels of one "job" (inference, low precision or training), by including this file again for each
+ * instruction set. Uses: Kernel table. */
 
 #undef DN__KERNELS
 #if defined(DN__GNU) && !defined(__clang__) && !defined(__OPTIMIZE__)
@@ -37517,8 +37536,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 
 #else /* DN__KERNELS */
 /* == Vector vocabulary ================================================================================================
- * The rest of this file is included once for each job and instruction set. These macros are the only place with
- * intrinsics; the kernels are ordinary loops over them. Uses: Kernel table. */
+ * The rest of this file is included once for each instruction set and job (inference, low precision or training). These
+ * macros hold the fp32 intrinsics; the kernels are ordinary loops over them. Uses: Kernel table. */
 
 /* A dn__vec has 2^DN__SHIFT floats, and the GEMM's register tile is DN__ROWS rows by two vectors.
  *   dn__if_above(a, b, yes, no)  a > b ? yes : no, in each lane
@@ -37775,7 +37794,9 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #if DN__KERNEL_JOB == DN__INFERENCE_JOB
 /* == Inference kernels ================================================================================================
  * The fp32 kernels of dn__kernels: activations, the GEMM micro-kernel, im2col, direct and depthwise convolution,
- * pooling and the Winograd transforms. Uses: Vector vocabulary. */
+ * pooling and the Winograd transforms. A "block" is as many channels as a SIMD vector has lanes, stored [y][x][lane],
+ * and a "tap" is one element of a filter's window. A row of the GEMM is a pixel, or a Winograd tile.
+ * Uses: Vector vocabulary. */
 
 /* -- Elementwise -- */
 
@@ -37879,7 +37900,7 @@ DN__KERNEL void dn__multiply_vectors(float *out, const float *a, const float *b,
         dn__store(out + i, dn__mul(dn__load(a + i), dn__load(b + (b_repeats ? 0 : i))));
 }
 
-/* Writes each vector so many times in a row, scaled: one row of nearest-neighbour upsampling. */
+/* Writes `times` copies of each vector, scaled: one row of nearest-neighbour upsampling. */
 DN__KERNEL void dn__repeat_vectors(float *out, const float *in, int vectors, int times, float scale)
 {
     for (int i = 0; i < vectors; i++, in += DN__LANES)
@@ -37919,7 +37940,7 @@ DN__INLINE void dn__map_with(float *a, const float *b, size_t floats, dn__functi
 }
 
 /* a = function(a, b, c), elementwise. Functions without a vector form go a float at a time. Only fake quantisation
- * reads `scale`: it rounds a to a multiple of that, from b to c times. */
+ * reads `scale`: a = clamp(round(a / scale), b, c) * scale. */
 DN__KERNEL void dn__map_vectors(float *a, const float *b, const float *c, size_t vectors, dn__function function,
                                 float scale)
 {
@@ -38020,8 +38041,8 @@ DN__INLINE void dn__finish_tile(float *out, size_t out_stride, size_t row_stride
 }
 
 /* The GEMM micro-kernel: `count` register tiles of rows x vectors, from row `first` on. Each is initialised,
- * accumulated over all of K, put through the leaky ReLU, and stored. The input is prefetched. `rows` and `vectors` must
- * be constants after inlining. */
+ * accumulated over all of K, put through the leaky ReLU, and stored. The input is prefetched, and so are the weights of
+ * a later call, which advances p->next_weights. `rows` and `vectors` must be constants after inlining. */
 DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows, int vectors)
 {
     const int width = vectors * DN__LANES;
@@ -38061,7 +38082,7 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
 }
 
 /* Calls the micro-kernel with the tile's width, one or two vectors of filters, as a compile-time constant. A width of
- * one is rare, and is compiled for only three heights. */
+ * one is rare, and is compiled for only three heights. Heights that this instruction set never uses do nothing. */
 DN__INLINE void dn__gemm_dispatch_vectors(dn__gemm_args *p, int first, int count, int rows)
 {
     if (p->vectors == 1 && (rows == DN__ONE_VECTOR_ROWS || rows == 4 || rows == 1))
@@ -38212,8 +38233,9 @@ DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *we
     }
 }
 
-/* A depthwise convolution of one block of channels: unrolled for 3x3 and 5x5 at strides 1 and 2, and otherwise in plain
- * loops. A tile has 7 outputs, or at a stride of 1 has 8 if a row then takes fewer tiles. */
+/* A depthwise convolution of one block of channels, with the bias and the leaky ReLU: unrolled for 3x3 and 5x5 at
+ * strides 1 and 2, and otherwise in plain loops. A tile has 7 outputs, or at a stride of 1 has 8 if a row then takes
+ * fewer tiles. The padding on the right may exceed size / 2 only if that on the left does. */
 DN__KERNEL void dn__depthwise(const dn__window_args *s, const float *weights, const float *biases, float slope)
 {
     int size = s->x.size, stride = s->x.stride;
@@ -38272,7 +38294,8 @@ DN__INLINE void dn__pool_rows(const dn__window_args *args, int mean, float scale
     }
 }
 
-/* A max or mean pool of one block of channels. `row` is workspace for one row of the input. */
+/* A max or mean pool of one block of channels. A mean does not count the padding, and is multiplied by `scale`. `row`
+ * is workspace for one row of the input. */
 DN__KERNEL void dn__pool_vectors(const dn__window_args *args, int mean, float scale, float *row)
 {
     if (mean)
@@ -38282,8 +38305,9 @@ DN__KERNEL void dn__pool_vectors(const dn__window_args *args, int mean, float sc
 }
 
 /* -- Winograd transforms --
- * The positions along an axis stand for the points 0, +p, -p, ... and infinity. The two points of a pair share the
- * even and the odd half of their work. At a stride of 2, the odd inputs follow in the place of infinity. */
+ * F(m, 3) gives a tile of m x m outputs, and a "position" is one element of a transformed tile. The positions along an
+ * axis stand for the interpolation points 0, +p, -p, ... and infinity. The two points of a pair share the even and the
+ * odd half of their work. At a stride of 2, the odd inputs follow in the place of infinity. */
 
 /* One row of Winograd's B^T d: the dot product of inputs that are `step` apart with a polynomial's coefficients, the
  * lowest first. The leading one, that of `degree`, is 1 and is not stored. */
@@ -38594,6 +38618,7 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define dn__narrow(a) DN__ISA(dn__pack_bytes)(_mm256_cvtps_epi32(dn__vmin(a, dn__splat(127))))
 #define dn__reciprocal _mm256_rcp_ps
 
+/* Saturates eight int32 values to int8, in the low half of the result. */
 DN__INLINE __m128i DN__ISA(dn__pack_bytes)(__m256i a)
 {
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
@@ -38636,7 +38661,9 @@ DN__INLINE void dn__store_quad(char *at, int32_t quad) { memcpy(at, &quad, sizeo
 
 /* == Low-precision kernels ============================================================================================
  * The kernels of dn__low_kernels: the GEMM in vectors and in AMX's tiles, conversions with the epilogue, max
- * pooling, and Winograd on integers. Uses: Low-precision vocabulary. */
+ * pooling, and Winograd on integers. The "low type" is int8 or bf16, a "block" is as many channels as a vector has
+ * lanes, and a "tap" is one element of a filter's window. "Staged" values are in the form that the GEMM reads, which
+ * for int8 on x86 is plus 128, or widened to 16 bits. Uses: Low-precision vocabulary. */
 
 #define DN__LOW_BYTES (DN__LANES * (DN__LOW_TYPE == DN__I8 ? 1 : 2)) /* of a dn__low */
 
@@ -38689,7 +38716,7 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
 }
 
 /* The int8 or bf16 GEMM of some pixels by one or two vectors of filters, to raw sums. The last rows take a register
- * tile of half the height if that holds them. */
+ * tile of half the height if that holds them. Tiles are always whole, so rows past the last are read and written. */
 DN__KERNEL void dn__dot(dn__dot_args *p)
 {
     for (int first = 0; first < p->rows; first += DN__LOW_ROWS) {
@@ -38851,7 +38878,8 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
 }
 
 /* out = in + residual, between floats and int8 or bf16. Given `scales`, it is the GEMM's epilogue, and `in` stands for
- * activation(sums * scales + biases). Integers round to the nearest, and saturate. */
+ * activation(sums * scales + biases). Integers round to the nearest, and saturate. An input of int8 or bf16 must go to
+ * floats. */
 DN__KERNEL void dn__convert(const dn__convert_args *args)
 {
     const int to_floats = args->out.rounding.type == DN__F32;
@@ -38869,7 +38897,7 @@ DN__KERNEL void dn__convert(const dn__convert_args *args)
     }
 }
 
-/* Copies vectors of the low type that are `in_step` bytes apart. */
+/* Copies vectors of the low type that are `in_step` bytes apart to `vectors`, and stages them if that asks for it. */
 DN__KERNEL void dn__copy_low(const dn__vectors *vectors, const char *in, size_t in_step, int count)
 {
     const dn__vectors out = *vectors;
@@ -38914,9 +38942,10 @@ DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
 
 #ifdef DN__WIDENS
 /* -- Winograd on integers --
- * The positions along an axis stand for the points 0, 1, -1, 2 and -2, and then for infinity, or at a stride of 2 for
- * the four odd inputs. One instruction set has these kernels, so their names have no suffix. Wherever `stride` is an
- * argument of an inlined function, it must be a constant. */
+ * This is F(4, 3), and a "position" is one element of a transformed tile. The positions along an axis stand for the
+ * interpolation points 0, 1, -1, 2 and -2, and then for infinity, or at a stride of 2 for the four odd inputs. One
+ * instruction set has these kernels, so their names have no suffix. Wherever `stride` is an argument of an inlined
+ * function, it must be a constant. */
 
 #define DN__VECTOR_BYTES ((size_t)4 * DN__LANES)
 
@@ -39043,7 +39072,7 @@ DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out, 
 }
 
 /* The output transform of all tiles. Each axis leaves a factor of 24, so it divides by 576 = 9 x 64: with 0x38e38e39,
- * the inverse of 9 modulo 2^32, and a shift. */
+ * the inverse of 9 modulo 2^32, and a shift. With `accumulate`, it adds to the sums of earlier input channels. */
 DN__INLINE void dn__int_outputs(const dn__int_winograd_args *args, int stride)
 {
     const dn__int_winograd_args p = *args;
@@ -39169,7 +39198,9 @@ static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
 
 #elif DN__KERNEL_JOB == DN__TRAINING_JOB
 /* == Training kernels =================================================================================================
- * The fp32 kernels of dn__training_kernels: weight gradients, batch norm, the backward ops and colour jitter. Uses:
+ * The fp32 kernels of dn__training_kernels: weight gradients, batch norm, the backward ops and colour jitter. A "delta"
+ * is the gradient with respect to a tensor, a "block" is as many channels as a SIMD vector has lanes, and a "tap" is
+ * one element of a filter's window. Uses:
  * Inference kernels, Training kernel table. */
 
 #define DN__GRADIENT_CHANNELS (DN__LANES == 16 ? 8 : DN__LANES == 1 ? 1 : 4)
@@ -39272,7 +39303,7 @@ DN__KERNEL void dn__im2col_planar(const dn__window_args *s, int tap, int first_p
 }
 
 /* col2im for one tap, the adjoint of dn__im2col: adds vectors from `in`, times the `factors` if there are any, to the
- * plane `out` where the tap reads. */
+ * plane `out` where the tap reads. The factors are a depthwise convolution's weights for that tap. */
 DN__KERNEL void dn__col2im(const dn__window_args *s, int tap, int first_pixel, int pixels, const float *factors)
 {
     const int stride = s->x.stride, w = s->w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
@@ -39341,7 +39372,7 @@ DN__KERNEL void dn__batch_norm_sums(const dn__batch_norm_args *args, float sums[
     dn__store(sums[1], second);
 }
 
-/* With d = x - mean and z = factor * d + bias, writes the addend plus
+/* Batch norm. With d = x - mean and z = factor * d + bias, writes any addend (a residual, or the delta so far) plus
  *   forward:   leaky_relu(z)
  *   backward:  factor * g + variance_term * d + mean_term, where g is the delta of z */
 DN__KERNEL void dn__batch_norm_apply(const dn__batch_norm_args *args)
@@ -39419,7 +39450,7 @@ DN__KERNEL void dn__dropout_vectors(float *out, const float *in, int vectors, ui
 
 /* Colour jitter in place, on R, G and B planes that are padded to whole vectors: converts to HSV, shifts the hue,
  * scales the saturation and the value, and converts back. `sextant` is the hue in sixths of a turn, and `off` the new
- * hue less channel c's own, in turns. */
+ * hue less channel c's own, in turns. `placement` holds the image's augmentation, of which only the colours count. */
 DN__KERNEL void dn__jitter_hsv_vectors(float *rgb, size_t plane_stride, int count, const dn__placement *placement)
 {
     const dn__vec zero = dn__splat(0), one = dn__splat(1), tiny = dn__splat(1e-10f);
