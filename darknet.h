@@ -6865,7 +6865,8 @@ static const dn__algorithm dn__reference_algorithm = {
 /* == CPU strided ops ==================================================================================================
  * The strided ops, which work on N-d arrays through strided views, with the SIMD kernels. Whatever an operand's view
  * and layout, each algorithm packs a part of it into a dense buffer, runs a kernel on that, and unpacks the result. A
- * "line" is a 1-d slice along one axis, and a "unit" is the least work that a task can take. Uses: CPU algorithms. */
+ * "line" is a 1-d slice along one axis, and a "unit" is the least work that a task can take. A tensor keeps its
+ * channels in "blocks", with one in each lane of a vector. Uses: CPU algorithms. */
 
 /* A 1-d slice of a view: some consecutive elements along one of its axes. */
 typedef struct dn__line {
@@ -6995,11 +6996,11 @@ static double dn__loop_volume(const dn__strided_params *p)
 
 /* -- Elementwise -- */
 
-#define DN__LINE_FLOATS 256 /* the longest piece of a line that is packed at a time; so many vectors stay in L1 */
+#define DN__LINE_FLOATS 256 /* the most values of a line that are packed at a time, so that they stay in L1 */
 
-/* The axis whose lines an elementwise op, a gather or a grid sample takes: the last if it fills two vectors, or else
- * the longest. A gather's index and weight, and a sample's coordinates, must be the same all along it. -1 if there is
- * none. */
+/* The axis along which an elementwise op, a gather or a grid sample is vectorised: the innermost with at least
+ * 2 * DN__MAX_LANES values, or else the longest. A gather's index and weight, and a sample's coordinates, must be the
+ * same all along it. -1 if there is none. */
 static int dn__line_axis(const dn__op *op)
 {
     const dn__strided_params *p = &op->strided;
@@ -7017,7 +7018,7 @@ static int dn__strided_map_supports(const dn__cpu *cpu, const dn__op *op)
                           dn__line_axis(op) >= 0;
 }
 
-/* A unit is one piece of a line, of up to DN__LINE_FLOATS values. They are counted [piece][line], so that in a
+/* A unit is a segment of a line, of up to DN__LINE_FLOATS values. They are counted [segment][line], so that in a
  * transposition the next line finds its pixels still in L1. */
 static dn__work_estimate dn__strided_map_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
@@ -7027,8 +7028,8 @@ static dn__work_estimate dn__strided_map_estimate(const dn__cpu *cpu, const dn__
                                  (size_t)DN__MAX_SRC * DN__LINE_FLOATS);
 }
 
-/* Computes a piece of one line of a gather's result, into the first of the buffers: the weighted sum of the source's
- * lines that its indices pick. A tap is one index with its weight. */
+/* Computes `line->count` values of one line of a gather's result, into the first of the buffers: the weighted sum of
+ * the source's lines that its indices pick. A tap is one index with its weight. */
 static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
                              float *buffers)
 {
@@ -7045,8 +7046,8 @@ static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
     }
 }
 
-/* Computes a piece of one line of a grid sample's result, into the first of the buffers: the bilinear interpolation of
- * the source's lines at the four pixels around the sample's position. */
+/* Computes `line->count` values of one line of a grid sample's result, into the first of the buffers: the bilinear
+ * interpolation of the source's lines at the four pixels around the sample's position. */
 static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
                              float *buffers)
 {
@@ -7069,7 +7070,8 @@ static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
     }
 }
 
-/* For each piece of a line in the task: packs its operands, computes it in the first buffer, and unpacks that. */
+/* Runs one task of an elementwise op, a gather or a grid sample, up to DN__LINE_FLOATS values of a line at a time:
+ * packs their operands, computes them in the first buffer, and unpacks that. */
 static void dn__strided_map_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     dn__strided_params others = op->strided; /* its loops without the lines' axis */
@@ -7408,7 +7410,8 @@ static const dn__low_kernels *const dn__low_tables[] = {
     NULL,
 };
 
-/* The fastest kernels for a type that go with some fp32 kernels, within an instruction set. NULL if there are none. */
+/* The fastest bf16 or int8 kernels that have the vector width of the fp32 `kernels`, and are of `isa` unless that is
+ * DN_ISA_BEST. NULL if there are none. Before it picks AMX, it asks the system for permission to use it. */
 static const dn__low_kernels *dn__low_kernels_for(const dn__kernels *kernels, dn_isa isa, dn__type type)
 {
     const unsigned features = dn__cpu_features();
@@ -7427,7 +7430,10 @@ static const dn__low_kernels *dn__low_kernels_for(const dn__kernels *kernels, dn
 
 /* == CPU low precision ================================================================================================
  * The algorithms for bf16 and int8: a dense convolution as a GEMM or by Winograd, and the ops that only move values.
- * Tensors have the blocks of fp32, with narrower lanes. Uses: CPU algorithms, Low-precision kernel table. */
+ * Tensors keep their channels in "blocks" of one vector, as in fp32, with narrower lanes. A "tap" is one position in a
+ * window, a "panel" the packed weights of two vectors of filters (or a last one), and a "part" one task's rows or
+ * tiles. To "stage" the input is to copy it into the workspace, rounded and padded, in "chunks" of 64 bytes of a
+ * pixel. A "step" is four bytes of that along the GEMM's K. Uses: CPU algorithms, Low-precision kernel table. */
 
 static const dn__low_kernels *dn__low_kernels_of(const dn__cpu *cpu, dn__type type)
 {
@@ -7456,7 +7462,7 @@ static void dn__move_vectors(const dn__low_kernels *kernels, const dn__vectors *
 /* -- Convolution --
  * A task first stages the rows of the input that it reads: it rounds them, pads them, and cuts each pixel's channels
  * into chunks. They are laid out so that a tap reads consecutive pixels for consecutive outputs, across the ends of
- * rows too. A GEMM over all of K then leaves its sums in L1, where the epilogue finds them. */
+ * rows too. The kernel `dot`, a GEMM over all of K, then leaves its sums in L1, where the epilogue finds them. */
 
 /* The sizes that follow from a convolution's filters. */
 typedef struct dn__low_conv {
@@ -7766,9 +7772,9 @@ static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn
     }
 }
 
-/* The epilogue, from the sums of one block to the output: scale, bias, activation, residual add and rounding. It takes
- * one pass, unless the activation is one that `convert` lacks, or another follows the residual. The values then go
- * through the fp32 kernel for that as floats, in place of their sums. */
+/* The epilogue, from the sums of one block to the output: scale, bias, activation, residual add and rounding. The
+ * kernel `convert` does all that in one pass, unless it lacks the activation, or another follows the residual. The
+ * values then go through the fp32 activation kernel as floats, in place of their sums. */
 static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
                              float *sums, int block, int top, int pixel, int count)
 {
@@ -7855,8 +7861,8 @@ static const dn__algorithm dn__low_conv_algorithm = {
     "gemm", 0, 1, dn__low_conv_supports, dn__low_conv_estimate, dn__low_conv_run, &dn__low_packing, NULL, NULL};
 
 /* -- Convolution: Winograd on integers --
- * As in fp32, a task transforms its tiles' inputs once, and the filters on the fly. It has the packed weights, the
- * epilogue and the results of the direct GEMM. */
+ * As in fp32, a task transforms its tiles' inputs once, and the filters on the fly. It shares the direct GEMM's packed
+ * weights and epilogue, and gives exactly its results. */
 
 /* The cost model, without the workspace. A spatial part has as many tiles as fit L2 once transformed, but enough to
  * repay the filters' transform. */
@@ -7998,7 +8004,8 @@ static const dn__algorithm dn__int_winograd_algorithm = {
     "winograd",       0,    0,   dn__int_winograd_supports, dn__int_winograd_estimate, dn__int_winograd_run,
     &dn__low_packing, NULL, NULL};
 
-/* -- Moving values -- */
+/* -- Moving values --
+ * The ops whose outputs are all values of their input: casts, copies, max pools and nearest-neighbour upsampling. */
 
 /* The kernels for an op that moves values between two tensors of a low precision, or between one and floats. NULL for
  * any other op. */
@@ -8100,8 +8107,8 @@ static const dn__algorithm *const dn__inference_algorithms[] = {
     &dn__reference_algorithm,
 };
 
-/* The batch size that an op sees. That is 1 if training has laid the batch out as a row of pixels: see
- * dn__has_batch_as_row. */
+/* The batch size that an op sees. That is 1 where training treats a batch of 1x1 feature maps as one image with a row
+ * of pixels: see dn__has_batch_as_row. */
 static int dn__images_of(const dn__op *op, int images)
 {
     return op->dst.w > 1 && op->dst.image_stride == op->dst.pixel_stride ? 1 : images;
@@ -8128,8 +8135,9 @@ static dn_status dn__cpu_pack_filters(dn__plan *plan, const dn__op *op, int firs
 }
 
 /* -- Chains --
- * Ops with few sums for each value, such as expand, depthwise and project, are bound by the traffic of the tensors
- * between them. In a chain those tensors exist only as strips of rows in each thread's scratch. */
+ * Ops with few sums for each value, such as MobileNet's expand, depthwise and project convolutions, are bound by the
+ * traffic of the tensors between them. A chain is a run of such ops, fused so that those tensors exist only as strips
+ * of a few rows in each thread's scratch. A band is one task's share of the rows of the chain's output. */
 
 /* Gives each op of a chain the rows of its output that a strip of `rows` at the chain's end needs. Returns the floats
  * of workspace that those strips take. */
@@ -8148,7 +8156,8 @@ static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__op_sch
 }
 
 /* Whether to fuse one more op into a chain of `length`: if the tensor between them would leave the cache or the op is
- * bound by memory, the rows that threads recompute cost little, and the weights and strips fit L2. */
+ * bound by memory, the rows that threads recompute cost little, and the weights and strips fit L2. Never in training,
+ * or with a progress callback. It overwrites the strips' sizes in `schedules` as it tries them. */
 static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__op_schedule *schedules, int length)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
@@ -8212,7 +8221,8 @@ typedef struct dn__job {
     double *seconds; /* when profiling a chain: what each op takes on the calling thread */
 } dn__job;
 
-/* Runs one task of a single op. */
+/* Runs one task of a single op. The tag records whose input the thread's workspace holds, so that its next task on the
+ * same rows or tiles need not pack or transform that again. */
 static void dn__op_task(void *context, int task, int thread)
 {
     const dn__job *job = (const dn__job *)context;
@@ -8373,7 +8383,8 @@ static void dn__apportion(double *seconds, int length, double total)
         seconds[i] = total * (sum > 0 ? seconds[i] / sum : 1. / length);
 }
 
-/* The backend's `run`: partitions the ops among the threads if the batch has changed, and runs them in order. */
+/* Runs the plan's ops in order, except the last `skipped_ops`, and if `seconds` is given, times each. It first
+ * partitions them among the threads, if the batch size has changed. */
 static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
@@ -8544,8 +8555,8 @@ typedef struct dn__transfer {
     int bands;
 } dn__transfer;
 
-/* Copies one band of pixels of one image, between NCHW floats and a tensor. In reading, the kernel transposes whole
- * `squares` of lanes x lanes values, and the pixels that are left go one at a time. */
+/* Copies one band of pixels of one image. Writing is a plain copy, in the tensor's own order. Reading gives NCHW
+ * floats: the kernel transposes whole `squares` of lanes x lanes values, and the pixels left over go one at a time. */
 static void dn__transfer_task(void *context, int task, int thread)
 {
     const dn__transfer *job = (const dn__transfer *)context;
@@ -8595,8 +8606,9 @@ static dn_status dn__cpu_read(dn__plan *plan, const dn__tensor *tensor, int imag
 
 #define DN__CELLS_AT_ONCE 8
 
-/* A quick test by which decoding skips cells: whether all raw class scores of some consecutive cells are below the
- * cutoff. It returns 0 unless they are fp32 in blocks of channels, and no objectness multiplies them. */
+/* A quick test by which decoding skips an anchor-free head's boxes, of which each cell has one: whether all raw class
+ * scores of some consecutive cells are below `cutoff`, the threshold in the scores' own terms, such as a logit. It
+ * returns 0 unless they are fp32 in blocks of channels, and no objectness multiplies them. */
 static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, int cell, int cells, float cutoff)
 {
     const dn__field *scores = &grid->fields[DN__SCORES];
@@ -8618,8 +8630,8 @@ static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, 
     return is_below;
 }
 
-/* Appends one head's candidates for image n to the `count` that it has, as far as `capacity` allows. Returns the new
- * count, which may exceed that. */
+/* Decodes one detection head for image n. Appends each box and class that scores above the threshold to the `count` in
+ * `found`, as far as `capacity` allows. Returns the new count, which may exceed that. */
 static int dn__decode_grid(const dn__cpu *cpu, const dn__grid *grid, int n, float threshold, dn_detection *found,
                            int count, int capacity)
 {
@@ -8647,7 +8659,8 @@ static int dn__decode_grid(const dn__cpu *cpu, const dn__grid *grid, int n, floa
     return count;
 }
 
-/* The backend's `decode`: collects, from all detection heads, each image's boxes above the threshold, before NMS. */
+/* Collects, from all detection heads, each image's boxes above the threshold, before NMS. An image's count may exceed
+ * the max_candidates that are written. */
 static dn_status dn__cpu_decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found,
                                 int *counts, dn_error *error)
 {
@@ -8682,13 +8695,14 @@ static dn_status dn__cpu_describe(int device, char *text, size_t size, dn_error 
     return DN_OK;
 }
 
+/* One value of an op's output, by its scalar definition, for the reference algorithm. */
 static float dn__inference_op_at(const dn__cpu *cpu, const dn__op *op, int n, int c, int y, int x)
 {
     return (void)cpu, dn__op_at(op, n, c, y, x);
 }
 
 /* Makes the backend's state, with the kernels for the options' instruction set and precision, and tells the plan its
- * block size, threads and memory. A lean plan is laid out as for an L2 cache of 256 KiB. */
+ * block size, threads and memory. With the option `lean`, which saves memory, it assumes an L2 cache of 256 KiB. */
 static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
 {
     const dn_options *options = &plan->options;
@@ -8779,7 +8793,7 @@ static dn_status dn__cpu_allocate(dn__plan *plan, size_t bytes, void **memory, d
     return *memory ? DN_OK : dn__out_of_memory(error, bytes);
 }
 
-/* `upload` and `download`, which on the CPU are one: copies bytes, or writes zeros if `from` is NULL. */
+/* Serves for copies both to and from the device, which is the host: copies bytes, or zeros if `from` is NULL. */
 static dn_status dn__cpu_copy(dn__plan *plan, void *to, const void *from, size_t bytes, dn_error *error)
 {
     if (!from)
@@ -8789,7 +8803,8 @@ static dn_status dn__cpu_copy(dn__plan *plan, void *to, const void *from, size_t
     return (void)plan, (void)error, DN_OK;
 }
 
-/* The backend's `attach`, `prepare` and `wait`, in which a CPU has nothing to do. */
+/* Serves for the hooks in which a CPU has nothing to do: `attach` (once memory is assigned), `prepare` (once weights
+ * are packed) and `wait` (for the device to finish). */
 static dn_status dn__cpu_nothing(dn__plan *plan, dn_error *error) { return (void)plan, (void)error, DN_OK; }
 static void dn__cpu_release(dn__plan *plan, void *memory) { (void)plan, dn__release(memory); }
 
@@ -8808,9 +8823,11 @@ static const dn_backend dn__cpu_backend = {
 DN__BEGIN_LOAD_TIME_CODE
 
 /* == Graph ============================================================================================================
- * A network at one input size: values, the nodes that compute them, and parameters. A front end builds it through the
- * functions here, and nothing here knows a file format. Errors stick: after one, these functions go on returning
- * harmless things, so a front end needs no checks of its calls. Uses: Text, Op definitions, Preprocessing. */
+ * A network at one input size: values, the nodes that compute them, and parameters. A "value" is a tensor, known by its
+ * index: a feature map, or a "flat" array of floats. A front end, which reads one format such as cfg or ONNX, builds
+ * the graph through the functions here, and nothing here knows a file format. Errors stick: after one, these functions
+ * go on returning harmless things, so a front end needs no checks of its calls. Uses: Text, Op definitions,
+ * Preprocessing. */
 
 #define DN__MAX_OPS (1 << 18)    /* in training, of all the steps of a sequence, forward and back */
 #define DN__MAX_VALUES (1 << 30) /* in one image's tensor, and in one array of parameters */
@@ -9100,7 +9117,8 @@ static dn__value dn__value_like(dn__builder *b, dn__value like)
 }
 
 /* Declares a parameter of the current layer, whose file holds the first `stored_rows` of its rows, just after those of
- * the parameter before. Returns its index, or 0 after an error. Weights get He's initialisation. */
+ * the parameter before. Returns its index, or 0 after an error. Weights start uniform within +-sqrt(2 / row_length),
+ * scales at 1, and the rest at 0. */
 static int dn__add_parameter(dn__builder *b, dn_role role, int rows, double row_length, int stored_rows)
 {
     dn__graph *graph = b->graph;
@@ -9125,7 +9143,7 @@ static int dn__add_parameter(dn__builder *b, dn_role role, int rows, double row_
     return graph->parameter_count++;
 }
 
-/* A node of one input, whose parameters change nothing until the caller sets them. */
+/* A node of one input, not yet in the graph, with neutral settings: a 1x1 window, one group and factors of 1. */
 static dn__node dn__node_of(dn__op_kind kind, dn__value in)
 {
     const dn__window single_tap = {1, 1, 1, 0};
@@ -9201,7 +9219,7 @@ static dn__value dn__activated(dn__builder *b, dn__value in, dn__activation acti
 
 /* -- Arithmetic, from which layers are composed -- */
 
-/* A value of this shape that is the same everywhere. */
+/* A tensor of this shape with `value` in every element, which a node fills on each run. */
 static dn__value dn__constant(dn__builder *b, float value, int c, int h, int w)
 {
     dn__node node = dn__node_of(DN__OP_FILL, DN__NO_VALUE);
@@ -9397,8 +9415,9 @@ static dn__value dn__planar_value(dn__builder *b, int64_t c, int h, int w, const
     return value;
 }
 
-/* A recurrent state as the last time step left it, or zeros at the first. A layer must then dn__write_state_value its
- * states in the order in which it read them. */
+/* A recurrent state as the last time step left it. Training unrolls the steps, and starts from zeros; in inference the
+ * state is an input that the host fills before each run. A layer must then pass its new states to
+ * dn__write_state_value, in the order in which it read them. */
 static dn__value dn__read_state(dn__builder *b, int64_t c, int h, int w)
 {
     dn__graph *graph = b->graph;
@@ -9447,7 +9466,8 @@ static void dn__emit_loss(dn__builder *b, dn__node node, const dn__loss_config *
     dn__emit_same_shape(b, node);
 }
 
-/* Adds an elementwise loss with default hyperparameters. `tree` is a constant of classes, or DN__NO_VALUE. */
+/* Adds an elementwise loss with default hyperparameters. `tree` is a constant tensor with a hierarchy of classes, as in
+ * YOLO9000, or DN__NO_VALUE. */
 static void dn__emit_default_loss(dn__builder *b, dn__cost cost, dn__value in, dn__value tree)
 {
     const dn__loss_config config = dn__default_loss_config(cost);
@@ -9498,7 +9518,8 @@ static int dn__begin_graph(dn__builder *b, int layer_count)
     return !b->status;
 }
 
-/* The current time step's input, copied into the backend's layout. This must be a graph's first node, if it has one. */
+/* The current time step's input, copied into the backend's layout. At the first step, that copy must be the graph's
+ * first node, where dn__bypass_input_copy looks for it. */
 static dn__value dn__read_input(dn__builder *b)
 {
     dn__tensor input = dn__shape(b, DN__INPUT);
@@ -9506,7 +9527,8 @@ static dn__value dn__read_input(dn__builder *b)
     return dn__copy(b, DN__INPUT, b->time_step * channels, dn__new_value(b, channels, input.h, input.w), 0, channels);
 }
 
-/* Registers a detection head that decodes the values of `source`. An anchor-based one has the cells of its input. */
+/* Registers a detection head that decodes the tensors in `source`, and numbers its boxes after the earlier heads'. An
+ * anchor-based one gets its grid's rows and columns from its input. */
 static void dn__add_grid(dn__builder *b, dn__grid *grid, dn__grid_source source)
 {
     dn__graph *graph = b->graph;
@@ -9528,8 +9550,8 @@ static void dn__add_grid(dn__builder *b, dn__grid *grid, dn__grid_source source)
     graph->grid_sources[graph->grid_count++] = source;
 }
 
-/* Adds a port to the graph's inputs or outputs, and returns it; or NULL. Its array is a float32 feature map of the
- * value's shape, until the front end says otherwise. */
+/* Declares one of the model's inputs or outputs, in the list `ports`, and returns its entry; or NULL. It is described
+ * as a float32 feature map of the value's shape, until the front end says otherwise. */
 static dn__port *dn__add_port(dn__builder *b, dn__port **ports, int *count, const char *name, dn__value value)
 {
     void *longer = dn__append(b, *ports, *count, sizeof **ports);
@@ -9591,10 +9613,11 @@ static void dn__suggest_sizes(const dn__builder *b)
 }
 
 /* == Passes ===========================================================================================================
- * Graph optimisation: dead code elimination, operator fusion, and turning copies into views. Uses: Graph. */
+ * Graph optimisation: dead code elimination, operator fusion, and turning copies into views. A "value" is a tensor, and
+ * is "kept" if it can be read after a run. A "head" is a detection head. Uses: Graph. */
 
-/* Dead code elimination: removes the nodes that no kept value and no gradient needs. Counts the readers and writers of
- * the rest. */
+/* Dead code elimination: marks as removed the nodes that no kept value and no gradient needs. From the rest, it counts
+ * each value's readers, and notes its last reader and last writer. */
 static void dn__prune(dn__graph *graph)
 {
     dn__value_info *infos = graph->values;
@@ -9714,8 +9737,8 @@ static void dn__fuse_readers(dn__graph *graph, int index, int only_fold)
     }
 }
 
-/* Folds batch norm, activation and shortcut into the convolution before them. A batch norm with none before it becomes
- * a depthwise convolution whose weights are all 1. */
+/* Folds batch norm into the convolution before it, and unless `only_fold` is set, fuses activations and shortcuts too.
+ * A batch norm that cannot be folded becomes a depthwise convolution whose weights are all 1. */
 static void dn__fuse(dn__graph *graph, int only_fold)
 {
     for (int i = 0; i < graph->node_count; i++) {
@@ -9754,7 +9777,8 @@ static void dn__cascade_pools(dn__graph *graph)
     }
 }
 
-/* An image's few channels would waste most of a block, so a dense convolution reads the planar input directly. */
+/* An image's few channels would waste most of a block, so a dense convolution of up to 4 channels reads the NCHW input
+ * directly, instead of its copy in the backend's layout. */
 static void dn__bypass_input_copy(dn__graph *graph)
 {
     if (!graph->node_count || graph->nodes[0].op.kind != DN__OP_COPY || graph->nodes[0].src[0] != DN__INPUT ||
@@ -9821,7 +9845,8 @@ static void dn__make_views(dn__graph *graph, int block)
     }
 }
 
-/* Whether a head's field is read. Embeddings are computed only if the options ask for them. */
+/* Whether detection reads one of a head's fields, which are tensors such as its boxes or scores. An anchor-based head's
+ * only field is its embeddings, which are computed only if the options ask for them. */
 static int dn__uses_field(const dn__grid *grid, int field, const dn_options *options)
 {
     return grid->fields[field].length && (grid->head.kind == DN__HEAD_ANCHOR_FREE || options->embeddings);
@@ -9881,8 +9906,8 @@ static void dn__optimize(dn__graph *graph, const dn_options *options, int only_f
     dn__bypass_input_copy(graph);
 }
 
-/* The last passes: prunes, makes views of tensors with `block` channels in a block, or for 0 none, and drops removed
- * nodes. */
+/* The last passes: removes dead nodes, turns copies into views, and compacts the list of nodes. `block` is the channels
+ * in a block of the backend's layout; with 0, no views are made. */
 static void dn__finalize_graph(dn__graph *graph, int block)
 {
     dn__prune(graph);
@@ -9898,9 +9923,9 @@ static void dn__finalize_graph(dn__graph *graph, int block)
 
 /* == Tensor types =====================================================================================================
  * The pass for bf16 and int8. Dense convolutions multiply in the low precision, and round their own input. A tensor is
- * stored in it wherever that spares them the rounding, and no op needs floats. Values that are joined by routes, max
- * pools and upsampling form a group, which has one type and scale, so that those ops stay views or plain copies. Uses:
- * Passes. */
+ * stored in it wherever that spares them the rounding, and no op needs floats. Values (tensors) that are joined by
+ * copies, casts, max pools and upsampling form a group, which has one "rounding" (a type, scale and zero point), so
+ * that those ops stay views or plain copies. Uses: Passes. */
 
 /* Whether a graph has the scales for int8. */
 static int dn__is_quantized(const dn__graph *graph)
@@ -10011,8 +10036,9 @@ static dn__value dn__before_pair(const dn__graph *graph, dn__value value, dn__ro
     return rounding->type == DN__I8 && graph->values[original].tensor.type == DN__F32 ? original : DN__NO_VALUE;
 }
 
-/* The floats that a pair of casts has rounded into a value, and how, if the pair does no more than round. DN__NO_VALUE
- * if there is no pair, or if it may stand for a ReLU: its range starts at 0, and its input could be negative. */
+/* The floats that a pair of casts has rounded into a value, and how, if the pair is taken to do no more than round.
+ * DN__NO_VALUE if there is no pair, or if it may stand for a ReLU: its range starts at 0, and its input could be
+ * negative. A pair with any other range is assumed not to clip. */
 static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value value, dn__rounding *rounding)
 {
     const dn__value original = dn__before_pair(graph, value, rounding);
@@ -13226,7 +13252,8 @@ static dn__value dn__build_cost(dn__builder *b)
 
 /* == Head layers ======================================================================================================
  * The layers that predict boxes, and the one that trains their embeddings. Such a layer only describes its head and its
- * loss; the boxes are decoded from its input. Uses: Cfg options. */
+ * loss; the boxes are decoded from its input. A `dn__grid` is the decoder's record of one head, or of one level of an
+ * anchor-free head: its cells, anchors and tensors. A `dn__value` names a tensor of the graph. Uses: Cfg options. */
 
 /* clang-format off */
 static const dn__key dn__yolo_family_keys[] = {
@@ -13316,8 +13343,9 @@ static const dn__key dn__region_keys[] = {
 };
 /* clang-format on */
 
-/* Reads all anchors into the loss's config, and the head's own, by its `mask`, into the grid. The cfg gives them in
- * units of which an image has frame_width x frame_height. */
+/* Reads all anchors into the loss's config, and the head's own, by its `mask`, into the grid as fractions of the input.
+ * frame_width x frame_height is the input's size in the cfg's units: pixels, or for [region] cells. If `num` is not the
+ * number of pairs, it warns, and any that are missing are 0.5 x 0.5. */
 static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *config, int frame_width, int frame_height)
 {
     double anchors[2 * DN__MAX_ANCHORS], mask[DN__MAX_BOXES_PER_CELL];
@@ -13352,8 +13380,8 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *co
     }
 }
 
-/* Checks a head against the earlier ones: all have the same classes, and an [anchor_free] is the only one. That kind is
- * known by having no anchor_input, and no key `num`. */
+/* Checks a head against the earlier ones: all have the same classes, and an [anchor_free] must be the only head. An
+ * earlier head is of that kind if it has no anchor_input, and this one if its section does not declare `num`. */
 static void dn__check_other_heads(dn__builder *b, int classes)
 {
     const dn__graph *graph = b->graph;
@@ -13381,8 +13409,8 @@ static void dn__check_head(dn__builder *b, const dn__head *head, dn__value in)
                    channels, needed, head->boxes_per_cell, head->classes, fixed);
 }
 
-/* Describes an anchor-based head, as yet without anchors or size. A box has so many coordinates, an objectness and a
- * score for each class. */
+/* Describes an anchor-based head, as yet without anchors or size. A box has `coordinates` values, then an objectness
+ * and a score for each class. */
 static dn__grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordinates)
 {
     dn__grid grid;
@@ -13408,7 +13436,8 @@ static dn__value dn__check_embeddings(dn__builder *b, const char *key, dn__value
 }
 
 /* Registers an anchor-based head whose input is `value`, with its loss and any tree of classes or embedding_layer, and
- * returns its activated output. Boxes are decoded from the input, so that output is computed only if it is read. */
+ * returns its activated output. Boxes are decoded from the input, so that output is computed only if it is read. The
+ * layer before the head becomes one of the network's outputs. */
 static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, const dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
@@ -13420,7 +13449,7 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, c
         source.tree = dn__tree_constant(b, grid->head.classes);
     if (grid->head.kind == DN__HEAD_YOLO && dn__cfg_has(b, "embedding_layer") &&
         dn__source_layers(b, "embedding_layer", embeddings, 1) && !b->status) {
-        const dn__view channels_and_pixels = {0, 0, {1, 1}, 1};
+        const dn__view channels_and_pixels = {0, 0, {1, 1}, 1}; /* the tensor as [channel][pixel] */
         dn__check_embeddings(b, "embedding_layer", *embeddings, in, grid->head.boxes_per_cell);
         grid->fields[DN__EXTRAS].view = channels_and_pixels;
         grid->fields[DN__EXTRAS].length = dn__shape(b, *embeddings).c / grid->head.boxes_per_cell;
@@ -13444,7 +13473,8 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, c
     return dn__emit_same_shape(b, node);
 }
 
-/* From counters_per_class: a class weighs the commonest class's count over its own, up to max_delta. */
+/* Appends a loss weight for each class to the graph's class_weights, from its count of labels in counters_per_class:
+ * weight = min(the highest count / its count, max_delta). */
 static void dn__read_class_weights(dn__builder *b, int classes, dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
@@ -13658,7 +13688,8 @@ static dn__value dn__predictor(dn__builder *b, dn__value in, int filters, float 
     return dn__emit(b, node, dn__new_value(b, filters, shape.h, shape.w));
 }
 
-/* Adds one of the stages that prepare an anchor-free loss. It reads the stage `before`, and writes so many floats. */
+/* Adds one stage of an anchor-free loss's label assignment, as a node without a gradient. It reads the head's output
+ * and `before`, the result of the previous stage, and its own result has `floats` values for each image. */
 static dn__value dn__loss_stage(dn__builder *b, dn__node loss, dn__loss_kind kind, dn__value before, double floats)
 {
     loss.op.loss.kind = kind;
@@ -13688,10 +13719,11 @@ static void dn__add_anchor_free_loss(dn__builder *b, dn__node loss)
     dn__emit_loss(b, loss, &config);
 }
 
-/* Registers one level of an anchor-free head as a grid, which decodes the two predictors' outputs in place. */
+/* Registers one level of an anchor-free head for decoding. The decoder reads `boxes` and `scores`, the outputs of the
+ * level's last two convolutions, without a copy. */
 static void dn__add_anchor_free_grid(dn__builder *b, const dn__head *head, dn__value boxes, dn__value scores)
 {
-    const dn__view channels_and_pixels = {0, 0, {1, 1}, 1};
+    const dn__view channels_and_pixels = {0, 0, {1, 1}, 1}; /* a tensor as [channel][pixel] */
     const dn__tensor shape = dn__shape(b, scores);
     const dn__grid_source source = {b->layer, DN__NO_VALUE, DN__NO_VALUE, {boxes, scores}};
     dn__grid grid;
@@ -13709,9 +13741,10 @@ static void dn__add_anchor_free_grid(dn__builder *b, const dn__head *head, dn__v
     dn__add_grid(b, &grid, source);
 }
 
-/* The head of FCOS and its successors, with the distances of Generalized Focal Loss. The file holds the biases and
- * weights of each level's box predictor, and then those of each class predictor. The output has 4 x bins + classes
- * channels, and the cells of all levels in one row. Detection does not need it. */
+/* The head of FCOS and its successors, with the distances of Generalized Focal Loss. Each level ends in two predictors,
+ * which are 1x1 convolutions; the weights file holds those of all levels' boxes, and then those of their classes. The
+ * output has 4 x bins + classes channels, and the cells of all levels in one row. Detection reads the predictors
+ * instead, so it does not need that output. */
 static dn__value dn__build_anchor_free(dn__builder *b)
 {
     dn__value boxes[DN__MAX_LEVELS], scores[DN__MAX_LEVELS], both[DN__MAX_LEVELS] = {DN__NO_VALUE};
@@ -13764,7 +13797,8 @@ static const dn__key dn__contrastive_keys[] = {
 };
 /* clang-format on */
 
-/* The grid of the head that `yolo_layer` names, for whose boxes the input must have embeddings; or NULL. */
+/* The grid of the head that [contrastive]'s `yolo_layer` names, or NULL without that key. The build fails unless that
+ * layer is a head, and the input has an embedding for each of its boxes. */
 static const dn__grid *dn__head_of_embeddings(dn__builder *b)
 {
     const dn__graph *graph = b->graph;
@@ -13782,7 +13816,8 @@ static const dn__grid *dn__head_of_embeddings(dn__builder *b)
     return NULL;
 }
 
-/* A contrastive loss on the input's embeddings: one for each box of the yolo_layer, or else one for each cell. */
+/* [contrastive] passes its input on, and in training adds a contrastive loss on it. The input has an embedding for each
+ * box of the yolo_layer, or without that key, one for each cell. */
 static dn__value dn__build_contrastive(dn__builder *b)
 {
     const dn__grid *grid = dn__head_of_embeddings(b);
@@ -14022,7 +14057,8 @@ static dn_status dn__check_cfg(dn__cfg *cfg, dn__arena *arena, dn__warnings *war
     return DN_OK;
 }
 
-/* Builds the builder's current layer, and fills in its dn_layer. */
+/* Builds the builder's current layer, and fills in its dn_layer. In training, onlyforward=1 stops the gradient at its
+ * output; and if only the first loss_after_layers layers are trained, the last of those gets a squared-error loss. */
 static void dn__build_layer(dn__builder *b)
 {
     const dn__layer_type *type = dn__layer_type_of(dn__section_of(b));
@@ -14038,7 +14074,8 @@ static void dn__build_layer(dn__builder *b)
     dn__store_shape(&layer->output, dn__shape(b, b->previous));
 }
 
-/* Builds all layers for one time step. Later steps use the first one's parameters. */
+/* Builds all layers for one time step. There are several only where training unrolls a sequence, and the later steps
+ * use the first one's parameters. */
 static void dn__build_time_step(dn__builder *b)
 {
     dn__graph *graph = b->graph;
@@ -14093,7 +14130,8 @@ static void dn__build_cfg(dn__builder *b, int width, int height)
 
 /* == Weights file =====================================================================================================
  * Darknet's weights file is a header and bare floats, so its length is the only check that it belongs to a cfg. A
- * quantised one is our own format, and lists its arrays. Uses: Cfg reader, Graph. */
+ * quantised one is our own format, and lists its arrays in a table. A parameter is one whole array, such as a layer's
+ * biases or weights, with a row for each filter. A graph's parameters[0] stands for none. Uses: Cfg reader, Graph. */
 
 /* -- Quantised weights --
  * A header, an entry for each parameter, and then their values in the same order. An array of floats is stored row by
@@ -14218,9 +14256,10 @@ static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__p
 
 /* -- Darknet's own format -- */
 
-/* Reads the header of a weights file: three int32 of a version, and the images seen in 32 or 64 bits. Sets the dialect
- * (the fork's layout) that the version hints at. AlexeyAB's Darknet writes 0.2.5, and a major or minor version over
- * 1000 marks the oldest files, whose [connected] weights are transposed. From 0.2 on, the count has 64 bits. */
+/* Reads the header of a weights file: three int32 of a version, and the count of images seen in training, which from
+ * 0.2 on has 64 bits, and else 32. The version hints at `dialect`, which says whose Darknet laid out the arrays:
+ * AlexeyAB's writes 0.2.5, and any other revision is taken as pjreddie's. A major or minor version over 1000 marks the
+ * oldest files, whose [connected] weights are transposed. */
 static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_error *error)
 {
     const dn__reader *source = weights->source;
@@ -14236,7 +14275,7 @@ static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_
     uint32_t major = dn__little32(b), minor = dn__little32(b + 4), revision = dn__little32(b + 8);
     dialect->pjreddie = revision != 5;
     dialect->transposed = major > 1000 || minor > 1000;
-    /* pjreddie's 32-bit builds claim the wide count but write the narrow one, and a float then stands in its top. */
+    /* pjreddie's 32-bit builds write 0.2.0 with a 32-bit count. The first float would then be read as its high half. */
     int wide = !dialect->transposed && major * 10 + minor >= 2 && source->size >= 20 &&
                (revision || dn__little32(b + 16) < 1 << 16);
     weights->header_bytes = wide ? 20 : 16;
@@ -14301,7 +14340,8 @@ static int dn__ends_with_a_layer(const dn__weights *weights, const dn__graph *gr
     return between_layers || dn__expected_bytes(weights, graph) == weights->source->size;
 }
 
-/* PyTorch's ports write 20 bytes of header with the version 0.0.0, which in Darknet has 16. The length tells which. */
+/* Ports of Darknet to PyTorch write 20 bytes of header with the version 0.0.0, which in Darknet has 16. This sets
+ * header_bytes to 20 if only that makes the file end where a layer does. */
 static void dn__settle_header_length(dn__weights *weights, const dn__graph *graph)
 {
     static const unsigned char no_version[12] = {0};
@@ -14369,8 +14409,9 @@ static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *
 }
 
 /* == Cfg front end ====================================================================================================
- * Joins a cfg and its weights file into a front end, and builds a network's graph through it. Uses: Layer table,
- * Weights file, Network. */
+ * Joins a cfg and its weights file into a front end, which is the table of callbacks through which a network reads one
+ * format of models, and builds the network's graph through it. A `dn__description` is a front end with what it has
+ * parsed: here, the cfg. Uses: Layer table, Weights file, Network. */
 
 /* Writes "FILE:LINE: [section]" for a layer, or for -1 for [net], as the start of a message. */
 static void dn__locate_in_cfg(const dn__description *description, int layer, char *text, size_t size)
@@ -14386,8 +14427,8 @@ static uint64_t dn__text_checksum(uint64_t sum, const char *text)
     return dn__hash64(sum);
 }
 
-/* Adds a cfg's headings, keys and values to a checksum, by which models are compared. Comments, blanks and letter case
- * do not count. */
+/* Adds a cfg's headings, keys and values to a checksum, by which models are compared. Comments, letter case and the
+ * blanks around keys and values do not count. */
 static uint64_t dn__checksum_cfg(const dn__description *description, uint64_t sum)
 {
     const dn__cfg *cfg = (const dn__cfg *)description->content;
@@ -14454,7 +14495,9 @@ static dn_status dn__files_close(dn__files *files, dn_status status)
 
 /* Reads the weights file's header, and builds the graph in the dialect (the variant of the file's layout) that fits the
  * file's length. The header only hints at that, since any Darknet that saves a file stamps its own version on it. So it
- * also tries the other fork, a file with the rows that dontload and numload leave out, and one that ignores `group`. */
+ * also tries the other fork (pjreddie's or AlexeyAB's), a file with the rows that the keys dontload and numload leave
+ * out, and one from a Darknet that ignores the key `group`. If none fits, it keeps the hinted graph, and fails unless
+ * files->may_mismatch. A quantised file is compared by its table of arrays, with `group` and then without. */
 static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warnings *warnings, dn_error *error)
 {
     dn__model *model = net->model;
@@ -14526,7 +14569,8 @@ static dn_status dn__build_from_cfg(dn_net *net, const dn__cfg *cfg, dn__files *
     return dn__build_in_dialect(net, files, warnings, error);
 }
 
-/* Makes a network from a cfg of layers, as far as its graph. */
+/* Makes a network from a cfg of layers and builds its graph, but reads no parameters. Free `*out` whatever this
+ * returns. */
 static inline dn_status dn__net_build(dn_net **out, dn__files *files, int trains, const dn_options *options,
                                       dn_error *error)
 {
@@ -14540,13 +14584,14 @@ static inline dn_status dn__net_build(dn_net **out, dn__files *files, int trains
 #ifndef DARKNET_NO_TOOLS
 /* == Parameters =======================================================================================================
  * All of a model's parameters at once, as the weights file has them: to start training from, to change and to save.
+ * A parameter is one whole array, with a row for each filter. Item i of a dn_weights is the graph's parameter i + 1.
  * Uses: Cfg front end. */
 
 #define DN__OBJECT_PRIOR (-4.5f) /* the logit of 1% */
 
-/* Starts a new head's objectness at a low prior, as RetinaNet does. One that starts by seeing an object in every other
- * box unlearns that by bending the layers before it, and training is unsteady from then on. Where the loss is flat at a
- * low objectness, as region's and new_coords' are, the biases stay. */
+/* Sets the objectness biases of a new head to a low prior, as RetinaNet does. From an objectness of 0.5, the first
+ * gradients distort the layers before it, and training is unsteady from then on. Where the loss is flat at a low
+ * objectness, as with [region] and new_coords=1, the biases are left as they are. */
 static void dn__init_head_biases(float *biases, int rows, const dn__head *head)
 {
     int has_prior = (head->kind == DN__HEAD_YOLO || head->kind == DN__HEAD_GAUSSIAN_YOLO) && !head->anchor.new_coords;
@@ -14556,8 +14601,8 @@ static void dn__init_head_biases(float *biases, int rows, const dn__head *head)
         biases[row] = DN__OBJECT_PRIOR;
 }
 
-/* Starts the distributions of an anchor-free head's distances at about 1.5 cells. Uniform ones would give every cell a
- * box that is far too large for the objects of its level. */
+/* An anchor-free head predicts the distance to each of a box's 4 edges as a softmax over `bins`. These biases start its
+ * mean at about 1.5 cells. A uniform one would give every cell a box far too large for the objects of its level. */
 static void dn__init_distance_biases(float *biases, int bins)
 {
     for (int i = 0; bins > 1 && i < 4 * bins; i++)
@@ -14621,12 +14666,13 @@ static dn_status dn__weights_new(dn_weights *out, const dn__graph *graph, const 
 
 /* How much of a weights file can be used, although it is not the cfg's own: for transfer learning. */
 typedef struct dn__file_match {
-    long long classes; /* the file is for so many classes, and fits but for the layers that depend on them; or 0 */
+    long long classes; /* the file's number of classes, if it differs from the cfg's and all else fits; or 0 */
     int end;           /* the first layer that it does not hold whole */
-    int is_certain;    /* its length shows that; otherwise only valid batch norms show how far it belongs to this cfg */
+    int is_certain;    /* its length proves the match; otherwise only valid batch norms show how far it fits this cfg */
 } dn__file_match;
 
-/* Tells from its length whether a file is the cfg's own, a backbone, or the same model with other classes. */
+/* Tells from its length whether a file is the cfg's own, a backbone (its first layers only), or the same model with
+ * other classes. If it is none of those, the match is not `is_certain`. Without a file, no layer matches. */
 static dn__file_match dn__match_file(const dn__weights *weights, const dn__graph *graph)
 {
     dn__file_match match = {0, weights->source ? graph->layer_count : 0, 1};
@@ -14650,7 +14696,7 @@ static int dn__file_fills(const dn__file_match *match, const dn__graph *graph, c
 /* For transfer learning: reads the layers before match->end, except those that depend on a number of classes which
  * differs. If the file's length does not show that it belongs to this cfg, match->end is lowered to just after the last
  * batch norm whose variances are valid, which a misread file's hardly ever are. The first batch norm proves nothing, as
- * it stands before any weights. */
+ * it stands before any weights. If the length does show it, a NaN, an infinity or a negative variance is an error. */
 static dn_status dn__read_matching(const dn_weights *out, const dn__weights *weights, const dn__graph *graph,
                                    dn__file_match *match, float *spare, dn_error *error)
 {
@@ -14700,7 +14746,9 @@ static void dn__report_match(const dn_weights *out, const dn__weights *weights, 
                        out->loaded, out->layers - 1);
 }
 
-/* Reads as many of a built network's parameters as fit, and initialises the rest. Free `out` whatever this returns. */
+/* Allocates a built network's parameters, reads those that the weights file has for this cfg, and initialises the rest.
+ * A file that gives no layer is an error. The count of images seen is kept only if the file fits the cfg exactly. Free
+ * `out` whatever this returns. */
 static dn_status dn__read_parameters(dn_weights *out, dn_net *net, const dn__weights *weights, uint64_t seed,
                                      dn_error *error)
 {
@@ -14812,8 +14860,8 @@ static void dn__fold_batch_norm(const dn_parameter *weights, const dn_parameter 
 }
 
 /* If array `i` holds the scales of a batch norm that follows a convolution or a connected layer, finds that layer's
- * biases and weights. A file has them as biases, batch norm, weights; or for a connected layer as biases, weights,
- * batch norm. */
+ * biases and weights, and returns 1. A file has them as biases, batch norm, weights; or for a connected layer as
+ * biases, weights, batch norm. */
 static int dn__find_normalized(const dn_weights *all, int i, const dn_parameter **weights, const dn_parameter **biases)
 {
     const dn_parameter *scales = &all->items[i];
@@ -15080,7 +15128,8 @@ DN__END_LOAD_TIME_CODE
 
 /* == Images ===========================================================================================================
  * Loading and saving. A file goes to the program's `decode` hook first. PPM and PGM are our own; the other formats go
- * through the program's stb, if it was included before us. Uses: Text, Preprocessing. */
+ * through the program's stb, if it was included before us. A decoder gives a raster: samples of 8 or 16 bits, in the
+ * file's orientation. That then becomes a dn_image, which is upright and has 8 bits. Uses: Text, Preprocessing. */
 
 #define DN__MAX_PIXELS 400000000
 #define DN__MAX_IMAGE_MIB 2000 /* stb counts bytes in an int */
@@ -15153,7 +15202,7 @@ DARKNET_API dn_image dn_image_crop(const dn_image *image, dn_rect rect)
 /* Whether images can fill an input of so many channels. */
 static int dn__takes_images(int channels) { return channels == 1 || channels == 3 || channels == 4; }
 
-/* Refuses an image that cannot fill so many channels. */
+/* Refuses an image without a fourth channel, if the network's input has 4. Any image can fill 1 or 3. */
 static dn_status dn__check_channels(const dn_image *image, int channels, dn_error *error)
 {
     if (channels == 4 && dn__pixel_bytes(image->format) != 4)
@@ -15206,7 +15255,8 @@ static void dn__yuv_row_to_rgb(const dn_image *image, int y, unsigned char *out)
     }
 }
 
-/* Copies an image of any format as packed RGB, or RGBA for 4 channels, and if it `flips`, upside down. */
+/* Copies an image as packed RGB, or RGBA for 4 channels, and if it `flips`, upside down. For 3 channels the image may
+ * have any format, and for 4 it must have a fourth channel. */
 static dn_status dn__copy_image(dn_image *copy, const dn_image *image, int channels, int flips, const dn_hooks *hooks,
                                 dn_error *error)
 {
@@ -15255,6 +15305,7 @@ typedef struct dn__raster {
     int is_flipped;                 /* its rows are also in reverse */
 } dn__raster;
 
+/* Allocates a raster's samples, without values, after checking its size. `name` is the file's, for messages. */
 static dn_status dn__raster_new(dn__raster *raster, const char *name, dn_shape shape, int bits, const dn_hooks *hooks,
                                 dn_error *error)
 {
@@ -15365,7 +15416,8 @@ static void dn__copy_raster(dn_image *image, const dn__raster *raster, const int
 
 DN__BEGIN_LOAD_TIME_CODE
 
-/* Makes an image of a raster, whose memory it takes over if that is ours and needs no change. */
+/* Makes an upright 8-bit image of a raster. It takes over the raster's memory if that is from our allocator, not stb's,
+ * and needs no conversion. It refuses a file that lacks a wanted fourth channel, or would come out nearly black. */
 static dn_status dn__image_from_raster(dn_image *image, const char *name, dn__raster *raster,
                                        const dn_image_options *options, dn_error *error)
 {
@@ -15442,7 +15494,7 @@ static int dn__orientation(const unsigned char *file, size_t size)
             length = dn__read_uint(file + at + 4, 4, 0);
             if (length > size - at - 8)
                 break;
-            size_t mark = length > 6 && !memcmp(file + at + 8, "Exif", 5) ? 6 : 0; /* some writers keep a JPEG's */
+            size_t mark = length > 6 && !memcmp(file + at + 8, "Exif", 5) ? 6 : 0; /* a JPEG's prefix, kept by some */
             if (!memcmp(file + at, "EXIF", 4))
                 return dn__tiff_orientation(file + at + 8 + mark, length - mark);
         }
@@ -15699,9 +15751,10 @@ static const unsigned char *dn__skip_jpeg_data(const unsigned char *at, const un
     return at;
 }
 
-/* Copies a JPEG's segments up to the scan that completes it, and nothing between them. Returns the bytes, which are 0
- * if there is no such scan. Whether the last one's data is whole shows only in decoding. The markers 0xc0 to 0xc2 start
- * the frame (SOF), 0xdd the restart interval (DRI) and 0xda a scan (SOS); 0xd0 to 0xd9 start no segment. */
+/* Copies a JPEG's segments, without stray bytes between them, up to the scan that gives its last missing coefficients.
+ * Returns the copy's length, or 0 if there is no such scan, or a scan has the wrong number of restart markers. Whether
+ * the last scan's data is whole shows only in decoding. The markers 0xc0 to 0xc2 start the frame (SOF), 0xdd the
+ * restart interval (DRI) and 0xda a scan (SOS); 0xd0 to 0xd9 start no segment. */
 static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
 {
     dn__jpeg_layout jpeg = {NULL, 0, {0, 0, 0, 0}};
@@ -15738,7 +15791,8 @@ static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
 }
 
 /* Copies a JPEG without its stray bytes, and decodes that several times, each with another filler before an end marker.
- * If the pixels stay the same, the file held all their data. Otherwise it leaves the raster without samples. */
+ * If the pixels stay the same, the file held all their data, and they become the raster's samples; otherwise it is left
+ * with none. Any samples that it had are freed. */
 static void dn__load_mended_jpeg(dn__raster *raster, dn__byte_stream in, int channels, dn__arena *arena)
 {
     enum { filler_bytes = 4096 }; /* more than an MCU takes, as some of its blocks may lie outside the image */
@@ -15766,8 +15820,8 @@ static void dn__load_mended_jpeg(dn__raster *raster, dn__byte_stream in, int cha
 
 static void dn__stb_release(void *samples) { stbi_image_free(samples); }
 
-/* Decodes the file in `in` to 3 or 4 channels. A file that is cut short is an error, although stb
- * would fill in the rest. */
+/* Decodes the file in `in` to 3 or 4 channels. A file that is cut short is an error, although stb would fill in the
+ * rest. A JPEG that fails is tried again without stray bytes and with an end marker, in case it lacks no pixels. */
 static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source, dn__byte_stream in, int channels,
                                    dn__arena *arena, dn_error *error)
 {
@@ -16126,7 +16180,9 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
 
 /* == Masks ============================================================================================================
  * A detection's shape in an image's pixels: the corners of its box, and its mask, which is computed only when asked
- * for. Uses: Network, Images. */
+ * for. As in YOLACT, the network gives prototypes, which are small masks for the whole input, and each detection has a
+ * coefficient for each; the weighted sum is its mask's logits. A cell is a pixel of the prototypes.
+ * Uses: Network, Images. */
 
 DARKNET_API dn_rect dn_box_pixels(dn_box box, int width, int height)
 {
@@ -16162,8 +16218,8 @@ typedef struct dn__mask_scan {
     void *context;
 } dn__mask_scan;
 
-/* The two cells along one axis of the prototypes between which pixel `i` of an image lies. The image covers `size` of
- * the axis, about `centre`. */
+/* The two cells along one axis of the prototypes between which pixel `i` of an image lies, for bilinear interpolation.
+ * `centre` and `size` say where the image lies on that axis, as fractions of it: a letterbox does not fill it. */
 static dn__bilinear_tap dn__mask_tap(int i, int pixels, float centre, float size, int cells)
 {
     float position = (centre + (((float)i + .5f) / (float)pixels - .5f) * size) * (float)cells - .5f;
@@ -16192,8 +16248,8 @@ static void dn__mask_logits(const dn__mask_scan *scan, int row, int first, int c
     }
 }
 
-/* Calls scan->visit for each run of the object's pixels in a rectangle, which spans at most DN__MASK_COLUMNS of the
- * prototypes. The logits are enlarged bilinearly, and a pixel is on the object if its logit is above 0. */
+/* Calls scan->visit for each run of the object's pixels in a rectangle of the image, which is at most DN__MASK_COLUMNS
+ * cells wide. The logits are enlarged bilinearly, and a pixel is on the object if its logit is above 0. */
 static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
 {
     float upper[DN__MASK_COLUMNS], lower[DN__MASK_COLUMNS];
@@ -16221,11 +16277,11 @@ static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
     }
 }
 
-/* The first of so many pixels at or after an edge, which runs from 0 to 1. The .001 absorbs the rounding of floats. */
+/* The first pixel that starts at or after `edge`, a fraction of an axis of `pixels`. The .001 absorbs rounding. */
 static int dn__pixel_from(float edge, int pixels) { return (int)ceil(dn__saturate(edge) * (double)pixels - .001); }
 
 /* Calls `visit` for each run of pixels in the mask of detection `index`, in an image of this size. The mask is cropped
- * to its box, which is scanned in strips that span at most DN__MASK_COLUMNS of the prototypes. */
+ * to its box, which is scanned in strips that are at most DN__MASK_COLUMNS cells wide. */
 static void dn__scan_mask(const dn_detections *found, int index, int width, int height,
                           void (*visit)(void *context, int y, int left, int right), void *context)
 {
