@@ -10037,13 +10037,14 @@ static dn__value dn__before_pair(const dn__graph *graph, dn__value value, dn__ro
 }
 
 /* The floats that a pair of casts has rounded into a value, and how, if the pair is taken to do no more than round.
- * DN__NO_VALUE if there is no pair, or if it may stand for a ReLU: its range starts at 0, and its input could be
- * negative. A pair with any other range is assumed not to clip. */
+ * Quantisers delete a ReLU or a Clip, and leave its work to the pair's saturation. So this gives DN__NO_VALUE if there
+ * is no pair, or if its range starts at 0 or has a whole number for its width, unless its input is a logistic. */
 static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value value, dn__rounding *rounding)
 {
     const dn__value original = dn__before_pair(graph, value, rounding);
-    const int may_clip =
-        rounding->zero_point == -128 && !dn__written_from(graph, original, DN__OP_ACTIVATE, DN__LOGISTIC);
+    const float width = 255 * rounding->scale;
+    const int may_clip = (rounding->zero_point == -128 || fabsf(width - rintf(width)) < 1e-6f * width) &&
+                         !dn__written_from(graph, original, DN__OP_ACTIVATE, DN__LOGISTIC);
     return may_clip ? DN__NO_VALUE : original;
 }
 

@@ -62,6 +62,11 @@ class OtherToolsTest(CommandTest):
         x = int8_conv(g, rounded(g, x, 0.03, np.uint8(128)), 64, 64)
         self.check(g, g.Add(x, int8_conv(g, rounded(g, x, 0.02, np.uint8(0)), 64, 64)), 2)
 
+    def test_a_pair_that_stands_for_a_hardtanh_still_clips_for_a_shortcut(self):
+        g = Graph()
+        x = rounded(g, g.input(RANDOM.standard_normal((1, 64, 5, 5)).astype(np.float32)), 0.03, np.int8(0))
+        self.check(g, g.Add(rounded(g, int8_conv(g, x, 64, 64), 2 / 255, np.int8(0)), x), 1, True)
+
     def test_a_shortcut_that_joins_its_convolution_past_a_pair_keeps_its_activation(self):
         for activation in "Relu", "LeakyRelu", "Tanh":
             g = Graph()
