@@ -14341,15 +14341,22 @@ static int dn__ends_with_a_layer(const dn__weights *weights, const dn__graph *gr
     return between_layers || dn__expected_bytes(weights, graph) == weights->source->size;
 }
 
+/* How well a file's length suits a graph: 2 if it ends where a layer does, 1 if it would fit with another number of
+ * classes, and else 0. */
+static int dn__length_fitness(const dn__weights *weights, const dn__graph *graph)
+{
+    return dn__ends_with_a_layer(weights, graph) ? 2 : dn__classes_that_fit(weights, graph) != 0;
+}
+
 /* Ports of Darknet to PyTorch write 20 bytes of header with the version 0.0.0, which in Darknet has 16. This sets
- * header_bytes to 20 if only that makes the file end where a layer does. */
+ * header_bytes to 20 if the file's length suits the graph better so. */
 static void dn__settle_header_length(dn__weights *weights, const dn__graph *graph)
 {
     static const unsigned char no_version[12] = {0};
     dn__weights wide = *weights;
     wide.header_bytes = 20;
-    if (!memcmp(weights->source->start, no_version, sizeof no_version) && !dn__ends_with_a_layer(weights, graph) &&
-        dn__ends_with_a_layer(&wide, graph))
+    if (!memcmp(weights->source->start, no_version, sizeof no_version) &&
+        dn__length_fitness(&wide, graph) > dn__length_fitness(weights, graph))
         *weights = wide;
 }
 
