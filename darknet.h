@@ -3431,7 +3431,12 @@ DN__MATH dn__plane dn__plane_of(const dn_image *image, int index)
     unsigned char *after_luma = image->pixels + plane.stride * image->height;
     size_t samples = image->format == DN_NV12 ? 2 : 1; /* for each pair of pixels */
     plane.used_bytes = (plane.used_bytes + 1) / 2 * samples;
-    plane.stride = image->chroma_stride ? (size_t)image->chroma_stride : (plane.stride + 1) / 2 * samples;
+    if (image->chroma_stride)
+        plane.stride = (size_t)image->chroma_stride;
+    else if (image->format == DN_I420)
+        plane.stride = (plane.stride + 1) / 2;
+    else if (plane.stride < plane.used_bytes) /* packed rows of an odd width */
+        plane.stride = plane.used_bytes;
     plane.shift = 1;
     plane.bytes = image->chroma[0] ? image->chroma[0] : after_luma;
     if (index == 2)
@@ -15369,11 +15374,12 @@ static dn_status dn__check_sample_range(const char *name, const dn__raster *rast
                                         dn_error *error)
 {
     dn__sample_range ranges[2];
-    if (raster->bits == 8 || (raster->white && raster->white < 65535) || options->sample_range[1])
+    if (raster->bits == 8 || (raster->white && raster->white < 65535) ||
+        (options->sample_range[1] && (options->channels < 4 || options->sample_range[3])))
         return DN_OK;
     dn__measure_samples(raster, ranges);
     for (int i = 0; i < options->channels - 2; i++)
-        if (ranges[i].is_not_widened && ranges[i].highest < 1 << 14)
+        if (!options->sample_range[2 * i + 1] && ranges[i].is_not_widened && ranges[i].highest < 1 << 14)
             return dn__fail(error, DN_ERROR_UNSUPPORTED,
                             "%s: its 16-bit samples reach only %d of 65535, so %s would come out nearly black; give "
                             "the camera's range in the cfg's first section, such as sample_range=0,%d",

@@ -84,6 +84,10 @@ TEST(a_sample_range_spreads_16_bit_samples_over_the_bytes)
     check_pixels(&image, "\0\0\0\0\x80\x80\x80\x33\xff\xff\xff\xff", 12);
     load_fake(&image, &fake, 1, (dn_image_options){.channels = 4}, &error);
     CHECK_ERROR(error, DN_ERROR_UNSUPPORTED, "its fourth channel", "sample_range=0,16383");
+    load_fake(&image, &fake, 1, (dn_image_options){4, {29000, 31000}, NULL}, &error);
+    CHECK_ERROR(error, DN_ERROR_UNSUPPORTED, "its fourth channel");
+    CHECK_OK(load_fake(&image, &fake, 1, (dn_image_options){4, {0, 0, 100, 5100}, NULL}, &error));
+    dn_image_free(&image);
     CHECK_OK(dn_image_inspect(&info, "a.tif", &(dn_hooks){.user = &fake, .decode = decode_fake}, &error));
     CHECK(info.bits == 16 && info.shape.channels == 2);
     CHECK(!memcmp(info.sample_range, (int[]){29000, 31001, 100, 9000}, sizeof info.sample_range));

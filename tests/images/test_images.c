@@ -343,3 +343,16 @@ TEST(unscaled_samples_in_a_16_bit_png_are_refused)
     CHECK(second_pixel(png_of(16, 0, BYTES(""), BYTES("\0\x64\x0f\xff"))) == -1);
     CHECK(second_pixel(png_of(16, 0, BYTES(""), BYTES("\0\x64\xc0\0"))) == 192);
 }
+
+TEST(nv12s_chroma_has_the_stride_of_its_luma_even_if_that_is_odd)
+{
+    enum { SIDE = 4, STRIDE = 5, ROWS = SIDE + SIDE / 2 };
+    unsigned char bytes[ROWS * STRIDE];
+    for (int i = 0; i < COUNT(bytes); i++)
+        bytes[i] = i % STRIDE < SIDE ? 128 : 255;
+    const dn_image grey = dn_image_view(bytes, SIDE, SIDE, STRIDE, DN_NV12);
+    float planes[3 * SIDE * SIDE];
+    CHECK(!dn_image_to_planes(&grey, (dn_shape){SIDE, SIDE, 3}, planes, NULL));
+    for (int i = 0; i < COUNT(planes); i++)
+        CHECK_NEAR(planes[i], (128 - 16) / 219., 1e-3);
+}
