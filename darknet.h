@@ -10853,11 +10853,12 @@ static size_t dn__budget_bytes(const dn_net *net)
     return plan->free_bytes && !plan->options.dry_run && available < limit ? available : limit;
 }
 
-/* Whether the network's model would fit its memory budget with other options. */
+/* Whether the network's model would fit its memory budget with other options, and its weights would still fit it. */
 static int dn__would_fit(const dn_net *net, const dn_options *options)
 {
     dn_net *trial = NULL;
-    int fits = !dn__net_replan(&trial, net->model, options, NULL) && dn__needed_bytes(trial) <= dn__budget_bytes(net);
+    int fits = !dn__net_replan(&trial, net->model, options, NULL) && dn__needed_bytes(trial) <= dn__budget_bytes(net) &&
+               trial->graph.parameter_floats == net->graph.parameter_floats;
     dn_net_free(trial);
     return fits;
 }
@@ -11147,11 +11148,13 @@ static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_opti
         options.oversubscribe |= changes->oversubscribe;
         if (changes->memory_limit)
             options.memory_limit = changes->memory_limit;
-        if ((changes->backend && changes->backend != options.backend) ||
+        const dn_options *asked = &source->model->options; /* which the source may have fallen back from */
+        if ((changes->backend && changes->backend != options.backend && changes->backend != asked->backend) ||
             (changes->device && changes->device != options.device) || (changes->isa && changes->isa != options.isa) ||
-            (changes->precision && changes->precision != source->info.precision) || !dn__keeps_all(source, changes) ||
-            (changes->dry_run && !options.dry_run) || (changes->embeddings && !options.embeddings) ||
-            (changes->debug_sync && !options.debug_sync) ||
+            (changes->precision && changes->precision != source->info.precision &&
+             changes->precision != asked->precision) ||
+            !dn__keeps_all(source, changes) || (changes->dry_run && !options.dry_run) ||
+            (changes->embeddings && !options.embeddings) || (changes->debug_sync && !options.debug_sync) ||
             (changes->algorithm && changes->algorithm != options.algorithm) ||
             (changes->hooks && memcmp(changes->hooks, options.hooks, sizeof *options.hooks) != 0))
             return dn__fail(
@@ -11299,10 +11302,10 @@ DARKNET_API const dn_array *dn_net_input(const dn_net *net, int index)
 DARKNET_API dn_status dn_net_write(dn_net *net, int input, const float *values, int count, dn_error *error)
 {
     int inputs_set = net ? net->inputs_set : 0;
-    DN__TRY(dn__begin_run(net, values, count, error));
-    if (!dn_net_input(net, input))
+    if (net && !dn_net_input(net, input))
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no input %d; its inputs are 0 to %d",
                         net->model->description.name, input, net->graph.input_count - 1);
+    DN__TRY(dn__begin_run(net, values, count, error));
     const dn__port *port = &net->graph.input_ports[input];
     if (port->value == DN__INPUT) {
         DN__TRY(net->backend->write(&net->plan, values, count, error));
@@ -12480,7 +12483,7 @@ static const dn__key dn__rnn_keys[] = {
     DN__KEY("hidden", DN__POSITIVE, "output", "Those of the state. pjreddie's [rnn] ignores it"),
     DN__KEY("output_filters", DN__POSITIVE, "output",
             "pjreddie's [crnn] has this instead, and a padded window of 3 x 3"),
-    DN__KEY("hidden_filters", DN__POSITIVE, "hidden", "The state's channels, if `hidden` is not given"),
+    DN__KEY("hidden_filters", DN__POSITIVE, "hidden", "pjreddie's [crnn] has this instead of `hidden`"),
     DN__KEY("activation", DN__ACTIVATION, "logistic", "Of each of the three parts"),
     DN__KEY("logistic", DN__NATURAL, "0", "The part that reads the state ends in logistic instead, or for 2, in loggy"),
     DN__KEY("shortcut", DN__NATURAL, "0", "Add the old state to the new"),

@@ -114,6 +114,27 @@ TEST(a_connected_layer_cannot_be_cloned_at_another_size)
     dn_net_free(source);
 }
 
+TEST(a_connected_layer_gets_no_advice_to_use_another_size)
+{
+    dn_net *net;
+    dn_error error;
+    const model m = {.cfg = cfg_of(256, 256, 3, "[connected] output=100")};
+    CHECK(try_load(&net, m, (dn_options){.memory_limit = 20 << 20}, &error) == DN_ERROR_MEMORY);
+    CHECK(!strstr(error.message, "width"));
+}
+
+TEST(a_clone_takes_the_options_that_its_source_fell_back_from)
+{
+    const dn_options options = {.precision = DN_FP16};
+    dn_net *source, *clone;
+    dn_error error;
+    CHECK_OK(try_load(&source, random_model(classifier()), options, &error));
+    CHECK_OK(dn_net_clone(&clone, source, &options, &error));
+    CHECK(dn_net_info(clone)->precision == DN_FP32);
+    dn_net_free(clone);
+    dn_net_free(source);
+}
+
 TEST(a_dry_run_describes_but_does_not_run)
 {
     model m = random_model(classifier());

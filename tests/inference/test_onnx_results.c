@@ -108,6 +108,7 @@ DEVICE_TEST(each_input_and_output_is_an_array_for_each_item)
     CHECK(dn_net_info(net)->inputs == 2 && dn_net_info(net)->outputs == 1 && !dn_net_input(net, 2));
     CHECK(!strcmp(gain->name, "gain") && !strcmp(gain->type, "float32") && gain->rank == 2 && gain->count == 2);
     CHECK_OK(dn_net_write(net, 0, *images, 2, &error));
+    CHECK(dn_net_write(net, 2, *gains, 2, &error) == DN_ERROR_ARGUMENT);
     CHECK_OK(dn_net_write(net, 1, *gains, 2, &error));
     CHECK_OK(dn_forward(net, NULL, 2, &error));
     for (int item = 0; item < 2; item++) {
