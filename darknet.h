@@ -3871,6 +3871,7 @@ static void dn__restore_float_mode(unsigned mode)
 #endif
 
 #ifdef DARKNET_NO_STDIO
+/* Stubs for a build without a clock or files. Each function is described at its real definition below. */
 static double dn__seconds(void) { return 0; }
 static void dn__prefer_huge_pages(char *memory, size_t bytes) { (void)memory, (void)bytes; }
 static FILE *dn__fopen(const char *path, int writing)
@@ -3962,7 +3963,8 @@ static int dn__has_attribute(const char *path, DWORD attribute)
 static int dn__is_folder(const char *path) { return dn__has_attribute(path, FILE_ATTRIBUTE_DIRECTORY); }
 static int dn__is_read_only(const char *path) { return dn__has_attribute(path, FILE_ATTRIBUTE_READONLY); }
 static int dn__follow_links(char path[DN__MAX_PATH]) { return (void)path, 0; }
-/* Another spelling needs no test, as Windows refuses to replace a file that we have open. */
+/* Compares only the paths' text, in any letter case. Another path to the same file needs no test, as Windows refuses to
+ * replace a file that we have open. */
 static inline int dn__is_same_file(const char *a, const char *b) { return !lstrcmpiA(a, b); }
 
 /* Whether a path names a device or a pipe, which can only be written in place. */
@@ -3971,7 +3973,7 @@ static int dn__is_stream(const char *path)
     return !lstrcmpiA(path, "NUL") || !lstrcmpiA(path, "CON") || !strncmp(path, "\\\\.\\", 4);
 }
 
-/* A new file inherits its folder's permissions, as the old one did. */
+/* Does nothing on Windows, where a new file inherits its folder's permissions, as the old one did. */
 static void dn__copy_permissions(const char *from, const char *to, int writable)
 {
     (void)from, (void)to, (void)writable;
@@ -4028,7 +4030,8 @@ static int dn__follow_links(char path[DN__MAX_PATH])
     return ELOOP;
 }
 
-/* Copies the mode, and the owner and group as far as this process may. `writable` adds the owner's write permission. */
+/* Copies a file's mode, and its owner and group as far as this process may. `writable` adds the owner's write
+ * permission. Does nothing if `from` is missing or is a symbolic link. */
 static void dn__copy_permissions(const char *from, const char *to, int writable)
 {
 #ifdef __wasi__
@@ -4101,7 +4104,8 @@ static void dn__remove_file(const char *path)
 #endif
 }
 
-/* Waits until a file is on the disk. Returns 0, or an errno if the system reports that the data was not stored. */
+/* Waits until a file is on the disk. Returns an errno if the system reports that the data was not stored, and otherwise
+ * 0, also if the file cannot be opened. */
 static int dn__sync_file(const char *path)
 {
 #ifdef _WIN32
@@ -4305,7 +4309,7 @@ static DWORD WINAPI dn__thread_entry(void *thread)
     return 0;
 }
 
-/* The CPUs that the process has been confined to, or 0 if it has not. */
+/* The number of CPUs in the process's affinity mask, or 0 if that holds all of them. */
 static int dn__confined_cpus(void)
 {
     DWORD_PTR allowed, all;
@@ -4624,8 +4628,8 @@ static void *dn__grow(dn__arena *arena, void *items, int count, size_t item_byte
     return larger && count ? memcpy(larger, items, count * item_bytes) : larger;
 }
 
-/* Makes room for one more item in a growing array that is a block of its own. Returns the array, or NULL; the old block
- * then still stands. */
+/* Makes room for one more item in a growing array that comes from dn__allocate, not from an arena. Returns the array,
+ * whose old memory is freed if it has moved; or NULL, and then the old array is untouched. */
 static void *dn__enlarge(const dn_hooks *hooks, void *items, int count, int *capacity, size_t item_bytes)
 {
     if (count < *capacity)
@@ -4664,7 +4668,7 @@ DN__PRINTF(2, 3) static void dn__log_format(const dn_hooks *hooks, const char *f
     va_start(arguments, format);
     vsnprintf(note.message, sizeof note.message, format, arguments);
     va_end(arguments);
-    dn__fail(&note, DN_OK, "%s", note.message);
+    dn__fail(&note, DN_OK, "%s", note.message); /* only to replace control codes and invalid UTF-8 */
     dn__log(hooks, &note);
 }
 
@@ -4768,7 +4772,8 @@ static void dn__wake_workers(dn__thread_pool *pool, dn__task *task, void *contex
         dn__condition_broadcast(&pool->condition);
 }
 
-/* Runs task(context, i, thread) for each i below `tasks`, and returns when all have ended. */
+/* Runs task(context, i, thread) for each i below `tasks`, and returns when all have ended. `thread` is the index in the
+ * pool of the one that runs it. On x86, subnormals are flushed to zero meanwhile. */
 static void dn__parallel_for(dn__thread_pool *pool, int tasks, dn__task *task, void *context)
 {
     if (tasks == 1 || pool->threads == 1) {
@@ -5032,7 +5037,8 @@ static const char *dn__identify(const dn__reader *source)
     return dn__looks_like_weights(source) ? "a weights file; check the order of the arguments" : NULL;
 }
 
-/* A folder or a file that we may not open counts as existing, so that reading it then says why. */
+/* Whether a file exists, found by opening it. A folder or a file that we may not open counts as existing, so that
+ * reading it then says why. On POSIX, a device or a pipe does not. */
 static int dn__file_exists(const char *path)
 {
     FILE *file = dn__fopen(path, 0);
@@ -5093,7 +5099,8 @@ static int dn__path_with(char longer[DN__MAX_PATH], const char *path, const char
     return snprintf(longer, DN__MAX_PATH, "%s%s", path, ending) < DN__MAX_PATH;
 }
 
-/* -- Atomic output -- */
+/* -- Atomic output --
+ * A draft is the temporary file that is written first. It is then renamed to its target, the file that it replaces. */
 
 /* Creates the empty temporary file, FOLDER/.draft-RANDOM.EXTENSION beside the target, trying other names while they are
  * taken. Returns 0, or an errno. */
@@ -5170,7 +5177,7 @@ DARKNET_API dn_status dn_draft_begin(dn_draft *draft, const char *path, dn_error
 }
 
 /* Renames the temporary file to its target. It first waits for the disk only if that replaces a file, as a power cut
- * could otherwise lose both. */
+ * could otherwise lose both. Does nothing if no rename is pending, as for a device or a pipe. */
 DARKNET_API dn_status dn_draft_commit(dn_draft *draft, dn_error *error)
 {
     char target[DN__MAX_PATH];
@@ -5213,14 +5220,15 @@ static void dn__writer_open(dn__writer *writer, const char *path)
     dn__writer_check(writer, writer->file != NULL);
 }
 
+/* Appends bytes to the file. After a failure, which closing reports, it only counts them. */
 static void dn__write(dn__writer *writer, const void *bytes, size_t count)
 {
     dn__writer_check(writer, writer->failure || dn__fwrite(writer->file, bytes, count));
     writer->size += count;
 }
 
-/* Closes the temporary file and waits until it is on the disk, without renaming it. It is deleted instead if a write
- * has failed, or if `status`, the caller's own result, is a failure. */
+/* Closes the temporary file without renaming it, and unless `skips_sync` is set, waits until it is on the disk. It is
+ * deleted instead if a write has failed, or if `status`, the caller's own result, is a failure. */
 static dn_status dn__writer_close(dn__writer *writer, dn_status status, dn_error *error)
 {
     dn__writer_check(writer, !writer->file || dn__fclose(writer->file));
@@ -5281,7 +5289,8 @@ static char *dn__from_utf16(char *out, const unsigned char *bytes, size_t size, 
 }
 
 /* Reads a whole text file. After a byte-order mark it is UTF-16, and otherwise its bytes pass through. `what` completes
- * "this should be ...". A large file that does not start as text is refused before it is read. */
+ * "this should be ..." in the error for a file that is empty, of a known other format, or not text. A large file that
+ * does not start as text is refused before it is read. */
 static dn_status dn__text_read(dn__text *text, dn__reader *source, const char *what, int most_mib, dn__arena *arena,
                                dn_error *error)
 {
@@ -5400,7 +5409,8 @@ static dn_status dn__read_lines(dn_lines *lines, dn__reader *source, dn__arena *
     return DN_OK;
 }
 
-/* Loads from `source`, and always closes that. `status` is the result of opening it, and a failure is passed on. */
+/* Loads the lines of a text from `source`, and always closes that. `status` is the result of opening it, and a failure
+ * is passed on. */
 static dn_status dn__lines_load(dn_lines *lines, dn__reader *source, dn_status status, const dn_hooks *hooks,
                                 dn_error *error)
 {
@@ -5440,8 +5450,8 @@ DARKNET_API void dn_lines_free(dn_lines *lines)
     memset(lines, 0, sizeof *lines);
 }
 
-/* The offset at which a line's comment starts (`#`, `;` or `//`), or the line's length. Where values are paths, `#` and
- * `;` count only at the start of a word, and `//` never does. */
+/* The offset at which a line's comment starts (`#`, `;`, or `//` at the start of a word), or the line's length. Where
+ * values are paths, `#` and `;` count only at the start of a word, and `//` never does. */
 static size_t dn__comment_start(const char *line, int has_paths)
 {
     const char *c = line;
@@ -5536,7 +5546,8 @@ DARKNET_API int dn_edit_distance(const char *a, const char *b)
     return a && b ? dn__edit_distance(a, b, strlen(b)) : INT_MAX;
 }
 
-/* Makes the closest of a list of words the hint, if it is closer than all so far. */
+/* Makes the closest of a list such as "one|two|three" the "did you mean" hint, if it is closer to the misspelt word
+ * than all so far. A misspelt word of 40 bytes or more gets no hint. */
 static void dn__consider_words(dn__spelling_hint *spelling, const char *words)
 {
     for (; words && strlen(spelling->word) < 40; words = dn__next_word(words)) {
@@ -5636,8 +5647,9 @@ DN__END_LOAD_TIME_CODE
 
 /* == Kernel table =====================================================================================================
  * The SIMD kernels know arrays, not networks. They are written once, at the end of this file, which includes itself
- * here for each instruction set. Each job has a table of its own: this is that of inference. A "vector" is `lanes`
- * floats: one pixel of one block of channels. Uses: Platform, Op definitions. */
+ * here for each instruction set. Each job (inference, training or low precision) has its own table of function
+ * pointers, and this is that of inference. A "vector" is `lanes` floats: one pixel of one block of channels.
+ * Uses: Platform, Op definitions. */
 
 /* One call of the GEMM micro-kernel, for a panel of one or two vectors of filters. A row is a pixel, or a Winograd
  * tile. out[vector][row] = leaky_relu(start + the sum over k of in[k][row] * weights[k][vector]) */
@@ -5873,8 +5885,8 @@ static const dn__kernels *const dn__inference_tables[] = {
     NULL,
 };
 
-/* The kernels of an instruction set, or for DN_ISA_BEST the fastest that this processor runs. NULL if there
- * are none. */
+/* The fp32 kernels of an instruction set, or for DN_ISA_BEST the fastest that this processor runs. NULL if this build
+ * or processor lacks them, and for DN_ISA_PLAIN, the scalar reference. */
 static const dn__kernels *dn__kernels_for(dn_isa isa)
 {
     unsigned features = dn__cpu_features();
@@ -5894,8 +5906,10 @@ static const char *dn__kernels_name(const dn__kernels *kernels) { return kernels
  * Tensors are [n][block][h][w][lane], with a block of channels as wide as a vector. An algorithm computes a region of
  * an op's output on one thread, and owns the packing of its weights. The order of every sum depends on the shapes
  * alone, so results do not change with the threads or the batch. A tap is one position in a window, a panel is the
- * packed weights of one or two vectors of filters, and a part is one task's share of the rows, pixels or tiles. Costs
- * are rough counts of cycles, in which a multiply-add of vectors takes half of one. Uses: Kernel table. */
+ * packed weights of one or two vectors of filters, and a part is one task's share of the rows, pixels or tiles (a
+ * spatial part) or of the output's blocks (a channel part). A region is one task: a part of each kind, in one image. A
+ * fused chain is consecutive ops that run together on a strip, a few rows, at a time. Costs are rough counts of cycles,
+ * in which a multiply-add of vectors takes half of one. Uses: Kernel table. */
 
 /* The rows of one image's tensor that are in memory: all of them, or a strip. In a narrower type than floats, a vector
  * still takes the room of a whole number of them. */
@@ -5991,13 +6005,14 @@ typedef struct dn__scratch_tag {
     int part; /* counted [image][spatial part] */
 } dn__scratch_tag;
 
+/* The header of a thread's workspace, which says for which op and spatial part it was last used. */
 static dn__scratch_tag *dn__scratch_tag_of(const dn__plan *plan, int thread)
 {
     return (dn__scratch_tag *)(void *)((float *)plan->scratch +
                                        thread * ((const dn__cpu *)plan->state)->scratch_floats);
 }
 
-/* A thread's workspace, after its tag. */
+/* A thread's workspace, after the cache line that holds its dn__scratch_tag. */
 static float *dn__scratch_of(const dn__plan *plan, int thread)
 {
     return (float *)(void *)dn__scratch_tag_of(plan, thread) + DN__MAX_LANES;
@@ -6009,7 +6024,7 @@ static float *dn__row(const dn__row_view *rows, int block, int y)
     return rows->data + block * rows->block_stride + (y - rows->top) * rows->row_stride;
 }
 
-/* The floats whose room so many elements of a tensor take. */
+/* The size of `elements` values of a tensor's type, counted in floats. */
 static size_t dn__as_floats(const dn__tensor *t, size_t elements)
 {
     return elements * dn__type_bytes(t->type) / sizeof(float);
@@ -6070,7 +6085,8 @@ static dn__window_args dn__window_args_of(const dn__op *op, const dn__region *r,
     return args;
 }
 
-/* For algorithms that work row by row, at about `cycles` for each vector of the output. */
+/* The cost estimate of an algorithm that works row by row, at about `cycles` for each vector of the output, and with
+ * `scratch` floats of workspace. */
 static dn__work_estimate dn__estimate_by_rows(const dn__op *op, int rows, double cycles, size_t scratch)
 {
     cycles *= (double)rows * op->dst.w * dn__blocks(&op->dst);
@@ -6082,8 +6098,8 @@ static dn__work_estimate dn__estimate_by_rows(const dn__op *op, int rows, double
 
 /* -- Convolution: weights --
  * The filters are packed once, in panels of one or two vectors: [panel][input block][tap][input lane][filter]. The
- * biases come first. Every algorithm and size uses the same packing, which is no larger than the file's; only a
- * transposed convolution has its taps before its blocks. */
+ * biases come first. Every algorithm and size uses the same packing, which adds only zero padding to the file's
+ * weights; only a transposed convolution has its taps before its blocks. */
 
 /* The packed weights of one or two vectors of filters: the GEMM's B panel. */
 typedef struct dn__panel {
@@ -6143,9 +6159,9 @@ static size_t dn__panel_floats(const dn__cpu *cpu, const dn__op *op)
     return dn__round_up(filters, DN__MAX_LANES) + filters * dn__panel_depth(cpu, op);
 }
 
-/* Moves values between the panel that starts at filter `first` and the same filters in the order of dn__weight_index.
- * Given `unpacked`, it packs those weights. Given `deltas` instead, the panel holds weight gradients, and is added to
- * them. */
+/* Moves values between the panel that starts at filter `first` and an array of the same filters in the order of a
+ * weights file (dn__weight_index). Given `unpacked`, it packs those weights. Given `deltas` instead, training's sums of
+ * weight gradients, the panel holds more such gradients, and is added to them. */
 static void dn__transfer_panel(const dn__cpu *cpu, const dn__op *op, int first, const float *unpacked, float *deltas)
 {
     dn__panel panel = dn__panel_at(cpu, op, first / cpu->lanes);
@@ -6201,8 +6217,8 @@ static void dn__pack_panels(const dn__cpu *cpu, const dn__op *op, int first, int
 
 static const dn__packing dn__panel_packing = {DN__PANEL_LAYOUT, dn__panel_floats, dn__pack_panels};
 
-/* The negative slope with which a kernel applies the op's activation in registers: 1, for none, unless it is a leaky
- * ReLU. */
+/* The negative slope with which a kernel applies the op's activation in registers: 1, for none, unless it is a ReLU or
+ * a leaky ReLU. */
 static float dn__fused_slope(const dn__op *op)
 {
     return dn__negative_slope(op->activation) < 0 ? 1 : dn__negative_slope(op->activation);
@@ -6354,7 +6370,8 @@ static const dn__algorithm dn__planar_algorithm = {
 
 #define DN__K_SLICE_FLOATS 4096 /* half of the smallest L1 */
 
-/* Whether a convolution is 1x1 over a blocked input, which the GEMM then reads in place, without im2col. */
+/* Whether a convolution is 1x1, without stride or padding, over an input in blocks of channels. The GEMM then reads
+ * that in place, without im2col. */
 static int dn__is_pointwise(const dn__op *op)
 {
     return dn__taps(op) == 1 && op->x.stride * op->y.stride == 1 && !op->x.pad && !op->y.pad && !dn__reads_planes(op);
@@ -6450,7 +6467,7 @@ static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__regi
     }
 }
 
-/* Runs one GEMM for each group of filters in the region. */
+/* Runs one GEMM for each group of filters in the region, or for each block if the groups do not fill whole blocks. */
 static void dn__gemm_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     int filters = op->dst.c / op->conv.groups, group_blocks = filters % cpu->lanes ? 1 : filters / cpu->lanes;
@@ -6465,8 +6482,9 @@ static const dn__algorithm dn__gemm_algorithm = {
 
 /* -- Convolution: Winograd --
  * Tiles of the input are transformed, multiplied with transformed filters position by position, and transformed back.
- * The filters are transformed on the fly, a slice at a time, in the cache. That costs about five more tiles, and in
- * return they cross the memory bus at a quarter of the size or less, and are never stored enlarged. */
+ * A position is one element of a transformed tile, and F(m, 3) gives m x m outputs for each tile. The filters are
+ * transformed on the fly, a slice of their channels at a time, in the cache. That costs about as much as five more
+ * tiles, and in return they cross the memory bus at a quarter of the size or less, and are never stored enlarged. */
 
 /* The m x m tiles that cover the output. */
 static int dn__winograd_tile_count(const dn__op *op, int m)
@@ -6700,6 +6718,7 @@ static void dn__pool_region(const dn__cpu *cpu, const dn__op *op, const dn__regi
 static const dn__algorithm dn__pooling_algorithm = {
     "pool", 1, 1, dn__pool_supports, dn__pool_estimate, dn__pool_region, NULL, NULL, NULL};
 
+/* Takes the ops in which each block of the output's channels comes, lane by lane, from one block of each operand. */
 static int dn__elementwise_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, dn__is_blockwise(op); }
 
 static dn__work_estimate dn__elementwise_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
@@ -6708,7 +6727,7 @@ static dn__work_estimate dn__elementwise_estimate(const dn__cpu *cpu, const dn__
 }
 
 /* Runs an activation, scale, add, multiply, upsampling or copy in which each block of the output's channels comes from
- * one block of each operand. */
+ * one block of each operand. Where an add's second operand has run out of channels, the first passes unscaled. */
 static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__kernels *k = cpu->kernels;
@@ -6741,7 +6760,7 @@ static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__
 static const dn__algorithm dn__elementwise_algorithm = {
     "elementwise", 1, 0, dn__elementwise_supports, dn__elementwise_estimate, dn__elementwise_run, NULL, NULL, NULL};
 
-/* An unfold with one tap only pads or crops. */
+/* Takes an unfold (im2col) with one tap, a fixed position and no scale or offset, which only pads or crops. */
 static int dn__pad_supports(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, op->kind == DN__OP_UNFOLD && !op->unfold.random_position && dn__taps(op) == 1 &&
@@ -6761,7 +6780,8 @@ static void dn__pad_run(const dn__cpu *cpu, const dn__op *op, const dn__region *
 static const dn__algorithm dn__pad_algorithm = {
     "pad", 1, 0, dn__pad_supports, dn__elementwise_estimate, dn__pad_run, NULL, NULL, NULL};
 
-/* A shuffle of channels, or a copy of some that do not start a block. */
+/* Takes a gather of channels, or a copy of a range of them. Copies that start at a block go to the elementwise
+ * algorithm first. */
 static int dn__shuffle_supports(const dn__cpu *cpu, const dn__op *op)
 {
     const dn__tensor *in = &op->src[0];
@@ -6800,8 +6820,10 @@ static const dn__algorithm dn__shuffle_algorithm = {
     "shuffle", 1, 0, dn__shuffle_supports, dn__shuffle_estimate, dn__shuffle_run, NULL, NULL, NULL};
 
 /* -- The reference algorithm --
- * It runs any op on any type, by the op's definition, a value at a time. */
+ * It runs any op on any type, by the op's definition, a value at a time. The strided ops are those on N-d arrays, such
+ * as matmul, reductions and attention. */
 
+/* The floats of a convolution's weights and biases, without any packing. */
 static size_t dn__unpacked_floats(const dn__cpu *cpu, const dn__op *op)
 {
     return (void)cpu, (size_t)op->dst.c * (dn__fan_in(op) + 1);
