@@ -60,6 +60,21 @@ TEST(a_header_of_version_0_may_have_20_bytes)
     dn_weights_free(&backbone);
 }
 
+TEST(a_header_of_version_0_may_have_20_bytes_in_a_file_for_other_classes)
+{
+    const char *layers = "[conv] filters=4 batch_normalize=1 [conv] filters=%d activation=linear [yolo] classes=%d";
+    const model m = model_with(test_text(layers, 85, 80));
+    memset(m.weights, 0, 20);
+    dn_weights start;
+    dn_error error;
+    CHECK_OK(dn_weights_load(&start, write_text("a.cfg", cfg_of(8, 8, 4, layers, 8, 3)),
+                             write_file("a.weights", m.weights, m.weights_bytes), &(dn_options){.random_weights = 1},
+                             &error));
+    CHECK(start.loaded == 1);
+    check_values("the first layer", start.items->values, m.values, 4 * (4 + 4), 0);
+    dn_weights_free(&start);
+}
+
 TEST(a_misspelt_word_is_a_warning_unless_it_changes_the_network)
 {
     const char *cfg = write_text("a.cfg", replaced(detector_cfg(), "num=2\n", "num=2\nnms_kind=greddynms\n"));

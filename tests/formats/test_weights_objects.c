@@ -105,8 +105,6 @@ TEST(a_model_with_other_classes_fills_all_but_the_head)
     for (int classes = 1; classes <= 80; classes += 79) {
         model m = random_model(detector_of(classes));
         check_start(detector_of(2), m, m.weights_bytes, 4, BACKBONE + NECK);
-        memset(m.weights, 0, 20); /* the header of PyTorch's ports */
-        check_start(detector_of(2), m, m.weights_bytes, 4, BACKBONE + NECK);
     }
 }
 
