@@ -5274,14 +5274,17 @@ static char *dn__put_utf8(char *out, uint32_t code)
     return out;
 }
 
-/* Converts UTF-16 to UTF-8, and returns the end of that. */
+/* Converts UTF-16 to UTF-8, and returns the end of that. Half of a surrogate pair becomes U+FFFD. */
 static char *dn__from_utf16(char *out, const unsigned char *bytes, size_t size, int big_endian)
 {
     for (size_t i = 0; i + 2 <= size; i += 2) {
         uint32_t code = dn__read_uint(bytes + i, 2, big_endian);
-        if (code >= 0xd800 && code < 0xdc00 && i + 4 <= size) { /* a surrogate pair */
+        const uint32_t next = i + 4 <= size ? dn__read_uint(bytes + i + 2, 2, big_endian) : 0;
+        if ((code & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
             i += 2;
-            code = 0x10000 + ((code & 1023) << 10 | (dn__read_uint(bytes + i, 2, big_endian) & 1023));
+            code = 0x10000 + ((code & 1023) << 10 | (next & 1023));
+        } else if ((code & 0xf800) == 0xd800) {
+            code = 0xfffd;
         }
         out = dn__put_utf8(out, code);
     }

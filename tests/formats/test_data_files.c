@@ -51,6 +51,12 @@ TEST(names_read_the_same_in_every_encoding_and_line_end)
     CHECK_TEXT(names_in(write_wide("my.names", "\xe4\xb8\x80\n", 2, 0, 1), 1), "\xe4\xb8\x80|");
 }
 
+TEST(half_of_a_surrogate_pair_does_not_take_the_line_end_after_it)
+{
+    static const unsigned char utf16[] = {0xff, 0xfe, 'a', 0, 0x3d, 0xd8, '\n', 0, 'b', 0};
+    CHECK_TEXT(names_in(write_file("my.names", utf16, sizeof utf16), 2), "a\xef\xbf\xbd|b|");
+}
+
 TEST(a_blank_name_keeps_its_class_where_the_count_needs_it)
 {
     CHECK_TEXT(names_in(write_text("my.names", "cat\n\ndog\n\n"), 3), "cat||dog|");
