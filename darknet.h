@@ -12409,7 +12409,8 @@ static const dn__key dn__local_keys[] = {
     DN__KEY("filters", DN__POSITIVE, "1", "Output channels"),
     DN__KEY("size", DN__POSITIVE, "1", "The side of the window"),
     DN__KEY("stride", DN__POSITIVE, "1", "The stride of the window"),
-    DN__KEY("pad", DN__NATURAL, "0", "Zeros on each side; with any, the output is the input's size over the stride"),
+    DN__KEY("pad", DN__NATURAL, "0",
+            "Zeros above and to the left; with any, the output is the input's size over the stride"),
     DN__KEY("activation", DN__ACTIVATION, "logistic", "Applied last"),
 };
 
@@ -33407,9 +33408,11 @@ static dn_status dn__resolve_evaluate_options(dn__evaluation *e, dn_error *error
     dn_evaluate_options *options = &e->options;
     DN__TRY(dn__check_dataset(e->dataset, e->net, e->net->info.classes, error));
     if (!(options->iou >= 0 && options->iou <= 1 && options->threshold >= 0 && options->threshold <= 1) ||
-        options->points < 0 || options->points == 1 || options->top < 0)
+        options->points < 0 || options->points == 1)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "the IoU and the threshold must be from 0 to 1, and the points 0, or 2 or more");
+    if (options->top < 0)
+        return dn__fail(error, DN_ERROR_ARGUMENT, "top must not be negative");
     if (options->difficult && options->difficult->count != e->dataset->count)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s has %d images, but must match the %d of %s line by line",
                         options->difficult->name, options->difficult->count, e->dataset->count, e->dataset->name);

@@ -3343,8 +3343,9 @@ dn_status check(cudaError_t status, const char *action, dn_error *error)
  * names the layer that was running instead of `action`. */
 dn_status check(const Gpu *gpu, cudaError_t status, const char *action, dn_error *error)
 {
-    const bool is_kernel_fault =
-        (status >= cudaErrorIllegalAddress && status <= cudaErrorLaunchFailure) || status == cudaErrorECCUncorrectable;
+    const bool is_kernel_fault = (status >= cudaErrorIllegalAddress && status <= cudaErrorLaunchFailure &&
+                                  status != cudaErrorLaunchOutOfResources) ||
+                                 status == cudaErrorECCUncorrectable;
     if (!is_kernel_fault || !gpu || !gpu->running_layer)
         return check(status, action, error);
     if (*gpu->running_layer < 0)
