@@ -934,13 +934,14 @@ typedef struct dn_ranks {
 /* -- Evaluation -- */
 
 typedef struct dn_evaluate_options {
-    const dn_detect_options *detect; /* here its threshold defaults to 0.005. A classifier takes only the fit */
-    float iou;                       /* a detection must overlap a label by more; default 0.5 */
-    float threshold;                 /* only higher scores count as true and false positives; default 0.25 */
-    int points;                      /* average the precision at so many recalls; default: the exact area */
-    int coco;                        /* also measure as COCO does */
-    int top;                         /* for a classifier's top_score; default 1 */
-    const dn_dataset *difficult;     /* for each image, objects that count neither for nor against */
+    const dn_detect_options
+        *detect;     /* its threshold defaults to 0.005, and all_classes is on. A classifier takes only the fit */
+    float iou;       /* a detection must overlap a label by more; default 0.5 */
+    float threshold; /* only higher scores count as true and false positives; default 0.25 */
+    int points;      /* average the precision at so many recalls; default: the exact area */
+    int coco;        /* also measure as COCO does */
+    int top;         /* for a classifier's top_score; default 1 */
+    const dn_dataset *difficult; /* for each image, objects that count neither for nor against */
     /* Sees each image in turn. A classifier's detections are its `top` classes. Anything but 0 ends the evaluation,
      * with the metrics of the images so far. */
     int (*visit)(void *user, int index, const dn_image *image, const dn_detections *found);
@@ -1542,12 +1543,12 @@ typedef enum dn__type { DN__F32, DN__F16, DN__BF16, DN__I8, DN__I32 } dn__type;
 
 /* Quantisation parameters: values are rounded to scale * (element - zero_point), for the elements of a type. One that
  * is all zeros is DN__F32, and rounds nothing. */
-typedef struct dn__rounding {
+typedef struct dn__quantization {
     dn__type type;
     float scale;
     int zero_point;
     DN__TCC_PADDING
-} dn__rounding;
+} dn__quantization;
 
 /* A batch of feature maps, [n][c][h][w], with the channels in blocks of 2^block_shift. The three strides express NCHW
  * (blocks of one), the CPU's [n][block][h][w][lane] and the GPU's NHWC alike, and a range of whole blocks is again a
@@ -1720,8 +1721,8 @@ typedef struct dn__conv_params {
     dn__activation residual_activation; /* applied last, after the residual src[1] is added */
     int64_t weights_offset, biases_offset;
     /* If its type is DN__BF16 or DN__I8, the convolution multiplies in that type. The input is rounded by this, unless
-     * its tensor is stored that way already, and the weights by dn__weight_rounding. */
-    dn__rounding input;
+     * its tensor is stored that way already, and the weights by dn__weight_quantization. */
+    dn__quantization input;
 } dn__conv_params;
 
 #define DN__MAX_LOW_WINDOW 16    /* the largest window extent and stride of a bf16 or int8 convolution */
@@ -2243,30 +2244,33 @@ DN__COLD void dn__store_element(const dn__tensor *t, size_t offset, float value)
 
 DN__MATH int dn__is_low_precision(dn_precision precision) { return precision == DN_BF16 || precision == DN_INT8; }
 
-DN__MATH dn__rounding dn__rounding_to(dn__type type, float scale, int zero_point)
+DN__MATH dn__quantization dn__quantization_to(dn__type type, float scale, int zero_point)
 {
-    dn__rounding rounding;
-    rounding.type = type;
-    rounding.scale = scale;
-    rounding.zero_point = zero_point;
-    return rounding;
+    dn__quantization quantization;
+    quantization.type = type;
+    quantization.scale = scale;
+    quantization.zero_point = zero_point;
+    return quantization;
 }
 
 /* How a tensor rounds what is stored in it. */
-DN__MATH dn__rounding dn__rounding_of(const dn__tensor *t) { return dn__rounding_to(t->type, t->scale, t->zero_point); }
+DN__MATH dn__quantization dn__quantization_of(const dn__tensor *t)
+{
+    return dn__quantization_to(t->type, t->scale, t->zero_point);
+}
 
-DN__MATH int dn__same_rounding(dn__rounding a, dn__rounding b)
+DN__MATH int dn__same_quantization(dn__quantization a, dn__quantization b)
 {
     return a.type == b.type && (a.type == DN__F32 || (a.scale == b.scale && a.zero_point == b.zero_point));
 }
 
 /* The nearest value that bf16 or int8 holds. */
-DN__COLD float dn__rounded(const dn__rounding *rounding, float value)
+DN__COLD float dn__rounded(const dn__quantization *quantization, float value)
 {
-    const float zero = (float)rounding->zero_point;
-    if (rounding->type == DN__BF16)
+    const float zero = (float)quantization->zero_point;
+    if (quantization->type == DN__BF16)
         return dn__from_bf16(dn__to_bf16(value));
-    return rounding->scale * dn__minf(dn__maxf(rintf(value / rounding->scale), -128 - zero), 127 - zero);
+    return quantization->scale * dn__minf(dn__maxf(rintf(value / quantization->scale), -128 - zero), 127 - zero);
 }
 
 /* Rounds a number of a small magnitude, with ties away from zero. It avoids rintf, which is a call on many targets. */
@@ -2275,21 +2279,21 @@ DN__MATH int dn__nearest_int(float x) { return (int)(x + copysignf(.5f, x)); }
 /* How the weights of one filter are rounded to a type. In int8 they are symmetric, from -127 to 127 times a scale.
  * Weights that are such multiples already, as a quantised model's are, keep their scale, and so their values: the loop
  * finds it by trying each integer for the largest weight. Other types, and a filter of zeros, get a scale of 1. */
-DN__COLD dn__rounding dn__weight_rounding(dn__type type, const float *weights, int count)
+DN__COLD dn__quantization dn__weight_quantization(dn__type type, const float *weights, int count)
 {
     float most = 0;
     for (int i = 0; i < count && type == DN__I8; i++)
         most = dn__maxf(most, fabsf(weights[i]));
     if (most < 1e-30f)
-        return dn__rounding_to(type, 1, 0);
+        return dn__quantization_to(type, 1, 0);
     for (int levels = 127, i; levels > 0; levels--) {
         const float inverse = (float)levels / most;
         for (i = 0; i < count && fabsf(weights[i] * inverse - (float)dn__nearest_int(weights[i] * inverse)) < 1e-3f;)
             i++;
         if (i == count)
-            return dn__rounding_to(type, most / (float)levels, 0);
+            return dn__quantization_to(type, most / (float)levels, 0);
     }
-    return dn__rounding_to(type, most / 127, 0);
+    return dn__quantization_to(type, most / 127, 0);
 }
 
 /* How the definitions reach memory. A backend may define both macros before it includes this file. */
@@ -5562,8 +5566,9 @@ static void dn__consider_words(dn__spelling_hint *spelling, const char *words)
     }
 }
 
-/* Reads a decimal number with an optional exponent, and returns what follows it; or NULL if there is none, or it is too
- * large for a float. `points` holds the marks that may start a fraction. Digits after the first 19 count as zeros. */
+/* Reads a decimal number with an optional exponent, and returns what follows it; or NULL if `s` starts with no
+ * number, or one too large for a float. `points` holds the decimal marks to accept. Digits after the first 19
+ * significant ones count as zeros. */
 static const char *dn__scan_number(const char *s, const char *points, double *number)
 {
     int negative = *s == '-', digits = 0, exponent = 0;
@@ -6845,9 +6850,9 @@ static void dn__copy_filters(const dn__cpu *cpu, const dn__op *op, int first, in
         packed[f] = biases ? biases[f - first] : 0;
         for (int k = 0; k < fan_in; k++)
             filter[k] = weights[dn__weight_index(op, f, k / taps, k % taps) - dn__weight_index(op, first, 0, 0)];
-        const dn__rounding rounding = dn__weight_rounding(op->conv.input.type, filter, fan_in);
-        for (int k = 0; k < fan_in && rounding.type != DN__F32; k++)
-            filter[k] = dn__rounded(&rounding, filter[k]);
+        const dn__quantization quantization = dn__weight_quantization(op->conv.input.type, filter, fan_in);
+        for (int k = 0; k < fan_in && quantization.type != DN__F32; k++)
+            filter[k] = dn__rounded(&quantization, filter[k]);
     }
 }
 
@@ -7340,7 +7345,7 @@ typedef enum dn__staging {
 typedef struct dn__vectors {
     char *data;
     size_t step; /* from one to the next, in bytes */
-    dn__rounding rounding;
+    dn__quantization quantization;
     int is_staged; /* they are written in the table's dn__staging */
 } dn__vectors;
 
@@ -7474,18 +7479,19 @@ static const dn__low_kernels *dn__low_kernels_of(const dn__cpu *cpu, dn__type ty
 static dn__vectors dn__vectors_at(const dn__tensor *t, const dn__row_view *rows, int block, int y, int pixel)
 {
     const size_t step = dn__type_bytes(t->type) << t->block_shift;
-    dn__vectors vectors = {t->c ? (char *)dn__row(rows, block, y) + pixel * step : NULL, step, dn__rounding_of(t), 0};
+    dn__vectors vectors = {t->c ? (char *)dn__row(rows, block, y) + pixel * step : NULL, step, dn__quantization_of(t),
+                           0};
     return vectors;
 }
 
 /* Copies vectors, and converts them if one side is floats. */
 static void dn__move_vectors(const dn__low_kernels *kernels, const dn__vectors *out, const dn__vectors *in, int count)
 {
-    if (in->rounding.type == out->rounding.type) {
+    if (in->quantization.type == out->quantization.type) {
         kernels->copy(out, in->data, in->step, count);
         return;
     }
-    const dn__convert_args args = {*in, {NULL, 0, in->rounding, 0}, *out, count, NULL, NULL, DN__LINEAR};
+    const dn__convert_args args = {*in, {NULL, 0, in->quantization, 0}, *out, count, NULL, NULL, DN__LINEAR};
     kernels->convert(&args);
 }
 
@@ -7541,13 +7547,14 @@ static size_t dn__low_packed_floats(const dn__cpu *cpu, const dn__op *op)
 static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, int filter,
                                 const float *weights, float bias)
 {
-    const dn__rounding *input = &op->conv.input, rounding = dn__weight_rounding(input->type, weights, dn__fan_in(op));
+    const dn__quantization *input = &op->conv.input,
+                           quantization = dn__weight_quantization(input->type, weights, dn__fan_in(op));
     const int block = filter / (2 * cpu->lanes) * 2, taps = dn__taps(op), channels = op->src[0].c;
     const size_t vectors = (size_t)dn__min(2, dn__blocks(&op->dst) - block), vector = filter / cpu->lanes - block;
     const size_t column_steps = (size_t)dn__blocks(&op->src[0]) * conv->vector_bytes / 4;
     const size_t multiple = (size_t)conv->kernels->step_multiple, step_bytes = (size_t)cpu->lanes * conv->lane_bytes;
     const int step_channels = conv->lane_bytes / (int)dn__type_bytes(input->type);
-    const float inverse = 1 / rounding.scale;
+    const float inverse = 1 / quantization.scale;
     char *lane =
         dn__low_panel(op, conv, block) + vector * multiple * step_bytes + filter % cpu->lanes * conv->lane_bytes;
     int sum = 0;
@@ -7568,7 +7575,7 @@ static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__
         }
     }
     float *scale = (float *)op->weights + filter;
-    *scale = rounding.scale * input->scale;
+    *scale = quantization.scale * input->scale;
     scale[conv->filters] =
         bias - *scale * (float)sum * (float)(input->zero_point + 128 * (conv->kernels->staging == DN__PLUS_128));
 }
@@ -7738,7 +7745,8 @@ static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int col
     dn__vectors to = {NULL, DN__CHUNK_BYTES, op->conv.input, 1};
     for (int block = 0, taken; block < blocks && first < end; block += taken, from.data += taken * block_stride) {
         const size_t byte = (size_t)(column * blocks + block) * conv->vector_bytes;
-        const int fills = from.rounding.type != DN__F32 && byte % DN__CHUNK_BYTES == 0 && block + per_chunk <= blocks;
+        const int fills =
+            from.quantization.type != DN__F32 && byte % DN__CHUNK_BYTES == 0 && block + per_chunk <= blocks;
         to.data = staged + byte / DN__CHUNK_BYTES * chunk_stride + byte % DN__CHUNK_BYTES + first * to.step;
         taken = fills ? per_chunk : 1;
         if (fills)
@@ -7803,21 +7811,22 @@ static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn
 }
 
 /* The epilogue, from the sums of one block to the output: scale, bias, activation, residual add and rounding. The
- * kernel `convert` does all that in one pass, unless it lacks the activation, or another follows the residual. The
- * values then go through the fp32 activation kernel as floats, in place of their sums. */
+ * kernel `convert` does all that in one pass, unless it lacks the activation, or a second activation follows the
+ * residual add. The values then go through the fp32 activation kernel as floats, in place of their sums. */
 static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
                              float *sums, int block, int top, int pixel, int count)
 {
-    const dn__vectors floats = {(char *)sums, cpu->lanes * sizeof(float), dn__rounding_to(DN__F32, 1, 0), 0};
-    const dn__vectors none = {NULL, 0, floats.rounding, 0}, out = dn__vectors_at(&op->dst, &r->out, block, top, pixel);
+    const dn__vectors floats = {(char *)sums, cpu->lanes * sizeof(float), dn__quantization_to(DN__F32, 1, 0), 0};
+    const dn__vectors none = {NULL, 0, floats.quantization, 0},
+                      out = dn__vectors_at(&op->dst, &r->out, block, top, pixel);
     const dn__vectors residual = dn__vectors_at(&op->src[1], &r->other, block, top, pixel);
     const float *scales = (const float *)op->weights + (size_t)block * cpu->lanes;
     dn__convert_args args = {floats, none, floats, count, scales, scales + conv->filters, op->activation};
-    if (dn__negative_slope(op->activation) < 0 && op->activation != DN__SWISH) {
+    if (dn__negative_slope(op->activation) < 0 && op->activation != DN__SWISH) { /* neither a leaky ReLU nor swish */
         args.activation = DN__LINEAR;
         conv->kernels->convert(&args);
         cpu->kernels->activate(sums, sums, count, op->activation);
-        args.scales = NULL;
+        args.scales = NULL; /* which skips the scale, the bias and the activation */
     }
     args.residual = residual;
     if (op->conv.residual_activation != DN__LINEAR) {
@@ -8044,7 +8053,7 @@ static const dn__low_kernels *dn__moving_kernels(const dn__cpu *cpu, const dn__o
     const dn__tensor *in = &op->src[0], *out = &op->dst;
     const int converts = op->kind == DN__OP_CAST && (in->type == DN__F32 || out->type == DN__F32);
     if (!dn__only_moves_values(op) || in->block_shift != out->block_shift ||
-        !(converts || dn__same_rounding(dn__rounding_of(in), dn__rounding_of(out))))
+        !(converts || dn__same_quantization(dn__quantization_of(in), dn__quantization_of(out))))
         return NULL;
     return dn__low_kernels_of(cpu, in->type == DN__F32 ? out->type : in->type);
 }
@@ -8882,7 +8891,7 @@ typedef struct dn__value_info {
     dn__value group; /* leads to the value that stands for all that share its type; DN__NO_VALUE in that one */
     int is_rounded;  /* a cast writes it, or a convolution reads it in a low precision */
     /* In the value that stands for a group: the type that all of it can be stored in, unless it is `mixed`. */
-    dn__rounding shared;
+    dn__quantization shared;
     int mixed;
     /* Set by the planner. */
     int first_use, last_use; /* its lifetime, counted in ops; first_use > last_use if it needs no memory */
@@ -8895,15 +8904,15 @@ typedef struct dn__value_info {
 typedef struct dn__parameter {
     dn_role role;
     int layer;
-    int rows, row_length; /* a row for each filter */
-    int stored_rows;      /* the first so many are in the file; the others keep their initial values */
-    int transposed;       /* the file has it column by column */
-    uint64_t offset;      /* in floats, after the file's header */
-    float mean, spread;   /* its initial values are uniform in mean - spread to mean + spread */
-    int binary;           /* XNOR-Net's weights: a filter acts as its signs, times its mean magnitude */
-    int is_per_class;     /* an anchor-free head's, with a row for each class */
-    const void *origin;   /* the front end's own account of where the values are, if the offset is not enough */
-    dn__rounding input;   /* of int8 weights: how the input of their convolution is quantised */
+    int rows, row_length;   /* a row for each filter */
+    int stored_rows;        /* the first so many are in the file; the others keep their initial values */
+    int transposed;         /* the file has it column by column */
+    uint64_t offset;        /* in floats, after the file's header */
+    float mean, spread;     /* its initial values are uniform in mean - spread to mean + spread */
+    int binary;             /* XNOR-Net's weights: a filter acts as its signs, times its mean magnitude */
+    int is_per_class;       /* an anchor-free head's, with a row for each class */
+    const void *origin;     /* the front end's own account of where the values are, if the offset is not enough */
+    dn__quantization input; /* of int8 weights: how the input of their convolution is quantised */
 } dn__parameter;
 
 /* An op in a graph. Its tensors are still values, and its parameters indices into the graph's, with 0 for none. */
@@ -9854,7 +9863,7 @@ static void dn__make_views(dn__graph *graph, int block)
         const dn__op *op = &node->op;
         dn__value_info *in = &graph->values[node->src[0]], *out = &graph->values[node->dst];
         if (node->removed || op->kind != DN__OP_COPY || in->planar ||
-            !dn__same_rounding(dn__rounding_of(&in->tensor), dn__rounding_of(&out->tensor)) ||
+            !dn__same_quantization(dn__quantization_of(&in->tensor), dn__quantization_of(&out->tensor)) ||
             (op->copy.src_channel | op->copy.dst_channel) % block ||
             in->tensor.h * in->tensor.w != out->tensor.h * out->tensor.w)
             continue;
@@ -10002,12 +10011,12 @@ static dn__value dn__group_of(const dn__graph *graph, dn__value value)
 }
 
 /* Asks for a value's group to be stored with a rounding. A request for DN__F32, or two that differ, keep it floats. */
-static void dn__request_type(dn__graph *graph, dn__value value, dn__rounding rounding)
+static void dn__request_type(dn__graph *graph, dn__value value, dn__quantization quantization)
 {
     dn__value_info *group = &graph->values[dn__group_of(graph, value)];
-    group->mixed |=
-        rounding.type == DN__F32 || (group->shared.type != DN__F32 && !dn__same_rounding(group->shared, rounding));
-    group->shared = rounding;
+    group->mixed |= quantization.type == DN__F32 ||
+                    (group->shared.type != DN__F32 && !dn__same_quantization(group->shared, quantization));
+    group->shared = quantization;
 }
 
 /* Joins into groups the values between which ops only move data, and finds the type of each from what its readers and
@@ -10015,7 +10024,7 @@ static void dn__request_type(dn__graph *graph, dn__value value, dn__rounding rou
  * range is known then. With `float_convs_may_round`, a convolution in fp32 can store its result in bf16 or int8. */
 static void dn__group_values(dn__graph *graph, int float_convs_may_round)
 {
-    const dn__rounding floats = dn__rounding_to(DN__F32, 1, 0);
+    const dn__quantization floats = dn__quantization_to(DN__F32, 1, 0);
     dn__value_info *infos = graph->values;
     for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         const dn__op op = dn__shaped_op(graph, node);
@@ -10029,7 +10038,7 @@ static void dn__group_values(dn__graph *graph, int float_convs_may_round)
         if (infos[v].kept || infos[v].planar || infos[v].flat)
             dn__request_type(graph, v, floats);
         else if (infos[v].tensor.type != DN__F32)
-            dn__request_type(graph, v, dn__rounding_of(&infos[v].tensor));
+            dn__request_type(graph, v, dn__quantization_of(&infos[v].tensor));
     }
     for (const dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         const dn__op op = dn__shaped_op(graph, node);
@@ -10058,22 +10067,22 @@ static dn__value dn__written_from(const dn__graph *graph, dn__value value, dn__o
 }
 
 /* The floats that a pair of casts has rounded into a value, and how. DN__NO_VALUE if the value is no such result. */
-static dn__value dn__before_pair(const dn__graph *graph, dn__value value, dn__rounding *rounding)
+static dn__value dn__before_pair(const dn__graph *graph, dn__value value, dn__quantization *quantization)
 {
     const dn__value bytes = dn__written_from(graph, value, DN__OP_CAST, DN__LINEAR);
     const dn__value original = dn__written_from(graph, bytes, DN__OP_CAST, DN__LINEAR);
-    *rounding = dn__rounding_of(&graph->values[bytes].tensor);
-    return rounding->type == DN__I8 && graph->values[original].tensor.type == DN__F32 ? original : DN__NO_VALUE;
+    *quantization = dn__quantization_of(&graph->values[bytes].tensor);
+    return quantization->type == DN__I8 && graph->values[original].tensor.type == DN__F32 ? original : DN__NO_VALUE;
 }
 
 /* The floats that a pair of casts has rounded into a value, and how, if the pair is taken to do no more than round.
  * Quantisers delete a ReLU or a Clip, and leave its work to the pair's saturation. So this gives DN__NO_VALUE if there
  * is no pair, or if its range starts at 0 or has a whole number for its width, unless its input is a logistic. */
-static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value value, dn__rounding *rounding)
+static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value value, dn__quantization *quantization)
 {
-    const dn__value original = dn__before_pair(graph, value, rounding);
-    const float width = 255 * rounding->scale;
-    const int may_clip = (rounding->zero_point == -128 || fabsf(width - rintf(width)) < 1e-6f * width) &&
+    const dn__value original = dn__before_pair(graph, value, quantization);
+    const float width = 255 * quantization->scale;
+    const int may_clip = (quantization->zero_point == -128 || fabsf(width - rintf(width)) < 1e-6f * width) &&
                          !dn__written_from(graph, original, DN__OP_ACTIVATE, DN__LOGISTIC);
     return may_clip ? DN__NO_VALUE : original;
 }
@@ -10083,22 +10092,22 @@ static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value valu
  * a convolution of the image those before any pair. x * logistic(x) becomes a swish, and the graph is fused again. */
 static void dn__skip_inner_pairs(dn__graph *graph)
 {
-    dn__rounding rounding;
+    dn__quantization quantization;
     dn__prune(graph);
     for (dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         const dn__op op = dn__shaped_op(graph, node);
         const int is_inner = op.kind == DN__OP_ACTIVATE || op.kind == DN__OP_ADD || op.kind == DN__OP_MULTIPLY ||
                              (op.kind != DN__OP_CAST && dn__only_moves_values(&op));
         for (int j = 0; j < 2 && is_inner; j++)
-            if (dn__before_mere_rounding(graph, node->src[j], &rounding))
-                node->src[j] = dn__before_pair(graph, node->src[j], &rounding);
+            if (dn__before_mere_rounding(graph, node->src[j], &quantization))
+                node->src[j] = dn__before_pair(graph, node->src[j], &quantization);
         if (op.kind == DN__OP_MULTIPLY && op.activation == DN__LINEAR &&
             dn__written_from(graph, node->src[1], DN__OP_ACTIVATE, DN__LOGISTIC) == node->src[0]) {
             node->op.kind = DN__OP_ACTIVATE;
             node->op.activation = DN__SWISH;
             node->src[1] = DN__NO_VALUE;
         }
-        const dn__value original = dn__before_pair(graph, node->src[0], &rounding);
+        const dn__value original = dn__before_pair(graph, node->src[0], &quantization);
         if (op.kind == DN__OP_CONV && op.src[0].c <= 4 &&
             dn__written_from(graph, original, DN__OP_COPY, DN__LINEAR) == DN__INPUT)
             node->src[0] = original; /* the image is read as floats */
@@ -10117,13 +10126,14 @@ static void dn__remove_casts(dn__graph *graph)
         for (int j = 0; j < DN__MAX_SRC; j++)
             node->src[j] = dn__resolve_alias(graph, node->src[j]);
         const dn__tensor *in = &infos[node->src[0]].tensor;
-        dn__rounding rounding;
-        const dn__value original = dn__before_pair(graph, node->src[0], &rounding);
+        dn__quantization quantization;
+        const dn__value original = dn__before_pair(graph, node->src[0], &quantization);
         if (node->op.kind == DN__OP_CAST && in->type != DN__F32 && !infos[node->dst].kept &&
-            dn__same_rounding(dn__rounding_of(in), dn__rounding_of(&infos[node->dst].tensor))) {
+            dn__same_quantization(dn__quantization_of(in), dn__quantization_of(&infos[node->dst].tensor))) {
             infos[node->dst].alias = node->src[0];
             node->removed = 1;
-        } else if (dn__uses_low_precision(node) && original && dn__same_rounding(rounding, node->op.conv.input)) {
+        } else if (dn__uses_low_precision(node) && original &&
+                   dn__same_quantization(quantization, node->op.conv.input)) {
             node->src[0] = original;
         }
     }
@@ -10142,15 +10152,15 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
         if (!dn__may_use_low_precision(graph, node))
             continue;
         dn__op op = dn__shaped_op(graph, node);
-        op.conv.input = plan->precision == DN_BF16 ? dn__rounding_to(DN__BF16, 1, 0)
+        op.conv.input = plan->precision == DN_BF16 ? dn__quantization_to(DN__BF16, 1, 0)
                         : plan->is_quantized       ? graph->parameters[node->weights].input
-                                                   : dn__rounding_to(DN__I8, 1 / 16.f, -96);
+                                                   : dn__quantization_to(DN__I8, 1 / 16.f, -96);
         if (op.conv.input.type != DN__F32 &&
             (!plan->gains_from_low_precision || plan->gains_from_low_precision(plan, &op)))
             node->op.conv.input = op.conv.input;
-        dn__rounding rounding;
-        const dn__value original = dn__before_mere_rounding(graph, node->src[0], &rounding);
-        if (original && dn__same_rounding(rounding, node->op.conv.input))
+        dn__quantization quantization;
+        const dn__value original = dn__before_mere_rounding(graph, node->src[0], &quantization);
+        if (original && dn__same_quantization(quantization, node->op.conv.input))
             node->src[0] = original;
     }
     dn__prune(graph);
@@ -10527,7 +10537,7 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
 /* Writes one filter's weights as int8, and returns their scale. */
 static inline float dn__write_int8_filter(dn__writer *writer, const float *weights, int count)
 {
-    const float scale = dn__weight_rounding(DN__I8, weights, count).scale;
+    const float scale = dn__weight_quantization(DN__I8, weights, count).scale;
     int8_t levels[1024];
     for (int done = 0, part; done < count; done += part) {
         part = dn__min(count - done, DN__COUNT(levels));
@@ -11535,7 +11545,7 @@ static const dn__key *dn__find_key(const dn__section *section, const char *name)
 }
 
 /* Adds a `key = value` line to a section of a cfg or a .data file. It is split at the first of the `separators`. A key
- * that is repeated or has no value is skipped with a warning. */
+ * that is repeated or has no value is skipped, with one warning for each name. */
 static dn_status dn__read_entry(const dn__text *text, char *line, const char *separators, dn__section *section,
                                 dn__arena *arena, dn__warnings *warnings, dn_error *error)
 {
@@ -12414,8 +12424,8 @@ static const dn__key dn__local_keys[] = {
     DN__KEY("activation", DN__ACTIVATION, "logistic", "Applied last"),
 };
 
-/* A locally connected layer: im2col lays all windows side by side as channels, and each is one group of
- * a convolution. */
+/* A locally connected layer: im2col, then all windows flattened into the channels of one pixel, and then a 1x1
+ * convolution with a group for each window. Any `pad` gives the same size of output. */
 static dn__value dn__build_local(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -14493,7 +14503,8 @@ static void dn__build_cfg_with_quantization(dn__builder *b, int width, int heigh
     for (int i = 0; i < dn__min(cfg->table->count, b->graph->parameter_count - 1); i++) {
         const dn__quantized_entry *entry = &cfg->table->entries[i];
         if (entry->input_scale > 0)
-            b->graph->parameters[i + 1].input = dn__rounding_to(DN__I8, entry->input_scale, entry->input_zero_point);
+            b->graph->parameters[i + 1].input =
+                dn__quantization_to(DN__I8, entry->input_scale, entry->input_zero_point);
     }
 }
 
@@ -19748,7 +19759,7 @@ typedef struct dn__storage {
     const dn__channel *joined_from; /* for each channel of a concatenation or a shuffle; or NULL */
     dn__value unscaled;             /* the map is scales * this value + shifts, channel by channel; or DN__NO_VALUE */
     const float *scales, *shifts;
-    dn__rounding rounding; /* of a map that has been quantised and dequantised */
+    dn__quantization quantization; /* of a map that has been quantised and dequantised */
 } dn__storage;
 
 /* Element (i, j, ...) lies at offset + i * steps[0] + j * steps[1] + ... of a storage. */
@@ -21372,7 +21383,7 @@ static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const 
     const int has_bytes = w->origin == DN__DEQUANTIZED && dn__onnx_type_of(w->from[0]->type)->bytes == 1;
     node.weights = dn__weights_parameter(im, DN_WEIGHTS, w, row_axis, items);
     if (has_bytes && node.weights) /* 8-bit weights note how their input was quantised, so that it can run in int8 */
-        b->graph->parameters[node.weights].input = map->storage->rounding;
+        b->graph->parameters[node.weights].input = map->storage->quantization;
     node.biases = biases ? dn__weights_parameter(im, DN_BIASES, biases, 0, items) : 0;
     dn__value out = dn__emit(b, node, dn__new_value(b, (int64_t)filters * items, height, width));
     if (!b->status)
@@ -21873,7 +21884,7 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
         dn__value bytes = dn__cast(im->b, x->storage->value, DN__I8, step, (int)signed_zero);
         dn__ndarray *y = dn__strided_view(im, dn__map_array(im, dn__cast(im->b, bytes, DN__F32, 1, 0)), &x->layout);
         if (!im->b->status)
-            y->storage->rounding = dn__rounding_to(DN__I8, step, (int)signed_zero);
+            y->storage->quantization = dn__quantization_to(DN__I8, step, (int)signed_zero);
         return y;
     }
     return dn__compute(im, dn__strided_op(DN__OP_MAP, DN__FN_FAKE_QUANTIZE, step), x,
@@ -25314,10 +25325,10 @@ static dn__onnx_name dn__onnx_windowed(dn__exporter *x, const char *type, const 
 }
 
 /* Writes a QuantizeLinear to uint8 and a DequantizeLinear. The caller has put the input's name into x->node. */
-static dn__onnx_name dn__onnx_quantize_dequantize(dn__exporter *x, dn__rounding rounding)
+static dn__onnx_name dn__onnx_quantize_dequantize(dn__exporter *x, dn__quantization quantization)
 {
-    const unsigned char zero_point = (unsigned char)(rounding.zero_point + 128);
-    dn__onnx_name inputs[3] = {0, dn__onnx_scalar(x, rounding.scale), 0};
+    const unsigned char zero_point = (unsigned char)(quantization.zero_point + 128);
+    dn__onnx_name inputs[3] = {0, dn__onnx_scalar(x, quantization.scale), 0};
     inputs[2] = dn__onnx_constant(x, DN__ONNX_UINT8, NULL, 0);
     dn__write(&x->writer, &zero_point, 1);
     inputs[0] = dn__onnx_write_node(x, "QuantizeLinear", inputs + 1, 2, NULL);
@@ -25359,7 +25370,7 @@ static dn_status dn__onnx_filters(dn__exporter *x, const dn__node *node, const d
         switch (part) {
         case DN__FLOAT_WEIGHTS: dn__write(&x->writer, weights, fan_in * sizeof(float)); break;
         case DN__INT8_WEIGHTS: dn__write_int8_filter(&x->writer, weights, fan_in); break;
-        case DN__INT8_SCALES: dn__onnx_put_float(x, dn__weight_rounding(DN__I8, weights, fan_in).scale); break;
+        case DN__INT8_SCALES: dn__onnx_put_float(x, dn__weight_quantization(DN__I8, weights, fan_in).scale); break;
         case DN__FILTER_BIASES: dn__onnx_put_float(x, filters.biases[f - filters.first]); break;
         }
     }
@@ -25370,7 +25381,7 @@ static dn_status dn__onnx_filters(dn__exporter *x, const dn__node *node, const d
 static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const dn__op *op, dn__onnx_name *out,
                                    dn_error *error)
 {
-    const dn__rounding input = x->graph->parameters[node->weights].input;
+    const dn__quantization input = x->graph->parameters[node->weights].input;
     dn__onnx_name inputs[3] = {x->names[node->src[0]], 0, 0}, scales;
     DN__TRY(
         dn__onnx_filters(x, node, op, input.type == DN__I8 ? DN__INT8_WEIGHTS : DN__FLOAT_WEIGHTS, &inputs[1], error));
@@ -26047,10 +26058,10 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
 
 /* What becomes of one of the model's names. */
 typedef struct dn__qdq_name {
-    dn__rounding rounding;  /* with which convolutions and shortcuts read it */
-    dn__onnx_tensor *value; /* of a constant */
-    dn__onnx_name replaced; /* what they read instead, once that is written; or 0 */
-    int float_readers;      /* of a constant: the operands that name it, but for quantised weights; -1 drops it */
+    dn__quantization quantization; /* with which convolutions and shortcuts read it */
+    dn__onnx_tensor *value;        /* of a constant */
+    dn__onnx_name replaced;        /* what they read instead, once that is written; or 0 */
+    int float_readers; /* of a constant: the operands that name it, but for quantised weights; -1 drops it */
 } dn__qdq_name;
 
 typedef struct dn__qdq_writer {
@@ -26098,11 +26109,11 @@ static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *nod
     const int is_quantized = node_index >= 0 && w->is_quantized[node_index];
     dn__qdq_name *name = &w->names[node->inputs[index]];
     dn__exporter *x = &w->x;
-    if (is_quantized ? index > 1 : strcmp(node->type, "Add") != 0 || name->rounding.type != DN__I8)
+    if (is_quantized ? index > 1 : strcmp(node->type, "Add") != 0 || name->quantization.type != DN__I8)
         return 0;
-    if (!name->replaced && name->rounding.type == DN__I8) {
+    if (!name->replaced && name->quantization.type == DN__I8) {
         dn__put_string(&x->node, 1, model->names[node->inputs[index]]);
-        name->replaced = dn__onnx_quantize_dequantize(x, name->rounding);
+        name->replaced = dn__onnx_quantize_dequantize(x, name->quantization);
     } else if (!name->replaced && !w->p.status && !(w->p.status = dn__load_tensor(model, name->value, w->p.error))) {
         const int filters = name->value->dims.at[0], length = name->value->count / filters;
         const dn__onnx_name levels = dn__onnx_constant(x, DN__ONNX_INT8, name->value->dims.at, 4);
@@ -26110,7 +26121,7 @@ static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *nod
             dn__write_int8_filter(&x->writer, name->value->values + f * length, length);
         const dn__onnx_name scales = dn__onnx_constant(x, DN__ONNX_FLOAT, &filters, 1);
         for (size_t f = 0; f < (size_t)filters; f++)
-            dn__onnx_put_float(x, dn__weight_rounding(DN__I8, name->value->values + f * length, length).scale);
+            dn__onnx_put_float(x, dn__weight_quantization(DN__I8, name->value->values + f * length, length).scale);
         name->replaced = dn__onnx_dequantize_filters(x, levels, scales, filters);
     }
     return name->replaced;
@@ -26248,7 +26259,7 @@ static void dn__plan_qdq(dn__qdq_writer *w, const dn__graph *graph)
             continue;
         const int *inputs = file->nodes[p->layer].inputs;
         w->is_quantized[p->layer] = 1;
-        w->names[inputs[0]].rounding = p->input;
+        w->names[inputs[0]].quantization = p->input;
         if (!--w->names[inputs[1]].float_readers)
             w->names[inputs[1]].float_readers = -1;
     }
@@ -26436,7 +26447,7 @@ typedef struct dn__quantizable {
     int op;
     dn__value group;   /* those with the same share a range, as their inputs are stored together; or DN__NO_VALUE */
     double *histogram; /* of its input: [DN__BINS] */
-    dn__rounding input;
+    dn__quantization input;
     double clipped; /* the share of its input that lies outside that range */
     double error;   /* the squared deviation that it causes alone */
     double cost;    /* of leaving it in float: its shares of the multiplications and of the weights */
@@ -26499,7 +26510,7 @@ static double dn__range_error(const double *histogram, double low, double high)
 
 /* The int8 range with the least squared error. It searches the high end, the low end and the high end again, each in
  * steps of 5% from the extreme value down to about a tenth of it. The range holds 0, as padding needs that. */
-static dn__rounding dn__best_range(const double *histogram)
+static dn__quantization dn__best_range(const double *histogram)
 {
     double extremes[2] = {0, 0};
     for (int bin = 0; bin < DN__BINS; bin++)
@@ -26517,16 +26528,16 @@ static dn__rounding dn__best_range(const double *histogram)
             }
         }
     const double scale = fmax((ends[1] - ends[0]) / 255, 1e-8);
-    return dn__rounding_to(DN__I8, (float)scale, (int)rint(-ends[0] / scale) - 128);
+    return dn__quantization_to(DN__I8, (float)scale, (int)rint(-ends[0] / scale) - 128);
 }
 
 /* The share of a histogram's values that round to a level more than one step beyond int8's -128 to 127. */
-static double dn__clipped_share(const double *histogram, dn__rounding rounding)
+static double dn__clipped_share(const double *histogram, dn__quantization quantization)
 {
     double all = 0, clipped = 0;
     for (int bin = 0; bin < DN__BINS; bin++) {
         all += histogram[bin];
-        if (histogram[bin] > 0 && fabs(dn__bin_value(bin, 1) / rounding.scale + rounding.zero_point + .5) > 129)
+        if (histogram[bin] > 0 && fabs(dn__bin_value(bin, 1) / quantization.scale + quantization.zero_point + .5) > 129)
             clipped += histogram[bin];
     }
     return all > 0 ? clipped / all : 0;
@@ -26558,13 +26569,13 @@ static dn_status dn__choose_ranges(dn__calibration *c, dn_error *error)
 /* -- Trials -- */
 
 /* Rounds a tensor of floats to int8's values, in place. */
-static void dn__round_tensor(const dn__tensor *t, dn__rounding rounding)
+static void dn__round_tensor(const dn__tensor *t, dn__quantization quantization)
 {
-    const float inverse = 1 / rounding.scale, low = (float)(-128 - rounding.zero_point), high = low + 255;
+    const float inverse = 1 / quantization.scale, low = (float)(-128 - quantization.zero_point), high = low + 255;
     for (int block = 0; block < dn__blocks(t); block++) {
         float *values = (float *)t->data + block * t->block_stride;
         for (size_t i = 0; i < (size_t)t->h * t->w << t->block_shift; i++)
-            values[i] = rounding.scale * (float)dn__nearest_int(dn__minf(dn__maxf(values[i] * inverse, low), high));
+            values[i] = quantization.scale * (float)dn__nearest_int(dn__minf(dn__maxf(values[i] * inverse, low), high));
     }
 }
 
@@ -26592,7 +26603,7 @@ static dn_status dn__set_rounded(dn__calibration *c, dn__quantizable *candidate,
                                  &filters, error));
         for (size_t f = 0; f < (size_t)filters.count && is_rounded; f++) {
             float *weights = filters.weights + f * fan_in;
-            const float scale = dn__weight_rounding(DN__I8, weights, fan_in).scale;
+            const float scale = dn__weight_quantization(DN__I8, weights, fan_in).scale;
             for (int k = 0; k < fan_in; k++)
                 weights[k] = scale * (float)dn__nearest_int(weights[k] / scale);
         }
@@ -26768,7 +26779,7 @@ static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
     dn__prune(&graph);
     for (dn__node *node = graph.nodes; node < graph.nodes + graph.node_count; node++)
         if (dn__may_quantize(net, &graph, node))
-            node->op.conv.input = dn__rounding_to(DN__I8, 1, 0);
+            node->op.conv.input = dn__quantization_to(DN__I8, 1, 0);
     dn__group_values(&graph, 0);
     for (int i = 0; i < net->plan.op_count - net->tail_ops; i++) {
         const dn__node *node = &net->graph.nodes[i];
@@ -30279,7 +30290,7 @@ static float dn__chart_y(const dn__chart *chart, float height)
     return dn__lerp((float)chart->plot.bottom, (float)chart->plot.top, dn__saturate(height));
 }
 
-/* Draws the grid and its labels: iterations below, the loss on the left, and the score on the right. */
+/* Draws the grid and its labels: iterations below, the loss on the left on a log scale, and the score on the right. */
 static void dn__chart_axes(const dn__chart *chart)
 {
     const dn__rectangle plot = chart->plot;
@@ -33419,12 +33430,12 @@ static dn_status dn__resolve_evaluate_options(dn__evaluation *e, dn_error *error
     if (options->detect)
         e->detect = *options->detect;
     if (!e->detect.threshold)
-        e->detect.threshold = .005f;
-    e->detect.all_classes = 1; /* as COCO's protocol and every model's own validation have it */
+        e->detect.threshold = .005f; /* low, for the whole precision-recall curve */
+    e->detect.all_classes = 1;       /* as COCO's protocol and every model's own validation have it */
     if (!options->iou)
         options->iou = .5f;
     if (!options->threshold)
-        options->threshold = .25f;
+        options->threshold = .25f; /* for the counts of true and false positives */
     options->top = dn__clamp(options->top, 1, e->net->info.classes);
     return DN_OK;
 }
@@ -33818,8 +33829,9 @@ static void dn__sample_label(dn__train_example *example, const dn__augment_optio
     }
 }
 
-/* Transforms a source image's labels by its crop, and adds those that are still at least a pixel wide and high. With
- * `zoom` or `shift`, a quarter of an object must show too. A mosaic drops boxes as wide or as high as the input. */
+/* Transforms a source image's labels by its crop, and adds those that are still at least a pixel wide and high.
+ * They are clipped to the input, or in a mosaic with mosaic_bound, `zoom` or `shift`, to their quadrant. With `zoom` or
+ * `shift`, a quarter of an object must show too. A mosaic drops boxes as wide or as high as the input. */
 static void dn__transform_labels(dn__train_example *example, const dn__augment_options *options,
                                  const dn__placement *placement, const dn__crop_axis crops[2], const dn_sample *sample)
 {
@@ -33830,7 +33842,7 @@ static void dn__transform_labels(dn__train_example *example, const dn__augment_o
                         : dn__box(.5f, .5f, 1, 1);
     const uint64_t source_index = (uint64_t)example->indices[placement - example->augmentation->placements];
     for (int i = 0; i < sample->count; i++) {
-        const int identity = (int)(dn__hash64(source_index << 32 | (uint32_t)i) >> 33); /* the same in every view */
+        const int identity = (int)(dn__hash64(source_index << 32 | (uint32_t)i) >> 33); /* of this image's object */
         dn_label label = sample->labels[i];
         float whole_area = label.box.width * crops[0].source / dn__crop_scale(&crops[0]) *
                            (label.box.height * crops[1].source / dn__crop_scale(&crops[1]));
@@ -38936,15 +38948,15 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
 {
     const dn__vectors in = args->in, residual = args->residual, out = args->out;
     const int from_sums = source == DN__FROM_LEAKY_SUMS || source == DN__FROM_SWISH_SUMS;
-    const float inverse = 1 / out.rounding.scale;
-    const float residual_factor = residual.data ? residual.rounding.scale * inverse : 0;
+    const float inverse = 1 / out.quantization.scale;
+    const float residual_factor = residual.data ? residual.quantization.scale * inverse : 0;
     const dn__vec offset =
-        dn__splat((float)out.rounding.zero_point - (float)residual.rounding.zero_point * residual_factor);
+        dn__splat((float)out.quantization.zero_point - (float)residual.quantization.zero_point * residual_factor);
     const dn__vec scale =
-        dn__mul(from_sums ? dn__load(args->scales) : dn__splat(in.rounding.scale), dn__splat(inverse));
+        dn__mul(from_sums ? dn__load(args->scales) : dn__splat(in.quantization.scale), dn__splat(inverse));
     const dn__vec bias = from_sums ? dn__mul(dn__load(args->biases), dn__splat(inverse)) : dn__splat(0);
     /* A second affine function of the sums: the leaky ReLU's negative side, or the swish's exponent. */
-    const dn__vec slope = dn__splat(source == DN__FROM_SWISH_SUMS ? -1.44269504f * out.rounding.scale
+    const dn__vec slope = dn__splat(source == DN__FROM_SWISH_SUMS ? -1.44269504f * out.quantization.scale
                                                                   : dn__negative_slope(args->activation));
     const dn__vec second_scale = dn__mul(scale, slope), second_bias = dn__mul(bias, slope);
     const char *from = in.data, *added = residual.data;
@@ -38962,12 +38974,12 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
         } else if (source == DN__FROM_FLOATS) {
             x = dn__fma(dn__load(floats), scale, offset);
         } else {
-            x = dn__fma(dn__sub(dn__widen(dn__load_low(from)), dn__splat((float)in.rounding.zero_point)), scale,
+            x = dn__fma(dn__sub(dn__widen(dn__load_low(from)), dn__splat((float)in.quantization.zero_point)), scale,
                         offset);
         }
         if (added) {
-            x = dn__fma(residual.rounding.type == DN__F32 ? dn__load((const float *)(const void *)added)
-                                                          : dn__widen(dn__load_low(added)),
+            x = dn__fma(residual.quantization.type == DN__F32 ? dn__load((const float *)(const void *)added)
+                                                              : dn__widen(dn__load_low(added)),
                         dn__splat(residual_factor), x);
             added += residual.step;
         }
@@ -38983,8 +38995,8 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
  * floats. */
 DN__KERNEL void dn__convert(const dn__convert_args *args)
 {
-    const int to_floats = args->out.rounding.type == DN__F32;
-    dn__source source = args->in.rounding.type == DN__F32 ? DN__FROM_FLOATS : DN__FROM_LOW;
+    const int to_floats = args->out.quantization.type == DN__F32;
+    dn__source source = args->in.quantization.type == DN__F32 ? DN__FROM_FLOATS : DN__FROM_LOW;
     if (args->scales)
         source = args->activation == DN__SWISH ? DN__FROM_SWISH_SUMS : DN__FROM_LEAKY_SUMS;
     switch (2 * source + to_floats) {

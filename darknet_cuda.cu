@@ -495,7 +495,7 @@ __device__ const CompileTarget compile_target = {ARCH, HAS_WGMMA};
 #endif
 
 /* In training, each kernel writes its layer's number to the host's memory, where it can still be read after a fault. */
-struct LayerTrace {
+struct LayerMarker {
     volatile int *running_layer; /* in pinned memory; null for inference */
     int layer;                   /* of this kernel, or -1 if it belongs to none */
 };
@@ -503,13 +503,13 @@ struct LayerTrace {
 /* With programmatic dependent launch, a kernel may start while the one before it ends. This waits until the earlier
  * kernel's results are complete, so every kernel of an op calls it before it touches a tensor. In training it also
  * writes the layer's number to the host's memory, for the message after a fault. */
-__device__ inline void wait_for_previous_kernel(const LayerTrace &trace)
+__device__ inline void wait_for_previous_kernel(const LayerMarker &layer_marker)
 {
 #if ARCH >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-    if (trace.running_layer && !(blockIdx.x | blockIdx.y | blockIdx.z | threadIdx.x | threadIdx.y))
-        *trace.running_layer = trace.layer;
+    if (layer_marker.running_layer && !(blockIdx.x | blockIdx.y | blockIdx.z | threadIdx.x | threadIdx.y))
+        *layer_marker.running_layer = layer_marker.layer;
 }
 
 /* Lets the stream's next kernel start, and run as far as its wait_for_previous_kernel. */
@@ -877,9 +877,9 @@ struct GemmParams {
     int prefetch_bytes;       /* for each prefetching block; a multiple of 16 */
 
     Epilogue epilogue;
-    float *partial_sums; /* the workspace of split-K */
-    unsigned *arrivals;  /* [tile]: counts the splits that have written their partial sums */
-    LayerTrace trace;
+    float *partial_sums;       /* the workspace of split-K */
+    unsigned *finished_blocks; /* [tile]: counts the splits that have written their partial sums */
+    LayerMarker layer_marker;
 };
 
 const int OUT_OF_BOUNDS = 1 << 28; /* a row so far below a tensor that no tap leads back into it */
@@ -1368,8 +1368,9 @@ __device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int i
         cp_async_commit();
     };
 
-    wait_for_previous_kernel(p.trace);
-    if (!p.trace.running_layer) /* not in training, where the next kernel's blocks would crowd onto the idle SMs */
+    wait_for_previous_kernel(p.layer_marker);
+    if (!p.layer_marker
+             .running_layer) /* not in training, where the next kernel's blocks would crowd onto the idle SMs */
         let_next_kernel_start();
 #pragma unroll 1
     for (int i = 1; i < p.stages; i++)
@@ -1556,7 +1557,7 @@ __global__ void __launch_bounds__(Tile::threads *Tile::max_slices, Tile::min_blo
     float *partials = p.partial_sums + (size_t)blockIdx.x * gridDim.y * tile_area + column;
     for (int row = first_row; is_split && row < rows; row += row_stride)
         store_floats(partials + blockIdx.y * tile_area + row * Tile::n, block_sums(row));
-    if (is_split && !is_last_to_arrive(p.arrivals + blockIdx.x))
+    if (is_split && !is_last_to_arrive(p.finished_blocks + blockIdx.x))
         return;
 
     store_rows<Tile::precision, 4>(p, first_pixel, channel, {first_row, rows, row_stride}, [&](int row) {
@@ -1758,7 +1759,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
         __syncwarp();
         tile = {};
         tile.fence_accumulators();
-        wait_for_previous_kernel(p.trace);
+        wait_for_previous_kernel(p.layer_marker);
         let_next_kernel_start();
 #pragma unroll 1
         while (at.k_tile < end) {
@@ -1916,17 +1917,19 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
                 if (chunk < p.filter_chunks && loaded_filter < p.group_filters)
                     b[i][j] = from[2 * j * p.filter_stride];
         }
-        wait_for_previous_kernel(p.trace); /* after the weights, which do not depend on it */
+        wait_for_previous_kernel(p.layer_marker); /* after the weights, which do not depend on it */
         let_next_kernel_start();
         UNROLL
         for (int i = 0; i < DirectLoader::steps; i++)
             loader.load(p, (step + i * blockDim.y) * 4 + t, a[i]);
         UNROLL
         for (int i = 0; i < DirectLoader::steps; i++) {
-            const unsigned rounding = P == DN_TF32 ? TF32_ROUNDING : 0;
+            const unsigned quantization = P == DN_TF32 ? TF32_ROUNDING : 0;
             const uint4 upper = a[i][0], lower = a[i][1];
-            const unsigned first[4] = {upper.x + rounding, lower.x + rounding, upper.y + rounding, lower.y + rounding};
-            const unsigned second[4] = {upper.z + rounding, lower.z + rounding, upper.w + rounding, lower.w + rounding};
+            const unsigned first[4] = {upper.x + quantization, lower.x + quantization, upper.y + quantization,
+                                       lower.y + quantization};
+            const unsigned second[4] = {upper.z + quantization, lower.z + quantization, upper.w + quantization,
+                                        lower.w + quantization};
             UNROLL
             for (int j = 0; j < 4; j++) {
                 mma<P>(acc[j], first, b[i][j].x, b[i][j].y);
@@ -1987,7 +1990,7 @@ bool is_int8_conv(const dn__op &op) { return op.kind == DN__OP_CONV && op.conv.i
  * when other ops need floats. */
 bool rounds_own_input(const dn__op &op)
 {
-    return is_int8_conv(op) && !dn__same_rounding(dn__rounding_of(&op.src[0]), op.conv.input);
+    return is_int8_conv(op) && !dn__same_quantization(dn__quantization_of(&op.src[0]), op.conv.input);
 }
 
 /* The padded shape of a convolution's weights in LAYOUT_GEMM. Groups that are too small for the GEMM, or are not whole
@@ -2184,10 +2187,10 @@ struct DepthwiseParams {
 /* A depthwise convolution, or its transpose for the backward pass. It is computed directly and in fp32, as its K is too
  * small for the tensor cores. */
 template <bool Transposed>
-__global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerTrace trace)
+__global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2215,10 +2218,10 @@ __global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, c
  * flight at once: a tap in the padding reads the nearest pixel, and is then ignored. */
 template <bool Half, int Size>
 __global__ void __launch_bounds__(THREADS, 2)
-    unrolled_depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerTrace trace)
+    unrolled_depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2243,10 +2246,11 @@ __global__ void __launch_bounds__(THREADS, 2)
 
 /* Max or average pooling. The rows of a window are shared by `lanes` neighbouring lanes, which is 1, 8 or 32, and their
  * results are combined by warp shuffles. `is_mean` is the op's mode, which takes fewer registers as a parameter. */
-__global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, int lanes, const LayerTrace trace)
+__global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, int lanes,
+                            const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     const dn__tensor &src = op.src[0];
     const size_t index = thread_index() >> (__ffs(lanes) - 1);
     const VectorIndex at(map, index < (size_t)map.count ? (int)index : 0); /* spare lanes must join the shuffles */
@@ -2282,10 +2286,10 @@ __global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, 
 }
 
 /* Casts, and the ops for which dn__is_blockwise holds: add, multiply, scale, upsample, copy and activate. */
-__global__ void elementwise_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
+__global__ void elementwise_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2321,10 +2325,11 @@ __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const L
 
 /* Gathers channels, as in a channel shuffle: channel c of dst is channel src[2][c] of the concatenation of src[0] and
  * the optional src[1]. */
-__global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const VectorMap map, const LayerTrace trace)
+__global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const VectorMap map,
+                                       const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2339,10 +2344,10 @@ __global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const Vect
 }
 
 /* Pads with zeros or crops, and then applies a scale and an offset. The op is an unfold (im2col) with a single tap. */
-__global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
+__global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2371,18 +2376,18 @@ template <class Define> __device__ inline void store_defined_value(const dn__op 
 }
 
 /* Any op of inference by its plain definition, with a thread for each value. */
-__global__ void plain_kernel(const GRID_CONSTANT dn__op op, size_t count, const LayerTrace trace)
+__global__ void plain_kernel(const GRID_CONSTANT dn__op op, size_t count, const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     store_defined_value(op, count, [&](int n, int c, int y, int x) { return dn__op_at(&op, n, c, y, x); });
 }
 
 /* An op that is defined a row at a time, by its plain definition, with a thread for each of the batch's rows. */
-__global__ void plain_rows_kernel(const GRID_CONSTANT dn__op op, size_t rows, const LayerTrace trace)
+__global__ void plain_rows_kernel(const GRID_CONSTANT dn__op op, size_t rows, const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     const int image_rows = dn__row_count(&op);
     if (thread_index() < rows)
         dn__op_row(&op, (int)(thread_index() / image_rows), (int)(thread_index() % image_rows));
@@ -2418,7 +2423,7 @@ struct StridedParams {
     dn__function function;                  /* as in dn__strided_params */
     float scale;                            /* as in dn__strided_params */
     dn__activation activation;              /* of a map */
-    LayerTrace trace;
+    LayerMarker layer_marker;
 };
 
 /* Where one row of a strided op starts in each operand, in an image. */
@@ -2557,7 +2562,7 @@ __global__ void map_kernel(const GRID_CONSTANT StridedParams p)
 {
     let_next_kernel_start();
     const RowOffsets at(p, (int)thread_index());
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     if (thread_index() >= (size_t)p.rows)
         return;
     Vector operands[DN__MAX_SRC][1] = {}, &result = operands[0][0];
@@ -2635,7 +2640,7 @@ __global__ void reduce_kernel(const GRID_CONSTANT StridedParams p, int lanes)
 {
     let_next_kernel_start();
     const RowShare share(p, lanes);
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     float result = 0;
     share.for_each(p, lanes, [&](int index, float value) {
         result = index == share.first ? value : apply_function(p.function, result, value, 0, 0);
@@ -2650,7 +2655,7 @@ __global__ void row_softmax_kernel(const GRID_CONSTANT StridedParams p, int lane
 {
     let_next_kernel_start();
     const RowShare share(p, lanes);
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     float most = -FLT_MAX, sum = 0;
     share.for_each(p, lanes, [&](int, float value) { most = fmaxf(most, __fmul_rn(p.scale, value)); });
     most = combine_lanes(DN__FN_MAX, most, lanes);
@@ -2725,7 +2730,7 @@ __global__ void __launch_bounds__(1024) top_k_kernel(const GRID_CONSTANT Strided
         select.wanted = k;
         found = 0;
     }
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     __syncthreads();
     for (int shift = 56; select.wanted; shift -= 8) {
         int run_byte = 0, run_length = 0; /* counted here first, as most keys share their leading bytes */
@@ -2909,7 +2914,7 @@ __global__ void __launch_bounds__(THREADS) matmul_kernel(const GRID_CONSTANT Str
     int row_tile = blockIdx.x * blockDim.y + threadIdx.y, column_tile = tiling.row_tiles.divmod(row_tile);
     const int matrix = tiling.column_tiles.divmod(column_tile);
     const RowOffsets offsets(p, matrix);
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     if (matrix >= p.rows)
         return;
     WarpTile tile;
@@ -2984,7 +2989,7 @@ __global__ void __launch_bounds__(THREADS)
     int query_tile = blockIdx.x, column_tile = tiling.row_tiles.divmod(query_tile);
     const RowOffsets offsets(p, tiling.column_tiles.divmod(column_tile));
     const int first_query = query_tile * WarpTile::m, first_column = column_tile * WarpTile::n;
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
 
     AttentionSums sums = {{}, {0, 0}, {-FLT_MAX, -FLT_MAX}, 0};
 #pragma unroll 1
@@ -3271,7 +3276,7 @@ struct Gpu {
     size_t workspace_bytes; /* the most that any op needs */
     char *rounded_input;    /* for the convolutions that round their own input to int8; one op at a time */
     size_t rounded_input_bytes; /* the most that any of them needs */
-    unsigned *arrivals;         /* the counters of is_last_to_arrive */
+    unsigned *finished_blocks;  /* the counters of is_last_to_arrive */
     Results device_results;     /* in the scratch memory on the GPU */
     Results host_results;       /* in pinned memory */
 
@@ -3339,8 +3344,8 @@ dn_status check(cudaError_t status, const char *action, dn_error *error)
                     "CUDA failed to %s: %s%s", action, cudaGetErrorString(status), advice_for(status));
 }
 
-/* `check` for a call on a plan's stream. A kernel's fault fails whichever call comes next, so in training the message
- * names the layer that was running instead of `action`. */
+/* Turns the CUDA status of a call on a plan's stream into ours. A kernel's fault fails whichever call comes next, so in
+ * training the message names the layer that was running instead of `action`. */
 dn_status check(const Gpu *gpu, cudaError_t status, const char *action, dn_error *error)
 {
     const bool is_kernel_fault = (status >= cudaErrorIllegalAddress && status <= cudaErrorLaunchFailure &&
@@ -3521,7 +3526,7 @@ Epilogue epilogue_of(const Gpu *gpu, const dn__op &op)
 }
 
 /* Where an op's kernels note their layer's number in training, so that the message of a fault can name it. */
-LayerTrace trace_of(const Gpu *gpu, const dn__op &op) { return {gpu->running_layer, op.layer}; }
+LayerMarker layer_marker_of(const Gpu *gpu, const dn__op &op) { return {gpu->running_layer, op.layer}; }
 
 /* Notes that the plan's workspace, which is allocated later, must be at least `bytes` large. */
 void reserve_workspace(Gpu *gpu, size_t bytes) { gpu->workspace_bytes = std::max(gpu->workspace_bytes, bytes); }
@@ -4080,8 +4085,8 @@ GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &pr
     p.taps_x = fast_divmod(dn__max(x.window.size, 1));
     p.epilogue = epilogue_of(gpu, conv);
     p.partial_sums = reinterpret_cast<float *>(gpu->workspace);
-    p.arrivals = gpu->arrivals;
-    p.trace = trace_of(gpu, conv);
+    p.finished_blocks = gpu->finished_blocks;
+    p.layer_marker = layer_marker_of(gpu, conv);
     return p;
 }
 
@@ -4207,9 +4212,9 @@ float library_alpha(const dn__plan *plan) { return float_precision(plan) == DN_F
 /* Applies the epilogue, in place, to the sums that a library has written to dst. An fp16 sum that is not finite sets
  * dst's overflow flag, and an infinite one is clamped. */
 __global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
-                                        const LayerTrace trace)
+                                        const LayerMarker layer_marker)
 {
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -4231,7 +4236,7 @@ cudaError_t launch_library_epilogue(const dn__plan *plan, const dn__op &conv, in
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(conv.dst, images, conv.dst.c);
     return launch(gpu, linear_grid(map.count, AFTER_PREVIOUS), library_epilogue_kernel, epilogue_of(gpu, conv), map,
-                  with_scale(gpu, conv.src[0]).scale, library_alpha(plan), trace_of(gpu, conv));
+                  with_scale(gpu, conv.src[0]).scale, library_alpha(plan), layer_marker_of(gpu, conv));
 }
 
 /* == cuBLAS ===========================================================================================================
@@ -4313,7 +4318,7 @@ void cublas_close(Gpu *gpu)
  * for each chunk of 16 bytes. */
 __global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, FastDivmod row_chunks, uint4 *rows)
 {
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     if (thread_index() >= (size_t)chunks)
         return;
     int chunk = (int)thread_index();
@@ -4632,7 +4637,7 @@ bool supports_depthwise(const dn__plan *, const dn__op &op)
 }
 
 /* The fastest kernel for a depthwise convolution. */
-auto depthwise_kernel_for(const dn__op &op) -> void (*)(DepthwiseParams, VectorMap, LayerTrace)
+auto depthwise_kernel_for(const dn__op &op) -> void (*)(DepthwiseParams, VectorMap, LayerMarker)
 {
     const bool is_half = op.src[0].type == DN__F16;
     if (op.conv.mode == DN__CONV_BACKWARD_TRANSPOSED)
@@ -4652,7 +4657,7 @@ cudaError_t launch_depthwise(const dn__plan *plan, const dn__op &op, const OpSta
         with_scale(gpu, op.src[0]), op.x, op.y, static_cast<const float *>(packed_weights(op)), padded_filter_count(op),
         epilogue_of(gpu, op)};
     const VectorMap map = vector_map(op.dst, images, op.dst.c);
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), depthwise_kernel_for(op), p, map, trace_of(gpu, op));
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), depthwise_kernel_for(op), p, map, layer_marker_of(gpu, op));
 }
 
 const Algorithm depthwise_algorithm = {"depthwise", supports_depthwise, launch_depthwise, nullptr, LAYOUT_DEPTHWISE};
@@ -4769,7 +4774,7 @@ cudaError_t launch_input_cast(const Gpu *gpu, dn__op *conv, int images)
     bytes.image_stride = bytes.pixel_stride * bytes.h * bytes.w;
     cast.dst = bytes;
     const VectorMap map = vector_map(bytes, images, bytes.c);
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), elementwise_kernel, cast, map, trace_of(gpu, *conv));
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), elementwise_kernel, cast, map, layer_marker_of(gpu, *conv));
 }
 
 /* Queues a convolution by its library if it has one that does not refuse, and otherwise as an implicit GEMM. */
@@ -4820,7 +4825,7 @@ cudaError_t launch_pool(const dn__plan *plan, const dn__op &op, const OpState &,
     if (op.y.size >= 5 && map.count <= 512 * gpu->sm_count)
         lanes = op.y.size < 24 ? 8 : 32;
     return launch(gpu, linear_grid((size_t)map.count * lanes, MAY_OVERLAP), pool_kernel, with_scales(gpu, op), map,
-                  op.pool.mode == DN__POOL_MEAN, lanes, trace_of(gpu, op));
+                  op.pool.mode == DN__POOL_MEAN, lanes, layer_marker_of(gpu, op));
 }
 
 const Algorithm pool_algorithm = {"pool", supports_pool, launch_pool, nullptr, LAYOUT_NONE};
@@ -4845,12 +4850,13 @@ bool supports_pad(const dn__plan *plan, const dn__op &op)
 }
 
 /* Queues a kernel that has a thread for each vector of dst. */
-template <void (*Kernel)(dn__op, VectorMap, LayerTrace)>
+template <void (*Kernel)(dn__op, VectorMap, LayerMarker)>
 cudaError_t launch_for_each_vector(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(op.dst, images, dn__end_channel(&op) - dn__first_channel(&op));
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), Kernel, with_scales(gpu, op), map, trace_of(gpu, op));
+    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), Kernel, with_scales(gpu, op), map,
+                  layer_marker_of(gpu, op));
 }
 
 const Algorithm elementwise_algorithm = {"elementwise", supports_elementwise,
@@ -4869,7 +4875,7 @@ cudaError_t launch_plain_rows(const dn__plan *plan, const dn__op &op, const OpSt
     const Gpu *gpu = gpu_of(plan);
     const size_t rows = (size_t)images * dn__row_count(&op);
     return launch(gpu, linear_grid(rows, MAY_OVERLAP), plain_rows_kernel, with_scales(gpu, op), rows,
-                  trace_of(gpu, op));
+                  layer_marker_of(gpu, op));
 }
 
 const Algorithm plain_rows_algorithm = {"plain", supports_plain_rows, launch_plain_rows, nullptr, LAYOUT_NONE};
@@ -4898,7 +4904,7 @@ cudaError_t launch_plain(const dn__plan *plan, const dn__op &op, const OpState &
     const Gpu *gpu = gpu_of(plan);
     const size_t count = written_values(op, images);
     return launch(gpu, linear_grid(count, MAY_OVERLAP), plain_kernel, for_plain_definition(gpu, op), count,
-                  trace_of(gpu, op));
+                  layer_marker_of(gpu, op));
 }
 
 const Algorithm plain_algorithm = {"plain", supports_plain, launch_plain, nullptr, LAYOUT_PLAIN};
@@ -4973,7 +4979,7 @@ StridedParams strided_params(const Gpu *gpu, const dn__op &op, int row_axes)
     p.function = loops.function;
     p.scale = loops.scale;
     p.activation = op.activation;
-    p.trace = trace_of(gpu, op);
+    p.layer_marker = layer_marker_of(gpu, op);
     return p;
 }
 
@@ -5396,7 +5402,7 @@ float fp16_filter_scale(const float *weights, size_t count)
 
 /* What the input's zero point adds to a filter's result in int8, and its bias must take off again. For the integers w'
  * and x':  the sum of w x = scale * input scale * (the sum of w' x' - zero point * the sum of w') */
-float zero_point_term(const dn__rounding &input, const float *weights, int count, float scale)
+float zero_point_term(const dn__quantization &input, const float *weights, int count, float scale)
 {
     int sum = 0;
     for (int i = 0; i < count; i++)
@@ -5431,7 +5437,7 @@ dn_status pack_filters(dn__plan *plan, const dn__op *op, int first, int count, c
             scales[i] = packing.precision == DN_FP16 ? fp16_filter_scale(filter, fan_in) : 1;
             packed_biases[i] = biases[f + i];
             if (packing.precision == DN_INT8) {
-                scales[i] = dn__weight_rounding(DN__I8, filter, fan_in).scale;
+                scales[i] = dn__weight_quantization(DN__I8, filter, fan_in).scale;
                 packed_biases[i] -= zero_point_term(op->conv.input, filter, fan_in, scales[i]);
             }
         }
@@ -6516,11 +6522,11 @@ __global__ void __launch_bounds__(Tile::threads) weight_gradient_kernel(const Ge
  * order. `p.weights` is the workspace, and `deltas` is in the order of the weights file. The block's y shares the
  * splits. */
 __global__ void weight_gradient_reduce_kernel(const Packing p, int splits, float scale, float *deltas, int count,
-                                              const LayerTrace trace)
+                                              const LayerMarker layer_marker)
 {
     __shared__ float sums[THREADS];
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     int filter;
     const int index = min((int)thread_index(), count - 1);
     const float *partials = static_cast<const float *>(p.weights) + p.offset_of(index, &filter);
@@ -6636,10 +6642,10 @@ __device__ inline void find_non_argmax(const dn__op &op, const VectorIndex &at, 
 
 /* The backward pass of max or average pooling. A thread has one vector of the input, and gathers its delta from the
  * windows that contain it, so no atomics are needed. */
-__global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
+__global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -6673,10 +6679,10 @@ __global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const
 
 /* The backward pass of the usual max pool, 2 x 2 with a stride of 2. Its windows do not overlap, so a thread has one
  * vector of the output, and gives its delta to the first maximum of the four inputs. */
-__global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorMap map, const LayerTrace trace)
+__global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -6715,10 +6721,11 @@ struct ChannelTransfer {
  *   dst = src[1] + factor * src[0], where src[0] is first multiplied by the dropout mask or the activation's derivative
  */
 __global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
-                                            const ChannelTransfer transfer, const VectorMap map, const LayerTrace trace)
+                                            const ChannelTransfer transfer, const VectorMap map,
+                                            const LayerMarker layer_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -6743,9 +6750,9 @@ __global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const
 
 /* Any op of training by its reference implementation, dn__training_op_at, with a thread for each value. */
 __global__ void training_plain_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
-                                      size_t count, const LayerTrace trace)
+                                      size_t count, const LayerMarker layer_marker)
 {
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     store_defined_value(op, count,
                         [&](int n, int c, int y, int x) { return dn__training_op_at(&op, &train, n, c, y, x); });
 }
@@ -6762,17 +6769,18 @@ const int MAX_REDUCTION_BLOCKS = 1024;                /* for which partial_sums 
 
 /* The parameters of this section's kernels. */
 struct ReductionParams {
-    dn__op op;                   /* for a weight gradient, its dn__forward_conv */
-    dn__train_state train;       /* a copy of the plan's */
-    int pixels;                  /* in the whole batch */
-    int channels;                /* that each have their own sums */
-    FastDivmod image_pixels;     /* the pixels in one image */
-    FastDivmod row_pixels;       /* the pixels in one row */
-    float loss_scale;            /* the factor on all deltas in tensors */
-    float *partial_sums;         /* [grid z][grid x][grid y][2][REDUCTION_CHANNELS] */
-    unsigned *arrivals;          /* [grid z][grid x]: counts the blocks that have written their partial sums */
-    dn__batch_norm_terms *terms; /* [channel]: from the first kernel of a batch norm's backward pass to the second */
-    LayerTrace trace;
+    dn__op op;                 /* for a weight gradient, its dn__forward_conv */
+    dn__train_state train;     /* a copy of the plan's */
+    int pixels;                /* in the whole batch */
+    int channels;              /* that each have their own sums */
+    FastDivmod image_pixels;   /* the pixels in one image */
+    FastDivmod row_pixels;     /* the pixels in one row */
+    float loss_scale;          /* the factor on all deltas in tensors */
+    float *partial_sums;       /* [grid z][grid x][grid y][2][REDUCTION_CHANNELS] */
+    unsigned *finished_blocks; /* [grid z][grid x]: counts the blocks that have written their partial sums */
+    dn__batch_norm_terms
+        *batch_norm_terms; /* [channel]: from the first kernel of a batch norm's backward pass to the second */
+    LayerMarker layer_marker;
 };
 
 /* The first of this thread's 8 channels. */
@@ -6869,7 +6877,7 @@ __device__ void grid_reduce(const ReductionParams &p, const Vector &a, const Vec
             partials[blockIdx.y * block_stride + thread] = sums.x;
             partials[blockIdx.y * block_stride + REDUCTION_CHANNELS + thread] = sums.y;
         }
-        if (!is_last_to_arrive(p.arrivals + column))
+        if (!is_last_to_arrive(p.finished_blocks + column))
             return;
         const int count = dn__ceil_div(gridDim.y - threadIdx.y, blockDim.y), stride = blockDim.y * block_stride;
         partials += threadIdx.y * block_stride + 8 * threadIdx.x;
@@ -6888,7 +6896,7 @@ __device__ void grid_reduce(const ReductionParams &p, const Vector &a, const Vec
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 4) batch_norm_statistics_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     const dn__tensor &src = p.op.src[0];
     const Vector x0 = thread_channel() < p.channels ? load_vector(src, 0, thread_channel()) : Vector{};
     Vector sums = {}, squares = {};
@@ -6955,7 +6963,7 @@ struct BatchNormCoefficients {
 template <bool Half, bool HasResidual>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_forward_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     const BatchNormCoefficients norm(p, nullptr);
     auto forward = [&](int pixel, const Vector &x, const Vector &residual) {
         Vector y = norm.normalize(x);
@@ -6973,7 +6981,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_forward_kernel(const GR
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     const BatchNormCoefficients norm(p, nullptr);
     Vector sums = {}, centred_sums = {};
     for_each_pixel<Half, true, LAST_TO_FIRST>(p, p.op.src[0], p.op.src[2], [&](int, Vector g, const Vector &x) {
@@ -6984,8 +6992,8 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(co
             centred_sums[i] += g[i] * (x[i] - norm.mean[i]);
     });
     grid_reduce(p, sums, centred_sums, [&](int c, float sum_g, float sum_g_centred) {
-        p.terms[c] = dn__batch_norm_backward_terms(&p.op, &p.train, c, sum_g / p.loss_scale,
-                                                   sum_g_centred / p.loss_scale, (float)p.pixels);
+        p.batch_norm_terms[c] = dn__batch_norm_backward_terms(&p.op, &p.train, c, sum_g / p.loss_scale,
+                                                              sum_g_centred / p.loss_scale, (float)p.pixels);
     });
 }
 
@@ -6993,8 +7001,8 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(co
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.trace);
-    const BatchNormCoefficients norm(p, p.terms);
+    wait_for_previous_kernel(p.layer_marker);
+    const BatchNormCoefficients norm(p, p.batch_norm_terms);
     auto backward = [&](int pixel, Vector delta, const Vector &x) {
         activate_backward(p.op.activation, norm.normalize(x), delta);
         UNROLL
@@ -7013,7 +7021,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const G
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     Vector sums = {};
     for_each_pixel<Half, false, FIRST_TO_LAST>(
         p, p.op.dst, p.op.dst, [&](int, const Vector &delta, const Vector &) { accumulate(sums, delta); });
@@ -7026,7 +7034,7 @@ __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CO
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     const dn__tensor &src = p.op.src[0];
     const int tap_y = blockIdx.z / p.op.x.size, tap_x = blockIdx.z % p.op.x.size;
     Vector sums = {};
@@ -7052,7 +7060,7 @@ __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GR
 __global__ void __launch_bounds__(THREADS, 2)
     loss_kernel(const GRID_CONSTANT ReductionParams p, const GRID_CONSTANT dn__tensor input)
 {
-    wait_for_previous_kernel(p.trace);
+    wait_for_previous_kernel(p.layer_marker);
     dn__loss_stats stats = {};
     Vector sums = {};
     for (int i = blockIdx.y * blockDim.y + threadIdx.y; i < p.pixels; i += gridDim.y * blockDim.y) {
@@ -7079,10 +7087,11 @@ struct Training {
     bool has_uploaded_jobs;        /* left to the first pack_weights, as set-up clears the scratch memory last */
     int max_channels;              /* of any op's output */
     float *partial_sums;           /* of the reductions */
-    dn__batch_norm_terms *terms;   /* [max_channels], for a batch norm's backward pass */
+    dn__batch_norm_terms *batch_norm_terms; /* [max_channels], for a batch norm's backward pass */
 };
 
-/* The parameters of a reduction over `image_pixels` pixels of each image. */
+/* The parameters of a kernel that sums each of `channels` over the whole batch, at `image_pixels` pixels an image. A
+ * loss passes its items as the pixels, and its statistics as the channels. */
 ReductionParams reduction_of(const dn__plan *plan, const dn__op &op, int image_pixels, int channels)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -7095,9 +7104,9 @@ ReductionParams reduction_of(const dn__plan *plan, const dn__op &op, int image_p
     p.row_pixels = fast_divmod(op.dst.w);
     p.loss_scale = gpu->loss_scale;
     p.partial_sums = gpu->training->partial_sums;
-    p.arrivals = gpu->arrivals;
-    p.terms = gpu->training->terms;
-    p.trace = trace_of(gpu, op);
+    p.finished_blocks = gpu->finished_blocks;
+    p.batch_norm_terms = gpu->training->batch_norm_terms;
+    p.layer_marker = layer_marker_of(gpu, op);
     return p;
 }
 
@@ -7238,7 +7247,7 @@ cudaError_t launch_weight_gradient(const dn__plan *plan, const dn__op &op, const
     const LaunchConfig config = {dim3(dn__ceil_div(count, block_x)), dim3(block_x, block_y), 0,
                                  by_library ? AFTER_PREVIOUS : MAY_OVERLAP};
     return launch(gpu, config, weight_gradient_reduce_kernel, packing, splits, scale,
-                  plan->train->deltas + conv.conv.weights_offset, count, trace_of(gpu, op));
+                  plan->train->deltas + conv.conv.weights_offset, count, layer_marker_of(gpu, op));
 }
 
 const Algorithm weight_gradient_algorithm = {"weight gradient", supports_weight_gradient, launch_weight_gradient,
@@ -7265,7 +7274,7 @@ cudaError_t launch_max_pool_2x2_backward(const dn__plan *plan, const dn__op &op,
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(op.src[0], images, op.src[0].c);
     return launch(gpu, linear_grid(map.count, MAY_OVERLAP), max_pool_2x2_backward_kernel, with_scales(gpu, op), map,
-                  trace_of(gpu, op));
+                  layer_marker_of(gpu, op));
 }
 
 const Algorithm max_pool_2x2_backward_algorithm = {"2x2 max pool backward", supports_max_pool_2x2_backward,
@@ -7321,7 +7330,7 @@ cudaError_t launch_training_elementwise(const dn__plan *plan, const dn__op &op, 
         transfer = {op.copy.dst_channel, op.copy.src_channel, op.copy.channels, 1};
     const VectorMap map = vector_map(op.dst, images, op.dst.c);
     return launch(gpu, linear_grid(map.count, MAY_OVERLAP), training_elementwise_kernel, with_scales(gpu, op),
-                  *plan->train, transfer, map, trace_of(gpu, op));
+                  *plan->train, transfer, map, layer_marker_of(gpu, op));
 }
 
 const Algorithm training_elementwise_algorithm = {"elementwise", supports_training_elementwise,
@@ -7358,7 +7367,7 @@ cudaError_t launch_training_plain(const dn__plan *plan, const dn__op &op, const 
     const Gpu *gpu = gpu_of(plan);
     const size_t count = written_values(op, images);
     return launch(gpu, linear_grid(count, MAY_OVERLAP), training_plain_kernel, for_plain_definition(gpu, op),
-                  *plan->train, count, trace_of(gpu, op));
+                  *plan->train, count, layer_marker_of(gpu, op));
 }
 
 const Algorithm training_plain_algorithm = {"plain", supports_training_plain, launch_training_plain, nullptr,
@@ -7371,15 +7380,15 @@ const Algorithm training_plain_algorithm = {"plain", supports_training_plain, la
 const float FP16_LOSS_SCALE = 64; /* with it, deltas from 1e-6 to 1,000 keep all their bits */
 
 /* Has a kernel note that no layer is running, so that the message of a fault blames none. */
-LayerTrace trace_outside_layers(const Gpu *gpu) { return {gpu->running_layer, -1}; }
+LayerMarker trace_outside_layers(const Gpu *gpu) { return {gpu->running_layer, -1}; }
 
 /* -- Augmentation -- */
 
 /* Renders training images, with a thread for each pixel. The grid's y runs over the images, from `first` on. */
 __global__ void augment_kernel(const GRID_CONSTANT dn__tensor input, const dn__augmentation *augmentations, int first,
-                               const LayerTrace trace)
+                               const LayerMarker layer_marker)
 {
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     const int n = first + blockIdx.y, pixel = (int)thread_index();
     if (pixel < input.h * input.w)
         dn__augment_at(&input, &augmentations[n], n, pixel / input.w, pixel % input.w);
@@ -7416,9 +7425,9 @@ dn_status augment(dn__plan *plan, int first, int count, dn_error *error)
 /* -- The optimiser -- */
 
 /* The optimiser's step, with a block for each dn__param_chunk: a run of parameters that have the same settings. */
-__global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const LayerTrace trace)
+__global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const LayerMarker layer_marker)
 {
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     const dn__step_params params = *train.params;
     const dn__param_chunk parameters = train.chunks[blockIdx.x];
     for (int i = threadIdx.x; i < parameters.count; i += THREADS)
@@ -7456,9 +7465,9 @@ struct RepackJob {
 
 /* Packs convolutions from the fp32 parameters, padding included. The grid's y runs over the jobs, and there is a warp
  * for each filter. No batch norm is folded into these weights, so they fit fp16 with a filter scale of 1. */
-__global__ void repack_kernel(const RepackJob *jobs, const float *parameters, const LayerTrace trace)
+__global__ void repack_kernel(const RepackJob *jobs, const float *parameters, const LayerMarker layer_marker)
 {
-    wait_for_previous_kernel(trace);
+    wait_for_previous_kernel(layer_marker);
     const dn__op &op = jobs[blockIdx.y].op;
     const Packing p = jobs[blockIdx.y].packing;
     const int filter = (int)(thread_index() / 32), lane = threadIdx.x % 32;
@@ -7567,7 +7576,7 @@ void allocate_training_scratch(Training *training, BumpAllocator *scratch)
 {
     training->repack_jobs = scratch->allocate<RepackJob>(training->repack_job_count);
     training->partial_sums = scratch->allocate<float>(MAX_REDUCTION_BLOCKS * 2 * REDUCTION_CHANNELS);
-    training->terms = scratch->allocate<dn__batch_norm_terms>(training->max_channels);
+    training->batch_norm_terms = scratch->allocate<dn__batch_norm_terms>(training->max_channels);
 }
 
 /* == NCCL =============================================================================================================
@@ -7917,7 +7926,7 @@ size_t partition_scratch(const dn__plan *plan, char *memory)
 {
     Gpu *gpu = gpu_of(plan);
     BumpAllocator scratch = {memory, 0};
-    gpu->arrivals = scratch.allocate<unsigned>(MAX_SPLIT_TILES);
+    gpu->finished_blocks = scratch.allocate<unsigned>(MAX_SPLIT_TILES);
     gpu->device_results.counts = scratch.allocate<int>(plan->options.batch);
     gpu->device_results.range_flags = scratch.allocate<int>(gpu->storage_count * FLAGS_PER_TENSOR);
     gpu->device_results.candidates = scratch.allocate<dn_detection>(candidate_room(plan));
