@@ -153,6 +153,7 @@ class Yuv(StreamTest):
                 darknet.YuvFrame(
                     bytes(([y] * 5 + [0] * 3) * 3 + ([u, v] * 3 + [0] * 2) * 2), 5, 3, stride=8, **options
                 ),
+                darknet.YuvFrame(bytes(([y] * 5 + [0] * 2) * 3 + ([u, v] * 3 + [0]) * 2), 5, 3, stride=7, **options),
             ):
                 np.testing.assert_allclose(darknet.draw(frame, []), np.tile([255, 0, 0], (3, 5, 1)), atol=1.5)
                 best = self.network("colours").classify(frame)[0]

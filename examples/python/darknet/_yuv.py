@@ -42,7 +42,8 @@ class YuvFrame:
         if width < 1 or height < 1 or (stride and stride < row):
             raise ArgumentError(f"a frame cannot have {width} x {height} pixels with a stride of {stride or row} bytes")
         row = stride or row
-        size = row * height + (0 if layout == "yuyv" else (row + row % 2) * ((height + 1) // 2))
+        chroma_row = {"yuyv": 0, "nv12": max(row, width + width % 2), "i420": row + row % 2}[layout]
+        size = row * height + chroma_row * ((height + 1) // 2)
         if pixels.size != size:
             raise ArgumentError(
                 f"a frame of {width} x {height} in {layout} has {size} bytes, not {pixels.size}; "
