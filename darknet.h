@@ -1676,7 +1676,7 @@ typedef enum dn__op_kind {
     DN__OP_GATHER_CHANNELS, /* channel c of y is channel src[2][c] of the concatenation of x and the optional src[1] */
 
     /* The strided ops work on arrays of any rank. All have `strided`, and a, b and c are its views of the operands. */
-    DN__OP_MAP,         /* y = activation(function(a, b, c)) */
+    DN__OP_ELEMENTWISE, /* y = activation(function(a, b, c)) */
     DN__OP_REDUCE,      /* y = scale * the function, such as a sum, over a's last axis */
     DN__OP_ROW_SOFTMAX, /* y = the softmax of scale * a, along the last axis */
     DN__OP_TOP_K,  /* y = the indices of the k greatest values of scale * a along the last axis, the greatest first */
@@ -1860,7 +1860,7 @@ typedef struct dn__fill_params {
 
 #define DN__MAX_SRC 3
 
-/* What DN__OP_MAP and DN__OP_REDUCE compute. dn__apply defines each. */
+/* What DN__OP_ELEMENTWISE and DN__OP_REDUCE compute. dn__apply defines each. */
 typedef enum dn__function {
     DN__FN_IDENTITY,
     DN__FN_ADD,
@@ -1898,7 +1898,7 @@ typedef struct dn__strided_params {
     int rank, inner;
     int shape[DN__MAX_AXES];
     dn__view src[DN__MAX_SRC], dst;
-    dn__function function;      /* of DN__OP_MAP and DN__OP_REDUCE */
+    dn__function function;      /* of DN__OP_ELEMENTWISE and DN__OP_REDUCE */
     float scale;                /* where dn__op_kind names one, and the step of DN__FN_FAKE_QUANTIZE */
     int k;                      /* of DN__OP_TOP_K */
     int nearest, align_corners; /* of DN__OP_GRID_SAMPLE, which is otherwise bilinear between the pixels' centres */
@@ -2420,8 +2420,8 @@ DN__MATH dn__axis_overlap dn__axis_overlap_of(float centre, float size, float ot
 /* == Head decoding ====================================================================================================
  * How a detection head's channels become boxes, for image `n` of the batch. A dn__grid is one head with its tensors. A
  * cell, or pixel, is y * width + x in its feature map; in a model that gives a flat list of boxes, it is one entry of
- * the list. A tree of classes is YOLO9000's WordTree. Backends and detection know a head only through dn__head_cutoff
- * and dn__is_below_cutoff, dn__decode_box, dn__detection_of, dn__extra_of and dn__head_at, and training through
+ * the list. A tree of classes is YOLO9000's WordTree. Backends and detection know a head only through dn__raw_threshold
+ * and dn__is_below_raw_threshold, dn__decode_box, dn__detection_of, dn__extra_of and dn__head_at, and training through
  * dn__head_loss_at. Only these, and the layer that describes the head, know of anchors and objectness. Uses: Tensors,
  * Boxes. */
 
@@ -2613,10 +2613,10 @@ DN__MATH int dn__decode_anchor_free_box(const dn__grid *grid, int n, int cell, f
                          detection->angle + decoded->confidence * dn__score_probability(grid, n, best, cell));
 }
 
-/* Nearly every box fails the threshold, so decoding first compares one raw value with a cutoff: the threshold, or its
- * logit if the value has yet to pass through a logistic, lowered a little to allow for rounding. The value is the
- * objectness, or without one the best class score. YOLOv1 gets no cutoff, as its class values can exceed 1. */
-DN__MATH float dn__head_cutoff(const dn__grid *grid, float threshold)
+/* Nearly every box fails the threshold, so decoding first compares one raw value with a raw threshold: the threshold,
+ * or its logit if the value has yet to pass through a logistic, lowered a little to allow for rounding. The value is
+ * the objectness, or without one the best class score. YOLOv1 gets none, as its class values can exceed 1. */
+DN__MATH float dn__raw_threshold(const dn__grid *grid, float threshold)
 {
     const dn__head *head = &grid->head;
     if (head->kind == DN__HEAD_YOLOV1)
@@ -2626,17 +2626,17 @@ DN__MATH float dn__head_cutoff(const dn__grid *grid, float threshold)
     return is_logit ? logf(threshold / (1.001f - threshold)) - .01f : threshold * .99f;
 }
 
-/* Whether box `index` of a cell is certain to fail the threshold that the cutoff was made for. The raw value is its
+/* Whether box `index` of a cell is certain to fail the threshold that `raw_threshold` stands for. The raw value is its
  * objectness, or if it has none, its greatest score. */
-DN__MATH int dn__is_below_cutoff(const dn__grid *grid, int n, int pixel, int index, float cutoff)
+DN__MATH int dn__is_below_raw_threshold(const dn__grid *grid, int n, int pixel, int index, float raw_threshold)
 {
     const dn__head *head = &grid->head;
     if (head->kind != DN__HEAD_ANCHOR_FREE)
         return dn__get(&grid->anchor_input, n, index * head->channels_per_box + dn__objectness_channel(head), pixel) <
-               cutoff;
+               raw_threshold;
     if (grid->fields[DN__OBJECTNESS].length)
-        return dn__field_at(grid, DN__OBJECTNESS, n, 0, pixel) < cutoff;
-    return dn__field_at(grid, DN__SCORES, n, dn__best_score_index(grid, n, pixel), pixel) < cutoff;
+        return dn__field_at(grid, DN__OBJECTNESS, n, 0, pixel) < raw_threshold;
+    return dn__field_at(grid, DN__SCORES, n, dn__best_score_index(grid, n, pixel), pixel) < raw_threshold;
 }
 
 /* Decodes box `index` of a cell. Returns 0 if no class of it can score above the threshold, or if it is not finite.
@@ -2733,7 +2733,7 @@ DN__MATH float dn__extra_of(const dn__grid *grid, int n, int box_id, int index)
 DN__MATH int dn__is_strided(dn__op_kind kind)
 {
     switch (kind) {
-    case DN__OP_MAP:
+    case DN__OP_ELEMENTWISE:
     case DN__OP_REDUCE:
     case DN__OP_ROW_SOFTMAX:
     case DN__OP_TOP_K:
@@ -6621,9 +6621,9 @@ static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__
         }
 }
 
-/* For input blocks [first, end): transforms a panel's filters, G g G^T, a row of positions at a time, and adds a GEMM
- * for each position to the sums. At a stride of 2, the positions from m + 1 on along each side have the
- * same filters. */
+/* For input blocks [first, end): transforms a panel's filters, G g G^T, a row at a time, and adds to the sums a GEMM
+ * for each position, which is an element of the transformed tile. At a stride of 2, the positions from m + 1 on along
+ * each side use the middle tap alone, so they share one position's transformed filters. */
 static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn__winograd_part *w,
                                const dn__panel *panel, int first, int end)
 {
@@ -7041,21 +7041,21 @@ static int dn__line_axis(const dn__op *op)
     const dn__strided_params *p = &op->strided;
     int best = -1;
     for (int axis = p->rank - p->inner - 1; axis >= 0 && (best < 0 || p->shape[best] < 2 * DN__MAX_LANES); axis--)
-        if ((op->kind == DN__OP_MAP || (!p->src[1].steps[axis] && !p->src[2].steps[axis])) &&
+        if ((op->kind == DN__OP_ELEMENTWISE || (!p->src[1].steps[axis] && !p->src[2].steps[axis])) &&
             (best < 0 || p->shape[axis] > p->shape[best]))
             best = axis;
     return best;
 }
 
-static int dn__strided_map_supports(const dn__cpu *cpu, const dn__op *op)
+static int dn__strided_elementwise_supports(const dn__cpu *cpu, const dn__op *op)
 {
-    return (void)cpu, (op->kind == DN__OP_MAP || op->kind == DN__OP_GATHER || op->kind == DN__OP_GRID_SAMPLE) &&
+    return (void)cpu, (op->kind == DN__OP_ELEMENTWISE || op->kind == DN__OP_GATHER || op->kind == DN__OP_GRID_SAMPLE) &&
                           dn__line_axis(op) >= 0;
 }
 
 /* A unit is a segment of a line, of up to DN__LINE_FLOATS values. They are counted [segment][line], so that in a
  * transposition the next line finds its pixels still in L1. */
-static dn__work_estimate dn__strided_map_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
+static dn__work_estimate dn__strided_elementwise_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int length = op->strided.shape[dn__line_axis(op)], values = dn__row_count(op);
     (void)cpu, (void)rows;
@@ -7107,7 +7107,7 @@ static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
 
 /* Runs one task of an elementwise op, a gather or a grid sample, up to DN__LINE_FLOATS values of a line at a time:
  * packs their operands, computes them in the first buffer, and unpacks that. */
-static void dn__strided_map_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__strided_elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     dn__strided_params others = op->strided; /* its loops without the lines' axis */
     int axis = dn__line_axis(op), length = others.shape[axis], lines = dn__row_count(op) / length;
@@ -7137,8 +7137,15 @@ static void dn__strided_map_run(const dn__cpu *cpu, const dn__op *op, const dn__
     }
 }
 
-static const dn__algorithm dn__strided_map_algorithm = {
-    "strided", 1, 0, dn__strided_map_supports, dn__strided_map_estimate, dn__strided_map_run, NULL, NULL, NULL};
+static const dn__algorithm dn__strided_elementwise_algorithm = {"strided",
+                                                                1,
+                                                                0,
+                                                                dn__strided_elementwise_supports,
+                                                                dn__strided_elementwise_estimate,
+                                                                dn__strided_elementwise_run,
+                                                                NULL,
+                                                                NULL,
+                                                                NULL};
 
 /* -- Softmax --
  * Each lane takes a softmax of its own, so that no sum goes across a vector. The workspace holds a vector for each of a
@@ -8137,12 +8144,13 @@ static void dn__open_low_precision(dn__plan *plan)
 /* The fastest first. */
 static const dn__algorithm *const dn__inference_algorithms[] = {
 #ifndef DARKNET_NO_LOW_PRECISION
-    &dn__int_winograd_algorithm, &dn__low_conv_algorithm,    &dn__low_pool_algorithm, &dn__cast_algorithm,
-    &dn__low_copy_algorithm,
+    &dn__int_winograd_algorithm, &dn__low_conv_algorithm,  &dn__low_pool_algorithm,
+    &dn__cast_algorithm,         &dn__low_copy_algorithm,
 #endif
-    &dn__planar_algorithm,       &dn__depthwise_algorithm,   &dn__winograd_algorithm, &dn__gemm_algorithm,
-    &dn__pooling_algorithm,      &dn__elementwise_algorithm, &dn__pad_algorithm,      &dn__shuffle_algorithm,
-    &dn__strided_map_algorithm,  &dn__softmax_algorithm,     &dn__matmul_algorithm,   &dn__attention_algorithm,
+    &dn__planar_algorithm,       &dn__depthwise_algorithm, &dn__winograd_algorithm,
+    &dn__gemm_algorithm,         &dn__pooling_algorithm,   &dn__elementwise_algorithm,
+    &dn__pad_algorithm,          &dn__shuffle_algorithm,   &dn__strided_elementwise_algorithm,
+    &dn__softmax_algorithm,      &dn__matmul_algorithm,    &dn__attention_algorithm,
     &dn__reference_algorithm,
 };
 
@@ -8646,9 +8654,10 @@ static dn_status dn__cpu_read(dn__plan *plan, const dn__tensor *tensor, int imag
 #define DN__CELLS_AT_ONCE 8
 
 /* A quick test by which decoding skips an anchor-free head's boxes, of which each cell has one: whether all raw class
- * scores of some consecutive cells are below `cutoff`, the threshold in the scores' own terms, such as a logit. It
- * returns 0 unless they are fp32 in blocks of channels, and no objectness multiplies them. */
-static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, int cell, int cells, float cutoff)
+ * scores of some consecutive cells are below `raw_threshold`, the threshold in the scores' own terms, such as a logit.
+ * It returns 0 unless they are fp32 in blocks of channels, and no objectness multiplies them. */
+static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, int cell, int cells,
+                               float raw_threshold)
 {
     const dn__field *scores = &grid->fields[DN__SCORES];
     const dn__view *view = &scores->view;
@@ -8664,7 +8673,7 @@ static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, 
             most, (const float *)scores->tensor.data + dn__offset(&scores->tensor, n, start, view->pixel + cell),
             cells);
         for (; c < dn__min(start + cpu->lanes, end); c++)
-            is_below &= most[c - start] < cutoff;
+            is_below &= most[c - start] < raw_threshold;
     }
     return is_below;
 }
@@ -8675,17 +8684,17 @@ static int dn__decode_grid(const dn__cpu *cpu, const dn__grid *grid, int n, floa
                            int count, int capacity)
 {
     const dn__head *head = &grid->head;
-    const float cutoff = dn__head_cutoff(grid, threshold);
+    const float raw_threshold = dn__raw_threshold(grid, threshold);
     const int cells = grid->rows * grid->columns, is_anchor_free = head->kind == DN__HEAD_ANCHOR_FREE;
     for (int index = 0; index < head->boxes_per_cell; index++)
         for (int cell = 0; cell < cells; cell++) {
             dn__decoded_box decoded;
             if (is_anchor_free && cell % DN__CELLS_AT_ONCE == 0 &&
-                dn__cells_are_below(cpu, grid, n, cell, dn__min(DN__CELLS_AT_ONCE, cells - cell), cutoff)) {
+                dn__cells_are_below(cpu, grid, n, cell, dn__min(DN__CELLS_AT_ONCE, cells - cell), raw_threshold)) {
                 cell += DN__CELLS_AT_ONCE - 1;
                 continue;
             }
-            if (dn__is_below_cutoff(grid, n, cell, index, cutoff) ||
+            if (dn__is_below_raw_threshold(grid, n, cell, index, raw_threshold) ||
                 !dn__decode_box(grid, n, cell, index, threshold, &decoded))
                 continue;
             int end = decoded.only_class < 0 ? head->classes : decoded.only_class + 1;
@@ -9412,7 +9421,7 @@ static dn__value dn__join_pixels(dn__builder *b, const dn__value *maps, int coun
     dn__value out = dn__append_value(b, channels, 1, (int)pixels);
     for (int i = 0, first = 0; i < count; i++) {
         const int lengths[] = {dn__shape(b, maps[i]).h * dn__shape(b, maps[i]).w, channels};
-        dn__node copy = dn__strided_node(DN__OP_MAP, maps[i], DN__NO_VALUE, 0, 2, lengths);
+        dn__node copy = dn__strided_node(DN__OP_ELEMENTWISE, maps[i], DN__NO_VALUE, 0, 2, lengths);
         copy.op.strided.src[0] = copy.op.strided.dst = by_pixel_and_channel;
         copy.op.strided.dst.pixel = first;
         first += copy.op.strided.shape[0];
@@ -9727,8 +9736,9 @@ static dn__activation *dn__epilogue_activation(dn__node *node)
     }
 }
 
-/* Fuses `next`, the only reader of its output, into node `index` if it can: a batch norm into a convolution's weights,
- * and unless `only_fold` is set, an activation or a residual add into the epilogue. Returns whether it did. */
+/* Fuses into node `index` the only reader of its output, `next`, if it can: a batch norm into a convolution's weights,
+ * and unless `only_fold` is set, an activation or the add of a residual that is ready into the epilogue. Returns
+ * whether it did, and the caller then removes `next`. */
 static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, int only_fold)
 {
     dn__node *node = &graph->nodes[index];
@@ -10509,7 +10519,7 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
     if (node->weights)
         DN__TRY(graph->description->front_end->read_parameter(weights, &graph->parameters[node->weights], first, count,
                                                               rows, biases, error));
-    memset(biases, 0, count * sizeof(float));
+    memset(biases, 0, count * sizeof(float)); /* that read has used them as scratch memory */
     /* Reads the biases if there are some, and with a batch norm its shifts, scales, means and variances. */
     for (int i = !node->biases; i < (node->scales ? DN__COUNT(indices) : 1); i++)
         DN__TRY(graph->description->front_end->read_parameter(weights, &graph->parameters[indices[i]], first, count,
@@ -20208,7 +20218,7 @@ static dn__op dn__strided_op(dn__op_kind kind, dn__function function, float scal
     dn__op op = dn__node_of(kind, DN__NO_VALUE).op;
     op.strided.function = function;
     op.strided.scale = scale;
-    op.strided.inner = kind == DN__OP_MAP                                                                ? 0
+    op.strided.inner = kind == DN__OP_ELEMENTWISE                                                        ? 0
                        : kind == DN__OP_ATTENTION || kind == DN__OP_GATHER || kind == DN__OP_GRID_SAMPLE ? 2
                                                                                                          : 1;
     return op;
@@ -20352,7 +20362,7 @@ static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const giv
 static int dn__assign(dn__importer *im, dn__ndarray *to, const dn__ndarray *from)
 {
     dn__ndarray *const arrays[] = {(dn__ndarray *)from, NULL, NULL, to};
-    return dn__write_strided(im, dn__strided_op(DN__OP_MAP, DN__FN_IDENTITY, 1), arrays);
+    return dn__write_strided(im, dn__strided_op(DN__OP_ELEMENTWISE, DN__FN_IDENTITY, 1), arrays);
 }
 
 /* Copies an array, in row-major order, into all of a dense one with as many elements. Returns 0, and does nothing, if
@@ -20773,11 +20783,11 @@ static dn__ndarray *dn__new_result(dn__importer *im, const dn__op *op, const dn_
         const dn__ndarray *a = operands[i];
         is_constant &= !a || dn__is_constant(a);
         if (a && a->storage->is_map &&
-            (!like || a->storage->count >= like->storage->count + (op->kind == DN__OP_MAP)) &&
-            (op->kind == DN__OP_MAP || i == (op->kind == DN__OP_ATTENTION ? 2 : 0)))
+            (!like || a->storage->count >= like->storage->count + (op->kind == DN__OP_ELEMENTWISE)) &&
+            (op->kind == DN__OP_ELEMENTWISE || i == (op->kind == DN__OP_ATTENTION ? 2 : 0)))
             like = a;
     }
-    for (int i = 0; i < DN__MAX_SRC && like && op->kind == DN__OP_MAP; i++)
+    for (int i = 0; i < DN__MAX_SRC && like && op->kind == DN__OP_ELEMENTWISE; i++)
         may_be_map &=
             !operands[i] || !dn__is_constant(operands[i]) || dn__greatest_magnitude(im, operands[i]) <= DN__MAX_HALF;
     dn__ndarray *map = like && may_be_map && dn__volume(dims, 0) > 0 ? dn__new_map_like(im, dims, like) : NULL;
@@ -20972,7 +20982,7 @@ static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function functi
 /* activation(x), by a tuned op if x views a whole feature map, and else by a strided op. DN__LINEAR gives x itself. */
 static dn__ndarray *dn__apply_activation(dn__importer *im, dn__ndarray *x, dn__activation activation)
 {
-    dn__op op = dn__strided_op(DN__OP_MAP, DN__FN_IDENTITY, 1);
+    dn__op op = dn__strided_op(DN__OP_ELEMENTWISE, DN__FN_IDENTITY, 1);
     op.activation = activation;
     if (activation == DN__LINEAR)
         return x;
@@ -21077,7 +21087,7 @@ static dn__ndarray *dn__elementwise(dn__importer *im, dn__function function, dn_
          function == DN__FN_DIVIDE))
         y = dn__arithmetic_on_maps(im, function, a, b);
     if (!y)
-        y = dn__compute(im, dn__strided_op(DN__OP_MAP, function, 1), a, b, c, type);
+        y = dn__compute(im, dn__strided_op(DN__OP_ELEMENTWISE, function, 1), a, b, c, type);
     if (!is_formula || im->b->status)
         return y;
     y->function = function;
@@ -21887,7 +21897,7 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
             y->storage->quantization = dn__quantization_to(DN__I8, step, (int)signed_zero);
         return y;
     }
-    return dn__compute(im, dn__strided_op(DN__OP_MAP, DN__FN_FAKE_QUANTIZE, step), x,
+    return dn__compute(im, dn__strided_op(DN__OP_ELEMENTWISE, DN__FN_FAKE_QUANTIZE, step), x,
                        dn__scalar(im, dn__type_limit(q->type, 0) - zero),
                        dn__scalar(im, dn__type_limit(q->type, 1) - zero), DN__ONNX_FLOAT);
 }
@@ -25628,7 +25638,7 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
     case DN__OP_UPSAMPLE: *out = dn__onnx_upsample(x, &op, in); break;
     case DN__OP_COPY: *out = dn__onnx_copy(x, &op, in); break;
     case DN__OP_PERMUTE: *out = dn__onnx_permute(x, &op, in); break;
-    case DN__OP_MAP: *out = dn__onnx_join_pixels(x, &op, in); break;
+    case DN__OP_ELEMENTWISE: *out = dn__onnx_join_pixels(x, &op, in); break;
     case DN__OP_ATTENTION: *out = dn__onnx_attention(x, node, &op); break;
     case DN__OP_SOFTMAX: *out = dn__onnx_softmax(x, &op, in); break;
     case DN__OP_SCALE: *out = dn__onnx_scaled(x, in, op.scale.factor); break;
@@ -27999,11 +28009,12 @@ DN__MATH int dn__region_best_box(const dn__anchor_loss *p, dn_box label)
     return best;
 }
 
-/* The deltas of one box of YOLOv2's [region]. It is background unless its IoU with the `nearest` label passes the
- * threshold, or it is the best box for a label of its cell. While `warming_up`, every box is also pulled to its anchor.
- * `slope` is the logistic's derivative. Darknet's key `classfix` decides about the boxes that pass the threshold: with
- * 0 they get no loss, with 1 or 2 they learn the label's class, and with -1 every box's objectness aims at its IoU.
- * With `rescore`, the objectness of a label's best box aims at its IoU instead of 1. */
+/* The deltas of one box of YOLOv2's [region]. It is background unless `iou`, that with the label `nearest` which it
+ * overlaps most, passes the key `thresh`, or it is the best box for a label of its cell. While `warming_up`, boxes
+ * without a label are pulled to their anchors. `slope` is the logistic's derivative. Darknet's key `classfix` decides
+ * about the boxes that pass the threshold: with 0 they get no loss, with 1 or 2 they learn the label's class, and with
+ * -1 the objectness of every box without a label aims at its IoU. With `rescore`, that of a label's best box aims at
+ * its IoU instead of 1. */
 DN__MATH void dn__region_loss(dn__anchor_loss *p, const dn_label *labels, int count, int nearest, float iou,
                               int warming_up, dn__loss_stats *stats)
 {
@@ -29800,7 +29811,7 @@ static const dn__algorithm *const dn__training_algorithms[] = {
     &dn__elementwise_algorithm,
     &dn__pad_algorithm,
     &dn__elementwise_backward_algorithm,
-    &dn__strided_map_algorithm,
+    &dn__strided_elementwise_algorithm,
     &dn__softmax_algorithm,
     &dn__matmul_algorithm,
     &dn__reference_algorithm,
@@ -30054,7 +30065,7 @@ static void dn__row_softmax_backward(dn__backward *back, const dn__node *node, d
     const int length = node->op.strided.shape[node->op.strided.rank - 1], rows = dn__shape(back->b, delta).w / length;
     const dn__view whole = {0, 0, {length, 1}, 0};
     const int lengths[] = {rows, length};
-    dn__node product = dn__strided_node(DN__OP_MAP, delta, node->dst, 0, 2, lengths);
+    dn__node product = dn__strided_node(DN__OP_ELEMENTWISE, delta, node->dst, 0, 2, lengths);
     product.op.strided.src[0] = product.op.strided.src[1] = product.op.strided.dst = whole;
     product.op.strided.function = DN__FN_MULTIPLY;
 
@@ -30091,8 +30102,8 @@ static dn__permutation dn__inverse_permutation(dn__permutation permutation)
     return DN__PERMUTE_YOLOV1_TO_GRID;
 }
 
-/* Emits the nodes that take the delta of a node's output back to its operands. None passes through a detection head,
- * whose loss reads the head's input instead. */
+/* Emits the nodes that take the delta of a node's output back to its operands. No delta passes through a detection
+ * head, whose loss reads the head's input instead. */
 static void dn__node_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     const dn__op *op = &node->op;
@@ -30104,7 +30115,7 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
     case DN__OP_COPY: dn__copy_backward(back, node, delta); return;
     case DN__OP_MATMUL: dn__matmul_backward(back, node, delta); return;
     case DN__OP_ROW_SOFTMAX: dn__row_softmax_backward(back, node, delta); return;
-    case DN__OP_MAP: /* of which a cfg has only copies */
+    case DN__OP_ELEMENTWISE: /* from a cfg it is always a strided copy, so its views are swapped */
         backward.op.strided.src[0] = op->strided.dst;
         backward.op.strided.dst = op->strided.src[0];
         break;
@@ -30144,7 +30155,7 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
         break;
     case DN__OP_SCALE:
     case DN__OP_DROPOUT:
-    case DN__OP_DROPBLOCK: break; /* each is its own backward op */
+    case DN__OP_DROPBLOCK: break; /* the backward pass is the same op, applied to the delta */
     case DN__OP_COORDINATES:
     case DN__OP_HEAD:
     case DN__OP_FILL: return;
@@ -31868,7 +31879,7 @@ static void dn__convert_node(dn__converter *c, const dn__node *node)
         for (int i = 0; i < copy->channels && !c->b.status; i++)
             dn__alias_channel(c, node->dst, copy->dst_channel + i, node->src[0], copy->src_channel + i);
         break;
-    case DN__OP_MAP: dn__convert_map(c, node); break;
+    case DN__OP_ELEMENTWISE: dn__convert_map(c, node); break;
     case DN__OP_ATTENTION: dn__convert_attention(c, node); break;
     default: dn__refuse_conversion(c);
     }
@@ -32038,7 +32049,7 @@ static int dn__keeps_logits(const dn__op *op)
 {
     return op->activation == DN__LINEAR &&
            (op->kind == DN__OP_COPY || op->kind == DN__OP_SOFTMAX || op->kind == DN__OP_ROW_SOFTMAX ||
-            (op->kind == DN__OP_MAP && op->strided.function == DN__FN_IDENTITY));
+            (op->kind == DN__OP_ELEMENTWISE && op->strided.function == DN__FN_IDENTITY));
 }
 
 /* Converts up to the last convolution, which is taken to give the logits, and adds a [softmax] in place of the nodes
@@ -32136,7 +32147,8 @@ static int dn__new_feature_merge(dn__converter *c, int with)
     return dn__new_shortcut(c, sum);
 }
 
-/* Adds spatial pyramid pooling, as a chain of max pools. */
+/* Adds a light SPPF (spatial pyramid pooling): two chained 5x5 max pools on 64 channels, and their concatenation.
+ * Returns its last layer, which has `width` channels. */
 static int dn__new_pyramid_pooling(dn__converter *c, int from, int width)
 {
     int layers[3] = {dn__new_conv(c, from, 64, 1, "leaky"), 0, 0};
@@ -35622,8 +35634,8 @@ static void dn__note_teachers_detections(dn_trainer *t, int n)
         noted[count].score = 0;
 }
 
-/* Blends a teacher's probabilities for image n into a classifier's targets. They are scaled to sum to 1 over the
- * classes that the student has. */
+/* Blends a teacher's probabilities for image n into a classifier's targets. The probabilities are first scaled to sum
+ * to 1 over the classes that the student has; if they have none there, the targets stay. */
 static void dn__blend_teachers_scores(dn_trainer *t, int n, const float *scores)
 {
     float *targets = (float *)t->feed.host.targets + (size_t)n * t->augment.classes, sum = 0;

@@ -3057,19 +3057,19 @@ const int HEADS_PER_LAUNCH = 3; /* as a kernel's parameters may take 4 KiB */
 
 /* The parameters of decode_kernel. */
 struct DecodeParams {
-    dn__grid heads[HEADS_PER_LAUNCH]; /* one for each of the grid's z */
-    float cutoffs[HEADS_PER_LAUNCH];  /* each head's dn__head_cutoff */
-    int first_image;                  /* in the batch; the others follow along the grid's y */
-    int capacity;                     /* the candidates of each image; more are counted but not written */
-    float threshold;                  /* that a candidate's score exceeds */
-    dn_detection *candidates;         /* [image - first_image][capacity] */
-    int *counts;                      /* [image] */
+    dn__grid heads[HEADS_PER_LAUNCH];       /* one for each of the grid's z */
+    float raw_thresholds[HEADS_PER_LAUNCH]; /* each head's dn__raw_threshold */
+    int first_image;                        /* in the batch; the others follow along the grid's y */
+    int capacity;                           /* the candidates of each image; more are counted but not written */
+    float threshold;                        /* that a candidate's score exceeds */
+    dn_detection *candidates;               /* [image - first_image][capacity] */
+    int *counts;                            /* [image] */
 };
 
 /* Whether box `index` of a cell is certain to fail the threshold, as its raw objectness or greatest class score is
- * below the cutoff: a little under the threshold, or under its logit. Where the scores are an NHWC tensor's channels,
- * it loads them 8 at a time. */
-__device__ inline bool is_below_cutoff(const dn__grid &grid, int n, int cell, int index, float cutoff)
+ * below `raw_threshold`: a little under the threshold, or under its logit. Where the scores are an NHWC tensor's
+ * channels, it loads them 8 at a time. */
+__device__ inline bool is_below_raw_threshold(const dn__grid &grid, int n, int cell, int index, float raw_threshold)
 {
     const dn__field &scores = grid.fields[DN__SCORES];
     const dn__tensor &t = scores.tensor;
@@ -3077,7 +3077,7 @@ __device__ inline bool is_below_cutoff(const dn__grid &grid, int n, int cell, in
                                !is_planar(t) && t.range_flags && scores.view.channel_axes == 1 &&
                                scores.view.steps[0] == 1 && scores.view.channel % 8 == 0;
     if (!is_in_vectors)
-        return dn__is_below_cutoff(&grid, n, cell, index, cutoff);
+        return dn__is_below_raw_threshold(&grid, n, cell, index, raw_threshold);
     const size_t pixel = (size_t)n * t.h * t.w + scores.view.pixel + cell * scores.view.steps[1];
     const int in_flight = 5, last_vector = (scores.length - 1) / 8 * 8;
     float most = -FLT_MAX;
@@ -3090,7 +3090,7 @@ __device__ inline bool is_below_cutoff(const dn__grid &grid, int n, int cell, in
                 most = c + i < scores.length ? fmaxf(most, v[i]) : most;
         }
     }
-    return most < cutoff;
+    return most < raw_threshold;
 }
 
 /* Decodes the detection heads, and appends the candidates to each image's list, in any order. There is a thread for
@@ -3104,7 +3104,7 @@ __global__ void decode_kernel(const GRID_CONSTANT DecodeParams p)
     const int index = (int)thread_index() % grid.head.boxes_per_cell;
     dn__decoded_box own_box;
     const bool passes = pixel < grid.rows * grid.columns &&
-                        !is_below_cutoff(grid, n, pixel, index, p.cutoffs[blockIdx.z]) &&
+                        !is_below_raw_threshold(grid, n, pixel, index, p.raw_thresholds[blockIdx.z]) &&
                         dn__decode_box(&grid, n, pixel, index, p.threshold, &own_box);
     for (unsigned lanes = __ballot_sync(~0u, passes); lanes; lanes &= lanes - 1) {
         dn__decoded_box box = own_box; /* becomes that of the lowest of the lanes that are left */
@@ -5037,7 +5037,7 @@ cudaError_t launch_map(const dn__plan *plan, const dn__op &op, const OpState &, 
     return launch(gpu, row_grid(p, 1, images), map_kernel, p);
 }
 
-const Algorithm map_algorithm = {"map", supports_strided<DN__OP_MAP>, launch_map, nullptr, LAYOUT_NONE};
+const Algorithm map_algorithm = {"map", supports_strided<DN__OP_ELEMENTWISE>, launch_map, nullptr, LAYOUT_NONE};
 
 /* -- Reductions, softmax and top-k -- */
 
@@ -6215,7 +6215,7 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
         int max_boxes = 0;
         for (int i = 0; i < heads; i++) {
             const dn__grid &grid = p.heads[i] = with_scales(gpu, plan->grids[done + i]);
-            p.cutoffs[i] = dn__head_cutoff(&grid, threshold);
+            p.raw_thresholds[i] = dn__raw_threshold(&grid, threshold);
             max_boxes = dn__max(max_boxes, grid.rows * grid.columns * grid.head.boxes_per_cell);
         }
         const dim3 blocks(dn__ceil_div(max_boxes, threads), images, heads);
@@ -7030,7 +7030,7 @@ __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CO
 }
 
 /* Adds to the delta of each weight of a depthwise convolution the sum, over all pixels, of the output's delta times the
- * input under that tap. The grid's z runs over the taps. */
+ * input under that tap. Here p.op.dst holds that delta. The grid's z runs over the taps. */
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GRID_CONSTANT ReductionParams p)
 {

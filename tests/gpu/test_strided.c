@@ -181,7 +181,7 @@ static void check_random_ops(void (*add_random_op)(trial *), const char *algorit
 static void add_map(trial *t)
 {
     const int shape[] = {ONE_OF(t, 1, 2, 8), ONE_OF(t, 3, 8, 40), ONE_OF(t, 1, 5, 8, 24, 24)};
-    dn__op *op = add_strided(t, DN__OP_MAP, 0, COUNT(shape), shape);
+    dn__op *op = add_strided(t, DN__OP_ELEMENTWISE, 0, COUNT(shape), shape);
     op->strided.function = (dn__function)ONE_OF(t, DN__FN_IDENTITY, DN__FN_ADD, DN__FN_SUBTRACT, DN__FN_MULTIPLY,
                                                 DN__FN_MAX, DN__FN_MIN, DN__FN_COS, DN__FN_WHERE);
     op->activation =
