@@ -1241,7 +1241,7 @@ static inline int dn__printable_bytes(const char *text)
     return code >= least[more] && code <= (more ? 0x10ffffu : '~') && code >> 11 != 0xd800 >> 11 ? more + 1 : 0;
 }
 
-/* Fills in an error, and returns its status. Whatever paths and files hold, it is UTF-8 without control codes. */
+/* Fills in an error, and returns its status. Control codes and invalid UTF-8 in the message become '?'. */
 DN__PRINTF(3, 4) static inline dn_status dn__fail(dn_error *error, dn_status status, const char *format, ...)
 {
     if (!error)
@@ -20472,9 +20472,9 @@ static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *chann
     return map;
 }
 
-/* Makes a feature map of an array that consists of whole channels of another. One run of them in whole blocks of 16 can
- * be a view. Otherwise, if the other is a concatenation or a shuffle, they are taken straight from its inputs, so that
- * it may need no copy of its own. */
+/* Makes a feature map of `a`, which is some whole channels of a map M. A consecutive range that is aligned to 16
+ * channels can be a view of M. Otherwise, if M is a concatenation or a shuffle, and the channels come from at most two
+ * of its inputs, it reads those inputs directly, so that M may never be built. */
 static dn__ndarray *dn__selected_channels(dn__importer *im, const dn__ndarray *a, int count, int h, int w)
 {
     dn__channel *channels = DN__TEMPORARY(im, dn__channel, 2 * count);
@@ -21944,6 +21944,7 @@ static dn__ndarray *dn__import_shape(dn__importer *im, const char *formula)
     return y;
 }
 
+/* Reshape. A length of 0 copies the input's, unless allowzero is set, and one of -1 is inferred. */
 static dn__ndarray *dn__import_reshape(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
@@ -27031,12 +27032,12 @@ typedef struct dn__step_params {
     int iteration;        /* from 1 */
     int micro_batch;      /* from 0, within this rank's part of the iteration */
     int seen;             /* images trained on so far, counted up to a million */
-    float dropblock_ramp; /* from 0 to 1 over the run; it scales DropBlock's size and probability */
+    float dropblock_ramp; /* from 0 to 1 over 85% of the run; it scales DropBlock's size and probability */
     float learning_rate;
     float bias_corrections[2]; /* Adam's 1 / (1 - beta1^t) and 1 / (1 - beta2^t) */
     dn__ema_action ema;        /* what this update does with the moving average of the weights */
     float ema_decay;           /* the share of that average which it keeps */
-    float damping;             /* a factor on the deltas and the momentum, below 1 after a gradient spike */
+    float spike_factor;        /* a factor on the deltas and the momentum, below 1 after a gradient spike */
 } dn__step_params;
 
 #define DN__PARAM_CHUNK_FLOATS 8192
@@ -27405,7 +27406,8 @@ DN__MATH float dn__copy_backward_at(const dn__op *op, int n, int c, int pixel)
 
 /* The backward pass of y = t(x) / S, with S = 1e-4 + the sum of t over the pixel's channels, and d the output's delta:
  *   t = exp:   delta = y * (d - sum of y d)
- *   t = ReLU:  delta = (d - sum of t d / S) / S where x > 0 */
+ *   t = ReLU:  delta = (d - sum of t d / S) / S where x > 0
+ * src[2] is y for exp, and x for ReLU. As y >= 0, one loop serves both. */
 DN__MATH float dn__normalize_channels_backward_at(const dn__op *op, int n, int c, int pixel)
 {
     float value = dn__get(&op->src[2], n, c, pixel), sum = 1e-4f, weighted = 0;
@@ -27454,7 +27456,7 @@ DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train
 /* -- The optimiser -- */
 
 /* The optimiser's step for parameter i. As in Darknet, one array holds both the accumulated delta and SGD's momentum.
- *   delta = damping * delta - decay * batch * value, where damping is 1 except after a gradient spike
+ *   delta = spike_factor * delta - decay * batch * value, where that factor is 1 except after a gradient spike
  *   SGD:   value += rate / batch * delta, and momentum * delta is what the next iteration accumulates onto
  *   Adam:  value += rate * m_hat / (sqrt(v_hat) + epsilon)
  *   AdamW: as Adam, but in place of the first line's decay, value -= rate * decay * value
@@ -27465,7 +27467,7 @@ DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params 
 {
     float value = train->values[i], rate = params->learning_rate * chunk->rate_factor, delta = train->deltas[i];
     float coupled_decay = train->decouples_decay ? 0 : chunk->decay;
-    delta = (dn__is_finite(delta) ? params->damping * delta : 0) - coupled_decay * (float)train->batch * value;
+    delta = (dn__is_finite(delta) ? params->spike_factor * delta : 0) - coupled_decay * (float)train->batch * value;
     if (params->iteration < chunk->first_iteration) {
         delta = 0;
     } else if (train->adam[0]) {
@@ -35751,7 +35753,7 @@ static dn_status dn__run_micro_batch(dn_trainer *t, dn__step_params *params, con
 /* The factor on the next update. Published learning rates lie near the edge of stability: after a spike in a detector's
  * deltas, the momentum would repeat it for many iterations, and Darknet's IoU losses then diverge. So an update after a
  * spike is scaled by the usual sum of the losses' squared deltas, divided by the spike's. */
-static float dn__damping(const dn_trainer *t)
+static float dn__spike_factor(const dn_trainer *t)
 {
     const int warm_up = 20; /* updates before the usual size is known */
     return t->augment.is_detector && t->optimizer.updates >= warm_up &&
@@ -35773,13 +35775,15 @@ static void dn__track_delta_energy(dn_trainer *t)
 
 #define DN__EMA_WINDOWS 12.f /* an EMA that is evaluated reaches back over at most 1 / this of the run so far */
 
-/* Fills in the host's step parameters for the next iteration, and returns them. */
+/* Fills in those of the host's step parameters that hold for all of the next iteration, and returns them. With the key
+ * ema_alpha, the weights' EMA follows AlexeyAB's schedule. With ema_decay, it is updated in every step, and its decay
+ * warms up as 1 - 12 / updates. */
 static dn__step_params *dn__next_step_params(dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
     dn__step_params *params = (dn__step_params *)t->feed.host.params;
     params->iteration = p->iteration + 1;
-    params->damping = dn__damping(t);
+    params->spike_factor = dn__spike_factor(t);
     /* DropBlock reaches its full strength after 85% of the run. */
     params->dropblock_ramp = p->iterations ? dn__minf((float)params->iteration / (.85f * (float)p->iterations), 1) : 1;
     params->learning_rate = (float)dn__learning_rate_at(&t->schedule, params->iteration, p->seed);

@@ -503,13 +503,13 @@ struct LayerMarker {
 /* With programmatic dependent launch, a kernel may start while the one before it ends. This waits until the earlier
  * kernel's results are complete, so every kernel of an op calls it before it touches a tensor. In training it also
  * writes the layer's number to the host's memory, for the message after a fault. */
-__device__ inline void wait_for_previous_kernel(const LayerMarker &layer_marker)
+__device__ inline void wait_for_previous_kernel(const LayerMarker &fault_marker)
 {
 #if ARCH >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-    if (layer_marker.running_layer && !(blockIdx.x | blockIdx.y | blockIdx.z | threadIdx.x | threadIdx.y))
-        *layer_marker.running_layer = layer_marker.layer;
+    if (fault_marker.running_layer && !(blockIdx.x | blockIdx.y | blockIdx.z | threadIdx.x | threadIdx.y))
+        *fault_marker.running_layer = fault_marker.layer;
 }
 
 /* Lets the stream's next kernel start, and run as far as its wait_for_previous_kernel. */
@@ -879,7 +879,7 @@ struct GemmParams {
     Epilogue epilogue;
     float *partial_sums;       /* the workspace of split-K */
     unsigned *finished_blocks; /* [tile]: counts the splits that have written their partial sums */
-    LayerMarker layer_marker;
+    LayerMarker fault_marker;
 };
 
 const int OUT_OF_BOUNDS = 1 << 28; /* a row so far below a tensor that no tap leads back into it */
@@ -1368,8 +1368,8 @@ __device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int i
         cp_async_commit();
     };
 
-    wait_for_previous_kernel(p.layer_marker);
-    if (!p.layer_marker
+    wait_for_previous_kernel(p.fault_marker);
+    if (!p.fault_marker
              .running_layer) /* not in training, where the next kernel's blocks would crowd onto the idle SMs */
         let_next_kernel_start();
 #pragma unroll 1
@@ -1759,7 +1759,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
         __syncwarp();
         tile = {};
         tile.fence_accumulators();
-        wait_for_previous_kernel(p.layer_marker);
+        wait_for_previous_kernel(p.fault_marker);
         let_next_kernel_start();
 #pragma unroll 1
         while (at.k_tile < end) {
@@ -1917,7 +1917,7 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
                 if (chunk < p.filter_chunks && loaded_filter < p.group_filters)
                     b[i][j] = from[2 * j * p.filter_stride];
         }
-        wait_for_previous_kernel(p.layer_marker); /* after the weights, which do not depend on it */
+        wait_for_previous_kernel(p.fault_marker); /* after the weights, which do not depend on it */
         let_next_kernel_start();
         UNROLL
         for (int i = 0; i < DirectLoader::steps; i++)
@@ -2187,10 +2187,10 @@ struct DepthwiseParams {
 /* A depthwise convolution, or its transpose for the backward pass. It is computed directly and in fp32, as its K is too
  * small for the tensor cores. */
 template <bool Transposed>
-__global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker layer_marker)
+__global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2218,10 +2218,10 @@ __global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, c
  * flight at once: a tap in the padding reads the nearest pixel, and is then ignored. */
 template <bool Half, int Size>
 __global__ void __launch_bounds__(THREADS, 2)
-    unrolled_depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker layer_marker)
+    unrolled_depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2247,10 +2247,10 @@ __global__ void __launch_bounds__(THREADS, 2)
 /* Max or average pooling. The rows of a window are shared by `lanes` neighbouring lanes, which is 1, 8 or 32, and their
  * results are combined by warp shuffles. `is_mean` is the op's mode, which takes fewer registers as a parameter. */
 __global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, int lanes,
-                            const LayerMarker layer_marker)
+                            const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     const dn__tensor &src = op.src[0];
     const size_t index = thread_index() >> (__ffs(lanes) - 1);
     const VectorIndex at(map, index < (size_t)map.count ? (int)index : 0); /* spare lanes must join the shuffles */
@@ -2286,10 +2286,10 @@ __global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, 
 }
 
 /* Casts, and the ops for which dn__is_blockwise holds: add, multiply, scale, upsample, copy and activate. */
-__global__ void elementwise_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_marker)
+__global__ void elementwise_kernel(const dn__op op, const VectorMap map, const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2326,10 +2326,10 @@ __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const L
 /* Gathers channels, as in a channel shuffle: channel c of dst is channel src[2][c] of the concatenation of src[0] and
  * the optional src[1]. */
 __global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const VectorMap map,
-                                       const LayerMarker layer_marker)
+                                       const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2344,10 +2344,10 @@ __global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const Vect
 }
 
 /* Pads with zeros or crops, and then applies a scale and an offset. The op is an unfold (im2col) with a single tap. */
-__global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_marker)
+__global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2376,18 +2376,18 @@ template <class Define> __device__ inline void store_defined_value(const dn__op 
 }
 
 /* Any op of inference by its plain definition, with a thread for each value. */
-__global__ void plain_kernel(const GRID_CONSTANT dn__op op, size_t count, const LayerMarker layer_marker)
+__global__ void plain_kernel(const GRID_CONSTANT dn__op op, size_t count, const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     store_defined_value(op, count, [&](int n, int c, int y, int x) { return dn__op_at(&op, n, c, y, x); });
 }
 
 /* An op that is defined a row at a time, by its plain definition, with a thread for each of the batch's rows. */
-__global__ void plain_rows_kernel(const GRID_CONSTANT dn__op op, size_t rows, const LayerMarker layer_marker)
+__global__ void plain_rows_kernel(const GRID_CONSTANT dn__op op, size_t rows, const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     const int image_rows = dn__row_count(&op);
     if (thread_index() < rows)
         dn__op_row(&op, (int)(thread_index() / image_rows), (int)(thread_index() % image_rows));
@@ -2423,7 +2423,7 @@ struct StridedParams {
     dn__function function;                  /* as in dn__strided_params */
     float scale;                            /* as in dn__strided_params */
     dn__activation activation;              /* of a map */
-    LayerMarker layer_marker;
+    LayerMarker fault_marker;
 };
 
 /* Where one row of a strided op starts in each operand, in an image. */
@@ -2562,7 +2562,7 @@ __global__ void map_kernel(const GRID_CONSTANT StridedParams p)
 {
     let_next_kernel_start();
     const RowOffsets at(p, (int)thread_index());
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     if (thread_index() >= (size_t)p.rows)
         return;
     Vector operands[DN__MAX_SRC][1] = {}, &result = operands[0][0];
@@ -2640,7 +2640,7 @@ __global__ void reduce_kernel(const GRID_CONSTANT StridedParams p, int lanes)
 {
     let_next_kernel_start();
     const RowShare share(p, lanes);
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     float result = 0;
     share.for_each(p, lanes, [&](int index, float value) {
         result = index == share.first ? value : apply_function(p.function, result, value, 0, 0);
@@ -2655,7 +2655,7 @@ __global__ void row_softmax_kernel(const GRID_CONSTANT StridedParams p, int lane
 {
     let_next_kernel_start();
     const RowShare share(p, lanes);
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     float most = -FLT_MAX, sum = 0;
     share.for_each(p, lanes, [&](int, float value) { most = fmaxf(most, __fmul_rn(p.scale, value)); });
     most = combine_lanes(DN__FN_MAX, most, lanes);
@@ -2730,7 +2730,7 @@ __global__ void __launch_bounds__(1024) top_k_kernel(const GRID_CONSTANT Strided
         select.wanted = k;
         found = 0;
     }
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     __syncthreads();
     for (int shift = 56; select.wanted; shift -= 8) {
         int run_byte = 0, run_length = 0; /* counted here first, as most keys share their leading bytes */
@@ -2914,7 +2914,7 @@ __global__ void __launch_bounds__(THREADS) matmul_kernel(const GRID_CONSTANT Str
     int row_tile = blockIdx.x * blockDim.y + threadIdx.y, column_tile = tiling.row_tiles.divmod(row_tile);
     const int matrix = tiling.column_tiles.divmod(column_tile);
     const RowOffsets offsets(p, matrix);
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     if (matrix >= p.rows)
         return;
     WarpTile tile;
@@ -2989,7 +2989,7 @@ __global__ void __launch_bounds__(THREADS)
     int query_tile = blockIdx.x, column_tile = tiling.row_tiles.divmod(query_tile);
     const RowOffsets offsets(p, tiling.column_tiles.divmod(column_tile));
     const int first_query = query_tile * WarpTile::m, first_column = column_tile * WarpTile::n;
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
 
     AttentionSums sums = {{}, {0, 0}, {-FLT_MAX, -FLT_MAX}, 0};
 #pragma unroll 1
@@ -3433,9 +3433,9 @@ class DeviceGuard
     DeviceGuard guard(plan);                                                                                           \
     DN__TRY(check(gpu_of(plan), guard.status, "select the GPU", error))
 
-/* Whether a kernel may start before the previous one has ended. With MAY_OVERLAP it must call
+/* Whether a kernel may start before the previous one has ended. With MAY_START_EARLY it must call
  * wait_for_previous_kernel. */
-enum LaunchOrder { AFTER_PREVIOUS, MAY_OVERLAP };
+enum LaunchOrder { AFTER_PREVIOUS, MAY_START_EARLY };
 
 /* The execution configuration of a kernel. */
 struct LaunchConfig {
@@ -3466,7 +3466,7 @@ cudaError_t launch(const Gpu *gpu, LaunchConfig config, void (*kernel)(Parameter
 #if CUDART_VERSION >= 12030
     cudaLaunchAttribute attributes[2] = {};
     cudaLaunchConfig_t full = {config.grid, config.block, config.shared_bytes, gpu->stream, attributes, 0};
-    if (config.order == MAY_OVERLAP && gpu->uses_dependent_launch) {
+    if (config.order == MAY_START_EARLY && gpu->uses_dependent_launch) {
         attributes[full.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
         attributes[full.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
     }
@@ -3499,7 +3499,7 @@ int ops_to_run(const dn__plan *plan) { return plan->op_count - plan->skipped_ops
 
 /* One of a plan's tensors as kernels take it: with its present dynamic scale and its overflow flags, if it has them.
  * An fp32 tensor gets them too, as the first convolution may convert the network's input to fp16. */
-dn__tensor with_scale(const Gpu *gpu, dn__tensor tensor)
+dn__tensor with_fp16_scale(const Gpu *gpu, dn__tensor tensor)
 {
     if (has_vector_type(tensor)) {
         tensor.scale = gpu->scales[tensor.storage];
@@ -3509,11 +3509,11 @@ dn__tensor with_scale(const Gpu *gpu, dn__tensor tensor)
 }
 
 /* One of a plan's ops as kernels take it: each of its tensors has its present dynamic scale and its overflow flags. */
-dn__op with_scales(const Gpu *gpu, dn__op op)
+dn__op with_fp16_scales(const Gpu *gpu, dn__op op)
 {
     for (dn__tensor &src : op.src)
-        src = with_scale(gpu, src);
-    op.dst = with_scale(gpu, op.dst);
+        src = with_fp16_scale(gpu, src);
+    op.dst = with_fp16_scale(gpu, op.dst);
     return op;
 }
 
@@ -3521,12 +3521,16 @@ dn__op with_scales(const Gpu *gpu, dn__op op)
 Epilogue epilogue_of(const Gpu *gpu, const dn__op &op)
 {
     const float *filter_scales = static_cast<const float *>(op.weights);
-    return {with_scale(gpu, op.dst), with_scale(gpu, op.src[1]), filter_scales, filter_scales + padded_filter_count(op),
-            op.activation,           op.conv.residual_activation};
+    return {with_fp16_scale(gpu, op.dst),
+            with_fp16_scale(gpu, op.src[1]),
+            filter_scales,
+            filter_scales + padded_filter_count(op),
+            op.activation,
+            op.conv.residual_activation};
 }
 
 /* Where an op's kernels note their layer's number in training, so that the message of a fault can name it. */
-LayerMarker layer_marker_of(const Gpu *gpu, const dn__op &op) { return {gpu->running_layer, op.layer}; }
+LayerMarker fault_marker_of(const Gpu *gpu, const dn__op &op) { return {gpu->running_layer, op.layer}; }
 
 /* Notes that the plan's workspace, which is allocated later, must be at least `bytes` large. */
 void reserve_workspace(Gpu *gpu, size_t bytes) { gpu->workspace_bytes = std::max(gpu->workspace_bytes, bytes); }
@@ -4060,7 +4064,7 @@ GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &pr
         span_chunks = 1;
 
     GemmParams p = {};
-    p.src = with_scale(gpu, conv.src[0]);
+    p.src = with_fp16_scale(gpu, conv.src[0]);
     p.weights = static_cast<const uint4 *>(packed_weights(conv)) +
                 (y.first_tap * conv.x.size + x.first_tap) * problem.group_chunks;
     p.pixel_stride = (int)(p.src.pixel_stride * dn__type_bytes(p.src.type) / sizeof(uint4));
@@ -4086,7 +4090,7 @@ GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &pr
     p.epilogue = epilogue_of(gpu, conv);
     p.partial_sums = reinterpret_cast<float *>(gpu->workspace);
     p.finished_blocks = gpu->finished_blocks;
-    p.layer_marker = layer_marker_of(gpu, conv);
+    p.fault_marker = fault_marker_of(gpu, conv);
     return p;
 }
 
@@ -4143,7 +4147,7 @@ cudaError_t launch_gemm_phase(const Gpu *gpu, const dn__op &conv, const OpState 
         p.prefetching_blocks = p.prefetch_bytes ? p.prefetching_blocks : 0;
     }
     const dim3 grid((unsigned)problem.tiles(), config.splits), block(kernel.threads, config.slices);
-    const LaunchConfig launch_config = {grid, block, problem.shared_bytes(config), MAY_OVERLAP};
+    const LaunchConfig launch_config = {grid, block, problem.shared_bytes(config), MAY_START_EARLY};
     if (kernel.method == METHOD_PATCH)
         return launch_patch_gemm(gpu, launch_config, problem, config, p);
     return launch(gpu, launch_config, kernel.function, p);
@@ -4212,9 +4216,9 @@ float library_alpha(const dn__plan *plan) { return float_precision(plan) == DN_F
 /* Applies the epilogue, in place, to the sums that a library has written to dst. An fp16 sum that is not finite sets
  * dst's overflow flag, and an infinite one is clamped. */
 __global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
-                                        const LayerMarker layer_marker)
+                                        const LayerMarker fault_marker)
 {
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -4236,7 +4240,7 @@ cudaError_t launch_library_epilogue(const dn__plan *plan, const dn__op &conv, in
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(conv.dst, images, conv.dst.c);
     return launch(gpu, linear_grid(map.count, AFTER_PREVIOUS), library_epilogue_kernel, epilogue_of(gpu, conv), map,
-                  with_scale(gpu, conv.src[0]).scale, library_alpha(plan), layer_marker_of(gpu, conv));
+                  with_fp16_scale(gpu, conv.src[0]).scale, library_alpha(plan), fault_marker_of(gpu, conv));
 }
 
 /* == cuBLAS ===========================================================================================================
@@ -4318,7 +4322,7 @@ void cublas_close(Gpu *gpu)
  * for each chunk of 16 bytes. */
 __global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, FastDivmod row_chunks, uint4 *rows)
 {
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     if (thread_index() >= (size_t)chunks)
         return;
     int chunk = (int)thread_index();
@@ -4653,11 +4657,15 @@ auto depthwise_kernel_for(const dn__op &op) -> void (*)(DepthwiseParams, VectorM
 cudaError_t launch_depthwise(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const DepthwiseParams p = {
-        with_scale(gpu, op.src[0]), op.x, op.y, static_cast<const float *>(packed_weights(op)), padded_filter_count(op),
-        epilogue_of(gpu, op)};
+    const DepthwiseParams p = {with_fp16_scale(gpu, op.src[0]),
+                               op.x,
+                               op.y,
+                               static_cast<const float *>(packed_weights(op)),
+                               padded_filter_count(op),
+                               epilogue_of(gpu, op)};
     const VectorMap map = vector_map(op.dst, images, op.dst.c);
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), depthwise_kernel_for(op), p, map, layer_marker_of(gpu, op));
+    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), depthwise_kernel_for(op), p, map,
+                  fault_marker_of(gpu, op));
 }
 
 const Algorithm depthwise_algorithm = {"depthwise", supports_depthwise, launch_depthwise, nullptr, LAYOUT_DEPTHWISE};
@@ -4764,7 +4772,7 @@ cudaError_t launch_input_cast(const Gpu *gpu, dn__op *conv, int images)
     dn__op cast = {};
     cast.kind = DN__OP_CAST;
     cast.activation = DN__LINEAR;
-    cast.src[0] = with_scale(gpu, conv->src[0]);
+    cast.src[0] = with_fp16_scale(gpu, conv->src[0]);
     dn__tensor &bytes = conv->src[0];
     bytes.data = gpu->rounded_input;
     bytes.type = DN__I8;
@@ -4774,7 +4782,8 @@ cudaError_t launch_input_cast(const Gpu *gpu, dn__op *conv, int images)
     bytes.image_stride = bytes.pixel_stride * bytes.h * bytes.w;
     cast.dst = bytes;
     const VectorMap map = vector_map(bytes, images, bytes.c);
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), elementwise_kernel, cast, map, layer_marker_of(gpu, *conv));
+    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), elementwise_kernel, cast, map,
+                  fault_marker_of(gpu, *conv));
 }
 
 /* Queues a convolution by its library if it has one that does not refuse, and otherwise as an implicit GEMM. */
@@ -4824,8 +4833,8 @@ cudaError_t launch_pool(const dn__plan *plan, const dn__op &op, const OpState &,
     int lanes = 1;
     if (op.y.size >= 5 && map.count <= 512 * gpu->sm_count)
         lanes = op.y.size < 24 ? 8 : 32;
-    return launch(gpu, linear_grid((size_t)map.count * lanes, MAY_OVERLAP), pool_kernel, with_scales(gpu, op), map,
-                  op.pool.mode == DN__POOL_MEAN, lanes, layer_marker_of(gpu, op));
+    return launch(gpu, linear_grid((size_t)map.count * lanes, MAY_START_EARLY), pool_kernel, with_fp16_scales(gpu, op),
+                  map, op.pool.mode == DN__POOL_MEAN, lanes, fault_marker_of(gpu, op));
 }
 
 const Algorithm pool_algorithm = {"pool", supports_pool, launch_pool, nullptr, LAYOUT_NONE};
@@ -4855,8 +4864,8 @@ cudaError_t launch_for_each_vector(const dn__plan *plan, const dn__op &op, const
 {
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(op.dst, images, dn__end_channel(&op) - dn__first_channel(&op));
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), Kernel, with_scales(gpu, op), map,
-                  layer_marker_of(gpu, op));
+    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), Kernel, with_fp16_scales(gpu, op), map,
+                  fault_marker_of(gpu, op));
 }
 
 const Algorithm elementwise_algorithm = {"elementwise", supports_elementwise,
@@ -4874,8 +4883,8 @@ cudaError_t launch_plain_rows(const dn__plan *plan, const dn__op &op, const OpSt
 {
     const Gpu *gpu = gpu_of(plan);
     const size_t rows = (size_t)images * dn__row_count(&op);
-    return launch(gpu, linear_grid(rows, MAY_OVERLAP), plain_rows_kernel, with_scales(gpu, op), rows,
-                  layer_marker_of(gpu, op));
+    return launch(gpu, linear_grid(rows, MAY_START_EARLY), plain_rows_kernel, with_fp16_scales(gpu, op), rows,
+                  fault_marker_of(gpu, op));
 }
 
 const Algorithm plain_rows_algorithm = {"plain", supports_plain_rows, launch_plain_rows, nullptr, LAYOUT_NONE};
@@ -4886,7 +4895,7 @@ dn__op for_plain_definition(const Gpu *gpu, dn__op op)
 {
     if (op.kind == DN__OP_CONV)
         op.weights = static_cast<float *>(op.weights) + padded_filter_count(op);
-    return with_scales(gpu, op);
+    return with_fp16_scales(gpu, op);
 }
 
 /* The number of values that an op writes. */
@@ -4903,8 +4912,8 @@ cudaError_t launch_plain(const dn__plan *plan, const dn__op &op, const OpState &
 {
     const Gpu *gpu = gpu_of(plan);
     const size_t count = written_values(op, images);
-    return launch(gpu, linear_grid(count, MAY_OVERLAP), plain_kernel, for_plain_definition(gpu, op), count,
-                  layer_marker_of(gpu, op));
+    return launch(gpu, linear_grid(count, MAY_START_EARLY), plain_kernel, for_plain_definition(gpu, op), count,
+                  fault_marker_of(gpu, op));
 }
 
 const Algorithm plain_algorithm = {"plain", supports_plain, launch_plain, nullptr, LAYOUT_PLAIN};
@@ -4946,7 +4955,7 @@ bool has_vectors_along(const dn__strided_params &loops, const dn__tensor &t, con
 Operand operand_of(const Gpu *gpu, const dn__strided_params &loops, int row_axes, const dn__tensor &t,
                    const dn__view &view)
 {
-    Operand operand = {with_scale(gpu, t), (int)dn__offset(&t, 0, view.channel, view.pixel), {}, {}, -1};
+    Operand operand = {with_fp16_scale(gpu, t), (int)dn__offset(&t, 0, view.channel, view.pixel), {}, {}, -1};
     for (int i = 0; i < loops.rank; i++) {
         const int axis = loops.rank - 1 - i;
         if (i >= row_axes) {
@@ -4979,14 +4988,14 @@ StridedParams strided_params(const Gpu *gpu, const dn__op &op, int row_axes)
     p.function = loops.function;
     p.scale = loops.scale;
     p.activation = op.activation;
-    p.layer_marker = layer_marker_of(gpu, op);
+    p.fault_marker = fault_marker_of(gpu, op);
     return p;
 }
 
 /* A grid with `lanes` threads for each row of each image. */
 LaunchConfig row_grid(const StridedParams &p, int lanes, int images)
 {
-    LaunchConfig config = linear_grid((size_t)p.rows * lanes, MAY_OVERLAP);
+    LaunchConfig config = linear_grid((size_t)p.rows * lanes, MAY_START_EARLY);
     config.grid.y = images;
     return config;
 }
@@ -5082,7 +5091,7 @@ cudaError_t launch_top_k(const dn__plan *plan, const dn__op &op, const OpState &
     const Gpu *gpu = gpu_of(plan);
     const StridedParams p = strided_params(gpu, op, 1);
     const dim3 grid(p.rows, images), block(std::max(lanes_for(p.lengths[0], 2, 1024), 32));
-    return launch(gpu, {grid, block, op.strided.k * sizeof(uint64_t), MAY_OVERLAP}, top_k_kernel, p, op.strided.k);
+    return launch(gpu, {grid, block, op.strided.k * sizeof(uint64_t), MAY_START_EARLY}, top_k_kernel, p, op.strided.k);
 }
 
 const Algorithm top_k_algorithm = {"top-k", supports_top_k, launch_top_k, nullptr, LAYOUT_NONE};
@@ -5245,8 +5254,8 @@ cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState 
     const StridedParams p = strided_params(gpu, op, 3); /* lengths: k, columns, rows */
     const WarpTiling tiling = warp_tiling(plan, p.lengths[2], p.lengths[1]);
     const int tiles = tile_count(p, tiling), warps = lanes_for(tiles, gpu->sm_count, 4);
-    return launch(gpu, {dim3(dn__ceil_div(tiles, warps), images), dim3(32, warps), 0, MAY_OVERLAP}, matmul_kernel, p,
-                  tiling);
+    return launch(gpu, {dim3(dn__ceil_div(tiles, warps), images), dim3(32, warps), 0, MAY_START_EARLY}, matmul_kernel,
+                  p, tiling);
 }
 
 const Algorithm matmul_algorithm = {"matrix product", supports_strided<DN__OP_MATMUL>, launch_matmul, configure_product,
@@ -5264,7 +5273,8 @@ cudaError_t launch_attention(const dn__plan *plan, const dn__op &op, const OpSta
     const int warps = dn__clamp(most * gpu->sm_count / tiles / plan->options.batch, 1,
                                 dn__min(dn__ceil_div(p.lengths[1], WarpTile::n), most));
     const size_t shared_bytes = (warps - 1) * 32 * sizeof(AttentionSums);
-    return launch(gpu, {dim3(tiles, images), dim3(32, warps), shared_bytes, MAY_OVERLAP}, attention_kernel, p, tiling);
+    return launch(gpu, {dim3(tiles, images), dim3(32, warps), shared_bytes, MAY_START_EARLY}, attention_kernel, p,
+                  tiling);
 }
 
 const Algorithm attention_algorithm = {"attention", supports_strided<DN__OP_ATTENTION>, launch_attention,
@@ -5572,7 +5582,7 @@ dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, floa
     SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
     const size_t total = (size_t)images * dn__size(tensor), values_at_once = STAGING_BYTES / sizeof(float);
-    dn__tensor scaled = with_scale(gpu, *tensor);
+    dn__tensor scaled = with_fp16_scale(gpu, *tensor);
     scaled.scale /= gpu->loss_scale; /* every tensor that is read in training is a delta */
     for (size_t first = 0; first < total; first += values_at_once) {
         const size_t count = std::min(total - first, values_at_once);
@@ -6101,7 +6111,7 @@ dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
 dn_status fetch_results(dn__plan *plan, int first, int images, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
-    const LaunchConfig config = {dim3(1 + images), dim3(THREADS), 0, images ? MAY_OVERLAP : AFTER_PREVIOUS};
+    const LaunchConfig config = {dim3(1 + images), dim3(THREADS), 0, images ? MAY_START_EARLY : AFTER_PREVIOUS};
     const cudaError_t status = launch(gpu, config, results_kernel, gpu->device_results, gpu->host_results,
                                       gpu->storage_count, first, candidate_capacity(plan, images));
     DN__TRY(check(gpu, status, "fetch the results", error));
@@ -6195,11 +6205,11 @@ dn_status wait_for_run(dn__plan *plan, dn_error *error)
 }
 
 /* A detection head as kernels take it: each of its fp16 tensors has its present scale. */
-dn__grid with_scales(const Gpu *gpu, dn__grid grid)
+dn__grid with_fp16_scales(const Gpu *gpu, dn__grid grid)
 {
-    grid.anchor_input = with_scale(gpu, grid.anchor_input);
+    grid.anchor_input = with_fp16_scale(gpu, grid.anchor_input);
     for (dn__field &field : grid.fields)
-        field.tensor = with_scale(gpu, field.tensor);
+        field.tensor = with_fp16_scale(gpu, field.tensor);
     return grid;
 }
 
@@ -6214,7 +6224,7 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
             {}, {}, first, capacity, threshold, gpu->device_results.candidates, gpu->device_results.counts};
         int max_boxes = 0;
         for (int i = 0; i < heads; i++) {
-            const dn__grid &grid = p.heads[i] = with_scales(gpu, plan->grids[done + i]);
+            const dn__grid &grid = p.heads[i] = with_fp16_scales(gpu, plan->grids[done + i]);
             p.raw_thresholds[i] = dn__raw_threshold(&grid, threshold);
             max_boxes = dn__max(max_boxes, grid.rows * grid.columns * grid.head.boxes_per_cell);
         }
@@ -6272,8 +6282,8 @@ dn_status read_extras(dn__plan *plan, int n, const dn_detection *detections, int
         for (const dn__grid *grid = plan->grids; grid < plan->grids + plan->grid_count; grid++)
             if ((size_t)grid->fields[DN__EXTRAS].length == length)
                 DN__TRY(check(launch(gpu, linear_grid(part * length, AFTER_PREVIOUS), extras_kernel,
-                                     with_scales(gpu, *grid), n, static_cast<const dn_detection *>(on_device), part,
-                                     results),
+                                     with_fp16_scales(gpu, *grid), n, static_cast<const dn_detection *>(on_device),
+                                     part, results),
                               "read the extra values of boxes", error));
         DN__TRY(download(plan, values + done * length, results, part * length * sizeof(float), error));
     }
@@ -6522,11 +6532,11 @@ __global__ void __launch_bounds__(Tile::threads) weight_gradient_kernel(const Ge
  * order. `p.weights` is the workspace, and `deltas` is in the order of the weights file. The block's y shares the
  * splits. */
 __global__ void weight_gradient_reduce_kernel(const Packing p, int splits, float scale, float *deltas, int count,
-                                              const LayerMarker layer_marker)
+                                              const LayerMarker fault_marker)
 {
     __shared__ float sums[THREADS];
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     int filter;
     const int index = min((int)thread_index(), count - 1);
     const float *partials = static_cast<const float *>(p.weights) + p.offset_of(index, &filter);
@@ -6642,10 +6652,10 @@ __device__ inline void find_non_argmax(const dn__op &op, const VectorIndex &at, 
 
 /* The backward pass of max or average pooling. A thread has one vector of the input, and gathers its delta from the
  * windows that contain it, so no atomics are needed. */
-__global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_marker)
+__global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -6679,10 +6689,10 @@ __global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const
 
 /* The backward pass of the usual max pool, 2 x 2 with a stride of 2. Its windows do not overlap, so a thread has one
  * vector of the output, and gives its delta to the first maximum of the four inputs. */
-__global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_marker)
+__global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -6722,10 +6732,10 @@ struct ChannelTransfer {
  */
 __global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
                                             const ChannelTransfer transfer, const VectorMap map,
-                                            const LayerMarker layer_marker)
+                                            const LayerMarker fault_marker)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -6750,9 +6760,9 @@ __global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const
 
 /* Any op of training by its reference implementation, dn__training_op_at, with a thread for each value. */
 __global__ void training_plain_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
-                                      size_t count, const LayerMarker layer_marker)
+                                      size_t count, const LayerMarker fault_marker)
 {
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     store_defined_value(op, count,
                         [&](int n, int c, int y, int x) { return dn__training_op_at(&op, &train, n, c, y, x); });
 }
@@ -6780,7 +6790,7 @@ struct ReductionParams {
     unsigned *finished_blocks; /* [grid z][grid x]: counts the blocks that have written their partial sums */
     dn__batch_norm_terms
         *batch_norm_terms; /* [channel]: from the first kernel of a batch norm's backward pass to the second */
-    LayerMarker layer_marker;
+    LayerMarker fault_marker;
 };
 
 /* The first of this thread's 8 channels. */
@@ -6896,7 +6906,7 @@ __device__ void grid_reduce(const ReductionParams &p, const Vector &a, const Vec
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 4) batch_norm_statistics_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     const dn__tensor &src = p.op.src[0];
     const Vector x0 = thread_channel() < p.channels ? load_vector(src, 0, thread_channel()) : Vector{};
     Vector sums = {}, squares = {};
@@ -6963,7 +6973,7 @@ struct BatchNormCoefficients {
 template <bool Half, bool HasResidual>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_forward_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     const BatchNormCoefficients norm(p, nullptr);
     auto forward = [&](int pixel, const Vector &x, const Vector &residual) {
         Vector y = norm.normalize(x);
@@ -6981,7 +6991,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_forward_kernel(const GR
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     const BatchNormCoefficients norm(p, nullptr);
     Vector sums = {}, centred_sums = {};
     for_each_pixel<Half, true, LAST_TO_FIRST>(p, p.op.src[0], p.op.src[2], [&](int, Vector g, const Vector &x) {
@@ -7001,7 +7011,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(co
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     const BatchNormCoefficients norm(p, p.batch_norm_terms);
     auto backward = [&](int pixel, Vector delta, const Vector &x) {
         activate_backward(p.op.activation, norm.normalize(x), delta);
@@ -7021,7 +7031,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const G
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     Vector sums = {};
     for_each_pixel<Half, false, FIRST_TO_LAST>(
         p, p.op.dst, p.op.dst, [&](int, const Vector &delta, const Vector &) { accumulate(sums, delta); });
@@ -7034,7 +7044,7 @@ __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CO
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     const dn__tensor &src = p.op.src[0];
     const int tap_y = blockIdx.z / p.op.x.size, tap_x = blockIdx.z % p.op.x.size;
     Vector sums = {};
@@ -7060,7 +7070,7 @@ __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GR
 __global__ void __launch_bounds__(THREADS, 2)
     loss_kernel(const GRID_CONSTANT ReductionParams p, const GRID_CONSTANT dn__tensor input)
 {
-    wait_for_previous_kernel(p.layer_marker);
+    wait_for_previous_kernel(p.fault_marker);
     dn__loss_stats stats = {};
     Vector sums = {};
     for (int i = blockIdx.y * blockDim.y + threadIdx.y; i < p.pixels; i += gridDim.y * blockDim.y) {
@@ -7096,7 +7106,7 @@ ReductionParams reduction_of(const dn__plan *plan, const dn__op &op, int image_p
 {
     const Gpu *gpu = gpu_of(plan);
     ReductionParams p = {};
-    p.op = with_scales(gpu, op);
+    p.op = with_fp16_scales(gpu, op);
     p.train = *plan->train;
     p.pixels = plan->options.batch * image_pixels;
     p.channels = channels;
@@ -7106,7 +7116,7 @@ ReductionParams reduction_of(const dn__plan *plan, const dn__op &op, int image_p
     p.partial_sums = gpu->training->partial_sums;
     p.finished_blocks = gpu->finished_blocks;
     p.batch_norm_terms = gpu->training->batch_norm_terms;
-    p.layer_marker = layer_marker_of(gpu, op);
+    p.fault_marker = fault_marker_of(gpu, op);
     return p;
 }
 
@@ -7117,7 +7127,7 @@ LaunchConfig reduction_grid(const Gpu *gpu, const ReductionParams &p, int blocks
     const int block_x = dn__ceil_div(vectors, grid_x), block_y = THREADS / block_x;
     const int blocks = dn__min(blocks_per_sm * gpu->sm_count, MAX_REDUCTION_BLOCKS);
     const int grid_y = dn__clamp(blocks / grid_x / grid_z, 1, dn__ceil_div(p.pixels, block_y * min_pixels));
-    return {dim3(grid_x, grid_y, grid_z), dim3(block_x, block_y), 0, MAY_OVERLAP};
+    return {dim3(grid_x, grid_y, grid_z), dim3(block_x, block_y), 0, MAY_START_EARLY};
 }
 
 /* -- Batch norm -- */
@@ -7241,13 +7251,14 @@ cudaError_t launch_weight_gradient(const dn__plan *plan, const dn__op &op, const
 
     Packing packing = packing_of(conv, DN_FP32);
     packing.weights = gpu->workspace;
-    const float scale = with_scale(gpu, conv.src[0]).scale * with_scale(gpu, conv.dst).scale / gpu->loss_scale;
+    const float scale =
+        with_fp16_scale(gpu, conv.src[0]).scale * with_fp16_scale(gpu, conv.dst).scale / gpu->loss_scale;
     const int count = conv.dst.c * dn__fan_in(&conv);
     const int block_y = splits < 32 ? 1 : 8, block_x = THREADS / block_y;
     const LaunchConfig config = {dim3(dn__ceil_div(count, block_x)), dim3(block_x, block_y), 0,
-                                 by_library ? AFTER_PREVIOUS : MAY_OVERLAP};
+                                 by_library ? AFTER_PREVIOUS : MAY_START_EARLY};
     return launch(gpu, config, weight_gradient_reduce_kernel, packing, splits, scale,
-                  plan->train->deltas + conv.conv.weights_offset, count, layer_marker_of(gpu, op));
+                  plan->train->deltas + conv.conv.weights_offset, count, fault_marker_of(gpu, op));
 }
 
 const Algorithm weight_gradient_algorithm = {"weight gradient", supports_weight_gradient, launch_weight_gradient,
@@ -7273,8 +7284,8 @@ cudaError_t launch_max_pool_2x2_backward(const dn__plan *plan, const dn__op &op,
 {
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(op.src[0], images, op.src[0].c);
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), max_pool_2x2_backward_kernel, with_scales(gpu, op), map,
-                  layer_marker_of(gpu, op));
+    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), max_pool_2x2_backward_kernel, with_fp16_scales(gpu, op),
+                  map, fault_marker_of(gpu, op));
 }
 
 const Algorithm max_pool_2x2_backward_algorithm = {"2x2 max pool backward", supports_max_pool_2x2_backward,
@@ -7317,7 +7328,7 @@ bool supports_training_elementwise(const dn__plan *, const dn__op &op)
     }
 }
 
-/* Queues training_elementwise_kernel, with a thread for each vector of dst. */
+/* Queues dropout, or the backward pass of an activation, an add or a copy, with a thread for each vector of dst. */
 cudaError_t launch_training_elementwise(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -7329,8 +7340,8 @@ cudaError_t launch_training_elementwise(const dn__plan *plan, const dn__op &op, 
     else if (op.kind == DN__OP_COPY_BACKWARD) /* the forward copy's source and target change places */
         transfer = {op.copy.dst_channel, op.copy.src_channel, op.copy.channels, 1};
     const VectorMap map = vector_map(op.dst, images, op.dst.c);
-    return launch(gpu, linear_grid(map.count, MAY_OVERLAP), training_elementwise_kernel, with_scales(gpu, op),
-                  *plan->train, transfer, map, layer_marker_of(gpu, op));
+    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), training_elementwise_kernel, with_fp16_scales(gpu, op),
+                  *plan->train, transfer, map, fault_marker_of(gpu, op));
 }
 
 const Algorithm training_elementwise_algorithm = {"elementwise", supports_training_elementwise,
@@ -7366,8 +7377,8 @@ cudaError_t launch_training_plain(const dn__plan *plan, const dn__op &op, const 
 {
     const Gpu *gpu = gpu_of(plan);
     const size_t count = written_values(op, images);
-    return launch(gpu, linear_grid(count, MAY_OVERLAP), training_plain_kernel, for_plain_definition(gpu, op),
-                  *plan->train, count, layer_marker_of(gpu, op));
+    return launch(gpu, linear_grid(count, MAY_START_EARLY), training_plain_kernel, for_plain_definition(gpu, op),
+                  *plan->train, count, fault_marker_of(gpu, op));
 }
 
 const Algorithm training_plain_algorithm = {"plain", supports_training_plain, launch_training_plain, nullptr,
@@ -7386,9 +7397,9 @@ LayerMarker trace_outside_layers(const Gpu *gpu) { return {gpu->running_layer, -
 
 /* Renders training images, with a thread for each pixel. The grid's y runs over the images, from `first` on. */
 __global__ void augment_kernel(const GRID_CONSTANT dn__tensor input, const dn__augmentation *augmentations, int first,
-                               const LayerMarker layer_marker)
+                               const LayerMarker fault_marker)
 {
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     const int n = first + blockIdx.y, pixel = (int)thread_index();
     if (pixel < input.h * input.w)
         dn__augment_at(&input, &augmentations[n], n, pixel / input.w, pixel % input.w);
@@ -7425,9 +7436,9 @@ dn_status augment(dn__plan *plan, int first, int count, dn_error *error)
 /* -- The optimiser -- */
 
 /* The optimiser's step, with a block for each dn__param_chunk: a run of parameters that have the same settings. */
-__global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const LayerMarker layer_marker)
+__global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const LayerMarker fault_marker)
 {
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     const dn__step_params params = *train.params;
     const dn__param_chunk parameters = train.chunks[blockIdx.x];
     for (int i = threadIdx.x; i < parameters.count; i += THREADS)
@@ -7465,9 +7476,9 @@ struct RepackJob {
 
 /* Packs convolutions from the fp32 parameters, padding included. The grid's y runs over the jobs, and there is a warp
  * for each filter. No batch norm is folded into these weights, so they fit fp16 with a filter scale of 1. */
-__global__ void repack_kernel(const RepackJob *jobs, const float *parameters, const LayerMarker layer_marker)
+__global__ void repack_kernel(const RepackJob *jobs, const float *parameters, const LayerMarker fault_marker)
 {
-    wait_for_previous_kernel(layer_marker);
+    wait_for_previous_kernel(fault_marker);
     const dn__op &op = jobs[blockIdx.y].op;
     const Packing p = jobs[blockIdx.y].packing;
     const int filter = (int)(thread_index() / 32), lane = threadIdx.x % 32;
