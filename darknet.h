@@ -9973,7 +9973,7 @@ static void dn__finalize_graph(dn__graph *graph, int block)
 /* == Tensor types =====================================================================================================
  * The pass for bf16 and int8. Dense convolutions multiply in the low precision, and round their own input. A tensor is
  * stored in it wherever that spares them the rounding, and no op needs floats. Values (tensors) that are joined by
- * copies, casts, max pools and upsampling form a group, which has one "rounding" (a type, scale and zero point), so
+ * copies, casts, max pools and upsampling form a group, which has one quantisation (a type, scale and zero point), so
  * that those ops stay views or plain copies. Uses: Passes. */
 
 /* Whether a graph has the scales for int8. */
@@ -11771,7 +11771,8 @@ static dn_status dn__read_tree(const dn__cfg *cfg, dn__section *section, dn__are
 
 /* == Cfg options ======================================================================================================
  * What a layer calls to read its section's options, to declare the arrays of its weights file (its parameters), and to
- * report an error at a line. The builder `b` holds the graph so far and the current layer. Uses: Cfg reader, Graph. */
+ * report an error at a line. The builder `b` holds the graph so far and the current layer, and a dn__value names a
+ * tensor of that graph. Uses: Cfg reader, Graph. */
 
 static const dn__cfg *dn__cfg_of(const dn__builder *b) { return (const dn__cfg *)b->description->content; }
 
@@ -11785,8 +11786,8 @@ static dn__builder *dn__select_layer(dn__builder *b, int layer)
     return b;
 }
 
-/* Records the builder's first error as "FILE:LINE: [section] key: cause". For a key that is empty or left out, the line
- * is the section's heading. Returns DN__NO_VALUE. */
+/* Records the builder's first error as "FILE:LINE: [section] key: cause". If `key` is "", or the section does not set
+ * it, the line is that of the section's heading. Returns DN__NO_VALUE, which is no tensor, for a layer to return. */
 DN__PRINTF(4, 5)
 static dn__value dn__reject_in(dn__builder *b, const dn__section *section, const char *key, const char *format, ...)
 {
@@ -17716,7 +17717,7 @@ static void dn__load_frame(const dn_pipeline *p, dn_frame *frame)
         dn__check_input_image(p->net, &frame->image, &frame->error);
 }
 
-/* Gives a frame the top classes of image n of a classifier's last run, as detections. */
+/* Gives a frame the top classes of image n of a classifier's last run, as detections that cover the whole image. */
 static dn_status dn__copy_top_classes(const dn_pipeline *p, const dn__engine *engine, int n, dn_frame *frame)
 {
     size_t bytes = p->options.top * sizeof(dn_detection);
@@ -25052,8 +25053,9 @@ static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *
 
 /* == ONNX export ======================================================================================================
  * Writes a graph as an ONNX model, in operator set 13, which nearly every runtime reads. A function that returns a
- * dn__onnx_name writes its nodes or its constant straight to the file, and returns the number that names the result.
- * Its metadata has the names, and the [onnx] cfg with which it loads again. Uses: ONNX front end. */
+ * dn__onnx_name writes its nodes or its constant straight to the file, and returns the number that names the result. A
+ * dn__value names a tensor of our own graph. Its metadata has the names, and the [onnx] cfg with which it loads again.
+ * Uses: ONNX front end. */
 
 /* A protobuf message that is small enough to build in memory. */
 typedef struct dn__proto_buffer {
@@ -29318,7 +29320,7 @@ static void dn__weight_gradient_task(void *context, int task, int thread)
     }
 }
 
-/* For two blocks of filters: adds up the copies of all batch parts, and adds that, unpacked, to the
+/* For two blocks of filters: sums the partial gradients of all parts of the batch, and adds that, unpacked, to the
  * parameters' deltas. */
 static void dn__reduce_gradient_task(void *context, int task, int thread)
 {
@@ -31901,8 +31903,9 @@ static int dn__needs_normalizing_layer(const dn__converter *c, int may_approxima
     return is_needed;
 }
 
-/* Converts the nodes that the values marked is_needed depend on, after any layer that must normalise the input. With
- * `may_approximate`, a padded first convolution absorbs the input's offset instead, though inexactly at the edges. */
+/* Prints layers for every node that a value marked is_needed depends on. First it prints a layer that applies the
+ * model's preprocessing, x * scale + offset, unless the first convolutions can absorb that. If they pad, absorbing it
+ * is inexact at the edges, and is done only with `may_approximate`. */
 static void dn__convert_needed_nodes(dn__converter *c, int may_approximate)
 {
     const dn__graph *graph = c->graph;
@@ -34450,9 +34453,10 @@ static int dn__stop_layer_at(const dn__schedule *s, int iteration)
     return layer;
 }
 
-/* The input size and the frozen layers of an iteration. A detector draws a size every 10 iterations, and takes the
- * largest at the start and for the last 100. Its sides are rounded to size_step and gain one step; if that leaves a
- * reduced size above the cfg's own, it takes the cfg's. A classifier draws one every 40, from 128 to 448. */
+/* The input size and the frozen layers of an iteration. With the key `random`, a detector draws a size every 10
+ * iterations, and takes the largest at the start and for about the last 100. Each side is rounded to a multiple of
+ * size_step, plus one step. If a size that was to shrink then exceeds the cfg's, it takes the cfg's. A classifier
+ * starts at 448, and draws a size from 128 to 448 every 40 iterations. */
 static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t seed)
 {
     int period = s->random_classifier_size ? 40 : 10, first = (iteration - 1) / period * period;
@@ -34530,7 +34534,7 @@ typedef struct dn__training_net {
 typedef struct dn__feed {
     int images;             /* in a micro-batch: its sequences times their time steps */
     dn__train_state host;   /* the host's copy of the arrays of dn__lay_out_feed; the other fields are unused */
-    size_t upload_bytes;    /* of the step's parameters, the labels and the targets together */
+    size_t upload_bytes;    /* of the step's scalars, the labels, their ids and the targets together */
     unsigned char *staging; /* on a GPU, for the source images that are not cached there; NULL on the CPU */
     size_t staging_bytes;
     const char **paths; /* of each example's first source, for dn_trainer_preview */
@@ -34771,7 +34775,8 @@ static void *dn__next_array(dn__block_layout *layout, size_t bytes)
 }
 
 /* Lays out the arrays of a training state that change with each micro-batch, on the device or in their host copy. The
- * step's parameters, labels and targets lie together, so that one upload moves them. */
+ * step's scalars, such as the learning rate, its boxes, their objects' ids for a contrastive loss, and a classifier's
+ * targets lie together, so that one upload moves them. */
 static void dn__lay_out_feed(dn_trainer *t, dn__block_layout *layout, dn__train_state *train)
 {
     size_t start = layout->used;

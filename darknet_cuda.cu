@@ -3282,7 +3282,7 @@ struct Gpu {
 
     /* Training. For inference the pointers are null. */
     struct Training *training; /* the state that only training's sections use */
-    int *running_layer;        /* in pinned memory; see LayerTrace */
+    int *running_layer;        /* in pinned memory; see LayerMarker */
     float loss_scale;          /* a factor on all deltas in tensors; 1 unless training in fp16 */
     /* With the memory-saving option `lean`, packs a convolution's weights into the workspace just before it runs.
      * Otherwise null. */
@@ -3378,7 +3378,8 @@ dn_status check_op(const Gpu *gpu, cudaError_t status, const dn__op &op, dn_erro
             return call_status;                                                                                        \
     } while (0)
 
-/* Looks up a function of the driver API, for where the runtime API's would disturb the host program. Null if absent. */
+/* Looks up a function of the driver API as of a CUDA version, where 11030 is 11.3; null if it is absent. It serves
+ * where the runtime API has no equivalent, or one that would change the host program's context or last error. */
 template <class Function> Function driver_function(const char *name, int since_version = 11030)
 {
     void *function = nullptr;
@@ -7391,7 +7392,7 @@ const Algorithm training_plain_algorithm = {"plain", supports_training_plain, la
 const float FP16_LOSS_SCALE = 64; /* with it, deltas from 1e-6 to 1,000 keep all their bits */
 
 /* Has a kernel note that no layer is running, so that the message of a fault blames none. */
-LayerMarker trace_outside_layers(const Gpu *gpu) { return {gpu->running_layer, -1}; }
+LayerMarker marker_outside_layers(const Gpu *gpu) { return {gpu->running_layer, -1}; }
 
 /* -- Augmentation -- */
 
@@ -7423,7 +7424,7 @@ dn_status augment(dn__plan *plan, int first, int count, dn_error *error)
     LaunchConfig config = linear_grid((size_t)plan->input.h * plan->input.w, AFTER_PREVIOUS);
     config.grid.y = count;
     const cudaError_t status =
-        launch(gpu, config, augment_kernel, plan->input, plan->train->augmentations, first, trace_outside_layers(gpu));
+        launch(gpu, config, augment_kernel, plan->input, plan->train->augmentations, first, marker_outside_layers(gpu));
     DN__TRY(check(gpu, status, "augment the images", error));
     if (!plan->train->blur_buffer)
         return DN_OK;
@@ -7453,8 +7454,8 @@ dn_status update(dn__plan *plan, dn_error *error)
     if (!plan->train->chunk_count)
         return DN_OK;
     const LaunchConfig config = {dim3(plan->train->chunk_count), dim3(THREADS), 0, AFTER_PREVIOUS};
-    return check(gpu, launch(gpu, config, update_kernel, *plan->train, trace_outside_layers(gpu)), "update the weights",
-                 error);
+    return check(gpu, launch(gpu, config, update_kernel, *plan->train, marker_outside_layers(gpu)),
+                 "update the weights", error);
 }
 
 /* The training backend's set_scales: replaces the dynamic scales of the fp16 tensors. It destroys the CUDA graphs,
@@ -7509,7 +7510,7 @@ cudaError_t launch_repack(const dn__plan *plan, int first, int count, int max_fi
     LaunchConfig config = linear_grid(dn__round_up(max_filters, 8) * 32, AFTER_PREVIOUS);
     config.grid.y = count;
     return launch(gpu, config, repack_kernel, gpu->training->repack_jobs + first, plan->train->values,
-                  trace_outside_layers(gpu));
+                  marker_outside_layers(gpu));
 }
 
 /* Queues the packing of one convolution's weights into the workspace. Under the memory-saving option `lean`, that comes
