@@ -22140,6 +22140,7 @@ static dn__ndarray *dn__import_trilu(dn__importer *im, const char *formula)
     return (void)formula, dn__elementwise(im, DN__FN_WHERE, upper, is_upper ? x : zero, is_upper ? zero : x);
 }
 
+/* EyeLike: 1 where row + k equals column, and else 0. It is a constant, but may vary with the model's input size. */
 static dn__ndarray *dn__import_eye_like(dn__importer *im, const char *formula)
 {
     const dn__ndarray *x = dn__input_of_rank(im, 0, 2, 2);
@@ -24184,7 +24185,7 @@ static void dn__decode_nanodet(dn__importer *im)
         dn__refuse_outputs(im, "[cells, classes] and [cells, 4 x bins] for each level, or [cells, classes + 4 x bins]");
 }
 
-/* decoder=anchor_free: the output of a cfg's [anchor_free] layer, with each cell's distances and then its logits. */
+/* decoder=anchor_free: adds heads for an exported [anchor_free] layer: each cell's box distances, then class logits. */
 static void dn__decode_anchor_free(dn__importer *im)
 {
     dn__head_spec spec = dn__new_head_spec(DN__BOX_DISTANCES);
@@ -24671,7 +24672,7 @@ static uint32_t dn__take_hex_escape(const char **text)
 }
 
 /* Decodes one character of a quoted string in Python's or JSON's syntax into UTF-8, and advances both positions. The
- * escapes \n, \r and \t become spaces. */
+ * escapes \n, \r and \t become spaces, and \b and \f just letters. Unescaped text is copied one byte per call. */
 static void dn__unescape(const char **in, char **out)
 {
     uint32_t code = dn__take_hex_escape(in);
@@ -27658,7 +27659,7 @@ DN__MATH float dn__box_similarity(dn__box_metric metric, dn_box a, dn_box b)
 }
 
 /* The gradient of IoU, GIoU, DIoU or CIoU by a box's x, y, width and height, as Darknet has it: the parts for the sizes
- * are twice the true derivative, and the terms for the diagonal and the aspect are its own. */
+ * are twice the true derivative in IoU and GIoU, and the diagonal and aspect terms are Darknet's own, and inexact. */
 DN__MATH void dn__box_similarity_gradient(dn__box_metric metric, dn_box box, dn_box label, float gradient[4])
 {
     const dn__axis_overlap axes[2] = {dn__axis_overlap_of(box.x, box.width, label.x, label.width),
@@ -28206,9 +28207,10 @@ DN__MATH float dn__embedding_dot(const dn__op *op, int n, int item, int m, int o
 #define DN__EMBEDDING_CHUNK 32
 
 /* Compares one label's embedding, `item` of image n, with those of all other labels in its group: DN__CONTRAST_IMAGES
- * images for a detector, and otherwise the micro-batch. Labels of one object have the same `identity`. A pair's loss is
+ * images for a detector, and otherwise the micro-batch, which is `sequences` images at each time step. Labels of one
+ * object have the same `identity`. A pair's loss is
  *   -log logistic(sign * logit_scale * (cosine - 0.5)), with sign = 1 for the same object and -1 for another.
- * The negative pairs together weigh at most as much as negatives_weight positive ones. Adds the deltas of
+ * The label's negative pairs together weigh at most as much as negatives_weight positive ones. Adds the deltas of up to
  * DN__EMBEDDING_CHUNK components, and returns the label's half of the pairs' loss. */
 DN__MATH float dn__contrastive_pairs(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n,
                                      int item, int identity, int first_component, float deltas[DN__EMBEDDING_CHUNK])
@@ -29539,8 +29541,8 @@ static void dn__batch_norm_begin_task(void *context, int block, int thread)
                e->cpu->lanes * sizeof(float));
 }
 
-/* Adds up a block's segment sums in a fixed order. In the forward pass they give the batch's mean and variance, and in
- * the backward pass the parameters' deltas and the terms of the input's. */
+/* Adds up a block's partial sums, a pair per segment (run of pixels), in a fixed order. Forward, they give the batch's
+ * mean and variance; backward, the parameters' deltas and the coefficients from which the input's delta is computed. */
 static void dn__batch_norm_reduce_task(void *context, int block, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -32859,7 +32861,8 @@ static void dn__start_image(dn__evaluation *e, const dn_sample *sample, const dn
 /* COCO's rule for one detection, one size and one IoU threshold. The detection takes the unmatched label of that size
  * that it overlaps most. Failing that, it is ignored if it lies on a label of another size or on an ignored object, or
  * is itself of another size. Returns DN__TRUE_POSITIVE and DN__COUNTED (not ignored), as they apply. `candidates`
- * counts the labels in e->candidates, and `own_sizes` has a bit for each size range that the detection is in. */
+ * counts the labels in e->candidates, and `own_sizes` has a bit for each size range that the detection is in.
+ * `ignored_overlap` is its greatest overlap with a crowd or a difficult object, and `level` numbers the threshold. */
 static int dn__match_by_coco(dn__evaluation *e, int candidates, float ignored_overlap, int own_sizes, int size,
                              int level)
 {
