@@ -4420,7 +4420,7 @@ int pthread_sigmask(int how, const dn__sigset *set, dn__sigset *old);
 #endif
 
 /* Starts a thread, and returns whether it could. The new thread blocks every signal but those of its own faults, so
- * that the program's threads receive them. */
+ * that the program's threads receive the rest. */
 static int dn__thread_start(dn__thread *thread)
 {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
@@ -5295,9 +5295,9 @@ static char *dn__from_utf16(char *out, const unsigned char *bytes, size_t size, 
     return out;
 }
 
-/* Reads a whole text file. After a byte-order mark it is UTF-16, and otherwise its bytes pass through. `what` completes
- * "this should be ..." in the error for a file that is empty, of a known other format, or not text. A large file that
- * does not start as text is refused before it is read. */
+/* Reads a whole text file, less any byte-order mark. UTF-16 with a mark becomes UTF-8, and other bytes pass through.
+ * `what` completes "this should be ..." in the error for a file that is empty, of a known other format, or not text.
+ * A large file that does not start as text is refused before it is read. */
 static dn_status dn__text_read(dn__text *text, dn__reader *source, const char *what, int most_mib, dn__arena *arena,
                                dn_error *error)
 {
@@ -24367,8 +24367,8 @@ static int dn__flattens_map(const dn__importer *im, const dn__onnx_node *node)
 }
 
 /* Lists the feature maps, of `channels` or more, that are flattened and decoded into the tensor `name`. The nodes
- * between must be of the types that Ultralytics' heads use, and one of the type `required`. Returns the count of maps,
- * or 0 if the tensor is computed in another way. */
+ * between must be of the types that Ultralytics' heads use, and at least one must be of the type `required`. Returns
+ * the count of maps, or 0 if the tensor is computed in another way. */
 static int dn__find_levels(dn__importer *im, int name, int channels, const char *required, int maps[DN__MAX_LEVELS])
 {
     static const char usual[] =
@@ -25022,8 +25022,8 @@ static dn_status dn__load_onnx(dn_net **net, const dn__cfg *cfg, dn__files *file
     return DN_OK;
 }
 
-/* Computes an output whose shape depends on the data, for one item of the last run, into the network's `output`, and
- * fills in its shape. It imports the model again with that run's tensors as constants, so that folding computes it. */
+/* Computes an output whose shape depends on the data, for one item of the last batch, into net->output, and fills in
+ * its shape. It imports the model again with that run's tensors as constants, so that constant folding computes it. */
 static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *array, dn_error *error)
 {
     dn__arena arena = dn__arena_on(&net->model->hooks);
@@ -25035,7 +25035,7 @@ static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *
     g.net = net;
     g.item = item;
     g.host_inputs = (dn__value **)net->graph.host_part;
-    g.im.folding_budget += 1 << 30; /* constant folding now computes the deferred nodes too */
+    g.im.folding_budget += 1 << 30; /* it now also folds the nodes whose shapes depend on the data */
     dn__import_at(&g, net->plan.options.width, net->plan.options.height);
     dn__ndarray *y =
         b.status ? &g.im.nothing : dn__first_item(&g.im, g.im.arrays[g.im.model->graph.outputs[output].name]);
@@ -31848,7 +31848,7 @@ static int dn__attention_operand(dn__converter *c, const dn__node *node, int ope
 }
 
 /* Prints fused attention as [attention], if it has that layer's layout and its scale of 1 / sqrt(key_dim). The op's
- * axes 0 to 4 are [head, query, value_dim, key, key_dim]. */
+ * axes 0 to 4 are [head, query, value_dim, key, key_dim]. A value's `factor` is a multiplier not yet applied to it. */
 static void dn__convert_attention(dn__converter *c, const dn__node *node)
 {
     const dn__strided_params *p = &node->op.strided;
@@ -32119,7 +32119,8 @@ static dn__value dn__backbone_features(dn__converter *c, int stride)
     return residual && dn__shape(&c->b, residual).c == dn__shape(&c->b, last).c && stride < 32 ? residual : last;
 }
 
-/* Adds an untrained convolution with a batch norm: a depthwise one of 5x5 for 0 filters, or else one of 1x1. */
+/* Adds an untrained convolution with a batch norm after layer `from`, and returns its number. For 0 filters it is a
+ * depthwise one of 5x5, or else one of 1x1, which ignores `stride`. */
 static int dn__new_conv(dn__converter *c, int from, int filters, int stride, const char *activation)
 {
     const int channels = filters ? filters : dn__layer_channels(c, from);
@@ -34804,8 +34805,8 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
     dn__train_state *train = &t->train;
     uint64_t input_pixels = (uint64_t)t->training.largest.width * t->training.largest.height;
     uint64_t input_floats = input_pixels * t->inference_net->info.input.channels;
-    /* Binarised copies follow the values. On the CPU, the host's parameters otherwise serve as the values, or as the
-     * EMA if that is what is evaluated. */
+    /* `values` holds the parameters, then any binarised copies. On the CPU, the host's parameters serve as the EMA if
+     * that is what is evaluated, or else as `values` if nothing is binarised. */
     if (t->parameters.binarized)
         train->values = DN__NEXT_ARRAY(&layout, float, 2 * t->parameters.floats);
     else if (t->options.backend || t->optimizer.evaluates_ema)
@@ -34823,7 +34824,7 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
     train->chunks = DN__NEXT_ARRAY(&layout, dn__param_chunk, train->chunk_count);
     train->loss_configs = DN__NEXT_ARRAY(&layout, dn__loss_config, train->loss_count);
     train->class_weights = DN__NEXT_ARRAY(&layout, float, t->training.class_weight_count);
-    dn__lay_out_feed(t, &layout, train);
+    dn__lay_out_feed(t, &layout, train); /* the arrays that change with each micro-batch */
     train->blur_buffer = DN__NEXT_ARRAY(&layout, float, t->augment.blur ? (t->feed.images * input_floats) : 0);
     /* The staging buffer holds at least the four source images of a mosaic. */
     t->feed.staging_bytes =

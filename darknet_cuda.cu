@@ -6530,8 +6530,8 @@ __global__ void __launch_bounds__(Tile::threads) weight_gradient_kernel(const Ge
 }
 
 /* The split-K reduction of a weight gradient: deltas[i] += scale * the sum of weight i's partial sums, in a fixed
- * order. `p.weights` is the workspace, and `deltas` is in the order of the weights file. The block's y shares the
- * splits. */
+ * order. `p.weights` is the workspace, and `deltas` is in the order of the weights file. A weight's splits are divided
+ * among the block's threads along y. */
 __global__ void weight_gradient_reduce_kernel(const Packing p, int splits, float scale, float *deltas, int count,
                                               const LayerMarker fault_marker)
 {
