@@ -981,7 +981,7 @@ typedef struct dn_curves {
 typedef enum dn_verdict {
     DN_CORRECT,
     DN_WRONG_CLASS, /* on an object of another class, which no correct detection has found */
-    DN_DUPLICATE,   /* on an object that a better detection has taken */
+    DN_DUPLICATE,   /* on an object that another detection has taken */
     DN_MISPLACED,   /* it overlaps an object of its class, by an IoU of at least 0.1 but too little */
     DN_SPURIOUS,    /* on the background, or on an object that has no label */
     DN_MISSED,      /* a label that no detection has taken */
@@ -2684,7 +2684,8 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
 }
 
 /* The detection that a decoded box gives for one class: its score is the box's confidence times the class's
- * probability. In a tree of classes, the chosen class scores the confidence alone. */
+ * probability. In a tree of classes, the chosen class scores the confidence alone. A model that gives each box's class
+ * index, in DN__LABELS, has only one score for the box. */
 DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_box *decoded, int class_id)
 {
     const dn__head *head = &grid->head;
@@ -7082,7 +7083,8 @@ static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
 }
 
 /* Computes `line->count` values of one line of a grid sample's result, into the first of the buffers: the bilinear
- * interpolation of the source's lines at the four pixels around the sample's position. */
+ * interpolation of the source's lines at the four pixels around the sample's position. That position is the same all
+ * along the line, which usually runs through the channels. */
 static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
                              float *buffers)
 {
@@ -7715,8 +7717,8 @@ static int dn__low_conv_supports(const dn__cpu *cpu, const dn__op *op)
     return op->kind == DN__OP_CONV && dn__low_kernels_of(cpu, op->conv.input.type);
 }
 
-/* A spatial part has as many rows as stay in L2 once staged. Weights that do not fit L2 are fetched again for each
- * part, so a part may then fill more of L2. */
+/* A spatial part has as many rows as stay in L2 once staged, less the extra ones that the window reaches. Weights that
+ * do not fit L2 are fetched again for each part, so a part may then fill more of L2. */
 static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
@@ -15752,7 +15754,7 @@ static dn_status dn__check_format(const dn__reader *source, dn_error *error)
                     kind && strstr(kind, "image") ? "; convert it" : "");
 }
 
-/* Refuses a file that would harm stb or take undue memory, as far as that can be told before decoding. */
+/* Refuses a file that is cut short, or would harm stb or take undue memory, if that can be told before decoding. */
 static dn_status dn__check_content(const char *name, const unsigned char *file, int size, dn_error *error)
 {
     const int densest = 8 * 1032; /* pixels in a byte: one bit each, deflated as far as that goes */
@@ -17932,7 +17934,8 @@ static int dn__pipeline_work(dn_pipeline *p, int *has_changed)
     return *has_changed = 1;
 }
 
-/* A pipeline's thread: runs any stage that is ready, and otherwise wakes the others or sleeps. */
+/* A pipeline's thread: runs any stage that is ready. If none is, it wakes the others if it has just changed the
+ * pipeline's state, and otherwise sleeps. */
 static void dn__pipeline_worker(void *argument)
 {
     dn_pipeline *p = (dn_pipeline *)argument;
@@ -20839,7 +20842,8 @@ typedef struct dn__parameter_origin {
 } dn__parameter_origin;
 
 /* Declares a parameter of the graph, with rows of `length` values, and records where they are to be read from: memory
- * or the file. Its rows are repeated `repeats` times, once for each item. Returns its index, or 0 after an error. */
+ * or the file. Its rows are repeated `repeats` times, once for each item. A batch norm's scales are left out of the
+ * graph's count of parameters. Returns its index, or 0 after an error. */
 static int dn__add_parameter_from(dn__importer *im, dn_role role, dn__parameter_origin origin, int length, int repeats)
 {
     dn__graph *graph = im->b->graph;
@@ -21403,7 +21407,7 @@ static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const 
 }
 
 /* x times a matrix of weights, as a 1x1 convolution in which x's last axis is the channels. Axis `row_axis` of the
- * weights is that of the outputs. */
+ * weights is that of the outputs. If x's first axis only repeats one item, that is computed once. */
 static dn__ndarray *dn__linear(dn__importer *im, dn__ndarray *x, dn__ndarray *w, int row_axis)
 {
     if (dn__from_end(x, 1) != w->shape.at[!row_axis] || !x->shape.rank)
@@ -22713,7 +22717,7 @@ static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__
     return dn__depth_to_space(im, weights, 2, 2, 0);
 }
 
-/* A windowed op's NCHW output with as many axes as the file's input has. */
+/* A windowed op's NCHW output with as many axes as the ONNX node's input has: a 1-D op's loses its height. */
 static dn__ndarray *dn__with_file_axes(dn__importer *im, dn__ndarray *y, const dn__onnx_windows *w)
 {
     return w->axes == 1 ? dn__without_axes(im, y, 4) : y; /* the bit of axis 2, which is the only row */
@@ -22828,7 +22832,7 @@ static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *form
         im, biases && !tiles ? dn__binary(im, DN__FN_ADD, y, dn__along_axis(im, biases, 1, 4)) : y, &w);
 }
 
-/* MaxPool and AveragePool. */
+/* MaxPool and AveragePool. A MaxPool fuses a preceding Pad whose value is the lowest fp16 or below. */
 static dn__ndarray *dn__import_pool(dn__importer *im, const char *formula)
 {
     dn__onnx_windows w = dn__read_windows(im, dn__input(im, 0), NULL);
@@ -26141,8 +26145,9 @@ static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *nod
     return name->replaced;
 }
 
-/* For a node of opset 11 or 12: writes as a constant the attribute that opset 13 takes as an input, and returns its
- * index; or -1. It refuses an If, and a Softmax over any axis but the last, which opset 13 defines otherwise. */
+/* For a node of opset 11 or 12: writes as a constant the attribute that opset 13 takes as an input, and returns that
+ * attribute's index, or -1 if there is none. It refuses an If, and a Softmax over any axis but the last, which opset 13
+ * defines otherwise. */
 static int dn__upgrade_node(dn__qdq_writer *w, const dn__onnx_node *node)
 {
     const int is_softmax = dn__word_index(node->type, "Softmax|LogSoftmax|Hardmax") >= 0;
@@ -28669,8 +28674,8 @@ DN__MATH void dn__cell_box_loss(const dn__op *op, const dn__loss_config *config,
 }
 
 /* DN__LOSS_ANCHOR_FREE: writes the deltas of one cell. As in the papers, the micro-batch's loss is divided by the sum
- * of its target scores, which src[2] has for each image; and as every delta here is a sum over the images, it is
- * multiplied by their number, train->sequences. */
+ * of its target scores without a teacher's, which src[2] has for each image; and as the update divides by the batch,
+ * it is multiplied by the number of its images, train->sequences. */
 DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *train, int n, int cell,
                                       dn__loss_stats *stats)
 {
@@ -29198,7 +29203,8 @@ static void dn__narrow_to_tap(const dn__window *window, int tap, int length, int
 }
 
 /* Accumulates the weight gradients of the region's output rows, for every tap and one block of input channels, into
- * panel->weights, which holds gradients here. The block counts from panel->first_block. */
+ * panel->weights, which holds gradients here. That `block` counts from panel->first_block, and `out_block` is the
+ * panel's first block of filters. */
 static void dn__weight_gradient_block(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
                                       int out_block, int block)
 {
@@ -34516,10 +34522,10 @@ typedef struct dn__trained_parameters {
 
 /* What the host knows of the optimiser. */
 typedef struct dn__optimizer {
-    int uses_adam;     /* instead of SGD with momentum */
-    float ema_decay;   /* of the moving average of the weights; 0 for none */
-    int evaluates_ema; /* the host's parameters are that average, by the key ema_decay; otherwise ema_alpha is set */
-    int updates;       /* that its arrays have seen, for Adam's bias correction */
+    int uses_adam;         /* instead of SGD with momentum */
+    float ema_decay;       /* of the moving average of the weights; 0 for none */
+    int evaluates_ema;     /* the host's parameters are that average, by the key ema_decay rather than ema_alpha */
+    int updates;           /* that its arrays have seen, for Adam's bias correction */
     float delta_energy[2]; /* the sum of the losses' squared deltas: in the last iteration, and its moving average */
 } dn__optimizer;
 
@@ -34779,7 +34785,7 @@ static void *dn__next_array(dn__block_layout *layout, size_t bytes)
 }
 
 /* Lays out the arrays of a training state that change with each micro-batch, on the device or in their host copy. The
- * step's scalars, such as the learning rate, its boxes, their objects' ids for a contrastive loss, and a classifier's
+ * step's scalars (such as the learning rate), the boxes, their objects' ids for a contrastive loss, and a classifier's
  * targets lie together, so that one upload moves them. */
 static void dn__lay_out_feed(dn_trainer *t, dn__block_layout *layout, dn__train_state *train)
 {
@@ -37403,7 +37409,8 @@ static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_r
 }
 
 /* The boxes of the last prediction's first image, before NMS. w x h is that image's own size, `hier` the threshold in a
- * tree of classes, and `letter` says that it was letterboxed. `map`, Darknet's renumbering of classes, is ignored. */
+ * tree of classes, and `letter` says that the image was letterboxed, as pjreddie's API assumes. `relative` gives boxes
+ * as fractions of the image, not in pixels. `map`, Darknet's renumbering of classes, is ignored. */
 DARKNET_API detection *get_network_boxes(network *net, int w, int h, float thresh, float hier, int *map, int relative,
                                          int *num DN__AND_LETTER)
 {

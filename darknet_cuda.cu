@@ -7312,7 +7312,7 @@ const Algorithm pool_backward_algorithm = {"pool backward", supports_pool_backwa
 /* -- Elementwise ops -- */
 
 /* Whether an op is dropout, or the backward pass of an activation, add or copy, in which each vector of the result
- * comes from one vector of src[0], with the same factor for all. */
+ * comes from one vector of src[0]. An add's alpha or beta must apply to every channel. */
 bool supports_training_elementwise(const dn__plan *, const dn__op &op)
 {
     const dn__tensor &src = op.src[0];
