@@ -2027,7 +2027,7 @@ typedef struct dn__loss_config {
     float no_object_scale; /* a factor on the delta where there is no object */
     /* Elementwise losses. */
     dn__cost cost;
-    float min_error; /* smaller errors give no delta */
+    float min_error; /* a delta of smaller magnitude, before `scale`, becomes 0 */
     /* Anchor-based heads. */
     dn__box_metric box_loss;     /* iou_loss */
     dn__box_metric anchor_match; /* iou_thresh_kind: how an anchor is compared with a label */
@@ -2215,7 +2215,7 @@ DN__MATH uint16_t dn__to_bf16(float value)
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-/* Loads an element of any type as a float, with the tensor's scale and zero point applied. */
+/* Loads an element of any type as a float. Unless it is fp32, the tensor's scale and zero point are applied. */
 DN__COLD float dn__load_element(const dn__tensor *t, size_t offset)
 {
     switch (t->type) {
@@ -19252,7 +19252,8 @@ static int dn__share_a_folder(char *target, char *file)
 }
 
 /* Whether a path that starts with the model's folder stays inside it. Only its last part may be a symbolic link, and
- * only into the folder where the model's file really lies once its links are followed, as in Hugging Face's cache. */
+ * only into the folder where the model's file really lies once its links are followed, as in Hugging Face's cache.
+ * On Windows, links are not checked. */
 static int dn__stays_in_folder(const char *model_path, const char *path)
 {
     char target[DN__MAX_PATH + 2], model[DN__MAX_PATH + 2];
@@ -20893,7 +20894,7 @@ static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, 
 
 /* Whether an array is a whole feature map, perhaps transposed or broadcast, so that an elementwise op can run on the
  * map itself. An NCHW array that is some channels of a map first gets a map of its own. One that a reshape has left
- * without strides is first copied: to a map if it has four axes, and else to a flat value, which is no map. */
+ * without strides is first copied: to a map if it has four axes or is whole channels, and else to a flat value. */
 static int dn__try_to_cover_map(dn__importer *im, dn__ndarray *a)
 {
     if (im->b->status || !a->storage->is_map || !dn__count(a))
@@ -22930,7 +22931,8 @@ static dn__ndarray *dn__import_layer_norm(dn__importer *im, const char *formula)
     return dn__formula(im, "x y * z +", 0, y, dn__input(im, 1), dn__input_or(im, 2, 0));
 }
 
-/* InstanceNormalization and GroupNormalization. Before opset 21, the latter has a scale and a bias for each group. */
+/* InstanceNormalization and GroupNormalization. Before opset 21, the latter has a scale and a bias for each group.
+ * `formula` brings each group to zero mean and unit variance. */
 static dn__ndarray *dn__import_group_norm(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input_of_rank(im, 0, 3, DN_MAX_RANK), *scales = dn__input(im, 1);
@@ -23020,7 +23022,7 @@ static dn__ndarray *dn__import_attention(dn__importer *im, const char *formula)
     if (mask)
         y = dn__formula(im, mask->type == DN__ONNX_BOOL ? formula : "x y +", 0, y, mask, NULL);
     y = dn__softmax_along(im, y, dn__max(y->shape.rank - 1, 0));
-    if (mask && mask->type == DN__ONNX_BOOL) /* a query that may see no key gives zeros */
+    if (mask && mask->type == DN__ONNX_BOOL) /* a query whose keys are all masked gives zeros */
         y = dn__formula(im, "y x 0 where", 0, y, mask, NULL);
     y = dn__matmul(im, y, dn__with_heads(im, 2, "kv_num_heads"));
     if (dn__input(im, 0)->shape.rank == 4)
@@ -26610,7 +26612,7 @@ static void dn__before_op(void *context, int op)
         dn__round_tensor(&c->net->plan.ops[op].src[0], candidate->input);
 }
 
-/* Has a candidate compute as in int8 or as in float from now on, by packing its weights again. */
+/* Makes a candidate simulate int8, or stop doing so: repacks its weights. dn__before_op rounds its input. */
 static dn_status dn__set_rounded(dn__calibration *c, dn__quantizable *candidate, int is_rounded, dn_error *error)
 {
     dn__plan *plan = &c->net->plan;
@@ -28249,7 +28251,8 @@ DN__MATH float dn__contrastive_pairs(const dn__op *op, const dn__train_state *tr
     return loss;
 }
 
-/* Writes the delta of one embedding, which is 0 unless it stands for a label. */
+/* Writes the delta of image n's embedding number `item`, counted [cell][anchor]. It is 0 unless those are a label's
+ * cell and best anchor. */
 DN__MATH void dn__contrastive_loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n,
                                       int item, dn__loss_stats *stats)
 {
@@ -30839,7 +30842,7 @@ static size_t dn__images_word_length(const char *s)
 
 /* Iterates over the paths where an image's labels may be: first beside it, and then with each word such as "images" in
  * its path replaced by "labels", from the last to the first. `*at` starts at -1, and is set to that word's offset.
- * Returns 0 after the last. */
+ * The word may be part of a longer name. Returns 0 after the last, or at a path that is too long. */
 static int dn__next_label_path(const char *image, int *at, char path[DN__MAX_PATH])
 {
     int stem = dn__stem_length(image), word = 0;
@@ -31975,8 +31978,8 @@ static int dn__find_reusable_predictors(dn__converter *c)
     return graph->grid_count;
 }
 
-/* Adds a convolution that no other follows to the pyramid level of its size: as its class predictor if it has a filter
- * for each class, or else as its box predictor if its filters are a multiple of 4. The first of a level starts out as
+/* Adds a convolution that no other follows to the pyramid level of its size: as its class predictor if it is the first
+ * with one filter per class, or else as its box predictor if its filters are a multiple of 4. A level's first starts as
  * both. The `levels` so far are sorted with the finest first, and the convolutions come from the last to the first.
  * Returns the new number of levels. */
 static int dn__note_predictor(dn__converter *c, const dn__node *node, int levels)
@@ -32066,8 +32069,8 @@ static int dn__keeps_logits(const dn__op *op)
 }
 
 /* Converts up to the last convolution, which is taken to give the logits, and adds a [softmax] in place of the nodes
- * that follow. That convolution must have one output pixel, and so get no batch norm. It refuses a model that joins
- * those logits with an earlier result, such as a second head's. */
+ * that follow. That convolution must have one output pixel, or the converter would add a batch norm to it. A model that
+ * joins those logits with an earlier result, such as a second head's, is refused. */
 static void dn__convert_classifier(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
@@ -32699,8 +32702,8 @@ static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn
  * the better ones in its own image, so each image is matched as it comes, and only the results are kept. A rule pairs
  * detections with labels: Darknet's, which is VOC's, or COCO's for one size range (all, small, medium or large). A
  * match is one detection's score and result under a rule. An outcome, kept only with the option `details`, is a
- * detection above the threshold or a missed label, with a verdict such as DN_DUPLICATE. Ranks are the threads or
- * processes that share the images. Uses:
+ * detection above the threshold, a missed label or a classifier's best class, with a verdict such as DN_DUPLICATE.
+ * Ranks are the threads or processes that share the images. Uses:
  * Datasets, Pipeline, Ranks. */
 
 #define DN__COCO_THRESHOLDS 10  /* of IoU, from 0.5 to 0.95 */
@@ -34047,8 +34050,8 @@ static size_t dn__decoded_bytes(const dn__decoded_image *decoded)
     return (size_t)decoded->image.width * decoded->image.height * dn__pixel_bytes(decoded->image.format);
 }
 
-/* Area downscaling of 3 or 4 channels by a whole factor: each pixel is the mean of a square, or at an edge of what
- * there is of it. `small` is packed, and its size is the image's over the factor, rounded up. */
+/* Area downscaling of 3 or 4 channels by a whole factor: each pixel is the mean of a square, which is clipped at the
+ * image's edges. `small` is packed, and its size is the image's over the factor, rounded up. */
 static void dn__downscale(dn_image *small, const dn_image *image, int factor)
 {
     unsigned char *out = small->pixels;
@@ -34501,7 +34504,7 @@ static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule
 /* == Trainer set-up ===================================================================================================
  * A trainer holds the training state, and two networks over one model: the training network, which is planned anew in
  * the same memory for each phase, and an inference network for evaluation. A phase is a stretch of iterations with one
- * input size and the same frozen layers. All memory is taken before the first iteration. The training state is the
+ * input size and the same frozen layers. All memory but the images' is taken at the start. The training state is the
  * arrays on the device that outlast the phases: the parameters, their deltas (negative gradients), the optimiser's
  * arrays and the labels. A `fixed` trainer updates nothing, and only gives the gradient of the input. A lean plan gives
  * up speed for a smaller workspace. The builder `b` reads keys from one section of the cfg at a time.
@@ -35875,7 +35878,8 @@ static dn_status dn__enter_next_phase(dn_trainer *t, dn_error *error)
 }
 
 /* One training step: a new plan if the input size or the frozen layers change, the micro-batches' forward and backward
- * passes, the all-reduce, the optimiser's update, and the progress. */
+ * passes, the all-reduce, the optimiser's update, and the progress. Only rank 0 keeps the momentum, as the all-reduce
+ * sums it with the deltas. The delta energy, the sum of the losses' squared deltas, serves to detect spikes. */
 static dn_status dn__train_iteration(dn_trainer *t, const dn__fed_batch *batch, dn_error *error)
 {
     dn_progress *p = &t->progress;
@@ -38101,7 +38105,7 @@ DN__KERNEL void dn__map_vectors(float *a, const float *b, const float *c, size_t
     case DN__FN_PRELU: dn__map_with(a, b, floats, DN__FN_PRELU); return;
     default: break;
     }
-    if (function == DN__FN_FAKE_QUANTIZE && DN__LANES >= 8) { /* only there does dn__nearest take ties to even */
+    if (function == DN__FN_FAKE_QUANTIZE && DN__LANES >= 8) { /* some narrower dn__nearest round ties up */
         for (size_t i = 0; i < floats; i += DN__LANES) {
             dn__vec steps = dn__nearest(dn__div(dn__load(a + i), dn__splat(scale)));
             dn__store(a + i, dn__mul(dn__vmin(dn__vmax(steps, dn__load(b + i)), dn__load(c + i)), dn__splat(scale)));

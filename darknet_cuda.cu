@@ -2905,8 +2905,8 @@ struct WarpTiling {
     bool is_fp32;                       /* or else tf32 is enough */
 };
 
-/* A batched matrix product, dst = scale * src[0] src[1], with a warp for each tile. A block's y runs over its warps.
- * Each of p.rows is one matrix. */
+/* A batched matrix product, dst = scale * src[0] src[1], with a warp for each tile. threadIdx.y is the warp, and
+ * blockIdx.y the image. p.rows counts the matrices, not their rows; COLUMNS and ROWS index p.lengths, where 0 is K. */
 __global__ void __launch_bounds__(THREADS) matmul_kernel(const GRID_CONSTANT StridedParams p, const WarpTiling tiling)
 {
     enum { COLUMNS = 1, ROWS };
@@ -7912,7 +7912,7 @@ dn_status open_plan(dn__plan *plan, dn_error *error)
     snprintf(plan->device, sizeof plan->device, "%.90s", properties.name);
     memcpy(&plan->device_id, properties.uuid.bytes, sizeof plan->device_id);
     plan->precision = precision_for(plan, properties, gpu->target.arch);
-    plan->block_shift = plan->precision == DN_INT8 ? 4 : 3; /* a chunk of int8, or else a vector */
+    plan->block_shift = plan->precision == DN_INT8 ? 4 : 3; /* channels are padded to a multiple of 16, or of 8 */
     plan->float_convs_may_round = 1;
     plan->threads = 4; /* enough to fill the bus with uploads */
     return DN_OK;
