@@ -2956,7 +2956,7 @@ DN__MATH float dn__sample_position(const dn__strided_params *p, float coordinate
 }
 
 /* One output of DN__OP_GRID_SAMPLE: bilinear interpolation in operand 0, at the x of operand 1 and the y of operand 2.
- * Pixels outside the input count as 0. */
+ * Pixels outside the input count as 0. With `nearest`, x and y are rounded first, so one pixel has all the weight. */
 DN__MATH float dn__sampled(const dn__op *op, int n, const dn__cursors *at, int rows, int columns)
 {
     float x = dn__sample_position(&op->strided, dn__operand(op, n, at, 1, 0, 0), columns);
@@ -18343,7 +18343,7 @@ static dn_status dn__reserve(const dn_hooks *hooks, dn__list *list, int count, s
 #define DN__POSITION_NOISE .02f  /* added in each frame */
 #define DN__VELOCITY_NOISE .003f /* added in each frame */
 #define DN__MEASUREMENT_NOISE .12f
-#define DN__FIRST_VELOCITY .2f /* of a new track, of which nothing is known */
+#define DN__FIRST_VELOCITY .2f /* the noise in a new track's velocity, which is unknown; a tenth of it for the size */
 
 static float dn__coordinate_of(dn_box box, int index)
 {
@@ -18639,8 +18639,8 @@ static dn_status dn__reserve_for_frame(dn_tracker *t, int detections, dn_error *
 }
 
 /* After matching: gives an id to each track that has been seen often enough, counts the crossings of lines and zones,
- * and fills in the frame's ids and infos. It drops the tracks that have left the image or been unseen for too long,
- * which for an unconfirmed one is a single frame. */
+ * and lists each detection's id and the confirmed tracks. It drops the tracks that have left the image or been unseen
+ * for too long, which for an unconfirmed one is a single frame. */
 static void dn__settle_tracks(dn_tracker *tracker)
 {
     dn__track *tracks = (dn__track *)tracker->tracks.items;
@@ -24846,7 +24846,8 @@ static void dn__locate_in_onnx(const dn__description *description, int layer, ch
     }
 }
 
-/* Imports a model at the size that is asked for, or else at its cfg's. A size that the file fixes cannot change. */
+/* Imports a model at the size that is asked for, or else at its cfg's. A size that the file fixes cannot change.
+ * With a cfg, a batch of a fixed size is one image, repeated. */
 static void dn__import_at(dn__graph_import *g, int width, int height)
 {
     const dn__onnx_model *model = g->im.model;
@@ -25061,8 +25062,8 @@ static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *
 /* == ONNX export ======================================================================================================
  * Writes a graph as an ONNX model, in operator set 13, which nearly every runtime reads. A function that returns a
  * dn__onnx_name writes its nodes or its constant straight to the file, and returns the number that names the result. A
- * dn__value names a tensor of our own graph. Its metadata has the names, and the [onnx] cfg with which it loads again.
- * Uses: ONNX front end. */
+ * dn__value names a tensor of our own graph. The model's metadata has the class names, and the [onnx] cfg with which it
+ * loads again. Uses: ONNX front end. */
 
 /* A protobuf message that is small enough to build in memory. */
 typedef struct dn__proto_buffer {
@@ -27924,8 +27925,8 @@ DN__MATH void dn__yolo_box_loss(dn__anchor_loss *p, const dn_label *label)
     }
 }
 
-/* Label assignment: whether this box's anchor is the best of all heads' for a label's size, or fits it above
- * anchor_thresh, which is the cfg's iou_thresh. */
+/* Label assignment: whether this predicted box's anchor is the best of all heads' anchors for a label's size, or
+ * matches that size by more than anchor_thresh, which is the cfg's iou_thresh. */
 DN__MATH int dn__anchor_matches(const dn__anchor_loss *p, dn_box label)
 {
     const dn__loss_config *config = p->config;
@@ -28612,7 +28613,8 @@ DN__MATH dn__cell_targets dn__targets_of(const dn__op *op, const dn__train_state
 
 /* -- The loss of a cell -- */
 
-/* GIoU = IoU - 1 + union / enclosing area. Also gives its exact derivative as each side of `box` moves outwards. */
+/* GIoU = IoU - 1 + union / enclosing area. Also gives its exact derivative as each side of `box` moves outwards: left,
+ * top, right and bottom. */
 DN__MATH float dn__giou_with_gradient(dn_box box, dn_box label, float gradient[4])
 {
     const float sizes[2] = {dn__maxf(box.width, 0), dn__maxf(box.height, 0)};
@@ -31504,8 +31506,8 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
     return DN_OK;
 }
 
-/* Builds the graph of a cfg as it is now, which checks that its layers fit together. Free `net` whatever
- * this returns. */
+/* Builds the graph of a cfg as it is now, which checks that its layers fit together. Set `*net` to NULL first, and
+ * free it whatever this returns. */
 static dn_status dn__dry_build_cfg(dn_net **net, dn_cfg *cfg, dn_error *error)
 {
     const char *text;
@@ -32821,8 +32823,8 @@ static int dn__nearest_label(const dn_label *labels, int count, dn_box box, int 
     return best;
 }
 
-/* How far a box lies on an object of its class that is ignored: its IoU with a difficult one, of the image's own or
- * from the options' separate dataset of them, or its share that is inside a crowd. */
+/* A box's greatest overlap with an ignored object of its class: its IoU with a difficult one (from the image's own
+ * labels or from `options.difficult`), or the share of its area that is inside a crowd. */
 static float dn__ignored_overlap(const dn__evaluation *e, int index, dn_box box, int class_id)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index),
@@ -33901,7 +33903,7 @@ static void dn__augment_detector_placement(dn__train_example *example, const dn_
     else
         dn__random_crop(&example->rng, options, crops);
     if (example->mix == DN__MOSAIC && !dn__zooms_and_shifts(options)) {
-        int merges = dn__coin_flip(&example->rng);
+        int merges = dn__coin_flip(&example->rng); /* whether each axis's two crop margins are added on one side */
         dn__shift_for_mosaic(&crops[0], i % 2, i % 2 ? placement->left : placement->right, merges);
         dn__shift_for_mosaic(&crops[1], i / 2, i / 2 ? placement->top : placement->bottom, merges);
     }
@@ -34701,8 +34703,8 @@ static size_t dn__training_net_bytes(const dn_net *net)
     return net->tensor_bytes + net->info.weight_bytes + net->plan.scratch_bytes;
 }
 
-/* Plans a phase within the memory that was taken for the training network. It tries the phase's size, then that with a
- * lean workspace, and then both at the cfg's own size. */
+/* Plans a phase within the memory that was taken for the training network. It tries the phase's size, capped at the
+ * largest that was measured, then that with a lean workspace, and then both at the cfg's own size. */
 static dn_status dn__plan_within_memory(dn_trainer *t, dn_net **out, dn__phase phase, dn_error *error)
 {
     dn_status status = DN_OK;
@@ -35402,7 +35404,8 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
     DN__TRY(dn__net_build(&t->inference_net, files, 1, &t->options, error));
     dn__model *model = t->inference_net->model;
     const dn__dialect *found = &dn__net_cfg(t->inference_net)->dialect;
-    /* The layout of the host's copy, from which later networks load: nothing is transposed, and no filter left out. */
+    /* A dialect is a layout of weights. Later networks load from the host's copy, in which nothing is transposed, and
+     * no filter left out. */
     const dn__dialect dialect = {found->pjreddie, 0, 1, 1, found->skips_group};
     t->loader.hooks = t->arena.hooks = &model->hooks;
     t->loader.image = dn__image_options_of(t->inference_net);
@@ -36029,7 +36032,7 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 
 /* == Checkpoints ======================================================================================================
  * A checkpoint is a weights file as Darknet has it, and PATH.state beside it: a dn__state_header, then each of the
- * optimiser's arrays that it lists, as long as the weights, then a checksum of it all. The scales by which a GPU keeps
+ * optimiser's arrays that it lists, one float per weight, then a checksum of it all. The scales by which a GPU keeps
  * its fp16 tensors in range may follow, and then a second checksum. All is little-endian. Uses: Iterations. */
 
 #define DN__STATE_VERSION 2 /* of a state with ema_decay or with fp16 scales. Any other is written as version 1 */
@@ -39270,7 +39273,7 @@ DN__KERNEL void dn__int_winograd_slice(dn__int_winograd_args *p)
     if (p->channels % DN__INT_GROUP)
         memset(p->filters, 0, (size_t)DN__INT_FILTERS * DN__INT_FILTER_BYTES);
     for (int y = 0; y < n; y++) {
-        /* Makes the row and the stride constants. At a stride of 2, positions 6 to 8 keep the filters of position 5. */
+        /* Unrolled so that row and stride are constants. At stride 2, positions 6 to 8 reuse position 5's filters. */
         DN__UNROLLED(i, 2 * DN__INT_FILTERS, {
             if (y == i / 2 && p->stride == 1 + i % 2)
                 dn__int_filter_row(p, i / 2, 1 + i % 2);

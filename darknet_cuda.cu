@@ -501,7 +501,7 @@ struct LayerMarker {
 };
 
 /* With programmatic dependent launch, a kernel may start while the one before it ends. This waits until the earlier
- * kernel's results are complete, so every kernel of an op calls it before it touches a tensor. In training it also
+ * kernel's results are complete, so every such kernel calls it before it touches a tensor. In training it also
  * writes the layer's number to the host's memory, for the message after a fault. */
 __device__ inline void wait_for_previous_kernel(const LayerMarker &fault_marker)
 {
@@ -4215,7 +4215,8 @@ bool is_pointwise(const dn__op &conv)
 float library_alpha(const dn__plan *plan) { return float_precision(plan) == DN_FP16 && !plan->train ? 1 / 65536.f : 1; }
 
 /* Applies the epilogue, in place, to the sums that a library has written to dst. An fp16 sum that is not finite sets
- * dst's overflow flag, and an infinite one is clamped. */
+ * dst's overflow flag, and an infinite one is clamped. The library knew nothing of the tensors' fp16 scales and
+ * multiplied by `alpha`, so the sums are corrected for both. */
 __global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
                                         const LayerMarker fault_marker)
 {
@@ -5122,7 +5123,8 @@ struct DenseMatrices {
     float *values;             /* in the workspace */
 };
 
-/* Copies src[index] into dense matrices. If `index` is DN__MAX_SRC, it copies those into dst instead, times a factor.
+/* Copies src[index] into dense matrices, one for each row of the op. If `index` is DN__MAX_SRC, it copies the matrices
+ * into dst instead, times a factor.
  * There is a thread for each value, and the grid's y runs over the images. */
 __global__ void dense_copy_kernel(const GRID_CONSTANT StridedParams p, int index, DenseMatrices dense, float factor)
 {
