@@ -18343,7 +18343,8 @@ static dn_status dn__reserve(const dn_hooks *hooks, dn__list *list, int count, s
 #define DN__POSITION_NOISE .02f  /* added in each frame */
 #define DN__VELOCITY_NOISE .003f /* added in each frame */
 #define DN__MEASUREMENT_NOISE .12f
-#define DN__FIRST_VELOCITY .2f /* the noise in a new track's velocity, which is unknown; a tenth of it for the size */
+#define DN__FIRST_VELOCITY_STD                                                                                         \
+    .2f /* the noise in a new track's velocity, which is unknown; a tenth of it for the size */
 
 static float dn__coordinate_of(dn_box box, int index)
 {
@@ -18419,7 +18420,7 @@ static void dn__start_track(dn__track *track, const dn_detections *found, int in
         track->filters[i].position = dn__coordinate_of(track->last_seen, i);
         track->filters[i].position_variance = dn__noise_variance(track, i, DN__MEASUREMENT_NOISE);
         track->filters[i].velocity_variance =
-            dn__noise_variance(track, i, i < 2 ? DN__FIRST_VELOCITY : DN__FIRST_VELOCITY / 10);
+            dn__noise_variance(track, i, i < 2 ? DN__FIRST_VELOCITY_STD : DN__FIRST_VELOCITY_STD / 10);
     }
     dn__publish_estimate(track);
 }

@@ -503,13 +503,13 @@ struct LayerMarker {
 /* With programmatic dependent launch, a kernel may start while the one before it ends. This waits until the earlier
  * kernel's results are complete, so every such kernel calls it before it touches a tensor. In training it also
  * writes the layer's number to the host's memory, for the message after a fault. */
-__device__ inline void wait_for_previous_kernel(const LayerMarker &fault_marker)
+__device__ inline void wait_for_previous_kernel(const LayerMarker &layer_for_errors)
 {
 #if ARCH >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-    if (fault_marker.running_layer && !(blockIdx.x | blockIdx.y | blockIdx.z | threadIdx.x | threadIdx.y))
-        *fault_marker.running_layer = fault_marker.layer;
+    if (layer_for_errors.running_layer && !(blockIdx.x | blockIdx.y | blockIdx.z | threadIdx.x | threadIdx.y))
+        *layer_for_errors.running_layer = layer_for_errors.layer;
 }
 
 /* Lets the stream's next kernel start, and run as far as its wait_for_previous_kernel. */
@@ -879,7 +879,7 @@ struct GemmParams {
     Epilogue epilogue;
     float *partial_sums;       /* the workspace of split-K */
     unsigned *finished_blocks; /* [tile]: counts the splits that have written their partial sums */
-    LayerMarker fault_marker;
+    LayerMarker layer_for_errors;
 };
 
 const int OUT_OF_BOUNDS = 1 << 28; /* a row so far below a tensor that no tap leads back into it */
@@ -1368,8 +1368,8 @@ __device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int i
         cp_async_commit();
     };
 
-    wait_for_previous_kernel(p.fault_marker);
-    if (!p.fault_marker
+    wait_for_previous_kernel(p.layer_for_errors);
+    if (!p.layer_for_errors
              .running_layer) /* not in training, where the next kernel's blocks would crowd onto the idle SMs */
         let_next_kernel_start();
 #pragma unroll 1
@@ -1759,7 +1759,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
         __syncwarp();
         tile = {};
         tile.fence_accumulators();
-        wait_for_previous_kernel(p.fault_marker);
+        wait_for_previous_kernel(p.layer_for_errors);
         let_next_kernel_start();
 #pragma unroll 1
         while (at.k_tile < end) {
@@ -1917,7 +1917,7 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
                 if (chunk < p.filter_chunks && loaded_filter < p.group_filters)
                     b[i][j] = from[2 * j * p.filter_stride];
         }
-        wait_for_previous_kernel(p.fault_marker); /* after the weights, which do not depend on it */
+        wait_for_previous_kernel(p.layer_for_errors); /* after the weights, which do not depend on it */
         let_next_kernel_start();
         UNROLL
         for (int i = 0; i < DirectLoader::steps; i++)
@@ -2187,10 +2187,10 @@ struct DepthwiseParams {
 /* A depthwise convolution, or its transpose for the backward pass. It is computed directly and in fp32, as its K is too
  * small for the tensor cores. */
 template <bool Transposed>
-__global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker fault_marker)
+__global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2218,10 +2218,10 @@ __global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, c
  * flight at once: a tap in the padding reads the nearest pixel, and is then ignored. */
 template <bool Half, int Size>
 __global__ void __launch_bounds__(THREADS, 2)
-    unrolled_depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker fault_marker)
+    unrolled_depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2247,10 +2247,10 @@ __global__ void __launch_bounds__(THREADS, 2)
 /* Max or average pooling. The rows of a window are shared by `lanes` neighbouring lanes, which is 1, 8 or 32, and their
  * results are combined by warp shuffles. `is_mean` is the op's mode, which takes fewer registers as a parameter. */
 __global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, int lanes,
-                            const LayerMarker fault_marker)
+                            const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     const dn__tensor &src = op.src[0];
     const size_t index = thread_index() >> (__ffs(lanes) - 1);
     const VectorIndex at(map, index < (size_t)map.count ? (int)index : 0); /* spare lanes must join the shuffles */
@@ -2286,10 +2286,10 @@ __global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, 
 }
 
 /* Casts, and the ops for which dn__is_blockwise holds: add, multiply, scale, upsample, copy and activate. */
-__global__ void elementwise_kernel(const dn__op op, const VectorMap map, const LayerMarker fault_marker)
+__global__ void elementwise_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2326,10 +2326,10 @@ __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const L
 /* Gathers channels, as in a channel shuffle: channel c of dst is channel src[2][c] of the concatenation of src[0] and
  * the optional src[1]. */
 __global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const VectorMap map,
-                                       const LayerMarker fault_marker)
+                                       const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2344,10 +2344,10 @@ __global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const Vect
 }
 
 /* Pads with zeros or crops, and then applies a scale and an offset. The op is an unfold (im2col) with a single tap. */
-__global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerMarker fault_marker)
+__global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -2376,18 +2376,18 @@ template <class Define> __device__ inline void store_defined_value(const dn__op 
 }
 
 /* Any op of inference by its plain definition, with a thread for each value. */
-__global__ void plain_kernel(const GRID_CONSTANT dn__op op, size_t count, const LayerMarker fault_marker)
+__global__ void plain_kernel(const GRID_CONSTANT dn__op op, size_t count, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     store_defined_value(op, count, [&](int n, int c, int y, int x) { return dn__op_at(&op, n, c, y, x); });
 }
 
 /* An op that is defined a row at a time, by its plain definition, with a thread for each of the batch's rows. */
-__global__ void plain_rows_kernel(const GRID_CONSTANT dn__op op, size_t rows, const LayerMarker fault_marker)
+__global__ void plain_rows_kernel(const GRID_CONSTANT dn__op op, size_t rows, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     const int image_rows = dn__row_count(&op);
     if (thread_index() < rows)
         dn__op_row(&op, (int)(thread_index() / image_rows), (int)(thread_index() % image_rows));
@@ -2423,7 +2423,7 @@ struct StridedParams {
     dn__function function;                  /* as in dn__strided_params */
     float scale;                            /* as in dn__strided_params */
     dn__activation activation;              /* of a map */
-    LayerMarker fault_marker;
+    LayerMarker layer_for_errors;
 };
 
 /* Where one row of a strided op starts in each operand, in an image. */
@@ -2562,7 +2562,7 @@ __global__ void map_kernel(const GRID_CONSTANT StridedParams p)
 {
     let_next_kernel_start();
     const RowOffsets at(p, (int)thread_index());
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     if (thread_index() >= (size_t)p.rows)
         return;
     Vector operands[DN__MAX_SRC][1] = {}, &result = operands[0][0];
@@ -2640,7 +2640,7 @@ __global__ void reduce_kernel(const GRID_CONSTANT StridedParams p, int lanes)
 {
     let_next_kernel_start();
     const RowShare share(p, lanes);
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     float result = 0;
     share.for_each(p, lanes, [&](int index, float value) {
         result = index == share.first ? value : apply_function(p.function, result, value, 0, 0);
@@ -2655,7 +2655,7 @@ __global__ void row_softmax_kernel(const GRID_CONSTANT StridedParams p, int lane
 {
     let_next_kernel_start();
     const RowShare share(p, lanes);
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     float most = -FLT_MAX, sum = 0;
     share.for_each(p, lanes, [&](int, float value) { most = fmaxf(most, __fmul_rn(p.scale, value)); });
     most = combine_lanes(DN__FN_MAX, most, lanes);
@@ -2730,7 +2730,7 @@ __global__ void __launch_bounds__(1024) top_k_kernel(const GRID_CONSTANT Strided
         select.wanted = k;
         found = 0;
     }
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     __syncthreads();
     for (int shift = 56; select.wanted; shift -= 8) {
         int run_byte = 0, run_length = 0; /* counted here first, as most keys share their leading bytes */
@@ -2914,7 +2914,7 @@ __global__ void __launch_bounds__(THREADS) matmul_kernel(const GRID_CONSTANT Str
     int row_tile = blockIdx.x * blockDim.y + threadIdx.y, column_tile = tiling.row_tiles.divmod(row_tile);
     const int matrix = tiling.column_tiles.divmod(column_tile);
     const RowOffsets offsets(p, matrix);
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     if (matrix >= p.rows)
         return;
     WarpTile tile;
@@ -2989,7 +2989,7 @@ __global__ void __launch_bounds__(THREADS)
     int query_tile = blockIdx.x, column_tile = tiling.row_tiles.divmod(query_tile);
     const RowOffsets offsets(p, tiling.column_tiles.divmod(column_tile));
     const int first_query = query_tile * WarpTile::m, first_column = column_tile * WarpTile::n;
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
 
     AttentionSums sums = {{}, {0, 0}, {-FLT_MAX, -FLT_MAX}, 0};
 #pragma unroll 1
@@ -3531,7 +3531,7 @@ Epilogue epilogue_of(const Gpu *gpu, const dn__op &op)
 }
 
 /* Where an op's kernels note their layer's number in training, so that the message of a fault can name it. */
-LayerMarker fault_marker_of(const Gpu *gpu, const dn__op &op) { return {gpu->running_layer, op.layer}; }
+LayerMarker layer_for_errors_of(const Gpu *gpu, const dn__op &op) { return {gpu->running_layer, op.layer}; }
 
 /* Notes that the plan's workspace, which is allocated later, must be at least `bytes` large. */
 void reserve_workspace(Gpu *gpu, size_t bytes) { gpu->workspace_bytes = std::max(gpu->workspace_bytes, bytes); }
@@ -4091,7 +4091,7 @@ GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &pr
     p.epilogue = epilogue_of(gpu, conv);
     p.partial_sums = reinterpret_cast<float *>(gpu->workspace);
     p.finished_blocks = gpu->finished_blocks;
-    p.fault_marker = fault_marker_of(gpu, conv);
+    p.layer_for_errors = layer_for_errors_of(gpu, conv);
     return p;
 }
 
@@ -4218,9 +4218,9 @@ float library_alpha(const dn__plan *plan) { return float_precision(plan) == DN_F
  * dst's overflow flag, and an infinite one is clamped. The library knew nothing of the tensors' fp16 scales and
  * multiplied by `alpha`, so the sums are corrected for both. */
 __global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
-                                        const LayerMarker fault_marker)
+                                        const LayerMarker layer_for_errors)
 {
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -4242,7 +4242,7 @@ cudaError_t launch_library_epilogue(const dn__plan *plan, const dn__op &conv, in
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(conv.dst, images, conv.dst.c);
     return launch(gpu, linear_grid(map.count, AFTER_PREVIOUS), library_epilogue_kernel, epilogue_of(gpu, conv), map,
-                  with_fp16_scale(gpu, conv.src[0]).scale, library_alpha(plan), fault_marker_of(gpu, conv));
+                  with_fp16_scale(gpu, conv.src[0]).scale, library_alpha(plan), layer_for_errors_of(gpu, conv));
 }
 
 /* == cuBLAS ===========================================================================================================
@@ -4324,7 +4324,7 @@ void cublas_close(Gpu *gpu)
  * for each chunk of 16 bytes. */
 __global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, FastDivmod row_chunks, uint4 *rows)
 {
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     if (thread_index() >= (size_t)chunks)
         return;
     int chunk = (int)thread_index();
@@ -4667,7 +4667,7 @@ cudaError_t launch_depthwise(const dn__plan *plan, const dn__op &op, const OpSta
                                epilogue_of(gpu, op)};
     const VectorMap map = vector_map(op.dst, images, op.dst.c);
     return launch(gpu, linear_grid(map.count, MAY_START_EARLY), depthwise_kernel_for(op), p, map,
-                  fault_marker_of(gpu, op));
+                  layer_for_errors_of(gpu, op));
 }
 
 const Algorithm depthwise_algorithm = {"depthwise", supports_depthwise, launch_depthwise, nullptr, LAYOUT_DEPTHWISE};
@@ -4785,7 +4785,7 @@ cudaError_t launch_input_cast(const Gpu *gpu, dn__op *conv, int images)
     cast.dst = bytes;
     const VectorMap map = vector_map(bytes, images, bytes.c);
     return launch(gpu, linear_grid(map.count, MAY_START_EARLY), elementwise_kernel, cast, map,
-                  fault_marker_of(gpu, *conv));
+                  layer_for_errors_of(gpu, *conv));
 }
 
 /* Queues a convolution by its library if it has one that does not refuse, and otherwise as an implicit GEMM. */
@@ -4836,7 +4836,7 @@ cudaError_t launch_pool(const dn__plan *plan, const dn__op &op, const OpState &,
     if (op.y.size >= 5 && map.count <= 512 * gpu->sm_count)
         lanes = op.y.size < 24 ? 8 : 32;
     return launch(gpu, linear_grid((size_t)map.count * lanes, MAY_START_EARLY), pool_kernel, with_fp16_scales(gpu, op),
-                  map, op.pool.mode == DN__POOL_MEAN, lanes, fault_marker_of(gpu, op));
+                  map, op.pool.mode == DN__POOL_MEAN, lanes, layer_for_errors_of(gpu, op));
 }
 
 const Algorithm pool_algorithm = {"pool", supports_pool, launch_pool, nullptr, LAYOUT_NONE};
@@ -4867,7 +4867,7 @@ cudaError_t launch_for_each_vector(const dn__plan *plan, const dn__op &op, const
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(op.dst, images, dn__end_channel(&op) - dn__first_channel(&op));
     return launch(gpu, linear_grid(map.count, MAY_START_EARLY), Kernel, with_fp16_scales(gpu, op), map,
-                  fault_marker_of(gpu, op));
+                  layer_for_errors_of(gpu, op));
 }
 
 const Algorithm elementwise_algorithm = {"elementwise", supports_elementwise,
@@ -4886,7 +4886,7 @@ cudaError_t launch_plain_rows(const dn__plan *plan, const dn__op &op, const OpSt
     const Gpu *gpu = gpu_of(plan);
     const size_t rows = (size_t)images * dn__row_count(&op);
     return launch(gpu, linear_grid(rows, MAY_START_EARLY), plain_rows_kernel, with_fp16_scales(gpu, op), rows,
-                  fault_marker_of(gpu, op));
+                  layer_for_errors_of(gpu, op));
 }
 
 const Algorithm plain_rows_algorithm = {"plain", supports_plain_rows, launch_plain_rows, nullptr, LAYOUT_NONE};
@@ -4915,7 +4915,7 @@ cudaError_t launch_plain(const dn__plan *plan, const dn__op &op, const OpState &
     const Gpu *gpu = gpu_of(plan);
     const size_t count = written_values(op, images);
     return launch(gpu, linear_grid(count, MAY_START_EARLY), plain_kernel, for_plain_definition(gpu, op), count,
-                  fault_marker_of(gpu, op));
+                  layer_for_errors_of(gpu, op));
 }
 
 const Algorithm plain_algorithm = {"plain", supports_plain, launch_plain, nullptr, LAYOUT_PLAIN};
@@ -4990,7 +4990,7 @@ StridedParams strided_params(const Gpu *gpu, const dn__op &op, int row_axes)
     p.function = loops.function;
     p.scale = loops.scale;
     p.activation = op.activation;
-    p.fault_marker = fault_marker_of(gpu, op);
+    p.layer_for_errors = layer_for_errors_of(gpu, op);
     return p;
 }
 
@@ -6535,11 +6535,11 @@ __global__ void __launch_bounds__(Tile::threads) weight_gradient_kernel(const Ge
  * order. `p.weights` is the workspace, and `deltas` is in the order of the weights file. A weight's splits are divided
  * among the block's threads along y. */
 __global__ void weight_gradient_reduce_kernel(const Packing p, int splits, float scale, float *deltas, int count,
-                                              const LayerMarker fault_marker)
+                                              const LayerMarker layer_for_errors)
 {
     __shared__ float sums[THREADS];
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     int filter;
     const int index = min((int)thread_index(), count - 1);
     const float *partials = static_cast<const float *>(p.weights) + p.offset_of(index, &filter);
@@ -6655,10 +6655,10 @@ __device__ inline void find_non_argmax(const dn__op &op, const VectorIndex &at, 
 
 /* The backward pass of max or average pooling. A thread has one vector of the input, and gathers its delta from the
  * windows that contain it, so no atomics are needed. */
-__global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker fault_marker)
+__global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -6692,10 +6692,10 @@ __global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const
 
 /* The backward pass of the usual max pool, 2 x 2 with a stride of 2. Its windows do not overlap, so a thread has one
  * vector of the output, and gives its delta to the first maximum of the four inputs. */
-__global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker fault_marker)
+__global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -6735,10 +6735,10 @@ struct ChannelTransfer {
  */
 __global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
                                             const ChannelTransfer transfer, const VectorMap map,
-                                            const LayerMarker fault_marker)
+                                            const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     if (thread_index() >= (size_t)map.count)
         return;
     const VectorIndex at(map, (int)thread_index());
@@ -6763,9 +6763,9 @@ __global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const
 
 /* Any op of training by its reference implementation, dn__training_op_at, with a thread for each value. */
 __global__ void training_plain_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
-                                      size_t count, const LayerMarker fault_marker)
+                                      size_t count, const LayerMarker layer_for_errors)
 {
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     store_defined_value(op, count,
                         [&](int n, int c, int y, int x) { return dn__training_op_at(&op, &train, n, c, y, x); });
 }
@@ -6793,7 +6793,7 @@ struct ReductionParams {
     unsigned *finished_blocks; /* [grid z][grid x]: counts the blocks that have written their partial sums */
     dn__batch_norm_terms
         *batch_norm_terms; /* [channel]: from the first kernel of a batch norm's backward pass to the second */
-    LayerMarker fault_marker;
+    LayerMarker layer_for_errors;
 };
 
 /* The first of this thread's 8 channels. */
@@ -6909,7 +6909,7 @@ __device__ void grid_reduce(const ReductionParams &p, const Vector &a, const Vec
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 4) batch_norm_statistics_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     const dn__tensor &src = p.op.src[0];
     const Vector x0 = thread_channel() < p.channels ? load_vector(src, 0, thread_channel()) : Vector{};
     Vector sums = {}, squares = {};
@@ -6976,7 +6976,7 @@ struct BatchNormCoefficients {
 template <bool Half, bool HasResidual>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_forward_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     const BatchNormCoefficients norm(p, nullptr);
     auto forward = [&](int pixel, const Vector &x, const Vector &residual) {
         Vector y = norm.normalize(x);
@@ -6994,7 +6994,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_forward_kernel(const GR
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     const BatchNormCoefficients norm(p, nullptr);
     Vector sums = {}, centred_sums = {};
     for_each_pixel<Half, true, LAST_TO_FIRST>(p, p.op.src[0], p.op.src[2], [&](int, Vector g, const Vector &x) {
@@ -7014,7 +7014,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(co
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     const BatchNormCoefficients norm(p, p.batch_norm_terms);
     auto backward = [&](int pixel, Vector delta, const Vector &x) {
         activate_backward(p.op.activation, norm.normalize(x), delta);
@@ -7034,7 +7034,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const G
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     Vector sums = {};
     for_each_pixel<Half, false, FIRST_TO_LAST>(
         p, p.op.dst, p.op.dst, [&](int, const Vector &delta, const Vector &) { accumulate(sums, delta); });
@@ -7047,7 +7047,7 @@ __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CO
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GRID_CONSTANT ReductionParams p)
 {
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     const dn__tensor &src = p.op.src[0];
     const int tap_y = blockIdx.z / p.op.x.size, tap_x = blockIdx.z % p.op.x.size;
     Vector sums = {};
@@ -7073,7 +7073,7 @@ __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GR
 __global__ void __launch_bounds__(THREADS, 2)
     loss_kernel(const GRID_CONSTANT ReductionParams p, const GRID_CONSTANT dn__tensor input)
 {
-    wait_for_previous_kernel(p.fault_marker);
+    wait_for_previous_kernel(p.layer_for_errors);
     dn__loss_stats stats = {};
     Vector sums = {};
     for (int i = blockIdx.y * blockDim.y + threadIdx.y; i < p.pixels; i += gridDim.y * blockDim.y) {
@@ -7119,7 +7119,7 @@ ReductionParams reduction_of(const dn__plan *plan, const dn__op &op, int image_p
     p.partial_sums = gpu->training->partial_sums;
     p.finished_blocks = gpu->finished_blocks;
     p.batch_norm_terms = gpu->training->batch_norm_terms;
-    p.fault_marker = fault_marker_of(gpu, op);
+    p.layer_for_errors = layer_for_errors_of(gpu, op);
     return p;
 }
 
@@ -7261,7 +7261,7 @@ cudaError_t launch_weight_gradient(const dn__plan *plan, const dn__op &op, const
     const LaunchConfig config = {dim3(dn__ceil_div(count, block_x)), dim3(block_x, block_y), 0,
                                  by_library ? AFTER_PREVIOUS : MAY_START_EARLY};
     return launch(gpu, config, weight_gradient_reduce_kernel, packing, splits, scale,
-                  plan->train->deltas + conv.conv.weights_offset, count, fault_marker_of(gpu, op));
+                  plan->train->deltas + conv.conv.weights_offset, count, layer_for_errors_of(gpu, op));
 }
 
 const Algorithm weight_gradient_algorithm = {"weight gradient", supports_weight_gradient, launch_weight_gradient,
@@ -7288,7 +7288,7 @@ cudaError_t launch_max_pool_2x2_backward(const dn__plan *plan, const dn__op &op,
     const Gpu *gpu = gpu_of(plan);
     const VectorMap map = vector_map(op.src[0], images, op.src[0].c);
     return launch(gpu, linear_grid(map.count, MAY_START_EARLY), max_pool_2x2_backward_kernel, with_fp16_scales(gpu, op),
-                  map, fault_marker_of(gpu, op));
+                  map, layer_for_errors_of(gpu, op));
 }
 
 const Algorithm max_pool_2x2_backward_algorithm = {"2x2 max pool backward", supports_max_pool_2x2_backward,
@@ -7344,7 +7344,7 @@ cudaError_t launch_training_elementwise(const dn__plan *plan, const dn__op &op, 
         transfer = {op.copy.dst_channel, op.copy.src_channel, op.copy.channels, 1};
     const VectorMap map = vector_map(op.dst, images, op.dst.c);
     return launch(gpu, linear_grid(map.count, MAY_START_EARLY), training_elementwise_kernel, with_fp16_scales(gpu, op),
-                  *plan->train, transfer, map, fault_marker_of(gpu, op));
+                  *plan->train, transfer, map, layer_for_errors_of(gpu, op));
 }
 
 const Algorithm training_elementwise_algorithm = {"elementwise", supports_training_elementwise,
@@ -7381,7 +7381,7 @@ cudaError_t launch_training_plain(const dn__plan *plan, const dn__op &op, const 
     const Gpu *gpu = gpu_of(plan);
     const size_t count = written_values(op, images);
     return launch(gpu, linear_grid(count, MAY_START_EARLY), training_plain_kernel, for_plain_definition(gpu, op),
-                  *plan->train, count, fault_marker_of(gpu, op));
+                  *plan->train, count, layer_for_errors_of(gpu, op));
 }
 
 const Algorithm training_plain_algorithm = {"plain", supports_training_plain, launch_training_plain, nullptr,
@@ -7400,9 +7400,9 @@ LayerMarker marker_outside_layers(const Gpu *gpu) { return {gpu->running_layer, 
 
 /* Renders training images, with a thread for each pixel. The grid's y runs over the images, from `first` on. */
 __global__ void augment_kernel(const GRID_CONSTANT dn__tensor input, const dn__augmentation *augmentations, int first,
-                               const LayerMarker fault_marker)
+                               const LayerMarker layer_for_errors)
 {
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     const int n = first + blockIdx.y, pixel = (int)thread_index();
     if (pixel < input.h * input.w)
         dn__augment_at(&input, &augmentations[n], n, pixel / input.w, pixel % input.w);
@@ -7439,9 +7439,9 @@ dn_status augment(dn__plan *plan, int first, int count, dn_error *error)
 /* -- The optimiser -- */
 
 /* The optimiser's step, with a block for each dn__param_chunk: a run of parameters that have the same settings. */
-__global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const LayerMarker fault_marker)
+__global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const LayerMarker layer_for_errors)
 {
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     const dn__step_params params = *train.params;
     const dn__param_chunk parameters = train.chunks[blockIdx.x];
     for (int i = threadIdx.x; i < parameters.count; i += THREADS)
@@ -7479,9 +7479,9 @@ struct RepackJob {
 
 /* Packs convolutions from the fp32 parameters, padding included. The grid's y runs over the jobs, and there is a warp
  * for each filter. No batch norm is folded into these weights, so they fit fp16 with a filter scale of 1. */
-__global__ void repack_kernel(const RepackJob *jobs, const float *parameters, const LayerMarker fault_marker)
+__global__ void repack_kernel(const RepackJob *jobs, const float *parameters, const LayerMarker layer_for_errors)
 {
-    wait_for_previous_kernel(fault_marker);
+    wait_for_previous_kernel(layer_for_errors);
     const dn__op &op = jobs[blockIdx.y].op;
     const Packing p = jobs[blockIdx.y].packing;
     const int filter = (int)(thread_index() / 32), lane = threadIdx.x % 32;
