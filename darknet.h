@@ -10216,7 +10216,7 @@ static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory
     const dn__value_info *root = dn__view_root(graph, value, &channel);
     dn__tensor tensor = root->tensor;
     tensor.c = value ? graph->values[value].tensor.c : 0;
-    tensor.h = graph->values[value].tensor.h; /* a view has as many pixels, but may have other sides */
+    tensor.h = graph->values[value].tensor.h; /* a view has as many pixels, but its height and width may differ */
     tensor.w = graph->values[value].tensor.w;
     if (memory && root->first_use <= root->last_use)
         tensor.data = memory + root->offset + dn__offset(&tensor, 0, channel, 0) * dn__type_bytes(tensor.type);
@@ -20293,7 +20293,8 @@ static dn__layout dn__kept_axes(const dn__layout *layout, unsigned kept, int lea
 }
 
 /* Constant folding: runs a strided op at once on `arrays`, which are its operands and then its result. It first takes
- * the work from the budget, without the axes that a gather or a grid sample only indexes into. */
+ * the work from the budget that limits loading time, without the axes that a gather or a grid sample only indexes into.
+ * A row is one index of the outer axes, which are all but the last `inner`. */
 static void dn__fold_constants(dn__importer *im, dn__op *op, dn__ndarray *const arrays[DN__MAX_SRC + 1])
 {
     int loops_all = op->kind != DN__OP_GRID_SAMPLE;
@@ -27157,7 +27158,8 @@ DN__MATH dn__op dn__forward_conv(const dn__op *op)
 }
 
 /* One image's part of a weight's delta: the sum over the pixels of the output's delta times the input that the tap
- * read. For a tap of -1, gives that of the filter's bias. `conv` is from dn__forward_conv. */
+ * read. For a tap of -1, gives that of the filter's bias. `channel` counts within the filter's group, and `conv->dst`
+ * holds the output's delta (dn__forward_conv). */
 DN__MATH float dn__weight_gradient_at(const dn__op *conv, int n, int filter, int channel, int tap)
 {
     const dn__tensor *in = &conv->src[0], *delta = &conv->dst;
@@ -27766,7 +27768,8 @@ DN__MATH dn_box dn__anchor_box(const dn__anchor_loss *p, int anchor)
                    p->config->anchors[anchor][1] / p->anchor_units[1]);
 }
 
-/* Fills in the box's outputs and decodes them. `input` is the network's, whose pixels most anchors are measured in. */
+/* Activates one predicted box's channels, and decodes them into p->box. `input` is the network's, whose pixels most
+ * anchors are measured in. The op's src[1] is any tree of classes (YOLO9000). */
 DN__MATH void dn__decode_prediction(dn__anchor_loss *p, const dn__tensor *input)
 {
     const dn__head *head = &p->op->loss.head;
@@ -29666,7 +29669,7 @@ static const dn__algorithm dn__loss_algorithm = {
 /* -- Augmentation and the optimiser step --
  * A placement is one source image of a training image, with its rectangle, affine map and colour jitter. */
 
-/* Packs DN__FILTER_BATCH filters of a convolution from the training state's values. */
+/* Packs up to DN__FILTER_BATCH filters of a convolution from the current weights and biases. */
 static void dn__pack_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -35932,7 +35935,8 @@ static dn_status dn__check_trainer(const dn_trainer *t, const void *argument, dn
                                                                     : DN_OK;
 }
 
-/* Runs and times one iteration, on a fed batch or for NULL on the dataset. A failure is kept, and ends the training. */
+/* Runs and times one iteration, on the caller's batch or, if that is NULL, on the dataset. If the iteration fails, its
+ * error is kept and ends the training. */
 static dn_status dn__trainer_step(dn_trainer *t, const dn__fed_batch *batch, dn_error *error)
 {
     double start = dn__seconds();
@@ -38388,7 +38392,7 @@ DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *we
 
 /* A depthwise convolution of one block of channels, with the bias and the leaky ReLU: unrolled for 3x3 and 5x5 at
  * strides 1 and 2, and otherwise in plain loops. A tile has 7 outputs, or at a stride of 1 has 8 if a row then takes
- * fewer tiles. The padding on the right may exceed size / 2 only if that on the left does. */
+ * fewer tiles. The caller must not pad by more than size / 2 on the right unless it does so on the left too. */
 DN__KERNEL void dn__depthwise(const dn__window_args *s, const float *weights, const float *biases, float slope)
 {
     int size = s->x.size, stride = s->x.stride;
