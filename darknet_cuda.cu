@@ -8035,8 +8035,7 @@ dn_status allocate(dn__plan *plan, size_t bytes, void **memory, dn_error *error)
 }
 
 /* The backend's `attach`, for when the plan's memory on the GPU has its addresses. Allocates the pinned memory, divides
- * that and the scratch memory into their buffers, clears the flags of fp16 overflow and underflow, and creates events.
- */
+ * that and the scratch memory into their buffers, clears fp16's overflow flags, and creates the events. */
 dn_status attach(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
