@@ -14575,9 +14575,9 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
         DN__TRY(dn__read_header(weights, &cfg->dialect, error));
     model->seen = weights->seen;
     DN__TRY(dn__model_build(model, &model->options, &net->graph, &net->arena, warnings, error));
-    if (weights->table) {
+    if (weights->table) { /* a quantised file states its dialect, so only `group` is tried both ways */
         dn_status status = dn__check_quantized_table(weights, &net->graph, cfg, error);
-        cfg->dialect.skips_group = status != DN_OK; /* the one part of the dialect that its header does not have */
+        cfg->dialect.skips_group = status != DN_OK;
         if (!status || dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, NULL))
             return status;
         return dn__check_quantized_table(weights, &net->graph, cfg, NULL);
@@ -20732,8 +20732,8 @@ static int dn__fits_map(const dn__dims *dims)
     return dims->rank == 4 && dims->at[2] <= DN__MAX_SIDE && dims->at[3] <= DN__MAX_SIDE;
 }
 
-/* Whether an array has four axes and consists of whole channels of a feature map, with each channel's pixels in its
- * last two. After a reshape, those need not be the map's own height and width. */
+/* Whether an array has four axes that fit a map, and consists of whole channels of a feature map, with each channel's
+ * pixels in its last two. After a reshape, those need not be the map's own height and width. */
 static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
 {
     return dn__fits_map(&a->shape) && dn__selects_channels(im, a) && dn__pixels_of(im, a) == dn__span(a, 2, 4);
