@@ -8920,7 +8920,7 @@ typedef struct dn__parameter {
     int transposed;         /* the file has it column by column */
     uint64_t offset;        /* in floats, after the file's header */
     float mean, spread;     /* its initial values are uniform in mean - spread to mean + spread */
-    int binary;             /* XNOR-Net's weights: a filter acts as its signs, times its mean magnitude */
+    int binary;             /* at least one convolution uses it as binary weights */
     int is_per_class;       /* an anchor-free head's, with a row for each class */
     const void *origin;     /* the front end's own account of where the values are, if the offset is not enough */
     dn__quantization input; /* of int8 weights: how the input of their convolution is quantised */
@@ -8932,6 +8932,7 @@ typedef struct dn__node {
     dn__value src[DN__MAX_SRC], dst;
     int weights, biases;  /* of a convolution */
     int scales, shifts;   /* of a batch norm, or of one that is folded in. The means and variances follow the scales */
+    int binary_weights;   /* as in XNOR-Net, each filter acts as its signs, times its mean magnitude */
     int stops_gradient;   /* no delta passes back through it */
     int straight_through; /* its output's delta passes back unchanged, as the loss includes its derivative */
     int removed;          /* by a pass */
@@ -10536,7 +10537,7 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
         }
         if (!node->weights)
             rows[f] = 1;
-        if (graph->parameters[node->weights].binary)
+        if (node->binary_weights)
             dn__binarize(rows + f * length, rows + f * length, length);
         if (!is_valid || !dn__scale_row(rows + f * length, length, factor) || !dn__is_finite(biases[f]))
             return dn__invalid_weights_error(weights, first + f, node->op.layer, error);
@@ -12271,7 +12272,8 @@ static dn__node dn__declare_conv_parameters(dn__builder *b, dn__node node, int64
         dn__new_parameter(b, DN_WEIGHTS, filters, (double)channels / groups * node.op.x.size * node.op.y.size, stored);
     b->graph->parameters[node.weights].transposed |=
         dn__int_if_declared(b, "flipped") && !dn__cfg_of(b)->dialect.never_transposed;
-    b->graph->parameters[node.weights].binary |= dn__int_if_declared(b, "binary") || dn__int_if_declared(b, "xnor");
+    node.binary_weights = dn__int_if_declared(b, "binary") || dn__int_if_declared(b, "xnor");
+    b->graph->parameters[node.weights].binary |= node.binary_weights;
     return node;
 }
 
@@ -30198,7 +30200,7 @@ static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int 
         int is_frozen = op->layer < first_training_layer;
         if (op->kind == DN__OP_CONV) {
             op->conv.weights_offset = dn__parameter_offset(graph, node->weights);
-            if (graph->parameters[node->weights].binary)
+            if (node->binary_weights)
                 op->conv.weights_offset += (int64_t)graph->parameter_floats;
             op->conv.biases_offset = dn__parameter_offset(graph, node->biases);
         } else if (op->kind == DN__OP_BATCH_NORM) {

@@ -182,16 +182,35 @@ DEVICE_TEST(a_layer_may_use_the_weights_of_another)
 
 static float sign(float x) { return x > 0 ? 1 : -1; }
 
-DEVICE_TEST(binary_and_xnor_keep_only_signs)
+/* The signs of 3 x 3 filters of 5 channels, each times its filter's mean magnitude. */
+static float *binarized(float *values, int filters)
 {
-    enum { FILTERS = 18, LENGTH = 5 * 3 * 3 };
-    parameter_list t = new_parameter_list();
-    part p = drawn(&t, (part){5, FILTERS, 3, 1, 0, 1, .activation = logistic});
-    tensor weights = {LENGTH, 1, FILTERS, p.weights}, sizes = zeros(LENGTH, 1, FILTERS);
+    enum { LENGTH = 5 * 3 * 3 };
+    tensor weights = {LENGTH, 1, filters, values}, sizes = zeros(LENGTH, 1, filters);
     for (EACH_CELL(weights, k, y, x))
         for (int i = 0; i < LENGTH; i++)
             *cell(sizes, k, y, x) += fabsf(*cell(weights, k, y, i)) / LENGTH;
-    p.weights = times(mapped(sign, weights), sizes).values;
+    return times(mapped(sign, weights), sizes).values;
+}
+
+DEVICE_TEST(layers_that_share_weights_are_binary_each_by_its_own_key)
+{
+    parameter_list t = new_parameter_list();
+    part plain = drawn(&t, (part){5, 5, 3, 1, 1, 1, .activation = logistic}), binary = plain;
+    binary.weights = binarized(plain.weights, 5);
+    const char *layer = "[conv] filters=5 size=3 pad=1 batch_normalize=1";
+    check_output(device, test_text("%s %s share_index=0 binary=1", layer, layer), t,
+                 applied(binary, applied(plain, input())));
+    check_output(device, test_text("%s binary=1 %s share_index=0", layer, layer), t,
+                 applied(plain, applied(binary, input())));
+}
+
+DEVICE_TEST(binary_and_xnor_keep_only_signs)
+{
+    enum { FILTERS = 18 };
+    parameter_list t = new_parameter_list();
+    part p = drawn(&t, (part){5, FILTERS, 3, 1, 0, 1, .activation = logistic});
+    p.weights = binarized(p.weights, FILTERS);
     check_output(device, "[conv] filters=18 size=3 batch_normalize=1 binary=1", t, applied(p, input()));
     check_output(device, "[conv] filters=18 size=3 batch_normalize=1 xnor=1", t, applied(p, mapped(sign, input())));
 
