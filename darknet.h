@@ -15073,6 +15073,8 @@ DARKNET_API double dn_cfg_number(const dn_cfg *cfg, int layer, const char *key)
     double number;
     if (!value && declared)
         value = declared->fallback;
+    if (value && declared && (declared->type & DN__FORM) != DN__REAL && strchr(value, ','))
+        return 0; /* a list, and not a number with a decimal comma */
     return value && dn__parse_number(value, &number) ? number : 0;
 }
 

@@ -60,6 +60,13 @@ static const char *after_setting(const char *text, int layer, const char *key, c
     return edited;
 }
 
+TEST(a_list_of_two_is_no_number_with_a_decimal_comma)
+{
+    dn_cfg *cfg = open_cfg("[net]\nmomentum=0,5\n[yolo]\nanchors=8,8\n");
+    CHECK(dn_cfg_number(cfg, -1, "momentum") == .5 && dn_cfg_number(cfg, 0, "anchors") == 0);
+    dn_cfg_free(cfg);
+}
+
 TEST(a_cfg_gives_its_types_values_and_defaults)
 {
     dn_cfg *cfg = open_cfg(commented);
