@@ -13287,7 +13287,8 @@ static const dn__key dn__cost_keys[] = {
     DN__KEY("ratio", DN__REAL | DN__TRAINING | DN__IGNORED, "0",
             "The share of the smallest errors that give no gradient"),
     DN__KEY("noobj", DN__REAL | DN__TRAINING, "1", "`seg`: a factor where the target is 0"),
-    DN__KEY("thresh", DN__REAL | DN__TRAINING, "0", "Errors below it give no gradient"),
+    DN__KEY("thresh", DN__REAL | DN__TRAINING, "0",
+            "Errors below it, divided by the number of inputs, give no gradient"),
 };
 
 /* [cost]: an elementwise loss in training, and otherwise the identity. With type=masked after a softmax, the loss is
@@ -13301,7 +13302,8 @@ static dn__value dn__build_cost(dn__builder *b)
     dn__loss_config config = dn__default_loss_config(costs[dn__cfg_choice(b, "type")]);
     config.scale = dn__cfg_float(b, "scale");
     config.no_object_scale = dn__cfg_float(b, "noobj");
-    config.min_error = dn__cfg_float(b, "thresh");
+    const dn__tensor in = dn__shape(b, b->previous);
+    config.min_error = dn__cfg_float(b, "thresh") / (float)dn__size(&in);
     dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
     for (int i = 0; i < b->graph->node_count && config.cost == DN__COST_MASKED_SSE; i++)
         if (b->graph->nodes[i].dst == b->previous && b->graph->nodes[i].op.kind == DN__OP_SOFTMAX)
@@ -33970,6 +33972,16 @@ static void dn__augment_classifier_placement(dn__train_example *example, const d
     }
 }
 
+/* Whether one of a sample's first `count` labels has this class, or in a `tree` of classes one that lies below it. */
+static int dn__labels_imply(const dn_sample *sample, int count, const dn__tree_node *tree, int class_id)
+{
+    for (int k = 0; k < count; k++)
+        for (int c = sample->labels[k].class_id; c >= 0; c = tree ? (int)tree[c].parent : -1)
+            if (c == class_id)
+                return 1;
+    return 0;
+}
+
 /* Sets a classifier's soft targets, with label smoothing: each placement's class, and its ancestors in a tree, counts
  * by the share of the input that the placement shows. It also lists the labels, for a contrastive loss. */
 static void dn__set_targets(dn__train_example *example, const dn__augment_options *options, const dn_dataset *dataset)
@@ -33985,7 +33997,8 @@ static void dn__set_targets(dn__train_example *example, const dn__augment_option
         rest -= share;
         for (int k = 0; k < sample->count; k++) {
             for (int c = sample->labels[k].class_id; c >= 0; c = options->tree ? (int)options->tree[c].parent : -1)
-                example->targets[c] += share * (1 - options->label_smoothing - negative_target);
+                if (!dn__labels_imply(sample, k, options->tree, c))
+                    example->targets[c] += share * (1 - options->label_smoothing - negative_target);
             dn__sample_label(example, options, sample->labels[k],
                              options->unsupervised ? example->indices[i] : sample->labels[k].class_id);
         }

@@ -33,6 +33,7 @@ DEVICE_TEST(a_cost_follows_its_type_and_scale)
     check_loss(device, "", "[cost] type=masked scale=2", (const float[]){-1, 3.5f, -4, -.5f}, 7.375);
     check_loss(device, "", "[cost] type=smooth scale=2", (const float[]){-1, 2, -2, -.5f}, .25 + 2.5 + 3 + .0625);
     check_loss(device, "", "[cost] type=L1", (const float[]){-1, 1, -1, -1}, 4.5);
+    check_loss(device, "", "[cost] thresh=1.6", (const float[]){-.5f, 1.75f, -2, 0}, 7.375); /* 0.4 for each of four */
 }
 
 DEVICE_TEST(softmax_passes_its_error_straight_back)
@@ -58,6 +59,18 @@ DEVICE_TEST(a_cost_after_softmax_doubles_the_gradient)
     }
     check_loss(device, "", "[softmax] [cost]", twice, (squares - logf(1 - once[1])) / 2);
     check_loss(device, "", "[softmax] noloss=1 [cost]", once, squares);
+}
+
+TEST(a_class_that_is_labelled_twice_has_the_target_1)
+{
+    const char *cfg = training_cfg(1, 1, "", "[conn] output=4 activation=linear [cost]");
+    float values[VALUES * 4] = {0}, loss;
+    const dn_label labels[] = {{.class_id = 1}, {.class_id = 3}, {.class_id = 1}};
+    dn_dataset *dataset = dataset_of(noise_image(1, 1, 1), labels, COUNT(labels));
+    snapshot change =
+        first_change((dn_options){0}, having_seen(model_of(cfg, values, COUNT(values)), 0), dataset, &loss);
+    dn_dataset_free(dataset);
+    check_values(cfg, change.values, (const float[]){0, 1, 0, 1}, VALUES, 1e-5);
 }
 
 DEVICE_TEST(smoothing_shares_a_target_among_the_other_classes)
