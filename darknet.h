@@ -21071,6 +21071,18 @@ static int dn__is_continuous(dn__function function)
     }
 }
 
+/* An array that was made by a per-channel scale and shift, computed again by the model's own operations; any other
+ * array stays as it is. The scale for x / c is 1 / c, and x times that can fall just short of a whole quotient, which
+ * would change the result of a floor or a comparison. */
+static dn__ndarray *dn__with_exact_arithmetic(dn__importer *im, dn__ndarray *a, int depth)
+{
+    if (!a || a->origin != DN__POINTWISE || !a->from[1] || !a->storage->unscaled || depth == DN__MAX_FORMULA_DEPTH)
+        return a;
+    dn__ndarray *first = dn__with_exact_arithmetic(im, a->from[0], depth + 1);
+    dn__ndarray *second = dn__with_exact_arithmetic(im, a->from[1], depth + 1);
+    return dn__compute(im, dn__strided_op(DN__OP_ELEMENTWISE, a->function, 1), first, second, NULL, a->type);
+}
+
 /* The elementwise function(a, b, c), with broadcasting. The operands that it does not take are NULL. If it completes a
  * chain of elementwise operations that amounts to a known activation, as x * sigmoid(x) does, it becomes that. Else it
  * is a tuned op on feature maps where there is one, or a strided op. */
@@ -21083,6 +21095,10 @@ static dn__ndarray *dn__elementwise(dn__importer *im, dn__function function, dn_
     if (b && type != DN__ONNX_BOOL && function != DN__FN_POWER && dn__is_constant_scalar(a) &&
         !dn__is_constant_scalar(b))
         type = b->type; /* a scalar takes the array's type, as the importer's own numbers are all typed as floats */
+    if (!dn__is_continuous(function) && function != DN__FN_WHERE && function != DN__FN_FAKE_QUANTIZE) {
+        a = dn__with_exact_arithmetic(im, a, 0);
+        b = dn__with_exact_arithmetic(im, b, 0);
+    }
     int is_formula =
         dn__is_continuous(function) && dn__is_float_type(type) && !(dn__is_constant(a) && (!b || dn__is_constant(b)));
     dn__ndarray formula = im->nothing, *root = &formula, *y = NULL;
@@ -22051,6 +22067,10 @@ static dn__ndarray *dn__import_split(dn__importer *im, const char *formula)
     int axis = dn__axis_attribute(im, x, 0), parts = im->node->output_count, total = x->shape.at[axis];
     for (int i = 0, start = 0; i < parts && !im->b->status; i++) {
         int length = dn__int_in(im, lengths, i, dn__min(dn__ceil_div(total, parts), total - start));
+        if (i == parts - 1 && length != total - start) {
+            im->b->size_matters = 1;
+            return dn__refuse(im, "the lengths of its parts do not add up to the axis's %d", total);
+        }
         dn__ndarray *part = dn__slice_axis(im, x, axis, start, length, 1);
         dn__set_output(im, i, part);
         first = i ? first : part;

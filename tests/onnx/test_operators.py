@@ -53,6 +53,22 @@ class OperatorTest(unittest.TestCase):
         results = g.Mul(g.Sign(x), ints(3)), g.Concat(x, g.Neg(x), axis=1), g.MatMul(x, np.eye(4, dtype=np.int64))
         self.assert_matches(g.model(*(g.Div(y, ints(2)) for y in results)), g.feed)
 
+    def test_a_floor_or_a_comparison_sees_the_exact_quotient_of_a_feature_map(self):
+        divisors = np.arange(33, 65, dtype=np.float32).reshape(1, 32, 1, 1)
+        wholes = np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
+        g = Graph()
+        quotients = g.Div(g.Relu(g.input(divisors * wholes)), divisors)
+        model = g.model(g.Floor(quotients), g.Ceil(quotients), g.Cast(quotients, to=7), g.Equal(quotients, wholes))
+        *rounded, is_equal = Net(model).run(g.feed)
+        for y in rounded:
+            np.testing.assert_array_equal(y, np.broadcast_to(wholes, y.shape))
+        self.assertTrue(is_equal.all())
+
+    def test_a_split_whose_parts_leave_some_of_the_axis_over_is_refused(self):
+        g = Graph()
+        parts = g.Split(g.input(normal(*MAP)), ints(4, 5), axis=1, outputs=2)
+        self.assertRaisesRegex(Refusal, "do not add up to the axis's 19", Net, g.model(*parts))
+
     def test_random_graphs_match(self):
         for seed in range(250):
             graph = RandomGraph(seed, items=1 + (seed % 5 == 0))
