@@ -8982,7 +8982,7 @@ typedef struct dn__graph {
     dn__value_info *values;                    /* indexed by dn__value */
     int value_count;
     dn__node *nodes; /* in the order in which they run */
-    int node_count;
+    int node_count, node_capacity;
     dn__parameter *parameters; /* in the order of the file, from index 1 */
     int parameter_count;
     uint64_t parameter_floats;   /* that the file holds */
@@ -9214,6 +9214,24 @@ static dn__node dn__node_of(dn__op_kind kind, dn__value in)
     return node;
 }
 
+/* Moves the graph's nodes to an array with room for `capacity`. The old array stays in the arena until that is freed,
+ * and nodes are large, so a front end that can estimate their number reserves it at the start. */
+static void dn__reserve_nodes(dn__builder *b, int capacity)
+{
+    dn__graph *graph = b->graph;
+    if (b->status)
+        return;
+    dn__node *nodes = DN__NEW(b->arena, dn__node, capacity);
+    if (!nodes) {
+        b->status = dn__out_of_memory(b->error, capacity * sizeof *nodes);
+        return;
+    }
+    if (graph->node_count)
+        memcpy(nodes, graph->nodes, graph->node_count * sizeof *nodes);
+    graph->nodes = nodes;
+    graph->node_capacity = capacity;
+}
+
 /* Appends a node to the graph, with the output `out`, whose channels are a convolution's filter count. Returns `out`,
  * or DN__NO_VALUE after recording an error in the builder. */
 static dn__value dn__emit(dn__builder *b, dn__node node, dn__value out)
@@ -9222,15 +9240,15 @@ static dn__value dn__emit(dn__builder *b, dn__node node, dn__value out)
     if (graph->node_count == DN__MAX_OPS)
         return dn__build_error(b, "the network needs over %d operations; use fewer %s", DN__MAX_OPS,
                                b->time_steps > 1 ? "time_steps" : "layers");
-    void *nodes = dn__append(b, graph->nodes, graph->node_count, sizeof node);
-    if (!nodes)
+    if (graph->node_count == graph->node_capacity)
+        dn__reserve_nodes(b, dn__max(2 * graph->node_capacity, 16));
+    if (b->status)
         return DN__NO_VALUE;
     node.dst = out;
     node.op.layer = dn__max(b->layer, 0);
     node.op.time_step = b->time_step;
     if (node.op.kind == DN__OP_CONV)
         node.op.conv.filters = dn__shape(b, out).c;
-    graph->nodes = (dn__node *)nodes;
     graph->nodes[graph->node_count++] = node;
     return out;
 }
@@ -14169,6 +14187,7 @@ static void dn__build_cfg(dn__builder *b, int width, int height)
     int last = dn__cfg_of(b)->section_count - 2;
     if (dn__begin_graph(b, last + 1))
         dn__name_layers(b);
+    dn__reserve_nodes(b, 5 * graph->layer_count / 2 + 1); /* most layers have 1 to 3: convolution, norm, activation */
     if (!b->status)
         dn__build_net(b, width, height);
     for (b->time_step = 0; b->time_step < b->time_steps && !b->status; b->time_step++)
