@@ -98,8 +98,8 @@ test-neon: $(STB)/stb_image.h
 test-platforms: $(STB)/stb_image.h
 	@BUILD=$(BUILD) STB=$(STB) $(PYTHON) tests/platforms.py $(PLATFORMS)
 
-# The kernels that use shared memory, which is all that racecheck looks at.
-SHARING_KERNELS = regex=gemm|gradient|batch_norm|loss|reduce|softmax|top_k|attention
+# Our kernels that use shared memory, which is all that racecheck looks at. `gemm` alone would match cuBLAS's too.
+SHARING_KERNELS = regex=(implicit|patch|direct)_gemm|batch_norm|(gradient|loss|reduce|softmax|top_k|attention)_kernel
 test-gpu: $(BUILD)/tests $(BUILD)/internal_tests
 	$< gpu
 	$(BUILD)/internal_tests
