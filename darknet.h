@@ -24434,13 +24434,15 @@ static int dn__find_levels(dn__importer *im, int name, int channels, const char 
         if (!is_marked[node->outputs[0]] || !im->arrays[node->outputs[0]])
             continue;
         int is_dfl = im->arrays[node->outputs[0]]->shape.at[1] == 1; /* the only convolution: the bins' expectation */
-        if (dn__word_index(node->type, usual) < 0 || (!strncmp(node->type, "Conv", 4) && !is_dfl) ||
-            count == DN__MAX_LEVELS)
+        if (dn__word_index(node->type, usual) < 0 || (!strncmp(node->type, "Conv", 4) && !is_dfl))
             return 0;
         has_required |= !strcmp(node->type, required);
-        if (dn__flattens_map(im, node) && im->arrays[node->inputs[0]]->shape.at[1] >= channels &&
-            dn__head_tensor(im, node->inputs[0]))
-            maps[count++] = node->inputs[0];
+        if (!dn__flattens_map(im, node) || im->arrays[node->inputs[0]]->shape.at[1] < channels ||
+            !dn__head_tensor(im, node->inputs[0]))
+            continue;
+        if (count == DN__MAX_LEVELS)
+            return 0;
+        maps[count++] = node->inputs[0];
     }
     return has_required ? count : 0;
 }
@@ -24729,10 +24731,14 @@ static uint32_t dn__take_hex_escape(const char **text)
 static void dn__unescape(const char **in, char **out)
 {
     uint32_t code = dn__take_hex_escape(in);
-    if (code >> 10 == 0xd800 >> 10) /* JSON writes a character above U+FFFF as a surrogate pair */
-        code = 0x10000 + ((code & 1023) << 10 | (dn__take_hex_escape(in) & 1023));
+    const char *after_pair = *in;
+    uint32_t low = code >> 10 == 0xd800 >> 10 ? dn__take_hex_escape(&after_pair) : 0;
+    if (low >> 10 == 0xdc00 >> 10) { /* JSON writes a character above U+FFFF as a surrogate pair */
+        code = 0x10000 + ((code & 1023) << 10 | (low & 1023));
+        *in = after_pair;
+    }
     if (code) {
-        *out = dn__put_utf8(*out, code);
+        *out = dn__put_utf8(*out, code >= 0xd800 && code <= 0xdfff ? '?' : code); /* half a pair is no character */
         return;
     }
     const char *c = *in + (**in == '\\' && (*in)[1]);
@@ -31961,7 +31967,9 @@ static int dn__needs_normalizing_layer(const dn__converter *c, int may_approxima
     for (int i = 0; i < 3; i++)
         has_offset |= format->offset[i] != 0 && !may_approximate;
     for (const dn__node *node = c->graph->nodes; node < c->graph->nodes + c->graph->node_count; node++)
-        is_needed |= node->src[0] == DN__INPUT && (node->op.kind != DN__OP_CONV || (has_offset && node->op.x.pad));
+        for (int i = 0; i < DN__MAX_SRC; i++)
+            if (node->src[i] == DN__INPUT)
+                is_needed |= i > 0 || node->op.kind != DN__OP_CONV || (has_offset && node->op.x.pad);
     return is_needed;
 }
 
@@ -37345,7 +37353,7 @@ static float *dn__legacy_run(network *net, const float *inputs, int count)
 static float *dn__legacy_run_image(network *net, image im, image (*fit)(image, int, int))
 {
     const int to_grey = net && net->info.input.channels == 1 && im.c == 3;
-    if (!net || !im.data || (im.c != net->info.input.channels && !to_grey))
+    if (!net || !im.data || im.w < 1 || im.h < 1 || (im.c != net->info.input.channels && !to_grey))
         return dn__legacy_run(net, NULL, 1);
     if (im.w == network_width(net) && im.h == network_height(net) && !to_grey)
         return dn__legacy_run(net, im.data, 1);

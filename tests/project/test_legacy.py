@@ -198,6 +198,11 @@ class Layout:
         self.lib.free_network_ptr(net)
         self.assert_like_command(rows, "square.ppm")
 
+    def test_an_image_without_pixels_gives_no_prediction(self):
+        net = self.load()
+        self.assertFalse(self.lib.network_predict_image(net, Image(0, 2, 3, (c_float * 1)())))
+        self.lib.free_network_ptr(net)
+
     def test_an_anchor_free_head_gives_the_commands_boxes(self):
         rng = random.Random(3)
         self.write(
