@@ -1392,7 +1392,8 @@ typedef struct dn__activation_type {
     const char *onnx;                        /* its export, in reverse Polish notation; empty for LeakyRelu */
 } dn__activation_type;
 
-/* Row `index` of the table of activations, or NULL past the last. */
+/* Row `index` of the table of activations, or NULL past the last. The columns are the name in a cfg, the activation,
+ * any normalisation over the channels, the formula for docs/cfg.md, and the ONNX export in reverse Polish notation. */
 static inline const dn__activation_type *dn__activation_type_at(int index)
 {
     /* clang-format off */
@@ -2590,7 +2591,8 @@ DN__MATH dn_box dn__anchor_free_box(const dn__grid *grid, int n, int cell, float
 }
 
 /* Decodes an anchor-free cell's objectness, box and angle, and its class if it may have only one. Returns 0 if its best
- * score does not pass the threshold, if a class index that the model gives is out of range, or if it is not finite. */
+ * score does not pass the threshold, if a class index that the model gives (DN__LABELS) is out of range, or if the
+ * result is not finite. A field is one kind of a cell's values, and has a length of 0 if the head lacks it. */
 DN__MATH int dn__decode_anchor_free_box(const dn__grid *grid, int n, int cell, float threshold,
                                         dn__decoded_box *decoded)
 {
@@ -2802,7 +2804,8 @@ DN__MATH void dn__move_all(dn__cursors *at, const dn__strided_params *p, int axi
     at->dst = dn__moved(at->dst, &p->dst, axis, count);
 }
 
-/* The positions for an index that counts through the op's first `axes` axes, in row-major order. */
+/* The (channel, pixel) position in each operand and in the result, for an index that counts through the op's first
+ * `axes` axes in row-major order. */
 DN__MATH dn__cursors dn__cursors_at(const dn__strided_params *p, int axes, int index)
 {
     dn__cursors at;
@@ -2837,7 +2840,7 @@ DN__OUTLINED void dn__put_result(const dn__op *op, int n, const dn__cursors *at,
 DN__MATH float dn__reduced(const dn__op *op, int n, const dn__cursors *at, int length)
 {
     dn__function function = op->strided.function;
-    double result = dn__operand(op, n, at, 0, 0, 0);
+    double result = dn__operand(op, n, at, /* operand */ 0, 0, 0); /* the row's first value */
     for (int i = 1; i < length; i++) {
         const dn__cursor next = dn__moved(at->src[0], &op->strided.src[0], op->strided.rank - 1, i);
         float value = dn__get(&op->src[0], n, next.channel, next.pixel);
@@ -2846,6 +2849,7 @@ DN__MATH float dn__reduced(const dn__op *op, int n, const dn__cursors *at, int l
     return (float)result;
 }
 
+/* The softmax of scale * x, along the `length` values of one row of operand 0. */
 DN__MATH void dn__strided_softmax(const dn__op *op, int n, const dn__cursors *at, int length)
 {
     float scale = op->strided.scale, most = -FLT_MAX, sum = 0;
@@ -2886,7 +2890,8 @@ DN__MATH void dn__heap_sink(const dn__op *op, int n, const dn__cursors *at, int 
     dn__put_result(op, n, at, slot, (float)index);
 }
 
-/* One row of DN__OP_TOP_K: keeps the best so far as a heap in the result, and ends with a heapsort. */
+/* One row of DN__OP_TOP_K: keeps the indices of the k best values so far as a min-heap in the result, and ends with a
+ * heapsort. */
 DN__MATH void dn__top_k(const dn__op *op, int n, const dn__cursors *at, int length)
 {
     int k = op->strided.k;
@@ -3035,7 +3040,8 @@ DN__MATH int64_t dn__weight_index(const dn__op *op, int filter, int channel, int
 }
 
 /* One output of a convolution, or of a transposed one, with its epilogue: bias, activation, residual and a second
- * activation. op->weights holds plain floats: the biases, then [filter][channel][y][x]. */
+ * activation. op->weights holds plain floats: the biases, then [filter][channel][y][x]. op->conv.input is the type and
+ * scale to which the input is first rounded, and src[1] is any residual. */
 DN__MATH float dn__conv_at(const dn__op *op, int n, int filter, int y, int x)
 {
     const dn__tensor *in = &op->src[0];
@@ -3430,7 +3436,7 @@ typedef struct dn__plane {
 /* Plane `index` of an image: 0 is its pixels or its Y, and 1 and 2 are chroma, at half the width and height. */
 DN__MATH dn__plane dn__plane_of(const dn_image *image, int index)
 {
-    dn__plane plane = {image->pixels, dn__row_bytes(image), dn__packed_row_bytes(image), 0};
+    dn__plane plane = {image->pixels, dn__row_bytes(image), dn__packed_row_bytes(image), /* row_shift */ 0};
     if (!index)
         return plane;
     unsigned char *after_luma = image->pixels + plane.stride * image->height;
@@ -3467,7 +3473,10 @@ typedef struct dn__component {
 /* Where a format stores component `index`: red, green, blue or the fourth channel, or in YUV formats Y, U or V. */
 DN__MATH dn__component dn__component_of(dn_format format, int index)
 {
-    dn__component component = {0, 0, dn__pixel_bytes(format), dn__is_yuv(format) && index > 0};
+    dn__component component;
+    component.plane = component.offset = 0;
+    component.step = dn__pixel_bytes(format);
+    component.shift = dn__is_yuv(format) && index > 0; /* pixel x reads sample x >> shift */
     if (!dn__is_yuv(format)) {
         component.offset = dn__colour_byte(format, index);
     } else if (index) {
@@ -3494,9 +3503,10 @@ typedef struct dn__yuv_encoding {
     float black, luma_range, chroma_range;
 } dn__yuv_encoding;
 
+/* The luma weights and the ranges of a YUV image, by its colour matrix: BT.601, BT.709 or BT.2020. */
 DN__MATH dn__yuv_encoding dn__yuv_encoding_of(const dn_image *image)
 {
-    dn__yuv_encoding encoding = {.299f, .114f, 0, 1, 1};
+    dn__yuv_encoding encoding = {/* red_weight */ .299f, /* blue_weight */ .114f, /* black */ 0, /* ranges */ 1, 1};
     if (image->matrix != DN_BT601) {
         encoding.red_weight = image->matrix == DN_BT709 ? .2126f : .2627f;
         encoding.blue_weight = image->matrix == DN_BT709 ? .0722f : .0593f;
@@ -3569,7 +3579,8 @@ DN__MATH float dn__triangle_weight(dn__bilinear_tap tap, int source, int length,
 }
 
 /* Interpolates component `index` (R, G, B or the fourth channel, or Y, U or V) of one pixel, from 0 to 1, as the image
- * is resized to the rectangle's size. `down` and `across` give the source rows and columns. */
+ * is resized to the rectangle's size. `down` and `across` give the source rows and columns. In a row, the component of
+ * pixel x is (x >> shift) * step bytes along, where the shift is for subsampled chroma. */
 DN__MATH float dn__resized_component(const dn_image *image, const dn__image_rect *rect, dn__sampling sampling,
                                      int index, dn__bilinear_tap down, dn__bilinear_tap across)
 {
@@ -4238,7 +4249,7 @@ static size_t dn__machine_bytes(void)
 #ifdef _SC_PHYS_PAGES
     bytes = fmax((double)sysconf(_SC_PHYS_PAGES), 0) * (double)sysconf(_SC_PAGESIZE);
 #endif
-    bytes = fmin(bytes, dn__container_limit(0));
+    bytes = fmin(bytes, dn__container_limit(/* of_cpus */ 0));
 #endif
     return (size_t)fmin(bytes, (double)(SIZE_MAX / 2));
 }
@@ -4450,6 +4461,7 @@ static void dn__thread_join(dn__thread *thread)
 
 static void dn__thread_yield(void) { sched_yield(); }
 
+/* Initialises a condition variable and its mutex. Returns whether it could. */
 static int dn__condition_open(dn__condition *condition)
 {
     condition->process = getpid();
@@ -4502,7 +4514,7 @@ static int dn__cpu_count(void)
             allowed += bits & 1;
     if (allowed)
         count = dn__min(count, allowed);
-    count = (int)fmin(count, ceil(dn__container_limit(1)));
+    count = (int)fmin(count, ceil(dn__container_limit(/* of_cpus */ 1)));
     return dn__max(count, 1);
 }
 #endif
@@ -4831,7 +4843,7 @@ static void dn__thread_pool_close(dn__thread_pool *pool)
 {
     if (!pool->has_condition)
         return;
-    dn__wake_workers(pool, NULL, NULL);
+    dn__wake_workers(pool, NULL, NULL); /* a NULL task ends them */
     for (int i = 1; i < pool->threads; i++)
         dn__thread_join(&pool->workers[i].thread);
     dn__condition_close(&pool->condition);
@@ -4888,7 +4900,7 @@ static dn_status dn__reader_open(dn__reader *source, const char *path, dn_error 
     *source = dn__reader_in_memory(path, NULL, 0);
     if (!path || !*path)
         return dn__fail(error, DN_ERROR_ARGUMENT, "a file's path is empty");
-    source->file = dn__fopen(path, 0);
+    source->file = dn__fopen(path, /* writing */ 0);
     if (!source->file)
         return dn__file_error(error, path, "open it", errno);
     int failure = dn__fread(source->file, source->start, sizeof source->start);
@@ -4906,7 +4918,8 @@ static void dn__reader_close(dn__reader *source)
     source->file = NULL;
 }
 
-/* Reads a range that the caller knows to lie inside the file. */
+/* Reads a range that the caller knows to lie inside the file. A ticket lock keeps other threads from seeking
+ * meanwhile. */
 static dn_status dn__read_at(dn__reader *source, uint64_t offset, void *into, size_t bytes, dn_error *error)
 {
     if (bytes && source->memory)
@@ -5144,7 +5157,7 @@ static int dn__draft_begin(dn_draft *draft, const char *path, int replaces_link)
     if (failure)
         *draft->path = *draft->target = 0;
     else
-        dn__copy_permissions(draft->target, draft->path, 1);
+        dn__copy_permissions(draft->target, draft->path, /* writable */ 1);
     return failure;
 }
 
@@ -5163,7 +5176,7 @@ static int dn__draft_rename(dn_draft *draft, const char *path)
 {
     if (!*draft->target)
         return 0;
-    dn__copy_permissions(draft->target, draft->path, 0);
+    dn__copy_permissions(draft->target, draft->path, /* writable */ 0);
     int failure = dn__replace_file(draft->path, path);
     if (failure)
         dn__remove_file(draft->path);
@@ -5177,7 +5190,7 @@ DARKNET_API dn_status dn_draft_begin(dn_draft *draft, const char *path, dn_error
         *draft->path = *draft->target = 0;
     if (!draft || !path || !*path)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_draft_begin needs a place for the draft, and a path");
-    int failure = dn__draft_begin(draft, path, 0);
+    int failure = dn__draft_begin(draft, path, /* replaces_link */ 0);
     return failure ? dn__file_error(error, path, "write it", failure) : DN_OK;
 }
 
@@ -6088,8 +6101,8 @@ static dn__window_args dn__window_args_of(const dn__op *op, const dn__region *r,
     args.x = op->x;
     args.y = op->y;
     args.out = NULL;
-    args.top = dn__part_row(r, 0);
-    args.bottom = dn__part_row(r, 1);
+    args.top = dn__part_row(r, /* end */ 0);
+    args.bottom = dn__part_row(r, /* end */ 1);
     args.out_w = op->dst.w;
     return args;
 }
@@ -6145,7 +6158,8 @@ static size_t dn__panel_depth(const dn__cpu *cpu, const dn__op *op)
                                                          : (size_t)op->src[0].c);
 }
 
-/* The panel that starts at a block of the output's channels. */
+/* The panel that starts at a block of the output's channels: its biases and weights, and the input that its filters'
+ * groups read, which is `channels` channels from block `first_block` on. */
 static dn__panel dn__panel_at(const dn__cpu *cpu, const dn__op *op, int block)
 {
     int lanes = cpu->lanes, blocks = dn__blocks(&op->dst);
@@ -6240,10 +6254,10 @@ static void dn__conv_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__re
 {
     size_t skip = (size_t)x * cpu->lanes;
     float *out = dn__row(&r->out, block, y) + skip;
-    if (dn__negative_slope(op->activation) < 0)
+    if (dn__negative_slope(op->activation) < 0) /* not linear, ReLU or leaky, which the kernels fuse */
         cpu->kernels->activate(out, out, pixels, op->activation);
     if (op->src[1].c)
-        cpu->kernels->add(out, out, dn__row(&r->other, block, y) + skip, pixels, 1, 1);
+        cpu->kernels->add(out, out, dn__row(&r->other, block, y) + skip, pixels, /* alpha */ 1, /* beta */ 1);
     cpu->kernels->activate(out, out, pixels, op->conv.residual_activation);
 }
 
@@ -6302,11 +6316,11 @@ typedef struct dn__window_span {
     int first_tap, taps;
 } dn__window_span;
 
-/* The span from output `first` on, up to `end` at most, in an input of that length. An output whose window reaches into
- * the padding is alone in its span. */
+/* The span from output `first` on, up to `end` at most: consecutive outputs whose windows have the same taps inside an
+ * input of that length. An output whose window reaches into the padding is alone in its span. */
 static dn__window_span dn__window_span_at(const dn__window *window, int first, int end, int length)
 {
-    dn__window_span span = {first, 1, 0, window->size};
+    dn__window_span span = {first, /* count */ 1, /* first_tap */ 0, /* taps */ window->size};
     for (; span.taps && dn__tap_input(window, first, span.first_tap) < 0; span.taps--)
         span.first_tap++;
     while (span.taps && dn__tap_input(window, first, span.first_tap + span.taps - 1) >= length)
@@ -6350,7 +6364,8 @@ static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn_
     }
 }
 
-/* Computes the part's rows for one panel of filters after another: their inner rectangle, and those along the edges. */
+/* Direct convolution of a planar (NCHW) input. For one panel of filters after another, it computes the region's rows
+ * in rectangles of outputs whose windows have the same taps inside the input: the interior, and those at the edges. */
 static void dn__planar_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1);
@@ -6391,8 +6406,9 @@ static int dn__gemm_supports(const dn__cpu *cpu, const dn__op *op) { return (voi
 /* The length of a slice of K whose weights fit L1, in units of one tap of one input block. */
 static int dn__k_slice_units(const dn__cpu *cpu) { return DN__K_SLICE_FLOATS / (2 * cpu->lanes * cpu->lanes); }
 
-/* A spatial part has as many pixels as keep a slice of their im2col matrix in 3/8 of L2, from two register tiles up to
- * 768 pixels. */
+/* The cost model of the im2col GEMM, for `rows` of the output. A spatial part has as many pixels as keep a slice of
+ * their im2col matrix in 3/8 of L2, from two register tiles up to 768 pixels. That slice of K has `slice_vectors`
+ * vectors, each of which is one tap of one input block. */
 static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int pixels = rows * op->dst.w, blocks = dn__blocks(&op->dst);
@@ -6438,7 +6454,8 @@ static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const d
 }
 
 /* Computes blocks [block, end) of the output, whose panels all read the same channels. For each slice of K it prepares
- * the input once, and multiplies every panel with it. The last slice applies the epilogue. */
+ * the input once, and multiplies every panel with it. The last slice applies the epilogue. K is sliced in units of one
+ * tap of one input block. */
 static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int end)
 {
     int lanes = cpu->lanes, taps = dn__taps(op), pixels = (r->bottom - r->top) * op->dst.w;
@@ -6508,14 +6525,18 @@ static int dn__winograd_tiles_per_part(const dn__cpu *cpu, const dn__op *op, int
     return dn__clamp((int)(cpu->cache_floats * 3 / 4 / tile_floats), cpu->lean ? 12 : 54, 96);
 }
 
-/* The cost model of F(m, 3), without the workspace. Each spatial part transforms the filters, and each channel part the
- * inputs. */
+/* The cost model of Winograd's F(m, 3), without the workspace. The work is split in tiles, each of which has n x n
+ * transformed values, or positions. Each spatial part transforms the filters, and each channel part the inputs. */
 static dn__work_estimate dn__winograd_costs(const dn__cpu *cpu, const dn__op *op, int m)
 {
     double n = DN__TILE_SPAN(m, op->x.stride), positions = n * n;
     double filter_vectors = (double)op->src[0].c * dn__blocks(&op->dst); /* at each position */
     /* A task takes blocks in pairs, as the panels do, and a thread keeps its transformed input. */
-    dn__work_estimate estimate = {dn__winograd_tile_count(op, m), 0, 2, 0, 0, 0, 0, 1};
+    dn__work_estimate estimate;
+    estimate.units = dn__winograd_tile_count(op, m);
+    estimate.block_multiple = 2;
+    estimate.keeps_input = 1;
+    estimate.scratch = 0;
     estimate.min_parts = dn__ceil_div(estimate.units, dn__winograd_tiles_per_part(cpu, op, m));
     estimate.cycles = positions * estimate.units * (filter_vectors / 2 + 4 * dn__blocks(&op->dst));
     estimate.weight_cycles = (m + 2) * (m + 2) * filter_vectors * 2.5 * cpu->lanes / 8;
@@ -6565,7 +6586,10 @@ typedef struct dn__winograd_part {
     size_t end;     /* of the workspace */
 } dn__winograd_part;
 
-/* Lays out the workspace for so many tiles. */
+/* Lays out the workspace for `tiles` Winograd tiles of m x m outputs and n x n inputs. It holds the input transform's
+ * own buffer, and then three arrays with a stride for each position in a tile: the transformed inputs, one row of the
+ * transformed filters, and their products' sums. Filters are transformed two vectors and `slice_blocks` input blocks at
+ * a time. Offsets are in floats. */
 static dn__winograd_part dn__winograd_layout(const dn__cpu *cpu, const dn__op *op, int m, int first_tile, int tiles)
 {
     size_t lanes = (size_t)cpu->lanes, n = (size_t)DN__TILE_SPAN(m, op->x.stride);
@@ -6623,8 +6647,9 @@ static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__
 }
 
 /* For input blocks [first, end): transforms a panel's filters, G g G^T, a row at a time, and adds to the sums a GEMM
- * for each position, which is an element of the transformed tile. At a stride of 2, the positions from m + 1 on along
- * each side use the middle tap alone, so they share one position's transformed filters. */
+ * for each position, which is an element of the transformed tile. A tile has m x m outputs and n x n positions, and
+ * w's inputs, filters and sums are offsets in the workspace. At a stride of 2, the positions from m + 1 on along each
+ * side use the middle tap alone, so they share one position's transformed filters. */
 static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn__winograd_part *w,
                                const dn__panel *panel, int first, int end)
 {
@@ -6682,8 +6707,8 @@ static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn_
     }
 }
 
-/* Transforms the part's inputs, unless this thread has just done so, and then computes one panel of filters after
- * another. */
+/* Winograd's F(m, 3) for one region. Transforms the part's inputs, unless this thread has just done so, and then
+ * computes one panel of filters after another, summing over a slice of the input's blocks at a time. */
 static void dn__winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     int m = dn__winograd_size(cpu, op), tiles = dn__winograd_tile_count(op, m), blocks = dn__blocks(&op->src[0]);
@@ -6740,7 +6765,8 @@ static dn__work_estimate dn__elementwise_estimate(const dn__cpu *cpu, const dn__
 static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__kernels *k = cpu->kernels;
-    int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1), broadcasts = op->src[1].h * op->src[1].w == 1;
+    int top = dn__part_row(r, /* end */ 0), bottom = dn__part_row(r, /* end */ 1);
+    int broadcasts = op->src[1].h * op->src[1].w == 1;
     int first = dn__max(r->first_block, dn__first_channel(op) / cpu->lanes);
     int last = dn__min(r->end_block, dn__ceil_div(dn__end_channel(op), cpu->lanes));
     int src_offset = op->kind == DN__OP_COPY ? (op->copy.src_channel - op->copy.dst_channel) / cpu->lanes : 0;
@@ -6755,7 +6781,7 @@ static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__
         }
         const float *in = dn__row(&r->in, block + src_offset, top);
         if (op->kind == DN__OP_SCALE)
-            k->repeat(out, in, (int)vectors, 1, op->scale.factor);
+            k->repeat(out, in, (int)vectors, /* times */ 1, op->scale.factor);
         else if (op->kind == DN__OP_MULTIPLY)
             k->multiply(out, in, dn__row(&r->other, block, broadcasts ? 0 : top), vectors, broadcasts);
         else if (op->kind == DN__OP_ADD && block < dn__blocks(&op->src[1]))
@@ -6810,7 +6836,8 @@ static void dn__shuffle_run(const dn__cpu *cpu, const dn__op *op, const dn__regi
 {
     enum { pixels_at_once = 64 };
     const size_t lanes = (size_t)cpu->lanes;
-    int first = dn__max(r->first_block * cpu->lanes, dn__first_channel(op)), end = dn__part_row(r, 1) * op->dst.w;
+    int first = dn__max(r->first_block * cpu->lanes, dn__first_channel(op));
+    int end = dn__part_row(r, /* end */ 1) * op->dst.w;
     int last = dn__min(r->end_block * cpu->lanes, dn__end_channel(op));
     if (last == op->dst.c)
         last = dn__blocks(&op->dst) * cpu->lanes;
@@ -6866,7 +6893,7 @@ static int dn__reference_supports(const dn__cpu *cpu, const dn__op *op) { return
 static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     dn__work_estimate estimate =
-        dn__estimate_by_rows(op, rows, 30. * cpu->lanes * (op->weight_bytes ? dn__fan_in(op) : 1), 0);
+        dn__estimate_by_rows(op, rows, 30. * cpu->lanes * (op->weight_bytes ? dn__fan_in(op) : 1), /* scratch */ 0);
     if (dn__row_count(op)) {
         estimate.units = dn__row_count(op);
         estimate.block_multiple = dn__blocks(&op->dst);
@@ -6887,9 +6914,9 @@ static void dn__reference_run(const dn__cpu *cpu, const dn__op *op, const dn__re
             dn__op_row(op, r->n, row);
         return;
     }
-    int first = dn__max(r->first_block * cpu->lanes, dn__first_channel(op)), bottom = dn__part_row(r, 1);
+    int first = dn__max(r->first_block * cpu->lanes, dn__first_channel(op)), bottom = dn__part_row(r, /* end */ 1);
     int last = dn__min(r->end_block * cpu->lanes, dn__end_channel(op));
-    for (int y = dn__part_row(r, 0); y < bottom; y++)
+    for (int y = dn__part_row(r, /* end */ 0); y < bottom; y++)
         for (int c = first; c < last; c++)
             for (int x = 0; x < op->dst.w; x++)
                 dn__put(&op->dst, r->n, c, y * op->dst.w + x, cpu->op_at(cpu, op, r->n, c, y, x));
@@ -6930,7 +6957,8 @@ static void dn__copy_strided(float *to, ptrdiff_t to_step, const float *from, pt
             to[i * to_step] = from[i * from_step];
 }
 
-/* How many elements of a 1-d slice, from a position on, are a constant `step` of floats apart in memory. */
+/* How many elements of a 1-d slice, from a position on, are a constant `step` of floats apart in memory. Along the
+ * channels, such a run ends with the block at the latest; along the pixels, it gives the slice's whole length. */
 static int dn__constant_stride_run(const dn__line *line, dn__cursor at, ptrdiff_t *step)
 {
     int lanes = 1 << line->tensor->block_shift;
@@ -6977,8 +7005,8 @@ static int dn__is_dense_line(const dn__line *line)
            (line->view->channel_axes >> line->axis & 1 || line->tensor->pixel_stride == 1);
 }
 
-/* Copies a matrix between a view and a buffer of [row][column], whose rows are `stride` floats apart. It goes line by
- * line along whichever of the two axes is dense in the tensor. */
+/* Copies a matrix from a view into a buffer of [row][column], whose rows are `stride` floats apart, or if it `unpacks`,
+ * back. It goes line by line along whichever of the two axes is dense in the tensor. */
 static void dn__transfer_matrix(dn__line rows, dn__line columns, dn__cursor at, float *buffer, ptrdiff_t stride,
                                 int unpacks)
 {
@@ -7065,20 +7093,21 @@ static dn__work_estimate dn__strided_elementwise_estimate(const dn__cpu *cpu, co
 }
 
 /* Computes `line->count` values of one line of a gather's result, into the first of the buffers: the weighted sum of
- * the source's lines that its indices pick. A tap is one index with its weight. */
+ * the source's lines that its indices pick. A tap is one index with its weight. The source is src[0], the indices are
+ * src[1], and the optional weights src[2]. */
 static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
                              float *buffers)
 {
     const dn__strided_params *p = &op->strided;
     for (int tap = 0; tap < p->shape[p->rank - 2]; tap++) {
-        int index = dn__gather_index(dn__operand(op, line->n, at, 1, tap, 0), p->shape[p->rank - 1]);
+        int index = dn__gather_index(dn__operand(op, line->n, at, /* operand */ 1, tap, 0), p->shape[p->rank - 1]);
         float weight = op->src[2].c ? dn__operand(op, line->n, at, 2, tap, 0) : 1, *picked = buffers + DN__LINE_FLOATS;
         int vectors = dn__ceil_div(line->count, cpu->lanes);
         dn__pack_line(line, dn__moved(at->src[0], line->view, p->rank - 1, index), picked, 1);
         if (tap)
-            cpu->kernels->add(buffers, buffers, picked, vectors, 1, weight);
+            cpu->kernels->add(buffers, buffers, picked, vectors, /* alpha */ 1, /* beta */ weight);
         else
-            cpu->kernels->repeat(buffers, picked, vectors, 1, weight);
+            cpu->kernels->repeat(buffers, picked, vectors, /* times */ 1, /* scale */ weight);
     }
 }
 
@@ -7167,7 +7196,8 @@ static dn__work_estimate dn__softmax_estimate(const dn__cpu *cpu, const dn__op *
                                  4 * dn__loop_volume(p), (size_t)p->shape[p->rank - 1] * cpu->lanes);
 }
 
-/* For each unit of the task: packs its softmaxes as [value][lane], computes them in place, and unpacks them. */
+/* Runs one task of a softmax along the last axis. A unit of work is as many rows as a vector has lanes, which are
+ * packed as [value][lane], computed in place, and unpacked. */
 static void dn__softmax_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__strided_params *p = &op->strided;
@@ -7225,7 +7255,8 @@ static int dn__matmul_strip_rows(const dn__cpu *cpu, const dn__strided_params *p
     return dn__min(dn__max((int)fitting, 48), p->shape[p->rank - 3]);
 }
 
-/* The units are [matrix][strip of rows][panel of columns]. */
+/* The cycles and the workspace of a batched matrix product, whose last three axes are its rows, its columns and K. Its
+ * units of work are [matrix][strip of rows][panel of columns], where a panel is two vectors wide. */
 static dn__work_estimate dn__matmul_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__strided_params *p = &op->strided;
@@ -7237,8 +7268,8 @@ static dn__work_estimate dn__matmul_estimate(const dn__cpu *cpu, const dn__op *o
                                  depth * strip_rows + 2 * (size_t)cpu->lanes * (depth + strip_rows));
 }
 
-/* Multiplies a packed strip of the left matrix's rows with one packed panel of the right one's columns
- * after another. */
+/* Multiplies a packed strip of the left matrix's rows with one packed panel of the right one's columns after another.
+ * m, n and k are the indices of the GEMM's axes, and the units count [matrix][strip][panel]. */
 static void dn__matmul_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__strided_params *p = &op->strided;
@@ -7271,8 +7302,9 @@ static int dn__attention_supports(const dn__cpu *cpu, const dn__op *op)
     return (void)cpu, op->kind == DN__OP_ATTENTION;
 }
 
-/* The units are [head][panel of queries]. The last four axes are the queries, a value's channels, the keys and a key's
- * channels. For each key, a unit takes a cycle for each of those channels, and about 24 for the softmax. */
+/* The cost and workspace of fused attention. A unit of work is one head and as many queries as two vectors have lanes.
+ * The last four axes are the queries, a value's channels, the keys and a key's channels. For each key, a unit takes a
+ * cycle for each of those channels, and about 24 for the softmax. */
 static dn__work_estimate dn__attention_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__strided_params *p = &op->strided;
@@ -7284,9 +7316,9 @@ static dn__work_estimate dn__attention_estimate(const dn__cpu *cpu, const dn__op
                                  keys * both_lengths + width * (both_lengths + 2 * keys));
 }
 
-/* Attention with a query in each lane. The keys and values of a head are packed once; a panel of queries then goes
- * through scores = K Q^T, their softmax and V^T weights, without the scores leaving the cache. A query or a key has
- * `depth` channels, and a value has `columns`. */
+/* Attention with a query in each lane. The keys and values of a head are packed once; a panel of queries, which is two
+ * vectors of them and one unit of work, then goes through scores = K Q^T, their softmax and V^T weights, without the
+ * scores leaving the cache. A query or a key has `depth` channels, and a value has `columns`. */
 static void dn__attention_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__strided_params *p = &op->strided;
@@ -7500,7 +7532,8 @@ static void dn__move_vectors(const dn__low_kernels *kernels, const dn__vectors *
         kernels->copy(out, in->data, in->step, count);
         return;
     }
-    const dn__convert_args args = {*in, {NULL, 0, in->quantization, 0}, *out, count, NULL, NULL, DN__LINEAR};
+    const dn__vectors no_residual = {NULL, 0, in->quantization, 0};
+    const dn__convert_args args = {*in, no_residual, *out, count, /* scales */ NULL, /* biases */ NULL, DN__LINEAR};
     kernels->convert(&args);
 }
 
@@ -7520,6 +7553,8 @@ typedef struct dn__low_conv {
     size_t filters;     /* padded. The packed form is a scale for each, a bias for each, and then the panels */
 } dn__low_conv;
 
+/* The kernels of a convolution, and the sizes of its GEMM. `vectors`, `steps` and `chunks` measure K for one row of
+ * taps. The staged input is "widened" if its int8 values are held in 16 bits. */
 static dn__low_conv dn__low_conv_of(const dn__cpu *cpu, const dn__op *op)
 {
     dn__low_conv conv;
@@ -7589,7 +7624,8 @@ static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__
         bias - *scale * (float)sum * (float)(input->zero_point + 128 * (conv->kernels->staging == DN__PLUS_128));
 }
 
-/* Packs filters [first, first + count) in bf16 or int8, with zeros in all that pads them. */
+/* Packs filters [first, first + count) in bf16 or int8, with zeros in all that pads them. The packed form is a scale
+ * for each filter, a bias for each, and then the panels. */
 static void dn__pack_low_filters(const dn__cpu *cpu, const dn__op *op, int first, int count, const float *weights,
                                  const float *biases)
 {
@@ -7673,8 +7709,10 @@ typedef struct dn__staged_layout {
  * that have one remainder modulo the stride. */
 static int dn__phase_reach(const dn__window *window) { return (dn__window_extent(window) - 1) / window->stride; }
 
-/* The layout for so many rows of the output. It takes im2col where a tap's channels do not fill whole chunks, or where
- * the dropped pixels would cost more. On AMX, im2col also slows the GEMM, as taps then share no input in L1. */
+/* The layout of the staged input for `rows` rows of the output. A phase is the input's rows, or columns, with one
+ * remainder modulo the stride. Without im2col, a staged row is wider than the output's, and the GEMM's extra pixels are
+ * dropped. It takes im2col where a tap's channels do not fill whole chunks, or where the dropped pixels would cost
+ * more. On AMX, im2col also slows the GEMM, as taps then share no input in L1. */
 static dn__staged_layout dn__staged_layout_of(const dn__op *op, const dn__low_conv *conv, int rows)
 {
     const dn__window *x = &op->x;
@@ -7717,8 +7755,9 @@ static int dn__low_conv_supports(const dn__cpu *cpu, const dn__op *op)
     return op->kind == DN__OP_CONV && dn__low_kernels_of(cpu, op->conv.input.type);
 }
 
-/* A spatial part has as many rows as stay in L2 once staged, less the extra ones that the window reaches. Weights that
- * do not fit L2 are fetched again for each part, so a part may then fill more of L2. */
+/* The cost of a bf16 or int8 convolution, and how it can be split. A spatial part has as many rows as stay in L2 once
+ * staged, less the extra ones that the window reaches. Weights that do not fit L2 are fetched again for each part, so a
+ * part may then fill more of L2. */
 static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
@@ -7751,7 +7790,7 @@ static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int col
                              size_t block_stride, int first, int end, char *staged, size_t chunk_stride)
 {
     const int blocks = dn__blocks(&op->src[0]), per_chunk = DN__CHUNK_BYTES / conv->vector_bytes;
-    dn__vectors to = {NULL, DN__CHUNK_BYTES, op->conv.input, 1};
+    dn__vectors to = {NULL, /* step */ DN__CHUNK_BYTES, op->conv.input, /* is_staged */ 1};
     for (int block = 0, taken; block < blocks && first < end; block += taken, from.data += taken * block_stride) {
         const size_t byte = (size_t)(column * blocks + block) * conv->vector_bytes;
         const int fills =
@@ -7783,9 +7822,9 @@ static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const d
         first = end = 0;
     char zeros[DN__CHUNK_BYTES];
     memset(zeros, op->conv.input.zero_point, sizeof zeros);
-    const dn__vectors padding = {zeros, 0, op->conv.input, 0};
-    dn__stage_pixels(op, conv, column, padding, 0, 0, first, staged, chunk_stride);
-    dn__stage_pixels(op, conv, column, padding, 0, end, pixels, staged, chunk_stride);
+    const dn__vectors padding = {zeros, /* stride */ 0, /* quantization */ op->conv.input, /* is_staged */ 0};
+    dn__stage_pixels(op, conv, column, padding, /* block_stride */ 0, 0, first, staged, chunk_stride);
+    dn__stage_pixels(op, conv, column, padding, /* block_stride */ 0, end, pixels, staged, chunk_stride);
     if (first == end)
         return;
     dn__vectors from = dn__vectors_at(in, &r->in, 0, y, x + first * op->x.stride);
@@ -7793,7 +7832,8 @@ static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const d
     dn__stage_pixels(op, conv, column, from, r->in.block_stride * sizeof(float), first, end, staged, chunk_stride);
 }
 
-/* Stages what so many rows of the output read, from row `top` on. */
+/* Copies into `staged`, rounded and padded, the input that `rows` rows of the output read, from row `top` on. A phase
+ * is the input's rows or columns with one remainder modulo the stride, which are stored together. */
 static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn__staged_layout *layout,
                             const dn__region *r, int top, int rows, char *staged)
 {
@@ -7825,12 +7865,15 @@ static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn
 static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
                              float *sums, int block, int top, int pixel, int count)
 {
-    const dn__vectors floats = {(char *)sums, cpu->lanes * sizeof(float), dn__quantization_to(DN__F32, 1, 0), 0};
+    const dn__vectors floats = {(char *)sums, cpu->lanes * sizeof(float),
+                                dn__quantization_to(DN__F32, /* scale */ 1, /* zero_point */ 0), /* is_staged */ 0};
     const dn__vectors none = {NULL, 0, floats.quantization, 0},
                       out = dn__vectors_at(&op->dst, &r->out, block, top, pixel);
     const dn__vectors residual = dn__vectors_at(&op->src[1], &r->other, block, top, pixel);
     const float *scales = (const float *)op->weights + (size_t)block * cpu->lanes;
-    dn__convert_args args = {floats, none, floats, count, scales, scales + conv->filters, op->activation};
+    const float *biases = scales + conv->filters;
+    dn__convert_args args = {/* in */ floats, /* residual */ none, /* out */ floats, count, scales,
+                             biases,          op->activation};
     if (dn__negative_slope(op->activation) < 0 && op->activation != DN__SWISH) { /* neither a leaky ReLU nor swish */
         args.activation = DN__LINEAR;
         conv->kernels->convert(&args);
@@ -7867,11 +7910,12 @@ static void dn__dot_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low
     }
 }
 
-/* Stages the part's input, unless this thread has just done so, and multiplies one panel after another with it. */
+/* Runs one task of a convolution as a GEMM. It stages the input, unless this thread has just done so, and multiplies it
+ * by one panel of weights after another. K is cut into runs: one for each tap, or with im2col for each row of taps. */
 static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
-    const int top = dn__part_row(r, 0), rows = dn__part_row(r, 1) - top;
+    const int top = dn__part_row(r, /* end */ 0), rows = dn__part_row(r, /* end */ 1) - top;
     const dn__staged_layout layout = dn__staged_layout_of(op, &conv, rows);
     const int pixels = (rows - 1) * layout.width + op->dst.w, row_runs = layout.has_im2col ? 1 : op->x.size;
     char *staged = (char *)(r->scratch + DN__SUMS_FLOATS);
@@ -7920,7 +7964,9 @@ static dn__work_estimate dn__int_winograd_costs(const dn__cpu *cpu, const dn__op
     const size_t tile_floats = (size_t)dn__int_positions(op) * (groups + 3) * cpu->lanes;
     const int most = dn__clamp((int)(cpu->cache_floats * 5 / 8 / tile_floats), cpu->lean ? 12 : 48, 60);
     /* A task takes blocks in pairs, as the panels do, and a thread keeps its transformed input. */
-    dn__work_estimate estimate = {dn__winograd_tile_count(op, DN__INT_TILE), 0, 2, 0, 0, 0, 0, 1};
+    const int tiles = dn__winograd_tile_count(op, DN__INT_TILE);
+    dn__work_estimate estimate = {/* units */ tiles,  0, /* block_multiple */ 2, 0, 0, 0, 0,
+                                  /* keeps_input */ 1};
     estimate.min_parts = dn__ceil_div(estimate.units, most);
     estimate.cycles = estimate.units * dn__int_tile_cycles(op, blocks);
     estimate.weight_cycles = 400. * groups * blocks;
@@ -7950,8 +7996,19 @@ static int dn__int_winograd_supports(const dn__cpu *cpu, const dn__op *op)
 static dn__winograd_part dn__int_winograd_layout(const dn__cpu *cpu, const dn__op *op, int first_tile, int tiles)
 {
     const size_t positions = (size_t)dn__int_positions(op), vector_each = dn__round_up(tiles, 2) * cpu->lanes;
-    dn__winograd_part w = {
-        DN__INT_TILE, op->x.stride, first_tile, tiles, DN__INT_SLICE / cpu->lanes, 0, 0, 0, 0, 0, 0, 0};
+    const int slice_blocks = DN__INT_SLICE / cpu->lanes; /* the input blocks whose filters are transformed at a time */
+    dn__winograd_part w = {/* m */ DN__INT_TILE,
+                           op->x.stride,
+                           first_tile,
+                           tiles,
+                           slice_blocks,
+                           0,
+                           0,
+                           0,
+                           0,
+                           0,
+                           0,
+                           0};
     w.inputs_stride = dn__staggered(vector_each * dn__ceil_div(op->src[0].c, DN__INT_GROUP));
     w.filters_stride = DN__INT_FILTER_BYTES / sizeof(float);
     w.sums_stride = 2 * vector_each;
@@ -7970,7 +8027,8 @@ static dn__work_estimate dn__int_winograd_estimate(const dn__cpu *cpu, const dn_
     return estimate;
 }
 
-/* Stages and transforms the inputs of all the part's tiles, a few tiles at a time. */
+/* Stages the inputs of all the part's tiles, a few tiles at a time, and applies Winograd's input transform. A group is
+ * the DN__INT_GROUP channels that fill a vector of 16-bit values. */
 static void dn__int_winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
                                     const dn__winograd_part *w)
 {
@@ -7981,7 +8039,7 @@ static void dn__int_winograd_inputs(const dn__cpu *cpu, const dn__op *op, const 
         const dn__tile_row tiles = dn__winograd_row(op, w, i, DN__TILES_PER_CALL / w->stride);
         for (int y = 0; y < DN__INT_SPAN(w->stride); y++)
             dn__stage_column(&unstrided, conv, r, dn__tap_input(&op->y, tiles.top, y),
-                             dn__tap_input(&op->x, tiles.left, 0), 0,
+                             dn__tap_input(&op->x, tiles.left, 0), /* column */ 0,
                              DN__TILE_SPAN(tiles.count * DN__INT_TILE, w->stride),
                              staged + (size_t)y * DN__STAGED_ROW_BYTES, DN__STAGED_CHUNK_BYTES);
         for (int group = 0; group < dn__ceil_div(op->src[0].c, DN__INT_GROUP); group++) {
@@ -8010,7 +8068,9 @@ static void dn__int_winograd_outputs(const dn__cpu *cpu, const dn__op *op, const
     }
 }
 
-/* Transforms the part's inputs, unless this thread has just done so, and then computes one panel after another. */
+/* One task of a Winograd convolution on integers. It transforms the part's inputs, unless this thread has just done so,
+ * and then computes one panel after another, summing over slices of the input's channels. w.inputs, w.filters and
+ * w.sums are offsets in the workspace, and a position is one of a tile's transformed values. */
 static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
@@ -8091,13 +8151,14 @@ static int dn__cast_supports(const dn__cpu *cpu, const dn__op *op)
 
 static int dn__low_copy_supports(const dn__cpu *cpu, const dn__op *op) { return dn__moving_kernels(cpu, op) != NULL; }
 
-/* Runs a cast, a copy or an upsampling, a row of a block at a time. */
+/* Runs a cast, a copy or an upsampling, a row of a block at a time. Upsampling writes each row in `factor` interleaved
+ * passes. */
 static void dn__low_copy_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__low_kernels *kernels = dn__moving_kernels(cpu, op);
     const int factor = op->kind == DN__OP_UPSAMPLE ? op->upsample.factor : 1;
     const int src_offset = op->kind == DN__OP_COPY ? (op->copy.src_channel - op->copy.dst_channel) / cpu->lanes : 0;
-    const int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1);
+    const int top = dn__part_row(r, /* end */ 0), bottom = dn__part_row(r, /* end */ 1);
     const int end = dn__min(r->end_block, dn__ceil_div(dn__end_channel(op), cpu->lanes));
     for (int block = dn__max(r->first_block, dn__first_channel(op) / cpu->lanes); block < end; block++)
         for (int y = top; y < bottom; y++)
@@ -8318,7 +8379,8 @@ static int dn__trace_rows(const dn__op *ops, dn__region *regions, int start, int
     return start;
 }
 
-/* Computes one horizontal band of a fused chain's output, strip by strip. */
+/* Computes one horizontal band of a fused chain's output, strip by strip. All ops but the last write into buffers in
+ * the thread's scratch memory, and needed[i] is the first row of op i's output that is still read. */
 static void dn__chain_task(void *context, int task, int thread)
 {
     const dn__job *job = (const dn__job *)context;
@@ -8359,8 +8421,9 @@ static void dn__chain_task(void *context, int task, int thread)
 }
 
 /* The cost model of splitting an op into images x spatial_parts x channel_parts tasks: the cycles until the last thread
- * would finish. The output's channels can be split into `channel_units` at most. Cores run unevenly, so some idle for a
- * part of a task at the end. */
+ * would finish. The output has `work->units` rows, pixels or tiles to share out, and its channels can be split into
+ * `channel_units` at most. With `keeps_input`, a thread fetches a spatial part's input once for all its channel parts.
+ * Cores run unevenly, so some idle for a part of a task at the end. */
 static double dn__makespan(const dn__work_estimate *work, int channel_units, int images, int threads, int spatial_parts,
                            int channel_parts)
 {
@@ -8378,7 +8441,8 @@ static double dn__makespan(const dn__work_estimate *work, int channel_units, int
 }
 
 /* Chooses the spatial and channel parts of an op that finish soonest. It tries powers of two for the latter, and for
- * the former every count up to twice the threads, and then multiples of the threads. */
+ * the former every count up to twice the threads, and then multiples of the threads. A unit is the least that a part
+ * can take: a row, pixel or tile in work->units, and block_multiple blocks in channel_units. */
 static void dn__partition(const dn__op *op, dn__op_schedule *schedule, int images, int threads)
 {
     const dn__work_estimate *work = &schedule->work;
@@ -8398,12 +8462,14 @@ static void dn__partition(const dn__op *op, dn__op_schedule *schedule, int image
         }
 }
 
-/* Runs the op or chain that starts at `first`. Returns its length. */
+/* Runs the op or fused chain that starts at op `first`, and returns its number of ops. An algorithm with `run_all`
+ * starts its own tasks. When profiling, `seconds` gets the time of each op of a chain. */
 static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *seconds)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
     int threads = plan->threads;
-    dn__job job = {plan, first, 1, cpu->schedules[first].spatial_parts, cpu->schedules[first].channel_parts, seconds};
+    dn__job job = {
+        plan, first, /* length */ 1, cpu->schedules[first].spatial_parts, cpu->schedules[first].channel_parts, seconds};
     while (plan->ops[first + job.length - 1].fused_with_next)
         job.length++;
     if (cpu->algorithms[plan->ops[first].algorithm]->run_all) {
@@ -8415,7 +8481,8 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *secon
                          dn__op_task, &job);
         return 1;
     }
-    /* A band for each thread, or up to 4 if each then has 20 rows, beside which those that they recompute are few. */
+    /* A chain is split into bands of output rows: one for each thread, or up to 4 if each then has 20 rows, beside
+     * which the rows that neighbouring bands both compute are few. */
     int rows = plan->ops[first + job.length - 1].dst.h, each = images % threads ? dn__ceil_div(threads, images) : 1;
     job.spatial_parts = dn__min(each * (threads > 1 ? dn__clamp(rows / (20 * each), 1, 4) : 1), rows);
     dn__parallel_for(plan->pool, images * job.spatial_parts, dn__chain_task, &job);
@@ -8433,7 +8500,8 @@ static void dn__apportion(double *seconds, int length, double total)
 }
 
 /* Runs the plan's ops in order, except the last `skipped_ops`, and if `seconds` is given, times each. It first
- * partitions them among the threads, if the batch size has changed. */
+ * partitions them among the threads, if the batch size has changed, and clears the tags that say which op's transformed
+ * input each thread's workspace holds. */
 static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
@@ -8657,7 +8725,8 @@ static dn_status dn__cpu_read(dn__plan *plan, const dn__tensor *tensor, int imag
 
 /* A quick test by which decoding skips an anchor-free head's boxes, of which each cell has one: whether all raw class
  * scores of some consecutive cells are below `raw_threshold`, the threshold in the scores' own terms, such as a logit.
- * It returns 0 unless they are fp32 in blocks of channels, and no objectness multiplies them. */
+ * It returns 0 unless they are fp32 in blocks of channels, with the classes as consecutive channels and the cells as
+ * consecutive pixels, and no objectness multiplies them. */
 static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, int cell, int cells,
                                float raw_threshold)
 {
@@ -9067,7 +9136,7 @@ typedef struct dn__builder {
     int max_labels;                  /* of an image in training */
 } dn__builder;
 
-/* A builder that stands at the input of a graph. */
+/* A builder that adds to `graph` from a model's parsed file, `description`. It starts at layer -1, the input. */
 static dn__builder dn__builder_on(const dn__description *description, dn__graph *graph, dn__arena *arena,
                                   dn_error *error)
 {
@@ -9149,7 +9218,7 @@ static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
     return dn__append_value(b, (int)c, (int)h, (int)w);
 }
 
-/* Adds a value of so many floats without gaps, which strided ops can view as an array of any rank. */
+/* Adds a value of `count` floats without gaps, which strided ops can view as an array of any rank. */
 static dn__value dn__flat_value(dn__builder *b, double count)
 {
     if (count > DN__MAX_VALUES)
@@ -9197,7 +9266,7 @@ static int dn__add_parameter(dn__builder *b, dn_role role, int rows, double row_
 /* A node of one input, not yet in the graph, with neutral settings: a 1x1 window, one group and factors of 1. */
 static dn__node dn__node_of(dn__op_kind kind, dn__value in)
 {
-    const dn__window single_tap = {1, 1, 1, 0};
+    const dn__window single_tap = {/* size */ 1, /* stride */ 1, /* dilation */ 1, /* pad */ 0};
     dn__node node;
     memset(&node, 0, sizeof node);
     node.src[0] = in;
@@ -9442,7 +9511,8 @@ static dn__value dn__join_pixels(dn__builder *b, const dn__value *maps, int coun
     dn__value out = dn__append_value(b, channels, 1, (int)pixels);
     for (int i = 0, first = 0; i < count; i++) {
         const int lengths[] = {dn__shape(b, maps[i]).h * dn__shape(b, maps[i]).w, channels};
-        dn__node copy = dn__strided_node(DN__OP_ELEMENTWISE, maps[i], DN__NO_VALUE, 0, 2, lengths);
+        dn__node copy =
+            dn__strided_node(DN__OP_ELEMENTWISE, maps[i], DN__NO_VALUE, /* reduced axes */ 0, /* rank */ 2, lengths);
         copy.op.strided.src[0] = copy.op.strided.dst = by_pixel_and_channel;
         copy.op.strided.dst.pixel = first;
         first += copy.op.strided.shape[0];
@@ -9454,7 +9524,7 @@ static dn__value dn__join_pixels(dn__builder *b, const dn__value *maps, int coun
 /* x with `padding` zeros on each side. */
 static dn__value dn__padded(dn__builder *b, dn__value x, int padding)
 {
-    const dn__window point = {1, 1, 1, padding};
+    const dn__window point = {/* size */ 1, /* stride */ 1, /* dilation */ 1, padding}; /* so im2col only pads */
     dn__tensor shape = dn__shape(b, x);
     if (!padding)
         return x;
@@ -9565,8 +9635,8 @@ static int64_t dn__output_length(int length, int64_t padding, const dn__window *
 
 /* -- Building a whole graph -- */
 
-/* Starts an empty graph of so many layers, which the front end then names. Its first value must be the input, from
- * dn__planar_value. Returns 0 after an error. */
+/* Starts an empty graph of `layer_count` layers, which the front end then names, with Darknet's defaults for pre- and
+ * postprocessing. Its first value must be the input, from dn__planar_value. Returns 0 after an error. */
 static int dn__begin_graph(dn__builder *b, int layer_count)
 {
     dn__graph *graph = b->graph;
@@ -9648,7 +9718,7 @@ static dn_status dn__build(dn__builder *b, int width, int height)
     return b->status;
 }
 
-/* Whether the model that a builder has failed on can be built for a square input of this side. */
+/* Whether the model that a builder has failed on can be built for an input of side x side pixels. */
 static int dn__builds_at(const dn__builder *failed, int side)
 {
     dn__graph graph;
@@ -9758,8 +9828,8 @@ static dn__activation *dn__epilogue_activation(dn__node *node)
 }
 
 /* Fuses into node `index` the only reader of its output, `next`, if it can: a batch norm into a convolution's weights,
- * and unless `only_fold` is set, an activation or the add of a residual that is ready into the epilogue. Returns
- * whether it did, and the caller then removes `next`. */
+ * and unless only that is asked for, an activation or the add of a residual that is already computed into the epilogue.
+ * Returns whether it did, and the caller then removes `next`. */
 static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, int only_fold)
 {
     dn__node *node = &graph->nodes[index];
@@ -9922,7 +9992,8 @@ static int dn__uses_field(const dn__grid *grid, int field, const dn_options *opt
     return grid->fields[field].length && (grid->head.kind == DN__HEAD_ANCHOR_FREE || options->embeddings);
 }
 
-/* Sets `kept` in the values that detection reads. */
+/* Sets `kept` in the values that detection reads: each head's input if it has anchors, the fields that it uses (boxes,
+ * objectness, class scores and so on), and the mask prototypes. */
 static void dn__keep_head_values(dn__graph *graph, const dn_options *options)
 {
     for (int g = 0; g < graph->grid_count; g++) {
@@ -9959,7 +10030,7 @@ static int dn__schedule_heads_first(dn__graph *graph, const dn_options *options,
     return has_memory;
 }
 
-/* The passes for inference. With `only_fold`, batch norm is folded but no other ops are fused. */
+/* The passes for inference. With `batch_norm_only`, batch norm is folded but no other ops are fused. */
 static void dn__optimize(dn__graph *graph, const dn_options *options, int only_fold)
 {
     dn__remove_dropout(graph);
@@ -10118,9 +10189,10 @@ static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value valu
     return may_clip ? DN__NO_VALUE : original;
 }
 
-/* Some tools put a pair of casts after every operator, which would keep activations and shortcuts out of the epilogues.
- * So activations, adds, multiplies and the ops that move values read the floats before a pair that merely rounds, and
- * a convolution of the image those before any pair. x * logistic(x) becomes a swish, and the graph is fused again. */
+/* Some tools put a pair of casts (quantise and dequantise) after every operator, which would keep activations and
+ * shortcuts out of the epilogues. So activations, adds, multiplies and the ops that move values read the floats before
+ * a pair that merely rounds, unlike one whose saturation stands for a ReLU or a Clip. A convolution of the image reads
+ * those before any pair. x * logistic(x) becomes a swish, and the graph is fused again. */
 static void dn__skip_inner_pairs(dn__graph *graph)
 {
     dn__quantization quantization;
@@ -10144,12 +10216,12 @@ static void dn__skip_inner_pairs(dn__graph *graph)
             node->src[0] = original; /* the image is read as floats */
     }
     dn__prune(graph);
-    dn__fuse(graph, 0);
+    dn__fuse(graph, /* only_fold */ 0);
     dn__bypass_input_copy(graph);
 }
 
-/* Removes the casts that no longer change a type. A convolution that rounds its input itself reads past the pair of
- * casts that did so for it. */
+/* Removes the casts that no longer change a type. A convolution that quantises its input itself skips a QDQ pair of
+ * casts (to int8 and back) with the same quantisation, and reads the original floats. */
 static void dn__remove_casts(dn__graph *graph)
 {
     dn__value_info *infos = graph->values;
@@ -10173,7 +10245,8 @@ static void dn__remove_casts(dn__graph *graph)
 /* -- The pass -- */
 
 /* Gives an optimised graph the plan's low precision: picks the convolutions that gain from it, and then each tensor's
- * type. Without the model's own scales, int8 makes up a range of about -2 to 14, which is good only for timing. */
+ * type. Without the model's own scales, int8 makes up a range of about -2 to 14, which is good only for timing. A QDQ
+ * pair is a cast to int8 and one back to floats. A `mixed` group has no single low type, and stays in floats. */
 static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
 {
     if (plan->is_quantized)
@@ -10740,8 +10813,8 @@ static size_t dn__result_bytes(const dn_net *net)
                        : dn__array_bytes((uint64_t)info->batch * info->classes, sizeof(float));
 }
 
-/* The floats that one image needs in a network's `instances`: the mask prototypes and each detection's coefficients,
- * or else an x, a y and a score for each keypoint of each detection. */
+/* The floats that one image needs in a network's `extras`: the mask prototypes and each detection's coefficients, or
+ * else an x, a y and a score for each keypoint of each detection. */
 static size_t dn__instance_floats(const dn_net *net)
 {
     const dn__recipe *recipe = &net->graph.recipe;
@@ -11025,11 +11098,15 @@ static void dn__load_task(void *context, int loader, int thread)
     }
 }
 
-/* Loads all of a network's weights into their packed form, on its threads. */
+/* Loads all of a network's weights into their packed form, on its threads. A loader is a task with a buffer of its own.
+ * With the option `lean`, which saves memory, there is only one. */
 static dn_status dn__net_pack_weights(dn_net *net, const dn__weights *weights, dn_error *error)
 {
     dn__arena arena = dn__arena_on(&net->model->hooks);
-    dn__loading job = {net, weights, 0, dn__filter_buffer_floats(&net->graph) + 1, NULL, NULL};
+    dn__loading job;
+    job.net = net;
+    job.weights = weights;
+    job.buffer_floats = dn__filter_buffer_floats(&net->graph) + 1;
     job.loaders =
         net->plan.options.lean ? 1 : dn__clamp((int)(DN__LOADING_FLOATS / job.buffer_floats), 1, net->plan.threads);
     job.errors = DN__NEW(&arena, dn_error, job.loaders);
@@ -11165,7 +11242,7 @@ static dn_status dn__net_end_load(dn_net **net, const dn__weights *weights, dn_e
 }
 
 /* Fails unless a clone can use its source's packed weights. A fully connected layer's fit one input size only, and so
- * do any that the front end has computed from the size, which `folded_checksum` detects. */
+ * do any that constant folding has computed from the size, which `folded_checksum` detects. */
 static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source, dn_error *error)
 {
     const dn__plan *plan = &net->plan, *old = &source->plan;
@@ -11313,8 +11390,9 @@ static dn_status dn__begin_run(dn_net *net, const void *inputs, int count, dn_er
     return DN_OK;
 }
 
-/* Copies the recurrent states that the last run wrote to where the next reads them, or after a reset zeroes them. They
- * pass through the host, so that a backend may repeat a run without taking a time step. */
+/* Copies the recurrent states that the last run wrote to where the next reads them, or zeroes them after a reset, which
+ * sets stateful_images to -1. They pass through the host, so that a backend may repeat a run without taking a time
+ * step. */
 static dn_status dn__advance_states(dn_net *net, dn_error *error)
 {
     const dn__graph *graph = &net->graph;
@@ -11356,7 +11434,7 @@ DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn
         DN__TRY(dn__begin_run(net, inputs, count, error));
         DN__TRY(net->backend->write(&net->plan, inputs, count, error));
     }
-    DN__TRY(dn__net_run(net, count, 0, error));
+    DN__TRY(dn__net_run(net, count, /* heads_only */ 0, error));
     return net->backend->wait(&net->plan, error);
 }
 
@@ -11365,6 +11443,8 @@ DARKNET_API const dn_array *dn_net_input(const dn_net *net, int index)
     return net && index >= 0 && index < net->graph.input_count ? &net->graph.input_ports[index].array : NULL;
 }
 
+/* Fills one of the network's inputs for `count` images. DN__INPUT is the image input, and net->inputs_set counts the
+ * images that it holds. dn__begin_run clears that count, so it is restored after writing any other input. */
 DARKNET_API dn_status dn_net_write(dn_net *net, int input, const float *values, int count, dn_error *error)
 {
     int inputs_set = net ? net->inputs_set : 0;
@@ -11401,7 +11481,7 @@ static dn_status dn__reserve_output(dn_net *net, size_t floats, dn_error *error)
     return net->output ? DN_OK : dn__out_of_memory(error, dn__array_bytes(floats, sizeof(float)));
 }
 
-/* Checks that the last run had at least `count` items. If it was a detection that skipped the ops which no head needs,
+/* Checks that the last run had at least `count` inputs. If it was a detection that skipped the ops which no head needs,
  * runs it again in full. */
 static dn_status dn__complete_run(dn_net *net, int count, dn_error *error)
 {
@@ -11643,7 +11723,7 @@ static dn_status dn__read_cfg(dn__cfg *cfg, dn__reader *source, dn__arena *arena
         return dn__out_of_memory(error, 1);
     DN__TRY(dn__text_read(&text, source, "a cfg", DN__MAX_TEXT_MIB, arena, error));
     for (char *line; (line = dn__text_line(&text)) != NULL;) {
-        line = dn__cut_comment(line, 0);
+        line = dn__cut_comment(line, /* has_paths */ 0);
         if (*line == '[')
             DN__TRY(dn__read_heading(cfg, &text, line, arena, error));
         else if (*line && cfg->section_count)
@@ -11760,7 +11840,7 @@ static dn_status dn__read_tree_nodes(dn__section *section, dn__text *text, dn__a
         /* Siblings are counted in the first of them, and the count is copied to the others below. No child is known. */
         dn__tree_node node = {(float)parent,
                               index && tree[index - 1].parent == parent ? tree[index - 1].first_sibling : (float)index,
-                              0, -1};
+                              /* siblings */ 0, /* first_child */ -1};
         tree[section->tree_size++] = node;
         tree[(int)node.first_sibling].siblings++;
         if (parent >= 0)
@@ -11940,8 +12020,8 @@ static int dn__reuse_parameter(dn__builder *b, dn_role role, int rows, double ro
 }
 
 /* Declares the next array of the weights file, and returns its index. The file holds its first `stored_rows` rows, or
- * with dontload=1 none; but a file that our trainer saved holds them all. A layer that shares its weights, or is built
- * again for a later time step, gets the earlier array instead. */
+ * with dontload=1 none; but a file that our trainer saved holds them all, as its `dialect` (the variant of its layout)
+ * says. A layer that shares its weights, or is built again for a later time step, gets the earlier array instead. */
 static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_length, int stored_rows)
 {
     if (b->next_parameter)
@@ -11961,7 +12041,8 @@ static int dn__is_pjreddie(dn__builder *b)
     return dn__cfg_of(b)->dialect.pjreddie;
 }
 
-/* Declares a batch norm's scales, means and variances, and returns the index of the first. */
+/* Declares a batch norm's scales, means and variances, and returns the index of the first. Each has a row of one value
+ * for each channel, and the weights file holds only the first `stored_rows` of those. */
 static int dn__new_batch_norm(dn__builder *b, int rows, int stored_rows)
 {
     if (dn__cfg_int(b, "dontloadscales"))
@@ -12263,7 +12344,7 @@ static dn__node dn__read_window(dn__builder *b)
         dn__reject(b, "size", "the window or its padding is wider than the limit of %d", DN__MAX_SIDE);
         return node;
     }
-    dn__window window = {size, 1, dilation, padding * dilation};
+    dn__window window = {size, /* stride */ 1, dilation, padding * dilation};
     node.op.x = node.op.y = window;
     node.op.conv.groups =
         dn__int_if_declared(b, "xnor") && !dn__is_pjreddie(b) ? 1 : dn__max(dn__int_if_declared(b, "groups"), 1);
@@ -12296,13 +12377,13 @@ static dn__node dn__declare_conv_parameters(dn__builder *b, dn__node node, int64
 }
 
 /* Declares the parameters of a fully connected layer, as a convolution's node. In the file, its batch norm follows the
- * weights. */
+ * weights, and those are transposed in the oldest `dialect`, or variant of the file's layout. */
 static dn__node dn__declare_connected_parameters(dn__builder *b, int inputs, int outputs)
 {
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
     node.op.conv.filters = outputs;
-    node.biases = dn__new_parameter(b, DN_BIASES, outputs, 1, outputs);
-    node.weights = dn__new_parameter(b, DN_WEIGHTS, outputs, inputs, outputs);
+    node.biases = dn__new_parameter(b, DN_BIASES, outputs, /* row_length */ 1, /* stored_rows */ outputs);
+    node.weights = dn__new_parameter(b, DN_WEIGHTS, outputs, inputs, /* stored_rows */ outputs);
     if (dn__cfg_int(b, "batch_normalize"))
         node.scales = dn__new_batch_norm(b, outputs, outputs);
     b->graph->parameters[node.weights].transposed = dn__cfg_of(b)->dialect.transposed;
@@ -12368,10 +12449,11 @@ static dn__value dn__antialiased(dn__builder *b, dn__value in, const dn__op *str
     int kind = dn__int_if_declared(b, "antialiasing");
     if (!kind)
         return in;
+    /* Each is size, stride, dilation and padding. */
     const dn__window pair = {2, 1, 1, 0}, down = {2, strided->y.stride, 1, 0}, across = {2, strided->x.stride, 1, 0};
     if (kind != 2)
-        in = dn__mean_pool(b, dn__padded(b, in, 1), pair, pair, 1);
-    return dn__mean_pool(b, in, down, across, 1);
+        in = dn__mean_pool(b, dn__padded(b, in, 1), pair, pair, /* factor */ 1);
+    return dn__mean_pool(b, in, down, across, /* factor */ 1);
 }
 
 /* CoordConv, as AlexeyAB has it: the first three channels are replaced by coordinates. */
@@ -12462,7 +12544,8 @@ static const dn__key dn__local_keys[] = {
 static dn__value dn__build_local(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    const dn__window window = {dn__cfg_int(b, "size"), 1, 1, dn__min(dn__cfg_int(b, "pad"), DN__MAX_SIDE)};
+    const dn__window window = {dn__cfg_int(b, "size"), /* stride */ 1, /* dilation */ 1,
+                               dn__min(dn__cfg_int(b, "pad"), DN__MAX_SIDE)};
     dn__node unfold = dn__window_node(DN__OP_UNFOLD, b->previous, window, window);
     dn__read_strides(b, &unfold.op);
     int64_t padding = window.pad ? window.size - 1 : 0, taps = b->status ? 1 : (int64_t)window.size * window.size;
@@ -12473,8 +12556,9 @@ static dn__value dn__build_local(dn__builder *b)
     dn__node node = dn__node_of(DN__OP_CONV, dn__flattened(b, dn__permute(b, windows, DN__PERMUTE_CHW_TO_HWC)));
     int filters = dn__cfg_int(b, "filters");
     dn__value flat = dn__new_value(b, (int64_t)filters * shape.h * shape.w, 1, 1);
-    int rows = dn__shape(b, flat).c, biases = dn__new_parameter(b, DN_BIASES, rows, 1, rows);
-    node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, shape.c, rows);
+    int rows = dn__shape(b, flat).c;
+    int biases = dn__new_parameter(b, DN_BIASES, rows, /* row_length */ 1, /* stored_rows */ rows);
+    node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, /* row_length */ shape.c, /* stored_rows */ rows);
     node.op.conv.groups = shape.h * shape.w;
     dn__value out = dn__reshaped(b, dn__emit(b, node, flat), 0, filters, shape.h, shape.w);
     out = dn__describe_layer(b, &unfold.op, dn__permute(b, out, DN__PERMUTE_HWC_TO_CHW), 2. * shape.c);
@@ -12597,7 +12681,7 @@ static dn__value dn__recurrent_input(dn__builder *b)
  * hidden_filters, always has a padded 3x3 window. */
 static dn__node dn__new_sublayer(dn__builder *b, int64_t channels, int outputs, int reads_input)
 {
-    const dn__window padded = {3, 1, 1, 1};
+    const dn__window padded = {/* size */ 3, /* stride */ 1, /* dilation */ 1, /* pad */ 1};
     if (!dn__is_convolutional_rnn(b))
         return dn__declare_connected_parameters(b, (int)channels, outputs);
     dn__node node = dn__read_window(b);
@@ -12632,15 +12716,15 @@ static dn__value dn__build_rnn(dn__builder *b)
     int hidden = dn__cfg_int_or(b, "hidden_filters", dn__cfg_int_or(b, "hidden", outputs));
     if (hidden != outputs && !dn__is_convolutional_rnn(b) && dn__is_pjreddie(b))
         hidden = outputs;
-    dn__node in = dn__new_sublayer(b, dn__shape(b, x).c, hidden, 1);
-    dn__node self = dn__new_sublayer(b, hidden, hidden, 0);
-    dn__node out = dn__new_sublayer(b, hidden, outputs, 0);
+    dn__node in = dn__new_sublayer(b, dn__shape(b, x).c, hidden, /* reads_input */ 1);
+    dn__node self = dn__new_sublayer(b, hidden, hidden, /* reads_input */ 0);
+    dn__node out = dn__new_sublayer(b, hidden, outputs, /* reads_input */ 0);
 
     dn__value from_input = dn__apply_sublayer(b, in, x), old = dn__read_state_like(b, from_input);
     dn__value from_state = logistic
                                ? dn__activated(b, dn__convolve(b, self, old), logistic == 2 ? DN__LOGGY : DN__LOGISTIC)
                                : dn__apply_sublayer(b, self, old);
-    dn__value state = dn__sum(b, from_input, 1, from_state);
+    dn__value state = dn__sum(b, from_input, /* factor */ 1, from_state);
     return dn__apply_sublayer(b, out,
                               dn__write_state_value(b, dn__cfg_int(b, "shortcut") ? dn__sum(b, state, 1, old) : state));
 }
@@ -12668,8 +12752,8 @@ static dn__value dn__build_gru(dn__builder *b)
     int outputs = dn__cfg_int(b, "output");
     for (int i = 0; i < 2; i++) {
         int reads_input = i == dn__is_pjreddie(b); /* pjreddie's files have the U first, and AlexeyAB's the W */
-        dn__new_gates(b, reads_input ? on_input : on_state, "012", reads_input ? dn__shape(b, x).c : outputs,
-                      reads_input);
+        dn__new_gates(b, reads_input ? on_input : on_state, /* the gates' order in the file */ "012",
+                      reads_input ? dn__shape(b, x).c : outputs, reads_input);
     }
     dn__value old = dn__read_state(b, outputs, 1, 1);
     for (int i = update; i <= reset; i++)
@@ -12716,11 +12800,11 @@ static dn__value dn__build_lstm(dn__builder *b)
     memset(on_state, 0, sizeof on_state);
     if (has_bottleneck && (in.c != outputs || stride > 1))
         return dn__reject(b, "bottleneck", "it needs stride=1, and output=%d, like the layer before", in.c);
-    dn__new_gates(b, on_cell, dn__int_if_declared(b, "peephole") ? "013" : "", outputs, 0);
+    dn__new_gates(b, on_cell, dn__int_if_declared(b, "peephole") ? "013" : "", outputs, /* reads_input */ 0);
     if (has_bottleneck)
-        bottleneck = dn__new_sublayer(b, 2 * (int64_t)outputs, outputs, 0);
-    dn__new_gates(b, on_state, has_bottleneck ? "" : order, outputs, 0);
-    dn__new_gates(b, on_input, order, in.c, 1);
+        bottleneck = dn__new_sublayer(b, 2 * (int64_t)outputs, outputs, /* reads_input */ 0);
+    dn__new_gates(b, on_state, has_bottleneck ? "" : order, outputs, /* reads_input */ 0);
+    dn__new_gates(b, on_input, order, in.c, /* reads_input */ 1);
 
     dn__value state = dn__read_state(b, outputs, dn__ceil_div(in.h, stride), dn__ceil_div(in.w, stride));
     dn__value cell = dn__read_state_like(b, state);
@@ -12731,7 +12815,7 @@ static dn__value dn__build_lstm(dn__builder *b)
     for (int i = forget; i <= input; i++)
         gates[i] = dn__activated(b, dn__add_sublayer(b, gates[i], on_cell[i], cell), DN__LOGISTIC);
     dn__value kept = dn__times(b, gates[forget], cell);
-    cell = dn__sum(b, kept, 1, dn__times(b, gates[input], dn__lstm_activation(b, gates[candidate])));
+    cell = dn__sum(b, kept, /* factor */ 1, dn__times(b, gates[input], dn__lstm_activation(b, gates[candidate])));
     gates[output] = dn__activated(b, dn__add_sublayer(b, gates[output], on_cell[output], cell), DN__LOGISTIC);
     state = dn__write_state_value(b, dn__times(b, gates[output], dn__lstm_activation(b, cell)));
     dn__write_state_value(b, dn__clip_cell(b, cell));
@@ -12742,7 +12826,8 @@ static const dn__key dn__history_keys[] = {
     DN__KEY("history_size", DN__POSITIVE, "4", "The steps to keep"),
 };
 
-/* Concatenates the input with those of the earlier time steps, the newest first. */
+/* Concatenates the input with those of the earlier time steps, the newest first. Those are a recurrent state, of
+ * `older` channels. */
 static dn__value dn__build_history(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -12770,12 +12855,13 @@ static dn__value dn__only_maxima(dn__builder *b, dn__value pooled)
     dn__tensor in = dn__shape(b, b->previous), out = dn__shape(b, pooled);
     if (in.h != out.h || in.w != out.w)
         return dn__reject(b, "maxpool_zero_nonmax", "it needs a pool that keeps the size; use stride=1");
-    /* The sign is -1 at a maximum and 1 elsewhere, so relu(-sign) is a mask of the maxima. */
+    /* The sign of pooled - input is -1 at a maximum and 1 elsewhere, so relu(-sign) is a mask of the maxima. */
     dn__value is_not_maximum = dn__activated(b, dn__sum(b, pooled, -1, b->previous), DN__SIGN);
     return dn__times(b, pooled, dn__stop_gradient(b, dn__activated(b, dn__scaled(b, is_not_maximum, -1), DN__RELU)));
 }
 
-/* Builds a max or mean pool over sliding windows. */
+/* Builds a max or mean pool over sliding windows. As in Darknet, `padding` is the total of both sides, and `size`
+ * defaults to the stride. */
 static dn__value dn__build_pool(dn__builder *b, dn__pool_mode mode)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -12845,7 +12931,7 @@ static dn__value dn__build_upsample(dn__builder *b)
         node.op.upsample.scale = dn__cfg_float(b, "scale");
         return dn__emit(b, node, dn__new_value(b, in.c, (int64_t)in.h * side, (int64_t)in.w * side));
     }
-    const dn__window block = {side, side, 1, 0};
+    const dn__window block = {/* size */ side, /* stride */ side, /* dilation */ 1, /* pad */ 0};
     const float cells = (float)side * (float)side; /* which make the mean a sum */
     return dn__mean_pool(b, b->previous, block, block, dn__cfg_float(b, "scale") * cells);
 }
@@ -12872,7 +12958,7 @@ static dn__value dn__build_crop(dn__builder *b)
         return dn__reject_size(b, w > in.w ? "crop_width" : "crop_height",
                                "%d x %d is larger than its input of %d x %d", w, h, in.w, in.h);
     /* A crop is an im2col with a 1x1 window and negative padding. */
-    const dn__window down = {1, 1, 1, (h - in.h) / 2}, across = {1, 1, 1, (w - in.w) / 2};
+    const dn__window down = {1, 1, 1, /* pad */ (h - in.h) / 2}, across = {1, 1, 1, /* pad */ (w - in.w) / 2};
     dn__node node = dn__window_node(DN__OP_UNFOLD, b->previous, down, across);
     node.op.unfold.scale = adjusts ? 2.f : 1.f;
     node.op.unfold.offset = adjusts ? -1.f : 0.f;
@@ -12911,7 +12997,8 @@ static const dn__key dn__reorg_keys[] = {
     DN__KEY("extra", DN__NATURAL, "0", "Instead, flatten the input and add so many zeros"),
 };
 
-/* [reorg]: YOLOv2's space-to-depth, or with `flatten` or `extra`, a reordering or a padding of the values. */
+/* [reorg]: YOLOv2's space-to-depth. With the key `extra`, it instead makes the input a vector that is longer by that
+ * many values; and with `flatten`, it reorders the input from CHW to HWC, or back. */
 static dn__value dn__build_reorg(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -12973,7 +13060,8 @@ static void dn__read_route_ranges(dn__builder *b, const dn__value *parts, int co
 }
 
 /* Concatenates the channels of earlier layers, or a range of each one's channels. Layers of unequal width or height are
- * flattened and joined as one vector, if the next layer takes one or there is none; otherwise they are an error. */
+ * flattened and joined as one vector, if the next layer takes one or there is none; otherwise they are an error.
+ * `ranges` holds the first channel and the number of channels for each layer. */
 static dn__value dn__build_route(dn__builder *b)
 {
     dn__value parts[DN__MAX_SOURCES];
@@ -13023,7 +13111,8 @@ static void dn__unfused_attention(dn__builder *b, const dn__node *fused, dn__val
     const int per_head = b->status ? 0 : queries * keys; /* after a failure, that may overflow */
     const int to_logits[] = {heads, queries, keys, key_dim}, to_output[] = {heads, queries, value_dim, keys};
 
-    dn__node product = dn__strided_node(DN__OP_MATMUL, fused->src[0], fused->src[1], 1, 4, to_logits);
+    dn__node product = dn__strided_node(DN__OP_MATMUL, fused->src[0], fused->src[1], /* summed axes */ 1,
+                                        /* rank */ 4, to_logits);
     const dn__view q = {0, 0, {key_dim, 1, 0, 1}, 1 | 1 << 3}, k = {0, 0, {key_dim, 0, 1, 1}, 1 | 1 << 3};
     const dn__view by_query_and_key = {0, 0, {per_head, keys, 1, 0}, 0};
     product.op.strided.src[0] = q;
@@ -13065,7 +13154,7 @@ static dn__value dn__build_attention(dn__builder *b)
                                {0, 0, {value_dim, 0, 1, 1, 0}, 1 | 1 << 2},
                                {0, 0, {value_dim, 1, 1, 0, 0}, 1 | 1 << 2}};
     const int lengths[] = {heads, q.h * q.w, value_dim, k.h * k.w, key_dim};
-    dn__node node = dn__strided_node(DN__OP_ATTENTION, sources[0], sources[1], 2, 5, lengths);
+    dn__node node = dn__strided_node(DN__OP_ATTENTION, sources[0], sources[1], /* summed */ 2, /* rank */ 5, lengths);
     node.src[2] = sources[2];
     memcpy(node.op.strided.src, views, sizeof node.op.strided.src);
     node.op.strided.dst = views[3];
@@ -13087,8 +13176,9 @@ static const dn__key dn__shortcut_keys[] = {
     DN__KEY("weights_normalization", DN__WORD, "none|relu|avg_relu|softmax", "Makes those sum to 1"),
 };
 
-/* The learned factors of a weighted shortcut, as in EfficientDet's BiFPN: a channel for each of the `terms`, and `each`
- * rows, which is 1 or one for each input channel. They may be normalised to sum to 1. */
+/* The learned factors of a weighted shortcut, as in EfficientDet's BiFPN: a channel for each input that is summed, and
+ * `weights_per_input` rows, which is 1 or one for each input channel. They start at 1, and may be normalised to sum to
+ * 1 over the inputs. */
 static dn__value dn__shortcut_weights(dn__builder *b, int terms, int each)
 {
     const float least = .001f; /* the normalisation by ReLU takes max(factor, least), so that no term is switched off */
@@ -13105,8 +13195,9 @@ static dn__value dn__shortcut_weights(dn__builder *b, int terms, int each)
     return dn__emit_same_shape(b, node);
 }
 
-/* Term `index` of a shortcut times its learned factors, if there are any, in the channels that it shares with the
- * previous layer. A single factor is broadcast to all those channels by a sliding sum whose every window covers it. */
+/* Input `index` of a weighted [shortcut] times its learned weights, if there are any, in the channels that it shares
+ * with the previous layer. There is a weight for each channel, or a single one, which is broadcast to all those
+ * channels by a sliding sum whose every window covers it. */
 static dn__value dn__weighted(dn__builder *b, dn__value term, dn__value weights, int index)
 {
     if (!weights)
@@ -13190,8 +13281,10 @@ static const dn__key dn__normalization_keys[] = {
     DN__KEY("kappa", DN__REAL, "1", "Added to the sum"),
 };
 
-/* Local response normalisation across channels. Darknet subtracts the square of the channel with index size / 2 from
- * every sum, and trained weights depend on that. The second sliding sum broadcasts that square to all channels. */
+/* Local response normalisation across channels:
+ *   y = x (kappa + alpha * the sum of x^2 over a window of `size` channels)^-beta
+ * Darknet subtracts the square of the channel with index size / 2 from every sum, and trained weights depend on that.
+ * The second dn__channel_sum, a sum over a sliding window, broadcasts that square to all channels. */
 static dn__value dn__build_normalization(dn__builder *b)
 {
     int size = dn__cfg_int(b, "size"), channels = dn__shape(b, b->previous).c;
@@ -13522,7 +13615,7 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, c
 {
     dn__graph *graph = b->graph;
     dn__tensor in = dn__shape(b, value);
-    dn__grid_source source = {b->layer, value, DN__NO_VALUE, {DN__NO_VALUE}};
+    dn__grid_source source = {b->layer, /* anchor_input */ value, /* tree */ DN__NO_VALUE, /* fields */ {DN__NO_VALUE}};
     dn__value *embeddings = &source.fields[DN__EXTRAS];
     dn__check_head(b, &grid->head, value);
     if (grid->head.kind == DN__HEAD_REGION)
@@ -13690,7 +13783,7 @@ static const dn__key dn__detection_keys[] = {
 static dn__value dn__build_detection(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous), input = dn__shape(b, DN__INPUT);
-    dn__grid grid = dn__grid_of(b, DN__HEAD_YOLOV1, 4);
+    dn__grid grid = dn__grid_of(b, DN__HEAD_YOLOV1, /* coordinates */ 4);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     int side = dn__cfg_int(b, "side"), boxes = grid.head.boxes_per_cell = dn__cfg_int(b, "num");
     double needed = (double)side * side * (5. * boxes + grid.head.classes);
@@ -13756,8 +13849,8 @@ static dn__value dn__predictor(dn__builder *b, dn__value in, int filters, float 
 {
     const dn__tensor shape = dn__shape(b, in);
     dn__node node = dn__node_of(DN__OP_CONV, in);
-    node.biases = dn__new_parameter(b, DN_BIASES, filters, 1, filters);
-    node.weights = dn__new_parameter(b, DN_WEIGHTS, filters, shape.c, filters);
+    node.biases = dn__new_parameter(b, DN_BIASES, filters, /* row_length */ 1, /* stored_rows */ filters);
+    node.weights = dn__new_parameter(b, DN_WEIGHTS, filters, shape.c, /* stored_rows */ filters);
     if (b->status)
         return DN__NO_VALUE;
     dn__parameter *biases = &b->graph->parameters[node.biases], *weights = &b->graph->parameters[node.weights];
@@ -13800,12 +13893,13 @@ static void dn__add_anchor_free_loss(dn__builder *b, dn__node loss)
 }
 
 /* Registers one level of an anchor-free head for decoding. The decoder reads `boxes` and `scores`, the outputs of the
- * level's last two convolutions, without a copy. */
+ * level's last two convolutions, without a copy. Box distances are measured in cells. */
 static void dn__add_anchor_free_grid(dn__builder *b, const dn__head *head, dn__value boxes, dn__value scores)
 {
     const dn__view channels_and_pixels = {0, 0, {1, 1}, 1}; /* a tensor as [channel][pixel] */
     const dn__tensor shape = dn__shape(b, scores);
-    const dn__grid_source source = {b->layer, DN__NO_VALUE, DN__NO_VALUE, {boxes, scores}};
+    const dn__grid_source source = {b->layer, /* anchor_input */ DN__NO_VALUE, /* tree */ DN__NO_VALUE,
+                                    /* fields */ {boxes, scores}};
     dn__grid grid;
     memset(&grid, 0, sizeof grid);
     grid.head = *head;
@@ -13847,9 +13941,9 @@ static dn__value dn__build_anchor_free(dn__builder *b)
     head->anchor_free.logits = 1;
     /* At first a box's edges are about 1.5 cells away, and the classes' probabilities add up to about 1%. */
     for (int level = 0; level < levels; level++)
-        boxes[level] = dn__predictor(b, boxes[level], 4 * bins, 1.5f, 0);
+        boxes[level] = dn__predictor(b, boxes[level], 4 * bins, /* bias */ 1.5f, /* is_per_class */ 0);
     for (int level = 0; level < levels; level++) {
-        scores[level] = dn__predictor(b, scores[level], classes, logf(.01f / (float)classes), 1);
+        scores[level] = dn__predictor(b, scores[level], classes, logf(.01f / (float)classes), /* is_per_class */ 1);
         dn__add_anchor_free_grid(b, head, boxes[level], scores[level]);
         both[level] = dn__concat(b, boxes[level], scores[level]);
         loss.op.loss.rows[level] = dn__shape(b, scores[level]).h;
@@ -14109,8 +14203,9 @@ static dn_status dn__check_onnx_cfg(dn__cfg *cfg, dn__warnings *warnings, dn_err
 
 /* -- Checking and building a cfg -- */
 
-/* Gives each section the declarations of the keys that it may have, checks every entry against them, and loads any tree
- * of classes. Afterwards the cfg is only read. */
+/* Gives each section the declarations of the keys that it may have: its own, those that it shares with related layers
+ * (family_keys), and those of all layers. Checks every entry against them, and loads any tree of classes. Afterwards
+ * the cfg is only read. */
 static dn_status dn__check_cfg(dn__cfg *cfg, dn__arena *arena, dn__warnings *warnings, dn_error *error)
 {
     const dn__keys net_keys = DN__KEYS(dn__net_keys), any_layer_keys = DN__KEYS(dn__any_layer_keys);
@@ -14155,7 +14250,7 @@ static void dn__build_layer(dn__builder *b)
 }
 
 /* Builds all layers for one time step. There are several only where training unrolls a sequence, and the later steps
- * use the first one's parameters. */
+ * use the first one's parameters. Layer -1 is [net], and the states are those of the recurrent layers. */
 static void dn__build_time_step(dn__builder *b)
 {
     dn__graph *graph = b->graph;
@@ -14184,7 +14279,7 @@ static void dn__name_layers(dn__builder *b)
 static void dn__build_cfg(dn__builder *b, int width, int height)
 {
     dn__graph *graph = b->graph;
-    int last = dn__cfg_of(b)->section_count - 2;
+    int last = dn__cfg_of(b)->section_count - 2; /* the last layer; section 0 is [net], and layer i is section i + 1 */
     if (dn__begin_graph(b, last + 1))
         dn__name_layers(b);
     dn__reserve_nodes(b, 5 * graph->layer_count / 2 + 1); /* most layers have 1 to 3: convolution, norm, activation */
@@ -14264,8 +14359,10 @@ static dn_status dn__read_quantized_table(dn__weights *weights, dn__cfg *cfg, dn
     uint64_t *starts = DN__NEW(arena, uint64_t, 2 * count);
     if (!table || !entries || !starts)
         return dn__out_of_memory(error, count * sizeof *entries);
-    const dn__quantized_table filled = {count, entries, starts, starts + count};
-    *table = filled;
+    table->count = count;
+    table->entries = entries;
+    table->starts = starts;          /* of each array in the file, in bytes */
+    table->offsets = starts + count; /* the number of values before each array */
     DN__TRY(dn__read_at(source, sizeof header, entries, count * sizeof *entries, error));
     for (int i = 0; i < count && is_valid; i++) {
         const dn__quantized_entry *e = &entries[i];
@@ -14307,7 +14404,8 @@ static dn_status dn__check_quantized_table(const dn__weights *weights, const dn_
                     weights->source->name, cfg->name, layer, cfg->sections[layer + 1].line);
 }
 
-/* Reads rows [first, first + count) of a parameter from a quantised file, as floats. */
+/* Reads rows [first, first + count) of a parameter from a quantised file, as floats. An array whose input_scale is 0
+ * holds floats. In any other, a row is its int8 values and then their scale. */
 static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__parameter *p, int first, size_t count,
                                          float *values, dn_error *error)
 {
@@ -14764,7 +14862,7 @@ typedef struct dn__file_match {
  * other classes. If it is none of those, the match is not `is_certain`. Without a file, no layer matches. */
 static dn__file_match dn__match_file(const dn__weights *weights, const dn__graph *graph)
 {
-    dn__file_match match = {0, weights->source ? graph->layer_count : 0, 1};
+    dn__file_match match = {/* classes */ 0, weights->source ? graph->layer_count : 0, /* is_certain */ 1};
     if (!weights->source || dn__expected_bytes(weights, graph) == weights->source->size)
         return match;
     int between_layers, layer = dn__end_of_file(weights, graph, &between_layers)->layer;
@@ -14782,10 +14880,11 @@ static int dn__file_fills(const dn__file_match *match, const dn__graph *graph, c
     return p->layer < match->end && !(match->classes && dn__rows_per_class(graph, p));
 }
 
-/* For transfer learning: reads the layers before match->end, except those that depend on a number of classes which
- * differs. If the file's length does not show that it belongs to this cfg, match->end is lowered to just after the last
- * batch norm whose variances are valid, which a misread file's hardly ever are. The first batch norm proves nothing, as
- * it stands before any weights. If the length does show it, a NaN, an infinity or a negative variance is an error. */
+/* For transfer learning: reads the layers before match->end_layer, except those that depend on a number of classes
+ * which differs. If the file's length does not show that it belongs to this cfg (match->is_certain), that end is
+ * lowered to just after the last batch norm whose variances are valid, which a misread file's hardly ever are. The
+ * first batch norm proves nothing, as it stands before any weights. If the length does show it, a NaN, an infinity or a
+ * negative variance is an error. */
 static dn_status dn__read_matching(const dn_weights *out, const dn__weights *weights, const dn__graph *graph,
                                    dn__file_match *match, float *spare, dn_error *error)
 {
@@ -14863,7 +14962,8 @@ static dn_status dn__read_parameters(dn_weights *out, dn_net *net, const dn__wei
         }
     int is_own = weights->source && dn__expected_bytes(weights, graph) == weights->source->size;
     out->seen = is_own ? weights->seen : 0;
-    out->narrow_seen = weights->header_bytes == 16;
+    out->narrow_seen = weights->header_bytes == 16; /* an old header, whose count of images has 32 bits */
+    /* A quantised file, which has a table of arrays, has no Darknet version, so that follows from the cfg's fork. */
     if (weights->table && dn__net_cfg(net)->dialect.pjreddie)
         out->version[2] = 0; /* pjreddie's 0.2.0 */
     if (weights->source && !weights->table)
@@ -14885,9 +14985,9 @@ DARKNET_API dn_status dn_weights_load(dn_weights *weights, const char *cfg, cons
     dn_status status = dn__files_open(&files, cfg, path, error);
     files.may_mismatch = options && options->random_weights;
     if (!status)
-        status = dn__net_build(&net, &files, 0, options, error);
+        status = dn__net_build(&net, &files, /* trains */ 0, options, error);
     if (!status)
-        status = dn__read_parameters(weights, net, &files.weights, 0, error);
+        status = dn__read_parameters(weights, net, &files.weights, /* seed */ 0, error);
     dn__files_close(&files, status);
     dn_net_free(net);
     if (status)
@@ -14895,7 +14995,8 @@ DARKNET_API dn_status dn_weights_load(dn_weights *weights, const char *cfg, cons
     return status;
 }
 
-/* Writes a weights file's header and the parameters of its first `layers`, or for 0 of all. */
+/* Writes a weights file's header and the parameters of its first `layers`, or for 0 of all. `seen` counts the images of
+ * training so far. */
 static void dn__write_weights(dn__writer *writer, const dn_weights *weights, int layers)
 {
     const uint32_t seen[2] = {(uint32_t)weights->seen, (uint32_t)(weights->seen >> 32)};
@@ -15112,7 +15213,7 @@ DARKNET_API dn_status dn_cfg_set(dn_cfg *cfg, int layer, const char *key, const 
     if (value && !declared)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s:%d: [%s] has no key %.60s", cfg->parsed.name, section->line,
                         section->name, key);
-    if (value && (!*value || strpbrk(value, "\r\n") || value[dn__comment_start(value, 0)] ||
+    if (value && (!*value || strpbrk(value, "\r\n") || value[dn__comment_start(value, /* has_paths */ 0)] ||
                   dn__value_problem(declared, value, problem, sizeof problem)))
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s:%d: [%s] %s=%.60s %s", cfg->parsed.name, section->line,
                         section->name, key, value, problem);
@@ -15176,7 +15277,7 @@ static void dn__write_cfg(const dn_cfg *cfg, dn__text_buffer *buffer)
             dn__append_text(buffer, line);
             dn__append_text(buffer, "\n");
         } else if (edited->line == number) {
-            dn__append_entry(buffer, edited, line + dn__comment_start(line, 0));
+            dn__append_entry(buffer, edited, line + dn__comment_start(line, /* has_paths */ 0));
         }
         if (next == end || next->line != number)
             continue;
@@ -15432,7 +15533,7 @@ typedef struct dn__sample_range {
  * 8-bit samples times 257. */
 static void dn__measure_samples(const dn__raster *raster, dn__sample_range ranges[2])
 {
-    const dn__sample_range empty = {65535, 0, 0};
+    const dn__sample_range empty = {/* lowest */ 65535, /* highest */ 0, /* is_not_widened */ 0};
     const uint16_t *sample = (const uint16_t *)raster->samples;
     int channels = raster->shape.channels;
     ranges[0] = ranges[1] = empty;
@@ -15476,7 +15577,8 @@ static unsigned char dn__narrow_sample(int sample, int black, int white)
 
 /* Fills an image from a decoder's samples: turns them upright, and gives them the image's channels and 8 bits. Each of
  * EXIF's orientations, 1 to 8, is a choice of reading the columns backwards (`mirrored`), reading the rows backwards
- * (`upside_down`), and transposing (`sideways`). */
+ * (`upside_down`), and transposing (`sideways`). `sample_range` has the 16-bit samples that become 0 and 255: a pair
+ * for the colours, and a pair for the fourth channel. */
 static void dn__copy_raster(dn_image *image, const dn__raster *raster, const int sample_range[4])
 {
     int orientation = raster->orientation, channels = dn__pixel_bytes(image->format);
@@ -15567,7 +15669,7 @@ static int dn__orientation(const unsigned char *file, size_t size)
     int jpeg = size > 8 && file[0] == 0xff, png = size > 8 && file[0] == 0x89;
     if (jpeg)
         for (size_t at = 2, length; size - at > 10 && file[at] == 0xff && file[at + 1] != 0xda; at += length) {
-            length = file[at + 1] == 0xff ? 1 : 2 + dn__read_uint(file + at + 2, 2, 1);
+            length = file[at + 1] == 0xff ? 1 : 2 + dn__read_uint(file + at + 2, 2, /* big_endian */ 1);
             if (length > size - at)
                 break;
             if (file[at + 1] == 0xe1 && length > 10 && !memcmp(file + at + 4, "Exif", 5))
@@ -15575,7 +15677,7 @@ static int dn__orientation(const unsigned char *file, size_t size)
         }
     if (png)
         for (size_t at = 8, length; size - at > 12; at += length + 12) {
-            length = dn__read_uint(file + at, 4, 1);
+            length = dn__read_uint(file + at, 4, /* big_endian */ 1);
             if (length > size - at - 12)
                 break;
             if (!memcmp(file + at + 4, "eXIf", 4))
@@ -15583,7 +15685,7 @@ static int dn__orientation(const unsigned char *file, size_t size)
         }
     if (size > 12 && !memcmp(file + 8, "WEBP", 4))
         for (size_t at = 12, length; at + 8 < size; at += 8 + length + length % 2) {
-            length = dn__read_uint(file + at + 4, 4, 0);
+            length = dn__read_uint(file + at + 4, 4, /* big_endian */ 0);
             if (length > size - at - 8)
                 break;
             size_t mark = length > 6 && !memcmp(file + at + 8, "Exif", 5) ? 6 : 0; /* a JPEG's prefix, kept by some */
@@ -15643,7 +15745,8 @@ typedef struct dn__byte_stream {
     int ran_out; /* the decoder tried to read past the end */
 } dn__byte_stream;
 
-/* Reads a number in text, and the blank after it. Returns -1 if there is none. */
+/* Reads a decimal number of a PPM or PGM file, after any blanks and comments, and the blank after it. Returns -1 if
+ * there is none. */
 static int dn__pnm_number(dn__byte_stream *in)
 {
     int number = -1;
@@ -15701,7 +15804,7 @@ static int dn__has_overlong_table(const unsigned char *file, size_t size)
                 break;
             if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd8))
                 continue; /* it starts no segment */
-            size_t end = at + 2 + dn__read_uint(file + at + 2, 2, 1);
+            size_t end = at + 2 + dn__read_uint(file + at + 2, 2, /* big_endian */ 1);
             if (marker == 0xc4)
                 for (size_t table = at + 4, codes = 0; table < end; table += 17 + codes) {
                     codes = 0;
@@ -15829,8 +15932,8 @@ static int dn__note_jpeg_scan(dn__jpeg_layout *jpeg, const unsigned char *scan, 
             for (int k = band[0]; scan[1 + 2 * i] == component[0] && !(band[2] & 15) && k <= dn__min(band[1], 63); k++)
                 jpeg->coded[c] |= (uint64_t)1 << k;
     }
-    const int units = dn__ceil_div((int)dn__read_uint(jpeg->frame + 3, 2, 1) * own[0], 8 * most[0]) *
-                      dn__ceil_div((int)dn__read_uint(jpeg->frame + 1, 2, 1) * own[1], 8 * most[1]);
+    const int units = dn__ceil_div((int)dn__read_uint(jpeg->frame + 3, 2, /* big_endian */ 1) * own[0], 8 * most[0]) *
+                      dn__ceil_div((int)dn__read_uint(jpeg->frame + 1, 2, /* big_endian */ 1) * own[1], 8 * most[1]);
     return jpeg->restart_interval ? (units - 1) / jpeg->restart_interval : 0;
 }
 
@@ -15846,7 +15949,8 @@ static const unsigned char *dn__skip_jpeg_data(const unsigned char *at, const un
 /* Copies a JPEG's segments, without stray bytes between them, up to the scan that gives its last missing coefficients.
  * Returns the copy's length, or 0 if there is no such scan, or a scan has the wrong number of restart markers. Whether
  * the last scan's data is whole shows only in decoding. The markers 0xc0 to 0xc2 start the frame (SOF), 0xdd the
- * restart interval (DRI) and 0xda a scan (SOS); 0xd0 to 0xd9 start no segment. */
+ * restart interval (DRI) and 0xda a scan (SOS); 0xd0 to 0xd9 start no segment. Byte 5 of a frame's content is its
+ * number of components. */
 static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
 {
     dn__jpeg_layout jpeg = {NULL, 0, {0, 0, 0, 0}};
@@ -15854,7 +15958,7 @@ static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
     memcpy(copy, in.at, size);
     for (in.at += 2; in.end - in.at >= 4;) {
         const int marker = in.at[0] == 0xff ? in.at[1] : 0;
-        const size_t bytes = dn__read_uint(in.at + 2, 2, 1) - (size_t)2;
+        const size_t bytes = dn__read_uint(in.at + 2, 2, /* big_endian */ 1) - (size_t)2;
         if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd9)) {
             in.at++;
             continue;
@@ -16040,7 +16144,7 @@ DARKNET_API dn_status dn_image_load_as(dn_image *image, const char *path, const 
     if (!image)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load needs a place for the image");
     memset(image, 0, sizeof *image);
-    dn_image_options resolved = options ? *options : dn__image_options(3, NULL);
+    dn_image_options resolved = options ? *options : dn__image_options(/* channels */ 3, NULL);
     resolved.channels = resolved.channels == 4 ? 4 : 3;
     for (const int *range = resolved.sample_range; range < resolved.sample_range + 4; range += 2)
         if ((range[0] || range[1]) && (range[0] < 0 || range[0] >= range[1] || range[1] > 65535))
@@ -16067,7 +16171,7 @@ DARKNET_API dn_status dn_image_load_memory(dn_image *image, const void *file, si
     if (!image || !file)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_image_load_memory needs a file and a place for the image");
     dn__reader source = dn__reader_in_memory("image", file, bytes);
-    const dn_image_options options = dn__image_options(3, hooks);
+    const dn_image_options options = dn__image_options(/* channels */ 3, hooks);
     return dn__image_load(image, &source, &options, error);
 }
 
@@ -16093,10 +16197,11 @@ static dn_status dn__inspect_header(dn_image_info *info, dn__reader *source, con
     return DN_OK;
 }
 
-/* Describes a file by decoding it. */
+/* Fills in an image file's dn_image_info by decoding it. For 16-bit samples, that includes the lowest and highest value
+ * of the colour channels, and of any alpha channel. */
 static dn_status dn__inspect_samples(dn_image_info *info, dn__reader *source, const dn_hooks *hooks, dn_error *error)
 {
-    const dn_image_options options = dn__image_options(4, hooks);
+    const dn_image_options options = dn__image_options(/* channels */ 4, hooks);
     dn__raster raster;
     dn__sample_range ranges[2];
     dn_status status = dn__load_raster(&raster, source, &options, error);
@@ -16167,7 +16272,7 @@ DARKNET_API dn_status dn_image_to_planes(const dn_image *image, dn_shape shape, 
     tensor.w = shape.width;
     tensor.block_stride = (size_t)shape.width * shape.height;
     tensor.pixel_stride = 1;
-    const dn__image_rect whole = {0, 0, shape.width, shape.height, 0};
+    const dn__image_rect whole = {0, 0, shape.width, shape.height, /* repeat_edges */ 0};
     const dn__input_format format = dn__darknet_input_format();
     for (int y = 0; y < shape.height; y++)
         for (int x = 0; x < shape.width; x++)
@@ -16738,7 +16843,7 @@ static void dn__draw_shape(dn_image *image, const dn_detections *found, int inde
                            (float)line, rgb);
 }
 
-/* The box that a detection's label stands by: its own, or for an oriented one, its highest corner. */
+/* The box beside which a detection's caption is drawn: its own, or for an oriented one, its highest corner. */
 static dn_box dn__label_anchor(const dn_image *image, const dn_detection *detection)
 {
     float corners[8], *top = corners;
@@ -16916,7 +17021,8 @@ static int dn__is_suppressed(const dn__nms_state *nms, dn_box box)
     return 0;
 }
 
-/* Adds a detection to the kept ones, and to the hash. */
+/* Adds a detection to the kept ones, and to the hash. A box's level along an axis is the exponent of the power of two
+ * above its side. `next` links each bucket's detections, which are numbered from 1. */
 static void dn__nms_keep(dn__nms_state *nms, dn_detection detection)
 {
     nms->kept[nms->count++] = detection;
@@ -16931,8 +17037,8 @@ static void dn__nms_keep(dn__nms_state *nms, dn_detection detection)
 }
 
 /* Keeps each detection that no better one overlaps too much, in place, and returns their count. Only those of one class
- * compete, unless it is `agnostic`. `beta` is DIoU-NMS's exponent, or 0 for plain IoU. `table` is workspace for the
- * spatial hash, with two ints for each detection. */
+ * compete, unless it is `agnostic`. `overlap` is the IoU threshold, and `beta` is DIoU-NMS's exponent, or 0 for plain
+ * IoU. `table` is workspace for the spatial hash's chains, with two ints for each detection. */
 static int dn__nms(dn_detection *items, int count, float overlap, float beta, int agnostic, int *table)
 {
     int kept = 0;
@@ -16995,12 +17101,12 @@ static int dn__probiou_reaches(const dn_detection *a, const dn_detection *b, dou
 
 /* NMS of oriented boxes by their ProbIoU, in place. Returns the count that it keeps, which is up to `most`. It is
  * YOLACT's Fast NMS, which such models are tuned with: a box that has been suppressed still suppresses others. `aspect`
- * is the image's width over its height, and `table` has room for an int for each detection. */
+ * is the image's width over its height, and the last argument is workspace, with an int for each detection. */
 static int dn__oriented_nms(dn_detection *items, int count, double aspect, float overlap, int agnostic, int most,
                             int *table)
 {
     int kept = 0;
-    dn__sort_detections(items, count, 0);
+    dn__sort_detections(items, count, /* by_class */ 0);
     for (int i = 0; i < dn__min(count, DN__MAX_ORIENTED_CANDIDATES) && kept < most; i++) {
         int better = 0;
         while (better < i && !((agnostic || items[better].class_id == items[i].class_id) &&
@@ -17041,7 +17147,8 @@ static dn__image_rect dn__image_rect_of(const dn_net *net, const dn_image *image
     else if (fit != DN_FIT_STRETCH)
         width = image->width * height / image->height;
     dn__image_rect rect = {0, 0, (int)fmin(fmax(rounds && !crops ? rint(width) : width, 1), DN__MAX_VALUES),
-                           (int)fmin(fmax(rounds && !crops ? rint(height) : height, 1), DN__MAX_VALUES), crops};
+                           (int)fmin(fmax(rounds && !crops ? rint(height) : height, 1), DN__MAX_VALUES),
+                           /* repeat_edges */ crops};
     if (crops && rounds) {
         rect.left = (int)rint((input->w - rect.width) / 2.);
         rect.top = (int)rint((input->h - rect.height) / 2.);
@@ -17085,7 +17192,7 @@ static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, 
         dn__image_rect rect = dn__image_rect_of(net, &images[i], fit);
         DN__TRY(net->backend->preprocess(&net->plan, i, &images[i], &rect, error));
     }
-    return dn__net_run(net, count, 1, error);
+    return dn__net_run(net, count, /* heads_only */ 1, error);
 }
 
 /* For an image with more than max_candidates boxes above the score threshold `low`: bisects between that and 1 for a
@@ -17208,7 +17315,7 @@ static int dn__suppress(const dn_net *net, const dn_detect_options *options, dn_
             dn__oriented_nms(items, count, aspect, options->overlap, options->agnostic, options->max_detections, table);
     else if (options->nms != DN_NMS_NONE)
         count = dn__nms(items, count, options->overlap, beta, options->agnostic, table);
-    dn__sort_detections(items, count, 0);
+    dn__sort_detections(items, count, /* by_class */ 0);
     return dn__min(count, options->max_detections);
 }
 
@@ -17278,7 +17385,7 @@ static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image
     const dn__plan *plan = &net->plan;
     dn_detection *items = (dn_detection *)net->results + (size_t)n * plan->max_candidates;
     int *table = (int *)(void *)((dn_detection *)net->results + (size_t)net->info.batch * plan->max_candidates);
-    dn__image_rect rect = {0, 0, plan->input.w, plan->input.h, 0};
+    dn__image_rect rect = {0, 0, plan->input.w, plan->input.h, /* repeat_edges */ 0};
     memset(found, 0, sizeof *found);
     found->truncated = net->counts[n] > plan->max_candidates;
     if (found->truncated)
@@ -17302,7 +17409,7 @@ static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image
                                                                        error);
 }
 
-/* Decodes and suppresses inputs [first, first + count) of the last run. `images` may be NULL. */
+/* Decodes the boxes of inputs [first, first + count) of the last run, and applies NMS. `images` may be NULL. */
 static dn_status dn__decode(dn_net *net, int first, int count, const dn_image *images, const dn_detect_options *options,
                             dn_detections *found, dn_error *error)
 {
@@ -17418,7 +17525,7 @@ static int dn__lies_within(dn_box piece, dn_box whole)
 static int dn__merge_cut_boxes(dn_detection *items, int count)
 {
     int kept = 0;
-    dn__sort_detections(items, count, 1); /* in each class, the whole ones come first */
+    dn__sort_detections(items, count, /* by_class */ 1); /* in each class, the whole ones come first */
     for (int i = 0, class_start = 0; i < count; i++) {
         dn_detection piece = items[i];
         int was_seen_whole = 0;
@@ -17687,7 +17794,7 @@ typedef struct dn__engine {
     dn_class *classes;    /* room for a classifier's `top` */
 } dn__engine;
 
-/* The fields from `begun` on are guarded by the condition's lock. */
+/* The fields from `frames_begun` on are guarded by the condition's lock. */
 struct dn_pipeline {
     dn__arena arena;
     dn_net *net;
@@ -17734,6 +17841,8 @@ static void dn__clear_slot(dn__slot *slot)
 
 /* -- The stages -- */
 
+/* The load stage: gives a frame without pixels its image, by the program's `load` callback or from its path, and checks
+ * that the network can take it. */
 static void dn__load_frame(const dn_pipeline *p, dn_frame *frame)
 {
     if (!frame->image.pixels && p->options.load)
@@ -17755,8 +17864,8 @@ static dn_status dn__copy_top_classes(const dn_pipeline *p, const dn__engine *en
     dn__best_classes((const float *)engine->net->results + (size_t)n * classes, classes, engine->classes,
                      p->options.top);
     for (int k = 0; k < p->options.top; k++) {
-        const dn_detection item = {
-            dn__box(.5f, .5f, 1, 1), engine->classes[k].score, engine->classes[k].class_id, 0, 1, 0};
+        const dn_detection item = {dn__box(.5f, .5f, 1, 1), engine->classes[k].score, engine->classes[k].class_id,
+                                   /* box_id */ 0,          /* objectness */ 1,       /* angle */ 0};
         items[k] = item;
     }
     frame->found.items = items;
@@ -17798,6 +17907,7 @@ static void dn__detect_frames(const dn_pipeline *p, const dn__claim *claim)
     }
 }
 
+/* Runs one stage on the frames that a worker has claimed. Only detection takes more than one frame. */
 static void dn__run_claim(const dn_pipeline *p, const dn__claim *claim)
 {
     dn_frame *frame = &dn__slot_of(p, claim->first)->frame;
@@ -17830,8 +17940,8 @@ static int dn__may_load(const dn_pipeline *p)
     return p->begun[DN__LOADING] < p->put && (p->held_bytes < DN__FRAMES_BYTES || p->begun[DN__LOADING] == p->taken);
 }
 
-/* A free engine for the next frames, or NULL. A frame that is alone goes to the network itself, whose threads share it,
- * and no clone runs beside that. */
+/* A free engine for the next frames, or NULL. A frame that is alone goes to the network itself, engines[0], whose
+ * threads share it, and no clone runs beside that. */
 static dn__engine *dn__idle_engine(const dn_pipeline *p)
 {
     int is_idle = !p->running[DN__DETECTING];
@@ -17928,11 +18038,11 @@ static void dn__pipeline_wait(dn_pipeline *p)
 static int dn__add_engine(dn_pipeline *p)
 {
     dn__engine *engine = dn__idle_engine(p);
-    if (!engine || engine->net || !dn__ready_frames(p, DN__DETECTING, 1))
+    if (!engine || engine->net || !dn__ready_frames(p, DN__DETECTING, /* most */ 1))
         return 0;
     dn_net *clone = NULL;
     engine->is_busy = 1;
-    dn__pipeline_unlock(p, 0);
+    dn__pipeline_unlock(p, /* has_changed */ 0);
     if (!dn_net_clone(&clone, p->net, &p->clone_options, NULL))
         clone->in_pipeline = 1;
     dn__pipeline_lock(p);
@@ -17969,7 +18079,7 @@ static void dn__pipeline_worker(void *argument)
         if (dn__pipeline_work(p, &has_changed))
             continue;
         if (has_changed) {
-            dn__pipeline_unlock(p, 1);
+            dn__pipeline_unlock(p, /* has_changed */ 1);
             dn__pipeline_lock(p);
         } else {
             dn__pipeline_wait(p);
@@ -18117,10 +18227,12 @@ DARKNET_API dn_status dn_pipeline_put(dn_pipeline *pipeline, const dn_frame *fra
     slot->frame.index = pipeline->put;
     dn__pipeline_lock(pipeline);
     pipeline->put++;
-    dn__pipeline_unlock(pipeline, 1);
+    dn__pipeline_unlock(pipeline, /* has_changed */ 1);
     return DN_OK;
 }
 
+/* Frees the frame that was lent last, and lends the oldest if it is finished. Without workers, the caller's thread does
+ * the work here. Taking a frame wakes the workers if the memory of the images had stopped them from loading. */
 DARKNET_API dn_frame *dn_pipeline_get(dn_pipeline *pipeline, int wait)
 {
     dn_pipeline *p = pipeline;
@@ -18157,7 +18269,7 @@ DARKNET_API void dn_pipeline_free(dn_pipeline *pipeline)
         return;
     dn__pipeline_lock(p);
     p->is_closing = 1;
-    dn__pipeline_unlock(p, 1);
+    dn__pipeline_unlock(p, /* has_changed */ 1);
     for (int i = 0; i < p->worker_count; i++)
         dn__thread_join(&p->workers[i]);
     if (p->worker_count)
@@ -18197,7 +18309,8 @@ typedef struct dn__assignment_column {
     int next;        /* links the columns that have been reached; -1 ends them */
 } dn__assignment_column;
 
-/* Offers a row a column. It keeps those with the greatest gains. */
+/* Adds a column to those that a row may be paired with. Of more than DN__MAX_CHOICES, it keeps those with the greatest
+ * gains. */
 static void dn__offer_column(dn__assignment_row *row, int column, float gain)
 {
     int at = row->count;
@@ -18393,8 +18506,8 @@ static void dn__publish_estimate(dn__track *track)
     track->info.velocity_y = k[1].velocity;
 }
 
-/* The Kalman prediction: moves a track on by one frame, and marks it as unseen until it is matched. One that was
- * already unseen keeps its size. */
+/* The Kalman prediction: moves a track on by one frame, and marks it as unseen until it is matched. It has a
+ * constant-velocity filter for each of x, y, width and height. A track that was already unseen keeps its size. */
 static void dn__predict_track(dn__track *track)
 {
     for (int i = 0; i < 4; i++) {
@@ -18434,6 +18547,7 @@ static void dn__correct_track(dn__track *track, const dn_detections *found, int 
     dn__publish_estimate(track);
 }
 
+/* Starts a track from a detection, with a Kalman filter for each of its box's four coordinates. */
 static void dn__start_track(dn__track *track, const dn_detections *found, int index)
 {
     memset(track, 0, sizeof *track);
@@ -18589,7 +18703,7 @@ static int dn__clear_side_of(const dn__counting_region *region, dn_box box)
 static dn_counts *dn__tally_of(dn_tracker *tracker, int region, int class_id)
 {
     dn__tally *tallies = (dn__tally *)tracker->tallies.items;
-    const dn__tally fresh = {region, class_id, {0, 0, 0}};
+    const dn__tally fresh = {region, class_id, /* counts */ {0, 0, 0}};
     for (int i = 0; i < tracker->tallies.count; i++)
         if (tallies[i].region == region && tallies[i].class_id == class_id)
             return &tallies[i].counts;
@@ -18893,7 +19007,7 @@ static dn_status dn__read_data(dn_data *data, const char *path, dn__arena *arena
     memset(&section, 0, sizeof section);
     DN__TRY(dn__text_load(&text, path, "a .data file", DN__MAX_TEXT_MIB, arena, error));
     for (char *line; (line = dn__text_line(&text)) != NULL;) {
-        line = dn__cut_comment(line, 1);
+        line = dn__cut_comment(line, /* has_paths */ 1);
         if (*line == '[')
             return dn__fail(error, DN_ERROR_FORMAT,
                             "%s:%d: this should be a .data file, but %.40s looks like a cfg; "
@@ -18971,6 +19085,8 @@ typedef struct dn__onnx_type {
     char kind;        /* 'f' for floating point, 'i' for signed integers and 'u' for unsigned ones */
 } dn__onnx_type;
 
+/* The name, size in bytes and kind ('f' for float, 'i' for signed, 'u' for unsigned) of an element type, by its code in
+ * TensorProto.DataType. One that is not supported has a size of 0. */
 static const dn__onnx_type *dn__onnx_type_of(int code)
 {
     static const dn__onnx_type types[] = {
@@ -19150,7 +19266,7 @@ static unsigned dn__take_byte(dn__onnx_parser *p, dn__proto_field *field)
     return p->status ? 0 : p->buffer[field->start++ - p->buffer_start];
 }
 
-/* Takes a number in base 128, the lowest digit first, off a field. */
+/* Reads a protobuf varint, a number in base 128 with the lowest digit first, and advances field->start past it. */
 static uint64_t dn__take_varint(dn__onnx_parser *p, dn__proto_field *field)
 {
     uint64_t value = 0;
@@ -19170,7 +19286,7 @@ static int dn__take_int(dn__onnx_parser *p, dn__proto_field *field)
     return value < INT_MAX ? (int)value : INT_MAX;
 }
 
-/* Takes the next field off a message. Returns 0 after the last. */
+/* Reads the next field of a protobuf message, and advances message->start past it. Returns 0 after the last. */
 static int dn__take_field(dn__onnx_parser *p, dn__proto_field *message, dn__proto_field *field)
 {
     enum { varint = 0, eight_bytes = 1, with_length = 2, four_bytes = 5 };
@@ -19327,11 +19443,11 @@ static void dn__find_external_data(dn__onnx_parser *p, const char *location)
     p->last_size = file.size;
 }
 
-/* Parses a message of a key and a value. */
+/* Parses a StringStringEntryProto, which is a key and a value, each of up to `limit` bytes. */
 static dn__entry dn__parse_entry(dn__onnx_parser *p, dn__proto_field message, size_t limit)
 {
     enum { key = 1, value = 2 };
-    dn__entry entry = {"", "", 0};
+    dn__entry entry = {"", "", /* line */ 0};
     for (dn__proto_field f; dn__take_field(p, &message, &f);) {
         if (f.number == key)
             entry.name = dn__take_text(p, &f, limit);
@@ -19440,7 +19556,8 @@ static dn_status dn__read_elements(dn__reader *file, const dn__onnx_tensor *tens
     return DN_OK;
 }
 
-/* Points `file` at the reader of a tensor's elements: the model's, or `external`, which the caller then closes. */
+/* Points `file` at the reader of a tensor's elements: the model's, or for a tensor in an external data file,
+ * `external`, which the caller then closes. */
 static dn_status dn__open_tensor(const dn__onnx_model *model, const dn__onnx_tensor *tensor, dn__reader *external,
                                  dn__reader **file, dn_error *error)
 {
@@ -19602,6 +19719,7 @@ static void dn__parse_port(dn__onnx_parser *p, dn__proto_field message, dn__onnx
 {
     dn__proto_field name = dn__field_in(p, message, 1), tensor = dn__field_in(p, dn__field_in(p, message, 2), 1);
     dn__proto_field type = dn__field_in(p, tensor, 1), shape = dn__field_in(p, tensor, 2);
+    /* Without a shape the rank is -1. A dynamic axis has a length of 0, or minus the index of its name. */
     dn__onnx_port port = {
         dn__take_name(p, &name), type.number ? dn__take_int(p, &type) : 0, {shape.number ? 0 : -1, {0}}};
     for (dn__proto_field axis; dn__take_field(p, &shape, &axis);) {
@@ -19880,6 +19998,7 @@ static void *dn__importer_checks(dn__importer *im, void *memory, size_t bytes)
 #ifdef __TINYC__
 #define dn__dims_of(rank, ...) ((dn__dims){rank, {__VA_ARGS__}})
 #else
+/* A shape, from its rank and then the length of each axis. */
 static dn__dims dn__dims_of(int rank, ...)
 {
     dn__dims dims = {rank, {0}};
@@ -19902,6 +20021,7 @@ typedef struct dn__dims_text {
     char text[12 * DN__NDIM + 4];
 } dn__dims_text;
 
+/* Formats a shape as "[1, 3, 416, 416]" in `out`, and returns that text. */
 static const char *dn__print_dims(dn__dims_text *out, const dn__dims *dims)
 {
     size_t length = (size_t)snprintf(out->text, sizeof out->text, "[");
@@ -19933,7 +20053,7 @@ static int dn__is_within_limits(dn__importer *im, const dn__dims *dims)
     int is_negative = 0;
     for (int axis = 0; axis < dims->rank; axis++)
         is_negative |= dims->at[axis] < 0;
-    if (is_negative || dn__volume(dims, 1) > DN__MAX_VALUES)
+    if (is_negative || dn__volume(dims, /* least length of an axis */ 1) > DN__MAX_VALUES)
         dn__build_error(im->b, "the shape %s is negative or too large; the limit is %d values",
                         dn__print_dims(&text, dims), DN__MAX_VALUES);
     return !im->b->status;
@@ -20136,7 +20256,7 @@ static dn__ndarray *dn__scalar(dn__importer *im, float value)
     return dn__range(im, dn__dims_of(0), value, 0, DN__ONNX_FLOAT);
 }
 
-/* One of the file's tensors. */
+/* A constant array over one of the file's tensors, without loading its elements. */
 static dn__ndarray *dn__stored_array(dn__importer *im, dn__onnx_tensor *tensor)
 {
     dn__ndarray *a = dn__new_array(im, tensor->dims, tensor->type);
@@ -20308,7 +20428,7 @@ static void dn__simplify_loops(dn__strided_params *p, int free_axes)
  * an axis of length 1 comes before them. */
 static dn__layout dn__kept_axes(const dn__layout *layout, unsigned kept, int leading)
 {
-    dn__layout result = {{leading, {1}}, {0}, layout->offset};
+    dn__layout result = {{/* rank */ leading, /* lengths */ {1}}, /* steps */ {0}, layout->offset};
     for (int axis = 0; axis < DN__NDIM; axis++)
         if (kept >> axis & 1) {
             result.steps[result.dims.rank] = axis < layout->dims.rank ? layout->steps[axis] : 0;
@@ -20344,9 +20464,10 @@ static void dn__fold_constants(dn__importer *im, dn__op *op, dn__ndarray *const 
 static dn__ndarray *dn__flat_copy(dn__importer *im, const dn__ndarray *a);
 
 /* Folds or emits a strided op that writes the last of the arrays. The layouts of the operands, of which any but the
- * first may be NULL, have the op's loops as their axes; the result's may lack the last ones. Returns 0, and does
- * nothing, if the result is a feature map and one of its axes runs from one channel's pixels into the next's. Otherwise
- * it returns 1, even after an error. */
+ * first may be NULL, have the op's loops as their axes; the result's may lack the last ones. The last axes are fixed if
+ * they have a meaning of their own, as in a matrix product, and the free ones before them may be reordered and merged.
+ * Returns 0, and does nothing, if the result is a feature map and one of its axes runs from one channel's pixels into
+ * the next's. Otherwise it returns 1, even after an error. */
 static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const given[DN__MAX_SRC + 1])
 {
     dn__ndarray *arrays[DN__MAX_SRC + 1];
@@ -20458,7 +20579,7 @@ static int dn__run_length(const dn__channel *channels, int count)
     return length;
 }
 
-/* Whether a list's channels come from two values at most. Gives those, with DN__NO_VALUE for a second that is not. */
+/* Whether a list's channels come from at most two tensors. Gives those; if there is one, the second is DN__NO_VALUE. */
 static int dn__has_at_most_two_sources(const dn__channel *channels, int count, dn__value sources[2])
 {
     sources[0] = channels->value;
@@ -20677,6 +20798,7 @@ static dn__dims dn__common_dims(dn__importer *im, const dn__dims *a, const dn__d
     return common;
 }
 
+/* NumPy's broadcast_to: a view with a step of 0 along each axis that is new or had a length of 1. */
 static dn__ndarray *dn__broadcast_to(dn__importer *im, dn__ndarray *a, const dn__dims *dims)
 {
     const dn__dims common = dn__common_dims(im, &a->shape, dims);
@@ -20705,7 +20827,8 @@ static int dn__repeats_item(const dn__ndarray *a)
            merged.dims.at[0] % a->shape.at[0] == 0;
 }
 
-/* The item that an array repeats, with a first axis of length 1; or if it repeats none, the array itself. */
+/* If an array's first axis, the batch, only repeats one item, gives a view of that item with a batch of 1. Otherwise
+ * gives the array itself. */
 static dn__ndarray *dn__distinct_items(dn__importer *im, dn__ndarray *a)
 {
     dn__ndarray *item = dn__repeats_item(a) ? dn__alias(im, a) : a;
@@ -20826,8 +20949,8 @@ static dn__ndarray *dn__new_result(dn__importer *im, const dn__op *op, const dn_
     return map ? map : (is_constant ? dn__new_constant : dn__new_flat)(im, *dims, type);
 }
 
-/* Applies a strided op to operands that broadcast to its loops; any but the first may be NULL. Along an axis on which
- * they all repeat, it is computed once. */
+/* Applies a strided op to operands, of which any but the first may be NULL. They broadcast to one shape, `loops`, which
+ * the op iterates over. Along an axis on which they all repeat, it is computed once, and the result is broadcast. */
 static dn__ndarray *dn__compute(dn__importer *im, dn__op op, dn__ndarray *a, dn__ndarray *b, dn__ndarray *c, int type)
 {
     dn__ndarray *arrays[DN__MAX_SRC + 1] = {a, b, c, NULL};
@@ -20869,9 +20992,9 @@ typedef struct dn__parameter_origin {
     int rows;                          /* that are stored. The parameter's further rows repeat them */
 } dn__parameter_origin;
 
-/* Declares a parameter of the graph, with rows of `length` values, and records where they are to be read from: memory
- * or the file. Its rows are repeated `repeats` times, once for each item. A batch norm's scales are left out of the
- * graph's count of parameters. Returns its index, or 0 after an error. */
+/* Declares a parameter of the graph, with rows of `length` values, and records in `origin` where they are to be read
+ * from: memory or the file. Its rows are repeated `repeats` times, once for each image of the file's batch. A batch
+ * norm's scales are left out of the graph's count of parameters. Returns its index, or 0 after an error. */
 static int dn__add_parameter_from(dn__importer *im, dn_role role, dn__parameter_origin origin, int length, int repeats)
 {
     dn__graph *graph = im->b->graph;
@@ -20883,7 +21006,7 @@ static int dn__add_parameter_from(dn__importer *im, dn_role role, dn__parameter_
     *kept = origin;
     kept->model = im->model;
     graph->parameters[index].origin = kept;
-    if (origin.values)
+    if (origin.values) /* values in memory may have been computed, and so vary with the input's size */
         graph->folded_checksum = dn__checksum(graph->folded_checksum, origin.values, (size_t)origin.rows * length);
     return index;
 }
@@ -20897,16 +21020,16 @@ static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, 
     const dn__storage *storage = x->storage;
     const int channels = dn__shape(b, storage->value).c;
     dn__node node = dn__node_of(DN__OP_BATCH_NORM, storage->unscaled ? storage->unscaled : storage->value);
-    dn__parameter_origin origin = {NULL, scales, NULL, NULL, NULL, channels};
+    dn__parameter_origin origin = {NULL, /* values */ scales, NULL, NULL, NULL, /* rows */ channels};
     for (int c = 0; c < channels && storage->unscaled; c++) {
         shifts[c] += scales[c] * storage->shifts[c];
         scales[c] *= storage->scales[c];
     }
-    node.scales = dn__add_parameter_from(im, DN_SCALES, origin, 1, 1);
-    dn__add_parameter(b, DN_MEANS, channels, 1, 0);
-    int variances = dn__add_parameter(b, DN_VARIANCES, channels, 1, 0);
+    node.scales = dn__add_parameter_from(im, DN_SCALES, origin, /* length */ 1, /* repeats */ 1);
+    dn__add_parameter(b, DN_MEANS, channels, /* row_length */ 1, /* rows in the file */ 0);
+    int variances = dn__add_parameter(b, DN_VARIANCES, channels, /* row_length */ 1, /* rows in the file */ 0);
     origin.values = shifts;
-    node.shifts = dn__add_parameter_from(im, DN_BIASES, origin, 1, 1);
+    node.shifts = dn__add_parameter_from(im, DN_BIASES, origin, /* length */ 1, /* repeats */ 1);
     dn__ndarray *out = dn__map_array(im, dn__emit_same_shape(b, node));
     if (b->status)
         return &im->nothing;
@@ -20977,8 +21100,8 @@ static dn__ndarray *dn__apply_by_channel(dn__importer *im, dn__function function
     return scales ? dn__scale_and_shift(im, x, scales, shifts) : NULL;
 }
 
-/* Adds, subtracts or multiplies two maps of one shape and order, or multiplies a map by a gate for each channel. NULL
- * if it is not that. */
+/* Adds, subtracts or multiplies two feature maps of one shape and axis order, or multiplies one by a gate for each
+ * channel, as in squeeze-and-excitation. Returns NULL for any other function or operands. */
 static dn__ndarray *dn__combine_maps(dn__importer *im, dn__function function, dn__ndarray *x, dn__ndarray *y)
 {
     const dn__tensor first = dn__shape(im->b, x->storage->value), second = dn__shape(im->b, y->storage->value);
@@ -21012,10 +21135,11 @@ static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function functi
     return map ? dn__strided_view(im, map, &x->layout) : NULL;
 }
 
-/* activation(x), by a tuned op if x views a whole feature map, and else by a strided op. DN__LINEAR gives x itself. */
+/* activation(x): by DN__OP_ACTIVATE if x views a whole feature map, and else by a strided op. DN__LINEAR gives x
+ * itself. */
 static dn__ndarray *dn__apply_activation(dn__importer *im, dn__ndarray *x, dn__activation activation)
 {
-    dn__op op = dn__strided_op(DN__OP_ELEMENTWISE, DN__FN_IDENTITY, 1);
+    dn__op op = dn__strided_op(DN__OP_ELEMENTWISE, DN__FN_IDENTITY, /* scale */ 1);
     op.activation = activation;
     if (activation == DN__LINEAR)
         return x;
@@ -21043,13 +21167,13 @@ static int dn__evaluate_at(dn__importer *im, const dn__ndarray *a, const dn__nda
         if (a->origin != DN__POINTWISE || depth == DN__MAX_FORMULA_DEPTH ||
             (a->from[i] && !dn__evaluate_at(im, a->from[i], root, depth + 1, x, &operands[i])))
             return 0;
-    *y = dn__activate(a->activation, dn__apply(a->function, operands[0], operands[1], 0, 1));
+    *y = dn__activate(a->activation, dn__apply(a->function, operands[0], operands[1], /* unused */ 0, /* scale */ 1));
     return 1;
 }
 
 /* Exporters spell SiLU, hard-swish, GELU and their kin in many ways. This recognises them all, by evaluating the chain
- * of elementwise operations from `root` to `formula` at points on both sides of every bend of those functions. Gives
- * the activation that agrees with it at all of them, or -1. */
+ * of elementwise operations from `root` to `result` at points on both sides of every bend of those functions. Gives the
+ * activation that agrees with it at all of them, or -1. */
 static int dn__recognise_activation(dn__importer *im, const dn__ndarray *formula, const dn__ndarray *root)
 {
     static const float points[] = {0, .01f, .7f, 1.9f, 2.9f, 3.3f, 5.7f, 6.5f, 23, 1e4f, 1e9f};
@@ -21059,7 +21183,7 @@ static int dn__recognise_activation(dn__importer *im, const dn__ndarray *formula
     unsigned candidates = (1u << DN__COUNT(known)) - 1;
     for (int i = 1; i < 2 * DN__COUNT(points) && candidates; i++) {
         float x = i % 2 ? points[i / 2] : -points[i / 2], y;
-        if (!dn__evaluate_at(im, formula, root, 0, x, &y))
+        if (!dn__evaluate_at(im, formula, root, /* depth */ 0, x, &y))
             return -1;
         for (int k = 0; k < DN__COUNT(known); k++) {
             float expected = dn__activate(known[k], x);
@@ -21125,7 +21249,7 @@ static dn__ndarray *dn__elementwise(dn__importer *im, dn__function function, dn_
     formula.function = function;
     dn__set_origin(im, &formula, DN__POINTWISE, a, b, NULL);
     for (int depth = 0; is_formula && root->origin == DN__POINTWISE && depth < DN__MAX_FORMULA_DEPTH; depth++) {
-        root = root->from[root->from[1] && dn__is_constant(root->from[0])];
+        root = root->from[root->from[1] && dn__is_constant(root->from[0])]; /* the first operand that is no constant */
         int is_same_shape = root->shape.rank >= dn__max(a->shape.rank, b ? b->shape.rank : 0);
         int activation = is_same_shape ? dn__recognise_activation(im, &formula, root) : -1;
         if (activation >= 0)
@@ -21136,7 +21260,7 @@ static dn__ndarray *dn__elementwise(dn__importer *im, dn__function function, dn_
          function == DN__FN_DIVIDE))
         y = dn__arithmetic_on_maps(im, function, a, b);
     if (!y)
-        y = dn__compute(im, dn__strided_op(DN__OP_ELEMENTWISE, function, 1), a, b, c, type);
+        y = dn__compute(im, dn__strided_op(DN__OP_ELEMENTWISE, function, /* scale */ 1), a, b, c, type);
     if (!is_formula || im->b->status)
         return y;
     y->function = function;
@@ -21155,7 +21279,8 @@ static dn__ndarray *dn__apply_scalar(dn__importer *im, dn__function function, dn
 }
 
 /* Makes sure that an array's elements exist, and returns it. Those of dequantised weights are put off until here, where
- * the array becomes (q - zero_point) * scale, in place. DynamicQuantizeLinear's output has none, and is refused. */
+ * the array becomes (q - zero_point) * scale, in place. Its from[] are q, the scale and the zero point, in that
+ * order. DynamicQuantizeLinear's output has no elements, and is refused. */
 static dn__ndarray *dn__materialized(dn__importer *im, dn__ndarray *a)
 {
     if (a->origin == DN__LEFT_UNQUANTIZED)
@@ -21193,7 +21318,9 @@ static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarr
     dn__set_origin(im, joined, DN__FOCUSED, dn__insert_axis(im, dn__map_array(im, storage->value), 0), NULL, NULL);
 }
 
-/* Concatenates arrays of [1][c][h][w] along their channels, in a feature map. Adjacent slices of one map become one. */
+/* Concatenates arrays of [1][c][h][w] along their channels, in a feature map. Adjacent slices of one map become one. If
+ * the parts are YOLOv5's Focus, a space-to-depth, the result records that and their order. Listing the channels counts
+ * against the limit on the work of constant folding. */
 static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **parts, int count, const dn__dims *dims)
 {
     dn__ndarray focus = im->nothing;
@@ -21216,7 +21343,8 @@ static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **par
     return dn__set_origin(im, joined, focus.origin, focus.from[0], NULL, NULL);
 }
 
-/* Concatenates arrays along an axis. It may change the list of them. */
+/* Concatenates `given` arrays along an axis. It may change the list of them. Feature maps of one image are joined along
+ * their channels, and anything else is copied into slices of a new array. */
 static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int given, int axis)
 {
     dn__ndarray *first = parts[0];
@@ -21278,17 +21406,18 @@ static dn__ndarray *dn__reduce(dn__importer *im, dn__ndarray *x, unsigned axes, 
             }
         }
     if (axes == 12 && (is_mean || function == DN__FN_MAX) && dn__is_nchw(im, x)) { /* axes 2 and 3: a global pool */
-        const dn__window down = {x->shape.at[2], 1, 1, 0}, across = {x->shape.at[3], 1, 1, 0};
+        const dn__window down = {x->shape.at[2], /* stride */ 1, /* dilation */ 1, /* pad */ 0};
+        const dn__window across = {x->shape.at[3], /* stride */ 1, /* dilation */ 1, /* pad */ 0};
         dn__node node = dn__window_node(DN__OP_POOL, DN__NO_VALUE, down, across);
         node.op.pool.mode = is_mean ? DN__POOL_MEAN : DN__POOL_MAX;
-        return dn__emit_on_map(im, node, x, 1, 1);
+        return dn__emit_on_map(im, node, x, /* h */ 1, /* w */ 1);
     }
     if (!length) {
         float neutral = function == DN__FN_ADD        ? 0
                         : function == DN__FN_MULTIPLY ? 1
                         : function == DN__FN_MIN      ? INFINITY
                                                       : -INFINITY;
-        return dn__range(im, kept, neutral, 0, x->type);
+        return dn__range(im, kept, neutral, /* step */ 0, x->type);
     }
     loops.at[loops.rank++] = length;
     dn__op op = dn__strided_op(DN__OP_REDUCE, function, is_mean ? 1 / (float)length : 1);
@@ -21313,7 +21442,7 @@ static int dn__is_indexable(dn__importer *im, const dn__ndarray *x, int axis)
     return !im->b->status;
 }
 
-/* The indices of the k greatest elements along an axis, or of the k least. */
+/* The indices of the k greatest elements along an axis, or of the k least, which are found by scaling by -1. */
 static dn__ndarray *dn__top_indices(dn__importer *im, dn__ndarray *x, int axis, int k, int greatest)
 {
     int last = x->shape.rank - 1;
@@ -21356,7 +21485,7 @@ static dn__ndarray *dn__resample(dn__importer *im, dn__ndarray *x, int axis, dn_
                            weights ? dn__rearrange(im, weights, order, rank + 1) : NULL);
 }
 
-/* NumPy's take. Constant indices that are evenly spaced give a view. */
+/* NumPy's take. Constant indices that are evenly spaced give a view, and any others a resampling with one tap. */
 static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices)
 {
     int count = dn__count(indices), length = x->shape.at[axis], first = 0, step = 0;
@@ -21402,10 +21531,11 @@ static const float *dn__row_values(dn__importer *im, dn__ndarray *a, const dn__n
 
 /* Declares weights or biases as a parameter, and returns its index. It has a row for each output channel, which is
  * their axis `row_axis`: the first, or a matrix's second. All rows are there `repeats` times. If the file holds them in
- * order or transposed, they stay there until they are packed. */
+ * order or transposed, they stay there until they are packed. An array without storage is a DequantizeLinear that has
+ * been put off, and its operands, w->from, are the integers, the scales and the zero points. */
 static int dn__weights_parameter(dn__importer *im, dn_role role, dn__ndarray *w, int row_axis, int repeats)
 {
-    dn__parameter_origin origin = {NULL, NULL, NULL, NULL, NULL, w->shape.at[row_axis]};
+    dn__parameter_origin origin = {NULL, NULL, NULL, NULL, NULL, /* rows */ w->shape.at[row_axis]};
     if (im->b->status)
         return 0;
     if (!w->storage) {
@@ -21465,15 +21595,15 @@ static dn__ndarray *dn__linear(dn__importer *im, dn__ndarray *x, dn__ndarray *w,
     dn__ndarray *channels_first = dn__move_axis(im, items, last, 0);
     dn__dims dims = channels_first->shape;
     dn__ndarray *map = dn__as_map(im, channels_first, dims.at[0], pixels / width, width);
-    map = dn__emit_convolution(im, dn__node_of(DN__OP_CONV, DN__NO_VALUE), map, 1, w, row_axis, NULL, pixels / width,
-                               width);
+    map = dn__emit_convolution(im, dn__node_of(DN__OP_CONV, DN__NO_VALUE), map, /* items */ 1, w, row_axis,
+                               /* biases */ NULL, pixels / width, width);
     dims.at[0] = w->shape.at[row_axis];
     dn__ndarray *y = dn__move_axis(im, dn__reshape(im, map, dims), 0, last);
     return items == x ? y : dn__repeat_axis(im, y, 0, x->shape.at[0]);
 }
 
 /* If `a` was made as x * s or x / s, with a constant scalar s between 1e-6 and 1e6, gives x and multiplies or divides
- * `factor` by s. Otherwise gives `a`. */
+ * `factor` by s. Otherwise gives `a`. a->from holds the operands of the operation that made it. */
 static dn__ndarray *dn__unscaled(dn__importer *im, dn__ndarray *a, float *factor)
 {
     int is_product = a->function == DN__FN_MULTIPLY;
@@ -21520,7 +21650,7 @@ static dn__ndarray *dn__attention(dn__importer *im, const dn__ndarray *weights, 
 static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
 {
     if (!dn__is_constant(a) && dn__count(a) && dn__is_weights(b) && b->shape.rank == 2)
-        return dn__linear(im, a, b, 1);
+        return dn__linear(im, a, b, /* row_axis */ 1);
     b = dn__materialized(im, b);
     if (im->b->status || !a->shape.rank || !b->shape.rank ||
         dn__from_end(a, 1) != dn__from_end(b, dn__min(b->shape.rank, 2)))
@@ -21542,7 +21672,7 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
     y = dn__compute(im, dn__strided_op(DN__OP_MATMUL, DN__FN_IDENTITY, scale),
                     dn__insert_axis(im, a, a->shape.rank - 1),
                     dn__insert_axis(im, dn__swap_last_axes(im, b), b->shape.rank - 2), NULL, a->type);
-    y->factor = scale;
+    y->factor = scale; /* for an attention that later fuses this product */
     return dn__set_origin(im, dn__count_flops(im, y, dn__from_end(a, 1)), DN__PRODUCT, a, b, NULL);
 }
 
@@ -21779,8 +21909,8 @@ static dn__ndarray *dn__formula(dn__importer *im, const char *formula, unsigned 
 
 /* -- Elementwise operators -- */
 
-/* An operator that is a formula of its inputs, x, y and z. The result has x's type, unless it is boolean, or the
- * operator is Where, whose x is its condition. */
+/* An operator that is a formula of its inputs, which it names x, y and z; only those that it names are fetched. The
+ * result has x's type, unless it is boolean, or the operator is Where, whose x is its condition. */
 static dn__ndarray *dn__import_formula(dn__importer *im, const char *formula)
 {
     dn__ndarray *operands[3] = {NULL, NULL, NULL};
@@ -21788,7 +21918,7 @@ static dn__ndarray *dn__import_formula(dn__importer *im, const char *formula)
         for (const char *c = formula; *c && !operands[i]; c++)
             if (*c == 'x' + i && (c == formula || c[-1] == ' '))
                 operands[i] = dn__input(im, i);
-    dn__ndarray *y = dn__formula(im, formula, 0, operands[0], operands[1], operands[2]);
+    dn__ndarray *y = dn__formula(im, formula, /* axes */ 0, operands[0], operands[1], operands[2]);
     return y->type == DN__ONNX_BOOL || !strcmp(im->node->type, "Where") || y->type == operands[0]->type
                ? y
                : dn__with_type(im, y, operands[0]->type);
@@ -21903,9 +22033,9 @@ static dn__ndarray *dn__import_quantize(dn__importer *im, const char *formula)
     type = dn__has_input(im, 2) ? dn__input(im, 2)->type : type ? type : DN__ONNX_UINT8;
     if (!dn__onnx_type_of(type)->bytes || dn__is_float_type(type))
         return dn__unsupported(im, "quantisation to fewer than 8 bits, or to floats");
-    dn__ndarray *y =
-        dn__apply_scalar(im, DN__FN_MAX, dn__formula(im, formula, 0, x, scale, zero_point), dn__type_limit(type, 0));
-    y = dn__with_type(im, dn__apply_scalar(im, DN__FN_MIN, y, dn__type_limit(type, 1)), type);
+    dn__ndarray *y = dn__apply_scalar(im, DN__FN_MAX, dn__formula(im, formula, /* axes */ 0, x, scale, zero_point),
+                                      dn__type_limit(type, /* greatest */ 0));
+    y = dn__with_type(im, dn__apply_scalar(im, DN__FN_MIN, y, dn__type_limit(type, /* greatest */ 1)), type);
     return dn__set_origin(im, y, DN__QUANTIZED, x, scale, zero_point);
 }
 
@@ -21947,8 +22077,8 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
         return y;
     }
     return dn__compute(im, dn__strided_op(DN__OP_ELEMENTWISE, DN__FN_FAKE_QUANTIZE, step), x,
-                       dn__scalar(im, dn__type_limit(q->type, 0) - zero),
-                       dn__scalar(im, dn__type_limit(q->type, 1) - zero), DN__ONNX_FLOAT);
+                       dn__scalar(im, dn__type_limit(q->type, /* greatest */ 0) - zero),
+                       dn__scalar(im, dn__type_limit(q->type, /* greatest */ 1) - zero), DN__ONNX_FLOAT);
 }
 
 /* DynamicQuantizeLinear rounds nothing here: the ConvInteger or MatMulInteger after it reads its input's floats, with a
@@ -21964,7 +22094,8 @@ static dn__ndarray *dn__import_dynamic_quantize(dn__importer *im, const char *fo
 }
 
 /* Operand 0 or 1 of a convolution or a matrix product. In ConvInteger and MatMulInteger, its zero point is subtracted,
- * which is input 2 or 3, and may vary along `axis`. */
+ * which is input 2 or 3, and may vary along `axis`. One that the file quantises dynamically is given as the floats from
+ * before that. */
 static dn__ndarray *dn__centred_operand(dn__importer *im, int index, int axis)
 {
     dn__ndarray *q = dn__lazy_input(im, index);
@@ -21978,7 +22109,7 @@ static dn__ndarray *dn__centred_operand(dn__importer *im, int index, int axis)
 
 /* -- Shapes and views -- */
 
-/* Shape, and with a formula, Size. */
+/* Shape, and with a formula, Size: the formula multiplies the shape's lengths. */
 static dn__ndarray *dn__import_shape(dn__importer *im, const char *formula)
 {
     const dn__dims dims = dn__lazy_input(im, 0)->shape;
@@ -21988,7 +22119,7 @@ static dn__ndarray *dn__import_shape(dn__importer *im, const char *formula)
     dn__ndarray *y = dn__new_constant(im, dn__dims_of(1, end - start), DN__ONNX_INT64);
     for (int axis = start; axis < end && !im->b->status; axis++)
         y->storage->values[axis - start] = (float)dims.at[axis];
-    y = formula ? dn__without_axes(im, dn__formula(im, formula, 1, y, NULL, NULL), 1) : y;
+    y = formula ? dn__without_axes(im, dn__formula(im, formula, /* axes */ 1, y, NULL, NULL), /* axes */ 1) : y;
     y->depends_on_size = 1;
     return y;
 }
@@ -22033,6 +22164,7 @@ static dn__ndarray *dn__import_squeeze(dn__importer *im, const char *formula)
     return (void)formula, dn__without_axes(im, x, axes);
 }
 
+/* Unsqueeze: inserts an axis of length 1 at each of the listed positions of the result. */
 static dn__ndarray *dn__import_unsqueeze(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", 1);
@@ -22048,7 +22180,7 @@ static dn__ndarray *dn__import_unsqueeze(dn__importer *im, const char *formula)
 
 static dn__ndarray *dn__import_transpose(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "perm", -1);
+    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "perm", /* never an input */ -1);
     int order[DN__NDIM], rank = x->shape.rank, moved = 0;
     (void)formula;
     if (list && (dn__count(list) != rank || dn__axis_bits(im, list, rank) != dn__axes_from(0, rank)))
@@ -22062,6 +22194,7 @@ static dn__ndarray *dn__import_transpose(dn__importer *im, const char *formula)
                           NULL, NULL);
 }
 
+/* Slice. Its starts, ends and axes are attributes in older opsets, and inputs 1 to 3 in newer ones. */
 static dn__ndarray *dn__import_slice(dn__importer *im, const char *formula)
 {
     dn__ndarray *y = dn__input(im, 0), *starts = dn__argument(im, "starts", 1), *ends = dn__argument(im, "ends", 2);
@@ -22098,6 +22231,7 @@ static dn__ndarray *dn__import_split(dn__importer *im, const char *formula)
     return (void)formula, first;
 }
 
+/* Concat. A negative axis counts from the end of the input with the highest rank. */
 static dn__ndarray *dn__import_concat(dn__importer *im, const char *formula)
 {
     dn__ndarray **parts = DN__TEMPORARY(im, dn__ndarray *, im->node->input_count), *highest = dn__input(im, 0);
@@ -22192,7 +22326,8 @@ static dn__ndarray *dn__import_trilu(dn__importer *im, const char *formula)
     return (void)formula, dn__elementwise(im, DN__FN_WHERE, upper, is_upper ? x : zero, is_upper ? zero : x);
 }
 
-/* EyeLike: 1 where row + k equals column, and else 0. It is a constant, but may vary with the model's input size. */
+/* EyeLike: 1 where row + k equals column, and else 0; `formula` is that comparison. It is a constant, but may vary with
+ * the model's input size. */
 static dn__ndarray *dn__import_eye_like(dn__importer *im, const char *formula)
 {
     const dn__ndarray *x = dn__input_of_rank(im, 0, 2, 2);
@@ -22201,7 +22336,7 @@ static dn__ndarray *dn__import_eye_like(dn__importer *im, const char *formula)
     dn__ndarray *columns = dn__range(im, dn__dims_of(1, x->shape.at[1]), 0, 1, x->type);
     if (!dn__onnx_type_of(type)->bytes)
         return dn__unsupported(im, "this dtype");
-    dn__ndarray *y = dn__with_type(im, dn__formula(im, formula, 0, rows, columns, NULL), type);
+    dn__ndarray *y = dn__with_type(im, dn__formula(im, formula, /* axes */ 0, rows, columns, NULL), type);
     y->depends_on_size = 1;
     return y;
 }
@@ -22213,8 +22348,8 @@ static dn__ndarray *dn__import_one_hot(dn__importer *im, const char *formula)
     const int depth = dn__int_element(im, dn__input(im, 1), 0), rank = indices->shape.rank + 1;
     const int axis = dn__axis(im, dn__int_attribute(im, "axis", -1), rank);
     dn__ndarray *classes = dn__along_axis(im, dn__range(im, dn__dims_of(1, depth), 0, 1, DN__ONNX_INT64), axis, rank);
-    dn__ndarray *is_hot =
-        dn__formula(im, formula, 0, dn__insert_axis(im, indices, axis), classes, dn__scalar(im, (float)depth));
+    dn__ndarray *is_hot = dn__formula(im, formula, /* axes */ 0, dn__insert_axis(im, indices, axis), classes,
+                                      dn__scalar(im, (float)depth));
     return dn__elementwise(im, DN__FN_WHERE, is_hot, dn__take(im, values, 0, 1), dn__take(im, values, 0, 0));
 }
 
@@ -22250,7 +22385,8 @@ static dn_box dn__nms_input_box(dn__importer *im, const dn__ndarray *boxes, int 
 }
 
 /* NonMaxSuppression. It needs its inputs' values, so it runs on the host, after the network. Gives rows of the indices
- * [item, class, box], by item, class and falling score. */
+ * [image, class, box], by image, class and falling score. Inputs 2 to 4 are the most boxes to keep for each class, the
+ * IoU threshold and the score threshold. A list is the scores of one class in one image. */
 static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
 {
     dn__ndarray *boxes = dn__input_of_rank(im, 0, 3, 3), *scores = dn__input_of_rank(im, 1, 3, 3);
@@ -22269,7 +22405,8 @@ static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
     for (int list = 0; list < lists && !im->b->status; list++) {
         int item = list / classes, kept = 0;
         for (int i = 0; i < count; i++) {
-            const dn_detection candidate = {dn__box(0, 0, 0, 0), dn__element(im, scores, list * count + i), 0, i, 1, 0};
+            const float score = dn__element(im, scores, list * count + i);
+            const dn_detection candidate = {dn__box(0, 0, 0, 0), score, 0, /* box_id */ i, /* objectness */ 1, 0};
             if (!(candidate.score > threshold))
                 continue;
             items[kept] = candidate;
@@ -22277,7 +22414,7 @@ static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
         }
         if (!dn__spend_folding_budget(im, (double)kept * kept / 8)) /* at worst, it compares every pair */
             break;
-        kept = dn__min(dn__nms(items, kept, dn__maxf(overlap, FLT_MIN), 0, 0, table), most);
+        kept = dn__min(dn__nms(items, kept, dn__maxf(overlap, FLT_MIN), /* beta */ 0, /* agnostic */ 0, table), most);
         for (int i = 0; i < kept; i++) {
             const float row[3] = {(float)item, (float)(list % classes), (float)items[i].box_id};
             memcpy(y->storage->values + (size_t)3 * selected++, row, sizeof row);
@@ -22326,7 +22463,7 @@ static dn__ndarray *dn__joined_indices(dn__importer *im, dn__ndarray **x, dn__nd
         dn__ndarray *index = dn__take(im, indices, last, axis - batch_axes),
                     *length = dn__scalar(im, (float)(*x)->shape.at[axis]);
         /* joined * length + index, where a negative index counts from the end. */
-        joined = dn__formula(im, "y y 0 < z * + x z * +", 0, joined, index, length);
+        joined = dn__formula(im, "y y 0 < z * + x z * +", /* axes */ 0, joined, index, length);
     }
     dn__dims dims = {(*x)->shape.rank - axes + 1, {dn__span(*x, 0, axes)}};
     memcpy(dims.at + 1, (*x)->shape.at + axes, (dims.rank - 1) * sizeof(int));
@@ -22346,7 +22483,8 @@ static dn__ndarray *dn__import_scatter_nd(dn__importer *im, const char *formula)
 {
     dn__ndarray *parts[2] = {dn__input(im, 0), dn__input(im, 2)};
     const dn__dims shape = parts[0]->shape;
-    dn__ndarray *indices = dn__joined_indices(im, &parts[0], dn__input_of_rank(im, 1, 1, DN_MAX_RANK), 0);
+    dn__ndarray *indices =
+        dn__joined_indices(im, &parts[0], dn__input_of_rank(im, 1, 1, DN_MAX_RANK), /* batch_axes */ 0);
     dn__dims dims = parts[0]->shape;
     int rows = dims.at[0];
     dn__ndarray *table = dn__range(im, dn__dims_of(1, rows), 0, 1, DN__ONNX_INT64);
@@ -22394,7 +22532,7 @@ static dn__ndarray *dn__import_grid_sample(dn__importer *im, const char *formula
     static const int image_axes[] = {0, 1, -1, -1, 2, 3}, grid_axes[] = {0, -1, 1, 2, -1, -1};
     static const dn__border borders[] = {DN__BORDER_ZEROS, DN__BORDER_REPEAT, DN__BORDER_REFLECT};
     dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4), *grid = dn__input_of_rank(im, 1, 4, 4);
-    dn__op op = dn__strided_op(DN__OP_GRID_SAMPLE, DN__FN_IDENTITY, 1);
+    dn__op op = dn__strided_op(DN__OP_GRID_SAMPLE, DN__FN_IDENTITY, /* scale */ 1);
     op.strided.nearest = dn__word_attribute(im, "mode", "linear|bilinear|nearest") == 2;
     op.strided.border = borders[dn__word_attribute(im, "padding_mode", "zeros|border|reflection")];
     op.strided.align_corners = dn__int_attribute(im, "align_corners", 0);
@@ -22420,7 +22558,7 @@ static dn__ndarray *dn__pad_axis(dn__importer *im, dn__ndarray *x, int axis, int
 /* Pad's mode. */
 typedef enum dn__pad_mode { DN__PAD_CONSTANT, DN__PAD_REFLECT, DN__PAD_EDGE, DN__PAD_WRAP } dn__pad_mode;
 
-/* An array whose axis goes on beyond its ends with its own elements, by any mode but DN__PAD_CONSTANT. */
+/* Pads one axis of an array with its own elements (edge, reflect or wrap mode), as a gather by a table of indices. */
 static dn__ndarray *dn__extend_axis(dn__importer *im, dn__ndarray *x, int axis, int before, int after,
                                     dn__pad_mode mode)
 {
@@ -22467,7 +22605,7 @@ static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
         after[axis] = dn__max(second, 0);
         padded |= (unsigned)(first > 0 || second > 0) << axis;
     }
-    const int sides[4] = {before[2], before[3], after[2], after[3]};
+    const int sides[4] = {before[2], before[3], after[2], after[3]}; /* top, left, bottom and right */
     int is_spatial = padded && mode == DN__PAD_CONSTANT && x->shape.rank == 4 && !(padded & 3) && /* not n or c */
                      dn__is_constant_scalar(value) && !dn__is_constant(x);
     dn__ndarray *y = x;
@@ -22575,7 +22713,8 @@ static int dn__repeat_factor(const dn__ndarray *indices, int source_length)
     return factor;
 }
 
-/* Resizes each axis of an array in turn, to a shape and with its scales. */
+/* Resizes an array to `dims`, one axis at a time, through tables of source indices and interpolation weights. An axis
+ * whose scale is 1 is left alone. Nearest-neighbour by one whole factor in height and width becomes an upsample op. */
 static dn__ndarray *dn__resize(dn__importer *im, const dn__resizing *r, dn__ndarray *x, const dn__dims *dims,
                                const float *scales)
 {
@@ -22659,18 +22798,20 @@ static int dn__window_attribute(dn__importer *im, const dn__onnx_windows *w, con
                                 int least)
 {
     int index = axis - (2 - w->axes),
-        value = index < 0 ? least : dn__int_in(im, dn__argument(im, name, -1), end * w->axes + index, least);
+        value =
+            index < 0 ? least : dn__int_in(im, dn__argument(im, name, /* no input */ -1), end * w->axes + index, least);
     if (value < least || value > DN__MAX_SIDE)
         return dn__build_error(im->b, "%d is out of range for its %s", value, name), least;
     return value;
 }
 
 /* Reads a convolution's or a pool's kernel size, strides, dilations and padding, and works out the lengths of its
- * output. The kernel's size comes from the weights, or if they are NULL from the attribute kernel_shape. */
+ * output. The kernel's size comes from the weights, or if they are NULL from the attribute kernel_shape. The last two
+ * arguments of dn__window_attribute say whether to read the padding after the axis, and give the default. */
 static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const dn__ndarray *weights)
 {
-    const dn__window pointwise = {1, 1, 1, 0};
-    dn__onnx_windows w = {x, x->shape.rank - 2, {pointwise, pointwise}, {0, 0}, {1, 1}};
+    const dn__window pointwise = {/* size */ 1, /* stride */ 1, /* dilation */ 1, /* pad */ 0};
+    dn__onnx_windows w = {x, x->shape.rank - 2, {pointwise, pointwise}, /* pads_after */ {0, 0}, /* lengths */ {1, 1}};
     const dn__auto_pad padding = dn__auto_pad_attribute(im);
     const int rounds_up = dn__int_attribute(im, "ceil_mode", 0);
     if (w.axes < 1 || w.axes > 2 || (weights && weights->shape.rank != x->shape.rank))
@@ -22723,7 +22864,8 @@ static int dn__has_usual_padding(const dn__onnx_windows *w, const int more[4])
 }
 
 /* Fuses a preceding Pad into a convolution's or a pool's own padding, if its value is from `least` to `most` and the
- * two together are at most half of a window on every side. */
+ * two together are at most half of a window on every side. The padded array has the Pad's input in from[0], and its
+ * top, left, bottom and right widths in `sides`. */
 static void dn__absorb_padding(dn__onnx_windows *w, float least, float most)
 {
     const dn__ndarray *padded = w->x;
@@ -22762,7 +22904,7 @@ static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__
         im, dn__reshape(im, dn__materialized(im, weights), dn__dims_of(3, filters, 4, channels * rows * columns)), 1,
         phases);
     weights = dn__reshape(im, weights, dn__dims_of(4, filters, 4 * channels, rows, columns));
-    return dn__depth_to_space(im, weights, 2, 2, 0);
+    return dn__depth_to_space(im, weights, 2, 2, /* channels_first */ 0);
 }
 
 /* A windowed op's NCHW output with as many axes as the ONNX node's input has: a 1-D op's loses its height. */
@@ -22776,6 +22918,7 @@ static int dn__convolution_groups(dn__importer *im, const dn__onnx_windows *w, c
                                   int transposed)
 {
     int groups = dn__int_attribute(im, "group", 1);
+    /* Weights that are yet to be dequantised have no storage, and count as constants. */
     if ((!dn__is_constant(weights) && weights->storage) || weights->origin == DN__LEFT_UNQUANTIZED ||
         !dn__count(weights))
         dn__unsupported(im, "a convolution whose weights are not constants");
@@ -22795,18 +22938,18 @@ static dn__ndarray *dn__convolution_biases(dn__importer *im, int filters)
     return biases;
 }
 
-/* Conv and ConvInteger. */
+/* Conv and ConvInteger. A Pad of zeros, or YOLOv5's Focus (a space-to-depth), just before it is fused if it can be. */
 static dn__ndarray *dn__import_conv(dn__importer *im, const char *formula)
 {
     static const int no_padding[4] = {0};
-    dn__ndarray *weights = dn__centred_operand(im, 1, 0);
-    dn__onnx_windows w = dn__read_windows(im, dn__materialized(im, dn__centred_operand(im, 0, 0)), weights);
-    int groups = dn__convolution_groups(im, &w, weights, 0);
+    dn__ndarray *weights = dn__centred_operand(im, 1, /* axis */ 0);
+    dn__onnx_windows w = dn__read_windows(im, dn__materialized(im, dn__centred_operand(im, 0, /* axis */ 0)), weights);
+    int groups = dn__convolution_groups(im, &w, weights, /* transposed */ 0);
     dn__ndarray *biases = dn__convolution_biases(im, weights->shape.at[0]);
     (void)formula;
     if (im->b->status)
         return &im->nothing;
-    dn__absorb_padding(&w, 0, 0);
+    dn__absorb_padding(&w, /* least value */ 0, /* greatest value */ 0);
     if (w.x->origin == DN__FOCUSED && groups == 1 && w.along[0].dilation * w.along[1].dilation == 1)
         weights = dn__absorb_focus(im, &w, weights);
     if (!dn__has_usual_padding(&w, no_padding))
@@ -22814,8 +22957,8 @@ static dn__ndarray *dn__import_conv(dn__importer *im, const char *formula)
     dn__node node = dn__window_node(DN__OP_CONV, DN__NO_VALUE, w.along[0], w.along[1]);
     node.op.conv.groups = groups;
     dn__ndarray *map = dn__nchw_as_map(im, w.x);
-    map = dn__emit_convolution(im, node, map, dn__distinct_items(im, w.x)->shape.at[0], weights, 0, biases,
-                               w.outputs[0], w.outputs[1]);
+    map = dn__emit_convolution(im, node, map, dn__distinct_items(im, w.x)->shape.at[0], weights,
+                               /* row_axis */ 0, biases, w.outputs[0], w.outputs[1]);
     return dn__with_file_axes(im, dn__map_as_nchw(im, map, w.x), &w);
 }
 
@@ -22828,7 +22971,7 @@ static void dn__transpose_windows(dn__importer *im, dn__onnx_windows *w)
         dn__window *window = &w->along[axis];
         int64_t length = w->x->shape.at[2 + axis];
         int64_t whole = (length - 1) * window->stride + dn__window_extent(window) +
-                        dn__window_attribute(im, w, "output_padding", axis, 0, 0);
+                        dn__window_attribute(im, w, "output_padding", axis, /* end */ 0, /* least */ 0);
         w->outputs[axis] = whole - window->pad - w->pads_after[axis];
         if (!sizes && (padding == DN__PAD_NOTSET || padding == DN__PAD_VALID))
             continue;
@@ -22846,7 +22989,7 @@ static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *form
     dn__ndarray *weights = dn__input(im, 1);
     dn__onnx_windows w = dn__read_windows(im, dn__input(im, 0), weights);
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
-    int groups = node.op.conv.groups = dn__convolution_groups(im, &w, weights, 1), tiles = groups == 1;
+    int groups = node.op.conv.groups = dn__convolution_groups(im, &w, weights, /* transposed */ 1), tiles = groups == 1;
     (void)formula;
     if (im->b->status)
         return &im->nothing;
@@ -22864,11 +23007,11 @@ static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *form
     if (biases && tiles)
         tap_biases = dn__reshape(im, dn__repeat_axis(im, dn__insert_axis(im, biases, 0), 0, taps),
                                  dn__dims_of(1, filters * taps));
-    dn__ndarray *y =
-        dn__emit_convolution(im, node, dn__nchw_as_map(im, w.x), items, weights, 0, tap_biases, in[2], in[3]);
+    dn__ndarray *y = dn__emit_convolution(im, node, dn__nchw_as_map(im, w.x), items, weights, /* row_axis */ 0,
+                                          tap_biases, in[2], in[3]);
     if (tiles) {
         y = dn__reshape(im, y, dn__dims_of(4, items, filters * taps, in[2], in[3]));
-        y = dn__depth_to_space(im, y, w.along[0].size, w.along[1].size, 0);
+        y = dn__depth_to_space(im, y, w.along[0].size, w.along[1].size, /* channels_first */ 0);
         y = dn__reshape(im, y, dn__dims_of(3, dn__span(y, 0, 2), y->shape.at[2], y->shape.at[3]));
     } else {
         node = dn__window_node(DN__OP_FOLD, y->storage->value, w.along[0], w.along[1]);
@@ -22900,7 +23043,7 @@ static dn__ndarray *dn__import_pool(dn__importer *im, const char *formula)
     node.op.pool.mode = is_max ? DN__POOL_MAX : DN__POOL_MEAN;
     dn__ndarray *y = dn__emit_on_map(im, node, w.x, w.outputs[0], w.outputs[1]);
     if (!im->b->status)
-        dn__describe_layer(im->b, &node.op, y->storage->value, 0);
+        dn__describe_layer(im->b, &node.op, y->storage->value, /* flops */ 0);
     return dn__with_file_axes(im, y, &w);
 }
 
@@ -22912,9 +23055,10 @@ static dn__ndarray *dn__import_global_pool(dn__importer *im, const char *formula
     return dn__formula(im, formula, dn__axes_from(2, x->shape.rank), x, NULL, NULL);
 }
 
+/* ReduceSum, ReduceMean and their kin. The capitalised words of the formula reduce the axes whose bits are set. */
 static dn__ndarray *dn__import_reduce(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", 1);
+    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", /* input */ 1);
     if (!dn__is_float_type(x->type) && (strstr(formula, "Mean") || strstr(formula, "sqrt") || strstr(formula, "log")))
         return dn__unsupported(im, "this reduction of integers");
     unsigned axes = list                                               ? dn__axis_bits(im, list, x->shape.rank)
@@ -22992,7 +23136,7 @@ static dn__ndarray *dn__import_group_norm(dn__importer *im, const char *formula)
             : dn__reshape(im, x, dn__dims_of(4, x->shape.at[0], groups, channels / groups, dn__span(x, 2, rank)));
     y = dn__formula(im, formula, dn__axes_from(2, y->shape.rank), y, NULL, NULL);
     y = dn__count(scales) == channels ? dn__reshape(im, y, x->shape) : y;
-    y = dn__formula(im, "x y * z +", 0, y, dn__along_axis(im, scales, 1, y->shape.rank),
+    y = dn__formula(im, "x y * z +", /* axes */ 0, y, dn__along_axis(im, scales, 1, y->shape.rank),
                     dn__along_axis(im, dn__input(im, 2), 1, y->shape.rank));
     return dn__reshape(im, y, x->shape);
 }
@@ -23014,7 +23158,7 @@ static dn__ndarray *dn__import_lrn(dn__importer *im, const char *formula)
     node.op.channel_sum.scale = 1 / (float)size;
     if (dn__distinct_items(im, x)->shape.at[0] > 1)
         return dn__unsupported(im, "a fixed batch of several images");
-    return dn__formula(im, formula, 0, x,
+    return dn__formula(im, formula, /* axes to reduce */ 0, x,
                        dn__emit_on_map(im, node, dn__binary(im, DN__FN_MULTIPLY, x, x), x->shape.at[2], x->shape.at[3]),
                        NULL);
 }
@@ -23030,6 +23174,7 @@ static dn__ndarray *dn__import_matmul(dn__importer *im, const char *formula)
     return (void)formula, is_of_integers ? dn__with_type(im, y, a->type) : y;
 }
 
+/* Gemm. `formula` gives alpha times the matrix product of the first two inputs, plus beta times the optional third. */
 static dn__ndarray *dn__import_gemm(dn__importer *im, const char *formula)
 {
     dn__ndarray *a = dn__input_of_rank(im, 0, 2, 2), *b = dn__lazy_input(im, 1), *product;
@@ -23038,10 +23183,10 @@ static dn__ndarray *dn__import_gemm(dn__importer *im, const char *formula)
     if (b->shape.rank != 2)
         return dn__refuse_shapes(im, &a->shape, &b->shape);
     if (transposes_b && !dn__is_constant(a) && dn__count(a) && dn__is_weights(b))
-        product = dn__linear(im, a, b, 0);
+        product = dn__linear(im, a, b, /* row_axis */ 0);
     else
         product = dn__matmul(im, a, transposes_b ? dn__swap_last_axes(im, dn__materialized(im, b)) : b);
-    return dn__formula(im, formula, 0, product, dn__input_or(im, 2, 0), NULL);
+    return dn__formula(im, formula, /* axes */ 0, product, dn__input_or(im, 2, /* otherwise */ 0), NULL);
 }
 
 /* An operand of Attention as [item][head][token][channel]. One with three axes has its heads side by side. */
@@ -23055,7 +23200,8 @@ static dn__ndarray *dn__with_heads(dn__importer *im, int index, const char *attr
                : dn__move_axis(im, dn__reshape(im, x, dn__dims_of(4, at[0], at[1], heads, at[2] / heads)), 2, 1);
 }
 
-/* Attention, as softmax(scale Q K^T + mask) V. `formula` applies a boolean mask. */
+/* Attention, as softmax(scale Q K^T + mask) V. `formula` applies a boolean mask. Inputs 4 and 6 belong to a KV cache.
+ * In the formulas, x is the scores and y the mask. */
 static dn__ndarray *dn__import_attention(dn__importer *im, const char *formula)
 {
     dn__ndarray *queries = dn__with_heads(im, 0, "q_num_heads"), *keys = dn__with_heads(im, 1, "kv_num_heads");
@@ -23108,7 +23254,8 @@ static int dn__einsum_letters(dn__importer *im, char letters[3][DN__NDIM + 1])
 
 /* Einsum of two operands, as a batched matrix product that sums over the letters that the result lacks. Its rows are
  * own[0], the result's last letter that only the first operand has, and its columns own[1], the last that only the
- * second has. The result's other letters are axes of the batch. */
+ * second has. The result's other letters are axes of the batch. letters[0] and letters[1] are the operands' subscripts,
+ * and letters[2] the result's. Each operand is transposed into `order`: the batch, its own letter, the summed ones. */
 static dn__ndarray *dn__import_einsum(dn__importer *im, const char *formula)
 {
     char letters[3][DN__NDIM + 1] = {{0}}, order[2 * DN__NDIM + 1] = {0}, own[2] = {0, 0};
@@ -23495,8 +23642,8 @@ static void dn__compute_deferred_node(dn__graph_import *g, const dn__operator *o
         }
         im->arrays[name] = dn__new_constant(im, a->shape, a->type);
         if (!im->b->status)
-            im->b->status =
-                dn__read_value(g->net, values[replaced], g->item, 1, im->arrays[name]->storage->values, im->b->error);
+            im->b->status = dn__read_value(g->net, values[replaced], g->item, /* count */ 1,
+                                           im->arrays[name]->storage->values, im->b->error);
     }
     dn__apply_node(g, op);
     while (replaced--)
@@ -23504,7 +23651,8 @@ static void dn__compute_deferred_node(dn__graph_import *g, const dn__operator *o
 }
 
 /* Imports one node. One whose shape depends on the data is left out of the plan, and computed on the host when its
- * output is read. Constant outputs inherit `depends_on_size`, the mark of having been folded from a tensor's shape. */
+ * output is read; `g->net` is set only in that later import. Constant outputs inherit `depends_on_size`, the mark of
+ * having been folded from a tensor's shape. `op` is NULL for an If. */
 static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
 {
     dn__importer *im = &g->im;
@@ -23549,7 +23697,7 @@ static int dn__is_channels_last(const dn__dims *dims)
     return dims->rank == 4 && dims->at[3] >= 1 && dims->at[3] <= 4 && (dims->at[1] < 1 || dims->at[1] > 4);
 }
 
-/* An input's shape for one item. Its dynamic axes take a batch of 1, three channels, the height and the width. */
+/* The shape of a model's input. Its dynamic axes take a batch of 1, three channels, the height and the width. */
 static dn__dims dn__input_dims(dn__importer *im, const dn__onnx_port *port, int width, int height)
 {
     dn__dims dims = port->dims;
@@ -23607,8 +23755,9 @@ static void dn__describe_port(dn__port *port, const dn__dims *dims, int type)
     memcpy(port->array.shape, dims->at, dims->rank * sizeof(int));
 }
 
-/* Gives each of the model's inputs a value in the graph, with the image at that size. With `per_image`, a batch of a
- * fixed size is one item, repeated, in the image and in each other input whose first axis has that length. */
+/* Gives each of the model's inputs a value in the graph, with the image at that size, and a port, which is its name,
+ * shape and type. With `per_image`, a batch of a fixed size is one image, repeated, and likewise in each other input
+ * whose first axis has that length. */
 static void dn__define_inputs(dn__importer *im, int width, int height, int per_image)
 {
     const dn__onnx_graph *file = &im->model->graph;
@@ -23692,8 +23841,9 @@ static void dn__check_batch_axis(dn__importer *im, const dn__onnx_port *output)
             dn__unsupported(im, "a batch whose axis is not an output's first");
 }
 
-/* Adds a layer for one of the model's outputs, and lists it among the network's. If the layer of the node that computes
- * it has the same name, that gets the same value, so that either can be read. */
+/* Adds a layer for one of the model's outputs, and a port, which is its name, shape and type in the network's list of
+ * outputs. If the layer of the node that computes it has the same name, that gets the same value, so that either can be
+ * read. */
 static void dn__declare_output(dn__graph_import *g, const dn__onnx_port *output, int layer)
 {
     dn__importer *im = &g->im;
@@ -23703,7 +23853,7 @@ static void dn__declare_output(dn__graph_import *g, const dn__onnx_port *output,
     dn__begin_layer(im->b, layer, "output", name)->is_output = 1;
     dn__ndarray *a = dn__array_named(im, output->name);
     dn__check_batch_axis(im, output);
-    dn__end_layer(g, a, 1);
+    dn__end_layer(g, a, /* is_read */ 1);
     graph->layers[layer].input = graph->layers[layer].output;
     if (producer >= 0 && graph->layers[producer].name == name) {
         graph->outputs[producer] = graph->outputs[layer];
@@ -23883,7 +24033,8 @@ static dn__ndarray *dn__named_tensor(dn__importer *im, const dn__section *sectio
 }
 
 /* A tensor as a matrix of [value][cell], where a cell is the place of one predicted box. A feature map's pixels are its
- * cells, and [n] or [1, n] has one value for each. Any other is [cell][value], or with `last`, [value][cell]. */
+ * cells, and [n] or [1, n] has one value for each. Any other is [cell][value], or with `cells_last`,
+ * [value][cell]. */
 static dn__ndarray *dn__as_value_cell_matrix(dn__importer *im, dn__ndarray *a, int last)
 {
     if (a->shape.rank == 4 && a->shape.at[0] == 1)
@@ -24075,7 +24226,8 @@ static void dn__decode_table(dn__importer *im)
     dn__head_spec spec = dn__new_head_spec(DN__BOX_CORNERS);
     dn__ndarray *table = dn__output_tensor(im, 0);
     if (!table || table->shape.rank < 2 ||
-        !dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, table, 0), 0, 1, dn__extra_values(im), 1))
+        !dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, table, /* cells_last */ 0), /* objectness */ 0,
+                               /* labels */ 1, dn__extra_values(im), /* classes */ 1))
         dn__refuse_outputs(im, "rows of a box, a score and a class, as [1, rows, 6]");
     else
         dn__add_box_list_head(im, &spec);
@@ -24103,7 +24255,7 @@ static float dn__scalar_input(dn__importer *im, const dn__onnx_node *node, int i
     return a && dn__is_constant_scalar(a) ? dn__element(im, a, 0) : otherwise;
 }
 
-/* An output, unless one of the keys boxes, scores and labels names it; or NULL. */
+/* The model's output number `index`, or NULL if one of the cfg's keys boxes, scores and labels names it. */
 static dn__ndarray *dn__unclaimed_output(dn__importer *im, int index)
 {
     static const char *const keys[] = {"boxes", "scores", "labels"};
@@ -24122,12 +24274,12 @@ static dn__ndarray *dn__unclaimed_output(dn__importer *im, int index)
 static int dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarray **scores, dn__ndarray **labels)
 {
     const dn__onnx_model *model = im->model;
-    const dn__onnx_node *nms = dn__find_node(model, "NonMaxSuppression", 0);
+    const dn__onnx_node *nms = dn__find_node(model, "NonMaxSuppression", /* skipped */ 0);
     if (nms && nms->input_count > 1 && !*boxes && !*scores) {
         *boxes = dn__head_tensor(im, nms->inputs[0]);
         *scores = dn__head_tensor(im, nms->inputs[1]);
         if (!dn__is_set(model, "overlap"))
-            im->b->graph->recipe.defaults.overlap = dn__saturate(dn__scalar_input(im, nms, 3, 0));
+            im->b->graph->recipe.defaults.overlap = dn__saturate(dn__scalar_input(im, nms, 3, /* otherwise */ 0));
         return 1;
     }
     int found = -1, has_named_scores = *scores != NULL;
@@ -24161,7 +24313,8 @@ static void dn__decode_boxes(dn__importer *im)
     dn__ndarray *scores = dn__setting_tensor(im, "scores");
     dn__ndarray *labels = dn__setting_tensor(im, "labels"), *only = dn__output_tensor(im, 0);
     if (!boxes && only && model->graph.output_count == 1 &&
-        dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, only, 0), 0, 0, 0, 0)) {
+        dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, only, /* cells last */ 0), /* objectness */ 0,
+                              /* labels */ 0, /* extras */ 0, /* classes */ 0)) {
         dn__add_box_list_head(im, &spec);
         return;
     }
@@ -24190,13 +24343,13 @@ static void dn__decode_with_objectness(dn__importer *im)
     dn__head_spec spec = dn__new_head_spec(is_yolox ? DN__BOX_YOLOX : DN__BOX_CENTRE);
     dn__ndarray *table = dn__output_tensor(im, 0);
     if (!table || table->shape.rank != 3 ||
-        !dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, table, 0), 1, 0, dn__extra_values(im),
-                               dn__declared_classes(im->model)))
+        !dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, table, /* cells last */ 0), /* objectness */ 1,
+                               /* labels */ 0, dn__extra_values(im), dn__declared_classes(im->model)))
         dn__refuse_outputs(im, "[1, boxes, 5 + classes]");
     else if (is_yolox)
         dn__add_level_heads(im, &spec);
     else
-        dn__add_one_row_head(im, &spec, 1);
+        dn__add_one_row_head(im, &spec, /* pixels in a coordinate of 1 */ 1);
 }
 
 /* -- Heads of other families -- */
@@ -24246,7 +24399,8 @@ static void dn__decode_anchor_free(dn__importer *im)
     spec.encoding.bins = (int)dn__setting(im->model, "bins");
     spec.encoding.cell_offset = .5f;
     spec.encoding.logits = 1;
-    if (output && dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, output, 1), 0, 0, 0, 0))
+    if (output && dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, output, /* cells last */ 1),
+                                        /* objectness */ 0, /* labels */ 0, /* extras */ 0, /* any classes */ 0))
         dn__add_level_heads(im, &spec);
     else
         dn__refuse_outputs(im, "[1, 4 x bins + classes, 1, cells]");
@@ -24281,17 +24435,17 @@ static void dn__decode_fastestdet(dn__importer *im)
         return;
     }
     int rows = grid->shape.at[2], columns = grid->shape.at[3];
-    dn__ndarray *values = dn__as_value_cell_matrix(im, grid, 0),
+    dn__ndarray *values = dn__as_value_cell_matrix(im, grid, /* cells last */ 0),
                 *sides = dn__range(im, dn__dims_of(2, 2, 1), columns, rows - columns, DN__ONNX_FLOAT);
     sides->depends_on_size = 1; /* it is the pair (columns, rows), which turns cells into fractions */
-    dn__ndarray *parts[2] = {dn__formula(im, "x tanh y + z /", 0, dn__values_of_cells(im, values, 1, 2),
+    dn__ndarray *parts[2] = {dn__formula(im, "x tanh y + z /", /* axes */ 0, dn__values_of_cells(im, values, 1, 2),
                                          dn__cell_positions(im, rows, columns), sides),
                              dn__apply_activation(im, dn__values_of_cells(im, values, 3, 2), DN__LOGISTIC)};
     spec.fields[DN__BOXES] = im->b->status ? &im->nothing : dn__concatenate(im, parts, 2, 0);
     spec.fields[DN__OBJECTNESS] = dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 0, 1), .6f);
     spec.fields[DN__SCORES] =
         dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 5, grid->shape.at[1] - 5), .4f);
-    dn__add_one_row_head(im, &spec, 0);
+    dn__add_one_row_head(im, &spec, /* coordinates are fractions */ 0);
 }
 
 /* Adds the anchor-based head of one [head] section of decoder=anchors. It reads the tensor that the section names, or
@@ -24344,7 +24498,8 @@ static void dn__decode_anchor_head(dn__importer *im, const dn__section *section,
     for (int i = 0; i < 2 * boxes; i++)
         grid.anchors[i / 2][i % 2] =
             (float)anchors[i] / (float)(i % 2 ? dn__shape(b, DN__INPUT).h : dn__shape(b, DN__INPUT).w);
-    const dn__grid_source source = {b->layer, dn__nchw_as_map(im, raw)->storage->value, DN__NO_VALUE, {DN__NO_VALUE}};
+    const dn__grid_source source = {b->layer, /* anchor_input */ dn__nchw_as_map(im, raw)->storage->value,
+                                    /* tree */ DN__NO_VALUE, /* fields */ {DN__NO_VALUE}};
     dn__add_grid(b, &grid, source);
 }
 
@@ -24375,7 +24530,7 @@ static void dn__decode_classifier(dn__importer *im)
     scores = dn__reshape(im, scores, dn__dims_of(1, dn__count(scores)));
     if (!dn__is_float_type(scores->type) && !dn__is_set(model, "activation")) /* a quantised probability */
         scores = dn__formula(im, "x y - 256 /", 0, dn__with_type(im, scores, DN__ONNX_FLOAT),
-                             dn__scalar(im, dn__type_limit(scores->type, 0)), NULL);
+                             dn__scalar(im, dn__type_limit(scores->type, /* greatest */ 0)), NULL);
     if (dn__setting_is(model, "activation", "softmax"))
         scores = dn__softmax_along(im, scores, 0);
     if (dn__setting_is(model, "activation", "sigmoid"))
@@ -24498,8 +24653,8 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
         (extras && !extra_values))
         return 0;
     for (int level = 0; level < levels; level++) {
-        dn__ndarray *boxes = dn__as_value_cell_matrix(im, dn__head_tensor(im, box_maps[level]), 0);
-        dn__ndarray *scores = dn__as_value_cell_matrix(im, dn__head_tensor(im, score_maps[level]), 0);
+        dn__ndarray *boxes = dn__as_value_cell_matrix(im, dn__head_tensor(im, box_maps[level]), /* cells last */ 0);
+        dn__ndarray *scores = dn__as_value_cell_matrix(im, dn__head_tensor(im, score_maps[level]), /* cells last */ 0);
         int shares_map = box_maps[level] == score_maps[level],
             box_values = boxes->shape.at[0] - (shares_map ? classes : 0);
         if (box_values < 4 || box_values % 4 || scores->shape.at[1] != boxes->shape.at[1] ||
@@ -24515,9 +24670,11 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
     for (int level = 0, first = 0; level < levels; first += dn__cell_count(&drafts[level++])) {
         const dn__ndarray *map = im->arrays[score_maps[level]];
         if (extra_values)
-            drafts[level].fields[DN__EXTRAS] = dn__slice_axis(im, dn__as_value_cell_matrix(im, extra_values, 1), 1,
-                                                              first, dn__cell_count(&drafts[level]), 1);
-        dn__add_anchor_free_head(im, &drafts[level], 0, map->shape.at[2], map->shape.at[3], dn__stride_of(im, map));
+            drafts[level].fields[DN__EXTRAS] =
+                dn__slice_axis(im, dn__as_value_cell_matrix(im, extra_values, /* cells last */ 1), /* axis */ 1, first,
+                               dn__cell_count(&drafts[level]), /* step */ 1);
+        dn__add_anchor_free_head(im, &drafts[level], /* first cell */ 0, map->shape.at[2], map->shape.at[3],
+                                 dn__stride_of(im, map));
     }
     return 1;
 }
@@ -24547,7 +24704,8 @@ static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
             return 0;
         /* If the number of classes is not known, a box is taken to have YOLOv8's 4 x 16 bins. */
         dn__head_spec spec = dn__yolov8_head_spec(classes ? map->shape.at[1] - classes - extras : 64);
-        if (!dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, map, 0), 0, 0, extras, classes))
+        if (!dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, map, 0), /* objectness */ 0, /* labels */ 0,
+                                   extras, classes))
             return 0;
         if (recipe->keypoints)
             spec.fields[DN__EXTRAS] = dn__decoded_keypoints(im, spec.fields[DN__EXTRAS], map);
@@ -24614,9 +24772,9 @@ static void dn__decode_yolov8(dn__importer *im)
     if (output && output->shape.rank == 3) {
         int has_cells_last = !is_table && (classes ? output->shape.at[1] == 4 + classes + extras
                                                    : output->shape.at[1] < output->shape.at[2]);
-        if (dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, output, has_cells_last), 0, is_table, extras,
-                                  is_table ? 1 : classes)) {
-            dn__add_one_row_head(im, &spec, 1);
+        if (dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, output, has_cells_last), /* objectness */ 0,
+                                  /* labels */ is_table, extras, is_table ? 1 : classes)) {
+            dn__add_one_row_head(im, &spec, /* pixels in a coordinate of 1 */ 1);
             return;
         }
     }
@@ -24628,7 +24786,8 @@ static void dn__decode_yolov8(dn__importer *im)
 /* -- The recipe -- */
 
 /* Reads the [onnx] keys of preprocessing into the recipe. Its scale and offset apply to pixels from 0 to 1, and give
- * (level - mean) / std for levels from 0 to 255. */
+ * (level - mean) / std for levels from 0 to 255. The two tables follow the order of the choices of `resize` and
+ * `fit`. */
 static void dn__read_input_format(dn__importer *im)
 {
     static const dn__sampling samplings[] = {DN__HALF_PIXEL, DN__ANTIALIASED, DN__ALIGN_CORNERS};
@@ -24842,7 +25001,7 @@ static dn_status dn__read_metadata(dn__model *owner, dn__onnx_model *model, dn_e
         return DN_OK;
     snprintf(name, sizeof name, "%.256s (its metadata)", model->path);
     dn__reader source = dn__reader_in_memory(name, text, strlen(text));
-    DN__TRY(dn__model_read_cfg(owner, &source, 0, NULL, &cfg, error));
+    DN__TRY(dn__model_read_cfg(owner, &source, /* trains */ 0, /* warnings */ NULL, &cfg, error));
     model->metadata_cfg = dn__describes_onnx(cfg) ? cfg : NULL;
     return DN_OK;
 }
@@ -24921,8 +25080,8 @@ static void dn__import_at(dn__graph_import *g, int width, int height)
     g->im.b->size_matters &= is_dynamic && g->im.b->graph->value_count > DN__INPUT;
 }
 
-/* Leaves a graph without heads, for dn_forward alone, with advice on how to get results. `blank` is its settings for
- * preprocessing and NMS from before any cfg was applied, and `cause` says why the decoder failed, or is NULL. */
+/* Leaves a graph without heads, for dn_forward alone, with advice on how to get results. It restores `blank`, the
+ * preprocessing and NMS settings from before any cfg was applied. `cause` says why the decoder failed, or is NULL. */
 static void dn__leave_undecoded(dn__importer *im, const dn__recipe *blank, const char *cause)
 {
     static const char advice[] =
@@ -24958,7 +25117,7 @@ static void dn__build_onnx(dn__builder *b, int width, int height)
         if (dn__has_cfg(model))
             dn__apply_recipe(&g.im);
         b->error = error;
-        b->size_matters = 0;
+        b->size_matters = 0; /* a decoder's error gets no advice to try another input size */
         if (cause.status)
             b->status = cause.status == DN_ERROR_FORMAT ? DN_OK : dn__fail(error, cause.status, "%s", cause.message);
         if (!b->status && (cause.status || !dn__has_cfg(model)))
@@ -25016,7 +25175,7 @@ static dn_status dn__read_onnx_parameter(const dn__weights *weights, const dn__p
 }
 
 /* The front end's checksum, by which the processes of a distributed evaluation tell that they have the same model. It
- * hashes the nodes' operators and input names, but no weights or attributes. */
+ * hashes the nodes' operators and the indices of their inputs' names, but no weights or attributes. */
 static uint64_t dn__onnx_checksum(const dn__description *description, uint64_t sum)
 {
     const dn__onnx_graph *graph = &((const dn__onnx_model *)description->content)->graph;
@@ -25082,8 +25241,9 @@ static dn_status dn__load_onnx(dn_net **net, const dn__cfg *cfg, dn__files *file
     return DN_OK;
 }
 
-/* Computes an output whose shape depends on the data, for one item of the last batch, into net->output, and fills in
- * its shape. It imports the model again with that run's tensors as constants, so that constant folding computes it. */
+/* Computes an output whose shape depends on the data, for image `item` of the last batch, into net->output, and fills
+ * in its shape. It imports the model again with that run's tensors as constants, so that constant folding computes
+ * it. */
 static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *array, dn_error *error)
 {
     dn__arena arena = dn__arena_on(&net->model->hooks);
@@ -25253,7 +25413,7 @@ static void dn__onnx_set_ints(dn__exporter *x, const char *name, int count, ...)
     for (int i = 0; i < dn__max(count, 1); i++)
         dn__put_int(&value, count ? 8 : 3, va_arg(values, int));
     va_end(values);
-    dn__onnx_set_attribute(x, &value, name, count ? 7 : 2);
+    dn__onnx_set_attribute(x, &value, name, count ? /* INTS */ 7 : /* INT */ 2);
 }
 
 /* Gives the next node a string attribute. */
@@ -25370,7 +25530,7 @@ static dn__onnx_name dn__onnx_activate(dn__exporter *x, dn__activation activatio
     value.bytes[0] = 2 << 3 | 5; /* field 2, of four bytes */
     memcpy(value.bytes + 1, &slope, sizeof slope);
     value.size = 1 + sizeof slope;
-    dn__onnx_set_attribute(x, &value, "alpha", 1);
+    dn__onnx_set_attribute(x, &value, "alpha", /* type FLOAT */ 1);
     return dn__onnx_unary(x, "LeakyRelu", a);
 }
 
@@ -25414,9 +25574,9 @@ static dn__onnx_name dn__onnx_dequantize_filters(dn__exporter *x, dn__onnx_name 
                                                  int filters)
 {
     const dn__onnx_name inputs[] = {levels, scales, dn__onnx_constant(x, DN__ONNX_INT8, &filters, 1)};
-    while (filters--)
+    while (filters--) /* the zero points' bytes */
         dn__write(&x->writer, "", 1);
-    dn__onnx_set_ints(x, "axis", 0, 0);
+    dn__onnx_set_ints(x, "axis", /* a single int */ 0, 0);
     return dn__onnx_write_node(x, "DequantizeLinear", inputs, 3, NULL);
 }
 
@@ -25462,12 +25622,12 @@ static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const 
     if (input.type == DN__I8) {
         DN__TRY(dn__onnx_filters(x, node, op, DN__INT8_SCALES, &scales, error));
         inputs[1] = dn__onnx_dequantize_filters(x, inputs[1], scales, op->dst.c);
-        dn__put_name(&x->node, 1, inputs[0]);
+        dn__put_name(&x->node, 1, inputs[0]); /* the input (field 1) of the next node, the QuantizeLinear */
         inputs[0] = x->rounded_names[node->src[0]] = dn__onnx_quantize_dequantize(x, input);
     }
     DN__TRY(dn__onnx_filters(x, node, op, DN__FILTER_BIASES, &inputs[2], error));
-    dn__onnx_set_ints(x, "group", 0, op->conv.groups);
-    dn__onnx_set_ints(x, "dilations", 2, op->y.dilation, op->x.dilation);
+    dn__onnx_set_ints(x, "group", /* a scalar */ 0, op->conv.groups);
+    dn__onnx_set_ints(x, "dilations", /* count */ 2, op->y.dilation, op->x.dilation);
     *out = dn__onnx_windowed(x, "Conv", op, inputs, 3);
     return DN_OK;
 }
@@ -25524,16 +25684,17 @@ static dn__onnx_name dn__onnx_channel_max(dn__exporter *x, const dn__op *op, dn_
     dn__onnx_name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 2);
     for (int i = 0; i < shape[0] * shape[1]; i++)
         dn__onnx_put_index(x, i < op->src[0].c ? i : i % op->dst.c);
-    in = dn__onnx_gather(x, in, 1, indices);
-    dn__onnx_set_ints(x, "axes", 1, 1);
-    dn__onnx_set_ints(x, "keepdims", 0, 0);
+    in = dn__onnx_gather(x, in, /* axis */ 1, indices);
+    dn__onnx_set_ints(x, "axes", /* count */ 1, 1);
+    dn__onnx_set_ints(x, "keepdims", /* not a list */ 0, 0);
     return dn__onnx_unary(x, "ReduceMax", in);
 }
 
+/* DN__OP_UPSAMPLE, as a nearest-neighbour Resize by its `factor`, whose values are then multiplied by its `scale`. */
 static dn__onnx_name dn__onnx_upsample(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     const int rank = 4;
-    const dn__onnx_name inputs[] = {in, -1, dn__onnx_constant(x, DN__ONNX_FLOAT, &rank, 1)};
+    const dn__onnx_name inputs[] = {in, /* no roi */ -1, /* scales */ dn__onnx_constant(x, DN__ONNX_FLOAT, &rank, 1)};
     for (int axis = 0; axis < rank; axis++)
         dn__onnx_put_float(x, axis < 2 ? 1 : (float)op->upsample.factor);
     dn__onnx_set_word(x, "mode", "nearest");
@@ -25553,8 +25714,8 @@ static dn__onnx_name dn__onnx_copy(dn__exporter *x, const dn__op *op, dn__onnx_n
     if (flat)
         part = dn__onnx_reshaped(x, part, length, 1, 1);
     if (count < length)
-        part = dn__onnx_slice(x, part, 1, from, count, 1);
-    if (count > length)
+        part = dn__onnx_slice(x, part, /* axis */ 1, from, count, /* step */ 1);
+    if (count > length) /* the 8 pads are before each of the 4 axes, and then after each */
         part = dn__onnx_binary(x, "Pad", part, dn__onnx_ints(x, 8, 0, 0, 0, 0, 0, count - length, 0, 0));
     if (count != op->copy.channels)
         part = dn__onnx_reshaped(x, part, op->copy.channels, op->dst.h, op->dst.w);
@@ -25595,7 +25756,7 @@ static dn__onnx_name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__onnx_n
     const dn__onnx_name inputs[] = {in, dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 4)};
     for (int64_t i = 0; i < (int64_t)channels * taps * taps; i++)
         dn__onnx_put_float(x, i % taps == i / taps % taps ? op->unfold.scale : 0);
-    dn__onnx_set_ints(x, "group", 0, channels);
+    dn__onnx_set_ints(x, "group", /* one int, not a list */ 0, channels);
     if (unfolds) {
         in = dn__onnx_windowed(x, "Conv", &cropped, inputs, 2);
         return op->unfold.offset == 0 ? in : dn__onnx_binary(x, "Add", in, dn__onnx_scalar(x, op->unfold.offset));
@@ -25605,7 +25766,8 @@ static dn__onnx_name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__onnx_n
     return dn__onnx_write_node(x, "ConvTranspose", inputs, 2, NULL);
 }
 
-/* A sum over channels is a 1x1 Conv with a band matrix. */
+/* Writes a sum over a sliding window of channels, which starts `before` channels before the output's own, as a 1x1 Conv
+ * with a band matrix. */
 static dn__onnx_name dn__onnx_channel_sum(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     const int shape[] = {op->dst.c, op->src[0].c, 1, 1};
@@ -25626,25 +25788,28 @@ static dn__onnx_name dn__onnx_permute(dn__exporter *x, const dn__op *op, dn__onn
     return dn__onnx_gather(x, dn__onnx_unary(x, "Flatten", in), 1, indices);
 }
 
+/* Writes a Softmax with its temperature: over each pixel's channels, or if it is flat, over each of `groups` equal
+ * parts of an image's values. */
 static dn__onnx_name dn__onnx_softmax(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     int flat = op->softmax.axis == DN__SOFTMAX_FLAT;
     if (flat)
         in = dn__onnx_reshaped(x, in, 1, op->softmax.groups, -1);
     in = dn__onnx_scaled(x, in, op->softmax.inverse_temperature);
-    dn__onnx_set_ints(x, "axis", 0, flat ? 3 : 1);
+    dn__onnx_set_ints(x, "axis", /* a scalar */ 0, flat ? 3 : 1);
     in = dn__onnx_unary(x, "Softmax", in);
     return flat ? dn__onnx_reshaped(x, in, op->dst.c, op->dst.h, op->dst.w) : in;
 }
 
+/* Writes f(x) / (the sum of f(x) over the channels + 1e-4), where f(x) is relu(x), exp(x) or exp(x - max). */
 static dn__onnx_name dn__onnx_normalize_channels(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     if (op->normalize_channels == DN__NORMALIZE_EXP_MINUS_MAX) {
-        dn__onnx_set_ints(x, "axes", 1, 1);
+        dn__onnx_set_ints(x, "axes", /* count */ 1, 1);
         in = dn__onnx_binary(x, "Sub", in, dn__onnx_unary(x, "ReduceMax", in));
     }
     in = dn__onnx_unary(x, op->normalize_channels == DN__NORMALIZE_RELU ? "Relu" : "Exp", in);
-    dn__onnx_name sum = dn__onnx_binary(x, "ReduceSum", in, dn__onnx_ints(x, 1, 1));
+    dn__onnx_name sum = dn__onnx_binary(x, "ReduceSum", in, dn__onnx_ints(x, /* count */ 1, /* axis */ 1));
     return dn__onnx_binary(x, "Div", in, dn__onnx_formula(x, "x 1e-4 Add", sum));
 }
 
@@ -25776,8 +25941,10 @@ static dn__onnx_name dn__onnx_by_cells(dn__exporter *x, dn__value value, int len
     return dn__onnx_binary(x, "Reshape", channels_last, dn__onnx_ints(x, 3, 0, -1, length));
 }
 
-/* Writes the nodes that decode an anchor-based head: `boxes` as [item][box][x, y, width, height] in fractions of the
- * input, and `scores` as [item][box][class], times the objectness. They match dn__decode_box and dn__detection_of. */
+/* Writes the nodes that decode an anchor-based head: `boxes` as [image][box][x, y, width, height] in fractions of the
+ * input, and `scores` as [image][box][class], times the objectness. They match dn__decode_box and dn__detection_of. A
+ * formula is in reverse Polish notation, with x as its argument. A slice is given by its axis, start, count and
+ * step. */
 static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
 {
     const dn__grid *grid = &x->graph->grids[index];
@@ -25793,14 +25960,14 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
     dn__onnx_put_float(x, head->anchor.scale_xy / (float)in->w);
     dn__onnx_put_float(x, head->anchor.scale_xy / (float)in->h);
     box[0] = dn__onnx_binary(x, "Mul", dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, 0, 2, spacing)), cell);
-    box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_box_pairs(x, grid, in, 0));
+    box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_box_pairs(x, grid, in, 0 /* the cells' corners */));
     box[1] = dn__onnx_slice(x, raw, 2, 2 * spacing, 2, spacing);
     box[1] = dn__onnx_formula(x,
                               head->anchor.linear_sizes ? "x 4 Mul"
                               : head->anchor.new_coords ? "x x Mul 4 Mul"
                                                         : "x Exp",
                               box[1]);
-    box[1] = dn__onnx_binary(x, "Mul", box[1], dn__onnx_box_pairs(x, grid, in, 1));
+    box[1] = dn__onnx_binary(x, "Mul", box[1], dn__onnx_box_pairs(x, grid, in, 1 /* the anchors' sizes */));
     if (head->anchor.centre_offset != 0)
         box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_scaled(x, box[1], head->anchor.centre_offset));
     *boxes = dn__onnx_concat(x, box, 2, 2);
@@ -25818,7 +25985,8 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
 
 /* Writes the nodes that decode one level of an anchor-free head: `boxes` as [item][cell][x, y, width, height] in
  * fractions of the input, and `scores` as [item][cell][class]. A distance is the expectation of its bins' softmax, and
- * a box is linear in its four distances, so one MatMul does both steps. Then the cells' centres are added. */
+ * a box is linear in its four distances, so one MatMul does both steps. Then the cells' centres are added. An item is
+ * one image of the batch, and `encoding->unit` is the distances' unit, as fractions of the input's width and height. */
 static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
 {
     const dn__grid *grid = &x->graph->grids[index];
@@ -25888,6 +26056,7 @@ typedef struct dn__metadata_writer {
     size_t bytes;
 } dn__metadata_writer;
 
+/* Appends to a metadata entry of the model; or without a writer, only counts the bytes. */
 DN__PRINTF(2, 3) static void dn__print_metadata(dn__metadata_writer *m, const char *format, ...)
 {
     char text[256];
@@ -25949,7 +26118,7 @@ static void dn__print_head(dn__metadata_writer *m, const dn__graph *graph, int i
                          i ? "," : "\nanchors=", (double)grid->anchors[i / 2][i % 2] * (i % 2 ? input->h : input->w));
 }
 
-/* The [onnx] cfg with which the export gives the results of the model that it came from. */
+/* Prints into the metadata the [onnx] cfg with which the export gives the results of the model that it came from. */
 static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
 {
     const dn__graph *graph = x->graph;
@@ -25986,7 +26155,8 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
                 dn__max(dn__ceil_div(input->w, graph->grids[g].columns), dn__ceil_div(input->h, graph->grids[g].rows)));
 }
 
-/* Writes an entry of the model's metadata_props (field 14): its key (1), and the value (2) that `print` gives. */
+/* Writes an entry of the model's metadata_props (field 14): its key (1), and the value (2) that `print` gives. That is
+ * called twice, first without a writer, to count the bytes. */
 static void dn__onnx_metadata(dn__exporter *x, const char *key,
                               void (*print)(dn__metadata_writer *m, const dn__exporter *x))
 {
@@ -26047,7 +26217,7 @@ static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_e
     const uint64_t start = dn__onnx_begin_graph(x);
     dn__write(&x->writer, inner.bytes, inner.size);
 
-    dn__onnx_declare(x, 11, "input", shape, 3);
+    dn__onnx_declare(x, /* GraphProto.input */ 11, "input", shape, /* rank */ 3);
     for (int i = 0; i < x->graph->node_count && !x->writer.failure; i++)
         DN__TRY(dn__onnx_op(x, &x->graph->nodes[i], error));
     dn__onnx_outputs(x, options);
@@ -26076,9 +26246,9 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
                         net->model->description.name);
     for (int layer = 0; layer < net->graph.layer_count && decoded; layer++)
         net->graph.layers[layer].is_output = 0;
-    dn__optimize(&net->graph, options, 1);
-    dn__finalize_graph(&net->graph, 0);
-    /* Besides the input, the values that the host fills are trees of classes and recurrent states. */
+    dn__optimize(&net->graph, options, /* only_fold */ 1);
+    dn__finalize_graph(&net->graph, /* block: none, so no views */ 0);
+    /* Besides the input, the `planar` values, which the host fills, are trees of classes and recurrent states. */
     for (const dn__value_info *v = net->graph.values + DN__INPUT + 1; v < net->graph.values + net->graph.value_count;
          v++)
         if (v->planar && (v->readers || decoded))
@@ -26117,7 +26287,7 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
     dn__files files;
     dn_status status = dn__files_open(&files, cfg, weights, error);
     if (!status)
-        status = dn__net_build(&net, &files, 0, options, error);
+        status = dn__net_build(&net, &files, /* trains */ 0, options, error);
     if (!status)
         status = dn__export(net, &files.weights, path, outputs == DN_OUTPUTS_BOXES, error);
     dn_net_free(net);
@@ -26186,7 +26356,7 @@ static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *nod
     if (is_quantized ? index > 1 : strcmp(node->type, "Add") != 0 || name->quantization.type != DN__I8)
         return 0;
     if (!name->replaced && name->quantization.type == DN__I8) {
-        dn__put_string(&x->node, 1, model->names[node->inputs[index]]);
+        dn__put_string(&x->node, /* NodeProto.input */ 1, model->names[node->inputs[index]]);
         name->replaced = dn__onnx_quantize_dequantize(x, name->quantization);
     } else if (!name->replaced && !w->p.status && !(w->p.status = dn__load_tensor(model, name->value, w->p.error))) {
         const int filters = name->value->dims.at[0], length = name->value->count / filters;
@@ -26241,7 +26411,7 @@ static void dn__copy_node(dn__qdq_writer *w, dn__proto_field message)
     enum { input = 1, attribute = 5 };
     dn__onnx_node node;
     const int known_names = w->p.model->name_count;
-    dn__parse_node(&w->p, message, &node, 0);
+    dn__parse_node(&w->p, message, &node, /* depth */ 0);
     if (w->p.model->name_count > known_names) /* loading made the names printable, so this one no longer matches */
         dn__parse_error(&w->p, "the name \"%.200s\" has control codes or is not UTF-8; rename it to quantise the model",
                         w->p.model->names[known_names]);
@@ -26306,7 +26476,7 @@ static void dn__copy_graph(dn__qdq_writer *w, dn__proto_field graph)
     for (uint64_t start = graph.start; dn__take_field(&w->p, &graph, &f); start = graph.start) {
         const dn__qdq_name *name = w->names;
         if (f.number == initializer || f.number == input || f.number == value_info) {
-            dn__proto_field text = dn__field_in(&w->p, f, f.number == initializer ? 8 : 1);
+            dn__proto_field text = dn__field_in(&w->p, f, f.number == initializer ? 8 : 1); /* its name */
             name += *dn__name_slot(&w->p, dn__take_text(&w->p, &text, DN__ONNX_MAX_NAME_BYTES));
         }
         if (f.number == node)
@@ -26345,12 +26515,13 @@ static void dn__plan_qdq(dn__qdq_writer *w, const dn__graph *graph)
     }
 }
 
-/* Copies the ModelProto, in at least the versions of the format and of the operators that QDQ needs. */
+/* Copies the ModelProto, and raises its IR version to at least 7 and its opset to at least 13, as QDQ needs. An opset's
+ * entry has its domain in field 1, and its version in field 2. */
 static void dn__copy_model(dn__qdq_writer *w)
 {
     enum { ir_version = 1, graph = 7, opset = 8 };
     dn__onnx_parser *p = &w->p;
-    dn__proto_field message = {0, 0, p->model->file->size}, f;
+    dn__proto_field message = {/* number */ 0, /* start */ 0, /* end */ p->model->file->size}, f;
     for (uint64_t start = 0; dn__take_field(p, &message, &f); start = message.start) {
         dn__proto_buffer m;
         dn__proto_field domain = f.number == opset ? dn__field_in(p, f, 1) : f;
@@ -26437,7 +26608,7 @@ static dn_status dn__net_load(dn_net **net, dn__files *files, const dn_options *
     DN__TRY(dn__net_begin_load(net, options, error));
     dn__warnings warnings = {&(*net)->model->hooks, {NULL}, 0};
     if (!dn__is_meant_as_onnx(&files->cfg))
-        DN__TRY(dn__model_read_cfg((*net)->model, &files->cfg, 0, &warnings, &cfg, error));
+        DN__TRY(dn__model_read_cfg((*net)->model, &files->cfg, /* trains */ 0, &warnings, &cfg, error));
     else if (files->weights.source)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s holds its own weights, so leave %s out", files->cfg.name,
                         files->weights_file.name);
@@ -26490,12 +26661,12 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
     dn_array result = port->array;
     DN__TRY(dn__complete_run(net, item + 1, error));
 #ifndef DARKNET_NO_ONNX
-    if (!net->graph.outputs[port->layer])
+    if (!net->graph.outputs[port->layer]) /* its shape depends on the data, so the host computes it after the run */
         DN__TRY(dn__run_host_part(net, output, item, &result, error));
 #endif
     if (net->graph.outputs[port->layer]) {
         DN__TRY(dn__reserve_output(net, result.count, error));
-        DN__TRY(dn__read_value(net, net->graph.outputs[port->layer], item, 1, net->output, error));
+        DN__TRY(dn__read_value(net, net->graph.outputs[port->layer], item, /* count */ 1, net->output, error));
     }
     result.values = net->output;
     *array = result;
@@ -26550,7 +26721,8 @@ typedef struct dn__calibration {
 
 /* -- Ranges -- */
 
-/* Adds a tensor to a histogram. Of a large one it takes evenly spaced pixels, from one that the `phase` picks. */
+/* Adds a tensor to a histogram, whose bins are the top bits of a float. Of a large tensor it takes evenly spaced
+ * pixels, and `start_offset` shifts the first of those. */
 static void dn__sample_tensor(double *histogram, const dn__tensor *t, int phase)
 {
     const int spacing = dn__size(t) / DN__SAMPLED_VALUES | 1, lanes = 1 << t->block_shift;
@@ -26577,20 +26749,22 @@ static double dn__range_error(const double *histogram, double low, double high)
     for (int bin = 0; bin < DN__BINS; bin++) {
         if (histogram[bin] == 0)
             continue;
-        const double value = dn__bin_value(bin, 1), beyond = fmax(low - value, value - high);
+        const double value = dn__bin_value(bin, /* middle */ 1), beyond = fmax(low - value, value - high);
         error += histogram[bin] * (beyond > 0 ? beyond * beyond : fmin(step * step / 12, value * value));
     }
     return error;
 }
 
 /* The int8 range with the least squared error. It searches the high end, the low end and the high end again, each in
- * steps of 5% from the extreme value down to about a tenth of it. The range holds 0, as padding needs that. */
+ * steps of 5% from the extreme value down to about a tenth of it. The range holds 0, as padding needs that.
+ * A bin is the top bits of a float, so the first half of the bins are positive, and in each half the magnitude rises.
+ * In each pair, [0] is the low end and [1] the high end. */
 static dn__quantization dn__best_range(const double *histogram)
 {
     double extremes[2] = {0, 0};
     for (int bin = 0; bin < DN__BINS; bin++)
         if (histogram[bin] > 0)
-            extremes[bin < DN__BINS / 2] = dn__bin_value(bin, 0);
+            extremes[bin < DN__BINS / 2] = dn__bin_value(bin, /* middle */ 0);
     double ends[2] = {extremes[0], extremes[1]}, least = dn__range_error(histogram, ends[0], ends[1]);
     for (int turn = 1; turn < 4; turn++)
         for (int shrinks = 1; shrinks < 48; shrinks++) {
@@ -26612,7 +26786,8 @@ static double dn__clipped_share(const double *histogram, dn__quantization quanti
     double all = 0, clipped = 0;
     for (int bin = 0; bin < DN__BINS; bin++) {
         all += histogram[bin];
-        if (histogram[bin] > 0 && fabs(dn__bin_value(bin, 1) / quantization.scale + quantization.zero_point + .5) > 129)
+        if (histogram[bin] > 0 &&
+            fabs(dn__bin_value(bin, /* middle */ 1) / quantization.scale + quantization.zero_point + .5) > 129)
             clipped += histogram[bin];
     }
     return all > 0 ? clipped / all : 0;
@@ -26655,7 +26830,8 @@ static void dn__round_tensor(const dn__tensor *t, dn__quantization quantization)
 }
 
 /* Called between ops, as the plan's on_progress. If the next is a candidate, it adds that op's input to its histogram,
- * or in a trial that has it in int8, rounds the input in place, so that later readers see it rounded too. */
+ * until the histograms are complete and images_seen is -1. In a trial that has the op in int8, it rounds the input in
+ * place, so that later readers see it rounded too. */
 static void dn__before_op(void *context, int op)
 {
     const dn__calibration *c = (const dn__calibration *)context;
@@ -26699,7 +26875,7 @@ static dn_detection dn__probe(const dn_net *net, dn_detection probe)
     }
     const dn__grid *grid = dn__grid_of_box(net->plan.grids, net->plan.grid_count, probe.box_id);
     const int box = probe.box_id - grid->first_box_id, boxes_per_cell = grid->head.boxes_per_cell;
-    if (dn__decode_box(grid, 0, box / boxes_per_cell, box % boxes_per_cell, 0, &decoded))
+    if (dn__decode_box(grid, /* image */ 0, box / boxes_per_cell, box % boxes_per_cell, /* threshold */ 0, &decoded))
         return dn__detection_of(grid, &decoded, probe.class_id);
     probe.score = 0;
     return probe;
@@ -26722,14 +26898,16 @@ static dn_status dn__run_sample(dn_net *net, const dn_image *image, dn__trial_im
                 ? dn_detect(net, image, &options, &found, error)
                 : dn_classify(net, image, NULL, classes, found.count, error));
     for (int i = 0; trial && i < found.count; i++) {
-        const dn_detection best = {whole, 0, net->info.heads ? 0 : classes[i].class_id, 0, 0, 0};
+        const dn_detection best = {whole, /* score */ 0, net->info.heads ? 0 : classes[i].class_id, 0, 0, 0};
         trial->probes[trial->count++] = dn__probe(net, net->info.heads ? found.items[i] : best);
     }
     return DN_OK;
 }
 
 /* The squared deviation of a network from the float one, on the first `images` of the trials:
- *   the sum of ((score - score')^2 + (score (1 - IoU))^2), divided by the sum of score^2 */
+ *   the sum of ((score - score')^2 + (score (1 - IoU))^2), divided by the sum of score^2
+ * The sums run over the probes. score' and the IoU are those of what `net` gives at a probe's cell, anchor and
+ * class. */
 static dn_status dn__squared_deviation(const dn__calibration *c, dn_net *net, int images, double *deviation,
                                        dn_error *error)
 {
@@ -26792,7 +26970,8 @@ static dn_status dn__find_sensitive(dn__calibration *c, double tolerance, dn_err
     return DN_OK;
 }
 
-/* Runs all images for the histograms, and keeps evenly spaced ones for the trials. */
+/* Runs all images for the histograms, and keeps evenly spaced ones for the trials. Afterwards images_seen is -1, so
+ * that later runs add nothing to the histograms. */
 static dn_status dn__observe_images(dn__calibration *c, const char *const *paths, int count, dn_error *error)
 {
     const int spacing = dn__ceil_div(count, DN__TRIAL_IMAGES);
@@ -26844,18 +27023,19 @@ static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn_
 
 /* Lists the convolutions that may be quantised, each with a histogram and the cost of leaving it in float. A second
  * graph, with all of them in int8, shows which inputs must share a range: those that are linked by ops that only move
- * values, such as a concatenation. Such a group that some op needs in float (`mixed`) shares none. */
+ * values, such as a concatenation. Such a group that some op needs in float (`mixed`) shares none. The cost is the
+ * convolution's share of the network's FLOPs plus its share of the parameters. */
 static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
 {
     dn_net *net = c->net;
     dn__graph graph;
     DN__TRY(dn__model_build(net->model, &net->plan.options, &graph, &net->arena, NULL, error));
-    dn__optimize(&graph, &net->plan.options, 0);
+    dn__optimize(&graph, &net->plan.options, /* only fold batch norm */ 0);
     dn__prune(&graph);
     for (dn__node *node = graph.nodes; node < graph.nodes + graph.node_count; node++)
         if (dn__may_quantize(net, &graph, node))
             node->op.conv.input = dn__quantization_to(DN__I8, 1, 0);
-    dn__group_values(&graph, 0);
+    dn__group_values(&graph, /* float_convs_may_round */ 0);
     for (int i = 0; i < net->plan.op_count - net->tail_ops; i++) {
         const dn__node *node = &net->graph.nodes[i];
         const dn__op *op = &net->plan.ops[i];
@@ -26873,7 +27053,8 @@ static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
     return DN_OK;
 }
 
-/* Gives a calibration its own network over a model, and its candidates. */
+/* Gives a calibration its own network over a model, and lists its candidates, the convolutions that may be
+ * quantised. */
 static dn_status dn__begin_calibration(dn__calibration *c, dn__model *model, dn_error *error)
 {
     DN__TRY(dn__net_for_model(&c->net, model, error));
@@ -26892,14 +27073,16 @@ static dn_status dn__begin_calibration(dn__calibration *c, dn__model *model, dn_
     return dn__list_candidates(c, error);
 }
 
-/* Writes the quantised weights file of a cfg's network, with the scales that its parameters have. */
+/* Writes the quantised weights file of a cfg's network: a header, which says which fork's layout the arrays have; a
+ * table with each array's shape and its input's scale and zero point; and then the arrays. Each int8 filter is followed
+ * by its scale. */
 static dn_status dn__write_quantized(dn_net *net, const dn__weights *weights, dn__writer *writer, dn_error *error)
 {
     const dn__parameter *parameters = net->graph.parameters + 1;
     const dn__dialect *dialect = &dn__net_cfg(net)->dialect;
     dn_weights all;
     memset(&all, 0, sizeof all);
-    dn_status status = dn__read_parameters(&all, net, weights, 0, error);
+    dn_status status = dn__read_parameters(&all, net, weights, /* seed */ 0, error);
     dn__quantized_header header = {"",       DN__QUANTIZED_VERSION,       (uint32_t)all.count,
                                    all.seen, (uint32_t)dialect->pjreddie, (uint32_t)dialect->ignores_dontload};
     memcpy(header.magic, DN__QUANTIZED_MAGIC, sizeof header.magic);
@@ -26922,7 +27105,8 @@ static dn_status dn__write_quantized(dn_net *net, const dn__weights *weights, dn
     return status;
 }
 
-/* Hands the calibration's choices to the graph's parameters, and counts them. */
+/* Stores the input's scale and zero point with the weights of each convolution that calibration chose for int8
+ * (`is_rounded`). Reports their number, their share of the multiply-adds, and the clipped share of their inputs. */
 static void dn__apply_calibration(const dn__calibration *c, dn_quantize_report *report)
 {
     const dn__plan *plan = &c->net->plan;
@@ -27820,7 +28004,8 @@ DN__MATH dn_box dn__anchor_box(const dn__anchor_loss *p, int anchor)
 }
 
 /* Activates one predicted box's channels, and decodes them into p->box. `input` is the network's, whose pixels most
- * anchors are measured in. The op's src[1] is any tree of classes (YOLO9000). */
+ * anchors are measured in. The op's src[1] is any tree of classes (YOLO9000). The cfg's `mask` gives the anchor of each
+ * box in a cell. */
 DN__MATH void dn__decode_prediction(dn__anchor_loss *p, const dn__tensor *input)
 {
     const dn__head *head = &p->op->loss.head;
@@ -27940,7 +28125,8 @@ DN__MATH void dn__yolo_class_loss(dn__anchor_loss *p, const dn_label *label)
         dn__set_true_class(p, label->class_id,
                            weight * (1 - p->config->label_smoothing / 2 - dn__class_probability(p, label->class_id)));
     else
-        dn__set_only_true_class(p, label->class_id, p->class_weights ? weight * p->config->class_scale : 1, 1);
+        dn__set_only_true_class(p, label->class_id, p->class_weights ? weight * p->config->class_scale : 1,
+                                /* scale */ 1);
 }
 
 /* Clips a delta to plus or minus `most`. One that is not finite becomes 0. */
@@ -28092,7 +28278,7 @@ DN__MATH void dn__region_loss(dn__anchor_loss *p, const dn_label *labels, int co
     if (config->classfix != -1 && iou > dn__maxf(config->ignore_thresh, 0)) {
         p->object_delta = 0;
         if (config->classfix > 0)
-            dn__set_only_true_class(p, labels[nearest].class_id, 1,
+            dn__set_only_true_class(p, labels[nearest].class_id, /* weight */ 1,
                                     config->class_scale * (config->classfix == 2 ? p->objectness : 1));
     }
     dn_box anchor = dn__anchor_box(p, p->index);
@@ -28106,7 +28292,7 @@ DN__MATH void dn__region_loss(dn__anchor_loss *p, const dn_label *labels, int co
         dn__region_box_loss(p, label->box, config->box_scale);
         p->object_delta =
             config->object_scale * ((config->rescore ? dn__iou(p->box, label->box) : 1) - p->objectness) * slope;
-        dn__set_only_true_class(p, label->class_id, 1, config->class_scale);
+        dn__set_only_true_class(p, label->class_id, /* weight */ 1, config->class_scale);
         dn__count_positive(p, label->box, stats);
     }
 }
@@ -28146,7 +28332,7 @@ DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const
     if (label == labels + count)
         return;
     if (!p->index)
-        dn__set_only_true_class(p, label->class_id, 1, config->class_scale);
+        dn__set_only_true_class(p, label->class_id, /* weight */ 1, config->class_scale);
     int responsible;
     if (random_box >= 0)
         responsible = random_box % boxes;
@@ -28165,7 +28351,8 @@ DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const
 
 /* -- The loss of an anchor-based head -- */
 
-/* The delta of one of a box's channels, once its loss is complete. */
+/* The delta of one of a box's channels, once its loss is complete. The channels are the coordinates, objectness and
+ * classes; in a Gaussian head each coordinate is followed by its sigma. */
 DN__MATH float dn__channel_delta(const dn__anchor_loss *p, int channel)
 {
     const dn__head *head = &p->op->loss.head;
@@ -28233,7 +28420,8 @@ DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, c
 
 #define DN__CONTRAST_IMAGES 8 /* a detector's micro-batch is compared in groups of this size */
 
-/* The embedding that stands for a label, counted [cell][box]: that of the label's cell and its best anchor. */
+/* The index, counted [cell][box], of the embedding that stands for a label: that of the label's cell and its best
+ * anchor. `input` is the network's input, in whose pixels the anchors are. */
 DN__MATH int dn__embedding_item(const dn__op *op, const dn__loss_config *config, const dn__tensor *input, dn_box label)
 {
     dn_box size = dn__box(0, 0, label.width * (float)input->w, label.height * (float)input->h);
@@ -28269,8 +28457,8 @@ DN__MATH float dn__embedding_dot(const dn__op *op, int n, int item, int m, int o
 
 #define DN__EMBEDDING_CHUNK 32
 
-/* Compares one label's embedding, `item` of image n, with those of all other labels in its group: DN__CONTRAST_IMAGES
- * images for a detector, and otherwise the micro-batch, which is `sequences` images at each time step. Labels of one
+/* Compares one label's embedding, number `embedding` of image n, with those of all other labels in its group:
+ * DN__CONTRAST_IMAGES images for a detector, and otherwise all the micro-batch's images of one time step. Labels of one
  * object have the same `identity`. A pair's loss is
  *   -log logistic(sign * logit_scale * (cosine - 0.5)), with sign = 1 for the same object and -1 for another.
  * The label's negative pairs together weigh at most as much as negatives_weight positive ones. Adds the deltas of up to
@@ -28308,7 +28496,8 @@ DN__MATH float dn__contrastive_pairs(const dn__op *op, const dn__train_state *tr
 }
 
 /* Writes the delta of image n's embedding number `item`, counted [cell][anchor]. It is 0 unless those are a label's
- * cell and best anchor. */
+ * cell and best anchor. The embedding's components are taken DN__EMBEDDING_CHUNK at a time, and labels of one object
+ * have the same identity. */
 DN__MATH void dn__contrastive_loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n,
                                       int item, dn__loss_stats *stats)
 {
@@ -28518,7 +28707,7 @@ DN__MATH void dn__cells_inside(float centre, float size, int cells, int range[2]
 /* DN__LOSS_RANK_CELLS: writes one label's candidates, which are the best aligned of the cells inside it. */
 DN__MATH void dn__rank_cells(const dn__op *op, const dn__image_labels *labels, int n, int label)
 {
-    const dn__candidate none = {-1, 0, 0};
+    const dn__candidate none = {/* cell */ -1, /* alignment */ 0, /* iou */ 0};
     const dn_box area = dn__candidate_area(op, labels->items[label].box);
     dn__candidate best[DN__TOP_CELLS];
     for (int i = 0; i < DN__TOP_CELLS; i++)
@@ -28536,8 +28725,8 @@ DN__MATH void dn__rank_cells(const dn__op *op, const dn__image_labels *labels, i
         dn__candidates_of(&op->dst, n, label)[i] = best[i];
 }
 
-/* Finds a cell among a label's candidates in src[1], or gives NULL. `where` is the cell's box, by which labels that it
- * does not touch are ruled out without a search. */
+/* Finds a cell among a label's candidates in src[1], or gives NULL. `cell` is its index, which candidates hold as a
+ * float. `where` is the cell's box, by which labels that it does not touch are ruled out without a search. */
 DN__MATH const dn__candidate *dn__find_candidate(const dn__op *op, const dn__image_labels *labels, int n, int label,
                                                  float cell, dn_box where)
 {
@@ -28640,8 +28829,8 @@ DN__MATH void dn__add_teachers_targets(const dn__op *op, const dn__train_state *
     }
 }
 
-/* What a cell is to learn, from the label that it was assigned and from any teacher. The label's class comes first, and
- * its score is the teacher's target plus (1 - teacher_share) times the cell's alignment. */
+/* What a cell is to learn, from the label that it was assigned and from any teacher in distillation. The label's class
+ * comes first, and its score is the teacher's target plus (1 - teacher_share) times the cell's task alignment. */
 DN__MATH dn__cell_targets dn__targets_of(const dn__op *op, const dn__train_state *train, int n, int cell)
 {
     const dn__image_labels labels = dn__labels_of(op, train, n);
@@ -28657,7 +28846,7 @@ DN__MATH dn__cell_targets dn__targets_of(const dn__op *op, const dn__train_state
         targets.is_assigned = 1;
         targets.box = labels.items[label].box;
         targets.box_weight = assigned->alignment;
-        dn__target_score(&targets, labels.items[label].class_id);
+        dn__target_score(&targets, labels.items[label].class_id); /* adds the class, with a score of 0 */
     }
     if (train->teacher_detections)
         dn__add_teachers_targets(op, train, n, cell, &targets);
@@ -28713,7 +28902,8 @@ DN__MATH float dn__side_loss(const dn__op *op, int n, int cell, int side, const 
     return weight * loss;
 }
 
-/* Writes the deltas of a cell's box, from the GIoU loss and each side's distribution focal loss, times `weight`. */
+/* Writes the deltas of a cell's box, from the GIoU loss and each side's distribution focal loss, times `weight`. The
+ * sides are left, top, right and bottom, and their distances are measured from the cell's centre, in cells. */
 DN__MATH void dn__cell_box_loss(const dn__op *op, const dn__loss_config *config, int n, int cell,
                                 const dn__cell_targets *targets, float weight, dn__loss_stats *stats)
 {
@@ -28735,7 +28925,7 @@ DN__MATH void dn__cell_box_loss(const dn__op *op, const dn__loss_config *config,
 
 /* DN__LOSS_ANCHOR_FREE: writes the deltas of one cell. As in the papers, the micro-batch's loss is divided by the sum
  * of its target scores without a teacher's, which src[2] has for each image; and as the update divides by the batch,
- * it is multiplied by the number of its images, train->sequences. */
+ * it is multiplied by the number of its images. */
 DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *train, int n, int cell,
                                       dn__loss_stats *stats)
 {
@@ -28936,7 +29126,8 @@ static int dn__is_per_pixel(const dn__op *op)
     }
 }
 
-/* If all of an op's tensors have the batch in a row, makes the op see one image with a pixel for each of the batch. */
+/* In training, a tensor of one pixel lies as [block][n][lane], with the batch in a row. If an op works pixel by pixel
+ * and all its tensors are such, this makes it see one image with a pixel for each of the batch. */
 static void dn__view_batch_as_row(const dn__plan *plan, dn__op *op)
 {
     dn__tensor *tensors[] = {&op->src[0], &op->src[1], &op->src[2], &op->dst};
@@ -29081,7 +29272,8 @@ static dn__work_estimate dn__pool_backward_estimate(const dn__cpu *cpu, const dn
     return (void)cpu, (void)rows, dn__estimate_by_channels(op, 6. * op->x.size * op->y.size, 1, 0);
 }
 
-/* The backward pass of a pool, one block of channels and one row of windows at a time. */
+/* The backward pass of a pool, one block of channels and one row of windows at a time. The rows of the input's delta
+ * are initialised just before the first windows that add to them. */
 static void dn__pool_backward_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     dn__window_args args = dn__backward_window_args(op);
@@ -29124,7 +29316,8 @@ static int dn__elementwise_backward_supports(const dn__cpu *cpu, const dn__op *o
     }
 }
 
-/* For one block of channels, out = the sum over the pixels of delta * x: a depthwise weight gradient with one tap. */
+/* The gradient of a gate that multiplies each channel of x by one factor, as in squeeze-and-excitation. For one block
+ * of channels, out = the sum over the pixels of delta * x: a depthwise weight gradient with one tap. */
 static void dn__gate_gradient(const dn__cpu *cpu, float *out, const float *delta, const float *x, int pixels)
 {
     dn__weight_gradient_args args;
@@ -29145,8 +29338,8 @@ static void dn__gate_gradient(const dn__cpu *cpu, float *out, const float *delta
 static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
     const dn__kernels *k = cpu->kernels;
-    int lanes = cpu->lanes, top = dn__part_row(r, 0), first = top * op->dst.w;
-    int vectors = (dn__part_row(r, 1) - top) * op->dst.w;
+    int lanes = cpu->lanes, top = dn__part_row(r, /* end */ 0), first = top * op->dst.w;
+    int vectors = (dn__part_row(r, /* end */ 1) - top) * op->dst.w;
     for (int block = r->first_block; block < r->end_block; block++) {
         const float *in = NULL; /* stays so for a block that a copy did not read */
         int channel = block * lanes;
@@ -29171,7 +29364,7 @@ static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, c
         }
         const float *result = op->kind == DN__OP_COPY_BACKWARD ? in : out;
         if (result && other)
-            k->add(out, result, other, vectors, 1, 1);
+            k->add(out, result, other, vectors, /* alpha */ 1, /* beta */ 1);
         else if (result || other)
             k->activate(out, result ? result : other, vectors, DN__LINEAR);
     }
@@ -29295,10 +29488,11 @@ static void dn__weight_gradient_block(const dn__cpu *cpu, const dn__op *op, cons
     }
 }
 
-/* im2col of a strip of a planar input, into the workspace, as [tap][channel][pixel]. */
+/* im2col of a planar (NCHW) input for a strip, which is the region's few output rows, into the workspace as
+ * [tap][channel][pixel]. */
 static void dn__im2col_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
 {
-    dn__window_args args = dn__window_args_of(op, r, 0);
+    dn__window_args args = dn__window_args_of(op, r, /* block */ 0);
     for (int k = 0; k < dn__fan_in(op); k++) {
         args.in = dn__row(&r->in, k % op->src[0].c, 0);
         args.out = r->scratch + k * dn__im2col_stride(op);
@@ -29366,8 +29560,9 @@ static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, cons
     }
 }
 
-/* One task of a convolution's weight gradient: sums over its part of the batch, strip by strip, for its filters and
- * input channels. The sums are laid out as packed weights, in that batch part's copy in the shared workspace. */
+/* One task of a convolution's weight gradient: sums over its part of the batch, a strip of a few output rows at a time,
+ * for its filters and input channels. Tasks are counted [batch part][filter part][input part]. The sums are laid out as
+ * packed weights, in that batch part's copy in the shared workspace. */
 static void dn__weight_gradient_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -29404,8 +29599,9 @@ static void dn__reduce_gradient_task(void *context, int task, int thread)
         vectors = panel.vectors;
         for (int part = 1; part < parts; part++) {
             size_t offset = part * dn__panel_floats(cpu, &op);
-            cpu->kernels->add(panel.weights, panel.weights, panel.weights + offset, depth * vectors, 1, 1);
-            cpu->kernels->add(panel.biases, panel.biases, panel.biases + offset, vectors, 1, 1);
+            cpu->kernels->add(panel.weights, panel.weights, panel.weights + offset, depth * vectors,
+                              /* alpha */ 1, /* beta */ 1);
+            cpu->kernels->add(panel.biases, panel.biases, panel.biases + offset, vectors, /* alpha */ 1, /* beta */ 1);
         }
         dn__transfer_panel(cpu, &op, block * lanes, NULL,
                            cpu->train->deltas + dn__weight_index(&op, block * lanes, 0, 0));
@@ -29532,7 +29728,8 @@ static void dn__batch_norm_vectors(const dn__cpu *cpu, const dn__op *op, dn__bat
 {
     const dn__kernels *k = cpu->kernels;
     int is_unfused = dn__negative_slope(op->activation) < 0;
-    dn__batch_norm_args linear = {args.coefficients, args.x, NULL, NULL, scratch, args.vectors, 1};
+    dn__batch_norm_args linear = {args.coefficients, args.x,       /* delta */ NULL,      /* addend */ NULL,
+                                  /* out */ scratch, args.vectors, /* negative_slope */ 1};
     dn__segment_sums partial;
     if (is_unfused && (args.delta || !sums))
         cpu->training_kernels->batch_norm_apply(&linear);
@@ -29543,17 +29740,19 @@ static void dn__batch_norm_vectors(const dn__cpu *cpu, const dn__op *op, dn__bat
     if (sums) {
         cpu->training_kernels->batch_norm_sums(&args, partial);
         for (int i = 0; i < 2; i++)
-            k->add((*sums)[i], (*sums)[i], partial[i], 1, 1, 1);
+            k->add((*sums)[i], (*sums)[i], partial[i], /* vectors */ 1, /* alpha */ 1, /* beta */ 1);
     } else if (is_unfused && !args.delta) {
         k->activate(args.addend ? scratch : args.out, scratch, args.vectors, op->activation);
         if (args.addend)
-            k->add(args.out, scratch, args.addend, args.vectors, 1, 1);
+            k->add(args.out, scratch, args.addend, args.vectors, /* alpha */ 1, /* beta */ 1);
     } else {
         cpu->training_kernels->batch_norm_apply(&args);
     }
 }
 
-/* One segment of one block of a batch norm, forward or backward: its sums if `summing`, and otherwise its output. */
+/* A batch norm, forward or backward, on one block of channels and one segment, which is up to DN__SEGMENT_PIXELS pixels
+ * of one image. If `summing`, it writes the segment's partial sums, which lie after the block's coefficients, and
+ * otherwise its output. */
 static void dn__batch_norm_segment(const dn__op_context *e, int block, int segment, int summing, int thread)
 {
     const dn__op *op = e->op;
@@ -29651,7 +29850,8 @@ static void dn__batch_norm_apply_task(void *context, int task, int thread)
     dn__batch_norm_segment(e, task % dn__blocks(&e->op->dst), task / dn__blocks(&e->op->dst), 0, thread);
 }
 
-/* Runs a batch norm, forward or backward: sums over the batch, reduces the sums, and applies the result. */
+/* Runs a batch norm, forward or backward: sums over the batch, reduces the sums, and applies the result. A task sums or
+ * normalises one segment, which is a range of one image's pixels in one block. */
 static void dn__batch_norm_run(const dn__plan *plan, const dn__op *op)
 {
     int blocks = dn__blocks(&op->dst), tasks = blocks * dn__segment_count(plan, op);
@@ -30133,15 +30333,17 @@ static void dn__matmul_backward(dn__backward *back, const dn__node *node, dn__va
  * op's scale must be 1, as it is in a cfg's attention. */
 static void dn__row_softmax_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
-    const dn__view by_row = {0, 0, {1, 0}, 0};
+    const dn__view by_row = {0, 0, /* steps */ {1, 0}, 0}; /* one value for each row, broadcast along it */
     const int length = node->op.strided.shape[node->op.strided.rank - 1], rows = dn__shape(back->b, delta).w / length;
-    const dn__view whole = {0, 0, {length, 1}, 0};
+    const dn__view whole = {0, 0, /* steps */ {length, 1}, 0};
     const int lengths[] = {rows, length};
-    dn__node product = dn__strided_node(DN__OP_ELEMENTWISE, delta, node->dst, 0, 2, lengths);
+    dn__node product =
+        dn__strided_node(DN__OP_ELEMENTWISE, delta, node->dst, /* reduced axes */ 0, /* rank */ 2, lengths);
     product.op.strided.src[0] = product.op.strided.src[1] = product.op.strided.dst = whole;
     product.op.strided.function = DN__FN_MULTIPLY;
 
-    dn__node sum = dn__strided_node(DN__OP_REDUCE, dn__emit_same_shape(back->b, product), DN__NO_VALUE, 1, 2, lengths);
+    dn__node sum = dn__strided_node(DN__OP_REDUCE, dn__emit_same_shape(back->b, product), DN__NO_VALUE,
+                                    /* reduced axes */ 1, /* rank */ 2, lengths);
     sum.op.strided.src[0] = whole;
     sum.op.strided.dst = by_row;
     sum.op.strided.function = DN__FN_ADD;
@@ -30204,7 +30406,7 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
         backward = dn__backward_node(node, DN__OP_CHANNEL_MAX_BACKWARD, delta, node->src[0]);
         break;
     case DN__OP_UPSAMPLE: { /* the sum of each block, as a scaled mean */
-        const dn__window block = {op->upsample.factor, op->upsample.factor, 1, 0};
+        const dn__window block = {op->upsample.factor, /* stride */ op->upsample.factor, /* dilation */ 1, /* pad */ 0};
         backward = dn__window_node(DN__OP_POOL, delta, block, block);
         backward.op.pool.mode = DN__POOL_MEAN;
         backward.op.pool.scale = op->upsample.scale * ((float)block.size * (float)block.size);
@@ -30309,7 +30511,7 @@ static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int
     if (input_delta) {
         dn__tensor shape = dn__shape(b, input);
         *input_delta = back.deltas[input] ? back.deltas[input] : dn__constant(b, 0, shape.c, shape.h, shape.w);
-        graph->values[*input_delta].kept = 1;
+        graph->values[*input_delta].kept = 1; /* so that it can be read after the run */
     }
     graph->grid_count = graph->boxes = 0; /* no boxes are decoded, so none need room */
     return b->status;
@@ -30385,12 +30587,12 @@ static void dn__chart_axes(const dn__chart *chart)
         float x = dn__chart_x(chart, i * step);
         snprintf(text, sizeof text, "%d", (int)(i * step));
         dn__fill_rectangle(chart->image, (int)x, plot.top, (int)x + 1, plot.bottom, dn__grid_line_rgb);
-        dn__caption(chart, text, x, (float)plot.bottom + 8 * chart->unit, 1, dn__text_rgb);
+        dn__caption(chart, text, x, (float)plot.bottom + 8 * chart->unit, /* centred */ 1, dn__text_rgb);
     }
     for (int percent = 0; percent <= 100; percent += 10) {
         snprintf(text, sizeof text, "%d%%", percent);
-        dn__caption(chart, text, (float)plot.right + chart->unit, dn__chart_y(chart, (float)percent / 100), 0,
-                    dn__score_rgb);
+        dn__caption(chart, text, (float)plot.right + chart->unit, dn__chart_y(chart, (float)percent / 100),
+                    /* left-aligned */ 0, dn__score_rgb);
     }
     for (int mark = 3 * (int)chart->low; mark <= 3 * (int)chart->high; mark++) { /* 1, 2 and 5 in each decade */
         static const int digits[] = {1, 2, 5};
@@ -30402,7 +30604,7 @@ static void dn__chart_axes(const dn__chart *chart)
         else
             snprintf(text, sizeof text, "%d", digit * (int)powf(10, (float)decade));
         dn__fill_rectangle(chart->image, plot.left, (int)y, plot.right + 1, (int)y + 1, dn__grid_line_rgb);
-        dn__caption(chart, text, (float)plot.left - chart->unit, y, 2, dn__loss_rgb);
+        dn__caption(chart, text, (float)plot.left - chart->unit, y, /* right-aligned */ 2, dn__loss_rgb);
     }
 }
 
@@ -30436,7 +30638,7 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
     float unit = dn__maxf((float)dn__min(image->width, image->height) / 400, 1), min_loss = 1e7f, max_loss = 1e-5f;
     dn__rectangle plot = {(int)(50 * unit), (int)(24 * unit), image->width - (int)(36 * unit),
                           image->height - (int)(20 * unit)};
-    dn__chart chart = {image, plot, unit, 0, 0, dn__max(iterations, 1)};
+    dn__chart chart = {image, plot, unit, /* min_log_loss */ 0, /* max_log_loss */ 0, dn__max(iterations, 1)};
     if (!points)
         count = 0;
     for (int i = 0; i < count; i++) {
@@ -30452,12 +30654,12 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
     dn__chart_axes(&chart);
 
     char text[48];
-    int loss = (int)(dn__minf(dn__chart_curve(&chart, points, count, 0), 1e6f) * 1000);
-    int score = (int)lrintf(dn__minf(dn__chart_curve(&chart, points, count, 1), 1) * 1000);
+    int loss = (int)(dn__minf(dn__chart_curve(&chart, points, count, /* scores */ 0), 1e6f) * 1000);
+    int score = (int)lrintf(dn__minf(dn__chart_curve(&chart, points, count, /* scores */ 1), 1) * 1000);
     snprintf(text, sizeof text, "loss %d.%03d", loss / 1000, loss % 1000); /* %f would follow the program's locale */
-    dn__caption(&chart, loss < 0 ? "loss" : text, (float)plot.left, 10 * unit, 0, dn__loss_rgb);
+    dn__caption(&chart, loss < 0 ? "loss" : text, (float)plot.left, 10 * unit, /* align left */ 0, dn__loss_rgb);
     snprintf(text, sizeof text, "score %d.%d%%", score / 10, score % 10);
-    dn__caption(&chart, score < 0 ? "" : text, (float)plot.right, 10 * unit, 2, dn__score_rgb);
+    dn__caption(&chart, score < 0 ? "" : text, (float)plot.right, 10 * unit, /* align right */ 2, dn__score_rgb);
     return DN_OK;
 }
 
@@ -30629,7 +30831,7 @@ static dn__pending_label dn__label_from_numbers(const double *numbers, int line)
         {dn__box((float)numbers[1], (float)numbers[2], (float)numbers[3], (float)numbers[4]),
          dn__is_whole(numbers[0]) ? (int)numbers[0] : -1},
         DN__ORDINARY,
-        -1,
+        /* area */ -1,
         line};
     return pending;
 }
@@ -30714,7 +30916,7 @@ static char *dn__tidy_label_line(char *line)
     for (char *c = line; *c && *c != '#'; c++)
         if (*c == ';' && c > line && dn__is_digit(c[-1]) && dn__is_digit(c[1 + dn__blanks(c + 1)]))
             *c = ' ';
-    line = dn__cut_comment(line, 0);
+    line = dn__cut_comment(line, /* has_paths */ 0);
     int decimal_commas = !strchr(line, '.') && strpbrk(line, " \t");
     if (decimal_commas)
         for (char *c = line; *c; c++)
@@ -30744,7 +30946,7 @@ static int dn__are_labels(const double *numbers, int count)
 {
     int are_labels = count % 5 == 0;
     for (int i = 0; are_labels && count > 5 && i < count; i += 5) {
-        dn_box box = dn__label_from_numbers(numbers + i, 0).label.box;
+        dn_box box = dn__label_from_numbers(numbers + i, /* line */ 0).label.box;
         are_labels = (!i || dn__is_whole(numbers[i])) &&
                      (count % 2 == 0 || (box.width > 0 && box.height > 0 && dn__lies_inside(box)));
     }
@@ -30858,7 +31060,8 @@ static dn_status dn__take_labels(dn__list_loader *loader, const dn_sample *sampl
     for (int kind = 0; kind < DN__LABEL_KINDS; kind++)
         for (int i = 0; arrays[kind] && i < counts[kind] && loader->label_count <= DN__MAX_LABELS; i++) {
             const dn__pending_label pending = {arrays[kind][i], (dn__label_kind)kind,
-                                               kind == DN__ORDINARY && sample->areas ? sample->areas[i] : -1, 0};
+                                               kind == DN__ORDINARY && sample->areas ? sample->areas[i] : -1,
+                                               /* line */ 0};
             DN__TRY(dn__add_label(loader, pending, error));
         }
     return dn__check_labels(loader, error);
@@ -30914,7 +31117,7 @@ static int dn__next_label_path(const char *image, int *at, char path[DN__MAX_PAT
 }
 
 /* Looks for a label file at a path from dn__next_label_path, also as .TXT and in Labels/. If there is none, the path is
- * left as it was. */
+ * left as it was. `word_offset` is where "labels" starts in the path, if it was put there. */
 static int dn__label_file_exists(char path[DN__MAX_PATH], int word_offset)
 {
     char *extension = path + strlen(path) - 3, letter = path[word_offset];
@@ -30930,7 +31133,8 @@ static int dn__label_file_exists(char path[DN__MAX_PATH], int word_offset)
 }
 
 /* Whether a path from dn__next_label_path lies in a labels/ tree that exists, in either letter case, or that VOC and
- * COCO have by convention. Leaves the path in the tree's spelling. */
+ * COCO have by convention. Leaves the path in the tree's spelling. `word_offset` is where "labels" has replaced a word
+ * of the image's path, such as "images". */
 static int dn__in_labels_tree(char path[DN__MAX_PATH], int word_offset, const char *image)
 {
     const char *word = image + word_offset;
@@ -30948,6 +31152,8 @@ static int dn__in_labels_tree(char path[DN__MAX_PATH], int word_offset, const ch
            !strncmp(word, "images/val201", 13);
 }
 
+/* Of the paths where an image's labels may be, gives the first that exists; failing that, the first in a labels/
+ * directory tree; and failing that, the first of all. Returns whether the file exists, or -1 if it gives no path. */
 DARKNET_API int dn_label_path(char *path, size_t size, const char *image)
 {
     char candidate[DN__MAX_PATH], best[DN__MAX_PATH] = "";
@@ -31035,7 +31241,7 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
                      : "its label comes after the network's last class; give the network more outputs");
         return dn__note_mistake(loader, &mistake, error);
     }
-    const dn__pending_label pending = {label, DN__ORDINARY, -1, 0};
+    const dn__pending_label pending = {label, DN__ORDINARY, /* area */ -1, /* line */ 0};
     loader->labelled_images++;
     return dn__add_label(loader, pending, error);
 }
@@ -31048,9 +31254,9 @@ static int dn__seems_untruncated(const dn__reader *source, const unsigned char e
 {
     const unsigned char *start = source->start;
     if (has_hook && dn__is_tiff(start, (size_t)source->size)) /* most writers put its directory last */
-        return dn__read_uint(start + 4, 4, *start == 'M') < source->size;
+        return dn__read_uint(start + 4, 4, /* big_endian */ *start == 'M') < source->size;
     if (has_hook && dn__has_magic(source, 8, "WEBP"))
-        return dn__read_uint(start + 4, 4, 0) + (uint64_t)8 == source->size;
+        return dn__read_uint(start + 4, 4, /* big_endian */ 0) + (uint64_t)8 == source->size;
     return (dn__has_magic(source, 0, "\xff\xd8\xff") && !memcmp(end + 6, "\xff\xd9", 2)) ||
            (dn__has_magic(source, 0, "\x89PNG") && !memcmp(end, "IEND", 4));
 }
@@ -31059,7 +31265,7 @@ static int dn__seems_untruncated(const dn__reader *source, const unsigned char e
  * it skips the decoding if the file's first and last bytes show that it is not cut short. */
 static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int must_decode, dn_error *error)
 {
-    const dn_image_options options = dn__image_options(3, &dataset->hooks);
+    const dn_image_options options = dn__image_options(/* channels */ 3, &dataset->hooks);
     dn__reader source;
     dn__raster raster;
     unsigned char end[8] = {0};
@@ -31184,6 +31390,7 @@ static dn_status dn__read_list(dn__list_loader *loader, dn__arena *arena, dn_err
     return dn__finish_list(loader, error);
 }
 
+/* Checks and adds the samples that the caller gives in memory, as if they were the lines of a list. */
 static dn_status dn__take_samples(dn__list_loader *loader, const dn_sample *samples, int count, dn_error *error)
 {
     const dn__text list = {loader->dataset->name, NULL, 0};
@@ -31309,7 +31516,7 @@ static dn_status dn__dataset_image(const dn_dataset *dataset, int index, dn_imag
     memset(image, 0, sizeof *image);
     DN__TRY(dn__check_channels(&item->image, options->channels, error));
     if (dn__pixel_bytes(item->image.format) != options->channels)
-        return dn__copy_image(image, &item->image, options->channels, 0, options->hooks, error);
+        return dn__copy_image(image, &item->image, options->channels, /* flips */ 0, options->hooks, error);
     *image = item->image;
     image->memory = NULL;
     return DN_OK;
@@ -31536,6 +31743,7 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
                                   uint64_t seed, dn_error *error)
 {
     dn__anchor_set anchors = {0, {0}};
+    /* Layer -1 is [net]. */
     const int images_mixed = dn_cfg_number(cfg, -1, "mosaic") ? 4 : dn_cfg_number(cfg, -1, "mixup") ? 2 : 1;
     const int max_labels = images_mixed * dataset->max_labels;
     if (!graph->grid_count)
@@ -31576,7 +31784,7 @@ static dn_status dn__dry_build_cfg(dn_net **net, dn_cfg *cfg, dn_error *error)
     DN__TRY(dn_cfg_text(cfg, &text, error));
     dn__files_in_memory(&files, text, strlen(text), NULL, 0);
     files.cfg.name = cfg->parsed.name;
-    return dn__net_build(net, &files, 0, &options, error);
+    return dn__net_build(net, &files, /* trains */ 0, &options, error);
 }
 
 DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, const dn_tailor_options *options,
@@ -31658,6 +31866,7 @@ typedef struct dn__converter {
 
 /* -- Writing layers -- */
 
+/* Appends formatted text to the new cfg. */
 DN__PRINTF(2, 3) static void dn__print_cfg_text(dn__converter *c, const char *format, ...)
 {
     char text[1024];
@@ -31731,7 +31940,8 @@ static int dn__refuse_conversion(dn__converter *c)
                                   "is, and can be a teacher");
 }
 
-/* The layer that has these channels and no others: an earlier one, or a new route. */
+/* The layer that has these channels and no others: an earlier one, or a new [route]. That lists each run of consecutive
+ * channels by its layer, and with `ranges` unless all runs are whole layers. */
 static int dn__layer_with(dn__converter *c, const dn__cfg_channel *channels, int count)
 {
     int layers[DN__MAX_SOURCES] = {0}, firsts[DN__MAX_SOURCES], lengths[DN__MAX_SOURCES], runs = 0, are_whole = 1;
@@ -31926,7 +32136,7 @@ static void dn__convert_attention(dn__converter *c, const dn__node *node)
     }
     int layers[3];
     for (int i = 0; i < 3; i++)
-        layers[i] = dn__attention_operand(c, node, i, i ? 3 : 1, i < 2 ? 4 : 2);
+        layers[i] = dn__attention_operand(c, node, i, /* pixel_axis */ i ? 3 : 1, /* channel_axis */ i < 2 ? 4 : 2);
     dn__bind_to_layer(c, node->dst, dn__start_layer(c, "attention", p->shape[0] * p->shape[2], NULL));
     dn__print_layer_list(c, "layers", layers, 3);
     dn__print_cfg_text(c, "heads=%d\n", p->shape[0]);
@@ -32101,7 +32311,7 @@ static void dn__convert_detector(dn__converter *c)
     for (int level = 0; level < levels; level++)
         c->values[c->predictors[level].boxes->src[0]].is_needed =
             c->values[c->predictors[level].scores->src[0]].is_needed = 1;
-    dn__convert_needed_nodes(c, 0);
+    dn__convert_needed_nodes(c, /* may_approximate */ 0);
     for (int level = 0; level < levels; level++) {
         boxes[level] = dn__layer_of(c, c->predictors[level].boxes->src[0]);
         scores[level] = dn__layer_of(c, c->predictors[level].scores->src[0]);
@@ -32154,8 +32364,8 @@ static void dn__convert_classifier(dn__converter *c)
     const dn__node *node = &graph->nodes[last];
     c->logits = node->dst;
     c->values[node->dst].is_needed = 1;
-    dn__convert_needed_nodes(c, 0);
-    dn__start_layer(c, "softmax", 0, NULL);
+    dn__convert_needed_nodes(c, /* may_approximate */ 0);
+    dn__start_layer(c, "softmax", /* channels */ 0, NULL);
     if (!c->b.status && (changes_scores || node->op.conv.filters != dn__class_count(graph)))
         dn__log_format(c->b.arena->hooks, "%s: its scores are replaced by a softmax over its %d logits",
                        c->b.description->name, node->op.conv.filters);
@@ -32227,14 +32437,14 @@ static int dn__new_feature_merge(dn__converter *c, int with)
  * Returns its last layer, which has `width` channels. */
 static int dn__new_pyramid_pooling(dn__converter *c, int from, int width)
 {
-    int layers[3] = {dn__new_conv(c, from, 64, 1, "leaky"), 0, 0};
+    int layers[3] = {dn__new_conv(c, from, /* filters */ 64, /* stride */ 1, "leaky"), 0, 0};
     for (int i = 1; i < DN__COUNT(layers); i++) {
         layers[i] = dn__start_layer(c, "maxpool", 64, NULL);
         dn__print_cfg_text(c, "size=5\n");
     }
     const int joined = dn__start_layer(c, "route", 64 * DN__COUNT(layers), NULL);
     dn__print_layer_list(c, "layers", layers, DN__COUNT(layers));
-    return dn__new_conv(c, joined, width, 1, "leaky");
+    return dn__new_conv(c, joined, width, /* stride */ 1, "leaky");
 }
 
 /* Converts a classifier's backbone, and adds a light path aggregation network (PAN) and decoupled branches. */
@@ -32245,18 +32455,18 @@ static void dn__convert_backbone(dn__converter *c)
     int pyramid[levels], boxes[levels], scores[levels];
     for (int level = 0; level < levels; level++)
         c->values[features[level] = dn__backbone_features(c, 8 << level)].is_needed = 1;
-    dn__convert_needed_nodes(c, 1);
+    dn__convert_needed_nodes(c, /* may_approximate */ 1);
     const int width = dn__clamp((int)dn__round_up((size_t)dn__shape(&c->b, features[1]).c, 32), 64, 256);
 
     dn__print_cfg_text(c, "\n### The neck: pyramid pooling, a path down to the finest level, and one up again\n");
     pyramid[levels - 1] = dn__new_pyramid_pooling(c, dn__layer_of(c, features[levels - 1]), width);
     for (int level = levels - 2; level >= 0; level--) {
         const int enlarged = dn__start_layer(c, "upsample", width, NULL);
-        dn__new_conv(c, dn__layer_of(c, features[level]), width, 1, "leaky");
+        dn__new_conv(c, dn__layer_of(c, features[level]), width, /* stride */ 1, "leaky");
         pyramid[level] = dn__new_feature_merge(c, enlarged);
     }
     for (int level = 1; level < levels; level++) {
-        dn__new_separable(c, pyramid[level - 1], width, 2);
+        dn__new_separable(c, pyramid[level - 1], width, /* stride */ 2);
         pyramid[level] = dn__new_feature_merge(c, pyramid[level]);
     }
     dn__print_cfg_text(c, "\n### The head: a box branch and a class branch for each level\n");
@@ -32348,7 +32558,8 @@ static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *file, 
     return DN_OK;
 }
 
-/* Replaces the initial parameters by the model's, wherever a layer has some. */
+/* Replaces the initial parameters by the model's, wherever a layer has some. Each convolution is found by its biases,
+ * which are the first of its parameters. */
 static dn_status dn__fill_converted(const dn__converter *c, const dn__weights *file, const dn_weights *out,
                                     dn_error *error)
 {
@@ -32380,7 +32591,7 @@ static dn_status dn__save_converted(const dn__converter *c, const dn_weights *we
     dn__write(&cfg, c->text, (size_t)c->length);
     DN__TRY(dn__writer_close(&cfg, DN_OK, error));
     dn__writer_open(&values, weights_path);
-    dn__write_weights(&values, weights, 0);
+    dn__write_weights(&values, weights, /* layers: all */ 0);
     dn_status status = dn__writer_commit(&values, DN_OK, error);
     int failure = status ? 0 : dn__draft_rename(&cfg.draft, cfg.draft.target);
     dn_draft_discard(&cfg.draft);
@@ -32419,6 +32630,8 @@ static dn_status dn__convert_graph(dn__converter *c, dn_net *net, const dn_conve
     return c->b.status;
 }
 
+/* Builds the ONNX model's graph with its ops unfused, prints it as a cfg, and builds that cfg's graph to learn which
+ * parameters it has. Then it fills those from the model, and saves both files. */
 DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_path, const char *model,
                                       const char *model_weights, const dn_convert_options *options, dn_error *error)
 {
@@ -32466,9 +32679,9 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
     dn__files_in_memory(&text, c.text, (size_t)c.length, NULL, 0);
     text.cfg.name = cfg_path;
     if (!status)
-        status = dn__net_build(&converted, &text, 0, &unfused, error);
+        status = dn__net_build(&converted, &text, /* trains */ 0, &unfused, error);
     if (!status)
-        status = dn__read_parameters(&weights, converted, &text.weights, 0, error);
+        status = dn__read_parameters(&weights, converted, &text.weights, /* seed */ 0, error);
     if (!status)
         status = dn__fill_converted(&c, &files.weights, &weights, error);
     if (!status)
@@ -32490,7 +32703,7 @@ DN__END_LOAD_TIME_CODE
 /* Checks the program's ranks and copies them; without any, makes a single rank that has no collectives. */
 static dn_status dn__resolve_ranks(dn_ranks *ranks, const dn_ranks *given, dn_error *error)
 {
-    const dn_ranks alone = {0, 1, NULL, NULL, NULL};
+    const dn_ranks alone = {/* rank */ 0, /* count */ 1, NULL, NULL, NULL};
     *ranks = alone;
     if (given && (given->rank < 0 || given->rank >= given->count || !given->sum || !given->broadcast))
         return dn__fail(error, DN_ERROR_ARGUMENT, "the ranks need both functions, and a rank from 0 to count - 1");
@@ -32599,7 +32812,8 @@ typedef struct dn__gradient_sync {
     int has_condition, is_running;
 } dn__gradient_sync;
 
-/* Divides the `floats` deltas of the parameters into buckets. */
+/* Divides the parameters' gradients, `floats` in all, into buckets for the all-reduce, as in PyTorch's DDP. Gradients
+ * that are on a device get a staging buffer on the host for one bucket. */
 static dn_status dn__gradient_sync_open(dn__gradient_sync *sync, size_t floats, int on_device, dn__arena *arena,
                                         dn_error *error)
 {
@@ -32632,7 +32846,7 @@ static dn_status dn__open_communicator(dn__gradient_sync *sync, dn_net *net, int
 {
     const dn__collective *collective = dn__collective_of(net);
     float objections = (float)(!collective || ranks_on_device > 1);
-    dn__rank_report report = {{DN_OK, ""}, {0}, 0, 0, 0};
+    dn__rank_report report = {{DN_OK, ""}, {0}, 0, 0, 0}; /* only its outcome is used */
     dn_error failure;
     DN__TRY(dn__all_reduce(&sync->ranks, &objections, 1, error));
     if (objections > 0 || !collective)
@@ -32640,7 +32854,7 @@ static dn_status dn__open_communicator(dn__gradient_sync *sync, dn_net *net, int
     collective->open(&sync->communicator, &net->plan, &sync->ranks, &report.outcome);
     if (!dn__agree(&sync->ranks, &report, NULL, &failure))
         return DN_OK;
-    dn__close_communicator(sync, net, 0);
+    dn__close_communicator(sync, net, /* is_urgent */ 0);
     /* If the ranks have lost touch on the host, and not only between the GPUs, one more sum fails too. */
     DN__TRY(dn__all_reduce(&sync->ranks, &objections, 1, error));
     dn__log_format(&net->model->hooks, "%s; the ranks sum through the host instead", failure.message);
@@ -32951,7 +33165,8 @@ static int dn__match_by_coco(dn__evaluation *e, int candidates, float ignored_ov
     return !best[0] && ignored_overlap < threshold && own_sizes >> size & 1 ? DN__COUNTED : 0;
 }
 
-/* Matches a detection by COCO's rule, at every size and threshold. Its box is clipped, as in a result file. */
+/* Matches a detection by COCO's rule, at every size and threshold. Its box is clipped, as in a result file. `index` is
+ * the image's in the dataset, and a size is one of COCO's ranges of area. */
 static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_image *image,
                                       const dn_detection *detection, dn_error *error)
 {
@@ -32970,7 +33185,7 @@ static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_ima
     float ignored_overlap = dn__ignored_overlap(e, index, box, detection->class_id);
     int own_sizes = dn__coco_sizes(dn__box_area(box, image));
     for (int size = 0; size < DN__COCO_SIZES; size++) {
-        dn__scored_match match = {detection->score, detection->class_id, 0, 0};
+        dn__scored_match match = {detection->score, detection->class_id, /* order */ 0, /* flags */ 0};
         for (int level = 0; level < DN__COCO_THRESHOLDS; level++)
             match.flags |= dn__match_by_coco(e, candidates, ignored_overlap, own_sizes, size, level) << level;
         if (!match.flags)
@@ -33018,7 +33233,12 @@ static dn_status dn__finish_outcomes(dn__evaluation *e, int index, int first, dn
         if (e->lists.outcomes[i].verdict == DN_SPURIOUS)
             dn__judge_false_positive(e, sample, &e->lists.outcomes[i]);
     for (int i = 0; i < sample->count; i++) {
-        const dn_outcome missed = {index, DN_MISSED, sample->labels[i].box, 0, -1, sample->labels[i].class_id};
+        const dn_outcome missed = {index,
+                                   DN_MISSED,
+                                   sample->labels[i].box,
+                                   /* score */ 0,
+                                   /* predicted_class */ -1,
+                                   sample->labels[i].class_id};
         if (!e->labels[i].is_taken)
             DN__TRY(dn__add_outcome(e, missed, error));
     }
@@ -33057,7 +33277,7 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
         if (iou <= e->options.iou && dn__ignored_overlap(e, index, detection->box, class_id) > e->options.iou)
             continue;
         int is_true_positive = iou > e->options.iou && !e->labels[label].matched[DN__VOC_RULE];
-        const dn__scored_match match = {detection->score, class_id, 0, DN__COUNTED | is_true_positive};
+        const dn__scored_match match = {detection->score, class_id, /* order */ 0, DN__COUNTED | is_true_positive};
         e->metrics->detections += e->metrics->detections < INT_MAX;
         if (is_ranked)
             DN__TRY(dn__add_match(e, DN__VOC_RULE, match, error));
@@ -33065,7 +33285,7 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
             e->labels[label].matched[DN__VOC_RULE] = DN__TRUE_POSITIVE;
         if (detection->score <= e->options.threshold)
             continue;
-        dn_outcome outcome = {index, DN_SPURIOUS, detection->box, detection->score, class_id, -1};
+        dn_outcome outcome = {index, DN_SPURIOUS, detection->box, detection->score, class_id, /* label_class */ -1};
         if (is_true_positive) {
             outcome.verdict = DN_CORRECT;
             outcome.label_class = class_id;
@@ -33094,8 +33314,9 @@ static dn_status dn__score_classification(dn__evaluation *e, int index, const dn
                 label = k ? 0 : i;
             }
     const dn_detection *best = found->items;
-    const dn__scored_match match = {best->score, best->class_id, 0, DN__COUNTED | (rank == 0)};
-    dn_outcome outcome = {index, DN_SPURIOUS, best->box, best->score, best->class_id, -1};
+    const dn__scored_match match = {best->score, best->class_id, /* order */ 0,
+                                    DN__COUNTED | (rank == 0 ? DN__TRUE_POSITIVE : 0)};
+    dn_outcome outcome = {index, DN_SPURIOUS, best->box, best->score, best->class_id, /* label_class */ -1};
     if (sample->count) {
         outcome.verdict = rank == 0 ? DN_CORRECT : DN_WRONG_CLASS;
         outcome.label_class = sample->labels[label].class_id;
@@ -33169,7 +33390,8 @@ static int dn__match_comes_first(const dn__scored_match *a, const dn__scored_mat
 
 DN__DEFINE_SORT(dn__sort_matches, dn__scored_match, dn__match_comes_first)
 
-/* Takes a class's matches from a rule's sorted list, starting at `*next`, which then moves past them. */
+/* Takes a class's matches from a rule's sorted list, starting at `*next`, which then moves past them. The ranking that
+ * it returns is those matches, their count, and the number of labels that there were to find. */
 static dn__ranking dn__next_ranking(const dn__evaluation *e, int rule, int class_id, int *next)
 {
     const dn__scored_match *matches = e->lists.matches[rule];
@@ -33180,7 +33402,8 @@ static dn__ranking dn__next_ranking(const dn__evaluation *e, int rule, int class
     return ranking;
 }
 
-/* Fills in a class's COCO metrics (AP and AR) for one size range, from its matches sorted by falling score. */
+/* Fills in a class's COCO metrics (AP and AR) for one size range, from its matches sorted by falling score. `level`
+ * counts the IoU thresholds 0.5, 0.55 and so on, at each of which the AP is a mean over 101 recalls. */
 static void dn__compute_coco_figures(double figures[DN_COCO_FIGURES], dn__ranking ranking, int size)
 {
     double precisions[DN__COCO_THRESHOLDS], mean = 0;
@@ -33190,7 +33413,7 @@ static void dn__compute_coco_figures(double figures[DN_COCO_FIGURES], dn__rankin
     }
     if (size != DN__ALL_SIZES) {
         figures[DN_COCO_AP_SMALL + (size - DN__SMALL)] = mean;
-        figures[DN_COCO_AR_SMALL + (size - DN__SMALL)] = dn__average_recall(ranking, 0);
+        figures[DN_COCO_AR_SMALL + (size - DN__SMALL)] = dn__average_recall(ranking, /* required flags */ 0);
         return;
     }
     figures[DN_COCO_AP] = mean;
@@ -33281,7 +33504,7 @@ static dn_status dn__compute_curves(dn__evaluation *e, dn_class_metrics *classes
         dn__count_by_threshold(&own, ranking);
         dn__count_by_threshold(&pooled, ranking);
         dn__compute_threshold_curves(&curves[c], &own, ranking.labels);
-        dn__average_precision(ranking, 0, DN_CURVE_POINTS, curves[c].precision_by_recall);
+        dn__average_precision(ranking, /* IoU level */ 0, DN_CURVE_POINTS, curves[c].precision_by_recall);
         for (int point = 0; point < DN_CURVE_POINTS; point++)
             of_all->precision_by_recall[point] += curves[c].precision_by_recall[point];
         labelled += ranking.labels > 0;
@@ -33304,7 +33527,8 @@ static int dn__cell_comes_first(const dn_confusion *a, const dn_confusion *b, in
 
 DN__DEFINE_SORT(dn__sort_cells, dn_confusion, dn__cell_comes_first)
 
-/* Hands the outcomes to the metrics, and counts them by their verdicts and into the confusion matrix. */
+/* Hands the outcomes to the metrics, and counts them by their verdicts and into the confusion matrix. That is sparse: a
+ * sorted list of the pairs of classes that occur. */
 static dn_status dn__compute_confusion(dn__evaluation *e, dn_error *error)
 {
     dn_metrics *m = e->metrics;
@@ -33319,9 +33543,9 @@ static dn_status dn__compute_confusion(dn__evaluation *e, dn_error *error)
         cells[i].predicted_class = outcomes[i].predicted_class;
         m->verdicts[outcomes[i].verdict]++;
     }
-    dn__sort_cells(cells, count, 1);
+    dn__sort_cells(cells, count, /* by_class */ 1);
     for (int i = 0; i < count; i++) {
-        if (!m->confusion_count || dn__cell_comes_first(&cells[m->confusion_count - 1], &cells[i], 1))
+        if (!m->confusion_count || dn__cell_comes_first(&cells[m->confusion_count - 1], &cells[i], /* by_class */ 1))
             cells[m->confusion_count++] = cells[i];
         cells[m->confusion_count - 1].count++;
     }
@@ -33331,8 +33555,8 @@ static dn_status dn__compute_confusion(dn__evaluation *e, dn_error *error)
     return DN_OK;
 }
 
-/* Turns the sums and the lists of an evaluation into its metrics. Darknet's mAP is a mean over all classes, even those
- * without labels. */
+/* Turns the sums and the lists of an evaluation into its metrics. `score` is a detector's mAP, or a classifier's top-1
+ * accuracy. Darknet's mAP is a mean over all classes, even those without labels. */
 static dn_status dn__finish_metrics(dn__evaluation *e, dn_error *error)
 {
     dn_metrics *m = e->metrics;
@@ -33340,14 +33564,14 @@ static dn_status dn__finish_metrics(dn__evaluation *e, dn_error *error)
     if (!classes)
         return dn__out_of_memory(error, m->classes * sizeof *classes);
     for (int rule = 0; rule < DN__RULES; rule++)
-        dn__sort_matches(e->lists.matches[rule], e->lists.match_counts[rule], 1);
+        dn__sort_matches(e->lists.matches[rule], e->lists.match_counts[rule], /* by_class */ 1);
     for (int c = 0, next = 0; c < m->classes; c++) {
         dn__ranking ranking = dn__next_ranking(e, DN__VOC_RULE, c, &next);
         m->labels += classes[c].labels = ranking.labels;
         m->true_positives += classes[c].true_positives = e->counts[c].true_positives;
         m->false_positives += classes[c].false_positives = e->counts[c].false_positives;
         if (e->net->info.heads)
-            classes[c].average_precision = dn__average_precision(ranking, 0, e->options.points, NULL);
+            classes[c].average_precision = dn__average_precision(ranking, /* level */ 0, e->options.points, NULL);
         m->score += classes[c].average_precision / m->classes;
     }
     m->per_class = classes;
@@ -33418,7 +33642,7 @@ static dn_status dn__evaluate_all(dn__evaluation *e, dn_error *error)
         for (; !status && next < end && dn_pipeline_room(pipeline); next++)
             status = dn_pipeline_put(pipeline, &request, error);
         if (!status)
-            status = dn__evaluate_frame(e, dn_pipeline_get(pipeline, 1), error);
+            status = dn__evaluate_frame(e, dn_pipeline_get(pipeline, /* wait */ 1), error);
     }
     dn_pipeline_free(pipeline);
     return status;
@@ -33560,6 +33784,7 @@ DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const 
         e.options = *options;
     DN__TRY(dn__resolve_ranks(&e.ranks, e.options.ranks, error));
     dn__rank_report report = {{DN_OK, ""}, {dn__net_checksum(net), dataset ? dataset->checksum : 0}, 0, 0, 0};
+    /* A failure of the set-up goes into the report, so that dn__agree makes every rank fail alike. */
     if (!dn__resolve_evaluate_options(&e, &report.outcome))
         dn__open_evaluation(&e, &report.outcome);
     dn_net_reset(net);
@@ -33844,7 +34069,8 @@ static int dn__zooms_and_shifts(const dn__augment_options *options) { return opt
 
 /* Picks a random crop and flip with which placement `i` shows its whole image, fitted to the input and then zoomed. An
  * image by itself lies near the centre. In a mosaic, each has a corner where the quadrants meet, or beyond that point
- * if it is larger than its quadrant. */
+ * if it is larger than its quadrant. `crops` are along x and y, and their margins are the source's pixels that are cut
+ * off at each end, or if negative, padded. */
 static void dn__zoom_and_shift(dn__train_example *example, const dn__augment_options *options, int i,
                                dn__crop_axis crops[2])
 {
@@ -33871,7 +34097,7 @@ static void dn__zoom_and_shift(dn__train_example *example, const dn__augment_opt
 
 /* Along one axis, shifts a crop so that a mosaic's quadrant shows the opposite corner of its image, less what is only
  * padding there. `cut` is where the quadrants meet, and `is_second` is set for those to the right of it or below it.
- * With `merges`, both margins move to that corner's side. */
+ * With `joins_margins`, the far margin is added to that on the corner's side, and becomes 0. */
 static void dn__shift_for_mosaic(dn__crop_axis *crop, int is_second, int cut, int merges)
 {
     float *corner = &crop->margins[!is_second], *far_side = &crop->margins[is_second];
@@ -33885,7 +34111,7 @@ static void dn__shift_for_mosaic(dn__crop_axis *crop, int is_second, int cut, in
 }
 
 /* Transforms a box's centre and size along one axis from the source to the input, both as fractions, and clips it to
- * the crop. */
+ * the crop. margins[0] is the source's pixels before the crop, and `shift` a mosaic's offset in the input's pixels. */
 static void dn__transform_extent(const dn__crop_axis *crop, float *centre, float *size)
 {
     float edges[2];
@@ -33953,6 +34179,7 @@ static void dn__augment_detector_placement(dn__train_example *example, const dn_
 {
     const dn__decoded_image *source = &example->sources[i];
     dn__placement *placement = &example->augmentation->placements[i];
+    /* For x and for y: the source's length and the input's, with no margins, shift or mirroring yet. */
     dn__crop_axis crops[2] = {{(float)source->width, (float)options->width, {0, 0}, 0, 0},
                               {(float)source->height, (float)options->height, {0, 0}, 0, 0}};
     if (dn__zooms_and_shifts(options))
@@ -34443,7 +34670,9 @@ static void dn__read_policy(dn__builder *b, int is_detector, dn__schedule *s)
     s->power = dn__number(b, "power");
     s->scale = dn__number(b, "scale");
     s->gamma = dn__number(b, "gamma");
-    s->step = s->policy == DN__POLICY_STEP ? (int)dn__cfg_float_in(b, "step", 1, FLT_MAX) : dn__cfg_int(b, "step");
+    s->step = dn__cfg_int(b, "step");
+    if (s->policy == DN__POLICY_STEP)
+        dn__cfg_float_in(b, "step", 1, FLT_MAX); /* only to reject a step under 1 */
     s->cycle = dn__cfg_int_or(b, "sgdr_cycle", s->iterations);
     s->cycle_factor = dn__max(dn__cfg_int(b, "sgdr_mult"), 1);
     s->step_count = dn__cfg_list(b, "steps", s->steps, DN__MAX_STEPS);
@@ -34739,7 +34968,8 @@ static void dn__check_losses(const dn_trainer *t, dn__builder *b)
     }
 }
 
-/* Builds the forward and backward graph for a phase, and plans it, without taking its memory. */
+/* Builds the forward and backward graph for a phase (an input size and the frozen layers), and plans it, without taking
+ * its memory. Layers before the phase's stop_layer act as in inference. The scalar reference path fuses no ops. */
 static dn_status dn__plan_training_net(dn_trainer *t, dn_net **out, dn__phase phase, int lean, dn_error *error)
 {
     dn__model *model = t->inference_net->model;
@@ -34781,7 +35011,7 @@ static dn_status dn__plan_within_memory(dn_trainer *t, dn_net **out, dn__phase p
     for (int attempt = 0; attempt < 4; attempt++) {
         phase.width = attempt < 2 ? phase.width : t->schedule.width;
         phase.height = attempt < 2 ? phase.height : t->schedule.height;
-        status = dn__plan_training_net(t, out, phase, attempt % 2, error);
+        status = dn__plan_training_net(t, out, phase, /* lean */ attempt % 2, error);
         if (!status && dn__training_net_bytes(*out) > t->training.bytes)
             status =
                 dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a micro-batch needs more memory than was planned for it",
@@ -34919,7 +35149,7 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
 static dn_status dn__measure_phase(dn_trainer *t, dn__phase phase, size_t *overhead, dn_error *error)
 {
     dn_net *net = NULL;
-    dn_status status = dn__plan_training_net(t, &net, phase, 0, error);
+    dn_status status = dn__plan_training_net(t, &net, phase, /* lean */ 0, error);
     if (!status) {
         if (dn__training_net_bytes(net) > t->training.bytes)
             t->training.bytes = dn__training_net_bytes(net);
@@ -34952,7 +35182,7 @@ static dn_status dn__measure_memory(dn_trainer *t, int evaluation_batch, dn_erro
     DN__TRY(dn__measure_phase(t, base, &overhead, error));
 
     dn_status status = DN_ERROR_FORMAT;
-    t->training.largest = dn__phase_at(s, 1, 0);
+    t->training.largest = dn__phase_at(s, /* iteration */ 1, /* seed */ 0); /* random sizes start at the largest */
     t->training.largest.stop_layer = base.stop_layer;
     while (t->training.largest.width > base.width && t->training.largest.height > base.height &&
            (status = dn__measure_phase(t, t->training.largest, &overhead, error)) == DN_ERROR_FORMAT) {
@@ -35016,7 +35246,8 @@ static dn_status dn__measure_lean_if_needed(dn_trainer *t, dn_error *error)
 }
 
 /* Raises the subdivisions until a micro-batch fits the memory budget. They stay a divisor of the batch and a multiple
- * of the ranks, so that the batch stays as it is, and the ranks' parts equal. */
+ * of the ranks, so that the batch stays as it is, and the ranks' parts equal. They divide whole sequences, each of
+ * which is one image unless the network is recurrent. */
 static dn_status dn__fit_subdivisions(dn_trainer *t, dn_error *error)
 {
     dn_progress *p = &t->progress;
@@ -35106,7 +35337,7 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
     dn__log_format((b)->arena->hooks, "%s: " format, (b)->description->name, __VA_ARGS__)
 
 /* Reads batch, subdivisions and time_steps from [net], where the builder must be. The progress counts each time step as
- * an image. */
+ * an image. A trainer with fixed weights ignores those keys, and runs the options' batch as one micro-batch. */
 static void dn__read_batch(dn_trainer *t, dn__builder *b)
 {
     dn_progress *p = &t->progress;
@@ -35202,7 +35433,8 @@ static dn_status dn__check_training_setup(const dn_trainer *t, dn__builder *b)
 }
 
 /* Works out what the network is trained on: labels if it has heads, or else a target for each output value. Returns the
- * layer of its last head, or -1. */
+ * layer of its last head, or -1. With `loss_after_layers`, the network is cut off after that many layers, and its heads
+ * do not count. */
 static int dn__resolve_targets(dn_trainer *t, const dn__graph *graph)
 {
     const dn_shape *last_output = t->loss_after_layers ? &graph->layers[t->loss_after_layers - 1].output : NULL;
@@ -35238,7 +35470,7 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     if (!t->fixed) /* which has no updates and no end, whatever its cfg says */
         dn__read_policy(b, last_head >= 0, &t->schedule);
     dn__read_augment_options(b, last_head, &t->augment);
-    dn__read_phases(dn__select_layer(b, -1), last_head, &t->schedule);
+    dn__read_phases(dn__select_layer(b, /* [net] */ -1), last_head, &t->schedule);
     t->augment.mix_until_example = t->schedule.mosaic_until < 1 && t->schedule.iterations
                                        ? rint(t->schedule.mosaic_until * t->schedule.iterations) * t->progress.batch
                                        : DBL_MAX;
@@ -35288,13 +35520,13 @@ static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file,
 }
 
 /* Loads the host's copy of the parameters into the inference network, as if they were a weights file without a header.
- * `use` does the loading: dn__net_allocate the first time, and dn__net_pack_weights after that. */
+ * `load` does the loading: dn__net_allocate the first time, and dn__net_pack_weights after that. */
 static dn_status dn__load_inference_net(dn_trainer *t, dn_status (*use)(dn_net *, const dn__weights *, dn_error *),
                                         dn_error *error)
 {
     dn__reader source =
         dn__reader_in_memory("the trained weights", dn__host_values(t), t->parameters.floats * sizeof(float));
-    const dn__weights weights = {&source, 0, 0, NULL};
+    const dn__weights weights = {&source, /* header_bytes */ 0, /* seen */ 0, /* table */ NULL};
     t->inference_net->info.seen = t->inference_net->model->seen = t->parameters.host.seen;
     return use(t->inference_net, &weights, error);
 }
@@ -35326,8 +35558,9 @@ static dn_status dn__allocate_trainer(dn_trainer *t, dn_error *error)
     return DN_OK;
 }
 
-/* Sets up the data loader. By default its image cache gets half of the memory that training leaves: on the CPU at most
- * 1 GiB, and on a GPU with another 1 GiB on the host. `cache_bytes` sets the total instead, within any memory limit. */
+/* Sets up the data loader, and points each example at its part of the micro-batch's arrays on the host. By default the
+ * image cache gets half of the memory that training leaves: on the CPU at most 1 GiB, and on a GPU with another 1 GiB
+ * on the host. `cache_bytes` sets the total instead, within any memory limit. */
 static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *error)
 {
     dn__data_loader *loader = &t->loader;
@@ -35368,10 +35601,10 @@ static void dn__describe_losses(dn_trainer *t)
         dn_loss loss = {op->layer,
                         op->loss.head.classes ? dn__box_metric_name(config->box_loss) : NULL,
                         {config->box_scale, config->object_scale, config->class_scale},
-                        0,
-                        0,
-                        0,
-                        0};
+                        /* loss */ 0,
+                        /* box_loss */ 0,
+                        /* mean_iou */ 0,
+                        /* positives */ 0};
         t->losses[op->loss.index] = loss;
     }
     t->progress.losses = t->losses;
@@ -35397,7 +35630,8 @@ static float *dn__optimizer_array(const dn_trainer *t, int index)
     return arrays[index];
 }
 
-/* Starts the optimiser afresh, from the host's parameters. */
+/* Starts the optimiser afresh. On the device, the weights and their copy for evaluation become the host's parameters,
+ * and the optimiser's other arrays become zeros. */
 static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
 {
     const size_t bytes = t->parameters.floats * sizeof(float);
@@ -35409,8 +35643,9 @@ static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
     return dn__upload(t, dn__evaluated_values(t), dn__host_values(t), bytes, error);
 }
 
-/* Uploads the parts of the training state that are set once: the optimiser's settings for each chunk of
- * parameters, the losses' settings and the initial parameters. Zeroes the optimiser's arrays and batch statistics. */
+/* Uploads the parts of the training state that are set once: the optimiser's settings for each chunk (a range of one
+ * parameter's floats), the losses' settings and the initial parameters. Zeroes the optimiser's arrays, and the batch
+ * statistics, which follow the deltas. An upload from NULL writes zeros. */
 static dn_status dn__upload_train_state(dn_trainer *t, dn__builder *b, dn_error *error)
 {
     const dn__train_state *train = &t->train;
@@ -35429,9 +35664,9 @@ static dn_status dn__upload_train_state(dn_trainer *t, dn__builder *b, dn_error 
     return dn__clear_optimizer(t, error);
 }
 
-/* Sets the format in which the loaded weights will be saved: with a 64-bit `seen`, with the filters that the keys
- * dontload and numload skipped, and with only the filters of [convolutional] and [deconvolutional] ever transposed. The
- * version is AlexeyAB's 0.2.5, or 0.2.0 if the graph depends on pjreddie's layout. */
+/* Sets the format in which the loaded weights will be saved: with a 64-bit count of the images seen, with the filters
+ * that the keys dontload and numload skipped, and with only the filters of [convolutional] and [deconvolutional] ever
+ * transposed. The version is AlexeyAB's 0.2.5, or 0.2.0 if the graph follows pjreddie's fork where the two differ. */
 static void dn__set_save_format(dn_trainer *t)
 {
     const dn__graph *graph = &t->inference_net->graph;
@@ -35469,12 +35704,13 @@ static size_t dn__weights_floats(const dn_weights *weights)
 static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_train_options *options, dn_error *error)
 {
     files->may_mismatch = t->options.random_weights = 1;
-    DN__TRY(dn__net_build(&t->inference_net, files, 1, &t->options, error));
+    DN__TRY(dn__net_build(&t->inference_net, files, /* trains */ 1, &t->options, error));
     dn__model *model = t->inference_net->model;
     const dn__dialect *found = &dn__net_cfg(t->inference_net)->dialect;
     /* A dialect is a layout of weights. Later networks load from the host's copy, in which nothing is transposed, and
      * no filter left out. */
-    const dn__dialect dialect = {found->pjreddie, 0, 1, 1, found->skips_group};
+    const dn__dialect dialect = {found->pjreddie, /* transposed */ 0, /* ignores_dontload */ 1,
+                                 /* never_transposed */ 1, found->skips_group};
     t->loader.hooks = t->arena.hooks = &model->hooks;
     t->loader.image = dn__image_options_of(t->inference_net);
     t->loader.arena = &t->arena;
@@ -35548,7 +35784,8 @@ static dn_status dn__copy_running_statistics(dn_trainer *t, float *host, int to_
     return DN_OK;
 }
 
-/* Readies a trainer for data-parallel training. Only rank 0 keeps the momentum. */
+/* Readies a trainer for data-parallel training: the all-reduce of the gradients, and two copies on the host of batch
+ * norm's running means and variances. Only rank 0 keeps the momentum. */
 static dn_status dn__open_data_parallel(dn_trainer *t, dn_error *error)
 {
     for (int i = 0; i < t->parameters.host.count; i++)
@@ -35560,7 +35797,7 @@ static dn_status dn__open_data_parallel(dn_trainer *t, dn_error *error)
     t->parallel.sync.ranks = t->ranks;
     DN__TRY(
         dn__gradient_sync_open(&t->parallel.sync, t->parameters.floats, t->options.backend != NULL, &t->arena, error));
-    DN__TRY(dn__copy_running_statistics(t, t->parallel.running[0], 0, error));
+    DN__TRY(dn__copy_running_statistics(t, t->parallel.running[0], /* to_device */ 0, error));
     return t->ranks.rank ? dn__clear_momentum(t, error) : DN_OK;
 }
 
@@ -35595,7 +35832,7 @@ static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
         part += 2 * (size_t)p->rows;
     }
     DN__TRY(dn__all_reduce(&t->ranks, t->parallel.running[1], t->parallel.running_floats, error));
-    return dn__copy_running_statistics(t, t->parallel.running[1], 1, error);
+    return dn__copy_running_statistics(t, t->parallel.running[1], /* to_device */ 1, error);
 }
 
 /* A batch norm that was folded into its weights has no statistics. Training unfolds it: it takes those of the first
@@ -35613,7 +35850,7 @@ static dn_status dn__share_unfolded_parameters(dn_trainer *t, dn_error *error)
             DN__TRY(dn__broadcast(&t->ranks, 0, values, bytes, error));
             DN__TRY(dn__upload(t, on_device, values, bytes, error));
         }
-    return dn__copy_running_statistics(t, t->parallel.running[1], 0, error);
+    return dn__copy_running_statistics(t, t->parallel.running[1], /* to_device */ 0, error);
 }
 
 /* Whether the iteration has given statistics to a batch norm that was folded into its weights. Until then, such a one
@@ -35638,11 +35875,12 @@ static dn_status dn__gather_loss_stats(dn_trainer *t, dn_error *error)
 /* After an iteration's micro-batches, which ended with `status`: merges the running statistics and the losses, and
  * waits for the all-reduce. All that can fail for want of the other ranks comes here, before the update. After a
  * failure it restores the statistics and clears the momentum, which is mixed with partial sums, so that the last
- * iteration's weights can be saved. */
+ * iteration's weights can be saved. On the host, copy 0 of the statistics is the last iteration's, and copy 1 is this
+ * one's. */
 static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, dn_error *error)
 {
     if (!status)
-        status = dn__copy_running_statistics(t, t->parallel.running[1], 0, error);
+        status = dn__copy_running_statistics(t, t->parallel.running[1], /* to_device */ 0, error);
     if (!status)
         status = dn__has_unfolded(t) ? dn__share_unfolded_parameters(t, error) : dn__merge_running_statistics(t, error);
     if (!status)
@@ -35651,8 +35889,8 @@ static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, 
         status = t->inference_net->backend->training->collective->wait(t->parallel.sync.communicator,
                                                                        &t->inference_net->plan, error);
     if (status) /* Abort without waiting for the others: a launcher such as mpirun leaves little time to save. */
-        dn__close_communicator(&t->parallel.sync, t->inference_net, 1);
-    if (status && !dn__copy_running_statistics(t, t->parallel.running[0], 1, NULL))
+        dn__close_communicator(&t->parallel.sync, t->inference_net, /* is_urgent */ 1);
+    if (status && !dn__copy_running_statistics(t, t->parallel.running[0], /* to_device */ 1, NULL))
         dn__clear_momentum(t, NULL);
     if (!status)
         memcpy(t->parallel.running[0], t->parallel.running[1], t->parallel.running_floats * sizeof(float));
@@ -35739,7 +35977,8 @@ static void dn__blend_teachers_scores(dn_trainer *t, int n, const float *scores)
             targets[t->teacher.classes[c]] += t->train.teacher_share * (scores[c] / sum);
 }
 
-/* Runs the teacher on the rendered micro-batch, and uploads the targets that it gives. */
+/* Knowledge distillation: runs the teacher network on the augmented micro-batch, and uploads the targets that it gives.
+ * A classifier's go in one upload with the step's scalars, `params`, which come first in the same block. */
 static dn_status dn__run_teacher(dn_trainer *t, dn_error *error)
 {
     dn_net *net = t->teacher.net;
@@ -35866,7 +36105,7 @@ static void dn__track_delta_energy(dn_trainer *t)
 
 /* Fills in those of the host's step parameters that hold for all of the next iteration, and returns them. With the key
  * ema_alpha, the weights' EMA follows AlexeyAB's schedule. With ema_decay, it is updated in every step, and its decay
- * warms up as 1 - 12 / updates. */
+ * warms up as 1 - 12 / updates. The spike factor shrinks the update after a spike in the gradients. */
 static dn__step_params *dn__next_step_params(dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
@@ -36005,7 +36244,7 @@ static dn_status dn__trainer_step(dn_trainer *t, const dn__fed_batch *batch, dn_
 {
     double start = dn__seconds();
     dn_error failure;
-    DN__TRY(dn__check_trainer(t, t, error));
+    DN__TRY(dn__check_trainer(t, /* there is no other argument to check for NULL */ t, error));
     if (!batch == !t->loader.dataset || (batch && batch->input_deltas && !t->fixed))
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "a trainer with a dataset takes dn_trainer_step, and one without, dn_trainer_feed; only a "
@@ -36089,11 +36328,11 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
     const dn_sample shown = {trainer->feed.paths[index],
                              trainer->loader.examples[index].labels,
                              trainer->feed.host.augmentations[index].label_count,
-                             NULL,
-                             NULL,
-                             NULL,
-                             0,
-                             0};
+                             /* areas */ NULL,
+                             /* difficult */ NULL,
+                             /* crowds */ NULL,
+                             /* difficult_count */ 0,
+                             /* crowd_count */ 0};
     if (sample)
         *sample = shown;
     return status;
@@ -36151,20 +36390,21 @@ static int dn__has_rescaled_tensors(const dn_trainer *t)
 static dn__state_header dn__state_header_of(const dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
-    dn__state_header state = {{0},
-                              1,
-                              0,
-                              t->parameters.floats,
-                              p->seen,
-                              dn__checksum(0, dn__host_values(t), t->parameters.floats),
-                              p->seed,
-                              t->run.id,
-                              p->best_score,
-                              p->average_loss,
-                              {t->optimizer.delta_energy[0], t->optimizer.delta_energy[1]},
-                              t->optimizer.updates,
-                              p->batch,
-                              p->best_iteration};
+    dn__state_header state;
+    memset(&state, 0, sizeof state);
+    state.version = 1;
+    state.floats = t->parameters.floats;
+    state.seen = p->seen;
+    state.checksum = dn__checksum(0, dn__host_values(t), t->parameters.floats);
+    state.seed = p->seed;
+    state.run_id = t->run.id;
+    state.best_score = p->best_score;
+    state.average_loss = p->average_loss;
+    state.delta_energy[0] = t->optimizer.delta_energy[0];
+    state.delta_energy[1] = t->optimizer.delta_energy[1];
+    state.updates = t->optimizer.updates;
+    state.batch = p->batch;
+    state.best_iteration = p->best_iteration;
     memcpy(state.magic, dn__state_magic, sizeof state.magic);
     state.arrays = DN__STATE_HAS_MOMENTUM;
     if (t->train.adam[0])
@@ -36212,7 +36452,7 @@ static dn_status dn__transfer_optimizer_arrays(dn_trainer *t, uint32_t arrays, d
 
 static uint64_t dn__state_checksum(const dn__state_header *state) { return dn__checksum(0, state, sizeof *state / 4); }
 
-/* Writes a whole .state file. */
+/* Writes a whole .state file. `sum` is its running checksum. */
 static dn_status dn__write_state(dn_trainer *t, dn__writer *writer, dn_error *error)
 {
     const dn__state_header state = dn__state_header_of(t);
@@ -36264,7 +36504,7 @@ static int dn__commit_checkpoint(const char *path, dn_draft *weights, dn_draft *
     /* Discard or complete what an interrupted save has left. */
     dn__reader source;
     dn__state_header header;
-    int has_pending_state = dn__open_state(&source, pending_state, path, 1, &header), failure = 0;
+    int has_pending_state = dn__open_state(&source, pending_state, path, /* pending */ 1, &header), failure = 0;
     dn__reader_close(&source);
     if (dn__file_exists(pending_weights))
         dn__remove_file(pending_state);
@@ -36298,7 +36538,7 @@ static dn_status dn__save_checkpoint(dn_trainer *t, const char *path, dn_error *
     if (!dn__path_with(state_path, path, ".state"))
         return dn__file_error(error, path, "write it", ENAMETOOLONG);
     dn__writer_open(&weights, path);
-    dn__write_weights(&weights, &t->parameters.host, 0);
+    dn__write_weights(&weights, &t->parameters.host, /* all layers */ 0);
     DN__TRY(dn__writer_close(&weights, DN_OK, error));
     dn__writer_open(&state, state_path);
     dn_status status = dn__writer_close(&state, dn__write_state(t, &state, error), error);
@@ -36328,7 +36568,7 @@ static dn_status dn__save_ema(dn_trainer *t, const char *path, dn_error *error)
     average.seen = t->progress.seen;
     memcpy(average.version, t->parameters.host.version, sizeof average.version);
     if (!status)
-        status = dn_weights_save(&average, path, 0, error);
+        status = dn_weights_save(&average, path, /* all layers */ 0, error);
     dn_weights_free(&average);
     return status;
 }
@@ -36343,7 +36583,7 @@ DARKNET_API dn_status dn_trainer_save(dn_trainer *trainer, const char *path, dn_
                         path);
     DN__TRY(dn__fetch_weights(trainer, error));
     if (what == DN_SAVE_WEIGHTS || (what == DN_SAVE_AVERAGE && trainer->optimizer.evaluates_ema))
-        return dn_weights_save(&trainer->parameters.host, path, 0, error);
+        return dn_weights_save(&trainer->parameters.host, path, /* all layers */ 0, error);
     return what == DN_SAVE_AVERAGE ? dn__save_ema(trainer, path, error) : dn__save_checkpoint(trainer, path, error);
 }
 
@@ -36428,7 +36668,7 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score)
     trainer->progress.best_score = score >= 0 ? score : -1;
     if (!(score >= 0))
         trainer->progress.best_iteration = 0;
-    trainer->run.owns_best_path = 1;
+    trainer->run.owns_best_path = 1; /* so any best checkpoint that is already there counts as this run's */
 }
 
 /* Restores the scales that keep fp16 tensors in range, which lie in a state file from `offset` on, after the checksum
@@ -36453,7 +36693,8 @@ static dn_status dn__restore_scales(dn_trainer *t, dn__reader *reader, uint64_t 
 }
 
 /* Restores the optimiser, and the run's id, seed and best score, from a state file, and sets `restored`. A file that is
- * damaged, or for other weights or another optimiser, is no error, and leaves the optimiser at its start. */
+ * damaged, or for other weights or another optimiser, is no error, and leaves the optimiser at its start.
+ * state->arrays has a bit for each array in the file, and `sum` is its running checksum. */
 static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__state_header *state, int *restored,
                                    dn_error *error)
 {
@@ -36496,8 +36737,8 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
     return t->optimizer.evaluates_ema ? dn__repack_weights(t, error) : DN_OK;
 }
 
-/* Restores the optimiser from the state beside the weights, or else from the one that a killed save left. Without
- * either, it warns, and the optimiser starts afresh. */
+/* Restores the optimiser from the state beside the weights, or else from the `pending` one, WEIGHTS.state.draft, that a
+ * killed save left. Without either, it warns, and the optimiser starts afresh. */
 static dn_status dn__resume(dn_trainer *t, const char *weights, dn_error *error)
 {
     char path[DN__MAX_PATH];
@@ -36867,7 +37108,8 @@ __attribute__((destructor)) static void dn__legacy_delete_key(void)
         pthread_key_delete(dn__legacy_key);
 }
 
-/* Gives a reference to the calling thread, or NULL. */
+/* Gives a reference to the calling thread, or NULL. A thread is known by its reference count, to which it adds 1 while
+ * it lives, and each reference adds 2. */
 static dn__legacy_thread dn__legacy_hold_thread(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -37354,7 +37596,7 @@ static float *dn__legacy_run_image(network *net, image im, image (*fit)(image, i
 {
     const int to_grey = net && net->info.input.channels == 1 && im.c == 3;
     if (!net || !im.data || im.w < 1 || im.h < 1 || (im.c != net->info.input.channels && !to_grey))
-        return dn__legacy_run(net, NULL, 1);
+        return dn__legacy_run(net, NULL, 1); /* which reports the failure */
     if (im.w == network_width(net) && im.h == network_height(net) && !to_grey)
         return dn__legacy_run(net, im.data, 1);
     image input = fit(im, network_width(net), network_height(net));
@@ -37611,7 +37853,7 @@ static void dn__legacy_put_frame(dn__legacy_json *json, const detection *dets, i
 DARKNET_API char *detection_to_json(detection *dets, int count, int classes, char **names, long long frame_id,
                                     const char *filename)
 {
-    dn__legacy_json counted = {NULL, 0};
+    dn__legacy_json counted = {NULL, 0}; /* without a buffer, the first pass only measures the text */
     dn__legacy_put_frame(&counted, dets, count, classes, names, frame_id, filename);
     dn__legacy_json json = {(char *)dn__legacy_new((double)counted.length, 1), 0};
     dn__legacy_put_frame(&json, dets, count, classes, names, frame_id, filename);
@@ -37646,7 +37888,8 @@ static float dn__legacy_best_probability(const detection *det)
     return best;
 }
 
-/* A head without objectness gives 1 for every box, so boxes of equal objectness are ordered by their best class. */
+/* qsort's comparison for falling scores: those of the class `sort_class`, or for -1 the objectness. A head without
+ * objectness gives 1 for every box, so boxes of equal objectness are ordered by their best class. */
 static int dn__legacy_by_score(const void *first, const void *second)
 {
     float a = *dn__legacy_score((detection *)first), b = *dn__legacy_score((detection *)second);
@@ -38049,8 +38292,8 @@ DN__INLINE dn__vec dn__normal_cdf(dn__vec x)
     dn__vec t = dn__div(one, dn__fma(magnitude, dn__splat(.3275911f * .70710678f), one));
     dn__vec sum = dn__fma(t, dn__fma(t, dn__splat(1.061405429f), dn__splat(-1.453152027f)), dn__splat(1.421413741f));
     sum = dn__fma(t, dn__fma(t, sum, dn__splat(-.284496736f)), dn__splat(.254829592f));
-    dn__vec tail =
-        dn__mul(dn__mul(sum, dn__mul(t, dn__splat(.5f))), dn__exp(dn__mul(dn__mul(x, x), dn__splat(-.5f)), 0));
+    dn__vec tail = dn__mul(dn__mul(sum, dn__mul(t, dn__splat(.5f))),
+                           dn__exp(dn__mul(dn__mul(x, x), dn__splat(-.5f)), /* largest argument */ 0));
     return dn__if_above(x, dn__splat(0), dn__sub(one, tail), tail);
 }
 
@@ -38225,7 +38468,8 @@ DN__KERNEL void dn__softmax_vectors(float *out, size_t out_stride, const float *
     dn__vec most = dn__load(greatest), sum = dn__splat(0);
     for (size_t i = 0; i < (size_t)vectors; i++) {
         dn__vec shifted = dn__mul(dn__sub(dn__load(in + i * DN__LANES), most), dn__splat(scale));
-        dn__vec term = dn__if_above(dn__splat(-60), shifted, dn__splat(0), dn__exp(shifted, 0)); /* no denormals */
+        /* Below -60 the term is 0, which avoids denormals. */
+        dn__vec term = dn__if_above(dn__splat(-60), shifted, dn__splat(0), dn__exp(shifted, /* most */ 0));
         dn__store(out + i * out_stride, term);
         sum = dn__add(sum, term);
     }
@@ -38349,7 +38593,7 @@ DN__KERNEL void dn__gemm(dn__gemm_args *p)
 }
 
 /* im2col for one tap of one block: copies what the tap reads for some output pixels, or zeros in the padding. The
- * pixels are counted from the start of row `top`. */
+ * pixels are counted from the start of the output's row `top`, and s->in starts at the input's row `in_top`. */
 DN__KERNEL void dn__im2col(const dn__window_args *s, int tap, int first_pixel, int pixels)
 {
     const int stride = s->x.stride, w = s->w, tap_row = tap / s->x.size, tap_column = tap % s->x.size;
@@ -38388,9 +38632,9 @@ DN__INLINE int dn__planar_tiles(const dn__planar_args *p, int first, int end, in
     return first;
 }
 
-/* Cuts the output pixels into register tiles: of `tall` pixels along an image row at a stride of 1 or 2. The leftover
- * pixels, and those of a column or another stride, take tiles of four, of which the last overlaps the one before. Fewer
- * than four pixels go singly. */
+/* The direct convolution of an NCHW input with one or two `vectors` of filters. Cuts the output pixels into register
+ * tiles: of `tall` pixels along an image row at a stride of 1 or 2. The leftover pixels, and those of a column or
+ * another stride, take tiles of four, of which the last overlaps the one before. Fewer than four pixels go singly. */
 DN__INLINE void dn__planar_panel(const dn__planar_args *p, int tall, int vectors)
 {
     const int stride = p->pixel_stride, is_row = p->out_pixel_stride == DN__LANES;
@@ -38416,7 +38660,9 @@ DN__KERNEL void dn__planar_conv(const dn__planar_args *p)
 
 /* -- Depthwise convolution and pooling -- */
 
-/* Adds input j of a row to each of the tile's sums whose window holds it. */
+/* Depthwise convolution along a row: adds input j, times the tap that meets it, to the sum of each of `width`
+ * consecutive outputs whose window holds it. `taps` is one row of the filter, with `size` vectors, which is at most
+ * 5. */
 DN__INLINE void dn__depthwise_input(dn__vec *sums, dn__vec value, const float *taps, int j, int size, int stride,
                                     int width)
 {
@@ -38427,8 +38673,9 @@ DN__INLINE void dn__depthwise_input(dn__vec *sums, dn__vec value, const float *t
     });
 }
 
-/* Tiles of `width` outputs along each row; the last one overlaps its neighbour. Each input is loaded once for each
- * row of taps, and only the outer size / 2 of them can lie in the padding. */
+/* A depthwise convolution of one block, with the bias and the leaky ReLU, in register tiles of `width` outputs along
+ * each row; the last one overlaps its neighbour. A tile reads `span` columns. Each input is loaded once for each row of
+ * taps, and only the outer size / 2 columns can lie in the padding. */
 DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *weights, const float *biases, float slope,
                                     int size, int stride, int width)
 {
@@ -38539,8 +38786,10 @@ DN__INLINE dn__vec dn__winograd_input_row(const dn__vec *d, int step, const floa
     return sum;
 }
 
-/* The one-dimensional input transform, B^T d: from a tile's inputs along one side to as many positions,
- * `step` apart. */
+/* The one-dimensional input transform of Winograd's F(m, 3), B^T d: from a tile's inputs along one side to as many
+ * transformed values, `step` apart. The interpolation points are 0, then pairs +p and -p, which share an even and an
+ * odd part, and for an even m, infinity. At a stride of 2, only the even inputs are transformed, without infinity, and
+ * the odd ones follow as they are. */
 DN__INLINE void dn__winograd_input_1d(int m, int stride, const dn__vec *d, float *out, size_t step)
 {
     const int pairs = (m + 1) / 2;
@@ -38559,8 +38808,9 @@ DN__INLINE void dn__winograd_input_1d(int m, int stride, const dn__vec *d, float
     }
 }
 
-/* Two columns of A^T, those of the points +p and -p of pair i: outputs[k] += factor p^k (plus + (-1)^k minus). The
- * first pair sets the outputs instead, except for output 0. */
+/* Applies two columns of Winograd's output transform A^T, those of pair i of the interpolation points, +p and -p. For
+ * each of the m outputs, outputs[k] += factor p^k (plus + (-1)^k minus), where `plus` and `minus` are the products at
+ * those points. The first pair sets the outputs instead, except for output 0. */
 DN__INLINE void dn__winograd_add_pair(int m, int i, float factor, dn__vec plus, dn__vec minus, dn__vec *outputs)
 {
     const dn__vec halves[2] = {dn__add(plus, minus), dn__sub(plus, minus)};
@@ -38571,7 +38821,9 @@ DN__INLINE void dn__winograd_add_pair(int m, int i, float factor, dn__vec plus, 
     });
 }
 
-/* The one-dimensional output transform, A^T: from the positions along one side, `step` apart, to m outputs. */
+/* The one-dimensional output transform, A^T: from the positions along one side, `step` floats apart, to m outputs. The
+ * positions are those of the interpolation point 0, of each pair of points +p and -p, and for even m of infinity. At a
+ * stride of 2, the last is replaced by m products of the middle tap, which need no transform. */
 DN__INLINE void dn__winograd_output_1d(int m, int stride, const float *in, size_t step, dn__vec *outputs)
 {
     const int pairs = (m + 1) / 2;
@@ -38649,8 +38901,8 @@ DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int ve
     }
 }
 
-/* The output transform of a row of tiles, for a constant m and stride: down the columns, then along the rows, with the
- * bias and the leaky ReLU. */
+/* Winograd's output transform of a row of m x m tiles, for a constant m and stride: down the columns, then along the
+ * rows, with the bias and the leaky ReLU. t.positions holds the n x n transformed values of each tile. */
 DN__INLINE void dn__winograd_out_sized(const dn__tile_row *tiles, const float *biases, float slope, int m, int stride)
 {
     const dn__tile_row t = *tiles;
@@ -38673,7 +38925,8 @@ DN__INLINE void dn__winograd_out_sized(const dn__tile_row *tiles, const float *b
     }
 }
 
-/* The input transform, B^T d B, of a row of tiles. Each m and stride has its own compiled copy. */
+/* The input transform, B^T d B, of a row of tiles for Winograd's F(m x m, 3 x 3). Each m and stride has its own
+ * compiled copy; case 0 is a stride of 2, which has only one m. `columns` is workspace. */
 DN__KERNEL void dn__winograd_in(const dn__tile_row *tiles, float *columns)
 {
     switch (tiles->stride == 1 ? tiles->m : 0) {
@@ -38698,8 +38951,8 @@ DN__KERNEL void dn__winograd_weights(int m, int stride, int row, const float *fi
     }
 }
 
-/* The output transform, A^T M A, of a row of tiles, with the bias and the leaky ReLU. Each m and stride has its own
- * compiled copy. */
+/* The output transform, A^T M A, of a row of tiles of m x m outputs, with the bias and the leaky ReLU. Each m and
+ * stride, which are the last two arguments below, has its own compiled copy. */
 DN__KERNEL void dn__winograd_out(const dn__tile_row *tiles, const float *biases, float slope)
 {
     switch (tiles->stride == 1 ? tiles->m : 0) {
@@ -38987,7 +39240,7 @@ DN__KERNEL void dn__amx_end(void) { _tile_release(); }
 /* The int8 or bf16 GEMM on AMX. Tiles 0 to 3 hold the sums of 2 x 16 rows by 2 vectors of filters, 4 and 5 a 64-byte
  * chunk of those rows' K, and 6 and 7 its weights. L2 cannot deliver both operands at the speed of the multiplications,
  * so one stays in L1 while the other streams. The weights stay if they fit, or else the input, which neighbouring taps
- * share. */
+ * share. K consists of `runs` of equal length, one for each tap or row of taps, and a step is four bytes of K. */
 DN__KERNEL void dn__amx_dot(dn__dot_args *p)
 {
     const size_t tile_bytes = (size_t)16 * DN__CHUNK_BYTES, chunk_stride = p->chunk_stride;
@@ -39108,7 +39361,7 @@ DN__KERNEL void dn__convert(const dn__convert_args *args)
     if (args->scales)
         source = args->activation == DN__SWISH ? DN__FROM_SWISH_SUMS : DN__FROM_LEAKY_SUMS;
     switch (2 * source + to_floats) {
-    case 2 * DN__FROM_LEAKY_SUMS: dn__convert_as(args, DN__FROM_LEAKY_SUMS, 0); break;
+    case 2 * DN__FROM_LEAKY_SUMS: dn__convert_as(args, DN__FROM_LEAKY_SUMS, /* to_floats */ 0); break;
     case 2 * DN__FROM_LEAKY_SUMS + 1: dn__convert_as(args, DN__FROM_LEAKY_SUMS, 1); break;
     case 2 * DN__FROM_SWISH_SUMS: dn__convert_as(args, DN__FROM_SWISH_SUMS, 0); break;
     case 2 * DN__FROM_SWISH_SUMS + 1: dn__convert_as(args, DN__FROM_SWISH_SUMS, 1); break;
@@ -39170,8 +39423,9 @@ DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
 
 #define DN__VECTOR_BYTES ((size_t)4 * DN__LANES)
 
-/* The one-dimensional input transform, B^T d, to positions that are `step` bytes apart. Its results are at most 10
- * times as large as its inputs. */
+/* Winograd's one-dimensional input transform, B^T d, on 16-bit integers, to positions that are `step` bytes apart.
+ * `stride` is the convolution's. even_p and odd_p are the even and odd terms for the interpolation points +p and -p.
+ * Its results are at most 10 times as large as its inputs. */
 DN__INLINE void dn__int_input_1d(const dn__quads *inputs, char *out, size_t step, int stride)
 {
     dn__quads d[5];
@@ -39193,8 +39447,9 @@ DN__INLINE void dn__int_input_1d(const dn__quads *inputs, char *out, size_t step
     }
 }
 
-/* The input transform of a row of tiles, for 16 channels that `staged` holds as 16-bit integers: first of all the
- * columns, which neighbouring tiles share, and then of each tile's rows. */
+/* Winograd's input transform, B^T d B, of a row of tiles, for 16 channels that `staged` holds as 16-bit integers: first
+ * of all the columns, which neighbouring tiles share, and then of each tile's rows. A span is the inputs along one side
+ * of a tile or of the row, a position is an element of the transformed tile, and a dn__quads is an integer vector. */
 DN__INLINE void dn__int_inputs(char *out, size_t position_stride, const char *staged, size_t row_stride, int tiles,
                                int stride)
 {
@@ -39221,8 +39476,9 @@ DN__KERNEL void dn__int_winograd_in(char *out, size_t position_stride, const cha
         dn__int_inputs(out, position_stride, staged, row_stride, tiles, 1);
 }
 
-/* The one-dimensional filter transform, G g, at a constant position. It leaves G's fractions to the output transform,
- * so its result is at most 7 times as large as the weights. */
+/* One element, at a constant `position`, of Winograd's one-dimensional filter transform G g, on vectors of 16-bit
+ * integers. It leaves G's fractions to the output transform, so its result is at most 7 times as large as the
+ * weights. */
 DN__INLINE dn__quads dn__int_filter_at(int position, const dn__quads *g, int stride)
 {
     if (position == 0 || position == 5)
@@ -39255,7 +39511,9 @@ DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row, int 
     }
 }
 
-/* The GEMM of one position, for a register tile of `rows` Winograd tiles, which must be a constant after inlining. */
+/* The GEMM of one Winograd position, for a register tile of `rows` Winograd tiles and two vectors of filters. `rows`
+ * must be a constant after inlining. A group is the channels that fill a vector of 16-bit inputs, and each step of K
+ * takes a pair of them. */
 DN__INLINE void dn__int_products(dn__int_winograd_args *p, const char *in, const char *filters, float *out, int rows)
 {
     const size_t group_stride = p->tiles * DN__VECTOR_BYTES, position_stride = p->position_stride;
@@ -39275,7 +39533,9 @@ DN__INLINE void dn__int_products(dn__int_winograd_args *p, const char *in, const
     DN__UNROLLED(i, 2 * rows, dn__store_sums(out + i * DN__LANES, sums[i / 2][i % 2]));
 }
 
-/* The one-dimensional output transform, A^T with G's fractions, times 24: from positions that are `step` apart. */
+/* The one-dimensional output transform of Winograd's F(4, 3) in int32: A^T with G's fractions, times 24, from positions
+ * that are `step` apart. Positions 1 and 2 are those of the points +1 and -1, and 3 and 4 those of +2 and -2. The first
+ * argument of the integer operations is the bits of a lane. */
 DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out, int stride)
 {
     dn__quads m[DN__MAX_SPAN];
@@ -39292,8 +39552,9 @@ DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out, 
     });
 }
 
-/* The output transform of all tiles. Each axis leaves a factor of 24, so it divides by 576 = 9 x 64: with 0x38e38e39,
- * the inverse of 9 modulo 2^32, and a shift. With `accumulate`, it adds to the sums of earlier input channels. */
+/* Winograd's output transform of all tiles, on vectors of int32, which dn__quads hold here. Each axis leaves a factor
+ * of 24, so it divides by 576 = 9 x 64: with 0x38e38e39, the inverse of 9 modulo 2^32, and a shift. With `accumulate`,
+ * it adds to the sums of earlier input channels. */
 DN__INLINE void dn__int_outputs(const dn__int_winograd_args *args, int stride)
 {
     const dn__int_winograd_args p = *args;
@@ -39318,7 +39579,7 @@ DN__INLINE void dn__int_outputs(const dn__int_winograd_args *args, int stride)
     }
 }
 
-/* The GEMM of one position, for all tiles. */
+/* Winograd's GEMM for one position, which is one element of a transformed tile. It has a row for each tile. */
 DN__INLINE void dn__int_position(dn__int_winograd_args *p, int position, const char *filters)
 {
     const char *in = p->inputs + position * p->position_stride;
@@ -39576,7 +39837,8 @@ DN__INLINE dn__vec dn__leaky_delta(dn__vec delta, dn__vec x, dn__vec slope)
 }
 
 /* The sums that a batch norm needs, for each lane. With d = x - mean, they are those of d and d^2 in the forward pass.
- * In the backward pass they are those of g and g * d, where g is the delta before the leaky ReLU. */
+ * In the backward pass they are those of g and g * d, where g is the delta before the leaky ReLU, whose input is
+ * factor * d + bias. */
 DN__KERNEL void dn__batch_norm_sums(const dn__batch_norm_args *args, float sums[2][DN__MAX_LANES])
 {
     const dn__vec mean = dn__load(args->coefficients->mean), factor = dn__load(args->coefficients->factor);
@@ -39654,8 +39916,9 @@ DN__KERNEL void dn__activate_backward(float *out, const float *delta, const floa
             out[i] = delta[i] * dn__activation_derivative(activation, x[i]);
 }
 
-/* Inverted dropout of consecutive pixels of one block. `index` numbers the first value for dn__dropout_draw, and rises
- * by `stride` for each pixel. The vocabulary has no integers, but compilers vectorise the hashing. */
+/* Inverted dropout of consecutive pixels of one block. dn__dropout_draw is a counter-based random generator, with `key`
+ * as its seed. `index` is the first value's counter, and rises by `stride` for each pixel. Our SIMD macros have no
+ * integers, but compilers vectorise the hashing. */
 DN__KERNEL void dn__dropout_vectors(float *out, const float *in, int vectors, uint32_t key, uint32_t index,
                                     uint32_t stride, float probability)
 {

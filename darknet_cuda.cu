@@ -907,7 +907,7 @@ struct TapOffset {
 };
 
 /* Finds the tap and the channels of a chunk of K, which runs as [span of channels][tap y][tap x][chunk]. A chunk beyond
- * the last is out of bounds, and so reads zeros. */
+ * the last is out of bounds, and so reads zeros. Each divmod leaves the remainder in its argument. */
 __device__ inline TapOffset tap_offset(const GemmParams &p, int chunk)
 {
     const bool is_valid = chunk < p.filter_chunks;
@@ -1369,8 +1369,8 @@ __device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int i
     };
 
     wait_for_previous_kernel(p.layer_for_errors);
-    if (!p.layer_for_errors
-             .running_layer) /* not in training, where the next kernel's blocks would crowd onto the idle SMs */
+    /* running_layer is set only in training, where the next kernel's blocks would crowd onto the idle SMs. */
+    if (!p.layer_for_errors.running_layer)
         let_next_kernel_start();
 #pragma unroll 1
     for (int i = 1; i < p.stages; i++)
@@ -1508,7 +1508,7 @@ __device__ __forceinline__ void store_rows(const GemmParams &p, int first_pixel,
         }
     }
     if (is_narrow)
-        sample_range(epilogue.dst, largest_so_far);
+        sample_range(epilogue.dst, largest_so_far); /* for the dynamic scaling of fp16 */
 }
 
 /* Starts bringing the scales and biases of a tile's `vectors` to L1 and, from sm_90 on, this block's share of the next
@@ -1799,7 +1799,7 @@ template <class Tile, bool HasProducer> struct PatchPipeline {
 #endif
 
 /* A convolution with a stride of 1 that keeps the size. The grid's x runs over the tiles, as [M tile][N tile], and its
- * y over the splits. */
+ * y over the splits. With HasProducer, an extra warp starts all copies (warp specialisation). */
 template <class Tile, bool HasProducer>
 __global__ void __launch_bounds__(Tile::threads + 32 * HasProducer,
                                   Tile::n == 128 && HasProducer ? 1 : 512 / Tile::threads)
@@ -1839,7 +1839,7 @@ __global__ void __launch_bounds__(Tile::threads + 32 * HasProducer,
     const int rows = filter < p.group_filters ? min(Tile::m, p.pixels - first_pixel) : 0;
     const RowRange own = {share(rows, blockIdx.y) + (int)threadIdx.x / row_vectors, share(rows, blockIdx.y + 1),
                           Tile::threads / row_vectors};
-    store_rows<Tile::precision, 4>(p, first_pixel, channel, own, [&](int row) {
+    store_rows<Tile::precision, /* residual rows in flight */ 4>(p, first_pixel, channel, own, [&](int row) {
         const float *own_sums = sums + row * Tile::shared_row_stride + column;
         if (!is_split)
             return load_floats(own_sums);
@@ -2082,7 +2082,8 @@ const void *packed_weights(const dn__op &op)
     return static_cast<const float *>(op.weights) + 2 * padded_filter_count(op);
 }
 
-/* The packing of a convolution, by its weight_layout. `precision` is that of LAYOUT_GEMM. */
+/* Where a convolution's packed weights lie, and their strides, by its weight_layout. `precision` is that of
+ * LAYOUT_GEMM. */
 Packing packing_of(const dn__op &op, dn_precision precision)
 {
     const GemmWeightShape shape(op);
@@ -2241,7 +2242,7 @@ __global__ void __launch_bounds__(THREADS, 2)
                 sum[i] = row == nearest_row && column == nearest_column ? sum[i] + value[i] * weight[i] : sum[i];
         }
     }
-    apply_epilogue(p.epilogue, at.pixel, at.channel, 1, sum);
+    apply_epilogue(p.epilogue, at.pixel, at.channel, /* factor */ 1, sum);
 }
 
 /* Max or average pooling. The rows of a window are shared by `lanes` neighbouring lanes, which is 1, 8 or 32, and their
@@ -2460,7 +2461,7 @@ __device__ inline void store_element(const StridedParams &p, int offset, float v
     store_float_or_half(p.dst.tensor, index, value);
     if (!p.dst_padding)
         return;
-    p.dst_pixel.divmod(offset);
+    p.dst_pixel.divmod(offset); /* leaves the remainder, which is the channel, in `offset` */
 #pragma unroll 1
     for (int i = 1; offset == p.dst.tensor.c - 1 && i <= p.dst_padding; i++)
         store_float_or_half(p.dst.tensor, index + i, 0);
@@ -2517,7 +2518,8 @@ __device__ inline void load_block(const Operand &operand, int offset, BlockAxis 
         load_typed_block(static_cast<const float *>(t.data) + index, 1, across, along, is_aligned, block);
 }
 
-/* Stores the values of a vector that dst has room for, `along` an axis that `is_aligned` if it is dst's vector_axis. */
+/* Stores a vector in dst at `offset`, with its values along.stride apart, and at most along.length of them. Set
+ * `is_aligned` if that axis is dst's vector_axis, so that they move as one. */
 __device__ inline void store_along(const StridedParams &p, int offset, BlockAxis along, bool is_aligned, Vector v)
 {
     if (is_aligned && along.length > 0) {
@@ -2569,8 +2571,8 @@ __global__ void map_kernel(const GRID_CONSTANT StridedParams p)
     UNROLL
     for (int i = 0; i < DN__MAX_SRC; i++)
         if (p.src[i].tensor.c)
-            load_block(p.src[i], at.src[i], {0, 1}, {p.src[i].strides[0], p.lengths[0]}, p.src[i].vector_axis == 0,
-                       operands[i]);
+            load_block(p.src[i], at.src[i], {/* stride */ 0, /* length */ 1}, {p.src[i].strides[0], p.lengths[0]},
+                       p.src[i].vector_axis == 0, operands[i]);
     UNROLL
     for (int i = 0; i < 8; i++)
         if (p.function != DN__FN_IDENTITY && i < p.lengths[0])
@@ -2581,8 +2583,8 @@ __global__ void map_kernel(const GRID_CONSTANT StridedParams p)
 
 /* -- Reductions and softmax -- */
 
-/* Combines the values of `lanes` neighbouring threads by a function, and gives each the result. They are a power of two
- * up to a warp, or else the whole block. */
+/* An all-reduce: combines the values of `lanes` neighbouring threads by a function of two operands, and gives each the
+ * result. They are a power of two up to a warp, or else the whole block. */
 __device__ inline float combine_lanes(dn__function function, float value, int lanes)
 {
     __shared__ float of_warps[THREADS / 32];
@@ -2714,7 +2716,8 @@ struct RadixSelect {
 };
 
 /* Writes the indices of each row's k greatest values, the greatest first, with a block for each row. A radix select
- * finds their keys, and each key's place is the number of those that are greater. */
+ * finds their keys, and each key's place is the number of those that are greater. A key has 64 bits: the value's, made
+ * to sort as an integer, above the complement of its index. */
 __global__ void __launch_bounds__(1024) top_k_kernel(const GRID_CONSTANT StridedParams p, int k)
 {
     extern __shared__ uint64_t best[];
@@ -2978,8 +2981,9 @@ struct AttentionSums {
     }
 };
 
-/* DN__OP_ATTENTION as in FlashAttention: the scores never leave the registers. A block has one tile of the result, and
- * its warps, along y, take the keys in turn. */
+/* DN__OP_ATTENTION as in FlashAttention: the scores never leave the registers. A block has one tile of the result,
+ * whose rows are queries and whose columns are the values' channels. Its warps, along y, take the keys in turn, and
+ * warp 0 then merges their online softmaxes and divides by the sums of the weights. */
 __global__ void __launch_bounds__(THREADS)
     attention_kernel(const GRID_CONSTANT StridedParams p, const WarpTiling tiling)
 {
@@ -3604,7 +3608,7 @@ constexpr GemmKernel gemm_kernel(void (*function)(GemmParams), GemmInput input, 
             Tile::n,
             Tile::threads,
             input == INPUT_NHWC && !is_weight_gradient ? Tile::max_slices : 1,
-            Tile::stage_chunks * 16,
+            /* stage_bytes */ Tile::stage_chunks * 16,
             Tile::needs_wgmma};
 }
 
@@ -3642,9 +3646,9 @@ template <dn_precision P, int Warpgroups, int N, bool WithProducer = true> const
             Tile::m,
             N,
             Tile::threads + 32 * WithProducer,
-            1, /* max_slices */
-            N * ROW_BYTES,
-            true, /* needs_wgmma */
+            1,             /* max_slices */
+            N * ROW_BYTES, /* stage_bytes */
+            true,          /* needs_wgmma */
             METHOD_PATCH,
             patch_gemm_kernel<Tile, WithProducer>};
 }
@@ -3909,7 +3913,7 @@ const GemmCosts TF32_MMA_COSTS = {3700, 420, 380, 82, 370, 44, .12, 7.6, 2700, 2
 /* The costs of weight gradients, of fp32, and of GPUs before Hopper, among which only the multiply-adds differ. */
 const GemmCosts GENERAL_COSTS = {1100, 170, 640, 55, 450, 45, .3, 3.6, 4400, 33};
 
-/* The costs of a kernel on a GPU. */
+/* The cost model's constants for a kernel on a GPU. */
 GemmCosts costs_of(const Gpu *gpu, const GemmKernel &kernel)
 {
     GemmCosts costs = GENERAL_COSTS;
@@ -4046,7 +4050,7 @@ void for_each_config(const dn__plan *plan, const dn__op &conv, const GemmKernel 
 template <int Count>
 GemmChoice best_config(const dn__plan *plan, const dn__op &conv, const GemmKernel (&kernels)[Count])
 {
-    GemmChoice best = {{}, DBL_MAX, 0};
+    GemmChoice best = {{}, /* cycles */ DBL_MAX, 0};
     for_each_config(plan, conv, kernels, [&](const GemmChoice &choice) {
         const bool is_known = choice.config.kernel->method != METHOD_DIRECT || gpu_of(plan)->target.arch >= 900;
         if (is_known && choice.cycles < best.cycles)
@@ -4104,11 +4108,12 @@ bool encode_tensor_map(TensorMap *map, dn__type type, const void *data, const ui
     const uint64_t strides[] = {y_stride * sizeof(uint4), z_stride * sizeof(uint4)};
     const unsigned box[] = {128 / (unsigned)dn__type_bytes(type), box_y, box_z}, steps[] = {1, 1, 1};
     const int element = type == DN__I8 ? UINT8 : type == DN__F16 ? FLOAT16 : FLOAT32;
-    return !tensor_map_encoder()(map, element, 3, data, lengths, strides, box, steps, 0, SWIZZLE_128_BYTES,
-                                 L2_PROMOTION_128_BYTES, 0);
+    return !tensor_map_encoder()(map, element, /* rank */ 3, data, lengths, strides, box, steps, /* interleave */ 0,
+                                 SWIZZLE_128_BYTES, L2_PROMOTION_128_BYTES, /* fill */ 0);
 }
 
-/* Queues patch_gemm_kernel. */
+/* Queues patch_gemm_kernel, with the TMA tensor maps of its input and weights. `box_rows` is the pixels of one TMA
+ * copy, and tap_rows[tap] is the tap's offset in pixels within the patch. */
 cudaError_t launch_patch_gemm(const Gpu *gpu, LaunchConfig launch_config, const GemmProblem &problem,
                               const GemmConfig &config, const GemmParams &p)
 {
@@ -4127,7 +4132,8 @@ cudaError_t launch_patch_gemm(const Gpu *gpu, LaunchConfig launch_config, const 
     return launch(gpu, launch_config, problem.kernel.patch_function, p, patch);
 }
 
-/* Queues the GEMM of one phase of a convolution. */
+/* Queues the GEMM of one phase of a convolution: the outputs that read the same taps, which are all of them unless it
+ * is transposed. Its blocks may also prefetch the next convolution's weights into L2. */
 cudaError_t launch_gemm_phase(const Gpu *gpu, const dn__op &conv, const OpState &state, int images, const Phase &x,
                               const Phase &y)
 {
@@ -4321,7 +4327,8 @@ void cublas_close(Gpu *gpu)
 }
 
 /* Writes the im2col matrix's rows from `first_pixel` on, each as [tap][channel] like a packed filter. There is a thread
- * for each chunk of 16 bytes. */
+ * for each chunk of 16 bytes. `row_chunks` divides by the chunks of a row, and its divmod leaves the remainder in its
+ * argument. */
 __global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, FastDivmod row_chunks, uint4 *rows)
 {
     wait_for_previous_kernel(p.layer_for_errors);
@@ -4330,7 +4337,7 @@ __global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, F
     int chunk = (int)thread_index();
     const int row = row_chunks.divmod(chunk);
     const TapOffset tap = tap_offset(p, chunk);
-    const WindowOrigin origin = window_origin(p, first_pixel + row, 0);
+    const WindowOrigin origin = window_origin(p, first_pixel + row, /* group */ 0);
     rows[(size_t)row * p.filter_chunks + tap.weight_offset] =
         is_in_src(p, origin, tap) ? *im2col_chunk(p, origin, tap) : padding_chunk(p);
 }
@@ -4383,7 +4390,9 @@ bool cublas_accept(const dn__plan *plan, const dn__op &op, OpState *state)
 
 /* Library::multiply: queues a convolution with its epilogue, or a weight gradient's sums, and returns false if that
  * fails. cuBLAS's matrices lie by columns, so each of its columns is a pixel or a filter:
- *   dst[filters x pixels] = weights^T im2col,  weight deltas[fan-in x filters] = im2col deltas^T */
+ *   dst[filters x pixels] = weights^T im2col,  weight deltas[fan-in x filters] = im2col deltas^T
+ * A row of the im2col matrix has p.filter_chunks chunks of 16 bytes. phase(0) is all outputs, as only a transposed
+ * convolution, which cuBLAS is not given, divides them into phases. */
 bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -4602,7 +4611,8 @@ bool has_vector_types(const dn__op &op)
     return !op.dst.c || has_vector_type(op.dst);
 }
 
-/* An op as it would be if its int8 tensors had a type of floats. It tells what a kernel that takes int8 too can run. */
+/* A copy of an op whose int8 tensors have the float `type` instead. With it, a kernel that also takes int8 can use the
+ * checks for float tensors. */
 dn__op with_int8_as(dn__type type, dn__op op)
 {
     for (dn__tensor *t : {&op.src[0], &op.src[1], &op.dst})
@@ -4642,7 +4652,8 @@ bool supports_depthwise(const dn__plan *, const dn__op &op)
            has_vectors(with_int8_as(DN__F32, op));
 }
 
-/* The fastest kernel for a depthwise convolution. */
+/* The fastest kernel for a depthwise convolution. depthwise_kernel's template argument says whether it is transposed,
+ * and unrolled_depthwise_kernel's are whether it reads fp16, and the window's size. */
 auto depthwise_kernel_for(const dn__op &op) -> void (*)(DepthwiseParams, VectorMap, LayerMarker)
 {
     const bool is_half = op.src[0].type == DN__F16;
@@ -4953,7 +4964,8 @@ bool has_vectors_along(const dn__strided_params &loops, const dn__tensor &t, con
     return dn__offset(&t, 0, view.channel, view.pixel) % 8 == 0;
 }
 
-/* A view as the kernels take it, if a row works through the op's last `row_axes` axes. */
+/* A view as the kernels take it, if a row works through the op's last `row_axes` axes. Its strides run from the last
+ * axis backwards. Its vector_axis is the row's axis along which vectors are contiguous and aligned, or else -1. */
 Operand operand_of(const Gpu *gpu, const dn__strided_params &loops, int row_axes, const dn__tensor &t,
                    const dn__view &view)
 {
@@ -4971,7 +4983,8 @@ Operand operand_of(const Gpu *gpu, const dn__strided_params &loops, int row_axes
     return operand;
 }
 
-/* The parameters of a kernel in which a row works through the op's last `row_axes` axes. */
+/* The arguments of a strided op's kernel. The op's last `row_axes` axes make up one row, and the outer axes count the
+ * rows. Both lists of lengths start at the innermost axis. */
 StridedParams strided_params(const Gpu *gpu, const dn__op &op, int row_axes)
 {
     const dn__strided_params &loops = op.strided;
@@ -5004,8 +5017,8 @@ LaunchConfig row_grid(const StridedParams &p, int lanes, int images)
 
 /* -- Maps -- */
 
-/* The axis along which the most of a map's tensors consist of vectors, or -1. An NHWC tensor counts for more, as in a
- * transposition the threads can run along the other one. */
+/* The axis along which the most of an elementwise op's tensors consist of aligned vectors, or -1. An NHWC tensor counts
+ * for more than a planar one, as in a transposition the threads can run along the planar one. */
 int best_vector_axis(const dn__op &op)
 {
     const dn__strided_params &loops = op.strided;
@@ -5025,13 +5038,14 @@ int best_vector_axis(const dn__op &op)
     return best;
 }
 
-/* Queues map_kernel. If there is an axis for vectors, every 8 values along it become a row. */
+/* Queues map_kernel, for an elementwise op. If there is an axis for vectors, every 8 values along it become a row,
+ * which is one thread's work. The outer axes are indexed from the last, so `outer_axis` is that same axis. */
 cudaError_t launch_map(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
     const dn__strided_params &loops = op.strided;
     const int axis = best_vector_axis(op), outer_axis = loops.rank - 1 - axis;
-    StridedParams p = strided_params(gpu, op, 0);
+    StridedParams p = strided_params(gpu, op, /* row_axes */ 0);
     if (axis >= 0) {
         auto divide = [&](Operand &operand, const dn__tensor &t, const dn__view &view) {
             operand.strides[0] = operand.outer_strides[outer_axis];
@@ -5045,7 +5059,7 @@ cudaError_t launch_map(const dn__plan *plan, const dn__op &op, const OpState &, 
         p.lengths[0] = 8;
         p.rows /= 8;
     }
-    return launch(gpu, row_grid(p, 1, images), map_kernel, p);
+    return launch(gpu, row_grid(p, /* lanes */ 1, images), map_kernel, p);
 }
 
 const Algorithm map_algorithm = {"map", supports_strided<DN__OP_ELEMENTWISE>, launch_map, nullptr, LAYOUT_NONE};
@@ -5068,8 +5082,8 @@ template <void (*Kernel)(StridedParams, int)>
 cudaError_t launch_row_reduction(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const StridedParams p = strided_params(gpu, op, 1);
-    int lanes = lanes_for(p.lengths[0], 4, 32);
+    const StridedParams p = strided_params(gpu, op, /* row_axes */ 1);
+    int lanes = lanes_for(p.lengths[0], /* values for each thread */ 4, /* most */ 32);
     if (p.lengths[0] >= 8 * THREADS)
         lanes = THREADS;
     else if (abs(p.src[0].strides[0]) > 8)
@@ -5223,8 +5237,8 @@ struct DenseProducts {
     }
 };
 
-/* Gives a product or attention in inference to cuBLAS if that is forced, or if it is large and the GPU is older than
- * Ampere, where our kernels have no tensor cores. */
+/* Gives a matrix product or attention in inference to cuBLAS if that is forced, or if it is large and the GPU is older
+ * than Ampere, where our kernels have no tensor cores. dense.p.rows counts the matrices in one image. */
 void configure_product(dn__plan *plan, dn__op *op, OpState *state)
 {
     const DenseProducts dense(plan, *op, plan->options.batch);
@@ -5248,13 +5262,14 @@ void configure_product(dn__plan *, dn__op *, OpState *) {}
 bool launched_by_cublas(const dn__plan *, const dn__op &, const OpState &, int) { return false; }
 #endif
 
-/* Queues matmul_kernel. If there are tiles for all SMs, a block has several, which find their B in L1. */
+/* Queues matmul_kernel, which has a warp for each tile. If there are tiles for all SMs, a block has up to four, which
+ * find their B in L1. */
 cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     if (launched_by_cublas(plan, op, state, images))
         return cudaSuccess;
     const Gpu *gpu = gpu_of(plan);
-    const StridedParams p = strided_params(gpu, op, 3); /* lengths: k, columns, rows */
+    const StridedParams p = strided_params(gpu, op, /* row_axes */ 3); /* lengths: k, columns, rows */
     const WarpTiling tiling = warp_tiling(plan, p.lengths[2], p.lengths[1]);
     const int tiles = tile_count(p, tiling), warps = lanes_for(tiles, gpu->sm_count, 4);
     return launch(gpu, {dim3(dn__ceil_div(tiles, warps), images), dim3(32, warps), 0, MAY_START_EARLY}, matmul_kernel,
@@ -5504,7 +5519,8 @@ dn_status upload_plane(dn__plan *plan, char *to, const dn__plane &plane, int fir
                  "upload", error);
 }
 
-/* Uploads rows `first` to `last` of an image into device_staging. `strip` is addressed as if all of it were there. */
+/* Uploads rows `first` to `last` of an image into device_staging. `strip` is addressed as if all of it were there. A
+ * plane's `shift` is the log2 of its vertical subsampling, and its used_bytes are those of one row, without padding. */
 dn_status upload_strip(dn__plan *plan, const dn_image *image, int first, int last, dn_image *strip, dn_error *error)
 {
     char *to = gpu_of(plan)->device_staging;
@@ -5596,7 +5612,8 @@ dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, floa
                              reinterpret_cast<float *>(staging)),
                       "read a layer", error));
         DN__TRY(check(gpu, cudaStreamSynchronize(gpu->stream), "read a layer", error));
-        copy_in_parallel(plan, {{staging, bytes, bytes}, 0, bytes, reinterpret_cast<char *>(planes + first)});
+        const HostRows one_row = {staging, /* row_bytes */ bytes, /* stride */ bytes};
+        copy_in_parallel(plan, {one_row, /* first */ 0, bytes, /* to */ reinterpret_cast<char *>(planes + first)});
     }
     return DN_OK;
 }
@@ -6095,7 +6112,7 @@ dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
     Gpu *gpu = gpu_of(plan);
-    gpu->unchecked_images = images;
+    gpu->unchecked_images = images; /* the host has yet to read their fp16 overflow flags */
     if (seconds) {
         const int repeats = plan->train ? 1 : 8; /* as more would change the training state */
         for (int i = 0; i < ops_to_run(plan); i++)
@@ -6184,7 +6201,7 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
         if (plan->train)
             break;
         DN__TRY(launch_ops(plan, images, error));
-        DN__TRY(fetch_results(plan, 0, 0, error));
+        DN__TRY(fetch_results(plan, /* first */ 0, /* images */ 0, error)); /* only the range flags */
     }
     if (!*has_changed)
         return DN_OK;
@@ -6223,8 +6240,13 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
     const int threads = 64, capacity = candidate_capacity(plan, images);
     for (int done = 0; done < plan->grid_count; done += HEADS_PER_LAUNCH) {
         const int heads = dn__min(plan->grid_count - done, HEADS_PER_LAUNCH);
-        DecodeParams p = {
-            {}, {}, first, capacity, threshold, gpu->device_results.candidates, gpu->device_results.counts};
+        DecodeParams p = {/* heads */ {},
+                          /* raw_thresholds */ {},
+                          first,
+                          capacity,
+                          threshold,
+                          gpu->device_results.candidates,
+                          gpu->device_results.counts};
         int max_boxes = 0;
         for (int i = 0; i < heads; i++) {
             const dn__grid &grid = p.heads[i] = with_fp16_scales(gpu, plan->grids[done + i]);
@@ -6232,7 +6254,7 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
             max_boxes = dn__max(max_boxes, grid.rows * grid.columns * grid.head.boxes_per_cell);
         }
         const dim3 blocks(dn__ceil_div(max_boxes, threads), images, heads);
-        CUDA_TRY(launch(gpu, {blocks, dim3(threads), 0, AFTER_PREVIOUS}, decode_kernel, p));
+        CUDA_TRY(launch(gpu, {blocks, dim3(threads), /* shared bytes */ 0, AFTER_PREVIOUS}, decode_kernel, p));
     }
     return cudaSuccess;
 }
@@ -6989,8 +7011,8 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_forward_kernel(const GR
 }
 
 /* The first half of a batch norm's backward pass. With g = the output's delta times the activation's derivative, it
- * sums g and g (x - mean) over each channel. They give the deltas of beta and gamma, and the terms for the
- * second half. */
+ * sums g and g (x - mean) over each channel. They give the deltas of beta and gamma, and the coefficients
+ * with which the second half computes the delta of x. */
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(const GRID_CONSTANT ReductionParams p)
 {
@@ -7010,7 +7032,9 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(co
     });
 }
 
-/* The second half of a batch norm's backward pass: the delta of its input, by BatchNormCoefficients' formula. */
+/* The second half of a batch norm's backward pass. With g = the output's delta times the activation's derivative:
+ *   delta of x = factor * g + x_term * x + constant_term
+ * The last two coefficients come from the first half's sums over the batch. It adds src[1], the delta so far. */
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const GRID_CONSTANT ReductionParams p)
 {
@@ -7025,7 +7049,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const G
             accumulate(delta, load_vector(p.op.src[1], pixel, thread_channel()));
         store_vector(p.op.dst, pixel, thread_channel(), delta);
     };
-    for_each_pixel<Half, true, FIRST_TO_LAST>(p, p.op.src[0], p.op.src[2], backward);
+    for_each_pixel<Half, /* ReadsB */ true, FIRST_TO_LAST>(p, p.op.src[0], p.op.src[2], backward);
 }
 
 /* -- Biases, depthwise filters and losses -- */
@@ -7036,7 +7060,7 @@ __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CO
 {
     wait_for_previous_kernel(p.layer_for_errors);
     Vector sums = {};
-    for_each_pixel<Half, false, FIRST_TO_LAST>(
+    for_each_pixel<Half, /* ReadsB */ false, FIRST_TO_LAST>(
         p, p.op.dst, p.op.dst, [&](int, const Vector &delta, const Vector &) { accumulate(sums, delta); });
     grid_reduce(p, sums, {},
                 [&](int c, float sum, float) { p.train.deltas[p.op.conv.biases_offset + c] += sum / p.loss_scale; });
@@ -7148,11 +7172,11 @@ cudaError_t launch_batch_norm(const dn__plan *plan, const dn__op &op, const OpSt
     const bool is_half = plan->precision == DN_FP16;
     const auto statistics = is_half ? batch_norm_statistics_kernel<true> : batch_norm_statistics_kernel<false>;
     auto forward = is_half ? batch_norm_forward_kernel<true, false> : batch_norm_forward_kernel<false, false>;
-    if (op.src[1].c)
+    if (op.src[1].c) /* a fused residual */
         forward = is_half ? batch_norm_forward_kernel<true, true> : batch_norm_forward_kernel<false, true>;
     if (op.batch_norm.mode != DN__BATCH_NORM_FROZEN)
-        CUDA_TRY(launch(gpu, reduction_grid(gpu, p, 4, 8), statistics, p));
-    return launch(gpu, reduction_grid(gpu, p, 6, 4), forward, p);
+        CUDA_TRY(launch(gpu, reduction_grid(gpu, p, /* blocks_per_sm */ 4, /* min_pixels */ 8), statistics, p));
+    return launch(gpu, reduction_grid(gpu, p, /* blocks_per_sm */ 6, /* min_pixels */ 4), forward, p);
 }
 
 const Algorithm batch_norm_algorithm = {"batch norm", supports_batch_norm, launch_batch_norm, nullptr, LAYOUT_NONE};
@@ -7167,7 +7191,7 @@ cudaError_t launch_batch_norm_backward(const dn__plan *plan, const dn__op &op, c
 {
     const Gpu *gpu = gpu_of(plan);
     const ReductionParams p = reduction_of(plan, op, op.dst.h * op.dst.w, op.dst.c);
-    const LaunchConfig config = reduction_grid(gpu, p, 2, 4);
+    const LaunchConfig config = reduction_grid(gpu, p, /* blocks_per_sm */ 2, /* min_pixels */ 4);
     const bool is_half = plan->precision == DN_FP16;
     const auto sums = is_half ? batch_norm_backward_sums_kernel<true> : batch_norm_backward_sums_kernel<false>;
     CUDA_TRY(launch(gpu, config, sums, p));
@@ -7187,7 +7211,7 @@ cudaError_t launch_bias_gradient(const dn__plan *plan, const dn__op &conv)
     const Gpu *gpu = gpu_of(plan);
     const ReductionParams p = reduction_of(plan, conv, conv.dst.h * conv.dst.w, conv.dst.c);
     const auto kernel = plan->precision == DN_FP16 ? bias_gradient_kernel<true> : bias_gradient_kernel<false>;
-    return launch(gpu, reduction_grid(gpu, p, 4, 8), kernel, p);
+    return launch(gpu, reduction_grid(gpu, p, /* blocks_per_sm */ 4, /* min_pixels */ 8), kernel, p);
 }
 
 bool supports_weight_gradient(const dn__plan *plan, const dn__op &op)
@@ -7208,7 +7232,8 @@ cudaError_t launch_depthwise_gradient(const dn__plan *plan, const dn__op &op, co
     const ReductionParams p = reduction_of(plan, conv, conv.dst.h * conv.dst.w, conv.dst.c);
     const auto kernel = plan->precision == DN_FP16 ? depthwise_gradient_kernel<true> : depthwise_gradient_kernel<false>;
     CUDA_TRY(launch_bias_gradient(plan, conv));
-    return launch(gpu, reduction_grid(gpu, p, 6, 4, conv.x.size * conv.y.size), kernel, p);
+    const int taps = conv.x.size * conv.y.size;
+    return launch(gpu, reduction_grid(gpu, p, /* blocks_per_sm */ 6, /* min_pixels */ 4, taps), kernel, p);
 }
 
 const Algorithm depthwise_gradient_algorithm = {"depthwise weight gradient", supports_depthwise_gradient,
@@ -7335,7 +7360,7 @@ bool supports_training_elementwise(const dn__plan *, const dn__op &op)
 cudaError_t launch_training_elementwise(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    ChannelTransfer transfer = {0, 0, op.dst.c, 1};
+    ChannelTransfer transfer = {/* src_channel */ 0, /* dst_channel */ 0, /* channels */ op.dst.c, /* factor */ 1};
     if (op.kind == DN__OP_ADD_BACKWARD_FIRST)
         transfer.factor = op.add.alpha;
     else if (op.kind == DN__OP_ADD_BACKWARD_SECOND)
@@ -8092,7 +8117,7 @@ dn_status prepare(dn__plan *plan, dn_error *error)
     } else {
         DN__TRY(launch_ops(plan, plan->options.batch, error));
     }
-    DN__TRY(fetch_results(plan, 0, 0, error));
+    DN__TRY(fetch_results(plan, /* first */ 0, /* images */ 0, error)); /* waits for the warm-up */
     clear_range_flags(gpu);
     graph_for_run(plan);
     return DN_OK;
